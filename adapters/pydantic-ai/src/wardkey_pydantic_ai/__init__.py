@@ -1,0 +1,37 @@
+"""Run a Pydantic AI agent's tools only when Wardkey allows that exact call, and at most once."""
+
+from ._action import Action
+from ._client import Client
+from ._errors import (
+    AlreadyAttemptedError,
+    AwaitingApprovalError,
+    DeniedError,
+    EvidenceNotSavedError,
+    InexactArgumentsError,
+    RefusedError,
+    RejectedError,
+    RequestError,
+    ServerUnavailableError,
+    WardkeyError,
+)
+from ._guard import Guard
+from ._resume import resume
+from ._scope import current_action
+
+__all__ = [
+    "Action",
+    "AlreadyAttemptedError",
+    "AwaitingApprovalError",
+    "Client",
+    "DeniedError",
+    "EvidenceNotSavedError",
+    "Guard",
+    "InexactArgumentsError",
+    "RefusedError",
+    "RejectedError",
+    "RequestError",
+    "ServerUnavailableError",
+    "WardkeyError",
+    "current_action",
+    "resume",
+]

@@ -1,0 +1,54 @@
+"""The action, as the server describes it."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Answer(BaseModel):
+    # Strict, so that nothing but a JSON `true` reads as a grant.
+    model_config = ConfigDict(frozen=True, strict=True)
+
+
+class Verdict(_Answer):
+    """What the policy said."""
+
+    decision: str
+    reason: str | None = None
+    rules: list[str] = []
+
+
+class Review(_Answer):
+    """What a reviewer said, and whether the `server` or the `host` vouches for who it was."""
+
+    decision: str
+    reviewer: str | None = None
+    vouched_by: str
+    reason: str | None = None
+
+
+class Evidence(_Answer):
+    """The kinds of event that an action has, and those it still lacks."""
+
+    present: list[str]
+    missing: list[str]
+
+
+class Action(_Answer):
+    """One tool call and what became of it. Payloads stay out of its repr."""
+
+    id: str
+    tool: str
+    state: str
+    digest: str
+    granted: bool = False
+    verdict: Verdict
+    review: Review | None = None
+    evidence: Evidence
+    effect: str | None = None
+    expires_at: str | None = None
+    review_url: str | None = None
+    result: Any = Field(default=None, repr=False)
+    result_hash: str | None = None
+    arguments: dict[str, Any] | None = Field(default=None, repr=False)
+    """Present only in the answer of `Client.action`."""

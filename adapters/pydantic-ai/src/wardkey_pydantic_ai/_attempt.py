@@ -1,0 +1,230 @@
+"""One attempt at one call: claim it, run it, report it."""
+
+import asyncio
+import inspect
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import anyio
+from pydantic_ai import ApprovalRequired, RunContext, ToolFailed
+
+from ._action import Action
+from ._errors import (
+    AlreadyAttemptedError,
+    AwaitingApprovalError,
+    DeniedError,
+    EvidenceNotSavedError,
+    RefusedError,
+    RejectedError,
+    RequestError,
+    ServerUnavailableError,
+    WardkeyError,
+)
+from ._json import exact_json
+from ._records import result_record
+from ._scope import Claim, Scope, current, within
+
+HELD_KEY = "wardkey"
+"""Where a deferred call's metadata describes its action."""
+
+MIN_POLL_INTERVAL = 0.25
+_OPEN_STATES = ("pending", "claimed")
+
+logger = logging.getLogger("wardkey")
+
+T = TypeVar("T")
+Run = Callable[[dict[str, Any]], Awaitable[Any]]
+
+
+class Attempt:
+    """Runs a tool only on the server's grant. Nothing in the context or the history counts as one."""
+
+    def __init__(self, scope: Scope, ctx: RunContext[Any], arguments: dict[str, Any]) -> None:
+        self._scope = scope
+        self._options = scope.options
+        self._client = scope.options.client
+        self._ctx = ctx
+        self._arguments = arguments
+        self._token = secrets.token_hex(16)
+        self._granted: Action | None = None
+
+    async def execute(self, run: Run) -> Any:
+        if self._is_enclosing_claim():
+            return await run(self._arguments)
+        async with self._client._http.connections():
+            try:
+                # Checked first, so that a value that cannot be copied gets the better error. From here on
+                # nobody else holds the arguments, and what is judged is what runs.
+                exact_json(self._arguments, ("arguments",))
+                self._arguments = deepcopy(self._arguments)
+                action = await self._decision()
+                if self._granted is None:
+                    return _recorded_result(action)
+            except RefusedError as refusal:
+                if self._options.tell_model:
+                    raise ToolFailed(str(refusal)) from refusal
+                raise
+            except asyncio.CancelledError:
+                if self._granted is not None:
+                    await _to_completion(self._report_failure(self._granted, {"effect": "none"}))
+                raise
+            return await self._run(self._granted, run)
+
+    def _is_enclosing_claim(self) -> bool:
+        """Whether a gate further out has just won this very call, as when a wrapper re-lists a tool."""
+        outer = current.get()
+        return (
+            outer is not None
+            and outer.claimed is not None
+            and (outer.call, outer.tool) == (self._scope.call, self._scope.tool)
+            and outer.claimed.arguments == exact_json(self._arguments, ("arguments",))
+        )
+
+    async def _decision(self) -> Action:
+        """The action once it is granted, or once it is clear that it will not be."""
+        action = await self._claim(self._scope.declared)
+        if action.state == "pending":
+            await self._announce(action)
+        deadline = anyio.current_time() + self._options.wait
+        while not self._granted and action.state in _OPEN_STATES and anyio.current_time() < deadline:
+            asked = anyio.current_time()
+            # A held call outlasts a restart of the server.
+            with suppress(ServerUnavailableError):
+                action = await self._client.action(action.id, wait=deadline - asked)
+            if action.state == "allowed":
+                action = await self._claim(action.id)
+            elif action.state in _OPEN_STATES:
+                await anyio.sleep_until(asked + MIN_POLL_INTERVAL)
+        return action
+
+    async def _announce(self, action: Action) -> None:
+        if self._options.on_pending and inspect.isawaitable(notice := self._options.on_pending(action)):
+            await notice
+        if self._options.defer and not self._scope.nested:
+            held = {"id": action.id, "digest": action.digest, "review_url": action.review_url}
+            raise ApprovalRequired({HELD_KEY: held})
+        if self._options.on_pending is None:
+            logger.warning("`%s` waits for a reviewer: wardkey review %s --approve", action.tool, action.id)
+
+    async def _claim(self, action_id: str | None) -> Action:
+        """Claim the named action, or else propose the call with the claim."""
+
+        async def ask() -> Action:
+            call = {"tool": self._scope.tool, "arguments": self._arguments, "claim": self._token}
+            if action_id is not None:
+                action = await self._client._post(action_id, "claim", **call)
+            else:
+                action = await self._client._propose(
+                    **call,
+                    session=self._scope.session,
+                    run=self._scope.run,
+                    call_id=self._ctx.tool_call_id,
+                    authority=self._scope.authority,
+                    context=self._scope.context,
+                    model={"name": self._ctx.model.model_name, "provider": self._ctx.model.system},
+                )
+            if action.granted and action.state == "claimed":
+                self._granted = action
+            return action
+
+        try:
+            # A claim that was dropped half-way would leave a person to reconcile a tool that never ran.
+            return await _to_completion(ask())
+        except RequestError as error:
+            if error.code != "call_mismatch":
+                raise
+            raise DeniedError(
+                f"This call of `{self._scope.tool}` is not the declared action {action_id}. "
+                "Only that tool with exactly those arguments, defaults included, may run."
+            ) from error
+
+    async def _run(self, action: Action, run: Run) -> Any:
+        try:
+            with within(replace(self._scope, claimed=Claim(action, exact_json(self._arguments)))):
+                result = await run(self._arguments)
+                # Recording a generator would drain it, and its body is part of the tool.
+                result = list(result) if isinstance(result, Iterator) else result
+        except BaseException as error:
+            # Even `ModelRetry` proves no lack of effect: a timeout raises it while the tool's thread runs on.
+            # Only the type is recorded, since a message may quote a credential.
+            report = self._report_failure(action, {"result": {"error": type(error).__name__}})
+            if warning := await _to_completion(report):
+                error.add_note(warning)
+            raise
+        await _to_completion(self._report_result(action, result))
+        return result
+
+    async def _report_result(self, action: Action, result: Any) -> None:
+        result_hash, record = result_record(result)
+        report = {"claim": self._token, "status": "returned"}
+        try:
+            try:
+                await self._client._report(action.id, report | record)
+            except RequestError as error:
+                if "result" not in record or error.code not in ("invalid_request", "too_large"):
+                    raise
+                await self._client._report(action.id, report | {"result_hash": result_hash})
+        except WardkeyError as error:
+            raise EvidenceNotSavedError(
+                f"`{action.tool}` ran, but its result (SHA-256 {result_hash}) was not saved. "
+                f"Do not run it again: reconcile action {action.id}. {error}",
+                action,
+                result_hash,
+                result,
+            ) from error
+
+    async def _report_failure(self, action: Action, details: dict[str, Any]) -> str | None:
+        """Return a warning if the report was lost. Raising would hide the tool's own exception."""
+        try:
+            await self._client._report(action.id, {"claim": self._token, "status": "failed", **details})
+        except WardkeyError as error:
+            warning = f"The failure of `{action.tool}` was not saved: reconcile action {action.id}. {error}"
+            logger.warning(warning)
+            return warning
+        return None
+
+
+def _recorded_result(action: Action) -> Any:
+    """The result of an action that was not granted to this attempt, or else the reason why it has none."""
+    call = f"`{action.tool}` (action {action.id})"
+    match action.state:
+        case "returned" if "result" in action.model_fields_set:
+            return action.result
+        case "returned":
+            raise AlreadyAttemptedError(f"{call} already ran. Its result was not kept.", action)
+        case "pending":
+            raise AwaitingApprovalError(
+                f"{call} still awaits approval. Review it, then make the same call again.", action
+            )
+        case "denied":
+            raise DeniedError(f"The policy denies {call}: {action.verdict.reason}", action)
+        case "rejected":
+            reason = action.review and action.review.reason
+            raise RejectedError(f"A reviewer rejected {call}: {reason or 'no reason given'}", action)
+        case "claimed":
+            raise AlreadyAttemptedError(f"Another attempt still holds {call}. Wait for its result.", action)
+        case "failed" | "unknown" | "reconciled":
+            remedy = " Find out what it did, and reconcile it." if action.effect == "unknown" else ""
+            raise AlreadyAttemptedError(
+                f"{call} was attempted before (effect: {action.effect}) and is not run again.{remedy}", action
+            )
+        case state:
+            raise RefusedError(f"{call} is {state} and was not granted. It needs a new call.", action)
+
+
+async def _to_completion(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work`, and let it finish before a cancellation takes effect. Requests bound their own time."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
+        if not task.cancelled() and (error := task.exception()):
+            logger.warning("While the run was being cancelled: %s", error)
+        raise

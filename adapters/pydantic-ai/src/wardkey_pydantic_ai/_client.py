@@ -1,0 +1,153 @@
+"""The server's routes as methods."""
+
+import math
+import os
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from ssl import SSLContext
+from typing import Any, Literal
+from urllib.parse import quote
+
+from pydantic import ValidationError
+
+from ._action import Action
+from ._http import Http
+
+MAX_BUNDLE_BYTES = 128 * 2**20
+MAX_POLL_SECONDS = 60
+
+
+class Client:
+    """A Wardkey server and one key, whose role decides which methods it may call.
+
+    It needs no closing, and may be shared between threads and event loops.
+
+    Args:
+        url: The server's address; `WARDKEY_URL` by default. HTTPS unless it is on loopback.
+        key: `WARDKEY_KEY` by default.
+        timeout: Seconds for one attempt at a request, from connecting to the last byte.
+        ssl_context: For a private certificate authority or a client certificate.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 10,
+        ssl_context: SSLContext | None = None,
+    ) -> None:
+        self._http = Http(_setting(url, "url"), _setting(key, "key"), timeout, ssl_context)
+
+    def __repr__(self) -> str:
+        return f"Client({self._http.url!r})"
+
+    async def declare(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        *,
+        session: str,
+        authority: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Action:
+        """Have a call judged without claiming it, for `Guard(action=...)`. Needs an agent key."""
+        return await self._propose(
+            session=session,
+            # With a call id, a request sent twice finds the same action.
+            call_id=f"declared-{secrets.token_hex(16)}",
+            tool=tool,
+            arguments=arguments,
+            authority=authority,
+            context=context,
+        )
+
+    async def action(self, action_id: str, *, wait: float = 0) -> Action:
+        """Read an action. `wait` gives a pending or claimed one up to 60 seconds to move on."""
+        seconds = math.ceil(min(max(wait, 0), MAX_POLL_SECONDS))
+        return self._parsed(await self._http.get(f"{_path(action_id)}?wait={seconds}", wait=seconds))
+
+    async def review(
+        self,
+        action_id: str,
+        decision: Literal["approve", "reject"],
+        *,
+        digest: str,
+        reviewer: str | None = None,
+        reason: str | None = None,
+        uses: int | None = None,
+    ) -> Action:
+        """Record a verdict on the call whose `digest` the reviewer saw. Needs a reviewer key.
+
+        `reviewer` names a person whom the host authenticated. The record marks that as the host's word.
+        """
+        return await self._post(
+            action_id, "review", decision=decision, digest=digest, reviewer=reviewer, reason=reason, uses=uses
+        )
+
+    async def reconcile(
+        self, action_id: str, effect: Literal["happened", "none"], *, reason: str | None = None
+    ) -> Action:
+        """Say what a failed or unknown action really did. Needs a reviewer or observer key."""
+        return await self._post(action_id, "reconcile", effect=effect, reason=reason)
+
+    async def record_receipt(
+        self, action_id: str, *, provider: str, reference: str, details: Mapping[str, Any] | None = None
+    ) -> Action:
+        """Record the provider's own confirmation. Needs an observer key."""
+        return await self._post(action_id, "receipt", provider=provider, reference=reference, details=details)
+
+    async def record_outcome(
+        self,
+        action_id: str,
+        status: Literal["succeeded", "failed"],
+        *,
+        details: Mapping[str, Any] | None = None,
+    ) -> Action:
+        """Record what was later seen to happen. Needs an observer key."""
+        return await self._post(action_id, "outcome", status=status, details=details)
+
+    async def evidence(self, action_id: str, *, payloads: bool = False, chain: bool = False) -> bytes:
+        """Download the ZIP that `wardkey verify` checks. `payloads` discloses arguments and results."""
+        query = f"payloads={payloads}&chain={chain}".lower()
+        return await self._http.get(f"{_path(action_id)}/evidence?{query}", max_bytes=MAX_BUNDLE_BYTES)
+
+    async def _propose(self, **fields: Any) -> Action:
+        return self._parsed(await self._http.post("/v1/actions", _stated(fields)))
+
+    async def _post(self, action_id: str, step: str, **fields: Any) -> Action:
+        return self._parsed(await self._http.post(f"{_path(action_id)}/{step}", _stated(fields)))
+
+    async def _report(self, action_id: str, report: Mapping[str, Any]) -> None:
+        # Sent as it is: a result of null is a result.
+        self._parsed(await self._http.post(f"{_path(action_id)}/result", report))
+
+    async def _record_model_call(self, **fields: Any) -> None:
+        await self._http.post("/v1/model-calls", _stated(fields))
+
+    def _parsed(self, answer: bytes) -> Action:
+        # A validation error quotes the answer, so it is not chained.
+        with suppress(ValidationError):
+            return Action.model_validate_json(answer)
+        raise self._http.unavailable("its answer is not an action")
+
+
+def _setting(given: str | None, name: str) -> str:
+    variable = f"WARDKEY_{name.upper()}"
+    # An empty argument must not fall back: the environment's key may have another role.
+    value = (os.environ.get(variable, "") if given is None else given).strip()
+    if not value:
+        raise ValueError(f"No Wardkey {name}. Set {variable}, or pass `{name}` to `Client`.")
+    return value
+
+
+def _path(action_id: str) -> str:
+    # Escaping leaves dots alone, and a URL reads them as steps through the path.
+    if not action_id.strip("."):
+        raise ValueError(f"{action_id!r} is not an action id.")
+    return f"/v1/actions/{quote(action_id, safe='')}"
+
+
+def _stated(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

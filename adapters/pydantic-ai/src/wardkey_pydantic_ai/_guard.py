@@ -1,0 +1,154 @@
+"""The capability that guards an agent."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic_ai import (
+    AbstractToolset,
+    AgentRunResult,
+    FunctionToolset,
+    ModelResponse,
+    RunContext,
+    Tool,
+    ToolCallPart,
+    ToolDefinition,
+    UserError,
+)
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    OutputContext,
+    WrapOutputProcessHandler,
+    WrapRunHandler,
+    WrapToolExecuteHandler,
+)
+from pydantic_ai.models import ModelRequestContext
+
+from ._client import Client
+from ._records import model_call_record
+from ._scope import RUN_KEY, Facts, OnPending, Options, Scope, scope_of, within
+from ._subagents import inherit_in_subagents
+from ._toolsets import Gate, gate_all, require_gate
+
+if TYPE_CHECKING:
+    from pydantic_ai.durable_exec import DurabilityEngineSpec
+
+
+class Guard(AbstractCapability[Any]):
+    """Guards every tool of an agent and of its sub-agents: `Agent(..., capabilities=[Guard()])`.
+
+    Args:
+        client: A client with an agent key. By default it is made from the environment.
+        defer: End the run with `DeferredToolRequests` when a call is held, instead of waiting in place.
+        wait: Seconds to wait in place for a review, or for another attempt's result.
+        tell_model: Hand a `RefusedError` to the model as a failed tool result, instead of raising it.
+        on_pending: Called with each held action, to notify a reviewer. It may be async.
+        action: The id of an action from `Client.declare`. Any other call is denied.
+        authority: What the agent may do, for the policy: a mapping, or a function of the run context.
+        context: Other facts for the policy, in the same form.
+    """
+
+    # Under one id, a run's guard replaces its agent's.
+    id: str | None = "wardkey"
+
+    # The base class compares only its own fields, which would make all guards equal.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    _inherited = False
+
+    def __init__(
+        self,
+        client: Client | None = None,
+        *,
+        defer: bool = False,
+        wait: float = 300,
+        tell_model: bool = False,
+        on_pending: OnPending | None = None,
+        action: str | None = None,
+        authority: Facts | None = None,
+        context: Facts | None = None,
+    ) -> None:
+        if not 0 <= wait < math.inf:
+            raise ValueError("`wait` must be a finite number of seconds, zero or more.")
+        if action == "":
+            raise ValueError("`action` is empty. Pass the id that `Client.declare` returned.")
+        self._options = Options(
+            client or Client(), defer, wait, tell_model, on_pending, action, authority, context
+        )
+        inherit_in_subagents(_inherited_guard)
+
+    def tool(self, tool: Tool[Any] | Callable[..., Any]) -> AbstractToolset[Any]:
+        """Guard one tool alone: `Agent(..., toolsets=[guard.tool(refund)])`."""
+        return Gate(FunctionToolset([tool]), self._options)
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # From here the toolset shows the tools that other capabilities add.
+        return CapabilityOrdering(position="outermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return gate_all(toolset, self._options)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        async with self._options.client._http.connections():
+            return await handler()
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        require_gate(ctx, call.tool_name)
+        with within(scope_of(self._options, ctx)):
+            return await handler(args)
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: WrapOutputProcessHandler,
+    ) -> Any:
+        # An output function may hand the conversation over to another agent.
+        with within(scope_of(self._options, ctx)):
+            return await handler(output)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        scope = scope_of(self._options, ctx)
+        await self._options.client._record_model_call(
+            session=scope.session, run=scope.run, **model_call_record(request_context, response)
+        )
+        response.metadata = {**(response.metadata or {}), RUN_KEY: scope.run}
+        return response
+
+    def is_bundled_default(self) -> bool:
+        # A sub-agent's own guard goes before the one it inherits.
+        return self._inherited
+
+    @classmethod
+    def combine(cls, capabilities: Sequence[AbstractCapability[Any]]) -> AbstractCapability[Any]:
+        own = [guard for guard in capabilities if not guard.is_bundled_default()]
+        # Merging could silently drop a declared action or change the key.
+        if len(own) > 1:
+            raise UserError("An agent or a run takes one `Guard`. Remove the others.")
+        return (own or capabilities)[0]
+
+    def durable_unsupported_reason(self, spec: "DurabilityEngineSpec") -> str:
+        return "a claim lives in one process's memory and must never be replayed"
+
+
+def _inherited_guard(scope: Scope) -> Guard:
+    guard = Guard(scope.options.client)
+    # The scope passes the facts down as values. Their functions expect the parent's `deps`.
+    guard._options = replace(scope.options, authority=None, context=None)
+    guard._inherited = True
+    return guard

@@ -1,0 +1,169 @@
+"""Requests to the server: no plain text off loopback, no redirects, no proxies, bounded time and size."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from ipaddress import ip_address
+from ssl import SSLContext
+from typing import Any
+
+import anyio
+import httpx2
+
+from ._errors import RequestError, ServerUnavailableError
+from ._json import exact_json
+
+MAX_ANSWER_BYTES = 16 * 2**20
+MAX_DETAIL_CHARACTERS = 1000
+RETRY_PAUSES = (0.1, 0.4, 1.5)
+_TRANSIENT_STATUSES = (408, 502, 503, 504)
+
+
+@dataclass
+class _Pool:
+    client: httpx2.AsyncClient
+    users: int = 0
+
+
+class _TransientError(Exception):
+    """A failure that sending the same request again may cure."""
+
+
+class Http:
+    """Sends requests under one key. Every one of them must be safe to send twice."""
+
+    def __init__(self, url: str, key: str, timeout: float, ssl_context: SSLContext | None) -> None:
+        # An HTTP library quotes an illegal header value in its error.
+        if not all("!" <= character <= "~" for character in key):
+            raise ValueError("The Wardkey key holds a space or a character outside ASCII. Copy it again.")
+        if not 0 < timeout < float("inf"):
+            raise ValueError("`timeout` must be a positive, finite number of seconds.")
+        self.url = _checked_url(url)
+        self._key = key
+        self._timeout = timeout
+        self._ssl_context = ssl_context or httpx2.create_ssl_context(trust_env=False)
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+
+    @asynccontextmanager
+    async def connections(self) -> AsyncIterator[httpx2.AsyncClient]:
+        """Keep connections open within the block.
+
+        A connection belongs to one event loop, and an agent outlives many. So each loop has its own pool,
+        which its last user closes.
+        """
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            client = httpx2.AsyncClient(
+                verify=self._ssl_context,
+                trust_env=False,
+                follow_redirects=False,
+                timeout=None,
+                # One for each running call: held calls must not starve the one that reports a result.
+                limits=httpx2.Limits(max_connections=None),
+            )
+            self._pools[loop] = _Pool(client)
+        pool = self._pools[loop]
+        pool.users += 1
+        try:
+            yield pool.client
+        finally:
+            pool.users -= 1
+            if not pool.users:
+                del self._pools[loop]
+                with anyio.CancelScope(shield=True):
+                    await pool.client.aclose()
+
+    async def get(self, path: str, *, wait: float = 0, max_bytes: int = MAX_ANSWER_BYTES) -> bytes:
+        """`wait` is how long the server may hold the answer back, on top of the timeout."""
+        return await self._send("GET", path, None, self._timeout + wait, max_bytes)
+
+    async def post(self, path: str, body: Mapping[str, Any]) -> bytes:
+        return await self._send("POST", path, exact_json(body).encode(), self._timeout, MAX_ANSWER_BYTES)
+
+    async def _send(
+        self, method: str, path: str, body: bytes | None, seconds: float, max_bytes: int
+    ) -> bytes:
+        pauses = iter(RETRY_PAUSES)
+        while True:
+            try:
+                with anyio.fail_after(seconds):
+                    return await self._exchange(method, path, body, max_bytes)
+            except TimeoutError:
+                cause = f"no answer within {seconds:g} s"
+            except httpx2.HTTPError as error:
+                # The library's own error holds the request, and with it the key.
+                cause = f"{type(error).__name__}: {self._quoted(error)}"
+            except _TransientError as error:
+                cause = str(error)
+            if (pause := next(pauses, None)) is None:
+                raise self.unavailable(cause)
+            await anyio.sleep(pause)
+
+    async def _exchange(self, method: str, path: str, body: bytes | None, max_bytes: int) -> bytes:
+        answer = bytearray()
+        async with (
+            self.connections() as client,
+            client.stream(method, self.url + path, content=body, headers=self._headers()) as response,
+        ):
+            if 300 <= response.status_code < 400:
+                raise self.unavailable("it redirects, which is never followed")
+            # Raw, so that a small compressed answer cannot unpack past the limit.
+            async for chunk in response.aiter_raw():
+                answer += chunk
+                if len(answer) > max_bytes:
+                    raise self.unavailable(f"its answer is larger than {max_bytes} bytes")
+        if not response.is_success:
+            raise self._failure(response.status_code, bytes(answer))
+        return bytes(answer)
+
+    def _headers(self) -> dict[str, str]:
+        return {
+            "Authorization": f"Bearer {self._key}",
+            "Accept-Encoding": "identity",
+            "Content-Type": "application/json",
+        }
+
+    def _failure(self, status: int, answer: bytes) -> Exception:
+        try:
+            problem = json.loads(answer)
+            code, detail = self._quoted(problem["code"]), self._quoted(problem["detail"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            code, detail = "", "The answer is no problem document."
+        cause = f"HTTP {status} {code}".strip() + f": {detail}"
+        if status in _TRANSIENT_STATUSES:
+            return _TransientError(cause)
+        if status >= 500:
+            return self.unavailable(cause)
+        return RequestError(f"Wardkey refused the request. {cause}", status, code)
+
+    def _quoted(self, foreign: object) -> str:
+        return str(foreign).replace(self._key, "[key]")[:MAX_DETAIL_CHARACTERS]
+
+    def unavailable(self, cause: str) -> ServerUnavailableError:
+        return ServerUnavailableError(
+            f"Wardkey at {self.url} is unavailable ({cause}). Check the address and that the server runs."
+        )
+
+
+def _checked_url(text: str) -> str:
+    """No message repeats the address, which may hold a password."""
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("The Wardkey address must be an http:// or https:// URL.")
+    if url.userinfo or "?" in text or "#" in text:
+        raise ValueError("The Wardkey address must not hold credentials, a query or a fragment.")
+    if url.scheme == "http" and not _is_loopback(url.host):
+        raise ValueError("The Wardkey address must use https:// unless it is a loopback address.")
+    return str(url).rstrip("/")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

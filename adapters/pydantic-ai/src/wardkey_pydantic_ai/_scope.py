@@ -1,0 +1,129 @@
+"""Where a call stands: its session and run, and what it inherits from the guarded call around it."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from pydantic_ai import ModelResponse, RunContext
+
+from ._action import Action
+from ._client import Client
+from ._errors import WardkeyError
+
+RUN_KEY = "wardkey_run"
+"""Where a response's metadata names the turn that it belongs to."""
+
+Facts: TypeAlias = Mapping[str, Any] | Callable[[RunContext[Any]], Mapping[str, Any]]
+OnPending: TypeAlias = Callable[[Action], Awaitable[object] | None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of a `Guard`."""
+
+    client: Client
+    defer: bool
+    wait: float
+    tell_model: bool
+    on_pending: OnPending | None
+    action: str | None
+    authority: Facts | None
+    context: Facts | None
+
+
+@dataclass(frozen=True)
+class Claim:
+    action: Action
+    arguments: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Scope:
+    options: Options
+    session: str
+    run: str
+    declared: str | None
+    authority: Mapping[str, Any] | None
+    context: Mapping[str, Any] | None
+    nested: bool
+    """Inside a sub-agent or a claimed tool. Neither can suspend, since a claimed tool is never re-entered."""
+    call: tuple[str | None, str | None]
+    """The framework's ids of the run and the tool call."""
+    tool: str | None
+    """The name that the model called, before any prefix was taken off."""
+    claimed: Claim | None = None
+
+
+current: ContextVar[Scope | None] = ContextVar("wardkey_scope", default=None)
+
+
+def current_action() -> Action:
+    """The action that the running tool executes. Its `id` suits a provider's idempotency key."""
+    scope = current.get()
+    if scope is None or scope.claimed is None:
+        raise WardkeyError("`current_action()` works only inside a guarded tool.")
+    return scope.claimed.action
+
+
+def scope_of(options: Options, ctx: RunContext[Any]) -> Scope:
+    outer = current.get()
+    call = (ctx.run_id, ctx.tool_call_id)
+    authority, context = _resolved(options.authority, ctx), _resolved(options.context, ctx)
+    if outer is None:
+        run = _turn(ctx)
+        if ctx.conversation_id is None or run is None:
+            raise WardkeyError("A guarded tool can be called only within an agent run.")
+        return Scope(
+            options,
+            session=ctx.conversation_id,
+            run=run,
+            declared=options.action,
+            authority=authority,
+            context=context,
+            nested=False,
+            call=call,
+            tool=ctx.tool_name,
+        )
+    return Scope(
+        options,
+        session=outer.session,
+        run=outer.run,
+        declared=outer.declared or options.action,
+        authority=outer.authority if authority is None else authority,
+        context=outer.context if context is None else context,
+        nested=outer.nested or outer.claimed is not None or outer.call != call,
+        call=call,
+        tool=outer.tool if outer.call == call and outer.claimed is None else ctx.tool_name,
+    )
+
+
+@contextmanager
+def within(scope: Scope) -> Iterator[None]:
+    token = current.set(scope)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _turn(ctx: RunContext[Any]) -> str | None:
+    """The id of the framework run that began this turn. A resume has a new id, but no prompt."""
+    if ctx.prompt is not None:
+        return ctx.run_id
+    for message in reversed(ctx.messages):
+        if not isinstance(message, ModelResponse):
+            continue
+        earlier = message.run_id != ctx.run_id
+        if earlier and not message.tool_calls:
+            break
+        if isinstance(turn := (message.metadata or {}).get(RUN_KEY), str):
+            return turn
+        if earlier:
+            return message.run_id or ctx.run_id
+    return ctx.run_id
+
+
+def _resolved(facts: Facts | None, ctx: RunContext[Any]) -> Mapping[str, Any] | None:
+    return facts(ctx) if callable(facts) else facts

@@ -1,0 +1,120 @@
+"""Puts the gate directly in front of each tool.
+
+Hooks and wrapper toolsets may rewrite arguments, retry, or ask for approval of their own. So the gate sits
+below all of them, on the leaves of the toolset tree. A second gate at the root takes the tools that a wrapper
+serves itself. A tool's validator carries the mark of the gate that answers for it, because that is the one
+part of a tool which renaming and `prepare` functions leave alone.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_ai import AbstractToolset, RunContext, ToolsetTool, UserError, WrapperToolset
+from pydantic_ai.toolsets import DynamicToolset, ToolsetFunc
+from pydantic_ai.toolsets.abstract import SchemaValidatorProt
+from pydantic_core import SchemaValidator
+
+from ._attempt import Attempt
+from ._scope import Options, scope_of
+
+_FRAMEWORK_TOOL_KINDS = ("tool-search", "capability-load")
+"""The framework's own tools, which only reveal other tools."""
+
+
+def gate_all(toolset: AbstractToolset[Any], options: Options) -> AbstractToolset[Any]:
+    return _RootGate(_gate_leaves(toolset, options), options)
+
+
+def require_gate(ctx: RunContext[Any], name: str) -> None:
+    tools = ctx.tool_manager.tools if ctx.tool_manager else None
+    if not tools or name not in tools or not _is_gated(tools[name]):
+        raise UserError(
+            f"No guard covers `{name}`, so it was not run. List `Guard` first among the agent's capabilities."
+        )
+
+
+def _is_gated(tool: ToolsetTool[Any]) -> bool:
+    return isinstance(tool.args_validator, _Mark) or tool.tool_def.tool_kind in _FRAMEWORK_TOOL_KINDS
+
+
+def _gate_leaves(toolset: AbstractToolset[Any], options: Options) -> AbstractToolset[Any]:
+    def gate(leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        if isinstance(leaf, Gate):
+            return leaf
+        if type(leaf) is DynamicToolset:
+            factory = _gated_factory(leaf.toolset_func, options)
+            return DynamicToolset(factory, per_run_step=leaf.per_run_step, id=leaf.id)
+        return Gate(leaf, options)
+
+    return toolset.visit_and_replace(gate)
+
+
+def _gated_factory(factory: ToolsetFunc[Any], options: Options) -> ToolsetFunc[Any]:
+    # The framework keeps a toolset connected between steps only while it gets the same object.
+    source: AbstractToolset[Any] | None = None
+    gated: AbstractToolset[Any] | None = None
+
+    async def build(ctx: RunContext[Any]) -> AbstractToolset[Any] | None:
+        nonlocal source, gated
+        made = factory(ctx)
+        toolset = await made if inspect.isawaitable(made) else made
+        if toolset is not source:
+            source, gated = toolset, None if toolset is None else _gate_leaves(toolset, options)
+        return gated
+
+    return build
+
+
+@dataclass
+class _Mark:
+    validator: SchemaValidator | SchemaValidatorProt
+    at_root: bool
+
+    def validate_json(self, *args: Any, **kwargs: Any) -> Any:
+        return self.validator.validate_json(*args, **kwargs)
+
+    def validate_python(self, *args: Any, **kwargs: Any) -> Any:
+        return self.validator.validate_python(*args, **kwargs)
+
+
+@dataclass
+class Gate(WrapperToolset[Any]):
+    """Guards every tool of the wrapped toolset."""
+
+    options: Options = field(repr=False)
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {name: self._marked(tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
+
+    def _marked(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        return replace(tool, args_validator=_Mark(tool.args_validator, at_root=False))
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        attempt = Attempt(scope_of(self.options, ctx), ctx, tool_args)
+        return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
+
+    def visit_and_replace(
+        self, visitor: Callable[[AbstractToolset[Any]], AbstractToolset[Any]]
+    ) -> AbstractToolset[Any]:
+        # A gate is a leaf, so that nothing is slipped in between it and its tools.
+        return visitor(self)
+
+
+class _RootGate(Gate):
+    """Guards the tools that no leaf lists."""
+
+    def _marked(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        if _is_gated(tool):
+            return tool
+        return replace(tool, args_validator=_Mark(tool.args_validator, at_root=True))
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if isinstance(tool.args_validator, _Mark) and tool.args_validator.at_root:
+            return await super().call_tool(name, tool_args, ctx, tool)
+        return await self.wrapped.call_tool(name, tool_args, ctx, tool)
