@@ -1,0 +1,391 @@
+//! An action's life. The gate records only steps that [`Action::apply`] accepts, and the verifier
+//! accepts only evidence that it does.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Hash;
+use wardkey_evidence::Timestamp;
+use wardkey_evidence::event::{Actor, ActorKind};
+
+use crate::document::Access;
+use crate::record::{Approval, Authors, Judgement, Reuse, Status, Step, Subject};
+use crate::{CallDigest, Decision};
+
+crate::worded! {
+    /// Where an action stands.
+    State {
+        /// The policy refused it.
+        Denied = "denied",
+        /// It waits for a reviewer.
+        Pending = "pending",
+        /// A reviewer refused it.
+        Rejected = "rejected",
+        /// Nobody reviewed or claimed it in time.
+        Expired = "expired",
+        /// It was withdrawn before a claim.
+        Cancelled = "cancelled",
+        /// It may be claimed.
+        Allowed = "allowed",
+        /// One attempt holds the right to run it.
+        Claimed = "claimed",
+        /// The tool returned.
+        Returned = "returned",
+        /// The tool threw.
+        Failed = "failed",
+        /// No result came in time.
+        Unknown = "unknown",
+        /// Somebody found out what a failed or silent call did.
+        Reconciled = "reconciled",
+    }
+}
+
+crate::worded! {
+    /// What a call that did not return did to the world.
+    Effect {
+        /// Nobody knows yet.
+        Unknown = "unknown",
+        /// Nothing.
+        None = "none",
+        /// What it was meant to.
+        Happened = "happened",
+    }
+}
+
+crate::worded! {
+    /// A kind of evidence that an action can have.
+    #[expect(missing_docs, reason = "each is the event of that name")]
+    Exhibit {
+        Decision = "decision",
+        Verdict = "verdict",
+        Review = "review",
+        Claim = "claim",
+        Result = "result",
+        Reconciliation = "reconciliation",
+        Receipt = "receipt",
+        Outcome = "outcome",
+    }
+}
+
+/// An action that has been proposed, but not judged.
+#[derive(Clone, Debug)]
+pub struct Proposed {
+    agent: String,
+    subject: Subject,
+    created_at: Timestamp,
+}
+
+/// All that the steps so far say of an action.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Action {
+    agent: String,
+    subject: Subject,
+    created_at: Timestamp,
+    judgement: Judgement,
+    state: State,
+    /// When the wait of this state ends.
+    due: Option<Timestamp>,
+    reviewed: bool,
+    claim: Option<Hash>,
+    status: Option<Status>,
+    effect: Option<Effect>,
+    has_receipt: bool,
+    has_outcome: bool,
+    erased: bool,
+}
+
+/// Why a step cannot follow those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Violation {
+    #[error("its actor may not take that step")]
+    WrongActor,
+    #[error("the reviewer is the proposer")]
+    SelfReview,
+    #[error("the action is {0}")]
+    WrongState(State),
+    #[error("it names another call than the action's")]
+    WrongCall,
+    #[error("it names another claim than the one granted")]
+    WrongClaim,
+    #[error("the action already has a result")]
+    SecondResult,
+    #[error("the approval covers more uses or more time than the verdict allows")]
+    BeyondTerms,
+    #[error("it ignores the action's deadline")]
+    Untimely,
+}
+
+impl Authors {
+    /// Whether an actor of this kind could be one of them. Only a whole ledger shows its key's role.
+    pub fn admit(self, actor: &Actor) -> bool {
+        match (actor.kind, &actor.key) {
+            (ActorKind::System, key) => self.server && key.is_none(),
+            (kind, key) => {
+                let roles = self.permission.map(|permission| permission.roles()).unwrap_or_default();
+                key.is_some() && roles.iter().any(|role| role.actor_kind() == kind)
+            }
+        }
+    }
+}
+
+impl Proposed {
+    /// The first step.
+    pub fn new(subject: Subject, actor: &Actor, at: Timestamp) -> Result<Self, Violation> {
+        ensure(Step::DecisionCreated(subject.clone()).authors().admit(actor), Violation::WrongActor)?;
+        Ok(Self { agent: actor.id.clone(), subject, created_at: at })
+    }
+
+    /// The second step.
+    pub fn judge(self, judgement: Judgement, actor: &Actor, at: Timestamp) -> Result<Action, Violation> {
+        let mut action = Action {
+            agent: self.agent,
+            subject: self.subject,
+            created_at: self.created_at,
+            state: State::Allowed,
+            due: Some(at.plus_seconds(judgement.verdict.terms.claim_seconds)),
+            judgement: judgement.clone(),
+            reviewed: false,
+            claim: None,
+            status: None,
+            effect: None,
+            has_receipt: false,
+            has_outcome: false,
+            erased: false,
+        };
+        action.apply(&Step::PolicyEvaluated(judgement), actor, at)?;
+        Ok(action)
+    }
+}
+
+impl Action {
+    /// Takes a step, or changes nothing.
+    pub fn apply(&mut self, step: &Step, actor: &Actor, at: Timestamp) -> Result<(), Violation> {
+        let is_stranger = actor.kind == ActorKind::Agent && actor.id != self.agent;
+        ensure(step.authors().admit(actor) && !is_stranger, Violation::WrongActor)?;
+        let is_lapse = matches!(step, Step::ActionExpired {} | Step::ResultOverdue {});
+        ensure(self.lapse(at).is_some() == is_lapse, Violation::Untimely)?;
+
+        match step {
+            Step::DecisionCreated(_) => self.require(&[])?,
+            Step::PolicyEvaluated(judgement) => self.rejudge(judgement, at)?,
+            Step::HumanApproved(approval) => {
+                self.require_review(approval.digest, actor)?;
+                let is_timely =
+                    approval.expires_at == at.plus_seconds(self.judgement.verdict.terms.claim_seconds);
+                ensure(
+                    is_timely && approval.uses <= self.judgement.verdict.terms.uses,
+                    Violation::BeyondTerms,
+                )?;
+                self.approve(approval, 1, at)?;
+            }
+            Step::ApprovalReused(Reuse { approval, number, .. }) => {
+                self.require(&[State::Pending])?;
+                ensure(*number > 1, Violation::BeyondTerms)?;
+                self.approve(approval, *number, at)?;
+            }
+            Step::HumanRejected { digest } => {
+                self.require_review(*digest, actor)?;
+                self.reviewed = true;
+                self.enter(State::Rejected, None);
+            }
+            Step::ToolRequested { digest, claim } => {
+                self.require(&[State::Allowed])?;
+                ensure(*digest == self.subject.digest, Violation::WrongCall)?;
+                self.claim = Some(*claim);
+                self.enter(
+                    State::Claimed,
+                    Some(at.plus_seconds(self.judgement.verdict.terms.result_seconds)),
+                );
+            }
+            Step::ToolResult { claim, status, harmless } => self.settle(claim, *status, *harmless)?,
+            Step::ToolExecuted {} => self.has_receipt = self.require_claim().map(|()| true)?,
+            Step::OutcomeObserved { .. } => self.has_outcome = self.require_claim().map(|()| true)?,
+            Step::ActionExpired {} => {
+                self.require(&[State::Pending, State::Allowed])?;
+                self.enter(State::Expired, None);
+            }
+            Step::ResultOverdue {} => {
+                self.require(&[State::Claimed])?;
+                self.effect = Some(self.doubt());
+                self.enter(State::Unknown, None);
+            }
+            Step::ActionCancelled {} => {
+                self.require(&[State::Pending, State::Allowed])?;
+                self.enter(State::Cancelled, None);
+            }
+            Step::ActionReconciled { happened } => {
+                self.require(&[State::Failed, State::Unknown])?;
+                self.effect = Some(if *happened { Effect::Happened } else { Effect::None });
+                self.enter(State::Reconciled, None);
+            }
+            Step::PayloadErased {} => {
+                ensure(!self.is_unclaimed(), Violation::WrongState(self.state))?;
+                self.erased = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// The step that must come before any other at this time.
+    pub fn lapse(&self, now: Timestamp) -> Option<Step> {
+        self.due.filter(|due| *due <= now)?;
+        Some(if self.state == State::Claimed { Step::ResultOverdue {} } else { Step::ActionExpired {} })
+    }
+
+    /// A claim is judged afresh. An approval of this very call still answers a call for review.
+    fn rejudge(&mut self, judgement: &Judgement, at: Timestamp) -> Result<(), Violation> {
+        self.require(&[State::Allowed])?;
+        self.judgement = judgement.clone();
+        match judgement.verdict.effective() {
+            Decision::Deny => self.enter(State::Denied, None),
+            Decision::Review if !self.reviewed => {
+                self.enter(State::Pending, Some(at.plus_seconds(judgement.verdict.terms.review_seconds)));
+            }
+            Decision::Review | Decision::Allow => {}
+        }
+        Ok(())
+    }
+
+    fn approve(&mut self, approval: &Approval, number: u32, at: Timestamp) -> Result<(), Violation> {
+        ensure(
+            approval.digest == self.subject.digest && approval.session == self.subject.session,
+            Violation::WrongCall,
+        )?;
+        let uses = approval.uses.min(self.judgement.verdict.terms.uses);
+        ensure(number <= uses && at < approval.expires_at, Violation::BeyondTerms)?;
+        self.reviewed = true;
+        self.enter(State::Allowed, Some(approval.expires_at));
+        Ok(())
+    }
+
+    /// A result that comes after a reconciliation is kept, but does not overrule it.
+    fn settle(&mut self, claim: &Hash, status: Status, harmless: bool) -> Result<(), Violation> {
+        self.require_claim()?;
+        ensure(self.claim == Some(*claim), Violation::WrongClaim)?;
+        ensure(self.status.is_none(), Violation::SecondResult)?;
+        self.status = Some(status);
+        if self.state != State::Reconciled {
+            let (state, effect) = match status {
+                Status::Returned => (State::Returned, None),
+                Status::Failed if harmless => (State::Failed, Some(Effect::None)),
+                Status::Failed => (State::Failed, Some(self.doubt())),
+            };
+            self.effect = effect;
+            self.enter(state, None);
+        }
+        Ok(())
+    }
+
+    fn doubt(&self) -> Effect {
+        match self.judgement.verdict.terms.access {
+            Access::Read => Effect::None,
+            Access::Write => Effect::Unknown,
+        }
+    }
+
+    fn enter(&mut self, state: State, due: Option<Timestamp>) {
+        (self.state, self.due) = (state, due);
+    }
+
+    fn require(&self, states: &[State]) -> Result<(), Violation> {
+        ensure(states.contains(&self.state), Violation::WrongState(self.state))
+    }
+
+    fn require_claim(&self) -> Result<(), Violation> {
+        ensure(self.claim.is_some(), Violation::WrongState(self.state))
+    }
+
+    fn require_review(&self, digest: CallDigest, reviewer: &Actor) -> Result<(), Violation> {
+        ensure(reviewer.id != self.agent, Violation::SelfReview)?;
+        ensure(digest == self.subject.digest, Violation::WrongCall)?;
+        self.require(&[State::Pending])
+    }
+
+    /// Whether the same write, asked for under a new call id, is this action and not a new one.
+    /// `is_repeat` is true within this action's run, unless the tool may be repeated.
+    pub fn absorbs(&self, is_repeat: bool) -> bool {
+        match self.state {
+            State::Pending | State::Allowed | State::Claimed => true,
+            State::Failed | State::Unknown => self.effect != Some(Effect::None),
+            State::Rejected | State::Returned => is_repeat,
+            State::Reconciled => {
+                is_repeat && (self.effect == Some(Effect::Happened) || self.status == Some(Status::Returned))
+            }
+            State::Denied | State::Expired | State::Cancelled => false,
+        }
+    }
+
+    /// The evidence that it has, and the evidence that is still to come.
+    pub fn exhibits(&self) -> (Vec<Exhibit>, Vec<Exhibit>) {
+        let may_act = self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
+        let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
+        let awaits_result = self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
+        let all = [
+            (Exhibit::Decision, true, true),
+            (Exhibit::Verdict, true, true),
+            (Exhibit::Review, self.reviewed, self.state == State::Pending),
+            (Exhibit::Claim, self.claim.is_some(), self.is_unclaimed()),
+            (Exhibit::Result, self.status.is_some(), awaits_result),
+            (Exhibit::Reconciliation, self.state == State::Reconciled, self.effect == Some(Effect::Unknown)),
+            (Exhibit::Receipt, self.has_receipt, may_write),
+            (Exhibit::Outcome, self.has_outcome, may_write),
+        ];
+        let present = all.iter().filter(|(_, present, _)| *present).map(|(exhibit, ..)| *exhibit);
+        let missing =
+            all.iter().filter(|(_, present, wanted)| !present && *wanted).map(|(exhibit, ..)| *exhibit);
+        (present.collect(), missing.collect())
+    }
+
+    /// Whether it may still come to be claimed.
+    pub fn is_unclaimed(&self) -> bool {
+        matches!(self.state, State::Pending | State::Allowed)
+    }
+
+    /// The name of the key that proposed it.
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// What it calls.
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// When it was proposed.
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
+    }
+
+    /// Its latest verdict.
+    pub fn judgement(&self) -> &Judgement {
+        &self.judgement
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// When the wait of its state ends.
+    pub fn due(&self) -> Option<Timestamp> {
+        self.due
+    }
+
+    /// The hash of the token that won it.
+    pub fn claim(&self) -> Option<Hash> {
+        self.claim
+    }
+
+    /// What it did, if it was claimed and did not simply return.
+    pub fn effect(&self) -> Option<Effect> {
+        self.effect
+    }
+
+    /// Whether its payloads were erased.
+    pub fn is_erased(&self) -> bool {
+        self.erased
+    }
+}
+
+fn ensure(holds: bool, violation: Violation) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(violation) }
+}

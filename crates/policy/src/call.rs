@@ -1,0 +1,70 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Hash;
+use wardkey_evidence::json::{Object, lossless};
+
+/// What an agent asks to do. It is the private payload of `decision_created`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    /// The tool's name.
+    pub tool: String,
+    /// Its arguments.
+    #[serde(with = "lossless")]
+    pub arguments: Object,
+    /// Everything that shares the model's context.
+    pub session: String,
+    /// One turn of the session.
+    pub run: Option<String>,
+    /// The run that started this one.
+    pub parent_run: Option<String>,
+    /// The model's id for the call.
+    pub call_id: Option<String>,
+    /// What the host says that the agent may do.
+    #[serde(with = "lossless")]
+    pub authority: Object,
+    /// Whatever else the host wants rules and reviewers to see.
+    #[serde(with = "lossless")]
+    pub context: Object,
+    /// What the host says of the model.
+    pub model: Object,
+}
+
+impl Call {
+    /// The bytes that say which call this is: its tool and its arguments, and nothing else.
+    pub fn identity(tool: &str, arguments: &Object) -> String {
+        format!("{}:{tool}{}", tool.len(), arguments.exact())
+    }
+}
+
+/// Binds a tool and its arguments. Without its salt, which is erased with them, it cannot be
+/// matched against a guess.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallDigest(Hash);
+
+impl CallDigest {
+    /// The digest of a [`Call::identity`].
+    pub fn new(salt: &Hash, identity: &str) -> Self {
+        Self(Hash::of_parts(&[salt.as_bytes(), identity.as_bytes()]))
+    }
+
+    /// The raw bytes.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        self.0.as_bytes()
+    }
+}
+
+impl fmt::Display for CallDigest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::str::FromStr for CallDigest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}

@@ -1,0 +1,232 @@
+//! Where a policy's operators differ from plain CEL's.
+//!
+//! JSON has one kind of number, so arithmetic mixes whole numbers and fractions, and `/` does not
+//! round. `"15" == 15` is an error and not `false`, since the tool may well read both alike.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::operators;
+use cel::common::functions::Function;
+use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelString, CelUInt, DYN_TYPE, Type};
+use cel::common::value::{CowVal, StaticVal, Val};
+use cel::{Env, ExecutionError};
+use regex::Regex;
+
+pub(super) const METER: &str = "@meter";
+pub(super) const SPEND: &str = "@spend";
+pub(super) const ITEMS: &str = "@items";
+pub(super) const MATCHES: &str = "@matches";
+
+/// What the loops of all rules may spend on one call. Reading a value, or 64 bytes of a string,
+/// costs 1. Counting instead of timing lets the verifier reach the same verdict.
+const LOOP_BUDGET: usize = 5_000_000;
+const COST_PER_TURN: usize = 25;
+
+type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+
+/// CEL's operator, and our function's name and code.
+const OPERATORS: &[(&str, &str, Function)] = &[
+    (operators::ADD, "@add", add),
+    (operators::SUBSTRACT, "@subtract", |args| arithmetic(&args, i128::checked_sub, |a, b| a - b)),
+    (operators::MULTIPLY, "@multiply", |args| arithmetic(&args, i128::checked_mul, |a, b| a * b)),
+    (operators::DIVIDE, "@divide", |args| arithmetic(&args, exact_quotient, |a, b| a / b)),
+    (operators::MODULO, "@remainder", |args| arithmetic(&args, i128::checked_rem, |a, b| a % b)),
+    (operators::EQUALS, "@equals", |args| pair(&args).and_then(|(a, b)| equal(a, b)).map(truth)),
+    (operators::NOT_EQUALS, "@differs", |args| {
+        pair(&args).and_then(|(a, b)| equal(a, b)).map(|same| truth(!same))
+    }),
+    (operators::IN, "@within", within),
+];
+
+#[expect(clippy::expect_used, reason = "the names are constants, and every test that has a rule runs this")]
+pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    env.add_extension(cel::extensions::strings).expect("the extension is added once");
+    let helpers: [(&str, Function); 3] = [(SPEND, spend), (ITEMS, items), (MATCHES, matches)];
+    for (name, function) in OPERATORS.iter().map(|&(_, name, function)| (name, function)).chain(helpers) {
+        env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function).expect("each name is distinct");
+    }
+    Arc::new(env)
+});
+
+pub(super) fn replacement(operator: &str) -> Option<&'static str> {
+    OPERATORS.iter().find(|(theirs, ..)| *theirs == operator).map(|(_, ours, _)| *ours)
+}
+
+fn add<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let (left, right) = pair(&args)?;
+    match left.as_adder().filter(|_| real(left).is_none()) {
+        Some(sequence) => Ok(CowVal::Owned(sequence.add(right)?.into_owned())),
+        None => arithmetic(&args, i128::checked_add, |a, b| a + b),
+    }
+}
+
+fn exact_quotient(a: i128, b: i128) -> Option<i128> {
+    (a.checked_rem(b)? == 0).then(|| a / b)
+}
+
+fn arithmetic<'b, 'v>(
+    args: &[CowVal<'b, 'v>],
+    on_whole: fn(i128, i128) -> Option<i128>,
+    on_real: fn(f64, f64) -> f64,
+) -> Outcome<'b, 'v> {
+    let (left, right) = pair(args)?;
+    let exact = whole(left).zip(whole(right)).and_then(|(a, b)| on_whole(a, b));
+    if let Some(int) = exact.and_then(|exact| i64::try_from(exact).ok()) {
+        return Ok(CowVal::owned(CelInt::from(int)));
+    }
+    match real(left).zip(real(right)).map(|(a, b)| on_real(a, b)) {
+        Some(result) if result.is_finite() => Ok(CowVal::owned(CelDouble::from(result))),
+        Some(_) => Err(fault("a sum divides by zero or overflows")),
+        None => Err(fault(format_args!("a sum needs numbers, not {} and {}", kind(left), kind(right)))),
+    }
+}
+
+fn equal(left: &dyn Val, right: &dyn Val) -> Result<bool, ExecutionError> {
+    if spells(left, right) || spells(right, left) {
+        return Err(fault(format_args!("one value is compared as both {} and {}", kind(left), kind(right))));
+    }
+    Ok(left.equals(right))
+}
+
+/// Whether `text` is a string that a lenient tool would read as the number or boolean `value`.
+fn spells(text: &dyn Val, value: &dyn Val) -> bool {
+    let Some(text) = text.downcast_ref::<CelString>().map(|text| text.inner().trim()) else { return false };
+    match value.downcast_ref::<CelBool>() {
+        Some(truth) => text.eq_ignore_ascii_case(if *truth.inner() { "true" } else { "false" }),
+        None => real(value).is_some_and(|number| text.parse() == Ok(number)),
+    }
+}
+
+fn within<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let (needle, haystack) = pair(&args)?;
+    let container =
+        haystack.as_container().ok_or_else(|| fault("`in` needs a list or a map on its right"))?;
+    if container.contains(needle)? {
+        return Ok(truth(true));
+    }
+    for item in haystack.downcast_ref::<CelList>().map(CelList::inner).unwrap_or_default() {
+        equal(needle, item.as_ref())?;
+    }
+    Ok(truth(false))
+}
+
+fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let (text, pattern) = pair(&args)?;
+    match text.downcast_ref::<CelString>().zip(pattern.downcast_ref::<Pattern>()) {
+        Some((text, Pattern(regex))) => Ok(truth(regex.is_match(text.inner()))),
+        None => Err(fault(format_args!("`matches` needs a string, not {}", kind(text)))),
+    }
+}
+
+/// Pays for a value, and passes it on.
+fn spend<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    charge(args, weight)
+}
+
+/// Pays for a loop. A map's keys are put in order, which its hash table would leave to chance.
+fn items<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let turns = |range: &dyn Val| range.as_sizer().map_or(0, |range| *range.size().inner() as usize);
+    let range = charge(args, |range| weight(range) + turns(range) * COST_PER_TURN)?;
+    let Some(map) = range.downcast_ref::<CelMap>() else { return Ok(range) };
+    let mut keys: Vec<_> = map.inner().keys().collect();
+    keys.sort();
+    Ok(CowVal::owned(CelList::from(keys.iter().map(|key| key.inner().clone_as_boxed()).collect::<Vec<_>>())))
+}
+
+fn charge<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>, price: impl Fn(&dyn Val) -> usize) -> Outcome<'b, 'v> {
+    let (meter, value) = pair(&args)?;
+    let meter = meter.downcast_ref::<Meter>().filter(|meter| !meter.is_exhausted());
+    meter.ok_or_else(|| fault("the loop is too long"))?.0.fetch_add(price(value), Ordering::Relaxed);
+    Ok(args.swap_remove(1))
+}
+
+fn weight(value: &dyn Val) -> usize {
+    let inner = if let Some(text) = value.downcast_ref::<CelString>() {
+        text.inner().len() / 64
+    } else if let Some(list) = value.downcast_ref::<CelList>() {
+        list.inner().iter().map(|item| weight(item.as_ref())).sum()
+    } else if let Some(map) = value.downcast_ref::<CelMap>() {
+        map.inner().iter().map(|(key, member)| weight(key.inner()) + weight(member.as_ref())).sum()
+    } else {
+        0
+    };
+    1 + inner
+}
+
+fn pair<'a, 'v>(
+    args: &'a [CowVal<'_, 'v>],
+) -> Result<(&'a (dyn Val + 'v), &'a (dyn Val + 'v)), ExecutionError> {
+    match args {
+        [left, right] => Ok((left.as_ref(), right.as_ref())),
+        _ => Err(ExecutionError::invalid_argument_count(2, args.len())),
+    }
+}
+
+fn whole(value: &dyn Val) -> Option<i128> {
+    let int = value.downcast_ref::<CelInt>().map(|int| i128::from(*int.inner()));
+    int.or_else(|| value.downcast_ref::<CelUInt>().map(|uint| i128::from(*uint.inner())))
+}
+
+fn real(value: &dyn Val) -> Option<f64> {
+    let double = value.downcast_ref::<CelDouble>().map(|double| *double.inner());
+    double.or_else(|| whole(value).map(|whole| whole as f64))
+}
+
+fn kind(value: &dyn Val) -> &str {
+    value.get_type().name()
+}
+
+fn truth<'b, 'v>(value: bool) -> CowVal<'b, 'v> {
+    CowVal::owned(CelBool::from(value))
+}
+
+fn fault(message: impl ToString) -> ExecutionError {
+    ExecutionError::function_error("", message)
+}
+
+/// How much the loops have spent.
+#[derive(Clone, Debug)]
+pub(super) struct Meter(Arc<AtomicUsize>);
+
+impl Meter {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.0.load(Ordering::Relaxed) > LOOP_BUDGET
+    }
+}
+
+/// The compiled pattern of a `matches`.
+#[derive(Clone, Debug)]
+pub(super) struct Pattern(pub(super) Arc<Regex>);
+
+/// Lets a Rust value ride in a CEL variable that only our functions read.
+macro_rules! opaque {
+    ($($name:ty),+) => {$(
+        impl StaticVal for $name {}
+
+        impl Val for $name {
+            fn get_type(&self) -> &Type {
+                Self::cel_type()
+            }
+
+            fn cel_type() -> &'static Type {
+                &DYN_TYPE
+            }
+
+            fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v> {
+                Box::new(self.clone())
+            }
+
+            fn as_any(&self) -> Option<&dyn Any> {
+                Some(self)
+            }
+        }
+    )+};
+}
+opaque!(Meter, Pattern);

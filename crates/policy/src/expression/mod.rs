@@ -1,0 +1,104 @@
+//! CEL expressions over a call, with a bounded cost and one meaning for each JSON number.
+
+mod functions;
+mod rewrite;
+mod scope;
+
+use std::sync::Arc;
+
+use cel::{ExecutionError, IdedExpr, Value};
+use regex::Regex;
+use wardkey_evidence::Json;
+
+use functions::{ENV, Pattern};
+pub(crate) use scope::{Scope, VARIABLES};
+
+/// Printing the parser's error on a much longer line panics.
+const MAX_SOURCE_BYTES: usize = 4096;
+/// The evaluator recurses once for each level.
+const MAX_DEPTH: u16 = 32;
+/// The parser needs several megabytes at that depth in an unoptimised build.
+const PARSER_STACK_BYTES: usize = 64 << 20;
+/// Past this, two whole numbers can share a double.
+const MAX_EXACT_DOUBLE: f64 = 9_007_199_254_740_992.0;
+
+pub(crate) struct Expression {
+    written: IdedExpr,
+    program: IdedExpr,
+    patterns: Vec<Arc<Regex>>,
+}
+
+/// Runs `work`, which may call [`Expression::compile`], where the parser cannot overflow the stack.
+pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, work);
+        let joined = thread
+            .map_err(|error| format!("no thread could be started to compile the policy: {error}"))?
+            .join();
+        joined.map_err(|_| "an expression or a schema broke its parser; simplify the newest one".to_owned())
+    })
+}
+
+impl Expression {
+    pub(crate) fn compile(source: &str) -> Result<Self, String> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(format!(
+                "an expression has at most {MAX_SOURCE_BYTES} bytes; split it, or move its list into `authority`"
+            ));
+        }
+        let written = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|errors| {
+            let first =
+                errors.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
+            format!("this is not valid CEL{}", first.unwrap_or_default())
+        })?;
+        let (program, patterns) = rewrite::rewrite(&written)?;
+        Ok(Self { written, program, patterns })
+    }
+
+    /// The tree as its author wrote it.
+    pub(crate) fn written(&self) -> &IdedExpr {
+        &self.written
+    }
+
+    /// Evaluates a condition.
+    pub(crate) fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        match self.evaluate(scope)? {
+            Value::Bool(holds) => Ok(holds),
+            other => Err(format!("the condition gives a {}, not true or false", other.type_of())),
+        }
+    }
+
+    /// Evaluates a business key. A number and its digits as a string are the same key.
+    pub(crate) fn key(&self, scope: &Scope) -> Result<String, String> {
+        Ok(key(&self.evaluate(scope)?)?.canonical())
+    }
+
+    fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
+        let mut context = scope.context().new_inner_scope();
+        for (index, pattern) in self.patterns.iter().enumerate() {
+            context.add_variable_as_val(rewrite::pattern_name(index), Box::new(Pattern(Arc::clone(pattern))));
+        }
+        let value = context.resolve(&self.program);
+        // `||` and `exists` can swallow an error, so the meter is asked directly.
+        if scope.is_exhausted() {
+            return Err("the call's lists are too long for the policy's loops".to_owned());
+        }
+        value.map_err(|error| match error {
+            ExecutionError::NoSuchKey(key) => format!("`{key:.80}` is missing"),
+            ExecutionError::FunctionError { message, .. } => message,
+            other => format!("{:.200}", other.to_string()),
+        })
+    }
+}
+
+fn key(value: &Value) -> Result<Json, String> {
+    match value {
+        Value::String(text) => Ok(Json::from(text.as_str())),
+        Value::Int(number) => Ok(Json::String(number.to_string())),
+        Value::UInt(number) => Ok(Json::String(number.to_string())),
+        Value::Float(number) if number.abs() < MAX_EXACT_DOUBLE => Ok(Json::String(number.to_string())),
+        Value::Float(_) => Err("the number is too long to be a key; send it as a string".to_owned()),
+        Value::List(parts) => parts.iter().map(key).collect::<Result<_, _>>().map(Json::Array),
+        other => Err(format!("it is a {}, not a string, a number or a list of those", other.type_of())),
+    }
+}

@@ -1,0 +1,188 @@
+//! Checks the names in an expression, and routes its risky operations to our own functions.
+
+use std::sync::Arc;
+
+use cel::IdedExpr;
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
+use regex::Regex;
+
+use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
+use super::{MAX_DEPTH, VARIABLES};
+use crate::finding::remedy;
+
+/// The functions that a policy may call. Each takes time in proportion to its input.
+const FUNCTIONS: &[&str] = &[
+    "bool",
+    "contains",
+    "double",
+    "endsWith",
+    "hasValue",
+    "int",
+    "lowerAscii",
+    "matches",
+    "or",
+    "orValue",
+    "size",
+    "split",
+    "startsWith",
+    "string",
+    "substring",
+    "trim",
+    "type",
+    "uint",
+    "upperAscii",
+    "value",
+];
+const TYPES: &[&str] = &["bool", "double", "int", "list", "map", "null_type", "string", "uint"];
+
+pub(super) fn rewrite(written: &IdedExpr) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
+    let mut program = written.clone();
+    let mut rewriter = Rewriter { patterns: Vec::new(), item: None };
+    rewriter.visit(&mut program, 0)?;
+    Ok((program, rewriter.patterns))
+}
+
+pub(super) fn pattern_name(index: usize) -> String {
+    format!("@pattern{index}")
+}
+
+struct Rewriter {
+    patterns: Vec<Arc<Regex>>,
+    /// The variable of the loop whose body is being visited.
+    item: Option<String>,
+}
+
+impl Rewriter {
+    fn visit(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!(
+                "the expression nests more than {MAX_DEPTH} levels deep; split it into rules"
+            ));
+        }
+        if let Some(root) = root(node) {
+            self.check_variable(root)?;
+            // A loop pays each time that it reads from outside itself.
+            if self.item.is_some() && VARIABLES.contains(&root) {
+                wrap(node, SPEND);
+            }
+            return Ok(());
+        }
+        match &mut node.expr {
+            Expr::Call(call) => self.call(call, depth + 1),
+            Expr::Comprehension(looped) => self.comprehension(looped, depth + 1),
+            Expr::Select(select) => self.visit(&mut select.operand, depth + 1),
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.visit(item, depth + 1)),
+            Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(entry) => self
+                    .visit(&mut entry.key, depth + 1)
+                    .and_then(|()| self.visit(&mut entry.value, depth + 1)),
+                EntryExpr::StructField(_) => Err("use a map in place of a message".to_owned()),
+            }),
+            Expr::Ident(_) | Expr::Literal(_) => Ok(()),
+            Expr::Struct(_) | Expr::Unspecified => Err("use a map in place of a message".to_owned()),
+        }
+    }
+
+    fn check_variable(&self, name: &str) -> Result<(), String> {
+        if is_generated(name)
+            || VARIABLES.contains(&name)
+            || TYPES.contains(&name)
+            || self.item.as_deref() == Some(name)
+        {
+            return Ok(());
+        }
+        let otherwise = format!(
+            "write `args.{name}` for an argument or quote a string; there are {}",
+            VARIABLES.join(", ")
+        );
+        Err(format!("there is no variable `{name}`; {}", remedy(name, VARIABLES.iter().copied(), &otherwise)))
+    }
+
+    fn call(&mut self, call: &mut CallExpr, depth: u16) -> Result<(), String> {
+        let name = call.func_name.as_str();
+        let is_operator =
+            !name.starts_with(|c: char| c.is_alphabetic()) && !name.ends_with(|c: char| c.is_alphanumeric());
+        if !is_operator && !is_generated(name) && !FUNCTIONS.contains(&name) {
+            let otherwise = format!("there are {}", FUNCTIONS.join(", "));
+            return Err(format!(
+                "there is no function `{name}`; {}",
+                remedy(name, FUNCTIONS.iter().copied(), &otherwise)
+            ));
+        }
+        // The evaluator knows a macro's step by its shape, and is quadratic without it.
+        let accumulates =
+            matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if is_generated(name));
+        for operand in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
+            self.visit(operand, depth)?;
+        }
+        if call.func_name == "matches" {
+            self.precompile(call)?;
+        } else if let Some(ours) = functions::replacement(&call.func_name).filter(|_| !accumulates) {
+            call.func_name = ours.to_owned();
+        }
+        Ok(())
+    }
+
+    fn precompile(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        call.args.splice(..0, call.target.take().map(|target| *target));
+        let [_, pattern] = call.args.as_mut_slice() else {
+            return Err("write `text.matches('pattern')`".to_owned());
+        };
+        let Expr::Literal(LiteralValue::String(source)) = &pattern.expr else {
+            return Err(
+                "the pattern of `matches` must be a quoted string, so that it can be checked".to_owned()
+            );
+        };
+        let regex = Regex::new(source.inner()).map_err(|error| {
+            format!(
+                "the pattern of `matches` is not valid: {}",
+                error.to_string().lines().last().unwrap_or_default()
+            )
+        })?;
+        pattern.expr = Expr::Ident(pattern_name(self.patterns.len()));
+        self.patterns.push(Arc::new(regex));
+        call.func_name = MATCHES.to_owned();
+        Ok(())
+    }
+
+    fn comprehension(&mut self, looped: &mut ComprehensionExpr, depth: u16) -> Result<(), String> {
+        if self.item.is_some() {
+            return Err(
+                "a loop inside a loop can take too long; use `in` or `matches` for the inner one".to_owned()
+            );
+        }
+        if looped.iter_var2.is_some() {
+            return Err("a loop takes one variable".to_owned());
+        }
+        self.visit(&mut looped.iter_range, depth)?;
+        wrap(&mut looped.iter_range, ITEMS);
+        self.item = Some(looped.iter_var.clone());
+        self.visit(&mut looped.loop_step, depth)?;
+        self.item = None;
+        Ok(())
+    }
+}
+
+/// The variable that a path such as `args.order.id` starts from.
+fn root(node: &IdedExpr) -> Option<&str> {
+    let mut node = node;
+    loop {
+        match &node.expr {
+            Expr::Ident(name) => return Some(name),
+            Expr::Select(select) if !select.test => node = &select.operand,
+            _ => return None,
+        }
+    }
+}
+
+/// Names that the parser makes start with a sign that an author cannot write.
+fn is_generated(name: &str) -> bool {
+    name.starts_with('@')
+}
+
+/// Turns `node` into `function(METER, node)`.
+fn wrap(node: &mut IdedExpr, function: &str) {
+    let meter = IdedExpr { id: node.id, expr: Expr::Ident(METER.to_owned()) };
+    let args = vec![meter, std::mem::take(node)];
+    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
+}

@@ -1,0 +1,78 @@
+//! The variables that an expression sees.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cel::Context;
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
+};
+use cel::common::value::Val;
+use wardkey_evidence::Json;
+use wardkey_evidence::json::{Number, Object};
+
+use super::functions::{ENV, METER, Meter};
+use crate::Call;
+
+pub(crate) const VARIABLES: &[&str] = &["args", "tool", "agent", "authority", "context", "session"];
+
+/// One call, bound once for all the expressions that judge it. They share one meter.
+pub(crate) struct Scope {
+    context: Context<'static, 'static>,
+    meter: Meter,
+}
+
+impl Scope {
+    pub(crate) fn new(agent: &str, granted: Option<&Object>, call: &Call) -> Self {
+        let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
+        let authority = call.authority.iter().chain(granted.into_iter().flat_map(Object::iter));
+        let run = call.run.as_ref().unwrap_or(&call.session);
+        let session = [("id", &Json::from(call.session.as_str())), ("run", &Json::from(run.as_str()))];
+        context.add_variable_as_val("args", map(call.arguments.iter()));
+        context.add_variable_as_val("tool", string(&call.tool));
+        context.add_variable_as_val("agent", string(agent));
+        context.add_variable_as_val("authority", map(authority));
+        context.add_variable_as_val("context", map(call.context.iter()));
+        context.add_variable_as_val("session", map(session.into_iter()));
+        context.add_variable_as_val(METER, Box::new(meter.clone()));
+        Self { context, meter }
+    }
+
+    pub(super) fn context(&self) -> &Context<'static, 'static> {
+        &self.context
+    }
+
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.meter.is_exhausted()
+    }
+}
+
+fn value(json: &Json) -> Box<dyn Val> {
+    match json {
+        Json::Null => Box::new(CelNull),
+        Json::Bool(truth) => Box::new(CelBool::from(*truth)),
+        Json::Number(digits) => number(digits),
+        Json::String(text) => string(text),
+        Json::Array(items) => Box::new(CelList::from(items.iter().map(value).collect::<Vec<_>>())),
+        Json::Object(object) => map(object.iter()),
+    }
+}
+
+/// `25` and `25.0` have one digest, so they must have one type.
+fn number(number: &Number) -> Box<dyn Val> {
+    match number.as_integer().map(|whole| (i64::try_from(whole), u64::try_from(whole))) {
+        Some((Ok(int), _)) => Box::new(CelInt::from(int)),
+        Some((_, Ok(uint))) => Box::new(CelUInt::from(uint)),
+        _ => Box::new(CelDouble::from(number.as_f64())),
+    }
+}
+
+fn string(text: &str) -> Box<dyn Val> {
+    Box::new(CelString::from(text.to_owned()))
+}
+
+/// Of two members with one key, the later wins.
+fn map<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>) -> Box<dyn Val> {
+    let members = members.map(|(key, member)| (CelMapKey::from(key.to_owned()), value(member)));
+    Box::new(CelMap::from(members.collect::<HashMap<_, _>>()))
+}

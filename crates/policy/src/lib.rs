@@ -1,0 +1,64 @@
+//! Every rule of the gate, as functions of their inputs.
+//!
+//! [`Policy`] turns a call and some facts into a verdict. [`action::Action`] says which step may
+//! follow which. The gate uses both to act, and the verifier uses both to check that it did.
+
+pub mod action;
+pub mod document;
+pub mod record;
+
+mod call;
+mod expression;
+mod finding;
+mod lint;
+mod policy;
+mod role;
+mod schema;
+mod verdict;
+
+pub use call::{Call, CallDigest};
+pub use finding::{Finding, Place, Severity, Turn};
+pub use policy::{Inquiry, Policy};
+pub use role::{Permission, Role};
+pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
+
+/// Gives a plain enum one spelling for JSON, the command line and prose.
+macro_rules! worded {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            /// Every value, in order.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// Its spelling.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(format!("expected one of: {}", [$($word),+].join(", "))),
+                }
+            }
+        }
+    };
+}
+use worded;

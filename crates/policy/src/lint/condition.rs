@@ -1,0 +1,213 @@
+//! Proves some conditions false for every call. What it cannot prove, it leaves alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cel::IdedExpr;
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
+use serde_json::Value;
+
+use crate::Call;
+use crate::expression::{Expression, Scope, VARIABLES};
+
+/// Why `when` holds for no call that passes one of `schemas`, if that can be shown.
+pub(super) fn why_never(when: &Expression, schemas: &[Option<&Value>]) -> Option<String> {
+    let mut reads_call = false;
+    walk(when.written(), &mut |node| {
+        reads_call |= matches!(&node.expr, Expr::Ident(name) if VARIABLES.contains(&name.as_str()))
+    });
+    if !reads_call {
+        return match when.holds(&Scope::new("", None, &Call::default())) {
+            Ok(true) => None,
+            Ok(false) => Some("its condition is always false; correct or remove it".to_owned()),
+            Err(fault) => Some(format!("{fault}; correct it")),
+        };
+    }
+    if let Expr::Call(call) = &when.written().expr
+        && [operators::ADD, operators::SUBSTRACT, operators::MULTIPLY, operators::DIVIDE]
+            .contains(&call.func_name.as_str())
+    {
+        return Some("its condition is a sum, not true or false; compare it with something".to_owned());
+    }
+    if let Some(path) = contradiction(when.written(), None) {
+        return Some(format!(
+            "no value of `{path}` meets all of its comparisons; check them, and `&&` against `||`"
+        ));
+    }
+    let paths: Vec<_> =
+        schemas.iter().map(|schema| contradiction(when.written(), *schema)).collect::<Option<_>>()?;
+    Some(format!(
+        "no value of `{}` that the tool's schema admits meets it; check its type and limits",
+        paths.first()?
+    ))
+}
+
+/// The top-level arguments that an expression reads by name.
+pub(super) fn arguments_read(expression: &Expression) -> BTreeSet<String> {
+    let mut fields = BTreeSet::new();
+    walk(expression.written(), &mut |node| {
+        if let Expr::Select(select) = &node.expr
+            && matches!(&select.operand.expr, Expr::Ident(name) if name == "args")
+        {
+            fields.insert(select.field.clone());
+        }
+    });
+    fields
+}
+
+/// The path of a value that cannot be all that `node` asks of it.
+fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
+    if let Some((operators::LOGICAL_OR, left, right)) = binary(node) {
+        return contradiction(right, schema).and(contradiction(left, schema));
+    }
+    let mut demands: BTreeMap<String, Vec<(&str, Value)>> = BTreeMap::new();
+    let mut pending = vec![node];
+    while let Some(part) = pending.pop() {
+        match binary(part) {
+            Some((operators::LOGICAL_AND, left, right)) => pending.extend([left, right]),
+            Some((operators::LOGICAL_OR, ..)) => {
+                if let Some(path) = contradiction(part, schema) {
+                    return Some(path);
+                }
+            }
+            Some((operator, left, right)) => {
+                let forward = path(left).zip(literal(right)).map(|found| (operator, found));
+                let backward = || path(right).zip(literal(left)).map(|found| (mirrored(operator), found));
+                if let Some((operator, (path, value))) = forward.or_else(backward) {
+                    demands.entry(path).or_default().push((operator, value));
+                }
+            }
+            None => {}
+        }
+    }
+    demands
+        .into_iter()
+        .find(|(path, demands)| !can_meet(demands, property(schema, path)))
+        .map(|(path, _)| path)
+}
+
+/// If any value meets such comparisons, one of those tried here does: a literal, or a value beside
+/// or between two literals.
+fn can_meet(demands: &[(&str, Value)], schema: Option<&Value>) -> bool {
+    let keyword = |name| schema.and_then(|schema| schema.get(name));
+    let limits = [
+        ("minimum", operators::GREATER_EQUALS),
+        ("maximum", operators::LESS_EQUALS),
+        ("exclusiveMinimum", operators::GREATER),
+        ("exclusiveMaximum", operators::LESS),
+        ("const", operators::EQUALS),
+        ("enum", operators::IN),
+    ];
+    let limits = limits.into_iter().filter_map(|(name, operator)| Some((operator, keyword(name)?.clone())));
+    let all: Vec<_> = demands.iter().cloned().chain(limits).collect();
+
+    let literals =
+        all.iter().flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let mut tries =
+        vec![Value::from(0.5), Value::from(""), Value::Null, Value::from(true), Value::from(false)];
+    for literal in literals {
+        tries.push(literal.clone());
+        tries.extend(literal.as_str().map(|text| Value::from(format!("{text}\0"))));
+        tries
+            .extend(literal.as_f64().into_iter().flat_map(|n| [n.next_down(), n.next_up()]).map(Value::from));
+    }
+    let has_type = |value: &Value| match keyword("type").and_then(Value::as_str) {
+        Some("number" | "integer") => value.is_number(),
+        Some("string") => value.is_string(),
+        Some("boolean") => value.is_boolean(),
+        _ => true,
+    };
+    tries
+        .iter()
+        .any(|value| has_type(value) && all.iter().all(|(operator, bound)| meets(value, operator, bound)))
+}
+
+fn meets(value: &Value, operator: &str, bound: &Value) -> bool {
+    let order = |bound: &Value| match (value, bound) {
+        (Value::Number(a), Value::Number(b)) => a.as_f64().partial_cmp(&b.as_f64()),
+        (Value::String(a), Value::String(b)) => Some(a.cmp(b)),
+        (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
+        _ => (value == bound).then_some(std::cmp::Ordering::Equal),
+    };
+    let equals = |bound: &Value| order(bound).is_some_and(|order| order.is_eq());
+    match operator {
+        operators::EQUALS => equals(bound),
+        operators::NOT_EQUALS => !equals(bound),
+        operators::LESS => order(bound).is_some_and(|order| order.is_lt()),
+        operators::LESS_EQUALS => order(bound).is_some_and(|order| order.is_le()),
+        operators::GREATER => order(bound).is_some_and(|order| order.is_gt()),
+        operators::GREATER_EQUALS => order(bound).is_some_and(|order| order.is_ge()),
+        operators::IN => bound.as_array().is_none_or(|items| items.iter().any(equals)),
+        _ => true,
+    }
+}
+
+/// The operator that says the same with its sides swapped, or one that says nothing.
+fn mirrored(operator: &str) -> &str {
+    match operator {
+        operators::LESS => operators::GREATER,
+        operators::LESS_EQUALS => operators::GREATER_EQUALS,
+        operators::GREATER => operators::LESS,
+        operators::GREATER_EQUALS => operators::LESS_EQUALS,
+        operators::EQUALS | operators::NOT_EQUALS => operator,
+        _ => "",
+    }
+}
+
+fn property<'a>(schema: Option<&'a Value>, path: &str) -> Option<&'a Value> {
+    path.strip_prefix("args.")?
+        .split('.')
+        .try_fold(schema?, |schema, field| schema.get("properties")?.get(field))
+}
+
+fn binary(node: &IdedExpr) -> Option<(&str, &IdedExpr, &IdedExpr)> {
+    let Expr::Call(call) = &node.expr else { return None };
+    let [left, right] = call.args.as_slice() else { return None };
+    Some((&call.func_name, left, right))
+}
+
+fn path(node: &IdedExpr) -> Option<String> {
+    match &node.expr {
+        Expr::Ident(name) => Some(name.clone()),
+        Expr::Select(select) if !select.test => Some(format!("{}.{}", path(&select.operand)?, select.field)),
+        _ => None,
+    }
+}
+
+fn literal(node: &IdedExpr) -> Option<Value> {
+    match &node.expr {
+        Expr::Literal(LiteralValue::Boolean(truth)) => Some(Value::from(*truth.inner())),
+        Expr::Literal(LiteralValue::Double(number)) => Some(Value::from(*number.inner())),
+        // A longer one could pass for its neighbour once it is a double.
+        Expr::Literal(LiteralValue::Int(number)) if number.inner().unsigned_abs() < 1 << 52 => {
+            Some(Value::from(*number.inner()))
+        }
+        Expr::Literal(LiteralValue::String(text)) => Some(Value::from(text.inner())),
+        Expr::List(list) => {
+            list.elements.iter().map(|item| literal(item).filter(|item| !item.is_array())).collect()
+        }
+        _ => None,
+    }
+}
+
+fn walk(node: &IdedExpr, visit: &mut impl FnMut(&IdedExpr)) {
+    visit(node);
+    match &node.expr {
+        Expr::Call(call) => {
+            call.target.as_deref().into_iter().chain(&call.args).for_each(|part| walk(part, visit))
+        }
+        Expr::Comprehension(looped) => {
+            [&looped.iter_range, &looped.loop_step].into_iter().for_each(|part| walk(part, visit))
+        }
+        Expr::Select(select) => walk(&select.operand, visit),
+        Expr::List(list) => list.elements.iter().for_each(|item| walk(item, visit)),
+        Expr::Map(map) => {
+            for entry in &map.entries {
+                if let EntryExpr::MapEntry(entry) = &entry.expr {
+                    walk(&entry.key, visit);
+                    walk(&entry.value, visit);
+                }
+            }
+        }
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => {}
+    }
+}

@@ -1,0 +1,384 @@
+//! What each type of event says: its readable record, and its private payload.
+//!
+//! A record holds nothing taken from a user's data unless it is salted or keyed, because a record
+//! can never be erased.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::event::{Body, Link};
+use wardkey_evidence::json::{self, JsonError, Object};
+use wardkey_evidence::{Hash, Json, Timestamp};
+
+use crate::{Call, CallDigest, Facts, Permission, Role, Verdict};
+
+/// The version of the records, and of the meaning of a recorded policy.
+pub const FORMAT: u32 = 1;
+
+/// What an event says.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    /// A step in an action's life.
+    Step(Link, Step),
+    /// Anything else.
+    Notice(Notice),
+}
+
+/// A step in an action's life. The variant's name is the event's type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Step {
+    /// An agent proposed a call. Private: [`Proposal`].
+    DecisionCreated(Subject),
+    /// The policy judged it. Private: [`Remark`].
+    PolicyEvaluated(Judgement),
+    /// A reviewer approved it. Private: [`Remark`].
+    HumanApproved(Approval),
+    /// A reviewer rejected it. Private: [`Remark`].
+    HumanRejected {
+        /// The call that the reviewer saw.
+        digest: CallDigest,
+    },
+    /// The approval of an identical call covers this one too.
+    ApprovalReused(Reuse),
+    /// The agent claimed it.
+    ToolRequested {
+        /// The call that the agent will run.
+        digest: CallDigest,
+        /// The hash of the claim's token.
+        claim: Hash,
+    },
+    /// The tool returned or threw. Private: [`Output`].
+    ToolResult {
+        /// The hash of the claim's token.
+        claim: Hash,
+        /// Which of the two.
+        status: Status,
+        /// The agent says that a failure changed nothing.
+        harmless: bool,
+    },
+    /// The provider gave a receipt. Private: [`Observation`].
+    ToolExecuted {},
+    /// The effect was seen. Private: [`Observation`].
+    OutcomeObserved {
+        /// Whether it was the intended one.
+        status: Outcome,
+    },
+    /// Nobody reviewed or claimed it in time.
+    ActionExpired {},
+    /// No result came in time.
+    ResultOverdue {},
+    /// It was withdrawn before a claim. Private: [`Remark`].
+    ActionCancelled {},
+    /// Somebody found out what a failed or silent call did. Private: [`Remark`].
+    ActionReconciled {
+        /// Whether it took effect.
+        happened: bool,
+    },
+    /// The private payloads of the events before this one were erased.
+    PayloadErased {},
+}
+
+/// An event that belongs to no action. The variant's name is the event's type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Notice {
+    /// A policy took over. Private: the policy, which is never erased.
+    PolicyActivated(PolicyId),
+    /// A key was made.
+    KeyCreated {
+        /// Its id.
+        id: String,
+        /// Its holder's name.
+        name: String,
+        /// Its role.
+        role: Role,
+    },
+    /// A key was revoked.
+    KeyRevoked {
+        /// Its id.
+        id: String,
+    },
+    /// Another workspace was made.
+    WorkspaceCreated {
+        /// Its name.
+        name: String,
+    },
+    /// Claims were stopped. Private: [`Remark`].
+    HaltStarted {
+        /// For whom. Absent: everybody.
+        agent: Option<String>,
+    },
+    /// A halt ended. Private: [`Remark`].
+    HaltLifted {
+        /// As in the halt.
+        agent: Option<String>,
+    },
+    /// A model answered an agent. Private: [`Exchange`].
+    ModelCompleted(Completion),
+}
+
+/// Who wants to call what.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subject {
+    /// The tool.
+    pub tool: String,
+    /// The tool and its arguments.
+    pub digest: CallDigest,
+    /// A keyed hash of the agent's name and its session.
+    pub session: Hash,
+}
+
+/// Names one activation of a policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyId {
+    /// Counts a workspace's activations, from 1.
+    pub version: u32,
+    /// See [`crate::Policy::digest`].
+    pub digest: Hash,
+}
+
+/// A verdict, with all but the call that is needed to reach it again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Judgement {
+    /// The policy that judged.
+    pub policy: PolicyId,
+    /// What the ledger knew.
+    pub facts: Facts,
+    /// A keyed hash of the tool and the business key that a claim would spend.
+    pub once: Option<Hash>,
+    /// The verdict.
+    pub verdict: Verdict,
+}
+
+/// A reviewer's consent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approval {
+    /// The call that the reviewer saw.
+    pub digest: CallDigest,
+    /// The agent and session that it is for, as in [`Subject::session`].
+    pub session: Hash,
+    /// How many such calls it covers, this one included.
+    pub uses: u32,
+    /// When it lapses.
+    pub expires_at: Timestamp,
+}
+
+/// A further use of an approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reuse {
+    /// The position of the `human_approved` event in the chain.
+    pub seq: u64,
+    /// What that event says.
+    pub approval: Approval,
+    /// Which use this is, from 2.
+    pub number: u32,
+}
+
+crate::worded! {
+    /// How a tool ended.
+    Status {
+        /// It returned. That is no proof of a business effect.
+        Returned = "returned",
+        /// It threw.
+        Failed = "failed",
+    }
+}
+
+crate::worded! {
+    /// What an observer saw.
+    Outcome {
+        /// The intended effect.
+        Succeeded = "succeeded",
+        /// Something else.
+        Failed = "failed",
+    }
+}
+
+/// A model's answer, as far as it stays readable.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Completion {
+    /// As in [`Subject::session`].
+    pub session: Hash,
+    /// The model's name.
+    pub model: String,
+    /// Who serves it.
+    pub provider: Option<String>,
+    /// Tokens sent.
+    pub input_tokens: Option<u64>,
+    /// Tokens received.
+    pub output_tokens: Option<u64>,
+}
+
+/// The private payload of [`Step::DecisionCreated`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Proposal {
+    /// The call.
+    pub call: Call,
+    /// The salt of its digest.
+    pub digest_salt: Hash,
+}
+
+/// A private payload that gives a reason.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remark {
+    /// The reason.
+    pub reason: String,
+}
+
+/// The private payload of [`Step::ToolResult`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    /// What the tool returned or threw.
+    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    pub result: Option<Json>,
+    /// The host's hash of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_hash: Option<Hash>,
+}
+
+/// The private payload of a receipt or an outcome.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Observation {
+    /// Who gave the receipt.
+    pub provider: Option<String>,
+    /// The provider's id for what it did.
+    pub reference: Option<String>,
+    /// Anything else.
+    pub details: Option<Json>,
+}
+
+/// The private payload of [`Notice::ModelCompleted`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    /// The session.
+    pub session: String,
+    /// The run.
+    pub run: Option<String>,
+    /// The host's hash of the request.
+    pub request_hash: Option<Hash>,
+    /// The host's hash of the response.
+    pub response_hash: Hash,
+    /// The tool calls that the response asked for.
+    pub call_ids: Vec<String>,
+}
+
+/// An event's readable payload.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Envelope {
+    format: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    link: Option<Link>,
+    record: Json,
+}
+
+/// An event that this version cannot read.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    /// A later version wrote it.
+    #[error("it is in format {0}, which needs a newer Wardkey")]
+    Newer(u32),
+    /// It is not one of ours.
+    #[error("it is malformed: {0}")]
+    Malformed(#[from] JsonError),
+}
+
+impl Record {
+    /// The event's type and readable payload.
+    pub fn to_parts(&self) -> Result<(String, Json), JsonError> {
+        let (link, tagged) = match self {
+            Self::Step(link, step) => (Some(*link), Json::encode(step)?),
+            Self::Notice(notice) => (None, Json::encode(notice)?),
+        };
+        let (event_type, record) =
+            tagged.into_object()?.into_iter().next().unwrap_or((String::new(), Json::Null));
+        Ok((event_type, Json::encode(&Envelope { format: FORMAT, link, record })?))
+    }
+
+    /// Who may cause it.
+    pub fn authors(&self) -> Authors {
+        match self {
+            Self::Step(_, step) => step.authors(),
+            Self::Notice(notice) => notice.authors(),
+        }
+    }
+
+    /// Reads an event's type and readable payload.
+    pub fn of(body: &Body) -> Result<Self, RecordError> {
+        match body.payload.get("format").map(Json::decode).transpose()? {
+            Some(format) if format != FORMAT => return Err(RecordError::Newer(format)),
+            _ => {}
+        }
+        let Envelope { link, record, .. } = body.payload.decode()?;
+        let mut tagged = Object::default();
+        tagged.insert(&body.event_type, record);
+        let tagged = Json::Object(tagged);
+        Ok(match link {
+            Some(link) => Self::Step(link, tagged.decode()?),
+            None => Self::Notice(tagged.decode()?),
+        })
+    }
+}
+
+/// Who may cause an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Authors {
+    /// Whether the server may, on its own.
+    pub server: bool,
+    /// What a key needs. Absent: no key may.
+    pub permission: Option<Permission>,
+}
+
+impl Authors {
+    const SERVER: Self = Self { server: true, permission: None };
+
+    fn key(permission: Permission) -> Self {
+        Self { server: false, permission: Some(permission) }
+    }
+
+    fn either(permission: Permission) -> Self {
+        Self { server: true, permission: Some(permission) }
+    }
+}
+
+impl Step {
+    pub(crate) fn authors(&self) -> Authors {
+        match self {
+            Self::DecisionCreated(_) | Self::ToolRequested { .. } | Self::ToolResult { .. } => {
+                Authors::key(Permission::Act)
+            }
+            Self::PolicyEvaluated(_)
+            | Self::ApprovalReused(_)
+            | Self::ActionExpired {}
+            | Self::ResultOverdue {} => Authors::SERVER,
+            Self::HumanApproved(_) | Self::HumanRejected { .. } => Authors::key(Permission::Review),
+            Self::ToolExecuted {} | Self::OutcomeObserved { .. } => Authors::key(Permission::Observe),
+            Self::ActionReconciled { .. } => Authors::key(Permission::Reconcile),
+            Self::ActionCancelled {} => Authors::either(Permission::Cancel),
+            Self::PayloadErased {} => Authors::either(Permission::Administer),
+        }
+    }
+}
+
+impl Notice {
+    fn authors(&self) -> Authors {
+        match self {
+            Self::PolicyActivated(_) | Self::KeyCreated { .. } => Authors::either(Permission::Administer),
+            Self::KeyRevoked { .. } | Self::WorkspaceCreated { .. } | Self::HaltLifted { .. } => {
+                Authors::key(Permission::Administer)
+            }
+            Self::HaltStarted { .. } => Authors::key(Permission::Halt),
+            Self::ModelCompleted(_) => Authors::key(Permission::Act),
+        }
+    }
+}
