@@ -1,0 +1,42 @@
+use std::path::PathBuf;
+
+use wardkey_evidence::json::JsonError;
+
+/// Why a read or a write did not happen.
+#[derive(Debug, thiserror::Error)]
+pub enum LedgerError {
+    /// A queue is full. Nothing was done.
+    #[error("the server is too busy and did nothing; try again shortly")]
+    Overloaded,
+    /// A write may or may not be on disk.
+    #[error("the ledger could not confirm the write; send the same request again")]
+    Uncertain,
+    /// The database refused. A write that meets this changes nothing.
+    #[error("the database failed: {0}")]
+    Database(String),
+    /// Something stored is not as it was written.
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+}
+
+impl From<JsonError> for LedgerError {
+    fn from(error: JsonError) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// Why a data folder cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum OpenError {
+    #[error("cannot use {0}: {1}")]
+    Io(PathBuf, std::io::Error),
+    #[error("another Wardkey is using {0}; stop it, or give this one its own --data folder")]
+    InUse(PathBuf),
+    #[error("{0} is in format {1}, which needs a newer Wardkey")]
+    Newer(PathBuf, u32),
+    #[error("{0} is missing, damaged or from another ledger; restore the one that belongs to this database")]
+    WrongSecrets(PathBuf),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+}

@@ -1,0 +1,90 @@
+use std::ops::{Deref, Range};
+
+use serde::de::DeserializeOwned;
+use wardkey_evidence::checkpoint::Checkpoint;
+use wardkey_evidence::event::SignedEvent;
+use wardkey_evidence::export::Entry;
+use wardkey_evidence::merkle::{self, Node};
+use wardkey_evidence::{Hash, SigningKey, json};
+
+use crate::database::Result;
+use crate::{LedgerError, View};
+
+/// Committed state only. That is why it alone can sign a checkpoint: none may cover an event that
+/// a crash could still take back.
+pub struct Snapshot<'a> {
+    pub(crate) view: View<'a>,
+    pub(crate) ledger_id: &'a str,
+}
+
+impl Snapshot<'_> {
+    /// The signed checkpoint of the whole chain.
+    pub fn checkpoint(&self) -> String {
+        let origin = format!("wardkey/{}/{}", self.ledger_id, self.workspace);
+        Checkpoint { origin, size: self.size(), root: self.head().tree.root() }.sign(&self.secrets.signing)
+    }
+
+    /// The key that signs a bundle of this state.
+    pub fn signing_key(&self) -> &SigningKey {
+        &self.secrets.signing
+    }
+
+    /// The audit path from the event at `seq` to [`Self::checkpoint`].
+    pub fn inclusion_proof(&self, seq: u64) -> Result<Vec<Hash>> {
+        merkle::inclusion_proof(seq.saturating_sub(1), self.size(), |Node { end, level }| {
+            let hash = self.stored(end)?.nodes.get(level as usize).copied();
+            hash.ok_or_else(|| LedgerError::Damaged(format!("event {end} lacks its tree nodes")))
+        })
+    }
+
+    /// The events in a range of positions.
+    pub fn events(&self, seqs: Range<u64>) -> Result<Vec<SignedEvent>> {
+        Ok(self.source.events(seqs)?.into_iter().map(|stored| stored.event).collect())
+    }
+
+    /// An event with its private payload if `disclose` is set, and alone if not.
+    pub fn disclose(&self, event: SignedEvent, disclose: bool) -> Result<Entry> {
+        Ok(Entry { payload: if disclose { self.payload(&event)? } else { None }, event })
+    }
+
+    /// The records whose keys start with `prefix`, in the order of their keys.
+    pub fn under<T: DeserializeOwned>(&self, prefix: &str, limit: usize) -> Result<Vec<T>> {
+        self.source.records_under(prefix, limit)?.iter().map(|value| Ok(json::decode(value)?)).collect()
+    }
+
+    /// The keys of the records with one of `statuses`, and with `owner` if one is given, from the
+    /// greatest below `before` downward. The cost depends on `limit`, not on the ledger's size.
+    pub fn list(
+        &self,
+        statuses: &[&str],
+        owner: Option<&str>,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for status in statuses {
+            keys.extend(self.source.keys_in(status, owner, before, limit)?);
+        }
+        keys.sort_by(|a, b| b.cmp(a));
+        keys.truncate(limit);
+        Ok(keys)
+    }
+
+    /// The keys of records whose time is due.
+    pub fn due(&self, limit: usize) -> Result<Vec<String>> {
+        self.source.keys_due(self.now(), limit)
+    }
+
+    /// The positions of the oldest events that still have an erasable payload.
+    pub fn oldest_erasable(&self, limit: usize) -> Result<Vec<u64>> {
+        self.source.oldest_erasable(limit)
+    }
+}
+
+impl<'a> Deref for Snapshot<'a> {
+    type Target = View<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.view
+    }
+}

@@ -1,0 +1,137 @@
+use std::ops::Deref;
+
+use serde::Serialize;
+use wardkey_evidence::event::{Actor, Body, Payload, PrivacyMode, SignedEvent};
+use wardkey_evidence::{Hash, Json};
+
+use crate::database::{Changes, Index, Result, Sealed, StoredEvent, StoredRecord};
+use crate::{LedgerError, View, new_id, random};
+
+/// A write in progress, holding its workspace's lock. It takes effect whole or not at all.
+pub struct Transaction<'a>(View<'a>);
+
+/// An event before the ledger gives it an id, a time and a place.
+#[derive(Debug)]
+pub struct Draft {
+    /// What it is about.
+    pub subject: String,
+    /// What happened.
+    pub event_type: String,
+    /// Who caused it.
+    pub actor: Actor,
+    /// What stays readable for ever.
+    pub readable: Json,
+    /// What is encrypted apart from the chain.
+    pub private: Option<Private>,
+}
+
+/// An event's private payload, salted.
+#[derive(Debug)]
+pub struct Private {
+    payload: Payload,
+    erasable: bool,
+}
+
+impl Private {
+    /// One that retention finds when it is old enough.
+    pub fn erasable(content: &impl Serialize) -> Result<Self> {
+        Ok(Self { payload: Payload::new(content, random()?)?, erasable: true })
+    }
+
+    /// One that retention passes over.
+    pub fn lasting(content: &impl Serialize) -> Result<Self> {
+        Ok(Self { erasable: false, ..Self::erasable(content)? })
+    }
+}
+
+/// Where an event landed.
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    /// Its position in the chain.
+    pub seq: u64,
+    /// Its chain hash.
+    pub chain_hash: Hash,
+}
+
+impl<'a> Transaction<'a> {
+    pub(crate) fn new(view: View<'a>) -> Self {
+        Self(view)
+    }
+
+    /// Signs an event and adds it to the chain and the tree.
+    pub fn append(&mut self, draft: Draft) -> Result<Appended> {
+        let (privacy_mode, payload_commitment) = match &draft.private {
+            Some(private) => (PrivacyMode::Full, private.payload.commitment()),
+            None => (PrivacyMode::Redacted, Hash::of(draft.readable.canonical())),
+        };
+        let body = Body {
+            event_id: new_id("evt"),
+            subject: draft.subject,
+            workspace_id: self.workspace.to_string(),
+            event_type: draft.event_type,
+            occurred_at: self.now(),
+            actor: draft.actor,
+            privacy_mode,
+            payload_commitment,
+            payload: draft.readable,
+        };
+        let mut head = self.head().clone();
+        let seq = head.tree.size() + 1;
+        let event = SignedEvent::sign(&body, seq, head.chain_hash, &self.secrets.signing)?;
+        let chain_hash = event.proof.chain_hash;
+        if let Some(Private { payload, erasable }) = draft.private {
+            let bytes = self.secrets.seal(&payload, &chain_hash)?;
+            self.0.own.payloads.insert(seq, Sealed { bytes, erasable });
+        }
+        self.0.own.events.insert(seq, StoredEvent { event, nodes: head.tree.push(&chain_hash) });
+        (head.chain_hash, head.time) = (chain_hash, self.now());
+        self.0.own.head = Some(head);
+        Ok(Appended { seq, chain_hash })
+    }
+
+    /// Sets the record under `key`. Records are not encrypted: keep users' data out of them.
+    pub fn put(&mut self, key: String, value: &impl Serialize) -> Result<()> {
+        self.store(key, value, None)
+    }
+
+    /// Sets a record that listings can find.
+    pub fn put_indexed(&mut self, key: String, value: &impl Serialize, index: Index) -> Result<()> {
+        self.store(key, value, Some(index))
+    }
+
+    /// Removes the record under `key`.
+    pub fn remove(&mut self, key: String) {
+        self.0.own.records.insert(key, None);
+    }
+
+    /// Drops the private payload of the event at `seq`, if it has one.
+    pub fn erase(&mut self, seq: u64) {
+        self.0.own.erased.insert(seq);
+    }
+
+    fn store(&mut self, key: String, value: &impl Serialize, index: Option<Index>) -> Result<()> {
+        let value = serde_json::to_string(value).map_err(|error| LedgerError::Damaged(error.to_string()))?;
+        self.0.own.records.insert(key, Some(StoredRecord { value, index }));
+        Ok(())
+    }
+
+    /// Ends the write in progress, and readies this transaction for the next of its batch.
+    pub(crate) fn end_write(&mut self, keep: bool) {
+        let own = std::mem::take(&mut self.0.own);
+        if keep {
+            self.0.batch.extend(own);
+        }
+    }
+
+    pub(crate) fn into_changes(self) -> Changes {
+        self.0.batch
+    }
+}
+
+impl<'a> Deref for Transaction<'a> {
+    type Target = View<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}

@@ -1,0 +1,114 @@
+use serde::de::DeserializeOwned;
+use wardkey_evidence::event::{Payload, SignedEvent};
+use wardkey_evidence::export::Entry;
+use wardkey_evidence::{Timestamp, json};
+
+use crate::database::{Changes, Head, Result, Source, StoredEvent};
+use crate::secrets::Secrets;
+use crate::{LedgerError, Workspace};
+
+/// A workspace's state at one moment. Inside a write, it includes what has been written so far.
+pub struct View<'a> {
+    pub(crate) workspace: &'a Workspace,
+    pub(crate) secrets: &'a Secrets,
+    pub(crate) source: &'a dyn Source,
+    committed: Head,
+    now: Timestamp,
+    /// The earlier writes of this batch, and the write in progress.
+    pub(crate) batch: Changes,
+    pub(crate) own: Changes,
+}
+
+impl<'a> View<'a> {
+    pub(crate) fn open(
+        workspace: &'a Workspace,
+        secrets: &'a Secrets,
+        source: &'a dyn Source,
+    ) -> Result<Self> {
+        let committed = source.head()?;
+        let now = source.now()?.max(committed.time);
+        Ok(Self {
+            workspace,
+            secrets,
+            source,
+            committed,
+            now,
+            batch: Changes::default(),
+            own: Changes::default(),
+        })
+    }
+
+    /// The workspace.
+    pub fn workspace(&self) -> &Workspace {
+        self.workspace
+    }
+
+    /// The database's time. It is never before the chain's last event, whatever the clock does.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// How many events the chain has.
+    pub fn size(&self) -> u64 {
+        self.head().tree.size()
+    }
+
+    /// The record under `key`.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = match self.layers().find_map(|layer| layer.records.get(key)) {
+            Some(changed) => changed.as_ref().map(|record| json::decode(&record.value)),
+            None => self.source.record(key)?.map(|value| json::decode(&value)),
+        };
+        Ok(value.transpose()?)
+    }
+
+    /// The event at `seq`.
+    pub fn event(&self, seq: u64) -> Result<SignedEvent> {
+        self.stored(seq).map(|stored| stored.event)
+    }
+
+    /// The event at `seq`, with its private payload unless that is erased.
+    pub fn entry(&self, seq: u64) -> Result<Entry> {
+        let event = self.event(seq)?;
+        Ok(Entry { payload: self.payload(&event)?, event })
+    }
+
+    /// The content of the private payload at `seq`, unless that is erased.
+    pub fn private<T: DeserializeOwned>(&self, seq: u64) -> Result<Option<T>> {
+        Ok(self.entry(seq)?.payload.map(|payload| payload.content()).transpose()?)
+    }
+
+    pub(crate) fn payload(&self, SignedEvent { seq, proof, .. }: &SignedEvent) -> Result<Option<Payload>> {
+        if self.layers().any(|layer| layer.erased.contains(seq)) {
+            return Ok(None);
+        }
+        let unseal = |sealed: &[u8]| {
+            let payload = self.secrets.unseal(sealed, &proof.chain_hash);
+            payload
+                .ok_or_else(|| LedgerError::Damaged(format!("the payload of event {seq} does not decrypt")))
+        };
+        match self.layers().find_map(|layer| layer.payloads.get(seq)) {
+            Some(sealed) => unseal(&sealed.bytes).map(Some),
+            None => self.source.sealed(*seq)?.as_deref().map(unseal).transpose(),
+        }
+    }
+
+    pub(crate) fn stored(&self, seq: u64) -> Result<StoredEvent> {
+        match self.layers().find_map(|layer| layer.events.get(&seq)) {
+            Some(stored) => Ok(stored.clone()),
+            None => {
+                let stored = self.source.events(seq..seq.saturating_add(1))?.pop();
+                stored.ok_or_else(|| LedgerError::Damaged(format!("event {seq} is missing")))
+            }
+        }
+    }
+
+    pub(crate) fn head(&self) -> &Head {
+        self.layers().find_map(|layer| layer.head.as_ref()).unwrap_or(&self.committed)
+    }
+
+    /// Newest first.
+    fn layers(&self) -> impl Iterator<Item = &Changes> {
+        [&self.own, &self.batch].into_iter()
+    }
+}

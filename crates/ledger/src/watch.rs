@@ -1,0 +1,67 @@
+//! Wakes the tasks that wait for a record to change.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::{LedgerError, Workspace};
+
+const MAX_WATCHES: usize = 10_000;
+
+type Name = (Workspace, String);
+
+pub(crate) struct Watchers {
+    senders: Mutex<HashMap<Name, watch::Sender<()>>>,
+    room: Arc<Semaphore>,
+}
+
+/// Sees each change of one record that is committed after it was made.
+pub struct Watch {
+    watchers: Arc<Watchers>,
+    name: Name,
+    receiver: watch::Receiver<()>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Watchers {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self { senders: Mutex::default(), room: Arc::new(Semaphore::new(MAX_WATCHES)) })
+    }
+
+    pub(crate) fn watch(self: &Arc<Self>, name: Name) -> Result<Watch, LedgerError> {
+        let room = Arc::clone(&self.room).try_acquire_owned().map_err(|_| LedgerError::Overloaded)?;
+        let receiver = self.senders().entry(name.clone()).or_default().subscribe();
+        Ok(Watch { watchers: Arc::clone(self), name, receiver, _room: room })
+    }
+
+    pub(crate) fn wake(&self, workspace: &Workspace, keys: Vec<String>) {
+        let senders = self.senders();
+        for sender in keys.into_iter().filter_map(|key| senders.get(&(workspace.clone(), key))) {
+            sender.send_replace(());
+        }
+    }
+
+    fn senders(&self) -> MutexGuard<'_, HashMap<Name, watch::Sender<()>>> {
+        self.senders.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Watch {
+    /// Waits for the next change.
+    pub async fn changed(&mut self) {
+        // The sender lives as long as any watch of its record.
+        let _ = self.receiver.changed().await;
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut senders = self.watchers.senders();
+        // Let go of the receiver under the lock, so that the last of two racing drops sees zero.
+        self.receiver = watch::channel(()).1;
+        if senders.get(&self.name).is_some_and(watch::Sender::is_closed) {
+            senders.remove(&self.name);
+        }
+    }
+}

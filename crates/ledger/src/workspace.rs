@@ -1,0 +1,41 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// The name of a workspace, which has one chain and its own records.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Workspace(Arc<str>);
+
+impl Workspace {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The workspace that every ledger has.
+impl Default for Workspace {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+/// The name becomes part of keys and of a checkpoint's origin, so few characters are allowed.
+impl FromStr for Workspace {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+        if is_plain && (1..=64).contains(&name.len()) {
+            Ok(Self(name.into()))
+        } else {
+            Err("a workspace's name is 1 to 64 lowercase letters, digits, `-` or `_`")
+        }
+    }
+}
+
+impl fmt::Display for Workspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
