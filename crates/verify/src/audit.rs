@@ -1,0 +1,171 @@
+//! Judges a whole ledger in one pass over its export.
+
+use std::error::Error;
+use std::io::{BufRead, Read};
+
+use wardkey_evidence::checkpoint::Checkpoint;
+use wardkey_evidence::export::{self, Entry, Header};
+use wardkey_evidence::merkle::Frontier;
+use wardkey_evidence::{Hash, PublicKey, Timestamp, json};
+
+use crate::Report;
+use crate::workspace::{Tally, Workspace};
+
+type Failure = Box<dyn Error>;
+
+/// Judges an export against a checkpoint that was kept earlier, calling `progress` with the number
+/// of events done and their total.
+///
+/// Without `key`, the export's own is used. That is sound because it must also have signed `kept`.
+pub fn audit(
+    export: impl BufRead,
+    kept: &str,
+    key: Option<&PublicKey>,
+    progress: impl FnMut(u64, u64),
+) -> Report {
+    run(Lines(export), kept, key, progress).unwrap_or_else(Report::invalid)
+}
+
+fn run(
+    mut lines: Lines<impl BufRead>,
+    kept: &str,
+    key: Option<&PublicKey>,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Report, Failure> {
+    let header = lines.next()?.and_then(|line| json::decode::<Header>(&line).ok());
+    let header = header.ok_or("this is not a Wardkey export; `wardkey export` writes one")?;
+    if header.wardkey_export != export::FORMAT {
+        return Err(format!(
+            "the export is in format {}, which needs a newer Wardkey",
+            header.wardkey_export
+        )
+        .into());
+    }
+    let key = key.cloned().map_or_else(|| PublicKey::from_pem(&header.public_key), Ok)?;
+    let kept = Checkpoint::open(kept, &key).map_err(|error| format!("the kept checkpoint: {error}"))?;
+    let current = Checkpoint::open(&header.checkpoint, &key)
+        .map_err(|error| format!("the ledger's checkpoint: {error}"))?;
+    if kept.origin != current.origin {
+        return Err(format!(
+            "the kept checkpoint is of the log {}, but this is {}",
+            kept.origin, current.origin
+        )
+        .into());
+    }
+    if kept.size > current.size {
+        let (then, now) = (kept.size, current.size);
+        return Err(format!(
+            "the ledger had {then} events and this has {now}: its tail was cut, or this is an older copy"
+        )
+        .into());
+    }
+
+    let mut chain = Chain { tree: Frontier::default(), hash: Hash::ZERO, time: Timestamp::from_micros(0) };
+    let mut workspace = Workspace::default();
+    while let Some(line) = lines.next()? {
+        let seq = chain.tree.size() + 1;
+        let Entry { event, payload } =
+            Entry::from_line(&line).map_err(|error| format!("event {seq} is malformed: {error}"))?;
+        let event = event.verify(&key, payload).map_err(|error| format!("event {seq}: {error}"))?;
+        let (body, proof) = (event.body(), event.proof());
+        if event.seq() != seq || proof.previous_chain_hash != chain.hash {
+            return Err(
+                format!("the chain is broken at event {seq}: an event was removed, added or moved").into()
+            );
+        }
+        if body.workspace_id != current.workspace() || body.occurred_at < chain.time {
+            return Err(format!(
+                "event {seq} is of another workspace, or dated before the one that it follows"
+            )
+            .into());
+        }
+        (chain.hash, chain.time) = (proof.chain_hash, body.occurred_at);
+        chain.tree.push(&chain.hash);
+        if seq == kept.size && chain.tree.root() != kept.root {
+            return Err(format!(
+                "the first {seq} events are not those of the kept checkpoint: the past was rewritten"
+            )
+            .into());
+        }
+        workspace.take(&event).map_err(|fault| fault.at(&event))?;
+        progress(seq, current.size);
+    }
+
+    if (chain.tree.size(), chain.tree.root()) != (current.size, current.root) {
+        let (found, signed) = (chain.tree.size(), current.size);
+        return Err(
+            format!("the export's {found} events are not the {signed} that its checkpoint signs").into()
+        );
+    }
+    if let Some(action) = workspace.unjudged() {
+        return Err(format!("the action {action} has no verdict").into());
+    }
+    Ok(report(&key, &kept, &current, workspace.tally))
+}
+
+struct Chain {
+    tree: Frontier,
+    hash: Hash,
+    time: Timestamp,
+}
+
+fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
+    let Tally { actions, claims, verdicts, replayed } = tally;
+    let mut unchecked = Vec::new();
+    if replayed < verdicts {
+        unchecked.push(format!(
+            "{} verdicts were not replayed: their calls are erased or not disclosed.",
+            verdicts - replayed
+        ));
+    }
+    if kept.size < current.size {
+        let newer = current.size - kept.size;
+        unchecked.push(format!(
+            "The newest {newer} events are pinned by no kept checkpoint. Keep a new one for the next audit."
+        ));
+    }
+    Report {
+        valid: true,
+        replayed: replayed == verdicts,
+        proved: vec![
+            format!(
+                "The {} events of {} form one chain, signed by the key {}.",
+                current.size,
+                current.origin,
+                key.id()
+            ),
+            format!("The first {} are exactly those of the kept checkpoint.", kept.size),
+            format!(
+                "Each step of the {actions} actions was allowed to follow the last, and came from a key that could take it."
+            ),
+            format!(
+                "Each of the {claims} claims respected the policy, halts, approvals and `once` keys of its moment."
+            ),
+            format!("{replayed} of the {verdicts} verdicts were reached again from the recorded policy."),
+        ],
+        asserted: vec!["The server asserts the times, and whose keys were presented.".to_owned()],
+        unchecked,
+        ..Report::default()
+    }
+}
+
+/// The lines of an export, each within its limit.
+struct Lines<R>(R);
+
+impl<R: BufRead> Lines<R> {
+    fn next(&mut self) -> Result<Option<String>, Failure> {
+        let mut line = String::new();
+        while line.trim().is_empty() {
+            line.clear();
+            let read = self.0.by_ref().take(export::MAX_LINE_BYTES).read_line(&mut line);
+            match read.map_err(|error| format!("the export could not be read to its end: {error}"))? as u64 {
+                0 => return Ok(None),
+                export::MAX_LINE_BYTES => {
+                    return Err("the export has a line that is longer than any event".into());
+                }
+                _ => {}
+            }
+        }
+        Ok(Some(line))
+    }
+}

@@ -1,0 +1,187 @@
+//! Judges one action's bundle.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Seek};
+
+use wardkey_evidence::PublicKey;
+use wardkey_evidence::bundle::{Bundle, VerifiedBundle};
+use wardkey_evidence::event::{VerifiedEvent, Voucher};
+use wardkey_policy::action::{Action, Exhibit, Violation};
+use wardkey_policy::record::{Approval, Notice, Record, Step};
+
+use crate::fault::Fault;
+use crate::policies::{Policies, Replay};
+use crate::trail::Trail;
+use crate::{Report, story};
+
+/// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP is not used.
+pub fn check_zip(zip: impl Read + Seek, key: &PublicKey) -> Report {
+    Bundle::from_zip(zip, key).map_or_else(Report::invalid, |bundle| check_bundle(&bundle, key))
+}
+
+/// Judges a bundle against a key that the auditor trusts.
+pub fn check_bundle(bundle: &Bundle, key: &PublicKey) -> Report {
+    let report = match bundle.verify(key) {
+        Ok(verified) => Case::default().judge(&verified, key).unwrap_or_else(Report::invalid),
+        Err(error) => Report::invalid(error),
+    };
+    Report { action: Some(bundle.action.clone()), ..report }
+}
+
+/// What has been learned from a bundle so far.
+#[derive(Default)]
+struct Case {
+    policies: Policies,
+    /// Other actions' approvals, by position.
+    approvals: BTreeMap<u64, Approval>,
+    trail: Option<Trail>,
+    /// By position.
+    story: BTreeMap<u64, String>,
+    unreplayed: usize,
+    asserted: Vec<String>,
+}
+
+impl Case {
+    fn judge(mut self, bundle: &VerifiedBundle, key: &PublicKey) -> Result<Report, String> {
+        let session = match bundle.events.first().map(|first| Record::of(first.body())) {
+            Some(Ok(Record::Step(_, Step::DecisionCreated(subject)))) => Some(subject.session),
+            _ => None,
+        };
+        for event in &bundle.related {
+            self.related(event, session).map_err(|fault| fault.at(event))?;
+        }
+        for event in &bundle.events {
+            self.own(event).map_err(|fault| fault.at(event))?;
+        }
+        let action = self.trail.as_ref().and_then(Trail::action);
+        let action = action.ok_or("an event was left out: the action has no verdict")?;
+        Ok(Report {
+            valid: true,
+            state: Some(action.state()),
+            replayed: self.unreplayed == 0,
+            proved: self.proved(bundle, action, key),
+            unchecked: self.unchecked(action),
+            story: self.story.into_values().collect(),
+            asserted: self.asserted,
+            ..Report::default()
+        })
+    }
+
+    fn related(
+        &mut self,
+        event: &VerifiedEvent,
+        session: Option<wardkey_evidence::Hash>,
+    ) -> Result<(), Fault> {
+        let record = Record::of(event.body())?;
+        if !record.authors().admit(&event.body().actor) {
+            return Err(Violation::WrongActor.into());
+        }
+        match &record {
+            Record::Notice(Notice::PolicyActivated(id)) => return self.policies.add(*id, event),
+            Record::Notice(Notice::ModelCompleted(completion)) if Some(completion.session) == session => {}
+            Record::Step(_, Step::HumanApproved(approval)) => {
+                drop(self.approvals.insert(event.seq(), *approval))
+            }
+            Record::Notice(_) | Record::Step(..) => return Err(Fault::Unrelated),
+        }
+        self.tell(event, &record)
+    }
+
+    fn own(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+        let record = Record::of(event.body())?;
+        let Record::Step(link, step) = &record else { return Err(Fault::Unrelated) };
+        if let Step::ApprovalReused(reuse) = step
+            && (reuse.seq >= event.seq() || self.approvals.get(&reuse.seq) != Some(&reuse.approval))
+        {
+            return Err(Fault::UnknownApproval);
+        }
+        match &mut self.trail {
+            Some(trail) => {
+                let replay = trail.follow(event, *link, step, &self.policies)?;
+                self.unreplayed += usize::from(matches!(replay, Some(Replay::Impossible)));
+            }
+            None => self.trail = Some(Trail::start(event, *link, step)?),
+        }
+        self.tell(event, &record)
+    }
+
+    fn tell(&mut self, event: &VerifiedEvent, record: &Record) -> Result<(), Fault> {
+        self.story.insert(event.seq(), story::line(event, record)?);
+        let actor = &event.body().actor;
+        let assertion = match record {
+            Record::Step(_, Step::HumanApproved(_) | Step::HumanRejected { .. }) => match actor.vouched_by {
+                Voucher::Host => format!("The host that holds a reviewer key asserts that the reviewer was {}.", actor.id),
+                Voucher::Server => format!("The server asserts that the review came with {}'s key.", actor.id),
+            },
+            Record::Step(_, Step::DecisionCreated(_)) => {
+                "The server asserts the times, and whose keys were presented. The agent's host asserts the call's context, \
+                 and any authority that the policy does not set."
+                    .to_owned()
+            }
+            Record::Step(_, Step::ToolResult { .. }) => "The agent's host asserts the tool's result.".to_owned(),
+            Record::Step(_, Step::ToolExecuted {} | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. }) => {
+                format!("{} asserts what happened outside Wardkey.", actor.id)
+            }
+            Record::Notice(Notice::ModelCompleted(_)) => "The agent's host asserts what the model answered.".to_owned(),
+            Record::Step(..) | Record::Notice(_) => return Ok(()),
+        };
+        if !self.asserted.contains(&assertion) {
+            self.asserted.push(assertion);
+        }
+        Ok(())
+    }
+
+    fn proved(&self, bundle: &VerifiedBundle, action: &Action, key: &PublicKey) -> Vec<String> {
+        let mut proved = vec![
+            format!("Every file and event is unchanged and signed by the key {}.", key.id()),
+            format!(
+                "The action's {} events follow each other with none left out, in the log {} at size {}.",
+                bundle.events.len(),
+                bundle.checkpoint.origin,
+                bundle.checkpoint.size
+            ),
+        ];
+        if self.unreplayed == 0 {
+            proved.push(
+                "The recorded policy, evaluated again on the disclosed call, gives each recorded verdict."
+                    .to_owned(),
+            );
+        }
+        let (is_reviewed, verdict) =
+            (action.exhibits().0.contains(&Exhibit::Review), &action.judgement().verdict);
+        let claim = match action.claim() {
+            None => "The call was not claimed.",
+            Some(_) if !verdict.enforced => {
+                "The call was claimed once, in observe mode: its verdict was recorded but not enforced."
+            }
+            Some(_) if is_reviewed => {
+                "The call was claimed once, after an approval of exactly that call and before it lapsed."
+            }
+            Some(_) => "The call was claimed once, after a verdict that allowed exactly that call.",
+        };
+        proved.push(claim.to_owned());
+        proved
+    }
+
+    fn unchecked(&self, action: &Action) -> Vec<String> {
+        let mut unchecked = Vec::new();
+        if self.unreplayed > 0 {
+            let why = if action.is_erased() {
+                "the call was erased"
+            } else {
+                "this bundle does not disclose the call and the policy"
+            };
+            unchecked.push(format!("The verdict was not replayed, because {why}."));
+        }
+        let missing = Vec::from_iter(action.exhibits().1.iter().map(|exhibit| exhibit.as_str()));
+        if !missing.is_empty() {
+            unchecked.push(format!("The action still lacks this evidence: {}.", missing.join(", ")));
+        }
+        unchecked.push(
+            "What spans actions needs `wardkey audit`: `once` keys, halts, keys' roles, which policy was active, \
+             and that the server named the action's true last event."
+                .to_owned(),
+        );
+        unchecked
+    }
+}

@@ -1,0 +1,22 @@
+//! Judges evidence offline: that it is whole and signed, that each step was allowed to follow the
+//! last, and that the recorded policy really gives the recorded verdicts.
+//!
+//! A signature shows only what the server said. So the checks use the gate's own state machine and
+//! policy engine, and evidence that is validly signed can still be invalid.
+
+pub mod cli;
+
+mod audit;
+mod bundle;
+mod fault;
+mod html;
+mod policies;
+mod report;
+mod story;
+mod trail;
+mod workspace;
+
+pub use audit::audit;
+pub use bundle::{check_bundle, check_zip};
+pub use html::report_page;
+pub use report::Report;

@@ -1,0 +1,82 @@
+//! The policies that the evidence shows being activated, and the replay of verdicts under them.
+
+use std::collections::BTreeMap;
+
+use wardkey_evidence::event::VerifiedEvent;
+use wardkey_evidence::{Hash, Json};
+use wardkey_policy::record::{Judgement, PolicyId};
+use wardkey_policy::{Call, Decision, Policy};
+
+use crate::fault::Fault;
+
+#[derive(Default)]
+pub(crate) struct Policies(BTreeMap<u32, Activation>);
+
+struct Activation {
+    id: PolicyId,
+    seq: u64,
+    policy: Option<Policy>,
+}
+
+/// What came of checking a verdict.
+pub(crate) enum Replay {
+    /// The policy gave the same verdict, and this `once` key.
+    Same { once: Option<Hash> },
+    /// The call or the policy is not disclosed.
+    Impossible,
+}
+
+impl Policies {
+    pub(crate) fn add(&mut self, id: PolicyId, event: &VerifiedEvent) -> Result<(), Fault> {
+        let document = event.payload().map(|payload| payload.content::<Json>()).transpose()?;
+        let compile = |json| Policy::from_json(json).ok().filter(|policy| policy.digest() == id.digest);
+        let policy = document.map(|json| compile(json).ok_or(Fault::WrongPolicy)).transpose()?;
+        self.0.insert(id.version, Activation { id, seq: event.seq(), policy });
+        Ok(())
+    }
+
+    /// The latest activation.
+    pub(crate) fn latest(&self) -> Option<PolicyId> {
+        self.0.values().next_back().map(|activation| activation.id)
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Checks the verdict that event `seq` records.
+    pub(crate) fn replay(
+        &self,
+        seq: u64,
+        judgement: &Judgement,
+        agent: &str,
+        call: Option<&Call>,
+    ) -> Result<Replay, Fault> {
+        let Judgement { policy: id, facts, once, verdict } = judgement;
+        let activation =
+            self.0.get(&id.version).filter(|activation| activation.id == *id && activation.seq < seq);
+        let activation = activation.ok_or(Fault::UnknownPolicy(id.version))?;
+        // These two follow from the readable facts, under any policy.
+        if facts.halted && verdict.effective() != Decision::Deny
+            || facts.once_spent && verdict.decision != Decision::Deny
+        {
+            return Err(Fault::WrongGrounds);
+        }
+        let Some((policy, call)) = activation.policy.as_ref().zip(call) else {
+            return Ok(Replay::Impossible);
+        };
+
+        let inquiry = policy.examine(agent, call);
+        let ruling = inquiry.rule(*facts);
+        if ruling.verdict.decision != verdict.decision {
+            let (recorded, replayed) = (verdict.decision, ruling.verdict.decision);
+            return Err(Fault::WrongDecision { recorded, replayed, reason: ruling.reason });
+        }
+        if ruling.verdict != *verdict || inquiry.once_key().is_some() != once.is_some() {
+            return Err(Fault::WrongGrounds);
+        }
+        let once =
+            inquiry.once_key().map(|key| Hash::of_parts(&[Hash::of(&call.tool).as_bytes(), key.as_bytes()]));
+        Ok(Replay::Same { once })
+    }
+}

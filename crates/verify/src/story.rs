@@ -1,0 +1,100 @@
+//! Tells an event in plain words.
+
+use serde::de::DeserializeOwned;
+use wardkey_evidence::event::{VerifiedEvent, Voucher};
+use wardkey_policy::Decision;
+use wardkey_policy::record::{
+    Exchange, Judgement, Notice, Observation, Output, Proposal, Record, Remark, Status, Step,
+};
+
+use crate::fault::Fault;
+
+/// A story quotes this much of a value. The bundle's disclosures hold all of it.
+const MAX_QUOTED_CHARS: usize = 2_000;
+
+pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fault> {
+    let actor = &event.body().actor;
+    let who = match actor.vouched_by {
+        Voucher::Server => actor.id.clone(),
+        Voucher::Host => format!("{} (as named by the host)", actor.id),
+    };
+    let sentence = match record {
+        Record::Step(_, step) => step_sentence(event, step, &who)?,
+        Record::Notice(Notice::ModelCompleted(completion)) => {
+            let hash = private(event)?
+                .map(|exchange: Exchange| format!(" Its answer's hash is {}.", exchange.response_hash));
+            format!("The model {} asked {who} for this call.{}", completion.model, hash.unwrap_or_default())
+        }
+        Record::Notice(_) => return Err(Fault::Unrelated),
+    };
+    Ok(format!("{}  {sentence}", event.body().occurred_at.readable()))
+}
+
+fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String, Fault> {
+    let because = || -> Result<String, Fault> {
+        let remark = private(event)?.filter(|remark: &Remark| !remark.reason.is_empty());
+        Ok(remark.map_or(".".to_owned(), |remark| format!(": {}", quoted(&format!("\"{}\"", remark.reason)))))
+    };
+    Ok(match step {
+        Step::DecisionCreated(subject) => {
+            let arguments =
+                private(event)?.map(|proposal: Proposal| quoted(&proposal.call.arguments.exact()));
+            let arguments = arguments.unwrap_or_else(|| "arguments that are not disclosed".to_owned());
+            format!("The agent {who} proposed to call {} with {arguments}.", subject.tool)
+        }
+        Step::PolicyEvaluated(Judgement { policy, verdict, .. }) => {
+            let did = match verdict.decision {
+                Decision::Allow => "allowed it",
+                Decision::Review => "held it for a person",
+                Decision::Deny => "denied it",
+            };
+            let reason = private(event)?.map_or_else(|| verdict.summary(), |remark: Remark| remark.reason);
+            let would = if verdict.enforced { "" } else { "was only observing. It would have " };
+            format!("Policy version {} {would}{did} ({reason}).", policy.version)
+        }
+        Step::HumanApproved(approval) if approval.uses > 1 => {
+            format!("{who} approved up to {} such calls{}", approval.uses, because()?)
+        }
+        Step::HumanApproved(_) => format!("{who} approved it{}", because()?),
+        Step::HumanRejected { .. } => format!("{who} rejected it{}", because()?),
+        Step::ApprovalReused(reuse) => {
+            format!("That approval covered it, as use {} of {}.", reuse.number, reuse.approval.uses)
+        }
+        Step::ToolRequested { .. } => format!("The agent {who} claimed it, and was granted one attempt."),
+        Step::ToolResult { status, harmless, .. } => {
+            let result = private(event)?.and_then(|output: Output| output.result);
+            let result =
+                result.map(|result| format!(" with {}", quoted(&result.canonical()))).unwrap_or_default();
+            let effect = if *harmless && *status == Status::Failed { ", and changed nothing" } else { "" };
+            format!("The agent reported that the tool {status}{result}{effect}.")
+        }
+        Step::ToolExecuted {} => {
+            let named =
+                private(event)?.and_then(|receipt: Observation| receipt.reference.zip(receipt.provider));
+            let named = named.map(|(reference, provider)| format!(": {reference} from {provider}"));
+            format!("{who} recorded the provider's receipt{}.", named.unwrap_or_default())
+        }
+        Step::OutcomeObserved { status } => format!("{who} observed that it {status}."),
+        Step::ActionExpired {} => "It expired without being claimed.".to_owned(),
+        Step::ResultOverdue {} => "No result came by the deadline.".to_owned(),
+        Step::ActionCancelled {} => format!("{who} cancelled it{}", because()?),
+        Step::ActionReconciled { happened: true } => format!("{who} found that it took effect{}", because()?),
+        Step::ActionReconciled { happened: false } => {
+            format!("{who} found that it had no effect{}", because()?)
+        }
+        Step::PayloadErased {} => format!("{who} erased its private payloads."),
+    })
+}
+
+fn private<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Fault> {
+    Ok(event.payload().map(|payload| payload.content()).transpose()?)
+}
+
+fn quoted(text: &str) -> String {
+    match text.chars().count().checked_sub(MAX_QUOTED_CHARS) {
+        Some(more @ 1..) => {
+            format!("{text:.MAX_QUOTED_CHARS$}[and {more} more characters, in the bundle's disclosures]")
+        }
+        _ => text.to_owned(),
+    }
+}

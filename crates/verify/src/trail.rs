@@ -1,0 +1,95 @@
+//! Follows one action through its events. A bundle has one trail; an audit has one for each action.
+
+use wardkey_evidence::Timestamp;
+use wardkey_evidence::event::{Link, VerifiedEvent};
+use wardkey_policy::action::{Action, Proposed};
+use wardkey_policy::record::{Proposal, Step, Subject};
+use wardkey_policy::{Call, CallDigest};
+
+use crate::fault::Fault;
+use crate::policies::{Policies, Replay};
+
+pub(crate) struct Trail {
+    next: Link,
+    last: (u64, Timestamp),
+    stage: Stage,
+    /// Kept only while another verdict can come.
+    call: Option<Box<Call>>,
+}
+
+enum Stage {
+    Proposed(Box<Proposed>),
+    Judged(Box<Action>),
+}
+
+impl Trail {
+    pub(crate) fn start(event: &VerifiedEvent, link: Link, step: &Step) -> Result<Self, Fault> {
+        let (Link::FIRST, Step::DecisionCreated(subject)) = (link, step) else {
+            return Err(if link == Link::FIRST { Fault::Unjudged } else { Fault::LeftOut });
+        };
+        let body = event.body();
+        Ok(Self {
+            next: link.next(event.proof().chain_hash),
+            last: (event.seq(), body.occurred_at),
+            stage: Stage::Proposed(Box::new(Proposed::new(subject.clone(), &body.actor, body.occurred_at)?)),
+            call: disclosed_call(event, subject)?.map(Box::new),
+        })
+    }
+
+    /// Takes the next event. If it is a verdict, says whether that could be replayed.
+    pub(crate) fn follow(
+        &mut self,
+        event: &VerifiedEvent,
+        link: Link,
+        step: &Step,
+        policies: &Policies,
+    ) -> Result<Option<Replay>, Fault> {
+        let (actor, at) = (&event.body().actor, event.body().occurred_at);
+        if link != self.next {
+            return Err(Fault::LeftOut);
+        }
+        if event.seq() <= self.last.0 || at < self.last.1 {
+            return Err(Fault::OutOfOrder);
+        }
+        (self.next, self.last) = (link.next(event.proof().chain_hash), (event.seq(), at));
+        match (&mut self.stage, step) {
+            (Stage::Judged(action), _) => action.apply(step, actor, at)?,
+            (Stage::Proposed(proposed), Step::PolicyEvaluated(judgement)) => {
+                self.stage = Stage::Judged(Box::new(proposed.clone().judge(judgement.clone(), actor, at)?));
+            }
+            (Stage::Proposed(_), _) => return Err(Fault::Unjudged),
+        }
+
+        let action = self.action().ok_or(Fault::Unjudged)?;
+        let replay = match step {
+            Step::PolicyEvaluated(judgement) => {
+                Some(policies.replay(event.seq(), judgement, action.agent(), self.call.as_deref())?)
+            }
+            _ => None,
+        };
+        if !action.is_unclaimed() {
+            self.call = None;
+        }
+        Ok(replay)
+    }
+
+    /// The action, once it has a verdict.
+    pub(crate) fn action(&self) -> Option<&Action> {
+        match &self.stage {
+            Stage::Proposed(_) => None,
+            Stage::Judged(action) => Some(action),
+        }
+    }
+}
+
+/// The call that a `decision_created` event discloses, checked against its digest.
+fn disclosed_call(event: &VerifiedEvent, subject: &Subject) -> Result<Option<Call>, Fault> {
+    let Some(payload) = event.payload() else { return Ok(None) };
+    let Proposal { call, digest_salt } = payload.content()?;
+    let digest = CallDigest::new(&digest_salt, &Call::identity(&call.tool, &call.arguments));
+    if call.tool == subject.tool && digest == subject.digest {
+        Ok(Some(call))
+    } else {
+        Err(Fault::WrongDigest)
+    }
+}

@@ -1,0 +1,159 @@
+//! Rebuilds a workspace's state from its events, to check what spans actions.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
+use wardkey_evidence::Hash;
+use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
+use wardkey_policy::action::Violation;
+use wardkey_policy::record::{Approval, Judgement, Notice, Record, Step};
+use wardkey_policy::{Facts, Permission, Role};
+
+use crate::fault::Fault;
+use crate::policies::{Policies, Replay};
+use crate::trail::Trail;
+
+#[derive(Default)]
+pub(crate) struct Workspace {
+    trails: HashMap<String, Trail>,
+    /// Only the active one.
+    policy: Policies,
+    /// The name and role of each live key.
+    keys: HashMap<String, (String, Role)>,
+    /// `None` stands for everybody.
+    halts: HashSet<Option<String>>,
+    /// The action that holds each `once` key.
+    spent: HashMap<Hash, String>,
+    /// The keyed name of each `once` key seen in the clear. A second name would spend it twice.
+    once_names: HashMap<Hash, Hash>,
+    /// Each approval that has uses left, by position, with the number taken.
+    approvals: HashMap<u64, (Approval, u32)>,
+    pub(crate) tally: Tally,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) actions: u64,
+    pub(crate) claims: u64,
+    pub(crate) verdicts: u64,
+    pub(crate) replayed: u64,
+}
+
+impl Workspace {
+    pub(crate) fn take(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+        let record = Record::of(event.body())?;
+        self.check_key(&event.body().actor, &record)?;
+        match record {
+            Record::Notice(notice) => self.notice(event, notice),
+            Record::Step(link, step) => self.step(event, link, &step),
+        }
+    }
+
+    /// An action that was proposed and never judged. The gate records both in one commit.
+    pub(crate) fn unjudged(&self) -> Option<&str> {
+        self.trails.iter().find(|(_, trail)| trail.action().is_none()).map(|(id, _)| id.as_str())
+    }
+
+    fn check_key(&self, actor: &Actor, record: &Record) -> Result<(), Fault> {
+        let authors = record.authors();
+        if !authors.admit(actor) {
+            return Err(Violation::WrongActor.into());
+        }
+        let Some(key) = &actor.key else { return Ok(()) };
+        let (name, role) = self.keys.get(key).ok_or(Fault::WrongKey)?;
+        let is_named = match actor.vouched_by {
+            Voucher::Server => *name == actor.id,
+            Voucher::Host => authors.permission == Some(Permission::Review),
+        };
+        let may = authors.permission.is_some_and(|permission| role.may(permission));
+        if is_named && may && role.actor_kind() == actor.kind { Ok(()) } else { Err(Fault::WrongKey) }
+    }
+
+    fn notice(&mut self, event: &VerifiedEvent, notice: Notice) -> Result<(), Fault> {
+        match notice {
+            Notice::PolicyActivated(id) => {
+                if id.version.checked_sub(1) != Some(self.policy.latest().map_or(0, |latest| latest.version))
+                {
+                    return Err(Fault::OutOfOrder);
+                }
+                self.policy.clear();
+                self.policy.add(id, event)?;
+            }
+            Notice::KeyCreated { id, name, role } => drop(self.keys.insert(id, (name, role))),
+            Notice::KeyRevoked { id } => drop(self.keys.remove(&id)),
+            Notice::HaltStarted { agent } => drop(self.halts.insert(agent)),
+            Notice::HaltLifted { agent } => drop(self.halts.remove(&agent)),
+            Notice::WorkspaceCreated { .. } | Notice::ModelCompleted(_) => {}
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, event: &VerifiedEvent, link: Link, step: &Step) -> Result<(), Fault> {
+        let id = &event.body().subject;
+        let trail = match self.trails.entry(id.clone()) {
+            Entry::Occupied(trail) => trail.into_mut(),
+            Entry::Vacant(vacancy) => {
+                vacancy.insert(Trail::start(event, link, step)?);
+                self.tally.actions += 1;
+                return Ok(());
+            }
+        };
+        let replay = trail.follow(event, link, step, &self.policy)?;
+        let action = trail.action().ok_or(Fault::Unjudged)?;
+        let (agent, judgement) = (action.agent().to_owned(), action.judgement().clone());
+
+        match step {
+            Step::PolicyEvaluated(_) => {
+                self.check_current(&agent, &judgement)?;
+                self.count_verdict(&judgement, replay)?;
+            }
+            Step::ToolRequested { .. } => {
+                self.check_current(&agent, &judgement)?;
+                self.tally.claims += 1;
+                if let Some(once) = judgement.once {
+                    self.spent.entry(once).or_insert_with(|| id.clone());
+                }
+            }
+            Step::ActionReconciled { happened: false } => {
+                if let Some(once) = judgement.once.filter(|once| self.spent.get(once) == Some(id)) {
+                    self.spent.remove(&once);
+                }
+            }
+            Step::HumanApproved(approval) if approval.uses > 1 => {
+                drop(self.approvals.insert(event.seq(), (*approval, 1)))
+            }
+            Step::ApprovalReused(reuse) => match self.approvals.get_mut(&reuse.seq) {
+                Some((approval, taken)) if *approval == reuse.approval && reuse.number > *taken => {
+                    *taken = reuse.number
+                }
+                _ => return Err(Fault::UnknownApproval),
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.
+    fn check_current(&self, agent: &str, judgement: &Judgement) -> Result<(), Fault> {
+        if self.policy.latest() != Some(judgement.policy) {
+            return Err(Fault::StalePolicy);
+        }
+        let facts = Facts {
+            halted: self.halts.contains(&None) || self.halts.contains(&Some(agent.to_owned())),
+            once_spent: judgement.once.is_some_and(|once| self.spent.contains_key(&once)),
+        };
+        if facts == judgement.facts { Ok(()) } else { Err(Fault::WrongFacts) }
+    }
+
+    fn count_verdict(&mut self, judgement: &Judgement, replay: Option<Replay>) -> Result<(), Fault> {
+        self.tally.verdicts += 1;
+        let Some(Replay::Same { once }) = replay else { return Ok(()) };
+        self.tally.replayed += 1;
+        match once.zip(judgement.once) {
+            Some((key, name)) if *self.once_names.entry(key).or_insert(name) != name => {
+                Err(Fault::WrongFacts)
+            }
+            _ => Ok(()),
+        }
+    }
+}
