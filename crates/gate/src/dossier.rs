@@ -1,0 +1,214 @@
+//! An action as the gate stores it: its state, and where its events are.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Hash;
+use wardkey_evidence::event::{Actor, Link};
+use wardkey_ledger::{Draft, Index, Private, Transaction, View};
+use wardkey_policy::action::{Action, Proposed};
+use wardkey_policy::record::{Judgement, Proposal, Record, Remark, Step, Subject};
+
+use crate::{ActionId, Caller, GateError, Result, names};
+
+/// Its state changes only in [`Self::record`], together with the event that says so.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Dossier {
+    id: ActionId,
+    action: Action,
+    events: Events,
+    /// Finds the model event that asked for this call, which may be recorded after it.
+    pub(crate) call_tag: Option<Hash>,
+}
+
+/// Positions in the chain.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Events {
+    /// The link that the next event will sign.
+    next: Link,
+    /// The action's own, in order.
+    pub(crate) all: Vec<u64>,
+    /// Those of other subjects that it rests on.
+    pub(crate) related: Vec<u64>,
+    pub(crate) verdict: u64,
+    /// It may be another action's.
+    pub(crate) review: Option<u64>,
+    pub(crate) result: Option<u64>,
+    pub(crate) observations: Vec<u64>,
+}
+
+/// A verdict that is yet to be recorded.
+pub(crate) struct Ruled {
+    pub(crate) judgement: Judgement,
+    pub(crate) reason: String,
+    /// Where the policy's activation is.
+    pub(crate) policy_seq: u64,
+}
+
+impl Dossier {
+    /// Records a new action and its first verdict.
+    pub(crate) fn open(
+        tx: &mut Transaction<'_>,
+        caller: &Caller,
+        subject: Subject,
+        proposal: Private,
+        ruled: Ruled,
+        origin: Origin,
+    ) -> Result<Self> {
+        let (id, actor, server) = (ActionId::new(), caller.actor(), Actor::server());
+        let action = Proposed::new(subject.clone(), &actor, tx.now())?.judge(
+            ruled.judgement.clone(),
+            &server,
+            tx.now(),
+        )?;
+        let mut events = Events {
+            next: Link::FIRST,
+            all: Vec::new(),
+            related: [ruled.policy_seq].into_iter().chain(origin.model_seq).collect(),
+            verdict: 0,
+            review: None,
+            result: None,
+            observations: Vec::new(),
+        };
+        events.append(tx, &id, Step::DecisionCreated(subject), actor, Some(proposal))?;
+        events.append(
+            tx,
+            &id,
+            Step::PolicyEvaluated(ruled.judgement),
+            server,
+            Some(remark(ruled.reason)?),
+        )?;
+        let dossier =
+            Self { id, action, events, call_tag: origin.call_tag.filter(|_| origin.model_seq.is_none()) };
+        dossier.save(tx)?;
+        Ok(dossier)
+    }
+
+    /// The action stored under a record's key.
+    pub(crate) fn load(view: &View<'_>, key: &str) -> Result<Self> {
+        view.get(key)?.ok_or_else(|| GateError::damaged(format_args!("the record {key} is missing")))
+    }
+
+    /// An action that the caller may see.
+    pub(crate) fn load_for(view: &View<'_>, caller: &Caller, id: &ActionId) -> Result<Self> {
+        let is_visible =
+            |dossier: &Self| caller.confined_to().is_none_or(|agent| agent == dossier.action.agent());
+        view.get(&names::action(id))?.filter(is_visible).ok_or_else(ActionId::not_found)
+    }
+
+    /// Takes a step if the action's state allows it, and returns the position of its event.
+    pub(crate) fn record(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        step: Step,
+        actor: Actor,
+        private: Option<Private>,
+    ) -> Result<u64> {
+        self.action.apply(&step, &actor, tx.now())?;
+        let seq = self.events.append(tx, &self.id, step, actor, private)?;
+        self.save(tx)?;
+        Ok(seq)
+    }
+
+    /// Records a later verdict.
+    pub(crate) fn rejudge(&mut self, tx: &mut Transaction<'_>, ruled: Ruled) -> Result<()> {
+        self.events.relate(ruled.policy_seq);
+        self.record(tx, Step::PolicyEvaluated(ruled.judgement), Actor::server(), Some(remark(ruled.reason)?))
+            .map(drop)
+    }
+
+    /// Records that a deadline has passed, if one has.
+    pub(crate) fn lapse(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
+        self.action
+            .lapse(tx.now())
+            .map_or(Ok(()), |step| self.record(tx, step, Actor::server(), None).map(drop))
+    }
+
+    /// What was proposed, unless it is erased.
+    pub(crate) fn proposal(&self, view: &View<'_>) -> Result<Option<Proposal>> {
+        self.events.all.first().map_or(Ok(None), |first| Ok(view.private(*first)?))
+    }
+
+    pub(crate) fn id(&self) -> &ActionId {
+        &self.id
+    }
+
+    pub(crate) fn action(&self) -> &Action {
+        &self.action
+    }
+
+    pub(crate) fn events(&self) -> &Events {
+        &self.events
+    }
+
+    /// The chain hash of its last event.
+    pub(crate) fn last_hash(&self) -> Hash {
+        self.events.next.previous
+    }
+
+    pub(crate) fn into_parts(self) -> (ActionId, Action) {
+        (self.id, self.action)
+    }
+
+    fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
+        let index = Index {
+            status: self.action.state().as_str(),
+            owner: self.action.agent().to_owned(),
+            due: self.action.due(),
+        };
+        Ok(tx.put_indexed(names::action(&self.id), self, index)?)
+    }
+}
+
+/// What ties a new action to the model response that asked for it.
+pub(crate) struct Origin {
+    pub(crate) call_tag: Option<Hash>,
+    pub(crate) model_seq: Option<u64>,
+}
+
+impl Events {
+    fn append(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        id: &ActionId,
+        step: Step,
+        actor: Actor,
+        private: Option<Private>,
+    ) -> Result<u64> {
+        let (event_type, readable) = Record::Step(self.next, step.clone()).to_parts()?;
+        let appended = tx.append(Draft { subject: id.to_string(), event_type, actor, readable, private })?;
+        let seq = appended.seq;
+        self.next = self.next.next(appended.chain_hash);
+        self.all.push(seq);
+        match step {
+            Step::PolicyEvaluated(_) => self.verdict = seq,
+            Step::HumanApproved(_) | Step::HumanRejected { .. } => self.review = Some(seq),
+            Step::ApprovalReused(reuse) => {
+                self.review = Some(reuse.seq);
+                self.relate(reuse.seq);
+            }
+            Step::ToolResult { .. } => self.result = Some(seq),
+            Step::ToolExecuted {} | Step::OutcomeObserved { .. } => self.observations.push(seq),
+            _ => {}
+        }
+        Ok(seq)
+    }
+
+    fn relate(&mut self, seq: u64) {
+        if !self.related.contains(&seq) {
+            self.related.push(seq);
+        }
+    }
+}
+
+/// A reason as a private payload.
+pub(crate) fn remark(reason: String) -> Result<Private> {
+    Ok(Private::erasable(&Remark { reason })?)
+}
+
+/// What the event at `seq` says, and who caused it.
+pub(crate) fn recorded(view: &View<'_>, seq: u64) -> Result<(Step, Actor)> {
+    let body = view.event(seq)?.unverified_body()?;
+    match Record::of(&body).map_err(GateError::damaged)? {
+        Record::Step(_, step) => Ok((step, body.actor)),
+        Record::Notice(_) => Err(GateError::damaged(format_args!("event {seq} is not an action's"))),
+    }
+}

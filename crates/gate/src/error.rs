@@ -1,0 +1,80 @@
+use wardkey_evidence::json::JsonError;
+use wardkey_ledger::LedgerError;
+use wardkey_policy::action::Violation;
+use wardkey_policy::{Permission, Role};
+
+/// Why the gate refused a request. A verdict is never an error, and an error changes nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum GateError {
+    /// A field is malformed or past its limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// The key is not a live one.
+    #[error("the key is missing, unknown or revoked; send a live one as `Authorization: Bearer KEY`")]
+    Unauthenticated,
+    /// The key's role lacks a permission.
+    #[error("a key with the role {0} may not {1}; use one with the role {roles}", roles = roles_with(*.1))]
+    Forbidden(Role, Permission),
+    /// The reviewer has the proposer's name.
+    #[error("the reviewer has the name of the agent that proposed this call; somebody else must review it")]
+    SelfReview,
+    /// Only the first workspace may make others.
+    #[error("only an admin of the workspace `default` may make a workspace")]
+    NotOperator,
+    /// There is no such thing, or the caller may not see it.
+    #[error("{0}")]
+    NotFound(&'static str),
+    /// The request names another call than the action's.
+    #[error(
+        "the tool, arguments or digest are not this action's; read the action again, or propose the changed call"
+    )]
+    CallMismatch,
+    /// The request names another claim than the one granted.
+    #[error(
+        "this is not the token that won the action; only the attempt that was granted may report its result"
+    )]
+    ClaimMismatch,
+    /// The action's state does not allow the step.
+    #[error("{0}; read the action to see where it stands")]
+    WrongState(Violation),
+    /// A name is taken, or a limit on stored things is reached.
+    #[error("{0}")]
+    Conflict(String),
+    /// The answer would be past its limit.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The ledger could not do its part.
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+}
+
+fn roles_with(permission: Permission) -> String {
+    Vec::from_iter(permission.roles().iter().map(|role| role.as_str())).join(" or ")
+}
+
+impl GateError {
+    pub(crate) fn damaged(cause: impl ToString) -> Self {
+        Self::Ledger(LedgerError::Damaged(cause.to_string()))
+    }
+}
+
+impl From<Violation> for GateError {
+    fn from(violation: Violation) -> Self {
+        match violation {
+            Violation::SelfReview => Self::SelfReview,
+            Violation::WrongCall => Self::CallMismatch,
+            Violation::WrongClaim => Self::ClaimMismatch,
+            Violation::WrongState(_) | Violation::SecondResult | Violation::BeyondTerms => {
+                Self::WrongState(violation)
+            }
+            // The gate checks roles and deadlines first, so only a wrong record can bring these.
+            Violation::WrongActor | Violation::Untimely => Self::damaged(violation),
+        }
+    }
+}
+
+impl From<JsonError> for GateError {
+    fn from(error: JsonError) -> Self {
+        Self::Ledger(error.into())
+    }
+}

@@ -1,0 +1,137 @@
+//! Evidence on its way out: bundles, checkpoints and exports.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use wardkey_evidence::bundle::{Bundle, Witness};
+use wardkey_evidence::export::{self, Entry, Header};
+use wardkey_ledger::Snapshot;
+use wardkey_policy::Permission;
+use wardkey_verify::Report;
+
+use crate::dossier::Dossier;
+use crate::{ActionId, Caller, Gate, GateError, Result, names};
+
+const MAX_CHAIN_LINKS: u64 = 100_000;
+/// An export is read in pages of this many events, cut short at this many bytes.
+const PAGE_EVENTS: u64 = 512;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// What a bundle holds beside the action's events.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BundleOptions {
+    /// The private payloads and the policy, which let a verifier replay the verdicts.
+    pub payloads: bool,
+    /// The proof of every event between the action's first and last.
+    pub chain: bool,
+}
+
+/// An export in progress. It ends at the checkpoint in its header, whatever is written meanwhile.
+#[derive(Debug)]
+pub struct Export {
+    header: Option<String>,
+    remaining: Range<u64>,
+    payloads: bool,
+}
+
+impl Gate {
+    /// An action's evidence, as a signed ZIP with a readable report.
+    pub async fn bundle(&self, caller: &Caller, id: ActionId, options: BundleOptions) -> Result<Vec<u8>> {
+        self.read(caller, Permission::ReadOwn, move |view, caller| {
+            let mut bundle = gather(view, caller, &id, options.payloads)?;
+            let report = wardkey_verify::check_bundle(&bundle, view.signing_key().public());
+            if options.chain {
+                bundle.witnesses = witnesses(view, &bundle.events)?;
+            }
+            bundle
+                .to_zip(&wardkey_verify::report_page(&report), view.signing_key())
+                .map_err(GateError::damaged)
+        })
+        .await
+    }
+
+    /// The server's own check of an action's evidence, with its payloads.
+    pub async fn verify(&self, caller: &Caller, id: ActionId) -> Result<Report> {
+        self.read(caller, Permission::ReadOwn, move |view, caller| {
+            Ok(wardkey_verify::check_bundle(&gather(view, caller, &id, true)?, view.signing_key().public()))
+        })
+        .await
+    }
+
+    /// The signed checkpoint of the caller's workspace.
+    pub async fn checkpoint(&self, caller: &Caller) -> Result<String> {
+        self.read(caller, Permission::ReadOwn, |view, _| Ok(view.checkpoint())).await
+    }
+
+    /// Starts an export of the caller's workspace.
+    pub async fn export(&self, caller: &Caller, payloads: bool) -> Result<Export> {
+        self.read(caller, Permission::Audit, move |view, _| {
+            let public_key = view.signing_key().public().to_pem();
+            let header = Header { wardkey_export: export::FORMAT, checkpoint: view.checkpoint(), public_key };
+            Ok(Export { header: Some(header.to_line()?), remaining: 1..view.size() + 1, payloads })
+        })
+        .await
+    }
+
+    /// The next lines of an export. Each page is a read of its own, so a slow client holds nothing.
+    pub async fn export_page(&self, caller: &Caller, export: &mut Export) -> Result<Option<String>> {
+        if export.header.is_some() || export.remaining.is_empty() {
+            return Ok(export.header.take());
+        }
+        let (Range { start, end }, payloads) = (export.remaining.clone(), export.payloads);
+        let read = self.read(caller, Permission::Audit, move |view, _| {
+            let (mut lines, mut next) = (String::new(), end.min(start + PAGE_EVENTS));
+            for event in view.events(start..next)? {
+                if lines.len() >= PAGE_BYTES {
+                    next = event.seq;
+                    break;
+                }
+                lines += &view.disclose(event, payloads)?.to_line()?;
+            }
+            Ok((lines, next))
+        });
+        let (lines, next) = read.await?;
+        export.remaining.start = next;
+        Ok(Some(lines))
+    }
+}
+
+fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -> Result<Bundle> {
+    let dossier = Dossier::load_for(view, caller, id)?;
+    let model = dossier.call_tag.map(|tag| view.get::<u64>(&names::model(&tag))).transpose()?.flatten();
+    let mut inclusion = BTreeMap::new();
+    let mut entry = |seq: &u64| -> Result<Entry> {
+        inclusion.insert(*seq, view.inclusion_proof(*seq)?);
+        Ok(view.disclose(view.event(*seq)?, payloads)?)
+    };
+    Ok(Bundle {
+        workspace: view.workspace().to_string(),
+        action: id.to_string(),
+        checkpoint: view.checkpoint(),
+        last: dossier.last_hash(),
+        events: dossier.events().all.iter().map(&mut entry).collect::<Result<_>>()?,
+        related: dossier.events().related.iter().chain(&model).map(&mut entry).collect::<Result<_>>()?,
+        inclusion,
+        witnesses: Vec::new(),
+    })
+}
+
+fn witnesses(view: &Snapshot<'_>, events: &[Entry]) -> Result<Vec<Witness>> {
+    let gaps =
+        Vec::from_iter(events.array_windows().map(|[before, after]| before.event.seq + 1..after.event.seq));
+    let links: u64 = gaps.iter().map(|gap| gap.end.saturating_sub(gap.start)).sum();
+    if links > MAX_CHAIN_LINKS {
+        return Err(GateError::TooLarge(format!(
+            "{links} other events lie between this action's, and a bundle holds at most {MAX_CHAIN_LINKS}; \
+             leave out `chain`, which `wardkey verify` does not need"
+        )));
+    }
+    let mut witnesses = Vec::new();
+    for gap in gaps {
+        for start in gap.clone().step_by(PAGE_EVENTS as usize) {
+            let page = view.events(start..gap.end.min(start + PAGE_EVENTS))?;
+            witnesses.extend(page.into_iter().map(|event| Witness { seq: event.seq, proof: event.proof }));
+        }
+    }
+    Ok(witnesses)
+}

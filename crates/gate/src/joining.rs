@@ -1,0 +1,100 @@
+//! Asking again finds the same action.
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::{Tagger, Transaction};
+use wardkey_policy::document::{Access, Mode};
+use wardkey_policy::record::Subject;
+use wardkey_policy::{Call, Policy};
+
+use crate::dossier::Dossier;
+use crate::{ActionId, Result, names};
+
+/// The keys of the records that can lead from a proposal to an action for the same agent, session,
+/// tool and arguments.
+pub(crate) struct Leads {
+    claim: Option<String>,
+    call_id: Option<String>,
+    session: String,
+    run: String,
+}
+
+impl Leads {
+    pub(crate) fn new(tagger: &Tagger, subject: &Subject, call: &Call, claim: Option<&Hash>) -> Self {
+        let keyed = |kind: &str, id: &str| {
+            names::of_call(subject, format_args!("{kind}/{:.32}", tagger.tag(kind, &[id.as_bytes()])))
+        };
+        Self {
+            claim: claim.map(|claim| by_claim(subject, claim)),
+            call_id: call.call_id.as_deref().map(|id| keyed("id", id)),
+            session: names::of_call(subject, "latest"),
+            run: keyed("run", call.run.as_ref().unwrap_or(&call.session)),
+        }
+    }
+
+    /// The action that this proposal asks for again, if there is one.
+    pub(crate) fn follow(
+        &self,
+        tx: &mut Transaction<'_>,
+        policy: &Policy,
+        tool: &str,
+    ) -> Result<Option<Dossier>> {
+        for lead in self.claim.iter().chain(&self.call_id) {
+            if let Some(dossier) = load(tx, lead)? {
+                return Ok(Some(dossier));
+            }
+        }
+        let entry = policy.document().tools.get(tool);
+        let is_read = entry.is_some_and(|entry| entry.effect == Access::Read);
+        // Joining withholds a call, which observe mode promises not to do.
+        if is_read || policy.document().mode == Mode::Observe {
+            return Ok(None);
+        }
+        for (lead, is_repeat) in
+            [(&self.session, false), (&self.run, entry.is_none_or(|entry| !entry.repeat))]
+        {
+            if let Some(dossier) = load(tx, lead)?.filter(|dossier| dossier.action().absorbs(is_repeat)) {
+                return Ok(Some(dossier));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes every lead point at a new action.
+    pub(crate) fn point_at_new(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
+        let is_write = dossier.action().judgement().verdict.terms.access == Access::Write;
+        let implicit = [self.session, self.run].into_iter().filter(|_| is_write);
+        self.claim
+            .into_iter()
+            .chain(self.call_id)
+            .chain(implicit)
+            .try_for_each(|lead| Ok(tx.put(lead, dossier.id())?))
+    }
+
+    /// Makes this proposal's token, call id and run name the action that it joined. Asking once
+    /// more then writes nothing.
+    pub(crate) fn point_at_joined(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
+        // A run that already leads to a later action keeps that.
+        let is_open = dossier.action().absorbs(false);
+        if is_open && tx.get::<ActionId>(&self.run)?.as_ref() != Some(dossier.id()) {
+            tx.put(self.run, dossier.id())?;
+        }
+        for lead in self.claim.into_iter().chain(self.call_id) {
+            if tx.get::<ActionId>(&lead)?.is_none() {
+                tx.put(lead, dossier.id())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The lead from a token to the action that it was sent for.
+pub(crate) fn by_claim(subject: &Subject, claim: &Hash) -> String {
+    names::of_call(subject, format_args!("claim/{claim:.32}"))
+}
+
+fn load(tx: &mut Transaction<'_>, lead: &str) -> Result<Option<Dossier>> {
+    let Some(id) = tx.get::<ActionId>(lead)? else { return Ok(None) };
+    let mut dossier = Dossier::load(tx, &names::action(id))?;
+    dossier.lapse(tx)?;
+    Ok(Some(dossier))
+}

@@ -1,0 +1,43 @@
+//! The gate that every door shares: who is calling, and what may happen to an action.
+//!
+//! Each operation is one ledger write that reads the state, asks the policy crate, and records the
+//! steps. The right to run a tool leaves it only as a [`Permit`], after that write is on disk.
+
+mod caller;
+mod claim;
+mod dossier;
+mod error;
+mod evidence;
+mod gate;
+mod halts;
+mod id;
+mod joining;
+mod judge;
+mod keys;
+mod limits;
+mod model;
+mod names;
+mod notice;
+mod policies;
+mod query;
+mod review;
+mod settle;
+mod summary;
+mod upkeep;
+
+pub use caller::Caller;
+pub use claim::{Answer, ClaimToken, Permit};
+pub use error::GateError;
+pub use evidence::{BundleOptions, Export};
+pub use gate::Gate;
+pub use halts::Halt;
+pub use id::ActionId;
+pub use keys::{Key, Secret};
+pub use model::ModelCall;
+pub use policies::ActivePolicy;
+pub use query::{Filter, Page};
+pub use review::{Review, ReviewDecision};
+pub use settle::ToolResult;
+pub use summary::{ReviewSummary, Summary};
+
+type Result<T> = std::result::Result<T, GateError>;

@@ -1,0 +1,36 @@
+//! The limits on what a caller may store.
+
+use wardkey_evidence::visible;
+
+use crate::{GateError, Result};
+
+const MAX_NAME_BYTES: usize = 128;
+const MAX_LABEL_BYTES: usize = 512;
+const MAX_REASON_BYTES: usize = 4096;
+
+/// A name that people will read and that can never be erased, so it may hide nothing.
+pub(crate) fn name(field: &str, text: &str) -> Result<()> {
+    length(field, text, 1, MAX_NAME_BYTES)?;
+    if visible(text) != text || text.trim() != text {
+        return Err(GateError::Invalid(format!(
+            "`{field}` has a control or invisible character, or a space at one end; remove it"
+        )));
+    }
+    Ok(())
+}
+
+/// An id that comes from another system.
+pub(crate) fn label<'a>(field: &str, text: impl Into<Option<&'a String>>) -> Result<()> {
+    text.into().map_or(Ok(()), |text| length(field, text, 1, MAX_LABEL_BYTES))
+}
+
+pub(crate) fn reason(text: &str) -> Result<()> {
+    length("reason", text, 0, MAX_REASON_BYTES)
+}
+
+pub(crate) fn length(field: &str, text: &str, least: usize, most: usize) -> Result<()> {
+    if (least..=most).contains(&text.len()) {
+        return Ok(());
+    }
+    Err(GateError::Invalid(format!("`{field}` has {} bytes; send {least} to {most}", text.len())))
+}

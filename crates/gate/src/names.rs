@@ -1,0 +1,53 @@
+//! The keys of the gate's records. With the types stored under them, they are part of the
+//! database's format.
+
+use std::fmt::Display;
+
+use wardkey_evidence::Hash;
+use wardkey_policy::record::Subject;
+
+pub(crate) const ACTIONS: &str = "action/";
+pub(crate) const KEYS: &str = "key/";
+pub(crate) const HALTS: &str = "halt/";
+pub(crate) const POLICY: &str = "policy";
+pub(crate) const KEY_COUNT: &str = "count/keys";
+pub(crate) const WORKSPACE_COUNT: &str = "count/workspaces";
+
+pub(crate) fn action(id: impl Display) -> String {
+    format!("{ACTIONS}{id}")
+}
+
+pub(crate) fn key(id: &str) -> String {
+    format!("{KEYS}{id}")
+}
+
+/// Present once an agent of this name has had a key.
+pub(crate) fn agent(name: &str) -> String {
+    format!("agent/{name}")
+}
+
+/// No agent's name is empty, so that stands for the whole workspace.
+pub(crate) fn halt(agent: Option<&str>) -> String {
+    format!("{HALTS}{}", agent.unwrap_or_default())
+}
+
+/// The action that holds a `once` key.
+pub(crate) fn once(tag: &Hash) -> String {
+    format!("once/{tag}")
+}
+
+/// The model event that asked for a call id.
+pub(crate) fn model(tag: &Hash) -> String {
+    format!("model/{tag:.32}")
+}
+
+/// Something kept about one call in one session. Such keys sort together, and so share a page.
+/// Half a hash is enough because its inputs are keyed: no caller can search for a collision.
+pub(crate) fn of_call(subject: &Subject, what: impl Display) -> String {
+    format!("call/{:.32}/{what}", Hash::of_parts(&[subject.session.as_bytes(), subject.digest.as_bytes()]))
+}
+
+/// Present once the key file with this id has been enrolled.
+pub(crate) fn operator(id: &str) -> String {
+    format!("operator/{id}")
+}

@@ -1,0 +1,104 @@
+//! Reading actions.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use wardkey_policy::Permission;
+use wardkey_policy::action::State;
+
+use crate::dossier::Dossier;
+use crate::summary::Detail;
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, names};
+
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const DEFAULT_PAGE: usize = 50;
+const MAX_PAGE: usize = 500;
+
+/// Which actions to list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only those in this state.
+    pub state: Option<State>,
+    /// Only this agent's.
+    pub agent: Option<String>,
+    /// Only those older than this one.
+    pub before: Option<ActionId>,
+    /// How many at most.
+    pub limit: Option<usize>,
+}
+
+/// Some actions, newest first.
+#[derive(Debug)]
+pub struct Page {
+    /// The actions.
+    pub actions: Vec<Summary>,
+    /// If there are more, the [`Filter::before`] that gives them.
+    pub next: Option<ActionId>,
+}
+
+impl Gate {
+    /// An action with its call. If it is pending or claimed, waits up to `wait`, and at most a
+    /// minute, for its state to change.
+    pub async fn action(&self, caller: &Caller, id: &ActionId, wait: Duration) -> Result<Summary> {
+        if !wait.is_zero() {
+            let deadline = Instant::now() + wait.min(MAX_WAIT);
+            let mut watch = self.ledger.watch(caller.workspace(), names::action(id))?;
+            let state = self.current(caller, id, Detail::Listing).await?.action.state();
+            let mut is_waiting = matches!(state, State::Pending | State::Claimed);
+            while is_waiting && timeout_at(deadline, watch.changed()).await.is_ok() {
+                is_waiting = self.current(caller, id, Detail::Listing).await?.action.state() == state;
+            }
+        }
+        self.current(caller, id, Detail::Call).await
+    }
+
+    /// Lists the actions that the caller may see.
+    pub async fn actions(&self, caller: &Caller, filter: Filter) -> Result<Page> {
+        let limit = filter.limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=MAX_PAGE).contains(&limit) {
+            return Err(GateError::Invalid(format!(
+                "`limit` is 1 to {MAX_PAGE}; pass `next` as `before` for more"
+            )));
+        }
+        self.read(caller, Permission::ReadOwn, move |view, caller| {
+            let agent = filter.agent.as_deref().or(caller.confined_to());
+            let is_allowed = caller.confined_to().is_none_or(|own| agent == Some(own));
+            let states = State::ALL
+                .iter()
+                .filter(|state| is_allowed && filter.state.is_none_or(|only| only == **state));
+            let before = filter.before.map_or_else(|| names::action(char::MAX), names::action);
+            let keys =
+                view.list(&Vec::from_iter(states.map(|state| state.as_str())), agent, &before, limit + 1)?;
+            let summary = |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
+            let actions = keys.iter().take(limit).map(summary).collect::<Result<Vec<_>>>()?;
+            Ok(Page {
+                next: actions.last().filter(|_| keys.len() > limit).map(|last| last.id.clone()),
+                actions,
+            })
+        })
+        .await
+    }
+
+    /// An action whose deadline has passed is never shown as if it had not.
+    async fn current(&self, caller: &Caller, id: &ActionId, detail: Detail) -> Result<Summary> {
+        let (read_id, write_id) = (id.clone(), id.clone());
+        let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
+            let dossier = Dossier::load_for(view, caller, &read_id)?;
+            dossier
+                .action()
+                .lapse(view.now())
+                .is_none()
+                .then(|| Summary::new(view, dossier, detail))
+                .transpose()
+        });
+        if let Some(summary) = read.await? {
+            return Ok(summary);
+        }
+        self.write(caller, Permission::ReadOwn, move |tx, caller| {
+            let mut dossier = Dossier::load_for(tx, caller, &write_id)?;
+            dossier.lapse(tx)?;
+            Summary::new(tx, dossier, detail)
+        })
+        .await
+    }
+}

@@ -1,0 +1,152 @@
+//! A person's answer to a held call, and withdrawing one.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::event::{Actor, Voucher};
+use wardkey_ledger::Transaction;
+use wardkey_policy::action::State;
+use wardkey_policy::record::{Approval, PolicyId, Reuse, Step};
+use wardkey_policy::{CallDigest, Permission};
+
+use crate::dossier::{Dossier, remark};
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, names};
+
+/// A reviewer's answer.
+#[derive(Clone, Debug)]
+pub struct Review {
+    /// Yes or no.
+    pub decision: ReviewDecision,
+    /// The call that the reviewer saw.
+    pub digest: CallDigest,
+    /// Why.
+    pub reason: String,
+    /// How many identical calls an approval covers. Absent: as many as the rule allows.
+    pub uses: Option<u32>,
+    /// The person, if the key's holder is a host that authenticated them itself.
+    pub reviewer: Option<String>,
+}
+
+/// Yes or no.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReviewDecision {
+    /// Yes.
+    Approve,
+    /// No.
+    Reject,
+}
+
+/// An approval that has uses left.
+#[derive(Serialize, Deserialize)]
+struct Standing {
+    last_use: Reuse,
+    policy: PolicyId,
+}
+
+impl Gate {
+    /// Approves or rejects a pending action. The same answer again changes nothing.
+    pub async fn review(&self, caller: &Caller, id: ActionId, review: Review) -> Result<Summary> {
+        limits::reason(&review.reason)?;
+        review.reviewer.as_deref().map_or(Ok(()), |name| limits::name("reviewer", name))?;
+        self.update(caller, Permission::Review, id, move |tx, caller, dossier| {
+            let action = dossier.action();
+            if caller.name() == action.agent() {
+                return Err(GateError::SelfReview);
+            }
+            if review.digest != action.subject().digest {
+                return Err(GateError::CallMismatch);
+            }
+            let was_rejected = action.state() == State::Rejected;
+            if dossier.events().review.is_some()
+                && was_rejected == (review.decision == ReviewDecision::Reject)
+            {
+                return Ok(());
+            }
+            let actor = match &review.reviewer {
+                Some(person) => Actor { id: person.clone(), vouched_by: Voucher::Host, ..caller.actor() },
+                None => caller.actor(),
+            };
+            match review.decision {
+                ReviewDecision::Approve => approve(tx, dossier, review, actor),
+                ReviewDecision::Reject => {
+                    tx.remove(standing_key(dossier));
+                    dossier
+                        .record(
+                            tx,
+                            Step::HumanRejected { digest: review.digest },
+                            actor,
+                            Some(remark(review.reason)?),
+                        )
+                        .map(drop)
+                }
+            }
+        })
+        .await
+    }
+
+    /// Withdraws an action that has not been claimed.
+    pub async fn cancel(&self, caller: &Caller, id: ActionId, reason: String) -> Result<Summary> {
+        limits::reason(&reason)?;
+        self.update(caller, Permission::Cancel, id, move |tx, caller, dossier| {
+            match dossier.action().state() {
+                State::Cancelled => Ok(()),
+                _ => cancel(tx, dossier, caller.actor(), reason),
+            }
+        })
+        .await
+    }
+}
+
+fn approve(tx: &mut Transaction<'_>, dossier: &mut Dossier, review: Review, actor: Actor) -> Result<()> {
+    let (judgement, session) = (dossier.action().judgement(), dossier.action().subject().session);
+    let (policy, terms) = (judgement.policy, judgement.verdict.terms);
+    let uses = review.uses.unwrap_or(terms.uses);
+    if !(1..=terms.uses).contains(&uses) {
+        return Err(GateError::Invalid(format!(
+            "the policy lets this approval have 1 to {} uses",
+            terms.uses
+        )));
+    }
+    let approval = Approval {
+        digest: review.digest,
+        session,
+        uses,
+        expires_at: tx.now().plus_seconds(terms.claim_seconds),
+    };
+    let seq = dossier.record(tx, Step::HumanApproved(approval), actor, Some(remark(review.reason)?))?;
+    if uses > 1 {
+        tx.put(standing_key(dossier), &Standing { last_use: Reuse { seq, approval, number: 1 }, policy })?;
+    }
+    Ok(())
+}
+
+/// Lets a pending action through on an identical call's approval, if that has a use left and was
+/// given under the same policy.
+pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
+    if dossier.action().state() != State::Pending {
+        return Ok(());
+    }
+    let Some(Standing { last_use, policy }) = tx.get(&standing_key(dossier))? else { return Ok(()) };
+    let (reuse, judgement) =
+        (Reuse { number: last_use.number + 1, ..last_use }, dossier.action().judgement());
+    let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
+    if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
+        tx.put(standing_key(dossier), &Standing { last_use: reuse, policy })?;
+        dossier.record(tx, Step::ApprovalReused(reuse), Actor::server(), None)?;
+    }
+    Ok(())
+}
+
+/// Cancelling a call also withdraws what is left of its approval.
+pub(crate) fn cancel(
+    tx: &mut Transaction<'_>,
+    dossier: &mut Dossier,
+    actor: Actor,
+    reason: String,
+) -> Result<()> {
+    tx.remove(standing_key(dossier));
+    dossier.record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?)).map(drop)
+}
+
+fn standing_key(dossier: &Dossier) -> String {
+    names::of_call(dossier.action().subject(), "approval")
+}

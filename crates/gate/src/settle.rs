@@ -1,0 +1,154 @@
+//! What follows a claim: the result, what observers saw, and reconciliation.
+
+use serde::Serialize;
+use wardkey_evidence::Json;
+use wardkey_ledger::{Private, View};
+use wardkey_policy::Permission;
+use wardkey_policy::action::{Effect, State};
+use wardkey_policy::record::{Observation, Outcome, Output, Status, Step};
+
+use crate::dossier::{recorded, remark};
+use crate::{ActionId, Caller, ClaimToken, Gate, GateError, Result, Summary, limits, names};
+
+const MAX_OBSERVATIONS: usize = 64;
+const MAX_DETAILS_BYTES: usize = 64 << 10;
+
+/// What the attempt that won an action reports.
+#[derive(Debug)]
+pub struct ToolResult {
+    /// The token that won.
+    pub token: ClaimToken,
+    /// Whether the tool returned or threw.
+    pub status: Status,
+    /// Whether a failure is known to have changed nothing.
+    pub harmless: bool,
+    /// What it returned or threw.
+    pub output: Output,
+}
+
+impl Gate {
+    /// Records the tool's result. It may come after the deadline, and may be sent again.
+    pub async fn settle(&self, caller: &Caller, id: ActionId, result: ToolResult) -> Result<Summary> {
+        let ToolResult { token, status, harmless, output } = result;
+        if harmless && status == Status::Returned {
+            return Err(GateError::Invalid(
+                "`effect` goes only with the status `failed`; leave it out".to_owned(),
+            ));
+        }
+        let step =
+            Step::ToolResult { claim: token.hash(&self.ledger.tagger(caller.workspace())), status, harmless };
+        let private = Private::erasable(&output)?;
+        self.update(caller, Permission::Act, id, move |tx, caller, dossier| {
+            if !is_recorded(tx, dossier.events().result, &step, &output)? {
+                dossier.record(tx, step, caller.actor(), Some(private))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Records the provider's receipt for a claimed action.
+    pub async fn record_receipt(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        provider: String,
+        reference: String,
+        details: Option<Json>,
+    ) -> Result<Summary> {
+        limits::label("provider", &provider)?;
+        limits::label("reference", &reference)?;
+        let receipt = Observation { provider: Some(provider), reference: Some(reference), details };
+        self.observe(caller, id, Step::ToolExecuted {}, receipt).await
+    }
+
+    /// Records the effect that a claimed action was seen to have.
+    pub async fn record_outcome(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        status: Outcome,
+        details: Option<Json>,
+    ) -> Result<Summary> {
+        self.observe(
+            caller,
+            id,
+            Step::OutcomeObserved { status },
+            Observation { details, ..Observation::default() },
+        )
+        .await
+    }
+
+    /// Says whether a failed or silent call took effect. Only "no" frees its `once` key.
+    pub async fn reconcile(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        happened: bool,
+        reason: String,
+    ) -> Result<Summary> {
+        limits::reason(&reason)?;
+        self.update(caller, Permission::Reconcile, id, move |tx, caller, dossier| {
+            let action = dossier.action();
+            if action.state() == State::Reconciled && (action.effect() == Some(Effect::Happened)) == happened
+            {
+                return Ok(());
+            }
+            if let Some(key) = action.judgement().once.filter(|_| !happened).map(|once| names::once(&once))
+                && tx.get::<ActionId>(&key)?.as_ref() == Some(dossier.id())
+            {
+                tx.remove(key);
+            }
+            dossier
+                .record(tx, Step::ActionReconciled { happened }, caller.actor(), Some(remark(reason)?))
+                .map(drop)
+        })
+        .await
+    }
+
+    async fn observe(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        step: Step,
+        observation: Observation,
+    ) -> Result<Summary> {
+        limits::length(
+            "details",
+            &observation.details.as_ref().map(Json::canonical).unwrap_or_default(),
+            0,
+            MAX_DETAILS_BYTES,
+        )?;
+        self.update(caller, Permission::Observe, id, move |tx, caller, dossier| {
+            let earlier = &dossier.events().observations;
+            if is_recorded(tx, earlier.iter().copied(), &step, &observation)? {
+                return Ok(());
+            }
+            if earlier.len() >= MAX_OBSERVATIONS {
+                return Err(GateError::Conflict(format!(
+                    "an action holds at most {MAX_OBSERVATIONS} receipts and outcomes"
+                )));
+            }
+            dossier.record(tx, step, caller.actor(), Some(Private::erasable(&observation)?)).map(drop)
+        })
+        .await
+    }
+}
+
+/// Whether one of these events already says this. An erased payload is taken to have been the same.
+fn is_recorded(
+    view: &View<'_>,
+    seqs: impl IntoIterator<Item = u64>,
+    step: &Step,
+    content: &impl Serialize,
+) -> Result<bool> {
+    for seq in seqs {
+        if recorded(view, seq)?.0 == *step {
+            let Some(earlier) = view.entry(seq)?.payload else { return Ok(true) };
+            if earlier.holds(content)? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

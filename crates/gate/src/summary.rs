@@ -1,0 +1,76 @@
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::View;
+use wardkey_policy::Call;
+use wardkey_policy::action::Action;
+use wardkey_policy::record::{Output, Remark, Step};
+
+use crate::dossier::{Dossier, recorded};
+use crate::{ActionId, Result, ReviewDecision};
+
+/// An action, as a door shows it.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// Its id.
+    pub id: ActionId,
+    /// Its state.
+    pub action: Action,
+    /// The reason for its verdict; a general one once it is erased.
+    pub reason: String,
+    /// Its review.
+    pub review: Option<ReviewSummary>,
+    /// What its tool gave. Listings leave this out.
+    pub output: Option<Output>,
+    /// What it calls. Only [`crate::Gate::action`] gives this.
+    pub call: Option<Call>,
+}
+
+/// Who answered a held call, and how.
+#[derive(Clone, Debug)]
+pub struct ReviewSummary {
+    /// Yes or no.
+    pub decision: ReviewDecision,
+    /// Who.
+    pub reviewer: Actor,
+    /// Why, unless that is erased.
+    pub reason: Option<String>,
+}
+
+/// How many of the parts that can be large to decrypt.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Detail {
+    Listing,
+    Result,
+    Call,
+}
+
+impl Summary {
+    pub(crate) fn new(view: &View<'_>, dossier: Dossier, detail: Detail) -> Result<Self> {
+        let events = dossier.events();
+        let reason = view.private::<Remark>(events.verdict)?.map(|remark| remark.reason);
+        let review = events.review.map(|seq| review(view, seq)).transpose()?;
+        let output = events
+            .result
+            .filter(|_| detail >= Detail::Result)
+            .map(|seq| view.private(seq))
+            .transpose()?
+            .flatten();
+        let call =
+            if detail == Detail::Call { dossier.proposal(view)?.map(|proposal| proposal.call) } else { None };
+        let (id, action) = dossier.into_parts();
+        Ok(Self {
+            reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
+            id,
+            action,
+            review,
+            output,
+            call,
+        })
+    }
+}
+
+fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
+    let (step, reviewer) = recorded(view, seq)?;
+    let decision =
+        if matches!(step, Step::HumanApproved(_)) { ReviewDecision::Approve } else { ReviewDecision::Reject };
+    Ok(ReviewSummary { decision, reviewer, reason: view.private::<Remark>(seq)?.map(|remark| remark.reason) })
+}

@@ -1,0 +1,93 @@
+//! Erasure, and the work that time alone brings: deadlines and retention.
+
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::{Snapshot, Transaction, Workspace};
+use wardkey_policy::Permission;
+use wardkey_policy::record::Step;
+
+use crate::dossier::{Dossier, recorded};
+use crate::policies::PolicyCache;
+use crate::{ActionId, Caller, Gate, Result, Summary, names, review};
+
+/// How many of each chore go into one write, so that requests get their turn in between.
+const CHORES_PER_WRITE: usize = 64;
+const SECONDS_PER_DAY: u32 = 24 * 60 * 60;
+
+impl Gate {
+    /// Erases an action's private payloads, and cancels it if it is not claimed yet.
+    pub async fn erase(&self, caller: &Caller, id: ActionId) -> Result<Summary> {
+        self.update(caller, Permission::Administer, id, |tx, caller, dossier| {
+            erase(tx, dossier, caller.actor())
+        })
+        .await
+    }
+
+    /// Records the deadlines that have passed, and erases what is past its retention. A claim does
+    /// not depend on this: every write to an action checks its deadline first.
+    pub async fn upkeep(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for workspace in self.ledger.workspaces().await? {
+            // One workspace's damage does not hold up the others.
+            outcome = outcome.and(self.keep_up(&workspace).await);
+        }
+        outcome
+    }
+
+    async fn keep_up(&self, workspace: &Workspace) -> Result<()> {
+        loop {
+            let policies = self.policies.clone();
+            let (due, old) = self.ledger.read(workspace, move |view| chores(view, &policies)).await?;
+            if due.is_empty() && old.is_empty() {
+                return Ok(());
+            }
+            let is_all = due.len().max(old.len()) < CHORES_PER_WRITE;
+            self.ledger
+                .write(workspace, move |tx| {
+                    due.iter().try_for_each(|key| Dossier::load(tx, key)?.lapse(tx))?;
+                    old.into_iter().try_for_each(|(seq, subject)| retire(tx, seq, &subject))
+                })
+                .await?;
+            if is_all {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The keys of the actions that are due, and the position and subject of each payload that is too old.
+type Chores = (Vec<String>, Vec<(u64, String)>);
+
+fn chores(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<Chores> {
+    let mut old = Vec::new();
+    if let Some(days) = policies.active(view)?.policy.document().retention_days {
+        let cutoff = view.now().minus_seconds(days.saturating_mul(SECONDS_PER_DAY));
+        for seq in view.oldest_erasable(CHORES_PER_WRITE)? {
+            let body = view.event(seq)?.unverified_body()?;
+            if body.occurred_at > cutoff {
+                break;
+            }
+            old.push((seq, body.subject));
+        }
+    }
+    Ok((view.due(CHORES_PER_WRITE)?, old))
+}
+
+/// An action is erased whole when its oldest payload is too old.
+fn retire(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
+    tx.erase(seq);
+    let Some(mut dossier) = tx.get::<Dossier>(&names::action(subject))? else { return Ok(()) };
+    dossier.lapse(tx)?;
+    erase(tx, &mut dossier, Actor::server())
+}
+
+fn erase(tx: &mut Transaction<'_>, dossier: &mut Dossier, actor: Actor) -> Result<()> {
+    let last = dossier.events().all.last().map(|seq| recorded(tx, *seq)).transpose()?;
+    if matches!(last, Some((Step::PayloadErased {}, _))) {
+        return Ok(());
+    }
+    if dossier.action().is_unclaimed() {
+        review::cancel(tx, dossier, actor.clone(), String::new())?;
+    }
+    dossier.events().all.iter().for_each(|seq| tx.erase(*seq));
+    dossier.record(tx, Step::PayloadErased {}, actor, None).map(drop)
+}
