@@ -1,21 +1,21 @@
 //! The files of a data folder, which only its owner may read.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use crate::OpenError;
 
-/// Writes a new file with mode 0600. After a crash it is either absent or whole.
-pub fn create_private_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+/// Writes a new file with mode 0600, and returns its length. After a crash it is either absent or whole.
+pub fn create_private_file(path: &Path, mut contents: impl Read) -> io::Result<u64> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(contents)?;
+    let length = io::copy(&mut contents, &mut file)?;
     file.as_file().sync_all()?;
     file.persist_noclobber(path)?;
     #[cfg(unix)]
     File::open(folder)?.sync_all()?;
-    Ok(())
+    Ok(length)
 }
 
 /// Makes the folder if need be, and keeps other processes out until the file is dropped.

@@ -64,7 +64,7 @@ impl Secrets {
             SecretsFile { format: FILE_FORMAT, signing: random()?, payload: random()?, tagging: random()? };
         serde_json::to_vec_pretty(&file)
             .map_err(std::io::Error::from)
-            .and_then(|text| create_private_file(path, &Zeroizing::new(text)))
+            .and_then(|text| create_private_file(path, Zeroizing::new(text).as_slice()))
             .map_err(|error| OpenError::Io(path.to_owned(), error))?;
         Self::open(path, false)
     }

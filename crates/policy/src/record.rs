@@ -320,9 +320,7 @@ impl Record {
             _ => {}
         }
         let Envelope { link, record, .. } = body.payload.decode()?;
-        let mut tagged = Object::default();
-        tagged.insert(&body.event_type, record);
-        let tagged = Json::Object(tagged);
+        let tagged = Json::Object(Object::of(&body.event_type, record));
         Ok(match link {
             Some(link) => Self::Step(link, tagged.decode()?),
             None => Self::Notice(tagged.decode()?),

@@ -80,7 +80,7 @@ impl Case {
             Record::Notice(Notice::PolicyActivated(id)) => return self.policies.add(*id, event),
             Record::Notice(Notice::ModelCompleted(completion)) if Some(completion.session) == session => {}
             Record::Step(_, Step::HumanApproved(approval)) => {
-                drop(self.approvals.insert(event.seq(), *approval))
+                _ = self.approvals.insert(event.seq(), *approval);
             }
             Record::Notice(_) | Record::Step(..) => return Err(Fault::Unrelated),
         }

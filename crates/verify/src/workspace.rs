@@ -79,10 +79,10 @@ impl Workspace {
                 self.policy.clear();
                 self.policy.add(id, event)?;
             }
-            Notice::KeyCreated { id, name, role } => drop(self.keys.insert(id, (name, role))),
-            Notice::KeyRevoked { id } => drop(self.keys.remove(&id)),
-            Notice::HaltStarted { agent } => drop(self.halts.insert(agent)),
-            Notice::HaltLifted { agent } => drop(self.halts.remove(&agent)),
+            Notice::KeyCreated { id, name, role } => _ = self.keys.insert(id, (name, role)),
+            Notice::KeyRevoked { id } => _ = self.keys.remove(&id),
+            Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
+            Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
             Notice::WorkspaceCreated { .. } | Notice::ModelCompleted(_) => {}
         }
         Ok(())
@@ -120,7 +120,7 @@ impl Workspace {
                 }
             }
             Step::HumanApproved(approval) if approval.uses > 1 => {
-                drop(self.approvals.insert(event.seq(), (*approval, 1)))
+                _ = self.approvals.insert(event.seq(), (*approval, 1));
             }
             Step::ApprovalReused(reuse) => match self.approvals.get_mut(&reuse.seq) {
                 Some((approval, taken)) if *approval == reuse.approval && reuse.number > *taken => {

@@ -119,26 +119,20 @@ impl From<&str> for Json {
 pub struct Object(Vec<(String, Json)>);
 
 impl Object {
+    /// An object with one member.
+    pub fn of(key: &str, value: Json) -> Self {
+        Self(vec![(key.to_owned(), value)])
+    }
+
     /// The member `key`.
     pub fn get(&self, key: &str) -> Option<&Json> {
         self.0.get(self.position(key).ok()?).map(|(_, value)| value)
     }
 
-    /// Sets the member `key`.
-    pub fn insert(&mut self, key: &str, value: Json) {
-        self.remove(key);
-        let (Ok(at) | Err(at)) = self.position(key);
-        self.0.insert(at, (key.to_owned(), value));
-    }
-
-    /// Takes out the member `key`.
-    pub fn remove(&mut self, key: &str) -> Option<Json> {
-        self.position(key).ok().map(|at| self.0.remove(at).1)
-    }
-
     /// Takes out a member that must be there.
     pub(crate) fn take(&mut self, key: &str) -> Result<Json, JsonError> {
-        self.remove(key).ok_or_else(|| JsonError(format!("missing field `{key}`")))
+        let at = self.position(key).map_err(|_| JsonError(format!("missing field `{key}`")))?;
+        Ok(self.0.remove(at).1)
     }
 
     /// The members, in order.

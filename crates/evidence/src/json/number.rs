@@ -63,14 +63,14 @@ impl Number {
         match &self.0 {
             Repr::Literal(literal) if literal.contains(['.', 'e', 'E']) => write_double(self.as_f64(), out),
             Repr::Literal(integer) => out.push_str(integer),
-            Repr::Small(small) => drop(write!(out, "{small}")),
+            Repr::Small(small) => _ = write!(out, "{small}"),
         }
     }
 
     pub(super) fn write_exact(&self, out: &mut String) {
         match &self.0 {
             Repr::Literal(literal) => Decimal::new(literal).write_exact(out),
-            Repr::Small(small) => drop(write!(out, "{small}")),
+            Repr::Small(small) => _ = write!(out, "{small}"),
         }
     }
 

@@ -67,7 +67,7 @@ fn string(mut text: &str, out: &mut String) {
             "\n" => out.push_str("\\n"),
             "\r" => out.push_str("\\r"),
             "\t" => out.push_str("\\t"),
-            control => drop(write!(out, "\\u00{}", hex::encode(control))),
+            control => _ = write!(out, "\\u00{}", hex::encode(control)),
         }
         text = rest;
     }

@@ -43,7 +43,8 @@ impl Sqlite {
         let path = folder.join("ledger.sqlite");
         if !path.exists() {
             // SQLite gives its other files the mode of this one.
-            create_private_file(&path, &[]).map_err(|error| OpenError::Io(path.clone(), error))?;
+            create_private_file(&path, std::io::empty())
+                .map_err(|error| OpenError::Io(path.clone(), error))?;
         }
         let mut connection = connect(
             &path,

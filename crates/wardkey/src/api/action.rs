@@ -1,0 +1,184 @@
+//! An action on the wire.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use wardkey_evidence::event::Voucher;
+use wardkey_evidence::json::{self, Object as JsonObject};
+use wardkey_evidence::{Hash, Json, Timestamp};
+use wardkey_gate::{ActionId, Answer, ReviewDecision, Summary};
+use wardkey_policy::action::{Effect, Exhibit, State};
+use wardkey_policy::{CallDigest, Cause, Decision};
+
+use super::Api;
+use super::spec::{
+    ActionEffect, ActionState, EvidenceKind, ReviewAnswer, VerdictCause, VerdictDecision, VouchedBy,
+};
+
+/// One proposed call, and where it stands.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Action {
+    #[schema(value_type = String)]
+    pub(crate) id: ActionId,
+    #[schema(value_type = ActionState)]
+    pub(crate) state: State,
+    /// True only in the answer to the claim that won.
+    pub(crate) granted: bool,
+    /// Binds the tool and its arguments.
+    #[schema(value_type = String)]
+    pub(crate) digest: CallDigest,
+    pub(crate) tool: String,
+    pub(crate) agent: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) created_at: Timestamp,
+    pub(crate) verdict: Verdict,
+    pub(crate) evidence: Evidence,
+    /// Whether its payloads were erased.
+    pub(crate) erased: bool,
+    /// When the wait of its state ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) review_url: Option<String>,
+    /// While it is pending, how many identical calls one approval may cover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) uses: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) review: Option<Review>,
+    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub(crate) result: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub(crate) result_hash: Option<Hash>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<ActionEffect>)]
+    pub(crate) effect: Option<Effect>,
+    /// This and the rest of the call come only from reading one action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub(crate) arguments: Option<JsonObject>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) session: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) parent_run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) call_id: Option<String>,
+    /// As the request stated it. Where the policy sets the same key, the policy's was used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub(crate) authority: Option<JsonObject>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub(crate) context: Option<JsonObject>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub(crate) model: Option<JsonObject>,
+}
+
+/// The policy's latest answer.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Verdict {
+    #[schema(value_type = VerdictDecision)]
+    pub(crate) decision: Decision,
+    pub(crate) reason: String,
+    /// The ids of the rules that decided.
+    pub(crate) rules: Vec<String>,
+    #[schema(value_type = VerdictCause)]
+    pub(crate) cause: Cause,
+    pub(crate) policy_version: u32,
+    /// False in observe mode.
+    pub(crate) enforced: bool,
+}
+
+/// A person's answer.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Review {
+    #[schema(value_type = ReviewAnswer)]
+    pub(crate) decision: ReviewDecision,
+    pub(crate) reviewer: String,
+    #[schema(value_type = VouchedBy)]
+    pub(crate) vouched_by: Voucher,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
+}
+
+/// The evidence that an action has, and what it still lacks.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Evidence {
+    #[schema(value_type = Vec<EvidenceKind>)]
+    pub(crate) present: Vec<Exhibit>,
+    #[schema(value_type = Vec<EvidenceKind>)]
+    pub(crate) missing: Vec<Exhibit>,
+}
+
+/// Some actions, newest first.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Actions {
+    pub(crate) actions: Vec<Action>,
+    /// If there are more, pass this as `before`.
+    #[schema(value_type = Option<String>)]
+    pub(crate) next: Option<ActionId>,
+}
+
+impl Api {
+    /// This door dispatches by telling the claimant, so here is where its permit is spent.
+    pub(super) fn answer(&self, Answer { summary, permit }: Answer) -> axum::Json<Action> {
+        let action = self.action(summary);
+        axum::Json(Action {
+            granted: permit.is_some_and(|permit| permit.digest() == action.digest),
+            ..action
+        })
+    }
+
+    pub(super) fn show(&self, summary: Summary) -> axum::Json<Action> {
+        axum::Json(self.action(summary))
+    }
+
+    pub(super) fn action(&self, Summary { id, action, reason, review, output, call }: Summary) -> Action {
+        let (judgement, is_pending) = (action.judgement(), action.state() == State::Pending);
+        let (verdict, (present, missing)) = (&judgement.verdict, action.exhibits());
+        let (output, has_call, call) = (output.unwrap_or_default(), call.is_some(), call.unwrap_or_default());
+        Action {
+            state: action.state(),
+            granted: false,
+            digest: action.subject().digest,
+            tool: action.subject().tool.clone(),
+            agent: action.agent().to_owned(),
+            created_at: action.created_at(),
+            verdict: Verdict {
+                decision: verdict.decision,
+                reason,
+                rules: verdict.rules.clone(),
+                cause: verdict.cause,
+                policy_version: judgement.policy.version,
+                enforced: verdict.enforced,
+            },
+            evidence: Evidence { present, missing },
+            erased: action.is_erased(),
+            expires_at: action.due(),
+            review_url: is_pending.then(|| format!("{}/v1/actions/{id}", self.public_url)),
+            uses: is_pending.then_some(verdict.terms.uses),
+            review: review.map(|review| Review {
+                decision: review.decision,
+                reviewer: review.reviewer.id,
+                vouched_by: review.reviewer.vouched_by,
+                reason: review.reason,
+            }),
+            result: output.result,
+            result_hash: output.result_hash,
+            effect: action.effect(),
+            arguments: has_call.then_some(call.arguments),
+            session: has_call.then_some(call.session),
+            run: call.run,
+            parent_run: call.parent_run,
+            call_id: call.call_id,
+            authority: has_call.then_some(call.authority),
+            context: has_call.then_some(call.context),
+            model: has_call.then_some(call.model),
+            id,
+        }
+    }
+}

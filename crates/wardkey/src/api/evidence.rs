@@ -1,0 +1,100 @@
+//! The routes that hand out evidence.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use futures_util::stream;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardkey_gate::{BundleOptions, GateError};
+use wardkey_verify::Report;
+
+use super::extract::{By, Id, Options};
+use super::{Api, Problem, Reply, Shared};
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new()
+        .routes(routes!(bundle))
+        .routes(routes!(verification))
+        .routes(routes!(checkpoint))
+        .routes(routes!(public_key))
+        .routes(routes!(export))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct BundleContents {
+    /// Disclose the private payloads and the policy, so that the verdicts can be replayed.
+    payloads: bool,
+    /// Add the links between the action's events, which `loopgrid-verify` needs.
+    chain: bool,
+}
+
+/// Download an action's evidence
+#[utoipa::path(get, path = "/v1/actions/{id}/evidence", tag = "evidence", params(("id" = String, Path), BundleContents),
+    responses((status = OK, description = "A signed bundle", content_type = "application/zip")))]
+async fn bundle(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Options(contents): Options<BundleContents>,
+) -> Result<impl IntoResponse, Problem> {
+    let headers = [
+        (CONTENT_TYPE, "application/zip".to_owned()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
+    ];
+    let BundleContents { payloads, chain } = contents;
+    Ok((headers, api.gate.bundle(&caller, id, BundleOptions { payloads, chain }).await?))
+}
+
+/// Have the server check an action's evidence
+#[utoipa::path(get, path = "/v1/actions/{id}/verification", tag = "evidence", params(("id" = String, Path)),
+    responses((status = OK, description = "What `wardkey verify --json` prints", body = Object)))]
+async fn verification(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<Report> {
+    Ok(axum::Json(api.gate.verify(&caller, id).await?))
+}
+
+/// Get the workspace's signed checkpoint
+#[utoipa::path(get, path = "/v1/checkpoint", tag = "evidence", responses((status = OK, description = "A C2SP signed note", body = String)))]
+async fn checkpoint(State(api): Shared, By(caller): By) -> Result<String, Problem> {
+    Ok(api.gate.checkpoint(&caller).await?)
+}
+
+/// Get the key that checks the evidence
+#[utoipa::path(get, path = "/v1/public-key.pem", tag = "evidence", responses((status = OK, description = "An SPKI PEM", body = String)))]
+async fn public_key(State(api): Shared, By(caller): By) -> Result<String, Problem> {
+    api.gate.confirm(&caller).await?;
+    Ok(api.gate.public_key().to_pem())
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ExportContents {
+    /// Disclose the private payloads and the policies, so that the verdicts can be replayed.
+    payloads: bool,
+}
+
+/// Export the workspace's whole ledger
+#[utoipa::path(get, path = "/v1/export", tag = "evidence", params(ExportContents),
+    responses((status = OK, description = "A header, then one event a line", content_type = "application/x-ndjson")))]
+async fn export(
+    State(api): Shared,
+    By(caller): By,
+    Options(contents): Options<ExportContents>,
+) -> Result<impl IntoResponse, Problem> {
+    let export = api.gate.export(&caller, contents.payloads).await?;
+    // An error in mid-stream cuts the connection, so a client cannot take a part for the whole.
+    let pages = stream::try_unfold((api, caller, export), async |(api, caller, mut export)| {
+        let page = api.gate.export_page(&caller, &mut export).await;
+        let page = page.inspect_err(|error| tracing::warn!(%error, "an export was cut short"))?;
+        Ok::<_, GateError>(page.map(|page| (page, (api, caller, export))))
+    });
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(pages)))
+}

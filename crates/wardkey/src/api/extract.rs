@@ -1,0 +1,69 @@
+//! The parts of a request, as types. Each refusal is a problem document.
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+use wardkey_evidence::json;
+use wardkey_gate::{ActionId, Caller, GateError};
+
+use super::Problem;
+use super::admit::Received;
+
+/// The authenticated caller.
+pub(super) struct By(pub(super) Caller);
+
+impl<S: Sync> FromRequestParts<S> for By {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        Ok(Self(parts.extensions.remove().ok_or(GateError::Unauthenticated)?))
+    }
+}
+
+/// The body: a JSON object. An empty body counts as one with no fields.
+pub(super) struct Fields<T>(pub(super) T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Fields<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let bytes = parts.extensions.remove().map(|Received(bytes)| bytes).unwrap_or_default();
+        let text = str::from_utf8(&bytes)
+            .map_err(|_| Problem::invalid("the body is not UTF-8; send JSON in UTF-8"))?;
+        // Serde would also fill a struct from an array.
+        match text.trim_start().chars().next() {
+            None => json::decode("{}"),
+            Some('{') => json::decode(text),
+            Some(_) => {
+                return Err(Problem::invalid(
+                    "the body does not start with `{`; send a JSON object, with no byte order mark",
+                ));
+            }
+        }
+        .map(Self)
+        .map_err(Problem::invalid)
+    }
+}
+
+/// The query string.
+pub(super) struct Options<T>(pub(super) T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        Query::try_from_uri(&parts.uri).map(|Query(options)| Self(options)).map_err(Problem::invalid)
+    }
+}
+
+/// The `{id}` of the path.
+pub(super) struct Id<T = ActionId>(pub(super) T);
+
+impl<S: Send + Sync, T: std::str::FromStr<Err: Into<Problem>>> FromRequestParts<S> for Id<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let Path(id) = Path::<String>::from_request_parts(parts, state).await.map_err(Problem::invalid)?;
+        id.parse().map(Self).map_err(Into::into)
+    }
+}

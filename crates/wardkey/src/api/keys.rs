@@ -1,0 +1,100 @@
+//! The routes for keys, and for the workspaces that they open.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardkey_evidence::Timestamp;
+use wardkey_gate::Secret;
+use wardkey_policy::Role;
+
+use super::extract::{By, Fields, Id};
+use super::spec::KeyRole;
+use super::{Api, Problem, Reply, Shared};
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new()
+        .routes(routes!(create_key, list_keys))
+        .routes(routes!(revoke_key))
+        .routes(routes!(create_workspace))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Key {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    #[schema(value_type = KeyRole)]
+    pub(crate) role: Role,
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) created_at: Timestamp,
+    /// The secret. It is shown once, when the key is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
+}
+
+impl From<wardkey_gate::Key> for Key {
+    fn from(wardkey_gate::Key { id, name, role, created_at, .. }: wardkey_gate::Key) -> Self {
+        Self { id, name, role, created_at, key: None }
+    }
+}
+
+fn with_secret((key, secret): (wardkey_gate::Key, Secret)) -> axum::Json<Key> {
+    axum::Json(Key { key: Some(secret.expose().to_owned()), ..key.into() })
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Keys {
+    pub(crate) keys: Vec<Key>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct KeyRequest {
+    /// Its holder. For an agent, this is the name that the policy knows it by.
+    name: String,
+    #[schema(value_type = KeyRole)]
+    role: Role,
+}
+
+/// Make a key for this workspace
+#[utoipa::path(post, path = "/v1/keys", tag = "keys", request_body = KeyRequest,
+    responses((status = OK, description = "The key, with its secret", body = Key)))]
+async fn create_key(State(api): Shared, By(caller): By, Fields(request): Fields<KeyRequest>) -> Reply<Key> {
+    Ok(with_secret(api.gate.create_key(&caller, request.name, request.role).await?))
+}
+
+/// List the live keys
+#[utoipa::path(get, path = "/v1/keys", tag = "keys", responses((status = OK, description = "The keys, oldest first", body = Keys)))]
+async fn list_keys(State(api): Shared, By(caller): By) -> Reply<Keys> {
+    Ok(axum::Json(Keys { keys: api.gate.keys(&caller).await?.into_iter().map(Key::from).collect() }))
+}
+
+/// Revoke a key
+#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path)),
+    responses((status = OK, description = "The key that was revoked", body = Key)))]
+async fn revoke_key(State(api): Shared, By(caller): By, Id(id): Id<String>) -> Reply<Key> {
+    Ok(axum::Json(api.gate.revoke_key(&caller, id).await?.into()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct WorkspaceRequest {
+    #[schema(pattern = "^[a-z0-9_-]{1,64}$")]
+    name: String,
+}
+
+/// Make a workspace
+#[utoipa::path(post, path = "/v1/workspaces", tag = "keys", request_body = WorkspaceRequest,
+    responses((status = OK, description = "Its first admin key, with its secret", body = Key)))]
+async fn create_workspace(
+    State(api): Shared,
+    By(caller): By,
+    Fields(request): Fields<WorkspaceRequest>,
+) -> Reply<Key> {
+    Ok(with_secret(
+        api.gate.create_workspace(&caller, request.name.parse().map_err(Problem::invalid)?).await?,
+    ))
+}

@@ -1,0 +1,83 @@
+//! The action API. It translates HTTP to calls on the gate, and holds no rule of its own.
+
+pub(crate) mod action;
+pub(crate) mod keys;
+pub(crate) mod problem;
+pub(crate) mod workspace;
+
+mod admit;
+mod agents;
+mod evidence;
+mod extract;
+mod oversight;
+mod reading;
+mod spec;
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::{Router, middleware};
+use tokio::sync::Semaphore;
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardkey_gate::Gate;
+
+use problem::Problem;
+
+pub(crate) use admit::MAX_BODY_BYTES;
+
+/// What every handler shares.
+pub(crate) struct Api {
+    gate: Arc<Gate>,
+    /// Where people reach this server, without a final slash.
+    public_url: String,
+    /// One permit for each byte of request body in memory.
+    body_room: Semaphore,
+    spec: String,
+}
+
+type Shared = axum::extract::State<Arc<Api>>;
+type Reply<T> = Result<axum::Json<T>, Problem>;
+
+pub(crate) fn router(gate: Arc<Gate>, public_url: &str) -> anyhow::Result<Router> {
+    let (guarded, mut spec) = OpenApiRouter::with_openapi(spec::Root::openapi())
+        .merge(agents::routes())
+        .merge(reading::routes())
+        .merge(oversight::routes())
+        .merge(evidence::routes())
+        .merge(keys::routes())
+        .merge(workspace::routes())
+        .routes(routes!(spec::openapi))
+        .split_for_parts();
+    let (open, health_spec) = OpenApiRouter::new().routes(routes!(health)).split_for_parts();
+    spec::add_problems(&mut spec);
+    spec.merge(health_spec);
+
+    let api = Arc::new(Api {
+        gate,
+        public_url: public_url.trim_end_matches('/').to_owned(),
+        body_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
+        spec: spec.to_pretty_json()? + "\n",
+    });
+    // The layer also covers the fallbacks, so a route added above cannot forget to ask for a key.
+    let guarded = guarded
+        .fallback(async || {
+            Problem::new(StatusCode::NOT_FOUND, "not_found", "there is no such route; see /v1/openapi.json")
+        })
+        .method_not_allowed_fallback(async || {
+            Problem::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method_not_allowed",
+                "this route takes another method; see /v1/openapi.json",
+            )
+        })
+        .layer(middleware::from_fn_with_state(Arc::clone(&api), admit::admit));
+    Ok(open.merge(guarded).with_state(api))
+}
+
+/// Whether the server is ready
+#[utoipa::path(get, path = "/healthz", tag = "server", security(()), responses((status = OK, description = "It is", body = String)))]
+async fn health() -> &'static str {
+    "ok\n"
+}

@@ -1,0 +1,155 @@
+//! The routes by which people and observers move an action on.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardkey_evidence::Json;
+use wardkey_gate::{Review, ReviewDecision};
+use wardkey_policy::CallDigest;
+use wardkey_policy::record::Outcome;
+
+use super::action::Action;
+use super::extract::{By, Fields, Id};
+use super::spec::{OutcomeStatus, ReviewAnswer};
+use super::{Api, Reply, Shared};
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new()
+        .routes(routes!(review))
+        .routes(routes!(cancel))
+        .routes(routes!(reconcile))
+        .routes(routes!(receipt))
+        .routes(routes!(outcome))
+        .routes(routes!(erase))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ReviewRequest {
+    #[schema(value_type = ReviewAnswer)]
+    decision: ReviewDecision,
+    /// The digest of the call that the reviewer saw.
+    #[schema(value_type = String)]
+    digest: CallDigest,
+    reason: Option<String>,
+    /// How many identical calls to approve. Absent: as many as the action's `uses`.
+    uses: Option<u32>,
+    /// A person whom the host authenticated itself. The evidence says that the host asserted it.
+    reviewer: Option<String>,
+}
+
+/// Approve or reject a pending action
+#[utoipa::path(post, path = "/v1/actions/{id}/review", tag = "actions", params(("id" = String, Path)), request_body = ReviewRequest,
+    responses((status = OK, description = "The action", body = Action)))]
+async fn review(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Fields(request): Fields<ReviewRequest>,
+) -> Reply<Action> {
+    let ReviewRequest { decision, digest, reason, uses, reviewer } = request;
+    let review = Review { decision, digest, reason: reason.unwrap_or_default(), uses, reviewer };
+    Ok(api.show(api.gate.review(&caller, id, review).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct CancelRequest {
+    reason: Option<String>,
+}
+
+/// Withdraw an action that is not claimed
+#[utoipa::path(post, path = "/v1/actions/{id}/cancel", tag = "actions", params(("id" = String, Path)), request_body = CancelRequest,
+    responses((status = OK, description = "The action", body = Action)))]
+async fn cancel(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Fields(request): Fields<CancelRequest>,
+) -> Reply<Action> {
+    Ok(api.show(api.gate.cancel(&caller, id, request.reason.unwrap_or_default()).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ReconcileRequest {
+    effect: FoundEffect,
+    reason: Option<String>,
+}
+
+/// What a failed or silent call did. Only `none` frees its `once` key.
+#[derive(Deserialize, PartialEq, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum FoundEffect {
+    Happened,
+    None,
+}
+
+/// Say what a failed or unknown action did
+#[utoipa::path(post, path = "/v1/actions/{id}/reconcile", tag = "actions", params(("id" = String, Path)), request_body = ReconcileRequest,
+    responses((status = OK, description = "The action", body = Action)))]
+async fn reconcile(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Fields(request): Fields<ReconcileRequest>,
+) -> Reply<Action> {
+    let happened = request.effect == FoundEffect::Happened;
+    Ok(api.show(api.gate.reconcile(&caller, id, happened, request.reason.unwrap_or_default()).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ReceiptRequest {
+    provider: String,
+    /// The provider's id for what it did.
+    reference: String,
+    #[schema(value_type = Option<Value>)]
+    details: Option<Json>,
+}
+
+/// Record the provider's receipt
+#[utoipa::path(post, path = "/v1/actions/{id}/receipt", tag = "actions", params(("id" = String, Path)), request_body = ReceiptRequest,
+    responses((status = OK, description = "The action", body = Action)))]
+async fn receipt(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Fields(request): Fields<ReceiptRequest>,
+) -> Reply<Action> {
+    Ok(api.show(
+        api.gate.record_receipt(&caller, id, request.provider, request.reference, request.details).await?,
+    ))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct OutcomeRequest {
+    #[schema(value_type = OutcomeStatus)]
+    status: Outcome,
+    #[schema(value_type = Option<Value>)]
+    details: Option<Json>,
+}
+
+/// Record the effect that was seen
+#[utoipa::path(post, path = "/v1/actions/{id}/outcome", tag = "actions", params(("id" = String, Path)), request_body = OutcomeRequest,
+    responses((status = OK, description = "The action", body = Action)))]
+async fn outcome(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Fields(request): Fields<OutcomeRequest>,
+) -> Reply<Action> {
+    Ok(api.show(api.gate.record_outcome(&caller, id, request.status, request.details).await?))
+}
+
+/// Erase an action's payloads, and cancel it if it is not claimed
+#[utoipa::path(post, path = "/v1/actions/{id}/erase", tag = "actions", params(("id" = String, Path)),
+    responses((status = OK, description = "The action", body = Action)))]
+async fn erase(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<Action> {
+    Ok(api.show(api.gate.erase(&caller, id).await?))
+}

@@ -1,0 +1,186 @@
+//! `wardkey actions`
+
+use serde_json::json;
+use wardkey_evidence::Json;
+use wardkey_evidence::event::Voucher;
+use wardkey_evidence::json::Object;
+use wardkey_gate::ReviewDecision;
+use wardkey_policy::action::{Exhibit, State};
+use wardkey_policy::record::Outcome;
+
+use super::output::{Output, fields, table};
+use crate::api::action::{Action, Actions};
+use crate::client::Client;
+
+#[derive(clap::Args)]
+pub(super) struct ActionsCommand {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// List only those in this state, such as pending, failed or unknown
+    #[arg(long)]
+    state: Option<State>,
+    /// List only this agent's
+    #[arg(long)]
+    agent: Option<String>,
+    /// List only those older than this action
+    #[arg(long, value_name = "ID")]
+    before: Option<String>,
+    /// List at most this many, up to 500
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show an action's call, verdict, result and evidence
+    Show { id: String },
+    /// Withdraw an action that is not claimed
+    Cancel {
+        id: String,
+        /// Why, for the record
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Say what a failed or unknown action did
+    Reconcile {
+        id: String,
+        /// Only `none` lets the call be tried again
+        #[arg(long, value_parser = ["happened", "none"])]
+        effect: String,
+        /// How you know, for the record
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Record the provider's receipt
+    Receipt {
+        id: String,
+        /// Who gave it
+        #[arg(long)]
+        provider: String,
+        /// The provider's id for what it did
+        #[arg(long)]
+        reference: String,
+    },
+    /// Record the effect that was seen
+    Outcome {
+        id: String,
+        /// succeeded or failed
+        #[arg(long)]
+        status: Outcome,
+    },
+    /// Erase an action's arguments, result and reasons for good. Its proofs still hold
+    Erase { id: String },
+}
+
+impl ActionsCommand {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let client = Client::from_env()?;
+        let (id, route, body) = match self.command {
+            None => return self.list(&client, out),
+            Some(Command::Show { id }) => return out.show(&client.get(&["actions", &id], &[])?, describe),
+            Some(Command::Cancel { id, reason }) => (id, "cancel", json!({ "reason": reason })),
+            Some(Command::Reconcile { id, effect, reason }) => {
+                (id, "reconcile", json!({ "effect": effect, "reason": reason }))
+            }
+            Some(Command::Receipt { id, provider, reference }) => {
+                (id, "receipt", json!({ "provider": provider, "reference": reference }))
+            }
+            Some(Command::Outcome { id, status }) => (id, "outcome", json!({ "status": status })),
+            Some(Command::Erase { id }) => (id, "erase", json!({})),
+        };
+        out.show(&client.post(&["actions", &id, route], body)?, describe)
+    }
+
+    fn list(self, client: &Client, out: Output) -> anyhow::Result<()> {
+        let query = [
+            ("state", self.state.map(|state| state.to_string())),
+            ("agent", self.agent),
+            ("before", self.before),
+            ("limit", Some(self.limit.to_string())),
+        ];
+        let query = Vec::from_iter(query.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        out.show(&client.get(&["actions"], &query)?, |Actions { actions, next }| {
+            let row = |action: &Action| {
+                let Action { id, created_at, agent, tool, state, .. } = action;
+                [
+                    id.to_string(),
+                    created_at.readable(),
+                    agent.clone(),
+                    tool.clone(),
+                    decision(action),
+                    state.to_string(),
+                ]
+            };
+            let more = next
+                .as_ref()
+                .map(|next| format!("\nFor older ones, add --before {next}"))
+                .unwrap_or_default();
+            table(
+                ["ID", "PROPOSED", "AGENT", "TOOL", "VERDICT", "STATE"],
+                actions.iter().map(row),
+                "There are no such actions.",
+            ) + &more
+        })
+    }
+}
+
+fn decision(Action { verdict, .. }: &Action) -> String {
+    format!("{}{}", verdict.decision, if verdict.enforced { "" } else { " (not enforced)" })
+}
+
+/// Every digit and character of the call is shown, since a person may approve it on this alone.
+pub(super) fn describe(action: &Action) -> String {
+    let filled =
+        |object: &Option<Object>| object.as_ref().filter(|object| !object.is_empty()).map(Object::exact);
+    let list = |exhibits: &[Exhibit]| {
+        Some(Vec::from_iter(exhibits.iter().map(|exhibit| exhibit.as_str())).join(", "))
+            .filter(|list| !list.is_empty())
+    };
+    let review = action.review.as_ref().map(|review| {
+        let did = if review.decision == ReviewDecision::Approve { "approved" } else { "rejected" };
+        let by_host = if review.vouched_by == Voucher::Host { " (as named by the host)" } else { "" };
+        let why =
+            review.reason.as_ref().filter(|reason| !reason.is_empty()).map(|reason| format!(": {reason}"));
+        format!("{did} by {}{by_host}{}", review.reviewer, why.unwrap_or_default())
+    });
+    fields([
+        ("Action", Some(action.id.to_string())),
+        ("State", Some(format!("{}{}", action.state, if action.erased { ", payloads erased" } else { "" }))),
+        ("Agent", Some(action.agent.clone())),
+        ("Tool", Some(action.tool.clone())),
+        ("Arguments", action.arguments.as_ref().map(Object::exact)),
+        ("Session", action.session.clone()),
+        ("Authority", filled(&action.authority).map(|stated| format!("{stated} (as the host states it)"))),
+        ("Context", filled(&action.context)),
+        (
+            "Verdict",
+            Some(format!(
+                "{} under policy version {}: {}",
+                decision(action),
+                action.verdict.policy_version,
+                action.verdict.reason
+            )),
+        ),
+        (
+            "Uses",
+            action
+                .uses
+                .filter(|uses| *uses > 1)
+                .map(|uses| format!("one approval covers up to {uses} such calls")),
+        ),
+        ("Review", review),
+        (
+            "Result",
+            action
+                .result
+                .as_ref()
+                .map(Json::canonical)
+                .or(action.result_hash.map(|hash| format!("hash {hash}"))),
+        ),
+        ("Effect", action.effect.map(|effect| effect.to_string())),
+        ("Proposed", Some(action.created_at.readable())),
+        ("Expires", action.expires_at.map(|at| at.readable())),
+        ("Evidence", list(&action.evidence.present)),
+        ("Lacks", list(&action.evidence.missing)),
+    ])
+}

@@ -1,0 +1,104 @@
+//! `wardkey export`, `audit`, `checkpoint` and `public-key`
+
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use wardkey_gate::ActionId;
+use wardkey_verify::Report;
+use wardkey_verify::cli::{open, read_key, read_note};
+
+use super::output::Output;
+use crate::client::Client;
+
+#[derive(clap::Args)]
+pub(super) struct Export {
+    /// The action. Without it, the whole ledger is saved, for `wardkey audit`
+    id: Option<ActionId>,
+    /// Disclose the arguments, results and policy, so that the verdicts can be replayed
+    #[arg(long)]
+    payloads: bool,
+    /// Add the links between the action's events, which loopgrid-verify needs
+    #[arg(long, requires = "id")]
+    chain: bool,
+    /// Where to save it. An existing file is kept [default: ID.zip, or ledger.jsonl]
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+impl Export {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let (client, payloads) = (Client::from_env()?, ("payloads", self.payloads.to_string()));
+        let (mut answer, name) = match self.id.map(|id| id.to_string()) {
+            Some(id) => (
+                client.download(
+                    &["actions", &id, "evidence"],
+                    &[payloads, ("chain", self.chain.to_string())],
+                )?,
+                format!("{id}.zip"),
+            ),
+            None => (client.download(&["export"], &[payloads])?, "ledger.jsonl".to_owned()),
+        };
+        let path = self.out.unwrap_or_else(|| name.into());
+        let bytes = save(&mut answer, &path)
+            .with_context(|| format!("cannot save {} (choose another with --out)", path.display()))?;
+        out.show(&json!({ "file": path.to_string_lossy(), "bytes": bytes }), |_| {
+            format!("Saved {} ({bytes} bytes).", path.display())
+        })
+    }
+}
+
+/// Never over an earlier export, whose payloads may have been erased since.
+fn save(answer: &mut impl io::Read, path: &Path) -> io::Result<u64> {
+    if path.exists() {
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, "the file exists"));
+    }
+    wardkey_ledger::create_private_file(path, answer)
+}
+
+#[derive(clap::Args)]
+pub(super) struct Audit {
+    /// A file from `wardkey export`. Without it, the server's ledger is read
+    export: Option<PathBuf>,
+    /// What `wardkey checkpoint` printed earlier
+    #[arg(long, value_name = "FILE")]
+    checkpoint: PathBuf,
+    /// The ledger's public key [default: the one that signed the kept checkpoint]
+    #[arg(long, value_name = "PEM")]
+    key: Option<PathBuf>,
+}
+
+impl Audit {
+    pub(super) fn run(self) -> Report {
+        self.try_run()
+            .unwrap_or_else(|error| Report::invalid(format_args!("the audit could not run: {error:#}")))
+    }
+
+    fn try_run(self) -> anyhow::Result<Report> {
+        let kept = read_note(&self.checkpoint).map_err(|error| anyhow!(error))?;
+        let key = self.key.as_deref().map(read_key).transpose().map_err(|error| anyhow!(error))?;
+        let export: Box<dyn BufRead> = match &self.export {
+            Some(path) => Box::new(open(path).map_err(|error| anyhow!(error))?),
+            None => Box::new(BufReader::new(
+                Client::from_env()?.download(&["export"], &[("payloads", true.to_string())])?,
+            )),
+        };
+        let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} events, {eta} left")?;
+        let bar = ProgressBar::no_length().with_style(style);
+        let report = wardkey_verify::audit(export, &kept, key.as_ref(), |done, total| {
+            if done == 1 {
+                bar.set_length(total);
+            }
+            bar.set_position(done);
+        });
+        bar.finish_and_clear();
+        Ok(report)
+    }
+}
+
+pub(super) fn print_text(route: &str, field: &str, out: Output) -> anyhow::Result<()> {
+    let text = Client::from_env()?.text(&[route])?;
+    out.show(&json!({ field: text }), |_| text.clone())
+}

@@ -1,0 +1,44 @@
+//! `wardkey halt`
+
+use serde_json::json;
+
+use super::output::{Output, table};
+use crate::api::workspace::{self, Halts};
+use crate::client::Client;
+
+#[derive(clap::Args)]
+pub(super) struct Halt {
+    /// Only this agent, by its key's name [default: the whole workspace]
+    #[arg(long)]
+    agent: Option<String>,
+    /// End the halt
+    #[arg(long)]
+    lift: bool,
+    /// Only list the halts in force
+    #[arg(long, conflicts_with_all = ["agent", "lift", "reason"])]
+    list: bool,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+impl Halt {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let (client, body) = (Client::from_env()?, json!({ "agent": self.agent, "reason": self.reason }));
+        let halts = match (self.list, self.lift) {
+            (true, _) => client.get(&["halts"], &[])?,
+            (false, true) => client.post(&["halts", "lift"], body)?,
+            (false, false) => client.post(&["halts"], body)?,
+        };
+        out.show(&halts, |Halts { halts }| {
+            let row = |halt: &workspace::Halt| {
+                let whom = halt
+                    .agent
+                    .as_ref()
+                    .map_or("the whole workspace".to_owned(), |agent| format!("agent {agent}"));
+                [whom, halt.by.clone(), halt.since.readable()]
+            };
+            table(["HALTED", "BY", "SINCE"], halts.iter().map(row), "Nothing is halted.")
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! `wardkey init`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::draft;
+use super::output::Output;
+use crate::client::Client;
+
+pub(super) const STARTER: &str = include_str!("starter.toml");
+
+#[derive(clap::Args)]
+pub(super) struct Init {
+    /// Where to write. An existing file is kept [default: wardkey.toml; with --observed, print]
+    file: Option<PathBuf>,
+    /// Draft [tools] for the undeclared tools that the server has seen
+    #[arg(long)]
+    observed: bool,
+}
+
+impl Init {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        if !self.observed {
+            return write(&self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()), STARTER, out);
+        }
+        let catalogue = draft::catalogue(&Client::from_env()?)?;
+        match self.file {
+            Some(path) => write(&path, &catalogue, out),
+            None => out.show(&json!({ "draft": catalogue }), |_| catalogue.clone()),
+        }
+    }
+}
+
+fn write(path: &Path, text: &str, out: Output) -> anyhow::Result<()> {
+    let name = path.display();
+    std::fs::File::create_new(path)
+        .and_then(|mut file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("cannot make {name} (name a file that does not exist yet)"))?;
+    out.show(&json!({ "file": path.to_string_lossy() }), |_| {
+        format!("Wrote {name}. Edit it, and test it with: wardkey check {name}")
+    })
+}

@@ -1,0 +1,70 @@
+//! `wardkey key` and `wardkey workspace`
+
+use reqwest::Method;
+use serde_json::json;
+use wardkey_policy::Role;
+
+use super::output::{Output, table};
+use crate::api::keys::{Key, Keys};
+use crate::client::Client;
+
+#[derive(clap::Subcommand)]
+pub(super) enum KeyCommand {
+    /// Make a key, and print its secret. That is not shown again
+    Create {
+        /// Its holder. For an agent, the name that the policy knows it by
+        name: String,
+        /// agent, reviewer, observer, auditor or admin
+        #[arg(long)]
+        role: Role,
+    },
+    /// List the live keys
+    List,
+    /// Revoke a key
+    Revoke {
+        /// As `wardkey key list` shows it
+        id: String,
+    },
+}
+
+impl KeyCommand {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let client = Client::from_env()?;
+        match self {
+            Self::Create { name, role } => {
+                out.show(&client.post(&["keys"], json!({ "name": name, "role": role }))?, secret)
+            }
+            Self::List => out.show(&client.get(&["keys"], &[])?, |Keys { keys }| {
+                let row = |key: &Key| {
+                    [key.id.clone(), key.name.clone(), key.role.to_string(), key.created_at.readable()]
+                };
+                table(["ID", "NAME", "ROLE", "CREATED"], keys.iter().map(row), "There are no keys.")
+            }),
+            Self::Revoke { id } => out
+                .show(&client.call(Method::DELETE, &["keys", &id], json!({}))?, |key: &Key| {
+                    format!("Revoked {}, the {} key of {}.", key.id, key.role, key.name)
+                }),
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub(super) enum WorkspaceCommand {
+    /// Make a workspace, and print its first admin key. That is not shown again
+    Create {
+        /// Lowercase letters, digits, `-` and `_`
+        name: String,
+    },
+}
+
+impl WorkspaceCommand {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let Self::Create { name } = self;
+        out.show(&Client::from_env()?.post(&["workspaces"], json!({ "name": name }))?, secret)
+    }
+}
+
+/// Alone on its line, so that a shell can capture it.
+fn secret(key: &Key) -> String {
+    key.key.clone().unwrap_or_default()
+}

@@ -1,0 +1,111 @@
+//! The command line.
+
+mod actions;
+mod demo;
+mod draft;
+mod evidence;
+mod halt;
+mod init;
+mod keys;
+mod output;
+mod policy;
+mod review;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use wardkey_evidence::visible;
+use wardkey_verify::cli::{Verify, print as print_report};
+
+use output::Output;
+
+pub(crate) const DEFAULT_CONFIG: &str = "wardkey.toml";
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7341";
+
+/// A gate between an AI agent and the world, with evidence that anyone can check
+#[derive(Parser)]
+#[command(
+    name = "wardkey",
+    version,
+    after_help = "Commands that need a server read WARDKEY_URL (default http://127.0.0.1:7341) and WARDKEY_KEY."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a refund be judged, approved, run once and proved. Needs no key or network
+    Demo(demo::Demo),
+    /// Write a starter policy, or draft the tool catalogue from what the server has seen
+    Init(init::Init),
+    /// Find a policy's mistakes and run its examples. Exits 0 if it has none, and 2 if it has
+    Check(policy::Check),
+    /// Run the server
+    Serve(crate::server::Settings),
+    /// Make, list and revoke keys
+    #[command(subcommand)]
+    Key(keys::KeyCommand),
+    /// List the calls that wait for a person, and approve or reject one
+    Review(review::Review),
+    /// List actions, or show, cancel, reconcile or erase one
+    Actions(actions::ActionsCommand),
+    /// Deny every call of an agent or the workspace, until the halt is lifted
+    Halt(halt::Halt),
+    /// Show or replace the active policy
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    /// Make a workspace, with its own keys, policy and chain
+    #[command(subcommand)]
+    Workspace(keys::WorkspaceCommand),
+    /// Save an action's evidence, or the whole ledger
+    Export(evidence::Export),
+    Verify(Verify),
+    /// Check the whole ledger against a checkpoint kept earlier. Exits 0 if it holds, and 2 if not
+    Audit(evidence::Audit),
+    /// Print the ledger's signed checkpoint, to keep for a later audit
+    Checkpoint,
+    /// Print the key that checks the ledger's evidence
+    PublicKey,
+}
+
+pub(crate) fn run() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let out = Output { json };
+    let done = match command {
+        Command::Check(check) => return check.run(out).unwrap_or_else(|error| fail(&error, 2)),
+        Command::Serve(settings) => {
+            return serve::run(&settings).map_or_else(|error| fail(&error, 2), |()| ExitCode::SUCCESS);
+        }
+        Command::Verify(verify) => return print_report(&verify.run(), json),
+        Command::Audit(audit) => return print_report(&audit.run(), json),
+        Command::Demo(demo) => demo.run(out),
+        Command::Init(init) => init.run(out),
+        Command::Key(command) => command.run(out),
+        Command::Review(review) => review.run(out),
+        Command::Actions(command) => command.run(out),
+        Command::Halt(halt) => halt.run(out),
+        Command::Policy(command) => command.run(out),
+        Command::Workspace(command) => command.run(out),
+        Command::Export(export) => export.run(out),
+        Command::Checkpoint => evidence::print_text("checkpoint", "checkpoint", out),
+        Command::PublicKey => evidence::print_text("public-key.pem", "public_key", out),
+    };
+    done.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
+    // A reader such as `head` that has seen enough needs no message.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+    {
+        format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", visible(line)));
+    }
+    ExitCode::from(status)
+}

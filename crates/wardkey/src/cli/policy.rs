@@ -1,0 +1,80 @@
+//! `wardkey check` and `wardkey policy`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use reqwest::Method;
+use serde_json::json;
+use wardkey_policy::Severity;
+
+use super::output::Output;
+use crate::api::workspace::Policy;
+use crate::client::Client;
+use crate::config::{self, Checked};
+
+#[derive(clap::Args)]
+pub(super) struct Check {
+    /// The policy file
+    #[arg(default_value = super::DEFAULT_CONFIG)]
+    file: PathBuf,
+}
+
+impl Check {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<ExitCode> {
+        let Checked { policy, examples, findings } = Checked::file(&self.file)?;
+        let sound = policy.filter(|_| findings.iter().all(|finding| finding.severity == Severity::Warning));
+        let digest = sound.as_ref().map(wardkey_policy::Policy::digest);
+        out.show(&json!({ "valid": sound.is_some(), "digest": digest, "examples": examples, "findings": findings }), |_| {
+            let summary = sound.as_ref().map(|policy| {
+                let (name, document) = (self.file.display(), policy.document());
+                let (tools, rules, mode, digest) = (document.tools.len(), document.rules.len(), document.mode, policy.digest());
+                format!("{name} is sound. Tools: {tools}, rules: {rules}, examples passed: {examples}, mode: {mode}, digest: {digest:.12}")
+            });
+            Vec::from_iter(findings.iter().map(ToString::to_string).chain(summary)).join("\n")
+        })?;
+        Ok(ExitCode::from(if sound.is_some() { 0 } else { 2 }))
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub(super) enum PolicyCommand {
+    /// Show the active policy's version, digest and content
+    Show,
+    /// Make a file the policy of the key's workspace
+    Activate {
+        /// The policy file
+        file: PathBuf,
+    },
+}
+
+impl PolicyCommand {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let client = Client::from_env()?;
+        let headline = |policy: &Policy| {
+            format!(
+                "Version {} is active, in {} mode. Digest: {}",
+                policy.version, policy.mode, policy.digest
+            )
+        };
+        match self {
+            Self::Show => out.show(&client.get(&["policy"], &[])?, |policy: &Policy| {
+                format!(
+                    "{}\n{}",
+                    headline(policy),
+                    serde_json::to_string_pretty(&policy.policy).unwrap_or_default()
+                )
+            }),
+            Self::Activate { file } => {
+                // The server checks it too, but cannot name the file.
+                let source = config::read(&file)?;
+                let checked = Checked::text(&file.display().to_string(), &source);
+                checked.findings.iter().for_each(|finding| eprintln!("{finding}"));
+                checked
+                    .policy
+                    .ok_or_else(|| anyhow!("the policy has errors, so the old one stays active"))?;
+                out.show(&client.call(Method::PUT, &["policy"], json!({ "source": source }))?, headline)
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `wardkey serve`
+
+use crate::server::{self, Server, Settings};
+
+pub(super) fn run(settings: &Settings) -> anyhow::Result<()> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(tracing::Level::INFO)
+        .init();
+    server::runtime()?.block_on(async {
+        let stop = stop_signal()?;
+        let server = Server::start(settings).await?;
+        tracing::info!("listening on http://{}", server.address);
+        if !server.address.ip().is_loopback() {
+            tracing::warn!(
+                "this address is not loopback and the server speaks plain HTTP; put a TLS proxy before it"
+            );
+        }
+        server.run(stop).await;
+        Ok(())
+    })
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

@@ -1,0 +1,73 @@
+//! Finds the line of a TOML file that a finding is about.
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+use wardkey_policy::{Finding, Severity, Turn};
+
+use super::Located;
+
+pub(super) struct Source<'a> {
+    name: &'a str,
+    text: &'a str,
+    /// Where each line ends.
+    breaks: Vec<usize>,
+    tree: Option<Spanned<DeValue<'a>>>,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn new(name: &'a str, text: &'a str) -> Self {
+        let tree = DeTable::parse(text)
+            .ok()
+            .map(|table| Spanned::new(table.span(), DeValue::Table(table.into_inner())));
+        Self { name, text, breaks: text.match_indices('\n').map(|(at, _)| at).collect(), tree }
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Vec<Located>> {
+        let mut errors = Vec::new();
+        self.tree.iter().for_each(|tree| self.find_non_json(tree, &mut errors));
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        toml::from_str(self.text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let hint = if self.tree.is_some() { "" } else { "this is not valid TOML: " };
+            vec![self.at(at, Severity::Error, format!("{hint}{}", error.message()))]
+        })
+    }
+
+    /// A place that the file does not spell out, such as a default, is shown at its parent.
+    pub(super) fn locate(&self, Finding { severity, place, message }: Finding) -> Located {
+        let mut turns = place.0.iter();
+        let way = std::iter::successors(self.tree.as_ref(), |node| match turns.next()? {
+            Turn::Key(key) => node.get_ref().get(key.as_str()),
+            Turn::Index(index) => node.get_ref().get(*index),
+        });
+        self.at(way.last().map_or(0, |node| node.span().start), severity, message)
+    }
+
+    /// Rules see JSON, where these would silently turn into something else.
+    fn find_non_json(&self, node: &Spanned<DeValue<'_>>, errors: &mut Vec<Located>) {
+        let message = match node.get_ref() {
+            DeValue::Table(table) => {
+                return table.values().for_each(|inner| self.find_non_json(inner, errors));
+            }
+            DeValue::Array(items) => return items.iter().for_each(|inner| self.find_non_json(inner, errors)),
+            DeValue::Datetime(_) => "rules have no type for dates and times; put this one in quotes",
+            DeValue::Float(number) if !number.as_str().parse().is_ok_and(f64::is_finite) => {
+                "use a finite number here"
+            }
+            DeValue::Float(_) | DeValue::Integer(_) | DeValue::String(_) | DeValue::Boolean(_) => return,
+        };
+        errors.push(self.at(node.span().start, Severity::Error, message.to_owned()));
+    }
+
+    fn at(&self, offset: usize, severity: Severity, message: String) -> Located {
+        Located {
+            file: self.name.to_owned(),
+            line: self.breaks.partition_point(|end| *end < offset) + 1,
+            severity,
+            message,
+        }
+    }
+}

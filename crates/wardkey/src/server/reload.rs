@@ -1,0 +1,91 @@
+//! Applies changes to the config file while the server runs.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use wardkey_gate::{Gate, GateError};
+use wardkey_policy::Policy;
+use wardkey_policy::document::Mode;
+
+use crate::config::{self, Checked};
+
+/// Reading the file works wherever change notices do not: network mounts, swapped symlinks.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The file's text, or why it could not be read.
+type Reading = Result<String, String>;
+
+pub(super) struct ConfigFile {
+    path: PathBuf,
+    /// The last reading that was acted on.
+    handled: Reading,
+}
+
+impl ConfigFile {
+    pub(super) fn open(path: &Path) -> anyhow::Result<(Self, Policy)> {
+        let text = config::read(path)?;
+        let policy = compile(path, &text).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
+        Ok((Self { path: path.to_owned(), handled: Ok(text) }, policy))
+    }
+
+    pub(super) async fn follow(mut self, gate: &Gate) {
+        let mut previous = self.handled.clone();
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let path = self.path.clone();
+            let reading = unblocked(move || config::read(&path).map_err(|error| format!("{error:#}"))).await;
+            // Half of a file can be a valid policy that lacks its denials, so a change must hold still.
+            if reading == previous && reading != self.handled && self.apply(gate, reading.clone()).await {
+                self.handled = reading.clone();
+            }
+            previous = reading;
+        }
+    }
+
+    /// Returns false if the ledger failed, and the same text should be tried again.
+    async fn apply(&self, gate: &Gate, reading: Reading) -> bool {
+        let path = self.path.clone();
+        match unblocked(move || compile(&path, &reading?)).await {
+            Ok(policy) => activate(gate, policy)
+                .await
+                .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))
+                .is_ok(),
+            Err(faults) => {
+                tracing::error!(
+                    "the config file was not applied, and the old policy stays active:\n{faults}"
+                );
+                true
+            }
+        }
+    }
+}
+
+pub(super) async fn activate(gate: &Gate, policy: Policy) -> Result<(), GateError> {
+    let in_file = policy.digest();
+    let active = gate.follow_file(policy).await?;
+    tracing::info!(version = active.id.version, digest = %active.id.digest, "the policy is active");
+    if active.id.digest != in_file {
+        tracing::warn!(
+            "that policy came over the API; the config file applies again when its policy changes"
+        );
+    }
+    if active.policy.document().mode == Mode::Observe {
+        tracing::warn!("observe mode: verdicts are recorded, but no call is held or denied");
+    }
+    Ok(())
+}
+
+fn compile(path: &Path, text: &str) -> Result<Policy, String> {
+    let checked = Checked::text(&path.display().to_string(), text);
+    if checked.policy.is_some() {
+        checked.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
+    }
+    checked.into_policy()
+}
+
+async fn unblocked<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+}
