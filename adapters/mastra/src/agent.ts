@@ -1,0 +1,222 @@
+import { Agent, isDurableAgentLike, MessageList } from "@mastra/core/agent";
+import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
+import type { RequestContext } from "@mastra/core/request-context";
+import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
+import { Wardkey } from "./client.js";
+import { WardkeyError } from "./errors.js";
+import { modelRecorder } from "./model.js";
+import {
+  type AnyTool,
+  acceptWakeUp,
+  copyTool,
+  guardBuiltTool,
+  guardTool,
+  isGuarded,
+  markGuarded,
+  unsupported,
+  wasBuiltFromGuarded,
+} from "./tool.js";
+import {
+  checkOptions,
+  type GuardOptions,
+  joinTurn,
+  maySuspend,
+  type RunIds,
+  type Turn,
+  turns,
+} from "./turn.js";
+
+type Tools = Record<string, AnyTool>;
+type Request = { requestContext?: RequestContext };
+
+/**
+ * The methods of an agent that the guard wraps. Hooks and processors would not do: a call's own
+ * options replace them, and a hook misses the tools that a processor adds.
+ */
+interface Seams {
+  getLLM(request?: Request): Promise<{ stream?(loop: Loop): unknown }>;
+  listAgents(request?: Request): Record<string, unknown> | Promise<Record<string, unknown>>;
+  listAgentTools(request: Request): Promise<Tools>;
+  listTools(request?: Request): Promise<Tools>;
+  wrapToolsWithHooks(tools: Tools, hooks: unknown): Tools;
+  __getStaticAgents(): Record<string, unknown> | undefined;
+  __fork(): Agent;
+}
+
+/** What Mastra starts its loop with, after all defaults and per-call options are merged. */
+interface Loop extends RunIds {
+  tools?: Tools;
+  llmRequestInputProcessors?: Processor[];
+  options?: { prepareStep?: (step: ProcessInputStepArgs) => unknown };
+}
+
+/** Entry points that call tools outside that loop. The last is a durable agent's. */
+const BYPASSES = {
+  network: "network()",
+  resumeNetwork: "resumeNetwork()",
+  generateLegacy: "generateLegacy()",
+  streamLegacy: "streamLegacy()",
+  __listLLMRequestProcessors: "A durable agent",
+};
+
+interface Guard {
+  options: GuardOptions;
+  /** A parent's options, which apply only where no parent's turn encloses the run. */
+  inherited: boolean;
+}
+
+const guards = new WeakMap<object, Guard>();
+
+/**
+ * Changes the agent, and its sub-agents, so that a tool runs only if Wardkey grants that call, and
+ * so that model responses are recorded as hashes. Returns the same agent.
+ */
+export function guard<T extends object & Pick<Agent, "id">>(
+  agent: T,
+  options: GuardOptions = {},
+): T {
+  checkOptions(options);
+  if (!isGuardable(agent)) throw unsupported("An agent of this kind");
+  const earlier = guards.get(agent);
+  if (earlier && !earlier.inherited) {
+    // Replacing the options would change them under every run in progress.
+    throw new WardkeyError(
+      "misconfigured",
+      "This agent has a guard already. To vary an option by request, make it a function.",
+    );
+  }
+  guards.set(agent, {
+    options: { ...options, client: options.client ?? new Wardkey() },
+    inherited: false,
+  });
+  if (!earlier) install(agent);
+  return agent;
+}
+
+function install(agent: Agent): void {
+  const seams = agent as unknown as Seams;
+  const current = () => guards.get(agent) as Guard;
+  const inherit = (subAgents: Record<string, unknown>) => {
+    for (const subAgent of Object.values(subAgents)) {
+      if (!isGuardable(subAgent) || guards.has(subAgent)) continue;
+      guards.set(subAgent, { options: current().options, inherited: true });
+      install(subAgent);
+    }
+    return subAgents;
+  };
+
+  wrap(seams, "getLLM", (getLLM) => async (request) => {
+    const outer = turns.getStore();
+    const llm = await getLLM(request);
+    const stream = llm.stream?.bind(llm);
+    if (!stream) return llm;
+    const { options, inherited } = current();
+    llm.stream = (loop) => {
+      const turn = joinTurn(outer, outer && inherited ? {} : options, loop);
+      // An agent that a tool starts shares that tool's turn, but not its grant.
+      return stream(guardLoop(loop, { ...turn, running: undefined }));
+    };
+    return llm;
+  });
+
+  // Inside the hooks, so that what a hook changes is judged and what it stops is never claimed.
+  wrap(seams, "wrapToolsWithHooks", (wrapWithHooks) => (tools, hooks) => {
+    const inner = mapTools(tools, (name, tool) =>
+      isGuarded(tool) || wasBuiltFromGuarded(tool) ? tool : guardBuiltTool(name, tool),
+    );
+    return mapTools(wrapWithHooks(inner, hooks), (_, tool) => markGuarded(tool));
+  });
+
+  // Delegating has no effect of its own if the sub-agent's tools are guarded. If they cannot be,
+  // as with a remote agent, the delegation stays a call like any other.
+  wrap(seams, "listAgentTools", (listAgentTools) => async (request) => {
+    const tools = await listAgentTools(request);
+    for (const [name, subAgent] of Object.entries(await seams.listAgents(request))) {
+      const delegation = tools[`agent-${name}`];
+      if (delegation && isGuardable(subAgent)) markGuarded(delegation);
+    }
+    return tools;
+  });
+
+  wrap(seams, "listAgents", (listAgents) => (request) => {
+    const subAgents = listAgents(request);
+    return subAgents instanceof Promise ? subAgents.then(inherit) : inherit(subAgents);
+  });
+  inherit(seams.__getStaticAgents() ?? {});
+
+  wrap(
+    seams,
+    "listTools",
+    (listTools) => async (request) =>
+      mapTools(await listTools(request), (_, tool) => acceptWakeUp(tool)),
+  );
+
+  // Mastra's editor runs a stored version of an agent on a fork.
+  wrap(seams, "__fork", (fork) => () => {
+    const copy = fork();
+    guards.set(copy, current());
+    install(copy);
+    return copy;
+  });
+
+  for (const [method, what] of Object.entries(BYPASSES)) {
+    Object.assign(agent, { [method]: () => Promise.reject(unsupported(what)) });
+  }
+}
+
+/** Guards the tools that a resumed call finds, and each step's after the last processor. */
+function guardLoop(loop: Loop, turn: Turn): Loop {
+  const entered = new WeakSet<object>();
+  const enter = (name: string, tool: AnyTool): AnyTool => {
+    if (!tool?.execute || entered.has(tool.execute)) return tool;
+    const inner = guardOnce(name, tool, turn);
+    const execute: AnyTool["execute"] = (input, context) => {
+      // A processor's wrapper enters twice, and the second entry must keep the first one's grant.
+      const outer = turns.getStore();
+      const isReentry = outer?.options === turn.options;
+      return turns.run(isReentry ? outer : turn, () => inner.execute?.(input, context));
+    };
+    entered.add(execute);
+    const hasSuspendSchema = inner.hasSuspendSchema || maySuspend(turn.options);
+    return copyTool(inner, { execute, hasSuspendSchema });
+  };
+
+  const prepareStep = async (step: ProcessInputStepArgs) => {
+    const changes = stepChanges(await loop.options?.prepareStep?.(step));
+    const { tools = {} } = { tools: step.tools as Tools | undefined, ...changes };
+    return { ...changes, tools: mapTools(tools, enter) };
+  };
+  return {
+    ...loop,
+    tools: mapTools(loop.tools ?? {}, enter),
+    options: { ...loop.options, prepareStep },
+    llmRequestInputProcessors: [...(loop.llmRequestInputProcessors ?? []), modelRecorder(turn)],
+  };
+}
+
+function guardOnce(name: string, tool: AnyTool, { options: { waitSeconds } }: Turn): AnyTool {
+  if (isGuarded(tool)) return tool;
+  if (!(MASTRA_TOOL_MARKER in tool)) return guardBuiltTool(name, tool);
+  return guardTool(tool as AnyTool & { id: string }, { name, waitSeconds });
+}
+
+function stepChanges(result: unknown): object {
+  if (result instanceof MessageList) return { messageList: result };
+  return Array.isArray(result) ? { messages: result } : (result ?? {});
+}
+
+function isGuardable(agent: unknown): agent is Agent {
+  return agent instanceof Agent && !isDurableAgentLike(agent);
+}
+
+function mapTools(tools: Tools, change: (name: string, tool: AnyTool) => AnyTool): Tools {
+  return Object.fromEntries(
+    Object.entries(tools).map(([name, tool]) => [name, change(name, tool)]),
+  );
+}
+
+function wrap<K extends keyof Seams>(seams: Seams, method: K, by: (inner: Seams[K]) => Seams[K]) {
+  const inner = seams[method];
+  if (typeof inner !== "function") throw unsupported("This version of @mastra/core");
+  seams[method] = by(inner.bind(seams) as Seams[K]);
+}

@@ -1,0 +1,56 @@
+import { isDeepStrictEqual } from "node:util";
+import { WardkeyError } from "./errors.js";
+import { asJson, exactCopy, isPlainObject, type JsonObject } from "./json.js";
+
+/** The validation that Mastra applies on the way into a tool. */
+export type Parse = (input: unknown) => { data?: unknown; error?: unknown };
+
+/**
+ * Mastra offers no way into a tool that skips its schema, so the guard holds a private input whose
+ * parse is exactly what it showed.
+ */
+export interface Binding {
+  /** What is hashed and shown, and what the tool's own code will receive. */
+  shown: JsonObject;
+  /** Whether parsing leaves `shown` as it is, so that it does not matter if Mastra parses or not. */
+  settled: boolean;
+  /** A fresh copy of the input. Throws if it no longer parses to `shown`. */
+  input(): unknown;
+}
+
+/**
+ * `approved` is what the server holds for a resumed call. It is preferred, so that a generated
+ * default, such as a random id, is not generated anew and sent to review again.
+ */
+export function bindArguments(
+  parse: Parse,
+  given: unknown,
+  approved?: JsonObject | null,
+): Binding | { invalid: unknown } {
+  const parseCopy = (input: unknown) => {
+    const { data, error } = parse(exactCopy(input, "arguments"));
+    return error ? { error } : { data: exactCopy(data, "arguments") };
+  };
+
+  const keepsApproved =
+    approved && isDeepStrictEqual(asJson(parseCopy(approved)), { data: approved });
+  const source = exactCopy(keepsApproved ? approved : (given ?? {}), "arguments");
+  const { data: shown, error } = parseCopy(source);
+  if (error) return { invalid: error };
+  if (!isPlainObject(shown)) {
+    throw new WardkeyError("not_json", "A guarded tool takes an object. Wrap its input in one.");
+  }
+
+  const settled = isDeepStrictEqual(parseCopy(shown).data, shown);
+  const pinned = settled ? shown : source;
+  const input = () => {
+    if (isDeepStrictEqual(parseCopy(pinned).data, shown)) return exactCopy(pinned, "arguments");
+    throw new WardkeyError(
+      "unstable_schema",
+      "The tool's schema gives other arguments each time. Move that transform into the tool.",
+    );
+  };
+  // An unstable schema is refused before a reviewer is asked.
+  input();
+  return { shown, settled, input };
+}

@@ -1,0 +1,129 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod/v4";
+import { type Action, actionSchema, type Verification, verificationSchema } from "./answers.js";
+import { WardkeyError } from "./errors.js";
+import type { JsonObject } from "./json.js";
+import { type ClientOptions, Transport } from "./transport.js";
+
+/** One exact call, as a host declares it. */
+export interface Declaration {
+  session: string;
+  tool: string;
+  /** As the tool will receive them: with its schema's defaults and transforms applied. */
+  arguments: JsonObject;
+  run?: string;
+  /** Declaring again with the same session, call id and arguments finds the same action. */
+  callId?: string;
+  authority?: JsonObject;
+  context?: JsonObject;
+}
+
+export interface Review {
+  decision: "approve" | "reject";
+  /** A person whom the host authenticated. The evidence marks the name as the host's word. */
+  reviewer?: string;
+  reason?: string;
+  /** How many identical calls the approval covers, where the rule allows several. */
+  uses?: number;
+}
+
+/** A Wardkey server, as seen through one key. Each method names the role that it needs. */
+export class Wardkey {
+  readonly #transport: Transport;
+
+  constructor(options: ClientOptions = {}) {
+    this.#transport = new Transport(options);
+  }
+
+  /** Agent. Has a call judged without claiming it. Give its id to a guard as `action`. */
+  declare(declaration: Declaration): Promise<Action> {
+    return this.propose(declaration);
+  }
+
+  /** Any role. Waits up to `waitSeconds` (at most 60) for a pending or claimed action to move on. */
+  async get(
+    id: string,
+    { waitSeconds, signal }: { waitSeconds?: number; signal?: AbortSignal } = {},
+  ): Promise<Action> {
+    const path = actionPath(id, waitSeconds ? `?wait=${waitSeconds}` : "");
+    return this.#transport.json(actionSchema, { path, waitSeconds, signal });
+  }
+
+  /** Reviewer. Pass the action that the person saw: its digest binds the verdict to that call. */
+  review(seen: Pick<Action, "id" | "digest">, review: Review): Promise<Action> {
+    return this.#post(seen.id, "/review", { ...review, digest: seen.digest });
+  }
+
+  /** Agent or reviewer. Withdraws an action that is not yet claimed. */
+  cancel(id: string, reason?: string): Promise<Action> {
+    return this.#post(id, "/cancel", { reason });
+  }
+
+  /** Reviewer or observer. Says what became of a failed or unknown action. */
+  reconcile(
+    id: string,
+    finding: { effect: "happened" | "none"; reason?: string },
+  ): Promise<Action> {
+    return this.#post(id, "/reconcile", finding);
+  }
+
+  /** Observer. Records the provider's own reference for the effect. */
+  recordReceipt(
+    id: string,
+    receipt: { provider: string; reference: string; details?: JsonObject },
+  ): Promise<Action> {
+    return this.#post(id, "/receipt", receipt);
+  }
+
+  /** Observer. Records what was seen to happen afterwards. */
+  recordOutcome(
+    id: string,
+    outcome: { status: "succeeded" | "failed"; details?: JsonObject },
+  ): Promise<Action> {
+    return this.#post(id, "/outcome", outcome);
+  }
+
+  /** Any role. The action's bundle, a ZIP for `wardkey verify`. */
+  async evidence(id: string, { payloads = false, chain = false } = {}): Promise<Uint8Array> {
+    const path = actionPath(id, `/evidence?payloads=${payloads}&chain=${chain}`);
+    return this.#transport.bytes({ path });
+  }
+
+  /** Any role. The server's check of its own bundle; an auditor runs `wardkey verify` instead. */
+  async verify(id: string): Promise<Verification> {
+    return this.#transport.json(verificationSchema, { path: actionPath(id, "/verification") });
+  }
+
+  /** @internal The call id makes the request safe to repeat. */
+  propose({ callId = randomUUID(), ...call }: Declaration, claim?: string): Promise<Action> {
+    const body = { ...call, call_id: callId, claim };
+    return this.#transport.json(actionSchema, { path: "/v1/actions", body });
+  }
+
+  /** @internal */
+  claim(id: string, call: Declaration, claim: string): Promise<Action> {
+    return this.#post(id, "/claim", { tool: call.tool, arguments: call.arguments, claim });
+  }
+
+  /** @internal */
+  settle(id: string, report: JsonObject, claim: string): Promise<Action> {
+    return this.#post(id, "/result", { ...report, claim });
+  }
+
+  /** @internal */
+  async recordModelCall(body: JsonObject): Promise<void> {
+    await this.#transport.json(z.object({}), { path: "/v1/model-calls", body });
+  }
+
+  async #post(id: string, route: string, body: JsonObject): Promise<Action> {
+    return this.#transport.json(actionSchema, { path: actionPath(id, route), body });
+  }
+}
+
+function actionPath(id: string, rest: string): string {
+  // Escaping leaves dots alone, and a URL parser would resolve them to another route.
+  if (!id || id === "." || id === ".." || !id.isWellFormed()) {
+    throw new WardkeyError("invalid_request", "That is no action id. Pass an action's `id`.");
+  }
+  return `/v1/actions/${encodeURIComponent(id)}${rest}`;
+}

@@ -1,0 +1,102 @@
+import { randomUUID } from "node:crypto";
+import type { Agent, AgentExecutionOptionsBase } from "@mastra/core/agent";
+import type { FullOutput, MastraModelOutput } from "@mastra/core/stream";
+import { z } from "zod/v4";
+import { WardkeyError } from "./errors.js";
+import { isPlainObject } from "./json.js";
+
+/** A tool call that suspended its run to await a reviewer. */
+export interface HeldCall {
+  runId: string;
+  toolCallId: string;
+  actionId: string;
+  tool: string;
+  reviewUrl?: string;
+}
+
+export type ResumeOptions = Omit<AgentExecutionOptionsBase<unknown>, "runId">;
+
+/**
+ * What the guard leaves in a suspension, under the key `wardkey`. It comes back from saved history,
+ * so it only says what to ask the server about, and proves nothing.
+ */
+export type Hold = z.infer<typeof holdSchema>;
+
+/** What a tool that suspended itself is resumed with. */
+export type Resumption = z.infer<typeof resumptionSchema>;
+
+const resumptionSchema = z.object({ resumeData: z.unknown(), suspendPayload: z.unknown() });
+
+const holdSchema = z.object({
+  actionId: z.string(),
+  tool: z.string(),
+  callId: z.string(),
+  reviewUrl: z.string().optional(),
+  resumption: resumptionSchema.optional(),
+});
+
+/** The agent's calls that await a reviewer, from Mastra's storage. */
+export async function heldCalls(
+  agent: Agent,
+  filter?: { threadId?: string; resourceId?: string },
+): Promise<HeldCall[]> {
+  const { runs } = await agent.listSuspendedRuns(filter);
+  return runs.flatMap(({ runId, toolCalls }) =>
+    toolCalls.flatMap(({ toolCallId, suspendPayload }) => {
+      const hold = findHold(suspendPayload);
+      if (!hold || !toolCallId) return [];
+      const { actionId, tool, reviewUrl } = hold;
+      return [{ runId, toolCallId, actionId, tool, reviewUrl }];
+    }),
+  );
+}
+
+/**
+ * Has the run's held call ask the server again, and generates the rest of the run. If the call is
+ * still pending, or a later one is held, the run suspends again.
+ */
+export async function resume(
+  agent: Agent,
+  runId: string,
+  options?: ResumeOptions,
+): Promise<FullOutput<unknown>> {
+  const { toolCallId } = await heldCall(agent, runId);
+  return agent.resumeGenerate(wakeUp(), { ...options, runId, toolCallId });
+}
+
+/** `resume`, as a stream. */
+export async function resumeStream(
+  agent: Agent,
+  runId: string,
+  options?: ResumeOptions,
+): Promise<MastraModelOutput<unknown>> {
+  const { toolCallId } = await heldCall(agent, runId);
+  return agent.resumeStream(wakeUp(), { ...options, runId, toolCallId });
+}
+
+export function readHold(suspendPayload: unknown): Hold | undefined {
+  if (isPlainObject(suspendPayload)) return holdSchema.safeParse(suspendPayload.wardkey).data;
+}
+
+export function isWakeUp(resumeData: unknown): boolean {
+  return isPlainObject(resumeData) && typeof resumeData.wardkey === "string";
+}
+
+/** Unique, so that a workflow tool that is woken twice makes two actions, not one replayed. */
+function wakeUp(): { wardkey: string } {
+  return { wardkey: randomUUID() };
+}
+
+/** Each level of delegation wraps a sub-agent's payload once more. */
+function findHold(payload: unknown): Hold | undefined {
+  if (isPlainObject(payload)) return readHold(payload) ?? findHold(payload.suspendPayload);
+}
+
+async function heldCall(agent: Agent, runId: string): Promise<HeldCall> {
+  const held = (await heldCalls(agent)).find((call) => call.runId === runId);
+  if (held) return held;
+  throw new WardkeyError(
+    "not_held",
+    `Run ${runId} has no held call. It was resumed already, or is not in this agent's storage.`,
+  );
+}

@@ -1,0 +1,22 @@
+export { guard } from "./agent.js";
+export type { Action, Verification } from "./answers.js";
+export { type Declaration, type Review, Wardkey } from "./client.js";
+export {
+  ApprovalPendingError,
+  DeniedError,
+  EvidenceNotSavedError,
+  RejectedError,
+  UnavailableError,
+  WardkeyError,
+} from "./errors.js";
+export { type HeldCall, heldCalls, type ResumeOptions, resume, resumeStream } from "./hold.js";
+export { type ObserveOptions, observeHooks } from "./observe.js";
+export {
+  type OpenDecisionOptions,
+  openDecisionStep,
+  verificationTool,
+  verifyDecisionStep,
+} from "./steps.js";
+export { guardTool } from "./tool.js";
+export type { ClientOptions } from "./transport.js";
+export { currentActionId, type GuardOptions, type Origin } from "./turn.js";

@@ -1,0 +1,60 @@
+import { createHash } from "node:crypto";
+import { WardkeyError } from "./errors.js";
+
+export type JsonObject = Record<string, unknown>;
+
+/** The server's limit. It also ends the walk through a cycle. */
+const MAX_DEPTH = 64;
+
+/**
+ * A deep copy that `JSON.stringify` writes without changing its meaning. A `Date` is written as its
+ * ISO string and an `undefined` field is left out; whatever else JSON would alter is refused.
+ */
+export function exactCopy<T>(value: T, path: string, depth = 0): T {
+  const refuse = (what: string) =>
+    new WardkeyError("not_json", `${path} is ${what}. Convert it to plain JSON data.`);
+
+  if (depth > MAX_DEPTH) throw refuse(`circular, or over ${MAX_DEPTH} levels deep`);
+  if (value === null || typeof value === "boolean") return value;
+  if (typeof value === "string") {
+    if (!value.isWellFormed()) throw refuse("a string with a lone surrogate");
+    return value;
+  }
+  if (typeof value === "number") {
+    if (Object.is(value, -0)) throw refuse("-0");
+    if (!Number.isFinite(value)) throw refuse(String(value));
+    return value;
+  }
+  if (value instanceof Date) {
+    if (Number.isNaN(value.getTime())) throw refuse("an invalid Date");
+    return new Date(value) as T;
+  }
+  if (Array.isArray(value)) {
+    return Array.from(value, (item, index) => exactCopy(item, `${path}[${index}]`, depth + 1)) as T;
+  }
+  if (!isPlainObject(value)) {
+    throw refuse(`of type ${typeof value === "object" ? value.constructor?.name : typeof value}`);
+  }
+  const fields = Object.entries(value)
+    .filter(([, field]) => field !== undefined)
+    .map(([key, field]) => [
+      exactCopy(key, `A key of ${path}`),
+      exactCopy(field, `${path}.${key}`, depth + 1),
+    ]);
+  return Object.fromEntries(fields);
+}
+
+export function isPlainObject(value: unknown): value is JsonObject {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
+}
+
+/** What the server would hand back for an exact copy. */
+export function asJson(value: unknown): unknown {
+  return JSON.parse(JSON.stringify(value));
+}
+
+export function sha256(data: string | Uint8Array): string {
+  return createHash("sha256").update(data).digest("hex");
+}

@@ -1,0 +1,61 @@
+import type { ProcessLLMResponseArgs, Processor } from "@mastra/core/processors";
+import { RequestContext } from "@mastra/core/request-context";
+import type { ChunkType } from "@mastra/core/stream";
+import { sha256 } from "./json.js";
+import { report, type Turn } from "./turn.js";
+
+/** The server's limit for one model call. */
+const MAX_CALL_IDS = 256;
+
+/**
+ * Records each model response as hashes. With this processor present Mastra starts no tool until
+ * the response has ended, so the record comes before the actions that it asked for.
+ */
+export function modelRecorder({ client, options, session, run }: Turn): Processor {
+  return {
+    id: "wardkey-model-calls",
+
+    processLLMRequest({ prompt, state }) {
+      state.requestHash = sha256(JSON.stringify(prompt));
+    },
+
+    async processLLMResponse({ chunks, model, state, requestContext = new RequestContext() }) {
+      const { text, calls, usage } = readResponse(chunks);
+      try {
+        await client.recordModelCall({
+          session,
+          run,
+          model: model.modelId,
+          provider: model.provider,
+          request_hash: state.requestHash,
+          response_hash: sha256(JSON.stringify({ text, tool_calls: calls })),
+          call_ids: calls.slice(0, MAX_CALL_IDS).map((call) => call.id),
+          usage,
+        });
+      } catch (error) {
+        // A reply has no effect to withhold, and each tool call still needs its own grant.
+        await report(options, error, { session, run, requestContext });
+      }
+    },
+  };
+}
+
+function readResponse(chunks: ProcessLLMResponseArgs["chunks"]) {
+  let text = "";
+  const calls: { id: string; name: string; arguments: unknown }[] = [];
+  let usage: { input_tokens: number; output_tokens: number } | undefined;
+  for (const chunk of chunks as ChunkType[]) {
+    if (chunk.type === "text-delta") {
+      text += chunk.payload.text;
+    } else if (chunk.type === "tool-call") {
+      const { toolCallId, toolName, args } = chunk.payload;
+      calls.push({ id: toolCallId, name: toolName, arguments: args });
+    } else if (chunk.type === "finish") {
+      const { inputTokens, outputTokens } = chunk.payload.output.usage;
+      if (inputTokens !== undefined && outputTokens !== undefined) {
+        usage = { input_tokens: inputTokens, output_tokens: outputTokens };
+      }
+    }
+  }
+  return { text, calls, usage };
+}

@@ -1,0 +1,45 @@
+import { randomUUID } from "node:crypto";
+import { RequestContext } from "@mastra/core/request-context";
+import type { ToolHooks } from "@mastra/core/tools";
+import type { Action } from "./answers.js";
+import { hashResult } from "./claim.js";
+import { Wardkey } from "./client.js";
+import type { JsonObject } from "./json.js";
+import { type GuardOptions, report } from "./turn.js";
+
+export interface ObserveOptions extends Pick<GuardOptions, "client" | "onError"> {
+  /** Gets each record, with the verdict that the policy would have given. */
+  onAction?: (action: Action) => void | Promise<void>;
+}
+
+const REASON = "Observed only: the tool had already run, without a claim.";
+
+/**
+ * Agent hooks that record each tool call after it ran. They stop nothing and authorize nothing:
+ * the record is never claimed, and is cancelled at once so that nobody can claim it.
+ */
+export function observeHooks(options: ObserveOptions = {}): ToolHooks {
+  const { client = new Wardkey(), onAction } = options;
+  return {
+    async afterToolCall({ toolName, input, output, error, context }) {
+      const { toolCallId, requestContext = new RequestContext() } = context as {
+        toolCallId?: string;
+        requestContext?: RequestContext;
+      };
+      // A session of its own, so that the record neither joins a guarded call nor is joined by one.
+      const ids = { session: `observed:${randomUUID()}`, tool: toolName, callId: toolCallId };
+      const observed =
+        error === undefined
+          ? { status: "returned", result_hash: hashResult(output) }
+          : { status: "failed" };
+      try {
+        const call = { ...ids, arguments: input as JsonObject, context: { observed } };
+        const action = await client.declare(call);
+        const record = action.state === "denied" ? action : await client.cancel(action.id, REASON);
+        await onAction?.(record);
+      } catch (fault) {
+        await report(options, fault, { ...ids, requestContext });
+      }
+    },
+  };
+}

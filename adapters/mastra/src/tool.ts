@@ -1,0 +1,202 @@
+import { type StandardSchemaWithJSON, toStandardSchema } from "@mastra/core/schema";
+import { MASTRA_TOOL_MARKER, validateToolInput } from "@mastra/core/tools";
+import { z } from "zod/v4";
+import type { Parse } from "./arguments.js";
+import { dispatch, type Suspension } from "./dispatch.js";
+import { WardkeyError } from "./errors.js";
+import { isWakeUp, readHold } from "./hold.js";
+import {
+  checkOptions,
+  type GuardOptions,
+  joinTurn,
+  maySuspend,
+  type RunIds,
+  turns,
+} from "./turn.js";
+
+/** A tool as its author made it, or as Mastra built it for one run. */
+export interface AnyTool {
+  id?: string;
+  execute?: (input: unknown, context?: Context) => unknown;
+  onInputStart?: (event: unknown) => unknown;
+  inputSchema?: StandardSchemaWithJSON;
+  suspendSchema?: StandardSchemaWithJSON;
+  resumeSchema?: StandardSchemaWithJSON;
+  // Only on a built tool.
+  hasSuspendSchema?: boolean;
+  validateInput?: Parse;
+}
+
+/** A built tool gets these fields flat; an author's tool gets some under `agent` or `workflow`. */
+interface Context extends Partial<Suspension>, RunIds {
+  toolCallId?: string;
+  suspendedToolRunId?: string;
+  abortSignal?: AbortSignal;
+  agent?: Context;
+  workflow?: Context;
+}
+
+const anySchema = toStandardSchema(z.unknown());
+
+/** The `execute` functions that need no further guard. */
+const guarded = new WeakSet<object>();
+
+/** Building a tool drops every field that Mastra does not know, but keeps `onInputStart`. */
+const guardedAtSource = new WeakSet<object>();
+
+/**
+ * A copy of a `createTool` tool that runs only what Wardkey grants: in an agent, in a workflow or
+ * called directly. The policy knows it by `name`, or else by its `id`.
+ */
+export function guardTool<T extends { id: string }>(
+  tool: T,
+  options: GuardOptions & { name?: string } = {},
+): T {
+  checkOptions(options);
+  const source: AnyTool = tool;
+  const { execute, inputSchema } = source;
+  if (!(MASTRA_TOOL_MARKER in tool) || !execute || isGuarded(source)) {
+    throw new WardkeyError(
+      "misconfigured",
+      "guardTool takes a tool from createTool that has an `execute` and no guard yet.",
+    );
+  }
+
+  const suspendSchema = source.suspendSchema ?? (maySuspend(options) ? anySchema : undefined);
+  const onInputStart = (event: unknown) => source.onInputStart?.(event);
+  guardedAtSource.add(onInputStart);
+  const copy = copyTool(acceptWakeUp(source), {
+    onInputStart,
+    // Mastra may check the input, but it must arrive unparsed, or transforms would apply twice.
+    inputSchema: withValidator(inputSchema, (value, validate) => {
+      const checked = validate(value);
+      return checked instanceof Promise || checked.issues ? checked : { value };
+    }),
+    suspendSchema: withValidator(suspendSchema, (value, validate) =>
+      readHold(value) ? { value } : validate(value),
+    ),
+    execute: async (input, context = {}) => {
+      const flat = flatten(context);
+      return dispatch(joinTurn(turns.getStore(), options, flat), {
+        ...entryFields(flat),
+        tool: options.name ?? tool.id,
+        input,
+        parse: (value) => validateToolInput(inputSchema, value, tool.id),
+        run: (value, suspension) => execute.call(tool, value, withSuspension(context, suspension)),
+      });
+    },
+  });
+  return markGuarded(copy) as T;
+}
+
+/** Guards a tool that Mastra has built, by the options of the turn in which it is called. */
+export function guardBuiltTool(name: string, tool: AnyTool): AnyTool {
+  const { execute, validateInput = (data) => ({ data }) } = tool;
+  if (!execute) return tool;
+  const copy = copyTool(tool, {
+    execute: async (input, context = {}) => {
+      const turn = turns.getStore();
+      if (!turn) throw unsupported("A call from outside generate() and stream()");
+      return dispatch(turn, {
+        ...entryFields(context),
+        tool: name,
+        input,
+        parse: validateInput,
+        run: (value, suspension) => execute.call(tool, value, { ...context, ...suspension }),
+      });
+    },
+  });
+  return markGuarded(copy);
+}
+
+export function isGuarded({ execute }: AnyTool): boolean {
+  return execute !== undefined && guarded.has(execute);
+}
+
+/** Trust this only on a tool fresh from Mastra's builder: a later copy may have a new `execute`. */
+export function wasBuiltFromGuarded({ onInputStart }: AnyTool): boolean {
+  return onInputStart !== undefined && guardedAtSource.has(onInputStart);
+}
+
+export function markGuarded(tool: AnyTool): AnyTool {
+  if (tool.execute) guarded.add(tool.execute);
+  return tool;
+}
+
+/** Mastra checks every resume against the tool's own schema, also one meant for the guard. */
+export function acceptWakeUp(tool: AnyTool): AnyTool {
+  if (!tool?.resumeSchema) return tool;
+  return copyTool(tool, {
+    resumeSchema: withValidator(tool.resumeSchema, (value, validate) =>
+      isWakeUp(value) ? { value } : validate(value),
+    ),
+  });
+}
+
+/** Keeps Mastra's hidden markers, but no hidden function: one of them rebuilds the bare tool. */
+export function copyTool(tool: AnyTool, changes: AnyTool): AnyTool {
+  const copy = Object.create(Object.getPrototypeOf(tool));
+  for (const key of Reflect.ownKeys(tool)) {
+    const value = Reflect.get(tool, key);
+    const enumerable = Object.prototype.propertyIsEnumerable.call(tool, key);
+    if (enumerable || typeof value !== "function") {
+      Object.defineProperty(copy, key, { value, enumerable, writable: true, configurable: true });
+    }
+  }
+  return Object.assign(copy, changes);
+}
+
+export function unsupported(what: string): WardkeyError {
+  return new WardkeyError(
+    "unsupported",
+    `${what} would bypass the agent's guard. Use generate() or stream(), or guardTool on each tool.`,
+  );
+}
+
+function entryFields(context: Context) {
+  const { suspend, suspendedToolRunId } = context;
+  return {
+    callId: context.toolCallId || undefined,
+    requestContext: context.requestContext,
+    abortSignal: context.abortSignal,
+    resumeData: context.resumeData,
+    suspendPayload: context.suspendPayload,
+    // A workflow tool that is held while it resumes must find its inner run again.
+    suspend:
+      suspend &&
+      ((payload: unknown, options?: object) =>
+        suspend(payload, suspendedToolRunId ? { runId: suspendedToolRunId, ...options } : options)),
+  };
+}
+
+function flatten(context: Context): Context {
+  return { ...context, ...(context.agent ?? context.workflow) };
+}
+
+/** A new object, so Mastra's note that the old one's input is already parsed does not carry over. */
+function withSuspension(context: Context, suspension: Suspension): Context {
+  const { agent, workflow } = context;
+  const { resumeData, suspendPayload } = suspension;
+  if (agent) return { ...context, agent: { ...agent, ...suspension } };
+  if (workflow) {
+    // A workflow's `state` is a getter, and has to stay one.
+    const fields = [workflow, suspension].map(Object.getOwnPropertyDescriptors);
+    const inner = Object.create(Object.prototype, Object.assign({}, ...fields));
+    return { ...context, resumeData, suspendPayload, workflow: inner };
+  }
+  return { ...context, ...suspension };
+}
+
+type Validate = StandardSchemaWithJSON["~standard"]["validate"];
+
+function withValidator(
+  schema: StandardSchemaWithJSON | undefined,
+  validator: (value: unknown, validate: Validate) => ReturnType<Validate>,
+): StandardSchemaWithJSON | undefined {
+  if (!schema) return undefined;
+  const standard = schema["~standard"];
+  const validate: Validate = (value) => validator(value, (given) => standard.validate(given));
+  return {
+    "~standard": { version: 1, vendor: "wardkey", jsonSchema: standard.jsonSchema, validate },
+  };
+}

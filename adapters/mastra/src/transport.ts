@@ -1,0 +1,163 @@
+import { isIPv4 } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { z } from "zod/v4";
+import { problemSchema } from "./answers.js";
+import { UnavailableError, WardkeyError } from "./errors.js";
+import { exactCopy, type JsonObject } from "./json.js";
+
+export interface ClientOptions {
+  /** The server's address: HTTPS, or HTTP on loopback. Default: `WARDKEY_URL`. */
+  url?: string;
+  /** Default: `WARDKEY_KEY`. */
+  key?: string;
+  /** The limit on one attempt, to the last byte of its answer. Default: 10. */
+  timeoutSeconds?: number;
+}
+
+export interface Request {
+  path: string;
+  /** Makes the request a POST. */
+  body?: JsonObject;
+  /** How long the server was asked to hold its answer back. */
+  waitSeconds?: number;
+  signal?: AbortSignal;
+}
+
+const MIB = 1024 * 1024;
+const MAX_REQUEST_BYTES = 4 * MIB;
+const MAX_JSON_BYTES = 16 * MIB;
+const MAX_DOWNLOAD_BYTES = 128 * MIB;
+const MAX_DETAIL_CHARACTERS = 1000;
+const MAX_TIMEOUT_SECONDS = 3600;
+const RETRY_DELAYS_MS = [100, 500];
+
+/** Bounded HTTP to one server. Only requests that are safe to repeat may be sent through it. */
+export class Transport {
+  readonly #base: string;
+  readonly #key: string;
+  readonly #timeoutSeconds: number;
+
+  constructor({
+    url = process.env.WARDKEY_URL,
+    key = process.env.WARDKEY_KEY,
+    timeoutSeconds = 10,
+  }: ClientOptions) {
+    this.#base = parseBase(url);
+    // Checked here because fetch quotes a malformed header in its error.
+    if (!key || !/^[!-~]+$/.test(key)) {
+      throw misconfigured("Set WARDKEY_KEY, or pass `key`: one word of printable ASCII.");
+    }
+    if (!(timeoutSeconds > 0 && timeoutSeconds <= MAX_TIMEOUT_SECONDS)) {
+      throw misconfigured(`timeoutSeconds must be above 0 and at most ${MAX_TIMEOUT_SECONDS}.`);
+    }
+    this.#key = key;
+    this.#timeoutSeconds = timeoutSeconds;
+  }
+
+  async json<T>(schema: z.ZodType<T>, request: Request): Promise<T> {
+    const answer = decode(schema, await this.bytes(request, MAX_JSON_BYTES));
+    if (answer === undefined) throw new UnavailableError("the answer is not Wardkey's");
+    return answer;
+  }
+
+  async bytes(request: Request, limit = MAX_DOWNLOAD_BYTES): Promise<Buffer> {
+    const body = request.body && JSON.stringify(exactCopy(request.body, "request"));
+    if (body && Buffer.byteLength(body) > MAX_REQUEST_BYTES) {
+      throw new WardkeyError("too_large", "The request is over the limit of 4 MiB. Send less.");
+    }
+    for (let attempt = 0; ; attempt++) {
+      const outcome = await this.#attempt(request, body, limit);
+      if ("bytes" in outcome) return outcome.bytes;
+      const delay = RETRY_DELAYS_MS[attempt];
+      if (delay === undefined) throw new UnavailableError(outcome.transient);
+      await sleep(delay, undefined, { signal: request.signal });
+    }
+  }
+
+  async #attempt(
+    request: Request,
+    body: string | undefined,
+    limit: number,
+  ): Promise<{ bytes: Buffer } | { transient: string }> {
+    const seconds = this.#timeoutSeconds + (request.waitSeconds ?? 0);
+    const timeout = AbortSignal.timeout(Math.ceil(seconds * 1000));
+    let response: Response;
+    let bytes: Buffer | undefined;
+    try {
+      response = await fetch(this.#base + request.path, {
+        method: body ? "POST" : "GET",
+        headers: { authorization: `Bearer ${this.#key}`, "content-type": "application/json" },
+        body,
+        redirect: "manual",
+        signal: request.signal ? AbortSignal.any([timeout, request.signal]) : timeout,
+      });
+      bytes = await readAtMost(response, limit);
+    } catch (error) {
+      request.signal?.throwIfAborted();
+      return { transient: timeout.aborted ? `no answer in ${seconds} s` : networkCode(error) };
+    }
+
+    const { ok, status } = response;
+    if (!bytes) throw new UnavailableError(`the answer is over ${limit / MIB} MiB`);
+    if (ok) return { bytes };
+    if (status < 400) throw new UnavailableError("it redirects, and redirects are refused");
+    if (status >= 500 || status === 408) return { transient: `HTTP ${status}` };
+    const problem = decode(problemSchema, bytes);
+    if (!problem) throw new UnavailableError(`HTTP ${status}`);
+    throw new WardkeyError(
+      this.#quote(problem.code, request),
+      this.#quote(problem.detail, request),
+    );
+  }
+
+  /** Errors reach logs and the model, so text from the wire is cut and cleared of secrets. */
+  #quote(text: string, request: Request): string {
+    return [this.#key, request.body?.claim]
+      .filter((secret) => typeof secret === "string")
+      .reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text)
+      .slice(0, MAX_DETAIL_CHARACTERS);
+  }
+}
+
+/** The address may hold a secret by mistake, so no error repeats it. */
+function parseBase(address: string | undefined): string {
+  const url = address ? URL.parse(address) : null;
+  if (!url) throw misconfigured("Set WARDKEY_URL, or pass `url`: the server's full address.");
+  if (url.username || url.password || url.search || url.hash) {
+    throw misconfigured("The Wardkey address must have no credentials, query or fragment.");
+  }
+  const host = url.hostname;
+  const loopback = ["localhost", "[::1]"].includes(host) || (isIPv4(host) && /^127\./.test(host));
+  if (url.protocol !== "https:" && !(url.protocol === "http:" && loopback)) {
+    throw misconfigured("The Wardkey address must use HTTPS, or HTTP on loopback.");
+  }
+  return url.origin + url.pathname.replace(/\/$/, "");
+}
+
+async function readAtMost(response: Response, limit: number): Promise<Buffer | undefined> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of response.body ?? []) {
+    size += chunk.length;
+    if (size > limit) return undefined;
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+function decode<T>(schema: z.ZodType<T>, bytes: Buffer): T | undefined {
+  try {
+    return schema.parse(JSON.parse(bytes.toString()));
+  } catch {
+    return undefined;
+  }
+}
+
+/** The code alone: a network error can quote the bytes that were exchanged. */
+function networkCode(error: unknown): string {
+  return (error as { cause?: { code?: string } }).cause?.code ?? "network error";
+}
+
+function misconfigured(message: string): WardkeyError {
+  return new WardkeyError("misconfigured", message);
+}

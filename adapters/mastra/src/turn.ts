@@ -1,0 +1,141 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import { randomUUID } from "node:crypto";
+import { RequestContext } from "@mastra/core/request-context";
+import { Wardkey } from "./client.js";
+import { ApprovalPendingError, DeniedError, RejectedError, WardkeyError } from "./errors.js";
+import type { JsonObject } from "./json.js";
+
+export interface GuardOptions {
+  /** A client with an agent key. Default: `new Wardkey()`. */
+  client?: Wardkey;
+  /** Wait this long in place for a reviewer, up to a day. Default: suspend the run. */
+  waitSeconds?: number;
+  /** The id of a declared action. It alone can be claimed; every other call is denied. */
+  action?: PerCall<string>;
+  /** What the rules read as `authority`. */
+  authority?: PerCall<JsonObject>;
+  /** What the rules read as `context`. */
+  context?: PerCall<JsonObject>;
+  /** Default: the memory thread's id, or else the run's. */
+  session?: string | ((request: { requestContext: RequestContext }) => string);
+  /** Gets each error with its type, a tool's own included, before Mastra turns it into text. */
+  onError?: (error: unknown, origin: Origin) => void | Promise<void>;
+}
+
+/** Where a call or an error comes from. */
+export interface Origin {
+  session: string;
+  run?: string;
+  /** Absent when a model's response could not be recorded. */
+  tool?: string;
+  callId?: string;
+  requestContext: RequestContext;
+}
+
+export type PerCall<T> = T | ((origin: Origin) => T | Promise<T>);
+
+/** One turn of a conversation, shared with every sub-agent and tool that works for it. */
+export interface Turn {
+  client: Wardkey;
+  options: GuardOptions;
+  session: string;
+  run: string | undefined;
+  /** Set while a granted tool runs. */
+  running?: Running;
+}
+
+export interface Running {
+  actionId: string;
+  /** Hands the grant to an inner guard, once, if that guard is asking about the very same call. */
+  passOn(call: GrantedCall): boolean;
+}
+
+export interface GrantedCall {
+  tool: string;
+  callId: string;
+  arguments: JsonObject;
+  declared: string | undefined;
+}
+
+/** What Mastra knows of the present run. Its ids survive a resume in a new process. */
+export interface RunIds {
+  threadId?: string;
+  runId?: string;
+  requestContext?: RequestContext;
+}
+
+const MAX_WAIT_SECONDS = 86_400;
+
+/** Not a request context: a client of a Mastra server can write to that. */
+export const turns = new AsyncLocalStorage<Turn>();
+
+/** Inside a guarded tool, the id of its action: an idempotency key, and where a receipt goes. */
+export function currentActionId(): string | undefined {
+  return turns.getStore()?.running?.actionId;
+}
+
+/** Continues the enclosing turn, if there is one, with `own` laid over its options. */
+export function joinTurn(outer: Turn | undefined, own: GuardOptions, ids: RunIds): Turn {
+  const given = Object.entries(own).filter(([, value]) => value !== undefined);
+  const options: GuardOptions = { ...outer?.options, ...Object.fromEntries(given) };
+  const client = own.client ?? outer?.client ?? new Wardkey();
+  if (outer) return { ...outer, client, options };
+
+  const { threadId, runId, requestContext = new RequestContext() } = ids;
+  const session =
+    typeof own.session === "function"
+      ? required("session", own.session({ requestContext }))
+      : (own.session ?? threadId ?? runId ?? randomUUID());
+  return { client, options, session, run: runId };
+}
+
+export function checkOptions(options: GuardOptions): void {
+  const { waitSeconds = 0 } = options;
+  if (!(waitSeconds >= 0 && waitSeconds <= MAX_WAIT_SECONDS)) {
+    throw new WardkeyError("misconfigured", `waitSeconds must be from 0 to ${MAX_WAIT_SECONDS}.`);
+  }
+  // A host that means to bind the guard must not get an unbound one from an unset variable.
+  if ("action" in options) required("action", options.action);
+}
+
+/**
+ * A tool that may suspend has to tell Mastra so, which then runs a step's calls one at a time.
+ * Mastra cannot finish a resumed call while another of the same step is still suspended.
+ */
+export function maySuspend(options: GuardOptions): boolean {
+  return options.waitSeconds === undefined;
+}
+
+/** A function that finds no value refuses the call: a missing identity has no default. */
+export async function resolveOption<T extends string | JsonObject>(
+  name: string,
+  option: PerCall<T> | undefined,
+  origin: Origin,
+): Promise<T | undefined> {
+  return typeof option === "function" ? required(name, await option(origin)) : option;
+}
+
+/** Never throws. With no handler, a fault of the gate itself becomes a process warning. */
+export async function report(
+  { onError }: Pick<GuardOptions, "onError">,
+  error: unknown,
+  origin: Origin,
+): Promise<void> {
+  if (onError) {
+    try {
+      await onError(error, origin);
+    } catch (fault) {
+      process.emitWarning(`Wardkey's onError handler threw ${fault}`);
+    }
+    return;
+  }
+  const isVerdict = [DeniedError, ApprovalPendingError, RejectedError].some(
+    (verdict) => error instanceof verdict,
+  );
+  if (error instanceof WardkeyError && !isVerdict) process.emitWarning(error);
+}
+
+function required<T>(name: string, value: T | undefined): T {
+  if (value) return value;
+  throw new WardkeyError("misconfigured", `The guard's \`${name}\` is empty. Give it a value.`);
+}

@@ -1,0 +1,123 @@
+import assert from "node:assert/strict";
+import { Readable } from "node:stream";
+import { json } from "node:stream/consumers";
+import { test } from "node:test";
+import { inspect } from "node:util";
+import { guardTool, UnavailableError, Wardkey } from "wardkey-mastra";
+import { small, spyTool } from "./support/agents.js";
+import { listen, startServer, throughProxy } from "./support/server.js";
+
+await startServer();
+
+const key = "a-key-for-this-test";
+const printed = (value) => inspect(value, { showHidden: true, depth: null });
+const failure = (promise) => promise.then(assert.fail, (error) => error);
+
+test("HTTP is accepted on loopback alone", () => {
+  for (const host of ["127.0.0.1:1", "127.1.2.3", "localhost:1", "[::1]:1"]) {
+    assert.ok(new Wardkey({ url: `http://${host}` }));
+  }
+  assert.ok(new Wardkey({ url: "https://wardkey.example/prefix/" }));
+  for (const url of ["http://a.example", "http://127.0.0.1.example", "ftp://localhost"]) {
+    assert.throws(() => new Wardkey({ url }), { code: "misconfigured", message: /HTTPS/ });
+  }
+});
+
+test("bad settings are refused, naming the remedy and not the value", () => {
+  const cases = [
+    [{ url: "" }, /WARDKEY_URL/],
+    [{ url: key }, /WARDKEY_URL/],
+    [{ url: `https://user:${key}@wardkey.example` }, /credentials/],
+    [{ url: `https://wardkey.example?key=${key}` }, /query/],
+    [{ key: "" }, /WARDKEY_KEY/],
+    [{ key: `${key}\nmore` }, /WARDKEY_KEY/],
+    [{ timeoutSeconds: Infinity }, /timeoutSeconds/],
+  ];
+  for (const [options, remedy] of cases) {
+    assert.throws(
+      () => new Wardkey(options),
+      (error) => remedy.test(error.message) && !printed(error).includes(key),
+    );
+  }
+});
+
+test("the key is in no printed client and no error", async () => {
+  const client = new Wardkey({ key });
+  const error = await failure(client.get("some-id"));
+  assert.equal(error.code, "unauthenticated");
+  assert.ok(!(printed([client, error]) + JSON.stringify(client)).includes(key));
+});
+
+test("secrets that an answer echoes are taken out of the error", async (t) => {
+  const url = await listen(t, async (request, response) => {
+    const detail = `${request.headers.authorization} ${(await json(request)).claim}`;
+    response.writeHead(400).end(JSON.stringify({ code: "invalid_request", detail }));
+  });
+  const refund = guardTool(spyTool().tool, { client: new Wardkey({ url, key }), onError() {} });
+  await assert.rejects(refund.execute(small), { message: "Bearer [secret] [secret]" });
+});
+
+test("a redirect is not followed", async (t) => {
+  const reached = [];
+  const location = await listen(t, (request, response) => response.end(`${reached.push(request)}`));
+  const url = await listen(t, (_, response) => response.writeHead(307, { location }).end());
+  await assert.rejects(new Wardkey({ url }).get("id"), {
+    code: "unavailable",
+    message: /redirect/,
+  });
+  assert.equal(reached.length, 0);
+});
+
+const stalls = { "never begins": () => {}, "never ends": (_, response) => response.write("{") };
+for (const [kind, handler] of Object.entries(stalls)) {
+  test(`an answer that ${kind} times out`, async (t) => {
+    const client = new Wardkey({ url: await listen(t, handler), timeoutSeconds: 0.1 });
+    await assert.rejects(client.get("id"), { code: "unavailable", message: /no answer in 0.1 s/ });
+  });
+}
+
+test("an endless answer is cut off", async (t) => {
+  function* endless() {
+    for (;;) yield Buffer.alloc(1 << 20);
+  }
+  const url = await listen(t, (_, response) => Readable.from(endless()).pipe(response));
+  await assert.rejects(new Wardkey({ url }).get("id"), { message: /over 16 MiB/ });
+  await assert.rejects(new Wardkey({ url }).evidence("id"), { message: /over 128 MiB/ });
+});
+
+test("an oversized request is not sent", async (t) => {
+  const { client, requests } = await throughProxy(t);
+  const call = { session: "s", tool: "note", arguments: { text: "x".repeat(5 << 20) } };
+  await assert.rejects(client.declare(call), { code: "too_large" });
+  assert.deepEqual(requests, []);
+});
+
+test("an id cannot reach another route", async (t) => {
+  const { client, requests } = await throughProxy(t);
+  await assert.rejects(client.get("../keys?x#y"), { name: "WardkeyError" });
+  for (const id of ["", ".", ".."])
+    await assert.rejects(client.get(id), { code: "invalid_request" });
+  assert.deepEqual(
+    requests.map(({ path }) => path),
+    ["/v1/actions/..%2Fkeys%3Fx%23y"],
+  );
+});
+
+test("only an explicit grant runs a tool", async (t) => {
+  const real = await new Wardkey().declare({ session: "s", tool: "refund", arguments: small });
+  const answers = [
+    ["<html>", UnavailableError],
+    [{ granted: true }, UnavailableError],
+    [{ ...real, state: "claimed", granted: "true" }, UnavailableError],
+    [{ ...real, state: "claimed", granted: undefined }, UnavailableError],
+    [{ ...real, state: "allowed", granted: false }, { code: "not_granted" }],
+    [{ ...real, state: "novel", granted: true }, { code: "not_granted" }],
+  ];
+  const { tool, ran } = spyTool();
+  for (const [answer, expected] of answers) {
+    const url = await listen(t, (_, response) => response.end(JSON.stringify(answer)));
+    const refund = guardTool(tool, { client: new Wardkey({ url }), onError() {} });
+    await assert.rejects(refund.execute(small), expected);
+  }
+  assert.deepEqual(ran, []);
+});
