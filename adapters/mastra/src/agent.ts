@@ -21,7 +21,7 @@ import {
   type GuardOptions,
   joinTurn,
   maySuspend,
-  type RunIds,
+  type RunInfo,
   type Turn,
   turns,
 } from "./turn.js";
@@ -44,7 +44,7 @@ interface Seams {
 }
 
 /** What Mastra starts its loop with, after all defaults and per-call options are merged. */
-interface Loop extends RunIds {
+interface Loop extends RunInfo {
   tools?: Tools;
   llmRequestInputProcessors?: Processor[];
   options?: { prepareStep?: (step: ProcessInputStepArgs) => unknown };
@@ -112,7 +112,8 @@ function install(agent: Agent): void {
     if (!stream) return llm;
     const { options, inherited } = current();
     llm.stream = (loop) => {
-      const turn = joinTurn(outer, outer && inherited ? {} : options, loop);
+      const run = { ...loop, hasNoStorage: !agent.getMastraInstance() };
+      const turn = joinTurn(outer, outer && inherited ? {} : options, run);
       // An agent that a tool starts shares that tool's turn, but not its grant.
       return stream(guardLoop(loop, { ...turn, running: undefined }));
     };

@@ -57,21 +57,29 @@ export async function heldCalls(
  */
 export async function resume(
   agent: Agent,
-  runId: string,
+  runId: string | undefined,
   options?: ResumeOptions,
 ): Promise<FullOutput<unknown>> {
-  const { toolCallId } = await heldCall(agent, runId);
-  return agent.resumeGenerate(wakeUp(), { ...options, runId, toolCallId });
+  const held = await heldCall(agent, runId);
+  return agent.resumeGenerate(wakeUp(), {
+    ...options,
+    runId: held.runId,
+    toolCallId: held.toolCallId,
+  });
 }
 
 /** `resume`, as a stream. */
 export async function resumeStream(
   agent: Agent,
-  runId: string,
+  runId: string | undefined,
   options?: ResumeOptions,
 ): Promise<MastraModelOutput<unknown>> {
-  const { toolCallId } = await heldCall(agent, runId);
-  return agent.resumeStream(wakeUp(), { ...options, runId, toolCallId });
+  const held = await heldCall(agent, runId);
+  return agent.resumeStream(wakeUp(), {
+    ...options,
+    runId: held.runId,
+    toolCallId: held.toolCallId,
+  });
 }
 
 export function readHold(suspendPayload: unknown): Hold | undefined {
@@ -92,7 +100,7 @@ function findHold(payload: unknown): Hold | undefined {
   if (isPlainObject(payload)) return readHold(payload) ?? findHold(payload.suspendPayload);
 }
 
-async function heldCall(agent: Agent, runId: string): Promise<HeldCall> {
+async function heldCall(agent: Agent, runId: string | undefined): Promise<HeldCall> {
   const held = (await heldCalls(agent)).find((call) => call.runId === runId);
   if (held) return held;
   throw new WardkeyError(

@@ -10,7 +10,7 @@ import {
   type GuardOptions,
   joinTurn,
   maySuspend,
-  type RunIds,
+  type RunInfo,
   turns,
 } from "./turn.js";
 
@@ -28,10 +28,11 @@ export interface AnyTool {
 }
 
 /** A built tool gets these fields flat; an author's tool gets some under `agent` or `workflow`. */
-interface Context extends Partial<Suspension>, RunIds {
+interface Context extends Partial<Suspension>, RunInfo {
   toolCallId?: string;
   suspendedToolRunId?: string;
   abortSignal?: AbortSignal;
+  mastra?: unknown;
   agent?: Context;
   workflow?: Context;
 }
@@ -170,7 +171,8 @@ function entryFields(context: Context) {
 }
 
 function flatten(context: Context): Context {
-  return { ...context, ...(context.agent ?? context.workflow) };
+  const { agent, workflow, mastra } = context;
+  return { ...context, ...(agent ?? workflow), hasNoStorage: agent && !mastra };
 }
 
 /** A new object, so Mastra's note that the old one's input is already parsed does not carry over. */

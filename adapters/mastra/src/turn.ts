@@ -58,10 +58,12 @@ export interface GrantedCall {
 }
 
 /** What Mastra knows of the present run. Its ids survive a resume in a new process. */
-export interface RunIds {
+export interface RunInfo {
   threadId?: string;
   runId?: string;
   requestContext?: RequestContext;
+  /** An agent outside any `Mastra` instance can suspend, but never be resumed. */
+  hasNoStorage?: boolean;
 }
 
 const MAX_WAIT_SECONDS = 86_400;
@@ -75,13 +77,14 @@ export function currentActionId(): string | undefined {
 }
 
 /** Continues the enclosing turn, if there is one, with `own` laid over its options. */
-export function joinTurn(outer: Turn | undefined, own: GuardOptions, ids: RunIds): Turn {
+export function joinTurn(outer: Turn | undefined, own: GuardOptions, run: RunInfo): Turn {
   const given = Object.entries(own).filter(([, value]) => value !== undefined);
   const options: GuardOptions = { ...outer?.options, ...Object.fromEntries(given) };
+  if (run.hasNoStorage) options.waitSeconds ??= 0;
   const client = own.client ?? outer?.client ?? new Wardkey();
   if (outer) return { ...outer, client, options };
 
-  const { threadId, runId, requestContext = new RequestContext() } = ids;
+  const { threadId, runId, requestContext = new RequestContext() } = run;
   const session =
     typeof own.session === "function"
       ? required("session", own.session({ requestContext }))

@@ -6,6 +6,7 @@ import { test } from "node:test";
 import { promisify } from "node:util";
 import {
   ApprovalPendingError,
+  guard,
   guardTool,
   heldCalls,
   RejectedError,
@@ -231,6 +232,17 @@ test("a wait that runs out is pending, and asking again finds the same action", 
   await server.decide(error.action.id, "approve");
   await refund.execute(large);
   assert.deepEqual(ran, [large]);
+});
+
+test("an agent that could never be resumed does not suspend", async () => {
+  const { tool, ran } = spyTool();
+  const model = scripted(call("refund", large));
+  const whole = guard(newAgent({ tools: { refund: tool }, model }));
+  for (const agent of [whole, newAgent({ tools: { refund: guardTool(tool) }, model })]) {
+    assert.equal((await agent.generate("Go.")).finishReason, "stop");
+    assert.match(model.heard[0], /awaits a reviewer/);
+  }
+  assert.deepEqual(ran, []);
 });
 
 test("an aborted wait never runs the tool", async () => {
