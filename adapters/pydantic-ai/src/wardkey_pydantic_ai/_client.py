@@ -1,15 +1,15 @@
 """The server's routes as methods."""
 
+import json
 import math
 import os
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from ssl import SSLContext
 from typing import Any, Literal
 from urllib.parse import quote
-
-from pydantic import ValidationError
 
 from ._action import Action
 from ._http import Http
@@ -128,9 +128,15 @@ class Client:
 
     def _parsed(self, answer: bytes) -> Action:
         # A validation error quotes the answer, so it is not chained.
-        with suppress(ValidationError):
-            return Action.model_validate_json(answer)
+        with suppress(ValueError, ArithmeticError, RecursionError):
+            return Action.model_validate(json.loads(answer, parse_float=_exact_fraction))
         raise self._http.unavailable("its answer is not an action")
+
+
+def _exact_fraction(text: str) -> float | Decimal:
+    """A reviewer must see every digit that the digest binds."""
+    exact, rounded = Decimal(text), float(text)
+    return rounded if Decimal(repr(rounded)) == exact else exact
 
 
 def _setting(given: str | None, name: str) -> str:

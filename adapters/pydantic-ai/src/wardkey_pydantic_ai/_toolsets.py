@@ -8,10 +8,11 @@ part of a tool which renaming and `prepare` functions leave alone.
 
 import inspect
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import AbstractToolset, RunContext, ToolsetTool, UserError, WrapperToolset
+from pydantic_ai import AbstractToolset, CombinedToolset, RunContext, ToolsetTool, UserError, WrapperToolset
 from pydantic_ai.toolsets import DynamicToolset, ToolsetFunc
 from pydantic_ai.toolsets.abstract import SchemaValidatorProt
 from pydantic_core import SchemaValidator
@@ -40,15 +41,22 @@ def _is_gated(tool: ToolsetTool[Any]) -> bool:
 
 
 def _gate_leaves(toolset: AbstractToolset[Any], options: Options) -> AbstractToolset[Any]:
-    def gate(leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        if isinstance(leaf, Gate):
-            return leaf
-        if type(leaf) is DynamicToolset:
-            factory = _gated_factory(leaf.toolset_func, options)
-            return DynamicToolset(factory, per_run_step=leaf.per_run_step, id=leaf.id)
-        return Gate(leaf, options)
-
-    return toolset.visit_and_replace(gate)
+    # Not `visit_and_replace`, which calls each wrapper's constructor and so breaks on a custom one.
+    match toolset:
+        case Gate():
+            return toolset
+        case WrapperToolset():
+            wrapper = copy(toolset)
+            wrapper.wrapped = _gate_leaves(toolset.wrapped, options)
+            return wrapper
+        case CombinedToolset():
+            return replace(toolset, toolsets=[_gate_leaves(each, options) for each in toolset.toolsets])
+        # A subclass may get its tools elsewhere than from the function.
+        case DynamicToolset() if type(toolset) is DynamicToolset:
+            factory = _gated_factory(toolset.toolset_func, options)
+            return DynamicToolset(factory, per_run_step=toolset.per_run_step, id=toolset.id)
+        case _:
+            return Gate(toolset, options)
 
 
 def _gated_factory(factory: ToolsetFunc[Any], options: Options) -> ToolsetFunc[Any]:
