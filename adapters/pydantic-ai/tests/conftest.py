@@ -1,0 +1,46 @@
+import os
+from collections.abc import Iterator
+
+import pytest
+
+from relay import Relay
+from script import Shop
+from server import Server
+from wardkey_pydantic_ai import _http
+
+os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
+os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory) -> Iterator[Server]:
+    with Server(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def server(shared_server, monkeypatch) -> Server:
+    """The real server, and in the environment the key of an agent that only this test uses."""
+    shared_server.new_agent()
+    monkeypatch.setenv("WARDKEY_URL", shared_server.url)
+    monkeypatch.setenv("WARDKEY_KEY", shared_server.agent_key)
+    return shared_server
+
+
+@pytest.fixture
+def relay(server, monkeypatch) -> Iterator[Relay]:
+    """A bad network between the agent and the server."""
+    monkeypatch.setattr(_http, "RETRY_PAUSES", (0, 0, 0))
+    with Relay(server.url) as relay:
+        monkeypatch.setenv("WARDKEY_URL", relay.url)
+        yield relay
+
+
+@pytest.fixture
+def shop() -> Shop:
+    return Shop()
