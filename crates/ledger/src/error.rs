@@ -37,6 +37,10 @@ pub enum OpenError {
     Newer(PathBuf, u32),
     #[error("{0} is missing, damaged or from another ledger; restore the one that belongs to this database")]
     WrongSecrets(PathBuf),
+    #[error(
+        "{0} has a ledger's secrets but not its database, and a new one would forget what has run; restore ledger.sqlite, or start in an empty folder"
+    )]
+    LostDatabase(PathBuf),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
 }

@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, oneshot};
 use wardkey_evidence::{PublicKey, Timestamp};
 
 use crate::database::Database;
-use crate::secrets::Secrets;
+use crate::secrets::{self, Secrets};
 use crate::sqlite::Sqlite;
 use crate::watch::Watchers;
 use crate::writer::{Done, Writer};
@@ -58,7 +58,7 @@ impl Ledger {
     /// Opens the SQLite ledger in `folder`, or makes one. The time taken does not grow with its size.
     pub fn open_sqlite(folder: &Path, clock: Clock) -> Result<Self, OpenError> {
         let database = Sqlite::open(folder, clock)?;
-        let (secrets_path, identity) = (folder.join("secrets.json"), database.identity()?);
+        let (secrets_path, identity) = (folder.join(secrets::FILE), database.identity()?);
         let secrets = Secrets::open(&secrets_path, identity.is_none())?;
         let id = match identity {
             Some((id, fingerprint)) if fingerprint == secrets.fingerprint => id,

@@ -14,6 +14,7 @@ use zeroize::Zeroizing;
 
 use crate::{LedgerError, OpenError, Workspace, create_private_file};
 
+pub(crate) const FILE: &str = "secrets.json";
 const FILE_FORMAT: u32 = 1;
 /// The first byte of an encrypted payload: XChaCha20-Poly1305 under the payload key.
 const SEAL_FORMAT: u8 = 1;

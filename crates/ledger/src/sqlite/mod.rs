@@ -13,7 +13,7 @@ use wardkey_evidence::Hash;
 
 use crate::database::{Changes, Database, Result, Source};
 use crate::files::{create_private_file, lock_folder};
-use crate::{Clock, LedgerError, OpenError, Workspace};
+use crate::{Clock, LedgerError, OpenError, Workspace, secrets};
 use source::SqliteSource;
 
 /// A database's `user_version` is the number of these that it has had. None may ever be edited.
@@ -42,6 +42,10 @@ impl Sqlite {
         let lock = lock_folder(folder)?;
         let path = folder.join("ledger.sqlite");
         if !path.exists() {
+            // A first start makes the database before the secrets.
+            if folder.join(secrets::FILE).exists() {
+                return Err(OpenError::LostDatabase(folder.to_owned()));
+            }
             // SQLite gives its other files the mode of this one.
             create_private_file(&path, std::io::empty())
                 .map_err(|error| OpenError::Io(path.clone(), error))?;

@@ -9,8 +9,9 @@ use serde_json::Value;
 use crate::Call;
 use crate::expression::{Expression, Scope, VARIABLES};
 
-/// Why `when` holds for no call that passes one of `schemas`, if that can be shown.
-pub(super) fn why_never(when: &Expression, schemas: &[Option<&Value>]) -> Option<String> {
+/// Why `when` holds for no call, if that can be shown. Each of `calls` is a JSON Schema for the
+/// variables, in the calls of one tool.
+pub(super) fn why_never(when: &Expression, calls: &[Value]) -> Option<String> {
     let mut reads_call = false;
     walk(when.written(), &mut |node| {
         reads_call |= matches!(&node.expr, Expr::Ident(name) if VARIABLES.contains(&name.as_str()))
@@ -28,17 +29,12 @@ pub(super) fn why_never(when: &Expression, schemas: &[Option<&Value>]) -> Option
     {
         return Some("its condition is a sum, not true or false; compare it with something".to_owned());
     }
-    if let Some(path) = contradiction(when.written(), None) {
-        return Some(format!(
-            "no value of `{path}` meets all of its comparisons; check them, and `&&` against `||`"
-        ));
+    if let Some(need) = contradiction(when.written(), None) {
+        return Some(format!("it needs {need}; check its comparisons, and `&&` against `||`"));
     }
-    let paths: Vec<_> =
-        schemas.iter().map(|schema| contradiction(when.written(), *schema)).collect::<Option<_>>()?;
-    Some(format!(
-        "no value of `{}` that the tool's schema admits meets it; check its type and limits",
-        paths.first()?
-    ))
+    let needs: Vec<_> =
+        calls.iter().map(|schema| contradiction(when.written(), Some(schema))).collect::<Option<_>>()?;
+    Some(format!("it needs {} in its tools' calls; check the name, type and limits", needs.first()?))
 }
 
 /// The top-level arguments that an expression reads by name.
@@ -54,7 +50,7 @@ pub(super) fn arguments_read(expression: &Expression) -> BTreeSet<String> {
     fields
 }
 
-/// The path of a value that cannot be all that `node` asks of it.
+/// Something impossible that `node` needs.
 fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
     if let Some((operators::LOGICAL_OR, left, right)) = binary(node) {
         return contradiction(right, schema).and(contradiction(left, schema));
@@ -65,8 +61,8 @@ fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
         match binary(part) {
             Some((operators::LOGICAL_AND, left, right)) => pending.extend([left, right]),
             Some((operators::LOGICAL_OR, ..)) => {
-                if let Some(path) = contradiction(part, schema) {
-                    return Some(path);
+                if let Some(need) = contradiction(part, schema) {
+                    return Some(need);
                 }
             }
             Some((operator, left, right)) => {
@@ -76,13 +72,16 @@ fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
                     demands.entry(path).or_default().push((operator, value));
                 }
             }
+            None if literal(part) == Some(Value::Bool(false)) => {
+                return Some("`false` to be true".to_owned());
+            }
             None => {}
         }
     }
     demands
         .into_iter()
         .find(|(path, demands)| !can_meet(demands, property(schema, path)))
-        .map(|(path, _)| path)
+        .map(|(path, _)| format!("a value of `{path}` that cannot occur"))
 }
 
 /// If any value meets such comparisons, one of those tried here does: a literal, or a value beside
@@ -100,8 +99,7 @@ fn can_meet(demands: &[(&str, Value)], schema: Option<&Value>) -> bool {
     let limits = limits.into_iter().filter_map(|(name, operator)| Some((operator, keyword(name)?.clone())));
     let all: Vec<_> = demands.iter().cloned().chain(limits).collect();
 
-    let literals =
-        all.iter().flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let literals = all.iter().flat_map(|(_, value)| value.as_array().into_iter().flatten().chain([value]));
     let mut tries =
         vec![Value::from(0.5), Value::from(""), Value::Null, Value::from(true), Value::from(false)];
     for literal in literals {
@@ -154,9 +152,7 @@ fn mirrored(operator: &str) -> &str {
 }
 
 fn property<'a>(schema: Option<&'a Value>, path: &str) -> Option<&'a Value> {
-    path.strip_prefix("args.")?
-        .split('.')
-        .try_fold(schema?, |schema, field| schema.get("properties")?.get(field))
+    path.split('.').try_fold(schema?, |schema, field| schema.get("properties")?.get(field))
 }
 
 fn binary(node: &IdedExpr) -> Option<(&str, &IdedExpr, &IdedExpr)> {

@@ -4,7 +4,7 @@ mod condition;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::expression::Expression;
 use crate::finding::{nearest, remedy};
@@ -25,12 +25,15 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
         if let Some(when) = &rule.when {
             let schemas = Vec::from_iter(tools.values().map(|tool| tool.entry.schema.as_ref()));
             lint_fields(when, &schemas, &place.key("when"), &mut findings);
-            findings.extend(condition::why_never(when, &schemas).map(|why| {
-                place.key("when").finding(
-                    Severity::Mistake,
-                    format_args!("rule `{}` can never match: {why}", rule.entry.id),
-                )
-            }));
+            let variables = |(name, tool): (&&String, &&CompiledTool)| json!({ "properties": { "tool": { "const": name }, "args": tool.entry.schema } });
+            findings.extend(condition::why_never(when, &Vec::from_iter(tools.iter().map(variables))).map(
+                |why| {
+                    place.key("when").finding(
+                        Severity::Mistake,
+                        format_args!("rule `{}` can never match: {why}", rule.entry.id),
+                    )
+                },
+            ));
         }
     }
     findings

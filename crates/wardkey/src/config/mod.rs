@@ -74,7 +74,9 @@ impl Checked {
 
     /// Parses, compiles and lints `text`, and runs its examples.
     pub(crate) fn text(name: &str, text: &str) -> Self {
-        let source = Source::new(name, text);
+        // The parser keeps line ends inside a string, where they would change the policy's digest.
+        let text = text.replace("\r\n", "\n");
+        let source = Source::new(name, &text);
         let File { mode, retention_days, deadlines, agents, tools, rules, examples } = match source.parse() {
             Ok(file) => file,
             Err(findings) => return Self { policy: None, examples: 0, findings },

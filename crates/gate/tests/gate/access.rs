@@ -1,0 +1,141 @@
+//! Who may see and do what.
+
+use std::time::Duration;
+
+use wardkey_gate::ReviewDecision::Approve;
+use wardkey_gate::{BundleOptions, Caller, Filter, GateError, Review};
+use wardkey_policy::Role;
+use wardkey_policy::action::State;
+use wardkey_policy::record::Status;
+
+use crate::shop::{Shop, answer, call, caller, result, token};
+
+#[tokio::test]
+async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
+    let shop = Shop::open().await;
+    let gate = &shop.gate;
+    let (_, secret) = gate.create_workspace(&shop.admin, "other".parse().unwrap()).await.unwrap();
+    let foreign_admin = gate.authenticate(secret.expose()).await.unwrap();
+    let strangers = [
+        caller(gate, &shop.admin, "sales", Role::Agent).await,
+        caller(gate, &foreign_admin, "support", Role::Agent).await,
+    ];
+    let (allowed, (running, winner)) = (shop.propose(call("pay", 5)).await, shop.start(call("pay", 6)).await);
+
+    for stranger in &strangers {
+        let id = || allowed.id.clone();
+        let refusals = [
+            gate.action(stranger, &id(), Duration::ZERO).await.map(drop),
+            gate.claim(stranger, id(), None, call("pay", 5).arguments, token()).await.map(drop),
+            gate.settle(stranger, running.clone(), result(&winner, Status::Returned)).await.map(drop),
+            gate.cancel(stranger, id(), String::new()).await.map(drop),
+            gate.bundle(stranger, id(), BundleOptions::default()).await.map(drop),
+            gate.verify(stranger, id()).await.map(drop),
+        ];
+        assert!(
+            refusals.iter().all(|refusal| matches!(refusal, Err(GateError::NotFound(_)))),
+            "{refusals:?}"
+        );
+        for agent in [None, Some("support".to_owned())] {
+            assert!(
+                gate.actions(stranger, Filter { agent, ..Filter::default() })
+                    .await
+                    .unwrap()
+                    .actions
+                    .is_empty()
+            );
+        }
+        assert_ne!(gate.propose(stranger, call("pay", 5), None).await.unwrap().summary.id, id());
+    }
+    assert!(matches!(gate.erase(&foreign_admin, running).await, Err(GateError::NotFound(_))));
+    assert!(matches!(
+        gate.revoke_key(&foreign_admin, shop.agent.key().id.clone()).await,
+        Err(GateError::NotFound(_))
+    ));
+    assert!(matches!(
+        gate.create_workspace(&foreign_admin, "third".parse().unwrap()).await,
+        Err(GateError::NotOperator)
+    ));
+    assert!(matches!(
+        gate.create_workspace(&shop.admin, "other".parse().unwrap()).await,
+        Err(GateError::Conflict(_))
+    ));
+
+    gate.halt(&foreign_admin, None, String::new()).await.unwrap();
+    shop.start(call("pay", 5)).await;
+}
+
+#[tokio::test]
+async fn the_proposer_cannot_review_under_any_key_or_name() {
+    let shop = Shop::open().await;
+    let (held, namesake) = (
+        shop.propose(call("pay", 50)).await,
+        caller(&shop.gate, &shop.admin, "support", Role::Reviewer).await,
+    );
+    let review = async |by: &Caller, person: Option<&str>| {
+        shop.gate
+            .review(
+                by,
+                held.id.clone(),
+                Review { reviewer: person.map(str::to_owned), ..answer(&held, Approve) },
+            )
+            .await
+    };
+    assert!(matches!(review(&shop.agent, Some("a person")).await, Err(GateError::Forbidden(..))));
+    assert!(matches!(review(&namesake, Some("a person")).await, Err(GateError::SelfReview)));
+    assert!(matches!(review(&shop.reviewer, Some("support")).await, Err(GateError::SelfReview)));
+
+    review(&shop.reviewer, Some("user-42")).await.unwrap();
+    let asserted = shop.verified(&held.id).await.asserted;
+    assert!(asserted.iter().any(|line| line.contains("host") && line.contains("user-42")), "{asserted:?}");
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
+async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
+    let shop = Shop::open().await;
+    let allowed = shop.propose(call("pay", 5)).await;
+    shop.gate.revoke_key(&shop.admin, shop.agent.key().id.clone()).await.unwrap();
+    assert!(matches!(
+        shop.gate.propose(&shop.agent, call("pay", 5), Some(token())).await,
+        Err(GateError::Unauthenticated)
+    ));
+    assert!(matches!(shop.gate.checkpoint(&shop.agent).await, Err(GateError::Unauthenticated)));
+    assert!(matches!(
+        shop.gate.revoke_key(&shop.admin, shop.admin.key().id.clone()).await,
+        Err(GateError::Conflict(_))
+    ));
+
+    // Its replacement is the same agent.
+    let replacement = caller(&shop.gate, &shop.admin, "support", Role::Agent).await;
+    assert_eq!(
+        shop.gate.propose(&replacement, call("pay", 5), Some(token())).await.unwrap().summary.id,
+        allowed.id
+    );
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
+async fn pages_cover_each_action_once_newest_first() {
+    let shop = Shop::open().await;
+    let mut proposed = Vec::new();
+    for amount in [1, 50, 500, 2, 51, 3, 52] {
+        proposed.insert(0, shop.propose(call("pay", amount)).await);
+    }
+    for state in [None, Some(State::Pending)] {
+        let (mut listed, mut before) = (Vec::new(), None);
+        loop {
+            let page = shop
+                .gate
+                .actions(&shop.agent, Filter { state, agent: None, before, limit: Some(2) })
+                .await
+                .unwrap();
+            listed.extend(page.actions.into_iter().map(|action| action.id));
+            let Some(next) = page.next else { break };
+            before = Some(next);
+        }
+        let expected =
+            proposed.iter().filter(|summary| state.is_none_or(|state| summary.action.state() == state));
+        assert_eq!(listed, Vec::from_iter(expected.map(|summary| summary.id.clone())));
+    }
+}

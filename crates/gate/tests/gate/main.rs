@@ -1,0 +1,11 @@
+//! The gate over a real ledger, with a clock that the tests move.
+#![cfg(test)]
+
+mod access;
+mod erasure;
+mod forger;
+mod forgery;
+mod histories;
+mod joining;
+mod life;
+mod shop;

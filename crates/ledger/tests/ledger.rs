@@ -1,0 +1,260 @@
+//! What any database must do for the ledger, through its public operations.
+#![cfg(test)]
+
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, mpsc};
+
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+use wardkey_evidence::checkpoint::Checkpoint;
+use wardkey_evidence::event::Actor;
+use wardkey_evidence::{Hash, Json, Timestamp, merkle};
+use wardkey_ledger::{
+    Clock, Draft, Index, Ledger, LedgerError, OpenError, Private, Snapshot, Transaction, Workspace,
+};
+
+type Result<T> = std::result::Result<T, LedgerError>;
+
+fn open(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
+    Ledger::open_sqlite(folder.path(), Clock::system())
+}
+
+fn fresh() -> (Arc<Ledger>, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (Arc::new(open(&folder).unwrap()), folder)
+}
+
+fn append(tx: &mut Transaction<'_>, secret: &str) -> Result<u64> {
+    let private = Some(Private::erasable(&secret)?);
+    Ok(tx
+        .append(Draft {
+            subject: "s".into(),
+            event_type: "test".into(),
+            actor: Actor::server(),
+            readable: Json::Null,
+            private,
+        })?
+        .seq)
+}
+
+async fn write<T: Send + 'static>(
+    ledger: &Ledger,
+    job: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    ledger.write(&Workspace::default(), job).await
+}
+
+async fn read<T: Send + 'static>(
+    ledger: &Ledger,
+    job: impl FnOnce(&Snapshot<'_>) -> Result<T> + Send + 'static,
+) -> T {
+    ledger.read(&Workspace::default(), job).await.unwrap()
+}
+
+/// Keeps the writer busy until the sender is dropped, so that later writes queue up as one batch.
+async fn stall(ledger: &Arc<Ledger>) -> mpsc::Sender<()> {
+    let ((release, released), (started, is_started)) =
+        (mpsc::channel::<()>(), tokio::sync::oneshot::channel());
+    let ledger = Arc::clone(ledger);
+    tokio::spawn(async move { write(&ledger, move |_| Ok((started.send(()), released.recv()))).await });
+    is_started.await.unwrap();
+    release
+}
+
+fn on_disk(folder: &Path, needle: &[u8]) -> bool {
+    let files = std::fs::read_dir(folder).unwrap().map(|file| std::fs::read(file.unwrap().path()).unwrap());
+    files.into_iter().any(|bytes| bytes.windows(needle.len()).any(|window| window == needle))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_writes_form_one_provable_chain_and_lose_no_update() {
+    let (ledger, folder) = fresh();
+    let mut writes = JoinSet::new();
+    for _ in 0..200 {
+        let ledger = Arc::clone(&ledger);
+        writes.spawn(async move {
+            let job = |tx: &mut Transaction<'_>| {
+                let count = tx.get::<u64>("count")?.unwrap_or_default() + 1;
+                tx.put("count".into(), &count)?;
+                Ok((count, append(tx, "x")?))
+            };
+            write(&ledger, job).await.unwrap()
+        });
+    }
+    assert!(writes.join_all().await.iter().all(|(count, seq)| count == seq));
+
+    drop(ledger);
+    let ledger = open(&folder).unwrap();
+    let key = ledger.public_key().clone();
+    let size = read(&ledger, move |view| {
+        let (checkpoint, mut previous) = (Checkpoint::open(&view.checkpoint(), &key).unwrap(), Hash::ZERO);
+        for event in view.events(1..1_000)? {
+            event.verify(&key, view.entry(event.seq)?.payload).unwrap();
+            assert_eq!(
+                std::mem::replace(&mut previous, event.proof.chain_hash),
+                event.proof.previous_chain_hash
+            );
+            assert!(merkle::is_included(
+                &previous,
+                event.seq - 1,
+                &view.inclusion_proof(event.seq)?,
+                checkpoint.size,
+                &checkpoint.root
+            ));
+        }
+        Ok(checkpoint.size)
+    });
+    assert_eq!(size.await, 200);
+}
+
+#[tokio::test]
+async fn a_write_that_fails_or_panics_leaves_no_trace_in_its_batch() {
+    let (ledger, _folder) = fresh();
+    let release = stall(&ledger).await;
+    let spoil = |tx: &mut Transaction<'_>| append(tx, "lost").and_then(|_| tx.put("spoiled".into(), &true));
+    let (first, failed, panicked, last, ()) = tokio::join!(
+        biased;
+        write(&ledger, |tx| append(tx, "first")),
+        write(&ledger, move |tx| spoil(tx).and(Err::<(), _>(LedgerError::Damaged("on purpose".into())))),
+        write::<()>(&ledger, move |tx| panic!("on purpose: {:?}", spoil(tx))),
+        write(&ledger, |tx| Ok((tx.private::<String>(1)?, tx.get::<bool>("spoiled")?, append(tx, "last")?))),
+        async { drop(release) },
+    );
+    assert_eq!(first.unwrap(), 1);
+    assert!(matches!((failed, panicked), (Err(LedgerError::Damaged(_)), Err(LedgerError::Uncertain))));
+    assert_eq!(last.unwrap(), (Some("first".to_owned()), None, 2));
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_at_once_while_reads_go_on() {
+    let (ledger, _folder) = fresh();
+    let release = stall(&ledger).await;
+    let mut writes = JoinSet::new();
+    for _ in 0..4_097 {
+        let ledger = Arc::clone(&ledger);
+        writes.spawn(async move { write(&ledger, |_| Ok(())).await });
+    }
+    assert!(matches!(writes.join_next().await, Some(Ok(Err(LedgerError::Overloaded)))));
+    assert_eq!(read(&ledger, |view| Ok(view.size())).await, 0);
+    drop(release);
+    assert!(writes.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn a_commit_that_fails_is_uncertain_and_stores_nothing() {
+    let (ledger, folder) = fresh();
+    let database = rusqlite::Connection::open(folder.path().join("ledger.sqlite")).unwrap();
+    database
+        .execute_batch(
+            "CREATE TRIGGER full BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'disk full'); END",
+        )
+        .unwrap();
+    let job = |tx: &mut Transaction<'_>| tx.put("key".into(), &1).and_then(|()| append(tx, "x"));
+    assert!(matches!(write(&ledger, job).await, Err(LedgerError::Uncertain)));
+    database.execute_batch("DROP TRIGGER full").unwrap();
+    assert_eq!(write(&ledger, job).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_payload_is_encrypted_and_erasure_leaves_none_of_it_on_disk() {
+    let (ledger, folder) = fresh();
+    write(&ledger, |tx| append(tx, &"a private matter ".repeat(1_000)).and_then(|_| append(tx, "kept")))
+        .await
+        .unwrap();
+    let database = rusqlite::Connection::open(folder.path().join("ledger.sqlite")).unwrap();
+    let sealed: Vec<u8> =
+        database.query_row("SELECT sealed FROM payloads WHERE seq = 1", [], |row| row.get(0)).unwrap();
+    let pieces = [&sealed[..32], &sealed[9_000..9_032]];
+    assert!(
+        pieces.iter().all(|piece| on_disk(folder.path(), piece))
+            && !on_disk(folder.path(), b"private matter")
+    );
+
+    let erase = |tx: &mut Transaction<'_>| {
+        tx.erase(1);
+        tx.private::<String>(1)
+    };
+    assert_eq!(write(&ledger, erase).await.unwrap(), None);
+    assert!(!pieces.iter().any(|piece| on_disk(folder.path(), piece)));
+    assert_eq!(
+        read(&ledger, |view| Ok((view.private::<String>(2)?, view.oldest_erasable(9)?))).await,
+        (Some("kept".to_owned()), vec![2])
+    );
+}
+
+#[tokio::test]
+async fn records_are_found_by_prefix_status_owner_and_time_within_their_workspace() {
+    let (ledger, _folder) = fresh();
+    let fill = |tx: &mut Transaction<'_>| {
+        let (past, future) = (Some(tx.now()), Some(tx.now().plus_seconds(999)));
+        for (key, status, owner, due) in
+            [("a/1", "open", "x", past), ("a/2", "shut", "x", None), ("a/3", "open", "y", future)]
+        {
+            tx.put_indexed(key.into(), &key, Index { status, owner: owner.into(), due })?;
+        }
+        tx.put("b/1".into(), &"b/1")
+    };
+    write(&ledger, fill).await.unwrap();
+    read(&ledger, |view| {
+        assert_eq!(view.under::<String>("a/", 9)?, ["a/1", "a/2", "a/3"]);
+        assert_eq!(view.list(&["open", "shut"], None, "z", 2)?, ["a/3", "a/2"]);
+        assert_eq!(view.list(&["open", "shut"], Some("x"), "a/2", 9)?, ["a/1"]);
+        assert_eq!(view.due(9)?, ["a/1"]);
+        Ok(())
+    })
+    .await;
+    let other: Workspace = "other".parse().unwrap();
+    assert_eq!(ledger.read(&other, |view| view.get::<String>("b/1")).await.unwrap(), None);
+    assert_ne!(
+        ledger.tagger(&other).tag("t", &[b"x"]),
+        ledger.tagger(&Workspace::default()).tag("t", &[b"x"])
+    );
+}
+
+#[tokio::test]
+async fn time_never_goes_back_behind_the_chain() {
+    let (folder, micros) = (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(2_000)));
+    let source = Arc::clone(&micros);
+    let ledger = Ledger::open_sqlite(
+        folder.path(),
+        Clock::new(move || Timestamp::from_micros(source.load(Ordering::SeqCst))),
+    )
+    .unwrap();
+    write(&ledger, |tx| append(tx, "x")).await.unwrap();
+    micros.store(1_000, Ordering::SeqCst);
+    assert_eq!(write(&ledger, |tx| Ok(tx.now())).await.unwrap(), Timestamp::from_micros(2_000));
+}
+
+#[test]
+fn a_folder_in_use_with_other_secrets_or_in_a_newer_format_is_refused() {
+    let ((ledger, folder), (_other, other_folder)) = (fresh(), fresh());
+    assert!(matches!(open(&folder), Err(OpenError::InUse(_))));
+    drop(ledger);
+
+    let secrets = folder.path().join("secrets.json");
+    let own = std::fs::read_to_string(&secrets).unwrap();
+    std::fs::remove_file(&secrets).unwrap();
+    assert!(matches!(open(&folder), Err(OpenError::WrongSecrets(_))) && !secrets.exists());
+    std::fs::copy(other_folder.path().join("secrets.json"), &secrets).unwrap();
+    assert!(matches!(open(&folder), Err(OpenError::WrongSecrets(_))));
+    std::fs::write(&secrets, own.replace("\"format\": 1", "\"format\": 2")).unwrap();
+    assert!(matches!(open(&folder), Err(OpenError::Newer(_, 2))));
+
+    std::fs::write(&secrets, own).unwrap();
+    rusqlite::Connection::open(folder.path().join("ledger.sqlite"))
+        .unwrap()
+        .pragma_update(None, "user_version", 99)
+        .unwrap();
+    assert!(matches!(open(&folder), Err(OpenError::Newer(_, 99))));
+}
+
+#[test]
+fn a_lost_database_is_not_silently_started_afresh() {
+    let (ledger, folder) = fresh();
+    drop(ledger);
+    std::fs::remove_file(folder.path().join("ledger.sqlite")).unwrap();
+    for _ in 0..2 {
+        assert!(matches!(open(&folder), Err(OpenError::LostDatabase(_))));
+    }
+}

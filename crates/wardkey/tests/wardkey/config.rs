@@ -1,0 +1,133 @@
+//! The config file: checking it, and changing it while the server runs.
+
+use serde_json::json;
+
+use crate::command::{Ran, wardkey};
+use crate::harness::{STARTER, Server, eventually, refund};
+
+fn check(contents: impl AsRef<[u8]>) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("w.toml"), contents).unwrap();
+    wardkey(folder.path(), "check w.toml")
+}
+
+#[test]
+fn check_names_the_file_the_line_and_the_remedy() {
+    for (from, to, words) in [
+        ("once = ", "onse = ", "error: unknown field `onse`, expected one of"),
+        (
+            "then = \"deny\"",
+            "then = \"block\"",
+            "error: unknown variant `block`, expected one of `allow`, `review`, `deny`",
+        ),
+        ("then = \"deny\"", "then = \u{201c}deny\u{201d}", "error: this is not valid TOML"),
+        ("args.amount <= 20", "args.amount <=", "error: this is not valid CEL"),
+        (
+            "args.amount <= 20",
+            "args.amount <= 20 && args.amount > 30",
+            "mistake: rule `small-refunds` can never match",
+        ),
+        ("exclusiveMinimum", "exclusiveMinimun", "mistake: `exclusiveMinimun` is not a JSON Schema keyword"),
+        ("type = \"number\"", "type = \"float\"", "error: this is not a usable JSON Schema"),
+        ("limit_usd = 100", "limit_usd = nan", "error: use a finite number"),
+        ("limit_usd = 100", "until = 2030-01-01", "error: rules have no type for dates"),
+        (
+            "expect = \"review\"",
+            "expect = \"allow\"",
+            "error: example 2 expects `allow` but gets `review` (no rule allows this write)",
+        ),
+    ] {
+        let line = STARTER.lines().position(|line| line.contains(from)).unwrap() + 1;
+        check(STARTER.replacen(from, to, 1)).says(2, &format!("w.toml:{line}: {words}"));
+    }
+    check([0xff, 0xfe, b'm', 0]).says(2, "saved as UTF-8");
+    check("[[rules]]\nid = 'r'\ntools = ['drop_*']\nthen = 'deny'").says(0, "w.toml:3: warning");
+    check("").says(0, "is sound");
+}
+
+#[test]
+fn a_file_saved_on_windows_is_the_same_policy() {
+    let source =
+        STARTER.replace("\"args.amount <= 20\"", "'''\nargs.amount <= 20\n  && args.amount > 0\n'''");
+    let clean = check(&source).says(0, "examples passed: 3").out;
+    assert_eq!(check(format!("\u{feff}{}", source.replace('\n', "\r\n"))).out, clean);
+}
+
+#[test]
+fn a_saved_change_applies_and_a_bad_file_leaves_the_old_policy() {
+    let mut server = Server::start(STARTER);
+    let mut agent = server.client("support", "agent");
+    server.write("wardkey.toml", STARTER.replace("<= 20", "<= 30"));
+    let verdict = eventually("the new policy", || {
+        Some(agent.post("/v1/actions", &refund(25))["verdict"].take())
+            .filter(|verdict| verdict["decision"] == "allow")
+    });
+    assert_eq!(verdict["policy_version"], 2);
+
+    for (bad, words) in [
+        (STARTER.replace("<= 20", "<="), "not valid CEL"),
+        (STARTER.replace("<= 20", "<= 60"), "example 2 expects"),
+    ] {
+        server.write("wardkey.toml", &bad);
+        eventually("the complaint", || server.read("log").contains(words).then_some(()));
+        let refusal =
+            server.admin().send("PUT", "/v1/policy", json!({ "source": bad }).to_string()).unwrap().json();
+        assert!(refusal["code"] == "invalid_policy" && refusal["detail"].as_str().unwrap().contains(words));
+        assert_eq!(agent.post("/v1/actions", &refund(25))["verdict"], verdict);
+    }
+    wardkey(server.folder.path(), "serve --data other --listen 127.0.0.1:0").says(2, "example 2 expects");
+
+    server.write("wardkey.toml", STARTER.replace("<= 20", "<= 30") + "# a comment");
+    server.crash();
+    assert_eq!(server.admin().get("/v1/policy")["version"], 2);
+}
+
+#[test]
+fn init_drafts_a_catalogue_that_fits_what_was_observed() {
+    let server = Server::start("mode = 'observe'\n[tools.known]");
+    server.wardkey("init --observed").says(1, "seen no undeclared tool");
+    let mut agent = server.client("support", "agent");
+    let calls = [
+        ("known", json!({})),
+        (
+            "send \"mail\".v2",
+            json!({ "to": "someone@example.com", "cc": null, "x\"\n[[rules]]\u{e0041}": 1 }),
+        ),
+        ("refund", json!({ "order": "A-1", "amount": 5 })),
+        ("refund", json!({ "order": 7, "amount": 5.5, "note": "late" })),
+    ];
+    let mut causes = || {
+        let mut propose = |(tool, arguments): &(&str, _)| {
+            agent.post(
+                "/v1/actions",
+                &json!({ "session": refund(0)["session"], "tool": tool, "arguments": arguments }),
+            )
+        };
+        Vec::from_iter(calls.iter().map(|call| propose(call)["verdict"]["cause"].take()))
+    };
+    assert_eq!(causes(), ["no_rule", "undeclared_tool", "undeclared_tool", "undeclared_tool"]);
+
+    let draft = server.wardkey("init --observed").says(0, "schema.required = [\"amount\", \"order\"]").out;
+    assert!(!draft.contains("someone") && !draft.contains("known"));
+    server.write("next.toml", server.read("wardkey.toml") + &draft);
+    server.wardkey("check next.toml").says(0, "Tools: 3, rules: 0");
+    server.wardkey("policy activate next.toml").says(0, "Version 2 is active");
+    assert_eq!(causes(), ["no_rule"; 4]);
+}
+
+#[test]
+fn every_policy_in_the_docs_and_examples_is_sound() {
+    let root = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let list =
+        |folder: &str| std::fs::read_dir(root.join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let pages =
+        list("docs").chain([root.join("README.md")]).filter_map(|page| std::fs::read_to_string(page).ok());
+    let snippets = pages.flat_map(|page| {
+        Vec::from_iter(
+            page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()),
+        )
+    });
+    let examples =
+        list("examples").map(|folder| std::fs::read_to_string(folder.join("wardkey.toml")).unwrap());
+    assert!(snippets.chain(examples).map(|policy| check(policy).says(0, "is sound")).count() >= 4);
+}

@@ -1,0 +1,49 @@
+//! What a release stored opens, whole, in every later one. The fixtures are never made again: a new
+//! format adds a folder.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::command::wardkey;
+use crate::harness::{Client, Server, refund, route, run, token};
+
+fn fixture() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1"))
+}
+
+#[test]
+fn format_1_evidence_still_verifies() {
+    assert_eq!(
+        wardkey(fixture(), "verify bundle.zip --key key.pem --json").says(0, "").json()["replayed"],
+        true
+    );
+    wardkey(fixture(), "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
+}
+
+#[test]
+fn a_format_1_data_folder_still_serves() {
+    let (folder, read) =
+        (tempfile::tempdir().unwrap(), |name| fs::read_to_string(fixture().join(name)).unwrap());
+    fs::create_dir(folder.path().join("wardkey-data")).unwrap();
+    for name in ["admin.key", "ledger.sqlite", "secrets.json"] {
+        fs::copy(fixture().join(name), folder.path().join("wardkey-data").join(name)).unwrap();
+    }
+    let server = Server::start_in(folder, &read("wardkey.toml"));
+    let mut agent = Client::new(&server.address, read("agent.key").trim());
+    assert_eq!(server.wardkey("public-key").out, read("key.pem"));
+
+    for then in read("actions.jsonl").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        let now = agent.get(&route(&then, ""));
+        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field}"));
+        assert_eq!(agent.get(&route(&then, "/verification"))["valid"], true);
+    }
+    let again = |session| json!({ "session": session, "tool": "refund", "arguments": { "order": "A-1", "amount": 50 }, "claim": token() });
+    assert_eq!(agent.post("/v1/actions", &again("chat"))["result"], json!({ "refund": "re_1" }));
+    assert_eq!(agent.post("/v1/actions", &again("another"))["verdict"]["cause"], "once_spent");
+
+    run(&mut agent, &refund(5));
+    server.write("kept", read("checkpoint.txt"));
+    server.wardkey("audit --checkpoint kept").says(0, "VALID");
+}

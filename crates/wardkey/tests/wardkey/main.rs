@@ -1,0 +1,11 @@
+//! The built binary, from outside.
+#![cfg(test)]
+
+mod api;
+mod bundles;
+mod command;
+mod commands;
+mod config;
+mod durability;
+mod formats;
+mod harness;
