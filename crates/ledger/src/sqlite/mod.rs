@@ -53,7 +53,7 @@ impl Sqlite {
         let mut connection = connect(
             &path,
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA secure_delete = ON; PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 16777216;",
+             PRAGMA secure_delete = ON; PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 16777216;",
         )?;
         let version = migrate(&mut connection)?;
         if version as usize > MIGRATIONS.len() {

@@ -114,20 +114,3 @@ fn init_drafts_a_catalogue_that_fits_what_was_observed() {
     server.wardkey("policy activate next.toml").says(0, "Version 2 is active");
     assert_eq!(causes(), ["no_rule"; 4]);
 }
-
-#[test]
-fn every_policy_in_the_docs_and_examples_is_sound() {
-    let root = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    let list =
-        |folder: &str| std::fs::read_dir(root.join(folder)).unwrap().map(|entry| entry.unwrap().path());
-    let pages =
-        list("docs").chain([root.join("README.md")]).filter_map(|page| std::fs::read_to_string(page).ok());
-    let snippets = pages.flat_map(|page| {
-        Vec::from_iter(
-            page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()),
-        )
-    });
-    let examples =
-        list("examples").map(|folder| std::fs::read_to_string(folder.join("wardkey.toml")).unwrap());
-    assert!(snippets.chain(examples).map(|policy| check(policy).says(0, "is sound")).count() >= 4);
-}

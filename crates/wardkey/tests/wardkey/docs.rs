@@ -1,0 +1,66 @@
+//! The manual says what is so.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::command::wardkey;
+
+fn root() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+fn list(folder: &str) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(root().join(folder)).unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+    let paths = list("docs")
+        .chain([root().join("README.md")])
+        .filter(|path| path.extension().is_some_and(|kind| kind == "md"));
+    paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+}
+
+/// Each text that lies between `open` and the next `close`.
+fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split(open).skip(1).map(move |rest| rest.split(close).next().unwrap())
+}
+
+#[test]
+fn every_policy_in_the_docs_and_examples_is_sound() {
+    let mut policies = Vec::from_iter(
+        list("examples").map(|folder| fs::read_to_string(folder.join("wardkey.toml")).unwrap()),
+    );
+    for (_, text) in pages() {
+        policies.extend(between(&text, "```toml\n", "```").map(str::to_owned));
+    }
+    assert!(policies.len() >= 4);
+    let folder = tempfile::tempdir().unwrap();
+    for policy in policies {
+        fs::write(folder.path().join("wardkey.toml"), policy).unwrap();
+        wardkey(folder.path(), "check").says(0, "is sound");
+    }
+}
+
+#[test]
+fn every_link_within_the_project_leads_somewhere() {
+    for (page, text) in pages() {
+        for link in between(&text, "](", ")").filter(|link| !link.starts_with("https:")) {
+            let file = link.split('#').next().unwrap();
+            assert!(page.parent().unwrap().join(file).exists(), "{link} in {}", page.display());
+        }
+    }
+}
+
+#[test]
+fn every_test_that_the_threat_model_names_exists() {
+    let text = fs::read_to_string(root().join("docs/threat-model.md")).unwrap();
+    let mut named = 0;
+    for (file, names) in between(&text, "](../", "|").filter_map(|cell| cell.split_once("): ")) {
+        let source = fs::read_to_string(root().join(file)).unwrap();
+        for name in names.split('`').skip(1).step_by(2) {
+            assert!(source.contains(&format!("fn {name}(")), "{name} is not in {file}");
+            named += 1;
+        }
+    }
+    assert!(named >= 30);
+}
