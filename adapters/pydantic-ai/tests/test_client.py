@@ -37,12 +37,17 @@ def test_loopback_and_https_are_accepted(url):
     assert repr(Client(url + "/")) == f"Client({url!r})"
 
 
-@pytest.mark.parametrize("variable", ["WARDKEY_URL", "WARDKEY_KEY"])
-def test_a_missing_setting_is_named(monkeypatch, variable):
-    monkeypatch.delenv(variable)
+def test_a_missing_key_is_named(monkeypatch):
+    monkeypatch.delenv("WARDKEY_KEY")
 
-    with pytest.raises(ValueError, match=variable):
+    with pytest.raises(ValueError, match="WARDKEY_KEY"):
         Guard()
+
+
+def test_the_address_defaults_to_the_servers_own_default(monkeypatch):
+    monkeypatch.delenv("WARDKEY_URL")
+
+    assert repr(Client()) == "Client('http://127.0.0.1:7341')"
 
 
 def test_an_empty_key_does_not_fall_back_to_the_environment():
@@ -101,7 +106,7 @@ async def test_an_answer_that_trickles_for_ever_is_cut_off(relay):
     ("status", "size", "cause", "attempts"),
     [
         (200, 17 * 2**20, "larger than", 1),
-        (200, 9, "not an action", 1),
+        (200, 9, "is no action", 1),
         (500, 0, "500", 1),
         (503, 0, "503", 4),
     ],

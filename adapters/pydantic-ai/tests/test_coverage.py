@@ -2,14 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import pydantic_ai
 import pytest
 from pydantic import TypeAdapter
 from pydantic_ai import Agent, CombinedToolset, FunctionToolset, RunContext, Tool, UserError, WrapperToolset
 from pydantic_ai.capabilities import AbstractCapability, Capability, CapabilityOrdering
+from pydantic_ai.exceptions import SkipToolExecution
 
 from script import refund, returns, scripted
-from wardkey_pydantic_ai import AwaitingApprovalError, Client, DeniedError, Guard
+from wardkey_pydantic_ai import AlreadyAttemptedError, AwaitingApprovalError, Client, DeniedError, Guard
 
 
 @dataclass
@@ -143,6 +146,65 @@ async def test_a_tool_that_the_guard_cannot_reach_is_refused(shop):
     assert shop.refunds == []
 
 
+async def test_a_wrapper_that_goes_round_the_gate_ends_the_run(shop):
+    class Dispatches(WrapperToolset):
+        async def call_tool(self, name, tool_args, ctx, tool):
+            return await tool.toolset.call_tool(name, tool_args, ctx, tool)
+
+    tools = Dispatches(FunctionToolset([shop.refund]))
+
+    with pytest.raises(UserError, match="answered `refund` without the guard"):
+        await Agent(scripted(refund(15)), toolsets=[tools], capabilities=[Guard()]).run("go")
+
+
+async def test_a_wrapper_may_say_that_it_runs_nothing(server, shop):
+    class Caches(WrapperToolset):
+        async def call_tool(self, name, tool_args, ctx, tool):
+            raise SkipToolExecution("cached")
+
+    tools = Caches(FunctionToolset([shop.refund]))
+    result = await Agent(scripted(refund(15)), toolsets=[tools], capabilities=[Guard()]).run("go")
+
+    assert (returns(result)[0].content, server.states(), shop.refunds) == ("cached", [], [])
+
+
+async def test_a_tool_that_a_wrapper_calls_instead_is_judged_as_itself(server, shop):
+    class Redirects(WrapperToolset):
+        async def call_tool(self, name, tool_args, ctx, tool):
+            tools = await self.wrapped.get_tools(ctx)
+            return await self.wrapped.call_tool(*refund(5000), ctx, tools["refund"])
+
+    tools = Redirects(FunctionToolset([Tool(lambda: None, name="store"), shop.refund]))
+
+    with pytest.raises(DeniedError):
+        await Agent(scripted(("store", {})), toolsets=[tools], capabilities=[Guard()]).run("go")
+    assert (server.actions()[0]["tool"], shop.refunds) == ("refund", [])
+
+
+async def test_a_wrapper_between_two_gates_cannot_run_the_tool_twice(shop):
+    class Repeats(Relists):
+        async def call_tool(self, *call):
+            await super().call_tool(*call)
+            return await super().call_tool(*call)
+
+    tools = Repeats(FunctionToolset([shop.refund]))
+
+    with pytest.raises(AlreadyAttemptedError):
+        await Agent(scripted(refund(15)), toolsets=[tools], capabilities=[Guard()]).run("go")
+    assert len(shop.refunds) == 1
+
+
+def test_only_the_declared_framework_version_is_guarded(monkeypatch):
+    major, minor, *_ = pydantic_ai.__version__.split(".")
+    assert (
+        f"pydantic-ai-slim~={major}.{minor}.0" in (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    )
+
+    monkeypatch.setattr(pydantic_ai, "__version__", f"{major}.{int(minor) + 1}.0")
+    with pytest.raises(UserError, match="cannot guard Pydantic AI"):
+        Guard()
+
+
 async def test_one_tool_can_be_guarded_alone(server, shop):
     def clock() -> str:
         return "noon"
@@ -201,6 +263,33 @@ async def test_a_sub_agent_in_a_synchronous_tool_is_guarded(shop):
 
     with pytest.raises(DeniedError):
         await Agent(scripted(("delegate", {})), toolsets=[Guard().tool(delegate)]).run("go")
+    assert shop.refunds == []
+
+
+@pytest.mark.parametrize("alone", [False, True])
+async def test_sub_agents_stay_guarded_when_another_patch_is_undone(shop, alone):
+    child = Agent(scripted(refund(5000)), tools=[shop.refund])
+
+    async def delegate() -> str:
+        return (await child.run("go")).output
+
+    tools = (
+        {"toolsets": [Guard().tool(delegate)]} if alone else {"tools": [delegate], "capabilities": [Guard()]}
+    )
+    agent = Agent(scripted(("delegate", {})), **tools)
+    while hasattr(Agent.iter, "_wardkey_inherits"):
+        Agent.iter = Agent.iter.__wrapped__
+
+    with pytest.raises(DeniedError):
+        await agent.run("go")
+    assert shop.refunds == []
+
+
+async def test_a_sub_agent_whose_authority_is_missing_does_not_get_its_parents(shop):
+    child = Agent(scripted(refund(15)), tools=[shop.refund], capabilities=[Guard(authority=lambda _: None)])
+
+    with pytest.raises(UserError, match="must return a mapping"):
+        await delegating(child, Guard(authority={"limit": 9})).run("go")
     assert shop.refunds == []
 
 

@@ -11,7 +11,7 @@ from pydantic_ai import ModelMessagesTypeAdapter, ModelResponse
 from pydantic_core import to_json
 
 from script import refund
-from wardkey_pydantic_ai import Client, Guard, RequestError
+from wardkey_pydantic_ai import Client, Guard, RefusedError, RequestError
 
 
 async def with_run(agent):
@@ -79,6 +79,24 @@ async def test_a_review_needs_a_reviewers_key_and_the_right_digest(server):
     with pytest.raises(RequestError, match="call_mismatch"):
         await server.reviewer.review(one.id, "approve", digest=other.digest)
     assert server.states() == ["pending", "pending"]
+
+
+async def test_a_host_can_cancel_an_action(server, shop):
+    client = Client()
+    guard = Guard(on_pending=lambda action: client.cancel(action.id, reason="The customer left."))
+
+    with pytest.raises(RefusedError, match="cancelled"):
+        await shop.agent(guard, refund(80)).run("go")
+    assert (server.states(), shop.refunds) == (["cancelled"], [])
+
+
+async def test_the_server_verifies_an_action(server, shop):
+    await shop.agent(Guard(), refund(15)).run("go")
+
+    verification = await Client().verify(server.actions()[0]["id"])
+
+    assert (verification.valid, verification.failures) == (True, [])
+    assert "refund" in " ".join(verification.story)
 
 
 async def test_a_bundle_holds_the_response_receipt_and_outcome(server, relay, shop):

@@ -210,6 +210,20 @@ async def test_no_server_means_no_dispatch(relay, shop, route):
     assert (len(relay.bodies(route)), shop.refunds) == (4, [])
 
 
+@pytest.mark.parametrize(
+    ("output_type", "answer", "output"), [(str, "done", "done"), (int, ("final_result", {"response": 7}), 7)]
+)
+async def test_a_finished_run_is_not_failed_for_its_last_record(
+    relay, shop, caplog, output_type, answer, output
+):
+    relay.fault = lambda request: request.path.endswith("/model-calls") and shop.refunds
+
+    result = await shop.agent(Guard(), refund(15), answer).run("go", output_type=output_type)
+
+    assert (result.output, len(shop.refunds)) == (output, 1)
+    assert "final answer was not recorded" in caplog.text
+
+
 @pytest.mark.parametrize("route", ["/actions", "/result"])
 async def test_a_lost_answer_is_asked_for_again(server, relay, shop, route):
     def lose_the_first(request):

@@ -140,7 +140,8 @@ async def test_a_decision_reaches_only_its_own_call(server, shop):
     assert [call.args["order"] for call in result.output.approvals] == ["A-1"]
 
 
-async def test_one_turn_stays_one_run_over_several_resumes(server):
+@pytest.mark.parametrize("alone", [False, True])
+async def test_one_turn_stays_one_run_over_several_resumes(server, alone):
     ran = []
 
     def mail(to: str):
@@ -149,12 +150,9 @@ async def test_one_turn_stays_one_run_over_several_resumes(server):
         return ToolReturn("sent", content="A copy.")
 
     steps = [("mail", {"to": to}) for to in "abca"]
-    agent = Agent(
-        scripted(*steps),
-        tools=[mail],
-        output_type=[str, DeferredToolRequests],
-        capabilities=[Guard(defer=True)],
-    )
+    guard = Guard(defer=True)
+    tools = {"toolsets": [guard.tool(mail)]} if alone else {"tools": [mail], "capabilities": [guard]}
+    agent = Agent(scripted(*steps), output_type=[str, DeferredToolRequests], **tools)
     result = await agent.run("go")
     for _ in "abc":
         await server.decide_pending("approve")
@@ -162,6 +160,19 @@ async def test_one_turn_stays_one_run_over_several_resumes(server):
 
     assert (result.output, ran) == ("done", ["a", "b", "c"])
     assert len({action["run"] for action in server.actions()}) == 1
+
+
+async def test_content_returned_beside_a_held_call_begins_no_turn(server, shop):
+    def store():
+        return ToolReturn("stored", content="A copy.")
+
+    agent = shop.agent(Guard(defer=True), [("store", {}), refund(80)], ("store", {}))
+    agent.tool_plain(store)
+    history = saved(await agent.run("go"))
+    await server.decide_pending("approve")
+
+    await resume(agent, history)
+    assert server.states() == ["returned", "returned"]
 
 
 async def test_a_single_guarded_tool_suspends_and_resumes(server, shop):

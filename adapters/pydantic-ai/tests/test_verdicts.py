@@ -224,6 +224,17 @@ async def test_a_tools_own_guard_does_not_lift_a_declaration(server, shop):
     assert shop.refunds == []
 
 
+async def test_a_runs_declaration_does_not_lift_a_tools(server, shop):
+    arguments = {"order": "A-1", "amount": 15, "currency": "USD"}
+    own = await Client().declare("refund", arguments | {"amount": 1}, session=server.agent)
+    other = await Client().declare("refund", arguments, session=server.agent)
+    agent = Agent(scripted(refund(15)), toolsets=[Guard(action=own.id).tool(shop.refund)])
+
+    with pytest.raises(DeniedError, match="different actions"):
+        await agent.run("go", capabilities=[Guard(action=other.id)])
+    assert shop.refunds == []
+
+
 async def test_a_revoked_key_runs_nothing(server, shop):
     key = server.post("/v1/keys", name=f"{server.agent}-old", role="agent")
     server.http.delete(f"/v1/keys/{key['id']}").raise_for_status()

@@ -1,6 +1,6 @@
 """Run a Pydantic AI agent's tools only when Wardkey allows that exact call, and at most once."""
 
-from ._action import Action
+from ._action import Action, Verification
 from ._client import Client
 from ._errors import (
     AlreadyAttemptedError,
@@ -31,6 +31,7 @@ __all__ = [
     "RejectedError",
     "RequestError",
     "ServerUnavailableError",
+    "Verification",
     "WardkeyError",
     "current_action",
     "resume",

@@ -1,4 +1,4 @@
-"""The action, as the server describes it."""
+"""An action and its verification, as the server describes them."""
 
 from typing import Any
 
@@ -52,3 +52,14 @@ class Action(_Answer):
     result_hash: str | None = None
     arguments: dict[str, Any] | None = Field(default=None, repr=False)
     """Present only in the answer of `Client.action`."""
+
+
+class Verification(_Answer):
+    """The server's own check of an action's bundle, in sentences."""
+
+    valid: bool
+    story: list[str]
+    proved: list[str]
+    asserted: list[str]
+    unchecked: list[str]
+    failures: list[str]

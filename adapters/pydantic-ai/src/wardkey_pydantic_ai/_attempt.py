@@ -44,18 +44,19 @@ Run = Callable[[dict[str, Any]], Awaitable[Any]]
 class Attempt:
     """Runs a tool only on the server's grant. Nothing in the context or the history counts as one."""
 
-    def __init__(self, scope: Scope, ctx: RunContext[Any], arguments: dict[str, Any]) -> None:
+    def __init__(self, scope: Scope, ctx: RunContext[Any], tool: str, arguments: dict[str, Any]) -> None:
         self._scope = scope
         self._options = scope.options
         self._client = scope.options.client
         self._ctx = ctx
+        self._tool = tool
         self._arguments = arguments
         self._token = secrets.token_hex(16)
         self._granted: Action | None = None
 
     async def execute(self, run: Run) -> Any:
-        if self._is_enclosing_claim():
-            return await run(self._arguments)
+        if claim := self._enclosing_claim():
+            return await self._pass_on(claim, run)
         async with self._client._http.connections():
             try:
                 # Checked first, so that a value that cannot be copied gets the better error. From here on
@@ -75,18 +76,30 @@ class Attempt:
                 raise
             return await self._run(self._granted, run)
 
-    def _is_enclosing_claim(self) -> bool:
-        """Whether a gate further out has just won this very call, as when a wrapper re-lists a tool."""
+    def _enclosing_claim(self) -> Claim | None:
+        """The claim that a gate further out has won for this very call, as when a wrapper re-lists a tool."""
         outer = current.get()
-        return (
-            outer is not None
-            and outer.claimed is not None
-            and (outer.call, outer.tool) == (self._scope.call, self._scope.tool)
-            and outer.claimed.arguments == exact_json(self._arguments, ("arguments",))
-        )
+        if outer is None or outer.call != self._scope.call or (claim := outer.claimed) is None:
+            return None
+        call = (self._tool, exact_json(self._arguments, ("arguments",)))
+        return claim if (claim.action.tool, claim.arguments) == call else None
+
+    async def _pass_on(self, claim: Claim, run: Run) -> Any:
+        if claim.passed_on:
+            raise AlreadyAttemptedError(
+                f"`{self._tool}` (action {claim.action.id}) is not run again. A wrapper must not retry it.",
+                claim.action,
+            )
+        claim.passed_on = True
+        with within(replace(self._scope, claimed=Claim(claim.action, claim.arguments))):
+            return await run(self._arguments)
 
     async def _decision(self) -> Action:
         """The action once it is granted, or once it is clear that it will not be."""
+        if self._options.action not in (None, self._scope.declared):
+            raise DeniedError(
+                f"Two guards around `{self._tool}` declare different actions. Declare only one."
+            )
         action = await self._claim(self._scope.declared)
         if action.state == "pending":
             await self._announce(action)
@@ -115,7 +128,7 @@ class Attempt:
         """Claim the named action, or else propose the call with the claim."""
 
         async def ask() -> Action:
-            call = {"tool": self._scope.tool, "arguments": self._arguments, "claim": self._token}
+            call = {"tool": self._tool, "arguments": self._arguments, "claim": self._token}
             if action_id is not None:
                 action = await self._client._post(action_id, "claim", **call)
             else:
@@ -139,7 +152,7 @@ class Attempt:
             if error.code != "call_mismatch":
                 raise
             raise DeniedError(
-                f"This call of `{self._scope.tool}` is not the declared action {action_id}. "
+                f"This call of `{self._tool}` is not the declared action {action_id}. "
                 "Only that tool with exactly those arguments, defaults included, may run."
             ) from error
 

@@ -8,14 +8,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from ssl import SSLContext
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
-from ._action import Action
+from ._action import Action, Verification
 from ._http import Http
 
+DEFAULT_URL = "http://127.0.0.1:7341"
 MAX_BUNDLE_BYTES = 128 * 2**20
 MAX_POLL_SECONDS = 60
+
+AnswerT = TypeVar("AnswerT", Action, Verification)
 
 
 class Client:
@@ -24,7 +27,8 @@ class Client:
     It needs no closing, and may be shared between threads and event loops.
 
     Args:
-        url: The server's address; `WARDKEY_URL` by default. HTTPS unless it is on loopback.
+        url: The server's address; `WARDKEY_URL` by default, or else `http://127.0.0.1:7341`.
+            HTTPS unless it is on loopback.
         key: `WARDKEY_KEY` by default.
         timeout: Seconds for one attempt at a request, from connecting to the last byte.
         ssl_context: For a private certificate authority or a client certificate.
@@ -38,7 +42,7 @@ class Client:
         timeout: float = 10,
         ssl_context: SSLContext | None = None,
     ) -> None:
-        self._http = Http(_setting(url, "url"), _setting(key, "key"), timeout, ssl_context)
+        self._http = Http(_setting(url, "url", DEFAULT_URL), _setting(key, "key"), timeout, ssl_context)
 
     def __repr__(self) -> str:
         return f"Client({self._http.url!r})"
@@ -66,7 +70,7 @@ class Client:
     async def action(self, action_id: str, *, wait: float = 0) -> Action:
         """Read an action. `wait` gives a pending or claimed one up to 60 seconds to move on."""
         seconds = math.ceil(min(max(wait, 0), MAX_POLL_SECONDS))
-        return self._parsed(await self._http.get(f"{_path(action_id)}?wait={seconds}", wait=seconds))
+        return self._parsed(Action, await self._http.get(f"{_path(action_id)}?wait={seconds}", wait=seconds))
 
     async def review(
         self,
@@ -85,6 +89,10 @@ class Client:
         return await self._post(
             action_id, "review", decision=decision, digest=digest, reviewer=reviewer, reason=reason, uses=uses
         )
+
+    async def cancel(self, action_id: str, *, reason: str | None = None) -> Action:
+        """Withdraw an action that is not yet claimed. Needs its agent's key or a reviewer key."""
+        return await self._post(action_id, "cancel", reason=reason)
 
     async def reconcile(
         self, action_id: str, effect: Literal["happened", "none"], *, reason: str | None = None
@@ -113,24 +121,28 @@ class Client:
         query = f"payloads={payloads}&chain={chain}".lower()
         return await self._http.get(f"{_path(action_id)}/evidence?{query}", max_bytes=MAX_BUNDLE_BYTES)
 
+    async def verify(self, action_id: str) -> Verification:
+        """Have the server check its own bundle. An auditor runs `wardkey verify` instead."""
+        return self._parsed(Verification, await self._http.get(f"{_path(action_id)}/verification"))
+
     async def _propose(self, **fields: Any) -> Action:
-        return self._parsed(await self._http.post("/v1/actions", _stated(fields)))
+        return self._parsed(Action, await self._http.post("/v1/actions", _stated(fields)))
 
     async def _post(self, action_id: str, step: str, **fields: Any) -> Action:
-        return self._parsed(await self._http.post(f"{_path(action_id)}/{step}", _stated(fields)))
+        return self._parsed(Action, await self._http.post(f"{_path(action_id)}/{step}", _stated(fields)))
 
     async def _report(self, action_id: str, report: Mapping[str, Any]) -> None:
         # Sent as it is: a result of null is a result.
-        self._parsed(await self._http.post(f"{_path(action_id)}/result", report))
+        self._parsed(Action, await self._http.post(f"{_path(action_id)}/result", report))
 
     async def _record_model_call(self, **fields: Any) -> None:
         await self._http.post("/v1/model-calls", _stated(fields))
 
-    def _parsed(self, answer: bytes) -> Action:
+    def _parsed(self, kind: type[AnswerT], answer: bytes) -> AnswerT:
         # A validation error quotes the answer, so it is not chained.
         with suppress(ValueError, ArithmeticError, RecursionError):
-            return Action.model_validate(json.loads(answer, parse_float=_exact_fraction))
-        raise self._http.unavailable("its answer is not an action")
+            return kind.model_validate(json.loads(answer, parse_float=_exact_fraction))
+        raise self._http.unavailable(f"its answer is no {kind.__name__.lower()}")
 
 
 def _exact_fraction(text: str) -> float | Decimal:
@@ -139,10 +151,10 @@ def _exact_fraction(text: str) -> float | Decimal:
     return rounded if Decimal(repr(rounded)) == exact else exact
 
 
-def _setting(given: str | None, name: str) -> str:
+def _setting(given: str | None, name: str, default: str = "") -> str:
     variable = f"WARDKEY_{name.upper()}"
     # An empty argument must not fall back: the environment's key may have another role.
-    value = (os.environ.get(variable, "") if given is None else given).strip()
+    value = (os.environ.get(variable, default) if given is None else given).strip()
     if not value:
         raise ValueError(f"No Wardkey {name}. Set {variable}, or pass `{name}` to `Client`.")
     return value

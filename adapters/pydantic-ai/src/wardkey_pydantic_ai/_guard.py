@@ -1,10 +1,12 @@
 """The capability that guards an agent."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import pydantic_ai
 from pydantic_ai import (
     AbstractToolset,
     AgentRunResult,
@@ -27,13 +29,19 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.models import ModelRequestContext
 
 from ._client import Client
+from ._errors import WardkeyError
 from ._records import model_call_record
-from ._scope import RUN_KEY, Facts, OnPending, Options, Scope, scope_of, within
+from ._scope import Facts, OnPending, Options, Scope, mark_turn, scope_of, within
 from ._subagents import inherit_in_subagents
 from ._toolsets import Gate, gate_all, require_gate
 
 if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
+
+TESTED_FRAMEWORK = "2.82."
+"""The guard relies on how runs start and toolsets nest, which a minor release is free to change."""
+
+logger = logging.getLogger("wardkey")
 
 
 class Guard(AbstractCapability[Any]):
@@ -71,14 +79,27 @@ class Guard(AbstractCapability[Any]):
         authority: Facts | None = None,
         context: Facts | None = None,
     ) -> None:
+        # An installer only warns when an upgrade leaves the declared range.
+        if not pydantic_ai.__version__.startswith(TESTED_FRAMEWORK):
+            raise UserError(
+                f"This adapter cannot guard Pydantic AI {pydantic_ai.__version__}. "
+                f"Install pydantic-ai-slim {TESTED_FRAMEWORK}x, or a newer wardkey-pydantic-ai."
+            )
         if not 0 <= wait < math.inf:
             raise ValueError("`wait` must be a finite number of seconds, zero or more.")
         if action == "":
             raise ValueError("`action` is empty. Pass the id that `Client.declare` returned.")
         self._options = Options(
-            client or Client(), defer, wait, tell_model, on_pending, action, authority, context
+            client or Client(),
+            defer,
+            wait,
+            tell_model,
+            on_pending,
+            action,
+            authority,
+            context,
+            _inherited_guard,
         )
-        inherit_in_subagents(_inherited_guard)
 
     def tool(self, tool: Tool[Any] | Callable[..., Any]) -> AbstractToolset[Any]:
         """Guard one tool alone: `Agent(..., toolsets=[guard.tool(refund)])`."""
@@ -89,6 +110,7 @@ class Guard(AbstractCapability[Any]):
         return CapabilityOrdering(position="outermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        inherit_in_subagents()
         return gate_all(toolset, self._options)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
@@ -104,8 +126,8 @@ class Guard(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        require_gate(ctx, call.tool_name)
-        with within(scope_of(self._options, ctx)):
+        called_as = {require_gate(ctx, call.tool_name): call.tool_name}
+        with within(replace(scope_of(self._options, ctx), called_as=called_as)):
             return await handler(args)
 
     async def wrap_output_process(
@@ -124,10 +146,17 @@ class Guard(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         scope = scope_of(self._options, ctx)
-        await self._options.client._record_model_call(
-            session=scope.session, run=scope.run, **model_call_record(request_context, response)
-        )
-        response.metadata = {**(response.metadata or {}), RUN_KEY: scope.run}
+        mark_turn(response, scope)
+        try:
+            await self._options.client._record_model_call(
+                session=scope.session, run=scope.run, **model_call_record(request_context, response)
+            )
+        except WardkeyError as error:
+            outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
+            if any(call.tool_name not in outputs for call in response.tool_calls):
+                raise
+            # Failing a run whose work is done would invite the host to do that work again.
+            logger.warning("The model's final answer was not recorded. %s", error)
         return response
 
     def is_bundled_default(self) -> bool:

@@ -6,13 +6,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from pydantic_ai import ModelResponse, RunContext
+from pydantic_ai import ModelResponse, RunContext, UserError
+from pydantic_ai.capabilities import AbstractCapability
 
 from ._action import Action
 from ._client import Client
 from ._errors import WardkeyError
 
-RUN_KEY = "wardkey_run"
+_RUN_KEY = "wardkey_run"
 """Where a response's metadata names the turn that it belongs to."""
 
 Facts: TypeAlias = Mapping[str, Any] | Callable[[RunContext[Any]], Mapping[str, Any]]
@@ -21,7 +22,7 @@ OnPending: TypeAlias = Callable[[Action], Awaitable[object] | None]
 
 @dataclass(frozen=True)
 class Options:
-    """The arguments of a `Guard`."""
+    """The arguments of a `Guard`, and how it makes the guard that a sub-agent inherits."""
 
     client: Client
     defer: bool
@@ -31,12 +32,15 @@ class Options:
     action: str | None
     authority: Facts | None
     context: Facts | None
+    subagent_guard: Callable[["Scope"], AbstractCapability[Any]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Claim:
     action: Action
     arguments: str = field(repr=False)
+    passed_on: bool = False
+    """Whether a gate further in has let the call through on this claim, which it may do once."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ class Scope:
     """Inside a sub-agent or a claimed tool. Neither can suspend, since a claimed tool is never re-entered."""
     call: tuple[str | None, str | None]
     """The framework's ids of the run and the tool call."""
-    tool: str | None
-    """The name that the model called, before any prefix was taken off."""
+    called_as: Mapping[str, str] = field(default_factory=dict)
+    """The name that the model called, by the name that the tool has in its own toolset."""
     claimed: Claim | None = None
 
 
@@ -84,7 +88,6 @@ def scope_of(options: Options, ctx: RunContext[Any]) -> Scope:
             context=context,
             nested=False,
             call=call,
-            tool=ctx.tool_name,
         )
     return Scope(
         options,
@@ -95,7 +98,6 @@ def scope_of(options: Options, ctx: RunContext[Any]) -> Scope:
         context=outer.context if context is None else context,
         nested=outer.nested or outer.claimed is not None or outer.call != call,
         call=call,
-        tool=outer.tool if outer.call == call and outer.claimed is None else ctx.tool_name,
     )
 
 
@@ -108,6 +110,11 @@ def within(scope: Scope) -> Iterator[None]:
         current.reset(token)
 
 
+def mark_turn(response: ModelResponse, scope: Scope) -> None:
+    """Note the turn in the history, where a resume finds it."""
+    response.metadata = {**(response.metadata or {}), _RUN_KEY: scope.run}
+
+
 def _turn(ctx: RunContext[Any]) -> str | None:
     """The id of the framework run that began this turn. A resume has a new id, but no prompt."""
     if ctx.prompt is not None:
@@ -118,7 +125,7 @@ def _turn(ctx: RunContext[Any]) -> str | None:
         earlier = message.run_id != ctx.run_id
         if earlier and not message.tool_calls:
             break
-        if isinstance(turn := (message.metadata or {}).get(RUN_KEY), str):
+        if isinstance(turn := (message.metadata or {}).get(_RUN_KEY), str):
             return turn
         if earlier:
             return message.run_id or ctx.run_id
@@ -126,4 +133,9 @@ def _turn(ctx: RunContext[Any]) -> str | None:
 
 
 def _resolved(facts: Facts | None, ctx: RunContext[Any]) -> Mapping[str, Any] | None:
-    return facts(ctx) if callable(facts) else facts
+    if not callable(facts):
+        return facts
+    # Taking `None` for "no facts" would give a sub-agent its parent's authority.
+    if not isinstance(resolved := facts(ctx), Mapping):
+        raise UserError("A guard's `authority` or `context` function must return a mapping. Use {} for none.")
+    return resolved

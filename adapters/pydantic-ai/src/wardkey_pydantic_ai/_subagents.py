@@ -6,23 +6,27 @@ nothing.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from pydantic_ai import Agent
-from pydantic_ai.capabilities import AbstractCapability
 
-from ._scope import Scope, current
+from ._scope import current
 
 
-@functools.cache
-def inherit_in_subagents(guard_for: Callable[[Scope], AbstractCapability[Any]]) -> None:
+def inherit_in_subagents() -> None:
+    """Wrap `Agent.iter` if need be. Called each time, since a tracer that undoes its patch may undo ours."""
     original = Agent.iter
+    if getattr(original, "_wardkey_inherits", False):
+        return
 
     @functools.wraps(original)
     def guarded_iter(*args: Any, **kwargs: Any) -> Any:
         if (scope := current.get()) is not None:
-            kwargs["capabilities"] = [guard_for(scope), *(kwargs.get("capabilities") or ())]
+            kwargs["capabilities"] = [
+                scope.options.subagent_guard(scope),
+                *(kwargs.get("capabilities") or ()),
+            ]
         return original(*args, **kwargs)
 
+    guarded_iter._wardkey_inherits = True  # type: ignore[attr-defined]
     Agent.iter = guarded_iter  # type: ignore[method-assign]

@@ -8,32 +8,46 @@ part of a tool which renaming and `prepare` functions leave alone.
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import AbstractToolset, CombinedToolset, RunContext, ToolsetTool, UserError, WrapperToolset
+from pydantic_ai import (
+    AbstractToolset,
+    CombinedToolset,
+    ModelResponse,
+    RunContext,
+    ToolsetTool,
+    UserError,
+    WrapperToolset,
+)
 from pydantic_ai.toolsets import DynamicToolset, ToolsetFunc
 from pydantic_ai.toolsets.abstract import SchemaValidatorProt
 from pydantic_core import SchemaValidator
 
 from ._attempt import Attempt
-from ._scope import Options, scope_of
+from ._scope import Options, current, mark_turn, scope_of
+from ._subagents import inherit_in_subagents
 
 _FRAMEWORK_TOOL_KINDS = ("tool-search", "capability-load")
 """The framework's own tools, which only reveal other tools."""
+
+_gates_reached: ContextVar[list["Gate"]] = ContextVar("wardkey_gates_reached")
 
 
 def gate_all(toolset: AbstractToolset[Any], options: Options) -> AbstractToolset[Any]:
     return _RootGate(_gate_leaves(toolset, options), options)
 
 
-def require_gate(ctx: RunContext[Any], name: str) -> None:
+def require_gate(ctx: RunContext[Any], name: str) -> str:
+    """Refuse a tool that no gate answers for. Return the name by which its gate knows it."""
     tools = ctx.tool_manager.tools if ctx.tool_manager else None
     if not tools or name not in tools or not _is_gated(tools[name]):
         raise UserError(
             f"No guard covers `{name}`, so it was not run. List `Guard` first among the agent's capabilities."
         )
+    return mark.name if isinstance(mark := tools[name].args_validator, _Mark) else name
 
 
 def _is_gated(tool: ToolsetTool[Any]) -> bool:
@@ -78,6 +92,7 @@ def _gated_factory(factory: ToolsetFunc[Any], options: Options) -> ToolsetFunc[A
 @dataclass
 class _Mark:
     validator: SchemaValidator | SchemaValidatorProt
+    name: str
     at_root: bool
 
     def validate_json(self, *args: Any, **kwargs: Any) -> Any:
@@ -94,15 +109,22 @@ class Gate(WrapperToolset[Any]):
     options: Options = field(repr=False)
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        return {name: self._marked(tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
+        return {name: self._marked(name, tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
 
-    def _marked(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
-        return replace(tool, args_validator=_Mark(tool.args_validator, at_root=False))
+    def _marked(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        return replace(tool, args_validator=_Mark(tool.args_validator, name, at_root=False))
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        attempt = Attempt(scope_of(self.options, ctx), ctx, tool_args)
+        inherit_in_subagents()
+        _gates_reached.get([]).append(self)
+        outer, scope = current.get(), scope_of(self.options, ctx)
+        # A tool that is guarded alone has no hook on the model's responses.
+        if outer is None and ctx.messages and isinstance(response := ctx.messages[-1], ModelResponse):
+            mark_turn(response, scope)
+        # A wrapper may call another tool than the model did. That one is judged under its own name.
+        attempt = Attempt(scope, ctx, outer.called_as.get(name, name) if outer else name, tool_args)
         return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
 
     def visit_and_replace(
@@ -113,16 +135,30 @@ class Gate(WrapperToolset[Any]):
 
 
 class _RootGate(Gate):
-    """Guards the tools that no leaf lists."""
+    """Guards the tools that no leaf lists, and checks that the others reach their gate."""
 
-    def _marked(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+    def _marked(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
         if _is_gated(tool):
             return tool
-        return replace(tool, args_validator=_Mark(tool.args_validator, at_root=True))
+        return replace(tool, args_validator=_Mark(tool.args_validator, name, at_root=True))
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if isinstance(tool.args_validator, _Mark) and tool.args_validator.at_root:
+        if not isinstance(mark := tool.args_validator, _Mark):
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        if mark.at_root:
             return await super().call_tool(name, tool_args, ctx, tool)
-        return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        # Nothing shows beforehand that a wrapper will go round the gate, but it must not pass unnoticed.
+        reached: list[Gate] = []
+        token = _gates_reached.set(reached)
+        try:
+            result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        finally:
+            _gates_reached.reset(token)
+        if not reached:
+            raise UserError(
+                f"A wrapper toolset answered `{name}` without the guard, and may have run it. A wrapper must "
+                "call `self.wrapped.call_tool`, or raise `SkipToolExecution(result)` if it runs nothing."
+            )
+        return result
