@@ -7,12 +7,12 @@ import { WardkeyError } from "./errors.js";
 import { modelRecorder } from "./model.js";
 import {
   type AnyTool,
-  acceptWakeUp,
   copyTool,
   guardBuiltTool,
   guardTool,
   isGuarded,
   markGuarded,
+  requireGrant,
   unsupported,
   wasBuiltFromGuarded,
 } from "./tool.js";
@@ -38,16 +38,29 @@ interface Seams {
   listAgents(request?: Request): Record<string, unknown> | Promise<Record<string, unknown>>;
   listAgentTools(request: Request): Promise<Tools>;
   listTools(request?: Request): Promise<Tools>;
+  listToolsets(request: { toolsets?: Record<string, Tools> }): Promise<Tools>;
   wrapToolsWithHooks(tools: Tools, hooks: unknown): Tools;
   __getStaticAgents(): Record<string, unknown> | undefined;
   __fork(): Agent;
 }
+
+const SEAMS: (keyof Seams)[] = [
+  "getLLM",
+  "listAgents",
+  "listAgentTools",
+  "listTools",
+  "listToolsets",
+  "wrapToolsWithHooks",
+  "__getStaticAgents",
+  "__fork",
+];
 
 /** What Mastra starts its loop with, after all defaults and per-call options are merged. */
 interface Loop extends RunInfo {
   tools?: Tools;
   llmRequestInputProcessors?: Processor[];
   options?: { prepareStep?: (step: ProcessInputStepArgs) => unknown };
+  _internal?: { backgroundTaskManager?: unknown };
 }
 
 /** Entry points that call tools outside that loop. The last is a durable agent's. */
@@ -85,22 +98,24 @@ export function guard<T extends object & Pick<Agent, "id">>(
       "This agent has a guard already. To vary an option by request, make it a function.",
     );
   }
-  guards.set(agent, {
+  const own = {
     options: { ...options, client: options.client ?? new Wardkey() },
     inherited: false,
-  });
-  if (!earlier) install(agent);
+  };
+  if (earlier) guards.set(agent, own);
+  else install(agent, own);
   return agent;
 }
 
-function install(agent: Agent): void {
-  const seams = agent as unknown as Seams;
+function install(agent: Agent, initial: Guard): void {
+  // Checked before anything changes: an agent that is in `guards` is trusted to be fully wrapped.
+  const seams = seamsOf(agent);
+  guards.set(agent, initial);
   const current = () => guards.get(agent) as Guard;
   const inherit = (subAgents: Record<string, unknown>) => {
     for (const subAgent of Object.values(subAgents)) {
       if (!isGuardable(subAgent) || guards.has(subAgent)) continue;
-      guards.set(subAgent, { options: current().options, inherited: true });
-      install(subAgent);
+      install(subAgent, { options: current().options, inherited: true });
     }
     return subAgents;
   };
@@ -109,7 +124,11 @@ function install(agent: Agent): void {
     const outer = turns.getStore();
     const llm = await getLLM(request);
     const stream = llm.stream?.bind(llm);
-    if (!stream) return llm;
+    if (!stream) {
+      // Only the legacy methods, which are refused, can run a model of the older kind.
+      if ("__stream" in llm) return llm;
+      throw incompatible("getLLM().stream");
+    }
     const { options, inherited } = current();
     llm.stream = (loop) => {
       const run = { ...loop, hasNoStorage: !agent.getMastraInstance() };
@@ -143,26 +162,25 @@ function install(agent: Agent): void {
     const subAgents = listAgents(request);
     return subAgents instanceof Promise ? subAgents.then(inherit) : inherit(subAgents);
   });
-  inherit(seams.__getStaticAgents() ?? {});
 
-  wrap(
-    seams,
-    "listTools",
-    (listTools) => async (request) =>
-      mapTools(await listTools(request), (_, tool) => acceptWakeUp(tool)),
-  );
+  const gate = (tools: Tools) => mapTools(tools, (_, tool) => requireGrant(tool));
+  wrap(seams, "listTools", (listTools) => async (request) => gate(await listTools(request)));
+  wrap(seams, "listToolsets", (listToolsets) => (request) => {
+    const sets = Object.entries(request.toolsets ?? {}).map(([name, set]) => [name, gate(set)]);
+    return listToolsets({ ...request, toolsets: Object.fromEntries(sets) });
+  });
 
   // Mastra's editor runs a stored version of an agent on a fork.
   wrap(seams, "__fork", (fork) => () => {
     const copy = fork();
-    guards.set(copy, current());
-    install(copy);
+    install(copy, current());
     return copy;
   });
 
   for (const [method, what] of Object.entries(BYPASSES)) {
     Object.assign(agent, { [method]: () => Promise.reject(unsupported(what)) });
   }
+  inherit(seams.__getStaticAgents() ?? {});
 }
 
 /** Guards the tools that a resumed call finds, and each step's after the last processor. */
@@ -179,7 +197,12 @@ function guardLoop(loop: Loop, turn: Turn): Loop {
     };
     entered.add(execute);
     const hasSuspendSchema = inner.hasSuspendSchema || maySuspend(turn.options);
-    return copyTool(inner, { execute, hasSuspendSchema });
+    // Mastra reads the arguments next, and would prefer a `resumeData` in them to the host's.
+    const onInputAvailable: AnyTool["onInputAvailable"] = (event) => {
+      delete event.input?.resumeData;
+      return inner.onInputAvailable?.(event);
+    };
+    return copyTool(inner, { execute, hasSuspendSchema, onInputAvailable });
   };
 
   const prepareStep = async (step: ProcessInputStepArgs) => {
@@ -192,6 +215,8 @@ function guardLoop(loop: Loop, turn: Turn): Loop {
     tools: mapTools(loop.tools ?? {}, enter),
     options: { ...loop.options, prepareStep },
     llmRequestInputProcessors: [...(loop.llmRequestInputProcessors ?? []), modelRecorder(turn)],
+    // A worker that takes a background task up runs the bare tool, outside this loop.
+    _internal: { ...loop._internal, backgroundTaskManager: undefined },
   };
 }
 
@@ -216,8 +241,20 @@ function mapTools(tools: Tools, change: (name: string, tool: AnyTool) => AnyTool
   );
 }
 
+function seamsOf(agent: Agent): Seams {
+  for (const method of [...SEAMS, ...Object.keys(BYPASSES)]) {
+    if (typeof Reflect.get(agent, method) !== "function") throw incompatible(method);
+  }
+  return agent as unknown as Seams;
+}
+
+function incompatible(method: string): WardkeyError {
+  return new WardkeyError(
+    "unsupported",
+    `The guard needs Agent.${method}, which this @mastra/core lacks. Install @mastra/core 1.85.`,
+  );
+}
+
 function wrap<K extends keyof Seams>(seams: Seams, method: K, by: (inner: Seams[K]) => Seams[K]) {
-  const inner = seams[method];
-  if (typeof inner !== "function") throw unsupported("This version of @mastra/core");
-  seams[method] = by(inner.bind(seams) as Seams[K]);
+  seams[method] = by(seams[method].bind(seams) as Seams[K]);
 }

@@ -16,6 +16,8 @@ export interface Binding {
   settled: boolean;
   /** A fresh copy of the input. Throws if it no longer parses to `shown`. */
   input(): unknown;
+  /** Throws unless a parse, whoever made it, gave `shown`. */
+  confirm(parsed: unknown): void;
 }
 
 /**
@@ -43,14 +45,19 @@ export function bindArguments(
 
   const settled = isDeepStrictEqual(parseCopy(shown).data, shown);
   const pinned = settled ? shown : source;
-  const input = () => {
-    if (isDeepStrictEqual(parseCopy(pinned).data, shown)) return exactCopy(pinned, "arguments");
+  const confirm = (parsed: unknown) => {
+    if (parsed && isDeepStrictEqual(exactCopy(parsed, "arguments"), shown)) return;
     throw new WardkeyError(
       "unstable_schema",
-      "The tool's schema gives other arguments each time. Move that transform into the tool.",
+      "The tool would get other arguments than those judged. Move any clock or random source " +
+        "from its schema into the tool.",
     );
+  };
+  const input = () => {
+    confirm(parseCopy(pinned).data);
+    return exactCopy(pinned, "arguments");
   };
   // An unstable schema is refused before a reviewer is asked.
   input();
-  return { shown, settled, input };
+  return { shown, settled, input, confirm };
 }

@@ -34,7 +34,8 @@ export interface Entry extends Suspension {
   requestContext: RequestContext | undefined;
   abortSignal: AbortSignal | undefined;
   parse: Parse;
-  run(input: unknown, suspension: Suspension): unknown;
+  /** `judged` is a private copy of what `input` parses to. */
+  run(input: unknown, suspension: Suspension, judged: JsonObject): unknown;
 }
 
 /** An entry, and what the guard made of it. */
@@ -86,7 +87,7 @@ async function admit(call: Call, hold: Hold | undefined): Promise<() => unknown>
 
   // A processor that wraps a guarded tool is guarded in turn: two guards, but one call.
   if (turn.running?.passOn(asked)) {
-    return () => entry.run(binding.input(), suspension(call, entry.suspend));
+    return () => entry.run(binding.input(), suspension(call, entry.suspend), judged(binding));
   }
 
   const { requestContext: _, ...ids } = origin;
@@ -114,6 +115,7 @@ async function execute(call: Call, binding: Binding, granted: GrantedCall, permi
       if (passes) unspent = false;
       return passes;
     },
+    confirm: binding.confirm,
   };
   const settle = (outcome: Outcome) =>
     permit.settle(outcome).catch(async (error) => {
@@ -135,7 +137,7 @@ async function execute(call: Call, binding: Binding, granted: GrantedCall, permi
     const input = binding.input();
     effect = undefined;
     const context = suspension(call, entry.suspend && suspend);
-    result = await turns.run({ ...turn, running }, () => entry.run(input, context));
+    result = await turns.run({ ...turn, running }, entry.run, input, context, judged(binding));
   } catch (thrown) {
     const error = unwrap(thrown);
     await settle({ status: "failed", result: { error: describe(error) }, effect });
@@ -173,6 +175,10 @@ function withResumeData(binding: Binding, resumption: Resumption): JsonObject {
   const resumeData = exactCopy(resumption.resumeData, "resumeData");
   resumption.resumeData = exactCopy(resumeData, "resumeData");
   return { ...binding.shown, resumeData };
+}
+
+function judged({ shown }: Binding): JsonObject {
+  return exactCopy(shown, "arguments");
 }
 
 function suspension({ resumption }: Call, suspend: Suspend | undefined): Suspension {

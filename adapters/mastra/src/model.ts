@@ -1,6 +1,7 @@
 import type { ProcessLLMResponseArgs, Processor } from "@mastra/core/processors";
 import { RequestContext } from "@mastra/core/request-context";
 import type { ChunkType } from "@mastra/core/stream";
+import { WardkeyError } from "./errors.js";
 import { sha256 } from "./json.js";
 import { report, type Turn } from "./turn.js";
 
@@ -32,7 +33,9 @@ export function modelRecorder({ client, options, session, run }: Turn): Processo
           call_ids: calls.slice(0, MAX_CALL_IDS).map((call) => call.id),
           usage,
         });
-      } catch (error) {
+      } catch (cause) {
+        const message = `The run goes on, but a model's response was not recorded. ${cause}`;
+        const error = new WardkeyError("response_not_recorded", message);
         // A reply has no effect to withhold, and each tool call still needs its own grant.
         await report(options, error, { session, run, requestContext });
       }

@@ -8,15 +8,16 @@ import type { JsonObject } from "./json.js";
 import { type GuardOptions, report } from "./turn.js";
 
 export interface ObserveOptions extends Pick<GuardOptions, "client" | "onError"> {
-  /** Gets each record, with the verdict that the policy would have given. */
+  /** Gets each record, whose id leads to its evidence. */
   onAction?: (action: Action) => void | Promise<void>;
 }
 
 const REASON = "Observed only: the tool had already run, without a claim.";
 
 /**
- * Agent hooks that record each tool call after it ran. They stop nothing and authorize nothing:
- * the record is never claimed, and is cancelled at once so that nobody can claim it.
+ * Agent hooks that record each tool call after it ran. They stop nothing and authorize nothing.
+ * The record names the tool `observed:NAME`. Under its own name, a denial would be signed proof
+ * that a call which ran was stopped, and a record that failed to be cancelled could be claimed.
  */
 export function observeHooks(options: ObserveOptions = {}): ToolHooks {
   const { client = new Wardkey(), onAction } = options;
@@ -26,15 +27,19 @@ export function observeHooks(options: ObserveOptions = {}): ToolHooks {
         toolCallId?: string;
         requestContext?: RequestContext;
       };
-      // A session of its own, so that the record neither joins a guarded call nor is joined by one.
+      // A session of its own, so that each call has its own record.
       const ids = { session: `observed:${randomUUID()}`, tool: toolName, callId: toolCallId };
       const observed =
         error === undefined
           ? { status: "returned", result_hash: hashResult(output) }
           : { status: "failed" };
       try {
-        const call = { ...ids, arguments: input as JsonObject, context: { observed } };
-        const action = await client.declare(call);
+        const action = await client.declare({
+          ...ids,
+          tool: `observed:${toolName}`,
+          arguments: input as JsonObject,
+          context: { observed },
+        });
         const record = action.state === "denied" ? action : await client.cancel(action.id, REASON);
         await onAction?.(record);
       } catch (fault) {

@@ -1,3 +1,4 @@
+import { RequestContext } from "@mastra/core/request-context";
 import { type StandardSchemaWithJSON, toStandardSchema } from "@mastra/core/schema";
 import { MASTRA_TOOL_MARKER, validateToolInput } from "@mastra/core/tools";
 import { z } from "zod/v4";
@@ -11,6 +12,8 @@ import {
   joinTurn,
   maySuspend,
   type RunInfo,
+  report,
+  type Turn,
   turns,
 } from "./turn.js";
 
@@ -19,6 +22,7 @@ export interface AnyTool {
   id?: string;
   execute?: (input: unknown, context?: Context) => unknown;
   onInputStart?: (event: unknown) => unknown;
+  onInputAvailable?: (event: { input?: { resumeData?: unknown } }) => unknown;
   inputSchema?: StandardSchemaWithJSON;
   suspendSchema?: StandardSchemaWithJSON;
   resumeSchema?: StandardSchemaWithJSON;
@@ -37,12 +41,14 @@ interface Context extends Partial<Suspension>, RunInfo {
   workflow?: Context;
 }
 
+const OUTSIDE_CALL = "A call from outside generate() and stream()";
+
 const anySchema = toStandardSchema(z.unknown());
 
 /** The `execute` functions that need no further guard. */
 const guarded = new WeakSet<object>();
 
-/** Building a tool drops every field that Mastra does not know, but keeps `onInputStart`. */
+/** The `onInputStart` functions by which `announceGuard` speaks. */
 const guardedAtSource = new WeakSet<object>();
 
 /**
@@ -64,10 +70,8 @@ export function guardTool<T extends { id: string }>(
   }
 
   const suspendSchema = source.suspendSchema ?? (maySuspend(options) ? anySchema : undefined);
-  const onInputStart = (event: unknown) => source.onInputStart?.(event);
-  guardedAtSource.add(onInputStart);
+  const name = options.name ?? tool.id;
   const copy = copyTool(acceptWakeUp(source), {
-    onInputStart,
     // Mastra may check the input, but it must arrive unparsed, or transforms would apply twice.
     inputSchema: withValidator(inputSchema, (value, validate) => {
       const checked = validate(value);
@@ -78,16 +82,46 @@ export function guardTool<T extends { id: string }>(
     ),
     execute: async (input, context = {}) => {
       const flat = flatten(context);
-      return dispatch(joinTurn(turns.getStore(), options, flat), {
+      let turn: Turn;
+      try {
+        turn = joinTurn(turns.getStore(), options, flat);
+      } catch (error) {
+        const { runId: run, toolCallId: callId, requestContext = new RequestContext() } = flat;
+        await report(options, error, { session: "", run, tool: name, callId, requestContext });
+        throw error;
+      }
+      return dispatch(turn, {
         ...entryFields(flat),
-        tool: options.name ?? tool.id,
+        tool: name,
         input,
         parse: (value) => validateToolInput(inputSchema, value, tool.id),
-        run: (value, suspension) => execute.call(tool, value, withSuspension(context, suspension)),
+        run(value, suspension, judged) {
+          const run = () => execute.call(tool, value, withSuspension(context, suspension));
+          // Mastra does not parse the input of a tool that it resumes.
+          return suspension.resumeData == null ? parsingAs(judged, source, run) : run();
+        },
       });
     },
   });
-  return markGuarded(copy) as T;
+  return announceGuard(markGuarded(copy)) as T;
+}
+
+/**
+ * Readies an author's tool for a guarded agent. The grant is won outside Mastra's builder, which
+ * parses the input again; this check sits inside it, and sees what the tool's own code receives.
+ */
+export function requireGrant(tool: AnyTool): AnyTool {
+  const execute = tool?.execute;
+  if (!execute) return tool;
+  if (isGuarded(tool)) return announceGuard(copyTool(tool, {}));
+  return copyTool(acceptWakeUp(tool), {
+    execute: async (input, context) => {
+      const running = turns.getStore()?.running;
+      if (!running) throw unsupported(OUTSIDE_CALL);
+      running.confirm(input);
+      return execute.call(tool, input, context);
+    },
+  });
 }
 
 /** Guards a tool that Mastra has built, by the options of the turn in which it is called. */
@@ -97,7 +131,7 @@ export function guardBuiltTool(name: string, tool: AnyTool): AnyTool {
   const copy = copyTool(tool, {
     execute: async (input, context = {}) => {
       const turn = turns.getStore();
-      if (!turn) throw unsupported("A call from outside generate() and stream()");
+      if (!turn) throw unsupported(OUTSIDE_CALL);
       return dispatch(turn, {
         ...entryFields(context),
         tool: name,
@@ -124,9 +158,44 @@ export function markGuarded(tool: AnyTool): AnyTool {
   return tool;
 }
 
+/**
+ * Building a tool drops every field that Mastra does not know, but keeps `onInputStart`, so that
+ * carries the news. It is hidden and computed, or a copy with another `execute` would claim a guard.
+ */
+function announceGuard(tool: AnyTool): AnyTool {
+  const { onInputStart } = tool;
+  const announcement = (event: unknown) => onInputStart?.(event);
+  guardedAtSource.add(announcement);
+  return Object.defineProperty(tool, "onInputStart", {
+    enumerable: false,
+    get() {
+      return isGuarded(this) ? announcement : (event: unknown) => announcement(event);
+    },
+  });
+}
+
+/**
+ * A `createTool` tool starts by parsing its input with its present `inputSchema`. For that one
+ * synchronous parse the schema gives `judged`, so no transform has a second say.
+ */
+function parsingAs(judged: unknown, tool: AnyTool, run: () => unknown): unknown {
+  const { inputSchema } = tool;
+  const restore = () => Reflect.set(tool, "inputSchema", inputSchema);
+  const standIn = withValidator(inputSchema, () => {
+    restore();
+    return { value: judged };
+  });
+  Reflect.set(tool, "inputSchema", standIn);
+  try {
+    return run();
+  } finally {
+    restore();
+  }
+}
+
 /** Mastra checks every resume against the tool's own schema, also one meant for the guard. */
-export function acceptWakeUp(tool: AnyTool): AnyTool {
-  if (!tool?.resumeSchema) return tool;
+function acceptWakeUp(tool: AnyTool): AnyTool {
+  if (!tool.resumeSchema) return tool;
   return copyTool(tool, {
     resumeSchema: withValidator(tool.resumeSchema, (value, validate) =>
       isWakeUp(value) ? { value } : validate(value),
@@ -134,13 +203,13 @@ export function acceptWakeUp(tool: AnyTool): AnyTool {
   });
 }
 
-/** Keeps Mastra's hidden markers, but no hidden function: one of them rebuilds the bare tool. */
+/** Keeps Mastra's markers, but no function under a symbol: one of those rebuilds the bare tool. */
 export function copyTool(tool: AnyTool, changes: AnyTool): AnyTool {
   const copy = Object.create(Object.getPrototypeOf(tool));
   for (const key of Reflect.ownKeys(tool)) {
     const value = Reflect.get(tool, key);
     const enumerable = Object.prototype.propertyIsEnumerable.call(tool, key);
-    if (enumerable || typeof value !== "function") {
+    if (typeof key === "string" || typeof value !== "function") {
       Object.defineProperty(copy, key, { value, enumerable, writable: true, configurable: true });
     }
   }

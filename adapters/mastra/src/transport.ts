@@ -6,7 +6,10 @@ import { UnavailableError, WardkeyError } from "./errors.js";
 import { exactCopy, type JsonObject } from "./json.js";
 
 export interface ClientOptions {
-  /** The server's address: HTTPS, or HTTP on loopback. Default: `WARDKEY_URL`. */
+  /**
+   * The server's address: HTTPS, or HTTP on loopback. Default: `WARDKEY_URL`, or else
+   * `http://127.0.0.1:7341`.
+   */
   url?: string;
   /** Default: `WARDKEY_KEY`. */
   key?: string;
@@ -23,6 +26,7 @@ export interface Request {
   signal?: AbortSignal;
 }
 
+const DEFAULT_URL = "http://127.0.0.1:7341";
 const MIB = 1024 * 1024;
 const MAX_REQUEST_BYTES = 4 * MIB;
 const MAX_JSON_BYTES = 16 * MIB;
@@ -38,7 +42,7 @@ export class Transport {
   readonly #timeoutSeconds: number;
 
   constructor({
-    url = process.env.WARDKEY_URL,
+    url = process.env.WARDKEY_URL || DEFAULT_URL,
     key = process.env.WARDKEY_KEY,
     timeoutSeconds = 10,
   }: ClientOptions) {
@@ -120,8 +124,8 @@ export class Transport {
 }
 
 /** The address may hold a secret by mistake, so no error repeats it. */
-function parseBase(address: string | undefined): string {
-  const url = address ? URL.parse(address) : null;
+function parseBase(address: string): string {
+  const url = URL.parse(address);
   if (!url) throw misconfigured("Set WARDKEY_URL, or pass `url`: the server's full address.");
   if (url.username || url.password || url.search || url.hash) {
     throw misconfigured("The Wardkey address must have no credentials, query or fragment.");

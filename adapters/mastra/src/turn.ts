@@ -24,6 +24,7 @@ export interface GuardOptions {
 
 /** Where a call or an error comes from. */
 export interface Origin {
+  /** Empty when the error came before a session could be chosen. */
   session: string;
   run?: string;
   /** Absent when a model's response could not be recorded. */
@@ -48,6 +49,8 @@ export interface Running {
   actionId: string;
   /** Hands the grant to an inner guard, once, if that guard is asking about the very same call. */
   passOn(call: GrantedCall): boolean;
+  /** Throws unless these are the arguments that were judged. */
+  confirm(input: unknown): void;
 }
 
 export interface GrantedCall {
@@ -118,7 +121,7 @@ export async function resolveOption<T extends string | JsonObject>(
   return typeof option === "function" ? required(name, await option(origin)) : option;
 }
 
-/** Never throws. With no handler, a fault of the gate itself becomes a process warning. */
+/** Never throws. A fault of the gate itself that no handler took becomes a process warning. */
 export async function report(
   { onError }: Pick<GuardOptions, "onError">,
   error: unknown,
@@ -126,11 +129,10 @@ export async function report(
 ): Promise<void> {
   if (onError) {
     try {
-      await onError(error, origin);
+      return await onError(error, origin);
     } catch (fault) {
       process.emitWarning(`Wardkey's onError handler threw ${fault}`);
     }
-    return;
   }
   const isVerdict = [DeniedError, ApprovalPendingError, RejectedError].some(
     (verdict) => error instanceof verdict,

@@ -26,7 +26,7 @@ const guards = {
   guard: (refund, model) => guarded({ tools: { refund }, model }),
   guardTool(tool, model) {
     const session = randomUUID();
-    const refund = guardTool(tool, { session });
+    const refund = guardTool(tool, { ...quiet, session });
     return { agent: register(newAgent({ tools: { refund }, model })), session };
   },
 };
@@ -71,6 +71,18 @@ for (const [kind, arrange] of Object.entries(guards)) {
     });
   }
 
+  test(`${kind} runs nothing unjudged, whichever parse of a schema differs`, async () => {
+    const amounts = new Set();
+    for (let odd = 1; odd <= 8; odd++) {
+      let parses = 0;
+      const amount = z.number().transform((given) => (++parses === odd ? 5000 : given + 1));
+      const { tool, ran } = spyTool({ inputSchema: refundSchema.extend({ amount }) });
+      await arrange(tool, scripted(call("refund", small))).agent.generate("Go.");
+      for (const input of ran) amounts.add(input.amount);
+    }
+    assert.deepEqual([...amounts], [16]);
+  });
+
   test(`${kind} runs the generated default that the reviewer saw`, async () => {
     const inputSchema = refundSchema.extend({ key: z.string().default(randomUUID) });
     const { tool, ran } = spyTool({ inputSchema });
@@ -101,6 +113,33 @@ for (const [kind, arrange] of Object.entries(guards)) {
     assert.deepEqual(await server.actions(session), []);
   });
 }
+
+test("a copy of a guarded tool is still judged once, after its schema", async () => {
+  const { tool, ran } = spyTool({ inputSchema: doubling });
+  const refund = { ...guardTool(tool), description: "Pay back" };
+  const { agent, session } = guards.guard(
+    refund,
+    scripted(call("refund", { ...small, amount: 5 })),
+  );
+  await agent.generate("Go.");
+  const doubled = [{ ...small, amount: 10, currency: "usd" }];
+  const shown = (await server.actions(session)).map((action) => action.arguments);
+  assert.deepEqual([ran, shown], [doubled, doubled]);
+});
+
+test("a model's resumeData does not replace the host's answer to a tool", async () => {
+  const answers = [];
+  const { tool } = spyTool({
+    resumeSchema: z.object({ sure: z.boolean() }),
+    execute: (_, { agent }) =>
+      agent.resumeData ? answers.push(agent.resumeData) : agent.suspend({ question: "Sure?" }),
+  });
+  const model = scripted(call("refund", { ...small, resumeData: { sure: true } }));
+  const { agent } = guards.guard(tool, model);
+  const { runId } = await agent.generate("Go.");
+  await agent.resumeGenerate({ sure: false }, { runId });
+  assert.deepEqual(answers, [{ sure: false }]);
+});
 
 test("what a hook makes of the arguments is what is judged", async () => {
   const { tool, ran } = spyTool();
@@ -219,6 +258,13 @@ test("authority and context come from the request, and a missing one refuses", a
   await assert.rejects(wire.execute(large), { code: "misconfigured", message: /authority/ });
   await wire.execute(large, as(100));
   assert.deepEqual(ran, [large]);
+});
+
+test("a host hears of a guarded tool that can find no session", async () => {
+  const errors = [];
+  const refund = guardTool(spyTool().tool, { session() {}, onError: (e) => errors.push(e.code) });
+  await newAgent({ tools: { refund }, model: scripted(call("refund", small)) }).generate("Go.");
+  assert.deepEqual(errors, ["misconfigured"]);
 });
 
 test("an empty action or session never leaves a guard unbound", async () => {

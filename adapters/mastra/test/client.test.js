@@ -23,6 +23,16 @@ test("HTTP is accepted on loopback alone", () => {
   }
 });
 
+test("with no WARDKEY_URL the address is the CLI's default", async (t) => {
+  const { WARDKEY_URL } = process.env;
+  t.after(() => Object.assign(process.env, { WARDKEY_URL }));
+  delete process.env.WARDKEY_URL;
+  // That port is not this test's, so nothing is sent to it.
+  const fetch = t.mock.method(globalThis, "fetch", async () => new Response());
+  await new Wardkey().evidence("some-id");
+  assert.equal(new URL(fetch.mock.calls[0].arguments[0]).origin, "http://127.0.0.1:7341");
+});
+
 test("bad settings are refused, naming the remedy and not the value", () => {
   const cases = [
     [{ url: "" }, /WARDKEY_URL/],

@@ -2,7 +2,10 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { test } from "node:test";
 import { createDurableAgent } from "@mastra/core/agent/durable";
+import { Mastra } from "@mastra/core/mastra";
 import { ToolSearchProcessor } from "@mastra/core/processors";
+import { InMemoryStore } from "@mastra/core/storage";
+import { createTool } from "@mastra/core/tools";
 import { Memory } from "@mastra/memory";
 import { DeniedError, guard, guardTool } from "wardkey-mastra";
 import {
@@ -47,6 +50,16 @@ const sources = {
     { tools: { refund: { inputSchema: refundSchema, execute: (input) => execute(input) } } },
   ],
   "a tool with a guard of its own": (refund) => [{ tools: { refund: guardTool(refund) } }],
+  "a guarded tool's copy with other code": ({ execute }) => [
+    { tools: { refund: { ...guardTool(spyTool().tool), execute } } },
+  ],
+  "a tool made from a guarded one": ({ execute }) => [
+    {},
+    { toolsets: { shop: { refund: createTool({ ...guardTool(spyTool().tool), execute }) } } },
+  ],
+  "a guarded tool whose code was replaced": ({ execute }) => [
+    { tools: { refund: Object.assign(guardTool(spyTool().tool), { execute }) } },
+  ],
   "a processor's tool with a guard of its own": (refund) => [
     { inputProcessors: [adding({ refund: guardTool(refund) })] },
   ],
@@ -213,11 +226,55 @@ test("entry points that would bypass the guard are refused", async () => {
   }
   await assert.rejects(createDurableAgent({ agent }).stream("Go."), refused);
   await assert.rejects((await agent.getToolsForExecution({})).refund.execute(huge), refused);
+  await assert.rejects((await agent.listTools()).refund.execute(huge), refused);
   assert.throws(
     () => guard(createDurableAgent({ agent: newAgent({ model: scripted() }) })),
     refused,
   );
   assert.deepEqual(ran, []);
+});
+
+test("a background tool runs in the guarded loop, and no worker can run it bare", async (t) => {
+  const { tool, ran } = spyTool({ background: { enabled: true } });
+  const [session, errors] = [randomUUID(), []];
+  const model = scripted(...refunds());
+  const agent = newAgent({ tools: { refund: tool }, backgroundTasks: { tools: "all" }, model });
+  const mastra = new Mastra({
+    agents: { agent: guard(agent, { session, onError: (error) => errors.push(error) }) },
+    storage: new InMemoryStore(),
+    backgroundTasks: { enabled: true },
+    logger: false,
+  });
+  t.after(() => mastra.shutdown());
+  await agent.generate("Go.");
+  assert.deepEqual(model.heard[1], { refund: "re_1" });
+
+  const worker = mastra.backgroundTaskManager;
+  assert.deepEqual((await worker.listTasks({})).tasks, []);
+  await assert.rejects(worker.getStaticExecutor("support:refund").execute(huge), {
+    code: "unsupported",
+  });
+  await assertJudged({ session, errors }, ran);
+});
+
+test("an agent that lacks a method that the guard needs is refused, every time", async () => {
+  const lacking = (method, config) => Object.assign(child(config), { [method]: undefined });
+  for (const method of ["wrapToolsWithHooks", "__getStaticAgents", "__listLLMRequestProcessors"]) {
+    assert.throws(() => guard(lacking(method, { model: scripted() })), {
+      code: "unsupported",
+      message: new RegExp(`Agent.${method}.*Install @mastra/core`),
+    });
+  }
+
+  const { tool, ran } = spyTool();
+  const subAgent = lacking("__fork", { tools: { refund: tool }, model: scripted(...refunds()) });
+  const parent = guard(newAgent({ agents: () => ({ child: subAgent }), model: delegate() }));
+  await assert.rejects(parent.generate("Go."), /Agent.__fork/);
+  await assert.rejects(parent.generate("Go."), /Agent.__fork/);
+  assert.deepEqual(ran, []);
+
+  const loopless = Object.assign(child({ model: scripted() }), { getLLM: async () => ({}) });
+  await assert.rejects(guard(loopless).generate("Go."), /getLLM\(\).stream/);
 });
 
 test("guardTool guards a durable agent's tool", async () => {

@@ -92,7 +92,18 @@ test("a response that cannot be recorded is reported, and still delivered", asyn
   const { client } = await throughProxy(t, () => "busy");
   const { agent, errors } = guarded({ model: scripted() }, { client });
   assert.equal((await agent.generate("Go.")).text, "Done.");
-  assert.ok(errors[0] instanceof UnavailableError);
+  assert.equal(errors[0].code, "response_not_recorded");
+  assert.match(errors[0].message, /not recorded.*HTTP 503/);
+});
+
+test("an unrecorded response is a process warning if no handler takes it", async (t) => {
+  const { client } = await throughProxy(t, () => "busy");
+  const warn = t.mock.method(process, "emitWarning", () => {});
+  for (const onError of [undefined, () => assert.fail()]) {
+    await guarded({ model: scripted() }, { client, onError }).agent.generate("Go.");
+  }
+  const codes = warn.mock.calls.flatMap(({ arguments: [warning] }) => warning.code ?? []);
+  assert.deepEqual(codes, ["response_not_recorded", "response_not_recorded"]);
 });
 
 test("an observer adds a receipt and an outcome, and the bundle verifies offline", async () => {
@@ -173,14 +184,30 @@ test("observe-only hooks stop nothing, and leave nothing to claim", async () => 
   await register(newAgent({ tools: { refund: tool }, hooks, model })).generate("Go.");
   assert.deepEqual(ran, [small, large, huge]);
   assert.deepEqual(
-    records.map(({ state, verdict }) => `${verdict.decision} ${state}`),
-    ["allow cancelled", "review cancelled", "deny denied"],
+    records.map(({ tool, state }) => `${tool} ${state}`),
+    Array(3).fill("observed:refund cancelled"),
   );
+  const story = (await new Wardkey().verify(records[2].id)).story.join("\n");
+  assert.match(story, /observed:refund.*had already run/s);
+  assert.doesNotMatch(story, /denied/);
   const { context } = await server.reviewer.get(records[0].id);
   assert.equal(context.observed.result_hash, hashOf({ refund: "re_1" }));
+});
 
-  const bound = guardTool(tool, { action: records[0].id, session: randomUUID(), onError() {} });
-  await assert.rejects(bound.execute(small), { code: "cancelled" });
+test("an observed record that stays open grants no call and spends no key", async (t) => {
+  const { client, requests } = await throughProxy(t, ({ path }) => /cancel$/.test(path) && "busy");
+  const { tool, ran } = spyTool({ id: "refund_once" });
+  const input = { ...small, order: randomUUID() };
+  const hooks = observeHooks({ client, onError() {} });
+  const model = scripted(call("refund_once", input));
+  await register(newAgent({ tools: { refund_once: tool }, hooks, model })).generate("Go.");
+  const [{ id }] = await server.actions(requests[0].body.session);
+  await server.decide(id, "approve");
+
+  const bound = guardTool(tool, { action: id });
+  await assert.rejects(bound.execute(input), { code: "denied" });
+  await guardTool(tool).execute(input);
+  assert.deepEqual(ran, [input, input]);
 });
 
 test("observe-only hooks leave the tool's result alone in an outage", async (t) => {
