@@ -7,7 +7,7 @@ use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::{Actor, ActorKind};
 
 use crate::document::Access;
-use crate::record::{Approval, Authors, Judgement, Reuse, Status, Step, Subject};
+use crate::record::{Approval, Authors, Judgement, Outcome, Reuse, Status, Step, Subject};
 use crate::{CallDigest, Decision};
 
 crate::worded! {
@@ -88,7 +88,8 @@ pub struct Action {
     status: Option<Status>,
     effect: Option<Effect>,
     has_receipt: bool,
-    has_outcome: bool,
+    /// The latest that was observed.
+    outcome: Option<Outcome>,
     erased: bool,
 }
 
@@ -108,6 +109,8 @@ pub enum Violation {
     WrongClaim,
     #[error("the action already has a result")]
     SecondResult,
+    #[error("an observer last saw the call succeed, so it cannot be said to have had no effect")]
+    SeenToSucceed,
     #[error("the approval covers more uses or more time than the verdict allows")]
     BeyondTerms,
     #[error("it ignores the action's deadline")]
@@ -148,7 +151,7 @@ impl Proposed {
             status: None,
             effect: None,
             has_receipt: false,
-            has_outcome: false,
+            outcome: None,
             erased: false,
         };
         action.apply(&Step::PolicyEvaluated(judgement), actor, at)?;
@@ -198,7 +201,9 @@ impl Action {
             }
             Step::ToolResult { claim, status, harmless } => self.settle(claim, *status, *harmless)?,
             Step::ToolExecuted {} => self.has_receipt = self.require_claim().map(|()| true)?,
-            Step::OutcomeObserved { .. } => self.has_outcome = self.require_claim().map(|()| true)?,
+            Step::OutcomeObserved { status } => {
+                self.outcome = self.require_claim().map(|()| Some(*status))?
+            }
             Step::ActionExpired {} => {
                 self.require(&[State::Pending, State::Allowed])?;
                 self.enter(State::Expired, None);
@@ -212,11 +217,7 @@ impl Action {
                 self.require(&[State::Pending, State::Allowed])?;
                 self.enter(State::Cancelled, None);
             }
-            Step::ActionReconciled { happened } => {
-                self.require(&[State::Failed, State::Unknown])?;
-                self.effect = Some(if *happened { Effect::Happened } else { Effect::None });
-                self.enter(State::Reconciled, None);
-            }
+            Step::ActionReconciled { happened } => self.reconcile(*happened)?,
             Step::PayloadErased {} => {
                 ensure(!self.is_unclaimed(), Violation::WrongState(self.state))?;
                 self.erased = true;
@@ -275,6 +276,19 @@ impl Action {
         Ok(())
     }
 
+    /// "No effect" lets the call run again. So it may not overrule an observer, and it can be corrected.
+    fn reconcile(&mut self, happened: bool) -> Result<(), Violation> {
+        let is_correction = happened && self.state == State::Reconciled && self.effect == Some(Effect::None);
+        ensure(
+            is_correction || matches!(self.state, State::Failed | State::Unknown),
+            Violation::WrongState(self.state),
+        )?;
+        ensure(happened || self.outcome != Some(Outcome::Succeeded), Violation::SeenToSucceed)?;
+        self.effect = Some(if happened { Effect::Happened } else { Effect::None });
+        self.enter(State::Reconciled, None);
+        Ok(())
+    }
+
     fn doubt(&self) -> Effect {
         match self.judgement.verdict.terms.access {
             Access::Read => Effect::None,
@@ -305,11 +319,9 @@ impl Action {
     pub fn absorbs(&self, is_repeat: bool) -> bool {
         match self.state {
             State::Pending | State::Allowed | State::Claimed => true,
-            State::Failed | State::Unknown => self.effect != Some(Effect::None),
+            State::Failed | State::Unknown => self.effect != Some(Effect::None) || self.is_disputed(),
             State::Rejected | State::Returned => is_repeat,
-            State::Reconciled => {
-                is_repeat && (self.effect == Some(Effect::Happened) || self.status == Some(Status::Returned))
-            }
+            State::Reconciled => self.is_disputed() || is_repeat && self.effect == Some(Effect::Happened),
             State::Denied | State::Expired | State::Cancelled => false,
         }
     }
@@ -319,20 +331,27 @@ impl Action {
         let may_act = self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
         let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
         let awaits_result = self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
+        let is_open = self.effect == Some(Effect::Unknown) || self.is_disputed();
         let all = [
             (Exhibit::Decision, true, true),
             (Exhibit::Verdict, true, true),
             (Exhibit::Review, self.reviewed, self.state == State::Pending),
             (Exhibit::Claim, self.claim.is_some(), self.is_unclaimed()),
             (Exhibit::Result, self.status.is_some(), awaits_result),
-            (Exhibit::Reconciliation, self.state == State::Reconciled, self.effect == Some(Effect::Unknown)),
+            (Exhibit::Reconciliation, self.state == State::Reconciled && !is_open, is_open),
             (Exhibit::Receipt, self.has_receipt, may_write),
-            (Exhibit::Outcome, self.has_outcome, may_write),
+            (Exhibit::Outcome, self.outcome.is_some(), may_write),
         ];
         let present = all.iter().filter(|(_, present, _)| *present).map(|(exhibit, ..)| *exhibit);
         let missing =
             all.iter().filter(|(_, present, wanted)| !present && *wanted).map(|(exhibit, ..)| *exhibit);
         (present.collect(), missing.collect())
+    }
+
+    /// Whether a write that was said to have had no effect has since been reported to succeed.
+    pub fn is_disputed(&self) -> bool {
+        let succeeded = self.status == Some(Status::Returned) || self.outcome == Some(Outcome::Succeeded);
+        succeeded && self.effect == Some(Effect::None) && self.judgement.verdict.terms.access == Access::Write
     }
 
     /// Whether it may still come to be claimed.
@@ -378,6 +397,11 @@ impl Action {
     /// What it did, if it was claimed and did not simply return.
     pub fn effect(&self) -> Option<Effect> {
         self.effect
+    }
+
+    /// The latest outcome that was observed.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.outcome
     }
 
     /// Whether its payloads were erased.

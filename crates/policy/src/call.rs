@@ -40,7 +40,7 @@ impl Call {
 
 /// Binds a tool and its arguments. Without its salt, which is erased with them, it cannot be
 /// matched against a guess.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CallDigest(Hash);
 
 impl CallDigest {

@@ -73,8 +73,11 @@ impl Place {
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let slips = if word.len() < 6 { 1 } else { 2 };
     let distance = |other: &str| strsim::osa_distance(&word.to_lowercase(), &other.to_lowercase());
+    let initial = |word: &str| word.chars().next().map(|c| c.to_ascii_lowercase());
+    // `set_user` is no slip for `get_user`.
     known
         .into_iter()
+        .filter(|other| initial(other) == initial(word))
         .map(|other| (distance(other), other))
         .filter(|(far, _)| *far <= slips)
         .min()

@@ -204,6 +204,8 @@ crate::worded! {
 pub struct Completion {
     /// As in [`Subject::session`].
     pub session: Hash,
+    /// A keyed hash of that and the run.
+    pub run: Option<Hash>,
     /// The model's name.
     pub model: String,
     /// Who serves it.
@@ -260,10 +262,6 @@ pub struct Observation {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Exchange {
-    /// The session.
-    pub session: String,
-    /// The run.
-    pub run: Option<String>,
     /// The host's hash of the request.
     pub request_hash: Option<Hash>,
     /// The host's hash of the response.

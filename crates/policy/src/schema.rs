@@ -1,6 +1,6 @@
 //! A tool's JSON Schema.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use wardkey_evidence::json::Object;
 
 use crate::finding::{Finding, Place, Severity, remedy};
@@ -25,7 +25,8 @@ const NESTING: &[&str] = &[
     "unevaluatedProperties",
 ];
 /// Keywords whose value maps names to schemas.
-const MAPPING: &[&str] = &["$defs", "definitions", "dependentSchemas", "patternProperties", "properties"];
+const MAPPING: &[&str] =
+    &["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
 const PLAIN: &[&str] = &[
     "$anchor",
     "$comment",
@@ -38,7 +39,6 @@ const PLAIN: &[&str] = &[
     "contentEncoding",
     "contentMediaType",
     "default",
-    "dependencies",
     "dependentRequired",
     "deprecated",
     "description",
@@ -68,23 +68,106 @@ const PLAIN: &[&str] = &[
     "writeOnly",
 ];
 
+/// With every `$ref` written out. These bound the validator's time and its stack.
+const MAX_SUBSCHEMAS: usize = 10_000;
+const MAX_DEPTH: usize = 64;
+/// Saying what is wrong can take memory for every item, so it is done only for calls up to this size.
+const MAX_EXPLAINED_ITEMS: usize = 5_000;
+
 pub(crate) struct Schema(jsonschema::Validator);
 
 impl Schema {
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        Expansion { root: schema, subschemas: 0 }.visit(schema, 0)?;
         jsonschema::options().should_validate_formats(true).build(schema).map(Self).map_err(|error| {
-            format!("this is not a usable JSON Schema{}: {error}", at(&error.instance_path().to_string()))
+            let pointer = error.instance_path().to_string();
+            let types = "; the types are string, number, integer, boolean, array, object and null";
+            format!(
+                "this is not a usable JSON Schema{}: {error}{}",
+                at(&pointer),
+                if pointer.ends_with("/type") { types } else { "" }
+            )
         })
     }
 
     /// The first fault, without the value at fault, which may be large.
     pub(crate) fn check(&self, arguments: &Object) -> Result<(), String> {
-        let arguments = serde_json::to_value(arguments).map_err(|error| error.to_string())?;
+        // From the exact form, so that calls with one digest get one answer.
+        let text = arguments.exact();
+        let arguments = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+        if items(&arguments) > MAX_EXPLAINED_ITEMS {
+            return self.0.is_valid(&arguments).then_some(()).ok_or_else(String::new);
+        }
         self.0.validate(&arguments).map_err(|error| {
             let path = error.instance_path().to_string();
             error.masked_with(format!("args{}", path.replace('/', "."))).to_string()
         })
     }
+}
+
+fn items(value: &Value) -> usize {
+    let inner =
+        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values));
+    1 + inner.map(items).sum::<usize>()
+}
+
+/// Follows a schema's references. One that refers to itself can take twice as long for each level
+/// of the arguments, so a few hundred bytes from a model could stall the server.
+struct Expansion<'a> {
+    root: &'a Value,
+    subschemas: usize,
+}
+
+impl Expansion<'_> {
+    fn visit(&mut self, schema: &Value, depth: usize) -> Result<(), String> {
+        self.subschemas += 1;
+        if depth > MAX_DEPTH {
+            return Err(format!(
+                "the schema refers to itself, or nests more than {MAX_DEPTH} levels; leave the inner levels unchecked"
+            ));
+        }
+        if self.subschemas > MAX_SUBSCHEMAS {
+            return Err(format!(
+                "the schema has more than {MAX_SUBSCHEMAS} parts once its references are followed; simplify it"
+            ));
+        }
+        let has = |keywords: &[&str]| keywords.iter().any(|keyword| schema.get(keyword).is_some());
+        if has(&["$dynamicRef", "$recursiveRef"]) || depth > 0 && has(&["$id", "id"]) {
+            return Err("an inner `$id` or a dynamic reference is not supported; use `$ref` with a path like #/$defs/name".to_owned());
+        }
+        if let Some(reference) = schema.get("$ref").and_then(Value::as_str) {
+            let target = reference
+                .strip_prefix('#')
+                .filter(|path| !path.contains('%'))
+                .and_then(|path| self.root.pointer(path));
+            let missing = || {
+                format!(
+                    "`$ref` must be a path within this schema, like #/$defs/name, and `{reference}` is not"
+                )
+            };
+            self.visit(target.ok_or_else(missing)?, depth + 1)?;
+        }
+        subschemas(schema).into_iter().try_for_each(|(_, inner)| self.visit(inner, depth + 1))
+    }
+}
+
+/// The schemas directly inside one, each with the way to it.
+fn subschemas(schema: &Value) -> Vec<(Place, &Value)> {
+    let mut found = Vec::new();
+    for (keyword, value) in schema.as_object().into_iter().flatten() {
+        let place = Place::of(keyword);
+        match value {
+            Value::Object(named) if MAPPING.contains(&keyword.as_str()) => {
+                found.extend(named.iter().map(|(name, inner)| (place.key(name), inner)));
+            }
+            _ if !NESTING.contains(&keyword.as_str()) => {}
+            Value::Array(list) => {
+                found.extend(list.iter().enumerate().map(|(index, inner)| (place.index(index), inner)))
+            }
+            inner => found.push((place, inner)),
+        }
+    }
+    found
 }
 
 fn at(pointer: &str) -> String {
@@ -93,24 +176,16 @@ fn at(pointer: &str) -> String {
 
 /// JSON Schema ignores a keyword that it does not know, so a misspelled limit would limit nothing.
 pub(crate) fn unknown_keywords(schema: &Value, place: &Place, findings: &mut Vec<Finding>) {
-    for (index, item) in schema.as_array().into_iter().flatten().enumerate() {
-        unknown_keywords(item, &place.index(index), findings);
-    }
-    for (keyword, value) in schema.as_object().into_iter().flatten() {
-        let (keyword, place) = (keyword.as_str(), place.key(keyword));
-        if NESTING.contains(&keyword) {
-            unknown_keywords(value, &place, findings);
-        } else if MAPPING.contains(&keyword) {
-            for (name, inner) in value.as_object().into_iter().flatten() {
-                unknown_keywords(inner, &place.key(name), findings);
-            }
-        } else if !PLAIN.contains(&keyword) && !keyword.starts_with("x-") {
-            let known = [NESTING, MAPPING, PLAIN].concat();
-            let remedy = remedy(keyword, known, "remove it, or start its name with `x-`");
-            findings.push(place.finding(
-                Severity::Mistake,
-                format_args!("`{keyword}` is not a JSON Schema keyword, so it checks nothing; {remedy}"),
-            ));
+    let known = || [NESTING, MAPPING, PLAIN].into_iter().flatten().copied();
+    for keyword in schema.as_object().into_iter().flat_map(Map::keys) {
+        if !keyword.starts_with("x-") && known().all(|other| other != keyword) {
+            let remedy = remedy(keyword, known(), "remove it, or start its name with `x-`");
+            let message =
+                format_args!("`{keyword}` is not a JSON Schema keyword, so it checks nothing; {remedy}");
+            findings.push(place.key(keyword).finding(Severity::Mistake, message));
         }
+    }
+    for (Place(way), inner) in subschemas(schema) {
+        unknown_keywords(inner, &Place([place.0.clone(), way].concat()), findings);
     }
 }

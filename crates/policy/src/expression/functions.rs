@@ -4,6 +4,7 @@
 //! round. `"15" == 15` is an error and not `false`, since the tool may well read both alike.
 
 use std::any::Any;
+use std::cell::LazyCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -85,19 +86,7 @@ fn arithmetic<'b, 'v>(
 }
 
 fn equal(left: &dyn Val, right: &dyn Val) -> Result<bool, ExecutionError> {
-    if spells(left, right) || spells(right, left) {
-        return Err(fault(format_args!("one value is compared as both {} and {}", kind(left), kind(right))));
-    }
-    Ok(left.equals(right))
-}
-
-/// Whether `text` is a string that a lenient tool would read as the number or boolean `value`.
-fn spells(text: &dyn Val, value: &dyn Val) -> bool {
-    let Some(text) = text.downcast_ref::<CelString>().map(|text| text.inner().trim()) else { return false };
-    match value.downcast_ref::<CelBool>() {
-        Some(truth) => text.eq_ignore_ascii_case(if *truth.inner() { "true" } else { "false" }),
-        None => real(value).is_some_and(|number| text.parse() == Ok(number)),
-    }
+    refuse_twins(left, [right]).map(|()| left.equals(right))
 }
 
 fn within<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
@@ -107,10 +96,46 @@ fn within<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     if container.contains(needle)? {
         return Ok(truth(true));
     }
-    for item in haystack.downcast_ref::<CelList>().map(CelList::inner).unwrap_or_default() {
-        equal(needle, item.as_ref())?;
+    let items = haystack.downcast_ref::<CelList>().into_iter().flat_map(CelList::inner).map(AsRef::as_ref);
+    let keys = haystack
+        .downcast_ref::<CelMap>()
+        .into_iter()
+        .flat_map(|map| map.inner().keys())
+        .map(|key| key.inner());
+    refuse_twins(needle, items.chain(keys)).map(|()| truth(false))
+}
+
+/// Errs if `value` and one of `others` are a string and the number or boolean that it spells.
+fn refuse_twins<'a, 'v: 'a>(
+    value: &dyn Val,
+    others: impl IntoIterator<Item = &'a (dyn Val + 'v)>,
+) -> Result<(), ExecutionError> {
+    let is_text = |value: &dyn Val| value.downcast_ref::<CelString>().is_some();
+    let reading = LazyCell::new(|| lenient(value));
+    if others
+        .into_iter()
+        .any(|other| is_text(other) != is_text(value) && reading.is_some() && *reading == lenient(other))
+    {
+        return Err(fault("one value is compared as both a string and what that string spells"));
     }
-    Ok(truth(false))
+    Ok(())
+}
+
+/// How a lenient tool would read a value.
+#[derive(PartialEq)]
+enum Reading {
+    Boolean(bool),
+    Number(f64),
+}
+
+fn lenient(value: &dyn Val) -> Option<Reading> {
+    let Some(text) = value.downcast_ref::<CelString>().map(|text| text.inner().trim()) else {
+        let boolean = value.downcast_ref::<CelBool>().map(|truth| Reading::Boolean(*truth.inner()));
+        return boolean.or_else(|| real(value).map(Reading::Number));
+    };
+    let boolean =
+        [(true, "true"), (false, "false")].into_iter().find(|(_, word)| text.eq_ignore_ascii_case(word));
+    boolean.map(|(truth, _)| Reading::Boolean(truth)).or_else(|| text.parse().ok().map(Reading::Number))
 }
 
 fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {

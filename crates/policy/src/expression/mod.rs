@@ -47,9 +47,18 @@ impl Expression {
             ));
         }
         let written = ENV.parser().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|errors| {
-            let first =
-                errors.errors.first().map(|error| format!(" at column {}: {}", error.pos.1, error.msg));
-            format!("this is not valid CEL{}", first.unwrap_or_default())
+            // The parser goes on to list every token that it would have taken.
+            let first = errors.errors.first().map(|error| {
+                format!(
+                    " at column {}: {}",
+                    error.pos.1,
+                    error.msg.split(" expecting {").next().unwrap_or_default()
+                )
+            });
+            format!(
+                "this is not valid CEL{}; write it like `args.n <= 20 && (args.to == 'x' || !args.urgent)`",
+                first.unwrap_or_default()
+            )
         })?;
         let (program, patterns) = rewrite::rewrite(&written)?;
         Ok(Self { written, program, patterns })

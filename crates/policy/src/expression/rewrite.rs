@@ -1,5 +1,6 @@
 //! Checks the names in an expression, and routes its risky operations to our own functions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cel::IdedExpr;
@@ -10,28 +11,32 @@ use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
 use super::{MAX_DEPTH, VARIABLES};
 use crate::finding::remedy;
 
-/// The functions that a policy may call. Each takes time in proportion to its input.
-const FUNCTIONS: &[&str] = &[
-    "bool",
-    "contains",
-    "double",
-    "endsWith",
-    "hasValue",
-    "int",
-    "lowerAscii",
-    "matches",
-    "or",
-    "orValue",
-    "size",
-    "split",
-    "startsWith",
-    "string",
-    "substring",
-    "trim",
-    "type",
-    "uint",
-    "upperAscii",
-    "value",
+/// The functions that a policy may call, each with one way to write it. Each takes time in
+/// proportion to its input.
+const FUNCTIONS: &[(&str, &str)] = &[
+    ("bool", "bool(x)"),
+    ("contains", "x.contains(text)"),
+    ("double", "double(x)"),
+    ("endsWith", "x.endsWith(text)"),
+    ("hasValue", "x.hasValue()"),
+    ("int", "int(x)"),
+    ("lowerAscii", "x.lowerAscii()"),
+    ("matches", "matches(x, pattern)"),
+    ("matches", "x.matches(pattern)"),
+    ("or", "x.or(other)"),
+    ("orValue", "x.orValue(other)"),
+    ("size", "size(x)"),
+    ("size", "x.size()"),
+    ("split", "x.split(text)"),
+    ("startsWith", "x.startsWith(text)"),
+    ("string", "string(x)"),
+    ("substring", "x.substring(start)"),
+    ("substring", "x.substring(start, end)"),
+    ("trim", "x.trim()"),
+    ("type", "type(x)"),
+    ("uint", "uint(x)"),
+    ("upperAscii", "x.upperAscii()"),
+    ("value", "x.value()"),
 ];
 const TYPES: &[&str] = &["bool", "double", "int", "list", "map", "null_type", "string", "uint"];
 
@@ -70,6 +75,8 @@ impl Rewriter {
         match &mut node.expr {
             Expr::Call(call) => self.call(call, depth + 1),
             Expr::Comprehension(looped) => self.comprehension(looped, depth + 1),
+            // `has` reads no value, so it costs a loop nothing.
+            Expr::Select(select) if let Some(root) = root(&select.operand) => self.check_variable(root),
             Expr::Select(select) => self.visit(&mut select.operand, depth + 1),
             Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.visit(item, depth + 1)),
             Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
@@ -102,12 +109,8 @@ impl Rewriter {
         let name = call.func_name.as_str();
         let is_operator =
             !name.starts_with(|c: char| c.is_alphabetic()) && !name.ends_with(|c: char| c.is_alphanumeric());
-        if !is_operator && !is_generated(name) && !FUNCTIONS.contains(&name) {
-            let otherwise = format!("there are {}", FUNCTIONS.join(", "));
-            return Err(format!(
-                "there is no function `{name}`; {}",
-                remedy(name, FUNCTIONS.iter().copied(), &otherwise)
-            ));
+        if !is_operator && !is_generated(name) {
+            check_function(call)?;
         }
         // The evaluator knows a macro's step by its shape, and is quadratic without it.
         let accumulates =
@@ -125,10 +128,7 @@ impl Rewriter {
 
     fn precompile(&mut self, call: &mut CallExpr) -> Result<(), String> {
         call.args.splice(..0, call.target.take().map(|target| *target));
-        let [_, pattern] = call.args.as_mut_slice() else {
-            return Err("write `text.matches('pattern')`".to_owned());
-        };
-        let Expr::Literal(LiteralValue::String(source)) = &pattern.expr else {
+        let Some(IdedExpr { expr: Expr::Literal(LiteralValue::String(source)), .. }) = call.args.pop() else {
             return Err(
                 "the pattern of `matches` must be a quoted string, so that it can be checked".to_owned()
             );
@@ -139,7 +139,7 @@ impl Rewriter {
                 error.to_string().lines().last().unwrap_or_default()
             )
         })?;
-        pattern.expr = Expr::Ident(pattern_name(self.patterns.len()));
+        call.args.push(IdedExpr { id: 0, expr: Expr::Ident(pattern_name(self.patterns.len())) });
         self.patterns.push(Arc::new(regex));
         call.func_name = MATCHES.to_owned();
         Ok(())
@@ -160,6 +160,25 @@ impl Rewriter {
         self.visit(&mut looped.loop_step, depth)?;
         self.item = None;
         Ok(())
+    }
+}
+
+fn check_function(call: &CallExpr) -> Result<(), String> {
+    let name = call.func_name.as_str();
+    let fits = |form: &&str| {
+        let arguments = if form.ends_with("()") { 0 } else { form.split(',').count() };
+        (form.starts_with("x."), arguments) == (call.target.is_some(), call.args.len())
+    };
+    match Vec::from_iter(FUNCTIONS.iter().filter(|(other, _)| *other == name).map(|(_, form)| *form))
+        .as_slice()
+    {
+        [] => {
+            let known = BTreeSet::from_iter(FUNCTIONS.iter().map(|(name, _)| *name));
+            let otherwise = format!("there are {}", Vec::from_iter(known.iter().copied()).join(", "));
+            Err(format!("there is no function `{name}`; {}", remedy(name, known, &otherwise)))
+        }
+        forms if forms.iter().any(fits) => Ok(()),
+        forms => Err(format!("`{name}` is not called that way; write `{}`", forms.join("` or `"))),
     }
 }
 

@@ -1,17 +1,18 @@
 //! Proves some conditions false for every call. What it cannot prove, it leaves alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cel::IdedExpr;
-use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
+use cel::common::ast::{Expr, operators};
 use serde_json::Value;
 
+use super::tree::{binary, literal, path, property, walk};
 use crate::Call;
 use crate::expression::{Expression, Scope, VARIABLES};
 
 /// Why `when` holds for no call, if that can be shown. Each of `calls` is a JSON Schema for the
 /// variables, in the calls of one tool.
-pub(super) fn why_never(when: &Expression, calls: &[Value]) -> Option<String> {
+pub(super) fn why_never(when: &Expression, calls: &[&Value]) -> Option<String> {
     let mut reads_call = false;
     walk(when.written(), &mut |node| {
         reads_call |= matches!(&node.expr, Expr::Ident(name) if VARIABLES.contains(&name.as_str()))
@@ -23,31 +24,12 @@ pub(super) fn why_never(when: &Expression, calls: &[Value]) -> Option<String> {
             Err(fault) => Some(format!("{fault}; correct it")),
         };
     }
-    if let Expr::Call(call) = &when.written().expr
-        && [operators::ADD, operators::SUBSTRACT, operators::MULTIPLY, operators::DIVIDE]
-            .contains(&call.func_name.as_str())
-    {
-        return Some("its condition is a sum, not true or false; compare it with something".to_owned());
-    }
     if let Some(need) = contradiction(when.written(), None) {
         return Some(format!("it needs {need}; check its comparisons, and `&&` against `||`"));
     }
     let needs: Vec<_> =
         calls.iter().map(|schema| contradiction(when.written(), Some(schema))).collect::<Option<_>>()?;
     Some(format!("it needs {} in its tools' calls; check the name, type and limits", needs.first()?))
-}
-
-/// The top-level arguments that an expression reads by name.
-pub(super) fn arguments_read(expression: &Expression) -> BTreeSet<String> {
-    let mut fields = BTreeSet::new();
-    walk(expression.written(), &mut |node| {
-        if let Expr::Select(select) = &node.expr
-            && matches!(&select.operand.expr, Expr::Ident(name) if name == "args")
-        {
-            fields.insert(select.field.clone());
-        }
-    });
-    fields
 }
 
 /// Something impossible that `node` needs.
@@ -80,7 +62,7 @@ fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
     }
     demands
         .into_iter()
-        .find(|(path, demands)| !can_meet(demands, property(schema, path)))
+        .find(|(path, demands)| !can_meet(demands, schema.and_then(|schema| property(schema, path))))
         .map(|(path, _)| format!("a value of `{path}` that cannot occur"))
 }
 
@@ -148,62 +130,5 @@ fn mirrored(operator: &str) -> &str {
         operators::GREATER_EQUALS => operators::LESS_EQUALS,
         operators::EQUALS | operators::NOT_EQUALS => operator,
         _ => "",
-    }
-}
-
-fn property<'a>(schema: Option<&'a Value>, path: &str) -> Option<&'a Value> {
-    path.split('.').try_fold(schema?, |schema, field| schema.get("properties")?.get(field))
-}
-
-fn binary(node: &IdedExpr) -> Option<(&str, &IdedExpr, &IdedExpr)> {
-    let Expr::Call(call) = &node.expr else { return None };
-    let [left, right] = call.args.as_slice() else { return None };
-    Some((&call.func_name, left, right))
-}
-
-fn path(node: &IdedExpr) -> Option<String> {
-    match &node.expr {
-        Expr::Ident(name) => Some(name.clone()),
-        Expr::Select(select) if !select.test => Some(format!("{}.{}", path(&select.operand)?, select.field)),
-        _ => None,
-    }
-}
-
-fn literal(node: &IdedExpr) -> Option<Value> {
-    match &node.expr {
-        Expr::Literal(LiteralValue::Boolean(truth)) => Some(Value::from(*truth.inner())),
-        Expr::Literal(LiteralValue::Double(number)) => Some(Value::from(*number.inner())),
-        // A longer one could pass for its neighbour once it is a double.
-        Expr::Literal(LiteralValue::Int(number)) if number.inner().unsigned_abs() < 1 << 52 => {
-            Some(Value::from(*number.inner()))
-        }
-        Expr::Literal(LiteralValue::String(text)) => Some(Value::from(text.inner())),
-        Expr::List(list) => {
-            list.elements.iter().map(|item| literal(item).filter(|item| !item.is_array())).collect()
-        }
-        _ => None,
-    }
-}
-
-fn walk(node: &IdedExpr, visit: &mut impl FnMut(&IdedExpr)) {
-    visit(node);
-    match &node.expr {
-        Expr::Call(call) => {
-            call.target.as_deref().into_iter().chain(&call.args).for_each(|part| walk(part, visit))
-        }
-        Expr::Comprehension(looped) => {
-            [&looped.iter_range, &looped.loop_step].into_iter().for_each(|part| walk(part, visit))
-        }
-        Expr::Select(select) => walk(&select.operand, visit),
-        Expr::List(list) => list.elements.iter().for_each(|item| walk(item, visit)),
-        Expr::Map(map) => {
-            for entry in &map.entries {
-                if let EntryExpr::MapEntry(entry) = &entry.expr {
-                    walk(&entry.key, visit);
-                    walk(&entry.value, visit);
-                }
-            }
-        }
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => {}
     }
 }

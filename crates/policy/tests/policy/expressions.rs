@@ -41,9 +41,14 @@ fn json_has_one_kind_of_number() {
 
 #[test]
 fn a_number_in_quotes_does_not_slip_past_a_comparison() {
-    for when in
-        ["args.id == 13", "args.id != 13", "args.id in [12, 13]", "args.flag == true", "args.n == '7'"]
-    {
+    for when in [
+        "args.id == 13",
+        "args.id != 13",
+        "args.id in [12, 13]",
+        "args.n in {'7': true}",
+        "args.flag == true",
+        "args.n == '7'",
+    ] {
         assert!(
             holds(when, r#"{"id":"13","flag":"True","n":7}"#).unwrap_err().contains("compared as both"),
             "{when}"
@@ -76,6 +81,8 @@ fn the_documented_variables_macros_and_functions_work() {
 fn a_bad_expression_is_refused_with_its_remedy() {
     for (when, words) in [
         ("args.n >", "not valid CEL at column"),
+        ("args.a and args.b", "write it like"),
+        ("args.s.contains()", "write `x.contains(text)`"),
         ("arg.n > 1", "did you mean `args`?"),
         ("amount > 1", "write `args.amount`"),
         ("args.s.startswith('a')", "did you mean `startsWith`?"),
@@ -106,7 +113,10 @@ fn loops_have_a_budget_that_real_lists_stay_within() {
         format!(r#"{{"a":{:?},"text":"{}"}}"#, Vec::from_iter(0..length), "x".repeat(1 << 20))
     };
     assert_eq!(
-        holds("args.a.all(x, x >= 0) && args.a.map(x, x + 1).size() == 10000", &list(10_000)),
+        holds(
+            "args.a.all(x, x >= 0 && !has(args.force)) && args.a.map(x, x + 1).size() == 10000",
+            &list(10_000)
+        ),
         Ok(true)
     );
     for when in [

@@ -7,6 +7,9 @@ const CATALOGUE: &str = "
 required = ['order']
 properties.amount = { type = 'number', maximum = 1000 }
 properties.currency = { enum = ['EUR', 'USD'] }
+properties.customer.properties.tier = {}
+[agents.support]
+authority.limit_usd = 5
 [tools.mail]
 ";
 
@@ -43,6 +46,12 @@ fn a_rule_that_can_never_match_is_a_mistake() {
         "args.currency in ['eur', 'usd']",
         "args.amount > 5 && false",
         "tool == 'mail'",
+        "20 < args.amount < 100",
+        "agent.name == 'support'",
+        "session == 's'",
+        "args.amount",
+        "'x' in args.amount",
+        "args.amount.startsWith('1')",
     ] {
         assert_mistake(&rule("r", "refund", when, "allow"), "rule `r` can never match");
     }
@@ -58,11 +67,21 @@ fn a_rule_that_can_never_match_is_a_mistake() {
 #[test]
 fn a_misspelled_name_is_a_mistake() {
     assert_mistake(&rule("r", "refund", "args.ammount > 5", "deny"), "did you mean `amount`?");
+    assert_mistake(&rule("r", "refund", "session.user == 'x'", "deny"), "it has: id, run");
+    assert_mistake(&rule("r", "refund", "args.customer.teir == 1", "deny"), "did you mean `tier`?");
+    assert_mistake(
+        &rule("r", "refund", "args.amount > authority.limit_ud", "deny"),
+        "did you mean `limit_usd`?",
+    );
+    assert_mistake(
+        &rule("r", "refund", "args.amount > authority.limit", "deny"),
+        "did you mean `limit_usd`?",
+    );
     assert_mistake("[tools.t]\nschema.properties.n.maximun = 5", "did you mean `maximum`?");
     assert_mistake("[tools.t]\ntargets = ['ordr']\nschema.properties.order = {}", "did you mean `order`?");
     assert_mistake(
         "[tools.t]\nonce = 'args.id'\nschema = { properties.order = {}, additionalProperties = false }",
-        "no argument `id`",
+        "has no `id`",
     );
 }
 
@@ -77,7 +96,8 @@ fn a_rule_that_can_match_is_left_alone() {
         "args.amount != 1 && args.amount != 2",
         "args.currency != 'EUR' && args.order > 'a' && args.order < 'b'",
         "args.order == 9007199254740993 && args.order != 9007199254740992",
-        "args.order == ['a'] && args.amount > authority.limit",
+        "args.order == ['a'] && args.amount > authority.limit_usd",
+        "has(args.customer.tier) && session.id.startsWith('a') && size(args.order) + 1 > args.amount && args.order != null",
         "!(args.amount > 100 && args.amount < 20)",
         "tool == 'refund' && agent != 'intern'",
     ] {
@@ -85,7 +105,14 @@ fn a_rule_that_can_match_is_left_alone() {
     }
     assert_eq!(lint(&(rule("r", "*", "args.to == 'x'", "allow") + &rule("no", "refund", "", "deny"))), []);
     assert_eq!(lint("[tools.t]\nschema.properties.maximun = { x-note = 1 }"), []);
-    assert!(matches!(lint(&rule("r", "drop_*", "", "deny"))[..], [(Severity::Warning, _)]));
+    for (tool, when) in
+        [("drop_*", ""), ("fail", ""), ("mail", "agent == 'suport'"), ("mail", "authority.team == 'eu'")]
+    {
+        assert!(
+            matches!(lint(&rule("r", tool, when, "deny"))[..], [(Severity::Warning, _)]),
+            "{tool} {when}"
+        );
+    }
 }
 
 #[test]

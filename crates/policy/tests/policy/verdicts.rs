@@ -72,17 +72,42 @@ fn a_schema_cannot_read_a_file() {
     std::fs::write(&schema, "{}").unwrap();
     let errors =
         compile(&format!("[tools.t]\nschema = {{ '$ref' = 'file://{}' }}", schema.display())).err().unwrap();
-    assert!(errors[0].message.contains("not a usable JSON Schema"), "{errors:?}");
+    assert!(errors[0].message.contains("a path within this schema"), "{errors:?}");
 }
 
 #[test]
-fn a_schema_that_refers_to_itself_for_ever_does_not_crash() {
+fn a_schema_whose_cost_has_no_bound_is_refused() {
+    let refusal =
+        |schema: &str| compile(&format!("[tools.t.schema]\n{schema}")).err().unwrap().remove(0).message;
     for schema in
-        ["{ '$ref' = '#' }", "{ allOf = [{ '$ref' = '#' }], required = ['a'] }", "{ not = { '$ref' = '#' } }"]
+        ["'$ref' = '#'", "anyOf = [{ items.'$ref' = '#/anyOf/0' }]", "dependencies.a.not.'$ref' = '#'"]
     {
-        if let Ok(policy) = compile(&format!("[tools.t]\nschema = {schema}")) {
-            assert_ne!(judge(&policy, "t", "{}").verdict.decision, Allow);
-        }
+        assert!(refusal(schema).contains("refers to itself"), "{schema}");
+    }
+    let doubling = (0..30).map(|n| {
+        format!(
+            "'$defs'.d{n}.allOf = [{{ '$ref' = '#/$defs/d{0}' }}, {{ '$ref' = '#/$defs/d{0}' }}]\n",
+            n + 1
+        )
+    });
+    assert!(refusal(&(String::from_iter(doubling) + "'$defs'.d30 = {}")).contains("more than 10000 parts"));
+    assert!(refusal("items.'$dynamicRef' = '#a'").contains("not supported"));
+
+    let shared =
+        policy("[tools.t.schema]\n'$defs'.n.type = 'number'\nproperties.id.items.'$ref' = '#/$defs/n'");
+    for length in [1, 10_000] {
+        let list = |last: &str| {
+            judge(&shared, "t", &format!(r#"{{"id":[{}{last}]}}"#, "0,".repeat(length))).verdict.cause
+        };
+        assert_eq!((list("0"), list("null")), (Cause::NoRule, Cause::InvalidArguments));
+    }
+}
+
+#[test]
+fn calls_with_one_digest_get_one_answer_from_a_schema() {
+    let policy = policy("[tools.t]\nschema.properties.n.maximum = 9007199254740992");
+    for number in ["9007199254740993", "9007199254740993.0", "9.007199254740993e15"] {
+        assert_eq!(judge(&policy, "t", &format!(r#"{{"n":{number}}}"#)).verdict.decision, Deny, "{number}");
     }
 }
 
