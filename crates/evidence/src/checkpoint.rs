@@ -24,6 +24,9 @@ pub enum CheckpointError {
     /// It does not have the form of a checkpoint.
     #[error("this is not a signed checkpoint; `wardkey checkpoint` prints one")]
     Malformed,
+    /// Something follows its signatures, such as a later checkpoint that would go unchecked.
+    #[error("there is more text after the checkpoint; if the file holds several, give the newest alone")]
+    TrailingText,
     /// No signature on it is the key's.
     #[error("the checkpoint is not signed by the key {0}: it was changed, or belongs to another ledger")]
     NotSigned(String),
@@ -49,6 +52,10 @@ impl Checkpoint {
         let blank = lines.iter().position(|line| line.is_empty()).ok_or(CheckpointError::Malformed)?;
         let (body, signatures) = lines.split_at(blank);
         let checkpoint = Self::from_lines(body).ok_or(CheckpointError::Malformed)?;
+
+        if !signatures.iter().skip(1).all(|line| line.starts_with("\u{2014} ")) {
+            return Err(CheckpointError::TrailingText);
+        }
 
         let text = body.join("\n") + "\n";
         let (prefix, hint) = (format!("\u{2014} {} ", checkpoint.origin), key_hint(&checkpoint.origin, key));

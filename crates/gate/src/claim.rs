@@ -94,9 +94,8 @@ impl Gate {
                     (dossier, is_granted)
                 } else {
                     let ruled = judge::rule(tx, &tagger, &policy, caller.name(), &call)?;
-                    let model_seq = call_tag.map(|tag| tx.get(&names::model(&tag))).transpose()?.flatten();
-                    let mut dossier =
-                        Dossier::open(tx, caller, subject, private, ruled, Origin { call_tag, model_seq })?;
+                    let origin = Origin::find(tx, call_tag)?;
+                    let mut dossier = Dossier::open(tx, caller, subject, private, ruled, origin)?;
                     leads.point_at_new(tx, &dossier)?;
                     review::reuse_approval(tx, &mut dossier)?;
                     let is_granted = attempt.map_or(Ok(false), |attempt| attempt.claim(tx, &mut dossier))?;

@@ -15,8 +15,7 @@ pub(crate) struct Dossier {
     id: ActionId,
     action: Action,
     events: Events,
-    /// Finds the model event that asked for this call, which may be recorded after it.
-    pub(crate) call_tag: Option<Hash>,
+    origin: Origin,
 }
 
 /// Positions in the chain.
@@ -26,12 +25,13 @@ pub(crate) struct Events {
     next: Link,
     /// The action's own, in order.
     pub(crate) all: Vec<u64>,
-    /// Those of other subjects that it rests on.
+    /// The policies and the reused approval that it rests on.
     pub(crate) related: Vec<u64>,
     pub(crate) verdict: u64,
     /// It may be another action's.
     pub(crate) review: Option<u64>,
     pub(crate) result: Option<u64>,
+    /// Receipts, outcomes and reconciliations.
     pub(crate) observations: Vec<u64>,
 }
 
@@ -62,7 +62,7 @@ impl Dossier {
         let mut events = Events {
             next: Link::FIRST,
             all: Vec::new(),
-            related: [ruled.policy_seq].into_iter().chain(origin.model_seq).collect(),
+            related: vec![ruled.policy_seq],
             verdict: 0,
             review: None,
             result: None,
@@ -76,8 +76,7 @@ impl Dossier {
             server,
             Some(remark(ruled.reason)?),
         )?;
-        let dossier =
-            Self { id, action, events, call_tag: origin.call_tag.filter(|_| origin.model_seq.is_none()) };
+        let dossier = Self { id, action, events, origin };
         dossier.save(tx)?;
         Ok(dossier)
     }
@@ -127,6 +126,15 @@ impl Dossier {
         self.events.all.first().map_or(Ok(None), |first| Ok(view.private(*first)?))
     }
 
+    /// The position of the model event that asked for this call, if one is recorded.
+    pub(crate) fn model_event(&self, view: &View<'_>) -> Result<Option<u64>> {
+        match self.origin {
+            Origin::Unknown => Ok(None),
+            Origin::Event(seq) => Ok(Some(seq)),
+            Origin::Awaited(tag) => Ok(view.get(&names::model(&tag))?),
+        }
+    }
+
     pub(crate) fn id(&self) -> &ActionId {
         &self.id
     }
@@ -159,9 +167,22 @@ impl Dossier {
 }
 
 /// What ties a new action to the model response that asked for it.
-pub(crate) struct Origin {
-    pub(crate) call_tag: Option<Hash>,
-    pub(crate) model_seq: Option<u64>,
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    /// The call has no id.
+    Unknown,
+    /// The model event is at this position.
+    Event(u64),
+    /// A tool can start while its response still streams. The event will be found under this tag.
+    Awaited(Hash),
+}
+
+impl Origin {
+    pub(crate) fn find(view: &View<'_>, call_tag: Option<Hash>) -> Result<Self> {
+        let Some(tag) = call_tag else { return Ok(Self::Unknown) };
+        Ok(view.get(&names::model(&tag))?.map_or(Self::Awaited(tag), Self::Event))
+    }
 }
 
 impl Events {
@@ -186,7 +207,9 @@ impl Events {
                 self.relate(reuse.seq);
             }
             Step::ToolResult { .. } => self.result = Some(seq),
-            Step::ToolExecuted {} | Step::OutcomeObserved { .. } => self.observations.push(seq),
+            Step::ToolExecuted {} | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. } => {
+                self.observations.push(seq)
+            }
             _ => {}
         }
         Ok(seq)

@@ -64,9 +64,10 @@ impl From<Violation> for GateError {
             Violation::SelfReview => Self::SelfReview,
             Violation::WrongCall => Self::CallMismatch,
             Violation::WrongClaim => Self::ClaimMismatch,
-            Violation::WrongState(_) | Violation::SecondResult | Violation::BeyondTerms => {
-                Self::WrongState(violation)
-            }
+            Violation::WrongState(_)
+            | Violation::SecondResult
+            | Violation::SeenToSucceed
+            | Violation::BeyondTerms => Self::WrongState(violation),
             // The gate checks roles and deadlines first, so only a wrong record can bring these.
             Violation::WrongActor | Violation::Untimely => Self::damaged(violation),
         }

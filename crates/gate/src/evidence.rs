@@ -10,7 +10,7 @@ use wardkey_policy::Permission;
 use wardkey_verify::Report;
 
 use crate::dossier::Dossier;
-use crate::{ActionId, Caller, Gate, GateError, Result, names};
+use crate::{ActionId, Caller, Gate, GateError, Result};
 
 const MAX_CHAIN_LINKS: u64 = 100_000;
 /// An export is read in pages of this many events, cut short at this many bytes.
@@ -98,7 +98,7 @@ impl Gate {
 
 fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -> Result<Bundle> {
     let dossier = Dossier::load_for(view, caller, id)?;
-    let model = dossier.call_tag.map(|tag| view.get::<u64>(&names::model(&tag))).transpose()?.flatten();
+    let model = dossier.model_event(view)?;
     let mut inclusion = BTreeMap::new();
     let mut entry = |seq: &u64| -> Result<Entry> {
         inclusion.insert(*seq, view.inclusion_proof(*seq)?);

@@ -49,8 +49,9 @@ impl Leads {
         if is_read || policy.document().mode == Mode::Observe {
             return Ok(None);
         }
+        // The run's own comes first: having run it once, a run must not take over another's.
         for (lead, is_repeat) in
-            [(&self.session, false), (&self.run, entry.is_none_or(|entry| !entry.repeat))]
+            [(&self.run, entry.is_none_or(|entry| !entry.repeat)), (&self.session, false)]
         {
             if let Some(dossier) = load(tx, lead)?.filter(|dossier| dossier.action().absorbs(is_repeat)) {
                 return Ok(Some(dossier));
@@ -73,9 +74,9 @@ impl Leads {
     /// Makes this proposal's token, call id and run name the action that it joined. Asking once
     /// more then writes nothing.
     pub(crate) fn point_at_joined(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
-        // A run that already leads to a later action keeps that.
-        let is_open = dossier.action().absorbs(false);
-        if is_open && tx.get::<ActionId>(&self.run)?.as_ref() != Some(dossier.id()) {
+        if dossier.action().absorbs(false)
+            && load(tx, &self.run)?.is_none_or(|own| !own.action().absorbs(true))
+        {
             tx.put(self.run, dossier.id())?;
         }
         for lead in self.claim.into_iter().chain(self.call_id) {

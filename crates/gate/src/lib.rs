@@ -38,6 +38,6 @@ pub use policies::ActivePolicy;
 pub use query::{Filter, Page};
 pub use review::{Review, ReviewDecision};
 pub use settle::ToolResult;
-pub use summary::{ReviewSummary, Summary};
+pub use summary::{ObservationSummary, ReviewSummary, Summary};
 
 type Result<T> = std::result::Result<T, GateError>;

@@ -57,7 +57,7 @@ impl Gate {
         let limit = filter.limit.unwrap_or(DEFAULT_PAGE);
         if !(1..=MAX_PAGE).contains(&limit) {
             return Err(GateError::Invalid(format!(
-                "`limit` is 1 to {MAX_PAGE}; pass `next` as `before` for more"
+                "`limit` is 1 to {MAX_PAGE}; ask for older ones with `before`"
             )));
         }
         self.read(caller, Permission::ReadOwn, move |view, caller| {

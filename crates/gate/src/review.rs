@@ -102,7 +102,7 @@ fn approve(tx: &mut Transaction<'_>, dossier: &mut Dossier, review: Review, acto
     let uses = review.uses.unwrap_or(terms.uses);
     if !(1..=terms.uses).contains(&uses) {
         return Err(GateError::Invalid(format!(
-            "the policy lets this approval have 1 to {} uses",
+            "`uses` must be at least 1, and the rule allows at most {}",
             terms.uses
         )));
     }

@@ -79,7 +79,8 @@ impl Gate {
         .await
     }
 
-    /// Says whether a failed or silent call took effect. Only "no" frees its `once` key.
+    /// Says whether a failed or silent call took effect. Only "no" frees its `once` key, and a later
+    /// "yes" spends it again.
     pub async fn reconcile(
         &self,
         caller: &Caller,
@@ -94,10 +95,12 @@ impl Gate {
             {
                 return Ok(());
             }
-            if let Some(key) = action.judgement().once.filter(|_| !happened).map(|once| names::once(&once))
-                && tx.get::<ActionId>(&key)?.as_ref() == Some(dossier.id())
-            {
-                tx.remove(key);
+            if let Some(key) = action.judgement().once.map(|once| names::once(&once)) {
+                match tx.get::<ActionId>(&key)? {
+                    Some(holder) if !happened && holder == *dossier.id() => tx.remove(key),
+                    None if happened => tx.put(key, dossier.id())?,
+                    Some(_) | None => {}
+                }
             }
             dossier
                 .record(tx, Step::ActionReconciled { happened }, caller.actor(), Some(remark(reason)?))
@@ -121,7 +124,9 @@ impl Gate {
         )?;
         self.update(caller, Permission::Observe, id, move |tx, caller, dossier| {
             let earlier = &dossier.events().observations;
-            if is_recorded(tx, earlier.iter().copied(), &step, &observation)? {
+            // The latest outcome counts, so only a repeat of that one is no news.
+            let is_news = matches!(step, Step::OutcomeObserved { status } if dossier.action().outcome() != Some(status));
+            if !is_news && is_recorded(tx, earlier.iter().copied(), &step, &observation)? {
                 return Ok(());
             }
             if earlier.len() >= MAX_OBSERVATIONS {

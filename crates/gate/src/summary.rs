@@ -1,8 +1,9 @@
+use wardkey_evidence::Json;
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::View;
 use wardkey_policy::Call;
-use wardkey_policy::action::Action;
-use wardkey_policy::record::{Output, Remark, Step};
+use wardkey_policy::action::{Action, Effect, Exhibit};
+use wardkey_policy::record::{Observation, Output, Remark, Step};
 
 use crate::dossier::{Dossier, recorded};
 use crate::{ActionId, Result, ReviewDecision};
@@ -22,6 +23,21 @@ pub struct Summary {
     pub output: Option<Output>,
     /// What it calls. Only [`crate::Gate::action`] gives this.
     pub call: Option<Call>,
+    /// What was found out after its claim, in order. Only [`crate::Gate::action`] gives this.
+    pub observations: Vec<ObservationSummary>,
+}
+
+/// A receipt, an outcome or a reconciliation.
+#[derive(Clone, Debug)]
+pub struct ObservationSummary {
+    /// Which of the three.
+    pub kind: Exhibit,
+    /// Who recorded it.
+    pub by: String,
+    /// An outcome's status, or the effect that a reconciliation found.
+    pub finding: Option<&'static str>,
+    /// Its private part, unless that is erased. A reconciliation's reason is in the details.
+    pub content: Observation,
 }
 
 /// Who answered a held call, and how.
@@ -56,6 +72,8 @@ impl Summary {
             .flatten();
         let call =
             if detail == Detail::Call { dossier.proposal(view)?.map(|proposal| proposal.call) } else { None };
+        let observed = events.observations.iter().filter(|_| detail == Detail::Call);
+        let observations = observed.map(|seq| observation(view, *seq)).collect::<Result<_>>()?;
         let (id, action) = dossier.into_parts();
         Ok(Self {
             reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
@@ -64,8 +82,27 @@ impl Summary {
             review,
             output,
             call,
+            observations,
         })
     }
+}
+
+fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
+    let (step, actor) = recorded(view, seq)?;
+    let (kind, finding, content) = match step {
+        Step::ActionReconciled { happened } => {
+            let details = view.private::<Remark>(seq)?.map(|remark| Json::String(remark.reason));
+            let effect = if happened { Effect::Happened } else { Effect::None };
+            (
+                Exhibit::Reconciliation,
+                Some(effect.as_str()),
+                Some(Observation { details, ..Observation::default() }),
+            )
+        }
+        Step::OutcomeObserved { status } => (Exhibit::Outcome, Some(status.as_str()), view.private(seq)?),
+        _ => (Exhibit::Receipt, None, view.private(seq)?),
+    };
+    Ok(ObservationSummary { kind, by: actor.id, finding, content: content.unwrap_or_default() })
 }
 
 fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {

@@ -7,7 +7,7 @@ use wardkey_policy::record::Step;
 
 use crate::dossier::{Dossier, recorded};
 use crate::policies::PolicyCache;
-use crate::{ActionId, Caller, Gate, Result, Summary, names, review};
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, names, review};
 
 /// How many of each chore go into one write, so that requests get their turn in between.
 const CHORES_PER_WRITE: usize = 64;
@@ -25,7 +25,7 @@ impl Gate {
     /// Records the deadlines that have passed, and erases what is past its retention. A claim does
     /// not depend on this: every write to an action checks its deadline first.
     pub async fn upkeep(&self) -> Result<()> {
-        let mut outcome = Ok(());
+        let mut outcome = self.ledger.tidy().await.map_err(GateError::from);
         for workspace in self.ledger.workspaces().await? {
             // One workspace's damage does not hold up the others.
             outcome = outcome.and(self.keep_up(&workspace).await);
@@ -81,6 +81,9 @@ fn retire(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
 }
 
 fn erase(tx: &mut Transaction<'_>, dossier: &mut Dossier, actor: Actor) -> Result<()> {
+    if let Some(model_event) = dossier.model_event(tx)? {
+        tx.erase(model_event);
+    }
     let last = dossier.events().all.last().map(|seq| recorded(tx, *seq)).transpose()?;
     if matches!(last, Some((Step::PayloadErased {}, _))) {
         return Ok(());

@@ -26,6 +26,9 @@ pub(crate) trait Database: Send + Sync {
 
     /// Every workspace that has an event.
     fn workspaces(&self) -> Result<Vec<Workspace>>;
+
+    /// Removes the copies of erased payloads that a write could not, if it can now.
+    fn tidy(&self) -> Result<()>;
 }
 
 /// One workspace's committed state.

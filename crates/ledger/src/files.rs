@@ -24,7 +24,11 @@ pub(crate) fn lock_folder(folder: &Path) -> Result<File, OpenError> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder).map_err(failed)?;
+    if !folder.exists() {
+        builder.recursive(true).create(folder).map_err(failed)?;
+        // The default folder lies in the user's project, and its keys must not be committed.
+        fs::write(folder.join(".gitignore"), "*\n").map_err(failed)?;
+    }
 
     let lock = File::create(folder.join("lock")).map_err(failed)?;
     match lock.try_lock() {

@@ -133,6 +133,11 @@ impl Ledger {
         self.blocking(|shared| shared.database.workspaces()).await
     }
 
+    /// Finishes erasures that a reader held up. Call it from time to time.
+    pub async fn tidy(&self) -> Result<(), LedgerError> {
+        self.blocking(|shared| shared.database.tidy()).await
+    }
+
     /// Starts to watch the record under `key`. Watch first and read after, so as to miss no change.
     pub fn watch(&self, workspace: &Workspace, key: String) -> Result<Watch, LedgerError> {
         self.shared.watchers.watch((workspace.clone(), key))

@@ -175,7 +175,11 @@ async fn a_payload_is_encrypted_and_erasure_leaves_none_of_it_on_disk() {
         tx.erase(1);
         tx.private::<String>(1)
     };
+    // A reader that is still on the old state delays the overwriting, but not for good.
+    database.execute_batch("BEGIN; SELECT 1 FROM payloads WHERE seq = 0;").unwrap();
     assert_eq!(write(&ledger, erase).await.unwrap(), None);
+    database.execute_batch("COMMIT").unwrap();
+    ledger.tidy().await.unwrap();
     assert!(!pieces.iter().any(|piece| on_disk(folder.path(), piece)));
     assert_eq!(
         read(&ledger, |view| Ok((view.private::<String>(2)?, view.oldest_erasable(9)?))).await,

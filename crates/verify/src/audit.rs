@@ -100,7 +100,7 @@ fn run(
     if let Some(action) = workspace.unjudged() {
         return Err(format!("the action {action} has no verdict").into());
     }
-    Ok(report(&key, &kept, &current, workspace.tally))
+    Ok(report(&key, &kept, &current, workspace.tally()))
 }
 
 struct Chain {
@@ -110,12 +110,19 @@ struct Chain {
 }
 
 fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
-    let Tally { actions, claims, verdicts, replayed } = tally;
+    let Tally { actions, claims, unenforced, verdicts, replayed, withheld } = tally;
     let mut unchecked = Vec::new();
-    if replayed < verdicts {
+    for (count, why) in [
+        (withheld, "the export does not disclose the call or the policy"),
+        (verdicts - replayed - withheld, "the call was erased"),
+    ] {
+        if count > 0 {
+            unchecked.push(format!("{count} of the verdicts could not be replayed, because {why}."));
+        }
+    }
+    if unenforced > 0 {
         unchecked.push(format!(
-            "{} verdicts were not replayed: their calls are erased or not disclosed.",
-            verdicts - replayed
+            "{unenforced} of the claims came in observe mode, where only a halt stops a call."
         ));
     }
     if kept.size < current.size {
@@ -139,7 +146,8 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
                 "Each step of the {actions} actions was allowed to follow the last, and came from a key that could take it."
             ),
             format!(
-                "Each of the {claims} claims respected the policy, halts, approvals and `once` keys of its moment."
+                "Each of the {} claims under an enforced policy respected the verdict, halts, approvals and `once` keys of its moment.",
+                claims - unenforced
             ),
             format!("{replayed} of the {verdicts} verdicts were reached again from the recorded policy."),
         ],

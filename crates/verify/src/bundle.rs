@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
-use wardkey_evidence::PublicKey;
 use wardkey_evidence::bundle::{Bundle, VerifiedBundle};
 use wardkey_evidence::event::{VerifiedEvent, Voucher};
+use wardkey_evidence::{Hash, PublicKey};
 use wardkey_policy::action::{Action, Exhibit, Violation};
 use wardkey_policy::record::{Approval, Notice, Record, Step};
 
 use crate::fault::Fault;
-use crate::policies::{Policies, Replay};
+use crate::policies::Policies;
 use crate::trail::Trail;
 use crate::{Report, story};
 
@@ -37,7 +37,7 @@ struct Case {
     trail: Option<Trail>,
     /// By position.
     story: BTreeMap<u64, String>,
-    unreplayed: usize,
+
     asserted: Vec<String>,
 }
 
@@ -58,7 +58,7 @@ impl Case {
         Ok(Report {
             valid: true,
             state: Some(action.state()),
-            replayed: self.unreplayed == 0,
+            replayed: self.is_replayed(),
             proved: self.proved(bundle, action, key),
             unchecked: self.unchecked(action),
             story: self.story.into_values().collect(),
@@ -67,11 +67,7 @@ impl Case {
         })
     }
 
-    fn related(
-        &mut self,
-        event: &VerifiedEvent,
-        session: Option<wardkey_evidence::Hash>,
-    ) -> Result<(), Fault> {
+    fn related(&mut self, event: &VerifiedEvent, session: Option<Hash>) -> Result<(), Fault> {
         let record = Record::of(event.body())?;
         if !record.authors().admit(&event.body().actor) {
             return Err(Violation::WrongActor.into());
@@ -96,10 +92,7 @@ impl Case {
             return Err(Fault::UnknownApproval);
         }
         match &mut self.trail {
-            Some(trail) => {
-                let replay = trail.follow(event, *link, step, &self.policies)?;
-                self.unreplayed += usize::from(matches!(replay, Some(Replay::Impossible)));
-            }
+            Some(trail) => _ = trail.follow(event, *link, step, &self.policies)?,
             None => self.trail = Some(Trail::start(event, *link, step)?),
         }
         self.tell(event, &record)
@@ -131,6 +124,10 @@ impl Case {
         Ok(())
     }
 
+    fn is_replayed(&self) -> bool {
+        self.trail.as_ref().is_some_and(|trail| trail.unreplayed == 0)
+    }
+
     fn proved(&self, bundle: &VerifiedBundle, action: &Action, key: &PublicKey) -> Vec<String> {
         let mut proved = vec![
             format!("Every file and event is unchanged and signed by the key {}.", key.id()),
@@ -141,7 +138,7 @@ impl Case {
                 bundle.checkpoint.size
             ),
         ];
-        if self.unreplayed == 0 {
+        if self.is_replayed() {
             proved.push(
                 "The recorded policy, evaluated again on the disclosed call, gives each recorded verdict."
                     .to_owned(),
@@ -165,7 +162,7 @@ impl Case {
 
     fn unchecked(&self, action: &Action) -> Vec<String> {
         let mut unchecked = Vec::new();
-        if self.unreplayed > 0 {
+        if !self.is_replayed() {
             let why = if action.is_erased() {
                 "the call was erased"
             } else {
@@ -173,12 +170,18 @@ impl Case {
             };
             unchecked.push(format!("The verdict was not replayed, because {why}."));
         }
+        if action.is_disputed() {
+            unchecked.push(
+                "The reports conflict: the call was said to have had no effect, and also to have succeeded."
+                    .to_owned(),
+            );
+        }
         let missing = Vec::from_iter(action.exhibits().1.iter().map(|exhibit| exhibit.as_str()));
         if !missing.is_empty() {
             unchecked.push(format!("The action still lacks this evidence: {}.", missing.join(", ")));
         }
         unchecked.push(
-            "What spans actions needs `wardkey audit`: `once` keys, halts, keys' roles, which policy was active, \
+            "What spans actions needs an audit of the whole ledger: once keys, halts, keys' roles, which policy was active, \
              and that the server named the action's true last event."
                 .to_owned(),
         );

@@ -24,7 +24,7 @@ impl Verify {
     /// Checks the bundle.
     pub fn run(&self) -> Report {
         let checked = read_key(&self.key).and_then(|key| Ok(check_zip(open(&self.bundle)?, &key)));
-        checked.unwrap_or_else(Report::invalid)
+        checked.unwrap_or_else(Report::unreadable)
     }
 }
 

@@ -18,14 +18,14 @@ pub fn report_page(report: &Report) -> String {
             body {
                 h1 { "Wardkey evidence" }
                 p class=(if report.valid { "valid" } else { "invalid" }) { (visible(&report.headline())) }
-                @for (title, lines) in report.sections() {
-                    h2 { (title) }
-                    ul { @for line in lines { li { (visible(line)) } } }
-                }
-                footer {
+                p {
                     "The server wrote this page when it made the bundle. To check it without trusting the server, run "
                     code { "wardkey verify BUNDLE.zip --key KEY.pem" }
                     " with a key that you got earlier, not the one in the bundle."
+                }
+                @for (title, lines) in report.sections() {
+                    h2 { (title) }
+                    ul { @for line in lines { li { (visible(line)) } } }
                 }
             }
         }

@@ -26,6 +26,9 @@ pub struct Report {
     pub unchecked: Vec<String>,
     /// Why it is invalid.
     pub failures: Vec<String>,
+    /// True if the evidence could not be reached, so that it is neither valid nor shown to be false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unreadable: bool,
 }
 
 impl Report {
@@ -34,8 +37,17 @@ impl Report {
         Self { failures: vec![failure.to_string()], ..Self::default() }
     }
 
+    /// A report of a check that could not begin.
+    pub fn unreadable(cause: impl fmt::Display) -> Self {
+        Self { unreadable: true, ..Self::invalid(cause) }
+    }
+
     pub(crate) fn headline(&self) -> String {
-        let verdict = if self.valid { "VALID" } else { "INVALID" };
+        let verdict = match (self.valid, self.unreadable) {
+            (true, _) => "VALID",
+            (false, false) => "INVALID",
+            (false, true) => "NOT CHECKED",
+        };
         match (&self.action, self.state) {
             (Some(action), Some(state)) => format!("{verdict}: action {action} is {state}"),
             (Some(action), None) => format!("{verdict}: action {action}"),

@@ -15,6 +15,8 @@ pub(crate) struct Trail {
     stage: Stage,
     /// Kept only while another verdict can come.
     call: Option<Box<Call>>,
+    /// How many of its verdicts could not be replayed.
+    pub(crate) unreplayed: u64,
 }
 
 enum Stage {
@@ -33,6 +35,7 @@ impl Trail {
             last: (event.seq(), body.occurred_at),
             stage: Stage::Proposed(Box::new(Proposed::new(subject.clone(), &body.actor, body.occurred_at)?)),
             call: disclosed_call(event, subject)?.map(Box::new),
+            unreplayed: 0,
         })
     }
 
@@ -70,6 +73,7 @@ impl Trail {
         if !action.is_unclaimed() {
             self.call = None;
         }
+        self.unreplayed += u64::from(matches!(replay, Some(Replay::Impossible)));
         Ok(replay)
     }
 

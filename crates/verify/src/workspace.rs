@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
 use wardkey_policy::action::Violation;
-use wardkey_policy::record::{Approval, Judgement, Notice, Record, Step};
-use wardkey_policy::{Facts, Permission, Role};
+use wardkey_policy::record::{Judgement, Notice, Record, Reuse, Step};
+use wardkey_policy::{CallDigest, Facts, Permission, Role};
 
 use crate::fault::Fault;
 use crate::policies::{Policies, Replay};
@@ -26,17 +26,21 @@ pub(crate) struct Workspace {
     spent: HashMap<Hash, String>,
     /// The keyed name of each `once` key seen in the clear. A second name would spend it twice.
     once_names: HashMap<Hash, Hash>,
-    /// Each approval that has uses left, by position, with the number taken.
-    approvals: HashMap<u64, (Approval, u32)>,
-    pub(crate) tally: Tally,
+    /// The last use of each approval that may have more, by session and digest.
+    approvals: HashMap<(Hash, CallDigest), Reuse>,
+    tally: Tally,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
     pub(crate) actions: u64,
     pub(crate) claims: u64,
+    /// The claims in observe mode.
+    pub(crate) unenforced: u64,
     pub(crate) verdicts: u64,
     pub(crate) replayed: u64,
+    /// The verdicts that could not be replayed, although their call was not erased.
+    pub(crate) withheld: u64,
 }
 
 impl Workspace {
@@ -46,6 +50,14 @@ impl Workspace {
         match record {
             Record::Notice(notice) => self.notice(event, notice),
             Record::Step(link, step) => self.step(event, link, &step),
+        }
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        let is_kept = |trail: &&Trail| trail.action().is_some_and(|action| !action.is_erased());
+        Tally {
+            withheld: self.trails.values().filter(is_kept).map(|trail| trail.unreplayed).sum(),
+            ..self.tally
         }
     }
 
@@ -76,6 +88,7 @@ impl Workspace {
                 {
                     return Err(Fault::OutOfOrder);
                 }
+                self.approvals.clear();
                 self.policy.clear();
                 self.policy.add(id, event)?;
             }
@@ -101,6 +114,7 @@ impl Workspace {
         let replay = trail.follow(event, link, step, &self.policy)?;
         let action = trail.action().ok_or(Fault::Unjudged)?;
         let (agent, judgement) = (action.agent().to_owned(), action.judgement().clone());
+        let call = (action.subject().session, action.subject().digest);
 
         match step {
             Step::PolicyEvaluated(_) => {
@@ -110,27 +124,32 @@ impl Workspace {
             Step::ToolRequested { .. } => {
                 self.check_current(&agent, &judgement)?;
                 self.tally.claims += 1;
-                if let Some(once) = judgement.once {
-                    self.spent.entry(once).or_insert_with(|| id.clone());
-                }
+                self.tally.unenforced += u64::from(!judgement.verdict.enforced);
+                self.spend(judgement.once, id);
             }
+            Step::ActionReconciled { happened: true } => self.spend(judgement.once, id),
             Step::ActionReconciled { happened: false } => {
                 if let Some(once) = judgement.once.filter(|once| self.spent.get(once) == Some(id)) {
                     self.spent.remove(&once);
                 }
             }
             Step::HumanApproved(approval) if approval.uses > 1 => {
-                _ = self.approvals.insert(event.seq(), (*approval, 1));
+                _ = self.approvals.insert(call, Reuse { seq: event.seq(), approval: *approval, number: 1 });
             }
-            Step::ApprovalReused(reuse) => match self.approvals.get_mut(&reuse.seq) {
-                Some((approval, taken)) if *approval == reuse.approval && reuse.number > *taken => {
-                    *taken = reuse.number
-                }
+            Step::HumanRejected { .. } | Step::ActionCancelled {} => _ = self.approvals.remove(&call),
+            Step::ApprovalReused(reuse) => match self.approvals.insert(call, *reuse) {
+                Some(last) if Reuse { number: last.number + 1, ..last } == *reuse => {}
                 _ => return Err(Fault::UnknownApproval),
             },
             _ => {}
         }
         Ok(())
+    }
+
+    fn spend(&mut self, once: Option<Hash>, action: &str) {
+        if let Some(once) = once {
+            self.spent.entry(once).or_insert_with(|| action.to_owned());
+        }
     }
 
     /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.

@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 /// Room for any double written without an exponent.
 const MAX_LENGTH: usize = 400;
+const TOO_LONG: &str = "a number has more than 400 characters; send it as a string";
 /// The exact form pads with at most this many zeros before it turns to an exponent.
 const MAX_PADDING: i32 = 30;
 
@@ -24,7 +25,7 @@ enum Repr {
 impl Number {
     pub(super) fn from_literal(literal: &str) -> Result<Self, &'static str> {
         if literal.len() > MAX_LENGTH {
-            return Err("a number has more than 400 characters; send it as a string");
+            return Err(TOO_LONG);
         }
         if serde_json::from_str::<&RawValue>(literal).is_err() {
             return Err("a number is malformed");
@@ -38,7 +39,8 @@ impl Number {
         if nearest.is_infinite() || vanishes {
             return Err("a number is outside the range of a double; send it as a string");
         }
-        Ok(number)
+        // What is stored must be readable again, and the exact form can be the longer one.
+        if number.exact().len() > MAX_LENGTH { Err(TOO_LONG) } else { Ok(number) }
     }
 
     /// The value, if it is whole and fits, however it was spelled.

@@ -52,6 +52,7 @@ fn a_changed_or_foreign_checkpoint_is_refused() {
         Checkpoint::open(&note.replace("\n42\n", "\n41\n"), key.public()),
         Err(CheckpointError::NotSigned(_))
     ));
+    assert_eq!(Checkpoint::open(&note.repeat(2), key.public()), Err(CheckpointError::TrailingText));
     for end in (0..note.trim_end().len()).filter(|end| note.is_char_boundary(*end)) {
         assert!(Checkpoint::open(note.split_at(end).0, key.public()).is_err());
     }

@@ -111,6 +111,7 @@ fn what_two_readers_could_read_differently_is_refused() {
         assert!(refusal(text).contains("outside the range of a double"));
     }
     assert!(refusal(&"9".repeat(401)).contains("400 characters"));
+    assert!(refusal(&format!("1.{}e-20", "1".repeat(390))).contains("400 characters"));
 }
 
 #[test]

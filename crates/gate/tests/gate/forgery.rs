@@ -241,4 +241,12 @@ async fn an_approval_cannot_be_stretched_to_more_uses() {
     assert_invalid(&forge(4, 3).0, "more uses");
     assert_invalid(&forge(4, 4).0, "missing, differs or is used up");
     assert_invalid(&forge(2, 3).1, "missing, differs or is used up");
+
+    let held = shop.propose(call("ping", 50)).await;
+    shop.gate.cancel(&shop.reviewer, held.id, String::new()).await.unwrap();
+    let mut forger = Forger::of(&shop).await;
+    let withdrawal = forger.events.split_off(forger.position("decision_created"));
+    let before_last_use = forger.position("decision_created");
+    forger.events.splice(before_last_use..before_last_use, withdrawal);
+    assert_invalid(&forger.sign().audit(None), "missing, differs or is used up");
 }

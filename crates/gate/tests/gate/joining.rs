@@ -49,6 +49,18 @@ async fn within_a_run_a_write_gets_the_recorded_answer() {
 }
 
 #[tokio::test]
+async fn a_run_that_has_had_its_call_does_not_take_over_anothers() {
+    let shop = Shop::open().await;
+    let own = shop.run(in_run("first", call("pay", 5)), Status::Returned).await;
+    let others = shop.propose(with_id("theirs", in_run("second", call("pay", 5)))).await;
+    assert_eq!(shop.refused(in_run("first", call("pay", 5))).await.id, own);
+
+    shop.propose(with_id("theirs", in_run("first", call("pay", 5)))).await;
+    shop.gate.cancel(&shop.agent, others.id, String::new()).await.unwrap();
+    assert_eq!(shop.refused(in_run("first", call("pay", 5))).await.id, own);
+}
+
+#[tokio::test]
 async fn a_resumed_run_that_joined_an_action_does_not_repeat_it() {
     let shop = Shop::open().await;
     let approved = shop.approved(with_id("1", in_run("before", call("pay", 50)))).await;

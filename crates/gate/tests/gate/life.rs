@@ -141,6 +141,29 @@ async fn a_once_key_is_spent_at_the_claim_and_freed_only_by_reconciling_to_no_ef
 }
 
 #[tokio::test]
+async fn no_effect_cannot_overrule_an_observer_and_can_be_corrected() {
+    let shop = Shop::open().await;
+    let id = shop.run(call("refund", 5), Status::Failed).await;
+    let observe = |status| shop.gate.record_outcome(&shop.observer, id.clone(), status, None);
+    observe(Outcome::Succeeded).await.unwrap();
+    assert!(matches!(shop.reconcile(&id, false).await, Err(GateError::WrongState(_))));
+    observe(Outcome::Failed).await.unwrap();
+    shop.reconcile(&id, false).await.unwrap();
+
+    let disputed = observe(Outcome::Succeeded).await.unwrap();
+    assert!(disputed.action.exhibits().1.contains(&Exhibit::Reconciliation));
+    assert!(shop.verified(&id).await.unchecked[0].contains("conflict"));
+    assert_eq!(shop.refused(call("refund", 5)).await.id, id);
+    shop.reconcile(&id, true).await.unwrap();
+    assert_eq!(shop.refused(in_session("another", call("refund", 5))).await.action.state(), State::Denied);
+
+    let findings =
+        Vec::from_iter(shop.read(&id).await.observations.into_iter().filter_map(|seen| seen.finding));
+    assert_eq!(findings, ["succeeded", "failed", "none", "succeeded", "happened"]);
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
 async fn a_claim_is_judged_by_the_policy_of_its_moment() {
     let shop = Shop::open().await;
     let (allowed, approved, doomed) = (
@@ -328,13 +351,13 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
     let shop = Shop::open().await;
     let record = async |model: &str, call_id: &str| {
         let exchange = Exchange {
-            session: "chat".to_owned(),
-            run: None,
             request_hash: None,
             response_hash: Hash::of(model),
             call_ids: vec![call_id.to_owned()],
         };
         let call = ModelCall {
+            session: "chat".to_owned(),
+            run: None,
             model: model.to_owned(),
             provider: None,
             input_tokens: None,
@@ -349,6 +372,11 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
     record("late", "2").await;
     assert!(shop.verified(&first.id).await.story[0].contains("The model early"));
     assert!(shop.verified(&second.id).await.story[2].contains("The model late"));
+    for action in [first, second] {
+        assert!(shop.verified(&action.id).await.story.concat().contains("answer's hash"));
+        shop.gate.erase(&shop.admin, action.id.clone()).await.unwrap();
+        assert!(!shop.verified(&action.id).await.story.concat().contains("answer's hash"));
+    }
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod store;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -27,14 +28,10 @@ pub(crate) struct Sqlite {
     path: PathBuf,
     clock: Clock,
     readers: Mutex<Vec<Connection>>,
-    writer: Mutex<WriteConnection>,
-    _lock: File,
-}
-
-struct WriteConnection {
-    connection: Connection,
+    writer: Mutex<Connection>,
     /// The write-ahead log may still hold a payload that was erased.
-    needs_scrub: bool,
+    needs_scrub: AtomicBool,
+    _lock: File,
 }
 
 impl Sqlite {
@@ -60,23 +57,18 @@ impl Sqlite {
             return Err(OpenError::Newer(path, version));
         }
         // A crash may have come between an erasure and its scrub.
-        let writer = Mutex::new(WriteConnection { connection, needs_scrub: true });
-        Ok(Self { path, clock, readers: Mutex::default(), writer, _lock: lock })
+        let (writer, needs_scrub) = (Mutex::new(connection), AtomicBool::new(true));
+        Ok(Self { path, clock, readers: Mutex::default(), writer, needs_scrub, _lock: lock })
     }
 
     /// The ledger's id and the fingerprint of its secrets, once they are set.
     pub(crate) fn identity(&self) -> Result<Option<(String, Hash)>> {
         let read = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, source::hash(row, 1)?));
-        Ok(lock(&self.writer)
-            .connection
-            .query_row("SELECT id, fingerprint FROM ledger", [], read)
-            .optional()?)
+        Ok(lock(&self.writer).query_row("SELECT id, fingerprint FROM ledger", [], read).optional()?)
     }
 
     pub(crate) fn set_identity(&self, id: &str, fingerprint: &Hash) -> Result<()> {
-        lock(&self.writer)
-            .connection
-            .execute("INSERT INTO ledger VALUES (?, ?)", (id, fingerprint.as_bytes()))?;
+        lock(&self.writer).execute("INSERT INTO ledger VALUES (?, ?)", (id, fingerprint.as_bytes()))?;
         Ok(())
     }
 
@@ -102,7 +94,7 @@ impl Database for Sqlite {
         workspace: &Workspace,
         batch: &mut dyn FnMut(&dyn Source) -> Result<Changes>,
     ) -> Result<()> {
-        let WriteConnection { connection, needs_scrub } = &mut *lock(&self.writer);
+        let mut connection = lock(&self.writer);
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let changes = batch(&SqliteSource {
             connection: &transaction,
@@ -116,8 +108,16 @@ impl Database for Sqlite {
         store::store(&transaction, workspace.as_str(), &changes)?;
         transaction.commit()?;
 
-        if *needs_scrub || !changes.erased.is_empty() {
-            *needs_scrub = !scrub(connection).unwrap_or(false);
+        if !changes.erased.is_empty() {
+            self.needs_scrub.store(!scrub(&connection).unwrap_or(false), Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    fn tidy(&self) -> Result<()> {
+        if self.needs_scrub.load(Ordering::SeqCst) {
+            let connection = lock(&self.writer);
+            self.needs_scrub.store(!scrub(&connection)?, Ordering::SeqCst);
         }
         Ok(())
     }

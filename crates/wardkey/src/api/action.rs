@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json, Timestamp};
-use wardkey_gate::{ActionId, Answer, ReviewDecision, Summary};
+use wardkey_gate::{ActionId, Answer, ObservationSummary, ReviewDecision, Summary};
 use wardkey_policy::action::{Effect, Exhibit, State};
 use wardkey_policy::{CallDigest, Cause, Decision};
 
@@ -76,6 +76,37 @@ pub(crate) struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub(crate) model: Option<JsonObject>,
+    /// Only from reading one action.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) observations: Vec<Observation>,
+}
+
+/// A receipt, an outcome or a reconciliation.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Observation {
+    #[schema(value_type = EvidenceKind)]
+    pub(crate) kind: Exhibit,
+    pub(crate) by: String,
+    /// An outcome's status, or the effect that a reconciliation found.
+    pub(crate) finding: Option<String>,
+    pub(crate) provider: Option<String>,
+    pub(crate) reference: Option<String>,
+    /// For a reconciliation, its reason.
+    #[schema(value_type = Option<Value>)]
+    pub(crate) details: Option<Json>,
+}
+
+impl From<ObservationSummary> for Observation {
+    fn from(ObservationSummary { kind, by, finding, content }: ObservationSummary) -> Self {
+        Self {
+            kind,
+            by,
+            finding: finding.map(str::to_owned),
+            provider: content.provider,
+            reference: content.reference,
+            details: content.details,
+        }
+    }
 }
 
 /// The policy's latest answer.
@@ -137,7 +168,10 @@ impl Api {
         axum::Json(self.action(summary))
     }
 
-    pub(super) fn action(&self, Summary { id, action, reason, review, output, call }: Summary) -> Action {
+    pub(super) fn action(
+        &self,
+        Summary { id, action, reason, review, output, call, observations }: Summary,
+    ) -> Action {
         let (judgement, is_pending) = (action.judgement(), action.state() == State::Pending);
         let (verdict, (present, missing)) = (&judgement.verdict, action.exhibits());
         let (output, has_call, call) = (output.unwrap_or_default(), call.is_some(), call.unwrap_or_default());
@@ -178,6 +212,7 @@ impl Api {
             authority: has_call.then_some(call.authority),
             context: has_call.then_some(call.context),
             model: has_call.then_some(call.model),
+            observations: observations.into_iter().map(Observation::from).collect(),
             id,
         }
     }

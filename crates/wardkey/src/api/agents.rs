@@ -191,11 +191,13 @@ async fn model_call(
     let ModelCallRequest { session, run, model, provider, request_hash, response_hash, usage, call_ids } =
         request;
     let Usage { input_tokens, output_tokens } = usage.unwrap_or_default();
-    let exchange =
-        Exchange { session, run, request_hash, response_hash, call_ids: call_ids.unwrap_or_default() };
+    let exchange = Exchange { request_hash, response_hash, call_ids: call_ids.unwrap_or_default() };
     let id = api
         .gate
-        .record_model_call(&caller, ModelCall { model, provider, input_tokens, output_tokens, exchange })
+        .record_model_call(
+            &caller,
+            ModelCall { session, run, model, provider, input_tokens, output_tokens, exchange },
+        )
         .await?;
     Ok(axum::Json(Recorded { id }))
 }

@@ -9,13 +9,19 @@ use wardkey_policy::action::{Exhibit, State};
 use wardkey_policy::record::Outcome;
 
 use super::output::{Output, fields, table};
-use crate::api::action::{Action, Actions};
+use crate::api::action::{Action, Actions, Observation};
 use crate::client::Client;
 
 #[derive(clap::Args)]
 pub(super) struct ActionsCommand {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+#[derive(clap::Args)]
+struct Listing {
     /// List only those in this state, such as pending, failed or unknown
     #[arg(long)]
     state: Option<State>,
@@ -32,6 +38,8 @@ pub(super) struct ActionsCommand {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// List actions, newest first. This is the default
+    List(Listing),
     /// Show an action's call, verdict, result and evidence
     Show { id: String },
     /// Withdraw an action that is not claimed
@@ -76,7 +84,8 @@ impl ActionsCommand {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
         let (id, route, body) = match self.command {
-            None => return self.list(&client, out),
+            None => return self.listing.run(&client, out),
+            Some(Command::List(listing)) => return listing.run(&client, out),
             Some(Command::Show { id }) => return out.show(&client.get(&["actions", &id], &[])?, describe),
             Some(Command::Cancel { id, reason }) => (id, "cancel", json!({ "reason": reason })),
             Some(Command::Reconcile { id, effect, reason }) => {
@@ -90,8 +99,10 @@ impl ActionsCommand {
         };
         out.show(&client.post(&["actions", &id, route], body)?, describe)
     }
+}
 
-    fn list(self, client: &Client, out: Output) -> anyhow::Result<()> {
+impl Listing {
+    fn run(self, client: &Client, out: Output) -> anyhow::Result<()> {
         let query = [
             ("state", self.state.map(|state| state.to_string())),
             ("agent", self.agent),
@@ -182,5 +193,11 @@ pub(super) fn describe(action: &Action) -> String {
         ("Expires", action.expires_at.map(|at| at.readable())),
         ("Evidence", list(&action.evidence.present)),
         ("Lacks", list(&action.evidence.missing)),
-    ])
+    ]) + &fields(action.observations.iter().map(|observation| ("Observed", Some(observed(observation)))))
+}
+
+fn observed(Observation { kind, by, finding, provider, reference, details }: &Observation) -> String {
+    let details = details.as_ref().map(Json::canonical);
+    let parts = [finding, provider, reference, &details].into_iter().flatten().map(String::as_str);
+    format!("{kind} by {by}: {}", Vec::from_iter(parts).join(" "))
 }

@@ -23,7 +23,7 @@ pub(super) struct Export {
     /// Add the links between the action's events, which loopgrid-verify needs
     #[arg(long, requires = "id")]
     chain: bool,
-    /// Where to save it. An existing file is kept [default: ID.zip, or ledger.jsonl]
+    /// Where to save it, or - for standard output. An existing file is kept [default: ID.zip, or ledger.jsonl]
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
 }
@@ -42,6 +42,9 @@ impl Export {
             None => (client.download(&["export"], &[payloads])?, "ledger.jsonl".to_owned()),
         };
         let path = self.out.unwrap_or_else(|| name.into());
+        if path == Path::new("-") {
+            return Ok(io::copy(&mut answer, &mut io::stdout()).map(drop)?);
+        }
         let bytes = save(&mut answer, &path)
             .with_context(|| format!("cannot save {} (choose another with --out)", path.display()))?;
         out.show(&json!({ "file": path.to_string_lossy(), "bytes": bytes }), |_| {
@@ -72,8 +75,7 @@ pub(super) struct Audit {
 
 impl Audit {
     pub(super) fn run(self) -> Report {
-        self.try_run()
-            .unwrap_or_else(|error| Report::invalid(format_args!("the audit could not run: {error:#}")))
+        self.try_run().unwrap_or_else(|error| Report::unreadable(format_args!("{error:#}")))
     }
 
     fn try_run(self) -> anyhow::Result<Report> {

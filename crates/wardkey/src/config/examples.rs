@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::JsonError;
-use wardkey_policy::{Call, Decision, Facts, Finding, Place, Policy, Ruling};
+use wardkey_policy::{Call, Cause, Decision, Facts, Finding, Place, Policy, Ruling, Severity};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,20 +22,30 @@ pub(super) struct Example {
     expect: Decision,
     /// A rule that must be among those that decide.
     rule: Option<String>,
+    /// What the decision must rest on.
+    cause: Option<Cause>,
 }
 
 pub(super) fn run(policy: &Policy, examples: &[Example]) -> Vec<Finding> {
-    let failure = |(index, example): (usize, &Example)| {
+    let finding = |(index, example): (usize, &Example)| {
         let name =
             example.name.as_ref().map_or_else(|| (index + 1).to_string(), |name| format!("\"{name}\""));
-        let fault = example.fault(policy).unwrap_or_else(|error| Some(format!("cannot run: {error}")))?;
-        Some(Place::of("examples").index(index).key("expect").error(format_args!("example {name} {fault}")))
+        let (severity, fault) = match example.judge(policy) {
+            Ok(ruling) => example.fault(&ruling)?,
+            Err(error) => (Severity::Error, format!("cannot run: {error}")),
+        };
+        Some(
+            Place::of("examples")
+                .index(index)
+                .key("expect")
+                .finding(severity, format_args!("example {name} {fault}")),
+        )
     };
-    examples.iter().enumerate().filter_map(failure).collect()
+    examples.iter().enumerate().filter_map(finding).collect()
 }
 
 impl Example {
-    fn fault(&self, policy: &Policy) -> Result<Option<String>, JsonError> {
+    fn judge(&self, policy: &Policy) -> Result<Ruling, JsonError> {
         let object = |map| Json::encode(map)?.into_object();
         let call = Call {
             tool: self.tool.clone(),
@@ -44,15 +54,36 @@ impl Example {
             context: object(&self.context)?,
             ..Call::default()
         };
-        let Ruling { verdict, reason } = policy.examine(&self.agent, &call).rule(Facts::default());
-        let holds = verdict.decision == self.expect
-            && self.rule.as_ref().is_none_or(|rule| verdict.rules.contains(rule));
-        let by = self.rule.as_ref().map(|rule| format!(" by rule {rule}")).unwrap_or_default();
-        Ok((!holds).then(|| {
-            format!(
-                "expects `{}`{by} but gets `{}` ({reason}); change the rules or the example",
-                self.expect, verdict.decision
+        Ok(policy.examine(&self.agent, &call).rule(Facts::default()))
+    }
+
+    fn fault(&self, Ruling { verdict, reason }: &Ruling) -> Option<(Severity, String)> {
+        let is_by_rule = self.rule.as_ref().is_none_or(|rule| verdict.rules.contains(rule));
+        if verdict.decision != self.expect
+            || !is_by_rule
+            || self.cause.is_some_and(|cause| cause != verdict.cause)
+        {
+            let by = self
+                .rule
+                .iter()
+                .map(|rule| format!(" by rule {rule}"))
+                .chain(self.cause.map(|cause| format!(" for {cause}")));
+            let (expected, by, got) = (self.expect, String::from_iter(by), verdict.decision);
+            return Some((
+                Severity::Error,
+                format!(
+                    "expects `{expected}`{by} but gets `{got}` ({reason}); change the rules or the example"
+                ),
+            ));
+        }
+        // A slip in the example itself also gets these.
+        let is_doubtful =
+            matches!(verdict.cause, Cause::InvalidArguments | Cause::ExpressionError | Cause::UndeclaredTool);
+        (is_doubtful && self.cause.is_none()).then(|| {
+            (
+                Severity::Warning,
+                format!("holds only because {reason}; if that is meant, add `cause = \"{}\"`", verdict.cause),
             )
-        }))
+        })
     }
 }

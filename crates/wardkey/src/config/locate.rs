@@ -31,9 +31,23 @@ impl<'a> Source<'a> {
         }
         toml::from_str(self.text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
-            let hint = if self.tree.is_some() { "" } else { "this is not valid TOML: " };
-            vec![self.at(at, Severity::Error, format!("{hint}{}", error.message()))]
+            let message = if self.tree.is_some() {
+                with_remedy(error.message())
+            } else {
+                self.syntax_error(at, error.message())
+            };
+            vec![self.at(at, Severity::Error, message)]
         })
+    }
+
+    /// Text pasted from a page or a word processor has look-alikes for quotes and spaces.
+    fn syntax_error(&self, offset: usize, cause: &str) -> String {
+        let line = self.text.lines().nth(self.line(offset) - 1).unwrap_or_default();
+        let odd = line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric());
+        let remedy = odd.map_or("correct that line".to_owned(), |c| {
+            format!("if its U+{:04X} stands for a plain quote or space, retype it", u32::from(c))
+        });
+        format!("this is not valid TOML: {cause}; {remedy}")
     }
 
     /// A place that the file does not spell out, such as a default, is shown at its parent.
@@ -63,11 +77,24 @@ impl<'a> Source<'a> {
     }
 
     fn at(&self, offset: usize, severity: Severity, message: String) -> Located {
-        Located {
-            file: self.name.to_owned(),
-            line: self.breaks.partition_point(|end| *end < offset) + 1,
-            severity,
-            message,
-        }
+        Located { file: self.name.to_owned(), line: self.line(offset), severity, message }
     }
+
+    fn line(&self, offset: usize) -> usize {
+        self.breaks.partition_point(|end| *end < offset) + 1
+    }
+}
+
+/// The parser speaks of Rust's types, and cannot know which key belongs where.
+fn with_remedy(message: &str) -> String {
+    let remedies = [
+        ("map, expected a sequence", "; a list of tables is written with double brackets, as in [[rules]]"),
+        ("expected a sequence", "; put it in brackets, as in [\"refund\"]"),
+        ("expected u32", "; write a whole number with no quotes or unit"),
+        ("unknown field `mode`", "; move it above the first [table]"),
+        ("unknown field `retention_days`", "; move it above the first [table]"),
+        ("missing field", "; add it to this table"),
+    ];
+    let remedy = remedies.iter().find(|(cause, _)| message.contains(cause)).map(|(_, remedy)| *remedy);
+    format!("{message}{}", remedy.unwrap_or_default())
 }

@@ -46,7 +46,14 @@ impl ConfigFile {
     /// Returns false if the ledger failed, and the same text should be tried again.
     async fn apply(&self, gate: &Gate, reading: Reading) -> bool {
         let path = self.path.clone();
-        match unblocked(move || compile(&path, &reading?)).await {
+        let compiled = unblocked(move || match reading? {
+            // A failed or slow write looks just like this.
+            text if text.trim().is_empty() => {
+                Err(format!("{} is empty; for a policy with no rules, leave a comment in it", path.display()))
+            }
+            text => compile(&path, &text),
+        });
+        match compiled.await {
             Ok(policy) => activate(gate, policy)
                 .await
                 .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))

@@ -147,6 +147,9 @@ fn a_bundle_with_any_file_changed_added_or_removed_is_invalid() {
     verify(&added).says(2, "two files of one name");
     verify(&zip(&[("bundle-attestation.json".to_owned(), " ".repeat(1 << 20))])).says(2, "unpacks to more");
     verify(b"not a bundle").says(2, "not a readable ZIP");
-    server.wardkey("verify missing.zip --key key.pem").says(2, "cannot read missing.zip");
+    server
+        .wardkey("verify missing.zip --key key.pem")
+        .says(2, "NOT CHECKED")
+        .says(2, "cannot read missing.zip");
     server.wardkey("verify bundle.zip --key wardkey.toml").says(2, "not an Ed25519 public key");
 }

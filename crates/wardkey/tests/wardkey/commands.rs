@@ -70,6 +70,8 @@ fn an_operator_reviews_reconciles_halts_exports_and_audits() {
         proposal["arguments"]
     );
 
+    server.wardkey(&format!("actions show {id}")).says(0, "receipt by admin: bank re_1");
+
     server.wardkey("halt --agent support --reason drill").says(0, "agent support");
     assert_eq!(agent.post("/v1/actions", &refund(5))["verdict"]["cause"], "halted");
     server.wardkey("halt --agent support --lift").says(0, "Nothing is halted");
@@ -84,7 +86,7 @@ fn an_operator_reviews_reconciles_halts_exports_and_audits() {
     server.wardkey("audit --checkpoint kept").says(0, "1 of the 2 verdicts were reached again");
     server.wardkey("export").says(0, "ledger.jsonl");
     wardkey(server.folder.path(), "audit ledger.jsonl --checkpoint kept --key key.pem")
-        .says(0, "2 verdicts were not replayed");
+        .says(0, "1 of the verdicts could not be replayed, because the export does not disclose");
 }
 
 #[test]
@@ -129,7 +131,7 @@ fn a_workspace_has_its_own_keys_policy_and_chain() {
     there("policy activate wardkey.toml").says(0, "Version 2");
     run(&mut agent, &refund(5));
 
-    server.wardkey("actions").says(0, "no such actions");
+    server.wardkey("actions list").says(0, "no such actions");
     server.write("kept", there("checkpoint").out);
     there("audit --checkpoint kept").says(0, "/shop-2");
     server.wardkey("audit --checkpoint kept").says(2, "is of the log");

@@ -21,6 +21,11 @@ fn check_names_the_file_the_line_and_the_remedy() {
             "error: unknown variant `block`, expected one of `allow`, `review`, `deny`",
         ),
         ("then = \"deny\"", "then = \u{201c}deny\u{201d}", "error: this is not valid TOML"),
+        (
+            "tools = [\"refund\"]",
+            "tools = \"refund\"",
+            "error: invalid type: string \"refund\", expected a sequence; put it in brackets",
+        ),
         ("args.amount <= 20", "args.amount <=", "error: this is not valid CEL"),
         (
             "args.amount <= 20",
@@ -42,6 +47,13 @@ fn check_names_the_file_the_line_and_the_remedy() {
     }
     check([0xff, 0xfe, b'm', 0]).says(2, "saved as UTF-8");
     check("[[rules]]\nid = 'r'\ntools = ['drop_*']\nthen = 'deny'").says(0, "w.toml:3: warning");
+    check("mode\u{a0}= 'observe'").says(2, "U+00A0");
+    check("[tools.t]\nmode = 'observe'").says(2, "move it above the first [table]");
+    let example = "[[examples]]\ntool = 'refnd'\nexpect = 'review'\n";
+    check(example).says(0, "warning: example 1 holds only because the tool is not declared");
+    assert!(
+        !check(format!("{example}cause = 'undeclared_tool'")).says(0, "is sound").out.contains("warning")
+    );
     check("").says(0, "is sound");
 }
 
@@ -76,6 +88,8 @@ fn a_saved_change_applies_and_a_bad_file_leaves_the_old_policy() {
         assert_eq!(agent.post("/v1/actions", &refund(25))["verdict"], verdict);
     }
     wardkey(server.folder.path(), "serve --data other --listen 127.0.0.1:0").says(2, "example 2 expects");
+    server.write("wardkey.toml", "");
+    eventually("the complaint", || server.read("log").contains("is empty").then_some(()));
 
     server.write("wardkey.toml", STARTER.replace("<= 20", "<= 30") + "# a comment");
     server.crash();
