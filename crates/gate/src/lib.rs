@@ -5,6 +5,7 @@
 
 mod caller;
 mod claim;
+mod court;
 mod dossier;
 mod error;
 mod evidence;
@@ -12,7 +13,6 @@ mod gate;
 mod halts;
 mod id;
 mod joining;
-mod judge;
 mod keys;
 mod limits;
 mod model;
@@ -20,6 +20,7 @@ mod names;
 mod notice;
 mod policies;
 mod query;
+mod request;
 mod review;
 mod settle;
 mod summary;

@@ -5,8 +5,8 @@ use wardkey_ledger::{Private, Tagger};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Completion, Exchange, Notice};
 
-use crate::claim::session_tag;
 use crate::notice::announce;
+use crate::request::session_tag;
 use crate::{Caller, Gate, GateError, Result, limits, names};
 
 const MAX_CALL_IDS: usize = 256;

@@ -10,6 +10,7 @@ pub mod record;
 mod call;
 mod expression;
 mod finding;
+mod inquiry;
 mod lint;
 mod policy;
 mod role;
@@ -18,7 +19,8 @@ mod verdict;
 
 pub use call::{Call, CallDigest};
 pub use finding::{Finding, Place, Severity, Turn};
-pub use policy::{Inquiry, Policy};
+pub use inquiry::Inquiry;
+pub use policy::Policy;
 pub use role::{Permission, Role};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
 

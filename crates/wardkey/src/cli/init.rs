@@ -16,7 +16,7 @@ pub(super) const STARTER: &str = include_str!("starter.toml");
 pub(super) struct Init {
     /// Where to write. An existing file is kept [default: wardkey.toml; with --observed, print]
     file: Option<PathBuf>,
-    /// Draft [tools] for the undeclared tools that the server has seen
+    /// Draft catalogue entries for the undeclared tools that the server has seen
     #[arg(long)]
     observed: bool,
 }

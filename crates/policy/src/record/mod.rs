@@ -3,12 +3,18 @@
 //! A record holds nothing taken from a user's data unless it is salted or keyed, because a record
 //! can never be erased.
 
+mod authors;
+mod private;
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Body, Link};
-use wardkey_evidence::json::{self, JsonError, Object};
+use wardkey_evidence::json::{JsonError, Object};
 use wardkey_evidence::{Hash, Json, Timestamp};
 
-use crate::{Call, CallDigest, Facts, Permission, Role, Verdict};
+use crate::{CallDigest, Facts, Role, Verdict};
+
+pub use authors::Authors;
+pub use private::{Exchange, Observation, Output, Proposal, Remark};
 
 /// The version of the records, and of the meaning of a recorded policy.
 pub const FORMAT: u32 = 1;
@@ -216,60 +222,6 @@ pub struct Completion {
     pub output_tokens: Option<u64>,
 }
 
-/// The private payload of [`Step::DecisionCreated`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Proposal {
-    /// The call.
-    pub call: Call,
-    /// The salt of its digest.
-    pub digest_salt: Hash,
-}
-
-/// A private payload that gives a reason.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Remark {
-    /// The reason.
-    pub reason: String,
-}
-
-/// The private payload of [`Step::ToolResult`].
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Output {
-    /// What the tool returned or threw.
-    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
-    pub result: Option<Json>,
-    /// The host's hash of that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub result_hash: Option<Hash>,
-}
-
-/// The private payload of a receipt or an outcome.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Observation {
-    /// Who gave the receipt.
-    pub provider: Option<String>,
-    /// The provider's id for what it did.
-    pub reference: Option<String>,
-    /// Anything else.
-    pub details: Option<Json>,
-}
-
-/// The private payload of [`Notice::ModelCompleted`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Exchange {
-    /// The host's hash of the request.
-    pub request_hash: Option<Hash>,
-    /// The host's hash of the response.
-    pub response_hash: Hash,
-    /// The tool calls that the response asked for.
-    pub call_ids: Vec<String>,
-}
-
 /// An event's readable payload.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -303,14 +255,6 @@ impl Record {
         Ok((event_type, Json::encode(&Envelope { format: FORMAT, link, record })?))
     }
 
-    /// Who may cause it.
-    pub fn authors(&self) -> Authors {
-        match self {
-            Self::Step(_, step) => step.authors(),
-            Self::Notice(notice) => notice.authors(),
-        }
-    }
-
     /// Reads an event's type and readable payload.
     pub fn of(body: &Body) -> Result<Self, RecordError> {
         match body.payload.get("format").map(Json::decode).transpose()? {
@@ -323,58 +267,5 @@ impl Record {
             Some(link) => Self::Step(link, tagged.decode()?),
             None => Self::Notice(tagged.decode()?),
         })
-    }
-}
-
-/// Who may cause an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Authors {
-    /// Whether the server may, on its own.
-    pub server: bool,
-    /// What a key needs. Absent: no key may.
-    pub permission: Option<Permission>,
-}
-
-impl Authors {
-    const SERVER: Self = Self { server: true, permission: None };
-
-    fn key(permission: Permission) -> Self {
-        Self { server: false, permission: Some(permission) }
-    }
-
-    fn either(permission: Permission) -> Self {
-        Self { server: true, permission: Some(permission) }
-    }
-}
-
-impl Step {
-    pub(crate) fn authors(&self) -> Authors {
-        match self {
-            Self::DecisionCreated(_) | Self::ToolRequested { .. } | Self::ToolResult { .. } => {
-                Authors::key(Permission::Act)
-            }
-            Self::PolicyEvaluated(_)
-            | Self::ApprovalReused(_)
-            | Self::ActionExpired {}
-            | Self::ResultOverdue {} => Authors::SERVER,
-            Self::HumanApproved(_) | Self::HumanRejected { .. } => Authors::key(Permission::Review),
-            Self::ToolExecuted {} | Self::OutcomeObserved { .. } => Authors::key(Permission::Observe),
-            Self::ActionReconciled { .. } => Authors::key(Permission::Reconcile),
-            Self::ActionCancelled {} => Authors::either(Permission::Cancel),
-            Self::PayloadErased {} => Authors::either(Permission::Administer),
-        }
-    }
-}
-
-impl Notice {
-    fn authors(&self) -> Authors {
-        match self {
-            Self::PolicyActivated(_) | Self::KeyCreated { .. } => Authors::either(Permission::Administer),
-            Self::KeyRevoked { .. } | Self::WorkspaceCreated { .. } | Self::HaltLifted { .. } => {
-                Authors::key(Permission::Administer)
-            }
-            Self::HaltStarted { .. } => Authors::key(Permission::Halt),
-            Self::ModelCompleted(_) => Authors::key(Permission::Act),
-        }
     }
 }

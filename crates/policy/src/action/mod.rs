@@ -1,14 +1,18 @@
 //! An action's life. The gate records only steps that [`Action::apply`] accepts, and the verifier
 //! accepts only evidence that it does.
 
+mod standing;
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::{Actor, ActorKind};
 
 use crate::document::Access;
-use crate::record::{Approval, Authors, Judgement, Outcome, Reuse, Status, Step, Subject};
+use crate::record::{Approval, Judgement, Outcome, Reuse, Status, Step, Subject};
 use crate::{CallDigest, Decision};
+
+pub use standing::Exhibit;
 
 crate::worded! {
     /// Where an action stands.
@@ -47,21 +51,6 @@ crate::worded! {
         None = "none",
         /// What it was meant to.
         Happened = "happened",
-    }
-}
-
-crate::worded! {
-    /// A kind of evidence that an action can have.
-    #[expect(missing_docs, reason = "each is the event of that name")]
-    Exhibit {
-        Decision = "decision",
-        Verdict = "verdict",
-        Review = "review",
-        Claim = "claim",
-        Result = "result",
-        Reconciliation = "reconciliation",
-        Receipt = "receipt",
-        Outcome = "outcome",
     }
 }
 
@@ -115,19 +104,6 @@ pub enum Violation {
     BeyondTerms,
     #[error("it ignores the action's deadline")]
     Untimely,
-}
-
-impl Authors {
-    /// Whether an actor of this kind could be one of them. Only a whole ledger shows its key's role.
-    pub fn admit(self, actor: &Actor) -> bool {
-        match (actor.kind, &actor.key) {
-            (ActorKind::System, key) => self.server && key.is_none(),
-            (kind, key) => {
-                let roles = self.permission.map(|permission| permission.roles()).unwrap_or_default();
-                key.is_some() && roles.iter().any(|role| role.actor_kind() == kind)
-            }
-        }
-    }
 }
 
 impl Proposed {
@@ -312,46 +288,6 @@ impl Action {
         ensure(reviewer.id != self.agent, Violation::SelfReview)?;
         ensure(digest == self.subject.digest, Violation::WrongCall)?;
         self.require(&[State::Pending])
-    }
-
-    /// Whether the same write, asked for under a new call id, is this action and not a new one.
-    /// `is_repeat` is true within this action's run, unless the tool may be repeated.
-    pub fn absorbs(&self, is_repeat: bool) -> bool {
-        match self.state {
-            State::Pending | State::Allowed | State::Claimed => true,
-            State::Failed | State::Unknown => self.effect != Some(Effect::None) || self.is_disputed(),
-            State::Rejected | State::Returned => is_repeat,
-            State::Reconciled => self.is_disputed() || is_repeat && self.effect == Some(Effect::Happened),
-            State::Denied | State::Expired | State::Cancelled => false,
-        }
-    }
-
-    /// The evidence that it has, and the evidence that is still to come.
-    pub fn exhibits(&self) -> (Vec<Exhibit>, Vec<Exhibit>) {
-        let may_act = self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
-        let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
-        let awaits_result = self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
-        let is_open = self.effect == Some(Effect::Unknown) || self.is_disputed();
-        let all = [
-            (Exhibit::Decision, true, true),
-            (Exhibit::Verdict, true, true),
-            (Exhibit::Review, self.reviewed, self.state == State::Pending),
-            (Exhibit::Claim, self.claim.is_some(), self.is_unclaimed()),
-            (Exhibit::Result, self.status.is_some(), awaits_result),
-            (Exhibit::Reconciliation, self.state == State::Reconciled && !is_open, is_open),
-            (Exhibit::Receipt, self.has_receipt, may_write),
-            (Exhibit::Outcome, self.outcome.is_some(), may_write),
-        ];
-        let present = all.iter().filter(|(_, present, _)| *present).map(|(exhibit, ..)| *exhibit);
-        let missing =
-            all.iter().filter(|(_, present, wanted)| !present && *wanted).map(|(exhibit, ..)| *exhibit);
-        (present.collect(), missing.collect())
-    }
-
-    /// Whether a write that was said to have had no effect has since been reported to succeed.
-    pub fn is_disputed(&self) -> bool {
-        let succeeded = self.status == Some(Status::Returned) || self.outcome == Some(Outcome::Succeeded);
-        succeeded && self.effect == Some(Effect::None) && self.judgement.verdict.terms.access == Access::Write
     }
 
     /// Whether it may still come to be claimed.

@@ -1,0 +1,70 @@
+//! Judges an agent's call by the policy and the facts of one commit, and grants its claim.
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::{Tagger, Transaction, View};
+use wardkey_policy::action::State;
+use wardkey_policy::record::{Judgement, Step};
+use wardkey_policy::{Call, Facts, Ruling};
+
+use crate::dossier::{Dossier, Ruled};
+use crate::{ActionId, ActivePolicy, Caller, GateError, Result, halts, names, review};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Court<'a> {
+    /// The agent whose call it is.
+    pub(crate) caller: &'a Caller,
+    pub(crate) tagger: &'a Tagger,
+    pub(crate) policy: &'a ActivePolicy,
+}
+
+impl Court<'_> {
+    /// Gathers the facts that the policy asks for, and has it rule.
+    pub(crate) fn rule(self, view: &View<'_>, call: &Call) -> Result<Ruled> {
+        let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
+        let inquiry = policy.examine(agent, call);
+        let once =
+            inquiry.once_key().map(|key| self.tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]));
+        let holder = once.map(|once| view.get::<ActionId>(&names::once(&once))).transpose()?.flatten();
+        let facts = Facts { halted: halts::is_halted(view, agent)?, once_spent: holder.is_some() };
+        let Ruling { verdict, reason } = inquiry.rule(facts);
+        Ok(Ruled { judgement: Judgement { policy: *id, facts, once, verdict }, reason, policy_seq: *seq })
+    }
+
+    /// Claims an action from an earlier commit, by the policy and the facts of this one.
+    pub(crate) fn claim_afresh(
+        self,
+        tx: &mut Transaction<'_>,
+        dossier: &mut Dossier,
+        claim: Hash,
+    ) -> Result<bool> {
+        let action = dossier.action();
+        if action.state() == State::Claimed {
+            // The winner's answer may have been lost.
+            return Ok(action.claim() == Some(claim) && !halts::is_halted(tx, action.agent())?);
+        }
+        if action.state() == State::Allowed {
+            let proposal =
+                dossier.proposal(tx)?.ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
+            let ruled = self.rule(tx, &proposal.call)?;
+            if ruled.judgement != *action.judgement() {
+                dossier.rejudge(tx, ruled)?;
+                review::reuse_approval(tx, dossier)?;
+            }
+        }
+        self.claim(tx, dossier, claim)
+    }
+
+    /// Claims an action whose verdict holds in this commit.
+    pub(crate) fn claim(self, tx: &mut Transaction<'_>, dossier: &mut Dossier, claim: Hash) -> Result<bool> {
+        let action = dossier.action();
+        if action.state() != State::Allowed {
+            return Ok(false);
+        }
+        // In observe mode a spent key does not stop the claim, and stays with its holder.
+        if let Some(once) = action.judgement().once.filter(|_| !action.judgement().facts.once_spent) {
+            tx.put(names::once(&once), dossier.id())?;
+        }
+        let step = Step::ToolRequested { digest: action.subject().digest, claim };
+        dossier.record(tx, step, self.caller.actor(), None).map(|_| true)
+    }
+}

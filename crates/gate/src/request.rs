@@ -1,0 +1,72 @@
+//! A proposal on its way to the ledger.
+
+use wardkey_evidence::Hash;
+use wardkey_evidence::json::Object;
+use wardkey_ledger::{Private, Tagger, Transaction};
+use wardkey_policy::record::{Proposal, Subject};
+use wardkey_policy::{Call, CallDigest};
+
+use crate::court::Court;
+use crate::dossier::{Dossier, Origin};
+use crate::joining::Leads;
+use crate::{Caller, Result, limits, model, review};
+
+/// A call that is checked and hashed. That work grows with the arguments, so it is done before the
+/// workspace's lock is taken.
+pub(crate) struct Request {
+    call: Call,
+    subject: Subject,
+    private: Private,
+    leads: Leads,
+    call_tag: Option<Hash>,
+}
+
+impl Request {
+    pub(crate) fn new(tagger: &Tagger, agent: &Caller, call: Call, claim: Option<&Hash>) -> Result<Self> {
+        limits::name("tool", &call.tool)?;
+        limits::label("session", &call.session)?;
+        limits::label("run", &call.run)?;
+        limits::label("parent_run", &call.parent_run)?;
+        limits::label("call_id", &call.call_id)?;
+
+        let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
+        let subject =
+            Subject { tool: call.tool.clone(), digest, session: session_tag(tagger, agent, &call.session) };
+        let leads = Leads::new(tagger, &subject, &call, claim);
+        let call_tag = call.call_id.as_deref().map(|id| model::call_tag(tagger, &subject.session, id));
+        let proposal = Proposal { call, digest_salt };
+        Ok(Self { private: Private::erasable(&proposal)?, call: proposal.call, subject, leads, call_tag })
+    }
+
+    /// Joins the action that this asks for again, or opens one. Says whether `claim` won it.
+    pub(crate) fn enter(
+        self,
+        tx: &mut Transaction<'_>,
+        court: Court<'_>,
+        claim: Option<Hash>,
+    ) -> Result<(Dossier, bool)> {
+        if let Some(mut dossier) = self.leads.follow(tx, &court.policy.policy, &self.call.tool)? {
+            self.leads.point_at_joined(tx, &dossier)?;
+            let is_granted = claim.map_or(Ok(false), |claim| court.claim_afresh(tx, &mut dossier, claim))?;
+            return Ok((dossier, is_granted));
+        }
+        let (ruled, origin) = (court.rule(tx, &self.call)?, Origin::find(tx, self.call_tag)?);
+        let mut dossier = Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin)?;
+        self.leads.point_at_new(tx, &dossier)?;
+        review::reuse_approval(tx, &mut dossier)?;
+        let is_granted = claim.map_or(Ok(false), |claim| court.claim(tx, &mut dossier, claim))?;
+        Ok((dossier, is_granted))
+    }
+}
+
+/// A call's digest and its salt. The salt is keyed, so equal calls in a workspace have equal digests.
+pub(crate) fn digest(tagger: &Tagger, tool: &str, arguments: &Object) -> (CallDigest, Hash) {
+    let identity = Call::identity(tool, arguments);
+    let salt = tagger.tag("digest", &[identity.as_bytes()]);
+    (CallDigest::new(&salt, &identity), salt)
+}
+
+/// Two agents that use one session name do not share a session.
+pub(crate) fn session_tag(tagger: &Tagger, agent: &Caller, session: &str) -> Hash {
+    tagger.tag("session", &[agent.name().as_bytes(), session.as_bytes()])
+}

@@ -1,0 +1,80 @@
+//! Who may cause which event.
+
+use wardkey_evidence::event::{Actor, ActorKind};
+
+use super::{Notice, Record, Step};
+use crate::Permission;
+
+/// Who may cause an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Authors {
+    /// Whether the server may, on its own.
+    pub server: bool,
+    /// What a key needs. Absent: no key may.
+    pub permission: Option<Permission>,
+}
+
+impl Authors {
+    const SERVER: Self = Self { server: true, permission: None };
+
+    /// Whether an actor of this kind could be one of them. Only a whole ledger shows its key's role.
+    pub fn admit(self, actor: &Actor) -> bool {
+        match (actor.kind, &actor.key) {
+            (ActorKind::System, key) => self.server && key.is_none(),
+            (kind, key) => {
+                let roles = self.permission.map(|permission| permission.roles()).unwrap_or_default();
+                key.is_some() && roles.iter().any(|role| role.actor_kind() == kind)
+            }
+        }
+    }
+
+    fn key(permission: Permission) -> Self {
+        Self { server: false, permission: Some(permission) }
+    }
+
+    fn either(permission: Permission) -> Self {
+        Self { server: true, permission: Some(permission) }
+    }
+}
+
+impl Record {
+    /// Who may cause it.
+    pub fn authors(&self) -> Authors {
+        match self {
+            Self::Step(_, step) => step.authors(),
+            Self::Notice(notice) => notice.authors(),
+        }
+    }
+}
+
+impl Step {
+    pub(crate) fn authors(&self) -> Authors {
+        match self {
+            Self::DecisionCreated(_) | Self::ToolRequested { .. } | Self::ToolResult { .. } => {
+                Authors::key(Permission::Act)
+            }
+            Self::PolicyEvaluated(_)
+            | Self::ApprovalReused(_)
+            | Self::ActionExpired {}
+            | Self::ResultOverdue {} => Authors::SERVER,
+            Self::HumanApproved(_) | Self::HumanRejected { .. } => Authors::key(Permission::Review),
+            Self::ToolExecuted {} | Self::OutcomeObserved { .. } => Authors::key(Permission::Observe),
+            Self::ActionReconciled { .. } => Authors::key(Permission::Reconcile),
+            Self::ActionCancelled {} => Authors::either(Permission::Cancel),
+            Self::PayloadErased {} => Authors::either(Permission::Administer),
+        }
+    }
+}
+
+impl Notice {
+    fn authors(&self) -> Authors {
+        match self {
+            Self::PolicyActivated(_) | Self::KeyCreated { .. } => Authors::either(Permission::Administer),
+            Self::KeyRevoked { .. } | Self::WorkspaceCreated { .. } | Self::HaltLifted { .. } => {
+                Authors::key(Permission::Administer)
+            }
+            Self::HaltStarted { .. } => Authors::key(Permission::Halt),
+            Self::ModelCompleted(_) => Authors::key(Permission::Act),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The private payloads, which are encrypted and can be erased.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::{Hash, Json, json};
+
+use crate::Call;
+
+/// The private payload of [`super::Step::DecisionCreated`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Proposal {
+    /// The call.
+    pub call: Call,
+    /// The salt of its digest.
+    pub digest_salt: Hash,
+}
+
+/// A private payload that gives a reason.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remark {
+    /// The reason.
+    pub reason: String,
+}
+
+/// The private payload of [`super::Step::ToolResult`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    /// What the tool returned or threw.
+    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    pub result: Option<Json>,
+    /// The host's hash of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_hash: Option<Hash>,
+}
+
+/// The private payload of a receipt or an outcome.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Observation {
+    /// Who gave the receipt.
+    pub provider: Option<String>,
+    /// The provider's id for what it did.
+    pub reference: Option<String>,
+    /// Anything else.
+    pub details: Option<Json>,
+}
+
+/// The private payload of [`super::Notice::ModelCompleted`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    /// The host's hash of the request.
+    pub request_hash: Option<Hash>,
+    /// The host's hash of the response.
+    pub response_hash: Hash,
+    /// The tool calls that the response asked for.
+    pub call_ids: Vec<String>,
+}
