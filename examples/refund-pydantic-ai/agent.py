@@ -15,11 +15,11 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 from wardkey_pydantic_ai import Guard, resume
 
 SAVED = Path("conversation.json")
-ORDERS = {"A-1001": {"item": "kettle", "paid_usd": 80}}
+ORDERS: dict[str, dict[str, str | int]] = {"A-1001": {"item": "kettle", "paid_usd": 80}}
 
 
 def scripted(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
-    steps = [
+    steps: list[ToolCallPart | TextPart] = [
         ToolCallPart("look_up_order", {"order": "A-1001"}),
         ToolCallPart("refund", {"order": "A-1001", "amount": 80}),
         TextPart("Your refund of $80 is on its way."),

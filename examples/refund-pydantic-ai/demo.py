@@ -74,7 +74,8 @@ def step(title: str) -> None:
 def find_binary() -> Path:
     target = HERE.parents[1] / "target"
     named = os.environ.get("WARDKEY_BIN")
-    for candidate in [named] if named else [target / "release/wardkey", target / "debug/wardkey", "wardkey"]:
+    built = [str(target / profile / "wardkey") for profile in ("release", "debug")]
+    for candidate in [named] if named else [*built, "wardkey"]:
         if found := shutil.which(candidate):
             return Path(found).resolve()
     sys.exit("No wardkey binary was found. Run `cargo build --release`, or set WARDKEY_BIN.")
@@ -85,7 +86,8 @@ def server(wardkey: Path) -> Iterator[httpx2.Client]:
     """Run the server, and yield an HTTP client that holds its admin key."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    command = [wardkey, "serve", "--config", HERE / "wardkey.toml", "--data", "data", "--listen", address]
+    config = str(HERE / "wardkey.toml")
+    command = [str(wardkey), "serve", "--config", config, "--data", "data", "--listen", address]
     with (
         Path("server.log").open("a") as log,
         subprocess.Popen(command, stdout=log, stderr=log) as process,
@@ -110,7 +112,7 @@ def is_ready(http: httpx2.Client) -> bool:
 
 
 def new_key(admin: httpx2.Client, name: str, role: str) -> str:
-    return admin.post("/v1/keys", json={"name": name, "role": role}).raise_for_status().json()["key"]
+    return str(admin.post("/v1/keys", json={"name": name, "role": role}).raise_for_status().json()["key"])
 
 
 def run_agent(command: str, url: str, key: str) -> None:
@@ -121,10 +123,10 @@ def run_agent(command: str, url: str, key: str) -> None:
 
 def held_action() -> str:
     saved = Path("conversation.json")
-    if not saved.exists():
+    conversation = ConversationTypeAdapter.validate_json(saved.read_bytes()) if saved.exists() else None
+    if conversation is None or (requests := conversation.deferred_tool_requests) is None:
         sys.exit("The model asked for no refund that needs a reviewer. Run the demo again.")
-    requests = ConversationTypeAdapter.validate_json(saved.read_bytes()).deferred_tool_requests
-    return next(iter(requests.metadata.values()))["wardkey"]["id"]
+    return str(next(iter(requests.metadata.values()))["wardkey"]["id"])
 
 
 async def complete_evidence(observer: Client, action_id: str) -> bytes:
