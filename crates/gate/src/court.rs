@@ -7,7 +7,7 @@ use wardkey_policy::record::{Judgement, Step};
 use wardkey_policy::{Call, Facts, Ruling};
 
 use crate::dossier::{Dossier, Ruled};
-use crate::{ActionId, ActivePolicy, Caller, GateError, Result, halts, names, review};
+use crate::{ActivePolicy, Caller, GateError, Result, halts, once, review};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Court<'a> {
@@ -24,8 +24,8 @@ impl Court<'_> {
         let inquiry = policy.examine(agent, call);
         let once =
             inquiry.once_key().map(|key| self.tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]));
-        let holder = once.map(|once| view.get::<ActionId>(&names::once(&once))).transpose()?.flatten();
-        let facts = Facts { halted: halts::is_halted(view, agent)?, once_spent: holder.is_some() };
+        let once_spent = once.map_or(Ok(false), |key| once::is_spent(view, &key))?;
+        let facts = Facts { halted: halts::is_halted(view, agent)?, once_spent };
         let Ruling { verdict, reason } = inquiry.rule(facts);
         Ok(Ruled { judgement: Judgement { policy: *id, facts, once, verdict }, reason, policy_seq: *seq })
     }
@@ -60,10 +60,7 @@ impl Court<'_> {
         if action.state() != State::Allowed {
             return Ok(false);
         }
-        // In observe mode a spent key does not stop the claim, and stays with its holder.
-        if let Some(once) = action.judgement().once.filter(|_| !action.judgement().facts.once_spent) {
-            tx.put(names::once(&once), dossier.id())?;
-        }
+
         let step = Step::ToolRequested { digest: action.subject().digest, claim };
         dossier.record(tx, step, self.caller.actor(), None).map(|_| true)
     }

@@ -7,7 +7,7 @@ use wardkey_ledger::{Draft, Index, Private, Transaction, View};
 use wardkey_policy::action::{Action, Proposed};
 use wardkey_policy::record::{Judgement, Proposal, Record, Remark, Step, Subject};
 
-use crate::{ActionId, Caller, GateError, Result, names};
+use crate::{ActionId, Caller, GateError, Result, joining, names, once};
 
 /// Its state changes only in [`Self::record`], together with the event that says so.
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub(crate) struct Dossier {
     action: Action,
     events: Events,
     origin: Origin,
+    /// A keyed hash of the run that proposed it.
+    run: Hash,
 }
 
 /// Positions in the chain.
@@ -52,6 +54,7 @@ impl Dossier {
         proposal: Private,
         ruled: Ruled,
         origin: Origin,
+        run: Hash,
     ) -> Result<Self> {
         let (id, actor, server) = (ActionId::new(), caller.actor(), Actor::server());
         let action = Proposed::new(subject.clone(), &actor, tx.now())?.judge(
@@ -76,7 +79,7 @@ impl Dossier {
             server,
             Some(remark(ruled.reason)?),
         )?;
-        let dossier = Self { id, action, events, origin };
+        let dossier = Self { id, action, events, origin, run };
         dossier.save(tx)?;
         Ok(dossier)
     }
@@ -101,7 +104,16 @@ impl Dossier {
         actor: Actor,
         private: Option<Private>,
     ) -> Result<u64> {
+        let (held, was_void) = (self.action.held_key(), !self.action.absorbs(true));
         self.action.apply(&step, &actor, tx.now())?;
+        match (held, self.action.held_key()) {
+            (None, Some(key)) => once::set_held(tx, &key, true)?,
+            (Some(key), None) => once::set_held(tx, &key, false)?,
+            (None, None) | (Some(_), Some(_)) => {}
+        }
+        if was_void && self.action.absorbs(true) {
+            tx.put(joining::revived(self.action.subject()), &self.id)?;
+        }
         let seq = self.events.append(tx, &self.id, step, actor, private)?;
         self.save(tx)?;
         Ok(seq)
@@ -133,6 +145,10 @@ impl Dossier {
             Origin::Event(seq) => Ok(Some(seq)),
             Origin::Awaited(tag) => Ok(view.get(&names::model(&tag))?),
         }
+    }
+
+    pub(crate) fn run(&self) -> Hash {
+        self.run
     }
 
     pub(crate) fn id(&self) -> &ActionId {

@@ -16,18 +16,23 @@ pub(crate) struct Leads {
     call_id: Option<String>,
     session: String,
     run: String,
+    revived: String,
+    pub(crate) run_tag: Hash,
 }
 
 impl Leads {
     pub(crate) fn new(tagger: &Tagger, subject: &Subject, call: &Call, claim: Option<&Hash>) -> Self {
-        let keyed = |kind: &str, id: &str| {
-            names::of_call(subject, format_args!("{kind}/{:.32}", tagger.tag(kind, &[id.as_bytes()])))
-        };
+        let run_tag = tagger
+            .tag("run", &[subject.session.as_bytes(), call.run.as_ref().unwrap_or(&call.session).as_bytes()]);
+        let by_id =
+            |id: &str| names::of_call(subject, format_args!("id/{:.32}", tagger.tag("id", &[id.as_bytes()])));
         Self {
             claim: claim.map(|claim| by_claim(subject, claim)),
-            call_id: call.call_id.as_deref().map(|id| keyed("id", id)),
+            call_id: call.call_id.as_deref().map(by_id),
             session: names::of_call(subject, "latest"),
-            run: keyed("run", call.run.as_ref().unwrap_or(&call.session)),
+            run: names::of_call(subject, format_args!("run/{run_tag:.32}")),
+            revived: revived(subject),
+            run_tag,
         }
     }
 
@@ -50,10 +55,12 @@ impl Leads {
             return Ok(None);
         }
         // The run's own comes first: having run it once, a run must not take over another's.
-        for (lead, is_repeat) in
-            [(&self.run, entry.is_none_or(|entry| !entry.repeat)), (&self.session, false)]
-        {
-            if let Some(dossier) = load(tx, lead)?.filter(|dossier| dossier.action().absorbs(is_repeat)) {
+        let may_repeat = entry.is_some_and(|entry| entry.repeat);
+        for lead in [&self.run, &self.revived, &self.session] {
+            let is_this_runs = |dossier: &Dossier| *lead == self.run || dossier.run() == self.run_tag;
+            if let Some(dossier) = load(tx, lead)?
+                .filter(|dossier| dossier.action().absorbs(is_this_runs(dossier) && !may_repeat))
+            {
                 return Ok(Some(dossier));
             }
         }
@@ -86,6 +93,12 @@ impl Leads {
         }
         Ok(())
     }
+}
+
+/// The lead to an action that was thought to have had no effect, and then turned out otherwise. By
+/// that time the other leads may point at a later action.
+pub(crate) fn revived(subject: &Subject) -> String {
+    names::of_call(subject, "revived")
 }
 
 /// The lead from a token to the action that it was sent for.

@@ -18,6 +18,7 @@ mod limits;
 mod model;
 mod names;
 mod notice;
+mod once;
 mod policies;
 mod query;
 mod request;

@@ -31,7 +31,7 @@ pub(crate) fn halt(agent: Option<&str>) -> String {
     format!("{HALTS}{}", agent.unwrap_or_default())
 }
 
-/// The action that holds a `once` key.
+/// How many actions hold a `once` key. Observe mode and corrections can make that more than one.
 pub(crate) fn once(tag: &Hash) -> String {
     format!("once/{tag}")
 }

@@ -51,7 +51,8 @@ impl Request {
             return Ok((dossier, is_granted));
         }
         let (ruled, origin) = (court.rule(tx, &self.call)?, Origin::find(tx, self.call_tag)?);
-        let mut dossier = Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin)?;
+        let mut dossier =
+            Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin, self.leads.run_tag)?;
         self.leads.point_at_new(tx, &dossier)?;
         review::reuse_approval(tx, &mut dossier)?;
         let is_granted = claim.map_or(Ok(false), |claim| court.claim(tx, &mut dossier, claim))?;

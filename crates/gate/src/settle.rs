@@ -8,7 +8,7 @@ use wardkey_policy::action::{Effect, State};
 use wardkey_policy::record::{Observation, Outcome, Output, Status, Step};
 
 use crate::dossier::{recorded, remark};
-use crate::{ActionId, Caller, ClaimToken, Gate, GateError, Result, Summary, limits, names};
+use crate::{ActionId, Caller, ClaimToken, Gate, GateError, Result, Summary, limits};
 
 const MAX_OBSERVATIONS: usize = 64;
 const MAX_DETAILS_BYTES: usize = 64 << 10;
@@ -95,13 +95,7 @@ impl Gate {
             {
                 return Ok(());
             }
-            if let Some(key) = action.judgement().once.map(|once| names::once(&once)) {
-                match tx.get::<ActionId>(&key)? {
-                    Some(holder) if !happened && holder == *dossier.id() => tx.remove(key),
-                    None if happened => tx.put(key, dossier.id())?,
-                    Some(_) | None => {}
-                }
-            }
+
             dossier
                 .record(tx, Step::ActionReconciled { happened }, caller.actor(), Some(remark(reason)?))
                 .map(drop)

@@ -48,6 +48,7 @@ const PLAIN: &[&str] = &[
     "exclusiveMaximum",
     "exclusiveMinimum",
     "format",
+    "id",
     "maxContains",
     "maxItems",
     "maxLength",
@@ -71,6 +72,8 @@ const PLAIN: &[&str] = &[
 /// With every `$ref` written out. These bound the validator's time and its stack.
 const MAX_SUBSCHEMAS: usize = 10_000;
 const MAX_DEPTH: usize = 64;
+/// Each `unevaluated…` keyword checks again what lies below it.
+const MAX_RESCANS: usize = 4;
 /// Saying what is wrong can take memory for every item, so it is done only for calls up to this size.
 const MAX_EXPLAINED_ITEMS: usize = 5_000;
 
@@ -78,7 +81,7 @@ pub(crate) struct Schema(jsonschema::Validator);
 
 impl Schema {
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
-        Expansion { root: schema, subschemas: 0 }.visit(schema, 0)?;
+        Expansion { root: schema, subschemas: 0 }.visit(schema, 0, 0)?;
         jsonschema::options().should_validate_formats(true).build(schema).map(Self).map_err(|error| {
             let pointer = error.instance_path().to_string();
             let types = "; the types are string, number, integer, boolean, array, object and null";
@@ -119,7 +122,7 @@ struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    fn visit(&mut self, schema: &Value, depth: usize) -> Result<(), String> {
+    fn visit(&mut self, schema: &Value, depth: usize, rescans: usize) -> Result<(), String> {
         self.subschemas += 1;
         if depth > MAX_DEPTH {
             return Err(format!(
@@ -132,7 +135,17 @@ impl Expansion<'_> {
             ));
         }
         let has = |keywords: &[&str]| keywords.iter().any(|keyword| schema.get(keyword).is_some());
-        if has(&["$dynamicRef", "$recursiveRef"]) || depth > 0 && has(&["$id", "id"]) {
+        let rescans = rescans + usize::from(has(&["unevaluatedItems", "unevaluatedProperties"]));
+        if rescans > MAX_RESCANS {
+            return Err(format!(
+                "`unevaluated…` keywords nest more than {MAX_RESCANS} deep; use `additionalProperties`"
+            ));
+        }
+        let is_draft_4 =
+            self.root.get("$schema").and_then(Value::as_str).is_some_and(|draft| draft.contains("draft-04"));
+        if has(&["$dynamicRef", "$recursiveRef"])
+            || depth > 0 && has(&[if is_draft_4 { "id" } else { "$id" }])
+        {
             return Err("an inner `$id` or a dynamic reference is not supported; use `$ref` with a path like #/$defs/name".to_owned());
         }
         if let Some(reference) = schema.get("$ref").and_then(Value::as_str) {
@@ -145,9 +158,9 @@ impl Expansion<'_> {
                     "`$ref` must be a path within this schema, like #/$defs/name, and `{reference}` is not"
                 )
             };
-            self.visit(target.ok_or_else(missing)?, depth + 1)?;
+            self.visit(target.ok_or_else(missing)?, depth + 1, rescans)?;
         }
-        subschemas(schema).into_iter().try_for_each(|(_, inner)| self.visit(inner, depth + 1))
+        subschemas(schema).into_iter().try_for_each(|(_, inner)| self.visit(inner, depth + 1, rescans))
     }
 }
 

@@ -49,7 +49,7 @@ impl Report {
             (false, true) => "NOT CHECKED",
         };
         match (&self.action, self.state) {
-            (Some(action), Some(state)) => format!("{verdict}: action {action} is {state}"),
+            (Some(action), Some(state)) => format!("{verdict}: action {action}, in the state {state}"),
             (Some(action), None) => format!("{verdict}: action {action}"),
             (None, _) => verdict.to_owned(),
         }

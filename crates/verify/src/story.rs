@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use wardkey_evidence::event::{VerifiedEvent, Voucher};
-use wardkey_policy::Decision;
+
 use wardkey_policy::record::{
     Exchange, Judgement, Notice, Observation, Output, Proposal, Record, Remark, Status, Step,
 };
@@ -23,7 +23,7 @@ pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fau
         Record::Notice(Notice::ModelCompleted(completion)) => {
             let hash = private(event)?
                 .map(|exchange: Exchange| format!(" Its answer's hash is {}.", exchange.response_hash));
-            format!("The model {} asked {who} for this call.{}", completion.model, hash.unwrap_or_default())
+            format!("The model \"{}\" asked for this call.{}", completion.model, hash.unwrap_or_default())
         }
         Record::Notice(_) => return Err(Fault::Unrelated),
     };
@@ -43,14 +43,12 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
             format!("The agent {who} proposed to call {} with {arguments}.", subject.tool)
         }
         Step::PolicyEvaluated(Judgement { policy, verdict, .. }) => {
-            let did = match verdict.decision {
-                Decision::Allow => "allowed it",
-                Decision::Review => "held it for a person",
-                Decision::Deny => "denied it",
-            };
             let reason = private(event)?.map_or_else(|| verdict.summary(), |remark: Remark| remark.reason);
-            let would = if verdict.enforced { "" } else { "was only observing. It would have " };
-            format!("Policy version {} {would}{did} ({reason}).", policy.version)
+            let mode = if verdict.enforced { "" } else { ", which observe mode did not enforce" };
+            format!(
+                "Policy version {} gave the verdict \"{}\"{mode} ({reason}).",
+                policy.version, verdict.decision
+            )
         }
         Step::HumanApproved(approval) if approval.uses > 1 => {
             format!("{who} approved up to {} such calls{}", approval.uses, because()?)

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
-use wardkey_policy::action::Violation;
+use wardkey_policy::action::{Action, Violation};
 use wardkey_policy::record::{Judgement, Notice, Record, Reuse, Step};
 use wardkey_policy::{CallDigest, Facts, Permission, Role};
 
@@ -22,8 +22,8 @@ pub(crate) struct Workspace {
     keys: HashMap<String, (String, Role)>,
     /// `None` stands for everybody.
     halts: HashSet<Option<String>>,
-    /// The action that holds each `once` key.
-    spent: HashMap<Hash, String>,
+    /// How many actions hold each `once` key.
+    holders: HashMap<Hash, u64>,
     /// The keyed name of each `once` key seen in the clear. A second name would spend it twice.
     once_names: HashMap<Hash, Hash>,
     /// The last use of each approval that may have more, by session and digest.
@@ -111,9 +111,11 @@ impl Workspace {
                 return Ok(());
             }
         };
+        let held = trail.action().and_then(Action::held_key);
         let replay = trail.follow(event, link, step, &self.policy)?;
         let action = trail.action().ok_or(Fault::Unjudged)?;
         let (agent, judgement) = (action.agent().to_owned(), action.judgement().clone());
+        let holds = action.held_key();
         let call = (action.subject().session, action.subject().digest);
 
         match step {
@@ -125,14 +127,8 @@ impl Workspace {
                 self.check_current(&agent, &judgement)?;
                 self.tally.claims += 1;
                 self.tally.unenforced += u64::from(!judgement.verdict.enforced);
-                self.spend(judgement.once, id);
             }
-            Step::ActionReconciled { happened: true } => self.spend(judgement.once, id),
-            Step::ActionReconciled { happened: false } => {
-                if let Some(once) = judgement.once.filter(|once| self.spent.get(once) == Some(id)) {
-                    self.spent.remove(&once);
-                }
-            }
+
             Step::HumanApproved(approval) if approval.uses > 1 => {
                 _ = self.approvals.insert(call, Reuse { seq: event.seq(), approval: *approval, number: 1 });
             }
@@ -143,13 +139,12 @@ impl Workspace {
             },
             _ => {}
         }
-        Ok(())
-    }
-
-    fn spend(&mut self, once: Option<Hash>, action: &str) {
-        if let Some(once) = once {
-            self.spent.entry(once).or_insert_with(|| action.to_owned());
+        match (held, holds) {
+            (None, Some(key)) => *self.holders.entry(key).or_default() += 1,
+            (Some(key), None) => *self.holders.entry(key).or_insert(1) -= 1,
+            (None, None) | (Some(_), Some(_)) => {}
         }
+        Ok(())
     }
 
     /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.
@@ -159,7 +154,9 @@ impl Workspace {
         }
         let facts = Facts {
             halted: self.halts.contains(&None) || self.halts.contains(&Some(agent.to_owned())),
-            once_spent: judgement.once.is_some_and(|once| self.spent.contains_key(&once)),
+            once_spent: judgement
+                .once
+                .is_some_and(|once| self.holders.get(&once).is_some_and(|holders| *holders > 0)),
         };
         if facts == judgement.facts { Ok(()) } else { Err(Fault::WrongFacts) }
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use wardkey_gate::{GateError, ReviewDecision, Summary};
-use wardkey_policy::record::Status;
+use wardkey_policy::record::{Outcome, Status};
 
 use crate::shop::{POLICY, Shop, call, in_run, in_session, result, token, with_id};
 
@@ -28,6 +28,15 @@ async fn play(moves: Vec<[u8; 4]>) {
                 .await
                 .map(drop),
             (6, _, Some((id, _))) => shop.reconcile(&id, coin).await.map(drop),
+            (11, _, Some((id, _))) => gate
+                .record_outcome(
+                    &shop.observer,
+                    id,
+                    if coin { Outcome::Failed } else { Outcome::Succeeded },
+                    None,
+                )
+                .await
+                .map(drop),
             (7, Some(action), _) if coin => {
                 gate.cancel(&shop.agent, action.id, String::new()).await.map(drop)
             }

@@ -61,6 +61,21 @@ async fn a_run_that_has_had_its_call_does_not_take_over_anothers() {
 }
 
 #[tokio::test]
+async fn a_write_that_turns_out_to_have_happened_is_not_hidden_by_a_later_one() {
+    let shop = Shop::open().await;
+    let (id, token) = shop.start(call("pay", 5)).await;
+    shop.pass_seconds(10);
+    shop.reconcile(&id, false).await.unwrap();
+    shop.gate.cancel(&shop.agent, shop.propose(call("pay", 5)).await.id, String::new()).await.unwrap();
+
+    shop.gate.settle(&shop.agent, id.clone(), result(&token, Status::Returned)).await.unwrap();
+    assert_eq!(shop.refused(in_run("another", call("pay", 5))).await.id, id);
+    shop.reconcile(&id, true).await.unwrap();
+    assert_eq!(shop.refused(call("pay", 5)).await.id, id);
+    shop.start(in_run("later", call("pay", 5))).await;
+}
+
+#[tokio::test]
 async fn a_resumed_run_that_joined_an_action_does_not_repeat_it() {
     let shop = Shop::open().await;
     let approved = shop.approved(with_id("1", in_run("before", call("pay", 50)))).await;

@@ -164,6 +164,18 @@ async fn no_effect_cannot_overrule_an_observer_and_can_be_corrected() {
 }
 
 #[tokio::test]
+async fn a_once_key_stays_spent_while_any_action_holds_it() {
+    let shop = Shop::open().await;
+    let first = shop.run(call("refund", 5), Status::Failed).await;
+    shop.reconcile(&first, false).await.unwrap();
+    let second = shop.run(call("refund", 5), Status::Failed).await;
+    shop.reconcile(&first, true).await.unwrap();
+    shop.reconcile(&second, false).await.unwrap();
+    assert_eq!(shop.refused(in_session("another", call("refund", 5))).await.action.state(), State::Denied);
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
 async fn a_claim_is_judged_by_the_policy_of_its_moment() {
     let shop = Shop::open().await;
     let (allowed, approved, doomed) = (
@@ -370,8 +382,8 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
     let (first, second) =
         (shop.propose(with_id("1", call("pay", 1))).await, shop.propose(with_id("2", call("pay", 2))).await);
     record("late", "2").await;
-    assert!(shop.verified(&first.id).await.story[0].contains("The model early"));
-    assert!(shop.verified(&second.id).await.story[2].contains("The model late"));
+    assert!(shop.verified(&first.id).await.story[0].contains("early"));
+    assert!(shop.verified(&second.id).await.story[2].contains("late"));
     for action in [first, second] {
         assert!(shop.verified(&action.id).await.story.concat().contains("answer's hash"));
         shop.gate.erase(&shop.admin, action.id.clone()).await.unwrap();

@@ -1,4 +1,6 @@
-//! What follows from where an action stands: what joins it, and which evidence it lacks.
+//! What follows from where an action stands: what joins it, what it holds, and which evidence it lacks.
+
+use wardkey_evidence::Hash;
 
 use super::{Action, Effect, State};
 use crate::document::Access;
@@ -30,6 +32,12 @@ impl Action {
             State::Reconciled => self.is_disputed() || is_repeat && self.effect == Some(Effect::Happened),
             State::Denied | State::Expired | State::Cancelled => false,
         }
+    }
+
+    /// The `once` key that it holds.
+    pub fn held_key(&self) -> Option<Hash> {
+        let is_freed = self.state == State::Reconciled && self.effect == Some(Effect::None);
+        self.judgement.once.filter(|_| self.claim.is_some() && !is_freed)
     }
 
     /// The evidence that it has, and the evidence that is still to come.

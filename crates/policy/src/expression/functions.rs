@@ -10,7 +10,9 @@ use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::operators;
 use cel::common::functions::Function;
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelString, CelUInt, DYN_TYPE, Type};
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelMap, CelOptional, CelString, CelUInt, DYN_TYPE, Type,
+};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{Env, ExecutionError};
 use regex::Regex;
@@ -176,7 +178,7 @@ fn weight(value: &dyn Val) -> usize {
     } else if let Some(map) = value.downcast_ref::<CelMap>() {
         map.inner().iter().map(|(key, member)| weight(key.inner()) + weight(member.as_ref())).sum()
     } else {
-        0
+        value.downcast_ref::<CelOptional>().and_then(CelOptional::option).map_or(0, weight)
     };
     1 + inner
 }

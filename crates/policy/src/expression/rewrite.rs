@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cel::IdedExpr;
-use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
 use regex::Regex;
 
 use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
@@ -38,6 +38,8 @@ const FUNCTIONS: &[(&str, &str)] = &[
     ("upperAscii", "x.upperAscii()"),
     ("value", "x.value()"),
 ];
+/// Where the standard loops gather their result.
+const ACCUMULATOR: &str = "@result";
 const TYPES: &[&str] = &["bool", "double", "int", "list", "map", "null_type", "string", "uint"];
 
 pub(super) fn rewrite(written: &IdedExpr) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
@@ -66,8 +68,8 @@ impl Rewriter {
         }
         if let Some(root) = root(node) {
             self.check_variable(root)?;
-            // A loop pays each time that it reads from outside itself.
-            if self.item.is_some() && VARIABLES.contains(&root) {
+            // A loop pays for each value that it reads.
+            if self.item.is_some() && !is_generated(root) {
                 wrap(node, SPEND);
             }
             return Ok(());
@@ -151,8 +153,15 @@ impl Rewriter {
                 "a loop inside a loop can take too long; use `in` or `matches` for the inner one".to_owned()
             );
         }
-        if looped.iter_var2.is_some() {
-            return Err("a loop takes one variable".to_owned());
+        // The other macros hide their work in parts that are not visited below.
+        if looped.iter_var2.is_some() || looped.accu_var != ACCUMULATOR {
+            return Err(
+                "the macros are has, all, exists, exists_one, map and filter, with one variable; use those"
+                    .to_owned(),
+            );
+        }
+        if VARIABLES.contains(&looped.iter_var.as_str()) {
+            return Err(format!("the loop's variable hides `{}`; give it another name", looped.iter_var));
         }
         self.visit(&mut looped.iter_range, depth)?;
         wrap(&mut looped.iter_range, ITEMS);
@@ -182,13 +191,22 @@ fn check_function(call: &CallExpr) -> Result<(), String> {
     }
 }
 
-/// The variable that a path such as `args.order.id` starts from.
+/// The variable that a path such as `args.?order.lines[0]` starts from.
 fn root(node: &IdedExpr) -> Option<&str> {
     let mut node = node;
     loop {
         match &node.expr {
             Expr::Ident(name) => return Some(name),
             Expr::Select(select) if !select.test => node = &select.operand,
+            Expr::Call(call)
+                if [operators::OPT_SELECT, operators::INDEX, operators::OPT_INDEX]
+                    .contains(&call.func_name.as_str()) =>
+            {
+                let [operand, IdedExpr { expr: Expr::Literal(_), .. }] = call.args.as_slice() else {
+                    return None;
+                };
+                node = operand;
+            }
             _ => return None,
         }
     }

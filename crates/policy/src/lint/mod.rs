@@ -24,12 +24,11 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
         if let Some(once) = &tool.once {
             findings.extend(names::unknown(once.written(), document, &[own], &place.key("once")));
         }
-        findings.extend(
-            tool.entry
-                .targets
-                .iter()
-                .filter_map(|target| names::unknown_field("args", target, &[own], &place.key("targets"))),
-        );
+        findings.extend(tool.entry.targets.iter().filter_map(|target| {
+            let path = format!("args.{target}");
+            let (parent, field) = path.rsplit_once('.')?;
+            names::unknown_field(parent, field, &[own], &place.key("targets"))
+        }));
     }
     let absolutes = Vec::from_iter(policy.rules.iter().filter(|rule| rule.when.is_none()));
     for (index, rule) in policy.rules.iter().enumerate() {
@@ -59,11 +58,14 @@ fn variables(name: &str, tool: &Tool) -> Value {
     } })
 }
 
-/// A fault counts only if it is one for each of the rule's tools, since a condition can tell them apart.
+/// A fault counts only if it is the same for each of the rule's tools, since a condition can tell them apart.
 fn lint_condition(id: &str, when: &Expression, schemas: &[&Value], place: &Place) -> Option<Finding> {
     let misuses =
         schemas.iter().map(|schema| kinds::misuse(when.written(), schema)).collect::<Option<Vec<_>>>();
-    let message = match misuses.and_then(|misuses| misuses.into_iter().next()) {
+    let message = match misuses
+        .filter(|misuses| misuses.array_windows().all(|[a, b]| a == b))
+        .and_then(|mut misuses| misuses.pop())
+    {
         Some(misuse) => format!("rule `{id}` can never match as meant: {misuse}; correct the condition"),
         None => format!("rule `{id}` can never match: {}", condition::why_never(when, schemas)?),
     };
@@ -80,7 +82,7 @@ fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mu
         if policy.tools.keys().any(|name| glob.matches(name)) {
             continue;
         }
-        let declared = || policy.tools.keys().map(String::as_str);
+        let declared = || policy.tools.keys().map(String::as_str).filter(|name| !rule.covers(name));
         let remedy = remedy(text, declared(), "correct the name, or declare the tool under [tools]");
         // An undeclared tool needs review whatever allows it, but a rule can still deny it.
         let is_mistake = rule.entry.then == Decision::Allow || nearest(text, declared()).is_some();

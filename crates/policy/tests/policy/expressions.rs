@@ -83,6 +83,9 @@ fn a_bad_expression_is_refused_with_its_remedy() {
         ("args.n >", "not valid CEL at column"),
         ("args.a and args.b", "write it like"),
         ("args.s.contains()", "write `x.contains(text)`"),
+        ("args.?n.optMap(x, x == 15).orValue(false)", "the macros are"),
+        ("args.?n.optFlatMap(x, x.?y).hasValue()", "the macros are"),
+        ("args.a.all(session, true)", "hides `session`"),
         ("arg.n > 1", "did you mean `args`?"),
         ("amount > 1", "write `args.amount`"),
         ("args.s.startswith('a')", "did you mean `startsWith`?"),
@@ -114,13 +117,14 @@ fn loops_have_a_budget_that_real_lists_stay_within() {
     };
     assert_eq!(
         holds(
-            "args.a.all(x, x >= 0 && !has(args.force)) && args.a.map(x, x + 1).size() == 10000",
+            "args.a.all(x, x >= 0 && !has(args.force) && x != args.?limit.orValue(-1) + args['a'][0]) && args.a.map(x, x + 1).size() == 10000",
             &list(10_000)
         ),
         Ok(true)
     );
     for when in [
         "args.a.all(x, x in args.a)",
+        "args.a.map(x, args.?text).size() > 0",
         "args.a.map(x, args.text).size() > 0",
         "args.a.exists(x, args.text.contains('y')) || true",
     ] {

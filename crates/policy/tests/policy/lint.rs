@@ -105,6 +105,18 @@ fn a_rule_that_can_match_is_left_alone() {
     }
     assert_eq!(lint(&(rule("r", "*", "args.to == 'x'", "allow") + &rule("no", "refund", "", "deny"))), []);
     assert_eq!(lint("[tools.t]\nschema.properties.maximun = { x-note = 1 }"), []);
+    let two = "[tools.t1]\ntargets = ['to']\nschema.properties.to.type = 'string'\n[tools.t2]\ntargets = ['a.b']\nschema.properties = { to.type = 'array', a.properties.b = {} }\n";
+    assert_eq!(
+        lint(&format!(
+            "{two}{}",
+            rule("r", "t?", "tool == 't1' ? args.to.endsWith('x') : 'x' in args.to", "deny")
+        )),
+        []
+    );
+    assert!(matches!(
+        lint("[[rules]]\nid = 'r'\ntools = ['mail', 'mails']\nthen = 'deny'")[..],
+        [(Severity::Warning, _)]
+    ));
     for (tool, when) in
         [("drop_*", ""), ("fail", ""), ("mail", "agent == 'suport'"), ("mail", "authority.team == 'eu'")]
     {

@@ -92,6 +92,8 @@ fn a_schema_whose_cost_has_no_bound_is_refused() {
     });
     assert!(refusal(&(String::from_iter(doubling) + "'$defs'.d30 = {}")).contains("more than 10000 parts"));
     assert!(refusal("items.'$dynamicRef' = '#a'").contains("not supported"));
+    let rescans = (0..5).map(|depth| format!("{}unevaluatedProperties = false\n", "not.".repeat(depth)));
+    assert!(refusal(&String::from_iter(rescans)).contains("nest more than 4"));
 
     let shared =
         policy("[tools.t.schema]\n'$defs'.n.type = 'number'\nproperties.id.items.'$ref' = '#/$defs/n'");

@@ -10,8 +10,9 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+use wardkey_evidence::Json;
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool};
-use wardkey_policy::{Policy, Severity};
+use wardkey_policy::{Finding, Place, Policy, Severity};
 
 use examples::Example;
 use locate::Source;
@@ -67,6 +68,24 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
+/// A schema may be given as JSON text, which generators write and which alone can say `null`.
+fn read_json_schemas(tools: &mut BTreeMap<String, Tool>) -> Result<(), Vec<Finding>> {
+    for (name, tool) in tools {
+        if let Some(serde_json::Value::String(text)) = &tool.schema {
+            let fault = |error| {
+                vec![
+                    Place::of("tools")
+                        .key(name)
+                        .key("schema")
+                        .error(format_args!("a schema in quotes must be JSON: {error}")),
+                ]
+            };
+            tool.schema = Some(Json::parse(text).and_then(|json| json.decode()).map_err(fault)?);
+        }
+    }
+    Ok(())
+}
+
 impl Checked {
     pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
         Ok(Self::text(&path.display().to_string(), &read(path)?))
@@ -77,21 +96,23 @@ impl Checked {
         // The parser keeps line ends inside a string, where they would change the policy's digest.
         let text = text.replace("\r\n", "\n");
         let source = Source::new(name, &text);
-        let File { mode, retention_days, deadlines, agents, tools, rules, examples } = match source.parse() {
-            Ok(file) => file,
-            Err(findings) => return Self { policy: None, examples: 0, findings },
-        };
-        let (policy, findings) =
-            match Policy::compile(Document { mode, retention_days, deadlines, agents, tools, rules }) {
-                Ok(policy) => {
-                    let findings = [policy.lint(), examples::run(&policy, &examples)].concat();
-                    (
-                        findings.iter().all(|finding| finding.severity < Severity::Error).then_some(policy),
-                        findings,
-                    )
-                }
-                Err(errors) => (None, errors),
+        let File { mode, retention_days, deadlines, agents, mut tools, rules, examples } =
+            match source.parse() {
+                Ok(file) => file,
+                Err(findings) => return Self { policy: None, examples: 0, findings },
             };
+        let (policy, findings) = match read_json_schemas(&mut tools).and_then(|()| {
+            Policy::compile(Document { mode, retention_days, deadlines, agents, tools, rules })
+        }) {
+            Ok(policy) => {
+                let findings = [policy.lint(), examples::run(&policy, &examples)].concat();
+                (
+                    findings.iter().all(|finding| finding.severity < Severity::Error).then_some(policy),
+                    findings,
+                )
+            }
+            Err(errors) => (None, errors),
+        };
         let mut findings = Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
         findings.sort_by_key(|finding| finding.line);
         Self { policy, examples: examples.len(), findings }

@@ -54,6 +54,10 @@ fn check_names_the_file_the_line_and_the_remedy() {
     assert!(
         !check(format!("{example}cause = 'undeclared_tool'")).says(0, "is sound").out.contains("warning")
     );
+    let in_json =
+        check(r#"tools.t.schema = '{"properties": {"n": {"type": "number"}}}'"#).says(0, "is sound").out;
+    assert_eq!(in_json, check("tools.t.schema.properties.n.type = 'number'").out);
+    check("tools.t.schema = '{type: 1}'").says(2, "w.toml:1: error: a schema in quotes must be JSON");
     check("").says(0, "is sound");
 }
 

@@ -1,0 +1,20 @@
+//! Business keys that can be spent once. An action holds its key from its claim on, except while it
+//! is reconciled to "no effect".
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::{Transaction, View};
+
+use crate::{Result, names};
+
+pub(crate) fn is_spent(view: &View<'_>, key: &Hash) -> Result<bool> {
+    Ok(holders(view, key)? > 0)
+}
+
+pub(crate) fn set_held(tx: &mut Transaction<'_>, key: &Hash, is_held: bool) -> Result<()> {
+    let holders = holders(tx, key)?.saturating_add_signed(if is_held { 1 } else { -1 });
+    Ok(tx.put(names::once(key), &holders)?)
+}
+
+fn holders(view: &View<'_>, key: &Hash) -> Result<u64> {
+    Ok(view.get(&names::once(key))?.unwrap_or_default())
+}
