@@ -25,7 +25,7 @@ pub struct Header {
 impl Header {
     /// The line, with its end.
     pub fn to_line(&self) -> Result<String, JsonError> {
-        Ok(json::line(&Json::encode(self)?.canonical()))
+        json::encoded_line(self)
     }
 }
 

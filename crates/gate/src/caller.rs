@@ -52,8 +52,6 @@ impl Caller {
 
     /// Every operation asks this of its own view, so nothing is recorded after a revocation.
     pub(crate) fn confirm(&self, view: &View<'_>) -> Result<()> {
-        view.get::<serde::de::IgnoredAny>(&names::key(&self.key().id))?
-            .map(drop)
-            .ok_or(GateError::Unauthenticated)
+        if view.has(&names::key(&self.key().id))? { Ok(()) } else { Err(GateError::Unauthenticated) }
     }
 }

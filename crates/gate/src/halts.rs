@@ -1,6 +1,5 @@
 //! The switch that stops every claim of an agent or a workspace.
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_ledger::View;
@@ -29,7 +28,7 @@ impl Gate {
         limits::reason(&reason)?;
         self.write(caller, Permission::Halt, move |tx, caller| {
             let key = checked_key(tx, agent.as_deref())?;
-            if !exists(tx, &key)? {
+            if !tx.has(&key)? {
                 tx.put(key, &Halt { agent: agent.clone(), by: caller.name().to_owned(), since: tx.now() })?;
                 announce(tx, Notice::HaltStarted { agent }, caller.actor(), Some(remark(reason)?))?;
             }
@@ -43,7 +42,7 @@ impl Gate {
         limits::reason(&reason)?;
         self.write(caller, Permission::Administer, move |tx, caller| {
             let key = checked_key(tx, agent.as_deref())?;
-            if exists(tx, &key)? {
+            if tx.has(&key)? {
                 tx.remove(key);
                 announce(tx, Notice::HaltLifted { agent }, caller.actor(), Some(remark(reason)?))?;
             }
@@ -59,19 +58,15 @@ impl Gate {
 }
 
 pub(crate) fn is_halted(view: &View<'_>, agent: &str) -> Result<bool> {
-    Ok(exists(view, &names::halt(None))? || exists(view, &names::halt(Some(agent)))?)
+    Ok(view.has(&names::halt(None))? || view.has(&names::halt(Some(agent)))?)
 }
 
 /// In an emergency, a mistyped name must not look like a halt that worked.
 fn checked_key(view: &View<'_>, agent: Option<&str>) -> Result<String> {
     match agent {
-        Some(agent) if !exists(view, &names::agent(agent))? => {
+        Some(agent) if !view.has(&names::agent(agent))? => {
             Err(GateError::NotFound("no agent key has had that name; `wardkey key list` shows the names"))
         }
         _ => Ok(names::halt(agent)),
     }
-}
-
-fn exists(view: &View<'_>, key: &str) -> Result<bool> {
-    Ok(view.get::<IgnoredAny>(key)?.is_some())
 }

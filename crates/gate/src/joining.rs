@@ -7,7 +7,7 @@ use wardkey_policy::record::Subject;
 use wardkey_policy::{Call, Policy};
 
 use crate::dossier::Dossier;
-use crate::{ActionId, Result, names};
+use crate::{ActionId, Result, names, tags};
 
 /// The keys of the records that can lead from a proposal to an action for the same agent, session,
 /// tool and arguments.
@@ -22,8 +22,7 @@ pub(crate) struct Leads {
 
 impl Leads {
     pub(crate) fn new(tagger: &Tagger, subject: &Subject, call: &Call, claim: Option<&Hash>) -> Self {
-        let run_tag = tagger
-            .tag("run", &[subject.session.as_bytes(), call.run.as_ref().unwrap_or(&call.session).as_bytes()]);
+        let run_tag = tags::run(tagger, &subject.session, call.run_or_session());
         let by_id =
             |id: &str| names::of_call(subject, format_args!("id/{:.32}", tagger.tag("id", &[id.as_bytes()])));
         Self {
@@ -87,7 +86,7 @@ impl Leads {
             tx.put(self.run, dossier.id())?;
         }
         for lead in self.claim.into_iter().chain(self.call_id) {
-            if tx.get::<ActionId>(&lead)?.is_none() {
+            if !tx.has(&lead)? {
                 tx.put(lead, dossier.id())?;
             }
         }

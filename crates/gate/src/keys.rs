@@ -109,7 +109,7 @@ impl Gate {
         self.ledger
             .write(&Workspace::default(), move |tx| {
                 let marker = names::operator(&secret.id());
-                if tx.get::<bool>(&marker)?.is_none() {
+                if !tx.has(&marker)? {
                     tx.put(marker, &true)?;
                     enrol(tx, &secret, "admin".to_owned(), Role::Admin, Actor::server())?;
                 }

@@ -25,6 +25,7 @@ mod request;
 mod review;
 mod settle;
 mod summary;
+mod tags;
 mod upkeep;
 
 pub use caller::Caller;

@@ -1,13 +1,12 @@
 //! A model's answers, recorded as hashes. They authorize nothing.
 
-use wardkey_evidence::Hash;
-use wardkey_ledger::{Private, Tagger};
+use wardkey_ledger::Private;
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Completion, Exchange, Notice};
 
 use crate::notice::announce;
-use crate::request::session_tag;
-use crate::{Caller, Gate, GateError, Result, limits, names};
+
+use crate::{Caller, Gate, GateError, Result, limits, names, tags};
 
 const MAX_CALL_IDS: usize = 256;
 
@@ -45,21 +44,17 @@ impl Gate {
         limits::label("run", &run)?;
 
         let tagger = self.ledger.tagger(caller.workspace());
-        let session = session_tag(&tagger, caller, &session);
-        let run = run.map(|run| tagger.tag("run", &[session.as_bytes(), run.as_bytes()]));
+        let session = tags::session(&tagger, caller, &session);
+        let run = run.map(|run| tags::run(&tagger, &session, &run));
         let notice =
             Notice::ModelCompleted(Completion { session, run, model, provider, input_tokens, output_tokens });
         self.write(caller, Permission::Act, move |tx, caller| {
             let (id, seq) = announce(tx, notice, caller.actor(), Some(Private::erasable(&exchange)?))?;
             for call_id in &exchange.call_ids {
-                tx.put(names::model(&call_tag(&tagger, &session, call_id)), &seq)?;
+                tx.put(names::model(&tags::call(&tagger, &session, call_id)), &seq)?;
             }
             Ok(id)
         })
         .await
     }
-}
-
-pub(crate) fn call_tag(tagger: &Tagger, session: &Hash, call_id: &str) -> Hash {
-    tagger.tag("model", &[session.as_bytes(), call_id.as_bytes()])
 }

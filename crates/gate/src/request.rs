@@ -9,7 +9,7 @@ use wardkey_policy::{Call, CallDigest};
 use crate::court::Court;
 use crate::dossier::{Dossier, Origin};
 use crate::joining::Leads;
-use crate::{Caller, Result, limits, model, review};
+use crate::{Caller, Result, limits, review, tags};
 
 /// A call that is checked and hashed. That work grows with the arguments, so it is done before the
 /// workspace's lock is taken.
@@ -31,9 +31,9 @@ impl Request {
 
         let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
         let subject =
-            Subject { tool: call.tool.clone(), digest, session: session_tag(tagger, agent, &call.session) };
+            Subject { tool: call.tool.clone(), digest, session: tags::session(tagger, agent, &call.session) };
         let leads = Leads::new(tagger, &subject, &call, claim);
-        let call_tag = call.call_id.as_deref().map(|id| model::call_tag(tagger, &subject.session, id));
+        let call_tag = call.call_id.as_deref().map(|id| tags::call(tagger, &subject.session, id));
         let proposal = Proposal { call, digest_salt };
         Ok(Self { private: Private::erasable(&proposal)?, call: proposal.call, subject, leads, call_tag })
     }
@@ -65,9 +65,4 @@ pub(crate) fn digest(tagger: &Tagger, tool: &str, arguments: &Object) -> (CallDi
     let identity = Call::identity(tool, arguments);
     let salt = tagger.tag("digest", &[identity.as_bytes()]);
     (CallDigest::new(&salt, &identity), salt)
-}
-
-/// Two agents that use one session name do not share a session.
-pub(crate) fn session_tag(tagger: &Tagger, agent: &Caller, session: &str) -> Hash {
-    tagger.tag("session", &[agent.name().as_bytes(), session.as_bytes()])
 }

@@ -1,4 +1,4 @@
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use wardkey_evidence::event::{Payload, SignedEvent};
 use wardkey_evidence::export::Entry;
 use wardkey_evidence::{Timestamp, json};
@@ -60,6 +60,11 @@ impl<'a> View<'a> {
             None => self.source.record(key)?.map(|value| json::decode(&value)),
         };
         Ok(value.transpose()?)
+    }
+
+    /// Whether there is a record under `key`.
+    pub fn has(&self, key: &str) -> Result<bool> {
+        Ok(self.get::<IgnoredAny>(key)?.is_some())
     }
 
     /// The event at `seq`.

@@ -32,6 +32,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// Its run. Without one, the whole session is one run.
+    pub fn run_or_session(&self) -> &str {
+        self.run.as_ref().unwrap_or(&self.session)
+    }
+
     /// The bytes that say which call this is: its tool and its arguments, and nothing else.
     pub fn identity(tool: &str, arguments: &Object) -> String {
         format!("{}:{tool}{}", tool.len(), arguments.exact())

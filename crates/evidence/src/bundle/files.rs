@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::archive::{self, Files, Subject};
 use super::{Bundle, BundleError, Witness};
 use crate::event::{Payload, SignedEvent};
 use crate::export::Entry;
-use crate::json::{self, JsonError};
+use crate::json::{self, JsonError, encoded_line};
 use crate::{Hash, Json, PublicKey, SigningKey};
 
 pub(super) const FORMAT: u32 = 1;
@@ -103,10 +103,6 @@ fn disclosure_line((event, payload): (&SignedEvent, &Payload)) -> Result<String,
     let id = Json::String(event.unverified_body()?.event_id).canonical();
     let (commitment, payload) = (payload.commitment(), payload.as_str());
     Ok(json::line(&format!(r#"{{"event_id":{id},"payload_commitment":"{commitment}","payload":{payload}}}"#)))
-}
-
-fn encoded_line(value: impl Serialize) -> Result<String, JsonError> {
-    Ok(json::line(&Json::encode(&value)?.canonical()))
 }
 
 fn write<T>(

@@ -49,8 +49,6 @@ pub struct Witness {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct VerifiedBundle {
-    /// The action's id.
-    pub action: String,
     /// The checkpoint that covers every event here.
     pub checkpoint: Checkpoint,
     /// The action's events, ending with the one that the bundle names as last.
@@ -118,7 +116,7 @@ impl Bundle {
         if !self.witnesses.is_empty() {
             self.verify_chain(key)?;
         }
-        Ok(VerifiedBundle { action: self.action.clone(), checkpoint, events, related })
+        Ok(VerifiedBundle { checkpoint, events, related })
     }
 
     fn verify_entry(

@@ -84,11 +84,6 @@ impl Json {
             _ => Err(JsonError("expected a JSON object".to_owned())),
         }
     }
-
-    /// The string, if this is one.
-    pub fn as_str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
-    }
 }
 
 /// Reads a typed value. The error names the field at fault.
@@ -106,6 +101,11 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
 /// raw, so those are escaped.
 pub(crate) fn line(json: &str) -> String {
     json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029") + "\n"
+}
+
+/// A typed value as one such line.
+pub(crate) fn encoded_line(value: impl Serialize) -> Result<String, JsonError> {
+    Ok(line(&Json::encode(&value)?.canonical()))
 }
 
 impl From<&str> for Json {

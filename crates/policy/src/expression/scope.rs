@@ -26,8 +26,9 @@ impl Scope {
     pub(crate) fn new(agent: &str, granted: Option<&Object>, call: &Call) -> Self {
         let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
         let authority = call.authority.iter().chain(granted.into_iter().flat_map(Object::iter));
-        let run = call.run.as_ref().unwrap_or(&call.session);
-        let session = [("id", &Json::from(call.session.as_str())), ("run", &Json::from(run.as_str()))];
+
+        let session =
+            [("id", &Json::from(call.session.as_str())), ("run", &Json::from(call.run_or_session()))];
         context.add_variable_as_val("args", map(call.arguments.iter()));
         context.add_variable_as_val("tool", string(&call.tool));
         context.add_variable_as_val("agent", string(agent));

@@ -1,0 +1,19 @@
+//! The keyed hashes by which an action and a model event name the same session, run and call.
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::Tagger;
+
+use crate::Caller;
+
+/// Two agents that use one session name do not share a session.
+pub(crate) fn session(tagger: &Tagger, agent: &Caller, session: &str) -> Hash {
+    tagger.tag("session", &[agent.name().as_bytes(), session.as_bytes()])
+}
+
+pub(crate) fn run(tagger: &Tagger, session: &Hash, run: &str) -> Hash {
+    tagger.tag("run", &[session.as_bytes(), run.as_bytes()])
+}
+
+pub(crate) fn call(tagger: &Tagger, session: &Hash, call_id: &str) -> Hash {
+    tagger.tag("model", &[session.as_bytes(), call_id.as_bytes()])
+}
