@@ -5,6 +5,7 @@ import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
 import { Wardkey } from "./client.js";
 import { WardkeyError } from "./errors.js";
 import { modelRecorder } from "./model.js";
+import { Steps } from "./step.js";
 import {
   type AnyTool,
   copyTool,
@@ -20,6 +21,7 @@ import {
   checkOptions,
   type GuardOptions,
   joinTurn,
+  type ModelOptions,
   maySuspend,
   type RunInfo,
   type Turn,
@@ -79,6 +81,7 @@ interface Guard {
 }
 
 const guards = new WeakMap<object, Guard>();
+const modelGuards = new WeakMap<object, ModelOptions>();
 
 /**
  * Changes the agent, and its sub-agents, so that a tool runs only if Wardkey grants that call, and
@@ -107,18 +110,29 @@ export function guard<T extends object & Pick<Agent, "id">>(
   return agent;
 }
 
-function install(agent: Agent, initial: Guard): void {
-  // Checked before anything changes: an agent that is in `guards` is trusted to be fully wrapped.
-  const seams = seamsOf(agent);
-  guards.set(agent, initial);
-  const current = () => guards.get(agent) as Guard;
-  const inherit = (subAgents: Record<string, unknown>) => {
-    for (const subAgent of Object.values(subAgents)) {
-      if (!isGuardable(subAgent) || guards.has(subAgent)) continue;
-      install(subAgent, { options: current().options, inherited: true });
-    }
-    return subAgents;
-  };
+/**
+ * Changes the agent so that its model calls name their session to the gateway, or else run a
+ * pipeline, and so that the events of either reach the caller. Returns the same agent.
+ */
+export function guardModel<T extends object & Pick<Agent, "id">>(
+  agent: T,
+  options: ModelOptions = {},
+): T {
+  checkOptions(options);
+  if (!isGuardable(agent)) throw unsupported("An agent of this kind");
+  if (modelGuards.has(agent)) {
+    throw new WardkeyError("misconfigured", "This agent's model has a guard already.");
+  }
+  interceptRuns(agent, seamsOf(agent));
+  // An unset option must not hide the one that `guard` was given.
+  const given = Object.entries(options).filter(([, value]) => value !== undefined);
+  modelGuards.set(agent, Object.fromEntries(given));
+  return agent;
+}
+
+/** Has each run start under the guards that the agent has by then, in whichever order they came. */
+function interceptRuns(agent: Agent, seams: Seams): void {
+  if (guards.has(agent) || modelGuards.has(agent)) return;
 
   wrap(seams, "getLLM", (getLLM) => async (request) => {
     const outer = turns.getStore();
@@ -129,15 +143,45 @@ function install(agent: Agent, initial: Guard): void {
       if ("__stream" in llm) return llm;
       throw incompatible("getLLM().stream");
     }
-    const { options, inherited } = current();
+    const guard = guards.get(agent);
+    const own = { ...(outer && guard?.inherited ? {} : guard?.options), ...modelGuards.get(agent) };
     llm.stream = (loop) => {
       const run = { ...loop, hasNoStorage: !agent.getMastraInstance() };
-      const turn = joinTurn(outer, outer && inherited ? {} : options, run);
+      const turn = joinTurn(outer, own, run);
+      const steps = new Steps(turn);
+      if (!guard) return stream(watchSteps(loop, steps));
       // An agent that a tool starts shares that tool's turn, but not its grant.
-      return stream(guardLoop(loop, { ...turn, running: undefined }));
+      return stream(guardLoop(watchSteps(loop, steps), { ...turn, running: undefined }, steps));
     };
     return llm;
   });
+
+  // Mastra's editor runs a stored version of an agent on a fork.
+  wrap(seams, "__fork", (fork) => () => {
+    const copy = fork();
+    const [guard, options] = [guards.get(agent), modelGuards.get(agent)];
+    if (guard) install(copy, guard);
+    return options ? guardModel(copy, options) : copy;
+  });
+
+  for (const [method, what] of Object.entries(BYPASSES)) {
+    Object.assign(agent, { [method]: () => Promise.reject(unsupported(what)) });
+  }
+}
+
+function install(agent: Agent, initial: Guard): void {
+  // Checked before anything changes: an agent that is in `guards` is trusted to be fully wrapped.
+  const seams = seamsOf(agent);
+  interceptRuns(agent, seams);
+  guards.set(agent, initial);
+  const current = () => guards.get(agent) as Guard;
+  const inherit = (subAgents: Record<string, unknown>) => {
+    for (const subAgent of Object.values(subAgents)) {
+      if (!isGuardable(subAgent) || guards.has(subAgent)) continue;
+      install(subAgent, { options: current().options, inherited: true });
+    }
+    return subAgents;
+  };
 
   // Inside the hooks, so that what a hook changes is judged and what it stops is never claimed.
   wrap(seams, "wrapToolsWithHooks", (wrapWithHooks) => (tools, hooks) => {
@@ -170,21 +214,27 @@ function install(agent: Agent, initial: Guard): void {
     return listToolsets({ ...request, toolsets: Object.fromEntries(sets) });
   });
 
-  // Mastra's editor runs a stored version of an agent on a fork.
-  wrap(seams, "__fork", (fork) => () => {
-    const copy = fork();
-    install(copy, current());
-    return copy;
-  });
-
-  for (const [method, what] of Object.entries(BYPASSES)) {
-    Object.assign(agent, { [method]: () => Promise.reject(unsupported(what)) });
-  }
   inherit(seams.__getStaticAgents() ?? {});
 }
 
+/** Takes over each step's model, once the last processor has chosen it. */
+function watchSteps(loop: Loop, steps: Steps): Loop {
+  const prepareStep = async (step: ProcessInputStepArgs) => {
+    const changes = stepChanges(await loop.options?.prepareStep?.(step));
+    const chosen = Reflect.get(changes, "model") ?? step.model;
+    const model = await steps.begin({ ...step, ...changes, model: chosen });
+    return model ? { ...changes, model } : changes;
+  };
+  return {
+    ...loop,
+    options: { ...loop.options, prepareStep },
+    // First, so that no cache keeps a reply that was stopped.
+    llmRequestInputProcessors: [steps.tripwire(), ...(loop.llmRequestInputProcessors ?? [])],
+  };
+}
+
 /** Guards the tools that a resumed call finds, and each step's after the last processor. */
-function guardLoop(loop: Loop, turn: Turn): Loop {
+function guardLoop(loop: Loop, turn: Turn, steps: Steps): Loop {
   const entered = new WeakSet<object>();
   const enter = (name: string, tool: AnyTool): AnyTool => {
     if (!tool?.execute || entered.has(tool.execute)) return tool;
@@ -214,7 +264,10 @@ function guardLoop(loop: Loop, turn: Turn): Loop {
     ...loop,
     tools: mapTools(loop.tools ?? {}, enter),
     options: { ...loop.options, prepareStep },
-    llmRequestInputProcessors: [...(loop.llmRequestInputProcessors ?? []), modelRecorder(turn)],
+    llmRequestInputProcessors: [
+      ...(loop.llmRequestInputProcessors ?? []),
+      modelRecorder(turn, steps),
+    ],
     // A worker that takes a background task up runs the bare tool, outside this loop.
     _internal: { ...loop._internal, backgroundTaskManager: undefined },
   };

@@ -6,6 +6,13 @@ export type Action = z.infer<typeof actionSchema>;
 /** The server's own check of an action's evidence. */
 export type Verification = z.infer<typeof verificationSchema>;
 
+/** What a processor or the gateway reports while a model call is under way. */
+export type WardkeyEvent = z.infer<typeof eventSchema>;
+
+export type Block = z.infer<typeof blockSchema>;
+export type Abort = z.infer<typeof abortSchema>;
+export type Message = z.infer<typeof messageSchema>;
+
 export const actionSchema = z.looseObject({
   id: z.string(),
   tool: z.string(),
@@ -46,3 +53,44 @@ export const verificationSchema = z.object({
 });
 
 export const problemSchema = z.object({ code: z.string(), detail: z.string() });
+
+const eventSchema = z.object({
+  type: z.string(),
+  processor: z.string().nullish(),
+  // A processor of your own may emit any JSON, or none.
+  data: z.any().optional(),
+});
+
+const blockSchema = z.object({
+  processor: z.string(),
+  phase: z.string(),
+  reason: z.string(),
+  metadata: z.unknown().optional(),
+});
+
+export const gatewayEventsSchema = z.object({ events: z.array(eventSchema) });
+
+export const gatewayErrorSchema = z.object({ message: z.string(), wardkey: blockSchema });
+
+const abortSchema = blockSchema.extend({ message: z.string(), deliver: z.string() });
+
+const messageSchema = z.object({
+  id: z.number().nullish(),
+  role: z.enum(["system", "user", "assistant", "tool"]),
+  text: z.string(),
+  tool: z.object({ id: z.string(), name: z.string() }).nullish(),
+});
+
+const outcomeSchema = z.object({
+  messages: z.array(messageSchema),
+  events: z.array(eventSchema),
+  abort: abortSchema.nullish(),
+});
+
+export const pipelineRequestSchema = outcomeSchema.extend({
+  model: z.string(),
+  tools: z.array(z.string()),
+  hold_reply: z.boolean(),
+});
+
+export const pipelineReplySchema = outcomeSchema.extend({ retry: z.string().nullish() });

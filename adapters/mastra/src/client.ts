@@ -1,6 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod/v4";
-import { type Action, actionSchema, type Verification, verificationSchema } from "./answers.js";
+import {
+  type Action,
+  actionSchema,
+  pipelineReplySchema,
+  pipelineRequestSchema,
+  type Verification,
+  verificationSchema,
+} from "./answers.js";
 import { WardkeyError } from "./errors.js";
 import type { JsonObject } from "./json.js";
 import { type ClientOptions, Transport } from "./transport.js";
@@ -26,6 +33,9 @@ export interface Review {
   /** How many identical calls the approval covers, where the rule allows several. */
   uses?: number;
 }
+
+/** The longest that one processor may take. */
+const PROCESSOR_SECONDS = 120;
 
 /** A Wardkey server, as seen through one key. Each method names the role that it needs. */
 export class Wardkey {
@@ -115,9 +125,33 @@ export class Wardkey {
     await this.#transport.json(z.object({}), { path: "/v1/model-calls", body });
   }
 
+  /** @internal */
+  pipelineRequest(name: string, body: JsonObject, signal?: AbortSignal) {
+    return this.#transport.json(pipelineRequestSchema, {
+      ...pipeline(name, "request"),
+      body,
+      signal,
+    });
+  }
+
+  /** @internal */
+  pipelineReply(name: string, body: JsonObject, signal?: AbortSignal) {
+    return this.#transport.json(pipelineReplySchema, { ...pipeline(name, "reply"), body, signal });
+  }
+
+  /** @internal Whether a model with this base URL passes this server's gateway. */
+  serves(address: string): boolean {
+    return this.#transport.isAt(address.replace(/(\/v1)?\/?$/, ""));
+  }
+
   async #post(id: string, route: string, body: JsonObject): Promise<Action> {
     return this.#transport.json(actionSchema, { path: actionPath(id, route), body });
   }
+}
+
+function pipeline(name: string, route: string) {
+  const path = `/v1/pipelines/${encodeURIComponent(name)}/${route}`;
+  return { path, waitSeconds: PROCESSOR_SECONDS };
 }
 
 function actionPath(id: string, rest: string): string {

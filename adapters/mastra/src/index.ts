@@ -1,5 +1,5 @@
-export { guard } from "./agent.js";
-export type { Action, Verification } from "./answers.js";
+export { guard, guardModel } from "./agent.js";
+export type { Action, Verification, WardkeyEvent } from "./answers.js";
 export { type Declaration, type Review, Wardkey } from "./client.js";
 export {
   ApprovalPendingError,
@@ -19,4 +19,4 @@ export {
 } from "./steps.js";
 export { guardTool } from "./tool.js";
 export type { ClientOptions } from "./transport.js";
-export { currentActionId, type GuardOptions, type Origin } from "./turn.js";
+export { currentActionId, type GuardOptions, type ModelOptions, type Origin } from "./turn.js";

@@ -3,6 +3,7 @@ import { RequestContext } from "@mastra/core/request-context";
 import type { ChunkType } from "@mastra/core/stream";
 import { WardkeyError } from "./errors.js";
 import { sha256 } from "./json.js";
+import type { Steps } from "./step.js";
 import { report, type Turn } from "./turn.js";
 
 /** The server's limit for one model call. */
@@ -12,7 +13,7 @@ const MAX_CALL_IDS = 256;
  * Records each model response as hashes. With this processor present Mastra starts no tool until
  * the response has ended, so the record comes before the actions that it asked for.
  */
-export function modelRecorder({ client, options, session, run }: Turn): Processor {
+export function modelRecorder({ client, options, session, run }: Turn, steps: Steps): Processor {
   return {
     id: "wardkey-model-calls",
 
@@ -20,7 +21,9 @@ export function modelRecorder({ client, options, session, run }: Turn): Processo
       state.requestHash = sha256(JSON.stringify(prompt));
     },
 
-    async processLLMResponse({ chunks, model, state, requestContext = new RequestContext() }) {
+    async processLLMResponse({ chunks, state, requestContext = new RequestContext() }) {
+      const model = steps.current?.unrecorded;
+      if (!model) return;
       const { text, calls, usage } = readResponse(chunks);
       try {
         await client.recordModelCall({

@@ -58,6 +58,11 @@ export class Transport {
     this.#timeoutSeconds = timeoutSeconds;
   }
 
+  isAt(address: string): boolean {
+    const normal = (url: string) => URL.parse(url)?.href.replace("//localhost:", "//127.0.0.1:");
+    return normal(address) === normal(this.#base);
+  }
+
   async json<T>(schema: z.ZodType<T>, request: Request): Promise<T> {
     const answer = decode(schema, await this.bytes(request, MAX_JSON_BYTES));
     if (answer === undefined) throw new UnavailableError("the answer is not Wardkey's");

@@ -1,6 +1,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
+import type { MastraModelConfig } from "@mastra/core/llm";
 import { RequestContext } from "@mastra/core/request-context";
+import type { WardkeyEvent } from "./answers.js";
 import { Wardkey } from "./client.js";
 import { ApprovalPendingError, DeniedError, RejectedError, WardkeyError } from "./errors.js";
 import type { JsonObject } from "./json.js";
@@ -22,6 +24,17 @@ export interface GuardOptions {
   onError?: (error: unknown, origin: Origin) => void | Promise<void>;
 }
 
+export interface ModelOptions extends Pick<GuardOptions, "client" | "session"> {
+  /** Runs this pipeline on each call of a model that does not pass the gateway. */
+  pipeline?: string;
+  /** The models that the pipeline may choose, by name. Default: that name at the same provider. */
+  models?: Record<string, MastraModelConfig>;
+  /** Gets each event as it comes. A stream also has it as a `data-wardkey` chunk. */
+  onEvent?: (event: WardkeyEvent, origin: Pick<Origin, "session" | "run">) => void | Promise<void>;
+  /** Says whether a model that hides its address, as an AI SDK provider's does, is the gateway's. */
+  isGateway?: (model: { provider: string; modelId: string }) => boolean;
+}
+
 /** Where a call or an error comes from. */
 export interface Origin {
   /** Empty when the error came before a session could be chosen. */
@@ -38,7 +51,7 @@ export type PerCall<T> = T | ((origin: Origin) => T | Promise<T>);
 /** One turn of a conversation, shared with every sub-agent and tool that works for it. */
 export interface Turn {
   client: Wardkey;
-  options: GuardOptions;
+  options: GuardOptions & ModelOptions;
   session: string;
   run: string | undefined;
   /** Set while a granted tool runs. */
@@ -95,13 +108,14 @@ export function joinTurn(outer: Turn | undefined, own: GuardOptions, run: RunInf
   return { client, options, session, run: runId };
 }
 
-export function checkOptions(options: GuardOptions): void {
+export function checkOptions(options: GuardOptions & ModelOptions): void {
   const { waitSeconds = 0 } = options;
   if (!(waitSeconds >= 0 && waitSeconds <= MAX_WAIT_SECONDS)) {
     throw new WardkeyError("misconfigured", `waitSeconds must be from 0 to ${MAX_WAIT_SECONDS}.`);
   }
   // A host that means to bind the guard must not get an unbound one from an unset variable.
   if ("action" in options) required("action", options.action);
+  if ("pipeline" in options) required("pipeline", options.pipeline);
 }
 
 /**
