@@ -18,7 +18,7 @@ mod time;
 pub use hash::Hash;
 pub use json::Json;
 pub use keys::{KeyError, PublicKey, Signature, SigningKey};
-pub use text::visible;
+pub use text::{is_hidden, visible};
 pub use time::Timestamp;
 
 /// Gives a type that has `Display` and `FromStr` the same spelling in JSON.

@@ -18,7 +18,7 @@ pub fn visible(text: &str) -> String {
 }
 
 /// Controls, line and paragraph separators, and Unicode's default-ignorable code points.
-fn is_hidden(c: char) -> bool {
+pub fn is_hidden(c: char) -> bool {
     c.is_control()
         || matches!(c,
             '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}'..='\u{1160}' | '\u{17b4}'..='\u{17b5}'

@@ -5,6 +5,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(i64);
 
+const SECONDS_PER_DAY: u32 = 24 * 60 * 60;
 const MICROS_PER_SECOND: i64 = 1_000_000;
 const LATEST: i64 = 253_370_764_799 * MICROS_PER_SECOND;
 
@@ -25,10 +26,16 @@ impl Timestamp {
         Self::from_micros(self.0 + i64::from(seconds) * MICROS_PER_SECOND)
     }
 
-    /// The instant `seconds` earlier.
+    /// The instant `days` later.
     #[must_use]
-    pub fn minus_seconds(self, seconds: u32) -> Self {
-        Self::from_micros(self.0 - i64::from(seconds) * MICROS_PER_SECOND)
+    pub fn plus_days(self, days: u32) -> Self {
+        self.plus_seconds(days.saturating_mul(SECONDS_PER_DAY))
+    }
+
+    /// The instant `days` earlier.
+    #[must_use]
+    pub fn minus_days(self, days: u32) -> Self {
+        Self::from_micros(self.0 - i64::from(days.saturating_mul(SECONDS_PER_DAY)) * MICROS_PER_SECOND)
     }
 
     /// The instant to the second, for people: `2026-01-02 03:04:05 UTC`.

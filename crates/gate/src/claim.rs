@@ -5,6 +5,7 @@ use std::fmt;
 use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
 use wardkey_ledger::Tagger;
+use wardkey_policy::document::Door;
 use wardkey_policy::{Call, CallDigest, Permission};
 
 use crate::court::Court;
@@ -59,7 +60,7 @@ pub struct Answer {
 
 impl Answer {
     /// Takes what a write returned, and so comes after its commit.
-    fn committed((summary, is_granted): (Summary, bool)) -> Self {
+    pub(crate) fn committed((summary, is_granted): (Summary, bool)) -> Self {
         Self { permit: is_granted.then(|| Permit { digest: summary.action.subject().digest }), summary }
     }
 }
@@ -67,11 +68,11 @@ impl Answer {
 impl Gate {
     /// Finds or opens the action for `call`. With a token, also claims it if it is allowed.
     pub async fn propose(&self, caller: &Caller, call: Call, token: Option<ClaimToken>) -> Result<Answer> {
-        let (tagger, policies) = (self.ledger.tagger(caller.workspace()), self.policies.clone());
+        let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let claim = token.map(|token| token.hash(&tagger));
         let request = Request::new(&tagger, caller, call, claim.as_ref())?;
         let write = self.write(caller, Permission::Act, move |tx, caller| {
-            let court = Court { caller, tagger: &tagger, policy: &policies.active(tx)? };
+            let court = Court { caller, tagger: &tagger, policy: &policies.active(tx)?, door: Door::Adapter };
             let (dossier, is_granted) = request.enter(tx, court, claim)?;
             Ok((Summary::new(tx, dossier, Detail::Result)?, is_granted))
         });
@@ -87,7 +88,7 @@ impl Gate {
         arguments: Object,
         token: ClaimToken,
     ) -> Result<Answer> {
-        let (tagger, policies) = (self.ledger.tagger(caller.workspace()), self.policies.clone());
+        let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let write = self.write(caller, Permission::Act, move |tx, caller| {
             let mut dossier = Dossier::load_for(tx, caller, &id)?;
             let subject = dossier.action().subject();
@@ -95,7 +96,7 @@ impl Gate {
                 return Err(GateError::CallMismatch);
             }
             dossier.lapse(tx)?;
-            let court = Court { caller, tagger: &tagger, policy: &policies.active(tx)? };
+            let court = Court { caller, tagger: &tagger, policy: &policies.active(tx)?, door: Door::Adapter };
             let claim = token.hash(&tagger);
             let is_granted = court.claim_afresh(tx, &mut dossier, claim)?;
             if is_granted {

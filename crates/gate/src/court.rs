@@ -3,11 +3,12 @@
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
+use wardkey_policy::document::Door;
 use wardkey_policy::record::{Judgement, Step};
-use wardkey_policy::{Call, Facts, Ruling};
+use wardkey_policy::{Call, Facts, Policy, Ruling};
 
 use crate::dossier::{Dossier, Ruled};
-use crate::{ActivePolicy, Caller, GateError, Result, halts, once, review};
+use crate::{ActivePolicy, Caller, GateError, Result, halts, names, once, review, tags};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Court<'a> {
@@ -15,6 +16,8 @@ pub(crate) struct Court<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
+    /// Who claims.
+    pub(crate) door: Door,
 }
 
 impl Court<'_> {
@@ -25,7 +28,9 @@ impl Court<'_> {
         let once =
             inquiry.once_key().map(|key| self.tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]));
         let once_spent = once.map_or(Ok(false), |key| once::is_spent(view, &key))?;
-        let facts = Facts { halted: halts::is_halted(view, agent)?, once_spent };
+        let session = || tags::session(self.tagger, self.caller, &call.session);
+        let premature = is_premature(view, policy, &call.tool, session)?;
+        let facts = Facts { halted: halts::is_halted(view, agent)?, once_spent, premature };
         let Ruling { verdict, reason } = inquiry.rule(facts);
         Ok(Ruled { judgement: Judgement { policy: *id, facts, once, verdict }, reason, policy_seq: *seq })
     }
@@ -61,7 +66,23 @@ impl Court<'_> {
             return Ok(false);
         }
 
-        let step = Step::ToolRequested { digest: action.subject().digest, claim };
+        let released = self.door == Door::Gateway;
+        let step = Step::ToolRequested { digest: action.subject().digest, claim, released };
         dossier.record(tx, step, self.caller.actor(), None).map(|_| true)
     }
+}
+
+/// Whether `tool` requires another that has not returned in the session.
+pub(crate) fn is_premature(
+    view: &View<'_>,
+    policy: &Policy,
+    tool: &str,
+    session: impl Fn() -> Hash,
+) -> Result<bool> {
+    for required in policy.document().requirements(tool) {
+        if !view.has(&names::returned(&session(), required))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -114,6 +114,10 @@ impl Dossier {
         if was_void && self.action.absorbs(true) {
             tx.put(joining::revived(self.action.subject()), &self.id)?;
         }
+        if self.action.unlocks() {
+            let Subject { session, tool, .. } = self.action.subject();
+            tx.put(names::returned(session, tool), &true)?;
+        }
         let seq = self.events.append(tx, &self.id, step, actor, private)?;
         self.save(tx)?;
         Ok(seq)

@@ -53,6 +53,34 @@ fn roles_with(permission: Permission) -> String {
 }
 
 impl GateError {
+    /// Its HTTP status and its stable code, which are the same through every door.
+    pub fn status_and_code(&self) -> (u16, &'static str) {
+        match self {
+            Self::Invalid(_) => (400, "invalid_request"),
+            Self::Unauthenticated => (401, "unauthenticated"),
+            Self::Forbidden(..) | Self::SelfReview | Self::NotOperator => (403, "forbidden"),
+            Self::NotFound(_) => (404, "not_found"),
+            Self::CallMismatch => (409, "call_mismatch"),
+            Self::ClaimMismatch => (409, "claim_mismatch"),
+            Self::WrongState(_) => (409, "wrong_state"),
+            Self::Conflict(_) => (409, "conflict"),
+            Self::TooLarge(_) => (413, "too_large"),
+            Self::Ledger(LedgerError::Overloaded) => (503, "overloaded"),
+            Self::Ledger(LedgerError::Uncertain) => (503, "unavailable"),
+            Self::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => (500, "internal"),
+        }
+    }
+
+    /// What its caller may be told. The cause of an internal error goes to the log, since it may say
+    /// more than the caller should learn.
+    pub fn for_caller(&self) -> String {
+        if self.status_and_code().0 != 500 {
+            return self.to_string();
+        }
+        tracing::error!(cause = ?self.to_string(), "a request failed");
+        "the server failed and changed nothing; its log has the cause".to_owned()
+    }
+
     pub(crate) fn damaged(cause: impl ToString) -> Self {
         Self::Ledger(LedgerError::Damaged(cause.to_string()))
     }

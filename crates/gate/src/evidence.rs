@@ -37,6 +37,7 @@ pub struct Export {
 impl Gate {
     /// An action's evidence, as a signed ZIP with a readable report.
     pub async fn bundle(&self, caller: &Caller, id: ActionId, options: BundleOptions) -> Result<Vec<u8>> {
+        self.catch_up(caller).await;
         self.read(caller, Permission::ReadOwn, move |view, caller| {
             let mut bundle = gather(view, caller, &id, options.payloads)?;
             let report = wardkey_verify::check_bundle(&bundle, view.signing_key().public());
@@ -60,11 +61,13 @@ impl Gate {
 
     /// The signed checkpoint of the caller's workspace.
     pub async fn checkpoint(&self, caller: &Caller) -> Result<String> {
+        self.catch_up(caller).await;
         self.read(caller, Permission::ReadOwn, |view, _| Ok(view.checkpoint())).await
     }
 
     /// Starts an export of the caller's workspace.
     pub async fn export(&self, caller: &Caller, payloads: bool) -> Result<Export> {
+        self.catch_up(caller).await;
         self.read(caller, Permission::Audit, move |view, _| {
             let public_key = view.signing_key().public().to_pem();
             let header = Header { wardkey_export: export::FORMAT, checkpoint: view.checkpoint(), public_key };

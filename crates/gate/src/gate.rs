@@ -1,12 +1,12 @@
 use wardkey_evidence::PublicKey;
-use wardkey_ledger::{Ledger, Snapshot, Transaction};
+use wardkey_ledger::{Ledger, Snapshot, Tagger, Transaction};
 use wardkey_policy::Permission;
 
 use crate::dossier::Dossier;
 use crate::keys::KnownCallers;
 use crate::policies::PolicyCache;
 use crate::summary::Detail;
-use crate::{ActionId, Caller, Result, Summary};
+use crate::{ActionId, Caller, Pending, Result, Summary};
 
 /// The gate over one ledger.
 pub struct Gate {
@@ -31,16 +31,35 @@ impl Gate {
         self.read(caller, Permission::ReadOwn, |_, _| Ok(())).await
     }
 
+    pub(crate) fn tagger(&self, caller: &Caller) -> Tagger {
+        self.ledger.tagger(caller.workspace())
+    }
+
     /// Every write on a caller's behalf goes through here.
+    pub(crate) fn queue<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        permission: Permission,
+        job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<Pending<T>> {
+        caller.require(permission)?;
+        let own = caller.clone();
+        Ok(self.ledger.queue(caller.workspace(), move |tx| own.confirm(tx).and_then(|()| job(tx, &own)))?)
+    }
+
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         caller: &Caller,
         permission: Permission,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        caller.require(permission)?;
-        let own = caller.clone();
-        self.ledger.write(caller.workspace(), move |tx| own.confirm(tx).and_then(|()| job(tx, &own))).await
+        self.queue(caller, permission, job)?.committed().await
+    }
+
+    /// Waits for the writes that are queued, so that a read will see them. Evidence must stay readable
+    /// when the queue is full or the disk is, so a failure here is passed over.
+    pub async fn catch_up(&self, caller: &Caller) {
+        let _ = self.write(caller, Permission::ReadOwn, |_, _| Ok(())).await;
     }
 
     /// Every read on a caller's behalf goes through here.

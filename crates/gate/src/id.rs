@@ -14,6 +14,11 @@ impl ActionId {
         Self(wardkey_ledger::new_id("act"))
     }
 
+    /// Where a reviewer finds it, on the server that people reach at `public_url`.
+    pub fn review_url(&self, public_url: &str) -> String {
+        format!("{public_url}/v1/actions/{self}")
+    }
+
     /// The same for an id that never was and one that the caller may not see.
     pub(crate) fn not_found() -> GateError {
         GateError::NotFound("there is no such action, or this key may not see it; check the id")

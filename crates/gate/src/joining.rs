@@ -66,6 +66,10 @@ impl Leads {
         Ok(None)
     }
 
+    pub(crate) fn follow_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
+        self.call_id.as_ref().map_or(Ok(None), |lead| load(tx, lead))
+    }
+
     /// Makes every lead point at a new action.
     pub(crate) fn point_at_new(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
         let is_write = dossier.action().judgement().verdict.terms.access == Access::Write;

@@ -140,8 +140,7 @@ impl Gate {
             let key = key.ok_or(GateError::NotFound(
                 "there is no such live key; `wardkey key list` shows their ids",
             ))?;
-            let count = tx.get::<usize>(names::KEY_COUNT)?.unwrap_or_default();
-            tx.put(names::KEY_COUNT.to_owned(), &count.saturating_sub(1))?;
+            limits::count_down(tx, names::KEY_COUNT)?;
             tx.remove(names::key(&id));
             announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
             Ok(key)
@@ -170,7 +169,7 @@ impl Gate {
         }
         let name = workspace.to_string();
         self.write(caller, Permission::Administer, move |tx, caller| {
-            count_up(tx, names::WORKSPACE_COUNT, MAX_WORKSPACES, "workspaces")?;
+            limits::count_up(tx, names::WORKSPACE_COUNT, MAX_WORKSPACES, "workspaces")?;
             announce(tx, Notice::WorkspaceCreated { name }, caller.actor(), None)
         })
         .await?;
@@ -191,7 +190,7 @@ impl Gate {
 }
 
 fn enrol(tx: &mut Transaction<'_>, secret: &Secret, name: String, role: Role, actor: Actor) -> Result<Key> {
-    count_up(tx, names::KEY_COUNT, MAX_KEYS, "live keys in a workspace")?;
+    limits::count_up(tx, names::KEY_COUNT, MAX_KEYS, "live keys in a workspace")?;
     let key = Key { id: secret.id(), name, role, created_at: tx.now(), hash: secret.hash() };
     tx.put(names::key(&key.id), &key)?;
     if role == Role::Agent {
@@ -199,12 +198,4 @@ fn enrol(tx: &mut Transaction<'_>, secret: &Secret, name: String, role: Role, ac
     }
     announce(tx, Notice::KeyCreated { id: key.id.clone(), name: key.name.clone(), role }, actor, None)?;
     Ok(key)
-}
-
-fn count_up(tx: &mut Transaction<'_>, counter: &str, most: usize, things: &str) -> Result<()> {
-    let count = tx.get::<usize>(counter)?.unwrap_or_default();
-    if count >= most {
-        return Err(GateError::Conflict(format!("there can be at most {most} {things}")));
-    }
-    Ok(tx.put(counter.to_owned(), &(count + 1))?)
 }

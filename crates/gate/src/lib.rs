@@ -15,12 +15,15 @@ mod id;
 mod joining;
 mod keys;
 mod limits;
+mod memory;
 mod model;
 mod names;
 mod notice;
 mod once;
+mod outbox;
 mod policies;
 mod query;
+mod release;
 mod request;
 mod review;
 mod settle;
@@ -36,11 +39,17 @@ pub use gate::Gate;
 pub use halts::Halt;
 pub use id::ActionId;
 pub use keys::{Key, Secret};
-pub use model::ModelCall;
+pub use memory::{Memo, Memory};
+pub use model::{ModelCall, Turn};
+pub use outbox::Letter;
 pub use policies::ActivePolicy;
 pub use query::{Filter, Page};
+pub use release::Release;
 pub use review::{Review, ReviewDecision};
 pub use settle::ToolResult;
 pub use summary::{ObservationSummary, ReviewSummary, Summary};
+
+/// A write that runs in its turn, whether or not anybody waits for it.
+pub type Pending<T> = wardkey_ledger::Queued<T, GateError>;
 
 type Result<T> = std::result::Result<T, GateError>;

@@ -1,6 +1,7 @@
 //! The limits on what a caller may store.
 
 use wardkey_evidence::visible;
+use wardkey_ledger::Transaction;
 
 use crate::{GateError, Result};
 
@@ -33,4 +34,17 @@ pub(crate) fn length(field: &str, text: &str, least: usize, most: usize) -> Resu
         return Ok(());
     }
     Err(GateError::Invalid(format!("`{field}` has {} bytes; send {least} to {most}", text.len())))
+}
+
+pub(crate) fn count_up(tx: &mut Transaction<'_>, counter: &str, most: usize, things: &str) -> Result<()> {
+    let count = tx.get::<usize>(counter)?.unwrap_or_default();
+    if count >= most {
+        return Err(GateError::Conflict(format!("there can be at most {most} {things}")));
+    }
+    Ok(tx.put(counter.to_owned(), &(count + 1))?)
+}
+
+pub(crate) fn count_down(tx: &mut Transaction<'_>, counter: &str) -> Result<()> {
+    let count = tx.get::<usize>(counter)?.unwrap_or_default();
+    Ok(tx.put(counter.to_owned(), &count.saturating_sub(1))?)
 }

@@ -3,14 +3,17 @@
 
 use std::fmt::Display;
 
-use wardkey_evidence::Hash;
+use wardkey_evidence::{Hash, Timestamp};
 use wardkey_policy::record::Subject;
 
 pub(crate) const ACTIONS: &str = "action/";
 pub(crate) const KEYS: &str = "key/";
 pub(crate) const HALTS: &str = "halt/";
+pub(crate) const MEMOS: &str = "memo/";
+pub(crate) const LETTERS: &str = "letter/";
 pub(crate) const POLICY: &str = "policy";
 pub(crate) const KEY_COUNT: &str = "count/keys";
+pub(crate) const LETTER_COUNT: &str = "count/letters";
 pub(crate) const WORKSPACE_COUNT: &str = "count/workspaces";
 
 pub(crate) fn action(id: impl Display) -> String {
@@ -39,6 +42,25 @@ pub(crate) fn once(tag: &Hash) -> String {
 /// The model event that asked for a call id.
 pub(crate) fn model(tag: &Hash) -> String {
     format!("model/{tag:.32}")
+}
+
+/// What a run's model calls have cost.
+pub(crate) fn spend(run: &Hash) -> String {
+    format!("spend/{run:.32}")
+}
+
+/// Present once a tool that others require has returned in a session.
+pub(crate) fn returned(session: &Hash, tool: &str) -> String {
+    format!("returned/{session:.32}/{tool}")
+}
+
+pub(crate) fn memo(tag: &Hash) -> String {
+    format!("{MEMOS}{tag:.32}")
+}
+
+/// Letters sort by when they are due.
+pub(crate) fn letter(due: Timestamp, id: &str) -> String {
+    format!("{LETTERS}{:020}/{id}", due.as_micros())
 }
 
 /// Something kept about one call in one session. Such keys sort together, and so share a page.

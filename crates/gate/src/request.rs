@@ -38,6 +38,15 @@ impl Request {
         Ok(Self { private: Private::erasable(&proposal)?, call: proposal.call, subject, leads, call_tag })
     }
 
+    pub(crate) fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// The action that its call id names.
+    pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
+        self.leads.follow_id(tx)
+    }
+
     /// Joins the action that this asks for again, or opens one. Says whether `claim` won it.
     pub(crate) fn enter(
         self,

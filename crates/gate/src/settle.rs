@@ -35,8 +35,7 @@ impl Gate {
                 "`effect` goes only with the status `failed`; leave it out".to_owned(),
             ));
         }
-        let step =
-            Step::ToolResult { claim: token.hash(&self.ledger.tagger(caller.workspace())), status, harmless };
+        let step = Step::ToolResult { claim: token.hash(&self.tagger(caller)), status, harmless };
         let private = Private::erasable(&output)?;
         self.update(caller, Permission::Act, id, move |tx, caller, dossier| {
             if !is_recorded(tx, dossier.events().result, &step, &output)? {

@@ -7,16 +7,16 @@ use wardkey_policy::record::Step;
 
 use crate::dossier::{Dossier, recorded};
 use crate::policies::PolicyCache;
-use crate::{ActionId, Caller, Gate, GateError, Result, Summary, names, review};
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, memory, names, review};
 
 /// How many of each chore go into one write, so that requests get their turn in between.
 const CHORES_PER_WRITE: usize = 64;
-const SECONDS_PER_DAY: u32 = 24 * 60 * 60;
 
 impl Gate {
-    /// Erases an action's private payloads, and cancels it if it is not claimed yet.
+    /// Erases an action's private payloads and its session's memos, and cancels it if it is not claimed yet.
     pub async fn erase(&self, caller: &Caller, id: ActionId) -> Result<Summary> {
         self.update(caller, Permission::Administer, id, |tx, caller, dossier| {
+            memory::erase(tx, &dossier.action().subject().session)?;
             erase(tx, dossier, caller.actor())
         })
         .await
@@ -43,7 +43,7 @@ impl Gate {
             let is_all = due.len().max(old.len()) < CHORES_PER_WRITE;
             self.ledger
                 .write(workspace, move |tx| {
-                    due.iter().try_for_each(|key| Dossier::load(tx, key)?.lapse(tx))?;
+                    due.iter().try_for_each(|key| lapse(tx, key))?;
                     old.into_iter().try_for_each(|(seq, subject)| retire(tx, seq, &subject))
                 })
                 .await?;
@@ -54,13 +54,17 @@ impl Gate {
     }
 }
 
-/// The keys of the actions that are due, and the position and subject of each payload that is too old.
+fn lapse(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
+    if key.starts_with(names::MEMOS) { memory::expire(tx, key) } else { Dossier::load(tx, key)?.lapse(tx) }
+}
+
+/// The keys of the actions and memos that are due, and the position and subject of each payload that is too old.
 type Chores = (Vec<String>, Vec<(u64, String)>);
 
 fn chores(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<Chores> {
     let mut old = Vec::new();
     if let Some(days) = policies.active(view)?.policy.document().retention_days {
-        let cutoff = view.now().minus_seconds(days.saturating_mul(SECONDS_PER_DAY));
+        let cutoff = view.now().minus_days(days);
         for seq in view.oldest_erasable(CHORES_PER_WRITE)? {
             let body = view.event(seq)?.unverified_body()?;
             if body.occurred_at > cutoff {

@@ -72,7 +72,7 @@ pub(crate) struct StoredEvent {
 }
 
 #[derive(Debug)]
-pub(crate) struct Sealed {
+pub(crate) struct StoredPayload {
     pub(crate) bytes: Vec<u8>,
     pub(crate) erasable: bool,
 }
@@ -86,9 +86,9 @@ pub(crate) struct StoredRecord {
 /// What a record can be found by, beside its key.
 #[derive(Clone, Debug)]
 pub struct Index {
-    /// See [`crate::Snapshot::list`].
+    /// See [`crate::View::list`].
     pub status: &'static str,
-    /// See [`crate::Snapshot::list`].
+    /// See [`crate::View::list`].
     pub owner: String,
     /// See [`crate::Snapshot::due`].
     pub due: Option<Timestamp>,
@@ -100,7 +100,7 @@ pub(crate) struct Changes {
     /// The new head, if there are events.
     pub(crate) head: Option<Head>,
     pub(crate) events: BTreeMap<u64, StoredEvent>,
-    pub(crate) payloads: BTreeMap<u64, Sealed>,
+    pub(crate) payloads: BTreeMap<u64, StoredPayload>,
     /// The payloads to drop, after those above are stored.
     pub(crate) erased: BTreeSet<u64>,
     /// `None` removes the record.

@@ -34,7 +34,8 @@ impl Clock {
         })
     }
 
-    pub(crate) fn now(&self) -> Timestamp {
+    /// The time.
+    pub fn now(&self) -> Timestamp {
         self.0()
     }
 }
@@ -45,6 +46,16 @@ pub struct Ledger {
     writer: Writer,
     queued_reads: Semaphore,
     running_reads: Arc<Semaphore>,
+}
+
+/// A write that will run whether or not anybody waits for it.
+pub struct Queued<T, E>(oneshot::Receiver<Result<T, E>>);
+
+impl<T, E: From<LedgerError>> Queued<T, E> {
+    /// Waits until it is on disk, or has done nothing.
+    pub async fn committed(self) -> Result<T, E> {
+        self.0.await.map_err(|_| LedgerError::Uncertain)?
+    }
 }
 
 pub(crate) struct Shared {
@@ -91,6 +102,20 @@ impl Ledger {
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
+        self.queue(workspace, job)?.committed().await
+    }
+
+    /// Starts a [`Self::write`] without waiting for it. A workspace's writes run in the order of
+    /// these calls.
+    pub fn queue<T, E>(
+        &self,
+        workspace: &Workspace,
+        job: impl FnOnce(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
+    ) -> Result<Queued<T, E>, LedgerError>
+    where
+        T: Send + 'static,
+        E: From<LedgerError> + Send + 'static,
+    {
         let (sender, receiver) = oneshot::channel();
         self.writer.submit(
             workspace.clone(),
@@ -99,7 +124,7 @@ impl Ledger {
                 Done { keep: outcome.is_ok(), answer: Box::new(move || drop(sender.send(outcome))) }
             }),
         )?;
-        receiver.await.map_err(|_| LedgerError::Uncertain)?
+        Ok(Queued(receiver))
     }
 
     /// Runs `job` on one consistent state of the workspace, without holding up writes.

@@ -8,7 +8,6 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use wardkey_evidence::event::Payload;
 use wardkey_evidence::{Hash, SigningKey, json};
 use zeroize::Zeroizing;
 
@@ -83,10 +82,10 @@ impl Secrets {
         Tagger(with_part(self.tagging.clone(), workspace.as_str().as_bytes()))
     }
 
-    /// Encrypts a payload, bound to its event so that it cannot be moved to another.
-    pub(crate) fn seal(&self, payload: &Payload, event: &Hash) -> Result<Vec<u8>, LedgerError> {
+    /// Encrypts a text, bound to its event or its record so that it cannot be moved to another.
+    pub(crate) fn seal(&self, text: &str, place: &Hash) -> Result<Vec<u8>, LedgerError> {
         let nonce: [u8; NONCE_BYTES] = random_bytes()?;
-        let input = aead::Payload { msg: payload.as_str().as_bytes(), aad: event.as_bytes() };
+        let input = aead::Payload { msg: text.as_bytes(), aad: place.as_bytes() };
         let sealed = self
             .cipher
             .encrypt(&nonce.into(), input)
@@ -94,10 +93,10 @@ impl Secrets {
         Ok([&[SEAL_FORMAT], &nonce[..], &sealed].concat())
     }
 
-    pub(crate) fn unseal(&self, sealed: &[u8], event: &Hash) -> Option<Payload> {
+    pub(crate) fn unseal(&self, sealed: &[u8], place: &Hash) -> Option<String> {
         let (nonce, msg) = sealed.strip_prefix(&[SEAL_FORMAT])?.split_first_chunk::<NONCE_BYTES>()?;
-        let plain = self.cipher.decrypt(nonce.into(), aead::Payload { msg, aad: event.as_bytes() }).ok()?;
-        String::from_utf8(plain).ok().map(Payload::from_canonical)
+        let plain = self.cipher.decrypt(nonce.into(), aead::Payload { msg, aad: place.as_bytes() }).ok()?;
+        String::from_utf8(plain).ok()
     }
 }
 

@@ -52,24 +52,6 @@ impl Snapshot<'_> {
         self.source.records_under(prefix, limit)?.iter().map(|value| Ok(json::decode(value)?)).collect()
     }
 
-    /// The keys of the records with one of `statuses`, and with `owner` if one is given, from the
-    /// greatest below `before` downward. The cost depends on `limit`, not on the ledger's size.
-    pub fn list(
-        &self,
-        statuses: &[&str],
-        owner: Option<&str>,
-        before: &str,
-        limit: usize,
-    ) -> Result<Vec<String>> {
-        let mut keys = Vec::new();
-        for status in statuses {
-            keys.extend(self.source.keys_in(status, owner, before, limit)?);
-        }
-        keys.sort_by(|a, b| b.cmp(a));
-        keys.truncate(limit);
-        Ok(keys)
-    }
-
     /// The keys of records whose time is due.
     pub fn due(&self, limit: usize) -> Result<Vec<String>> {
         self.source.keys_due(self.now(), limit)

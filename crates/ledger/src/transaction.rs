@@ -4,7 +4,7 @@ use serde::Serialize;
 use wardkey_evidence::event::{Actor, Body, Payload, PrivacyMode, SignedEvent};
 use wardkey_evidence::{Hash, Json};
 
-use crate::database::{Changes, Index, Result, Sealed, StoredEvent, StoredRecord};
+use crate::database::{Changes, Index, Result, StoredEvent, StoredPayload, StoredRecord};
 use crate::{LedgerError, View, new_id, random};
 
 /// A write in progress, holding its workspace's lock. It takes effect whole or not at all.
@@ -80,8 +80,8 @@ impl<'a> Transaction<'a> {
         let event = SignedEvent::sign(&body, seq, head.chain_hash, &self.secrets.signing)?;
         let chain_hash = event.proof.chain_hash;
         if let Some(Private { payload, erasable }) = draft.private {
-            let bytes = self.secrets.seal(&payload, &chain_hash)?;
-            self.0.own.payloads.insert(seq, Sealed { bytes, erasable });
+            let bytes = self.secrets.seal(payload.as_str(), &chain_hash)?;
+            self.0.own.payloads.insert(seq, StoredPayload { bytes, erasable });
         }
         self.0.own.events.insert(seq, StoredEvent { event, nodes: head.tree.push(&chain_hash) });
         (head.chain_hash, head.time) = (chain_hash, self.now());

@@ -67,6 +67,24 @@ impl<'a> View<'a> {
         Ok(self.get::<IgnoredAny>(key)?.is_some())
     }
 
+    /// The keys of the committed records with one of `statuses`, and with `owner` if one is given, from
+    /// the greatest below `before` downward. The cost depends on `limit`, not on the ledger's size.
+    pub fn list(
+        &self,
+        statuses: &[&str],
+        owner: Option<&str>,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for status in statuses {
+            keys.extend(self.source.keys_in(status, owner, before, limit)?);
+        }
+        keys.sort_by(|a, b| b.cmp(a));
+        keys.truncate(limit);
+        Ok(keys)
+    }
+
     /// The event at `seq`.
     pub fn event(&self, seq: u64) -> Result<SignedEvent> {
         self.stored(seq).map(|stored| stored.event)
@@ -88,7 +106,7 @@ impl<'a> View<'a> {
             return Ok(None);
         }
         let unseal = |sealed: &[u8]| {
-            let payload = self.secrets.unseal(sealed, &proof.chain_hash);
+            let payload = self.secrets.unseal(sealed, &proof.chain_hash).map(Payload::from_canonical);
             payload
                 .ok_or_else(|| LedgerError::Damaged(format!("the payload of event {seq} does not decrypt")))
         };

@@ -26,6 +26,19 @@ pub struct Document {
     pub rules: Vec<Rule>,
 }
 
+impl Document {
+    /// Who claims `agent`'s calls of `tool`.
+    pub fn door(&self, agent: &str, tool: &str) -> Door {
+        let own = self.tools.get(tool).and_then(|tool| tool.door);
+        own.or_else(|| self.agents.get(agent)?.door).unwrap_or_default()
+    }
+
+    /// The tools that must have returned before `tool` may run.
+    pub fn requirements(&self, tool: &str) -> &[String] {
+        self.tools.get(tool).map_or(&[], |tool| &tool.requires)
+    }
+}
+
 crate::worded! {
     /// Whether verdicts bind.
     #[derive(Default)]
@@ -59,6 +72,24 @@ pub struct Deadlines {
 pub struct Agent {
     /// Each key here wins over the same key in a request.
     pub authority: Map<String, Value>,
+    /// The pipeline that its model calls pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<String>,
+    /// Who claims its calls, for the tools that do not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub door: Option<Door>,
+}
+
+crate::worded! {
+    /// Who claims a call that passes both the model gateway and an adapter.
+    #[derive(Default)]
+    Door {
+        /// The model gateway, as it releases the call.
+        #[default]
+        Gateway = "gateway",
+        /// The agent's host, as it runs the tool.
+        Adapter = "adapter",
+    }
 }
 
 /// One entry of the catalogue.
@@ -83,6 +114,12 @@ pub struct Tool {
     pub schema: Option<Value>,
     /// Those that differ from the policy's.
     pub deadlines: Deadlines,
+    /// The tools that must have returned in the session before this one may run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<String>,
+    /// Who claims its calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub door: Option<Door>,
 }
 
 crate::worded! {

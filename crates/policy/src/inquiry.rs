@@ -91,6 +91,9 @@ impl<'a> Inquiry<'a> {
         if facts.once_spent {
             return deny(Cause::OnceSpent, "");
         }
+        if facts.premature {
+            return deny(Cause::Premature, &self.policy.document().requirements(&self.call.tool).join(", "));
+        }
         match (self.matching_rules(), self.tool.map(|tool| tool.entry.effect)) {
             (Some(grounds), _) if grounds.decision > Decision::Allow => grounds,
             (_, None) => Grounds::new(Decision::Review, Cause::UndeclaredTool, ""),
@@ -138,6 +141,7 @@ impl<'a> Inquiry<'a> {
             review_seconds: own.review_seconds.or(shared.review_seconds).unwrap_or(REVIEW_SECONDS),
             claim_seconds: own.claim_seconds.or(shared.claim_seconds).unwrap_or(CLAIM_SECONDS),
             result_seconds: own.result_seconds.or(shared.result_seconds).unwrap_or(RESULT_SECONDS),
+            required: self.policy.required.contains(&self.call.tool),
         }
     }
 

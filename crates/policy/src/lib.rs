@@ -18,7 +18,8 @@ mod schema;
 mod verdict;
 
 pub use call::{Call, CallDigest};
-pub use finding::{Finding, Place, Severity, Turn};
+pub use expression::Condition;
+pub use finding::{Finding, Place, Severity, Turn, remedy};
 pub use inquiry::Inquiry;
 pub use policy::Policy;
 pub use role::{Permission, Role};

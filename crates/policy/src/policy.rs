@@ -8,8 +8,9 @@ use wildmatch::WildMatch;
 
 use crate::document::{Deadlines, Document, Rule, Tool};
 use crate::expression::{self, Expression};
+use crate::finding::remedy;
 use crate::schema::Schema;
-use crate::{Call, Decision, Finding, Inquiry, Place};
+use crate::{Call, Cause, Decision, Finding, Inquiry, Place, Verdict};
 
 const MAX_DEADLINE_SECONDS: u32 = 366 * 24 * 60 * 60;
 const MAX_RETENTION_DAYS: u32 = 36_500;
@@ -25,6 +26,8 @@ pub struct Policy {
     pub(crate) authorities: BTreeMap<String, Object>,
     pub(crate) tools: BTreeMap<String, CompiledTool>,
     pub(crate) rules: Vec<CompiledRule>,
+    /// The tools that others require.
+    pub(crate) required: BTreeSet<String>,
 }
 
 pub(crate) struct CompiledTool {
@@ -74,12 +77,24 @@ impl Policy {
         let authorities = agents
             .filter_map(|(name, agent)| Some((name.to_owned(), agent.get("authority")?.as_object()?.clone())))
             .collect();
-        Ok(Self { digest: Hash::of(json.canonical()), document, json, authorities, tools, rules })
+        let required = document.tools.values().flat_map(|tool| tool.requires.iter().cloned()).collect();
+        Ok(Self { digest: Hash::of(json.canonical()), document, json, authorities, tools, rules, required })
     }
 
     /// Starts to judge `agent`'s call.
     pub fn examine<'a>(&'a self, agent: &'a str, call: &'a Call) -> Inquiry<'a> {
         Inquiry::new(self, agent, call)
+    }
+
+    /// Whether `verdict` denies its call whatever a host might add to it as authority or context.
+    pub fn denies_outright(&self, verdict: &Verdict) -> bool {
+        let is_outright = |rule: &CompiledRule| {
+            let asks_host = |when: &Expression| when.reads(&["authority", "context"]);
+            verdict.rules.contains(&rule.entry.id) && !rule.when.as_ref().is_some_and(asks_host)
+        };
+        verdict.effective() == Decision::Deny
+            && (verdict.cause == Cause::Halted
+                || verdict.cause == Cause::Rule && self.rules.iter().any(is_outright))
     }
 
     /// Mistakes that do not stop the policy from working, such as a rule that can never match.
@@ -103,6 +118,27 @@ impl Policy {
     }
 }
 
+/// Why `tool`'s requirements could never be met, if they could not.
+fn unmeetable(document: &Document, tool: &str) -> Option<String> {
+    let direct = document.requirements(tool);
+    if let Some(unknown) = direct.iter().find(|name| !document.tools.contains_key(*name)) {
+        let remedy = remedy(unknown, document.tools.keys().map(String::as_str), "declare it under [tools]");
+        return Some(format!("`{tool}` requires `{unknown}`, which is not declared; {remedy}"));
+    }
+    let (mut seen, mut open) = (BTreeSet::new(), Vec::from_iter(direct));
+    while let Some(name) = open.pop() {
+        if name == tool {
+            return Some(format!(
+                "`{tool}` comes to require itself, so it could never run; break the circle"
+            ));
+        }
+        if seen.insert(name) {
+            open.extend(document.requirements(name));
+        }
+    }
+    None
+}
+
 fn whole(error: impl std::fmt::Display) -> Vec<Finding> {
     vec![Place::default().error(error)]
 }
@@ -116,6 +152,9 @@ impl Errors {
         let compile = |(name, entry): (&String, &Tool)| {
             let place = Place::of("tools").key(name);
             self.deadlines(&place.key("deadlines"), entry.deadlines);
+            if let Some(fault) = unmeetable(document, name) {
+                self.0.push(place.key("requires").error(fault));
+            }
             let schema = self.keep(&place.key("schema"), entry.schema.as_ref().map(Schema::compile));
             let once = self.keep(&place.key("once"), entry.once.as_deref().map(Expression::compile));
             (name.clone(), CompiledTool { entry: entry.clone(), schema, once })

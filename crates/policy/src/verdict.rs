@@ -31,6 +31,8 @@ crate::worded! {
         OnceSpent = "once_spent",
         /// The agent or its workspace is halted.
         Halted = "halted",
+        /// A tool that this one requires has not returned in the session.
+        Premature = "premature",
     }
 }
 
@@ -42,6 +44,9 @@ pub struct Facts {
     pub halted: bool,
     /// Another action holds the call's `once` key.
     pub once_spent: bool,
+    /// A tool that the call's requires has not returned in its session.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub premature: bool,
 }
 
 /// A policy's answer. It holds nothing taken from the call, so it stays readable after erasure.
@@ -74,6 +79,9 @@ pub struct Terms {
     pub claim_seconds: u32,
     /// The time for the result.
     pub result_seconds: u32,
+    /// Whether another tool requires this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
 }
 
 /// A verdict, and its reason in full.
@@ -107,6 +115,7 @@ impl Verdict {
             }
             (Cause::ExpressionError, _) => format!("{rules} could not be evaluated"),
             (Cause::OnceSpent, _) => "another action has already spent this call's `once` key".to_owned(),
+            (Cause::Premature, _) => "other tools must return first".to_owned(),
             (Cause::Halted, _) => "the agent or its workspace is halted".to_owned(),
         }
     }

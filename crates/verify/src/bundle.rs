@@ -115,6 +115,9 @@ impl Case {
             Record::Step(_, Step::ToolExecuted {} | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. }) => {
                 format!("{} asserts what happened outside Wardkey.", actor.id)
             }
+            Record::Notice(Notice::ModelCompleted(completion)) if completion.ending.is_some() => {
+                "The server asserts what the model answered.".to_owned()
+            }
             Record::Notice(Notice::ModelCompleted(_)) => "The agent's host asserts what the model answered.".to_owned(),
             Record::Step(..) | Record::Notice(_) => return Ok(()),
         };

@@ -40,6 +40,11 @@ impl Policies {
         self.0.values().next_back().map(|activation| activation.id)
     }
 
+    /// Its policy, if that is disclosed.
+    pub(crate) fn latest_disclosed(&self) -> Option<&Policy> {
+        self.0.values().next_back()?.policy.as_ref()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.0.clear();
     }
@@ -56,9 +61,9 @@ impl Policies {
         let activation =
             self.0.get(&id.version).filter(|activation| activation.id == *id && activation.seq < seq);
         let activation = activation.ok_or(Fault::UnknownPolicy(id.version))?;
-        // These two follow from the readable facts, under any policy.
+        // These follow from the readable facts, under any policy.
         if facts.halted && verdict.effective() != Decision::Deny
-            || facts.once_spent && verdict.decision != Decision::Deny
+            || (facts.once_spent || facts.premature) && verdict.decision != Decision::Deny
         {
             return Err(Fault::WrongGrounds);
         }

@@ -58,6 +58,9 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
         Step::ApprovalReused(reuse) => {
             format!("That approval covered it, as use {} of {}.", reuse.number, reuse.approval.uses)
         }
+        Step::ToolRequested { released: true, .. } => {
+            format!("The model gateway released it to the agent {who}, once.")
+        }
         Step::ToolRequested { .. } => format!("The agent {who} claimed it, and was granted one attempt."),
         Step::ToolResult { status, harmless, .. } => {
             let result = private(event)?.and_then(|output: Output| output.result);

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
 use wardkey_policy::action::{Action, Violation};
-use wardkey_policy::record::{Judgement, Notice, Record, Reuse, Step};
+use wardkey_policy::record::{Judgement, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{CallDigest, Facts, Permission, Role};
 
 use crate::fault::Fault;
@@ -28,6 +28,8 @@ pub(crate) struct Workspace {
     once_names: HashMap<Hash, Hash>,
     /// The last use of each approval that may have more, by session and digest.
     approvals: HashMap<(Hash, CallDigest), Reuse>,
+    /// The sessions in which a tool that others require has returned.
+    returned: HashSet<(Hash, String)>,
     tally: Tally,
 }
 
@@ -96,7 +98,7 @@ impl Workspace {
             Notice::KeyRevoked { id } => _ = self.keys.remove(&id),
             Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
             Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
-            Notice::WorkspaceCreated { .. } | Notice::ModelCompleted(_) => {}
+            Notice::WorkspaceCreated { .. } | Notice::ModelCompleted(_) | Notice::PipelineRan(_) => {}
         }
         Ok(())
     }
@@ -116,15 +118,19 @@ impl Workspace {
         let action = trail.action().ok_or(Fault::Unjudged)?;
         let (agent, judgement) = (action.agent().to_owned(), action.judgement().clone());
         let holds = action.held_key();
-        let call = (action.subject().session, action.subject().digest);
+        let subject = action.subject().clone();
+        let call = (subject.session, subject.digest);
+        if action.unlocks() {
+            self.returned.insert((subject.session, subject.tool.clone()));
+        }
 
         match step {
             Step::PolicyEvaluated(_) => {
-                self.check_current(&agent, &judgement)?;
+                self.check_current(&agent, &subject, &judgement)?;
                 self.count_verdict(&judgement, replay)?;
             }
             Step::ToolRequested { .. } => {
-                self.check_current(&agent, &judgement)?;
+                self.check_current(&agent, &subject, &judgement)?;
                 self.tally.claims += 1;
                 self.tally.unenforced += u64::from(!judgement.verdict.enforced);
             }
@@ -148,7 +154,7 @@ impl Workspace {
     }
 
     /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.
-    fn check_current(&self, agent: &str, judgement: &Judgement) -> Result<(), Fault> {
+    fn check_current(&self, agent: &str, subject: &Subject, judgement: &Judgement) -> Result<(), Fault> {
         if self.policy.latest() != Some(judgement.policy) {
             return Err(Fault::StalePolicy);
         }
@@ -157,6 +163,11 @@ impl Workspace {
             once_spent: judgement
                 .once
                 .is_some_and(|once| self.holders.get(&once).is_some_and(|holders| *holders > 0)),
+            // Only a disclosed policy says what a tool requires.
+            premature: self.policy.latest_disclosed().map_or(judgement.facts.premature, |policy| {
+                let has_returned = |tool: &String| self.returned.contains(&(subject.session, tool.clone()));
+                !policy.document().requirements(&subject.tool).iter().all(has_returned)
+            }),
         };
         if facts == judgement.facts { Ok(()) } else { Err(Fault::WrongFacts) }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wardkey_evidence::{Hash, Json, json};
 use wardkey_gate::ReviewDecision::{Approve, Reject};
-use wardkey_gate::{Filter, GateError, ModelCall, Review, ToolResult};
+use wardkey_gate::{Filter, GateError, ModelCall, Review, ToolResult, Turn};
 use wardkey_policy::action::{Effect, Exhibit, State};
 use wardkey_policy::record::{Exchange, Outcome, Output, Status};
 use wardkey_policy::{Call, Cause, Decision};
@@ -368,15 +368,17 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
             call_ids: vec![call_id.to_owned()],
         };
         let call = ModelCall {
-            session: "chat".to_owned(),
-            run: None,
+            cost_nanousd: None,
+            ending: None,
+            processors: Vec::new(),
             model: model.to_owned(),
             provider: None,
             input_tokens: None,
             output_tokens: None,
             exchange,
         };
-        shop.gate.record_model_call(&shop.agent, call).await.unwrap();
+        let turn = Turn::new("chat".to_owned(), None).unwrap();
+        shop.gate.record_model_call(&shop.agent, &turn, call).unwrap().committed().await.unwrap();
     };
     record("early", "1").await;
     let (first, second) =

@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 use wardkey_evidence::Hash;
 
-use crate::database::{Changes, Head, Result, Sealed, StoredEvent, StoredRecord};
+use crate::database::{Changes, Head, Result, StoredEvent, StoredPayload, StoredRecord};
 
 pub(super) fn store(connection: &Connection, workspace: &str, changes: &Changes) -> Result<()> {
     if let Some(Head { tree, chain_hash, time }) = &changes.head {
@@ -27,7 +27,7 @@ pub(super) fn store(connection: &Connection, workspace: &str, changes: &Changes)
             joined(nodes),
         ))?;
     }
-    for (seq, Sealed { bytes, erasable }) in &changes.payloads {
+    for (seq, StoredPayload { bytes, erasable }) in &changes.payloads {
         connection
             .prepare_cached("INSERT INTO payloads VALUES (?, ?, ?, ?)")?
             .execute((workspace, erasable, seq, bytes))?;

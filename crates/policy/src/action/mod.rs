@@ -74,6 +74,8 @@ pub struct Action {
     due: Option<Timestamp>,
     reviewed: bool,
     claim: Option<Hash>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    released: bool,
     status: Option<Status>,
     effect: Option<Effect>,
     has_receipt: bool,
@@ -124,6 +126,7 @@ impl Proposed {
             judgement: judgement.clone(),
             reviewed: false,
             claim: None,
+            released: false,
             status: None,
             effect: None,
             has_receipt: false,
@@ -166,14 +169,12 @@ impl Action {
                 self.reviewed = true;
                 self.enter(State::Rejected, None);
             }
-            Step::ToolRequested { digest, claim } => {
+            Step::ToolRequested { digest, claim, released } => {
                 self.require(&[State::Allowed])?;
                 ensure(*digest == self.subject.digest, Violation::WrongCall)?;
-                self.claim = Some(*claim);
-                self.enter(
-                    State::Claimed,
-                    Some(at.plus_seconds(self.judgement.verdict.terms.result_seconds)),
-                );
+                (self.claim, self.released) = (Some(*claim), *released);
+                let due = at.plus_seconds(self.judgement.verdict.terms.result_seconds);
+                self.enter(State::Claimed, (!released).then_some(due));
             }
             Step::ToolResult { claim, status, harmless } => self.settle(claim, *status, *harmless)?,
             Step::ToolExecuted {} => self.has_receipt = self.require_claim().map(|()| true)?,
@@ -256,7 +257,7 @@ impl Action {
     fn reconcile(&mut self, happened: bool) -> Result<(), Violation> {
         let is_correction = happened && self.state == State::Reconciled && self.effect == Some(Effect::None);
         ensure(
-            is_correction || matches!(self.state, State::Failed | State::Unknown),
+            is_correction || self.is_out() || matches!(self.state, State::Failed | State::Unknown),
             Violation::WrongState(self.state),
         )?;
         ensure(happened || self.outcome != Some(Outcome::Succeeded), Violation::SeenToSucceed)?;
@@ -293,6 +294,11 @@ impl Action {
     /// Whether it may still come to be claimed.
     pub fn is_unclaimed(&self) -> bool {
         matches!(self.state, State::Pending | State::Allowed)
+    }
+
+    /// Whether the model gateway released it to a client that has not said what came of it.
+    pub fn is_out(&self) -> bool {
+        self.released && self.state == State::Claimed
     }
 
     /// The name of the key that proposed it.

@@ -26,12 +26,19 @@ impl Action {
     /// `is_repeat` is true within this action's run, unless the tool may be repeated.
     pub fn absorbs(&self, is_repeat: bool) -> bool {
         match self.state {
+            // It has no deadline, so it would otherwise hold its call back for ever.
+            State::Claimed if self.released => is_repeat,
             State::Pending | State::Allowed | State::Claimed => true,
             State::Failed | State::Unknown => self.effect != Some(Effect::None) || self.is_disputed(),
             State::Rejected | State::Returned => is_repeat,
             State::Reconciled => self.is_disputed() || is_repeat && self.effect == Some(Effect::Happened),
             State::Denied | State::Expired | State::Cancelled => false,
         }
+    }
+
+    /// Whether it meets another tool's requirement, for its session.
+    pub fn unlocks(&self) -> bool {
+        self.judgement.verdict.terms.required && self.status == Some(Status::Returned)
     }
 
     /// The `once` key that it holds.

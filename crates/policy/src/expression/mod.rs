@@ -9,6 +9,7 @@ use std::sync::Arc;
 use cel::{ExecutionError, IdedExpr, Value};
 use regex::Regex;
 use wardkey_evidence::Json;
+use wardkey_evidence::json::Object;
 
 use functions::{ENV, Pattern};
 pub(crate) use scope::{Scope, VARIABLES};
@@ -28,6 +29,21 @@ pub(crate) struct Expression {
     patterns: Vec<Arc<Regex>>,
 }
 
+/// A condition with the language and the limits of a rule's, over other variables than a call's.
+pub struct Condition(Expression);
+
+impl Condition {
+    /// Compiles one that may name `variables`.
+    pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
+        with_deep_stack(|| Expression::compile_over(source, variables))?.map(Self)
+    }
+
+    /// Evaluates it, with each member of `variables` under its key.
+    pub fn holds(&self, variables: &Object) -> Result<bool, String> {
+        self.0.holds(&Scope::of(variables))
+    }
+}
+
 /// Runs `work`, which may call [`Expression::compile`], where the parser cannot overflow the stack.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
@@ -40,7 +56,12 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Resul
 }
 
 impl Expression {
+    /// Compiles an expression over a call.
     pub(crate) fn compile(source: &str) -> Result<Self, String> {
+        Self::compile_over(source, VARIABLES)
+    }
+
+    fn compile_over(source: &str, variables: &[&str]) -> Result<Self, String> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!(
                 "an expression has at most {MAX_SOURCE_BYTES} bytes; split it, or move its list into `authority`"
@@ -60,13 +81,18 @@ impl Expression {
                 first.unwrap_or_default()
             )
         })?;
-        let (program, patterns) = rewrite::rewrite(&written)?;
+        let (program, patterns) = rewrite::rewrite(&written, variables)?;
         Ok(Self { written, program, patterns })
     }
 
     /// The tree as its author wrote it.
     pub(crate) fn written(&self) -> &IdedExpr {
         &self.written
+    }
+
+    /// Whether it names one of these variables.
+    pub(crate) fn reads(&self, variables: &[&str]) -> bool {
+        self.written.references().variables().iter().any(|name| variables.contains(name))
     }
 
     /// Evaluates a condition.

@@ -7,8 +7,8 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
 use regex::Regex;
 
+use super::MAX_DEPTH;
 use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
-use super::{MAX_DEPTH, VARIABLES};
 use crate::finding::remedy;
 
 /// The functions that a policy may call, each with one way to write it. Each takes time in
@@ -42,9 +42,9 @@ const FUNCTIONS: &[(&str, &str)] = &[
 const ACCUMULATOR: &str = "@result";
 const TYPES: &[&str] = &["bool", "double", "int", "list", "map", "null_type", "string", "uint"];
 
-pub(super) fn rewrite(written: &IdedExpr) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
+pub(super) fn rewrite(written: &IdedExpr, variables: &[&str]) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
     let mut program = written.clone();
-    let mut rewriter = Rewriter { patterns: Vec::new(), item: None };
+    let mut rewriter = Rewriter { variables, patterns: Vec::new(), item: None };
     rewriter.visit(&mut program, 0)?;
     Ok((program, rewriter.patterns))
 }
@@ -53,13 +53,14 @@ pub(super) fn pattern_name(index: usize) -> String {
     format!("@pattern{index}")
 }
 
-struct Rewriter {
+struct Rewriter<'a> {
+    variables: &'a [&'a str],
     patterns: Vec<Arc<Regex>>,
     /// The variable of the loop whose body is being visited.
     item: Option<String>,
 }
 
-impl Rewriter {
+impl Rewriter<'_> {
     fn visit(&mut self, node: &mut IdedExpr, depth: u16) -> Result<(), String> {
         if depth > MAX_DEPTH {
             return Err(format!(
@@ -94,17 +95,20 @@ impl Rewriter {
 
     fn check_variable(&self, name: &str) -> Result<(), String> {
         if is_generated(name)
-            || VARIABLES.contains(&name)
+            || self.variables.contains(&name)
             || TYPES.contains(&name)
             || self.item.as_deref() == Some(name)
         {
             return Ok(());
         }
-        let otherwise = format!(
-            "write `args.{name}` for an argument or quote a string; there are {}",
-            VARIABLES.join(", ")
-        );
-        Err(format!("there is no variable `{name}`; {}", remedy(name, VARIABLES.iter().copied(), &otherwise)))
+        let has_args = self.variables.contains(&"args");
+        let argument =
+            if has_args { format!("write `args.{name}` for an argument or ") } else { String::new() };
+        let otherwise = format!("{argument}quote a string; there are {}", self.variables.join(", "));
+        Err(format!(
+            "there is no variable `{name}`; {}",
+            remedy(name, self.variables.iter().copied(), &otherwise)
+        ))
     }
 
     fn call(&mut self, call: &mut CallExpr, depth: u16) -> Result<(), String> {
@@ -160,7 +164,7 @@ impl Rewriter {
                     .to_owned(),
             );
         }
-        if VARIABLES.contains(&looped.iter_var.as_str()) {
+        if self.variables.contains(&looped.iter_var.as_str()) {
             return Err(format!("the loop's variable hides `{}`; give it another name", looped.iter_var));
         }
         self.visit(&mut looped.iter_range, depth)?;

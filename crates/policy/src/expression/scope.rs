@@ -24,7 +24,7 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(crate) fn new(agent: &str, granted: Option<&Object>, call: &Call) -> Self {
-        let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
+        let Self { mut context, meter } = Self::of(&Object::default());
         let authority = call.authority.iter().chain(granted.into_iter().flat_map(Object::iter));
 
         let session =
@@ -35,6 +35,13 @@ impl Scope {
         context.add_variable_as_val("authority", map(authority));
         context.add_variable_as_val("context", map(call.context.iter()));
         context.add_variable_as_val("session", map(session.into_iter()));
+        Self { context, meter }
+    }
+
+    /// Binds each member under its key.
+    pub(super) fn of(variables: &Object) -> Self {
+        let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
+        variables.iter().for_each(|(name, json)| context.add_variable_as_val(name, value(json)));
         context.add_variable_as_val(METER, Box::new(meter.clone()));
         Self { context, meter }
     }

@@ -3,21 +3,17 @@
 use std::collections::BTreeMap;
 
 use cel::IdedExpr;
-use cel::common::ast::{Expr, operators};
+use cel::common::ast::operators;
 use serde_json::Value;
 
-use super::tree::{binary, literal, path, property, walk};
+use super::tree::{binary, literal, path, property};
 use crate::Call;
 use crate::expression::{Expression, Scope, VARIABLES};
 
 /// Why `when` holds for no call, if that can be shown. Each of `calls` is a JSON Schema for the
 /// variables, in the calls of one tool.
 pub(super) fn why_never(when: &Expression, calls: &[&Value]) -> Option<String> {
-    let mut reads_call = false;
-    walk(when.written(), &mut |node| {
-        reads_call |= matches!(&node.expr, Expr::Ident(name) if VARIABLES.contains(&name.as_str()))
-    });
-    if !reads_call {
+    if !when.reads(VARIABLES) {
         return match when.holds(&Scope::new("", None, &Call::default())) {
             Ok(true) => None,
             Ok(false) => Some("its condition is always false; correct or remove it".to_owned()),

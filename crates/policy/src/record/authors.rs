@@ -74,7 +74,7 @@ impl Notice {
                 Authors::key(Permission::Administer)
             }
             Self::HaltStarted { .. } => Authors::key(Permission::Halt),
-            Self::ModelCompleted(_) => Authors::key(Permission::Act),
+            Self::ModelCompleted(_) | Self::PipelineRan(_) => Authors::key(Permission::Act),
         }
     }
 }

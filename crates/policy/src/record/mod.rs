@@ -4,6 +4,7 @@
 //! can never be erased.
 
 mod authors;
+mod model;
 mod private;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use wardkey_evidence::{Hash, Json, Timestamp};
 use crate::{CallDigest, Facts, Role, Verdict};
 
 pub use authors::Authors;
+pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
 pub use private::{Exchange, Observation, Output, Proposal, Remark};
 
 /// The version of the records, and of the meaning of a recorded policy.
@@ -51,6 +53,9 @@ pub enum Step {
         digest: CallDigest,
         /// The hash of the claim's token.
         claim: Hash,
+        /// The model gateway claimed it, to release it to its client. No result is owed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        released: bool,
     },
     /// The tool returned or threw. Private: [`Output`].
     ToolResult {
@@ -120,6 +125,8 @@ pub enum Notice {
     },
     /// A model answered an agent. Private: [`Exchange`].
     ModelCompleted(Completion),
+    /// Processors ran, and the server called no model for the agent.
+    PipelineRan(PipelineRun),
 }
 
 /// Who wants to call what.
@@ -202,24 +209,6 @@ crate::worded! {
         /// Something else.
         Failed = "failed",
     }
-}
-
-/// A model's answer, as far as it stays readable.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Completion {
-    /// As in [`Subject::session`].
-    pub session: Hash,
-    /// A keyed hash of that and the run.
-    pub run: Option<Hash>,
-    /// The model's name.
-    pub model: String,
-    /// Who serves it.
-    pub provider: Option<String>,
-    /// Tokens sent.
-    pub input_tokens: Option<u64>,
-    /// Tokens received.
-    pub output_tokens: Option<u64>,
 }
 
 /// An event's readable payload.

@@ -189,7 +189,7 @@ impl Api {
             evidence: Evidence { present, missing },
             erased: action.is_erased(),
             expires_at: action.due(),
-            review_url: is_pending.then(|| format!("{}/v1/actions/{id}", self.public_url)),
+            review_url: is_pending.then(|| id.review_url(&self.public_url)),
             uses: is_pending.then_some(verdict.terms.uses),
             review: review.map(|review| Review {
                 decision: review.decision,

@@ -12,11 +12,12 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
+use wardkey_models::Failure;
 
-use super::{Api, Problem, Shared};
+use super::{Api, Problem, Shared, models};
 
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
-pub(super) const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
+pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Many clients read no answer until they have sent all of their body, so that of a refused request
 /// is read and thrown away, within these limits.
@@ -29,9 +30,16 @@ pub(super) struct Received(pub(super) Bytes);
 
 pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
     let (mut parts, mut body) = request.into_parts();
+    let path = parts.uri.path();
+    let is_model_call = models::PATHS.contains(&path);
+    let limit = if is_model_call || path.starts_with("/v1/pipelines/") {
+        wardkey_models::MAX_BODY_BYTES
+    } else {
+        MAX_BODY_BYTES
+    };
     let admitted = async {
-        let caller = api.gate.authenticate(bearer(&parts.headers).ok_or(GateError::Unauthenticated)?).await?;
-        let received = timeout(BODY_TIMEOUT, receive(&api, &mut body)).await.map_err(|_| {
+        let caller = api.gate.authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?).await?;
+        let received = timeout(BODY_TIMEOUT, receive(&api, &mut body, limit)).await.map_err(|_| {
             Problem::new(
                 StatusCode::REQUEST_TIMEOUT,
                 "request_timeout",
@@ -48,7 +56,7 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         }
         Err(problem) => {
             let _ = timeout(DISCARD_TIMEOUT, discard(body)).await;
-            problem.into_response()
+            if is_model_call { Failure::from(problem).into_response() } else { problem.into_response() }
         }
     };
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -56,20 +64,29 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     response
 }
 
+/// Anthropic's clients send it in a header of its own.
+fn key(headers: &HeaderMap) -> Option<&str> {
+    bearer(headers).or_else(|| headers.get("x-api-key")?.to_str().ok())
+}
+
 fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, key) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| key.trim())
 }
 
-async fn receive<'a>(api: &'a Api, body: &mut Body) -> Result<(Received, SemaphorePermit<'a>), Problem> {
+async fn receive<'a>(
+    api: &'a Api,
+    body: &mut Body,
+    limit: usize,
+) -> Result<(Received, SemaphorePermit<'a>), Problem> {
     let too_large = || {
         Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too_large",
-            "the body is over 4 MiB; send less, or a result's hash alone",
+            format_args!("the body is over {} MiB; send less, or a result's hash alone", limit >> 20),
         )
     };
-    if hyper::body::Body::size_hint(body).lower() > MAX_BODY_BYTES as u64 {
+    if hyper::body::Body::size_hint(body).lower() > limit as u64 {
         return Err(too_large());
     }
     let reserve = |bytes: usize| {
@@ -80,7 +97,7 @@ async fn receive<'a>(api: &'a Api, body: &mut Body) -> Result<(Received, Semapho
         let frame =
             frame.map_err(|error| Problem::invalid(format_args!("the body could not be read: {error}")))?;
         let Some(chunk) = frame.data_ref() else { continue };
-        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+        if bytes.len() + chunk.len() > limit {
             return Err(too_large());
         }
         room.merge(reserve(chunk.len())?);

@@ -9,7 +9,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{ClaimToken, ModelCall, ToolResult};
+use wardkey_gate::{ClaimToken, ModelCall, ToolResult, Turn};
 use wardkey_policy::Call;
 use wardkey_policy::record::{Exchange, Output, Status};
 
@@ -192,12 +192,17 @@ async fn model_call(
         request;
     let Usage { input_tokens, output_tokens } = usage.unwrap_or_default();
     let exchange = Exchange { request_hash, response_hash, call_ids: call_ids.unwrap_or_default() };
-    let id = api
-        .gate
-        .record_model_call(
-            &caller,
-            ModelCall { session, run, model, provider, input_tokens, output_tokens, exchange },
-        )
-        .await?;
+    let (cost_nanousd, ending, processors) = (None, None, Vec::new());
+    let call = ModelCall {
+        model,
+        provider,
+        input_tokens,
+        output_tokens,
+        cost_nanousd,
+        ending,
+        processors,
+        exchange,
+    };
+    let id = api.gate.record_model_call(&caller, &Turn::new(session, run)?, call)?.committed().await?;
     Ok(axum::Json(Recorded { id }))
 }

@@ -1,4 +1,4 @@
-//! The action API. It translates HTTP to calls on the gate, and holds no rule of its own.
+//! The HTTP API. It translates HTTP to calls on the gate and the gateway, and holds no rule of its own.
 
 pub(crate) mod action;
 pub(crate) mod keys;
@@ -9,7 +9,9 @@ mod admit;
 mod agents;
 mod evidence;
 mod extract;
+mod models;
 mod oversight;
+mod pipelines;
 mod reading;
 mod spec;
 
@@ -22,6 +24,7 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_gate::Gate;
+use wardkey_models::Gateway;
 
 use problem::Problem;
 
@@ -30,6 +33,7 @@ pub(crate) use admit::MAX_BODY_BYTES;
 /// What every handler shares.
 pub(crate) struct Api {
     gate: Arc<Gate>,
+    gateway: Arc<Gateway>,
     /// Where people reach this server, without a final slash.
     public_url: String,
     /// One permit for each byte of request body in memory.
@@ -40,9 +44,11 @@ pub(crate) struct Api {
 type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
-pub(crate) fn router(gate: Arc<Gate>, public_url: &str) -> anyhow::Result<Router> {
+pub(crate) fn router(gate: Arc<Gate>, gateway: Arc<Gateway>, public_url: &str) -> anyhow::Result<Router> {
     let (guarded, mut spec) = OpenApiRouter::with_openapi(spec::Root::openapi())
         .merge(agents::routes())
+        .merge(models::routes())
+        .merge(pipelines::routes())
         .merge(reading::routes())
         .merge(oversight::routes())
         .merge(evidence::routes())
@@ -56,7 +62,8 @@ pub(crate) fn router(gate: Arc<Gate>, public_url: &str) -> anyhow::Result<Router
 
     let api = Arc::new(Api {
         gate,
-        public_url: public_url.trim_end_matches('/').to_owned(),
+        gateway,
+        public_url: public_url.to_owned(),
         body_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
         spec: spec.to_pretty_json()? + "\n",
     });

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
+use wardkey_models::Failure;
 
 /// A parser's message can quote all of what it was sent.
 const MAX_DETAIL_CHARS: usize = 8_000;
@@ -41,38 +42,31 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
     }
 
-    /// The cause goes to the log, since it may say more than the caller should learn.
     pub(super) fn internal(cause: impl Display) -> Self {
-        tracing::error!(cause = ?cause.to_string(), "a request failed");
-        Self::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "internal",
-            "the server failed and changed nothing; its log has the cause",
-        )
+        GateError::from(LedgerError::Database(cause.to_string())).into()
+    }
+
+    fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 }
 
 impl From<GateError> for Problem {
     fn from(error: GateError) -> Self {
-        let (status, code) = match &error {
-            GateError::Invalid(_) => return Self::invalid(error),
-            GateError::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
-            GateError::Forbidden(..) | GateError::SelfReview | GateError::NotOperator => {
-                (StatusCode::FORBIDDEN, "forbidden")
-            }
-            GateError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
-            GateError::CallMismatch => (StatusCode::CONFLICT, "call_mismatch"),
-            GateError::ClaimMismatch => (StatusCode::CONFLICT, "claim_mismatch"),
-            GateError::WrongState(_) => (StatusCode::CONFLICT, "wrong_state"),
-            GateError::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
-            GateError::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            GateError::Ledger(LedgerError::Overloaded) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
-            GateError::Ledger(LedgerError::Uncertain) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
-            GateError::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => {
-                return Self::internal(error);
-            }
-        };
-        Self::new(status, code, error)
+        Failure::from(error).into()
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.status, &failure.code, failure.message)
+    }
+}
+
+/// A model's client reads no problem document.
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::new(problem.status(), &problem.code, problem.detail)
     }
 }
 
@@ -84,7 +78,7 @@ impl From<Infallible> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = self.status();
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
         let hint = match status {

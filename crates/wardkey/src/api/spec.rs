@@ -31,7 +31,7 @@ impl Modify for Root {
     }
 }
 
-/// Gives every operation the one form that errors have.
+/// Gives every operation the form that errors have, unless it has its own.
 pub(super) fn add_problems(spec: &mut utoipa::openapi::OpenApi) {
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem =
@@ -40,7 +40,11 @@ pub(super) fn add_problems(spec: &mut utoipa::openapi::OpenApi) {
         for operation in
             [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten()
         {
-            operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+            operation
+                .responses
+                .responses
+                .entry("default".to_owned())
+                .or_insert_with(|| problem.clone().into());
         }
     }
 }
@@ -71,6 +75,7 @@ words! {
     ActionState = action::State::ALL;
     ActionEffect = Effect::ALL;
     EvidenceKind = Exhibit::ALL;
+    FindingType = wardkey_processors::detect::TYPES;
     KeyRole = Role::ALL;
     OutcomeStatus = Outcome::ALL;
     PolicyMode = Mode::ALL;

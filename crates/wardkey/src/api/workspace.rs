@@ -16,7 +16,7 @@ use wardkey_policy::document::Mode;
 use super::extract::{By, Fields};
 use super::spec::PolicyMode;
 use super::{Api, Problem, Reply, Shared};
-use crate::config::Checked;
+use crate::config::{Checked, Origin};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
@@ -70,11 +70,11 @@ async fn activate_policy(
 ) -> Reply<Policy> {
     // Compiling takes time, so only a caller who may activate gets that far.
     caller.require(Permission::Administer)?;
-    let checked = tokio::task::spawn_blocking(move || Checked::text("source", &request.source))
+    let checked = tokio::task::spawn_blocking(move || Checked::text("source", &request.source, Origin::Api))
         .await
         .map_err(Problem::internal)?;
-    let policy = checked
-        .into_policy()
+    let (policy, _) = checked
+        .into_usable()
         .map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
     Ok(show(api.gate.activate(&caller, policy).await?))
 }

@@ -11,7 +11,7 @@ use wardkey_policy::Severity;
 use super::output::Output;
 use crate::api::workspace::Policy;
 use crate::client::Client;
-use crate::config::{self, Checked};
+use crate::config::{self, Checked, Origin};
 
 #[derive(clap::Args)]
 pub(super) struct Check {
@@ -22,8 +22,10 @@ pub(super) struct Check {
 
 impl Check {
     pub(super) fn run(self, out: Output) -> anyhow::Result<ExitCode> {
-        let Checked { policy, examples, findings } = Checked::file(&self.file)?;
-        let sound = policy.filter(|_| findings.iter().all(|finding| finding.severity == Severity::Warning));
+        let Checked { usable, examples, findings } = Checked::file(&self.file)?;
+        let sound = usable
+            .map(|(policy, _)| policy)
+            .filter(|_| findings.iter().all(|finding| finding.severity == Severity::Warning));
         let digest = sound.as_ref().map(wardkey_policy::Policy::digest);
         out.show(&json!({ "valid": sound.is_some(), "digest": digest, "examples": examples, "findings": findings }), |_| {
             let summary = sound.as_ref().map(|policy| {
@@ -68,10 +70,10 @@ impl PolicyCommand {
             Self::Activate { file } => {
                 // The server checks it too, but cannot name the file.
                 let source = config::read(&file)?;
-                let checked = Checked::text(&file.display().to_string(), &source);
+                let checked = Checked::text(&file.display().to_string(), &source, Origin::Api);
                 checked.findings.iter().for_each(|finding| eprintln!("{finding}"));
                 checked
-                    .policy
+                    .usable
                     .ok_or_else(|| anyhow!("the policy has errors, so the old one stays active"))?;
                 out.show(&client.call(Method::PUT, &["policy"], json!({ "source": source }))?, headline)
             }

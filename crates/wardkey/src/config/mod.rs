@@ -7,18 +7,34 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use wardkey_evidence::Json;
+use wardkey_models::{Config, Options, Price, Setup, UpstreamConfig};
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool};
 use wardkey_policy::{Finding, Place, Policy, Severity};
+use wardkey_processors::{Catalog, PipelineConfig};
 
 use examples::Example;
 use locate::Source;
 
 /// As large as a policy sent over the API can be.
 const MAX_FILE_BYTES: usize = crate::api::MAX_BODY_BYTES;
+
+/// The types of processor that this binary has.
+pub(crate) static CATALOG: OnceLock<Catalog> = OnceLock::new();
+
+/// Whose text a config is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// The operator's, who alone may name addresses and environment variables.
+    ServerFile,
+    /// A workspace's admin's.
+    Api,
+}
 
 /// The file's top level. It is spelled out because `flatten` would lose the places of errors.
 #[derive(Default, Deserialize)]
@@ -31,12 +47,31 @@ struct File {
     tools: BTreeMap<String, Tool>,
     rules: Vec<Rule>,
     examples: Vec<Example>,
+    gateway: Option<Options>,
+    upstreams: BTreeMap<String, UpstreamConfig>,
+    prices: BTreeMap<String, Price>,
+    processors: BTreeMap<String, Map<String, Value>>,
+    pipelines: BTreeMap<String, PipelineConfig>,
+}
+
+impl File {
+    /// Those of its sections that only the server's own file may have.
+    fn operators_sections(&self) -> impl Iterator<Item = &'static str> {
+        let sections = [
+            ("gateway", self.gateway.is_some()),
+            ("upstreams", !self.upstreams.is_empty()),
+            ("prices", !self.prices.is_empty()),
+            ("processors", !self.processors.is_empty()),
+            ("pipelines", !self.pipelines.is_empty()),
+        ];
+        sections.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name)
+    }
 }
 
 /// A config file, and all that is wrong with it.
 pub(crate) struct Checked {
     /// Absent if there is an error.
-    pub(crate) policy: Option<Policy>,
+    pub(crate) usable: Option<(Policy, Setup)>,
     pub(crate) examples: usize,
     /// In the order of their lines.
     pub(crate) findings: Vec<Located>,
@@ -71,7 +106,7 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
 /// A schema may be given as JSON text, which generators write and which alone can say `null`.
 fn read_json_schemas(tools: &mut BTreeMap<String, Tool>) -> Result<(), Vec<Finding>> {
     for (name, tool) in tools {
-        if let Some(serde_json::Value::String(text)) = &tool.schema {
+        if let Some(Value::String(text)) = &tool.schema {
             let fault = |error| {
                 vec![
                     Place::of("tools")
@@ -88,38 +123,54 @@ fn read_json_schemas(tools: &mut BTreeMap<String, Tool>) -> Result<(), Vec<Findi
 
 impl Checked {
     pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::text(&path.display().to_string(), &read(path)?))
+        Ok(Self::text(&path.display().to_string(), &read(path)?, Origin::ServerFile))
     }
 
     /// Parses, compiles and lints `text`, and runs its examples.
-    pub(crate) fn text(name: &str, text: &str) -> Self {
+    pub(crate) fn text(name: &str, text: &str, origin: Origin) -> Self {
         // The parser keeps line ends inside a string, where they would change the policy's digest.
         let text = text.replace("\r\n", "\n");
         let source = Source::new(name, &text);
-        let File { mode, retention_days, deadlines, agents, mut tools, rules, examples } =
-            match source.parse() {
-                Ok(file) => file,
-                Err(findings) => return Self { policy: None, examples: 0, findings },
-            };
-        let (policy, findings) = match read_json_schemas(&mut tools).and_then(|()| {
-            Policy::compile(Document { mode, retention_days, deadlines, agents, tools, rules })
-        }) {
-            Ok(policy) => {
-                let findings = [policy.lint(), examples::run(&policy, &examples)].concat();
-                (
-                    findings.iter().all(|finding| finding.severity < Severity::Error).then_some(policy),
-                    findings,
-                )
-            }
-            Err(errors) => (None, errors),
+        let file: File = match source.parse() {
+            Ok(file) => file,
+            Err(findings) => return Self { usable: None, examples: 0, findings },
         };
+        let misplaced = |name| {
+            Place::of(name)
+                .error(format_args!("`{name}` is read only from the server's own config file; move it there"))
+        };
+        let mut findings =
+            Vec::from_iter(file.operators_sections().filter(|_| origin == Origin::Api).map(misplaced));
+
+        let File { mode, retention_days, deadlines, agents, mut tools, rules, examples, .. } = file;
+        let policy = read_json_schemas(&mut tools).and_then(|()| {
+            Policy::compile(Document { mode, retention_days, deadlines, agents, tools, rules })
+        });
+        let policy = policy.map_err(|errors| findings.extend(errors)).ok();
+        findings.extend(
+            policy.iter().flat_map(|policy| [policy.lint(), examples::run(policy, &examples)]).flatten(),
+        );
+
+        let File { gateway, upstreams, prices, processors, pipelines, .. } = file;
+        let (config, own_policy) = match origin {
+            Origin::ServerFile => (
+                Config { gateway: gateway.unwrap_or_default(), upstreams, prices, processors, pipelines },
+                policy.as_ref(),
+            ),
+            Origin::Api => (Config::default(), None),
+        };
+        let setup = Setup::compile(config, CATALOG.get_or_init(wardkey_models::catalog), own_policy);
+        let setup = setup.map_err(|errors| findings.extend(errors)).ok();
+
+        let usable =
+            policy.zip(setup).filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));
         let mut findings = Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
         findings.sort_by_key(|finding| finding.line);
-        Self { policy, examples: examples.len(), findings }
+        Self { usable, examples: examples.len(), findings }
     }
 
-    /// The policy, or the findings, one a line.
-    pub(crate) fn into_policy(self) -> Result<Policy, String> {
-        self.policy.ok_or_else(|| Vec::from_iter(self.findings.iter().map(Located::to_string)).join("\n"))
+    /// The policy and the gateway's setup, or the findings, one a line.
+    pub(crate) fn into_usable(self) -> Result<(Policy, Setup), String> {
+        self.usable.ok_or_else(|| Vec::from_iter(self.findings.iter().map(Located::to_string)).join("\n"))
     }
 }

@@ -14,6 +14,7 @@ use axum::Router;
 use tokio::net::TcpListener;
 use wardkey_gate::{Gate, Secret};
 use wardkey_ledger::{Clock, Ledger, Workspace};
+use wardkey_models::Gateway;
 
 use crate::api;
 use reload::ConfigFile;
@@ -46,6 +47,7 @@ pub(crate) struct Server {
     listener: TcpListener,
     router: Router,
     gate: Arc<Gate>,
+    gateway: Arc<Gateway>,
     config: ConfigFile,
 }
 
@@ -55,7 +57,7 @@ pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 impl Server {
     pub(crate) async fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let (config, policy) = ConfigFile::open(&settings.config)?;
+        let (config, policy, setup) = ConfigFile::open(&settings.config)?;
         let listener = TcpListener::bind(&settings.listen).await;
         let listener = listener.with_context(|| {
             format!("cannot listen on {} (choose another with --listen)", settings.listen)
@@ -68,14 +70,18 @@ impl Server {
 
         let public_url =
             settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
-        Ok(Self { address, listener, router: api::router(Arc::clone(&gate), &public_url)?, gate, config })
+        let public_url = public_url.trim_end_matches('/');
+        let gateway = Arc::new(Gateway::new(Arc::clone(&gate), setup, public_url.to_owned()));
+        let router = api::router(Arc::clone(&gate), Arc::clone(&gateway), public_url)?;
+        Ok(Self { address, listener, router, gate, gateway, config })
     }
 
     /// Serves until `stop`, and then lets the requests in progress finish.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
         tokio::select! {
             () = listen::serve(self.listener, self.router, stop) => {}
-            () = self.config.follow(&self.gate) => {}
+            () = self.config.follow(&self.gate, &self.gateway) => {}
+            () = self.gateway.deliver() => {}
             () = keep_up(&self.gate) => {}
         }
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use wardkey_gate::{Gate, GateError};
+use wardkey_models::{Gateway, Setup};
 use wardkey_policy::Policy;
 use wardkey_policy::document::Mode;
 
-use crate::config::{self, Checked};
+use crate::config::{self, Checked, Origin};
 
 /// Reading the file works wherever change notices do not: network mounts, swapped symlinks.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,20 +24,24 @@ pub(super) struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub(super) fn open(path: &Path) -> anyhow::Result<(Self, Policy)> {
+    pub(super) fn open(path: &Path) -> anyhow::Result<(Self, Policy, Setup)> {
         let text = config::read(path)?;
-        let policy = compile(path, &text).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
-        Ok((Self { path: path.to_owned(), handled: Ok(text) }, policy))
+        let (policy, setup) =
+            compile(path, &text).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
+        Ok((Self { path: path.to_owned(), handled: Ok(text) }, policy, setup))
     }
 
-    pub(super) async fn follow(mut self, gate: &Gate) {
+    pub(super) async fn follow(mut self, gate: &Gate, gateway: &Gateway) {
         let mut previous = self.handled.clone();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let path = self.path.clone();
             let reading = unblocked(move || config::read(&path).map_err(|error| format!("{error:#}"))).await;
             // Half of a file can be a valid policy that lacks its denials, so a change must hold still.
-            if reading == previous && reading != self.handled && self.apply(gate, reading.clone()).await {
+            if reading == previous
+                && reading != self.handled
+                && self.apply(gate, gateway, reading.clone()).await
+            {
                 self.handled = reading.clone();
             }
             previous = reading;
@@ -44,7 +49,7 @@ impl ConfigFile {
     }
 
     /// Returns false if the ledger failed, and the same text should be tried again.
-    async fn apply(&self, gate: &Gate, reading: Reading) -> bool {
+    async fn apply(&self, gate: &Gate, gateway: &Gateway, reading: Reading) -> bool {
         let path = self.path.clone();
         let compiled = unblocked(move || match reading? {
             // A failed or slow write looks just like this.
@@ -54,10 +59,13 @@ impl ConfigFile {
             text => compile(&path, &text),
         });
         match compiled.await {
-            Ok(policy) => activate(gate, policy)
-                .await
-                .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))
-                .is_ok(),
+            Ok((policy, setup)) => {
+                gateway.reconfigure(setup);
+                let activated = activate(gate, policy).await;
+                activated
+                    .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))
+                    .is_ok()
+            }
             Err(faults) => {
                 tracing::error!(
                     "the config file was not applied, and the old policy stays active:\n{faults}"
@@ -83,12 +91,12 @@ pub(super) async fn activate(gate: &Gate, policy: Policy) -> Result<(), GateErro
     Ok(())
 }
 
-fn compile(path: &Path, text: &str) -> Result<Policy, String> {
-    let checked = Checked::text(&path.display().to_string(), text);
-    if checked.policy.is_some() {
+fn compile(path: &Path, text: &str) -> Result<(Policy, Setup), String> {
+    let checked = Checked::text(&path.display().to_string(), text, Origin::ServerFile);
+    if checked.usable.is_some() {
         checked.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
     }
-    checked.into_policy()
+    checked.into_usable()
 }
 
 async fn unblocked<T: Send + 'static>(

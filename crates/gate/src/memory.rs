@@ -1,0 +1,132 @@
+//! What a door knows of an agent between its requests. Memos are encrypted, expire, and are erased
+//! with any action of their session.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_ledger::{Index, Sealed, Tagger, Transaction, View};
+use wardkey_policy::Permission;
+
+use crate::{ActivePolicy, Caller, Gate, Pending, Result, Turn, court, halts, names, tags};
+
+/// The status under which a session's memos are listed.
+const STATUS: &str = "memo";
+const MAX_MEMOS_IN_A_SESSION: usize = 1_000_000;
+
+/// A change to what is remembered for an agent.
+#[derive(Debug)]
+pub struct Memo {
+    /// Only a keyed hash of it is stored.
+    pub key: String,
+    /// `None` forgets.
+    pub value: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    expires_at: Timestamp,
+    value: Sealed,
+}
+
+/// One agent's part of the ledger, at one moment.
+pub struct Memory<'a> {
+    view: &'a View<'a>,
+    caller: &'a Caller,
+    tagger: Tagger,
+    /// The policy of that moment.
+    pub policy: ActivePolicy,
+}
+
+impl Memory<'_> {
+    /// The memo under `key`.
+    pub fn get(&self, key: &str) -> Result<Option<String>> {
+        let name = name(&self.tagger, self.caller, key);
+        let stored = self.view.get::<Stored>(&name)?.filter(|stored| self.view.now() < stored.expires_at);
+        Ok(stored.map(|stored| self.view.unseal(&name, &stored.value)).transpose()?)
+    }
+
+    /// Whether the agent is halted.
+    pub fn is_halted(&self) -> Result<bool> {
+        halts::is_halted(self.view, self.caller.name())
+    }
+
+    /// What the run's model calls have cost, in billionths of a dollar.
+    pub fn spent(&self, turn: &Turn) -> Result<u64> {
+        turn.tags(&self.tagger, self.caller).spent(self.view)
+    }
+
+    /// Whether `tool` requires another that has not returned in the session.
+    pub fn is_premature(&self, turn: &Turn, tool: &str) -> Result<bool> {
+        court::is_premature(self.view, &self.policy.policy, tool, || {
+            tags::session(&self.tagger, self.caller, &turn.session)
+        })
+    }
+}
+
+impl Gate {
+    /// Runs `reader` on the calling agent's memory.
+    pub async fn recall<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (tagger, policies) = (self.tagger(caller), self.policies.clone());
+        self.read(caller, Permission::Act, move |view, caller| {
+            reader(&Memory { view, caller, tagger, policy: policies.active(view)? })
+        })
+        .await
+    }
+
+    /// Keeps `memos` for `days`, or for as long as the policy retains payloads if that is less.
+    pub fn remember(&self, caller: &Caller, turn: &Turn, days: u32, memos: Vec<Memo>) -> Result<Pending<()>> {
+        let (tagger, policies) = (self.tagger(caller), self.policies.clone());
+        let session = tags::session(&tagger, caller, &turn.session);
+        self.queue(caller, Permission::Act, move |tx, caller| {
+            let days =
+                policies.active(tx)?.policy.document().retention_days.map_or(days, |most| most.min(days));
+            memos.into_iter().try_for_each(|Memo { key, value }| match value {
+                Some(value) => put(tx, name(&tagger, caller, &key), &session, days, &value),
+                None => {
+                    tx.remove(name(&tagger, caller, &key));
+                    Ok(())
+                }
+            })
+        })
+    }
+
+    /// A hash that only this ledger can make, and that differs for each agent.
+    pub fn pseudonym(&self, caller: &Caller, value: &str) -> Hash {
+        self.tagger(caller).tag("pseudonym", &[caller.name().as_bytes(), value.as_bytes()])
+    }
+}
+
+fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
+    names::memo(&tagger.tag("memo", &[caller.name().as_bytes(), key.as_bytes()]))
+}
+
+pub(crate) fn put(
+    tx: &mut Transaction<'_>,
+    name: String,
+    session: &Hash,
+    days: u32,
+    value: &str,
+) -> Result<()> {
+    let stored = Stored { expires_at: tx.now().plus_days(days), value: tx.seal(&name, value)? };
+    let index = Index { status: STATUS, owner: format!("{session:.32}"), due: Some(stored.expires_at) };
+    Ok(tx.put_indexed(name, &stored, index)?)
+}
+
+/// Removes a memo that was found due, unless it has been renewed since.
+pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
+    if tx.get::<Stored>(name)?.is_some_and(|stored| stored.expires_at <= tx.now()) {
+        tx.remove(name.to_owned());
+    }
+    Ok(())
+}
+
+pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
+    let (owner, end) = (format!("{session:.32}"), format!("{}{}", names::MEMOS, char::MAX));
+    for name in tx.list(&[STATUS], Some(&owner), &end, MAX_MEMOS_IN_A_SESSION)? {
+        tx.remove(name);
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Learns from the ledger, in one read, all that a request's pipeline needs.
+
+use std::sync::Arc;
+
+use wardkey_gate::{Caller, GateError, Memory, Turn};
+use wardkey_policy::Policy;
+use wardkey_processors::{Conversation, Phase, Pipeline, Step};
+
+use crate::prices::dollars;
+use crate::request::Given;
+use crate::seen::Seen;
+use crate::{Failure, Gateway, Result, Setup, session};
+
+/// The pipeline of an agent that names none.
+const DEFAULT_PIPELINE: &str = "default";
+
+/// What a client says of its request, beside the conversation.
+#[derive(Default)]
+pub(crate) struct Ticket {
+    pub(crate) session: Option<String>,
+    pub(crate) run: Option<String>,
+    pub(crate) end_user: String,
+    /// The session that its references lead to.
+    pub(crate) by_history: Option<String>,
+    /// Absent: the agent's own.
+    pub(crate) pipeline: Option<String>,
+    /// The conversation has passed its input phases in an earlier request.
+    pub(crate) is_replay: bool,
+}
+
+/// A request that may go on to its pipeline.
+pub(crate) struct Admission {
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(crate) turn: Turn,
+    /// See [`session::Found::opening`].
+    pub(crate) opening: Option<String>,
+    pub(crate) step: Step,
+    pub(crate) seen: [Seen; 2],
+    /// The tools on offer that carry structured output. Processors neither see nor hide them.
+    pub(crate) output_tools: Vec<String>,
+    pub(crate) given: Given,
+}
+
+impl Gateway {
+    /// The conversation comes back with what is remembered of it applied.
+    pub(crate) async fn admit(
+        &self,
+        setup: &Arc<Setup>,
+        caller: &Caller,
+        ticket: Ticket,
+        mut conversation: Conversation,
+    ) -> Result<(Admission, Conversation)> {
+        let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
+        let read = self.gate.recall(caller, move |memory| {
+            Ok(Admission::new(memory, &setup, agent, ticket, &mut conversation)
+                .map(|admission| (admission, conversation)))
+        });
+        read.await?
+    }
+}
+
+impl Admission {
+    fn new(
+        memory: &Memory<'_>,
+        setup: &Setup,
+        agent: String,
+        ticket: Ticket,
+        conversation: &mut Conversation,
+    ) -> Result<Self> {
+        if memory.is_halted()? {
+            return Err(Failure::refused(
+                "halted",
+                "the agent or its workspace is halted; an admin can lift that",
+            ));
+        }
+        let policy = Arc::clone(&memory.policy.policy);
+        let name =
+            ticket.pipeline.as_ref().or_else(|| policy.document().agents.get(&agent)?.pipeline.as_ref());
+        let pipeline = match name {
+            Some(name) => Arc::clone(
+                setup.pipelines.get(name).map_err(|fault| Failure::refused("unknown_pipeline", fault))?,
+            ),
+            None => setup.pipelines.get(DEFAULT_PIPELINE).cloned().unwrap_or_default(),
+        };
+        let scope = format!("{:?}", (name, &ticket.session, &ticket.end_user));
+
+        let session::Found { session, opening } = match ticket.session {
+            Some(session) => session::Found { session, opening: None },
+            None => session::find(memory, conversation, &ticket.end_user, ticket.by_history)?,
+        };
+        let turn = Turn::new(session.clone(), ticket.run)?;
+        let is_output =
+            |tool: &str| !policy.document().tools.contains_key(tool) && setup.is_output_tool(tool);
+        let output_tools =
+            Vec::from_iter(conversation.tools().iter().filter(|tool| is_output(tool)).cloned());
+        conversation.retain_tools(|tool| !is_output(tool));
+        conversation.is_structured |= !output_tools.is_empty();
+
+        let (given, number, spent_usd) =
+            (Given::of(conversation), conversation.step(), dollars(memory.spent(&turn)?));
+        let step = Step {
+            agent,
+            session,
+            number,
+            spent_usd,
+            premature: premature(memory, &turn, conversation.tools())?,
+        };
+        let mut recall =
+            |phase| Seen::recall(memory, &pipeline, phase, &scope, conversation, ticket.is_replay);
+        let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
+        Ok(Self { policy, pipeline, turn, opening, step, seen, output_tools, given })
+    }
+}
+
+/// Those of `tools` whose requirements are not met.
+pub(crate) fn premature(
+    memory: &Memory<'_>,
+    turn: &Turn,
+    tools: &[String],
+) -> std::result::Result<Vec<String>, GateError> {
+    let check =
+        |tool: &String| memory.is_premature(turn, tool).map(|is| is.then(|| tool.clone())).transpose();
+    tools.iter().filter_map(check).collect()
+}

@@ -1,0 +1,250 @@
+//! One call to the provider, and the output phases on its reply.
+
+use axum::http::HeaderMap;
+use wardkey_policy::record::Ending;
+use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
+
+use crate::delivery::Delivering;
+use crate::desk::{Desk, Reviewed};
+use crate::fields::Fields;
+use crate::protocol::{End, Piece, Taken, ToolCall};
+use crate::receipt::Receipt;
+use crate::request::Request;
+use crate::upstream::{Refusal, Upstream, returned};
+use crate::weaver::{Blocks, Weaver};
+use crate::{Failure, MAX_BODY_BYTES, calls, sse};
+
+/// With the provider's framing, a stream is many times as long as its text.
+const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
+const CHANGED_TOO_LATE: &str =
+    "a processor changed a reply that had been streamed; its `holds_reply` must be true";
+
+/// Why a reply does not reach its end.
+pub(crate) enum Halt {
+    Ours(Failure),
+    /// The provider answered with an error.
+    Refused(Box<Refusal>),
+    /// The provider sent this error in its stream.
+    Broken(Fields),
+}
+
+impl<E: Into<Failure>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Ours(error.into())
+    }
+}
+
+pub(crate) enum Ended {
+    Accepted(Accepted),
+    Rejected { text: String, feedback: String, cost: u64 },
+}
+
+/// A reply that has passed the processors.
+pub(crate) struct Accepted {
+    /// What the client has not been sent yet.
+    pub(crate) held: Vec<Piece>,
+    pub(crate) calls: Vec<ToolCall>,
+    pub(crate) is_cut: bool,
+    /// Text from the processors.
+    pub(crate) added: Vec<String>,
+}
+
+pub(crate) struct Attempt<'a> {
+    pub(crate) desk: &'a Desk,
+    pub(crate) upstream: &'a Upstream,
+    pub(crate) request: &'a Request,
+    pub(crate) conversation: &'a Conversation,
+    pub(crate) number: u32,
+    /// Of the attempts that were rejected.
+    pub(crate) earlier_cost: u64,
+}
+
+/// A reply as it arrives. The fields drop in order, so the filters' traces are there for the receipt.
+struct Arrival<'a> {
+    filters: Filters<'a>,
+    receipt: Receipt<'a>,
+    weaver: Weaver,
+    blocks: Blocks,
+    /// Absent if pieces go to the client as they come.
+    held: Option<Vec<Piece>>,
+}
+
+impl Attempt<'_> {
+    pub(crate) async fn run(
+        &self,
+        headers: &HeaderMap,
+        body: String,
+        client: &mut Delivering<'_>,
+    ) -> Result<Ended, Halt> {
+        let runner = self.desk.runner(self.number);
+        let texts = self.conversation.messages().iter().map(|message| message.text.as_str());
+        let input_tokens = texts.chain(self.request.body.raw("tools")).map(estimate_tokens).sum();
+        let mut arrival = Arrival {
+            filters: runner.filters(self.conversation)?,
+            receipt: Receipt::new(self.desk, self.upstream, self.conversation.model(), &body, input_tokens),
+            weaver: Weaver::default(),
+            blocks: Blocks::default(),
+            held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
+        };
+        let ended = async {
+            let end = self.receive(headers, body, &mut arrival, client).await?;
+            self.review(end, &mut arrival, client).await
+        };
+        let ended = ended.await;
+        let Arrival { filters, mut receipt, .. } = arrival;
+        drop(filters);
+        receipt.ending = match &ended {
+            Ok(Ended::Accepted(_)) => Ending::Answered,
+            Ok(Ended::Rejected { .. }) => Ending::Retried,
+            Err(Halt::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
+            Err(_) => Ending::Failed,
+        };
+        receipt.record()?;
+        ended
+    }
+
+    async fn receive(
+        &self,
+        headers: &HeaderMap,
+        body: String,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering<'_>,
+    ) -> Result<End, Halt> {
+        self.meter(arrival)?;
+        arrival.receipt.is_billable = true;
+        let sent = self.upstream.send(self.request.protocol, headers, body).await;
+        arrival.receipt.is_billable = sent.as_ref().is_ok_and(|response| response.status().is_success());
+        let mut response = sent?;
+        if !response.status().is_success() {
+            let refusal = self.upstream.refusal(response).await?;
+            arrival.receipt.receive(refusal.body.as_bytes());
+            return Err(Halt::Refused(Box::new(refusal)));
+        }
+        client.accept(returned(response.headers())).await?;
+
+        let (mut taken, mut events, mut whole, mut size) =
+            (Taken::default(), sse::Reader::default(), Vec::new(), 0);
+        let (mut has_sentinel, mut is_open) = (false, true);
+        while is_open && !taken.is_over && !has_sentinel {
+            let chunk = response.chunk().await.map_err(|error| self.upstream.failure(&error))?;
+            is_open = chunk.is_some();
+            let chunk = chunk.unwrap_or_default();
+            arrival.receipt.receive(&chunk);
+            size += chunk.len();
+            if size > MAX_STREAM_BYTES || whole.len().max(events.pending()) > MAX_BODY_BYTES {
+                return Err(
+                    Failure::upstream("the provider's answer is too large; ask for fewer tokens").into()
+                );
+            }
+            if !self.request.is_streamed {
+                whole.extend_from_slice(&chunk);
+                continue;
+            }
+            // Some providers leave out the empty line after their last event.
+            for sse::Event { name, data } in events.read(if is_open { &chunk } else { b"\n\n" }) {
+                has_sentinel |= data.trim_ascii() == b"[DONE]";
+                if !has_sentinel && !taken.is_over {
+                    let outcome = self
+                        .take(&name, &data, &mut taken, arrival, client)
+                        .and_then(|()| Ok(self.meter(arrival)?));
+                    if outcome.is_err() {
+                        arrival.pass_on(client).await?;
+                    }
+                    outcome?;
+                }
+            }
+            arrival.pass_on(client).await?;
+        }
+        if is_open {
+            // A connection is used again only if its response was read to the end.
+            tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(1), async move {
+                response.chunk().await.is_ok()
+            }));
+        }
+        if !self.request.is_streamed {
+            self.take("", &whole, &mut taken, arrival, client)?;
+        }
+        let end = client.reply.end(has_sentinel).map_err(Failure::unreadable)?;
+        Ok(end.ok_or_else(|| Failure::upstream("the provider's stream ended early; ask again"))?)
+    }
+
+    fn take(
+        &self,
+        name: &str,
+        data: &[u8],
+        taken: &mut Taken,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering<'_>,
+    ) -> Result<(), Halt> {
+        let mut frame = Fields::parse(data).map_err(Failure::unreadable)?;
+        if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
+            frame.set("type", name);
+        }
+        client.reply.read(frame, taken).map_err(Failure::unreadable)?;
+        arrival.receipt.generated_bytes = taken.generated_bytes;
+        if let Some(error) = taken.error.take() {
+            let error = Fields::parse(self.upstream.without_key(&error.to_json()).as_bytes());
+            return Err(Halt::Broken(error.map_err(Failure::unreadable)?));
+        }
+        Ok(taken.pieces.drain(..).try_for_each(|piece| arrival.weaver.take(piece, &mut arrival.filters))?)
+    }
+
+    fn meter(&self, arrival: &mut Arrival<'_>) -> Result<(), Interruption> {
+        arrival.filters.meter(|| arrival.receipt.running(self.earlier_cost))
+    }
+
+    async fn review(
+        &self,
+        mut end: End,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering<'_>,
+    ) -> Result<Ended, Halt> {
+        calls::tidy(&mut end.calls).map_err(Failure::unreadable)?;
+        arrival.receipt.usage = end.usage;
+        arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
+        arrival.weaver.finish(&mut arrival.filters)?;
+        arrival.pass_on(client).await?;
+
+        // Structured output is the reply's text in another place.
+        let is_output = |call: &ToolCall| self.desk.admission.output_tools.contains(&call.name);
+        let mut reply = Vec::from_iter(arrival.blocks.texts.iter().map(|text| (text.clone(), None)));
+        for call in &end.calls {
+            reply.push(match is_output(call) {
+                true => (arrival.filters.finish_json(call.arguments.clone())?, None),
+                false => (call.arguments.clone(), Some(call.tool_use())),
+            });
+        }
+        arrival.filters.meter(|| arrival.receipt.total(self.earlier_cost))?;
+
+        let Reviewed { mut texts, added } =
+            match self.desk.review(self.number, self.conversation, reply).await {
+                Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
+                    let cost = arrival.receipt.cost().unwrap_or_default();
+                    return Ok(Ended::Rejected { text: arrival.blocks.texts.concat(), feedback, cost });
+                }
+                reviewed => reviewed?,
+            };
+        for (call, arguments) in end.calls.iter_mut().zip(texts.split_off(arrival.blocks.texts.len())) {
+            call.arguments = arguments;
+        }
+        let held = match arrival.held.take() {
+            held if texts == arrival.blocks.texts => held.unwrap_or_default(),
+            Some(held) => Blocks::rewrite(held, &texts),
+            None => return Err(Failure::refused("wardkey_blocked", CHANGED_TOO_LATE).into()),
+        };
+        Ok(Ended::Accepted(Accepted { held, calls: end.calls, is_cut: end.is_cut, added }))
+    }
+}
+
+impl Arrival<'_> {
+    /// Sends or holds what has passed the filters.
+    async fn pass_on(&mut self, client: &mut Delivering<'_>) -> Result<(), Failure> {
+        let ready = std::mem::take(&mut self.weaver.ready);
+        ready.iter().for_each(|piece| _ = self.blocks.note(piece));
+        match &mut self.held {
+            Some(held) => held.extend(ready),
+            None => client.write(ready).await?,
+        }
+        Ok(())
+    }
+}

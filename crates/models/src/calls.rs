@@ -1,0 +1,224 @@
+//! A reply's tool calls on their way through the gate.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use wardkey_evidence::Json;
+use wardkey_evidence::json::{self, Object};
+use wardkey_gate::{Memo, Release, Summary};
+use wardkey_policy::Call;
+use wardkey_policy::action::State;
+use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault, json_text};
+
+use crate::desk::Desk;
+use crate::fields::{Malformed, Parsed};
+use crate::protocol::ToolCall;
+use crate::{Result, session};
+
+pub(crate) const MAX_CALLS: usize = 128;
+const MAX_ID_BYTES: usize = 512;
+/// As on the action API. A larger result is recorded as its hash.
+pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
+/// An opening leads to its session for as long as a review and its approval usually last.
+const OPENING_DAYS: u32 = 2;
+
+pub(crate) fn check_count(calls: usize) -> Parsed<()> {
+    if calls > MAX_CALLS {
+        Err(Malformed(format!("it has more than {MAX_CALLS} tool calls")))
+    } else {
+        Ok(())
+    }
+}
+
+/// Gives each call an id of its own, which a client needs to answer it, and arguments.
+pub(crate) fn tidy(calls: &mut [ToolCall]) -> Parsed<()> {
+    check_count(calls.len())?;
+    let mut ids = HashSet::new();
+    for call in calls {
+        if !(1..=MAX_ID_BYTES).contains(&call.id.len()) || !ids.insert(call.id.clone()) {
+            call.id = wardkey_ledger::new_id("call");
+        }
+        if call.arguments.trim().is_empty() {
+            call.arguments = "{}".to_owned();
+        }
+    }
+    Ok(())
+}
+
+/// `arguments` with the values in place of their placeholders.
+pub(crate) fn restore(arguments: String, vault: &Vault) -> String {
+    if vault.is_empty() {
+        return arguments;
+    }
+    let restore =
+        |text: &str| Ok::<_, Infallible>(Some(vault.restore(text)).filter(|restored| restored != text));
+    let Ok(restored) = json_text::rewrite(&arguments, restore);
+    restored.unwrap_or(arguments)
+}
+
+/// What the calls of one reply came to.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// For each, what the client gets.
+    pub(crate) released: Vec<Option<ToolCall>>,
+    /// Why it does not get the others.
+    pub(crate) notes: Vec<String>,
+}
+
+impl Desk {
+    /// Has the gate judge the calls that `model` made, and waits a while for any that it holds.
+    pub(crate) async fn release(
+        &self,
+        conversation: &Conversation,
+        mut calls: Vec<ToolCall>,
+        hidden: &[String],
+        is_cut: bool,
+    ) -> Result<Outcome> {
+        let (mut proposals, mut screened) = (Vec::new(), Vec::new());
+        for call in &mut calls {
+            call.arguments = restore(std::mem::take(&mut call.arguments), &conversation.vault);
+            // The gate denies a premature call itself, and so leaves evidence.
+            let is_hidden =
+                hidden.contains(&call.name) && !self.admission.step.premature.contains(&call.name);
+            screened.push(match arguments(call) {
+                _ if is_cut => Some(Release::Invalid("the model's reply was cut short".to_owned())),
+                _ if is_hidden => {
+                    Some(Release::Invalid("that tool is not available in this step".to_owned()))
+                }
+                Err(fault) => Some(Release::Invalid(fault)),
+                Ok(_) if self.admission.output_tools.contains(&call.name) => Some(Release::LeftToAdapter),
+                Ok(arguments) => {
+                    let model = Object::of("name", Json::from(conversation.model()));
+                    proposals.push(Call {
+                        model,
+                        ..self.call(call.name.clone(), Some(call.id.clone()), arguments)
+                    });
+                    None
+                }
+            });
+        }
+        let session = self.admission.turn.session();
+        let leads = calls.iter().zip(&screened).filter(|(_, screened)| screened.is_none());
+        self.queue_memos(
+            leads.map(|(call, _)| session::call_memo(&call.tool_use(), &call.arguments, session)).collect(),
+        )?;
+
+        let mut judged = self.judge(proposals).await?.into_iter();
+        let mut outcome = Outcome::default();
+        for (call, screened) in calls.into_iter().zip(screened) {
+            let refusal = match screened.or_else(|| judged.next()) {
+                Some(Release::LeftToAdapter) => None,
+                // This door dispatches by handing the call to its client, so here is where its permit is spent.
+                Some(Release::Judged(answer)) => {
+                    answer.permit.is_none().then(|| self.refusal(&answer.summary))
+                }
+                Some(Release::Invalid(reason)) => Some((reason, json!({}))),
+                None => Some(("the gate gave no answer".to_owned(), json!({}))),
+            };
+            outcome
+                .notes
+                .extend(refusal.as_ref().map(|(reason, data)| self.withhold(&call, reason, data.clone())));
+            outcome.released.push(refusal.is_none().then_some(call));
+        }
+        Ok(outcome)
+    }
+
+    async fn judge(&self, proposals: Vec<Call>) -> Result<Vec<Release>> {
+        if proposals.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (gate, hold) = (&self.gateway.gate, self.setup.hold());
+        let mut releases = gate.release(&self.caller, proposals.clone(), !hold.is_zero()).await?;
+        if !held(&releases).is_empty() {
+            self.keep_opening(true).await?;
+            if !hold.is_zero() {
+                let deadline = Instant::now() + hold;
+                try_join_all(held(&releases).into_iter().map(|summary| self.wait(summary, deadline))).await?;
+                releases = gate.release(&self.caller, proposals, false).await?;
+            }
+        }
+        if held(&releases).is_empty() {
+            self.keep_opening(false).await?;
+        }
+        Ok(releases)
+    }
+
+    async fn wait(&self, held: &Summary, deadline: Instant) -> Result<()> {
+        while let Some(left) = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())
+        {
+            if self.gateway.gate.action(&self.caller, &held.id, left).await?.action.state() != State::Pending
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep_opening(&self, is_kept: bool) -> Result<()> {
+        let (turn, Some(key)) = (&self.admission.turn, self.admission.opening.clone()) else { return Ok(()) };
+        let memo = Memo { key, value: is_kept.then(|| turn.session().to_owned()) };
+        Ok(self.gateway.gate.remember(&self.caller, turn, OPENING_DAYS, vec![memo])?.committed().await?)
+    }
+
+    fn refusal(&self, Summary { id, action, reason, review, .. }: &Summary) -> (String, Value) {
+        let link = id.review_url(&self.gateway.public_url);
+        let reason = match action.state() {
+            State::Denied => reason.clone(),
+            State::Pending => format!(
+                "it needs approval ({reason}). A reviewer can decide at {link} . Ask again after that"
+            ),
+            State::Rejected => {
+                let why =
+                    review.as_ref().and_then(|review| review.reason.as_ref()).filter(|why| !why.is_empty());
+                format!("a reviewer rejected it{}", why.map(|why| format!(" ({why})")).unwrap_or_default())
+            }
+            State::Expired | State::Cancelled | State::Allowed => {
+                format!("its action {id} is {}", action.state())
+            }
+            State::Claimed | State::Returned | State::Reconciled => {
+                format!("the same call has already run, as {id}")
+            }
+            State::Failed | State::Unknown => {
+                format!("the same call, {id}, may have taken effect, and must be reconciled first")
+            }
+        };
+        let link = (action.state() == State::Pending).then_some(link);
+        (reason, json!({ "action": id, "state": action.state(), "review_url": link }))
+    }
+
+    /// Tells the client's program, and gives the sentence for its user.
+    fn withhold(&self, call: &ToolCall, reason: &str, mut data: Value) -> String {
+        let more = [("tool", call.name.as_str()), ("call_id", &call.id), ("reason", reason)];
+        if let Value::Object(members) = &mut data {
+            members.extend(more.map(|(key, value)| (key.to_owned(), value.into())));
+            members.retain(|_, value| !value.is_null());
+        }
+        self.emit(Event { kind: "withheld".to_owned(), processor: None, data });
+        format!("The call to `{:.128}` was not made: {reason}.", call.name)
+    }
+}
+
+impl ToolCall {
+    pub(crate) fn tool_use(&self) -> ToolUse {
+        ToolUse { id: self.id.clone(), name: self.name.clone() }
+    }
+}
+
+fn held(releases: &[Release]) -> Vec<&Summary> {
+    let summaries = releases.iter().filter_map(|release| match release {
+        Release::Judged(answer) => Some(&answer.summary),
+        Release::LeftToAdapter | Release::Invalid(_) => None,
+    });
+    summaries.filter(|summary| summary.action.state() == State::Pending).collect()
+}
+
+fn arguments(call: &ToolCall) -> std::result::Result<Object, String> {
+    if call.arguments.len() > MAX_VALUE_BYTES {
+        return Err("its arguments are over 4 MiB".to_owned());
+    }
+    json::decode(&call.arguments)
+        .map_err(|_| "its arguments are not one JSON object with distinct keys".to_owned())
+}

@@ -1,0 +1,243 @@
+//! One admitted request: the host of its processors, and the phases that every door runs alike.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::{Value, json};
+use wardkey_evidence::{Hash, Json};
+use wardkey_gate::{Caller, GateError, Memo, Pending};
+use wardkey_policy::Call;
+use wardkey_policy::record::Trace;
+use wardkey_processors::{
+    Conversation, Event, Host, Interruption, Phase, Role, Runner, ToolUse, async_trait,
+};
+
+use crate::admission::Admission;
+use crate::{Failure, Gateway, Result, Setup, judge};
+
+const ESCALATION_TOOL: &str = "escalate_to_human";
+const MAX_ESCALATED_CHARS: usize = 8_000;
+const MAX_WAITING_EVENTS: usize = 1_024;
+
+pub(crate) struct Desk {
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) caller: Caller,
+    pub(crate) admission: Admission,
+    /// The one that the client asked for.
+    pub(crate) model: String,
+    events: Mutex<Vec<Event>>,
+    traces: Mutex<Vec<Trace>>,
+}
+
+/// One part of a reply: its text, and the call that it is, if it is one.
+pub(crate) type Said = (String, Option<ToolUse>);
+
+/// What the output phases made of a reply.
+pub(crate) struct Reviewed {
+    /// The text of each part. That of a call is as it was.
+    pub(crate) texts: Vec<String>,
+    pub(crate) added: Vec<String>,
+}
+
+impl Desk {
+    pub(crate) fn new(
+        gateway: Arc<Gateway>,
+        setup: Arc<Setup>,
+        caller: Caller,
+        admission: Admission,
+        model: &str,
+    ) -> Self {
+        Self {
+            gateway,
+            setup,
+            caller,
+            admission,
+            model: model.to_owned(),
+            events: Mutex::default(),
+            traces: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn runner(&self, attempt: u32) -> Runner<'_> {
+        Runner { pipeline: &self.admission.pipeline, step: &self.admission.step, host: self, attempt }
+    }
+
+    /// Runs `input` and `tool_result`, and remembers what they did.
+    pub(crate) async fn screen(&self, conversation: &mut Conversation) -> Result<()> {
+        for seen in &self.admission.seen {
+            conversation.mark_new(|message| seen.is_new(message.id));
+            let outcome = self.runner(0).run(seen.phase, conversation).await;
+            let memos = match &outcome {
+                Ok(()) => seen.passed(conversation),
+                Err(Interruption::Abort(abort)) if abort.is_failure => Vec::new(),
+                Err(_) => seen.blocked(),
+            };
+            self.remember(memos).await?;
+            outcome?;
+        }
+        Ok(())
+    }
+
+    /// Runs every phase before the model's call.
+    pub(crate) async fn prepare(&self, conversation: &mut Conversation) -> Result<()> {
+        self.screen(conversation).await?;
+        let first = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
+        conversation.mark_new(|message| message.id >= first && message.role != Role::System);
+        Ok(self.runner(0).run(Phase::InputStep, conversation).await?)
+    }
+
+    /// Runs `output_step` on a reply, and `output_result` if it calls no tool.
+    pub(crate) async fn review(
+        &self,
+        attempt: u32,
+        asked: &Conversation,
+        reply: Vec<Said>,
+    ) -> std::result::Result<Reviewed, Interruption> {
+        let (pipeline, runner) = (&self.admission.pipeline, self.runner(attempt));
+        let is_final = reply.iter().all(|(_, tool)| tool.is_none());
+        if !(pipeline.has(Phase::OutputStep) || is_final && pipeline.has(Phase::OutputResult)) {
+            return Ok(Reviewed {
+                texts: reply.into_iter().map(|(text, _)| text).collect(),
+                added: Vec::new(),
+            });
+        }
+        let (mut conversation, ids) = (asked.clone(), asked.next_id()..asked.next_id() + reply.len());
+        conversation.mark_new(|_| false);
+        reply.iter().for_each(|(text, tool)| conversation.push(Role::Assistant, text.clone(), tool.clone()));
+        runner.run(Phase::OutputStep, &mut conversation).await?;
+        if is_final {
+            runner.run(Phase::OutputResult, &mut conversation).await?;
+        }
+        let text = |(id, (given, tool)): (usize, Said)| match tool {
+            Some(_) => given,
+            None => conversation.message(id).map(|message| message.text.clone()).unwrap_or_default(),
+        };
+        let added = conversation
+            .messages()
+            .iter()
+            .filter(|message| message.id >= ids.end && message.role == Role::Assistant);
+        Ok(Reviewed {
+            added: added.map(|message| message.text.clone()).collect(),
+            texts: ids.zip(reply).map(text).collect(),
+        })
+    }
+
+    pub(crate) fn queue_memos(
+        &self,
+        memos: Vec<Memo>,
+    ) -> std::result::Result<Option<Pending<()>>, GateError> {
+        let (turn, days) = (&self.admission.turn, self.setup.options.history_days);
+        (!memos.is_empty()).then(|| self.gateway.gate.remember(&self.caller, turn, days, memos)).transpose()
+    }
+
+    pub(crate) async fn remember(&self, memos: Vec<Memo>) -> Result<()> {
+        if let Some(pending) = self.queue_memos(memos)? {
+            pending.committed().await?;
+        }
+        Ok(())
+    }
+
+    /// A call of this request's session and run.
+    pub(crate) fn call(
+        &self,
+        tool: String,
+        call_id: Option<String>,
+        arguments: wardkey_evidence::json::Object,
+    ) -> Call {
+        let turn = &self.admission.turn;
+        Call {
+            tool,
+            call_id,
+            arguments,
+            session: turn.session().to_owned(),
+            run: turn.run().map(str::to_owned),
+            ..Call::default()
+        }
+    }
+
+    /// The events that the client has yet to get.
+    pub(crate) fn take_events(&self) -> Vec<Event> {
+        std::mem::take(&mut lock(&self.events))
+    }
+
+    /// The traces that no event of the ledger has yet.
+    pub(crate) fn take_traces(&self) -> Vec<Trace> {
+        std::mem::take(&mut lock(&self.traces))
+    }
+
+    /// Records those, with the cost of a call that the host made.
+    pub(crate) fn record_run(
+        &self,
+        cost_nanousd: Option<u64>,
+    ) -> std::result::Result<Pending<()>, GateError> {
+        self.gateway.gate.record_pipeline_run(
+            &self.caller,
+            &self.admission.turn,
+            self.take_traces(),
+            cost_nanousd,
+        )
+    }
+}
+
+/// However a request ends, what its processors did is recorded.
+impl Drop for Desk {
+    fn drop(&mut self) {
+        let has_traces = !lock(&self.traces).is_empty();
+        if has_traces && let Err(error) = self.record_run(None) {
+            tracing::error!(%error, "a pipeline's run was not recorded");
+        }
+    }
+}
+
+#[async_trait]
+impl Host for Desk {
+    fn emit(&self, event: Event) {
+        let mut events = lock(&self.events);
+        if events.len() == MAX_WAITING_EVENTS {
+            events.remove(0);
+        }
+        events.push(event);
+    }
+
+    fn trace(&self, trace: Trace) {
+        lock(&self.traces).push(trace);
+    }
+
+    fn pseudonym(&self, value: &str) -> Hash {
+        self.gateway.gate.pseudonym(&self.caller, value)
+    }
+
+    async fn ask(
+        &self,
+        model: Option<&str>,
+        instructions: &str,
+        question: &str,
+    ) -> std::result::Result<String, String> {
+        let model = model.or(self.setup.options.judge_model.as_deref()).unwrap_or(&self.model);
+        judge::ask(self, model, instructions, question).await.map_err(|failure| failure.message)
+    }
+
+    async fn post(&self, processor: &str, topic: &str, body: String) -> std::result::Result<(), String> {
+        let posted = self
+            .gateway
+            .gate
+            .post(&self.caller, &self.admission.turn, processor.to_owned(), topic, body)
+            .await;
+        self.gateway.has_mail.notify_one();
+        posted.map_err(|error| error.for_caller())
+    }
+
+    async fn escalate(&self, reason: &str, message: &str) -> std::result::Result<Value, String> {
+        let arguments = json!({ "reason": reason, "message": format!("{message:.MAX_ESCALATED_CHARS$}") });
+        let arguments =
+            Json::encode(&arguments).and_then(Json::into_object).map_err(|error| error.to_string())?;
+        let call = self.call(ESCALATION_TOOL.to_owned(), None, arguments);
+        let answer = self.gateway.gate.propose(&self.caller, call, None).await;
+        let id = answer.map_err(|error| Failure::from(error).message)?.summary.id;
+        Ok(json!({ "action": id, "review_url": id.review_url(&self.gateway.public_url), "reason": reason }))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,66 @@
+//! A user's own HTTP endpoint. Requests to it are signed as Standard Webhooks describes.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::Response;
+use sha2::Sha256;
+use wardkey_processors::{Settings, SettingsError};
+
+use crate::http::{self, Address};
+
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    address: Address,
+    signer: Option<Result<Hmac<Sha256>, String>>,
+}
+
+impl Endpoint {
+    pub(crate) fn read(settings: &mut Settings) -> Result<Self, SettingsError> {
+        let address = Address::new(&settings.required::<String>("url")?)
+            .map_err(|fault| SettingsError::new("url", fault))?;
+        let variable = settings.get::<String>("secret_env")?;
+        variable
+            .as_deref()
+            .map_or(Ok(()), http::check_variable)
+            .map_err(|fault| SettingsError::new("secret_env", fault))?;
+        Ok(Self { address, signer: variable.as_deref().map(signer) })
+    }
+
+    pub(crate) fn is_signed(&self) -> bool {
+        self.signer.is_some()
+    }
+
+    /// Why it cannot be called, if it cannot.
+    pub(crate) fn fault(&self) -> Option<&String> {
+        self.signer.as_ref()?.as_ref().err()
+    }
+
+    /// Posts `body`, and gives the response if it is a 2xx.
+    pub(crate) async fn post(&self, id: &str, body: String) -> Result<Response, String> {
+        let mut request = self.address.post();
+        if let Some(signer) = self.signer.clone().transpose()? {
+            let time = crate::protocol::unix_seconds();
+            let signature =
+                signer.chain_update(format!("{id}.{time}.")).chain_update(&body).finalize().into_bytes();
+            request = request
+                .header("webhook-id", id)
+                .header("webhook-timestamp", time)
+                .header("webhook-signature", format!("v1,{}", STANDARD.encode(signature)));
+        }
+        let response = request.body(body).send().await.map_err(|error| http::describe(&error))?;
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(format!("it answered {}", response.status()))
+        }
+    }
+}
+
+fn signer(variable: &str) -> Result<Hmac<Sha256>, String> {
+    let secret = http::secret(variable)?;
+    let key = STANDARD_NO_PAD.decode(secret.trim_start_matches("whsec_").trim_end_matches('=')).ok();
+    key.filter(|key| !key.is_empty()).and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| {
+        format!("{variable} is not of the form whsec_BASE64; make one with `echo whsec_$(openssl rand -base64 32)`")
+    })
+}

@@ -1,0 +1,154 @@
+//! A JSON object that is read one level at a time.
+//!
+//! What is not asked for keeps its bytes, and keys keep their order. So unknown fields, long numbers,
+//! signed blocks and the order of a schema's properties all pass untouched.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+/// Why some JSON is not what its protocol says. It quotes no value, which may not have passed a processor.
+#[derive(Debug)]
+pub(crate) struct Malformed(pub(crate) String);
+
+impl Malformed {
+    pub(crate) fn new(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+pub(crate) type Parsed<T> = Result<T, Malformed>;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Fields(IndexMap<String, Box<RawValue>>);
+
+/// Makes [`Fields`] from `"key": value` pairs.
+macro_rules! fields {
+    ($($key:literal: $value:expr),* $(,)?) => {
+        $crate::fields::Fields::default()$(.with($key, $value))*
+    };
+}
+pub(crate) use fields;
+
+impl Fields {
+    pub(crate) fn parse(bytes: &[u8]) -> Parsed<Self> {
+        serde_json::from_slice(bytes).map_err(|error| {
+            let (line, column) = (error.line(), error.column());
+            Malformed(format!(
+                "it is not one JSON object in UTF-8 with distinct keys (line {line}, column {column})"
+            ))
+        })
+    }
+
+    /// The member `key`, unless it is absent or null.
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Parsed<Option<T>> {
+        let value = self.raw(key).map(serde_json::from_str).transpose();
+        value
+            .map_err(|_| Malformed(format!("`{key}` has the wrong type, a repeated key or half a character")))
+    }
+
+    /// The same, with an empty value in place of none.
+    pub(crate) fn or_empty<T: DeserializeOwned + Default>(&self, key: &str) -> Parsed<T> {
+        self.get(key).map(Option::unwrap_or_default)
+    }
+
+    /// The string at `key`, or an empty one.
+    pub(crate) fn text(&self, key: &str) -> Parsed<String> {
+        self.or_empty(key)
+    }
+
+    /// The JSON of the member `key`, unless it is absent or null.
+    pub(crate) fn raw(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|value| value.get()).filter(|value| *value != "null")
+    }
+
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.raw(key).is_some()
+    }
+
+    /// Whether it has nothing but nulls.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.0.values().all(|value| value.get() == "null")
+    }
+
+    /// The size of its values' JSON.
+    pub(crate) fn size(&self) -> usize {
+        self.0.values().map(|value| value.get().len()).sum()
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
+        // Only a map with keys that are not strings has no JSON, and none is ever passed.
+        self.0.insert(key.to_owned(), to_raw_value(&value).unwrap_or_default());
+    }
+
+    /// Sets `key` to a text that must be JSON.
+    pub(crate) fn set_json(&mut self, key: &str, json: String) -> Parsed<()> {
+        let value = RawValue::from_string(json)
+            .map_err(|_| Malformed(format!("a processor made `{key}` invalid JSON")))?;
+        self.0.insert(key.to_owned(), value);
+        Ok(())
+    }
+
+    #[must_use]
+    pub(crate) fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) {
+        self.0.shift_remove(key);
+    }
+
+    #[must_use]
+    pub(crate) fn without(mut self, keys: &[&str]) -> Self {
+        self.0.retain(|key, _| !keys.contains(&key.as_str()));
+        self
+    }
+
+    /// Takes each member of `other` that is not null.
+    pub(crate) fn overlay(&mut self, other: Self) {
+        self.0.extend(other.0.into_iter().filter(|(_, value)| value.get() != "null"));
+    }
+
+    /// Appends to the list at `key`.
+    pub(crate) fn push(&mut self, key: &str, item: Self) -> Parsed<()> {
+        let mut items: Vec<Self> = self.or_empty(key)?;
+        items.push(item);
+        self.set(key, items);
+        Ok(())
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+/// A repeated key is refused: two readers could each take another of its values.
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Fields;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
+                let mut members = IndexMap::new();
+                while let Some((key, value)) = map.next_entry()? {
+                    if members.insert(key, value).is_some() {
+                        return Err(A::Error::custom("a key is repeated"));
+                    }
+                }
+                Ok(Fields(members))
+            }
+        }
+
+        deserializer.deserialize_map(Members)
+    }
+}

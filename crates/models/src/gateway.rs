@@ -1,0 +1,130 @@
+//! The gateway's door.
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use wardkey_gate::{Caller, Gate};
+use wardkey_policy::Permission;
+
+use crate::admission::{Ticket, premature};
+use crate::desk::Desk;
+use crate::exchange::Exchange;
+use crate::history::History;
+use crate::prices::Prices;
+use crate::request::{Reading, Request};
+use crate::{Failure, Protocol, Result, Setup, outlet, results};
+
+const MAX_CALLS_IN_PROGRESS: usize = 4_096;
+
+/// The model gateway over one gate.
+pub struct Gateway {
+    pub(crate) gate: Arc<Gate>,
+    /// Where people reach this server, without a final slash.
+    pub(crate) public_url: String,
+    pub(crate) has_mail: Notify,
+    setup: RwLock<Arc<Setup>>,
+    room: Arc<Semaphore>,
+}
+
+impl Gateway {
+    /// Keep polling [`Self::deliver`] for as long as it serves.
+    pub fn new(gate: Arc<Gate>, setup: Setup, public_url: String) -> Self {
+        let (setup, room) = (RwLock::new(ready(setup)), Arc::new(Semaphore::new(MAX_CALLS_IN_PROGRESS)));
+        Self { gate, public_url, has_mail: Notify::new(), setup, room }
+    }
+
+    /// Serves later requests by `setup`. Those in progress keep theirs.
+    pub fn reconfigure(&self, setup: Setup) {
+        *self.setup.write().unwrap_or_else(PoisonError::into_inner) = ready(setup);
+    }
+
+    /// Answers one request to a model.
+    pub async fn call(
+        self: &Arc<Self>,
+        caller: Caller,
+        protocol: Protocol,
+        headers: HeaderMap,
+        body: &[u8],
+    ) -> Response {
+        match self.open(caller, protocol, headers, body).await {
+            Ok(exchange) if exchange.is_streamed() => outlet::stream(|outlet| exchange.stream(outlet)).await,
+            Ok(exchange) => exchange.answer().await,
+            Err(failure) => failure.into_response(),
+        }
+    }
+
+    async fn open(
+        self: &Arc<Self>,
+        caller: Caller,
+        protocol: Protocol,
+        headers: HeaderMap,
+        body: &[u8],
+    ) -> Result<Exchange> {
+        let (setup, place) = self.enter(&caller)?;
+        let mut request = Request::parse(protocol, body)?;
+        // What the gateway cannot serve is refused before a judge is paid to read it.
+        protocol.dialect().refuse_unseeable(&request.body)?;
+        let mut history = History::default();
+        if protocol == Protocol::Responses {
+            history = History::expand(&self.gate, &caller, &mut request.body, setup.allows_unseen_history())
+                .await?;
+        }
+        let Reading { conversation, failed } = request.read()?;
+        let results = results::latest(&conversation, &failed);
+        let ticket = Ticket {
+            session: header(&headers, "x-wardkey-session")?,
+            run: header(&headers, "x-wardkey-run")?,
+            end_user: request.end_user(),
+            by_history: history.session.take(),
+            ..Ticket::default()
+        };
+        let (admission, conversation) = self.admit(&setup, &caller, ticket, conversation).await?;
+        let mut desk = Desk::new(Arc::clone(self), setup, caller, admission, conversation.model());
+        if desk.settle(results).await? && !desk.admission.step.premature.is_empty() {
+            let (turn, tools) =
+                (desk.admission.turn.clone(), std::mem::take(&mut desk.admission.step.premature));
+            let still = self.gate.recall(&desk.caller, move |memory| premature(memory, &turn, &tools));
+            desk.admission.step.premature = still.await?;
+        }
+        Ok(Exchange::new(desk, request, headers, history, conversation, place))
+    }
+
+    /// The config that a caller's request is served by, and its place among those in progress.
+    pub(crate) fn enter(&self, caller: &Caller) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
+        caller.require(Permission::Act)?;
+        let (setup, workspace) = (self.setup(), caller.workspace());
+        if !setup.workspaces.contains(workspace) {
+            let message = format_args!(
+                "the workspace `{workspace}` may not use the gateway; add it to gateway.workspaces"
+            );
+            return Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message));
+        }
+        let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
+            Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "overloaded",
+                "too many model calls are in progress; try again shortly",
+            )
+        })?;
+        Ok((setup, place))
+    }
+
+    pub(crate) fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.setup.read().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+fn ready(setup: Setup) -> Arc<Setup> {
+    setup.unset_secrets().for_each(|fault| tracing::warn!("{fault}"));
+    if setup.has_upstreams() {
+        Prices::load();
+    }
+    Arc::new(setup)
+}
+
+fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>> {
+    let text = headers.get(name).map(|value| str::from_utf8(value.as_bytes())).transpose();
+    Ok(text.map_err(|_| Failure::invalid(format_args!("send {name} in UTF-8")))?.map(str::to_owned))
+}

@@ -1,0 +1,188 @@
+//! Runs a named pipeline for a host whose model does not pass the gateway. `docs/processors.md` has the
+//! two routes.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wardkey_gate::Caller;
+use wardkey_processors::{Abort, Conversation, Event, Interruption, Meter, Role, ToolUse, estimate_tokens};
+
+use crate::admission::Ticket;
+use crate::desk::{Desk, Reviewed};
+use crate::prices::{Usage, dollars};
+use crate::request::{check_length, new_conversation};
+use crate::{Failure, Gateway, Result, calls};
+
+/// One step of the host's loop.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    session: String,
+    run: Option<String>,
+    model: String,
+    #[serde(default)]
+    tools: Vec<String>,
+    messages: Vec<Message>,
+    #[serde(default)]
+    structured: bool,
+    #[serde(default)]
+    reply: Vec<Message>,
+    #[serde(default)]
+    attempt: u32,
+    usage: Option<Counts>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Message {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<usize>,
+    role: Role,
+    text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tool: Option<ToolUse>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Counts {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+}
+
+/// What the pipeline made of it. After an abort or a retry there are no messages.
+#[derive(Default, Serialize)]
+pub struct Answer {
+    model: String,
+    tools: Vec<String>,
+    messages: Vec<Message>,
+    hold_reply: bool,
+    events: Vec<Event>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    abort: Option<Box<Abort>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry: Option<String>,
+}
+
+/// Which of a step's two requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Half {
+    /// The phases before the model's call.
+    Request,
+    /// Those after it.
+    Reply,
+}
+
+impl Gateway {
+    /// Runs one half of `pipeline`. Its record is on disk when this returns.
+    pub async fn run_pipeline(
+        self: &Arc<Self>,
+        caller: Caller,
+        pipeline: String,
+        half: Half,
+        mut question: Question,
+    ) -> Result<Answer> {
+        let (setup, _place) = self.enter(&caller)?;
+        check_length(question.messages.len() + question.reply.len())?;
+        let mut conversation = new_conversation(question.model.clone(), question.tools.clone())?;
+        conversation.is_structured = question.structured;
+        question
+            .messages
+            .drain(..)
+            .for_each(|message| conversation.push(message.role, message.text, message.tool));
+        let ticket = Ticket {
+            session: Some(question.session.clone()),
+            run: question.run.clone(),
+            pipeline: Some(pipeline),
+            is_replay: half == Half::Reply,
+            ..Ticket::default()
+        };
+        let (admission, mut conversation) = self.admit(&setup, &caller, ticket, conversation).await?;
+        let desk = Desk::new(Arc::clone(self), setup, caller, admission, &question.model);
+
+        let cost = (half == Half::Reply).then(|| cost(&desk, &conversation, &question)).flatten();
+        let outcome = match half {
+            Half::Request => request(&desk, &mut conversation).await,
+            Half::Reply => reply(&desk, &mut conversation, question, cost).await,
+        };
+        desk.record_run(cost)?.committed().await?;
+        let answer = outcome.or_else(|failure| match failure {
+            Failure { abort: abort @ Some(_), .. } => Ok(Answer { abort, ..Answer::default() }),
+            other => Err(other),
+        })?;
+        Ok(Answer {
+            model: conversation.model().to_owned(),
+            tools: [conversation.tools(), &desk.admission.output_tools].concat(),
+            events: desk.take_events(),
+            ..answer
+        })
+    }
+}
+
+async fn request(desk: &Desk, conversation: &mut Conversation) -> Result<Answer> {
+    desk.prepare(conversation).await?;
+    // A run that is over its limit is stopped before the host pays for another call.
+    let (runner, has_price) =
+        (desk.runner(0), desk.setup.prices.cost(conversation.model(), None, Usage::default()).is_some());
+    let mut filters = runner.filters(conversation)?;
+    filters
+        .meter(|| Meter { run_usd: has_price.then_some(desk.admission.step.spent_usd), is_final: false })?;
+    filters.finish(String::new())?;
+    let message = |message: &wardkey_processors::Message| Message {
+        id: Some(message.id).filter(|id| *id < desk.admission.given.messages),
+        role: message.role,
+        text: message.text.clone(),
+        tool: message.tool.clone(),
+    };
+    let messages = conversation.messages().iter().map(message).collect();
+    Ok(Answer { messages, hold_reply: runner.may_change_reply(), ..Answer::default() })
+}
+
+async fn reply(
+    desk: &Desk,
+    conversation: &mut Conversation,
+    question: Question,
+    cost: Option<u64>,
+) -> Result<Answer> {
+    // The placeholders and what a judge may read come from the conversation as the model had it.
+    desk.screen(conversation).await?;
+    let mut filters = desk.runner(question.attempt).filters(conversation)?;
+    let mut said = Vec::new();
+    for Message { text, tool, .. } in question.reply.clone() {
+        said.push((if tool.is_some() { text } else { filters.finish_json(text)? }, tool));
+    }
+    filters.finish(String::new())?;
+    filters.meter(|| Meter {
+        run_usd: cost.map(|cost| desk.admission.step.spent_usd + dollars(cost)),
+        is_final: true,
+    })?;
+    drop(filters);
+
+    let Reviewed { texts, added } = match desk.review(question.attempt, conversation, said).await {
+        Err(Interruption::Retry(feedback)) => {
+            return Ok(Answer { retry: Some(feedback), ..Answer::default() });
+        }
+        reviewed => reviewed?,
+    };
+    let kept = question.reply.into_iter().zip(texts).enumerate().map(|(id, (message, text))| {
+        let text = if message.tool.is_some() { calls::restore(text, &conversation.vault) } else { text };
+        Message { id: Some(id), text, ..message }
+    });
+    let added = added.into_iter().map(|text| Message { id: None, role: Role::Assistant, text, tool: None });
+    Ok(Answer { messages: kept.chain(added).collect(), ..Answer::default() })
+}
+
+/// By the host's counts, or by an estimate where it gives none.
+fn cost(desk: &Desk, conversation: &Conversation, question: &Question) -> Option<u64> {
+    let (input, output) =
+        question.usage.as_ref().map_or((None, None), |counts| (counts.input_tokens, counts.output_tokens));
+    let usage = Usage {
+        input: input.unwrap_or_else(|| {
+            conversation.messages().iter().map(|message| estimate_tokens(&message.text)).sum()
+        }),
+        output: output
+            .unwrap_or_else(|| question.reply.iter().map(|message| estimate_tokens(&message.text)).sum()),
+        ..Usage::default()
+    };
+    desk.setup.prices.cost(&question.model, None, usage)
+}

@@ -1,0 +1,147 @@
+//! Anthropic Messages.
+
+mod stream;
+
+use wardkey_ledger::new_id;
+use wardkey_processors::Role;
+
+use super::walk::{self, Part, Visit};
+use super::{Closing, Dialect, End, Reply, ToolCall, is_json_format};
+use crate::fields::{Fields, Malformed, Parsed, fields};
+use crate::prices::Usage;
+
+pub(super) struct Messages;
+
+impl Dialect for Messages {
+    fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
+        walk::content(request, "system", &Part::by(Role::System), visit)?;
+        let message = |message: &mut Fields| {
+            let part = Part::by(walk::role(message)?);
+            if message.text("content").is_ok() {
+                return walk::content(message, "content", &part, visit);
+            }
+            walk::each(message, "content", |block| match block.text("type")?.as_str() {
+                "tool_use" => {
+                    let ToolCall { id, name, arguments, .. } = read_call(block.clone())?;
+                    visit(Part::call(id, name, arguments))
+                        .apply(|arguments| block.set_json("input", arguments))
+                }
+                "tool_result" => {
+                    let part = Part::result(block.text("tool_use_id")?, block.or_empty("is_error")?);
+                    walk::content(block, "content", &part, visit)
+                }
+                _ => walk::block(block, &part, visit),
+            })
+        };
+        walk::each(request, "messages", message).map(drop)
+    }
+
+    fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()> {
+        if role != Role::System {
+            return request.push("messages", fields! { "role": walk::role_name(role), "content": text });
+        }
+        if let Ok(plain) = request.text("system") {
+            request.set("system", Vec::from_iter((!plain.is_empty()).then(|| text_block(&plain))));
+        }
+        request.push("system", text_block(text))
+    }
+
+    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
+        tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
+    }
+
+    fn wants_json(&self, request: &Fields) -> Parsed<bool> {
+        Ok(is_json_format(request, "output_format")?
+            || is_json_format(&request.or_empty("output_config")?, "format")?)
+    }
+
+    fn blank(&self, model: &str) -> Fields {
+        fields! {
+            "id": new_id("msg"),
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "content": [(); 0],
+            "stop_reason": (),
+            "stop_sequence": (),
+            "usage": fields! { "input_tokens": 0, "output_tokens": 0 },
+        }
+    }
+
+    fn read_whole(&self, body: &Fields) -> Parsed<(Vec<String>, End)> {
+        let (mut texts, mut calls) = (Vec::new(), Vec::new());
+        for block in
+            body.get::<Vec<Fields>>("content")?.ok_or_else(|| Malformed::new("it has no `content`"))?
+        {
+            match block.text("type")?.as_str() {
+                "text" => texts.push(block.text("text")?),
+                "tool_use" => calls.push(read_call(block)?),
+                _ => {}
+            }
+        }
+        let usage = usage(&body.or_empty("usage")?)?;
+        Ok((texts, End { calls, usage, is_cut: is_cut(&body.text("stop_reason")?) }))
+    }
+
+    fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
+        body.set("stop_reason", stop_reason(&body.text("stop_reason")?, &closing));
+        let (mut texts, mut calls, mut content) = (texts.into_iter(), closing.calls.into_iter(), Vec::new());
+        let mut note = closing.note.as_deref().map(text_block);
+        for block in body.or_empty::<Vec<Fields>>("content")? {
+            match block.text("type")?.as_str() {
+                "text" => content.push(block.with("text", texts.next().unwrap_or_default())),
+                // The provider wants a message's calls last when it comes back as history.
+                "tool_use" => content.extend(
+                    note.take().into_iter().chain(calls.next().flatten().map(write_call).transpose()?),
+                ),
+                _ => content.push(block),
+            }
+        }
+        content.extend(note);
+        body.set("content", content);
+        Ok(())
+    }
+
+    fn stream(&self, _: &Fields, blank: Fields) -> Box<dyn Reply> {
+        Box::new(stream::Stream::new(blank))
+    }
+}
+
+fn text_block(text: &str) -> Fields {
+    fields! { "type": "text", "text": text }
+}
+
+fn read_call(form: Fields) -> Parsed<ToolCall> {
+    let arguments = form.raw("input").unwrap_or_default().to_owned();
+    Ok(ToolCall { id: form.text("id")?, name: form.text("name")?, arguments, form })
+}
+
+fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {
+    form.set_json("input", arguments)?;
+    Ok(form.with("id", id))
+}
+
+fn is_cut(stop_reason: &str) -> bool {
+    matches!(stop_reason, "max_tokens" | "refusal" | "model_context_window_exceeded")
+}
+
+fn stop_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
+    match given {
+        _ if closing.is_blocked => "refusal",
+        "" | "tool_use" if closing.has_calls() => "tool_use",
+        "" | "tool_use" => "end_turn",
+        other => other,
+    }
+}
+
+/// This provider leaves cached tokens out of `input_tokens`.
+fn usage(counts: &Fields) -> Parsed<Option<Usage>> {
+    let cache_read: u64 = counts.or_empty("cache_read_input_tokens")?;
+    let cache_write = counts.or_empty("cache_creation_input_tokens")?;
+    Ok(counts.get::<u64>("input_tokens")?.zip(counts.get("output_tokens")?).map(|(input, output)| Usage {
+        input: input.saturating_add(cache_read).saturating_add(cache_write),
+        output,
+        cache_read,
+        cache_write,
+    }))
+}

@@ -1,0 +1,199 @@
+//! OpenAI Responses.
+
+mod item;
+mod reader;
+mod writer;
+
+use serde::Deserialize;
+use serde_json::Value;
+use wardkey_ledger::new_id;
+use wardkey_processors::Role;
+
+use super::walk::{self, Fate, Part, Visit};
+use super::{Closing, Dialect, End, Piece, Reply, Taken, is_json_format, unix_seconds};
+use crate::fields::{Fields, Malformed, Parsed, fields};
+use crate::prices::Usage;
+
+pub(crate) use item::{INVENTED_PREFIX, Input};
+
+pub(super) struct Responses;
+
+impl Dialect for Responses {
+    fn refuse_unseeable(&self, request: &Fields) -> Parsed<()> {
+        if request.has("conversation") {
+            return Err(Malformed::new(
+                "the gateway cannot see a `conversation`; use `previous_response_id`",
+            ));
+        }
+        if request.or_empty("background")? {
+            return Err(Malformed::new("the gateway cannot check a `background` response; stream it"));
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, request: &mut Fields, is_guarded: bool) -> Parsed<()> {
+        if is_guarded {
+            request.remove("top_logprobs");
+            if let Some(mut include) = request.get::<Vec<String>>("include")? {
+                include.retain(|what| !what.ends_with(".logprobs"));
+                request.set("include", include);
+            }
+        }
+        Ok(())
+    }
+
+    fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
+        walk::content(request, "instructions", &Part::by(Role::System), visit)?;
+        if request.text("input").is_ok() {
+            return walk::content(request, "input", &Part::by(Role::User), visit).map(drop);
+        }
+        let (mut kept, mut is_changed) = (Input::default(), false);
+        for mut item in request.or_empty::<Vec<Fields>>("input")? {
+            let fate = item::walk(&mut item, visit)?;
+            is_changed |= matches!(fate, Fate::Changed | Fate::Gone);
+            if fate == Fate::Gone {
+                kept.skip();
+            } else {
+                kept.push(item);
+            }
+        }
+        if is_changed {
+            request.set("input", kept.items);
+        }
+        Ok(())
+    }
+
+    fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()> {
+        if let Ok(Some(plain)) = request.get::<String>("input") {
+            request.set("input", [fields! { "role": "user", "content": plain }]);
+        }
+        request.push("input", fields! { "role": walk::role_name(role), "content": text })
+    }
+
+    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
+        tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
+    }
+
+    fn wants_json(&self, request: &Fields) -> Parsed<bool> {
+        is_json_format(&request.or_empty("text")?, "format")
+    }
+
+    fn blank(&self, model: &str) -> Fields {
+        fields! {
+            "id": new_id("resp"),
+            "object": "response",
+            "created_at": unix_seconds(),
+            "status": "in_progress",
+            "model": model,
+            "output": [(); 0],
+            "parallel_tool_calls": true,
+            "tool_choice": "auto",
+            "tools": [(); 0],
+            "usage": fields! {
+                "input_tokens": 0,
+                "input_tokens_details": fields! { "cached_tokens": 0, "cache_write_tokens": 0 },
+                "output_tokens": 0,
+                "output_tokens_details": fields! { "reasoning_tokens": 0 },
+                "total_tokens": 0,
+            },
+        }
+    }
+
+    fn read_whole(&self, body: &Fields) -> Parsed<(Vec<String>, End)> {
+        let (mut texts, mut calls) = (Vec::new(), Vec::new());
+        for item in body.get::<Vec<Fields>>("output")?.ok_or_else(|| Malformed::new("it has no `output`"))? {
+            calls.extend(item::read_call(&item)?);
+            texts.extend(item::texts(&item)?.into_iter().map(|(_, text)| text));
+        }
+        Ok((texts, End { calls, usage: usage(body)?, is_cut: is_cut(body)? }))
+    }
+
+    fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
+        let (mut texts, mut calls, mut output) = (texts.into_iter(), closing.calls.into_iter(), Vec::new());
+        let mut note = closing.note.map(|note| item::invent(&note));
+        for item in body.or_empty::<Vec<Fields>>("output")? {
+            if item::read_call(&item)?.is_none() {
+                output.push(item::with_texts(item, |_| texts.next())?);
+            } else if let Some(call) = calls.next().flatten() {
+                output.push(item::write_call(call)?);
+            } else {
+                output.extend(note.take());
+            }
+        }
+        output.extend(note);
+        finish(body, output, closing.is_blocked)
+    }
+
+    fn stream(&self, _: &Fields, blank: Fields) -> Box<dyn Reply> {
+        Box::new(Stream(reader::Reader::default(), writer::Writer::new(blank)))
+    }
+}
+
+struct Stream(reader::Reader, writer::Writer);
+
+impl Reply for Stream {
+    fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+        self.0.read(frame, taken)
+    }
+
+    fn end(&mut self, _: bool) -> Parsed<Option<End>> {
+        self.0.end()
+    }
+
+    fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
+        self.1.write(piece).map(Some)
+    }
+
+    fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
+        self.1.close(self.0.last.take(), closing)
+    }
+
+    /// The API's reference has the members at the top, and its clients look in `error`.
+    fn error(&mut self, detail: Value) -> Fields {
+        let (code, message) = (detail.get("code"), detail.get("message"));
+        self.1.number(
+            fields! { "type": "error", "code": code, "message": message, "param": (), "error": &detail },
+        )
+    }
+
+    fn delivered(&self) -> Option<Fields> {
+        self.1.delivered().ok().flatten()
+    }
+}
+
+/// Gives a response the output that its client gets.
+fn finish(response: &mut Fields, output: Vec<Fields>, is_blocked: bool) -> Parsed<()> {
+    if response.has("output_text") {
+        let texts = output.iter().map(item::texts).collect::<Parsed<Vec<_>>>()?;
+        response.set("output_text", String::from_iter(texts.into_iter().flatten().map(|(_, text)| text)));
+    }
+    response.set("output", output);
+    if is_blocked {
+        response.set("status", "incomplete");
+        response.set("incomplete_details", fields! { "reason": "content_filter" });
+    }
+    Ok(())
+}
+
+fn is_cut(response: &Fields) -> Parsed<bool> {
+    Ok(matches!(response.text("status")?.as_str(), "incomplete" | "failed" | "cancelled"))
+}
+
+fn usage(response: &Fields) -> Parsed<Option<Usage>> {
+    #[derive(Deserialize)]
+    struct Counts {
+        input_tokens: Option<u64>,
+        output_tokens: Option<u64>,
+        input_tokens_details: Option<Fields>,
+    }
+    let Some(counts) = response.get::<Counts>("usage")? else { return Ok(None) };
+    let details = counts.input_tokens_details.unwrap_or_default();
+    let (cache_read, cache_write) =
+        (details.or_empty("cached_tokens")?, details.or_empty("cache_write_tokens")?);
+    Ok(counts.input_tokens.zip(counts.output_tokens).map(|(input, output)| Usage {
+        input,
+        output,
+        cache_read,
+        cache_write,
+    }))
+}

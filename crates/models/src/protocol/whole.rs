@@ -1,0 +1,66 @@
+//! A reply that is not streamed, as a stream of one frame. So both kinds take the same way.
+
+use super::{Closing, Dialect, End, Piece, Reply, Taken};
+use crate::fields::{Fields, Parsed};
+
+pub(super) struct Whole {
+    dialect: &'static dyn Dialect,
+    model: String,
+    body: Option<Fields>,
+    end: Option<End>,
+    /// The texts that are written, and the one in hand.
+    texts: Vec<String>,
+    text: String,
+    delivered: Option<Fields>,
+}
+
+impl Whole {
+    pub(super) fn new(dialect: &'static dyn Dialect, model: String) -> Self {
+        Self {
+            dialect,
+            model,
+            body: None,
+            end: None,
+            texts: Vec::new(),
+            text: String::new(),
+            delivered: None,
+        }
+    }
+}
+
+impl Reply for Whole {
+    fn read(&mut self, body: Fields, taken: &mut Taken) -> Parsed<()> {
+        let (texts, end) = self.dialect.read_whole(&body)?;
+        for text in texts {
+            taken.text(text, Fields::default());
+            taken.pieces.push(Piece::Close(Fields::default()));
+        }
+        taken.generated_bytes += end.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        (self.body, self.end) = (Some(body), Some(end));
+        Ok(())
+    }
+
+    fn end(&mut self, _: bool) -> Parsed<Option<End>> {
+        Ok(self.end.take())
+    }
+
+    fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
+        match piece {
+            Piece::Text(text, _) => self.text.push_str(&text),
+            Piece::Close(_) => self.texts.push(std::mem::take(&mut self.text)),
+            Piece::Frame(_) => {}
+        }
+        Ok(None)
+    }
+
+    fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
+        let mut body = self.body.take().unwrap_or_else(|| self.dialect.blank(&self.model));
+        self.dialect.write_whole(&mut body, std::mem::take(&mut self.texts), closing)?;
+        self.delivered = body.has("output").then(|| body.clone());
+        Ok(vec![body])
+    }
+
+    fn delivered(&self) -> Option<Fields> {
+        self.delivered.clone()
+    }
+}

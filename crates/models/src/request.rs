@@ -1,0 +1,147 @@
+//! A client's request, and the way between it and the neutral conversation.
+
+use std::collections::{HashMap, HashSet};
+
+use wardkey_processors::{Conversation, Role, ToolUse};
+
+use crate::fields::Fields;
+use crate::protocol::{Edit, Part, Protocol};
+use crate::{Failure, Result};
+
+const MAX_MESSAGES: usize = 20_000;
+const MAX_TOOLS: usize = 4_096;
+const MAX_MODEL_BYTES: usize = 256;
+
+pub(crate) struct Request {
+    pub(crate) protocol: Protocol,
+    pub(crate) body: Fields,
+    pub(crate) is_streamed: bool,
+}
+
+/// What a request says.
+pub(crate) struct Reading {
+    pub(crate) conversation: Conversation,
+    /// The calls whose results are marked as errors.
+    pub(crate) failed: HashSet<String>,
+}
+
+impl Request {
+    pub(crate) fn parse(protocol: Protocol, bytes: &[u8]) -> Result<Self> {
+        let body = Fields::parse(bytes)?;
+        Ok(Self { protocol, is_streamed: body.or_empty("stream")?, body })
+    }
+
+    /// Whom the client says that it acts for, in any of the providers' ways.
+    pub(crate) fn end_user(&self) -> String {
+        let metadata = self.body.or_empty::<Fields>("metadata").unwrap_or_default();
+        self.body
+            .raw("safety_identifier")
+            .or(self.body.raw("user"))
+            .or(metadata.raw("user_id"))
+            .unwrap_or_default()
+            .to_owned()
+    }
+
+    pub(crate) fn read(&mut self) -> Result<Reading> {
+        let dialect = self.protocol.dialect();
+        let tools = self.body.or_empty::<Vec<Fields>>("tools")?;
+        let tools =
+            tools.iter().map(|tool| dialect.tool_name(tool)).collect::<std::result::Result<_, _>>()?;
+        let mut conversation = new_conversation(self.body.text("model")?, tools)?;
+        conversation.is_structured = dialect.wants_json(&self.body)?;
+        let (mut names, mut failed) = (HashMap::new(), HashSet::new());
+        dialect.walk(&mut self.body, &mut |Part { role, text, tool, is_error }| {
+            let tool = tool.map(|ToolUse { id, name }| {
+                failed.extend(is_error.then(|| id.clone()));
+                if role == Role::Assistant {
+                    names.insert(id.clone(), name);
+                }
+                ToolUse { name: names.get(&id).cloned().unwrap_or_default(), id }
+            });
+            conversation.push(role, text, tool);
+            Edit::Keep
+        })?;
+        check_length(conversation.next_id())?;
+        Ok(Reading { conversation, failed })
+    }
+
+    /// The body for the provider. `conversation` is what processors made of the one that was read, whose
+    /// `given` messages and `revision` tell whether they did anything.
+    pub(crate) fn render(
+        &self,
+        given: Given,
+        conversation: &Conversation,
+        hidden: &[String],
+        is_guarded: bool,
+    ) -> Result<Fields> {
+        let (dialect, mut body) = (self.protocol.dialect(), self.body.clone());
+        dialect.prepare(&mut body, is_guarded)?;
+        if conversation.revision() == given.revision {
+            return Ok(body);
+        }
+        let mut ids = 0..;
+        dialect.walk(&mut body, &mut |part| match ids.next().and_then(|id| conversation.message(id)) {
+            Some(message) if message.text == part.text => Edit::Keep,
+            Some(message) => Edit::Replace(message.text.clone()),
+            None => Edit::Remove,
+        })?;
+        for added in conversation.messages().iter().filter(|message| message.id >= given.messages) {
+            dialect.append(&mut body, added.role, &added.text)?;
+        }
+        body.set("model", conversation.model());
+        if !hidden.is_empty() {
+            self.hide(&mut body, hidden)?;
+        }
+        Ok(body)
+    }
+
+    /// Providers refuse an empty list of tools, and a choice of one that is not in it.
+    fn hide(&self, body: &mut Fields, hidden: &[String]) -> Result<()> {
+        let mut tools: Vec<Fields> = body.or_empty("tools")?;
+        tools
+            .retain(|tool| !self.protocol.dialect().tool_name(tool).is_ok_and(|name| hidden.contains(&name)));
+        let choice = body.raw("tool_choice").unwrap_or_default();
+        if tools.is_empty() || hidden.iter().any(|name| choice.contains(&format!("\"{name}\""))) {
+            body.remove("tool_choice");
+        }
+        if tools.is_empty() {
+            body.remove("tools");
+            body.remove("parallel_tool_calls");
+        } else {
+            body.set("tools", tools);
+        }
+        Ok(())
+    }
+}
+
+/// How a conversation stood before any processor had it.
+#[derive(Clone, Copy)]
+pub(crate) struct Given {
+    pub(crate) messages: usize,
+    revision: u64,
+}
+
+impl Given {
+    pub(crate) fn of(conversation: &Conversation) -> Self {
+        Self { messages: conversation.next_id(), revision: conversation.revision() }
+    }
+}
+
+pub(crate) fn new_conversation(model: String, tools: Vec<String>) -> Result<Conversation> {
+    if !(1..=MAX_MODEL_BYTES).contains(&model.len()) {
+        return Err(Failure::invalid(format_args!("give `model` a name of 1 to {MAX_MODEL_BYTES} bytes")));
+    }
+    if tools.len() > MAX_TOOLS {
+        return Err(Failure::invalid(format_args!("a request offers at most {MAX_TOOLS} tools; send fewer")));
+    }
+    Ok(Conversation::new(model, tools))
+}
+
+pub(crate) fn check_length(messages: usize) -> Result<()> {
+    if messages > MAX_MESSAGES {
+        return Err(Failure::invalid(format_args!(
+            "a conversation has at most {MAX_MESSAGES} parts; drop its oldest"
+        )));
+    }
+    Ok(())
+}

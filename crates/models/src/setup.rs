@@ -1,0 +1,173 @@
+//! The gateway's part of the config file.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use wardkey_ledger::Workspace;
+use wardkey_policy::{Finding, Place, Policy};
+use wardkey_processors::{Catalog, PipelineConfig, Pipelines, Settings};
+use wildmatch::WildMatch;
+
+use crate::endpoint::Endpoint;
+use crate::prices::Prices;
+use crate::upstream::Upstream;
+use crate::{Failure, Price, Protocol, Result, UpstreamConfig, remote, webhook};
+
+/// With no bytes at all, clients give up or ask again at 300 s.
+const MAX_HOLD_SECONDS: u32 = 240;
+const MAX_HISTORY_DAYS: u32 = 3_650;
+
+/// The built-in processors, with those that call out.
+pub fn catalog() -> Catalog {
+    Catalog::builtin().with("http", remote::build).with("webhook", webhook::build)
+}
+
+/// The file's sections. `docs/gateway.md` explains each key.
+#[derive(Default)]
+#[expect(missing_docs, reason = "each is the section of that name")]
+pub struct Config {
+    pub gateway: Options,
+    pub upstreams: BTreeMap<String, UpstreamConfig>,
+    pub prices: BTreeMap<String, Price>,
+    pub processors: BTreeMap<String, Map<String, Value>>,
+    pub pipelines: BTreeMap<String, PipelineConfig>,
+}
+
+/// The section `gateway`.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    hold_seconds: u32,
+    output_tools: Vec<String>,
+    pub(crate) judge_model: Option<String>,
+    pub(crate) history_days: u32,
+    unseen_history: Unseen,
+    workspaces: Vec<String>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Unseen {
+    Refuse,
+    Allow,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            hold_seconds: 15,
+            // Pydantic AI's names, and the one that the AI SDK gives Anthropic.
+            output_tools: ["final_result", "final_result_*", "json"].map(str::to_owned).into(),
+            judge_model: None,
+            history_days: 30,
+            unseen_history: Unseen::Refuse,
+            workspaces: vec![Workspace::default().to_string()],
+        }
+    }
+}
+
+/// A config that is ready to serve.
+pub struct Setup {
+    pub(crate) options: Options,
+    pub(crate) pipelines: Pipelines,
+    pub(crate) prices: Prices,
+    pub(crate) workspaces: Vec<Workspace>,
+    /// The address of each processor that has one.
+    pub(crate) endpoints: BTreeMap<String, Endpoint>,
+    upstreams: Vec<Upstream>,
+    output_tools: Vec<WildMatch>,
+}
+
+impl Setup {
+    /// Compiles a config, or lists every error in it. `policy` is the same file's.
+    pub fn compile(
+        config: Config,
+        catalog: &Catalog,
+        policy: Option<&Policy>,
+    ) -> std::result::Result<Self, Vec<Finding>> {
+        let Config { gateway: options, upstreams, prices, processors, pipelines } = config;
+        let (place, mut errors) = (Place::of("gateway"), Vec::new());
+        if options.hold_seconds > MAX_HOLD_SECONDS {
+            errors.push(
+                place.key("hold_seconds").error(format_args!("use a number from 0 to {MAX_HOLD_SECONDS}")),
+            );
+        }
+        if !(1..=MAX_HISTORY_DAYS).contains(&options.history_days) {
+            errors.push(
+                place.key("history_days").error(format_args!("use a number from 1 to {MAX_HISTORY_DAYS}")),
+            );
+        }
+        let workspace = |name: &String| {
+            name.parse().map_err(|fault| errors.push(place.key("workspaces").error(fault))).ok()
+        };
+        let workspaces = options.workspaces.iter().filter_map(workspace).collect();
+        let upstream = |(name, config)| Upstream::new(name, config).map_err(|error| errors.push(error)).ok();
+        let upstreams = Vec::from_iter(upstreams.into_iter().filter_map(upstream));
+        let prices = Prices::new(prices, &mut errors);
+
+        let compiled =
+            Pipelines::compile(catalog, &processors, &pipelines).map_err(|found| errors.extend(found));
+        for (agent, entry) in policy.iter().flat_map(|policy| &policy.document().agents) {
+            if let Some(Err(fault)) =
+                compiled.as_ref().ok().zip(entry.pipeline.as_ref()).map(|(all, name)| all.get(name))
+            {
+                errors.push(Place::of("agents").key(agent).key("pipeline").error(fault));
+            }
+        }
+        let endpoint = |(name, table)| Some((name, Endpoint::read(&mut Settings::new(table)).ok()?));
+        let endpoints = processors.into_iter().filter_map(endpoint).collect();
+        let output_tools = options.output_tools.iter().map(|glob| WildMatch::new(glob)).collect();
+        match compiled {
+            Ok(pipelines) if errors.is_empty() => {
+                Ok(Self { options, pipelines, prices, workspaces, endpoints, upstreams, output_tools })
+            }
+            _ => Err(errors),
+        }
+    }
+
+    /// What this process's environment lacks. Another process may have it, so it is no error of the file.
+    pub(crate) fn unset_secrets(&self) -> impl Iterator<Item = &String> {
+        self.upstreams
+            .iter()
+            .filter_map(Upstream::fault)
+            .chain(self.endpoints.values().filter_map(Endpoint::fault))
+    }
+
+    pub(crate) fn has_upstreams(&self) -> bool {
+        !self.upstreams.is_empty()
+    }
+
+    /// The upstream for `model`, in `protocol` or in any.
+    pub(crate) fn upstream(&self, protocol: Option<Protocol>, model: &str) -> Result<&Upstream> {
+        let fits = self
+            .upstreams
+            .iter()
+            .rev()
+            .filter_map(|upstream| Some((upstream.fit(protocol, model)?, upstream)));
+        fits.max_by_key(|(fit, _)| *fit).map(|(_, upstream)| upstream).ok_or_else(|| {
+            let api = match protocol {
+                Some(Protocol::Messages) => " with api = \"anthropic\"",
+                Some(Protocol::Chat | Protocol::Responses) => " with api = \"openai\"",
+                None => "",
+            };
+            Failure::refused(
+                "unknown_model",
+                format_args!("no upstream{api} serves the model `{model}`; add one under [upstreams]"),
+            )
+        })
+    }
+
+    pub(crate) fn hold(&self) -> Duration {
+        Duration::from_secs(self.options.hold_seconds.into())
+    }
+
+    pub(crate) fn allows_unseen_history(&self) -> bool {
+        self.options.unseen_history == Unseen::Allow
+    }
+
+    pub(crate) fn is_output_tool(&self, name: &str) -> bool {
+        self.output_tools.iter().any(|glob| glob.matches(name))
+    }
+}

@@ -1,0 +1,69 @@
+//! Server-sent events, as the HTML standard defines them.
+
+use crate::fields::Fields;
+
+/// One event's name and data.
+#[derive(Default)]
+pub(crate) struct Event {
+    pub(crate) name: String,
+    pub(crate) data: Vec<u8>,
+}
+
+/// Reads events from bytes that may be split anywhere.
+#[derive(Default)]
+pub(crate) struct Reader {
+    line: Vec<u8>,
+    event: Event,
+    /// A line feed that comes next belongs to the line that has just ended.
+    is_after_return: bool,
+}
+
+impl Reader {
+    /// How many bytes belong to an event that has not ended.
+    pub(crate) fn pending(&self) -> usize {
+        self.line.len() + self.event.data.len()
+    }
+
+    /// The events that `bytes` complete.
+    pub(crate) fn read(&mut self, bytes: &[u8]) -> Vec<Event> {
+        let mut events = Vec::new();
+        for part in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
+            let was_after_return = std::mem::replace(&mut self.is_after_return, part.ends_with(b"\r"));
+            match part {
+                b"\n" if was_after_return => {}
+                [line @ .., b'\n' | b'\r'] => {
+                    self.line.extend_from_slice(line);
+                    events.extend(self.end_line());
+                }
+                _ => self.line.extend_from_slice(part),
+            }
+        }
+        events
+    }
+
+    fn end_line(&mut self) -> Option<Event> {
+        if self.line.is_empty() {
+            return Some(std::mem::take(&mut self.event)).filter(|event| !event.data.trim_ascii().is_empty());
+        }
+        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+        if let Some(data) = line.strip_prefix(b"data:") {
+            self.event.data.extend_from_slice(data);
+            self.event.data.push(b'\n');
+        } else if let Some(name) = line.strip_prefix(b"event:") {
+            self.event.name = String::from_utf8_lossy(name.trim_ascii()).into_owned();
+        }
+        self.line.clear();
+        None
+    }
+}
+
+/// Appends `frame` as an event. A name comes from its `type`, so the two cannot disagree.
+pub(crate) fn write(frame: &Fields, is_named: bool, out: &mut String) {
+    if let Some(name) = frame.text("type").ok().filter(|name| is_named && !name.contains(['\r', '\n'])) {
+        out.extend(["event: ", &name, "\n"]);
+    }
+    out.push_str("data: ");
+    // JSON has line ends only as spacing.
+    out.extend(frame.to_json().split(['\r', '\n']));
+    out.push_str("\n\n");
+}

@@ -1,0 +1,123 @@
+//! `webhook`: tells an endpoint of a tool's result, by way of the ledger's outbox.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::time::timeout;
+use wardkey_evidence::Json;
+use wardkey_gate::{GateError, Letter};
+use wardkey_ledger::{Clock, Workspace};
+use wardkey_processors::{
+    Context, Conversation, Phase, Processor, Role, Settings, SettingsError, Stop, async_trait,
+};
+use wildmatch::WildMatch;
+
+use crate::endpoint::Endpoint;
+use crate::fields::fields;
+use crate::{Gateway, Setup};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Webhook {
+    endpoint: Endpoint,
+    tools: Vec<WildMatch>,
+}
+
+pub(crate) fn build(settings: &mut Settings) -> Result<Box<dyn Processor>, SettingsError> {
+    let endpoint = Endpoint::read(settings)?;
+    if !endpoint.is_signed() {
+        return Err(SettingsError::new(
+            "secret_env",
+            "`secret_env` is missing; name the variable with the signing secret",
+        ));
+    }
+    let tools: Vec<String> = settings.get("tools")?.unwrap_or_else(|| vec!["*".to_owned()]);
+    Ok(Box::new(Webhook { endpoint, tools: tools.iter().map(|glob| WildMatch::new(glob)).collect() }))
+}
+
+#[async_trait]
+impl Processor for Webhook {
+    fn phases(&self) -> &[Phase] {
+        &[Phase::ToolResult]
+    }
+
+    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+        let value = |text: &str| Json::parse(text).unwrap_or_else(|_| Json::from(text));
+        for parts in conversation.unanswered().chunk_by(|a, b| a.tool == b.tool) {
+            let Some(tool) =
+                parts.first().filter(|part| part.role == Role::Tool).and_then(|part| part.tool.as_ref())
+            else {
+                continue;
+            };
+            if !self.tools.iter().any(|glob| glob.matches(&tool.name)) {
+                continue;
+            }
+            self.endpoint.fault().map_or(Ok(()), |fault| Err(Stop::Failed(fault.clone())))?;
+            let call = conversation
+                .messages()
+                .iter()
+                .rfind(|call| call.is_call() && call.tool.as_ref() == Some(tool));
+            let arguments = call.map_or("", |call| &call.text);
+            let result = Vec::from_iter(parts.iter().map(|part| part.text.as_str())).join("\n");
+            let is_small = arguments.len() + result.len() <= MAX_BODY_BYTES;
+            let data = fields! {
+                "agent": &context.step.agent,
+                "session": &context.step.session,
+                "tool": &tool.name,
+                "call_id": &tool.id,
+                "arguments": is_small.then(|| value(arguments)),
+                "result": is_small.then(|| value(&result)),
+            };
+            let body = fields! { "type": "tool.result", "timestamp": Clock::system().now(), "data": data };
+            let topic = json!([tool.id, tool.name, arguments]).to_string();
+            context.host.post(context.name, &topic, body.to_json()).await.map_err(Stop::Failed)?;
+        }
+        Ok(())
+    }
+}
+
+impl Gateway {
+    /// Delivers the outbox for as long as it is polled.
+    pub async fn deliver(&self) {
+        loop {
+            let (setup, mut has_worked) = (self.setup(), false);
+            for workspace in &setup.workspaces {
+                match self.deliver_round(&setup, workspace).await {
+                    Ok(count) => has_worked |= count > 0,
+                    Err(error) => tracing::error!(%error, "the outbox could not be read or written"),
+                }
+            }
+            if !has_worked {
+                let _ = timeout(POLL_INTERVAL, self.has_mail.notified()).await;
+            }
+        }
+    }
+
+    async fn deliver_round(&self, setup: &Setup, workspace: &Workspace) -> Result<usize, GateError> {
+        let send = async |letter: Letter| {
+            let endpoint = setup.endpoints.get(&letter.to).ok_or("the config no longer has it".to_owned());
+            let attempt = async { endpoint?.post(&letter.id, letter.body.clone()).await };
+            match timeout(DELIVERY_TIMEOUT, attempt)
+                .await
+                .unwrap_or_else(|_| Err("it took too long".to_owned()))
+            {
+                Ok(_) => return self.gate.delivered(workspace, letter).await,
+                Err(cause) if letter.is_last_attempt() => {
+                    tracing::error!(processor = letter.to, id = letter.id, cause, "a webhook is given up");
+                }
+                Err(cause) => tracing::warn!(
+                    processor = letter.to,
+                    id = letter.id,
+                    cause,
+                    "a webhook will be sent again"
+                ),
+            }
+            Ok(())
+        };
+        let sent = join_all(self.gate.collect_letters(workspace).await?.into_iter().map(send)).await;
+        sent.into_iter().collect::<Result<Vec<()>, _>>().map(|sent| sent.len())
+    }
+}

@@ -1,0 +1,77 @@
+//! `cost`: reports what a run costs as it goes, and stops it at a limit.
+
+use serde_json::json;
+
+use super::Built;
+use crate::{Context, Conversation, Filter, Meter, Phase, Processor, Settings, Step, Stop};
+
+/// The cost is estimated anew for each part of a stream, and reported for one in so many.
+const READINGS_PER_EVENT: u32 = 25;
+
+struct Cost {
+    limit_usd: f64,
+}
+
+pub(super) fn build(settings: &mut Settings) -> Built {
+    Ok(Box::new(Cost { limit_usd: settings.number("limit_usd", 1.0, 0.0..=1_000_000.0)? }))
+}
+
+impl Processor for Cost {
+    fn phases(&self) -> &[Phase] {
+        &[Phase::OutputStream]
+    }
+
+    fn holds_reply(&self, _: &Step) -> bool {
+        false
+    }
+
+    fn filter<'a>(
+        &'a self,
+        conversation: &Conversation,
+        context: Context<'a>,
+    ) -> Result<Box<dyn Filter + 'a>, Stop> {
+        Ok(Box::new(Tracker {
+            limit_usd: self.limit_usd,
+            model: conversation.model().to_owned(),
+            context,
+            readings: 0,
+        }))
+    }
+}
+
+struct Tracker<'a> {
+    limit_usd: f64,
+    model: String,
+    context: Context<'a>,
+    readings: u32,
+}
+
+impl Filter for Tracker<'_> {
+    fn push(&mut self, text: &str, out: &mut String) -> Result<(), Stop> {
+        out.push_str(text);
+        Ok(())
+    }
+
+    fn is_metered(&self) -> bool {
+        true
+    }
+
+    fn meter(&mut self, Meter { run_usd, is_final }: Meter) -> Result<(), Stop> {
+        let run_usd = run_usd.ok_or_else(|| {
+            Stop::Failed(format!("the model `{}` has no known price; give it one under [prices]", self.model))
+        })?;
+        // A reply that has ended is paid for, so it is let through, and the next step is not.
+        if run_usd >= self.limit_usd && !is_final {
+            return Err(Stop::Abort {
+                reason: format!("the run has reached its limit of ${}", self.limit_usd),
+                metadata: json!({ "run_usd": run_usd, "limit_usd": self.limit_usd }),
+            });
+        }
+        if is_final || self.readings.is_multiple_of(READINGS_PER_EVENT) {
+            self.context
+                .emit("cost", json!({ "run_usd": run_usd, "limit_usd": self.limit_usd, "final": is_final }));
+        }
+        self.readings = self.readings.wrapping_add(1);
+        Ok(())
+    }
+}

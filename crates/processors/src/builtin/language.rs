@@ -1,0 +1,84 @@
+//! `language`: tells which language a text is in, from its letters and trigrams.
+
+use async_trait::async_trait;
+use serde_json::json;
+use whatlang::Lang;
+
+use super::Built;
+use crate::{Context, Conversation, Phase, Processor, Settings, SettingsError, Step, Stop};
+
+/// More adds time and no certainty.
+const MAX_SAMPLE_BYTES: usize = 8 << 10;
+
+struct Language {
+    allowed: Vec<Lang>,
+    blocks: bool,
+}
+
+pub(super) fn build(settings: &mut Settings) -> Built {
+    let named = |name: &String| {
+        let is_named = |lang: &Lang| {
+            [code(*lang), lang.code(), lang.eng_name()].iter().any(|it| it.eq_ignore_ascii_case(name))
+        };
+        Lang::all().iter().copied().find(is_named).ok_or_else(|| {
+            SettingsError::new(
+                "allowed",
+                format_args!("`{name}` cannot be detected; use a code such as \"en\" or \"deu\""),
+            )
+        })
+    };
+    let allowed =
+        settings.get::<Vec<String>>("allowed")?.iter().flatten().map(named).collect::<Result<_, _>>()?;
+    Ok(Box::new(Language {
+        allowed,
+        blocks: settings.choice("action", &[("block", true), ("warn", false)])?,
+    }))
+}
+
+/// Two letters where the language has them. The detector names two of them by their main variety.
+fn code(lang: Lang) -> &'static str {
+    match lang {
+        Lang::Cmn => "zh",
+        Lang::Pes => "fa",
+        _ => isolang::Language::from_639_3(lang.code())
+            .and_then(|known| known.to_639_1())
+            .unwrap_or(lang.code()),
+    }
+}
+
+#[async_trait]
+impl Processor for Language {
+    fn phases(&self) -> &[Phase] {
+        &[Phase::Input, Phase::OutputStep]
+    }
+
+    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+        let mut text = conversation.new_text();
+        text.truncate(text.floor_char_boundary(MAX_SAMPLE_BYTES));
+        let Some(found) = whatlang::detect(&text) else { return Ok(()) };
+        // A short text may fit several languages, and yet be clearly in none of the allowed ones' scripts.
+        let could_be_allowed = found.script().langs().iter().any(|lang| {
+            self.allowed.contains(lang) || *lang == Lang::Cmn && self.allowed.contains(&Lang::Jpn)
+        });
+        if !found.is_reliable() && (could_be_allowed || self.allowed.is_empty()) {
+            return Ok(());
+        }
+        let lang = found.lang();
+        let metadata =
+            json!({ "code": code(lang), "name": lang.eng_name(), "confidence": found.confidence() });
+        context.emit("language", metadata.clone());
+        if self.allowed.is_empty() || self.allowed.contains(&lang) {
+            return Ok(());
+        }
+        let reason = format!("the text is in {}, which is not allowed", lang.eng_name());
+        if self.blocks {
+            return Err(Stop::Abort { reason, metadata });
+        }
+        context.warn(&reason, metadata);
+        Ok(())
+    }
+
+    fn holds_reply(&self, _: &Step) -> bool {
+        self.blocks && !self.allowed.is_empty()
+    }
+}

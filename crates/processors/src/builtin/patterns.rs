@@ -1,0 +1,94 @@
+//! `pii` and `regex`: the redactors that look for fixed patterns.
+
+use super::Built;
+use super::redact::{self, Action, Quarry};
+use crate::catalog::nearest_or_all;
+use crate::scan::{Finder, Pattern, Threads};
+use crate::{Conversation, Settings, SettingsError, detect};
+
+const MAX_PATTERNS: usize = 256;
+/// Whole words that are seldom innocent. A longer list flags ordinary text.
+const PROFANITY: &str = concat!(
+    r"(?i-u)\b(?:(?:mother)?f[u*]+c?k+(?:s|ed|ers?|ing?)?|(?:bull|horse)?sh[i1!*]t+(?:s|y|head)?|bitch(?:es|y|ing)?",
+    r"|a(?:ss|rse)holes?|(?:dumb|jack)ass|bastards?|cunts?|dickheads?|twats?|wankers?|whores?|sluts?|piss off)\b",
+);
+
+struct Pii(Vec<&'static str>);
+
+pub(super) fn pii(settings: &mut Settings) -> Built {
+    let known = |name: &String| {
+        detect::TYPES.iter().copied().find(|kind| kind == name).ok_or_else(|| {
+            let remedy = nearest_or_all(name, detect::TYPES);
+            SettingsError::new("types", format_args!("there is no type `{name}`; {remedy}"))
+        })
+    };
+    let types = match settings.get::<Vec<String>>("types")? {
+        Some(names) if names.is_empty() => {
+            return Err(SettingsError::new(
+                "types",
+                "this would find nothing; leave `types` out to find all",
+            ));
+        }
+        Some(names) => names.iter().map(known).collect::<Result<_, _>>()?,
+        None => detect::TYPES.to_vec(),
+    };
+    // This compiles the patterns now, and not in the first request.
+    detect::scan("");
+    redact::build(Pii(types), Action::Redact, settings)
+}
+
+impl Quarry for Pii {
+    type Lookout = ();
+
+    fn lookout(&self, _: &Conversation) {}
+
+    fn finders<'a>(&'a self, (): &()) -> Vec<Box<dyn Finder + 'a>> {
+        detect::finders(&self.0)
+    }
+
+    fn wants(&self, kind: &str) -> bool {
+        self.0.contains(&kind)
+    }
+}
+
+struct Patterns(Vec<Pattern>);
+
+pub(super) fn regex(settings: &mut Settings) -> Built {
+    let sources: Vec<String> = settings.get("patterns")?.unwrap_or_default();
+    let mut words: Vec<String> = settings.get("words")?.unwrap_or_default();
+    let has_profanity = settings.get("profanity")?.unwrap_or(sources.is_empty() && words.is_empty());
+    if sources.len() > MAX_PATTERNS {
+        return Err(SettingsError::new(
+            "patterns",
+            format_args!("give at most {MAX_PATTERNS}; join some with `|`"),
+        ));
+    }
+    // Of two that start alike, the first in the pattern wins.
+    words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    let any_word = Vec::from_iter(words.iter().map(|word| whole_word(word))).join("|");
+
+    let given = sources.iter().map(|source| ("patterns", source.as_str()));
+    let made = [("words", any_word.as_str()), ("profanity", if has_profanity { PROFANITY } else { "" })];
+    let compile = |(key, source): (&str, &str)| {
+        Pattern::new(source).map_err(|fault| SettingsError::new(key, format_args!("`{source:.60}`: {fault}")))
+    };
+    let patterns = given.chain(made.into_iter().filter(|(_, source)| !source.is_empty())).map(compile);
+    redact::build(Patterns(patterns.collect::<Result<_, _>>()?), Action::Block, settings)
+}
+
+fn whole_word(word: &str) -> String {
+    let boundary = |is_needed| if is_needed { r"\b" } else { "" };
+    let (word, is_letter) = (word.trim(), |c: char| c.is_ascii_alphanumeric());
+    let letters = Vec::from_iter(word.split_whitespace().map(regex_syntax::escape)).join(r"\s+");
+    format!("{}(?i:{letters}){}", boundary(word.starts_with(is_letter)), boundary(word.ends_with(is_letter)))
+}
+
+impl Quarry for Patterns {
+    type Lookout = ();
+
+    fn lookout(&self, _: &Conversation) {}
+
+    fn finders<'a>(&'a self, (): &()) -> Vec<Box<dyn Finder + 'a>> {
+        self.0.iter().map(Threads::boxed).collect()
+    }
+}

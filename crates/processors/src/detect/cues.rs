@@ -1,0 +1,114 @@
+//! What the words next to a number say that it is.
+
+/// What a word announces.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cue {
+    /// A phone number, even one that looks like any other number.
+    Phone,
+    /// A phone number, if it looks like one: "call" is also what programs do.
+    Contact,
+    Ssn,
+    /// Some id, which may be a person's.
+    Id,
+    /// The number of a thing.
+    Reference,
+    Version,
+}
+
+/// These may stand between a cue and its number.
+const FILLERS: &str = "a al app at au auf back direct directly est her him his ist is it its le me mi mich moi my \
+    n new no nr num number numbers nummer numero numéro número old on op or our please registered s sie sous the them \
+    their to under unter us via was you your es è en na på по на номер";
+const PHONE_WORDS: &str = "tel tél tlf tfn ph fax cell cel mob handy gsm móvil movil portable landline hotline \
+    helpline msisdn sms sdt sđt тел моб";
+/// These count inside a longer word too, as in `homePhone` and "Telefonnummer".
+const PHONE_STEMS: &str = "phone telefo teléfo telepon mobil mobiel celula cellula whats rufnummer puhelin \
+    телефон τηλέφωνο 电话 手机 電話 手機 携帯 전화 휴대폰 연락처 هاتف جوال موبايل تلفن טלפון फोन फ़ोन मोबाइल โทร thoại";
+const CONTACT_WORDS: &str = "call called calling dial ring rang text reach reached reachable contact answering \
+    messages message desk office home work line llama llámame llamar appelle appelez appeler joignable chiama \
+    chiamami ligue liga bel ruf rufen erreichbar zadzwoń звоните позвоните";
+const REFERENCE_WORDS: &str = "order orders invoice tracking sku isbn issn ean upc gtin imei ref reference serial \
+    part ticket case po item model build job run trace transaction txn confirmation booking shipment batch lot \
+    license licence policy zip rechnung bestellung commande facture pedido factura timestamp ts time offset seed";
+const VERSION_WORDS: &str = "v ver version versions release firmware build section chapter clause upgrade \
+    upgraded update updated patch driver oid";
+const CARD_STEMS: &str = "card carte cartão carta tarjeta karte kaart kort карт 卡 カード 카드 visa amex maestro \
+    diners jcb discover unionpay debit credit";
+const NETWORK_WORDS: &str = "ip ips ipv addr address host server from dns ping client peer connect connected \
+    http https ssh src dst gateway proxy remote nameserver allow block blocked";
+/// What follows an amount.
+const UNITS: &str = "eur euro euros usd gbp chf kr kč zł руб bytes kb mb gb ms ns km kg people users";
+
+/// The cue that ends `before`, if fillers alone follow it.
+pub(super) fn nearest(before: &str) -> Option<Cue> {
+    let mut words = words(before).rev().filter(|word| !is_in(FILLERS, word));
+    let word = words.next()?;
+    match word.as_str() {
+        "security" | "sec" if words.next().is_some_and(|word| word.starts_with("soc")) => Some(Cue::Ssn),
+        "ssn" | "ss" | "social" | "itin" | "tin" => Some(Cue::Ssn),
+        "id" => Some(Cue::Id),
+        word if is_in(VERSION_WORDS, word) => Some(Cue::Version),
+        word if is_in(REFERENCE_WORDS, word) => Some(Cue::Reference),
+        word => of_phone(word),
+    }
+}
+
+/// Whether `after` starts with a label such as "fax".
+pub(super) fn is_labelled_phone(after: &str) -> bool {
+    let word = words(after.trim_start_matches([' ', '-', '('])).next().filter(|_| !after.contains(':'));
+    after.starts_with([' ', '-'])
+        && word.is_some_and(|word| is_in("office fax mobile cell home work phone", &word))
+}
+
+pub(super) fn is_amount(before: &str, after: &str) -> bool {
+    let is_currency = |c| matches!(c, '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}');
+    let after = after.trim_start_matches([' ', '\u{a0}']);
+    before.ends_with(is_currency)
+        || after.starts_with(|c| c == '%' || c != '$' && is_currency(c))
+        || after.starts_with(char::is_alphabetic)
+            && words(after).next().is_some_and(|word| is_in(UNITS, &word))
+}
+
+pub(super) fn mentions_card(before: &str) -> bool {
+    words(before).any(|word| has_stem(CARD_STEMS, &word) || is_in("cc pan ccn", &word))
+}
+
+pub(super) fn mentions_network(before: &str) -> bool {
+    words(before).any(|word| is_in(NETWORK_WORDS, &word))
+}
+
+fn of_phone(word: &str) -> Option<Cue> {
+    let is_device =
+        ["iphone", "headphone", "microphone", "automobil"].iter().any(|device| word.contains(device));
+    if is_in(PHONE_WORDS, word) || has_stem(PHONE_STEMS, word) && !is_device {
+        return Some(Cue::Phone);
+    }
+    is_in(CONTACT_WORDS, word).then_some(Cue::Contact)
+}
+
+/// In lower case, split at `camelCase` too. A run of digits is a word, so that it ends a search.
+fn words(text: &str) -> impl DoubleEndedIterator<Item = String> {
+    let (mut words, mut last) = (Vec::<String>::new(), ' ');
+    for c in text.replace("\\n", " ").chars() {
+        let is_letter =
+            |c: char| c.is_alphanumeric() || matches!(c, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e7f}');
+        let is_break = !is_letter(last)
+            || last.is_lowercase() && c.is_uppercase()
+            || last.is_numeric() != c.is_numeric();
+        match words.last_mut().filter(|_| !is_break) {
+            _ if !is_letter(c) => {}
+            Some(word) => word.extend(c.to_lowercase()),
+            None => words.push(c.to_lowercase().collect()),
+        }
+        last = c;
+    }
+    words.into_iter()
+}
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
+fn has_stem(list: &str, word: &str) -> bool {
+    list.split(' ').any(|stem| word.contains(stem))
+}

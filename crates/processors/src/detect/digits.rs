@@ -1,0 +1,89 @@
+//! A number as people type it: groups of digits, in any script, with any sort of space or dash.
+
+/// ASCII, full-width, Arabic-Indic, Persian, Devanagari, Bengali and Thai.
+const ZEROS: [char; 7] = ['0', '０', '٠', '۰', '०', '০', '๐'];
+pub(super) const DIGIT: &str = "[0-9０-９٠-٩۰-۹०-९০-৯๐-๙]";
+pub(super) const SEPARATOR: &str = r"[ \u{a0}\u{2009}\u{202f}\u{3000}\-\u{2010}-\u{2014}\u{2212}－./()（）]";
+
+/// A run of digits.
+pub(super) struct Group {
+    /// What comes before it, in ASCII.
+    pub(super) lead: String,
+    /// In ASCII.
+    pub(super) digits: String,
+    /// Where it ends in the text.
+    pub(super) end: usize,
+}
+
+/// The groups at the start of `text`, up to the first letter.
+pub(super) fn groups(text: &str) -> Vec<Group> {
+    let (mut groups, mut lead) = (Vec::<Group>::new(), String::new());
+    for (at, original) in text.char_indices() {
+        let (c, end) = (plain(original), at + original.len_utf8());
+        match groups.last_mut() {
+            _ if c.is_ascii_alphabetic() || c == ',' => break,
+            _ if !c.is_ascii_digit() => lead.push(c),
+            Some(group) if lead.is_empty() => {
+                group.digits.push(c);
+                group.end = end;
+            }
+            _ => groups.push(Group { lead: std::mem::take(&mut lead), digits: c.to_string(), end }),
+        }
+    }
+    groups
+}
+
+/// The ASCII character that `c` stands for, or else `c`.
+pub(super) fn plain(c: char) -> char {
+    match c {
+        _ if c.is_ascii() => c,
+        '\u{a0}' | '\u{2009}' | '\u{202f}' | '\u{3000}' => ' ',
+        '\u{2010}'..='\u{2014}' | '\u{2212}' | '－' => '-',
+        '（' => '(',
+        '）' => ')',
+        '＋' => '+',
+        _ => ZEROS
+            .iter()
+            .find_map(|zero| char::from_digit(u32::from(c).checked_sub(u32::from(*zero))?, 10))
+            .unwrap_or(c),
+    }
+}
+
+/// Some groups that may be one number.
+pub(super) struct Number<'a> {
+    pub(super) groups: &'a [Group],
+    pub(super) digits: String,
+    /// The length of each group.
+    pub(super) shape: Vec<usize>,
+}
+
+impl<'a> Number<'a> {
+    pub(super) fn new(groups: &'a [Group]) -> Self {
+        let digits = groups.iter().map(|group| group.digits.as_str()).collect();
+        Self { groups, digits, shape: groups.iter().map(|group| group.digits.len()).collect() }
+    }
+
+    /// What comes before its first digit.
+    pub(super) fn lead(&self) -> &str {
+        self.groups.first().map_or("", |group| &group.lead)
+    }
+
+    /// What stands between its groups.
+    pub(super) fn separators(&self) -> impl Iterator<Item = &str> {
+        self.groups.iter().skip(1).map(|group| group.lead.as_str())
+    }
+
+    pub(super) fn is_joined_by(&self, separator: &str) -> bool {
+        self.separators().all(|other| other == separator)
+    }
+
+    /// The value of the group at `index`, or 0.
+    pub(super) fn value(&self, index: usize) -> u64 {
+        self.groups.get(index).and_then(|group| group.digits.parse().ok()).unwrap_or_default()
+    }
+
+    /// The value of its first `count` digits.
+    pub(super) fn prefix(&self, count: usize) -> u32 {
+        self.digits.get(..count).and_then(|digits| digits.parse().ok()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,76 @@
+//! Personal data and secrets, found locally. A pattern proposes, and a check that reads the
+//! surrounding words decides.
+
+mod address;
+mod card;
+mod cues;
+mod digits;
+mod number;
+mod phone;
+mod secret;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use crate::scan::{Candidate, Finder, Pattern, Scan, Starts, Stretch, Threads};
+
+const EMAIL: &str = "email";
+const PHONE: &str = "phone";
+const CARD: &str = "credit_card";
+const SSN: &str = "ssn";
+const IBAN: &str = "iban";
+const IP: &str = "ip";
+pub(crate) const SECRET: &str = "secret";
+
+/// Every type that can be found.
+pub const TYPES: &[&str] = &[EMAIL, PHONE, CARD, SSN, IBAN, IP, SECRET];
+/// Those whose last digits identify nobody, and help their owner to recognise them.
+pub(crate) const SHOWN_IN_PART: &[&str] = &[PHONE, CARD, IBAN];
+
+/// Something found in a text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// One of [`TYPES`].
+    pub kind: &'static str,
+    /// In code points.
+    pub span: Range<usize>,
+}
+
+/// Everything in `text`, in order and without overlaps.
+pub fn scan(text: &str) -> Vec<Finding> {
+    let (mut findings, mut at) = (Vec::new(), 0);
+    Scan::new(finders(TYPES)).push(text, true, |stretch| match stretch {
+        Stretch::Clean(text) => at += text.chars().count(),
+        Stretch::Found(kind, text) => {
+            let start = at;
+            at += text.chars().count();
+            findings.push(Finding { kind, span: start..at });
+        }
+    });
+    findings
+}
+
+/// Finders for `types`. One that finds several may also report others.
+pub(crate) fn finders(types: &[&str]) -> Vec<Box<dyn Finder>> {
+    let wanted = DETECTORS.iter().filter(|(finds, _)| finds.iter().any(|kind| types.contains(kind)));
+    wanted.map(|(_, pattern)| Threads::boxed(pattern)).collect()
+}
+
+type Found = Option<(&'static str, Range<usize>)>;
+
+#[expect(clippy::expect_used, reason = "the patterns are constants, and every test of a scan compiles them")]
+static DETECTORS: LazyLock<Vec<(&[&str], Pattern)>> = LazyLock::new(|| {
+    let pattern = |source: &str, starts, lookahead, check: fn(Candidate<'_>) -> Found| {
+        Pattern::new(source).expect("a built-in pattern is valid").checked(starts, lookahead, check)
+    };
+    vec![
+        (&[EMAIL], pattern(&address::email_pattern(), Starts::AtToken, 2, address::email)),
+        (&[IP], pattern(address::IPV4, Starts::AtToken, 2, address::ipv4)),
+        (&[IP], pattern(address::IPV6, Starts::AtToken, 1, address::ipv6)),
+        (&[PHONE, CARD, SSN], pattern(&number::pattern(), Starts::AtToken, 12, number::check)),
+        (&[IBAN], pattern(card::IBAN_PATTERN, Starts::AtToken, 1, card::iban)),
+        (&[SECRET], pattern(&secret::token_pattern(), Starts::AtToken, 0, secret::token)),
+        (&[SECRET], pattern(secret::ASSIGNMENT, Starts::Anywhere, 1, secret::assignment)),
+        (&[SECRET], pattern(secret::IN_URL, Starts::Anywhere, 0, secret::in_url)),
+    ]
+});

@@ -1,0 +1,111 @@
+//! Tells what a run of digits is, if anything: a card, a social security number or a phone number.
+
+use super::cues::{self, Cue};
+use super::digits::{self, DIGIT, Group, Number, SEPARATOR};
+use super::{CARD, Found, PHONE, SSN, card, phone};
+use crate::scan::Candidate;
+
+pub(super) fn pattern() -> String {
+    let extension = r"(?:,? ?(?:x|[eE]xt\.?) ?[0-9]{1,6})?";
+    format!(r"(?:[(（]?[+＋] ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}")
+}
+
+/// What surrounds a number.
+pub(super) struct Setting<'a> {
+    pub(super) before: &'a str,
+    pub(super) after: &'a str,
+    pub(super) cue: Option<Cue>,
+    /// Another number is just before or after it, as in a table.
+    pub(super) is_in_row: bool,
+}
+
+/// How a number meets the text on one side.
+#[derive(Clone, Copy, PartialEq)]
+enum Edge {
+    Free,
+    /// Another number follows a space.
+    Row,
+    /// A word is tied to it by a dash or a slash, as in a reference or a path.
+    Tied,
+    /// It is a part of something longer.
+    Inside,
+}
+
+/// The run may go on past the number, as with a card's expiry, so each of its beginnings is tried,
+/// the longest first. A number that starts later in the run is another candidate.
+pub(super) fn check(Candidate { before, text, after }: Candidate<'_>) -> Found {
+    let mut groups = digits::groups(text);
+    let is_closed = groups.iter().take(3).any(|group| group.lead.contains(')'));
+    let first = groups.first_mut()?;
+    let is_stray = first.lead.starts_with('(') && !is_closed;
+    let start = if is_stray { first.lead.drain(..1).count() * text.chars().next()?.len_utf8() } else { 0 };
+    let left =
+        if first.lead.is_empty() && !is_stray { edge(before.chars().rev(), before) } else { Edge::Free };
+    if left == Edge::Inside {
+        return None;
+    }
+    let cue = cues::nearest(before);
+    (1..=groups.len()).rev().find_map(|count| {
+        let number = Number::new(groups.get(..count)?);
+        let end = if count == groups.len() { text.len() } else { number.groups.last()?.end };
+        if number.digits.len() < 7 || !is_balanced(number.groups) {
+            return None;
+        }
+        let after = format!("{}{after}", text.get(end..)?);
+        let right = edge(after.chars(), "");
+        let is_tied =
+            left == Edge::Tied && !matches!(cue, Some(Cue::Phone | Cue::Ssn)) && !cues::mentions_card(before)
+                || right == Edge::Tied && !cues::is_labelled_phone(&after);
+        if right == Edge::Inside || is_tied || cues::is_amount(before, &after) {
+            return None;
+        }
+        let setting =
+            Setting { before, after: &after, cue, is_in_row: left == Edge::Row || right == Edge::Row };
+        Some((kind(&number, &setting)?, start..end))
+    })
+}
+
+fn kind(number: &Number<'_>, setting: &Setting<'_>) -> Option<&'static str> {
+    if card::is_card(number, setting) {
+        Some(CARD)
+    } else if is_ssn(number, setting) {
+        Some(SSN)
+    } else {
+        phone::is_phone(number, setting).then_some(PHONE)
+    }
+}
+
+fn is_ssn(number: &Number<'_>, setting: &Setting<'_>) -> bool {
+    let has_form = number.shape == [3, 2, 4];
+    let is_issued = !matches!(number.value(0), 0 | 666) && number.value(1) > 0 && number.value(2) > 0;
+    number.lead().is_empty()
+        && match setting.cue {
+            Some(Cue::Ssn) => number.digits.len() == 9,
+            Some(Cue::Phone | Cue::Reference | Cue::Version) => false,
+            Some(Cue::Contact | Cue::Id) | None => {
+                has_form
+                    && is_issued
+                    && (number.is_joined_by("-") || number.is_joined_by(" ") && !setting.is_in_row)
+            }
+        }
+}
+
+/// `outward` goes away from the number. `before` is given for the left side, where it may end in an escape.
+fn edge(outward: impl Iterator<Item = char>, before: &str) -> Edge {
+    if ["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape)) {
+        return Edge::Free;
+    }
+    let mut outward = outward.map(digits::plain);
+    match (outward.next().unwrap_or('\n'), outward.next().unwrap_or('\n')) {
+        (near, _) if near.is_ascii_alphanumeric() || matches!(near, '+' | '_' | '@') => Edge::Inside,
+        ('-' | '.' | ':', '0'..='9') => Edge::Inside,
+        (' ' | '/', '0'..='9') => Edge::Row,
+        ('-' | '/', far) if far.is_ascii_alphabetic() => Edge::Tied,
+        _ => Edge::Free,
+    }
+}
+
+fn is_balanced(groups: &[Group]) -> bool {
+    let brackets = groups.iter().flat_map(|group| group.lead.chars()).filter(|c| matches!(c, '(' | ')'));
+    matches!(String::from_iter(brackets).as_str(), "" | "()" | "()()")
+}

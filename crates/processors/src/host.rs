@@ -1,0 +1,58 @@
+//! What a pipeline needs from the program that runs it.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use wardkey_evidence::Hash;
+use wardkey_policy::record::Trace;
+
+/// Serves the processors of one request. An error is a sentence that the client may be shown.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// Sends an event to the client.
+    fn emit(&self, event: Event);
+
+    /// Keeps what a processor did, for the evidence.
+    fn trace(&self, trace: Trace);
+
+    /// A keyed hash of `value` that stays the same for this agent.
+    fn pseudonym(&self, value: &str) -> Hash;
+
+    /// Asks `model`, or the one that is set to judge, and gives the text of its answer.
+    async fn ask(&self, model: Option<&str>, instructions: &str, question: &str) -> Result<String, String>;
+
+    /// Promises to deliver `body` to a processor's webhook, once for each `topic` of the session.
+    async fn post(&self, processor: &str, topic: &str, body: String) -> Result<(), String>;
+
+    /// Puts the conversation before a person, and says where they will find it.
+    async fn escalate(&self, reason: &str, message: &str) -> Result<Value, String>;
+}
+
+/// Data for the client's program, beside the reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// What it is.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Who emitted it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub processor: Option<String>,
+    /// The data.
+    #[serde(default)]
+    pub data: Value,
+}
+
+/// Where an agent stands as it calls its model.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    /// The agent's name.
+    pub agent: String,
+    /// Its session.
+    pub session: String,
+    /// Which of its turn's steps this is, from 0.
+    pub number: usize,
+    /// What its run has cost before this step, in dollars.
+    pub spent_usd: f64,
+    /// The tools on offer that the gate would deny, because others must return first.
+    pub premature: Vec<String>,
+}

@@ -1,0 +1,166 @@
+//! Compiles the config's `processors` and `pipelines`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use wardkey_policy::{Condition, Finding, Place, remedy};
+
+use super::runner::VARIABLES;
+use super::{Delivery, Item, Pipeline, Stage};
+use crate::{Catalog, Phase, Settings, SettingsError};
+
+const MAX_RETRIES: u32 = 10;
+const MAX_DEPTH: usize = 8;
+const MAX_STAGES_IN_A_PIPELINE: usize = 256;
+
+/// A pipeline as its author writes it.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PipelineConfig {
+    input: Vec<Value>,
+    tool_result: Vec<Value>,
+    input_step: Vec<Value>,
+    output_stream: Vec<Value>,
+    output_step: Vec<Value>,
+    output_result: Vec<Value>,
+    retries: Option<u32>,
+}
+
+/// A config's pipelines.
+#[derive(Default)]
+pub struct Pipelines(BTreeMap<String, Arc<Pipeline>>);
+
+impl Pipelines {
+    /// Compiles them, or lists every error.
+    pub fn compile(
+        catalog: &Catalog,
+        processors: &BTreeMap<String, Map<String, Value>>,
+        pipelines: &BTreeMap<String, PipelineConfig>,
+    ) -> Result<Self, Vec<Finding>> {
+        let mut compiler = Compiler::default();
+        for (name, table) in processors {
+            let stage = stage(catalog, name, Settings::new(table.clone())).map_err(|error| {
+                compiler.errors.push(Place::of("processors").key(name).key(&error.key).error(error.message));
+            });
+            compiler.stages.insert(name, stage.ok().map(Arc::new));
+        }
+        let compile = |(name, config): (&String, _)| {
+            (name.clone(), Arc::new(compiler.pipeline(config, &Place::of("pipelines").key(name))))
+        };
+        let compiled = pipelines.iter().map(compile).collect();
+        if compiler.errors.is_empty() { Ok(Self(compiled)) } else { Err(compiler.errors) }
+    }
+
+    /// The one of this name.
+    pub fn get(&self, name: &str) -> Result<&Arc<Pipeline>, String> {
+        self.0.get(name).ok_or_else(|| {
+            let remedy =
+                remedy(name, self.0.keys().map(String::as_str), "add it to the server's config file");
+            format!("there is no pipeline `{name}`; {remedy}")
+        })
+    }
+}
+
+fn stage(catalog: &Catalog, name: &str, mut settings: Settings) -> Result<Stage, SettingsError> {
+    let stage = Stage {
+        name: name.to_owned(),
+        processor: catalog.build(&mut settings)?,
+        deliver: settings.choice("on_abort", &[("error", Delivery::Error), ("text", Delivery::Text)])?,
+        message: settings.get("message")?,
+        fails_open: settings.choice("on_failure", &[("block", false), ("allow", true)])?,
+        timeout: Duration::from_secs_f64(settings.number("timeout_seconds", 20.0, 0.001..=120.0)?),
+    };
+    settings.finish().map(|()| stage)
+}
+
+#[derive(Default)]
+struct Compiler<'a> {
+    /// `None` for one whose error is already listed.
+    stages: BTreeMap<&'a str, Option<Arc<Stage>>>,
+    errors: Vec<Finding>,
+    /// How often the pipeline in hand has named a processor.
+    named: usize,
+}
+
+impl Compiler<'_> {
+    fn pipeline(&mut self, config: &PipelineConfig, place: &Place) -> Pipeline {
+        let lists = [
+            (Phase::Input, &config.input),
+            (Phase::ToolResult, &config.tool_result),
+            (Phase::InputStep, &config.input_step),
+            (Phase::OutputStream, &config.output_stream),
+            (Phase::OutputStep, &config.output_step),
+            (Phase::OutputResult, &config.output_result),
+        ];
+        self.named = 0;
+        let phases =
+            lists.map(|(phase, list)| (phase, self.items(list, phase, &place.key(phase.as_str()), 0)));
+        if self.named > MAX_STAGES_IN_A_PIPELINE {
+            let message =
+                format_args!("a pipeline names at most {MAX_STAGES_IN_A_PIPELINE} processors; merge some");
+            self.errors.push(place.error(message));
+        }
+        let retries = config.retries.unwrap_or(2);
+        if retries > MAX_RETRIES {
+            self.errors
+                .push(place.key("retries").error(format_args!("use a number from 0 to {MAX_RETRIES}")));
+        }
+        Pipeline { phases: phases.into(), retries }
+    }
+
+    fn items(&mut self, list: &[Value], phase: Phase, place: &Place, depth: usize) -> Vec<Item> {
+        let compile = |(index, value)| {
+            let place = place.index(index);
+            self.item(value, phase, &place, depth)
+                .map_err(|fault| self.errors.push(place.error(fault)))
+                .ok()?
+        };
+        list.iter().enumerate().filter_map(compile).collect()
+    }
+
+    fn item(
+        &mut self,
+        value: &Value,
+        phase: Phase,
+        place: &Place,
+        depth: usize,
+    ) -> Result<Option<Item>, String> {
+        if depth == MAX_DEPTH {
+            return Err(format!("items nest at most {MAX_DEPTH} deep; flatten them"));
+        }
+        let keys = value.as_object().map(Map::len);
+        match (value, keys, value.get("parallel"), value.get("when").zip(value.get("then"))) {
+            (Value::String(name), ..) => Ok(self.named_stage(name, phase)?.map(Item::One)),
+            (_, Some(1), Some(Value::Array(list)), _) => {
+                Ok(Some(Item::Parallel(self.items(list, phase, &place.key("parallel"), depth + 1))))
+            }
+            (_, Some(2), _, Some((Value::String(when), Value::Array(list)))) => {
+                let condition = Box::new(Condition::compile(when, VARIABLES)?);
+                Ok(Some(Item::When(condition, self.items(list, phase, &place.key("then"), depth + 1))))
+            }
+            _ => {
+                Err("write a processor's name, { parallel = [..] } or { when = \"CEL\", then = [..] }"
+                    .to_owned())
+            }
+        }
+    }
+
+    fn named_stage(&mut self, name: &str, phase: Phase) -> Result<Option<Arc<Stage>>, String> {
+        self.named += 1;
+        let stage = self.stages.get(name).ok_or_else(|| {
+            let remedy =
+                remedy(name, self.stages.keys().copied(), &format!("declare it as [processors.{name}]"));
+            format!("there is no processor `{name}`; {remedy}")
+        })?;
+        match stage.as_ref().map(|stage| stage.processor.phases()) {
+            Some(phases) if !phases.contains(&phase) => {
+                let phases = Vec::from_iter(phases.iter().map(|phase| phase.as_str())).join(" or ");
+                Err(format!("`{name}` cannot run in {phase}; move it to {phases}"))
+            }
+            _ => Ok(stage.clone()),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The filters of one reply, in a row.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use super::watch::Watch;
+use super::{Interruption, Stage};
+use crate::{Conversation, Filter, Meter, Stop, json_text};
+
+/// The `output_stream` phase of one reply. Dropping it ends the phase.
+#[derive(Default)]
+pub struct Filters<'a>(Vec<Link<'a>>);
+
+struct Link<'a> {
+    /// Absent once it has failed open.
+    filter: Option<Box<dyn Filter + 'a>>,
+    watch: Watch<'a>,
+    /// If these differ in the end, it changed something.
+    taken: DefaultHasher,
+    given: DefaultHasher,
+}
+
+impl<'a> Filters<'a> {
+    /// Takes more of the reply's text, and gives what may go to the client.
+    pub fn push(&mut self, text: String) -> Result<String, Interruption> {
+        self.0.iter_mut().try_fold(text, |text, link| link.pass(text, false))
+    }
+
+    /// Takes the last of a text, and gives all that is left of it.
+    pub fn finish(&mut self, text: String) -> Result<String, Interruption> {
+        self.0.iter_mut().try_fold(text, |text, link| link.pass(text, true))
+    }
+
+    /// Filters the strings of structured output.
+    pub fn finish_json(&mut self, json: String) -> Result<String, Interruption> {
+        let change = |text: &str| Ok(Some(self.finish(text.to_owned())?).filter(|changed| changed != text));
+        Ok(json_text::rewrite(&json, change)?.unwrap_or(json))
+    }
+
+    /// How many bytes are held back.
+    pub fn held(&self) -> usize {
+        self.0.iter().filter_map(|link| link.filter.as_ref()).map(|filter| filter.held()).sum()
+    }
+
+    /// See [`Filter::meter`]. The cost is worked out only if some filter wants it.
+    pub fn meter(&mut self, meter: impl FnOnce() -> Meter) -> Result<(), Interruption> {
+        if !self.0.iter().filter_map(|link| link.filter.as_ref()).any(|filter| filter.is_metered()) {
+            return Ok(());
+        }
+        let meter = meter();
+        self.0.iter_mut().try_for_each(|link| link.work(|filter| filter.meter(meter)).map(drop))
+    }
+
+    pub(super) fn add(
+        &mut self,
+        stage: &'a Stage,
+        mut watch: Watch<'a>,
+        conversation: &Conversation,
+    ) -> Result<(), Interruption> {
+        watch.start();
+        let filter = stage.processor.filter(conversation, watch.context.clone());
+        watch.pause();
+        let filter = filter.map(Some).or_else(|stop| watch.stopped(stop, false).map(|()| None))?;
+        self.0.push(Link { filter, watch, taken: DefaultHasher::new(), given: DefaultHasher::new() });
+        Ok(())
+    }
+}
+
+impl Link<'_> {
+    fn pass(&mut self, text: String, is_last: bool) -> Result<String, Interruption> {
+        let mut out = String::new();
+        let has_worked = self.work(|filter| {
+            filter.push(&text, &mut out)?;
+            if is_last { filter.flush(&mut out) } else { Ok(()) }
+        })?;
+        if !has_worked {
+            return Ok(text);
+        }
+        self.taken.write(text.as_bytes());
+        self.given.write(out.as_bytes());
+        if is_last {
+            self.watch.passed(self.taken.finish() != self.given.finish());
+        }
+        Ok(out)
+    }
+
+    /// Says whether the filter did the work, or has failed open.
+    fn work(&mut self, work: impl FnOnce(&mut dyn Filter) -> Result<(), Stop>) -> Result<bool, Interruption> {
+        let Some(filter) = &mut self.filter else { return Ok(false) };
+        self.watch.start();
+        let outcome = work(filter.as_mut());
+        self.watch.pause();
+        outcome.map(|()| true).or_else(|stop| {
+            self.filter = None;
+            self.watch.stopped(stop, false).map(|()| false)
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! What `pii` finds, and what it leaves alone. In the corpora `«type:value»` marks a finding, `⏎` is a
+//! line break, and `‸` keeps secret scanners from taking a made-up key for a real one.
+
+use wardkey_processors::detect::scan;
+
+pub(crate) fn cases(corpus: &str) -> impl Iterator<Item = String> {
+    corpus.lines().filter(|line| !line.starts_with("# ")).map(|line| line.replace('⏎', "\n").replace('‸', ""))
+}
+
+pub(crate) fn unmarked(case: &str) -> String {
+    let mut parts = case.split('«');
+    parts
+        .next()
+        .into_iter()
+        .chain(parts.map(|part| part.split_once(':').unwrap().1))
+        .collect::<String>()
+        .replace('»', "")
+}
+
+fn marked(text: &str) -> String {
+    let mut chars = Vec::from_iter(text.chars().map(String::from));
+    for finding in scan(text) {
+        chars[finding.span.start].insert_str(0, &format!("«{}:", finding.kind));
+        chars[finding.span.end - 1].push('»');
+    }
+    chars.concat()
+}
+
+fn check(corpus: &str) {
+    let wrong =
+        cases(corpus).map(|case| (marked(&unmarked(&case)), case)).filter(|(found, case)| found != case);
+    let wrong = Vec::from_iter(wrong.map(|(found, case)| format!("wanted {case}\n   got {found}")));
+    assert!(cases(corpus).count() > 150 && wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn personal_data_is_found_as_people_type_it() {
+    check(include_str!("corpus/found.txt"));
+}
+
+#[test]
+fn logs_ids_versions_timestamps_and_code_raise_no_alarm() {
+    check(include_str!("corpus/clean.txt"));
+}
