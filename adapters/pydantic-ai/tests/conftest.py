@@ -1,11 +1,14 @@
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
+import httpx2
 import pytest
 
+from provider import Provider
 from relay import Relay
 from script import Shop
 from server import Server
+from stage import Stage, staged_server
 from wardkey_pydantic_ai import _http
 
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
@@ -39,6 +42,25 @@ def relay(server, monkeypatch) -> Iterator[Relay]:
     with Relay(server.url) as relay:
         monkeypatch.setenv("WARDKEY_URL", relay.url)
         yield relay
+
+
+@pytest.fixture(scope="session")
+def provider() -> Iterator[Provider]:
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture(scope="session")
+def processing_server(tmp_path_factory, provider) -> Iterator[Server]:
+    with staged_server(tmp_path_factory.mktemp("processing"), provider) as server:
+        yield server
+
+
+@pytest.fixture
+async def stage(server, processing_server, provider, monkeypatch) -> AsyncIterator[Stage]:
+    """A server with upstreams and pipelines, in place of the plain one."""
+    async with httpx2.AsyncClient(trust_env=False) as http:
+        yield Stage(processing_server, provider, http, monkeypatch)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Runs the real Wardkey binary."""
 
+import json
 import os
 import secrets
 import socket
@@ -19,9 +20,10 @@ BINARY = Path(os.environ.get("WARDKEY_BIN") or REPOSITORY / "target/debug/wardke
 
 
 class Server:
-    def __init__(self, directory, policy=POLICY):
+    def __init__(self, directory, policy=POLICY, environment=None):
         self.directory = directory
         self.policy = policy
+        self.environment = os.environ | (environment or {})
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.address = f"127.0.0.1:{free.getsockname()[1]}"
         self.url = f"http://{self.address}"
@@ -45,7 +47,7 @@ class Server:
 
     def start(self):
         options = ["--config", self.policy, "--data", self.directory / "data", "--listen", self.address]
-        self.process = subprocess.Popen([BINARY, "serve", *options])
+        self.process = subprocess.Popen([BINARY, "serve", *options], env=self.environment)
         for _ in range(1000):
             with suppress(httpx2.TransportError):
                 if self.http.get("/healthz").is_success:
@@ -65,6 +67,12 @@ class Server:
     def new_agent(self):
         self.agent = f"agent-{secrets.token_hex(6)}"
         self.agent_key = self.key(self.agent, "agent")
+
+    def events(self, kind):
+        """The whole ledger's events of one type."""
+        lines = self.http.get("/v1/export").raise_for_status().text.splitlines()
+        events = (json.loads(line).get("event", {}) for line in lines)
+        return [event for event in events if event.get("event_type") == kind]
 
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()

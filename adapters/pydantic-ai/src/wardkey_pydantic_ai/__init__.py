@@ -5,6 +5,7 @@ from ._client import Client
 from ._errors import (
     AlreadyAttemptedError,
     AwaitingApprovalError,
+    BlockedError,
     DeniedError,
     EvidenceNotSavedError,
     InexactArgumentsError,
@@ -14,7 +15,10 @@ from ._errors import (
     ServerUnavailableError,
     WardkeyError,
 )
+from ._events import ProcessorEvent
+from ._gateway import Gateway
 from ._guard import Guard
+from ._pipeline import Pipeline
 from ._resume import resume
 from ._scope import current_action
 
@@ -22,11 +26,15 @@ __all__ = [
     "Action",
     "AlreadyAttemptedError",
     "AwaitingApprovalError",
+    "BlockedError",
     "Client",
     "DeniedError",
     "EvidenceNotSavedError",
+    "Gateway",
     "Guard",
     "InexactArgumentsError",
+    "Pipeline",
+    "ProcessorEvent",
     "RefusedError",
     "RejectedError",
     "RequestError",

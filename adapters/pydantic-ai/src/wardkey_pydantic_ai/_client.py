@@ -11,14 +11,17 @@ from ssl import SSLContext
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
+from pydantic import BaseModel
+
 from ._action import Action, Verification
 from ._http import Http
 
 DEFAULT_URL = "http://127.0.0.1:7341"
 MAX_BUNDLE_BYTES = 128 * 2**20
 MAX_POLL_SECONDS = 60
+MAX_PROCESSOR_SECONDS = 120
 
-AnswerT = TypeVar("AnswerT", Action, Verification)
+AnswerT = TypeVar("AnswerT", bound=BaseModel)
 
 
 class Client:
@@ -137,6 +140,15 @@ class Client:
 
     async def _record_model_call(self, **fields: Any) -> None:
         await self._http.post("/v1/model-calls", _stated(fields))
+
+    async def _run_pipeline(
+        self, name: str, route: str, body: Mapping[str, Any], kind: type[AnswerT]
+    ) -> AnswerT:
+        path = f"/v1/pipelines/{quote(name, safe='')}/{route}"
+        answer = await self._http.post(path, body, wait=MAX_PROCESSOR_SECONDS)
+        with suppress(ValueError):
+            return kind.model_validate_json(answer)
+        raise self._http.unavailable("its answer is no pipeline's")
 
     def _parsed(self, kind: type[AnswerT], answer: bytes) -> AnswerT:
         # A validation error quotes the answer, so it is not chained.

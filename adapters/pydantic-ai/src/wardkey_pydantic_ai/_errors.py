@@ -37,6 +37,19 @@ class AwaitingApprovalError(WardkeyError):
     """The call was still held when the wait ended. It stays open for review."""
 
 
+class BlockedError(WardkeyError):
+    """A processor aborted the model call in `phase`. The message is what the user may be told."""
+
+    def __init__(
+        self, message: str, processor: str = "", phase: str = "", reason: str = "", metadata: Any = None
+    ) -> None:
+        super().__init__(message)
+        self.processor = processor
+        self.phase = phase
+        self.reason = reason
+        self.metadata = metadata
+
+
 class ServerUnavailableError(WardkeyError):
     """The server gave no usable answer."""
 

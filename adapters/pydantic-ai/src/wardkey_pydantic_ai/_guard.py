@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import pydantic_ai
 from pydantic_ai import (
     AbstractToolset,
     AgentRunResult,
@@ -26,10 +25,13 @@ from pydantic_ai.capabilities import (
     WrapRunHandler,
     WrapToolExecuteHandler,
 )
-from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.models import Model, ModelRequestContext
 
 from ._client import Client
 from ._errors import WardkeyError
+from ._events import Audience
+from ._gateway import inherited_on_event, is_gateway, through_gateway
+from ._models import WrapsModels
 from ._records import model_call_record
 from ._scope import Facts, OnPending, Options, Scope, mark_turn, scope_of, within
 from ._subagents import inherit_in_subagents
@@ -38,13 +40,10 @@ from ._toolsets import Gate, gate_all, require_gate
 if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
 
-TESTED_FRAMEWORK = "2.82."
-"""The guard relies on how runs start and toolsets nest, which a minor release is free to change."""
-
 logger = logging.getLogger("wardkey")
 
 
-class Guard(AbstractCapability[Any]):
+class Guard(WrapsModels):
     """Guards every tool of an agent and of its sub-agents: `Agent(..., capabilities=[Guard()])`.
 
     Args:
@@ -61,10 +60,6 @@ class Guard(AbstractCapability[Any]):
     # Under one id, a run's guard replaces its agent's.
     id: str | None = "wardkey"
 
-    # The base class compares only its own fields, which would make all guards equal.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
-
     _inherited = False
 
     def __init__(
@@ -79,12 +74,7 @@ class Guard(AbstractCapability[Any]):
         authority: Facts | None = None,
         context: Facts | None = None,
     ) -> None:
-        # An installer only warns when an upgrade leaves the declared range.
-        if not pydantic_ai.__version__.startswith(TESTED_FRAMEWORK):
-            raise UserError(
-                f"This adapter cannot guard Pydantic AI {pydantic_ai.__version__}. "
-                f"Install pydantic-ai-slim {TESTED_FRAMEWORK}x, or a newer wardkey-pydantic-ai."
-            )
+        super().__init__()
         if not 0 <= wait < math.inf:
             raise ValueError("`wait` must be a finite number of seconds, zero or more.")
         if action == "":
@@ -112,6 +102,10 @@ class Guard(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         inherit_in_subagents()
         return gate_all(toolset, self._options)
+
+    def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
+        # With or without a `Gateway`, both doors must name the same session. A sub-agent has only the guard.
+        return through_gateway(model, self._options.client._http.url, Audience(ctx, inherited_on_event.get()))
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         async with self._options.client._http.connections():
@@ -146,7 +140,10 @@ class Guard(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         scope = scope_of(self._options, ctx)
-        mark_turn(response, scope)
+        mark_turn(response, scope.run)
+        # The gateway records its own calls.
+        if is_gateway(response.provider_url, self._options.client._http.url):
+            return response
         try:
             await self._options.client._record_model_call(
                 session=scope.session, run=scope.run, **model_call_record(request_context, response)

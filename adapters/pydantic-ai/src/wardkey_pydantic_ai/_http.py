@@ -40,7 +40,7 @@ class Http:
             raise ValueError("The Wardkey key holds a space or a character outside ASCII. Copy it again.")
         if not 0 < timeout < float("inf"):
             raise ValueError("`timeout` must be a positive, finite number of seconds.")
-        self.url = _checked_url(url)
+        self.url = checked_url(url)
         self._key = key
         self._timeout = timeout
         self._ssl_context = ssl_context or httpx2.create_ssl_context(trust_env=False)
@@ -79,8 +79,10 @@ class Http:
         """`wait` is how long the server may hold the answer back, on top of the timeout."""
         return await self._send("GET", path, None, self._timeout + wait, max_bytes)
 
-    async def post(self, path: str, body: Mapping[str, Any]) -> bytes:
-        return await self._send("POST", path, exact_json(body).encode(), self._timeout, MAX_ANSWER_BYTES)
+    async def post(self, path: str, body: Mapping[str, Any], *, wait: float = 0) -> bytes:
+        return await self._send(
+            "POST", path, exact_json(body).encode(), self._timeout + wait, MAX_ANSWER_BYTES
+        )
 
     async def _send(
         self, method: str, path: str, body: bytes | None, seconds: float, max_bytes: int
@@ -147,7 +149,7 @@ class Http:
         )
 
 
-def _checked_url(text: str) -> str:
+def checked_url(text: str) -> str:
     """No message repeats the address, which may hold a password."""
     try:
         url = httpx2.URL(text)

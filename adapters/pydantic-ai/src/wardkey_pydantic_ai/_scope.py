@@ -71,17 +71,25 @@ def current_action() -> Action:
     return scope.claimed.action
 
 
+def session_and_run(ctx: RunContext[Any]) -> tuple[str, str]:
+    """Those of the guarded call around this run, or else its conversation and its turn."""
+    if (outer := current.get()) is not None:
+        return outer.session, outer.run
+    run = _turn(ctx)
+    if ctx.conversation_id is None or run is None:
+        raise WardkeyError("A guarded tool can be called only within an agent run.")
+    return ctx.conversation_id, run
+
+
 def scope_of(options: Options, ctx: RunContext[Any]) -> Scope:
     outer = current.get()
     call = (ctx.run_id, ctx.tool_call_id)
     authority, context = _resolved(options.authority, ctx), _resolved(options.context, ctx)
     if outer is None:
-        run = _turn(ctx)
-        if ctx.conversation_id is None or run is None:
-            raise WardkeyError("A guarded tool can be called only within an agent run.")
+        session, run = session_and_run(ctx)
         return Scope(
             options,
-            session=ctx.conversation_id,
+            session=session,
             run=run,
             declared=options.action,
             authority=authority,
@@ -110,9 +118,9 @@ def within(scope: Scope) -> Iterator[None]:
         current.reset(token)
 
 
-def mark_turn(response: ModelResponse, scope: Scope) -> None:
+def mark_turn(response: ModelResponse, run: str) -> None:
     """Note the turn in the history, where a resume finds it."""
-    response.metadata = {**(response.metadata or {}), _RUN_KEY: scope.run}
+    response.metadata = {**(response.metadata or {}), _RUN_KEY: run}
 
 
 def _turn(ctx: RunContext[Any]) -> str | None:

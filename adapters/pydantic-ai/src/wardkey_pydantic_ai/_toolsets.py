@@ -122,7 +122,7 @@ class Gate(WrapperToolset[Any]):
         outer, scope = current.get(), scope_of(self.options, ctx)
         # A tool that is guarded alone has no hook on the model's responses.
         if outer is None and ctx.messages and isinstance(response := ctx.messages[-1], ModelResponse):
-            mark_turn(response, scope)
+            mark_turn(response, scope.run)
         # A wrapper may call another tool than the model did. That one is judged under its own name.
         attempt = Attempt(scope, ctx, outer.called_as.get(name, name) if outer else name, tool_args)
         return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
