@@ -1,17 +1,19 @@
 //! Times a guarded action beside its floor: two bare HTTP round trips and two durable SQLite commits.
 //!
-//! `cargo bench -p wardkey` runs it. `docs/performance.md` has the method and the figures.
+//! `cargo bench --bench action` runs it. `docs/performance.md` has the method and the figures.
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a benchmark that breaks should stop")]
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/wardkey/harness.rs"]
 mod harness;
+mod timing;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use harness::{Client, STARTER, Server, refund, run, token};
 use serde_json::json;
+use timing::{median, peak_memory, time};
 
 const ROUNDS: usize = 20;
 const SAMPLES_PER_ROUND: usize = 50;
@@ -58,10 +60,7 @@ fn measure(agent: &mut Client, floor: &mut Floor) -> [Duration; 3] {
         );
         commits.extend(proposals.iter().map(|_| time(|| [(); 2].map(|()| floor.commit()))));
     }
-    [guarded, http, commits].map(|mut times| {
-        times.sort();
-        times[times.len() / 2]
-    })
+    [guarded, http, commits].map(median)
 }
 
 fn fill(agent: &Client, actions: usize) {
@@ -70,20 +69,6 @@ fn fill(agent: &Client, actions: usize) {
             scope.spawn(move || (0..actions / CLIENTS).for_each(|_| drop(run(&mut agent, &refund(15)))));
         }
     });
-}
-
-fn time<T>(work: impl FnOnce() -> T) -> Duration {
-    let start = Instant::now();
-    work();
-    start.elapsed()
-}
-
-fn peak_memory(server: &Server) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap_or_default();
-    let kilobytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-    kilobytes.map_or("unknown".to_owned(), |kilobytes| format!("{} MB", kilobytes * 1024 / 1_000_000))
 }
 
 /// An HTTP server that does nothing, and a table with no index on the ledger's disk.

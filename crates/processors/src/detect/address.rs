@@ -21,16 +21,20 @@ pub(super) fn email_pattern() -> String {
 }
 
 pub(super) fn email(Candidate { before, text, after }: Candidate<'_>) -> Found {
-    let is_file = text.rsplit('.').next().is_some_and(|ending| FILE_ENDINGS.contains(&ending));
-    // As in Java's `Pool@4f3c2a1b.run(`.
-    let is_code = after.starts_with('(')
-        && text.split(['@', '.']).rev().nth(1).is_some_and(|label| u32::from_str_radix(label, 16).is_ok());
+    let ending = text.rsplit('.').next()?;
+    let is_file = FILE_ENDINGS.contains(&ending);
+    // As in `q@k.transpose(`.
+    let is_code = after.starts_with('(') && !matches!(ending, "com" | "org" | "net") && ending.len() > 2;
     let is_remote = text.starts_with("git@") && after.starts_with([':', '/']);
     // The user or password in a URL comes before any slash of its path.
     let is_in_url = before
         .rsplit_once("://")
         .is_some_and(|(_, rest)| rest.chars().all(|c| c.is_alphanumeric() || ":._-!%".contains(c)));
-    (!is_file && !is_code && !is_remote && !is_in_url).then_some((EMAIL, 0..text.len()))
+    // In streamed JSON it may follow an escape such as `\u003c`.
+    let is_escape =
+        before.ends_with('\\') && text.starts_with("u00") && text.find('@').is_some_and(|at| at > 5);
+    let start = if is_escape { text.ceil_char_boundary(5) } else { 0 };
+    (!is_file && !is_code && !is_remote && !is_in_url).then_some((EMAIL, start..text.len()))
 }
 
 pub(super) fn ipv4(Candidate { before, text, after }: Candidate<'_>) -> Found {
@@ -51,13 +55,16 @@ pub(super) fn ipv4(Candidate { before, text, after }: Candidate<'_>) -> Found {
     let is_version =
         cues::nearest(before) == Some(Cue::Version) || is_like_version && !cues::mentions_network(before);
     let is_nobodys = address.is_loopback() || first == 0 || first == 255;
-    (!is_part && !is_version && !is_nobodys).then_some((IP, 0..text.len()))
+    let is_amount = first < 10
+        && text.split('.').skip(1).all(|group| group.len() == 3)
+        && !cues::mentions_network(before);
+    (!is_part && !is_version && !is_nobodys && !is_amount).then_some((IP, 0..text.len()))
 }
 
 pub(super) fn ipv6(Candidate { before, text, after }: Candidate<'_>) -> Found {
     let [first, ..] = text.parse::<Ipv6Addr>().ok()?.segments();
     // Paths in code, such as `cafe::feed`, lie outside the global, local and link ranges.
-    let is_assigned = matches!(first, 0x2001..=0x2fff | 0xfc00..=0xfdff | 0xfe80);
+    let is_assigned = matches!(first, 0x2001..=0x2fff | 0xfc00..=0xfdff | 0xfe80) || text.len() >= 30;
     let is_part = after.starts_with(|c: char| c.is_ascii_alphanumeric()) || before.ends_with("::");
     (is_assigned && !is_part).then_some((IP, 0..text.len()))
 }

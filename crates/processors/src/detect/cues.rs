@@ -24,7 +24,7 @@ const PHONE_WORDS: &str = "tel tél tlf tfn ph fax cell cel mob handy gsm móvil
 /// These count inside a longer word too, as in `homePhone` and "Telefonnummer".
 const PHONE_STEMS: &str = "phone telefo teléfo telepon mobil mobiel celula cellula whats rufnummer puhelin \
     телефон τηλέφωνο 电话 手机 電話 手機 携帯 전화 휴대폰 연락처 هاتف جوال موبايل تلفن טלפון फोन फ़ोन मोबाइल โทร thoại";
-const CONTACT_WORDS: &str = "call called calling dial ring rang text reach reached reachable contact answering \
+const CONTACT_WORDS: &str = "call called calling dial ring rang text txt reach reached reachable contact answering \
     messages message desk office home work line llama llámame llamar appelle appelez appeler joignable chiama \
     chiamami ligue liga bel ruf rufen erreichbar zadzwoń звоните позвоните";
 const REFERENCE_WORDS: &str = "order orders invoice tracking sku isbn issn ean upc gtin imei ref reference serial \

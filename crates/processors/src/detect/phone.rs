@@ -52,7 +52,8 @@ fn has_known_form(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     let area = number.groups.iter().take(2).find(|group| group.lead.contains('('));
     let has_area =
         area.is_some_and(|area| matches!(area.digits.len(), 2 | 3) || area.digits.starts_with('0'));
-    let is_dialled_abroad = number.prefix(2) == 0 && number.prefix(3) > 0;
+    let is_dialled_abroad =
+        number.prefix(2) == 0 && number.prefix(3) > 0 || number.value(0) == 11 && count > 12;
     let has_trunk_zero = (1..=9).contains(&number.prefix(2));
     match shape {
         _ if has_area => (8..=12).contains(&count),
@@ -84,9 +85,10 @@ fn is_date(number: &Number<'_>) -> bool {
         [1 | 2, 1 | 2, 4, ..] => is_day(0, 1) && is_year(2),
         [4, 1 | 2, 1 | 2, ..] => is_year(0) && is_day(1, 2),
         // A short date and a time, which differ in their separators.
-        [2, 2, 2, 2, ..] => {
+        [2, 2, 2, 2 | 4, ..] => {
             is_day(0, 1) && !number.separators().next().is_some_and(|first| number.is_joined_by(first))
         }
+        [1 | 2, 4, ..] if number.separators().next() == Some("/") => is_year(1),
         [4, 4] => is_year(0) && is_year(1),
         _ => false,
     }

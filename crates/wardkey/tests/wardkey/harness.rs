@@ -12,6 +12,9 @@ use tempfile::TempDir;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_wardkey");
 pub(crate) const STARTER: &str = include_str!("../../src/cli/starter.toml");
+/// Every server has these in its environment.
+pub(crate) const PROVIDER_KEY: &str = "the-providers-own-key";
+pub(crate) const WEBHOOK_SECRET: &str = "whsec_bWFkZSB1cCBmb3IgdGhlIHRlc3RzIQ==";
 
 pub(crate) fn token() -> String {
     wardkey_ledger::new_id("t")
@@ -82,6 +85,7 @@ fn spawn(folder: &TempDir) -> (Child, String) {
     let mut command = Command::new(BINARY);
     command
         .args(["serve", "--listen", "127.0.0.1:0"])
+        .envs([("TEST_PROVIDER_KEY", PROVIDER_KEY), ("TEST_WEBHOOK_SECRET", WEBHOOK_SECRET)])
         .current_dir(folder)
         .stderr(File::create(&log).unwrap());
     let mut process = command.spawn().unwrap();
@@ -140,7 +144,7 @@ impl Client {
             self.link.take().map_or_else(|| TcpStream::connect(&self.address).map(BufReader::new), Ok)?;
         let (key, length) = (&self.key, body.as_ref().len());
         let head = format!(
-            "{method} {path} HTTP/1.1\r\nhost: wardkey\r\nauthorization: Bearer {key}\r\ncontent-length: {length}\r\n\r\n"
+            "{method} {path} HTTP/1.1\r\nhost: wardkey\r\nauthorization: Bearer {key}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
         );
         link.get_mut().write_all(&[head.as_bytes(), body.as_ref()].concat())?;
 

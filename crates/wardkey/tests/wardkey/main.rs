@@ -9,4 +9,5 @@ mod config;
 mod docs;
 mod durability;
 mod formats;
+mod gateway;
 mod harness;

@@ -1,0 +1,168 @@
+//! However a provider splits and numbers its reply, the client assembles what was checked.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::{Value, json};
+
+use super::provider::{chunk, reply, sse};
+use super::{CHAT, MESSAGES, PII, PROTOCOLS, RESPONSES, Shop, all_ways, pay, question};
+use crate::harness::token;
+
+/// How a provider tells the pieces of one call from another's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Numbering {
+    Index,
+    /// From 7 downward, with the id and the name in every piece.
+    Odd,
+    /// Index 0 throughout, with the id in every piece.
+    IdAlone,
+    /// Neither, so its calls cannot interleave.
+    Nothing,
+}
+
+#[test]
+fn calls_in_any_interleaving_are_judged_and_released_whole() {
+    let shop = Shop::open("");
+    let numbering =
+        prop::sample::select(vec![Numbering::Index, Numbering::Odd, Numbering::IdAlone, Numbering::Nothing]);
+    let cases = (
+        numbering,
+        Just(vec![5, 500, 7, 900]).prop_shuffle(),
+        1..9usize,
+        prop::collection::vec(0..4usize, 60),
+    );
+    let config =
+        Config { cases: 60, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&cases, |(numbering, amounts, size, turns)| {
+        let pieces = |(at, amount): (usize, &u32)| {
+            let (id, arguments) = (token(), pay(*amount).1.to_string());
+            let parts = [&b""[..]].into_iter().chain(arguments.as_bytes().chunks(size)).enumerate().map(|(count, part)| {
+                let (part, is_first) = (str::from_utf8(part).unwrap(), count == 0);
+                let (index, has_id) = match numbering {
+                    Numbering::Index => (Some(at), is_first),
+                    Numbering::Odd => (Some(7 - at), true),
+                    Numbering::IdAlone => (Some(0), true),
+                    Numbering::Nothing => (None, false),
+                };
+                let name = (is_first || numbering == Numbering::Odd).then_some("pay");
+                json!({ "index": index, "id": has_id.then_some(&id), "function": { "name": name, "arguments": part } })
+            });
+            parts.collect::<Vec<_>>().into_iter()
+        };
+        let mut queues = Vec::from_iter(amounts.iter().enumerate().map(pieces));
+        let turns = turns.into_iter().filter(|_| numbering != Numbering::Nothing);
+        let mut order = Vec::from_iter(turns.filter_map(|turn| queues[turn].next()));
+        order.extend(queues.into_iter().flatten());
+        let frames = order.into_iter().map(|piece| chunk(json!({ "tool_calls": [piece] }), None));
+        shop.provider.says(sse(&Vec::from_iter(frames.chain([chunk(json!({}), Some("tool_calls"))]))));
+
+        let got = shop.ask(CHAT, question(CHAT, "Pay", true));
+        let mut calls = got.calls();
+        calls.sort_by_key(|(_, arguments)| arguments["amount"].as_u64());
+        prop_assert_eq!(calls, [pay(5), pay(7)]);
+        prop_assert_eq!(got.text().matches("too much").count(), 2);
+        prop_assert!(!got.body.contains(":500") && !got.body.contains(":900"));
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn text_is_redacted_wherever_a_reply_repeats_it_and_across_its_blocks() {
+    let shop = Shop::open(PII);
+    for (path, stream) in all_ways() {
+        shop.provider.says(reply(
+            path,
+            stream,
+            &["Café: ada@example.com or grace@exa", "mple.com. Bye", "now"],
+            &[],
+        ));
+        let got = shop.ask(path, question(path, "Hi", stream));
+        assert!(!got.body.contains('@') && got.text().matches("[EMAIL_").count() == 2, "{}", got.body);
+        assert!(got.text().starts_with("Café: [") && got.text().ends_with("]. Byenow"));
+    }
+    shop.provider.says(reply(MESSAGES, false, &["One", "two and", " three"], &[]));
+    let blocks = shop.ask(MESSAGES, question(MESSAGES, "Hi", false)).json()["content"].clone();
+    assert_eq!(
+        Value::from_iter(blocks.as_array().unwrap().iter().map(|block| block["text"].clone())),
+        json!(["One", "two and", " three"])
+    );
+}
+
+#[test]
+fn events_may_be_framed_in_any_way_that_the_standard_allows() {
+    let shop = Shop::open("");
+    let plain = reply(CHAT, true, &["Héllo"], &[pay(5)]);
+    let framings = [
+        plain.replace('\n', "\r\n"),
+        plain.replace('\n', "\r"),
+        format!("\u{feff}{}", plain.replace("data: ", ": note\nid: 1\ndata:").trim_end()),
+        plain.replace("\"choices\":", "\ndata: \"choices\":"),
+    ];
+    for framing in framings {
+        shop.provider.says(framing);
+        let got = shop.ask(CHAT, question(CHAT, "Hi", true));
+        assert_eq!((got.text(), got.calls()), ("Héllo".to_owned(), vec![pay(5)]));
+        assert!(got.body.ends_with("data: [DONE]\n\n") && !got.body.contains("usage"));
+    }
+}
+
+#[test]
+fn a_stream_that_breaks_ends_in_an_error_and_releases_nothing() {
+    let shop = Shop::open(PII);
+    for path in PROTOCOLS {
+        let whole = reply(path, true, &["Mail ada@example.co"], &[pay(5)]);
+        let frames = Vec::from_iter(whole.split_inclusive("\n\n"));
+        let start = frames[..frames.len() - if path == RESPONSES { 1 } else { 2 }].concat();
+        let error = r#"data: {"type":"error","error":{"code":"overloaded"}}"#;
+        for (end, code) in
+            [("", "upstream_failed"), ("data: {oops\n\n", "upstream_failed"), (error, "overloaded")]
+        {
+            shop.provider.says(format!("{start}{end}"));
+            let got = shop.ask(path, question(path, "Hi", true));
+            assert_eq!((got.code(), got.text(), got.calls()), (code.to_owned(), "Mail ".to_owned(), vec![]));
+        }
+    }
+    assert!(shop.actions().is_empty());
+}
+
+#[test]
+fn a_call_that_is_cut_short_or_ambiguous_is_not_released() {
+    let shop = Shop::open("");
+    let whole = reply(CHAT, false, &[], &[pay(5)]);
+    let replies = [
+        (whole.replace(r#""finish_reason":"tool_calls""#, r#""finish_reason":"length""#), "cut short"),
+        (whole.replace(r#"{\"amount\":5}"#, r#"{\"amount\":500,\"amount\":5}"#), "distinct keys"),
+        (whole.replace(r#"{\"amount\":5}"#, r#"{\"amount\":5}{}"#), "one JSON object"),
+        (whole.replace(r#""pay""#, r#""""#), "`tool` has 0 bytes"),
+    ];
+    for (answer, words) in replies {
+        shop.provider.says(answer);
+        let got = shop.ask(CHAT, question(CHAT, "Pay", false));
+        assert!(got.calls().is_empty() && got.text().contains(words), "{}", got.body);
+    }
+    assert!(shop.actions().is_empty());
+}
+
+#[test]
+fn what_only_a_responses_last_event_has_is_checked_too() {
+    let shop = Shop::open(PII);
+    let mut response: Value =
+        serde_json::from_str(&reply(RESPONSES, false, &["To ada@example.com"], &[pay(500), pay(5)])).unwrap();
+    let shell = json!({ "type": "shell_call", "id": "sh", "call_id": "c", "action": { "commands": ["rm -r /work"] } });
+    response["output"].as_array_mut().unwrap().push(shell);
+    shop.server.write(
+        "wardkey.toml",
+        shop.server
+            .read("wardkey.toml")
+            .replace("rules = [", "rules = [{ id = 'no', tools = ['shell'], then = 'deny' },"),
+    );
+    crate::harness::eventually("the rule", || {
+        (shop.server.admin().get("/v1/policy")["version"] == 2).then_some(())
+    });
+    shop.provider.says(sse(&[json!({ "type": "response.completed", "response": response })]));
+    let got = shop.ask(RESPONSES, question(RESPONSES, "Hi", true));
+    assert!(got.text().starts_with("To [EMAIL_") && got.calls() == [pay(5)]);
+    assert!(["@", ":500", "rm -r"].iter().all(|hidden| !got.body.contains(hidden)), "{}", got.body);
+    assert_eq!(shop.states(), ["denied", "claimed", "denied"]);
+}
