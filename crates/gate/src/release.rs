@@ -59,7 +59,8 @@ impl Gate {
         Ok(write.await?.into_iter().map(|entry| entry.map_or_else(|release| release, judged)).collect())
     }
 
-    /// Records the results of the calls that are out. It passes over any other call.
+    /// Records the results of the calls that are out, given the newest first. It stops at one whose result
+    /// it has, and passes over any other call.
     pub async fn settle_released(&self, caller: &Caller, results: Vec<(Call, Status, Output)>) -> Result<()> {
         let tagger = self.tagger(caller);
         let prepare =
@@ -71,6 +72,8 @@ impl Gate {
                 if let Some(claim) = dossier.action().claim().filter(|_| dossier.action().is_out()) {
                     let step = Step::ToolResult { claim, status, harmless: false };
                     dossier.record(tx, step, caller.actor(), Some(Private::erasable(&output)?))?;
+                } else if dossier.action().state() == State::Returned {
+                    break;
                 }
             }
             Ok(())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, GateError, Memory, Turn};
 use wardkey_policy::Policy;
 use wardkey_processors::{Conversation, Phase, Pipeline, Step};
@@ -9,17 +10,18 @@ use wardkey_processors::{Conversation, Phase, Pipeline, Step};
 use crate::prices::dollars;
 use crate::request::Given;
 use crate::seen::Seen;
-use crate::{Failure, Gateway, Result, Setup, session};
+use crate::session::Leads;
+use crate::{Failure, Gateway, Result, Setup};
 
 /// The pipeline of an agent that names none.
-const DEFAULT_PIPELINE: &str = "default";
+pub(crate) const DEFAULT_PIPELINE: &str = "default";
 
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
 pub(crate) struct Ticket {
     pub(crate) session: Option<String>,
     pub(crate) run: Option<String>,
-    pub(crate) end_user: String,
+    pub(crate) end_user: Option<Hash>,
     /// The session that its references lead to.
     pub(crate) by_history: Option<String>,
     /// Absent: the agent's own.
@@ -33,8 +35,8 @@ pub(crate) struct Admission {
     pub(crate) policy: Arc<Policy>,
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) turn: Turn,
-    /// See [`session::Found::opening`].
-    pub(crate) opening: Option<String>,
+    /// Absent if the client names its session.
+    pub(crate) leads: Option<Leads>,
     pub(crate) step: Step,
     pub(crate) seen: [Seen; 2],
     /// The tools on offer that carry structured output. Processors neither see nor hide them.
@@ -83,11 +85,13 @@ impl Admission {
             ),
             None => setup.pipelines.get(DEFAULT_PIPELINE).cloned().unwrap_or_default(),
         };
-        let scope = format!("{:?}", (name, &ticket.session, &ticket.end_user));
+        let scope = Hash::of(serde_json::json!([name, ticket.session, ticket.end_user]).to_string());
 
-        let session::Found { session, opening } = match ticket.session {
-            Some(session) => session::Found { session, opening: None },
-            None => session::find(memory, conversation, &ticket.end_user, ticket.by_history)?,
+        let (session, leads) = if let Some(session) = ticket.session {
+            (session, None)
+        } else {
+            let leads = Leads::new(conversation, ticket.end_user);
+            (leads.find(memory, conversation, ticket.by_history)?, Some(leads))
         };
         let turn = Turn::new(session.clone(), ticket.run)?;
         let is_output =
@@ -107,9 +111,9 @@ impl Admission {
             premature: premature(memory, &turn, conversation.tools())?,
         };
         let mut recall =
-            |phase| Seen::recall(memory, &pipeline, phase, &scope, conversation, ticket.is_replay);
+            |phase| Seen::recall(memory, &pipeline, phase, scope, conversation, ticket.is_replay);
         let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
-        Ok(Self { policy, pipeline, turn, opening, step, seen, output_tools, given })
+        Ok(Self { policy, pipeline, turn, leads, step, seen, output_tools, given })
     }
 }
 

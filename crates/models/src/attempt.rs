@@ -1,6 +1,6 @@
 //! One call to the provider, and the output phases on its reply.
 
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
 
@@ -24,7 +24,7 @@ pub(crate) enum Halt {
     Ours(Failure),
     /// The provider answered with an error.
     Refused(Box<Refusal>),
-    /// The provider sent this error in its stream.
+    /// The provider sent this error with a 200.
     Broken(Fields),
 }
 
@@ -82,7 +82,7 @@ impl Attempt<'_> {
         let mut arrival = Arrival {
             filters: runner.filters(self.conversation)?,
             receipt: Receipt::new(self.desk, self.upstream, self.conversation.model(), &body, input_tokens),
-            weaver: Weaver::default(),
+            weaver: Weaver::new(self.conversation.is_structured && runner.may_change_reply()),
             blocks: Blocks::default(),
             held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
         };
@@ -92,14 +92,19 @@ impl Attempt<'_> {
         };
         let ended = ended.await;
         let Arrival { filters, mut receipt, .. } = arrival;
+        let is_metered = filters.is_metered();
         drop(filters);
         receipt.ending = match &ended {
             Ok(Ended::Accepted(_)) => Ending::Answered,
             Ok(Ended::Rejected { .. }) => Ending::Retried,
             Err(Halt::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
+            Err(Halt::Ours(Failure { status: StatusCode::REQUEST_TIMEOUT, .. })) => Ending::Cancelled,
             Err(_) => Ending::Failed,
         };
-        receipt.record()?;
+        // The next step must find this one's cost.
+        if let Some(recorded) = receipt.record()?.filter(|_| is_metered) {
+            recorded.committed().await?;
+        }
         ended
     }
 
@@ -199,7 +204,7 @@ impl Attempt<'_> {
         arrival: &mut Arrival<'_>,
         client: &mut Delivering<'_>,
     ) -> Result<Ended, Halt> {
-        calls::tidy(&mut end.calls).map_err(Failure::unreadable)?;
+        calls::tidy(&mut end.calls, self.conversation).map_err(Failure::unreadable)?;
         arrival.receipt.usage = end.usage;
         arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
         arrival.weaver.finish(&mut arrival.filters)?;
@@ -240,7 +245,9 @@ impl Arrival<'_> {
     /// Sends or holds what has passed the filters.
     async fn pass_on(&mut self, client: &mut Delivering<'_>) -> Result<(), Failure> {
         let ready = std::mem::take(&mut self.weaver.ready);
-        ready.iter().for_each(|piece| _ = self.blocks.note(piece));
+        for piece in &ready {
+            self.blocks.note(piece);
+        }
         match &mut self.held {
             Some(held) => held.extend(ready),
             None => client.write(ready).await?,

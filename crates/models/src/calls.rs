@@ -8,22 +8,22 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::{self, Object};
-use wardkey_gate::{Memo, Release, Summary};
+use wardkey_gate::{Answer, Memo, Release, Summary};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault, json_text};
 
+use crate::Result;
 use crate::desk::Desk;
 use crate::fields::{Malformed, Parsed};
 use crate::protocol::ToolCall;
-use crate::{Result, session};
 
 pub(crate) const MAX_CALLS: usize = 128;
-const MAX_ID_BYTES: usize = 512;
+pub(crate) const MAX_ID_BYTES: usize = 512;
 /// As on the action API. A larger result is recorded as its hash.
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
-/// An opening leads to its session for as long as a review and its approval usually last.
-const OPENING_DAYS: u32 = 2;
+/// A user's words lead to their session for as long as a review and its approval usually last.
+const HELD_DAYS: u32 = 2;
 
 pub(crate) fn check_count(calls: usize) -> Parsed<()> {
     if calls > MAX_CALLS {
@@ -34,9 +34,14 @@ pub(crate) fn check_count(calls: usize) -> Parsed<()> {
 }
 
 /// Gives each call an id of its own, which a client needs to answer it, and arguments.
-pub(crate) fn tidy(calls: &mut [ToolCall]) -> Parsed<()> {
+pub(crate) fn tidy(calls: &mut [ToolCall], conversation: &Conversation) -> Parsed<()> {
     check_count(calls.len())?;
-    let mut ids = HashSet::new();
+    if calls.is_empty() {
+        return Ok(());
+    }
+    let mut ids = HashSet::<String>::from_iter(
+        conversation.messages().iter().filter_map(|message| Some(message.tool.as_ref()?.id.clone())),
+    );
     for call in calls {
         if !(1..=MAX_ID_BYTES).contains(&call.id.len()) || !ids.insert(call.id.clone()) {
             call.id = wardkey_ledger::new_id("call");
@@ -80,15 +85,8 @@ impl Desk {
         let (mut proposals, mut screened) = (Vec::new(), Vec::new());
         for call in &mut calls {
             call.arguments = restore(std::mem::take(&mut call.arguments), &conversation.vault);
-            // The gate denies a premature call itself, and so leaves evidence.
-            let is_hidden =
-                hidden.contains(&call.name) && !self.admission.step.premature.contains(&call.name);
-            screened.push(match arguments(call) {
-                _ if is_cut => Some(Release::Invalid("the model's reply was cut short".to_owned())),
-                _ if is_hidden => {
-                    Some(Release::Invalid("that tool is not available in this step".to_owned()))
-                }
-                Err(fault) => Some(Release::Invalid(fault)),
+            screened.push(match self.screen_call(call, hidden, is_cut) {
+                Err(fault) => Some(Release::Invalid(fault.to_owned())),
                 Ok(_) if self.admission.output_tools.contains(&call.name) => Some(Release::LeftToAdapter),
                 Ok(arguments) => {
                     let model = Object::of("name", Json::from(conversation.model()));
@@ -100,11 +98,12 @@ impl Desk {
                 }
             });
         }
-        let session = self.admission.turn.session();
-        let leads = calls.iter().zip(&screened).filter(|(_, screened)| screened.is_none());
-        self.queue_memos(
-            leads.map(|(call, _)| session::call_memo(&call.tool_use(), &call.arguments, session)).collect(),
-        )?;
+        if let Some(leads) = &self.admission.leads {
+            let proposed = calls.iter().zip(&screened).filter(|(_, screened)| screened.is_none());
+            self.queue_memos(
+                proposed.map(|(call, _)| self.lead(leads.call(&call.tool_use(), &call.arguments))).collect(),
+            )?;
+        }
 
         let mut judged = self.judge(proposals).await?.into_iter();
         let mut outcome = Outcome::default();
@@ -126,22 +125,39 @@ impl Desk {
         Ok(outcome)
     }
 
+    /// A call's arguments, or why it is not put to the gate.
+    fn screen_call(
+        &self,
+        call: &ToolCall,
+        hidden: &[String],
+        is_cut: bool,
+    ) -> std::result::Result<Object, &'static str> {
+        // The gate denies a premature call itself, and so leaves evidence.
+        let is_hidden = hidden.contains(&call.name) && !self.admission.step.premature.contains(&call.name);
+        if is_cut {
+            Err("the model's reply was cut short")
+        } else if is_hidden {
+            Err("that tool is not available in this step")
+        } else if call.arguments.len() > MAX_VALUE_BYTES {
+            Err("its arguments are over 4 MiB")
+        } else {
+            json::decode(&call.arguments)
+                .map_err(|_| "its arguments are not one JSON object with distinct keys")
+        }
+    }
+
     async fn judge(&self, proposals: Vec<Call>) -> Result<Vec<Release>> {
         if proposals.is_empty() {
             return Ok(Vec::new());
         }
         let (gate, hold) = (&self.gateway.gate, self.setup.hold());
         let mut releases = gate.release(&self.caller, proposals.clone(), !hold.is_zero()).await?;
-        if !held(&releases).is_empty() {
-            self.keep_opening(true).await?;
-            if !hold.is_zero() {
-                let deadline = Instant::now() + hold;
-                try_join_all(held(&releases).into_iter().map(|summary| self.wait(summary, deadline))).await?;
-                releases = gate.release(&self.caller, proposals, false).await?;
-            }
-        }
-        if held(&releases).is_empty() {
-            self.keep_opening(false).await?;
+        self.update_leads(&releases).await?;
+        if !hold.is_zero() && held(&releases).next().is_some() {
+            let deadline = Instant::now() + hold;
+            try_join_all(Vec::from_iter(held(&releases).map(|summary| self.wait(summary, deadline)))).await?;
+            releases = gate.release(&self.caller, proposals, false).await?;
+            self.update_leads(&releases).await?;
         }
         Ok(releases)
     }
@@ -157,10 +173,29 @@ impl Desk {
         Ok(())
     }
 
-    async fn keep_opening(&self, is_kept: bool) -> Result<()> {
-        let (turn, Some(key)) = (&self.admission.turn, self.admission.opening.clone()) else { return Ok(()) };
-        let memo = Memo { key, value: is_kept.then(|| turn.session().to_owned()) };
-        Ok(self.gateway.gate.remember(&self.caller, turn, OPENING_DAYS, vec![memo])?.committed().await?)
+    /// Keeps the ways back to this session while a call is held, until an approved one is released.
+    async fn update_leads(&self, releases: &[Release]) -> Result<()> {
+        let Some(leads) = &self.admission.leads else { return Ok(()) };
+        let link =
+            |summary: &Summary| self.lead(leads.link(&summary.id.review_url(&self.gateway.public_url)));
+        let mut memos = Vec::from_iter(held(releases).map(link));
+        if !memos.is_empty() {
+            memos.push(self.lead(leads.words()));
+        } else if answers(releases).any(|answer| answer.permit.is_some() && answer.summary.review.is_some()) {
+            memos.push(Memo { key: leads.words(), value: None });
+        } else {
+            return Ok(());
+        }
+        Ok(self
+            .gateway
+            .gate
+            .remember(&self.caller, &self.admission.turn, HELD_DAYS, memos)?
+            .committed()
+            .await?)
+    }
+
+    fn lead(&self, key: String) -> Memo {
+        Memo { key, value: Some(self.admission.turn.session().to_owned()) }
     }
 
     fn refusal(&self, Summary { id, action, reason, review, .. }: &Summary) -> (String, Value) {
@@ -207,18 +242,13 @@ impl ToolCall {
     }
 }
 
-fn held(releases: &[Release]) -> Vec<&Summary> {
-    let summaries = releases.iter().filter_map(|release| match release {
-        Release::Judged(answer) => Some(&answer.summary),
+fn answers(releases: &[Release]) -> impl Iterator<Item = &Answer> {
+    releases.iter().filter_map(|release| match release {
+        Release::Judged(answer) => Some(answer.as_ref()),
         Release::LeftToAdapter | Release::Invalid(_) => None,
-    });
-    summaries.filter(|summary| summary.action.state() == State::Pending).collect()
+    })
 }
 
-fn arguments(call: &ToolCall) -> std::result::Result<Object, String> {
-    if call.arguments.len() > MAX_VALUE_BYTES {
-        return Err("its arguments are over 4 MiB".to_owned());
-    }
-    json::decode(&call.arguments)
-        .map_err(|_| "its arguments are not one JSON object with distinct keys".to_owned())
+fn held(releases: &[Release]) -> impl Iterator<Item = &Summary> {
+    answers(releases).map(|answer| &answer.summary).filter(|summary| summary.action.state() == State::Pending)
 }

@@ -1,11 +1,16 @@
 //! One admitted request: the host of its processors, and the phases that every door runs alike.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{Caller, GateError, Memo, Pending};
+use wardkey_gate::{Caller, GateError, Memo, Pending, Summary};
 use wardkey_policy::Call;
+use wardkey_policy::action::State;
 use wardkey_policy::record::Trace;
 use wardkey_processors::{
     Conversation, Event, Host, Interruption, Phase, Role, Runner, ToolUse, async_trait,
@@ -16,6 +21,7 @@ use crate::{Failure, Gateway, Result, Setup, judge};
 
 const ESCALATION_TOOL: &str = "escalate_to_human";
 const MAX_ESCALATED_CHARS: usize = 8_000;
+const LONG_TEXT_BYTES: usize = 128 << 10;
 const MAX_WAITING_EVENTS: usize = 1_024;
 
 pub(crate) struct Desk {
@@ -66,7 +72,8 @@ impl Desk {
     pub(crate) async fn screen(&self, conversation: &mut Conversation) -> Result<()> {
         for seen in &self.admission.seen {
             conversation.mark_new(|message| seen.is_new(message.id));
-            let outcome = self.runner(0).run(seen.phase, conversation).await;
+            let size = conversation.messages().iter().map(|message| message.text.len()).sum();
+            let outcome = aside_if_long(size, self.runner(0).run(seen.phase, conversation)).await;
             let memos = match &outcome {
                 Ok(()) => seen.passed(conversation),
                 Err(Interruption::Abort(abort)) if abort.is_failure => Vec::new(),
@@ -233,9 +240,25 @@ impl Host for Desk {
             Json::encode(&arguments).and_then(Json::into_object).map_err(|error| error.to_string())?;
         let call = self.call(ESCALATION_TOOL.to_owned(), None, arguments);
         let answer = self.gateway.gate.propose(&self.caller, call, None).await;
-        let id = answer.map_err(|error| Failure::from(error).message)?.summary.id;
+        let Summary { id, action, review, .. } =
+            answer.map_err(|error| Failure::from(error).message)?.summary;
+        // The user must not be promised a person who will never be asked.
+        if review.is_none() && action.state() != State::Pending {
+            return Err(format!(
+                "no reviewer would see it; have the policy hold `{ESCALATION_TOOL}` for review"
+            ));
+        }
         Ok(json!({ "action": id, "review_url": id.review_url(&self.gateway.public_url), "reason": reason }))
     }
+}
+
+/// Scanning a long text would stall the other requests of this thread, so they are moved to another.
+async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if bytes < LONG_TEXT_BYTES || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
+        return work.await;
+    }
+    poll_fn(|context| block_in_place(|| work.as_mut().poll(context))).await
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,5 +1,7 @@
 //! One step of an agent's loop: the phases before the model, its attempts, and the gate after.
 
+use std::collections::HashSet;
+
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
@@ -91,7 +93,8 @@ impl Exchange {
     ) -> std::result::Result<(), Halt> {
         let (desk, mut hidden) = (&self.desk, conversation.tools().to_vec());
         desk.prepare(&mut conversation).await?;
-        hidden.retain(|tool| !conversation.tools().contains(tool));
+        let offered = HashSet::<&String>::from_iter(conversation.tools());
+        hidden.retain(|tool| !offered.contains(tool));
         let upstream = desk.setup.upstream(Some(self.request.protocol), conversation.model())?;
         let mut body = self.render(&conversation, &hidden)?;
 
@@ -149,7 +152,9 @@ impl Exchange {
                 let frame = client.error(&Failure::upstream(message));
                 (refusal.into_response(), frame)
             }
-            // The provider sent this with a 200, and so it is passed on.
+            Halt::Broken(frame) if !self.request.is_streamed => {
+                ((StatusCode::BAD_GATEWAY, axum::Json(&frame)).into_response(), frame)
+            }
             Halt::Broken(frame) => {
                 let mut event = String::new();
                 sse::write(&frame, self.request.protocol.names_events(), &mut event);

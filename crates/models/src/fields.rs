@@ -69,6 +69,10 @@ impl Fields {
         self.raw(key).is_some()
     }
 
+    pub(crate) fn keys(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
     /// Whether it has nothing but nulls.
     pub(crate) fn is_blank(&self) -> bool {
         self.0.values().all(|value| value.get() == "null")

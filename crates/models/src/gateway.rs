@@ -16,7 +16,9 @@ use crate::prices::Prices;
 use crate::request::{Reading, Request};
 use crate::{Failure, Protocol, Result, Setup, outlet, results};
 
-const MAX_CALLS_IN_PROGRESS: usize = 4_096;
+/// For the requests in progress, each of which takes at least a share.
+const ROOM_BYTES: usize = 1 << 30;
+const SHARE_BYTES: usize = ROOM_BYTES / 4_096;
 
 /// The model gateway over one gate.
 pub struct Gateway {
@@ -31,7 +33,7 @@ pub struct Gateway {
 impl Gateway {
     /// Keep polling [`Self::deliver`] for as long as it serves.
     pub fn new(gate: Arc<Gate>, setup: Setup, public_url: String) -> Self {
-        let (setup, room) = (RwLock::new(ready(setup)), Arc::new(Semaphore::new(MAX_CALLS_IN_PROGRESS)));
+        let (setup, room) = (RwLock::new(ready(setup)), Arc::new(Semaphore::new(ROOM_BYTES)));
         Self { gate, public_url, has_mail: Notify::new(), setup, room }
     }
 
@@ -62,7 +64,7 @@ impl Gateway {
         headers: HeaderMap,
         body: &[u8],
     ) -> Result<Exchange> {
-        let (setup, place) = self.enter(&caller)?;
+        let (setup, place) = self.enter(&caller, body.len())?;
         let mut request = Request::parse(protocol, body)?;
         // What the gateway cannot serve is refused before a judge is paid to read it.
         protocol.dialect().refuse_unseeable(&request.body)?;
@@ -92,7 +94,7 @@ impl Gateway {
     }
 
     /// The config that a caller's request is served by, and its place among those in progress.
-    pub(crate) fn enter(&self, caller: &Caller) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
+    pub(crate) fn enter(&self, caller: &Caller, bytes: usize) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
         caller.require(Permission::Act)?;
         let (setup, workspace) = (self.setup(), caller.workspace());
         if !setup.workspaces.contains(workspace) {
@@ -101,13 +103,15 @@ impl Gateway {
             );
             return Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message));
         }
-        let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
-            Failure::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "overloaded",
-                "too many model calls are in progress; try again shortly",
-            )
-        })?;
+        let place = Arc::clone(&self.room)
+            .try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32)
+            .map_err(|_| {
+                Failure::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "overloaded",
+                    "too many model calls are in progress; try again shortly",
+                )
+            })?;
         Ok((setup, place))
     }
 

@@ -82,7 +82,7 @@ impl Gateway {
         half: Half,
         mut question: Question,
     ) -> Result<Answer> {
-        let (setup, _place) = self.enter(&caller)?;
+        let (setup, _place) = self.enter(&caller, 0)?;
         check_length(question.messages.len() + question.reply.len())?;
         let mut conversation = new_conversation(question.model.clone(), question.tools.clone())?;
         conversation.is_structured = question.structured;

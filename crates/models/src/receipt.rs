@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, ModelCall};
+use wardkey_gate::{GateError, ModelCall, Pending};
 use wardkey_policy::record::{Ending, Exchange};
 use wardkey_processors::Meter;
 
@@ -89,10 +89,10 @@ impl<'a> Receipt<'a> {
         self.price(self.usage.unwrap_or(estimate)).filter(|_| self.is_billable)
     }
 
-    /// Queues the event. An error means that the ledger cannot take it.
-    pub(crate) fn record(&mut self) -> Result<(), GateError> {
+    /// Queues the event, if that has not been done. An error means that the ledger cannot take it.
+    pub(crate) fn record(&mut self) -> Result<Option<Pending<String>>, GateError> {
         if std::mem::replace(&mut self.is_recorded, true) {
-            return Ok(());
+            return Ok(None);
         }
         let response_hash = Hash::from(<[u8; 32]>::from(self.response.finalize_reset()));
         let call = ModelCall {
@@ -109,7 +109,7 @@ impl<'a> Receipt<'a> {
                 call_ids: std::mem::take(&mut self.call_ids),
             },
         };
-        self.desk.gateway.gate.record_model_call(&self.desk.caller, &self.desk.admission.turn, call).map(drop)
+        self.desk.gateway.gate.record_model_call(&self.desk.caller, &self.desk.admission.turn, call).map(Some)
     }
 
     fn meter(&self, earlier: u64, cost: Option<u64>, is_final: bool) -> Meter {

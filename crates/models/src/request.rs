@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use wardkey_evidence::Hash;
 use wardkey_processors::{Conversation, Role, ToolUse};
 
 use crate::fields::Fields;
@@ -32,14 +33,9 @@ impl Request {
     }
 
     /// Whom the client says that it acts for, in any of the providers' ways.
-    pub(crate) fn end_user(&self) -> String {
+    pub(crate) fn end_user(&self) -> Option<Hash> {
         let metadata = self.body.or_empty::<Fields>("metadata").unwrap_or_default();
-        self.body
-            .raw("safety_identifier")
-            .or(self.body.raw("user"))
-            .or(metadata.raw("user_id"))
-            .unwrap_or_default()
-            .to_owned()
+        self.body.raw("safety_identifier").or(self.body.raw("user")).or(metadata.raw("user_id")).map(Hash::of)
     }
 
     pub(crate) fn read(&mut self) -> Result<Reading> {
@@ -58,7 +54,9 @@ impl Request {
                 }
                 ToolUse { name: names.get(&id).cloned().unwrap_or_default(), id }
             });
-            conversation.push(role, text, tool);
+            if conversation.next_id() <= MAX_MESSAGES {
+                conversation.push(role, text, tool);
+            }
             Edit::Keep
         })?;
         check_length(conversation.next_id())?;
@@ -98,10 +96,12 @@ impl Request {
     /// Providers refuse an empty list of tools, and a choice of one that is not in it.
     fn hide(&self, body: &mut Fields, hidden: &[String]) -> Result<()> {
         let mut tools: Vec<Fields> = body.or_empty("tools")?;
-        tools
-            .retain(|tool| !self.protocol.dialect().tool_name(tool).is_ok_and(|name| hidden.contains(&name)));
+        let hidden = HashSet::<&str>::from_iter(hidden.iter().map(String::as_str));
+        tools.retain(|tool| {
+            !self.protocol.dialect().tool_name(tool).is_ok_and(|name| hidden.contains(name.as_str()))
+        });
         let choice = body.raw("tool_choice").unwrap_or_default();
-        if tools.is_empty() || hidden.iter().any(|name| choice.contains(&format!("\"{name}\""))) {
+        if tools.is_empty() || choice.split('"').any(|word| hidden.contains(word)) {
             body.remove("tool_choice");
         }
         if tools.is_empty() {

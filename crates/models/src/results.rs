@@ -1,12 +1,12 @@
 //! The results of released calls, as the client's next request asserts them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::json::{self, Object};
 use wardkey_evidence::{Hash, Json};
 use wardkey_policy::document::Door;
 use wardkey_policy::record::{Output, Status};
-use wardkey_processors::{Conversation, Message, Role, ToolUse};
+use wardkey_processors::{Conversation, Role, ToolUse};
 
 use crate::Result;
 use crate::calls::{MAX_CALLS, MAX_VALUE_BYTES};
@@ -19,13 +19,33 @@ pub(crate) struct Returned {
     output: Output,
 }
 
-/// The results that the model has yet to read, before any processor has changed them.
+/// The latest calls' results, the newest first, before any processor has changed them.
 pub(crate) fn latest(conversation: &Conversation, failed: &HashSet<String>) -> Vec<Returned> {
-    let answers = conversation.unanswered();
-    let returned = |call: &Message| {
-        let tool = call.tool.clone()?;
-        let parts = answers.iter().filter(|answer| answer.tool.as_ref() == Some(&tool));
-        let text = parts.map(|part| part.text.clone()).reduce(|all, part| all + "\n" + &part)?;
+    // Some clients put each result right after its call, so one reply may look like several.
+    let answered = conversation.messages().len() - conversation.unanswered().len();
+    let recent = conversation.messages().iter().enumerate().rev();
+    let recent = recent.take_while(|(at, message)| *at >= answered || message.role != Role::User);
+    let (mut parts, mut results) = (HashMap::<&str, Vec<&str>>::new(), Vec::new());
+    for (_, message) in recent {
+        match &message.tool {
+            Some(tool) if message.role == Role::Tool => {
+                parts.entry(&tool.id).or_default().push(&message.text)
+            }
+            Some(tool)
+                if results.len() < MAX_CALLS
+                    && let Some(mut parts) = parts.remove(tool.id.as_str()) =>
+            {
+                parts.reverse();
+                results.extend(Returned::new(tool, &message.text, parts.join("\n"), failed));
+            }
+            _ => {}
+        }
+    }
+    results
+}
+
+impl Returned {
+    fn new(tool: &ToolUse, arguments: &str, text: String, failed: &HashSet<String>) -> Option<Self> {
         let output = match text.len() {
             0..=MAX_VALUE_BYTES => {
                 Output { result: Some(Json::parse(&text).unwrap_or(Json::String(text))), result_hash: None }
@@ -33,15 +53,8 @@ pub(crate) fn latest(conversation: &Conversation, failed: &HashSet<String>) -> V
             _ => Output { result: None, result_hash: Some(Hash::of(&text)) },
         };
         let status = if failed.contains(&tool.id) { Status::Failed } else { Status::Returned };
-        Some(Returned { tool, arguments: json::decode(&call.text).ok()?, status, output })
-    };
-    let reply = conversation.messages().iter().rev().skip(answers.len());
-    reply
-        .take_while(|message| message.role == Role::Assistant)
-        .filter(|message| message.is_call())
-        .take(MAX_CALLS)
-        .filter_map(returned)
-        .collect()
+        Some(Self { tool: tool.clone(), arguments: json::decode(arguments).ok()?, status, output })
+    }
 }
 
 impl Desk {

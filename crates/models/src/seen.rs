@@ -1,6 +1,6 @@
 //! What `input` and `tool_result` made of each message, for when the client sends it again as history.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
@@ -9,21 +9,29 @@ use wardkey_processors::{Conversation, Phase, Pipeline, Role, Vault};
 
 const WITHHELD: &str = "[This was blocked, and is withheld.]";
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Outcome {
-    /// Absent: it was left as it was.
-    text: Option<String>,
-    vault: Vault,
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Passed,
+    Changed { text: String, vault: Vault },
+    Blocked,
 }
 
 /// One phase's share of a conversation.
 pub(crate) struct Seen {
     pub(crate) phase: Phase,
-    /// The messages that the phase is about, each with its key and its text's hash if it must be remembered.
-    new: BTreeMap<usize, Option<(String, Hash)>>,
-    /// Those that the model has yet to answer.
-    latest: BTreeSet<usize>,
+    /// Whether what passes must be remembered, and not only what is blocked.
+    remembers_all: bool,
+    /// The messages that the phase is about.
+    new: BTreeMap<usize, Entry>,
+}
+
+struct Entry {
+    key: String,
+    text: Hash,
+    /// Whether a block is laid to it. Older messages are not blamed, and neither is one that has passed,
+    /// which may be in somebody else's conversation.
+    is_suspect: bool,
 }
 
 impl Seen {
@@ -33,46 +41,66 @@ impl Seen {
         memory: &Memory<'_>,
         pipeline: &Pipeline,
         phase: Phase,
-        scope: &str,
+        scope: Hash,
         conversation: &mut Conversation,
         is_replay: bool,
     ) -> Result<Self, GateError> {
-        let role = if phase == Phase::Input { Role::User } else { Role::Tool };
-        let unanswered =
-            conversation.unanswered().iter().filter(|message| message.role == role && !is_replay);
-        let latest = BTreeSet::from_iter(unanswered.map(|message| message.id));
-        if !pipeline.needs_memory(phase) {
-            return Ok(Self { phase, new: latest.iter().map(|id| (*id, None)).collect(), latest });
+        let mut seen = Self { phase, remembers_all: pipeline.needs_memory(phase), new: BTreeMap::new() };
+        if !pipeline.has(phase) {
+            return Ok(seen);
         }
-        let (mut new, mut previous) = (BTreeMap::new(), Hash::ZERO);
-        conversation.edit::<GateError>(|message, vault| {
-            if message.role != role || message.text.is_empty() {
-                return Ok(None);
+        let first_latest = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
+        let known = seen.look_up(memory, scope, conversation, first_latest)?;
+        // A client that got an error may send the same again, or leave the blocked message in and add another.
+        let last = conversation
+            .messages()
+            .iter()
+            .rfind(|message| message.role != Role::System)
+            .map(|message| message.id);
+        let is_resent = matches!(known.last(), Some((id, _, Some(Outcome::Blocked))) if Some(*id) == last);
+        for (id, entry, outcome) in known {
+            let is_latest = id >= first_latest && !is_replay;
+            match outcome {
+                Some(Outcome::Blocked) if !(is_latest && is_resent) => {
+                    conversation.set_text(id, WITHHELD.to_owned())
+                }
+                Some(Outcome::Changed { text, vault }) if !is_latest => {
+                    conversation.set_text(id, text);
+                    conversation.vault.extend(vault);
+                }
+                Some(Outcome::Passed) if !is_latest => {}
+                _ if is_replay => {}
+                _ => _ = seen.new.insert(id, entry),
             }
+        }
+        Ok(seen)
+    }
+
+    fn look_up(
+        &self,
+        memory: &Memory<'_>,
+        scope: Hash,
+        conversation: &Conversation,
+        first_latest: usize,
+    ) -> Result<Vec<(usize, Entry, Option<Outcome>)>, GateError> {
+        let role = if self.phase == Phase::Input { Role::User } else { Role::Tool };
+        let (mut known, mut previous) = (Vec::new(), "");
+        for message in conversation.messages().iter().filter(|message| message.role == role) {
             // "Yes" means something else after each question.
-            let text = Hash::of(&message.text);
             let context = message
                 .tool
                 .as_ref()
-                .map_or(std::mem::replace(&mut previous, text), |tool| Hash::of(&tool.id));
-            let key = format!("seen/{phase}/{context}/{text}/{scope}");
-            let outcome = memory.get(&key)?.and_then(|json| serde_json::from_str::<Outcome>(&json).ok());
-            // A client that got an error may leave the blocked message in, and add another.
-            let is_dropped = |outcome: &Outcome| {
-                outcome.text.as_deref() == Some(WITHHELD) && latest.last() != Some(&message.id)
-            };
-            match outcome.filter(|outcome| !latest.contains(&message.id) || is_dropped(outcome)) {
-                Some(outcome) => {
-                    vault.extend(outcome.vault);
-                    Ok(outcome.text)
-                }
-                None => {
-                    new.extend((!is_replay).then_some((message.id, Some((key, text)))));
-                    Ok(None)
-                }
+                .map_or(std::mem::replace(&mut previous, &message.text), |tool| &tool.id);
+            if message.id >= first_latest || self.remembers_all && !message.text.is_empty() {
+                let text = Hash::of(&message.text);
+                let key = format!("seen/{}/{scope}/{}/{text}", self.phase, Hash::of(context));
+                let outcome = memory.get(&key)?.and_then(|json| serde_json::from_str(&json).ok());
+                let is_suspect =
+                    message.id >= first_latest && matches!(outcome, None | Some(Outcome::Blocked));
+                known.push((message.id, Entry { key, text, is_suspect }, outcome));
             }
-        })?;
-        Ok(Self { phase, new, latest })
+        }
+        Ok(known)
     }
 
     pub(crate) fn is_new(&self, id: usize) -> bool {
@@ -81,27 +109,30 @@ impl Seen {
 
     /// What to remember of a phase that passed.
     pub(crate) fn passed(&self, conversation: &Conversation) -> Vec<Memo> {
-        self.memos(|id, given| {
-            let text = conversation.message(id).map_or(WITHHELD, |message| &message.text);
-            let vault = conversation.vault.for_text(text);
-            Some(Outcome { text: (Hash::of(text) != given).then(|| text.to_owned()), vault })
-        })
-    }
-
-    /// What to remember of a phase that blocked. Older messages are not blamed, and stay unseen.
-    pub(crate) fn blocked(&self) -> Vec<Memo> {
-        self.memos(|id, _| {
-            self.latest
-                .contains(&id)
-                .then(|| Outcome { text: Some(WITHHELD.to_owned()), ..Outcome::default() })
-        })
-    }
-
-    fn memos(&self, outcome: impl Fn(usize, Hash) -> Option<Outcome>) -> Vec<Memo> {
-        let memo = |(id, entry): (&usize, &Option<(String, Hash)>)| {
-            let (key, given) = entry.as_ref()?;
-            Some(Memo { key: key.clone(), value: serde_json::to_string(&outcome(*id, *given)?).ok() })
+        let memo = |(id, entry): (&usize, &Entry)| {
+            entry.memo(&match conversation.message(*id).map(|message| &message.text) {
+                Some(text) if Hash::of(text) == entry.text => Outcome::Passed,
+                Some(text) => {
+                    Outcome::Changed { text: text.clone(), vault: conversation.vault.for_text(text) }
+                }
+                None => Outcome::Blocked,
+            })
         };
-        self.new.iter().filter_map(memo).collect()
+        self.new.iter().filter(|_| self.remembers_all).map(memo).collect()
+    }
+
+    /// What to remember of a phase that blocked.
+    pub(crate) fn blocked(&self) -> Vec<Memo> {
+        self.new
+            .values()
+            .filter(|entry| entry.is_suspect)
+            .map(|entry| entry.memo(&Outcome::Blocked))
+            .collect()
+    }
+}
+
+impl Entry {
+    fn memo(&self, outcome: &Outcome) -> Memo {
+        Memo { key: self.key.clone(), value: serde_json::to_string(outcome).ok() }
     }
 }

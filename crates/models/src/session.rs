@@ -1,47 +1,70 @@
 //! Finds the session of a client that names none.
+//!
+//! A conversation is known by what the gateway has put into it: a call, a response's id or a review link.
+//! One that starts over has none of those. Two people may say the same words and must not share a session,
+//! so the words lead to one only while a call is held there, which asking again has to join.
 
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{GateError, Memo, Memory};
-use wardkey_processors::{Conversation, Role, ToolUse};
+use wardkey_gate::{GateError, Memory};
+use wardkey_processors::{Conversation, Message, Role, ToolUse};
 
-/// How many of a conversation's latest calls are looked up.
-const CALLS_TRIED: usize = 16;
+/// How many of a conversation's latest calls and links are looked up.
+const LEADS_TRIED: usize = 16;
 
-/// How a request's session was found.
-pub(crate) struct Found {
-    pub(crate) session: String,
-    /// If nothing in the conversation names it, the key under which it can be kept while a call is held.
-    pub(crate) opening: Option<String>,
+/// Makes the keys of the memos that lead to one end user's sessions.
+pub(crate) struct Leads {
+    end_user: Hash,
+    /// All that the user has said.
+    words: Hash,
 }
 
-/// Two people may open with the same words, and must not share a session. So an opening leads to one
-/// only while a call is held there, which asking again has to join.
-pub(crate) fn find(
-    memory: &Memory<'_>,
-    conversation: &Conversation,
-    end_user: &str,
-    by_history: Option<String>,
-) -> Result<Found, GateError> {
-    let calls = conversation.messages().iter().rev().filter(|message| message.is_call()).take(CALLS_TRIED);
-    for (tool, call) in calls.filter_map(|call| Some((call.tool.as_ref()?, call))) {
-        if let Some(session) = memory.get(&call_key(tool, &call.text))? {
-            return Ok(Found { session, opening: None });
-        }
+impl Leads {
+    pub(crate) fn new(conversation: &Conversation, end_user: Option<Hash>) -> Self {
+        let said = conversation.messages().iter().filter(|message| message.role == Role::User);
+        let words = said.fold(Hash::ZERO, |earlier, message| Hash::of(format!("{earlier}{}", message.text)));
+        Self { end_user: end_user.unwrap_or(Hash::ZERO), words }
     }
-    let first =
-        conversation.messages().iter().find(|message| message.role == Role::User && !message.text.is_empty());
-    let opening = format!("opening/{}/{end_user}", Hash::of(first.map_or("", |message| &message.text)));
-    let known = by_history.map_or_else(|| memory.get(&opening), |session| Ok(Some(session)))?;
-    Ok(Found { session: known.unwrap_or_else(|| wardkey_ledger::new_id("ses")), opening: Some(opening) })
-}
 
-/// Leads from a released call to its session.
-pub(crate) fn call_memo(tool: &ToolUse, arguments: &str, session: &str) -> Memo {
-    Memo { key: call_key(tool, arguments), value: Some(session.to_owned()) }
-}
+    pub(crate) fn find(
+        &self,
+        memory: &Memory<'_>,
+        conversation: &Conversation,
+        by_history: Option<String>,
+    ) -> Result<String, GateError> {
+        let keys = |message: &Message| match &message.tool {
+            Some(tool) => vec![self.call(tool, &message.text)],
+            None => Vec::from_iter(
+                message
+                    .text
+                    .split_whitespace()
+                    .rev()
+                    .filter(|word| word.starts_with("http"))
+                    .take(LEADS_TRIED)
+                    .map(|link| self.link(link)),
+            ),
+        };
+        let replies = conversation.messages().iter().rev().filter(|message| message.role == Role::Assistant);
+        for key in replies.flat_map(keys).take(LEADS_TRIED) {
+            if let Some(session) = memory.get(&key)? {
+                return Ok(session);
+            }
+        }
+        let known = by_history.map_or_else(|| memory.get(&self.words()), |session| Ok(Some(session)))?;
+        Ok(known.unwrap_or_else(|| wardkey_ledger::new_id("ses")))
+    }
 
-/// Some providers number their calls from 0 in every reply, so the id alone would not do. Clients sort
-/// the keys of the arguments, so their text would not do either.
-fn call_key(ToolUse { id, name }: &ToolUse, arguments: &str) -> String {
-    format!("call/{id}/{name}/{}", Json::parse(arguments).map(|json| json.exact()).unwrap_or_default())
+    /// Some providers number their calls from 0 in every reply, so the id alone would not do. Clients sort
+    /// the keys of the arguments, so their text would not do either.
+    pub(crate) fn call(&self, ToolUse { id, name }: &ToolUse, arguments: &str) -> String {
+        let arguments = Json::parse(arguments).map(|json| json.exact()).unwrap_or_default();
+        format!("call/{}/{id}/{name}/{arguments}", self.end_user)
+    }
+
+    pub(crate) fn link(&self, review_url: &str) -> String {
+        format!("link/{}/{review_url}", self.end_user)
+    }
+
+    pub(crate) fn words(&self) -> String {
+        format!("words/{}/{}", self.end_user, self.words)
+    }
 }

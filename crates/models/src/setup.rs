@@ -10,6 +10,7 @@ use wardkey_policy::{Finding, Place, Policy};
 use wardkey_processors::{Catalog, PipelineConfig, Pipelines, Settings};
 use wildmatch::WildMatch;
 
+use crate::admission::DEFAULT_PIPELINE;
 use crate::endpoint::Endpoint;
 use crate::prices::Prices;
 use crate::upstream::Upstream;
@@ -125,6 +126,33 @@ impl Setup {
             }
             _ => Err(errors),
         }
+    }
+
+    /// What is valid, but leaves a guard idle or failing.
+    pub fn lint(&self, policy: &Policy) -> Vec<Finding> {
+        let idle = |name| {
+            Place::of("processors")
+                .key(name)
+                .warning(format_args!("no pipeline names `{name}`, so it never runs; add it to one"))
+        };
+        let mut findings = Vec::from_iter(self.pipelines.unused().iter().map(String::as_str).map(idle));
+        let is_named = policy.document().agents.values().any(|agent| agent.pipeline.is_some());
+        if self.has_upstreams()
+            && !self.pipelines.is_empty()
+            && !is_named
+            && self.pipelines.get(DEFAULT_PIPELINE).is_err()
+        {
+            findings.push(
+                Place::of("pipelines").warning(
+                    "the gateway runs no pipeline; give an agent a `pipeline`, or name one `default`",
+                ),
+            );
+        }
+        if let Some(Err(failure)) = self.options.judge_model.as_ref().map(|model| self.upstream(None, model))
+        {
+            findings.push(Place::of("gateway").key("judge_model").warning(failure.message));
+        }
+        findings
     }
 
     /// What this process's environment lacks. Another process may have it, so it is no error of the file.

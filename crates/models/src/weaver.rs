@@ -1,76 +1,84 @@
 //! Passes a reply's text through the filters, and keeps it in order with the frames around it.
 //!
-//! A client joins a reply's blocks of text, so the filters see them as one text and a match may span
-//! two. A block whose last word is held back therefore stays open, with all that follows it, until that
-//! word is settled.
-
-use std::collections::VecDeque;
+//! One client shows a reply's blocks of text apart, and another joins them. So each block is filtered to
+//! its end, and the filters are told what it follows.
 
 use wardkey_processors::{Filters, Interruption};
 
 use crate::fields::Fields;
 use crate::protocol::Piece;
 
+/// How much of the earlier blocks a match may have begun in.
+const TAIL_BYTES: usize = 512;
+
 #[derive(Default)]
 pub(crate) struct Weaver {
-    closed: VecDeque<Closed>,
-    /// The block that is still growing: what carries its text, and what the provider has said in it.
-    open: Option<(Fields, String)>,
+    /// Whether a block that starts as JSON is gathered and filtered as that, so that it stays valid.
+    guards_json: bool,
+    /// What carries the text of the block that is still growing.
+    open: Option<Fields>,
+    /// That text, while it may be JSON.
+    gathered: Option<String>,
+    /// The end of the text that has passed.
+    tail: String,
     /// What may go to the client.
     pub(crate) ready: Vec<Piece>,
 }
 
-/// A block that the provider has closed.
-struct Closed {
-    carrier: Fields,
-    /// The end of its text, which the filters hold.
-    owed: String,
-    then: Vec<Piece>,
-}
-
 impl Weaver {
+    pub(crate) fn new(guards_json: bool) -> Self {
+        Self { guards_json, ..Self::default() }
+    }
+
     pub(crate) fn take(&mut self, piece: Piece, filters: &mut Filters<'_>) -> Result<(), Interruption> {
         match piece {
-            Piece::Text(text, carrier) => {
-                let said = self.open.take().map(|(_, said)| said).unwrap_or_default() + &text;
-                self.open = Some((carrier, said));
-                let released = filters.push(text)?;
-                self.place(&released);
-            }
-            Piece::Close(_) if let Some((carrier, mut said)) = self.open.take() => {
-                let held = filters.held().min(said.len());
-                let owed = said.split_off(said.ceil_char_boundary(said.len() - held));
-                self.closed.push_back(Closed { carrier, owed, then: vec![piece] });
-                self.place("");
-            }
-            _ => self.closed.back_mut().map_or(&mut self.ready, |last| &mut last.then).push(piece),
+            Piece::Text(text, carrier) => return self.grow(text, carrier, filters),
+            Piece::Close(_) if self.open.is_some() => self.finish(filters)?,
+            Piece::Close(_) | Piece::Frame(_) => {}
         }
+        self.ready.push(piece);
         Ok(())
     }
 
+    /// Ends the open block.
     pub(crate) fn finish(&mut self, filters: &mut Filters<'_>) -> Result<(), Interruption> {
-        let released = filters.finish(String::new())?;
-        self.place(&released);
-        self.ready.extend(self.closed.drain(..).flat_map(|block| block.then));
+        let rest = match self.gathered.take() {
+            Some(json) => filters.finish_json(json)?,
+            None => filters.finish(String::new())?,
+        };
+        self.release(rest);
+        self.open = None;
         Ok(())
     }
 
-    /// Gives released text to the blocks that it came from. Where it was changed, that is the first.
-    fn place(&mut self, mut text: &str) {
-        while let Some(mut block) = self.closed.pop_front() {
-            let is_last = self.closed.is_empty() && self.open.is_none();
-            let rest = text.strip_prefix(&block.owed).filter(|_| !is_last).unwrap_or_default();
-            let own = text.strip_suffix(rest).unwrap_or(text);
-            self.ready.extend((!own.is_empty()).then(|| Piece::Text(own.to_owned(), block.carrier.clone())));
-            if own.len() < block.owed.len() && block.owed.starts_with(own) {
-                block.owed.drain(..own.len());
-                return self.closed.push_front(block);
-            }
-            self.ready.append(&mut block.then);
-            text = rest;
+    fn grow(
+        &mut self,
+        mut text: String,
+        carrier: Fields,
+        filters: &mut Filters<'_>,
+    ) -> Result<(), Interruption> {
+        if self.open.replace(carrier).is_none() {
+            self.gathered = self.guards_json.then(String::new);
+            filters.follow(&self.tail);
         }
-        if let Some((carrier, _)) = self.open.as_ref().filter(|_| !text.is_empty()) {
-            self.ready.push(Piece::Text(text.to_owned(), carrier.clone()));
+        if let Some(mut gathered) = self.gathered.take() {
+            gathered.push_str(&text);
+            if matches!(gathered.trim_start().chars().next(), None | Some('{' | '[')) {
+                self.gathered = Some(gathered);
+                return Ok(());
+            }
+            text = gathered;
+        }
+        let released = filters.push(text)?;
+        self.release(released);
+        Ok(())
+    }
+
+    fn release(&mut self, text: String) {
+        if let Some(carrier) = self.open.as_ref().filter(|_| !text.is_empty()) {
+            self.tail.push_str(&text);
+            self.tail.drain(..self.tail.ceil_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES)));
+            self.ready.push(Piece::Text(text, carrier.clone()));
         }
     }
 }

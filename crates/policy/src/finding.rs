@@ -64,6 +64,11 @@ impl Place {
         self.finding(Severity::Error, message)
     }
 
+    /// A warning at this place.
+    pub fn warning(&self, message: impl fmt::Display) -> Finding {
+        self.finding(Severity::Warning, message)
+    }
+
     fn then(&self, turn: Turn) -> Self {
         Self(self.0.iter().cloned().chain([turn]).collect())
     }

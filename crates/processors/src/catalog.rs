@@ -109,7 +109,7 @@ impl Settings {
         })
     }
 
-    /// Gives one of the keys that every processor has another default.
+    /// Gives another default to a key that other code reads, such as `on_abort`.
     pub fn prefer(&mut self, key: &'static str, value: impl Into<Value>) {
         self.values.entry(key).or_insert_with(|| value.into());
     }

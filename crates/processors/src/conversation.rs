@@ -1,8 +1,10 @@
 //! A model's request and reply, as every protocol has them.
 
+use std::convert::Infallible;
+
 use serde::{Deserialize, Serialize};
 
-use crate::Vault;
+use crate::{Vault, json_text};
 
 /// Who says a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,6 +192,20 @@ impl Conversation {
     /// Grows with each change.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// Puts the placeholders back into calls, which left with their values, and into results, which may
+    /// echo them.
+    pub(crate) fn conceal(&mut self) {
+        if !self.vault.is_empty()
+            && self.messages.iter().any(|message| message.tool.is_some())
+            && let Some(conceal) = self.vault.concealer()
+        {
+            let Ok(()) = self.edit::<Infallible>(|message, _| match message.tool {
+                Some(_) => json_text::rewrite(&message.text, |text| Ok(conceal(text))),
+                None => Ok(None),
+            });
+        }
     }
 
     /// Makes here the changes that turned `base` into `branch`. If one of them meets another change

@@ -13,16 +13,39 @@ pub fn rewrite<E>(
     text: &str,
     mut change: impl FnMut(&str) -> Result<Option<String>, E>,
 ) -> Result<Option<String>, E> {
+    walk(text, |_, value| change(value))
+}
+
+/// The same, but a key such as `phone` says what its value is, so `change` sees both.
+pub(crate) fn rewrite_with_keys<E>(
+    text: &str,
+    mut change: impl FnMut(&str) -> Result<Option<String>, E>,
+) -> Result<Option<String>, E> {
+    walk(text, |key, value| {
+        if key.is_empty() || key.len() > MAX_CONTEXT_BYTES {
+            return change(value);
+        }
+        let context = format!("\"{key}\": \"");
+        let Some(changed) = change(&format!("{context}{value}"))? else { return Ok(None) };
+        changed.strip_prefix(&context).map_or_else(|| change(value), |changed| Ok(Some(changed.to_owned())))
+    })
+}
+
+/// `change` gets the latest key before each value.
+fn walk<E>(
+    text: &str,
+    mut change: impl FnMut(&str, &str) -> Result<Option<String>, E>,
+) -> Result<Option<String>, E> {
     if !text.trim_start().starts_with(['{', '[']) || serde_json::from_str::<IgnoredAny>(text).is_err() {
-        return change(text);
+        return change("", text);
     }
     let (mut out, mut rest, mut key, mut is_changed) = (String::new(), text, String::new(), false);
     while let Some(at) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
         let (syntax, tail) = rest.split_at(at);
-        let Some((value, length)) = scalar(tail) else { return change(text) };
+        let Some((value, length)) = scalar(tail) else { return change("", text) };
         let (literal, tail) = tail.split_at(length);
         let is_key = tail.trim_start().starts_with(':');
-        let changed = if is_key { change(&value)? } else { in_context(&key, &value, &mut change)? };
+        let changed = change(if is_key { "" } else { &key }, &value)?;
         is_changed |= changed.is_some();
         out.push_str(syntax);
         match changed {
@@ -45,18 +68,4 @@ fn scalar(text: &str) -> Option<(String, usize)> {
     }
     let number = text.split(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).next()?;
     Some((number.to_owned(), number.len()))
-}
-
-/// A key such as `phone` says what its value is, so `change` sees both.
-fn in_context<E>(
-    key: &str,
-    value: &str,
-    change: &mut impl FnMut(&str) -> Result<Option<String>, E>,
-) -> Result<Option<String>, E> {
-    if key.is_empty() || key.len() > MAX_CONTEXT_BYTES {
-        return change(value);
-    }
-    let context = format!("\"{key}\": \"");
-    let Some(changed) = change(&format!("{context}{value}"))? else { return Ok(None) };
-    changed.strip_prefix(&context).map_or_else(|| change(value), |changed| Ok(Some(changed.to_owned())))
 }

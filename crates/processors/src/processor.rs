@@ -52,10 +52,9 @@ pub trait Filter: Send {
         Ok(())
     }
 
-    /// How many bytes it holds back.
-    fn held(&self) -> usize {
-        0
-    }
+    /// Learns that the next text may be shown right after `earlier`, which has left. What begins there
+    /// may end here.
+    fn follow(&mut self, _earlier: &str) {}
 
     /// Whether it wants [`Self::meter`] called.
     fn is_metered(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use aho_corasick::{AhoCorasick, MatchKind};
 use serde::{Deserialize, Serialize};
 
 /// No placeholder is longer.
@@ -44,8 +45,29 @@ impl Vault {
         self.0.insert(placeholder, value.to_owned());
     }
 
-    pub(crate) fn has(&self, placeholder: &str) -> bool {
-        self.0.contains_key(placeholder)
+    /// The reverse of [`Self::restore`], for whole values. It gives `None` for a text that has none.
+    pub(crate) fn concealer(&self) -> Option<impl Fn(&str) -> Option<String> + use<>> {
+        let values =
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(self.0.values()).ok()?;
+        let placeholders = Vec::from_iter(self.0.keys().cloned());
+        Some(move |text: &str| {
+            let is_inside = |at: usize| {
+                text.as_bytes()
+                    .get(at.wrapping_sub(1)..=at)
+                    .is_some_and(|pair| pair.iter().all(u8::is_ascii_alphanumeric))
+            };
+            let mut concealed = String::new();
+            values.replace_all_with(text, &mut concealed, |found, value, out| {
+                let placeholder = placeholders.get(found.pattern().as_usize());
+                out.push_str(
+                    placeholder
+                        .filter(|_| !is_inside(found.start()) && !is_inside(found.end()))
+                        .map_or(value, String::as_str),
+                );
+                true
+            });
+            (concealed != text).then_some(concealed)
+        })
     }
 
     fn found_in(&self, text: &str) -> impl Iterator<Item = (usize, &String, &String)> {

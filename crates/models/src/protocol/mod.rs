@@ -1,6 +1,7 @@
 //! What each protocol must tell: where the text and the tool calls are in its requests and replies.
 
 mod chat;
+mod gathering;
 mod messages;
 mod responses;
 mod walk;
@@ -69,7 +70,9 @@ pub(crate) trait Dialect: Sync {
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()>;
 
     /// The name of one of a request's `tools`.
-    fn tool_name(&self, tool: &Fields) -> Parsed<String>;
+    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
+        tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
+    }
 
     /// Whether it asks for a reply in JSON.
     fn wants_json(&self, request: &Fields) -> Parsed<bool>;
@@ -156,6 +159,7 @@ pub(crate) struct ToolCall {
 #[derive(Default)]
 pub(crate) struct End {
     pub(crate) calls: Vec<ToolCall>,
+    /// Absent if the provider gave no counts that can be read.
     pub(crate) usage: Option<Usage>,
     /// The model was stopped, so arguments that look whole may not be.
     pub(crate) is_cut: bool,
@@ -192,4 +196,18 @@ fn is_json_format(holder: &Fields, key: &str) -> Parsed<bool> {
 
 pub(crate) fn unix_seconds() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// OpenAI's two protocols differ only in what they call the counts.
+fn openai_usage(body: &Fields, input: &str, output: &str) -> Option<Usage> {
+    let counts: Fields = body.get("usage").ok()??;
+    let details: Fields = counts.or_empty(&format!("{input}_details")).unwrap_or_default();
+    let [cache_read, cache_write] =
+        ["cached_tokens", "cache_write_tokens"].map(|key| details.or_empty(key).unwrap_or_default());
+    Some(Usage {
+        input: counts.get(input).ok()??,
+        output: counts.get(output).ok()??,
+        cache_read,
+        cache_write,
+    })
 }

@@ -1,8 +1,10 @@
 //! One walk over a request both reads its conversation and writes it back, so the two cannot disagree
 //! on which part is which.
 
+use wardkey_evidence::Hash;
 use wardkey_processors::{Role, ToolUse};
 
+use crate::calls::MAX_ID_BYTES;
 use crate::fields::{Fields, Malformed, Parsed};
 
 /// One message of the neutral conversation.
@@ -21,12 +23,17 @@ impl Part {
     }
 
     pub(super) fn call(id: String, name: String, text: String) -> Self {
-        Self { text, tool: Some(ToolUse { id, name }), ..Self::by(Role::Assistant) }
+        Self { text, tool: Some(ToolUse { id: short(id), name: short(name) }), ..Self::by(Role::Assistant) }
     }
 
     pub(super) fn result(id: String, is_error: bool) -> Self {
-        Self { tool: Some(ToolUse { id, name: String::new() }), is_error, ..Self::by(Role::Tool) }
+        Self { tool: Some(ToolUse { id: short(id), name: String::new() }), is_error, ..Self::by(Role::Tool) }
     }
+}
+
+/// Each part of a result gets a copy of its call's id and name, so a hash stands for a long one.
+fn short(label: String) -> String {
+    if label.len() > MAX_ID_BYTES { Hash::of(label).to_string() } else { label }
 }
 
 pub(crate) enum Edit {

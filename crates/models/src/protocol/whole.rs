@@ -1,7 +1,7 @@
 //! A reply that is not streamed, as a stream of one frame. So both kinds take the same way.
 
 use super::{Closing, Dialect, End, Piece, Reply, Taken};
-use crate::fields::{Fields, Parsed};
+use crate::fields::{Fields, Parsed, fields};
 
 pub(super) struct Whole {
     dialect: &'static dyn Dialect,
@@ -30,6 +30,10 @@ impl Whole {
 
 impl Reply for Whole {
     fn read(&mut self, body: Fields, taken: &mut Taken) -> Parsed<()> {
+        if let Ok(Some(error)) = body.get::<Fields>("error") {
+            taken.error = Some(fields! { "type": "error", "error": error });
+            return Ok(());
+        }
         let (texts, end) = self.dialect.read_whole(&body)?;
         for text in texts {
             taken.text(text, Fields::default());

@@ -51,8 +51,4 @@ impl Filter for Batching<'_> {
         (self.chars, self.since) = (0, None);
         Ok(())
     }
-
-    fn held(&self) -> usize {
-        self.text.len()
-    }
 }

@@ -102,10 +102,9 @@ impl Processor for Judged {
             let escalation =
                 context.host.escalate(&opinion.reason, asked.map_or("", |message| &message.text)).await;
             let escalation = escalation.map_err(Stop::Failed)?;
-            metadata
-                .as_object_mut()
-                .into_iter()
-                .for_each(|fields| _ = fields.insert("escalation".into(), escalation.clone()));
+            if let Some(fields) = metadata.as_object_mut() {
+                fields.insert("escalation".into(), escalation.clone());
+            }
             context.emit("escalation", escalation);
         }
         match self.action {

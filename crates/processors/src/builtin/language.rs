@@ -2,13 +2,14 @@
 
 use async_trait::async_trait;
 use serde_json::json;
-use whatlang::Lang;
+use whatlang::{Detector, Info, Lang};
 
 use super::Built;
 use crate::{Context, Conversation, Phase, Processor, Settings, SettingsError, Step, Stop};
 
 /// More adds time and no certainty.
 const MAX_SAMPLE_BYTES: usize = 8 << 10;
+const MIN_COMMON_WORDS: usize = 6;
 
 struct Language {
     allowed: Vec<Lang>,
@@ -46,6 +47,26 @@ fn code(lang: Lang) -> &'static str {
     }
 }
 
+impl Language {
+    /// A short text may fit several languages, and yet be clearly in none of the allowed ones.
+    fn is_clearly_other(&self, text: &str, found: &Info) -> bool {
+        // Names are foreign in any language.
+        let common =
+            Vec::from_iter(text.split_whitespace().filter(|word| word.starts_with(char::is_lowercase)));
+        let beats = |allowed: &Lang| match *allowed {
+            Lang::Jpn if found.lang() == Lang::Cmn => false,
+            allowed if allowed == found.lang() => false,
+            allowed if !found.script().langs().contains(&allowed) => true,
+            _ if common.len() < MIN_COMMON_WORDS => false,
+            allowed => {
+                let rival = Detector::with_allowlist(vec![found.lang(), allowed]).detect(&common.join(" "));
+                rival.is_some_and(|winner| winner.lang() != allowed && winner.is_reliable())
+            }
+        };
+        !self.allowed.is_empty() && self.allowed.iter().all(beats)
+    }
+}
+
 #[async_trait]
 impl Processor for Language {
     fn phases(&self) -> &[Phase] {
@@ -56,11 +77,7 @@ impl Processor for Language {
         let mut text = conversation.new_text();
         text.truncate(text.floor_char_boundary(MAX_SAMPLE_BYTES));
         let Some(found) = whatlang::detect(&text) else { return Ok(()) };
-        // A short text may fit several languages, and yet be clearly in none of the allowed ones' scripts.
-        let could_be_allowed = found.script().langs().iter().any(|lang| {
-            self.allowed.contains(lang) || *lang == Lang::Cmn && self.allowed.contains(&Lang::Jpn)
-        });
-        if !found.is_reliable() && (could_be_allowed || self.allowed.is_empty()) {
+        if !found.is_reliable() && !self.is_clearly_other(&text, &found) {
             return Ok(());
         }
         let lang = found.lang();

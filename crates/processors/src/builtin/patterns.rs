@@ -1,9 +1,11 @@
 //! `pii` and `regex`: the redactors that look for fixed patterns.
 
+use std::ops::Range;
+
 use super::Built;
-use super::redact::{self, Action, Quarry};
+use super::redact::{self, Quarry};
 use crate::catalog::nearest_or_all;
-use crate::scan::{Finder, Pattern, Threads};
+use crate::scan::{Candidate, Finder, MATCH, Pattern, Starts, Threads};
 use crate::{Conversation, Settings, SettingsError, detect};
 
 const MAX_PATTERNS: usize = 256;
@@ -34,11 +36,13 @@ pub(super) fn pii(settings: &mut Settings) -> Built {
     };
     // This compiles the patterns now, and not in the first request.
     detect::scan("");
-    redact::build(Pii(types), Action::Redact, settings)
+    redact::build(Pii(types), settings)
 }
 
 impl Quarry for Pii {
     type Lookout = ();
+
+    const READS_KEYS: bool = true;
 
     fn lookout(&self, _: &Conversation) {}
 
@@ -67,13 +71,37 @@ pub(super) fn regex(settings: &mut Settings) -> Built {
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
     let any_word = Vec::from_iter(words.iter().map(|word| whole_word(word))).join("|");
 
-    let given = sources.iter().map(|source| ("patterns", source.as_str()));
-    let made = [("words", any_word.as_str()), ("profanity", if has_profanity { PROFANITY } else { "" })];
-    let compile = |(key, source): (&str, &str)| {
+    let compile = |key, source: &str| {
         Pattern::new(source).map_err(|fault| SettingsError::new(key, format_args!("`{source:.60}`: {fault}")))
     };
-    let patterns = given.chain(made.into_iter().filter(|(_, source)| !source.is_empty())).map(compile);
-    redact::build(Patterns(patterns.collect::<Result<_, _>>()?), Action::Block, settings)
+    let mut patterns =
+        sources.iter().map(|source| compile("patterns", source)).collect::<Result<Vec<_>, _>>()?;
+    for (key, source, is_wanted) in
+        [("words", any_word.as_str(), !words.is_empty()), ("profanity", PROFANITY, has_profanity)]
+    {
+        if is_wanted {
+            patterns.push(compile(key, source)?.checked(
+                Starts::Anywhere,
+                char::MAX.len_utf8(),
+                stands_alone,
+            ));
+        }
+    }
+    if patterns.is_empty() {
+        return Err(SettingsError::new("profanity", "this would find nothing; give `patterns` or `words`"));
+    }
+    settings.prefer("action", "block");
+    redact::build(Patterns(patterns), settings)
+}
+
+/// A pattern's boundaries know only ASCII. From Thai on, most scripts put no space between words.
+fn stands_alone(Candidate { before, text, after }: Candidate<'_>) -> Option<(&'static str, Range<usize>)> {
+    let touch = |pair: [Option<char>; 2]| {
+        pair.iter().all(|c| c.is_some_and(|c| c.is_alphanumeric() && c < '\u{e00}'))
+    };
+    let is_part = touch([before.chars().next_back(), text.chars().next()])
+        || touch([text.chars().next_back(), after.chars().next()]);
+    (!is_part).then_some((MATCH, 0..text.len()))
 }
 
 fn whole_word(word: &str) -> String {

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::Built;
-use super::redact::{self, Action, Quarry};
+use super::redact::{self, Quarry};
 use crate::scan::{Finder, Span, Window};
 use crate::{Conversation, Phase, Settings};
 
@@ -18,7 +18,7 @@ struct Leak {
 }
 
 pub(super) fn build(settings: &mut Settings) -> Built {
-    redact::build(Leak { words: settings.number("words", 8, MIN_WORDS..=32)? }, Action::Redact, settings)
+    redact::build(Leak { words: settings.number("words", 8, MIN_WORDS..=32)? }, settings)
 }
 
 struct Prompt {

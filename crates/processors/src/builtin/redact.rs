@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::Built;
-use crate::scan::{Finder, Scan, Stretch};
+use crate::scan::{Bridge, Finder, MATCH, Scan, Stretch};
 use crate::{
     Context, Conversation, Filter, Message, Phase, Processor, Role, Settings, Stop, Vault, detect, json_text,
 };
@@ -19,6 +19,9 @@ pub(super) trait Quarry: Send + Sync + 'static {
 
     const PHASES: &[Phase] =
         &[Phase::Input, Phase::ToolResult, Phase::OutputStream, Phase::OutputStep, Phase::OutputResult];
+
+    /// Whether the key of a value in JSON helps to tell what that is.
+    const READS_KEYS: bool = false;
 
     fn lookout(&self, conversation: &Conversation) -> Self::Lookout;
 
@@ -32,7 +35,7 @@ pub(super) trait Quarry: Send + Sync + 'static {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Action {
+enum Action {
     Redact,
     Block,
     Warn,
@@ -51,31 +54,19 @@ struct Redactor<Q> {
     method: Method,
 }
 
-pub(super) fn build(quarry: impl Quarry, default: Action, settings: &mut Settings) -> Built {
-    let mut actions = [("redact", Action::Redact), ("block", Action::Block), ("warn", Action::Warn)];
-    actions.sort_by_key(|(_, action)| *action != default);
+pub(super) fn build(quarry: impl Quarry, settings: &mut Settings) -> Built {
+    let actions = [("redact", Action::Redact), ("block", Action::Block), ("warn", Action::Warn)];
     let methods = [("placeholder", Method::Placeholder), ("hash", Method::Hash), ("mask", Method::Mask)];
     let (action, method) = (settings.choice("action", &actions)?, settings.choice("method", &methods)?);
     Ok(Box::new(Redactor { quarry, action, method }))
 }
 
-/// How much of a message a phase answers for.
-#[derive(Clone, Copy, PartialEq)]
-enum Reach {
-    Nothing,
-    /// Only the values that are redacted elsewhere, which a tool may echo once they are restored.
-    Echoes,
-    All,
-}
-
-fn reach(phase: Phase, message: &Message) -> Reach {
-    match (phase, message.role) {
-        (Phase::Input, Role::User | Role::Assistant) | (Phase::ToolResult, Role::Tool) => Reach::All,
-        (Phase::Input, Role::Tool) => Reach::Echoes,
-        (Phase::ToolResult, _) if message.is_call() => Reach::Echoes,
+fn is_in_reach(phase: Phase, message: &Message) -> bool {
+    match phase {
+        Phase::Input => message.role != Role::System && message.role != Role::Tool,
+        Phase::ToolResult => message.role == Role::Tool,
         // A call's arguments are the gate's to judge.
-        (Phase::OutputStep | Phase::OutputResult, _) if message.is_new && !message.is_call() => Reach::All,
-        _ => Reach::Nothing,
+        _ => message.is_new && !message.is_call(),
     }
 }
 
@@ -87,23 +78,24 @@ impl<Q: Quarry> Processor for Redactor<Q> {
 
     async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
         let (lookout, mut kinds) = (self.quarry.lookout(conversation), BTreeSet::new());
-        for pass in [Reach::All, Reach::Echoes] {
-            let Ok(()) = conversation.edit::<Infallible>(|message, vault| {
-                let is_moot = pass == Reach::Echoes && vault.is_empty()
-                    || self.action == Action::Warn && !message.is_new;
-                if is_moot || reach(context.phase, message) != pass {
-                    return Ok(None);
-                }
-                json_text::rewrite(&message.text, |text| {
-                    let mut out = String::new();
-                    Scan::new(self.quarry.finders(&lookout)).push(text, true, |stretch| {
-                        let found = self.write(&stretch, context, Some((vault, pass)), &mut out);
-                        kinds.extend(found.filter(|_| message.is_new));
-                    });
-                    Ok((out != text).then_some(out))
-                })
-            });
-        }
+        let Ok(()) = conversation.edit::<Infallible>(|message, vault| {
+            if !is_in_reach(context.phase, message) || self.action == Action::Warn && !message.is_new {
+                return Ok(None);
+            }
+            let change = |text: &str| {
+                let mut out = String::new();
+                Scan::new(self.quarry.finders(&lookout)).push(text, true, |stretch| {
+                    let found = self.write(&stretch, context, Some(vault), &mut out);
+                    kinds.extend(found.filter(|_| message.is_new));
+                });
+                Ok((out != text).then_some(out))
+            };
+            if Q::READS_KEYS {
+                json_text::rewrite_with_keys(&message.text, change)
+            } else {
+                json_text::rewrite(&message.text, change)
+            }
+        });
         self.report(kinds, context)
     }
 
@@ -132,7 +124,7 @@ impl<Q: Quarry> Redactor<Q> {
         &self,
         stretch: &Stretch<'_>,
         context: &Context<'_>,
-        vault: Option<(&mut Vault, Reach)>,
+        vault: Option<&mut Vault>,
         out: &mut String,
     ) -> Option<&'static str> {
         let (kind, text) = match *stretch {
@@ -142,17 +134,17 @@ impl<Q: Quarry> Redactor<Q> {
                 return None;
             }
         };
-        let replacement = self.replacement(kind, text, context);
-        let is_replaced = match vault {
-            _ if self.action == Action::Warn => false,
-            Some((vault, Reach::Echoes)) => vault.has(&replacement),
-            Some((vault, _)) if self.method == Method::Placeholder && kind != detect::SECRET => {
-                vault.insert(replacement.clone(), text);
-                true
+        if self.action == Action::Warn {
+            out.push_str(text);
+        } else {
+            let replacement = self.replacement(kind, text, context);
+            out.push_str(&replacement);
+            if let Some(vault) =
+                vault.filter(|_| self.method == Method::Placeholder && kind != detect::SECRET)
+            {
+                vault.insert(replacement, text);
             }
-            _ => true,
-        };
-        out.push_str(if is_replaced { &replacement } else { text });
+        }
         Some(kind)
     }
 
@@ -174,8 +166,11 @@ impl<Q: Quarry> Redactor<Q> {
             return Ok(());
         }
         let types = Vec::from_iter(kinds);
-        let (reason, metadata) =
-            (format!("found in the text: {}", types.join(", ")), json!({ "types": types }));
+        let reason = match types.as_slice() {
+            [MATCH] => "the text matches one of its patterns".to_owned(),
+            _ => format!("found in the text: {}", types.join(", ")),
+        };
+        let metadata = json!({ "types": types });
         if self.action == Action::Block {
             return Err(Stop::Abort { reason, metadata });
         }
@@ -215,7 +210,9 @@ impl<Q: Quarry> Filter for Stream<'_, Q> {
         outcome
     }
 
-    fn held(&self) -> usize {
-        self.scan.held()
+    fn follow(&mut self, earlier: &str) {
+        let mut finders = self.redactor.quarry.finders(&self.lookout);
+        finders.push(Bridge::boxed(earlier, self.redactor.quarry.finders(&self.lookout)));
+        self.scan = Scan::new(finders);
     }
 }

@@ -43,8 +43,8 @@ impl Processor for Limit {
         })
     }
 
-    fn filter<'a>(&'a self, _: &Conversation, _: Context<'a>) -> Result<Box<dyn Filter + 'a>, Stop> {
-        Ok(Box::new((self, Room(self.tokens * 4))))
+    fn filter<'a>(&'a self, _: &Conversation, context: Context<'a>) -> Result<Box<dyn Filter + 'a>, Stop> {
+        Ok(Box::new(Cutter { limit: self, room: Room(self.tokens * 4), context: Some(context) }))
     }
 
     fn guards_history(&self) -> bool {
@@ -93,11 +93,23 @@ impl Room {
     }
 }
 
-impl Filter for (&Limit, Room) {
+struct Cutter<'a> {
+    limit: &'a Limit,
+    room: Room,
+    /// Absent once the client has been told of the cut.
+    context: Option<Context<'a>>,
+}
+
+impl Filter for Cutter<'_> {
     fn push(&mut self, text: &str, out: &mut String) -> Result<(), Stop> {
-        let (limit, room) = self;
-        let kept = room.cut(text);
+        let kept = self.room.cut(text);
         out.push_str(kept.unwrap_or(text));
-        if kept.is_some() && limit.blocks { Err(limit.abort()) } else { Ok(()) }
+        if kept.is_some() && self.limit.blocks {
+            return Err(self.limit.abort());
+        }
+        if let Some(context) = self.context.take_if(|_| kept.is_some()) {
+            context.warn("the reply was cut at its limit", json!({ "tokens": self.limit.tokens }));
+        }
+        Ok(())
     }
 }

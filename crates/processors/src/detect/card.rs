@@ -17,7 +17,6 @@ pub(super) fn is_card(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     if !(12..=19).contains(&number.digits.len())
         || !number.lead().is_empty()
         || is_decimal
-        || matches!(setting.cue, Some(Cue::Id | Cue::Reference | Cue::Phone))
         || !passes_luhn(&number.digits)
     {
         return false;
@@ -27,6 +26,10 @@ pub(super) fn is_card(number: &Number<'_>, setting: &Setting<'_>) -> bool {
         [4, 4, 4, 1..=4] | [4, 4, 4, 4, 3] => !follows_a_group_of_four(setting.before),
         _ => false,
     };
+    // Few other numbers are written in a card's groups.
+    if matches!(setting.cue, Some(Cue::Id | Cue::Reference | Cue::Phone)) {
+        return has_form && has_issuer(number) && number.shape.len() > 2;
+    }
     has_form && has_issuer(number)
         || is_uniform && !is_timestamp(number) && cues::mentions_card(setting.before)
 }

@@ -16,9 +16,14 @@ pub(super) enum Cue {
 }
 
 /// These may stand between a cue and its number.
-const FILLERS: &str = "a al app at au auf back direct directly est her him his ist is it its le me mi mich moi my \
+const FILLERS: &str = "a al any anytime app at au auf back direct directly est her him his ist is it its le me mi mich moi my \
     n new no nr num number numbers nummer numero numéro número old on op or our please registered s sie sous the them \
-    their to under unter us via was you your es è en na på по на номер";
+    their time to under unter us via was you your es è en na på meg mig по на номер";
+/// Only these may where the cue says that the number is nobody's: "my order, and my number is" does not.
+const LABEL_FILLERS: &str = "n no nr num number numbers nummer numero numéro número is was ist es est номер";
+const NUMBER_WORDS: &str = "number nummer numero numéro número numer номер";
+const OWNERS: &str = "my our his her mein meine mon mi mio meu mijn mitt mój мой";
+const SSN_WORDS: &str = "ssn ss social itin tin";
 const PHONE_WORDS: &str = "tel tél tlf tfn ph fax cell cel mob handy gsm móvil movil portable landline hotline \
     helpline msisdn sms sdt sđt тел моб";
 /// These count inside a longer word too, as in `homePhone` and "Telefonnummer".
@@ -29,7 +34,7 @@ const CONTACT_WORDS: &str = "call called calling dial ring rang text txt reach r
     chiamami ligue liga bel ruf rufen erreichbar zadzwoń звоните позвоните";
 const REFERENCE_WORDS: &str = "order orders invoice tracking sku isbn issn ean upc gtin imei ref reference serial \
     part ticket case po item model build job run trace transaction txn confirmation booking shipment batch lot \
-    license licence policy zip rechnung bestellung commande facture pedido factura timestamp ts time offset seed";
+    license licence policy zip rechnung bestellung commande facture pedido factura timestamp ts offset seed";
 const VERSION_WORDS: &str = "v ver version versions release firmware build section chapter clause upgrade \
     upgraded update updated patch driver oid";
 const CARD_STEMS: &str = "card carte cartão carta tarjeta karte kaart kort карт 卡 カード 카드 visa amex maestro \
@@ -41,23 +46,54 @@ const UNITS: &str = "eur euro euros usd gbp chf kr kč zł руб bytes kb mb gb
 
 /// The cue that ends `before`, if fillers alone follow it.
 pub(super) fn nearest(before: &str) -> Option<Cue> {
-    let mut words = words(before).rev().filter(|word| !is_in(FILLERS, word));
-    let word = words.next()?;
-    match word.as_str() {
-        "security" | "sec" if words.next().is_some_and(|word| word.starts_with("soc")) => Some(Cue::Ssn),
-        "ssn" | "ss" | "social" | "itin" | "tin" => Some(Cue::Ssn),
+    let said = Vec::from_iter(words(before).rev());
+    let count = said
+        .iter()
+        .take_while(|word| [FILLERS, NUMBER_WORDS, OWNERS].iter().any(|list| is_in(list, word)))
+        .count();
+    let (fillers, rest) = said.split_at(count);
+    let personal = match rest {
+        [word, first, ..] if is_in("security sec", word) && first.starts_with("soc") => Some(Cue::Ssn),
+        [word, ..] if is_in(SSN_WORDS, word) => Some(Cue::Ssn),
+        [word, ..] => of_phone(word),
+        [] => None,
+    };
+    let is_own_number =
+        [NUMBER_WORDS, OWNERS].iter().all(|list| fillers.iter().any(|word| is_in(list, word)));
+    personal.or(is_own_number.then_some(Cue::Contact)).or_else(|| label(before))
+}
+
+/// The word in the number's own clause that names it as a thing's.
+fn label(before: &str) -> Option<Cue> {
+    let clause = before.rsplit([',', ';', '!', '?', '\n']).next()?;
+    let is_abbreviation = |earlier: &str| words(earlier).next_back().is_some_and(|word| word.len() <= 3);
+    let clause = clause
+        .rsplit_once(". ")
+        .filter(|(earlier, _)| !is_abbreviation(earlier))
+        .map_or(clause, |(_, last)| last);
+    let mut words = words(clause).rev().filter(|word| !is_in(LABEL_FILLERS, word));
+    match words.next()?.as_str() {
         "id" => Some(Cue::Id),
+        "to" => words.next().filter(|word| is_in(VERSION_WORDS, word)).map(|_| Cue::Version),
         word if is_in(VERSION_WORDS, word) => Some(Cue::Version),
-        word if is_in(REFERENCE_WORDS, word) => Some(Cue::Reference),
-        word => of_phone(word),
+        word => is_in(REFERENCE_WORDS, word).then_some(Cue::Reference),
+    }
+}
+
+/// The cue that `after` starts with, as in "is my number".
+pub(super) fn trailing(after: &str) -> Option<Cue> {
+    match words(after.strip_prefix(" is my ")?).next()?.as_str() {
+        word if is_in(SSN_WORDS, word) => Some(Cue::Ssn),
+        word => of_phone(word).or(is_in(NUMBER_WORDS, word).then_some(Cue::Contact)),
     }
 }
 
 /// Whether `after` starts with a label such as "fax".
 pub(super) fn is_labelled_phone(after: &str) -> bool {
-    let word = words(after.trim_start_matches([' ', '-', '('])).next().filter(|_| !after.contains(':'));
-    after.starts_with([' ', '-'])
-        && word.is_some_and(|word| is_in("office fax mobile cell home work phone", &word))
+    let mut words = words(after.split(':').next().unwrap_or_default());
+    // A label with a colon belongs to the next number.
+    let is_label = words.next().is_some_and(|word| is_in("office fax mobile cell home work phone", &word));
+    after.starts_with([' ', '-']) && is_label && (!after.contains(':') || words.count() > 1)
 }
 
 pub(super) fn is_amount(before: &str, after: &str) -> bool {
@@ -89,7 +125,7 @@ fn of_phone(word: &str) -> Option<Cue> {
 /// In lower case, split at `camelCase` too. A run of digits is a word, so that it ends a search.
 fn words(text: &str) -> impl DoubleEndedIterator<Item = String> {
     let (mut words, mut last) = (Vec::<String>::new(), ' ');
-    for c in text.replace("\\n", " ").chars() {
+    for c in text.replace("\\n", " ").replace("iPhone", "iphone").chars() {
         let is_letter =
             |c: char| c.is_alphanumeric() || matches!(c, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e7f}');
         let is_break = !is_letter(last)

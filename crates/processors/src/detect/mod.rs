@@ -67,7 +67,7 @@ static DETECTORS: LazyLock<Vec<(&[&str], Pattern)>> = LazyLock::new(|| {
         (&[EMAIL], pattern(&address::email_pattern(), Starts::AtToken, 2, address::email)),
         (&[IP], pattern(address::IPV4, Starts::AtToken, 2, address::ipv4)),
         (&[IP], pattern(address::IPV6, Starts::AtToken, 1, address::ipv6)),
-        (&[PHONE, CARD, SSN], pattern(&number::pattern(), Starts::AtToken, 12, number::check)),
+        (&[PHONE, CARD, SSN], pattern(&number::pattern(), Starts::AtToken, 14, number::check)),
         (&[IBAN], pattern(card::IBAN_PATTERN, Starts::AtToken, 1, card::iban)),
         (&[SECRET], pattern(&secret::token_pattern(), Starts::AtToken, 0, secret::token)),
         (&[SECRET], pattern(secret::ASSIGNMENT, Starts::Anywhere, 1, secret::assignment)),

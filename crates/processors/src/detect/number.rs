@@ -34,6 +34,9 @@ enum Edge {
 /// The run may go on past the number, as with a card's expiry, so each of its beginnings is tried,
 /// the longest first. A number that starts later in the run is another candidate.
 pub(super) fn check(Candidate { before, text, after }: Candidate<'_>) -> Found {
+    if is_in_short_run(before, text) {
+        return None;
+    }
     let mut groups = digits::groups(text);
     let is_closed = groups.iter().take(3).any(|group| group.lead.contains(')'));
     let first = groups.first_mut()?;
@@ -59,10 +62,23 @@ pub(super) fn check(Candidate { before, text, after }: Candidate<'_>) -> Found {
         if right == Edge::Inside || is_tied || cues::is_amount(before, &after) {
             return None;
         }
+        let cue = cue.or_else(|| cues::trailing(&after));
         let setting =
             Setting { before, after: &after, cue, is_in_row: left == Edge::Row || right == Edge::Row };
         Some((kind(&number, &setting)?, start..end))
     })
+}
+
+/// Each digit of a table or a dump starts a candidate, so these are refused before any costly work.
+fn is_in_short_run(before: &str, text: &str) -> bool {
+    let first_group = text.bytes().take_while(u8::is_ascii_digit).count();
+    match before.as_bytes() {
+        [.., b'0'..=b'9', b'-' | b'.' | b':'] => first_group > 0,
+        [.., b'0'..=b'9', b' '] => {
+            matches!(first_group, 1..=3) && text.bytes().all(|byte| byte == b' ' || byte.is_ascii_digit())
+        }
+        _ => false,
+    }
 }
 
 fn kind(number: &Number<'_>, setting: &Setting<'_>) -> Option<&'static str> {
@@ -81,8 +97,8 @@ fn is_ssn(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     number.lead().is_empty()
         && match setting.cue {
             Some(Cue::Ssn) => number.digits.len() == 9,
-            Some(Cue::Phone | Cue::Reference | Cue::Version) => false,
-            Some(Cue::Contact | Cue::Id) | None => {
+            Some(Cue::Phone | Cue::Reference) => false,
+            Some(Cue::Contact | Cue::Id | Cue::Version) | None => {
                 has_form
                     && is_issued
                     && (number.is_joined_by("-") || number.is_joined_by(" ") && !setting.is_in_row)

@@ -15,15 +15,27 @@ pub(super) fn is_phone(number: &Number<'_>, setting: &Setting<'_>) -> bool {
         return false;
     }
     let count = number.digits.len();
-    let is_epoch = number.shape == [10] && (14..=19).contains(&number.prefix(2)) || number.shape == [13];
+    let is_serial = is_serial(number);
     match setting.cue {
         Some(Cue::Phone) => count <= 13 || has_known_form(number, setting),
-        Some(Cue::Id | Cue::Reference | Cue::Version | Cue::Ssn) => false,
-        Some(Cue::Contact) if count <= 12 && !is_epoch && (count >= 10 || number.shape.len() > 1) => true,
+        Some(Cue::Id | Cue::Reference | Cue::Ssn) => false,
+        Some(Cue::Version) => !number.is_joined_by(".") && has_known_form(number, setting),
+        Some(Cue::Contact) if count <= 12 && !is_serial && (count >= 10 || number.shape.len() > 1) => true,
         Some(Cue::Contact) | None => {
             has_known_form(number, setting)
-                || count <= 12 && !is_epoch && cues::is_labelled_phone(setting.after)
+                || count <= 12 && !is_serial && cues::is_labelled_phone(setting.after)
         }
+    }
+}
+
+/// Seconds or milliseconds since 1970, a counter, or a date with its hour.
+fn is_serial(number: &Number<'_>) -> bool {
+    let (year, month, day) = (number.prefix(4), number.prefix(6) % 100, number.prefix(8) % 100);
+    let is_dated = (2000..2040).contains(&year) && (1..=12).contains(&month) && (1..=31).contains(&day);
+    match number.shape.as_slice() {
+        [10] => number.prefix(1) == 1 || is_dated,
+        [12] => is_dated,
+        shape => shape == [13],
     }
 }
 

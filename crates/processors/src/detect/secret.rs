@@ -15,6 +15,11 @@ const TOKENS: &[&str] = &[
     r"(?:AIza|GOCSPX-|ya29\.)[A-Za-z0-9_-]{28,}",
     // GitHub, npm, Hugging Face, Groq, xAI, Replicate, Shopify, DigitalOcean, Databricks, Linear.
     r"(?:gh[opsur]_|npm_|hf_|gsk_|xai-|r8_|shp(?:at|ca|pa|ss)_|do[opr]_v1_|dapi|lin_api_)[A-Za-z0-9]{30,}",
+    // Perplexity, Supabase, Notion, age; Twilio, Mailgun; Atlassian, Docker; Telegram.
+    r"(?:pplx-|sbp_|ntn_|AGE-SECRET-KEY-1)[A-Za-z0-9]{36,}",
+    r"(?:SK|key-)[0-9a-f]{32}",
+    r"(?:ATATT3|dckr_pat_|sb_secret_)[A-Za-z0-9_=-]{24,}",
+    r"[0-9]{8,10}:AA[A-Za-z0-9_-]{32,}",
     // GitHub, GitLab, PyPI, Slack, Vault.
     r"(?:github_pat_|gl(?:pat|rt|dt)-|pypi-AgE|xox[abeprs]-|xapp-|hvs\.)[A-Za-z0-9_-]{20,}",
     r"https://hooks\.slack\.com/services/[A-Za-z0-9/]{30,}",
@@ -26,8 +31,10 @@ const TOKENS: &[&str] = &[
 ];
 
 pub(super) const ASSIGNMENT: &str = concat!(
-    r"(?i-u:(?:pass(?:word|wd|phrase|wort)|pwd|secret|token|(?:api|access|secret|private|account)[_ -]?key)",
-    r#"(?:["']? {0,8}[:=] {0,8}| is )["']?|bearer |authorization: basic )[!#-%(-+\--:<-\[\]-_a-~]{6,}"#,
+    r"(?i-u:(?:pass(?:word|wd|phrase|wort)|_pass|pwd|secret|token|(?:api|access|secret|private|account)[_ -]?key)",
+    r#"(?:["']? {0,8}[:=] {0,8}| is:? )|bearer |authorization: basic )"#,
+    // A quoted value goes to its closing quote, which the context of a JSON string lacks.
+    r#"(?:"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#,
 );
 pub(super) const IN_URL: &str = r"://[A-Za-z0-9._%+-]*:[!-.0-?A-~--[\x22]]{3,}@";
 
@@ -46,24 +53,54 @@ pub(super) fn token(Candidate { text, .. }: Candidate<'_>) -> Found {
     is_real.then(|| (SECRET, 0..text.trim_end().len()))
 }
 
-pub(super) fn assignment(Candidate { text, .. }: Candidate<'_>) -> Found {
+pub(super) fn assignment(Candidate { text, after, .. }: Candidate<'_>) -> Found {
     let lower = text.to_ascii_lowercase();
-    let introducers = ["authorization: basic ", "bearer ", " is ", ":", "="];
+    let introducers = ["authorization: basic ", "bearer ", " is ", " is: ", ":", "="];
     let (at, introducer) = introducers.iter().filter_map(|word| Some((lower.find(word)?, *word))).min()?;
-    let rest = text.get(at + introducer.len()..)?.trim_start();
-    let value = rest.trim_start_matches(['"', '\'']);
-    let (start, is_quoted) = (text.len() - value.len(), value.len() < rest.len());
-    let value = if is_quoted { value } else { value.trim_end_matches(['.', ')', '}', ']']) };
-
-    let is_password = lower.starts_with('p') && !lower.starts_with("private");
-    let has_digit = value.contains(|c: char| c.is_ascii_digit());
-    let is_code = !is_quoted && value.contains(['(', '[', '<']) || value.starts_with(['/', '~']);
-    let is_secret = if is_password {
-        has_digit || is_quoted && !value.eq_ignore_ascii_case("password") || value.contains(['!', '@', '#'])
-    } else {
-        value.len() >= 16 && has_digit && value.contains(|c: char| c.is_ascii_alphabetic())
+    let spaced = text.get(at + introducer.len()..)?;
+    let rest = spaced.trim_start();
+    let quote = rest.chars().next().filter(|c| matches!(c, '"' | '\''));
+    let value = match quote {
+        Some(quote) => rest.trim_matches(quote).trim_end_matches('\\'),
+        None => without_next_parameter(rest).trim_end_matches(['.', ')', '}', ']']),
     };
+    let start = text.len() - rest.trim_start_matches(|c| Some(c) == quote).len();
+
+    let has_digit = value.contains(|c: char| c.is_ascii_digit());
+    let is_secret = if !lower.starts_with(['p', '_']) || lower.starts_with("private") {
+        value.len() >= 16
+            && has_digit
+            && value.contains(|c: char| c.is_ascii_alphabetic())
+            && !value.contains(' ')
+    } else if quote.is_some() {
+        !names_a_password(value) || has_digit && !value.contains(' ')
+    } else {
+        // As in an environment file or a URL, and unlike a keyword argument.
+        let is_setting =
+            introducer == "=" && spaced == rest && !text.ends_with(')') && !after.starts_with(',');
+        let is_word = value.bytes().all(|byte| byte.is_ascii_alphabetic()) && !names_a_password(value);
+        let is_name = value.contains(['.', '_'])
+            && value.bytes().all(|byte| byte.is_ascii_lowercase() || b"._12".contains(&byte));
+        (has_digit || value.contains(['!', '@', '#'])) && !is_name || is_setting && is_word
+    };
+    let is_code = quote.is_none() && value.contains(['(', '[', '<']) || value.starts_with(['/', '~', ' ']);
     (is_secret && !is_code && !is_placeholder(value)).then_some((SECRET, start..start + value.len()))
+}
+
+/// In a query, `&name=` starts the next parameter.
+fn without_next_parameter(value: &str) -> &str {
+    let end = value.match_indices('&').map(|(at, _)| at).find(|at| {
+        value.get(at + 1..).is_some_and(|rest| {
+            rest.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_').starts_with('=')
+        })
+    });
+    end.and_then(|end| value.get(..end)).unwrap_or(value)
+}
+
+/// As a label, a message or a variable does.
+fn names_a_password(value: &str) -> bool {
+    let lower = value.to_ascii_lowercase();
+    ["passw", "required", "invalid", "incorrect", "must ", "string"].iter().any(|word| lower.contains(word))
 }
 
 pub(super) fn in_url(Candidate { text, .. }: Candidate<'_>) -> Found {

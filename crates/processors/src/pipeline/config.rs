@@ -31,7 +31,10 @@ pub struct PipelineConfig {
 
 /// A config's pipelines.
 #[derive(Default)]
-pub struct Pipelines(BTreeMap<String, Arc<Pipeline>>);
+pub struct Pipelines {
+    by_name: BTreeMap<String, Arc<Pipeline>>,
+    unused: Vec<String>,
+}
 
 impl Pipelines {
     /// Compiles them, or lists every error.
@@ -50,15 +53,30 @@ impl Pipelines {
         let compile = |(name, config): (&String, _)| {
             (name.clone(), Arc::new(compiler.pipeline(config, &Place::of("pipelines").key(name))))
         };
-        let compiled = pipelines.iter().map(compile).collect();
-        if compiler.errors.is_empty() { Ok(Self(compiled)) } else { Err(compiler.errors) }
+        let by_name = pipelines.iter().map(compile).collect();
+        let unused = compiler
+            .stages
+            .iter()
+            .filter(|(_, stage)| stage.as_ref().is_some_and(|stage| Arc::strong_count(stage) == 1));
+        let unused = unused.map(|(name, _)| (*name).to_owned()).collect();
+        if compiler.errors.is_empty() { Ok(Self { by_name, unused }) } else { Err(compiler.errors) }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    /// The processors that no pipeline names.
+    pub fn unused(&self) -> &[String] {
+        &self.unused
     }
 
     /// The one of this name.
     pub fn get(&self, name: &str) -> Result<&Arc<Pipeline>, String> {
-        self.0.get(name).ok_or_else(|| {
+        self.by_name.get(name).ok_or_else(|| {
             let remedy =
-                remedy(name, self.0.keys().map(String::as_str), "add it to the server's config file");
+                remedy(name, self.by_name.keys().map(String::as_str), "add it to the server's config file");
             format!("there is no pipeline `{name}`; {remedy}")
         })
     }

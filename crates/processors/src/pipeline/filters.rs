@@ -33,17 +33,27 @@ impl<'a> Filters<'a> {
     /// Filters the strings of structured output.
     pub fn finish_json(&mut self, json: String) -> Result<String, Interruption> {
         let change = |text: &str| Ok(Some(self.finish(text.to_owned())?).filter(|changed| changed != text));
-        Ok(json_text::rewrite(&json, change)?.unwrap_or(json))
+        Ok(json_text::rewrite_with_keys(&json, change)?.unwrap_or(json))
     }
 
-    /// How many bytes are held back.
-    pub fn held(&self) -> usize {
-        self.0.iter().filter_map(|link| link.filter.as_ref()).map(|filter| filter.held()).sum()
+    /// See [`Filter::follow`].
+    pub fn follow(&mut self, earlier: &str) {
+        if !earlier.is_empty() {
+            self.0
+                .iter_mut()
+                .filter_map(|link| link.filter.as_mut())
+                .for_each(|filter| filter.follow(earlier));
+        }
+    }
+
+    /// Whether any of them reads what the run has cost.
+    pub fn is_metered(&self) -> bool {
+        self.0.iter().filter_map(|link| link.filter.as_ref()).any(|filter| filter.is_metered())
     }
 
     /// See [`Filter::meter`]. The cost is worked out only if some filter wants it.
     pub fn meter(&mut self, meter: impl FnOnce() -> Meter) -> Result<(), Interruption> {
-        if !self.0.iter().filter_map(|link| link.filter.as_ref()).any(|filter| filter.is_metered()) {
+        if !self.is_metered() {
             return Ok(());
         }
         let meter = meter();

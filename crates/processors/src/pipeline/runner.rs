@@ -33,7 +33,12 @@ impl<'a> Runner<'a> {
     /// Runs any phase but `output_stream`. In `input` and `tool_result`, if no message is new, only the
     /// processors that guard history run.
     pub async fn run(self, phase: Phase, conversation: &mut Conversation) -> Result<(), Interruption> {
-        self.sequence(self.pipeline.items(phase), phase, conversation).await
+        let revision = conversation.revision();
+        self.sequence(self.pipeline.items(phase), phase, conversation).await?;
+        if phase == Phase::Input || phase == Phase::ToolResult && conversation.revision() != revision {
+            conversation.conceal();
+        }
+        Ok(())
     }
 
     /// Starts `output_stream` for the reply to `conversation`.

@@ -1,5 +1,6 @@
 //! Finds spans in a text that arrives in parts, with the same result however it is split.
 
+mod bridge;
 mod pattern;
 mod threads;
 
@@ -7,8 +8,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+pub(crate) use bridge::Bridge;
 pub(crate) use pattern::{Candidate, Pattern, Starts};
-pub(crate) use threads::Threads;
+pub(crate) use threads::{MATCH, Threads};
 
 /// How much of the text before a candidate its check may read.
 const LOOKBEHIND_BYTES: usize = 64;
@@ -83,10 +85,6 @@ pub(crate) struct Scan<'a> {
 impl<'a> Scan<'a> {
     pub(crate) fn new(finders: Vec<Box<dyn Finder + 'a>>) -> Self {
         Self { finders, text: Window::default(), found: BinaryHeap::new(), open: None, released: 0 }
-    }
-
-    pub(crate) fn held(&self) -> usize {
-        self.text.end() - self.released
     }
 
     /// Takes the next part, and hands `take` each stretch that is now settled, in order.

@@ -13,7 +13,7 @@ use regex_automata::util::primitives::StateID;
 use super::{Candidate, Finder, Pattern, Span, Starts, Window};
 
 /// What a match without a check is.
-const KIND: &str = "match";
+pub(crate) const MATCH: &str = "match";
 /// Threads are compared when there are this many, and after that whenever they have doubled.
 const CROWD: usize = 4;
 /// In a long part, matches are checked as they come rather than all kept for its end.
@@ -96,7 +96,7 @@ impl<'a> Threads<'a> {
         let Pattern { check, lookahead, .. } = self.pattern;
         self.unchecked.retain(|&Range { start, end }| {
             let Some(check) = check else {
-                found(Span { start, end, kind: KIND });
+                found(Span { start, end, kind: MATCH });
                 return false;
             };
             let after = text.get(end..end + lookahead);

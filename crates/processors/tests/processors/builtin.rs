@@ -98,9 +98,25 @@ async fn a_language_is_blocked_only_when_it_can_be_told() {
     for text in [
         "ok",
         "LT-1?",
+        "Where is my order?",
+        "Cancel order A-1002 please",
+        "Espresso machine, Nespresso Vertuo, latte macchiato capsules",
+        "Send 2 pairs to Maria Gonzalez, Calle de Alcala 42, Madrid",
+        "hi i need a refund asap",
+        "Is a Lenovo Legion or an Asus Zenbook in stock?",
+        "Please list available laptop models",
+        "Generate a quarterly revenue summary",
         "I would like to know whether the laptop that I ordered last week has been shipped yet.",
     ] {
         assert_eq!(bench.input(text).await, text);
+    }
+    for text in [
+        "Hola, quiero saber dónde está mi pedido y cuándo va a llegar.",
+        "Wo ist meine Bestellung und wann kommt sie an?",
+        "Vorrei sapere quando arriva il mio ordine, per favore.",
+        "Ik wil graag weten waar mijn bestelling is.",
+    ] {
+        assert!(bench.run(Phase::Input, talk(&[("user", text)])).await.is_err(), "{text}");
     }
     let german = "Ich möchte gerne wissen, ob der Rechner, den ich letzte Woche bestellt habe, schon verschickt wurde.";
     assert_eq!(aborted(bench.run(Phase::Input, talk(&[("user", german)])).await).metadata["code"], "de");
@@ -206,4 +222,14 @@ fn cost_is_reported_and_stops_a_reply_that_is_not_yet_paid_for() {
     assert_eq!(reported, json!([1.0, 3.0]));
     assert_eq!(aborted(read(Some(2.0), false)).metadata, json!({ "run_usd": 2.0, "limit_usd": 2.0 }));
     assert!(aborted(read(None, false)).reason.contains("no known price"));
+}
+
+#[tokio::test]
+async fn words_are_whole_in_any_script_and_anchors_hold_inside_json() {
+    let bench = Bench::one(
+        Phase::Input,
+        "type = 'regex'\naction = 'redact'\nmethod = 'mask'\nwords = ['кот', 'ma', '机密']\npatterns = ['^EMP-[0-9]+$']",
+    );
+    assert_eq!(bench.input("Кот, который maße ma 是机密的").await, "***, который maße ** 是**的");
+    assert_eq!(bench.input(r#"{"who":"EMP-12"}"#).await, r#"{"who":"******"}"#);
 }

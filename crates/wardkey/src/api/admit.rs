@@ -8,13 +8,13 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
 
-use super::{Api, Problem, Shared, models};
+use super::{Problem, Shared, models};
 
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
@@ -32,14 +32,15 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     let (mut parts, mut body) = request.into_parts();
     let path = parts.uri.path();
     let is_model_call = models::PATHS.contains(&path);
-    let limit = if is_model_call || path.starts_with("/v1/pipelines/") {
-        wardkey_models::MAX_BODY_BYTES
+    // A model takes its time, and must not use up the room of those who report a result.
+    let (limit, room) = if is_model_call || path.starts_with("/v1/pipelines/") {
+        (wardkey_models::MAX_BODY_BYTES, &api.model_room)
     } else {
-        MAX_BODY_BYTES
+        (MAX_BODY_BYTES, &api.body_room)
     };
     let admitted = async {
         let caller = api.gate.authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?).await?;
-        let received = timeout(BODY_TIMEOUT, receive(&api, &mut body, limit)).await.map_err(|_| {
+        let received = timeout(BODY_TIMEOUT, receive(room, &mut body, limit)).await.map_err(|_| {
             Problem::new(
                 StatusCode::REQUEST_TIMEOUT,
                 "request_timeout",
@@ -75,7 +76,7 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 async fn receive<'a>(
-    api: &'a Api,
+    room: &'a Semaphore,
     body: &mut Body,
     limit: usize,
 ) -> Result<(Received, SemaphorePermit<'a>), Problem> {
@@ -90,9 +91,9 @@ async fn receive<'a>(
         return Err(too_large());
     }
     let reserve = |bytes: usize| {
-        api.body_room.try_acquire_many(bytes as u32).map_err(|_| GateError::from(LedgerError::Overloaded))
+        room.try_acquire_many(bytes as u32).map_err(|_| GateError::from(LedgerError::Overloaded))
     };
-    let (mut bytes, mut room) = (Vec::new(), reserve(0)?);
+    let (mut bytes, mut taken) = (Vec::new(), reserve(0)?);
     while let Some(frame) = body.frame().await {
         let frame =
             frame.map_err(|error| Problem::invalid(format_args!("the body could not be read: {error}")))?;
@@ -100,10 +101,10 @@ async fn receive<'a>(
         if bytes.len() + chunk.len() > limit {
             return Err(too_large());
         }
-        room.merge(reserve(chunk.len())?);
+        taken.merge(reserve(chunk.len())?);
         bytes.extend_from_slice(chunk);
     }
-    Ok((Received(bytes.into()), room))
+    Ok((Received(bytes.into()), taken))
 }
 
 async fn discard(body: Body) {

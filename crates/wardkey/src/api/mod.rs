@@ -38,6 +38,7 @@ pub(crate) struct Api {
     public_url: String,
     /// One permit for each byte of request body in memory.
     body_room: Semaphore,
+    model_room: Semaphore,
     spec: String,
 }
 
@@ -65,6 +66,7 @@ pub(crate) fn router(gate: Arc<Gate>, gateway: Arc<Gateway>, public_url: &str) -
         gateway,
         public_url: public_url.to_owned(),
         body_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
+        model_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
         spec: spec.to_pretty_json()? + "\n",
     });
     // The layer also covers the fallbacks, so a route added above cannot forget to ask for a key.

@@ -161,6 +161,7 @@ impl Checked {
         };
         let setup = Setup::compile(config, CATALOG.get_or_init(wardkey_models::catalog), own_policy);
         let setup = setup.map_err(|errors| findings.extend(errors)).ok();
+        findings.extend(setup.iter().zip(own_policy).flat_map(|(setup, policy)| setup.lint(policy)));
 
         let usable =
             policy.zip(setup).filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));

@@ -9,6 +9,11 @@ const ROLES: [&str; 5] = ["agent", "reviewer", "observer", "auditor", "admin"];
 #[track_caller]
 fn assert_problem(answer: &Answer, status: u16, code: &str, words: &str) {
     let problem = answer.json();
+    // The model routes answer in the providers' form.
+    if problem["type"] == "error" {
+        assert_eq!((answer.status, &problem["error"]["code"]), (status, &json!(code)), "{problem}");
+        return assert!(problem["error"]["message"].as_str().unwrap().contains(words), "{problem}");
+    }
     assert!(answer.head.contains("content-type: application/problem+json"), "{}", answer.head);
     assert_eq!(
         (answer.status, &problem["status"], &problem["code"]),
@@ -44,7 +49,7 @@ fn no_route_but_health_works_without_a_live_key() {
         for operation in operations(&server).iter().map(String::as_str).chain(["GET /", "PATCH /v1/keys"]) {
             let (method, path) = operation.split_once(' ').unwrap();
             assert_problem(
-                &client.send(method, &path.replace("{id}", "x"), "{}").unwrap(),
+                &client.send(method, &path.replace("{id}", "x").replace("{name}", "x"), "{}").unwrap(),
                 401,
                 "unauthenticated",
                 "Bearer",
@@ -57,7 +62,14 @@ fn no_route_but_health_works_without_a_live_key() {
 fn each_route_admits_only_its_roles() {
     let (all, staff) = (ROLES.join(" "), "reviewer observer auditor admin");
     let (claim, hash) = (token(), "0".repeat(64));
+    let step = json!({ "session": "s", "model": "m", "messages": [] });
     let table = [
+        ("POST /v1/responses", "agent", json!({ "model": "m" })),
+        ("POST /v1/chat/completions", "agent", json!({ "model": "m" })),
+        ("POST /v1/messages", "agent", json!({ "model": "m" })),
+        ("POST /v1/pipelines/{name}/request", "agent", step.clone()),
+        ("POST /v1/pipelines/{name}/reply", "agent", step),
+        ("POST /v1/scan", &all, json!({ "text": "" })),
         ("POST /v1/actions", "agent", refund(5)),
         ("POST /v1/actions/{id}/claim", "agent", json!({ "claim": claim, "arguments": {} })),
         ("POST /v1/actions/{id}/result", "agent", json!({ "claim": claim, "status": "failed" })),
@@ -104,10 +116,20 @@ fn each_route_admits_only_its_roles() {
         let (method, path) = operation.split_once(' ').unwrap();
         for (role, client) in &mut clients {
             let answer = client
-                .send(method, &path.replace("{id}", action["id"].as_str().unwrap()), body.to_string())
+                .send(
+                    method,
+                    &path.replace("{id}", action["id"].as_str().unwrap()).replace("{name}", "x"),
+                    body.to_string(),
+                )
                 .unwrap();
             if roles.contains(*role) {
-                assert!([200, 404, 409].contains(&answer.status), "{operation} as {role}: {}", answer.status);
+                let is_unconfigured = answer.status == 400
+                    && String::from_utf8_lossy(answer.body.as_ref()).contains("\"unknown_");
+                assert!(
+                    [200, 404, 409].contains(&answer.status) || is_unconfigured,
+                    "{operation} as {role}: {}",
+                    answer.status
+                );
             } else {
                 assert_problem(&answer, 403, "forbidden", "use one with the role");
             }

@@ -30,8 +30,14 @@ fn every_policy_in_the_docs_and_examples_is_sound() {
     let mut policies = Vec::from_iter(
         list("examples").map(|folder| fs::read_to_string(folder.join("wardkey.toml")).unwrap()),
     );
-    for (_, text) in pages() {
-        policies.extend(between(&text, "```toml\n", "```").map(str::to_owned));
+    let shop = fs::read_to_string(root().join("examples/shop-mastra/wardkey.toml")).unwrap();
+    for (page, text) in pages() {
+        let blocks = between(&text, "```toml\n", "```");
+        if page.ends_with("tutorial.md") {
+            blocks.flat_map(str::lines).for_each(|line| assert!(shop.contains(line), "{line}"));
+        } else {
+            policies.extend(blocks.map(str::to_owned));
+        }
     }
     assert!(policies.len() >= 4);
     let folder = tempfile::tempdir().unwrap();

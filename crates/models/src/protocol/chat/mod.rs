@@ -1,15 +1,18 @@
 //! OpenAI Chat Completions.
 
+mod pieces;
 mod stream;
 
-use serde::Deserialize;
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 
 use super::walk::{self, Part, Visit};
-use super::{Closing, Dialect, End, Reply, ToolCall, arguments, is_json_format, unix_seconds};
+use super::{Closing, Dialect, End, Reply, ToolCall, arguments, is_json_format, openai_usage, unix_seconds};
 use crate::fields::{Fields, Malformed, Parsed, fields};
 use crate::prices::Usage;
+
+/// Where a message or a delta has text.
+const TEXT_KEYS: [&str; 2] = ["content", "refusal"];
 
 pub(super) struct Chat;
 
@@ -92,16 +95,23 @@ impl Dialect for Chat {
             .into_iter()
             .map(read_call)
             .collect::<Parsed<_>>()?;
-        let end = End { calls, usage: usage(body)?, is_cut: is_cut(&choice.text("finish_reason")?) };
-        Ok((Vec::from_iter(message.get("content")?), end))
+        let end = End { calls, usage: usage(body), is_cut: is_cut(&choice.text("finish_reason")?) };
+        let texts = TEXT_KEYS.iter().filter_map(|key| message.get(key).transpose());
+        Ok((texts.collect::<Parsed<_>>()?, end))
     }
 
     fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
         let mut choice = only_choice(body)?.unwrap_or_default();
         let mut message: Fields = choice.or_empty("message")?;
         choice.set("finish_reason", finish_reason(&choice.text("finish_reason")?, &closing));
-        if !texts.is_empty() || closing.note.is_some() {
-            message.set("content", String::from_iter(texts.into_iter().chain(closing.note)));
+        let mut texts = texts.into_iter();
+        for key in TEXT_KEYS {
+            if message.has(key) {
+                message.set(key, texts.next().unwrap_or_default());
+            }
+        }
+        if let Some(note) = closing.note {
+            message.set("content", message.text("content")? + &note);
         }
         if !closing.calls.is_empty() {
             let calls = closing.calls.into_iter().flatten().map(write_call).collect::<Parsed<Vec<_>>>()?;
@@ -177,25 +187,6 @@ fn finish_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
     }
 }
 
-fn usage(body: &Fields) -> Parsed<Option<Usage>> {
-    #[derive(Deserialize)]
-    struct Counts {
-        prompt_tokens: Option<u64>,
-        completion_tokens: Option<u64>,
-        prompt_tokens_details: Option<Details>,
-    }
-    #[derive(Deserialize)]
-    struct Details {
-        cached_tokens: Option<u64>,
-    }
-    Ok(body.get::<Counts>("usage")?.and_then(|counts| {
-        let cache_read =
-            counts.prompt_tokens_details.and_then(|details| details.cached_tokens).unwrap_or_default();
-        Some(Usage {
-            input: counts.prompt_tokens?,
-            output: counts.completion_tokens?,
-            cache_read,
-            cache_write: 0,
-        })
-    }))
+fn usage(body: &Fields) -> Option<Usage> {
+    openai_usage(body, "prompt_tokens", "completion_tokens")
 }

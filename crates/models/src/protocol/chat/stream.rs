@@ -2,16 +2,17 @@
 
 use serde_json::Value;
 
-use super::{finish_reason, is_cut, kind, only_choice, read_call, said, usage, write_call};
-use crate::calls::check_count;
+use super::pieces::Pieces;
+use super::{TEXT_KEYS, finish_reason, is_cut, only_choice, said, usage, write_call};
 use crate::fields::{Fields, Parsed, fields};
 use crate::prices::Usage;
-use crate::protocol::{Closing, End, Piece, Reply, Taken, arguments};
+use crate::protocol::{Closing, End, Piece, Reply, Taken};
 
+#[derive(Default)]
 pub(super) struct Stream {
     /// A chunk of this reply, for those that we add.
     envelope: Fields,
-    calls: Vec<Gathered>,
+    calls: Pieces,
     /// The chunk with the finish reason, and its choice.
     last: Option<(Fields, Fields)>,
     usage: Option<Usage>,
@@ -22,64 +23,9 @@ pub(super) struct Stream {
     has_role: bool,
 }
 
-/// The pieces of one call.
-#[derive(Default)]
-struct Gathered {
-    index: Option<i64>,
-    id: String,
-    name: String,
-    input: String,
-    form: Fields,
-    inner: Fields,
-}
-
 impl Stream {
     pub(super) fn new(envelope: Fields, wants_usage: bool) -> Self {
-        let calls = Vec::new();
-        Self {
-            envelope,
-            calls,
-            last: None,
-            usage: None,
-            usage_chunk: None,
-            wants_usage,
-            has_begun: false,
-            has_role: false,
-        }
-    }
-
-    /// Providers omit the index, give every call the same one, or repeat the id and the name in each piece.
-    fn gather(&mut self, piece: Fields) -> Parsed<usize> {
-        let (index, id) = (piece.get::<i64>("index")?, piece.text("id")?);
-        let inner: Fields = piece.or_empty(kind(&piece))?;
-        let (name, input) = (inner.text("name")?, arguments(&inner, "arguments")? + &inner.text("input")?);
-        let continues = |call: &Gathered| {
-            let is_placed = index.is_none() || call.index.is_none() || index == call.index;
-            is_placed && (id.is_empty() || call.id.is_empty() || id == call.id)
-        };
-        // With no id to tell them apart, a name after whole arguments starts another call.
-        let may_start = id.is_empty() && !name.is_empty() && (index.is_none() || !input.is_empty());
-        let is_over = |at: &usize| may_start && self.calls.get(*at).is_some_and(|call| is_whole(&call.input));
-        let renumbered =
-            || self.calls.iter().rposition(|call| name.is_empty() && !id.is_empty() && call.id == id);
-        let at = self.calls.iter().rposition(continues).or_else(renumbered).filter(|at| !is_over(at));
-        if at.is_none() {
-            self.calls.push(Gathered { index, ..Gathered::default() });
-            check_count(self.calls.len())?;
-        }
-        let at = at.unwrap_or(self.calls.len() - 1);
-        if let Some(call) = self.calls.get_mut(at) {
-            if !id.is_empty() {
-                call.id = id;
-            }
-            if name != call.name {
-                call.name.push_str(&name);
-            }
-            call.input.push_str(&input);
-            call.form.overlay(piece);
-            call.inner.overlay(inner);
-        }
-        Ok(input.len())
+        Self { envelope, wants_usage, ..Self::default() }
     }
 
     fn chunk(&mut self, mut delta: Fields) -> Fields {
@@ -91,17 +37,13 @@ impl Stream {
     }
 }
 
-fn is_whole(json: &str) -> bool {
-    json.trim_end().ends_with('}') && Fields::parse(json.as_bytes()).is_ok()
-}
-
 impl Reply for Stream {
     fn read(&mut self, mut chunk: Fields, taken: &mut Taken) -> Parsed<()> {
         if chunk.has("error") {
             taken.error = Some(chunk.without(&["choices"]));
             return Ok(());
         }
-        self.usage = usage(&chunk)?.or(self.usage);
+        self.usage = usage(&chunk).or(self.usage);
         let Some(choice) = only_choice(&chunk)? else {
             if chunk.has("usage") {
                 self.usage_chunk = Some(chunk)
@@ -112,11 +54,18 @@ impl Reply for Stream {
         };
         // Some clients would take a `message` here in place of the one that they assemble.
         let (mut delta, mut choice) = (said(&choice, "delta")?, choice.without(&["message"]));
-        let (text, calls) = (delta.text("content")?, delta.or_empty::<Vec<Fields>>("tool_calls")?);
+        let calls = delta.or_empty::<Vec<Fields>>("tool_calls")?;
+        let mut texts = Vec::new();
+        for key in TEXT_KEYS {
+            if let Some(text) = delta.get::<String>(key)?.filter(|text| !text.is_empty()) {
+                texts.push((key, text));
+                delta.remove(key);
+            }
+        }
         let is_last = !choice.text("finish_reason")?.is_empty();
-        let is_taken_apart = is_last || !text.is_empty() || !calls.is_empty();
+        let is_taken_apart = is_last || !texts.is_empty() || !calls.is_empty();
         for piece in calls {
-            taken.generated_bytes += self.gather(piece)?;
+            taken.generated_bytes += self.calls.add(piece)?;
         }
         if is_last {
             self.last = Some((chunk.clone(), choice.clone().without(&["logprobs"])));
@@ -126,39 +75,38 @@ impl Reply for Stream {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.envelope = chunk.clone().without(&["usage"]);
         }
-        delta = delta.without(if text.is_empty() { &["tool_calls"] } else { &["tool_calls", "content"] });
+        delta.remove("tool_calls");
         if !is_taken_apart || !delta.is_blank() {
             taken.generated_bytes += delta.size();
             let rest = choice
                 .clone()
-                .without(if text.is_empty() { &[] } else { &["logprobs"] })
+                .without(if texts.is_empty() { &[] } else { &["logprobs"] })
                 .with("delta", delta);
             taken.pieces.push(Piece::Frame(chunk.clone().with("choices", [rest])));
         }
-        if !text.is_empty() {
-            taken.text(text, chunk.with("choices", [choice]));
+        for (key, text) in texts {
+            let choice = choice.clone().with("delta", Fields::default().with(key, ""));
+            taken.text(text, chunk.clone().with("choices", [choice]));
         }
         Ok(())
     }
 
     fn end(&mut self, has_sentinel: bool) -> Parsed<Option<End>> {
         let reason = self.last.as_ref().map(|(_, choice)| choice.text("finish_reason")).transpose()?;
-        let whole = |Gathered { id, name, input, form, inner, .. }| {
-            let (kind, inner) = (kind(&form), inner.with("name", name));
-            let key = if kind == "custom" { "input" } else { "arguments" };
-            read_call(form.with("id", id).with(kind, inner.with(key, input)))
-        };
-        let calls = self.calls.drain(..).map(whole).collect::<Parsed<_>>()?;
-        let end = End { calls, usage: self.usage, is_cut: reason.as_deref().is_some_and(is_cut) };
+        let calls = self.calls.finish()?;
+        // With no finish reason, arguments that never came may have been lost.
+        let is_cut =
+            reason.as_deref().map_or_else(|| calls.iter().any(|call| call.arguments.is_empty()), is_cut);
+        let end = End { calls, usage: self.usage, is_cut };
         Ok((reason.is_some() || has_sentinel).then_some(end))
     }
 
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         Ok(Some(match piece {
             Piece::Text(text, chunk) => {
-                let choice =
-                    only_choice(&chunk)?.unwrap_or_default().with("delta", fields! { "content": text });
-                chunk.with("choices", [choice])
+                let choice = only_choice(&chunk)?.unwrap_or_default();
+                let key = if said(&choice, "delta")?.has("refusal") { "refusal" } else { "content" };
+                chunk.with("choices", [choice.with("delta", Fields::default().with(key, text))])
             }
             Piece::Close(chunk) | Piece::Frame(chunk) => {
                 if !self.has_role {

@@ -46,10 +46,6 @@ impl Dialect for Messages {
         request.push("system", text_block(text))
     }
 
-    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
-        tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
-    }
-
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
         Ok(is_json_format(request, "output_format")?
             || is_json_format(&request.or_empty("output_config")?, "format")?)
@@ -79,7 +75,7 @@ impl Dialect for Messages {
                 _ => {}
             }
         }
-        let usage = usage(&body.or_empty("usage")?)?;
+        let usage = usage(&body.or_empty("usage")?);
         Ok((texts, End { calls, usage, is_cut: is_cut(&body.text("stop_reason")?) }))
     }
 
@@ -135,13 +131,10 @@ fn stop_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
 }
 
 /// This provider leaves cached tokens out of `input_tokens`.
-fn usage(counts: &Fields) -> Parsed<Option<Usage>> {
-    let cache_read: u64 = counts.or_empty("cache_read_input_tokens")?;
-    let cache_write = counts.or_empty("cache_creation_input_tokens")?;
-    Ok(counts.get::<u64>("input_tokens")?.zip(counts.get("output_tokens")?).map(|(input, output)| Usage {
-        input: input.saturating_add(cache_read).saturating_add(cache_write),
-        output,
-        cache_read,
-        cache_write,
-    }))
+fn usage(counts: &Fields) -> Option<Usage> {
+    let count = |key| counts.get::<u64>(key).ok().flatten();
+    let [cache_read, cache_write] =
+        ["cache_read_input_tokens", "cache_creation_input_tokens"].map(|key| count(key).unwrap_or_default());
+    let input = count("input_tokens")?.saturating_add(cache_read).saturating_add(cache_write);
+    Some(Usage { input, output: count("output_tokens")?, cache_read, cache_write })
 }

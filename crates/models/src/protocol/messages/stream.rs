@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{is_cut, read_call, stop_reason, text_block, usage};
-use crate::calls::check_count;
 use crate::fields::{Fields, Malformed, Parsed, fields};
+use crate::protocol::gathering::Gathering;
 use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall};
 
 #[derive(Default)]
@@ -16,8 +16,7 @@ pub(super) struct Stream {
     latest: Option<Block>,
     /// How many blocks have been given a number for the client.
     numbered: usize,
-    /// Each with the pieces of its arguments.
-    calls: Vec<(ToolCall, String)>,
+    calls: Gathering,
     usage: Fields,
     /// The `message_delta`, and the `message_stop`.
     last: Option<Fields>,
@@ -45,11 +44,7 @@ impl Stream {
         let (given, content, index) =
             (frame.get("index")?, frame.or_empty::<Fields>("content_block")?, self.numbered);
         let block = match content.text("type")?.as_str() {
-            "tool_use" => {
-                self.calls.push((read_call(content)?, String::new()));
-                check_count(self.calls.len())?;
-                Block::Call(self.calls.len() - 1)
-            }
+            "tool_use" => Block::Call(self.calls.open(read_call(content)?)?),
             "text" => {
                 let text = content.text("text")?;
                 taken.pieces.push(Piece::Frame(
@@ -78,10 +73,11 @@ impl Stream {
         let (delta, is_stop) =
             (frame.or_empty::<Fields>("delta")?, frame.text("type")? == "content_block_stop");
         match self.block_of(&frame)? {
+            Block::Call(at) if is_stop => self.calls.close(at, String::new()),
             Block::Call(at) => {
                 let json = delta.text("partial_json")?;
                 taken.generated_bytes += json.len();
-                self.calls.get_mut(at).into_iter().for_each(|(_, pieces)| pieces.push_str(&json));
+                self.calls.extend(at, &json);
             }
             Block::Text(index) if is_stop => taken.pieces.push(Piece::Close(frame.with("index", index))),
             Block::Text(index) | Block::Other(index) if delta.has("text") => {
@@ -145,14 +141,8 @@ impl Reply for Stream {
     fn end(&mut self, _: bool) -> Parsed<Option<End>> {
         let reason =
             self.last.clone().unwrap_or_default().or_empty::<Fields>("delta")?.text("stop_reason")?;
-        let whole = |(call, arguments): (ToolCall, String)| {
-            if arguments.is_empty() { call } else { ToolCall { arguments, ..call } }
-        };
-        let end = End {
-            calls: self.calls.drain(..).map(whole).collect(),
-            usage: usage(&self.usage)?,
-            is_cut: is_cut(&reason),
-        };
+        let is_cut = is_cut(&reason) || self.calls.is_cut();
+        let end = End { calls: self.calls.finish(), usage: usage(&self.usage), is_cut };
         Ok((self.stop.is_some() || !reason.is_empty()).then_some(end))
     }
 

@@ -18,7 +18,7 @@ pub(super) fn walk(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
         return visit(part)
             .apply(|arguments| write_call(ToolCall { arguments, ..call }).map(|written| *item = written));
     }
-    if item.has("role") {
+    if is_message(item)? || !item.has("type") && item.has("content") {
         return walk::content(item, "content", &Part::by(walk::role(item)?), visit);
     }
     if !item.has("call_id") {
@@ -77,11 +77,21 @@ pub(super) fn is_message(item: &Fields) -> Parsed<bool> {
     Ok(item.text("type")? == "message" || item.has("role"))
 }
 
+/// Where a part, or the event that ends one, has its text.
+pub(super) fn text_key(holder: &Fields) -> &'static str {
+    if holder.has("refusal") { "refusal" } else { "text" }
+}
+
+pub(super) fn with_text(holder: Fields, text: &str) -> Fields {
+    let key = text_key(&holder);
+    holder.with(key, text)
+}
+
 /// A message's texts, each with its position in the content.
 pub(super) fn texts(item: &Fields) -> Parsed<Vec<(usize, String)>> {
     let parts: Vec<Fields> = if is_message(item)? { item.or_empty("content")? } else { Vec::new() };
-    let parts = parts.iter().enumerate().filter(|(_, part)| part.has("text"));
-    parts.map(|(at, part)| Ok((at, part.text("text")?))).collect()
+    let parts = parts.iter().enumerate().filter(|(_, part)| part.has(text_key(part)));
+    parts.map(|(at, part)| Ok((at, part.text(text_key(part))?))).collect()
 }
 
 /// The item with each of those replaced, by nothing where `text` gives none.
@@ -90,7 +100,8 @@ pub(super) fn with_texts(item: Fields, mut text: impl FnMut(usize) -> Option<Str
         return Ok(item);
     }
     let replace = |(at, part): (usize, Fields)| {
-        if part.has("text") { part.with("text", text(at).unwrap_or_default()) } else { part }
+        let key = text_key(&part);
+        if part.has(key) { part.with(key, text(at).unwrap_or_default()) } else { part }
     };
     let parts = Vec::from_iter(item.or_empty::<Vec<Fields>>("content")?.into_iter().enumerate().map(replace));
     Ok(item.with("content", parts))

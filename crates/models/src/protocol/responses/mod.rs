@@ -2,15 +2,15 @@
 
 mod item;
 mod reader;
+mod roster;
 mod writer;
 
-use serde::Deserialize;
 use serde_json::Value;
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 
 use super::walk::{self, Fate, Part, Visit};
-use super::{Closing, Dialect, End, Piece, Reply, Taken, is_json_format, unix_seconds};
+use super::{Closing, Dialect, End, Piece, Reply, Taken, is_json_format, openai_usage, unix_seconds};
 use crate::fields::{Fields, Malformed, Parsed, fields};
 use crate::prices::Usage;
 
@@ -44,6 +44,20 @@ impl Dialect for Responses {
 
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
         walk::content(request, "instructions", &Part::by(Role::System), visit)?;
+        let mut prompt: Fields = request.or_empty("prompt")?;
+        if let Some(mut variables) = prompt.get::<Fields>("variables")? {
+            for name in variables.keys() {
+                match variables.get::<Fields>(&name) {
+                    Ok(Some(mut block)) => {
+                        walk::block(&mut block, &Part::by(Role::User), visit)?;
+                        variables.set(&name, block);
+                    }
+                    _ => _ = walk::content(&mut variables, &name, &Part::by(Role::User), visit)?,
+                }
+            }
+            prompt.set("variables", variables);
+            request.set("prompt", prompt);
+        }
         if request.text("input").is_ok() {
             return walk::content(request, "input", &Part::by(Role::User), visit).map(drop);
         }
@@ -68,10 +82,6 @@ impl Dialect for Responses {
             request.set("input", [fields! { "role": "user", "content": plain }]);
         }
         request.push("input", fields! { "role": walk::role_name(role), "content": text })
-    }
-
-    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
-        tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
     }
 
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
@@ -105,7 +115,7 @@ impl Dialect for Responses {
             calls.extend(item::read_call(&item)?);
             texts.extend(item::texts(&item)?.into_iter().map(|(_, text)| text));
         }
-        Ok((texts, End { calls, usage: usage(body)?, is_cut: is_cut(body)? }))
+        Ok((texts, End { calls, usage: usage(body), is_cut: is_cut(body)? }))
     }
 
     fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
@@ -179,21 +189,6 @@ fn is_cut(response: &Fields) -> Parsed<bool> {
     Ok(matches!(response.text("status")?.as_str(), "incomplete" | "failed" | "cancelled"))
 }
 
-fn usage(response: &Fields) -> Parsed<Option<Usage>> {
-    #[derive(Deserialize)]
-    struct Counts {
-        input_tokens: Option<u64>,
-        output_tokens: Option<u64>,
-        input_tokens_details: Option<Fields>,
-    }
-    let Some(counts) = response.get::<Counts>("usage")? else { return Ok(None) };
-    let details = counts.input_tokens_details.unwrap_or_default();
-    let (cache_read, cache_write) =
-        (details.or_empty("cached_tokens")?, details.or_empty("cache_write_tokens")?);
-    Ok(counts.input_tokens.zip(counts.output_tokens).map(|(input, output)| Usage {
-        input,
-        output,
-        cache_read,
-        cache_write,
-    }))
+fn usage(response: &Fields) -> Option<Usage> {
+    openai_usage(response, "input_tokens", "output_tokens")
 }

@@ -37,14 +37,16 @@ impl Writer {
             Piece::Close(frame) if frame.has("item") => {
                 let item = self.as_written(index, frame.or_empty("item")?)?;
                 self.open.remove(&index);
-                self.items.get_mut(index).into_iter().for_each(|known| known.clone_from(&item));
+                if let Some(known) = self.items.get_mut(index) {
+                    known.clone_from(&item);
+                }
                 frame.with("item", item)
             }
             Piece::Close(frame) => {
                 let text = self.texts.get(&(index, part)).map_or("", String::as_str);
                 match frame.get::<Fields>("part")? {
-                    Some(content) => frame.with("part", content.with("text", text)),
-                    None => frame.with("text", text),
+                    Some(content) => frame.with("part", item::with_text(content, text)),
+                    None => item::with_text(frame, text),
                 }
             }
             Piece::Frame(frame) => {

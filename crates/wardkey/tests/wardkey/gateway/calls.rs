@@ -133,7 +133,12 @@ fn a_tool_is_hidden_and_denied_until_those_that_it_requires_have_returned() {
 
 #[test]
 fn the_gate_judges_real_values_and_the_model_never_reads_them() {
-    let (shop, first) = (Shop::open(PII), question(CHAT, "ada@example.com", false));
+    restores_and_conceals(PII);
+    restores_and_conceals("pipelines.default.input = [{ when = 'step == 0', then = ['pii'] }]");
+}
+
+fn restores_and_conceals(pipeline: &str) {
+    let (shop, first) = (Shop::open(pipeline), question(CHAT, "ada@example.com", false));
     shop.step(&first, call("search"));
     let placeholder = shop.provider.last()["messages"][0]["content"].clone();
     let got = shop.step(&first, ("pay".to_owned(), json!({ "amount": 5, "to": placeholder })));
@@ -166,4 +171,33 @@ fn where_an_adapter_claims_the_gateway_only_drops_what_is_denied() {
     shop.provider.says(reply(CHAT, true, &[], &calls));
     assert_eq!(shop.ask(CHAT, question(CHAT, "Pay", true)).calls(), calls[..2]);
     assert_eq!(shop.states(), ["denied", "pending"]);
+}
+
+#[test]
+fn an_approval_is_found_by_its_link_and_not_by_a_conversation_that_only_opens_alike() {
+    let shop = Shop::open("gateway.hold_seconds = 0");
+    let say = |texts: &[&str]| {
+        let messages = texts
+            .iter()
+            .zip(["user", "assistant"].iter().cycle())
+            .map(|(text, role)| json!({ "role": role, "content": text }));
+        shop.step(&json!({ "model": "m", "messages": Value::from_iter(messages) }), pay(50))
+    };
+    let note = say(&["Hi", "Hello", "Pay for me"]).text();
+    shop.approve(&shop.actions()[0]);
+    assert!(say(&["Hi", "Hello", "Pay for somebody else"]).calls().is_empty());
+    assert_eq!(say(&["Hi", "Hello", "Pay for me", &note, "And now?"]).calls(), [pay(50)]);
+    assert_eq!(shop.states(), ["claimed", "pending"]);
+}
+
+#[test]
+fn a_provider_that_numbers_its_calls_anew_can_read_twice() {
+    let (shop, mut request) = (Shop::open(""), question(CHAT, "Poll", false));
+    for _ in 0..2 {
+        let message =
+            json!({ "role": "assistant", "tool_calls": [{ "id": "0", "function": { "name": "search" } }] });
+        shop.provider.says(json!({ "choices": [{ "message": message }] }));
+        request = answered(&request, &shop.ask(CHAT, &request), "not yet");
+    }
+    assert_eq!(shop.states(), ["returned", "claimed"]);
 }

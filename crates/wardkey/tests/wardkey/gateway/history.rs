@@ -82,3 +82,43 @@ fn what_an_endpoint_changed_or_blocked_stays_so_without_asking_it_again() {
     let expected = json!(["I am NAME", "Noted", "[This was blocked, and is withheld.]", "Sorry"]);
     assert_eq!(texts(&shop.provider.last(), "content"), expected);
 }
+
+#[test]
+fn a_provider_that_uses_one_id_for_every_response_loses_no_history() {
+    let (shop, mut previous) = (Shop::open(""), None);
+    for turn in ["a", "b", "c"] {
+        let message = json!({ "type": "message", "id": "msg", "role": "assistant", "content": [{ "text": turn.to_uppercase() }] });
+        shop.provider.says(json!({ "id": "resp", "output": [message] }));
+        shop.ask(
+            RESPONSES,
+            json!({ "model": "m", "previous_response_id": previous.replace("resp"), "input": turn }),
+        );
+    }
+    let sent = shop.provider.last();
+    let texts = sent["input"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|item| item["content"].as_str().or(item["content"][0]["text"].as_str()));
+    assert_eq!(String::from_iter(texts), "aAbBc");
+}
+
+#[test]
+fn a_blocked_message_blocks_when_it_is_resent_and_not_when_the_user_goes_on() {
+    let shop = Shop::open(
+        "processors.stop = { type = 'pii', action = 'block' }\npipelines.default = { input = ['stop'], tool_result = ['stop'] }",
+    );
+    let call =
+        json!({ "role": "assistant", "tool_calls": [{ "id": "c", "function": { "name": "search" } }] });
+    for messages in [
+        json!([{ "role": "user", "content": "536-22-1234" }]),
+        json!([call, { "role": "tool", "tool_call_id": "c", "content": "536-22-1234" }]),
+    ] {
+        let mut request = json!({ "model": "m", "messages": messages });
+        assert_eq!([(); 2].map(|()| shop.ask(CHAT, &request).status), [400, 400]);
+        request["messages"].as_array_mut().unwrap().push(json!({ "role": "user", "content": "Never mind" }));
+        shop.provider.says(reply(CHAT, false, &["Fine"], &[]));
+        assert_eq!(shop.ask(CHAT, &request).text(), "Fine");
+        assert!(!shop.provider.last().to_string().contains("536-"));
+    }
+}

@@ -103,7 +103,7 @@ impl Shop {
         self.server.wardkey("audit --checkpoint kept.txt").says(0, "");
         let url = format!("http://{}/v1/export", self.server.address);
         let export = self.http.get(url).bearer_auth(self.server.admin().key).send().unwrap().text().unwrap();
-        let events = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let events = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["event"].take());
         events
             .filter(|event| event["event_type"] == event_type)
             .map(|event| event["payload"]["record"].clone())

@@ -173,7 +173,6 @@ fn a_stream_stops_at_its_budget_and_the_run_takes_no_further_step() {
         let got = shop.ask_in(Some(path), path, question(path, "Go on", true));
         assert!((100..250).contains(&got.text().len()) && got.events()[0]["type"] == "cost", "{}", got.body);
         assert_eq!((got.status, got.code()), (200, "wardkey_blocked".to_owned()));
-        shop.records("model_completed");
         assert_eq!(shop.ask_in(Some(path), path, question(path, "Go on", true)).status, 400);
     }
     assert_eq!(shop.provider.requests().len(), 3);

@@ -68,18 +68,30 @@ fn calls_in_any_interleaving_are_judged_and_released_whole() {
 }
 
 #[test]
-fn text_is_redacted_wherever_a_reply_repeats_it_and_across_its_blocks() {
+fn text_is_redacted_wherever_a_reply_repeats_it_with_its_blocks_joined_or_apart() {
     let shop = Shop::open(PII);
     for (path, stream) in all_ways() {
-        shop.provider.says(reply(
-            path,
-            stream,
-            &["Café: ada@example.com or grace@exa", "mple.com. Bye", "now"],
-            &[],
-        ));
-        let got = shop.ask(path, question(path, "Hi", stream));
-        assert!(!got.body.contains('@') && got.text().matches("[EMAIL_").count() == 2, "{}", got.body);
-        assert!(got.text().starts_with("Café: [") && got.text().ends_with("]. Byenow"));
+        let ask = |blocks: &[&str]| {
+            shop.provider.says(reply(path, stream, blocks, &[]));
+            shop.ask(path, question(path, "Hi", stream))
+        };
+        let split = ask(&["Café: ada@example.com or grace@exa", "mple.com. Bye", "now"]);
+        assert!(
+            !split.body.contains("mple.com") && split.text().matches("[EMAIL_").count() == 2,
+            "{}",
+            split.body
+        );
+        assert!(split.text().starts_with("Café: [") && split.text().ends_with("]. Byenow"));
+        if path != CHAT {
+            let apart = ask(&["Card 4111 1111 1111 1111", "Done", "536-22-1234"]);
+            assert!(
+                !apart.body.contains("1111 1")
+                    && !apart.body.contains("536-")
+                    && apart.text().contains("]Done["),
+                "{}",
+                apart.body
+            );
+        }
     }
     shop.provider.says(reply(MESSAGES, false, &["One", "two and", " three"], &[]));
     let blocks = shop.ask(MESSAGES, question(MESSAGES, "Hi", false)).json()["content"].clone();
@@ -120,7 +132,8 @@ fn a_stream_that_breaks_ends_in_an_error_and_releases_nothing() {
         {
             shop.provider.says(format!("{start}{end}"));
             let got = shop.ask(path, question(path, "Hi", true));
-            assert_eq!((got.code(), got.text(), got.calls()), (code.to_owned(), "Mail ".to_owned(), vec![]));
+            assert_eq!((got.code(), got.calls()), (code.to_owned(), vec![]));
+            assert!(got.text().starts_with("Mail ") && !got.body.contains("ada"), "{}", got.body);
         }
     }
     assert!(shop.actions().is_empty());
@@ -165,4 +178,99 @@ fn what_only_a_responses_last_event_has_is_checked_too() {
     assert!(got.text().starts_with("To [EMAIL_") && got.calls() == [pay(5)]);
     assert!(["@", ":500", "rm -r"].iter().all(|hidden| !got.body.contains(hidden)), "{}", got.body);
     assert_eq!(shop.states(), ["denied", "claimed", "denied"]);
+}
+
+#[test]
+fn a_refusal_is_redacted_and_structured_text_stays_valid() {
+    let shop = Shop::open(PII);
+    for (path, stream) in all_ways().filter(|(path, _)| *path != MESSAGES) {
+        let said = reply(path, stream, &["Not ada@example.com"], &[]);
+        shop.provider.says(match path {
+            CHAT => said.replace("\"content\"", "\"refusal\""),
+            _ => said.replace("output_text", "refusal").replace("\"text\"", "\"refusal\""),
+        });
+        let got = shop.ask(path, question(path, "Hi", stream));
+        assert!(
+            !got.body.contains('@') && got.body.contains("[EMAIL_") && got.text().is_empty(),
+            "{}",
+            got.body
+        );
+
+        let mut request = question(path, "Hi", stream);
+        request["response_format"] = json!({ "type": "json_object" });
+        request["text"] = json!({ "format": { "type": "json_object" } });
+        shop.provider.says(reply(
+            path,
+            stream,
+            &[r#"{"card": 4111111111111111, "to": "ada\u0040example.com"}"#],
+            &[],
+        ));
+        let output: Value = serde_json::from_str(&shop.ask(path, request).text()).unwrap();
+        assert!(["card", "to"].iter().all(|key| output[key].as_str().unwrap().starts_with('[')), "{output}");
+    }
+}
+
+#[test]
+fn a_chats_pieces_are_told_apart_whatever_they_repeat_or_lack() {
+    let shop = Shop::open("");
+    let piece = |index: Option<u8>, id: &str, name: &str, arguments: &str| {
+        chunk(
+            json!({ "tool_calls": [{ "index": index, "id": id, "function": { "name": name, "arguments": arguments } }] }),
+            None,
+        )
+    };
+    let (five, seven) = (r#"{"amount":5}"#, r#"{"amount":7}"#);
+    let streams = [
+        vec![piece(None, "a", "pay", five), piece(None, "a", "pay", ""), piece(None, "a", "", seven)],
+        vec![piece(Some(0), "a", "pay", ""), piece(Some(1), "", "", five), piece(Some(2), "b", "pay", seven)],
+        vec![
+            piece(Some(0), "a", "pay", ""),
+            piece(Some(0), "b", "", five),
+            piece(Some(1), "c", "pay", seven),
+        ],
+        vec![
+            piece(Some(0), "a", "pay", five),
+            piece(Some(0), "a", "pay", ""),
+            piece(Some(1), "b", "pay", seven),
+        ],
+    ];
+    for frames in streams {
+        shop.provider.says(sse(&frames) + "data: [DONE]\n\n");
+        let got = shop.ask(CHAT, question(CHAT, "Pay", true));
+        assert_eq!((got.calls(), got.text()), (vec![pay(5), pay(7)], String::new()), "{frames:?}");
+    }
+    shop.provider.says(sse(&[piece(Some(0), "a", "search", "")]) + "data: [DONE]\n\n");
+    assert!(shop.ask(CHAT, question(CHAT, "Find", true)).text().contains("cut short"));
+}
+
+#[test]
+fn a_responses_items_are_told_apart_when_their_ids_repeat_or_change() {
+    let shop = Shop::open("");
+    let frames = || {
+        let said = reply(RESPONSES, true, &["One", "Two"], &[pay(5), pay(7)]);
+        Vec::from_iter(
+            said.split_terminator("\n\n").map(|event| serde_json::from_str::<Value>(&event[6..]).unwrap()),
+        )
+    };
+    let ids: [fn() -> String; 3] = [token, || "same".to_owned(), String::new];
+    for id in ids {
+        let mut frames = frames();
+        for frame in &mut frames {
+            let places = ["/item_id".to_owned(), "/item/id".to_owned()]
+                .into_iter()
+                .chain((0..4).map(|at| format!("/response/output/{at}/id")));
+            places.for_each(|place| _ = frame.pointer_mut(&place).map(|known| *known = json!(id())));
+        }
+        shop.provider.says(sse(&frames));
+        let got = shop.ask(RESPONSES, question(RESPONSES, "Pay", true));
+        assert_eq!((got.text(), got.calls()), ("OneTwo".to_owned(), vec![pay(5), pay(7)]));
+    }
+
+    let call = json!({ "type": "function_call", "id": "i", "call_id": "c", "name": "pay", "arguments": "" });
+    shop.provider.says(sse(&[
+        json!({ "type": "response.output_item.added", "output_index": -1, "item": call }),
+        json!({ "type": "response.function_call_arguments.done", "item_id": "i", "arguments": "{\"amount\":5}" }),
+        json!({ "type": "response.completed", "response": { "output": [], "usage": { "input_tokens": 1.5 } } }),
+    ]));
+    assert_eq!(shop.ask(RESPONSES, question(RESPONSES, "Pay", true)).calls(), [pay(5)]);
 }

@@ -1,0 +1,58 @@
+//! The calls of a streamed reply, while their pieces arrive.
+
+use super::ToolCall;
+use crate::calls::check_count;
+use crate::fields::Parsed;
+
+#[derive(Default)]
+pub(super) struct Gathering(Vec<Partial>);
+
+struct Partial {
+    call: ToolCall,
+    pieces: String,
+    is_closed: bool,
+}
+
+impl Gathering {
+    /// Starts a call, and gives its position.
+    pub(super) fn open(&mut self, call: ToolCall) -> Parsed<usize> {
+        self.0.push(Partial { call, pieces: String::new(), is_closed: false });
+        check_count(self.0.len()).map(|()| self.0.len() - 1)
+    }
+
+    pub(super) fn extend(&mut self, at: usize, piece: &str) {
+        if let Some(partial) = self.0.get_mut(at) {
+            partial.pieces.push_str(piece);
+        }
+    }
+
+    /// Ends a call. Unless they are empty, `arguments` replace its pieces.
+    pub(super) fn close(&mut self, at: usize, arguments: String) {
+        if let Some(partial) = self.0.get_mut(at) {
+            partial.is_closed = true;
+            if !arguments.is_empty() {
+                partial.pieces = arguments;
+            }
+        }
+    }
+
+    /// Ends a call with what the provider now says of all of it.
+    pub(super) fn replace(&mut self, at: usize, call: ToolCall) {
+        self.close(at, call.arguments.clone());
+        if let Some(partial) = self.0.get_mut(at) {
+            partial.call = call;
+        }
+    }
+
+    /// Whether some call was never ended and has no pieces. Its arguments are then unknown, not empty.
+    pub(super) fn is_cut(&self) -> bool {
+        self.0.iter().any(|partial| !partial.is_closed && partial.pieces.is_empty())
+    }
+
+    pub(super) fn finish(&mut self) -> Vec<ToolCall> {
+        let whole = |Partial { call, pieces, .. }| {
+            if pieces.is_empty() { call } else { ToolCall { arguments: pieces, ..call } }
+        };
+        self.0.drain(..).map(whole).collect()
+    }
+}
