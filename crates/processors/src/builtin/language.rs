@@ -10,6 +10,8 @@ use crate::{Context, Conversation, Phase, Processor, Settings, SettingsError, St
 /// More adds time and no certainty.
 const MAX_SAMPLE_BYTES: usize = 8 << 10;
 const MIN_COMMON_WORDS: usize = 6;
+/// The confidence with which a language must win against each allowed one.
+const MIN_LEAD: f64 = 0.5;
 
 struct Language {
     allowed: Vec<Lang>,
@@ -60,7 +62,7 @@ impl Language {
             _ if common.len() < MIN_COMMON_WORDS => false,
             allowed => {
                 let rival = Detector::with_allowlist(vec![found.lang(), allowed]).detect(&common.join(" "));
-                rival.is_some_and(|winner| winner.lang() != allowed && winner.is_reliable())
+                rival.is_some_and(|winner| winner.lang() != allowed && winner.confidence() >= MIN_LEAD)
             }
         };
         !self.allowed.is_empty() && self.allowed.iter().all(beats)

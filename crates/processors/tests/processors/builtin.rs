@@ -110,13 +110,14 @@ async fn a_language_is_blocked_only_when_it_can_be_told() {
     ] {
         assert_eq!(bench.input(text).await, text);
     }
+    let english = Bench::one(Phase::Input, "type = 'language'\nallowed = ['en']");
     for text in [
         "Hola, quiero saber dónde está mi pedido y cuándo va a llegar.",
         "Wo ist meine Bestellung und wann kommt sie an?",
         "Vorrei sapere quando arriva il mio ordine, per favore.",
         "Ik wil graag weten waar mijn bestelling is.",
     ] {
-        assert!(bench.run(Phase::Input, talk(&[("user", text)])).await.is_err(), "{text}");
+        assert!(english.run(Phase::Input, talk(&[("user", text)])).await.is_err(), "{text}");
     }
     let german = "Ich möchte gerne wissen, ob der Rechner, den ich letzte Woche bestellt habe, schon verschickt wurde.";
     assert_eq!(aborted(bench.run(Phase::Input, talk(&[("user", german)])).await).metadata["code"], "de");

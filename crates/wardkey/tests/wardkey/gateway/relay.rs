@@ -25,7 +25,7 @@ fn unknown_fields_images_and_signed_blocks_keep_their_bytes_beside_a_redaction()
     assert_eq!(shop.ask(MESSAGES, &request).body, answer);
 
     let sent = shop.provider.requests().pop().unwrap();
-    let placeholder = &sent.body[sent.body.find("[EMAIL_").unwrap()..][..16];
+    let placeholder = format!("[EMAIL_{:.9}", sent.body.split_once("[EMAIL_").unwrap().1);
     assert_eq!(sent.body, request.replace("I am ada@example.com", &format!("I am {placeholder}")));
     assert_eq!((sent.path.as_str(), &sent.headers["x-api-key"]), (MESSAGES, &PROVIDER_KEY.parse().unwrap()));
     assert!(!format!("{:?}", sent.headers).contains(&shop.key));
@@ -148,7 +148,7 @@ fn a_client_that_leaves_cancels_the_call_and_it_is_not_free() {
     for path in super::PROTOCOLS {
         let whole = reply(path, true, &["A long story that never ends"], &[]);
         shop.provider.script(Scripted {
-            body: whole[..whole.len() / 2].to_owned(),
+            body: whole.split_at(whole.len() / 2).0.to_owned(),
             hangs: true,
             status: None,
         });

@@ -249,7 +249,8 @@ fn a_responses_items_are_told_apart_when_their_ids_repeat_or_change() {
     let frames = || {
         let said = reply(RESPONSES, true, &["One", "Two"], &[pay(5), pay(7)]);
         Vec::from_iter(
-            said.split_terminator("\n\n").map(|event| serde_json::from_str::<Value>(&event[6..]).unwrap()),
+            said.split_terminator("\n\n")
+                .map(|event| serde_json::from_str::<Value>(event.trim_start_matches("data: ")).unwrap()),
         )
     };
     let ids: [fn() -> String; 3] = [token, || "same".to_owned(), String::new];
