@@ -53,8 +53,10 @@ impl Language {
     /// A short text may fit several languages, and yet be clearly in none of the allowed ones.
     fn is_clearly_other(&self, text: &str, found: &Info) -> bool {
         // Names are foreign in any language.
-        let common =
-            Vec::from_iter(text.split_whitespace().filter(|word| word.starts_with(char::is_lowercase)));
+        let common = Vec::from_iter(
+            text.split_whitespace()
+                .filter(|word| word.starts_with(|c: char| c.is_alphabetic() && !c.is_uppercase())),
+        );
         let beats = |allowed: &Lang| match *allowed {
             Lang::Jpn if found.lang() == Lang::Cmn => false,
             allowed if allowed == found.lang() => false,
@@ -79,14 +81,15 @@ impl Processor for Language {
         let mut text = conversation.new_text();
         text.truncate(text.floor_char_boundary(MAX_SAMPLE_BYTES));
         let Some(found) = whatlang::detect(&text) else { return Ok(()) };
-        if !found.is_reliable() && !self.is_clearly_other(&text, &found) {
+        let is_other = self.is_clearly_other(&text, &found);
+        if !found.is_reliable() && !is_other {
             return Ok(());
         }
         let lang = found.lang();
         let metadata =
             json!({ "code": code(lang), "name": lang.eng_name(), "confidence": found.confidence() });
         context.emit("language", metadata.clone());
-        if self.allowed.is_empty() || self.allowed.contains(&lang) {
+        if !is_other {
             return Ok(());
         }
         let reason = format!("the text is in {}, which is not allowed", lang.eng_name());

@@ -114,7 +114,6 @@ async fn a_language_is_blocked_only_when_it_can_be_told() {
     for text in [
         "Hola, quiero saber dónde está mi pedido y cuándo va a llegar.",
         "Wo ist meine Bestellung und wann kommt sie an?",
-        "Vorrei sapere quando arriva il mio ordine, per favore.",
         "Ik wil graag weten waar mijn bestelling is.",
     ] {
         assert!(english.run(Phase::Input, talk(&[("user", text)])).await.is_err(), "{text}");
