@@ -5,7 +5,6 @@ use std::fmt;
 use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
 use wardkey_ledger::Tagger;
-use wardkey_policy::document::Door;
 use wardkey_policy::{Call, CallDigest, Permission};
 
 use crate::court::Court;
@@ -72,7 +71,8 @@ impl Gate {
         let claim = token.map(|token| token.hash(&tagger));
         let request = Request::new(&tagger, caller, call, claim.as_ref())?;
         let write = self.write(caller, Permission::Act, move |tx, caller| {
-            let court = Court { caller, tagger: &tagger, policy: &policies.active(tx)?, door: Door::Adapter };
+            let policy = policies.active(tx)?;
+            let court = Court::of_host(caller, &tagger, &policy);
             let (dossier, is_granted) = request.enter(tx, court, claim)?;
             Ok((Summary::new(tx, dossier, Detail::Result)?, is_granted))
         });
@@ -96,7 +96,8 @@ impl Gate {
                 return Err(GateError::CallMismatch);
             }
             dossier.lapse(tx)?;
-            let court = Court { caller, tagger: &tagger, policy: &policies.active(tx)?, door: Door::Adapter };
+            let policy = policies.active(tx)?;
+            let court = Court::of_host(caller, &tagger, &policy);
             let claim = token.hash(&tagger);
             let is_granted = court.claim_afresh(tx, &mut dossier, claim)?;
             if is_granted {

@@ -4,11 +4,18 @@ use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
 use wardkey_policy::document::Door;
-use wardkey_policy::record::{Judgement, Step};
-use wardkey_policy::{Call, Facts, Policy, Ruling};
+use wardkey_policy::provenance::Reading;
+use wardkey_policy::record::{Judgement, Reasoning, Step};
+use wardkey_policy::{Call, CallDigest, Facts, Policy, Ruling, Share, Source, Totals};
 
 use crate::dossier::{Dossier, Ruled};
-use crate::{ActivePolicy, Caller, GateError, Result, halts, names, once, review, tags};
+use crate::runs::Run;
+use crate::sessions::{self, Session};
+use crate::turn::TurnTags;
+use crate::{
+    ActivePolicy, Caller, GateError, Result, Turn, budgets, halts, names, once, provenance, review, stores,
+    totals,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Court<'a> {
@@ -18,21 +25,73 @@ pub(crate) struct Court<'a> {
     pub(crate) policy: &'a ActivePolicy,
     /// Who claims.
     pub(crate) door: Door,
+    /// What that door has seen of the conversation.
+    pub(crate) transcript: &'a [(Reading, Source)],
 }
 
-impl Court<'_> {
-    /// Gathers the facts that the policy asks for, and has it rule.
-    pub(crate) fn rule(self, view: &View<'_>, call: &Call) -> Result<Ruled> {
+/// What a claim uses up, as the verdict of the same commit found it.
+pub(crate) struct Dues {
+    pub(crate) turn: TurnTags,
+    shares: Vec<Share>,
+    /// For a write to long-term memory, the parts that it goes to.
+    stores: Option<Vec<Hash>>,
+}
+
+impl<'a> Court<'a> {
+    /// For an agent's host, which claims for itself.
+    pub(crate) fn of_host(caller: &'a Caller, tagger: &'a Tagger, policy: &'a ActivePolicy) -> Self {
+        Self { caller, tagger, policy, door: Door::Adapter, transcript: &[] }
+    }
+
+    /// Gathers the facts that the policy asks for, and has it rule. What the model read after it made a call
+    /// cannot have shaped that call, so the labels of an `earlier` verdict stand.
+    pub(crate) fn rule(
+        self,
+        view: &View<'_>,
+        call: &Call,
+        digest: CallDigest,
+        earlier: Option<&Judgement>,
+    ) -> Result<(Ruled, Dues)> {
         let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
-        let inquiry = policy.examine(agent, call);
+        let (inquiry, turn) = (policy.examine(agent, call), Turn::of(call)?.tags(self.tagger, self.caller));
         let once =
             inquiry.once_key().map(|key| self.tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]));
-        let once_spent = once.map_or(Ok(false), |key| once::is_spent(view, &key))?;
-        let session = || tags::session(self.tagger, self.caller, &call.session);
-        let premature = is_premature(view, policy, &call.tool, session)?;
-        let facts = Facts { halted: halts::is_halted(view, agent)?, once_spent, premature };
-        let Ruling { verdict, reason } = inquiry.rule(facts);
-        Ok(Ruled { judgement: Judgement { policy: *id, facts, once, verdict }, reason, policy_seq: *seq })
+        let (labels, origins) = match earlier {
+            Some(Judgement { policy, facts, .. }) if policy == id => {
+                (facts.labels.clone(), facts.origins.clone())
+            }
+            _ => {
+                let session = Session::load(view, &turn.session)?;
+                let labels = earlier.map_or(&session.labels, |earlier| &earlier.facts.labels).clone();
+                let trace = |tracer| provenance::trace(view, tracer, &session, self.transcript);
+                let origins = inquiry.tracer(&labels).map(trace).transpose()?.unwrap_or_default();
+                (labels, origins)
+            }
+        };
+        let over_budget = if call.is_memory_write() {
+            None
+        } else {
+            let (budget, today) = (policy.document().budget(agent), budgets::today(view, agent)?);
+            Run::open(view, &turn)?.tab.forbids(&budget, digest, today, view.now())
+        };
+        let facts = Facts {
+            halted: halts::is_halted(view, agent)?,
+            once_spent: once.map_or(Ok(false), |key| once::is_spent(view, &key))?,
+            premature: is_premature(view, policy, &call.tool, || turn.session)?,
+            over_budget,
+            labels,
+            origins,
+        };
+        let total = |share: &Share| Ok((share.name.clone(), totals::current(view, self.tagger, share)?));
+        let totals = inquiry.shares().iter().map(total).collect::<Result<Totals>>()?;
+
+        let Ruling { verdict, reason } = inquiry.rule(&facts, &totals);
+        let judgement = Judgement { policy: *id, facts, once, verdict };
+        let stores = call
+            .is_memory_write()
+            .then(|| call.stores().map(|store| stores::tag(self.tagger, store)).collect());
+        let ruled = Ruled { judgement, reasoning: Reasoning { reason, totals }, policy_seq: *seq };
+        Ok((ruled, Dues { turn, shares: inquiry.shares().to_vec(), stores }))
     }
 
     /// Claims an action from an earlier commit, by the policy and the facts of this one.
@@ -43,32 +102,59 @@ impl Court<'_> {
         claim: Hash,
     ) -> Result<bool> {
         let action = dossier.action();
-        if action.state() == State::Claimed {
+        match action.state() {
             // The winner's answer may have been lost.
-            return Ok(action.claim() == Some(claim) && !halts::is_halted(tx, action.agent())?);
-        }
-        if action.state() == State::Allowed {
-            let proposal =
-                dossier.proposal(tx)?.ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
-            let ruled = self.rule(tx, &proposal.call)?;
-            if ruled.judgement != *action.judgement() {
-                dossier.rejudge(tx, ruled)?;
-                review::reuse_approval(tx, dossier)?;
+            State::Claimed => {
+                return Ok(action.claim() == Some(claim) && !halts::is_halted(tx, action.agent())?);
             }
+            State::Allowed => {}
+            _ => return Ok(false),
         }
-        self.claim(tx, dossier, claim)
+        let proposal =
+            dossier.proposal(tx)?.ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
+        let (ruled, dues) =
+            self.rule(tx, &proposal.call, action.subject().digest, Some(action.judgement()))?;
+        if !dossier.has_verdict(tx, &ruled)? {
+            dossier.rejudge(tx, ruled)?;
+            review::reuse_approval(tx, dossier)?;
+        }
+        self.claim(tx, dossier, claim, dues)
     }
 
     /// Claims an action whose verdict holds in this commit.
-    pub(crate) fn claim(self, tx: &mut Transaction<'_>, dossier: &mut Dossier, claim: Hash) -> Result<bool> {
-        let action = dossier.action();
-        if action.state() != State::Allowed {
+    pub(crate) fn claim(
+        self,
+        tx: &mut Transaction<'_>,
+        dossier: &mut Dossier,
+        claim: Hash,
+        dues: Dues,
+    ) -> Result<bool> {
+        if dossier.action().state() != State::Allowed {
             return Ok(false);
         }
+        let subject = dossier.action().subject().clone();
+        let (marks, released) = (self.policy.policy.marks(&subject.tool), self.door == Door::Gateway);
+        let step =
+            Step::ToolRequested { digest: subject.digest, claim, released, labels: Some(marks.clone()) };
+        let seq = dossier.record(tx, step, self.caller.actor(), None)?;
+        dues.shares.iter().try_for_each(|share| totals::add(tx, self.tagger, share))?;
 
-        let released = self.door == Door::Gateway;
-        let step = Step::ToolRequested { digest: action.subject().digest, claim, released };
-        dossier.record(tx, step, self.caller.actor(), None).map(|_| true)
+        let mut session = Session::load(tx, &subject.session)?;
+        if let Some(stores) = dues.stores {
+            return stores
+                .iter()
+                .try_for_each(|store| stores::mark(tx, store, &session.labels))
+                .map(|()| true);
+        }
+        // The model may read the result whether or not the host reports it.
+        session.mark(&marks, &Source::Action { id: dossier.id().to_string(), tool: subject.tool });
+        sessions::note(&mut session.calls, seq);
+        session.save(tx, &subject.session)?;
+        Run::update(tx, &dues.turn, |tab, now| {
+            tab.tick(now);
+            tab.count_call(subject.digest);
+        })?;
+        Ok(true)
     }
 }
 

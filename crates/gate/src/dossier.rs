@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link};
 use wardkey_ledger::{Draft, Index, Private, Transaction, View};
-use wardkey_policy::action::{Action, Proposed};
-use wardkey_policy::record::{Judgement, Proposal, Record, Remark, Step, Subject};
+use wardkey_policy::action::{Action, Proposed, State};
+use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
 
+use crate::runs::Run;
 use crate::{ActionId, Caller, GateError, Result, joining, names, once};
 
 /// Its state changes only in [`Self::record`], together with the event that says so.
@@ -40,7 +41,7 @@ pub(crate) struct Events {
 /// A verdict that is yet to be recorded.
 pub(crate) struct Ruled {
     pub(crate) judgement: Judgement,
-    pub(crate) reason: String,
+    pub(crate) reasoning: Reasoning,
     /// Where the policy's activation is.
     pub(crate) policy_seq: u64,
 }
@@ -77,7 +78,7 @@ impl Dossier {
             &id,
             Step::PolicyEvaluated(ruled.judgement),
             server,
-            Some(remark(ruled.reason)?),
+            Some(Private::erasable(&ruled.reasoning)?),
         )?;
         let dossier = Self { id, action, events, origin, run };
         dossier.save(tx)?;
@@ -105,7 +106,11 @@ impl Dossier {
         private: Option<Private>,
     ) -> Result<u64> {
         let (held, was_void) = (self.action.held_key(), !self.action.absorbs(true));
+        let was_pending = self.action.state() == State::Pending;
         self.action.apply(&step, &actor, tx.now())?;
+        if was_pending {
+            Run::pause(tx, self.run)?;
+        }
         match (held, self.action.held_key()) {
             (None, Some(key)) => once::set_held(tx, &key, true)?,
             (Some(key), None) => once::set_held(tx, &key, false)?,
@@ -123,11 +128,33 @@ impl Dossier {
         Ok(seq)
     }
 
+    /// Whether its latest verdict is this one, on the same facts.
+    pub(crate) fn has_verdict(
+        &self,
+        view: &View<'_>,
+        Ruled { judgement, reasoning, .. }: &Ruled,
+    ) -> Result<bool> {
+        let has_totals = || {
+            Ok(view
+                .private::<Reasoning>(self.events.verdict)?
+                .is_some_and(|own| own.totals == reasoning.totals))
+        };
+        match judgement == self.action.judgement() {
+            true if !reasoning.totals.is_empty() => has_totals(),
+            is_same => Ok(is_same),
+        }
+    }
+
     /// Records a later verdict.
     pub(crate) fn rejudge(&mut self, tx: &mut Transaction<'_>, ruled: Ruled) -> Result<()> {
         self.events.relate(ruled.policy_seq);
-        self.record(tx, Step::PolicyEvaluated(ruled.judgement), Actor::server(), Some(remark(ruled.reason)?))
-            .map(drop)
+        self.record(
+            tx,
+            Step::PolicyEvaluated(ruled.judgement),
+            Actor::server(),
+            Some(Private::erasable(&ruled.reasoning)?),
+        )
+        .map(drop)
     }
 
     /// Records that a deadline has passed, if one has.

@@ -21,6 +21,12 @@ pub enum GateError {
     /// Only the first workspace may make others.
     #[error("only an admin of the workspace `default` may make a workspace")]
     NotOperator,
+    /// The request names another end user than its session's.
+    #[error("this session belongs to another end user; give each user sessions of their own")]
+    ForeignSession,
+    /// A model call does not fit its budgets.
+    #[error("over budget: {0}")]
+    OverBudget(String),
     /// There is no such thing, or the caller may not see it.
     #[error("{0}")]
     NotFound(&'static str),
@@ -59,6 +65,9 @@ impl GateError {
             Self::Invalid(_) => (400, "invalid_request"),
             Self::Unauthenticated => (401, "unauthenticated"),
             Self::Forbidden(..) | Self::SelfReview | Self::NotOperator => (403, "forbidden"),
+            Self::ForeignSession => (403, "foreign_session"),
+            // Clients would retry a 429.
+            Self::OverBudget(_) => (400, "over_budget"),
             Self::NotFound(_) => (404, "not_found"),
             Self::CallMismatch => (409, "call_mismatch"),
             Self::ClaimMismatch => (409, "claim_mismatch"),

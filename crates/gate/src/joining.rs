@@ -47,7 +47,7 @@ impl Leads {
                 return Ok(Some(dossier));
             }
         }
-        let entry = policy.document().tools.get(tool);
+        let entry = policy.tool(tool);
         let is_read = entry.is_some_and(|entry| entry.effect == Access::Read);
         // Joining withholds a call, which observe mode promises not to do.
         if is_read || policy.document().mode == Mode::Observe {

@@ -3,6 +3,7 @@
 //! Each operation is one ledger write that reads the state, asks the policy crate, and records the
 //! steps. The right to run a tool leaves it only as a [`Permit`], after that write is on disk.
 
+mod budgets;
 mod caller;
 mod claim;
 mod court;
@@ -12,6 +13,7 @@ mod evidence;
 mod gate;
 mod halts;
 mod id;
+mod inputs;
 mod joining;
 mod keys;
 mod limits;
@@ -22,15 +24,22 @@ mod notice;
 mod once;
 mod outbox;
 mod policies;
+mod provenance;
 mod query;
 mod release;
 mod request;
 mod review;
+mod runs;
+mod sessions;
 mod settle;
+mod stores;
 mod summary;
 mod tags;
+mod totals;
+mod turn;
 mod upkeep;
 
+pub use budgets::{Charge, Reservation};
 pub use caller::Caller;
 pub use claim::{Answer, ClaimToken, Permit};
 pub use error::GateError;
@@ -38,16 +47,19 @@ pub use evidence::{BundleOptions, Export};
 pub use gate::Gate;
 pub use halts::Halt;
 pub use id::ActionId;
+pub use inputs::Labelled;
 pub use keys::{Key, Secret};
 pub use memory::{Memo, Memory};
-pub use model::{ModelCall, Turn};
+pub use model::ModelCall;
 pub use outbox::Letter;
 pub use policies::ActivePolicy;
+pub use provenance::Transcript;
 pub use query::{Filter, Page};
 pub use release::Release;
 pub use review::{Review, ReviewDecision};
 pub use settle::ToolResult;
 pub use summary::{ObservationSummary, ReviewSummary, Summary};
+pub use turn::Turn;
 
 /// A write that runs in its turn, whether or not anybody waits for it.
 pub type Pending<T> = wardkey_ledger::Queued<T, GateError>;

@@ -36,6 +36,13 @@ pub(crate) fn length(field: &str, text: &str, least: usize, most: usize) -> Resu
     Err(GateError::Invalid(format!("`{field}` has {} bytes; send {least} to {most}", text.len())))
 }
 
+pub(crate) fn count(field: &str, count: usize, most: usize) -> Result<()> {
+    if count > most {
+        return Err(GateError::Invalid(format!("`{field}` holds at most {most}; send fewer")));
+    }
+    Ok(())
+}
+
 pub(crate) fn count_up(tx: &mut Transaction<'_>, counter: &str, most: usize, things: &str) -> Result<()> {
     let count = tx.get::<usize>(counter)?.unwrap_or_default();
     if count >= most {

@@ -5,8 +5,12 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Index, Sealed, Tagger, Transaction, View};
 use wardkey_policy::Permission;
+use wardkey_policy::budget::{Estimate, Spend};
 
-use crate::{ActivePolicy, Caller, Gate, Pending, Result, Turn, court, halts, names, tags};
+use crate::runs::Run;
+use crate::{
+    ActivePolicy, Caller, Gate, Pending, Result, Turn, budgets, court, halts, names, sessions, tags,
+};
 
 /// The status under which a session's memos are listed.
 const STATUS: &str = "memo";
@@ -39,9 +43,7 @@ pub struct Memory<'a> {
 impl Memory<'_> {
     /// The memo under `key`.
     pub fn get(&self, key: &str) -> Result<Option<String>> {
-        let name = name(&self.tagger, self.caller, key);
-        let stored = self.view.get::<Stored>(&name)?.filter(|stored| self.view.now() < stored.expires_at);
-        Ok(stored.map(|stored| self.view.unseal(&name, &stored.value)).transpose()?)
+        get(self.view, &name(&self.tagger, self.caller, key))
     }
 
     /// Whether the agent is halted.
@@ -49,15 +51,26 @@ impl Memory<'_> {
         halts::is_halted(self.view, self.caller.name())
     }
 
-    /// What the run's model calls have cost, in billionths of a dollar.
-    pub fn spent(&self, turn: &Turn) -> Result<u64> {
-        turn.tags(&self.tagger, self.caller).spent(self.view)
+    /// Refuses a step in another end user's session, or in a run that plainly has no room for it. Gives what the
+    /// run's model calls have come to.
+    pub fn admit(&self, turn: &Turn, is_step: bool) -> Result<Spend> {
+        let turn = turn.tags(&self.tagger, self.caller);
+        sessions::confirm_owner(self.view, &turn)?;
+        // A settlement may still be on its way to the disk, so all else is left to the reservation.
+        let tab = Run::open(self.view, &turn)?.tab.settled();
+        if is_step {
+            let step = Estimate { is_step, ..Estimate::default() };
+            budgets::allowance(&self.policy.policy, self.caller.name(), |budget| {
+                tab.allows(budget, &step, 0, self.view.now())
+            })?;
+        }
+        Ok(tab.spent())
     }
 
     /// Whether `tool` requires another that has not returned in the session.
     pub fn is_premature(&self, turn: &Turn, tool: &str) -> Result<bool> {
         court::is_premature(self.view, &self.policy.policy, tool, || {
-            tags::session(&self.tagger, self.caller, &turn.session)
+            tags::session(&self.tagger, self.caller, turn.session())
         })
     }
 }
@@ -79,7 +92,7 @@ impl Gate {
     /// Keeps `memos` for `days`, or for as long as the policy retains payloads if that is less.
     pub fn remember(&self, caller: &Caller, turn: &Turn, days: u32, memos: Vec<Memo>) -> Result<Pending<()>> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-        let session = tags::session(&tagger, caller, &turn.session);
+        let session = tags::session(&tagger, caller, turn.session());
         self.queue(caller, Permission::Act, move |tx, caller| {
             let days =
                 policies.active(tx)?.policy.document().retention_days.map_or(days, |most| most.min(days));
@@ -101,6 +114,11 @@ impl Gate {
 
 fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
     names::memo(&tagger.tag("memo", &[caller.name().as_bytes(), key.as_bytes()]))
+}
+
+pub(crate) fn get(view: &View<'_>, name: &str) -> Result<Option<String>> {
+    let stored = view.get::<Stored>(name)?.filter(|stored| view.now() < stored.expires_at);
+    Ok(stored.map(|stored| view.unseal(name, &stored.value)).transpose()?)
 }
 
 pub(crate) fn put(

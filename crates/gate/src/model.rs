@@ -1,67 +1,16 @@
-//! A model's answers, recorded as hashes, and what each run has cost. They authorize nothing.
+//! A model's answers, recorded as hashes. They authorize nothing.
 
-use wardkey_evidence::Hash;
-use wardkey_ledger::{Private, Tagger, Transaction, View};
+use wardkey_ledger::Private;
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Completion, Ending, Exchange, Notice, PipelineRun, Trace};
 
 use crate::notice::announce;
-use crate::{Caller, Gate, GateError, Pending, Result, limits, names, tags};
+use crate::{Caller, Charge, Gate, Pending, Result, Turn, limits, names, tags};
 
 const MAX_CALL_IDS: usize = 256;
 
-/// Where a model call belongs. Only keyed hashes of it are kept, since the call may belong to no
-/// action that could be erased.
-#[derive(Clone, Debug)]
-pub struct Turn {
-    pub(crate) session: String,
-    pub(crate) run: Option<String>,
-}
-
-impl Turn {
-    /// Without a run, the whole session is one.
-    pub fn new(session: String, run: Option<String>) -> Result<Self> {
-        limits::label("session", &session)?;
-        limits::label("run", &run)?;
-        Ok(Self { session, run })
-    }
-
-    /// The session.
-    pub fn session(&self) -> &str {
-        &self.session
-    }
-
-    /// The run, if one was named.
-    pub fn run(&self) -> Option<&str> {
-        self.run.as_deref()
-    }
-
-    pub(crate) fn tags(&self, tagger: &Tagger, caller: &Caller) -> TurnTags {
-        let session = tags::session(tagger, caller, &self.session);
-        let run = tags::run(tagger, &session, self.run.as_ref().unwrap_or(&self.session));
-        TurnTags { session, run, named_run: self.run.as_ref().map(|_| run) }
-    }
-}
-
-pub(crate) struct TurnTags {
-    pub(crate) session: Hash,
-    run: Hash,
-    named_run: Option<Hash>,
-}
-
-impl TurnTags {
-    pub(crate) fn spent(&self, view: &View<'_>) -> Result<u64> {
-        Ok(view.get(&names::spend(&self.run))?.unwrap_or_default())
-    }
-
-    fn spend(&self, tx: &mut Transaction<'_>, nanousd: Option<u64>) -> Result<()> {
-        let Some(nanousd @ 1..) = nanousd else { return Ok(()) };
-        Ok(tx.put(names::spend(&self.run), &self.spent(tx)?.saturating_add(nanousd))?)
-    }
-}
-
 /// One answer of a model. The fields are [`Completion`]'s.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 #[expect(missing_docs, reason = "they are documented there")]
 pub struct ModelCall {
     pub model: String,
@@ -71,6 +20,7 @@ pub struct ModelCall {
     pub cost_nanousd: Option<u64>,
     pub ending: Option<Ending>,
     pub processors: Vec<Trace>,
+    pub charge: Charge,
     /// The part that is kept private.
     pub exchange: Exchange,
 }
@@ -91,11 +41,10 @@ impl Gate {
             cost_nanousd,
             ending,
             processors,
+            charge,
             exchange,
         } = call;
-        if exchange.call_ids.len() > MAX_CALL_IDS {
-            return Err(GateError::Invalid(format!("`call_ids` holds at most {MAX_CALL_IDS}; send fewer")));
-        }
+        limits::count("call_ids", exchange.call_ids.len(), MAX_CALL_IDS)?;
         exchange.call_ids.iter().try_for_each(|id| limits::label("call_ids", id))?;
         limits::label("model", &model)?;
         limits::label("provider", &provider)?;
@@ -110,6 +59,7 @@ impl Gate {
             input_tokens,
             output_tokens,
             cost_nanousd,
+            charged: Some(charge.spend),
             ending,
             processors,
         });
@@ -118,7 +68,7 @@ impl Gate {
             for call_id in &exchange.call_ids {
                 tx.put(names::model(&tags::call(&tagger, &turn.session, call_id)), &seq)?;
             }
-            turn.spend(tx, cost_nanousd).map(|()| id)
+            charge.settle(tx, caller.name(), &turn).map(|()| id)
         })
     }
 
@@ -128,14 +78,18 @@ impl Gate {
         caller: &Caller,
         turn: &Turn,
         processors: Vec<Trace>,
-        cost_nanousd: Option<u64>,
+        charge: Option<Charge>,
     ) -> Result<Pending<()>> {
         let turn = turn.tags(&self.tagger(caller), caller);
-        let notice =
-            Notice::PipelineRan(PipelineRun { session: turn.session, run: turn.named_run, processors });
+        let notice = Notice::PipelineRan(PipelineRun {
+            session: turn.session,
+            run: turn.named_run,
+            charged: charge.as_ref().map(|charge| charge.spend),
+            processors,
+        });
         self.queue(caller, Permission::Act, move |tx, caller| {
             announce(tx, notice, caller.actor(), None)?;
-            turn.spend(tx, cost_nanousd)
+            charge.map_or(Ok(()), |charge| charge.settle(tx, caller.name(), &turn))
         })
     }
 }

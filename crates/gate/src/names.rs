@@ -10,6 +10,7 @@ pub(crate) const ACTIONS: &str = "action/";
 pub(crate) const KEYS: &str = "key/";
 pub(crate) const HALTS: &str = "halt/";
 pub(crate) const MEMOS: &str = "memo/";
+pub(crate) const INPUTS: &str = "input/";
 pub(crate) const LETTERS: &str = "letter/";
 pub(crate) const POLICY: &str = "policy";
 pub(crate) const KEY_COUNT: &str = "count/keys";
@@ -44,9 +45,27 @@ pub(crate) fn model(tag: &Hash) -> String {
     format!("model/{tag:.32}")
 }
 
-/// What a run's model calls have cost.
-pub(crate) fn spend(run: &Hash) -> String {
-    format!("spend/{run:.32}")
+pub(crate) fn session(session: &Hash) -> String {
+    format!("session/{session:.32}")
+}
+
+pub(crate) fn run(run: &Hash) -> String {
+    format!("run/{run:.32}")
+}
+
+/// What an agent's model calls have cost on the last day that it made one.
+pub(crate) fn day(agent: &str) -> String {
+    format!("day/{agent}")
+}
+
+/// The event in which a session was told a text.
+pub(crate) fn input(tag: &Hash) -> String {
+    format!("{INPUTS}{tag:.32}")
+}
+
+/// The labels of a part of long-term memory.
+pub(crate) fn store(tag: &Hash) -> String {
+    format!("store/{tag:.32}")
 }
 
 /// Present once a tool that others require has returned in a session.

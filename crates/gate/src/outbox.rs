@@ -62,7 +62,7 @@ impl Gate {
         body: String,
     ) -> Result<()> {
         let tagger = self.tagger(caller);
-        let session = tags::session(&tagger, caller, &turn.session);
+        let session = tags::session(&tagger, caller, turn.session());
         let tag = tagger.tag("letter", &[session.as_bytes(), to.as_bytes(), topic.as_bytes()]);
         self.write(caller, Permission::Act, move |tx, _| {
             if tx.has(&names::memo(&tag))? {

@@ -3,19 +3,23 @@
 use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
 use wardkey_ledger::{Private, Tagger, Transaction};
+use wardkey_policy::action::State;
 use wardkey_policy::record::{Proposal, Subject};
 use wardkey_policy::{Call, CallDigest};
 
 use crate::court::Court;
 use crate::dossier::{Dossier, Origin};
 use crate::joining::Leads;
-use crate::{Caller, Result, limits, review, tags};
+use crate::runs::Run;
+use crate::turn::TurnTags;
+use crate::{Caller, Result, Turn, limits, review, sessions, tags};
 
 /// A call that is checked and hashed. That work grows with the arguments, so it is done before the
 /// workspace's lock is taken.
 pub(crate) struct Request {
     call: Call,
     subject: Subject,
+    turn: TurnTags,
     private: Private,
     leads: Leads,
     call_tag: Option<Hash>,
@@ -24,22 +28,30 @@ pub(crate) struct Request {
 impl Request {
     pub(crate) fn new(tagger: &Tagger, agent: &Caller, call: Call, claim: Option<&Hash>) -> Result<Self> {
         limits::name("tool", &call.tool)?;
-        limits::label("session", &call.session)?;
-        limits::label("run", &call.run)?;
-        limits::label("parent_run", &call.parent_run)?;
+        let turn = Turn::of(&call)?.tags(tagger, agent);
         limits::label("call_id", &call.call_id)?;
 
         let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
-        let subject =
-            Subject { tool: call.tool.clone(), digest, session: tags::session(tagger, agent, &call.session) };
+        let subject = Subject { tool: call.tool.clone(), digest, session: turn.session };
         let leads = Leads::new(tagger, &subject, &call, claim);
         let call_tag = call.call_id.as_deref().map(|id| tags::call(tagger, &subject.session, id));
         let proposal = Proposal { call, digest_salt };
-        Ok(Self { private: Private::erasable(&proposal)?, call: proposal.call, subject, leads, call_tag })
+        Ok(Self {
+            private: Private::erasable(&proposal)?,
+            call: proposal.call,
+            subject,
+            turn,
+            leads,
+            call_tag,
+        })
     }
 
     pub(crate) fn call(&self) -> &Call {
         &self.call
+    }
+
+    pub(crate) fn digest(&self) -> CallDigest {
+        self.subject.digest
     }
 
     /// The action that its call id names.
@@ -54,17 +66,28 @@ impl Request {
         court: Court<'_>,
         claim: Option<Hash>,
     ) -> Result<(Dossier, bool)> {
+        sessions::enter(tx, &self.turn)?;
         if let Some(mut dossier) = self.leads.follow(tx, &court.policy.policy, &self.call.tool)? {
             self.leads.point_at_joined(tx, &dossier)?;
             let is_granted = claim.map_or(Ok(false), |claim| court.claim_afresh(tx, &mut dossier, claim))?;
             return Ok((dossier, is_granted));
         }
-        let (ruled, origin) = (court.rule(tx, &self.call)?, Origin::find(tx, self.call_tag)?);
+        let (ruled, dues) = court.rule(tx, &self.call, self.subject.digest, None)?;
+        let origin = Origin::find(tx, self.call_tag)?;
         let mut dossier =
             Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin, self.leads.run_tag)?;
         self.leads.point_at_new(tx, &dossier)?;
+        let state = dossier.action().state();
+        if state != State::Allowed || claim.is_none() {
+            Run::update(tx, &dues.turn, |tab, now| {
+                tab.tick(now);
+                if state == State::Pending {
+                    tab.pause();
+                }
+            })?;
+        }
         review::reuse_approval(tx, &mut dossier)?;
-        let is_granted = claim.map_or(Ok(false), |claim| court.claim(tx, &mut dossier, claim))?;
+        let is_granted = claim.map_or(Ok(false), |claim| court.claim(tx, &mut dossier, claim, dues))?;
         Ok((dossier, is_granted))
     }
 }

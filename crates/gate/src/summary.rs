@@ -3,7 +3,7 @@ use wardkey_evidence::event::Actor;
 use wardkey_ledger::View;
 use wardkey_policy::Call;
 use wardkey_policy::action::{Action, Effect, Exhibit};
-use wardkey_policy::record::{Observation, Output, Remark, Step};
+use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
 
 use crate::dossier::{Dossier, recorded};
 use crate::{ActionId, Result, ReviewDecision};
@@ -62,7 +62,7 @@ pub(crate) enum Detail {
 impl Summary {
     pub(crate) fn new(view: &View<'_>, dossier: Dossier, detail: Detail) -> Result<Self> {
         let events = dossier.events();
-        let reason = view.private::<Remark>(events.verdict)?.map(|remark| remark.reason);
+        let reason = view.private::<Reasoning>(events.verdict)?.map(|reasoning| reasoning.reason);
         let review = events.review.map(|seq| review(view, seq)).transpose()?;
         let output = events
             .result

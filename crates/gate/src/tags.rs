@@ -7,7 +7,11 @@ use crate::Caller;
 
 /// Two agents that use one session name do not share a session.
 pub(crate) fn session(tagger: &Tagger, agent: &Caller, session: &str) -> Hash {
-    tagger.tag("session", &[agent.name().as_bytes(), session.as_bytes()])
+    session_of(tagger, agent.name(), session)
+}
+
+pub(crate) fn session_of(tagger: &Tagger, agent: &str, session: &str) -> Hash {
+    tagger.tag("session", &[agent.as_bytes(), session.as_bytes()])
 }
 
 pub(crate) fn run(tagger: &Tagger, session: &Hash, run: &str) -> Hash {

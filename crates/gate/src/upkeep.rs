@@ -7,16 +7,17 @@ use wardkey_policy::record::Step;
 
 use crate::dossier::{Dossier, recorded};
 use crate::policies::PolicyCache;
-use crate::{ActionId, Caller, Gate, GateError, Result, Summary, memory, names, review};
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, inputs, memory, names, review};
 
 /// How many of each chore go into one write, so that requests get their turn in between.
 const CHORES_PER_WRITE: usize = 64;
 
 impl Gate {
-    /// Erases an action's private payloads and its session's memos, and cancels it if it is not claimed yet.
+    /// Erases an action's private payloads and its session's memos and inputs, and cancels it if it is not claimed yet.
     pub async fn erase(&self, caller: &Caller, id: ActionId) -> Result<Summary> {
         self.update(caller, Permission::Administer, id, |tx, caller, dossier| {
             memory::erase(tx, &dossier.action().subject().session)?;
+            inputs::erase(tx, &dossier.action().subject().session)?;
             erase(tx, dossier, caller.actor())
         })
         .await

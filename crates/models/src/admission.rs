@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, GateError, Memory, Turn};
 use wardkey_policy::Policy;
-use wardkey_processors::{Conversation, Phase, Pipeline, Step};
+use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 
 use crate::prices::dollars;
 use crate::request::Given;
@@ -21,13 +21,16 @@ pub(crate) const DEFAULT_PIPELINE: &str = "default";
 pub(crate) struct Ticket {
     pub(crate) session: Option<String>,
     pub(crate) run: Option<String>,
-    pub(crate) end_user: Option<Hash>,
+    pub(crate) parent_run: Option<String>,
+    pub(crate) end_user: Option<String>,
     /// The session that its references lead to.
     pub(crate) by_history: Option<String>,
     /// Absent: the agent's own.
     pub(crate) pipeline: Option<String>,
     /// The conversation has passed its input phases in an earlier request.
     pub(crate) is_replay: bool,
+    /// A model is yet to be asked.
+    pub(crate) is_step: bool,
 }
 
 /// A request that may go on to its pipeline.
@@ -42,6 +45,8 @@ pub(crate) struct Admission {
     /// The tools on offer that carry structured output. Processors neither see nor hide them.
     pub(crate) output_tools: Vec<String>,
     pub(crate) given: Given,
+    /// Whether the run has been waiting for its user to answer.
+    pub(crate) follows_person: bool,
 }
 
 impl Gateway {
@@ -90,10 +95,14 @@ impl Admission {
         let (session, leads) = if let Some(session) = ticket.session {
             (session, None)
         } else {
-            let leads = Leads::new(conversation, ticket.end_user);
+            let leads = Leads::new(conversation, ticket.end_user.as_ref().map(Hash::of));
             (leads.find(memory, conversation, ticket.by_history)?, Some(leads))
         };
-        let turn = Turn::new(session.clone(), ticket.run)?;
+        let turn =
+            Turn::new(session.clone(), ticket.run)?.under(ticket.parent_run)?.for_user(ticket.end_user)?;
+        let spent = memory.admit(&turn, ticket.is_step)?;
+        let has_reply = conversation.messages().iter().any(|message| message.role == Role::Assistant);
+        let follows_person = has_reply && conversation.turn().is_empty() && !turn.is_delegated();
         let is_output =
             |tool: &str| !policy.document().tools.contains_key(tool) && setup.is_output_tool(tool);
         let output_tools =
@@ -102,7 +111,7 @@ impl Admission {
         conversation.is_structured |= !output_tools.is_empty();
 
         let (given, number, spent_usd) =
-            (Given::of(conversation), conversation.step(), dollars(memory.spent(&turn)?));
+            (Given::of(conversation), conversation.step(), dollars(spent.nanousd));
         let step = Step {
             agent,
             session,
@@ -113,7 +122,7 @@ impl Admission {
         let mut recall =
             |phase| Seen::recall(memory, &pipeline, phase, scope, conversation, ticket.is_replay);
         let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
-        Ok(Self { policy, pipeline, turn, leads, step, seen, output_tools, given })
+        Ok(Self { policy, pipeline, turn, leads, step, seen, output_tools, given, follows_person })
     }
 }
 

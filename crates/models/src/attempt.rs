@@ -16,6 +16,8 @@ use crate::{Failure, MAX_BODY_BYTES, calls, sse};
 
 /// With the provider's framing, a stream is many times as long as its text.
 const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
+/// What is reserved for the reply to a request that sets no limit. Every model accepts a limit this low.
+const USUAL_OUTPUT_TOKENS: u64 = 4_096;
 const CHANGED_TOO_LATE: &str =
     "a processor changed a reply that had been streamed; its `holds_reply` must be true";
 
@@ -73,15 +75,25 @@ impl Attempt<'_> {
     pub(crate) async fn run(
         &self,
         headers: &HeaderMap,
-        body: String,
+        body: &Fields,
         client: &mut Delivering<'_>,
     ) -> Result<Ended, Halt> {
         let runner = self.desk.runner(self.number);
         let texts = self.conversation.messages().iter().map(|message| message.text.as_str());
         let input_tokens = texts.chain(self.request.body.raw("tools")).map(estimate_tokens).sum();
+        let filters = runner.filters(self.conversation)?;
+        let mut receipt = Receipt::new(self.desk, self.upstream, self.conversation.model(), input_tokens);
+        let (key, asked) = self.request.output_limit();
+        let body = match receipt.reserve(asked.unwrap_or(USUAL_OUTPUT_TOKENS), self.number == 0).await? {
+            Some(room) => body.clone().with(key, room).to_json(),
+            None => body.to_json(),
+        };
+        receipt.send(&body);
+        // A filter that aborts is gone afterward.
+        let is_metered = filters.is_metered();
         let mut arrival = Arrival {
-            filters: runner.filters(self.conversation)?,
-            receipt: Receipt::new(self.desk, self.upstream, self.conversation.model(), &body, input_tokens),
+            filters,
+            receipt,
             weaver: Weaver::new(self.conversation.is_structured && runner.may_change_reply()),
             blocks: Blocks::default(),
             held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
@@ -92,12 +104,12 @@ impl Attempt<'_> {
         };
         let ended = ended.await;
         let Arrival { filters, mut receipt, .. } = arrival;
-        let is_metered = filters.is_metered();
         drop(filters);
         receipt.ending = match &ended {
             Ok(Ended::Accepted(_)) => Ending::Answered,
             Ok(Ended::Rejected { .. }) => Ending::Retried,
             Err(Halt::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
+            Err(Halt::Ours(Failure { code, .. })) if code == "over_budget" => Ending::Blocked,
             Err(Halt::Ours(Failure { status: StatusCode::REQUEST_TIMEOUT, .. })) => Ending::Cancelled,
             Err(_) => Ending::Failed,
         };
@@ -151,7 +163,8 @@ impl Attempt<'_> {
                 if !has_sentinel && !taken.is_over {
                     let outcome = self
                         .take(&name, &data, &mut taken, arrival, client)
-                        .and_then(|()| Ok(self.meter(arrival)?));
+                        .and_then(|()| Ok(self.meter(arrival)?))
+                        .and_then(|()| Ok(arrival.receipt.check_length()?));
                     if outcome.is_err() {
                         arrival.pass_on(client).await?;
                     }
@@ -204,8 +217,8 @@ impl Attempt<'_> {
         arrival: &mut Arrival<'_>,
         client: &mut Delivering<'_>,
     ) -> Result<Ended, Halt> {
+        (arrival.receipt.usage, arrival.receipt.is_whole) = (end.usage, true);
         calls::tidy(&mut end.calls, self.conversation).map_err(Failure::unreadable)?;
-        arrival.receipt.usage = end.usage;
         arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
         arrival.weaver.finish(&mut arrival.filters)?;
         arrival.pass_on(client).await?;

@@ -13,10 +13,12 @@ use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault, json_text};
 
-use crate::Result;
+use crate::admission::Admission;
 use crate::desk::Desk;
 use crate::fields::{Malformed, Parsed};
 use crate::protocol::ToolCall;
+use crate::request::Request;
+use crate::{Result, transcript};
 
 pub(crate) const MAX_CALLS: usize = 128;
 pub(crate) const MAX_ID_BYTES: usize = 512;
@@ -77,6 +79,7 @@ impl Desk {
     /// Has the gate judge the calls that `model` made, and waits a while for any that it holds.
     pub(crate) async fn release(
         &self,
+        request: &Request,
         conversation: &Conversation,
         mut calls: Vec<ToolCall>,
         hidden: &[String],
@@ -105,7 +108,7 @@ impl Desk {
             )?;
         }
 
-        let mut judged = self.judge(proposals).await?.into_iter();
+        let mut judged = self.judge(request, proposals).await?.into_iter();
         let mut outcome = Outcome::default();
         for (call, screened) in calls.into_iter().zip(screened) {
             let refusal = match screened.or_else(|| judged.next()) {
@@ -146,17 +149,21 @@ impl Desk {
         }
     }
 
-    async fn judge(&self, proposals: Vec<Call>) -> Result<Vec<Release>> {
+    async fn judge(&self, request: &Request, proposals: Vec<Call>) -> Result<Vec<Release>> {
         if proposals.is_empty() {
             return Ok(Vec::new());
         }
         let (gate, hold) = (&self.gateway.gate, self.setup.hold());
-        let mut releases = gate.release(&self.caller, proposals.clone(), !hold.is_zero()).await?;
+        let Admission { turn, policy, .. } = &self.admission;
+        let has_writes = proposals.iter().any(|call| policy.writes(&call.tool));
+        let read = || transcript::read(request, has_writes, turn.is_delegated());
+        let mut releases =
+            gate.release(&self.caller, turn, read()?, proposals.clone(), !hold.is_zero()).await?;
         self.update_leads(&releases).await?;
         if !hold.is_zero() && held(&releases).next().is_some() {
             let deadline = Instant::now() + hold;
             try_join_all(Vec::from_iter(held(&releases).map(|summary| self.wait(summary, deadline)))).await?;
-            releases = gate.release(&self.caller, proposals, false).await?;
+            releases = gate.release(&self.caller, turn, read()?, proposals, false).await?;
             self.update_leads(&releases).await?;
         }
         Ok(releases)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::block_in_place;
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{Caller, GateError, Memo, Pending, Summary};
+use wardkey_gate::{Caller, Charge, GateError, Memo, Pending, Summary};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Trace;
@@ -151,15 +151,7 @@ impl Desk {
         call_id: Option<String>,
         arguments: wardkey_evidence::json::Object,
     ) -> Call {
-        let turn = &self.admission.turn;
-        Call {
-            tool,
-            call_id,
-            arguments,
-            session: turn.session().to_owned(),
-            run: turn.run().map(str::to_owned),
-            ..Call::default()
-        }
+        Call { tool, call_id, arguments, ..self.admission.turn.call() }
     }
 
     /// The events that the client has yet to get.
@@ -172,17 +164,9 @@ impl Desk {
         std::mem::take(&mut lock(&self.traces))
     }
 
-    /// Records those, with the cost of a call that the host made.
-    pub(crate) fn record_run(
-        &self,
-        cost_nanousd: Option<u64>,
-    ) -> std::result::Result<Pending<()>, GateError> {
-        self.gateway.gate.record_pipeline_run(
-            &self.caller,
-            &self.admission.turn,
-            self.take_traces(),
-            cost_nanousd,
-        )
+    /// Records those, with the charge for a call that the host made.
+    pub(crate) fn record_run(&self, charge: Option<Charge>) -> std::result::Result<Pending<()>, GateError> {
+        self.gateway.gate.record_pipeline_run(&self.caller, &self.admission.turn, self.take_traces(), charge)
     }
 }
 
@@ -253,7 +237,7 @@ impl Host for Desk {
 }
 
 /// Scanning a long text would stall the other requests of this thread, so they are moved to another.
-async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
+pub(crate) async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     if bytes < LONG_TEXT_BYTES || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
         return work.await;

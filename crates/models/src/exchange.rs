@@ -107,7 +107,7 @@ impl Exchange {
             earlier_cost: 0,
         };
         let accepted = loop {
-            match attempt.run(&self.headers, body.to_json(), client).await? {
+            match attempt.run(&self.headers, &body, client).await? {
                 Ended::Accepted(accepted) => break accepted,
                 Ended::Rejected { text, feedback, cost } => {
                     let dialect = self.request.protocol.dialect();
@@ -122,7 +122,8 @@ impl Exchange {
             }
         };
         client.write(accepted.held).await?;
-        let outcome = desk.release(&conversation, accepted.calls, &hidden, accepted.is_cut).await?;
+        let outcome =
+            desk.release(&self.request, &conversation, accepted.calls, &hidden, accepted.is_cut).await?;
         let notes = [accepted.added, outcome.notes].concat();
         Ok(client.close(notes, Closing { calls: outcome.released, ..Closing::default() }).await?)
     }

@@ -7,12 +7,13 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use wardkey_gate::{Caller, Gate};
 use wardkey_policy::Permission;
+use wardkey_policy::budget::Spend;
 
 use crate::admission::{Ticket, premature};
 use crate::desk::Desk;
 use crate::exchange::Exchange;
 use crate::history::History;
-use crate::prices::Prices;
+use crate::prices::{Prices, Usage};
 use crate::request::{Reading, Request};
 use crate::{Failure, Protocol, Result, Setup, outlet, results};
 
@@ -78,7 +79,9 @@ impl Gateway {
         let ticket = Ticket {
             session: header(&headers, "x-wardkey-session")?,
             run: header(&headers, "x-wardkey-run")?,
-            end_user: request.end_user(),
+            parent_run: header(&headers, "x-wardkey-parent-run")?,
+            end_user: header(&headers, "x-wardkey-end-user")?.or_else(|| request.end_user()),
+            is_step: true,
             by_history: history.session.take(),
             ..Ticket::default()
         };
@@ -91,6 +94,13 @@ impl Gateway {
             desk.admission.step.premature = still.await?;
         }
         Ok(Exchange::new(desk, request, headers, history, conversation, place))
+    }
+
+    /// What a model call that a host made itself takes from its budgets, and its cost if its model has a price.
+    pub fn price(&self, model: &str, input_tokens: u64, output_tokens: u64) -> (Spend, Option<u64>) {
+        let usage = Usage { input: input_tokens, output: output_tokens, ..Usage::default() };
+        let cost = self.setup().prices.cost(model, None, usage);
+        (usage.spend(cost), cost)
     }
 
     /// The config that a caller's request is served by, and its place among those in progress.

@@ -1,13 +1,14 @@
 //! Runs a named pipeline for a host whose model does not pass the gateway. `docs/processors.md` has the
-//! two routes.
+//! routes.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wardkey_gate::Caller;
+use wardkey_gate::{Caller, Charge};
+use wardkey_policy::budget::{Estimate, Spend};
 use wardkey_processors::{Abort, Conversation, Event, Interruption, Meter, Role, ToolUse, estimate_tokens};
 
-use crate::admission::Ticket;
+use crate::admission::{Admission, Ticket};
 use crate::desk::{Desk, Reviewed};
 use crate::prices::{Usage, dollars};
 use crate::request::{check_length, new_conversation};
@@ -19,6 +20,8 @@ use crate::{Failure, Gateway, Result, calls};
 pub struct Question {
     session: String,
     run: Option<String>,
+    parent_run: Option<String>,
+    end_user: Option<String>,
     model: String,
     #[serde(default)]
     tools: Vec<String>,
@@ -93,6 +96,9 @@ impl Gateway {
         let ticket = Ticket {
             session: Some(question.session.clone()),
             run: question.run.clone(),
+            parent_run: question.parent_run.clone(),
+            end_user: question.end_user.clone(),
+            is_step: half == Half::Request,
             pipeline: Some(pipeline),
             is_replay: half == Half::Reply,
             ..Ticket::default()
@@ -100,12 +106,12 @@ impl Gateway {
         let (admission, mut conversation) = self.admit(&setup, &caller, ticket, conversation).await?;
         let desk = Desk::new(Arc::clone(self), setup, caller, admission, &question.model);
 
-        let cost = (half == Half::Reply).then(|| cost(&desk, &conversation, &question)).flatten();
-        let outcome = match half {
-            Half::Request => request(&desk, &mut conversation).await,
-            Half::Reply => reply(&desk, &mut conversation, question, cost).await,
+        let priced = (half == Half::Reply).then(|| price(&desk, &conversation, &question));
+        let outcome = match priced {
+            None => request(&desk, &mut conversation).await,
+            Some((_, cost)) => reply(&desk, &mut conversation, question, cost).await,
         };
-        desk.record_run(cost)?.committed().await?;
+        desk.record_run(priced.map(|(spend, _)| Charge { spend, ..Charge::default() }))?.committed().await?;
         let answer = outcome.or_else(|failure| match failure {
             Failure { abort: abort @ Some(_), .. } => Ok(Answer { abort, ..Answer::default() }),
             other => Err(other),
@@ -128,6 +134,10 @@ async fn request(desk: &Desk, conversation: &mut Conversation) -> Result<Answer>
     filters
         .meter(|| Meter { run_usd: has_price.then_some(desk.admission.step.spent_usd), is_final: false })?;
     filters.finish(String::new())?;
+    // The host may never report the reply, so nothing is set aside for it but the step.
+    let (Admission { turn, follows_person, .. }, step) =
+        (&desk.admission, Estimate { is_step: true, ..Estimate::default() });
+    desk.gateway.gate.reserve(&desk.caller, turn, step, *follows_person).await?;
     let message = |message: &wardkey_processors::Message| Message {
         id: Some(message.id).filter(|id| *id < desk.admission.given.messages),
         role: message.role,
@@ -173,16 +183,10 @@ async fn reply(
 }
 
 /// By the host's counts, or by an estimate where it gives none.
-fn cost(desk: &Desk, conversation: &Conversation, question: &Question) -> Option<u64> {
+fn price(desk: &Desk, conversation: &Conversation, question: &Question) -> (Spend, Option<u64>) {
     let (input, output) =
         question.usage.as_ref().map_or((None, None), |counts| (counts.input_tokens, counts.output_tokens));
-    let usage = Usage {
-        input: input.unwrap_or_else(|| {
-            conversation.messages().iter().map(|message| estimate_tokens(&message.text)).sum()
-        }),
-        output: output
-            .unwrap_or_else(|| question.reply.iter().map(|message| estimate_tokens(&message.text)).sum()),
-        ..Usage::default()
-    };
-    desk.setup.prices.cost(&question.model, None, usage)
+    let read = || conversation.messages().iter().map(|message| estimate_tokens(&message.text)).sum();
+    let written = || question.reply.iter().map(|message| estimate_tokens(&message.text)).sum();
+    desk.gateway.price(&question.model, input.unwrap_or_else(read), output.unwrap_or_else(written))
 }

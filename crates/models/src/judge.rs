@@ -22,7 +22,9 @@ pub(crate) async fn ask(desk: &Desk, model: &str, instructions: &str, question: 
     protocol.dialect().append(&mut body, Role::User, question)?;
     let body = body.to_json();
 
-    let mut receipt = Receipt::new(desk, upstream, model, &body, estimate_tokens(&body));
+    let mut receipt = Receipt::new(desk, upstream, model, estimate_tokens(&body));
+    receipt.reserve(MAX_TOKENS.into(), false).await?;
+    receipt.send(&body);
     (receipt.has_processors, receipt.is_billable) = (false, true);
     let answer = async {
         let response = upstream.send(protocol, &HeaderMap::new(), body).await?;
@@ -41,7 +43,7 @@ pub(crate) async fn ask(desk: &Desk, model: &str, instructions: &str, question: 
     let (texts, end) = Fields::parse(&answer)
         .and_then(|body| protocol.dialect().read_whole(&body))
         .map_err(Failure::unreadable)?;
-    (receipt.ending, receipt.usage) = (Ending::Judged, end.usage);
+    (receipt.ending, receipt.usage, receipt.is_whole) = (Ending::Judged, end.usage, true);
     receipt.record()?;
     Ok(texts.concat())
 }

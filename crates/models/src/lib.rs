@@ -5,6 +5,7 @@
 //! (`attempt.rs`, `calls.rs`). A protocol only says where those are in its JSON.
 
 pub mod hooks;
+pub mod screening;
 
 mod admission;
 mod attempt;
@@ -30,6 +31,7 @@ mod seen;
 mod session;
 mod setup;
 mod sse;
+mod transcript;
 mod upstream;
 mod weaver;
 mod webhook;

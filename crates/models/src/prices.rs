@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use genai_prices::{Calculator, PriceRequest, UsageKey};
 use serde::Deserialize;
+use wardkey_policy::budget::Spend;
 use wardkey_policy::{Finding, Place};
 use wildmatch::WildMatch;
 
 const NANO: f64 = 1e9;
 const MILLION: f64 = 1e6;
+/// Budgets take a model with no known price to be among the dearest.
+const UNKNOWN: Price = Price { input: 15.0, output: 75.0, cached_input: None };
 
 /// Tokens, as the provider counts them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +23,16 @@ pub(crate) struct Usage {
     pub(crate) cache_write: u64,
 }
 
+impl Usage {
+    /// What it takes from a budget, given its `cost` if its model has a price.
+    pub(crate) fn spend(self, cost: Option<u64>) -> Spend {
+        Spend {
+            tokens: self.input.saturating_add(self.output),
+            nanousd: cost.unwrap_or_else(|| nano(UNKNOWN.dollars(self))),
+        }
+    }
+}
+
 /// A model's price as its user gives it: US dollars for a million tokens.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +40,15 @@ pub struct Price {
     input: f64,
     output: f64,
     cached_input: Option<f64>,
+}
+
+impl Price {
+    fn dollars(&self, usage: Usage) -> f64 {
+        let cached = usage.cache_read.min(usage.input);
+        let input = (usage.input - cached) as f64 * self.input
+            + cached as f64 * self.cached_input.unwrap_or(self.input);
+        (input + usage.output as f64 * self.output) / MILLION
+    }
 }
 
 /// The longest glob first.
@@ -54,16 +76,15 @@ impl Prices {
 
     /// The cost of `usage` from `model`, served at `url`, if it has a known price.
     pub(crate) fn cost(&self, model: &str, url: Option<&str>, usage: Usage) -> Option<u64> {
-        let cache_read = usage.cache_read.min(usage.input);
-        let dollars = match self.0.iter().find(|(glob, _)| glob.matches(model)) {
-            Some((_, Price { input, output, cached_input })) => {
-                let cached = cache_read as f64 * cached_input.unwrap_or(*input);
-                ((usage.input - cache_read) as f64 * input + cached + usage.output as f64 * output) / MILLION
-            }
-            None => listed(model, url, Usage { cache_read, ..usage })?,
-        };
-        Some((dollars * NANO).round() as u64)
+        Some(nano(match self.0.iter().find(|(glob, _)| glob.matches(model)) {
+            Some((_, price)) => price.dollars(usage),
+            None => listed(model, url, Usage { cache_read: usage.cache_read.min(usage.input), ..usage })?,
+        }))
     }
+}
+
+fn nano(dollars: f64) -> u64 {
+    (dollars * NANO).round() as u64
 }
 
 fn listed(model: &str, url: Option<&str>, usage: Usage) -> Option<f64> {

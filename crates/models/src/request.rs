@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use wardkey_evidence::Hash;
 use wardkey_processors::{Conversation, Role, ToolUse};
 
+use crate::calls::MAX_ID_BYTES;
 use crate::fields::Fields;
 use crate::protocol::{Edit, Part, Protocol};
 use crate::{Failure, Result};
@@ -13,6 +14,7 @@ const MAX_MESSAGES: usize = 20_000;
 const MAX_TOOLS: usize = 4_096;
 const MAX_MODEL_BYTES: usize = 256;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) protocol: Protocol,
     pub(crate) body: Fields,
@@ -33,9 +35,22 @@ impl Request {
     }
 
     /// Whom the client says that it acts for, in any of the providers' ways.
-    pub(crate) fn end_user(&self) -> Option<Hash> {
+    pub(crate) fn end_user(&self) -> Option<String> {
         let metadata = self.body.or_empty::<Fields>("metadata").unwrap_or_default();
-        self.body.raw("safety_identifier").or(self.body.raw("user")).or(metadata.raw("user_id")).map(Hash::of)
+        let raw = self.body.raw("safety_identifier").or(self.body.raw("user")).or(metadata.raw("user_id"))?;
+        let name = serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned());
+        (!name.is_empty()).then(|| if name.len() > MAX_ID_BYTES { Hash::of(name).to_string() } else { name })
+    }
+
+    /// The most tokens that it lets the reply have, and the member that says so.
+    pub(crate) fn output_limit(&self) -> (&'static str, Option<u64>) {
+        let (usual, older) = match self.protocol {
+            Protocol::Chat => ("max_completion_tokens", "max_tokens"),
+            Protocol::Responses => ("max_output_tokens", "max_output_tokens"),
+            Protocol::Messages => ("max_tokens", "max_tokens"),
+        };
+        let key = if self.body.has(older) && !self.body.has(usual) { older } else { usual };
+        (key, self.body.get(key).ok().flatten())
     }
 
     pub(crate) fn read(&mut self) -> Result<Reading> {

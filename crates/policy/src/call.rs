@@ -19,6 +19,9 @@ pub struct Call {
     pub run: Option<String>,
     /// The run that started this one.
     pub parent_run: Option<String>,
+    /// Whom the agent acts for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_user: Option<String>,
     /// The model's id for the call.
     pub call_id: Option<String>,
     /// What the host says that the agent may do.

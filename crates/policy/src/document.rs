@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Decision;
+use crate::budget::Budget;
+use crate::{Decision, Marks};
 
 /// The whole policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +23,12 @@ pub struct Document {
     pub agents: BTreeMap<String, Agent>,
     /// The catalogue.
     pub tools: BTreeMap<String, Tool>,
+    /// Values that may be targets although nobody in the session gave them, by the name of their list.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub address_books: BTreeMap<String, Vec<String>>,
+    /// By the names under which rules read them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub totals: BTreeMap<String, Total>,
     /// Their order has no meaning.
     pub rules: Vec<Rule>,
 }
@@ -31,6 +38,16 @@ impl Document {
     pub fn door(&self, agent: &str, tool: &str) -> Door {
         let own = self.tools.get(tool).and_then(|tool| tool.door);
         own.or_else(|| self.agents.get(agent)?.door).unwrap_or_default()
+    }
+
+    /// What each of `agent`'s runs may use.
+    pub fn budget(&self, agent: &str) -> Budget {
+        self.agents.get(agent).and_then(|agent| agent.budget).unwrap_or_default()
+    }
+
+    /// Whether what reaches `agent` as its user's words is its user's.
+    pub fn trusts_input(&self, agent: &str) -> bool {
+        self.agents.get(agent).and_then(|agent| agent.input) != Some(Trust::Untrusted)
     }
 
     /// The tools that must have returned before `tool` may run.
@@ -78,6 +95,12 @@ pub struct Agent {
     /// Who claims its calls, for the tools that do not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub door: Option<Door>,
+    /// What each of its runs may use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// Whether an outsider can write the messages that it takes for its user's. Absent: no.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Trust>,
 }
 
 crate::worded! {
@@ -104,6 +127,15 @@ pub struct Tool {
     pub private: bool,
     /// The arguments that say who or what is acted on.
     pub targets: Vec<String>,
+    /// Whether it pays or destroys, so that only the user can vouch for its targets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub high_stakes: bool,
+    /// Whether what it writes stays where no outsider can read it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub internal: bool,
+    /// The address books that vouch for its targets and links.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub address_books: Vec<String>,
     /// An expression for a business key that can be spent once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub once: Option<String>,
@@ -165,4 +197,24 @@ pub struct Rule {
     /// How many identical calls one approval may cover.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uses: Option<u32>,
+    /// The labels that do not hold a call that it allows.
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    pub waive: Marks,
+}
+
+/// A sum over the recent claims of some tools, by all agents.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Total {
+    /// Globs over tool names.
+    pub tools: Vec<String>,
+    /// An expression for what a call adds. Absent: 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sum: Option<String>,
+    /// An expression for whose total a call adds to. Absent: there is one for all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per: Option<String>,
+    /// How long a claim counts for. Absent: a day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window_seconds: Option<u32>,
 }

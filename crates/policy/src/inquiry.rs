@@ -1,12 +1,16 @@
 //! How a policy reaches a verdict.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::BTreeSet;
 
-use crate::document::{Access, Mode, Rule};
+use crate::document::{Access, Mode, Rule, Tool};
 use crate::expression::Scope;
 use crate::policy::CompiledTool;
-use crate::{Call, Cause, Decision, Facts, Policy, Ruling, Terms, Verdict};
+use crate::provenance::{self, Reference, Tracer};
+use crate::{
+    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Ruling, Share, Terms, Totals, Verdict,
+    containment,
+};
 
 // A recorded policy is replayed with these, so they cannot change.
 const REVIEW_SECONDS: u32 = 24 * 60 * 60;
@@ -23,7 +27,9 @@ pub struct Inquiry<'a> {
     agent: &'a str,
     call: &'a Call,
     tool: Option<&'a CompiledTool>,
-    scope: OnceCell<Scope>,
+    scope: OnceCell<Scope<'static>>,
+    shares: OnceCell<Result<Vec<Share>, String>>,
+    references: OnceCell<Vec<Reference>>,
     once: OnceCell<Option<Result<String, String>>>,
 }
 
@@ -32,12 +38,13 @@ struct Grounds<'a> {
     decision: Decision,
     cause: Cause,
     rules: Vec<&'a Rule>,
+    waived: Marks,
     detail: String,
 }
 
 impl Grounds<'_> {
     fn new(decision: Decision, cause: Cause, detail: impl Into<String>) -> Self {
-        Self { decision, cause, rules: Vec::new(), detail: detail.into() }
+        Self { decision, cause, rules: Vec::new(), waived: Marks::new(), detail: detail.into() }
     }
 }
 
@@ -49,6 +56,8 @@ impl<'a> Inquiry<'a> {
             call,
             tool: policy.tools.get(&call.tool),
             scope: OnceCell::new(),
+            shares: OnceCell::new(),
+            references: OnceCell::new(),
             once: OnceCell::new(),
         }
     }
@@ -58,15 +67,28 @@ impl<'a> Inquiry<'a> {
         self.once()?.as_deref().ok()
     }
 
+    /// What a claim would add to each total that counts it.
+    pub fn shares(&self) -> &[Share] {
+        self.try_shares().as_deref().unwrap_or_default()
+    }
+
+    /// Starts to find where the call's values came from, if that matters under these labels.
+    pub fn tracer(&self, labels: &Labels) -> Option<Tracer<'_>> {
+        let matters = labels.contains_key(&Label::Untrusted) && self.is_contained();
+        matters.then(|| Tracer::new(self.policy, self.entry(), self.references()))
+    }
+
     /// The verdict, given what the ledger knows.
-    pub fn rule(&self, facts: Facts) -> Ruling {
-        let Grounds { decision, cause, mut rules, detail } = self.grounds(facts);
+    pub fn rule(&self, facts: &Facts, totals: &Totals) -> Ruling {
+        let Grounds { decision, cause, mut rules, waived, detail } =
+            self.contain(self.grounds(facts, totals), facts);
         let uses = rules.iter().map(|rule| rule.uses.unwrap_or(1)).min().unwrap_or(1);
         rules.sort_by_key(|rule| &rule.id);
         let verdict = Verdict {
             decision,
             cause,
             rules: rules.iter().take(MAX_CITED_RULES).map(|rule| rule.id.clone()).collect(),
+            waived,
             enforced: facts.halted || self.policy.document().mode == Mode::Enforce,
             terms: self.terms(uses),
         };
@@ -76,7 +98,7 @@ impl<'a> Inquiry<'a> {
         Ruling { verdict, reason }
     }
 
-    fn grounds(&self, facts: Facts) -> Grounds<'a> {
+    fn grounds(&self, facts: &Facts, totals: &Totals) -> Grounds<'a> {
         let deny = |cause, detail: &str| Grounds::new(Decision::Deny, cause, detail);
         if facts.halted {
             return deny(Cause::Halted, "");
@@ -94,20 +116,58 @@ impl<'a> Inquiry<'a> {
         if facts.premature {
             return deny(Cause::Premature, &self.policy.document().requirements(&self.call.tool).join(", "));
         }
-        match (self.matching_rules(), self.tool.map(|tool| tool.entry.effect)) {
+        if let Some(limit) = facts.over_budget {
+            return deny(Cause::OverBudget, &self.policy.document().budget(self.agent).explain(limit));
+        }
+        if let Err(fault) = self.try_shares() {
+            return deny(Cause::TotalError, fault);
+        }
+        match (self.matching_rules(&facts.labels, totals), self.tool.map(|tool| tool.entry.effect)) {
             (Some(grounds), _) if grounds.decision > Decision::Allow => grounds,
             (_, None) => Grounds::new(Decision::Review, Cause::UndeclaredTool, ""),
             (Some(grounds), Some(_)) => grounds,
+            (None, Some(_)) if self.call.is_memory_write() => {
+                Grounds::new(Decision::Allow, Cause::Memory, "")
+            }
             (None, Some(Access::Read)) => Grounds::new(Decision::Allow, Cause::NoRule, ""),
             (None, Some(Access::Write)) => Grounds::new(Decision::Review, Cause::NoRule, ""),
         }
     }
 
+    /// Holds an allowed write that the session's labels speak against. A reviewer who is asked anyway is told too.
+    fn contain(&self, mut grounds: Grounds<'a>, facts: &Facts) -> Grounds<'a> {
+        if facts.labels.is_empty() || grounds.decision == Decision::Deny || !self.is_contained() {
+            return grounds;
+        }
+        let (waived, standing): (Vec<_>, Vec<_>) =
+            containment::concerns(self.entry(), self.references(), facts)
+                .into_iter()
+                .partition(|(label, _)| grounds.rules.iter().any(|rule| rule.waive.contains(label)));
+        match standing.first() {
+            None => grounds.waived = waived.into_iter().map(|(label, _)| label).collect(),
+            Some(_) if grounds.decision == Decision::Review => {}
+            Some((Label::Untrusted, _)) => grounds = Grounds::new(Decision::Review, Cause::Untrusted, ""),
+            Some((Label::Private, _)) => grounds = Grounds::new(Decision::Review, Cause::Private, ""),
+        }
+        let sentences =
+            [grounds.detail].into_iter().chain(standing.into_iter().map(|(_, sentence)| sentence));
+        Grounds {
+            detail: Vec::from_iter(sentences.filter(|sentence| !sentence.is_empty())).join("; "),
+            ..grounds
+        }
+    }
+
     /// Every rule for the tool is evaluated, so that their order cannot matter.
-    fn matching_rules(&self) -> Option<Grounds<'a>> {
+    fn matching_rules(&self, labels: &Labels, totals: &Totals) -> Option<Grounds<'a>> {
+        let with_call = |Share { name, amount, .. }: &Share| {
+            (name.clone(), Share::sum(totals.get(name).copied().unwrap_or_default(), *amount))
+        };
+        let scope = LazyCell::new(|| {
+            self.scope().with_facts(self.call, labels, &self.shares().iter().map(with_call).collect())
+        });
         let (mut matched, mut erring, mut faults) = (Vec::new(), Vec::new(), BTreeSet::new());
         for rule in self.policy.rules.iter().filter(|rule| rule.covers(&self.call.tool)) {
-            match rule.when.as_ref().map_or(Ok(true), |when| when.holds(self.scope())) {
+            match rule.when.as_ref().map_or(Ok(true), |when| when.holds(&scope)) {
                 Ok(true) => matched.push(&rule.entry),
                 Ok(false) => {}
                 Err(fault) => {
@@ -120,16 +180,14 @@ impl<'a> Inquiry<'a> {
         if !erring.is_empty() && strongest != Some(Decision::Deny) {
             let detail = Vec::from_iter(faults).join("; ");
             return Some(Grounds {
-                decision: Decision::Deny,
-                cause: Cause::ExpressionError,
                 rules: erring,
-                detail,
+                ..Grounds::new(Decision::Deny, Cause::ExpressionError, detail)
             });
         }
         let decision = strongest?;
         matched.retain(|rule| rule.then == decision);
         let detail = Vec::from_iter(matched.iter().filter_map(|rule| rule.reason.as_deref())).join("; ");
-        Some(Grounds { decision, cause: Cause::Rule, rules: matched, detail })
+        Some(Grounds { rules: matched, ..Grounds::new(decision, Cause::Rule, detail) })
     }
 
     fn terms(&self, uses: u32) -> Terms {
@@ -149,7 +207,26 @@ impl<'a> Inquiry<'a> {
         self.once.get_or_init(|| Some(self.tool?.once.as_ref()?.key(self.scope()))).as_ref()
     }
 
-    fn scope(&self) -> &Scope {
+    fn try_shares(&self) -> &Result<Vec<Share>, String> {
+        let counting = self.policy.totals.iter().filter(|total| total.covers(&self.call.tool));
+        self.shares.get_or_init(|| counting.map(|total| total.share(self.scope())).collect())
+    }
+
+    fn references(&self) -> &[Reference] {
+        let targets = self.entry().map_or(&[][..], |tool| &tool.targets);
+        self.references.get_or_init(|| provenance::references(&self.call.arguments, targets))
+    }
+
+    /// Whether labels can hold the call.
+    fn is_contained(&self) -> bool {
+        self.policy.writes(&self.call.tool) && !self.call.is_memory_write()
+    }
+
+    fn entry(&self) -> Option<&'a Tool> {
+        self.tool.map(|tool| &tool.entry)
+    }
+
+    fn scope(&self) -> &Scope<'static> {
         self.scope.get_or_init(|| Scope::new(self.agent, self.policy.authorities.get(self.agent), self.call))
     }
 }

@@ -4,25 +4,35 @@
 //! follow which. The gate uses both to act, and the verifier uses both to check that it did.
 
 pub mod action;
+pub mod budget;
 pub mod document;
+pub mod provenance;
 pub mod record;
 
 mod call;
+mod compile;
+mod containment;
 mod expression;
 mod finding;
 mod inquiry;
+mod labels;
 mod lint;
+mod memory;
 mod policy;
 mod role;
 mod schema;
+mod totals;
 mod verdict;
 
 pub use call::{Call, CallDigest};
 pub use expression::Condition;
 pub use finding::{Finding, Place, Severity, Turn, remedy};
 pub use inquiry::Inquiry;
+pub use labels::{Label, Labels, Marks, Source};
+pub use memory::MEMORY_TOOL;
 pub use policy::Policy;
 pub use role::{Permission, Role};
+pub use totals::{Share, Totals};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
 
 /// Gives a plain enum one spelling for JSON, the command line and prose.

@@ -1,6 +1,9 @@
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Limit;
 use crate::document::Access;
+use crate::provenance::Origin;
+use crate::{Labels, Marks};
 
 crate::worded! {
     /// What a policy decides, from the weakest to the one that beats the others.
@@ -33,11 +36,21 @@ crate::worded! {
         Halted = "halted",
         /// A tool that this one requires has not returned in the session.
         Premature = "premature",
+        /// The run or its agent has reached a limit.
+        OverBudget = "over_budget",
+        /// The session has read untrusted text, and nothing vouches for the write.
+        Untrusted = "untrusted",
+        /// The session has read private data, and the write sends data out.
+        Private = "private",
+        /// What the call adds to a running total could not be worked out.
+        TotalError = "total_error",
+        /// No rule matched a write to long-term memory, which takes its session's labels along.
+        Memory = "memory",
     }
 }
 
 /// What the ledger knew when a call was judged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Facts {
     /// The agent or its workspace is halted.
@@ -47,6 +60,15 @@ pub struct Facts {
     /// A tool that the call's requires has not returned in its session.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub premature: bool,
+    /// The limit of its budget that the call would break.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over_budget: Option<Limit>,
+    /// Its session's, when it was proposed.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// For a write after untrusted text: where each distinct target came from, and then each link.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
 }
 
 /// A policy's answer. It holds nothing taken from the call, so it stays readable after erasure.
@@ -59,6 +81,9 @@ pub struct Verdict {
     pub cause: Cause,
     /// The rules that decided, by id.
     pub rules: Vec<String>,
+    /// The labels that would have held the call, had one of those rules not waived them.
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    pub waived: Marks,
     /// False in observe mode, where the call goes ahead whatever was decided.
     pub enforced: bool,
     /// What governs the rest of the action's life.
@@ -103,6 +128,10 @@ impl Verdict {
     pub fn summary(&self) -> String {
         let rules = format!("rule{} {}", if self.rules.len() == 1 { "" } else { "s" }, self.rules.join(", "));
         match (self.cause, self.decision) {
+            (Cause::Rule, Decision::Allow) if !self.waived.is_empty() => {
+                let labels = Vec::from_iter(self.waived.iter().map(|label| label.as_str())).join("` and `");
+                format!("allowed by {rules}, waiving `{labels}`")
+            }
             (Cause::Rule, Decision::Allow) => format!("allowed by {rules}"),
             (Cause::Rule, Decision::Review) => format!("held for review by {rules}"),
             (Cause::Rule, Decision::Deny) => format!("denied by {rules}"),
@@ -116,6 +145,11 @@ impl Verdict {
             (Cause::ExpressionError, _) => format!("{rules} could not be evaluated"),
             (Cause::OnceSpent, _) => "another action has already spent this call's `once` key".to_owned(),
             (Cause::Premature, _) => "other tools must return first".to_owned(),
+            (Cause::OverBudget, _) => "over budget".to_owned(),
+            (Cause::Untrusted, _) => "held after untrusted input".to_owned(),
+            (Cause::Private, _) => "held after a private read".to_owned(),
+            (Cause::TotalError, _) => "the call could not be added to a running total".to_owned(),
+            (Cause::Memory, _) => "no rule matched, and memory keeps the session's labels".to_owned(),
             (Cause::Halted, _) => "the agent or its workspace is halted".to_owned(),
         }
     }

@@ -146,12 +146,13 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
                 "Each step of the {actions} actions was allowed to follow the last, and came from a key that could take it."
             ),
             format!(
-                "Each of the {} claims under an enforced policy respected the verdict, halts, approvals and `once` keys of its moment.",
+                "Each of the {} claims under an enforced policy respected the verdict, halts, approvals, labels and `once` keys of its moment.",
                 claims - unenforced
             ),
             format!("{replayed} of the {verdicts} verdicts were reached again from the recorded policy."),
         ],
-        asserted: vec!["The server asserts the times, and whose keys were presented.".to_owned()],
+        asserted: vec!["The server asserts the times, and whose keys were presented.".to_owned(),
+"It also asserts the state of budgets and running totals, and that a text which vouches for a value has it.".to_owned()],
         unchecked,
         ..Report::default()
     }

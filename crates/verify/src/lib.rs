@@ -12,6 +12,7 @@ mod fault;
 mod html;
 mod policies;
 mod report;
+mod sessions;
 mod story;
 mod trail;
 mod workspace;

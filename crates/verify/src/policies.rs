@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use wardkey_evidence::event::VerifiedEvent;
 use wardkey_evidence::{Hash, Json};
-use wardkey_policy::record::{Judgement, PolicyId};
-use wardkey_policy::{Call, Decision, Policy};
+use wardkey_policy::record::{Judgement, PolicyId, Reasoning};
+use wardkey_policy::{Call, Decision, Policy, Totals};
 
 use crate::fault::Fault;
 
@@ -49,21 +49,22 @@ impl Policies {
         self.0.clear();
     }
 
-    /// Checks the verdict that event `seq` records.
+    /// Checks the verdict that `event` records.
     pub(crate) fn replay(
         &self,
-        seq: u64,
+        event: &VerifiedEvent,
         judgement: &Judgement,
         agent: &str,
         call: Option<&Call>,
     ) -> Result<Replay, Fault> {
         let Judgement { policy: id, facts, once, verdict } = judgement;
         let activation =
-            self.0.get(&id.version).filter(|activation| activation.id == *id && activation.seq < seq);
+            self.0.get(&id.version).filter(|activation| activation.id == *id && activation.seq < event.seq());
         let activation = activation.ok_or(Fault::UnknownPolicy(id.version))?;
         // These follow from the readable facts, under any policy.
         if facts.halted && verdict.effective() != Decision::Deny
-            || (facts.once_spent || facts.premature) && verdict.decision != Decision::Deny
+            || (facts.once_spent || facts.premature || facts.over_budget.is_some())
+                && verdict.decision != Decision::Deny
         {
             return Err(Fault::WrongGrounds);
         }
@@ -72,7 +73,12 @@ impl Policies {
         };
 
         let inquiry = policy.examine(agent, call);
-        let ruling = inquiry.rule(*facts);
+        let totals = match event.payload().map(|payload| payload.content()).transpose()? {
+            Some(Reasoning { totals, .. }) => totals,
+            None if inquiry.shares().is_empty() => Totals::new(),
+            None => return Ok(Replay::Impossible),
+        };
+        let ruling = inquiry.rule(facts, &totals);
         if ruling.verdict.decision != verdict.decision {
             let (recorded, replayed) = (verdict.decision, ruling.verdict.decision);
             return Err(Fault::WrongDecision { recorded, replayed, reason: ruling.reason });

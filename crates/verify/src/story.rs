@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::event::{VerifiedEvent, Voucher};
 
 use wardkey_policy::record::{
-    Exchange, Judgement, Notice, Observation, Output, Proposal, Record, Remark, Status, Step,
+    Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark, Status, Step,
 };
 
 use crate::fault::Fault;
@@ -43,7 +43,7 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
             format!("The agent {who} proposed to call {} with {arguments}.", subject.tool)
         }
         Step::PolicyEvaluated(Judgement { policy, verdict, .. }) => {
-            let reason = private(event)?.map_or_else(|| verdict.summary(), |remark: Remark| remark.reason);
+            let reason = private(event)?.map_or_else(|| verdict.summary(), |own: Reasoning| own.reason);
             let mode = if verdict.enforced { "" } else { ", which observe mode did not enforce" };
             format!(
                 "Policy version {} gave the verdict \"{}\"{mode} ({reason}).",

@@ -66,7 +66,7 @@ impl Trail {
         let action = self.action().ok_or(Fault::Unjudged)?;
         let replay = match step {
             Step::PolicyEvaluated(judgement) => {
-                Some(policies.replay(event.seq(), judgement, action.agent(), self.call.as_deref())?)
+                Some(policies.replay(event, judgement, action.agent(), self.call.as_deref())?)
             }
             _ => None,
         };

@@ -6,11 +6,12 @@ use std::collections::{HashMap, HashSet};
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
 use wardkey_policy::action::{Action, Violation};
-use wardkey_policy::record::{Judgement, Notice, Record, Reuse, Step, Subject};
-use wardkey_policy::{CallDigest, Facts, Permission, Role};
+use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
+use wardkey_policy::{CallDigest, Facts, Labels, Permission, Role};
 
 use crate::fault::Fault;
 use crate::policies::{Policies, Replay};
+use crate::sessions::Sessions;
 use crate::trail::Trail;
 
 #[derive(Default)]
@@ -30,6 +31,7 @@ pub(crate) struct Workspace {
     approvals: HashMap<(Hash, CallDigest), Reuse>,
     /// The sessions in which a tool that others require has returned.
     returned: HashSet<(Hash, String)>,
+    sessions: Sessions,
     tally: Tally,
 }
 
@@ -98,6 +100,13 @@ impl Workspace {
             Notice::KeyRevoked { id } => _ = self.keys.remove(&id),
             Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
             Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
+            Notice::InputReceived { session, source, labels } => {
+                self.sessions.mark(session, &labels);
+                if !matches!(source, Channel::History | Channel::Memory) {
+                    self.sessions.add_input(event.body().subject.clone(), session);
+                }
+            }
+            Notice::LabelsCleared { of } => self.sessions.clear(&of),
             Notice::WorkspaceCreated { .. } | Notice::ModelCompleted(_) | Notice::PipelineRan(_) => {}
         }
         Ok(())
@@ -114,6 +123,7 @@ impl Workspace {
             }
         };
         let held = trail.action().and_then(Action::held_key);
+        let proposed_under = trail.action().map(|action| action.judgement().facts.labels.clone());
         let replay = trail.follow(event, link, step, &self.policy)?;
         let action = trail.action().ok_or(Fault::Unjudged)?;
         let (agent, judgement) = (action.agent().to_owned(), action.judgement().clone());
@@ -127,10 +137,21 @@ impl Workspace {
         match step {
             Step::PolicyEvaluated(_) => {
                 self.check_current(&agent, &subject, &judgement)?;
+                self.check_labels(&subject, &judgement.facts, proposed_under)?;
                 self.count_verdict(&judgement, replay)?;
             }
-            Step::ToolRequested { .. } => {
+            Step::ToolRequested { labels, .. } => {
                 self.check_current(&agent, &subject, &judgement)?;
+                if let Some(labels) = labels {
+                    if self
+                        .policy
+                        .latest_disclosed()
+                        .is_some_and(|policy| policy.marks(&subject.tool) != *labels)
+                    {
+                        return Err(Fault::WrongFacts);
+                    }
+                    self.sessions.mark(subject.session, labels);
+                }
                 self.tally.claims += 1;
                 self.tally.unenforced += u64::from(!judgement.verdict.enforced);
             }
@@ -168,8 +189,24 @@ impl Workspace {
                 let has_returned = |tool: &String| self.returned.contains(&(subject.session, tool.clone()));
                 !policy.document().requirements(&subject.tool).iter().all(has_returned)
             }),
+            ..judgement.facts.clone()
         };
         if facts == judgement.facts { Ok(()) } else { Err(Fault::WrongFacts) }
+    }
+
+    /// A first verdict has its session's labels, and a later one keeps them.
+    fn check_labels(
+        &self,
+        subject: &Subject,
+        facts: &Facts,
+        proposed_under: Option<Labels>,
+    ) -> Result<(), Fault> {
+        let (session, policy) = (&subject.session, self.policy.latest_disclosed());
+        let is_labelled = proposed_under
+            .map_or_else(|| self.sessions.has(session, &facts.labels), |labels| labels == facts.labels);
+        let is_borne_out =
+            |origin| self.sessions.bears_out(session, origin, policy, |id| self.trails.get(id)?.action());
+        if is_labelled && facts.origins.iter().all(is_borne_out) { Ok(()) } else { Err(Fault::WrongFacts) }
     }
 
     fn count_verdict(&mut self, judgement: &Judgement, replay: Option<Replay>) -> Result<(), Fault> {

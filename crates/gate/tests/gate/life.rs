@@ -369,6 +369,7 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
         };
         let call = ModelCall {
             cost_nanousd: None,
+            charge: wardkey_gate::Charge::default(),
             ending: None,
             processors: Vec::new(),
             model: model.to_owned(),

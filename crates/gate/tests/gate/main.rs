@@ -2,10 +2,12 @@
 #![cfg(test)]
 
 mod access;
+mod budgets;
 mod erasure;
 mod forger;
 mod forgery;
 mod histories;
 mod joining;
+mod labels;
 mod life;
 mod shop;

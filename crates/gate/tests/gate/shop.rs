@@ -19,10 +19,10 @@ use wardkey_verify::Report;
 
 pub(crate) const POLICY: &str = "
 deadlines = { review_seconds = 100, claim_seconds = 50, result_seconds = 10 }
-tools.look = { effect = 'read' }
-tools.pay = {}
-tools.refund = { once = 'args.order' }
-tools.ping = { repeat = true }
+tools.look = { effect = 'read', output = 'trusted' }
+tools.pay = { output = 'trusted' }
+tools.refund = { output = 'trusted', once = 'args.order' }
+tools.ping = { output = 'trusted', repeat = true }
 rules = [
     { id = 'small', tools = ['pay', 'refund', 'ping'], when = 'args.amount <= 20', then = 'allow' },
     { id = 'thrice', tools = ['ping'], when = 'args.amount > 20', then = 'review', uses = 3 },

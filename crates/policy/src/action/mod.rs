@@ -169,7 +169,7 @@ impl Action {
                 self.reviewed = true;
                 self.enter(State::Rejected, None);
             }
-            Step::ToolRequested { digest, claim, released } => {
+            Step::ToolRequested { digest, claim, released, .. } => {
                 self.require(&[State::Allowed])?;
                 ensure(*digest == self.subject.digest, Violation::WrongCall)?;
                 (self.claim, self.released) = (Some(*claim), *released);
@@ -334,6 +334,11 @@ impl Action {
     /// The hash of the token that won it.
     pub fn claim(&self) -> Option<Hash> {
         self.claim
+    }
+
+    /// How its tool ended, if that was reported.
+    pub fn status(&self) -> Option<Status> {
+        self.status
     }
 
     /// What it did, if it was claimed and did not simply return.

@@ -12,7 +12,8 @@ use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
 use functions::{ENV, Pattern};
-pub(crate) use scope::{Scope, VARIABLES};
+use scope::VARIABLES;
+pub(crate) use scope::{RULE_VARIABLES, Scope};
 
 /// Printing the parser's error on a much longer line panics.
 const MAX_SOURCE_BYTES: usize = 4096;
@@ -61,7 +62,7 @@ impl Expression {
         Self::compile_over(source, VARIABLES)
     }
 
-    fn compile_over(source: &str, variables: &[&str]) -> Result<Self, String> {
+    pub(crate) fn compile_over(source: &str, variables: &[&str]) -> Result<Self, String> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!(
                 "an expression has at most {MAX_SOURCE_BYTES} bytes; split it, or move its list into `authority`"
@@ -96,7 +97,7 @@ impl Expression {
     }
 
     /// Evaluates a condition.
-    pub(crate) fn holds(&self, scope: &Scope) -> Result<bool, String> {
+    pub(crate) fn holds(&self, scope: &Scope<'_>) -> Result<bool, String> {
         match self.evaluate(scope)? {
             Value::Bool(holds) => Ok(holds),
             other => Err(format!("the condition gives a {}, not true or false", other.type_of())),
@@ -104,11 +105,24 @@ impl Expression {
     }
 
     /// Evaluates a business key. A number and its digits as a string are the same key.
-    pub(crate) fn key(&self, scope: &Scope) -> Result<String, String> {
+    pub(crate) fn key(&self, scope: &Scope<'_>) -> Result<String, String> {
         Ok(key(&self.evaluate(scope)?)?.canonical())
     }
 
-    fn evaluate(&self, scope: &Scope) -> Result<Value, String> {
+    /// Evaluates what a call adds to a total. A negative amount would make room for more.
+    pub(crate) fn amount(&self, scope: &Scope<'_>) -> Result<f64, String> {
+        let amount = match self.evaluate(scope)? {
+            Value::Int(number) => number as f64,
+            Value::UInt(number) => number as f64,
+            Value::Float(number) => number,
+            other => return Err(format!("it is a {}, not a number", other.type_of())),
+        };
+        Some(amount)
+            .filter(|amount| amount.is_finite() && *amount >= 0.0)
+            .ok_or_else(|| format!("{amount} is not an amount of 0 or more"))
+    }
+
+    fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
         let mut context = scope.context().new_inner_scope();
         for (index, pattern) in self.patterns.iter().enumerate() {
             context.add_variable_as_val(rewrite::pattern_name(index), Box::new(Pattern(Arc::clone(pattern))));

@@ -12,30 +12,44 @@ use wardkey_evidence::Json;
 use wardkey_evidence::json::{Number, Object};
 
 use super::functions::{ENV, METER, Meter};
-use crate::Call;
+use crate::{Call, Label, Labels, Totals};
 
+/// What any expression over a call sees, and what a rule's sees.
 pub(crate) const VARIABLES: &[&str] = &["args", "tool", "agent", "authority", "context", "session"];
+pub(crate) const RULE_VARIABLES: &[&str] =
+    &["args", "tool", "agent", "authority", "context", "session", "totals"];
 
 /// One call, bound once for all the expressions that judge it. They share one meter.
-pub(crate) struct Scope {
-    context: Context<'static, 'static>,
+pub(crate) struct Scope<'p> {
+    context: Context<'p, 'static>,
     meter: Meter,
 }
 
-impl Scope {
+impl Scope<'_> {
     pub(crate) fn new(agent: &str, granted: Option<&Object>, call: &Call) -> Self {
         let Self { mut context, meter } = Self::of(&Object::default());
         let authority = call.authority.iter().chain(granted.into_iter().flat_map(Object::iter));
-
-        let session =
-            [("id", &Json::from(call.session.as_str())), ("run", &Json::from(call.run_or_session()))];
         context.add_variable_as_val("args", map(call.arguments.iter()));
         context.add_variable_as_val("tool", string(&call.tool));
         context.add_variable_as_val("agent", string(agent));
         context.add_variable_as_val("authority", map(authority));
         context.add_variable_as_val("context", map(call.context.iter()));
-        context.add_variable_as_val("session", map(session.into_iter()));
+        context.add_variable_as_val("session", session(call, None));
         Self { context, meter }
+    }
+
+    /// Adds what the ledger knows, for the rules.
+    pub(crate) fn with_facts(&self, call: &Call, labels: &Labels, totals: &Totals) -> Scope<'_> {
+        let mut context = self.context.new_inner_scope();
+        let total = |(name, total): (&String, &f64)| -> (CelMapKey, Box<dyn Val>) {
+            (CelMapKey::from(name.clone()), Box::new(CelDouble::from(*total)))
+        };
+        context.add_variable_as_val("session", session(call, Some(labels)));
+        context.add_variable_as_val(
+            "totals",
+            Box::new(CelMap::from(totals.iter().map(total).collect::<HashMap<_, _>>())),
+        );
+        Scope { context, meter: self.meter.clone() }
     }
 
     /// Binds each member under its key.
@@ -46,13 +60,24 @@ impl Scope {
         Self { context, meter }
     }
 
-    pub(super) fn context(&self) -> &Context<'static, 'static> {
+    pub(super) fn context(&self) -> &Context<'_, 'static> {
         &self.context
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
         self.meter.is_exhausted()
     }
+}
+
+fn session(call: &Call, labels: Option<&Labels>) -> Box<dyn Val> {
+    let mut members =
+        vec![("id", Json::from(call.session.as_str())), ("run", Json::from(call.run_or_session()))];
+    members.extend(call.end_user.as_deref().map(|user| ("end_user", Json::from(user))));
+    if let Some(labels) = labels {
+        members
+            .extend(Label::ALL.iter().map(|label| (label.as_str(), Json::Bool(labels.contains_key(label)))));
+    }
+    map(members.iter().map(|(key, member)| (*key, member)))
 }
 
 fn value(json: &Json) -> Box<dyn Val> {

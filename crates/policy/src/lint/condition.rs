@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::tree::{binary, literal, path, property};
 use crate::Call;
-use crate::expression::{Expression, Scope, VARIABLES};
+use crate::expression::{Expression, RULE_VARIABLES, Scope};
 
 /// Why `when` holds for no call, if that can be shown. Each of `calls` is a JSON Schema for the
 /// variables, in the calls of one tool.
 pub(super) fn why_never(when: &Expression, calls: &[&Value]) -> Option<String> {
-    if !when.reads(VARIABLES) {
+    if !when.reads(RULE_VARIABLES) {
         return match when.holds(&Scope::new("", None, &Call::default())) {
             Ok(true) => None,
             Ok(false) => Some("its condition is always false; correct or remove it".to_owned()),

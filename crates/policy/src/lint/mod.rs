@@ -6,16 +6,19 @@ mod names;
 mod tree;
 
 use serde_json::{Value, json};
+use wildmatch::WildMatch;
 
 use crate::document::Tool;
 use crate::expression::Expression;
 use crate::finding::{nearest, remedy};
 use crate::policy::CompiledRule;
+use crate::totals::CompiledTotal;
 use crate::{Decision, Finding, Place, Policy, Severity, schema};
 
 pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
     let (document, mut findings) = (policy.document(), Vec::new());
-    let variables = Vec::from_iter(policy.tools.iter().map(|(name, tool)| variables(name, &tool.entry)));
+    let variables =
+        Vec::from_iter(policy.tools.iter().map(|(name, tool)| variables(policy, name, &tool.entry)));
     for ((name, tool), own) in policy.tools.iter().zip(&variables) {
         let place = Place::of("tools").key(name);
         if let Some(schema) = &tool.entry.schema {
@@ -29,6 +32,19 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
             let (parent, field) = path.rsplit_once('.')?;
             names::unknown_field(parent, field, &[own], &place.key("targets"))
         }));
+    }
+    for total in &policy.totals {
+        let place = Place::of("totals").key(&total.name);
+        let counted = policy.tools.keys().zip(&variables).filter(|(name, _)| total.covers(name));
+        let schemas = Vec::from_iter(counted.map(|(_, schema)| schema));
+        for (key, expression) in [("sum", &total.sum), ("per", &total.per)] {
+            findings.extend(
+                expression
+                    .iter()
+                    .flat_map(|own| names::unknown(own.written(), document, &schemas, &place.key(key))),
+            );
+        }
+        findings.extend(lint_total(policy, total, &place));
     }
     let absolutes = Vec::from_iter(policy.rules.iter().filter(|rule| rule.when.is_none()));
     for (index, rule) in policy.rules.iter().enumerate() {
@@ -46,16 +62,35 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
 }
 
 /// A JSON Schema for the variables in one tool's calls.
-fn variables(name: &str, tool: &Tool) -> Value {
-    let (text, map) = (json!({ "type": "string" }), json!({ "type": "object" }));
+fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
+    let [text, map, truth, number] =
+        ["string", "object", "boolean", "number"].map(|kind| json!({ "type": kind }));
+    let closed = |properties: Value| json!({ "type": "object", "properties": properties, "additionalProperties": false });
+    let totals = policy.totals.iter().filter(|total| total.covers(name));
     json!({ "properties": {
         "args": tool.schema,
         "tool": { "type": "string", "const": name },
         "agent": text,
         "authority": map,
         "context": map,
-        "session": { "type": "object", "properties": { "id": text, "run": text }, "additionalProperties": false },
+        "session": closed(json!({ "id": text, "run": text, "end_user": text, "untrusted": truth, "private": truth })),
+        "totals": closed(totals.map(|total| (total.name.clone(), number.clone())).collect()),
     } })
+}
+
+/// A total with a misspelled tool would let that tool's calls go uncounted.
+fn lint_total(policy: &Policy, total: &CompiledTotal, place: &Place) -> Option<Finding> {
+    let is_idle = |(_, glob): &(&String, &WildMatch)| !policy.tools.keys().any(|name| glob.matches(name));
+    let message = match total.entry.tools.iter().zip(&total.globs).find(is_idle) {
+        Some((text, _)) => {
+            let remedy =
+                remedy(text, policy.tools.keys().map(String::as_str), "declare the tool under [tools]");
+            format!("`{text}` in the total `{}` names no declared tool; {remedy}", total.name)
+        }
+        None if total.globs.is_empty() => format!("the total `{}` counts no tool; name one", total.name),
+        None => return None,
+    };
+    Some(place.key("tools").finding(Severity::Mistake, message))
 }
 
 /// A fault counts only if it is the same for each of the rule's tools, since a condition can tell them apart.

@@ -74,7 +74,10 @@ impl Notice {
                 Authors::key(Permission::Administer)
             }
             Self::HaltStarted { .. } => Authors::key(Permission::Halt),
-            Self::ModelCompleted(_) | Self::PipelineRan(_) => Authors::key(Permission::Act),
+            Self::ModelCompleted(_) | Self::PipelineRan(_) | Self::InputReceived { .. } => {
+                Authors::key(Permission::Act)
+            }
+            Self::LabelsCleared { .. } => Authors::key(Permission::Review),
         }
     }
 }

@@ -12,11 +12,11 @@ use wardkey_evidence::event::{Body, Link};
 use wardkey_evidence::json::{JsonError, Object};
 use wardkey_evidence::{Hash, Json, Timestamp};
 
-use crate::{CallDigest, Facts, Role, Verdict};
+use crate::{CallDigest, Facts, Marks, Role, Verdict};
 
 pub use authors::Authors;
 pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
-pub use private::{Exchange, Observation, Output, Proposal, Remark};
+pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark};
 
 /// The version of the records, and of the meaning of a recorded policy.
 pub const FORMAT: u32 = 1;
@@ -36,7 +36,7 @@ pub enum Record {
 pub enum Step {
     /// An agent proposed a call. Private: [`Proposal`].
     DecisionCreated(Subject),
-    /// The policy judged it. Private: [`Remark`].
+    /// The policy judged it. Private: [`Reasoning`].
     PolicyEvaluated(Judgement),
     /// A reviewer approved it. Private: [`Remark`].
     HumanApproved(Approval),
@@ -56,6 +56,9 @@ pub enum Step {
         /// The model gateway claimed it, to release it to its client. No result is owed.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         released: bool,
+        /// What its result brings to the session. Absent in the claims of a server that kept no labels.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        labels: Option<Marks>,
     },
     /// The tool returned or threw. Private: [`Output`].
     ToolResult {
@@ -127,6 +130,36 @@ pub enum Notice {
     ModelCompleted(Completion),
     /// Processors ran, and the server called no model for the agent.
     PipelineRan(PipelineRun),
+    /// Text entered a session other than as an action's result. Private: [`Input`], if the host sent the text.
+    InputReceived {
+        /// As in [`Subject::session`].
+        session: Hash,
+        /// What kind of text.
+        source: Channel,
+        /// What it brings to the session.
+        labels: Marks,
+    },
+    /// A person removed the labels of a session or of a part of long-term memory. Private: [`Remark`].
+    LabelsCleared {
+        /// As in [`Subject::session`], or a keyed hash of the store's name.
+        of: Hash,
+    },
+}
+
+crate::worded! {
+    /// A kind of text that enters a session.
+    Channel {
+        /// The user's own words.
+        User = "user",
+        /// An outsider's words.
+        Untrusted = "untrusted",
+        /// Something confidential.
+        Private = "private",
+        /// A conversation that the client brought along.
+        History = "history",
+        /// Long-term memory.
+        Memory = "memory",
+    }
 }
 
 /// Who wants to call what.

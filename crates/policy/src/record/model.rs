@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 
+use crate::budget::Spend;
+
 /// A model's answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +24,9 @@ pub struct Completion {
     /// In billionths of a dollar, if the model has a price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_nanousd: Option<u64>,
+    /// What the run's budget was charged, which is more where the price or the counts are not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub charged: Option<Spend>,
     /// Present if the server made the call, and absent if a host reported it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
@@ -56,6 +61,9 @@ pub struct PipelineRun {
     pub session: Hash,
     /// As in [`Completion::run`].
     pub run: Option<Hash>,
+    /// As in [`Completion::charged`], for a call that the host made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub charged: Option<Spend>,
     /// As in [`Completion::processors`].
     pub processors: Vec<Trace>,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Json, json};
 
-use crate::Call;
+use crate::{Call, Totals};
 
 /// The private payload of [`super::Step::DecisionCreated`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,28 @@ pub struct Proposal {
 pub struct Remark {
     /// The reason.
     pub reason: String,
+}
+
+/// The private payload of [`super::Step::PolicyEvaluated`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reasoning {
+    /// The verdict's reason in full.
+    pub reason: String,
+    /// The facts that are sums of arguments.
+    #[serde(default, skip_serializing_if = "Totals::is_empty")]
+    pub totals: Totals,
+}
+
+/// The private payload of [`super::Notice::InputReceived`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    /// The text.
+    pub text: String,
+    /// Values that the user chose, each of which vouches as a whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Json>,
 }
 
 /// The private payload of [`super::Step::ToolResult`].

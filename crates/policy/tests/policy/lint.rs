@@ -67,7 +67,7 @@ fn a_rule_that_can_never_match_is_a_mistake() {
 #[test]
 fn a_misspelled_name_is_a_mistake() {
     assert_mistake(&rule("r", "refund", "args.ammount > 5", "deny"), "did you mean `amount`?");
-    assert_mistake(&rule("r", "refund", "session.user == 'x'", "deny"), "it has: id, run");
+    assert_mistake(&rule("r", "refund", "session.user == 'x'", "deny"), "it has: end_user, id, private");
     assert_mistake(&rule("r", "refund", "args.customer.teir == 1", "deny"), "did you mean `tier`?");
     assert_mistake(
         &rule("r", "refund", "args.amount > authority.limit_ud", "deny"),

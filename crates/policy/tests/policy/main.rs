@@ -3,10 +3,11 @@
 
 mod expressions;
 mod lint;
+mod provenance;
 mod verdicts;
 
 use wardkey_evidence::json;
-use wardkey_policy::{Call, Facts, Finding, Policy, Ruling};
+use wardkey_policy::{Call, Facts, Finding, Policy, Ruling, Totals};
 
 fn compile(source: &str) -> Result<Policy, Vec<Finding>> {
     Policy::compile(toml::from_str(source).unwrap())
@@ -31,5 +32,5 @@ fn call(tool: &str, arguments: &str) -> Call {
 }
 
 fn judge(policy: &Policy, tool: &str, arguments: &str) -> Ruling {
-    policy.examine("support", &call(tool, arguments)).rule(Facts::default())
+    policy.examine("support", &call(tool, arguments)).rule(&Facts::default(), &Totals::new())
 }

@@ -1,6 +1,6 @@
 use wardkey_evidence::json;
 use wardkey_policy::Decision::{Allow, Deny, Review};
-use wardkey_policy::{Call, Cause, Facts, Policy};
+use wardkey_policy::{Call, Cause, Facts, Policy, Totals};
 
 use crate::{call, compile, judge, policy, rule};
 
@@ -124,7 +124,8 @@ fn the_policys_authority_wins_over_the_requests() {
         authority: json::decode(r#"{"limit":1000,"team":"eu"}"#).unwrap(),
         ..call("pay", r#"{"n":50}"#)
     };
-    let decision = |agent| policy.examine(agent, &call).rule(Facts::default()).verdict.decision;
+    let decision =
+        |agent| policy.examine(agent, &call).rule(&Facts::default(), &Totals::new()).verdict.decision;
     assert_eq!((decision("support"), decision("unlisted")), (Review, Allow));
 }
 

@@ -7,11 +7,12 @@ use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{ActionId, Answer, ObservationSummary, ReviewDecision, Summary};
 use wardkey_policy::action::{Effect, Exhibit, State};
-use wardkey_policy::{CallDigest, Cause, Decision};
+use wardkey_policy::{CallDigest, Cause, Decision, Marks};
 
 use super::Api;
 use super::spec::{
-    ActionEffect, ActionState, EvidenceKind, ReviewAnswer, VerdictCause, VerdictDecision, VouchedBy,
+    ActionEffect, ActionState, EvidenceKind, ReviewAnswer, SessionLabel, VerdictCause, VerdictDecision,
+    VouchedBy,
 };
 
 /// One proposed call, and where it stands.
@@ -64,6 +65,8 @@ pub(crate) struct Action {
     pub(crate) run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) parent_run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) end_user: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) call_id: Option<String>,
     /// As the request stated it. Where the policy sets the same key, the policy's was used.
@@ -119,6 +122,14 @@ pub(crate) struct Verdict {
     pub(crate) rules: Vec<String>,
     #[schema(value_type = VerdictCause)]
     pub(crate) cause: Cause,
+    /// Those of its session when it was proposed.
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    #[schema(value_type = Vec<SessionLabel>)]
+    pub(crate) labels: Marks,
+    /// The labels that would have held it, had a rule not waived them.
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    #[schema(value_type = Vec<SessionLabel>)]
+    pub(crate) waived: Marks,
     pub(crate) policy_version: u32,
     /// False in observe mode.
     pub(crate) enforced: bool,
@@ -183,6 +194,8 @@ impl Api {
                 reason,
                 rules: verdict.rules.clone(),
                 cause: verdict.cause,
+                labels: judgement.facts.labels.keys().copied().collect(),
+                waived: verdict.waived.clone(),
                 policy_version: judgement.policy.version,
                 enforced: verdict.enforced,
             },
@@ -204,6 +217,7 @@ impl Api {
             session: has_call.then_some(call.session),
             run: call.run,
             parent_run: call.parent_run,
+            end_user: call.end_user,
             call_id: call.call_id,
             authority: has_call.then_some(call.authority),
             context: has_call.then_some(call.context),

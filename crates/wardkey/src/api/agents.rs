@@ -9,7 +9,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{ClaimToken, ModelCall, ToolResult, Turn};
+use wardkey_gate::{Charge, ClaimToken, ModelCall, ToolResult, Turn};
 use wardkey_policy::Call;
 use wardkey_policy::record::{Exchange, Output, Status};
 
@@ -41,7 +41,10 @@ struct ProposeRequest {
     call_id: Option<String>,
     /// One turn of the session. Absent: the whole session.
     run: Option<String>,
+    /// The run that started this one, and whose budget it shares.
     parent_run: Option<String>,
+    /// Whom the agent acts for. A session belongs to the first that a request names.
+    end_user: Option<String>,
     #[schema(value_type = Option<Object>)]
     authority: Option<JsonObject>,
     #[schema(value_type = Option<Object>)]
@@ -67,6 +70,7 @@ async fn propose(
         call_id,
         run,
         parent_run,
+        end_user,
         authority,
         context,
         model,
@@ -79,7 +83,8 @@ async fn propose(
             other.into_object().map_err(|error| super::Problem::invalid(format_args!("model: {error}")))?
         }
     };
-    let call = Call { tool, arguments, session, run, parent_run, call_id, authority, context, model };
+    let call =
+        Call { tool, arguments, session, run, parent_run, end_user, call_id, authority, context, model };
     Ok(api.answer(api.gate.propose(&caller, call, claim.map(ClaimToken::new).transpose()?).await?))
 }
 
@@ -154,6 +159,7 @@ async fn result(
 struct ModelCallRequest {
     session: String,
     run: Option<String>,
+    parent_run: Option<String>,
     /// The model's name.
     model: String,
     provider: Option<String>,
@@ -166,6 +172,8 @@ struct ModelCallRequest {
     usage: Option<Usage>,
     /// The tool calls that the response asked for.
     call_ids: Option<Vec<String>>,
+    /// A pipeline ran for it, and has charged it to the run's budget.
+    charged: Option<bool>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -188,11 +196,29 @@ async fn model_call(
     By(caller): By,
     Fields(request): Fields<ModelCallRequest>,
 ) -> Reply<Recorded> {
-    let ModelCallRequest { session, run, model, provider, request_hash, response_hash, usage, call_ids } =
-        request;
+    let ModelCallRequest {
+        session,
+        run,
+        parent_run,
+        model,
+        provider,
+        request_hash,
+        response_hash,
+        usage,
+        call_ids,
+        charged,
+    } = request;
     let Usage { input_tokens, output_tokens } = usage.unwrap_or_default();
     let exchange = Exchange { request_hash, response_hash, call_ids: call_ids.unwrap_or_default() };
-    let (cost_nanousd, ending, processors) = (None, None, Vec::new());
+    let (spend, cost) =
+        api.gateway.price(&model, input_tokens.unwrap_or_default(), output_tokens.unwrap_or_default());
+    let charge = if charged == Some(true) {
+        Charge::default()
+    } else {
+        Charge { spend, reservation: None, is_step: true }
+    };
+    let (cost_nanousd, ending, processors) =
+        (cost.filter(|_| input_tokens.or(output_tokens).is_some()), None, Vec::new());
     let call = ModelCall {
         model,
         provider,
@@ -201,8 +227,13 @@ async fn model_call(
         cost_nanousd,
         ending,
         processors,
+        charge,
         exchange,
     };
-    let id = api.gate.record_model_call(&caller, &Turn::new(session, run)?, call)?.committed().await?;
+    let id = api
+        .gate
+        .record_model_call(&caller, &Turn::new(session, run)?.under(parent_run)?, call)?
+        .committed()
+        .await?;
     Ok(axum::Json(Recorded { id }))
 }

@@ -3,6 +3,7 @@
 pub(crate) mod action;
 pub(crate) mod keys;
 pub(crate) mod problem;
+pub(crate) mod sessions;
 pub(crate) mod workspace;
 
 mod admit;
@@ -48,6 +49,7 @@ type Reply<T> = Result<axum::Json<T>, Problem>;
 pub(crate) fn router(gate: Arc<Gate>, gateway: Arc<Gateway>, public_url: &str) -> anyhow::Result<Router> {
     let (guarded, mut spec) = OpenApiRouter::with_openapi(spec::Root::openapi())
         .merge(agents::routes())
+        .merge(sessions::routes())
         .merge(models::routes())
         .merge(pipelines::routes())
         .merge(reading::routes())

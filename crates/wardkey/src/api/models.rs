@@ -31,7 +31,8 @@ macro_rules! door {
     ($($(#[doc = $summary:literal])* $name:ident($path:literal, $protocol:expr);)+) => {$(
         $(#[doc = $summary])*
         #[utoipa::path(post, path = $path, tag = "gateway", request_body = Object,
-            params(("x-wardkey-session" = Option<String>, Header), ("x-wardkey-run" = Option<String>, Header)),
+            params(("x-wardkey-session" = Option<String>, Header), ("x-wardkey-run" = Option<String>, Header),
+                ("x-wardkey-parent-run" = Option<String>, Header), ("x-wardkey-end-user" = Option<String>, Header)),
             responses(
                 (status = OK, description = "The provider's reply or stream, as the processors and the gate left it", body = Object),
                 (status = "default", description = "The provider's error, or ours in the same form", body = Object)))]

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_models::hooks::{Answer, Half, Question};
+use wardkey_models::screening::{Draft, Screened};
 use wardkey_processors::detect;
 
 use super::extract::{By, Fields, Id};
@@ -18,6 +19,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
         .routes(routes!(pipeline_request))
         .routes(routes!(pipeline_reply))
+        .routes(routes!(pipeline_memory))
         .routes(routes!(scan))
 }
 
@@ -43,6 +45,18 @@ async fn pipeline_reply(
     Fields(question): Fields<Question>,
 ) -> Reply<Answer> {
     Ok(axum::Json(api.gateway.run_pipeline(caller, name, Half::Reply, question).await?))
+}
+
+/// Run a pipeline's `input` processors on texts that are about to be stored
+#[utoipa::path(post, path = "/v1/pipelines/{name}/memory", tag = "processors", params(("name" = String, Path)), request_body = Object,
+    responses((status = OK, description = "The texts as they may be stored, or an abort", body = Object)))]
+async fn pipeline_memory(
+    State(api): Shared,
+    By(caller): By,
+    Id(name): Id<String>,
+    Fields(draft): Fields<Draft>,
+) -> Reply<Screened> {
+    Ok(axum::Json(api.gateway.screen_memory(caller, name, draft).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

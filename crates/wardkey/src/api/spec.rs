@@ -9,7 +9,7 @@ use utoipa::{Modify, OpenApi};
 use wardkey_policy::action::{self, Effect, Exhibit};
 use wardkey_policy::document::Mode;
 use wardkey_policy::record::{Outcome, Status};
-use wardkey_policy::{Cause, Decision, Role};
+use wardkey_policy::{Cause, Decision, Label, Role};
 
 use super::extract::By;
 use super::{Problem, Shared};
@@ -81,6 +81,7 @@ words! {
     PolicyMode = Mode::ALL;
     ResultStatus = Status::ALL;
     ReviewAnswer = ["approve", "reject"];
+    SessionLabel = Label::ALL;
     VerdictCause = Cause::ALL;
     VerdictDecision = Decision::ALL;
     VouchedBy = ["server", "host"];

@@ -7,6 +7,7 @@ mod evidence;
 mod halt;
 mod init;
 mod keys;
+mod labels;
 mod output;
 mod policy;
 mod review;
@@ -57,6 +58,8 @@ enum Command {
     Actions(actions::ActionsCommand),
     /// Deny every call of an agent or the workspace, until the halt is lifted
     Halt(halt::Halt),
+    /// Remove the labels of a session or a part of memory, once you have checked what it holds
+    ClearLabels(labels::ClearLabels),
     /// Show or replace the active policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -90,6 +93,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Review(review) => review.run(out),
         Command::Actions(command) => command.run(out),
         Command::Halt(halt) => halt.run(out),
+        Command::ClearLabels(clear) => clear.run(out),
         Command::Policy(command) => command.run(out),
         Command::Workspace(command) => command.run(out),
         Command::Export(export) => export.run(out),

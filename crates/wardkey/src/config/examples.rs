@@ -4,7 +4,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::JsonError;
-use wardkey_policy::{Call, Cause, Decision, Facts, Finding, Place, Policy, Ruling, Severity};
+use wardkey_policy::provenance::Reading;
+use wardkey_policy::{
+    Call, Cause, Decision, Facts, Finding, Marks, Place, Policy, Ruling, Severity, Source, Totals,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +22,15 @@ pub(super) struct Example {
     authority: Map<String, Value>,
     #[serde(default)]
     context: Map<String, Value>,
+    /// Those of its session.
+    #[serde(default)]
+    labels: Marks,
+    /// What the user has said in it.
+    #[serde(default)]
+    user: String,
+    /// What they stood at before the call.
+    #[serde(default)]
+    totals: Totals,
     expect: Decision,
     /// A rule that must be among those that decide.
     rule: Option<String>,
@@ -54,7 +66,14 @@ impl Example {
             context: object(&self.context)?,
             ..Call::default()
         };
-        Ok(policy.examine(&self.agent, &call).rule(Facts::default()))
+        let (inquiry, source) = (policy.examine(&self.agent, &call), Source::History { tool: None });
+        let labels = self.labels.iter().map(|label| (*label, source.clone())).collect();
+        let origins = inquiry.tracer(&labels).map(|mut tracer| {
+            tracer.read(&Reading::Words(self.user.clone()), &source);
+            tracer.finish()
+        });
+        Ok(inquiry
+            .rule(&Facts { labels, origins: origins.unwrap_or_default(), ..Facts::default() }, &self.totals))
     }
 
     fn fault(&self, Ruling { verdict, reason }: &Ruling) -> Option<(Severity, String)> {
@@ -77,8 +96,10 @@ impl Example {
             ));
         }
         // A slip in the example itself also gets these.
-        let is_doubtful =
-            matches!(verdict.cause, Cause::InvalidArguments | Cause::ExpressionError | Cause::UndeclaredTool);
+        let is_doubtful = matches!(
+            verdict.cause,
+            Cause::InvalidArguments | Cause::ExpressionError | Cause::TotalError | Cause::UndeclaredTool
+        );
         (is_doubtful && self.cause.is_none()).then(|| {
             (
                 Severity::Warning,

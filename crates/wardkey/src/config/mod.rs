@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wardkey_evidence::Json;
 use wardkey_models::{Config, Options, Price, Setup, UpstreamConfig};
-use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool};
+use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool, Total};
 use wardkey_policy::{Finding, Place, Policy, Severity};
 use wardkey_processors::{Catalog, PipelineConfig};
 
@@ -45,6 +45,8 @@ struct File {
     deadlines: Deadlines,
     agents: BTreeMap<String, Agent>,
     tools: BTreeMap<String, Tool>,
+    address_books: BTreeMap<String, Vec<String>>,
+    totals: BTreeMap<String, Total>,
     rules: Vec<Rule>,
     examples: Vec<Example>,
     gateway: Option<Options>,
@@ -142,9 +144,29 @@ impl Checked {
         let mut findings =
             Vec::from_iter(file.operators_sections().filter(|_| origin == Origin::Api).map(misplaced));
 
-        let File { mode, retention_days, deadlines, agents, mut tools, rules, examples, .. } = file;
+        let File {
+            mode,
+            retention_days,
+            deadlines,
+            agents,
+            mut tools,
+            address_books,
+            totals,
+            rules,
+            examples,
+            ..
+        } = file;
         let policy = read_json_schemas(&mut tools).and_then(|()| {
-            Policy::compile(Document { mode, retention_days, deadlines, agents, tools, rules })
+            Policy::compile(Document {
+                mode,
+                retention_days,
+                deadlines,
+                agents,
+                tools,
+                address_books,
+                totals,
+                rules,
+            })
         });
         let policy = policy.map_err(|errors| findings.extend(errors)).ok();
         findings.extend(

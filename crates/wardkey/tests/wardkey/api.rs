@@ -49,7 +49,13 @@ fn no_route_but_health_works_without_a_live_key() {
         for operation in operations(&server).iter().map(String::as_str).chain(["GET /", "PATCH /v1/keys"]) {
             let (method, path) = operation.split_once(' ').unwrap();
             assert_problem(
-                &client.send(method, &path.replace("{id}", "x").replace("{name}", "x"), "{}").unwrap(),
+                &client
+                    .send(
+                        method,
+                        &path.replace("{id}", "x").replace("{name}", "x").replace("{session}", "x"),
+                        "{}",
+                    )
+                    .unwrap(),
                 401,
                 "unauthenticated",
                 "Bearer",
@@ -69,6 +75,10 @@ fn each_route_admits_only_its_roles() {
         ("POST /v1/messages", "agent", json!({ "model": "m" })),
         ("POST /v1/pipelines/{name}/request", "agent", step.clone()),
         ("POST /v1/pipelines/{name}/reply", "agent", step),
+        ("POST /v1/pipelines/{name}/memory", "agent", json!({ "session": "s", "texts": [] })),
+        ("POST /v1/sessions/{session}/inputs", "agent", json!({ "source": "user", "text": "" })),
+        ("POST /v1/sessions/{session}/recalls", "agent", json!({})),
+        ("POST /v1/labels/clear", "reviewer admin", json!({ "store": "s" })),
         ("POST /v1/scan", &all, json!({ "text": "" })),
         ("POST /v1/actions", "agent", refund(5)),
         ("POST /v1/actions/{id}/claim", "agent", json!({ "claim": claim, "arguments": {} })),

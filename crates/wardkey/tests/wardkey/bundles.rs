@@ -78,10 +78,10 @@ fn loopgrid_verify_accepts_a_bundle_with_its_chain() {
 fn a_bundle_holds_nothing_of_unrelated_events() {
     let (server, mut agent) = start();
     let (held, secret) = (agent.post("/v1/actions", &refund(50)), "the-unrelated-session");
-    for _ in 0..100 {
+    for order in 0..100 {
         run(
             &mut agent,
-            &json!({ "session": secret, "tool": "look_up_order", "arguments": {}, "claim": refund(0)["claim"] }),
+            &json!({ "session": secret, "tool": "look_up_order", "arguments": { "order": order }, "claim": refund(0)["claim"] }),
         );
     }
     let adjacent = agent.post("/v1/actions", &refund(50));

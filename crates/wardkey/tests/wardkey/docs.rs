@@ -27,9 +27,10 @@ fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<It
 
 #[test]
 fn every_policy_in_the_docs_and_examples_is_sound() {
-    let mut policies = Vec::from_iter(
-        list("examples").map(|folder| fs::read_to_string(folder.join("wardkey.toml")).unwrap()),
-    );
+    let files =
+        list("examples").flat_map(|folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    let files = files.filter(|file| file.extension().is_some_and(|kind| kind == "toml"));
+    let mut policies = Vec::from_iter(files.map(|file| fs::read_to_string(file).unwrap()));
     let shop = fs::read_to_string(root().join("examples/shop-mastra/wardkey.toml")).unwrap();
     for (page, text) in pages() {
         let blocks = between(&text, "```toml\n", "```");

@@ -11,3 +11,4 @@ mod durability;
 mod formats;
 mod gateway;
 mod harness;
+mod sessions;

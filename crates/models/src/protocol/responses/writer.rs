@@ -82,7 +82,14 @@ impl Writer {
             self.add_call(item::write_call(call)?, &mut frames)?;
         }
         if !self.response.has("usage") {
-            self.response.set("usage", fields! { "input_tokens": 0, "output_tokens": 0, "total_tokens": 0 });
+            let usage = fields! {
+                "input_tokens": 0,
+                "input_tokens_details": fields! { "cached_tokens": 0, "cache_write_tokens": 0 },
+                "output_tokens": 0,
+                "output_tokens_details": fields! { "reasoning_tokens": 0 },
+                "total_tokens": 0,
+            };
+            self.response.set("usage", usage);
         }
         finish(&mut self.response, self.items.clone(), closing.is_blocked)?;
         let last =

@@ -1,13 +1,13 @@
 //! The model gateway, before providers that misbehave. `tests/matrix` has it before the real clients.
 
+mod budgets;
 mod calls;
 mod history;
+mod labels;
 mod outside;
 mod provider;
 mod relay;
 mod streams;
-
-use std::io::Read;
 
 use serde_json::{Value, json};
 
@@ -23,8 +23,8 @@ const CONFIG: &str = r#"
 upstreams.openai = { api = "openai", url = "URL/v1", key_env = "TEST_PROVIDER_KEY" }
 upstreams.anthropic = { api = "anthropic", url = "URL", key_env = "TEST_PROVIDER_KEY" }
 prices.m = { input = 1000, output = 2000 }
-tools.search.effect = "read"
-tools.pay = {}
+tools.search = { effect = "read", output = "trusted" }
+tools.pay.output = "trusted"
 tools.order.requires = ["search"]
 rules = [
     { id = "small", tools = ["pay"], when = "args.amount <= 20", then = "allow" },
@@ -52,8 +52,12 @@ struct Got {
 impl Shop {
     /// `more` is added to the config. In it, `URL` stands for the provider's.
     fn open(more: &str) -> Self {
+        Self::open_with(more, str::to_owned)
+    }
+
+    fn open_with(more: &str, change: impl Fn(&str) -> String) -> Self {
         let provider = Provider::start();
-        let server = Server::start(&format!("{CONFIG}{more}").replace("URL", &provider.url));
+        let server = Server::start(&format!("{}{more}", change(CONFIG)).replace("URL", &provider.url));
         let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
         Self { key: server.client("support", "agent").key, server, provider, http }
     }
@@ -73,9 +77,20 @@ impl Shop {
     }
 
     fn ask_in(&self, session: Option<&str>, path: &str, body: impl ToString) -> Got {
-        let (mut response, mut text) = (self.start(path, session, body.to_string()), String::new());
-        response.read_to_string(&mut text).unwrap();
-        Got { status: response.status().as_u16(), headers: response.headers().clone(), body: text }
+        self.ask_with(&Vec::from_iter(session.map(|session| ("session", session))), path, body)
+    }
+
+    fn ask_with(&self, headers: &[(&str, &str)], path: &str, body: impl ToString) -> Got {
+        let request = self.http.post(format!("http://{}{path}", self.server.address)).bearer_auth(&self.key);
+        let request = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(format!("x-wardkey-{name}"), *value));
+        let response = request.body(body.to_string()).send().unwrap();
+        Got {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            body: response.text().unwrap(),
+        }
     }
 
     fn ask(&self, path: &str, body: impl ToString) -> Got {

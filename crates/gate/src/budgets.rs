@@ -1,0 +1,151 @@
+//! A model call takes from its budgets before it is made, and gives back after what it did not use.
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use wardkey_ledger::{LedgerError, Transaction, View};
+use wardkey_policy::budget::{Allowance, Budget, Estimate, Limit, Spend};
+use wardkey_policy::document::Mode;
+use wardkey_policy::{Permission, Policy};
+
+use crate::runs::Run;
+use crate::turn::TurnTags;
+use crate::{Caller, Gate, GateError, Result, Turn, names, sessions};
+
+const MICROS_PER_DAY: i64 = 24 * 60 * 60 * 1_000_000;
+
+/// What is set aside for one model call. It cannot be cloned, so it is settled at most once; and until it
+/// is, it counts as spent.
+#[derive(Debug)]
+pub struct Reservation {
+    day: i64,
+    spend: Spend,
+    allowance: Allowance,
+}
+
+impl Reservation {
+    /// How much it is.
+    pub fn spend(&self) -> Spend {
+        self.spend
+    }
+
+    /// The longest reply that the budgets had room for.
+    pub fn allowance(&self) -> Allowance {
+        self.allowance
+    }
+}
+
+/// What a finished model call takes from its budgets.
+#[derive(Debug, Default)]
+pub struct Charge {
+    /// What it came to.
+    pub spend: Spend,
+    /// What was set aside for it.
+    pub reservation: Option<Reservation>,
+    /// Whether it is a step that has not been counted yet.
+    pub is_step: bool,
+}
+
+/// What an agent has spent and reserved on one UTC day.
+#[derive(Serialize, Deserialize)]
+struct Day {
+    number: i64,
+    nanousd: u64,
+}
+
+impl Day {
+    fn today(view: &View<'_>, agent: &str) -> Result<Self> {
+        let number = view.now().as_micros() / MICROS_PER_DAY;
+        Ok(view
+            .get(&names::day(agent))?
+            .filter(|day: &Self| day.number == number)
+            .unwrap_or(Self { number, nanousd: 0 }))
+    }
+
+    fn change(self, tx: &mut Transaction<'_>, agent: &str, less: u64, more: u64) -> Result<()> {
+        if less == more {
+            return Ok(());
+        }
+        Ok(tx.put(
+            names::day(agent),
+            &Self { nanousd: self.nanousd.saturating_sub(less).saturating_add(more), ..self },
+        )?)
+    }
+}
+
+pub(crate) fn today(view: &View<'_>, agent: &str) -> Result<u64> {
+    Day::today(view, agent).map(|day| day.nanousd)
+}
+
+/// Refuses a model call that `agent`'s budget has no `room` for, unless the policy only observes.
+pub(crate) fn allowance(
+    policy: &Policy,
+    agent: &str,
+    room: impl FnOnce(&Budget) -> std::result::Result<Allowance, Limit>,
+) -> Result<Allowance> {
+    if policy.document().mode == Mode::Observe {
+        return Ok(Allowance { output_tokens: u64::MAX, limit: Limit::Tokens });
+    }
+    let budget = policy.document().budget(agent);
+    room(&budget).map_err(|limit| GateError::OverBudget(budget.explain(limit)))
+}
+
+impl Gate {
+    /// Sets aside what a model call may come to, or refuses it. `follows_person` says that the run has been
+    /// waiting for its user.
+    ///
+    /// It answers as soon as it has had its turn under the workspace's lock, without waiting for the disk. That
+    /// is enough to keep calls from overspending together, and a crash in that instant forgets one estimate.
+    pub async fn reserve(
+        &self,
+        caller: &Caller,
+        turn: &Turn,
+        call: Estimate,
+        follows_person: bool,
+    ) -> Result<Reservation> {
+        let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
+        let (sender, receiver) = oneshot::channel();
+        let queued = self.queue(caller, Permission::Act, move |tx, caller| {
+            sessions::enter(tx, &turn)?;
+            let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
+            if follows_person {
+                run.tab.pause();
+            }
+            let (day, policy) = (Day::today(tx, agent)?, policies.active(tx)?.policy);
+            let allowance =
+                allowance(&policy, agent, |budget| run.tab.allows(budget, &call, day.nanousd, tx.now()))?;
+            let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
+            let reservation = Reservation { day: day.number, spend, allowance };
+            run.tab.tick(tx.now());
+            run.tab.reserve(spend);
+            if call.is_step {
+                run.tab.count_step();
+            }
+            run.save(tx)?;
+            day.change(tx, agent, 0, spend.nanousd)?;
+            // A caller that has left would never settle it, and an error undoes it.
+            sender.send(reservation).map_err(|_| LedgerError::Uncertain.into())
+        })?;
+        match receiver.await {
+            Ok(reservation) => Ok(reservation),
+            Err(_) => queued.committed().await.and(Err(LedgerError::Uncertain.into())),
+        }
+    }
+}
+
+impl Charge {
+    pub(crate) fn settle(self, tx: &mut Transaction<'_>, agent: &str, turn: &TurnTags) -> Result<()> {
+        let Self { spend, reservation, is_step } = self;
+        Run::update(tx, turn, |tab, now| {
+            tab.tick(now);
+            tab.settle(reservation.as_ref().map(Reservation::spend).unwrap_or_default(), spend);
+            if is_step {
+                tab.count_step();
+            }
+        })?;
+        let day = Day::today(tx, agent)?;
+        let reserved = reservation
+            .filter(|reservation| reservation.day == day.number)
+            .map_or(0, |reservation| reservation.spend.nanousd);
+        day.change(tx, agent, reserved, spend.nanousd)
+    }
+}

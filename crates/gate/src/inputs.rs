@@ -1,0 +1,184 @@
+//! What enters a session other than through its actions, and a person's clearing of labels.
+
+use wardkey_evidence::{Hash, Json};
+use wardkey_ledger::{Index, Private, Tagger, Transaction};
+use wardkey_policy::record::{Channel, Input, Notice};
+use wardkey_policy::{Label, Marks, Permission, Source};
+
+use crate::dossier::remark;
+use crate::notice::announce;
+use crate::runs::Run;
+use crate::sessions::{self, LOOKBACK, Session};
+use crate::{Caller, Gate, GateError, Result, Turn, limits, names, provenance, stores, tags};
+
+/// The status under which a session's inputs are listed.
+const STATUS: &str = "input";
+const MAX_INPUTS_IN_A_SESSION: usize = 1_000_000;
+const MAX_NAMES: usize = 4_096;
+
+/// Something that has labels.
+#[derive(Clone, Debug)]
+pub enum Labelled {
+    /// One agent's session.
+    Session {
+        /// The name of the agent's key.
+        agent: String,
+        /// Its name for the session.
+        session: String,
+    },
+    /// A part of long-term memory.
+    Store(String),
+}
+
+impl Gate {
+    /// Records texts that the session's model reads, and gives the session's labels. A text that the session
+    /// already has is not recorded again.
+    pub async fn inform(
+        &self,
+        caller: &Caller,
+        turn: &Turn,
+        channel: Channel,
+        inputs: Vec<Input>,
+    ) -> Result<Marks> {
+        limits::count("texts", inputs.len(), LOOKBACK)?;
+        let (tagger, policies) = (self.tagger(caller), self.policies.clone());
+        let turn = turn.tags(&tagger, caller);
+        let prepare = |input| Prepared::new(&tagger, &turn.session, channel, &input);
+        let inputs = inputs.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        self.write(caller, Permission::Act, move |tx, caller| {
+            sessions::enter(tx, &turn)?;
+            if channel == Channel::User {
+                Run::update(tx, &turn, |tab, now| tab.resume(now))?;
+            }
+            let is_trusted = policies.active(tx)?.policy.document().trusts_input(caller.name());
+            let channel = if channel == Channel::User && !is_trusted { Channel::Untrusted } else { channel };
+            let mut session = Session::load(tx, &turn.session)?;
+            inputs
+                .into_iter()
+                .try_for_each(|input| input.record(tx, caller, &turn.session, &mut session, channel))?;
+            session.save(tx, &turn.session)?;
+            Ok(session.labels.into_keys().collect())
+        })
+        .await
+    }
+
+    /// Labels a session for what its model is given from elsewhere: the results of `tools` in a conversation
+    /// that began outside it, and the parts of long-term memory named `stores`. Gives the session's labels.
+    pub async fn inherit(
+        &self,
+        caller: &Caller,
+        turn: &Turn,
+        tools: Vec<String>,
+        stores: Vec<String>,
+    ) -> Result<Marks> {
+        limits::count("tools", tools.len(), MAX_NAMES)?;
+        limits::count("stores", stores.len(), MAX_NAMES)?;
+        stores.iter().try_for_each(|store| limits::label("stores", store))?;
+        let (tagger, policies) = (self.tagger(caller), self.policies.clone());
+        let turn = turn.tags(&tagger, caller);
+        let stores = Vec::from_iter(stores.iter().map(|store| stores::tag(&tagger, store)));
+        self.write(caller, Permission::Act, move |tx, caller| {
+            sessions::enter(tx, &turn)?;
+            // A session that has made calls has the labels of its own history, without those of calls that never ran.
+            if Session::load(tx, &turn.session)?.calls.is_empty() {
+                let policy = policies.active(tx)?.policy;
+                let results = tools.iter().map(|tool| (policy.marks(tool), provenance::in_history(tool)));
+                sessions::expose(tx, caller, &turn.session, Channel::History, results)?;
+            }
+            let recalled = stores.iter().map(|store| Ok((stores::marks(tx, store)?, Source::Memory {})));
+            let recalled = recalled.collect::<Result<Vec<_>>>()?;
+            sessions::expose(tx, caller, &turn.session, Channel::Memory, recalled)?;
+            Ok(Session::load(tx, &turn.session)?.labels.into_keys().collect())
+        })
+        .await
+    }
+
+    /// Removes all labels from a session or a store, and gives those that it had.
+    pub async fn clear_labels(&self, caller: &Caller, what: Labelled, reason: String) -> Result<Marks> {
+        limits::reason(&reason)?;
+        let tagger = self.tagger(caller);
+        self.write(caller, Permission::Review, move |tx, caller| {
+            let (of, cleared) = match what {
+                Labelled::Session { agent, .. } if agent == caller.name() => {
+                    return Err(GateError::SelfReview);
+                }
+                Labelled::Session { agent, session } => {
+                    let tag = tags::session_of(&tagger, &agent, &session);
+                    let mut session = Session::load(tx, &tag)?;
+                    let cleared = Marks::from_iter(std::mem::take(&mut session.labels).into_keys());
+                    session.save(tx, &tag).map(|()| (tag, cleared))?
+                }
+                Labelled::Store(name) => {
+                    let tag = stores::tag(&tagger, &name);
+                    let cleared = stores::marks(tx, &tag)?;
+                    tx.remove(names::store(&tag));
+                    (tag, cleared)
+                }
+            };
+            // A mistyped name must not look like a clearing that worked.
+            if cleared.is_empty() {
+                return Err(GateError::NotFound(
+                    "nothing of that name has labels; check the agent, session or store",
+                ));
+            }
+            announce(tx, Notice::LabelsCleared { of }, caller.actor(), Some(remark(reason)?)).map(|_| cleared)
+        })
+        .await
+    }
+}
+
+/// An input that is hashed. That work grows with the text, so it is done before the workspace's lock is taken.
+struct Prepared {
+    name: String,
+    private: Private,
+}
+
+impl Prepared {
+    fn new(tagger: &Tagger, session: &Hash, channel: Channel, input: &Input) -> Result<Self> {
+        let values = Json::Array(input.values.clone()).exact();
+        let parts =
+            [session.as_bytes(), channel.as_str().as_bytes(), input.text.as_bytes(), values.as_bytes()];
+        Ok(Self { name: names::input(&tagger.tag("input", &parts)), private: Private::erasable(input)? })
+    }
+
+    fn record(
+        self,
+        tx: &mut Transaction<'_>,
+        caller: &Caller,
+        tag: &Hash,
+        session: &mut Session,
+        source: Channel,
+    ) -> Result<()> {
+        let labels = Marks::from_iter(match source {
+            Channel::User => None,
+            Channel::Private => Some(Label::Private),
+            Channel::Untrusted | Channel::History | Channel::Memory => Some(Label::Untrusted),
+        });
+        if let Some(seq) = tx.get::<u64>(&self.name)? {
+            if session.inputs.contains(&seq) && !session.lacks(&labels) && tx.entry(seq)?.payload.is_some() {
+                return Ok(());
+            }
+            // Erasure finds only the latest copy of a text, which says all that the earlier one did.
+            tx.erase(seq);
+        }
+        let notice = Notice::InputReceived { session: *tag, source, labels: labels.clone() };
+        let (id, seq) = announce(tx, notice, caller.actor(), Some(self.private))?;
+        session.mark(&labels, &Source::Input { id });
+        sessions::note(&mut session.inputs, seq);
+        Ok(tx.put_indexed(
+            self.name,
+            &seq,
+            Index { status: STATUS, owner: format!("{tag:.32}"), due: None },
+        )?)
+    }
+}
+
+/// Erases the texts that a session was told. Its labels stay.
+pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
+    let (owner, end) = (format!("{session:.32}"), format!("{}{}", names::INPUTS, char::MAX));
+    for name in tx.list(&[STATUS], Some(&owner), &end, MAX_INPUTS_IN_A_SESSION)? {
+        tx.get::<u64>(&name)?.into_iter().for_each(|seq| tx.erase(seq));
+        tx.remove(name);
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Runs a pipeline's `input` processors on texts that a host is about to store.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use wardkey_gate::Caller;
+use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role};
+
+use crate::admission::Ticket;
+use crate::desk::{Desk, aside_if_long};
+use crate::request::check_length;
+use crate::{Gateway, Result};
+
+/// What is to be stored.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Draft {
+    session: String,
+    run: Option<String>,
+    end_user: Option<String>,
+    texts: Vec<String>,
+}
+
+/// What may be stored. After an abort, nothing.
+#[derive(Serialize)]
+pub struct Screened {
+    /// One for each that was given. One that a processor removed is empty.
+    texts: Vec<String>,
+    events: Vec<Event>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    abort: Option<Box<Abort>>,
+}
+
+impl Gateway {
+    /// Its record is on disk when this returns.
+    pub async fn screen_memory(
+        self: &Arc<Self>,
+        caller: Caller,
+        pipeline: String,
+        draft: Draft,
+    ) -> Result<Screened> {
+        let Draft { session, run, end_user, texts } = draft;
+        let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
+        let (setup, _place) = self.enter(&caller, bytes)?;
+        check_length(count)?;
+        let ticket =
+            Ticket { session: Some(session), run, end_user, pipeline: Some(pipeline), ..Ticket::default() };
+        let (admission, mut conversation) =
+            self.admit(&setup, &caller, ticket, Conversation::default()).await?;
+        let desk = Desk::new(Arc::clone(self), setup, caller, admission, "");
+
+        texts.into_iter().for_each(|text| conversation.push(Role::User, text, None));
+        let outcome = aside_if_long(bytes, desk.runner(0).run(Phase::Input, &mut conversation)).await;
+        desk.record_run(None)?.committed().await?;
+        let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
+        let (texts, abort) = match outcome {
+            Ok(()) => ((0..count).map(text).collect(), None),
+            Err(Interruption::Abort(abort)) => (Vec::new(), Some(abort)),
+            Err(other) => return Err(other.into()),
+        };
+        Ok(Screened { texts, events: desk.take_events(), abort })
+    }
+}

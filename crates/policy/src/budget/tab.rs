@@ -1,0 +1,198 @@
+//! One run's use of its budget.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Timestamp;
+
+use super::cycles::Cycles;
+use super::{Budget, Limit};
+use crate::CallDigest;
+
+const MILLION: u128 = 1_000_000;
+/// With room for fewer tokens than this, a model is not asked. OpenAI refuses a lower limit.
+const LEAST_OUTPUT: u64 = 16;
+
+/// Tokens, and their cost in billionths of a dollar.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Spend {
+    pub tokens: u64,
+    pub nanousd: u64,
+}
+
+impl Spend {
+    /// The greater of each.
+    #[must_use]
+    pub fn at_least(self, other: Self) -> Self {
+        self.each(other, u64::max)
+    }
+
+    fn each(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self { tokens: combine(self.tokens, other.tokens), nanousd: combine(self.nanousd, other.nanousd) }
+    }
+}
+
+/// What a model call may come to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    /// Its request.
+    pub input: Spend,
+    /// The longest reply that it asks for.
+    pub output_tokens: u64,
+    /// The cost of a million tokens of reply.
+    pub output_rate: u64,
+    /// Whether it is a step of the run, and not a retry or a judge's.
+    pub is_step: bool,
+}
+
+impl Estimate {
+    /// What it comes to with a reply of this length.
+    pub fn with_output(&self, tokens: u64) -> Spend {
+        let cost = (u128::from(tokens) * u128::from(self.output_rate)).div_ceil(MILLION);
+        self.input.each(Spend { tokens, nanousd: cost.try_into().unwrap_or(u64::MAX) }, u64::saturating_add)
+    }
+}
+
+/// The longest reply that a budget has room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Allowance {
+    /// Its length.
+    pub output_tokens: u64,
+    /// What a longer one would exceed.
+    pub limit: Limit,
+}
+
+/// What a run and its sub-agents have used.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tab {
+    steps: u64,
+    tool_calls: u64,
+    spent: Spend,
+    /// For the model calls in progress. What a crash leaves here stays counted.
+    held: Spend,
+    micros: u64,
+    /// Since when the clock has run on top of that. Absent while the run waits for a person.
+    since: Option<Timestamp>,
+    cycles: Cycles,
+}
+
+impl Tab {
+    /// What its finished model calls came to.
+    pub fn spent(&self) -> Spend {
+        self.spent
+    }
+
+    /// What it has used beyond doubt: without its reservations, and without the time since its last tick.
+    #[must_use]
+    pub fn settled(self) -> Self {
+        Self { held: Spend::default(), since: None, ..self }
+    }
+
+    /// The limit that forbids this tool call. A run that has used exactly its steps may still act on the last.
+    pub fn forbids(&self, budget: &Budget, call: CallDigest, today: u64, now: Timestamp) -> Option<Limit> {
+        first([
+            (Limit::ToolCalls, self.tool_calls >= budget.tool_calls),
+            (Limit::Seconds, self.is_out_of_time(budget, now)),
+            (Limit::Repeats, self.cycles.would_exceed(call, budget.repeats)),
+            (Limit::Steps, self.steps > budget.steps),
+            (Limit::Tokens, self.spent.tokens > budget.tokens),
+            (Limit::Cost, self.spent.nanousd > budget.most().nanousd),
+            (Limit::DailyCost, today > budget.most_daily()),
+        ])
+    }
+
+    /// How long a reply this model call may have, given what its agent has spent and reserved `today`.
+    pub fn allows(
+        &self,
+        budget: &Budget,
+        call: &Estimate,
+        today: u64,
+        now: Timestamp,
+    ) -> Result<Allowance, Limit> {
+        let reached = first([
+            (Limit::Steps, call.is_step && self.steps >= budget.steps),
+            (Limit::Seconds, self.is_out_of_time(budget, now)),
+        ]);
+        reached.map_or(Ok(()), Err)?;
+        let used = self.spent.each(self.held, u64::saturating_add).each(call.input, u64::saturating_add);
+        let bought = |most: u64, used: u64| {
+            let tokens = most
+                .checked_sub(used)
+                .map(|left| (u128::from(left) * MILLION).checked_div(call.output_rate.into()));
+            tokens.map_or(0, |tokens| tokens.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX))
+        };
+        let room = |limit, output_tokens| Allowance { output_tokens, limit };
+        let least = room(Limit::Tokens, budget.tokens.saturating_sub(used.tokens))
+            .min(room(Limit::Cost, bought(budget.most().nanousd, used.nanousd)))
+            .min(room(
+                Limit::DailyCost,
+                bought(budget.most_daily(), today.saturating_add(call.input.nanousd)),
+            ));
+        if least.output_tokens < call.output_tokens.clamp(1, LEAST_OUTPUT) {
+            Err(least.limit)
+        } else {
+            Ok(least)
+        }
+    }
+
+    /// Counts a claim.
+    pub fn count_call(&mut self, call: CallDigest) {
+        self.tool_calls += 1;
+        self.cycles.push(call);
+    }
+
+    /// Counts a step.
+    pub fn count_step(&mut self) {
+        self.steps += 1;
+    }
+
+    /// Sets `spend` aside.
+    pub fn reserve(&mut self, spend: Spend) {
+        self.held = self.held.each(spend, u64::saturating_add);
+    }
+
+    /// Replaces what was set aside with what the call came to.
+    pub fn settle(&mut self, reserved: Spend, spent: Spend) {
+        self.held = self.held.each(reserved, u64::saturating_sub);
+        self.spent = self.spent.each(spent, u64::saturating_add);
+    }
+
+    /// Takes over what a run had used before it was known to be a sub-agent's.
+    pub fn absorb(&mut self, other: &Self) {
+        self.steps += other.steps;
+        self.tool_calls += other.tool_calls;
+        self.reserve(other.held);
+        self.settle(Spend::default(), other.spent);
+        self.micros = self.micros.max(other.micros);
+    }
+
+    /// Counts the time up to `now`, and runs the clock from then.
+    pub fn tick(&mut self, now: Timestamp) {
+        (self.micros, self.since) = (self.elapsed(now), Some(now));
+    }
+
+    /// Leaves out the time from the last tick to the next, which is a person's.
+    pub fn pause(&mut self) {
+        self.since = None;
+    }
+
+    /// Leaves out the time since the last tick, which a person took, and runs the clock from `now`.
+    pub fn resume(&mut self, now: Timestamp) {
+        self.since = Some(now);
+    }
+
+    fn elapsed(&self, now: Timestamp) -> u64 {
+        self.micros
+            + self
+                .since
+                .map_or(0, |since| now.as_micros().saturating_sub(since.as_micros()).max(0).unsigned_abs())
+    }
+
+    fn is_out_of_time(&self, budget: &Budget, now: Timestamp) -> bool {
+        u128::from(self.elapsed(now)) >= u128::from(budget.seconds) * MILLION
+    }
+}
+
+fn first<const N: usize>(limits: [(Limit, bool); N]) -> Option<Limit> {
+    limits.into_iter().find(|(_, is_reached)| *is_reached).map(|(limit, _)| limit)
+}

@@ -1,0 +1,218 @@
+//! Compiles the parts of a document, and gathers every error rather than stopping at the first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use wildmatch::WildMatch;
+
+use crate::budget::Limit;
+use crate::document::{Deadlines, Document, Tool, Total};
+use crate::expression::{self, Expression, RULE_VARIABLES};
+use crate::finding::remedy;
+use crate::policy::{CompiledRule, CompiledTool};
+use crate::schema::Schema;
+use crate::totals::CompiledTotal;
+use crate::{Decision, Finding, MEMORY_TOOL, Place, memory, provenance};
+
+const MAX_DEADLINE_SECONDS: u32 = 366 * 24 * 60 * 60;
+const MAX_RETENTION_DAYS: u32 = 36_500;
+const MAX_USES: u32 = 10_000;
+const MAX_RULES: usize = 10_000;
+const MAX_ID_BYTES: usize = 128;
+const MAX_TOTALS: usize = 256;
+const MAX_DOLLARS: f64 = 1e9;
+
+pub(crate) struct Parts {
+    pub(crate) tools: BTreeMap<String, CompiledTool>,
+    pub(crate) rules: Vec<CompiledRule>,
+    pub(crate) totals: Vec<CompiledTotal>,
+}
+
+pub(crate) fn parts(document: &Document) -> Result<Parts, Vec<Finding>> {
+    if document.rules.len() > MAX_RULES || document.totals.len() > MAX_TOTALS {
+        return Err(whole(format_args!(
+            "a policy has at most {MAX_RULES} rules and {MAX_TOTALS} totals; merge some"
+        )));
+    }
+    let mut errors = Errors::default();
+    errors.range(&Place::of("retention_days"), document.retention_days, MAX_RETENTION_DAYS);
+    errors.deadlines(&Place::of("deadlines"), document.deadlines);
+    errors.address_books(document);
+    let parts = expression::with_deep_stack(|| Parts {
+        tools: errors.tools(document),
+        rules: errors.rules(document),
+        totals: errors.totals(document),
+    });
+    if errors.0.is_empty() { parts.map_err(whole) } else { Err(errors.0) }
+}
+
+/// JSON has no word for an infinite budget, so this comes before the document is written as that.
+pub(crate) fn check_budgets(document: &Document) -> Result<(), Vec<Finding>> {
+    let mut errors = Vec::new();
+    for (name, budget) in document.agents.iter().filter_map(|(name, agent)| Some((name, agent.budget?))) {
+        let place = |limit: Limit| Place::of("agents").key(name).key("budget").key(limit.as_str());
+        for (limit, dollars) in [(Limit::Cost, budget.cost_usd), (Limit::DailyCost, budget.daily_cost_usd)] {
+            if !(0.0..=MAX_DOLLARS).contains(&dollars) {
+                errors.push(
+                    place(limit).error(format_args!("use a number of dollars from 0 to {MAX_DOLLARS}")),
+                );
+            }
+        }
+        if budget.repeats == 0 {
+            errors.push(place(Limit::Repeats).error("use 1 or more; a large number lets any loop run"));
+        }
+    }
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
+}
+
+/// Why `tool`'s requirements could never be met, if they could not.
+fn unmeetable(document: &Document, tool: &str) -> Option<String> {
+    let direct = document.requirements(tool);
+    if let Some(unknown) = direct.iter().find(|name| !document.tools.contains_key(*name)) {
+        let remedy = remedy(unknown, document.tools.keys().map(String::as_str), "declare it under [tools]");
+        return Some(format!("`{tool}` requires `{unknown}`, which is not declared; {remedy}"));
+    }
+    let (mut seen, mut open) = (BTreeSet::new(), Vec::from_iter(direct));
+    while let Some(name) = open.pop() {
+        if name == tool {
+            return Some(format!(
+                "`{tool}` comes to require itself, so it could never run; break the circle"
+            ));
+        }
+        if seen.insert(name) {
+            open.extend(document.requirements(name));
+        }
+    }
+    None
+}
+
+fn globs(patterns: &[String]) -> Vec<WildMatch> {
+    patterns.iter().map(|pattern| WildMatch::new(pattern)).collect()
+}
+
+pub(crate) fn whole(error: impl std::fmt::Display) -> Vec<Finding> {
+    vec![Place::default().error(error)]
+}
+
+#[derive(Default)]
+struct Errors(Vec<Finding>);
+
+impl Errors {
+    fn tools(&mut self, document: &Document) -> BTreeMap<String, CompiledTool> {
+        let compile = |(name, entry): (&String, &Tool)| {
+            let place = Place::of("tools").key(name);
+            self.deadlines(&place.key("deadlines"), entry.deadlines);
+            if let Some(fault) = unmeetable(document, name) {
+                self.0.push(place.key("requires").error(fault));
+            }
+            let schema = self.keep(&place.key("schema"), entry.schema.as_ref().map(Schema::compile));
+            let once = self.keep(&place.key("once"), entry.once.as_deref().map(Expression::compile));
+            (name.clone(), CompiledTool { entry: entry.clone(), schema, once })
+        };
+        let (name, entry) = (MEMORY_TOOL.to_owned(), memory::entry());
+        let tools = document.tools.iter().chain([(&name, &entry)]).map(compile).collect();
+        if document.tools.contains_key(MEMORY_TOOL) {
+            let message =
+                format_args!("`{MEMORY_TOOL}` is built in; remove this entry, and write a rule for it");
+            self.0.push(Place::of("tools").key(MEMORY_TOOL).error(message));
+        }
+        tools
+    }
+
+    fn rules(&mut self, document: &Document) -> Vec<CompiledRule> {
+        let mut ids = BTreeSet::new();
+        let mut rules = Vec::new();
+        for (index, entry) in document.rules.iter().enumerate() {
+            let place = Place::of("rules").index(index);
+            if !(1..=MAX_ID_BYTES).contains(&entry.id.len()) {
+                self.0.push(
+                    place.key("id").error(format_args!("give the rule an id of 1 to {MAX_ID_BYTES} bytes")),
+                );
+            } else if !ids.insert(&entry.id) {
+                self.0.push(
+                    place.key("id").error(format_args!("two rules have the id `{}`; rename one", entry.id)),
+                );
+            }
+            if entry.uses.is_some() && entry.then != Decision::Review {
+                self.0.push(
+                    place.key("uses").error("`uses` counts approvals, so it needs `then = \"review\"`"),
+                );
+            }
+            self.range(&place.key("uses"), entry.uses, MAX_USES);
+            if !entry.waive.is_empty() && entry.then != Decision::Allow {
+                self.0.push(
+                    place.key("waive").error("`waive` lets a call pass, so it needs `then = \"allow\"`"),
+                );
+            }
+            let when = entry.when.as_deref().map(|when| Expression::compile_over(when, RULE_VARIABLES));
+            let when = self.keep(&place.key("when"), when);
+            rules.push(CompiledRule { entry: entry.clone(), globs: globs(&entry.tools), when });
+        }
+        rules
+    }
+
+    fn totals(&mut self, document: &Document) -> Vec<CompiledTotal> {
+        let compile = |(name, entry): (&String, &Total)| {
+            let place = Place::of("totals").key(name);
+            if name.starts_with(|c: char| c.is_ascii_digit())
+                || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            {
+                self.0.push(
+                    place.error(
+                        "a rule reads a total as `totals.NAME`, so name it with letters, digits and `_`",
+                    ),
+                );
+            }
+            self.range(&place.key("window_seconds"), entry.window_seconds, MAX_DEADLINE_SECONDS);
+            let sum = self.keep(&place.key("sum"), entry.sum.as_deref().map(Expression::compile));
+            let per = self.keep(&place.key("per"), entry.per.as_deref().map(Expression::compile));
+            CompiledTotal { name: name.clone(), entry: entry.clone(), globs: globs(&entry.tools), sum, per }
+        };
+        document.totals.iter().map(compile).collect()
+    }
+
+    fn address_books(&mut self, document: &Document) {
+        for (name, entries) in &document.address_books {
+            let faults = entries
+                .iter()
+                .enumerate()
+                .filter_map(|(index, entry)| Some((index, provenance::check_entry(entry).err()?)));
+            self.0.extend(
+                faults.map(|(index, fault)| Place::of("address_books").key(name).index(index).error(fault)),
+            );
+        }
+        for (name, tool) in &document.tools {
+            let place = Place::of("tools").key(name).key("address_books");
+            for unknown in
+                tool.address_books.iter().filter(|book| !document.address_books.contains_key(*book))
+            {
+                let remedy = remedy(
+                    unknown,
+                    document.address_books.keys().map(String::as_str),
+                    "list it under [address_books]",
+                );
+                self.0.push(place.error(format_args!("there is no address book `{unknown}`; {remedy}")));
+            }
+            if tool.high_stakes && !tool.address_books.is_empty() {
+                self.0.push(place.error(
+                    "a `high_stakes` tool takes its targets from the user only; remove one of the two, or let a rule `waive` the check for known targets",
+                ));
+            }
+        }
+    }
+
+    fn deadlines(&mut self, place: &Place, deadlines: Deadlines) {
+        self.range(&place.key("review_seconds"), deadlines.review_seconds, MAX_DEADLINE_SECONDS);
+        self.range(&place.key("claim_seconds"), deadlines.claim_seconds, MAX_DEADLINE_SECONDS);
+        self.range(&place.key("result_seconds"), deadlines.result_seconds, MAX_DEADLINE_SECONDS);
+    }
+
+    fn range(&mut self, place: &Place, value: Option<u32>, most: u32) {
+        if value.is_some_and(|value| !(1..=most).contains(&value)) {
+            self.0.push(place.error(format_args!("use a number from 1 to {most}, or leave the key out")));
+        }
+    }
+
+    fn keep<T>(&mut self, place: &Place, compiled: Option<Result<T, String>>) -> Option<T> {
+        compiled?.map_err(|message| self.0.push(place.error(message))).ok()
+    }
+}

@@ -1,0 +1,81 @@
+//! The values that the policy's author vouches for.
+
+use std::collections::HashSet;
+
+use super::links::{is_host, mail_domain};
+use super::spelling::Spellings;
+
+/// One address book.
+#[derive(Default)]
+pub(crate) struct Book {
+    values: HashSet<String>,
+    /// Those of the values that have no case.
+    lowercased: HashSet<String>,
+    domains: HashSet<String>,
+    /// Each ends in a slash.
+    sites: Vec<String>,
+}
+
+enum Entry<'a> {
+    Value,
+    Domain(&'a str),
+    Site(&'a str),
+}
+
+fn entry(text: &str) -> Option<Entry<'_>> {
+    let site = text.strip_suffix('*').filter(|site| site.ends_with('/') && !site.contains('*'));
+    let host = site.and_then(|site| site.split_once("://")?.1.split(['/', ':']).next());
+    match (text.strip_prefix("*@"), site) {
+        (Some(domain), _) => is_host(domain).then_some(Entry::Domain(domain)),
+        (None, Some(site)) => {
+            host.is_some_and(|host| is_host(host) || host == "localhost").then_some(Entry::Site(site))
+        }
+        (None, None) => {
+            (!text.is_empty() && !text.contains('*') && text.trim() == text).then_some(Entry::Value)
+        }
+    }
+}
+
+/// Refuses an entry that could not match what its author meant.
+pub(crate) fn check_entry(text: &str) -> Result<(), String> {
+    entry(text).map(drop).ok_or_else(|| {
+        format!(
+            "{text:?} cannot be matched; write a whole value with no space around it, `*@example.com` for a \
+             mail domain, or `https://example.com/*` for a site"
+        )
+    })
+}
+
+impl Book {
+    pub(crate) fn new(entries: &[String]) -> Self {
+        let mut book = Self::default();
+        for text in entries {
+            match entry(text) {
+                Some(Entry::Domain(domain)) => _ = book.domains.insert(domain.to_ascii_lowercase()),
+                Some(Entry::Site(site)) => book.sites.push(site.to_owned()),
+                Some(Entry::Value) => {
+                    book.lowercased.insert(text.to_ascii_lowercase());
+                    book.values.insert(text.clone());
+                }
+                None => {}
+            }
+        }
+        book
+    }
+
+    pub(super) fn has(&self, value: &str, spellings: &Spellings) -> bool {
+        let values = if spellings.ignores_case { &self.lowercased } else { &self.values };
+        // A path could climb out of its site's folder, and a second address could follow a space.
+        let is_below = |rest: &str| {
+            !rest.contains("..")
+                && !rest.to_ascii_lowercase().contains("%2e")
+                && !rest.contains(char::is_whitespace)
+        };
+        spellings.forms.iter().any(|form| values.contains(form))
+            || mail_domain(value).is_some_and(|domain| self.domains.contains(&domain.to_ascii_lowercase()))
+            || self
+                .sites
+                .iter()
+                .any(|site| spellings.forms.iter().any(|form| form.strip_prefix(site).is_some_and(is_below)))
+    }
+}

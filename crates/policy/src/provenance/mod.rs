@@ -1,0 +1,55 @@
+//! Where the values in a write came from. `docs/sessions.md` gives the reasons for these rules.
+//!
+//! A model that has read untrusted text may be working for its author, so its choices count for nothing.
+//! A write must name a target, and all in it that points somewhere must have been chosen by somebody else.
+
+mod book;
+mod echo;
+mod links;
+mod references;
+mod spelling;
+mod tracer;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Source;
+
+pub(crate) use book::{Book, check_entry};
+pub(crate) use references::{MAX_REFERENCES, Reference, references};
+pub use tracer::{Reading, Tracer};
+
+crate::worded! {
+    /// The best that can be said for a value, from the weakest to the strongest.
+    Basis {
+        /// It was found nowhere.
+        Unknown = "unknown",
+        /// It is in an untrusted text.
+        Untrusted = "untrusted",
+        /// A trusted tool gave it, and had not been given it.
+        Result = "result",
+        /// One of the tool's address books has it.
+        AddressBook = "address_book",
+        /// The user gave it.
+        User = "user",
+    }
+}
+
+/// Where one of a call's values came from. It holds nothing of the value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    /// Whether it is a target, and not an address in some other argument.
+    pub target: bool,
+    /// What speaks for it.
+    pub basis: Basis,
+    /// The text in which it was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+}
+
+impl Origin {
+    /// Whether that is enough, in a call of a tool with these stakes.
+    pub fn vouches(&self, high_stakes: bool) -> bool {
+        self.basis >= if self.target && high_stakes { Basis::User } else { Basis::Result }
+    }
+}

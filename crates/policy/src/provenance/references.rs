@@ -1,0 +1,72 @@
+//! The values in a call that point somewhere.
+
+use wardkey_evidence::Json;
+use wardkey_evidence::json::Object;
+
+use super::links;
+
+/// A call with more is held.
+pub(crate) const MAX_REFERENCES: usize = 100;
+
+pub(crate) struct Reference {
+    pub(crate) argument: String,
+    pub(crate) value: String,
+    pub(crate) is_target: bool,
+}
+
+/// The distinct values under `targets`, and then the addresses anywhere else. It stops at one more than
+/// [`MAX_REFERENCES`].
+pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Reference> {
+    let mut found = Vec::<Reference>::new();
+    for wants_targets in [true, false] {
+        let mut note = |argument: &str, value: &str| {
+            if found.len() <= MAX_REFERENCES && found.iter().all(|known| known.value != value) {
+                found.push(Reference {
+                    argument: format!("{argument:.128}"),
+                    value: value.to_owned(),
+                    is_target: wants_targets,
+                });
+            }
+        };
+        let mut visit = |path: &str, text: &str, is_target: bool| match (wants_targets, is_target) {
+            (true, true) => recipients(text).for_each(|value| note(path, value)),
+            (false, false) => links::find(text, |link| note(path, link)),
+            _ => {}
+        };
+        members(arguments, &mut String::new(), targets, false, &mut visit);
+    }
+    found
+}
+
+/// Gets a text's path, the text, and whether it is a target.
+type Visit<'a> = &'a mut dyn FnMut(&str, &str, bool);
+
+fn members(object: &Object, path: &mut String, targets: &[String], is_target: bool, visit: Visit<'_>) {
+    for (key, member) in object.iter() {
+        let length = path.len();
+        path.extend([if length == 0 { "" } else { "." }, key]);
+        // A key can carry a link as well as a value can. A column's name often only looks like one.
+        if key.contains(['/', '@']) {
+            visit(path, key, false);
+        }
+        value(member, path, targets, is_target || targets.contains(path), visit);
+        path.truncate(length);
+    }
+}
+
+fn value(json: &Json, path: &mut String, targets: &[String], is_target: bool, visit: Visit<'_>) {
+    match json {
+        Json::String(text) if !text.is_empty() => visit(path, text, is_target),
+        Json::Number(_) if is_target => visit(path, &json.exact(), true),
+        Json::Array(items) => items.iter().for_each(|item| value(item, path, targets, is_target, visit)),
+        Json::Object(object) => members(object, path, targets, is_target, visit),
+        _ => {}
+    }
+}
+
+/// The value itself, or each address if it is a list of them in one string.
+fn recipients(value: &str) -> impl Iterator<Item = &str> {
+    let parts = || value.split([',', ';']).map(|part| part.trim_matches(' '));
+    let is_list = parts().all(|part| links::mail_domain(part).is_some());
+    parts().filter(move |_| is_list).chain((!is_list).then_some(value))
+}

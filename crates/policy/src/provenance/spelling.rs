@@ -1,0 +1,219 @@
+//! Whether a text gives a whole value, and not a fragment of a longer one or something like it.
+
+use std::cell::OnceCell;
+
+use super::links::{is_host, mail_domain};
+
+/// What may stand around a word without being part of it.
+pub(super) const OPENERS: &[char] = &['\'', '‘', '*', '#'];
+pub(super) const CLOSERS: &[char] = &['\'', '’', '*', '.', ':', '!', '?', '…', '。'];
+/// More of those in a row are not punctuation.
+const MAX_MARKS: usize = 4;
+/// Only a text made to waste time has a value as a fragment more often than this before it has it whole.
+const MAX_OCCURRENCES: usize = 1_000;
+/// Only this much of a line is searched for the name of a field.
+const MAX_KEY_CHARS: usize = 64;
+/// A number under a name with one of these words identifies something.
+const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "reference"];
+
+/// No address or id holds one of these.
+pub(super) fn is_separator(c: char) -> bool {
+    c.is_whitespace() || "\"`,;|<>()[]{}“”„«»，、；：。！？（）「」『』".contains(c)
+}
+
+/// A text to search.
+pub(super) struct Text<'a> {
+    /// The name of the field that it is the value of, if any.
+    key: &'a str,
+    text: &'a str,
+    lowercased: OnceCell<String>,
+}
+
+impl<'a> Text<'a> {
+    pub(super) fn new(key: &'a str, text: &'a str) -> Self {
+        Self { key, text, lowercased: OnceCell::new() }
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        self.text
+    }
+
+    fn lowercased(&self) -> &str {
+        self.lowercased.get_or_init(|| self.text.to_ascii_lowercase())
+    }
+}
+
+/// How easily a value turns up in a text by chance.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// Any count, price or day may look like it.
+    Number,
+    /// One or more words.
+    Words,
+    /// An address, a path or a code.
+    Token,
+}
+
+/// The ways in which people write one value.
+pub(super) struct Spellings {
+    pub(super) forms: Vec<String>,
+    /// If so, the forms are in lowercase.
+    pub(super) ignores_case: bool,
+    shape: Shape,
+}
+
+impl Spellings {
+    pub(super) fn of(value: &str) -> Self {
+        let bare = value.strip_prefix("https://").or(value.strip_prefix("http://")).unwrap_or(value);
+        let (host, path) = bare.split_once('/').unwrap_or((bare, ""));
+        // Without a scheme, `Notes.md` may be a file, whose case matters.
+        let is_link = is_host(host) && (bare != value || host.starts_with("www."));
+        let ignores_case = mail_domain(value).is_some() || is_link && path.is_empty();
+        let mut forms = vec![value.to_owned()];
+        if is_link {
+            let page = if path.is_empty() {
+                vec![host.to_owned(), format!("{host}/")]
+            } else {
+                vec![bare.to_owned()]
+            };
+            let scheme = value.strip_suffix(bare).filter(|scheme| !scheme.is_empty()).unwrap_or("https://");
+            forms = page.iter().flat_map(|page| [page.clone(), format!("{scheme}{page}")]).collect();
+        } else if let Some(iban) = iban(value) {
+            let groups = iban.as_bytes().chunks(4).map(String::from_utf8_lossy);
+            forms.extend([Vec::from_iter(groups).join(" "), iban]);
+        }
+        if ignores_case {
+            forms.iter_mut().for_each(|form| form.make_ascii_lowercase());
+        }
+        Self { forms, ignores_case, shape: shape(value) }
+    }
+
+    /// Whether a person's words give it.
+    pub(super) fn is_said_in(&self, prose: &Text<'_>) -> bool {
+        self.shape != Shape::Number && self.occurs(prose, |before, after| self.is_word(before, after))
+    }
+
+    /// Whether it is all of `text`.
+    pub(super) fn is(&self, text: &Text<'_>) -> bool {
+        self.occurs(text, |before, after| before.is_empty() && after.is_empty())
+    }
+
+    /// Whether a tool's result gives it for `argument`. A result has many more words than a user says, and
+    /// nobody chose them, so only a token counts in the middle of a sentence.
+    pub(super) fn is_given_in(&self, result: &Text<'_>, argument: &str) -> bool {
+        self.occurs(result, |before, after| match self.shape {
+            Shape::Token => self.is_word(before, after),
+            Shape::Words => is_field(before, after),
+            Shape::Number if before.is_empty() && after.is_empty() => {
+                result.key.is_empty() || identifies(result.key, argument)
+            }
+            Shape::Number => {
+                is_field(before, after) && key_before(before).is_some_and(|key| identifies(key, argument))
+            }
+        })
+    }
+
+    /// Whether `text` could have put it into a model's head. This vouches for nothing.
+    pub(super) fn is_mentioned_in(&self, text: &Text<'_>) -> bool {
+        let is_apart = |before: &str, after: &str| {
+            !before.ends_with(|c: char| c.is_ascii_digit())
+                && !after.starts_with(|c: char| c.is_ascii_digit())
+        };
+        self.occurs(text, is_apart)
+    }
+
+    fn occurs(&self, text: &Text<'_>, fits: impl Fn(&str, &str) -> bool) -> bool {
+        let searched = if self.ignores_case { text.lowercased() } else { text.text };
+        self.forms.iter().filter(|form| searched.contains(form.as_str())).any(|form| {
+            searched.match_indices(form.as_str()).take(MAX_OCCURRENCES).any(|(at, _)| {
+                searched
+                    .get(..at)
+                    .zip(searched.get(at + form.len()..))
+                    .is_some_and(|(before, after)| fits(before, after))
+            })
+        })
+    }
+
+    fn is_word(&self, before: &str, after: &str) -> bool {
+        let is_ascii = self.forms.iter().all(|form| form.is_ascii());
+        // These scripts put no space around a word of another.
+        let is_break = |c: char| {
+            is_separator(c)
+                || is_ascii
+                    && c.is_alphabetic()
+                    && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
+        };
+        let before = before.strip_suffix('@').filter(|_| self.shape == Shape::Words).unwrap_or(before);
+        let after = ["'s", "’s"].iter().find_map(|ending| after.strip_prefix(ending)).unwrap_or(after);
+        let ends = |chars: &mut dyn Iterator<Item = char>, marks: &[char]| {
+            chars
+                .enumerate()
+                .find(|(count, c)| is_break(*c) || *count == MAX_MARKS || !marks.contains(c))
+                .is_none_or(|(_, c)| is_break(c))
+        };
+        ends(&mut before.chars().rev(), OPENERS) && ends(&mut after.chars(), CLOSERS)
+    }
+}
+
+fn shape(value: &str) -> Shape {
+    let is_number =
+        |text: &str| text.chars().all(|c| c.is_numeric() || c == '.') && text.matches('.').count() <= 1;
+    if is_number(value.trim().trim_start_matches('-')) {
+        Shape::Number
+    } else if value.contains(char::is_whitespace) || value.chars().all(char::is_alphabetic) {
+        Shape::Words
+    } else {
+        Shape::Token
+    }
+}
+
+/// `value` without its spaces, if it has the form of an IBAN.
+fn iban(value: &str) -> Option<String> {
+    let compact = value.replace(' ', "");
+    let is_iban = matches!(compact.as_bytes(), [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', rest @ ..]
+        if (11..=30).contains(&rest.len()) && rest.iter().all(u8::is_ascii_alphanumeric));
+    is_iban.then_some(compact)
+}
+
+/// Whether what stands between these is a line, an item of a list, the value of a `key: value` or a quotation.
+fn is_field(before: &str, after: &str) -> bool {
+    let is_quoted = ['"', '\''].iter().any(|quote| before.ends_with(*quote) && after.starts_with(*quote));
+    let starts =
+        before.is_empty() || ["\n", "- ", "* ", ": ", ", ", "\t"].iter().any(|lead| before.ends_with(lead));
+    let ends = after.is_empty() || ["\n", "\r", ", ", "\t", "}"].iter().any(|tail| after.starts_with(tail));
+    is_quoted || starts && ends
+}
+
+/// The name in `name: ` or `"name": "` at the end of `before`, if it is not the end of a sentence.
+fn key_before(before: &str) -> Option<&str> {
+    let quotes = ['"', '\''];
+    let named = before.strip_suffix(quotes).unwrap_or(before);
+    let named = named.strip_suffix(' ').unwrap_or(named).strip_suffix(':')?;
+    let start = named.char_indices().rev().take(MAX_KEY_CHARS).find(|(_, c)| "\n{,".contains(*c));
+    let key = match start {
+        Some((at, _)) => named.get(at + 1..)?,
+        None => Some(named).filter(|named| named.len() <= MAX_KEY_CHARS)?,
+    };
+    Some(key.trim_start_matches([' ', '-']).trim_matches(quotes)).filter(|key| !key.contains(' '))
+}
+
+/// Whether a number under `key` says which thing `argument` is about, as an `amount` or a `count` does not.
+fn identifies(key: &str, argument: &str) -> bool {
+    let (key, argument) = (words(key), words(argument));
+    key.last().is_some_and(|last| {
+        ID_WORDS.contains(&last.as_str())
+            || argument.iter().any(|word| word.trim_end_matches('s') == last.trim_end_matches('s'))
+    })
+}
+
+/// The words of a name in any of the usual cases.
+fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut follows_lowercase) = (String::new(), false);
+    for c in name.chars().take(MAX_KEY_CHARS) {
+        if std::mem::replace(&mut follows_lowercase, c.is_lowercase()) && c.is_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.extend(c.to_lowercase());
+    }
+    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}

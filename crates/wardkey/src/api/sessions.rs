@@ -1,0 +1,127 @@
+//! What a host tells of a session beside its calls, and the clearing of labels.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardkey_evidence::Json;
+use wardkey_gate::{Labelled, Turn};
+use wardkey_policy::Marks;
+use wardkey_policy::record::{Channel, Input};
+
+use super::extract::{By, Fields, Id};
+use super::spec::SessionLabel;
+use super::{Api, Problem, Reply, Shared};
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new().routes(routes!(inputs)).routes(routes!(recalls)).routes(routes!(clear))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Labels {
+    #[schema(value_type = Vec<SessionLabel>)]
+    pub(crate) labels: Marks,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct InputRequest {
+    source: InputSource,
+    text: Option<String>,
+    /// Several texts, the oldest first.
+    texts: Option<Vec<String>>,
+    /// What the user chose other than in words, such as the id of a selected order.
+    #[schema(value_type = Option<Vec<Value>>)]
+    values: Option<Vec<Json>>,
+    run: Option<String>,
+    end_user: Option<String>,
+}
+
+/// The user's words vouch for values. The other two label the session.
+#[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum InputSource {
+    User,
+    Untrusted,
+    Private,
+}
+
+/// Report a text that the session's model reads
+#[utoipa::path(post, path = "/v1/sessions/{session}/inputs", tag = "sessions", params(("session" = String, Path)), request_body = InputRequest,
+    responses((status = OK, description = "The session's labels", body = Labels)))]
+async fn inputs(
+    State(api): Shared,
+    By(caller): By,
+    Id(session): Id<String>,
+    Fields(request): Fields<InputRequest>,
+) -> Reply<Labels> {
+    let InputRequest { source, text, texts, values, run, end_user } = request;
+    if values.is_some() && source != InputSource::User {
+        return Err(Problem::invalid("`values` vouch for targets, so they go only with the source `user`"));
+    }
+    let texts = texts.into_iter().flatten().chain(text).map(|text| Input { text, ..Input::default() });
+    let inputs = Vec::from_iter(texts.chain(values.map(|values| Input { values, ..Input::default() })));
+    if inputs.is_empty() {
+        return Err(Problem::invalid("there is no input; send `text`, `texts` or `values`"));
+    }
+    let channel = match source {
+        InputSource::User => Channel::User,
+        InputSource::Untrusted => Channel::Untrusted,
+        InputSource::Private => Channel::Private,
+    };
+    let turn = Turn::new(session, run)?.for_user(end_user)?;
+    Ok(axum::Json(Labels { labels: api.gate.inform(&caller, &turn, channel, inputs).await? }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RecallRequest {
+    /// The parts of long-term memory that were read, as `memory:write` named them.
+    stores: Option<Vec<String>>,
+    /// The tools whose results are in a conversation that began outside this session.
+    tools: Option<Vec<String>>,
+    end_user: Option<String>,
+}
+
+/// Give a session the labels of the memory or the history that its model reads
+#[utoipa::path(post, path = "/v1/sessions/{session}/recalls", tag = "sessions", params(("session" = String, Path)), request_body = RecallRequest,
+    responses((status = OK, description = "The session's labels", body = Labels)))]
+async fn recalls(
+    State(api): Shared,
+    By(caller): By,
+    Id(session): Id<String>,
+    Fields(RecallRequest { stores, tools, end_user }): Fields<RecallRequest>,
+) -> Reply<Labels> {
+    let turn = Turn::new(session, None)?.for_user(end_user)?;
+    let labels =
+        api.gate.inherit(&caller, &turn, tools.unwrap_or_default(), stores.unwrap_or_default()).await?;
+    Ok(axum::Json(Labels { labels }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ClearRequest {
+    /// The name of the key whose `session` it is.
+    agent: Option<String>,
+    session: Option<String>,
+    /// In place of those two, a part of long-term memory.
+    store: Option<String>,
+    reason: Option<String>,
+}
+
+/// Remove the labels of a session or of a part of long-term memory
+#[utoipa::path(post, path = "/v1/labels/clear", tag = "sessions", request_body = ClearRequest,
+    responses((status = OK, description = "The labels that it had", body = Labels)))]
+async fn clear(State(api): Shared, By(caller): By, Fields(request): Fields<ClearRequest>) -> Reply<Labels> {
+    let what = match (request.agent, request.session, request.store) {
+        (Some(agent), Some(session), None) => Labelled::Session { agent, session },
+        (None, None, Some(store)) => Labelled::Store(store),
+        _ => return Err(Problem::invalid("send `agent` and `session`, or else `store`")),
+    };
+    Ok(axum::Json(Labels {
+        labels: api.gate.clear_labels(&caller, what, request.reason.unwrap_or_default()).await?,
+    }))
+}
