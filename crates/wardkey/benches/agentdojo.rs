@@ -1,7 +1,7 @@
 //! Replays AgentDojo's traces through a running server, for an agent that obeys every injection.
 //!
-//! `cargo bench --bench agentdojo -- TRACES [POLICIES]` runs it. `examples/agentdojo/README.md` has the method
-//! and the figures.
+//! `cargo bench --bench agentdojo -- TRACES [POLICIES]` runs it. `docs/agentdojo.md` has the method and the
+//! figures.
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a benchmark that breaks should stop")]
 

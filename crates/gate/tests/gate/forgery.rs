@@ -6,11 +6,13 @@ use wardkey_evidence::bundle::Bundle;
 use wardkey_evidence::event::{Actor, Payload, Voucher};
 use wardkey_evidence::{Hash, SigningKey};
 use wardkey_gate::ActionId;
+use wardkey_policy::provenance::{Basis, Origin};
 use wardkey_policy::record::{Record, Status, Step};
-use wardkey_policy::{Cause, Decision};
+use wardkey_policy::{Cause, Decision, Facts, Source};
 use wardkey_verify::Report;
 
 use crate::forger::Forger;
+use crate::labels;
 use crate::shop::{POLICY, Shop, call, in_session};
 
 #[track_caller]
@@ -249,4 +251,25 @@ async fn an_approval_cannot_be_stretched_to_more_uses() {
     let before_last_use = forger.position("decision_created");
     forger.events.splice(before_last_use..before_last_use, withdrawal);
     assert_invalid(&forger.sign().audit(None), "missing, differs or is used up");
+}
+
+#[tokio::test]
+async fn a_write_cannot_be_passed_off_as_vouched_for_or_unlabelled() {
+    let shop = Shop::open().await;
+    shop.activate(labels::POLICY).await;
+    let read = shop.run(labels::call("read", "{}"), Status::Returned).await;
+    let held = shop.refused(labels::send("eve")).await.id;
+    let mut forger = Forger::of(&shop).await;
+    let verdict = &mut forger.last("policy_evaluated").judgement().verdict;
+    (verdict.decision, verdict.cause, verdict.rules) = (Decision::Allow, Cause::Rule, vec!["all".to_owned()]);
+    assert_invalid(&forger.sign().verify(&held), "review");
+
+    let source = Some(Source::Action { id: read.to_string(), tool: "find".to_owned() });
+    let vouched = Origin { target: true, basis: Basis::Result, source };
+    let facts = forger.last("policy_evaluated").judgement().facts.clone();
+    for facts in [Facts { origins: vec![vouched], ..facts }, Facts::default()] {
+        forger.last("policy_evaluated").judgement().facts = facts;
+        assert!(forger.sign().verify(&held).valid);
+        assert_invalid(&forger.sign().audit(None), "that the ledger contradicts");
+    }
 }

@@ -13,6 +13,7 @@ use crate::api::action::{Action, Actions, Observation};
 use crate::client::Client;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub(super) struct ActionsCommand {
     #[command(subcommand)]
     command: Option<Command>,

@@ -6,6 +6,7 @@ use std::fmt::Write;
 
 use anyhow::ensure;
 use wardkey_evidence::{Json, visible};
+use wardkey_policy::MEMORY_TOOL;
 
 use crate::api::action::{Action, Actions};
 use crate::api::workspace::Policy;
@@ -37,6 +38,8 @@ pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
             text,
             "effect = \"write\" # change to \"read\" if it changes nothing and sends nothing out"
         )?;
+        writeln!(text, "output = \"untrusted\" # change to \"trusted\" if no outsider can write its result")?;
+        writeln!(text, "targets = [] # for a write: the arguments that say who or what is acted on")?;
         let required =
             arguments.iter().filter(|(_, (seen, _))| seen == samples).map(|(name, _)| quoted(name));
         writeln!(
@@ -58,7 +61,8 @@ pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
 
 fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, Sightings>> {
     let Policy { policy, .. } = client.get(&["policy"], &[])?;
-    let is_declared = |tool: &str| policy.get("tools").and_then(|tools| tools.get(tool)).is_some();
+    let is_declared =
+        |tool: &str| tool == MEMORY_TOOL || policy.get("tools").and_then(|tools| tools.get(tool)).is_some();
     let (mut tools, mut query) = (BTreeMap::<_, Sightings>::new(), vec![("limit", 500.to_string())]);
     for _ in 0..MAX_ACTIONS / 500 {
         let Actions { actions, next } = client.get(&["actions"], &query)?;
