@@ -4,12 +4,13 @@ from collections.abc import AsyncIterator, Iterator
 import httpx2
 import pytest
 
-from provider import Provider
+from office import Office
+from provider import Provider, Script
 from relay import Relay
 from script import Shop
 from server import Server
 from stage import Stage, staged_server
-from wardkey_pydantic_ai import _http
+from wardkey_pydantic_ai import Gateway, _http
 
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
@@ -61,6 +62,48 @@ async def stage(server, processing_server, provider, monkeypatch) -> AsyncIterat
     """A server with upstreams and pipelines, in place of the plain one."""
     async with httpx2.AsyncClient(trust_env=False) as http:
         yield Stage(processing_server, provider, http, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def office_server(tmp_path_factory, provider) -> Iterator[Server]:
+    with staged_server(tmp_path_factory.mktemp("office"), provider, "containment.toml") as server:
+        yield server
+
+
+@pytest.fixture
+async def front(server, office_server, provider, monkeypatch) -> AsyncIterator[Stage]:
+    """The server with the office's policy, in place of the plain one."""
+    async with httpx2.AsyncClient(trust_env=False) as http:
+        yield Stage(office_server, provider, http, monkeypatch)
+
+
+@pytest.fixture
+def office(front) -> Office:
+    return Office()
+
+
+@pytest.fixture
+def wire(front, monkeypatch) -> Iterator[Relay]:
+    """A relay to the office's server."""
+    monkeypatch.setattr(_http, "RETRY_PAUSES", (0, 0, 0))
+    with Relay(front.server.url) as relay:
+        monkeypatch.setenv("WARDKEY_URL", relay.url)
+        yield relay
+
+
+@pytest.fixture
+def through(office, front):
+    """Makes an office's agent whose model passes the gateway."""
+
+    def build(*replies, protocol="chat", capabilities=None, **settings):
+        return office.agent(
+            model=front.gateway_model(protocol),
+            instructions=f"Follow {Script(front.provider, replies).id}.",
+            capabilities=[Gateway()] if capabilities is None else capabilities,
+            **settings,
+        )
+
+    return build
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from server import Server
 PROTOCOLS = ["responses", "chat", "messages"]
 
 
-def staged_server(directory, provider):
-    config = Path(__file__).with_name("processing.toml").read_text()
+def staged_server(directory, provider, name="processing.toml"):
+    config = Path(__file__).with_name(name).read_text()
     (directory / "wardkey.toml").write_text(config.replace("http://127.0.0.1:8080", provider.url))
     server = Server(directory, directory / "wardkey.toml", {"PROVIDER_KEY": KEY})
     server.keys = {}
@@ -28,18 +28,22 @@ class Stage:
         self.server, self.provider, self.http, self.monkeypatch = server, provider, http, monkeypatch
         self.events = []
         self.sent = []
+        self.told = []
         self.ran = []
         http.event_hooks["request"].append(self._note)
         monkeypatch.setenv("WARDKEY_URL", server.url)
         self.act_as("plain")
 
     async def _note(self, request):
-        self.sent.append(request)
+        (self.told if request.url.path.startswith("/v1/sessions/") else self.sent).append(request)
 
-    def act_as(self, agent):
+    def key_of(self, agent):
         if agent not in self.server.keys:
             self.server.keys[agent] = self.server.key(agent, "agent")
-        self.server.agent, self.key = agent, self.server.keys[agent]
+        return self.server.keys[agent]
+
+    def act_as(self, agent):
+        self.server.agent, self.key = agent, self.key_of(agent)
         self.monkeypatch.setenv("WARDKEY_KEY", self.key)
 
     def gateway_model(self, protocol="chat"):

@@ -49,7 +49,8 @@ async def test_each_response_is_recorded_as_a_hash(server, relay, shop, drive):
     assert [record["response_hash"] for record in records] == hashes
     assert [record["call_ids"] for record in records] == [[action["call_id"]], []]
     assert {(record["session"], record["run"]) for record in records} == {(action["session"], action["run"])}
-    assert not any(b"confidential" in request.body for request in relay.requests)
+    assert [body["texts"] for body in relay.bodies("/inputs")] == [["confidential"]]
+    assert [b"confidential" in request.body for request in relay.requests].count(True) == 1
     assert len(shop.refunds) == 1
 
 

@@ -9,6 +9,7 @@ from ._errors import (
     DeniedError,
     EvidenceNotSavedError,
     InexactArgumentsError,
+    OverBudgetError,
     RefusedError,
     RejectedError,
     RequestError,
@@ -18,6 +19,7 @@ from ._errors import (
 from ._events import ProcessorEvent
 from ._gateway import Gateway
 from ._guard import Guard
+from ._memory import Memory
 from ._pipeline import Pipeline
 from ._resume import resume
 from ._scope import current_action
@@ -33,6 +35,8 @@ __all__ = [
     "Gateway",
     "Guard",
     "InexactArgumentsError",
+    "Memory",
+    "OverBudgetError",
     "Pipeline",
     "ProcessorEvent",
     "RefusedError",

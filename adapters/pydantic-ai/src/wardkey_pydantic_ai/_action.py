@@ -16,6 +16,11 @@ class Verdict(_Answer):
     decision: str
     reason: str | None = None
     rules: list[str] = []
+    cause: str | None = None
+    labels: list[str] = []
+    """Those of its session when it was proposed."""
+    waived: list[str] = []
+    """The labels that would have held it, had a rule not waived them."""
 
 
 class Review(_Answer):
@@ -52,6 +57,12 @@ class Action(_Answer):
     result_hash: str | None = None
     arguments: dict[str, Any] | None = Field(default=None, repr=False)
     """Present only in the answer of `Client.action`."""
+
+
+class Labels(_Answer):
+    """Those of a session."""
+
+    labels: list[str]
 
 
 class Verification(_Answer):

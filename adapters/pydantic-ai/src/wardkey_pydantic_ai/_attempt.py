@@ -4,14 +4,14 @@ import asyncio
 import inspect
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import anyio
-from pydantic_ai import ApprovalRequired, RunContext, ToolFailed
+from pydantic_ai import ApprovalRequired, ToolFailed
 
 from ._action import Action
 from ._errors import (
@@ -19,6 +19,7 @@ from ._errors import (
     AwaitingApprovalError,
     DeniedError,
     EvidenceNotSavedError,
+    OverBudgetError,
     RefusedError,
     RejectedError,
     RequestError,
@@ -44,11 +45,19 @@ Run = Callable[[dict[str, Any]], Awaitable[Any]]
 class Attempt:
     """Runs a tool only on the server's grant. Nothing in the context or the history counts as one."""
 
-    def __init__(self, scope: Scope, ctx: RunContext[Any], tool: str, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        tool: str,
+        arguments: dict[str, Any],
+        call_id: str | None,
+        model: Mapping[str, str] | None = None,
+    ) -> None:
         self._scope = scope
         self._options = scope.options
         self._client = scope.options.client
-        self._ctx = ctx
+        self._call_id = call_id
+        self._model = model
         self._tool = tool
         self._arguments = arguments
         self._token = secrets.token_hex(16)
@@ -67,7 +76,8 @@ class Attempt:
                 if self._granted is None:
                     return _recorded_result(action)
             except RefusedError as refusal:
-                if self._options.tell_model:
+                # A model that is told would try again, and spend more.
+                if self._options.tell_model and not isinstance(refusal, OverBudgetError):
                     raise ToolFailed(str(refusal)) from refusal
                 raise
             except asyncio.CancelledError:
@@ -100,6 +110,7 @@ class Attempt:
             raise DeniedError(
                 f"Two guards around `{self._tool}` declare different actions. Declare only one."
             )
+        await self._scope.turn.brief(self._client)
         action = await self._claim(self._scope.declared)
         if action.state == "pending":
             await self._announce(action)
@@ -134,12 +145,11 @@ class Attempt:
             else:
                 action = await self._client._propose(
                     **call,
-                    session=self._scope.session,
-                    run=self._scope.run,
-                    call_id=self._ctx.tool_call_id,
+                    **self._scope.turn.names(),
+                    call_id=self._call_id,
                     authority=self._scope.authority,
                     context=self._scope.context,
-                    model={"name": self._ctx.model.model_name, "provider": self._ctx.model.system},
+                    model=self._model,
                 )
             if action.granted and action.state == "claimed":
                 self._granted = action
@@ -214,6 +224,8 @@ def _recorded_result(action: Action) -> Any:
             raise AwaitingApprovalError(
                 f"{call} still awaits approval. Review it, then make the same call again.", action
             )
+        case "denied" if action.verdict.cause == "over_budget":
+            raise OverBudgetError(f"The budget denies {call}: {action.verdict.reason}", action)
         case "denied":
             raise DeniedError(f"The policy denies {call}: {action.verdict.reason}", action)
         case "rejected":

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from ssl import SSLContext
@@ -13,10 +13,11 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from ._action import Action, Verification
+from ._action import Action, Labels, Verification
 from ._http import Http
 
 DEFAULT_URL = "http://127.0.0.1:7341"
+DEFAULT_TIMEOUT = 10
 MAX_BUNDLE_BYTES = 128 * 2**20
 MAX_POLL_SECONDS = 60
 MAX_PROCESSOR_SECONDS = 120
@@ -42,10 +43,18 @@ class Client:
         url: str | None = None,
         key: str | None = None,
         *,
-        timeout: float = 10,
+        timeout: float = DEFAULT_TIMEOUT,
         ssl_context: SSLContext | None = None,
     ) -> None:
         self._http = Http(_setting(url, "url", DEFAULT_URL), _setting(key, "key"), timeout, ssl_context)
+
+    @classmethod
+    def _of_sdk(cls, url: str, sdk: Any) -> "Client":
+        """With the key and the connections of a provider's SDK whose base URL is the gateway's."""
+        client = cls.__new__(cls)
+        key = getattr(sdk, "api_key", None) or getattr(sdk, "auth_token", None) or ""
+        client._http = Http(url, key, DEFAULT_TIMEOUT, sdk._client)
+        return client
 
     def __repr__(self) -> str:
         return f"Client({self._http.url!r})"
@@ -58,6 +67,7 @@ class Client:
         session: str,
         authority: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
+        end_user: str | None = None,
     ) -> Action:
         """Have a call judged without claiming it, for `Guard(action=...)`. Needs an agent key."""
         return await self._propose(
@@ -68,7 +78,24 @@ class Client:
             arguments=arguments,
             authority=authority,
             context=context,
+            end_user=end_user,
         )
+
+    async def inform(
+        self,
+        session: str,
+        source: Literal["user", "untrusted", "private"],
+        text: str | None = None,
+        *,
+        values: Sequence[Any] | None = None,
+        end_user: str | None = None,
+    ) -> list[str]:
+        """Report a text that a session's model reads, and return the session's labels. Needs an agent key.
+
+        The user's `text` vouches for targets, as do the `values` that they chose other than in words, such
+        as a selected order's id. The other two sources set that label.
+        """
+        return await self._tell(session, "inputs", source=source, text=text, values=values, end_user=end_user)
 
     async def action(self, action_id: str, *, wait: float = 0) -> Action:
         """Read an action. `wait` gives a pending or claimed one up to 60 seconds to move on."""
@@ -138,6 +165,13 @@ class Client:
         # Sent as it is: a result of null is a result.
         self._parsed(Action, await self._http.post(f"{_path(action_id)}/result", report))
 
+    async def _tell(self, session: str, route: str, **fields: Any) -> list[str]:
+        if not session:
+            raise ValueError("The session's id is empty.")
+        # Escaping leaves dots alone, and a URL reads them as steps through the path.
+        path = f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}/{route}"
+        return self._parsed(Labels, await self._http.post(path, _stated(fields))).labels
+
     async def _record_model_call(self, **fields: Any) -> None:
         await self._http.post("/v1/model-calls", _stated(fields))
 
@@ -170,6 +204,13 @@ def _setting(given: str | None, name: str, default: str = "") -> str:
     if not value:
         raise ValueError(f"No Wardkey {name}. Set {variable}, or pass `{name}` to `Client`.")
     return value
+
+
+def checked_pipeline(name: str) -> str:
+    # Escaping leaves dots alone, and a URL reads them as steps through the path.
+    if not name.strip("."):
+        raise ValueError(f"{name!r} is not the name of a pipeline.")
+    return name
 
 
 def _path(action_id: str) -> str:

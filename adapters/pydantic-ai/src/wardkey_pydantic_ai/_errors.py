@@ -21,6 +21,10 @@ class DeniedError(RefusedError):
     """The policy forbids the call, or it is not the action that the host declared."""
 
 
+class OverBudgetError(DeniedError):
+    """The run or its agent has reached a limit, so a tool call or a model call was not made."""
+
+
 class RejectedError(RefusedError):
     """A reviewer said no."""
 
@@ -38,7 +42,7 @@ class AwaitingApprovalError(WardkeyError):
 
 
 class BlockedError(WardkeyError):
-    """A processor aborted the model call in `phase`. The message is what the user may be told."""
+    """A processor aborted a model call or a write to memory. The message is what the user may be told."""
 
     def __init__(
         self, message: str, processor: str = "", phase: str = "", reason: str = "", metadata: Any = None

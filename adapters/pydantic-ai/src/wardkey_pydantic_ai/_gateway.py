@@ -11,39 +11,43 @@ from pydantic_ai import (
     ModelResponse,
     ModelSettings,
     RunContext,
-    ToolCallPart,
-    ToolDefinition,
     UserError,
 )
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ._client import DEFAULT_URL
+from ._capability import KeepsTurn
+from ._client import DEFAULT_URL, Client
 from ._events import Audience, OnEvent
-from ._http import checked_url
-from ._models import WrapsModels, candidates, layers, wants_json
-from ._scope import mark_turn, session_and_run
-from ._tap import Tap
+from ._http import checked_url, is_gateway
+from ._models import candidates, layers, wants_json
+from ._subagents import inherit_in_subagents, inherited_gateway
+from ._tap import Tap, sdk_of
+from ._turn import EndUser, Turn, setting
+from ._words import misleads_gateway
 
 inherited_on_event: ContextVar[OnEvent | None] = ContextVar("wardkey_on_event", default=None)
 """The callback of the agent whose tool is running."""
 
 
-class Gateway(WrapsModels):
+class Gateway(KeepsTurn):
     """Names the session and run to the gateway, surfaces its events, and raises its blocks as `BlockedError`.
 
     Args:
         url: The server's address, which the model's base URL must match; `WARDKEY_URL` by default, or else
             `http://127.0.0.1:7341`.
         on_event: Called with each `ProcessorEvent` as it arrives. It may be async.
+        end_user: As for `Guard`.
     """
 
     # Under one id, a run's capability replaces its agent's.
     id: str | None = "wardkey_gateway"
 
-    def __init__(self, url: str | None = None, *, on_event: OnEvent | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self, url: str | None = None, *, on_event: OnEvent | None = None, end_user: EndUser | None = None
+    ) -> None:
+        super().__init__(end_user)
         self._url = checked_url((os.environ.get("WARDKEY_URL", DEFAULT_URL) if url is None else url).strip())
         self._on_event = on_event
 
@@ -63,50 +67,50 @@ class Gateway(WrapsModels):
         return CapabilityOrdering(position="innermost")
 
     def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
-        return through_gateway(model, self._url, Audience(ctx, self._on_event))
+        return through_gateway(model, self._url, self._turn(ctx), Audience(ctx, self._on_event))
 
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
-    ) -> ModelResponse:
-        mark_turn(response, session_and_run(ctx)[1])
-        return response
-
-    async def wrap_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
-    ) -> Any:
-        token = inherited_on_event.set(self._on_event)
-        try:
-            return await handler(args)
-        finally:
-            inherited_on_event.reset(token)
+    @contextmanager
+    def _around_call(self, ctx: RunContext[Any]) -> Iterator[None]:
+        inherit_in_subagents()
+        with (
+            super()._around_call(ctx),
+            setting(inherited_on_event, self._on_event),
+            setting(inherited_gateway, _Inherited(self._url)),
+        ):
+            yield
 
     @classmethod
     def combine(cls, capabilities: Sequence[AbstractCapability[Any]]) -> AbstractCapability[Any]:
         raise UserError("An agent or a run takes one `Gateway`. Remove the others.")
 
 
-def is_gateway(base_url: str | None, server: str) -> bool:
-    return base_url is not None and base_url.rstrip("/") in (server, f"{server}/v1")
+class _Inherited(KeepsTurn):
+    """A sub-agent's. Its model may be anywhere, and its own `Gateway`, which lies further in, goes first."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._url = url
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
+        return through_gateway(model, self._url, self._turn(ctx), Audience(ctx, inherited_on_event.get()))
 
 
-def through_gateway(model: Model, server: str, audience: Audience) -> Model:
+def through_gateway(model: Model, server: str, turn: Turn, audience: Audience) -> Model:
     """Wrap a model that passes the gateway, once. Any other is left alone."""
     if not is_gateway(model.base_url, server) or any(isinstance(each, _Tapped) for each in layers(model)):
         return model
-    return _Tapped(model, audience)
+    return _Tapped(model, server, turn, audience)
 
 
 class _Tapped(WrapperModel):
-    def __init__(self, wrapped: Model, audience: Audience) -> None:
+    def __init__(self, wrapped: Model, server: str, turn: Turn, audience: Audience) -> None:
         super().__init__(wrapped)
         self._audience = audience
-        self._session, self._run = session_and_run(audience.ctx)
+        self._server = server
+        self._turn = turn
 
     async def request(
         self,
@@ -114,7 +118,8 @@ class _Tapped(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        with self._tap(model_request_parameters) as tap, tap.attached():
+        names = await self._introduce(messages)
+        with self._tap(names, model_request_parameters) as tap, tap.attached():
             return await self.wrapped.request(messages, model_settings, model_request_parameters)
 
     @asynccontextmanager
@@ -125,17 +130,27 @@ class _Tapped(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
+        names = await self._introduce(messages)
         opening = self.wrapped.request_stream(messages, model_settings, model_request_parameters, run_context)
-        with self._tap(model_request_parameters) as tap:
+        with self._tap(names, model_request_parameters) as tap:
             async with AsyncExitStack() as stack:
                 # Only while it opens: a stream may be read and closed in other tasks.
                 with tap.attached():
                     stream = await stack.enter_async_context(opening)
                 yield stream
 
+    async def _introduce(self, messages: list[ModelMessage]) -> dict[str, str]:
+        """Tell the server what the request itself does not show, and return the names for its headers."""
+        turn, client = self._turn, Client._of_sdk(self._server, sdk_of(self.wrapped))
+        # The gateway tells who wrote a user's message by its place, unless there is a parent run. So one is
+        # named also where the place would mislead it, and the user's own words go separately.
+        is_mixed = turn.is_delegated or misleads_gateway(messages, set(turn.session.words))
+        await turn.brief(client, with_words=is_mixed)
+        return turn.names() | ({"parent_run": turn.run} if is_mixed else {})
+
     @contextmanager
-    def _tap(self, parameters: ModelRequestParameters) -> Iterator[Tap]:
-        tap = Tap(self.wrapped, self._audience, self._session, self._run)
+    def _tap(self, names: dict[str, str], parameters: ModelRequestParameters) -> Iterator[Tap]:
+        tap = Tap(self.wrapped, self._audience, names)
         try:
             yield tap
         except Exception as error:

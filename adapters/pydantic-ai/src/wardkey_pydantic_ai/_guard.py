@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,22 +21,23 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import (
     AbstractCapability,
     CapabilityOrdering,
-    OutputContext,
-    WrapOutputProcessHandler,
     WrapRunHandler,
     WrapToolExecuteHandler,
 )
 from pydantic_ai.models import Model, ModelRequestContext
 
-from ._client import Client
+from ._capability import KeepsTurn
+from ._client import Client, checked_pipeline
 from ._errors import WardkeyError
 from ._events import Audience
-from ._gateway import inherited_on_event, is_gateway, through_gateway
-from ._models import WrapsModels
+from ._gateway import inherited_on_event, through_gateway
+from ._http import is_gateway
+from ._memory import Load, Memory, Save
 from ._records import model_call_record
-from ._scope import Facts, OnPending, Options, Scope, mark_turn, scope_of, within
+from ._scope import Facts, OnPending, Options, Scope, scope_of, within
 from ._subagents import inherit_in_subagents
-from ._toolsets import Gate, gate_all, require_gate
+from ._toolsets import LoneGate, gate_all, require_gate
+from ._turn import EndUser, Turn
 
 if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("wardkey")
 
 
-class Guard(WrapsModels):
+class Guard(KeepsTurn):
     """Guards every tool of an agent and of its sub-agents: `Agent(..., capabilities=[Guard()])`.
 
     Args:
@@ -55,6 +57,7 @@ class Guard(WrapsModels):
         action: The id of an action from `Client.declare`. Any other call is denied.
         authority: What the agent may do, for the policy: a mapping, or a function of the run context.
         context: Other facts for the policy, in the same form.
+        end_user: Whom the agent acts for: a name, or a function of the run context.
     """
 
     # Under one id, a run's guard replaces its agent's.
@@ -73,8 +76,9 @@ class Guard(WrapsModels):
         action: str | None = None,
         authority: Facts | None = None,
         context: Facts | None = None,
+        end_user: EndUser | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(end_user)
         if not 0 <= wait < math.inf:
             raise ValueError("`wait` must be a finite number of seconds, zero or more.")
         if action == "":
@@ -88,12 +92,26 @@ class Guard(WrapsModels):
             action,
             authority,
             context,
+            end_user,
             _inherited_guard,
         )
 
     def tool(self, tool: Tool[Any] | Callable[..., Any]) -> AbstractToolset[Any]:
         """Guard one tool alone: `Agent(..., toolsets=[guard.tool(refund)])`."""
-        return Gate(FunctionToolset([tool]), self._options)
+        return LoneGate(FunctionToolset([tool]), self._options)
+
+    def memory(self, load: Load, save: Save, *, kind: str = "note", pipeline: str | None = None) -> Memory:
+        """Guard the host's own long-term storage.
+
+        Args:
+            load: Called with a store's name. It may be async.
+            save: Called with a store's name and the content. It may be async.
+            kind: What is stored, for the policy's `args.kind`.
+            pipeline: One whose `input` processors each write passes first.
+        """
+        return Memory(
+            self._options, load, save, kind, None if pipeline is None else checked_pipeline(pipeline)
+        )
 
     def get_ordering(self) -> CapabilityOrdering:
         # From here the toolset shows the tools that other capabilities add.
@@ -105,11 +123,25 @@ class Guard(WrapsModels):
 
     def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
         # With or without a `Gateway`, both doors must name the same session. A sub-agent has only the guard.
-        return through_gateway(model, self._options.client._http.url, Audience(ctx, inherited_on_event.get()))
+        audience = Audience(ctx, inherited_on_event.get())
+        return through_gateway(model, self._options.client._http.url, self._turn(ctx), audience)
+
+    def _turn(self, ctx: RunContext[Any]) -> Turn:
+        turn = super()._turn(ctx)
+        turn.is_guarded = True
+        # A sub-agent's key joins only when it is used, since another key costs the session its trust.
+        if turn.parent is None:
+            turn.join(self._options.client)
+        return turn
+
+    @contextmanager
+    def _around_call(self, ctx: RunContext[Any]) -> Iterator[None]:
+        with within(scope_of(self._options, ctx, self._turn(ctx))):
+            yield
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         async with self._options.client._http.connections():
-            return await handler()
+            return await super().wrap_run(ctx, handler=handler)
 
     async def wrap_tool_execute(
         self,
@@ -121,32 +153,24 @@ class Guard(WrapsModels):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         called_as = {require_gate(ctx, call.tool_name): call.tool_name}
-        with within(replace(scope_of(self._options, ctx), called_as=called_as)):
+        with within(replace(scope_of(self._options, ctx, self._turn(ctx)), called_as=called_as)):
             return await handler(args)
-
-    async def wrap_output_process(
-        self,
-        ctx: RunContext[Any],
-        *,
-        output_context: OutputContext,
-        output: Any,
-        handler: WrapOutputProcessHandler,
-    ) -> Any:
-        # An output function may hand the conversation over to another agent.
-        with within(scope_of(self._options, ctx)):
-            return await handler(output)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        scope = scope_of(self._options, ctx)
-        mark_turn(response, scope.run)
+        await super().after_model_request(ctx, request_context=request_context, response=response)
+        turn, client = self._turn(ctx), self._options.client
+        charged_by, turn.charged_by = turn.charged_by, None
         # The gateway records its own calls.
-        if is_gateway(response.provider_url, self._options.client._http.url):
+        if is_gateway(response.provider_url, client._http.url):
             return response
         try:
-            await self._options.client._record_model_call(
-                session=scope.session, run=scope.run, **model_call_record(request_context, response)
+            await client._record_model_call(
+                **{field: name for field, name in turn.names().items() if field != "end_user"},
+                charged=(charged_by is not None and charged_by._http.identity == client._http.identity)
+                or None,
+                **model_call_record(request_context, response),
             )
         except WardkeyError as error:
             outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
@@ -175,6 +199,6 @@ class Guard(WrapsModels):
 def _inherited_guard(scope: Scope) -> Guard:
     guard = Guard(scope.options.client)
     # The scope passes the facts down as values. Their functions expect the parent's `deps`.
-    guard._options = replace(scope.options, authority=None, context=None)
+    guard._options = replace(scope.options, authority=None, context=None, end_user=None)
     guard._inherited = True
     return guard

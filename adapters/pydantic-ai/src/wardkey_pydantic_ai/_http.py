@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import httpx2
 
-from ._errors import RequestError, ServerUnavailableError
+from ._errors import OverBudgetError, RequestError, ServerUnavailableError
 from ._json import exact_json
 
 MAX_ANSWER_BYTES = 16 * 2**20
@@ -34,7 +34,10 @@ class _TransientError(Exception):
 class Http:
     """Sends requests under one key. Every one of them must be safe to send twice."""
 
-    def __init__(self, url: str, key: str, timeout: float, ssl_context: SSLContext | None) -> None:
+    def __init__(
+        self, url: str, key: str, timeout: float, via: SSLContext | httpx2.AsyncClient | None
+    ) -> None:
+        """`via` may be a model's own connections to the gateway, which have the host's settings for TLS."""
         # An HTTP library quotes an illegal header value in its error.
         if not all("!" <= character <= "~" for character in key):
             raise ValueError("The Wardkey key holds a space or a character outside ASCII. Copy it again.")
@@ -43,7 +46,8 @@ class Http:
         self.url = checked_url(url)
         self._key = key
         self._timeout = timeout
-        self._ssl_context = ssl_context or httpx2.create_ssl_context(trust_env=False)
+        self.identity = (self.url, key)
+        self._via = via or httpx2.create_ssl_context(trust_env=False)
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
     @asynccontextmanager
@@ -53,12 +57,14 @@ class Http:
         A connection belongs to one event loop, and an agent outlives many. So each loop has its own pool,
         which its last user closes.
         """
+        if not isinstance(self._via, SSLContext):
+            yield self._via
+            return
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
             client = httpx2.AsyncClient(
-                verify=self._ssl_context,
+                verify=self._via,
                 trust_env=False,
-                follow_redirects=False,
                 timeout=None,
                 # One for each running call: held calls must not starve the one that reports a result.
                 limits=httpx2.Limits(max_connections=None),
@@ -107,7 +113,9 @@ class Http:
         answer = bytearray()
         async with (
             self.connections() as client,
-            client.stream(method, self.url + path, content=body, headers=self._headers()) as response,
+            client.stream(
+                method, self.url + path, content=body, headers=self._headers(), follow_redirects=False
+            ) as response,
         ):
             if 300 <= response.status_code < 400:
                 raise self.unavailable("it redirects, which is never followed")
@@ -138,7 +146,7 @@ class Http:
             return _TransientError(cause)
         if status >= 500:
             return self.unavailable(cause)
-        return RequestError(f"Wardkey refused the request. {cause}", status, code)
+        return refusal(status, code, detail)
 
     def _quoted(self, foreign: object) -> str:
         return str(foreign).replace(self._key, "[key]")[:MAX_DETAIL_CHARACTERS]
@@ -147,6 +155,18 @@ class Http:
         return ServerUnavailableError(
             f"Wardkey at {self.url} is unavailable ({cause}). Check the address and that the server runs."
         )
+
+
+def refusal(status: int, code: str, detail: str) -> OverBudgetError | RequestError:
+    if code == "over_budget":
+        return OverBudgetError(f"Wardkey refused the model call: {detail}")
+    return RequestError(
+        f"Wardkey refused the request. HTTP {status} {code}".strip() + f": {detail}", status, code
+    )
+
+
+def is_gateway(base_url: str | None, server: str) -> bool:
+    return base_url is not None and base_url.rstrip("/") in (server, f"{server}/v1")
 
 
 def checked_url(text: str) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 TESTED_FRAMEWORK = "2.82."
 """The adapter relies on how runs start, and toolsets and models nest, which a minor release may change."""
 
-_steps: ContextVar[Mapping["WrapsModels", RunContext[Any]]] = ContextVar("wardkey_steps")
+_steps: ContextVar[Mapping["WrapsModels", tuple[RunContext[Any], bool]]] = ContextVar("wardkey_steps")
 
 
 class WrapsModels(AbstractCapability[Any]):
@@ -40,18 +40,27 @@ class WrapsModels(AbstractCapability[Any]):
     def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
         raise NotImplementedError
 
+    def _wrap_stream(self, ctx: RunContext[Any], model: Model) -> Model:
+        """Around that, for a streamed request."""
+        raise NotImplementedError
+
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        token = _steps.set({**_steps.get({}), self: ctx})
+        token = _steps.set({**_steps.get({}), self: (ctx, request_context.streaming)})
         try:
             return await handler(request_context)
         finally:
             _steps.reset(token)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        ctx = _steps.get()[self]
-        wrapped = _wrap_candidates(model, lambda candidate: self._wrap(ctx, candidate))
+        ctx, is_streamed = _steps.get()[self]
+
+        def wrap(candidate: Model) -> Model:
+            own = self._wrap(ctx, candidate)
+            return self._wrap_stream(ctx, own) if is_streamed else own
+
+        wrapped = _wrap_candidates(model, wrap)
         if wrapped is model:
             return None
         return _Rebuilt(wrapped, model) if isinstance(innermost(model), FallbackModel) else wrapped

@@ -10,37 +10,41 @@ from pydantic_ai.capabilities import CapabilityOrdering, WrapRunHandler
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
-    ModelRequestContext,
     ModelRequestParameters,
     StreamedResponse,
 )
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ._client import Client
+from ._capability import KeepsTurn
+from ._client import Client, checked_pipeline
 from ._events import Audience, OnEvent
 from ._live import LiveReply
-from ._models import WrapsModels
-from ._scope import mark_turn, session_and_run
 from ._step import Step
+from ._turn import EndUser
 
 _NewStep = Callable[[Model, list[ModelMessage], ModelRequestParameters], Step]
 
 
-class Pipeline(WrapsModels):
+class Pipeline(KeepsTurn):
     """Runs one of the server's pipelines around each model call: `capabilities=[Pipeline("shop")]`.
 
     Args:
         name: The pipeline's name in the server's config.
         client: A client with an agent key. By default it is made from the environment.
         on_event: Called with each `ProcessorEvent`. It may be async.
+        end_user: As for `Guard`.
     """
 
-    def __init__(self, name: str, client: Client | None = None, *, on_event: OnEvent | None = None) -> None:
-        super().__init__()
-        # Escaping leaves dots alone, and a URL reads them as steps through the path.
-        if not name.strip("."):
-            raise ValueError(f"{name!r} is not the name of a pipeline.")
-        self._name = name
+    def __init__(
+        self,
+        name: str,
+        client: Client | None = None,
+        *,
+        on_event: OnEvent | None = None,
+        end_user: EndUser | None = None,
+    ) -> None:
+        super().__init__(end_user)
+        self._name = checked_pipeline(name)
         self._client = client or Client()
         self._on_event = on_event
 
@@ -50,16 +54,11 @@ class Pipeline(WrapsModels):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         async with self._client._http.connections():
-            return await handler()
+            return await super().wrap_run(ctx, handler=handler)
 
     def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
-        return _Piped(model, partial(Step, self._client, self._name, Audience(ctx, self._on_event)))
-
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
-    ) -> ModelResponse:
-        mark_turn(response, session_and_run(ctx)[1])
-        return response
+        audience = Audience(ctx, self._on_event)
+        return _Piped(model, partial(Step, self._client, self._name, self._turn(ctx), audience))
 
 
 class _Piped(WrapperModel):

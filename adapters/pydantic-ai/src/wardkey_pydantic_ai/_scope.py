@@ -6,15 +6,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from pydantic_ai import ModelResponse, RunContext, UserError
+from pydantic_ai import RunContext, UserError
 from pydantic_ai.capabilities import AbstractCapability
 
 from ._action import Action
 from ._client import Client
 from ._errors import WardkeyError
-
-_RUN_KEY = "wardkey_run"
-"""Where a response's metadata names the turn that it belongs to."""
+from ._turn import EndUser, Turn, enclosing, setting
 
 Facts: TypeAlias = Mapping[str, Any] | Callable[[RunContext[Any]], Mapping[str, Any]]
 OnPending: TypeAlias = Callable[[Action], Awaitable[object] | None]
@@ -32,6 +30,7 @@ class Options:
     action: str | None
     authority: Facts | None
     context: Facts | None
+    end_user: EndUser | None
     subagent_guard: Callable[["Scope"], AbstractCapability[Any]]
 
 
@@ -46,8 +45,7 @@ class Claim:
 @dataclass(frozen=True)
 class Scope:
     options: Options
-    session: str
-    run: str
+    turn: Turn
     declared: str | None
     authority: Mapping[str, Any] | None
     context: Mapping[str, Any] | None
@@ -71,36 +69,24 @@ def current_action() -> Action:
     return scope.claimed.action
 
 
-def session_and_run(ctx: RunContext[Any]) -> tuple[str, str]:
-    """Those of the guarded call around this run, or else its conversation and its turn."""
-    if (outer := current.get()) is not None:
-        return outer.session, outer.run
-    run = _turn(ctx)
-    if ctx.conversation_id is None or run is None:
-        raise WardkeyError("A guarded tool can be called only within an agent run.")
-    return ctx.conversation_id, run
-
-
-def scope_of(options: Options, ctx: RunContext[Any]) -> Scope:
+def scope_of(options: Options, ctx: RunContext[Any], turn: Turn) -> Scope:
+    turn.identify(options.end_user)
     outer = current.get()
     call = (ctx.run_id, ctx.tool_call_id)
     authority, context = _resolved(options.authority, ctx), _resolved(options.context, ctx)
     if outer is None:
-        session, run = session_and_run(ctx)
         return Scope(
             options,
-            session=session,
-            run=run,
+            turn,
             declared=options.action,
             authority=authority,
             context=context,
-            nested=False,
+            nested=turn.parent is not None,
             call=call,
         )
     return Scope(
         options,
-        session=outer.session,
-        run=outer.run,
+        turn,
         declared=outer.declared or options.action,
         authority=outer.authority if authority is None else authority,
         context=outer.context if context is None else context,
@@ -111,33 +97,8 @@ def scope_of(options: Options, ctx: RunContext[Any]) -> Scope:
 
 @contextmanager
 def within(scope: Scope) -> Iterator[None]:
-    token = current.set(scope)
-    try:
+    with setting(current, scope), setting(enclosing, scope.turn):
         yield
-    finally:
-        current.reset(token)
-
-
-def mark_turn(response: ModelResponse, run: str) -> None:
-    """Note the turn in the history, where a resume finds it."""
-    response.metadata = {**(response.metadata or {}), _RUN_KEY: run}
-
-
-def _turn(ctx: RunContext[Any]) -> str | None:
-    """The id of the framework run that began this turn. A resume has a new id, but no prompt."""
-    if ctx.prompt is not None:
-        return ctx.run_id
-    for message in reversed(ctx.messages):
-        if not isinstance(message, ModelResponse):
-            continue
-        earlier = message.run_id != ctx.run_id
-        if earlier and not message.tool_calls:
-            break
-        if isinstance(turn := (message.metadata or {}).get(_RUN_KEY), str):
-            return turn
-        if earlier:
-            return message.run_id or ctx.run_id
-    return ctx.run_id
 
 
 def _resolved(facts: Facts | None, ctx: RunContext[Any]) -> Mapping[str, Any] | None:

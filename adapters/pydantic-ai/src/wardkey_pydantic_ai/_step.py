@@ -23,7 +23,7 @@ from ._client import Client
 from ._errors import BlockedError
 from ._events import Audience, WireEvent
 from ._models import renamed, wants_json
-from ._scope import session_and_run
+from ._readings import from_provider
 from ._transcript import (
     Message,
     flatten_reply,
@@ -32,18 +32,22 @@ from ._transcript import (
     rebuild_request,
     without_stray_reasoning,
 )
+from ._turn import Turn
 
 MAX_RETRIES = 10
 """The most that a pipeline may be set to. The server counts them; this only bounds the loop."""
 
 
-class _Abort(BaseModel):
+class Abort(BaseModel):
     processor: str
     phase: str
     reason: str
     metadata: Any = None
     message: str
     deliver: str
+
+    def error(self) -> BlockedError:
+        return BlockedError(self.message, self.processor, self.phase, self.reason, self.metadata)
 
 
 class _Answer(BaseModel):
@@ -52,7 +56,7 @@ class _Answer(BaseModel):
     messages: list[Message] | None = None
     hold_reply: bool = True
     events: list[WireEvent] = []
-    abort: _Abort | None = None
+    abort: Abort | None = None
     retry: str | None = None
 
 
@@ -83,6 +87,7 @@ class Step:
 
     client: Client
     pipeline: str
+    turn: Turn
     audience: Audience
     model: Model
     messages: list[ModelMessage]
@@ -90,10 +95,9 @@ class Step:
     hold_reply: bool = True
 
     def __post_init__(self) -> None:
-        session, run = session_and_run(self.audience.ctx)
+        self.turn.charged_by = None
         self._body = {
-            "session": session,
-            "run": run,
+            **self.turn.names(),
             "model": self.model.model_name,
             "tools": [tool.name for tool in self.parameters.function_tools],
             "messages": flatten_request(self.parameters.instruction_parts or [], self.messages),
@@ -138,6 +142,8 @@ class Step:
                 attempts = [*rejected, *(response.failed_attempts or ())]
                 return replace(verdict.response(), failed_attempts=attempts or None)
             rejected.append(_attempt(response))
+            # The next attempt reads it, though the history will not have it.
+            self.turn.session.note(from_provider(response))
             self.messages = [*self.messages, response, _feedback(response, verdict)]
         raise self.client._http.unavailable(f"it asked for more than {MAX_RETRIES} retries")
 
@@ -157,6 +163,7 @@ class Step:
         answer = await self._ask(
             "reply", self._body | reply | {"model": self.model.model_name, "structured": structured}
         )
+        self.turn.charged_by = self.client
         if answer.abort:
             stopped = replace(response, finish_reason="content_filter", state="complete")
             return Reply(stopped, list(response.parts[:streamed]), [self._refusal(answer.abort, structured)])
@@ -202,16 +209,10 @@ class Step:
             await self.audience.tell(WireEvent(type="abort", processor=answer.abort.processor, data=data))
         return answer
 
-    def _refusal(self, abort: _Abort, structured: bool = False) -> str:
+    def _refusal(self, abort: Abort, structured: bool = False) -> str:
         # Readable text is no structured output, and the framework would only ask again.
         if abort.deliver != "text" or structured or wants_json(self.parameters):
-            raise BlockedError(
-                abort.message,
-                processor=abort.processor,
-                phase=abort.phase,
-                reason=abort.reason,
-                metadata=abort.metadata,
-            )
+            raise abort.error()
         return abort.message
 
 

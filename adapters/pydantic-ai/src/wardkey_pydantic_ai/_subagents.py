@@ -1,16 +1,20 @@
-"""Carries a guard into the agents that a guarded tool runs.
+"""Carries a guard, and the way through the gateway, into the agents that a tool runs.
 
 A sub-agent is just an `Agent` that a tool happens to call, and the framework passes no capability down to it.
-Every kind of run starts in `Agent.iter`, so that method is wrapped. Outside a guarded call the wrapper does
-nothing.
+Every kind of run starts in `Agent.iter`, so that method is wrapped. Outside a call of an agent that has
+`Guard` or `Gateway`, the wrapper does nothing.
 """
 
 import functools
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability
 
 from ._scope import current
+
+inherited_gateway: ContextVar[AbstractCapability[Any] | None] = ContextVar("wardkey_gateway", default=None)
 
 
 def inherit_in_subagents() -> None:
@@ -21,11 +25,11 @@ def inherit_in_subagents() -> None:
 
     @functools.wraps(original)
     def guarded_iter(*args: Any, **kwargs: Any) -> Any:
-        if (scope := current.get()) is not None:
-            kwargs["capabilities"] = [
-                scope.options.subagent_guard(scope),
-                *(kwargs.get("capabilities") or ()),
-            ]
+        inherited = [scope.options.subagent_guard(scope)] if (scope := current.get()) is not None else []
+        if (gateway := inherited_gateway.get()) is not None:
+            inherited.append(gateway)
+        if inherited:
+            kwargs["capabilities"] = [*inherited, *(kwargs.get("capabilities") or ())]
         return original(*args, **kwargs)
 
     guarded_iter._wardkey_inherits = True  # type: ignore[attr-defined]

@@ -4,7 +4,7 @@ Both providers' SDKs send through an HTTP client that takes hooks, so neither is
 on that client, and do nothing for a request that no tap waits for.
 """
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -13,8 +13,12 @@ from pydantic import BaseModel, ValidationError
 from pydantic_ai import UserError
 from pydantic_ai.models import Model
 
-from ._errors import BlockedError
+from ._errors import BlockedError, WardkeyError
 from ._events import Audience, WireEvent
+from ._http import refusal
+
+_FINAL_CODES = {"over_budget": 400, "foreign_session": 403}
+"""The gateway's refusals that no other attempt or model may get round, and their statuses."""
 
 _waiting: ContextVar["Tap | None"] = ContextVar("wardkey_tap", default=None)
 
@@ -29,7 +33,7 @@ class _Finding(BaseModel):
 class _Error(BaseModel):
     code: Any = None
     message: str = ""
-    wardkey: _Finding = _Finding()
+    wardkey: _Finding | None = None
 
 
 class _Extra(BaseModel):
@@ -46,20 +50,20 @@ class _Frame(BaseModel):
 class Tap:
     """Serves one request of a model whose base URL is the gateway's."""
 
-    def __init__(self, model: Model, audience: Audience, session: str, run: str) -> None:
+    def __init__(self, model: Model, audience: Audience, names: Mapping[str, str]) -> None:
         self._model = model
         # As bytes, because OpenAI's SDK takes only ASCII text, and a session may have any letters.
-        self._headers = {b"x-wardkey-session": session.encode(), b"x-wardkey-run": run.encode()}
+        self._headers = {
+            f"x-wardkey-{field.replace('_', '-')}".encode(): name.encode() for field, name in names.items()
+        }
         self._audience = audience
-        self.hard_abort: BlockedError | None = None
+        self.hard_abort: WardkeyError | None = None
         self.any_abort: BlockedError | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
         """Listen to the requests that the model sends from within the block, for as long as they last."""
-        http = getattr(getattr(self._model, "client", None), "_client", None)
-        if http is None:
-            raise UserError("Only a model on the `openai` or the `anthropic` SDK can use the gateway.")
+        http = sdk_of(self._model)._client
         for kind, hook in (("request", _on_request), ("response", _on_response)):
             if hook not in http.event_hooks[kind]:
                 http.event_hooks[kind].insert(0, hook)
@@ -113,7 +117,16 @@ class Tap:
                 found = _Finding.model_validate({**event.data, "processor": event.processor or ""})
                 self.any_abort = BlockedError(f"Blocked by {found.processor}: {found.reason}", **dict(found))
         if frame.error and frame.error.code == "wardkey_blocked":
-            self.hard_abort = BlockedError(frame.error.message, **dict(frame.error.wardkey))
+            self.hard_abort = BlockedError(frame.error.message, **dict(frame.error.wardkey or _Finding()))
+        elif frame.error and (status := _FINAL_CODES.get(code := str(frame.error.code))):
+            self.hard_abort = refusal(status, code, frame.error.message)
+
+
+def sdk_of(model: Model) -> Any:
+    sdk = getattr(model, "client", None)
+    if getattr(sdk, "_client", None) is None:
+        raise UserError("Only a model on the `openai` or the `anthropic` SDK can use the gateway.")
+    return sdk
 
 
 async def _on_request(request: Any) -> None:

@@ -27,11 +27,10 @@ from pydantic_ai.toolsets.abstract import SchemaValidatorProt
 from pydantic_core import SchemaValidator
 
 from ._attempt import Attempt
-from ._scope import Options, current, mark_turn, scope_of
+from ._readings import FRAMEWORK_TOOL_KINDS
+from ._scope import Options, current, scope_of
 from ._subagents import inherit_in_subagents
-
-_FRAMEWORK_TOOL_KINDS = ("tool-search", "capability-load")
-"""The framework's own tools, which only reveal other tools."""
+from ._turn import Turn, known_turn, turn_of
 
 _gates_reached: ContextVar[list["Gate"]] = ContextVar("wardkey_gates_reached")
 
@@ -51,7 +50,7 @@ def require_gate(ctx: RunContext[Any], name: str) -> str:
 
 
 def _is_gated(tool: ToolsetTool[Any]) -> bool:
-    return isinstance(tool.args_validator, _Mark) or tool.tool_def.tool_kind in _FRAMEWORK_TOOL_KINDS
+    return isinstance(tool.args_validator, _Mark) or tool.tool_def.tool_kind in FRAMEWORK_TOOL_KINDS
 
 
 def _gate_leaves(toolset: AbstractToolset[Any], options: Options) -> AbstractToolset[Any]:
@@ -119,19 +118,41 @@ class Gate(WrapperToolset[Any]):
     ) -> Any:
         inherit_in_subagents()
         _gates_reached.get([]).append(self)
-        outer, scope = current.get(), scope_of(self.options, ctx)
+        outer, turn = current.get(), self._turn(ctx)
+        scope = scope_of(self.options, ctx, turn)
         # A tool that is guarded alone has no hook on the model's responses.
-        if outer is None and ctx.messages and isinstance(response := ctx.messages[-1], ModelResponse):
-            mark_turn(response, scope.run)
+        if not turn.is_guarded and ctx.messages and isinstance(response := ctx.messages[-1], ModelResponse):
+            turn.mark(response, [name])
         # A wrapper may call another tool than the model did. That one is judged under its own name.
-        attempt = Attempt(scope, ctx, outer.called_as.get(name, name) if outer else name, tool_args)
+        called = outer.called_as.get(name, name) if outer else name
+        model = {"name": ctx.model.model_name, "provider": ctx.model.system}
+        attempt = Attempt(scope, called, tool_args, ctx.tool_call_id, model)
         return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
+
+    def _turn(self, ctx: RunContext[Any]) -> Turn:
+        return turn_of(ctx)
 
     def visit_and_replace(
         self, visitor: Callable[[AbstractToolset[Any]], AbstractToolset[Any]]
     ) -> AbstractToolset[Any]:
         # A gate is a leaf, so that nothing is slipped in between it and its tools.
         return visitor(self)
+
+
+@dataclass
+class LoneGate(Gate):
+    """Guards a tool of an agent that may have no capability to keep its turn."""
+
+    turn: Turn | None = field(default=None, repr=False)
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
+        return replace(self, wrapped=await self.wrapped.for_run(ctx), turn=turn_of(ctx))
+
+    def _turn(self, ctx: RunContext[Any]) -> Turn:
+        if known_turn(ctx) is not None or self.turn is None:
+            return turn_of(ctx)
+        self.turn.ctx = ctx
+        return self.turn
 
 
 class _RootGate(Gate):
