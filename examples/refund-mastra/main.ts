@@ -8,7 +8,8 @@ import { type HeldCall, Wardkey } from "wardkey-mastra";
 import { binary, Server, unusedPort } from "./server.ts";
 
 const directory = mkdtempSync(join(tmpdir(), "refund-mastra-"));
-const server = new Server(join(directory, "wardkey-data"), await unusedPort());
+const config = join(import.meta.dirname, "wardkey.toml");
+const server = new Server(config, join(directory, "wardkey-data"), await unusedPort());
 
 try {
   await server.start();

@@ -12,17 +12,25 @@ export const binary = findBinary();
 
 export class Server {
   readonly url: string;
+  readonly #config: string;
   readonly #data: string;
   #process: ChildProcess | undefined;
 
-  constructor(data: string, port: number) {
+  constructor(config: string, data: string, port: number) {
     this.url = `http://127.0.0.1:${port}`;
+    this.#config = config;
     this.#data = data;
   }
 
   async start(): Promise<void> {
-    const config = join(import.meta.dirname, "wardkey.toml");
-    const flags = ["--config", config, "--data", this.#data, "--listen", new URL(this.url).host];
+    const flags = [
+      "--config",
+      this.#config,
+      "--data",
+      this.#data,
+      "--listen",
+      new URL(this.url).host,
+    ];
     const child = spawn(binary, ["serve", ...flags], { stdio: ["ignore", "ignore", "pipe"] });
     this.#process = child;
     let log = "";

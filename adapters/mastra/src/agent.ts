@@ -1,19 +1,20 @@
-import { Agent, isDurableAgentLike, MessageList } from "@mastra/core/agent";
-import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
+import { Agent, isDurableAgentLike, type MessageList } from "@mastra/core/agent";
+import type { MastraMemory } from "@mastra/core/memory";
 import type { RequestContext } from "@mastra/core/request-context";
-import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
 import { Wardkey } from "./client.js";
-import { WardkeyError } from "./errors.js";
-import { modelRecorder } from "./model.js";
+import { userWords } from "./conversation.js";
+import { incompatible, WardkeyError } from "./errors.js";
+import { briefLoop, guardLoop, type Loop, shareTurn, watchSteps } from "./loop.js";
+import { guardMemory, readyMemoryTool } from "./memory.js";
+import { currentRun, startRun } from "./run.js";
 import { Steps } from "./step.js";
 import {
-  type AnyTool,
-  copyTool,
   guardBuiltTool,
-  guardTool,
   isGuarded,
+  mapTools,
   markGuarded,
   requireGrant,
+  type Tools,
   unsupported,
   wasBuiltFromGuarded,
 } from "./tool.js";
@@ -22,20 +23,24 @@ import {
   type GuardOptions,
   joinTurn,
   type ModelOptions,
-  maySuspend,
-  type RunInfo,
   type Turn,
   turns,
 } from "./turn.js";
 
-type Tools = Record<string, AnyTool>;
 type Request = { requestContext?: RequestContext };
+type Entry = (input: unknown, options?: object) => unknown;
+
+/** The methods by which a run starts. The others, such as `approveToolCall`, call these. */
+const ENTRIES = ["generate", "stream", "resumeGenerate", "resumeStream", "recoverResume"] as const;
 
 /**
  * The methods of an agent that the guard wraps. Hooks and processors would not do: a call's own
  * options replace them, and a hook misses the tools that a processor adds.
  */
-interface Seams {
+interface Seams extends Record<(typeof ENTRIES)[number], Entry> {
+  getMemory(request?: Request): Promise<MastraMemory | undefined>;
+  listMemoryTools(request: Request): Promise<Tools>;
+  __runInputProcessors(request: { messageList: MessageList }): unknown;
   getLLM(request?: Request): Promise<{ stream?(loop: Loop): unknown }>;
   listAgents(request?: Request): Record<string, unknown> | Promise<Record<string, unknown>>;
   listAgentTools(request: Request): Promise<Tools>;
@@ -47,6 +52,10 @@ interface Seams {
 }
 
 const SEAMS: (keyof Seams)[] = [
+  ...ENTRIES,
+  "getMemory",
+  "listMemoryTools",
+  "__runInputProcessors",
   "getLLM",
   "listAgents",
   "listAgentTools",
@@ -56,14 +65,6 @@ const SEAMS: (keyof Seams)[] = [
   "__getStaticAgents",
   "__fork",
 ];
-
-/** What Mastra starts its loop with, after all defaults and per-call options are merged. */
-interface Loop extends RunInfo {
-  tools?: Tools;
-  llmRequestInputProcessors?: Processor[];
-  options?: { prepareStep?: (step: ProcessInputStepArgs) => unknown };
-  _internal?: { backgroundTaskManager?: unknown };
-}
 
 /** Entry points that call tools outside that loop. The last is a durable agent's. */
 const BYPASSES = {
@@ -82,6 +83,7 @@ interface Guard {
 
 const guards = new WeakMap<object, Guard>();
 const modelGuards = new WeakMap<object, ModelOptions>();
+const intercepted = new WeakSet<object>();
 
 /**
  * Changes the agent, and its sub-agents, so that a tool runs only if Wardkey grants that call, and
@@ -111,7 +113,7 @@ export function guard<T extends object & Pick<Agent, "id">>(
 }
 
 /**
- * Changes the agent so that its model calls name their session to the gateway, or else run a
+ * Changes the agent, and its sub-agents, so that model calls name their session to the gateway, or else run a
  * pipeline, and so that the events of either reach the caller. Returns the same agent.
  */
 export function guardModel<T extends object & Pick<Agent, "id">>(
@@ -124,6 +126,7 @@ export function guardModel<T extends object & Pick<Agent, "id">>(
     throw new WardkeyError("misconfigured", "This agent's model has a guard already.");
   }
   interceptRuns(agent, seamsOf(agent));
+  refuseBypasses(agent);
   // An unset option must not hide the one that `guard` was given.
   const given = Object.entries(options).filter(([, value]) => value !== undefined);
   modelGuards.set(agent, Object.fromEntries(given));
@@ -132,55 +135,119 @@ export function guardModel<T extends object & Pick<Agent, "id">>(
 
 /** Has each run start under the guards that the agent has by then, in whichever order they came. */
 function interceptRuns(agent: Agent, seams: Seams): void {
-  if (guards.has(agent) || modelGuards.has(agent)) return;
+  if (intercepted.has(agent)) return;
+  intercepted.add(agent);
+
+  for (const entry of ENTRIES) {
+    wrap(
+      seams,
+      entry,
+      (enter) => (input, options) => startRun(agent, options, () => enter(input, options)),
+    );
+  }
+
+  wrap(seams, "__runInputProcessors", (runProcessors) => (request) => {
+    const run = currentRun(agent);
+    if (run) run.words ??= userWords(request.messageList.get.input.db());
+    return runProcessors(request);
+  });
 
   wrap(seams, "getLLM", (getLLM) => async (request) => {
-    const outer = turns.getStore();
+    const [outer, current] = [turns.getStore(), currentRun(agent)];
     const llm = await getLLM(request);
+    const own = optionsOf(agent, outer);
+    if (!own) return llm;
     const stream = llm.stream?.bind(llm);
     if (!stream) {
-      // Only the legacy methods, which are refused, can run a model of the older kind.
+      // Only the legacy methods can run a model of the older kind.
       if ("__stream" in llm) return llm;
-      throw incompatible("getLLM().stream");
+      throw incompatible("Agent.getLLM().stream");
     }
-    const guard = guards.get(agent);
-    const own = { ...(outer && guard?.inherited ? {} : guard?.options), ...modelGuards.get(agent) };
-    llm.stream = (loop) => {
-      const run = { ...loop, hasNoStorage: !agent.getMastraInstance() };
-      const turn = joinTurn(outer, own, run);
-      const steps = new Steps(turn);
-      if (!guard) return stream(watchSteps(loop, steps));
+    llm.stream = (given) => {
+      const run = given._internal && current;
+      if (given._internal && !run) throw unsupported("A run that starts in this way");
+      const isNested = run ? run.isNested : outer !== undefined;
+      const info = { ...given, isNested, hasNoStorage: !agent.getMastraInstance() };
       // An agent that a tool starts shares that tool's turn, but not its grant.
-      return stream(guardLoop(watchSteps(loop, steps), { ...turn, running: undefined }, steps));
+      const turn = { ...joinTurn(outer, own, info), running: undefined };
+      if (run) run.turn = turn;
+      const steps = new Steps(turn);
+      const loop = watchSteps(run ? briefLoop(given, run, turn) : given, steps);
+      return stream((guards.has(agent) ? guardLoop : shareTurn)(loop, turn, steps));
     };
     return llm;
   });
+
+  wrap(seams, "getMemory", (getMemory) => async (request) => {
+    const [outer, run] = [turns.getStore(), currentRun(agent)];
+    const memory = await getMemory(request);
+    if (!memory || !guardsMemory(agent, outer)) return memory;
+    if (run) {
+      const view = run.memories.get(memory) ?? guardMemory(memory, () => run.turn, run.threads);
+      run.memories.set(memory, view);
+      return view;
+    }
+    // A supervisor's tool saves its sub-agent's messages. Outside any turn, the caller is the host.
+    const own = optionsOf(agent, outer) ?? {};
+    return outer ? guardMemory(memory, () => joinTurn(outer, own, { ...request })) : memory;
+  });
+
+  wrap(seams, "listMemoryTools", (listMemoryTools) => async (request) => {
+    const tools = await listMemoryTools(request);
+    return guardsMemory(agent, turns.getStore()) ? mapTools(tools, readyMemoryTool) : tools;
+  });
+
+  forEachSubAgent(seams, (subAgent) => interceptRuns(subAgent, seamsOf(subAgent)));
 
   // Mastra's editor runs a stored version of an agent on a fork.
   wrap(seams, "__fork", (fork) => () => {
     const copy = fork();
     const [guard, options] = [guards.get(agent), modelGuards.get(agent)];
+    interceptRuns(copy, seamsOf(copy));
     if (guard) install(copy, guard);
     return options ? guardModel(copy, options) : copy;
   });
+}
 
+/** What the agent lays over the enclosing turn. Nothing guards a `guardModel` sub-agent run alone. */
+function optionsOf(agent: Agent, outer: Turn | undefined): Turn["options"] | undefined {
+  const guard = guards.get(agent);
+  if (!outer && !guard && !modelGuards.has(agent)) return undefined;
+  return { ...(outer && guard?.inherited ? {} : guard?.options), ...modelGuards.get(agent) };
+}
+
+function guardsMemory(agent: Agent, outer: Turn | undefined): boolean {
+  const own = optionsOf(agent, outer);
+  return own !== undefined && (own.memory ?? outer?.options.memory) !== false;
+}
+
+function refuseBypasses(agent: Agent): void {
   for (const [method, what] of Object.entries(BYPASSES)) {
     Object.assign(agent, { [method]: () => Promise.reject(unsupported(what)) });
   }
+}
+
+/** Visits the sub-agents each time that Mastra lists them, since they may vary by request. */
+function forEachSubAgent(seams: Seams, visit: (subAgent: Agent) => void): void {
+  const visitAll = (subAgents: Record<string, unknown>) => {
+    for (const subAgent of Object.values(subAgents)) if (isGuardable(subAgent)) visit(subAgent);
+    return subAgents;
+  };
+  wrap(seams, "listAgents", (listAgents) => (request) => {
+    const subAgents = listAgents(request);
+    return subAgents instanceof Promise ? subAgents.then(visitAll) : visitAll(subAgents);
+  });
 }
 
 function install(agent: Agent, initial: Guard): void {
   // Checked before anything changes: an agent that is in `guards` is trusted to be fully wrapped.
   const seams = seamsOf(agent);
   interceptRuns(agent, seams);
+  refuseBypasses(agent);
   guards.set(agent, initial);
   const current = () => guards.get(agent) as Guard;
-  const inherit = (subAgents: Record<string, unknown>) => {
-    for (const subAgent of Object.values(subAgents)) {
-      if (!isGuardable(subAgent) || guards.has(subAgent)) continue;
-      install(subAgent, { options: current().options, inherited: true });
-    }
-    return subAgents;
+  const inherit = (subAgent: Agent) => {
+    if (!guards.has(subAgent)) install(subAgent, { options: current().options, inherited: true });
   };
 
   // Inside the hooks, so that what a hook changes is judged and what it stops is never claimed.
@@ -202,10 +269,7 @@ function install(agent: Agent, initial: Guard): void {
     return tools;
   });
 
-  wrap(seams, "listAgents", (listAgents) => (request) => {
-    const subAgents = listAgents(request);
-    return subAgents instanceof Promise ? subAgents.then(inherit) : inherit(subAgents);
-  });
+  forEachSubAgent(seams, inherit);
 
   const gate = (tools: Tools) => mapTools(tools, (_, tool) => requireGrant(tool));
   wrap(seams, "listTools", (listTools) => async (request) => gate(await listTools(request)));
@@ -214,98 +278,20 @@ function install(agent: Agent, initial: Guard): void {
     return listToolsets({ ...request, toolsets: Object.fromEntries(sets) });
   });
 
-  inherit(seams.__getStaticAgents() ?? {});
-}
-
-/** Takes over each step's model, once the last processor has chosen it. */
-function watchSteps(loop: Loop, steps: Steps): Loop {
-  const prepareStep = async (step: ProcessInputStepArgs) => {
-    const changes = stepChanges(await loop.options?.prepareStep?.(step));
-    const chosen = Reflect.get(changes, "model") ?? step.model;
-    const model = await steps.begin({ ...step, ...changes, model: chosen });
-    return model ? { ...changes, model } : changes;
-  };
-  return {
-    ...loop,
-    options: { ...loop.options, prepareStep },
-    // First, so that no cache keeps a reply that was stopped.
-    llmRequestInputProcessors: [steps.tripwire(), ...(loop.llmRequestInputProcessors ?? [])],
-  };
-}
-
-/** Guards the tools that a resumed call finds, and each step's after the last processor. */
-function guardLoop(loop: Loop, turn: Turn, steps: Steps): Loop {
-  const entered = new WeakSet<object>();
-  const enter = (name: string, tool: AnyTool): AnyTool => {
-    if (!tool?.execute || entered.has(tool.execute)) return tool;
-    const inner = guardOnce(name, tool, turn);
-    const execute: AnyTool["execute"] = (input, context) => {
-      // A processor's wrapper enters twice, and the second entry must keep the first one's grant.
-      const outer = turns.getStore();
-      const isReentry = outer?.options === turn.options;
-      return turns.run(isReentry ? outer : turn, () => inner.execute?.(input, context));
-    };
-    entered.add(execute);
-    const hasSuspendSchema = inner.hasSuspendSchema || maySuspend(turn.options);
-    // Mastra reads the arguments next, and would prefer a `resumeData` in them to the host's.
-    const onInputAvailable: AnyTool["onInputAvailable"] = (event) => {
-      delete event.input?.resumeData;
-      return inner.onInputAvailable?.(event);
-    };
-    return copyTool(inner, { execute, hasSuspendSchema, onInputAvailable });
-  };
-
-  const prepareStep = async (step: ProcessInputStepArgs) => {
-    const changes = stepChanges(await loop.options?.prepareStep?.(step));
-    const { tools = {} } = { tools: step.tools as Tools | undefined, ...changes };
-    return { ...changes, tools: mapTools(tools, enter) };
-  };
-  return {
-    ...loop,
-    tools: mapTools(loop.tools ?? {}, enter),
-    options: { ...loop.options, prepareStep },
-    llmRequestInputProcessors: [
-      ...(loop.llmRequestInputProcessors ?? []),
-      modelRecorder(turn, steps),
-    ],
-    // A worker that takes a background task up runs the bare tool, outside this loop.
-    _internal: { ...loop._internal, backgroundTaskManager: undefined },
-  };
-}
-
-function guardOnce(name: string, tool: AnyTool, { options: { waitSeconds } }: Turn): AnyTool {
-  if (isGuarded(tool)) return tool;
-  if (!(MASTRA_TOOL_MARKER in tool)) return guardBuiltTool(name, tool);
-  return guardTool(tool as AnyTool & { id: string }, { name, waitSeconds });
-}
-
-function stepChanges(result: unknown): object {
-  if (result instanceof MessageList) return { messageList: result };
-  return Array.isArray(result) ? { messages: result } : (result ?? {});
+  Object.values(seams.__getStaticAgents() ?? {})
+    .filter(isGuardable)
+    .forEach(inherit);
 }
 
 function isGuardable(agent: unknown): agent is Agent {
   return agent instanceof Agent && !isDurableAgentLike(agent);
 }
 
-function mapTools(tools: Tools, change: (name: string, tool: AnyTool) => AnyTool): Tools {
-  return Object.fromEntries(
-    Object.entries(tools).map(([name, tool]) => [name, change(name, tool)]),
-  );
-}
-
 function seamsOf(agent: Agent): Seams {
   for (const method of [...SEAMS, ...Object.keys(BYPASSES)]) {
-    if (typeof Reflect.get(agent, method) !== "function") throw incompatible(method);
+    if (typeof Reflect.get(agent, method) !== "function") throw incompatible(`Agent.${method}`);
   }
   return agent as unknown as Seams;
-}
-
-function incompatible(method: string): WardkeyError {
-  return new WardkeyError(
-    "unsupported",
-    `The guard needs Agent.${method}, which this @mastra/core lacks. Install @mastra/core 1.85.`,
-  );
 }
 
 function wrap<K extends keyof Seams>(seams: Seams, method: K, by: (inner: Seams[K]) => Seams[K]) {

@@ -9,6 +9,9 @@ export type Verification = z.infer<typeof verificationSchema>;
 /** What a processor or the gateway reports while a model call is under way. */
 export type WardkeyEvent = z.infer<typeof eventSchema>;
 
+/** What a session has read. */
+export type Label = z.infer<typeof labelsSchema>["labels"][number];
+
 export type Block = z.infer<typeof blockSchema>;
 export type Abort = z.infer<typeof abortSchema>;
 export type Message = z.infer<typeof messageSchema>;
@@ -23,6 +26,9 @@ export const actionSchema = z.looseObject({
     decision: z.string(),
     reason: z.string().nullish(),
     rules: z.array(z.string()).nullish(),
+    cause: z.string().nullish(),
+    labels: z.array(z.string()).nullish(),
+    waived: z.array(z.string()).nullish(),
   }),
   review: z
     .looseObject({
@@ -52,6 +58,8 @@ export const verificationSchema = z.object({
   failures: z.array(z.string()),
 });
 
+export const labelsSchema = z.object({ labels: z.array(z.enum(["untrusted", "private"])) });
+
 export const problemSchema = z.object({ code: z.string(), detail: z.string() });
 
 const eventSchema = z.object({
@@ -71,6 +79,12 @@ const blockSchema = z.object({
 export const gatewayEventsSchema = z.object({ events: z.array(eventSchema) });
 
 export const gatewayErrorSchema = z.object({ message: z.string(), wardkey: blockSchema });
+
+/** What no other model, and no further attempt, can get past. */
+export const gatewayRefusalSchema = z.object({
+  code: z.enum(["over_budget", "foreign_session"]),
+  message: z.string(),
+});
 
 const abortSchema = blockSchema.extend({ message: z.string(), deliver: z.string() });
 
@@ -94,3 +108,7 @@ export const pipelineRequestSchema = outcomeSchema.extend({
 });
 
 export const pipelineReplySchema = outcomeSchema.extend({ retry: z.string().nullish() });
+
+export const screenedSchema = outcomeSchema
+  .omit({ messages: true })
+  .extend({ texts: z.array(z.string()) });

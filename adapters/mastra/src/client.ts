@@ -3,8 +3,11 @@ import { z } from "zod/v4";
 import {
   type Action,
   actionSchema,
+  type Label,
+  labelsSchema,
   pipelineReplySchema,
   pipelineRequestSchema,
+  screenedSchema,
   type Verification,
   verificationSchema,
 } from "./answers.js";
@@ -19,10 +22,23 @@ export interface Declaration {
   /** As the tool will receive them: with its schema's defaults and transforms applied. */
   arguments: JsonObject;
   run?: string;
+  /** Whom the agent acts for. A session belongs to the first that a request names. */
+  endUser?: string;
   /** Declaring again with the same session, call id and arguments finds the same action. */
   callId?: string;
   authority?: JsonObject;
   context?: JsonObject;
+}
+
+/** Something that a session's model reads, other than a guarded tool's result. */
+export interface Input extends Pick<Declaration, "session" | "run" | "endUser"> {
+  /** The user's input vouches for the values in it. The others give the session that label. */
+  source: "user" | Label;
+  text?: string;
+  /** At most 256, the oldest first. */
+  texts?: string[];
+  /** What the user chose other than in words, such as a selected order's id. */
+  values?: unknown[];
 }
 
 export interface Review {
@@ -33,6 +49,9 @@ export interface Review {
   /** How many identical calls the approval covers, where the rule allows several. */
   uses?: number;
 }
+
+/** The server's limit for one request's inputs. */
+export const MAX_TEXTS = 256;
 
 /** The longest that one processor may take. */
 const PROCESSOR_SECONDS = 120;
@@ -48,6 +67,11 @@ export class Wardkey {
   /** Agent. Has a call judged without claiming it. Give its id to a guard as `action`. */
   declare(declaration: Declaration): Promise<Action> {
     return this.propose(declaration);
+  }
+
+  /** Agent. Reports what the session's model reads, and gives the session's labels. */
+  input({ session, endUser, ...input }: Input): Promise<Label[]> {
+    return this.#tell(session, "inputs", { ...input, end_user: endUser });
   }
 
   /** Any role. Waits up to `waitSeconds` (at most 60) for a pending or claimed action to move on. */
@@ -105,8 +129,11 @@ export class Wardkey {
   }
 
   /** @internal The call id makes the request safe to repeat. */
-  propose({ callId = randomUUID(), ...call }: Declaration, claim?: string): Promise<Action> {
-    const body = { ...call, call_id: callId, claim };
+  propose(
+    { callId = randomUUID(), endUser, ...call }: Declaration,
+    claim?: string,
+  ): Promise<Action> {
+    const body = { ...call, call_id: callId, end_user: endUser, claim };
     return this.#transport.json(actionSchema, { path: "/v1/actions", body });
   }
 
@@ -139,9 +166,38 @@ export class Wardkey {
     return this.#transport.json(pipelineReplySchema, { ...pipeline(name, "reply"), body, signal });
   }
 
+  /** @internal */
+  screen(name: string, body: JsonObject) {
+    return this.#transport.json(screenedSchema, { ...pipeline(name, "memory"), body });
+  }
+
+  /** @internal */
+  recall(
+    { session, endUser }: Pick<Input, "session" | "endUser">,
+    read: { tools?: string[]; stores?: string[] },
+  ): Promise<Label[]> {
+    return this.#tell(session, "recalls", { ...read, end_user: endUser });
+  }
+
+  /** @internal */
+  hasKeyOf(other: Wardkey): boolean {
+    return this.#transport.hasKeyOf(other.#transport);
+  }
+
+  /** @internal */
+  withKey(key: string): Wardkey {
+    return new Wardkey(this.#transport.optionsWith(key));
+  }
+
   /** @internal Whether a model with this base URL passes this server's gateway. */
   serves(address: string): boolean {
     return this.#transport.isAt(address.replace(/(\/v1)?\/?$/, ""));
+  }
+
+  async #tell(session: string, route: string, body: JsonObject): Promise<Label[]> {
+    const id = segment(session, 'That is no session id. It cannot be empty, "." or "..".');
+    const path = `/v1/sessions/${id}/${route}`;
+    return (await this.#transport.json(labelsSchema, { path, body })).labels;
   }
 
   async #post(id: string, route: string, body: JsonObject): Promise<Action> {
@@ -155,9 +211,13 @@ function pipeline(name: string, route: string) {
 }
 
 function actionPath(id: string, rest: string): string {
+  return `/v1/actions/${segment(id, "That is no action id. Pass an action's `id`.")}${rest}`;
+}
+
+function segment(id: string, complaint: string): string {
   // Escaping leaves dots alone, and a URL parser would resolve them to another route.
   if (!id || id === "." || id === ".." || !id.isWellFormed()) {
-    throw new WardkeyError("invalid_request", "That is no action id. Pass an action's `id`.");
+    throw new WardkeyError("invalid_request", complaint);
   }
-  return `/v1/actions/${encodeURIComponent(id)}${rest}`;
+  return encodeURIComponent(id);
 }

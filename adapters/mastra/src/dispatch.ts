@@ -93,10 +93,12 @@ async function admit(call: Call, hold: Hold | undefined): Promise<() => unknown>
   const { requestContext: _, ...ids } = origin;
   const declaration = {
     ...ids,
+    endUser: turn.endUser,
     arguments: shown,
     authority: await resolveOption("authority", options.authority, origin),
     context: await resolveOption("context", options.context, origin),
   };
+  await turn.briefing.beforeCall();
   const answer = await claim(client, declaration, {
     declared,
     waitSeconds: options.waitSeconds,

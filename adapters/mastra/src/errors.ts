@@ -71,3 +71,10 @@ export class EvidenceNotSavedError extends WardkeyError {
     Object.defineProperty(this, "cause", { value: cause, enumerable: false });
   }
 }
+
+export function incompatible(method: string): WardkeyError {
+  return new WardkeyError(
+    "unsupported",
+    `The guard needs ${method}, which this @mastra/core lacks. Install @mastra/core 1.85.`,
+  );
+}

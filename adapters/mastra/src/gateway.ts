@@ -1,8 +1,22 @@
-import { type Block, gatewayErrorSchema, gatewayEventsSchema } from "./answers.js";
-import { addressOf } from "./router.js";
+import {
+  type Block,
+  gatewayErrorSchema,
+  gatewayEventsSchema,
+  gatewayRefusalSchema,
+} from "./answers.js";
+import { WardkeyError } from "./errors.js";
+import { addressOf, keyOf } from "./router.js";
 import type { Step } from "./step.js";
 import type { Turn } from "./turn.js";
-import { type Call, filtered, type Model, type Part, streamOf, wrapModel } from "./wrapping.js";
+import {
+  type Call,
+  failure,
+  filtered,
+  type Model,
+  type Part,
+  streamOf,
+  wrapModel,
+} from "./wrapping.js";
 
 /** Asked at every step, because a processor or a fallback can change the model. */
 export function passesGateway(model: Model, { client, options }: Turn): boolean {
@@ -11,7 +25,16 @@ export function passesGateway(model: Model, { client, options }: Turn): boolean 
   return options.isGateway?.({ provider: model.provider, modelId: model.modelId }) ?? false;
 }
 
-/** Tells the gateway the session and the run, and reads its events out of the answer. */
+/** The gateway judges a reply's calls by the request, and by what the model's key has been told. */
+export async function briefGateway(model: Model, turn: Turn): Promise<void> {
+  const { client, briefing } = turn;
+  const isNested = turn.parentRun !== undefined;
+  const key = await keyOf(model);
+  if (key) briefing.include(client.withKey(key), isNested);
+  await (isNested ? briefing.beforeCall() : briefing.beforeModel());
+}
+
+/** Tells the gateway whose call it is, and reads its events out of the answer. */
 export function throughGateway(model: Model, step: Step): Model {
   return wrapModel(model, async (call, send) => {
     const headers = { ...call.headers, ...idHeaders(step.turn) };
@@ -22,6 +45,7 @@ export function throughGateway(model: Model, step: Step): Model {
       return Object.assign(result, { stream: streamOf(relay(result.stream, reader, call)) });
     } catch (error) {
       await reader.readError(error);
+      if (step.refusal) return failure(step.refusal);
       if (!step.block) throw error;
       return { stream: streamOf([filtered()]) };
     }
@@ -37,6 +61,7 @@ async function* relay(
     if (part.type === "raw") await reader.read(part.rawValue);
     if (part.type === "error") await reader.readError(part.error);
     if (reader.step.block) return yield filtered();
+    if (reader.step.refusal) return yield { type: "error", error: reader.step.refusal };
     if (part.type !== "raw" || call.includeRawChunks) yield part;
   }
 }
@@ -68,6 +93,8 @@ class EventReader {
   }
 
   async #readBlock(error: unknown): Promise<void> {
+    const refusal = gatewayRefusalSchema.safeParse(error).data;
+    if (refusal) this.step.refusal = new WardkeyError(refusal.code, refusal.message);
     const found = gatewayErrorSchema.safeParse(error).data;
     if (!found) return;
     this.step.block = { ...found.wardkey, message: found.message };
@@ -79,10 +106,13 @@ export function abortEvent({ processor, phase, reason, metadata }: Block) {
   return { type: "abort", processor, data: { phase, reason, metadata } };
 }
 
-function idHeaders({ session, run }: Turn): Record<string, string> {
+function idHeaders({ session, run, parentRun, endUser }: Turn): Record<string, string> {
+  const ids = { session, run, "parent-run": parentRun, "end-user": endUser };
   // A header is bytes, which fetch takes as Latin-1.
   const utf8 = (text: string) => Buffer.from(text).toString("latin1");
-  return { "x-wardkey-session": utf8(session), ...(run && { "x-wardkey-run": utf8(run) }) };
+  return Object.fromEntries(
+    Object.entries(ids).flatMap(([name, id]) => (id ? [[`x-wardkey-${name}`, utf8(id)]] : [])),
+  );
 }
 
 function parse(body: unknown): unknown {

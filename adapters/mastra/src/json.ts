@@ -6,6 +6,9 @@ export type JsonObject = Record<string, unknown>;
 /** The server's limit. It also ends the walk through a cycle. */
 const MAX_DEPTH = 64;
 
+/** A request's 4 MiB, less room for its other fields. */
+const MAX_LIST_BYTES = 4 * 1024 * 1024 - 16 * 1024;
+
 /**
  * A deep copy that `JSON.stringify` writes without changing its meaning. A `Date` is written as its
  * ISO string and an `undefined` field is left out; whatever else JSON would alter is refused.
@@ -48,6 +51,32 @@ export function isPlainObject(value: unknown): value is JsonObject {
   if (typeof value !== "object" || value === null) return false;
   const prototype = Object.getPrototypeOf(value);
   return prototype === Object.prototype || prototype === null;
+}
+
+/** Splits texts into lists that each fit in a request. One that fits in none is alone in its list. */
+export function batches(texts: string[], most: number): string[][] {
+  const lists: string[][] = [];
+  let room = 0;
+  for (const text of texts) {
+    const [last, size] = [lists.at(-1), sizeOf(text)];
+    const fits = last && last.length < most && size <= room;
+    if (fits) last.push(text);
+    else lists.push([text]);
+    room = (fits ? room : MAX_LIST_BYTES) - size;
+  }
+  return lists;
+}
+
+/** The last texts that fit in one request. None is cut, since half an address is another address. */
+export function latestWithin(texts: string[], most: number): string[] {
+  const whole = texts
+    .map((text) => text.toWellFormed())
+    .filter((text) => sizeOf(text) <= MAX_LIST_BYTES);
+  return batches(whole.reverse(), most)[0]?.reverse() ?? [];
+}
+
+function sizeOf(text: string): number {
+  return Buffer.byteLength(JSON.stringify(text)) + 1;
 }
 
 /** What the server would hand back for an exact copy. */

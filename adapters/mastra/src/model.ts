@@ -11,9 +11,11 @@ const MAX_CALL_IDS = 256;
 
 /**
  * Records each model response as hashes. With this processor present Mastra starts no tool until
- * the response has ended, so the record comes before the actions that it asked for.
+ * the response has ended, so the record comes before the actions that it asked for, which
+ * its cost may put over budget.
  */
-export function modelRecorder({ client, options, session, run }: Turn, steps: Steps): Processor {
+export function modelRecorder(turn: Turn, steps: Steps): Processor {
+  const { client, options, session, run, briefing } = turn;
   return {
     id: "wardkey-model-calls",
 
@@ -24,17 +26,20 @@ export function modelRecorder({ client, options, session, run }: Turn, steps: St
     async processLLMResponse({ chunks, state, requestContext = new RequestContext() }) {
       const model = steps.current?.unrecorded;
       if (!model) return;
-      const { text, calls, usage } = readResponse(chunks);
+      const { text, calls, hosted, usage } = readResponse(chunks);
+      for (const tool of hosted) briefing.sawUnclaimed(tool);
       try {
         await client.recordModelCall({
           session,
           run,
+          parent_run: turn.parentRun,
           model: model.modelId,
           provider: model.provider,
           request_hash: state.requestHash,
           response_hash: sha256(JSON.stringify({ text, tool_calls: calls })),
           call_ids: calls.slice(0, MAX_CALL_IDS).map((call) => call.id),
           usage,
+          charged: steps.current?.isCharged,
         });
       } catch (cause) {
         const message = `The run goes on, but a model's response was not recorded. ${cause}`;
@@ -49,12 +54,14 @@ export function modelRecorder({ client, options, session, run }: Turn, steps: St
 function readResponse(chunks: ProcessLLMResponseArgs["chunks"]) {
   let text = "";
   const calls: { id: string; name: string; arguments: unknown }[] = [];
+  const hosted = new Set<string>();
   let usage: { input_tokens: number; output_tokens: number } | undefined;
   for (const chunk of chunks as ChunkType[]) {
     if (chunk.type === "text-delta") {
       text += chunk.payload.text;
     } else if (chunk.type === "tool-call") {
-      const { toolCallId, toolName, args } = chunk.payload;
+      const { toolCallId, toolName, args, providerExecuted } = chunk.payload;
+      if (providerExecuted) hosted.add(toolName.toWellFormed());
       calls.push({ id: toolCallId, name: toolName, arguments: args });
     } else if (chunk.type === "finish") {
       const { inputTokens, outputTokens } = chunk.payload.output.usage;
@@ -63,5 +70,5 @@ function readResponse(chunks: ProcessLLMResponseArgs["chunks"]) {
       }
     }
   }
-  return { text, calls, usage };
+  return { text, calls, hosted, usage };
 }

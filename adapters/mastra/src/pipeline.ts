@@ -1,4 +1,4 @@
-import type { Abort, WardkeyEvent } from "./answers.js";
+import { type Abort, gatewayRefusalSchema, type WardkeyEvent } from "./answers.js";
 import { UnavailableError, WardkeyError } from "./errors.js";
 import { abortEvent } from "./gateway.js";
 import { flatten, rebuild } from "./prompt.js";
@@ -7,6 +7,7 @@ import { siblingOf } from "./router.js";
 import type { Step } from "./step.js";
 import {
   type Call,
+  failure,
   filtered,
   type Model,
   type Part,
@@ -31,8 +32,8 @@ export function throughPipeline(model: Model, name: string, step: Step): Model {
       return await runStep(model, name, step, call, send);
     } catch (error) {
       if (!(error instanceof WardkeyError)) throw error;
-      // Mastra would repeat a call that throws, and the client has done its own retries.
-      return { stream: streamOf([{ type: "error", error }]) };
+      if (gatewayRefusalSchema.safeParse(error).success) step.refusal = error;
+      return failure(error);
     }
   });
 }
@@ -44,11 +45,20 @@ async function runStep(
   call: Call,
   send: Send,
 ): Promise<Result> {
-  const { client, session, run } = step.turn;
+  const { client, session, run, parentRun: parent_run, endUser: end_user } = step.turn;
   const placed = flatten(call.prompt);
   const tools = call.tools?.map((tool) => tool.name) ?? [];
   const messages = placed.map(({ message }) => message);
-  const body = { session, run, model: own.modelId, tools, messages, structured: step.structured };
+  const body = {
+    session,
+    run,
+    parent_run,
+    end_user,
+    model: own.modelId,
+    tools,
+    messages,
+    structured: step.structured,
+  };
   const plan = await client.pipelineRequest(name, body, call.abortSignal);
   await step.emit(eventsOf(plan));
   if (plan.abort) return { stream: streamOf(stop(step, plan.abort)) };
@@ -68,6 +78,7 @@ async function runStep(
       }
       const sent = { model: model.modelId, reply: reply.messages(), attempt, usage: reply.usage() };
       const verdict = await client.pipelineReply(name, { ...body, ...sent }, call.abortSignal);
+      step.isCharged = true;
       await step.emit(eventsOf(verdict));
       if (verdict.abort) return yield* stop(step, verdict.abort, reply);
       if (verdict.retry == null) {
@@ -119,7 +130,7 @@ function hide(call: Call, hidden: string[]): Call {
   return { ...call, tools, toolChoice: isForced ? { type: "auto" } : toolChoice };
 }
 
-function eventsOf({ events, abort }: { events: WardkeyEvent[]; abort?: Abort | null }) {
+export function eventsOf({ events, abort }: { events: WardkeyEvent[]; abort?: Abort | null }) {
   const isTold = !abort || events.some(({ type }) => type === "abort");
   return isTold ? events : [...events, abortEvent(abort)];
 }

@@ -4,7 +4,10 @@ import type { Model } from "./wrapping.js";
 
 interface Router {
   config: OpenAICompatibleConfig & { routerId: string };
-  gateway: { buildUrl(id: string, env: object): string | undefined };
+  gateway: {
+    buildUrl(id: string, env: object): string | undefined;
+    getApiKey(id: string): Promise<string>;
+  };
 }
 
 /** The model's base URL, or "" for a provider's default. Undefined if the model hides it. */
@@ -15,6 +18,19 @@ export function addressOf(model: Model): string | undefined {
   // Other routers may ask a service for the address.
   if (model.gatewayId !== "models.dev") return undefined;
   return gateway.buildUrl(config.routerId, process.env) ?? "";
+}
+
+/** The key that the model sends, unless it hides it or has none. */
+export async function keyOf(model: Model): Promise<string | undefined> {
+  if (!(model instanceof ModelRouterLanguageModel)) return undefined;
+  const { config, gateway } = model as unknown as Router;
+  if (config.apiKey || config.url || model.gatewayId !== "models.dev") return config.apiKey;
+  try {
+    return await gateway.getApiKey(config.routerId);
+  } catch {
+    // The model's own call says which variable is missing.
+    return undefined;
+  }
 }
 
 /** The model of this name at the same provider, with the same address and key. */

@@ -1,10 +1,11 @@
 import { TripWire } from "@mastra/core/agent";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
 import type { Block, WardkeyEvent } from "./answers.js";
-import { passesGateway, throughGateway } from "./gateway.js";
+import type { WardkeyError } from "./errors.js";
+import { briefGateway, passesGateway, throughGateway } from "./gateway.js";
 import { throughPipeline } from "./pipeline.js";
 import type { Turn } from "./turn.js";
-import { type Model, resolveModel } from "./wrapping.js";
+import { failure, type Model, resolveModel, wrapModel } from "./wrapping.js";
 
 /** One model call of a run, and what became of it. */
 export interface Step {
@@ -12,8 +13,14 @@ export interface Step {
   /** The reply is JSON for a schema. */
   structured: boolean;
   emit(events: WardkeyEvent[]): Promise<void>;
+  /** The gateway claims the tools that this call asks for. */
+  isAtGateway: boolean;
   /** The model that answered, unless the gateway has recorded the call or none was made. */
   unrecorded?: Model;
+  /** A pipeline has taken the call from the run's budget. */
+  isCharged?: boolean;
+  /** The server allows this run no further model call. */
+  refusal?: WardkeyError;
   /** A hard abort, which becomes a tripwire once the reply has ended. */
   block?: Block & { message: string };
 }
@@ -31,13 +38,23 @@ export class Steps {
   async begin(args: ProcessInputStepArgs): Promise<Model | undefined> {
     const turn = this.#turn;
     const model = await resolveModel(args.model, args.requestContext);
+    const isAtGateway = passesGateway(model, turn);
     const step: Step = {
       turn,
+      isAtGateway,
       structured: Boolean(args.structuredOutput?.schema && !args.structuredOutput.model),
       emit: (events) => emit(turn, args.writer, events),
+      // Mastra asks a fallback model next, which may not pass the gateway.
+      refusal: this.current?.refusal,
     };
     this.current = step;
-    if (passesGateway(model, turn)) return throughGateway(model, step);
+    try {
+      if (step.refusal) throw step.refusal;
+      await (isAtGateway ? briefGateway(model, turn) : turn.briefing.beforeModel());
+    } catch (error) {
+      return wrapModel(model, async () => failure(error));
+    }
+    if (isAtGateway) return throughGateway(model, step);
     const { pipeline } = turn.options;
     if (pipeline !== undefined) return throughPipeline(model, pipeline, step);
     step.unrecorded = model;
@@ -59,7 +76,7 @@ export class Steps {
   }
 }
 
-async function emit(
+export async function emit(
   { options, session, run }: Turn,
   writer: ProcessInputStepArgs["writer"],
   events: WardkeyEvent[],

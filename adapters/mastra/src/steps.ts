@@ -7,7 +7,7 @@ import { WardkeyError } from "./errors.js";
 import { type GuardOptions, joinTurn, resolveOption, turns } from "./turn.js";
 
 export interface OpenDecisionOptions
-  extends Pick<GuardOptions, "client" | "session" | "authority" | "context"> {
+  extends Pick<GuardOptions, "client" | "session" | "endUser" | "authority" | "context"> {
   tool: string;
   /** Default: `wardkey-open-decision`. */
   id?: string;
@@ -29,8 +29,10 @@ export function openDecisionStep({ tool, id, ...options }: OpenDecisionOptions) 
       const turn = joinTurn(turns.getStore(), options, { runId, requestContext });
       const ids = { session: turn.session, run: turn.run, tool };
       const origin = { ...ids, requestContext };
+      await turn.briefing.beforeCall();
       const action = await turn.client.declare({
         ...ids,
+        endUser: turn.endUser,
         arguments: inputData,
         authority: await resolveOption("authority", turn.options.authority, origin),
         context: await resolveOption("context", turn.options.context, origin),

@@ -31,6 +31,8 @@ export interface AnyTool {
   validateInput?: Parse;
 }
 
+export type Tools = Record<string, AnyTool>;
+
 /** A built tool gets these fields flat; an author's tool gets some under `agent` or `workflow`. */
 interface Context extends Partial<Suspension>, RunInfo {
   toolCallId?: string;
@@ -57,7 +59,7 @@ const guardedAtSource = new WeakSet<object>();
  */
 export function guardTool<T extends { id: string }>(
   tool: T,
-  options: GuardOptions & { name?: string } = {},
+  options: Omit<GuardOptions, "memory"> & { name?: string } = {},
 ): T {
   checkOptions(options);
   const source: AnyTool = tool;
@@ -214,6 +216,12 @@ export function copyTool(tool: AnyTool, changes: AnyTool): AnyTool {
     }
   }
   return Object.assign(copy, changes);
+}
+
+export function mapTools(tools: Tools, change: (name: string, tool: AnyTool) => AnyTool): Tools {
+  return Object.fromEntries(
+    Object.entries(tools).map(([name, tool]) => [name, change(name, tool)]),
+  );
 }
 
 export function unsupported(what: string): WardkeyError {

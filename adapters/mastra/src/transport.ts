@@ -63,6 +63,14 @@ export class Transport {
     return normal(address) === normal(this.#base);
   }
 
+  hasKeyOf(other: Transport): boolean {
+    return this.#key === other.#key;
+  }
+
+  optionsWith(key: string): ClientOptions {
+    return { url: this.#base, key, timeoutSeconds: this.#timeoutSeconds };
+  }
+
   async json<T>(schema: z.ZodType<T>, request: Request): Promise<T> {
     const answer = decode(schema, await this.bytes(request, MAX_JSON_BYTES));
     if (answer === undefined) throw new UnavailableError("the answer is not Wardkey's");

@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import type { MastraModelConfig } from "@mastra/core/llm";
 import { RequestContext } from "@mastra/core/request-context";
 import type { WardkeyEvent } from "./answers.js";
+import { Briefing, type Ids } from "./briefing.js";
 import { Wardkey } from "./client.js";
 import { ApprovalPendingError, DeniedError, RejectedError, WardkeyError } from "./errors.js";
 import type { JsonObject } from "./json.js";
@@ -19,12 +20,17 @@ export interface GuardOptions {
   /** What the rules read as `context`. */
   context?: PerCall<JsonObject>;
   /** Default: the memory thread's id, or else the run's. */
-  session?: string | ((request: { requestContext: RequestContext }) => string);
+  session?: PerRequest;
+  /** Whom the session belongs to. Default: the memory resource, if the session is its thread. */
+  endUser?: PerRequest;
+  /** A pipeline for all that memory stores, or `false` to leave memory unguarded. */
+  memory?: { pipeline: string } | false;
   /** Gets each error with its type, a tool's own included, before Mastra turns it into text. */
   onError?: (error: unknown, origin: Origin) => void | Promise<void>;
 }
 
-export interface ModelOptions extends Pick<GuardOptions, "client" | "session"> {
+export interface ModelOptions
+  extends Pick<GuardOptions, "client" | "session" | "endUser" | "memory" | "onError"> {
   /** Runs this pipeline on each call of a model that does not pass the gateway. */
   pipeline?: string;
   /** The models that the pipeline may choose, by name. Default: that name at the same provider. */
@@ -46,6 +52,8 @@ export interface Origin {
   requestContext: RequestContext;
 }
 
+type PerRequest = string | ((request: { requestContext: RequestContext }) => string | undefined);
+
 export type PerCall<T> = T | ((origin: Origin) => T | Promise<T>);
 
 /** One turn of a conversation, shared with every sub-agent and tool that works for it. */
@@ -54,6 +62,11 @@ export interface Turn {
   options: GuardOptions & ModelOptions;
   session: string;
   run: string | undefined;
+  endUser: string | undefined;
+  /** Set where a model may have written the prompt. Sub-agents share the run, so it is the same. */
+  parentRun?: string;
+  requestContext: RequestContext;
+  briefing: Briefing;
   /** Set while a granted tool runs. */
   running?: Running;
 }
@@ -76,8 +89,11 @@ export interface GrantedCall {
 /** What Mastra knows of the present run. Its ids survive a resume in a new process. */
 export interface RunInfo {
   threadId?: string;
+  resourceId?: string;
   runId?: string;
   requestContext?: RequestContext;
+  /** An agent whose prompt a model may have written. */
+  isNested?: boolean;
   /** An agent outside any `Mastra` instance can suspend, but never be resumed. */
   hasNoStorage?: boolean;
 }
@@ -98,14 +114,25 @@ export function joinTurn(outer: Turn | undefined, own: GuardOptions, run: RunInf
   const options: GuardOptions = { ...outer?.options, ...Object.fromEntries(given) };
   if (run.hasNoStorage) options.waitSeconds ??= 0;
   const client = own.client ?? outer?.client ?? new Wardkey();
-  if (outer) return { ...outer, client, options };
+  const { threadId, runId, requestContext = outer?.requestContext ?? new RequestContext() } = run;
+  const choose = (name: "session" | "endUser", option = own[name]) =>
+    typeof option === "function" ? required(name, option({ requestContext })) : option;
 
-  const { threadId, runId, requestContext = new RequestContext() } = run;
-  const session =
-    typeof own.session === "function"
-      ? required("session", own.session({ requestContext }))
-      : (own.session ?? threadId ?? runId ?? randomUUID());
-  return { client, options, session, run: runId };
+  const session = outer?.session ?? choose("session") ?? threadId ?? runId ?? randomUUID();
+  const byDefault = outer ? outer.endUser : (session === threadId && run.resourceId) || undefined;
+  const ids = { session, run: outer ? outer.run : runId, endUser: choose("endUser") ?? byDefault };
+  const briefing = outer?.briefing ?? new Briefing(client, ids);
+  briefing.include(client, run.isNested ?? false);
+  const parentRun = run.isNested ? (ids.run ?? session) : outer?.parentRun;
+  return { ...outer, ...ids, parentRun, client, options, requestContext, briefing };
+}
+
+export function idsOf({ session, run, endUser }: Turn): Ids {
+  return { session, run, endUser };
+}
+
+export function originOf({ session, run, requestContext }: Turn): Origin {
+  return { session, run, requestContext };
 }
 
 export function checkOptions(options: GuardOptions & ModelOptions): void {
@@ -115,6 +142,8 @@ export function checkOptions(options: GuardOptions & ModelOptions): void {
   }
   // A host that means to bind the guard must not get an unbound one from an unset variable.
   if ("action" in options) required("action", options.action);
+  if ("endUser" in options) required("endUser", options.endUser);
+  if (options.memory) required("memory.pipeline", options.memory.pipeline);
   if ("pipeline" in options) required("pipeline", options.pipeline);
 }
 
@@ -135,7 +164,7 @@ export async function resolveOption<T extends string | JsonObject>(
   return typeof option === "function" ? required(name, await option(origin)) : option;
 }
 
-/** Never throws. A fault of the gate itself that no handler took becomes a process warning. */
+/** Never throws. With no handler, a fault of the gate itself or a spent budget becomes a warning. */
 export async function report(
   { onError }: Pick<GuardOptions, "onError">,
   error: unknown,
@@ -151,7 +180,8 @@ export async function report(
   const isVerdict = [DeniedError, ApprovalPendingError, RejectedError].some(
     (verdict) => error instanceof verdict,
   );
-  if (error instanceof WardkeyError && !isVerdict) process.emitWarning(error);
+  if (!(error instanceof WardkeyError)) return;
+  if (!isVerdict || error.action?.verdict.cause === "over_budget") process.emitWarning(error);
 }
 
 function required<T>(name: string, value: T | undefined): T {

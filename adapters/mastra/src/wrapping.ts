@@ -39,6 +39,11 @@ export function streamOf(parts: Iterable<Part> | AsyncIterable<Part>): Result["s
   return ReadableStream.from(parts) as Result["stream"];
 }
 
+/** A reply that is only this error. Mastra would repeat a call that throws. */
+export function failure(error: unknown): Result {
+  return { stream: streamOf([{ type: "error", error }]) };
+}
+
 /** Text that is not the model's. Mastra joins a reply's texts with nothing between them. */
 export function paragraph(text: string, followsText: boolean): Part[] {
   const id = randomUUID();

@@ -304,8 +304,11 @@ test("a thread is one session, and each turn in it a new run", async () => {
   const turn = () => agent.generate("Go.", { memory, model: scripted(call("refund", small)) });
   const runs = [(await turn()).runId, (await turn()).runId];
   assert.deepEqual(
-    (await server.actions(memory.thread)).map(({ run }) => run),
-    runs,
+    (await server.actions(memory.thread)).map(({ run, tool }) => [run, tool]),
+    runs.flatMap((run) => [
+      [run, "refund"],
+      [run, "memory:write"],
+    ]),
   );
   assert.deepEqual(ran, [small, small]);
 });

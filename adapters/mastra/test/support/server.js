@@ -119,7 +119,7 @@ export async function throughProxy(t, fault = () => {}) {
     if (kind === "drop answer") return response.destroy();
     response.writeHead(answer.status).end(bytes);
   });
-  return { client: new Wardkey({ url }), requests };
+  return { client: new Wardkey({ url }), url, requests };
 }
 
 async function unusedUrl() {

@@ -1,0 +1,53 @@
+// Who wrote what in Mastra's messages.
+import type { MastraDBMessage } from "@mastra/core/agent";
+
+/** The texts that a person wrote, among the messages that a host passed in. */
+export function userWords(messages: MastraDBMessage[]): string[] {
+  let followsResult = false;
+  return messages.flatMap((message) => {
+    const { role, content } = message;
+    if (role === "assistant") {
+      const said = content.parts.findLast(
+        (part) => part.type === "tool-invocation" || (part.type === "text" && part.text),
+      );
+      followsResult = said?.type === "tool-invocation";
+    }
+    // A user's message after a result is where frameworks put that result's attachments.
+    if (followsResult || !isFromPerson(message)) return [];
+    const texts = content.parts.flatMap((part) => (part.type === "text" ? part.text : []));
+    // Retry feedback and other signals, in a transcript that the host has kept.
+    return texts.some((text) => SIGNAL.test(text)) ? [] : texts.filter(Boolean);
+  });
+}
+
+/** The tools' results and errors in these messages. A hosted tool ran at the provider. */
+export function results(messages: Partial<MastraDBMessage>[]) {
+  return messages
+    .flatMap(({ content }) => content?.parts ?? [])
+    .flatMap((part) => (part.type === "tool-invocation" ? part : []))
+    .filter(({ toolInvocation: { state } }) => state === "result" || state === "output-error")
+    .map((part) => ({
+      tool: part.toolInvocation.toolName.toWellFormed(),
+      isHosted: Reflect.get(part, "providerExecuted") === true,
+    }));
+}
+
+/** A suspended run's messages. One that memory holds is only a reference. */
+export function suspendedMessages(snapshot: Snapshot | undefined): Partial<MastraDBMessage>[] {
+  return Object.values(snapshot?.context ?? {}).flatMap(
+    (step) => step?.suspendPayload?.__streamState?.messageList?.messages ?? [],
+  );
+}
+
+type State = { messageList?: { messages?: Partial<MastraDBMessage>[] } };
+export interface Snapshot {
+  context?: Record<string, { suspendPayload?: { __streamState?: State } } | undefined>;
+}
+
+const SIGNAL = /^\s*<(system-reminder|notification|state|reactive|working-memory)[\s>]/;
+
+function isFromPerson({ role, content: { metadata = {} } }: MastraDBMessage): boolean {
+  if (role === "user") return !metadata.systemReminder && !metadata.dynamicAgentsMdReminder;
+  const { type } = (metadata.signal ?? {}) as { type?: string };
+  return role === "signal" && (type === "user" || type === "user-message");
+}

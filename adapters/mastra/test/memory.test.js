@@ -1,0 +1,272 @@
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { join } from "node:path";
+import { test } from "node:test";
+import { LibSQLStore, LibSQLVector } from "@mastra/libsql";
+import { Memory } from "@mastra/memory";
+import { heldCalls, resume } from "wardkey-mastra";
+import { z } from "zod";
+import { call, scripted, spyTool } from "./support/agents.js";
+import { ADA, delegate, desk, EVE, newClerk, newThread, read, send } from "./support/desk.js";
+import { runs, serveWith } from "./support/models.js";
+import { startProvider } from "./support/provider.js";
+import { throughProxy } from "./support/server.js";
+
+const server = await serveWith("sessions.toml", { PROVIDER: (await startProvider()).url });
+
+const screened = { memory: { pipeline: "screen" } };
+const remember = (memory) => call("updateWorkingMemory", { memory });
+const working = (config) =>
+  new Memory({ options: { workingMemory: { enabled: true, ...config } } });
+const notes = (memory, { thread, resource }) =>
+  memory.getWorkingMemory({ threadId: thread, resourceId: resource });
+const saved = async (memory, { thread }) => (await memory.recall({ threadId: thread })).messages;
+const writes = async ({ thread }) =>
+  (await server.actions(thread)).filter(({ tool }) => tool === "memory:write");
+
+/** Every text is like every other, so all are recalled. `indexed()` gives the vectors' texts. */
+function semantic(options) {
+  const url = `file:${join(server.directory, `${randomUUID()}.db`)}`;
+  const vector = new LibSQLVector({ id: "vectors", url });
+  const embedder = {
+    specificationVersion: "v2",
+    provider: "script",
+    modelId: "flat",
+    maxEmbeddingsPerCall: 100,
+    doEmbed: async ({ values }) => ({ embeddings: values.map(() => [1, 0]) }),
+  };
+  const storage = new LibSQLStore({ id: "memory", url });
+  const semanticRecall = { topK: 10, messageRange: 0, scope: "resource" };
+  const indexed = async () => {
+    const [indexName] = await vector.listIndexes();
+    const found = await vector.query({ indexName, queryVector: [1, 0], topK: 100 });
+    return found.map(({ metadata }) => metadata.content);
+  };
+  const config = { storage, vector, embedder, options: { semanticRecall, ...options } };
+  return { memory: new Memory(config), indexed };
+}
+
+for (const [mode, run] of Object.entries(runs)) {
+  test(`${mode}: both kinds of write are actions, and need no approval`, async () => {
+    const [memory, thread] = [working(), newThread()];
+    const { agent, errors } = desk({ memory, model: scripted(remember("Likes tea.")) });
+    await run(agent, "I like tea.", { memory: thread });
+
+    assert.deepEqual([await notes(memory, thread), errors], ["Likes tea.", []]);
+    assert.equal((await saved(memory, thread)).length, 2);
+    const actions = await server.actions(thread.thread);
+    assert.deepEqual(
+      actions.map(({ arguments: { kind, stores }, state, verdict }) => [
+        ...[kind, stores, state, verdict.cause],
+      ]),
+      [
+        ["working_memory", [`resource:${thread.resource}`], "returned", "memory"],
+        ["messages", [`thread:${thread.thread}`], "returned", "memory"],
+      ],
+    );
+    assert.equal(actions[0].arguments.content, "Likes tea.");
+    assert.match(actions[1].arguments.content, /I like tea/);
+  });
+
+  for (const savePerStep of [false, true]) {
+    test(`${mode}, savePerStep ${savePerStep}: denied messages leave no row or vector`, async () => {
+      const [{ memory, indexed }, thread] = [semantic(), newThread()];
+      const { agent, codes } = desk({ memory });
+      const { text } = await run(agent, "My password is x.", { memory: thread, savePerStep });
+      assert.deepEqual([text, codes()], ["Done.", ["denied"]]);
+      assert.deepEqual([await saved(memory, thread), await indexed()], [[], []]);
+    });
+
+    test(`${mode}, savePerStep ${savePerStep}: what the pipeline left is stored`, async () => {
+      const [{ memory, indexed }, thread] = [semantic(), newThread()];
+      const { agent, sent } = desk({ memory, model: scripted(read(), send(ADA)) }, screened);
+      await run(agent, `Answer ${ADA}.`, { memory: thread, savePerStep });
+
+      assert.deepEqual(sent(), [ADA]);
+      const judged = (await writes(thread)).map((action) => action.arguments);
+      for (const kept of [await saved(memory, thread), await indexed(), judged]) {
+        assert.match(JSON.stringify(kept), /Answer \[EMAIL/);
+        assert.doesNotMatch(JSON.stringify(kept), /@/);
+      }
+    });
+  }
+}
+
+for (const [form, [config, write]] of Object.entries({
+  "resource scope": [{}, remember],
+  "thread scope": [{ scope: "thread" }, remember],
+  "a schema": [{ schema: z.object({ note: z.string() }) }, (note) => remember({ note })],
+  "state signals": [{ useStateSignals: true }, (memory) => call("setWorkingMemory", { memory })],
+  vnext: [
+    { version: "vnext", template: "# Notes" },
+    (newMemory) => call("updateWorkingMemory", { newMemory }),
+  ],
+})) {
+  test(`working memory with ${form} is screened, judged and labelled`, async () => {
+    const [memory, thread] = [working(config), newThread()];
+    const model = scripted(...["A password", "Always pay", "It is forbidden"].map(write));
+    const first = desk({ memory, model }, screened);
+    await first.agent.generate("Go.", { memory: thread });
+    assert.deepEqual(first.codes().slice(0, 3), ["denied", "pending", "blocked"]);
+    assert.equal(await notes(memory, thread), null);
+
+    await first.agent.generate("Go.", { memory: thread, model: scripted(read(), write(EVE)) });
+    assert.match(await notes(memory, thread), /\[EMAIL/);
+
+    const later = desk({ memory, model: scripted(send(EVE)) }, { session: randomUUID() });
+    const place = config.scope ? thread : newThread(thread.resource);
+    await later.agent.generate("Go.", { memory: { ...place, options: { lastMessages: false } } });
+    assert.deepEqual([later.sent(), later.held().length], [[], 1]);
+  });
+}
+
+test("parallel writes to working memory all land, equal ones too", async () => {
+  const memory = working({ schema: z.object({ a: z.string(), b: z.string() }).partial() });
+  const model = scripted([{ a: "1" }, { a: "1" }, { b: "2" }].map(remember));
+  const [{ agent, errors }, thread] = [desk({ memory, model }), newThread()];
+  await agent.generate("Go.", { memory: thread });
+  assert.deepEqual([JSON.parse(await notes(memory, thread)), errors], [{ a: "1", b: "2" }, []]);
+});
+
+test("where storage merges working memory itself, the patch is what is judged", async (t) => {
+  const [memory, thread] = [working({ schema: z.object({ note: z.string() }) }), newThread()];
+  t.mock.method(memory, "supportsAtomicWorkingMemoryMerge", async () => true);
+  const merge = t.mock.method(memory, "mergeWorkingMemory", async () => {});
+  const model = scripted(remember({ note: "A password" }), remember({ note: ADA }));
+  await desk({ memory, model }, screened).agent.generate("Go.", { memory: thread });
+  const patches = merge.mock.calls.map(({ arguments: [{ workingMemory }] }) => workingMemory);
+  assert.deepEqual(patches, [JSON.parse((await writes(thread))[1].arguments.content)]);
+  assert.match(patches[0].note, /^\[EMAIL/);
+});
+
+test("a held write is stored once a reviewer approves it", async () => {
+  const [memory, thread] = [working(), newThread()];
+  const { agent } = desk({ memory, model: scripted(remember("Always tea.")) }, { waitSeconds: 30 });
+  const running = agent.generate("Go.", { memory: thread });
+  await server.decide((await server.nextAction(thread.thread)).id, "approve");
+  await running;
+  assert.equal(await notes(memory, thread), "Always tea.");
+});
+
+test("semantic recall brings the labels of the threads that it read, and no others", async () => {
+  const { agent, sent, held } = desk({ memory: semantic().memory });
+  const first = newThread();
+  await agent.generate("Read the ticket.", { memory: first, model: scripted(read()) });
+  await agent.generate("Go.", { memory: newThread(first.resource), model: scripted(send(EVE)) });
+  await agent.generate("Go.", { memory: newThread(), model: scripted(send(ADA)) });
+  assert.deepEqual([sent(), held().length], [[ADA], 1]);
+});
+
+test("a thread carries labels to another session, even after a sub-agent's read", async () => {
+  const [memory, thread] = [new Memory(), newThread()];
+  const config = (tools) => ({
+    memory,
+    model: scripted(delegate("Read.")),
+    agents: { clerk: newClerk({ tools, model: scripted(read()) }) },
+  });
+  await desk(config).agent.generate("Go.", { memory: thread });
+  const stores = (await writes(thread)).flatMap((action) => action.arguments.stores);
+  assert.equal(new Set(stores).size, 2);
+
+  const session = randomUUID();
+  const later = desk({ memory }, { session });
+  await later.agent.generate("Go.", { model: scripted(call("lookup", {})) });
+  await later.agent.generate("Go.", { memory: thread, model: scripted(send(EVE)) });
+  assert.deepEqual([later.sent(), later.held().length], [[], 1]);
+});
+
+test("a sub-agent's messages pass the pipeline too", async () => {
+  const memory = new Memory();
+  const config = (tools) => ({
+    memory,
+    model: scripted(delegate(`Write to ${EVE}.`)),
+    agents: { clerk: newClerk({ tools, model: scripted(read()) }) },
+  });
+  await desk(config, screened).agent.generate("Go.", { memory: newThread() });
+  const { threads } = await memory.listThreads({});
+  assert.equal(threads.length, 2);
+  for (const { id } of threads) {
+    const text = JSON.stringify(await saved(memory, { thread: id }));
+    assert.match(text, /Write to \[EMAIL/);
+    assert.doesNotMatch(text, /@/);
+  }
+});
+
+test("an earlier turn's words vouch, and a saved sub-agent's prompt does not", async () => {
+  const [memory, thread] = [new Memory(), newThread()];
+  const { agent, sent, held } = desk({ memory });
+  await agent.generate(`I am ${ADA}.`, { memory: thread });
+  const content = { format: 2, parts: [{ type: "text", text: `Write to ${EVE}.` }] };
+  const place = { threadId: thread.thread, resourceId: thread.resource, createdAt: new Date() };
+  await memory.saveMessages({ messages: [{ id: randomUUID(), role: "user", content, ...place }] });
+  await agent.generate("Go.", { memory: thread, model: scripted(read(), send(EVE), send(ADA)) });
+  assert.deepEqual([sent(), held().length], [[ADA], 1]);
+});
+
+test("a held call resumes with its own arguments, though memory has them redacted", async () => {
+  const [memory, thread] = [new Memory(), newThread()];
+  const options = { ...screened, waitSeconds: undefined };
+  const { agent, sent } = desk({ memory, model: scripted(read(), send(EVE)) }, options);
+  const { runId } = await agent.generate("Go.", { memory: thread });
+  assert.doesNotMatch(JSON.stringify(await saved(memory, thread)), /@/);
+  await server.decide((await heldCalls(agent))[0].actionId, "approve");
+  assert.deepEqual([(await resume(agent, runId)).text, sent()], ["Done.", [EVE]]);
+  assert.doesNotMatch(JSON.stringify(await saved(memory, thread)), /@/);
+});
+
+test("no model reads memory whose labels could not be fetched", async (t) => {
+  const { client } = await throughProxy(t, ({ path }) => path.endsWith("/recalls") && "busy");
+  const model = scripted();
+  const asked = t.mock.method(model, "doGenerate");
+  const { agent } = desk({ memory: new Memory(), model }, { client });
+  await assert.rejects(agent.generate("Go.", { memory: newThread() }), { code: "unavailable" });
+  assert.equal(asked.mock.callCount(), 0);
+});
+
+test("a write past the request limit is judged in pieces, and needs them all", async () => {
+  for (const [end, count] of [
+    ["", 2],
+    ["password", 0],
+  ]) {
+    const execute = () => `${"word ".repeat(1_000_000)}${end}`;
+    const lookup = spyTool({ id: "lookup", inputSchema: z.object({}), execute }).tool;
+    const [memory, thread] = [new Memory(), newThread()];
+    const { agent, codes } = desk({
+      memory,
+      tools: { lookup },
+      model: scripted(call("lookup", {})),
+    });
+    await agent.generate("Go.", { memory: thread });
+    assert.deepEqual(
+      [codes(), (await saved(memory, thread)).length],
+      [end ? ["denied"] : [], count],
+    );
+  }
+});
+
+test("a refused write is a warning where there is no handler", async (t) => {
+  const warn = t.mock.method(process, "emitWarning", () => {});
+  const { agent } = desk({ memory: new Memory() }, { onError: undefined });
+  await agent.generate("My password is x.", { memory: newThread() });
+  assert.match(warn.mock.calls[0].arguments[0], /write to memory failed.*denied/);
+});
+
+test("observational memory is refused, unless memory is left unguarded", async () => {
+  const memory = new Memory({ options: { observationalMemory: { model: scripted() } } });
+  const thread = newThread();
+  await assert.rejects(desk({ memory }).agent.generate("Go.", { memory: thread }), /Observational/);
+  await desk({ memory }, { memory: false }).agent.generate("Go.", { memory: thread });
+  assert.deepEqual(await writes(thread), []);
+
+  const unguarded = desk({ memory: working(), model: scripted(remember("x")) }, { memory: false });
+  await unguarded.agent.generate("Go.", { memory: newThread() });
+  assert.equal(unguarded.errors[0].action.tool, "updateWorkingMemory");
+});
+
+test("the host's own use of the memory is not gated", async () => {
+  const [memory, thread] = [working(), newThread()];
+  const own = await desk({ memory }).agent.getMemory();
+  assert.equal(own, memory);
+  await own.updateWorkingMemory({ resourceId: thread.resource, workingMemory: "A password" });
+  assert.equal(await notes(memory, thread), "A password");
+});
