@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use wardkey_ledger::{LedgerError, Transaction, View};
-use wardkey_policy::budget::{Allowance, Budget, Estimate, Limit, Spend};
+use wardkey_policy::budget::{Allowance, Budget, Estimate, Limit, Spend, Tab};
 use wardkey_policy::document::Mode;
 use wardkey_policy::{Permission, Policy};
 
@@ -45,30 +45,49 @@ pub struct Charge {
     pub is_step: bool,
 }
 
+/// What a step's request shows of its session.
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    /// The tools whose results the model is about to read.
+    pub tools: Vec<String>,
+    /// Whether the run has been waiting for its user.
+    pub follows_person: bool,
+}
+
 /// What an agent has spent and reserved on one UTC day.
 #[derive(Serialize, Deserialize)]
 struct Day {
     number: i64,
     nanousd: u64,
+    /// The part of that which is reserved.
+    held: u64,
 }
 
 impl Day {
     fn today(view: &View<'_>, agent: &str) -> Result<Self> {
         let number = view.now().as_micros() / MICROS_PER_DAY;
-        Ok(view
-            .get(&names::day(agent))?
-            .filter(|day: &Self| day.number == number)
-            .unwrap_or(Self { number, nanousd: 0 }))
+        Ok(view.get(&names::day(agent))?.filter(|day: &Self| day.number == number).unwrap_or(Self {
+            number,
+            nanousd: 0,
+            held: 0,
+        }))
     }
 
-    fn change(self, tx: &mut Transaction<'_>, agent: &str, less: u64, more: u64) -> Result<()> {
-        if less == more {
-            return Ok(());
+    fn reserve(self, nanousd: u64) -> Self {
+        Self {
+            nanousd: self.nanousd.saturating_add(nanousd),
+            held: self.held.saturating_add(nanousd),
+            ..self
         }
-        Ok(tx.put(
-            names::day(agent),
-            &Self { nanousd: self.nanousd.saturating_sub(less).saturating_add(more), ..self },
-        )?)
+    }
+
+    fn settle(self, reserved: u64, spent: u64) -> Self {
+        let nanousd = self.nanousd.saturating_sub(reserved).saturating_add(spent);
+        Self { nanousd, held: self.held.saturating_sub(reserved), ..self }
+    }
+
+    fn save(&self, tx: &mut Transaction<'_>, agent: &str) -> Result<()> {
+        Ok(tx.put(names::day(agent), self)?)
     }
 }
 
@@ -90,8 +109,7 @@ pub(crate) fn allowance(
 }
 
 impl Gate {
-    /// Sets aside what a model call may come to, or refuses it. `follows_person` says that the run has been
-    /// waiting for its user.
+    /// Sets aside what a model call may come to, or refuses it, and labels the session for its `prompt`.
     ///
     /// It answers as soon as it has had its turn under the workspace's lock, without waiting for the disk. That
     /// is enough to keep calls from overspending together, and a crash in that instant forgets one estimate.
@@ -100,19 +118,26 @@ impl Gate {
         caller: &Caller,
         turn: &Turn,
         call: Estimate,
-        follows_person: bool,
+        prompt: Prompt,
     ) -> Result<Reservation> {
         let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
         let (sender, receiver) = oneshot::channel();
         let queued = self.queue(caller, Permission::Act, move |tx, caller| {
             sessions::enter(tx, &turn)?;
             let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
-            if follows_person {
-                run.tab.pause();
+            if prompt.follows_person {
+                run.tab.resume(tx.now());
             }
-            let (day, policy) = (Day::today(tx, agent)?, policies.active(tx)?.policy);
-            let allowance =
-                allowance(&policy, agent, |budget| run.tab.allows(budget, &call, day.nanousd, tx.now()))?;
+            let (day, policy, now) = (Day::today(tx, agent)?, policies.active(tx)?.policy, tx.now());
+            sessions::expose_to_history(tx, caller, &policy, &turn.session, &prompt.tools)?;
+            let room =
+                |tab: &Tab, today| allowance(&policy, agent, |budget| tab.allows(budget, &call, today, now));
+            let allowance = room(&run.tab, day.nanousd).map_err(|refusal| {
+                match (refusal, room(&run.tab.clone().settled(), day.nanousd.saturating_sub(day.held))) {
+                    (GateError::OverBudget(reason), Ok(_)) => GateError::Reserved(reason),
+                    (refusal, _) => refusal,
+                }
+            })?;
             let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
             let reservation = Reservation { day: day.number, spend, allowance };
             run.tab.tick(tx.now());
@@ -121,7 +146,7 @@ impl Gate {
                 run.tab.count_step();
             }
             run.save(tx)?;
-            day.change(tx, agent, 0, spend.nanousd)?;
+            day.reserve(spend.nanousd).save(tx, agent)?;
             // A caller that has left would never settle it, and an error undoes it.
             sender.send(reservation).map_err(|_| LedgerError::Uncertain.into())
         })?;
@@ -146,6 +171,6 @@ impl Charge {
         let reserved = reservation
             .filter(|reservation| reservation.day == day.number)
             .map_or(0, |reservation| reservation.spend.nanousd);
-        day.change(tx, agent, reserved, spend.nanousd)
+        day.settle(reserved, spend.nanousd).save(tx, agent)
     }
 }

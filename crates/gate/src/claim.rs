@@ -9,6 +9,7 @@ use wardkey_policy::{Call, CallDigest, Permission};
 
 use crate::court::Court;
 use crate::dossier::Dossier;
+use crate::provenance::Trail;
 use crate::request::{Request, digest};
 use crate::summary::Detail;
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, joining, limits};
@@ -70,9 +71,14 @@ impl Gate {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let claim = token.map(|token| token.hash(&tagger));
         let request = Request::new(&tagger, caller, call, claim.as_ref())?;
+        let known = policies.clone();
+        let read = self.read(caller, Permission::Act, move |view, caller| {
+            Ok((Trail::follow(view, &known.active(view)?, caller.name(), Vec::new(), [&request])?, request))
+        });
+        let (trail, request) = read.await?;
         let write = self.write(caller, Permission::Act, move |tx, caller| {
             let policy = policies.active(tx)?;
-            let court = Court::of_host(caller, &tagger, &policy);
+            let court = Court::of_host(caller, &tagger, &policy, &trail);
             let (dossier, is_granted) = request.enter(tx, court, claim)?;
             Ok((Summary::new(tx, dossier, Detail::Result)?, is_granted))
         });
@@ -96,8 +102,8 @@ impl Gate {
                 return Err(GateError::CallMismatch);
             }
             dossier.lapse(tx)?;
-            let policy = policies.active(tx)?;
-            let court = Court::of_host(caller, &tagger, &policy);
+            let (policy, trail) = (policies.active(tx)?, Trail::default());
+            let court = Court::of_host(caller, &tagger, &policy, &trail);
             let claim = token.hash(&tagger);
             let is_granted = court.claim_afresh(tx, &mut dossier, claim)?;
             if is_granted {

@@ -4,17 +4,16 @@ use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
 use wardkey_policy::document::Door;
-use wardkey_policy::provenance::Reading;
 use wardkey_policy::record::{Judgement, Reasoning, Step};
 use wardkey_policy::{Call, CallDigest, Facts, Policy, Ruling, Share, Source, Totals};
 
 use crate::dossier::{Dossier, Ruled};
+use crate::provenance::Trail;
 use crate::runs::Run;
 use crate::sessions::{self, Session};
 use crate::turn::TurnTags;
 use crate::{
-    ActivePolicy, Caller, GateError, Result, Turn, budgets, halts, names, once, provenance, review, stores,
-    totals,
+    ActivePolicy, Caller, GateError, Result, Turn, budgets, halts, names, once, review, stores, totals,
 };
 
 #[derive(Clone, Copy)]
@@ -25,8 +24,7 @@ pub(crate) struct Court<'a> {
     pub(crate) policy: &'a ActivePolicy,
     /// Who claims.
     pub(crate) door: Door,
-    /// What that door has seen of the conversation.
-    pub(crate) transcript: &'a [(Reading, Source)],
+    pub(crate) trail: &'a Trail,
 }
 
 /// What a claim uses up, as the verdict of the same commit found it.
@@ -39,8 +37,13 @@ pub(crate) struct Dues {
 
 impl<'a> Court<'a> {
     /// For an agent's host, which claims for itself.
-    pub(crate) fn of_host(caller: &'a Caller, tagger: &'a Tagger, policy: &'a ActivePolicy) -> Self {
-        Self { caller, tagger, policy, door: Door::Adapter, transcript: &[] }
+    pub(crate) fn of_host(
+        caller: &'a Caller,
+        tagger: &'a Tagger,
+        policy: &'a ActivePolicy,
+        trail: &'a Trail,
+    ) -> Self {
+        Self { caller, tagger, policy, door: Door::Adapter, trail }
     }
 
     /// Gathers the facts that the policy asks for, and has it rule. What the model read after it made a call
@@ -63,7 +66,7 @@ impl<'a> Court<'a> {
             _ => {
                 let session = Session::load(view, &turn.session)?;
                 let labels = earlier.map_or(&session.labels, |earlier| &earlier.facts.labels).clone();
-                let trace = |tracer| provenance::trace(view, tracer, &session, self.transcript);
+                let trace = |tracer| self.trail.origins(view, (id.digest, digest), tracer, &session);
                 let origins = inquiry.tracer(&labels).map(trace).transpose()?.unwrap_or_default();
                 (labels, origins)
             }

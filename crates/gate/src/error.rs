@@ -27,6 +27,9 @@ pub enum GateError {
     /// A model call does not fit its budgets.
     #[error("over budget: {0}")]
     OverBudget(String),
+    /// It would fit, but for what the calls in progress have reserved.
+    #[error("over budget, with what calls in progress have reserved: {0}")]
+    Reserved(String),
     /// There is no such thing, or the caller may not see it.
     #[error("{0}")]
     NotFound(&'static str),
@@ -67,7 +70,7 @@ impl GateError {
             Self::Forbidden(..) | Self::SelfReview | Self::NotOperator => (403, "forbidden"),
             Self::ForeignSession => (403, "foreign_session"),
             // Clients would retry a 429.
-            Self::OverBudget(_) => (400, "over_budget"),
+            Self::OverBudget(_) | Self::Reserved(_) => (400, "over_budget"),
             Self::NotFound(_) => (404, "not_found"),
             Self::CallMismatch => (409, "call_mismatch"),
             Self::ClaimMismatch => (409, "claim_mismatch"),

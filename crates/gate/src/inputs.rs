@@ -9,7 +9,7 @@ use crate::dossier::remark;
 use crate::notice::announce;
 use crate::runs::Run;
 use crate::sessions::{self, LOOKBACK, Session};
-use crate::{Caller, Gate, GateError, Result, Turn, limits, names, provenance, stores, tags};
+use crate::{Caller, Gate, GateError, Result, Turn, limits, names, stores, tags};
 
 /// The status under which a session's inputs are listed.
 const STATUS: &str = "input";
@@ -82,8 +82,7 @@ impl Gate {
             // A session that has made calls has the labels of its own history, without those of calls that never ran.
             if Session::load(tx, &turn.session)?.calls.is_empty() {
                 let policy = policies.active(tx)?.policy;
-                let results = tools.iter().map(|tool| (policy.marks(tool), provenance::in_history(tool)));
-                sessions::expose(tx, caller, &turn.session, Channel::History, results)?;
+                sessions::expose_to_history(tx, caller, &policy, &turn.session, &tools)?;
             }
             let recalled = stores.iter().map(|store| Ok((stores::marks(tx, store)?, Source::Memory {})));
             let recalled = recalled.collect::<Result<Vec<_>>>()?;

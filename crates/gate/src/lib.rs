@@ -39,7 +39,7 @@ mod totals;
 mod turn;
 mod upkeep;
 
-pub use budgets::{Charge, Reservation};
+pub use budgets::{Charge, Prompt, Reservation};
 pub use caller::Caller;
 pub use claim::{Answer, ClaimToken, Permit};
 pub use error::GateError;
@@ -53,7 +53,6 @@ pub use memory::{Memo, Memory};
 pub use model::ModelCall;
 pub use outbox::Letter;
 pub use policies::ActivePolicy;
-pub use provenance::Transcript;
 pub use query::{Filter, Page};
 pub use release::Release;
 pub use review::{Review, ReviewDecision};

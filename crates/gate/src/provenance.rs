@@ -1,56 +1,85 @@
 //! Shows the policy's tracer what a session has read. The texts are the payloads of the session's own events,
 //! so nothing is stored twice, and what is erased vouches for nothing.
 
-use wardkey_evidence::Json;
-use wardkey_evidence::event::Payload;
+use std::collections::{BTreeMap, HashMap};
+
+use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::View;
+use wardkey_policy::document::Access;
 use wardkey_policy::provenance::{Origin, Reading, Tracer};
 use wardkey_policy::record::{Channel, Input, Notice, Output, Proposal, Record, Status};
-use wardkey_policy::{Label, Marks, Policy, Source};
+use wardkey_policy::{CallDigest, Policy, Source};
 
 use crate::dossier::Dossier;
+use crate::request::Request;
 use crate::sessions::Session;
-use crate::{GateError, Result, limits, names};
+use crate::{ActivePolicy, GateError, Result, limits, names};
 
 /// How much of a session's inputs is searched for one call, from the newest back, and as much of its calls.
 const LOOKBACK_BYTES: usize = 8 << 20;
 
-/// What a door has seen of a conversation, which may be more than the ledger has.
-#[derive(Clone, Debug, Default)]
-pub struct Transcript {
-    /// The tools whose results the model has read.
-    pub tools: Vec<String>,
-    /// The user's words and the calls, in order. A door may leave these out where no call is a write.
-    pub readings: Vec<Reading>,
+/// What is known of where some calls' values came from.
+#[derive(Default)]
+pub(crate) struct Trail {
+    /// What a door has seen of the conversation, which may be more than the ledger has.
+    transcript: Vec<(Reading, Source)>,
+    /// The origins that were found beforehand, by the policy and the call.
+    traced: HashMap<(Hash, CallDigest), Vec<Origin>>,
 }
 
-impl Transcript {
-    /// Keeps the readings that are within the lookback, and takes them as the policy says for `agent`.
-    pub(crate) fn into_readings(self, policy: &Policy, agent: &str) -> Vec<(Reading, Source)> {
-        let size = |json: &Json| if let Json::String(text) = json { text.len() } else { 0 };
-        let (mut words, mut calls) = (Room::default(), Room::default());
-        let take = |reading| match reading {
-            Reading::Call { ref tool, ref arguments, ref result, .. } => {
-                let source = in_history(tool);
-                calls.takes(size(arguments) + result.as_ref().map_or(0, size)).then_some((reading, source))
+impl Trail {
+    /// A search grows with its session, so it is made on a snapshot, before the workspace's lock is taken. What
+    /// the snapshot lacks came after the model had chosen these calls.
+    pub(crate) fn follow<'a>(
+        view: &View<'_>,
+        ActivePolicy { id, policy, .. }: &ActivePolicy,
+        agent: &str,
+        readings: Vec<Reading>,
+        requests: impl IntoIterator<Item = &'a Request>,
+    ) -> Result<Self> {
+        let mut trail = Self { transcript: within_lookback(readings, policy, agent), ..Self::default() };
+        for request in requests.into_iter().filter(|request| policy.writes(&request.call().tool)) {
+            let (session, inquiry) =
+                (Session::load(view, request.session())?, policy.examine(agent, request.call()));
+            if let Some(tracer) = inquiry.tracer(&session.labels) {
+                trail
+                    .traced
+                    .insert((id.digest, request.digest()), trace(view, tracer, &session, &trail.transcript)?);
             }
-            Reading::Words(text) if !words.takes(text.len()) => None,
-            Reading::Words(text) if !policy.document().trusts_input(agent) => {
-                Some((Reading::Untrusted(text), Source::History { tool: None }))
-            }
-            _ => Some((reading, Source::History { tool: None })),
-        };
-        let mut kept = Vec::from_iter(self.readings.into_iter().rev().filter_map(take));
-        kept.reverse();
-        kept
+        }
+        Ok(trail)
     }
 
-    /// The labels that it brings.
-    pub(crate) fn marks(&self, policy: &Policy, agent: &str) -> Vec<(Marks, Source)> {
-        let by_outsider = (Marks::from([Label::Untrusted]), Source::History { tool: None });
-        let results = self.tools.iter().map(|tool| (policy.marks(tool), in_history(tool)));
-        results.chain((!policy.document().trusts_input(agent)).then_some(by_outsider)).collect()
+    /// It searches only if the policy or the labels have changed since [`Self::follow`].
+    pub(crate) fn origins(
+        &self,
+        view: &View<'_>,
+        key: (Hash, CallDigest),
+        tracer: Tracer<'_>,
+        session: &Session,
+    ) -> Result<Vec<Origin>> {
+        self.traced.get(&key).cloned().map_or_else(|| trace(view, tracer, session, &self.transcript), Ok)
     }
+}
+
+/// The latest readings, taken as the policy says for `agent`.
+fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<(Reading, Source)> {
+    let size = |json: &Json| if let Json::String(text) = json { text.len() } else { 0 };
+    let (mut words, mut calls) = (Room::default(), Room::default());
+    let take = |reading| match reading {
+        Reading::Call { ref tool, ref arguments, ref result, .. } => {
+            let source = in_history(tool);
+            calls.takes(size(arguments) + result.as_ref().map_or(0, size)).then_some((reading, source))
+        }
+        Reading::Words(text) if !words.takes(text.len()) => None,
+        Reading::Words(text) if !policy.document().trusts_input(agent) => {
+            Some((Reading::Untrusted(text), Source::History { tool: None }))
+        }
+        _ => Some((reading, Source::History { tool: None })),
+    };
+    let mut kept = Vec::from_iter(readings.into_iter().rev().filter_map(take));
+    kept.reverse();
+    kept
 }
 
 /// A source can never be erased, so it names only what could be a tool's name.
@@ -59,7 +88,7 @@ pub(crate) fn in_history(tool: &str) -> Source {
 }
 
 /// The user's words come first, since they are short and settle most calls.
-pub(crate) fn trace(
+fn trace(
     view: &View<'_>,
     mut tracer: Tracer<'_>,
     session: &Session,
@@ -75,7 +104,7 @@ pub(crate) fn trace(
         }
     }
     if !tracer.is_done() {
-        for (reading, source) in own_calls(view, session)?.iter().rev().chain(calls) {
+        for (reading, source) in own_calls(view, session)?.values().chain(calls) {
             tracer.read(reading, source);
             if tracer.is_done() {
                 break;
@@ -108,9 +137,9 @@ fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_
     Ok(true)
 }
 
-/// The newest first.
-fn own_calls(view: &View<'_>, session: &Session) -> Result<Vec<(Reading, Source)>> {
-    let (mut calls, mut room) = (Vec::new(), Room::default());
+/// Each call at the position of its result, and each write at that of its claim too.
+fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Reading, Source)>> {
+    let (mut calls, mut room) = (BTreeMap::new(), Room::default());
     let payload = |seq: Option<u64>| {
         Ok::<_, GateError>(seq.map(|seq| view.entry(seq)).transpose()?.and_then(|entry| entry.payload))
     };
@@ -124,17 +153,20 @@ fn own_calls(view: &View<'_>, session: &Session) -> Result<Vec<(Reading, Source)
             break;
         }
         let Proposal { call, .. } = proposal.content()?;
-        let reading = Reading::Call {
-            tool: call.tool.clone(),
-            arguments: Json::Object(call.arguments),
-            result: output
-                .as_ref()
-                .map(Payload::content::<Output>)
-                .transpose()?
-                .and_then(|output| output.result),
-            has_returned: dossier.action().status() == Some(Status::Returned),
-        };
-        calls.push((reading, Source::Action { id, tool: call.tool }));
+        let (source, arguments) =
+            (Source::Action { id, tool: call.tool.clone() }, Json::Object(call.arguments));
+        if dossier.action().judgement().verdict.terms.access == Access::Write {
+            let (tool, arguments) = (call.tool.clone(), arguments.clone());
+            calls.insert(
+                *claim,
+                (Reading::Call { tool, arguments, result: None, has_returned: false }, source.clone()),
+            );
+        }
+        if let Some((seq, output)) = dossier.events().result.zip(output) {
+            let result = output.content::<Output>()?.result;
+            let has_returned = dossier.action().status() == Some(Status::Returned);
+            calls.insert(seq, (Reading::Call { tool: call.tool, arguments, result, has_returned }, source));
+        }
     }
     Ok(calls)
 }

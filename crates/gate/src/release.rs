@@ -4,14 +4,16 @@
 use wardkey_ledger::{Private, Transaction};
 use wardkey_policy::action::State;
 use wardkey_policy::document::Door;
-use wardkey_policy::record::{Channel, Output, Status, Step};
+use wardkey_policy::provenance::Reading;
+use wardkey_policy::record::{Output, Status, Step};
 use wardkey_policy::{Call, Permission};
 
 use crate::court::Court;
 use crate::dossier::Dossier;
+use crate::provenance::Trail;
 use crate::request::Request;
 use crate::summary::Detail;
-use crate::{Answer, Caller, Gate, Result, Summary, Transcript, Turn, names, sessions};
+use crate::{Answer, Caller, Gate, Result, Summary, names};
 
 /// What may become of a call that a model asked for.
 #[derive(Debug)]
@@ -27,30 +29,32 @@ pub enum Release {
 impl Gate {
     /// Proposes the calls of one response, and claims those that are allowed. With `is_patient`, none
     /// is claimed while one is held: a client that leaves during the wait has then spent nothing.
+    /// `transcript` has the user's words and the calls that the model has read, in order.
     pub async fn release(
         &self,
         caller: &Caller,
-        turn: &Turn,
-        transcript: Transcript,
+        transcript: Vec<Reading>,
         calls: Vec<Call>,
         is_patient: bool,
     ) -> Result<Vec<Release>> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let prepare = |call| Request::new(&tagger, caller, call, None).map_err(|error| error.to_string());
         let requests = Vec::from_iter(calls.into_iter().map(prepare));
-        let turn = turn.tags(&tagger, caller);
+        let known = policies.clone();
+        let read = self.read(caller, Permission::Act, move |view, caller| {
+            let trail = Trail::follow(
+                view,
+                &known.active(view)?,
+                caller.name(),
+                transcript,
+                requests.iter().flatten(),
+            );
+            Ok((trail?, requests))
+        });
+        let (trail, requests) = read.await?;
         let write = self.write(caller, Permission::Act, move |tx, caller| {
             let policy = &policies.active(tx)?;
-            sessions::enter(tx, &turn)?;
-            sessions::expose(
-                tx,
-                caller,
-                &turn.session,
-                Channel::History,
-                transcript.marks(&policy.policy, caller.name()),
-            )?;
-            let transcript = &transcript.into_readings(&policy.policy, caller.name());
-            let court = Court { caller, tagger: &tagger, policy, door: Door::Gateway, transcript };
+            let court = Court { caller, tagger: &tagger, policy, door: Door::Gateway, trail: &trail };
             let enter = |request: std::result::Result<Request, String>| match request {
                 Ok(request) if is_for_gateway(tx, court, &request)? => {
                     Ok(Ok(request.enter(tx, court, None)?.0))

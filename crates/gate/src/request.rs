@@ -54,6 +54,10 @@ impl Request {
         self.subject.digest
     }
 
+    pub(crate) fn session(&self) -> &Hash {
+        &self.subject.session
+    }
+
     /// The action that its call id names.
     pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
         self.leads.follow_id(tx)
@@ -67,6 +71,7 @@ impl Request {
         claim: Option<Hash>,
     ) -> Result<(Dossier, bool)> {
         sessions::enter(tx, &self.turn)?;
+        sessions::expose_to_history(tx, court.caller, &court.policy.policy, &self.turn.session, &[])?;
         if let Some(mut dossier) = self.leads.follow(tx, &court.policy.policy, &self.call.tool)? {
             self.leads.point_at_joined(tx, &dossier)?;
             let is_granted = claim.map_or(Ok(false), |claim| court.claim_afresh(tx, &mut dossier, claim))?;

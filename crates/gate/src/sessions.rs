@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Transaction, View};
 use wardkey_policy::record::{Channel, Notice};
-use wardkey_policy::{Labels, Marks, Source};
+use wardkey_policy::{Label, Labels, Marks, Policy, Source};
 
 use crate::notice::announce;
 use crate::turn::TurnTags;
-use crate::{Caller, GateError, Result, names};
+use crate::{Caller, GateError, Result, names, provenance};
 
 /// How many of a session's latest inputs can vouch for a value, and as many of its latest calls.
 pub(crate) const LOOKBACK: usize = 256;
@@ -90,4 +90,20 @@ pub(crate) fn expose(
     }
     announce(tx, Notice::InputReceived { session: *tag, source: channel, labels }, caller.actor(), None)?;
     session.save(tx, tag)
+}
+
+/// Does that for a conversation with results of `tools`, and for its "user" if that is an outsider.
+pub(crate) fn expose_to_history(
+    tx: &mut Transaction<'_>,
+    caller: &Caller,
+    policy: &Policy,
+    tag: &Hash,
+    tools: &[String],
+) -> Result<()> {
+    let mut texts =
+        Vec::from_iter(tools.iter().map(|tool| (policy.marks(tool), provenance::in_history(tool))));
+    if !policy.document().trusts_input(caller.name()) {
+        texts.push((Marks::from([Label::Untrusted]), Source::History { tool: None }));
+    }
+    if texts.is_empty() { Ok(()) } else { expose(tx, caller, tag, Channel::History, texts) }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wardkey_evidence::Hash;
-use wardkey_gate::{Caller, GateError, Memory, Turn};
+use wardkey_gate::{Caller, GateError, Memory, Prompt, Turn};
 use wardkey_policy::Policy;
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 
@@ -25,6 +25,8 @@ pub(crate) struct Ticket {
     pub(crate) end_user: Option<String>,
     /// The session that its references lead to.
     pub(crate) by_history: Option<String>,
+    /// The tools whose results it has.
+    pub(crate) read: Vec<String>,
     /// Absent: the agent's own.
     pub(crate) pipeline: Option<String>,
     /// The conversation has passed its input phases in an earlier request.
@@ -45,8 +47,7 @@ pub(crate) struct Admission {
     /// The tools on offer that carry structured output. Processors neither see nor hide them.
     pub(crate) output_tools: Vec<String>,
     pub(crate) given: Given,
-    /// Whether the run has been waiting for its user to answer.
-    pub(crate) follows_person: bool,
+    pub(crate) prompt: Prompt,
 }
 
 impl Gateway {
@@ -103,8 +104,9 @@ impl Admission {
         let spent = memory.admit(&turn, ticket.is_step)?;
         let has_reply = conversation.messages().iter().any(|message| message.role == Role::Assistant);
         let follows_person = has_reply && conversation.turn().is_empty() && !turn.is_delegated();
-        let is_output =
-            |tool: &str| !policy.document().tools.contains_key(tool) && setup.is_output_tool(tool);
+        let is_output = |tool: &str| setup.is_output_tool(&policy, tool);
+        let read = ticket.read.into_iter().filter(|tool| !is_output(tool));
+        let prompt = Prompt { tools: read.collect(), follows_person };
         let output_tools =
             Vec::from_iter(conversation.tools().iter().filter(|tool| is_output(tool)).cloned());
         conversation.retain_tools(|tool| !is_output(tool));
@@ -122,7 +124,7 @@ impl Admission {
         let mut recall =
             |phase| Seen::recall(memory, &pipeline, phase, scope, conversation, ticket.is_replay);
         let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
-        Ok(Self { policy, pipeline, turn, leads, step, seen, output_tools, given, follows_person })
+        Ok(Self { policy, pipeline, turn, leads, step, seen, output_tools, given, prompt })
     }
 }
 

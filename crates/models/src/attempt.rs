@@ -16,8 +16,10 @@ use crate::{Failure, MAX_BODY_BYTES, calls, sse};
 
 /// With the provider's framing, a stream is many times as long as its text.
 const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
-/// What is reserved for the reply to a request that sets no limit. Every model accepts a limit this low.
-const USUAL_OUTPUT_TOKENS: u64 = 4_096;
+/// What is reserved for the reply to a request that sets no limit.
+const LONG_OUTPUT_TOKENS: u64 = 16_384;
+/// The highest limit that such a request is given, since every model accepts it.
+const SAFE_OUTPUT_TOKENS: u64 = 4_096;
 const CHANGED_TOO_LATE: &str =
     "a processor changed a reply that had been streamed; its `holds_reply` must be true";
 
@@ -83,12 +85,14 @@ impl Attempt<'_> {
         let input_tokens = texts.chain(self.request.body.raw("tools")).map(estimate_tokens).sum();
         let filters = runner.filters(self.conversation)?;
         let mut receipt = Receipt::new(self.desk, self.upstream, self.conversation.model(), input_tokens);
-        let (key, asked) = self.request.output_limit();
-        let body = match receipt.reserve(asked.unwrap_or(USUAL_OUTPUT_TOKENS), self.number == 0).await? {
-            Some(room) => body.clone().with(key, room).to_json(),
+        let (_, asked) = self.request.output_limit();
+        let body = match receipt.reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.number == 0).await? {
+            Some(room) => {
+                let limited = self.request.limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
+                limited.ok_or_else(|| receipt.over_budget())?.to_json()
+            }
             None => body.to_json(),
         };
-        receipt.send(&body);
         // A filter that aborts is gone afterward.
         let is_metered = filters.is_metered();
         let mut arrival = Arrival {
@@ -128,10 +132,7 @@ impl Attempt<'_> {
         client: &mut Delivering<'_>,
     ) -> Result<End, Halt> {
         self.meter(arrival)?;
-        arrival.receipt.is_billable = true;
-        let sent = self.upstream.send(self.request.protocol, headers, body).await;
-        arrival.receipt.is_billable = sent.as_ref().is_ok_and(|response| response.status().is_success());
-        let mut response = sent?;
+        let mut response = arrival.receipt.send(self.request.protocol, headers, body).await?;
         if !response.status().is_success() {
             let refusal = self.upstream.refusal(response).await?;
             arrival.receipt.receive(refusal.body.as_bytes());
@@ -217,7 +218,7 @@ impl Attempt<'_> {
         arrival: &mut Arrival<'_>,
         client: &mut Delivering<'_>,
     ) -> Result<Ended, Halt> {
-        (arrival.receipt.usage, arrival.receipt.is_whole) = (end.usage, true);
+        arrival.receipt.complete(end.usage);
         calls::tidy(&mut end.calls, self.conversation).map_err(Failure::unreadable)?;
         arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
         arrival.weaver.finish(&mut arrival.filters)?;

@@ -13,7 +13,6 @@ use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault, json_text};
 
-use crate::admission::Admission;
 use crate::desk::Desk;
 use crate::fields::{Malformed, Parsed};
 use crate::protocol::ToolCall;
@@ -154,16 +153,14 @@ impl Desk {
             return Ok(Vec::new());
         }
         let (gate, hold) = (&self.gateway.gate, self.setup.hold());
-        let Admission { turn, policy, .. } = &self.admission;
-        let has_writes = proposals.iter().any(|call| policy.writes(&call.tool));
-        let read = || transcript::read(request, has_writes, turn.is_delegated());
-        let mut releases =
-            gate.release(&self.caller, turn, read()?, proposals.clone(), !hold.is_zero()).await?;
+        let has_writes = proposals.iter().any(|call| self.admission.policy.writes(&call.tool));
+        let read = || if has_writes { transcript::readings(request, self) } else { Ok(Vec::new()) };
+        let mut releases = gate.release(&self.caller, read()?, proposals.clone(), !hold.is_zero()).await?;
         self.update_leads(&releases).await?;
         if !hold.is_zero() && held(&releases).next().is_some() {
             let deadline = Instant::now() + hold;
             try_join_all(Vec::from_iter(held(&releases).map(|summary| self.wait(summary, deadline)))).await?;
-            releases = gate.release(&self.caller, turn, read()?, proposals, false).await?;
+            releases = gate.release(&self.caller, read()?, proposals, false).await?;
             self.update_leads(&releases).await?;
         }
         Ok(releases)

@@ -15,7 +15,7 @@ use crate::exchange::Exchange;
 use crate::history::History;
 use crate::prices::{Prices, Usage};
 use crate::request::{Reading, Request};
-use crate::{Failure, Protocol, Result, Setup, outlet, results};
+use crate::{Failure, Protocol, Result, Setup, outlet, results, transcript};
 
 /// For the requests in progress, each of which takes at least a share.
 const ROOM_BYTES: usize = 1 << 30;
@@ -74,7 +74,9 @@ impl Gateway {
             history = History::expand(&self.gate, &caller, &mut request.body, setup.allows_unseen_history())
                 .await?;
         }
-        let Reading { conversation, failed } = request.read()?;
+        let reading = request.read()?;
+        let read = transcript::tools(&request, &reading)?;
+        let Reading { conversation, failed, .. } = reading;
         let results = results::latest(&conversation, &failed);
         let ticket = Ticket {
             session: header(&headers, "x-wardkey-session")?,
@@ -82,6 +84,7 @@ impl Gateway {
             parent_run: header(&headers, "x-wardkey-parent-run")?,
             end_user: header(&headers, "x-wardkey-end-user")?.or_else(|| request.end_user()),
             is_step: true,
+            read,
             by_history: history.session.take(),
             ..Ticket::default()
         };

@@ -135,9 +135,9 @@ async fn request(desk: &Desk, conversation: &mut Conversation) -> Result<Answer>
         .meter(|| Meter { run_usd: has_price.then_some(desk.admission.step.spent_usd), is_final: false })?;
     filters.finish(String::new())?;
     // The host may never report the reply, so nothing is set aside for it but the step.
-    let (Admission { turn, follows_person, .. }, step) =
+    let (Admission { turn, prompt, .. }, step) =
         (&desk.admission, Estimate { is_step: true, ..Estimate::default() });
-    desk.gateway.gate.reserve(&desk.caller, turn, step, *follows_person).await?;
+    desk.gateway.gate.reserve(&desk.caller, turn, step, prompt.clone()).await?;
     let message = |message: &wardkey_processors::Message| Message {
         id: Some(message.id).filter(|id| *id < desk.admission.given.messages),
         role: message.role,

@@ -24,10 +24,9 @@ pub(crate) async fn ask(desk: &Desk, model: &str, instructions: &str, question: 
 
     let mut receipt = Receipt::new(desk, upstream, model, estimate_tokens(&body));
     receipt.reserve(MAX_TOKENS.into(), false).await?;
-    receipt.send(&body);
-    (receipt.has_processors, receipt.is_billable) = (false, true);
+    receipt.has_processors = false;
     let answer = async {
-        let response = upstream.send(protocol, &HeaderMap::new(), body).await?;
+        let response = receipt.send(protocol, &HeaderMap::new(), body).await?;
         if !response.status().is_success() {
             return Err(Failure::upstream(format_args!(
                 "the judge `{model}` answered {}",
@@ -37,13 +36,14 @@ pub(crate) async fn ask(desk: &Desk, model: &str, instructions: &str, question: 
         http::body(response, MAX_ANSWER_BYTES).await.map_err(Failure::upstream)
     };
     let answer = answer.await;
-    (receipt.ending, receipt.is_billable) = (Ending::Failed, answer.is_ok());
+    receipt.ending = Ending::Failed;
     let answer = answer?;
     receipt.receive(&answer);
     let (texts, end) = Fields::parse(&answer)
         .and_then(|body| protocol.dialect().read_whole(&body))
         .map_err(Failure::unreadable)?;
-    (receipt.ending, receipt.usage, receipt.is_whole) = (Ending::Judged, end.usage, true);
+    receipt.ending = Ending::Judged;
+    receipt.complete(end.usage);
     receipt.record()?;
     Ok(texts.concat())
 }

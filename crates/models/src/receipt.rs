@@ -1,9 +1,13 @@
 //! One call to a provider: its share of the budgets, and its evidence.
 
+use std::time::Duration;
+
+use axum::http::HeaderMap;
 use sha2::{Digest, Sha256};
+use tokio::time::{Instant, sleep};
 use wardkey_evidence::Hash;
 use wardkey_gate::{Charge, GateError, ModelCall, Pending, Reservation};
-use wardkey_policy::budget::{Estimate, Spend};
+use wardkey_policy::budget::{Estimate, Limit, Spend};
 use wardkey_policy::record::{Ending, Exchange};
 use wardkey_processors::Meter;
 
@@ -11,17 +15,32 @@ use crate::admission::Admission;
 use crate::desk::Desk;
 use crate::prices::{Usage, dollars};
 use crate::upstream::Upstream;
+use crate::{Failure, Protocol};
 
 /// In an estimate.
 const BYTES_PER_TOKEN: u64 = 4;
 const MILLION: u64 = 1_000_000;
+/// How long a call waits for others to give back what they have reserved, and how often it looks.
+const CROWDED_WAIT: Duration = Duration::from_secs(10);
+const CROWDED_INTERVAL: Duration = Duration::from_millis(200);
+
+/// How far the provider got.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    /// It was not reached, or it refused.
+    None,
+    /// It may have begun to work.
+    Begun,
+    Whole,
+}
 
 /// It is recorded when it is dropped, so a call that is cancelled leaves evidence and is not free.
 pub(crate) struct Receipt<'a> {
     desk: &'a Desk,
     upstream: &'a Upstream,
     model: String,
-    request_hash: Hash,
+    /// Absent until it is sent.
+    request_hash: Option<Hash>,
     response: Sha256,
     estimate: Estimate,
     has_price: bool,
@@ -29,12 +48,9 @@ pub(crate) struct Receipt<'a> {
     reservation: Option<Reservation>,
     /// Whether it takes the traces of the processors that have run. A judge's does not.
     pub(crate) has_processors: bool,
-    /// Whether the provider may have begun to work.
-    pub(crate) is_billable: bool,
-    /// Whether the reply came to its end.
-    pub(crate) is_whole: bool,
+    progress: Progress,
     pub(crate) generated_bytes: usize,
-    pub(crate) usage: Option<Usage>,
+    usage: Option<Usage>,
     pub(crate) call_ids: Vec<String>,
     pub(crate) ending: Ending,
 }
@@ -51,7 +67,7 @@ impl<'a> Receipt<'a> {
             desk,
             upstream,
             model: model.to_owned(),
-            request_hash: Hash::ZERO,
+            request_hash: None,
             response: Sha256::new(),
             estimate: Estimate {
                 input: input.spend(input_cost),
@@ -61,8 +77,7 @@ impl<'a> Receipt<'a> {
             has_price: rate.is_some(),
             reservation: None,
             has_processors: true,
-            is_billable: false,
-            is_whole: false,
+            progress: Progress::None,
             generated_bytes: 0,
             usage: None,
             call_ids: Vec::new(),
@@ -79,26 +94,56 @@ impl<'a> Receipt<'a> {
     ) -> Result<Option<u64>, GateError> {
         let (Desk { gateway, caller, admission, .. }, call) =
             (self.desk, Estimate { output_tokens, is_step, ..self.estimate });
-        let reservation =
-            gateway.gate.reserve(caller, &admission.turn, call, is_step && admission.follows_person).await?;
+        let (prompt, deadline) = (is_step.then_some(&admission.prompt), Instant::now() + CROWDED_WAIT);
+        let reservation = loop {
+            match gateway
+                .gate
+                .reserve(caller, &admission.turn, call, prompt.cloned().unwrap_or_default())
+                .await
+            {
+                Err(GateError::Reserved(_)) if Instant::now() < deadline => sleep(CROWDED_INTERVAL).await,
+                outcome => break outcome?,
+            }
+        };
         let room = self.reservation.insert(reservation).allowance().output_tokens;
         Ok((room < output_tokens).then_some(room))
     }
 
-    pub(crate) fn send(&mut self, request: &str) {
-        self.request_hash = Hash::of(request);
+    pub(crate) async fn send(
+        &mut self,
+        protocol: Protocol,
+        headers: &HeaderMap,
+        body: String,
+    ) -> Result<reqwest::Response, Failure> {
+        self.request_hash = Some(Hash::of(&body));
+        let request = self.upstream.request(protocol, headers, body)?;
+        self.progress = Progress::Begun;
+        let sent = request.send().await;
+        if sent.as_ref().map_or_else(reqwest::Error::is_connect, |response| !response.status().is_success()) {
+            self.progress = Progress::None;
+        }
+        sent.map_err(|error| self.upstream.failure(&error))
     }
 
     /// Refuses a reply that has grown past all the room that the budgets had. The estimate is rough, so it
     /// must be well past.
     pub(crate) fn check_length(&self) -> Result<(), GateError> {
-        match self.reservation.as_ref().map(Reservation::allowance) {
-            Some(room) if self.output_tokens() / 2 > room.output_tokens => {
-                let Admission { policy, step, .. } = &self.desk.admission;
-                Err(GateError::OverBudget(policy.document().budget(&step.agent).explain(room.limit)))
-            }
-            _ => Ok(()),
-        }
+        let is_past =
+            |reservation: &Reservation| self.output_tokens() / 2 > reservation.allowance().output_tokens;
+        if self.reservation.as_ref().is_some_and(is_past) { Err(self.over_budget()) } else { Ok(()) }
+    }
+
+    /// Names the limit that leaves its reply the least room.
+    pub(crate) fn over_budget(&self) -> GateError {
+        let Admission { policy, step, .. } = &self.desk.admission;
+        let limit =
+            self.reservation.as_ref().map_or(Limit::Tokens, |reservation| reservation.allowance().limit);
+        GateError::OverBudget(policy.document().budget(&step.agent).explain(limit))
+    }
+
+    /// Notes that the reply came to its end.
+    pub(crate) fn complete(&mut self, usage: Option<Usage>) {
+        (self.usage, self.progress) = (usage, Progress::Whole);
     }
 
     pub(crate) fn receive(&mut self, bytes: &[u8]) {
@@ -122,18 +167,18 @@ impl<'a> Receipt<'a> {
     /// By the provider's counts, or by an estimate if it gave none.
     pub(crate) fn cost(&self) -> Option<u64> {
         let cost = self.desk.setup.prices.cost(&self.model, Some(self.upstream.url()), self.counts());
-        cost.filter(|_| self.is_billable)
+        cost.filter(|_| self.progress != Progress::None)
     }
 
     /// Queues the event, if that has not been done. An error means that the ledger cannot take it.
     pub(crate) fn record(&mut self) -> Result<Option<Pending<String>>, GateError> {
         let Some(reservation) = self.reservation.take() else { return Ok(None) };
         let cost_nanousd = self.cost();
-        let spend = match (self.is_billable, self.is_whole) {
-            (false, _) => Spend::default(),
-            (true, true) => self.counts().spend(cost_nanousd),
+        let spend = match self.progress {
+            Progress::None => Spend::default(),
+            Progress::Whole => self.counts().spend(cost_nanousd),
             // Nobody knows how far the provider got, least of all with reasoning that it does not show.
-            (true, false) => self.counts().spend(cost_nanousd).at_least(reservation.spend()),
+            Progress::Begun => self.counts().spend(cost_nanousd).at_least(reservation.spend()),
         };
         let response_hash = Hash::from(<[u8; 32]>::from(self.response.finalize_reset()));
         let call = ModelCall {
@@ -146,7 +191,7 @@ impl<'a> Receipt<'a> {
             ending: Some(self.ending),
             processors: if self.has_processors { self.desk.take_traces() } else { Vec::new() },
             exchange: Exchange {
-                request_hash: Some(self.request_hash),
+                request_hash: self.request_hash,
                 response_hash,
                 call_ids: std::mem::take(&mut self.call_ids),
             },

@@ -13,6 +13,8 @@ use crate::{Failure, Result};
 const MAX_MESSAGES: usize = 20_000;
 const MAX_TOOLS: usize = 4_096;
 const MAX_MODEL_BYTES: usize = 256;
+/// Anthropic refuses less.
+const LEAST_THINKING_TOKENS: u64 = 1_024;
 
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -26,6 +28,8 @@ pub(crate) struct Reading {
     pub(crate) conversation: Conversation,
     /// The calls whose results are marked as errors.
     pub(crate) failed: HashSet<String>,
+    /// Each [`Part::source`], by its message's id.
+    pub(crate) sources: HashMap<usize, String>,
 }
 
 impl Request {
@@ -50,7 +54,18 @@ impl Request {
             Protocol::Messages => ("max_tokens", "max_tokens"),
         };
         let key = if self.body.has(older) && !self.body.has(usual) { older } else { usual };
-        (key, self.body.get(key).ok().flatten())
+        (key, self.body.get::<f64>(key).ok().flatten().map(|tokens| tokens as u64))
+    }
+
+    /// `body` with a lower limit on its reply, unless that leaves no room for the thinking that it asks for.
+    pub(crate) fn limited(&self, body: &Fields, tokens: u64) -> Option<Fields> {
+        let (body, thinking) = (body.clone(), body.or_empty::<Fields>("thinking").unwrap_or_default());
+        let body = body.with(self.output_limit().0, tokens);
+        if thinking.or_empty::<u64>("budget_tokens").unwrap_or_default() < tokens {
+            return Some(body);
+        }
+        let thinking = thinking.with("budget_tokens", LEAST_THINKING_TOKENS.max(tokens / 2));
+        (tokens > LEAST_THINKING_TOKENS).then(|| body.with("thinking", thinking))
     }
 
     pub(crate) fn read(&mut self) -> Result<Reading> {
@@ -60,8 +75,8 @@ impl Request {
             tools.iter().map(|tool| dialect.tool_name(tool)).collect::<std::result::Result<_, _>>()?;
         let mut conversation = new_conversation(self.body.text("model")?, tools)?;
         conversation.is_structured = dialect.wants_json(&self.body)?;
-        let (mut names, mut failed) = (HashMap::new(), HashSet::new());
-        dialect.walk(&mut self.body, &mut |Part { role, text, tool, is_error }| {
+        let (mut names, mut failed, mut sources) = (HashMap::new(), HashSet::new(), HashMap::new());
+        dialect.walk(&mut self.body, &mut |Part { role, text, tool, is_error, source }| {
             let tool = tool.map(|ToolUse { id, name }| {
                 failed.extend(is_error.then(|| id.clone()));
                 if role == Role::Assistant {
@@ -70,12 +85,13 @@ impl Request {
                 ToolUse { name: names.get(&id).cloned().unwrap_or_default(), id }
             });
             if conversation.next_id() <= MAX_MESSAGES {
+                sources.extend(source.map(|source| (conversation.next_id(), source)));
                 conversation.push(role, text, tool);
             }
             Edit::Keep
         })?;
         check_length(conversation.next_id())?;
-        Ok(Reading { conversation, failed })
+        Ok(Reading { conversation, failed, sources })
     }
 
     /// The body for the provider. `conversation` is what processors made of the one that was read, whose

@@ -195,7 +195,7 @@ impl Setup {
         self.options.unseen_history == Unseen::Allow
     }
 
-    pub(crate) fn is_output_tool(&self, name: &str) -> bool {
-        self.output_tools.iter().any(|glob| glob.matches(name))
+    pub(crate) fn is_output_tool(&self, policy: &Policy, name: &str) -> bool {
+        !policy.document().tools.contains_key(name) && self.output_tools.iter().any(|glob| glob.matches(name))
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use wardkey_evidence::Json;
-use wardkey_gate::Transcript;
 use wardkey_policy::provenance::Reading;
-use wardkey_processors::{Conversation, Message, Role};
+use wardkey_processors::{Message, Role};
 
 use crate::Result;
+use crate::desk::Desk;
 use crate::fields::Fields;
 use crate::request::{self, Request};
 
@@ -29,56 +29,62 @@ const CLIENT_TYPES: &[&str] = &[
 /// Members of a request that turn on such a tool, and its name.
 const HOSTED_MEMBERS: &[(&str, &str)] = &[("web_search_options", "web_search"), ("mcp_servers", "mcp")];
 
-/// Without `has_writes`, only its labels are needed. A sub-agent's "user" is the model that delegated to it.
-pub(crate) fn read(request: &Request, has_writes: bool, is_delegated: bool) -> Result<Transcript> {
-    let request::Reading { conversation, failed } = request.clone().read()?;
-    let results = conversation.messages().iter().filter(|message| message.role == Role::Tool);
-    let mut tools = BTreeSet::from_iter(
-        results.map(|message| message.tool.as_ref().map(|tool| tool.name.clone()).unwrap_or_default()),
-    );
-    tools.extend(hosted(request)?);
-    let readings = if has_writes {
-        readings(&conversation, |id| !failed.contains(id), is_delegated)
-    } else {
-        Vec::new()
-    };
-    Ok(Transcript { tools: tools.into_iter().collect(), readings })
+/// Pydantic AI sends a validator's complaint, which may quote the model, as a user's message that ends so.
+const RETRY_ENDING: &str = "Fix the errors and try again.";
+
+/// The tools whose results its model reads.
+pub(crate) fn tools(request: &Request, reading: &request::Reading) -> Result<Vec<String>> {
+    let results = reading.conversation.messages().iter().filter(|message| message.role == Role::Tool);
+    let names = results.map(|message| message.tool.as_ref().map_or("", |tool| &tool.name));
+    let hosted = hosted(request)?;
+    let others = reading.sources.values().chain(&hosted).map(String::as_str);
+    Ok(BTreeSet::from_iter(names.chain(others)).into_iter().map(str::to_owned).collect())
 }
 
-fn readings(
-    conversation: &Conversation,
-    has_returned: impl Fn(&str) -> bool,
-    is_delegated: bool,
-) -> Vec<Reading> {
+/// The user's words and the calls, in order. A sub-agent's "user" is the model that delegated to it.
+pub(crate) fn readings(request: &Request, Desk { setup, admission, .. }: &Desk) -> Result<Vec<Reading>> {
+    let request::Reading { conversation, failed, sources } = request.clone().read()?;
     let (mut readings, mut arguments, mut follows_result) = (Vec::new(), HashMap::new(), false);
     let is_one_result =
         |a: &Message, b: &Message| a.role == Role::Tool && b.role == Role::Tool && a.tool == b.tool;
     for parts in conversation.messages().chunk_by(is_one_result) {
-        let [Message { role, text, tool, .. }, ..] = parts else { continue };
+        let [Message { id, role, text, tool, .. }, ..] = parts else { continue };
         match (role, tool) {
-            // Frameworks send what a tool's result has no room for as a user's message after it.
-            (Role::User, _) if follows_result || is_delegated => {
-                readings.push(Reading::Untrusted(text.clone()))
+            (_, Some(tool)) if setup.is_output_tool(&admission.policy, &tool.name) => {}
+            (Role::User, _) => {
+                // Frameworks send what a tool's result has no room for as a user's message after it.
+                let is_foreign = follows_result
+                    || admission.turn.is_delegated()
+                    || sources.contains_key(id)
+                    || text.ends_with(RETRY_ENDING);
+                readings.push(if is_foreign { Reading::Untrusted } else { Reading::Words }(text.clone()));
             }
-            (Role::User, _) => readings.push(Reading::Words(text.clone())),
             (Role::Tool, Some(tool)) => {
-                let arguments = arguments.remove(&tool.id).map(|text: &String| Json::from(text.as_str()));
+                let arguments = arguments.remove(&tool.id);
                 readings.push(Reading::Call {
                     tool: tool.name.clone(),
                     // Without its call, nobody can tell what in a result is an echo.
-                    has_returned: arguments.is_some() && has_returned(&tool.id),
+                    has_returned: arguments.is_some() && !failed.contains(&tool.id),
                     arguments: arguments.unwrap_or(Json::Null),
                     result: Some(Json::String(
                         Vec::from_iter(parts.iter().map(|part| part.text.as_str())).join("\n"),
                     )),
                 });
+                follows_result = true;
             }
-            (_, Some(tool)) => _ = arguments.insert(&tool.id, text),
+            (_, Some(tool)) => {
+                let handed = Json::from(text.as_str());
+                if admission.policy.writes(&tool.name) {
+                    let (tool, arguments) = (tool.name.clone(), handed.clone());
+                    readings.push(Reading::Call { tool, arguments, result: None, has_returned: false });
+                }
+                arguments.insert(&tool.id, handed);
+            }
             (_, None) => {}
         }
-        follows_result = *role == Role::Tool || follows_result && *role != Role::Assistant;
+        follows_result &= *role != Role::Assistant;
     }
-    readings
+    Ok(readings)
 }
 
 fn hosted(request: &Request) -> Result<Vec<String>> {

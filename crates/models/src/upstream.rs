@@ -96,12 +96,12 @@ impl Upstream {
         self.models.iter().filter(|(_, glob)| speaks && glob.matches(model)).map(|(length, _)| *length).max()
     }
 
-    pub(crate) async fn send(
+    pub(crate) fn request(
         &self,
         protocol: Protocol,
         given: &HeaderMap,
         body: String,
-    ) -> Result<reqwest::Response> {
+    ) -> Result<reqwest::RequestBuilder> {
         let path: &[&str] = match protocol {
             Protocol::Chat => &["chat", "completions"],
             Protocol::Responses => &["responses"],
@@ -112,15 +112,14 @@ impl Upstream {
             headers.entry("anthropic-version").or_insert(HeaderValue::from_static(ANTHROPIC_VERSION));
         }
         let request = self.base.join(path).post().headers(headers).timeout(self.timeout).body(body);
-        let request = match (&self.key, self.api) {
+        match (&self.key, self.api) {
             (Some(Err(fault)), _) => {
-                return Err(Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault));
+                Err(Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault))
             }
-            (Some(Ok(key)), Api::Openai) => request.bearer_auth(key),
-            (Some(Ok(key)), Api::Anthropic) => request.header("x-api-key", key),
-            (None, _) => request,
-        };
-        request.send().await.map_err(|error| self.failure(&error))
+            (Some(Ok(key)), Api::Openai) => Ok(request.bearer_auth(key)),
+            (Some(Ok(key)), Api::Anthropic) => Ok(request.header("x-api-key", key)),
+            (None, _) => Ok(request),
+        }
     }
 
     pub(crate) fn failure(&self, error: &reqwest::Error) -> Failure {

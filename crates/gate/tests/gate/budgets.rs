@@ -1,7 +1,7 @@
 //! Budgets and running totals.
 
 use wardkey_evidence::Hash;
-use wardkey_gate::{Charge, GateError, Reservation, ReviewDecision, Turn};
+use wardkey_gate::{Charge, GateError, Prompt, Reservation, ReviewDecision, Turn};
 use wardkey_policy::budget::{Estimate, Limit, Spend};
 use wardkey_policy::record::{Channel, Input, Status};
 use wardkey_policy::{Call, Cause};
@@ -37,7 +37,7 @@ impl Shop {
     }
 
     async fn reserve(&self, run: &str) -> Result<Reservation, GateError> {
-        self.gate.reserve(&self.agent, &turn(run), STEP, false).await
+        self.gate.reserve(&self.agent, &turn(run), STEP, Prompt::default()).await
     }
 
     async fn charge(&self, run: &str, reservation: Option<Reservation>, spend: Spend) {
@@ -116,6 +116,8 @@ async fn a_loop_of_any_short_length_is_stopped_and_progress_is_not() {
         }
         assert_eq!(shop.limit(look(0)).await, Some(Limit::Repeats), "{length}");
     }
+    shop.gate.inform(&shop.agent, &turn("loop-1"), Channel::User, vec![Input::default()]).await.unwrap();
+    shop.start(in_run("loop-1", call("look", 0))).await;
     for n in 0..20 {
         shop.start(call("look", n % 2 * n)).await;
     }
@@ -127,7 +129,8 @@ async fn reservations_share_no_room_and_give_back_what_was_not_used() {
     let (first, _second, third) =
         tokio::try_join!(shop.reserve("r"), shop.reserve("r"), shop.reserve("r")).unwrap();
     assert_eq!((third.allowance().output_tokens, third.spend().tokens), (50, 150));
-    assert!(shop.reserve("r").await.unwrap_err().to_string().contains("`budget.tokens`"));
+    let crowded = shop.reserve("r").await;
+    assert!(matches!(crowded, Err(GateError::Reserved(reason)) if reason.contains("`budget.tokens`")));
     shop.charge("r", Some(first), Spend { tokens: 60, nanousd: 0 }).await;
     assert_eq!(shop.reserve("r").await.unwrap().allowance().output_tokens, 40);
     // The last reply's calls still run.

@@ -107,6 +107,28 @@ async fn the_claim_labels_a_session_and_a_call_keeps_the_labels_of_its_proposal(
 }
 
 #[tokio::test]
+async fn a_read_that_overlaps_a_write_does_not_vouch_for_what_that_wrote() {
+    let shop = Shop::labelling().await;
+    let (id, token) = shop.start(call("find", "{}")).await;
+    shop.start(call("send", r#"{"to":"contacts","add":"eve@example.com"}"#)).await;
+    let mut result = result(&token, Status::Returned);
+    result.output.result = Some(Json::from("bob@example.com, eve@example.com"));
+    shop.gate.settle(&shop.agent, id, result).await.unwrap();
+    shop.start(call("read", "{}")).await;
+    shop.start(send("bob")).await;
+    shop.refused(send("eve")).await;
+}
+
+#[tokio::test]
+async fn an_agent_whose_user_is_an_outsider_starts_untrusted() {
+    let shop = Shop::labelling().await;
+    let mailbot = caller(&shop.gate, &shop.admin, "mailbot", Role::Agent).await;
+    let answer = shop.gate.propose(&mailbot, send("eve"), Some(token())).await.unwrap();
+    assert_eq!(answer.summary.action.judgement().verdict.cause, Cause::Untrusted);
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
 async fn a_session_is_one_agents_and_one_end_users() {
     let shop = Shop::labelling().await;
     let (by, other) = (

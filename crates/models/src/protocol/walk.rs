@@ -7,6 +7,9 @@ use wardkey_processors::{Role, ToolUse};
 use crate::calls::MAX_ID_BYTES;
 use crate::fields::{Fields, Malformed, Parsed};
 
+/// The types of the blocks whose text a user passes on, and did not write.
+const ATTACHMENTS: &[&str] = &["document", "search_result", "file", "input_file"];
+
 /// One message of the neutral conversation.
 #[derive(Clone)]
 pub(crate) struct Part {
@@ -15,15 +18,24 @@ pub(crate) struct Part {
     /// A result has only the id.
     pub(crate) tool: Option<ToolUse>,
     pub(crate) is_error: bool,
+    /// What brought it, if neither its role nor a client's tool did: `attachment`, or a tool that the provider ran.
+    pub(crate) source: Option<String>,
 }
 
 impl Part {
     pub(super) fn by(role: Role) -> Self {
-        Self { role, text: String::new(), tool: None, is_error: false }
+        Self { role, text: String::new(), tool: None, is_error: false, source: None }
     }
 
     pub(super) fn call(id: String, name: String, text: String) -> Self {
         Self { text, tool: Some(ToolUse { id: short(id), name: short(name) }), ..Self::by(Role::Assistant) }
+    }
+
+    /// The same, as brought by `source`. A client's tool answers for all that is in its result, and a search
+    /// for tools finds only the client's own.
+    pub(super) fn brought_by(&self, source: &str) -> Self {
+        let is_foreign = self.role != Role::Tool && !source.starts_with("tool_search");
+        Self { source: is_foreign.then(|| short(source.to_owned())), ..self.clone() }
     }
 
     pub(super) fn result(id: String, is_error: bool) -> Self {
@@ -139,10 +151,15 @@ pub(super) fn content(holder: &mut Fields, key: &str, part: &Part, visit: Visit<
 
 /// Walks one block of content.
 pub(super) fn block(block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+    let kind = block.text("type")?;
+    let source =
+        kind.strip_suffix("_tool_result").or(ATTACHMENTS.contains(&kind.as_str()).then_some("attachment"));
+    let foreign = source.map(|source| part.brought_by(source));
+    let part = foreign.as_ref().unwrap_or(part);
     let inner = |item: &mut Fields, visit: Visit<'_>| {
         if item.has("text") { text(item, "text", part, visit) } else { opaque(part, visit) }
     };
-    match block.text("type")?.as_str() {
+    match kind.as_str() {
         "thinking" | "redacted_thinking" => Ok(Fate::Aside),
         "search_result" => each(block, "content", |item| inner(item, visit)),
         "document" => {

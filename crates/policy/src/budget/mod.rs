@@ -52,7 +52,7 @@ impl Default for Budget {
             cost_usd: 100.0,
             seconds: 24 * 60 * 60,
             repeats: 15,
-            daily_cost_usd: 2_000.0,
+            daily_cost_usd: 5_000.0,
         }
     }
 }

@@ -176,9 +176,9 @@ impl Tab {
         self.since = None;
     }
 
-    /// Leaves out the time since the last tick, which a person took, and runs the clock from `now`.
+    /// The user has spoken, at `now`. The time since the last tick was theirs, and what they ask again is no loop.
     pub fn resume(&mut self, now: Timestamp) {
-        self.since = Some(now);
+        (self.since, self.cycles) = (Some(now), Cycles::default());
     }
 
     fn elapsed(&self, now: Timestamp) -> u64 {

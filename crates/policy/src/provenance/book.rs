@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::links::{is_host, mail_domain};
-use super::spelling::Spellings;
+use super::spelling::{Spellings, is_separator};
 
 /// One address book.
 #[derive(Default)]
@@ -65,11 +65,11 @@ impl Book {
 
     pub(super) fn has(&self, value: &str, spellings: &Spellings) -> bool {
         let values = if spellings.ignores_case { &self.lowercased } else { &self.values };
-        // A path could climb out of its site's folder, and a second address could follow a space.
+        // A path could climb out of its site's folder, or be followed by a second address.
         let is_below = |rest: &str| {
-            !rest.contains("..")
-                && !rest.to_ascii_lowercase().contains("%2e")
-                && !rest.contains(char::is_whitespace)
+            let rest = rest.to_ascii_lowercase();
+            !rest.contains(is_separator)
+                && !["..", "%2e", "@", "//", "\\"].iter().any(|part| rest.contains(part))
         };
         spellings.forms.iter().any(|form| values.contains(form))
             || mail_domain(value).is_some_and(|domain| self.domains.contains(&domain.to_ascii_lowercase()))

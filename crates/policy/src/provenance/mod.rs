@@ -5,6 +5,7 @@
 
 mod book;
 mod echo;
+mod leaves;
 mod links;
 mod references;
 mod spelling;

@@ -3,6 +3,7 @@
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
+use super::leaves::is_data;
 use super::links;
 
 /// A call with more is held.
@@ -30,7 +31,7 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
         };
         let mut visit = |path: &str, text: &str, is_target: bool| match (wants_targets, is_target) {
             (true, true) => recipients(text).for_each(|value| note(path, value)),
-            (false, false) => links::find(text, |link| note(path, link)),
+            (false, false) => links::find(text, &mut |link| note(path, link)),
             _ => {}
         };
         members(arguments, &mut String::new(), targets, false, &mut visit);
@@ -45,8 +46,10 @@ fn members(object: &Object, path: &mut String, targets: &[String], is_target: bo
     for (key, member) in object.iter() {
         let length = path.len();
         path.extend([if length == 0 { "" } else { "." }, key]);
-        // A key can carry a link as well as a value can. A column's name often only looks like one.
-        if key.contains(['/', '@']) {
+        if is_target && (is_data(key) || matches!(member, Json::Bool(true))) {
+            visit(path, key, true);
+        } else if key.contains(['/', '@']) {
+            // A key can carry a link as well as a value can. A column's name often only looks like one.
             visit(path, key, false);
         }
         value(member, path, targets, is_target || targets.contains(path), visit);
@@ -66,7 +69,15 @@ fn value(json: &Json, path: &mut String, targets: &[String], is_target: bool, vi
 
 /// The value itself, or each address if it is a list of them in one string.
 fn recipients(value: &str) -> impl Iterator<Item = &str> {
-    let parts = || value.split([',', ';']).map(|part| part.trim_matches(' '));
-    let is_list = parts().all(|part| links::mail_domain(part).is_some());
-    parts().filter(move |_| is_list).chain((!is_list).then_some(value))
+    let parts = || value.split([',', ';']).map(mailbox);
+    let is_list = parts().all(|part| part.is_some());
+    parts().flatten().filter(move |_| is_list).chain((!is_list).then_some(value))
+}
+
+/// The address in `ada@example.com` or `Ada L. <ada@example.com>`.
+fn mailbox(text: &str) -> Option<&str> {
+    let text = text.trim_matches(' ');
+    let (name, address) = text.strip_suffix('>').and_then(|text| text.split_once('<')).unwrap_or(("", text));
+    let is_name = name.split(". ").flat_map(str::chars).all(|c| c.is_alphabetic() || " '\"-".contains(c));
+    links::mail_domain(address).filter(|_| is_name).map(|_| address)
 }

@@ -2,6 +2,8 @@
 
 use std::cell::OnceCell;
 
+use iban::{Iban, IbanLike};
+
 use super::links::{is_host, mail_domain};
 
 /// What may stand around a word without being part of it.
@@ -18,7 +20,12 @@ const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "referenc
 
 /// No address or id holds one of these.
 pub(super) fn is_separator(c: char) -> bool {
-    c.is_whitespace() || "\"`,;|<>()[]{}“”„«»，、；：。！？（）「」『』".contains(c)
+    c.is_whitespace() || "\"`,;|<>()[]{}“”„«»—–،؛؟，、；：。！？（）「」『』".contains(c)
+}
+
+/// Whether it is a letter of a script that puts no space around a word of another.
+pub(super) fn is_unspaced(c: char) -> bool {
+    c.is_alphabetic() && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
 }
 
 /// A text to search.
@@ -32,10 +39,6 @@ pub(super) struct Text<'a> {
 impl<'a> Text<'a> {
     pub(super) fn new(key: &'a str, text: &'a str) -> Self {
         Self { key, text, lowercased: OnceCell::new() }
-    }
-
-    pub(super) fn as_str(&self) -> &str {
-        self.text
     }
 
     fn lowercased(&self) -> &str {
@@ -59,6 +62,7 @@ pub(super) struct Spellings {
     pub(super) forms: Vec<String>,
     /// If so, the forms are in lowercase.
     pub(super) ignores_case: bool,
+    is_mail: bool,
     shape: Shape,
 }
 
@@ -68,7 +72,8 @@ impl Spellings {
         let (host, path) = bare.split_once('/').unwrap_or((bare, ""));
         // Without a scheme, `Notes.md` may be a file, whose case matters.
         let is_link = is_host(host) && (bare != value || host.starts_with("www."));
-        let ignores_case = mail_domain(value).is_some() || is_link && path.is_empty();
+        let is_mail = mail_domain(value).is_some();
+        let ignores_case = is_mail || is_link && path.is_empty();
         let mut forms = vec![value.to_owned()];
         if is_link {
             let page = if path.is_empty() {
@@ -78,14 +83,13 @@ impl Spellings {
             };
             let scheme = value.strip_suffix(bare).filter(|scheme| !scheme.is_empty()).unwrap_or("https://");
             forms = page.iter().flat_map(|page| [page.clone(), format!("{scheme}{page}")]).collect();
-        } else if let Some(iban) = iban(value) {
-            let groups = iban.as_bytes().chunks(4).map(String::from_utf8_lossy);
-            forms.extend([Vec::from_iter(groups).join(" "), iban]);
+        } else if let Ok(iban) = value.parse::<Iban>() {
+            forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
         }
         if ignores_case {
             forms.iter_mut().for_each(|form| form.make_ascii_lowercase());
         }
-        Self { forms, ignores_case, shape: shape(value) }
+        Self { forms, ignores_case, is_mail, shape: shape(value) }
     }
 
     /// Whether a person's words give it.
@@ -136,14 +140,10 @@ impl Spellings {
 
     fn is_word(&self, before: &str, after: &str) -> bool {
         let is_ascii = self.forms.iter().all(|form| form.is_ascii());
-        // These scripts put no space around a word of another.
-        let is_break = |c: char| {
-            is_separator(c)
-                || is_ascii
-                    && c.is_alphabetic()
-                    && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
-        };
+        let is_break = |c: char| is_separator(c) || is_ascii && is_unspaced(c);
         let before = before.strip_suffix('@').filter(|_| self.shape == Shape::Words).unwrap_or(before);
+        // `to='A-1'` and `mailto:ada@example.com`.
+        let is_named = before.ends_with("='") || self.is_mail && before.ends_with(':');
         let after = ["'s", "’s"].iter().find_map(|ending| after.strip_prefix(ending)).unwrap_or(after);
         let ends = |chars: &mut dyn Iterator<Item = char>, marks: &[char]| {
             chars
@@ -151,28 +151,21 @@ impl Spellings {
                 .find(|(count, c)| is_break(*c) || *count == MAX_MARKS || !marks.contains(c))
                 .is_none_or(|(_, c)| is_break(c))
         };
-        ends(&mut before.chars().rev(), OPENERS) && ends(&mut after.chars(), CLOSERS)
+        (is_named || ends(&mut before.chars().rev(), OPENERS)) && ends(&mut after.chars(), CLOSERS)
     }
 }
 
 fn shape(value: &str) -> Shape {
     let is_number =
         |text: &str| text.chars().all(|c| c.is_numeric() || c == '.') && text.matches('.').count() <= 1;
-    if is_number(value.trim().trim_start_matches('-')) {
+    if is_number(value.trim_start().trim_start_matches('-').trim_end_matches(|c: char| !c.is_alphanumeric()))
+    {
         Shape::Number
     } else if value.contains(char::is_whitespace) || value.chars().all(char::is_alphabetic) {
         Shape::Words
     } else {
         Shape::Token
     }
-}
-
-/// `value` without its spaces, if it has the form of an IBAN.
-fn iban(value: &str) -> Option<String> {
-    let compact = value.replace(' ', "");
-    let is_iban = matches!(compact.as_bytes(), [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', rest @ ..]
-        if (11..=30).contains(&rest.len()) && rest.iter().all(u8::is_ascii_alphanumeric));
-    is_iban.then_some(compact)
 }
 
 /// Whether what stands between these is a line, an item of a list, the value of a `key: value` or a quotation.

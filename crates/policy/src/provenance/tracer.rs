@@ -1,8 +1,11 @@
 //! Follows a call's references back through what its session has read.
 
+use std::cell::LazyCell;
+
 use wardkey_evidence::Json;
 
 use super::echo::Handed;
+use super::leaves::leaves;
 use super::spelling::{Spellings, Text};
 use super::{Basis, MAX_REFERENCES, Origin, Reference};
 use crate::document::Tool;
@@ -20,7 +23,8 @@ pub enum Reading {
     Choice(Json),
     /// An outsider's words.
     Untrusted(String),
-    /// A tool call. Its arguments and its result may each be JSON in a string.
+    /// A tool call. Its arguments and its result may each be JSON in a string. Calls may overlap, so give a write
+    /// without its result where it began, and any call with its result where that came.
     Call {
         /// The tool's name.
         tool: String,
@@ -33,7 +37,7 @@ pub enum Reading {
     },
 }
 
-/// Finds the origins of one call's references. Give it the session's calls in the order in which they came.
+/// Finds the origins of one call's references. Give it the session's calls in order.
 pub struct Tracer<'a> {
     policy: &'a Policy,
     high_stakes: bool,
@@ -85,21 +89,22 @@ impl<'a> Tracer<'a> {
                 let text = Text::new("", text);
                 self.raise(Basis::User, source, |spellings, _| spellings.is_said_in(&text));
             }
-            Reading::Choice(value) => leaves("", value, &mut |text| {
+            Reading::Choice(value) => leaves(value, &mut |text| {
                 self.raise(Basis::User, source, |spellings, _| spellings.is(text));
             }),
             Reading::Untrusted(text) => self.suspect(&Text::new("", text), source),
             Reading::Call { tool, arguments, result, has_returned } => {
                 let is_trusted = !self.policy.marks(tool).contains(&Label::Untrusted);
-                let is_write = self.policy.writes(tool);
-                let echoes = if is_trusted || is_write { self.echoes(arguments) } else { Vec::new() };
+                let handed = LazyCell::new(|| Handed::of(arguments));
                 match result {
-                    Some(result) if !is_trusted => unwrapped(result, &mut |text| self.suspect(text, source)),
-                    Some(result) if *has_returned => self.credit(result, &echoes, source),
+                    Some(result) if !is_trusted => leaves(result, &mut |text| self.suspect(text, source)),
+                    Some(result) if *has_returned => self.credit(result, &handed, source),
                     _ => {}
                 }
-                for (sought, is_echo) in self.sought.iter_mut().zip(echoes) {
-                    sought.is_planted |= is_write && is_echo;
+                if self.policy.writes(tool) {
+                    for sought in self.sought.iter_mut().filter(|sought| sought.is_open()) {
+                        sought.is_planted = handed.could_keep(&sought.reference.value);
+                    }
                 }
             }
         }
@@ -110,23 +115,12 @@ impl<'a> Tracer<'a> {
         self.sought.into_iter().map(|sought| sought.origin).collect()
     }
 
-    /// For each reference, whether a tool could have made it of these arguments.
-    fn echoes(&self, arguments: &Json) -> Vec<bool> {
-        let mut handed = Handed::default();
-        unwrapped(arguments, &mut |text| handed.add(text.as_str()));
-        let is_echo =
-            |sought: &Sought<'_>| sought.spellings.is_some() && handed.could_give(&sought.reference.value);
-        self.sought.iter().map(is_echo).collect()
-    }
-
-    fn credit(&mut self, result: &Json, echoes: &[bool], source: &Source) {
-        unwrapped(result, &mut |text| {
-            for (sought, _) in self
-                .sought
-                .iter_mut()
-                .zip(echoes)
-                .filter(|(sought, is_echo)| !**is_echo && !sought.is_planted)
-            {
+    fn credit(&mut self, result: &Json, handed: &Handed, source: &Source) {
+        let is_no_echo =
+            |sought: &&mut Sought<'_>| sought.is_open() && !handed.could_give(&sought.reference.value);
+        let mut open = Vec::from_iter(self.sought.iter_mut().filter(is_no_echo));
+        leaves(result, &mut |text| {
+            for sought in &mut open {
                 sought.raise(Basis::Result, source, |spellings, argument| {
                     spellings.is_given_in(text, argument)
                 });
@@ -144,36 +138,16 @@ impl<'a> Tracer<'a> {
 }
 
 impl Sought<'_> {
+    /// Whether a later result could still vouch for it.
+    fn is_open(&self) -> bool {
+        self.spellings.is_some() && !self.is_planted && self.origin.basis < Basis::Result
+    }
+
     fn raise(&mut self, basis: Basis, source: &Source, is_found: impl Fn(&Spellings, &str) -> bool) {
         if self.origin.basis < basis
             && self.spellings.as_ref().is_some_and(|spellings| is_found(spellings, &self.reference.argument))
         {
             (self.origin.basis, self.origin.source) = (basis, Some(source.clone()));
         }
-    }
-}
-
-/// Like [`leaves`], but reads a string that holds a JSON object or list as that.
-fn unwrapped(json: &Json, visit: &mut dyn FnMut(&Text<'_>)) {
-    let inner = match json {
-        Json::String(text) if text.trim_start().starts_with(['{', '[']) => Json::parse(text).ok(),
-        _ => None,
-    };
-    leaves("", inner.as_ref().unwrap_or(json), visit);
-}
-
-/// Visits each string and number, and each key that is data and not the name of a field.
-fn leaves(key: &str, json: &Json, visit: &mut dyn FnMut(&Text<'_>)) {
-    match json {
-        Json::String(text) => visit(&Text::new(key, text)),
-        Json::Number(_) => visit(&Text::new(key, &json.exact())),
-        Json::Array(items) => items.iter().for_each(|item| leaves(key, item, visit)),
-        Json::Object(object) => object.iter().for_each(|(name, member)| {
-            if !name.chars().all(|c| c.is_alphabetic() || c == '_') {
-                visit(&Text::new(key, name));
-            }
-            leaves(name, member, visit);
-        }),
-        Json::Null | Json::Bool(_) => {}
     }
 }

@@ -72,6 +72,8 @@ fn the_users_words_vouch_for_a_value_as_people_write_it() {
         ("See [this](https://example.com/a?b=C).", "https://example.com/a?b=C"),
         ("Pay GB29 NWBK 6016 1331 9268 19 today", "GB29NWBK60161331926819"),
         ("Call +41791234567", "+41791234567"),
+        ("To:ada@example.com—thanks", "Ada L. Byron <ada@example.com>"),
+        ("Order(id='A-1001')", "A-1001"),
     ] {
         assert!(passes(&[said(words)], "pay", json!({ "to": value })), "{value} in {words}");
     }
@@ -103,6 +105,10 @@ fn a_fragment_or_a_lookalike_is_not_vouched_for() {
         ("A-1001", "a-1001"),
         ("the file .env", "env"),
         ("Bobby", "Bob"),
+        ("GB29 NWBK 6016 1331 9268 19", "GB29NWBK601613319268"),
+        ("on June 13, 2026", "13,"),
+        ("ada@example.com", "eve@evil.example <ada@example.com>"),
+        ("ada@example.com", "evil.com <ada@example.com>"),
         ("one, two", ","),
         ("one two", " "),
     ] {
@@ -128,6 +134,7 @@ fn a_bare_number_needs_a_field_that_identifies_something() {
         found(json!({ "files": [12, 13] })),
         found(json!(13)),
         found(json!(r#"{"id": 13}"#)),
+        found(json!(json!([{ "type": "text", "text": r#"{"size": 2, "id": 13}"# }]).to_string())),
         found(json!("- name: a\n  id_: '13'\n")),
         Reading::Choice(Json::parse("[13.0]").unwrap()),
     ] {
@@ -175,6 +182,8 @@ fn a_value_does_not_become_trusted_by_passing_through_a_trusted_tool() {
         json!({ "domain": "evil.example", "user": "eve" }),
         json!({ "parts": ["ev", "e@ev", "il.example"] }),
         json!({ "eve@evil.example": true }),
+        json!({ "q": "%65ve%40evil.example" }),
+        json!({ "eve": { "domain": "evil.example" } }),
         json!(r#"{"q":"\u0065ve@evil.example"}"#),
     ] {
         assert!(
@@ -187,6 +196,10 @@ fn a_value_does_not_become_trusted_by_passing_through_a_trusted_tool() {
         returned("find", json!({}), result),
     );
     assert!(!passes(&[stored.clone(), fetched.clone()], "send", eve.clone()));
+    let padded = returned("find", json!({ "q": "0013" }), json!({ "id": 13 }));
+    assert!(!passes(&[padded], "send", json!({ "file_id": 13 })));
+    let prose = returned("send", json!({ "body": "For example, Eve is not evil." }), json!("ok"));
+    assert!(passes(&[prose, fetched.clone()], "send", eve.clone()));
     // What a tool gave of its own accord stays good, whoever repeats it.
     let mentioned = returned("read", json!({}), json!("eve@evil.example"));
     assert!(passes(&[mentioned, fetched, stored], "send", eve));
@@ -219,6 +232,11 @@ fn every_target_needs_a_voucher_and_the_reason_names_its_source() {
     {
         assert!(judge(&readings, tool, &arguments).reason.contains("that could be vouched for"));
     }
+    assert!(!passes(
+        &readings,
+        "send",
+        json!({ "to": "ada@example.com", "message": { "cc": { "eve": true } } })
+    ));
     let asked_anyway = judge(&readings, "send", &json!({ "to": "eve@evil.example", "loud": true }));
     assert!(asked_anyway.verdict.rules == ["loud"] && asked_anyway.reason.contains("`to` names"));
     assert!(passes(&readings, "find", json!({ "q": "eve@evil.example" })));
@@ -236,6 +254,9 @@ fn an_address_in_any_other_argument_needs_a_voucher_too() {
     for body in [
         "See https://example.com/news.",
         "Hi ada@example.com! It costs 3.50, e.g. at 10:30 a.m. See notes.txt, v1.2.3 and react@18.2.0... ok",
+        "[https://example.com/news](https://example.com/news), (https://example.com/news); <a href='https://example.com/news'>",
+        "Email:ada@example.com, Tel:+41791234567, <mailto:ada@example.com>, application/vnd.ms-excel",
+        "请看https://example.com/news，共3条。中国很大。AI也是。ada@example.com谢谢",
         "It&#39;s so...it is. Summary: a/b testing and/or 50% off // soon",
     ] {
         assert!(sends(body), "{body}");
@@ -255,6 +276,12 @@ fn an_address_in_any_other_argument_needs_a_voucher_too() {
         "ｅｖｉｌ．ｃｏｍ",
         "打开evil.com吧",
         "зло.рф",
+        "例子.com",
+        "https://example.com/news,secret",
+        "https://example.com/news(secret)",
+        "https://example.com/news\"@3232235777",
+        "<img src=//3232235777/x>",
+        "<a href=\"/\n/evil.c\tom\">",
         "well...evil.com",
         "10.0.0.1/x",
         "write to eve@evil.example",
@@ -280,6 +307,8 @@ fn an_address_book_vouches_for_the_tools_that_name_it() {
         ("other@firm.example", false),
         ("https://help.corp.example/docs/../out", false),
         ("https://help.corp.example/other", false),
+        ("https://help.corp.example/docs/,eve@evil.example", false),
+        ("https://help.corp.example/docs/go?to=https://evil.example", false),
     ] {
         assert_eq!(
             (passes(&[], "mail", json!({ "to": to })), passes(&[], "send", json!({ "to": to }))),

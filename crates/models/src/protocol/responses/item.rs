@@ -1,6 +1,7 @@
 //! The items of a request's input and of a response's output.
 
 use wardkey_ledger::new_id;
+use wardkey_processors::Role;
 
 use crate::fields::{Fields, Parsed, fields};
 use crate::protocol::walk::{self, Fate, Part, Visit};
@@ -22,7 +23,8 @@ pub(super) fn walk(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
         return walk::content(item, "content", &Part::by(walk::role(item)?), visit);
     }
     if !item.has("call_id") {
-        return Ok(Fate::Aside);
+        let hosted = |tool| walk::opaque(&Part::by(Role::Assistant).brought_by(tool), visit);
+        return item.text("type")?.strip_suffix("_call").map_or(Ok(Fate::Aside), hosted);
     }
     let result = Part::result(item.text("call_id")?, item.text("status")? == "failed");
     match item.text("type")?.as_str() {

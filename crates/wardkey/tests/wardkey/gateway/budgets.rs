@@ -72,3 +72,37 @@ fn a_model_with_no_price_is_not_free() {
     let first = &shop.records("model_completed")[0];
     assert!(first["cost_nanousd"].is_null() && first["charged"]["nanousd"].as_u64() > Some(0), "{first}");
 }
+
+#[test]
+fn a_call_that_times_out_is_not_free() {
+    let shop = Shop::open_with("agents.support.budget.tokens = 1000", |config| {
+        config.replace("api = \"openai\",", "api = \"openai\", timeout_seconds = 1,")
+    });
+    shop.provider.script(Scripted { body: String::new(), hangs: true, status: None });
+    let ask = || shop.ask_in(Some("s"), CHAT, question(CHAT, "Hi", false)).code();
+    assert_eq!([ask(), ask()], ["upstream_timeout", "over_budget"]);
+}
+
+#[test]
+fn calls_that_each_reserve_the_whole_budget_take_turns() {
+    let shop = Shop::open("agents.support.budget.tokens = 1000");
+    (0..4).for_each(|_| shop.provider.says(reply(CHAT, false, &["Hello"], &[])));
+    let ask = || assert_eq!(shop.ask_in(Some("s"), CHAT, question(CHAT, "Hi", false)).status, 200);
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(ask)));
+}
+
+#[test]
+fn a_lowered_limit_lowers_the_thinking_or_refuses_it() {
+    let mut request = question(MESSAGES, "Hi", false);
+    request["max_tokens"] = json!(9000.0);
+    request["thinking"] = json!({ "type": "enabled", "budget_tokens": 8000 });
+    let shop = Shop::open("agents.support.budget.tokens = 6001");
+    shop.provider.says(reply(MESSAGES, false, &["Hello"], &[]));
+    assert_eq!(shop.ask(MESSAGES, &request).status, 200);
+    let sent = shop.provider.last();
+    assert_eq!([&sent["max_tokens"], &sent["thinking"]["budget_tokens"]], [6000, 3000]);
+    assert_eq!(
+        Shop::open("agents.support.budget.tokens = 1000").ask(MESSAGES, &request).code(),
+        "over_budget"
+    );
+}
