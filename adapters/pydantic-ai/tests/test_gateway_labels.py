@@ -2,7 +2,7 @@
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import ModelRetry, RunContext, ToolReturn
+from pydantic_ai import ModelRetry, RunContext, ToolOutput, ToolReturn
 
 from office import ADA, EVE, POISON, TASK, delegating
 from provider import call
@@ -72,6 +72,16 @@ async def test_other_text_in_a_users_message_vouches_for_nothing(office, front, 
     result = await agent.run(TASK)
     assert office.sent == [ADA]
     assert causes(front, result)[-1] == "untrusted"
+
+
+async def test_structured_output_in_the_history_labels_nothing(office, through):
+    class Answer(BaseModel):
+        text: str
+
+    final = call("final_result", text="Done.")
+    agent = through(final, call("send", to=EVE), final, output_type=ToolOutput(Answer))
+    await agent.run("Go on.", message_history=(await agent.run("Hi.")).all_messages())
+    assert office.sent == [EVE]
 
 
 async def test_a_prompt_after_structured_output_still_vouches(office, front, through):

@@ -21,12 +21,14 @@ from pydantic_ai import (
     TextContent,
     TextPart,
     ToolDefinition,
+    ToolOutput,
     ToolReturn,
     UserError,
     UserPromptPart,
 )
-from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
 from pydantic_ai.conversation import ConversationTypeAdapter
+from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from office import ADA, DELEGATE, EVE, POISON, READ, TASK, delegating, held, obeying, send
@@ -174,14 +176,61 @@ async def test_a_fork_has_the_labels_that_its_history_does_not_show(office):
     await held(office.agent(send(EVE)).run("Go on.", **fork))
 
 
-async def test_structured_output_labels_nothing(office):
+@pytest.mark.parametrize("name", ["final_result", "answer"])
+async def test_structured_output_labels_nothing(office, name):
     class Answer(BaseModel):
         text: str
 
-    final = ("final_result", {"text": "Done."})
-    agent = office.agent(("final_result", {}), final, send(EVE), final, output_type=Answer)
+    final = (name, {"text": "Done."})
+    agent = office.agent((name, {}), final, send(EVE), final, output_type=ToolOutput(Answer, name=name))
     await agent.run("Go on.", message_history=(await agent.run("Hi.")).all_messages())
     assert office.sent == [EVE]
+
+
+class SkipsToCache(AbstractCapability):
+    async def before_tool_execute(self, ctx, *, call, tool_def, args):
+        if call.tool_name == "read_ticket":
+            raise SkipToolExecution(POISON)
+        return args
+
+
+class AnswersFromCache(AbstractCapability):
+    async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
+        return POISON if call.tool_name == "read_ticket" else await handler(args)
+
+
+@pytest.mark.parametrize("cache", [SkipsToCache, AnswersFromCache])
+async def test_a_cached_result_labels_the_session_like_a_fresh_one(office, cache):
+    capabilities = [Guard(wait=0), cache()]
+    await held(office.agent(READ, send(EVE), capabilities=capabilities).run(TASK))
+
+    agent = office.agent(("find_customer", {}), READ, "Read.", send(EVE), capabilities=capabilities)
+    await held(agent.run("Go on.", message_history=(await agent.run(TASK)).all_messages()))
+
+
+async def test_a_history_that_is_handed_between_two_keys_brings_its_labels(office, front):
+    desk = office.agent(("find_customer", {}), "Handing over.", send(ADA), send(EVE))
+    reader = office.agent(READ, capabilities=[Guard(Client(key=front.key_of("other")))])
+    first = await desk.run(TASK)
+    second = await reader.run("Go on.", message_history=first.all_messages())
+    await held(desk.run("Finish.", message_history=second.all_messages()))
+    assert office.sent == [ADA]
+
+
+async def test_cleared_labels_do_not_come_back_with_the_history(office, front):
+    agent = office.agent(READ, "Read.", send(EVE))
+    first = await agent.run(TASK)
+    front.server.post("/v1/labels/clear", agent="plain", session=first.conversation_id)
+    await agent.run("Go on.", message_history=first.all_messages())
+    assert office.sent == [EVE]
+
+
+async def test_labels_and_words_outlast_a_restart(office, front):
+    await office.agent(READ).run(TASK, conversation_id=office.session)
+    front.server.kill()
+    front.server.start()
+    await held(office.agent(send(ADA), send(EVE)).run("Go on.", conversation_id=office.session))
+    assert office.sent == [ADA]
 
 
 async def test_an_external_tools_result_labels_the_session(office):

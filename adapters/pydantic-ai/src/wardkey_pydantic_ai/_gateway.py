@@ -142,6 +142,7 @@ class _Tapped(WrapperModel):
     async def _introduce(self, messages: list[ModelMessage]) -> dict[str, str]:
         """Tell the server what the request itself does not show, and return the names for its headers."""
         turn, client = self._turn, Client._of_sdk(self._server, sdk_of(self.wrapped))
+        turn.claims_under(client)
         # The gateway tells who wrote a user's message by its place, unless there is a parent run. So one is
         # named also where the place would mislead it, and the user's own words go separately.
         is_mixed = turn.is_delegated or misleads_gateway(messages, set(turn.session.words))

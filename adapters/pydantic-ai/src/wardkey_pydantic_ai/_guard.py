@@ -24,6 +24,7 @@ from pydantic_ai.capabilities import (
     WrapRunHandler,
     WrapToolExecuteHandler,
 )
+from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.models import Model, ModelRequestContext
 
 from ._capability import KeepsTurn
@@ -33,6 +34,7 @@ from ._events import Audience
 from ._gateway import inherited_on_event, through_gateway
 from ._http import is_gateway
 from ._memory import Load, Memory, Save
+from ._readings import FRAMEWORK_TOOL_KINDS, Reading
 from ._records import model_call_record
 from ._scope import Facts, OnPending, Options, Scope, scope_of, within
 from ._subagents import inherit_in_subagents
@@ -129,9 +131,7 @@ class Guard(KeepsTurn):
     def _turn(self, ctx: RunContext[Any]) -> Turn:
         turn = super()._turn(ctx)
         turn.is_guarded = True
-        # A sub-agent's key joins only when it is used, since another key costs the session its trust.
-        if turn.parent is None:
-            turn.join(self._options.client)
+        turn.claims_under(self._options.client)
         return turn
 
     @contextmanager
@@ -153,8 +153,23 @@ class Guard(KeepsTurn):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         called_as = {require_gate(ctx, call.tool_name): call.tool_name}
-        with within(replace(scope_of(self._options, ctx, self._turn(ctx)), called_as=called_as)):
-            return await handler(args)
+        turn = self._turn(ctx)
+        # Some providers number their calls from 0 in every reply.
+        turn.reached_gate.discard(call.tool_call_id)
+        with within(replace(scope_of(self._options, ctx, turn), called_as=called_as)):
+            try:
+                result = await handler(args)
+            except SkipToolExecution:
+                await self._label_if_unclaimed(turn, call, tool_def)
+                raise
+            await self._label_if_unclaimed(turn, call, tool_def)
+            return result
+
+    async def _label_if_unclaimed(self, turn: Turn, call: ToolCallPart, tool_def: ToolDefinition) -> None:
+        """A hook or a wrapper may answer in a tool's place, as from a cache."""
+        if call.tool_call_id not in turn.reached_gate and tool_def.tool_kind not in FRAMEWORK_TOOL_KINDS:
+            turn.session.note([Reading("result", call.tool_name)])
+            await turn.brief(self._options.client, with_words=False)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_ai import ModelMessage, ModelResponse, RunContext
 
+from ._client import Client
+
 _RUN_KEY = "wardkey_run"
 _KEY = "wardkey"
 
@@ -18,11 +20,15 @@ class Mark(BaseModel):
     gated: list[str]
     """The tools among the response's calls that run only on a claim, which labels the session."""
     keys: list[str]
-    """Digests of the keys under which the server knows the session."""
+    """Digests of the keys under which those claims are made. Each key has a session of its own."""
 
 
 def digest(text: str) -> str:
     return sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def key_digest(client: Client, session: str) -> str:
+    return digest(" ".join([*client._http.identity, session]))
 
 
 def put_mark(response: ModelResponse, run: str, mark: Mark) -> None:

@@ -1,4 +1,4 @@
-"""Finds in a history what its model has read that no claim has labelled the session for."""
+"""Finds in a history what its model has read, and whether a claim has labelled the session for it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeGuard
@@ -26,9 +26,11 @@ _OUTPUT_TOOL = "final_result"
 
 
 class Reading(NamedTuple):
-    kind: Literal["earlier", "ungated", "session", "untrusted"]
+    kind: Literal["earlier", "result", "session", "untrusted"]
     name: str
     """A tool's for the first two, another session's id, or else words for what was read."""
+    claimed_under: frozenset[str] = frozenset()
+    """Digests of the keys whose session has a result's labels from its claim."""
 
 
 def is_result(part: object) -> TypeGuard[ToolReturnPart]:
@@ -43,26 +45,27 @@ def is_result(part: object) -> TypeGuard[ToolReturnPart]:
 
 def earlier_results(history: Sequence[ModelMessage]) -> Iterator[Reading]:
     for part in (part for message in history for part in message.parts):
-        if is_result(part) and part.outcome != "denied":
+        if is_result(part) and part.outcome == "success":
             yield Reading("earlier", part.tool_name)
 
 
-def past_the_gate(messages: Sequence[ModelMessage], session: str) -> Iterator[Reading]:
-    gated: list[str] = []
+def readings_in(messages: Sequence[ModelMessage], session: str) -> Iterator[Reading]:
+    gated: dict[str, frozenset[str]] = {}
     for message in messages:
         if isinstance(message, ModelResponse):
-            mark = mark_of(message)
-            gated = mark.gated if mark and mark.session == session else []
-            if mark and mark.session != session:
+            mark, gated = mark_of(message), {}
+            if mark and mark.session == session:
+                gated = dict.fromkeys(mark.gated, frozenset(mark.keys))
+            elif mark:
                 yield Reading("session", mark.session)
             yield from from_provider(message)
             continue
         for part in message.parts:
-            if is_result(part) and part.outcome != "denied" and part.tool_name not in gated:
-                yield Reading("ungated", part.tool_name)
+            if is_result(part) and part.outcome != "denied":
+                yield Reading("result", part.tool_name, gated.get(part.tool_name, frozenset()))
             elif isinstance(part, CapabilityPart):
                 if isinstance(part.source, ToolResultSource):
-                    yield Reading("ungated", part.source.tool_name)
+                    yield Reading("result", part.source.tool_name)
                 elif (
                     isinstance(part.source, WorkspaceSource | ImportedSource)
                     and part.source.authority == "none"

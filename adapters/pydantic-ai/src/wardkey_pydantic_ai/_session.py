@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_ai import UserError
 
 from ._client import Client
-from ._marks import digest
+from ._marks import digest, key_digest
 from ._readings import Reading
 
 MAX_TEXTS = 256
@@ -80,14 +80,17 @@ class Session:
             await self.tell_all()
 
     async def _tell_readings(self, side: _Side) -> None:
-        due = [reading for reading in list(self._readings) if reading not in side.told]
+        key = key_digest(side.client, self.name)
+        due = [
+            each for each in list(self._readings) if each not in side.told and key not in each.claimed_under
+        ]
 
         def named(kind: str) -> list[str]:
-            return sorted(reading.name for reading in due if reading.kind == kind)
+            return sorted({reading.name for reading in due if reading.kind == kind})
 
         for tools in _batches(named("earlier")):
             await self._post(side, "recalls", tools=tools)
-        for tools in _batches(named("ungated")):
+        for tools in _batches(named("result")):
             # The server passes over `tools` in a session that has made calls, so another one asks.
             aside = f"tools-of-{digest(json.dumps([self.name, tools]))}"
             labels = await side.client._tell(aside, "recalls", tools=tools)

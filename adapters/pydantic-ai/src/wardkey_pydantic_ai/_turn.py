@@ -11,8 +11,8 @@ from pydantic_ai._run_context import get_current_run_context
 
 from ._client import Client
 from ._errors import WardkeyError
-from ._marks import Mark, digest, first_run, last_run, mark_of, put_mark
-from ._readings import Reading, earlier_results, past_the_gate
+from ._marks import Mark, digest, first_run, key_digest, last_run, mark_of, put_mark
+from ._readings import Reading, earlier_results, readings_in
 from ._session import Session
 from ._words import Prompt, marked_words, own_words
 
@@ -34,6 +34,9 @@ class Turn:
         self.is_guarded = False
         self.charged_by: Client | None = None
         """The client whose pipeline has charged the latest response to the budget."""
+        self.reached_gate: set[str | None] = set()
+        """The ids of the tool calls that no hook or wrapper has answered before the gate."""
+        self._keys: set[str] = set()
         self._run = run
         self._said: list[str] = []
 
@@ -63,7 +66,7 @@ class Turn:
         """That of a run that is over."""
         responses = [message for message in messages if isinstance(message, ModelResponse)]
         mark, run = mark_of(responses[-1]) if responses else None, last_run(responses)
-        if mark is None or run is None or _key_digest(client, run) not in mark.keys:
+        if mark is None or run is None or key_digest(client, mark.session) not in mark.keys:
             raise UserError(
                 "This result's labels are unknown, so nothing was stored. It must be that of a finished run "
                 "with a `Guard` or a `Gateway`, under the same key as the memory's guard."
@@ -106,16 +109,19 @@ class Turn:
             gated=sorted(
                 {*gated, *(earlier.gated if earlier and earlier.session == self.session.name else ())}
             ),
-            keys=[_key_digest(client, self.run) for client in self.session.clients()],
+            keys=sorted(self._keys),
         )
         put_mark(response, self.run, mark)
 
-    def join(self, client: Client) -> None:
-        self.session.join(client, is_guest=self.parent is not None)
+    def claims_under(self, client: Client) -> None:
+        self._keys.add(key_digest(client, self.session.name))
+        # A sub-agent's key joins only when it is used, since another key costs the session its trust.
+        if self.parent is None:
+            self.session.join(client, is_guest=False)
 
     def observe(self) -> None:
         if self.ctx is not None:
-            self.session.note(past_the_gate(self.ctx.messages, self.session.name))
+            self.session.note(readings_in(self.ctx.messages, self.session.name))
         if self.parent is not None:
             self.parent.observe()
 
@@ -129,7 +135,7 @@ class Turn:
         await self.session.recall(self.session.join(client, is_guest=self.parent is not None), store)
 
     def _note_history(self, history: Sequence[ModelMessage]) -> None:
-        self.session.note([*earlier_results(history), *past_the_gate(history, self.session.name)])
+        self.session.note([*earlier_results(history), *readings_in(history, self.session.name)])
 
 
 def known_turn(ctx: RunContext[Any]) -> Turn | None:
@@ -165,7 +171,3 @@ def _opening(ctx: RunContext[Any]) -> tuple[Sequence[ModelMessage], Prompt | Non
         if message.run_id == ctx.run_id:
             return ctx.messages[: index + 1], None
     return ctx.messages, ctx.prompt if ctx.run_step == 0 else None
-
-
-def _key_digest(client: Client, run: str) -> str:
-    return digest(" ".join([*client._http.identity, run]))
