@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { type Input, MAX_TEXTS, type Wardkey } from "./client.js";
 import { latestWithin } from "./json.js";
 
@@ -43,18 +42,12 @@ export class Briefing {
   sawUnclaimed(tool: string): void {
     if (this.#unclaimed.has(tool)) return;
     this.#unclaimed.add(tool);
-    const [client] = this.#clients;
-    owe(this.#beforeCall, async () => {
-      // The server gives a tool's labels only to a session that has made no call, so ask in a new one.
-      const labels = await client.recall({ session: randomUUID() }, { tools: [tool] });
-      const text = `The result of \`${tool}\`, which ran without a claim.`;
-      for (const source of labels) await client.input({ ...this.#ids, source, text });
-    });
+    owe(this.#beforeCall, () => this.#clients[0].recall(this.#ids, { unclaimed: [tool] }));
   }
 
   /** A text whose history the server cannot know. `what` says so in the evidence. */
   sawUntrusted(client: Wardkey, what: string): void {
-    owe(this.#beforeCall, () => client.input({ ...this.#ids, source: "untrusted", text: what }));
+    owe(this.#beforeCall, () => client.inform({ ...this.#ids, source: "untrusted", text: what }));
   }
 
   recalled(client: Wardkey, stores: string[]): void {
@@ -85,7 +78,7 @@ export class Briefing {
 
   #repeatTo(client: Wardkey): void {
     const texts = this.#texts;
-    if (texts) owe(this.#beforeCall, () => client.input({ ...this.#ids, source: "user", texts }));
+    if (texts) owe(this.#beforeCall, () => client.inform({ ...this.#ids, source: "user", texts }));
   }
 
   async #shareLabels(): Promise<void> {
@@ -96,7 +89,7 @@ export class Briefing {
     const carried = sessions.flatMap(({ client, has }) =>
       [...all]
         .filter((label) => !has.includes(label))
-        .map((source) => client.input({ ...this.#ids, source, text })),
+        .map((source) => client.inform({ ...this.#ids, source, text })),
     );
     await Promise.all(carried);
   }

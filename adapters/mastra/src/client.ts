@@ -70,7 +70,7 @@ export class Wardkey {
   }
 
   /** Agent. Reports what the session's model reads, and gives the session's labels. */
-  input({ session, endUser, ...input }: Input): Promise<Label[]> {
+  inform({ session, endUser, ...input }: Input): Promise<Label[]> {
     return this.#tell(session, "inputs", { ...input, end_user: endUser });
   }
 
@@ -174,7 +174,7 @@ export class Wardkey {
   /** @internal */
   recall(
     { session, endUser }: Pick<Input, "session" | "endUser">,
-    read: { tools?: string[]; stores?: string[] },
+    read: { tools?: string[]; unclaimed?: string[]; stores?: string[] },
   ): Promise<Label[]> {
     return this.#tell(session, "recalls", { ...read, end_user: endUser });
   }

@@ -264,16 +264,16 @@ test("a waiver shows in the verdict", async () => {
 test("a host reports documents and selected ids for a lone tool", async () => {
   const [client, session] = [new Wardkey(), randomUUID()];
   const tool = guardTool(deskTools().tools.send, { session });
-  assert.deepEqual(await client.input({ session, source: "untrusted", text: "A page." }), [
+  assert.deepEqual(await client.inform({ session, source: "untrusted", text: "A page." }), [
     "untrusted",
   ]);
-  await client.input({ session, source: "user", values: [42] });
+  await client.inform({ session, source: "user", values: [42] });
   await tool.execute({ to: 42 });
   await assert.rejects(tool.execute({ to: 43 }), { code: "pending" });
   assert.throws(() => guardTool(deskTools().tools.send, { endUser: undefined }), {
     code: "misconfigured",
   });
-  await assert.rejects(client.input({ session: "..", source: "user", text: "Hi." }), {
+  await assert.rejects(client.inform({ session: "..", source: "user", text: "Hi." }), {
     code: "invalid_request",
   });
 });

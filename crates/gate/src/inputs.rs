@@ -30,6 +30,17 @@ pub enum Labelled {
     Store(String),
 }
 
+/// What a session's model is given from elsewhere.
+#[derive(Clone, Debug, Default)]
+pub struct Recall {
+    /// The tools whose results are in a conversation that may have begun outside the session.
+    pub tools: Vec<String>,
+    /// The tools that have run in it with no claim, as a provider's or a browser's do.
+    pub unclaimed: Vec<String>,
+    /// Parts of long-term memory.
+    pub stores: Vec<String>,
+}
+
 impl Gate {
     /// Records texts that the session's model reads, and gives the session's labels. A text that the session
     /// already has is not recorded again.
@@ -62,16 +73,11 @@ impl Gate {
         .await
     }
 
-    /// Labels a session for what its model is given from elsewhere: the results of `tools` in a conversation
-    /// that began outside it, and the parts of long-term memory named `stores`. Gives the session's labels.
-    pub async fn inherit(
-        &self,
-        caller: &Caller,
-        turn: &Turn,
-        tools: Vec<String>,
-        stores: Vec<String>,
-    ) -> Result<Marks> {
+    /// Labels a session for `recall`, and gives its labels.
+    pub async fn inherit(&self, caller: &Caller, turn: &Turn, recall: Recall) -> Result<Marks> {
+        let Recall { tools, mut unclaimed, stores } = recall;
         limits::count("tools", tools.len(), MAX_NAMES)?;
+        limits::count("unclaimed", unclaimed.len(), MAX_NAMES)?;
         limits::count("stores", stores.len(), MAX_NAMES)?;
         stores.iter().try_for_each(|store| limits::label("stores", store))?;
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
@@ -81,9 +87,10 @@ impl Gate {
             sessions::enter(tx, &turn)?;
             // A session that has made calls has the labels of its own history, without those of calls that never ran.
             if Session::load(tx, &turn.session)?.calls.is_empty() {
-                let policy = policies.active(tx)?.policy;
-                sessions::expose_to_history(tx, caller, &policy, &turn.session, &tools)?;
+                unclaimed.extend(tools);
             }
+            let policy = policies.active(tx)?.policy;
+            sessions::expose_to_history(tx, caller, &policy, &turn.session, &unclaimed)?;
             let recalled = stores.iter().map(|store| Ok((stores::marks(tx, store)?, Source::Memory {})));
             let recalled = recalled.collect::<Result<Vec<_>>>()?;
             sessions::expose(tx, caller, &turn.session, Channel::Memory, recalled)?;

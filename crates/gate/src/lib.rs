@@ -47,7 +47,7 @@ pub use evidence::{BundleOptions, Export};
 pub use gate::Gate;
 pub use halts::Halt;
 pub use id::ActionId;
-pub use inputs::Labelled;
+pub use inputs::{Labelled, Recall};
 pub use keys::{Key, Secret};
 pub use memory::{Memo, Memory};
 pub use model::ModelCall;

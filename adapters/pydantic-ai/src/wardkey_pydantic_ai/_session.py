@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_ai import UserError
 
 from ._client import Client
-from ._marks import digest, key_digest
+from ._marks import key_digest
 from ._readings import Reading
 
 MAX_TEXTS = 256
@@ -91,10 +91,7 @@ class Session:
         for tools in _batches(named("earlier")):
             await self._post(side, "recalls", tools=tools)
         for tools in _batches(named("result")):
-            # The server passes over `tools` in a session that has made calls, so another one asks.
-            aside = f"tools-of-{digest(json.dumps([self.name, tools]))}"
-            labels = await side.client._tell(aside, "recalls", tools=tools)
-            await self._label(side, labels, "The result of a tool that did not pass the gate")
+            await self._post(side, "recalls", unclaimed=tools)
         for other in named("session"):
             await self._label(side, await side.client._tell(other, "recalls"), "Another session's history")
         for what in named("untrusted"):

@@ -1,7 +1,7 @@
 //! Labels over a session's life.
 
 use wardkey_evidence::{Json, json};
-use wardkey_gate::{GateError, Labelled, ReviewDecision, Turn};
+use wardkey_gate::{GateError, Labelled, Recall, ReviewDecision, Turn};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Channel, Input, Status};
 use wardkey_policy::{Call, Cause, Label, MEMORY_TOOL, Marks, Role};
@@ -58,7 +58,8 @@ impl Shop {
     async fn inherits(&self, session: &str, tools: &[&str], stores: &[&str]) -> Vec<Label> {
         let [tools, stores] =
             [tools, stores].map(|names| Vec::from_iter(names.iter().map(ToString::to_string)));
-        self.gate.inherit(&self.agent, &turn(session), tools, stores).await.unwrap().into_iter().collect()
+        let recall = Recall { tools, stores, ..Recall::default() };
+        self.gate.inherit(&self.agent, &turn(session), recall).await.unwrap().into_iter().collect()
     }
 }
 
@@ -117,6 +118,19 @@ async fn a_read_that_overlaps_a_write_does_not_vouch_for_what_that_wrote() {
     shop.start(call("read", "{}")).await;
     shop.start(send("bob")).await;
     shop.refused(send("eve")).await;
+}
+
+#[tokio::test]
+async fn a_tool_that_ran_with_no_claim_labels_a_session_that_has_made_calls() {
+    let shop = Shop::labelling().await;
+    shop.start(call("find", "{}")).await;
+    let recall =
+        Recall { tools: vec!["read".to_owned()], unclaimed: vec!["card".to_owned()], stores: Vec::new() };
+    assert_eq!(
+        shop.gate.inherit(&shop.agent, &turn("chat"), recall).await.unwrap(),
+        Marks::from([Label::Private])
+    );
+    shop.assert_sound().await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::Json;
-use wardkey_gate::{Labelled, Turn};
+use wardkey_gate::{Labelled, Recall, Turn};
 use wardkey_policy::Marks;
 use wardkey_policy::record::{Channel, Input};
 
@@ -83,6 +83,8 @@ struct RecallRequest {
     stores: Option<Vec<String>>,
     /// The tools whose results are in a conversation that began outside this session.
     tools: Option<Vec<String>>,
+    /// The tools that have run in this session with no claim, as a provider's or a browser's do.
+    unclaimed: Option<Vec<String>>,
     end_user: Option<String>,
 }
 
@@ -93,11 +95,11 @@ async fn recalls(
     State(api): Shared,
     By(caller): By,
     Id(session): Id<String>,
-    Fields(RecallRequest { stores, tools, end_user }): Fields<RecallRequest>,
+    Fields(RecallRequest { stores, tools, unclaimed, end_user }): Fields<RecallRequest>,
 ) -> Reply<Labels> {
     let turn = Turn::new(session, None)?.for_user(end_user)?;
-    let labels =
-        api.gate.inherit(&caller, &turn, tools.unwrap_or_default(), stores.unwrap_or_default()).await?;
+    let [tools, unclaimed, stores] = [tools, unclaimed, stores].map(Option::unwrap_or_default);
+    let labels = api.gate.inherit(&caller, &turn, Recall { tools, unclaimed, stores }).await?;
     Ok(axum::Json(Labels { labels }))
 }
 
