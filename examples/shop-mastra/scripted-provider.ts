@@ -15,7 +15,9 @@ export async function scriptedProvider(
   incoming: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const request = (await json(incoming)) as Request;
+  // When one of two parallel judges blocks, Wardkey hangs up on the other.
+  const request = (await json(incoming).catch(() => undefined)) as Request | undefined;
+  if (!request) return void response.destroy();
   const { model, messages } = request;
   const head = { id: `chatcmpl-${randomUUID()}`, created: Math.floor(Date.now() / 1000), model };
   const usage = (reply: unknown) => ({

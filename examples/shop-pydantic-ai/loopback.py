@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 Respond = Callable[[bytes, dict[str, str]], tuple[int, object]]
@@ -15,8 +15,17 @@ def serving(respond: Respond) -> Iterator[str]:
     """Answer every POST with `respond`, and yield the server's URL."""
 
     class Handler(BaseHTTPRequestHandler):
+        def handle(self) -> None:
+            # When one of two parallel judges blocks, Wardkey hangs up on the other.
+            with suppress(ConnectionError):
+                super().handle()
+
         def do_POST(self) -> None:
-            status, answer = respond(self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers))
+            length = int(self.headers["Content-Length"])
+            request = self.rfile.read(length)
+            if len(request) < length:
+                return
+            status, answer = respond(request, dict(self.headers))
             body = json.dumps(answer).encode()
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
