@@ -3,16 +3,16 @@
 use axum::http::{HeaderMap, StatusCode};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
+use wardkey_wire::{Fields, sse};
 
 use crate::delivery::Delivering;
 use crate::desk::{Desk, Reviewed};
-use crate::fields::Fields;
 use crate::protocol::{End, Piece, Taken, ToolCall};
 use crate::receipt::Receipt;
 use crate::request::Request;
 use crate::upstream::{Refusal, Upstream, returned};
 use crate::weaver::{Blocks, Weaver};
-use crate::{Failure, MAX_BODY_BYTES, calls, sse};
+use crate::{Failure, MAX_BODY_BYTES, calls};
 
 /// With the provider's framing, a stream is many times as long as its text.
 const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;

@@ -12,9 +12,9 @@ use wardkey_gate::{Answer, Memo, Release, Summary};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault, json_text};
+use wardkey_wire::{Malformed, Parsed};
 
 use crate::desk::Desk;
-use crate::fields::{Malformed, Parsed};
 use crate::protocol::ToolCall;
 use crate::request::Request;
 use crate::{Result, transcript};

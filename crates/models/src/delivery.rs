@@ -1,14 +1,14 @@
 //! What the client has been sent of a reply.
 
 use axum::http::HeaderMap;
+use wardkey_wire::{Fields, fields, sse};
 
 use crate::desk::Desk;
-use crate::fields::{Fields, fields};
 use crate::history::History;
 use crate::outlet::Outlet;
 use crate::protocol::{Closing, Piece, Protocol, Reply};
 use crate::request::Request;
-use crate::{Failure, Result, sse};
+use crate::{Failure, Result};
 
 pub(crate) struct Delivering<'a> {
     desk: &'a Desk,

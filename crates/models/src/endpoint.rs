@@ -6,8 +6,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use reqwest::Response;
 use sha2::Sha256;
 use wardkey_processors::{Settings, SettingsError};
-
-use crate::http::{self, Address};
+use wardkey_wire::http::{self, Address};
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {

@@ -7,16 +7,16 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 use wardkey_processors::{Conversation, Delivery, Event, Host, Phase, Role};
+use wardkey_wire::{Fields, fields, sse};
 
 use crate::attempt::{Attempt, Ended, Halt};
 use crate::delivery::Delivering;
 use crate::desk::Desk;
-use crate::fields::{Fields, fields};
 use crate::history::History;
 use crate::outlet::Outlet;
 use crate::protocol::Closing;
 use crate::request::Request;
-use crate::{Failure, Result, sse};
+use crate::{Failure, Result};
 
 /// A request that is admitted.
 pub(crate) struct Exchange {

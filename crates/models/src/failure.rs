@@ -7,8 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use wardkey_gate::GateError;
 use wardkey_processors::{Abort, Interruption};
-
-use crate::fields::Malformed;
+use wardkey_wire::Malformed;
 
 /// Why a request gets no reply from the model.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use wardkey_gate::{Caller, Gate, Memo, Memory};
+use wardkey_wire::{Fields, fields};
 
-use crate::fields::{Fields, fields};
 use crate::protocol::{INVENTED_PREFIX, Input};
 use crate::{Failure, MAX_BODY_BYTES, Result};
 

@@ -3,11 +3,11 @@
 use axum::http::HeaderMap;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Role, estimate_tokens};
+use wardkey_wire::{Fields, fields, http};
 
 use crate::desk::Desk;
-use crate::fields::{Fields, fields};
 use crate::receipt::Receipt;
-use crate::{Failure, Protocol, Result, http};
+use crate::{Failure, Protocol, Result};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// Anthropic needs a limit. OpenAI's would count reasoning, and has two names.

@@ -8,9 +8,9 @@ use wardkey_evidence::json;
 use wardkey_processors::{
     Context, Conversation, Event, Phase, Processor, Role, Settings, SettingsError, Stop, async_trait,
 };
+use wardkey_wire::http;
 
 use crate::endpoint::Endpoint;
-use crate::http;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 

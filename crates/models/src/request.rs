@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::Hash;
 use wardkey_processors::{Conversation, Role, ToolUse};
+use wardkey_wire::Fields;
 
 use crate::calls::MAX_ID_BYTES;
-use crate::fields::Fields;
 use crate::protocol::{Edit, Part, Protocol};
 use crate::{Failure, Result};
 

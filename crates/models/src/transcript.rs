@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use wardkey_evidence::Json;
 use wardkey_policy::provenance::Reading;
 use wardkey_processors::{Message, Role};
+use wardkey_wire::Fields;
 
 use crate::Result;
 use crate::desk::Desk;
-use crate::fields::Fields;
 use crate::request::{self, Request};
 
 /// How the types of the tools that a client runs begin. The provider runs any other, and the model has read

@@ -6,9 +6,9 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use wardkey_policy::{Finding, Place};
+use wardkey_wire::http::{self, Address};
 use wildmatch::WildMatch;
 
-use crate::http::{self, Address};
 use crate::{Failure, MAX_BODY_BYTES, Protocol, Result};
 
 const MAX_TIMEOUT_SECONDS: u64 = 3_600;

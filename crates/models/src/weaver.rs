@@ -4,8 +4,8 @@
 //! its end, and the filters are told what it follows.
 
 use wardkey_processors::{Filters, Interruption};
+use wardkey_wire::Fields;
 
-use crate::fields::Fields;
 use crate::protocol::Piece;
 
 /// How much of the earlier blocks a match may have begun in.

@@ -11,10 +11,10 @@ use wardkey_ledger::{Clock, Workspace};
 use wardkey_processors::{
     Context, Conversation, Phase, Processor, Role, Settings, SettingsError, Stop, async_trait,
 };
+use wardkey_wire::fields;
 use wildmatch::WildMatch;
 
 use crate::endpoint::Endpoint;
-use crate::fields::fields;
 use crate::{Gateway, Setup};
 
 const MAX_BODY_BYTES: usize = 1 << 20;

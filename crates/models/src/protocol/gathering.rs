@@ -1,8 +1,9 @@
 //! The calls of a streamed reply, while their pieces arrive.
 
+use wardkey_wire::Parsed;
+
 use super::ToolCall;
 use crate::calls::check_count;
-use crate::fields::Parsed;
 
 #[derive(Default)]
 pub(super) struct Gathering(Vec<Partial>);

@@ -9,8 +9,8 @@ mod whole;
 
 use serde_json::Value;
 use wardkey_processors::Role;
+use wardkey_wire::{Fields, Parsed};
 
-use crate::fields::{Fields, Parsed};
 use crate::prices::Usage;
 
 pub(crate) use responses::{INVENTED_PREFIX, Input};
@@ -107,7 +107,7 @@ pub(crate) trait Reply: Send + Sync {
 
     /// The frame for an error.
     fn error(&mut self, detail: Value) -> Fields {
-        crate::fields::fields! { "type": "error", "error": detail }
+        wardkey_wire::fields! { "type": "error", "error": detail }
     }
 
     /// The reply as its client has it so far, where a later request can refer to it.

@@ -3,9 +3,9 @@
 
 use wardkey_evidence::Hash;
 use wardkey_processors::{Role, ToolUse};
+use wardkey_wire::{Fields, Malformed, Parsed};
 
 use crate::calls::MAX_ID_BYTES;
-use crate::fields::{Fields, Malformed, Parsed};
 
 /// The types of the blocks whose text a user passes on, and did not write.
 const ATTACHMENTS: &[&str] = &["document", "search_result", "file", "input_file"];

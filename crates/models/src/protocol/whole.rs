@@ -1,7 +1,8 @@
 //! A reply that is not streamed, as a stream of one frame. So both kinds take the same way.
 
+use wardkey_wire::{Fields, Parsed, fields};
+
 use super::{Closing, Dialect, End, Piece, Reply, Taken};
-use crate::fields::{Fields, Parsed, fields};
 
 pub(super) struct Whole {
     dialect: &'static dyn Dialect,

@@ -5,10 +5,10 @@ mod stream;
 
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
+use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::walk::{self, Part, Visit};
 use super::{Closing, Dialect, End, Reply, ToolCall, arguments, is_json_format, openai_usage, unix_seconds};
-use crate::fields::{Fields, Malformed, Parsed, fields};
 use crate::prices::Usage;
 
 /// Where a message or a delta has text.

@@ -1,10 +1,10 @@
 //! A streamed chat completion.
 
 use serde_json::Value;
+use wardkey_wire::{Fields, Parsed, fields};
 
 use super::pieces::Pieces;
 use super::{TEXT_KEYS, finish_reason, is_cut, only_choice, said, usage, write_call};
-use crate::fields::{Fields, Parsed, fields};
 use crate::prices::Usage;
 use crate::protocol::{Closing, End, Piece, Reply, Taken};
 

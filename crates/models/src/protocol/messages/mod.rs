@@ -4,10 +4,10 @@ mod stream;
 
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
+use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::walk::{self, Part, Visit};
 use super::{Closing, Dialect, End, Reply, ToolCall, is_json_format};
-use crate::fields::{Fields, Malformed, Parsed, fields};
 use crate::prices::Usage;
 
 pub(super) struct Messages;

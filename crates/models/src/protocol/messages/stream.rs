@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use wardkey_wire::{Fields, Malformed, Parsed, fields};
+
 use super::{is_cut, read_call, stop_reason, text_block, usage};
-use crate::fields::{Fields, Malformed, Parsed, fields};
 use crate::protocol::gathering::Gathering;
 use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall};
 

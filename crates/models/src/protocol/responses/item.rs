@@ -2,8 +2,8 @@
 
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
+use wardkey_wire::{Fields, Parsed, fields};
 
-use crate::fields::{Fields, Parsed, fields};
 use crate::protocol::walk::{self, Fate, Part, Visit};
 use crate::protocol::{ToolCall, arguments};
 

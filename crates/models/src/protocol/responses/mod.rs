@@ -8,10 +8,10 @@ mod writer;
 use serde_json::Value;
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
+use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::walk::{self, Fate, Part, Visit};
 use super::{Closing, Dialect, End, Piece, Reply, Taken, is_json_format, openai_usage, unix_seconds};
-use crate::fields::{Fields, Malformed, Parsed, fields};
 use crate::prices::Usage;
 
 pub(crate) use item::{INVENTED_PREFIX, Input};

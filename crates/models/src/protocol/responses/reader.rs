@@ -5,9 +5,10 @@
 
 use std::collections::HashSet;
 
+use wardkey_wire::{Fields, Parsed, fields};
+
 use super::roster::{self, Marks, Roster, Slot};
 use super::{is_cut, item, usage};
-use crate::fields::{Fields, Parsed, fields};
 use crate::protocol::gathering::Gathering;
 use crate::protocol::{End, Piece, Taken, arguments};
 

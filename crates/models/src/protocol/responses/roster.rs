@@ -3,8 +3,9 @@
 //! An item has an index and up to two ids. Providers leave out, repeat or change each of them, so the item
 //! that agrees in the most is taken.
 
+use wardkey_wire::{Fields, Malformed, Parsed};
+
 use super::item;
-use crate::fields::{Fields, Malformed, Parsed};
 
 const MAX_ITEMS: usize = 1_024;
 

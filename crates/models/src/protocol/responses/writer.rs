@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use wardkey_wire::{Fields, Parsed, fields};
+
 use super::{finish, item};
-use crate::fields::{Fields, Parsed, fields};
 use crate::protocol::{Closing, Piece};
 
 #[derive(Default)]

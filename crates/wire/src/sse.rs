@@ -1,17 +1,19 @@
 //! Server-sent events, as the HTML standard defines them.
 
-use crate::fields::Fields;
+use crate::Fields;
 
 /// One event's name and data.
 #[derive(Default)]
-pub(crate) struct Event {
-    pub(crate) name: String,
-    pub(crate) data: Vec<u8>,
+pub struct Event {
+    /// Empty if it has none.
+    pub name: String,
+    /// Its lines of data, each with its line end.
+    pub data: Vec<u8>,
 }
 
 /// Reads events from bytes that may be split anywhere.
 #[derive(Default)]
-pub(crate) struct Reader {
+pub struct Reader {
     line: Vec<u8>,
     event: Event,
     /// A line feed that comes next belongs to the line that has just ended.
@@ -20,12 +22,12 @@ pub(crate) struct Reader {
 
 impl Reader {
     /// How many bytes belong to an event that has not ended.
-    pub(crate) fn pending(&self) -> usize {
+    pub fn pending(&self) -> usize {
         self.line.len() + self.event.data.len()
     }
 
     /// The events that `bytes` complete.
-    pub(crate) fn read(&mut self, bytes: &[u8]) -> Vec<Event> {
+    pub fn read(&mut self, bytes: &[u8]) -> Vec<Event> {
         let mut events = Vec::new();
         for part in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
             let was_after_return = std::mem::replace(&mut self.is_after_return, part.ends_with(b"\r"));
@@ -58,7 +60,7 @@ impl Reader {
 }
 
 /// Appends `frame` as an event. A name comes from its `type`, so the two cannot disagree.
-pub(crate) fn write(frame: &Fields, is_named: bool, out: &mut String) {
+pub fn write(frame: &Fields, is_named: bool, out: &mut String) {
     if let Some(name) = frame.text("type").ok().filter(|name| is_named && !name.contains(['\r', '\n'])) {
         out.extend(["event: ", &name, "\n"]);
     }

@@ -11,13 +11,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An address from the config.
 #[derive(Clone)]
-pub(crate) struct Address {
+pub struct Address {
     url: Url,
     client: Client,
 }
 
 impl Address {
-    pub(crate) fn new(url: &str) -> Result<Self, String> {
+    /// Accepts an `http` or `https` URL.
+    pub fn new(url: &str) -> Result<Self, String> {
         let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("give a whole URL that starts with https:// or http://")?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
@@ -25,12 +26,13 @@ impl Address {
         Ok(Self { client: client(is_loopback)?, url })
     }
 
-    pub(crate) fn url(&self) -> &Url {
+    /// The URL, which may hold a secret.
+    pub fn url(&self) -> &Url {
         &self.url
     }
 
     /// The address with more segments in its path.
-    pub(crate) fn join(&self, segments: &[&str]) -> Self {
+    pub fn join(&self, segments: &[&str]) -> Self {
         let mut url = self.url.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(segments);
@@ -38,7 +40,8 @@ impl Address {
         Self { url, client: self.client.clone() }
     }
 
-    pub(crate) fn post(&self) -> RequestBuilder {
+    /// Starts to post JSON to it.
+    pub fn post(&self) -> RequestBuilder {
         self.client.post(self.url.clone()).header("content-type", "application/json")
     }
 }
@@ -57,7 +60,7 @@ fn client(is_loopback: bool) -> Result<Client, String> {
 }
 
 /// The whole body, if it is within `limit`.
-pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
+pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| describe(&error))? {
         if body.len() + chunk.len() > limit {
@@ -69,20 +72,20 @@ pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>
 }
 
 /// The error's root cause. The error itself names the URL, which may hold a secret.
-pub(crate) fn describe(error: &reqwest::Error) -> String {
+pub fn describe(error: &reqwest::Error) -> String {
     let root = std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
     root.map_or_else(|| "the request failed".to_owned(), ToString::to_string)
 }
 
 /// The secret in an environment variable. A value pasted from a file often ends in a line break.
-pub(crate) fn secret(variable: &str) -> Result<String, String> {
+pub fn secret(variable: &str) -> Result<String, String> {
     let value =
         std::env::var(variable).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
     value.ok_or_else(|| format!("{variable} is not set; set it where the server runs, and restart that"))
 }
 
 /// Refuses what is likely the secret itself, without quoting it.
-pub(crate) fn check_variable(name: &str) -> Result<(), &'static str> {
+pub fn check_variable(name: &str) -> Result<(), &'static str> {
     let is_name =
         (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if is_name && !name.starts_with("whsec_") {

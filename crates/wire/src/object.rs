@@ -12,29 +12,33 @@ use serde_json::value::{RawValue, to_raw_value};
 
 /// Why some JSON is not what its protocol says. It quotes no value, which may not have passed a processor.
 #[derive(Debug)]
-pub(crate) struct Malformed(pub(crate) String);
+pub struct Malformed(pub String);
 
 impl Malformed {
-    pub(crate) fn new(cause: impl fmt::Display) -> Self {
+    /// One with this cause.
+    pub fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string())
     }
 }
 
-pub(crate) type Parsed<T> = Result<T, Malformed>;
+/// What reading JSON gives.
+pub type Parsed<T> = Result<T, Malformed>;
 
+/// A JSON object whose values are not parsed until they are asked for.
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Fields(IndexMap<String, Box<RawValue>>);
+pub struct Fields(IndexMap<String, Box<RawValue>>);
 
 /// Makes [`Fields`] from `"key": value` pairs.
+#[macro_export]
 macro_rules! fields {
     ($($key:literal: $value:expr),* $(,)?) => {
-        $crate::fields::Fields::default()$(.with($key, $value))*
+        $crate::Fields::default()$(.with($key, $value))*
     };
 }
-pub(crate) use fields;
 
 impl Fields {
-    pub(crate) fn parse(bytes: &[u8]) -> Parsed<Self> {
+    /// Reads one object, and refuses a repeated key.
+    pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         serde_json::from_slice(bytes).map_err(|error| {
             let (line, column) = (error.line(), error.column());
             Malformed(format!(
@@ -44,88 +48,95 @@ impl Fields {
     }
 
     /// The member `key`, unless it is absent or null.
-    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Parsed<Option<T>> {
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Parsed<Option<T>> {
         let value = self.raw(key).map(serde_json::from_str).transpose();
         value
             .map_err(|_| Malformed(format!("`{key}` has the wrong type, a repeated key or half a character")))
     }
 
     /// The same, with an empty value in place of none.
-    pub(crate) fn or_empty<T: DeserializeOwned + Default>(&self, key: &str) -> Parsed<T> {
+    pub fn or_empty<T: DeserializeOwned + Default>(&self, key: &str) -> Parsed<T> {
         self.get(key).map(Option::unwrap_or_default)
     }
 
     /// The string at `key`, or an empty one.
-    pub(crate) fn text(&self, key: &str) -> Parsed<String> {
+    pub fn text(&self, key: &str) -> Parsed<String> {
         self.or_empty(key)
     }
 
     /// The JSON of the member `key`, unless it is absent or null.
-    pub(crate) fn raw(&self, key: &str) -> Option<&str> {
+    pub fn raw(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(|value| value.get()).filter(|value| *value != "null")
     }
 
-    pub(crate) fn has(&self, key: &str) -> bool {
+    /// Whether `key` is there and not null.
+    pub fn has(&self, key: &str) -> bool {
         self.raw(key).is_some()
     }
 
-    pub(crate) fn keys(&self) -> Vec<String> {
+    /// Its keys, in order.
+    pub fn keys(&self) -> Vec<String> {
         self.0.keys().cloned().collect()
     }
 
     /// Whether it has nothing but nulls.
-    pub(crate) fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         self.0.values().all(|value| value.get() == "null")
     }
 
     /// The size of its values' JSON.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.0.values().map(|value| value.get().len()).sum()
     }
 
-    pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
+    /// Sets `key`, which keeps its place if it has one.
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
         // Only a map with keys that are not strings has no JSON, and none is ever passed.
         self.0.insert(key.to_owned(), to_raw_value(&value).unwrap_or_default());
     }
 
     /// Sets `key` to a text that must be JSON.
-    pub(crate) fn set_json(&mut self, key: &str, json: String) -> Parsed<()> {
+    pub fn set_json(&mut self, key: &str, json: String) -> Parsed<()> {
         let value = RawValue::from_string(json)
             .map_err(|_| Malformed(format!("a processor made `{key}` invalid JSON")))?;
         self.0.insert(key.to_owned(), value);
         Ok(())
     }
 
+    /// Itself, with `key` set.
     #[must_use]
-    pub(crate) fn with(mut self, key: &str, value: impl Serialize) -> Self {
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.set(key, value);
         self
     }
 
-    pub(crate) fn remove(&mut self, key: &str) {
+    /// Removes `key`.
+    pub fn remove(&mut self, key: &str) {
         self.0.shift_remove(key);
     }
 
+    /// Itself, without these keys.
     #[must_use]
-    pub(crate) fn without(mut self, keys: &[&str]) -> Self {
+    pub fn without(mut self, keys: &[&str]) -> Self {
         self.0.retain(|key, _| !keys.contains(&key.as_str()));
         self
     }
 
     /// Takes each member of `other` that is not null.
-    pub(crate) fn overlay(&mut self, other: Self) {
+    pub fn overlay(&mut self, other: Self) {
         self.0.extend(other.0.into_iter().filter(|(_, value)| value.get() != "null"));
     }
 
     /// Appends to the list at `key`.
-    pub(crate) fn push(&mut self, key: &str, item: Self) -> Parsed<()> {
+    pub fn push(&mut self, key: &str, item: Self) -> Parsed<()> {
         let mut items: Vec<Self> = self.or_empty(key)?;
         items.push(item);
         self.set(key, items);
         Ok(())
     }
 
-    pub(crate) fn to_json(&self) -> String {
+    /// Its text.
+    pub fn to_json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 }
