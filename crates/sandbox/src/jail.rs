@@ -1,0 +1,208 @@
+//! Confines a command with bubblewrap.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::{Ending, Environment, Excess, Folder, Launch, Limits, census};
+
+/// What programs need to run. The rest of `/etc` may hold secrets.
+const SYSTEM: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/ca-certificates",
+    "/etc/group",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/nsswitch.conf",
+    "/etc/passwd",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/ssl/certs",
+    "/etc/ssl/openssl.cnf",
+];
+const NETWORK: &[&str] = &["/etc/hosts", "/etc/resolv.conf"];
+const ISOLATION: &[&str] = &[
+    "--unshare-all",
+    "--unshare-user",
+    "--disable-userns",
+    "--cap-drop",
+    "ALL",
+    "--die-with-parent",
+    "--new-session",
+    "--proc",
+    "/proc",
+    "--dev",
+    "/dev",
+];
+/// `--die-with-parent` follows the parent's thread, and a runtime's threads come and go. So a shell stays
+/// between the two, which it would not if bubblewrap were its last command.
+const WRAPPER: &str = r#"ulimit -c 0 && ulimit -d "$0" && "$@"; exit $?"#;
+const PROBE: Limits = Limits { time: Duration::from_secs(10), output_bytes: 4096 };
+const SERVER_CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What a confined command may reach.
+#[derive(Clone, Debug, Default)]
+pub struct Walls {
+    /// The one place whose changes last.
+    pub folder: PathBuf,
+    /// What it may read, beside the system's programs.
+    pub read: Vec<PathBuf>,
+    /// Whether it shares the host's network.
+    pub network: bool,
+    /// For all of its processes together, and as much again for its `/tmp`.
+    pub memory_mb: u32,
+    /// What it must never see any part of.
+    pub secret: Vec<PathBuf>,
+    /// What it must not see whole, though `folder` and `read` may lie inside: the user's home.
+    pub private: Vec<PathBuf>,
+}
+
+/// Walls that have been checked, and the way to put a command inside them.
+#[derive(Clone, Debug)]
+pub struct Jail {
+    folder: PathBuf,
+    memory_mb: u32,
+    /// All that comes before the command.
+    prefix: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mount {
+    Read,
+    Write,
+    Mask,
+}
+
+impl Jail {
+    /// Refuses walls that would not hold, with the cause and the remedy.
+    pub fn new(walls: &Walls) -> Result<Self, String> {
+        if !cfg!(target_os = "linux") {
+            return Err(
+                "the sandbox needs Linux; run Wardkey in a Linux container or virtual machine".to_owned()
+            );
+        }
+        let folder = resolve(&walls.folder)?;
+        if !folder.is_dir() {
+            return Err(format!("{} is not a folder; name one", folder.display()));
+        }
+        let memory = (u64::from(walls.memory_mb) << 20).to_string();
+        let mut prefix = Vec::from_iter(["/bin/sh", "-c", WRAPPER].map(OsString::from));
+        prefix.extend([(u64::from(walls.memory_mb) << 10).to_string().into(), bubblewrap()?.into()]);
+        prefix.extend(ISOLATION.iter().chain(walls.network.then_some(&"--share-net")).map(OsString::from));
+        prefix.extend(
+            ["--size", &memory, "--tmpfs", "/tmp", "--size", "67108864", "--tmpfs", "/dev/shm"]
+                .map(Into::into),
+        );
+
+        let mut sealed = vec![PathBuf::from("/dev"), PathBuf::from("/")];
+        for (path, mount) in mounts(walls, &folder)? {
+            let (option, source) = match mount {
+                Mount::Read => ("--ro-bind", Some(path.as_path())),
+                Mount::Write => ("--bind", Some(path.as_path())),
+                Mount::Mask if path.is_dir() => {
+                    sealed.push(path.clone());
+                    ("--tmpfs", None)
+                }
+                Mount::Mask => ("--ro-bind", Some(Path::new("/dev/null"))),
+            };
+            prefix.extend(
+                [option.into()].into_iter().chain(source.map(Into::into)).chain([path.clone().into()]),
+            );
+        }
+        prefix.extend(sealed.into_iter().flat_map(|path| ["--remount-ro".into(), path.into()]));
+        prefix.extend(["--chdir".into(), folder.clone().into(), "--".into()]);
+        Ok(Self { folder, memory_mb: walls.memory_mb, prefix })
+    }
+
+    /// Finds out whether this machine lets the walls be built, and if not, how to fix that.
+    pub async fn probe(&self) -> Result<(), String> {
+        let ran = self.run("true", Environment::new(), PROBE).await.map_err(|error| error.to_string())?;
+        if ran.ending == Ending::Exited(0) {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(&ran.stderr.bytes);
+        let remedy = if said.contains("Unknown option") {
+            "install bubblewrap 0.8 or later"
+        } else {
+            "let this user make user namespaces: on Ubuntu 24.04 and later, give bwrap an AppArmor profile with \
+             `userns,`; in Docker, use `--security-opt seccomp=unconfined --security-opt apparmor=unconfined \
+             --security-opt systempaths=unconfined`; elsewhere, check the sysctl user.max_user_namespaces"
+        };
+        Err(format!("bubblewrap cannot isolate a command here ({}); {remedy}", said.trim()))
+    }
+
+    /// The launch that runs `command` inside the walls.
+    pub fn confine(&self, command: Vec<OsString>, mut env: Environment) -> Launch {
+        env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())));
+        Launch { command: [self.prefix.clone(), command].concat(), env, folder: self.folder.clone() }
+    }
+
+    /// Returns when the long-lived tree under the process `root` is past a limit.
+    pub async fn watch(&self, root: u32) -> Excess {
+        census::watch(root, self.memory_mb, SERVER_CENSUS_INTERVAL).await
+    }
+
+    /// Its folder, for the file tools.
+    pub fn folder(&self) -> Folder {
+        Folder::new(self.folder.clone())
+    }
+
+    pub(crate) fn memory_mb(&self) -> u32 {
+        self.memory_mb
+    }
+}
+
+/// In the order of their paths, so that an inner mount comes after the one that it lies in.
+fn mounts(walls: &Walls, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, String> {
+    let existing =
+        |paths: &[PathBuf]| Vec::from_iter(paths.iter().filter_map(|path| path.canonicalize().ok()));
+    let (secret, private) = (existing(&walls.secret), existing(&walls.private));
+    let read = walls.read.iter().map(|path| resolve(path)).collect::<Result<Vec<_>, _>>()?;
+    let remedy = "which the sandbox must not see; give it a folder of its own";
+    if let Some(inner) = secret.iter().chain(&private).find(|path| path.starts_with(folder)) {
+        return Err(format!("{} holds {}, {remedy}", folder.display(), inner.display()));
+    }
+    for shown in read.iter().map(PathBuf::as_path).chain([folder]) {
+        let outer = secret.iter().find(|path| shown.starts_with(path));
+        let own = ["/", "/proc", "/dev"].into_iter().map(Path::new).find(|path| shown == *path);
+        if let Some(outer) =
+            outer.or(private.iter().find(|path| shown == *path)).map(PathBuf::as_path).or(own)
+        {
+            return Err(format!("{} would show {}, {remedy}", shown.display(), outer.display()));
+        }
+    }
+
+    let system = SYSTEM.iter().chain(NETWORK.iter().filter(|_| walls.network)).map(PathBuf::from);
+    let mut mounts =
+        BTreeMap::from_iter(system.filter(|path| path.exists()).chain(read).map(|path| (path, Mount::Read)));
+    // A path can be seen under more than one name, as /usr/lib is under /lib.
+    let views =
+        Vec::from_iter(mounts.keys().filter_map(|path| Some((path.canonicalize().ok()?, path.clone()))));
+    for hidden in secret.iter().chain(&private) {
+        let names = views.iter().filter_map(|(real, view)| Some(view.join(hidden.strip_prefix(real).ok()?)));
+        mounts.extend(names.map(|name| (name, Mount::Mask)));
+    }
+    mounts.insert(folder.to_owned(), Mount::Write);
+    Ok(mounts)
+}
+
+fn resolve(path: &Path) -> Result<PathBuf, String> {
+    path.canonicalize().map_err(|error| format!("{} cannot be used ({error}); make it first", path.display()))
+}
+
+/// A relative entry of `PATH` could lead into the folder, where a confined command can put a program.
+fn bubblewrap() -> Result<PathBuf, String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path).map(|folder| folder.join("bwrap"));
+    candidates.find(|program| program.is_absolute() && program.is_file()).ok_or_else(|| {
+        "the sandbox needs bubblewrap, and no `bwrap` is on the PATH; install it, as with `apt install bubblewrap`"
+            .to_owned()
+    })
+}

@@ -1,0 +1,99 @@
+//! Runs one confined shell command to its end, or to a limit.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::{Environment, Excess, Jail, Pipes, Tree, census};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const CENSUS_INTERVAL: Duration = Duration::from_millis(50);
+/// For the last output of a tree that has been ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What one command may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// After this it is ended.
+    pub time: Duration,
+    /// This much of each of its two streams is kept.
+    pub output_bytes: usize,
+}
+
+/// What a command did.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Ran {
+    pub ending: Ending,
+    pub stdout: Captured,
+    pub stderr: Captured,
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// By itself, with this status.
+    Exited(i32),
+    /// Its time was up.
+    TimedOut,
+    /// It went past another limit.
+    Exceeded(Excess),
+}
+
+/// The start of a stream.
+#[derive(Debug, Default)]
+pub struct Captured {
+    /// What was kept.
+    pub bytes: Vec<u8>,
+    /// How many more there were.
+    pub dropped: u64,
+}
+
+impl Jail {
+    /// Runs `script` with `sh`. Nothing that it starts outlives this, even if the future is dropped.
+    pub async fn run(&self, script: &str, mut env: Environment, limits: Limits) -> io::Result<Ran> {
+        env.entry("PATH".into()).or_insert_with(|| PATH.into());
+        env.entry("LANG".into()).or_insert_with(|| "C.UTF-8".into());
+        let launch = self.confine(["/bin/sh", "-c", "--", script].map(Into::into).into(), env);
+        let (mut tree, Pipes { stdin, stdout, stderr }) = Tree::spawn(&launch)?;
+        drop(stdin);
+
+        let (mut out, mut err, root) =
+            (Captured::default(), Captured::default(), tree.id().unwrap_or_default());
+        let ending = {
+            let mut capture = std::pin::pin!(async {
+                tokio::join!(out.fill(stdout, limits.output_bytes), err.fill(stderr, limits.output_bytes))
+            });
+            let mut end = std::pin::pin!(async {
+                let ending = tokio::select! {
+                    status = tree.wait() => Ending::Exited(status?.code().unwrap_or(-1)),
+                    () = tokio::time::sleep(limits.time) => Ending::TimedOut,
+                    excess = census::watch(root, self.memory_mb(), CENSUS_INTERVAL) => Ending::Exceeded(excess),
+                };
+                tree.kill();
+                Ok::<_, io::Error>(ending)
+            });
+            tokio::select! {
+                ending = &mut end => {
+                    let _ = tokio::time::timeout(DRAIN_TIMEOUT, capture).await;
+                    ending
+                }
+                _ = &mut capture => end.await,
+            }
+        };
+        Ok(Ran { ending: ending?, stdout: out, stderr: err })
+    }
+}
+
+impl Captured {
+    /// The rest is read too, so that a full pipe does not stop the command halfway through its work.
+    async fn fill(&mut self, mut stream: impl AsyncRead + Unpin, limit: usize) {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = stream.read(&mut buffer).await {
+            let kept = count.min(limit - self.bytes.len());
+            self.bytes.extend(buffer.iter().take(kept));
+            self.dropped += (count - kept) as u64;
+        }
+    }
+}
