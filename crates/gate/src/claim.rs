@@ -5,6 +5,7 @@ use std::fmt;
 use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
 use wardkey_ledger::Tagger;
+use wardkey_policy::document::Door;
 use wardkey_policy::{Call, CallDigest, Permission};
 
 use crate::court::Court;
@@ -39,10 +40,16 @@ impl fmt::Debug for ClaimToken {
 /// The right to run one call once. It cannot be cloned, and exists only after its claim is on disk.
 #[derive(Debug)]
 pub struct Permit {
+    action: ActionId,
     digest: CallDigest,
 }
 
 impl Permit {
+    /// The action that was claimed.
+    pub fn action(&self) -> &ActionId {
+        &self.action
+    }
+
     /// The call that it permits.
     pub fn digest(&self) -> CallDigest {
         self.digest
@@ -61,15 +68,25 @@ pub struct Answer {
 impl Answer {
     /// Takes what a write returned, and so comes after its commit.
     pub(crate) fn committed((summary, is_granted): (Summary, bool)) -> Self {
-        Self { permit: is_granted.then(|| Permit { digest: summary.action.subject().digest }), summary }
+        let permit = || Permit { action: summary.id.clone(), digest: summary.action.subject().digest };
+        Self { permit: is_granted.then(permit), summary }
     }
 }
 
 impl Gate {
     /// Finds or opens the action for `call`. With a token, also claims it if it is allowed.
     pub async fn propose(&self, caller: &Caller, call: Call, token: Option<ClaimToken>) -> Result<Answer> {
+        self.enter(caller, call, Door::Adapter, token.map(|token| token.hash(&self.tagger(caller)))).await
+    }
+
+    pub(crate) async fn enter(
+        &self,
+        caller: &Caller,
+        call: Call,
+        door: Door,
+        claim: Option<Hash>,
+    ) -> Result<Answer> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-        let claim = token.map(|token| token.hash(&tagger));
         let request = Request::new(&tagger, caller, call, claim.as_ref())?;
         let known = policies.clone();
         let read = self.read(caller, Permission::Act, move |view, caller| {
@@ -78,7 +95,7 @@ impl Gate {
         let (trail, request) = read.await?;
         let write = self.write(caller, Permission::Act, move |tx, caller| {
             let policy = policies.active(tx)?;
-            let court = Court::of_host(caller, &tagger, &policy, &trail);
+            let court = Court { caller, tagger: &tagger, policy: &policy, door, trail: &trail };
             let (dossier, is_granted) = request.enter(tx, court, claim)?;
             Ok((Summary::new(tx, dossier, Detail::Result)?, is_granted))
         });
@@ -103,7 +120,8 @@ impl Gate {
             }
             dossier.lapse(tx)?;
             let (policy, trail) = (policies.active(tx)?, Trail::default());
-            let court = Court::of_host(caller, &tagger, &policy, &trail);
+            let court =
+                Court { caller, tagger: &tagger, policy: &policy, door: Door::Adapter, trail: &trail };
             let claim = token.hash(&tagger);
             let is_granted = court.claim_afresh(tx, &mut dossier, claim)?;
             if is_granted {

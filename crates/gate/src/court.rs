@@ -1,9 +1,10 @@
 //! Judges an agent's call by the policy and the facts of one commit, and grants its claim.
 
 use wardkey_evidence::Hash;
+use wardkey_evidence::event::Actor;
 use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
-use wardkey_policy::document::Door;
+use wardkey_policy::document::{Access, Door};
 use wardkey_policy::record::{Judgement, Reasoning, Step};
 use wardkey_policy::{Call, CallDigest, Facts, Policy, Ruling, Share, Source, Totals};
 
@@ -18,7 +19,7 @@ use crate::{
 
 #[derive(Clone, Copy)]
 pub(crate) struct Court<'a> {
-    /// The agent whose call it is.
+    /// The agent whose call it is, or the person whose undo.
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
@@ -35,17 +36,7 @@ pub(crate) struct Dues {
     stores: Option<Vec<Hash>>,
 }
 
-impl<'a> Court<'a> {
-    /// For an agent's host, which claims for itself.
-    pub(crate) fn of_host(
-        caller: &'a Caller,
-        tagger: &'a Tagger,
-        policy: &'a ActivePolicy,
-        trail: &'a Trail,
-    ) -> Self {
-        Self { caller, tagger, policy, door: Door::Adapter, trail }
-    }
-
+impl Court<'_> {
     /// Gathers the facts that the policy asks for, and has it rule. What the model read after it made a call
     /// cannot have shaped that call, so the labels of an `earlier` verdict stand.
     pub(crate) fn rule(
@@ -80,7 +71,7 @@ impl<'a> Court<'a> {
         let facts = Facts {
             halted: halts::is_halted(view, agent)?,
             once_spent: once.map_or(Ok(false), |key| once::is_spent(view, &key))?,
-            premature: is_premature(view, policy, &call.tool, || turn.session)?,
+            premature: call.undoes.is_none() && is_premature(view, policy, &call.tool, || turn.session)?,
             over_budget,
             labels,
             origins,
@@ -136,13 +127,22 @@ impl<'a> Court<'a> {
             return Ok(false);
         }
         let subject = dossier.action().subject().clone();
-        let (marks, released) = (self.policy.policy.marks(&subject.tool), self.door == Door::Gateway);
-        let step =
-            Step::ToolRequested { digest: subject.digest, claim, released, labels: Some(marks.clone()) };
-        let seq = dossier.record(tx, step, self.caller.actor(), None)?;
+        let (marks, mut session) =
+            (self.policy.policy.marks(&subject.tool), Session::load(tx, &subject.session)?);
+        if dues.stores.is_none() && dossier.action().judgement().verdict.terms.access == Access::Write {
+            dossier.follow(session.last_write.replace(dossier.id().clone()));
+        }
+        let step = Step::ToolRequested {
+            digest: subject.digest,
+            claim,
+            released: self.door == Door::Gateway,
+            dispatched: self.door == Door::Mcp,
+            labels: Some(marks.clone()),
+        };
+        let actor = if subject.undoes.is_some() { Actor::server() } else { self.caller.actor() };
+        let seq = dossier.record(tx, step, actor, None)?;
         dues.shares.iter().try_for_each(|share| totals::add(tx, self.tagger, share))?;
 
-        let mut session = Session::load(tx, &subject.session)?;
         if let Some(stores) = dues.stores {
             return stores
                 .iter()

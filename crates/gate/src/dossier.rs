@@ -1,14 +1,17 @@
 //! An action as the gate stores it: its state, and where its events are.
 
 use serde::{Deserialize, Serialize};
-use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link};
+use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Draft, Index, Private, Transaction, View};
 use wardkey_policy::action::{Action, Proposed, State};
 use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
 
 use crate::runs::Run;
 use crate::{ActionId, Caller, GateError, Result, joining, names, once};
+
+/// The status under which a claimed action is listed while the server runs its tool.
+pub(crate) const DISPATCHED: &str = "dispatched";
 
 /// Its state changes only in [`Self::record`], together with the event that says so.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,6 +22,12 @@ pub(crate) struct Dossier {
     origin: Origin,
     /// A keyed hash of the run that proposed it.
     run: Hash,
+    /// The write that its session claimed before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous_write: Option<ActionId>,
+    /// The latest action that was proposed to take it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    undo: Option<ActionId>,
 }
 
 /// Positions in the chain.
@@ -80,7 +89,7 @@ impl Dossier {
             server,
             Some(Private::erasable(&ruled.reasoning)?),
         )?;
-        let dossier = Self { id, action, events, origin, run };
+        let dossier = Self { id, action, events, origin, run, previous_write: None, undo: None };
         dossier.save(tx)?;
         Ok(dossier)
     }
@@ -92,8 +101,7 @@ impl Dossier {
 
     /// An action that the caller may see.
     pub(crate) fn load_for(view: &View<'_>, caller: &Caller, id: &ActionId) -> Result<Self> {
-        let is_visible =
-            |dossier: &Self| caller.confined_to().is_none_or(|agent| agent == dossier.action.agent());
+        let is_visible = |dossier: &Self| caller.confined_to().is_none_or(|agent| agent == dossier.owner());
         view.get(&names::action(id))?.filter(is_visible).ok_or_else(ActionId::not_found)
     }
 
@@ -178,6 +186,30 @@ impl Dossier {
         }
     }
 
+    /// When its latest event happened.
+    pub(crate) fn last_changed(&self, view: &View<'_>) -> Result<Timestamp> {
+        let time = |seq: &u64| Ok(view.event(*seq)?.unverified_body()?.occurred_at);
+        self.events.all.last().map_or(Ok(self.action.created_at()), time)
+    }
+
+    /// Notes the write before it, to be saved with its claim.
+    pub(crate) fn follow(&mut self, previous_write: Option<ActionId>) {
+        self.previous_write = previous_write;
+    }
+
+    pub(crate) fn previous_write(&self) -> Option<&ActionId> {
+        self.previous_write.as_ref()
+    }
+
+    pub(crate) fn set_undo(&mut self, tx: &mut Transaction<'_>, undo: ActionId) -> Result<()> {
+        self.undo = Some(undo);
+        self.save(tx)
+    }
+
+    pub(crate) fn undo(&self, view: &View<'_>) -> Result<Option<Self>> {
+        self.undo.as_ref().map(|id| Self::load(view, &names::action(id))).transpose()
+    }
+
     pub(crate) fn run(&self) -> Hash {
         self.run
     }
@@ -203,10 +235,20 @@ impl Dossier {
         (self.id, self.action)
     }
 
+    /// The agent that may see it. An undo is a person's, even if an agent has the same name.
+    fn owner(&self) -> &str {
+        if self.action.subject().undoes.is_some() { "" } else { self.action.agent() }
+    }
+
     fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
+        let state = self.action.state();
         let index = Index {
-            status: self.action.state().as_str(),
-            owner: self.action.agent().to_owned(),
+            status: if state == State::Claimed && self.action.is_dispatched() {
+                DISPATCHED
+            } else {
+                state.as_str()
+            },
+            owner: self.owner().to_owned(),
             due: self.action.due(),
         };
         Ok(tx.put_indexed(names::action(&self.id), self, index)?)

@@ -16,11 +16,11 @@ pub enum GateError {
     #[error("a key with the role {0} may not {1}; use one with the role {roles}", roles = roles_with(*.1))]
     Forbidden(Role, Permission),
     /// The reviewer has the proposer's name.
-    #[error("the reviewer has the name of the agent that proposed this call; somebody else must review it")]
+    #[error("the reviewer has the name of whoever proposed this call; somebody else must review it")]
     SelfReview,
-    /// Only the first workspace may make others.
-    #[error("only an admin of the workspace `default` may make a workspace")]
-    NotOperator,
+    /// What concerns the whole server is for the first workspace alone.
+    #[error("only a key of the workspace `default` may {0}")]
+    NotOperator(&'static str),
     /// The request names another end user than its session's.
     #[error("this session belongs to another end user; give each user sessions of their own")]
     ForeignSession,
@@ -67,7 +67,7 @@ impl GateError {
         match self {
             Self::Invalid(_) => (400, "invalid_request"),
             Self::Unauthenticated => (401, "unauthenticated"),
-            Self::Forbidden(..) | Self::SelfReview | Self::NotOperator => (403, "forbidden"),
+            Self::Forbidden(..) | Self::SelfReview | Self::NotOperator(_) => (403, "forbidden"),
             Self::ForeignSession => (403, "foreign_session"),
             // Clients would retry a 429.
             Self::OverBudget(_) | Self::Reserved(_) => (400, "over_budget"),

@@ -2,10 +2,12 @@
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction};
-use wardkey_policy::document::{Access, Mode};
+use wardkey_policy::Call;
+use wardkey_policy::action::State;
+use wardkey_policy::document::{Access, Door, Mode};
 use wardkey_policy::record::Subject;
-use wardkey_policy::{Call, Policy};
 
+use crate::court::Court;
 use crate::dossier::Dossier;
 use crate::{ActionId, Result, names, tags};
 
@@ -39,27 +41,34 @@ impl Leads {
     pub(crate) fn follow(
         &self,
         tx: &mut Transaction<'_>,
-        policy: &Policy,
-        tool: &str,
+        court: Court<'_>,
+        call: &Call,
     ) -> Result<Option<Dossier>> {
         for lead in self.claim.iter().chain(&self.call_id) {
             if let Some(dossier) = load(tx, lead)? {
                 return Ok(Some(dossier));
             }
         }
-        let entry = policy.tool(tool);
-        let is_read = entry.is_some_and(|entry| entry.effect == Access::Read);
-        // Joining withholds a call, which observe mode promises not to do.
-        if is_read || policy.document().mode == Mode::Observe {
+        let policy = &court.policy.policy;
+        // Joining withholds a call, which observe mode promises not to do. An undo is found by its original.
+        if policy.document().mode == Mode::Observe || call.undoes.is_some() {
             return Ok(None);
+        }
+        let entry = policy.tool(&call.tool);
+        if entry.is_some_and(|entry| entry.effect == Access::Read) {
+            // An MCP client sends no call id, by which it could come back for a read that was held.
+            let held = if court.door == Door::Mcp { load(tx, &self.session)? } else { None };
+            return Ok(held.filter(|dossier| dossier.action().is_unclaimed()));
         }
         // The run's own comes first: having run it once, a run must not take over another's.
         let may_repeat = entry.is_some_and(|entry| entry.repeat);
         for lead in [&self.run, &self.revived, &self.session] {
-            let is_this_runs = |dossier: &Dossier| *lead == self.run || dossier.run() == self.run_tag;
-            if let Some(dossier) = load(tx, lead)?
-                .filter(|dossier| dossier.action().absorbs(is_this_runs(dossier) && !may_repeat))
-            {
+            let Some(dossier) = load(tx, lead)? else { continue };
+            let is_this_runs = match call.window_seconds {
+                Some(seconds) => tx.now() < dossier.last_changed(tx)?.plus_seconds(seconds),
+                None => *lead == self.run || dossier.run() == self.run_tag,
+            };
+            if dossier.action().absorbs(is_this_runs && !may_repeat) {
                 return Ok(Some(dossier));
             }
         }
@@ -71,9 +80,11 @@ impl Leads {
     }
 
     /// Makes every lead point at a new action.
-    pub(crate) fn point_at_new(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
-        let is_write = dossier.action().judgement().verdict.terms.access == Access::Write;
-        let implicit = [self.session, self.run].into_iter().filter(|_| is_write);
+    pub(crate) fn point_at_new(self, tx: &mut Transaction<'_>, dossier: &Dossier, door: Door) -> Result<()> {
+        let action = dossier.action();
+        let may_be_joined = action.judgement().verdict.terms.access == Access::Write
+            || door == Door::Mcp && action.state() == State::Pending;
+        let implicit = [self.session, self.run].into_iter().filter(|_| may_be_joined);
         self.claim
             .into_iter()
             .chain(self.call_id)

@@ -161,7 +161,7 @@ impl Gate {
     pub async fn create_workspace(&self, caller: &Caller, workspace: Workspace) -> Result<(Key, Secret)> {
         caller.require(Permission::Administer)?;
         if *caller.workspace() != Workspace::default() {
-            return Err(GateError::NotOperator);
+            return Err(GateError::NotOperator("make a workspace"));
         }
         let taken = || GateError::Conflict("a workspace of that name exists; choose another".to_owned());
         if self.ledger.workspaces().await?.contains(&workspace) {

@@ -73,6 +73,10 @@ pub(crate) fn returned(session: &Hash, tool: &str) -> String {
     format!("returned/{session:.32}/{tool}")
 }
 
+pub(crate) fn pins(server: &str) -> String {
+    format!("pins/{server}")
+}
+
 pub(crate) fn memo(tag: &Hash) -> String {
     format!("{MEMOS}{tag:.32}")
 }

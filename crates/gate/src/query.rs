@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 use wardkey_policy::Permission;
 use wardkey_policy::action::State;
 
-use crate::dossier::Dossier;
+use crate::dossier::{DISPATCHED, Dossier};
 use crate::summary::Detail;
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, names};
 
@@ -67,8 +67,11 @@ impl Gate {
                 .iter()
                 .filter(|state| is_allowed && filter.state.is_none_or(|only| only == **state));
             let before = filter.before.map_or_else(|| names::action(char::MAX), names::action);
-            let keys =
-                view.list(&Vec::from_iter(states.map(|state| state.as_str())), agent, &before, limit + 1)?;
+            let mut statuses = Vec::from_iter(states.map(|state| state.as_str()));
+            if statuses.contains(&State::Claimed.as_str()) {
+                statuses.push(DISPATCHED);
+            }
+            let keys = view.list(&statuses, agent, &before, limit + 1)?;
             let summary = |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
             let actions = keys.iter().take(limit).map(summary).collect::<Result<Vec<_>>>()?;
             Ok(Page {

@@ -20,7 +20,7 @@ use crate::{Answer, Caller, Gate, Result, Summary, names};
 pub enum Release {
     /// The gate judged it. Only with a permit may it reach the client.
     Judged(Box<Answer>),
-    /// The policy leaves its claim to the adapter, so it goes on unjudged.
+    /// The policy leaves its claim to another door, so it goes on unjudged.
     LeftToAdapter,
     /// It cannot be proposed, for this reason.
     Invalid(String),

@@ -32,7 +32,8 @@ impl Request {
         limits::label("call_id", &call.call_id)?;
 
         let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
-        let subject = Subject { tool: call.tool.clone(), digest, session: turn.session };
+        let subject =
+            Subject { tool: call.tool.clone(), digest, session: turn.session, undoes: call.undoes.clone() };
         let leads = Leads::new(tagger, &subject, &call, claim);
         let call_tag = call.call_id.as_deref().map(|id| tags::call(tagger, &subject.session, id));
         let proposal = Proposal { call, digest_salt };
@@ -72,7 +73,7 @@ impl Request {
     ) -> Result<(Dossier, bool)> {
         sessions::enter(tx, &self.turn)?;
         sessions::expose_to_history(tx, court.caller, &court.policy.policy, &self.turn.session, &[])?;
-        if let Some(mut dossier) = self.leads.follow(tx, &court.policy.policy, &self.call.tool)? {
+        if let Some(mut dossier) = self.leads.follow(tx, court, &self.call)? {
             self.leads.point_at_joined(tx, &dossier)?;
             let is_granted = claim.map_or(Ok(false), |claim| court.claim_afresh(tx, &mut dossier, claim))?;
             return Ok((dossier, is_granted));
@@ -81,7 +82,7 @@ impl Request {
         let origin = Origin::find(tx, self.call_tag)?;
         let mut dossier =
             Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin, self.leads.run_tag)?;
-        self.leads.point_at_new(tx, &dossier)?;
+        self.leads.point_at_new(tx, &dossier, court.door)?;
         let state = dossier.action().state();
         if state != State::Allowed || claim.is_none() {
             Run::update(tx, &dues.turn, |tab, now| {

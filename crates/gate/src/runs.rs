@@ -38,6 +38,9 @@ impl Run {
         if turn.named_run.is_none() && own.tag == turn.run {
             own.renews_at.get_or_insert(view.now().plus_days(1));
         }
+        if let Some(seconds) = turn.window_seconds {
+            own.tab.slide(seconds, view.now());
+        }
         match turn.parent_run.map(|parent| Self::find(view, parent)).transpose()? {
             Some(mut parent) if parent.tag != own.tag => {
                 parent.tab.absorb(&own.tab);
@@ -62,6 +65,11 @@ impl Run {
         let mut run = Self::find(tx, tag)?;
         run.tab.pause();
         run.save(tx)
+    }
+
+    /// The run at the top of the family of the one with this tag.
+    pub(crate) fn top(view: &View<'_>, tag: Hash) -> Result<Hash> {
+        Self::find(view, tag).map(|run| run.tag)
     }
 
     pub(crate) fn save(self, tx: &mut Transaction<'_>) -> Result<()> {

@@ -10,7 +10,7 @@ use wardkey_policy::{Label, Labels, Marks, Policy, Source};
 
 use crate::notice::announce;
 use crate::turn::TurnTags;
-use crate::{Caller, GateError, Result, names, provenance};
+use crate::{ActionId, Caller, GateError, Result, names, provenance};
 
 /// How many of a session's latest inputs can vouch for a value, and as many of its latest calls.
 pub(crate) const LOOKBACK: usize = 256;
@@ -24,6 +24,9 @@ pub(crate) struct Session {
     pub(crate) inputs: VecDeque<u64>,
     /// The positions of its claims, the newest first.
     pub(crate) calls: VecDeque<u64>,
+    /// The latest write that was claimed. Each names the one before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_write: Option<ActionId>,
 }
 
 impl Session {

@@ -38,6 +38,9 @@ impl Gate {
         let step = Step::ToolResult { claim: token.hash(&self.tagger(caller)), status, harmless };
         let private = Private::erasable(&output)?;
         self.update(caller, Permission::Act, id, move |tx, caller, dossier| {
+            if dossier.action().is_dispatched() {
+                return Err(GateError::ClaimMismatch);
+            }
             if !is_recorded(tx, dossier.events().result, &step, &output)? {
                 dossier.record(tx, step, caller.actor(), Some(private))?;
             }

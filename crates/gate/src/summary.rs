@@ -2,7 +2,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::View;
 use wardkey_policy::Call;
-use wardkey_policy::action::{Action, Effect, Exhibit};
+use wardkey_policy::action::{Action, Effect, Exhibit, State};
 use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
 
 use crate::dossier::{Dossier, recorded};
@@ -25,6 +25,36 @@ pub struct Summary {
     pub call: Option<Call>,
     /// What was found out after its claim, in order. Only [`crate::Gate::action`] gives this.
     pub observations: Vec<ObservationSummary>,
+    /// The latest action that was proposed to take it back, and where that stands.
+    pub undo: Option<(ActionId, State)>,
+}
+
+impl Summary {
+    /// Why an attempt that got no permit may not run the call, in words for a model.
+    pub fn refusal(&self, public_url: &str) -> String {
+        let Self { id, action, reason, review, .. } = self;
+        match action.state() {
+            State::Denied => reason.clone(),
+            State::Pending => format!(
+                "it needs approval ({reason}). A reviewer can decide at {} . Ask again after that",
+                id.review_url(public_url)
+            ),
+            State::Rejected => {
+                let why =
+                    review.as_ref().and_then(|review| review.reason.as_ref()).filter(|why| !why.is_empty());
+                format!("a reviewer rejected it{}", why.map(|why| format!(" ({why})")).unwrap_or_default())
+            }
+            State::Expired | State::Cancelled | State::Allowed => {
+                format!("its action {id} is {}", action.state())
+            }
+            State::Claimed | State::Returned | State::Reconciled => {
+                format!("the same call has already run, as {id}")
+            }
+            State::Failed | State::Unknown => {
+                format!("the same call, {id}, may have taken effect, and must be reconciled first")
+            }
+        }
+    }
 }
 
 /// A receipt, an outcome or a reconciliation.
@@ -74,6 +104,7 @@ impl Summary {
             if detail == Detail::Call { dossier.proposal(view)?.map(|proposal| proposal.call) } else { None };
         let observed = events.observations.iter().filter(|_| detail == Detail::Call);
         let observations = observed.map(|seq| observation(view, *seq)).collect::<Result<_>>()?;
+        let undo = dossier.undo(view)?.map(|undo| (undo.id().clone(), undo.action().state()));
         let (id, action) = dossier.into_parts();
         Ok(Self {
             reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
@@ -83,6 +114,7 @@ impl Summary {
             output,
             call,
             observations,
+            undo,
         })
     }
 }

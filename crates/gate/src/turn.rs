@@ -14,6 +14,7 @@ pub struct Turn {
     run: Option<String>,
     parent_run: Option<String>,
     end_user: Option<String>,
+    window_seconds: Option<u32>,
 }
 
 impl Turn {
@@ -21,7 +22,7 @@ impl Turn {
     pub fn new(session: String, run: Option<String>) -> Result<Self> {
         limits::label("session", &session)?;
         limits::label("run", &run)?;
-        Ok(Self { session, run, parent_run: None, end_user: None })
+        Ok(Self { session, run, parent_run: None, end_user: None, window_seconds: None })
     }
 
     /// Makes it a sub-agent's, if there is a run that started it.
@@ -34,8 +35,15 @@ impl Turn {
         limits::label("end_user", &end_user).map(|()| Self { end_user, ..self })
     }
 
+    /// Makes its run a sliding window, if there is a length for that.
+    #[must_use]
+    pub fn within(self, window_seconds: Option<u32>) -> Self {
+        Self { window_seconds, ..self }
+    }
+
     pub(crate) fn of(call: &Call) -> Result<Self> {
         Self::new(call.session.clone(), call.run.clone())?
+            .within(call.window_seconds)
             .under(call.parent_run.clone())?
             .for_user(call.end_user.clone())
     }
@@ -52,8 +60,8 @@ impl Turn {
 
     /// A call that belongs here, and says nothing else yet.
     pub fn call(&self) -> Call {
-        let Self { session, run, parent_run, end_user } = self.clone();
-        Call { session, run, parent_run, end_user, ..Call::default() }
+        let Self { session, run, parent_run, end_user, window_seconds } = self.clone();
+        Call { session, run, parent_run, end_user, window_seconds, ..Call::default() }
     }
 
     pub(crate) fn tags(&self, tagger: &Tagger, caller: &Caller) -> TurnTags {
@@ -64,6 +72,7 @@ impl Turn {
             session,
             run: named_run.unwrap_or_else(|| run(&self.session)),
             named_run,
+            window_seconds: self.window_seconds,
             parent_run: self.parent_run.as_ref().map(run),
             end_user: self
                 .end_user
@@ -81,4 +90,5 @@ pub(crate) struct TurnTags {
     pub(crate) named_run: Option<Hash>,
     pub(crate) parent_run: Option<Hash>,
     pub(crate) end_user: Option<Hash>,
+    pub(crate) window_seconds: Option<u32>,
 }

@@ -202,30 +202,10 @@ impl Desk {
         Memo { key, value: Some(self.admission.turn.session().to_owned()) }
     }
 
-    fn refusal(&self, Summary { id, action, reason, review, .. }: &Summary) -> (String, Value) {
-        let link = id.review_url(&self.gateway.public_url);
-        let reason = match action.state() {
-            State::Denied => reason.clone(),
-            State::Pending => format!(
-                "it needs approval ({reason}). A reviewer can decide at {link} . Ask again after that"
-            ),
-            State::Rejected => {
-                let why =
-                    review.as_ref().and_then(|review| review.reason.as_ref()).filter(|why| !why.is_empty());
-                format!("a reviewer rejected it{}", why.map(|why| format!(" ({why})")).unwrap_or_default())
-            }
-            State::Expired | State::Cancelled | State::Allowed => {
-                format!("its action {id} is {}", action.state())
-            }
-            State::Claimed | State::Returned | State::Reconciled => {
-                format!("the same call has already run, as {id}")
-            }
-            State::Failed | State::Unknown => {
-                format!("the same call, {id}, may have taken effect, and must be reconciled first")
-            }
-        };
-        let link = (action.state() == State::Pending).then_some(link);
-        (reason, json!({ "action": id, "state": action.state(), "review_url": link }))
+    fn refusal(&self, summary: &Summary) -> (String, Value) {
+        let (id, state, public_url) = (&summary.id, summary.action.state(), &self.gateway.public_url);
+        let link = (state == State::Pending).then(|| id.review_url(public_url));
+        (summary.refusal(public_url), json!({ "action": id, "state": state, "review_url": link }))
     }
 
     /// Tells the client's program, and gives the sentence for its user.

@@ -32,6 +32,12 @@ pub struct Call {
     pub context: Object,
     /// What the host says of the model.
     pub model: Object,
+    /// In a session that never ends, how far back its run reaches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window_seconds: Option<u32>,
+    /// The action that a person wants it to take back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<String>,
 }
 
 impl Call {

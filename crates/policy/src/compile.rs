@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use wildmatch::WildMatch;
 
 use crate::budget::Limit;
-use crate::document::{Deadlines, Document, Tool, Total};
+use crate::document::{Deadlines, Document, Tool, Total, Undo};
 use crate::expression::{self, Expression, RULE_VARIABLES};
 use crate::finding::remedy;
 use crate::policy::{CompiledRule, CompiledTool};
 use crate::schema::Schema;
 use crate::totals::CompiledTotal;
+use crate::undo::{self, CompiledUndo};
 use crate::{Decision, Finding, MEMORY_TOOL, Place, memory, provenance};
 
 const MAX_DEADLINE_SECONDS: u32 = 366 * 24 * 60 * 60;
+const MAX_WINDOW_SECONDS: u32 = 24 * 60 * 60;
 const MAX_RETENTION_DAYS: u32 = 36_500;
 const MAX_USES: u32 = 10_000;
 const MAX_RULES: usize = 10_000;
@@ -37,6 +39,10 @@ pub(crate) fn parts(document: &Document) -> Result<Parts, Vec<Finding>> {
     errors.range(&Place::of("retention_days"), document.retention_days, MAX_RETENTION_DAYS);
     errors.deadlines(&Place::of("deadlines"), document.deadlines);
     errors.address_books(document);
+    for (name, agent) in &document.agents {
+        let place = Place::of("agents").key(name).key("window_seconds");
+        errors.range(&place, agent.window_seconds, MAX_WINDOW_SECONDS);
+    }
     let parts = expression::with_deep_stack(|| Parts {
         tools: errors.tools(document),
         rules: errors.rules(document),
@@ -85,7 +91,7 @@ fn unmeetable(document: &Document, tool: &str) -> Option<String> {
     None
 }
 
-fn globs(patterns: &[String]) -> Vec<WildMatch> {
+pub(crate) fn globs(patterns: &[String]) -> Vec<WildMatch> {
     patterns.iter().map(|pattern| WildMatch::new(pattern)).collect()
 }
 
@@ -106,7 +112,8 @@ impl Errors {
             }
             let schema = self.keep(&place.key("schema"), entry.schema.as_ref().map(Schema::compile));
             let once = self.keep(&place.key("once"), entry.once.as_deref().map(Expression::compile));
-            (name.clone(), CompiledTool { entry: entry.clone(), schema, once })
+            let undo = entry.undo.as_ref().map(|undo| self.undo(&place.key("undo"), undo));
+            (name.clone(), CompiledTool { entry: entry.clone(), schema, once, undo })
         };
         let (name, entry) = (MEMORY_TOOL.to_owned(), memory::entry());
         let tools = document.tools.iter().chain([(&name, &entry)]).map(compile).collect();
@@ -116,6 +123,15 @@ impl Errors {
             self.0.push(Place::of("tools").key(MEMORY_TOOL).error(message));
         }
         tools
+    }
+
+    fn undo(&mut self, place: &Place, Undo { tool, args }: &Undo) -> CompiledUndo {
+        let compile = |(name, source): (&String, &String)| {
+            let compiled = Expression::compile_over(source, undo::VARIABLES)
+                .map_err(|fault| format!("{fault}. A fixed text needs inner quotes, as in \"'text'\""));
+            Some((name.clone(), self.keep(&place.key("args").key(name), Some(compiled))?))
+        };
+        CompiledUndo { tool: tool.clone(), args: args.iter().filter_map(compile).collect() }
     }
 
     fn rules(&mut self, document: &Document) -> Vec<CompiledRule> {

@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use crate::budget::Budget;
 use crate::{Decision, Marks};
 
+const WINDOW_SECONDS: u32 = 600;
+
 /// The whole policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,6 +50,11 @@ impl Document {
     /// Whether what reaches `agent` as its user's words is its user's.
     pub fn trusts_input(&self, agent: &str) -> bool {
         self.agents.get(agent).and_then(|agent| agent.input) != Some(Trust::Untrusted)
+    }
+
+    /// How far back a run reaches in a session of `agent`'s that never ends.
+    pub fn window_seconds(&self, agent: &str) -> u32 {
+        self.agents.get(agent).and_then(|agent| agent.window_seconds).unwrap_or(WINDOW_SECONDS)
     }
 
     /// The tools that must have returned before `tool` may run.
@@ -101,10 +108,16 @@ pub struct Agent {
     /// Whether an outsider can write the messages that it takes for its user's. Absent: no.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Trust>,
+    /// Globs over the tools that it may see and call. Absent: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+    /// How far back a run reaches, for an MCP client that names no session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_seconds: Option<u32>,
 }
 
 crate::worded! {
-    /// Who claims a call that passes both the model gateway and an adapter.
+    /// Who claims a call that passes both the model gateway and another door.
     #[derive(Default)]
     Door {
         /// The model gateway, as it releases the call.
@@ -112,6 +125,8 @@ crate::worded! {
         Gateway = "gateway",
         /// The agent's host, as it runs the tool.
         Adapter = "adapter",
+        /// The MCP gateway, as it runs the tool.
+        Mcp = "mcp",
     }
 }
 
@@ -152,6 +167,20 @@ pub struct Tool {
     /// Who claims its calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub door: Option<Door>,
+    /// The call that takes back one of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Undo>,
+}
+
+/// A compensating call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Undo {
+    /// Its tool.
+    pub tool: String,
+    /// For each argument, an expression over the original's `args`, `result` and `action`.
+    #[serde(default)]
+    pub args: BTreeMap<String, String>,
 }
 
 crate::worded! {

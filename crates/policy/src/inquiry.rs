@@ -103,6 +103,9 @@ impl<'a> Inquiry<'a> {
         if facts.halted {
             return deny(Cause::Halted, "");
         }
+        if self.call.undoes.is_none() && !self.policy.grants(self.agent, &self.call.tool) {
+            return deny(Cause::NotGranted, "");
+        }
         let schema = self.tool.and_then(|tool| tool.schema.as_ref());
         if let Some(Err(fault)) = schema.map(|schema| schema.check(&self.call.arguments)) {
             return deny(Cause::InvalidArguments, &fault);
@@ -200,6 +203,7 @@ impl<'a> Inquiry<'a> {
             claim_seconds: own.claim_seconds.or(shared.claim_seconds).unwrap_or(CLAIM_SECONDS),
             result_seconds: own.result_seconds.or(shared.result_seconds).unwrap_or(RESULT_SECONDS),
             required: self.policy.required.contains(&self.call.tool),
+            undoable: self.tool.is_some_and(|tool| tool.undo.is_some()),
         }
     }
 

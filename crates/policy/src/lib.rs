@@ -22,6 +22,7 @@ mod policy;
 mod role;
 mod schema;
 mod totals;
+mod undo;
 mod verdict;
 
 pub use call::{Call, CallDigest};
@@ -32,6 +33,7 @@ pub use labels::{Label, Labels, Marks, Source};
 pub use memory::MEMORY_TOOL;
 pub use policy::Policy;
 pub use role::{Permission, Role};
+pub use schema::Schema;
 pub use totals::{Share, Totals};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
 

@@ -12,7 +12,8 @@ use crate::expression::Expression;
 use crate::provenance::Book;
 use crate::schema::Schema;
 use crate::totals::CompiledTotal;
-use crate::{Call, Cause, Decision, Finding, Inquiry, Label, Marks, Verdict};
+use crate::undo::CompiledUndo;
+use crate::{Call, Cause, Decision, Finding, Inquiry, Label, MEMORY_TOOL, Marks, Verdict};
 
 /// A policy that is ready to judge.
 pub struct Policy {
@@ -20,6 +21,8 @@ pub struct Policy {
     json: Json,
     digest: Hash,
     pub(crate) authorities: BTreeMap<String, Object>,
+    /// Only for the agents that do not have every tool.
+    pub(crate) grants: BTreeMap<String, Vec<WildMatch>>,
     pub(crate) tools: BTreeMap<String, CompiledTool>,
     pub(crate) rules: Vec<CompiledRule>,
     pub(crate) totals: Vec<CompiledTotal>,
@@ -32,6 +35,7 @@ pub(crate) struct CompiledTool {
     pub(crate) entry: Tool,
     pub(crate) schema: Option<Schema>,
     pub(crate) once: Option<Expression>,
+    pub(crate) undo: Option<CompiledUndo>,
 }
 
 pub(crate) struct CompiledRule {
@@ -67,12 +71,16 @@ impl Policy {
         let authorities = agents
             .filter_map(|(name, agent)| Some((name.to_owned(), agent.get("authority")?.as_object()?.clone())))
             .collect();
+        let grants = (document.agents.iter())
+            .filter_map(|(name, agent)| Some((name.clone(), compile::globs(agent.tools.as_ref()?))))
+            .collect();
         let required = document.tools.values().flat_map(|tool| tool.requires.iter().cloned()).collect();
         Ok(Self {
             digest: Hash::of(json.canonical()),
             document,
             json,
             authorities,
+            grants,
             tools,
             rules,
             totals,
@@ -89,6 +97,12 @@ impl Policy {
     /// The catalogue's entry for `name`.
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools.get(name).map(|tool| &tool.entry)
+    }
+
+    /// Whether `agent` may see and call `tool`.
+    pub fn grants(&self, agent: &str, tool: &str) -> bool {
+        tool == MEMORY_TOOL
+            || self.grants.get(agent).is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }
 
     /// Whether a call of `tool` may change anything.

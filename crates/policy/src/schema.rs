@@ -1,6 +1,6 @@
 //! A tool's JSON Schema.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use wardkey_evidence::json::Object;
 
 use crate::finding::{Finding, Place, Severity, remedy};
@@ -77,31 +77,61 @@ const MAX_RESCANS: usize = 4;
 /// Saying what is wrong can take memory for every item, so it is done only for calls up to this size.
 const MAX_EXPLAINED_ITEMS: usize = 5_000;
 
-pub(crate) struct Schema(jsonschema::Validator);
+/// A schema that is ready to check calls, in bounded time.
+pub struct Schema(Option<jsonschema::Validator>);
 
 impl Schema {
+    /// One that a policy declares.
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, true)
+    }
+
+    /// One that a tool server publishes, for which a `format` is only a hint. Its author cannot be asked to
+    /// change it. So where it cannot be checked whole, each argument is checked as far as it can be alone.
+    pub fn published(schema: &Value) -> Self {
+        let is_checkable = |part: &Value| Self::build(part, false).is_ok();
+        let outline = || {
+            let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+            let properties = Map::from_iter(properties.map(|(name, part)| {
+                let kind = Map::from_iter(part.get("type").map(|kind| ("type".to_owned(), kind.clone())));
+                let refers = part.to_string().contains("\"$ref\"");
+                let choices = (!refers).then(|| part.clone()).into_iter().chain([kind.into()]);
+                (name.clone(), choices.into_iter().find(is_checkable).unwrap_or(Value::Bool(true)))
+            }));
+            let required = schema.get("required").cloned().unwrap_or_else(|| json!([]));
+            Self::build(&json!({ "properties": properties, "required": required }), false)
+        };
+        Self::build(schema, false).or_else(|_| outline()).unwrap_or(Self(None))
+    }
+
+    fn build(schema: &Value, checks_formats: bool) -> Result<Self, String> {
         Expansion { root: schema, subschemas: 0 }.visit(schema, 0, 0)?;
-        jsonschema::options().should_validate_formats(true).build(schema).map(Self).map_err(|error| {
-            let pointer = error.instance_path().to_string();
-            let types = "; the types are string, number, integer, boolean, array, object and null";
-            format!(
-                "this is not a usable JSON Schema{}: {error}{}",
-                at(&pointer),
-                if pointer.ends_with("/type") { types } else { "" }
-            )
-        })
+        jsonschema::options()
+            .should_validate_formats(checks_formats)
+            .build(schema)
+            .map(Some)
+            .map(Self)
+            .map_err(|error| {
+                let pointer = error.instance_path().to_string();
+                let types = "; the types are string, number, integer, boolean, array, object and null";
+                format!(
+                    "this is not a usable JSON Schema{}: {error}{}",
+                    at(&pointer),
+                    if pointer.ends_with("/type") { types } else { "" }
+                )
+            })
     }
 
     /// The first fault, without the value at fault, which may be large.
-    pub(crate) fn check(&self, arguments: &Object) -> Result<(), String> {
+    pub fn check(&self, arguments: &Object) -> Result<(), String> {
+        let Some(validator) = &self.0 else { return Ok(()) };
         // From the exact form, so that calls with one digest get one answer.
         let text = arguments.exact();
         let arguments = serde_json::from_str(&text).map_err(|error| error.to_string())?;
         if items(&arguments) > MAX_EXPLAINED_ITEMS {
-            return self.0.is_valid(&arguments).then_some(()).ok_or_else(String::new);
+            return validator.is_valid(&arguments).then_some(()).ok_or_else(String::new);
         }
-        self.0.validate(&arguments).map_err(|error| {
+        validator.validate(&arguments).map_err(|error| {
             let path = error.instance_path().to_string();
             error.masked_with(format!("args{}", path.replace('/', "."))).to_string()
         })

@@ -26,6 +26,8 @@ crate::worded! {
         NoRule = "no_rule",
         /// The tool is not in the catalogue.
         UndeclaredTool = "undeclared_tool",
+        /// The agent's `tools` leave it out.
+        NotGranted = "not_granted",
         /// The arguments break the tool's schema.
         InvalidArguments = "invalid_arguments",
         /// An expression could not be evaluated.
@@ -107,6 +109,9 @@ pub struct Terms {
     /// Whether another tool requires this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
+    /// Whether its tool declares a call that takes it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undoable: bool,
 }
 
 /// A verdict, and its reason in full.
@@ -138,6 +143,7 @@ impl Verdict {
             (Cause::NoRule, Decision::Allow) => "no rule matched, and the tool only reads".to_owned(),
             (Cause::NoRule, Decision::Review | Decision::Deny) => "no rule allows this write".to_owned(),
             (Cause::UndeclaredTool, _) => "the tool is not declared in the policy".to_owned(),
+            (Cause::NotGranted, _) => "the tool is not granted to this agent".to_owned(),
             (Cause::InvalidArguments, _) => "the arguments do not fit the tool's schema".to_owned(),
             (Cause::ExpressionError, _) if self.rules.is_empty() => {
                 "the tool's `once` key could not be found".to_owned()

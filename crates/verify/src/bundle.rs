@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
 use wardkey_evidence::bundle::{Bundle, VerifiedBundle};
-use wardkey_evidence::event::{VerifiedEvent, Voucher};
+use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 use wardkey_evidence::{Hash, PublicKey};
 use wardkey_policy::action::{Action, Exhibit, Violation};
 use wardkey_policy::record::{Approval, Notice, Record, Step};
@@ -110,6 +110,11 @@ impl Case {
                 "The server asserts the times, and whose keys were presented. The agent's host asserts the call's context, \
                  and any authority that the policy does not set."
                     .to_owned()
+            }
+            Record::Step(_, Step::ToolResult { .. } | Step::ToolExecuted {} | Step::DispatchLost {})
+                if actor.kind == ActorKind::System =>
+            {
+                "The server asserts that it ran the tool, and what came of that.".to_owned()
             }
             Record::Step(_, Step::ToolResult { .. }) => "The agent's host asserts the tool's result.".to_owned(),
             Record::Step(_, Step::ToolExecuted {} | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. }) => {

@@ -1,7 +1,7 @@
 //! Tells an event in plain words.
 
 use serde::de::DeserializeOwned;
-use wardkey_evidence::event::{VerifiedEvent, Voucher};
+use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 
 use wardkey_policy::record::{
     Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark, Status, Step,
@@ -40,7 +40,12 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
             let arguments =
                 private(event)?.map(|proposal: Proposal| quoted(&proposal.call.arguments.exact()));
             let arguments = arguments.unwrap_or_else(|| "arguments that are not disclosed".to_owned());
-            format!("The agent {who} proposed to call {} with {arguments}.", subject.tool)
+            match &subject.undoes {
+                Some(original) => {
+                    format!("{who} proposed to undo {original} by calling {} with {arguments}.", subject.tool)
+                }
+                None => format!("The agent {who} proposed to call {} with {arguments}.", subject.tool),
+            }
         }
         Step::PolicyEvaluated(Judgement { policy, verdict, .. }) => {
             let reason = private(event)?.map_or_else(|| verdict.summary(), |own: Reasoning| own.reason);
@@ -61,13 +66,16 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
         Step::ToolRequested { released: true, .. } => {
             format!("The model gateway released it to the agent {who}, once.")
         }
+        Step::ToolRequested { dispatched: true, .. } => "The server set out to run it, once.".to_owned(),
         Step::ToolRequested { .. } => format!("The agent {who} claimed it, and was granted one attempt."),
         Step::ToolResult { status, harmless, .. } => {
             let result = private(event)?.and_then(|output: Output| output.result);
             let result =
                 result.map(|result| format!(" with {}", quoted(&result.canonical()))).unwrap_or_default();
             let effect = if *harmless && *status == Status::Failed { ", and changed nothing" } else { "" };
-            format!("The agent reported that the tool {status}{result}{effect}.")
+            let witness =
+                if event.body().actor.kind == ActorKind::System { "server saw" } else { "agent reported" };
+            format!("The {witness} that the tool {status}{result}{effect}.")
         }
         Step::ToolExecuted {} => {
             let named =
@@ -78,6 +86,7 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
         Step::OutcomeObserved { status } => format!("{who} observed that it {status}."),
         Step::ActionExpired {} => "It expired without being claimed.".to_owned(),
         Step::ResultOverdue {} => "No result came by the deadline.".to_owned(),
+        Step::DispatchLost {} => format!("The server could not learn the result{}", because()?),
         Step::ActionCancelled {} => format!("{who} cancelled it{}", because()?),
         Step::ActionReconciled { happened: true } => format!("{who} found that it took effect{}", because()?),
         Step::ActionReconciled { happened: false } => {

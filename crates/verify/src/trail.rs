@@ -91,7 +91,7 @@ fn disclosed_call(event: &VerifiedEvent, subject: &Subject) -> Result<Option<Cal
     let Some(payload) = event.payload() else { return Ok(None) };
     let Proposal { call, digest_salt } = payload.content()?;
     let digest = CallDigest::new(&digest_salt, &Call::identity(&call.tool, &call.arguments));
-    if call.tool == subject.tool && digest == subject.digest {
+    if call.tool == subject.tool && call.undoes == subject.undoes && digest == subject.digest {
         Ok(Some(call))
     } else {
         Err(Fault::WrongDigest)

@@ -107,13 +107,22 @@ impl Workspace {
                 }
             }
             Notice::LabelsCleared { of } => self.sessions.clear(&of),
-            Notice::WorkspaceCreated { .. } | Notice::ModelCompleted(_) | Notice::PipelineRan(_) => {}
+            Notice::WorkspaceCreated { .. }
+            | Notice::ModelCompleted(_)
+            | Notice::PipelineRan(_)
+            | Notice::DefinitionPinned(_)
+            | Notice::DefinitionChanged(_) => {}
         }
         Ok(())
     }
 
     fn step(&mut self, event: &VerifiedEvent, link: Link, step: &Step) -> Result<(), Fault> {
         let id = &event.body().subject;
+        if let Step::DecisionCreated(Subject { undoes: Some(original), .. }) = step
+            && !self.trails.get(original).and_then(Trail::action).is_some_and(Action::took_effect)
+        {
+            return Err(Fault::WrongFacts);
+        }
         let trail = match self.trails.entry(id.clone()) {
             Entry::Occupied(trail) => trail.into_mut(),
             Entry::Vacant(vacancy) => {
@@ -187,7 +196,8 @@ impl Workspace {
             // Only a disclosed policy says what a tool requires.
             premature: self.policy.latest_disclosed().map_or(judgement.facts.premature, |policy| {
                 let has_returned = |tool: &String| self.returned.contains(&(subject.session, tool.clone()));
-                !policy.document().requirements(&subject.tool).iter().all(has_returned)
+                subject.undoes.is_none()
+                    && !policy.document().requirements(&subject.tool).iter().all(has_returned)
             }),
             ..judgement.facts.clone()
         };

@@ -7,6 +7,8 @@ mod number;
 mod parse;
 mod write;
 
+use std::collections::BTreeMap;
+
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -157,6 +159,15 @@ impl Object {
 
     fn position(&self, key: &str) -> Result<usize, usize> {
         self.0.binary_search_by(|(other, _)| other.as_str().cmp(key))
+    }
+}
+
+/// Of two members with one key, the later wins.
+impl FromIterator<(String, Json)> for Object {
+    fn from_iter<I: IntoIterator<Item = (String, Json)>>(members: I) -> Self {
+        let mut sorted = BTreeMap::new();
+        sorted.extend(members);
+        Self(sorted.into_iter().collect())
     }
 }
 

@@ -54,7 +54,7 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
     ));
     assert!(matches!(
         gate.create_workspace(&foreign_admin, "third".parse().unwrap()).await,
-        Err(GateError::NotOperator)
+        Err(GateError::NotOperator(_))
     ));
     assert!(matches!(
         gate.create_workspace(&shop.admin, "other".parse().unwrap()).await,

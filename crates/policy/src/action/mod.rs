@@ -76,6 +76,8 @@ pub struct Action {
     claim: Option<Hash>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     released: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    dispatched: bool,
     status: Option<Status>,
     effect: Option<Effect>,
     has_receipt: bool,
@@ -127,6 +129,7 @@ impl Proposed {
             reviewed: false,
             claim: None,
             released: false,
+            dispatched: false,
             status: None,
             effect: None,
             has_receipt: false,
@@ -141,8 +144,7 @@ impl Proposed {
 impl Action {
     /// Takes a step, or changes nothing.
     pub fn apply(&mut self, step: &Step, actor: &Actor, at: Timestamp) -> Result<(), Violation> {
-        let is_stranger = actor.kind == ActorKind::Agent && actor.id != self.agent;
-        ensure(step.authors().admit(actor) && !is_stranger, Violation::WrongActor)?;
+        ensure(step.authors().admit(actor) && self.is_party(step, actor), Violation::WrongActor)?;
         let is_lapse = matches!(step, Step::ActionExpired {} | Step::ResultOverdue {});
         ensure(self.lapse(at).is_some() == is_lapse, Violation::Untimely)?;
 
@@ -169,10 +171,10 @@ impl Action {
                 self.reviewed = true;
                 self.enter(State::Rejected, None);
             }
-            Step::ToolRequested { digest, claim, released, .. } => {
+            Step::ToolRequested { digest, claim, released, dispatched, .. } => {
                 self.require(&[State::Allowed])?;
                 ensure(*digest == self.subject.digest, Violation::WrongCall)?;
-                (self.claim, self.released) = (Some(*claim), *released);
+                (self.claim, self.released, self.dispatched) = (Some(*claim), *released, *dispatched);
                 let due = at.plus_seconds(self.judgement.verdict.terms.result_seconds);
                 self.enter(State::Claimed, (!released).then_some(due));
             }
@@ -185,7 +187,7 @@ impl Action {
                 self.require(&[State::Pending, State::Allowed])?;
                 self.enter(State::Expired, None);
             }
-            Step::ResultOverdue {} => {
+            Step::ResultOverdue {} | Step::DispatchLost {} => {
                 self.require(&[State::Claimed])?;
                 self.effect = Some(self.doubt());
                 self.enter(State::Unknown, None);
@@ -201,6 +203,21 @@ impl Action {
             }
         }
         Ok(())
+    }
+
+    /// Only the server speaks of what it dispatched, and of nothing else. Only its own agent speaks of the rest.
+    fn is_party(&self, step: &Step, actor: &Actor) -> bool {
+        let (is_server, is_undo) = (actor.kind == ActorKind::System, self.subject.undoes.is_some());
+        let is_stranger = actor.kind == ActorKind::Agent && (is_undo || actor.id != self.agent);
+        !is_stranger
+            && match step {
+                Step::ToolRequested { dispatched, released, .. } => {
+                    is_server == is_undo && if *dispatched { !released } else { !is_undo }
+                }
+                Step::ToolResult { .. } | Step::DispatchLost {} => is_server == self.dispatched,
+                Step::ToolExecuted {} => !is_server || self.dispatched,
+                _ => true,
+            }
     }
 
     /// The step that must come before any other at this time.
@@ -299,6 +316,11 @@ impl Action {
     /// Whether the model gateway released it to a client that has not said what came of it.
     pub fn is_out(&self) -> bool {
         self.released && self.state == State::Claimed
+    }
+
+    /// Whether the server ran its tool.
+    pub fn is_dispatched(&self) -> bool {
+        self.dispatched
     }
 
     /// The name of the key that proposed it.

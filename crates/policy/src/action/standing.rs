@@ -36,6 +36,11 @@ impl Action {
         }
     }
 
+    /// Whether it is known to have done what it was meant to.
+    pub fn took_effect(&self) -> bool {
+        self.state == State::Returned || self.effect == Some(Effect::Happened)
+    }
+
     /// Whether it meets another tool's requirement, for its session.
     pub fn unlocks(&self) -> bool {
         self.judgement.verdict.terms.required && self.status == Some(Status::Returned)

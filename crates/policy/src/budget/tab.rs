@@ -1,5 +1,7 @@
 //! One run's use of its budget.
 
+use std::collections::VecDeque;
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 
@@ -10,6 +12,8 @@ use crate::CallDigest;
 const MILLION: u128 = 1_000_000;
 /// With room for fewer tokens than this, a model is not asked. OpenAI refuses a lower limit.
 const LEAST_OUTPUT: u64 = 16;
+/// A window moves in this many steps, so a claim counts for up to one step longer than the window.
+const SLICES: u32 = 16;
 
 /// Tokens, and their cost in billionths of a dollar.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +78,9 @@ pub struct Tab {
     /// Since when the clock has run on top of that. Absent while the run waits for a person.
     since: Option<Timestamp>,
     cycles: Cycles,
+    /// If the run is a sliding window: when each part of it began, and how many claims it has.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    slices: VecDeque<(Timestamp, u64)>,
 }
 
 impl Tab {
@@ -93,7 +100,10 @@ impl Tab {
         first([
             (Limit::ToolCalls, self.tool_calls >= budget.tool_calls),
             (Limit::Seconds, self.is_out_of_time(budget, now)),
-            (Limit::Repeats, self.cycles.would_exceed(call, budget.repeats)),
+            (
+                Limit::Repeats,
+                self.tool_calls >= budget.repeats && self.cycles.would_exceed(call, budget.repeats),
+            ),
             (Limit::Steps, self.steps > budget.steps),
             (Limit::Tokens, self.spent.tokens > budget.tokens),
             (Limit::Cost, self.spent.nanousd > budget.most().nanousd),
@@ -139,6 +149,20 @@ impl Tab {
     pub fn count_call(&mut self, call: CallDigest) {
         self.tool_calls += 1;
         self.cycles.push(call);
+        if let Some((_, claims)) = self.slices.back_mut() {
+            *claims += 1;
+        }
+    }
+
+    /// Keeps only the claims of the last `seconds`. Such a run never ends, so its clock does not run.
+    pub fn slide(&mut self, seconds: u32, now: Timestamp) {
+        let step = seconds.div_ceil(SLICES);
+        self.slices.retain(|(start, claims)| *claims > 0 && now < start.plus_seconds(step + seconds));
+        if self.slices.back().is_none_or(|(start, _)| start.plus_seconds(step) <= now) {
+            self.slices.push_back((now, 0));
+        }
+        self.tool_calls = self.slices.iter().map(|(_, claims)| claims).sum();
+        (self.micros, self.since) = (0, None);
     }
 
     /// Counts a step.

@@ -6,6 +6,7 @@ mod scope;
 
 use std::sync::Arc;
 
+use cel::objects::Key;
 use cel::{ExecutionError, IdedExpr, Value};
 use regex::Regex;
 use wardkey_evidence::Json;
@@ -122,6 +123,11 @@ impl Expression {
             .ok_or_else(|| format!("{amount} is not an amount of 0 or more"))
     }
 
+    /// Evaluates an argument of another call.
+    pub(crate) fn json(&self, scope: &Scope<'_>) -> Result<Json, String> {
+        json(&self.evaluate(scope)?)
+    }
+
     fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
         let mut context = scope.context().new_inner_scope();
         for (index, pattern) in self.patterns.iter().enumerate() {
@@ -137,6 +143,26 @@ impl Expression {
             ExecutionError::FunctionError { message, .. } => message,
             other => format!("{:.200}", other.to_string()),
         })
+    }
+}
+
+fn json(value: &Value) -> Result<Json, String> {
+    let member = |(key, value): (&Key, &Value)| match key {
+        Key::String(name) => Ok((name.to_string(), json(value)?)),
+        _ => Err("a map in it has a key that is not a string".to_owned()),
+    };
+    let number = |digits: String| Json::parse(&digits).map_err(|error| error.to_string());
+    match value {
+        Value::Null => Ok(Json::Null),
+        Value::Bool(truth) => Ok(Json::Bool(*truth)),
+        Value::String(text) => Ok(Json::from(text.as_str())),
+        Value::Int(whole) => number(whole.to_string()),
+        Value::UInt(whole) => number(whole.to_string()),
+        Value::Float(float) if float.abs() < MAX_EXACT_DOUBLE => number(float.to_string()),
+        Value::Float(_) => Err("a number in it is too long to be passed on exactly".to_owned()),
+        Value::List(items) => items.iter().map(json).collect::<Result<_, _>>().map(Json::Array),
+        Value::Map(map) => map.map.iter().map(member).collect::<Result<_, _>>().map(Json::Object),
+        other => Err(format!("it is a {}, which JSON does not have", other.type_of())),
     }
 }
 

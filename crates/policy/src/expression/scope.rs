@@ -53,7 +53,7 @@ impl Scope<'_> {
     }
 
     /// Binds each member under its key.
-    pub(super) fn of(variables: &Object) -> Self {
+    pub(crate) fn of(variables: &Object) -> Self {
         let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
         variables.iter().for_each(|(name, json)| context.add_variable_as_val(name, value(json)));
         context.add_variable_as_val(METER, Box::new(meter.clone()));
@@ -70,8 +70,11 @@ impl Scope<'_> {
 }
 
 fn session(call: &Call, labels: Option<&Labels>) -> Box<dyn Val> {
-    let mut members =
-        vec![("id", Json::from(call.session.as_str())), ("run", Json::from(call.run_or_session()))];
+    let mut members = vec![
+        ("id", Json::from(call.session.as_str())),
+        ("run", Json::from(call.run_or_session())),
+        ("undo", Json::Bool(call.undoes.is_some())),
+    ];
     members.extend(call.end_user.as_deref().map(|user| ("end_user", Json::from(user))));
     if let Some(labels) = labels {
         members

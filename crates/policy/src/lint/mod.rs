@@ -27,6 +27,10 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
         if let Some(once) = &tool.once {
             findings.extend(names::unknown(once.written(), document, &[own], &place.key("once")));
         }
+        for (argument, expression) in tool.undo.iter().flat_map(|undo| &undo.args) {
+            let place = place.key("undo").key("args").key(argument);
+            findings.extend(names::unknown(expression.written(), document, &[own], &place));
+        }
         findings.extend(tool.entry.targets.iter().filter_map(|target| {
             let path = format!("args.{target}");
             let (parent, field) = path.rsplit_once('.')?;
@@ -73,7 +77,7 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
         "agent": text,
         "authority": map,
         "context": map,
-        "session": closed(json!({ "id": text, "run": text, "end_user": text, "untrusted": truth, "private": truth })),
+        "session": closed(json!({ "id": text, "run": text, "end_user": text, "undo": truth, "untrusted": truth, "private": truth })),
         "totals": closed(totals.map(|total| (total.name.clone(), number.clone())).collect()),
     } })
 }

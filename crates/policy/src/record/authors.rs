@@ -50,15 +50,18 @@ impl Record {
 impl Step {
     pub(crate) fn authors(&self) -> Authors {
         match self {
-            Self::DecisionCreated(_) | Self::ToolRequested { .. } | Self::ToolResult { .. } => {
-                Authors::key(Permission::Act)
-            }
+            Self::DecisionCreated(subject) if subject.undoes.is_some() => Authors::key(Permission::Undo),
+            Self::DecisionCreated(_) => Authors::key(Permission::Act),
+            // Which of the two it must be depends on the action.
+            Self::ToolRequested { .. } | Self::ToolResult { .. } => Authors::either(Permission::Act),
             Self::PolicyEvaluated(_)
             | Self::ApprovalReused(_)
             | Self::ActionExpired {}
-            | Self::ResultOverdue {} => Authors::SERVER,
+            | Self::ResultOverdue {}
+            | Self::DispatchLost {} => Authors::SERVER,
             Self::HumanApproved(_) | Self::HumanRejected { .. } => Authors::key(Permission::Review),
-            Self::ToolExecuted {} | Self::OutcomeObserved { .. } => Authors::key(Permission::Observe),
+            Self::ToolExecuted {} => Authors::either(Permission::Observe),
+            Self::OutcomeObserved { .. } => Authors::key(Permission::Observe),
             Self::ActionReconciled { .. } => Authors::key(Permission::Reconcile),
             Self::ActionCancelled {} => Authors::either(Permission::Cancel),
             Self::PayloadErased {} => Authors::either(Permission::Administer),
@@ -78,6 +81,8 @@ impl Notice {
                 Authors::key(Permission::Act)
             }
             Self::LabelsCleared { .. } => Authors::key(Permission::Review),
+            Self::DefinitionPinned(_) => Authors::either(Permission::ApproveTools),
+            Self::DefinitionChanged(_) => Authors::SERVER,
         }
     }
 }

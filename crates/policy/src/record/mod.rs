@@ -34,7 +34,7 @@ pub enum Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Step {
-    /// An agent proposed a call. Private: [`Proposal`].
+    /// An agent proposed a call, or a person an undo. Private: [`Proposal`].
     DecisionCreated(Subject),
     /// The policy judged it. Private: [`Reasoning`].
     PolicyEvaluated(Judgement),
@@ -47,7 +47,7 @@ pub enum Step {
     },
     /// The approval of an identical call covers this one too.
     ApprovalReused(Reuse),
-    /// The agent claimed it.
+    /// The agent claimed it, or the server did for an undo.
     ToolRequested {
         /// The call that the agent will run.
         digest: CallDigest,
@@ -56,6 +56,9 @@ pub enum Step {
         /// The model gateway claimed it, to release it to its client. No result is owed.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         released: bool,
+        /// The server runs the tool itself, and so is the one to say what came of it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        dispatched: bool,
         /// What its result brings to the session. Absent in the claims of a server that kept no labels.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         labels: Option<Marks>,
@@ -66,7 +69,7 @@ pub enum Step {
         claim: Hash,
         /// Which of the two.
         status: Status,
-        /// The agent says that a failure changed nothing.
+        /// Whoever ran it says that a failure changed nothing.
         harmless: bool,
     },
     /// The provider gave a receipt. Private: [`Observation`].
@@ -80,6 +83,8 @@ pub enum Step {
     ActionExpired {},
     /// No result came in time.
     ResultOverdue {},
+    /// The server dispatched it, and can no longer learn the result. Private: [`Remark`].
+    DispatchLost {},
     /// It was withdrawn before a claim. Private: [`Remark`].
     ActionCancelled {},
     /// Somebody found out what a failed or silent call did. Private: [`Remark`].
@@ -144,6 +149,35 @@ pub enum Notice {
         /// As in [`Subject::session`], or a keyed hash of the store's name.
         of: Hash,
     },
+    /// A part of a tool server was seen for the first time, or a person approved it. Private: its definition,
+    /// which is never erased.
+    DefinitionPinned(Definition),
+    /// A part of a tool server is not as it was pinned, and is out of service. Private: what it is now.
+    DefinitionChanged(Definition),
+}
+
+/// Names one version of a part of a tool server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Definition {
+    /// The server's name in the config.
+    pub server: String,
+    /// Which part.
+    pub part: Part,
+    /// A keyed hash of those two and the content.
+    pub digest: Hash,
+}
+
+/// A part of a tool server that is pinned.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// Its command or address.
+    Launch,
+    /// What it tells models about itself.
+    Instructions,
+    /// All that it says of the tool that it gives this name.
+    Tool(String),
 }
 
 crate::worded! {
@@ -172,6 +206,9 @@ pub struct Subject {
     pub digest: CallDigest,
     /// A keyed hash of the agent's name and its session.
     pub session: Hash,
+    /// The action that it takes back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<String>,
 }
 
 /// Names one activation of a policy.

@@ -79,9 +79,26 @@ pub(crate) struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub(crate) model: Option<JsonObject>,
+    /// Whether its tool declared a call that takes it back.
+    #[serde(default)]
+    pub(crate) undoable: bool,
+    /// The action that it takes back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) undoes: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) undo: Option<Undo>,
     /// Only from reading one action.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) observations: Vec<Observation>,
+}
+
+/// The latest action that was proposed to take another back.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Undo {
+    #[schema(value_type = String)]
+    pub(crate) id: ActionId,
+    #[schema(value_type = ActionState)]
+    pub(crate) state: State,
 }
 
 /// A receipt, an outcome or a reconciliation.
@@ -177,7 +194,7 @@ impl Api {
 
     pub(super) fn action(
         &self,
-        Summary { id, action, reason, review, output, call, observations }: Summary,
+        Summary { id, action, reason, review, output, call, observations, undo }: Summary,
     ) -> Action {
         let (judgement, is_pending) = (action.judgement(), action.state() == State::Pending);
         let (verdict, (present, missing)) = (&judgement.verdict, action.exhibits());
@@ -222,6 +239,9 @@ impl Api {
             authority: has_call.then_some(call.authority),
             context: has_call.then_some(call.context),
             model: has_call.then_some(call.model),
+            undoable: verdict.terms.undoable,
+            undoes: action.subject().undoes.clone(),
+            undo: undo.map(|(id, state)| Undo { id, state }),
             observations: observations.into_iter().map(Observation::from).collect(),
             id,
         }

@@ -83,8 +83,19 @@ async fn propose(
             other.into_object().map_err(|error| super::Problem::invalid(format_args!("model: {error}")))?
         }
     };
-    let call =
-        Call { tool, arguments, session, run, parent_run, end_user, call_id, authority, context, model };
+    let call = Call {
+        tool,
+        arguments,
+        session,
+        run,
+        parent_run,
+        end_user,
+        call_id,
+        authority,
+        context,
+        model,
+        ..Call::default()
+    };
     Ok(api.answer(api.gate.propose(&caller, call, claim.map(ClaimToken::new).transpose()?).await?))
 }
 

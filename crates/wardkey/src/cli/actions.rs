@@ -190,11 +190,21 @@ pub(super) fn describe(action: &Action) -> String {
                 .or(action.result_hash.map(|hash| format!("hash {hash}"))),
         ),
         ("Effect", action.effect.map(|effect| effect.to_string())),
+        ("Undoes", action.undoes.clone()),
+        ("Undo", Some(undo(action))),
         ("Proposed", Some(action.created_at.readable())),
         ("Expires", action.expires_at.map(|at| at.readable())),
         ("Evidence", list(&action.evidence.present)),
         ("Lacks", list(&action.evidence.missing)),
     ]) + &fields(action.observations.iter().map(|observation| ("Observed", Some(observed(observation)))))
+}
+
+fn undo(action: &Action) -> String {
+    match &action.undo {
+        Some(undo) => format!("{} is {}", undo.id, undo.state),
+        None if action.undoable && !action.erased => "it can be undone once it has returned".to_owned(),
+        None => "it cannot be undone".to_owned(),
+    }
 }
 
 fn observed(Observation { kind, by, finding, provider, reference, details }: &Observation) -> String {

@@ -1,0 +1,90 @@
+//! The claim of a door that runs the tool itself, and so knows what came of it.
+
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::{Private, Transaction};
+use wardkey_policy::Call;
+use wardkey_policy::action::State;
+use wardkey_policy::document::Door;
+use wardkey_policy::record::{Observation, Output, Status, Step};
+
+use crate::dossier::{DISPATCHED, Dossier, remark};
+use crate::{Answer, Caller, Gate, GateError, Permit, Result, names};
+
+const ABANDONED_PER_WRITE: usize = 256;
+
+/// What came of a dispatch.
+#[derive(Debug)]
+pub enum Conclusion {
+    /// The tool answered, or was never reached.
+    Ended {
+        /// Whether it returned or failed.
+        status: Status,
+        /// Whether a failure is known to have changed nothing.
+        harmless: bool,
+        /// What it gave.
+        output: Output,
+        /// What its provider gave as proof.
+        receipt: Option<Observation>,
+    },
+    /// It may have run, and no answer will come, for this reason.
+    Lost(String),
+}
+
+impl Gate {
+    /// Finds or opens the action for `call`, and claims it if it is allowed. No token leaves the server,
+    /// so only [`Self::conclude`] can give its result.
+    pub async fn dispatch(&self, caller: &Caller, call: Call) -> Result<Answer> {
+        self.enter(caller, call, Door::Mcp, Some(wardkey_ledger::random()?)).await
+    }
+
+    /// Spends a permit. What happened is recorded even if the caller's key has been revoked meanwhile.
+    pub async fn conclude(&self, caller: &Caller, permit: Permit, conclusion: Conclusion) -> Result<()> {
+        let key = names::action(permit.action());
+        let (status, harmless, output, receipt) = match conclusion {
+            Conclusion::Ended { status, harmless, output, receipt } => (status, harmless, output, receipt),
+            Conclusion::Lost(reason) => {
+                return self.ledger.write(caller.workspace(), move |tx| lose(tx, &key, reason)).await;
+            }
+        };
+        let (output, receipt) =
+            (Private::erasable(&output)?, receipt.as_ref().map(Private::erasable).transpose()?);
+        let write = self.ledger.write(caller.workspace(), move |tx| {
+            let mut dossier = Dossier::load(tx, &key)?;
+            dossier.lapse(tx)?;
+            let claim = dossier.action().claim().ok_or(GateError::ClaimMismatch)?;
+            dossier.record(
+                tx,
+                Step::ToolResult { claim, status, harmless },
+                Actor::server(),
+                Some(output),
+            )?;
+            if receipt.is_some() {
+                dossier.record(tx, Step::ToolExecuted {}, Actor::server(), receipt)?;
+            }
+            Ok(())
+        });
+        write.await
+    }
+
+    /// Marks as unknown the calls that were running when the server last stopped. Call it before serving.
+    pub async fn abandon_dispatches(&self) -> Result<()> {
+        let abandon = |tx: &mut Transaction<'_>| {
+            let keys = tx.list(&[DISPATCHED], None, &names::action(char::MAX), ABANDONED_PER_WRITE)?;
+            keys.iter().try_for_each(|key| lose(tx, key, "the server stopped during the call".to_owned()))?;
+            Ok::<_, GateError>(keys.len())
+        };
+        for workspace in self.ledger.workspaces().await? {
+            while self.ledger.write(&workspace, abandon).await? == ABANDONED_PER_WRITE {}
+        }
+        Ok(())
+    }
+}
+
+fn lose(tx: &mut Transaction<'_>, key: &str, reason: String) -> Result<()> {
+    let mut dossier = Dossier::load(tx, key)?;
+    dossier.lapse(tx)?;
+    if dossier.action().state() == State::Claimed {
+        dossier.record(tx, Step::DispatchLost {}, Actor::server(), Some(remark(reason)?))?;
+    }
+    Ok(())
+}
