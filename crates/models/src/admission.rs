@@ -13,9 +13,6 @@ use crate::seen::Seen;
 use crate::session::Leads;
 use crate::{Failure, Gateway, Result, Setup};
 
-/// The pipeline of an agent that names none.
-pub(crate) const DEFAULT_PIPELINE: &str = "default";
-
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
 pub(crate) struct Ticket {
@@ -83,14 +80,7 @@ impl Admission {
             ));
         }
         let policy = Arc::clone(&memory.policy.policy);
-        let name =
-            ticket.pipeline.as_ref().or_else(|| policy.document().agents.get(&agent)?.pipeline.as_ref());
-        let pipeline = match name {
-            Some(name) => Arc::clone(
-                setup.pipelines.get(name).map_err(|fault| Failure::refused("unknown_pipeline", fault))?,
-            ),
-            None => setup.pipelines.get(DEFAULT_PIPELINE).cloned().unwrap_or_default(),
-        };
+        let (name, pipeline) = setup.pipeline(ticket.pipeline.as_ref(), &policy, &agent)?;
         let scope = Hash::of(serde_json::json!([name, ticket.session, ticket.end_user]).to_string());
 
         let (session, leads) = if let Some(session) = ticket.session {

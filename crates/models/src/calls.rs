@@ -1,7 +1,6 @@
 //! A reply's tool calls on their way through the gate.
 
 use std::collections::HashSet;
-use std::convert::Infallible;
 
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -11,7 +10,7 @@ use wardkey_evidence::json::{self, Object};
 use wardkey_gate::{Answer, Memo, Release, Summary};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
-use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault, json_text};
+use wardkey_processors::{Conversation, Event, Host, ToolUse};
 use wardkey_wire::{Malformed, Parsed};
 
 use crate::desk::Desk;
@@ -54,17 +53,6 @@ pub(crate) fn tidy(calls: &mut [ToolCall], conversation: &Conversation) -> Parse
     Ok(())
 }
 
-/// `arguments` with the values in place of their placeholders.
-pub(crate) fn restore(arguments: String, vault: &Vault) -> String {
-    if vault.is_empty() {
-        return arguments;
-    }
-    let restore =
-        |text: &str| Ok::<_, Infallible>(Some(vault.restore(text)).filter(|restored| restored != text));
-    let Ok(restored) = json_text::rewrite(&arguments, restore);
-    restored.unwrap_or(arguments)
-}
-
 /// What the calls of one reply came to.
 #[derive(Default)]
 pub(crate) struct Outcome {
@@ -86,7 +74,7 @@ impl Desk {
     ) -> Result<Outcome> {
         let (mut proposals, mut screened) = (Vec::new(), Vec::new());
         for call in &mut calls {
-            call.arguments = restore(std::mem::take(&mut call.arguments), &conversation.vault);
+            call.arguments = conversation.vault.restore_json(std::mem::take(&mut call.arguments));
             screened.push(match self.screen_call(call, hidden, is_cut) {
                 Err(fault) => Some(Release::Invalid(fault.to_owned())),
                 Ok(_) if self.admission.output_tools.contains(&call.name) => Some(Release::LeftToAdapter),

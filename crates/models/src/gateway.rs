@@ -1,11 +1,13 @@
 //! The gateway's door.
 
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use wardkey_gate::{Caller, Gate};
+use wardkey_ledger::Workspace;
 use wardkey_policy::Permission;
 use wardkey_policy::budget::Spend;
 
@@ -104,6 +106,16 @@ impl Gateway {
         let usage = Usage { input: input_tokens, output: output_tokens, ..Usage::default() };
         let cost = self.setup().prices.cost(model, None, usage);
         (usage.spend(cost), cost)
+    }
+
+    /// Whether the keys of `workspace` may use the gateways.
+    pub fn admits(&self, workspace: &Workspace) -> bool {
+        self.setup().workspaces.contains(workspace)
+    }
+
+    /// For how long a held call waits for its review.
+    pub fn hold(&self) -> Duration {
+        self.setup().hold()
     }
 
     /// The config that a caller's request is served by, and its place among those in progress.

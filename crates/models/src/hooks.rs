@@ -12,7 +12,7 @@ use crate::admission::{Admission, Ticket};
 use crate::desk::{Desk, Reviewed};
 use crate::prices::{Usage, dollars};
 use crate::request::{check_length, new_conversation};
-use crate::{Failure, Gateway, Result, calls};
+use crate::{Failure, Gateway, Result};
 
 /// One step of the host's loop.
 #[derive(Deserialize)]
@@ -175,7 +175,7 @@ async fn reply(
         reviewed => reviewed?,
     };
     let kept = question.reply.into_iter().zip(texts).enumerate().map(|(id, (message, text))| {
-        let text = if message.tool.is_some() { calls::restore(text, &conversation.vault) } else { text };
+        let text = if message.tool.is_some() { conversation.vault.restore_json(text) } else { text };
         Message { id: Some(id), text, ..message }
     });
     let added = added.into_iter().map(|text| Message { id: None, role: Role::Assistant, text, tool: None });

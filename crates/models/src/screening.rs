@@ -1,10 +1,12 @@
-//! Runs a pipeline's `input` processors on texts that a host is about to store.
+//! Runs one phase of a pipeline on texts that are no part of a model's call: those that a host is about to store,
+//! and those of a result that the MCP gateway is about to hand over.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wardkey_gate::Caller;
-use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role};
+use wardkey_gate::{Caller, Turn};
+use wardkey_policy::{Call, Policy};
+use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role, ToolUse, Vault};
 
 use crate::admission::Ticket;
 use crate::desk::{Desk, aside_if_long};
@@ -59,5 +61,37 @@ impl Gateway {
             Err(other) => return Err(other.into()),
         };
         Ok(Screened { texts, events: desk.take_events(), abort })
+    }
+
+    /// Whether `agent`'s pipeline may have `tool_result` processors. One that cannot be found may.
+    pub fn screens_results(&self, policy: &Policy, agent: &str) -> bool {
+        self.setup()
+            .pipeline(None, policy, agent)
+            .map_or(true, |(_, pipeline)| pipeline.has(Phase::ToolResult))
+    }
+
+    /// Runs those on the `texts` of the result of a call with these arguments.
+    pub async fn screen_result(
+        self: &Arc<Self>,
+        caller: &Caller,
+        turn: &Turn,
+        (tool, arguments): (ToolUse, String),
+        texts: Vec<String>,
+    ) -> Result<(Vec<String>, Vault)> {
+        let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
+        let (setup, _place) = self.enter(caller, bytes)?;
+        check_length(count)?;
+        let Call { session, run, parent_run, end_user, .. } = turn.call();
+        let ticket = Ticket { session: Some(session), run, parent_run, end_user, ..Ticket::default() };
+        let (admission, mut conversation) =
+            self.admit(&setup, caller, ticket, Conversation::default()).await?;
+        let desk = Desk::new(Arc::clone(self), setup, caller.clone(), admission, "");
+
+        conversation.push(Role::Assistant, arguments, Some(tool.clone()));
+        texts.into_iter().for_each(|text| conversation.push(Role::Tool, text, Some(tool.clone())));
+        conversation.mark_new(|message| message.role == Role::Tool);
+        aside_if_long(bytes, desk.runner(0).run(Phase::ToolResult, &mut conversation)).await?;
+        let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
+        Ok(((1..=count).map(text).collect(), conversation.vault))
     }
 }

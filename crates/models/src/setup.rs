@@ -1,21 +1,23 @@
 //! The gateway's part of the config file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_ledger::Workspace;
 use wardkey_policy::{Finding, Place, Policy};
-use wardkey_processors::{Catalog, PipelineConfig, Pipelines, Settings};
+use wardkey_processors::{Catalog, Pipeline, PipelineConfig, Pipelines, Settings};
 use wildmatch::WildMatch;
 
-use crate::admission::DEFAULT_PIPELINE;
 use crate::endpoint::Endpoint;
 use crate::prices::Prices;
 use crate::upstream::Upstream;
 use crate::{Failure, Price, Protocol, Result, UpstreamConfig, remote, webhook};
 
+/// The pipeline of an agent that names none.
+const DEFAULT_PIPELINE: &str = "default";
 /// With no bytes at all, clients give up or ask again at 300 s.
 const MAX_HOLD_SECONDS: u32 = 240;
 const MAX_HISTORY_DAYS: u32 = 3_650;
@@ -185,6 +187,20 @@ impl Setup {
                 format_args!("no upstream{api} serves the model `{model}`; add one under [upstreams]"),
             )
         })
+    }
+
+    /// The pipeline that a request names, or else its agent's, with the name by which it was found.
+    pub(crate) fn pipeline<'a>(
+        &self,
+        named: Option<&'a String>,
+        policy: &'a Policy,
+        agent: &str,
+    ) -> Result<(Option<&'a String>, Arc<Pipeline>)> {
+        let name = named.or_else(|| policy.document().agents.get(agent)?.pipeline.as_ref());
+        let Some(found) = name.map(|name| self.pipelines.get(name)) else {
+            return Ok((None, self.pipelines.get(DEFAULT_PIPELINE).cloned().unwrap_or_default()));
+        };
+        Ok((name, Arc::clone(found.map_err(|fault| Failure::refused("unknown_pipeline", fault))?)))
     }
 
     pub(crate) fn hold(&self) -> Duration {

@@ -1,9 +1,12 @@
 //! Placeholders, and the way back from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde::{Deserialize, Serialize};
+
+use crate::json_text;
 
 /// No placeholder is longer.
 const MAX_PLACEHOLDER_BYTES: usize = 32;
@@ -41,6 +44,28 @@ impl Vault {
         restored + text.get(done..).unwrap_or_default()
     }
 
+    /// The same for each string of some JSON.
+    pub fn restore_json(&self, json: String) -> String {
+        if self.is_empty() {
+            return json;
+        }
+        let restore =
+            |text: &str| Ok::<_, Infallible>(Some(self.restore(text)).filter(|restored| restored != text));
+        let Ok(restored) = json_text::rewrite(&json, restore);
+        restored.unwrap_or(json)
+    }
+
+    /// Each placeholder, with its value.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(placeholder, value)| (placeholder.as_str(), value.as_str()))
+    }
+
+    /// What in `text` has the form of a placeholder.
+    pub fn candidates(text: &str) -> BTreeSet<String> {
+        let is_named = |name: &&str| name.contains('_') && !name.contains(['"', ' ', ',']);
+        bracketed(text).map(|(_, name)| name).filter(is_named).map(str::to_owned).collect()
+    }
+
     pub(crate) fn insert(&mut self, placeholder: String, value: &str) {
         self.0.insert(placeholder, value.to_owned());
     }
@@ -71,10 +96,21 @@ impl Vault {
     }
 
     fn found_in(&self, text: &str) -> impl Iterator<Item = (usize, &String, &String)> {
-        text.match_indices('[').filter_map(|(at, _)| {
-            let length = text.get(at..)?.bytes().take(MAX_PLACEHOLDER_BYTES).position(|byte| byte == b']')?;
-            let (placeholder, value) = self.0.get_key_value(text.get(at..=at + length)?)?;
-            Some((at, placeholder, value))
-        })
+        bracketed(text)
+            .filter_map(|(at, name)| self.0.get_key_value(name).map(|(name, value)| (at, name, value)))
     }
+}
+
+impl FromIterator<(String, String)> for Vault {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
+/// Each short text in brackets, with its position.
+fn bracketed(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.match_indices('[').filter_map(|(at, _)| {
+        let length = text.get(at..)?.bytes().take(MAX_PLACEHOLDER_BYTES).position(|byte| byte == b']')?;
+        Some((at, text.get(at..=at + length)?))
+    })
 }

@@ -64,6 +64,11 @@ impl Client {
         Ok(Self { authorization: bearer(key)?, ..self.clone() })
     }
 
+    /// The address of the MCP gateway, and the header that opens it.
+    pub(crate) fn into_mcp(self) -> anyhow::Result<(Url, HeaderValue)> {
+        Ok((self.url(&["mcp"])?, self.authorization))
+    }
+
     /// Each part of `path` follows `/v1`, and is escaped.
     pub(crate) fn get<T: DeserializeOwned>(
         &self,
@@ -97,13 +102,17 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
+        let url = self.url(&[&["v1"], path].concat())?;
+        Ok(self.http.request(method, url).header(AUTHORIZATION, self.authorization.clone()))
+    }
+
+    fn url(&self, path: &[&str]) -> anyhow::Result<Url> {
         let mut url = self.base.clone();
         url.path_segments_mut()
             .map_err(|()| anyhow!("WARDKEY_URL cannot have a path"))?
             .pop_if_empty()
-            .push("v1")
             .extend(path);
-        Ok(self.http.request(method, url).header(AUTHORIZATION, self.authorization.clone()))
+        Ok(url)
     }
 
     fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {

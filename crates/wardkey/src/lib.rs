@@ -7,6 +7,7 @@ mod api;
 mod cli;
 mod client;
 mod config;
+mod doors;
 mod server;
 
 pub use wardkey_models::catalog;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::redirect::Policy;
-use reqwest::{Client, RequestBuilder, Response, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -40,9 +40,14 @@ impl Address {
         Self { url, client: self.client.clone() }
     }
 
+    /// Starts a request to it.
+    pub fn request(&self, method: Method) -> RequestBuilder {
+        self.client.request(method, self.url.clone())
+    }
+
     /// Starts to post JSON to it.
     pub fn post(&self) -> RequestBuilder {
-        self.client.post(self.url.clone()).header("content-type", "application/json")
+        self.request(Method::POST).header("content-type", "application/json")
     }
 }
 

@@ -14,7 +14,7 @@ use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
 
-use super::{Problem, Shared, models};
+use super::{Problem, Shared, mcp, models};
 
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
@@ -32,9 +32,11 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     let (mut parts, mut body) = request.into_parts();
     let path = parts.uri.path();
     let is_model_call = models::PATHS.contains(&path);
-    // A model takes its time, and must not use up the room of those who report a result.
+    // A model or a tool takes its time, and must not use up the room of those who report a result.
     let (limit, room) = if is_model_call || path.starts_with("/v1/pipelines/") {
         (wardkey_models::MAX_BODY_BYTES, &api.model_room)
+    } else if path == mcp::PATH {
+        (MAX_BODY_BYTES, &api.model_room)
     } else {
         (MAX_BODY_BYTES, &api.body_room)
     };

@@ -1,15 +1,18 @@
-//! The HTTP API. It translates HTTP to calls on the gate and the gateway, and holds no rule of its own.
+//! The HTTP API. It translates HTTP to calls on the gate and the gateways, and holds no rule of its own.
 
 pub(crate) mod action;
 pub(crate) mod keys;
 pub(crate) mod problem;
 pub(crate) mod sessions;
+pub(crate) mod tools;
+pub(crate) mod undo;
 pub(crate) mod workspace;
 
 mod admit;
 mod agents;
 mod evidence;
 mod extract;
+mod mcp;
 mod models;
 mod oversight;
 mod pipelines;
@@ -27,6 +30,7 @@ use utoipa_axum::routes;
 use wardkey_gate::Gate;
 use wardkey_models::Gateway;
 
+use crate::doors::Doors;
 use problem::Problem;
 
 pub(crate) use admit::MAX_BODY_BYTES;
@@ -35,6 +39,7 @@ pub(crate) use admit::MAX_BODY_BYTES;
 pub(crate) struct Api {
     gate: Arc<Gate>,
     gateway: Arc<Gateway>,
+    mcp: Arc<wardkey_mcp::Gateway>,
     /// Where people reach this server, without a final slash.
     public_url: String,
     /// One permit for each byte of request body in memory.
@@ -46,12 +51,15 @@ pub(crate) struct Api {
 type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
-pub(crate) fn router(gate: Arc<Gate>, gateway: Arc<Gateway>, public_url: &str) -> anyhow::Result<Router> {
+pub(crate) fn router(Doors { gate, models, mcp }: Doors, public_url: &str) -> anyhow::Result<Router> {
     let (guarded, mut spec) = OpenApiRouter::with_openapi(spec::Root::openapi())
         .merge(agents::routes())
         .merge(sessions::routes())
         .merge(models::routes())
         .merge(pipelines::routes())
+        .merge(mcp::routes())
+        .merge(tools::routes())
+        .merge(undo::routes())
         .merge(reading::routes())
         .merge(oversight::routes())
         .merge(evidence::routes())
@@ -65,7 +73,8 @@ pub(crate) fn router(gate: Arc<Gate>, gateway: Arc<Gateway>, public_url: &str) -
 
     let api = Arc::new(Api {
         gate,
-        gateway,
+        gateway: models,
+        mcp,
         public_url: public_url.to_owned(),
         body_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
         model_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),

@@ -78,9 +78,11 @@ words! {
     FindingType = wardkey_processors::detect::TYPES;
     KeyRole = Role::ALL;
     OutcomeStatus = Outcome::ALL;
+    PinnedPart = ["launch", "instructions", "tool"];
     PolicyMode = Mode::ALL;
     ResultStatus = Status::ALL;
     ReviewAnswer = ["approve", "reject"];
+    ServerStatus = ["starting", "up", "down", "held"];
     SessionLabel = Label::ALL;
     VerdictCause = Cause::ALL;
     VerdictDecision = Decision::ALL;

@@ -73,10 +73,12 @@ async fn activate_policy(
     let checked = tokio::task::spawn_blocking(move || Checked::text("source", &request.source, Origin::Api))
         .await
         .map_err(Problem::internal)?;
-    let (policy, _) = checked
+    let usable = checked
         .into_usable()
         .map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
-    Ok(show(api.gate.activate(&caller, policy).await?))
+    let active = api.gate.activate(&caller, usable.policy).await?;
+    api.mcp.announce_tools();
+    Ok(show(active))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

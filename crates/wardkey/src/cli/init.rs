@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::json;
 
-use super::draft;
 use super::output::Output;
+use super::{draft, import};
 use crate::client::Client;
 
 pub(super) const STARTER: &str = include_str!("starter.toml");
@@ -19,10 +19,16 @@ pub(super) struct Init {
     /// Draft catalogue entries for the undeclared tools that the server has seen
     #[arg(long)]
     observed: bool,
+    /// Add the servers of a client's `mcpServers` JSON to the file, and move their secrets out of it
+    #[arg(long, value_name = "JSON", conflicts_with = "observed")]
+    mcp: Option<PathBuf>,
 }
 
 impl Init {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        if let Some(source) = self.mcp {
+            return import::run(&source, &self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()), out);
+        }
         if !self.observed {
             return write(&self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()), STARTER, out);
         }

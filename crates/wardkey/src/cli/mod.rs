@@ -5,13 +5,17 @@ mod demo;
 mod draft;
 mod evidence;
 mod halt;
+mod import;
 mod init;
 mod keys;
 mod labels;
+mod mcp;
 mod output;
 mod policy;
 mod review;
 mod serve;
+mod tools;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -43,12 +47,16 @@ struct Cli {
 enum Command {
     /// Watch a refund be judged, approved, run once and proved. Needs no key or network
     Demo(demo::Demo),
-    /// Write a starter policy, or draft the tool catalogue from what the server has seen
+    /// Write a starter policy, import MCP servers, or draft the tool catalogue from what the server has seen
     Init(init::Init),
     /// Find a policy's mistakes and run its examples. Exits 0 if it has none, and 2 if it has
     Check(policy::Check),
     /// Run the server
     Serve(crate::server::Settings),
+    /// Serve the server's tools on standard input and output, for a desktop MCP client
+    Mcp(mcp::Mcp),
+    /// List the MCP servers' tools, and read and approve their changes
+    Tools(tools::ToolsCommand),
     /// Make, list and revoke keys
     #[command(subcommand)]
     Key(keys::KeyCommand),
@@ -56,6 +64,8 @@ enum Command {
     Review(review::Review),
     /// List actions, or show, cancel, reconcile or erase one
     Actions(actions::ActionsCommand),
+    /// Take back an action or a whole run, by calls that pass the gate like any other
+    Undo(undo::Undo),
     /// Deny every call of an agent or the workspace, until the halt is lifted
     Halt(halt::Halt),
     /// Remove the labels of a session or a part of memory, once you have checked what it holds
@@ -89,6 +99,9 @@ pub(crate) fn run() -> ExitCode {
         Command::Audit(audit) => return print_report(&audit.run(), json),
         Command::Demo(demo) => demo.run(out),
         Command::Init(init) => init.run(out),
+        Command::Mcp(mcp) => mcp.run(),
+        Command::Tools(command) => command.run(out),
+        Command::Undo(undo) => undo.run(out),
         Command::Key(command) => command.run(out),
         Command::Review(review) => review.run(out),
         Command::Actions(command) => command.run(out),

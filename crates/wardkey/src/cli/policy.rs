@@ -24,7 +24,7 @@ impl Check {
     pub(super) fn run(self, out: Output) -> anyhow::Result<ExitCode> {
         let Checked { usable, examples, findings } = Checked::file(&self.file)?;
         let sound = usable
-            .map(|(policy, _)| policy)
+            .map(|usable| usable.policy)
             .filter(|_| findings.iter().all(|finding| finding.severity == Severity::Warning));
         let digest = sound.as_ref().map(wardkey_policy::Policy::digest);
         out.show(&json!({ "valid": sound.is_some(), "digest": digest, "examples": examples, "findings": findings }), |_| {

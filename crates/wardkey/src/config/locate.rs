@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use wardkey_policy::{Finding, Severity, Turn};
+use wardkey_policy::{Finding, Place, Severity, Turn};
 
 use super::Located;
 
@@ -52,12 +52,21 @@ impl<'a> Source<'a> {
 
     /// A place that the file does not spell out, such as a default, is shown at its parent.
     pub(super) fn locate(&self, Finding { severity, place, message }: Finding) -> Located {
+        self.at(self.way(&place).last().map_or(0, |node| node.span().start), severity, message)
+    }
+
+    /// Whether the file spells out a value at `place`.
+    pub(super) fn has(&self, place: &Place) -> bool {
+        self.way(place).count() > place.0.len()
+    }
+
+    /// The values from the root toward `place`.
+    fn way(&self, place: &Place) -> impl Iterator<Item = &Spanned<DeValue<'a>>> {
         let mut turns = place.0.iter();
-        let way = std::iter::successors(self.tree.as_ref(), |node| match turns.next()? {
+        std::iter::successors(self.tree.as_ref(), move |node| match turns.next()? {
             Turn::Key(key) => node.get_ref().get(key.as_str()),
             Turn::Index(index) => node.get_ref().get(*index),
-        });
-        self.at(way.last().map_or(0, |node| node.span().start), severity, message)
+        })
     }
 
     /// Rules see JSON, where these would silently turn into something else.

@@ -1,5 +1,6 @@
 //! The config file: reading it, and saying where it is wrong.
 
+mod catalogue;
 mod examples;
 mod locate;
 
@@ -12,10 +13,10 @@ use std::sync::OnceLock;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use wardkey_evidence::Json;
+use wardkey_mcp::{HttpToolConfig, SandboxConfig, ServerConfig};
 use wardkey_models::{Config, Options, Price, Setup, UpstreamConfig};
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool, Total};
-use wardkey_policy::{Finding, Place, Policy, Severity};
+use wardkey_policy::{Place, Policy, Severity};
 use wardkey_processors::{Catalog, PipelineConfig};
 
 use examples::Example;
@@ -54,6 +55,9 @@ struct File {
     prices: BTreeMap<String, Price>,
     processors: BTreeMap<String, Map<String, Value>>,
     pipelines: BTreeMap<String, PipelineConfig>,
+    mcp: BTreeMap<String, ServerConfig>,
+    http_tools: BTreeMap<String, HttpToolConfig>,
+    sandbox: Option<SandboxConfig>,
 }
 
 impl File {
@@ -65,6 +69,9 @@ impl File {
             ("prices", !self.prices.is_empty()),
             ("processors", !self.processors.is_empty()),
             ("pipelines", !self.pipelines.is_empty()),
+            ("mcp", !self.mcp.is_empty()),
+            ("http_tools", !self.http_tools.is_empty()),
+            ("sandbox", self.sandbox.is_some()),
         ];
         sections.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name)
     }
@@ -73,10 +80,17 @@ impl File {
 /// A config file, and all that is wrong with it.
 pub(crate) struct Checked {
     /// Absent if there is an error.
-    pub(crate) usable: Option<(Policy, Setup)>,
+    pub(crate) usable: Option<Usable>,
     pub(crate) examples: usize,
     /// In the order of their lines.
     pub(crate) findings: Vec<Located>,
+}
+
+/// What a sound config file sets up.
+pub(crate) struct Usable {
+    pub(crate) policy: Policy,
+    pub(crate) models: Setup,
+    pub(crate) tools: wardkey_mcp::Setup,
 }
 
 /// A finding, at its line.
@@ -105,30 +119,12 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// A schema may be given as JSON text, which generators write and which alone can say `null`.
-fn read_json_schemas(tools: &mut BTreeMap<String, Tool>) -> Result<(), Vec<Finding>> {
-    for (name, tool) in tools {
-        if let Some(Value::String(text)) = &tool.schema {
-            let fault = |error| {
-                vec![
-                    Place::of("tools")
-                        .key(name)
-                        .key("schema")
-                        .error(format_args!("a schema in quotes must be JSON: {error}")),
-                ]
-            };
-            tool.schema = Some(Json::parse(text).and_then(|json| json.decode()).map_err(fault)?);
-        }
-    }
-    Ok(())
-}
-
 impl Checked {
     pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
         Ok(Self::text(&path.display().to_string(), &read(path)?, Origin::ServerFile))
     }
 
-    /// Parses, compiles and lints `text`, and runs its examples.
+    /// Parses, compiles and lints `text`, and runs its examples. For a file, `name` is its path.
     pub(crate) fn text(name: &str, text: &str, origin: Origin) -> Self {
         // The parser keeps line ends inside a string, where they would change the policy's digest.
         let text = text.replace("\r\n", "\n");
@@ -149,25 +145,26 @@ impl Checked {
             retention_days,
             deadlines,
             agents,
-            mut tools,
+            tools,
             address_books,
             totals,
             rules,
             examples,
             ..
         } = file;
-        let policy = read_json_schemas(&mut tools).and_then(|()| {
-            Policy::compile(Document {
-                mode,
-                retention_days,
-                deadlines,
-                agents,
-                tools,
-                address_books,
-                totals,
-                rules,
-            })
-        });
+        let mut document =
+            Document { mode, retention_days, deadlines, agents, tools, address_books, totals, rules };
+        let tools = wardkey_mcp::Config { mcp: file.mcp, http_tools: file.http_tools, sandbox: file.sandbox };
+        document.rules.extend(tools.rules());
+        let completed = catalogue::read_json_schemas(&mut document.tools)
+            .and_then(|()| catalogue::add_implied(&mut document.tools, tools.catalogue(), &source));
+        let tools = match std::path::absolute(name).ok().as_deref().and_then(Path::parent) {
+            Some(base) if origin == Origin::ServerFile => {
+                wardkey_mcp::Setup::compile(tools, base, &document, &mut findings)
+            }
+            _ => wardkey_mcp::Setup::default(),
+        };
+        let policy = completed.and_then(|()| Policy::compile(document));
         let policy = policy.map_err(|errors| findings.extend(errors)).ok();
         findings.extend(
             policy.iter().flat_map(|policy| [policy.lint(), examples::run(policy, &examples)]).flatten(),
@@ -185,15 +182,15 @@ impl Checked {
         let setup = setup.map_err(|errors| findings.extend(errors)).ok();
         findings.extend(setup.iter().zip(own_policy).flat_map(|(setup, policy)| setup.lint(policy)));
 
-        let usable =
-            policy.zip(setup).filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));
+        let usable = policy.zip(setup).map(|(policy, models)| Usable { policy, models, tools });
+        let usable = usable.filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));
         let mut findings = Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
         findings.sort_by_key(|finding| finding.line);
         Self { usable, examples: examples.len(), findings }
     }
 
-    /// The policy and the gateway's setup, or the findings, one a line.
-    pub(crate) fn into_usable(self) -> Result<(Policy, Setup), String> {
+    /// What it sets up, or the findings, one a line.
+    pub(crate) fn into_usable(self) -> Result<Usable, String> {
         self.usable.ok_or_else(|| Vec::from_iter(self.findings.iter().map(Located::to_string)).join("\n"))
     }
 }

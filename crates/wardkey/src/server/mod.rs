@@ -14,9 +14,11 @@ use axum::Router;
 use tokio::net::TcpListener;
 use wardkey_gate::{Gate, Secret};
 use wardkey_ledger::{Clock, Ledger, Workspace};
-use wardkey_models::Gateway;
+use wardkey_mcp::Site;
 
 use crate::api;
+use crate::config::Usable;
+use crate::doors::Doors;
 use reload::ConfigFile;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,8 +48,7 @@ pub(crate) struct Server {
     pub(crate) address: SocketAddr,
     listener: TcpListener,
     router: Router,
-    gate: Arc<Gate>,
-    gateway: Arc<Gateway>,
+    doors: Doors,
     config: ConfigFile,
 }
 
@@ -57,7 +58,7 @@ pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 impl Server {
     pub(crate) async fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let (config, policy, setup) = ConfigFile::open(&settings.config)?;
+        let (config, Usable { policy, models, tools }) = ConfigFile::open(&settings.config)?;
         let listener = TcpListener::bind(&settings.listen).await;
         let listener = listener.with_context(|| {
             format!("cannot listen on {} (choose another with --listen)", settings.listen)
@@ -66,23 +67,25 @@ impl Server {
 
         let gate = Arc::new(Gate::new(Ledger::open_sqlite(&settings.data, Clock::system())?));
         reload::activate(&gate, policy).await?;
+        gate.abandon_dispatches().await?;
         gate.enrol_operator(admin_key(&settings.data.join(ADMIN_KEY_FILE))?).await?;
 
         let public_url =
             settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
         let public_url = public_url.trim_end_matches('/');
-        let gateway = Arc::new(Gateway::new(Arc::clone(&gate), setup, public_url.to_owned()));
-        let router = api::router(Arc::clone(&gate), Arc::clone(&gateway), public_url)?;
-        Ok(Self { address, listener, router, gate, gateway, config })
+        let own_paths = vec![settings.data.clone(), settings.config.clone()];
+        let doors = Doors::new(gate, models, tools, Site { public_url: public_url.to_owned(), own_paths });
+        let router = api::router(doors.clone(), public_url)?;
+        Ok(Self { address, listener, router, doors, config })
     }
 
     /// Serves until `stop`, and then lets the requests in progress finish.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
         tokio::select! {
             () = listen::serve(self.listener, self.router, stop) => {}
-            () = self.config.follow(&self.gate, &self.gateway) => {}
-            () = self.gateway.deliver() => {}
-            () = keep_up(&self.gate) => {}
+            () = self.config.follow(&self.doors) => {}
+            () = self.doors.models.deliver() => {}
+            () = keep_up(&self.doors.gate) => {}
         }
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use wardkey_gate::{Gate, GateError};
-use wardkey_models::{Gateway, Setup};
 use wardkey_policy::Policy;
 use wardkey_policy::document::Mode;
 
-use crate::config::{self, Checked, Origin};
+use crate::config::{self, Checked, Origin, Usable};
+use crate::doors::Doors;
 
 /// Reading the file works wherever change notices do not: network mounts, swapped symlinks.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -24,24 +24,20 @@ pub(super) struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub(super) fn open(path: &Path) -> anyhow::Result<(Self, Policy, Setup)> {
+    pub(super) fn open(path: &Path) -> anyhow::Result<(Self, Usable)> {
         let text = config::read(path)?;
-        let (policy, setup) =
-            compile(path, &text).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
-        Ok((Self { path: path.to_owned(), handled: Ok(text) }, policy, setup))
+        let usable = compile(path, &text).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
+        Ok((Self { path: path.to_owned(), handled: Ok(text) }, usable))
     }
 
-    pub(super) async fn follow(mut self, gate: &Gate, gateway: &Gateway) {
+    pub(super) async fn follow(mut self, doors: &Doors) {
         let mut previous = self.handled.clone();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let path = self.path.clone();
             let reading = unblocked(move || config::read(&path).map_err(|error| format!("{error:#}"))).await;
             // Half of a file can be a valid policy that lacks its denials, so a change must hold still.
-            if reading == previous
-                && reading != self.handled
-                && self.apply(gate, gateway, reading.clone()).await
-            {
+            if reading == previous && reading != self.handled && self.apply(doors, reading.clone()).await {
                 self.handled = reading.clone();
             }
             previous = reading;
@@ -49,7 +45,7 @@ impl ConfigFile {
     }
 
     /// Returns false if the ledger failed, and the same text should be tried again.
-    async fn apply(&self, gate: &Gate, gateway: &Gateway, reading: Reading) -> bool {
+    async fn apply(&self, doors: &Doors, reading: Reading) -> bool {
         let path = self.path.clone();
         let compiled = unblocked(move || match reading? {
             // A failed or slow write looks just like this.
@@ -59,9 +55,10 @@ impl ConfigFile {
             text => compile(&path, &text),
         });
         match compiled.await {
-            Ok((policy, setup)) => {
-                gateway.reconfigure(setup);
-                let activated = activate(gate, policy).await;
+            Ok(Usable { policy, models, tools }) => {
+                doors.models.reconfigure(models);
+                // A new tool is served only under the policy that was written for it.
+                let activated = activate(&doors.gate, policy).await.map(|()| doors.mcp.reconfigure(tools));
                 activated
                     .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))
                     .is_ok()
@@ -91,7 +88,7 @@ pub(super) async fn activate(gate: &Gate, policy: Policy) -> Result<(), GateErro
     Ok(())
 }
 
-fn compile(path: &Path, text: &str) -> Result<(Policy, Setup), String> {
+fn compile(path: &Path, text: &str) -> Result<Usable, String> {
     let checked = Checked::text(&path.display().to_string(), text, Origin::ServerFile);
     if checked.usable.is_some() {
         checked.findings.iter().for_each(|finding| tracing::warn!("{finding}"));

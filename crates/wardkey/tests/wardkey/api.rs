@@ -76,6 +76,13 @@ fn each_route_admits_only_its_roles() {
         ("POST /v1/pipelines/{name}/request", "agent", step.clone()),
         ("POST /v1/pipelines/{name}/reply", "agent", step),
         ("POST /v1/pipelines/{name}/memory", "agent", json!({ "session": "s", "texts": [] })),
+        ("POST /mcp", "agent", json!({ "jsonrpc": "2.0", "id": 1, "method": "ping" })),
+        ("GET /mcp", "agent", json!({})),
+        ("DELETE /mcp", "agent", json!({})),
+        ("GET /v1/tools", staff, json!({})),
+        ("POST /v1/tools/approve", "reviewer admin", json!({ "digests": [hash] })),
+        ("GET /v1/actions/{id}/undo", staff, json!({})),
+        ("POST /v1/actions/{id}/undo", "reviewer admin", json!({})),
         ("POST /v1/sessions/{session}/inputs", "agent", json!({ "source": "user", "text": "" })),
         ("POST /v1/sessions/{session}/recalls", "agent", json!({})),
         ("POST /v1/labels/clear", "reviewer admin", json!({ "store": "s" })),
@@ -136,7 +143,7 @@ fn each_route_admits_only_its_roles() {
                 let is_unconfigured = answer.status == 400
                     && String::from_utf8_lossy(answer.body.as_ref()).contains("\"unknown_");
                 assert!(
-                    [200, 404, 409].contains(&answer.status) || is_unconfigured,
+                    [200, 404, 405, 409].contains(&answer.status) || is_unconfigured,
                     "{operation} as {role}: {}",
                     answer.status
                 );

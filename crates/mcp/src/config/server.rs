@@ -1,0 +1,96 @@
+//! The section `mcp.NAME`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use wardkey_policy::Place;
+use wardkey_wire::http::Address;
+
+use super::sandbox::Confinement;
+use super::text::{Survey, Text, Texts};
+use super::{MAX_TIMEOUT_SECONDS, packages};
+use crate::secrets::REMOVED;
+
+const TIMEOUT_SECONDS: u32 = 300;
+
+/// One tool server. What is serialised is what is pinned as its launch.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServerConfig {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) command: Vec<Text>,
+    #[serde(default, skip_serializing_if = "Texts::is_empty")]
+    pub(crate) env: Texts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cwd: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sandbox: Option<Confinement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) url: Option<Text>,
+    #[serde(default, skip_serializing_if = "Texts::is_empty")]
+    pub(crate) headers: Texts,
+    #[serde(skip_serializing)]
+    timeout_seconds: Option<u32>,
+    /// The JSON of the keys above as they were written, but for any secret.
+    #[serde(skip)]
+    pub(crate) launch: String,
+}
+
+impl ServerConfig {
+    pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
+        let (written, known) = (serde_json::to_string(self).unwrap_or_default(), survey.secrets.len());
+        self.check_shape(place, survey);
+        let mut flag = String::new();
+        for (index, text) in self.command.iter_mut().enumerate() {
+            survey.text(&place.key("command").index(index), &flag, text);
+            flag = text.plain().filter(|word| word.starts_with('-')).unwrap_or_default().to_owned();
+        }
+        let words = Vec::from_iter(self.command.iter().map(|text| text.plain().unwrap_or("-")));
+        survey.findings.extend(packages::unpinned(&words).map(|advice| place.key("command").warning(advice)));
+        survey.texts(&place.key("env"), &mut self.env);
+        survey.headers(&place.key("headers"), &mut self.headers);
+        self.url.iter_mut().for_each(|url| survey.text(&place.key("url"), "", url));
+        self.sandbox.iter_mut().for_each(|sandbox| sandbox.compile(&place.key("sandbox"), survey));
+        self.cwd = Some(survey.path(self.cwd.as_deref().unwrap_or(".".as_ref())));
+
+        let spelled = survey.secrets.iter().skip(known).filter_map(Text::plain);
+        self.launch = spelled.fold(written, |json, secret| {
+            let quoted = serde_json::Value::from(secret).to_string();
+            json.replace(quoted.get(1..quoted.len() - 1).unwrap_or(secret), REMOVED)
+        });
+    }
+
+    fn check_shape(&self, place: &Place, survey: &mut Survey<'_>) {
+        let has_url = self.url.is_some();
+        if has_url != self.command.is_empty() {
+            return survey.error(place, "give a server either a `command`, as a list of words, or a `url`");
+        }
+        let misplaced = [
+            ("env", has_url && !self.env.is_empty(), "a server with a `url` takes its secrets in `headers`"),
+            ("cwd", has_url && self.cwd.is_some(), "a server with a `url` has no folder; remove this"),
+            ("sandbox", has_url && self.sandbox.is_some(), "only a `command` can be confined; remove this"),
+            ("headers", !has_url && !self.headers.is_empty(), "a `command` takes its secrets in `env`"),
+            (
+                "cwd",
+                self.cwd.is_some() && self.sandbox.is_some(),
+                "a confined server starts in its `folder`; remove this",
+            ),
+        ];
+        for (key, _, message) in misplaced.into_iter().filter(|(_, is_so, _)| *is_so) {
+            survey.error(&place.key(key), message);
+        }
+        if let Some(Err(fault)) = self.url.as_ref().and_then(Text::plain).map(Address::new) {
+            survey.error(&place.key("url"), fault);
+        }
+        survey.range(
+            &place.key("timeout_seconds"),
+            self.timeout_seconds.unwrap_or(1),
+            1..=MAX_TIMEOUT_SECONDS,
+        );
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout_seconds.unwrap_or(TIMEOUT_SECONDS).into())
+    }
+}

@@ -1,0 +1,127 @@
+//! A value of the config that may be a secret.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use reqwest::header::HeaderName;
+use serde::{Deserialize, Serialize};
+use wardkey_policy::{Finding, Place};
+use wardkey_processors::detect;
+use wardkey_wire::http;
+
+/// The last words of names whose values are secrets.
+const SECRET_NAMES: &[&str] =
+    &["apikey", "auth", "authorization", "cookie", "key", "pass", "password", "pat", "secret", "token"];
+const LEAST_SECRET_BYTES: usize = 8;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "write a text in quotes, or a secret as { env = \"NAME\" } or { file = \"PATH\" }, with an optional `prefix`"
+)]
+pub(crate) enum Text {
+    Plain(String),
+    Env(FromEnv),
+    File(FromFile),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FromEnv {
+    pub(crate) env: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) prefix: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FromFile {
+    pub(crate) file: PathBuf,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) prefix: String,
+}
+
+impl Text {
+    pub(crate) fn plain(&self) -> Option<&str> {
+        if let Self::Plain(text) = self { Some(text) } else { None }
+    }
+}
+
+/// Variables, headers or parameters, by name.
+pub(crate) type Texts = BTreeMap<String, Text>;
+
+/// What looks like a secret in `text`, which is the value of `name` or follows the flag `name`.
+pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
+    let (name, value) = text.split_once('=').filter(|_| text.starts_with('-')).unwrap_or((name, text));
+    let last_word = name.rsplit(['_', '-']).next().unwrap_or_default().to_ascii_lowercase();
+    let token = value.strip_prefix("Bearer ").or(value.strip_prefix("Basic ")).unwrap_or(value);
+    let is_path = token.starts_with(['/', '.', '~']);
+    if SECRET_NAMES.contains(&last_word.as_str()) && token.len() >= LEAST_SECRET_BYTES && !is_path {
+        return vec![token.to_owned()];
+    }
+    let found = detect::scan(text).into_iter().filter(|finding| finding.kind == "secret");
+    found.map(|finding| text.chars().take(finding.span.end).skip(finding.span.start).collect()).collect()
+}
+
+/// Goes through the texts of one server or tool.
+pub(super) struct Survey<'a> {
+    /// The folder of the config file.
+    pub(super) base: &'a Path,
+    pub(super) findings: &'a mut Vec<Finding>,
+    /// Every secret that they name or spell out.
+    pub(super) secrets: &'a mut Vec<Text>,
+}
+
+impl Survey<'_> {
+    /// Checks a text, and makes its path absolute.
+    pub(super) fn text(&mut self, place: &Place, name: &str, text: &mut Text) {
+        match text {
+            Text::Plain(plain) => {
+                let written = written_secrets(name, plain);
+                if !written.is_empty() {
+                    self.findings.push(place.warning(
+                        "this looks like a secret; keep it out of this file, with { env = \"NAME\" } or { file = \"PATH\" }",
+                    ));
+                }
+                return self.secrets.extend(written.into_iter().map(Text::Plain));
+            }
+            Text::Env(from) => {
+                self.findings.extend(http::check_variable(&from.env).err().map(|fault| place.error(fault)))
+            }
+            Text::File(from) => from.file = self.path(&from.file),
+        }
+        self.secrets.push(text.clone());
+    }
+
+    pub(super) fn texts(&mut self, place: &Place, texts: &mut Texts) {
+        texts.iter_mut().for_each(|(name, text)| self.text(&place.key(name), name, text));
+    }
+
+    pub(super) fn headers(&mut self, place: &Place, headers: &mut Texts) {
+        headers.keys().for_each(|name| self.header_name(&place.key(name), name));
+        self.texts(place, headers);
+    }
+
+    pub(super) fn header_name(&mut self, place: &Place, name: &str) {
+        if HeaderName::try_from(name).is_err() {
+            self.error(place, "name a header with letters, digits and `-`");
+        }
+    }
+
+    /// A path is relative to the config file, or starts with `~`.
+    pub(super) fn path(&self, path: &Path) -> PathBuf {
+        let in_home =
+            path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        in_home.unwrap_or_else(|| self.base.join(path)).components().collect()
+    }
+
+    pub(super) fn range(&mut self, place: &Place, value: u32, range: std::ops::RangeInclusive<u32>) {
+        if !range.contains(&value) {
+            self.error(place, format_args!("use a number from {} to {}", range.start(), range.end()));
+        }
+    }
+
+    pub(super) fn error(&mut self, place: &Place, message: impl std::fmt::Display) {
+        self.findings.push(place.error(message));
+    }
+}

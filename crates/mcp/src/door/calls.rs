@@ -1,0 +1,181 @@
+//! The requests that pass the gate.
+
+use std::sync::Arc;
+
+use axum::http::header;
+use axum::response::Response;
+use serde_json::{Value, json};
+use wardkey_evidence::json::{self, Object};
+use wardkey_wire::{Fields, fields};
+
+use super::{BRIDGE_HEADER, Client, Era, Visit, sessions};
+use crate::Gateway;
+use crate::gateway::Absence;
+use crate::guarded::Refusal;
+use crate::replies::EVENT_STREAM;
+use crate::rpc::{self, Error, Note, Reply, code, meta};
+use crate::tools::{self, Job, Runner, Tool, lookalike};
+use crate::upstream::{Relay, Server};
+
+/// These would carry on an earlier exchange with the server, which the gate has not seen.
+const NOT_RELAYED: &[&str] = &["inputResponses", "requestState", "task"];
+
+impl Gateway {
+    /// A call has a task of its own, so that its claim is followed up even if its client leaves.
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        visit: Visit,
+        id: Value,
+        method: String,
+        params: Fields,
+    ) -> Response {
+        let (client, inlet) = Client::new(visit.era, self.sessions.begin(&visit.peer, &id));
+        let accepts = visit.headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
+        let (takes_stream, gateway) =
+            (accepts.is_some_and(|kinds| kinds.contains(EVENT_STREAM)), Arc::clone(self));
+        tokio::spawn(async move {
+            let outcome = match method.as_str() {
+                "tools/call" => gateway.call_tool(&visit, &client, params).await,
+                "prompts/get" => gateway.get_prompt(&visit, &client, params).await,
+                _ => gateway.read_resource(&visit, &client, params).await,
+            };
+            let reply = outcome.unwrap_or_else(|refusal| refusal.into_reply(method == "tools/call"));
+            let status = visit.era.status(&reply);
+            client.answer(visit.era.frame(&id, &method, reply), status).await;
+            drop(client);
+            gateway.sessions.tidy(&visit.peer, &id);
+        });
+        inlet.respond(takes_stream).await
+    }
+
+    async fn call_tool(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
+        let name = params.text("name")?;
+        // An agent learns nothing of a tool that it was not granted.
+        let unknown = || Error::invalid(format_args!("there is no tool `{name:.200}`; list the tools again"));
+        if name.contains(':') || !visit.may_use(&name) {
+            return Err(unknown().into());
+        }
+        let job = self.job(visit, client, params).await?;
+        let arguments = job.arguments.clone();
+        let find = || async {
+            let tool = self.tool(&name).await.map_err(|absence| match absence {
+                Absence::Unknown => unknown().into(),
+                Absence::OutOfService(why) => Refusal::not_made(why),
+            })?;
+            if let Some(definition) = tool.definition.as_ref().filter(|_| visit.era == Era::Modern) {
+                definition
+                    .marked
+                    .in_call(&arguments)
+                    .check(&visit.headers, visit.headers.contains_key(BRIDGE_HEADER))?;
+            }
+            Ok(tool)
+        };
+        self.guard(visit, client, name.clone(), job, find).await
+    }
+
+    async fn get_prompt(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
+        let (server, own) = self.prompt_owner(visit, &params.text("name")?)?;
+        let job = self.job(visit, client, params).await?;
+        let arguments = subject(&fields! { "name": &own, "arguments": &job.arguments })?;
+        let find = || upstream(&server, "prompts/get", Some(own.clone()));
+        self.guard(visit, client, tools::prompts_of(&server.name), Job { arguments, ..job }, find).await
+    }
+
+    async fn read_resource(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
+        let uri = params.text("uri")?;
+        let server = self.resource_owner(visit, &uri).await?;
+        let job = self.job(visit, client, params.without(&["arguments", "name"])).await?;
+        let job = Job { arguments: subject(&fields! { "uri": uri })?, ..job };
+        let find = || upstream(&server, "resources/read", None);
+        self.guard(visit, client, tools::resources_of(&server.name), job, find).await
+    }
+
+    /// Completions are for a person's form and reach no model, so they are not actions.
+    pub(super) async fn complete(&self, visit: &Visit, params: Fields) -> Reply {
+        let mut reference: Fields = params.or_empty("ref")?;
+        let server = match reference.get::<String>("uri")? {
+            Some(uri) => self.resource_owner(visit, &uri).await?,
+            None => {
+                let (server, own) = self.prompt_owner(visit, &reference.text("name")?)?;
+                reference.set("name", own);
+                server
+            }
+        };
+        let failed = |why: String| Error::new(code::REFUSED, self.secrets.scrub(why));
+        let connection = Arc::clone(&server.ready().await.map_err(failed)?.connection);
+        if !connection.offers("completions") {
+            return Ok(fields! { "completion": json!({ "values": [] }) });
+        }
+        let params = for_server(params.with("ref", reference))?;
+        match connection
+            .call("completion/complete", params, <_>::default())
+            .await
+            .map_err(|fault| failed(fault.into()))?
+        {
+            Ok(result) => Ok(self.secrets.scrub_fields(result)?),
+            Err(Error(error)) => Err(Error(self.secrets.scrub_fields(error)?)),
+        }
+    }
+
+    fn prompt_owner(&self, visit: &Visit, name: &str) -> Result<(Arc<Server>, String), Error> {
+        let running = self.running();
+        let found = running.owner(name).filter(|(server, _)| visit.may_use(&tools::prompts_of(&server.name)));
+        let found = found.map(|(server, own)| (Arc::clone(server), own.to_owned()));
+        found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
+    }
+
+    async fn job(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Job, Error> {
+        let (relay, mut params) =
+            (self.relay(visit, client, &params.or_empty("_meta")?)?, for_server(params)?);
+        let Some(written) = params.raw("arguments") else {
+            return Ok(Job { arguments: Object::default(), params, relay: Some(relay) });
+        };
+        let written = self.restore(visit, written.to_owned()).await?;
+        let arguments = json::decode(&written).map_err(|error| {
+            Error::invalid(format_args!("`arguments` is refused: {:.300}", error.to_string()))
+        })?;
+        params.set_json("arguments", written)?;
+        Ok(Job { arguments, params, relay: Some(relay) })
+    }
+
+    /// Passes on a call's progress and log, as far as its client asked for them.
+    fn relay(&self, visit: &Visit, client: &Client, asked: &Fields) -> Result<Relay, Error> {
+        let token: Option<Value> = asked.get(meta::PROGRESS)?;
+        let least = match visit.era {
+            Era::Modern => sessions::level(&asked.text(meta::LOG_LEVEL)?),
+            Era::Legacy => Some(self.sessions.level(&visit.peer)),
+        };
+        let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
+        Ok(Arc::new(move |Note { method, params }| {
+            let level = || sessions::level(&params.text("level").ok()?);
+            let is_wanted =
+                if method == Note::PROGRESS { token.is_some() } else { least.is_some() && level() >= least };
+            if let Some(Ok(mut params)) = is_wanted.then(|| secrets.scrub_fields(params)) {
+                if method == Note::PROGRESS {
+                    params.set(meta::PROGRESS, &token);
+                }
+                client.notify(&Note { method, params });
+            }
+        }))
+    }
+}
+
+/// A client's params with every field that Wardkey does not know, and without what is between those two.
+fn for_server(params: Fields) -> Result<Fields, Error> {
+    let known = ["name", "arguments", "uri"].into_iter().chain(NOT_RELAYED.iter().copied());
+    if let Some(meant) = params.keys().iter().find_map(|key| lookalike(key, known.clone())) {
+        return Err(Error::invalid(format_args!("`{meant}` must be spelled just so")));
+    }
+    let own = [meta::VERSION, meta::CAPABILITIES, meta::CLIENT, meta::ACTION];
+    Ok(rpc::edit_meta(params.without(NOT_RELAYED), |meta| meta.without(&own)))
+}
+
+/// The arguments by which the policy knows the reading of a prompt or a resource.
+fn subject(fields: &Fields) -> Result<Object, Error> {
+    json::decode(&fields.to_json()).map_err(Error::invalid)
+}
+
+async fn upstream(server: &Server, method: &'static str, name: Option<String>) -> Result<Tool, Refusal> {
+    let connection = Arc::clone(&server.ready().await.map_err(Refusal::not_made)?.connection);
+    Ok(Tool { definition: None, runner: Runner::Upstream { connection, method, name } })
+}

@@ -1,0 +1,111 @@
+//! Carries messages from the task that serves a request to its client, and tells that task when the client is gone.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use wardkey_wire::{Fields, sse};
+
+use super::Era;
+use crate::replies::EVENT_STREAM;
+use crate::rpc::Note;
+
+/// Proxies and clients give up on a response that is silent for long.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const COMMENT: &str = ": keep-alive\n\n";
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const QUEUED_MESSAGES: usize = 256;
+
+/// A message, with the status of a response that consists of it alone if it is the last.
+type Outgoing = (Fields, Option<StatusCode>);
+
+/// The task's end.
+#[derive(Clone)]
+pub(crate) struct Client {
+    outlet: mpsc::Sender<Outgoing>,
+    /// The older revision cancels with a message. The newer one closes the response.
+    cancel: Option<watch::Receiver<bool>>,
+}
+
+/// The response's end.
+pub(super) struct Inlet(mpsc::Receiver<Outgoing>);
+
+impl Client {
+    pub(super) fn new(era: Era, cancel: watch::Receiver<bool>) -> (Self, Inlet) {
+        let (outlet, inlet) = mpsc::channel(QUEUED_MESSAGES);
+        (Self { outlet, cancel: (era == Era::Legacy).then_some(cancel) }, Inlet(inlet))
+    }
+
+    /// Whether nobody would read an answer.
+    pub(crate) fn has_left(&self) -> bool {
+        self.outlet.is_closed() || self.cancel.as_ref().is_some_and(|cancel| *cancel.borrow())
+    }
+
+    /// Returns when that is so.
+    pub(crate) async fn left(&self) {
+        tokio::select! {
+            () = self.outlet.closed() => {}
+            () = self.cancelled() => {}
+        }
+    }
+
+    /// Returns when the client wants its call stopped. In the older revision a lost connection does not say so,
+    /// and a call that has begun is better finished.
+    pub(crate) async fn cancelled(&self) {
+        let Some(mut cancel) = self.cancel.clone() else { return self.outlet.closed().await };
+        if cancel.wait_for(|is_cancelled| *is_cancelled).await.is_err() {
+            pending().await
+        }
+    }
+
+    /// A client that is slow to read loses notifications, and holds up no server.
+    pub(super) fn notify(&self, note: &Note) {
+        let _ = self.outlet.try_send((note.frame(), None));
+    }
+
+    pub(super) async fn answer(&self, frame: Fields, status: StatusCode) {
+        if !self.has_left() {
+            let _ = self.outlet.send_timeout((frame, Some(status)), STALL_TIMEOUT).await;
+        }
+    }
+}
+
+impl Inlet {
+    /// One JSON object if the answer comes first and soon, or if the client `takes_stream` not. Otherwise a stream.
+    pub(super) async fn respond(mut self, takes_stream: bool) -> Response {
+        loop {
+            match timeout(KEEP_ALIVE, self.0.recv()).await {
+                Ok(Some((frame, Some(status)))) => return (status, json(&frame)).into_response(),
+                Ok(Some(_)) | Err(_) if !takes_stream => {}
+                first => return self.stream(first.ok().flatten().map(|(frame, _)| frame)),
+            }
+        }
+    }
+
+    pub(super) fn stream(self, first: Option<Fields>) -> Response {
+        let rest = stream::unfold(Some(self), async |inlet| {
+            let mut inlet = inlet?;
+            let Ok(next) = timeout(KEEP_ALIVE, inlet.0.recv()).await else {
+                return Some((None, Some(inlet)));
+            };
+            next.map(|(frame, last)| (Some(frame), last.is_none().then_some(inlet)))
+        });
+        let event = |frame: Option<Fields>| {
+            let mut event = if frame.is_some() { String::new() } else { COMMENT.to_owned() };
+            frame.inspect(|frame| sse::write(frame, false, &mut event));
+            Ok::<_, Infallible>(event)
+        };
+        let headers = [(header::CONTENT_TYPE.as_str(), EVENT_STREAM), ("x-accel-buffering", "no")];
+        (headers, Body::from_stream(stream::iter([first]).chain(rest).map(event))).into_response()
+    }
+}
+
+pub(super) fn json(frame: &Fields) -> impl IntoResponse + use<> {
+    ([(header::CONTENT_TYPE, "application/json")], frame.to_json())
+}

@@ -1,0 +1,128 @@
+//! Tells clients of changes: to the lists, and to the resources that they watch.
+
+use std::sync::{Arc, Mutex};
+
+use axum::response::Response;
+use serde_json::Value;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::watch;
+use wardkey_wire::{Fields, fields};
+
+use super::sessions::Wishes;
+use super::{Client, Era, Visit};
+use crate::rpc::{self, Error, Note, code, meta};
+use crate::upstream::News;
+use crate::{Gateway, lock};
+
+const MAX_WATCHES: usize = 256;
+/// How the stateless revision asks for each notification.
+const LISTS: [(&str, &str); 3] = [
+    ("toolsListChanged", Note::TOOLS_CHANGED),
+    ("promptsListChanged", Note::PROMPTS_CHANGED),
+    ("resourcesListChanged", Note::RESOURCES_CHANGED),
+];
+
+struct Listener {
+    lists: Vec<&'static str>,
+    wishes: Arc<Mutex<Wishes>>,
+    /// The request that opened it, in the stateless revision.
+    id: Option<Value>,
+}
+
+impl Gateway {
+    /// `subscriptions/listen`
+    pub(super) async fn subscription(self: &Arc<Self>, visit: Visit, id: Value, params: Fields) -> Response {
+        let agree = async {
+            let (asked, wishes): (Fields, Arc<Mutex<Wishes>>) =
+                (params.or_empty("notifications")?, Arc::default());
+            let lists = Vec::from_iter(LISTS.into_iter().filter(|(key, _)| asked.raw(key) == Some("true")));
+            let mut agreed = lists.iter().fold(Fields::default(), |agreed, (key, _)| agreed.with(key, true));
+            let uris: Vec<String> = asked.or_empty("resourceSubscriptions")?;
+            for uri in uris.iter().take(MAX_WATCHES) {
+                // The acknowledgement leaves out what cannot be had.
+                let _ = self.watch(&visit, &wishes, uri).await;
+            }
+            if !uris.is_empty() {
+                agreed.set("resourceSubscriptions", Vec::from_iter(lock(&wishes).watches.keys()));
+            }
+            let lists = lists.into_iter().map(|(_, method)| method).collect();
+            Ok((Listener { lists, wishes, id: Some(id.clone()) }, agreed))
+        };
+        match agree.await {
+            Ok((listener, agreed)) => {
+                let first = listener
+                    .note("notifications/subscriptions/acknowledged", fields! { "notifications": agreed });
+                self.listen(visit, listener, Some(first))
+            }
+            Err(error) => visit.era.respond(&id, "", Err(error)),
+        }
+    }
+
+    /// The older revision's one stream for a session.
+    pub(super) async fn stream_news(self: &Arc<Self>, visit: Visit) -> Response {
+        let wishes = self.sessions.wishes(&visit.peer).unwrap_or_default();
+        self.listen(visit, Listener { lists: LISTS.map(|(_, method)| method).into(), wishes, id: None }, None)
+    }
+
+    pub(super) async fn subscribe(&self, visit: &Visit, params: &Fields) -> Result<(), Error> {
+        self.watch(visit, &*self.sessions.wishes(&visit.peer)?, &params.text("uri")?).await
+    }
+
+    pub(super) fn unsubscribe(&self, visit: &Visit, params: &Fields) -> Result<(), Error> {
+        let (wishes, uri) = (self.sessions.wishes(&visit.peer)?, params.text("uri")?);
+        lock(&wishes).watches.remove(&uri);
+        Ok(())
+    }
+
+    async fn watch(&self, visit: &Visit, wishes: &Mutex<Wishes>, uri: &str) -> Result<(), Error> {
+        let refused = |why| Error::new(code::REFUSED, why);
+        if lock(wishes).watches.len() >= MAX_WATCHES {
+            return Err(refused(format!("a client may watch {MAX_WATCHES} resources at most")));
+        }
+        let watch = self.resource_owner(visit, uri).await?.watch(uri).map_err(refused)?;
+        lock(wishes).watches.insert(uri.to_owned(), Arc::clone(&watch));
+        watch.placed().await;
+        Ok(())
+    }
+
+    fn listen(self: &Arc<Self>, visit: Visit, listener: Listener, first: Option<Note>) -> Response {
+        let (client, inlet) = Client::new(Era::Modern, watch::channel(false).1);
+        let (gateway, mut news) = (Arc::clone(self), self.news.subscribe());
+        tokio::spawn(async move {
+            loop {
+                let notes = tokio::select! {
+                    () = client.left() => return,
+                    news = news.recv() => match news {
+                        Ok(news) => Vec::from_iter(listener.hear(news)),
+                        Err(RecvError::Lagged(_)) => listener.lists.iter().map(|list| listener.note(list, Fields::default())).collect(),
+                        Err(RecvError::Closed) => return,
+                    },
+                };
+                if !notes.is_empty() && gateway.gate.confirm(&visit.caller).await.is_err() {
+                    return;
+                }
+                notes.iter().for_each(|note| client.notify(note));
+            }
+        });
+        inlet.stream(first.as_ref().map(Note::frame))
+    }
+}
+
+impl Listener {
+    /// Nothing that the server wrote is passed on, since no gate has seen it.
+    fn hear(&self, News { server, note }: News) -> Option<Note> {
+        if note.method != Note::RESOURCE_UPDATED {
+            return self
+                .lists
+                .contains(&note.method.as_str())
+                .then(|| self.note(&note.method, Fields::default()));
+        }
+        let (uri, wishes) = (note.params.text("uri").ok()?, lock(&self.wishes));
+        let watch = wishes.watches.get(&uri).filter(|watch| watch.server == server)?;
+        Some(self.note(&note.method, fields! { "uri": &watch.uri }))
+    }
+
+    fn note(&self, method: &str, params: Fields) -> Note {
+        Note::new(method, rpc::edit_meta(params, |own| own.with(meta::SUBSCRIPTION, &self.id)))
+    }
+}

@@ -1,0 +1,223 @@
+//! Streamable HTTP, in both revisions. No request depends on an earlier one, so a client carries on after a
+//! restart, and reconnecting changes neither its session nor its labels.
+
+mod calls;
+mod client;
+mod era;
+mod listen;
+mod listing;
+mod sessions;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use reqwest::Url;
+use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
+use wardkey_gate::{Caller, GateError, Turn};
+use wardkey_policy::{Permission, Policy};
+use wardkey_wire::Fields;
+
+pub(crate) use client::Client;
+pub(crate) use sessions::Sessions;
+
+use crate::gateway::ROOM_BYTES;
+use crate::rpc::{self, Error, Message, Note, Reply, code};
+use crate::upstream::Listing;
+use crate::{Gateway, mirror};
+use era::Era;
+use sessions::Peer;
+
+/// The bridge has no way to know which arguments a tool wants in headers.
+pub(crate) const BRIDGE_HEADER: &str = "x-wardkey-bridge";
+const SHARE_BYTES: usize = ROOM_BYTES / 8_192;
+
+/// One agent's request, and the policy of that moment.
+pub(crate) struct Visit {
+    pub(crate) caller: Caller,
+    pub(crate) turn: Turn,
+    pub(crate) policy: Arc<Policy>,
+    era: Era,
+    peer: Peer,
+    headers: HeaderMap,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Visit {
+    pub(crate) fn agent(&self) -> &str {
+        &self.caller.key().name
+    }
+
+    fn may_use(&self, tool: &str) -> bool {
+        self.policy.grants(self.agent(), tool)
+    }
+}
+
+/// Why a request is not looked at.
+enum Rejection {
+    Gate(GateError),
+    Http(StatusCode, Error),
+}
+
+impl From<GateError> for Rejection {
+    fn from(error: GateError) -> Self {
+        Self::Gate(error)
+    }
+}
+
+impl Rejection {
+    fn answer(self, id: &Value) -> Result<Response, GateError> {
+        match self {
+            Self::Gate(error) => Err(error),
+            Self::Http(status, error) => {
+                Ok((status, client::json(&rpc::response(id, &Err(error)))).into_response())
+            }
+        }
+    }
+}
+
+impl Gateway {
+    /// Answers `POST /mcp`.
+    pub async fn post(
+        self: &Arc<Self>,
+        caller: Caller,
+        headers: HeaderMap,
+        body: &[u8],
+    ) -> Result<Response, GateError> {
+        let bad = |error| Rejection::Http(StatusCode::BAD_REQUEST, error);
+        let mut visit = match self.enter(caller, headers, body.len()).await {
+            Ok(visit) => visit,
+            Err(rejection) => return rejection.answer(&Value::Null),
+        };
+        let (id, method, params) = match Message::parse(body) {
+            Ok(Message::Request { id, method, params }) => (id, method, params),
+            Ok(Message::Notification(Note { method, params })) if method == Note::CANCELLED => {
+                self.sessions.cancel(&visit.peer, &params.or_empty("requestId").unwrap_or_default());
+                return Ok(StatusCode::ACCEPTED.into_response());
+            }
+            Ok(Message::Notification(_) | Message::Response { .. }) => {
+                return Ok(StatusCode::ACCEPTED.into_response());
+            }
+            Err(error) => return bad(error).answer(&Value::Null),
+        };
+        visit.era = match Era::of(&visit.headers, &method, &params) {
+            Ok(era) => era,
+            Err(error) => return bad(error).answer(&id),
+        };
+        Ok(self.route(visit, id, method, params).await)
+    }
+
+    /// Answers `GET /mcp`, which opens the older revision's stream of notifications.
+    pub async fn get(self: &Arc<Self>, caller: Caller, headers: HeaderMap) -> Result<Response, GateError> {
+        match self.enter(caller, headers, 0).await {
+            Ok(visit) if visit.headers.contains_key(mirror::SESSION) => Ok(self.stream_news(visit).await),
+            Ok(_) => Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
+            Err(rejection) => rejection.answer(&Value::Null),
+        }
+    }
+
+    /// Answers `DELETE /mcp`, which ends the older revision's subscriptions.
+    pub async fn delete(&self, caller: Caller, headers: HeaderMap) -> Result<Response, GateError> {
+        match self.enter(caller, headers, 0).await {
+            Ok(visit) if visit.headers.contains_key(mirror::SESSION) => {
+                self.sessions.end(&visit.peer);
+                Ok(StatusCode::OK.into_response())
+            }
+            Ok(_) => Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
+            Err(rejection) => rejection.answer(&Value::Null),
+        }
+    }
+
+    async fn route(self: &Arc<Self>, visit: Visit, id: Value, method: String, params: Fields) -> Response {
+        let (era, none) = (visit.era, || Ok(Fields::default()));
+        let reply: Reply = match (method.as_str(), era) {
+            ("tools/call" | "resources/read" | "prompts/get", _) => {
+                return self.call(visit, id, method, params).await;
+            }
+            ("subscriptions/listen", Era::Modern) => return self.subscription(visit, id, params).await,
+            ("initialize", Era::Legacy) => {
+                let mut response = era.respond(&id, &method, self.greet(&visit, &params).await);
+                let session =
+                    wardkey_ledger::random().ok().and_then(|id| HeaderValue::try_from(id.to_string()).ok());
+                response.headers_mut().extend(session.map(|session| (mirror::SESSION, session)));
+                return response;
+            }
+            ("server/discover", Era::Modern) => self.greet(&visit, &params).await,
+            ("tools/list", _) => self.list(&visit, Listing::Tools, &params).await,
+            ("prompts/list", _) => self.list(&visit, Listing::Prompts, &params).await,
+            ("resources/list", _) => self.list(&visit, Listing::Resources, &params).await,
+            ("resources/templates/list", _) => self.list(&visit, Listing::Templates, &params).await,
+            ("completion/complete", _) => self.complete(&visit, params).await,
+            ("ping", Era::Legacy) => none(),
+            ("logging/setLevel", Era::Legacy) => {
+                self.sessions.set_level(&visit.peer, &params).and_then(|()| none())
+            }
+            ("resources/subscribe", Era::Legacy) => {
+                self.subscribe(&visit, &params).await.and_then(|()| none())
+            }
+            ("resources/unsubscribe", Era::Legacy) => self.unsubscribe(&visit, &params).and_then(|()| none()),
+            _ => Err(Error::no_method(&method)),
+        };
+        era.respond(&id, &method, reply)
+    }
+
+    async fn enter(&self, caller: Caller, headers: HeaderMap, bytes: usize) -> Result<Visit, Rejection> {
+        let refuse = |status, message: &str| Rejection::Http(status, Error::new(code::REFUSED, message));
+        caller.require(Permission::Act)?;
+        if !self.host.admits(caller.workspace()) {
+            return Err(refuse(
+                StatusCode::FORBIDDEN,
+                "this workspace may not use the gateway; add it to gateway.workspaces",
+            ));
+        }
+        if headers.get(header::ORIGIN).is_some_and(|origin| !self.is_own_origin(origin)) {
+            return Err(refuse(StatusCode::FORBIDDEN, "a page of another origin may not call this server"));
+        }
+        let place =
+            Arc::clone(&self.room).try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32);
+        let place = place.map_err(|_| {
+            refuse(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many MCP requests are in progress; try again shortly",
+            )
+        })?;
+        let policy = self.gate.recall(&caller, |memory| Ok(Arc::clone(&memory.policy.policy))).await?;
+
+        let named = |name: &str| {
+            let text = headers
+                .get(name)
+                .map(|value| str::from_utf8(value.as_bytes()).map(str::to_owned))
+                .transpose();
+            text.map_err(|_| GateError::Invalid(format!("send {name} in UTF-8")))
+        };
+        let (session, run, parent_run) =
+            (named("x-wardkey-session")?, named("x-wardkey-run")?, named("x-wardkey-parent-run")?);
+        let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
+        let turn = Turn::new(session.unwrap_or_else(|| format!("mcp/{}", caller.key().id)), run)?
+            .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
+            .under(parent_run)?
+            .for_user(named("x-wardkey-end-user")?)?;
+        Ok(Visit {
+            peer: Peer::new(&caller, &headers),
+            caller,
+            turn,
+            policy,
+            era: Era::Legacy,
+            headers,
+            _place: place,
+        })
+    }
+
+    /// The protocol asks for this, against a page that has its own name resolve to this server.
+    fn is_own_origin(&self, origin: &HeaderValue) -> bool {
+        let Some(origin) = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok()) else {
+            return false;
+        };
+        let host = origin.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        host == "localhost"
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            || Url::parse(&self.site.public_url).is_ok_and(|own| own.origin() == origin.origin())
+    }
+}

@@ -1,0 +1,205 @@
+//! The gateway as a whole: what is configured, and what of that is in service.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::join_all;
+use tokio::sync::{Semaphore, broadcast};
+use wardkey_gate::{Caller, Change, Gate, GateError};
+use wardkey_policy::record::Part;
+use wardkey_wire::Fields;
+
+use crate::config::Text;
+use crate::door::Sessions;
+use crate::rpc::Note;
+use crate::secrets::Secrets;
+use crate::tools::builtin::{Kind, Sandbox};
+use crate::tools::{self, Runner, Tool};
+use crate::upstream::{Context, News, Server, Status};
+use crate::{Host, Setup, lock};
+
+/// For the requests and streams in progress, each of which takes at least a share.
+pub(crate) const ROOM_BYTES: usize = 512 << 20;
+const QUEUED_NEWS: usize = 256;
+
+/// Where this server is.
+pub struct Site {
+    /// Where people reach it, without a final slash.
+    pub public_url: String,
+    /// Its data folder and its config file, which nothing confined may see.
+    pub own_paths: Vec<PathBuf>,
+}
+
+/// How one MCP server is doing.
+pub struct Health {
+    /// Its name in the config.
+    pub name: String,
+    /// `starting`, `up`, `down` or `held`.
+    pub status: &'static str,
+    /// Why it is down.
+    pub cause: Option<String>,
+    /// The tools that it has in service.
+    pub tools: Vec<String>,
+}
+
+/// The MCP gateway over one gate.
+pub struct Gateway {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) host: Box<dyn Host>,
+    pub(crate) site: Site,
+    pub(crate) secrets: Arc<Secrets>,
+    pub(crate) news: broadcast::Sender<News>,
+    pub(crate) room: Arc<Semaphore>,
+    pub(crate) sessions: Sessions,
+    running: Mutex<Arc<Running>>,
+}
+
+/// One config, at work.
+#[derive(Default)]
+pub(crate) struct Running {
+    pub(crate) setup: Setup,
+    pub(crate) servers: BTreeMap<String, Arc<Server>>,
+    pub(crate) sandbox: Option<Arc<Sandbox>>,
+    secret_paths: Vec<PathBuf>,
+}
+
+/// Why a tool cannot be called.
+pub(crate) enum Absence {
+    Unknown,
+    OutOfService(String),
+}
+
+impl Gateway {
+    /// One that serves nothing until it is configured.
+    pub fn new(gate: Arc<Gate>, host: impl Host + 'static, site: Site) -> Self {
+        Self {
+            gate,
+            host: Box::new(host),
+            site,
+            secrets: Arc::default(),
+            news: broadcast::Sender::new(QUEUED_NEWS),
+            room: Arc::new(Semaphore::new(ROOM_BYTES)),
+            sessions: Sessions::default(),
+            running: Mutex::default(),
+        }
+    }
+
+    /// Serves later requests by `setup`. A server whose section is unchanged keeps running.
+    pub fn reconfigure(&self, setup: Setup) {
+        // Each is known from the start, since one tool may come across another's.
+        for secret in &setup.secrets {
+            let learned = secret
+                .plain()
+                .map_or_else(|| self.secrets.reveal(secret).map(drop), |own| self.secrets.learn(own));
+            learned.unwrap_or_else(|fault| tracing::warn!("{fault}"));
+        }
+        let files = setup
+            .secrets
+            .iter()
+            .filter_map(|text| if let Text::File(from) = text { Some(&from.file) } else { None });
+        let secret_paths = Vec::from_iter(self.site.own_paths.iter().chain(files).cloned());
+        let context = Context {
+            gate: Arc::clone(&self.gate),
+            secrets: Arc::clone(&self.secrets),
+            news: self.news.clone(),
+            secret_paths: secret_paths.clone(),
+        };
+        let before = self.running();
+        let servers = BTreeMap::from_iter(setup.servers.iter().map(|(name, config)| {
+            let has_same_walls = config.sandbox.is_none() || before.secret_paths == secret_paths;
+            let kept = before.servers.get(name).filter(|server| server.config == *config && has_same_walls);
+            let start = || Arc::new(Server::start(name.clone(), config.clone(), context.clone()));
+            (name.clone(), kept.cloned().unwrap_or_else(start))
+        }));
+        let sandbox =
+            setup.sandbox.clone().map(|config| Arc::new(Sandbox::new(config, secret_paths.clone())));
+        if let Some(sandbox) = sandbox.clone() {
+            tokio::spawn(async move {
+                if let Err(fault) = sandbox.jail().await {
+                    tracing::error!("the sandbox's tools will refuse every call: {fault}");
+                }
+            });
+        }
+        *lock(&self.running) = Arc::new(Running { setup, servers, sandbox, secret_paths });
+        self.announce_tools();
+    }
+
+    /// Tells the clients that listen to list the tools again, as after a change of policy.
+    pub fn announce_tools(&self) {
+        let _ = self
+            .news
+            .send(News { server: String::new(), note: Note::new(Note::TOOLS_CHANGED, Fields::default()) });
+    }
+
+    /// Looks at every server again, and gives how each is doing and the changes that wait for a person.
+    pub async fn survey(&self, caller: &Caller) -> Result<(Vec<Health>, Vec<Change>), GateError> {
+        let running = self.running();
+        self.gate.changes(caller, Vec::new()).await?;
+        join_all(running.servers.values().map(|server| server.refreshed())).await;
+        let health = |server: &Arc<Server>| {
+            let (status, cause, tools) = match server.status() {
+                Status::Starting => ("starting", None, Vec::new()),
+                Status::Down(cause) => ("down", Some(cause), Vec::new()),
+                Status::Held => ("held", None, Vec::new()),
+                Status::Up(offer) => {
+                    ("up", None, offer.tools.values().map(|tool| tool.name.clone()).collect())
+                }
+            };
+            Health { name: server.name.clone(), status, cause, tools }
+        };
+        let changes = self.gate.changes(caller, running.servers.keys().cloned().collect()).await?;
+        Ok((running.servers.values().map(health).collect(), changes))
+    }
+
+    /// Pins the changes that have these digests, and puts what they held back in service.
+    pub async fn approve(&self, caller: &Caller, digests: Vec<String>) -> Result<Vec<Change>, GateError> {
+        let running = self.running();
+        let approved =
+            self.gate.approve_changes(caller, running.servers.keys().cloned().collect(), digests).await?;
+        let is_changed =
+            |server: &&Arc<Server>| approved.iter().any(|change| change.definition.server == server.name);
+        join_all(running.servers.values().filter(is_changed).map(|server| server.reconsider())).await;
+        Ok(approved)
+    }
+
+    pub(crate) fn running(&self) -> Arc<Running> {
+        Arc::clone(&lock(&self.running))
+    }
+
+    /// The tool of this name, as it is in service now.
+    pub(crate) async fn tool(&self, name: &str) -> Result<Tool, Absence> {
+        let running = self.running();
+        if let Some(tool) = running.setup.http_tools.get(name) {
+            return Ok(Tool {
+                definition: Some(Arc::clone(&tool.definition)),
+                runner: Runner::Http(tool.clone()),
+            });
+        }
+        if let Some((sandbox, kind)) = running.sandbox.as_ref().zip(Kind::named(name)) {
+            sandbox.jail().await.map_err(Absence::OutOfService)?;
+            let definition =
+                sandbox.definitions.iter().find(|(own, _)| *own == kind).map(|(_, own)| Arc::clone(own));
+            return Ok(Tool { definition, runner: Runner::Builtin(Arc::clone(sandbox), kind) });
+        }
+        let (server, own) = running.owner(name).ok_or(Absence::Unknown)?;
+        let offer = server.ready().await.map_err(Absence::OutOfService)?;
+        if offer.held.contains(&Part::Tool(own.to_owned())) {
+            let why = "the tool has changed, and is out of service until a person approves that";
+            return Err(Absence::OutOfService(why.to_owned()));
+        }
+        let definition = Some(Arc::clone(offer.tools.get(own).ok_or(Absence::Unknown)?));
+        let connection = Arc::clone(&offer.connection);
+        Ok(Tool {
+            definition,
+            runner: Runner::Upstream { connection, method: "tools/call", name: Some(own.to_owned()) },
+        })
+    }
+}
+
+impl Running {
+    /// The server whose tool or prompt this is, and its own name for that.
+    pub(crate) fn owner<'a>(&self, name: &'a str) -> Option<(&Arc<Server>, &'a str)> {
+        self.servers.values().find_map(|server| Some((server, tools::own_name(&server.name, name)?)))
+    }
+}

@@ -1,0 +1,50 @@
+//! The messages in the response to a request over HTTP, which is one JSON object or a stream of events.
+
+use std::collections::VecDeque;
+
+use reqwest::Response;
+use reqwest::header::CONTENT_TYPE;
+use wardkey_wire::{http, sse};
+
+use crate::MAX_MESSAGE_BYTES;
+
+pub(crate) const EVENT_STREAM: &str = "text/event-stream";
+pub(crate) const BOTH_FORMS: &str = "application/json, text/event-stream";
+
+pub(crate) struct Replies {
+    /// Absent once it has ended.
+    response: Option<Response>,
+    /// Absent if it is no stream.
+    events: Option<sse::Reader>,
+    ready: VecDeque<Vec<u8>>,
+}
+
+impl Replies {
+    pub(crate) fn new(response: Response) -> Self {
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let is_stream = kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM));
+        Self {
+            response: Some(response),
+            events: is_stream.then(sse::Reader::default),
+            ready: VecDeque::new(),
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<u8>>, String> {
+        while self.ready.is_empty() {
+            let Some(mut response) = self.response.take() else { break };
+            let Some(events) = &mut self.events else {
+                return Ok(
+                    Some(http::body(response, MAX_MESSAGE_BYTES).await?).filter(|body| !body.is_empty())
+                );
+            };
+            let Some(chunk) = response.chunk().await.map_err(|error| http::describe(&error))? else { break };
+            self.ready.extend(events.read(&chunk).into_iter().map(|event| event.data));
+            if events.pending() > MAX_MESSAGE_BYTES {
+                return Err(format!("a message is over {} MiB", MAX_MESSAGE_BYTES >> 20));
+            }
+            self.response = Some(response);
+        }
+        Ok(self.ready.pop_front())
+    }
+}

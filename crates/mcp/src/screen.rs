@@ -1,0 +1,113 @@
+//! Passes what a tool said through the agent's `tool_result` processors, and keeps the way back from their
+//! placeholders. A client sends no history, so that is kept with the session.
+
+use wardkey_gate::{ActionId, GateError, Memo, Turn};
+use wardkey_policy::Call;
+use wardkey_processors::{ToolUse, Vault};
+use wardkey_wire::{Fields, Malformed, Parsed};
+
+use crate::Gateway;
+use crate::door::Visit;
+use crate::rpc::{Error, Reply};
+
+const PLACEHOLDER_DAYS: u32 = 30;
+/// In the arguments of one call.
+const MAX_PLACEHOLDERS: usize = 10_000;
+
+impl Gateway {
+    /// The reply as the agent may see it, or why it may not.
+    pub(crate) async fn screen(
+        &self,
+        visit: &Visit,
+        id: &ActionId,
+        call: &Call,
+        mut reply: Reply,
+    ) -> Result<Reply, String> {
+        if !self.host.screens(&visit.policy, visit.agent()) {
+            return Ok(reply);
+        }
+        let unreadable = |Malformed(cause)| format!("it could not be checked ({cause})");
+        let mut texts = Vec::new();
+        let mut collect = |text: String| {
+            texts.push(text.clone());
+            text
+        };
+        each_text(&mut reply, &mut collect).map_err(unreadable)?;
+        let asked = (ToolUse { id: id.to_string(), name: call.tool.clone() }, call.arguments.canonical());
+        let (texts, vault) = self.host.screen(&visit.caller, &visit.turn, asked, texts).await?;
+        if !vault.is_empty() {
+            let memo = |(placeholder, value)| Memo {
+                key: key(&visit.turn, placeholder),
+                value: Some(String::from(value)),
+            };
+            let memos = vault.entries().map(memo).collect();
+            let kept = async {
+                self.gate.remember(&visit.caller, &visit.turn, PLACEHOLDER_DAYS, memos)?.committed().await
+            };
+            kept.await.map_err(|error| error.for_caller())?;
+        }
+        let mut texts = texts.into_iter();
+        each_text(&mut reply, &mut |_| texts.next().unwrap_or_default()).map_err(unreadable)?;
+        Ok(reply)
+    }
+
+    /// The JSON of some arguments, with the values in place of the placeholders that this session was given.
+    pub(crate) async fn restore(&self, visit: &Visit, arguments: String) -> Result<String, GateError> {
+        if !self.host.screens(&visit.policy, visit.agent()) {
+            return Ok(arguments);
+        }
+        let (turn, named) = (visit.turn.clone(), Vault::candidates(&arguments));
+        if named.len() > MAX_PLACEHOLDERS {
+            return Err(GateError::TooLarge(format!(
+                "the arguments hold over {MAX_PLACEHOLDERS} placeholders; send fewer"
+            )));
+        }
+        let vault = self.gate.recall(&visit.caller, move |memory| {
+            let entry =
+                |name: String| Some(memory.get(&key(&turn, &name)).transpose()?.map(|value| (name, value)));
+            named.into_iter().filter_map(entry).collect::<Result<Vault, _>>()
+        });
+        Ok(vault.await?.restore_json(arguments))
+    }
+}
+
+fn key(turn: &Turn, placeholder: &str) -> String {
+    format!("placeholder/{placeholder}/{}", turn.session())
+}
+
+/// Replaces each text that a model may come to read, always in the same order.
+fn each_text(reply: &mut Reply, change: &mut impl FnMut(String) -> String) -> Parsed<()> {
+    let (fields, structured) = match reply {
+        Ok(result) => (result, "structuredContent"),
+        Err(Error(error)) => (error, "data"),
+    };
+    in_block(fields, 0, change)?;
+    if let Some(json) = fields.raw(structured).map(str::to_owned) {
+        // A processor may put plain words in its place.
+        let changed = change(json);
+        fields
+            .set_json(structured, changed.clone())
+            .unwrap_or_else(|_| fields.set(structured, wardkey_wire::fields! { "text": changed }));
+    }
+    Ok(())
+}
+
+/// A result holds messages, a message a block, and a block a resource.
+fn in_block(block: &mut Fields, depth: usize, change: &mut impl FnMut(String) -> String) -> Parsed<()> {
+    for key in ["text", "message", "title", "description"] {
+        if let Some(text) = block.get::<String>(key)? {
+            block.set(key, change(text));
+        }
+    }
+    for key in ["content", "contents", "messages", "resource"].into_iter().filter(|_| depth < 3) {
+        if block.raw(key).is_some_and(|json| json.starts_with('[')) {
+            let mut blocks: Vec<Fields> = block.or_empty(key)?;
+            blocks.iter_mut().try_for_each(|inner| in_block(inner, depth + 1, change))?;
+            block.set(key, blocks);
+        } else if let Some(mut inner) = block.get::<Fields>(key)? {
+            in_block(&mut inner, depth + 1, change)?;
+            block.set(key, inner);
+        }
+    }
+    Ok(())
+}

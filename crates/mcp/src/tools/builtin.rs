@@ -1,0 +1,273 @@
+//! The built-in shell and file tools.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
+use wardkey_evidence::Json;
+use wardkey_evidence::json::{self, Object};
+use wardkey_gate::{Caller, Gate, Permit};
+use wardkey_policy::document::Rule;
+use wardkey_policy::record::Status;
+use wardkey_policy::{Decision, Marks};
+use wardkey_sandbox::{Captured, Ending, Entry, File, FileError, Folder, Jail, Ran};
+use wardkey_wire::{Fields, fields};
+
+use super::snapshot::{self, Snapshot};
+use super::{Definition, Outcome};
+use crate::upstream::Fault;
+use crate::{SandboxConfig, rpc};
+
+/// What the tools' names start with.
+pub(crate) const OWNER: &str = "sandbox";
+
+const MAX_COMMANDS: usize = 16;
+/// Linux takes 128 KiB in one argument, and a character has up to four bytes.
+const MAX_COMMAND_CHARS: usize = 32_000;
+const NEW_FILE_MODE: u32 = 0o644;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Shell,
+    Read,
+    List,
+    Write,
+    Delete,
+    /// Only an undo calls it.
+    Restore,
+}
+
+impl Kind {
+    const ALL: [Self; 6] = [Self::Shell, Self::Read, Self::List, Self::Write, Self::Delete, Self::Restore];
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Shell => "sandbox_shell",
+            Self::Read => "sandbox_read_file",
+            Self::List => "sandbox_list_files",
+            Self::Write => "sandbox_write_file",
+            Self::Delete => "sandbox_delete_file",
+            Self::Restore => "sandbox:restore",
+        }
+    }
+
+    fn description(self, config: &SandboxConfig) -> String {
+        let limits = config.limits();
+        match self {
+            Self::Shell => format!(
+                "Run a command with /bin/sh in the workspace folder. It has no network, only its changes to that folder \
+                 last, and it is stopped after {} seconds. The first {} KiB of its output are returned.",
+                limits.time.as_secs(),
+                limits.output_bytes >> 10
+            ),
+            Self::Read => "Read a text file in the workspace folder.".to_owned(),
+            Self::List => "List the workspace folder, or a folder inside it.".to_owned(),
+            Self::Write => "Create or replace a text file in the workspace folder.".to_owned(),
+            Self::Delete => "Delete a file in the workspace folder.".to_owned(),
+            Self::Restore => String::new(),
+        }
+    }
+
+    fn schema(self) -> Value {
+        let text = json!({ "type": "string" });
+        let path = json!({ "type": "string", "description": "Relative to the workspace folder, like notes/today.txt" });
+        let members = match self {
+            Self::Shell => vec![("command", json!({ "type": "string", "maxLength": MAX_COMMAND_CHARS }))],
+            Self::Read | Self::List | Self::Delete => vec![("path", path)],
+            Self::Write => vec![("path", path), ("content", text)],
+            Self::Restore => vec![("path", path), ("action", text)],
+        };
+        let required = Vec::from_iter(members.iter().map(|(name, _)| *name).filter(|_| self != Self::List));
+        let properties = Map::from_iter(members.into_iter().map(|(name, schema)| (name.to_owned(), schema)));
+        json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+    }
+
+    /// A file or a command's output may hold anybody's words. The same write is often meant twice.
+    fn entry(self) -> Value {
+        let undo =
+            json!({ "tool": Self::Restore.name(), "args": { "action": "action", "path": "args.path" } });
+        let mut entry = match self {
+            Self::Shell => json!({ "internal": true, "repeat": true }),
+            Self::Read | Self::List => json!({ "effect": "read" }),
+            Self::Write | Self::Delete => {
+                json!({ "output": "trusted", "targets": ["path"], "internal": true, "repeat": true, "undo": undo })
+            }
+            Self::Restore => json!({ "output": "trusted", "internal": true }),
+        };
+        if let Value::Object(entry) = &mut entry {
+            entry.extend([("door".to_owned(), "mcp".into()), ("schema".to_owned(), self.schema())]);
+        }
+        entry
+    }
+}
+
+pub(crate) fn catalogue() -> impl Iterator<Item = (String, Value)> {
+    Kind::ALL.into_iter().map(|kind| (kind.name().to_owned(), kind.entry()))
+}
+
+pub(crate) fn restore_rule() -> Rule {
+    Rule {
+        id: Kind::Restore.name().to_owned(),
+        tools: vec![Kind::Restore.name().to_owned()],
+        when: Some("session.undo".to_owned()),
+        then: Decision::Allow,
+        reason: None,
+        uses: None,
+        waive: Marks::new(),
+    }
+}
+
+pub(crate) struct Sandbox {
+    config: SandboxConfig,
+    /// What it must never see.
+    secret: Vec<PathBuf>,
+    pub(crate) definitions: Vec<(Kind, Arc<Definition>)>,
+    /// Set once isolation is known to work.
+    jail: OnceCell<Jail>,
+    commands: Semaphore,
+    /// Held from a snapshot to its change.
+    changing: Mutex<()>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(config: SandboxConfig, secret: Vec<PathBuf>) -> Self {
+        let define = |kind: Kind| {
+            let fields = fields! { "name": kind.name(), "description": kind.description(&config), "inputSchema": kind.schema() };
+            Some((kind, Arc::new(Definition::new(kind.name().to_owned(), fields).ok()?)))
+        };
+        let definitions = Kind::ALL.into_iter().filter_map(define).collect();
+        Self {
+            config,
+            secret,
+            definitions,
+            jail: OnceCell::new(),
+            commands: Semaphore::new(MAX_COMMANDS),
+            changing: Mutex::new(()),
+        }
+    }
+
+    /// The jail, or what this machine lacks for one.
+    pub(crate) async fn jail(&self) -> Result<&Jail, String> {
+        self.jail.get_or_try_init(async || self.config.confinement().jail(self.secret.clone()).await).await
+    }
+
+    pub(super) async fn run(
+        &self,
+        kind: Kind,
+        gate: &Gate,
+        caller: &Caller,
+        permit: &Permit,
+        arguments: &Object,
+    ) -> Result<Outcome, Fault> {
+        let text =
+            |name| if let Some(Json::String(text)) = arguments.get(name) { Some(text.clone()) } else { None };
+        let (jail, path) =
+            (self.jail().await.map_err(Fault::Unsent)?, text("path").unwrap_or_else(|| ".".to_owned()));
+        let folder = jail.folder();
+        let said = match kind {
+            Kind::Shell => return self.shell(jail, &text("command").unwrap_or_default()).await,
+            Kind::Read => unblocked(move || read(&folder, &path)).await?,
+            Kind::List => unblocked(move || folder.list(&path).map(|entries| listing(&entries))).await?,
+            Kind::Write | Kind::Delete => {
+                let _turn = self.changing.lock().await;
+                change(gate, caller, permit, folder, path, text("content")).await?
+            }
+            Kind::Restore => {
+                let _turn = self.changing.lock().await;
+                restore(gate, caller, folder, path, &text("action").unwrap_or_default()).await?
+            }
+        };
+        Ok(Outcome::of(Ok(rpc::text_result(said, false))))
+    }
+
+    /// A command that fails or is stopped has still run, and what it did is known. So each has returned.
+    async fn shell(&self, jail: &Jail, command: &str) -> Result<Outcome, Fault> {
+        let busy = |_| unsent(format_args!("{MAX_COMMANDS} commands are running already; try again shortly"));
+        let (_place, limits) = (self.commands.try_acquire().map_err(busy)?, self.config.limits());
+        let env = self.config.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let Ran { ending, stdout, stderr } = jail.run(command, env, limits).await.map_err(unsent)?;
+        let shown = |Captured { bytes, dropped }| {
+            let more = if dropped > 0 { format!("\n[and {dropped} more bytes]") } else { String::new() };
+            format!("{}{more}", String::from_utf8_lossy(&bytes))
+        };
+        let report = match ending {
+            Ending::Exited(status) => fields! { "exit_code": status },
+            Ending::TimedOut => {
+                fields! { "stopped": format!("it timed out after {} seconds", limits.time.as_secs()) }
+            }
+            Ending::Exceeded(excess) => fields! { "stopped": excess.to_string() },
+        };
+        let report: Fields = report.with("stdout", shown(stdout)).with("stderr", shown(stderr));
+        let result =
+            rpc::text_result(report.to_json(), report.has("stopped")).with("structuredContent", report);
+        Ok(Outcome { status: Status::Returned, ..Outcome::of(Ok(result)) })
+    }
+}
+
+fn read(folder: &Folder, path: &str) -> Result<String, String> {
+    let file = folder
+        .read(path)
+        .and_then(|file| file.ok_or(FileError::Missing))
+        .map_err(|error| error.to_string())?;
+    String::from_utf8(file.bytes).map_err(|_| "the file is not UTF-8 text; use the shell for it".to_owned())
+}
+
+fn listing(entries: &[Entry]) -> String {
+    let entry = |Entry { name, kind, bytes }: &Entry| fields! { "name": name, "type": kind, "bytes": bytes };
+    fields! { "entries": Vec::from_iter(entries.iter().map(entry)) }.to_json()
+}
+
+/// Writes `content`, or deletes the file. What it replaces is on disk first.
+async fn change(
+    gate: &Gate,
+    caller: &Caller,
+    permit: &Permit,
+    folder: Folder,
+    path: String,
+    content: Option<String>,
+) -> Result<String, Fault> {
+    let (own_folder, own_path) = (folder.clone(), path.clone());
+    let before = unblocked(move || own_folder.read(&own_path)).await?;
+    let said = match (&content, &before) {
+        (Some(content), _) => format!("Wrote {} bytes to {path}.", content.len()),
+        (None, Some(_)) => format!("Deleted {path}."),
+        (None, None) => return Err(unsent(FileError::Missing)),
+    };
+    let mode = before.as_ref().map_or(NEW_FILE_MODE, |file| file.mode);
+    let after = content.map(|content| File { bytes: content.into_bytes(), mode });
+    let kept =
+        serde_json::to_string(&Snapshot::new(&path, before.as_ref(), after.as_ref())).map_err(unsent)?;
+    gate.keep_for_undo(caller, permit, kept).await.map_err(|error| unsent(error.for_caller()))?;
+    unblocked(move || snapshot::put(&folder, &path, after.as_ref())).await.map(|()| said)
+}
+
+async fn restore(
+    gate: &Gate,
+    caller: &Caller,
+    folder: Folder,
+    path: String,
+    action: &str,
+) -> Result<String, Fault> {
+    let kept = gate.kept_for_undo(caller, &action.parse().map_err(unsent)?).await;
+    let kept = kept.map_err(|error| unsent(error.for_caller()))?;
+    let kept = kept.ok_or_else(|| unsent("what that action replaced has expired, or was erased"))?;
+    let snapshot: Snapshot = json::decode(&kept).map_err(unsent)?;
+    unblocked(move || snapshot.restore(&folder, &path).map(|()| format!("Restored {path}."))).await
+}
+
+/// A file is replaced in one step, so an error has changed none.
+async fn unblocked<T: Send + 'static, E: Display + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::Lost(error.to_string()))?.map_err(unsent)
+}
+
+fn unsent(cause: impl Display) -> Fault {
+    Fault::Unsent(cause.to_string())
+}

@@ -1,0 +1,65 @@
+//! A tool as clients are told of it, and the check of a call against that.
+
+use serde_json::Value;
+use wardkey_evidence::Json;
+use wardkey_evidence::json::Object;
+use wardkey_policy::Schema;
+use wardkey_wire::{Fields, Malformed};
+
+use crate::mirror::Marked;
+
+pub(crate) struct Definition {
+    pub(crate) name: String,
+    /// All that its author says of it, under our name for it.
+    pub(crate) fields: Fields,
+    pub(crate) marked: Marked,
+    input: Value,
+    schema: Schema,
+}
+
+impl Definition {
+    /// Refuses one that would make a client reject the whole list, and so take down other servers' tools.
+    pub(crate) fn new(name: String, fields: Fields) -> Result<Self, String> {
+        let cause = |Malformed(cause)| cause;
+        let input: Value = fields.or_empty("inputSchema").map_err(cause)?;
+        if input.get("type").and_then(Value::as_str) != Some("object") {
+            return Err("its schema must have type = \"object\"".to_owned());
+        }
+        ["title", "description"].iter().try_for_each(|key| fields.text(key).map(drop)).map_err(cause)?;
+        let objects = ["annotations", "outputSchema", "_meta"];
+        objects.iter().try_for_each(|key| fields.get::<Fields>(key).map(drop)).map_err(cause)?;
+        let (marked, schema) = (Marked::of(&input)?, Schema::published(&input));
+        Ok(Self { fields: fields.with("name", &name), name, marked, input, schema })
+    }
+
+    pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
+        self.schema.check(arguments).and_then(|()| check_keys(arguments, &self.input))
+    }
+}
+
+/// Go's JSON reader matches keys in any case. Such a server would act on `Amount`, where the policy read `amount`.
+pub(crate) fn lookalike<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    if known.clone().any(|other| other == key) {
+        return None;
+    }
+    let fold = |text: &str| text.to_uppercase().to_lowercase();
+    let folded = fold(key);
+    { known }.find(|other| fold(other) == folded)
+}
+
+fn check_keys(object: &Object, schema: &Value) -> Result<(), String> {
+    let Some(properties) = schema.get("properties").and_then(Value::as_object) else { return Ok(()) };
+    object.iter().try_for_each(|(key, value)| match properties.get(key) {
+        Some(inner) => check_within(value, inner),
+        None => lookalike(key, properties.keys().map(String::as_str))
+            .map_or(Ok(()), |meant| Err(format!("`{key:.80}` must be spelled `{meant}`"))),
+    })
+}
+
+fn check_within(value: &Json, schema: &Value) -> Result<(), String> {
+    match (value, schema.get("items")) {
+        (Json::Object(object), _) => check_keys(object, schema),
+        (Json::Array(items), Some(inner)) => items.iter().try_for_each(|item| check_within(item, inner)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,172 @@
+//! A request to a plain HTTP API, as a tool.
+
+use std::sync::Arc;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde_json::{Map, Value, json};
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json};
+use wardkey_gate::Permit;
+use wardkey_policy::record::Observation;
+use wardkey_wire::http::{self, Address};
+use wardkey_wire::{Fields, fields};
+
+use super::{Definition, Outcome, encode};
+use crate::config::{Encoding, HttpToolConfig};
+use crate::rpc;
+use crate::secrets::Secrets;
+use crate::upstream::Fault;
+
+const MAX_RESPONSE_BYTES: usize = 8 << 20;
+/// As for a receipt sent to the action API. A larger body is kept as its hash.
+const MAX_RECEIPT_BYTES: usize = 60 << 10;
+const MAX_REFERENCE_CHARS: usize = 128;
+/// These turn a request away before it is looked at. Any other failure may have had an effect.
+pub(crate) const TURNED_AWAY: [StatusCode; 4] = [
+    StatusCode::UNAUTHORIZED,
+    StatusCode::FORBIDDEN,
+    StatusCode::METHOD_NOT_ALLOWED,
+    StatusCode::TOO_MANY_REQUESTS,
+];
+
+#[derive(Clone)]
+pub(crate) struct HttpTool {
+    pub(crate) definition: Arc<Definition>,
+    config: Arc<HttpToolConfig>,
+}
+
+impl HttpTool {
+    /// An API may act on any parameter that it gets, so a schema is closed unless it says otherwise.
+    pub(crate) fn new(name: &str, config: HttpToolConfig, schema: Option<&Value>) -> Result<Self, String> {
+        let properties =
+            Map::from_iter(config.placeholders().map(|name| (name.to_owned(), json!({ "type": "string" }))));
+        let implied = json!({ "required": Vec::from_iter(properties.keys()), "properties": properties });
+        let mut schema = schema.unwrap_or(&implied).as_object().cloned().unwrap_or_default();
+        schema.entry("type").or_insert("object".into());
+        schema.entry("additionalProperties").or_insert(false.into());
+        let is_declared = |name: &&str| schema.get("properties").is_some_and(|all| all.get(name).is_some());
+        if let Some(missing) = config.placeholders().find(|name| !is_declared(name)) {
+            return Err(format!(
+                "its `url` has {{{missing}}}; add that to the properties of `tools.{name}.schema`"
+            ));
+        }
+        let fields = fields! { "name": name, "description": &config.description, "inputSchema": schema };
+        Ok(Self { definition: Arc::new(Definition::new(name.to_owned(), fields)?), config: Arc::new(config) })
+    }
+
+    pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
+        let address = Address::new(&encode::fill(&self.config.url, arguments)?)?;
+        let fixed = Vec::from_iter(address.url().query_pairs().map(|(name, _)| name));
+        for (name, value) in self.others(arguments) {
+            if fixed
+                .iter()
+                .map(AsRef::as_ref)
+                .chain(self.config.query.keys().map(String::as_str))
+                .any(|own| own == name)
+            {
+                return Err(format!("`{name}` is fixed for this tool; leave it out"));
+            }
+            if !self.has_json_body() {
+                encode::check_keys(&Json::Object(Object::of(name, value.clone())))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn run(
+        &self,
+        secrets: &Secrets,
+        permit: &Permit,
+        arguments: &Object,
+    ) -> Result<Outcome, Fault> {
+        let (request, host) = self.request(secrets, permit, arguments).map_err(Fault::Unsent)?;
+        let response = request.send().await?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        // The status says what happened, even if the rest is lost.
+        let body = match http::body(response, MAX_RESPONSE_BYTES).await {
+            Ok(body) => secrets.scrub(String::from_utf8_lossy(&body).into_owned()),
+            Err(cause) => format!("(the body could not be read: {cause})"),
+        };
+        if !status.is_success() {
+            let note = if status.is_redirection() { " Wardkey follows no redirect." } else { "" };
+            let result = rpc::text_result(format!("HTTP {status}.{note} {body}").trim_end(), true);
+            return Ok(Outcome { harmless: TURNED_AWAY.contains(&status), ..Outcome::of(Ok(result)) });
+        }
+        let mut result =
+            rpc::text_result(if body.is_empty() { format!("HTTP {status}") } else { body.clone() }, false);
+        if let Ok(object) = Fields::parse(body.as_bytes()) {
+            result.set("structuredContent", object);
+        }
+        let mut receipt = receipt(host, status, &headers, body);
+        receipt.reference =
+            receipt.reference.map(|own| format!("{:.MAX_REFERENCE_CHARS$}", secrets.scrub(own)));
+        Ok(Outcome { receipt: Some(receipt), ..Outcome::of(Ok(result)) })
+    }
+
+    /// The request, and its host.
+    fn request(
+        &self,
+        secrets: &Secrets,
+        permit: &Permit,
+        arguments: &Object,
+    ) -> Result<(RequestBuilder, String), String> {
+        let config = &self.config;
+        let address = Address::new(&encode::fill(&config.url, arguments)?)?;
+        let query = config.query.iter().map(|(name, text)| Ok((name, secrets.reveal(text)?)));
+        let request = address
+            .request(config.method().unwrap_or_default())
+            .query(&query.collect::<Result<Vec<_>, String>>()?)
+            .header(config.idempotency_header(), permit.action().to_string())
+            .timeout(config.timeout());
+        let others = self.others(arguments);
+        let request = if self.has_json_body() {
+            let body = Fields::default();
+            let body = others.fold(body, |body, (name, value)| body.with(name, value));
+            request.header(CONTENT_TYPE, "application/json").body(body.to_json())
+        } else if self.has_body() {
+            request
+                .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                .body(encode::form(&encode::pairs(others)))
+        } else {
+            request.query(&encode::pairs(others))
+        };
+        let host = address.url().host_str().unwrap_or_default().to_owned();
+        Ok((request.headers(secrets.headers(&config.headers)?), host))
+    }
+
+    /// The arguments that do not go into the URL's placeholders.
+    fn others<'a>(&self, arguments: &'a Object) -> impl Iterator<Item = (&'a str, &'a Json)> {
+        arguments.iter().filter(|(name, _)| self.config.placeholders().all(|own| own != *name))
+    }
+
+    fn has_body(&self) -> bool {
+        !matches!(self.config.method(), Some(Method::GET | Method::DELETE))
+    }
+
+    fn has_json_body(&self) -> bool {
+        self.has_body() && matches!(self.config.body, Encoding::Json)
+    }
+}
+
+/// Its reference is the `id` of what the provider made, or else the provider's id for the request.
+fn receipt(host: String, status: StatusCode, headers: &HeaderMap, body: String) -> Observation {
+    let parsed = Json::parse(&body).ok();
+    let made = match parsed.as_ref().and_then(|body| body.get("id")) {
+        Some(Json::String(id)) => Some(id.clone()),
+        Some(id @ Json::Number(_)) => Some(id.canonical()),
+        _ => None,
+    };
+    let asked = || ["request-id", "x-request-id"].iter().find_map(|name| headers.get(*name)?.to_str().ok());
+    let details = match body.len() {
+        0..=MAX_RECEIPT_BYTES => {
+            fields! { "status": status.as_u16(), "body": parsed.unwrap_or(Json::String(body)) }
+        }
+        _ => fields! { "status": status.as_u16(), "body_hash": Hash::of(body) },
+    };
+    Observation {
+        provider: Some(host),
+        reference: made.or_else(|| asked().map(str::to_owned)),
+        details: Json::parse(&details.to_json()).ok(),
+    }
+}

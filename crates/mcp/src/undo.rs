@@ -1,0 +1,86 @@
+//! Runs the call that takes an action back.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wardkey_evidence::Json;
+use wardkey_gate::{ActionId, Answer, Caller, GateError, Reversal, Summary, Toolbox};
+use wardkey_wire::fields;
+
+use crate::Gateway;
+use crate::gateway::{Absence, Running};
+use crate::tools::Job;
+
+/// A slower undo goes on, and is shown as claimed.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+impl Toolbox for Running {
+    fn serves(&self, tool: &str) -> bool {
+        self.setup.serves(tool)
+    }
+
+    /// Its structured content, or else its one text, read as JSON if it is that.
+    fn value(&self, result: Json) -> Json {
+        let text = match result.get("content") {
+            Some(Json::Array(blocks)) if blocks.len() == 1 => {
+                blocks.first().and_then(|block| block.get("text"))
+            }
+            _ => None,
+        };
+        let read = |text: &Json| if let Json::String(text) = text { Json::parse(text).ok() } else { None };
+        let value =
+            result.get("structuredContent").cloned().or_else(|| text.and_then(read).or(text.cloned()));
+        value.unwrap_or(result)
+    }
+}
+
+impl Gateway {
+    /// How an action, or its whole run, would be taken back.
+    pub async fn plan_undo(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        whole_run: bool,
+    ) -> Result<Vec<Reversal>, GateError> {
+        self.gate.plan_undo(caller, id, whole_run, self.toolbox(caller)).await
+    }
+
+    /// Proposes to take an action back, and runs that call if it is allowed. Asking again finds the same undo.
+    pub async fn undo(self: &Arc<Self>, caller: Caller, id: ActionId) -> Result<Summary, GateError> {
+        let (gateway, own) = (Arc::clone(self), caller.clone());
+        let (opened, undo) = tokio::sync::oneshot::channel();
+        // A claim must be followed up even if whoever asked has left.
+        tokio::spawn(async move {
+            let answer = gateway.gate.undo(&own, id, gateway.toolbox(&own)).await;
+            match answer {
+                Ok(answer) => {
+                    let _ = opened.send(Ok((answer.summary.id.clone(), answer.permit.is_some())));
+                    gateway.run_undo(&own, answer).await;
+                }
+                Err(error) => _ = opened.send(Err(error)),
+            }
+        });
+        let (id, is_running) = undo.await.map_err(|_| wardkey_ledger::LedgerError::Uncertain)??;
+        self.gate.action(&caller, &id, if is_running { PATIENCE } else { Duration::ZERO }).await
+    }
+
+    async fn run_undo(&self, caller: &Caller, Answer { summary, permit }: Answer) {
+        let Some((permit, call)) = permit.zip(summary.call) else { return };
+        let tool = self.tool(&call.tool).await.map_err(|absence| match absence {
+            Absence::Unknown => format!("there is no tool `{}`", call.tool),
+            Absence::OutOfService(why) => why,
+        });
+        let tool = tool.and_then(|tool| tool.check(&call.arguments).map(|()| tool));
+        let job =
+            Job { params: fields! { "arguments": &call.arguments }, arguments: call.arguments, relay: None };
+        if let Err(error) = self.spend(caller, permit, tool, job, pending()).await {
+            tracing::error!(%error, "the result of an undo was not recorded");
+        }
+    }
+
+    /// A workspace that may not use the gateway has no tools here.
+    fn toolbox(&self, caller: &Caller) -> Arc<Running> {
+        if self.host.admits(caller.workspace()) { self.running() } else { Arc::default() }
+    }
+}

@@ -1,0 +1,302 @@
+//! A connection to a server, in whichever revision that speaks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{HeaderMap, HeaderValue};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+use wardkey_wire::{Fields, fields};
+
+use super::http::Http;
+use super::offer::cause;
+use super::stdio::Stdio;
+use super::{Context, Demand, Fault, Relay};
+use crate::ServerConfig;
+use crate::mirror::{self, Mirrored};
+use crate::rpc::{self, LEGACY, LEGACY_VERSIONS, MODERN, Note, Reply, code, meta};
+
+const MAX_CALLS: usize = 256;
+const MAX_PAGES: usize = 1_000;
+const MAX_LISTED_BYTES: usize = 8 << 20;
+const MAX_INSTRUCTION_BYTES: usize = 256 << 10;
+const DISCOVER_TIMEOUT: Duration = Duration::from_secs(10);
+const RELISTEN_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+
+/// What a request has beside its params.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub(crate) mirrored: Mirrored,
+    /// For its progress and its log.
+    pub(crate) relay: Option<Relay>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Listing {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl Listing {
+    /// The capability that it needs, its method, and the key of its items.
+    pub(crate) fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Tools => ("tools", "tools/list", "tools"),
+            Self::Prompts => ("prompts", "prompts/list", "prompts"),
+            Self::Resources => ("resources", "resources/list", "resources"),
+            Self::Templates => ("resources", "resources/templates/list", "resourceTemplates"),
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Link {
+    Stdio(Arc<Stdio>),
+    Http(Arc<Http>),
+}
+
+pub(crate) struct Connection {
+    link: Link,
+    /// Why the link is of no more use, once that is so.
+    end: watch::Receiver<Option<String>>,
+    is_modern: bool,
+    /// The result of `initialize` or `server/discover`.
+    greeting: Fields,
+    ids: AtomicU64,
+    calls: Semaphore,
+    timeout: Duration,
+}
+
+impl Connection {
+    pub(super) async fn open(
+        name: &str,
+        config: &ServerConfig,
+        context: &Context,
+        news: Relay,
+    ) -> Result<Self, String> {
+        let (ender, end) = watch::channel(None);
+        let link = match &config.url {
+            Some(url) => Link::Http(Arc::new(Http::new(url, config, context, news, ender))),
+            None => Link::Stdio(Arc::new(Stdio::spawn(name, config, context, news, ender).await?)),
+        };
+        let (ids, calls, timeout) = (AtomicU64::new(1), Semaphore::new(MAX_CALLS), config.timeout());
+        let mut connection =
+            Self { link, end, is_modern: false, greeting: Fields::default(), ids, calls, timeout };
+        // Some servers on a pipe exit at any first request but `initialize`.
+        if config.url.is_none() {
+            if let Err(refusal) = connection.initialize().await? {
+                connection.discover().await.map_err(|_| refusal)?;
+            }
+        } else if connection.discover().await.is_err() {
+            connection.initialize().await??;
+        }
+        Ok(connection)
+    }
+
+    async fn discover(&mut self) -> Result<(), String> {
+        self.is_modern = true;
+        let asking = timeout(DISCOVER_TIMEOUT, self.ask("server/discover", Fields::default()));
+        let greeting = asking.await.map_err(|error| error.to_string())??;
+        let versions: Vec<String> = greeting.or_empty("supportedVersions").map_err(cause)?;
+        self.greeting = greeting;
+        versions.iter().any(|version| version == MODERN).then_some(()).ok_or_else(String::new)
+    }
+
+    /// The inner error is the server's refusal. Wardkey declares no capability: what a server may ask of a
+    /// client would reach a model or a person around the gate.
+    async fn initialize(&mut self) -> Result<Result<(), String>, String> {
+        self.is_modern = false;
+        let params = fields! { "protocolVersion": LEGACY, "capabilities": Fields::default(), "clientInfo": rpc::identity() };
+        self.greeting = match self.request("initialize", params, Extras::default()).await? {
+            Ok(greeting) => greeting,
+            Err(error) => return Ok(Err(format!("it refused the handshake: {}", error.message()))),
+        };
+        let version = self.greeting.text("protocolVersion").map_err(cause)?;
+        let Some(known) = LEGACY_VERSIONS.iter().find(|known| **known == version) else {
+            return Ok(Err(format!("it speaks the revision `{version:.40}`, which Wardkey does not")));
+        };
+        if let Link::Http(http) = &self.link {
+            http.agree(known);
+        }
+        Ok(Ok(self.link.send(Note::new(Note::INITIALIZED, Fields::default()).frame()).await?))
+    }
+
+    /// A request that an agent made. It is bounded in time and in number.
+    pub(crate) async fn call(&self, method: &str, params: Fields, extras: Extras) -> Result<Reply, Fault> {
+        let busy =
+            |_| Fault::Unsent(format!("its server has {MAX_CALLS} calls in progress; try again shortly"));
+        let _place = self.calls.try_acquire().map_err(busy)?;
+        let late =
+            |_| Fault::Lost(format!("its server did not answer in {} seconds", self.timeout.as_secs()));
+        timeout(self.timeout, self.request(method, params, extras)).await.map_err(late)?
+    }
+
+    /// A request of Wardkey's own.
+    pub(super) async fn ask(&self, method: &str, params: Fields) -> Result<Fields, String> {
+        self.request(method, params, Extras::default()).await?.map_err(|error| error.message())
+    }
+
+    /// Dropping the future cancels the request.
+    async fn request(&self, method: &str, params: Fields, extras: Extras) -> Result<Reply, Fault> {
+        // Clients choose their ids and tokens, and two may choose the same.
+        let id = self.ids.fetch_add(1, Ordering::Relaxed);
+        let params = rpc::edit_meta(params, |own| {
+            let own = if own.has(meta::PROGRESS) { own.with(meta::PROGRESS, id) } else { own };
+            match self.is_modern {
+                true => own
+                    .with(meta::VERSION, MODERN)
+                    .with(meta::CAPABILITIES, Fields::default())
+                    .with(meta::CLIENT, rpc::identity()),
+                false => own.without(&[meta::LOG_LEVEL]),
+            }
+        });
+        let frame = rpc::request(id, method, &params);
+        // A stateless server over HTTP needs no notice: the request's connection closes.
+        let needs_notice = method != "initialize" && !(self.is_modern && matches!(self.link, Link::Http(_)));
+        let mut notice = Cancellation { link: needs_notice.then(|| self.link.clone()), id };
+        let reply = match &self.link {
+            Link::Stdio(stdio) => stdio.exchange(id, &frame, extras.relay).await,
+            Link::Http(http) => {
+                let mut headers = HeaderMap::new();
+                if self.is_modern {
+                    headers.insert(mirror::VERSION, HeaderValue::from_static(MODERN));
+                    headers.extend(Mirrored::standard(method, &params).headers());
+                    headers.extend(extras.mirrored.headers());
+                }
+                http.exchange(id, &frame, headers, extras.relay).await
+            }
+        };
+        notice.link = None;
+        reply
+    }
+
+    /// Every page of a listing.
+    pub(crate) async fn list(&self, listing: Listing) -> Result<Vec<Fields>, String> {
+        let (capability, method, key) = listing.names();
+        let (mut items, mut cursors, mut bytes, mut params) =
+            (Vec::new(), HashSet::new(), 0, Fields::default());
+        while self.offers(capability) {
+            let page = match self.request(method, params, Extras::default()).await? {
+                Err(error) if error.code() == code::NO_METHOD => break,
+                page => page.map_err(|error| error.message())?,
+            };
+            bytes += page.size();
+            if bytes > MAX_LISTED_BYTES || cursors.len() == MAX_PAGES {
+                return Err(format!("the list has over {} MiB or {MAX_PAGES} pages", MAX_LISTED_BYTES >> 20));
+            }
+            items.extend(page.or_empty::<Vec<Fields>>(key).map_err(cause)?);
+            match page.get::<String>("nextCursor").map_err(cause)? {
+                Some(cursor) if cursors.insert(cursor.clone()) => params = fields! { "cursor": cursor },
+                Some(cursor) if !cursor.is_empty() => return Err("its pages go round in a circle".to_owned()),
+                _ => break,
+            }
+        }
+        Ok(items)
+    }
+
+    /// A stateless server can change them at any time.
+    pub(super) async fn instructions(&self) -> Result<String, String> {
+        let greeting = if self.is_modern {
+            &self.ask("server/discover", Fields::default()).await?
+        } else {
+            &self.greeting
+        };
+        let instructions = Some(greeting.text("instructions").map_err(cause)?);
+        instructions
+            .filter(|text| text.len() <= MAX_INSTRUCTION_BYTES)
+            .ok_or_else(|| "its instructions are over 256 KiB".to_owned())
+    }
+
+    /// Hears of changes to its lists, where they do not come by themselves. One may have been missed whenever
+    /// the stream breaks.
+    pub(super) async fn listen(self: Arc<Self>, demand: Arc<Demand>) {
+        let wanted =
+            fields! { "toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true };
+        let (mut pause, longest) = RELISTEN_PAUSES;
+        loop {
+            let began = Instant::now();
+            let may_resume = match &self.link {
+                _ if self.is_modern => self.subscribe(wanted.clone()).await,
+                Link::Http(http) => http.listen().await,
+                Link::Stdio(_) => false,
+            };
+            if !may_resume {
+                return;
+            }
+            demand.require();
+            pause = if began.elapsed() > longest { RELISTEN_PAUSES.0 } else { (pause * 2).min(longest) };
+            sleep(pause).await;
+        }
+    }
+
+    /// Holds a subscription of the stateless revision open. Says whether it may be opened again.
+    pub(super) async fn subscribe(&self, notifications: Fields) -> bool {
+        let params = fields! { "notifications": notifications };
+        !matches!(self.request("subscriptions/listen", params, Extras::default()).await, Ok(Err(_)))
+    }
+
+    /// Returns when the connection is of no more use, with the cause.
+    pub(super) async fn closed(&self) -> String {
+        self.end
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|cause| cause.clone())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn offers(&self, capability: &str) -> bool {
+        self.greeting.or_empty::<Fields>("capabilities").is_ok_and(|all| all.has(capability))
+    }
+
+    pub(super) fn is_modern(&self) -> bool {
+        self.is_modern
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.end.borrow().is_none()
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.calls.available_permits() < MAX_CALLS
+    }
+}
+
+impl Link {
+    /// Sends a message that gets no answer.
+    async fn send(&self, frame: Fields) -> Result<(), Fault> {
+        match self {
+            Self::Stdio(stdio) => stdio.send(&frame),
+            Self::Http(http) => http.send(&frame).await,
+        }
+    }
+}
+
+/// Tells the server when nobody waits for a request any more.
+struct Cancellation {
+    link: Option<Link>,
+    id: u64,
+}
+
+impl Drop for Cancellation {
+    fn drop(&mut self) {
+        if let Some((link, runtime)) = self.link.take().zip(Handle::try_current().ok()) {
+            let note = Note::new(Note::CANCELLED, fields! { "requestId": self.id });
+            runtime.spawn(async move { link.send(note.frame()).await });
+        }
+    }
+}
+
+/// Wardkey's answer to a server's own request.
+pub(super) fn answer(id: &serde_json::Value, method: &str) -> Fields {
+    rpc::response(
+        id,
+        &if method == "ping" { Ok(Fields::default()) } else { Err(rpc::Error::no_method(method)) },
+    )
+}

@@ -1,0 +1,159 @@
+//! A server at a URL.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use wardkey_wire::Fields;
+use wardkey_wire::http::Address;
+
+use super::connection::answer;
+use super::{Context, Fault, Relay};
+use crate::config::{Text, Texts};
+use crate::replies::{BOTH_FORMS, EVENT_STREAM, Replies};
+use crate::rpc::{Message, Note, Reply};
+use crate::secrets::Secrets;
+use crate::tools::TURNED_AWAY;
+use crate::{ServerConfig, mirror};
+
+/// For a message that gets no answer.
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Http {
+    url: Text,
+    headers: Texts,
+    secrets: Arc<Secrets>,
+    news: Relay,
+    end: watch::Sender<Option<String>>,
+    /// What `initialize` settled.
+    session: OnceLock<HeaderValue>,
+    version: OnceLock<HeaderValue>,
+}
+
+impl Http {
+    pub(super) fn new(
+        url: &Text,
+        config: &ServerConfig,
+        context: &Context,
+        news: Relay,
+        end: watch::Sender<Option<String>>,
+    ) -> Self {
+        let (url, headers, secrets) = (url.clone(), config.headers.clone(), Arc::clone(&context.secrets));
+        Self { url, headers, secrets, news, end, session: OnceLock::new(), version: OnceLock::new() }
+    }
+
+    pub(super) fn agree(&self, version: &'static str) {
+        self.version.get_or_init(|| HeaderValue::from_static(version));
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        id: u64,
+        frame: &Fields,
+        headers: HeaderMap,
+        relay: Option<Relay>,
+    ) -> Result<Reply, Fault> {
+        let response = self.post(frame)?.headers(headers).send().await.map_err(|error| {
+            let is_unreachable = error.is_connect();
+            let cause = Fault::from(error);
+            if is_unreachable { self.give_up(cause.into()) } else { cause }
+        })?;
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND && self.session.get().is_some() {
+            return Err(self.give_up("its server has ended the session; try again".to_owned()));
+        }
+        if TURNED_AWAY.contains(&status) {
+            return Err(Fault::Unsent(format!("its server answered HTTP {status}")));
+        }
+        if let Some(session) =
+            response.headers().get(mirror::SESSION).filter(|_| frame.raw("method") == Some("\"initialize\""))
+        {
+            self.session.get_or_init(|| session.clone());
+        }
+        match self.follow(response, Some(id), relay).await.map_err(Fault::Lost)? {
+            Some(reply) => Ok(reply),
+            None if status.is_success() => {
+                Err(Fault::Lost("its server closed the response without an answer".to_owned()))
+            }
+            // The reference servers say this of a session that they do not know.
+            None if status == StatusCode::BAD_REQUEST && self.session.get().is_some() => {
+                Err(self.give_up("its server refused the session; try again".to_owned()))
+            }
+            None if status.is_redirection() => Err(Fault::Lost(format!(
+                "its server answered HTTP {status}, and Wardkey follows no redirect"
+            ))),
+            None => Err(Fault::Lost(format!("its server answered HTTP {status}"))),
+        }
+    }
+
+    pub(super) async fn send(&self, frame: &Fields) -> Result<(), Fault> {
+        Ok(self.post(frame)?.timeout(SEND_TIMEOUT).send().await.map(drop)?)
+    }
+
+    /// Reads the stream of a session until it breaks. Says whether it may be opened again.
+    pub(super) async fn listen(&self) -> bool {
+        let Ok(request) = self.request(Method::GET) else { return true };
+        match request.header(ACCEPT, EVENT_STREAM).send().await {
+            Ok(response) if response.status().is_success() => drop(self.follow(response, None, None).await),
+            Ok(response) => return response.status().is_server_error(),
+            Err(_) => {}
+        }
+        true
+    }
+
+    /// Handles a response's messages, up to the answer to the request `awaited`.
+    async fn follow(
+        &self,
+        response: Response,
+        awaited: Option<u64>,
+        relay: Option<Relay>,
+    ) -> Result<Option<Reply>, String> {
+        let mut replies = Replies::new(response);
+        while let Some(bytes) = replies.next().await? {
+            match Message::parse(&bytes) {
+                Ok(Message::Response { id, reply }) if awaited.is_some() && id.as_u64() == awaited => {
+                    return Ok(Some(reply));
+                }
+                Ok(Message::Notification(note))
+                    if matches!(note.method.as_str(), Note::PROGRESS | Note::LOG) =>
+                {
+                    relay.as_ref().inspect(|relay| relay(note));
+                }
+                Ok(Message::Notification(note)) => (self.news)(note),
+                Ok(Message::Request { id, method, .. }) => _ = self.send(&answer(&id, &method)).await,
+                Ok(Message::Response { .. }) | Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Has the supervisor connect anew.
+    fn give_up(&self, cause: String) -> Fault {
+        self.end.send_replace(Some(cause.clone()));
+        Fault::Unsent(cause)
+    }
+
+    fn post(&self, frame: &Fields) -> Result<RequestBuilder, Fault> {
+        let request = self.request(Method::POST).map_err(Fault::Unsent)?;
+        Ok(request.header(ACCEPT, BOTH_FORMS).header(CONTENT_TYPE, "application/json").body(frame.to_json()))
+    }
+
+    fn request(&self, method: Method) -> Result<RequestBuilder, String> {
+        let mut headers = self.secrets.headers(&self.headers)?;
+        let settled = [(mirror::SESSION, &self.session), (mirror::VERSION, &self.version)];
+        headers.extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
+        Ok(Address::new(&self.secrets.reveal(&self.url)?)?.request(method).headers(headers))
+    }
+}
+
+impl Drop for Http {
+    fn drop(&mut self) {
+        let request = self.session.get().and_then(|_| self.request(Method::DELETE).ok());
+        if let Some((request, runtime)) = request.zip(Handle::try_current().ok()) {
+            runtime.spawn(request.timeout(SEND_TIMEOUT).send());
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The gate, and the two gateways over it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wardkey_gate::{Caller, Gate, Turn};
+use wardkey_ledger::Workspace;
+use wardkey_mcp::{Host, Site};
+use wardkey_models::Setup;
+use wardkey_policy::Policy;
+use wardkey_processors::{ToolUse, Vault, async_trait};
+
+#[derive(Clone)]
+pub(crate) struct Doors {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) models: Arc<wardkey_models::Gateway>,
+    pub(crate) mcp: Arc<wardkey_mcp::Gateway>,
+}
+
+impl Doors {
+    pub(crate) fn new(gate: Arc<Gate>, models: Setup, tools: wardkey_mcp::Setup, site: Site) -> Self {
+        let models =
+            Arc::new(wardkey_models::Gateway::new(Arc::clone(&gate), models, site.public_url.clone()));
+        let mcp = Arc::new(wardkey_mcp::Gateway::new(Arc::clone(&gate), Models(Arc::clone(&models)), site));
+        mcp.reconfigure(tools);
+        Self { gate, models, mcp }
+    }
+}
+
+/// The model gateway has the pipelines, and the models that their processors ask.
+struct Models(Arc<wardkey_models::Gateway>);
+
+#[async_trait]
+impl Host for Models {
+    fn admits(&self, workspace: &Workspace) -> bool {
+        self.0.admits(workspace)
+    }
+
+    fn hold(&self) -> Duration {
+        self.0.hold()
+    }
+
+    fn screens(&self, policy: &Policy, agent: &str) -> bool {
+        self.0.screens_results(policy, agent)
+    }
+
+    async fn screen(
+        &self,
+        caller: &Caller,
+        turn: &Turn,
+        call: (ToolUse, String),
+        texts: Vec<String>,
+    ) -> Result<(Vec<String>, Vault), String> {
+        self.0.screen_result(caller, turn, call, texts).await.map_err(|failure| failure.message)
+    }
+}
