@@ -92,6 +92,7 @@ impl Jail {
         if !folder.is_dir() {
             return Err(format!("{} is not a folder; name one", folder.display()));
         }
+        let mounts = mounts(walls, &folder)?;
         let memory = (u64::from(walls.memory_mb) << 20).to_string();
         let mut prefix = Vec::from_iter(["/bin/sh", "-c", WRAPPER].map(OsString::from));
         prefix.extend([(u64::from(walls.memory_mb) << 10).to_string().into(), bubblewrap()?.into()]);
@@ -102,7 +103,7 @@ impl Jail {
         );
 
         let mut sealed = vec![PathBuf::from("/dev"), PathBuf::from("/")];
-        for (path, mount) in mounts(walls, &folder)? {
+        for (path, mount) in mounts {
             let (option, source) = match mount {
                 Mount::Read => ("--ro-bind", Some(path.as_path())),
                 Mount::Write => ("--bind", Some(path.as_path())),

@@ -3,6 +3,7 @@
 
 mod access;
 mod budgets;
+mod dispatch;
 mod erasure;
 mod forger;
 mod forgery;

@@ -124,7 +124,10 @@ impl Gateway {
         found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
     }
 
-    async fn job(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Job, Error> {
+    async fn job(&self, visit: &Visit, client: &Client, mut params: Fields) -> Result<Job, Error> {
+        if let Some(level) = self.sessions.level(&visit.peer).filter(|_| visit.era == Era::Legacy) {
+            params = rpc::edit_meta(params, |own| own.with(meta::LOG_LEVEL, level));
+        }
         let (relay, mut params) =
             (self.relay(visit, client, &params.or_empty("_meta")?)?, for_server(params)?);
         let Some(written) = params.raw("arguments") else {
@@ -141,10 +144,9 @@ impl Gateway {
     /// Passes on a call's progress and log, as far as its client asked for them.
     fn relay(&self, visit: &Visit, client: &Client, asked: &Fields) -> Result<Relay, Error> {
         let token: Option<Value> = asked.get(meta::PROGRESS)?;
-        let least = match visit.era {
-            Era::Modern => sessions::level(&asked.text(meta::LOG_LEVEL)?),
-            Era::Legacy => Some(self.sessions.level(&visit.peer)),
-        };
+        // In the older revision a client that has set no level may be told all.
+        let least =
+            sessions::level(&asked.text(meta::LOG_LEVEL)?).or((visit.era == Era::Legacy).then_some(0));
         let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
         Ok(Arc::new(move |Note { method, params }| {
             let level = || sessions::level(&params.text("level").ok()?);

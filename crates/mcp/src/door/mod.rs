@@ -118,7 +118,7 @@ impl Gateway {
         }
     }
 
-    /// Answers `DELETE /mcp`, which ends the older revision's subscriptions.
+    /// Answers `DELETE /mcp`, which ends a session of the older revision.
     pub async fn delete(&self, caller: Caller, headers: HeaderMap) -> Result<Response, GateError> {
         match self.enter(caller, headers, 0).await {
             Ok(visit) if visit.headers.contains_key(mirror::SESSION) => {
@@ -175,6 +175,10 @@ impl Gateway {
         if headers.get(header::ORIGIN).is_some_and(|origin| !self.is_own_origin(origin)) {
             return Err(refuse(StatusCode::FORBIDDEN, "a page of another origin may not call this server"));
         }
+        let peer = Peer::new(&caller, &headers);
+        if self.sessions.has_ended(&peer) {
+            return Err(refuse(StatusCode::NOT_FOUND, "that session was ended; initialize a new one"));
+        }
         let place =
             Arc::clone(&self.room).try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32);
         let place = place.map_err(|_| {
@@ -199,15 +203,7 @@ impl Gateway {
             .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
             .under(parent_run)?
             .for_user(named("x-wardkey-end-user")?)?;
-        Ok(Visit {
-            peer: Peer::new(&caller, &headers),
-            caller,
-            turn,
-            policy,
-            era: Era::Legacy,
-            headers,
-            _place: place,
-        })
+        Ok(Visit { peer, caller, turn, policy, era: Era::Legacy, headers, _place: place })
     }
 
     /// The protocol asks for this, against a page that has its own name resolve to this server.

@@ -1,7 +1,7 @@
 //! The little that the older revision makes a server remember between requests. It is in memory only, and has
 //! nothing to do with the gate's sessions.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ impl Peer {
 pub(super) struct Wishes {
     /// By their URIs.
     pub(super) watches: BTreeMap<String, Arc<Watch>>,
-    level: usize,
+    level: Option<&'static str>,
 }
 
 pub(super) type SharedWishes = Arc<Mutex<Wishes>>;
@@ -49,6 +49,8 @@ pub(crate) struct Sessions {
     wishes: Mutex<HashMap<Peer, (Instant, SharedWishes)>>,
     /// By the hash of a request's id.
     calls: Mutex<HashMap<(Peer, Hash), watch::Sender<bool>>>,
+    /// The latest that their clients ended, and those before them.
+    ended: Mutex<[HashSet<Peer>; 2]>,
 }
 
 impl Sessions {
@@ -67,17 +69,27 @@ impl Sessions {
 
     pub(super) fn end(&self, peer: &Peer) {
         lock(&self.wishes).remove(peer).inspect(|(_, wishes)| lock(wishes).watches.clear());
+        let [latest, before] = &mut *lock(&self.ended);
+        if latest.len() == MAX_SESSIONS {
+            *before = std::mem::take(latest);
+        }
+        latest.insert(*peer);
+    }
+
+    pub(super) fn has_ended(&self, peer: &Peer) -> bool {
+        lock(&self.ended).iter().any(|ended| ended.contains(peer))
     }
 
     pub(super) fn set_level(&self, peer: &Peer, params: &Fields) -> Result<(), Error> {
-        let level = level(&params.text("level")?)
-            .ok_or_else(|| Error::invalid(format_args!("`level` is one of {LEVELS:?}")))?;
-        self.wishes(peer).map(|wishes| lock(&wishes).level = level)
+        let asked = params.text("level")?;
+        let level = LEVELS.into_iter().find(|level| *level == asked);
+        let level = level.ok_or_else(|| Error::invalid(format_args!("`level` is one of {LEVELS:?}")))?;
+        self.wishes(peer).map(|wishes| lock(&wishes).level = Some(level))
     }
 
-    /// The least level of the log messages that it wants.
-    pub(super) fn level(&self, peer: &Peer) -> usize {
-        lock(&self.wishes).get(peer).map_or(0, |(_, wishes)| lock(wishes).level)
+    /// The least level of the log messages that it wants, if it has said.
+    pub(super) fn level(&self, peer: &Peer) -> Option<&'static str> {
+        lock(&lock(&self.wishes).get(peer)?.1).level
     }
 
     /// Tells whether the request `id` is cancelled. Follow it with [`Self::tidy`] once the receivers are dropped.

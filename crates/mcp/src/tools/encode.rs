@@ -1,10 +1,11 @@
 //! Puts arguments into a URL or a form, as data that cannot change its shape.
 
-use percent_encoding::utf8_percent_encode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
-use crate::secrets::RESERVED;
+/// All that is not unreserved in a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// `template` with each `{name}` replaced by that argument.
 pub(super) fn fill(template: &str, arguments: &Object) -> Result<String, String> {
@@ -67,10 +68,7 @@ fn flatten(name: String, value: &Json, pairs: &mut Vec<(String, String)>) {
 fn scalar(value: &Json) -> Option<String> {
     match value {
         Json::String(text) => Some(text.clone()),
-        Json::Number(number) => {
-            number.as_integer().map(|whole| whole.to_string()).or_else(|| serde_json::to_string(number).ok())
-        }
-        Json::Bool(truth) => Some(truth.to_string()),
+        Json::Number(_) | Json::Bool(_) => Some(value.exact()),
         Json::Null | Json::Array(_) | Json::Object(_) => None,
     }
 }

@@ -41,9 +41,9 @@ async fn listen(State(api): Shared, By(caller): By, headers: HeaderMap) -> Resul
     Ok(api.mcp.get(caller, headers).await?)
 }
 
-/// End the subscriptions of an MCP session, in revision 2025-11-25
+/// End an MCP session, in revision 2025-11-25
 #[utoipa::path(delete, path = "/mcp", tag = "mcp", params(("mcp-session-id" = String, Header)),
-    responses((status = OK, description = "They have ended")))]
+    responses((status = OK, description = "It has ended")))]
 async fn end(State(api): Shared, By(caller): By, headers: HeaderMap) -> Result<Response, Problem> {
     Ok(api.mcp.delete(caller, headers).await?)
 }

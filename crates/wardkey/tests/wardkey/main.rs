@@ -11,4 +11,5 @@ mod durability;
 mod formats;
 mod gateway;
 mod harness;
+mod mcp;
 mod sessions;

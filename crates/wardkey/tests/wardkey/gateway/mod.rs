@@ -5,7 +5,7 @@ mod calls;
 mod history;
 mod labels;
 mod outside;
-mod provider;
+pub(crate) mod provider;
 mod relay;
 mod streams;
 

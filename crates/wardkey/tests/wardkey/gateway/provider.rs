@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use super::{CHAT, MESSAGES};
 use crate::harness::token;
 
-pub(super) struct Provider {
-    pub(super) url: String,
+pub(crate) struct Provider {
+    pub(crate) url: String,
     shared: Arc<Shared>,
     _runtime: tokio::runtime::Runtime,
 }
@@ -29,22 +29,23 @@ struct Shared {
 }
 
 #[derive(Clone)]
-pub(super) struct Request {
-    pub(super) path: String,
-    pub(super) headers: HeaderMap,
-    pub(super) body: String,
+pub(crate) struct Request {
+    /// With its query.
+    pub(crate) path: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: String,
 }
 
 #[derive(Default)]
-pub(super) struct Scripted {
-    pub(super) status: Option<u16>,
-    pub(super) body: String,
+pub(crate) struct Scripted {
+    pub(crate) status: Option<u16>,
+    pub(crate) body: String,
     /// The body is followed by silence, and not by its end.
-    pub(super) hangs: bool,
+    pub(crate) hangs: bool,
 }
 
 impl Provider {
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (listener, shared) =
@@ -55,24 +56,24 @@ impl Provider {
         Self { url, shared, _runtime: runtime }
     }
 
-    pub(super) fn script(&self, scripted: Scripted) {
+    pub(crate) fn script(&self, scripted: Scripted) {
         self.shared.script.lock().unwrap().push_back(scripted);
     }
 
-    pub(super) fn says(&self, body: impl ToString) {
+    pub(crate) fn says(&self, body: impl ToString) {
         self.script(Scripted { body: body.to_string(), ..Scripted::default() });
     }
 
-    pub(super) fn requests(&self) -> Vec<Request> {
+    pub(crate) fn requests(&self) -> Vec<Request> {
         self.shared.requests.lock().unwrap().clone()
     }
 
-    pub(super) fn last(&self) -> Value {
+    pub(crate) fn last(&self) -> Value {
         serde_json::from_str(&self.requests().pop().unwrap().body).unwrap()
     }
 
     /// How many responses have not ended.
-    pub(super) fn open(&self) -> usize {
+    pub(crate) fn open(&self) -> usize {
         self.shared.open.load(Ordering::SeqCst)
     }
 }
@@ -93,7 +94,7 @@ async fn answer(
 ) -> impl IntoResponse {
     shared.open.fetch_add(1, Ordering::SeqCst);
     let open = Open(Arc::clone(&shared.open));
-    shared.requests.lock().unwrap().push(Request { path: uri.path().to_owned(), headers, body });
+    shared.requests.lock().unwrap().push(Request { path: uri.to_string(), headers, body });
     let unscripted = Scripted { status: Some(599), ..Scripted::default() };
     let Scripted { status, body, hangs } = shared.script.lock().unwrap().pop_front().unwrap_or(unscripted);
     // Parts of a size that splits lines and characters.

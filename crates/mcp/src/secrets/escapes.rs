@@ -1,0 +1,86 @@
+//! Undoes one layer of escapes, and keeps the way back. Each encoder chooses for itself what to escape, so the
+//! spellings of a secret cannot be listed beforehand.
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Escaping {
+    /// Of JSON, and of most languages' strings.
+    Backslash,
+    /// Of URLs.
+    Percent,
+    /// Of HTML and XML.
+    Entity,
+}
+
+const ENTITIES: [(&str, u8); 7] = [
+    ("amp;", b'&'),
+    ("lt;", b'<'),
+    ("gt;", b'>'),
+    ("quot;", b'"'),
+    ("#34;", b'"'),
+    ("#39;", b'\''),
+    ("#x27;", b'\''),
+];
+
+pub(super) struct Unescaped {
+    pub(super) bytes: Vec<u8>,
+    /// Where each escape ends, here and in the text that it was in.
+    ends: Vec<(u32, u32)>,
+}
+
+impl Unescaped {
+    /// `None` if the text has no such escape.
+    pub(super) fn new(text: &[u8], escaping: Escaping) -> Option<Self> {
+        let lead = match escaping {
+            Escaping::Backslash => b'\\',
+            Escaping::Percent => b'%',
+            Escaping::Entity => b'&',
+        };
+        let (mut own, mut done, mut at) = (Self { bytes: Vec::new(), ends: Vec::new() }, 0, 0);
+        while let Some(found) = text.get(at..)?.iter().position(|byte| *byte == lead) {
+            at += found + 1;
+            let mut buffer = [0; 4];
+            let Some((meant, length)) = escaping.read(text.get(at..)?, &mut buffer) else { continue };
+            own.bytes.extend_from_slice(text.get(done..at - 1)?);
+            own.bytes.extend_from_slice(meant);
+            at += length;
+            done = at;
+            own.ends.push((own.bytes.len().try_into().ok()?, at.try_into().ok()?));
+        }
+        own.ends.first()?;
+        own.bytes.extend_from_slice(text.get(done..)?);
+        Some(own)
+    }
+
+    /// Where a position here is in the text that was unescaped.
+    pub(super) fn outer(&self, at: usize) -> usize {
+        let before = self.ends.partition_point(|(end, _)| *end as usize <= at).checked_sub(1);
+        before
+            .and_then(|index| self.ends.get(index))
+            .map_or(at, |(inner, outer)| at - *inner as usize + *outer as usize)
+    }
+}
+
+impl Escaping {
+    /// What the escape at the start of `rest` stands for, and its length. `rest` follows its leading character.
+    fn read<'a>(self, rest: &[u8], buffer: &'a mut [u8; 4]) -> Option<(&'a [u8], usize)> {
+        let hex =
+            |from: usize, to: usize| u16::from_str_radix(str::from_utf8(rest.get(from..to)?).ok()?, 16).ok();
+        let (byte, length) = match (self, *rest.first()?) {
+            (Self::Percent, _) => (hex(0, 2)? as u8, 2),
+            (Self::Entity, _) => ENTITIES
+                .iter()
+                .find(|(name, _)| rest.starts_with(name.as_bytes()))
+                .map(|(name, byte)| (*byte, name.len()))?,
+            (Self::Backslash, b'u') => {
+                let meant = char::decode_utf16([hex(1, 5)?].into_iter().chain(hex(7, 11))).next()?.ok()?;
+                return Some((meant.encode_utf8(buffer).as_bytes(), meant.len_utf16() * 6 - 1));
+            }
+            (Self::Backslash, b'n') => (b'\n', 1),
+            (Self::Backslash, b'r') => (b'\r', 1),
+            (Self::Backslash, b't') => (b'\t', 1),
+            (Self::Backslash, other) => (Some(other).filter(u8::is_ascii_punctuation)?, 1),
+        };
+        *buffer = [byte; 4];
+        Some((buffer.get(..1)?, length))
+    }
+}

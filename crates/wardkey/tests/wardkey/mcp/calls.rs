@@ -1,0 +1,236 @@
+//! A call's way through the gate.
+
+use std::io::Read;
+use std::net::Shutdown;
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn an_allowed_write_runs_once_and_its_bundle_says_that_the_server_ran_it() {
+    let (server, agent) = shop("");
+    let payment = json!({ "amount": 5, "to": "ann" });
+    let results = std::thread::scope(|scope| {
+        let racers = Vec::from_iter((0..8).map(|_| scope.spawn(|| agent.call("shop_pay", payment.clone()))));
+        Vec::from_iter(racers.into_iter().map(|racer| racer.join().unwrap()))
+    });
+    let again = agent.legacy().call("shop_pay", json!({ "to": "ann", "amount": 5.0 }));
+    assert_eq!(calls(&server), 1);
+    assert_eq!(again["structuredContent"], payment);
+    assert!(again["content"][1]["text"].as_str().unwrap().contains("had already run"));
+    let id = action(&server, &again)["id"].clone();
+    assert!(results.iter().all(|result| result["_meta"]["wardkey/action"]["id"] == id));
+    assert_eq!(received(&server, "shop", "tools/call")[0]["_meta"]["wardkey/action"]["id"], id);
+
+    let id = id.as_str().unwrap();
+    server.wardkey(&format!("export {id} --payloads")).says(0, "");
+    server.write("key.pem", server.wardkey("public-key").out);
+    server
+        .wardkey(&format!("verify {id}.zip --key key.pem"))
+        .says(0, "The server saw that the tool returned");
+    audited(&server);
+}
+
+#[test]
+fn neither_a_claim_to_be_read_only_nor_a_bad_call_reaches_the_server() {
+    let (server, agent) = shop("");
+    assert_refused(&agent.call("shop_wipe", json!({})), "pending");
+    assert_refused(&agent.call("shop_pay", json!({ "amount": 500 })), "denied by rule huge");
+    assert_refused(&agent.call("shop_pay", json!({ "amount": "5" })), "args.amount is not of type");
+    assert_refused(
+        &agent.call("shop_pay", json!({ "amount": 5, "AMOUNT": 500 })),
+        "must be spelled `amount`",
+    );
+    let smuggled = json!({ "name": "shop_look", "Name": "wipe" });
+    assert_eq!(agent.error("tools/call", smuggled)["code"], -32602);
+    let twice = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"shop_pay","arguments":{"amount":5,"amount":500}}}"#;
+    assert!(agent.post(&[], twice.to_owned()).text().unwrap().contains("-32602"));
+    assert_eq!(calls(&server), 0);
+}
+
+#[test]
+fn an_agent_sees_and_calls_only_what_it_was_granted() {
+    let (server, mut agent) = shop("agents.support.tools = ['shop_l*']");
+    assert_eq!(agent.tools(), ["shop_look"]);
+    let (hidden, missing) = (json!({ "name": "shop_browse" }), json!({ "name": "shop_lost" }));
+    assert_eq!(
+        agent.error("tools/call", hidden).to_string().replace("browse", "lost"),
+        agent.error("tools/call", missing).to_string()
+    );
+    assert_eq!(agent.result("resources/list", json!({}))["resources"], json!([]));
+    assert_eq!(agent.error("prompts/get", json!({ "name": "shop_greet" }))["code"], -32602);
+    assert_eq!(agent.error("resources/read", json!({ "uri": "shop://readme" }))["code"], -32602);
+    let elsewhere =
+        agent.api.post("/v1/actions", &json!({ "session": "s", "tool": "shop_browse", "arguments": {} }));
+    assert_eq!(elsewhere["verdict"]["cause"], "not_granted");
+    assert_eq!(Agent::new(&server, "another").tools().len(), 4);
+
+    let key = server.admin().post("/v1/workspaces", &json!({ "name": "guests" }))["key"].clone();
+    let guest = Client::new(&server.address, key.as_str().unwrap())
+        .post("/v1/keys", &json!({ "name": "g", "role": "agent" }));
+    agent.api.key = guest["key"].as_str().unwrap().to_owned();
+    assert!(agent.error("tools/list", json!({}))["message"].as_str().unwrap().contains("gateway.workspaces"));
+    audited(&server);
+}
+
+#[test]
+fn a_held_call_is_pending_until_it_is_approved_and_asked_for_again() {
+    let (server, agent) = start(
+        folder(),
+        &format!(
+            "{}{SHOP}",
+            POLICY.replace("rules = [", "rules = [{ id = 'r', tools = ['shop_look'], then = 'review' },")
+        ),
+    );
+    for (done, tool) in ["shop_pay", "shop_look"].into_iter().enumerate() {
+        let held = agent.call(tool, json!({ "amount": 50 }));
+        let pending = action(&server, &held);
+        assert_refused(&held, pending["review_url"].as_str().unwrap());
+        assert_eq!(action(&server, &agent.call(tool, json!({ "amount": 50 })))["id"], pending["id"]);
+        approve(&server, &pending);
+        assert_eq!(calls(&server), done);
+        let ran = action(&server, &agent.call(tool, json!({ "amount": 50 })));
+        assert_eq!(
+            (&ran["id"], &ran["state"], calls(&server)),
+            (&pending["id"], &json!("returned"), done + 1)
+        );
+    }
+}
+
+#[test]
+fn an_approval_during_the_hold_runs_the_call_unless_its_client_has_left() {
+    let (server, agent) =
+        start(folder(), &format!("{}{SHOP}", POLICY.replace("hold_seconds = 0", "hold_seconds = 200")));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| agent.call("shop_pay", json!({ "amount": 50 })));
+        approve(&server, &await_action(&server, "pending"));
+        assert_eq!(waiting.join().unwrap()["isError"], false);
+    });
+    for (amount, agent) in [(60, agent.clone()), (70, agent.legacy())] {
+        let mut link = agent.begin("shop_pay", json!({ "amount": amount }));
+        let pending = await_action(&server, "pending");
+        // The server closes its half only once it has dropped the request.
+        link.shutdown(Shutdown::Write).unwrap();
+        link.read_to_end(&mut Vec::new()).unwrap();
+        approve(&server, &pending);
+        agent.call("shop_look", json!({}));
+        assert_eq!(server.admin().get(&route(&pending, ""))["state"], "allowed");
+    }
+    assert_eq!(
+        received(&server, "shop", "tools/call").iter().filter(|call| call["name"] == "pay").count(),
+        1
+    );
+}
+
+#[test]
+fn a_kill_in_mid_call_ends_as_unknown_with_no_second_dispatch() {
+    let (mut server, mut agent) = shop("");
+    let payment = json!({ "amount": 5, "do": "wait" });
+    let _link = agent.begin("shop_pay", payment.clone());
+    eventually("the call to arrive", || (calls(&server) == 1).then_some(()));
+    let claimed = await_action(&server, "claimed");
+    let forged = json!({ "claim": "a token of the agent's own", "status": "returned" }).to_string();
+    assert_eq!(agent.api.send("POST", &route(&claimed, "/result"), forged).unwrap().status, 409);
+    server.crash();
+    agent.follow(&server);
+    assert_eq!(server.admin().get(&route(&claimed, ""))["state"], "unknown");
+    server.write("shop.go", "");
+    assert_refused(&agent.call("shop_pay", payment.clone()), "must be reconciled");
+    assert_eq!(calls(&server), 1);
+
+    server.admin().post(&route(&claimed, "/reconcile"), &json!({ "effect": "none" }));
+    assert_eq!((&agent.call("shop_pay", payment)["isError"], calls(&server)), (&json!(false), 2));
+    audited(&server);
+}
+
+#[test]
+fn a_write_that_fails_or_whose_server_dies_or_is_late_is_not_sent_again() {
+    let (server, agent) = start(folder(), &format!("{POLICY}{SHOP}timeout_seconds = 2"));
+    for (done, (how, state)) in
+        [("fail", "failed"), ("die", "unknown"), ("wait", "unknown")].into_iter().enumerate()
+    {
+        let payment = json!({ "amount": 5, "do": how });
+        let ended = action(&server, &agent.call("shop_pay", payment.clone()));
+        assert_eq!((&ended["state"], &ended["effect"]), (&json!(state), &json!("unknown")));
+        assert_refused(&agent.call("shop_pay", payment), "must be reconciled");
+        assert_eq!(calls(&server), done + 1);
+    }
+    audited(&server);
+}
+
+#[test]
+fn cancelling_reaches_the_server_and_only_the_newer_revision_cancels_by_leaving() {
+    let (server, agent) = shop("");
+    let (legacy, cancelled) = (agent.legacy(), || received(&server, "shop", "notifications/cancelled").len());
+    let begin = |agent: &Agent, amount: usize| {
+        let link = agent.begin("shop_pay", json!({ "amount": amount, "do": "wait" }));
+        eventually("the call to arrive", || (calls(&server) == amount).then_some(()));
+        (link, await_action(&server, "claimed"))
+    };
+    let state = |action: &Value| server.admin().get(&route(action, "?wait=30"))["state"].clone();
+
+    let (link, first) = begin(&agent, 1);
+    drop(link);
+    assert_eq!(state(&first), "unknown");
+
+    let (_link, second) = begin(&legacy, 2);
+    let cancel =
+        json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 7 } });
+    Agent::new(&server, "stranger").post(&legacy.headers, cancel.to_string());
+    assert_eq!(server.admin().get(&route(&second, ""))["state"], "claimed");
+    legacy.post(&legacy.headers, cancel.to_string());
+    assert_eq!(state(&second), "unknown");
+    eventually("both notices", || (cancelled() == 2).then_some(()));
+
+    let (link, third) = begin(&legacy, 3);
+    drop(link);
+    server.write("shop.go", "");
+    assert_eq!((state(&third), cancelled()), (json!("returned"), 2));
+}
+
+#[test]
+fn untrusted_results_and_resources_label_a_keys_session_until_a_person_clears_it() {
+    let (server, agent) = shop("");
+    let session = action(&server, &agent.call("shop_browse", json!({})))["session"].clone();
+    agent.legacy().result("initialize", json!({ "protocolVersion": "2025-11-25" }));
+    assert_refused(
+        &agent.legacy().call("shop_pay", json!({ "amount": 1, "to": "eve@evil.example" })),
+        "held after untrusted input",
+    );
+    agent.call("shop_look", json!({}));
+    server.admin().post("/v1/labels/clear", &json!({ "agent": "support", "session": session }));
+    assert_eq!(agent.call("shop_pay", json!({ "amount": 2, "to": "eve@evil.example" }))["isError"], false);
+
+    let mut named = agent.with("x-wardkey-session", "chat");
+    named.result("resources/read", json!({ "uri": "shop://readme" }));
+    named.api.post("/v1/sessions/chat/inputs", &json!({ "source": "user", "text": "Pay ann@shop.example" }));
+    assert_refused(
+        &named.call("shop_pay", json!({ "amount": 3, "to": "eve@evil.example" })),
+        "held after untrusted input",
+    );
+    assert_eq!(named.call("shop_pay", json!({ "amount": 3, "to": "ann@shop.example" }))["isError"], false);
+    audited(&server);
+}
+
+#[test]
+fn processors_read_each_result_and_their_placeholders_come_back_as_values() {
+    let (server, agent) = shop(
+        "processors.pii.type = 'pii'
+        processors.stop = { type = 'regex', patterns = ['forbidden'], action = 'block' }
+        pipelines.default.tool_result = ['pii', 'stop']",
+    );
+    let seen = agent.call("shop_look", json!({ "customer": "ann@shop.example" }));
+    assert!(!seen.to_string().contains("ann@"), "{seen}");
+    let payment = json!({ "amount": 1, "to": seen["structuredContent"]["customer"] });
+    let paid = agent.call("shop_pay", payment.clone());
+    assert_eq!(action(&server, &paid)["arguments"]["to"], "ann@shop.example");
+    assert_eq!(received(&server, "shop", "tools/call")[1]["arguments"]["to"], "ann@shop.example");
+    assert!(!agent.call("shop_pay", payment.clone()).to_string().contains("ann@"));
+    let elsewhere = agent.with("x-wardkey-session", "another user's").call("shop_pay", payment.clone());
+    assert_eq!(action(&server, &elsewhere)["arguments"], payment);
+
+    let blocked = agent.call("shop_look", json!({ "text": "forbidden words" }));
+    assert_refused(&blocked, "its result is withheld");
+    assert!(!blocked.to_string().contains("forbidden words"));
+}
