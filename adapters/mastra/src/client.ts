@@ -194,6 +194,21 @@ export class Wardkey {
     return this.#transport.isAt(address.replace(/(\/v1)?\/?$/, ""));
   }
 
+  /** @internal */
+  get mcpUrl(): string {
+    return this.#transport.mcpUrl;
+  }
+
+  /** @internal */
+  seal(text: string): string {
+    return this.#transport.seal(text);
+  }
+
+  /** @internal */
+  fetchMcp(url: string | URL, init: RequestInit, ids: Record<string, string>): Promise<Response> {
+    return this.#transport.fetchMcp(url, init, ids);
+  }
+
   async #tell(session: string, route: string, body: JsonObject): Promise<Label[]> {
     const id = segment(session, 'That is no session id. It cannot be empty, "." or "..".');
     const path = `/v1/sessions/${id}/${route}`;

@@ -7,6 +7,7 @@ import { claim, type Outcome, type Permit } from "./claim.js";
 import { ApprovalPendingError, UnavailableError, WardkeyError } from "./errors.js";
 import { type Hold, type Resumption, readHold } from "./hold.js";
 import { exactCopy, type JsonObject } from "./json.js";
+import { type Listed, leftToGateway, pass } from "./mcp.js";
 import {
   type GrantedCall,
   maySuspend,
@@ -27,7 +28,7 @@ export interface Suspension {
 }
 
 /** One entry into a tool, whichever way Mastra came. */
-export interface Entry extends Suspension {
+export interface Entry extends Suspension, Listed {
   tool: string;
   callId: string | undefined;
   input: unknown;
@@ -46,7 +47,7 @@ interface Call {
   resumption: Resumption | undefined;
 }
 
-/** Runs a tool if the server grants this entry, and at no other time. */
+/** Runs a tool if the server grants this entry or will judge it itself, and at no other time. */
 export async function dispatch(turn: Turn, entry: Entry): Promise<unknown> {
   const hold = ownHold(entry);
   const origin = {
@@ -85,9 +86,17 @@ async function admit(call: Call, hold: Hold | undefined): Promise<() => unknown>
   const declared = await resolveOption("action", options.action, origin);
   const asked = { tool: origin.tool, callId: origin.callId, arguments: shown, declared };
 
+  const run = () => entry.run(binding.input(), suspension(call, entry.suspend), judged(binding));
   // A processor that wraps a guarded tool is guarded in turn: two guards, but one call.
-  if (turn.running?.passOn(asked)) {
-    return () => entry.run(binding.input(), suspension(call, entry.suspend), judged(binding));
+  if (turn.running?.passOn(asked)) return run;
+
+  const served = leftToGateway(turn, origin.tool, entry);
+  if (served !== undefined) {
+    return () =>
+      pass(turn, served, run).catch(async (thrown) => {
+        await report(options, unwrap(thrown), origin);
+        throw thrown;
+      });
   }
 
   const { requestContext: _, ...ids } = origin;

@@ -106,7 +106,7 @@ export function abortEvent({ processor, phase, reason, metadata }: Block) {
   return { type: "abort", processor, data: { phase, reason, metadata } };
 }
 
-function idHeaders({ session, run, parentRun, endUser }: Turn): Record<string, string> {
+export function idHeaders({ session, run, parentRun, endUser }: Turn): Record<string, string> {
   const ids = { session, run, "parent-run": parentRun, "end-user": endUser };
   // A header is bytes, which fetch takes as Latin-1.
   const utf8 = (text: string) => Buffer.from(text).toString("latin1");

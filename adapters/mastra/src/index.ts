@@ -10,6 +10,7 @@ export {
   WardkeyError,
 } from "./errors.js";
 export { type HeldCall, heldCalls, type ResumeOptions, resume, resumeStream } from "./hold.js";
+export { mcpServer } from "./mcp.js";
 export { type ObserveOptions, observeHooks } from "./observe.js";
 export {
   type OpenDecisionOptions,

@@ -4,6 +4,7 @@ import type { MastraMemory, MemoryConfig } from "@mastra/core/memory";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
 import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
 import { results, type Snapshot, suspendedMessages } from "./conversation.js";
+import { servedName } from "./mcp.js";
 import { storesRead, WORKING_MEMORY_TOOLS } from "./memory.js";
 import { modelRecorder } from "./model.js";
 import type { Run } from "./run.js";
@@ -50,7 +51,7 @@ export function briefLoop(loop: Loop, run: Run, turn: Turn): Loop {
     ...suspendedMessages(loop.resumeContext?.snapshot),
   ];
   const seen = results(history).filter(({ tool }) => bringsText(tool));
-  briefing.sawResults(seen.map(({ tool }) => tool));
+  briefing.sawResults(seen.map(({ tool }) => servedName(loop.tools?.[tool], client) ?? tool));
   for (const { tool, isHosted } of seen) {
     const known = loop.tools?.[tool];
     if (isHosted || (known && !known.execute)) briefing.sawUnclaimed(tool);

@@ -6,6 +6,7 @@ import type { Parse } from "./arguments.js";
 import { dispatch, type Suspension } from "./dispatch.js";
 import { WardkeyError } from "./errors.js";
 import { isWakeUp, readHold } from "./hold.js";
+import { isPassing, type Listed } from "./mcp.js";
 import {
   checkOptions,
   type GuardOptions,
@@ -18,7 +19,7 @@ import {
 } from "./turn.js";
 
 /** A tool as its author made it, or as Mastra built it for one run. */
-export interface AnyTool {
+export interface AnyTool extends Listed {
   id?: string;
   execute?: (input: unknown, context?: Context) => unknown;
   onInputStart?: (event: unknown) => unknown;
@@ -59,7 +60,7 @@ const guardedAtSource = new WeakSet<object>();
  */
 export function guardTool<T extends { id: string }>(
   tool: T,
-  options: Omit<GuardOptions, "memory"> & { name?: string } = {},
+  options: Omit<GuardOptions, "memory" | "mcpGateway"> & { name?: string } = {},
 ): T {
   checkOptions(options);
   const source: AnyTool = tool;
@@ -95,6 +96,7 @@ export function guardTool<T extends { id: string }>(
       return dispatch(turn, {
         ...entryFields(flat),
         tool: name,
+        mcp: source.mcp,
         input,
         parse: (value) => validateToolInput(inputSchema, value, tool.id),
         run(value, suspension, judged) {
@@ -119,8 +121,8 @@ export function requireGrant(tool: AnyTool): AnyTool {
   return copyTool(acceptWakeUp(tool), {
     execute: async (input, context) => {
       const running = turns.getStore()?.running;
-      if (!running) throw unsupported(OUTSIDE_CALL);
-      running.confirm(input);
+      if (!running && !isPassing(tool)) throw unsupported(OUTSIDE_CALL);
+      running?.confirm(input);
       return execute.call(tool, input, context);
     },
   });
@@ -137,6 +139,7 @@ export function guardBuiltTool(name: string, tool: AnyTool): AnyTool {
       return dispatch(turn, {
         ...entryFields(context),
         tool: name,
+        mcp: tool.mcp,
         input,
         parse: validateInput,
         run: (value, suspension) => execute.call(tool, value, { ...context, ...suspension }),

@@ -1,3 +1,4 @@
+import { createHmac } from "node:crypto";
 import { isIPv4 } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { z } from "zod/v4";
@@ -69,6 +70,27 @@ export class Transport {
 
   optionsWith(key: string): ClientOptions {
     return { url: this.#base, key, timeoutSeconds: this.#timeoutSeconds };
+  }
+
+  get mcpUrl(): string {
+    return `${this.#base}/mcp`;
+  }
+
+  /** A tag that only a holder of the key can make, and that tells nothing of the key. */
+  seal(text: string): string {
+    return createHmac("sha256", this.#key).update(`${this.mcpUrl} ${text}`).digest("hex");
+  }
+
+  /** Sends an MCP client's request, once. That client bounds its time. */
+  fetchMcp(url: string | URL, init: RequestInit, ids: Record<string, string>): Promise<Response> {
+    if (String(url) !== this.mcpUrl) {
+      throw misconfigured(
+        "mcpServer() sends its key only to its client's address. Keep its `url`.",
+      );
+    }
+    const headers = { ...Object.fromEntries(new Headers(init.headers)), ...ids };
+    headers.authorization = `Bearer ${this.#key}`;
+    return fetch(url, { ...init, headers, redirect: "error" });
   }
 
   async json<T>(schema: z.ZodType<T>, request: Request): Promise<T> {

@@ -25,6 +25,8 @@ export interface GuardOptions {
   endUser?: PerRequest;
   /** A pipeline for all that memory stores, or `false` to leave memory unguarded. */
   memory?: { pipeline: string } | false;
+  /** Globs over the names that the model sees. Tools from `mcpServer()` that match are left to it. */
+  mcpGateway?: string[];
   /** Gets each error with its type, a tool's own included, before Mastra turns it into text. */
   onError?: (error: unknown, origin: Origin) => void | Promise<void>;
 }
@@ -136,9 +138,12 @@ export function originOf({ session, run, requestContext }: Turn): Origin {
 }
 
 export function checkOptions(options: GuardOptions & ModelOptions): void {
-  const { waitSeconds = 0 } = options;
+  const { waitSeconds = 0, mcpGateway = [] } = options;
   if (!(waitSeconds >= 0 && waitSeconds <= MAX_WAIT_SECONDS)) {
     throw new WardkeyError("misconfigured", `waitSeconds must be from 0 to ${MAX_WAIT_SECONDS}.`);
+  }
+  if (!Array.isArray(mcpGateway) || mcpGateway.some((glob) => typeof glob !== "string")) {
+    throw new WardkeyError("misconfigured", 'mcpGateway must be a list, such as ["wardkey_*"].');
   }
   // A host that means to bind the guard must not get an unbound one from an unset variable.
   if ("action" in options) required("action", options.action);

@@ -11,10 +11,12 @@ from ssl import SSLContext
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
+import httpx2
 from pydantic import BaseModel
 
 from ._action import Action, Labels, Verification
 from ._http import Http
+from ._mcp import McpAuth
 
 DEFAULT_URL = "http://127.0.0.1:7341"
 DEFAULT_TIMEOUT = 10
@@ -58,6 +60,13 @@ class Client:
 
     def __repr__(self) -> str:
         return f"Client({self._http.url!r})"
+
+    def mcp_auth(self) -> httpx2.Auth:
+        """The `auth` of an `MCPToolset` for this server's MCP gateway. Needs an agent key.
+
+        It sends the key, and the session of each call that `Guard(mcp_gateway=...)` lets pass.
+        """
+        return McpAuth(self._http)
 
     async def declare(
         self,

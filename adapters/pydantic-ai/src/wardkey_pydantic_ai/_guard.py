@@ -60,6 +60,8 @@ class Guard(KeepsTurn):
         authority: What the agent may do, for the policy: a mapping, or a function of the run context.
         context: Other facts for the policy, in the same form.
         end_user: Whom the agent acts for: a name, or a function of the run context.
+        mcp_gateway: Globs over the names that the model sees. A tool that matches, of an `MCPToolset` with
+            `Client.mcp_auth()`, is left to Wardkey's MCP gateway to claim.
     """
 
     # Under one id, a run's guard replaces its agent's.
@@ -79,12 +81,16 @@ class Guard(KeepsTurn):
         authority: Facts | None = None,
         context: Facts | None = None,
         end_user: EndUser | None = None,
+        mcp_gateway: Sequence[str] = (),
     ) -> None:
         super().__init__(end_user)
         if not 0 <= wait < math.inf:
             raise ValueError("`wait` must be a finite number of seconds, zero or more.")
         if action == "":
             raise ValueError("`action` is empty. Pass the id that `Client.declare` returned.")
+        globs = tuple(mcp_gateway)
+        if isinstance(mcp_gateway, str) or not all(isinstance(glob, str) for glob in globs):
+            raise ValueError('`mcp_gateway` must be a list, such as ["crm_*"].')
         self._options = Options(
             client or Client(),
             defer,
@@ -95,6 +101,7 @@ class Guard(KeepsTurn):
             authority,
             context,
             end_user,
+            globs,
             _inherited_guard,
         )
 

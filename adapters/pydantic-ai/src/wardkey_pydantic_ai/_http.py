@@ -165,6 +165,11 @@ def refusal(status: int, code: str, detail: str) -> OverBudgetError | RequestErr
     )
 
 
+def id_headers(names: Mapping[str, str]) -> dict[bytes, bytes]:
+    """As bytes, because OpenAI's SDK takes only ASCII text, and a session may have any letters."""
+    return {f"x-wardkey-{field.replace('_', '-')}".encode(): name.encode() for field, name in names.items()}
+
+
 def is_gateway(base_url: str | None, server: str) -> bool:
     return base_url is not None and base_url.rstrip("/") in (server, f"{server}/v1")
 

@@ -31,6 +31,7 @@ class Options:
     authority: Facts | None
     context: Facts | None
     end_user: EndUser | None
+    mcp_gateway: tuple[str, ...]
     subagent_guard: Callable[["Scope"], AbstractCapability[Any]]
 
 

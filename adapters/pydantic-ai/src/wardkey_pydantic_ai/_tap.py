@@ -15,7 +15,7 @@ from pydantic_ai.models import Model
 
 from ._errors import BlockedError, WardkeyError
 from ._events import Audience, WireEvent
-from ._http import refusal
+from ._http import id_headers, refusal
 
 _FINAL_CODES = {"over_budget": 400, "foreign_session": 403}
 """The gateway's refusals that no other attempt or model may get round, and their statuses."""
@@ -52,10 +52,7 @@ class Tap:
 
     def __init__(self, model: Model, audience: Audience, names: Mapping[str, str]) -> None:
         self._model = model
-        # As bytes, because OpenAI's SDK takes only ASCII text, and a session may have any letters.
-        self._headers = {
-            f"x-wardkey-{field.replace('_', '-')}".encode(): name.encode() for field, name in names.items()
-        }
+        self._headers = id_headers(names)
         self._audience = audience
         self.hard_abort: WardkeyError | None = None
         self.any_abort: BlockedError | None = None

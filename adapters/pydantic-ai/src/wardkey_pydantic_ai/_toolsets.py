@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic_ai import (
@@ -27,10 +28,11 @@ from pydantic_ai.toolsets.abstract import SchemaValidatorProt
 from pydantic_core import SchemaValidator
 
 from ._attempt import Attempt
-from ._readings import FRAMEWORK_TOOL_KINDS
-from ._scope import Options, current, scope_of
+from ._mcp import is_served, passing
+from ._readings import FRAMEWORK_TOOL_KINDS, Reading
+from ._scope import Options, Scope, current, scope_of
 from ._subagents import inherit_in_subagents
-from ._turn import Turn, known_turn, turn_of
+from ._turn import Turn, known_turn, setting, turn_of
 
 _gates_reached: ContextVar[list["Gate"]] = ContextVar("wardkey_gates_reached")
 
@@ -127,9 +129,25 @@ class Gate(WrapperToolset[Any]):
             turn.mark(response, [name])
         # A wrapper may call another tool than the model did. That one is judged under its own name.
         called = outer.called_as.get(name, name) if outer else name
+        if (outer is None or outer.claimed is None) and self._leaves_to_gateway(scope, called):
+            await turn.brief(self.options.client)
+            try:
+                with setting(passing, turn.names()):
+                    return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            finally:
+                # The policy knows it by the gateway's name, whatever the model calls it.
+                turn.session.note([Reading("result", name)])
         model = {"name": ctx.model.model_name, "provider": ctx.model.system}
         attempt = Attempt(scope, called, tool_args, ctx.tool_call_id, model)
         return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
+
+    def _leaves_to_gateway(self, scope: Scope, called: str) -> bool:
+        return (
+            # The gateway would not hold a call to the declared action.
+            scope.declared is None
+            and any(fnmatchcase(called, glob) for glob in self.options.mcp_gateway)
+            and is_served(self.wrapped, called, self.options.client._http)
+        )
 
     def _turn(self, ctx: RunContext[Any]) -> Turn:
         return turn_of(ctx)
