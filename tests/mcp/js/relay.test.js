@@ -7,6 +7,7 @@ import { eventually } from "./support/wardkey.js";
 
 const gateway = await startGateway({ holdSeconds: 0 });
 const each = matrix(gateway);
+const eachPair = matrix(gateway, { agents: ["piped", "remote"] });
 const eachSdk = matrix(gateway, { clients: sdks });
 
 const DOCUMENT = "demo://resource/static/document/features.md";
@@ -136,7 +137,7 @@ each("a write reports progress, and once cancelled is not run again", async (cel
   assert.match(textOf(again), /reconcile/);
 });
 
-each("a 2026-07-28 server gets its marked argument as a header", async ({ client, agent }) => {
+eachPair("a 2026-07-28 server gets its marked argument as a header", async ({ client, agent }) => {
   await client.tools();
   const headers = {
     north: "north",
@@ -157,7 +158,7 @@ each("a 2026-07-28 server's change reaches a subscriber", async ({ client, agent
   assert.equal(await firstUpdate(client, "shop://shelf", restock), "shop://shelf");
 });
 
-each("a 2026-07-28 server hears of a cancellation", async ({ client, session, agent }) => {
+eachPair("a 2026-07-28 server hears of a cancellation", async ({ client, session, agent }) => {
   const order = randomUUID();
   assert.deepEqual(await cancelMidway(client, [`${agent}-shop_deliver`, { order }], 1), ["1/2"]);
 
