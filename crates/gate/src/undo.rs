@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use wardkey_evidence::Json;
 use wardkey_ledger::{Tagger, View};
-use wardkey_policy::action::State;
+use wardkey_policy::action::{Effect, State};
 use wardkey_policy::document::{Access, Door};
 use wardkey_policy::record::Output;
 use wardkey_policy::{Call, Permission, Policy};
@@ -123,9 +123,11 @@ fn compensation(
 ) -> Result<std::result::Result<Call, String>> {
     let action = original.action();
     if !action.took_effect() {
-        let remedy =
-            if action.absorbs(false) && action.claim().is_some() { "; reconcile it first" } else { "" };
-        return Ok(Err(format!("it is {}, and not known to have taken effect{remedy}", action.state())));
+        return Ok(Err(match action.effect() {
+            Some(Effect::Unknown) => "whether it took effect is unknown; reconcile it first".to_owned(),
+            Some(Effect::None | Effect::Happened) => "it had no effect".to_owned(),
+            None => format!("it is {}", action.state()),
+        }));
     }
     // A host could otherwise report any result, and so choose what the server's credentials are used for.
     if !action.is_dispatched() && toolbox.serves(&action.subject().tool) {

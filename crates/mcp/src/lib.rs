@@ -23,9 +23,10 @@ mod upstream;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use config::{Config, HttpToolConfig, SandboxConfig, ServerConfig, Setup, written_secrets};
+pub use config::{Config, HttpToolConfig, SandboxConfig, ServerConfig, Setup};
 pub use gateway::{Gateway, Health, Site};
 pub use host::Host;
+pub use secrets::written_secrets;
 
 /// The most that one message from a tool server may have.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;

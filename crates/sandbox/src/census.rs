@@ -41,8 +41,18 @@ fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
     if members.len() > MAX_PROCESSES {
         return Some(Excess::Processes);
     }
-    let kilobytes: u64 = members.into_iter().filter_map(kilobytes).sum();
-    (kilobytes > u64::from(memory_mb) << 10).then_some(Excess::Memory(memory_mb))
+    // Processes that share a page each count it as resident. Dividing it among them is exact, and slow.
+    let (room, resident) =
+        (u64::from(memory_mb) << 10, |id: &u32| kilobytes(*id, "status", &["RssAnon", "RssShmem", "VmSwap"]));
+    let divided = |id: &u32| {
+        kilobytes(*id, "smaps_rollup", &["Pss_Anon", "Pss_Shmem", "SwapPss"]).or_else(|| resident(id))
+    };
+    let files: u64 =
+        HashMap::<_, _>::from_iter(members.iter().flat_map(|id| memory_files(*id))).values().sum();
+    let is_over = |measure: &dyn Fn(&u32) -> Option<u64>| {
+        members.iter().filter_map(measure).sum::<u64>() + files > room
+    };
+    (is_over(&resident) && is_over(&divided)).then_some(Excess::Memory(memory_mb))
 }
 
 /// A process chooses its own name, which may hold brackets and any bytes.
@@ -56,13 +66,28 @@ fn parent(id: u32) -> Option<u32> {
         .ok()
 }
 
-/// What no file backs, and so cannot be dropped to make room.
-fn kilobytes(id: u32) -> Option<u64> {
-    let status = fs::read(format!("/proc/{id}/status")).ok()?;
-    let amount = |line: &str| {
-        let (name, value) = line.split_once(':')?;
-        let counts = matches!(name, "RssAnon" | "RssShmem" | "VmSwap");
-        value.split_whitespace().next().filter(|_| counts)?.parse::<u64>().ok()
+/// The sum of some lines of one of a process's files, if it has the first.
+fn kilobytes(id: u32, file: &str, names: &[&str]) -> Option<u64> {
+    let text = String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{file}")).ok()?).into_owned();
+    let amount = |name: &&str| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        value.split_whitespace().next()?.parse::<u64>().ok()
     };
-    Some(String::from_utf8_lossy(&status).lines().filter_map(amount).sum())
+    amount(names.first()?).map(|_| names.iter().filter_map(amount).sum())
+}
+
+/// The identity and the kilobytes of each open file that is only in memory, and so is in nobody's count.
+#[cfg(unix)]
+fn memory_files(id: u32) -> impl Iterator<Item = (u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().filter_map(|entry| {
+        let link = entry.ok()?.path();
+        fs::read_link(&link).ok().filter(|name| name.to_string_lossy().starts_with("/memfd:"))?;
+        fs::metadata(link).ok().map(|file| (file.ino(), file.blocks() / 2))
+    })
+}
+
+#[cfg(not(unix))]
+fn memory_files(_: u32) -> impl Iterator<Item = (u64, u64)> {
+    std::iter::empty()
 }

@@ -18,6 +18,7 @@ const SYSTEM: &[&str] = &[
     "/etc/alternatives",
     "/etc/ca-certificates",
     "/etc/group",
+    "/etc/hosts",
     "/etc/ld.so.cache",
     "/etc/localtime",
     "/etc/nsswitch.conf",
@@ -27,7 +28,7 @@ const SYSTEM: &[&str] = &[
     "/etc/ssl/certs",
     "/etc/ssl/openssl.cnf",
 ];
-const NETWORK: &[&str] = &["/etc/hosts", "/etc/resolv.conf"];
+const NETWORK: &[&str] = &["/etc/resolv.conf"];
 const ISOLATION: &[&str] = &[
     "--unshare-all",
     "--unshare-user",
@@ -102,7 +103,8 @@ impl Jail {
                 .map(Into::into),
         );
 
-        let mut sealed = vec![PathBuf::from("/dev"), PathBuf::from("/")];
+        // The kernel lets root change its settings in /proc/sys without any capability.
+        let mut sealed = Vec::from(["/proc", "/dev", "/"].map(PathBuf::from));
         for (path, mount) in mounts {
             let (option, source) = match mount {
                 Mount::Read => ("--ro-bind", Some(path.as_path())),
@@ -140,9 +142,22 @@ impl Jail {
     }
 
     /// The launch that runs `command` inside the walls.
+    ///
+    /// A variable such as `LD_LIBRARY_PATH` would make bubblewrap itself load what a command has left in the folder,
+    /// and anybody can read a command line. So each passes under another name, and a shell inside sets it.
     pub fn confine(&self, command: Vec<OsString>, mut env: Environment) -> Launch {
         env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())));
-        Launch { command: [self.prefix.clone(), command].concat(), env, folder: self.folder.clone() }
+        let (mut script, mut wrapped) = (String::new(), Environment::new());
+        for (index, (name, value)) in env.into_iter().enumerate() {
+            script += &format!("export \"$WARDKEY_ENV_{index}\"; unset WARDKEY_ENV_{index}; ");
+            wrapped.insert(format!("WARDKEY_ENV_{index}").into(), [name, value].join("=".as_ref()));
+        }
+        let unwrap = ["/bin/sh", "-c", &(script + "exec \"$@\""), "sh"].map(OsString::from).into();
+        Launch {
+            command: [self.prefix.clone(), unwrap, command].concat(),
+            env: wrapped,
+            folder: self.folder.clone(),
+        }
     }
 
     /// Returns when the long-lived tree under the process `root` is past a limit.

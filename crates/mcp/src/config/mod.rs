@@ -17,7 +17,6 @@ pub(crate) use http_tool::Encoding;
 pub use http_tool::HttpToolConfig;
 pub use sandbox::SandboxConfig;
 pub use server::ServerConfig;
-pub use text::written_secrets;
 pub(crate) use text::{Text, Texts};
 
 use crate::tools::{self, HttpTool, builtin};
@@ -87,7 +86,7 @@ impl Setup {
         };
         let http_tools = http_tools.into_iter().filter_map(http_tool).collect();
         let setup = Self { servers, http_tools, sandbox, secrets };
-        findings.extend(setup.check_names().chain(setup.check_undos(policy)));
+        findings.extend(setup.check_names().chain(setup.check_nesting()).chain(setup.check_undos(policy)));
         setup
     }
 
@@ -120,6 +119,16 @@ impl Setup {
                 "the tools of `{owner}` have names that start with `{owner}_`; rename one of the two"
             )))
         })
+    }
+
+    fn check_nesting(&self) -> Vec<Finding> {
+        let own = self.sandbox.iter().map(|sandbox| (Place::of("sandbox"), sandbox.confinement()));
+        let servers = self.servers.iter().filter_map(|(name, server)| {
+            Some((Place::of("mcp").key(name).key("sandbox"), server.sandbox.clone()?))
+        });
+        let all = Vec::from_iter(own.chain(servers));
+        let writable = Vec::from_iter(all.iter().filter_map(|(_, walls)| walls.folder().canonicalize().ok()));
+        all.iter().filter_map(|(place, walls)| walls.check_nesting(place, &writable)).collect()
     }
 
     fn check_undos(&self, policy: &Document) -> impl Iterator<Item = Finding> {

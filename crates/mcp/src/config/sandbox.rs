@@ -1,11 +1,11 @@
 //! The section `sandbox`, and the key of that name in a server's.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wardkey_policy::Place;
+use wardkey_policy::{Finding, Place};
 use wardkey_sandbox::{Jail, Limits, Walls};
 
 use super::MAX_TIMEOUT_SECONDS;
@@ -91,6 +91,27 @@ impl Confinement {
     pub(crate) async fn jail(&self, secret: Vec<PathBuf>) -> Result<Jail, String> {
         let jail = Jail::new(&self.walls(secret))?;
         jail.probe().await.map(|()| jail)
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A path that leads through a sandbox's folder can be made to lead anywhere, by a link left there.
+    pub(super) fn check_nesting(&self, place: &Place, writable: &[PathBuf]) -> Option<Finding> {
+        let is_exposed = |path: &&PathBuf| {
+            let real = path.canonicalize().ok();
+            let mut way = path.ancestors().skip(1).chain(real.iter().filter_map(|real| real.parent()));
+            way.any(|outer| {
+                outer
+                    .canonicalize()
+                    .is_ok_and(|outer| writable.iter().any(|folder| outer.starts_with(folder)))
+            })
+        };
+        let path = self.read.iter().chain([&self.folder]).find(is_exposed)?.display();
+        Some(place.error(format_args!(
+            "{path} lies in a sandbox's folder, where a command could replace it with a link; move it out"
+        )))
     }
 
     fn walls(&self, secret: Vec<PathBuf>) -> Walls {

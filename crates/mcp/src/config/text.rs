@@ -6,13 +6,9 @@ use std::path::{Path, PathBuf};
 use reqwest::header::HeaderName;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::{Finding, Place};
-use wardkey_processors::detect;
 use wardkey_wire::http;
 
-/// The last words of names whose values are secrets.
-const SECRET_NAMES: &[&str] =
-    &["apikey", "auth", "authorization", "cookie", "key", "pass", "password", "pat", "secret", "token"];
-const LEAST_SECRET_BYTES: usize = 8;
+use crate::written_secrets;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(
@@ -49,19 +45,6 @@ impl Text {
 
 /// Variables, headers or parameters, by name.
 pub(crate) type Texts = BTreeMap<String, Text>;
-
-/// What looks like a secret in `text`, which is the value of `name` or follows the flag `name`.
-pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
-    let (name, value) = text.split_once('=').filter(|_| text.starts_with('-')).unwrap_or((name, text));
-    let last_word = name.rsplit(['_', '-']).next().unwrap_or_default().to_ascii_lowercase();
-    let token = value.strip_prefix("Bearer ").or(value.strip_prefix("Basic ")).unwrap_or(value);
-    let is_path = token.starts_with(['/', '.', '~']);
-    if SECRET_NAMES.contains(&last_word.as_str()) && token.len() >= LEAST_SECRET_BYTES && !is_path {
-        return vec![token.to_owned()];
-    }
-    let found = detect::scan(text).into_iter().filter(|finding| finding.kind == "secret");
-    found.map(|finding| text.chars().take(finding.span.end).skip(finding.span.start).collect()).collect()
-}
 
 /// Goes through the texts of one server or tool.
 pub(super) struct Survey<'a> {

@@ -11,15 +11,8 @@ pub(super) enum Escaping {
     Entity,
 }
 
-const ENTITIES: [(&str, u8); 7] = [
-    ("amp;", b'&'),
-    ("lt;", b'<'),
-    ("gt;", b'>'),
-    ("quot;", b'"'),
-    ("#34;", b'"'),
-    ("#39;", b'\''),
-    ("#x27;", b'\''),
-];
+const ENTITIES: [(&str, char); 5] = [("amp", '&'), ("lt", '<'), ("gt", '>'), ("quot", '"'), ("apos", '\'')];
+const MAX_ENTITY_BYTES: usize = 10;
 
 pub(super) struct Unescaped {
     pub(super) bytes: Vec<u8>,
@@ -67,10 +60,13 @@ impl Escaping {
             |from: usize, to: usize| u16::from_str_radix(str::from_utf8(rest.get(from..to)?).ok()?, 16).ok();
         let (byte, length) = match (self, *rest.first()?) {
             (Self::Percent, _) => (hex(0, 2)? as u8, 2),
-            (Self::Entity, _) => ENTITIES
-                .iter()
-                .find(|(name, _)| rest.starts_with(name.as_bytes()))
-                .map(|(name, byte)| (*byte, name.len()))?,
+            (Self::Entity, _) => {
+                let length = rest.iter().take(MAX_ENTITY_BYTES).position(|byte| *byte == b';')?;
+                return Some((
+                    entity(str::from_utf8(rest.get(..length)?).ok()?)?.encode_utf8(buffer).as_bytes(),
+                    length + 1,
+                ));
+            }
             (Self::Backslash, b'u') => {
                 let meant = char::decode_utf16([hex(1, 5)?].into_iter().chain(hex(7, 11))).next()?.ok()?;
                 return Some((meant.encode_utf8(buffer).as_bytes(), meant.len_utf16() * 6 - 1));
@@ -83,4 +79,12 @@ impl Escaping {
         *buffer = [byte; 4];
         Some((buffer.get(..1)?, length))
     }
+}
+
+fn entity(name: &str) -> Option<char> {
+    let Some(number) = name.strip_prefix('#') else {
+        return ENTITIES.iter().find(|(known, _)| *known == name).map(|(_, meant)| *meant);
+    };
+    let (digits, radix) = number.strip_prefix(['x', 'X']).map_or((number, 10), |digits| (digits, 16));
+    char::from_u32(u32::from_str_radix(digits, radix).ok()?)
 }

@@ -5,11 +5,10 @@ use std::ops::Range;
 use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use reqwest::Url;
 
-use super::REMOVED;
 use super::escapes::Escaping::{self, Backslash, Entity, Percent};
 use super::escapes::Unescaped;
+use super::{REMOVED, written_secrets};
 
 /// A piece of a secret, or of its encoding, is looked for if it is this long.
 const LEAST_PIECE_BYTES: usize = 8;
@@ -21,7 +20,14 @@ pub(super) struct Finder(AhoCorasick);
 
 impl Finder {
     pub(super) fn new<'a>(secrets: impl IntoIterator<Item = &'a String>) -> Option<Self> {
-        AhoCorasick::new(secrets.into_iter().flat_map(|secret| spellings(secret))).ok().map(Self)
+        // A whole header, URL or JSON text may be given, of which a server repeats only the part that is secret.
+        let parts = |secret: &String| {
+            let token = secret.split_once(' ').map(|(_, token)| token.to_owned());
+            let token = token
+                .filter(|token| token.len() >= LEAST_PIECE_BYTES && !token.contains(char::is_whitespace));
+            written_secrets("", secret).into_iter().chain(token).chain([secret.clone()])
+        };
+        AhoCorasick::new(secrets.into_iter().flat_map(parts).flat_map(|part| spellings(&part))).ok().map(Self)
     }
 
     /// The text without them, if it has any. Secrets may overlap, and no end of either is left.
@@ -69,11 +75,6 @@ fn spellings(secret: &str) -> Vec<String> {
         let texts = [STANDARD_NO_PAD.encode(&bytes), URL_SAFE_NO_PAD.encode(&bytes)];
         pieces.extend(texts.iter().filter_map(|text| text.get(own.clone())).map(str::to_owned));
     }
-    // A whole header or URL may be given where only a part is secret.
-    let token =
-        secret.split_once(' ').map(|(_, token)| token).filter(|token| !token.contains(char::is_whitespace));
-    pieces.extend(token.map(str::to_owned));
-    pieces.extend(Url::parse(secret).ok().and_then(|url| url.password().map(str::to_owned)));
     pieces.retain(|piece| piece.len() >= LEAST_PIECE_BYTES);
     // A key file is logged a line at a time.
     let lines = secret

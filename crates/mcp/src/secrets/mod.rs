@@ -2,6 +2,7 @@
 
 mod escapes;
 mod finder;
+mod guess;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -16,6 +17,7 @@ use wardkey_wire::{Fields, Parsed, http};
 use crate::config::{Text, Texts};
 use crate::lock;
 use finder::Finder;
+pub use guess::written_secrets;
 
 pub(crate) const REMOVED: &str = "[secret removed]";
 

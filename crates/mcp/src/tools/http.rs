@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
 use wardkey_gate::Permit;
-use wardkey_policy::record::Observation;
+use wardkey_policy::record::{Observation, Status};
 use wardkey_wire::http::{self, Address};
 use wardkey_wire::{Fields, fields};
 
@@ -44,7 +44,8 @@ impl HttpTool {
         let implied = json!({ "required": Vec::from_iter(properties.keys()), "properties": properties });
         let mut schema = schema.unwrap_or(&implied).as_object().cloned().unwrap_or_default();
         schema.entry("type").or_insert("object".into());
-        schema.entry("additionalProperties").or_insert(false.into());
+        schema.entry("properties").or_insert(json!({}));
+        close(&mut schema);
         let is_declared = |name: &&str| schema.get("properties").is_some_and(|all| all.get(name).is_some());
         if let Some(missing) = config.placeholders().find(|name| !is_declared(name)) {
             return Err(format!(
@@ -57,14 +58,15 @@ impl HttpTool {
 
     pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
         let address = Address::new(&encode::fill(&self.config.url, arguments)?)?;
-        let fixed = Vec::from_iter(address.url().query_pairs().map(|(name, _)| name));
+        // `filter` could stand for a part of a fixed `filter[owner]`.
+        let names = address
+            .url()
+            .query_pairs()
+            .map(|(name, _)| name.into_owned())
+            .chain(self.config.query.keys().cloned());
+        let fixed = Vec::from_iter(names.filter_map(|name| Some(name.split('[').next()?.to_lowercase())));
         for (name, value) in self.others(arguments) {
-            if fixed
-                .iter()
-                .map(AsRef::as_ref)
-                .chain(self.config.query.keys().map(String::as_str))
-                .any(|own| own == name)
-            {
+            if fixed.contains(&name.to_lowercase()) {
                 return Err(format!("`{name}` is fixed for this tool; leave it out"));
             }
             if !self.has_json_body() {
@@ -83,25 +85,33 @@ impl HttpTool {
         let (request, host) = self.request(secrets, permit, arguments).map_err(Fault::Unsent)?;
         let response = request.send().await?;
         let (status, headers) = (response.status(), response.headers().clone());
-        // The status says what happened, even if the rest is lost.
-        let body = match http::body(response, MAX_RESPONSE_BYTES).await {
-            Ok(body) => secrets.scrub(String::from_utf8_lossy(&body).into_owned()),
-            Err(cause) => format!("(the body could not be read: {cause})"),
-        };
+        let body = http::body(response, MAX_RESPONSE_BYTES).await;
+        let body = body.map(|body| secrets.scrub(String::from_utf8_lossy(&body).into_owned()));
         if !status.is_success() {
             let note = if status.is_redirection() { " Wardkey follows no redirect." } else { "" };
-            let result = rpc::text_result(format!("HTTP {status}.{note} {body}").trim_end(), true);
+            let result = rpc::text_result(
+                format!("HTTP {status}.{note} {}", body.unwrap_or_default()).trim_end(),
+                true,
+            );
             return Ok(Outcome { harmless: TURNED_AWAY.contains(&status), ..Outcome::of(Ok(result)) });
         }
-        let mut result =
-            rpc::text_result(if body.is_empty() { format!("HTTP {status}") } else { body.clone() }, false);
-        if let Ok(object) = Fields::parse(body.as_bytes()) {
+        // The status says what happened, even if the rest is lost.
+        let mut result = match &body {
+            Ok(body) if body.is_empty() => rpc::text_result(format_args!("HTTP {status}"), false),
+            Ok(body) => rpc::text_result(body, false),
+            Err(cause) => rpc::text_result(
+                format_args!("It succeeded with HTTP {status}, but the response was lost: {cause}."),
+                true,
+            ),
+        };
+        let body = body.ok();
+        if let Some(Ok(object)) = body.as_ref().map(|body| Fields::parse(body.as_bytes())) {
             result.set("structuredContent", object);
         }
         let mut receipt = receipt(host, status, &headers, body);
         receipt.reference =
             receipt.reference.map(|own| format!("{:.MAX_REFERENCE_CHARS$}", secrets.scrub(own)));
-        Ok(Outcome { receipt: Some(receipt), ..Outcome::of(Ok(result)) })
+        Ok(Outcome { reply: Ok(result), status: Status::Returned, harmless: false, receipt: Some(receipt) })
     }
 
     /// The request, and its host.
@@ -149,20 +159,36 @@ impl HttpTool {
     }
 }
 
+/// Makes each object that lists its properties refuse others, unless it says what they may be.
+fn close(schema: &mut Map<String, Value>) {
+    if schema.contains_key("properties") {
+        schema.entry("additionalProperties").or_insert(false.into());
+    }
+    for (keyword, value) in schema {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(named)) => {
+                named.values_mut().filter_map(Value::as_object_mut).for_each(close)
+            }
+            ("items", Value::Object(inner)) => close(inner),
+            _ => {}
+        }
+    }
+}
+
 /// Its reference is the `id` of what the provider made, or else the provider's id for the request.
-fn receipt(host: String, status: StatusCode, headers: &HeaderMap, body: String) -> Observation {
-    let parsed = Json::parse(&body).ok();
+fn receipt(host: String, status: StatusCode, headers: &HeaderMap, body: Option<String>) -> Observation {
+    let parsed = body.as_ref().and_then(|body| Json::parse(body).ok());
     let made = match parsed.as_ref().and_then(|body| body.get("id")) {
         Some(Json::String(id)) => Some(id.clone()),
         Some(id @ Json::Number(_)) => Some(id.canonical()),
         _ => None,
     };
     let asked = || ["request-id", "x-request-id"].iter().find_map(|name| headers.get(*name)?.to_str().ok());
-    let details = match body.len() {
-        0..=MAX_RECEIPT_BYTES => {
-            fields! { "status": status.as_u16(), "body": parsed.unwrap_or(Json::String(body)) }
-        }
-        _ => fields! { "status": status.as_u16(), "body_hash": Hash::of(body) },
+    let details = fields! { "status": status.as_u16() };
+    let details = match body {
+        Some(body) if body.len() > MAX_RECEIPT_BYTES => details.with("body_hash", Hash::of(body)),
+        Some(body) => details.with("body", parsed.unwrap_or(Json::String(body))),
+        None => details,
     };
     Observation {
         provider: Some(host),

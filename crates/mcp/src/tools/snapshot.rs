@@ -31,14 +31,20 @@ impl Snapshot {
         if path != self.path {
             return Err("that action changed another file".to_owned());
         }
-        let now = folder.read(path).map_err(|error| error.to_string())?;
-        if now.map(|file| Hash::of(file.bytes)) != self.after {
-            return Err("the file has changed since; undo the later changes first".to_owned());
-        }
         let decode = |(content, mode): &(String, u32)| {
             STANDARD.decode(content).map(|bytes| File { bytes, mode: *mode })
         };
         let before = self.before.as_ref().map(decode).transpose().map_err(|error| error.to_string())?;
+        let now = folder.read(path).map_err(|error| error.to_string())?;
+        if now == before {
+            return Ok(());
+        }
+        if now.map(|file| Hash::of(file.bytes)) != self.after {
+            return Err(
+                "the file has changed since; undo or revert that first, or undo the other actions one by one"
+                    .to_owned(),
+            );
+        }
         put(folder, path, before.as_ref()).map_err(|error| error.to_string())
     }
 }

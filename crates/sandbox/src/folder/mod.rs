@@ -91,7 +91,7 @@ impl Folder {
     /// What the folder at `path` holds, by name. `.` is the folder itself.
     pub fn list(&self, path: &str) -> Result<Vec<Entry>> {
         let path = path.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(path);
-        let folders = if path == "." { Vec::new() } else { names(path)? };
+        let folders = if matches!(path, "" | ".") { Vec::new() } else { names(path)? };
         let mut entries = descriptors::list(&self.0, &folders)?;
         entries.sort();
         Ok(entries)

@@ -202,7 +202,7 @@ pub(super) fn describe(action: &Action) -> String {
 fn undo(action: &Action) -> String {
     match &action.undo {
         Some(undo) => format!("{} is {}", undo.id, undo.state),
-        None if action.undoable && !action.erased => "it can be undone once it has returned".to_owned(),
+        None if action.undoable && !action.erased => "it can be undone".to_owned(),
         None => "it cannot be undone".to_owned(),
     }
 }

@@ -98,7 +98,14 @@ fn trouble(undo: &Action) -> Option<String> {
         }
         State::Claimed => format!("its undo {id} is still running; run this again later"),
         _ => {
-            let said = undo.result.as_ref().map(Json::canonical).map(|result| format!(": {result:.500}"));
+            let text = |result: &Json| match result.get("content") {
+                Some(Json::Array(blocks)) => blocks.first()?.get("text").cloned(),
+                _ => None,
+            };
+            let said = undo
+                .result
+                .as_ref()
+                .map(|result| format!(": {:.500}", text(result).as_ref().unwrap_or(result).canonical()));
             let remedy = if undo.effect == Some(Effect::Unknown) { "; reconcile it" } else { "" };
             format!("its undo {id} is {state}{}{remedy}", said.unwrap_or_default())
         }

@@ -67,6 +67,7 @@ fn check_names_the_line_and_the_remedy_and_never_a_secret() {
             "3: error: the tools of `a` have names",
         ),
         ("[mcp.'a b']\ncommand = ['a']".to_owned(), 2, "1: error: name it with"),
+        ("[sandbox]\nfolder = 'work'\nread = ['work/vendor']".to_owned(), 2, "could replace it with a link"),
         ("[sandbox]\nfolder = '.'".to_owned(), 2, "2: error: this folder holds the config file"),
         (format!("{tool}\nurl = 'https://{{host}}/a'"), 2, "4: error: the host must be fixed"),
         (format!("{tool}\nurl = 'https://a.example{{rest}}'"), 2, "4: error: the host must be fixed"),
@@ -111,7 +112,7 @@ fn init_imports_a_clients_servers_and_moves_their_secrets_out() {
         "My Notes": { "command": "python3 server.py other", "env": {} },
         "off": { "command": "a", "disabled": true },
         "old": { "type": "sse", "url": "https://a.example/sse" },
-        "asks": { "command": "a", "env": { "KEY": "${input:key}" } },
+        "asks": { "command": "a", "args": ["${UNSET}/a"] },
     } });
     fs::write(folder.path().join("client.json"), format!("\u{feff}{servers:#}").replace('\n', "\r\n"))
         .unwrap();
@@ -127,8 +128,6 @@ fn init_imports_a_clients_servers_and_moves_their_secrets_out() {
         !config.contains("hunter2")
             && config == fs::read_to_string(folder.path().join("wardkey.toml")).unwrap()
     );
-    fs::write(folder.path().join("client.json"), "{ // mine\n}").unwrap();
-    wardkey(folder.path(), "init --mcp client.json").says(1, "remove any comments");
 
     let (server, agent) = start(folder, &config);
     await_status(&server, "My-Notes", "up");
@@ -137,4 +136,37 @@ fn init_imports_a_clients_servers_and_moves_their_secrets_out() {
         [&env["API_TOKEN"], &env["KEY"], &env["PORT"]],
         ["[secret removed]", "[secret removed]", "80"]
     );
+}
+
+#[test]
+fn an_editors_file_imports_with_its_comments_and_references() {
+    let folder = folder();
+    let import = |json: &str| {
+        fs::write(folder.path().join("client.json"), json).unwrap();
+        wardkey(folder.path(), "init --mcp client.json")
+    };
+    import(r#"{ "mcpServers": {}, "projects": { "/elsewhere": {} } }"#).says(1, "has no server");
+    import(r#"{ "mcpServers": { "a": } }"#).says(1, "is not JSON");
+    let said = import(
+        r#"{ "servers": { // mine
+            "a": { "command": "/opt/My Tools/a", "cwd": "${workspaceFolder}", "envFile": ".env", "env": {
+                "A": "${input:github-token}", "B": "${LEVEL:-info}", "USE_AUTH": "disabled", "JIRA_PROJECT_KEY": "PLATFORM",
+                "TOKEN_FILE": "/run/token", "PGPASSWORD": "hunter2", "accessToken": "hunter2", "API_KEY_PROD": "/hunter2",
+            } },
+            "b": { "command": "bridge", "args": ["--header", "Authorization:${AUTH}"], "env": { "AUTH": "Bearer hunter2-hunter2" } },
+        } }"#,
+    );
+    said.says(0, "its `envFile` is not imported").says(0, "set GITHUB_TOKEN where Wardkey runs");
+    let config = fs::read_to_string(folder.path().join("wardkey.toml")).unwrap();
+    for kept in [
+        r#"["/opt/My Tools/a"]"#,
+        r#"B = "info""#,
+        "disabled",
+        "PLATFORM",
+        "/run/token",
+        r#"prefix = "Authorization:Bearer ""#,
+    ] {
+        assert!(config.contains(kept), "{kept} in {config}");
+    }
+    assert!(!config.contains("hunter2") && !config.contains("${"), "{config}");
 }

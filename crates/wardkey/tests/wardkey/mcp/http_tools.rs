@@ -30,6 +30,7 @@ fn api() -> (Provider, Server, Agent) {
         description = "Find payments."
         method = "GET"
         url = "URL/payments?account=ours"
+        query."filter[owner]" = "me"
         query.key = { env = "TEST_PROVIDER_KEY" }"#;
     let (server, agent) = start(folder(), &config.replace("URL", &provider.url));
     (provider, server, agent)
@@ -66,6 +67,7 @@ fn arguments_stay_data_in_a_path_a_query_and_a_form() {
     assert_refused(&agent.call("find", json!({ "account": "theirs" })), "is fixed");
     assert_refused(&agent.call("find", json!({ "key": "mine" })), "is fixed");
     assert_refused(&agent.call("charge", json!({ "card": { "number": 1 }, "card[number]": 2 })), "bracket");
+    assert_refused(&agent.call("find", json!({ "filter": { "owner": "eve" } })), "is fixed");
     assert!(provider.requests().is_empty());
 
     (0..3).for_each(|_| provider.says(""));
@@ -76,7 +78,9 @@ fn arguments_stay_data_in_a_path_a_query_and_a_form() {
     assert_eq!(sent[0].path, "/payments/a%2Fb%3Fc%3Dd%23e%40f%252e/refunds");
     assert_eq!(
         sent[1].path,
-        format!("/payments?account=ours&key={PROVIDER_KEY}&q=a%26account%3Dtheirs&tag=x&tag=y")
+        format!(
+            "/payments?account=ours&filter%5Bowner%5D=me&key={PROVIDER_KEY}&q=a%26account%3Dtheirs&tag=x&tag=y"
+        )
     );
     assert_eq!(sent[2].body, "amount=12.5&meta%5Ba%20b%5D=c%26d%3D%C3%A9");
 }

@@ -49,6 +49,7 @@ fn a_command_changes_only_its_folder_and_sees_nothing_of_wardkey_or_the_network(
         "grep -a 'ser[v]e.--listen' /proc/*/cmdline".to_owned(),
         "grep '^Cap.*[1-9a-f]' /proc/self/status | grep -v ':.0*$'".to_owned(),
         "unshare --user true".to_owned(),
+        "grep ' /proc proc rw' /proc/self/mounts".to_owned(),
         format!("bash -c 'echo > /dev/tcp/127.0.0.1/{port}'"),
     ] {
         let ran = shell(&agent, &command);
@@ -56,6 +57,14 @@ fn a_command_changes_only_its_folder_and_sees_nothing_of_wardkey_or_the_network(
     }
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err() && !server.path("outside").exists());
+}
+
+#[test]
+fn a_variable_for_commands_does_not_reach_what_builds_the_walls() {
+    let (server, agent) = sandbox("sandbox.env = { LD_DEBUG = 'libs', LD_DEBUG_OUTPUT = '../outside' }");
+    assert_eq!(shell(&agent, "test $LD_DEBUG = libs")["exit_code"], 0);
+    let mut names = fs::read_dir(server.folder.path()).unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(!names.any(|name| name.to_string_lossy().starts_with("outside")));
 }
 
 #[test]
@@ -128,17 +137,9 @@ fn no_path_link_or_race_leads_a_file_tool_out_of_the_folder() {
     fs::hard_link(server.path("outside/file"), server.path("work/hard")).unwrap();
     shell(&agent, "mkfifo pipe");
     let absolute = server.path("outside/file").display().to_string();
-    for path in [
-        "../outside/file",
-        &absolute,
-        "a/../../outside/file",
-        "folder/file",
-        "link",
-        "./hard",
-        "pipe",
-        "",
-        "a\0",
-    ] {
+    for path in
+        ["../outside/file", &absolute, "a/../../outside/file", "folder/file", "link", "./hard", "pipe", "a\0"]
+    {
         for tool in ["sandbox_read_file", "sandbox_delete_file", "sandbox_list_files"] {
             assert_refused(&agent.call(tool, json!({ "path": path })), "had no effect");
         }

@@ -67,7 +67,7 @@ fn a_secret_is_removed_in_its_common_encodings() {
         [
             r#"t0ken\/\"with \u00F6dd+signs\"\u0026more"#,
             "t0ken/%22with+%c3%b6dd%2Bsigns%22%26more",
-            "t0ken/&quot;with ödd+signs&quot;&amp;more",
+            "t0ken&#x2F;&quot;with ödd&#43;signs&quot;&amp;more",
         ]
         .map(str::to_owned),
     );
@@ -103,4 +103,24 @@ fn a_header_is_read_at_each_dispatch_and_its_old_value_stays_removed() {
     let sent = calls(&server);
     assert_refused(&agent.call("shop_pay", json!({ "amount": 1 })), "cannot be read");
     assert_eq!(calls(&server), sent);
+}
+
+#[test]
+fn the_secret_part_of_a_longer_value_is_removed_by_itself() {
+    let (folder, parts) = (folder(), ["ntn_made_up", "made-up-key", "hunter@22"]);
+    let values = [
+        r#"{"Authorization": "Bearer ntn_made_up", "Version": "1"}"#,
+        "https://a.example/?api_key=made-up-key&a=b",
+        "postgresql://app:hunter%4022@db/a",
+    ];
+    values
+        .iter()
+        .zip(["a", "b", "c"])
+        .for_each(|(value, name)| fs::write(folder.path().join(name), value).unwrap());
+    let (_server, agent) =
+        start(folder, &format!("{POLICY}{SHOP}env = {{ A.file = 'a', B.file = 'b', C.file = 'c' }}"));
+    assert_eq!(
+        agent.call("shop_look", json!({ "said": parts }))["structuredContent"]["said"],
+        json!([REMOVED; 3].to_vec())
+    );
 }

@@ -1,0 +1,123 @@
+//! `wardkey init --mcp`: turns the list of servers that MCP clients keep into sections of the config file.
+
+mod references;
+mod section;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::{Map, Value, json};
+use toml::Table;
+
+use super::output::Output;
+use crate::config::{self, Checked, Origin};
+use section::Section;
+
+const SECRETS: &str = "wardkey-secrets";
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const HEADER: &str = "\
+# A tool that is not declared needs a review for each call. `wardkey tools` lists their names, to declare like this:
+#   [tools.NAME]
+#   effect = \"read\"
+";
+
+pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<()> {
+    let (name, before) =
+        (target.display().to_string(), target.exists().then(|| config::read(target)).transpose()?);
+    let present =
+        before.as_ref().and_then(|text| text.parse::<Table>().ok()?.remove("mcp")?.try_into::<Table>().ok());
+    let mut taken = Vec::from_iter(present.into_iter().flatten().map(|(name, _)| name));
+    let (mut added, mut secrets) =
+        (if before.is_some() { String::new() } else { HEADER.to_owned() }, BTreeMap::new());
+    let (mut imported, mut skipped, mut warnings, project) =
+        (Vec::new(), BTreeMap::new(), Vec::new(), project(source)?);
+    for (given, entry) in servers(source)? {
+        match Section::new(&given, entry, &project) {
+            Ok(section) if taken.contains(&section.name) => {
+                _ = skipped.insert(given, format!("{name} has a server of that name"))
+            }
+            Ok(section) => {
+                added.push_str(&section.toml);
+                secrets.extend(section.secrets);
+                warnings.extend(
+                    section.notes.iter().map(|note| format!("Check [mcp.{}]: {note}.", section.name)),
+                );
+                taken.push(section.name.clone());
+                imported.push(section.name);
+            }
+            Err(why) => _ = skipped.insert(given, why),
+        }
+    }
+    let checked = Checked::text(&name, &(before.unwrap_or_default() + &added), Origin::ServerFile);
+    warnings.extend(checked.findings.iter().map(ToString::to_string));
+    checked
+        .into_usable()
+        .map_err(|faults| anyhow!("nothing was written, since {name} would have errors:\n{faults}"))?;
+    save_secrets(target.parent().unwrap_or(Path::new("")), &secrets)?;
+    let file = fs::File::options().append(true).create(true).open(target);
+    file.and_then(|mut file| file.write_all(added.as_bytes()))
+        .with_context(|| format!("cannot write {name}"))?;
+
+    let files = Vec::from_iter(secrets.keys());
+    out.show(&json!({ "file": name, "imported": imported, "skipped": skipped, "secrets": files, "warnings": warnings }), |_| {
+        let lines = imported.iter().map(|server| format!("Added [mcp.{server}] to {name}."));
+        let lines = lines.chain(files.iter().map(|file| format!("Saved a secret as {file}. It will be removed from all results.")));
+        let lines = lines.chain(skipped.iter().map(|(server, why)| format!("Left out {server:?}: {why}.")));
+        let next = "Replace those servers in your client with one: the command `wardkey mcp`, with an agent's WARDKEY_KEY.";
+        Vec::from_iter(lines.chain(warnings.clone()).chain((!imported.is_empty()).then(|| next.to_owned()))).join("\n")
+    })
+}
+
+/// The folder that an editor calls `workspaceFolder`.
+fn project(source: &Path) -> anyhow::Result<String> {
+    let source = std::path::absolute(source)?;
+    let own = source
+        .parent()
+        .filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))
+        .and_then(Path::parent);
+    Ok(own.map_or_else(std::env::current_dir, |folder| Ok(folder.to_owned()))?.display().to_string())
+}
+
+/// Claude Code also keeps servers for each project, of which this takes the present folder's.
+fn servers(source: &Path) -> anyhow::Result<Map<String, Value>> {
+    let name = source.display();
+    let text = fs::File::open(source).and_then(|file| std::io::read_to_string(file.take(MAX_FILE_BYTES)));
+    let text = text.with_context(|| format!("cannot read {name} (it must be saved as UTF-8 text)"))?;
+    let document =
+        jsonc_parser::parse_to_serde_value::<Value>(text.trim_start_matches('\u{feff}'), &Default::default());
+    let document = document
+        .with_context(|| format!("{name} is not JSON (check that line's quotes, commas and backslashes)"))?;
+    let here = document
+        .get("projects")
+        .and_then(|all| all.get(std::env::current_dir().ok()?.to_str()?)?.get("mcpServers"));
+    let lists = ["/mcpServers", "/servers", "/mcp/servers"]
+        .iter()
+        .filter_map(|path| document.pointer(path))
+        .chain(here);
+    let servers = Map::from_iter(
+        lists.filter_map(Value::as_object).flatten().map(|(name, entry)| (name.clone(), entry.clone())),
+    );
+    ensure!(
+        !servers.is_empty(),
+        "{name} has no server under `mcpServers`; for those under `projects`, run this in that project's folder"
+    );
+    Ok(servers)
+}
+
+fn save_secrets(base: &Path, secrets: &BTreeMap<String, String>) -> anyhow::Result<()> {
+    for (file, secret) in secrets {
+        let (folder, path) = (base.join(SECRETS), base.join(file));
+        if fs::read_to_string(&path).is_ok_and(|kept| kept == *secret) {
+            continue;
+        }
+        anyhow::ensure!(!path.exists(), "{} holds another secret; move it away", path.display());
+        let saved = fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
+            .and_then(|()| wardkey_ledger::create_private_file(&path, secret.as_bytes()));
+        saved.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

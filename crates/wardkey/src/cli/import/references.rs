@@ -1,0 +1,45 @@
+//! The `${…}` references that clients fill in.
+
+use std::collections::BTreeMap;
+
+/// A value with its references filled in, but for a variable at its end, which may be a secret.
+pub(super) struct Filled {
+    pub(super) text: String,
+    pub(super) variable: Option<String>,
+}
+
+/// `own` has the server's own variables, by which some bridges pass a header.
+pub(super) fn fill(mut rest: &str, own: &BTreeMap<String, String>, project: &str) -> Result<Filled, String> {
+    let mut text = String::new();
+    while let Some((before, (reference, after))) =
+        rest.split_once("${").and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
+    {
+        text.push_str(before);
+        rest = after;
+        let (name, default) =
+            reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+        let name = match name.split_once(':') {
+            Some(("input", id)) => id.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
+            Some(("env", name)) => name.to_owned(),
+            _ => name.to_owned(),
+        };
+        let set = std::env::var(&name).ok();
+        let plain = set.clone().filter(|value| wardkey_mcp::written_secrets(&name, value).is_empty());
+        text.push_str(&match (name.as_str(), own.get(&name), default.filter(|_| set.is_none())) {
+            ("workspaceFolder" | "PWD" | "CLAUDE_PROJECT_DIR", ..) => project.to_owned(),
+            ("HOME" | "userHome", ..) => std::env::home_dir().unwrap_or_default().display().to_string(),
+            (_, Some(value), _) if !value.contains("${") => value.clone(),
+            (_, Some(value), _) if rest.is_empty() => {
+                return fill(&(text + value), &BTreeMap::new(), project);
+            }
+            (_, _, Some(default)) => default.to_owned(),
+            _ if rest.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+                return Ok(Filled { text, variable: Some(name) });
+            }
+            _ => plain.ok_or(format!(
+                "`${{{reference}}}` cannot be filled in; write its value there, and import again"
+            ))?,
+        });
+    }
+    Ok(Filled { text: text + rest, variable: None })
+}
