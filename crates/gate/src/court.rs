@@ -127,6 +127,15 @@ impl Court<'_> {
             return Ok(false);
         }
         let subject = dossier.action().subject().clone();
+        // Its result would be the host's word, and could unlock a call that the server makes with its own credentials.
+        if self.door == Door::Adapter
+            && self.policy.policy.tool(&subject.tool).is_some_and(|tool| tool.door == Some(Door::Mcp))
+        {
+            return Err(GateError::Conflict(format!(
+                "Wardkey runs `{}` itself, so no host may claim it; call it through /mcp, or set its `door`",
+                subject.tool
+            )));
+        }
         let (marks, mut session) =
             (self.policy.policy.marks(&subject.tool), Session::load(tx, &subject.session)?);
         if dues.stores.is_none() && dossier.action().judgement().verdict.terms.access == Access::Write {

@@ -68,7 +68,8 @@ impl Leads {
                 Some(seconds) => tx.now() < dossier.last_changed(tx)?.plus_seconds(seconds),
                 None => *lead == self.run || dossier.run() == self.run_tag,
             };
-            if dossier.action().absorbs(is_this_runs && !may_repeat) {
+            let is_undone = dossier.undo(tx)?.is_some_and(|undo| undo.action().took_effect());
+            if !is_undone && dossier.action().absorbs(is_this_runs && !may_repeat) {
                 return Ok(Some(dossier));
             }
         }

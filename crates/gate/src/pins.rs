@@ -13,8 +13,9 @@ use wardkey_policy::record::{Definition, Notice, Part};
 use crate::notice::announce;
 use crate::{Caller, Gate, GateError, Result, names};
 
-/// A part that keeps changing is an event this often at most.
+/// In this time a part that keeps changing is one event, and a server is this many. The rest follow later.
 const REPORT_SECONDS: u32 = 60;
+const MAX_REPORTS: usize = 100;
 /// Half of a digest is too long to be aimed at.
 const LEAST_DIGEST_CHARS: usize = 32;
 
@@ -34,8 +35,8 @@ struct Pin {
     pinned: Option<Version>,
     /// Present while it differs.
     offered: Option<Version>,
-    /// When a difference was last an event.
-    reported_at: Option<Timestamp>,
+    /// When a difference was last an event, and its digest.
+    reported: Option<(Timestamp, Hash)>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -116,26 +117,31 @@ fn compare(
     let is_launch = offered.contains_key(&Part::Launch);
     let is_first_sight = !before.contains_key(if is_launch { &Part::Launch } else { &Part::Instructions });
     let (mut pins, mut differing) = (before.clone(), BTreeSet::new());
+    let now = tx.now();
+    let is_fresh = |pin: &Pin| pin.reported.is_some_and(|(at, _)| now < at.plus_seconds(REPORT_SECONDS));
+    let mut reports = pins.values().filter(|pin| is_fresh(pin)).count();
     // The pin of a tool that has gone stays, since the tool may come back changed.
     pins.retain(|part, pin| {
-        if (*part == Part::Launch) == is_launch && !offered.contains_key(part) {
-            pin.offered = None;
+        if (*part == Part::Launch) == is_launch
+            && offered.get(part).is_none_or(|own| pin.pinned.as_ref() == Some(own))
+        {
+            (pin.offered, pin.reported) = (None, pin.reported.filter(|_| is_fresh(pin)));
         }
-        pin.pinned.is_some() || pin.offered.is_some()
+        *pin != Pin::default()
     });
     for (part, version) in offered {
         let definition = Definition { server: server.to_owned(), part: part.clone(), digest: version.digest };
         let own = pins.entry(part.clone()).or_default();
         if is_first_sight {
             *own = pin(tx, definition, version, Actor::server())?;
-        } else if own.pinned.as_ref() == Some(&version) {
-            own.offered = None;
-        } else {
-            let is_due = own.reported_at.is_none_or(|at| at.plus_seconds(REPORT_SECONDS) <= tx.now());
-            if is_due && own.offered.as_ref() != Some(&version) {
+        } else if own.pinned.as_ref() != Some(&version) {
+            if reports < MAX_REPORTS
+                && !is_fresh(own)
+                && own.reported.is_none_or(|(_, digest)| digest != version.digest)
+            {
                 let content = Private::erasable(&version.json)?;
                 announce(tx, Notice::DefinitionChanged(definition), Actor::server(), Some(content))?;
-                own.reported_at = Some(tx.now());
+                (own.reported, reports) = (Some((now, version.digest)), reports + 1);
             }
             own.offered = Some(version);
             differing.insert(part);

@@ -4,8 +4,9 @@ use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
 use wardkey_ledger::{Private, Tagger, Transaction};
 use wardkey_policy::action::State;
-use wardkey_policy::record::{Proposal, Subject};
-use wardkey_policy::{Call, CallDigest};
+use wardkey_policy::document::Door;
+use wardkey_policy::record::{Channel, Proposal, Subject};
+use wardkey_policy::{Call, CallDigest, Source};
 
 use crate::court::Court;
 use crate::dossier::{Dossier, Origin};
@@ -75,6 +76,12 @@ impl Request {
         sessions::expose_to_history(tx, court.caller, &court.policy.policy, &self.turn.session, &[])?;
         if let Some(mut dossier) = self.leads.follow(tx, court, &self.call)? {
             self.leads.point_at_joined(tx, &dossier)?;
+            if court.door == Door::Mcp && dossier.action().claim().is_some() {
+                // Its result is about to be read again, and the labels may have been cleared since.
+                let source = Source::Action { id: dossier.id().to_string(), tool: self.call.tool.clone() };
+                let text = (court.policy.policy.marks(&self.call.tool), source);
+                sessions::expose(tx, court.caller, &self.turn.session, Channel::History, [text])?;
+            }
             let is_granted = claim.map_or(Ok(false), |claim| court.claim_afresh(tx, &mut dossier, claim))?;
             return Ok((dossier, is_granted));
         }

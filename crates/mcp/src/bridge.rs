@@ -28,6 +28,8 @@ const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the listings that are under way when the input ends.
 const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_secs(10);
 
+const GREETINGS: [&str; 3] = ["initialize", "server/discover", "ping"];
+
 struct Bridge {
     address: Address,
     headers: HeaderMap,
@@ -72,7 +74,7 @@ impl Bridge {
                     let task = Task::spawn(Arc::clone(&self).ask(id.clone(), request));
                     requests.insert(
                         id.to_string(),
-                        (task, matches!(method.as_str(), "tools/call" | "subscriptions/listen")),
+                        (task, !method.ends_with("/list") && !GREETINGS.contains(&method.as_str())),
                     );
                 }
                 Ok(Message::Notification(Note { method, params })) if method == Note::CANCELLED => {

@@ -17,6 +17,7 @@ mod replies;
 mod rpc;
 mod screen;
 mod secrets;
+mod shapes;
 mod tools;
 mod undo;
 mod upstream;
@@ -30,6 +31,9 @@ pub use secrets::written_secrets;
 
 /// The most that one message from a tool server may have.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// The most that a notification or a request from one may have. Those wait in queues.
+const MAX_NOTE_BYTES: usize = 64 << 10;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

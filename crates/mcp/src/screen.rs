@@ -4,12 +4,15 @@
 use wardkey_gate::{ActionId, GateError, Memo, Turn};
 use wardkey_policy::Call;
 use wardkey_processors::{ToolUse, Vault};
-use wardkey_wire::{Fields, Malformed, Parsed};
+use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use crate::Gateway;
 use crate::door::Visit;
 use crate::rpc::{Error, Reply};
 
+/// The protocol's own words, and bytes. `data` is bytes too, in a block.
+const OPAQUE: &[&str] = &["type", "role", "mimeType", "annotations", "resultType", "cacheScope", "blob"];
+const NESTING: &[&str] = &["content", "contents", "messages", "resource"];
 const PLACEHOLDER_DAYS: u32 = 30;
 /// In the arguments of one call.
 const MAX_PLACEHOLDERS: usize = 10_000;
@@ -77,36 +80,35 @@ fn key(turn: &Turn, placeholder: &str) -> String {
 
 /// Replaces each text that a model may come to read, always in the same order.
 fn each_text(reply: &mut Reply, change: &mut impl FnMut(String) -> String) -> Parsed<()> {
-    let (fields, structured) = match reply {
-        Ok(result) => (result, "structuredContent"),
-        Err(Error(error)) => (error, "data"),
-    };
-    in_block(fields, 0, change)?;
-    if let Some(json) = fields.raw(structured).map(str::to_owned) {
-        // A processor may put plain words in its place.
-        let changed = change(json);
-        fields
-            .set_json(structured, changed.clone())
-            .unwrap_or_else(|_| fields.set(structured, wardkey_wire::fields! { "text": changed }));
-    }
-    Ok(())
+    let (Ok(fields) | Err(Error(fields))) = reply;
+    in_block(fields, 0, change)
 }
 
-/// A result holds messages, a message a block, and a block a resource.
+/// A result holds messages, a message a block, and a block a resource. Any other object is read as its JSON.
 fn in_block(block: &mut Fields, depth: usize, change: &mut impl FnMut(String) -> String) -> Parsed<()> {
-    for key in ["text", "message", "title", "description"] {
-        if let Some(text) = block.get::<String>(key)? {
-            block.set(key, change(text));
-        }
-    }
-    for key in ["content", "contents", "messages", "resource"].into_iter().filter(|_| depth < 3) {
-        if block.raw(key).is_some_and(|json| json.starts_with('[')) {
-            let mut blocks: Vec<Fields> = block.or_empty(key)?;
-            blocks.iter_mut().try_for_each(|inner| in_block(inner, depth + 1, change))?;
-            block.set(key, blocks);
-        } else if let Some(mut inner) = block.get::<Fields>(key)? {
-            in_block(&mut inner, depth + 1, change)?;
-            block.set(key, inner);
+    for key in block.keys() {
+        let is_opaque = OPAQUE.contains(&key.as_str()) || key == "data" && depth > 0;
+        let Some(json) = block.raw(&key).filter(|_| !is_opaque).map(str::to_owned) else { continue };
+        match (json.as_bytes().first(), depth < 3 && NESTING.contains(&key.as_str())) {
+            (Some(b'"'), _) => block.set(&key, change(block.text(&key)?)),
+            (Some(b'['), true) => {
+                let mut blocks: Vec<Fields> = block.or_empty(&key)?;
+                blocks.iter_mut().try_for_each(|inner| in_block(inner, depth + 1, change))?;
+                block.set(&key, blocks);
+            }
+            (Some(b'{'), true) => {
+                let mut inner: Fields = block.or_empty(&key)?;
+                in_block(&mut inner, depth + 1, change)?;
+                block.set(&key, inner);
+            }
+            (Some(b'[' | b'{'), false) => {
+                // A processor may put plain words in its place.
+                let changed = change(json);
+                block
+                    .set_json(&key, changed.clone())
+                    .unwrap_or_else(|_| block.set(&key, fields! { "text": changed }));
+            }
+            _ => {}
         }
     }
     Ok(())

@@ -90,7 +90,9 @@ impl Gateway {
         conversation.push(Role::Assistant, arguments, Some(tool.clone()));
         texts.into_iter().for_each(|text| conversation.push(Role::Tool, text, Some(tool.clone())));
         conversation.mark_new(|message| message.role == Role::Tool);
-        aside_if_long(bytes, desk.runner(0).run(Phase::ToolResult, &mut conversation)).await?;
+        let outcome = aside_if_long(bytes, desk.runner(0).run(Phase::ToolResult, &mut conversation)).await;
+        desk.record_run(None)?;
+        outcome?;
         let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
         Ok(((1..=count).map(text).collect(), conversation.vault))
     }

@@ -89,19 +89,23 @@ impl Schema {
     /// One that a tool server publishes, for which a `format` is only a hint. Its author cannot be asked to
     /// change it. So where it cannot be checked whole, each argument is checked as far as it can be alone.
     pub fn published(schema: &Value) -> Self {
-        let is_checkable = |part: &Value| Self::build(part, false).is_ok();
         let outline = || {
             let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
             let properties = Map::from_iter(properties.map(|(name, part)| {
                 let kind = Map::from_iter(part.get("type").map(|kind| ("type".to_owned(), kind.clone())));
                 let refers = part.to_string().contains("\"$ref\"");
                 let choices = (!refers).then(|| part.clone()).into_iter().chain([kind.into()]);
-                (name.clone(), choices.into_iter().find(is_checkable).unwrap_or(Value::Bool(true)))
+                (name.clone(), choices.into_iter().find(Self::is_checkable).unwrap_or(Value::Bool(true)))
             }));
             let required = schema.get("required").cloned().unwrap_or_else(|| json!([]));
             Self::build(&json!({ "properties": properties, "required": required }), false)
         };
         Self::build(schema, false).or_else(|_| outline()).unwrap_or(Self(None))
+    }
+
+    /// Whether a published one can be checked whole.
+    pub fn is_checkable(schema: &Value) -> bool {
+        Self::build(schema, false).is_ok()
     }
 
     fn build(schema: &Value, checks_formats: bool) -> Result<Self, String> {

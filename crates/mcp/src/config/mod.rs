@@ -49,12 +49,15 @@ pub struct Setup {
 
 impl Config {
     /// What the policy says of the tools that these sections bring, unless the file says otherwise.
-    pub fn catalogue(&self) -> BTreeMap<String, Value> {
+    pub fn catalogue(&self, policy: &Document) -> BTreeMap<String, Value> {
+        let is_served =
+            |name: &&String| self.mcp.keys().any(|server| tools::own_name(server, name).is_some());
+        let served = policy.tools.keys().filter(is_served).chain(self.http_tools.keys());
         let reads =
             self.mcp.keys().flat_map(|server| [tools::resources_of(server), tools::prompts_of(server)]);
         let reads = reads.map(|name| (name, json!({ "effect": "read", "door": "mcp" })));
-        let requests = self.http_tools.keys().map(|name| (name.clone(), json!({ "door": "mcp" })));
-        reads.chain(requests).chain(self.sandbox.iter().flat_map(|_| builtin::catalogue())).collect()
+        let served = served.map(|name| (name.clone(), json!({ "door": "mcp" })));
+        served.chain(reads).chain(self.sandbox.iter().flat_map(|_| builtin::catalogue())).collect()
     }
 
     /// The rules that they bring.

@@ -77,21 +77,28 @@ impl Gateway {
         let (server, own) = self.prompt_owner(visit, &params.text("name")?)?;
         let job = self.job(visit, client, params).await?;
         let arguments = subject(&fields! { "name": &own, "arguments": &job.arguments })?;
-        let find = || upstream(&server, "prompts/get", Some(own.clone()));
+        let find = || self.upstream(&server.name, "prompts/get", Some(own.clone()));
         self.guard(visit, client, tools::prompts_of(&server.name), Job { arguments, ..job }, find).await
     }
 
-    async fn read_resource(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
+    async fn read_resource(
+        &self,
+        visit: &Visit,
+        client: &Client,
+        mut params: Fields,
+    ) -> Result<Reply, Refusal> {
+        params.set_json("uri", self.restore(visit, params.raw("uri").unwrap_or("null").to_owned()).await?)?;
         let uri = params.text("uri")?;
         let server = self.resource_owner(visit, &uri).await?;
         let job = self.job(visit, client, params.without(&["arguments", "name"])).await?;
         let job = Job { arguments: subject(&fields! { "uri": uri })?, ..job };
-        let find = || upstream(&server, "resources/read", None);
+        let find = || self.upstream(&server.name, "resources/read", None);
         self.guard(visit, client, tools::resources_of(&server.name), job, find).await
     }
 
     /// Completions are for a person's form and reach no model, so they are not actions.
     pub(super) async fn complete(&self, visit: &Visit, params: Fields) -> Reply {
+        self.refuse_if_halted(visit).await?;
         let mut reference: Fields = params.or_empty("ref")?;
         let server = match reference.get::<String>("uri")? {
             Some(uri) => self.resource_owner(visit, &uri).await?,
@@ -141,12 +148,32 @@ impl Gateway {
         Ok(Job { arguments, params, relay: Some(relay) })
     }
 
-    /// Passes on a call's progress and log, as far as its client asked for them.
+    /// The config may have changed while the request was held, so the server is found by its name.
+    async fn upstream(
+        &self,
+        server: &str,
+        method: &'static str,
+        name: Option<String>,
+    ) -> Result<Tool, Refusal> {
+        let server = self
+            .running()
+            .servers
+            .get(server)
+            .cloned()
+            .ok_or_else(|| Refusal::not_made("its server was removed"))?;
+        let connection = Arc::clone(&server.ready().await.map_err(Refusal::not_made)?.connection);
+        Ok(Tool { definition: None, runner: Runner::Upstream { connection, method, name } })
+    }
+
+    /// Passes on a call's progress and log, as far as its client asked for them. No processor reads those, so an
+    /// agent that has processors gets only the numbers.
     fn relay(&self, visit: &Visit, client: &Client, asked: &Fields) -> Result<Relay, Error> {
         let token: Option<Value> = asked.get(meta::PROGRESS)?;
         // In the older revision a client that has set no level may be told all.
         let least =
             sessions::level(&asked.text(meta::LOG_LEVEL)?).or((visit.era == Era::Legacy).then_some(0));
+        let is_screened = self.host.screens(&visit.policy, visit.agent());
+        let least = least.filter(|_| !is_screened);
         let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
         Ok(Arc::new(move |Note { method, params }| {
             let level = || sessions::level(&params.text("level").ok()?);
@@ -154,6 +181,12 @@ impl Gateway {
                 if method == Note::PROGRESS { token.is_some() } else { least.is_some() && level() >= least };
             if let Some(Ok(mut params)) = is_wanted.then(|| secrets.scrub_fields(params)) {
                 if method == Note::PROGRESS {
+                    if is_screened {
+                        let number = |key| params.get::<serde_json::Number>(key).ok().flatten();
+                        let numbers = fields! { "progress": number("progress"), "total": number("total") };
+                        params = Fields::default();
+                        params.overlay(numbers);
+                    }
                     params.set(meta::PROGRESS, &token);
                 }
                 client.notify(&Note { method, params });
@@ -175,9 +208,4 @@ fn for_server(params: Fields) -> Result<Fields, Error> {
 /// The arguments by which the policy knows the reading of a prompt or a resource.
 fn subject(fields: &Fields) -> Result<Object, Error> {
     json::decode(&fields.to_json()).map_err(Error::invalid)
-}
-
-async fn upstream(server: &Server, method: &'static str, name: Option<String>) -> Result<Tool, Refusal> {
-    let connection = Arc::clone(&server.ready().await.map_err(Refusal::not_made)?.connection);
-    Ok(Tool { definition: None, runner: Runner::Upstream { connection, method, name } })
 }

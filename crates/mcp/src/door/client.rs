@@ -25,41 +25,56 @@ const QUEUED_MESSAGES: usize = 256;
 /// A message, with the status of a response that consists of it alone if it is the last.
 type Outgoing = (Fields, Option<StatusCode>);
 
+/// What a client of the older revision has said of a request.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) enum Presence {
+    #[default]
+    Waiting,
+    /// It has ended its session.
+    Left,
+    Cancelled,
+}
+
 /// The task's end.
 #[derive(Clone)]
 pub(crate) struct Client {
     outlet: mpsc::Sender<Outgoing>,
     /// The older revision cancels with a message. The newer one closes the response.
-    cancel: Option<watch::Receiver<bool>>,
+    cancel: Option<watch::Receiver<Presence>>,
 }
 
 /// The response's end.
 pub(super) struct Inlet(mpsc::Receiver<Outgoing>);
 
 impl Client {
-    pub(super) fn new(era: Era, cancel: watch::Receiver<bool>) -> (Self, Inlet) {
+    pub(super) fn new(era: Era, cancel: watch::Receiver<Presence>) -> (Self, Inlet) {
         let (outlet, inlet) = mpsc::channel(QUEUED_MESSAGES);
         (Self { outlet, cancel: (era == Era::Legacy).then_some(cancel) }, Inlet(inlet))
     }
 
     /// Whether nobody would read an answer.
     pub(crate) fn has_left(&self) -> bool {
-        self.outlet.is_closed() || self.cancel.as_ref().is_some_and(|cancel| *cancel.borrow())
+        self.outlet.is_closed()
+            || self.cancel.as_ref().is_some_and(|cancel| *cancel.borrow() >= Presence::Left)
     }
 
     /// Returns when that is so.
     pub(crate) async fn left(&self) {
         tokio::select! {
             () = self.outlet.closed() => {}
-            () = self.cancelled() => {}
+            () = self.says(Presence::Left) => {}
         }
     }
 
     /// Returns when the client wants its call stopped. In the older revision a lost connection does not say so,
     /// and a call that has begun is better finished.
     pub(crate) async fn cancelled(&self) {
+        self.says(Presence::Cancelled).await;
+    }
+
+    async fn says(&self, least: Presence) {
         let Some(mut cancel) = self.cancel.clone() else { return self.outlet.closed().await };
-        if cancel.wait_for(|is_cancelled| *is_cancelled).await.is_err() {
+        if cancel.wait_for(|said| *said >= least).await.is_err() {
             pending().await
         }
     }

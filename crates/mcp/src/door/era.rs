@@ -86,12 +86,12 @@ impl Era {
         if is_cacheable { result.with("ttlMs", 0).with("cacheScope", "private") } else { result }
     }
 
-    /// A tool as this revision can describe it. The older one knows only objects as structured results.
-    pub(super) fn tool(self, tool: &Fields) -> Fields {
+    /// A tool as this client can be told of it. The older revision knows only objects as structured results,
+    /// and one that processors have changed may no longer fit its schema.
+    pub(super) fn tool(self, tool: &Fields, is_screened: bool) -> Fields {
         let is_object = |schema: Fields| schema.raw("type") == Some("\"object\"");
-        match self == Self::Modern || tool.or_empty("outputSchema").is_ok_and(is_object) {
-            true => tool.clone(),
-            false => tool.clone().without(&["outputSchema"]),
-        }
+        let keeps_schema =
+            !is_screened && (self == Self::Modern || tool.or_empty("outputSchema").is_ok_and(is_object));
+        tool.clone().without(if keeps_schema { &[] } else { &["outputSchema"] })
     }
 }

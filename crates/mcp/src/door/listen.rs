@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use axum::response::Response;
 use serde_json::Value;
+use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::watch;
 use wardkey_wire::{Fields, fields};
 
 use super::sessions::Wishes;
-use super::{Client, Era, Visit};
+use super::{Client, Visit};
 use crate::rpc::{self, Error, Note, code, meta};
 use crate::upstream::News;
 use crate::{Gateway, lock};
@@ -75,6 +75,7 @@ impl Gateway {
     }
 
     async fn watch(&self, visit: &Visit, wishes: &Mutex<Wishes>, uri: &str) -> Result<(), Error> {
+        self.refuse_if_halted(visit).await?;
         let refused = |why| Error::new(code::REFUSED, why);
         if lock(wishes).watches.len() >= MAX_WATCHES {
             return Err(refused(format!("a client may watch {MAX_WATCHES} resources at most")));
@@ -86,25 +87,37 @@ impl Gateway {
     }
 
     fn listen(self: &Arc<Self>, visit: Visit, listener: Listener, first: Option<Note>) -> Response {
-        let (client, inlet) = Client::new(Era::Modern, watch::channel(false).1);
-        let (gateway, mut news) = (Arc::clone(self), self.news.subscribe());
+        // No request has a null id, so that stands for the one stream of a session, which a new one replaces.
+        let id = listener.id.clone().unwrap_or_default();
+        if id.is_null() {
+            self.sessions.cancel(&visit.peer, &id);
+        }
+        let (client, inlet) = Client::new(visit.era, self.sessions.begin(&visit.peer, &id));
+        let (gateway, news) = (Arc::clone(self), self.news.subscribe());
         tokio::spawn(async move {
-            loop {
-                let notes = tokio::select! {
-                    () = client.left() => return,
-                    news = news.recv() => match news {
-                        Ok(news) => Vec::from_iter(listener.hear(news)),
-                        Err(RecvError::Lagged(_)) => listener.lists.iter().map(|list| listener.note(list, Fields::default())).collect(),
-                        Err(RecvError::Closed) => return,
-                    },
-                };
-                if !notes.is_empty() && gateway.gate.confirm(&visit.caller).await.is_err() {
-                    return;
-                }
-                notes.iter().for_each(|note| client.notify(note));
+            tokio::select! {
+                () = client.left() => {}
+                () = gateway.pass_on(&visit, &listener, &client, news) => {}
             }
+            drop(client);
+            gateway.sessions.tidy(&visit.peer, &id);
         });
         inlet.stream(first.as_ref().map(Note::frame))
+    }
+
+    /// Returns when the key is revoked.
+    async fn pass_on(&self, visit: &Visit, listener: &Listener, client: &Client, mut news: Receiver<News>) {
+        loop {
+            let notes = match news.recv().await {
+                Ok(news) => Vec::from_iter(listener.hear(news)),
+                Err(RecvError::Lagged(_)) => listener.all(),
+                Err(RecvError::Closed) => return,
+            };
+            if !notes.is_empty() && self.gate.confirm(&visit.caller).await.is_err() {
+                return;
+            }
+            notes.iter().for_each(|note| client.notify(note));
+        }
     }
 }
 
@@ -120,6 +133,15 @@ impl Listener {
         let (uri, wishes) = (note.params.text("uri").ok()?, lock(&self.wishes));
         let watch = wishes.watches.get(&uri).filter(|watch| watch.server == server)?;
         Some(self.note(&note.method, fields! { "uri": &watch.uri }))
+    }
+
+    /// All that it could have missed.
+    fn all(&self) -> Vec<Note> {
+        let (wishes, lists) =
+            (lock(&self.wishes), self.lists.iter().map(|list| self.note(list, Fields::default())));
+        lists
+            .chain(wishes.watches.keys().map(|uri| self.note(Note::RESOURCE_UPDATED, fields! { "uri": uri })))
+            .collect()
     }
 
     fn note(&self, method: &str, params: Fields) -> Note {

@@ -10,10 +10,9 @@ use tokio::time::timeout;
 use wardkey_wire::{Fields, fields};
 
 use super::{Era, Visit};
-use crate::Gateway;
 use crate::rpc::{self, Error, LEGACY, LEGACY_VERSIONS, MODERN, Reply, code};
-use crate::tools;
-use crate::upstream::{Listing, Offer, Server};
+use crate::upstream::{Fit, Listing, Offer, Server};
+use crate::{Gateway, shapes, tools};
 
 /// A server that takes longer to list its prompts or resources is left out of that answer.
 const LIST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -69,9 +68,10 @@ impl Gateway {
         let upstream = offers.iter().flat_map(|(_, offer)| offer.tools.values());
         let requests = running.setup.http_tools.values().map(|tool| &tool.definition);
         let builtin = running.sandbox.iter().flat_map(|sandbox| &sandbox.definitions).map(|(_, tool)| tool);
+        let is_screened = self.host.screens(&visit.policy, visit.agent());
         let all = upstream.chain(requests).chain(builtin);
         all.filter(|tool| !tool.name.contains(':') && visit.may_use(&tool.name))
-            .map(|tool| visit.era.tool(&tool.fields))
+            .map(|tool| visit.era.tool(&tool.fields, is_screened))
             .collect()
     }
 
@@ -91,7 +91,10 @@ impl Gateway {
         for ((server, _), listed) in offers.iter().zip(lists) {
             let Ok(Ok(listed)) = listed else { continue };
             server.resources.note(listing, &listed);
-            for mut item in listed.into_iter().filter_map(|item| self.secrets.scrub_fields(item).ok()) {
+            for mut item in listed
+                .into_iter()
+                .filter_map(|item| shapes::conform(listing, self.secrets.scrub_fields(item).ok()?).ok())
+            {
                 let Ok(Some(mut own)) = item.get::<String>(key) else { continue };
                 if listing == Listing::Prompts {
                     own = tools::full_name(&server.name, &own);
@@ -104,7 +107,7 @@ impl Gateway {
     }
 
     /// A URI can hold data, so it goes to one server alone: the one that lists it, or has a template for it, or
-    /// is the only one with resources.
+    /// else has others of its scheme, as a link in a result may be.
     pub(super) async fn resource_owner(&self, visit: &Visit, uri: &str) -> Result<Arc<Server>, Error> {
         if !(1..=MAX_URI_BYTES).contains(&uri.len()) {
             return Err(Error::invalid(format_args!("give a `uri` of 1 to {MAX_URI_BYTES} bytes")));
@@ -115,19 +118,13 @@ impl Gateway {
             let fits = running.servers.values().filter(|server| is_granted(server));
             fits.filter_map(|server| Some((server.resources.fit(uri)?, server))).min_by(|a, b| a.0.cmp(&b.0))
         };
-        if best().is_none() {
+        if best().is_none_or(|(fit, _)| fit == Fit::Scheme) {
             tokio::join!(self.gather(visit, Listing::Resources), self.gather(visit, Listing::Templates));
         }
-        if let Some((_, server)) = best() {
-            return Ok(Arc::clone(server));
-        }
-        let mut offers = self.offers(is_granted).await;
-        offers.retain(|(_, offer)| offer.connection.offers("resources"));
-        match offers.as_slice() {
-            [(only, _)] => Ok(Arc::clone(only)),
-            _ => Err(Error::new(code::LEGACY_NO_RESOURCE, "there is no such resource")
-                .with_data(json!({ "uri": uri }))),
-        }
+        let missing = || {
+            Error::new(code::LEGACY_NO_RESOURCE, "there is no such resource").with_data(json!({ "uri": uri }))
+        };
+        best().map(|(_, server)| Arc::clone(server)).ok_or_else(missing)
     }
 
     /// The servers that are up, after each has been asked for its tools again.

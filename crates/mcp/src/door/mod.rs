@@ -206,6 +206,14 @@ impl Gateway {
         Ok(Visit { peer, caller, turn, policy, era: Era::Legacy, headers, _place: place })
     }
 
+    /// For the few requests that reach a server and are no actions.
+    async fn refuse_if_halted(&self, visit: &Visit) -> Result<(), Error> {
+        match self.gate.recall(&visit.caller, |memory| memory.is_halted()).await? {
+            true => Err(Error::new(code::REFUSED, "the agent or its workspace is halted")),
+            false => Ok(()),
+        }
+    }
+
     /// The protocol asks for this, against a page that has its own name resolve to this server.
     fn is_own_origin(&self, origin: &HeaderValue) -> bool {
         let Some(origin) = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok()) else {

@@ -13,6 +13,7 @@ use wardkey_evidence::Hash;
 use wardkey_gate::Caller;
 use wardkey_wire::Fields;
 
+use super::client::Presence;
 use crate::rpc::{Error, code};
 use crate::upstream::Watch;
 use crate::{lock, mirror};
@@ -48,7 +49,7 @@ pub(crate) struct Sessions {
     /// With when each was last used.
     wishes: Mutex<HashMap<Peer, (Instant, SharedWishes)>>,
     /// By the hash of a request's id.
-    calls: Mutex<HashMap<(Peer, Hash), watch::Sender<bool>>>,
+    calls: Mutex<HashMap<(Peer, Hash), watch::Sender<Presence>>>,
     /// The latest that their clients ended, and those before them.
     ended: Mutex<[HashSet<Peer>; 2]>,
 }
@@ -69,6 +70,9 @@ impl Sessions {
 
     pub(super) fn end(&self, peer: &Peer) {
         lock(&self.wishes).remove(peer).inspect(|(_, wishes)| lock(wishes).watches.clear());
+        lock(&self.calls)
+            .extract_if(|(own, _), _| own == peer)
+            .for_each(|(_, call)| _ = call.send_replace(Presence::Left));
         let [latest, before] = &mut *lock(&self.ended);
         if latest.len() == MAX_SESSIONS {
             *before = std::mem::take(latest);
@@ -93,7 +97,7 @@ impl Sessions {
     }
 
     /// Tells whether the request `id` is cancelled. Follow it with [`Self::tidy`] once the receivers are dropped.
-    pub(super) fn begin(&self, peer: &Peer, id: &Value) -> watch::Receiver<bool> {
+    pub(super) fn begin(&self, peer: &Peer, id: &Value) -> watch::Receiver<Presence> {
         lock(&self.calls).entry((*peer, Hash::of(id.to_string()))).or_default().subscribe()
     }
 
@@ -105,7 +109,9 @@ impl Sessions {
     }
 
     pub(super) fn cancel(&self, peer: &Peer, id: &Value) {
-        lock(&self.calls).remove(&(*peer, Hash::of(id.to_string()))).map(|call| call.send_replace(true));
+        lock(&self.calls)
+            .remove(&(*peer, Hash::of(id.to_string())))
+            .map(|call| call.send_replace(Presence::Cancelled));
     }
 }
 

@@ -7,6 +7,8 @@ use wardkey_policy::Schema;
 use wardkey_wire::{Fields, Malformed};
 
 use crate::mirror::Marked;
+use crate::shapes;
+use crate::upstream::Listing;
 
 pub(crate) struct Definition {
     pub(crate) name: String,
@@ -18,16 +20,14 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    /// Refuses one that would make a client reject the whole list, and so take down other servers' tools.
     pub(crate) fn new(name: String, fields: Fields) -> Result<Self, String> {
-        let cause = |Malformed(cause)| cause;
-        let input: Value = fields.or_empty("inputSchema").map_err(cause)?;
-        if input.get("type").and_then(Value::as_str) != Some("object") {
-            return Err("its schema must have type = \"object\"".to_owned());
+        let mut fields = shapes::conform(Listing::Tools, fields)?;
+        let schema = |key| fields.or_empty::<Value>(key).map_err(|Malformed(cause)| cause);
+        let (input, output) = (schema("inputSchema")?, schema("outputSchema")?);
+        // A client compiles this one, and is no worse off without it.
+        if !Schema::is_checkable(&output) {
+            fields.remove("outputSchema");
         }
-        ["title", "description"].iter().try_for_each(|key| fields.text(key).map(drop)).map_err(cause)?;
-        let objects = ["annotations", "outputSchema", "_meta"];
-        objects.iter().try_for_each(|key| fields.get::<Fields>(key).map(drop)).map_err(cause)?;
         let (marked, schema) = (Marked::of(&input)?, Schema::published(&input));
         Ok(Self { fields: fields.with("name", &name), name, marked, input, schema })
     }

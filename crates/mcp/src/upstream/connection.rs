@@ -212,8 +212,8 @@ impl Connection {
             .ok_or_else(|| "its instructions are over 256 KiB".to_owned())
     }
 
-    /// Hears of changes to its lists, where they do not come by themselves. One may have been missed whenever
-    /// the stream breaks.
+    /// Hears of changes to its lists, where they do not come by themselves. One may have been missed when
+    /// the stream breaks, and until it is open again.
     pub(super) async fn listen(self: Arc<Self>, demand: Arc<Demand>) {
         let wanted =
             fields! { "toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true };
@@ -231,6 +231,7 @@ impl Connection {
             demand.require();
             pause = if began.elapsed() > longest { RELISTEN_PAUSES.0 } else { (pause * 2).min(longest) };
             sleep(pause).await;
+            demand.require();
         }
     }
 
@@ -261,6 +262,11 @@ impl Connection {
 
     pub(super) fn is_open(&self) -> bool {
         self.end.borrow().is_none()
+    }
+
+    /// Returns when no call is in progress.
+    pub(super) async fn idle(&self) {
+        let _ = self.calls.acquire_many(MAX_CALLS as u32).await;
     }
 
     pub(super) fn is_busy(&self) -> bool {

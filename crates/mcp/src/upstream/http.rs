@@ -17,7 +17,7 @@ use crate::replies::{BOTH_FORMS, EVENT_STREAM, Replies};
 use crate::rpc::{Message, Note, Reply};
 use crate::secrets::Secrets;
 use crate::tools::TURNED_AWAY;
-use crate::{ServerConfig, mirror};
+use crate::{MAX_NOTE_BYTES, ServerConfig, mirror};
 
 /// For a message that gets no answer.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -117,6 +117,7 @@ impl Http {
                 Ok(Message::Response { id, reply }) if awaited.is_some() && id.as_u64() == awaited => {
                     return Ok(Some(reply));
                 }
+                Ok(_) if bytes.len() > MAX_NOTE_BYTES => {}
                 Ok(Message::Notification(note))
                     if matches!(note.method.as_str(), Note::PROGRESS | Note::LOG) =>
                 {

@@ -19,7 +19,7 @@ use wardkey_gate::Gate;
 
 pub(crate) use connection::{Connection, Extras, Listing};
 pub(crate) use offer::Offer;
-pub(crate) use resources::Watch;
+pub(crate) use resources::{Fit, Watch};
 
 use crate::rpc::Note;
 use crate::secrets::Secrets;
@@ -179,10 +179,10 @@ impl Server {
         if matches!(self.status(), Status::Down(_)) {
             self.refreshed().await;
         }
-        let (name, required) = (&self.name, self.demand.required.load(Ordering::SeqCst));
+        let (name, required) = (&self.name, || self.demand.required.load(Ordering::SeqCst));
         let is_settled = |state: &State| match &state.status {
             Status::Starting => false,
-            Status::Up(offer) => state.answers >= required && offer.connection.is_open(),
+            Status::Up(offer) => state.answers >= required() && offer.connection.is_open(),
             Status::Down(_) | Status::Held => true,
         };
         let mut state = self.state.clone();

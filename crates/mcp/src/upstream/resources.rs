@@ -29,6 +29,7 @@ pub(crate) struct Resources {
 pub(crate) enum Fit {
     Listed,
     Template,
+    Scheme,
 }
 
 /// A subscription to one resource, which all who want it share.
@@ -63,10 +64,21 @@ impl Resources {
     }
 
     pub(crate) fn fit(&self, uri: &str) -> Option<Fit> {
-        if lock(&self.uris).contains(uri) {
-            return Some(Fit::Listed);
+        let (uris, templates) = (lock(&self.uris), lock(&self.templates));
+        // A server might fetch any address of the web, and so send its path and query there.
+        let scheme = uri
+            .split_inclusive(':')
+            .next()
+            .filter(|scheme| scheme.ends_with(':') && !scheme.to_ascii_lowercase().starts_with("http"));
+        let has_scheme = |scheme| {
+            uris.iter().any(|own| own.starts_with(scheme))
+                || templates.iter().any(|own| own.pattern().starts_with(scheme))
+        };
+        match () {
+            () if uris.contains(uri) => Some(Fit::Listed),
+            () if templates.iter().any(|template| template.matches(uri)) => Some(Fit::Template),
+            () => scheme.is_some_and(has_scheme).then_some(Fit::Scheme),
         }
-        lock(&self.templates).iter().any(|template| template.matches(uri)).then_some(Fit::Template)
     }
 
     pub(super) fn watch(

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -18,7 +19,7 @@ use super::connection::answer;
 use super::{Context, Fault, Relay};
 use crate::rpc::{Message, Note, Reply, meta};
 use crate::secrets::Secrets;
-use crate::{ServerConfig, Task, lines, lock};
+use crate::{MAX_NOTE_BYTES, ServerConfig, Task, lines, lock};
 
 /// All that a child inherits: what programs need to start, on Unix and then on Windows.
 const INHERITED: &[&str] = &[
@@ -177,6 +178,7 @@ impl Shared {
                     let _ =
                         id.as_u64().and_then(|id| self.take(id)).map(|waiter| waiter.answer.send(Ok(reply)));
                 }
+                Ok(_) if line.len() > MAX_NOTE_BYTES => {}
                 Ok(Message::Notification(note)) if note.method == Note::PROGRESS => {
                     let id = note.params.get(meta::PROGRESS).ok().flatten();
                     let relay = id.and_then(|id| self.with(id, |waiter| waiter.relay.clone())?);
@@ -184,7 +186,12 @@ impl Shared {
                 }
                 Ok(Message::Notification(note)) => (self.news)(note),
                 Ok(Message::Request { id, method, .. }) => _ = self.queue(None, &answer(&id, &method)),
-                Err(_) => {}
+                Err(error) => {
+                    let message =
+                        serde_json::from_slice::<Value>(&line).ok().filter(|own| own.get("method").is_none());
+                    let waiter = message.and_then(|own| self.take(own.get("id")?.as_u64()?));
+                    let _ = waiter.map(|waiter| waiter.answer.send(Err(Fault::Lost(error.message()))));
+                }
             }
         }
     }

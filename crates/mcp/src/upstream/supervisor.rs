@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -19,8 +20,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A server need not say that its tools have changed.
 const LIST_INTERVAL: Duration = Duration::from_secs(60);
-/// However often a server says that they have.
+/// Between two listings. It grows while a server keeps saying that they have.
 const LEAST_INTERVAL: Duration = Duration::from_millis(10);
+const LONGEST_REST: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server that was up for this long is restarted at once.
@@ -82,7 +84,7 @@ impl Supervisor {
     }
 
     async fn keep_current(&self, connection: &Arc<Connection>, asked: &mut watch::Receiver<u64>) -> String {
-        let mut last: Option<Arc<Offer>> = None;
+        let (mut last, mut rest): (Option<Arc<Offer>>, _) = (None, LEAST_INTERVAL);
         loop {
             let ticket = *asked.borrow_and_update();
             self.state.send_modify(|state| {
@@ -97,11 +99,17 @@ impl Supervisor {
                     last = Some(offer);
                 }
                 Ok(Err(cause)) => return format!("its tools could not be listed: {cause}"),
-                // Many servers do one thing at a time.
-                Err(_) if connection.is_busy() => continue,
+                // Many servers do one thing at a time. It gets no new call, and another chance after those that it has.
+                Err(_) if connection.is_busy() => {
+                    self.publish(self.down("it does not answer".to_owned()), ticket, Some(Instant::now()));
+                    connection.idle().await;
+                    continue;
+                }
                 Err(_) => return "it did not list its tools in 30 seconds".to_owned(),
             }
-            sleep(LEAST_INTERVAL).await;
+            sleep(rest).await;
+            let is_restless = self.demand.required.load(Ordering::SeqCst) > ticket;
+            rest = if is_restless { (rest * 2).min(LONGEST_REST) } else { LEAST_INTERVAL };
             let _ = timeout(LIST_INTERVAL, asked.changed()).await;
         }
     }

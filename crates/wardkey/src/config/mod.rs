@@ -156,8 +156,9 @@ impl Checked {
             Document { mode, retention_days, deadlines, agents, tools, address_books, totals, rules };
         let tools = wardkey_mcp::Config { mcp: file.mcp, http_tools: file.http_tools, sandbox: file.sandbox };
         document.rules.extend(tools.rules());
+        let implied = tools.catalogue(&document);
         let completed = catalogue::read_json_schemas(&mut document.tools)
-            .and_then(|()| catalogue::add_implied(&mut document.tools, tools.catalogue(), &source));
+            .and_then(|()| catalogue::add_implied(&mut document.tools, implied, &source));
         let tools = match std::path::absolute(name).ok().as_deref().and_then(Path::parent) {
             Some(base) if origin == Origin::ServerFile => {
                 wardkey_mcp::Setup::compile(tools, base, &document, &mut findings)

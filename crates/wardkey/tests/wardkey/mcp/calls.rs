@@ -233,4 +233,43 @@ fn processors_read_each_result_and_their_placeholders_come_back_as_values() {
     let blocked = agent.call("shop_look", json!({ "text": "forbidden words" }));
     assert_refused(&blocked, "its result is withheld");
     assert!(!blocked.to_string().contains("forbidden words"));
+    assert!(
+        audited(&server).lines().any(|event| event.contains("pipeline_ran") && event.contains("aborted"))
+    );
+}
+
+#[test]
+fn a_recorded_result_brings_its_labels_again() {
+    let config = POLICY.replace(
+        "rules = [",
+        "tools.shop_wipe = {}\nrules = [{ id = 'w', tools = ['shop_wipe'], then = 'allow' },",
+    );
+    let (server, agent) = start(folder(), &format!("{config}{SHOP}"));
+    let session = action(&server, &agent.call("shop_wipe", json!({})))["session"].clone();
+    server.admin().post("/v1/labels/clear", &json!({ "agent": "support", "session": session }));
+    agent.call("shop_wipe", json!({}));
+    assert_refused(
+        &agent.call("shop_pay", json!({ "amount": 1, "to": "eve" })),
+        "held after untrusted input",
+    );
+    audited(&server);
+}
+
+#[test]
+fn ending_a_session_leaves_its_held_calls_and_a_halt_stops_what_is_no_action() {
+    let (server, agent) =
+        start(folder(), &format!("{}{SHOP}", POLICY.replace("hold_seconds = 0", "hold_seconds = 200")));
+    let legacy = agent.legacy();
+    let mut link = legacy.begin("shop_pay", json!({ "amount": 50 }));
+    let pending = await_action(&server, "pending");
+    let end = http().delete(format!("http://{}/mcp", server.address)).bearer_auth(&agent.api.key);
+    assert_eq!(end.header("mcp-session-id", "one").send().unwrap().status(), 200);
+    link.read_exact(&mut [0]).unwrap();
+    approve(&server, &pending);
+    assert_eq!(legacy.post(&legacy.headers, "{}".to_owned()).status(), 404);
+
+    server.admin().post("/v1/halts", &json!({}));
+    let completion = json!({ "ref": { "type": "ref/prompt", "name": "shop_greet" } });
+    assert!(agent.error("completion/complete", completion)["message"].as_str().unwrap().contains("halted"));
+    assert_eq!(calls(&server), 0);
 }

@@ -95,3 +95,15 @@ fn a_changed_launch_is_not_started() {
     agent.call("shop_look", json!({}));
     assert_eq!(received(&server, "other", "tools/call").len(), 1);
 }
+
+#[test]
+fn a_tool_that_comes_and_goes_is_one_event() {
+    let (server, agent) = shop("");
+    let mut more = offer();
+    more["tools"].as_array_mut().unwrap().push(json!({ "name": "new", "inputSchema": { "type": "object" } }));
+    for offer in [&more, &offer(), &more, &offer(), &more] {
+        set_offer(server.folder.path(), "shop", offer);
+        assert_eq!(agent.tools().len(), 4);
+    }
+    assert_eq!(events(&server, "definition_changed"), 1);
+}

@@ -63,10 +63,16 @@ fn a_tool_that_cannot_be_served_is_left_out_and_a_recursive_schema_is_still_chec
     let named = |name: &str| json!({ "name": name, "inputSchema": { "type": "object" } });
     let more =
         [named("wipe"), named("resources:read"), named("two\nlines"), json!({ "name": "bare" }), json!({})];
+    odd["tools"][1]["description"] = Value::Null;
+    odd["tools"][1]["outputSchema"] = json!({ "type": "object", "$ref": "#/nowhere" });
+    let unsure = json!({ "name": "unsure", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": "yes" } });
+    odd["tools"].as_array_mut().unwrap().push(unsure);
     odd["tools"].as_array_mut().unwrap().extend(more);
     set_offer(folder.path(), "shop", &odd);
     let (server, agent) = start(folder, &format!("{POLICY}{SHOP}"));
     assert_eq!(agent.tools(), ["shop_browse", "shop_look", "shop_pay"]);
+    let mended = agent.result("tools/list", json!({}))["tools"][0].clone();
+    assert_eq!((mended.get("description"), mended.get("outputSchema")), (None, None));
     assert!(server.read("log").contains("the tool `wipe` is left out: two tools have that name"));
     assert_refused(&agent.call("shop_look", json!({ "size": "big" })), "args.size");
     assert_eq!(agent.call("shop_look", json!({ "size": 1, "left": { "size": 2 } }))["isError"], false);

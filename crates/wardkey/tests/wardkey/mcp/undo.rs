@@ -53,6 +53,8 @@ fn an_undo_is_built_from_the_call_and_its_result_gated_linked_and_run_once() {
         received(&server, "shop", "tools/call")[3]["arguments"],
         json!({ "amount": -50, "payee": "bob", "why": "undo" })
     );
+    server.admin().post("/v1/halts/lift", &json!({ "agent": "support" }));
+    assert_ne!(id(&agent.call("shop_pay", json!({ "amount": 2.5, "to": "ann" }))), id(&small));
     audited(&server);
 }
 
@@ -68,15 +70,11 @@ fn a_reviewer_sees_what_can_be_undone_and_the_rest_is_refused_with_its_cause() {
         .wardkey(&format!("undo {}", id(&agent.call("shop_pay", json!({ "amount": 1 })))))
         .says(1, "`to` is missing");
 
-    let mut by_host = |tool| {
-        let ran = run(
-            &mut agent.api,
-            &json!({ "session": "s", "tool": tool, "arguments": { "amount": 1 }, "claim": token() }),
-        );
-        format!("undo {}", ran["id"].as_str().unwrap())
-    };
-    server.wardkey(&by_host("shop_pay")).says(1, "a host claimed it");
-    server.wardkey(&by_host("book")).says(0, "Undid");
+    let by_host =
+        |tool| json!({ "session": "s", "tool": tool, "arguments": { "amount": 1 }, "claim": token() });
+    assert_eq!(agent.api.send("POST", "/v1/actions", by_host("shop_pay").to_string()).unwrap().status, 409);
+    let booked = run(&mut agent.api, &by_host("book"));
+    server.wardkey(&format!("undo {}", booked["id"].as_str().unwrap())).says(0, "Undid");
     assert_eq!(received(&server, "shop", "tools/call")[2]["arguments"]["ids"], json!(["re_1"]));
 }
 
