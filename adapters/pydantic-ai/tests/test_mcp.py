@@ -15,7 +15,7 @@ from provider import KEY, Script, call
 from script import returns, scripted
 from server import REPOSITORY, Server
 from stage import DRIVES, Stage
-from wardkey_pydantic_ai import Client, DeniedError, Guard, ServerUnavailableError
+from wardkey_pydantic_ai import Client, DeniedError, Guard, RequestError, ServerUnavailableError
 
 pytestmark = pytest.mark.anyio
 
@@ -147,9 +147,10 @@ async def test_so_is_another_servers_tool(build, front):
 
 
 @pytest.mark.parametrize("globs", [(), ["desk", "send"]])
-async def test_a_gateway_tool_that_no_glob_names_is_claimed_by_both(build, front, globs):
-    await build(remote("send", ADA), mcp_gateway=globs).run(TASK)
-    assert outcomes(front) == ["desk_send returned"] * 2
+async def test_a_gateway_tool_that_no_glob_names_is_refused(build, front, globs):
+    with pytest.raises(RequestError, match="no host may claim it"):
+        await build(remote("send", ADA), mcp_gateway=globs).run(TASK)
+    assert outcomes(front) == []
 
 
 async def test_a_toolset_that_would_not_share_the_session_is_refused(build, front):
