@@ -54,7 +54,7 @@ fn an_endpoint_that_fails_or_is_not_understood_blocks() {
             got.body
         );
     }
-    assert!(shop.provider.requests().iter().all(|request| request.path == "/own"));
+    assert!(shop.provider.requests().iter().all(|request| request.path == "/own?token=hush"));
 }
 
 #[test]
