@@ -9,6 +9,7 @@ pub mod event;
 pub mod export;
 pub mod json;
 pub mod merkle;
+pub mod passkey;
 
 mod hash;
 mod keys;

@@ -5,7 +5,7 @@ use wardkey_evidence::event::{Actor, Link};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Draft, Index, Private, Transaction, View};
 use wardkey_policy::action::{Action, Proposed, State};
-use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
+use wardkey_policy::record::{Approval, Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
 
 use crate::runs::Run;
 use crate::{ActionId, Caller, GateError, Result, joining, names, once};
@@ -37,7 +37,7 @@ pub(crate) struct Events {
     next: Link,
     /// The action's own, in order.
     pub(crate) all: Vec<u64>,
-    /// The policies and the reused approval that it rests on.
+    /// The policies, passkeys and reused approval that it rests on.
     pub(crate) related: Vec<u64>,
     pub(crate) verdict: u64,
     /// It may be another action's.
@@ -132,6 +132,10 @@ impl Dossier {
             tx.put(names::returned(session, tool), &true)?;
         }
         let seq = self.events.append(tx, &self.id, step, actor, private)?;
+        // An approval that others must follow is not yet the action's review.
+        if self.action.state() == State::Pending {
+            self.events.review = None;
+        }
         self.save(tx)?;
         Ok(seq)
     }
@@ -290,9 +294,10 @@ impl Events {
         self.all.push(seq);
         match step {
             Step::PolicyEvaluated(_) => self.verdict = seq,
-            Step::HumanApproved(_) | Step::HumanRejected { .. } => self.review = Some(seq),
+            Step::HumanRejected { .. } => self.review = Some(seq),
+            Step::HumanApproved(approval) => self.rest_on(seq, &approval),
             Step::ApprovalReused(reuse) => {
-                self.review = Some(reuse.seq);
+                self.rest_on(reuse.seq, &reuse.approval);
                 self.relate(reuse.seq);
             }
             Step::ToolResult { .. } => self.result = Some(seq),
@@ -302,6 +307,11 @@ impl Events {
             _ => {}
         }
         Ok(seq)
+    }
+
+    fn rest_on(&mut self, seq: u64, approval: &Approval) {
+        self.review = Some(seq);
+        approval.signed.iter().for_each(|signed| self.relate(signed.enrolment));
     }
 
     fn relate(&mut self, seq: u64) {

@@ -1,4 +1,5 @@
 use wardkey_evidence::json::JsonError;
+use wardkey_evidence::passkey::PasskeyError;
 use wardkey_ledger::LedgerError;
 use wardkey_policy::action::Violation;
 use wardkey_policy::{Permission, Role};
@@ -18,6 +19,12 @@ pub enum GateError {
     /// The reviewer has the proposer's name.
     #[error("the reviewer has the name of whoever proposed this call; somebody else must review it")]
     SelfReview,
+    /// The approval is not one that the rule asks for.
+    #[error("{0}; the action's page in the console says who may approve it")]
+    NotAsked(Violation),
+    /// A passkey's answer is not accepted.
+    #[error("{0}; load the page anew, and try again")]
+    Passkey(#[from] PasskeyError),
     /// What concerns the whole server is for the first workspace alone.
     #[error("only a key of the workspace `default` may {0}")]
     NotOperator(&'static str),
@@ -67,7 +74,11 @@ impl GateError {
         match self {
             Self::Invalid(_) => (400, "invalid_request"),
             Self::Unauthenticated => (401, "unauthenticated"),
-            Self::Forbidden(..) | Self::SelfReview | Self::NotOperator(_) => (403, "forbidden"),
+            Self::Forbidden(..)
+            | Self::SelfReview
+            | Self::NotAsked(_)
+            | Self::Passkey(_)
+            | Self::NotOperator(_) => (403, "forbidden"),
             Self::ForeignSession => (403, "foreign_session"),
             // Clients would retry a 429.
             Self::OverBudget(_) | Self::Reserved(_) => (400, "over_budget"),
@@ -102,6 +113,7 @@ impl From<Violation> for GateError {
     fn from(violation: Violation) -> Self {
         match violation {
             Violation::SelfReview => Self::SelfReview,
+            Violation::NotAsked | Violation::Unsigned => Self::NotAsked(violation),
             Violation::WrongCall => Self::CallMismatch,
             Violation::WrongClaim => Self::ClaimMismatch,
             Violation::WrongState(_)

@@ -40,7 +40,7 @@ impl Gate {
         self.catch_up(caller).await;
         self.read(caller, Permission::ReadOwn, move |view, caller| {
             let mut bundle = gather(view, caller, &id, options.payloads)?;
-            let report = wardkey_verify::check_bundle(&bundle, view.signing_key().public());
+            let report = wardkey_verify::check_bundle(&bundle, view.signing_key().public(), None);
             if options.chain {
                 bundle.witnesses = witnesses(view, &bundle.events)?;
             }
@@ -54,7 +54,11 @@ impl Gate {
     /// The server's own check of an action's evidence, with its payloads.
     pub async fn verify(&self, caller: &Caller, id: ActionId) -> Result<Report> {
         self.read(caller, Permission::ReadOwn, move |view, caller| {
-            Ok(wardkey_verify::check_bundle(&gather(view, caller, &id, true)?, view.signing_key().public()))
+            Ok(wardkey_verify::check_bundle(
+                &gather(view, caller, &id, true)?,
+                view.signing_key().public(),
+                None,
+            ))
         })
         .await
     }

@@ -13,9 +13,10 @@ use wardkey_policy::record::Notice;
 use wardkey_policy::{Permission, Policy, Role};
 
 use crate::notice::announce;
-use crate::{Caller, Gate, GateError, Result, limits, names};
+use crate::{Account, Caller, Gate, GateError, Result, limits, names};
 
 pub(crate) const MAX_KEYS: usize = 10_000;
+const PLAYGROUND: &str = "console playground";
 const MAX_WORKSPACES: usize = 1_000;
 
 /// A key as its holder has it: `wk_WORKSPACE_RANDOM`. With 256 random bits, a plain hash is enough
@@ -43,13 +44,21 @@ impl Secret {
         &self.text
     }
 
-    fn hash(&self) -> Hash {
+    pub(crate) fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    pub(crate) fn hash(&self) -> Hash {
         Hash::of(&self.text)
     }
 
     fn id(&self) -> String {
-        format!("key_{:.20}", self.hash())
+        id_of(&self.hash())
     }
+}
+
+pub(crate) fn id_of(hash: &Hash) -> String {
+    format!("key_{hash:.20}")
 }
 
 impl fmt::Debug for Secret {
@@ -69,6 +78,9 @@ pub struct Key {
     pub role: Role,
     /// When it was made.
     pub created_at: Timestamp,
+    /// Present if it is a person's account, which no secret opens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<Account>,
     hash: Hash,
 }
 
@@ -111,7 +123,7 @@ impl Gate {
                 let marker = names::operator(&secret.id());
                 if !tx.has(&marker)? {
                     tx.put(marker, &true)?;
-                    enrol(tx, &secret, "admin".to_owned(), Role::Admin, Actor::server())?;
+                    enrol(tx, secret.hash(), "admin".to_owned(), Role::Admin, Actor::server())?;
                 }
                 Ok(())
             })
@@ -123,7 +135,25 @@ impl Gate {
         limits::name("name", &name)?;
         let secret = Secret::generate(caller.workspace().clone())?;
         self.write(caller, Permission::Administer, move |tx, caller| {
-            Ok((enrol(tx, &secret, name, role, caller.actor())?, secret))
+            Ok((enrol(tx, secret.hash(), name, role, caller.actor())?, secret))
+        })
+        .await
+    }
+
+    /// The agent as which a reviewer tries a pipeline. Nobody has its secret. What it asks of a model is
+    /// budgeted and recorded like any agent's.
+    pub async fn playground(&self, caller: &Caller) -> Result<Caller> {
+        self.write(caller, Permission::TryPipelines, |tx, _| {
+            let known = tx
+                .get::<String>(names::PLAYGROUND)?
+                .map(|id| tx.get(&names::key(&id)))
+                .transpose()?
+                .flatten();
+            let make =
+                || enrol(tx, wardkey_ledger::random()?, PLAYGROUND.to_owned(), Role::Agent, Actor::server());
+            let key: Key = known.map_or_else(make, Ok)?;
+            tx.put(names::PLAYGROUND.to_owned(), &key.id)?;
+            Ok(Caller::new(tx.workspace().clone(), key))
         })
         .await
     }
@@ -183,15 +213,22 @@ impl Gate {
                     return Err(taken());
                 }
                 cache.activate(tx, empty, Actor::server(), None)?;
-                Ok((enrol(tx, &secret, "admin".to_owned(), Role::Admin, Actor::server())?, secret))
+                Ok((enrol(tx, secret.hash(), "admin".to_owned(), Role::Admin, Actor::server())?, secret))
             })
             .await
     }
 }
 
-fn enrol(tx: &mut Transaction<'_>, secret: &Secret, name: String, role: Role, actor: Actor) -> Result<Key> {
+/// Records the key whose secret has this hash.
+pub(crate) fn enrol(
+    tx: &mut Transaction<'_>,
+    hash: Hash,
+    name: String,
+    role: Role,
+    actor: Actor,
+) -> Result<Key> {
     limits::count_up(tx, names::KEY_COUNT, MAX_KEYS, "live keys in a workspace")?;
-    let key = Key { id: secret.id(), name, role, created_at: tx.now(), hash: secret.hash() };
+    let key = Key { id: id_of(&hash), name, role, created_at: tx.now(), account: None, hash };
     tx.put(names::key(&key.id), &key)?;
     if role == Role::Agent {
         tx.put(names::agent(&key.name), &true)?;

@@ -3,6 +3,7 @@
 //! Each operation is one ledger write that reads the state, asks the policy crate, and records the
 //! steps. The right to run a tool leaves it only as a [`Permit`], after that write is on disk.
 
+mod accounts;
 mod budgets;
 mod caller;
 mod claim;
@@ -14,6 +15,8 @@ mod evidence;
 mod gate;
 mod halts;
 mod id;
+mod inbox;
+mod index;
 mod inputs;
 mod joining;
 mod keys;
@@ -42,6 +45,7 @@ mod turn;
 mod undo;
 mod upkeep;
 
+pub use accounts::{Account, Invitation, Knock};
 pub use budgets::{Charge, Prompt, Reservation};
 pub use caller::Caller;
 pub use claim::{Answer, ClaimToken, Permit};
@@ -51,6 +55,11 @@ pub use evidence::{BundleOptions, Export};
 pub use gate::Gate;
 pub use halts::Halt;
 pub use id::ActionId;
+pub use inbox::{Case, Inbox, Traced};
+pub use index::{
+    Activation, Alert, AlertKind, Difference, Figures, Found, Period, Replay, Row, RunStep, RunSummary,
+    Search, Span,
+};
 pub use inputs::{Labelled, Recall};
 pub use keys::{Key, Secret};
 pub use memory::{Memo, Memory};

@@ -128,7 +128,17 @@ pub(crate) fn put(
     days: u32,
     value: &str,
 ) -> Result<()> {
-    let stored = Stored { expires_at: tx.now().plus_days(days), value: tx.seal(&name, value)? };
+    put_until(tx, name, session, tx.now().plus_days(days), value)
+}
+
+pub(crate) fn put_until(
+    tx: &mut Transaction<'_>,
+    name: String,
+    session: &Hash,
+    expires_at: Timestamp,
+    value: &str,
+) -> Result<()> {
+    let stored = Stored { expires_at, value: tx.seal(&name, value)? };
     let index = Index { status: STATUS, owner: format!("{session:.32}"), due: Some(stored.expires_at) };
     Ok(tx.put_indexed(name, &stored, index)?)
 }

@@ -13,6 +13,8 @@ pub(crate) const MEMOS: &str = "memo/";
 pub(crate) const INPUTS: &str = "input/";
 pub(crate) const LETTERS: &str = "letter/";
 pub(crate) const POLICY: &str = "policy";
+/// The id of the key with which the console tries pipelines.
+pub(crate) const PLAYGROUND: &str = "playground";
 pub(crate) const KEY_COUNT: &str = "count/keys";
 pub(crate) const LETTER_COUNT: &str = "count/letters";
 pub(crate) const WORKSPACE_COUNT: &str = "count/workspaces";

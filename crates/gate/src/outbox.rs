@@ -68,11 +68,8 @@ impl Gate {
             if tx.has(&names::memo(&tag))? {
                 return Ok(());
             }
-            limits::count_up(tx, names::LETTER_COUNT, MAX_LETTERS, "webhooks waiting to be delivered")?;
             memory::put(tx, names::memo(&tag), &session, DAYS_REMEMBERED, "")?;
-            let id = format!("msg_{tag:.32}");
-            let letter = Stored { body: tx.seal(&id, &body)?, id, to, attempts: 0, due: tx.now() };
-            Ok(tx.put(letter.name(), &letter)?)
+            enqueue(tx, format!("msg_{tag:.32}"), to, &body)
         })
         .await
     }
@@ -109,6 +106,12 @@ impl Gate {
             })
             .await
     }
+}
+
+pub(crate) fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> Result<()> {
+    limits::count_up(tx, names::LETTER_COUNT, MAX_LETTERS, "webhooks waiting to be delivered")?;
+    let letter = Stored { body: tx.seal(&id, body)?, id, to, attempts: 0, due: tx.now() };
+    Ok(tx.put(letter.name(), &letter)?)
 }
 
 fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<Letter>> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
+use wardkey_ledger::View;
 use wardkey_policy::Permission;
 use wardkey_policy::action::State;
 
@@ -63,15 +64,11 @@ impl Gate {
         self.read(caller, Permission::ReadOwn, move |view, caller| {
             let agent = filter.agent.as_deref().or(caller.confined_to());
             let is_allowed = caller.confined_to().is_none_or(|own| agent == Some(own));
-            let states = State::ALL
-                .iter()
-                .filter(|state| is_allowed && filter.state.is_none_or(|only| only == **state));
-            let before = filter.before.map_or_else(|| names::action(char::MAX), names::action);
-            let mut statuses = Vec::from_iter(states.map(|state| state.as_str()));
-            if statuses.contains(&State::Claimed.as_str()) {
-                statuses.push(DISPATCHED);
-            }
-            let keys = view.list(&statuses, agent, &before, limit + 1)?;
+            let keys = if is_allowed {
+                keys(view, filter.state, agent, filter.before.as_ref(), limit + 1)?
+            } else {
+                Vec::new()
+            };
             let summary = |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
             let actions = keys.iter().take(limit).map(summary).collect::<Result<Vec<_>>>()?;
             Ok(Page {
@@ -104,4 +101,18 @@ impl Gate {
         })
         .await
     }
+}
+
+/// The keys of some actions, newest first.
+pub(crate) fn keys(
+    view: &View<'_>,
+    state: Option<State>,
+    agent: Option<&str>,
+    before: Option<&ActionId>,
+    limit: usize,
+) -> Result<Vec<String>> {
+    let states = State::ALL.iter().filter(|own| state.is_none_or(|only| only == **own));
+    let running = state.is_none_or(|only| only == State::Claimed).then_some(DISPATCHED);
+    let statuses = Vec::from_iter(states.map(|state| state.as_str()).chain(running));
+    Ok(view.list(&statuses, agent, &before.map_or_else(|| names::action(char::MAX), names::action), limit)?)
 }

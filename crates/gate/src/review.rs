@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Actor, Voucher};
+use wardkey_evidence::passkey::{Assertion, PasskeyError};
 use wardkey_ledger::Transaction;
 use wardkey_policy::action::State;
-use wardkey_policy::record::{Approval, PolicyId, Reuse, Step};
+use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
 use wardkey_policy::{CallDigest, Permission};
 
 use crate::dossier::{Dossier, remark};
@@ -23,6 +24,8 @@ pub struct Review {
     pub uses: Option<u32>,
     /// The person, if the key's holder is a host that authenticated them itself.
     pub reviewer: Option<String>,
+    /// For an approval, the answer of the caller's passkey to its [`Consent::challenge`].
+    pub assertion: Option<Assertion>,
 }
 
 /// Yes or no.
@@ -55,10 +58,13 @@ impl Gate {
             if review.digest != action.subject().digest {
                 return Err(GateError::CallMismatch);
             }
-            let was_rejected = action.state() == State::Rejected;
-            if dossier.events().review.is_some()
-                && was_rejected == (review.decision == ReviewDecision::Reject)
-            {
+            let has_approved = action.approvers().iter().any(|approver| approver.name == caller.name());
+            let is_repeat = match (review.decision, action.state()) {
+                (decision, State::Rejected) => decision == ReviewDecision::Reject,
+                (ReviewDecision::Approve, State::Pending) => has_approved,
+                (decision, _) => decision == ReviewDecision::Approve && dossier.events().review.is_some(),
+            };
+            if is_repeat {
                 return Ok(());
             }
             let actor = match &review.reviewer {
@@ -66,7 +72,7 @@ impl Gate {
                 None => caller.actor(),
             };
             match review.decision {
-                ReviewDecision::Approve => approve(tx, dossier, review, actor),
+                ReviewDecision::Approve => approve(tx, caller, dossier, review, actor),
                 ReviewDecision::Reject => {
                     tx.remove(standing_key(dossier));
                     dossier
@@ -96,7 +102,13 @@ impl Gate {
     }
 }
 
-fn approve(tx: &mut Transaction<'_>, dossier: &mut Dossier, review: Review, actor: Actor) -> Result<()> {
+fn approve(
+    tx: &mut Transaction<'_>,
+    caller: &Caller,
+    dossier: &mut Dossier,
+    review: Review,
+    actor: Actor,
+) -> Result<()> {
     let (judgement, session) = (dossier.action().judgement(), dossier.action().subject().session);
     let (policy, terms) = (judgement.policy, judgement.verdict.terms);
     let uses = review.uses.unwrap_or(terms.uses);
@@ -106,13 +118,19 @@ fn approve(tx: &mut Transaction<'_>, dossier: &mut Dossier, review: Review, acto
             terms.uses
         )));
     }
-    let approval = Approval {
-        digest: review.digest,
-        session,
-        uses,
-        expires_at: tx.now().plus_seconds(terms.claim_seconds),
-    };
-    let seq = dossier.record(tx, Step::HumanApproved(approval), actor, Some(remark(review.reason)?))?;
+    let signed = review.assertion.map(|assertion| {
+        let account = caller.key().account.as_ref().ok_or(PasskeyError::BadSignature)?;
+        let (action, verdict) = (&dossier.id().to_string(), judgement.hash()?);
+        account.passkey.check(
+            &assertion,
+            &Consent { action, digest: review.digest, session, verdict, uses }.challenge(),
+        )?;
+        Ok::<_, GateError>(Box::new(Signed { enrolment: account.enrolment, verdict, assertion }))
+    });
+    let expires_at = tx.now().plus_seconds(terms.claim_seconds);
+    let approval = Approval { digest: review.digest, session, uses, expires_at, signed: signed.transpose()? };
+    let seq =
+        dossier.record(tx, Step::HumanApproved(approval.clone()), actor, Some(remark(review.reason)?))?;
     if uses > 1 {
         tx.put(standing_key(dossier), &Standing { last_use: Reuse { seq, approval, number: 1 }, policy })?;
     }
@@ -130,7 +148,7 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) ->
         (Reuse { number: last_use.number + 1, ..last_use }, dossier.action().judgement());
     let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
     if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
-        tx.put(standing_key(dossier), &Standing { last_use: reuse, policy })?;
+        tx.put(standing_key(dossier), &Standing { last_use: reuse.clone(), policy })?;
         dossier.record(tx, Step::ApprovalReused(reuse), Actor::server(), None)?;
     }
     Ok(())

@@ -37,8 +37,8 @@ pub(crate) trait Source {
     fn now(&self) -> Result<Timestamp>;
     fn head(&self) -> Result<Head>;
     fn record(&self, key: &str) -> Result<Option<String>>;
-    /// The values whose keys start with `prefix`, in the order of their keys.
-    fn records_under(&self, prefix: &str, limit: usize) -> Result<Vec<String>>;
+    /// The values whose keys start with `prefix`, in the order of their keys, from the first after `after`.
+    fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>>;
     /// The keys of the records with this status, and this owner if one is given, from the greatest
     /// below `before` downward.
     fn keys_in(&self, status: &str, owner: Option<&str>, before: &str, limit: usize) -> Result<Vec<String>>;

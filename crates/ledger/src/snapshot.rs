@@ -49,7 +49,21 @@ impl Snapshot<'_> {
 
     /// The records whose keys start with `prefix`, in the order of their keys.
     pub fn under<T: DeserializeOwned>(&self, prefix: &str, limit: usize) -> Result<Vec<T>> {
-        self.source.records_under(prefix, limit)?.iter().map(|value| Ok(json::decode(value)?)).collect()
+        self.under_after(prefix, "", limit)
+    }
+
+    /// The same, from the first whose key comes after `after`.
+    pub fn under_after<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<T>> {
+        self.source
+            .records_under(prefix, after, limit)?
+            .iter()
+            .map(|value| Ok(json::decode(value)?))
+            .collect()
     }
 
     /// The keys of records whose time is due.

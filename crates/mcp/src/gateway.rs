@@ -148,8 +148,13 @@ impl Gateway {
             };
             Health { name: server.name.clone(), status, cause, tools }
         };
-        let changes = self.gate.changes(caller, running.servers.keys().cloned().collect()).await?;
+        let changes = self.changes(caller).await?;
         Ok((running.servers.values().map(health).collect(), changes))
+    }
+
+    /// The changes that were waiting when each server was last looked at.
+    pub async fn changes(&self, caller: &Caller) -> Result<Vec<Change>, GateError> {
+        self.gate.changes(caller, self.running().servers.keys().cloned().collect()).await
     }
 
     /// Pins the changes that have these digests, and puts what they held back in service.

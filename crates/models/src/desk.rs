@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -33,6 +34,7 @@ pub(crate) struct Desk {
     pub(crate) model: String,
     events: Mutex<Vec<Event>>,
     traces: Mutex<Vec<Trace>>,
+    began: Instant,
 }
 
 /// One part of a reply: its text, and the call that it is, if it is one.
@@ -61,6 +63,7 @@ impl Desk {
             model: model.to_owned(),
             events: Mutex::default(),
             traces: Mutex::default(),
+            began: Instant::now(),
         }
     }
 
@@ -191,7 +194,8 @@ impl Host for Desk {
     }
 
     fn trace(&self, trace: Trace) {
-        lock(&self.traces).push(trace);
+        lock(&self.traces)
+            .push(Trace { end_micros: self.began.elapsed().as_micros().try_into().ok(), ..trace });
     }
 
     fn pseudonym(&self, value: &str) -> Hash {

@@ -10,20 +10,37 @@ use wardkey_wire::http::{self, Address};
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    address: Address,
+    address: Result<Address, String>,
     signer: Option<Result<Hmac<Sha256>, String>>,
 }
 
 impl Endpoint {
     pub(crate) fn read(settings: &mut Settings) -> Result<Self, SettingsError> {
-        let address = Address::new(&settings.required::<String>("url")?)
-            .map_err(|fault| SettingsError::new("url", fault))?;
-        let variable = settings.get::<String>("secret_env")?;
-        variable
-            .as_deref()
-            .map_or(Ok(()), http::check_variable)
-            .map_err(|fault| SettingsError::new("secret_env", fault))?;
-        Ok(Self { address, signer: variable.as_deref().map(signer) })
+        let (url, secret_env) = (settings.required::<String>("url")?, settings.get::<String>("secret_env")?);
+        Self::new(Some(&url), None, secret_env.as_deref())
+    }
+
+    /// What the environment lacks is no error here, since another process may have it.
+    pub(crate) fn new(
+        url: Option<&str>,
+        url_env: Option<&str>,
+        secret_env: Option<&str>,
+    ) -> Result<Self, SettingsError> {
+        for (key, variable) in [("url_env", url_env), ("secret_env", secret_env)] {
+            variable.map_or(Ok(()), http::check_variable).map_err(|fault| SettingsError::new(key, fault))?;
+        }
+        let address = match (url, url_env) {
+            (Some(url), None) => Ok(Address::new(url).map_err(|fault| SettingsError::new("url", fault))?),
+            (None, Some(variable)) => http::secret(variable)
+                .and_then(|url| Address::new(&url).map_err(|fault| format!("{variable}: {fault}"))),
+            _ => {
+                return Err(SettingsError::new(
+                    "url",
+                    "give either `url`, or `url_env` if the address is a secret",
+                ));
+            }
+        };
+        Ok(Self { address, signer: secret_env.map(signer) })
     }
 
     pub(crate) fn is_signed(&self) -> bool {
@@ -32,12 +49,12 @@ impl Endpoint {
 
     /// Why it cannot be called, if it cannot.
     pub(crate) fn fault(&self) -> Option<&String> {
-        self.signer.as_ref()?.as_ref().err()
+        self.address.as_ref().err().or_else(|| self.signer.as_ref()?.as_ref().err())
     }
 
     /// Posts `body`, and gives the response if it is a 2xx.
     pub(crate) async fn post(&self, id: &str, body: String) -> Result<Response, String> {
-        let mut request = self.address.post();
+        let mut request = self.address.as_ref()?.post();
         if let Some(signer) = self.signer.clone().transpose()? {
             let time = crate::protocol::unix_seconds();
             let signature =

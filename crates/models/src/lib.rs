@@ -5,6 +5,7 @@
 //! (`attempt.rs`, `calls.rs`). A protocol only says where those are in its JSON.
 
 pub mod hooks;
+pub mod playground;
 pub mod screening;
 
 mod admission;
@@ -18,6 +19,7 @@ mod failure;
 mod gateway;
 mod history;
 mod judge;
+mod notices;
 mod outlet;
 mod prices;
 mod protocol;
@@ -35,6 +37,7 @@ mod webhook;
 
 pub use failure::Failure;
 pub use gateway::Gateway;
+pub use notices::NoticeConfig;
 pub use prices::Price;
 pub use protocol::Protocol;
 pub use setup::{Config, Options, Setup, catalog};

@@ -12,6 +12,7 @@ use wardkey_processors::{Catalog, Pipeline, PipelineConfig, Pipelines, Settings}
 use wildmatch::WildMatch;
 
 use crate::endpoint::Endpoint;
+use crate::notices::{NoticeConfig, Recipient};
 use crate::prices::Prices;
 use crate::upstream::Upstream;
 use crate::{Failure, Price, Protocol, Result, UpstreamConfig, remote, webhook};
@@ -36,6 +37,7 @@ pub struct Config {
     pub prices: BTreeMap<String, Price>,
     pub processors: BTreeMap<String, Map<String, Value>>,
     pub pipelines: BTreeMap<String, PipelineConfig>,
+    pub notices: BTreeMap<String, NoticeConfig>,
 }
 
 /// The section `gateway`.
@@ -77,8 +79,9 @@ pub struct Setup {
     pub(crate) pipelines: Pipelines,
     pub(crate) prices: Prices,
     pub(crate) workspaces: Vec<Workspace>,
-    /// The address of each processor that has one.
+    /// The address of each processor that has one, and of each recipient.
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
+    pub(crate) recipients: Vec<Recipient>,
     upstreams: Vec<Upstream>,
     output_tools: Vec<WildMatch>,
 }
@@ -90,7 +93,7 @@ impl Setup {
         catalog: &Catalog,
         policy: Option<&Policy>,
     ) -> std::result::Result<Self, Vec<Finding>> {
-        let Config { gateway: options, upstreams, prices, processors, pipelines } = config;
+        let Config { gateway: options, upstreams, prices, processors, pipelines, notices } = config;
         let (place, mut errors) = (Place::of("gateway"), Vec::new());
         if options.hold_seconds > MAX_HOLD_SECONDS {
             errors.push(
@@ -120,12 +123,26 @@ impl Setup {
             }
         }
         let endpoint = |(name, table)| Some((name, Endpoint::read(&mut Settings::new(table)).ok()?));
-        let endpoints = processors.into_iter().filter_map(endpoint).collect();
+        let mut endpoints = BTreeMap::from_iter(processors.into_iter().filter_map(endpoint));
+        let recipient = |(name, config): (String, _)| {
+            let (recipient, endpoint) =
+                Recipient::new(&name, config).map_err(|error| errors.push(error)).ok()?;
+            endpoints.insert(recipient.address.clone(), endpoint);
+            Some(recipient)
+        };
+        let recipients = notices.into_iter().filter_map(recipient).collect();
         let output_tools = options.output_tools.iter().map(|glob| WildMatch::new(glob)).collect();
         match compiled {
-            Ok(pipelines) if errors.is_empty() => {
-                Ok(Self { options, pipelines, prices, workspaces, endpoints, upstreams, output_tools })
-            }
+            Ok(pipelines) if errors.is_empty() => Ok(Self {
+                options,
+                pipelines,
+                prices,
+                workspaces,
+                endpoints,
+                recipients,
+                upstreams,
+                output_tools,
+            }),
             _ => Err(errors),
         }
     }

@@ -106,14 +106,11 @@ impl Gateway {
             {
                 Ok(_) => return self.gate.delivered(workspace, letter).await,
                 Err(cause) if letter.is_last_attempt() => {
-                    tracing::error!(processor = letter.to, id = letter.id, cause, "a webhook is given up");
+                    tracing::error!(to = letter.to, id = letter.id, cause, "a webhook is given up");
                 }
-                Err(cause) => tracing::warn!(
-                    processor = letter.to,
-                    id = letter.id,
-                    cause,
-                    "a webhook will be sent again"
-                ),
+                Err(cause) => {
+                    tracing::warn!(to = letter.to, id = letter.id, cause, "a webhook will be sent again")
+                }
             }
             Ok(())
         };

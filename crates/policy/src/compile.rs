@@ -154,6 +154,7 @@ impl Errors {
                 );
             }
             self.range(&place.key("uses"), entry.uses, MAX_USES);
+            self.0.extend(entry.check_quorum(document, &place));
             if !entry.waive.is_empty() && entry.then != Decision::Allow {
                 self.0.push(
                     place.key("waive").error("`waive` lets a call pass, so it needs `then = \"allow\"`"),

@@ -1,6 +1,6 @@
 //! A policy as its author writes it and the ledger records it. `docs/policy.md` explains each key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -28,6 +28,9 @@ pub struct Document {
     /// Values that may be targets although nobody in the session gave them, by the name of their list.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub address_books: BTreeMap<String, Vec<String>>,
+    /// The names of some reviewers, by the name of their group.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub groups: BTreeMap<String, BTreeSet<String>>,
     /// By the names under which rules read them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub totals: BTreeMap<String, Total>,
@@ -226,6 +229,15 @@ pub struct Rule {
     /// How many identical calls one approval may cover.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uses: Option<u32>,
+    /// How many different reviewers must approve. Absent: one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewers: Option<u32>,
+    /// The group that they must be in. Absent: any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Whether each must sign the approval with a passkey.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passkey: bool,
     /// The labels that do not hold a call that it allows.
     #[serde(default, skip_serializing_if = "Marks::is_empty")]
     pub waive: Marks,

@@ -8,8 +8,8 @@ use crate::expression::Scope;
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference, Tracer};
 use crate::{
-    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Ruling, Share, Terms, Totals, Verdict,
-    containment,
+    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Terms, Totals,
+    Verdict, containment,
 };
 
 // A recorded policy is replayed with these, so they cannot change.
@@ -78,6 +78,11 @@ impl<'a> Inquiry<'a> {
         matters.then(|| Tracer::new(self.policy, self.entry(), self.references()))
     }
 
+    /// The targets and links whose origins a verdict records, in that order: each one's argument and value.
+    pub fn traced(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.references().iter().map(|reference| (reference.argument.as_str(), reference.value.as_str()))
+    }
+
     /// The verdict, given what the ledger knows.
     pub fn rule(&self, facts: &Facts, totals: &Totals) -> Ruling {
         let Grounds { decision, cause, mut rules, waived, detail } =
@@ -89,6 +94,11 @@ impl<'a> Inquiry<'a> {
             cause,
             rules: rules.iter().take(MAX_CITED_RULES).map(|rule| rule.id.clone()).collect(),
             waived,
+            quorum: if decision == Decision::Review {
+                Quorum::of(&rules, self.policy.document())
+            } else {
+                Quorum::default()
+            },
             enforced: facts.halted || self.policy.document().mode == Mode::Enforce,
             terms: self.terms(uses),
         };

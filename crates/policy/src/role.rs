@@ -26,6 +26,7 @@ crate::worded! {
         Review = "review an action",
         Undo = "undo an action",
         ApproveTools = "approve a changed tool",
+        TryPipelines = "try a pipeline",
         Cancel = "cancel an action",
         Reconcile = "reconcile an action",
         Observe = "record a receipt or an outcome",
@@ -43,7 +44,9 @@ impl Permission {
             Self::Act => &[Agent],
             Self::ReadOwn => Role::ALL,
             Self::ReadAll => &[Reviewer, Observer, Auditor, Admin],
-            Self::Review | Self::Undo | Self::ApproveTools | Self::Halt => &[Reviewer, Admin],
+            Self::Review | Self::Undo | Self::ApproveTools | Self::TryPipelines | Self::Halt => {
+                &[Reviewer, Admin]
+            }
             Self::Cancel => &[Agent, Reviewer, Admin],
             Self::Reconcile => &[Reviewer, Observer, Admin],
             Self::Observe => &[Observer, Admin],

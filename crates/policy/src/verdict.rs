@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Limit;
 use crate::document::Access;
 use crate::provenance::Origin;
-use crate::{Labels, Marks};
+use crate::{Labels, Marks, Quorum};
 
 crate::worded! {
     /// What a policy decides, from the weakest to the one that beats the others.
@@ -86,6 +86,9 @@ pub struct Verdict {
     /// The labels that would have held the call, had one of those rules not waived them.
     #[serde(default, skip_serializing_if = "Marks::is_empty")]
     pub waived: Marks,
+    /// Who must approve, if not just any one reviewer.
+    #[serde(default, skip_serializing_if = "Quorum::is_empty")]
+    pub quorum: Quorum,
     /// False in observe mode, where the call goes ahead whatever was decided.
     pub enforced: bool,
     /// What governs the rest of the action's life.

@@ -20,7 +20,9 @@ pub use async_trait::async_trait;
 pub use catalog::{Build, Catalog, Settings, SettingsError};
 pub use conversation::{Conversation, Message, Role, ToolUse};
 pub use host::{Event, Host, Step};
-pub use pipeline::{Abort, Delivery, Filters, Interruption, Pipeline, PipelineConfig, Pipelines, Runner};
+pub use pipeline::{
+    Abort, Delivery, Filters, Interruption, Outline, Pipeline, PipelineConfig, Pipelines, Runner,
+};
 pub use processor::{Context, Filter, Meter, Processor, Stop};
 pub use tokens::estimate_tokens;
 pub use vault::Vault;

@@ -8,8 +8,8 @@ use wardkey_evidence::export::{self, Entry, Header};
 use wardkey_evidence::merkle::Frontier;
 use wardkey_evidence::{Hash, PublicKey, Timestamp, json};
 
-use crate::Report;
 use crate::workspace::{Tally, Workspace};
+use crate::{Pins, Report};
 
 type Failure = Box<dyn Error>;
 
@@ -21,15 +21,17 @@ pub fn audit(
     export: impl BufRead,
     kept: &str,
     key: Option<&PublicKey>,
+    pins: Option<&Pins>,
     progress: impl FnMut(u64, u64),
 ) -> Report {
-    run(Lines(export), kept, key, progress).unwrap_or_else(Report::invalid)
+    run(Lines(export), kept, key, pins, progress).unwrap_or_else(Report::invalid)
 }
 
 fn run(
     mut lines: Lines<impl BufRead>,
     kept: &str,
     key: Option<&PublicKey>,
+    pins: Option<&Pins>,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Report, Failure> {
     let header = lines.next()?.and_then(|line| json::decode::<Header>(&line).ok());
@@ -61,7 +63,7 @@ fn run(
     }
 
     let mut chain = Chain { tree: Frontier::default(), hash: Hash::ZERO, time: Timestamp::from_micros(0) };
-    let mut workspace = Workspace::default();
+    let mut workspace = Workspace::new(pins);
     while let Some(line) = lines.next()? {
         let seq = chain.tree.size() + 1;
         let Entry { event, payload } =
@@ -100,7 +102,10 @@ fn run(
     if let Some(action) = workspace.unjudged() {
         return Err(format!("the action {action} has no verdict").into());
     }
-    Ok(report(&key, &kept, &current, workspace.tally()))
+    let mut report = report(&key, &kept, &current, workspace.tally());
+    report.proved.extend(workspace.reviewers.proved());
+    report.asserted.extend(workspace.reviewers.asserted());
+    Ok(report)
 }
 
 struct Chain {

@@ -11,18 +11,22 @@ use wardkey_policy::record::{Approval, Notice, Record, Step};
 
 use crate::fault::Fault;
 use crate::policies::Policies;
+use crate::reviewers::Reviewers;
 use crate::trail::Trail;
-use crate::{Report, story};
+use crate::{Pins, Report, story};
 
 /// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP is not used.
-pub fn check_zip(zip: impl Read + Seek, key: &PublicKey) -> Report {
-    Bundle::from_zip(zip, key).map_or_else(Report::invalid, |bundle| check_bundle(&bundle, key))
+pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) -> Report {
+    Bundle::from_zip(zip, key).map_or_else(Report::invalid, |bundle| check_bundle(&bundle, key, pins))
 }
 
-/// Judges a bundle against a key that the auditor trusts.
-pub fn check_bundle(bundle: &Bundle, key: &PublicKey) -> Report {
+/// Judges a bundle against a key that the auditor trusts, and perhaps the reviewers' passkeys.
+pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Report {
     let report = match bundle.verify(key) {
-        Ok(verified) => Case::default().judge(&verified, key).unwrap_or_else(Report::invalid),
+        Ok(verified) => {
+            let case = Case { reviewers: Reviewers::new(pins), ..Case::default() };
+            case.judge(&verified, key).unwrap_or_else(Report::invalid)
+        }
         Err(error) => Report::invalid(error),
     };
     Report { action: Some(bundle.action.clone()), ..report }
@@ -30,7 +34,8 @@ pub fn check_bundle(bundle: &Bundle, key: &PublicKey) -> Report {
 
 /// What has been learned from a bundle so far.
 #[derive(Default)]
-struct Case {
+struct Case<'a> {
+    reviewers: Reviewers<'a>,
     policies: Policies,
     /// Other actions' approvals, by position.
     approvals: BTreeMap<u64, Approval>,
@@ -41,13 +46,15 @@ struct Case {
     asserted: Vec<String>,
 }
 
-impl Case {
+impl Case<'_> {
     fn judge(mut self, bundle: &VerifiedBundle, key: &PublicKey) -> Result<Report, String> {
         let session = match bundle.events.first().map(|first| Record::of(first.body())) {
             Some(Ok(Record::Step(_, Step::DecisionCreated(subject)))) => Some(subject.session),
             _ => None,
         };
-        for event in &bundle.related {
+        let mut related = Vec::from_iter(&bundle.related);
+        related.sort_by_key(|event| event.seq());
+        for event in related {
             self.related(event, session).map_err(|fault| fault.at(event))?;
         }
         for event in &bundle.events {
@@ -62,7 +69,7 @@ impl Case {
             proved: self.proved(bundle, action, key),
             unchecked: self.unchecked(action),
             story: self.story.into_values().collect(),
-            asserted: self.asserted,
+            asserted: self.asserted.into_iter().chain(self.reviewers.asserted()).collect(),
             ..Report::default()
         })
     }
@@ -76,8 +83,10 @@ impl Case {
             Record::Notice(Notice::PolicyActivated(id)) => return self.policies.add(*id, event),
             Record::Notice(Notice::ModelCompleted(completion)) if Some(completion.session) == session => {}
             Record::Step(_, Step::HumanApproved(approval)) => {
-                _ = self.approvals.insert(event.seq(), *approval);
+                self.reviewers.check(event, approval)?;
+                self.approvals.insert(event.seq(), approval.clone());
             }
+            Record::Notice(Notice::PasskeyEnrolled(enrolment)) => self.reviewers.enrol(event, enrolment)?,
             Record::Notice(_) | Record::Step(..) => return Err(Fault::Unrelated),
         }
         self.tell(event, &record)
@@ -91,6 +100,9 @@ impl Case {
         {
             return Err(Fault::UnknownApproval);
         }
+        if let Step::HumanApproved(approval) = step {
+            self.reviewers.check(event, approval)?;
+        }
         match &mut self.trail {
             Some(trail) => _ = trail.follow(event, *link, step, &self.policies)?,
             None => self.trail = Some(Trail::start(event, *link, step)?),
@@ -102,6 +114,7 @@ impl Case {
         self.story.insert(event.seq(), story::line(event, record)?);
         let actor = &event.body().actor;
         let assertion = match record {
+            Record::Step(_, Step::HumanApproved(Approval { signed: Some(_), .. })) => return Ok(()),
             Record::Step(_, Step::HumanApproved(_) | Step::HumanRejected { .. }) => match actor.vouched_by {
                 Voucher::Host => format!("The host that holds a reviewer key asserts that the reviewer was {}.", actor.id),
                 Voucher::Server => format!("The server asserts that the review came with {}'s key.", actor.id),
@@ -165,6 +178,7 @@ impl Case {
             Some(_) => "The call was claimed once, after a verdict that allowed exactly that call.",
         };
         proved.push(claim.to_owned());
+        proved.extend(self.reviewers.proved());
         proved
     }
 

@@ -8,7 +8,10 @@ use std::process::ExitCode;
 use wardkey_evidence::PublicKey;
 use wardkey_evidence::checkpoint::MAX_NOTE_BYTES;
 
-use crate::{Report, check_zip};
+use crate::{Pins, Report, check_zip};
+
+/// Enough for as many keys as a workspace can have.
+const MAX_PINS_BYTES: u64 = 4 << 20;
 
 /// Check an action's evidence offline. Exits 0 if it is valid, and 2 if not
 #[derive(Debug, clap::Args)]
@@ -18,12 +21,35 @@ pub struct Verify {
     /// The ledger's public key, from a source that you trust
     #[arg(long, value_name = "PEM")]
     key: PathBuf,
+    #[command(flatten)]
+    reviewers: Reviewers,
+}
+
+/// The option by which an auditor pins the reviewers' passkeys.
+#[derive(Debug, clap::Args)]
+pub struct Reviewers {
+    /// Accept only approvals that these passkeys signed: lines of `FINGERPRINT NAME`, from the reviewers themselves
+    #[arg(long, value_name = "FILE")]
+    reviewers: Option<PathBuf>,
+}
+
+impl Reviewers {
+    /// Reads the file, if one is named.
+    pub fn pins(&self) -> Result<Option<Pins>, String> {
+        let read = |path: &Path| {
+            let text = io::read_to_string(open(path)?.take(MAX_PINS_BYTES))
+                .map_err(|error| format!("it is not UTF-8 text: {error}"));
+            text.and_then(|text| text.parse()).map_err(|fault| format!("{}: {fault}", path.display()))
+        };
+        self.reviewers.as_deref().map(read).transpose()
+    }
 }
 
 impl Verify {
     /// Checks the bundle.
     pub fn run(&self) -> Report {
-        let checked = read_key(&self.key).and_then(|key| Ok(check_zip(open(&self.bundle)?, &key)));
+        let checked = read_key(&self.key)
+            .and_then(|key| Ok(check_zip(open(&self.bundle)?, &key, self.reviewers.pins()?.as_ref())));
         checked.unwrap_or_else(Report::unreadable)
     }
 }

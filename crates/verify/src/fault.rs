@@ -1,5 +1,7 @@
+use wardkey_evidence::Hash;
 use wardkey_evidence::event::{EventError, VerifiedEvent};
 use wardkey_evidence::json::JsonError;
+use wardkey_evidence::passkey::PasskeyError;
 use wardkey_policy::Decision;
 use wardkey_policy::action::Violation;
 use wardkey_policy::record::RecordError;
@@ -33,6 +35,14 @@ pub(crate) enum Fault {
     WrongGrounds,
     #[error("it reuses an approval that is missing, differs or is used up")]
     UnknownApproval,
+    #[error(transparent)]
+    Passkey(#[from] PasskeyError),
+    #[error("it is signed by a passkey that was not enrolled for its reviewer")]
+    UnknownPasskey,
+    #[error("no passkey signed it, so it rests on the server's word alone")]
+    Unsigned,
+    #[error("its passkey is not pinned for its reviewer: {fingerprint} {name}")]
+    Unpinned { fingerprint: Hash, name: String },
     #[error("it does not belong to this action")]
     Unrelated,
     #[error("its key was not valid then, or not its actor's, or its role may not do that")]

@@ -25,6 +25,13 @@ pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fau
                 .map(|exchange: Exchange| format!(" Its answer's hash is {}.", exchange.response_hash));
             format!("The model \"{}\" asked for this call.{}", completion.model, hash.unwrap_or_default())
         }
+        Record::Notice(Notice::PasskeyEnrolled(enrolment)) => {
+            format!(
+                "{who} enrolled the passkey {} for {}.",
+                enrolment.passkey.fingerprint(),
+                enrolment.passkey.site
+            )
+        }
         Record::Notice(_) => return Err(Fault::Unrelated),
     };
     Ok(format!("{}  {sentence}", event.body().occurred_at.readable()))
@@ -55,10 +62,15 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
                 policy.version, verdict.decision
             )
         }
-        Step::HumanApproved(approval) if approval.uses > 1 => {
-            format!("{who} approved up to {} such calls{}", approval.uses, because()?)
+        Step::HumanApproved(approval) => {
+            let what = if approval.uses > 1 {
+                format!("up to {} such calls", approval.uses)
+            } else {
+                "it".to_owned()
+            };
+            let how = if approval.signed.is_some() { " with their passkey" } else { "" };
+            format!("{who} approved {what}{how}{}", because()?)
         }
-        Step::HumanApproved(_) => format!("{who} approved it{}", because()?),
         Step::HumanRejected { .. } => format!("{who} rejected it{}", because()?),
         Step::ApprovalReused(reuse) => {
             format!("That approval covered it, as use {} of {}.", reuse.number, reuse.approval.uses)

@@ -9,13 +9,16 @@ use wardkey_policy::action::{Action, Violation};
 use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{CallDigest, Facts, Labels, Permission, Role};
 
+use crate::Pins;
 use crate::fault::Fault;
 use crate::policies::{Policies, Replay};
+use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;
 use crate::trail::Trail;
 
 #[derive(Default)]
-pub(crate) struct Workspace {
+pub(crate) struct Workspace<'a> {
+    pub(crate) reviewers: Reviewers<'a>,
     trails: HashMap<String, Trail>,
     /// Only the active one.
     policy: Policies,
@@ -47,7 +50,11 @@ pub(crate) struct Tally {
     pub(crate) withheld: u64,
 }
 
-impl Workspace {
+impl<'a> Workspace<'a> {
+    pub(crate) fn new(pins: Option<&'a Pins>) -> Self {
+        Self { reviewers: Reviewers::new(pins), ..Self::default() }
+    }
+
     pub(crate) fn take(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
         let record = Record::of(event.body())?;
         self.check_key(&event.body().actor, &record)?;
@@ -97,6 +104,7 @@ impl Workspace {
                 self.policy.add(id, event)?;
             }
             Notice::KeyCreated { id, name, role } => _ = self.keys.insert(id, (name, role)),
+            Notice::PasskeyEnrolled(enrolment) => self.reviewers.enrol(event, &enrolment)?,
             Notice::KeyRevoked { id } => _ = self.keys.remove(&id),
             Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
             Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
@@ -165,12 +173,16 @@ impl Workspace {
                 self.tally.unenforced += u64::from(!judgement.verdict.enforced);
             }
 
-            Step::HumanApproved(approval) if approval.uses > 1 => {
-                _ = self.approvals.insert(call, Reuse { seq: event.seq(), approval: *approval, number: 1 });
+            Step::HumanApproved(approval) => {
+                self.reviewers.check(event, approval)?;
+                if approval.uses > 1 {
+                    self.approvals
+                        .insert(call, Reuse { seq: event.seq(), approval: approval.clone(), number: 1 });
+                }
             }
             Step::HumanRejected { .. } | Step::ActionCancelled {} => _ = self.approvals.remove(&call),
-            Step::ApprovalReused(reuse) => match self.approvals.insert(call, *reuse) {
-                Some(last) if Reuse { number: last.number + 1, ..last } == *reuse => {}
+            Step::ApprovalReused(reuse) => match self.approvals.insert(call, reuse.clone()) {
+                Some(last) if Reuse { number: last.number + 1, ..last.clone() } == *reuse => {}
                 _ => return Err(Fault::UnknownApproval),
             },
             _ => {}

@@ -25,6 +25,14 @@ impl Doors {
         mcp.reconfigure(tools);
         Self { gate, models, mcp }
     }
+
+    pub(crate) fn console(&self, site: wardkey_console::Site) -> axum::Router {
+        let Self { gate, models, mcp } = self.clone();
+        wardkey_console::router(
+            wardkey_console::Doors { gate, models, mcp, compile_draft: crate::config::draft },
+            site,
+        )
+    }
 }
 
 /// The model gateway has the pipelines, and the models that their processors ask.

@@ -120,7 +120,8 @@ impl Forged<'_> {
         let related = pick(&|event| {
             let is_needed = matches!(
                 event.record,
-                Record::Notice(Notice::PolicyActivated(_)) | Record::Step(_, Step::HumanApproved(_))
+                Record::Notice(Notice::PolicyActivated(_) | Notice::PasskeyEnrolled(_))
+                    | Record::Step(_, Step::HumanApproved(_))
             );
             is_needed && event.body.subject != id.to_string()
         });
@@ -144,7 +145,7 @@ impl Forged<'_> {
     }
 
     pub(crate) fn check(&self, bundle: &Bundle) -> Report {
-        wardkey_verify::check_zip(Cursor::new(bundle.to_zip("", self.key).unwrap()), self.key.public())
+        wardkey_verify::check_zip(Cursor::new(bundle.to_zip("", self.key).unwrap()), self.key.public(), None)
     }
 
     pub(crate) fn verify(&self, id: &ActionId) -> Report {
@@ -163,6 +164,7 @@ impl Forged<'_> {
         wardkey_verify::audit(
             lines.collect::<Result<String, _>>().unwrap().as_bytes(),
             kept.unwrap_or(&self.checkpoint),
+            None,
             None,
             |_, _| (),
         )

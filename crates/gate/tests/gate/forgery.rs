@@ -153,7 +153,10 @@ async fn a_bundle_must_be_in_its_checkpoint_and_under_the_auditors_key() {
 
     let (own_key, honest) = (SigningKey::from_seed(&[7; 32]), forged.bundle(&id));
     let resigned = Cursor::new(honest.to_zip("", &own_key).unwrap());
-    assert_invalid(&wardkey_verify::check_zip(resigned, shop.gate.public_key()), "not signed by the key");
+    assert_invalid(
+        &wardkey_verify::check_zip(resigned, shop.gate.public_key(), None),
+        "not signed by the key",
+    );
 }
 
 #[tokio::test]
@@ -184,7 +187,8 @@ async fn an_audit_shows_a_cut_tail_and_a_rewritten_past() {
     assert_invalid(&forger.sign().audit(Some(&kept)), "its tail was cut");
 
     let export = shop.export().await;
-    let audit = |export: &str, kept: &str| wardkey_verify::audit(export.as_bytes(), kept, None, |_, _| ());
+    let audit =
+        |export: &str, kept: &str| wardkey_verify::audit(export.as_bytes(), kept, None, None, |_, _| ());
     for left_out in 0..export.lines().count() {
         let rest = export.lines().enumerate().filter(|(number, _)| *number != left_out).map(|(_, line)| line);
         assert!(!audit(&Vec::from_iter(rest).join("\n"), &kept).valid, "line {left_out}");

@@ -3,12 +3,15 @@
 
 mod access;
 mod budgets;
+mod device;
 mod dispatch;
 mod erasure;
 mod forger;
 mod forgery;
 mod histories;
+mod index;
 mod joining;
 mod labels;
 mod life;
+mod passkeys;
 mod shop;

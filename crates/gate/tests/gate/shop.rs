@@ -72,6 +72,7 @@ pub(crate) fn answer(to: &Summary, decision: ReviewDecision) -> Review {
         reason: "checked".to_owned(),
         uses: None,
         reviewer: None,
+        assertion: None,
     }
 }
 
@@ -179,7 +180,8 @@ impl Shop {
 
     /// The offline check of a bundle that must be valid.
     pub(crate) async fn verified(&self, id: &ActionId) -> Report {
-        let report = wardkey_verify::check_zip(Cursor::new(self.zip(id, true).await), self.gate.public_key());
+        let report =
+            wardkey_verify::check_zip(Cursor::new(self.zip(id, true).await), self.gate.public_key(), None);
         assert!(report.valid, "{report}");
         report
     }
@@ -199,7 +201,7 @@ impl Shop {
     /// Whatever the gate has done must pass an audit.
     pub(crate) async fn assert_sound(&self) {
         let kept = self.checkpoint().await;
-        let report = wardkey_verify::audit(self.export().await.as_bytes(), &kept, None, |_, _| ());
+        let report = wardkey_verify::audit(self.export().await.as_bytes(), &kept, None, None, |_, _| ());
         assert!(report.valid, "{report}");
     }
 }

@@ -59,10 +59,10 @@ impl Source for SqliteSource<'_> {
             .pop())
     }
 
-    fn records_under(&self, prefix: &str, limit: usize) -> Result<Vec<String>> {
+    fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>> {
         self.column(
-            "SELECT value FROM records WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?",
-            (self.workspace, prefix, format!("{prefix}{}", char::MAX), limit),
+            "SELECT value FROM records WHERE workspace = ? AND key >= ? AND key != ? AND key < ? ORDER BY key LIMIT ?",
+            (self.workspace, prefix.max(after), after, format!("{prefix}{}", char::MAX), limit),
         )
     }
 

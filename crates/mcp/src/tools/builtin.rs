@@ -119,6 +119,9 @@ pub(crate) fn restore_rule() -> Rule {
         then: Decision::Allow,
         reason: None,
         uses: None,
+        reviewers: None,
+        group: None,
+        passkey: false,
         waive: Marks::new(),
     }
 }

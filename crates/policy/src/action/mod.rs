@@ -1,6 +1,7 @@
 //! An action's life. The gate records only steps that [`Action::apply`] accepts, and the verifier
 //! accepts only evidence that it does.
 
+mod approval;
 mod standing;
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +10,8 @@ use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::{Actor, ActorKind};
 
 use crate::document::Access;
-use crate::record::{Approval, Judgement, Outcome, Reuse, Status, Step, Subject};
-use crate::{CallDigest, Decision};
+use crate::record::{Judgement, Outcome, Status, Step, Subject};
+use crate::{Approver, Decision};
 
 pub use standing::Exhibit;
 
@@ -73,6 +74,8 @@ pub struct Action {
     /// When the wait of this state ends.
     due: Option<Timestamp>,
     reviewed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    approvers: Vec<Approver>,
     claim: Option<Hash>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     released: bool,
@@ -94,6 +97,10 @@ pub enum Violation {
     WrongActor,
     #[error("the reviewer is the proposer")]
     SelfReview,
+    #[error("the rule asks for other reviewers, each with a key of their own")]
+    NotAsked,
+    #[error("the rule asks for an approval that a passkey signs")]
+    Unsigned,
     #[error("the action is {0}")]
     WrongState(State),
     #[error("it names another call than the action's")]
@@ -127,6 +134,7 @@ impl Proposed {
             due: Some(at.plus_seconds(judgement.verdict.terms.claim_seconds)),
             judgement: judgement.clone(),
             reviewed: false,
+            approvers: Vec::new(),
             claim: None,
             released: false,
             dispatched: false,
@@ -151,26 +159,9 @@ impl Action {
         match step {
             Step::DecisionCreated(_) => self.require(&[])?,
             Step::PolicyEvaluated(judgement) => self.rejudge(judgement, at)?,
-            Step::HumanApproved(approval) => {
-                self.require_review(approval.digest, actor)?;
-                let is_timely =
-                    approval.expires_at == at.plus_seconds(self.judgement.verdict.terms.claim_seconds);
-                ensure(
-                    is_timely && approval.uses <= self.judgement.verdict.terms.uses,
-                    Violation::BeyondTerms,
-                )?;
-                self.approve(approval, 1, at)?;
-            }
-            Step::ApprovalReused(Reuse { approval, number, .. }) => {
-                self.require(&[State::Pending])?;
-                ensure(*number > 1, Violation::BeyondTerms)?;
-                self.approve(approval, *number, at)?;
-            }
-            Step::HumanRejected { digest } => {
-                self.require_review(*digest, actor)?;
-                self.reviewed = true;
-                self.enter(State::Rejected, None);
-            }
+            Step::HumanApproved(approval) => self.approve(approval, actor, at)?,
+            Step::ApprovalReused(reuse) => self.reuse(reuse, at)?,
+            Step::HumanRejected { digest } => self.reject(*digest, actor)?,
             Step::ToolRequested { digest, claim, released, dispatched, .. } => {
                 self.require(&[State::Allowed])?;
                 ensure(*digest == self.subject.digest, Violation::WrongCall)?;
@@ -226,10 +217,11 @@ impl Action {
         Some(if self.state == State::Claimed { Step::ResultOverdue {} } else { Step::ActionExpired {} })
     }
 
-    /// A claim is judged afresh. An approval of this very call still answers a call for review.
+    /// A claim is judged afresh. An approval of this very call still answers a call for review, if it meets its quorum.
     fn rejudge(&mut self, judgement: &Judgement, at: Timestamp) -> Result<(), Violation> {
         self.require(&[State::Allowed])?;
         self.judgement = judgement.clone();
+        self.reconsider_review();
         match judgement.verdict.effective() {
             Decision::Deny => self.enter(State::Denied, None),
             Decision::Review if !self.reviewed => {
@@ -237,18 +229,6 @@ impl Action {
             }
             Decision::Review | Decision::Allow => {}
         }
-        Ok(())
-    }
-
-    fn approve(&mut self, approval: &Approval, number: u32, at: Timestamp) -> Result<(), Violation> {
-        ensure(
-            approval.digest == self.subject.digest && approval.session == self.subject.session,
-            Violation::WrongCall,
-        )?;
-        let uses = approval.uses.min(self.judgement.verdict.terms.uses);
-        ensure(number <= uses && at < approval.expires_at, Violation::BeyondTerms)?;
-        self.reviewed = true;
-        self.enter(State::Allowed, Some(approval.expires_at));
         Ok(())
     }
 
@@ -300,12 +280,6 @@ impl Action {
 
     fn require_claim(&self) -> Result<(), Violation> {
         ensure(self.claim.is_some(), Violation::WrongState(self.state))
-    }
-
-    fn require_review(&self, digest: CallDigest, reviewer: &Actor) -> Result<(), Violation> {
-        ensure(reviewer.id != self.agent, Violation::SelfReview)?;
-        ensure(digest == self.subject.digest, Violation::WrongCall)?;
-        self.require(&[State::Pending])
     }
 
     /// Whether it may still come to be claimed.

@@ -57,7 +57,7 @@ impl Action {
         let may_act = self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
         let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
         let awaits_result = self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
-        let is_open = self.effect == Some(Effect::Unknown) || self.is_disputed();
+        let is_open = self.is_unsettled();
         let all = [
             (Exhibit::Decision, true, true),
             (Exhibit::Verdict, true, true),
@@ -72,6 +72,11 @@ impl Action {
         let missing =
             all.iter().filter(|(_, present, wanted)| !present && *wanted).map(|(exhibit, ..)| *exhibit);
         (present.collect(), missing.collect())
+    }
+
+    /// Whether somebody must still find out what it did.
+    pub fn is_unsettled(&self) -> bool {
+        self.effect == Some(Effect::Unknown) || self.is_disputed()
     }
 
     /// Whether a write that was said to have had no effect has since been reported to succeed.

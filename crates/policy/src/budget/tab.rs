@@ -31,6 +31,12 @@ impl Spend {
         self.each(other, u64::max)
     }
 
+    /// The sum of each.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        self.each(other, u64::saturating_add)
+    }
+
     fn each(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         Self { tokens: combine(self.tokens, other.tokens), nanousd: combine(self.nanousd, other.nanousd) }
     }

@@ -76,6 +76,7 @@ impl Notice {
             Self::KeyRevoked { .. } | Self::WorkspaceCreated { .. } | Self::HaltLifted { .. } => {
                 Authors::key(Permission::Administer)
             }
+            Self::PasskeyEnrolled(_) => Authors::key(Permission::ReadAll),
             Self::HaltStarted { .. } => Authors::key(Permission::Halt),
             Self::ModelCompleted(_) | Self::PipelineRan(_) | Self::InputReceived { .. } => {
                 Authors::key(Permission::Act)

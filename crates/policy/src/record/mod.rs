@@ -6,17 +6,19 @@
 mod authors;
 mod model;
 mod private;
+mod review;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Body, Link};
 use wardkey_evidence::json::{JsonError, Object};
-use wardkey_evidence::{Hash, Json, Timestamp};
+use wardkey_evidence::{Hash, Json};
 
 use crate::{CallDigest, Facts, Marks, Role, Verdict};
 
 pub use authors::Authors;
 pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
 pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark};
+pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
 
 /// The version of the records, and of the meaning of a recorded policy.
 pub const FORMAT: u32 = 1;
@@ -111,6 +113,8 @@ pub enum Notice {
         /// Its role.
         role: Role,
     },
+    /// The person whose account that key is made a passkey for it.
+    PasskeyEnrolled(Box<Enrolment>),
     /// A key was revoked.
     KeyRevoked {
         /// Its id.
@@ -233,32 +237,6 @@ pub struct Judgement {
     pub once: Option<Hash>,
     /// The verdict.
     pub verdict: Verdict,
-}
-
-/// A reviewer's consent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Approval {
-    /// The call that the reviewer saw.
-    pub digest: CallDigest,
-    /// The agent and session that it is for, as in [`Subject::session`].
-    pub session: Hash,
-    /// How many such calls it covers, this one included.
-    pub uses: u32,
-    /// When it lapses.
-    pub expires_at: Timestamp,
-}
-
-/// A further use of an approval.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Reuse {
-    /// The position of the `human_approved` event in the chain.
-    pub seq: u64,
-    /// What that event says.
-    pub approval: Approval,
-    /// Which use this is, from 2.
-    pub number: u32,
 }
 
 crate::worded! {

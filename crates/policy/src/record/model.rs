@@ -80,6 +80,9 @@ pub struct Trace {
     pub outcome: Conduct,
     /// How long it took.
     pub micros: u64,
+    /// When it ended, from the start of its request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_micros: Option<u64>,
 }
 
 crate::worded! {

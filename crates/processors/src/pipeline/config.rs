@@ -45,7 +45,7 @@ impl Pipelines {
     ) -> Result<Self, Vec<Finding>> {
         let mut compiler = Compiler::default();
         for (name, table) in processors {
-            let stage = stage(catalog, name, Settings::new(table.clone())).map_err(|error| {
+            let stage = stage(catalog, name, table).map_err(|error| {
                 compiler.errors.push(Place::of("processors").key(name).key(&error.key).error(error.message));
             });
             compiler.stages.insert(name, stage.ok().map(Arc::new));
@@ -67,6 +67,11 @@ impl Pipelines {
         self.by_name.is_empty()
     }
 
+    /// Each, by its name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Pipeline)> {
+        self.by_name.iter().map(|(name, pipeline)| (name.as_str(), pipeline.as_ref()))
+    }
+
     /// The processors that no pipeline names.
     pub fn unused(&self) -> &[String] {
         &self.unused
@@ -82,9 +87,11 @@ impl Pipelines {
     }
 }
 
-fn stage(catalog: &Catalog, name: &str, mut settings: Settings) -> Result<Stage, SettingsError> {
+fn stage(catalog: &Catalog, name: &str, table: &Map<String, Value>) -> Result<Stage, SettingsError> {
+    let mut settings = Settings::new(table.clone());
     let stage = Stage {
         name: name.to_owned(),
+        kind: table.get("type").and_then(Value::as_str).unwrap_or_default().to_owned(),
         processor: catalog.build(&mut settings)?,
         deliver: settings.choice("on_abort", &[("error", Delivery::Error), ("text", Delivery::Text)])?,
         message: settings.get("message")?,
@@ -156,7 +163,7 @@ impl Compiler<'_> {
                 Ok(Some(Item::Parallel(self.items(list, phase, &place.key("parallel"), depth + 1))))
             }
             (_, Some(2), _, Some((Value::String(when), Value::Array(list)))) => {
-                let condition = Box::new(Condition::compile(when, VARIABLES)?);
+                let condition = Box::new((when.clone(), Condition::compile(when, VARIABLES)?));
                 Ok(Some(Item::When(condition, self.items(list, phase, &place.key("then"), depth + 1))))
             }
             _ => {

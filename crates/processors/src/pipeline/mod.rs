@@ -29,12 +29,14 @@ pub struct Pipeline {
 enum Item {
     One(Arc<Stage>),
     Parallel(Vec<Item>),
-    When(Box<Condition>, Vec<Item>),
+    /// With its source.
+    When(Box<(String, Condition)>, Vec<Item>),
 }
 
 /// A processor, with the settings that every one has.
 struct Stage {
     name: String,
+    kind: String,
     processor: Box<dyn Processor>,
     deliver: Delivery,
     message: Option<String>,
@@ -61,9 +63,35 @@ impl Pipeline {
         any_needs(self.items(phase))
     }
 
+    /// What runs in `phase`, in order.
+    pub fn outline(&self, phase: Phase) -> Vec<Outline> {
+        fn of(items: &[Item]) -> Vec<Outline> {
+            let outline = |item: &Item| match item {
+                Item::One(stage) => Outline::One {
+                    name: stage.name.clone(),
+                    kind: stage.kind.clone(),
+                    fails_open: stage.fails_open,
+                },
+                Item::Parallel(items) => Outline::Parallel(of(items)),
+                Item::When(condition, items) => Outline::When(condition.0.clone(), of(items)),
+            };
+            items.iter().map(outline).collect()
+        }
+        of(self.items(phase))
+    }
+
     fn items(&self, phase: Phase) -> &[Item] {
         self.phases.get(&phase).map_or(&[], Vec::as_slice)
     }
+}
+
+/// One item of a phase, as people are shown it.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "they are the config's")]
+pub enum Outline {
+    One { name: String, kind: String, fails_open: bool },
+    Parallel(Vec<Outline>),
+    When(String, Vec<Outline>),
 }
 
 /// Why a phase did not pass.

@@ -74,7 +74,9 @@ impl<'a> Runner<'a> {
     ) -> Result<(), Interruption> {
         items.iter().try_for_each(|item| match item {
             Item::One(stage) => filters.add(stage, self.watch(stage, Phase::OutputStream), conversation),
-            Item::When(condition, _) if !self.holds(condition, Phase::OutputStream, conversation)? => Ok(()),
+            Item::When(condition, _) if !self.holds(&condition.1, Phase::OutputStream, conversation)? => {
+                Ok(())
+            }
             Item::Parallel(items) | Item::When(_, items) => self.gather(items, conversation, filters),
         })
     }
@@ -94,7 +96,7 @@ impl<'a> Runner<'a> {
                     Item::One(stage) => self.one(stage, phase, conversation).await?,
                     Item::Parallel(items) => self.parallel(items, phase, conversation).await?,
                     Item::When(condition, items) => {
-                        if self.holds(condition, phase, conversation)? {
+                        if self.holds(&condition.1, phase, conversation)? {
                             self.sequence(items, phase, conversation).await?;
                         }
                     }
@@ -173,7 +175,13 @@ impl<'a> Runner<'a> {
             Json::encode(&variables).and_then(Json::into_object).map_err(|error| error.to_string());
         // The cause is left out, because it may quote a text that no processor has passed.
         variables.and_then(|variables| condition.holds(&variables)).map_err(|_| {
-            self.host.trace(Trace { name: CONDITION.to_owned(), phase, outcome: Conduct::Failed, micros: 0 });
+            self.host.trace(Trace {
+                name: CONDITION.to_owned(),
+                phase,
+                outcome: Conduct::Failed,
+                micros: 0,
+                end_micros: None,
+            });
             let reason = format!("a condition in {phase} could not be evaluated; check its types");
             Interruption::Abort(Box::new(Abort {
                 processor: CONDITION.to_owned(),

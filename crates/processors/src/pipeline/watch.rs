@@ -83,6 +83,7 @@ impl Drop for Watch<'_> {
             phase: self.context.phase,
             outcome: self.conduct,
             micros: self.spent.as_micros().try_into().unwrap_or(u64::MAX),
+            end_micros: None,
         });
     }
 }

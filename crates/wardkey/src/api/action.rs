@@ -44,6 +44,12 @@ pub(crate) struct Action {
     /// While it is pending, how many identical calls one approval may cover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) uses: Option<u32>,
+    /// While it is pending, whose approvals its rules still ask for, if not just any one reviewer's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) needs: Option<String>,
+    /// Those who have approved it with keys of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) approvers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) review: Option<Review>,
     #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
@@ -221,6 +227,8 @@ impl Api {
             expires_at: action.due(),
             review_url: is_pending.then(|| id.review_url(&self.public_url)),
             uses: is_pending.then_some(verdict.terms.uses),
+            needs: action.needs(),
+            approvers: action.approvers().iter().map(|approver| approver.name.clone()).collect(),
             review: review.map(|review| Review {
                 decision: review.decision,
                 reviewer: review.reviewer.id,

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-use wardkey_gate::GateError;
+use wardkey_gate::{ActionId, GateError};
 use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
 
@@ -31,6 +32,9 @@ pub(super) struct Received(pub(super) Bytes);
 pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
     let (mut parts, mut body) = request.into_parts();
     let path = parts.uri.path();
+    if let Some(page) = page_for_browser(&parts) {
+        return Redirect::temporary(&page).into_response();
+    }
     let is_model_call = models::PATHS.contains(&path);
     // A model or a tool takes its time, and must not use up the room of those who report a result.
     let (limit, room) = if is_model_call || path.starts_with("/v1/pipelines/") {
@@ -65,6 +69,14 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+/// An action's `review_url` serves a program that has a key. A person who follows it is sent to the console.
+fn page_for_browser(parts: &Parts) -> Option<String> {
+    let id: ActionId = parts.uri.path().strip_prefix("/v1/actions/")?.parse().ok()?;
+    let wants_page = parts.method == Method::GET
+        && parts.headers.get(header::ACCEPT)?.to_str().ok()?.contains("text/html");
+    (wants_page && key(&parts.headers).is_none()).then(|| format!("/actions/{id}"))
 }
 
 /// Anthropic's clients send it in a header of its own.

@@ -19,6 +19,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
         .routes(routes!(create_key, list_keys))
         .routes(routes!(revoke_key))
+        .routes(routes!(invite))
         .routes(routes!(create_workspace))
 }
 
@@ -30,14 +31,24 @@ pub(crate) struct Key {
     pub(crate) role: Role,
     #[schema(value_type = String, format = DateTime)]
     pub(crate) created_at: Timestamp,
+    /// For a person's account, the fingerprint of its passkey.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) passkey: Option<String>,
     /// The secret. It is shown once, when the key is made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key: Option<String>,
 }
 
 impl From<wardkey_gate::Key> for Key {
-    fn from(wardkey_gate::Key { id, name, role, created_at, .. }: wardkey_gate::Key) -> Self {
-        Self { id, name, role, created_at, key: None }
+    fn from(wardkey_gate::Key { id, name, role, created_at, account, .. }: wardkey_gate::Key) -> Self {
+        Self {
+            id,
+            name,
+            role,
+            created_at,
+            passkey: account.map(|own| own.passkey.fingerprint().to_string()),
+            key: None,
+        }
     }
 }
 
@@ -97,4 +108,22 @@ async fn create_workspace(
     Ok(with_secret(
         api.gate.create_workspace(&caller, request.name.parse().map_err(Problem::invalid)?).await?,
     ))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Invitation {
+    /// It works once, within a week.
+    pub(crate) url: String,
+}
+
+/// Invite a person to the console
+#[utoipa::path(post, path = "/v1/invitations", tag = "keys", request_body = KeyRequest,
+    responses((status = OK, description = "The link, which is shown only here", body = Invitation)))]
+async fn invite(
+    State(api): Shared,
+    By(caller): By,
+    Fields(KeyRequest { name, role }): Fields<KeyRequest>,
+) -> Reply<Invitation> {
+    let token = api.gate.invite(&caller, name, role).await?;
+    Ok(axum::Json(Invitation { url: api.console.invitation_link(token.expose()) }))
 }

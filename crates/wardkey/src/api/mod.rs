@@ -1,6 +1,7 @@
 //! The HTTP API. It translates HTTP to calls on the gate and the gateways, and holds no rule of its own.
 
 pub(crate) mod action;
+pub(crate) mod drafts;
 pub(crate) mod keys;
 pub(crate) mod problem;
 pub(crate) mod sessions;
@@ -27,6 +28,7 @@ use tokio::sync::Semaphore;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use wardkey_console::Site;
 use wardkey_gate::Gate;
 use wardkey_models::Gateway;
 
@@ -42,6 +44,7 @@ pub(crate) struct Api {
     mcp: Arc<wardkey_mcp::Gateway>,
     /// Where people reach this server, without a final slash.
     public_url: String,
+    console: Site,
     /// One permit for each byte of request body in memory.
     body_room: Semaphore,
     model_room: Semaphore,
@@ -51,7 +54,11 @@ pub(crate) struct Api {
 type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
-pub(crate) fn router(Doors { gate, models, mcp }: Doors, public_url: &str) -> anyhow::Result<Router> {
+pub(crate) fn router(
+    Doors { gate, models, mcp }: Doors,
+    public_url: &str,
+    console: Site,
+) -> anyhow::Result<Router> {
     let (guarded, mut spec) = OpenApiRouter::with_openapi(spec::Root::openapi())
         .merge(agents::routes())
         .merge(sessions::routes())
@@ -64,6 +71,7 @@ pub(crate) fn router(Doors { gate, models, mcp }: Doors, public_url: &str) -> an
         .merge(oversight::routes())
         .merge(evidence::routes())
         .merge(keys::routes())
+        .merge(drafts::routes())
         .merge(workspace::routes())
         .routes(routes!(spec::openapi))
         .split_for_parts();
@@ -76,6 +84,7 @@ pub(crate) fn router(Doors { gate, models, mcp }: Doors, public_url: &str) -> an
         gateway: models,
         mcp,
         public_url: public_url.to_owned(),
+        console,
         body_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
         model_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
         spec: spec.to_pretty_json()? + "\n",

@@ -52,7 +52,8 @@ async fn review(
     Fields(request): Fields<ReviewRequest>,
 ) -> Reply<Action> {
     let ReviewRequest { decision, digest, reason, uses, reviewer } = request;
-    let review = Review { decision, digest, reason: reason.unwrap_or_default(), uses, reviewer };
+    let review =
+        Review { decision, digest, reason: reason.unwrap_or_default(), uses, reviewer, assertion: None };
     Ok(api.show(api.gate.review(&caller, id, review).await?))
 }
 

@@ -180,6 +180,13 @@ pub(super) fn describe(action: &Action) -> String {
                 .filter(|uses| *uses > 1)
                 .map(|uses| format!("one approval covers up to {uses} such calls")),
         ),
+        (
+            "Approvers",
+            Some(action.approvers.join(", "))
+                .filter(|_| action.needs.is_some() || action.approvers.len() > 1)
+                .filter(|names| !names.is_empty()),
+        ),
+        ("Needs", action.needs.clone()),
         ("Review", review),
         (
             "Result",

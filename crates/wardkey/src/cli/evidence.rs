@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use wardkey_gate::ActionId;
 use wardkey_verify::Report;
-use wardkey_verify::cli::{open, read_key, read_note};
+use wardkey_verify::cli::{Reviewers, open, read_key, read_note};
 
 use super::output::Output;
 use crate::client::Client;
@@ -71,6 +71,8 @@ pub(super) struct Audit {
     /// The ledger's public key [default: the one that signed the kept checkpoint]
     #[arg(long, value_name = "PEM")]
     key: Option<PathBuf>,
+    #[command(flatten)]
+    reviewers: Reviewers,
 }
 
 impl Audit {
@@ -81,6 +83,7 @@ impl Audit {
     fn try_run(self) -> anyhow::Result<Report> {
         let kept = read_note(&self.checkpoint).map_err(|error| anyhow!(error))?;
         let key = self.key.as_deref().map(read_key).transpose().map_err(|error| anyhow!(error))?;
+        let pins = self.reviewers.pins().map_err(|error| anyhow!(error))?;
         let export: Box<dyn BufRead> = match &self.export {
             Some(path) => Box::new(open(path).map_err(|error| anyhow!(error))?),
             None => Box::new(BufReader::new(
@@ -89,7 +92,7 @@ impl Audit {
         };
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} events, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style);
-        let report = wardkey_verify::audit(export, &kept, key.as_ref(), |done, total| {
+        let report = wardkey_verify::audit(export, &kept, key.as_ref(), pins.as_ref(), |done, total| {
             if done == 1 {
                 bar.set_length(total);
             }

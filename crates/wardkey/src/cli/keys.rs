@@ -1,11 +1,11 @@
-//! `wardkey key` and `wardkey workspace`
+//! `wardkey key`, `invite` and `workspace`
 
 use reqwest::Method;
 use serde_json::json;
 use wardkey_policy::Role;
 
 use super::output::{Output, table};
-use crate::api::keys::{Key, Keys};
+use crate::api::keys::{Invitation, Key, Keys};
 use crate::client::Client;
 
 #[derive(clap::Subcommand)]
@@ -45,6 +45,23 @@ impl KeyCommand {
                     format!("Revoked {}, the {} key of {}.", key.id, key.role, key.name)
                 }),
         }
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Invite {
+    /// The person, as the policy's groups and the record will name them
+    name: String,
+    /// reviewer, observer, auditor or admin
+    #[arg(long, default_value = "reviewer")]
+    role: Role,
+}
+
+impl Invite {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        let made =
+            Client::from_env()?.post(&["invitations"], json!({ "name": self.name, "role": self.role }))?;
+        out.show(&made, |Invitation { url }| url.clone())
     }
 }
 

@@ -60,6 +60,8 @@ enum Command {
     /// Make, list and revoke keys
     #[command(subcommand)]
     Key(keys::KeyCommand),
+    /// Print a link by which a person joins the console, once
+    Invite(keys::Invite),
     /// List the calls that wait for a person, and approve or reject one
     Review(review::Review),
     /// List actions, or show, cancel, reconcile or erase one
@@ -70,7 +72,7 @@ enum Command {
     Halt(halt::Halt),
     /// Remove the labels of a session or a part of memory, once you have checked what it holds
     ClearLabels(labels::ClearLabels),
-    /// Show or replace the active policy
+    /// Show or replace the active policy, or try a draft on past actions
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
     /// Make a workspace, with its own keys, policy and chain
@@ -103,6 +105,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Tools(command) => command.run(out),
         Command::Undo(undo) => undo.run(out),
         Command::Key(command) => command.run(out),
+        Command::Invite(invite) => invite.run(out),
         Command::Review(review) => review.run(out),
         Command::Actions(command) => command.run(out),
         Command::Halt(halt) => halt.run(out),

@@ -8,7 +8,8 @@ use reqwest::Method;
 use serde_json::json;
 use wardkey_policy::Severity;
 
-use super::output::Output;
+use super::output::{Output, table};
+use crate::api::drafts::{Difference, Trial};
 use crate::api::workspace::Policy;
 use crate::client::Client;
 use crate::config::{self, Checked, Origin};
@@ -48,6 +49,14 @@ pub(super) enum PolicyCommand {
         /// The policy file
         file: PathBuf,
     },
+    /// Show which past actions a draft would have judged otherwise. Nothing is activated
+    Try {
+        /// The draft, which may be a whole config file
+        file: PathBuf,
+        /// Judge this many of the latest actions, up to 10000
+        #[arg(long, default_value_t = 1_000)]
+        limit: usize,
+    },
 }
 
 impl PolicyCommand {
@@ -67,6 +76,16 @@ impl PolicyCommand {
                     serde_json::to_string_pretty(&policy.policy).unwrap_or_default()
                 )
             }),
+            Self::Try { file, limit } => {
+                let source = config::read(&file)?;
+                Checked::text(&file.display().to_string(), &source, Origin::Draft)
+                    .into_usable()
+                    .map_err(|faults| anyhow!("the draft has errors:\n{faults}"))?;
+                out.show(
+                    &client.post(&["policy", "try"], json!({ "source": source, "limit": limit }))?,
+                    describe,
+                )
+            }
             Self::Activate { file } => {
                 // The server checks it too, but cannot name the file.
                 let source = config::read(&file)?;
@@ -79,4 +98,18 @@ impl PolicyCommand {
             }
         }
     }
+}
+
+fn describe(Trial { judged, erased, changed, differences }: &Trial) -> String {
+    let row = |Difference { action, was, would_be, reason }: &Difference| {
+        [action.id.to_string(), action.tool.clone(), was.to_string(), would_be.to_string(), reason.clone()]
+    };
+    let shown = if *changed > differences.len() {
+        format!(" These are the newest {}.", differences.len())
+    } else {
+        String::new()
+    };
+    let erased = if *erased > 0 { format!(" {erased} more actions are erased.") } else { String::new() };
+    let listing = table(["ID", "TOOL", "WAS", "WOULD BE", "BECAUSE"], differences.iter().map(row), "");
+    format!("{changed} of {judged} verdicts would have differed.{erased}{shown}\n{listing}")
 }

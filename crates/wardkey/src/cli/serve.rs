@@ -12,6 +12,16 @@ pub(super) fn run(settings: &Settings) -> anyhow::Result<()> {
         let stop = stop_signal()?;
         let server = Server::start(settings).await?;
         tracing::info!("listening on http://{}", server.address);
+        server
+            .console
+            .obstacle()
+            .inspect(|obstacle| tracing::warn!("nobody can sign in to the console. {obstacle}"));
+        // The link is a secret, and so is kept out of the log. A closed output does not stop the server.
+        if let Some(link) = &server.invitation {
+            let _ = super::output::print(&format!(
+                "Open this link to become the console's first admin. It works once:\n{link}"
+            ));
+        }
         if !server.address.ip().is_loopback() {
             tracing::warn!(
                 "this address is not loopback and the server speaks plain HTTP; put a TLS proxy before it"
@@ -23,7 +33,7 @@ pub(super) fn run(settings: &Settings) -> anyhow::Result<()> {
 }
 
 #[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
@@ -35,6 +45,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -4,7 +4,7 @@ mod catalogue;
 mod examples;
 mod locate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wardkey_mcp::{HttpToolConfig, SandboxConfig, ServerConfig};
-use wardkey_models::{Config, Options, Price, Setup, UpstreamConfig};
+use wardkey_models::{Config, NoticeConfig, Options, Price, Setup, UpstreamConfig};
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool, Total};
 use wardkey_policy::{Place, Policy, Severity};
 use wardkey_processors::{Catalog, PipelineConfig};
@@ -35,6 +35,8 @@ pub(crate) enum Origin {
     ServerFile,
     /// A workspace's admin's.
     Api,
+    /// Anybody's, to be tried on past actions. Of the operator's sections only the tools that they declare count.
+    Draft,
 }
 
 /// The file's top level. It is spelled out because `flatten` would lose the places of errors.
@@ -47,6 +49,7 @@ struct File {
     agents: BTreeMap<String, Agent>,
     tools: BTreeMap<String, Tool>,
     address_books: BTreeMap<String, Vec<String>>,
+    groups: BTreeMap<String, BTreeSet<String>>,
     totals: BTreeMap<String, Total>,
     rules: Vec<Rule>,
     examples: Vec<Example>,
@@ -58,6 +61,7 @@ struct File {
     mcp: BTreeMap<String, ServerConfig>,
     http_tools: BTreeMap<String, HttpToolConfig>,
     sandbox: Option<SandboxConfig>,
+    notices: BTreeMap<String, NoticeConfig>,
 }
 
 impl File {
@@ -72,6 +76,7 @@ impl File {
             ("mcp", !self.mcp.is_empty()),
             ("http_tools", !self.http_tools.is_empty()),
             ("sandbox", self.sandbox.is_some()),
+            ("notices", !self.notices.is_empty()),
         ];
         sections.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name)
     }
@@ -119,6 +124,11 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
+/// The policy in a draft, or its faults, one a line.
+pub(crate) fn draft(text: &str) -> Result<Policy, String> {
+    Checked::text("draft", text, Origin::Draft).into_usable().map(|usable| usable.policy)
+}
+
 impl Checked {
     pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
         Ok(Self::text(&path.display().to_string(), &read(path)?, Origin::ServerFile))
@@ -147,13 +157,14 @@ impl Checked {
             agents,
             tools,
             address_books,
+            groups,
             totals,
             rules,
             examples,
             ..
         } = file;
         let mut document =
-            Document { mode, retention_days, deadlines, agents, tools, address_books, totals, rules };
+            Document { mode, retention_days, deadlines, agents, tools, address_books, groups, totals, rules };
         let tools = wardkey_mcp::Config { mcp: file.mcp, http_tools: file.http_tools, sandbox: file.sandbox };
         document.rules.extend(tools.rules());
         let implied = tools.catalogue(&document);
@@ -171,13 +182,20 @@ impl Checked {
             policy.iter().flat_map(|policy| [policy.lint(), examples::run(policy, &examples)]).flatten(),
         );
 
-        let File { gateway, upstreams, prices, processors, pipelines, .. } = file;
+        let File { gateway, upstreams, prices, processors, pipelines, notices, .. } = file;
         let (config, own_policy) = match origin {
             Origin::ServerFile => (
-                Config { gateway: gateway.unwrap_or_default(), upstreams, prices, processors, pipelines },
+                Config {
+                    gateway: gateway.unwrap_or_default(),
+                    upstreams,
+                    prices,
+                    processors,
+                    pipelines,
+                    notices,
+                },
                 policy.as_ref(),
             ),
-            Origin::Api => (Config::default(), None),
+            Origin::Api | Origin::Draft => (Config::default(), None),
         };
         let setup = Setup::compile(config, CATALOG.get_or_init(wardkey_models::catalog), own_policy);
         let setup = setup.map_err(|errors| findings.extend(errors)).ok();

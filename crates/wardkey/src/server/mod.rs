@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use tokio::net::TcpListener;
-use wardkey_gate::{Gate, Secret};
+use wardkey_gate::{Gate, GateError, Secret};
 use wardkey_ledger::{Clock, Ledger, Workspace};
 use wardkey_mcp::Site;
 
@@ -46,6 +46,9 @@ pub(crate) struct Settings {
 /// A server that is ready, and has yet to take its first request.
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
+    pub(crate) console: wardkey_console::Site,
+    /// The link by which the first admin joins the console, if this start made the admin key.
+    pub(crate) invitation: Option<String>,
     listener: TcpListener,
     router: Router,
     doors: Doors,
@@ -68,15 +71,20 @@ impl Server {
         let gate = Arc::new(Gate::new(Ledger::open_sqlite(&settings.data, Clock::system())?));
         reload::activate(&gate, policy).await?;
         gate.abandon_dispatches().await?;
-        gate.enrol_operator(admin_key(&settings.data.join(ADMIN_KEY_FILE))?).await?;
+        let admin_file = settings.data.join(ADMIN_KEY_FILE);
+        let invitation = if admin_file.exists() { None } else { Some(gate.invite_operator().await?) };
+        gate.enrol_operator(admin_key(&admin_file)?).await?;
 
         let public_url =
             settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
         let public_url = public_url.trim_end_matches('/');
         let own_paths = vec![settings.data.clone(), settings.config.clone()];
         let doors = Doors::new(gate, models, tools, Site { public_url: public_url.to_owned(), own_paths });
-        let router = api::router(doors.clone(), public_url)?;
-        Ok(Self { address, listener, router, doors, config })
+        let console = wardkey_console::Site::new(public_url.parse().context("--public-url is no URL")?);
+        let invitation = invitation.map(|token| console.invitation_link(token.expose()));
+        let router =
+            api::router(doors.clone(), public_url, console.clone())?.merge(doors.console(console.clone()));
+        Ok(Self { address, console, invitation, listener, router, doors, config })
     }
 
     /// Serves until `stop`, and then lets the requests in progress finish.
@@ -85,7 +93,9 @@ impl Server {
             () = listen::serve(self.listener, self.router, stop) => {}
             () = self.config.follow(&self.doors) => {}
             () = self.doors.models.deliver() => {}
-            () = keep_up(&self.doors.gate) => {}
+            () = keep_up("deadlines and retention could not be applied", || self.doors.gate.upkeep()) => {}
+            () = keep_up("the index could not be updated", || self.doors.gate.update_index()) => {}
+            () = keep_up("notices could not be posted", || self.doors.models.post_notices()) => {}
         }
     }
 }
@@ -110,10 +120,10 @@ fn admin_key(path: &Path) -> anyhow::Result<Secret> {
     }
 }
 
-async fn keep_up(gate: &Gate) {
+async fn keep_up<F: Future<Output = Result<(), GateError>>>(failure: &str, chore: impl Fn() -> F) {
     loop {
-        if let Err(error) = gate.upkeep().await {
-            tracing::error!(%error, "deadlines and retention could not be applied");
+        if let Err(error) = chore().await {
+            tracing::error!(%error, "{failure}");
         }
         tokio::time::sleep(UPKEEP_INTERVAL).await;
     }

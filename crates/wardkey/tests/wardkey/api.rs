@@ -46,7 +46,7 @@ fn no_route_but_health_works_without_a_live_key() {
     for key in ["", "nonsense", &unknown, revoked_key, &server.admin().key.replace("default", "other")] {
         let mut client = Client::new(&server.address, key);
         client.send("GET", "/healthz", "").unwrap().ok();
-        for operation in operations(&server).iter().map(String::as_str).chain(["GET /", "PATCH /v1/keys"]) {
+        for operation in operations(&server).iter().map(String::as_str).chain(["GET /v1", "PATCH /v1/keys"]) {
             let (method, path) = operation.split_once(' ').unwrap();
             assert_problem(
                 &client
@@ -100,6 +100,8 @@ fn each_route_admits_only_its_roles() {
         ("POST /v1/halts", "reviewer admin", json!({})),
         ("POST /v1/halts/lift", "admin", json!({})),
         ("PUT /v1/policy", "admin", json!({ "source": STARTER })),
+        ("POST /v1/policy/try", staff, json!({ "source": STARTER })),
+        ("POST /v1/invitations", "admin", json!({ "name": "n", "role": "admin" })),
         ("POST /v1/keys", "admin", json!({ "name": "n", "role": "admin" })),
         ("DELETE /v1/keys/{id}", "admin", json!({})),
         ("POST /v1/workspaces", "admin", json!({ "name": "w" })),

@@ -87,6 +87,7 @@ fn spawn(folder: &TempDir) -> (Child, String) {
         .args(["serve", "--listen", "127.0.0.1:0"])
         .envs([("TEST_PROVIDER_KEY", PROVIDER_KEY), ("TEST_WEBHOOK_SECRET", WEBHOOK_SECRET)])
         .current_dir(folder)
+        .stdout(File::create(folder.path().join("printed")).unwrap())
         .stderr(File::create(&log).unwrap());
     let mut process = command.spawn().unwrap();
     let address = eventually("the server to start", || {
@@ -100,6 +101,8 @@ fn spawn(folder: &TempDir) -> (Child, String) {
 pub(crate) struct Client {
     pub(crate) address: String,
     pub(crate) key: String,
+    /// More lines for each request's head.
+    pub(crate) headers: String,
     link: Option<BufReader<TcpStream>>,
 }
 
@@ -122,13 +125,13 @@ impl Answer {
 
 impl Clone for Client {
     fn clone(&self) -> Self {
-        Self::new(&self.address, &self.key)
+        Self { headers: self.headers.clone(), ..Self::new(&self.address, &self.key) }
     }
 }
 
 impl Client {
     pub(crate) fn new(address: &str, key: &str) -> Self {
-        Self { address: address.to_owned(), key: key.to_owned(), link: None }
+        Self { address: address.to_owned(), key: key.to_owned(), headers: String::new(), link: None }
     }
 
     pub(crate) fn post(&mut self, path: &str, body: &Value) -> Value {
@@ -142,9 +145,9 @@ impl Client {
     pub(crate) fn send(&mut self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<Answer> {
         let mut link =
             self.link.take().map_or_else(|| TcpStream::connect(&self.address).map(BufReader::new), Ok)?;
-        let (key, length) = (&self.key, body.as_ref().len());
+        let (key, more, length) = (&self.key, &self.headers, body.as_ref().len());
         let head = format!(
-            "{method} {path} HTTP/1.1\r\nhost: wardkey\r\nauthorization: Bearer {key}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
+            "{method} {path} HTTP/1.1\r\nhost: wardkey\r\n{more}authorization: Bearer {key}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
         );
         link.get_mut().write_all(&[head.as_bytes(), body.as_ref()].concat())?;
 

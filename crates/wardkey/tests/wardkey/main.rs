@@ -6,6 +6,7 @@ mod bundles;
 mod command;
 mod commands;
 mod config;
+mod console;
 mod docs;
 mod durability;
 mod formats;

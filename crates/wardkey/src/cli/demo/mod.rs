@@ -1,5 +1,9 @@
 //! `wardkey demo`: the main job, against a real server in a scratch folder.
 
+mod agents;
+mod console;
+mod world;
+
 use std::io::{self, Cursor, Read, Write};
 use std::path::PathBuf;
 
@@ -23,12 +27,21 @@ pub(super) struct Demo {
     /// Keep the bundle, its tampered copy and the public key in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Open the console on a shop whose agents are at work, until you press Ctrl-C
+    #[arg(long, conflicts_with = "out")]
+    serve: bool,
+    /// With --serve, the address to listen on
+    #[arg(long, value_name = "ADDR", requires = "serve", default_value = "127.0.0.1:0")]
+    listen: String,
 }
 
 impl Demo {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         ensure!(!out.json, "the demo is for people; leave out --json");
         let folder = tempfile::tempdir()?;
+        if self.serve {
+            return console::run(folder.path(), self.listen);
+        }
         let (config, data) = (folder.path().join(super::DEFAULT_CONFIG), folder.path().join("data"));
         std::fs::write(&config, super::init::STARTER)?;
         let settings = Settings { config, data, listen: "127.0.0.1:0".to_owned(), public_url: None };
@@ -58,7 +71,7 @@ impl Demo {
             ("6. Somebody changes its amount from 50 to 5", &tampered, false),
         ];
         for (title, zip, should_pass) in steps {
-            let report = check_zip(Cursor::new(zip), &key);
+            let report = check_zip(Cursor::new(zip), &key, None);
             let indented = report
                 .to_string()
                 .lines()

@@ -1,0 +1,125 @@
+//! The frame around every page.
+
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use maud::{DOCTYPE, Markup, html};
+use wardkey_ledger::Workspace;
+
+use crate::fault::{Fault, Result};
+use crate::parts::{link, text};
+use crate::person::Person;
+
+pub(crate) type Page = Result<Html<String>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Section {
+    Inbox,
+    Actions,
+    Runs,
+    Pipelines,
+    Policy,
+    Overview,
+    Keys,
+}
+
+/// Each with its address, its name and the path of its icon.
+const SECTIONS: [(Section, &str, &str, &str); 7] = [
+    (Section::Inbox, "/", "Inbox", "M3 11 5 4h10l2 7v5H3zM3 11h4l1 2h4l1-2h4"),
+    (Section::Actions, "/actions", "Actions", "M7 5h10M7 10h10M7 15h10M3 5h.01M3 10h.01M3 15h.01"),
+    (Section::Runs, "/runs", "Runs", "M3 5h6M7 10h7M11 15h6"),
+    (Section::Pipelines, "/pipelines", "Pipelines", "M2 8h4v4H2zM14 8h4v4h-4zM6 10h8M11 7l3 3-3 3"),
+    (Section::Policy, "/policy", "Policy", "M5 3h7l3 3v11H5zM8 9h4M8 13h4"),
+    (Section::Overview, "/overview", "Overview", "M4 16V10M10 16V4M16 16V8"),
+    (Section::Keys, "/keys", "Keys", "M9 10a3 3 0 1 0-6 0 3 3 0 0 0 6 0h8v3M14 10v2"),
+];
+
+pub(crate) fn fragment(markup: Markup) -> Html<String> {
+    Html(markup.into_string())
+}
+
+impl Person {
+    pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
+        let ((held, events), halts) =
+            (self.gate().pulse(&self.caller).await?, self.gate().halts(&self.caller).await?);
+        let (key, workspace) = (self.caller.key(), self.caller.workspace());
+        let passkey = key.account.as_ref().map(|account| &account.passkey);
+        Ok(document(
+            title,
+            html! {
+                body data-csrf=(self.csrf()) data-events=(events) data-site=[passkey.map(|own| &own.site)]
+                    data-credential=[passkey.map(|own| &own.credential)] {
+                    a.skip href="#main" { "Skip to the content" }
+                    header.side {
+                        a.brand href="/" { (brand()) }
+                        nav aria-label="Sections" {
+                            @for (own, path, name, icon) in SECTIONS {
+                                a href=(path) aria-current=[(own == section).then_some("page")] {
+                                    svg viewBox="0 0 20 20" aria-hidden="true" { path d=(icon) {} }
+                                    (name)
+                                    @if own == Section::Inbox {
+                                        span #held.count hidden[held == 0] { (held) span.unseen { " waiting" } }
+                                    }
+                                }
+                            }
+                        }
+                        a.who href="/account" {
+                            strong { (text(&key.name)) }
+                            span { (key.role) @if *workspace != Workspace::default() { " in " (workspace) } }
+                        }
+                    }
+                    main #main tabindex="-1" {
+                        @if let Some(first) = halts.first() {
+                            p.banner {
+                                strong { "Halted. " }
+                                @match &first.agent {
+                                    Some(agent) => { "Every call of " (text(agent)) @if halts.len() > 1 { " and " (halts.len() - 1) " more" } " is denied. " }
+                                    None => "Every call of every agent is denied. ",
+                                }
+                                a href="/overview#halts" { "See the halts" }
+                            }
+                        }
+                        (content)
+                    }
+                    p #offline.banner role="status" hidden {}
+                    p #status.unseen role="status" {}
+                }
+            },
+        ))
+    }
+}
+
+/// A page for somebody who is not signed in.
+pub(crate) fn bare(title: &str, content: Markup) -> Html<String> {
+    document(title, html! { body.bare { main { p.brand { (brand()) } h1 { (title) } (content) } } })
+}
+
+pub(crate) fn failure(Fault { status, message }: &Fault, path: &str) -> Response {
+    if *status == StatusCode::UNAUTHORIZED {
+        return Redirect::to(&link("/sign-in", [("next", (path != "/").then(|| path.to_owned()))]))
+            .into_response();
+    }
+    let title = if *status == StatusCode::NOT_FOUND { "Not found" } else { "That did not work" };
+    (*status, bare(title, html! { p { (text(message)) } a.button href="/" { "Go to the inbox" } }))
+        .into_response()
+}
+
+fn document(title: &str, body: Markup) -> Html<String> {
+    fragment(html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · Wardkey" }
+                link rel="icon" href="/console/icon.svg";
+                link rel="stylesheet" href="/console/style.css";
+                script type="module" src="/console/script.js" {}
+            }
+            (body)
+        }
+    })
+}
+
+fn brand() -> Markup {
+    html! { img src="/console/icon.svg" alt="" width="24" height="24"; "Wardkey" }
+}

@@ -1,0 +1,58 @@
+//! The web console. Pages are rendered here, where every text is escaped unless it says otherwise. One script
+//! talks to passkeys, posts forms and keeps the inbox live. Like any door it holds no rule of its own.
+
+mod attempts;
+mod fault;
+mod guard;
+mod layout;
+mod pages;
+mod parts;
+mod person;
+mod site;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::routing::get;
+use axum::{Router, middleware};
+use wardkey_gate::Gate;
+use wardkey_policy::Policy;
+
+pub use attempts::Peer;
+pub use site::Site;
+
+const STYLE: &str = include_str!("../assets/console.css");
+const SCRIPT: &str = include_str!("../assets/console.js");
+const ICON: &str = include_str!("../assets/icon.svg");
+
+/// All that the console shows and acts on.
+#[expect(missing_docs, reason = "the types say it")]
+pub struct Doors {
+    pub gate: Arc<Gate>,
+    pub models: Arc<wardkey_models::Gateway>,
+    pub mcp: Arc<wardkey_mcp::Gateway>,
+    /// Compiles the policy in a config file's text, or lists its faults.
+    pub compile_draft: fn(&str) -> Result<Policy, String>,
+}
+
+struct Console {
+    doors: Doors,
+    site: Site,
+    attempts: attempts::Attempts,
+}
+
+type Shared = State<Arc<Console>>;
+
+/// The console's routes. Each request must have a [`Peer`] among its extensions.
+pub fn router(doors: Doors, site: Site) -> Router {
+    let console = Arc::new(Console { doors, site, attempts: attempts::Attempts::default() });
+    let asset =
+        |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    pages::routes()
+        .route("/console/style.css", asset("text/css; charset=utf-8", STYLE))
+        .route("/console/script.js", asset("text/javascript; charset=utf-8", SCRIPT))
+        .route("/console/icon.svg", asset("image/svg+xml", ICON))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&console), guard::guard))
+        .with_state(console)
+}

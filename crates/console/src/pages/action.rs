@@ -1,0 +1,184 @@
+//! One action: its call, its timeline and proof, and what a person can still do about it.
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use maud::{Markup, html};
+use serde::Deserialize;
+use wardkey_gate::{ActionId, BundleOptions, Case, Reversal, Summary};
+use wardkey_policy::Permission;
+use wardkey_policy::action::State;
+use wardkey_verify::Report;
+
+use crate::fault::{Fault, Result};
+use crate::layout::{Page, Section};
+use crate::parts::case::{self, Setting};
+use crate::parts::value::{members, value};
+use crate::parts::{alert, link, prose, text};
+use crate::person::Person;
+
+pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
+    let (id, gate, caller): (ActionId, _, _) = (id.parse()?, person.gate(), &person.caller);
+    let (case, report) = (gate.case(caller, id.clone()).await?, gate.verify(caller, id.clone()).await?);
+    let reversal = person.console.doors.mcp.plan_undo(caller, id.clone(), false).await?.pop();
+    let Summary { action, output, .. } = &case.summary;
+    person.page(Section::Actions, "Action", html! {
+        header.top { p.crumb { a href="/actions" { "Actions" } " / " code { (id) } } h1.unseen { "Action" } }
+        div.columns {
+            div.stack {
+                (case::card(&person, &case, Setting::Alone)?)
+                @if action.is_unsettled() { section.card.padded { h2 { "Did it take effect?" } (reconciliation(&person, &case.summary)) } }
+                section.card.padded { h2 { "Timeline" } (timeline(&report)) }
+                @if let Some(result) = output.as_ref().and_then(|output| output.result.as_ref()) {
+                    section.card.padded { h2 { "Result" } (value(result)) }
+                }
+            }
+            div.stack {
+                (proof(&case, &report))
+                @if let Some(reversal) = reversal { (undoing(&person, &case.summary, &reversal)) }
+                (details(&case))
+            }
+        }
+    }).await
+}
+
+/// The verifier's own story, so that the page says what an auditor will read.
+fn timeline(report: &Report) -> Markup {
+    html! {
+        ol.timeline { @for (at, words) in report.story.iter().filter_map(|line| line.split_once("  ")) {
+            li { time datetime=(at.replace(" UTC", "Z").replace(' ', "T")) { (at) } p { (text(words)) } }
+        } }
+    }
+}
+
+fn proof(Case { summary, .. }: &Case, report: &Report) -> Markup {
+    let (present, missing) = summary.action.exhibits();
+    let download = |payloads: bool| {
+        link(&format!("/actions/{}/evidence", summary.id), [("payloads", Some(payloads.to_string()))])
+    };
+    let lists = [
+        ("Why", &report.failures),
+        ("Proved", &report.proved),
+        ("Only asserted", &report.asserted),
+        ("Not checked", &report.unchecked),
+    ];
+    html! {
+        section.card.padded {
+            h2 { "Evidence " @if report.valid { span.badge.good { "verified" } } @else { span.badge.bad { "invalid" } } }
+            ul.exhibits {
+                @for exhibit in present { li.has { (exhibit) } }
+                @for exhibit in missing { li { (exhibit) span.faint { " missing" } } }
+            }
+            @for (title, lines) in lists.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+                details open[!report.valid] { summary { (title) } ul.points { @for line in lines { li { (text(line)) } } } }
+            }
+            p.buttons { a.button href=(download(true)) download { "Download" } a.button href=(download(false)) download { "Without its data" } }
+            p.faint { "This is the server's own check. Check the download with " code { "wardkey verify" } "." }
+        }
+    }
+}
+
+fn undoing(person: &Person, Summary { id, action, undo, .. }: &Summary, reversal: &Reversal) -> Markup {
+    let is_open = undo
+        .as_ref()
+        .is_none_or(|(_, state)| !matches!(state, State::Pending | State::Claimed | State::Returned));
+    html! {
+        @if action.took_effect() && (action.judgement().verdict.terms.undoable || reversal.call.is_ok()) {
+            section.card.padded {
+                h2 { "Undo" }
+                @if let Some((undo, state)) = undo { p { a href={ "/actions/" (undo) } { "Its undo" } " is " (state) "." } }
+                @match &reversal.call {
+                    Ok(call) if is_open => {
+                        p { "This would call " code { (text(&call.tool)) } ", if the policy allows it:" }
+                        (members(&call.arguments, &[]))
+                        @if person.may(Permission::Undo) {
+                            form data-post={ "/actions/" (id) "/undo" } data-confirm="Undo this action?" { button.danger { "Undo it" } (alert()) }
+                        }
+                    }
+                    Ok(_) => {}
+                    Err(why) => p.faint { (prose(&format!("it cannot be undone: {why}"))) },
+                }
+            }
+        }
+    }
+}
+
+fn details(Case { summary, run, .. }: &Case) -> Markup {
+    let (action, call) = (&summary.action, summary.call.as_ref());
+    let judgement = action.judgement();
+    html! {
+        section.card.padded {
+            h2 { "Details" }
+            dl.facts {
+                @if let Some(original) = &action.subject().undoes { dt { "Undoes" } dd { a href={ "/actions/" (original) } { (original) } } }
+                @if let Some(call) = call { dt { "Session" } dd { a href=(link("/actions", [("q", Some(call.session.clone()))])) { (text(&call.session)) } } }
+                dt { "Run" } dd { a href={ "/runs/" (run) } { @match call.and_then(|call| call.run.as_ref()) { Some(name) => (text(name)), None => "Its steps" } } }
+                dt { "Policy" } dd { a href={ "/policy?version=" (judgement.policy.version) } { "Version " (judgement.policy.version) } }
+                @if !judgement.facts.labels.is_empty() { dt { "Labels" } dd { @for label in judgement.facts.labels.keys() { span.badge.wait { (label) } " " } } }
+                @if let Some(effect) = action.effect() { dt { "Effect" } dd { (effect) } }
+                dt { "Digest" } dd { code { (action.subject().digest) } }
+            }
+            @if let Some(call) = call.filter(|call| !call.authority.is_empty()) {
+                details { summary { "Authority, as the host states it" } (members(&call.authority, &[])) }
+            }
+        }
+    }
+}
+
+pub(super) fn reconciliation(person: &Person, Summary { id, .. }: &Summary) -> Markup {
+    html! {
+        @if person.may(Permission::Reconcile) {
+            form.answer data-post={ "/actions/" (id) "/reconcile" } {
+                button type="submit" disabled hidden {}
+                input name="reason" required maxlength="1000" autocomplete="off" aria-label="How you know" placeholder="How you know, such as the provider's log";
+                button name="effect" value="none" { "It had no effect" }
+                button name="effect" value="happened" { "It took effect" }
+                (alert())
+            }
+        } @else { p.faint { "Your role can read this, but not reconcile it." } }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Finding {
+    effect: String,
+    reason: String,
+}
+
+pub(super) async fn reconcile(
+    person: Person,
+    Path(id): Path<String>,
+    Json(Finding { effect, reason }): Json<Finding>,
+) -> Result<StatusCode> {
+    let happened = match effect.as_str() {
+        "happened" => true,
+        "none" => false,
+        _ => return Err(Fault::invalid("say whether it took effect")),
+    };
+    person.gate().reconcile(&person.caller, id.parse()?, happened, reason).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn undo(person: Person, Path(id): Path<String>) -> Result<StatusCode> {
+    person.console.doors.mcp.undo(person.caller.clone(), id.parse()?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Disclosure {
+    payloads: bool,
+}
+
+pub(super) async fn download(
+    person: Person,
+    Path(id): Path<String>,
+    Query(Disclosure { payloads }): Query<Disclosure>,
+) -> Result<impl IntoResponse> {
+    let id: ActionId = id.parse()?;
+    let headers = [
+        (header::CONTENT_TYPE, "application/zip".to_owned()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
+    ];
+    Ok((headers, person.gate().bundle(&person.caller, id, BundleOptions { payloads, chain: false }).await?))
+}

@@ -1,0 +1,189 @@
+//! The three queues: held actions, those whose effect is not known, and changed tools.
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wardkey_evidence::passkey::Assertion;
+use wardkey_gate::{ActionId, Change, Review, ReviewDecision, Search};
+use wardkey_ledger::Workspace;
+use wardkey_policy::record::Part;
+use wardkey_policy::{CallDigest, Permission};
+
+use super::action::reconciliation;
+use crate::fault::{Fault, Result};
+use crate::layout::{Page, Section, fragment};
+use crate::parts::case::{self, Setting};
+use crate::parts::{self, alert, difference, empty, link, more, text, time};
+use crate::person::Person;
+
+#[derive(Deserialize)]
+pub(super) struct Paging {
+    before: Option<String>,
+}
+
+impl Paging {
+    fn before(&self) -> Result<Option<ActionId>> {
+        Ok(self.before.as_deref().map(str::parse).transpose()?)
+    }
+}
+
+fn older(path: &str, next: Option<ActionId>) -> Markup {
+    more(next.map(|id| link(path, [("before", Some(id.to_string()))])), "Older ones")
+}
+
+async fn queue(person: &Person, path: &str, content: Markup) -> Page {
+    person.gate().refresh_index(&person.caller).await?;
+    let unsettled =
+        person.gate().search(&person.caller, Search { is_unsettled: true, ..Search::default() }).await?;
+    let changes = if *person.caller.workspace() == Workspace::default() {
+        person.console.doors.mcp.changes(&person.caller).await?.len()
+    } else {
+        0
+    };
+    let tabs = [
+        ("/", "To approve", 0),
+        ("/unsettled", "To reconcile", unsettled.rows.len()),
+        ("/tools", "Changed tools", changes),
+    ];
+    person.page(Section::Inbox, "Inbox", html! {
+        header.top { h1 { "Inbox" } }
+        nav.tabs aria-label="Queues" {
+            @for (own, name, count) in tabs {
+                a href=(own) aria-current=[(own == path).then_some("page")] {
+                    (name) @if count > 0 { " " span.count { (count) @if own == "/unsettled" && unsettled.next.is_some() { "+" } } }
+                }
+            }
+        }
+        (content)
+    }).await
+}
+
+pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
+    let inbox = person.gate().inbox(&person.caller, paging.before()?).await?;
+    queue(&person, "/", html! {
+        div #cases.stack data-live { @for case in &inbox.cases { (case::card(&person, case, Setting::Inbox)?) } }
+        (empty("Nothing waits for you", html! { "When the policy holds a call, it appears here at once." }))
+        (older("/", inbox.next))
+    }).await
+}
+
+pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
+    let (held, events) = person.gate().pulse(&person.caller).await?;
+    Ok(Json(json!({ "held": held, "events": events })))
+}
+
+pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
+    case::card(&person, &person.gate().case(&person.caller, id.parse()?).await?, Setting::Inbox).map(fragment)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Answer {
+    digest: CallDigest,
+    reason: String,
+    /// `reject`, or the number of uses that are approved.
+    answer: String,
+    assertion: Option<Assertion>,
+}
+
+/// An approval here is always signed, so a stolen cookie approves nothing.
+pub(super) async fn review(person: Person, Path(id): Path<String>, Json(answer): Json<Answer>) -> Page {
+    let Answer { digest, reason, answer, assertion } = answer;
+    let (decision, uses) = match (answer.parse().ok(), &assertion) {
+        (None, _) if answer == "reject" => (ReviewDecision::Reject, None),
+        (uses @ Some(_), Some(signed)) => signed
+            .ceremony
+            .check_origin(&person.console.site.origin)
+            .map(|()| (ReviewDecision::Approve, uses))?,
+        _ => return Err(Fault::invalid("an approval must be signed with your passkey")),
+    };
+    let review = Review { decision, digest, reason, uses, reviewer: None, assertion };
+    person.gate().review(&person.caller, id.parse()?, review).await?;
+    card(person, Path(id)).await
+}
+
+pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> Page {
+    person.gate().refresh_index(&person.caller).await?;
+    let found = person
+        .gate()
+        .search(&person.caller, Search { is_unsettled: true, before: paging.before()?, ..Search::default() })
+        .await?;
+    queue(&person, "/unsettled", html! {
+        div.stack { @for row in &found.rows {
+            @let action = &row.summary.action;
+            article.card.case {
+                header {
+                    div { h2.call { (parts::call(row)) } p.faint { strong { (text(action.agent())) } " asked · " (time(action.created_at())) } }
+                    div.marks { (parts::state(action)) }
+                }
+                footer { (reconciliation(&person, &row.summary)) }
+            }
+        } }
+        (empty("Every outcome is known", html! { "A write that fails or gets no answer may still have taken effect. It waits here until somebody finds out." }))
+        (older("/unsettled", found.next))
+    }).await
+}
+
+pub(super) async fn changes(person: Person) -> Page {
+    let is_operator = *person.caller.workspace() == Workspace::default();
+    let (servers, changes) =
+        if is_operator { person.console.doors.mcp.survey(&person.caller).await? } else { Default::default() };
+    queue(&person, "/tools", html! {
+        div.stack { @for change in &changes { (change_card(&person, change)) } }
+        (empty("No tool has changed", html! { "A tool of an MCP server that changes is out of service until somebody approves the difference here." }))
+        @if !servers.is_empty() {
+            h2.section { "MCP servers" }
+            div.card { table.list {
+                thead { tr { th { "Server" } th { "Tools in service" } th { "Status" } } }
+                tbody { @for server in &servers { tr {
+                    th scope="row" { (server.name) }
+                    td.faint { @match &server.cause { Some(cause) => (text(cause)), None => (server.tools.join(", ")) } }
+                    td.end { span.badge.good[server.status == "up"].wait[server.status != "up"] { (server.status) } }
+                } } }
+            } }
+        }
+    }).await
+}
+
+fn change_card(person: &Person, Change { definition, pinned, offered }: &Change) -> Markup {
+    let lines = |json: &str| match serde_json::from_str(json) {
+        Ok(Value::String(words)) => words + "\n",
+        Ok(other) => format!("{other:#}\n"),
+        Err(_) => json.to_owned(),
+    };
+    let (name, what) = match &definition.part {
+        Part::Tool(tool) => (format!("{}_{tool}", definition.server), "This tool is out of service."),
+        Part::Instructions => {
+            (format!("{}: instructions", definition.server), "All of this server's tools are out of service.")
+        }
+        Part::Launch => (format!("{}: launch", definition.server), "This server is not started."),
+    };
+    html! {
+        article.card.case {
+            header { div { h2 { (text(&name)) } p.faint { (what) } } div.marks { span.badge.wait { @if pinned.is_some() { "changed" } @else { "new" } } } }
+            div.body { (difference(&pinned.as_deref().map(lines).unwrap_or_default(), &lines(offered), None)) }
+            @if person.may(Permission::ApproveTools) {
+                footer { form.answer data-post="/tools" {
+                    p.faint { "A model reads every word of this. Accept it only if you expected the change." }
+                    button.primary name="digest" value=(definition.digest) { "Accept the change" }
+                    (alert())
+                } }
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Accepted {
+    digest: String,
+}
+
+pub(super) async fn approve_change(
+    person: Person,
+    Json(Accepted { digest }): Json<Accepted>,
+) -> Result<StatusCode> {
+    person.console.doors.mcp.approve(&person.caller, vec![digest]).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,118 @@
+//! People's accounts and programs' keys.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use maud::{Markup, html};
+use serde::Deserialize;
+use wardkey_gate::Key;
+use wardkey_policy::{Permission, Role};
+
+use crate::fault::Result;
+use crate::layout::{Page, Section, fragment};
+use crate::parts::{alert, empty, heading, text, time};
+use crate::person::Person;
+
+pub(super) async fn list(person: Person) -> Page {
+    let keys =
+        if person.may(Permission::Audit) { person.gate().keys(&person.caller).await? } else { Vec::new() };
+    let (people, programs): (Vec<_>, Vec<_>) = keys.iter().partition(|key| key.account.is_some());
+    person.page(Section::Keys, "Keys", html! {
+        (heading("Keys", "People sign in with passkeys. Agents and other programs have secret keys."))
+        @if !person.may(Permission::Audit) {
+            (empty("An admin or an auditor can see the keys", html! { "Yours is on " a href="/account" { "your account's page" } "." }))
+        } @else {
+            div.stack { (section(&person, "People", &people, true)) (section(&person, "Programs", &programs, false)) }
+        }
+    }).await
+}
+
+fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Markup {
+    let (may_change, shown) =
+        (person.may(Permission::Administer), if is_people { "invitation" } else { "secret" });
+    html! { section.card {
+        h2.inset { (title) }
+        table.list {
+            thead { tr { th { "Name" } th { "Role" } th { "Made" } th.wide { @if is_people { "Passkey" } @else { "Id" } } th { span.unseen { "Revoke" } } } }
+            tbody { @for key in keys { tr {
+                th scope="row" { (text(&key.name)) }
+                td { (key.role) }
+                td.faint { (time(key.created_at)) }
+                td.wide { code { @match &key.account { Some(own) => { (format!("{:.16}", own.passkey.fingerprint())) "…" }, None => (key.id) } } }
+                td.end { @if may_change && key.id != person.caller.key().id {
+                    form data-post={ "/keys/" (key.id) "/revoke" } data-confirm="Revoke it for good?" {
+                        button.small { "Revoke" span.unseen { " " (text(&key.name)) } } (alert())
+                    }
+                } }
+            } } }
+        }
+        @if may_change { footer {
+            form.answer data-post="/keys" data-into=(shown) {
+                input name="name" required maxlength="128" autocomplete="off" aria-label={ "Name, for " (title) } placeholder="Name";
+                select name="role" aria-label={ "Role, for " (title) } {
+                    @for role in Role::ALL.iter().filter(|role| !is_people || **role != Role::Agent) { option { (role) } }
+                }
+                button.primary name="kind" value=(shown) { @if is_people { "Invite" } @else { "Make a key" } }
+                (alert())
+            }
+            div id=(shown) aria-live="polite" {}
+        } }
+    } }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Wanted {
+    name: String,
+    role: Role,
+    kind: Kind,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Invitation,
+    Secret,
+}
+
+pub(super) async fn create(person: Person, Json(Wanted { name, role, kind }): Json<Wanted>) -> Page {
+    let (gate, name) = (person.gate(), name.trim().to_owned());
+    let (hint, secret) = match kind {
+        Kind::Invitation => {
+            let token = gate.invite(&person.caller, name, role).await?;
+            (
+                "Send them this link. It works once, within a week.",
+                person.console.site.invitation_link(token.expose()),
+            )
+        }
+        Kind::Secret => (
+            "Copy the key now. It is not shown again.",
+            gate.create_key(&person.caller, name, role).await?.1.expose().to_owned(),
+        ),
+    };
+    Ok(fragment(html! { p { (hint) } (copyable(&secret)) }))
+}
+
+pub(super) async fn revoke(person: Person, Path(id): Path<String>) -> Result<StatusCode> {
+    person.gate().revoke_key(&person.caller, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn account(person: Person) -> Page {
+    let key = person.caller.key();
+    person.page(Section::Keys, "Your account", html! {
+        header.top { h1 { (text(&key.name)) } p { (key.role) " in the workspace " (person.caller.workspace()) } }
+        div.stack {
+            @if let Some(account) = &key.account { section.card.padded {
+                h2 { "Your passkey" }
+                p { "Give this line to your auditor yourself, and not by way of the server. With it, " code { "wardkey verify --reviewers" } " accepts only approvals that this passkey signed." }
+                (copyable(&format!("{} {}", account.passkey.fingerprint(), key.name)))
+                p.faint { "For another device, ask an admin for a second invitation under the same name." }
+            } }
+            form data-post="/sign-out" { button { "Sign out" } (alert()) }
+        }
+    }).await
+}
+
+fn copyable(words: &str) -> Markup {
+    html! { p.copyable { code { (words) } button.small type="button" data-copy { "Copy" } } }
+}

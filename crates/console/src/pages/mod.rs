@@ -1,0 +1,55 @@
+//! The pages. A form is posted as JSON, and answered with a piece of a page, or with nothing if the page should
+//! load again.
+
+mod action;
+mod actions;
+mod entry;
+mod inbox;
+mod keys;
+mod overview;
+mod pipelines;
+mod policy;
+mod runs;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+
+use crate::Console;
+
+const MAX_FORM_BYTES: usize = 64 << 10;
+/// For a config file, or a trial's texts, in JSON.
+const MAX_TEXT_BYTES: usize = 8 << 20;
+
+pub(crate) fn routes() -> Router<Arc<Console>> {
+    let long = || DefaultBodyLimit::max(MAX_TEXT_BYTES);
+    Router::new()
+        .route("/sign-in", get(entry::sign_in_page).post(entry::sign_in))
+        .route("/sign-in/challenge", post(entry::knock))
+        .route("/sign-out", post(entry::sign_out))
+        .route("/join", get(entry::join_page).post(entry::join))
+        .route("/join/invitation", post(entry::invitation))
+        .route("/", get(inbox::held))
+        .route("/pulse", get(inbox::pulse))
+        .route("/unsettled", get(inbox::unsettled))
+        .route("/tools", get(inbox::changes).post(inbox::approve_change))
+        .route("/actions", get(actions::list))
+        .route("/actions/{id}", get(action::show))
+        .route("/actions/{id}/card", get(inbox::card))
+        .route("/actions/{id}/review", post(inbox::review))
+        .route("/actions/{id}/reconcile", post(action::reconcile))
+        .route("/actions/{id}/undo", post(action::undo))
+        .route("/actions/{id}/evidence", get(action::download))
+        .route("/runs", get(runs::list))
+        .route("/runs/{id}", get(runs::show))
+        .route("/pipelines", get(pipelines::show).post(pipelines::rehearse).layer(long()))
+        .route("/policy", get(policy::show).post(policy::replay).layer(long()))
+        .route("/overview", get(overview::show))
+        .route("/halts", post(overview::switch))
+        .route("/keys", get(keys::list).post(keys::create))
+        .route("/keys/{id}/revoke", post(keys::revoke))
+        .route("/account", get(keys::account))
+        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
+}

@@ -1,0 +1,116 @@
+//! The charts, the ledger's health and the halt switch.
+
+use axum::Json;
+use axum::extract::Query;
+use axum::http::StatusCode;
+use maud::{Markup, html};
+use serde::Deserialize;
+use wardkey_gate::{Figures, Halt, Period, Span};
+use wardkey_policy::Permission;
+
+use crate::fault::Result;
+use crate::layout::{Page, Section};
+use crate::parts::chart::{Series, bars};
+use crate::parts::{alert, dollars, duration, number, text, time};
+use crate::person::Person;
+
+const SPANS: [(Span, &str, &str); 3] = [
+    (Span::Minutes, "minutes", "15 minutes"),
+    (Span::Day, "day", "24 hours"),
+    (Span::Month, "month", "30 days"),
+];
+
+#[derive(Deserialize)]
+pub(super) struct Chosen {
+    span: Option<Span>,
+}
+
+pub(super) async fn show(person: Person, Query(Chosen { span }): Query<Chosen>) -> Page {
+    let (gate, caller) = (person.gate(), &person.caller);
+    gate.refresh_index(caller).await?;
+    let (figures, halts) = (gate.figures(caller, span).await?, gate.halts(caller).await?);
+    person.page(Section::Overview, "Overview", html! {
+        header.top { h1 { "Overview" } }
+        nav.tabs aria-label="Span" {
+            @for (own, word, name) in SPANS { a href={ "/overview?span=" (word) } aria-current=[(own == figures.span).then_some("page")] { (name) } }
+        }
+        div.charts { (charts(&figures.periods)) }
+        div.halves { (ledger(&person, &figures)) (switches(&person, &halts)) }
+    }).await
+}
+
+fn charts(periods: &[Period]) -> Markup {
+    let sum = |figure: fn(&Period) -> u64| periods.iter().map(figure).sum::<u64>();
+    let verdicts: [Series; 3] = [
+        ("Allowed", "good", |own| own.allowed as f64),
+        ("Held", "wait", |own| own.held as f64),
+        ("Denied", "bad", |own| own.denied as f64),
+    ];
+    let spend: [Series; 1] = [("Spend", "info", |own| own.spend.nanousd as f64)];
+    let waits: [Series; 1] =
+        [("Mean wait", "wait", |own| own.review_micros as f64 / 1e6 / own.reviews.max(1) as f64)];
+    let (reviews, waited) = (sum(|own| own.reviews), sum(|own| own.review_micros) as f64 / 1e6);
+    html! {
+        (bars("Verdicts", &number(sum(|own| own.allowed + own.held + own.denied)), periods, &verdicts, |count| number(count as u64)))
+        (bars("Model spend", &dollars(sum(|own| own.spend.nanousd)), periods, &spend, |nanousd| dollars(nanousd as u64)))
+        (bars("Mean time to a review", &if reviews == 0 { "None".to_owned() } else { duration(waited / reviews as f64) }, periods, &waits, duration))
+    }
+}
+
+fn ledger(person: &Person, Figures { events, behind, last_at, fault, checkpoint, .. }: &Figures) -> Markup {
+    html! { section.card.padded {
+        h2 { "Ledger " @if fault.is_some() { span.badge.bad { "damaged" } } @else { span.badge.good { "healthy" } } }
+        dl.facts {
+            dt { "Events" } dd { (number(*events)) }
+            dt { "Latest" } dd { (time(*last_at)) }
+            dt { "Newest events" } dd { @match fault { Some(fault) => (text(fault)), None => "Signed, and in one chain" } }
+            dt { "Search and charts" } dd { @if *behind == 0 { "Up to date" } @else { (number(*behind)) " events behind" } }
+            dt { "Signing key" } dd { code { (person.gate().public_key().id()) } }
+        }
+        details { summary { "Checkpoint" } pre { (checkpoint) } }
+        p.faint { "Keep a checkpoint elsewhere. With it, " code { "wardkey audit" } " checks every event, and shows a rewritten past." }
+    } }
+}
+
+fn switches(person: &Person, halts: &[Halt]) -> Markup {
+    html! { section #halts.card.padded {
+        h2 { "Halt " @if halts.is_empty() { span.badge.plain { "off" } } @else { span.badge.bad { "halted" } } }
+        p.faint { "During a halt every call is denied. A reviewer can start one, and only an admin can lift it." }
+        @for Halt { agent, by, since } in halts {
+            form.row data-post="/halts" {
+                input type="hidden" name="agent" value=[agent];
+                p { strong { (text(agent.as_deref().unwrap_or("Every agent"))) } span.faint.line { "by " (text(by)) " · " (time(*since)) } }
+                @if person.may(Permission::Administer) { button name="lift" value="yes" { "Lift" } }
+                (alert())
+            }
+        }
+        @if person.may(Permission::Halt) {
+            form.fields data-post="/halts" data-confirm="Deny every call from now on?" {
+                label { "Agent " span.faint { "(leave empty for all)" } input name="agent" autocomplete="off"; }
+                label { "Reason" input name="reason" maxlength="1000" autocomplete="off"; }
+                button.danger { "Halt now" }
+                (alert())
+            }
+        }
+    } }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Switch {
+    agent: String,
+    reason: String,
+    lift: Option<String>,
+}
+
+pub(super) async fn switch(
+    person: Person,
+    Json(Switch { agent, reason, lift }): Json<Switch>,
+) -> Result<StatusCode> {
+    let agent = Some(agent.trim().to_owned()).filter(|agent| !agent.is_empty());
+    match lift {
+        Some(_) => person.gate().lift_halt(&person.caller, agent, reason).await?,
+        None => person.gate().halt(&person.caller, agent, reason).await?,
+    }
+    Ok(StatusCode::NO_CONTENT)
+}

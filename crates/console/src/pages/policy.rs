@@ -1,0 +1,149 @@
+//! The active policy, its history, and what a draft would have changed.
+
+use axum::Json;
+use axum::extract::Query;
+use maud::{Markup, html};
+use serde::Deserialize;
+use wardkey_gate::{Difference, GateError, Replay};
+use wardkey_policy::document::{Access, Document, Mode, Rule, Trust};
+
+use crate::fault::Fault;
+use crate::layout::{Page, Section, fragment};
+use crate::parts::{self, alert, decision, difference, more, number, prose, text, time};
+use crate::person::Person;
+
+#[derive(Deserialize)]
+pub(super) struct Chosen {
+    version: Option<u32>,
+}
+
+pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen>) -> Page {
+    let (gate, caller) = (person.gate(), &person.caller);
+    gate.refresh_index(caller).await?;
+    let active = gate.policy(caller).await?;
+    let version = version.unwrap_or(active.id.version);
+    let recorded = if version == active.id.version {
+        Some(active.policy.json().clone())
+    } else {
+        gate.past_policy(caller, version).await?
+    };
+    let recorded = recorded.ok_or(GateError::NotFound("there is no policy of that version"))?;
+    let document: Document = recorded.decode().map_err(GateError::from)?;
+    let (history, before) = (
+        gate.activations(caller, version.saturating_add(25)).await?,
+        gate.past_policy(caller, version.saturating_sub(1)).await?,
+    );
+    let source = |document: &Document| {
+        toml::to_string(document).or_else(|_| serde_json::to_string_pretty(document)).unwrap_or_default()
+    };
+    person.page(Section::Policy, "Policy", html! {
+        header.top {
+            h1 { "Policy, version " (version) " " @if version == active.id.version { span.badge.good { "active" } } @else { span.badge.plain { "replaced" } } }
+            p { @if document.mode == Mode::Observe { "Observe mode: verdicts are recorded, and no call is held or denied." }
+                @else { "Deny beats review, and review beats allow. With no rule, a read is allowed and a write is held." } }
+        }
+        div.columns {
+            div.stack {
+                (rules(&document))
+                (tools(&document))
+                @if let Some(before) = before.and_then(|json| json.decode::<Document>().ok()) {
+                    section.card.padded { h2 { "Changes from version " (version - 1) } (difference(&source(&before), &source(&document), Some(3))) }
+                }
+            }
+            section.card.padded {
+                h2 { "History" }
+                ol.history { @for own in &history { li {
+                    a href={ "/policy?version=" (own.id.version) } aria-current=[(own.id.version == version).then_some("page")] { "Version " (own.id.version) }
+                    span.faint { (time(own.at)) " · " @match &own.by { Some(name) => (text(name)), None => "config file" } }
+                } } }
+                (more(history.last().filter(|last| last.id.version > 1).map(|last| format!("/policy?version={}", last.id.version - 1)), "Older ones"))
+            }
+        }
+        h2.section { "What would a draft have changed?" }
+        div.halves {
+            form.card.padded.fields data-post="/policy" data-into="replay" {
+                label { "Edit this version, or paste a config file" textarea.source name="source" rows="16" spellcheck="false" { (source(&document)) } }
+                label { "Try it on the latest" select name="count" { @for count in [100, 1_000, 10_000] { option value=(count) selected[count == 1_000] { (number(count)) " actions" } } } }
+                button.primary { "Try the draft" }
+                (alert())
+            }
+            section.card.padded { h2 { "Differences" } div #replay aria-live="polite" { p.faint { "Each action is judged again on the facts of its first verdict. Nothing is activated." } } }
+        }
+    }).await
+}
+
+fn rules(document: &Document) -> Markup {
+    let asks = |rule: &Rule| {
+        let count = rule.reviewers.map(|count| format!("{count} reviewers"));
+        let parts = [
+            count,
+            rule.group.as_ref().map(|name| format!("group {name}")),
+            rule.passkey.then(|| "passkey".to_owned()),
+        ];
+        Vec::from_iter(
+            parts.into_iter().flatten().chain(rule.waive.iter().map(|label| format!("waives {label}"))),
+        )
+        .join(", ")
+    };
+    html! { section.card {
+        h2.inset { "Rules" }
+        @if document.rules.is_empty() { p.faint.inset { "There are none." } } @else { table.list {
+            thead { tr { th { "Rule" } th { "Tools" } th { "Then" } } }
+            tbody { @for rule in &document.rules { tr {
+                th scope="row" { (text(&rule.id)) @if let Some(when) = &rule.when { code.condition { (text(when)) } } }
+                td { (text(&rule.tools.join(", "))) span.faint.line { (text(&asks(rule))) } }
+                td.end { (decision(rule.then)) }
+            } } }
+        } }
+    } }
+}
+
+fn tools(document: &Document) -> Markup {
+    html! { section.card {
+        h2.inset { "Tools" }
+        @if document.tools.is_empty() { p.faint.inset { "None is declared, so every call is held." } } @else { table.list {
+            thead { tr { th { "Tool" } th { "Notes" } th { "Effect" } } }
+            tbody { @for (name, tool) in &document.tools {
+                @let notes = [
+                    (tool.output == Trust::Untrusted, "untrusted output".to_owned()),
+                    (tool.private, "private".to_owned()),
+                    (!tool.targets.is_empty(), format!("targets {}", tool.targets.join(", "))),
+                    (tool.high_stakes, "high stakes".to_owned()),
+                    (tool.once.is_some(), format!("once for {}", tool.once.as_deref().unwrap_or_default())),
+                    (tool.undo.is_some(), "can be undone".to_owned()),
+                ];
+                tr {
+                    th scope="row" { (text(name)) }
+                    td.faint { (text(&Vec::from_iter(notes.into_iter().filter(|(is_so, _)| *is_so).map(|(_, note)| note)).join(" · "))) }
+                    td.end { span.badge.plain[tool.effect == Access::Read].info[tool.effect == Access::Write] { (tool.effect) } }
+                }
+            } }
+        } }
+    } }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Draft {
+    source: String,
+    count: String,
+}
+
+pub(super) async fn replay(person: Person, Json(Draft { source, count }): Json<Draft>) -> Page {
+    let compile = person.console.doors.compile_draft;
+    let draft = tokio::task::spawn_blocking(move || compile(&source))
+        .await
+        .map_err(Fault::invalid)?
+        .map_err(Fault::invalid)?;
+    let Replay { judged, erased, changes, differences } =
+        person.gate().replay(&person.caller, draft, count.parse().map_err(Fault::invalid)?).await?;
+    let changed: usize = changes.iter().map(|(.., count)| count).sum();
+    Ok(fragment(html! {
+        p { strong { (number(changed as u64)) " of " (number(judged as u64)) } " verdicts would have differed." @if erased > 0 { " " (erased) " more actions are erased." } }
+        ul.changes { @for (from, to, count) in changes { li { (decision(from)) " to " (decision(to)) " " strong { (number(count as u64)) } } } }
+        ol.differences { @for Difference { row, was, ruling } in &differences { li {
+            div.call { (parts::call(row)) }
+            p { (decision(*was)) " to " (decision(ruling.verdict.decision)) " " span.faint { (prose(&ruling.reason)) } }
+        } } }
+        @if changed > differences.len() { p.faint { "These are the newest " (differences.len()) "." } }
+    }))
+}

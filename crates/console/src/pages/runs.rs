@@ -1,0 +1,102 @@
+//! The runs, and the steps of one.
+
+use axum::extract::{Path, Query};
+use maud::{Markup, html};
+use serde::Deserialize;
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_gate::{RunStep, RunSummary};
+use wardkey_policy::record::{Completion, Ending};
+
+use crate::layout::{Page, Section};
+use crate::parts::chart::waterfall;
+use crate::parts::{self, dollars, duration, empty, heading, more, number, prose, text, time};
+use crate::person::Person;
+
+#[derive(Deserialize)]
+pub(super) struct Paging {
+    before: Option<u64>,
+    #[serde(default)]
+    after: u64,
+}
+
+pub(super) async fn list(person: Person, Query(Paging { before, .. }): Query<Paging>) -> Page {
+    person.gate().refresh_index(&person.caller).await?;
+    let (runs, next) = person.gate().runs(&person.caller, before).await?;
+    person.page(Section::Runs, "Runs", html! {
+        (heading("Runs", "Each turn of an agent, with its sub-agents: what it asked of models and tools, and what that cost."))
+        @if runs.is_empty() { (empty("No run yet", html! { "A run appears with its first model call or tool call." })) }
+        @else {
+            div.card { table.list {
+                thead { tr { th { "Run" } th { "Agent" } th { "Began" } @for name in ["Model calls", "Tool calls", "Tokens"] { th.figure.wide { (name) } } th.figure { "Cost" } } }
+                tbody { @for run in &runs { tr {
+                    th scope="row" { a.tool href={ "/runs/" (run.id) } { (name(run)) } @if run.blocks > 0 { " " span.badge.bad { "blocked" } } }
+                    td { (text(&run.agent)) }
+                    td.faint { (time(run.started_at)) }
+                    @for count in [run.model_calls, run.tool_calls, run.spend.tokens] { td.figure.wide { (number(count)) } }
+                    td.figure.end { (dollars(run.spend.nanousd)) }
+                } } }
+            } }
+        }
+        (more(next.map(|seq| format!("/runs?before={seq}")), "Older ones"))
+    }).await
+}
+
+pub(super) async fn show(
+    person: Person,
+    Path(id): Path<Hash>,
+    Query(Paging { after, .. }): Query<Paging>,
+) -> Page {
+    person.gate().refresh_index(&person.caller).await?;
+    let (run, steps, next) = person.gate().run(&person.caller, id, after).await?;
+    let totals = [
+        ("Model calls", number(run.model_calls)),
+        ("Tool calls", number(run.tool_calls)),
+        ("Tokens", number(run.spend.tokens)),
+        ("Cost", dollars(run.spend.nanousd)),
+        ("Took", duration(seconds(run.started_at, run.last_at))),
+    ];
+    person.page(Section::Runs, "Run", html! {
+        header.top { p.crumb { a href="/runs" { "Runs" } } h1 { (name(&run)) } p { (text(&run.agent)) " · " (time(run.started_at)) } }
+        dl.totals { @for (name, figure) in totals { div.card { dt { (name) } dd { (figure) } } } }
+        ol.steps { @for (at, step) in &steps {
+            li {
+                span.offset { "+" (duration(seconds(run.started_at, *at))) }
+                div.card.padded { @match step {
+                    RunStep::Model(call) => (model_call(call)),
+                    RunStep::Pipeline(own) => { header { h2 { "Processors" } } (waterfall(&own.processors)) }
+                    RunStep::Action(row) => {
+                        header { h2.call { (parts::call(row)) } (parts::state(&row.summary.action)) }
+                        p.faint { (prose(&row.summary.reason)) }
+                    }
+                } }
+            }
+        } }
+        (more(next.map(|seq| format!("/runs/{id}?after={seq}")), "Later steps"))
+    }).await
+}
+
+fn model_call(call: &Completion) -> Markup {
+    let tokens = [(call.input_tokens, "in"), (call.output_tokens, "out")].into_iter();
+    let figures = tokens
+        .filter_map(|(count, way)| Some(format!("{} tokens {way}", number(count?))))
+        .chain(call.cost_nanousd.map(dollars));
+    html! {
+        header {
+            div { h2 { (text(&call.model)) } p.faint { (Vec::from_iter(figures).join(" · ")) } }
+            @match call.ending {
+                Some(ending @ (Ending::Blocked | Ending::Failed)) => span.badge.bad { (ending) },
+                Some(ending) => span.badge.plain { (ending) },
+                None => span.badge.plain { "reported by the host" },
+            }
+        }
+        @if !call.processors.is_empty() { (waterfall(&call.processors)) }
+    }
+}
+
+fn name(run: &RunSummary) -> Markup {
+    text(&run.name.clone().unwrap_or_else(|| format!("{:.8}", run.id)))
+}
+
+fn seconds(from: Timestamp, to: Timestamp) -> f64 {
+    (to.as_micros() - from.as_micros()) as f64 / 1e6
+}

@@ -1,0 +1,117 @@
+//! An action as a card: what it would do, who asks, why it waits, and the reviewer's answer.
+
+use maud::{Markup, html};
+use wardkey_evidence::Timestamp;
+use wardkey_gate::{Case, ReviewDecision, Summary};
+use wardkey_ledger::Clock;
+use wardkey_policy::Permission;
+use wardkey_policy::action::{State, Violation};
+
+use super::value::members;
+use super::{alert, prose, state, text, time};
+use crate::fault::Result;
+use crate::person::Person;
+
+/// Longer arguments are shown, and can be approved, only on the action's own page.
+const MAX_LISTED_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Setting {
+    Inbox,
+    Alone,
+}
+
+pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Markup> {
+    let Summary { id, action, call, reason, .. } = &case.summary;
+    let (verdict, is_pending) = (&action.judgement().verdict, action.state() == State::Pending);
+    let is_long = call
+        .as_ref()
+        .is_some_and(|call| call.arguments.exact().len() + call.context.exact().len() > MAX_LISTED_BYTES);
+    let is_whole = setting == Setting::Alone || !is_long;
+    let version =
+        format!("{}/{}/{}", action.state(), action.approvers().len(), action.judgement().policy.version);
+    Ok(html! {
+        article.card.case.answered[!is_pending && setting == Setting::Inbox] id=(id) data-version=(version) tabindex="-1"
+            aria-labelledby={ (id) "-title" } {
+            header {
+                div {
+                    h2 id={ (id) "-title" } {
+                        @if setting == Setting::Inbox { a href={ "/actions/" (id) } { (text(&action.subject().tool)) } }
+                        @else { (text(&action.subject().tool)) }
+                    }
+                    p.faint {
+                        strong { (text(action.agent())) }
+                        @if action.subject().undoes.is_some() { " asked to undo an action" } @else { " asked" }
+                        @if let Some(user) = call.as_ref().and_then(|call| call.end_user.as_ref()) { " for " strong { (text(user)) } }
+                        " · " (time(action.created_at()))
+                    }
+                }
+                div.marks {
+                    @if verdict.terms.undoable { span.badge.plain { "can be undone" } }
+                    @else if is_pending { span.badge.plain { "cannot be undone" } }
+                    @if let Some(end) = action.due().filter(|_| is_pending) { (time_left(end)) } @else { (state(action)) }
+                }
+            }
+            div.body {
+                @match call {
+                    None => p.faint { "Its arguments were erased." },
+                    Some(_) if !is_whole => p { "Its arguments are long. " a href={ "/actions/" (id) } { "Open it to read them all" } "." },
+                    Some(call) => (members(&call.arguments, &case.traced)),
+                }
+                p.why { strong { @if is_pending { "Why it waits" } @else { "Verdict" } } span { (prose(reason)) } }
+                @if let Some(call) = call.as_ref().filter(|call| is_whole && !call.context.is_empty()) {
+                    details { summary { "Context, as the agent's host states it" } (members(&call.context, &[])) }
+                }
+            }
+            @if is_pending { footer { (answer(person, case, is_whole)?) } }
+            @else if let Some(review) = &case.summary.review {
+                footer {
+                    p {
+                        @if review.decision == ReviewDecision::Approve { "Approved" } @else { "Rejected" }
+                        " by " strong { (text(&review.reviewer.id)) }
+                        @if let Some(why) = review.reason.as_ref().filter(|why| !why.is_empty()) { ": " (text(why)) }
+                    }
+                }
+            }
+        }
+    })
+}
+
+/// The script counts down from the server's figure, so a wrong clock in the browser misleads nobody.
+fn time_left(end: Timestamp) -> Markup {
+    let seconds = (end.as_micros() - Clock::system().now().as_micros()).max(0) / 1_000_000;
+    html! { span.badge.wait data-left=(seconds) title=(end.readable()) { "until " (end.readable()) } }
+}
+
+/// The challenge is in the page, so the passkey signs the call and the verdict that were shown.
+fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
+    let Summary { id, action, .. } = &case.summary;
+    let (admitted, uses) = (action.admits_approval(person.name()), action.judgement().verdict.terms.uses);
+    let has_approved = action.approvers().iter().any(|approver| approver.name == person.name());
+    Ok(html! {
+        @if let Some(needs) = action.needs() {
+            p.needs {
+                @if !action.approvers().is_empty() {
+                    "Approved by " @for (at, approver) in action.approvers().iter().enumerate() { @if at > 0 { ", " } strong { (text(&approver.name)) } } ". "
+                }
+                (prose(&format!("{} {needs}", if action.approvers().is_empty() { "it needs" } else { "it still needs" })))
+            }
+        }
+        @if !person.may(Permission::Review) { p.faint { "Your role can read this, but not answer it." } }
+        @else if admitted == Err(Violation::SelfReview) { p.faint { "You proposed this, so somebody else must answer it." } }
+        @else {
+            form.answer data-post={ "/actions/" (id) "/review" } data-replaces=(id) {
+                input type="hidden" name="digest" value=(action.subject().digest);
+                // Enter in the field must not choose an answer.
+                button type="submit" disabled hidden {}
+                input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason (the agent is told it)";
+                button.danger name="answer" value="reject" { "Reject" }
+                @if admitted.is_ok() && is_whole {
+                    @if uses > 1 { button name="answer" value=(uses) data-challenge=(case.challenge(uses)?) { "Approve " (uses) " such calls" } }
+                    button.primary name="answer" value="1" data-challenge=(case.challenge(1)?) { "Approve" }
+                } @else if admitted.is_err() && !has_approved { p.faint { "You are not among those who may approve it." } }
+                (alert())
+            }
+        }
+    })
+}

@@ -1,0 +1,77 @@
+//! Who is signed in.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderName, Method, StatusCode, header};
+use wardkey_evidence::Hash;
+use wardkey_gate::{Caller, Gate};
+use wardkey_policy::Permission;
+
+use crate::Console;
+use crate::fault::{Fault, Result};
+
+/// The prefix makes a browser refuse it from any other host, and over plain HTTP from any but localhost.
+const COOKIE: &str = "__Host-wardkey";
+const CSRF_HEADER: &str = "x-wardkey-csrf";
+
+/// A handler that takes one runs only for somebody who is signed in, and changes nothing for another site's page.
+pub(crate) struct Person {
+    pub(crate) caller: Caller,
+    pub(crate) token: String,
+    pub(crate) console: Arc<Console>,
+}
+
+impl Person {
+    pub(crate) fn gate(&self) -> &Gate {
+        &self.console.doors.gate
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.caller.key().name
+    }
+
+    pub(crate) fn may(&self, permission: Permission) -> bool {
+        self.caller.key().role.may(permission)
+    }
+
+    /// What only the console's own pages can read, and must send back with each change.
+    pub(crate) fn csrf(&self) -> Hash {
+        Hash::of(format!("csrf/{}", self.token))
+    }
+}
+
+impl FromRequestParts<Arc<Console>> for Person {
+    type Rejection = Fault;
+
+    async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self> {
+        let cookies = parts
+            .headers
+            .get_all(header::COOKIE)
+            .iter()
+            .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        let own = |cookie: &[u8]| {
+            Some(str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('=')?.to_owned())
+        };
+        let token = cookies.filter_map(own).next().unwrap_or_default();
+        let person =
+            Self { caller: console.doors.gate.signed_in(&token).await?, token, console: Arc::clone(console) };
+        let sent = parts.headers.get(CSRF_HEADER).map(Hash::of);
+        if !matches!(parts.method, Method::GET | Method::HEAD)
+            && sent != Some(Hash::of(person.csrf().to_string()))
+        {
+            return Err(Fault::new(
+                StatusCode::FORBIDDEN,
+                "this page is from an earlier sign-in; load it again",
+            ));
+        }
+        Ok(person)
+    }
+}
+
+/// Sets the cookie, or removes it. It is `Lax`, so that the link in a notice opens its action.
+pub(crate) fn cookie(token: Option<&str>) -> [(HeaderName, String); 1] {
+    let (token, age) = token.map_or(("", "; Max-Age=0"), |token| (token, ""));
+    [(header::SET_COOKIE, format!("{COOKIE}={token}; Path=/; Secure; HttpOnly; SameSite=Lax{age}"))]
+}

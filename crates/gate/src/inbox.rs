@@ -1,0 +1,131 @@
+//! An action with all that a reviewer needs to answer it.
+
+use std::sync::Arc;
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::View;
+use wardkey_policy::action::State;
+use wardkey_policy::provenance::Origin;
+use wardkey_policy::record::Consent;
+use wardkey_policy::{Permission, Policy};
+
+use crate::dossier::Dossier;
+use crate::summary::Detail;
+use crate::{ActionId, ActivePolicy, Caller, Gate, GateError, Result, Summary, index, query};
+
+const PAGE: usize = 20;
+/// The held actions are counted up to this many.
+const MAX_COUNTED: usize = 100;
+
+/// An action, for a person.
+#[derive(Debug)]
+pub struct Case {
+    /// With its call.
+    pub summary: Summary,
+    /// If its session had read untrusted text: each target and link, with where it came from.
+    pub traced: Vec<Traced>,
+    /// The run that it is listed in.
+    pub run: Hash,
+}
+
+/// A value that points somewhere.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Traced {
+    pub argument: String,
+    pub value: String,
+    pub origin: Origin,
+}
+
+/// The actions that wait for a review.
+#[derive(Debug)]
+pub struct Inbox {
+    /// The newest first.
+    pub cases: Vec<Case>,
+    /// If there are more, the id before which they come.
+    pub next: Option<ActionId>,
+}
+
+impl Case {
+    /// What a passkey signs to approve it for this many uses.
+    pub fn challenge(&self, uses: u32) -> Result<Hash> {
+        let (action, id) = (&self.summary.action, self.summary.id.to_string());
+        let (subject, verdict) = (action.subject(), action.judgement().hash()?);
+        Ok(Consent { action: &id, digest: subject.digest, session: subject.session, verdict, uses }
+            .challenge())
+    }
+
+    fn new(view: &View<'_>, active: &ActivePolicy, dossier: Dossier) -> Result<Self> {
+        let (judgement, call) =
+            (dossier.action().judgement(), dossier.proposal(view)?.map(|proposal| proposal.call));
+        let mut traced = Vec::new();
+        if let Some(call) = call.as_ref().filter(|_| !judgement.facts.origins.is_empty()) {
+            let policy = judge_of(view, active, &dossier)?;
+            let inquiry = policy.examine(dossier.action().agent(), call);
+            traced.extend(inquiry.traced().zip(&judgement.facts.origins).map(
+                |((argument, value), origin)| Traced {
+                    argument: argument.to_owned(),
+                    value: value.to_owned(),
+                    origin: origin.clone(),
+                },
+            ));
+        }
+        let run = index::run_of(view, &dossier, call.as_ref())?;
+        Ok(Self { summary: Summary::new(view, dossier, Detail::Call)?, traced, run })
+    }
+}
+
+impl Gate {
+    /// One page of the actions that wait for a review.
+    pub async fn inbox(&self, caller: &Caller, before: Option<ActionId>) -> Result<Inbox> {
+        let policies = self.policies.clone();
+        self.read(caller, Permission::ReadAll, move |view, _| {
+            let keys = query::keys(view, Some(State::Pending), None, before.as_ref(), PAGE + 1)?;
+            let active = policies.active(view)?;
+            let case = |key: &String| Case::new(view, &active, Dossier::load(view, key)?);
+            let cases = keys.iter().take(PAGE).map(case).collect::<Result<Vec<_>>>()?;
+            Ok(Inbox {
+                next: cases.last().filter(|_| keys.len() > PAGE).map(|last| last.summary.id.clone()),
+                cases,
+            })
+        })
+        .await
+    }
+
+    /// One action, in any state.
+    pub async fn case(&self, caller: &Caller, id: ActionId) -> Result<Case> {
+        let policies = self.policies.clone();
+        self.read(caller, Permission::ReadAll, move |view, caller| {
+            Case::new(view, &policies.active(view)?, Dossier::load_for(view, caller, &id)?)
+        })
+        .await
+    }
+
+    /// How many actions wait for a review, up to 100, and how many events there are, which tells whether
+    /// anything has happened.
+    pub async fn pulse(&self, caller: &Caller) -> Result<(usize, u64)> {
+        self.read(caller, Permission::ReadAll, |view, _| {
+            Ok((query::keys(view, Some(State::Pending), None, None, MAX_COUNTED)?.len(), view.size()))
+        })
+        .await
+    }
+}
+
+/// The policy that gave an action's latest verdict.
+fn judge_of(view: &View<'_>, active: &ActivePolicy, dossier: &Dossier) -> Result<Arc<Policy>> {
+    let digest = dossier.action().judgement().policy.digest;
+    if digest == active.id.digest {
+        return Ok(Arc::clone(&active.policy));
+    }
+    let compile = |seq: &u64| {
+        Policy::from_json(view.private(*seq).ok()??).ok().filter(|policy| policy.digest() == digest)
+    };
+    dossier
+        .events()
+        .related
+        .iter()
+        .rev()
+        .find_map(compile)
+        .map(Arc::new)
+        .ok_or_else(|| GateError::damaged("a policy cannot be read"))
+}

@@ -1,0 +1,127 @@
+//! Who must approve a held call.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::document::{Document, Rule};
+use crate::finding::remedy;
+use crate::{Decision, Finding, Place};
+
+const MAX_REVIEWERS: u32 = 16;
+const MAX_MEMBERS: usize = 256;
+
+/// What the rules that hold a call ask, beyond one approval by any reviewer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quorum {
+    /// Each must be met. One approval counts toward all that its reviewer may answer.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub demands: BTreeSet<Demand>,
+    /// Whether only approvals that a passkey signed count.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub passkey: bool,
+}
+
+/// A number of different reviewers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Demand {
+    /// How many.
+    pub reviewers: u32,
+    /// The name and the members of their group. Absent: any will do.
+    pub group: Option<(String, BTreeSet<String>)>,
+}
+
+/// Somebody who has approved, with a key of their own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approver {
+    /// Their key's name.
+    pub name: String,
+    /// Whether their passkey signed it.
+    pub signed: bool,
+}
+
+impl Quorum {
+    pub(crate) fn of(rules: &[&Rule], document: &Document) -> Self {
+        let demand = |rule: &&Rule| {
+            let group = rule
+                .group
+                .as_ref()
+                .map(|name| (name.clone(), document.groups.get(name).cloned().unwrap_or_default()));
+            rule.has_quorum().then(|| Demand { reviewers: rule.reviewers.unwrap_or(1), group })
+        };
+        Self {
+            demands: rules.iter().filter_map(demand).collect(),
+            passkey: rules.iter().any(|rule| rule.passkey),
+        }
+    }
+
+    /// Whether any one approval will do.
+    pub fn is_empty(&self) -> bool {
+        self.demands.is_empty()
+    }
+
+    /// What is left to meet after these approvals.
+    pub fn lacking(&self, approvers: &[Approver]) -> Vec<Demand> {
+        let left = |demand: &Demand| {
+            let given =
+                approvers.iter().filter(|own| demand.admits(&own.name) && (own.signed || !self.passkey));
+            let reviewers = demand.reviewers.saturating_sub(given.count().try_into().unwrap_or(u32::MAX));
+            (reviewers > 0).then(|| Demand { reviewers, group: demand.group.clone() })
+        };
+        self.demands.iter().filter_map(left).collect()
+    }
+}
+
+impl Demand {
+    /// Whether an approval by this name counts toward it.
+    pub fn admits(&self, name: &str) -> bool {
+        self.group.as_ref().is_none_or(|(_, members)| members.contains(name))
+    }
+}
+
+impl fmt::Display for Demand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} reviewer{}", self.reviewers, if self.reviewers == 1 { "" } else { "s" })?;
+        self.group.as_ref().map_or(Ok(()), |(name, _)| write!(f, " of the group `{name}`"))
+    }
+}
+
+impl Rule {
+    fn has_quorum(&self) -> bool {
+        self.passkey || self.group.is_some() || self.reviewers.is_some_and(|count| count != 1)
+    }
+
+    /// Why its quorum could never be met, or means nothing.
+    pub(crate) fn check_quorum(&self, document: &Document, place: &Place) -> Option<Finding> {
+        let (count, key) = (self.reviewers.unwrap_or(1), |key: &str| place.key(key));
+        let group = self.group.as_ref().map(|name| (name, document.groups.get(name)));
+        Some(match group {
+            _ if !self.has_quorum() => return None,
+            _ if self.then != Decision::Review => {
+                key("then").error("`reviewers`, `group` and `passkey` need `then = \"review\"`")
+            }
+            _ if self.uses.is_some() => key("uses").error(
+                "with `reviewers`, `group` or `passkey`, each call needs its own approvals; remove `uses`",
+            ),
+            _ if !(1..=MAX_REVIEWERS).contains(&count) => {
+                key("reviewers").error(format_args!("use a number from 1 to {MAX_REVIEWERS}"))
+            }
+            Some((name, None)) => {
+                let remedy = remedy(
+                    name,
+                    document.groups.keys().map(String::as_str),
+                    "list its members under [groups]",
+                );
+                key("group").error(format_args!("there is no group `{name}`; {remedy}"))
+            }
+            Some((name, Some(members))) if !(count as usize..=MAX_MEMBERS).contains(&members.len()) => key(
+                "group",
+            )
+            .error(format_args!("give the group `{name}` from {count} to {MAX_MEMBERS} different names")),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! What goes with the console and needs no browser. `tests/console` has the rest.
+
+use serde_json::{Value, json};
+
+use crate::gateway::provider::Provider;
+use crate::harness::{STARTER, Server, eventually, refund, run};
+
+#[test]
+fn notices_tell_of_held_expiring_and_unknown_actions_without_their_arguments() {
+    let (hook, slack) = (Provider::start(), Provider::start());
+    for _ in 0..3 {
+        hook.says("ok");
+        slack.says("ok");
+    }
+    let server = Server::start(&format!(
+        "deadlines = {{ review_seconds = 20, result_seconds = 1 }}
+        tools.refund.output = 'trusted'
+        rules = [{{ id = 'small', tools = ['refund'], when = 'args.amount <= 20', then = 'allow' }}]
+        notices.ops = {{ url = '{}', secret_env = 'TEST_WEBHOOK_SECRET' }}
+        notices.team = {{ format = 'slack', url = '{}', events = ['held'] }}",
+        hook.url, slack.url
+    ));
+    let (mut agent, calls) = (server.client("support", "agent"), [refund(50), refund(5)]);
+    let [held, lost] = calls.each_ref().map(|call| agent.post("/v1/actions", call)["id"].clone());
+
+    let sent = eventually("three notices", || Some(hook.requests()).filter(|sent| sent.len() == 3));
+    let bodies = Vec::from_iter(sent.iter().map(|sent| serde_json::from_str::<Value>(&sent.body).unwrap()));
+    for (kind, id) in [("action.held", &held), ("action.expiring", &held), ("action.unknown", &lost)] {
+        let data = &bodies.iter().find(|body| body["type"] == kind).unwrap()["data"];
+        assert!(data["id"] == *id && data["url"].as_str().unwrap().ends_with(id.as_str().unwrap()), "{data}");
+    }
+    assert!(sent.iter().all(|sent| sent.headers.contains_key("webhook-signature")));
+    assert_eq!(slack.requests().len(), 1);
+    assert!(
+        slack.last()["text"].as_str().unwrap().contains(&format!("/actions/{}|", held.as_str().unwrap()))
+    );
+    for notice in sent.iter().chain(&slack.requests()) {
+        assert!(calls.iter().all(|call| !notice.body.contains(call["arguments"]["order"].as_str().unwrap())));
+    }
+}
+
+#[test]
+fn a_draft_is_tried_on_past_actions_and_not_activated() {
+    let server = Server::start(STARTER);
+    let mut agent = server.client("support", "agent");
+    run(&mut agent, &refund(5));
+    let changed = run(&mut agent, &refund(18));
+    let before = server.admin().get("/v1/policy");
+
+    server.write("draft.toml", STARTER.replace("args.amount <= 20", "args.amount <= 15"));
+    server
+        .wardkey("policy try draft.toml")
+        .says(0, "1 of 2 verdicts would have differed")
+        .says(0, changed["id"].as_str().unwrap());
+    server.wardkey("policy try wardkey.toml").says(0, "0 of 2 verdicts");
+    assert_eq!(server.admin().get("/v1/policy"), before);
+    assert_eq!(
+        agent.send("POST", "/v1/policy/try", json!({ "source": STARTER }).to_string()).unwrap().status,
+        403
+    );
+}
+
+#[test]
+fn only_the_first_start_prints_an_invitation_and_no_log_has_it() {
+    let mut server = Server::start(STARTER);
+    let printed =
+        eventually("the link", || Some(server.read("printed")).filter(|text| text.contains("/join#")));
+    let token = printed.split_once("/join#").unwrap().1.split_whitespace().next().unwrap();
+    assert!(!server.read("log").contains(token));
+    server.crash();
+    server.wardkey("invite ann --role reviewer").says(0, "/join#");
+    assert!(!server.read("printed").contains("/join#"));
+}

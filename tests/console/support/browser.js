@@ -1,0 +1,89 @@
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { chromium } from "playwright-core";
+import { endings, PATIENCE_MS } from "./wardkey.js";
+
+const executablePath =
+  process.env.CHROMIUM ??
+  process.env.PATH.split(delimiter)
+    .map((folder) => join(folder, "chromium"))
+    .find(existsSync);
+assert(executablePath, "Install chromium, or set CHROMIUM to the path of one.");
+
+const browser = await chromium.launch({
+  executablePath,
+  args: [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+  ],
+});
+endings.push(() => browser.close());
+
+/**
+ * A page with its own cookies and authenticator, for the length of the test `t`.
+ * The test fails if the page does anything that the console never should.
+ */
+export async function visitor(t, server) {
+  const context = await browser.newContext({ baseURL: server.origin });
+  context.setDefaultTimeout(PATIENCE_MS);
+  const troubles = [];
+  t.after(() => context.close());
+  // A hook that throws skips those after it, so this one is added when all the others have been.
+  t.after(() => t.after(() => assert.deepEqual(troubles, [])));
+
+  await context.exposeFunction("reportViolation", (what) => troubles.push(`CSP: ${what}`));
+  await context.addInitScript(() =>
+    addEventListener("securitypolicyviolation", (event) =>
+      reportViolation(`${event.violatedDirective} ${event.blockedURI} on ${event.documentURI}`),
+    ),
+  );
+  context.on("weberror", (failure) => troubles.push(`script: ${failure.error()}`));
+  context.on("request", (request) => {
+    if (new URL(request.url()).origin !== server.origin) troubles.push(`request: ${request.url()}`);
+  });
+  context.on("dialog", (dialog) => {
+    if (dialog.type() !== "confirm") troubles.push(`dialog: ${dialog.message()}`);
+    return dialog.accept();
+  });
+
+  const page = await context.newPage();
+  const devtools = await context.newCDPSession(page);
+  await devtools.send("WebAuthn.enable");
+  await devtools.send("WebAuthn.addVirtualAuthenticator", {
+    options: {
+      protocol: "ctap2",
+      transport: "internal",
+      hasResidentKey: true,
+      hasUserVerification: true,
+      isUserVerified: true,
+    },
+  });
+  return page;
+}
+
+export const button = (within, name) => within.getByRole("button", { name, exact: true });
+export const heading = (within, name) => within.getByRole("heading", { name, exact: true });
+export const card = (page, { id }) => page.locator(`article[id="${id}"]`);
+
+/** Waits for a form to tell a failure, and gives its words. */
+export const failure = (within) =>
+  within.getByRole("alert").filter({ hasText: /\S/ }).textContent();
+
+/** Uses an invitation, and gives the page at its inbox. Only the first link needs a `name`. */
+export async function accept(t, server, link, name) {
+  const page = await visitor(t, server);
+  await page.goto(link);
+  if (name) await page.getByRole("textbox", { name: "Your name" }).fill(name);
+  await button(page, "Create a passkey").click();
+  await heading(page, "Inbox").waitFor();
+  await page.waitForLoadState();
+  return page;
+}
+
+export const person = async (t, server, name, role) =>
+  accept(t, server, await server.invite(name, role));
