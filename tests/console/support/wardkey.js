@@ -10,6 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 const HOME = join(import.meta.dirname, "..");
 const BINARY = resolve(process.env.WARDKEY_BIN ?? join(HOME, "../../target/debug/wardkey"));
+const INVITATION = /(http:\S+\/join#\S+)\n/;
 export const PATIENCE_MS = 60_000;
 
 /** What this test file has started. It is ended in reverse, so that nothing loses its folder. */
@@ -30,10 +31,42 @@ export async function eventually(what, look) {
   throw new Error(`Gave up waiting for ${what}.`);
 }
 
-/** Starts the real server in a new folder, on the tests' policy or else on that of `wardkey init`. */
-export async function serve({ starter = false } = {}) {
+function newFolder() {
   const folder = mkdtempSync(join(tmpdir(), "wardkey-console-"));
   endings.push(() => rmSync(folder, { recursive: true }));
+  return folder;
+}
+
+/** Runs a command that listens, and gives a function that waits for it to print a pattern. */
+function start(folder, ...command) {
+  const child = spawn(BINARY, [...command, "--listen", "127.0.0.1:0"], {
+    cwd: folder,
+    env: { ...process.env, TMPDIR: folder },
+  });
+  endings.push(() => child.kill("SIGKILL") && once(child, "exit"));
+  const said = { stdout: "", stderr: "" };
+  for (const name of Object.keys(said)) {
+    child[name].on("data", (chunk) => {
+      said[name] += chunk;
+    });
+  }
+  return (what, name, pattern) =>
+    eventually(what, () => {
+      if (child.exitCode !== null) throw new Error(`The server did not start: ${said.stderr}`);
+      return said[name].match(pattern)?.[1];
+    });
+}
+
+/** Starts `wardkey demo --serve`. */
+export async function demo() {
+  const awaitSaid = start(newFolder(), "demo", "--serve");
+  const firstLink = await awaitSaid("the invitation", "stdout", INVITATION);
+  return { origin: new URL(firstLink).origin, firstLink, awaitSaid };
+}
+
+/** Starts the real server in a new folder, on the tests' policy or else on that of `wardkey init`. */
+export async function serve({ starter = false } = {}) {
+  const folder = newFolder();
   const env = { ...process.env };
   const run = (...args) =>
     new Promise((done) =>
@@ -49,21 +82,9 @@ export async function serve({ starter = false } = {}) {
 
   if (starter) await cli("init");
   else copyFileSync(join(HOME, "wardkey.toml"), join(folder, "wardkey.toml"));
-  const child = spawn(BINARY, ["serve", "--listen", "127.0.0.1:0"], { cwd: folder });
-  endings.push(() => child.kill("SIGKILL") && once(child, "exit"));
-  const said = { stdout: "", stderr: "" };
-  for (const name of Object.keys(said)) {
-    child[name].on("data", (chunk) => {
-      said[name] += chunk;
-    });
-  }
-  const awaitSaid = (what, name, pattern) =>
-    eventually(what, () => {
-      if (child.exitCode !== null) throw new Error(`The server did not start: ${said.stderr}`);
-      return said[name].match(pattern)?.[1];
-    });
+  const awaitSaid = start(folder, "serve");
   const url = await awaitSaid("the address", "stderr", /listening on (http:\/\/[\d.]+:\d+)\D/i);
-  const firstLink = await awaitSaid("the first invitation", "stdout", /(http:\S+\/join#\S+)\n/);
+  const firstLink = await awaitSaid("the first invitation", "stdout", INVITATION);
   env.WARDKEY_URL = url;
   env.WARDKEY_KEY = readFileSync(join(folder, "wardkey-data/admin.key"), "utf8").trim();
 
