@@ -114,8 +114,8 @@ const flows = {
 
 // Forms
 
-async function post(form, fields, { challenge }) {
-  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
+async function post(form, fields, { challenge, confirm: question = form.dataset.confirm }) {
+  if (question && !confirm(question)) return;
   if (challenge) fields.assertion = (await sign(challenge, page.site, page.credential)).assertion;
   const response = await ask(form.dataset.post, fields);
   if (form.dataset.into) return pour(response, document.getElementById(form.dataset.into));
@@ -193,13 +193,16 @@ function showTimes(root) {
 
 async function refresh(list) {
   const fresh = parse(await (await ask(location.href)).text()).getElementById(list.id);
-  for (const card of list.querySelectorAll(":scope > :not(.answered)")) {
+  for (const card of list.querySelectorAll(":scope > *")) {
     const listed = fresh.querySelector(`#${card.id}`);
+    if (!listed && card.matches(".answered")) continue;
     const latest =
       listed ?? parse(await (await ask(`/actions/${card.id}/card`)).text()).firstElementChild;
     if (latest.dataset.version === card.dataset.version || card.querySelector("[aria-busy]"))
       continue;
     latest.style.minHeight = `${card.offsetHeight}px`;
+    const [typed, field] = [card, latest].map((own) => own.querySelector("[name=reason]"));
+    if (typed && field) field.value = typed.value;
     const hadFocus = card.contains(document.activeElement);
     card.replaceWith(latest);
     if (hadFocus) latest.focus({ preventScroll: true });
@@ -220,6 +223,9 @@ async function poll(title) {
   if (list && !document.hidden && String(events) !== page.events) {
     await refresh(list);
     page.events = events;
+    const shown = list.querySelectorAll(":scope > :not(.answered)").length;
+    const isPaged = location.search !== "" || document.querySelector("[rel=next]") !== null;
+    document.getElementById("unlisted").hidden = isPaged || shown >= held;
   }
 }
 

@@ -123,6 +123,7 @@ impl Court<'_> {
         claim: Hash,
         dues: Dues,
     ) -> Result<bool> {
+        review::withdraw_revoked(tx, dossier)?;
         if dossier.action().state() != State::Allowed {
             return Ok(false);
         }

@@ -35,6 +35,8 @@ pub struct Traced {
     pub argument: String,
     pub value: String,
     pub origin: Origin,
+    /// Whether that origin is good enough for the tool.
+    pub is_vouched: bool,
 }
 
 /// The actions that wait for a review.
@@ -62,11 +64,13 @@ impl Case {
         if let Some(call) = call.as_ref().filter(|_| !judgement.facts.origins.is_empty()) {
             let policy = judge_of(view, active, &dossier)?;
             let inquiry = policy.examine(dossier.action().agent(), call);
+            let high_stakes = policy.tool(&call.tool).is_some_and(|tool| tool.high_stakes);
             traced.extend(inquiry.traced().zip(&judgement.facts.origins).map(
                 |((argument, value), origin)| Traced {
                     argument: argument.to_owned(),
                     value: value.to_owned(),
                     origin: origin.clone(),
+                    is_vouched: origin.vouches(high_stakes),
                 },
             ));
         }

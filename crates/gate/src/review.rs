@@ -8,7 +8,7 @@ use wardkey_policy::action::State;
 use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
 use wardkey_policy::{CallDigest, Permission};
 
-use crate::dossier::{Dossier, remark};
+use crate::dossier::{Dossier, recorded, remark};
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, names};
 
 /// A reviewer's answer.
@@ -150,6 +150,26 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) ->
     if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
         tx.put(standing_key(dossier), &Standing { last_use: reuse.clone(), policy })?;
         dossier.record(tx, Step::ApprovalReused(reuse), Actor::server(), None)?;
+    }
+    Ok(())
+}
+
+/// Cancels an approved action if a key that approved it has been revoked, since that may have been stolen.
+pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
+    let Some(seq) = dossier.events().review.filter(|_| dossier.action().state() == State::Allowed) else {
+        return Ok(());
+    };
+    let (last, earlier) = (recorded(tx, seq)?.1.key, dossier.action().approvers().iter());
+    let keys = Vec::from_iter(earlier.filter_map(|approver| approver.key.clone()).chain(last));
+    for key in keys {
+        if !tx.has(&names::key(&key))? {
+            return cancel(
+                tx,
+                dossier,
+                Actor::server(),
+                "a key that approved it has been revoked".to_owned(),
+            );
+        }
     }
     Ok(())
 }

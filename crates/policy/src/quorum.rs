@@ -39,6 +39,8 @@ pub struct Demand {
 pub struct Approver {
     /// Their key's name.
     pub name: String,
+    /// Their key's id.
+    pub key: Option<String>,
     /// Whether their passkey signed it.
     pub signed: bool,
 }

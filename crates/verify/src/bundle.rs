@@ -1,6 +1,6 @@
 //! Judges one action's bundle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek};
 
 use wardkey_evidence::bundle::{Bundle, VerifiedBundle};
@@ -37,6 +37,8 @@ pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Re
 struct Case<'a> {
     reviewers: Reviewers<'a>,
     policies: Policies,
+    /// The positions of the approvals that it says it reuses.
+    reused: BTreeSet<u64>,
     /// Other actions' approvals, by position.
     approvals: BTreeMap<u64, Approval>,
     trail: Option<Trail>,
@@ -52,6 +54,11 @@ impl Case<'_> {
             Some(Ok(Record::Step(_, Step::DecisionCreated(subject)))) => Some(subject.session),
             _ => None,
         };
+        let reused = |event: &VerifiedEvent| match Record::of(event.body()) {
+            Ok(Record::Step(_, Step::ApprovalReused(reuse))) => Some(reuse.seq),
+            _ => None,
+        };
+        self.reused = bundle.events.iter().filter_map(reused).collect();
         let mut related = Vec::from_iter(&bundle.related);
         related.sort_by_key(|event| event.seq());
         for event in related {
@@ -82,7 +89,7 @@ impl Case<'_> {
         match &record {
             Record::Notice(Notice::PolicyActivated(id)) => return self.policies.add(*id, event),
             Record::Notice(Notice::ModelCompleted(completion)) if Some(completion.session) == session => {}
-            Record::Step(_, Step::HumanApproved(approval)) => {
+            Record::Step(_, Step::HumanApproved(approval)) if self.reused.contains(&event.seq()) => {
                 self.reviewers.check(event, approval)?;
                 self.approvals.insert(event.seq(), approval.clone());
             }
@@ -195,6 +202,13 @@ impl Case<'_> {
         if action.is_disputed() {
             unchecked.push(
                 "The reports conflict: the call was said to have had no effect, and also to have succeeded."
+                    .to_owned(),
+            );
+        }
+        if !self.reused.is_empty() {
+            unchecked.push(
+                "The approval was given to an identical call, under that call's verdict. No passkey signs when it lapses, \
+                 and only an audit counts its uses."
                     .to_owned(),
             );
         }

@@ -93,6 +93,7 @@ impl<'a> Reviewers<'a> {
             "of its reviewer's account"
         };
         let which = match (self.signed, self.approvals) {
+            (0, 0) if self.pins.is_some() => return Some("No reviewer approved anything here.".to_owned()),
             (0, _) => return None,
             (1, 1) => "The approval is".to_owned(),
             (signed, all) => {

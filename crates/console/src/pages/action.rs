@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use wardkey_gate::{ActionId, BundleOptions, Case, Reversal, Summary};
 use wardkey_policy::Permission;
-use wardkey_policy::action::State;
+use wardkey_policy::action::{Effect, State};
 use wardkey_verify::Report;
 
 use crate::fault::{Fault, Result};
@@ -29,6 +29,9 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
             div.stack {
                 (case::card(&person, &case, Setting::Alone)?)
                 @if action.is_unsettled() { section.card.padded { h2 { "Did it take effect?" } (reconciliation(&person, &case.summary)) } }
+                @else if action.state() == State::Reconciled && action.effect() == Some(Effect::None) {
+                    section.card.padded { h2 { "Did it take effect after all?" } (reconciliation(&person, &case.summary)) }
+                }
                 section.card.padded { h2 { "Timeline" } (timeline(&report)) }
                 @if let Some(result) = output.as_ref().and_then(|output| output.result.as_ref()) {
                     section.card.padded { h2 { "Result" } (value(result)) }
@@ -87,7 +90,7 @@ fn undoing(person: &Person, Summary { id, action, undo, .. }: &Summary, reversal
         @if action.took_effect() && (action.judgement().verdict.terms.undoable || reversal.call.is_ok()) {
             section.card.padded {
                 h2 { "Undo" }
-                @if let Some((undo, state)) = undo { p { a href={ "/actions/" (undo) } { "Its undo" } " is " (state) "." } }
+                @if let Some((undo, state)) = undo { p { a href={ "/actions/" (undo) } { "Its undo" } ": " (state) } }
                 @match &reversal.call {
                     Ok(call) if is_open => {
                         p { "This would call " code { (text(&call.tool)) } ", if the policy allows it:" }
@@ -126,13 +129,13 @@ fn details(Case { summary, run, .. }: &Case) -> Markup {
     }
 }
 
-pub(super) fn reconciliation(person: &Person, Summary { id, .. }: &Summary) -> Markup {
+pub(super) fn reconciliation(person: &Person, Summary { id, action, .. }: &Summary) -> Markup {
     html! {
         @if person.may(Permission::Reconcile) {
             form.answer data-post={ "/actions/" (id) "/reconcile" } {
                 button type="submit" disabled hidden {}
                 input name="reason" required maxlength="1000" autocomplete="off" aria-label="How you know" placeholder="How you know, such as the provider's log";
-                button name="effect" value="none" { "It had no effect" }
+                @if action.is_unsettled() { button name="effect" value="none" data-confirm="The same call may then run again. Go on?" { "It had no effect" } }
                 button name="effect" value="happened" { "It took effect" }
                 (alert())
             }

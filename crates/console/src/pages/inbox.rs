@@ -35,7 +35,8 @@ fn older(path: &str, next: Option<ActionId>) -> Markup {
 }
 
 async fn queue(person: &Person, path: &str, content: Markup) -> Page {
-    person.gate().refresh_index(&person.caller).await?;
+    // Reviews need no index, and the server's own updates of it report a failure.
+    let _ = person.gate().refresh_index(&person.caller).await;
     let unsettled =
         person.gate().search(&person.caller, Search { is_unsettled: true, ..Search::default() }).await?;
     let changes = if *person.caller.workspace() == Workspace::default() {
@@ -66,6 +67,7 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
     queue(&person, "/", html! {
         div #cases.stack data-live { @for case in &inbox.cases { (case::card(&person, case, Setting::Inbox)?) } }
         (empty("Nothing waits for you", html! { "When the policy holds a call, it appears here at once." }))
+        p #unlisted .more hidden { a.button href="/" { "More are waiting. Load the list again" } }
         (older("/", inbox.next))
     }).await
 }

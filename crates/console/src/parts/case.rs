@@ -47,7 +47,8 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
                     }
                 }
                 div.marks {
-                    @if verdict.terms.undoable { span.badge.plain { "can be undone" } }
+                    @if matches!(case.summary.undo, Some((_, State::Returned))) { span.badge.plain { "undone" } }
+                    @else if verdict.terms.undoable { span.badge.plain { "can be undone" } }
                     @else if is_pending { span.badge.plain { "cannot be undone" } }
                     @if let Some(end) = action.due().filter(|_| is_pending) { (time_left(end)) } @else { (state(action)) }
                 }
@@ -68,7 +69,11 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
                 footer {
                     p {
                         @if review.decision == ReviewDecision::Approve { "Approved" } @else { "Rejected" }
-                        " by " strong { (text(&review.reviewer.id)) }
+                        " by "
+                        @if review.decision == ReviewDecision::Approve {
+                            @for other in action.approvers().iter().filter(|own| own.name != review.reviewer.id) { strong { (text(&other.name)) } ", " }
+                        }
+                        strong { (text(&review.reviewer.id)) }
                         @if let Some(why) = review.reason.as_ref().filter(|why| !why.is_empty()) { ": " (text(why)) }
                     }
                 }

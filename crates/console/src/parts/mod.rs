@@ -13,9 +13,13 @@ use wardkey_policy::Decision;
 use wardkey_policy::action::{Action, State};
 use wardkey_policy::record::Conduct;
 
+const BRAILLE_BLANK: char = '\u{2800}';
+
 /// A text that somebody else wrote. What could hide in it is spelled out, and it cannot reorder what is around it.
 pub(crate) fn text(text: &str) -> Markup {
-    let is_odd = |c: char| c != '\n' && c != '\t' && is_hidden(c) || c.is_whitespace() && !c.is_ascii();
+    let is_odd = |c: char| {
+        c != '\n' && c != '\t' && is_hidden(c) || c.is_whitespace() && !c.is_ascii() || c == BRAILLE_BLANK
+    };
     html! {
         bdi {
             @for part in text.split_inclusive(is_odd) {

@@ -8,18 +8,30 @@ use wardkey_policy::provenance::Basis;
 
 use super::text;
 
+/// Each level takes width from the next, so what is deeper is shown as JSON.
+const MAX_LEVELS: usize = 4;
+/// A shorter value could be part of any text by chance.
+const MIN_PART_BYTES: usize = 6;
+
 /// A member that has one of the `traced` values says where that came from.
 pub(crate) fn members(object: &Object, traced: &[Traced]) -> Markup {
+    members_at(1, object, traced)
+}
+
+pub(crate) fn value(json: &Json) -> Markup {
+    value_at(1, json)
+}
+
+fn members_at(level: usize, object: &Object, traced: &[Traced]) -> Markup {
     html! {
         @if object.is_empty() { p.faint { "None" } }
         @else {
             dl.members {
                 @for (key, member) in object.iter() {
-                    @let is_inside = |own: &&Traced| own.argument.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-                    @let own = Vec::from_iter(traced.iter().filter(is_inside));
-                    div.doubted[own.iter().any(|own| own.origin.basis <= Basis::Untrusted)] {
+                    @let own = Vec::from_iter(traced.iter().filter(|own| is_in(own, key, member)));
+                    div.doubted[own.iter().any(|own| !own.is_vouched)] {
                         dt { (text(key)) }
-                        dd { (value(member)) @for traced in own { (origin(traced, member)) } }
+                        dd { (value_at(level + 1, member)) @for traced in own { (origin(traced, member)) } }
                     }
                 }
             }
@@ -27,31 +39,53 @@ pub(crate) fn members(object: &Object, traced: &[Traced]) -> Markup {
     }
 }
 
-pub(crate) fn value(json: &Json) -> Markup {
+fn value_at(level: usize, json: &Json) -> Markup {
     match json {
         Json::String(words) => html! { q.string { (text(words)) } },
-        Json::Object(object) if !object.is_empty() => members(object, &[]),
-        Json::Array(items) if !items.is_empty() => {
-            html! { ol.items { @for item in items { li { (value(item)) } } } }
+        Json::Object(object) if !object.is_empty() && level <= MAX_LEVELS => members_at(level, object, &[]),
+        Json::Array(items) if !items.is_empty() && level <= MAX_LEVELS => {
+            html! { ol.items { @for item in items { li { (value_at(level + 1, item)) } } } }
         }
-        other => html! { span.literal { (other.exact()) } },
+        other => html! { span.literal { (text(&other.exact())) } },
     }
 }
 
-fn origin(Traced { value, origin, .. }: &Traced, member: &Json) -> Markup {
-    let (tone, said) = match origin.basis {
-        Basis::Untrusted => ("bad", "came from untrusted text"),
-        Basis::Unknown => ("bad", "was given by nobody: the model chose it"),
-        Basis::Result => ("good", "came from a trusted result"),
-        Basis::AddressBook => ("good", "is in the address book"),
-        Basis::User => ("good", "came from the user"),
+/// A value is traced once, where it first stands. A doubted one is marked wherever else it stands too.
+fn is_in(traced: &Traced, key: &str, member: &Json) -> bool {
+    fn names(words: &str, value: &str) -> bool {
+        words == value || value.len() >= MIN_PART_BYTES && words.contains(value)
+    }
+    fn has(json: &Json, value: &str) -> bool {
+        match json {
+            Json::String(words) => names(words, value),
+            Json::Array(items) => items.iter().any(|item| has(item, value)),
+            Json::Object(object) => {
+                object.iter().any(|(key, member)| names(key, value) || has(member, value))
+            }
+            other => other.exact() == value,
+        }
+    }
+    traced.argument.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        || !traced.is_vouched && (names(key, &traced.value) || has(member, &traced.value))
+}
+
+fn origin(Traced { value, origin, is_vouched, .. }: &Traced, member: &Json) -> Markup {
+    let said = match origin.basis {
+        Basis::Untrusted => "came from untrusted text",
+        Basis::Unknown => "was given by nobody: the model chose it",
+        Basis::Result | Basis::AddressBook if !is_vouched => {
+            "did not come from the user, as this tool requires"
+        }
+        Basis::Result => "came from a trusted result",
+        Basis::AddressBook => "is in the address book",
+        Basis::User => "came from the user",
     };
     html! {
-        p class={ "origin " (tone) } {
+        p.origin.good[*is_vouched].bad[!is_vouched] {
             @if *member == Json::from(value.as_str()) { "This " } @else { code { (text(value)) } " " }
             (said)
             @match &origin.source {
-                Some(wardkey_policy::Source::Action { id, tool }) => { ", in " a href={ "/actions/" (id) } { (text(tool)) } }
+                Some(wardkey_policy::Source::Action { id, tool }) => { @if origin.basis == Basis::Untrusted || *is_vouched { ", in " } @else { ", but from " } a href={ "/actions/" (id) } { (text(tool)) } }
                 Some(wardkey_policy::Source::History { tool: Some(tool) }) => { ", in a result of " (text(tool)) }
                 _ => {}
             }

@@ -105,11 +105,14 @@ impl Replay {
                 && !draft.document().requirements(&proposal.call.tool).is_empty(),
             ..first.facts
         };
-        let ruling =
+        let mut ruling =
             inquiry.rule(&facts, &view.private::<Reasoning>(seq)?.map(|own| own.totals).unwrap_or_default());
         self.judged += 1;
         if ruling.verdict.decision == was {
-            return Ok(());
+            if ruling.verdict.quorum == first.verdict.quorum {
+                return Ok(());
+            }
+            ruling.reason = format!("it would need other approvals; {}", ruling.reason);
         }
         match self.changes.iter_mut().find(|(from, to, _)| (*from, *to) == (was, ruling.verdict.decision)) {
             Some((.., count)) => *count += 1,

@@ -11,7 +11,7 @@ use wardkey_evidence::export::{Entry, Header};
 use wardkey_evidence::merkle::{self, Frontier, Node};
 use wardkey_evidence::{Hash, Json, SigningKey, json};
 use wardkey_gate::ActionId;
-use wardkey_policy::record::{Judgement, Notice, Record, Step};
+use wardkey_policy::record::{Approval, Judgement, Notice, Record, Step};
 use wardkey_verify::Report;
 
 use crate::shop::Shop;
@@ -117,13 +117,18 @@ impl Forged<'_> {
             )
         };
         let events = pick(&|event| event.body.subject == id.to_string());
-        let related = pick(&|event| {
-            let is_needed = matches!(
-                event.record,
-                Record::Notice(Notice::PolicyActivated(_) | Notice::PasskeyEnrolled(_))
-                    | Record::Step(_, Step::HumanApproved(_))
-            );
-            is_needed && event.body.subject != id.to_string()
+        let is_reused = |approval: &Approval| {
+            let reuses = |event: &Event| matches!(&event.record, Record::Step(_, Step::ApprovalReused(reuse)) if reuse.approval.digest == approval.digest);
+            self.entries.iter().any(|(_, event)| event.body.subject == id.to_string() && reuses(event))
+        };
+        let related = pick(&|event| match &event.record {
+            Record::Notice(notice) => {
+                matches!(notice, Notice::PolicyActivated(_) | Notice::PasskeyEnrolled(_))
+            }
+            Record::Step(_, Step::HumanApproved(approval)) => {
+                event.body.subject != id.to_string() && is_reused(approval)
+            }
+            Record::Step(..) => false,
         });
         let stored = |Node { end, level }| Ok::<_, Infallible>(self.nodes[end as usize - 1][level as usize]);
         let path = |entry: &Entry| {

@@ -127,11 +127,7 @@ async fn an_operator_cannot_make_or_move_an_approval_of_a_pinned_reviewer() {
     ann.approve(&shop, &held).await.unwrap();
     let check = |forger: &Forger| {
         let forged = forger.sign();
-        let mut bundle = forged.bundle(&held.id);
-        bundle.related.retain(|entry| entry.event.unverified_body().unwrap().event_type != "human_approved");
-        bundle.inclusion.retain(|seq, _| {
-            bundle.events.iter().chain(&bundle.related).any(|entry| entry.event.seq == *seq)
-        });
+        let bundle = forged.bundle(&held.id);
         wardkey_verify::check_bundle(&bundle, forged.key.public(), Some(&ann.pins()))
     };
     let honest = check(&Forger::of(&shop).await);
@@ -153,6 +149,43 @@ async fn an_operator_cannot_make_or_move_an_approval_of_a_pinned_reviewer() {
     enrolment.passkey = own.passkey();
     approval(&mut swapped).signed.as_mut().unwrap().assertion = own.sign(&challenge(&shop, &held, 1).await);
     assert_invalid(&check(&swapped), "not pinned");
+}
+
+#[tokio::test]
+async fn a_bundle_cannot_borrow_the_approval_of_another_action() {
+    let shop = Shop::open().await;
+    let (ann, other) = (Person::join(&shop, "ann").await, shop.propose(call("pay", 50)).await);
+    ann.approve(&shop, &other).await.unwrap();
+    let unreviewed = shop.propose(call("pay", 5)).await;
+    let report = pinned(&shop, &unreviewed, &ann.pins()).await;
+    assert!(report.valid && report.to_string().contains("No reviewer approved"), "{report}");
+
+    let forger = Forger::of(&shop).await;
+    let forged = forger.sign();
+    let (mut bundle, mut lender) = (forged.bundle(&unreviewed.id), forged.bundle(&other.id));
+    let borrowed = lender.events.pop().unwrap();
+    bundle.inclusion.extend(lender.inclusion.remove_entry(&borrowed.event.seq));
+    bundle.related.push(borrowed);
+    assert_invalid(&forged.check(&bundle), "does not belong to this action");
+}
+
+#[tokio::test]
+async fn an_approval_ends_with_the_key_that_gave_it() {
+    let shop = Shop::open().await;
+    let reusable = shop.approved(call("ping", 50)).await;
+    assert_eq!(shop.run(call("ping", 50), Status::Returned).await, reusable.id);
+    shop.gate.revoke_key(&shop.admin, shop.reviewer.key().id.clone()).await.unwrap();
+    assert_eq!(shop.refused(call("ping", 50)).await.action.state(), State::Cancelled);
+    assert_eq!(shop.refused(call("ping", 50)).await.action.state(), State::Pending);
+
+    shop.activate(&holding("reviewers = 2")).await;
+    let (thief, bo) = (Person::join(&shop, "ann").await, Person::join(&shop, "bo").await);
+    let held = shop.propose(call("pay", 50)).await;
+    thief.approve(&shop, &held).await.unwrap();
+    shop.gate.revoke_key(&shop.admin, thief.caller.key().id.clone()).await.unwrap();
+    bo.approve(&shop, &held).await.unwrap();
+    assert_eq!(shop.refused(call("pay", 50)).await.action.state(), State::Cancelled);
+    shop.assert_sound().await;
 }
 
 #[tokio::test]

@@ -52,9 +52,11 @@ impl Action {
             Some(signed) => ensure(self.judgement.hash().ok() == Some(signed.verdict), Violation::WrongCall)?,
             None => ensure(!verdict.quorum.passkey, Violation::Unsigned)?,
         }
-        self.approvers.extend(
-            is_own_key.then(|| Approver { name: reviewer.id.clone(), signed: approval.signed.is_some() }),
-        );
+        self.approvers.extend(is_own_key.then(|| Approver {
+            name: reviewer.id.clone(),
+            key: reviewer.key.clone(),
+            signed: approval.signed.is_some(),
+        }));
         if self.lacking().is_empty() {
             self.allow(approval);
         }

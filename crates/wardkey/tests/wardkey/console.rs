@@ -53,6 +53,10 @@ fn a_draft_is_tried_on_past_actions_and_not_activated() {
         .says(0, "1 of 2 verdicts would have differed")
         .says(0, changed["id"].as_str().unwrap());
     server.wardkey("policy try wardkey.toml").says(0, "0 of 2 verdicts");
+    agent.post("/v1/actions", &refund(50));
+    let stricter = "[[rules]]\nid = 'two'\ntools = ['refund']\nwhen = 'args.amount > 20'\nthen = 'review'\nreviewers = 2";
+    server.write("draft.toml", format!("{STARTER}\n{stricter}"));
+    server.wardkey("policy try draft.toml").says(0, "1 of 3 verdicts");
     assert_eq!(server.admin().get("/v1/policy"), before);
     assert_eq!(
         agent.send("POST", "/v1/policy/try", json!({ "source": STARTER }).to_string()).unwrap().status,
