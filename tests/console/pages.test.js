@@ -46,7 +46,7 @@ test("a reviewer halts every call, and only an admin lifts the halt", async (t) 
   await admin.getByText("Every call of every agent is denied.").waitFor();
   await admin.goto("/overview");
   await button(admin, "Lift").click();
-  await heading(admin, "Halt running").waitFor();
+  await heading(admin, "Halt off").waitFor();
   assert.equal(await lookUp(), "allowed");
 });
 
