@@ -25,10 +25,21 @@ pub struct Body {
     pub actor: Actor,
     /// Whether a private payload belongs to the event.
     pub privacy_mode: PrivacyMode,
-    /// The hash of the private payload, or of `payload` if there is none.
+    /// The hash of the private payload, or of `payload` if there is none. In a LoopGrid event, the hash of the
+    /// payload as it was sent.
     pub payload_commitment: Hash,
     /// What stays readable for ever.
     pub payload: Json,
+}
+
+/// How the id of a LoopGrid decision starts. No subject of the gate's starts so.
+pub const DECISION_PREFIX: &str = "dec_";
+
+impl Body {
+    /// Whether a LoopGrid client wrote it, so that its payload is the client's and means nothing to the gate.
+    pub fn is_loopgrid(&self) -> bool {
+        self.subject.starts_with(DECISION_PREFIX)
+    }
 }
 
 /// Whether an event has a private payload.
@@ -39,6 +50,8 @@ pub enum PrivacyMode {
     Full,
     /// The readable payload is all there is.
     Redacted,
+    /// Only a hash of the payload was kept. LoopGrid's events alone have this mode.
+    ProofOnly,
 }
 
 /// Who caused an event.
@@ -53,7 +66,8 @@ pub struct Actor {
     /// The id of the key that it presented. The server itself has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Whose word the name is.
+    /// Whose word the name is. LoopGrid Core does not say, and takes the host's.
+    #[serde(default)]
     pub vouched_by: Voucher,
 }
 
@@ -69,15 +83,20 @@ pub enum ActorKind {
     Integration,
     /// The server.
     System,
+    /// A tool, as a LoopGrid client names it.
+    Tool,
+    /// A policy, as a LoopGrid client names it.
+    Policy,
 }
 
 /// Whose word an actor's name is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Voucher {
     /// It is the name of a key that the server authenticated.
     Server,
-    /// The holder of a key says that it authenticated this person.
+    /// The holder of a key says so.
+    #[default]
     Host,
 }
 
@@ -170,12 +189,17 @@ impl SignedEvent {
         Ok(Self { seq, body, proof: Proof::new(content, previous, signature, key.public().id().to_owned()) })
     }
 
-    /// Checks the event against `key`, and a disclosed payload against the event.
-    pub fn verify(&self, key: &PublicKey, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
+    /// Checks its hashes and its signature, without reading its body.
+    pub fn check(&self, key: &PublicKey) -> Result<(), EventError> {
         if Hash::of(&self.body) != self.proof.content_hash {
             return Err(EventError::Changed);
         }
-        self.proof.verify(key)?;
+        self.proof.verify(key)
+    }
+
+    /// Checks the event against `key`, and a disclosed payload against the event.
+    pub fn verify(&self, key: &PublicKey, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
+        self.check(key)?;
         let body = self.unverified_body()?;
         if payload.as_ref().is_some_and(|payload| payload.commitment() != body.payload_commitment) {
             return Err(EventError::WrongPayload);

@@ -35,7 +35,8 @@ impl Caller {
         &self.key().name
     }
 
-    pub(crate) fn actor(&self) -> Actor {
+    /// How events name it.
+    pub fn actor(&self) -> Actor {
         let Key { id, name, role, .. } = self.key();
         Actor {
             kind: role.actor_kind(),
@@ -51,7 +52,7 @@ impl Caller {
     }
 
     /// Every operation asks this of its own view, so nothing is recorded after a revocation.
-    pub(crate) fn confirm(&self, view: &View<'_>) -> Result<()> {
+    pub fn confirm(&self, view: &View<'_>) -> Result<()> {
         if view.has(&names::key(&self.key().id))? { Ok(()) } else { Err(GateError::Unauthenticated) }
     }
 }

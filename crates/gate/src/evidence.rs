@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use wardkey_evidence::bundle::{Bundle, Witness};
+use wardkey_evidence::bundle::{Bundle, MAX_WITNESSES, Witness};
 use wardkey_evidence::export::{self, Entry, Header};
 use wardkey_ledger::Snapshot;
 use wardkey_policy::Permission;
@@ -12,7 +12,6 @@ use wardkey_verify::Report;
 use crate::dossier::Dossier;
 use crate::{ActionId, Caller, Gate, GateError, Result};
 
-const MAX_CHAIN_LINKS: u64 = 100_000;
 /// An export is read in pages of this many events, cut short at this many bytes.
 const PAGE_EVENTS: u64 = 512;
 const PAGE_BYTES: usize = 1 << 20;
@@ -124,21 +123,13 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
 }
 
 fn witnesses(view: &Snapshot<'_>, events: &[Entry]) -> Result<Vec<Witness>> {
-    let gaps =
-        Vec::from_iter(events.array_windows().map(|[before, after]| before.event.seq + 1..after.event.seq));
-    let links: u64 = gaps.iter().map(|gap| gap.end.saturating_sub(gap.start)).sum();
-    if links > MAX_CHAIN_LINKS {
+    let seqs = Vec::from_iter(events.iter().map(|entry| entry.event.seq));
+    let links: u64 = seqs.array_windows().map(|[before, after]| after.saturating_sub(before + 1)).sum();
+    if links > MAX_WITNESSES {
         return Err(GateError::TooLarge(format!(
-            "{links} other events lie between this action's, and a bundle holds at most {MAX_CHAIN_LINKS}; \
+            "{links} other events lie between this action's, and a bundle holds at most {MAX_WITNESSES}; \
              leave out `chain`, which `wardkey verify` does not need"
         )));
     }
-    let mut witnesses = Vec::new();
-    for gap in gaps {
-        for start in gap.clone().step_by(PAGE_EVENTS as usize) {
-            let page = view.events(start..gap.end.min(start + PAGE_EVENTS))?;
-            witnesses.extend(page.into_iter().map(|event| Witness { seq: event.seq, proof: event.proof }));
-        }
-    }
-    Ok(witnesses)
+    Ok(view.witnesses(&seqs)?)
 }

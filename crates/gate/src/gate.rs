@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use wardkey_evidence::PublicKey;
 use wardkey_ledger::{Ledger, Snapshot, Tagger, Transaction};
 use wardkey_policy::Permission;
@@ -10,15 +12,15 @@ use crate::{ActionId, Caller, Pending, Result, Summary};
 
 /// The gate over one ledger.
 pub struct Gate {
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: Arc<Ledger>,
     pub(crate) policies: PolicyCache,
     pub(crate) callers: KnownCallers,
 }
 
 impl Gate {
     /// Puts a gate over `ledger`. Keep calling [`Self::upkeep`] for as long as it serves.
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, policies: PolicyCache::default(), callers: KnownCallers::default() }
+    pub fn new(ledger: impl Into<Arc<Ledger>>) -> Self {
+        Self { ledger: ledger.into(), policies: PolicyCache::default(), callers: KnownCallers::default() }
     }
 
     /// The key that checks this ledger's evidence.

@@ -57,7 +57,8 @@ impl Gate {
     }
 }
 
-pub(crate) fn is_halted(view: &View<'_>, agent: &str) -> Result<bool> {
+/// Whether a halt stops the agent of this name.
+pub fn is_halted(view: &View<'_>, agent: &str) -> Result<bool> {
     Ok(view.has(&names::halt(None))? || view.has(&names::halt(Some(agent)))?)
 }
 

@@ -1,4 +1,4 @@
-//! Keys and the workspaces that they open.
+//! Keys, each of which opens one workspace.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,16 +8,14 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Transaction, Workspace};
-use wardkey_policy::document::Document;
 use wardkey_policy::record::Notice;
-use wardkey_policy::{Permission, Policy, Role};
+use wardkey_policy::{Permission, Role};
 
 use crate::notice::announce;
 use crate::{Account, Caller, Gate, GateError, Result, limits, names};
 
 pub(crate) const MAX_KEYS: usize = 10_000;
 const PLAYGROUND: &str = "console playground";
-const MAX_WORKSPACES: usize = 1_000;
 
 /// A key as its holder has it: `wk_WORKSPACE_RANDOM`. With 256 random bits, a plain hash is enough
 /// to store it by.
@@ -184,38 +182,6 @@ impl Gate {
             self.read(caller, Permission::Audit, |view, _| Ok(view.under(names::KEYS, MAX_KEYS)?)).await?;
         keys.sort_by_key(|key| key.created_at);
         Ok(keys)
-    }
-
-    /// Makes a workspace with an empty policy, under which every call needs review, and returns its
-    /// first admin key.
-    pub async fn create_workspace(&self, caller: &Caller, workspace: Workspace) -> Result<(Key, Secret)> {
-        caller.require(Permission::Administer)?;
-        if *caller.workspace() != Workspace::default() {
-            return Err(GateError::NotOperator("make a workspace"));
-        }
-        let taken = || GateError::Conflict("a workspace of that name exists; choose another".to_owned());
-        if self.ledger.workspaces().await?.contains(&workspace) {
-            return Err(taken());
-        }
-        let name = workspace.to_string();
-        self.write(caller, Permission::Administer, move |tx, caller| {
-            limits::count_up(tx, names::WORKSPACE_COUNT, MAX_WORKSPACES, "workspaces")?;
-            announce(tx, Notice::WorkspaceCreated { name }, caller.actor(), None)
-        })
-        .await?;
-
-        let empty = Policy::compile(Document::default())
-            .map_err(|_| GateError::damaged("the empty policy does not compile"))?;
-        let (secret, cache) = (Secret::generate(workspace.clone())?, self.policies.clone());
-        self.ledger
-            .write(&workspace, move |tx| {
-                if tx.size() > 0 {
-                    return Err(taken());
-                }
-                cache.activate(tx, empty, Actor::server(), None)?;
-                Ok((enrol(tx, secret.hash(), "admin".to_owned(), Role::Admin, Actor::server())?, secret))
-            })
-            .await
     }
 }
 

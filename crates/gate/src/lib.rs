@@ -44,6 +44,7 @@ mod totals;
 mod turn;
 mod undo;
 mod upkeep;
+mod workspaces;
 
 pub use accounts::{Account, Invitation, Knock};
 pub use budgets::{Charge, Prompt, Reservation};
@@ -53,7 +54,7 @@ pub use dispatch::Conclusion;
 pub use error::GateError;
 pub use evidence::{BundleOptions, Export};
 pub use gate::Gate;
-pub use halts::Halt;
+pub use halts::{Halt, is_halted};
 pub use id::ActionId;
 pub use inbox::{Case, Inbox, Traced};
 pub use index::{
@@ -74,6 +75,7 @@ pub use settle::ToolResult;
 pub use summary::{ObservationSummary, ReviewSummary, Summary};
 pub use turn::Turn;
 pub use undo::{Reversal, Toolbox};
+pub use workspaces::has_admin;
 
 /// A write that runs in its turn, whether or not anybody waits for it.
 pub type Pending<T> = wardkey_ledger::Queued<T, GateError>;

@@ -98,3 +98,8 @@ pub(crate) fn of_call(subject: &Subject, what: impl Display) -> String {
 pub(crate) fn operator(id: &str) -> String {
     format!("operator/{id}")
 }
+
+/// Present, in the default workspace, once another of this name has been counted.
+pub(crate) fn workspace(name: &str) -> String {
+    format!("workspace/{name}")
+}

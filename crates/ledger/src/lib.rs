@@ -25,7 +25,7 @@ pub use ledger::{Clock, Ledger, Queued};
 pub use sealed::Sealed;
 pub use secrets::{Tagger, new_id, random};
 pub use snapshot::Snapshot;
-pub use transaction::{Appended, Draft, Private, Transaction};
+pub use transaction::{Appended, Draft, Form, Private, Transaction};
 pub use view::View;
 pub use watch::Watch;
 pub use workspace::Workspace;

@@ -1,6 +1,7 @@
 use std::ops::{Deref, Range};
 
 use serde::de::DeserializeOwned;
+use wardkey_evidence::bundle::Witness;
 use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::SignedEvent;
 use wardkey_evidence::export::Entry;
@@ -9,6 +10,9 @@ use wardkey_evidence::{Hash, SigningKey, json};
 
 use crate::database::Result;
 use crate::{LedgerError, View};
+
+/// An event can have megabytes, so few are read at once.
+const EVENTS_PER_READ: u64 = 32;
 
 /// Committed state only. That is why it alone can sign a checkpoint: none may cover an event that
 /// a crash could still take back.
@@ -40,6 +44,19 @@ impl Snapshot<'_> {
     /// The events in a range of positions.
     pub fn events(&self, seqs: Range<u64>) -> Result<Vec<SignedEvent>> {
         Ok(self.source.events(seqs)?.into_iter().map(|stored| stored.event).collect())
+    }
+
+    /// The proofs of the events that lie between these positions, which are in order.
+    pub fn witnesses(&self, seqs: &[u64]) -> Result<Vec<Witness>> {
+        let mut witnesses = Vec::new();
+        for [before, after] in seqs.array_windows() {
+            for start in (before + 1..*after).step_by(EVENTS_PER_READ as usize) {
+                let page = self.events(start..(start + EVENTS_PER_READ).min(*after))?;
+                witnesses
+                    .extend(page.into_iter().map(|event| Witness { seq: event.seq, proof: event.proof }));
+            }
+        }
+        Ok(witnesses)
     }
 
     /// An event with its private payload if `disclose` is set, and alone if not.

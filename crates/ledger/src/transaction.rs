@@ -25,7 +25,16 @@ pub struct Draft {
     pub private: Option<Private>,
 }
 
-/// An event's private payload, salted.
+/// What the ledger works out by itself, unless an event is in another's format.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "they are the fields of an event's body")]
+pub struct Form {
+    pub event_id: String,
+    pub privacy_mode: PrivacyMode,
+    pub payload_commitment: Hash,
+}
+
+/// An event's private payload.
 #[derive(Debug)]
 pub struct Private {
     payload: Payload,
@@ -41,6 +50,11 @@ impl Private {
     /// One that retention passes over.
     pub fn lasting(content: &impl Serialize) -> Result<Self> {
         Ok(Self { erasable: false, ..Self::erasable(content)? })
+    }
+
+    /// One without a salt, for a client that recomputes its hash. Retention passes over it.
+    pub fn unsalted(payload: Payload) -> Self {
+        Self { payload, erasable: false }
     }
 }
 
@@ -62,10 +76,16 @@ impl<'a> Transaction<'a> {
     pub fn append(&mut self, draft: Draft) -> Result<Appended> {
         let (privacy_mode, payload_commitment) = match &draft.private {
             Some(private) => (PrivacyMode::Full, private.payload.commitment()),
-            None => (PrivacyMode::Redacted, Hash::of(draft.readable.canonical())),
+            None => (PrivacyMode::Redacted, draft.readable.hash()),
         };
+        self.append_as(draft, Form { event_id: new_id("evt"), privacy_mode, payload_commitment })
+    }
+
+    /// The same, in a given form.
+    pub fn append_as(&mut self, draft: Draft, form: Form) -> Result<Appended> {
+        let Form { event_id, privacy_mode, payload_commitment } = form;
         let body = Body {
-            event_id: new_id("evt"),
+            event_id,
             subject: draft.subject,
             workspace_id: self.workspace.to_string(),
             event_type: draft.event_type,

@@ -25,11 +25,14 @@ impl FromStr for Workspace {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
-        if is_plain && (1..=64).contains(&name.len()) {
+        let is_plain =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
+        if is_plain && !name.starts_with('.') && (1..=64).contains(&name.len()) {
             Ok(Self(name.into()))
         } else {
-            Err("a workspace's name is 1 to 64 lowercase letters, digits, `-` or `_`")
+            Err(
+                "a workspace's name is 1 to 64 ASCII letters, digits, `-`, `_` or `.`, and starts with no `.`",
+            )
         }
     }
 }

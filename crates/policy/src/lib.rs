@@ -6,6 +6,7 @@
 pub mod action;
 pub mod budget;
 pub mod document;
+pub mod loopgrid;
 pub mod provenance;
 pub mod record;
 

@@ -115,7 +115,7 @@ struct Chain {
 }
 
 fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
-    let Tally { actions, claims, unenforced, verdicts, replayed, withheld } = tally;
+    let Tally { actions, decisions, claims, unenforced, verdicts, replayed, withheld } = tally;
     let mut unchecked = Vec::new();
     for (count, why) in [
         (withheld, "the export does not disclose the call or the policy"),
@@ -134,6 +134,17 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
         let newer = current.size - kept.size;
         unchecked.push(format!(
             "The newest {newer} events are pinned by no kept checkpoint. Keep a new one for the next audit."
+        ));
+    }
+    let mut asserted = vec![
+        "The server asserts the times, and whose keys were presented.".to_owned(),
+        "It also asserts the state of budgets and running totals, and that a text which vouches for a value has it."
+            .to_owned(),
+    ];
+    if decisions > 0 {
+        asserted.push(format!(
+            "The verdicts and approvals of the {decisions} LoopGrid decisions are asserted by the host or the server: \
+             only the order of their events was checked, and no action rests on them."
         ));
     }
     Report {
@@ -156,8 +167,7 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
             ),
             format!("{replayed} of the {verdicts} verdicts were reached again from the recorded policy."),
         ],
-        asserted: vec!["The server asserts the times, and whose keys were presented.".to_owned(),
-"It also asserts the state of budgets and running totals, and that a text which vouches for a value has it.".to_owned()],
+        asserted,
         unchecked,
         ..Report::default()
     }

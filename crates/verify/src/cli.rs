@@ -6,21 +6,30 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use wardkey_evidence::PublicKey;
+use wardkey_evidence::bundle::{Archive, Bundle, BundleError, DecisionBundle};
 use wardkey_evidence::checkpoint::MAX_NOTE_BYTES;
 
-use crate::{Pins, Report, check_zip};
+use crate::loopgrid::check_timestamp;
+use crate::{Pins, Report, check_bundle, check_decision};
 
 /// Enough for as many keys as a workspace can have.
 const MAX_PINS_BYTES: u64 = 4 << 20;
 
-/// Check an action's evidence offline. Exits 0 if it is valid, and 2 if not
+/// Check the evidence of an action or a LoopGrid decision offline. Exits 0 if it is valid, and 2 if not
 #[derive(Debug, clap::Args)]
+#[command(version)]
 pub struct Verify {
     /// The bundle, a ZIP file
     bundle: PathBuf,
     /// The ledger's public key, from a source that you trust
+    #[arg(long, visible_alias = "trusted-public-key", value_name = "PEM")]
+    key: Option<PathBuf>,
+    /// The id that the key must have, as `ed25519:` and 16 hex digits. The whole key is the stronger pin
+    #[arg(long, value_name = "ID")]
+    expected_key_id: Option<String>,
+    /// Have OpenSSL check the RFC 3161 timestamp of a LoopGrid bundle against these authorities
     #[arg(long, value_name = "PEM")]
-    key: PathBuf,
+    tsa_ca_file: Option<PathBuf>,
     #[command(flatten)]
     reviewers: Reviewers,
 }
@@ -48,9 +57,46 @@ impl Reviewers {
 impl Verify {
     /// Checks the bundle.
     pub fn run(&self) -> Report {
-        let checked = read_key(&self.key)
-            .and_then(|key| Ok(check_zip(open(&self.bundle)?, &key, self.reviewers.pins()?.as_ref())));
-        checked.unwrap_or_else(Report::unreadable)
+        let inputs = || {
+            Ok::<_, String>((
+                self.key.as_deref().map(read_key).transpose()?,
+                open(&self.bundle)?,
+                self.reviewers.pins()?,
+            ))
+        };
+        inputs().map_or_else(Report::unreadable, |(key, zip, pins)| {
+            self.check(zip, key, pins.as_ref()).unwrap_or_else(Report::invalid)
+        })
+    }
+
+    fn check(
+        &self,
+        zip: BufReader<File>,
+        key: Option<PublicKey>,
+        pins: Option<&Pins>,
+    ) -> Result<Report, BundleError> {
+        let (mut archive, is_pinned) = (Archive::open(zip)?, key.is_some() || self.expected_key_id.is_some());
+        if archive.is_of_action() && !is_pinned {
+            return Ok(Report::unreadable(
+                "give the ledger's public key with --key; `wardkey public-key` prints it",
+            ));
+        }
+        let key = key.map_or_else(|| archive.own_key(), Ok)?;
+        if let Some(expected) = self.expected_key_id.as_ref().filter(|expected| *expected != key.id()) {
+            return Err(BundleError::NotSigned(expected.clone()));
+        }
+        if archive.is_of_action() {
+            return Ok(check_bundle(&Bundle::from_archive(archive, &key)?, &key, pins));
+        }
+        let bundle = DecisionBundle::from_archive(archive, &key)?;
+        let mut report =
+            check_timestamp(check_decision(&bundle, &key, pins), &bundle, self.tsa_ca_file.as_deref());
+        if report.valid && !is_pinned {
+            let gap = "Who signed it: anybody can make a bundle under a key of their own. Give the server's with --key.";
+            report.unchecked.insert(0, gap.to_owned());
+            report.unpinned = true;
+        }
+        Ok(report)
     }
 }
 

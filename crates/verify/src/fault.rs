@@ -4,6 +4,7 @@ use wardkey_evidence::json::JsonError;
 use wardkey_evidence::passkey::PasskeyError;
 use wardkey_policy::Decision;
 use wardkey_policy::action::Violation;
+use wardkey_policy::loopgrid::Refusal;
 use wardkey_policy::record::RecordError;
 
 /// Why one event makes the evidence invalid. Each message follows the event's name.
@@ -17,6 +18,10 @@ pub(crate) enum Fault {
     Payload(#[from] JsonError),
     #[error("it may not follow the events before it: {0}")]
     Step(#[from] Violation),
+    #[error("it may not follow the events before it: {0}")]
+    Course(#[from] Refusal),
+    #[error("no LoopGrid event has that type")]
+    UnknownType,
     #[error("an event of its action was left out before it")]
     LeftOut,
     #[error("it is out of order")]

@@ -3,6 +3,7 @@ use std::fmt;
 use serde::Serialize;
 use wardkey_evidence::visible;
 use wardkey_policy::action::State;
+use wardkey_policy::loopgrid::Stage;
 
 /// What a check found. It keeps apart what was proved, what was only asserted, and what could not
 /// be checked.
@@ -14,6 +15,15 @@ pub struct Report {
     pub action: Option<String>,
     /// Where that action stood when the bundle was made.
     pub state: Option<State>,
+    /// The LoopGrid decision that a bundle is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<String>,
+    /// Where that decision stood when the bundle was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
+    /// True if the bundle was checked against its own key, so that anybody could have made it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unpinned: bool,
     /// Whether every verdict was reached again from its policy and its call.
     pub replayed: bool,
     /// What happened, in order.
@@ -44,15 +54,16 @@ impl Report {
 
     pub(crate) fn headline(&self) -> String {
         let verdict = match (self.valid, self.unreadable) {
+            (true, _) if self.unpinned => "VALID UNDER ITS OWN KEY",
             (true, _) => "VALID",
             (false, false) => "INVALID",
             (false, true) => "NOT CHECKED",
         };
-        match (&self.action, self.state) {
-            (Some(action), Some(state)) => format!("{verdict}: action {action}, in the state {state}"),
-            (Some(action), None) => format!("{verdict}: action {action}"),
-            (None, _) => verdict.to_owned(),
-        }
+        let action = self.action.as_ref().map(|id| format!(": action {id}"));
+        let subject = action.or_else(|| self.decision.as_ref().map(|id| format!(": LoopGrid decision {id}")));
+        let state = self.state.map(State::as_str).or(self.stage.map(Stage::as_str));
+        let state = state.map(|state| format!(", in the state {state}"));
+        [Some(verdict.to_owned()), subject, state].into_iter().flatten().collect()
     }
 
     /// The lists that are not empty, under their titles.

@@ -112,7 +112,7 @@ fn private<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Faul
     Ok(event.payload().map(|payload| payload.content()).transpose()?)
 }
 
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     match text.chars().count().checked_sub(MAX_QUOTED_CHARS) {
         Some(more @ 1..) => {
             format!("{text:.MAX_QUOTED_CHARS$}[and {more} more characters, in the bundle's disclosures]")

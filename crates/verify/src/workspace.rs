@@ -6,11 +6,13 @@ use std::collections::{HashMap, HashSet};
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
 use wardkey_policy::action::{Action, Violation};
+use wardkey_policy::loopgrid::Course;
 use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{CallDigest, Facts, Labels, Permission, Role};
 
 use crate::Pins;
 use crate::fault::Fault;
+use crate::loopgrid::Seen;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;
@@ -20,6 +22,7 @@ use crate::trail::Trail;
 pub(crate) struct Workspace<'a> {
     pub(crate) reviewers: Reviewers<'a>,
     trails: HashMap<String, Trail>,
+    decisions: HashMap<String, Course>,
     /// Only the active one.
     policy: Policies,
     /// The name and role of each live key.
@@ -41,6 +44,8 @@ pub(crate) struct Workspace<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
     pub(crate) actions: u64,
+    /// Those of LoopGrid's clients.
+    pub(crate) decisions: u64,
     pub(crate) claims: u64,
     /// The claims in observe mode.
     pub(crate) unenforced: u64,
@@ -56,6 +61,9 @@ impl<'a> Workspace<'a> {
     }
 
     pub(crate) fn take(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+        if event.body().is_loopgrid() {
+            return self.decision_event(event);
+        }
         let record = Record::of(event.body())?;
         self.check_key(&event.body().actor, &record)?;
         match record {
@@ -68,6 +76,7 @@ impl<'a> Workspace<'a> {
         let is_kept = |trail: &&Trail| trail.action().is_some_and(|action| !action.is_erased());
         Tally {
             withheld: self.trails.values().filter(is_kept).map(|trail| trail.unreplayed).sum(),
+            decisions: self.decisions.len() as u64,
             ..self.tally
         }
     }
@@ -75,6 +84,16 @@ impl<'a> Workspace<'a> {
     /// An action that was proposed and never judged. The gate records both in one commit.
     pub(crate) fn unjudged(&self) -> Option<&str> {
         self.trails.iter().find(|(_, trail)| trail.action().is_none()).map(|(id, _)| id.as_str())
+    }
+
+    /// Nothing that a LoopGrid client wrote reaches the state that actions are checked against.
+    fn decision_event(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+        let seen = Seen::new(event)?;
+        match self.decisions.entry(event.body().subject.clone()) {
+            Entry::Occupied(course) => seen.follow(course.into_mut())?,
+            Entry::Vacant(vacancy) => _ = vacancy.insert(seen.start()?),
+        }
+        Ok(())
     }
 
     fn check_key(&self, actor: &Actor, record: &Record) -> Result<(), Fault> {

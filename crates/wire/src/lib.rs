@@ -1,6 +1,7 @@
-//! What the gateways share: JSON that keeps unknown fields, server-sent events, and calls out.
+//! What the doors share: bodies in, JSON that keeps unknown fields, server-sent events, and calls out.
 
 pub mod http;
+pub mod intake;
 pub mod sse;
 
 mod object;

@@ -1,4 +1,4 @@
-//! A ZIP of text files with a signed list of their hashes.
+//! A ZIP of files with a signed list of their hashes.
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read, Seek, Write};
@@ -8,19 +8,20 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
-use super::BundleError;
+use super::{BundleError, files};
 use crate::json;
 use crate::{Hash, Json, PublicKey, Signature, SigningKey};
 
 /// The most that a bundle may unpack to.
 pub const MAX_BUNDLE_BYTES: u64 = 256 << 20;
-/// The attestation is read before anything is known to be signed, so it gets little room.
-const MAX_ATTESTATION_BYTES: u64 = 64 << 10;
+/// The attestation and the key are read before anything is known to be signed, so they get little room.
+const MAX_UNSIGNED_BYTES: u64 = 64 << 10;
 
 pub(super) const BUNDLE_SCHEMA: &str = "loopgrid/evidence-bundle/2";
-const ATTESTATION: &str = "bundle-attestation.json";
+pub(super) const ATTESTATION_SCHEMA: &str = "loopgrid/bundle-attestation/1";
+pub(super) const ATTESTATION: &str = "bundle-attestation.json";
 
-pub(super) type Files = BTreeMap<String, String>;
+pub(super) type Files = BTreeMap<String, Vec<u8>>;
 
 pub(super) struct Subject {
     pub(super) workspace_id: String,
@@ -59,12 +60,12 @@ impl Attestation {
 
 pub(super) fn write(files: &Files, subject: Subject, key: &SigningKey) -> Result<Vec<u8>, BundleError> {
     let mut attestation = Attestation {
-        attestation_schema: "loopgrid/bundle-attestation/1".to_owned(),
+        attestation_schema: ATTESTATION_SCHEMA.to_owned(),
         bundle_schema: BUNDLE_SCHEMA.to_owned(),
         decision_id: subject.decision_id,
         workspace_id: subject.workspace_id,
         hash_algorithm: "SHA-256".to_owned(),
-        files: files.iter().map(|(name, text)| (name.clone(), Hash::of(text))).collect(),
+        files: files.iter().map(|(name, bytes)| (name.clone(), Hash::of(bytes))).collect(),
         signer: Signer { key_id: key.public().id().to_owned(), algorithm: "Ed25519".to_owned() },
         attestation_digest: None,
         signature: None,
@@ -72,68 +73,103 @@ pub(super) fn write(files: &Files, subject: Subject, key: &SigningKey) -> Result
     let digest = Hash::of(attestation.canonical()?);
     attestation.attestation_digest = Some(digest);
     attestation.signature = Some(key.sign(digest.as_bytes()));
-    let attestation = attestation.canonical()?;
+    let attestation = attestation.canonical()?.into_bytes();
 
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, text) in
-        files.iter().map(|(name, text)| (name.as_str(), text)).chain([(ATTESTATION, &attestation)])
+    for (name, bytes) in
+        files.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([(ATTESTATION, &attestation)])
     {
         zip.start_file(name, SimpleFileOptions::default())?;
-        zip.write_all(text.as_bytes()).map_err(ZipError::from)?;
+        zip.write_all(bytes).map_err(ZipError::from)?;
     }
     Ok(zip.finish()?.into_inner())
 }
 
-pub(super) fn read(zip: impl Read + Seek, key: &PublicKey) -> Result<Files, BundleError> {
-    let mut zip = ZipArchive::new(zip)?;
-    if zip.has_duplicate_names() {
-        return Err(BundleError::RepeatedFile);
-    }
-    let text = unpack(&mut zip, ATTESTATION, MAX_ATTESTATION_BYTES)?;
-    let mut attestation: Attestation = Json::parse(&text)
-        .and_then(|_| json::decode(&text))
-        .map_err(|error| BundleError::MalformedFile(ATTESTATION, error))?;
-    let claimed = attestation.attestation_digest.take().zip(attestation.signature.take());
-    let digest = Hash::of(attestation.canonical()?);
-    if !claimed
-        .is_some_and(|(claimed, signature)| claimed == digest && key.signed(digest.as_bytes(), &signature))
-    {
-        return Err(BundleError::NotSigned(key.id().to_owned()));
+/// A bundle's ZIP, of which nothing is checked yet.
+pub struct Archive<R>(ZipArchive<R>);
+
+impl<R: Read + Seek> Archive<R> {
+    /// Reads the list of its files.
+    pub fn open(zip: R) -> Result<Self, BundleError> {
+        let zip = ZipArchive::new(zip)?;
+        if zip.has_duplicate_names() { Err(BundleError::RepeatedFile) } else { Ok(Self(zip)) }
     }
 
-    for name in zip.file_names() {
-        let name = name?;
-        if name != ATTESTATION && !attestation.files.contains_key(&*name) {
-            return Err(BundleError::UnsignedFile(name.into_owned()));
-        }
+    /// Whether it is laid out as the evidence of an action, and not of a LoopGrid decision.
+    pub fn is_of_action(&self) -> bool {
+        self.has(files::CHECKPOINT)
     }
-    let mut files = Files::new();
-    let mut room = MAX_BUNDLE_BYTES;
-    for (name, hash) in attestation.files {
-        let text = unpack(&mut zip, &name, room)?;
-        if Hash::of(&text) != hash {
-            return Err(BundleError::ChangedFile(name));
-        }
-        room -= text.len() as u64;
-        files.insert(name, text);
-    }
-    Ok(files)
-}
 
-fn unpack(zip: &mut ZipArchive<impl Read + Seek>, name: &str, room: u64) -> Result<String, BundleError> {
-    let file = match zip.by_name(name) {
-        Err(ZipError::FileNotFound) => return Err(BundleError::MissingFile(name.to_owned())),
-        other => other?,
-    };
-    let size = file.size();
-    if size > room {
-        return Err(BundleError::TooLarge);
+    /// The key that it says signed it. That proves nothing until something else pins it.
+    pub fn own_key(&mut self) -> Result<PublicKey, BundleError> {
+        let pem = self.unpack(files::PUBLIC_KEY, MAX_UNSIGNED_BYTES)?;
+        PublicKey::from_pem(&String::from_utf8_lossy(&pem)).map_err(|_| BundleError::UnusableKey)
     }
-    // The stated size may be a lie. One byte more shows that, and reaching the end checks the CRC.
-    let mut text = String::new();
-    match file.take(size + 1).read_to_string(&mut text) {
-        Ok(length) if length as u64 == size => Ok(text),
-        _ => Err(BundleError::ChangedFile(name.to_owned())),
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.index_for_name(name).is_some()
+    }
+
+    /// Its files, if they are exactly those that `key` signed.
+    pub(super) fn attested(&mut self, key: &PublicKey) -> Result<Files, BundleError> {
+        let text = self.unpack(ATTESTATION, MAX_UNSIGNED_BYTES)?;
+        let text = String::from_utf8_lossy(&text);
+        let mut attestation: Attestation = Json::parse(&text)
+            .and_then(|_| json::decode(&text))
+            .map_err(|error| BundleError::MalformedFile(ATTESTATION, error))?;
+        let claimed = attestation.attestation_digest.take().zip(attestation.signature.take());
+        let digest = Hash::of(attestation.canonical()?);
+        if !claimed.is_some_and(|(claimed, signature)| {
+            claimed == digest && key.signed(digest.as_bytes(), &signature)
+        }) {
+            return Err(BundleError::NotSigned(key.id().to_owned()));
+        }
+
+        for name in self.0.file_names() {
+            let name = name?;
+            if name != ATTESTATION && !attestation.files.contains_key(&*name) {
+                return Err(BundleError::UnsignedFile(name.into_owned()));
+            }
+        }
+        let files = self.unpack_all(attestation.files.keys().map(String::as_str))?;
+        match attestation.files.into_iter().find(|(name, hash)| files.get(name).map(Hash::of) != Some(*hash))
+        {
+            Some((name, _)) => Err(BundleError::ChangedFile(name)),
+            None => Ok(files),
+        }
+    }
+
+    /// Those of these files that it has.
+    pub(super) fn unattested(&mut self, names: &[&str]) -> Result<Files, BundleError> {
+        let present = Vec::from_iter(names.iter().copied().filter(|name| self.has(name)));
+        self.unpack_all(present)
+    }
+
+    fn unpack_all<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<Files, BundleError> {
+        let (mut files, mut room) = (Files::new(), MAX_BUNDLE_BYTES);
+        for name in names {
+            let bytes = self.unpack(name, room)?;
+            room -= bytes.len() as u64;
+            files.insert(name.to_owned(), bytes);
+        }
+        Ok(files)
+    }
+
+    fn unpack(&mut self, name: &str, room: u64) -> Result<Vec<u8>, BundleError> {
+        let file = match self.0.by_name(name) {
+            Err(ZipError::FileNotFound) => return Err(BundleError::MissingFile(name.to_owned())),
+            other => other?,
+        };
+        let size = file.size();
+        if size > room {
+            return Err(BundleError::TooLarge);
+        }
+        // The stated size may be a lie. One byte more shows that, and reaching the end checks the CRC.
+        let mut bytes = Vec::new();
+        match file.take(size + 1).read_to_end(&mut bytes) {
+            Ok(length) if length as u64 == size => Ok(bytes),
+            _ => Err(BundleError::ChangedFile(name.to_owned())),
+        }
     }
 }
 

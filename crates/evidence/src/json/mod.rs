@@ -3,6 +3,7 @@
 //! `serde_json::Value` rounds long numbers and keeps the last of two equal keys. Either would let
 //! two different calls share a digest.
 
+mod build;
 mod number;
 mod parse;
 mod write;
@@ -63,6 +64,11 @@ impl Json {
         write::to_string(self, Number::write_canonical)
     }
 
+    /// The hash of [`Self::canonical`].
+    pub fn hash(&self) -> crate::Hash {
+        crate::Hash::of(self.canonical())
+    }
+
     /// The bytes that a call's digest hashes: like [`Self::canonical`], but with one spelling for
     /// each numeric value, however many digits it has.
     pub fn exact(&self) -> String {
@@ -77,6 +83,16 @@ impl Json {
     /// The object, if this is one.
     pub fn as_object(&self) -> Option<&Object> {
         if let Self::Object(object) = self { Some(object) } else { None }
+    }
+
+    /// The text, if this is one.
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::String(text) = self { Some(text) } else { None }
+    }
+
+    /// The nearest double, if this is a number.
+    pub fn as_f64(&self) -> Option<f64> {
+        if let Self::Number(number) = self { Some(number.as_f64()) } else { None }
     }
 
     /// The object that this must be.
@@ -110,17 +126,14 @@ pub(crate) fn encoded_line(value: impl Serialize) -> Result<String, JsonError> {
     Ok(line(&Json::encode(&value)?.canonical()))
 }
 
-impl From<&str> for Json {
-    fn from(text: &str) -> Self {
-        Self::String(text.to_owned())
-    }
-}
-
 /// A JSON object: distinct keys in code point order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object(Vec<(String, Json)>);
 
 impl Object {
+    /// The object with no members.
+    pub const EMPTY: Self = Self(Vec::new());
+
     /// An object with one member.
     pub fn of(key: &str, value: Json) -> Self {
         Self(vec![(key.to_owned(), value)])

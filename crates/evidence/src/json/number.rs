@@ -59,11 +59,16 @@ impl Number {
         }
     }
 
+    /// Whether it was written with a fraction or an exponent.
+    pub fn is_float(&self) -> bool {
+        matches!(&self.0, Repr::Literal(literal) if literal.contains(['.', 'e', 'E']))
+    }
+
     /// Python's spelling: integers as they are, anything else as the shortest text that gives the
     /// same double.
     pub(super) fn write_canonical(&self, out: &mut String) {
         match &self.0 {
-            Repr::Literal(literal) if literal.contains(['.', 'e', 'E']) => write_double(self.as_f64(), out),
+            _ if self.is_float() => write_double(self.as_f64(), out),
             Repr::Literal(integer) => out.push_str(integer),
             Repr::Small(small) => _ = write!(out, "{small}"),
         }

@@ -99,6 +99,9 @@ impl Gate {
 
 impl Batch<'_> {
     fn take(&mut self, seq: u64, body: &Body) -> Result<()> {
+        if body.is_loopgrid() {
+            return Ok(());
+        }
         match Record::of(body).map_err(GateError::damaged)? {
             Record::Step(_, step) => {
                 let known = self.actions.remove(&body.subject);

@@ -72,10 +72,10 @@ impl Step {
 impl Notice {
     fn authors(&self) -> Authors {
         match self {
-            Self::PolicyActivated(_) | Self::KeyCreated { .. } => Authors::either(Permission::Administer),
-            Self::KeyRevoked { .. } | Self::WorkspaceCreated { .. } | Self::HaltLifted { .. } => {
-                Authors::key(Permission::Administer)
+            Self::PolicyActivated(_) | Self::KeyCreated { .. } | Self::WorkspaceCreated { .. } => {
+                Authors::either(Permission::Administer)
             }
+            Self::KeyRevoked { .. } | Self::HaltLifted { .. } => Authors::key(Permission::Administer),
             Self::PasskeyEnrolled(_) => Authors::key(Permission::ReadAll),
             Self::HaltStarted { .. } => Authors::key(Permission::Halt),
             Self::ModelCompleted(_) | Self::PipelineRan(_) | Self::InputReceived { .. } => {

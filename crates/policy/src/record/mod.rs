@@ -275,6 +275,9 @@ pub enum RecordError {
     /// A later version wrote it.
     #[error("it is in format {0}, which needs a newer Wardkey")]
     Newer(u32),
+    /// A LoopGrid client wrote it, and could make it look like any record.
+    #[error("it belongs to a LoopGrid decision, and means nothing to the gate")]
+    LoopGrid,
     /// It is not one of ours.
     #[error("it is malformed: {0}")]
     Malformed(#[from] JsonError),
@@ -294,6 +297,9 @@ impl Record {
 
     /// Reads an event's type and readable payload.
     pub fn of(body: &Body) -> Result<Self, RecordError> {
+        if body.is_loopgrid() {
+            return Err(RecordError::LoopGrid);
+        }
         match body.payload.get("format").map(Json::decode).transpose()? {
             Some(format) if format != FORMAT => return Err(RecordError::Newer(format)),
             _ => {}

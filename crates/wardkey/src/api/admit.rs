@@ -1,29 +1,20 @@
 //! What every request but the health check passes first: a key, and the limits on its body.
 
-use std::time::Duration;
-
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use http_body_util::BodyExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
 use wardkey_gate::{ActionId, GateError};
 use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
+use wardkey_wire::intake::{Refused, discard};
 
 use super::{Problem, Shared, mcp, models};
 
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Many clients read no answer until they have sent all of their body, so that of a refused request
-/// is read and thrown away, within these limits.
-const MAX_DISCARDED_BYTES: usize = 128 << 20;
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A request's whole body.
 #[derive(Clone)]
@@ -46,23 +37,19 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     };
     let admitted = async {
         let caller = api.gate.authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?).await?;
-        let received = timeout(BODY_TIMEOUT, receive(room, &mut body, limit)).await.map_err(|_| {
-            Problem::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "request_timeout",
-                "the body did not arrive within 30 seconds; send it again",
-            )
-        })?;
-        Ok::<_, Problem>((caller, received?))
+        Ok::<_, Problem>((
+            caller,
+            room.receive(&mut body, limit).await.map_err(|refused| refusal(refused, limit))?,
+        ))
     };
     let mut response = match admitted.await {
         Ok((caller, (received, _room))) => {
             parts.extensions.insert(caller);
-            parts.extensions.insert(received);
+            parts.extensions.insert(Received(received));
             next.run(Request::from_parts(parts, Body::empty())).await
         }
         Err(problem) => {
-            let _ = timeout(DISCARD_TIMEOUT, discard(body)).await;
+            discard(body).await;
             if is_model_call { Failure::from(problem).into_response() } else { problem.into_response() }
         }
     };
@@ -89,39 +76,15 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| key.trim())
 }
 
-async fn receive<'a>(
-    room: &'a Semaphore,
-    body: &mut Body,
-    limit: usize,
-) -> Result<(Received, SemaphorePermit<'a>), Problem> {
-    let too_large = || {
-        Problem::new(
+fn refusal(refused: Refused, limit: usize) -> Problem {
+    match refused {
+        Refused::TooLarge => Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too_large",
             format_args!("the body is over {} MiB; send less, or a result's hash alone", limit >> 20),
-        )
-    };
-    if hyper::body::Body::size_hint(body).lower() > limit as u64 {
-        return Err(too_large());
+        ),
+        Refused::Overloaded => GateError::from(LedgerError::Overloaded).into(),
+        Refused::Late => Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", refused),
+        Refused::Broken(_) => Problem::invalid(refused),
     }
-    let reserve = |bytes: usize| {
-        room.try_acquire_many(bytes as u32).map_err(|_| GateError::from(LedgerError::Overloaded))
-    };
-    let (mut bytes, mut taken) = (Vec::new(), reserve(0)?);
-    while let Some(frame) = body.frame().await {
-        let frame =
-            frame.map_err(|error| Problem::invalid(format_args!("the body could not be read: {error}")))?;
-        let Some(chunk) = frame.data_ref() else { continue };
-        if bytes.len() + chunk.len() > limit {
-            return Err(too_large());
-        }
-        taken.merge(reserve(chunk.len())?);
-        bytes.extend_from_slice(chunk);
-    }
-    Ok((Received(bytes.into()), taken))
-}
-
-async fn discard(body: Body) {
-    let mut body = http_body_util::Limited::new(body, MAX_DISCARDED_BYTES);
-    while let Some(Ok(_)) = body.frame().await {}
 }

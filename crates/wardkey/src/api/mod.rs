@@ -24,13 +24,13 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::{Router, middleware};
-use tokio::sync::Semaphore;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_console::Site;
 use wardkey_gate::Gate;
 use wardkey_models::Gateway;
+use wardkey_wire::intake::Intake;
 
 use crate::doors::Doors;
 use problem::Problem;
@@ -45,9 +45,8 @@ pub(crate) struct Api {
     /// Where people reach this server, without a final slash.
     public_url: String,
     console: Site,
-    /// One permit for each byte of request body in memory.
-    body_room: Semaphore,
-    model_room: Semaphore,
+    body_room: Intake,
+    model_room: Intake,
     spec: String,
 }
 
@@ -85,8 +84,8 @@ pub(crate) fn router(
         mcp,
         public_url: public_url.to_owned(),
         console,
-        body_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
-        model_room: Semaphore::new(admit::MAX_BYTES_IN_MEMORY),
+        body_room: Intake::new(admit::MAX_BYTES_IN_MEMORY),
+        model_room: Intake::new(admit::MAX_BYTES_IN_MEMORY),
         spec: spec.to_pretty_json()? + "\n",
     });
     // The layer also covers the fallbacks, so a route added above cannot forget to ask for a key.

@@ -1,0 +1,177 @@
+//! The door's own keys, which open nothing of the gate's.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json, Timestamp, object};
+use wardkey_ledger::{Index, Ledger, LedgerError, Transaction, View, Workspace};
+
+use super::journal;
+use super::tally::Tally;
+use crate::access::Scope;
+use crate::desk::Clerk;
+use crate::{Error, Result, names};
+
+/// A secret is `lg_live_WORKSPACE_`, the 16 digits of its key's id, and 64 random ones.
+pub(crate) const PREFIX: &str = "lg_live_";
+const ID_DIGITS: usize = 16;
+const MAX_LIVE_KEYS: usize = 10_000;
+const MAX_LISTED_REVOKED: usize = 1_000;
+/// A key's last use is noted at most this often, so that it costs a request no write.
+const LAST_USE_SECONDS: u32 = 60;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Key {
+    /// Later keys have greater ids.
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) scopes: Vec<Scope>,
+    pub(crate) expires_at: Option<Timestamp>,
+    description: String,
+    hash: Hash,
+    created_at: Timestamp,
+    created_by: String,
+    last_used_at: Option<Timestamp>,
+    is_revoked: bool,
+    rotated_from: Option<String>,
+}
+
+/// What a new key is to be.
+pub(crate) struct Order {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) scopes: Vec<Scope>,
+    pub(crate) days: Option<u32>,
+}
+
+/// The live key that a secret is of.
+pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Workspace, Key)>> {
+    let parts = || {
+        let (workspace, digits) = secret.strip_prefix(PREFIX)?.rsplit_once('_')?;
+        Some((workspace.parse::<Workspace>().ok()?, format!("key_{}", digits.get(..ID_DIGITS)?)))
+    };
+    let Some((workspace, id)) = parts() else { return Ok(None) };
+    let (key, now) =
+        ledger.read(&workspace, move |view| live(view, &id).map(|key| (key, view.now()))).await?;
+    let Some(key) = key.filter(|key| key.hash == Hash::of(secret)) else { return Ok(None) };
+    if key.last_used_at.is_none_or(|last| last.plus_seconds(LAST_USE_SECONDS) <= now) {
+        let id = key.id.clone();
+        let note_use = move |tx: &mut Transaction<'_>| match live(tx, &id)? {
+            Some(key) => Key { last_used_at: Some(now), ..key }.save(tx),
+            None => Ok(()),
+        };
+        let _ = ledger.queue(&workspace, note_use);
+    }
+    Ok(Some((workspace, key)))
+}
+
+pub(crate) fn live(view: &View<'_>, id: &str) -> std::result::Result<Option<Key>, LedgerError> {
+    Ok(view.get::<Key>(&names::key(id))?.filter(|key| !key.is_revoked && !key.is_expired(view.now())))
+}
+
+/// Gives the key and its secret, which is not kept.
+pub(crate) fn create(tx: &mut Transaction<'_>, clerk: &Clerk, order: Order) -> Result<(Key, String)> {
+    let Order { name, description, scopes, days } = order;
+    let expires_at = days.map(|days| tx.now().plus_days(days));
+    issue(tx, clerk, (name, description, scopes), expires_at, None)
+}
+
+/// Revokes a key, and makes one like it.
+pub(crate) fn rotate(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Result<(Key, String)> {
+    let old = load(tx, id)?;
+    if old.is_revoked || old.is_expired(tx.now()) {
+        return Err(Error::conflict("that key is revoked or expired; make a new one"));
+    }
+    revoke(tx, clerk, id)?;
+    issue(tx, clerk, (old.name, old.description, old.scopes), old.expires_at, Some(old.id))
+}
+
+pub(crate) fn revoke(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Result<()> {
+    let key = load(tx, id)?;
+    if !key.is_revoked {
+        Tally::update(tx, |tally| tally.live_keys = tally.live_keys.saturating_sub(1))?;
+        journal::note(tx, clerk, "api_key.revoke", ("api_key", id), Object::default())?;
+        Key { is_revoked: true, ..key }.save(tx)?;
+    }
+    Ok(())
+}
+
+/// Every key that is not revoked and the latest that are, the newest first.
+pub(crate) fn list(view: &View<'_>) -> Result<Json> {
+    let mut records = view.list(&[names::LIVE_KEY], None, names::END, MAX_LIVE_KEYS)?;
+    records.extend(view.list(&[names::REVOKED_KEY], None, names::END, MAX_LISTED_REVOKED)?);
+    records.sort_by(|a, b| b.cmp(a));
+    records.iter().map(|record| Ok(view.get::<Key>(record)?.map(|key| key.to_json(view)))).collect()
+}
+
+fn load(view: &View<'_>, id: &str) -> Result<Key> {
+    view.get(&names::key(id))?
+        .ok_or_else(|| Error::not_found("this workspace has no such key; list them to see their ids"))
+}
+
+fn issue(
+    tx: &mut Transaction<'_>,
+    clerk: &Clerk,
+    (name, description, scopes): (String, String, Vec<Scope>),
+    expires_at: Option<Timestamp>,
+    rotated_from: Option<String>,
+) -> Result<(Key, String)> {
+    let tally = Tally::update(tx, |tally| tally.live_keys += 1)?;
+    if tally.live_keys > MAX_LIVE_KEYS as u64 {
+        return Err(Error::conflict(format_args!(
+            "a workspace has at most {MAX_LIVE_KEYS} keys; revoke some"
+        )));
+    }
+    let digits =
+        format!("{:013x}{:03x}", tx.now().as_micros() % (1 << 52), tally.journal_entries % (1 << 12));
+    let secret = format!("{PREFIX}{}_{digits}{}", tx.workspace(), wardkey_ledger::random()?);
+    let key = Key {
+        id: format!("key_{digits}"),
+        name,
+        scopes,
+        expires_at,
+        description,
+        hash: Hash::of(&secret),
+        created_at: tx.now(),
+        created_by: clerk.access.name().to_owned(),
+        last_used_at: None,
+        is_revoked: false,
+        rotated_from,
+    };
+    key.save(tx)?;
+    journal::note(tx, clerk, "api_key.create", ("api_key", &key.id), object! { "scopes": key.scopes() })?;
+    Ok((key, secret))
+}
+
+impl Key {
+    pub(crate) fn scopes(&self) -> Json {
+        self.scopes.iter().map(|scope| scope.as_str()).collect()
+    }
+
+    fn is_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|end| end <= now)
+    }
+
+    fn save(&self, tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerError> {
+        let status = if self.is_revoked { names::REVOKED_KEY } else { names::LIVE_KEY };
+        tx.put_indexed(names::key(&self.id), self, Index { status, owner: String::new(), due: None })
+    }
+
+    fn to_json(&self, view: &View<'_>) -> Object {
+        let is_expired = self.is_expired(view.now());
+        object! {
+            "key_id": self.id.as_str(),
+            "name": self.name.as_str(),
+            "description": self.description.as_str(),
+            "prefix": format!("{PREFIX}{}_{}", view.workspace(), self.id.trim_start_matches("key_")),
+            "scopes": self.scopes(),
+            "created_at": self.created_at,
+            "created_by": self.created_by.as_str(),
+            "expires_at": self.expires_at,
+            "last_used_at": self.last_used_at,
+            "revoked": self.is_revoked,
+            "expired": is_expired,
+            "status": if self.is_revoked { "revoked" } else if is_expired { "expired" } else { "active" },
+            "rotated_from_key_id": self.rotated_from.as_deref(),
+        }
+    }
+}

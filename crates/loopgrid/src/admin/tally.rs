@@ -1,0 +1,36 @@
+use serde::{Deserialize, Serialize};
+use wardkey_ledger::{LedgerError, Transaction, View};
+
+use crate::names;
+
+/// What a workspace has had so far.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tally {
+    pub(crate) decisions: u64,
+    /// Those of decisions. The chain also has the gate's.
+    pub(crate) events: u64,
+    pub(crate) reviews: u64,
+    pub(crate) checkpoints: u64,
+    pub(crate) exports: u64,
+    pub(crate) verifications: u64,
+    pub(crate) policies: u64,
+    pub(crate) live_keys: u64,
+    pub(crate) journal_entries: u64,
+}
+
+impl Tally {
+    pub(crate) fn load(view: &View<'_>) -> Result<Self, LedgerError> {
+        Ok(view.get(names::TALLY)?.unwrap_or_default())
+    }
+
+    /// Gives the new figures.
+    pub(crate) fn update(
+        tx: &mut Transaction<'_>,
+        change: impl FnOnce(&mut Self),
+    ) -> Result<Self, LedgerError> {
+        let mut tally = Self::load(tx)?;
+        change(&mut tally);
+        tx.put(names::TALLY.to_owned(), &tally).map(|()| tally)
+    }
+}

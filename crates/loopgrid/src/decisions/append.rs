@@ -1,0 +1,232 @@
+//! Recording: each event is judged and signed in one write, so of two that race only one can win.
+
+use std::collections::BTreeMap;
+
+use wardkey_evidence::event::{Actor, ActorKind, Payload, PrivacyMode};
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Json, object};
+use wardkey_gate::is_halted;
+use wardkey_ledger::{Draft, Form, Private, Transaction};
+use wardkey_policy::loopgrid::{Course, Kind};
+
+use super::decision::Part;
+use super::event::Slot;
+use super::{Decision, Event, as_name, privacy, strict};
+use crate::admin::profile::Profile;
+use crate::admin::tally::Tally;
+use crate::desk::Clerk;
+use crate::{DecisionId, Error, Result, id, names};
+
+/// Reading a decision takes in all its events.
+const MAX_EVENTS: u32 = 10_000;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_ACTOR_CHARS: usize = 1_000;
+
+/// What a decision starts with.
+#[derive(Default)]
+pub(crate) struct Opening {
+    pub(crate) decision_type: String,
+    pub(crate) service_name: String,
+    pub(crate) agent: Object,
+    pub(crate) authority: Object,
+    pub(crate) model: Object,
+    pub(crate) context: Object,
+    pub(crate) input: Object,
+    pub(crate) proposed_action: Object,
+    pub(crate) metadata: Object,
+    /// Absent: the workspace's.
+    pub(crate) privacy_mode: Option<PrivacyMode>,
+    pub(crate) idempotency_key: Option<String>,
+}
+
+/// An event that is to be recorded.
+pub(crate) struct Entry {
+    pub(crate) kind: Kind,
+    pub(crate) actor: Actor,
+    pub(crate) payload: Object,
+    /// Absent: the decision's.
+    pub(crate) privacy_mode: Option<PrivacyMode>,
+}
+
+impl Entry {
+    pub(crate) fn new(kind: Kind, actor: Actor, payload: Object) -> Self {
+        Self { kind, actor, payload, privacy_mode: None }
+    }
+}
+
+/// What came of a request that may have been made before.
+pub(crate) struct Submission {
+    pub(crate) decision: DecisionId,
+    pub(crate) event: Event,
+    pub(crate) is_repeat: bool,
+}
+
+/// The record of an idempotency key. Decisions and events share them, and their bodies are never compared.
+struct Repeat(Option<String>);
+
+impl Repeat {
+    fn new(clerk: &Clerk, key: Option<&str>) -> Self {
+        let tag = |key: &str| names::repeat(&clerk.tagger.tag("loopgrid idempotency", &[key.as_bytes()]));
+        Self(key.filter(|key| !key.is_empty()).map(tag))
+    }
+
+    fn earlier(&self, tx: &Transaction<'_>) -> Result<Option<Submission>> {
+        let Some((decision, number)) = self.0.as_ref().map(|key| tx.get(key)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        Ok(Some(Submission { event: Event::load(tx, &decision, number)?, decision, is_repeat: true }))
+    }
+
+    fn first(self, tx: &mut Transaction<'_>, decision: DecisionId, event: Event) -> Result<Submission> {
+        if let Some(key) = self.0 {
+            tx.put(key, &(&decision, event.number))?;
+        }
+        Ok(Submission { decision, event, is_repeat: false })
+    }
+}
+
+impl Decision {
+    pub(crate) fn open(tx: &mut Transaction<'_>, clerk: &Clerk, opening: Opening) -> Result<Submission> {
+        let repeat = Repeat::new(clerk, opening.idempotency_key.as_deref());
+        if let Some(earlier) = repeat.earlier(tx)? {
+            return Ok(earlier);
+        }
+        let id = DecisionId::next(tx);
+        if clerk.is_strict {
+            strict::keep_basis(tx, &id, &opening)?;
+        }
+        let agent = as_name(opening.agent.get("id")).unwrap_or_else(|| "unknown-agent".to_owned());
+        let payload = Json::from(object! {
+            "spec_version": "loopgrid/3.0-draft",
+            "decision_type": opening.decision_type,
+            "service_name": opening.service_name,
+            "agent": opening.agent,
+            "authority": opening.authority,
+            "model": opening.model,
+            "context": opening.context,
+            "input": opening.input,
+            "proposed_action": opening.proposed_action,
+            "metadata": opening.metadata,
+        });
+        let mut decision = Self {
+            id,
+            created_at: tx.now(),
+            privacy_mode: opening
+                .privacy_mode
+                .map_or_else(|| Profile::load(tx).map(|own| own.privacy_mode), Ok)?,
+            course: Course::new(Some(&payload)),
+            agent: agent.clone(),
+            events: 0,
+            bytes: 0,
+            latest: BTreeMap::new(),
+        };
+        let actor = clerk.access.asserts(ActorKind::Agent, agent);
+        let event = decision.record(tx, Entry::new(Kind::DecisionCreated, actor, payload.into_object()?))?;
+        repeat.first(tx, decision.id, event)
+    }
+
+    /// Appends an event that a client wrote.
+    pub(crate) fn submit(
+        mut self,
+        tx: &mut Transaction<'_>,
+        clerk: &Clerk,
+        mut entry: Entry,
+        idempotency_key: Option<&str>,
+    ) -> Result<Submission> {
+        let repeat = Repeat::new(clerk, idempotency_key);
+        match repeat.earlier(tx)? {
+            Some(earlier) if earlier.decision == self.id => return Ok(earlier),
+            Some(_) => {
+                let message = "another decision of this workspace holds that idempotency key; use a new one";
+                return Err(Error::out_of_turn("idempotency_conflict", message));
+            }
+            None => self.course.admits(entry.kind)?,
+        }
+        if clerk.is_strict {
+            strict::check(tx, &self, &mut entry)?;
+        }
+        if entry.kind.is_request() && is_halted(tx, &self.agent)? {
+            return Err(Error::out_of_turn(
+                "halted",
+                "a halt stops this agent's tools, until an admin lifts it",
+            ));
+        }
+        let event = self.append(tx, entry)?;
+        repeat.first(tx, self.id, event)
+    }
+
+    /// Appends a person's answer to a decision that waits for one.
+    pub(crate) fn answer(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        reviewer: Actor,
+        approves: bool,
+        reason: String,
+    ) -> Result<Event> {
+        let kind = if approves { Kind::HumanApproved } else { Kind::HumanRejected };
+        self.course.admits(kind).map_err(Error::conflict)?;
+        Tally::update(tx, |tally| tally.reviews += 1)?;
+        let payload = object! { "approved": approves, "reviewer": reviewer.id.as_str(), "reason": reason };
+        self.append(tx, Entry::new(kind, reviewer, payload))
+    }
+
+    /// Appends an event if it may follow, and if there is room. A full decision can still be rejected.
+    pub(super) fn append(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
+        self.course.admits(entry.kind)?;
+        if (self.events >= MAX_EVENTS || self.bytes >= MAX_BYTES) && entry.kind != Kind::HumanRejected {
+            let message = format!(
+                "a decision holds at most {MAX_EVENTS} events or {} MiB; record a new one",
+                MAX_BYTES >> 20
+            );
+            return Err(Error::out_of_turn("decision_full", message));
+        }
+        self.record(tx, entry)
+    }
+
+    pub(super) fn record(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
+        let Entry { kind, actor, payload, privacy_mode } = entry;
+        if actor.id.chars().count() > MAX_ACTOR_CHARS {
+            return Err(Error::invalid_at(
+                &["body"],
+                format_args!("an agent's or actor's id has at most {MAX_ACTOR_CHARS} characters"),
+            ));
+        }
+        let (payload, profile) = (Json::from(payload), Profile::load(tx)?);
+        let (original, privacy_mode) = (Payload::from(&payload), privacy_mode.unwrap_or(self.privacy_mode));
+        let form = Form {
+            event_id: id::random("evt", 24)?,
+            privacy_mode,
+            payload_commitment: original.commitment(),
+        };
+        let readable =
+            privacy::project(&payload, form.payload_commitment, privacy_mode, &profile.redaction_fields)?;
+        let is_kept = privacy_mode == PrivacyMode::Full;
+        // Wrapping and redaction can take a value past the limits within which it is read back.
+        let kept = if is_kept { original.as_str().to_owned() } else { readable.canonical() };
+        Json::parse(&kept)
+            .map_err(|error| Error::invalid_at(&["body"], format_args!("as it would be stored, {error}")))?;
+
+        let private = is_kept.then(|| Private::unsalted(original));
+        let draft =
+            Draft { subject: self.id.to_string(), event_type: kind.to_string(), actor, readable, private };
+        let seq = tx.append_as(draft, form)?.seq;
+        self.course.take(kind, Some(&payload));
+        (self.events, self.bytes) = (self.events + 1, self.bytes + kept.len());
+        self.latest.extend(Part::of(kind).map(|part| (part, self.events)));
+        self.save(tx)?;
+
+        let expires_at = is_kept.then(|| tx.now().plus_days(profile.retention_days));
+        if let Some(at) = expires_at {
+            tx.put(names::expiry(at, seq), &(at, &self.id, self.events))?;
+        }
+        tx.put(names::slot(&self.id, self.events), &Slot { seq, expires_at, erased: None })?;
+        if kind == Kind::PolicyEvaluated {
+            tx.remove(names::basis(&self.id));
+        }
+        Tally::update(tx, |tally| {
+            tally.events += 1;
+            tally.decisions += u64::from(kind == Kind::DecisionCreated);
+        })?;
+        Event::load(tx, &self.id, self.events)
+    }
+}

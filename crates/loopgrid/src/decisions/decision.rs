@@ -1,0 +1,68 @@
+//! What is kept of a decision beside its events. It does not grow with them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Timestamp;
+use wardkey_evidence::event::PrivacyMode;
+use wardkey_ledger::{Index, Transaction, View};
+use wardkey_policy::loopgrid::{Course, Kind};
+
+use crate::{DecisionId, Result, names};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Decision {
+    pub(crate) id: DecisionId,
+    pub(crate) created_at: Timestamp,
+    /// That of its first event.
+    pub(crate) privacy_mode: PrivacyMode,
+    pub(crate) course: Course,
+    /// As its first event names it.
+    pub(super) agent: String,
+    /// How many events it has. They are numbered from 1.
+    pub(crate) events: u32,
+    /// The size of their payloads.
+    pub(super) bytes: usize,
+    /// The number of the latest event of each part.
+    pub(super) latest: BTreeMap<Part, u32>,
+}
+
+/// A part of a decision that its summary shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Part {
+    Opening,
+    Policy,
+    Approval,
+    Tool,
+    Outcome,
+    Replay,
+}
+
+impl Part {
+    pub(super) fn of(kind: Kind) -> Option<Self> {
+        match kind {
+            Kind::DecisionCreated => Some(Self::Opening),
+            Kind::PolicyEvaluated => Some(Self::Policy),
+            Kind::OutcomeObserved => Some(Self::Outcome),
+            Kind::ReplayExecuted => Some(Self::Replay),
+            _ if kind.is_review() => Some(Self::Approval),
+            _ => (kind.is_request() || kind == Kind::ToolExecuted).then_some(Self::Tool),
+        }
+    }
+}
+
+impl Decision {
+    pub(crate) fn load(view: &View<'_>, id: &DecisionId) -> Result<Self> {
+        view.get(&names::decision(id))?.ok_or_else(DecisionId::not_found)
+    }
+
+    pub(super) fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
+        let status = if self.course.is_waiting() { names::WAITING } else { names::NOT_WAITING };
+        Ok(tx.put_indexed(
+            names::decision(&self.id),
+            self,
+            Index { status, owner: String::new(), due: None },
+        )?)
+    }
+}

@@ -1,0 +1,126 @@
+//! A decision's event, read back.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::event::Body;
+use wardkey_evidence::export;
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Json, Timestamp, object};
+use wardkey_ledger::{LedgerError, Snapshot, View};
+
+use super::Decision;
+use crate::integrity::{Flaw, hash_before};
+use crate::{DecisionId, Result, names};
+
+/// Where an event is, and what became of its encrypted payload.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Slot {
+    pub(super) seq: u64,
+    /// Present if it was recorded in the mode `full`.
+    pub(super) expires_at: Option<Timestamp>,
+    /// When and why.
+    pub(super) erased: Option<(Timestamp, String)>,
+}
+
+impl Slot {
+    pub(super) fn load(view: &View<'_>, id: &DecisionId, number: u32) -> Result<Self> {
+        let missing = || LedgerError::Damaged(format!("event {number} of {id} is not listed"));
+        Ok(view.get(&names::slot(id, number))?.ok_or_else(missing)?)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Event {
+    pub(super) number: u32,
+    pub(super) entry: export::Entry,
+    pub(crate) body: Body,
+    slot: Slot,
+    /// The payload as it was sent, if that is encrypted and not erased.
+    original: Option<Json>,
+}
+
+impl Event {
+    pub(super) fn load(view: &View<'_>, id: &DecisionId, number: u32) -> Result<Self> {
+        Ok(Self::at(view, number, Slot::load(view, id, number)?)?)
+    }
+
+    fn at(view: &View<'_>, number: u32, slot: Slot) -> std::result::Result<Self, LedgerError> {
+        let entry = view.entry(slot.seq)?;
+        let original = entry.payload.as_ref().map(|payload| Json::parse(payload.as_str())).transpose()?;
+        Ok(Self { number, body: entry.event.unverified_body()?, entry, slot, original })
+    }
+
+    /// The most of its payload that can be read.
+    pub(super) fn payload(&self) -> &Json {
+        self.original.as_ref().unwrap_or(&self.body.payload)
+    }
+
+    pub(crate) fn to_json(&self) -> Result<Object> {
+        let signed = Json::parse_document(&self.entry.event.body)?.into_object()?;
+        let mut shown =
+            signed.with(object! { "proof": Json::encode(&self.entry.event.proof)?, "seq": self.slot.seq });
+        if self.slot.expires_at.is_some() {
+            shown = shown.with(
+                object! { "payload_available": self.original.is_some(), "payload_status": self.status() },
+            );
+        }
+        Ok(match &self.original {
+            Some(original) => {
+                shown.with(object! { "payload": original, "signed_payload": &self.body.payload })
+            }
+            None => shown,
+        })
+    }
+
+    /// What became of its encrypted payload.
+    pub(crate) fn status(&self) -> Object {
+        let Some(expires_at) = self.slot.expires_at else {
+            return object! { "mode": "not_vaulted", "available": false };
+        };
+        let (erased_at, reason) = self.slot.erased.clone().unzip();
+        object! {
+            "mode": "encrypted_vault",
+            "payload_id": self.body.payload.get("payload_ref"),
+            "available": self.original.is_some(),
+            "sha256": self.body.payload_commitment,
+            "expires_at": expires_at,
+            "erased_at": erased_at,
+            "erasure_reason": reason,
+        }
+    }
+}
+
+impl Decision {
+    /// The events with these numbers, and a flaw in place of each that can no longer be read.
+    pub(super) fn some_events(
+        &self,
+        view: &View<'_>,
+        numbers: impl IntoIterator<Item = u32>,
+    ) -> Result<(Vec<Event>, Vec<Flaw>)> {
+        let (mut events, mut flaws) = (Vec::new(), Vec::new());
+        for number in numbers {
+            let slot = Slot::load(view, &self.id, number)?;
+            let seq = slot.seq;
+            match Event::at(view, number, slot) {
+                Ok(event) => events.push(event),
+                Err(LedgerError::Damaged(_)) => {
+                    flaws.push(Flaw::new(seq, view.event(seq).ok().as_ref(), "event_unreadable"))
+                }
+                Err(other) => return Err(other.into()),
+            }
+        }
+        Ok((events, flaws))
+    }
+
+    /// All its events, and what is wrong with them.
+    pub(crate) fn checked_events(&self, view: &Snapshot<'_>) -> Result<(Vec<Event>, Vec<Flaw>)> {
+        let (events, mut flaws) = self.some_events(view, 1..=self.events)?;
+        let id = self.id.to_string();
+        for Event { entry: export::Entry { event, .. }, body, .. } in &events {
+            let foreign = || {
+                (body.subject != id).then(|| Flaw::new(event.seq, Some(event), "event_of_another_decision"))
+            };
+            flaws.extend(Flaw::find(view, event, hash_before(view, event.seq)?).or_else(foreign));
+        }
+        Ok((events, flaws))
+    }
+}

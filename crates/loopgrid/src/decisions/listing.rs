@@ -1,0 +1,51 @@
+//! A workspace's decisions, the newest first. The cost depends on how many are asked for, not on how many there are.
+
+use wardkey_ledger::View;
+
+use super::{Decision, Summary};
+use crate::{DecisionId, Result, names};
+
+/// A listing ends early once its payloads come to this.
+const MAX_BYTES: usize = 32 << 20;
+
+/// Which decisions to list.
+pub(crate) struct Selection {
+    pub(crate) only_waiting: bool,
+    pub(crate) before: Option<DecisionId>,
+    pub(crate) limit: usize,
+}
+
+/// Some decisions.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// The newest first.
+    pub decisions: Vec<Summary>,
+    /// If there are more, the id before which they come.
+    pub next: Option<DecisionId>,
+}
+
+impl Selection {
+    pub(crate) fn newest(limit: usize) -> Self {
+        Self { only_waiting: false, before: None, limit }
+    }
+
+    /// Their records' keys, and one more if there is one.
+    pub(crate) fn keys(&self, view: &View<'_>) -> Result<Vec<String>> {
+        let statuses: &[_] =
+            if self.only_waiting { &[names::WAITING] } else { &[names::WAITING, names::NOT_WAITING] };
+        let before = self.before.as_ref().map_or_else(|| names::END.to_owned(), names::decision);
+        Ok(view.list(statuses, None, &before, self.limit + 1)?)
+    }
+
+    pub(crate) fn list(&self, view: &View<'_>) -> Result<Listing> {
+        let (keys, mut decisions, mut bytes) = (self.keys(view)?, Vec::new(), 0);
+        for key in keys.iter().take(self.limit) {
+            let Some(decision) = view.get::<Decision>(key)?.filter(|_| bytes < MAX_BYTES) else { break };
+            let summary = Summary::load(view, decision)?;
+            bytes += summary.size();
+            decisions.push(summary);
+        }
+        let next = decisions.last().filter(|_| decisions.len() < keys.len()).map(|last| last.id().clone());
+        Ok(Listing { decisions, next })
+    }
+}

@@ -1,0 +1,66 @@
+//! What a decision's verdict would have been under another threshold.
+
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Json, object};
+use wardkey_ledger::Transaction;
+use wardkey_policy::loopgrid::{self, Kind, Threshold};
+
+use super::{Decision, Entry, Summary};
+use crate::desk::Clerk;
+use crate::{DecisionId, Result};
+
+const DEFAULT_THRESHOLD: f64 = 500.0;
+
+pub(crate) struct Request {
+    pub(crate) mode: &'static str,
+    pub(crate) threshold: Option<f64>,
+    /// What only a live replay would use.
+    pub(crate) rest: Object,
+}
+
+/// Answers, and records both the question and the answer.
+pub(crate) fn replay(
+    tx: &mut Transaction<'_>,
+    clerk: &Clerk,
+    id: &DecisionId,
+    request: Request,
+) -> Result<Object> {
+    let mut decision = Decision::load(tx, id)?;
+    let result = if request.mode == "live" {
+        object! { "mode": "live", "status": "unavailable", "reason": "Wardkey calls no model for a replay; use the mode `policy`" }
+    } else {
+        compare(&Summary::load(tx, decision.clone())?, request.threshold)
+    };
+    let asked = request.rest.with(object! { "mode": request.mode, "policy_threshold": request.threshold });
+    let payload = object! { "request": asked, "result": result.clone() };
+    decision.append(tx, Entry::new(Kind::ReplayExecuted, clerk.access.asks("replay-engine"), payload))?;
+    Ok(result)
+}
+
+fn compare(summary: &Summary, asked: Option<f64>) -> Object {
+    let recorded = |name| summary.verdict()?.1.get(name);
+    let was = recorded("human_approval_threshold").and_then(Json::as_f64).unwrap_or(DEFAULT_THRESHOLD);
+    let (zero, threshold) = (Json::from(0.0), asked.unwrap_or(was));
+    let value =
+        summary.part("proposed_action").get("amount").filter(|value| **value != Json::Null).unwrap_or(&zero);
+    let judge = |auto_approve_max| {
+        Json::from(
+            Threshold { field: "amount", auto_approve_max, hard_limit: 0.0 }
+                .judge(Some(value), None)
+                .verdict
+                .as_str(),
+        )
+    };
+    let side = |threshold: f64, decision: &Json, version: Json| {
+        object! { "threshold": threshold, "amount": loopgrid::amount(value), "decision": decision, "policy_version": version }
+    };
+    let (original, other) = (recorded("decision").cloned().unwrap_or_else(|| judge(was)), judge(threshold));
+    object! {
+        "mode": "policy",
+        "original": side(was, &original, recorded("version").into()),
+        "counterfactual": side(threshold, &other, "counterfactual".into()),
+        "changed": original != other,
+        "explanation": format!("With a threshold of {threshold}, the verdict would be {}.", other.canonical()),
+        "note": "A replay adds an event, and changes nothing about what the decision allows.",
+    }
+}

@@ -1,0 +1,96 @@
+//! Strict mode: no tool runs without a verdict, and a verdict is what a registered policy gives for that decision.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::event::Voucher;
+use wardkey_evidence::json::{self, Object};
+use wardkey_evidence::{Json, object};
+use wardkey_ledger::{Sealed, Transaction, View};
+use wardkey_policy::loopgrid::{Kind, Verdict};
+
+use super::{Decision, Entry, Opening};
+use crate::admin::policies::Policy;
+use crate::{DecisionId, Error, Result, names};
+
+/// All that a rule can look at in a decision, which its privacy mode may keep out of its events. It is encrypted, and
+/// dropped with the verdict or an erasure.
+#[derive(Serialize, Deserialize)]
+struct Basis {
+    /// The members of the proposed action and of its `arguments`. Any that is no number is null.
+    action: Object,
+    arguments: Object,
+    authority: Object,
+    /// The LangChain and LangGraph clients send only a hash of the arguments.
+    is_hashed: bool,
+}
+
+pub(super) fn keep_basis(tx: &mut Transaction<'_>, id: &DecisionId, opening: &Opening) -> Result<()> {
+    let number = |value: &Json| Json::from(value.as_f64().and(Some(value)));
+    let numbers =
+        |members: &Object| members.iter().map(|(key, value)| (key.to_owned(), number(value))).collect();
+    let action = &opening.proposed_action;
+    let basis = Basis {
+        action: numbers(action),
+        arguments: action.get("arguments").and_then(Json::as_object).map(numbers).unwrap_or_default(),
+        authority: object! { "limit_usd": opening.authority.get("limit_usd").map(number) },
+        is_hashed: action.get("arguments_sha256").is_some(),
+    };
+    let key = names::basis(id);
+    let sealed = tx.seal(&key, &Json::encode(&basis)?.canonical())?;
+    Ok(tx.put(key, &sealed)?)
+}
+
+/// Refuses what strict mode does not take on the host's word. A verdict that the server could check becomes its own.
+pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> Result<()> {
+    if (entry.kind.is_request() || entry.kind.is_execution()) && decision.course.verdict().is_none() {
+        let message =
+            "in strict mode no tool runs without a verdict; evaluate a policy, and append what it says";
+        return Err(Error::out_of_turn("policy_required", message));
+    }
+    if entry.kind != Kind::PolicyEvaluated {
+        return Ok(());
+    }
+    let refusal = |why: &str| Error::out_of_turn("verdict_not_given", format_args!("in strict mode {why}"));
+    let (claimed, key) = (&entry.payload, names::basis(&decision.id));
+    let id = claimed.get("policy_id").and_then(Json::as_str).unwrap_or_default();
+    let policy = Policy::active(view, id)?.ok_or_else(|| {
+        refusal("a verdict's `policy_id` must be that of an active policy; register one, and evaluate it")
+    })?;
+    let sealed = view.get::<Sealed>(&key)?.ok_or_else(|| {
+        refusal("a decision that was erased, or recorded before that mode was on, cannot be judged; record a new one")
+    })?;
+    let basis: Basis = json::decode(&view.unseal(&key, &sealed)?)?;
+
+    let field = policy.threshold().map_or("", |threshold| threshold.field);
+    let (own, argument) = (basis.action.get(field), basis.arguments.get(field));
+    if own.zip(argument).is_some_and(|(own, argument)| own.exact() != argument.exact()) {
+        return Err(refusal(
+            "an action whose amount differs from the one in its `arguments` cannot be judged; send one amount",
+        ));
+    }
+    let is_asserted = basis.is_hashed && own.or(argument).is_none();
+    let amount = if is_asserted { claimed.get("amount") } else { own.or(argument) };
+    let given = policy.verdict(view, &Object::of(field, amount.into()), &basis.authority);
+
+    let verdict =
+        |payload: &Object| Verdict::of(&Object::of("decision", payload.get("decision").into()).into());
+    if verdict(claimed) != verdict(&given) {
+        let why = format!(
+            "the verdict must be the policy's, which for this decision's action is `{}`",
+            verdict(&given)
+        );
+        return Err(refusal(&why));
+    }
+    let differs = |(name, value): &(&str, &Json)| {
+        *name != "decision"
+            && claimed.get(name).is_some_and(|own| *own != Json::Null && own.exact() != value.exact())
+    };
+    if let Some((name, _)) = given.iter().filter(|(name, _)| *name != "reason").find(differs) {
+        return Err(refusal(&format!(
+            "the verdict's `{name}` must be what the active policy gives for this decision; evaluate it again"
+        )));
+    }
+    if !is_asserted {
+        (entry.actor.id, entry.actor.vouched_by) = (policy.id, Voucher::Server);
+    }
+    Ok(())
+}

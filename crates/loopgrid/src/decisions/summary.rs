@@ -1,0 +1,182 @@
+//! A decision at a glance.
+
+use wardkey_evidence::event::{Actor, PrivacyMode};
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json, Timestamp, object};
+use wardkey_ledger::{View, Workspace};
+use wardkey_policy::loopgrid::{Course, Kind, Stage};
+
+use super::decision::Part;
+use super::{Decision, Event};
+use crate::{DecisionId, Result};
+
+const EMPTY: &Object = &Object::EMPTY;
+
+/// A decision, with its first event and the latest of each other kind that matters.
+#[derive(Debug)]
+pub struct Summary {
+    workspace: Workspace,
+    decision: Decision,
+    events: Vec<Event>,
+}
+
+impl Summary {
+    pub(crate) fn load(view: &View<'_>, decision: Decision) -> Result<Self> {
+        let (events, _) = decision.some_events(view, decision.latest.values().copied())?;
+        Ok(Self { workspace: view.workspace().clone(), decision, events })
+    }
+
+    /// From events that are at hand.
+    pub(crate) fn new(view: &View<'_>, decision: Decision, events: &[Event]) -> Self {
+        let is_shown = |event: &&Event| decision.latest.values().any(|number| *number == event.number);
+        Self {
+            workspace: view.workspace().clone(),
+            events: events.iter().filter(is_shown).cloned().collect(),
+            decision,
+        }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &DecisionId {
+        &self.decision.id
+    }
+
+    /// When it was recorded.
+    pub fn created_at(&self) -> Timestamp {
+        self.decision.created_at
+    }
+
+    /// How much of it was kept.
+    pub fn privacy_mode(&self) -> PrivacyMode {
+        self.decision.privacy_mode
+    }
+
+    /// What its events have settled.
+    pub fn course(&self) -> &Course {
+        &self.decision.course
+    }
+
+    /// Its agent, as the host names it.
+    pub fn agent(&self) -> &str {
+        &self.decision.agent
+    }
+
+    /// Its type, unless that is hidden or erased.
+    pub fn decision_type(&self) -> Option<&str> {
+        self.payload(Part::Opening)?.get("decision_type")?.as_str()
+    }
+
+    /// One of the objects that it was created with, such as `proposed_action`. It is empty if hidden or erased.
+    pub fn part(&self, name: &str) -> &Object {
+        self.payload(Part::Opening).and_then(|opening| opening.get(name)?.as_object()).unwrap_or(EMPTY)
+    }
+
+    /// Who gave its verdict, and what can be read of that.
+    pub fn verdict(&self) -> Option<(&Actor, &Json)> {
+        self.event(Part::Policy).map(|event| (&event.body.actor, event.payload()))
+    }
+
+    /// Who reviewed it last, and what can be read of that.
+    pub fn review(&self) -> Option<(&Actor, &Json)> {
+        self.event(Part::Approval).map(|event| (&event.body.actor, event.payload()))
+    }
+
+    /// What a passkey signs to approve it: its events so far, by the chain hashes of those that a reviewer reads.
+    pub fn challenge(&self) -> Hash {
+        let [opening, verdict, review] = [Part::Opening, Part::Policy, Part::Approval]
+            .map(|part| self.event(part).map_or(Hash::ZERO, |event| event.entry.event.proof.chain_hash));
+        Hash::of_parts(&[
+            b"wardkey/loopgrid/approval/1",
+            opening.as_bytes(),
+            verdict.as_bytes(),
+            review.as_bytes(),
+        ])
+    }
+
+    pub(crate) fn outcome(&self) -> Option<&Json> {
+        self.payload(Part::Outcome)
+    }
+
+    pub(super) fn payload(&self, part: Part) -> Option<&Json> {
+        self.event(part).map(Event::payload)
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn size(&self) -> usize {
+        let size = |Event { entry, .. }: &Event| {
+            entry.event.body.len() + entry.payload.as_ref().map_or(0, |own| own.as_str().len())
+        };
+        self.events.iter().map(size).sum()
+    }
+
+    fn event(&self, part: Part) -> Option<&Event> {
+        let number = self.decision.latest.get(&part)?;
+        self.events.iter().find(|event| event.number == *number)
+    }
+
+    /// What is said of it without its payloads.
+    pub(super) fn outline(&self) -> Result<Object> {
+        Ok(object! {
+            "decision_id": self.id().to_string(),
+            "workspace_id": self.workspace.as_str(),
+            "privacy_mode": Json::encode(&self.privacy_mode())?,
+            "created_at": self.created_at(),
+            "event_count": self.decision.events,
+            "lifecycle": self.lifecycle(),
+        })
+    }
+
+    pub(crate) fn shown_type(&self) -> Json {
+        let stated = self.payload(Part::Opening).and_then(|opening| opening.get("decision_type"));
+        stated.cloned().unwrap_or_else(|| "protected_decision".into())
+    }
+
+    pub(crate) fn to_json(&self) -> Result<Object> {
+        let parts = ["agent", "authority", "model", "context", "input", "proposed_action", "metadata"];
+        let parts = parts.into_iter().map(|name| (name.to_owned(), self.part(name).clone().into()));
+        Ok(self.outline()?.with(parts.collect()).with(object! {
+            "decision_type": self.shown_type(),
+            "service_name": self.payload(Part::Opening).and_then(|opening| opening.get("service_name")),
+            "policy": self.payload(Part::Policy),
+            "approval": self.payload(Part::Approval),
+            "approval_event": self.event(Part::Approval).map(|event| event.body.event_type.as_str()),
+            "tool": self.payload(Part::Tool),
+            "outcome": self.outcome(),
+            "last_replay": self.payload(Part::Replay),
+        }))
+    }
+
+    pub(super) fn lifecycle(&self) -> Object {
+        use Kind::{
+            HumanAdjudicated, HumanApproved, HumanRejected, IncidentFlagged, McpToolRequested, McpToolResult,
+            ModelCompleted, OutcomeObserved, PolicyEvaluated, ReplayExecuted, ToolExecuted, ToolRequested,
+        };
+        let running = &[ToolRequested, ToolExecuted, McpToolRequested, McpToolResult, OutcomeObserved];
+        let stage = self.course().stage();
+        let (label, next): (_, &[Kind]) = match stage {
+            Stage::Captured => (
+                "Decision captured",
+                &[ModelCompleted, PolicyEvaluated, ToolRequested, ToolExecuted, OutcomeObserved],
+            ),
+            Stage::ModelCaptured => {
+                ("Model evidence captured", &[PolicyEvaluated, ToolRequested, ToolExecuted, OutcomeObserved])
+            }
+            Stage::Evaluated => ("Policy evaluated", running),
+            Stage::Authorized => ("In progress · authorized, awaiting execution", running),
+            Stage::AwaitingReview => ("In progress · awaiting human review", &[HumanApproved, HumanRejected]),
+            Stage::Approved => ("In progress · approved, awaiting execution", running),
+            Stage::AwaitingOutcome => ("In progress · awaiting outcome", &[OutcomeObserved]),
+            Stage::Rejected => {
+                ("Rejected by human reviewer", &[OutcomeObserved, ReplayExecuted, HumanAdjudicated])
+            }
+            Stage::Blocked => ("Blocked by policy", &[OutcomeObserved, ReplayExecuted, HumanAdjudicated]),
+            Stage::Complete => ("Evidence complete", &[ReplayExecuted, IncidentFlagged, HumanAdjudicated]),
+        };
+        object! {
+            "state": stage.as_str(),
+            "label": label,
+            "terminal": matches!(stage, Stage::Rejected | Stage::Blocked | Stage::Complete),
+            "expected_next": Json::from_iter(next.iter().map(|kind| kind.as_str())),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The only way from a request to a workspace's state.
+
+use axum::http::StatusCode;
+use wardkey_gate::has_admin;
+use wardkey_ledger::{Snapshot, Tagger, Transaction, Workspace};
+
+use crate::access::{Access, Scope};
+use crate::admin::tally::Tally;
+use crate::{DecisionId, Door, Error, Result, names};
+
+/// A workspace, for somebody who has been found to have a scope in it.
+pub(crate) struct Desk<'a> {
+    pub(crate) door: &'a Door,
+    pub(crate) access: &'a Access,
+    pub(crate) workspace: Workspace,
+}
+
+/// What a write knows beside the workspace's state.
+pub(crate) struct Clerk {
+    pub(crate) access: Access,
+    pub(crate) is_strict: bool,
+    pub(crate) tagger: Tagger,
+}
+
+impl Door {
+    pub(crate) fn desk<'a>(
+        &'a self,
+        access: &'a Access,
+        scope: Scope,
+        workspace: Workspace,
+    ) -> Result<Desk<'a>> {
+        access.require(scope)?;
+        match access.workspace() {
+            Some(own) if *own != workspace => Err(Error::new(
+                StatusCode::FORBIDDEN,
+                format_args!(
+                    "this key opens the workspace `{own}` and no other; give the client that as its workspace id"
+                ),
+            )),
+            _ => Ok(Desk { door: self, access, workspace }),
+        }
+    }
+
+    /// For managing keys. The operator may do that in a workspace that has no admin of the gate's, which is how one
+    /// that this door made gets its first key.
+    pub(crate) async fn key_desk<'a>(&'a self, access: &'a Access, workspace: Workspace) -> Result<Desk<'a>> {
+        if access.is_operator() && !self.ledger.read(&workspace, |view| has_admin(view)).await? {
+            return Ok(Desk { door: self, access, workspace });
+        }
+        self.desk(access, Scope::Admin, workspace)
+    }
+
+    /// The workspace that a decision is in, if it is anywhere.
+    pub(crate) async fn desk_of<'a>(
+        &'a self,
+        access: &'a Access,
+        scope: Scope,
+        id: &DecisionId,
+    ) -> Result<Desk<'a>> {
+        access.require(scope)?;
+        if let Some(own) = access.workspace().filter(|own| id.may_be_in(own)) {
+            return self.desk(access, scope, own.clone());
+        }
+        for workspace in self.ledger.workspaces().await?.into_iter().filter(|own| id.may_be_in(own)) {
+            let key = names::decision(id);
+            if self.ledger.read(&workspace, move |view| view.has(&key)).await? {
+                return self.desk(access, scope, workspace);
+            }
+        }
+        Err(DecisionId::not_found())
+    }
+}
+
+impl Desk<'_> {
+    /// Makes the workspace if it does not exist, as one that a key opens does.
+    pub(crate) async fn founded(self) -> Result<Self> {
+        if self.access.workspace() != Some(&self.workspace) {
+            self.door.gate.found_workspace(&self.workspace).await?;
+        }
+        Ok(self)
+    }
+
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Snapshot<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.door.ledger.read(&self.workspace, job).await
+    }
+
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Transaction<'_>, &Clerk) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (ledger, is_strict) = (&self.door.ledger, self.door.settings().strict);
+        let clerk = Clerk { access: self.access.clone(), is_strict, tagger: ledger.tagger(&self.workspace) };
+        let write = ledger.write(&self.workspace, move |tx| {
+            if tx.size() == 0 {
+                return Err(Error::not_found("there is no such workspace; check its id"));
+            }
+            clerk.access.confirm(tx)?;
+            job(tx, &clerk)
+        });
+        write.await
+    }
+
+    /// Counts a read. Nobody waits for that, so evidence stays readable when the disk is full.
+    pub(crate) fn count(&self, change: fn(&mut Tally)) {
+        let job = move |tx: &mut Transaction<'_>| {
+            if tx.size() > 0 { Tally::update(tx, change).map(drop) } else { Ok(()) }
+        };
+        let _ = self.door.ledger.queue(&self.workspace, job);
+    }
+}

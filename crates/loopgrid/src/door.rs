@@ -1,0 +1,66 @@
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Instant;
+
+use serde::Deserialize;
+use wardkey_gate::{Gate, GateError};
+use wardkey_ledger::{Ledger, Workspace};
+use wardkey_wire::intake::Intake;
+
+use crate::admin::policies;
+use crate::integrity::Patrols;
+
+/// For the bodies of all requests in progress. Parsed, they take several times as much.
+const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
+
+/// The config file's `[loopgrid]`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Serve LoopGrid's routes.
+    pub enabled: bool,
+    /// A request from this machine may do anything without a key, as in Core's development mode.
+    pub open: bool,
+    /// An approval needs the review scope, and a verdict must be one that a registered policy gives.
+    pub strict: bool,
+}
+
+/// The door. It is shut until [`Self::configure`] opens it.
+pub struct Door {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) patrols: Patrols,
+    pub(crate) intake: Intake,
+    pub(crate) started: Instant,
+    settings: RwLock<Settings>,
+}
+
+impl Door {
+    /// A door on the ledger that `gate` is over. Keep calling [`Self::patrol`] for as long as it serves.
+    pub fn new(gate: Arc<Gate>, ledger: Arc<Ledger>) -> Self {
+        let (patrols, settings) = Default::default();
+        Self {
+            gate,
+            ledger,
+            patrols,
+            intake: Intake::new(MAX_BYTES_IN_MEMORY),
+            started: Instant::now(),
+            settings,
+        }
+    }
+
+    /// Applies new settings, even if the ledger then fails. The default workspace must exist.
+    pub async fn configure(&self, settings: Settings) -> Result<(), GateError> {
+        let seeded = if settings.enabled {
+            self.ledger.write(&Workspace::default(), policies::seed).await
+        } else {
+            Ok(())
+        };
+        *self.settings.write().unwrap_or_else(PoisonError::into_inner) = settings;
+        Ok(seeded?)
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> Settings {
+        *self.settings.read().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,96 @@
+//! What a request passes first: that the door is open at all, a key, and the limit on its body.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use wardkey_evidence::object;
+use wardkey_wire::intake::{Refused, discard};
+
+use super::call::Admitted;
+use crate::access::{Access, unknown_key};
+use crate::{Door, Error, Result};
+
+const MAX_BODY_BYTES: usize = 2_000_000;
+
+pub(super) async fn if_enabled(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+    let mut response = if door.settings().enabled {
+        next.run(request).await
+    } else {
+        discard(request.into_body()).await;
+        Error::not_found(
+            "LoopGrid's API is off; set `enabled = true` under `[loopgrid]` in the server's config file",
+        )
+        .into_response()
+    };
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub(super) async fn admit(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+    let (mut parts, mut body) = request.into_parts();
+    let admitted = async {
+        let access = access(&door, &parts.headers).await?;
+        Ok::<_, Error>((access, door.intake.receive(&mut body, MAX_BODY_BYTES).await?))
+    };
+    match admitted.await {
+        Ok((access, (body, _room))) => {
+            parts.extensions.insert(Admitted { access, body });
+            next.run(Request::from_parts(parts, Body::empty())).await
+        }
+        Err(error) => {
+            discard(body).await;
+            error.into_response()
+        }
+    }
+}
+
+async fn access(door: &Door, headers: &HeaderMap) -> Result<Access> {
+    let given = |name| {
+        headers.get(name).filter(|value| !value.is_empty()).map(|value| value.to_str().unwrap_or_default())
+    };
+    let bearer = |value: &'_ str| value.split_once(' ').map(|(_, key)| key.to_owned()).unwrap_or_default();
+    match given("x-loopgrid-key").map(str::to_owned).or_else(|| given("authorization").map(bearer)) {
+        Some(secret) => door.authenticate(secret.trim()).await,
+        None if !door.settings().open => Err(unknown_key()),
+        None if is_direct(headers) => Ok(Access::Open),
+        None => Err(Error::new(
+            StatusCode::UNAUTHORIZED,
+            "open mode serves only programs that call localhost directly, and no web page or proxy; send a key as `X-LoopGrid-Key`",
+        )),
+    }
+}
+
+/// The server is open only on a loopback address, but a web page or a proxy can reach that for anybody.
+fn is_direct(headers: &HeaderMap) -> bool {
+    let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_local = |host: &str| {
+        host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    authority.is_some_and(|authority| is_local(authority.host()))
+        && !["origin", "forwarded", "x-forwarded-for", "x-real-ip"]
+            .iter()
+            .any(|name| headers.contains_key(*name))
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::TooLarge => {
+                let mut error = Self::too_large(refused);
+                error.body = error.body.with(object! { "max_bytes": MAX_BODY_BYTES });
+                error
+            }
+            Refused::Overloaded => Self::new(StatusCode::SERVICE_UNAVAILABLE, refused),
+            Refused::Late => Self::new(StatusCode::REQUEST_TIMEOUT, refused),
+            Refused::Broken(_) => Self::new(StatusCode::BAD_REQUEST, refused),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What `valid` means, without a pass over the whole chain for each request.
+//!
+//! A decision's own events are checked whenever it is read. Every event of its workspace is checked once after the
+//! server starts or the event is written, and then again and again by a slow patrol. What those find is remembered
+//! until the server stops, and makes every answer in that workspace invalid.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use wardkey_evidence::event::{EventError, SignedEvent};
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json, object};
+use wardkey_gate::GateError;
+use wardkey_ledger::{LedgerError, Snapshot, Workspace};
+
+use crate::admin::tally::Tally;
+use crate::desk::Desk;
+use crate::{Door, Error, Result, names};
+
+const EVENTS_PER_STEP: u64 = 64;
+const MAX_FLAWS: usize = 100;
+/// Within the 15 seconds that the LangChain and LangGraph clients wait.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// An event that is not as it was written.
+#[derive(Clone, Debug)]
+pub(crate) struct Flaw {
+    seq: u64,
+    /// Its id and its subject's, if its body still reads.
+    ids: Option<(String, String)>,
+    reason: &'static str,
+}
+
+impl Flaw {
+    pub(crate) fn new(seq: u64, event: Option<&SignedEvent>, reason: &'static str) -> Self {
+        let body = event.and_then(|event| event.unverified_body().ok());
+        Self { seq, ids: body.map(|body| (body.event_id, body.subject)), reason }
+    }
+
+    /// Checks an event's hashes, its signature and its link to the event before it.
+    pub(crate) fn find(view: &Snapshot<'_>, event: &SignedEvent, previous: Option<Hash>) -> Option<Self> {
+        let reason = match event.check(view.signing_key().public()) {
+            Err(EventError::NotSigned(_)) => "signature_invalid",
+            Err(_) => "content_hash_mismatch",
+            Ok(()) if previous != Some(event.proof.previous_chain_hash) => "previous_chain_hash_mismatch",
+            Ok(()) => return None,
+        };
+        Some(Self::new(event.seq, Some(event), reason))
+    }
+
+    fn to_json(&self) -> Object {
+        let (event, decision) = self.ids.clone().unzip();
+        object! { "seq": self.seq, "event_id": event, "decision_id": decision, "reasons": Json::from_iter([self.reason]) }
+    }
+}
+
+/// The chain hash that the event at `seq` must follow, unless the event before it is gone.
+pub(crate) fn hash_before(view: &Snapshot<'_>, seq: u64) -> std::result::Result<Option<Hash>, LedgerError> {
+    match seq.checked_sub(1) {
+        None | Some(0) => Ok(Some(Hash::ZERO)),
+        Some(before) => Ok(view.events(before..seq)?.pop().map(|event| event.proof.chain_hash)),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Patrols(Mutex<HashMap<Workspace, Arc<Patrol>>>);
+
+/// What is known of one workspace's chain.
+#[derive(Default)]
+pub(crate) struct Patrol {
+    /// The last event that has been checked at all, and the last that has been checked again in this round.
+    cursors: tokio::sync::Mutex<(u64, u64)>,
+    flaws: Mutex<BTreeMap<u64, Flaw>>,
+}
+
+impl Patrols {
+    fn of(&self, workspace: &Workspace) -> Arc<Patrol> {
+        Arc::clone(lock(&self.0).entry(workspace.clone()).or_default())
+    }
+
+    /// For a reader, who may name a workspace that does not exist.
+    pub(crate) fn known(&self, workspace: &Workspace) -> Vec<Flaw> {
+        let patrol = lock(&self.0).get(workspace).cloned();
+        patrol.map(|patrol| lock(&patrol.flaws).values().cloned().collect()).unwrap_or_default()
+    }
+}
+
+impl Door {
+    /// Checks the new events of each workspace that has decisions, and a few old ones again.
+    pub async fn patrol(&self) -> std::result::Result<(), GateError> {
+        if self.settings().enabled {
+            for workspace in self.ledger.workspaces().await? {
+                if self.ledger.read(&workspace, |view| view.has(names::TALLY)).await? {
+                    self.catch_up(&workspace).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the patrol one step on, and returns once each event that is there now has been checked.
+    async fn catch_up(&self, workspace: &Workspace) -> std::result::Result<(), LedgerError> {
+        let size = self.ledger.read(workspace, |view| Ok::<_, LedgerError>(view.size())).await?;
+        if size == 0 {
+            return Ok(());
+        }
+        let patrol = self.patrols.of(workspace);
+        {
+            let (checked, again) = &mut *patrol.cursors.lock().await;
+            let end = self.step(workspace, &patrol, *again, *checked).await?;
+            *again = if end < *checked { end } else { 0 };
+        }
+        loop {
+            let (checked, _) = &mut *patrol.cursors.lock().await;
+            if *checked >= size {
+                return Ok(());
+            }
+            *checked = self.step(workspace, &patrol, *checked, size).await?;
+        }
+    }
+
+    /// Checks some events after `done`, up to `last`, and gives the position of the last one.
+    async fn step(
+        &self,
+        workspace: &Workspace,
+        patrol: &Patrol,
+        done: u64,
+        last: u64,
+    ) -> std::result::Result<u64, LedgerError> {
+        let end = last.min(done + EVENTS_PER_STEP);
+        let found = self.ledger.read(workspace, move |view| {
+            let (mut previous, mut found) = (hash_before(view, done + 1)?, Vec::new());
+            for seq in done + 1..=end {
+                let event = view.events(seq..seq + 1)?.pop();
+                found.extend(match &event {
+                    Some(event) => Flaw::find(view, event, previous),
+                    None => Some(Flaw::new(seq, None, "event_missing")),
+                });
+                previous = event.map(|event| event.proof.chain_hash);
+            }
+            Ok::<_, LedgerError>(found)
+        });
+        for flaw in found.await? {
+            let mut flaws = lock(&patrol.flaws);
+            if flaws.len() < MAX_FLAWS && flaws.insert(flaw.seq, flaw.clone()).is_none() {
+                tracing::error!(%workspace, seq = flaw.seq, reason = flaw.reason, "an event is not as it was written");
+            }
+        }
+        Ok(end)
+    }
+}
+
+impl Desk<'_> {
+    /// What the checks of the workspace have found so far.
+    pub(crate) fn known_flaws(&self) -> Vec<Flaw> {
+        self.door.patrols.known(&self.workspace)
+    }
+
+    /// The same, once every event has been checked.
+    pub(crate) async fn all_flaws(&self) -> Result<Vec<Flaw>> {
+        let late = |_| {
+            let message = "the server is still checking this workspace's chain, as it does once after each start; try again shortly";
+            Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        };
+        tokio::time::timeout(CATCH_UP_TIMEOUT, self.door.catch_up(&self.workspace)).await.map_err(late)??;
+        Ok(self.known_flaws())
+    }
+}
+
+/// Core's account of a check: of a decision with this many events, or else of the workspace.
+pub(crate) fn verification(view: &Snapshot<'_>, events: Option<u32>, flaws: &[Flaw]) -> Result<Object> {
+    let total = Tally::load(view)?.events;
+    let flaws = BTreeMap::from_iter(flaws.iter().map(|flaw| (flaw.seq, flaw)));
+    Ok(object! {
+        "valid": flaws.is_empty(),
+        "checked_events": events.map_or(total, u64::from),
+        "total_ledger_events": total,
+        "failures": Json::from_iter(flaws.into_values().map(Flaw::to_json)),
+        "key_id": view.signing_key().public().id(),
+        "signature_algorithm": "Ed25519",
+        "signer_provider": "local_ed25519",
+        "workspace_id": view.workspace().as_str(),
+        "algorithm": "Ed25519 + SHA-256 workspace hash chain",
+        "chain_scope": "workspace",
+    })
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

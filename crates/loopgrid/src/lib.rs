@@ -1,0 +1,25 @@
+//! LoopGrid Core's API, for its published clients. `docs/loopgrid.md` lists each way in which it differs.
+//!
+//! The door shares a workspace's chain with the gate, and nothing else. Each of its events has a subject that starts
+//! with `dec_`, and each of its records a key that starts with `loopgrid/`. The gate reads neither, and takes none of
+//! the door's keys. So what a client asserts here can never authorize an action there.
+
+mod access;
+mod admin;
+mod decisions;
+mod desk;
+mod door;
+mod error;
+mod http;
+mod id;
+mod integrity;
+mod names;
+mod people;
+
+pub use decisions::{Listing, Summary};
+pub use door::{Door, Settings};
+pub use error::Error;
+pub use http::router;
+pub use id::DecisionId;
+
+type Result<T> = std::result::Result<T, Error>;

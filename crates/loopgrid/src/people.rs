@@ -1,0 +1,95 @@
+//! What the console does with decisions, for a person who is signed in.
+
+use wardkey_evidence::passkey::Assertion;
+use wardkey_gate::{BundleOptions, Caller};
+use wardkey_verify::Report;
+
+use crate::access::{Access, Scope};
+use crate::decisions::{Decision, Selection, evidence};
+use crate::desk::Desk;
+use crate::{DecisionId, Door, Error, Listing, Result, Summary};
+
+const PAGE: usize = 20;
+/// Those that wait are counted up to this many.
+const MAX_COUNTED: usize = 100;
+pub(crate) const MAX_REASON_CHARS: usize = 1_000;
+
+impl Door {
+    /// A page of the decisions in the caller's workspace.
+    pub async fn decisions(
+        &self,
+        caller: &Caller,
+        only_waiting: bool,
+        before: Option<DecisionId>,
+    ) -> Result<Listing> {
+        let selection = Selection { only_waiting, before, limit: PAGE };
+        self.own_desk(&caller.into(), Scope::Read)?.read(move |view| selection.list(view)).await
+    }
+
+    /// How many of them wait for a person. While the door is shut, none does.
+    pub async fn waiting(&self, caller: &Caller) -> Result<usize> {
+        if !self.settings().enabled {
+            return Ok(0);
+        }
+        let selection = Selection { only_waiting: true, ..Selection::newest(MAX_COUNTED) };
+        self.own_desk(&caller.into(), Scope::Read)?.read(move |view| Ok(selection.keys(view)?.len())).await
+    }
+
+    /// One decision.
+    pub async fn summary(&self, caller: &Caller, id: DecisionId) -> Result<Summary> {
+        self.own_desk(&caller.into(), Scope::Read)?
+            .read(move |view| Summary::load(view, Decision::load(view, &id)?))
+            .await
+    }
+
+    /// The server's own check of its evidence.
+    pub async fn report(&self, caller: &Caller, id: DecisionId) -> Result<Report> {
+        self.own_desk(&caller.into(), Scope::Read)?.read(move |view| evidence::report(view, &id)).await
+    }
+
+    /// Its evidence, as a signed ZIP.
+    pub async fn bundle(&self, caller: &Caller, id: DecisionId, options: BundleOptions) -> Result<Vec<u8>> {
+        self.own_desk(&caller.into(), Scope::Read)?.bundle(id, options).await
+    }
+
+    /// Approves a decision, given the answer of the caller's passkey to its [`Summary::challenge`], or else rejects it.
+    pub async fn answer(
+        &self,
+        caller: &Caller,
+        id: DecisionId,
+        approval: Option<Assertion>,
+        reason: String,
+    ) -> Result<()> {
+        if reason.chars().count() > MAX_REASON_CHARS {
+            return Err(Error::invalid_at(
+                &["body", "reason"],
+                format_args!("a reason has at most {MAX_REASON_CHARS} characters"),
+            ));
+        }
+        let (access, caller) = (caller.into(), caller.clone());
+        let desk = self.own_desk(&access, Scope::Review)?;
+        desk.write(move |tx, _| {
+            let mut decision = Decision::load(tx, &id)?;
+            if let Some(assertion) = approval.as_ref().filter(|_| decision.course.is_waiting()) {
+                let account = caller
+                    .key()
+                    .account
+                    .as_ref()
+                    .ok_or_else(|| Error::conflict("this key has no passkey"))?;
+                account.passkey.check(assertion, &Summary::load(tx, decision.clone())?.challenge())?;
+            }
+            decision.answer(tx, caller.actor(), approval.is_some(), reason).map(drop)
+        })
+        .await
+    }
+
+    fn own_desk<'a>(&'a self, access: &'a Access, scope: Scope) -> Result<Desk<'a>> {
+        self.desk(access, scope, access.workspace().cloned().unwrap_or_default())
+    }
+}
+
+impl From<&Caller> for Access {
+    fn from(caller: &Caller) -> Self {
+        Self::Caller(caller.clone())
+    }
+}
