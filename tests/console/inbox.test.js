@@ -30,18 +30,22 @@ test("a reason that is being typed outlasts another's approval", async (t) => {
 
 test("the inbox says when more are waiting than it lists", async (t) => {
   const page = await person(t, server, "di");
-  const burst = Promise.withResolvers();
-  const paused = Promise.withResolvers();
-  await page.route("/pulse", async (route) => {
-    paused.resolve();
-    await burst.promise;
-    await route.continue();
-  });
-  await paused.promise;
-  for (let order = 0; order < 25; order++) await server.propose("refund", { order });
-  burst.resolve();
+  for (const round of ["from one page", "with older ones behind it"]) {
+    const burst = Promise.withResolvers();
+    const paused = Promise.withResolvers();
+    await page.route("/pulse", async (route) => {
+      paused.resolve();
+      await burst.promise;
+      await route.continue();
+    });
+    await paused.promise;
+    for (let order = 0; order < 25; order++) await server.propose("refund", { order });
+    burst.resolve();
 
-  await page.getByRole("link", { name: "More are waiting" }).click();
-  await page.getByRole("link", { name: "Older ones" }).waitFor();
-  assert.equal(await page.getByRole("article").count(), 20);
+    const loaded = page.waitForEvent("load");
+    await page.getByRole("link", { name: "More are waiting" }).click();
+    await loaded;
+    await page.getByRole("link", { name: "Older ones" }).waitFor();
+    assert.equal(await page.getByRole("article").count(), 20, round);
+  }
 });

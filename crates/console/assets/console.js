@@ -196,8 +196,7 @@ async function refresh(list) {
   for (const card of list.querySelectorAll(":scope > *")) {
     const listed = fresh.querySelector(`#${card.id}`);
     if (!listed && card.matches(".answered")) continue;
-    const latest =
-      listed ?? parse(await (await ask(`/actions/${card.id}/card`)).text()).firstElementChild;
+    const latest = listed ?? parse(await (await ask(card.dataset.card)).text()).firstElementChild;
     if (latest.dataset.version === card.dataset.version || card.querySelector("[aria-busy]"))
       continue;
     latest.style.minHeight = `${card.offsetHeight}px`;
@@ -213,6 +212,10 @@ async function refresh(list) {
   announce(`${added.length} more to approve.`);
 }
 
+const countShown = () => document.querySelectorAll("[data-live] > :not(.answered)").length;
+/** How many of those that wait are behind the page's links to older ones. */
+let older = page.held - countShown();
+
 async function poll(title) {
   const { held, events } = await (await ask("/pulse")).json();
   const count = document.getElementById("held");
@@ -223,9 +226,9 @@ async function poll(title) {
   if (list && !document.hidden && String(events) !== page.events) {
     await refresh(list);
     page.events = events;
-    const shown = list.querySelectorAll(":scope > :not(.answered)").length;
-    const isPaged = location.search !== "" || document.querySelector("[rel=next]") !== null;
-    document.getElementById("unlisted").hidden = isPaged || shown >= held;
+    const unlisted = held - countShown();
+    older = Math.max(0, Math.min(older, unlisted));
+    document.getElementById("unlisted").hidden = location.search !== "" || unlisted <= older;
   }
 }
 

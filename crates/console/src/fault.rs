@@ -43,6 +43,12 @@ impl From<GateError> for Fault {
     }
 }
 
+impl From<wardkey_loopgrid::Error> for Fault {
+    fn from(error: wardkey_loopgrid::Error) -> Self {
+        Self::new(error.status(), error)
+    }
+}
+
 impl From<PasskeyError> for Fault {
     fn from(error: PasskeyError) -> Self {
         GateError::from(error).into()

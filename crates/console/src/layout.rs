@@ -15,6 +15,7 @@ pub(crate) type Page = Result<Html<String>>;
 pub(crate) enum Section {
     Inbox,
     Actions,
+    Decisions,
     Runs,
     Pipelines,
     Policy,
@@ -23,9 +24,10 @@ pub(crate) enum Section {
 }
 
 /// Each with its address, its name and the path of its icon.
-const SECTIONS: [(Section, &str, &str, &str); 7] = [
+const SECTIONS: [(Section, &str, &str, &str); 8] = [
     (Section::Inbox, "/", "Inbox", "M3 11 5 4h10l2 7v5H3zM3 11h4l1 2h4l1-2h4"),
     (Section::Actions, "/actions", "Actions", "M7 5h10M7 10h10M7 15h10M3 5h.01M3 10h.01M3 15h.01"),
+    (Section::Decisions, "/decisions", "Decisions", "M10 3l7 7-7 7-7-7z"),
     (Section::Runs, "/runs", "Runs", "M3 5h6M7 10h7M11 15h6"),
     (Section::Pipelines, "/pipelines", "Pipelines", "M2 8h4v4H2zM14 8h4v4h-4zM6 10h8M11 7l3 3-3 3"),
     (Section::Policy, "/policy", "Policy", "M5 3h7l3 3v11H5zM8 9h4M8 13h4"),
@@ -39,20 +41,20 @@ pub(crate) fn fragment(markup: Markup) -> Html<String> {
 
 impl Person {
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let ((held, events), halts) =
-            (self.gate().pulse(&self.caller).await?, self.gate().halts(&self.caller).await?);
+        let ((held, events), halts) = (self.pulse().await?, self.gate().halts(&self.caller).await?);
         let (key, workspace) = (self.caller.key(), self.caller.workspace());
         let passkey = key.account.as_ref().map(|account| &account.passkey);
+        let is_shown = |own: Section| own != Section::Decisions || self.loopgrid().is_some();
         Ok(document(
             title,
             html! {
-                body data-csrf=(self.csrf()) data-events=(events) data-site=[passkey.map(|own| &own.site)]
+                body data-csrf=(self.csrf()) data-held=(held) data-events=(events) data-site=[passkey.map(|own| &own.site)]
                     data-credential=[passkey.map(|own| &own.credential)] {
                     a.skip href="#main" { "Skip to the content" }
                     header.side {
                         a.brand href="/" { (brand()) }
                         nav aria-label="Sections" {
-                            @for (own, path, name, icon) in SECTIONS {
+                            @for (own, path, name, icon) in SECTIONS.into_iter().filter(|(own, ..)| is_shown(*own)) {
                                 a href=(path) aria-current=[(own == section).then_some("page")] {
                                     svg viewBox="0 0 20 20" aria-hidden="true" { path d=(icon) {} }
                                     (name)

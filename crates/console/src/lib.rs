@@ -32,6 +32,7 @@ pub struct Doors {
     pub gate: Arc<Gate>,
     pub models: Arc<wardkey_models::Gateway>,
     pub mcp: Arc<wardkey_mcp::Gateway>,
+    pub loopgrid: Arc<wardkey_loopgrid::Door>,
     /// Compiles the policy in a config file's text, or lists its faults.
     pub compile_draft: fn(&str) -> Result<Policy, String>,
 }

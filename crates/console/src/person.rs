@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, StatusCode, header};
 use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, Gate};
+use wardkey_loopgrid::Door;
 use wardkey_policy::Permission;
 
 use crate::Console;
@@ -26,6 +27,17 @@ pub(crate) struct Person {
 impl Person {
     pub(crate) fn gate(&self) -> &Gate {
         &self.console.doors.gate
+    }
+
+    /// LoopGrid's door, if it is open.
+    pub(crate) fn loopgrid(&self) -> Option<&Door> {
+        Some(&*self.console.doors.loopgrid).filter(|door| door.settings().enabled)
+    }
+
+    /// How many actions and decisions wait for an answer, and how many events there are.
+    pub(crate) async fn pulse(&self) -> Result<(usize, u64)> {
+        let (held, events) = self.gate().pulse(&self.caller).await?;
+        Ok((held + self.console.doors.loopgrid.waiting(&self.caller).await?, events))
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -25,6 +25,11 @@ impl Site {
         }
     }
 
+    /// Whether only this machine's browsers reach it.
+    pub fn is_local(&self) -> bool {
+        self.host == "localhost"
+    }
+
     /// The link by which an invitation is used. Its token is in the fragment, which no server's log gets.
     pub fn invitation_link(&self, token: &str) -> String {
         format!("{}/join#{token}", self.origin)
@@ -33,7 +38,7 @@ impl Site {
     /// Why no browser will use a passkey here, if none will.
     pub fn obstacle(&self) -> Option<&'static str> {
         let is_named = self.host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
-        (self.host != "localhost" && !(self.is_https && is_named))
+        (!self.is_local() && !(self.is_https && is_named))
             .then_some("Passkeys need localhost, or HTTPS and a host name. Put a TLS proxy before the server, and start it with --public-url.")
     }
 }

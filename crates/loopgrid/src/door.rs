@@ -4,6 +4,7 @@ use std::time::Instant;
 use serde::Deserialize;
 use wardkey_gate::{Gate, GateError};
 use wardkey_ledger::{Ledger, Workspace};
+use wardkey_policy::{Finding, Place};
 use wardkey_wire::intake::Intake;
 
 use crate::admin::policies;
@@ -22,6 +23,15 @@ pub struct Settings {
     pub open: bool,
     /// An approval needs the review scope, and a verdict must be one that a registered policy gives.
     pub strict: bool,
+}
+
+impl Settings {
+    /// What is probably not meant.
+    pub fn lint(&self) -> Option<Finding> {
+        let message = "with `open`, a client that sends no key has the review scope, so `strict` does not stop it \
+            from approving its own decisions; remove `open`";
+        (self.enabled && self.open && self.strict).then(|| Place::of("loopgrid").key("open").warning(message))
+    }
 }
 
 /// The door. It is shut until [`Self::configure`] opens it.

@@ -2,18 +2,18 @@
 
 use axum::Json;
 use axum::extract::{Path, Query};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_gate::{ActionId, BundleOptions, Case, Reversal, Summary};
+use wardkey_gate::{ActionId, Case, Reversal, Summary};
 use wardkey_policy::Permission;
-use wardkey_policy::action::{Effect, State};
-use wardkey_verify::Report;
+use wardkey_policy::action::{Action, Effect, State};
 
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section};
 use crate::parts::case::{self, Setting};
+use crate::parts::evidence::{Disclosure, attachment, proof, timeline};
 use crate::parts::value::{members, value};
 use crate::parts::{alert, link, prose, text};
 use crate::person::Person;
@@ -32,13 +32,13 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
                 @else if action.state() == State::Reconciled && action.effect() == Some(Effect::None) {
                     section.card.padded { h2 { "Did it take effect after all?" } (reconciliation(&person, &case.summary)) }
                 }
-                section.card.padded { h2 { "Timeline" } (timeline(&report)) }
+                (timeline(&report))
                 @if let Some(result) = output.as_ref().and_then(|output| output.result.as_ref()) {
                     section.card.padded { h2 { "Result" } (value(result)) }
                 }
             }
             div.stack {
-                (proof(&case, &report))
+                (proof(&format!("/actions/{id}"), &report, exhibits(action)))
                 @if let Some(reversal) = reversal { (undoing(&person, &case.summary, &reversal)) }
                 (details(&case))
             }
@@ -46,38 +46,12 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
     }).await
 }
 
-/// The verifier's own story, so that the page says what an auditor will read.
-fn timeline(report: &Report) -> Markup {
+fn exhibits(action: &Action) -> Markup {
+    let (present, missing) = action.exhibits();
     html! {
-        ol.timeline { @for (at, words) in report.story.iter().filter_map(|line| line.split_once("  ")) {
-            li { time datetime=(at.replace(" UTC", "Z").replace(' ', "T")) { (at) } p { (text(words)) } }
-        } }
-    }
-}
-
-fn proof(Case { summary, .. }: &Case, report: &Report) -> Markup {
-    let (present, missing) = summary.action.exhibits();
-    let download = |payloads: bool| {
-        link(&format!("/actions/{}/evidence", summary.id), [("payloads", Some(payloads.to_string()))])
-    };
-    let lists = [
-        ("Why", &report.failures),
-        ("Proved", &report.proved),
-        ("Only asserted", &report.asserted),
-        ("Not checked", &report.unchecked),
-    ];
-    html! {
-        section.card.padded {
-            h2 { "Evidence " @if report.valid { span.badge.good { "verified" } } @else { span.badge.bad { "invalid" } } }
-            ul.exhibits {
-                @for exhibit in present { li.has { (exhibit) } }
-                @for exhibit in missing { li { (exhibit) span.faint { " missing" } } }
-            }
-            @for (title, lines) in lists.into_iter().filter(|(_, lines)| !lines.is_empty()) {
-                details open[!report.valid] { summary { (title) } ul.points { @for line in lines { li { (text(line)) } } } }
-            }
-            p.buttons { a.button href=(download(true)) download { "Download" } a.button href=(download(false)) download { "Without its data" } }
-            p.faint { "This is the server's own check. Check the download with " code { "wardkey verify" } "." }
+        ul.exhibits {
+            @for exhibit in present { li.has { (exhibit) } }
+            @for exhibit in missing { li { (exhibit) span.faint { " missing" } } }
         }
     }
 }
@@ -168,20 +142,11 @@ pub(super) async fn undo(person: Person, Path(id): Path<String>) -> Result<Statu
     Ok(StatusCode::NO_CONTENT)
 }
 
-#[derive(Deserialize)]
-pub(super) struct Disclosure {
-    payloads: bool,
-}
-
 pub(super) async fn download(
     person: Person,
     Path(id): Path<String>,
-    Query(Disclosure { payloads }): Query<Disclosure>,
+    Query(disclosure): Query<Disclosure>,
 ) -> Result<impl IntoResponse> {
     let id: ActionId = id.parse()?;
-    let headers = [
-        (header::CONTENT_TYPE, "application/zip".to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
-    ];
-    Ok((headers, person.gate().bundle(&person.caller, id, BundleOptions { payloads, chain: false }).await?))
+    Ok(attachment(&id, person.gate().bundle(&person.caller, id.clone(), disclosure.options(false)).await?))
 }

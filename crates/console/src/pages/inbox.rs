@@ -1,4 +1,4 @@
-//! The three queues: held actions, those whose effect is not known, and changed tools.
+//! The three queues: held actions and decisions, actions whose effect is not known, and changed tools.
 
 use axum::Json;
 use axum::extract::{Path, Query};
@@ -7,16 +7,18 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::passkey::Assertion;
-use wardkey_gate::{ActionId, Change, Review, ReviewDecision, Search};
+use wardkey_gate::{ActionId, Change, Found, Review, ReviewDecision, Search};
 use wardkey_ledger::Workspace;
+use wardkey_loopgrid::Listing;
 use wardkey_policy::record::Part;
 use wardkey_policy::{CallDigest, Permission};
 
 use super::action::reconciliation;
+use super::decisions;
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section, fragment};
 use crate::parts::case::{self, Setting};
-use crate::parts::{self, alert, difference, empty, link, more, text, time};
+use crate::parts::{self, alert, decision, difference, empty, link, more, text, time};
 use crate::person::Person;
 
 #[derive(Deserialize)]
@@ -34,11 +36,16 @@ fn older(path: &str, next: Option<ActionId>) -> Markup {
     more(next.map(|id| link(path, [("before", Some(id.to_string()))])), "Older ones")
 }
 
-async fn queue(person: &Person, path: &str, content: Markup) -> Page {
+async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Found> {
     // Reviews need no index, and the server's own updates of it report a failure.
     let _ = person.gate().refresh_index(&person.caller).await;
-    let unsettled =
-        person.gate().search(&person.caller, Search { is_unsettled: true, ..Search::default() }).await?;
+    Ok(person
+        .gate()
+        .search(&person.caller, Search { is_unsettled: true, before, ..Search::default() })
+        .await?)
+}
+
+async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) -> Page {
     let changes = if *person.caller.workspace() == Workspace::default() {
         person.console.doors.mcp.changes(&person.caller).await?.len()
     } else {
@@ -64,16 +71,24 @@ async fn queue(person: &Person, path: &str, content: Markup) -> Page {
 
 pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
     let inbox = person.gate().inbox(&person.caller, paging.before()?).await?;
-    queue(&person, "/", html! {
-        div #cases.stack data-live { @for case in &inbox.cases { (case::card(&person, case, Setting::Inbox)?) } }
+    let waiting = match person.loopgrid().filter(|_| paging.before.is_none()) {
+        Some(door) => door.decisions(&person.caller, true, None).await?,
+        None => Listing::default(),
+    };
+    queue(&person, "/", &find_unsettled(&person, None).await?, html! {
+        div #cases.stack data-live {
+            @for case in &inbox.cases { (case::card(&person, case, Setting::Inbox)?) }
+            @for summary in &waiting.decisions { (decision::card(&person, summary, Setting::Inbox)) }
+        }
         (empty("Nothing waits for you", html! { "When the policy holds a call, it appears here at once." }))
         p #unlisted .more hidden { a.button href="/" { "More are waiting. Load the list again" } }
         (older("/", inbox.next))
+        (more(waiting.next.map(|id| decisions::address(true, Some(id))), "Older decisions"))
     }).await
 }
 
 pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
-    let (held, events) = person.gate().pulse(&person.caller).await?;
+    let (held, events) = person.pulse().await?;
     Ok(Json(json!({ "held": held, "events": events })))
 }
 
@@ -107,12 +122,8 @@ pub(super) async fn review(person: Person, Path(id): Path<String>, Json(answer):
 }
 
 pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> Page {
-    person.gate().refresh_index(&person.caller).await?;
-    let found = person
-        .gate()
-        .search(&person.caller, Search { is_unsettled: true, before: paging.before()?, ..Search::default() })
-        .await?;
-    queue(&person, "/unsettled", html! {
+    let found = find_unsettled(&person, paging.before()?).await?;
+    queue(&person, "/unsettled", &found, html! {
         div.stack { @for row in &found.rows {
             @let action = &row.summary.action;
             article.card.case {
@@ -124,7 +135,7 @@ pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> P
             }
         } }
         (empty("Every outcome is known", html! { "A write that fails or gets no answer may still have taken effect. It waits here until somebody finds out." }))
-        (older("/unsettled", found.next))
+        (older("/unsettled", found.next.clone()))
     }).await
 }
 
@@ -132,7 +143,7 @@ pub(super) async fn changes(person: Person) -> Page {
     let is_operator = *person.caller.workspace() == Workspace::default();
     let (servers, changes) =
         if is_operator { person.console.doors.mcp.survey(&person.caller).await? } else { Default::default() };
-    queue(&person, "/tools", html! {
+    queue(&person, "/tools", &find_unsettled(&person, None).await?, html! {
         div.stack { @for change in &changes { (change_card(&person, change)) } }
         (empty("No tool has changed", html! { "A tool of an MCP server that changes is out of service until somebody approves the difference here." }))
         @if !servers.is_empty() {

@@ -3,6 +3,7 @@
 
 mod action;
 mod actions;
+mod decisions;
 mod entry;
 mod inbox;
 mod keys;
@@ -42,6 +43,11 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
         .route("/actions/{id}/reconcile", post(action::reconcile))
         .route("/actions/{id}/undo", post(action::undo))
         .route("/actions/{id}/evidence", get(action::download))
+        .route("/decisions", get(decisions::list))
+        .route("/decisions/{id}", get(decisions::show))
+        .route("/decisions/{id}/card", get(decisions::card))
+        .route("/decisions/{id}/review", post(decisions::review))
+        .route("/decisions/{id}/evidence", get(decisions::download))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(runs::show))
         .route("/pipelines", get(pipelines::show).post(pipelines::rehearse).layer(long()))

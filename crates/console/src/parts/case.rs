@@ -13,7 +13,7 @@ use crate::fault::Result;
 use crate::person::Person;
 
 /// Longer arguments are shown, and can be approved, only on the action's own page.
-const MAX_LISTED_BYTES: usize = 8 << 10;
+pub(super) const MAX_LISTED_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Setting {
@@ -32,7 +32,7 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
         format!("{}/{}/{}", action.state(), action.approvers().len(), action.judgement().policy.version);
     Ok(html! {
         article.card.case.answered[!is_pending && setting == Setting::Inbox] id=(id) data-version=(version) tabindex="-1"
-            aria-labelledby={ (id) "-title" } {
+            data-card={ "/actions/" (id) "/card" }            aria-labelledby={ (id) "-title" } {
             header {
                 div {
                     h2 id={ (id) "-title" } {

@@ -2,6 +2,8 @@
 
 pub(crate) mod case;
 pub(crate) mod chart;
+pub(crate) mod decision;
+pub(crate) mod evidence;
 pub(crate) mod value;
 
 use maud::{Markup, html};

@@ -107,12 +107,9 @@ fn key_values(list: Option<&Json>) -> Object {
     items(list).iter().filter_map(member).collect()
 }
 
-/// OTLP's `AnyValue`, as plain JSON. It writes a 64-bit integer as a string.
+/// OTLP's `AnyValue`, as plain JSON. An integer that is written as a string stays one, as in Core.
 fn any_value(value: &Json) -> Json {
-    let number = |text: &str| Json::parse(text).ok().filter(|parsed| parsed.as_f64().is_some());
     match value.as_object().and_then(|members| members.iter().next()) {
-        Some(("intValue", own)) => own.as_str().and_then(number).unwrap_or_else(|| own.clone()),
-        Some(("doubleValue", own)) => own.as_f64().map_or_else(|| own.clone(), Json::from),
         Some(("arrayValue", own)) => items(own.get("values")).iter().map(any_value).collect(),
         Some(("kvlistValue", own)) => key_values(own.get("values")).into(),
         other => other.map(|(_, own)| own).into(),

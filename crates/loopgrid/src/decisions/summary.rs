@@ -81,6 +81,11 @@ impl Summary {
         self.event(Part::Approval).map(|event| (&event.body.actor, event.payload()))
     }
 
+    /// The type of that review's event.
+    pub fn review_kind(&self) -> Option<Kind> {
+        self.event(Part::Approval)?.body.event_type.parse().ok()
+    }
+
     /// What a passkey signs to approve it: its events so far, by the chain hashes of those that a reviewer reads.
     pub fn challenge(&self) -> Hash {
         let [opening, verdict, review] = [Part::Opening, Part::Policy, Part::Approval]
@@ -139,7 +144,7 @@ impl Summary {
             "service_name": self.payload(Part::Opening).and_then(|opening| opening.get("service_name")),
             "policy": self.payload(Part::Policy),
             "approval": self.payload(Part::Approval),
-            "approval_event": self.event(Part::Approval).map(|event| event.body.event_type.as_str()),
+            "approval_event": self.review_kind().map(Kind::as_str),
             "tool": self.payload(Part::Tool),
             "outcome": self.outcome(),
             "last_replay": self.payload(Part::Replay),

@@ -54,7 +54,7 @@ type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
 pub(crate) fn router(
-    Doors { gate, models, mcp }: Doors,
+    Doors { gate, models, mcp, .. }: Doors,
     public_url: &str,
     console: Site,
 ) -> anyhow::Result<Router> {

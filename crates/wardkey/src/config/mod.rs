@@ -62,6 +62,7 @@ struct File {
     http_tools: BTreeMap<String, HttpToolConfig>,
     sandbox: Option<SandboxConfig>,
     notices: BTreeMap<String, NoticeConfig>,
+    loopgrid: Option<wardkey_loopgrid::Settings>,
 }
 
 impl File {
@@ -77,6 +78,7 @@ impl File {
             ("http_tools", !self.http_tools.is_empty()),
             ("sandbox", self.sandbox.is_some()),
             ("notices", !self.notices.is_empty()),
+            ("loopgrid", self.loopgrid.is_some()),
         ];
         sections.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name)
     }
@@ -96,6 +98,7 @@ pub(crate) struct Usable {
     pub(crate) policy: Policy,
     pub(crate) models: Setup,
     pub(crate) tools: wardkey_mcp::Setup,
+    pub(crate) loopgrid: wardkey_loopgrid::Settings,
 }
 
 /// A finding, at its line.
@@ -201,7 +204,10 @@ impl Checked {
         let setup = setup.map_err(|errors| findings.extend(errors)).ok();
         findings.extend(setup.iter().zip(own_policy).flat_map(|(setup, policy)| setup.lint(policy)));
 
-        let usable = policy.zip(setup).map(|(policy, models)| Usable { policy, models, tools });
+        let loopgrid = file.loopgrid.unwrap_or_default();
+        findings.extend(loopgrid.lint());
+
+        let usable = policy.zip(setup).map(|(policy, models)| Usable { policy, models, tools, loopgrid });
         let usable = usable.filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));
         let mut findings = Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
         findings.sort_by_key(|finding| finding.line);

@@ -61,29 +61,35 @@ pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 impl Server {
     pub(crate) async fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let (config, Usable { policy, models, tools }) = ConfigFile::open(&settings.config)?;
         let listener = TcpListener::bind(&settings.listen).await;
         let listener = listener.with_context(|| {
             format!("cannot listen on {} (choose another with --listen)", settings.listen)
         })?;
         let address = listener.local_addr()?;
+        let public_url =
+            settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
+        let public_url = public_url.trim_end_matches('/');
+        let console = wardkey_console::Site::new(public_url.parse().context("--public-url is no URL")?);
+        let is_local = address.ip().is_loopback() && console.is_local();
+        let (config, Usable { policy, models, tools, loopgrid }) =
+            ConfigFile::open(&settings.config, is_local)?;
 
-        let gate = Arc::new(Gate::new(Ledger::open_sqlite(&settings.data, Clock::system())?));
+        let ledger = Arc::new(Ledger::open_sqlite(&settings.data, Clock::system())?);
+        let gate = Arc::new(Gate::new(Arc::clone(&ledger)));
         reload::activate(&gate, policy).await?;
         gate.abandon_dispatches().await?;
         let admin_file = settings.data.join(ADMIN_KEY_FILE);
         let invitation = if admin_file.exists() { None } else { Some(gate.invite_operator().await?) };
         gate.enrol_operator(admin_key(&admin_file)?).await?;
 
-        let public_url =
-            settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
-        let public_url = public_url.trim_end_matches('/');
         let own_paths = vec![settings.data.clone(), settings.config.clone()];
-        let doors = Doors::new(gate, models, tools, Site { public_url: public_url.to_owned(), own_paths });
-        let console = wardkey_console::Site::new(public_url.parse().context("--public-url is no URL")?);
+        let doors =
+            Doors::new(gate, ledger, models, tools, Site { public_url: public_url.to_owned(), own_paths });
+        doors.loopgrid.configure(loopgrid).await?;
         let invitation = invitation.map(|token| console.invitation_link(token.expose()));
-        let router =
-            api::router(doors.clone(), public_url, console.clone())?.merge(doors.console(console.clone()));
+        let router = api::router(doors.clone(), public_url, console.clone())?
+            .merge(doors.console(console.clone()))
+            .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)));
         Ok(Self { address, console, invitation, listener, router, doors, config })
     }
 
@@ -95,6 +101,7 @@ impl Server {
             () = self.doors.models.deliver() => {}
             () = keep_up("deadlines and retention could not be applied", || self.doors.gate.upkeep()) => {}
             () = keep_up("the index could not be updated", || self.doors.gate.update_index()) => {}
+            () = keep_up("the chain could not be checked", || self.doors.loopgrid.patrol()) => {}
             () = keep_up("notices could not be posted", || self.doors.models.post_notices()) => {}
         }
     }

@@ -19,15 +19,18 @@ type Reading = Result<String, String>;
 
 pub(super) struct ConfigFile {
     path: PathBuf,
+    /// Whether only this machine reaches the server.
+    is_local: bool,
     /// The last reading that was acted on.
     handled: Reading,
 }
 
 impl ConfigFile {
-    pub(super) fn open(path: &Path) -> anyhow::Result<(Self, Usable)> {
+    pub(super) fn open(path: &Path, is_local: bool) -> anyhow::Result<(Self, Usable)> {
         let text = config::read(path)?;
-        let usable = compile(path, &text).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
-        Ok((Self { path: path.to_owned(), handled: Ok(text) }, usable))
+        let usable =
+            compile(path, &text, is_local).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
+        Ok((Self { path: path.to_owned(), is_local, handled: Ok(text) }, usable))
     }
 
     pub(super) async fn follow(mut self, doors: &Doors) {
@@ -46,20 +49,24 @@ impl ConfigFile {
 
     /// Returns false if the ledger failed, and the same text should be tried again.
     async fn apply(&self, doors: &Doors, reading: Reading) -> bool {
-        let path = self.path.clone();
+        let (path, is_local) = (self.path.clone(), self.is_local);
         let compiled = unblocked(move || match reading? {
             // A failed or slow write looks just like this.
             text if text.trim().is_empty() => {
                 Err(format!("{} is empty; for a policy with no rules, leave a comment in it", path.display()))
             }
-            text => compile(&path, &text),
+            text => compile(&path, &text, is_local),
         });
         match compiled.await {
-            Ok(Usable { policy, models, tools }) => {
+            Ok(Usable { policy, models, tools, loopgrid }) => {
                 doors.models.reconfigure(models);
                 // A new tool is served only under the policy that was written for it.
                 let activated = activate(&doors.gate, policy).await.map(|()| doors.mcp.reconfigure(tools));
-                activated
+                doors
+                    .loopgrid
+                    .configure(loopgrid)
+                    .await
+                    .and(activated)
                     .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))
                     .is_ok()
             }
@@ -88,12 +95,20 @@ pub(super) async fn activate(gate: &Gate, policy: Policy) -> Result<(), GateErro
     Ok(())
 }
 
-fn compile(path: &Path, text: &str) -> Result<Usable, String> {
+fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {
     let checked = Checked::text(&path.display().to_string(), text, Origin::ServerFile);
     if checked.usable.is_some() {
         checked.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
     }
-    checked.into_usable()
+    let usable = checked.into_usable()?;
+    if usable.loopgrid.enabled && usable.loopgrid.open && !is_local {
+        return Err(format!(
+            "{}: `open` under `[loopgrid]` asks for no key, so both --listen and --public-url must be loopback; \
+             remove it, and give each client a key",
+            path.display()
+        ));
+    }
+    Ok(usable)
 }
 
 async fn unblocked<T: Send + 'static>(

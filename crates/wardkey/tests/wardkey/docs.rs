@@ -65,7 +65,7 @@ fn every_test_that_the_threat_model_names_exists() {
     for (file, names) in between(&text, "](../", "|").filter_map(|cell| cell.split_once("): ")) {
         let source = fs::read_to_string(root().join(file)).unwrap();
         for name in names.split('`').skip(1).step_by(2) {
-            assert!(source.contains(&format!("fn {name}(")), "{name} is not in {file}");
+            assert!(source.contains(&format!(" {name}(")), "{name} is not in {file}");
             named += 1;
         }
     }

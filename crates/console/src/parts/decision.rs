@@ -1,0 +1,112 @@
+//! A LoopGrid decision as a card. All that is in it is its host's word.
+
+use maud::{Markup, html};
+use wardkey_evidence::Json;
+use wardkey_evidence::event::{PrivacyMode, Voucher};
+use wardkey_loopgrid::Summary;
+use wardkey_policy::Permission;
+use wardkey_policy::loopgrid::{Kind, Review, Stage, Verdict};
+
+use super::case::{MAX_LISTED_BYTES, Setting};
+use super::value::members;
+use super::{alert, badge, text, time};
+use crate::person::Person;
+
+const BACKGROUND: [(&str, &str); 3] =
+    [("input", "Input"), ("context", "Context"), ("authority", "Authority")];
+
+/// The tool that it would call, or else its type.
+pub(crate) fn title(summary: &Summary) -> Markup {
+    let tool = summary.part("proposed_action").get("tool").and_then(Json::as_str);
+    text(tool.or(summary.decision_type()).filter(|name| !name.trim().is_empty()).unwrap_or("Hidden decision"))
+}
+
+pub(crate) fn stage(summary: &Summary) -> Markup {
+    let course = summary.course();
+    let (tone, word) = match course.stage() {
+        _ if course.verdict() == Some(Verdict::Blocked) => ("bad", "blocked"),
+        _ if course.review() == Some(Review::Rejected) => ("bad", "rejected"),
+        Stage::AwaitingReview => ("wait", "pending"),
+        Stage::Authorized => ("good", "allowed"),
+        Stage::Approved if course.review() == Some(Review::Approved) => ("good", "approved"),
+        Stage::AwaitingOutcome => ("good", "ran"),
+        Stage::Complete => ("good", "complete"),
+        _ => ("plain", "recorded"),
+    };
+    badge(tone, word)
+}
+
+pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Markup {
+    let (id, action, is_waiting) =
+        (summary.id(), summary.part("proposed_action"), summary.course().is_waiting());
+    let background = BACKGROUND.map(|(name, label)| (label, summary.part(name)));
+    let size = action.exact().len() + background.iter().map(|(_, part)| part.exact().len()).sum::<usize>();
+    let (is_whole, page) =
+        (setting == Setting::Alone || size <= MAX_LISTED_BYTES, format!("/decisions/{id}"));
+    html! {
+        article.card.case.answered[!is_waiting && setting == Setting::Inbox] id=(id) tabindex="-1" data-card={ (page) "/card" }
+            data-version={ (summary.challenge()) "/" (summary.course().stage()) } aria-labelledby={ (id) "-title" } {
+            header {
+                div {
+                    h2 id={ (id) "-title" } { @if setting == Setting::Inbox { a href=(page) { (title(summary)) } } @else { (title(summary)) } }
+                    p.faint { strong { (text(summary.agent())) } " asked · " (time(summary.created_at())) }
+                }
+                div.marks { span.badge.plain { "LoopGrid" } (stage(summary)) }
+            }
+            div.body {
+                @if summary.privacy_mode() == PrivacyMode::ProofOnly { p.faint { "Its host sent only a proof, so its action cannot be shown." } }
+                @else if summary.decision_type().is_none() { p.faint { "Its action was erased, or is redacted." } }
+                @else if !is_whole { p { "It is long. " a href=(page) { "Open it to read it all" } "." } }
+                @if is_whole && !action.is_empty() { (members(action, &[])) }
+                (verdict(summary))
+                @for (label, part) in background.iter().filter(|(_, part)| is_whole && !part.is_empty()) {
+                    details { summary { (label) ", as the agent's host states it" } (members(part, &[])) }
+                }
+            }
+            @if is_waiting { footer { (answer(person, summary, is_whole)) } }
+            @else if let Some((reviewer, said)) = summary.review() {
+                footer { p {
+                    @match summary.review_kind() { Some(Kind::HumanApproved) => "Approved", Some(Kind::HumanRejected) => "Rejected", _ => "Ruled on" }
+                    " by " strong { (text(&reviewer.id)) }
+                    @if reviewer.vouched_by == Voucher::Host { ", says its host" }
+                    @if let Some(why) = reason(said) { ": " (text(why)) }
+                } }
+            }
+        }
+    }
+}
+
+fn reason(payload: &Json) -> Option<&str> {
+    payload.get("reason")?.as_str().filter(|why| !why.is_empty())
+}
+
+fn verdict(summary: &Summary) -> Markup {
+    html! {
+        @if let Some(((author, said), verdict)) = summary.verdict().zip(summary.course().verdict()) {
+            p.why {
+                strong { @if summary.course().is_waiting() { "Why it waits" } @else { "Verdict" } }
+                span {
+                    @if author.vouched_by == Voucher::Server { "The policy " code { (text(&author.id)) } " gives " } @else { "Its host reports the verdict " }
+                    code { (text(said.get("decision").and_then(Json::as_str).unwrap_or(verdict.as_str()))) }
+                    @if let Some(why) = reason(said) { ": " (text(&why.replace('_', " "))) } "."
+                }
+            }
+        }
+    }
+}
+
+/// The challenge is in the page, so the passkey signs the action and the verdict that were shown.
+fn answer(person: &Person, summary: &Summary, is_whole: bool) -> Markup {
+    html! {
+        @if person.may(Permission::Review) {
+            form.answer data-post={ "/decisions/" (summary.id()) "/review" } {
+                // Enter in the field must not choose an answer.
+                button type="submit" disabled hidden {}
+                input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason";
+                button.danger name="answer" value="reject" { "Reject" }
+                @if is_whole { button.primary name="answer" value="approve" data-challenge=(summary.challenge()) { "Approve" } }
+                (alert())
+            }
+        } @else { p.faint { "Your role can read this, but not answer it." } }
+    }
+}
