@@ -128,7 +128,7 @@ def unnoticed_changes(door, bundle):
         files = {name: archive.read(name) for name in archive.namelist()}
     assert is_valid(files), bundle
     changes = {
-        name: content.translate(bytes.maketrans(b"1u", b"2v")) or b"0" for name, content in files.items()
+        name: content.translate(bytes.maketrans(b"1uA", b"2vB")) or b"0" for name, content in files.items()
     }
     return [name for name in files if is_valid(files | {name: changes[name]})]
 

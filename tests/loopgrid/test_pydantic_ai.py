@@ -21,7 +21,7 @@ class Refund:
             model={"name": "scripted"},
             context={"prompt_version": "1"},
             proposed_action={"tool": "refund", "arguments": {"amount": amount}},
-            policy=shop.verdict(amount) | {"input_commitment": None},
+            policy=shop.verdict(amount),
         )["decision_id"]
 
     def run(self):
