@@ -59,9 +59,10 @@ def test_the_door_cannot_touch_an_action_of_the_gate(tmp_path):
         assert door.run("audit", "--checkpoint", "checkpoint").stdout.startswith("VALID")
         assert shop.report(decision)["valid"]
 
+        shop.agent.add_event(decision, "tool_requested", idempotency_key="k")
         assert door.run("halt", "--reason", "a drill").returncode == 0
         with refused(409, "halted"):
-            shop.agent.add_event(decision, "tool_requested")
+            shop.agent.add_event(decision, "tool_requested", idempotency_key="k")
 
 
 def test_open_mode_serves_only_this_machines_programs(tmp_path):

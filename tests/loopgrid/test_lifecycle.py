@@ -106,3 +106,17 @@ def test_a_verdict_with_a_digest_and_no_rule_verifies(shop, mode, digest):
     del verdict["rule"]
     shop.agent.policy_evaluated(decision, verdict | ({"policy_digest": digest} if digest else {}))
     assert shop.report(decision)["valid"]
+
+
+def test_adjudicating_a_finished_decision_asks_for_no_new_review(shop):
+    decision = shop.judged(HELD)
+    for kind in ("human_approved", "tool_result", "outcome_observed", "human_adjudicated"):
+        shop.agent.add_event(decision, kind, {"by": "ann"})
+    assert shop.admin.reviews() == []
+    assert_nothing_runs(shop, decision, "approval_required")
+
+
+def test_a_replay_knows_an_erased_verdict(shop):
+    decision = shop.judged(BLOCKED)
+    shop.admin.erase_payload(decision)
+    assert shop.agent.replay(decision)["original"]["decision"] == "blocked"

@@ -48,3 +48,8 @@ def test_a_retired_version_gives_no_verdict(strict):
 def test_no_tool_runs_without_a_verdict(strict):
     with refused(409, "policy_required"):
         strict.agent.add_event(strict.record(ALLOWED), "tool_requested")
+
+
+def test_a_reason_of_the_hosts_stays_its_word(strict):
+    verdict = strict.verdict(HELD) | {"reason": "cleared by finance"}
+    assert strict.agent.policy_evaluated(strict.record(HELD), verdict)["actor"]["vouched_by"] == "host"

@@ -70,7 +70,10 @@ impl Door {
         let desk = self.own_desk(&access, Scope::Review)?;
         desk.write(move |tx, _| {
             let mut decision = Decision::load(tx, &id)?;
-            if let Some(assertion) = approval.as_ref().filter(|_| decision.course.is_waiting()) {
+            if !decision.course.is_waiting() {
+                return Err(Error::conflict("this decision waits for no answer; load the page again"));
+            }
+            if let Some(assertion) = &approval {
                 let account = caller
                     .key()
                     .account

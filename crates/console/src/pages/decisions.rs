@@ -13,7 +13,6 @@ use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section, fragment};
 use crate::parts::case::Setting;
 use crate::parts::evidence::{Disclosure, attachment, proof, timeline};
-use crate::parts::value::members;
 use crate::parts::{decision, empty, heading, link, more, text, time};
 use crate::person::Person;
 
@@ -47,15 +46,14 @@ pub(super) async fn list(person: Person, Query(Filters { waiting, before }): Que
         @if listing.decisions.is_empty() { (empty("No decision here", html! { "Give a LoopGrid client this server's address, and its decisions will appear." })) }
         @else {
             div.card { table.list {
-                thead { tr { th { "Action" } th { "Agent" } th { "Recorded" } th.wide { "Verdict" } th { "State" } } }
+                thead { tr { th { "Action" } th { "Agent" } th { "Recorded" } th { "State" } } }
                 tbody { @for summary in &listing.decisions { tr {
                     th.call scope="row" {
                         a.tool href={ "/decisions/" (summary.id()) } { (decision::title(summary)) }
-                        span.preview { (text(summary.decision_type().unwrap_or_default())) }
+                        span.preview { (text(&format!("{:.200}", summary.part("proposed_action").exact()))) }
                     }
                     td { (text(summary.agent())) }
                     td.faint { (time(summary.created_at())) }
-                    td.faint.wide { (summary.course().verdict().map_or("none", |own| own.as_str()).replace('_', " ")) }
                     td.end { (decision::stage(summary)) }
                 } } }
             } }
@@ -79,7 +77,7 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
                     section.card.padded {
                         h2 { "Details" }
                         @for (label, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
-                            details { summary { (label) ", as the host states it" } (members(part, &[])) }
+                            details { summary { (label) ", as the host states it" } (decision::shown(part)) }
                         }
                     }
                 }

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 use wardkey_evidence::Json;
+use wardkey_evidence::json::Object;
 use wardkey_evidence::event::{PrivacyMode, Voucher};
 use wardkey_loopgrid::Summary;
 use wardkey_policy::Permission;
@@ -54,13 +55,13 @@ pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Mark
                 div.marks { span.badge.plain { "LoopGrid" } (stage(summary)) }
             }
             div.body {
-                @if summary.privacy_mode() == PrivacyMode::ProofOnly { p.faint { "Its host sent only a proof, so its action cannot be shown." } }
+                @if summary.privacy_mode() == PrivacyMode::ProofOnly { p.faint { "Only a proof of it was kept, so its action cannot be shown." } }
                 @else if summary.decision_type().is_none() { p.faint { "Its action was erased, or is redacted." } }
                 @else if !is_whole { p { "It is long. " a href=(page) { "Open it to read it all" } "." } }
-                @if is_whole && !action.is_empty() { (members(action, &[])) }
+                @if is_whole && !action.is_empty() { (shown(action)) }
                 (verdict(summary))
                 @for (label, part) in background.iter().filter(|(_, part)| is_whole && !part.is_empty()) {
-                    details { summary { (label) ", as the agent's host states it" } (members(part, &[])) }
+                    details { summary { (label) ", as the agent's host states it" } (shown(part)) }
                 }
             }
             @if is_waiting { footer { (answer(person, summary, is_whole)) } }
@@ -73,6 +74,20 @@ pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Mark
                 } }
             }
         }
+    }
+}
+
+/// A part of a decision. Redacted members are only named, since their hashes tell a reader nothing.
+pub(crate) fn shown(part: &Object) -> Markup {
+    let is_redacted = |value: &Json| {
+        let names = value.as_object().map(|own| Vec::from_iter(own.iter().map(|(name, _)| name)));
+        names.is_some_and(|names| names == ["redacted", "sha256", "type"])
+    };
+    let (redacted, plain): (Vec<_>, Vec<_>) = part.iter().partition(|(_, value)| is_redacted(value));
+    let plain = Object::from_iter(plain.into_iter().map(|(name, value)| (name.to_owned(), value.clone())));
+    html! {
+        @if !plain.is_empty() { (members(&plain, &[])) }
+        @if !redacted.is_empty() { p.faint { "Redacted:" @for (name, _) in redacted { " " code { (text(name)) } } } }
     }
 }
 

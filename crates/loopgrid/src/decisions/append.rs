@@ -133,6 +133,13 @@ impl Decision {
         mut entry: Entry,
         idempotency_key: Option<&str>,
     ) -> Result<Submission> {
+        // Some clients take the answer to a repeat as leave to run the tool.
+        if entry.kind.is_request() && is_halted(tx, &self.agent)? {
+            return Err(Error::out_of_turn(
+                "halted",
+                "a halt stops this agent's tools, until an admin lifts it",
+            ));
+        }
         let repeat = Repeat::new(clerk, idempotency_key);
         match repeat.earlier(tx)? {
             Some(earlier) if earlier.decision == self.id => return Ok(earlier),
@@ -144,12 +151,6 @@ impl Decision {
         }
         if clerk.is_strict {
             strict::check(tx, &self, &mut entry)?;
-        }
-        if entry.kind.is_request() && is_halted(tx, &self.agent)? {
-            return Err(Error::out_of_turn(
-                "halted",
-                "a halt stops this agent's tools, until an admin lifts it",
-            ));
         }
         let event = self.append(tx, entry)?;
         repeat.first(tx, self.id, event)

@@ -54,7 +54,9 @@ fn compare(summary: &Summary, asked: Option<f64>) -> Object {
     let side = |threshold: f64, decision: &Json, version: Json| {
         object! { "threshold": threshold, "amount": loopgrid::amount(value), "decision": decision, "policy_version": version }
     };
-    let (original, other) = (recorded("decision").cloned().unwrap_or_else(|| judge(was)), judge(threshold));
+    let hidden = || summary.course().verdict().map(|verdict| verdict.as_str().into());
+    let original = recorded("decision").filter(|own| own.as_str().is_some()).cloned().or_else(hidden);
+    let (original, other) = (original.unwrap_or_else(|| judge(was)), judge(threshold));
     object! {
         "mode": "policy",
         "original": side(was, &original, recorded("version").into()),

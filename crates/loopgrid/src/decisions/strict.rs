@@ -84,12 +84,14 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
         *name != "decision"
             && claimed.get(name).is_some_and(|own| *own != Json::Null && own.exact() != value.exact())
     };
-    if let Some((name, _)) = given.iter().filter(|(name, _)| *name != "reason").find(differs) {
+    let (reason, facts): (Vec<_>, Vec<_>) = given.iter().filter(differs).partition(|(name, _)| *name == "reason");
+    if let Some((name, _)) = facts.first() {
         return Err(refusal(&format!(
             "the verdict's `{name}` must be what the active policy gives for this decision; evaluate it again"
         )));
     }
-    if !is_asserted {
+    // A reviewer reads the reason, so the server does not put its name under the host's.
+    if !is_asserted && reason.is_empty() {
         (entry.actor.id, entry.actor.vouched_by) = (policy.id, Voucher::Server);
     }
     Ok(())

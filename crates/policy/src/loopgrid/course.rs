@@ -186,9 +186,9 @@ impl Course {
         matches!(self.verdict, Some(Verdict::ApprovalRequired | Verdict::ManualReview))
     }
 
-    /// Whether it waits for that person's answer.
+    /// Whether it waits for that person's answer. One that has been adjudicated has had a person's attention.
     pub fn is_waiting(&self) -> bool {
-        self.needs_review() && !self.is_answered()
+        self.needs_review() && self.review.is_none()
     }
 
     /// Whether an event of this kind may come next.
