@@ -140,7 +140,7 @@ export class Transport {
     if (!bytes) throw new UnavailableError(`the answer is over ${limit / MIB} MiB`);
     if (ok) return { bytes };
     if (status < 400) throw new UnavailableError("it redirects, and redirects are refused");
-    if (status >= 500 || status === 408) return { transient: `HTTP ${status}` };
+    if (status >= 500 || status === 408 || status === 429) return { transient: `HTTP ${status}` };
     const problem = decode(problemSchema, bytes);
     if (!problem) throw new UnavailableError(`HTTP ${status}`);
     throw new WardkeyError(

@@ -38,7 +38,7 @@ impl Site {
     /// Why no browser will use a passkey here, if none will.
     pub fn obstacle(&self) -> Option<&'static str> {
         let is_named = self.host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
-        (!self.is_local() && !(self.is_https && is_named))
+        (!(self.is_local() || self.is_https && is_named))
             .then_some("Passkeys need localhost, or HTTPS and a host name. Put a TLS proxy before the server, and start it with --public-url.")
     }
 }

@@ -1,11 +1,19 @@
 //! A signed statement of a tree's size and root: a C2SP `tlog-checkpoint` in a `signed-note`.
 
+use std::fmt;
+use std::str::FromStr;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::{Hash, PublicKey, Signature, SigningKey};
+use crate::{Hash, PublicKey, SigningKey};
 
 /// The longest note that is read, with room for many cosignatures.
 pub const MAX_NOTE_BYTES: usize = 64 * 1024;
+
+const SIGNATURE_MARK: &str = "\u{2014} ";
+/// The bytes by which the note format names its kinds of signature.
+const ED25519: u8 = 1;
+pub(crate) const COSIGNATURE: u8 = 4;
 
 /// A tree's size and root at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,14 +43,68 @@ pub enum CheckpointError {
 impl Checkpoint {
     /// The signed note.
     pub fn sign(&self, key: &SigningKey) -> String {
-        let Self { origin, size, root } = self;
-        let text = format!("{origin}\n{size}\n{}\n", BASE64_STANDARD.encode(root.as_bytes()));
-        let signature = [&key_hint(origin, key.public())[..], key.sign(text.as_bytes()).as_bytes()].concat();
-        format!("{text}\n\u{2014} {origin} {}\n", BASE64_STANDARD.encode(signature))
+        let text = self.text();
+        let signer = NoteKey::of_log(self.origin.clone(), key.public().clone());
+        format!("{text}\n{}", signer.line(key.sign(text.as_bytes()).as_bytes()))
     }
 
     /// Reads a note that `key` signed. Other signatures on it, such as witnesses', are passed over.
     pub fn open(note: &str, key: &PublicKey) -> Result<Self, CheckpointError> {
+        let note: Note = note.parse()?;
+        if note.is_signed_by(key) {
+            Ok(note.checkpoint)
+        } else {
+            Err(CheckpointError::NotSigned(key.id().to_owned()))
+        }
+    }
+
+    /// The workspace whose chain this is.
+    pub fn workspace(&self) -> &str {
+        self.origin.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn text(&self) -> String {
+        format!("{}\n{}\n{}\n", self.origin, self.size, self.root.to_base64())
+    }
+
+    fn from_lines(lines: &[&str]) -> Option<Self> {
+        let [origin, size, root, ..] = lines else { return None };
+        Some(Self { origin: (*origin).to_owned(), size: size.parse().ok()?, root: Hash::from_base64(root)? })
+    }
+}
+
+/// A checkpoint with its signatures, none of which is checked.
+#[derive(Clone, Debug)]
+pub struct Note {
+    /// What it says.
+    pub checkpoint: Checkpoint,
+    /// The lines that are signed.
+    pub(crate) text: String,
+    /// The name on each signature's line, and its key's hint followed by the signature.
+    signatures: Vec<(String, Vec<u8>)>,
+}
+
+impl Note {
+    /// Whether `key` signed it as its log's.
+    pub fn is_signed_by(&self, key: &PublicKey) -> bool {
+        let signer = NoteKey::of_log(self.checkpoint.origin.clone(), key.clone());
+        let mut signatures = self.signatures_of(&signer).filter_map(|bytes| <[u8; 64]>::try_from(bytes).ok());
+        signatures.any(|signature| key.signed(self.text.as_bytes(), &signature.into()))
+    }
+
+    pub(crate) fn signatures_of(&self, key: &NoteKey) -> impl Iterator<Item = &[u8]> {
+        let hint = key.hint();
+        self.signatures
+            .iter()
+            .filter(|(name, _)| *name == key.name)
+            .filter_map(move |(_, bytes)| bytes.strip_prefix(&hint))
+    }
+}
+
+impl FromStr for Note {
+    type Err = CheckpointError;
+
+    fn from_str(note: &str) -> Result<Self, CheckpointError> {
         if note.len() > MAX_NOTE_BYTES {
             return Err(CheckpointError::Malformed);
         }
@@ -51,36 +113,88 @@ impl Checkpoint {
             note.trim_start_matches('\u{feff}').trim().lines().map(str::trim_end).collect();
         let blank = lines.iter().position(|line| line.is_empty()).ok_or(CheckpointError::Malformed)?;
         let (body, signatures) = lines.split_at(blank);
-        let checkpoint = Self::from_lines(body).ok_or(CheckpointError::Malformed)?;
-
-        if !signatures.iter().skip(1).all(|line| line.starts_with("\u{2014} ")) {
-            return Err(CheckpointError::TrailingText);
-        }
-
-        let text = body.join("\n") + "\n";
-        let (prefix, hint) = (format!("\u{2014} {} ", checkpoint.origin), key_hint(&checkpoint.origin, key));
-        let signed = signatures
-            .iter()
-            .filter_map(|line| BASE64_STANDARD.decode(line.strip_prefix(&prefix)?).ok())
-            .filter_map(|bytes| <[u8; 64]>::try_from(bytes.strip_prefix(&hint)?).ok())
-            .any(|signature| key.signed(text.as_bytes(), &Signature::from(signature)));
-        if signed { Ok(checkpoint) } else { Err(CheckpointError::NotSigned(key.id().to_owned())) }
-    }
-
-    /// The workspace whose chain this is.
-    pub fn workspace(&self) -> &str {
-        self.origin.rsplit('/').next().unwrap_or_default()
-    }
-
-    fn from_lines(lines: &[&str]) -> Option<Self> {
-        let [origin, size, root, ..] = lines else { return None };
-        let root: [u8; 32] = BASE64_STANDARD.decode(root).ok()?.try_into().ok()?;
-        Some(Self { origin: (*origin).to_owned(), size: size.parse().ok()?, root: root.into() })
+        let checkpoint = Checkpoint::from_lines(body).ok_or(CheckpointError::Malformed)?;
+        let signatures = signatures.iter().skip(1).map(|line| line.strip_prefix(SIGNATURE_MARK));
+        let signatures = signatures.collect::<Option<Vec<_>>>().ok_or(CheckpointError::TrailingText)?;
+        let decode = |line: &str| {
+            let (name, bytes) = line.split_once(' ')?;
+            Some((name.to_owned(), BASE64_STANDARD.decode(bytes).ok()?))
+        };
+        Ok(Self {
+            checkpoint,
+            text: body.join("\n") + "\n",
+            signatures: signatures.into_iter().filter_map(decode).collect(),
+        })
     }
 }
 
-/// The note format's key id. The byte 1 stands for Ed25519.
-fn key_hint(name: &str, key: &PublicKey) -> [u8; 4] {
-    let [a, b, c, d, ..] = *Hash::of_parts(&[name.as_bytes(), b"\n\x01", key.as_bytes()]).as_bytes();
-    [a, b, c, d]
+/// A key under the name by which it signs notes. As text it is a C2SP verifier key: `NAME+HINT+KEY`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NoteKey {
+    /// A log's origin, or a witness's name.
+    pub name: String,
+    /// The key.
+    pub key: PublicKey,
+    pub(crate) algorithm: u8,
 }
+
+impl NoteKey {
+    /// The key that signs the checkpoints of the log with this origin.
+    pub fn of_log(origin: String, key: PublicKey) -> Self {
+        Self { name: origin, key, algorithm: ED25519 }
+    }
+
+    /// Whether notes can have this as a signer's name.
+    pub fn is_name(name: &str) -> bool {
+        (1..=255).contains(&name.len())
+            && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
+    }
+
+    /// Reads one from each line of a file, apart from blank lines and those that start with `#`.
+    pub fn read_all(text: &str) -> Result<Vec<Self>, String> {
+        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        lines.map(|(number, line)| line.parse().map_err(|error| format!("line {number}: {error}"))).collect()
+    }
+
+    pub(crate) fn line(&self, signature: &[u8]) -> String {
+        format!(
+            "{SIGNATURE_MARK}{} {}\n",
+            self.name,
+            BASE64_STANDARD.encode([&self.hint(), signature].concat())
+        )
+    }
+
+    fn hint(&self) -> [u8; 4] {
+        let [a, b, c, d, ..] =
+            *Hash::of_parts(&[self.name.as_bytes(), &[b'\n', self.algorithm], self.key.as_bytes()])
+                .as_bytes();
+        [a, b, c, d]
+    }
+}
+
+impl fmt::Display for NoteKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = BASE64_STANDARD.encode([&[self.algorithm][..], self.key.as_bytes()].concat());
+        write!(f, "{}+{}+{key}", self.name, hex::encode(self.hint()))
+    }
+}
+
+impl FromStr for NoteKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = || {
+            let (name, rest) = text.split_once('+').filter(|(name, _)| Self::is_name(name))?;
+            let (hint, key) = rest.split_once('+')?;
+            let bytes = BASE64_STANDARD.decode(key).ok()?;
+            let (&algorithm, key) =
+                bytes.split_first().filter(|(own, _)| [ED25519, COSIGNATURE].contains(own))?;
+            Some(Self { name: name.to_owned(), key: PublicKey::from_bytes(key)?, algorithm })
+                .filter(|own| hex::encode(own.hint()) == hint)
+        };
+        read().ok_or("this is not an Ed25519 verifier key; copy all of it, as NAME+HINT+KEY")
+    }
+}
+
+crate::serde_as_text!(NoteKey);

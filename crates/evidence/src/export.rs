@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Json;
 use crate::event::{Payload, SignedEvent};
 use crate::json::{self, JsonError};
+use crate::{Handover, Json};
 
 /// The version of this format.
 pub const FORMAT: u32 = 1;
@@ -20,6 +20,9 @@ pub struct Header {
     pub checkpoint: String,
     /// The ledger's public key, as PEM. It proves nothing until something else pins it.
     pub public_key: String,
+    /// How that key came to be the ledger's, if it is not the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub succession: Vec<Handover>,
 }
 
 impl Header {

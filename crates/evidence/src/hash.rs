@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 /// A SHA-256 value, written as 64 lowercase hex digits.
@@ -19,6 +20,16 @@ impl Hash {
     /// Hashes `parts` joined with nothing between. At most one may vary in length.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         Self(parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into())
+    }
+
+    /// As the C2SP formats write it.
+    pub fn to_base64(&self) -> String {
+        BASE64_STANDARD.encode(self.0)
+    }
+
+    /// Reads that.
+    pub fn from_base64(text: &str) -> Option<Self> {
+        BASE64_STANDARD.decode(text).ok()?.try_into().ok().map(Self)
     }
 
     /// The raw bytes.

@@ -5,6 +5,7 @@
 
 pub mod bundle;
 pub mod checkpoint;
+pub mod cosignature;
 pub mod event;
 pub mod export;
 pub mod json;
@@ -13,12 +14,14 @@ pub mod passkey;
 
 mod hash;
 mod keys;
+mod succession;
 mod text;
 mod time;
 
 pub use hash::Hash;
 pub use json::Json;
 pub use keys::{KeyError, PublicKey, Signature, SigningKey};
+pub use succession::{Handover, Succession, SuccessionError};
 pub use text::{is_hidden, visible};
 pub use time::Timestamp;
 

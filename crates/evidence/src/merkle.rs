@@ -1,5 +1,7 @@
 //! The RFC 6962 tree over a chain. The data of leaf `seq - 1` is that event's chain hash.
 
+use std::ops::Range;
+
 use crate::Hash;
 
 /// A perfect subtree, named by where it ends.
@@ -55,40 +57,8 @@ impl Frontier {
     }
 }
 
-/// The audit path of leaf `index` in a tree of `size` leaves, from stored subtrees.
-pub fn inclusion_proof<E>(
-    index: u64,
-    size: u64,
-    mut stored: impl FnMut(Node) -> Result<Hash, E>,
-) -> Result<Vec<Hash>, E> {
-    siblings(index, size)
-        .into_iter()
-        .map(|sibling| {
-            let mut peaks = Vec::new();
-            let mut end = sibling.start;
-            while end < sibling.end {
-                let level = (sibling.end - end).ilog2();
-                end += 1 << level;
-                peaks.push(stored(Node { end, level })?);
-            }
-            Ok(join(&peaks))
-        })
-        .collect()
-}
-
-/// Whether `proof` shows `data` as leaf `index` of the tree with this `size` and `root`.
-pub fn is_included(data: &Hash, index: u64, proof: &[Hash], size: u64, root: &Hash) -> bool {
-    let siblings = siblings(index, size);
-    let climb = |below: Hash, (sibling, hash): (&std::ops::Range<u64>, &Hash)| {
-        if sibling.start > index { parent(&below, hash) } else { parent(hash, &below) }
-    };
-    index < size
-        && siblings.len() == proof.len()
-        && siblings.iter().zip(proof).fold(leaf(data), climb) == *root
-}
-
-/// The leaves under each sibling on the way from leaf `index` up to the root.
-fn siblings(index: u64, size: u64) -> Vec<std::ops::Range<u64>> {
+/// The leaves under each hash of the audit path of leaf `index`, in a tree of `size` leaves.
+pub fn inclusion_path(index: u64, size: u64) -> Vec<Range<u64>> {
     let (mut start, mut end) = (0, size);
     let mut siblings = Vec::new();
     while end - start > 1 {
@@ -103,6 +73,67 @@ fn siblings(index: u64, size: u64) -> Vec<std::ops::Range<u64>> {
     }
     siblings.reverse();
     siblings
+}
+
+/// The leaves under each hash of the proof that a tree of `size` leaves extends its first `old`.
+pub fn consistency_path(old: u64, size: u64) -> Vec<Range<u64>> {
+    if old == 0 || old >= size {
+        return Vec::new();
+    }
+    // It is the audit path of the old tree's last peak, after that peak itself unless that is all of the old tree.
+    let peak = old - (1 << old.trailing_zeros())..old;
+    let above = inclusion_path(old - 1, size).into_iter().filter(|sibling| !peak.contains(&sibling.start));
+    Some(peak.clone()).filter(|peak| peak.start > 0).into_iter().chain(above).collect()
+}
+
+/// The perfect subtrees that make up a range of one of those paths, or a tree's first leaves.
+pub fn peaks(leaves: &Range<u64>) -> impl Iterator<Item = Node> + use<> {
+    let Range { start: mut end, end: last } = *leaves;
+    std::iter::from_fn(move || {
+        let level = last.checked_sub(end)?.checked_ilog2()?;
+        end += 1 << level;
+        Some(Node { end, level })
+    })
+}
+
+/// The hash over each of those ranges, from stored subtrees.
+pub fn hashes<E>(
+    path: &[Range<u64>],
+    mut stored: impl FnMut(Node) -> Result<Hash, E>,
+) -> Result<Vec<Hash>, E> {
+    path.iter()
+        .map(|leaves| Ok(join(&peaks(leaves).map(&mut stored).collect::<Result<Vec<_>, E>>()?)))
+        .collect()
+}
+
+/// Whether `proof` shows that the tree with the size and root `new` extends the one with `old`.
+pub fn is_consistent(old: (u64, &Hash), new: (u64, &Hash), proof: &[Hash]) -> bool {
+    let path = consistency_path(old.0, new.0);
+    if path.is_empty() || path.len() != proof.len() {
+        let is_trivial = old == new || old.0 == 0 && new.0 > 0;
+        return is_trivial && proof.is_empty() && (old.0 > 0 || *old.1 == join(&[]));
+    }
+    let mut steps = path.iter().zip(proof).peekable();
+    let peak = steps.next_if(|(leaves, _)| leaves.end == old.0).map_or(*old.1, |(_, hash)| *hash);
+    let climb = |(then, now), (sibling, hash): (&Range<u64>, &Hash)| {
+        if sibling.start < old.0 {
+            (parent(hash, &then), parent(hash, &now))
+        } else {
+            (then, parent(&now, hash))
+        }
+    };
+    steps.fold((peak, peak), climb) == (*old.1, *new.1)
+}
+
+/// Whether `proof` shows `data` as leaf `index` of the tree with this `size` and `root`.
+pub fn is_included(data: &Hash, index: u64, proof: &[Hash], size: u64, root: &Hash) -> bool {
+    let siblings = inclusion_path(index, size);
+    let climb = |below: Hash, (sibling, hash): (&Range<u64>, &Hash)| {
+        if sibling.start > index { parent(&below, hash) } else { parent(hash, &below) }
+    };
+    index < size
+        && siblings.len() == proof.len()
+        && siblings.iter().zip(proof).fold(leaf(data), climb) == *root
 }
 
 fn join(peaks: &[Hash]) -> Hash {

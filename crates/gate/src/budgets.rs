@@ -122,34 +122,40 @@ impl Gate {
     ) -> Result<Reservation> {
         let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
         let (sender, receiver) = oneshot::channel();
-        let queued = self.queue(caller, Permission::Act, move |tx, caller| {
-            sessions::enter(tx, &turn)?;
-            let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
-            if prompt.follows_person {
-                run.tab.resume(tx.now());
-            }
-            let (day, policy, now) = (Day::today(tx, agent)?, policies.active(tx)?.policy, tx.now());
-            sessions::expose_to_history(tx, caller, &policy, &turn.session, &prompt.tools)?;
-            let room =
-                |tab: &Tab, today| allowance(&policy, agent, |budget| tab.allows(budget, &call, today, now));
-            let allowance = room(&run.tab, day.nanousd).map_err(|refusal| {
-                match (refusal, room(&run.tab.clone().settled(), day.nanousd.saturating_sub(day.held))) {
-                    (GateError::OverBudget(reason), Ok(_)) => GateError::Reserved(reason),
-                    (refusal, _) => refusal,
+        let queued = self.queue(
+            caller,
+            Permission::Act,
+            self.forecast(|| turn.records(caller.name())),
+            move |tx, caller| {
+                sessions::enter(tx, &turn)?;
+                let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
+                if prompt.follows_person {
+                    run.tab.resume(tx.now());
                 }
-            })?;
-            let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
-            let reservation = Reservation { day: day.number, spend, allowance };
-            run.tab.tick(tx.now());
-            run.tab.reserve(spend);
-            if call.is_step {
-                run.tab.count_step();
-            }
-            run.save(tx)?;
-            day.reserve(spend.nanousd).save(tx, agent)?;
-            // A caller that has left would never settle it, and an error undoes it.
-            sender.send(reservation).map_err(|_| LedgerError::Uncertain.into())
-        })?;
+                let (day, policy, now) = (Day::today(tx, agent)?, policies.active(tx)?.policy, tx.now());
+                sessions::expose_to_history(tx, caller, &policy, &turn.session, &prompt.tools)?;
+                let room = |tab: &Tab, today| {
+                    allowance(&policy, agent, |budget| tab.allows(budget, &call, today, now))
+                };
+                let allowance = room(&run.tab, day.nanousd).map_err(|refusal| {
+                    match (refusal, room(&run.tab.clone().settled(), day.nanousd.saturating_sub(day.held))) {
+                        (GateError::OverBudget(reason), Ok(_)) => GateError::Reserved(reason),
+                        (refusal, _) => refusal,
+                    }
+                })?;
+                let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
+                let reservation = Reservation { day: day.number, spend, allowance };
+                run.tab.tick(tx.now());
+                run.tab.reserve(spend);
+                if call.is_step {
+                    run.tab.count_step();
+                }
+                run.save(tx)?;
+                day.reserve(spend.nanousd).save(tx, agent)?;
+                // A caller that has left would never settle it, and an error undoes it.
+                sender.send(reservation).map_err(|_| LedgerError::Uncertain.into())
+            },
+        )?;
         match receiver.await {
             Ok(reservation) => Ok(reservation),
             Err(_) => queued.committed().await.and(Err(LedgerError::Uncertain.into())),

@@ -1,6 +1,7 @@
 //! Proposing a call, and claiming the one right to run it.
 
 use std::fmt;
+use std::ops::ControlFlow;
 
 use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
@@ -79,6 +80,7 @@ impl Gate {
         self.enter(caller, call, Door::Adapter, token.map(|token| token.hash(&self.tagger(caller)))).await
     }
 
+    /// Most calls need no search for their values. One that does is sent back for it, and comes a second time.
     pub(crate) async fn enter(
         &self,
         caller: &Caller,
@@ -87,19 +89,47 @@ impl Gate {
         claim: Option<Hash>,
     ) -> Result<Answer> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-        let request = Request::new(&tagger, caller, call, claim.as_ref())?;
-        let known = policies.clone();
-        let read = self.read(caller, Permission::Act, move |view, caller| {
-            Ok((Trail::follow(view, &known.active(view)?, caller.name(), Vec::new(), [&request])?, request))
-        });
-        let (trail, request) = read.await?;
-        let write = self.write(caller, Permission::Act, move |tx, caller| {
-            let policy = policies.active(tx)?;
-            let court = Court { caller, tagger: &tagger, policy: &policy, door, trail: &trail };
-            let (dossier, is_granted) = request.enter(tx, court, claim)?;
-            Ok((Summary::new(tx, dossier, Detail::Result)?, is_granted))
-        });
-        write.await.map(Answer::committed)
+        let mut request = Request::new(&tagger, caller, call, claim.as_ref())?;
+        let mut trail = None;
+        loop {
+            let (tagger, policies) = (tagger.clone(), policies.clone());
+            let forecast = self.forecast(|| {
+                request.records(&tagger, caller.name(), policies.last(caller.workspace()).as_deref())
+            });
+            let write = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
+                let policy = policies.active(tx)?;
+                if trail.is_none() && Trail::is_needed(tx, &policy.policy, &request)? {
+                    return Ok(ControlFlow::Continue(request));
+                }
+                let court = Court {
+                    caller,
+                    tagger: &tagger,
+                    policy: &policy,
+                    door,
+                    trail: &trail.unwrap_or_default(),
+                };
+                let (dossier, is_granted) = request.enter(tx, court, claim)?;
+                Ok(ControlFlow::Break((Summary::new(tx, dossier, Detail::Result)?, is_granted)))
+            });
+            let untraced = match write?.committed().await? {
+                ControlFlow::Break(outcome) => return Ok(Answer::committed(outcome)),
+                ControlFlow::Continue(request) => request,
+            };
+            let policies = self.policies.clone();
+            let read = self.read(caller, Permission::Act, move |view, caller| {
+                Ok((
+                    Some(Trail::follow(
+                        view,
+                        &policies.active(view)?,
+                        caller.name(),
+                        Vec::new(),
+                        [&untraced],
+                    )?),
+                    untraced,
+                ))
+            });
+            (trail, request) = read.await?;
+        }
     }
 
     /// Claims an action for the call that is about to run, which must be the one proposed.
@@ -112,7 +142,7 @@ impl Gate {
         token: ClaimToken,
     ) -> Result<Answer> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-        let write = self.write(caller, Permission::Act, move |tx, caller| {
+        let write = self.queue(caller, Permission::Act, self.forecast_for(&id), move |tx, caller| {
             let mut dossier = Dossier::load_for(tx, caller, &id)?;
             let subject = dossier.action().subject();
             if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0 != subject.digest {
@@ -129,6 +159,6 @@ impl Gate {
             }
             Ok((Summary::new(tx, dossier, Detail::Result)?, is_granted))
         });
-        write.await.map(Answer::committed)
+        write?.committed().await.map(Answer::committed)
     }
 }

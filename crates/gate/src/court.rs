@@ -48,8 +48,7 @@ impl Court<'_> {
     ) -> Result<(Ruled, Dues)> {
         let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
         let (inquiry, turn) = (policy.examine(agent, call), Turn::of(call)?.tags(self.tagger, self.caller));
-        let once =
-            inquiry.once_key().map(|key| self.tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]));
+        let once = once::tag(self.tagger, call, &inquiry);
         let (labels, origins) = match earlier {
             Some(Judgement { policy, facts, .. }) if policy == id => {
                 (facts.labels.clone(), facts.origins.clone())
@@ -141,6 +140,9 @@ impl Court<'_> {
             (self.policy.policy.marks(&subject.tool), Session::load(tx, &subject.session)?);
         if dues.stores.is_none() && dossier.action().judgement().verdict.terms.access == Access::Write {
             dossier.follow(session.last_write.replace(dossier.id().clone()));
+        }
+        if self.door == Door::Mcp {
+            dossier.run_on(tx.node());
         }
         let step = Step::ToolRequested {
             digest: subject.digest,

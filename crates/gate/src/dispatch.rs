@@ -1,7 +1,9 @@
 //! The claim of a door that runs the tool itself, and so knows what came of it.
 
+use std::collections::HashSet;
+
 use wardkey_evidence::event::Actor;
-use wardkey_ledger::{Private, Transaction};
+use wardkey_ledger::{Private, Transaction, View, Wanted};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::document::Door;
@@ -66,18 +68,38 @@ impl Gate {
         write.await
     }
 
-    /// Marks as unknown the calls that were running when the server last stopped. Call it before serving.
+    /// Marks as unknown the calls that were running in a process that has stopped. Call it before serving, and from
+    /// time to time if there are other nodes.
     pub async fn abandon_dispatches(&self) -> Result<()> {
-        let abandon = |tx: &mut Transaction<'_>| {
-            let keys = tx.list(&[DISPATCHED], None, &names::action(char::MAX), ABANDONED_PER_WRITE)?;
-            keys.iter().try_for_each(|key| lose(tx, key, "the server stopped during the call".to_owned()))?;
-            Ok::<_, GateError>(keys.len())
-        };
         for workspace in self.ledger.workspaces().await? {
-            while self.ledger.write(&workspace, abandon).await? == ABANDONED_PER_WRITE {}
+            let mut before = Some(names::action(char::MAX));
+            while let Some(end) = before {
+                let running = self.ledger.read(&workspace, move |view| running(view, &end)).await?;
+                before = running.get(ABANDONED_PER_WRITE - 1).map(|(key, _)| key.clone());
+                let mut gone = HashSet::from([None]);
+                for node in HashSet::<u64>::from_iter(running.iter().filter_map(|(_, node)| *node)) {
+                    gone.extend((!self.ledger.is_serving(node).await?).then_some(Some(node)));
+                }
+                let lost = Vec::from_iter(running.into_iter().filter(|(_, node)| gone.contains(node)));
+                let abandon = |tx: &mut Transaction<'_>, key: &str| {
+                    lose(tx, key, "the server stopped during the call".to_owned())
+                };
+                if !lost.is_empty() {
+                    self.ledger
+                        .write(&workspace, move |tx| lost.iter().try_for_each(|(key, _)| abandon(tx, key)))
+                        .await?;
+                }
+            }
         }
         Ok(())
     }
+}
+
+/// A page of the calls that the server is running, each with its node.
+fn running(view: &View<'_>, before: &str) -> Result<Vec<(String, Option<u64>)>> {
+    let keys = view.list(&[DISPATCHED], None, before, ABANDONED_PER_WRITE)?;
+    view.prefetch(|| Wanted::records(keys.clone()))?;
+    keys.into_iter().map(|key| Dossier::load(view, &key).map(|dossier| (key, dossier.node()))).collect()
 }
 
 fn lose(tx: &mut Transaction<'_>, key: &str, reason: String) -> Result<()> {

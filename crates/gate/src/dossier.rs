@@ -28,6 +28,9 @@ pub(crate) struct Dossier {
     /// The latest action that was proposed to take it back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     undo: Option<ActionId>,
+    /// The process that runs its tool, if the server does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    node: Option<u64>,
 }
 
 /// Positions in the chain.
@@ -89,7 +92,7 @@ impl Dossier {
             server,
             Some(Private::erasable(&ruled.reasoning)?),
         )?;
-        let dossier = Self { id, action, events, origin, run, previous_write: None, undo: None };
+        let dossier = Self { id, action, events, origin, run, previous_write: None, undo: None, node: None };
         dossier.save(tx)?;
         Ok(dossier)
     }
@@ -201,6 +204,15 @@ impl Dossier {
         self.previous_write = previous_write;
     }
 
+    /// Notes which process runs its tool, to be saved with its claim.
+    pub(crate) fn run_on(&mut self, node: u64) {
+        self.node = Some(node);
+    }
+
+    pub(crate) fn node(&self) -> Option<u64> {
+        self.node
+    }
+
     pub(crate) fn previous_write(&self) -> Option<&ActionId> {
         self.previous_write.as_ref()
     }
@@ -248,9 +260,9 @@ impl Dossier {
         let state = self.action.state();
         let index = Index {
             status: if state == State::Claimed && self.action.is_dispatched() {
-                DISPATCHED
+                DISPATCHED.into()
             } else {
-                state.as_str()
+                state.as_str().into()
             },
             owner: self.owner().to_owned(),
             due: self.action.due(),

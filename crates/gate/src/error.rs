@@ -89,7 +89,7 @@ impl GateError {
             Self::Conflict(_) => (409, "conflict"),
             Self::TooLarge(_) => (413, "too_large"),
             Self::Ledger(LedgerError::Overloaded) => (503, "overloaded"),
-            Self::Ledger(LedgerError::Uncertain) => (503, "unavailable"),
+            Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => (503, "unavailable"),
             Self::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => (500, "internal"),
         }
     }
@@ -97,6 +97,9 @@ impl GateError {
     /// What its caller may be told. The cause of an internal error goes to the log, since it may say
     /// more than the caller should learn.
     pub fn for_caller(&self) -> String {
+        if let Self::Ledger(LedgerError::Unavailable(_)) = self {
+            return "the server cannot use its database, and changed nothing; try again shortly".to_owned();
+        }
         if self.status_and_code().0 != 500 {
             return self.to_string();
         }

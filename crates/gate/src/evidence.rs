@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use wardkey_evidence::bundle::{Bundle, MAX_WITNESSES, Witness};
 use wardkey_evidence::export::{self, Entry, Header};
-use wardkey_ledger::Snapshot;
+use wardkey_evidence::merkle;
+use wardkey_ledger::{Snapshot, Wanted};
 use wardkey_policy::Permission;
 use wardkey_verify::Report;
 
 use crate::dossier::Dossier;
-use crate::{ActionId, Caller, Gate, GateError, Result};
+use crate::{ActionId, Caller, Cosigned, Gate, GateError, Result};
 
 /// An export is read in pages of this many events, cut short at this many bytes.
 const PAGE_EVENTS: u64 = 512;
@@ -36,7 +37,6 @@ pub struct Export {
 impl Gate {
     /// An action's evidence, as a signed ZIP with a readable report.
     pub async fn bundle(&self, caller: &Caller, id: ActionId, options: BundleOptions) -> Result<Vec<u8>> {
-        self.catch_up(caller).await;
         self.read(caller, Permission::ReadOwn, move |view, caller| {
             let mut bundle = gather(view, caller, &id, options.payloads)?;
             let report = wardkey_verify::check_bundle(&bundle, view.signing_key().public(), None);
@@ -62,19 +62,23 @@ impl Gate {
         .await
     }
 
-    /// The signed checkpoint of the caller's workspace.
-    pub async fn checkpoint(&self, caller: &Caller) -> Result<String> {
-        self.catch_up(caller).await;
-        self.read(caller, Permission::ReadOwn, |view, _| Ok(view.checkpoint())).await
+    /// The signed checkpoint of the caller's workspace. With `least`, it may be an earlier one of that many events or more,
+    /// if witnesses have cosigned that.
+    pub async fn checkpoint(&self, caller: &Caller, least: Option<u64>) -> Result<String> {
+        self.read(caller, Permission::ReadOwn, move |view, _| {
+            Ok(Cosigned::covering(view, least.unwrap_or(view.size()))?.1)
+        })
+        .await
     }
 
-    /// Starts an export of the caller's workspace.
-    pub async fn export(&self, caller: &Caller, payloads: bool) -> Result<Export> {
-        self.catch_up(caller).await;
+    /// Starts an export of the caller's workspace, up to that checkpoint.
+    pub async fn export(&self, caller: &Caller, payloads: bool, least: Option<u64>) -> Result<Export> {
         self.read(caller, Permission::Audit, move |view, _| {
-            let public_key = view.signing_key().public().to_pem();
-            let header = Header { wardkey_export: export::FORMAT, checkpoint: view.checkpoint(), public_key };
-            Ok(Export { header: Some(header.to_line()?), remaining: 1..view.size() + 1, payloads })
+            let ((size, checkpoint), keys) =
+                (Cosigned::covering(view, least.unwrap_or(view.size()))?, view.signing_key().succession());
+            let (public_key, succession) = (keys.last().to_pem(), keys.handovers().to_vec());
+            let header = Header { wardkey_export: export::FORMAT, checkpoint, public_key, succession };
+            Ok(Export { header: Some(header.to_line()?), remaining: 1..size + 1, payloads })
         })
         .await
     }
@@ -87,12 +91,16 @@ impl Gate {
         let (Range { start, end }, payloads) = (export.remaining.clone(), export.payloads);
         let read = self.read(caller, Permission::Audit, move |view, _| {
             let (mut lines, mut next) = (String::new(), end.min(start + PAGE_EVENTS));
+            view.prefetch(|| Wanted {
+                entries: (start..next).filter(|_| payloads).collect(),
+                ..Wanted::default()
+            })?;
             for event in view.events(start..next)? {
+                next = event.seq + 1;
+                lines += &view.disclose(event, payloads)?.to_line()?;
                 if lines.len() >= PAGE_BYTES {
-                    next = event.seq;
                     break;
                 }
-                lines += &view.disclose(event, payloads)?.to_line()?;
             }
             Ok((lines, next))
         });
@@ -105,18 +113,23 @@ impl Gate {
 fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -> Result<Bundle> {
     let dossier = Dossier::load_for(view, caller, id)?;
     let model = dossier.model_event(view)?;
+    let (own, related) = (&dossier.events().all, &dossier.events().related);
+    let (size, checkpoint) =
+        Cosigned::covering(view, own.iter().chain(&model).copied().max().unwrap_or_default())?;
     let mut inclusion = BTreeMap::new();
     let mut entry = |seq: &u64| -> Result<Entry> {
-        inclusion.insert(*seq, view.inclusion_proof(*seq)?);
-        Ok(view.disclose(view.event(*seq)?, payloads)?)
+        inclusion.insert(*seq, view.proof(&merkle::inclusion_path(seq.saturating_sub(1), size))?);
+        let mut entry = view.disclose(view.event(*seq)?, payloads)?;
+        view.signing_key().endorse(&mut entry.event.proof);
+        Ok(entry)
     };
     Ok(Bundle {
         workspace: view.workspace().to_string(),
         action: id.to_string(),
-        checkpoint: view.checkpoint(),
+        checkpoint,
         last: dossier.last_hash(),
-        events: dossier.events().all.iter().map(&mut entry).collect::<Result<_>>()?,
-        related: dossier.events().related.iter().chain(&model).map(&mut entry).collect::<Result<_>>()?,
+        events: own.iter().map(&mut entry).collect::<Result<_>>()?,
+        related: related.iter().chain(&model).map(&mut entry).collect::<Result<_>>()?,
         inclusion,
         witnesses: Vec::new(),
     })

@@ -1,30 +1,50 @@
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use wardkey_evidence::PublicKey;
-use wardkey_ledger::{Ledger, Snapshot, Tagger, Transaction};
+use wardkey_ledger::{Forecast, Ledger, Snapshot, Tagger, Transaction, Wanted};
 use wardkey_policy::Permission;
 
 use crate::dossier::Dossier;
 use crate::keys::KnownCallers;
 use crate::policies::PolicyCache;
 use crate::summary::Detail;
-use crate::{ActionId, Caller, Pending, Result, Summary};
+use crate::{ActionId, Caller, Pending, Result, Summary, names, rollback};
 
 /// The gate over one ledger.
 pub struct Gate {
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) policies: PolicyCache,
     pub(crate) callers: KnownCallers,
+    is_stopping: watch::Sender<bool>,
 }
 
 impl Gate {
     /// Puts a gate over `ledger`. Keep calling [`Self::upkeep`] for as long as it serves.
     pub fn new(ledger: impl Into<Arc<Ledger>>) -> Self {
-        Self { ledger: ledger.into(), policies: PolicyCache::default(), callers: KnownCallers::default() }
+        let (ledger, (policies, callers, is_stopping)): (Arc<Ledger>, _) =
+            (ledger.into(), Default::default());
+        ledger.on_rollback(|tx, had| rollback::record(tx, Some(had)));
+        Self { ledger, policies, callers, is_stopping }
+    }
+
+    /// Ends every wait for a review or a result, now and from now on, since the server is about to stop.
+    pub fn stop_waiting(&self) {
+        self.is_stopping.send_replace(true);
+    }
+
+    /// Whether that has been called.
+    pub fn is_stopping(&self) -> bool {
+        *self.is_stopping.borrow()
+    }
+
+    /// Returns once it has.
+    pub async fn stopping(&self) {
+        let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
     }
 
     /// The key that checks this ledger's evidence.
-    pub fn public_key(&self) -> &PublicKey {
+    pub fn public_key(&self) -> PublicKey {
         self.ledger.public_key()
     }
 
@@ -42,11 +62,21 @@ impl Gate {
         &self,
         caller: &Caller,
         permission: Permission,
+        forecast: Forecast,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<Pending<T>> {
         caller.require(permission)?;
         let own = caller.clone();
-        Ok(self.ledger.queue(caller.workspace(), move |tx| own.confirm(tx).and_then(|()| job(tx, &own)))?)
+        let forecast = forecast.with(self.ledger.is_shared().then(|| names::key(&caller.key().id)));
+        Ok(self
+            .ledger
+            .queue(caller.workspace(), forecast, move |tx| own.confirm(tx).and_then(|()| job(tx, &own)))?)
+    }
+
+    /// A forecast that a write will read these records and the policy. Only a database across a network needs one.
+    pub(crate) fn forecast<K: IntoIterator<Item = String>>(&self, keys: impl FnOnce() -> K) -> Forecast {
+        let keys = self.ledger.is_shared().then(|| keys().into_iter().chain([names::POLICY.to_owned()]));
+        Forecast::default().with(keys.into_iter().flatten())
     }
 
     pub(crate) async fn write<T: Send + 'static>(
@@ -55,7 +85,7 @@ impl Gate {
         permission: Permission,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.queue(caller, permission, job)?.committed().await
+        self.queue(caller, permission, Forecast::default(), job)?.committed().await
     }
 
     /// Waits for the writes that are queued, so that a read will see them. Evidence must stay readable
@@ -74,7 +104,13 @@ impl Gate {
         caller.require(permission)?;
         let own = caller.clone();
         self.ledger
-            .read(caller.workspace(), move |view| own.confirm(view).and_then(|()| job(view, &own)))
+            .read(caller.workspace(), move |view| {
+                let halts = || [None, Some(own.name())].map(names::halt).into_iter();
+                view.prefetch(|| {
+                    Wanted::records(halts().chain([names::POLICY.to_owned(), names::key(&own.key().id)]))
+                })?;
+                own.confirm(view).and_then(|()| job(view, &own))
+            })
             .await
     }
 
@@ -86,12 +122,21 @@ impl Gate {
         id: ActionId,
         job: impl FnOnce(&mut Transaction<'_>, &Caller, &mut Dossier) -> Result<()> + Send + 'static,
     ) -> Result<Summary> {
-        self.write(caller, permission, move |tx, caller| {
+        let write = self.queue(caller, permission, self.forecast_for(&id), move |tx, caller| {
             let mut dossier = Dossier::load_for(tx, caller, &id)?;
             dossier.lapse(tx)?;
             job(tx, caller, &mut dossier)?;
             Summary::new(tx, dossier, Detail::Result)
+        });
+        write?.committed().await
+    }
+
+    /// For a write that reads an action, and tells its verdict's reason.
+    pub(crate) fn forecast_for(&self, id: &ActionId) -> Forecast {
+        let key = names::action(id);
+        self.forecast(|| [key.clone()]).then(move |view| {
+            let verdict = view.get::<Dossier>(&key).ok()??.events().verdict;
+            Some(Wanted { entries: vec![verdict], ..Wanted::default() })
         })
-        .await
     }
 }

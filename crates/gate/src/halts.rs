@@ -20,6 +20,9 @@ pub struct Halt {
     pub by: String,
     /// When.
     pub since: Timestamp,
+    /// Whether the server started it, because the ledger has lost events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
 }
 
 impl Gate {
@@ -29,7 +32,15 @@ impl Gate {
         self.write(caller, Permission::Halt, move |tx, caller| {
             let key = checked_key(tx, agent.as_deref())?;
             if !tx.has(&key)? {
-                tx.put(key, &Halt { agent: agent.clone(), by: caller.name().to_owned(), since: tx.now() })?;
+                tx.put(
+                    key,
+                    &Halt {
+                        agent: agent.clone(),
+                        by: caller.name().to_owned(),
+                        since: tx.now(),
+                        is_rollback: false,
+                    },
+                )?;
                 announce(tx, Notice::HaltStarted { agent }, caller.actor(), Some(remark(reason)?))?;
             }
             Ok(())

@@ -174,7 +174,7 @@ impl Prepared {
         Ok(tx.put_indexed(
             self.name,
             &seq,
-            Index { status: STATUS, owner: format!("{tag:.32}"), due: None },
+            Index { status: STATUS.into(), owner: format!("{tag:.32}"), due: None },
         )?)
     }
 }

@@ -37,6 +37,10 @@ impl Leads {
         }
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = String> {
+        self.claim.iter().chain(&self.call_id).chain([&self.session, &self.run, &self.revived]).cloned()
+    }
+
     /// The action that this proposal asks for again, if there is one.
     pub(crate) fn follow(
         &self,

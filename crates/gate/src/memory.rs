@@ -26,9 +26,9 @@ pub struct Memo {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(crate) struct Stored {
     expires_at: Timestamp,
-    value: Sealed,
+    pub(crate) value: Sealed,
 }
 
 /// One agent's part of the ledger, at one moment.
@@ -93,7 +93,7 @@ impl Gate {
     pub fn remember(&self, caller: &Caller, turn: &Turn, days: u32, memos: Vec<Memo>) -> Result<Pending<()>> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let session = tags::session(&tagger, caller, turn.session());
-        self.queue(caller, Permission::Act, move |tx, caller| {
+        self.queue(caller, Permission::Act, self.forecast(|| []), move |tx, caller| {
             let days =
                 policies.active(tx)?.policy.document().retention_days.map_or(days, |most| most.min(days));
             memos.into_iter().try_for_each(|Memo { key, value }| match value {
@@ -139,7 +139,8 @@ pub(crate) fn put_until(
     value: &str,
 ) -> Result<()> {
     let stored = Stored { expires_at, value: tx.seal(&name, value)? };
-    let index = Index { status: STATUS, owner: format!("{session:.32}"), due: Some(stored.expires_at) };
+    let index =
+        Index { status: STATUS.into(), owner: format!("{session:.32}"), due: Some(stored.expires_at) };
     Ok(tx.put_indexed(name, &stored, index)?)
 }
 

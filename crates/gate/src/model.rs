@@ -63,13 +63,18 @@ impl Gate {
             ending,
             processors,
         });
-        self.queue(caller, Permission::Act, move |tx, caller| {
-            let (id, seq) = announce(tx, notice, caller.actor(), Some(Private::erasable(&exchange)?))?;
-            for call_id in &exchange.call_ids {
-                tx.put(names::model(&tags::call(&tagger, &turn.session, call_id)), &seq)?;
-            }
-            charge.settle(tx, caller.name(), &turn).map(|()| id)
-        })
+        self.queue(
+            caller,
+            Permission::Act,
+            self.forecast(|| turn.records(caller.name())),
+            move |tx, caller| {
+                let (id, seq) = announce(tx, notice, caller.actor(), Some(Private::erasable(&exchange)?))?;
+                for call_id in &exchange.call_ids {
+                    tx.put(names::model(&tags::call(&tagger, &turn.session, call_id)), &seq)?;
+                }
+                charge.settle(tx, caller.name(), &turn).map(|()| id)
+            },
+        )
     }
 
     /// Records processors that ran apart from a call of ours, and the cost of the host's own call.
@@ -87,9 +92,14 @@ impl Gate {
             charged: charge.as_ref().map(|charge| charge.spend),
             processors,
         });
-        self.queue(caller, Permission::Act, move |tx, caller| {
-            announce(tx, notice, caller.actor(), None)?;
-            charge.map_or(Ok(()), |charge| charge.settle(tx, caller.name(), &turn))
-        })
+        self.queue(
+            caller,
+            Permission::Act,
+            self.forecast(|| turn.records(caller.name())),
+            move |tx, caller| {
+                announce(tx, notice, caller.actor(), None)?;
+                charge.map_or(Ok(()), |charge| charge.settle(tx, caller.name(), &turn))
+            },
+        )
     }
 }

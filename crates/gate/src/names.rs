@@ -12,6 +12,8 @@ pub(crate) const HALTS: &str = "halt/";
 pub(crate) const MEMOS: &str = "memo/";
 pub(crate) const INPUTS: &str = "input/";
 pub(crate) const LETTERS: &str = "letter/";
+pub(crate) const PINS: &str = "pins/";
+pub(crate) const COSIGNED: &str = "cosigned";
 pub(crate) const POLICY: &str = "policy";
 /// The id of the key with which the console tries pipelines.
 pub(crate) const PLAYGROUND: &str = "playground";
@@ -76,7 +78,7 @@ pub(crate) fn returned(session: &Hash, tool: &str) -> String {
 }
 
 pub(crate) fn pins(server: &str) -> String {
-    format!("pins/{server}")
+    format!("{PINS}{server}")
 }
 
 pub(crate) fn memo(tag: &Hash) -> String {
@@ -102,4 +104,14 @@ pub(crate) fn operator(id: &str) -> String {
 /// Present, in the default workspace, once another of this name has been counted.
 pub(crate) fn workspace(name: &str) -> String {
     format!("workspace/{name}")
+}
+
+/// Present once a config file has had the policy with this digest.
+pub(crate) fn policy_file(digest: &Hash) -> String {
+    format!("policy/file/{digest}")
+}
+
+/// Present once the chain has been halted for lacking the checkpoint with this root.
+pub(crate) fn rollback(root: &Hash) -> String {
+    format!("rollback/{root}")
 }

@@ -2,9 +2,15 @@
 //! is reconciled to "no effect".
 
 use wardkey_evidence::Hash;
-use wardkey_ledger::{Transaction, View};
+use wardkey_ledger::{Tagger, Transaction, View};
+use wardkey_policy::{Call, Inquiry};
 
 use crate::{Result, names};
+
+/// The name under which a call's key is kept, if it has one.
+pub(crate) fn tag(tagger: &Tagger, call: &Call, inquiry: &Inquiry<'_>) -> Option<Hash> {
+    inquiry.once_key().map(|key| tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]))
+}
 
 pub(crate) fn is_spent(view: &View<'_>, key: &Hash) -> Result<bool> {
     Ok(holders(view, key)? > 0)

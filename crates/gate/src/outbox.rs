@@ -37,10 +37,10 @@ impl Letter {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    id: String,
+pub(crate) struct Stored {
+    pub(crate) id: String,
     to: String,
-    body: Sealed,
+    pub(crate) body: Sealed,
     attempts: u32,
     due: Timestamp,
 }
@@ -74,8 +74,12 @@ impl Gate {
         .await
     }
 
-    /// Takes some of the letters that are due. Each will be due again, unless it is [`Self::delivered`].
+    /// Takes some of the letters that are due. Each will be due again, unless it is [`Self::delivered`]. One node
+    /// takes them all, so that no other sends a letter again while its receiver is slow to answer.
     pub async fn collect_letters(&self, workspace: &Workspace) -> Result<Vec<Letter>> {
+        if !self.ledger.is_leader() {
+            return Ok(Vec::new());
+        }
         let read = self.ledger.read(workspace, |view| {
             let first = view.under::<Stored>(names::LETTERS, LETTERS_PER_ROUND)?;
             Ok::<_, GateError>(Vec::from_iter(

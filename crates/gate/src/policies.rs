@@ -42,19 +42,38 @@ impl Gate {
         .await
     }
 
-    /// Makes the config file's policy govern the default workspace, unless the file says what it
-    /// said last time. So a restart does not undo a later [`Self::activate`].
-    pub async fn follow_file(&self, policy: Policy) -> Result<ActivePolicy> {
-        let (cache, file) = (self.policies.clone(), Some(policy.digest()));
+    /// Makes the config file's policy govern the default workspace, unless the file says what it said last time. So a
+    /// restart does not undo a later [`Self::activate`].
+    ///
+    /// Each node of a cluster has its own file. One that the ledger has left behind is taken again only if it is an edit of
+    /// the latest, whose digest is `edited`. So neither a node that starts with an old file nor one that is late to see
+    /// a change takes the policy back.
+    pub async fn follow_file(&self, policy: Policy, edited: Option<Hash>) -> Result<ActivePolicy> {
+        let (cache, file, is_shared) = (self.policies.clone(), policy.digest(), self.ledger.is_shared());
         self.ledger
-            .write(&Workspace::default(), move |tx| match tx.get::<Stored>(names::POLICY)? {
-                Some(stored) if stored.file == file => {
-                    cache.keep_if(tx.workspace(), policy, stored.id.digest);
-                    cache.active(tx)
+            .write(&Workspace::default(), move |tx| {
+                let stored = tx.get::<Stored>(names::POLICY)?;
+                let latest = stored.as_ref().and_then(|stored| stored.file);
+                let is_old = is_shared && edited != latest && tx.has(&names::policy_file(&file))?;
+                for seen in latest.iter().chain([&file]) {
+                    tx.put(names::policy_file(seen), &true)?;
                 }
-                _ => cache.activate(tx, policy, Actor::server(), file),
+                match stored.filter(|_| is_old || latest == Some(file)) {
+                    Some(stored) => {
+                        cache.keep_if(tx.workspace(), policy, stored.id.digest);
+                        cache.active(tx)
+                    }
+                    None => cache.activate(tx, policy, Actor::server(), Some(file)),
+                }
             })
             .await
+    }
+
+    /// The version of the default workspace's policy, which another node may have changed.
+    pub async fn policy_version(&self) -> Result<u32> {
+        let stored =
+            self.ledger.read(&Workspace::default(), |view| view.get::<Stored>(names::POLICY)).await?;
+        Ok(stored.map_or(0, |stored| stored.id.version))
     }
 
     /// The policy that governs the caller's workspace.
@@ -73,11 +92,15 @@ impl PolicyCache {
         let Stored { id, seq, .. } =
             view.get(names::POLICY)?.ok_or_else(|| GateError::damaged("no policy is active"))?;
         let cached = self.lock().get(view.workspace()).filter(|policy| policy.digest() == id.digest).cloned();
-        let compile =
-            || self.keep_if(view.workspace(), Policy::from_json(view.private(seq).ok()??).ok()?, id.digest);
-        let policy =
-            cached.or_else(compile).ok_or_else(|| GateError::damaged("the active policy cannot be read"))?;
+        let compile = |json| self.keep_if(view.workspace(), Policy::from_json(json).ok()?, id.digest);
+        let policy = if cached.is_some() { cached } else { view.private(seq)?.and_then(compile) };
+        let policy = policy.ok_or_else(|| GateError::damaged("the active policy cannot be read"))?;
         Ok(ActivePolicy { id, policy, seq })
+    }
+
+    /// The one that was active when this process last looked.
+    pub(crate) fn last(&self, workspace: &Workspace) -> Option<Arc<Policy>> {
+        self.lock().get(workspace).cloned()
     }
 
     pub(crate) fn activate(

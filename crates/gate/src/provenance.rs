@@ -28,6 +28,11 @@ pub(crate) struct Trail {
 }
 
 impl Trail {
+    /// Whether [`Self::follow`] might search.
+    pub(crate) fn is_needed(view: &View<'_>, policy: &Policy, request: &Request) -> Result<bool> {
+        Ok(policy.writes(&request.call().tool) && !Session::load(view, request.session())?.labels.is_empty())
+    }
+
     /// A search grows with its session, so it is made on a snapshot, before the workspace's lock is taken. What
     /// the snapshot lacks came after the model had chosen these calls.
     pub(crate) fn follow<'a>(

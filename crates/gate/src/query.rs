@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
-use wardkey_ledger::View;
+use tokio::time::{Instant, sleep_until};
+use wardkey_ledger::{View, Wanted};
 use wardkey_policy::Permission;
 use wardkey_policy::action::State;
 
@@ -39,14 +39,20 @@ pub struct Page {
 
 impl Gate {
     /// An action with its call. If it is pending or claimed, waits up to `wait`, and at most a
-    /// minute, for its state to change.
+    /// minute, for its state to change. It does not wait while the server stops.
     pub async fn action(&self, caller: &Caller, id: &ActionId, wait: Duration) -> Result<Summary> {
         if !wait.is_zero() {
             let deadline = Instant::now() + wait.min(MAX_WAIT);
             let mut watch = self.ledger.watch(caller.workspace(), names::action(id))?;
             let state = self.current(caller, id, Detail::Listing).await?.action.state();
             let mut is_waiting = matches!(state, State::Pending | State::Claimed);
-            while is_waiting && timeout_at(deadline, watch.changed()).await.is_ok() {
+            while is_waiting {
+                tokio::select! {
+                    biased;
+                    () = self.stopping() => break,
+                    () = sleep_until(deadline) => break,
+                    () = watch.changed() => {}
+                }
                 is_waiting = self.current(caller, id, Detail::Listing).await?.action.state() == state;
             }
         }
@@ -69,6 +75,7 @@ impl Gate {
             } else {
                 Vec::new()
             };
+            view.prefetch(|| Wanted::records(keys.clone()))?;
             let summary = |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
             let actions = keys.iter().take(limit).map(summary).collect::<Result<Vec<_>>>()?;
             Ok(Page {

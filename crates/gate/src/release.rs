@@ -52,7 +52,16 @@ impl Gate {
             Ok((trail?, requests))
         });
         let (trail, requests) = read.await?;
-        let write = self.write(caller, Permission::Act, move |tx, caller| {
+        let forecast = self.forecast(|| {
+            let policy = policies.last(caller.workspace());
+            Vec::from_iter(
+                requests
+                    .iter()
+                    .flatten()
+                    .flat_map(|own| own.records(&tagger, caller.name(), policy.as_deref())),
+            )
+        });
+        let write = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
             let policy = &policies.active(tx)?;
             let court = Court { caller, tagger: &tagger, policy, door: Door::Gateway, trail: &trail };
             let enter = |request: std::result::Result<Request, String>| match request {
@@ -78,7 +87,12 @@ impl Gate {
             entered.into_iter().map(claim).collect::<Result<Vec<_>>>()
         });
         let judged = |outcome| Release::Judged(Box::new(Answer::committed(outcome)));
-        Ok(write.await?.into_iter().map(|entry| entry.map_or_else(|release| release, judged)).collect())
+        Ok(write?
+            .committed()
+            .await?
+            .into_iter()
+            .map(|entry| entry.map_or_else(|release| release, judged))
+            .collect())
     }
 
     /// Records the results of the calls that are out, given the newest first. It stops at one whose result

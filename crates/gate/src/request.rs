@@ -6,14 +6,14 @@ use wardkey_ledger::{Private, Tagger, Transaction};
 use wardkey_policy::action::State;
 use wardkey_policy::document::Door;
 use wardkey_policy::record::{Channel, Proposal, Subject};
-use wardkey_policy::{Call, CallDigest, Source};
+use wardkey_policy::{Call, CallDigest, Policy, Source};
 
 use crate::court::Court;
 use crate::dossier::{Dossier, Origin};
 use crate::joining::Leads;
 use crate::runs::Run;
 use crate::turn::TurnTags;
-use crate::{Caller, Result, Turn, limits, review, sessions, tags};
+use crate::{Caller, Result, Turn, limits, names, once, review, sessions, tags};
 
 /// A call that is checked and hashed. That work grows with the arguments, so it is done before the
 /// workspace's lock is taken.
@@ -58,6 +58,20 @@ impl Request {
 
     pub(crate) fn session(&self) -> &Hash {
         &self.subject.session
+    }
+
+    /// The records that judging it will probably read, if `policy` is still the active one.
+    pub(crate) fn records(&self, tagger: &Tagger, agent: &str, policy: Option<&Policy>) -> Vec<String> {
+        let once =
+            policy.and_then(|policy| once::tag(tagger, &self.call, &policy.examine(agent, &self.call)));
+        let optional = [once.as_ref().map(names::once), self.call_tag.as_ref().map(names::model)];
+        let halts = [None, Some(agent)].map(names::halt);
+        self.leads
+            .keys()
+            .chain(self.turn.records(agent))
+            .chain(halts)
+            .chain(optional.into_iter().flatten())
+            .collect()
     }
 
     /// The action that its call id names.

@@ -4,7 +4,7 @@ use wardkey_evidence::Hash;
 use wardkey_ledger::Tagger;
 use wardkey_policy::Call;
 
-use crate::{Caller, Result, limits, tags};
+use crate::{Caller, Result, limits, names, tags};
 
 /// A session, a run in it, and whom that is for. Only keyed hashes of it are kept, since a request may
 /// belong to no action that could be erased.
@@ -91,4 +91,12 @@ pub(crate) struct TurnTags {
     pub(crate) parent_run: Option<Hash>,
     pub(crate) end_user: Option<Hash>,
     pub(crate) window_seconds: Option<u32>,
+}
+
+impl TurnTags {
+    /// The records that a step of `agent` in this turn reads.
+    pub(crate) fn records(&self, agent: &str) -> impl Iterator<Item = String> + use<> {
+        let parent = self.parent_run.as_ref().map(names::run);
+        [names::session(&self.session), names::run(&self.run), names::day(agent)].into_iter().chain(parent)
+    }
 }

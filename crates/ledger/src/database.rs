@@ -1,18 +1,25 @@
 //! What a database must do. Each implements these natively; batching, chaining, signing and
 //! encryption are shared, above this line.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use wardkey_evidence::event::SignedEvent;
+use wardkey_evidence::event::{Proof, SignedEvent};
 use wardkey_evidence::merkle::Frontier;
 use wardkey_evidence::{Hash, Timestamp};
 
-use crate::{LedgerError, Workspace};
+use crate::{LedgerError, Wanted, Workspace};
 
 pub(crate) type Result<T> = std::result::Result<T, LedgerError>;
 
 pub(crate) trait Database: Send + Sync {
+    /// What was last given to [`Self::set_identity`].
+    fn identity(&self) -> Result<Option<Identity>>;
+    fn set_identity(&self, identity: &Identity) -> Result<()>;
+    /// Removes everything but the identity.
+    fn clear(&self) -> Result<()>;
+
     /// Runs `reader` on one consistent state of the workspace.
     fn read(&self, workspace: &Workspace, reader: &mut dyn FnMut(&dyn Source) -> Result<()>) -> Result<()>;
 
@@ -28,7 +35,32 @@ pub(crate) trait Database: Send + Sync {
     fn workspaces(&self) -> Result<Vec<Workspace>>;
 
     /// Removes the copies of erased payloads that a write could not, if it can now.
-    fn tidy(&self) -> Result<()>;
+    fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it is across a network, where other nodes may use it too. The rest matters only if it is.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn is_leader(&self) -> bool {
+        true
+    }
+
+    /// Whether another node with this id is connected.
+    fn has_node(&self, _node: u64) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// Which ledger a database holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    /// The id in checkpoints' origins.
+    pub(crate) id: String,
+    /// That of its first keys. It is zero while a copy into the database is unfinished.
+    pub(crate) fingerprint: Hash,
 }
 
 /// One workspace's committed state.
@@ -36,6 +68,12 @@ pub(crate) trait Source {
     /// The database's clock.
     fn now(&self) -> Result<Timestamp>;
     fn head(&self) -> Result<Head>;
+    /// The default workspace's record [`crate::keyring::RECORD`].
+    fn keyring(&self) -> Result<Option<String>>;
+    /// A hint that these are about to be read.
+    fn prefetch(&self, _wanted: Wanted) -> Result<()> {
+        Ok(())
+    }
     fn record(&self, key: &str) -> Result<Option<String>>;
     /// The values whose keys start with `prefix`, in the order of their keys, from the first after `after`.
     fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>>;
@@ -44,10 +82,35 @@ pub(crate) trait Source {
     fn keys_in(&self, status: &str, owner: Option<&str>, before: &str, limit: usize) -> Result<Vec<String>>;
     /// The keys of the records that are due by `now`.
     fn keys_due(&self, now: Timestamp, limit: usize) -> Result<Vec<String>>;
+    /// The first events of a range: at least one, and none more once their bodies come to [`PAGE_BYTES`].
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>>;
+    /// Those of these events that exist, without their bodies, in order.
+    fn links(&self, seqs: &[u64]) -> Result<Vec<Link>>;
     fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>>;
     /// The oldest events that still have an erasable payload.
     fn oldest_erasable(&self, limit: usize) -> Result<Vec<u64>>;
+    /// A page of the whole records whose keys start with `prefix` and come after `after`, in order.
+    fn page_of_records(&self, prefix: &str, after: &str) -> Result<Vec<(String, StoredRecord)>>;
+    /// A page of the payloads after the event `after`, in order.
+    fn page_of_payloads(&self, erasable: bool, after: u64) -> Result<Vec<(u64, StoredPayload)>>;
+}
+
+/// A page has this many rows at most, and ends once they come to this many bytes.
+pub(crate) const PAGE_ROWS: u32 = 512;
+pub(crate) const PAGE_BYTES: u32 = 4 << 20;
+
+/// Hashes as both databases store them.
+pub(crate) fn joined(hashes: &[Hash]) -> Vec<u8> {
+    hashes.iter().flat_map(Hash::as_bytes).copied().collect()
+}
+
+pub(crate) fn split(bytes: &[u8]) -> Vec<Hash> {
+    bytes.as_chunks().0.iter().copied().map(Hash::from).collect()
+}
+
+/// The bounds of the keys that start with `prefix` and come after `after`: the first, and one past the last.
+pub(crate) fn key_range(prefix: &str, after: &str) -> [String; 2] {
+    [if after < prefix { prefix.to_owned() } else { format!("{after}\0") }, format!("{prefix}{}", char::MAX)]
 }
 
 /// The end of a chain.
@@ -56,6 +119,15 @@ pub(crate) struct Head {
     pub(crate) tree: Frontier,
     pub(crate) chain_hash: Hash,
     pub(crate) time: Timestamp,
+}
+
+impl Head {
+    pub(crate) fn from_row(size: u64, peaks: &[u8], chain_hash: Hash, micros: i64) -> Result<Self> {
+        let tree = Frontier::from_parts(size, split(peaks));
+        let tree =
+            tree.ok_or_else(|| LedgerError::Damaged("the chain's head does not fit its size".to_owned()))?;
+        Ok(Self { tree, chain_hash, time: Timestamp::from_micros(micros) })
+    }
 }
 
 impl Default for Head {
@@ -68,6 +140,13 @@ impl Default for Head {
 pub(crate) struct StoredEvent {
     pub(crate) event: SignedEvent,
     /// The Merkle subtrees that end with this event, by level.
+    pub(crate) nodes: Vec<Hash>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) seq: u64,
+    pub(crate) proof: Proof,
     pub(crate) nodes: Vec<Hash>,
 }
 
@@ -87,7 +166,7 @@ pub(crate) struct StoredRecord {
 #[derive(Clone, Debug)]
 pub struct Index {
     /// See [`crate::View::list`].
-    pub status: &'static str,
+    pub status: Cow<'static, str>,
     /// See [`crate::View::list`].
     pub owner: String,
     /// See [`crate::Snapshot::due`].
@@ -100,6 +179,7 @@ pub(crate) struct Changes {
     /// The new head, if there are events.
     pub(crate) head: Option<Head>,
     pub(crate) events: BTreeMap<u64, StoredEvent>,
+    /// Each replaces any that its event has.
     pub(crate) payloads: BTreeMap<u64, StoredPayload>,
     /// The payloads to drop, after those above are stored.
     pub(crate) erased: BTreeSet<u64>,

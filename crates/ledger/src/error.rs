@@ -11,6 +11,9 @@ pub enum LedgerError {
     /// A write may or may not be on disk.
     #[error("the ledger could not confirm the write; send the same request again")]
     Uncertain,
+    /// The database cannot be reached, or this node lacks a key. A write that meets this changes nothing.
+    #[error("the ledger is unavailable: {0}")]
+    Unavailable(String),
     /// The database refused. A write that meets this changes nothing.
     #[error("the database failed: {0}")]
     Database(String),
@@ -34,13 +37,23 @@ pub enum OpenError {
     #[error("another Wardkey is using {0}; stop it, or give this one its own --data folder")]
     InUse(PathBuf),
     #[error("{0} is in format {1}, which needs a newer Wardkey")]
-    Newer(PathBuf, u32),
-    #[error("{0} is missing, damaged or from another ledger; restore the one that belongs to this database")]
+    Newer(String, u32),
+    #[error(
+        "{0} is missing, damaged or from another ledger; restore the one that belongs to this database, or copy it from another node"
+    )]
     WrongSecrets(PathBuf),
     #[error(
-        "{0} has a ledger's secrets but not its database, and a new one would forget what has run; restore ledger.sqlite, or start in an empty folder"
+        "{0} has a ledger's secrets, but its database is missing, and a new one would forget what has run; check --database, use `wardkey migrate` or `wardkey restore`, or start in an empty folder"
     )]
     LostDatabase(PathBuf),
+    #[error("there is no ledger in {0}; check --data and --database")]
+    Absent(String),
+    #[error("{0} has a ledger already; choose an empty place, or move that one away")]
+    Occupied(String),
+    #[error("a copy into {0} was cut short; run that command again")]
+    Unfinished(String),
+    #[error("{0}")]
+    Refused(&'static str),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
 }

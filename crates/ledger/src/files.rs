@@ -4,33 +4,59 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
 use std::path::Path;
 
+use tempfile::{NamedTempFile, PersistError};
+
 use crate::OpenError;
 
 /// Writes a new file with mode 0600, and returns its length. After a crash it is either absent or whole.
-pub fn create_private_file(path: &Path, mut contents: impl Read) -> io::Result<u64> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let length = io::copy(&mut contents, &mut file)?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path)?;
-    #[cfg(unix)]
-    File::open(folder)?.sync_all()?;
-    Ok(length)
+pub fn create_private_file(path: &Path, contents: impl Read) -> io::Result<u64> {
+    write(path, contents, |file| file.persist_noclobber(path))
 }
 
-/// Makes the folder if need be, and keeps other processes out until the file is dropped.
-pub(crate) fn lock_folder(folder: &Path) -> Result<File, OpenError> {
-    let failed = |error| OpenError::Io(folder.to_owned(), error);
+/// The same, in place of any that is there.
+pub fn replace_private_file(path: &Path, contents: impl Read) -> io::Result<u64> {
+    write(path, contents, |file| file.persist(path))
+}
+
+fn write(
+    path: &Path,
+    mut contents: impl Read,
+    persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
+) -> io::Result<u64> {
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let mut file = NamedTempFile::new_in(folder)?;
+    let length = io::copy(&mut contents, &mut file)?;
+    file.as_file().sync_all()?;
+    persist(file)?;
+    sync_folder(folder).map(|()| length)
+}
+
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+pub(crate) fn make_folder(folder: &Path) -> Result<(), OpenError> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    if !folder.exists() {
-        builder.recursive(true).create(folder).map_err(failed)?;
-        // The default folder lies in the user's project, and its keys must not be committed.
-        fs::write(folder.join(".gitignore"), "*\n").map_err(failed)?;
+    if folder.exists() {
+        return Ok(());
     }
+    // The default folder lies in the user's project, and its keys must not be committed.
+    let made =
+        builder.recursive(true).create(folder).and_then(|()| fs::write(folder.join(".gitignore"), "*\n"));
+    made.map_err(|error| OpenError::Io(folder.to_owned(), error))
+}
 
-    let lock = File::create(folder.join("lock")).map_err(failed)?;
+/// Makes the folder if need be, and keeps other processes out until the file is dropped.
+pub fn lock_folder(folder: &Path) -> Result<File, OpenError> {
+    make_folder(folder)?;
+    lock_file(folder, "lock")
+}
+
+pub(crate) fn lock_file(folder: &Path, name: &str) -> Result<File, OpenError> {
+    let failed = |error| OpenError::Io(folder.to_owned(), error);
+    let lock = File::create(folder.join(name)).map_err(failed)?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => Err(OpenError::InUse(folder.to_owned())),

@@ -1,48 +1,26 @@
-use std::path::Path;
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, oneshot};
-use wardkey_evidence::{PublicKey, Timestamp};
+use tokio::time::timeout;
+use tracing::{Instrument, Span};
+use wardkey_evidence::PublicKey;
 
 use crate::database::Database;
-use crate::secrets::{self, Secrets};
-use crate::sqlite::Sqlite;
+use crate::keyring::Keyring;
+use crate::lanes::Job;
 use crate::watch::Watchers;
 use crate::writer::{Done, Writer};
-use crate::{LedgerError, OpenError, Snapshot, Tagger, Transaction, View, Watch, Workspace};
+use crate::{Forecast, LedgerError, Snapshot, Tagger, Transaction, View, Watch, Workspace};
 
 const MAX_RUNNING_READS: usize = 8;
 /// As many as there can be watches, which may all wake at once, and as many again.
 const MAX_QUEUED_READS: usize = 20_000;
-
-/// Where SQLite, which runs in this process, gets the time.
-#[derive(Clone)]
-pub struct Clock(Arc<dyn Fn() -> Timestamp + Send + Sync>);
-
-impl Clock {
-    /// A clock that asks `now`.
-    pub fn new(now: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        Self(Arc::new(now))
-    }
-
-    /// The operating system's clock.
-    pub fn system() -> Self {
-        Self::new(|| {
-            let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            Timestamp::from_micros(elapsed.as_micros().try_into().unwrap_or(i64::MAX))
-        })
-    }
-
-    /// The time.
-    pub fn now(&self) -> Timestamp {
-        self.0()
-    }
-}
+const MAX_READ_WAIT: Duration = Duration::from_secs(10);
 
 /// An open ledger. Dropping it finishes the writes that are queued.
 pub struct Ledger {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     writer: Writer,
     queued_reads: Semaphore,
     running_reads: Arc<Semaphore>,
@@ -54,41 +32,40 @@ pub struct Queued<T, E>(oneshot::Receiver<Result<T, E>>);
 impl<T, E: From<LedgerError>> Queued<T, E> {
     /// Waits until it is on disk, or has done nothing.
     pub async fn committed(self) -> Result<T, E> {
-        self.0.await.map_err(|_| LedgerError::Uncertain)?
+        let span = if Span::current().is_none() { Span::none() } else { tracing::info_span!("commit") };
+        self.0.instrument(span).await.map_err(|_| LedgerError::Uncertain)?
     }
 }
 
+/// What a batch starts with if the chain has lost events. It is told how many the chain had.
+pub(crate) type RollbackHandler = fn(&mut Transaction<'_>, u64) -> Result<(), LedgerError>;
+
 pub(crate) struct Shared {
     pub(crate) database: Box<dyn Database>,
-    pub(crate) secrets: Secrets,
+    pub(crate) keyring: Keyring,
     pub(crate) watchers: Arc<Watchers>,
-    id: String,
+    pub(crate) on_rollback: OnceLock<RollbackHandler>,
+    /// Names the ledger in its checkpoints.
+    pub(crate) id: String,
+    /// Names this process among those that have served it.
+    pub(crate) node: u64,
 }
 
 impl Ledger {
-    /// Opens the SQLite ledger in `folder`, or makes one. The time taken does not grow with its size.
-    pub fn open_sqlite(folder: &Path, clock: Clock) -> Result<Self, OpenError> {
-        let database = Sqlite::open(folder, clock)?;
-        let (secrets_path, identity) = (folder.join(secrets::FILE), database.identity()?);
-        let secrets = Secrets::open(&secrets_path, identity.is_none())?;
-        let id = match identity {
-            Some((id, fingerprint)) if fingerprint == secrets.fingerprint => id,
-            Some(_) => return Err(OpenError::WrongSecrets(secrets_path)),
-            None => {
-                let id = format!("{:.16}", crate::random()?);
-                database.set_identity(&id, &secrets.fingerprint)?;
-                id
-            }
-        };
-        let shared =
-            Arc::new(Shared { database: Box::new(database), secrets, watchers: Watchers::new(), id });
+    pub(crate) fn start(shared: Shared) -> Result<Self, LedgerError> {
+        let shared = Arc::new(shared);
         Ok(Self {
-            writer: Writer::start(Arc::clone(&shared))
-                .map_err(|error| OpenError::Io(folder.to_owned(), error))?,
+            writer: Writer::start(&shared).map_err(|error| LedgerError::Database(error.to_string()))?,
             shared,
             queued_reads: Semaphore::new(MAX_QUEUED_READS),
             running_reads: Arc::new(Semaphore::new(MAX_RUNNING_READS)),
         })
+    }
+
+    /// Sets what to do, before any other write, in a chain that no longer has an event that this process committed.
+    /// That follows a failover to a standby that was behind. Without a handler, every such write fails.
+    pub fn on_rollback(&self, handler: RollbackHandler) {
+        self.shared.on_rollback.get_or_init(|| handler);
     }
 
     /// Runs `job` under the workspace's lock. If it returns `Ok`, what it did is on disk when this
@@ -102,7 +79,7 @@ impl Ledger {
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        self.queue(workspace, job)?.committed().await
+        self.queue(workspace, Forecast::default(), job)?.committed().await
     }
 
     /// Starts a [`Self::write`] without waiting for it. A workspace's writes run in the order of
@@ -110,6 +87,7 @@ impl Ledger {
     pub fn queue<T, E>(
         &self,
         workspace: &Workspace,
+        forecast: Forecast,
         job: impl FnOnce(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
     ) -> Result<Queued<T, E>, LedgerError>
     where
@@ -117,13 +95,11 @@ impl Ledger {
         E: From<LedgerError> + Send + 'static,
     {
         let (sender, receiver) = oneshot::channel();
-        self.writer.submit(
-            workspace.clone(),
-            Box::new(move |transaction| {
-                let outcome = job(transaction);
-                Done { keep: outcome.is_ok(), answer: Box::new(move || drop(sender.send(outcome))) }
-            }),
-        )?;
+        let run = move |transaction: &mut Transaction<'_>| {
+            let outcome = job(transaction);
+            Done { keep: outcome.is_ok(), answer: Box::new(move || drop(sender.send(outcome))) }
+        };
+        self.writer.submit(workspace, Job::new(forecast, Box::new(run)))?;
         Ok(Queued(receiver))
     }
 
@@ -141,10 +117,7 @@ impl Ledger {
         self.blocking(move |shared| {
             let (mut job, mut outcome) = (Some(job), None);
             shared.database.read(&workspace, &mut |source| {
-                let snapshot = Snapshot {
-                    view: View::open(&workspace, &shared.secrets, source)?,
-                    ledger_id: &shared.id,
-                };
+                let snapshot = Snapshot(View::open(&workspace, shared, source)?);
                 outcome = job.take().map(|job| job(&snapshot));
                 Ok(())
             })?;
@@ -170,12 +143,27 @@ impl Ledger {
 
     /// The workspace's keyed hash.
     pub fn tagger(&self, workspace: &Workspace) -> Tagger {
-        self.shared.secrets.tagger(workspace)
+        self.shared.keyring.tagger(workspace)
     }
 
-    /// The key that checks the ledger's events, checkpoints and bundles.
-    pub fn public_key(&self) -> &PublicKey {
-        self.shared.secrets.signing.public()
+    /// The signing key's public half, as of the latest read or write.
+    pub fn public_key(&self) -> PublicKey {
+        self.shared.keyring.latest().signing.public().clone()
+    }
+
+    /// Whether other processes may be serving it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared.database.is_shared()
+    }
+
+    /// Whether this process should do the chores that one is enough for. For a moment, two may both think so.
+    pub fn is_leader(&self) -> bool {
+        self.shared.database.is_leader()
+    }
+
+    /// Whether the process with this [`View::node`] still serves it.
+    pub async fn is_serving(&self, node: u64) -> Result<bool, LedgerError> {
+        Ok(node == self.shared.node || self.blocking(move |shared| shared.database.has_node(node)).await?)
     }
 
     async fn blocking<T: Send + 'static>(
@@ -183,8 +171,8 @@ impl Ledger {
         work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
         let _queued = self.queued_reads.try_acquire().map_err(|_| LedgerError::Overloaded)?;
-        let running =
-            Arc::clone(&self.running_reads).acquire_owned().await.map_err(|_| LedgerError::Overloaded)?;
+        let running = timeout(MAX_READ_WAIT, Arc::clone(&self.running_reads).acquire_owned()).await;
+        let running = running.ok().and_then(Result::ok).ok_or(LedgerError::Overloaded)?;
         let shared = Arc::clone(&self.shared);
         let task = tokio::task::spawn_blocking(move || {
             let _running = running;

@@ -2,26 +2,41 @@
 //!
 //! A write locks its workspace's chain, runs the caller's function over the current state, and
 //! commits what that function appended and stored. The ledger knows no rule: records are opaque
-//! JSON, so a second database needs only the two traits of `database.rs`.
+//! JSON, so a database needs only the two traits of `database.rs`.
 
+mod clock;
+mod copy;
 mod database;
 mod error;
 mod files;
+mod forecast;
+mod keyring;
+mod lanes;
 mod ledger;
+mod open;
+mod postgres;
+mod rotation;
 mod sealed;
 mod secrets;
 mod snapshot;
 mod sqlite;
 mod transaction;
+mod tree;
 mod view;
 mod watch;
 mod workspace;
 mod writer;
 
+pub use clock::Clock;
+pub use copy::{Restoration, back_up, migrate, restore};
 pub use database::Index;
 pub use error::{LedgerError, OpenError};
-pub use files::create_private_file;
-pub use ledger::{Clock, Ledger, Queued};
+pub use files::{create_private_file, lock_folder, replace_private_file};
+pub use forecast::{Forecast, Wanted};
+pub use ledger::{Ledger, Queued};
+pub use open::Location;
+pub use postgres::DatabaseUrl;
+pub use rotation::{KeyKind, Rotation};
 pub use sealed::Sealed;
 pub use secrets::{Tagger, new_id, random};
 pub use snapshot::Snapshot;
@@ -29,3 +44,8 @@ pub use transaction::{Appended, Draft, Form, Private, Transaction};
 pub use view::View;
 pub use watch::Watch;
 pub use workspace::Workspace;
+
+/// A panic inside a transaction rolls it back, so what a lock guards is sound afterward.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

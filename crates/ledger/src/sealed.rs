@@ -15,13 +15,13 @@ pub struct Sealed(String);
 impl View<'_> {
     /// Encrypts `text` for the record under `key`.
     pub fn seal(&self, key: &str, text: &str) -> Result<Sealed> {
-        Ok(Sealed(STANDARD.encode(self.secrets.seal(text, &self.place(key))?)))
+        Ok(Sealed(STANDARD.encode(self.keys.seal(text, &self.place(key))?)))
     }
 
     /// Decrypts what was sealed for the record under `key`.
     pub fn unseal(&self, key: &str, sealed: &Sealed) -> Result<String> {
         let bytes = STANDARD.decode(&sealed.0).ok();
-        let text = bytes.and_then(|bytes| self.secrets.unseal(&bytes, &self.place(key)));
+        let text = bytes.and_then(|bytes| self.keys.unseal(&bytes, &self.place(key)));
         text.ok_or_else(|| LedgerError::Damaged(format!("the record {key} does not decrypt")))
     }
 

@@ -1,102 +1,106 @@
-//! A ledger's three keys, and what each does.
+//! The file with a ledger's keys, and keyed hashes and random values.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use chacha20poly1305::aead::{self, Aead};
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use wardkey_evidence::{Hash, SigningKey, json};
+use wardkey_evidence::{Hash, json};
 use zeroize::Zeroizing;
 
-use crate::{LedgerError, OpenError, Workspace, create_private_file};
+use crate::{LedgerError, OpenError, Workspace, create_private_file, replace_private_file};
 
 pub(crate) const FILE: &str = "secrets.json";
-const FILE_FORMAT: u32 = 1;
-/// The first byte of an encrypted payload: XChaCha20-Poly1305 under the payload key.
-const SEAL_FORMAT: u8 = 1;
-const NONCE_BYTES: usize = 24;
 
+/// During a rotation it has two keys of a kind, the older first. The database says which is in use.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Secrets {
-    pub(crate) signing: SigningKey,
-    cipher: XChaCha20Poly1305,
-    tagging: Hmac<Sha256>,
-    /// Tells this set of keys from another, and reveals none of them.
-    pub(crate) fingerprint: Hash,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    format: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct SecretsFile {
-    format: u32,
-    signing: Hash,
-    payload: Hash,
+    pub(crate) signing: Vec<Hash>,
+    pub(crate) payload: Vec<Hash>,
     tagging: Hash,
 }
 
+/// Format 1, which has one key of each kind.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct KeySet {
+    pub(crate) signing: Hash,
+    pub(crate) payload: Hash,
+    tagging: Hash,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    keys: T,
+}
+
+impl KeySet {
+    /// Tells this set of keys from another, and reveals none of them.
+    pub(crate) fn fingerprint(&self) -> Hash {
+        Hash::of_parts(&[self.signing.as_bytes(), self.payload.as_bytes(), self.tagging.as_bytes()])
+    }
+}
+
 impl Secrets {
-    /// Reads the file, or makes it if it is absent and `may_create` is set.
-    pub(crate) fn open(path: &Path, may_create: bool) -> Result<Self, OpenError> {
+    pub(crate) fn read(path: &Path) -> Result<Self, OpenError> {
         let wrong = || OpenError::WrongSecrets(path.to_owned());
         let text = match std::fs::read_to_string(path) {
             Ok(text) => Zeroizing::new(text),
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(OpenError::Io(path.to_owned(), error));
-            }
-            Err(_) if may_create => return Self::create(path),
-            Err(_) => return Err(wrong()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(wrong()),
+            Err(error) => return Err(OpenError::Io(path.to_owned(), error)),
         };
         // A parser's message could quote a key, so none is passed on.
-        match json::decode(&text).map_err(|_| wrong())? {
-            Version { format: FILE_FORMAT } => json::decode(&text).ok().and_then(Self::new).ok_or_else(wrong),
-            Version { format } => Err(OpenError::Newer(path.to_owned(), format)),
+        match json::decode::<Versioned<()>>(&text).map_err(|_| wrong())?.format {
+            1 => json::decode::<KeySet>(&text).map(Self::from).map_err(|_| wrong()),
+            2 => json::decode(&text).map_err(|_| wrong()),
+            format => Err(OpenError::Newer(path.display().to_string(), format)),
         }
     }
 
-    fn create(path: &Path) -> Result<Self, OpenError> {
-        let file =
-            SecretsFile { format: FILE_FORMAT, signing: random()?, payload: random()?, tagging: random()? };
-        serde_json::to_vec_pretty(&file)
-            .map_err(std::io::Error::from)
-            .and_then(|text| create_private_file(path, Zeroizing::new(text).as_slice()))
-            .map_err(|error| OpenError::Io(path.to_owned(), error))?;
-        Self::open(path, false)
+    pub(crate) fn generate() -> Result<Self, LedgerError> {
+        Ok(KeySet { signing: random()?, payload: random()?, tagging: random()? }.into())
     }
 
-    fn new(SecretsFile { signing, payload, tagging, .. }: SecretsFile) -> Option<Self> {
-        Some(Self {
-            signing: SigningKey::from_seed(signing.as_bytes()),
-            cipher: XChaCha20Poly1305::new(payload.as_bytes().into()),
-            tagging: Hmac::new_from_slice(tagging.as_bytes()).ok()?,
-            fingerprint: Hash::of_parts(&[signing.as_bytes(), payload.as_bytes(), tagging.as_bytes()]),
+    pub(crate) fn create(&self, path: &Path) -> Result<(), OpenError> {
+        self.write(path, |text| create_private_file(path, text))
+    }
+
+    pub(crate) fn replace(&self, path: &Path) -> Result<(), OpenError> {
+        self.write(path, |text| replace_private_file(path, text))
+    }
+
+    /// Each way to choose one key of each kind, the oldest first.
+    pub(crate) fn sets(&self) -> impl Iterator<Item = KeySet> {
+        let Self { signing, payload, tagging } = self;
+        signing.iter().flat_map(move |&signing| {
+            payload.iter().map(move |&payload| KeySet { signing, payload, tagging: *tagging })
         })
     }
 
-    pub(crate) fn tagger(&self, workspace: &Workspace) -> Tagger {
-        Tagger(with_part(self.tagging.clone(), workspace.as_str().as_bytes()))
+    pub(crate) fn find(&self, fingerprint: &Hash) -> Option<KeySet> {
+        self.sets().find(|set| set.fingerprint() == *fingerprint)
     }
 
-    /// Encrypts a text, bound to its event or its record so that it cannot be moved to another.
-    pub(crate) fn seal(&self, text: &str, place: &Hash) -> Result<Vec<u8>, LedgerError> {
-        let nonce: [u8; NONCE_BYTES] = random_bytes()?;
-        let input = aead::Payload { msg: text.as_bytes(), aad: place.as_bytes() };
-        let sealed = self
-            .cipher
-            .encrypt(&nonce.into(), input)
-            .map_err(|error| LedgerError::Database(error.to_string()))?;
-        Ok([&[SEAL_FORMAT], &nonce[..], &sealed].concat())
+    /// What [`Tagger::within`] starts from.
+    pub(crate) fn tagger(&self) -> Option<Tagger> {
+        Hmac::new_from_slice(self.tagging.as_bytes()).ok().map(Tagger)
     }
 
-    pub(crate) fn unseal(&self, sealed: &[u8], place: &Hash) -> Option<String> {
-        let (nonce, msg) = sealed.strip_prefix(&[SEAL_FORMAT])?.split_first_chunk::<NONCE_BYTES>()?;
-        let plain = self.cipher.decrypt(nonce.into(), aead::Payload { msg, aad: place.as_bytes() }).ok()?;
-        String::from_utf8(plain).ok()
+    fn write(&self, path: &Path, store: impl FnOnce(&[u8]) -> io::Result<u64>) -> Result<(), OpenError> {
+        let text = match Vec::from_iter(self.sets()).as_slice() {
+            [keys] => serde_json::to_vec_pretty(&Versioned { format: 1, keys }),
+            _ => serde_json::to_vec_pretty(&Versioned { format: 2, keys: self }),
+        };
+        let stored = text.map_err(io::Error::from).and_then(|text| store(&Zeroizing::new(text)));
+        stored.map(drop).map_err(|error| OpenError::Io(path.to_owned(), error))
+    }
+}
+
+impl From<KeySet> for Secrets {
+    fn from(KeySet { signing, payload, tagging }: KeySet) -> Self {
+        Self { signing: vec![signing], payload: vec![payload], tagging }
     }
 }
 
@@ -106,6 +110,10 @@ impl Secrets {
 pub struct Tagger(Hmac<Sha256>);
 
 impl Tagger {
+    pub(crate) fn within(&self, workspace: &Workspace) -> Self {
+        Self(with_part(self.0.clone(), workspace.as_str().as_bytes()))
+    }
+
     /// The keyed hash of `parts`. Tags made for different purposes are unrelated.
     pub fn tag(&self, purpose: &str, parts: &[&[u8]]) -> Hash {
         let mac = parts.iter().copied().fold(with_part(self.0.clone(), purpose.as_bytes()), with_part);
@@ -122,7 +130,7 @@ pub fn random() -> Result<Hash, LedgerError> {
     random_bytes().map(Hash::from)
 }
 
-fn random_bytes<const N: usize>() -> Result<[u8; N], LedgerError> {
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N], LedgerError> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|error| LedgerError::Database(format!("no random numbers: {error}")))?;

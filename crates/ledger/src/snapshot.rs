@@ -5,57 +5,36 @@ use wardkey_evidence::bundle::Witness;
 use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::SignedEvent;
 use wardkey_evidence::export::Entry;
-use wardkey_evidence::merkle::{self, Node};
-use wardkey_evidence::{Hash, SigningKey, json};
+use wardkey_evidence::json;
 
-use crate::database::Result;
-use crate::{LedgerError, View};
-
-/// An event can have megabytes, so few are read at once.
-const EVENTS_PER_READ: u64 = 32;
+use crate::View;
+use crate::database::{PAGE_ROWS, Result};
 
 /// Committed state only. That is why it alone can sign a checkpoint: none may cover an event that
 /// a crash could still take back.
-pub struct Snapshot<'a> {
-    pub(crate) view: View<'a>,
-    pub(crate) ledger_id: &'a str,
-}
+pub struct Snapshot<'a>(pub(crate) View<'a>);
 
 impl Snapshot<'_> {
-    /// The signed checkpoint of the whole chain.
-    pub fn checkpoint(&self) -> String {
-        let origin = format!("wardkey/{}/{}", self.ledger_id, self.workspace);
-        Checkpoint { origin, size: self.size(), root: self.head().tree.root() }.sign(&self.secrets.signing)
+    /// The signed checkpoint of the chain's first `size` events.
+    pub fn checkpoint(&self, size: u64) -> Result<String> {
+        Ok(Checkpoint { origin: self.origin(), size, root: self.root_at(size)? }.sign(self.signing_key()))
     }
 
-    /// The key that signs a bundle of this state.
-    pub fn signing_key(&self) -> &SigningKey {
-        &self.secrets.signing
-    }
-
-    /// The audit path from the event at `seq` to [`Self::checkpoint`].
-    pub fn inclusion_proof(&self, seq: u64) -> Result<Vec<Hash>> {
-        merkle::inclusion_proof(seq.saturating_sub(1), self.size(), |Node { end, level }| {
-            let hash = self.stored(end)?.nodes.get(level as usize).copied();
-            hash.ok_or_else(|| LedgerError::Damaged(format!("event {end} lacks its tree nodes")))
-        })
-    }
-
-    /// The events in a range of positions.
+    /// The first events in a range of positions. It stops early if they are large, but gives at least one.
     pub fn events(&self, seqs: Range<u64>) -> Result<Vec<SignedEvent>> {
         Ok(self.source.events(seqs)?.into_iter().map(|stored| stored.event).collect())
     }
 
-    /// The proofs of the events that lie between these positions, which are in order.
+    /// The proofs of the events that lie between these positions, which are in order, all under the key in use.
     pub fn witnesses(&self, seqs: &[u64]) -> Result<Vec<Witness>> {
-        let mut witnesses = Vec::new();
-        for [before, after] in seqs.array_windows() {
-            for start in (before + 1..*after).step_by(EVENTS_PER_READ as usize) {
-                let page = self.events(start..(start + EVENTS_PER_READ).min(*after))?;
-                witnesses
-                    .extend(page.into_iter().map(|event| Witness { seq: event.seq, proof: event.proof }));
-            }
+        let between = Vec::from_iter(seqs.array_windows().flat_map(|[before, after]| before + 1..*after));
+        let mut witnesses = Vec::with_capacity(between.len());
+        for page in between.chunks(PAGE_ROWS as usize) {
+            witnesses.extend(
+                self.links(page)?.into_iter().map(|link| Witness { seq: link.seq, proof: link.proof }),
+            );
         }
+        witnesses.iter_mut().for_each(|witness| self.signing_key().endorse(&mut witness.proof));
         Ok(witnesses)
     }
 
@@ -98,6 +77,6 @@ impl<'a> Deref for Snapshot<'a> {
     type Target = View<'a>;
 
     fn deref(&self) -> &Self::Target {
-        &self.view
+        &self.0
     }
 }

@@ -97,11 +97,11 @@ impl<'a> Transaction<'a> {
         };
         let mut head = self.head().clone();
         let seq = head.tree.size() + 1;
-        let event = SignedEvent::sign(&body, seq, head.chain_hash, &self.secrets.signing)?;
+        let event = SignedEvent::sign(&body, seq, head.chain_hash, &self.keys.signing)?;
         let chain_hash = event.proof.chain_hash;
         if let Some(Private { payload, erasable }) = draft.private {
-            let bytes = self.secrets.seal(payload.as_str(), &chain_hash)?;
-            self.0.own.payloads.insert(seq, StoredPayload { bytes, erasable });
+            let bytes = self.keys.seal(payload.as_str(), &chain_hash)?;
+            self.store_payload(seq, StoredPayload { bytes, erasable });
         }
         self.0.own.events.insert(seq, StoredEvent { event, nodes: head.tree.push(&chain_hash) });
         (head.chain_hash, head.time) = (chain_hash, self.now());
@@ -129,7 +129,11 @@ impl<'a> Transaction<'a> {
         self.0.own.erased.insert(seq);
     }
 
-    fn store(&mut self, key: String, value: &impl Serialize, index: Option<Index>) -> Result<()> {
+    pub(crate) fn store_payload(&mut self, seq: u64, payload: StoredPayload) {
+        self.0.own.payloads.insert(seq, payload);
+    }
+
+    pub(crate) fn store(&mut self, key: String, value: &impl Serialize, index: Option<Index>) -> Result<()> {
         let value = serde_json::to_string(value).map_err(|error| LedgerError::Damaged(error.to_string()))?;
         self.0.own.records.insert(key, Some(StoredRecord { value, index }));
         Ok(())

@@ -1,18 +1,22 @@
+use std::sync::Arc;
+
 use serde::de::{DeserializeOwned, IgnoredAny};
 use wardkey_evidence::event::{Payload, SignedEvent};
 use wardkey_evidence::export::Entry;
-use wardkey_evidence::{Timestamp, json};
+use wardkey_evidence::{Hash, SigningKey, Timestamp, json};
 
 use crate::database::{Changes, Head, Result, Source, StoredEvent};
-use crate::secrets::Secrets;
-use crate::{LedgerError, Workspace};
+use crate::keyring::Keys;
+use crate::ledger::Shared;
+use crate::{LedgerError, Wanted, Workspace};
 
 /// A workspace's state at one moment. Inside a write, it includes what has been written so far.
 pub struct View<'a> {
     pub(crate) workspace: &'a Workspace,
-    pub(crate) secrets: &'a Secrets,
+    pub(crate) shared: &'a Shared,
+    pub(crate) keys: Arc<Keys>,
     pub(crate) source: &'a dyn Source,
-    committed: Head,
+    pub(crate) committed: Head,
     now: Timestamp,
     /// The earlier writes of this batch, and the write in progress.
     pub(crate) batch: Changes,
@@ -20,16 +24,13 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub(crate) fn open(
-        workspace: &'a Workspace,
-        secrets: &'a Secrets,
-        source: &'a dyn Source,
-    ) -> Result<Self> {
+    pub(crate) fn open(workspace: &'a Workspace, shared: &'a Shared, source: &'a dyn Source) -> Result<Self> {
         let committed = source.head()?;
         let now = source.now()?.max(committed.time);
         Ok(Self {
             workspace,
-            secrets,
+            shared,
+            keys: shared.keyring.keys(source.keyring()?)?,
             source,
             committed,
             now,
@@ -51,6 +52,21 @@ impl<'a> View<'a> {
     /// How many events the chain has.
     pub fn size(&self) -> u64 {
         self.head().tree.size()
+    }
+
+    /// Names this process among all that have served the ledger.
+    pub fn node(&self) -> u64 {
+        self.shared.node
+    }
+
+    /// The key that signs, with those that came before it.
+    pub fn signing_key(&self) -> &SigningKey {
+        &self.keys.signing
+    }
+
+    /// Fetches in one round trip what is about to be read, if the database is across a network.
+    pub fn prefetch(&self, wanted: impl FnOnce() -> Wanted) -> Result<()> {
+        if self.shared.database.is_shared() { self.source.prefetch(wanted()) } else { Ok(()) }
     }
 
     /// The record under `key`.
@@ -105,18 +121,19 @@ impl<'a> View<'a> {
         if self.layers().any(|layer| layer.erased.contains(seq)) {
             return Ok(None);
         }
-        let unseal = |sealed: &[u8]| {
-            let payload = self.secrets.unseal(sealed, &proof.chain_hash).map(Payload::from_canonical);
-            payload
-                .ok_or_else(|| LedgerError::Damaged(format!("the payload of event {seq} does not decrypt")))
-        };
+        let unseal = |sealed: &[u8]| self.open_payload(*seq, sealed, &proof.chain_hash);
         match self.layers().find_map(|layer| layer.payloads.get(seq)) {
             Some(sealed) => unseal(&sealed.bytes).map(Some),
             None => self.source.sealed(*seq)?.as_deref().map(unseal).transpose(),
         }
     }
 
-    pub(crate) fn stored(&self, seq: u64) -> Result<StoredEvent> {
+    pub(crate) fn open_payload(&self, seq: u64, sealed: &[u8], chain_hash: &Hash) -> Result<Payload> {
+        let payload = self.keys.unseal(sealed, chain_hash).map(Payload::from_canonical);
+        payload.ok_or_else(|| LedgerError::Damaged(format!("the payload of event {seq} does not decrypt")))
+    }
+
+    fn stored(&self, seq: u64) -> Result<StoredEvent> {
         match self.layers().find_map(|layer| layer.events.get(&seq)) {
             Some(stored) => Ok(stored.clone()),
             None => {

@@ -1,15 +1,15 @@
 //! Wakes the tasks that wait for a record to change.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::{LedgerError, Workspace};
+use crate::{LedgerError, Workspace, lock};
 
 const MAX_WATCHES: usize = 10_000;
 
-type Name = (Workspace, String);
+pub(crate) type Name = (Workspace, String);
 
 pub(crate) struct Watchers {
     senders: Mutex<HashMap<Name, watch::Sender<()>>>,
@@ -42,8 +42,13 @@ impl Watchers {
         }
     }
 
+    /// The records that are being watched.
+    pub(crate) fn names(&self) -> Vec<Name> {
+        self.senders().keys().cloned().collect()
+    }
+
     fn senders(&self) -> MutexGuard<'_, HashMap<Name, watch::Sender<()>>> {
-        self.senders.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.senders)
     }
 }
 

@@ -1,6 +1,8 @@
 //! What any database must do for the ledger, through its public operations.
 #![cfg(test)]
 
+mod database;
+
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, mpsc};
@@ -11,13 +13,23 @@ use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Json, Timestamp, merkle};
 use wardkey_ledger::{
-    Clock, Draft, Index, Ledger, LedgerError, OpenError, Private, Snapshot, Transaction, Workspace,
+    Clock, Draft, Index, Ledger, LedgerError, Location, OpenError, Private, Snapshot, Transaction, Workspace,
 };
 
 type Result<T> = std::result::Result<T, LedgerError>;
 
 fn open(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
-    Ledger::open_sqlite(folder.path(), Clock::system())
+    Ledger::open(&database::location(folder.path(), None))
+}
+
+/// For the tests of what only SQLite's files do.
+fn open_sqlite(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
+    Ledger::open(&Location { folder: folder.path().to_owned(), database: None, clock: None })
+}
+
+fn fresh_sqlite() -> (Ledger, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (open_sqlite(&folder).unwrap(), folder)
 }
 
 fn fresh() -> (Arc<Ledger>, TempDir) {
@@ -62,6 +74,16 @@ async fn stall(ledger: &Arc<Ledger>) -> mpsc::Sender<()> {
     release
 }
 
+fn alter(folder: &TempDir, sqlite: &str, postgres: &str) {
+    match database::url(folder.path()) {
+        Some(url) => drop(database::psql(&url, postgres)),
+        None => rusqlite::Connection::open(folder.path().join("ledger.sqlite"))
+            .unwrap()
+            .execute_batch(sqlite)
+            .unwrap(),
+    }
+}
+
 fn on_disk(folder: &Path, needle: &[u8]) -> bool {
     let files = std::fs::read_dir(folder).unwrap().map(|file| std::fs::read(file.unwrap().path()).unwrap());
     files.into_iter().any(|bytes| bytes.windows(needle.len()).any(|window| window == needle))
@@ -86,9 +108,10 @@ async fn racing_writes_form_one_provable_chain_and_lose_no_update() {
 
     drop(ledger);
     let ledger = open(&folder).unwrap();
-    let key = ledger.public_key().clone();
+    let key = ledger.public_key();
     let size = read(&ledger, move |view| {
-        let (checkpoint, mut previous) = (Checkpoint::open(&view.checkpoint(), &key).unwrap(), Hash::ZERO);
+        let (checkpoint, mut previous) =
+            (Checkpoint::open(&view.checkpoint(view.size())?, &key).unwrap(), Hash::ZERO);
         for event in view.events(1..1_000)? {
             event.verify(&key, view.entry(event.seq)?.payload).unwrap();
             assert_eq!(
@@ -98,7 +121,7 @@ async fn racing_writes_form_one_provable_chain_and_lose_no_update() {
             assert!(merkle::is_included(
                 &previous,
                 event.seq - 1,
-                &view.inclusion_proof(event.seq)?,
+                &view.proof(&merkle::inclusion_path(event.seq - 1, view.size()))?,
                 checkpoint.size,
                 &checkpoint.root
             ));
@@ -144,21 +167,20 @@ async fn a_full_queue_refuses_at_once_while_reads_go_on() {
 #[tokio::test]
 async fn a_commit_that_fails_is_uncertain_and_stores_nothing() {
     let (ledger, folder) = fresh();
-    let database = rusqlite::Connection::open(folder.path().join("ledger.sqlite")).unwrap();
-    database
-        .execute_batch(
-            "CREATE TRIGGER full BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'disk full'); END",
-        )
-        .unwrap();
+    alter(
+        &folder,
+        "CREATE TRIGGER refuse BEFORE INSERT ON records BEGIN SELECT RAISE(FAIL, 'disk full'); END",
+        "ALTER TABLE wardkey_records ADD CONSTRAINT refuse CHECK (false)",
+    );
     let job = |tx: &mut Transaction<'_>| tx.put("key".into(), &1).and_then(|()| append(tx, "x"));
     assert!(matches!(write(&ledger, job).await, Err(LedgerError::Uncertain)));
-    database.execute_batch("DROP TRIGGER full").unwrap();
+    alter(&folder, "DROP TRIGGER refuse", "ALTER TABLE wardkey_records DROP CONSTRAINT refuse");
     assert_eq!(write(&ledger, job).await.unwrap(), 1);
 }
 
 #[tokio::test]
 async fn a_payload_is_encrypted_and_erasure_leaves_none_of_it_on_disk() {
-    let (ledger, folder) = fresh();
+    let (ledger, folder) = fresh_sqlite();
     write(&ledger, |tx| append(tx, &"a private matter ".repeat(1_000)).and_then(|_| append(tx, "kept")))
         .await
         .unwrap();
@@ -195,7 +217,7 @@ async fn records_are_found_by_prefix_status_owner_and_time_within_their_workspac
         for (key, status, owner, due) in
             [("a/1", "open", "x", past), ("a/2", "shut", "x", None), ("a/3", "open", "y", future)]
         {
-            tx.put_indexed(key.into(), &key, Index { status, owner: owner.into(), due })?;
+            tx.put_indexed(key.into(), &key, Index { status: status.into(), owner: owner.into(), due })?;
         }
         tx.put("b/1".into(), &"b/1")
     };
@@ -220,20 +242,22 @@ async fn records_are_found_by_prefix_status_owner_and_time_within_their_workspac
 async fn time_never_goes_back_behind_the_chain() {
     let (folder, micros) = (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(2_000)));
     let source = Arc::clone(&micros);
-    let ledger = Ledger::open_sqlite(
-        folder.path(),
-        Clock::new(move || Timestamp::from_micros(source.load(Ordering::SeqCst))),
-    )
-    .unwrap();
+    let clock = Clock::new(move || Timestamp::from_micros(source.load(Ordering::SeqCst)));
+    let ledger = Ledger::open(&database::location(folder.path(), Some(clock))).unwrap();
     write(&ledger, |tx| append(tx, "x")).await.unwrap();
     micros.store(1_000, Ordering::SeqCst);
     assert_eq!(write(&ledger, |tx| Ok(tx.now())).await.unwrap(), Timestamp::from_micros(2_000));
 }
 
 #[test]
-fn a_folder_in_use_with_other_secrets_or_in_a_newer_format_is_refused() {
+fn a_second_server_on_a_sqlite_folder_is_refused() {
+    let (_ledger, folder) = fresh_sqlite();
+    assert!(matches!(open_sqlite(&folder), Err(OpenError::InUse(_))));
+}
+
+#[test]
+fn other_secrets_or_a_newer_format_are_refused() {
     let ((ledger, folder), (_other, other_folder)) = (fresh(), fresh());
-    assert!(matches!(open(&folder), Err(OpenError::InUse(_))));
     drop(ledger);
 
     let secrets = folder.path().join("secrets.json");
@@ -242,14 +266,11 @@ fn a_folder_in_use_with_other_secrets_or_in_a_newer_format_is_refused() {
     assert!(matches!(open(&folder), Err(OpenError::WrongSecrets(_))) && !secrets.exists());
     std::fs::copy(other_folder.path().join("secrets.json"), &secrets).unwrap();
     assert!(matches!(open(&folder), Err(OpenError::WrongSecrets(_))));
-    std::fs::write(&secrets, own.replace("\"format\": 1", "\"format\": 2")).unwrap();
-    assert!(matches!(open(&folder), Err(OpenError::Newer(_, 2))));
+    std::fs::write(&secrets, own.replace("\"format\": 1", "\"format\": 3")).unwrap();
+    assert!(matches!(open(&folder), Err(OpenError::Newer(_, 3))));
 
     std::fs::write(&secrets, own).unwrap();
-    rusqlite::Connection::open(folder.path().join("ledger.sqlite"))
-        .unwrap()
-        .pragma_update(None, "user_version", 99)
-        .unwrap();
+    alter(&folder, "PRAGMA user_version = 99", "UPDATE wardkey_format SET version = 99");
     assert!(matches!(open(&folder), Err(OpenError::Newer(_, 99))));
 }
 
@@ -257,8 +278,52 @@ fn a_folder_in_use_with_other_secrets_or_in_a_newer_format_is_refused() {
 fn a_lost_database_is_not_silently_started_afresh() {
     let (ledger, folder) = fresh();
     drop(ledger);
-    std::fs::remove_file(folder.path().join("ledger.sqlite")).unwrap();
+    match database::url(folder.path()) {
+        Some(url) => drop(database::psql(&url, "DROP TABLE wardkey_format")),
+        None => std::fs::remove_file(folder.path().join("ledger.sqlite")).unwrap(),
+    }
     for _ in 0..2 {
         assert!(matches!(open(&folder), Err(OpenError::LostDatabase(_))));
     }
+}
+
+#[tokio::test]
+async fn any_text_can_be_a_key_and_large_events_come_in_pages() {
+    let (ledger, _folder) = fresh();
+    let keys = ["k/\0", "k/A", "k/a", "k/é", "k/\u{1F600}"];
+    let fill = move |tx: &mut Transaction<'_>| {
+        for key in keys {
+            tx.put_indexed(key.into(), &key, Index { status: "open".into(), owner: "\0".into(), due: None })?;
+            let readable = Json::from("x".repeat(3 << 20));
+            tx.append(Draft {
+                subject: key.into(),
+                event_type: "test".into(),
+                actor: Actor::server(),
+                readable,
+                private: None,
+            })?;
+        }
+        Ok(())
+    };
+    write(&ledger, fill).await.unwrap();
+    read(&ledger, move |view| {
+        assert_eq!(view.under::<String>("k/", 9)?, keys);
+        assert_eq!(view.under_after::<String>("k/", "k/A", 1)?, ["k/a"]);
+        assert_eq!(view.list(&["open"], Some("\0"), "k/a", 9)?, ["k/A", "k/\0"]);
+        assert_eq!(Vec::from_iter(view.events(2..99)?.iter().map(|event| event.seq)), [2, 3]);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn no_write_goes_on_unnoticed_after_a_committed_event_is_lost() {
+    let (ledger, folder) = fresh();
+    write(&ledger, |tx| append(tx, "x")).await.unwrap();
+    let lose = "DELETE FROM heads; DELETE FROM events; DELETE FROM payloads";
+    alter(&folder, lose, &lose.replace("FROM ", "FROM wardkey_"));
+    assert!(matches!(write(&ledger, |tx| append(tx, "y")).await, Err(LedgerError::Uncertain)));
+
+    ledger.on_rollback(|tx, had| tx.put("lost".into(), &had));
+    assert_eq!(write(&ledger, |tx| tx.get::<u64>("lost")).await.unwrap(), Some(1));
 }

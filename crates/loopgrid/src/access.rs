@@ -38,7 +38,7 @@ pub(crate) enum Access {
     /// Somebody on this machine, in open mode.
     Open,
     /// The holder of one of the door's keys.
-    Key { workspace: Workspace, id: String, scopes: Vec<Scope> },
+    Key { workspace: Workspace, id: String, name: String, scopes: Vec<Scope> },
     /// The holder of one of the gate's keys, or a person in the console.
     Caller(Caller),
 }
@@ -46,9 +46,9 @@ pub(crate) enum Access {
 impl Door {
     pub(crate) async fn authenticate(&self, secret: &str) -> Result<Access> {
         if secret.starts_with(keys::PREFIX) {
-            let (workspace, Key { id, scopes, .. }) =
+            let (workspace, Key { id, name, scopes, .. }) =
                 keys::find(&self.ledger, secret).await?.ok_or_else(unknown_key)?;
-            return Ok(Access::Key { workspace, id, scopes });
+            return Ok(Access::Key { workspace, id, name, scopes });
         }
         let confirmed = async {
             let caller = self.gate.authenticate(secret).await?;
@@ -136,11 +136,16 @@ impl Access {
         self.key_id().unwrap_or("local-demo")
     }
 
-    fn key_id(&self) -> Option<&str> {
+    /// The id and the name of its key.
+    pub(crate) fn key(&self) -> Option<(&str, &str)> {
         match self {
             Self::Open => None,
-            Self::Key { id, .. } => Some(id),
-            Self::Caller(caller) => Some(&caller.key().id),
+            Self::Key { id, name, .. } => Some((id, name)),
+            Self::Caller(caller) => Some((&caller.key().id, &caller.key().name)),
         }
+    }
+
+    fn key_id(&self) -> Option<&str> {
+        self.key().map(|(id, _)| id)
     }
 }

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use wardkey_gate::has_admin;
-use wardkey_ledger::{Snapshot, Tagger, Transaction, Workspace};
+use wardkey_ledger::{Forecast, Snapshot, Tagger, Transaction, Workspace};
 
 use crate::access::{Access, Scope};
 use crate::admin::tally::Tally;
@@ -108,6 +108,6 @@ impl Desk<'_> {
         let job = move |tx: &mut Transaction<'_>| {
             if tx.size() > 0 { Tally::update(tx, change).map(drop) } else { Ok(()) }
         };
-        let _ = self.door.ledger.queue(&self.workspace, job);
+        let _ = self.door.ledger.queue(&self.workspace, Forecast::default(), job);
     }
 }

@@ -6,6 +6,7 @@ use wardkey_gate::{Gate, GateError};
 use wardkey_ledger::{Ledger, Workspace};
 use wardkey_policy::{Finding, Place};
 use wardkey_wire::intake::Intake;
+use wardkey_wire::rate::RateLimiter;
 
 use crate::admin::policies;
 use crate::integrity::Patrols;
@@ -40,18 +41,20 @@ pub struct Door {
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) patrols: Patrols,
     pub(crate) intake: Intake,
+    pub(crate) rates: Arc<RateLimiter>,
     pub(crate) started: Instant,
     settings: RwLock<Settings>,
 }
 
 impl Door {
     /// A door on the ledger that `gate` is over. Keep calling [`Self::patrol`] for as long as it serves.
-    pub fn new(gate: Arc<Gate>, ledger: Arc<Ledger>) -> Self {
+    pub fn new(gate: Arc<Gate>, ledger: Arc<Ledger>, rates: Arc<RateLimiter>) -> Self {
         let (patrols, settings) = Default::default();
         Self {
             gate,
             ledger,
             patrols,
+            rates,
             intake: Intake::new(MAX_BYTES_IN_MEMORY),
             started: Instant::now(),
             settings,

@@ -13,7 +13,7 @@ use wardkey_evidence::event::{EventError, SignedEvent};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, object};
 use wardkey_gate::GateError;
-use wardkey_ledger::{LedgerError, Snapshot, Workspace};
+use wardkey_ledger::{LedgerError, Snapshot, Wanted, Workspace};
 
 use crate::admin::tally::Tally;
 use crate::desk::Desk;
@@ -41,7 +41,7 @@ impl Flaw {
 
     /// Checks an event's hashes, its signature and its link to the event before it.
     pub(crate) fn find(view: &Snapshot<'_>, event: &SignedEvent, previous: Option<Hash>) -> Option<Self> {
-        let reason = match event.check(view.signing_key().public()) {
+        let reason = match event.check(view.signing_key().succession().signer_of(&event.proof)) {
             Err(EventError::NotSigned(_)) => "signature_invalid",
             Err(_) => "content_hash_mismatch",
             Ok(()) if previous != Some(event.proof.previous_chain_hash) => "previous_chain_hash_mismatch",
@@ -60,7 +60,7 @@ impl Flaw {
 pub(crate) fn hash_before(view: &Snapshot<'_>, seq: u64) -> std::result::Result<Option<Hash>, LedgerError> {
     match seq.checked_sub(1) {
         None | Some(0) => Ok(Some(Hash::ZERO)),
-        Some(before) => Ok(view.events(before..seq)?.pop().map(|event| event.proof.chain_hash)),
+        Some(before) => view.chain_hash_at(before),
     }
 }
 
@@ -132,6 +132,7 @@ impl Door {
         let end = last.min(done + EVENTS_PER_STEP);
         let found = self.ledger.read(workspace, move |view| {
             let (mut previous, mut found) = (hash_before(view, done + 1)?, Vec::new());
+            view.prefetch(|| Wanted { entries: (done + 1..=end).collect(), ..Wanted::default() })?;
             for seq in done + 1..=end {
                 let event = view.events(seq..seq + 1)?.pop();
                 found.extend(match &event {

@@ -16,7 +16,7 @@ mod integrity;
 mod names;
 mod people;
 
-pub use decisions::{Listing, Summary};
+pub use decisions::{Listing, Summary, reseal};
 pub use door::{Door, Settings};
 pub use error::Error;
 pub use http::router;

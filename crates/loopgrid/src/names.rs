@@ -11,6 +11,7 @@ pub(crate) const TALLY: &str = "loopgrid/tally";
 pub(crate) const CHECKPOINT: &str = "loopgrid/checkpoint";
 pub(crate) const DECISIONS: &str = "loopgrid/decision/";
 pub(crate) const EXPIRIES: &str = "loopgrid/expiry/";
+pub(crate) const BASES: &str = "loopgrid/basis/";
 pub(crate) const POLICIES: &str = "loopgrid/policy/";
 pub(crate) const JOURNAL: &str = "loopgrid/journal/";
 
@@ -34,7 +35,7 @@ pub(crate) fn slot(id: &DecisionId, number: u32) -> String {
 
 /// What strict mode judges a decision by, until it has its verdict.
 pub(crate) fn basis(id: &DecisionId) -> String {
-    format!("loopgrid/basis/{id}")
+    format!("{BASES}{id}")
 }
 
 /// The event that an idempotency key stands for.

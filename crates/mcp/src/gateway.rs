@@ -168,6 +168,11 @@ impl Gateway {
         Ok(approved)
     }
 
+    /// Returns once no call is running, which may be after its client has left. No request is served meanwhile.
+    pub async fn drained(&self) {
+        let _ = self.room.acquire_many(ROOM_BYTES as u32).await;
+    }
+
     pub(crate) fn running(&self) -> Arc<Running> {
         Arc::clone(&lock(&self.running))
     }

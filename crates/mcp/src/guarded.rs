@@ -127,7 +127,10 @@ impl Gateway {
         mut summary: Summary,
         deadline: Instant,
     ) -> Result<Summary, GateError> {
-        while matches!(summary.action.state(), State::Pending | State::Claimed) && Instant::now() < deadline {
+        while matches!(summary.action.state(), State::Pending | State::Claimed)
+            && Instant::now() < deadline
+            && !self.gate.is_stopping()
+        {
             summary = self.gate.action(&visit.caller, &summary.id, deadline - Instant::now()).await?;
         }
         Ok(summary)

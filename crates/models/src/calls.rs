@@ -155,7 +155,9 @@ impl Desk {
     }
 
     async fn wait(&self, held: &Summary, deadline: Instant) -> Result<()> {
-        while let Some(left) = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())
+        while let Some(left) = deadline
+            .checked_duration_since(Instant::now())
+            .filter(|left| !left.is_zero() && !self.gateway.gate.is_stopping())
         {
             if self.gateway.gate.action(&self.caller, &held.id, left).await?.action.state() != State::Pending
             {

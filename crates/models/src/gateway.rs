@@ -34,9 +34,9 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Keep polling [`Self::deliver`] for as long as it serves.
-    pub fn new(gate: Arc<Gate>, setup: Setup, public_url: String) -> Self {
-        let (setup, room) = (RwLock::new(ready(setup)), Arc::new(Semaphore::new(ROOM_BYTES)));
+    /// One with no upstream until it is configured. Keep polling [`Self::deliver`] for as long as it serves.
+    pub fn new(gate: Arc<Gate>, public_url: String) -> Self {
+        let (setup, room) = (RwLock::default(), Arc::new(Semaphore::new(ROOM_BYTES)));
         Self { gate, public_url, has_mail: Notify::new(), setup, room }
     }
 

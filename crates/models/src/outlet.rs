@@ -14,6 +14,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use crate::Failure;
 
@@ -72,7 +73,7 @@ pub(crate) async fn stream<F: Future<Output = ()> + Send + 'static>(
     work: impl FnOnce(Outlet) -> F,
 ) -> Response {
     let (sender, messages) = mpsc::channel(QUEUED_WRITES);
-    let mut inlet = Inlet { messages, task: tokio::spawn(work(Outlet(sender))) };
+    let mut inlet = Inlet { messages, task: tokio::spawn(work(Outlet(sender)).in_current_span()) };
     let mut headers = None;
     let first = loop {
         match timeout(KEEP_ALIVE, inlet.messages.recv()).await {

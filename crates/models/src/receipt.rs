@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
+use tracing::{Instrument, Span};
 use wardkey_evidence::Hash;
 use wardkey_gate::{Charge, GateError, ModelCall, Pending, Reservation};
 use wardkey_policy::budget::{Estimate, Limit, Spend};
@@ -53,6 +54,8 @@ pub(crate) struct Receipt<'a> {
     usage: Option<Usage>,
     pub(crate) call_ids: Vec<String>,
     pub(crate) ending: Ending,
+    /// Lasts until the reply has ended.
+    span: Span,
 }
 
 impl<'a> Receipt<'a> {
@@ -82,6 +85,12 @@ impl<'a> Receipt<'a> {
             usage: None,
             call_ids: Vec::new(),
             ending: Ending::Cancelled,
+            span: tracing::info_span!(
+                "model",
+                otel.kind = "client",
+                gen_ai.provider.name = upstream.name,
+                gen_ai.request.model = model
+            ),
         }
     }
 
@@ -118,7 +127,7 @@ impl<'a> Receipt<'a> {
         self.request_hash = Some(Hash::of(&body));
         let request = self.upstream.request(protocol, headers, body)?;
         self.progress = Progress::Begun;
-        let sent = request.send().await;
+        let sent = request.send().instrument(self.span.clone()).await;
         if sent.as_ref().map_or_else(reqwest::Error::is_connect, |response| !response.status().is_success()) {
             self.progress = Progress::None;
         }

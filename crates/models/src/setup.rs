@@ -74,6 +74,7 @@ impl Default for Options {
 }
 
 /// A config that is ready to serve.
+#[derive(Default)]
 pub struct Setup {
     pub(crate) options: Options,
     pub(crate) pipelines: Pipelines,

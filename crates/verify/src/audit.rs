@@ -3,20 +3,23 @@
 use std::error::Error;
 use std::io::{BufRead, Read};
 
-use wardkey_evidence::checkpoint::Checkpoint;
+use wardkey_evidence::checkpoint::{Checkpoint, CheckpointError, Note};
 use wardkey_evidence::export::{self, Entry, Header};
 use wardkey_evidence::merkle::Frontier;
-use wardkey_evidence::{Hash, PublicKey, Timestamp, json};
+use wardkey_evidence::{Hash, PublicKey, Succession, Timestamp, json};
 
 use crate::workspace::{Tally, Workspace};
-use crate::{Pins, Report};
+use crate::{Pins, Report, signers};
 
 type Failure = Box<dyn Error>;
+
+const REMEDY: &str =
+    "Calls that it has forgotten could run again: halt it, and see \"After a rollback\" in docs/recovery.md";
 
 /// Judges an export against a checkpoint that was kept earlier, calling `progress` with the number
 /// of events done and their total.
 ///
-/// Without `key`, the export's own is used. That is sound because it must also have signed `kept`.
+/// Without `key`, the export's own is used. That is sound because it, or one that handed over to it, must have signed `kept`.
 pub fn audit(
     export: impl BufRead,
     kept: &str,
@@ -43,9 +46,16 @@ fn run(
         )
         .into());
     }
-    let key = key.cloned().map_or_else(|| PublicKey::from_pem(&header.public_key), Ok)?;
-    let kept = Checkpoint::open(kept, &key).map_err(|error| format!("the kept checkpoint: {error}"))?;
-    let current = Checkpoint::open(&header.checkpoint, &key)
+    let keys = Succession::new(header.succession, PublicKey::from_pem(&header.public_key)?)?;
+    if let Some(pinned) = key.filter(|pinned| keys.keys().all(|own| own != *pinned)) {
+        return Err(format!(
+            "the ledger's checkpoint: {}",
+            CheckpointError::NotSigned(pinned.id().to_owned())
+        )
+        .into());
+    }
+    let kept = open_kept(kept, &keys).map_err(|error| format!("the kept checkpoint: {error}"))?;
+    let current = Checkpoint::open(&header.checkpoint, keys.last())
         .map_err(|error| format!("the ledger's checkpoint: {error}"))?;
     if kept.origin != current.origin {
         return Err(format!(
@@ -57,19 +67,26 @@ fn run(
     if kept.size > current.size {
         let (then, now) = (kept.size, current.size);
         return Err(format!(
-            "the ledger had {then} events and this has {now}: its tail was cut, or this is an older copy"
+            "the ledger had {then} events and this has {now}: its tail was cut, or this is an older copy. {REMEDY}"
         )
         .into());
     }
 
-    let mut chain = Chain { tree: Frontier::default(), hash: Hash::ZERO, time: Timestamp::from_micros(0) };
+    let mut chain =
+        Chain { tree: Frontier::default(), hash: Hash::ZERO, time: Timestamp::from_micros(0), signer: None };
     let mut workspace = Workspace::new(pins);
     while let Some(line) = lines.next()? {
         let seq = chain.tree.size() + 1;
         let Entry { event, payload } =
             Entry::from_line(&line).map_err(|error| format!("event {seq} is malformed: {error}"))?;
-        let event = event.verify(&key, payload).map_err(|error| format!("event {seq}: {error}"))?;
+        let event = event
+            .verify(keys.signer_of(&event.proof), payload)
+            .map_err(|error| format!("event {seq}: {error}"))?;
         let (body, proof) = (event.body(), event.proof());
+        let signer = keys.position(&proof.key_id);
+        if signer < std::mem::replace(&mut chain.signer, signer) {
+            return Err(format!("event {seq} is signed by a key that had handed over").into());
+        }
         if event.seq() != seq || proof.previous_chain_hash != chain.hash {
             return Err(
                 format!("the chain is broken at event {seq}: an event was removed, added or moved").into()
@@ -85,7 +102,7 @@ fn run(
         chain.tree.push(&chain.hash);
         if seq == kept.size && chain.tree.root() != kept.root {
             return Err(format!(
-                "the first {seq} events are not those of the kept checkpoint: the past was rewritten"
+                "the first {seq} events are not those of the kept checkpoint: the past was rewritten, or this is an older copy that has grown since. {REMEDY}"
             )
             .into());
         }
@@ -102,20 +119,32 @@ fn run(
     if let Some(action) = workspace.unjudged() {
         return Err(format!("the action {action} has no verdict").into());
     }
-    let mut report = report(&key, &kept, &current, workspace.tally());
+    let mut report = report(keys.last(), &kept, &current, workspace.tally());
+    report.proved.extend(signers::handovers(&keys));
+    report.checkpoint = Some(header.checkpoint);
     report.proved.extend(workspace.reviewers.proved());
     report.asserted.extend(workspace.reviewers.asserted());
     Ok(report)
+}
+
+fn open_kept(note: &str, keys: &Succession) -> Result<Checkpoint, CheckpointError> {
+    let note: Note = note.parse()?;
+    let is_signed = keys.keys().any(|key| note.is_signed_by(key));
+    is_signed
+        .then_some(note.checkpoint)
+        .ok_or_else(|| CheckpointError::NotSigned(keys.last().id().to_owned()))
 }
 
 struct Chain {
     tree: Frontier,
     hash: Hash,
     time: Timestamp,
+    /// The place of the last event's key among the ledger's.
+    signer: Option<usize>,
 }
 
 fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
-    let Tally { actions, decisions, claims, unenforced, verdicts, replayed, withheld } = tally;
+    let Tally { actions, decisions, claims, unenforced, verdicts, replayed, withheld, rollbacks } = tally;
     let mut unchecked = Vec::new();
     for (count, why) in [
         (withheld, "the export does not disclose the call or the policy"),
@@ -128,6 +157,11 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
     if unenforced > 0 {
         unchecked.push(format!(
             "{unenforced} of the claims came in observe mode, where only a halt stops a call."
+        ));
+    }
+    if rollbacks > 0 {
+        unchecked.push(format!(
+            "What was lost in {rollbacks} rollbacks or restores that the ledger records. A call from then may have run again."
         ));
     }
     if kept.size < current.size {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek};
 
-use wardkey_evidence::bundle::{Bundle, VerifiedBundle};
+use wardkey_evidence::bundle::{Archive, Bundle, BundleError, VerifiedBundle};
 use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 use wardkey_evidence::{Hash, PublicKey};
 use wardkey_policy::action::{Action, Exhibit, Violation};
@@ -13,11 +13,18 @@ use crate::fault::Fault;
 use crate::policies::Policies;
 use crate::reviewers::Reviewers;
 use crate::trail::Trail;
-use crate::{Pins, Report, story};
+use crate::{Pins, Report, signers, story};
 
-/// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP is not used.
+/// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP counts only if that one
+/// has handed over to it.
 pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) -> Report {
-    Bundle::from_zip(zip, key).map_or_else(Report::invalid, |bundle| check_bundle(&bundle, key, pins))
+    let check = || {
+        let mut archive = Archive::open(zip)?;
+        let keys = archive.succession()?;
+        signers::confirm(&keys, key)?;
+        Ok::<_, BundleError>(check_bundle(&Bundle::from_archive(archive, keys.last())?, keys.last(), pins))
+    };
+    check().unwrap_or_else(Report::invalid)
 }
 
 /// Judges a bundle against a key that the auditor trusts, and perhaps the reviewers' passkeys.
@@ -29,7 +36,8 @@ pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Re
         }
         Err(error) => Report::invalid(error),
     };
-    Report { action: Some(bundle.action.clone()), ..report }
+    let checkpoint = report.valid.then(|| bundle.checkpoint.clone());
+    Report { action: Some(bundle.action.clone()), checkpoint, ..report }
 }
 
 /// What has been learned from a bundle so far.

@@ -7,10 +7,10 @@ use std::process::ExitCode;
 
 use wardkey_evidence::PublicKey;
 use wardkey_evidence::bundle::{Archive, Bundle, BundleError, DecisionBundle};
-use wardkey_evidence::checkpoint::MAX_NOTE_BYTES;
+use wardkey_evidence::checkpoint::{MAX_NOTE_BYTES, NoteKey};
 
 use crate::loopgrid::check_timestamp;
-use crate::{Pins, Report, check_bundle, check_decision};
+use crate::{Pins, Quorum, Report, check_bundle, check_decision, signers};
 
 /// Enough for as many keys as a workspace can have.
 const MAX_PINS_BYTES: u64 = 4 << 20;
@@ -21,7 +21,7 @@ const MAX_PINS_BYTES: u64 = 4 << 20;
 pub struct Verify {
     /// The bundle, a ZIP file
     bundle: PathBuf,
-    /// The ledger's public key, from a source that you trust
+    /// The ledger's public key or an earlier one, from a source that you trust
     #[arg(long, visible_alias = "trusted-public-key", value_name = "PEM")]
     key: Option<PathBuf>,
     /// The id that the key must have, as `ed25519:` and 16 hex digits. The whole key is the stronger pin
@@ -31,66 +31,80 @@ pub struct Verify {
     #[arg(long, value_name = "PEM")]
     tsa_ca_file: Option<PathBuf>,
     #[command(flatten)]
-    reviewers: Reviewers,
+    demands: Demands,
 }
 
-/// The option by which an auditor pins the reviewers' passkeys.
+/// The options by which an auditor asks for more than the server's word.
 #[derive(Debug, clap::Args)]
-pub struct Reviewers {
+pub struct Demands {
     /// Accept only approvals that these passkeys signed: lines of `FINGERPRINT NAME`, from the reviewers themselves
     #[arg(long, value_name = "FILE")]
     reviewers: Option<PathBuf>,
+    /// Accept only a checkpoint that these witnesses cosigned: a verifier key on each line
+    #[arg(long, value_name = "FILE")]
+    witnesses: Option<PathBuf>,
+    /// How many of those witnesses must have [default: all]
+    #[arg(long, value_name = "N", requires = "witnesses")]
+    cosignatures: Option<usize>,
 }
 
-impl Reviewers {
-    /// Reads the file, if one is named.
-    pub fn pins(&self) -> Result<Option<Pins>, String> {
-        let read = |path: &Path| {
-            let text = io::read_to_string(open(path)?.take(MAX_PINS_BYTES))
-                .map_err(|error| format!("it is not UTF-8 text: {error}"));
-            text.and_then(|text| text.parse()).map_err(|fault| format!("{}: {fault}", path.display()))
-        };
-        self.reviewers.as_deref().map(read).transpose()
+impl Demands {
+    /// Reads the files that are named, and holds what `check` reports to them.
+    pub fn apply(&self, check: impl FnOnce(Option<&Pins>) -> Report) -> Result<Report, String> {
+        let pins = read_list(self.reviewers.as_deref(), str::parse)?;
+        let quorum = read_list(self.witnesses.as_deref(), |text| {
+            Quorum::new(NoteKey::read_all(text)?, self.cosignatures)
+        })?;
+        Ok(quorum.iter().fold(check(pins.as_ref()), |report, quorum| quorum.demand(report)))
     }
+}
+
+fn read_list<T>(
+    path: Option<&Path>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let Some(path) = path else { return Ok(None) };
+    let text = io::read_to_string(open(path)?.take(MAX_PINS_BYTES))
+        .map_err(|error| format!("it is not UTF-8 text: {error}"));
+    text.and_then(|text| parse(&text)).map(Some).map_err(|fault| format!("{}: {fault}", path.display()))
 }
 
 impl Verify {
     /// Checks the bundle.
     pub fn run(&self) -> Report {
-        let inputs = || {
-            Ok::<_, String>((
-                self.key.as_deref().map(read_key).transpose()?,
-                open(&self.bundle)?,
-                self.reviewers.pins()?,
-            ))
+        let run = || {
+            let (key, zip) = (self.key.as_deref().map(read_key).transpose()?, open(&self.bundle)?);
+            self.demands.apply(|pins| self.check(zip, key.as_ref(), pins).unwrap_or_else(Report::invalid))
         };
-        inputs().map_or_else(Report::unreadable, |(key, zip, pins)| {
-            self.check(zip, key, pins.as_ref()).unwrap_or_else(Report::invalid)
-        })
+        run().unwrap_or_else(Report::unreadable)
     }
 
     fn check(
         &self,
         zip: BufReader<File>,
-        key: Option<PublicKey>,
+        pinned: Option<&PublicKey>,
         pins: Option<&Pins>,
     ) -> Result<Report, BundleError> {
-        let (mut archive, is_pinned) = (Archive::open(zip)?, key.is_some() || self.expected_key_id.is_some());
+        let (mut archive, is_pinned) =
+            (Archive::open(zip)?, pinned.is_some() || self.expected_key_id.is_some());
         if archive.is_of_action() && !is_pinned {
             return Ok(Report::unreadable(
                 "give the ledger's public key with --key; `wardkey public-key` prints it",
             ));
         }
-        let key = key.map_or_else(|| archive.own_key(), Ok)?;
-        if let Some(expected) = self.expected_key_id.as_ref().filter(|expected| *expected != key.id()) {
+        let keys = archive.succession()?;
+        pinned.map_or(Ok(()), |pinned| signers::confirm(&keys, pinned))?;
+        if let Some(expected) = self.expected_key_id.as_ref().filter(|id| keys.position(id).is_none()) {
             return Err(BundleError::NotSigned(expected.clone()));
         }
-        if archive.is_of_action() {
-            return Ok(check_bundle(&Bundle::from_archive(archive, &key)?, &key, pins));
-        }
-        let bundle = DecisionBundle::from_archive(archive, &key)?;
-        let mut report =
-            check_timestamp(check_decision(&bundle, &key, pins), &bundle, self.tsa_ca_file.as_deref());
+        let key = keys.last();
+        let mut report = if archive.is_of_action() {
+            check_bundle(&Bundle::from_archive(archive, key)?, key, pins)
+        } else {
+            let bundle = DecisionBundle::from_archive(archive, key)?;
+            check_timestamp(check_decision(&bundle, key, pins), &bundle, self.tsa_ca_file.as_deref())
+        };
+        report.proved.extend(signers::handovers(&keys).filter(|_| report.valid));
         if report.valid && !is_pinned {
             let gap = "Who signed it: anybody can make a bundle under a key of their own. Give the server's with --key.";
             report.unchecked.insert(0, gap.to_owned());

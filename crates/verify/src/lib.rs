@@ -15,6 +15,7 @@ mod policies;
 mod report;
 mod reviewers;
 mod sessions;
+mod signers;
 mod story;
 mod trail;
 mod workspace;
@@ -25,3 +26,5 @@ pub use html::report_page;
 pub use loopgrid::check_decision;
 pub use report::Report;
 pub use reviewers::Pins;
+
+use signers::Quorum;

@@ -36,6 +36,9 @@ pub struct Report {
     pub unchecked: Vec<String>,
     /// Why it is invalid.
     pub failures: Vec<String>,
+    /// The signed checkpoint that valid evidence rests on.
+    #[serde(skip)]
+    pub checkpoint: Option<String>,
     /// True if the evidence could not be reached, so that it is neither valid nor shown to be false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreadable: bool,

@@ -53,6 +53,7 @@ pub(crate) struct Tally {
     pub(crate) replayed: u64,
     /// The verdicts that could not be replayed, although their call was not erased.
     pub(crate) withheld: u64,
+    pub(crate) rollbacks: u64,
 }
 
 impl<'a> Workspace<'a> {
@@ -134,7 +135,9 @@ impl<'a> Workspace<'a> {
                 }
             }
             Notice::LabelsCleared { of } => self.sessions.clear(&of),
+            Notice::RollbackDetected { .. } => self.tally.rollbacks += 1,
             Notice::WorkspaceCreated { .. }
+            | Notice::KeyRotated { .. }
             | Notice::ModelCompleted(_)
             | Notice::PipelineRan(_)
             | Notice::DefinitionPinned(_)

@@ -2,6 +2,7 @@
 
 pub mod http;
 pub mod intake;
+pub mod rate;
 pub mod sse;
 
 mod object;

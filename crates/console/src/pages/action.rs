@@ -148,5 +148,6 @@ pub(super) async fn download(
     Query(disclosure): Query<Disclosure>,
 ) -> Result<impl IntoResponse> {
     let id: ActionId = id.parse()?;
+    person.gate().catch_up(&person.caller).await;
     Ok(attachment(&id, person.gate().bundle(&person.caller, id.clone(), disclosure.options(false)).await?))
 }

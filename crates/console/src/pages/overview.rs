@@ -11,7 +11,7 @@ use wardkey_policy::Permission;
 use crate::fault::Result;
 use crate::layout::{Page, Section};
 use crate::parts::chart::{Series, bars};
-use crate::parts::{alert, dollars, duration, number, text, time};
+use crate::parts::{alert, dollars, duration, number, prose, text, time};
 use crate::person::Person;
 
 const SPANS: [(Span, &str, &str); 3] = [
@@ -76,7 +76,8 @@ fn switches(person: &Person, halts: &[Halt]) -> Markup {
     html! { section #halts.card.padded {
         h2 { "Halt " @if halts.is_empty() { span.badge.plain { "off" } } @else { span.badge.bad { "halted" } } }
         p.faint { "During a halt every call is denied. A reviewer can start one, and only an admin can lift it." }
-        @for Halt { agent, by, since } in halts {
+        @for Halt { agent, by, since, is_rollback } in halts {
+            @if *is_rollback { p { (prose(Halt::ROLLBACK_REMEDY)) } }
             form.row data-post="/halts" {
                 input type="hidden" name="agent" value=[agent];
                 p { strong { (text(agent.as_deref().unwrap_or("Every agent"))) } span.faint.line { "by " (text(by)) " · " (time(*since)) } }

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 use wardkey_evidence::Json;
-use wardkey_evidence::json::Object;
 use wardkey_evidence::event::{PrivacyMode, Voucher};
+use wardkey_evidence::json::Object;
 use wardkey_loopgrid::Summary;
 use wardkey_policy::Permission;
 use wardkey_policy::loopgrid::{Kind, Review, Stage, Verdict};

@@ -77,7 +77,7 @@ impl Bundle {
             "last_chain_hash": self.last,
             "signer": { "key_id": key.public().id(), "algorithm": "Ed25519" },
         });
-        let mut files = files::common(&self.events, &self.witnesses, report, key.public())?;
+        let mut files = files::common(&self.events, &self.witnesses, report, key)?;
         files.extend([
             file(MANIFEST, format!("{manifest:#}\n")),
             file(CHECKPOINT, self.checkpoint.as_str()),

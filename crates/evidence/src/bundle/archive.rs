@@ -10,7 +10,7 @@ use zip::{ZipArchive, ZipWriter};
 
 use super::{BundleError, files};
 use crate::json;
-use crate::{Hash, Json, PublicKey, Signature, SigningKey};
+use crate::{Hash, Json, PublicKey, Signature, SigningKey, Succession};
 
 /// The most that a bundle may unpack to.
 pub const MAX_BUNDLE_BYTES: u64 = 256 << 20;
@@ -104,6 +104,20 @@ impl<R: Read + Seek> Archive<R> {
     pub fn own_key(&mut self) -> Result<PublicKey, BundleError> {
         let pem = self.unpack(files::PUBLIC_KEY, MAX_UNSIGNED_BYTES)?;
         PublicKey::from_pem(&String::from_utf8_lossy(&pem)).map_err(|_| BundleError::UnusableKey)
+    }
+
+    /// The hand-overs that lead to that key.
+    pub fn succession(&mut self) -> Result<Succession, BundleError> {
+        let key = self.own_key()?;
+        if !self.has(files::SUCCESSION) {
+            return Ok(key.into());
+        }
+        let text = self.unpack(files::SUCCESSION, MAX_UNSIGNED_BYTES)?;
+        let handovers = json::decode(&String::from_utf8_lossy(&text));
+        Ok(Succession::new(
+            handovers.map_err(|error| BundleError::MalformedFile(files::SUCCESSION, error))?,
+            key,
+        )?)
     }
 
     pub(super) fn has(&self, name: &str) -> bool {

@@ -99,7 +99,7 @@ impl DecisionBundle {
     pub fn to_zip(&self, report: &str, key: &SigningKey) -> Result<Vec<u8>, BundleError> {
         let Documents { decision, lifecycle, policy, signer, verification, .. } = &self.documents;
         let witnesses = self.witnesses.as_deref().unwrap_or_default();
-        let mut files = files::common(&self.events, witnesses, report, key.public())?;
+        let mut files = files::common(&self.events, witnesses, report, key)?;
         files.retain(|name, bytes| name != DISCLOSURES || !bytes.is_empty());
         let documents = [
             (MANIFEST, &self.manifest()),

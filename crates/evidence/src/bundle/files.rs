@@ -9,11 +9,12 @@ use super::{BundleError, Witness};
 use crate::event::{Payload, SignedEvent};
 use crate::export::Entry;
 use crate::json::{self, JsonError, encoded_line};
-use crate::{Json, PublicKey};
+use crate::{Json, SigningKey};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const CHECKPOINT: &str = "checkpoint.txt";
 pub(super) const PUBLIC_KEY: &str = "public-key.pem";
+pub(super) const SUCCESSION: &str = "succession.json";
 pub(super) const REPORT: &str = "report.html";
 pub(super) const EVENTS: &str = "events.jsonl";
 pub(super) const DISCLOSURES: &str = "disclosures.jsonl";
@@ -26,18 +27,23 @@ pub(super) fn common(
     events: &[Entry],
     witnesses: &[Witness],
     report: &str,
-    key: &PublicKey,
+    key: &SigningKey,
 ) -> Result<Files, BundleError> {
     let disclosed = events.iter().filter_map(|entry| Some((&entry.event, entry.payload.as_ref()?)));
-    Ok(Files::from([
-        file(PUBLIC_KEY, key.to_pem()),
+    let mut files = Files::from([
+        file(PUBLIC_KEY, key.public().to_pem()),
         file(REPORT, report),
         lines(EVENTS, events, |entry| Ok(json::line(&entry.event.to_json()?)))?,
         lines(DISCLOSURES, disclosed, disclosure_line)?,
         lines(WITNESSES, witnesses, |Witness { seq, proof }| {
             encoded_line(json!({ "seq": seq, "opaque": true, "proof": proof }))
         })?,
-    ]))
+    ]);
+    let handovers = key.succession().handovers();
+    if !handovers.is_empty() {
+        files.extend([lines(SUCCESSION, [handovers], encoded_line)?]);
+    }
+    Ok(files)
 }
 
 /// The events, each with its disclosure.

@@ -7,11 +7,11 @@ mod files;
 
 use serde::{Deserialize, Serialize};
 
-use crate::PublicKey;
 use crate::checkpoint::CheckpointError;
 use crate::event::{EventError, Proof};
 use crate::export::Entry;
 use crate::json::JsonError;
+use crate::{PublicKey, SuccessionError};
 
 pub use action::{Bundle, VerifiedBundle};
 pub use archive::{Archive, MAX_BUNDLE_BYTES};
@@ -50,7 +50,9 @@ pub enum BundleError {
     ChangedFile(String),
     #[error("the file {0} is malformed: {1}")]
     MalformedFile(&'static str, JsonError),
-    #[error("the bundle is not signed by the key {0}: it was changed, or comes from another ledger")]
+    #[error(
+        "the bundle is not signed by the key {0}: it was changed, comes from another ledger, or is older than that key"
+    )]
     NotSigned(String),
     #[error(
         "the bundle is not in format {}; check it with the tool that made it, or a newer Wardkey",
@@ -58,7 +60,7 @@ pub enum BundleError {
     )]
     UnknownFormat,
     #[error(
-        "the bundle's key is not an Ed25519 key in PEM form; check one that AWS KMS signed with loopgrid-verify"
+        "the bundle's public-key.pem is not an Ed25519 key: it was changed, or AWS KMS signed it, which only loopgrid-verify checks"
     )]
     UnusableKey,
     #[error("a disclosed payload is not the one that was signed")]
@@ -67,6 +69,8 @@ pub enum BundleError {
     Contradiction(&'static str),
     #[error(transparent)]
     Checkpoint(#[from] CheckpointError),
+    #[error(transparent)]
+    Succession(#[from] SuccessionError),
     #[error("event {0}: {1}")]
     Event(u64, EventError),
     #[error("event {0} is not in the signed checkpoint")]

@@ -1,7 +1,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use signed_note::{Note, StandardVerifier, VerifierList};
-use wardkey_evidence::checkpoint::{Checkpoint, CheckpointError};
-use wardkey_evidence::{Hash, PublicKey, SigningKey};
+use wardkey_evidence::checkpoint::{self, Checkpoint, CheckpointError, NoteKey};
+use wardkey_evidence::{Handover, Hash, PublicKey, SigningKey, Succession, Timestamp};
 
 const ORIGIN: &str = "wardkey/0123456789abcdef/default";
 
@@ -16,12 +16,7 @@ fn signed() -> (Checkpoint, String, SigningKey) {
 #[test]
 fn another_implementation_accepts_a_checkpoint() {
     let (checkpoint, note, key) = signed();
-    let typed_key = [&[1], &key.public().as_bytes()[..]].concat();
-    let verifier = format!(
-        "{ORIGIN}+{:08x}+{}",
-        signed_note::key_id(ORIGIN, &typed_key),
-        BASE64_STANDARD.encode(&typed_key)
-    );
+    let verifier = NoteKey::of_log(ORIGIN.to_owned(), key.public().clone()).to_string();
     let verifiers = VerifierList::new(vec![Box::new(StandardVerifier::new(&verifier).unwrap())]);
 
     let note = Note::from_bytes(note.as_bytes()).unwrap();
@@ -56,4 +51,84 @@ fn a_changed_or_foreign_checkpoint_is_refused() {
     for end in (0..note.trim_end().len()).filter(|end| note.is_char_boundary(*end)) {
         assert!(Checkpoint::open(note.split_at(end).0, key.public()).is_err());
     }
+}
+
+/// Sigsum's library checks a cosignature only within a whole proof, so this makes one for a log of two leaves.
+#[test]
+fn another_implementation_accepts_a_cosignature() {
+    let [log, witness] = [1, 2].map(|seed| SigningKey::from_seed(&[seed; 32]));
+    let [log_hash, witness_hash] = [&log, &witness].map(|key| Hash::of(key.public().as_bytes()));
+    let (message, sibling) = (Hash::of("message"), Hash::of("sibling"));
+    let checksum = Hash::of(message.as_bytes());
+    let signed = [&b"sigsum.org/v1/tree-leaf\0"[..], checksum.as_bytes()].concat();
+    let leaf_signature =
+        ed25519_dalek::Signer::sign(&ed25519_dalek::SigningKey::from_bytes(&[1; 32]), &signed).to_bytes();
+    let leaf = Hash::of_parts(&[&[0], checksum.as_bytes(), &leaf_signature, log_hash.as_bytes()]);
+    let root = Hash::of_parts(&[&[1], leaf.as_bytes(), sibling.as_bytes()]);
+
+    let note = Checkpoint { origin: format!("sigsum.org/v1/tree/{log_hash}"), size: 2, root }.sign(&log);
+    let line = note.parse::<checkpoint::Note>().unwrap().cosign(
+        "w.example",
+        &witness,
+        Timestamp::from_micros(5_000_001),
+    );
+    let [own, theirs] = [&note, &line]
+        .map(|text| BASE64_STANDARD.decode(text.trim_end().rsplit(' ').next().unwrap()).unwrap());
+    let hint = signed_note::key_id("w.example", &[&[4], &witness.public().as_bytes()[..]].concat());
+    assert_eq!(theirs[..12], [&hint.to_be_bytes()[..], &5_u64.to_be_bytes()].concat());
+
+    let [leaf_signature, own, theirs] = [&leaf_signature[..], &own[4..], &theirs[12..]].map(hex::encode);
+    let proof = format!(
+        "version=2\nlog={log_hash}\nleaf={log_hash} {leaf_signature}\n\nsize=2\nroot_hash={root}\nsignature={own}\n\
+         cosignature={witness_hash} 5 {theirs}\n\nleaf_index=0\nnode_hash={sibling}\n"
+    );
+    let [log, witness] = [&log, &witness].map(|key| sigsum::PublicKey::from(*key.public().as_bytes()));
+    let mut policy = sigsum::PolicyBuilder::new();
+    policy
+        .add_log(log.clone(), None)
+        .unwrap()
+        .add_witness("w".into(), witness, None)
+        .unwrap()
+        .set_quorum("w".into())
+        .unwrap();
+    let proof = sigsum::SigsumSignature::from_ascii(&proof).unwrap();
+    sigsum::verify(&(*message.as_bytes()).into(), &proof, &[log], &policy.build()).unwrap();
+}
+
+#[test]
+fn a_cosignature_holds_for_its_checkpoint_and_its_witness_alone() {
+    let ((_, note, _), key) = (signed(), SigningKey::from_seed(&[2; 32]));
+    let witness: NoteKey =
+        NoteKey::of_witness("w.example".to_owned(), key.public().clone()).to_string().parse().unwrap();
+    let line = note.parse::<checkpoint::Note>().unwrap().cosign(
+        "w.example",
+        &key,
+        Timestamp::from_micros(5_000_001),
+    );
+    let find = |note: &str, witness| {
+        format!("{note}{line}").parse::<checkpoint::Note>().unwrap().cosignature(witness)
+    };
+
+    assert_eq!(
+        find(&note, &witness).map(|own| (own.at.as_micros(), own.line)),
+        Some((5_000_000, line.clone()))
+    );
+    assert!(find(&note.replace("\n42\n", "\n41\n"), &witness).is_none());
+    let impostor =
+        NoteKey::of_witness("w.example".to_owned(), SigningKey::from_seed(&[3; 32]).public().clone());
+    assert!(find(&note, &impostor).is_none());
+    assert!(witness.to_string().replace("w.example", "v.example").parse::<NoteKey>().is_err());
+}
+
+#[test]
+fn a_succession_needs_each_keys_own_signature() {
+    let [first, second, third] = [1, 2, 3].map(|seed| SigningKey::from_seed(&[seed; 32]));
+    let hand = |from, to: &SigningKey| Handover::sign(from, to.public().clone(), Timestamp::from_micros(1));
+    let leads = |handovers: &[Handover]| Succession::new(handovers.to_vec(), third.public().clone()).is_ok();
+    assert!(leads(&[hand(&first, &second), hand(&second, &third)]));
+    assert!(!leads(&[hand(&first, &second)]) && !leads(&[hand(&first, &first), hand(&second, &third)]));
+
+    let mut forged = hand(&third, &third);
+    forged.from = first.public().clone();
+    assert!(!leads(&[forged]));
 }

@@ -2,7 +2,9 @@ use std::convert::Infallible;
 
 use tlog_tiles::tlog;
 use wardkey_evidence::Hash;
-use wardkey_evidence::merkle::{Frontier, Node, inclusion_proof, is_included};
+use wardkey_evidence::merkle::{
+    Frontier, Node, consistency_path, hashes, inclusion_path, is_consistent, is_included,
+};
 
 /// The hashes that the `tlog_tiles` crate stores.
 struct Theirs(Vec<tlog::Hash>);
@@ -27,7 +29,30 @@ fn roots_and_proofs_are_those_of_another_implementation() {
 
         for index in 0..size {
             let stored = |Node { end, level }| Ok::<_, Infallible>(nodes[end as usize - 1][level as usize]);
-            let proof = inclusion_proof(index, size, stored).unwrap();
+            let (old, other) = (index + 1, Hash::of("another"));
+            let (proof, then) = (
+                hashes(&consistency_path(old, size), stored).unwrap(),
+                Hash::from(tlog::tree_hash(old, &theirs).unwrap().0),
+            );
+            assert_eq!(
+                proof,
+                Vec::from_iter(
+                    tlog::prove_tree(size, old, &theirs).unwrap().iter().map(|hash| Hash::from(hash.0))
+                )
+            );
+            assert!(is_consistent((old, &then), (size, &root), &proof));
+            assert!(
+                !is_consistent((old, &other), (size, &root), &proof)
+                    && !is_consistent((old, &then), (size, &other), &proof)
+            );
+            assert_eq!(is_consistent((size, &root), (old, &then), &proof), old == size);
+            for changed in 0..proof.len() {
+                let proof =
+                    Vec::from_iter((0..proof.len()).map(|at| if at == changed { other } else { proof[at] }));
+                assert!(!is_consistent((old, &then), (size, &root), &proof));
+            }
+
+            let proof = hashes(&inclusion_path(index, size), stored).unwrap();
             assert_eq!(
                 proof,
                 Vec::from_iter(
@@ -46,5 +71,6 @@ fn roots_and_proofs_are_those_of_another_implementation() {
 fn extreme_sizes_are_refused_without_a_panic() {
     for (index, size) in [(0, 0), (u64::MAX, u64::MAX), (u64::MAX - 1, u64::MAX), (0, u64::MAX)] {
         assert!(!is_included(&Hash::ZERO, index, &[], size, &Hash::ZERO));
+        assert!(!is_consistent((index, &Hash::ZERO), (size, &Hash::of("")), &[]));
     }
 }

@@ -109,8 +109,9 @@ impl Gate {
             let newest = view.events(events.saturating_sub(CHECKED_EVENTS) + 1..events + 1)?;
             let is_linked =
                 newest.array_windows().all(|[a, b]| a.proof.chain_hash == b.proof.previous_chain_hash);
+            let keys = view.signing_key().succession();
             let unsigned =
-                newest.into_iter().find_map(|event| event.verify(view.signing_key().public(), None).err());
+                newest.into_iter().find_map(|event| event.verify(keys.signer_of(&event.proof), None).err());
             Ok(Figures {
                 span,
                 periods: (0..span.shape().0).rev().map(period).collect::<Result<_>>()?,
@@ -120,7 +121,7 @@ impl Gate {
                 fault: unsigned
                     .map(|error| error.to_string())
                     .or((!is_linked).then(|| "the chain is broken".to_owned())),
-                checkpoint: view.checkpoint(),
+                checkpoint: view.checkpoint(events)?,
             })
         })
         .await

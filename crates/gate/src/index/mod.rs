@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::Value;
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::Body;
-use wardkey_ledger::{Snapshot, Tagger, Workspace};
+use wardkey_ledger::{Snapshot, Tagger, Wanted, Workspace};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Notice, Record, Step};
 
@@ -68,12 +68,17 @@ impl Gate {
         let tagger = self.ledger.tagger(workspace);
         let read = self.ledger.read(workspace, move |view| {
             let done = view.get::<u64>(CURSOR)?.unwrap_or_default();
-            let end = view.size().min(done + EVENTS_PER_BATCH);
+            let last = view.size().min(done + EVENTS_PER_BATCH);
+            let events = if done < last { view.events(done + 1..last + 1)? } else { Vec::new() };
+            let end = events.last().map_or(last, |event| event.seq);
+            let bodies = events
+                .into_iter()
+                .map(|event| Ok((event.seq, event.unverified_body()?)))
+                .collect::<Result<Vec<_>>>()?;
+            prefetch(view, &bodies)?;
             let (rows, runs, periods, actions) = Default::default();
             let mut batch = Batch { view, tagger: &tagger, rows, runs, periods, actions };
-            view.events(done + 1..end + 1)?
-                .iter()
-                .try_for_each(|event| batch.take(event.seq, &event.unverified_body()?))?;
+            bodies.iter().try_for_each(|(seq, body)| batch.take(*seq, body))?;
             Ok::<_, GateError>((done, end, view.size(), batch.finish()?))
         });
         let (done, end, size, rows) = read.await?;
@@ -149,6 +154,26 @@ impl Batch<'_> {
         std::mem::take(&mut self.periods).into_iter().try_for_each(|(key, period)| self.put(key, &period))?;
         Ok(self.rows)
     }
+}
+
+/// The actions that these events are of, with their calls, and then their runs.
+fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
+    let actions = || events.iter().map(|(_, body)| names::action(&body.subject));
+    let proposals = || events.iter().filter(|(_, body)| body.event_type == "decision_created");
+    view.prefetch(|| Wanted {
+        records: actions().collect(),
+        entries: proposals().map(|(seq, _)| *seq).collect(),
+    })?;
+    let dossiers =
+        proposals().filter_map(|(_, body)| view.get::<Dossier>(&names::action(&body.subject)).ok()?);
+    let runs = dossiers.flat_map(|own| {
+        [
+            names::run(&own.run()),
+            runs::summary_key(&own.run()),
+            runs::summary_key(&own.action().subject().session),
+        ]
+    });
+    Ok(view.prefetch(|| Wanted::records(runs))?)
 }
 
 /// Records are read in the order of their keys, so this puts the greatest hexadecimal number first.

@@ -100,7 +100,7 @@ async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
         shop.gate.propose(&shop.agent, call("pay", 5), Some(token())).await,
         Err(GateError::Unauthenticated)
     ));
-    assert!(matches!(shop.gate.checkpoint(&shop.agent).await, Err(GateError::Unauthenticated)));
+    assert!(matches!(shop.gate.checkpoint(&shop.agent, None).await, Err(GateError::Unauthenticated)));
     assert!(matches!(
         shop.gate.revoke_key(&shop.admin, shop.admin.key().id.clone()).await,
         Err(GateError::Conflict(_))

@@ -7,6 +7,7 @@ use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Output, Status};
 
+use crate::database;
 use crate::shop::{POLICY, Shop, answer, call, in_session, result};
 
 const SECRET: &str = "a-private-matter";
@@ -52,9 +53,10 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
         .await
         .unwrap();
 
-    for file in std::fs::read_dir(shop.folder.path()).unwrap() {
-        assert!(!String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).contains(SECRET));
-    }
+    assert!(
+        !database::contents(shop.folder.path(), database::url(shop.folder.path()).as_deref())
+            .contains(SECRET)
+    );
     assert!(shop.export().await.contains(SECRET));
 
     shop.gate.erase(&shop.admin, id.clone()).await.unwrap();

@@ -134,7 +134,8 @@ impl Forged<'_> {
         let path = |entry: &Entry| {
             (
                 entry.event.seq,
-                merkle::inclusion_proof(entry.event.seq - 1, self.nodes.len() as u64, stored).unwrap(),
+                merkle::hashes(&merkle::inclusion_path(entry.event.seq - 1, self.nodes.len() as u64), stored)
+                    .unwrap(),
             )
         };
         Bundle {
@@ -163,6 +164,7 @@ impl Forged<'_> {
             wardkey_export: 1,
             checkpoint: self.checkpoint.clone(),
             public_key: self.key.public().to_pem(),
+            succession: Vec::new(),
         };
         let lines =
             [header.to_line()].into_iter().chain(self.entries.iter().map(|(entry, _)| entry.to_line()));
@@ -174,4 +176,9 @@ impl Forged<'_> {
             |_, _| (),
         )
     }
+}
+
+#[track_caller]
+pub(crate) fn assert_invalid(report: &Report, words: &str) {
+    assert!(!report.valid && report.failures[0].contains(words), "expected \"{words}\" in {report}");
 }

@@ -9,16 +9,10 @@ use wardkey_gate::ActionId;
 use wardkey_policy::provenance::{Basis, Origin};
 use wardkey_policy::record::{Record, Status, Step};
 use wardkey_policy::{Cause, Decision, Facts, Source};
-use wardkey_verify::Report;
 
-use crate::forger::Forger;
+use crate::forger::{Forger, assert_invalid};
 use crate::labels;
 use crate::shop::{POLICY, Shop, call, in_session};
-
-#[track_caller]
-fn assert_invalid(report: &Report, words: &str) {
-    assert!(!report.valid && report.failures[0].contains(words), "expected \"{words}\" in {report}");
-}
 
 async fn approved_refund() -> (Shop, ActionId) {
     let shop = Shop::open().await;
@@ -154,7 +148,7 @@ async fn a_bundle_must_be_in_its_checkpoint_and_under_the_auditors_key() {
     let (own_key, honest) = (SigningKey::from_seed(&[7; 32]), forged.bundle(&id));
     let resigned = Cursor::new(honest.to_zip("", &own_key).unwrap());
     assert_invalid(
-        &wardkey_verify::check_zip(resigned, shop.gate.public_key(), None),
+        &wardkey_verify::check_zip(resigned, &shop.gate.public_key(), None),
         "not signed by the key",
     );
 }
@@ -162,7 +156,7 @@ async fn a_bundle_must_be_in_its_checkpoint_and_under_the_auditors_key() {
 #[tokio::test]
 async fn no_damage_to_a_bundle_panics_or_changes_what_it_says() {
     let (shop, id) = approved_refund().await;
-    let (zip, key) = (shop.zip(&id, true).await, shop.gate.public_key());
+    let (zip, key) = (shop.zip(&id, true).await, &shop.gate.public_key());
     let read = |zip: &[u8]| Bundle::from_zip(Cursor::new(zip), key).map(|bundle| format!("{bundle:?}")).ok();
     let honest = read(&zip).unwrap();
     for at in (0..zip.len()).step_by(23) {

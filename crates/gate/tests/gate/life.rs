@@ -199,8 +199,8 @@ async fn an_unchanged_file_does_not_undo_a_later_activation() {
     let shop = Shop::open().await;
     shop.activate("").await;
     shop.activate("# the same").await;
-    assert_eq!(shop.gate.follow_file(policy(POLICY)).await.unwrap().id.version, 2);
-    assert_eq!(shop.gate.follow_file(policy("tools.other = {}")).await.unwrap().id.version, 3);
+    assert_eq!(shop.gate.follow_file(policy(POLICY), None).await.unwrap().id.version, 2);
+    assert_eq!(shop.gate.follow_file(policy("tools.other = {}"), None).await.unwrap().id.version, 3);
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 
 mod access;
 mod budgets;
+#[path = "../../../ledger/tests/database/mod.rs"]
+mod database;
 mod device;
 mod dispatch;
 mod erasure;

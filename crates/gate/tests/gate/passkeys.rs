@@ -11,7 +11,7 @@ use wardkey_policy::record::{Approval, Notice, Record, Status, Step};
 use wardkey_verify::{Pins, Report};
 
 use crate::device::Device;
-use crate::forger::Forger;
+use crate::forger::{Forger, assert_invalid};
 use crate::shop::{Shop, answer, call, in_session};
 
 const ORIGIN: &str = "http://localhost:8080";
@@ -60,7 +60,7 @@ async fn challenge(shop: &Shop, action: &Summary, uses: u32) -> Hash {
 
 async fn pinned(shop: &Shop, action: &Summary, pins: &Pins) -> Report {
     let zip = Cursor::new(shop.zip(&action.id, false).await);
-    wardkey_verify::check_zip(zip, shop.gate.public_key(), Some(pins))
+    wardkey_verify::check_zip(zip, &shop.gate.public_key(), Some(pins))
 }
 
 fn approval(forger: &mut Forger) -> &mut Approval {
@@ -80,11 +80,6 @@ fn holding(terms: &str) -> String {
 fn assert_refused<T: std::fmt::Debug>(result: Result<T, GateError>, words: &str) {
     let error = result.unwrap_err().to_string();
     assert!(error.contains(words), "expected \"{words}\" in: {error}");
-}
-
-#[track_caller]
-fn assert_invalid(report: &Report, words: &str) {
-    assert!(!report.valid && report.failures[0].contains(words), "expected \"{words}\" in {report}");
 }
 
 #[tokio::test]

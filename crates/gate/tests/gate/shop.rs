@@ -17,6 +17,8 @@ use wardkey_policy::record::{Output, Status};
 use wardkey_policy::{Call, Policy, Role};
 use wardkey_verify::Report;
 
+use crate::database;
+
 pub(crate) const POLICY: &str = "
 deadlines = { review_seconds = 100, claim_seconds = 50, result_seconds = 10 }
 tools.look = { effect = 'read', output = 'trusted' }
@@ -96,8 +98,8 @@ impl Shop {
             (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(1_800_000_000_000_000)));
         let clock = Arc::clone(&micros);
         let clock = Clock::new(move || Timestamp::from_micros(clock.load(Ordering::SeqCst)));
-        let gate = Gate::new(Ledger::open_sqlite(folder.path(), clock).unwrap());
-        gate.follow_file(policy(POLICY)).await.unwrap();
+        let gate = Gate::new(Ledger::open(&database::location(folder.path(), Some(clock))).unwrap());
+        gate.follow_file(policy(POLICY), None).await.unwrap();
         let secret = Secret::generate(Workspace::default()).unwrap().expose().to_owned();
         gate.enrol_operator(Secret::parse(&secret).unwrap()).await.unwrap();
         let admin = gate.authenticate(&secret).await.unwrap();
@@ -181,13 +183,14 @@ impl Shop {
     /// The offline check of a bundle that must be valid.
     pub(crate) async fn verified(&self, id: &ActionId) -> Report {
         let report =
-            wardkey_verify::check_zip(Cursor::new(self.zip(id, true).await), self.gate.public_key(), None);
+            wardkey_verify::check_zip(Cursor::new(self.zip(id, true).await), &self.gate.public_key(), None);
         assert!(report.valid, "{report}");
         report
     }
 
     pub(crate) async fn export(&self) -> String {
-        let (mut export, mut text) = (self.gate.export(&self.admin, true).await.unwrap(), String::new());
+        let (mut export, mut text) =
+            (self.gate.export(&self.admin, true, None).await.unwrap(), String::new());
         while let Some(page) = self.gate.export_page(&self.admin, &mut export).await.unwrap() {
             text += &page;
         }
@@ -195,7 +198,7 @@ impl Shop {
     }
 
     pub(crate) async fn checkpoint(&self) -> String {
-        self.gate.checkpoint(&self.admin).await.unwrap()
+        self.gate.checkpoint(&self.admin, None).await.unwrap()
     }
 
     /// Whatever the gate has done must pass an audit.

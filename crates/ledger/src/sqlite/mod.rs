@@ -5,17 +5,21 @@ mod store;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
-use wardkey_evidence::Hash;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
 
-use crate::database::{Changes, Database, Result, Source};
+use crate::database::{Changes, Database, Identity, Result, Source};
 use crate::files::{create_private_file, lock_folder};
-use crate::{Clock, LedgerError, OpenError, Workspace, secrets};
+use crate::open::Purpose;
+use crate::{Clock, LedgerError, Location, OpenError, Workspace, lock};
 use source::SqliteSource;
+
+pub(crate) const FILE: &str = "ledger.sqlite";
+/// What that is renamed to once its ledger is in PostgreSQL.
+pub(crate) const MOVED: &str = "moved.sqlite";
 
 /// A database's `user_version` is the number of these that it has had. None may ever be edited.
 const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
@@ -31,18 +35,22 @@ pub(crate) struct Sqlite {
     writer: Mutex<Connection>,
     /// The write-ahead log may still hold a payload that was erased.
     needs_scrub: AtomicBool,
-    _lock: File,
+    lock: Option<File>,
 }
 
 impl Sqlite {
-    pub(crate) fn open(folder: &Path, clock: Clock) -> std::result::Result<Self, OpenError> {
-        let lock = lock_folder(folder)?;
-        let path = folder.join("ledger.sqlite");
+    /// Opens the file `name` in the location's folder.
+    pub(crate) fn open(
+        location: &Location,
+        name: &str,
+        purpose: Purpose,
+    ) -> std::result::Result<Self, OpenError> {
+        let path = location.folder.join(name);
         if !path.exists() {
-            // A first start makes the database before the secrets.
-            if folder.join(secrets::FILE).exists() {
-                return Err(OpenError::LostDatabase(folder.to_owned()));
-            }
+            location.allow_new(purpose)?;
+        }
+        let lock = (purpose != Purpose::Visit).then(|| lock_folder(&location.folder)).transpose()?;
+        if !path.exists() {
             // SQLite gives its other files the mode of this one.
             create_private_file(&path, std::io::empty())
                 .map_err(|error| OpenError::Io(path.clone(), error))?;
@@ -54,22 +62,21 @@ impl Sqlite {
         )?;
         let version = migrate(&mut connection)?;
         if version as usize > MIGRATIONS.len() {
-            return Err(OpenError::Newer(path, version));
+            return Err(OpenError::Newer(path.display().to_string(), version));
         }
-        // A crash may have come between an erasure and its scrub.
-        let (writer, needs_scrub) = (Mutex::new(connection), AtomicBool::new(true));
-        Ok(Self { path, clock, readers: Mutex::default(), writer, needs_scrub, _lock: lock })
+        // A crash may have come between an erasure and its scrub, or between a commit and its sync.
+        let needs_scrub = AtomicBool::new(purpose == Purpose::Serve && !scrub(&connection).unwrap_or(false));
+        let clock = location.clock.clone().unwrap_or_else(Clock::system);
+        Ok(Self { path, clock, readers: Mutex::default(), writer: Mutex::new(connection), needs_scrub, lock })
     }
 
-    /// The ledger's id and the fingerprint of its secrets, once they are set.
-    pub(crate) fn identity(&self) -> Result<Option<(String, Hash)>> {
-        let read = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, source::hash(row, 1)?));
-        Ok(lock(&self.writer).query_row("SELECT id, fingerprint FROM ledger", [], read).optional()?)
-    }
-
-    pub(crate) fn set_identity(&self, id: &str, fingerprint: &Hash) -> Result<()> {
-        lock(&self.writer).execute("INSERT INTO ledger VALUES (?, ?)", (id, fingerprint.as_bytes()))?;
-        Ok(())
+    /// Leaves all of it in its one file. Gives that file's path, and the folder's lock.
+    pub(crate) fn close(self) -> Result<(PathBuf, Option<File>)> {
+        lock(&self.readers).clear();
+        let is_whole = scrub(&lock(&self.writer))?;
+        is_whole
+            .then_some((self.path, self.lock))
+            .ok_or_else(|| LedgerError::Database("it is being read".to_owned()))
     }
 
     /// The pool stays small because the ledger limits how many reads run at once.
@@ -83,6 +90,22 @@ impl Sqlite {
 }
 
 impl Database for Sqlite {
+    fn identity(&self) -> Result<Option<Identity>> {
+        let read =
+            |row: &rusqlite::Row<'_>| Ok(Identity { id: row.get(0)?, fingerprint: source::hash(row, 1)? });
+        Ok(lock(&self.writer).query_row("SELECT id, fingerprint FROM ledger", [], read).optional()?)
+    }
+
+    fn set_identity(&self, Identity { id, fingerprint }: &Identity) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO ledger (rowid, id, fingerprint) VALUES (1, ?, ?)";
+        Ok(lock(&self.writer).execute(sql, (id, fingerprint.as_bytes())).map(drop)?)
+    }
+
+    fn clear(&self) -> Result<()> {
+        let sql = "DELETE FROM heads; DELETE FROM events; DELETE FROM payloads; DELETE FROM records";
+        Ok(lock(&self.writer).execute_batch(sql)?)
+    }
+
     fn read(&self, workspace: &Workspace, reader: &mut dyn FnMut(&dyn Source) -> Result<()>) -> Result<()> {
         self.with_reader(|connection| {
             reader(&SqliteSource { connection, workspace: workspace.as_str(), clock: &self.clock })
@@ -161,13 +184,13 @@ fn scrub(connection: &Connection) -> Result<bool> {
     Ok(!is_blocked?)
 }
 
-/// A panic inside a transaction rolls it back, so the connection is sound afterward.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl From<rusqlite::Error> for LedgerError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Database(error.to_string())
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::DatabaseBusy) => {
+                Self::Unavailable(error.to_string())
+            }
+            _ => Self::Database(error.to_string()),
+        }
     }
 }

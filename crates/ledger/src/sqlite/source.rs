@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, Params, Row};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
 use wardkey_evidence::event::{Proof, SignedEvent};
-use wardkey_evidence::merkle::Frontier;
 use wardkey_evidence::{Hash, Timestamp};
 
-use crate::database::{Head, Result, Source, StoredEvent};
-use crate::{Clock, LedgerError};
+use crate::database::{
+    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, Source, StoredEvent, StoredPayload, StoredRecord, key_range,
+    split,
+};
+use crate::{Clock, Index, keyring};
 
 pub(super) struct SqliteSource<'a> {
     pub(super) connection: &'a Connection,
@@ -27,6 +29,25 @@ impl SqliteSource<'_> {
         Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
     }
 
+    /// The first rows, until their values in `column` come to a page.
+    fn page<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        column: usize,
+        read: impl Fn(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let (mut rows, mut page, mut bytes) = (statement.query(params)?, Vec::new(), 0);
+        while bytes < PAGE_BYTES as usize
+            && let Some(row) = rows.next()?
+        {
+            bytes += row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len);
+            page.push(read(row)?);
+        }
+        Ok(page)
+    }
+
     fn column<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
         self.rows(sql, params, |row| row.get(0))
     }
@@ -40,17 +61,13 @@ impl Source for SqliteSource<'_> {
     fn head(&self) -> Result<Head> {
         let sql = "SELECT size, peaks, chain_hash, time FROM heads WHERE workspace = ?";
         let read = |row: &Row<'_>| {
-            Ok((Frontier::from_parts(row.get(0)?, hashes(row, 1)?), hash(row, 2)?, row.get(3)?))
+            Ok(Head::from_row(row.get(0)?, row.get_ref(1)?.as_blob()?, hash(row, 2)?, row.get(3)?))
         };
-        match self.rows(sql, [self.workspace], read)?.pop() {
-            Some((Some(tree), chain_hash, time)) => {
-                Ok(Head { tree, chain_hash, time: Timestamp::from_micros(time) })
-            }
-            Some((None, ..)) => {
-                Err(LedgerError::Damaged("the chain's head does not fit its size".to_owned()))
-            }
-            None => Ok(Head::default()),
-        }
+        Ok(self.rows(sql, [self.workspace], read)?.pop().transpose()?.unwrap_or_default())
+    }
+
+    fn keyring(&self) -> Result<Option<String>> {
+        SqliteSource { workspace: "default", ..*self }.record(keyring::RECORD)
     }
 
     fn record(&self, key: &str) -> Result<Option<String>> {
@@ -60,9 +77,10 @@ impl Source for SqliteSource<'_> {
     }
 
     fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+        let [first, end] = key_range(prefix, after);
         self.column(
-            "SELECT value FROM records WHERE workspace = ? AND key >= ? AND key != ? AND key < ? ORDER BY key LIMIT ?",
-            (self.workspace, prefix.max(after), after, format!("{prefix}{}", char::MAX), limit),
+            "SELECT value FROM records WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?",
+            (self.workspace, first, end, limit),
         )
     }
 
@@ -89,16 +107,21 @@ impl Source for SqliteSource<'_> {
     }
 
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>> {
-        let sql = "SELECT seq, body, content_hash, previous_hash, signature, key_id, nodes FROM events
+        let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes, body FROM events
                    WHERE workspace = ? AND seq >= ? AND seq < ? ORDER BY seq";
-        self.rows(sql, (self.workspace, seqs.start, seqs.end), |row| {
-            let proof =
-                Proof::new(hash(row, 2)?, hash(row, 3)?, row.get::<_, [u8; 64]>(4)?.into(), row.get(5)?);
-            Ok(StoredEvent {
-                event: SignedEvent { seq: row.get(0)?, body: row.get(1)?, proof },
-                nodes: hashes(row, 6)?,
-            })
+        self.page(sql, (self.workspace, seqs.start, seqs.end), 6, |row| {
+            let Link { seq, proof, nodes } = link(row)?;
+            Ok(StoredEvent { event: SignedEvent { seq, body: row.get(6)?, proof }, nodes })
         })
+    }
+
+    fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
+        let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM events WHERE workspace = ? AND seq = ?";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let found = seqs
+            .iter()
+            .filter_map(|seq| statement.query_row((self.workspace, seq), link).optional().transpose());
+        Ok(found.collect::<rusqlite::Result<_>>()?)
     }
 
     fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>> {
@@ -112,12 +135,36 @@ impl Source for SqliteSource<'_> {
             (self.workspace, limit),
         )
     }
+
+    fn page_of_records(&self, prefix: &str, after: &str) -> Result<Vec<(String, StoredRecord)>> {
+        let sql = "SELECT key, value, status, owner, due FROM records
+                   WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
+        let [first, end] = key_range(prefix, after);
+        self.page(sql, (self.workspace, first, end, PAGE_ROWS), 1, |row| {
+            let (listed, due) =
+                (row.get::<_, Option<String>>(2)?.zip(row.get(3)?), row.get::<_, Option<i64>>(4)?);
+            let index = listed.map(|(status, owner)| Index {
+                status: status.into(),
+                owner,
+                due: due.map(Timestamp::from_micros),
+            });
+            Ok((row.get(0)?, StoredRecord { value: row.get(1)?, index }))
+        })
+    }
+
+    fn page_of_payloads(&self, erasable: bool, after: u64) -> Result<Vec<(u64, StoredPayload)>> {
+        let sql = "SELECT seq, sealed FROM payloads WHERE workspace = ? AND erasable = ? AND seq > ? ORDER BY seq LIMIT ?";
+        self.page(sql, (self.workspace, erasable, after, PAGE_ROWS), 1, |row| {
+            Ok((row.get(0)?, StoredPayload { bytes: row.get(1)?, erasable }))
+        })
+    }
 }
 
 pub(super) fn hash(row: &Row<'_>, column: usize) -> rusqlite::Result<Hash> {
     row.get::<_, [u8; 32]>(column).map(Hash::from)
 }
 
-fn hashes(row: &Row<'_>, column: usize) -> rusqlite::Result<Vec<Hash>> {
-    Ok(row.get_ref(column)?.as_blob()?.as_chunks().0.iter().copied().map(Hash::from).collect())
+fn link(row: &Row<'_>) -> rusqlite::Result<Link> {
+    let proof = Proof::new(hash(row, 1)?, hash(row, 2)?, row.get::<_, [u8; 64]>(3)?.into(), row.get(4)?);
+    Ok(Link { seq: row.get(0)?, proof, nodes: split(row.get_ref(5)?.as_blob()?) })
 }

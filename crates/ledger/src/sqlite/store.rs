@@ -1,9 +1,8 @@
 //! Writes a batch's changes.
 
 use rusqlite::Connection;
-use wardkey_evidence::Hash;
 
-use crate::database::{Changes, Head, Result, StoredEvent, StoredPayload, StoredRecord};
+use crate::database::{Changes, Head, Result, StoredEvent, StoredPayload, StoredRecord, joined};
 
 pub(super) fn store(connection: &Connection, workspace: &str, changes: &Changes) -> Result<()> {
     if let Some(Head { tree, chain_hash, time }) = &changes.head {
@@ -29,7 +28,7 @@ pub(super) fn store(connection: &Connection, workspace: &str, changes: &Changes)
     }
     for (seq, StoredPayload { bytes, erasable }) in &changes.payloads {
         connection
-            .prepare_cached("INSERT INTO payloads VALUES (?, ?, ?, ?)")?
+            .prepare_cached("INSERT OR REPLACE INTO payloads VALUES (?, ?, ?, ?)")?
             .execute((workspace, erasable, seq, bytes))?;
     }
     for seq in &changes.erased {
@@ -55,13 +54,9 @@ fn put(connection: &Connection, workspace: &str, key: &str, record: &StoredRecor
     Ok(connection.prepare_cached(sql)?.execute((
         workspace,
         key,
-        index.map(|index| index.status),
+        index.map(|index| &*index.status),
         index.map(|index| &index.owner),
         index.and_then(|index| index.due).map(|due| due.as_micros()),
         &record.value,
     ))?)
-}
-
-fn joined(hashes: &[Hash]) -> Vec<u8> {
-    hashes.iter().flat_map(Hash::as_bytes).copied().collect()
 }

@@ -40,7 +40,8 @@ impl Checkpoint {
     }
 
     pub(crate) fn to_json(&self, view: &View<'_>) -> Result<Object> {
-        let proof = view.event(self.seq)?.proof;
+        let mut proof = view.event(self.seq)?.proof;
+        view.signing_key().endorse(&mut proof);
         Ok(object! {
             "checkpoint_id": self.id.as_str(),
             "workspace_id": view.workspace().as_str(),

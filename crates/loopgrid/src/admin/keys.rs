@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, Timestamp, object};
-use wardkey_ledger::{Index, Ledger, LedgerError, Transaction, View, Workspace};
+use wardkey_ledger::{Forecast, Index, Ledger, LedgerError, Transaction, View, Workspace};
 
 use super::journal;
 use super::tally::Tally;
@@ -59,7 +59,7 @@ pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Worksp
             Some(key) => Key { last_used_at: Some(now), ..key }.save(tx),
             None => Ok(()),
         };
-        let _ = ledger.queue(&workspace, note_use);
+        let _ = ledger.queue(&workspace, Forecast::default(), note_use);
     }
     Ok(Some((workspace, key)))
 }
@@ -153,7 +153,11 @@ impl Key {
 
     fn save(&self, tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerError> {
         let status = if self.is_revoked { names::REVOKED_KEY } else { names::LIVE_KEY };
-        tx.put_indexed(names::key(&self.id), self, Index { status, owner: String::new(), due: None })
+        tx.put_indexed(
+            names::key(&self.id),
+            self,
+            Index { status: status.into(), owner: String::new(), due: None },
+        )
     }
 
     fn to_json(&self, view: &View<'_>) -> Object {

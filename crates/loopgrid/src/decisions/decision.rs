@@ -62,7 +62,7 @@ impl Decision {
         Ok(tx.put_indexed(
             names::decision(&self.id),
             self,
-            Index { status, owner: String::new(), due: None },
+            Index { status: status.into(), owner: String::new(), due: None },
         )?)
     }
 }

@@ -5,11 +5,13 @@ use wardkey_evidence::event::Body;
 use wardkey_evidence::export;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, Timestamp, object};
-use wardkey_ledger::{LedgerError, Snapshot, View};
+use wardkey_ledger::{LedgerError, Snapshot, View, Wanted};
 
 use super::Decision;
 use crate::integrity::{Flaw, hash_before};
 use crate::{DecisionId, Result, names};
+
+const MAX_PREFETCHED: usize = 256;
 
 /// Where an event is, and what became of its encrypted payload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,6 +99,10 @@ impl Decision {
         numbers: impl IntoIterator<Item = u32>,
     ) -> Result<(Vec<Event>, Vec<Flaw>)> {
         let (mut events, mut flaws) = (Vec::new(), Vec::new());
+        let numbers = Vec::from_iter(numbers);
+        view.prefetch(|| Wanted::records(numbers.iter().map(|number| names::slot(&self.id, *number))))?;
+        let seqs = numbers.iter().filter_map(|number| Some(Slot::load(view, &self.id, *number).ok()?.seq));
+        view.prefetch(|| Wanted { entries: seqs.take(MAX_PREFETCHED).collect(), ..Wanted::default() })?;
         for number in numbers {
             let slot = Slot::load(view, &self.id, number)?;
             let seq = slot.seq;

@@ -104,8 +104,10 @@ fn gather(
             "lifecycle": summary.lifecycle(),
         },
     };
-    let disclose =
-        |Event { entry, .. }| export::Entry { payload: entry.payload.filter(|_| options.payloads), ..entry };
+    let disclose = |Event { mut entry, .. }| {
+        view.signing_key().endorse(&mut entry.event.proof);
+        export::Entry { payload: entry.payload.filter(|_| options.payloads), ..entry }
+    };
     Ok(DecisionBundle {
         workspace: view.workspace().to_string(),
         decision: id.to_string(),

@@ -20,6 +20,7 @@ pub(crate) use decision::Decision;
 pub(crate) use event::Event;
 pub use listing::Listing;
 pub(crate) use listing::Selection;
+pub use strict::reseal;
 pub use summary::Summary;
 
 use wardkey_evidence::Json;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::{self, Object};
 use wardkey_evidence::{Json, object};
-use wardkey_ledger::{Sealed, Transaction, View};
+use wardkey_ledger::{LedgerError, Rotation, Sealed, Transaction, View, Workspace};
 use wardkey_policy::loopgrid::{Kind, Verdict};
 
 use super::{Decision, Entry, Opening};
@@ -37,6 +37,11 @@ pub(super) fn keep_basis(tx: &mut Transaction<'_>, id: &DecisionId, opening: &Op
     let key = names::basis(id);
     let sealed = tx.seal(&key, &Json::encode(&basis)?.canonical())?;
     Ok(tx.put(key, &sealed)?)
+}
+
+/// Encrypts the door's records in a workspace under a new key. Its payloads are the ledger's own.
+pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> std::result::Result<(), LedgerError> {
+    rotation.reseal_records(workspace, names::BASES, |key, basis: &mut Sealed| (key, basis)).await
 }
 
 /// Refuses what strict mode does not take on the host's word. A verdict that the server could check becomes its own.
@@ -84,7 +89,8 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
         *name != "decision"
             && claimed.get(name).is_some_and(|own| *own != Json::Null && own.exact() != value.exact())
     };
-    let (reason, facts): (Vec<_>, Vec<_>) = given.iter().filter(differs).partition(|(name, _)| *name == "reason");
+    let (reason, facts): (Vec<_>, Vec<_>) =
+        given.iter().filter(differs).partition(|(name, _)| *name == "reason");
     if let Some((name, _)) = facts.first() {
         return Err(refusal(&format!(
             "the verdict's `{name}` must be what the active policy gives for this decision; evaluate it again"

@@ -11,6 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use wardkey_evidence::object;
 use wardkey_wire::intake::{Refused, discard};
+use wardkey_wire::rate::TooFast;
 
 use super::call::Admitted;
 use crate::access::{Access, unknown_key};
@@ -37,6 +38,7 @@ pub(super) async fn admit(State(door): State<Arc<Door>>, request: Request, next:
     let (mut parts, mut body) = request.into_parts();
     let admitted = async {
         let access = access(&door, &parts.headers).await?;
+        access.key().map_or(Ok(()), |(id, name)| door.rates.admit(id, name))?;
         Ok::<_, Error>((access, door.intake.receive(&mut body, MAX_BODY_BYTES).await?))
     };
     match admitted.await {
@@ -78,6 +80,14 @@ fn is_direct(headers: &HeaderMap) -> bool {
         && !["origin", "forwarded", "x-forwarded-for", "x-real-ip"]
             .iter()
             .any(|name| headers.contains_key(*name))
+}
+
+impl From<TooFast> for Error {
+    fn from(refusal: TooFast) -> Self {
+        let mut error = Self::new(StatusCode::TOO_MANY_REQUESTS, refusal);
+        error.body = error.body.with(object! { "retry_after_seconds": 1_u32 });
+        error
+    }
 }
 
 impl From<Refused> for Error {

@@ -37,14 +37,15 @@ pub(super) async fn ready(State(door): Shared) -> Reply {
 
 pub(super) async fn info(State(door): Shared) -> Reply {
     let Settings { open, strict, .. } = door.settings();
+    let database = if door.ledger.is_shared() { "postgresql" } else { "sqlite" };
     let nothing = || Json::Array(Vec::new());
     reply(object! {
         "version": VERSION,
         "evidence_profile": PROFILE,
         "stage": "served by Wardkey",
         "environment": if open { "development" } else { "production" },
-        "database": object! { "provider": "sqlite", "pool_pre_ping": false, "target_for_external_pilot": "sqlite" },
-        "signer": signer(door.ledger.public_key()),
+        "database": object! { "provider": database, "pool_pre_ping": false, "target_for_external_pilot": "postgresql" },
+        "signer": signer(&door.ledger.public_key()),
         "payload_vault": object! {
             "algorithm": CIPHER,
             "separate_from_signed_ledger": true,

@@ -176,7 +176,7 @@ pub(super) async fn checkpoint(call: Call) -> Reply {
             "workspace_id": desk.workspace.as_str(),
             "status": "empty",
             "external_timestamp": false,
-            "signer": signer(call.door.ledger.public_key()),
+            "signer": signer(&call.door.ledger.public_key()),
         }));
     };
     let timestamp = object! {

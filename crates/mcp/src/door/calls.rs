@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::http::header;
 use axum::response::Response;
 use serde_json::{Value, json};
+use tracing::Instrument;
 use wardkey_evidence::json::{self, Object};
 use wardkey_wire::{Fields, fields};
 
@@ -33,7 +34,7 @@ impl Gateway {
         let accepts = visit.headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
         let (takes_stream, gateway) =
             (accepts.is_some_and(|kinds| kinds.contains(EVENT_STREAM)), Arc::clone(self));
-        tokio::spawn(async move {
+        let work = async move {
             let outcome = match method.as_str() {
                 "tools/call" => gateway.call_tool(&visit, &client, params).await,
                 "prompts/get" => gateway.get_prompt(&visit, &client, params).await,
@@ -44,7 +45,8 @@ impl Gateway {
             client.answer(visit.era.frame(&id, &method, reply), status).await;
             drop(client);
             gateway.sessions.tidy(&visit.peer, &id);
-        });
+        };
+        tokio::spawn(work.in_current_span());
         inlet.respond(takes_stream).await
     }
 

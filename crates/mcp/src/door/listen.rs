@@ -97,6 +97,7 @@ impl Gateway {
         tokio::spawn(async move {
             tokio::select! {
                 () = client.left() => {}
+                () = gateway.gate.stopping() => {}
                 () = gateway.pass_on(&visit, &listener, &client, news) => {}
             }
             drop(client);

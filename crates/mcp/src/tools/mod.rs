@@ -10,6 +10,7 @@ mod snapshot;
 use std::sync::Arc;
 
 use serde_json::json;
+use tracing::Instrument;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
 use wardkey_gate::{Caller, Conclusion, GateError, Permit};
@@ -110,7 +111,7 @@ impl Gateway {
         let outcome = match tool {
             Err(why) => Err(Fault::Unsent(why)),
             Ok(tool) => tokio::select! {
-                outcome = self.run(caller, &permit, tool, job) => outcome,
+                outcome = self.run(caller, &permit, tool, job).instrument(tracing::info_span!("tool", action = %permit.action())) => outcome,
                 () = cancelled => Err(Fault::Lost("its client cancelled it".to_owned())),
             },
         };

@@ -77,13 +77,15 @@ impl Notice {
             }
             Self::KeyRevoked { .. } | Self::HaltLifted { .. } => Authors::key(Permission::Administer),
             Self::PasskeyEnrolled(_) => Authors::key(Permission::ReadAll),
-            Self::HaltStarted { .. } => Authors::key(Permission::Halt),
+            Self::HaltStarted { .. } => Authors::either(Permission::Halt),
             Self::ModelCompleted(_) | Self::PipelineRan(_) | Self::InputReceived { .. } => {
                 Authors::key(Permission::Act)
             }
             Self::LabelsCleared { .. } => Authors::key(Permission::Review),
             Self::DefinitionPinned(_) => Authors::either(Permission::ApproveTools),
-            Self::DefinitionChanged(_) => Authors::SERVER,
+            Self::DefinitionChanged(_) | Self::RollbackDetected { .. } | Self::KeyRotated { .. } => {
+                Authors::SERVER
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ mod review;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Body, Link};
 use wardkey_evidence::json::{JsonError, Object};
-use wardkey_evidence::{Hash, Json};
+use wardkey_evidence::{Handover, Hash, Json};
 
 use crate::{CallDigest, Facts, Marks, Role, Verdict};
 
@@ -134,6 +134,16 @@ pub enum Notice {
     HaltLifted {
         /// As in the halt.
         agent: Option<String>,
+    },
+    /// The chain was found to lack events that it once had, or was restored from a backup. A halt comes with it.
+    RollbackDetected {
+        /// How many events it is known to have had. Absent: it was restored, and nothing says how many.
+        had: Option<u64>,
+    },
+    /// The ledger changed one of its own keys. This event is still signed by the old one.
+    KeyRotated {
+        /// For the signing key, its hand-over. Absent: it was the payload key.
+        handover: Option<Box<Handover>>,
     },
     /// A model answered an agent. Private: [`Exchange`].
     ModelCompleted(Completion),

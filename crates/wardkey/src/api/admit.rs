@@ -1,4 +1,4 @@
-//! What every request but the health check passes first: a key, and the limits on its body.
+//! What every request but the health checks passes first: a key, its rate, and the limits on its body.
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
@@ -35,8 +35,14 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     } else {
         (MAX_BODY_BYTES, &api.body_room)
     };
+    // Refusing a result would leave its action unknown, and a halt must work when an agent has run wild.
+    let is_counted = !path.ends_with("/result") && path != "/v1/halts";
     let admitted = async {
         let caller = api.gate.authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?).await?;
+        if is_counted {
+            let too_fast = |why| Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", why);
+            api.rates.admit(&caller.key().id, &caller.key().name).map_err(too_fast)?;
+        }
         Ok::<_, Problem>((
             caller,
             room.receive(&mut body, limit).await.map_err(|refused| refusal(refused, limit))?,

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use wardkey_gate::{BundleOptions, GateError};
+use wardkey_gate::{BundleOptions, Caller, GateError};
 use wardkey_verify::Report;
 
 use super::extract::{By, Id, Options};
@@ -24,6 +24,13 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(checkpoint))
         .routes(routes!(public_key))
         .routes(routes!(export))
+}
+
+/// Has any witnesses cosign all that is written so far, and gives how many events that is. Evidence goes out without
+/// cosignatures if it must.
+async fn cosign(api: &Api, caller: &Caller) -> Option<u64> {
+    api.gate.catch_up(caller).await;
+    api.log.cosign(caller.workspace()).await.ok()?
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -50,6 +57,7 @@ async fn bundle(
         (CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
     ];
     let BundleContents { payloads, chain } = contents;
+    cosign(&api, &caller).await;
     Ok((headers, api.gate.bundle(&caller, id, BundleOptions { payloads, chain }).await?))
 }
 
@@ -63,7 +71,7 @@ async fn verification(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<R
 /// Get the workspace's signed checkpoint
 #[utoipa::path(get, path = "/v1/checkpoint", tag = "evidence", responses((status = OK, description = "A C2SP signed note", body = String)))]
 async fn checkpoint(State(api): Shared, By(caller): By) -> Result<String, Problem> {
-    Ok(api.gate.checkpoint(&caller).await?)
+    Ok(api.gate.checkpoint(&caller, cosign(&api, &caller).await).await?)
 }
 
 /// Get the key that checks the evidence
@@ -89,7 +97,7 @@ async fn export(
     By(caller): By,
     Options(contents): Options<ExportContents>,
 ) -> Result<impl IntoResponse, Problem> {
-    let export = api.gate.export(&caller, contents.payloads).await?;
+    let export = api.gate.export(&caller, contents.payloads, cosign(&api, &caller).await).await?;
     // An error in mid-stream cuts the connection, so a client cannot take a part for the whole.
     let pages = stream::try_unfold((api, caller, export), async |(api, caller, mut export)| {
         let page = api.gate.export_page(&caller, &mut export).await;

@@ -19,6 +19,7 @@ mod oversight;
 mod pipelines;
 mod reading;
 mod spec;
+mod status;
 
 use std::sync::Arc;
 
@@ -31,17 +32,22 @@ use wardkey_console::Site;
 use wardkey_gate::Gate;
 use wardkey_models::Gateway;
 use wardkey_wire::intake::Intake;
+use wardkey_wire::rate::RateLimiter;
 
 use crate::doors::Doors;
 use problem::Problem;
 
 pub(crate) use admit::MAX_BODY_BYTES;
+pub(crate) use status::Status;
 
 /// What every handler shares.
 pub(crate) struct Api {
     gate: Arc<Gate>,
     gateway: Arc<Gateway>,
     mcp: Arc<wardkey_mcp::Gateway>,
+    log: Arc<wardkey_log::Log>,
+    rates: Arc<RateLimiter>,
+    status: Arc<Status>,
     /// Where people reach this server, without a final slash.
     public_url: String,
     console: Site,
@@ -54,9 +60,10 @@ type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
 pub(crate) fn router(
-    Doors { gate, models, mcp, .. }: Doors,
+    Doors { gate, models, mcp, log, rates, .. }: Doors,
     public_url: &str,
     console: Site,
+    status: Arc<Status>,
 ) -> anyhow::Result<Router> {
     let (guarded, mut spec) = OpenApiRouter::with_openapi(spec::Root::openapi())
         .merge(agents::routes())
@@ -72,9 +79,10 @@ pub(crate) fn router(
         .merge(keys::routes())
         .merge(drafts::routes())
         .merge(workspace::routes())
+        .merge(status::guarded_routes())
         .routes(routes!(spec::openapi))
         .split_for_parts();
-    let (open, health_spec) = OpenApiRouter::new().routes(routes!(health)).split_for_parts();
+    let (open, health_spec) = status::open_routes().split_for_parts();
     spec::add_problems(&mut spec);
     spec.merge(health_spec);
 
@@ -82,6 +90,9 @@ pub(crate) fn router(
         gate,
         gateway: models,
         mcp,
+        log,
+        rates,
+        status,
         public_url: public_url.to_owned(),
         console,
         body_room: Intake::new(admit::MAX_BYTES_IN_MEMORY),
@@ -102,10 +113,4 @@ pub(crate) fn router(
         })
         .layer(middleware::from_fn_with_state(Arc::clone(&api), admit::admit));
     Ok(open.merge(guarded).with_state(api))
-}
-
-/// Whether the server is ready
-#[utoipa::path(get, path = "/healthz", tag = "server", security(()), responses((status = OK, description = "It is", body = String)))]
-async fn health() -> &'static str {
-    "ok\n"
 }

@@ -81,12 +81,9 @@ impl IntoResponse for Problem {
         let status = self.status();
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
-        let hint = match status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
-            _ => None,
-        };
-        response.headers_mut().extend(hint);
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

@@ -93,6 +93,9 @@ pub(crate) struct Halt {
     pub(crate) by: String,
     #[schema(value_type = String, format = DateTime)]
     pub(crate) since: Timestamp,
+    /// Present, and true, if the server halted the workspace because its ledger has lost events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rollback: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -106,7 +109,14 @@ struct HaltRequest {
 async fn halts(api: &Api, caller: &Caller) -> Reply<Halts> {
     let halts = api.gate.halts(caller).await?.into_iter();
     Ok(axum::Json(Halts {
-        halts: halts.map(|wardkey_gate::Halt { agent, by, since }| Halt { agent, by, since }).collect(),
+        halts: halts
+            .map(|wardkey_gate::Halt { agent, by, since, is_rollback }| Halt {
+                agent,
+                by,
+                since,
+                rollback: is_rollback,
+            })
+            .collect(),
     }))
 }
 

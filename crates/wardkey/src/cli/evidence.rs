@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
+use wardkey_evidence::checkpoint::{Note, NoteKey};
 use wardkey_gate::ActionId;
 use wardkey_verify::Report;
-use wardkey_verify::cli::{Reviewers, open, read_key, read_note};
+use wardkey_verify::cli::{Demands, open, read_key, read_note};
 
 use super::output::Output;
 use crate::client::Client;
@@ -72,7 +73,7 @@ pub(super) struct Audit {
     #[arg(long, value_name = "PEM")]
     key: Option<PathBuf>,
     #[command(flatten)]
-    reviewers: Reviewers,
+    demands: Demands,
 }
 
 impl Audit {
@@ -83,7 +84,6 @@ impl Audit {
     fn try_run(self) -> anyhow::Result<Report> {
         let kept = read_note(&self.checkpoint).map_err(|error| anyhow!(error))?;
         let key = self.key.as_deref().map(read_key).transpose().map_err(|error| anyhow!(error))?;
-        let pins = self.reviewers.pins().map_err(|error| anyhow!(error))?;
         let export: Box<dyn BufRead> = match &self.export {
             Some(path) => Box::new(open(path).map_err(|error| anyhow!(error))?),
             None => Box::new(BufReader::new(
@@ -92,14 +92,38 @@ impl Audit {
         };
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} events, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style);
-        let report = wardkey_verify::audit(export, &kept, key.as_ref(), pins.as_ref(), |done, total| {
+        let progress = |done, total| {
             if done == 1 {
                 bar.set_length(total);
             }
             bar.set_position(done);
-        });
+        };
+        let report =
+            self.demands.apply(|pins| wardkey_verify::audit(export, &kept, key.as_ref(), pins, progress));
         bar.finish_and_clear();
-        Ok(report)
+        report.map_err(|error| anyhow!(error))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct PublicKey {
+    /// Print it as the verifier key of this workspace's log, which a witness needs
+    #[arg(long)]
+    log: bool,
+}
+
+impl PublicKey {
+    pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
+        if !self.log {
+            return print_text("public-key.pem", "public_key", out);
+        }
+        let client = Client::from_env()?;
+        let origin = client.text(&["checkpoint"])?.parse::<Note>()?.checkpoint.origin;
+        let key = NoteKey::of_log(
+            origin,
+            wardkey_evidence::PublicKey::from_pem(&client.text(&["public-key.pem"])?)?,
+        );
+        out.show(&json!({ "verifier_key": key }), |_| key.to_string())
     }
 }
 

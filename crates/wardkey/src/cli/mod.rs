@@ -1,6 +1,7 @@
 //! The command line.
 
 mod actions;
+mod copies;
 mod demo;
 mod draft;
 mod evidence;
@@ -13,9 +14,11 @@ mod mcp;
 mod output;
 mod policy;
 mod review;
+mod rotate;
 mod serve;
 mod tools;
 mod undo;
+mod witness;
 
 use std::process::ExitCode;
 
@@ -52,7 +55,7 @@ enum Command {
     /// Find a policy's mistakes and run its examples. Exits 0 if it has none, and 2 if it has
     Check(policy::Check),
     /// Run the server
-    Serve(crate::server::Settings),
+    Serve(serve::Serve),
     /// Serve the server's tools on standard input and output, for a desktop MCP client
     Mcp(mcp::Mcp),
     /// List the MCP servers' tools, and read and approve their changes
@@ -86,7 +89,17 @@ enum Command {
     /// Print the ledger's signed checkpoint, to keep for a later audit
     Checkpoint,
     /// Print the key that checks the ledger's evidence
-    PublicKey,
+    PublicKey(evidence::PublicKey),
+    /// Change the ledger's signing or payload key, while the server runs
+    Rotate(rotate::Rotate),
+    /// Copy the ledger and its keys to a folder, while the server runs
+    Backup(copies::Backup),
+    /// Make a ledger from a backup. It is halted until you have seen to what it has forgotten
+    Restore(copies::Restore),
+    /// Move a SQLite ledger to PostgreSQL, while no server uses it
+    Migrate(crate::server::Storage),
+    /// Run a witness, which cosigns a log's checkpoints for as long as the log only grows
+    Witness(witness::Witness),
 }
 
 pub(crate) fn run() -> ExitCode {
@@ -114,7 +127,12 @@ pub(crate) fn run() -> ExitCode {
         Command::Workspace(command) => command.run(out),
         Command::Export(export) => export.run(out),
         Command::Checkpoint => evidence::print_text("checkpoint", "checkpoint", out),
-        Command::PublicKey => evidence::print_text("public-key.pem", "public_key", out),
+        Command::PublicKey(command) => command.run(out),
+        Command::Rotate(rotate) => rotate.run(out),
+        Command::Backup(backup) => backup.run(out),
+        Command::Restore(restore) => restore.run(out),
+        Command::Migrate(storage) => copies::migrate(&storage, out),
+        Command::Witness(witness) => witness.run(out),
     };
     done.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
 }

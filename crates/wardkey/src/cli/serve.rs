@@ -1,13 +1,18 @@
 //! `wardkey serve`
 
+use crate::server::logging::Logging;
 use crate::server::{self, Server, Settings};
 
-pub(super) fn run(settings: &Settings) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(tracing::Level::INFO)
-        .init();
+#[derive(clap::Args)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub(super) fn run(Serve { settings, logging }: &Serve) -> anyhow::Result<()> {
+    let _traces = logging.start()?;
     server::runtime()?.block_on(async {
         let stop = stop_signal()?;
         let server = Server::start(settings).await?;

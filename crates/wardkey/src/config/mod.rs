@@ -18,6 +18,7 @@ use wardkey_models::{Config, NoticeConfig, Options, Price, Setup, UpstreamConfig
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool, Total};
 use wardkey_policy::{Place, Policy, Severity};
 use wardkey_processors::{Catalog, PipelineConfig};
+use wardkey_wire::rate::RateLimits;
 
 use examples::Example;
 use locate::Source;
@@ -63,6 +64,8 @@ struct File {
     sandbox: Option<SandboxConfig>,
     notices: BTreeMap<String, NoticeConfig>,
     loopgrid: Option<wardkey_loopgrid::Settings>,
+    log: Option<wardkey_log::Config>,
+    rate_limits: Option<RateLimits>,
 }
 
 impl File {
@@ -79,6 +82,8 @@ impl File {
             ("sandbox", self.sandbox.is_some()),
             ("notices", !self.notices.is_empty()),
             ("loopgrid", self.loopgrid.is_some()),
+            ("log", self.log.is_some()),
+            ("rate_limits", self.rate_limits.is_some()),
         ];
         sections.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name)
     }
@@ -96,9 +101,16 @@ pub(crate) struct Checked {
 /// What a sound config file sets up.
 pub(crate) struct Usable {
     pub(crate) policy: Policy,
+    pub(crate) sections: Sections,
+}
+
+/// All but its policy.
+pub(crate) struct Sections {
     pub(crate) models: Setup,
     pub(crate) tools: wardkey_mcp::Setup,
     pub(crate) loopgrid: wardkey_loopgrid::Settings,
+    pub(crate) log: wardkey_log::Setup,
+    pub(crate) rates: RateLimits,
 }
 
 /// A finding, at its line.
@@ -206,8 +218,13 @@ impl Checked {
 
         let loopgrid = file.loopgrid.unwrap_or_default();
         findings.extend(loopgrid.lint());
+        let log = wardkey_log::Setup::compile(file.log.unwrap_or_default(), &mut findings);
+        let rates = file.rate_limits.unwrap_or_default();
 
-        let usable = policy.zip(setup).map(|(policy, models)| Usable { policy, models, tools, loopgrid });
+        let usable = policy.zip(setup).map(|(policy, models)| Usable {
+            policy,
+            sections: Sections { models, tools, loopgrid, log, rates },
+        });
         let usable = usable.filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));
         let mut findings = Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
         findings.sort_by_key(|finding| finding.line);

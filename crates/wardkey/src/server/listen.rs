@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::Router;
 use axum::serve::Listener;
 use hyper::Request;
@@ -17,15 +18,26 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use wardkey_console::Peer;
 
+use super::stall::Impatient;
+
 const MAX_CONNECTIONS: usize = 20_000;
 /// For the head of the next request. It outlasts the minute for which most proxies keep an idle
 /// connection, so that they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// How long requests in progress may take after the signal to stop.
-const GRACE: Duration = Duration::from_secs(3);
 
-pub(super) async fn serve(mut listener: TcpListener, router: Router, stop: impl Future<Output = ()>) {
+pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))
+}
+
+/// Takes connections until `stop`. What it then gives closes each once its request is answered, and ends with the last.
+pub(crate) async fn serve(
+    mut listener: TcpListener,
+    router: Router,
+    stop: impl Future<Output = ()>,
+) -> impl Future<Output = ()> {
     let (mut stop, room, connections) =
         (pin!(stop), Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
     let mut http = http1::Builder::new();
@@ -42,13 +54,13 @@ pub(super) async fn serve(mut listener: TcpListener, router: Router, stop: impl 
             request.extensions_mut().insert(Peer(peer.ip()));
             routes.call(request)
         });
-        let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
+        let connection =
+            connections.watch(http.serve_connection(TokioIo::new(Impatient::new(stream)), service));
         tokio::spawn(async move {
             // A client that leaves or speaks nonsense is no news.
             let _ = connection.await;
             drop(place);
         });
     }
-    drop(listener);
-    let _ = tokio::time::timeout(GRACE, connections.shutdown()).await;
+    connections.shutdown()
 }

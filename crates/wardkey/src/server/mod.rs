@@ -1,47 +1,41 @@
-//! Wires a data folder, a config file and a socket to the gate.
+//! Wires a ledger, a config file and a socket to the gate.
 
-mod listen;
+pub(crate) mod keeper;
+pub(crate) mod listen;
+pub(crate) mod logging;
+
+mod chores;
+mod observe;
 mod reload;
+mod settings;
+mod stall;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::Router;
+use axum::{Router, middleware};
 use tokio::net::TcpListener;
-use wardkey_gate::{Gate, GateError, Secret};
-use wardkey_ledger::{Clock, Ledger, Workspace};
+use tokio::time::{sleep, timeout};
+use wardkey_gate::Secret;
+use wardkey_ledger::{Ledger, Workspace};
 use wardkey_mcp::Site;
 
-use crate::api;
+use crate::api::{self, Status};
 use crate::config::Usable;
 use crate::doors::Doors;
+use keeper::Keeper;
 use reload::ConfigFile;
+pub(crate) use settings::{Settings, Storage};
 
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Checking a bundle evaluates a policy, whose evaluators recurse.
 const STACK_BYTES: usize = 8 << 20;
+const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) const ADMIN_KEY_FILE: &str = "admin.key";
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct Settings {
-    /// The policy of the default workspace. Changes apply without a restart
-    #[arg(long, value_name = "FILE", default_value = crate::cli::DEFAULT_CONFIG)]
-    pub(crate) config: PathBuf,
-    /// The folder for the ledger and its keys
-    #[arg(long, value_name = "DIR", default_value = "wardkey-data")]
-    pub(crate) data: PathBuf,
-    /// The address to serve plain HTTP on. Put a TLS proxy before any but a loopback one
-    #[arg(long, value_name = "ADDR", default_value = crate::cli::DEFAULT_ADDRESS)]
-    pub(crate) listen: String,
-    /// Where people reach this server, for the links that it gives [default: http://ADDR]
-    #[arg(long, value_name = "URL")]
-    pub(crate) public_url: Option<reqwest::Url>,
-}
 
 /// A server that is ready, and has yet to take its first request.
 pub(crate) struct Server {
@@ -53,6 +47,10 @@ pub(crate) struct Server {
     router: Router,
     doors: Doors,
     config: ConfigFile,
+    keeper: Keeper,
+    status: Arc<Status>,
+    linger: Duration,
+    grace: Duration,
 }
 
 pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
@@ -61,49 +59,80 @@ pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 impl Server {
     pub(crate) async fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let listener = TcpListener::bind(&settings.listen).await;
-        let listener = listener.with_context(|| {
-            format!("cannot listen on {} (choose another with --listen)", settings.listen)
-        })?;
+        let listener = listen::bind(&settings.listen).await?;
         let address = listener.local_addr()?;
         let public_url =
             settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
         let public_url = public_url.trim_end_matches('/');
         let console = wardkey_console::Site::new(public_url.parse().context("--public-url is no URL")?);
         let is_local = address.ip().is_loopback() && console.is_local();
-        let (config, Usable { policy, models, tools, loopgrid }) =
-            ConfigFile::open(&settings.config, is_local)?;
+        let (config, Usable { policy, sections }) = ConfigFile::open(&settings.config, is_local)?;
 
-        let ledger = Arc::new(Ledger::open_sqlite(&settings.data, Clock::system())?);
-        let gate = Arc::new(Gate::new(Arc::clone(&ledger)));
-        reload::activate(&gate, policy).await?;
+        let (data, status) = (&settings.storage.data, Arc::new(Status::new(observe::metrics()?)));
+        let site = Site {
+            public_url: public_url.to_owned(),
+            own_paths: vec![data.clone(), settings.config.clone()],
+        };
+        let doors = Doors::new(Ledger::open(&settings.storage.location()?)?, site);
+        let (gate, keeper) = (&doors.gate, Keeper::open(data)?);
+        keeper::confront_files(gate, &settings.checkpoint).await?;
+        keeper.confront(gate).await?;
+        doors.configure(sections, reload::activate(gate, policy, None)).await?;
         gate.abandon_dispatches().await?;
-        let admin_file = settings.data.join(ADMIN_KEY_FILE);
+        let admin_file = data.join(ADMIN_KEY_FILE);
         let invitation = if admin_file.exists() { None } else { Some(gate.invite_operator().await?) };
         gate.enrol_operator(admin_key(&admin_file)?).await?;
 
-        let own_paths = vec![settings.data.clone(), settings.config.clone()];
-        let doors =
-            Doors::new(gate, ledger, models, tools, Site { public_url: public_url.to_owned(), own_paths });
-        doors.loopgrid.configure(loopgrid).await?;
         let invitation = invitation.map(|token| console.invitation_link(token.expose()));
-        let router = api::router(doors.clone(), public_url, console.clone())?
+        let router = api::router(doors.clone(), public_url, console.clone(), Arc::clone(&status))?
             .merge(doors.console(console.clone()))
-            .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)));
-        Ok(Self { address, console, invitation, listener, router, doors, config })
+            .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)))
+            .merge(wardkey_log::router(Arc::clone(&doors.log)))
+            .layer(middleware::from_fn(observe::observe));
+        let [linger, grace] =
+            [settings.linger, settings.grace].map(|seconds| Duration::from_secs(seconds.into()));
+        Ok(Self {
+            address,
+            console,
+            invitation,
+            listener,
+            router,
+            doors,
+            config,
+            keeper,
+            status,
+            linger,
+            grace,
+        })
     }
 
-    /// Serves until `stop`, and then lets the requests in progress finish.
+    /// Serves until `stop`, and then lets the requests, streams and tool calls in progress finish.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
+        let Self { listener, router, doors, config, keeper, status, linger, grace, .. } = self;
+        let stop = async {
+            stop.await;
+            tracing::info!("stopping");
+            status.leave();
+            sleep(linger).await;
+            doors.gate.stop_waiting();
+        };
+        let serve = async {
+            let closing = listen::serve(listener, router, stop).await;
+            let drain = async {
+                closing.await;
+                doors.mcp.drained().await;
+            };
+            if timeout(grace, drain).await.is_err() {
+                tracing::warn!("some requests outlasted --grace, and were cut off");
+            }
+        };
         tokio::select! {
-            () = listen::serve(self.listener, self.router, stop) => {}
-            () = self.config.follow(&self.doors) => {}
-            () = self.doors.models.deliver() => {}
-            () = keep_up("deadlines and retention could not be applied", || self.doors.gate.upkeep()) => {}
-            () = keep_up("the index could not be updated", || self.doors.gate.update_index()) => {}
-            () = keep_up("the chain could not be checked", || self.doors.loopgrid.patrol()) => {}
-            () = keep_up("notices could not be posted", || self.doors.models.post_notices()) => {}
+            () = serve => {}
+            () = config.follow(&doors) => {}
+            () = chores::run(&doors, &keeper) => {}
+            () = status.tidy() => {}
         }
+        let _ = timeout(LAST_CHECKPOINT_TIMEOUT, keeper.renew(&doors.gate, &doors.ledger)).await;
     }
 }
 
@@ -118,20 +147,14 @@ fn admin_key(path: &Path) -> anyhow::Result<Secret> {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let secret = Secret::generate(Workspace::default())?;
             let line = format!("{}\n", secret.expose());
-            wardkey_ledger::create_private_file(path, line.as_bytes())
-                .with_context(|| format!("cannot write {name}"))?;
+            match wardkey_ledger::create_private_file(path, line.as_bytes()) {
+                // Another node that shares the folder was first.
+                Err(_) if path.exists() => return admin_key(path),
+                written => written.with_context(|| format!("cannot write {name}"))?,
+            };
             tracing::info!("wrote a new admin key to {name}");
             Ok(secret)
         }
         Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
-    }
-}
-
-async fn keep_up<F: Future<Output = Result<(), GateError>>>(failure: &str, chore: impl Fn() -> F) {
-    loop {
-        if let Err(error) = chore().await {
-            tracing::error!(%error, "{failure}");
-        }
-        tokio::time::sleep(UPKEEP_INTERVAL).await;
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::anyhow;
+use wardkey_evidence::Hash;
 use wardkey_gate::{Gate, GateError};
 use wardkey_policy::Policy;
 use wardkey_policy::document::Mode;
@@ -23,6 +24,8 @@ pub(super) struct ConfigFile {
     is_local: bool,
     /// The last reading that was acted on.
     handled: Reading,
+    /// The digest of the last policy that it had.
+    policy: Hash,
 }
 
 impl ConfigFile {
@@ -30,7 +33,10 @@ impl ConfigFile {
         let text = config::read(path)?;
         let usable =
             compile(path, &text, is_local).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
-        Ok((Self { path: path.to_owned(), is_local, handled: Ok(text) }, usable))
+        Ok((
+            Self { path: path.to_owned(), is_local, handled: Ok(text), policy: usable.policy.digest() },
+            usable,
+        ))
     }
 
     pub(super) async fn follow(mut self, doors: &Doors) {
@@ -48,7 +54,7 @@ impl ConfigFile {
     }
 
     /// Returns false if the ledger failed, and the same text should be tried again.
-    async fn apply(&self, doors: &Doors, reading: Reading) -> bool {
+    async fn apply(&mut self, doors: &Doors, reading: Reading) -> bool {
         let (path, is_local) = (self.path.clone(), self.is_local);
         let compiled = unblocked(move || match reading? {
             // A failed or slow write looks just like this.
@@ -58,17 +64,13 @@ impl ConfigFile {
             text => compile(&path, &text, is_local),
         });
         match compiled.await {
-            Ok(Usable { policy, models, tools, loopgrid }) => {
-                doors.models.reconfigure(models);
-                // A new tool is served only under the policy that was written for it.
-                let activated = activate(&doors.gate, policy).await.map(|()| doors.mcp.reconfigure(tools));
-                doors
-                    .loopgrid
-                    .configure(loopgrid)
-                    .await
-                    .and(activated)
-                    .inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"))
-                    .is_ok()
+            Ok(Usable { policy, sections }) => {
+                let digest = policy.digest();
+                let applied =
+                    doors.configure(sections, activate(&doors.gate, policy, Some(self.policy))).await;
+                let applied =
+                    applied.inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"));
+                applied.map(|()| self.policy = digest).is_ok()
             }
             Err(faults) => {
                 tracing::error!(
@@ -80,13 +82,14 @@ impl ConfigFile {
     }
 }
 
-pub(super) async fn activate(gate: &Gate, policy: Policy) -> Result<(), GateError> {
+pub(super) async fn activate(gate: &Gate, policy: Policy, edited: Option<Hash>) -> Result<(), GateError> {
     let in_file = policy.digest();
-    let active = gate.follow_file(policy).await?;
+    let active = gate.follow_file(policy, edited).await?;
     tracing::info!(version = active.id.version, digest = %active.id.digest, "the policy is active");
     if active.id.digest != in_file {
         tracing::warn!(
-            "that policy came over the API; the config file applies again when its policy changes"
+            "that is not this config file's policy: it came over the API, or from another node's newer file. To make this one \
+             active, run `wardkey policy activate FILE`"
         );
     }
     if active.policy.document().mode == Mode::Observe {
@@ -101,7 +104,7 @@ fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {
         checked.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
     }
     let usable = checked.into_usable()?;
-    if usable.loopgrid.enabled && usable.loopgrid.open && !is_local {
+    if usable.sections.loopgrid.enabled && usable.sections.loopgrid.open && !is_local {
         return Err(format!(
             "{}: `open` under `[loopgrid]` asks for no key, so both --listen and --public-url must be loopback; \
              remove it, and give each client a key",

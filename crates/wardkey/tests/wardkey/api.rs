@@ -26,7 +26,11 @@ fn assert_problem(answer: &Answer, status: u16, code: &str, words: &str) {
 /// Each method and path of the OpenAPI document, but for health.
 fn operations(server: &Server) -> Vec<String> {
     let spec = server.admin().get("/v1/openapi.json");
-    let paths = spec["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/healthz");
+    let paths = spec["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(path, _)| !["/healthz", "/readyz"].contains(&path.as_str()));
     paths
         .flat_map(|(path, item)| {
             item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
@@ -109,6 +113,7 @@ fn each_route_admits_only_its_roles() {
         ("GET /v1/export", "auditor admin", json!({})),
         ("GET /v1/halts", staff, json!({})),
         ("GET /v1/policy", staff, json!({})),
+        ("GET /metrics", staff, json!({})),
     ];
     let open = [
         "actions",
@@ -277,14 +282,13 @@ fn no_key_or_token_reaches_the_log_or_the_database() {
     let server = Server::start(STARTER);
     let (mut agent, proposal) = (server.client("support", "agent"), refund(5));
     run(&mut agent, &proposal);
-    for name in ["log", "wardkey-data/ledger.sqlite", "wardkey-data/ledger.sqlite-wal"] {
-        let text = String::from_utf8_lossy(&std::fs::read(server.path(name)).unwrap()).into_owned();
-        for secret in [&agent.key, &server.admin().key, proposal["claim"].as_str().unwrap()] {
-            assert!(!text.contains(secret.rsplit('_').next().unwrap()), "{name}");
-        }
+    let (admin_file, text) = (server.read("wardkey-data/admin.key"), server.read("log") + &server.contents());
+    for secret in [&agent.key, &server.admin().key, proposal["claim"].as_str().unwrap()] {
+        assert!(!text.replacen(&admin_file, "", 1).contains(secret.rsplit('_').next().unwrap()));
     }
+    let database = ["ledger.sqlite", "ledger.sqlite-wal"].into_iter().filter(|_| server.database.is_none());
     #[cfg(unix)]
-    for name in ["admin.key", "secrets.json", "ledger.sqlite", "ledger.sqlite-wal"] {
+    for name in database.chain(["admin.key", "secrets.json"]) {
         use std::os::unix::fs::PermissionsExt;
         assert_eq!(
             server.path("wardkey-data").join(name).metadata().unwrap().permissions().mode() & 0o777,

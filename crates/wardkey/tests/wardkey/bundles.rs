@@ -145,7 +145,7 @@ fn a_bundle_with_any_file_changed_added_or_removed_is_invalid() {
         added[at + 4] = b'l';
     }
     verify(&added).says(2, "two files of one name");
-    verify(&zip(&[("bundle-attestation.json".to_owned(), " ".repeat(1 << 20))])).says(2, "unpacks to more");
+    verify(&zip(&[("public-key.pem".to_owned(), " ".repeat(1 << 20))])).says(2, "unpacks to more");
     verify(b"not a bundle").says(2, "not a readable ZIP");
     server
         .wardkey("verify missing.zip --key key.pem")

@@ -91,7 +91,7 @@ fn an_operator_reviews_reconciles_halts_exports_and_audits() {
 
 #[test]
 fn an_audit_catches_a_restored_or_edited_database() {
-    let mut server = Server::start(STARTER);
+    let mut server = Server::start_on(None, tempfile::tempdir().unwrap(), STARTER);
     let action = run(&mut server.client("support", "agent"), &refund(5));
     server.write("kept", server.wardkey("checkpoint").out);
     let database = || rusqlite::Connection::open(server.path("wardkey-data/ledger.sqlite")).unwrap();

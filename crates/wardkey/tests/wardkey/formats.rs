@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::command::wardkey;
-use crate::harness::{Client, Server, refund, route, run, token};
+use crate::harness::{Client, Server, database, refund, route, run, token};
 
 fn fixture() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1"))
@@ -30,7 +30,11 @@ fn a_format_1_data_folder_still_serves() {
     for name in ["admin.key", "ledger.sqlite", "secrets.json"] {
         fs::copy(fixture().join(name), folder.path().join("wardkey-data").join(name)).unwrap();
     }
-    let server = Server::start_in(folder, &read("wardkey.toml"));
+    let database = database::url(folder.path());
+    database.iter().for_each(|url| {
+        _ = wardkey(folder.path(), &format!("migrate --database {url}")).says(0, "Moved 43 events")
+    });
+    let server = Server::start_on(database, folder, &read("wardkey.toml"));
     let mut agent = Client::new(&server.address, read("agent.key").trim());
     assert_eq!(server.wardkey("public-key").out, read("key.pem"));
 

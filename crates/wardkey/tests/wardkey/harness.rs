@@ -1,5 +1,8 @@
 //! Runs the built binary, and speaks plain HTTP/1.1 to it with nothing in between.
 
+#[path = "../../../ledger/tests/database/mod.rs"]
+pub(crate) mod database;
+
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -36,6 +39,8 @@ pub(crate) struct Server {
     pub(crate) folder: TempDir,
     pub(crate) address: String,
     pub(crate) process: Child,
+    /// Absent on SQLite.
+    pub(crate) database: Option<String>,
 }
 
 impl Server {
@@ -44,15 +49,26 @@ impl Server {
     }
 
     pub(crate) fn start_in(folder: TempDir, config: &str) -> Self {
+        let database = database::url(folder.path());
+        Self::start_on(database, folder, config)
+    }
+
+    /// On this PostgreSQL database, or else on SQLite, whichever the other tests use.
+    pub(crate) fn start_on(database: Option<String>, folder: TempDir, config: &str) -> Self {
         fs::write(folder.path().join("wardkey.toml"), config).unwrap();
-        let (process, address) = spawn(&folder);
-        Self { folder, address, process }
+        let (process, address) = spawn(&folder, database.as_deref());
+        Self { folder, address, process, database }
+    }
+
+    /// All that it has stored.
+    pub(crate) fn contents(&self) -> String {
+        database::contents(&self.path("wardkey-data"), self.database.as_deref())
     }
 
     /// Kills it without warning, and starts it again on a new port.
     pub(crate) fn crash(&mut self) {
         self.kill();
-        (self.process, self.address) = spawn(&self.folder);
+        (self.process, self.address) = spawn(&self.folder, self.database.as_deref());
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -80,12 +96,13 @@ impl Drop for Server {
     }
 }
 
-fn spawn(folder: &TempDir) -> (Child, String) {
+fn spawn(folder: &TempDir, database: Option<&str>) -> (Child, String) {
     let log = folder.path().join("log");
     let mut command = Command::new(BINARY);
     command
         .args(["serve", "--listen", "127.0.0.1:0"])
         .envs([("TEST_PROVIDER_KEY", PROVIDER_KEY), ("TEST_WEBHOOK_SECRET", WEBHOOK_SECRET)])
+        .envs(database.map(|url| ("WARDKEY_DATABASE", url)))
         .current_dir(folder)
         .stdout(File::create(folder.path().join("printed")).unwrap())
         .stderr(File::create(&log).unwrap());

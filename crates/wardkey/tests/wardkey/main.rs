@@ -14,3 +14,4 @@ mod gateway;
 mod harness;
 mod mcp;
 mod sessions;
+mod tiles;

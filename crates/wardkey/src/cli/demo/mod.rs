@@ -44,13 +44,14 @@ impl Demo {
         }
         let (config, data) = (folder.path().join(super::DEFAULT_CONFIG), folder.path().join("data"));
         std::fs::write(&config, super::init::STARTER)?;
-        let settings = Settings { config, data, listen: "127.0.0.1:0".to_owned(), public_url: None };
+        let settings = Settings::scratch(config, data, "127.0.0.1:0".to_owned());
 
         let runtime = server::runtime()?;
         let server = runtime.block_on(Server::start(&settings))?;
         let url = format!("http://{}", server.address);
         runtime.spawn(server.run(std::future::pending()));
-        let admin = Client::new(&url, &std::fs::read_to_string(settings.data.join(server::ADMIN_KEY_FILE))?)?;
+        let admin =
+            Client::new(&url, &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?)?;
         print(&format!("A Wardkey server is running at {url}, with the policy that `wardkey init` writes:"))?;
         print("refunds up to 20 are allowed, those above 100 are denied, and each order is refunded once.")?;
 

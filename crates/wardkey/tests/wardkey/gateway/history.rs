@@ -35,10 +35,7 @@ fn a_reference_is_replaced_by_what_was_delivered_even_after_a_crash() {
             "{sent}"
         );
     }
-    let stored = std::fs::read_dir(shop.server.path("wardkey-data"))
-        .unwrap()
-        .map(|file| std::fs::read(file.unwrap().path()).unwrap());
-    assert!(stored.into_iter().all(|bytes| !String::from_utf8_lossy(&bytes).contains("ada@")));
+    assert!(!shop.server.contents().contains("ada@"));
 
     // It is one agent's, and goes with its session's actions.
     let own = std::mem::replace(&mut shop.key, shop.server.client("other", "agent").key);

@@ -1,0 +1,195 @@
+//! Copies a ledger from one database to another, byte for byte: a backup, a restore and a move are all that.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use wardkey_evidence::Hash;
+
+use crate::database::{self, Changes, Database, Identity, PAGE_ROWS, Source};
+use crate::files::{make_folder, sync_folder};
+use crate::open::{Purpose, Result, apart, keyring};
+use crate::secrets::Secrets;
+use crate::sqlite::{self, Sqlite};
+use crate::{Ledger, LedgerError, Location, OpenError, Workspace};
+
+/// A server does not open a file of this name, so a backup serves only by way of [`restore`].
+const BACKUP: &str = "backup.sqlite";
+
+/// A restored ledger, which no server will open until it is [`Self::complete`].
+pub struct Restoration {
+    /// The ledger.
+    pub ledger: Arc<Ledger>,
+    /// How many events it has.
+    pub events: u64,
+    identity: Identity,
+}
+
+impl Restoration {
+    /// Lets servers open it.
+    pub fn complete(self) -> Result<()> {
+        Ok(apart(|| self.ledger.shared.database.set_identity(&self.identity))?)
+    }
+}
+
+/// Copies a ledger that may be in use, with its keys, into `folder`. Gives the number of its events.
+pub fn back_up(location: &Location, folder: &Path) -> Result<u64> {
+    apart(|| {
+        let (source, identity) =
+            location.connect(Purpose::Visit, None, |source| location.identity(source))?;
+        keyring(location, &*source, &identity)?;
+        let backup = in_folder(folder);
+        let target = Sqlite::open(&backup, BACKUP, Purpose::Fill)?;
+        reserve(&backup, &target, &identity)?;
+        copy_secrets(location, &backup)?;
+        let events = copy(&*source, &target)?;
+        keyring(&backup, &target, &identity).map_err(|_| {
+            OpenError::Refused(
+                "a key was changed meanwhile, or the folder has other keys; back up again, to a new folder",
+            )
+        })?;
+        target.set_identity(&identity)?;
+        Ok(events)
+    })
+}
+
+/// Copies the backup in `folder` to a place that has no ledger.
+pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
+    apart(|| {
+        let backup = in_folder(folder);
+        let source = Sqlite::open(&backup, BACKUP, Purpose::Visit)?;
+        let identity = backup.identity(&source)?;
+        keyring(if location.secrets().exists() { location } else { &backup }, &source, &identity)?;
+        let (target, events) = location.connect(Purpose::Fill, None, |target| {
+            reserve(location, target, &identity)?;
+            copy_secrets(&backup, location)?;
+            Ok(copy(&source, target)?)
+        })?;
+        Ok(Restoration {
+            ledger: Arc::new(Ledger::over(location, target, identity.clone())?),
+            events,
+            identity,
+        })
+    })
+}
+
+/// Moves the SQLite ledger in the folder of `location` to its database. Gives the number of its events.
+pub fn migrate(location: &Location) -> Result<u64> {
+    apart(|| {
+        let (folder, old) = (&location.folder, in_folder(&location.folder));
+        let (_, events) = location.connect(Purpose::Fill, None, |target| {
+            // Only one of the two may ever serve, so the old one is renamed before the new one is complete.
+            let is_resumed = !folder.join(sqlite::FILE).exists() && target.identity()?.is_some();
+            let source =
+                Sqlite::open(&old, if is_resumed { sqlite::MOVED } else { sqlite::FILE }, Purpose::Drain)?;
+            let identity = old.identity(&source)?;
+            keyring(&old, &source, &identity)?;
+            reserve(location, target, &identity)?;
+            let events = copy(&source, target)?;
+            let (path, _lock) = source.close()?;
+            let renamed =
+                std::fs::rename(path, folder.join(sqlite::MOVED)).and_then(|()| sync_folder(folder));
+            renamed.map_err(|error| OpenError::Io(folder.clone(), error))?;
+            target.set_identity(&identity)?;
+            Ok(events)
+        })?;
+        Ok(events)
+    })
+}
+
+fn in_folder(folder: &Path) -> Location {
+    Location { folder: folder.to_owned(), database: None, clock: None }
+}
+
+/// Marks `target` as an unfinished copy, unless it has a ledger. An earlier such copy is thrown away.
+fn reserve(location: &Location, target: &dyn Database, identity: &Identity) -> Result<()> {
+    if target.identity()?.is_some_and(|own| own.fingerprint != Hash::ZERO) {
+        return Err(OpenError::Occupied(location.name()));
+    }
+    target.set_identity(&Identity { fingerprint: Hash::ZERO, ..identity.clone() })?;
+    Ok(target.clear()?)
+}
+
+fn copy_secrets(from: &Location, to: &Location) -> Result<()> {
+    make_folder(&to.folder)?;
+    if to.secrets().exists() { Ok(()) } else { Secrets::read(&from.secrets())?.create(&to.secrets()) }
+}
+
+/// Copies each workspace as of one moment, and reads it back. The default one is last, since it names the keys.
+fn copy(source: &dyn Database, target: &dyn Database) -> database::Result<u64> {
+    let (mut workspaces, mut events) = (source.workspaces()?, 0);
+    workspaces.sort_by_key(|workspace| *workspace == Workspace::default());
+    for workspace in workspaces {
+        let written = walk(source, &workspace, |mut page| {
+            events += page.events.len() as u64;
+            target.write(&workspace, &mut |_| Ok(std::mem::take(&mut page)))
+        })?;
+        if walk(target, &workspace, |_| Ok(()))? != written {
+            return Err(LedgerError::Damaged(format!(
+                "the copy of the workspace {workspace} differs from it"
+            )));
+        }
+    }
+    Ok(events)
+}
+
+/// Gives `visit` all of a workspace, page by page, and returns a hash of it.
+fn walk(
+    database: &dyn Database,
+    workspace: &Workspace,
+    mut visit: impl FnMut(Changes) -> database::Result<()>,
+) -> database::Result<Hash> {
+    let mut digest = Sha256::new();
+    database.read(workspace, &mut |source| {
+        pages(source, |page| {
+            page.head.iter().for_each(|head| digest.update(format!("{head:?}")));
+            for stored in page.events.values() {
+                digest.update(format!("{}{:?}{:?}", stored.event.seq, stored.event.proof, stored.nodes));
+                digest.update(&stored.event.body);
+            }
+            for (seq, stored) in &page.payloads {
+                digest.update(format!("{seq}{}", stored.erasable));
+                digest.update(&stored.bytes);
+            }
+            for (key, stored) in page.records.iter().filter_map(|(key, stored)| Some((key, stored.as_ref()?)))
+            {
+                digest.update(format!("{key}{:?}", stored.index));
+                digest.update(&stored.value);
+            }
+            visit(page)
+        })
+    })?;
+    Ok(Hash::from(<[u8; 32]>::from(digest.finalize())))
+}
+
+fn pages(
+    source: &dyn Source,
+    mut visit: impl FnMut(Changes) -> database::Result<()>,
+) -> database::Result<()> {
+    let (head, mut next) = (source.head()?, 1);
+    while next <= head.tree.size() {
+        let end = next + u64::from(PAGE_ROWS);
+        let page = source.events(next..end)?;
+        next = page.last().map_or(end, |last| last.event.seq + 1);
+        visit(Changes {
+            events: page.into_iter().map(|own| (own.event.seq, own)).collect(),
+            ..Changes::default()
+        })?;
+    }
+    for erasable in [false, true] {
+        let mut page = source.page_of_payloads(erasable, 0)?;
+        while let Some(&(last, _)) = page.last() {
+            visit(Changes { payloads: page.into_iter().collect(), ..Changes::default() })?;
+            page = source.page_of_payloads(erasable, last)?;
+        }
+    }
+    let mut page = source.page_of_records("", "")?;
+    while let Some(last) = page.last().map(|(key, _)| key.clone()) {
+        visit(Changes {
+            records: page.into_iter().map(|(key, own)| (key, Some(own))).collect(),
+            ..Changes::default()
+        })?;
+        page = source.page_of_records("", &last)?;
+    }
+    visit(Changes { head: Some(head), ..Changes::default() })
+}

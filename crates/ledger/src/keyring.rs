@@ -1,0 +1,126 @@
+//! Which keys are in use. The database names them by a fingerprint, so every node changes keys at the same commit.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use chacha20poly1305::aead::{self, Aead};
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::{Handover, Hash, SigningKey, json};
+
+use crate::secrets::{KeySet, Secrets, random_bytes};
+use crate::{LedgerError, OpenError, Tagger, Workspace, lock};
+
+/// The default workspace's record with a [`Stated`]. It is absent until the first rotation.
+pub(crate) const RECORD: &str = "ledger/keyring";
+/// The first byte of an encrypted payload: XChaCha20-Poly1305 under a payload key.
+const SEAL_FORMAT: u8 = 1;
+const NONCE_BYTES: usize = 24;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stated {
+    pub(crate) fingerprint: Hash,
+    pub(crate) succession: Vec<Handover>,
+}
+
+pub(crate) struct Keyring {
+    path: PathBuf,
+    /// The fingerprint of the ledger's first keys.
+    first: Hash,
+    tagger: Tagger,
+    /// Those last used, and others that a transaction may still name.
+    known: Mutex<(Arc<Keys>, Vec<Arc<Keys>>)>,
+}
+
+/// The keys of one moment.
+pub(crate) struct Keys {
+    stated: Option<String>,
+    pub(crate) set: KeySet,
+    pub(crate) signing: SigningKey,
+    cipher: XChaCha20Poly1305,
+    /// During a rotation, some of what is stored is under another payload key.
+    other_ciphers: Vec<XChaCha20Poly1305>,
+}
+
+impl Keyring {
+    /// `stated` is the record [`RECORD`].
+    pub(crate) fn open(path: &Path, first: Hash, stated: Option<String>) -> Result<Self, OpenError> {
+        let secrets = Secrets::read(path)?;
+        let found = Keys::find(&secrets, first, stated)?.zip(secrets.tagger());
+        let (keys, tagger) = found.ok_or_else(|| OpenError::WrongSecrets(path.to_owned()))?;
+        Ok(Self { path: path.to_owned(), first, tagger, known: Mutex::new((Arc::new(keys), Vec::new())) })
+    }
+
+    /// The keys that a transaction's record names. If they are new, the file is read again.
+    pub(crate) fn keys(&self, stated: Option<String>) -> Result<Arc<Keys>, LedgerError> {
+        let (latest, others) = &mut *lock(&self.known);
+        if latest.stated != stated {
+            let found = match others.iter().position(|keys| keys.stated == stated) {
+                Some(at) => others.swap_remove(at),
+                None => Arc::new(self.load(stated)?),
+            };
+            others.push(std::mem::replace(latest, found));
+        }
+        Ok(Arc::clone(latest))
+    }
+
+    pub(crate) fn latest(&self) -> Arc<Keys> {
+        Arc::clone(&lock(&self.known).0)
+    }
+
+    pub(crate) fn tagger(&self, workspace: &Workspace) -> Tagger {
+        self.tagger.within(workspace)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn load(&self, stated: Option<String>) -> Result<Keys, LedgerError> {
+        let secrets =
+            Secrets::read(&self.path).map_err(|error| LedgerError::Unavailable(error.to_string()))?;
+        Keys::find(&secrets, self.first, stated)?.ok_or_else(|| {
+            let path = self.path.display();
+            LedgerError::Unavailable(format!(
+                "its keys have changed; replace {path} with the file that `wardkey rotate` wrote"
+            ))
+        })
+    }
+}
+
+impl Keys {
+    fn find(secrets: &Secrets, first: Hash, stated: Option<String>) -> Result<Option<Self>, LedgerError> {
+        let Stated { fingerprint, succession } = stated
+            .as_deref()
+            .map_or(Ok(Stated { fingerprint: first, succession: Vec::new() }), json::decode)?;
+        let Some(set) = secrets.find(&fingerprint) else { return Ok(None) };
+        let signing = SigningKey::from_seed(set.signing.as_bytes()).after(succession);
+        let cipher = |key: &Hash| XChaCha20Poly1305::new(key.as_bytes().into());
+        Ok(Some(Self {
+            stated,
+            set,
+            signing: signing.map_err(|error| LedgerError::Damaged(error.to_string()))?,
+            cipher: cipher(&set.payload),
+            other_ciphers: secrets.payload.iter().filter(|key| **key != set.payload).map(cipher).collect(),
+        }))
+    }
+
+    /// Encrypts a text, bound to its event or its record so that it cannot be moved to another.
+    pub(crate) fn seal(&self, text: &str, place: &Hash) -> Result<Vec<u8>, LedgerError> {
+        let nonce: [u8; NONCE_BYTES] = random_bytes()?;
+        let input = aead::Payload { msg: text.as_bytes(), aad: place.as_bytes() };
+        let sealed = self
+            .cipher
+            .encrypt(&nonce.into(), input)
+            .map_err(|error| LedgerError::Database(error.to_string()))?;
+        Ok([&[SEAL_FORMAT], &nonce[..], &sealed].concat())
+    }
+
+    pub(crate) fn unseal(&self, sealed: &[u8], place: &Hash) -> Option<String> {
+        let (nonce, msg) = sealed.strip_prefix(&[SEAL_FORMAT])?.split_first_chunk::<NONCE_BYTES>()?;
+        let open = |cipher: &XChaCha20Poly1305| {
+            cipher.decrypt(nonce.into(), aead::Payload { msg, aad: place.as_bytes() }).ok()
+        };
+        String::from_utf8([&self.cipher].into_iter().chain(&self.other_ciphers).find_map(open)?).ok()
+    }
+}

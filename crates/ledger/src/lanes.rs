@@ -1,0 +1,102 @@
+//! The writes that wait, in one lane for each workspace. A lane has one writer at a time, and lanes take turns.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::writer::Done;
+use crate::{Forecast, LedgerError, Transaction, Workspace, lock};
+
+const MAX_IN_A_LANE: usize = 4_096;
+const MAX_IN_ALL: usize = 16_384;
+/// A lane whose oldest write has waited this long takes no more.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+
+type Run = Box<dyn FnOnce(&mut Transaction<'_>) -> Done + Send>;
+
+pub(crate) struct Job {
+    pub(crate) forecast: Forecast,
+    pub(crate) run: Run,
+    since: Instant,
+}
+
+impl Job {
+    pub(crate) fn new(forecast: Forecast, run: Run) -> Self {
+        Self { forecast, run, since: Instant::now() }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lanes {
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each is either in `ready`, or has a writer.
+    lanes: HashMap<Workspace, VecDeque<Job>>,
+    ready: VecDeque<Workspace>,
+    waiting: usize,
+    is_closed: bool,
+}
+
+impl Lanes {
+    pub(crate) fn push(&self, workspace: &Workspace, job: Job) -> Result<(), LedgerError> {
+        let mut state = lock(&self.state);
+        let is_jammed = |lane: &VecDeque<Job>| {
+            lane.len() >= MAX_IN_A_LANE
+                || lane.front().is_some_and(|first| job.since - first.since > MAX_WAIT)
+        };
+        if state.waiting >= MAX_IN_ALL || state.lanes.get(workspace).is_some_and(is_jammed) {
+            return Err(LedgerError::Overloaded);
+        }
+        state.waiting += 1;
+        if let Some(lane) = state.lanes.get_mut(workspace) {
+            lane.push_back(job);
+            return Ok(());
+        }
+        state.lanes.insert(workspace.clone(), VecDeque::from([job]));
+        state.ready.push_back(workspace.clone());
+        drop(state);
+        self.has_work.notify_one();
+        Ok(())
+    }
+
+    /// Waits for a lane that has writes and no writer. After [`Self::close`], gives those that are left.
+    pub(crate) fn claim(&self) -> Option<Workspace> {
+        let is_idle = |state: &mut State| state.ready.is_empty() && !state.is_closed;
+        self.has_work
+            .wait_while(lock(&self.state), is_idle)
+            .unwrap_or_else(PoisonError::into_inner)
+            .ready
+            .pop_front()
+    }
+
+    /// The oldest writes of a claimed lane.
+    pub(crate) fn take(&self, workspace: &Workspace, most: usize) -> VecDeque<Job> {
+        let mut state = lock(&self.state);
+        let lane = state.lanes.get_mut(workspace);
+        let jobs: VecDeque<_> =
+            lane.map(|lane| lane.drain(..most.min(lane.len())).collect()).unwrap_or_default();
+        state.waiting -= jobs.len();
+        metrics::gauge!("wardkey_writes_waiting").set(state.waiting as f64);
+        jobs
+    }
+
+    /// Ends a claim, and puts back the writes that it took and did not run.
+    pub(crate) fn release(&self, workspace: Workspace, mut jobs: VecDeque<Job>) {
+        let mut state = lock(&self.state);
+        state.waiting += jobs.len();
+        jobs.extend(state.lanes.remove(&workspace).into_iter().flatten());
+        if !jobs.is_empty() {
+            state.lanes.insert(workspace.clone(), jobs);
+            state.ready.push_back(workspace);
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        lock(&self.state).is_closed = true;
+        self.has_work.notify_all();
+    }
+}

@@ -1,0 +1,186 @@
+//! Changing a key, beside servers that keep running.
+//!
+//! The new key is first added to the file, then named in the database, and only then is the old one taken out of the
+//! file. So a rotation that is cut short leaves a ledger that works, and doing it again finishes it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wardkey_evidence::{Handover, Hash, PublicKey, SigningKey, Succession, json};
+
+use crate::database::{Result, StoredPayload};
+use crate::files::lock_file;
+use crate::keyring::{self, Stated};
+use crate::secrets::{KeySet, Secrets};
+use crate::{Clock, Ledger, LedgerError, Location, OpenError, Sealed, Transaction, Workspace, random};
+
+/// A key that can be changed. The third, for keyed hashes, cannot: what it has hashed is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    /// Signs events, checkpoints and bundles.
+    Signing,
+    /// Encrypts payloads and memos.
+    Payload,
+}
+
+/// The change of one key.
+pub struct Rotation {
+    /// The ledger whose key it is.
+    pub ledger: Arc<Ledger>,
+    kind: KeyKind,
+    secrets: Secrets,
+    _lock: File,
+}
+
+impl Rotation {
+    /// Takes up the one that is under way, if any is.
+    pub fn open(location: &Location, kind: KeyKind) -> std::result::Result<Self, OpenError> {
+        let ledger = Arc::new(Ledger::visit(location)?);
+        let lock = lock_file(&location.folder, "rotation.lock")?;
+        Ok(Self { secrets: Secrets::read(ledger.shared.keyring.path())?, ledger, kind, _lock: lock })
+    }
+
+    /// Whether the file has the new key.
+    pub fn is_prepared(&self) -> bool {
+        (if self.kind == KeyKind::Signing { &self.secrets.signing } else { &self.secrets.payload }).len() > 1
+    }
+
+    /// Adds a new key to the file, unless it has one.
+    pub fn prepare(&mut self) -> std::result::Result<(), OpenError> {
+        let keys = self.ledger.shared.keyring.latest();
+        let handovers = keys.signing.succession().handovers().len();
+        match self.kind {
+            _ if self.is_prepared() => return Ok(()),
+            KeyKind::Signing if handovers >= Succession::MAX_HANDOVERS => {
+                return Err(OpenError::Refused("the signing key has been changed as often as it can be"));
+            }
+            KeyKind::Signing => self.secrets.signing.push(random()?),
+            KeyKind::Payload => self.secrets.payload.push(random()?),
+        }
+        self.secrets.replace(self.ledger.shared.keyring.path())
+    }
+
+    /// The signing key as it will be afterward.
+    pub fn public_key(&self) -> PublicKey {
+        public_half(&self.target()(self.ledger.shared.keyring.latest().set))
+    }
+
+    /// Puts the new key in use, unless it is, and has `announce` record that under the old.
+    pub async fn switch<E: From<LedgerError> + Send + 'static>(
+        &self,
+        announce: impl FnOnce(&mut Transaction<'_>, Option<Handover>) -> std::result::Result<(), E>
+        + Send
+        + 'static,
+    ) -> std::result::Result<(), E> {
+        let (target, workspace) = (self.target(), Workspace::default());
+        let write = self.ledger.write(&workspace, move |tx| {
+            let (old, new) = (tx.keys.set, target(tx.keys.set));
+            if old.fingerprint() == new.fingerprint() {
+                return Ok(());
+            }
+            let handover = (old.signing != new.signing)
+                .then(|| Handover::sign(&tx.keys.signing, public_half(&new), tx.now()));
+            let succession =
+                tx.keys.signing.succession().handovers().iter().chain(&handover).cloned().collect();
+            tx.put(keyring::RECORD.to_owned(), &Stated { fingerprint: new.fingerprint(), succession })?;
+            announce(tx, handover)
+        });
+        write.await
+    }
+
+    /// Encrypts a workspace's payloads again, under the key in use, and gives their number.
+    pub async fn reseal_payloads(&self, workspace: &Workspace) -> Result<usize> {
+        let mut count = 0;
+        for erasable in [false, true] {
+            let mut after = 0;
+            while let (Some(last), more) =
+                self.step(workspace, move |tx| reseal_payloads(tx, erasable, after)).await?
+            {
+                (after, count) = (last, count + more);
+            }
+        }
+        Ok(count)
+    }
+
+    /// The same for the records whose keys start with `prefix`. `find` gives what is sealed in one, and the key that it
+    /// was sealed for.
+    pub async fn reseal_records<T: Serialize + DeserializeOwned + 'static>(
+        &self,
+        workspace: &Workspace,
+        prefix: &'static str,
+        find: fn(String, &mut T) -> (String, &mut Sealed),
+    ) -> Result<()> {
+        let mut after = Some(String::new());
+        while let Some(start) = after {
+            let page = move |tx: &mut Transaction<'_>| {
+                let mut last = None;
+                for (key, stored) in tx.source.page_of_records(prefix, &start)? {
+                    let mut record = json::decode(&stored.value)?;
+                    let (place, sealed) = find(key.clone(), &mut record);
+                    *sealed = tx.seal(&place, &tx.unseal(&place, sealed)?)?;
+                    tx.store(last.insert(key).clone(), &record, stored.index)?;
+                }
+                Ok(last)
+            };
+            after = self.step(workspace, page).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the old key out of the file. Older backups need it, so the file as it was is kept, at the path returned.
+    pub fn finish(mut self) -> std::result::Result<PathBuf, OpenError> {
+        let path = self.ledger.shared.keyring.path();
+        let retired =
+            path.with_file_name(format!("secrets-retired-{}.json", Clock::system().now().as_micros()));
+        self.secrets.create(&retired)?;
+        let keys =
+            if self.kind == KeyKind::Signing { &mut self.secrets.signing } else { &mut self.secrets.payload };
+        *keys = Vec::from_iter(keys.pop());
+        self.secrets.replace(path).map(|()| retired)
+    }
+
+    /// What it makes of the keys in use.
+    fn target(&self) -> impl Fn(KeySet) -> KeySet + Send + use<> {
+        let newest = |kind, keys: &[Hash]| keys.last().copied().filter(|_| self.kind == kind);
+        let (signing, payload) = (
+            newest(KeyKind::Signing, &self.secrets.signing),
+            newest(KeyKind::Payload, &self.secrets.payload),
+        );
+        move |mut set| {
+            (set.signing, set.payload) = (signing.unwrap_or(set.signing), payload.unwrap_or(set.payload));
+            set
+        }
+    }
+
+    /// Each write is alone in its batch, so it may read past that. A pause after it leaves the servers their turn.
+    async fn step<T: Send + 'static>(
+        &self,
+        workspace: &Workspace,
+        job: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let began = std::time::Instant::now();
+        let outcome = self.ledger.write(workspace, job).await;
+        tokio::time::sleep(began.elapsed()).await;
+        outcome
+    }
+}
+
+fn public_half(keys: &KeySet) -> PublicKey {
+    let key = SigningKey::from_seed(keys.signing.as_bytes());
+    key.public().clone()
+}
+
+/// Does one page, and gives its last position and its length.
+fn reseal_payloads(tx: &mut Transaction<'_>, erasable: bool, after: u64) -> Result<(Option<u64>, usize)> {
+    let page = tx.source.page_of_payloads(erasable, after)?;
+    let seqs = Vec::from_iter(page.iter().map(|(seq, _)| *seq));
+    for ((seq, stored), link) in page.into_iter().zip(tx.links(&seqs)?) {
+        let place = &link.proof.chain_hash;
+        let bytes = tx.keys.seal(tx.open_payload(seq, &stored.bytes, place)?.as_str(), place)?;
+        tx.store_payload(seq, StoredPayload { bytes, erasable });
+    }
+    Ok((seqs.last().copied(), seqs.len()))
+}

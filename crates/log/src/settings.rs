@@ -1,0 +1,62 @@
+//! The config file's `[log]`.
+
+use serde::Deserialize;
+use wardkey_evidence::checkpoint::NoteKey;
+use wardkey_ledger::Workspace;
+use wardkey_policy::{Finding, Place};
+use wardkey_wire::http::Address;
+
+const MAX_WITNESSES: usize = 32;
+
+/// The section as it is written.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Serve the tiles, to anybody.
+    publish: bool,
+    /// Whose logs are published and witnessed. Absent: that of `default`.
+    workspaces: Option<Vec<String>>,
+    witnesses: Vec<WitnessConfig>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WitnessConfig {
+    url: String,
+    key: NoteKey,
+}
+
+/// The section, checked.
+#[derive(Default)]
+pub struct Setup {
+    pub(crate) publish: bool,
+    pub(crate) workspaces: Vec<Workspace>,
+    pub(crate) witnesses: Vec<(NoteKey, Address)>,
+}
+
+impl Setup {
+    /// Adds what is wrong with `config` to `findings`.
+    pub fn compile(config: Config, findings: &mut Vec<Finding>) -> Self {
+        let (place, mut setup) = (Place::of("log"), Self { publish: config.publish, ..Self::default() });
+        for name in config.workspaces.unwrap_or_else(|| vec![Workspace::default().to_string()]) {
+            match name.parse() {
+                Ok(workspace) => setup.workspaces.push(workspace),
+                Err(fault) => findings.push(place.key("workspaces").error(fault)),
+            }
+        }
+        for (at, WitnessConfig { url, key }) in config.witnesses.into_iter().enumerate() {
+            let place = place.key("witnesses").index(at);
+            match Address::new(&url) {
+                _ if at == MAX_WITNESSES => {
+                    findings.push(place.error(format_args!("a log has at most {MAX_WITNESSES} witnesses")))
+                }
+                _ if setup.witnesses.iter().any(|(own, _)| own.key == key.key) => {
+                    findings.push(place.key("key").error("another witness has this key; remove one of them"));
+                }
+                Ok(address) => setup.witnesses.push((key, address.join(&["add-checkpoint"]))),
+                Err(fault) => findings.push(place.key("url").error(fault)),
+            }
+        }
+        setup
+    }
+}

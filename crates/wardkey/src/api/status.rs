@@ -1,0 +1,100 @@
+//! The routes by which a server is watched.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardkey_gate::GateError;
+use wardkey_ledger::Workspace;
+use wardkey_policy::Permission;
+
+use super::extract::By;
+use super::{Api, Problem, Shared};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Anybody may ask, so one look at the database answers all who do for this long.
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Status {
+    metrics: PrometheusHandle,
+    is_leaving: AtomicBool,
+    /// When the database was last asked, and whether it answered.
+    probe: Mutex<Option<(Instant, bool)>>,
+}
+
+impl Status {
+    pub(crate) fn new(metrics: PrometheusHandle) -> Self {
+        Self { metrics, is_leaving: AtomicBool::new(false), probe: Mutex::default() }
+    }
+
+    /// Says from now on that the server is not ready.
+    pub(crate) fn leave(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+    }
+
+    /// Never returns. Each sample takes memory until it is put in its bucket.
+    pub(crate) async fn tidy(&self) {
+        loop {
+            sleep(TIDY_INTERVAL).await;
+            self.metrics.run_upkeep();
+        }
+    }
+}
+
+pub(super) fn open_routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new().routes(routes!(health)).routes(routes!(readiness))
+}
+
+pub(super) fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
+    OpenApiRouter::new().routes(routes!(metrics))
+}
+
+/// Whether the server is running
+#[utoipa::path(get, path = "/healthz", tag = "server", security(()), responses((status = OK, description = "It is", body = String)))]
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the server should be sent requests
+#[utoipa::path(get, path = "/readyz", tag = "server", security(()), responses(
+    (status = OK, description = "It should", body = String),
+    (status = SERVICE_UNAVAILABLE, description = "It is stopping, or cannot read its ledger", body = String)))]
+async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
+    if api.status.is_leaving.load(Ordering::Relaxed) {
+        return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
+    }
+    let probe = &mut *api.status.probe.lock().await;
+    if probe.is_none_or(|(at, _)| at.elapsed() > PROBE_INTERVAL) {
+        let has_answered = matches!(timeout(PROBE_TIMEOUT, api.gate.policy_version()).await, Ok(Ok(_)));
+        *probe = Some((Instant::now(), has_answered));
+    }
+    match probe {
+        Some((_, true)) => (StatusCode::OK, "ok\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read\n"),
+    }
+}
+
+/// Get this node's metrics
+#[utoipa::path(get, path = "/metrics", tag = "server", responses((status = OK, description = "In Prometheus's text format", body = String)))]
+async fn metrics(State(api): Shared, By(caller): By) -> Result<impl IntoResponse, Problem> {
+    caller.require(Permission::ReadAll)?;
+    if *caller.workspace() != Workspace::default() {
+        return Err(GateError::NotOperator("read the server's metrics").into());
+    }
+    // They matter most while the database is down, so a key that this node knows will then do.
+    if let Ok(Err(revoked @ GateError::Unauthenticated)) =
+        timeout(PROBE_TIMEOUT, api.gate.confirm(&caller)).await
+    {
+        return Err(revoked.into());
+    }
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], api.status.metrics.render()))
+}

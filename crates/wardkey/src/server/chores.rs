@@ -1,0 +1,61 @@
+//! What a server does beside its requests. Each chore is safe for any number of nodes to do at once.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use tokio::time::sleep;
+use wardkey_gate::GateError;
+
+use super::keeper::Keeper;
+use crate::doors::Doors;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// Public witnesses ask for few requests. An export has its checkpoint cosigned at once.
+const COSIGNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Never returns.
+pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
+    let Doors { ledger, gate, models, mcp, loopgrid, log, .. } = doors;
+    let policy = &AtomicU32::new(0);
+    // Another node may have changed the policy, and with it the tools that this one's clients may use.
+    let follow_policy = || async {
+        let version = gate.policy_version().await?;
+        if ![0, version].contains(&policy.swap(version, Ordering::Relaxed)) {
+            mcp.announce_tools();
+        }
+        Ok(())
+    };
+    let leads = || ledger.is_leader();
+    tokio::join!(
+        models.deliver(),
+        repeat("checkpoints", SECOND, || true, || keeper.renew(gate, ledger)),
+        repeat("patrol", SECOND, || true, || loopgrid.patrol()),
+        repeat("policy", SECOND, || ledger.is_shared(), follow_policy),
+        repeat("dispatches", SECOND, || ledger.is_shared() && leads(), || gate.abandon_dispatches()),
+        repeat("deadlines and retention", SECOND, leads, || gate.upkeep()),
+        repeat("index", SECOND, leads, || gate.update_index()),
+        repeat("notices", SECOND, leads, || models.post_notices()),
+        repeat("cosignatures", COSIGNING_INTERVAL, leads, || log.keep_cosigned()),
+    );
+}
+
+/// A failure is logged when it starts or changes, and counted each time.
+async fn repeat<F: Future<Output = Result<(), GateError>>>(
+    chore: &'static str,
+    pause: Duration,
+    is_due: impl Fn() -> bool,
+    work: impl Fn() -> F,
+) {
+    let mut failure = None;
+    loop {
+        let outcome = if is_due() { work().await.err().map(|error| error.to_string()) } else { None };
+        if let Some(error) = &outcome {
+            metrics::counter!("wardkey_chore_failures_total", "chore" => chore).increment(1);
+            if failure != outcome {
+                tracing::error!(chore, error, "a chore failed, and will be tried again");
+            }
+        }
+        failure = outcome;
+        sleep(pause).await;
+    }
+}

@@ -1,0 +1,106 @@
+//! Keeps each workspace's checkpoint in the data folder, outside the database, and holds the database to it. That shows
+//! a database that was restored, or that failed over to a standby that was behind.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use anyhow::{Context, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use wardkey_evidence::checkpoint::{Checkpoint, Note};
+use wardkey_gate::{Gate, GateError};
+use wardkey_ledger::{Ledger, replace_private_file};
+use wardkey_verify::cli::read_note;
+
+const FILE: &str = "checkpoints.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Kept {
+    format: u32,
+    /// By their workspaces.
+    checkpoints: BTreeMap<String, String>,
+}
+
+pub(crate) struct Keeper {
+    path: PathBuf,
+    kept: Mutex<Kept>,
+    warning: Once,
+}
+
+impl Keeper {
+    pub(crate) fn open(folder: &Path) -> anyhow::Result<Self> {
+        let path = folder.join(FILE);
+        let kept = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Kept { format: FORMAT, checkpoints: BTreeMap::new() })
+            }
+            bytes => bytes.and_then(|bytes| serde_json::from_slice(&bytes).map_err(io::Error::from)),
+        };
+        let kept = kept.with_context(|| {
+            format!("cannot read {}; without it, a rollback cannot be seen", path.display())
+        })?;
+        ensure!(
+            kept.format == FORMAT,
+            "{} is in format {}, which needs a newer Wardkey",
+            path.display(),
+            kept.format
+        );
+        Ok(Self { path, kept: Mutex::new(kept), warning: Once::new() })
+    }
+
+    /// Halts each workspace that has lost events, and gives the checkpoints that show that.
+    pub(crate) async fn confront(&self, gate: &Gate) -> Result<Vec<Checkpoint>, GateError> {
+        let (kept, mut lost) = (self.kept.lock().await, Vec::new());
+        for note in kept.checkpoints.values() {
+            let Ok(Note { checkpoint, .. }) = note.parse() else { continue };
+            match gate.confront(checkpoint.clone()).await {
+                // The second is of an earlier ledger in this folder.
+                Ok(true) | Err(GateError::Invalid(_)) => {}
+                outcome => outcome.map(|_| lost.push(checkpoint))?,
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Does that, and then keeps the newest. If the folder cannot be written, they are kept only in memory.
+    pub(crate) async fn renew(&self, gate: &Gate, ledger: &Ledger) -> Result<(), GateError> {
+        self.confront(gate).await?;
+        let mut newest = self.kept.lock().await.clone();
+        for workspace in ledger.workspaces().await? {
+            newest
+                .checkpoints
+                .extend(gate.checkpoint_to_keep(&workspace).await?.map(|note| (workspace.to_string(), note)));
+        }
+        if newest != std::mem::replace(&mut *self.kept.lock().await, newest.clone()) {
+            let (path, name) = (self.path.clone(), self.path.display());
+            let write = tokio::task::spawn_blocking(move || {
+                replace_private_file(&path, &serde_json::to_vec_pretty(&newest)?[..])
+            });
+            if let Ok(Err(error)) = write.await {
+                self.warning.call_once(|| tracing::warn!(%error, "cannot write {name}, so after a restart only --checkpoint will show a rollback"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The same for checkpoints that an operator has kept. Their signatures are not checked: a false one can only halt.
+pub(crate) async fn confront_files(gate: &Gate, paths: &[PathBuf]) -> anyhow::Result<Vec<Checkpoint>> {
+    let mut lost = Vec::new();
+    for (path, checkpoint) in paths.iter().zip(read_files(paths)?) {
+        let is_whole = gate.confront(checkpoint.clone()).await.with_context(|| path.display().to_string())?;
+        lost.extend((!is_whole).then_some(checkpoint));
+    }
+    Ok(lost)
+}
+
+pub(crate) fn read_files(paths: &[PathBuf]) -> anyhow::Result<Vec<Checkpoint>> {
+    let read = |path: &PathBuf| {
+        let note = read_note(path).map_err(|fault| anyhow!(fault))?.parse::<Note>();
+        Ok(note.with_context(|| path.display().to_string())?.checkpoint)
+    };
+    paths.iter().map(read).collect()
+}

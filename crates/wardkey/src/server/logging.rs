@@ -1,0 +1,105 @@
+//! Where a server's log and its traces go.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use anyhow::Context;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use regex::bytes::Regex;
+use tracing::Level;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+/// Wardkey's keys and tokens, LoopGrid's, a webhook's secret, a bearer token, and the password in a URL.
+static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(
+        r#"(?-u)(\bwk_|\blg_live_|\bwhsec_|(?i:bearer) )[\w.+/=-]{24,}|(://[^\s:/@"]*:)[^\s/@"\\]+(@)"#,
+    )
+    .ok()
+});
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// One object on each line
+    Json,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Logging {
+    /// How the log on standard error is written
+    #[arg(long, value_name = "FORMAT", env = "WARDKEY_LOG_FORMAT", default_value = "text")]
+    log_format: Format,
+    /// error, warn, info, or debug, which adds a line for each request
+    #[arg(long, value_name = "LEVEL", env = "WARDKEY_LOG_LEVEL", default_value = "info")]
+    log_level: Level,
+    /// Send traces to this OpenTelemetry collector, by OTLP over HTTP, such as http://localhost:4318
+    #[arg(long, value_name = "URL", env = "WARDKEY_OTLP_ENDPOINT", hide_env_values = true)]
+    otlp_endpoint: Option<reqwest::Url>,
+}
+
+/// Sends the last spans when it is dropped.
+pub(crate) struct Traces(Option<SdkTracerProvider>);
+
+impl Logging {
+    /// Call it outside a runtime. Other crates' messages are left out, since nothing says what they may quote.
+    pub(crate) fn start(&self) -> anyhow::Result<Traces> {
+        let (level, lines) = (self.log_level, fmt::layer().with_writer(|| Redacted).with_target(false));
+        let lines = match self.log_format {
+            Format::Text => lines.boxed(),
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let is_ours = |about: &tracing::Metadata<'_>| about.target().starts_with("wardkey");
+        let lines = lines.with_filter(filter_fn(move |about| {
+            is_ours(about) && (*about.level() <= level || about.is_span())
+        }));
+        let provider = self.otlp_endpoint.as_ref().map(provider).transpose()?;
+        let spans = provider.as_ref().map(|provider| {
+            let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("wardkey"));
+            let layer = layer.with_location(false).with_threads(false).with_tracked_inactivity(false);
+            layer.with_filter(filter_fn(move |about| is_ours(about) && about.is_span()))
+        });
+        tracing_subscriber::registry().with(lines).with(spans).try_init()?;
+        Ok(Traces(provider))
+    }
+}
+
+fn provider(collector: &reqwest::Url) -> anyhow::Result<SdkTracerProvider> {
+    let endpoint =
+        format!("{}/v1/traces", collector.as_str().trim_end_matches('/').trim_end_matches("/v1/traces"));
+    let exporter =
+        SpanExporter::builder().with_http().with_endpoint(endpoint).build().context("--otlp-endpoint")?;
+    let resource = match std::env::var_os("OTEL_SERVICE_NAME") {
+        Some(_) => Resource::builder(),
+        None => Resource::builder().with_service_name("wardkey"),
+    };
+    Ok(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
+}
+
+impl Drop for Traces {
+    fn drop(&mut self) {
+        self.0.as_ref().map(SdkTracerProvider::shutdown);
+    }
+}
+
+/// No message is meant to have a secret. This catches one that a user has put where a name belongs.
+struct Redacted;
+
+impl Write for Redacted {
+    /// Each message comes whole. A log that cannot be written does not stop the server.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = SECRET
+            .as_ref()
+            .map(|secret| io::stderr().write_all(&secret.replace_all(line, b"${1}${2}[redacted]${3}")));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+// Loaded with LD_PRELOAD, it gives a process a failing disk or a wrong clock. The test sets the dials in the file $FAULTS.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { FULL, FAIL_SYNC, SECONDS_AHEAD, DIE_AT, DIALS };
+
+static int64_t unset[DIALS], *dials = unset;
+
+__attribute__((constructor)) static void map_dials(void) {
+  int file = open(getenv("FAULTS"), O_RDWR | O_CLOEXEC);
+  void *mapped = mmap(NULL, sizeof unset, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (mapped != MAP_FAILED) dials = mapped;
+  close(file);
+}
+
+// A moment at which the process can be killed: before each write, and before and after each sync.
+static void point(void) {
+  if (dials[DIE_AT] > 0 && __atomic_sub_fetch(&dials[DIE_AT], 1, __ATOMIC_SEQ_CST) == 0) raise(SIGKILL);
+}
+
+#define REAL(name) \
+  static __typeof__(name) *real; \
+  if (!real) real = dlsym(RTLD_NEXT, #name)
+
+#define WRITE(name) \
+  ssize_t name(int file, const void *bytes, size_t count, off_t at) { \
+    REAL(name); \
+    point(); \
+    return dials[FULL] ? (errno = ENOSPC, -1) : real(file, bytes, count, at); \
+  }
+
+#define SYNC(name) \
+  int name(int file) { \
+    REAL(name); \
+    point(); \
+    int status = dials[FAIL_SYNC] ? (errno = EIO, -1) : real(file); \
+    point(); \
+    return status; \
+  }
+
+WRITE(pwrite)
+WRITE(pwrite64)
+SYNC(fsync)
+SYNC(fdatasync)
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+  REAL(clock_gettime);
+  int status = real(clock, time);
+  if (clock == CLOCK_REALTIME) time->tv_sec += dials[SECONDS_AHEAD];
+  return status;
+}
+
+int gettimeofday(struct timeval *time, void *zone) {
+  REAL(gettimeofday);
+  int status = real(time, zone);
+  time->tv_sec += dials[SECONDS_AHEAD];
+  return status;
+}

@@ -1,0 +1,162 @@
+"""Real servers, and a client that speaks to them."""
+
+import http.client
+import json
+import os
+import re
+import secrets
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+BINARY = Path(os.environ.get("WARDKEY_BIN") or Path(__file__).parents[2] / "target/debug/wardkey").resolve()
+IS_LONG = os.environ.get("WARDKEY_FAULTS") == "long"
+POLICY = """
+tools.refund = { output = "trusted", once = "args.order" }
+rules = [{ id = "small", tools = ["refund"], when = "args.amount <= 20", then = "allow" }]
+"""
+
+
+def token():
+    return secrets.token_hex(12)
+
+
+def refund(amount=5, order=None, **more):
+    arguments = {"order": order or token(), "amount": amount}
+    return {"session": token(), "tool": "refund", "arguments": arguments, "claim": token()} | more
+
+
+def eventually(look, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return found
+
+
+class Process:
+    """A command that listens."""
+
+    def __init__(self, folder, *words, environment=None):
+        self.folder, self.words, self.environment = folder, words, os.environ | (environment or {})
+        self.output, self.address, self.process = folder / f"log-{token()}", None, None
+
+    def spawn(self):
+        with self.output.open("w") as output:
+            command = [BINARY, *self.words, "--listen", "127.0.0.1:0"]
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, env=self.environment, stdout=output, stderr=output
+            )
+        return self
+
+    def wait(self):
+        def address():
+            assert self.process.poll() is None, self.log()
+            return re.search(r'listening on http://([\d.]+:\d+)[\n"]', self.log())
+
+        self.address = eventually(address)[1]
+        return self
+
+    def start(self):
+        return self.spawn().wait()
+
+    def log(self):
+        return self.output.read_text()
+
+    def kill(self):
+        """Nothing is sent to its port afterward, which another program may get."""
+        self.address = None
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def connect(self, timeout=90):
+        if (address := self.address) is None:
+            raise ConnectionRefusedError
+        return http.client.HTTPConnection(address, timeout=timeout)
+
+    def send(self, method, path, body=None, key=None, headers=None):
+        """The status, and the body: parsed, if it is JSON."""
+        connection = self.connect()
+        try:
+            headers = {"content-type": "application/json", "authorization": f"Bearer {key}"} | (headers or {})
+            connection.request(
+                method, path, body if isinstance(body, bytes | None) else json.dumps(body), headers
+            )
+            answer = connection.getresponse()
+            content = answer.read()
+        finally:
+            connection.close()
+        is_json = answer.getheader("content-type", "").endswith(("/json", "+json"))
+        return answer.status, json.loads(content) if is_json else content
+
+    def ask(self, key, path, body=None):
+        status, answer = self.send("GET" if body is None else "POST", path, body, key)
+        assert status == 200, answer
+        return answer
+
+
+class Cluster:
+    """The nodes of one ledger, which share a folder. With no database it is on SQLite, and has one."""
+
+    def __init__(self, folder, database, config=POLICY):
+        self.folder, self.database, self.nodes, self.others = folder, database, [], []
+        self.configure(config)
+
+    def configure(self, config, name="wardkey.toml"):
+        (self.folder / name).write_text(config)
+
+    def node(self, *options, environment=None):
+        where = ["--database", self.database] if self.database else []
+        self.nodes.append(Process(self.folder, "serve", *where, *options, environment=environment))
+        return self.nodes[-1]
+
+    def start(self, count=1, *options, environment=None):
+        """They start at the same moment."""
+        nodes = [
+            self.node(*options, environment=environment).spawn() for _ in range(count if self.database else 1)
+        ]
+        for node in nodes:
+            node.wait()
+        self.admin = (self.folder / "wardkey-data/admin.key").read_text().strip()
+        self.agent, self.reviewer = self.key("support", "agent")["key"], self.key("lead", "reviewer")["key"]
+        return self
+
+    def key(self, name, role):
+        return self.live().ask(self.admin, "/v1/keys", {"name": name, "role": role})
+
+    def live(self):
+        return next(node for node in self.nodes if node.address)
+
+    def stop(self):
+        for process in self.nodes + self.others:
+            process.kill()
+
+    def run(self, words, status=0, saying=""):
+        """Runs a command as the admin, and gives what it printed."""
+        environment = {"WARDKEY_DATABASE": self.database} if self.database else {}
+        for node in [own for own in self.nodes if own.address][:1]:
+            environment |= {"WARDKEY_URL": f"http://{node.address}", "WARDKEY_KEY": self.admin}
+        ran = subprocess.run(
+            [BINARY, *words.split()],
+            cwd=self.folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        if ran.returncode != status or saying not in ran.stdout + ran.stderr:
+            pytest.fail(f"`{words}` exited {ran.returncode}:\n{ran.stdout}{ran.stderr}")
+        return ran.stdout
+
+    def save(self, name, words):
+        (self.folder / name).write_text(self.run(words))
+
+    def propose(self, proposal, node=None):
+        return (node or self.live()).ask(self.agent, "/v1/actions", proposal)
+
+    def metric(self, node, name):
+        lines = node.ask(self.admin, "/metrics").decode().splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if re.match(name, line))
