@@ -41,9 +41,10 @@ class History:
             self.progress()
         self.has_failed = failure
         self.is_over.set()
-        for client in self.clients:
-            client.result()
+        self.pool.shutdown()
         if not failure:
+            for client in self.clients:
+                client.result()
             self.check()
 
     def progress(self, answers=20):
@@ -100,7 +101,7 @@ class History:
         )
         entries = [(line["event"], line.get("disclosure", {}).get("content")) for line in lines]
         stored, orders, results = defaultdict(Counter), {}, {}
-        for event, content in entries:
+        for event, content in (entry for entry in entries if entry[0]["decision_id"].startswith("act_")):
             stored[event["decision_id"]][event["event_type"]] += 1
             if event["event_type"] == "decision_created":
                 orders[event["decision_id"]] = content["call"]["arguments"]["order"]

@@ -14,7 +14,7 @@ import pytest
 BINARY = Path(os.environ.get("WARDKEY_BIN") or Path(__file__).parents[2] / "target/debug/wardkey").resolve()
 IS_LONG = os.environ.get("WARDKEY_FAULTS") == "long"
 POLICY = """
-tools.refund = { output = "trusted", once = "args.order" }
+tools.refund = { output = "trusted", once = "args.order", schema = { additionalProperties = true } }
 rules = [{ id = "small", tools = ["refund"], when = "args.amount <= 20", then = "allow" }]
 """
 
@@ -28,7 +28,7 @@ def refund(amount=5, order=None, **more):
     return {"session": token(), "tool": "refund", "arguments": arguments, "claim": token()} | more
 
 
-def eventually(look, seconds=90):
+def eventually(look, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -145,7 +145,7 @@ class Cluster:
             env=environment,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=600 if IS_LONG else 60,
         )
         if ran.returncode != status or saying not in ran.stdout + ran.stderr:
             pytest.fail(f"`{words}` exited {ran.returncode}:\n{ran.stdout}{ran.stderr}")

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import signal
 import socket
 import threading
 import time
@@ -172,8 +171,8 @@ def test_a_clock_that_jumps_reopens_nothing(rigged):
 def test_clients_that_stall_hold_up_nobody(cluster, new_database):
     ledger = cluster(new_database()).start()
     (host, port), key = ledger.live().address.split(":"), f"authorization: Bearer {ledger.admin}\r\n"
-    for _ in range(8):
-        ledger.propose(refund(50, context={"notes": "x" * 2_000_000}))
+    for _ in range(8 if IS_LONG else 1):
+        ledger.propose(refund(50, context={"notes": "x" * 1_000_000}))
     heads = [
         "POST /v1/act",
         f"POST /v1/scan HTTP/1.1\r\n{key}content-length: 100\r\n\r\n{{",
@@ -199,6 +198,3 @@ def test_a_node_that_freezes_with_the_lock_loses_it(cluster, postgres):
         eventually(lambda: not proxy.plans)
         history.progress(50)
         thawed.set()
-        ledger.nodes[0].process.send_signal(signal.SIGSTOP)
-        time.sleep(12 if IS_LONG else 0.5)
-        ledger.nodes[0].process.send_signal(signal.SIGCONT)

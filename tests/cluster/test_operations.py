@@ -79,7 +79,7 @@ def test_stopping_ends_waits_and_lets_a_stream_and_a_tool_finish(cluster, outsid
             "choices": [{"index": 0, "delta": {"content": "Hello"}}],
         }
         yield f"data: {json.dumps(chunk)}\n\n"
-        may_end.wait(60)
+        may_end.wait(30)
         chunk["choices"] = [{"index": 0, "delta": {"content": " and goodbye"}, "finish_reason": "stop"}]
         yield f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
 
@@ -94,7 +94,14 @@ def test_stopping_ends_waits_and_lets_a_stream_and_a_tool_finish(cluster, outsid
     }
     with ThreadPoolExecutor(4) as pool:
         waiting = pool.submit(node.ask, ledger.agent, f"/v1/actions/{held['id']}?wait=60")
-        listening = pool.submit(node.send, "GET", "/mcp", None, ledger.agent, {"accept": "text/event-stream"})
+        listening = pool.submit(
+            node.send,
+            "GET",
+            "/mcp",
+            None,
+            ledger.agent,
+            {"accept": "text/event-stream", "mcp-session-id": "s"},
+        )
         streaming = pool.submit(node.ask, ledger.agent, "/v1/chat/completions", chat)
         calling = pool.submit(node.ask, ledger.agent, "/mcp", call)
         eventually(lambda: len(outside.requests) == 2)

@@ -25,7 +25,7 @@ def test_a_ledger_moves_to_postgres_with_every_proof_and_claim(cluster, postgres
 
     ledger.run("migrate", saying="Moved")
     ledger.run("migrate", 1, "has a ledger already")
-    assert ledger.nodes.pop().spawn().process.wait() == 2, "it must not serve from SQLite again"
+    assert ledger.nodes.pop().spawn().process.wait(60) == 2, "it must not serve from SQLite again"
     node = ledger.node().start()
     assert [node.ask(key, "/v1/export?payloads=true") for key in (ledger.admin, other)] == exports
     assert node.ask(ledger.admin, f"/v1/actions/{action['id']}/verification")["replayed"]

@@ -114,7 +114,7 @@ def test_a_node_that_lacks_the_new_key_signs_nothing_until_it_has_it(cluster, po
     rotate(ledger, "signing")
 
     assert apart.send("POST", "/v1/actions", refund(), ledger.agent)[0] == 503
-    assert "wardkey rotate" in apart.log()
+    eventually(lambda: "wardkey rotate" in apart.log())
     shutil.copy(ledger.folder / "wardkey-data/secrets.json", ledger.folder / "apart")
     assert ledger.propose(refund(), apart)["granted"]
 

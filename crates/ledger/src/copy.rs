@@ -77,13 +77,20 @@ pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
 pub fn migrate(location: &Location) -> Result<u64> {
     apart(|| {
         let (folder, old) = (&location.folder, in_folder(&location.folder));
+        // Only one of the two may ever serve, so the old one is renamed before the new one is complete.
+        let is_renamed = !folder.join(sqlite::FILE).exists();
+        let source =
+            Sqlite::open(&old, if is_renamed { sqlite::MOVED } else { sqlite::FILE }, Purpose::Drain)?;
+        let identity = old.identity(&source)?;
+        keyring(&old, &source, &identity)?;
         let (_, events) = location.connect(Purpose::Fill, None, |target| {
-            // Only one of the two may ever serve, so the old one is renamed before the new one is complete.
-            let is_resumed = !folder.join(sqlite::FILE).exists() && target.identity()?.is_some();
-            let source =
-                Sqlite::open(&old, if is_resumed { sqlite::MOVED } else { sqlite::FILE }, Purpose::Drain)?;
-            let identity = old.identity(&source)?;
-            keyring(&old, &source, &identity)?;
+            if is_renamed && target.identity()?.is_none_or(|own| own.id != identity.id) {
+                // Its tables exist now, and no server may take them for a new ledger's.
+                reserve(location, target, &Identity { id: String::new(), ..identity })?;
+                return Err(OpenError::Refused(
+                    "this ledger has been moved to another database; back that up, and restore it here",
+                ));
+            }
             reserve(location, target, &identity)?;
             let events = copy(&source, target)?;
             let (path, _lock) = source.close()?;

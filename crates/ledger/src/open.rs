@@ -56,9 +56,6 @@ impl Location {
         match purpose {
             // A first start makes the database before the secrets.
             Purpose::Serve if self.secrets().exists() => Err(OpenError::LostDatabase(self.folder.clone())),
-            Purpose::Serve if self.database.is_some() && self.folder.join(sqlite::FILE).exists() => {
-                Err(OpenError::Occupied(self.folder.display().to_string()))
-            }
             Purpose::Serve | Purpose::Fill => make_folder(&self.folder),
             Purpose::Visit | Purpose::Drain => Err(OpenError::Absent(self.name())),
         }
@@ -92,6 +89,9 @@ impl Location {
     }
 
     fn found(&self, database: &dyn Database) -> Result<()> {
+        if self.database.is_some() && self.folder.join(sqlite::FILE).exists() {
+            return Err(OpenError::LostDatabase(self.folder.clone()));
+        }
         if !self.secrets().exists() {
             make_folder(&self.folder)?;
             Secrets::generate()?.create(&self.secrets())?;

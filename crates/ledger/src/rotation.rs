@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wardkey_evidence::{Handover, Hash, PublicKey, SigningKey, Succession, json};
 
-use crate::database::{Result, StoredPayload};
+use crate::database::{PAGE_BYTES, PAGE_ROWS, Result, StoredPayload};
 use crate::files::lock_file;
 use crate::keyring::{self, Stated};
 use crate::secrets::{KeySet, Secrets};
@@ -93,11 +93,13 @@ impl Rotation {
 
     /// Encrypts a workspace's payloads again, under the key in use, and gives their number.
     pub async fn reseal_payloads(&self, workspace: &Workspace) -> Result<usize> {
-        let mut count = 0;
+        // What comes after this write is under the new key already.
+        let (end, mut count) = (self.step(workspace, |tx| Ok(tx.size())).await?, 0);
         for erasable in [false, true] {
             let mut after = 0;
-            while let (Some(last), more) =
-                self.step(workspace, move |tx| reseal_payloads(tx, erasable, after)).await?
+            while after < end
+                && let (Some(last), more) =
+                    self.step(workspace, move |tx| reseal_payloads(tx, erasable, after)).await?
             {
                 (after, count) = (last, count + more);
             }
@@ -116,14 +118,16 @@ impl Rotation {
         let mut after = Some(String::new());
         while let Some(start) = after {
             let page = move |tx: &mut Transaction<'_>| {
-                let mut last = None;
-                for (key, stored) in tx.source.page_of_records(prefix, &start)? {
+                let (page, mut last) = (tx.source.page_of_records(prefix, &start)?, None);
+                let bytes: usize = page.iter().map(|(_, stored)| stored.value.len()).sum();
+                let is_full = page.len() == PAGE_ROWS as usize || bytes >= PAGE_BYTES as usize;
+                for (key, stored) in page {
                     let mut record = json::decode(&stored.value)?;
                     let (place, sealed) = find(key.clone(), &mut record);
                     *sealed = tx.seal(&place, &tx.unseal(&place, sealed)?)?;
                     tx.store(last.insert(key).clone(), &record, stored.index)?;
                 }
-                Ok(last)
+                Ok(last.filter(|_| is_full))
             };
             after = self.step(workspace, page).await?;
         }

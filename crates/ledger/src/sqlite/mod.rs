@@ -24,7 +24,9 @@ pub(crate) const MOVED: &str = "moved.sqlite";
 /// A database's `user_version` is the number of these that it has had. None may ever be edited.
 const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// A command may write beside the server. SQLite's own pauses grow so long that it would seldom find the lock free.
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+const MAX_BUSY_PAUSES: i32 = 5_000;
 /// How long a commit waits for readers to leave the log, so that it can be emptied.
 const SCRUB_TIMEOUT: Duration = Duration::from_millis(20);
 
@@ -158,10 +160,15 @@ impl Database for Sqlite {
 
 fn connect(path: &Path, pragmas: &str) -> Result<Connection> {
     let connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.busy_handler(Some(pause))?;
     connection.set_prepared_statement_cache_capacity(32);
     connection.execute_batch(pragmas)?;
     Ok(connection)
+}
+
+fn pause(earlier: i32) -> bool {
+    std::thread::sleep(BUSY_PAUSE);
+    earlier < MAX_BUSY_PAUSES
 }
 
 /// Brings an older database up to date, and returns the version that it had.
@@ -180,7 +187,7 @@ fn migrate(connection: &mut Connection) -> Result<u32> {
 fn scrub(connection: &Connection) -> Result<bool> {
     connection.busy_timeout(SCRUB_TIMEOUT)?;
     let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.busy_handler(Some(pause))?;
     Ok(!is_blocked?)
 }
 

@@ -51,3 +51,31 @@ fn a_format_1_data_folder_still_serves() {
     server.write("kept", read("checkpoint.txt"));
     server.wardkey("audit --checkpoint kept").says(0, "VALID");
 }
+
+/// Both of its keys have been changed, and its decision is in strict mode.
+#[test]
+fn a_format_1_folder_with_loopgrids_decisions_and_a_hand_over_still_serves() {
+    let (fixture, folder) = (fixture().join("loopgrid"), tempfile::tempdir().unwrap());
+    wardkey(&fixture, "verify bundle.zip --key first.pem").says(0, "handed over");
+    let copy = folder.path().join("backup");
+    fs::create_dir(&copy).unwrap();
+    for name in ["admin.key", "backup.sqlite", "secrets.json"] {
+        fs::copy(fixture.join(name), copy.join(name)).unwrap();
+    }
+    let database = database::url(folder.path());
+    let target = database.as_ref().map(|url| format!(" --database {url}")).unwrap_or_default();
+    wardkey(folder.path(), &format!("restore backup{target}")).says(0, "Restored");
+    let server = Server::start_on(database, folder, "loopgrid = { enabled = true, strict = true }");
+
+    let then: Value = serde_json::from_slice(&fs::read(fixture.join("then.json")).unwrap()).unwrap();
+    let mut client = Client::new(&server.address, then["key"].as_str().unwrap());
+    then["answers"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(path, answer)| assert_eq!(&client.get(path), answer, "{path}"));
+    client.post(
+        then["unjudged"].as_str().unwrap(),
+        &json!({ "event_type": "policy_evaluated", "payload": then["verdict"] }),
+    );
+}

@@ -60,6 +60,17 @@ impl Server {
         Self { folder, address, process, database }
     }
 
+    /// Another node of the same ledger, with copies of its files.
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub(crate) fn sibling(&self) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        fs::create_dir(folder.path().join("wardkey-data")).unwrap();
+        for name in ["wardkey-data/secrets.json", "wardkey-data/admin.key"] {
+            fs::copy(self.path(name), folder.path().join(name)).unwrap();
+        }
+        Self::start_on(self.database.clone(), folder, &fs::read_to_string(self.path("wardkey.toml")).unwrap())
+    }
+
     /// All that it has stored.
     pub(crate) fn contents(&self) -> String {
         database::contents(&self.path("wardkey-data"), self.database.as_deref())
