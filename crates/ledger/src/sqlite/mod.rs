@@ -67,7 +67,7 @@ impl Sqlite {
             return Err(OpenError::Newer(path.display().to_string(), version));
         }
         // A crash may have come between an erasure and its scrub, or between a commit and its sync.
-        let needs_scrub = AtomicBool::new(purpose == Purpose::Serve && !scrub(&connection).unwrap_or(false));
+        let needs_scrub = AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
         let clock = location.clock.clone().unwrap_or_else(Clock::system);
         Ok(Self { path, clock, readers: Mutex::default(), writer: Mutex::new(connection), needs_scrub, lock })
     }
@@ -75,7 +75,7 @@ impl Sqlite {
     /// Leaves all of it in its one file. Gives that file's path, and the folder's lock.
     pub(crate) fn close(self) -> Result<(PathBuf, Option<File>)> {
         lock(&self.readers).clear();
-        let is_whole = scrub(&lock(&self.writer))?;
+        let is_whole = scrub(&mut lock(&self.writer))?;
         is_whole
             .then_some((self.path, self.lock))
             .ok_or_else(|| LedgerError::Database("it is being read".to_owned()))
@@ -134,15 +134,15 @@ impl Database for Sqlite {
         transaction.commit()?;
 
         if !changes.erased.is_empty() {
-            self.needs_scrub.store(!scrub(&connection).unwrap_or(false), Ordering::SeqCst);
+            self.needs_scrub.store(!scrub(&mut connection).unwrap_or(false), Ordering::SeqCst);
         }
         Ok(())
     }
 
     fn tidy(&self) -> Result<()> {
         if self.needs_scrub.load(Ordering::SeqCst) {
-            let connection = lock(&self.writer);
-            self.needs_scrub.store(!scrub(&connection)?, Ordering::SeqCst);
+            let mut connection = lock(&self.writer);
+            self.needs_scrub.store(!scrub(&mut connection)?, Ordering::SeqCst);
         }
         Ok(())
     }
@@ -159,7 +159,7 @@ impl Database for Sqlite {
 }
 
 fn connect(path: &Path, pragmas: &str) -> Result<Connection> {
-    let connection = Connection::open(path)?;
+    let mut connection = Connection::open(path)?;
     connection.busy_handler(Some(pause))?;
     connection.set_prepared_statement_cache_capacity(32);
     connection.execute_batch(pragmas)?;
@@ -184,7 +184,7 @@ fn migrate(connection: &mut Connection) -> Result<u32> {
 }
 
 /// Empties the write-ahead log, and says whether readers let it.
-fn scrub(connection: &Connection) -> Result<bool> {
+fn scrub(connection: &mut Connection) -> Result<bool> {
     connection.busy_timeout(SCRUB_TIMEOUT)?;
     let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
     connection.busy_handler(Some(pause))?;
