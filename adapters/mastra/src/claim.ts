@@ -18,6 +18,8 @@ export interface ClaimOptions {
   declared?: string;
   waitSeconds?: number;
   signal?: AbortSignal;
+  /** Hears that the call needs a review, before any wait. */
+  onHeld?: (action: Action) => void;
 }
 
 export type Outcome =
@@ -39,7 +41,7 @@ const POLL_PAUSE_MS = 250;
 export async function claim(
   client: Wardkey,
   call: Declaration,
-  { declared, waitSeconds = 0, signal }: ClaimOptions,
+  { declared, waitSeconds = 0, signal, onHeld }: ClaimOptions,
 ): Promise<Permit | { recorded: unknown }> {
   signal?.throwIfAborted();
   const token = randomUUID();
@@ -48,6 +50,7 @@ export async function claim(
   let action = await (declared ? claimById(declared) : client.propose(call, token));
 
   if (!action.granted && action.state === "pending") {
+    onHeld?.(action);
     action = await waitOut(client, action, waitSeconds, signal);
     if (action.state === "allowed") action = await claimById(action.id);
   }

@@ -112,8 +112,20 @@ async function admit(call: Call, hold: Hold | undefined): Promise<() => unknown>
     declared,
     waitSeconds: options.waitSeconds,
     signal: entry.abortSignal,
+    onHeld: ({ id }) => announceHold(call, id),
   });
   return () => ("recorded" in answer ? answer.recorded : execute(call, binding, asked, answer));
+}
+
+/** Otherwise a host with no handler would see only an empty reply, or a run that hangs. */
+function announceHold({ turn: { options }, entry }: Call, actionId: string): void {
+  if (options.onError) return;
+  const waits = options.waitSeconds || (entry.suspend && maySuspend(options));
+  const message = waits
+    ? `waits for a reviewer: wardkey review ${actionId} --approve`
+    : `needs a review (${actionId}), and fails because it cannot wait for one. Give the guard ` +
+      "`waitSeconds`, or put the agent in a Mastra instance so that its run can be resumed.";
+  process.emitWarning(`\`${entry.tool}\` ${message}`, { type: "Wardkey", code: "pending" });
 }
 
 async function execute(call: Call, binding: Binding, granted: GrantedCall, permit: Permit) {

@@ -48,9 +48,15 @@ export class Transport {
     timeoutSeconds = 10,
   }: ClientOptions) {
     this.#base = parseBase(url);
+    if (!key) {
+      throw misconfigured(
+        "No Wardkey key. Set WARDKEY_KEY, or pass `key` to `Wardkey`. " +
+          "To make an agent's: wardkey key create NAME --role agent",
+      );
+    }
     // Checked here because fetch quotes a malformed header in its error.
-    if (!key || !/^[!-~]+$/.test(key)) {
-      throw misconfigured("Set WARDKEY_KEY, or pass `key`: one word of printable ASCII.");
+    if (!/^[!-~]+$/.test(key)) {
+      throw misconfigured("WARDKEY_KEY, or `key`, must be one word of printable ASCII.");
     }
     if (!(timeoutSeconds > 0 && timeoutSeconds <= MAX_TIMEOUT_SECONDS)) {
       throw misconfigured(`timeoutSeconds must be above 0 and at most ${MAX_TIMEOUT_SECONDS}.`);

@@ -309,3 +309,31 @@ for (const shape of ["an agent", "a single tool"]) {
     assert.deepEqual(answers, [[{ question: "Which card?" }, { card: "visa" }]]);
   });
 }
+
+test("with no handler, a held call is a warning that says what to do", async (t) => {
+  const warn = t.mock.method(process, "emitWarning", () => {});
+  const { tool, ran } = spyTool();
+  const support = (options) =>
+    guard(newAgent({ tools: { refund: tool }, model: scripted(call("refund", large)) }), options);
+  const lastWarning = () => warn.mock.calls.at(-1).arguments[0];
+
+  const suspending = register(support());
+  await suspending.generate("Go.");
+  const [{ actionId }] = await heldCalls(suspending);
+  assert.equal(
+    lastWarning(),
+    `\`refund\` waits for a reviewer: wardkey review ${actionId} --approve`,
+  );
+
+  await support().generate("Go.");
+  assert.match(lastWarning(), /cannot wait.*waitSeconds.*Mastra instance/);
+
+  await support({ onError() {} }).generate("Go.");
+  assert.equal(warn.mock.callCount(), 2);
+  assert.deepEqual(ran, []);
+
+  // The warning comes before the wait, so the command in it can end that wait.
+  warn.mock.mockImplementation((text) => server.decide(text.match(/act_\w+/)[0], "approve"));
+  await support({ waitSeconds: 30 }).generate("Go.");
+  assert.deepEqual(ran, [large]);
+});

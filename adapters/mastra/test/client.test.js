@@ -39,7 +39,7 @@ test("bad settings are refused, naming the remedy and not the value", () => {
     [{ url: key }, /WARDKEY_URL/],
     [{ url: `https://user:${key}@wardkey.example` }, /credentials/],
     [{ url: `https://wardkey.example?key=${key}` }, /query/],
-    [{ key: "" }, /WARDKEY_KEY/],
+    [{ key: "" }, /WARDKEY_KEY.*wardkey key create NAME --role agent/],
     [{ key: `${key}\nmore` }, /WARDKEY_KEY/],
     [{ timeoutSeconds: Infinity }, /timeoutSeconds/],
   ];

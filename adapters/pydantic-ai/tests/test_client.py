@@ -40,7 +40,7 @@ def test_loopback_and_https_are_accepted(url):
 def test_a_missing_key_is_named(monkeypatch):
     monkeypatch.delenv("WARDKEY_KEY")
 
-    with pytest.raises(ValueError, match="WARDKEY_KEY"):
+    with pytest.raises(ValueError, match=r"WARDKEY_KEY.*wardkey key create NAME --role agent"):
         Guard()
 
 

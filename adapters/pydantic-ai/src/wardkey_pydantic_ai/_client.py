@@ -211,7 +211,8 @@ def _setting(given: str | None, name: str, default: str = "") -> str:
     # An empty argument must not fall back: the environment's key may have another role.
     value = (os.environ.get(variable, default) if given is None else given).strip()
     if not value:
-        raise ValueError(f"No Wardkey {name}. Set {variable}, or pass `{name}` to `Client`.")
+        hint = " To make an agent's: wardkey key create NAME --role agent" if name == "key" else ""
+        raise ValueError(f"No Wardkey {name}. Set {variable}, or pass `{name}` to `Client`.{hint}")
     return value
 
 
