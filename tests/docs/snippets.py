@@ -1,0 +1,139 @@
+"""The docs' Python blocks in their settings. test_docs.py says how this file is filled in and run."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+from unittest import TestCase, mock
+
+ENV = os.environ
+refunds = []
+raises = TestCase().assertRaises
+
+
+def ran(block):
+    with Path(ENV["RAN"]).open("a") as file:
+        print(block, file=file)
+
+
+def refund(order: str, amount: int) -> str:
+    refunds.append(amount)
+    return "Refunded."
+
+
+def assert_refunded(*amounts):
+    assert tuple(refunds) == amounts, refunds
+    refunds.clear()
+
+
+def loopgrid():
+    import loopgrid
+
+    def LoopGrid(url, api_key, **rest):  # noqa: N802
+        return loopgrid.LoopGrid(url, api_key=ENV["LOOPGRID_KEY"], **rest)
+
+    # <- loopgrid.md: LoopGrid(
+    decision = client.record_decision(decision_type="refund", agent={"id": "support"})["decision_id"]
+    Path("evidence.zip").write_bytes(client.export_evidence(decision))
+
+
+def guarded():
+    # <- README.md: Guard()
+    agent.run_sync("Refund $15 for order A-1")
+    with raises(DeniedError):
+        agent.run_sync("Refund $5000 for order A-1")
+    assert_refunded(15)
+
+
+def first_agent():
+    # <- pydantic-ai.md: run_sync(
+    assert "Refunded 80 for A-1" in str(agent.run_sync("Refund $80 for order A-1").all_messages())
+    with raises(DeniedError):
+        agent.run_sync("Refund $5000 for order A-1")
+
+
+async def informed_and_declared():
+    agent = Agent(model, tools=[refund], capabilities=[Guard(wait=0)])
+    page, selected_order_id, prompt = "A page", "A-1", "Refund $15 for order A-1"
+    # <- pydantic-ai.md: .inform(
+    assert_refunded(15)
+    # <- pydantic-ai.md: .declare(
+    assert_refunded(15)
+    assert (await Client().action(action.id)).state == "returned"
+
+
+async def end_users():
+    guards = []
+
+    def Guard(**options):  # noqa: N802
+        guards.append(wardkey_pydantic_ai.Guard(**options))
+
+    # <- pydantic-ai.md: end_user=lambda
+    agent = Agent(model, tools=[refund], capabilities=guards)
+    await agent.run("Refund A-1", conversation_id="chat-2", deps=mock.Mock(user_id="ada"))
+    with raises(RequestError):
+        await agent.run("Refund A-1", conversation_id="chat-2", deps=mock.Mock(user_id="eve"))
+    assert_refunded(15)
+
+
+async def remembered():
+    # <- pydantic-ai.md: guard.memory(
+    prompt = "Remember my size"
+    # <- pydantic-ai.md: all_messages()
+    assert notes["notes:ada"] == prompt
+    assert notes["thread:1"] == result.all_messages()
+
+
+async def held_and_resumed():
+    reviewer_key, user_id = ENV["REVIEWER_KEY"], "ann"
+    with mock.patch.dict(ENV, WARDKEY_KEY=ENV["TRAINEE_KEY"]):
+        # <- pydantic-ai.md: defer=True
+        assert_refunded()
+    # <- pydantic-ai.md: desk.review(
+    assert (await resume(agent, saved)).output == "Done."
+    assert_refunded(80)
+
+
+async def gateway(key):
+    printed = []
+    print = lambda *values: printed.append(values[0])  # noqa: A001, E731
+    with mock.patch.dict(ENV, OPENAI_BASE_URL="http://127.0.0.1:7341/v1", OPENAI_API_KEY=key):
+        # <- pydantic-ai.md: BlockedError
+        return printed
+
+
+async def pipeline():
+    # <- pydantic-ai.md: Pipeline(
+    with raises(wardkey_pydantic_ai.BlockedError):
+        await agent.run("It is 123-45-6789.")
+
+
+async def mcp():
+    # <- pydantic-ai.md: mcp_auth()
+    assert (await agent.run("Find me")).all_messages()[2].parts[0].content == {"id": "1"}
+    key = ENV["WARDKEY_KEY"]
+    # <- mcp.md: MCPToolset(
+    assert (await Agent(model, toolsets=[tools]).run("Find me")).usage.tool_calls == 1
+
+
+async def main():
+    for part in (informed_and_declared, end_users, remembered, held_and_resumed, pipeline, mcp):
+        await part()
+    assert (await gateway(ENV["WARDKEY_KEY"]))[0].type == "cost"
+    assert_refunded(80)
+    assert (await gateway(ENV["BLOCKED_KEY"]))[-1] == "no_refunds"
+    assert_refunded()
+
+
+if sys.argv[1:] == ["loopgrid"]:
+    loopgrid()
+else:
+    import wardkey_pydantic_ai
+    from pydantic_ai import Agent
+    from wardkey_pydantic_ai import Client, DeniedError, Guard, RequestError
+
+    ENV.update(OPENAI_BASE_URL=f"{ENV['PROVIDER']}/v1", OPENAI_API_KEY="none")
+    model = "openai:gpt-5.2"
+    asyncio.run(main())
+    guarded()
+    first_agent()
