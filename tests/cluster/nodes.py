@@ -36,16 +36,22 @@ def eventually(look, seconds=60):
     return found
 
 
+def capped(memory):
+    """What goes before a command to give it this many bytes. Stacks count, so its threads are fixed too."""
+    return ["env", "TOKIO_WORKER_THREADS=2", "prlimit", f"--data={memory}", "--core=0"] if memory else []
+
+
 class Process:
     """A command that listens."""
 
-    def __init__(self, folder, *words, environment=None):
+    def __init__(self, folder, *words, environment=None, memory=None):
         self.folder, self.words, self.environment = folder, words, os.environ | (environment or {})
         self.output, self.address, self.process = folder / f"log-{token()}", None, None
+        self.memory = memory
 
     def spawn(self):
         with self.output.open("w") as output:
-            command = [BINARY, *self.words, "--listen", "127.0.0.1:0"]
+            command = [*capped(self.memory), BINARY, *self.words, "--listen", "127.0.0.1:0"]
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=self.environment, stdout=output, stderr=output
             )
@@ -101,8 +107,9 @@ class Process:
 class Cluster:
     """The nodes of one ledger, which share a folder. With no database it is on SQLite, and has one."""
 
-    def __init__(self, folder, database, config=POLICY):
+    def __init__(self, folder, database, config=POLICY, memory=None):
         self.folder, self.database, self.nodes, self.others = folder, database, [], []
+        self.memory = memory
         self.configure(config)
 
     def configure(self, config, name="wardkey.toml"):
@@ -110,7 +117,8 @@ class Cluster:
 
     def node(self, *options, environment=None):
         where = ["--database", self.database] if self.database else []
-        self.nodes.append(Process(self.folder, "serve", *where, *options, environment=environment))
+        words = ["serve", *where, *options]
+        self.nodes.append(Process(self.folder, *words, environment=environment, memory=self.memory))
         return self.nodes[-1]
 
     def start(self, count=1, *options, environment=None):
