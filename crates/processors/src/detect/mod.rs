@@ -12,7 +12,7 @@ mod secret;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use crate::scan::{Candidate, Finder, Pattern, Scan, Starts, Stretch, Threads};
+use crate::scan::{Candidate, Finder, Pattern, Scan, Sieve, Starts, Stretch};
 
 const EMAIL: &str = "email";
 const PHONE: &str = "phone";
@@ -52,18 +52,21 @@ pub fn scan(text: &str) -> Vec<Finding> {
 
 /// Finders for `types`. One that finds several may also report others.
 pub(crate) fn finders(types: &[&str]) -> Vec<Box<dyn Finder>> {
-    let wanted = DETECTORS.iter().filter(|(finds, _)| finds.iter().any(|kind| types.contains(kind)));
-    wanted.map(|(_, pattern)| Threads::boxed(pattern)).collect()
+    let (finds, sieve) = &*DETECTORS;
+    vec![
+        sieve.finder(|index| finds.get(index).is_some_and(|own| own.iter().any(|kind| types.contains(kind)))),
+    ]
 }
 
 type Found = Option<(&'static str, Range<usize>)>;
 
+/// What each pattern finds, and the patterns.
 #[expect(clippy::expect_used, reason = "the patterns are constants, and every test of a scan compiles them")]
-static DETECTORS: LazyLock<Vec<(&[&str], Pattern)>> = LazyLock::new(|| {
+static DETECTORS: LazyLock<(Vec<&[&str]>, Sieve)> = LazyLock::new(|| {
     let pattern = |source: &str, starts, lookahead, check: fn(Candidate<'_>) -> Found| {
         Pattern::new(source).expect("a built-in pattern is valid").checked(starts, lookahead, check)
     };
-    vec![
+    let detectors: [(&[&str], Pattern); _] = [
         (&[EMAIL], pattern(&address::email_pattern(), Starts::AtToken, 2, address::email)),
         (&[IP], pattern(address::IPV4, Starts::AtToken, 2, address::ipv4)),
         (&[IP], pattern(address::IPV6, Starts::AtToken, 1, address::ipv6)),
@@ -72,5 +75,7 @@ static DETECTORS: LazyLock<Vec<(&[&str], Pattern)>> = LazyLock::new(|| {
         (&[SECRET], pattern(&secret::token_pattern(), Starts::AtToken, 0, secret::token)),
         (&[SECRET], pattern(secret::ASSIGNMENT, Starts::Anywhere, 1, secret::assignment)),
         (&[SECRET], pattern(secret::IN_URL, Starts::Anywhere, 0, secret::in_url)),
-    ]
+    ];
+    let (finds, patterns) = detectors.into_iter().unzip();
+    (finds, Sieve::new(patterns))
 });

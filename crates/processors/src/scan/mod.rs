@@ -2,6 +2,7 @@
 
 mod bridge;
 mod pattern;
+mod sieve;
 mod threads;
 
 use std::cmp::Reverse;
@@ -9,7 +10,9 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 pub(crate) use bridge::Bridge;
+use pattern::After;
 pub(crate) use pattern::{Candidate, Pattern, Starts};
+pub(crate) use sieve::Sieve;
 pub(crate) use threads::{MATCH, Threads};
 
 /// How much of the text before a candidate its check may read.
@@ -48,6 +51,18 @@ impl Window {
         let start = self.kept.ceil_char_boundary(range.start.saturating_sub(self.dropped));
         let end = self.kept.floor_char_boundary(range.end.saturating_sub(self.dropped));
         self.kept.get(start..end).unwrap_or_default()
+    }
+
+    fn bytes_from(&self, at: usize) -> &[u8] {
+        self.kept.as_bytes().get(at.saturating_sub(self.dropped)..).unwrap_or_default()
+    }
+
+    /// What the byte at `at` follows.
+    fn after(&self, at: usize) -> After {
+        self.bytes_from(at.saturating_sub(2))
+            .iter()
+            .take(at.min(2))
+            .fold(After::Gap, |after, byte| after.then(*byte))
     }
 
     fn before(&self, at: usize) -> &str {

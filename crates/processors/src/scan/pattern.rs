@@ -31,16 +31,39 @@ pub(crate) enum Starts {
     AtToken,
 }
 
+/// What a byte follows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum After {
+    Gap,
+    Word,
+    Backslash,
+}
+
+impl After {
+    /// What the byte after `byte` follows.
+    pub(super) fn then(self, byte: u8) -> Self {
+        match byte {
+            b'\\' => Self::Backslash,
+            _ if byte.is_ascii_alphanumeric() && !self.escapes(byte) => Self::Word,
+            _ => Self::Gap,
+        }
+    }
+
+    fn escapes(self, byte: u8) -> bool {
+        self == Self::Backslash && matches!(byte, b'n' | b'r' | b't')
+    }
+}
+
 pub(crate) struct Pattern {
     pub(super) dfa: dense::DFA<Vec<u32>>,
-    pub(super) starts: Starts,
+    starts: Starts,
     /// With a check, each start gives a candidate. Without, matches are the `regex` crate's.
     pub(super) check: Option<Check>,
     pub(super) lookahead: usize,
     /// By the byte before it.
     first_states: Vec<StateID>,
     /// The bytes that a match can start with.
-    pub(super) openers: Vec<bool>,
+    openers: Vec<bool>,
 }
 
 impl Pattern {
@@ -77,6 +100,11 @@ impl Pattern {
     /// Has each match pass `check`, which may read `lookahead` bytes past it.
     pub(crate) fn checked(self, starts: Starts, lookahead: usize, check: Check) -> Self {
         Self { starts, lookahead, check: Some(check), ..self }
+    }
+
+    pub(super) fn may_start(&self, after: After, byte: u8) -> bool {
+        (self.starts == Starts::Anywhere || after != After::Word && !after.escapes(byte))
+            && self.openers.get(usize::from(byte)) == Some(&true)
     }
 
     pub(super) fn first_state(&self, before: Option<u8>) -> StateID {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use regex_automata::dfa::Automaton;
 use regex_automata::util::primitives::StateID;
 
-use super::{Candidate, Finder, Pattern, Span, Starts, Window};
+use super::{Candidate, Finder, Pattern, Span, Window};
 
 /// What a match without a check is.
 pub(crate) const MATCH: &str = "match";
@@ -27,8 +27,6 @@ pub(crate) struct Threads<'a> {
     /// Matches that wait for the text after them.
     unchecked: Vec<Range<usize>>,
     read: usize,
-    /// The two bytes before that position, the nearer last.
-    behind: [Option<u8>; 2],
 }
 
 struct Thread {
@@ -40,18 +38,57 @@ struct Thread {
 
 impl<'a> Threads<'a> {
     pub(crate) fn boxed(pattern: &'a Pattern) -> Box<dyn Finder + 'a> {
-        let (threads, unchecked) = (Vec::new(), Vec::new());
-        Box::new(Self { pattern, threads, crowd: CROWD, unchecked, read: 0, behind: [None; 2] })
+        Box::new(Self::new(pattern))
     }
 
-    fn may_start(&self, byte: u8) -> bool {
-        let is_token_start = || match self.behind {
-            [Some(b'\\'), Some(b'n' | b'r' | b't')] => true,
-            [_, Some(b'\\')] => !matches!(byte, b'n' | b'r' | b't'),
-            [_, before] => !before.is_some_and(|before| before.is_ascii_alphanumeric()),
-        };
-        self.pattern.openers.get(usize::from(byte)) == Some(&true)
-            && (self.pattern.starts == Starts::Anywhere || is_token_start())
+    pub(super) fn new(pattern: &'a Pattern) -> Self {
+        Self { pattern, threads: Vec::new(), crowd: CROWD, unchecked: Vec::new(), read: 0 }
+    }
+
+    /// Reads `wanted`, and whatever before or after it a thread is alive in.
+    pub(super) fn read(&mut self, text: &Window, wanted: Range<usize>, found: &mut dyn FnMut(Span)) {
+        self.read_until(text, self.read, found);
+        self.read = self.read.max(wanted.start);
+        self.read_until(text, wanted.end, found);
+    }
+
+    /// Reads from `start` to the end of what has come, and gives what [`Finder::advance`] does.
+    pub(super) fn finish_part(&mut self, text: &Window, start: usize, found: &mut dyn FnMut(Span)) -> usize {
+        self.read(text, start..text.end(), found);
+        if text.is_complete {
+            self.step(None);
+        }
+        self.check(text, found);
+        let waiting = self.unchecked.iter().map(|candidate| candidate.start);
+        waiting.chain(self.threads.first().map(|thread| thread.start)).min().unwrap_or(self.read)
+    }
+
+    fn read_until(&mut self, text: &Window, end: usize, found: &mut dyn FnMut(Span)) {
+        if self.read >= end && self.threads.is_empty() {
+            return;
+        }
+        let mut after = text.after(self.read);
+        let mut before = self.read.checked_sub(1).and_then(|at| text.bytes_from(at).first().copied());
+        for &byte in text.bytes_from(self.read) {
+            if self.threads.is_empty() {
+                // Nothing is carried over, so that the text which a sieve skips cannot matter.
+                self.crowd = CROWD;
+                if self.read >= end {
+                    break;
+                }
+            }
+            if self.pattern.may_start(after, byte) {
+                let state = self.pattern.first_state(before);
+                self.threads.push(Thread { state, start: self.read, end: None });
+            }
+            if !self.threads.is_empty() {
+                self.step(Some(byte));
+                if self.unchecked.len() >= MAX_UNCHECKED {
+                    self.check(text, found);
+                }
+            }
+            (self.read, after, before) = (self.read + 1, after.then(byte), Some(byte));
+        }
     }
 
     /// Gives each thread a byte, or the end of the text.
@@ -119,28 +156,6 @@ impl<'a> Threads<'a> {
 
 impl Finder for Threads<'_> {
     fn advance(&mut self, text: &Window, found: &mut dyn FnMut(Span)) -> usize {
-        for byte in text.get(self.read..text.end()).bytes() {
-            let [_, before] = self.behind;
-            if self.may_start(byte) {
-                self.threads.push(Thread {
-                    state: self.pattern.first_state(before),
-                    start: self.read,
-                    end: None,
-                });
-            }
-            if !self.threads.is_empty() {
-                self.step(Some(byte));
-                if self.unchecked.len() >= MAX_UNCHECKED {
-                    self.check(text, found);
-                }
-            }
-            (self.read, self.behind) = (self.read + 1, [before, Some(byte)]);
-        }
-        if text.is_complete {
-            self.step(None);
-        }
-        self.check(text, found);
-        let waiting = self.unchecked.iter().map(|candidate| candidate.start);
-        waiting.chain(self.threads.first().map(|thread| thread.start)).min().unwrap_or(self.read)
+        self.finish_part(text, self.read, found)
     }
 }

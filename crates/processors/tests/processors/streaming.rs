@@ -70,6 +70,20 @@ fn any_chunking_gives_the_unchunked_result() {
     outcome.unwrap();
 }
 
+/// A long part is sifted, and a short one is read by every pattern.
+#[test]
+fn a_long_text_gives_what_its_short_parts_do() {
+    let (bench, asked) = (Bench::one(Phase::OutputStream, "type = 'pii'"), talk(&[]));
+    let mut lines = Vec::from_iter(cases(include_str!("corpus/found.txt")).map(|case| unmarked(&case)));
+    lines.extend(cases(include_str!("corpus/clean.txt")));
+    for gap in ["", " ", "\n", "\\n", "-", "é"] {
+        let text = lines.join(gap);
+        let [short, others @ ..] = [&[10][..], &[text.len()], &[49, 1, 200, 3]]
+            .map(|lengths| bench.stream(&asked, &split(&text, lengths)).unwrap().concat());
+        assert!(short != text && others.iter().all(|other| *other == short), "joined by {gap:?}");
+    }
+}
+
 /// The oracle for holding: a start is open if some continuation changes what matches there.
 #[test]
 fn patterns_match_as_the_regex_crate_does_and_only_open_matches_are_held() {
