@@ -1,8 +1,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use aws_lc_rs::signature::Ed25519KeyPair;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ed25519_dalek::Signer;
+use ed25519_dalek::VerifyingKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePublicKey, EncodePublicKey};
 
@@ -14,15 +15,20 @@ use crate::{Handover, Hash, Succession, SuccessionError};
 /// It signs four things that cannot be taken for one another: a chain hash (of 64 bytes), a bundle's digest (of a
 /// longer JSON text), a checkpoint (a text whose second line is a number) and a hand-over (one whose second is not).
 pub struct SigningKey {
-    secret: ed25519_dalek::SigningKey,
+    /// AWS-LC signs in about half of the time that dalek takes.
+    secret: Ed25519KeyPair,
     succession: Succession,
 }
 
 impl SigningKey {
     /// The key that these random bytes give.
+    #[expect(clippy::expect_used, reason = "any 32 bytes are a seed")]
     pub fn from_seed(seed: &[u8; 32]) -> Self {
-        let secret = ed25519_dalek::SigningKey::from_bytes(seed);
-        Self { succession: PublicKey::new(secret.verifying_key()).into(), secret }
+        let public = PublicKey::new(ed25519_dalek::SigningKey::from_bytes(seed).verifying_key());
+        Self {
+            succession: public.into(),
+            secret: Ed25519KeyPair::from_seed_unchecked(seed).expect("a seed gives a key"),
+        }
     }
 
     /// The same key, as the last of those that these hand-overs pass through.
@@ -49,15 +55,16 @@ impl SigningKey {
         self.succession.last()
     }
 
+    #[expect(clippy::expect_used, reason = "Ed25519 has no other length")]
     pub(crate) fn sign(&self, message: &[u8]) -> Signature {
-        Signature(self.secret.sign(message).to_bytes())
+        Signature(self.secret.sign(message).as_ref().try_into().expect("a signature has 64 bytes"))
     }
 }
 
 /// The public half of a ledger's key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey {
-    key: ed25519_dalek::VerifyingKey,
+    key: VerifyingKey,
     id: String,
 }
 
@@ -67,7 +74,7 @@ pub struct PublicKey {
 pub struct KeyError;
 
 impl PublicKey {
-    fn new(key: ed25519_dalek::VerifyingKey) -> Self {
+    fn new(key: VerifyingKey) -> Self {
         Self { id: format!("ed25519:{:.16}", Hash::of(key.as_bytes())), key }
     }
 
@@ -77,7 +84,7 @@ impl PublicKey {
 
     /// Reads an SPKI PEM.
     pub fn from_pem(pem: &str) -> Result<Self, KeyError> {
-        ed25519_dalek::VerifyingKey::from_public_key_pem(pem.trim_start_matches('\u{feff}').trim())
+        VerifyingKey::from_public_key_pem(pem.trim_start_matches('\u{feff}').trim())
             .map(Self::new)
             .map_err(|_| KeyError)
     }
@@ -96,6 +103,20 @@ impl PublicKey {
     /// The raw key.
     pub fn as_bytes(&self) -> &[u8; 32] {
         self.key.as_bytes()
+    }
+
+    /// Whether each key signed its message, found several times as fast as one by one.
+    ///
+    /// Unlike [`Self::signed`], it may accept a signature with a component of small order. Only the key's holder can make one.
+    pub(crate) fn all_signed<'a>(all: impl Iterator<Item = (&'a Self, &'a [u8], &'a Signature)>) -> bool {
+        let (keys, messages, signatures): (Vec<_>, Vec<_>, Vec<_>) = all
+            .map(|(key, message, signature)| {
+                (key.key, message, ed25519_dalek::Signature::from_bytes(&signature.0))
+            })
+            .collect();
+        let is_weak = |run: &[VerifyingKey]| run.first().is_some_and(VerifyingKey::is_weak);
+        !keys.chunk_by(VerifyingKey::eq).any(is_weak)
+            && ed25519_dalek::verify_batch(&messages, &signatures, &keys).is_ok()
     }
 
     /// Strict, because the plain check accepts forgeries under a weak key.

@@ -9,6 +9,7 @@ use wardkey_evidence::bundle::{Archive, DecisionBundle};
 use wardkey_evidence::checkpoint::{Checkpoint, Note, NoteKey};
 use wardkey_evidence::passkey::{Assertion, Bytes, Ceremony, Passkey};
 use wardkey_evidence::{Hash, Json, PublicKey, SigningKey, Timestamp};
+use wardkey_verify::Audit;
 use wardkey_wire::sse;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -20,14 +21,12 @@ macro_rules! fixture {
 }
 
 /// The fixtures' key, with which a target signs what it has changed, so as to get past the first check.
-static KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::from_seed(SEED.as_bytes()));
-static SEED: LazyLock<Hash> = LazyLock::new(|| {
-    serde_json::from_slice::<Value>(fixture!("secrets.json")).unwrap()["signing"]
-        .as_str()
-        .unwrap()
-        .parse()
-        .unwrap()
-});
+static KEY: LazyLock<SigningKey> =
+    LazyLock::new(|| SigningKey::from_seed(seed(fixture!("secrets.json")).as_bytes()));
+
+fn seed(secrets: &[u8]) -> Hash {
+    serde_json::from_slice::<Value>(secrets).unwrap()["signing"].as_str().unwrap().parse().unwrap()
+}
 
 /// One parser.
 pub struct Target {
@@ -127,6 +126,8 @@ fn attested_files(bytes: &[u8]) -> bool {
     let parts = Vec::from_iter(bytes.split(|byte| *byte == 0));
     let files = parts.as_chunks().0.iter().map(|[name, content]| (String::from_utf8_lossy(name), *content));
     let hashes = Value::from_iter(files.clone().map(|(name, content)| (name, Hash::of(content).to_string())));
+    let is_action = files.clone().any(|(name, _)| name.starts_with("checkpoint"));
+    let seed = seed(if is_action { fixture!("secrets.json") } else { fixture!("loopgrid/secrets.json") });
     let mut attestation = json!({
         "attestation_schema": "loopgrid/bundle-attestation/1",
         "bundle_schema": "loopgrid/evidence-bundle/2",
@@ -134,10 +135,10 @@ fn attested_files(bytes: &[u8]) -> bool {
         "workspace_id": "",
         "hash_algorithm": "SHA-256",
         "files": hashes,
-        "signer": { "key_id": KEY.public().id(), "algorithm": "Ed25519" },
+        "signer": { "key_id": SigningKey::from_seed(seed.as_bytes()).public().id(), "algorithm": "Ed25519" },
     });
     let Ok(digest) = Json::encode(&attestation).map(|own| own.hash()) else { return false };
-    let key = ed25519_dalek::SigningKey::from_bytes(SEED.as_bytes());
+    let key = ed25519_dalek::SigningKey::from_bytes(seed.as_bytes());
     let signature =
         wardkey_evidence::Signature::from(ed25519_dalek::Signer::sign(&key, digest.as_bytes()).to_bytes());
     (attestation["attestation_digest"], attestation["signature"]) = (json!(digest), json!(signature));
@@ -170,8 +171,8 @@ fn unpack(zip: &[u8]) -> Vec<u8> {
 }
 
 fn export(bytes: &[u8]) -> bool {
-    wardkey_verify::audit(bytes, str::from_utf8(fixture!("checkpoint.txt")).unwrap(), None, None, |_, _| ())
-        .valid
+    let kept = str::from_utf8(fixture!("checkpoint.txt")).unwrap();
+    Audit { kept, ..Audit::default() }.run(bytes, |_, _| ()).valid
 }
 
 /// The client's data, the authenticator's, a signature and a public key, with the byte 255 between them. No assertion that

@@ -5,6 +5,7 @@
 //! until the server stops, and makes every answer in that workspace invalid.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use wardkey_evidence::event::{EventError, SignedEvent};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, object};
 use wardkey_gate::GateError;
-use wardkey_ledger::{LedgerError, Snapshot, Wanted, Workspace};
+use wardkey_ledger::{LedgerError, Snapshot, Workspace};
 
 use crate::admin::tally::Tally;
 use crate::desk::Desk;
@@ -62,6 +63,19 @@ pub(crate) fn hash_before(view: &Snapshot<'_>, seq: u64) -> std::result::Result<
         None | Some(0) => Ok(Some(Hash::ZERO)),
         Some(before) => view.chain_hash_at(before),
     }
+}
+
+/// Whether these events have no flaw. That is quicker to find than which of them has one.
+fn is_sound(
+    view: &Snapshot<'_>,
+    seqs: Range<u64>,
+    previous: Option<Hash>,
+) -> std::result::Result<bool, LedgerError> {
+    let events = view.events(seqs.clone())?;
+    let hashes = previous.into_iter().chain(events.iter().map(|event| event.proof.chain_hash));
+    Ok(events.iter().map(|event| event.seq).eq(seqs)
+        && events.iter().zip(hashes).all(|(event, before)| event.proof.previous_chain_hash == before)
+        && SignedEvent::check_all(events.iter(), view.signing_key().succession()))
 }
 
 #[derive(Default)]
@@ -132,7 +146,9 @@ impl Door {
         let end = last.min(done + EVENTS_PER_STEP);
         let found = self.ledger.read(workspace, move |view| {
             let (mut previous, mut found) = (hash_before(view, done + 1)?, Vec::new());
-            view.prefetch(|| Wanted { entries: (done + 1..=end).collect(), ..Wanted::default() })?;
+            if is_sound(view, done + 1..end + 1, previous)? {
+                return Ok(found);
+            }
             for seq in done + 1..=end {
                 let event = view.events(seq..seq + 1)?.pop();
                 found.extend(match &event {

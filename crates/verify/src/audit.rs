@@ -1,40 +1,46 @@
 //! Judges a whole ledger in one pass over its export.
 
 use std::error::Error;
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use wardkey_evidence::checkpoint::{Checkpoint, CheckpointError, Note};
-use wardkey_evidence::export::{self, Entry, Header};
+use wardkey_evidence::event::VerifiedEvent;
+use wardkey_evidence::export::{self, Header};
 use wardkey_evidence::merkle::Frontier;
 use wardkey_evidence::{Hash, PublicKey, Succession, Timestamp, json};
 
+use crate::export::Lines;
 use crate::workspace::{Tally, Workspace};
-use crate::{Pins, Report, signers};
+use crate::{Pins, Report, Shelf, signers};
 
 type Failure = Box<dyn Error>;
 
 const REMEDY: &str =
     "Calls that it has forgotten could run again: halt it, and see \"After a rollback\" in docs/recovery.md";
 
-/// Judges an export against a checkpoint that was kept earlier, calling `progress` with the number
-/// of events done and their total.
-///
-/// Without `key`, the export's own is used. That is sound because it, or one that handed over to it, must have signed `kept`.
-pub fn audit(
-    export: impl BufRead,
-    kept: &str,
-    key: Option<&PublicKey>,
-    pins: Option<&Pins>,
-    progress: impl FnMut(u64, u64),
-) -> Report {
-    run(Lines(export), kept, key, pins, progress).unwrap_or_else(Report::invalid)
+/// What an export is judged by.
+#[derive(Clone, Copy, Default)]
+pub struct Audit<'a> {
+    /// A checkpoint that was kept earlier.
+    pub kept: &'a str,
+    /// Without one, the export's own is used. That is sound because it, or one that handed over to it, must have signed `kept`.
+    pub key: Option<&'a PublicKey>,
+    /// The only passkeys whose approvals count.
+    pub pins: Option<&'a Pins>,
+    /// Without one, memory grows with the number of actions.
+    pub shelf: Option<&'a dyn Shelf>,
+}
+
+impl Audit<'_> {
+    /// Judges an export, calling `progress` with the number of events done and their total.
+    pub fn run(self, export: impl BufRead, progress: impl FnMut(u64, u64)) -> Report {
+        run(self, Lines(export), progress).unwrap_or_else(Report::invalid)
+    }
 }
 
 fn run(
+    Audit { kept, key, pins, shelf }: Audit<'_>,
     mut lines: Lines<impl BufRead>,
-    kept: &str,
-    key: Option<&PublicKey>,
-    pins: Option<&Pins>,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Report, Failure> {
     let header = lines.next()?.and_then(|line| json::decode::<Header>(&line).ok());
@@ -74,41 +80,18 @@ fn run(
 
     let mut chain =
         Chain { tree: Frontier::default(), hash: Hash::ZERO, time: Timestamp::from_micros(0), signer: None };
-    let mut workspace = Workspace::new(pins);
-    while let Some(line) = lines.next()? {
-        let seq = chain.tree.size() + 1;
-        let Entry { event, payload } =
-            Entry::from_line(&line).map_err(|error| format!("event {seq} is malformed: {error}"))?;
-        let event = event
-            .verify(keys.signer_of(&event.proof), payload)
-            .map_err(|error| format!("event {seq}: {error}"))?;
-        let (body, proof) = (event.body(), event.proof());
-        let signer = keys.position(&proof.key_id);
-        if signer < std::mem::replace(&mut chain.signer, signer) {
-            return Err(format!("event {seq} is signed by a key that had handed over").into());
-        }
-        if event.seq() != seq || proof.previous_chain_hash != chain.hash {
-            return Err(
-                format!("the chain is broken at event {seq}: an event was removed, added or moved").into()
-            );
-        }
-        if body.workspace_id != current.workspace() || body.occurred_at < chain.time {
-            return Err(format!(
-                "event {seq} is of another workspace, or dated before the one that it follows"
-            )
-            .into());
-        }
-        (chain.hash, chain.time) = (proof.chain_hash, body.occurred_at);
-        chain.tree.push(&chain.hash);
+    let mut workspace = Workspace::new(pins, shelf);
+    lines.for_each_event(&keys, |event| {
+        let seq = chain.push(&event, &keys, &current)?;
         if seq == kept.size && chain.tree.root() != kept.root {
             return Err(format!(
                 "the first {seq} events are not those of the kept checkpoint: the past was rewritten, or this is an older copy that has grown since. {REMEDY}"
-            )
-            .into());
+            ));
         }
         workspace.take(&event).map_err(|fault| fault.at(&event))?;
         progress(seq, current.size);
-    }
+        Ok(())
+    })?;
 
     if (chain.tree.size(), chain.tree.root()) != (current.size, current.root) {
         let (found, signed) = (chain.tree.size(), current.size);
@@ -119,7 +102,7 @@ fn run(
     if let Some(action) = workspace.unjudged() {
         return Err(format!("the action {action} has no verdict").into());
     }
-    let mut report = report(keys.last(), &kept, &current, workspace.tally());
+    let mut report = report(keys.last(), &kept, &current, workspace.tally);
     report.proved.extend(signers::handovers(&keys));
     report.checkpoint = Some(header.checkpoint);
     report.proved.extend(workspace.reviewers.proved());
@@ -141,6 +124,28 @@ struct Chain {
     time: Timestamp,
     /// The place of the last event's key among the ledger's.
     signer: Option<usize>,
+}
+
+impl Chain {
+    /// Adds an event that follows the last, and gives its position.
+    fn push(&mut self, event: &VerifiedEvent, keys: &Succession, log: &Checkpoint) -> Result<u64, String> {
+        let (seq, body, proof) = (self.tree.size() + 1, event.body(), event.proof());
+        let signer = keys.position(&proof.key_id);
+        if signer < self.signer {
+            return Err(format!("event {seq} is signed by a key that had handed over"));
+        }
+        if event.seq() != seq || proof.previous_chain_hash != self.hash {
+            return Err(format!("the chain is broken at event {seq}: an event was removed, added or moved"));
+        }
+        if body.workspace_id != log.workspace() || body.occurred_at < self.time {
+            return Err(format!(
+                "event {seq} is of another workspace, or dated before the one that it follows"
+            ));
+        }
+        (self.hash, self.time, self.signer) = (proof.chain_hash, body.occurred_at, signer);
+        self.tree.push(&self.hash);
+        Ok(seq)
+    }
 }
 
 fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
@@ -204,26 +209,5 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
         asserted,
         unchecked,
         ..Report::default()
-    }
-}
-
-/// The lines of an export, each within its limit.
-struct Lines<R>(R);
-
-impl<R: BufRead> Lines<R> {
-    fn next(&mut self) -> Result<Option<String>, Failure> {
-        let mut line = String::new();
-        while line.trim().is_empty() {
-            line.clear();
-            let read = self.0.by_ref().take(export::MAX_LINE_BYTES).read_line(&mut line);
-            match read.map_err(|error| format!("the export could not be read to its end: {error}"))? as u64 {
-                0 => return Ok(None),
-                export::MAX_LINE_BYTES => {
-                    return Err("the export has a line that is longer than any event".into());
-                }
-                _ => {}
-            }
-        }
-        Ok(Some(line))
     }
 }

@@ -56,6 +56,8 @@ pub(crate) enum Fault {
     StalePolicy,
     #[error("it rests on facts, about halts or `once` keys, that the ledger contradicts")]
     WrongFacts,
+    #[error("it could not be checked, because the temporary file failed: {0}; make room in TMPDIR")]
+    Shelf(#[from] std::io::Error),
 }
 
 impl Fault {

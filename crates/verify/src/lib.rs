@@ -8,6 +8,7 @@ pub mod cli;
 
 mod audit;
 mod bundle;
+mod export;
 mod fault;
 mod html;
 mod loopgrid;
@@ -17,14 +18,16 @@ mod reviewers;
 mod sessions;
 mod signers;
 mod story;
+mod table;
 mod trail;
 mod workspace;
 
-pub use audit::audit;
+pub use audit::Audit;
 pub use bundle::{check_bundle, check_zip};
 pub use html::report_page;
 pub use loopgrid::check_decision;
 pub use report::Report;
 pub use reviewers::Pins;
+pub use table::Shelf;
 
 use signers::Quorum;

@@ -1,6 +1,6 @@
 //! Rebuilds each session's labels, and checks what verdicts say of them.
 
-use std::collections::HashMap;
+use std::io;
 
 use wardkey_evidence::Hash;
 use wardkey_policy::action::Action;
@@ -8,56 +8,85 @@ use wardkey_policy::provenance::{Basis, Origin};
 use wardkey_policy::record::Status;
 use wardkey_policy::{Label, Labels, Marks, Policy, Source};
 
-#[derive(Default)]
-pub(crate) struct Sessions {
-    /// Only those that have any.
-    labels: HashMap<Hash, Marks>,
+use crate::table::{Shelf, Table};
+use crate::trail::Trail;
+
+pub(crate) struct Sessions<'a> {
+    /// Only those that have had any.
+    labels: Table<'a, Marks>,
     /// The session of each input, by its id.
-    inputs: HashMap<String, Hash>,
+    inputs: Table<'a, Hash>,
+    /// The sessions in which a tool that others require has returned, with that tool.
+    returned: Table<'a, ()>,
 }
 
-impl Sessions {
-    pub(crate) fn mark(&mut self, session: Hash, marks: &Marks) {
-        if !marks.is_empty() {
-            self.labels.entry(session).or_default().extend(marks);
+impl<'a> Sessions<'a> {
+    pub(crate) fn new(shelf: Option<&'a dyn Shelf>) -> Self {
+        Self {
+            labels: Table::new('l', shelf),
+            inputs: Table::new('i', shelf),
+            returned: Table::new('r', shelf),
         }
     }
 
-    pub(crate) fn clear(&mut self, session: &Hash) {
-        self.labels.remove(session);
+    pub(crate) fn mark(&mut self, session: &Hash, marks: &Marks) -> io::Result<()> {
+        if marks.is_empty() {
+            return Ok(());
+        }
+        let key = session.to_string();
+        let own = self.labels.lend(&key)?.unwrap_or_default();
+        self.labels.put(key, &own | marks)
     }
 
-    pub(crate) fn add_input(&mut self, id: String, session: Hash) {
-        self.inputs.insert(id, session);
+    pub(crate) fn clear(&mut self, session: &Hash) -> io::Result<()> {
+        self.labels.put(session.to_string(), Marks::new())
+    }
+
+    pub(crate) fn add_input(&mut self, id: String, session: Hash) -> io::Result<()> {
+        self.inputs.put(id, session)
+    }
+
+    pub(crate) fn add_return(&mut self, session: &Hash, tool: &str) -> io::Result<()> {
+        self.returned.put(format!("{session}{tool}"), ())
+    }
+
+    /// Whether one of `tools` has not returned in the session.
+    pub(crate) fn awaits(&self, session: &Hash, tools: &[String]) -> io::Result<bool> {
+        tools
+            .iter()
+            .try_fold(false, |any, tool| Ok(any || self.returned.get(&format!("{session}{tool}"))?.is_none()))
     }
 
     /// Whether these are the session's labels now.
-    pub(crate) fn has(&self, session: &Hash, labels: &Labels) -> bool {
-        labels.keys().eq(self.labels.get(session).into_iter().flatten())
+    pub(crate) fn has(&self, session: &Hash, labels: &Labels) -> io::Result<bool> {
+        Ok(labels.keys().eq(self.labels.get(&session.to_string())?.unwrap_or_default().iter()))
     }
 
     /// Whether what is said to vouch for a value is the session's, and of a kind that can.
-    pub(crate) fn bears_out<'a>(
+    pub(crate) fn bears_out(
         &self,
         session: &Hash,
         origin: &Origin,
         policy: Option<&Policy>,
-        action: impl Fn(&str) -> Option<&'a Action>,
-    ) -> bool {
+        trails: &Table<'_, Trail>,
+    ) -> io::Result<bool> {
         let is_trusted =
             |tool: &str| policy.is_none_or(|policy| !policy.marks(tool).contains(&Label::Untrusted));
-        match (origin.basis, &origin.source) {
+        let vouches = |action: &Action| {
+            let subject = action.subject();
+            subject.session == *session
+                && is_trusted(&subject.tool)
+                && action.status() == Some(Status::Returned)
+        };
+        Ok(match (origin.basis, &origin.source) {
             (Basis::Unknown | Basis::Untrusted, _) | (Basis::AddressBook, None) => true,
-            (Basis::User, Some(Source::Input { id })) => self.inputs.get(id) == Some(session),
+            (Basis::User, Some(Source::Input { id })) => self.inputs.get(id)?.as_deref() == Some(session),
             (Basis::User, Some(Source::History { tool })) => tool.is_none(),
             (Basis::Result, Some(Source::History { tool })) => tool.as_deref().is_none_or(is_trusted),
-            (Basis::Result, Some(Source::Action { id, .. })) => action(id).is_some_and(|action| {
-                let subject = action.subject();
-                subject.session == *session
-                    && is_trusted(&subject.tool)
-                    && action.status() == Some(Status::Returned)
-            }),
+            (Basis::Result, Some(Source::Action { id, .. })) => {
+                trails.get(id)?.as_deref().and_then(Trail::action).is_some_and(vouches)
+            }
             _ => false,
-        }
+        })
     }
 }

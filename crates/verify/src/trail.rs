@@ -1,5 +1,6 @@
 //! Follows one action through its events. A bundle has one trail; an audit has one for each action.
 
+use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::{Link, VerifiedEvent};
 use wardkey_policy::action::{Action, Proposed};
@@ -9,6 +10,7 @@ use wardkey_policy::{Call, CallDigest};
 use crate::fault::Fault;
 use crate::policies::{Policies, Replay};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trail {
     next: Link,
     last: (u64, Timestamp),
@@ -19,6 +21,7 @@ pub(crate) struct Trail {
     pub(crate) unreplayed: u64,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 enum Stage {
     Proposed(Box<Proposed>),
     Judged(Box<Action>),
@@ -75,6 +78,11 @@ impl Trail {
         }
         self.unreplayed += u64::from(matches!(replay, Some(Replay::Impossible)));
         Ok(replay)
+    }
+
+    /// How many of its verdicts could not be replayed, although its call was not erased.
+    pub(crate) fn withheld(&self) -> u64 {
+        if self.action().is_some_and(Action::is_erased) { 0 } else { self.unreplayed }
     }
 
     /// The action, once it has a verdict.

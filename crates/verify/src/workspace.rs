@@ -1,14 +1,13 @@
 //! Rebuilds a workspace's state from its events, to check what spans actions.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
 use wardkey_policy::action::{Action, Violation};
 use wardkey_policy::loopgrid::Course;
 use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
-use wardkey_policy::{CallDigest, Facts, Labels, Permission, Role};
+use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
 
 use crate::Pins;
 use crate::fault::Fault;
@@ -16,13 +15,15 @@ use crate::loopgrid::Seen;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;
+use crate::table::{Shelf, Table};
 use crate::trail::Trail;
 
-#[derive(Default)]
 pub(crate) struct Workspace<'a> {
     pub(crate) reviewers: Reviewers<'a>,
-    trails: HashMap<String, Trail>,
-    decisions: HashMap<String, Course>,
+    pub(crate) tally: Tally,
+    trails: Table<'a, Trail>,
+    unjudged: BTreeSet<String>,
+    decisions: Table<'a, Course>,
     /// Only the active one.
     policy: Policies,
     /// The name and role of each live key.
@@ -30,15 +31,12 @@ pub(crate) struct Workspace<'a> {
     /// `None` stands for everybody.
     halts: HashSet<Option<String>>,
     /// How many actions hold each `once` key.
-    holders: HashMap<Hash, u64>,
+    holders: Table<'a, u64>,
     /// The keyed name of each `once` key seen in the clear. A second name would spend it twice.
-    once_names: HashMap<Hash, Hash>,
+    once_names: Table<'a, Hash>,
     /// The last use of each approval that may have more, by session and digest.
-    approvals: HashMap<(Hash, CallDigest), Reuse>,
-    /// The sessions in which a tool that others require has returned.
-    returned: HashSet<(Hash, String)>,
-    sessions: Sessions,
-    tally: Tally,
+    approvals: Table<'a, Option<Reuse>>,
+    sessions: Sessions<'a>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -57,8 +55,21 @@ pub(crate) struct Tally {
 }
 
 impl<'a> Workspace<'a> {
-    pub(crate) fn new(pins: Option<&'a Pins>) -> Self {
-        Self { reviewers: Reviewers::new(pins), ..Self::default() }
+    pub(crate) fn new(pins: Option<&'a Pins>, shelf: Option<&'a dyn Shelf>) -> Self {
+        Self {
+            reviewers: Reviewers::new(pins),
+            tally: Tally::default(),
+            trails: Table::new('t', shelf),
+            unjudged: BTreeSet::new(),
+            decisions: Table::new('d', shelf),
+            policy: Policies::default(),
+            keys: HashMap::new(),
+            halts: HashSet::new(),
+            holders: Table::new('h', shelf),
+            once_names: Table::new('o', shelf),
+            approvals: Table::new('a', shelf),
+            sessions: Sessions::new(shelf),
+        }
     }
 
     pub(crate) fn take(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
@@ -73,28 +84,21 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    pub(crate) fn tally(&self) -> Tally {
-        let is_kept = |trail: &&Trail| trail.action().is_some_and(|action| !action.is_erased());
-        Tally {
-            withheld: self.trails.values().filter(is_kept).map(|trail| trail.unreplayed).sum(),
-            decisions: self.decisions.len() as u64,
-            ..self.tally
-        }
-    }
-
     /// An action that was proposed and never judged. The gate records both in one commit.
-    pub(crate) fn unjudged(&self) -> Option<&str> {
-        self.trails.iter().find(|(_, trail)| trail.action().is_none()).map(|(id, _)| id.as_str())
+    pub(crate) fn unjudged(&self) -> Option<&String> {
+        self.unjudged.first()
     }
 
     /// Nothing that a LoopGrid client wrote reaches the state that actions are checked against.
     fn decision_event(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
-        let seen = Seen::new(event)?;
-        match self.decisions.entry(event.body().subject.clone()) {
-            Entry::Occupied(course) => seen.follow(course.into_mut())?,
-            Entry::Vacant(vacancy) => _ = vacancy.insert(seen.start()?),
-        }
-        Ok(())
+        let (seen, id) = (Seen::new(event)?, &event.body().subject);
+        let course = if let Some(mut course) = self.decisions.lend(id)? {
+            seen.follow(&mut course).map(|()| course)?
+        } else {
+            self.tally.decisions += 1;
+            seen.start()?
+        };
+        Ok(self.decisions.put(id.clone(), course)?)
     }
 
     fn check_key(&self, actor: &Actor, record: &Record) -> Result<(), Fault> {
@@ -119,7 +123,6 @@ impl<'a> Workspace<'a> {
                 {
                     return Err(Fault::OutOfOrder);
                 }
-                self.approvals.clear();
                 self.policy.clear();
                 self.policy.add(id, event)?;
             }
@@ -129,12 +132,12 @@ impl<'a> Workspace<'a> {
             Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
             Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
             Notice::InputReceived { session, source, labels } => {
-                self.sessions.mark(session, &labels);
+                self.sessions.mark(&session, &labels)?;
                 if !matches!(source, Channel::History | Channel::Memory) {
-                    self.sessions.add_input(event.body().subject.clone(), session);
+                    self.sessions.add_input(event.body().subject.clone(), session)?;
                 }
             }
-            Notice::LabelsCleared { of } => self.sessions.clear(&of),
+            Notice::LabelsCleared { of } => self.sessions.clear(&of)?,
             Notice::RollbackDetected { .. } => self.tally.rollbacks += 1,
             Notice::WorkspaceCreated { .. }
             | Notice::KeyRotated { .. }
@@ -149,38 +152,35 @@ impl<'a> Workspace<'a> {
     fn step(&mut self, event: &VerifiedEvent, link: Link, step: &Step) -> Result<(), Fault> {
         let id = &event.body().subject;
         if let Step::DecisionCreated(Subject { undoes: Some(original), .. }) = step
-            && !self.trails.get(original).and_then(Trail::action).is_some_and(Action::took_effect)
+            && !self.trails.get(original)?.as_deref().and_then(Trail::action).is_some_and(Action::took_effect)
         {
             return Err(Fault::WrongFacts);
         }
-        let trail = match self.trails.entry(id.clone()) {
-            Entry::Occupied(trail) => trail.into_mut(),
-            Entry::Vacant(vacancy) => {
-                vacancy.insert(Trail::start(event, link, step)?);
-                self.tally.actions += 1;
-                return Ok(());
-            }
+        let Some(mut trail) = self.trails.lend(id)? else {
+            self.trails.put(id.clone(), Trail::start(event, link, step)?)?;
+            self.unjudged.insert(id.clone());
+            self.tally.actions += 1;
+            return Ok(());
         };
-        let held = trail.action().and_then(Action::held_key);
+        let (held, withheld) = (trail.action().and_then(Action::held_key), trail.withheld());
         let proposed_under = trail.action().map(|action| action.judgement().facts.labels.clone());
         let replay = trail.follow(event, link, step, &self.policy)?;
-        let action = trail.action().ok_or(Fault::Unjudged)?;
-        let (agent, judgement) = (action.agent().to_owned(), action.judgement().clone());
-        let holds = action.held_key();
-        let subject = action.subject().clone();
-        let call = (subject.session, subject.digest);
-        if action.unlocks() {
-            self.returned.insert((subject.session, subject.tool.clone()));
-        }
+        self.unjudged.remove(id);
+        self.tally.withheld = self.tally.withheld + trail.withheld() - withheld;
 
+        let action = trail.action().ok_or(Fault::Unjudged)?;
+        let (subject, judgement) = (action.subject(), action.judgement());
+        if action.unlocks() {
+            self.sessions.add_return(&subject.session, &subject.tool)?;
+        }
         match step {
             Step::PolicyEvaluated(_) => {
-                self.check_current(&agent, &subject, &judgement)?;
-                self.check_labels(&subject, &judgement.facts, proposed_under)?;
-                self.count_verdict(&judgement, replay)?;
+                self.check_current(action)?;
+                self.check_labels(subject, &judgement.facts, proposed_under)?;
+                self.count_verdict(judgement, replay)?;
             }
             Step::ToolRequested { labels, .. } => {
-                self.check_current(&agent, &subject, &judgement)?;
+                self.check_current(action)?;
                 if let Some(labels) = labels {
                     if self
                         .policy
@@ -189,53 +189,73 @@ impl<'a> Workspace<'a> {
                     {
                         return Err(Fault::WrongFacts);
                     }
-                    self.sessions.mark(subject.session, labels);
+                    self.sessions.mark(&subject.session, labels)?;
                 }
                 self.tally.claims += 1;
                 self.tally.unenforced += u64::from(!judgement.verdict.enforced);
             }
-
-            Step::HumanApproved(approval) => {
-                self.reviewers.check(event, approval)?;
-                if approval.uses > 1 {
-                    self.approvals
-                        .insert(call, Reuse { seq: event.seq(), approval: approval.clone(), number: 1 });
-                }
-            }
-            Step::HumanRejected { .. } | Step::ActionCancelled {} => _ = self.approvals.remove(&call),
-            Step::ApprovalReused(reuse) => match self.approvals.insert(call, reuse.clone()) {
-                Some(last) if Reuse { number: last.number + 1, ..last.clone() } == *reuse => {}
-                _ => return Err(Fault::UnknownApproval),
-            },
-            _ => {}
+            _ => self.follow_approvals(event, subject, step)?,
         }
-        match (held, holds) {
-            (None, Some(key)) => *self.holders.entry(key).or_default() += 1,
-            (Some(key), None) => *self.holders.entry(key).or_insert(1) -= 1,
+        match (held, action.held_key()) {
+            (None, Some(key)) => self.count_holder(key, 1)?,
+            (Some(key), None) => self.count_holder(key, -1)?,
             (None, None) | (Some(_), Some(_)) => {}
         }
-        Ok(())
+        Ok(self.trails.put(id.clone(), trail)?)
+    }
+
+    /// An approval covers further calls only under the policy that it was given under.
+    fn follow_approvals(
+        &mut self,
+        event: &VerifiedEvent,
+        subject: &Subject,
+        step: &Step,
+    ) -> Result<(), Fault> {
+        let version = self.policy.latest().map_or(0, |policy| policy.version);
+        let key = || format!("{}{}{version}", subject.session, subject.digest);
+        let last = match step {
+            Step::HumanApproved(approval) => {
+                self.reviewers.check(event, approval)?;
+                if approval.uses <= 1 {
+                    return Ok(());
+                }
+                Some(Reuse { seq: event.seq(), approval: approval.clone(), number: 1 })
+            }
+            Step::ApprovalReused(reuse) => match self.approvals.lend(&key())?.flatten() {
+                Some(last) if Reuse { number: last.number + 1, ..last.clone() } == *reuse => {
+                    Some(reuse.clone())
+                }
+                _ => return Err(Fault::UnknownApproval),
+            },
+            Step::HumanRejected { .. } | Step::ActionCancelled {} => None,
+            _ => return Ok(()),
+        };
+        Ok(self.approvals.put(key(), last)?)
+    }
+
+    fn count_holder(&mut self, once: Hash, change: i64) -> Result<(), Fault> {
+        let key = once.to_string();
+        let holders = self.holders.lend(&key)?.unwrap_or_default();
+        Ok(self.holders.put(key, holders.saturating_add_signed(change))?)
     }
 
     /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.
-    fn check_current(&self, agent: &str, subject: &Subject, judgement: &Judgement) -> Result<(), Fault> {
-        if self.policy.latest() != Some(judgement.policy) {
+    fn check_current(&self, action: &Action) -> Result<(), Fault> {
+        let (subject, Judgement { policy, facts, once, .. }) = (action.subject(), action.judgement());
+        if self.policy.latest() != Some(*policy) {
             return Err(Fault::StalePolicy);
         }
-        let facts = Facts {
-            halted: self.halts.contains(&None) || self.halts.contains(&Some(agent.to_owned())),
-            once_spent: judgement
-                .once
-                .is_some_and(|once| self.holders.get(&once).is_some_and(|holders| *holders > 0)),
-            // Only a disclosed policy says what a tool requires.
-            premature: self.policy.latest_disclosed().map_or(judgement.facts.premature, |policy| {
-                let has_returned = |tool: &String| self.returned.contains(&(subject.session, tool.clone()));
-                subject.undoes.is_none()
-                    && !policy.document().requirements(&subject.tool).iter().all(has_returned)
-            }),
-            ..judgement.facts.clone()
+        let halted = self.halts.contains(&None) || self.halts.contains(&Some(action.agent().to_owned()));
+        let holders = once.map(|once| self.holders.get(&once.to_string())).transpose()?.flatten();
+        // Only a disclosed policy says what a tool requires.
+        let premature = match self.policy.latest_disclosed().map(Policy::document) {
+            Some(_) if subject.undoes.is_some() => false,
+            Some(document) => self.sessions.awaits(&subject.session, document.requirements(&subject.tool))?,
+            None => facts.premature,
         };
-        if facts == judgement.facts { Ok(()) } else { Err(Fault::WrongFacts) }
+        let once_spent = holders.is_some_and(|holders| *holders > 0);
+        let are_true = (facts.halted, facts.once_spent, facts.premature) == (halted, once_spent, premature);
+        if are_true { Ok(()) } else { Err(Fault::WrongFacts) }
     }
 
     /// A first verdict has its session's labels, and a later one keeps them.
@@ -246,22 +266,25 @@ impl<'a> Workspace<'a> {
         proposed_under: Option<Labels>,
     ) -> Result<(), Fault> {
         let (session, policy) = (&subject.session, self.policy.latest_disclosed());
-        let is_labelled = proposed_under
-            .map_or_else(|| self.sessions.has(session, &facts.labels), |labels| labels == facts.labels);
-        let is_borne_out =
-            |origin| self.sessions.bears_out(session, origin, policy, |id| self.trails.get(id)?.action());
-        if is_labelled && facts.origins.iter().all(is_borne_out) { Ok(()) } else { Err(Fault::WrongFacts) }
+        let mut holds = match proposed_under {
+            Some(labels) => labels == facts.labels,
+            None => self.sessions.has(session, &facts.labels)?,
+        };
+        for origin in &facts.origins {
+            holds &= self.sessions.bears_out(session, origin, policy, &self.trails)?;
+        }
+        if holds { Ok(()) } else { Err(Fault::WrongFacts) }
     }
 
     fn count_verdict(&mut self, judgement: &Judgement, replay: Option<Replay>) -> Result<(), Fault> {
         self.tally.verdicts += 1;
         let Some(Replay::Same { once }) = replay else { return Ok(()) };
         self.tally.replayed += 1;
-        match once.zip(judgement.once) {
-            Some((key, name)) if *self.once_names.entry(key).or_insert(name) != name => {
-                Err(Fault::WrongFacts)
-            }
-            _ => Ok(()),
+        let Some((key, name)) = once.map(|once| once.to_string()).zip(judgement.once) else { return Ok(()) };
+        match self.once_names.get(&key)?.as_deref() {
+            Some(earlier) if *earlier != name => Err(Fault::WrongFacts),
+            Some(_) => Ok(()),
+            None => Ok(self.once_names.put(key, name)?),
         }
     }
 }

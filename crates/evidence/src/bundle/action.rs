@@ -89,11 +89,6 @@ impl Bundle {
     }
 
     /// Reads a ZIP whose files are exactly those that `key` signed.
-    pub fn from_zip(zip: impl Read + Seek, key: &PublicKey) -> Result<Self, BundleError> {
-        Self::from_archive(Archive::open(zip)?, key)
-    }
-
-    /// The same, from one that is open.
     pub fn from_archive(
         mut archive: Archive<impl Read + Seek>,
         key: &PublicKey,

@@ -1,7 +1,7 @@
 //! A ZIP of files with a signed list of their hashes.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read, Seek, Write};
+use std::io::{Cursor, ErrorKind, Read, Seek, Write};
 
 use serde::{Deserialize, Serialize};
 use zip::result::ZipError;
@@ -176,12 +176,19 @@ impl<R: Read + Seek> Archive<R> {
         };
         let size = file.size();
         if size > room {
-            return Err(BundleError::TooLarge);
+            return Err(if room == MAX_UNSIGNED_BYTES {
+                BundleError::Oversized(name.to_owned())
+            } else {
+                BundleError::TooLarge
+            });
         }
         // The stated size may be a lie. One byte more shows that, and reaching the end checks the CRC.
         let mut bytes = Vec::new();
         match file.take(size + 1).read_to_end(&mut bytes) {
             Ok(length) if length as u64 == size => Ok(bytes),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                Err(BundleError::Archive(error.to_string()))
+            }
             _ => Err(BundleError::ChangedFile(name.to_owned())),
         }
     }

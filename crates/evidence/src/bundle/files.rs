@@ -102,5 +102,9 @@ pub(super) fn read_lines<T>(
     name: &'static str,
     parse: impl FnMut(&str) -> Result<T, JsonError>,
 ) -> Result<Vec<T>, BundleError> {
+    let is_long = |line: &[u8]| line.len() as u64 > crate::export::MAX_LINE_BYTES;
+    if files.get(name).is_some_and(|bytes| bytes.split(|byte| *byte == b'\n').any(is_long)) {
+        return Err(BundleError::Oversized(name.to_owned()));
+    }
     read(files, name, |text| text.lines().filter(|line| !line.is_empty()).map(parse).collect())
 }

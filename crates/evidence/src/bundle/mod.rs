@@ -40,6 +40,8 @@ pub enum BundleError {
     Archive(String),
     #[error("the bundle unpacks to more than {} MiB, which no real one does", MAX_BUNDLE_BYTES >> 20)]
     TooLarge,
+    #[error("{0} unpacks to more than any real one does, or has such a line")]
+    Oversized(String),
     #[error("the bundle lacks the file {0}")]
     MissingFile(String),
     #[error("the bundle holds a file that was not signed: {0}")]

@@ -3,18 +3,20 @@
 //! `serde_json::Value` rounds long numbers and keeps the last of two equal keys. Either would let
 //! two different calls share a digest.
 
+pub mod lossless;
+
 mod build;
 mod number;
+mod object;
 mod parse;
 mod write;
-
-use std::collections::BTreeMap;
 
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 pub use number::Number;
+pub use object::Object;
 
 /// How deep a user's value may nest.
 pub const MAX_DEPTH: usize = 64;
@@ -59,6 +61,11 @@ impl Json {
         decode(&self.canonical())
     }
 
+    /// The variant `name` of an enum, with this value as its content.
+    pub fn decode_variant<T: DeserializeOwned>(&self, name: &str) -> Result<T, JsonError> {
+        decode(&canonical_members([(name, self)]))
+    }
+
     /// The bytes that events hash: keys sorted, no spaces, fractions as the nearest double.
     pub fn canonical(&self) -> String {
         write::to_string(self, Number::write_canonical)
@@ -78,6 +85,17 @@ impl Json {
     /// The member `key`, if this is an object that has it.
     pub fn get(&self, key: &str) -> Option<&Self> {
         self.as_object()?.get(key)
+    }
+
+    /// A member that must be there.
+    pub fn require(&self, key: &str) -> Result<&Self, JsonError> {
+        self.get(key).ok_or_else(|| missing(key))
+    }
+
+    /// Refuses a member whose key is not one of these.
+    pub fn refuse_others(&self, keys: &[&str]) -> Result<(), JsonError> {
+        let other = self.as_object().into_iter().flat_map(Object::iter).find(|(key, _)| !keys.contains(key));
+        other.map_or(Ok(()), |(key, _)| Err(JsonError(format!("unknown field `{key:.80}`"))))
     }
 
     /// The object, if this is one.
@@ -104,6 +122,10 @@ impl Json {
     }
 }
 
+fn missing(key: &str) -> JsonError {
+    JsonError(format!("missing field `{key}`"))
+}
+
 /// Reads a typed value. The error names the field at fault.
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
     serde_json::from_str(text).map_err(|plain| {
@@ -115,6 +137,12 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
     })
 }
 
+/// The canonical text of an object with these members, whose keys are distinct.
+pub(crate) fn canonical_members<const N: usize>(mut members: [(&str, &Json); N]) -> String {
+    members.sort_by_key(|(key, _)| *key);
+    write::members_to_string(members.into_iter(), Number::write_canonical)
+}
+
 /// One line of a JSON Lines file. Some readers also split at three characters that JSON allows
 /// raw, so those are escaped.
 pub(crate) fn line(json: &str) -> String {
@@ -124,73 +152,6 @@ pub(crate) fn line(json: &str) -> String {
 /// A typed value as one such line.
 pub(crate) fn encoded_line(value: impl Serialize) -> Result<String, JsonError> {
     Ok(line(&Json::encode(&value)?.canonical()))
-}
-
-/// A JSON object: distinct keys in code point order.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Object(Vec<(String, Json)>);
-
-impl Object {
-    /// The object with no members.
-    pub const EMPTY: Self = Self(Vec::new());
-
-    /// An object with one member.
-    pub fn of(key: &str, value: Json) -> Self {
-        Self(vec![(key.to_owned(), value)])
-    }
-
-    /// The member `key`.
-    pub fn get(&self, key: &str) -> Option<&Json> {
-        self.0.get(self.position(key).ok()?).map(|(_, value)| value)
-    }
-
-    /// Takes out a member that must be there.
-    pub(crate) fn take(&mut self, key: &str) -> Result<Json, JsonError> {
-        let at = self.position(key).map_err(|_| JsonError(format!("missing field `{key}`")))?;
-        Ok(self.0.remove(at).1)
-    }
-
-    /// The members, in order.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Json)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
-    }
-
-    /// Whether there are no members.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// See [`Json::canonical`].
-    pub fn canonical(&self) -> String {
-        write::object_to_string(self, Number::write_canonical)
-    }
-
-    /// See [`Json::exact`].
-    pub fn exact(&self) -> String {
-        write::object_to_string(self, Number::write_exact)
-    }
-
-    fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(other, _)| other.as_str().cmp(key))
-    }
-}
-
-/// Of two members with one key, the later wins.
-impl FromIterator<(String, Json)> for Object {
-    fn from_iter<I: IntoIterator<Item = (String, Json)>>(members: I) -> Self {
-        let mut sorted = BTreeMap::new();
-        sorted.extend(members);
-        Self(sorted.into_iter().collect())
-    }
-}
-
-impl IntoIterator for Object {
-    type Item = (String, Json);
-    type IntoIter = std::vec::IntoIter<Self::Item>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
-    }
 }
 
 impl Serialize for Json {
@@ -206,58 +167,10 @@ impl Serialize for Json {
     }
 }
 
-impl Serialize for Object {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
-    }
-}
-
 /// Needs the raw text, so it works only under `serde_json`, outside `flatten` and untagged enums.
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)
-    }
-}
-
-impl<'de> Deserialize<'de> for Object {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Json::deserialize(deserializer)?.into_object().map_err(D::Error::custom)
-    }
-}
-
-/// For `#[serde(with)]`: an [`Object`] that must come through [`Json::canonical`] with every digit.
-/// One that holds a fraction finer than a double is written as a string of its exact form.
-pub mod lossless {
-    use serde::de::Error as _;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use super::{Json, Object};
-
-    /// Writes the object.
-    pub fn serialize<S: Serializer>(object: &Object, serializer: S) -> Result<S::Ok, S::Error> {
-        if object.iter().all(|(_, value)| survives(value)) {
-            object.serialize(serializer)
-        } else {
-            object.exact().serialize(serializer)
-        }
-    }
-
-    /// Reads either form.
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
-        match Json::deserialize(deserializer)? {
-            Json::String(exact) => super::decode(&exact),
-            other => other.into_object(),
-        }
-        .map_err(D::Error::custom)
-    }
-
-    fn survives(value: &Json) -> bool {
-        match value {
-            Json::Null | Json::Bool(_) | Json::String(_) => true,
-            Json::Number(number) => number.survives_canonical(),
-            Json::Array(items) => items.iter().all(survives),
-            Json::Object(object) => object.iter().all(|(_, value)| survives(value)),
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Walks the structure of a JSON text. `serde_json` judges the strings and numbers in it.
 
+use super::write::split_plain;
 use super::{Json, JsonError, Number, Object};
 
 pub(super) fn parse(text: &str, max_depth: usize, max_values: usize) -> Result<Json, JsonError> {
@@ -70,6 +71,13 @@ impl Parser<'_> {
     }
 
     fn string(&mut self) -> Result<String, JsonError> {
+        self.skip_spaces();
+        if let Some((plain, rest)) = self.rest.strip_prefix('"').map(split_plain)
+            && let Some(rest) = rest.strip_prefix('"')
+        {
+            self.rest = rest;
+            return Ok(plain.to_owned());
+        }
         let mut strings = serde_json::Deserializer::from_str(self.rest).into_iter::<String>();
         let Some(Ok(string)) = strings.next() else {
             return Err(fault("expected a string of whole Unicode characters"));
@@ -85,17 +93,21 @@ impl Parser<'_> {
         Number::from_literal(literal).map_err(fault)
     }
 
+    #[inline]
     fn require(&mut self, token: &str) -> Result<(), JsonError> {
         if self.take(token) { Ok(()) } else { Err(fault(format!("expected `{token}` in the JSON"))) }
     }
 
+    #[inline]
     fn take(&mut self, token: &str) -> bool {
         self.skip_spaces();
         self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
     }
 
     fn skip_spaces(&mut self) {
-        self.rest = self.rest.trim_start_matches([' ', '\t', '\n', '\r']);
+        if self.rest.as_bytes().first().is_some_and(u8::is_ascii_whitespace) {
+            self.rest = self.rest.trim_start_matches([' ', '\t', '\n', '\r']);
+        }
     }
 }
 

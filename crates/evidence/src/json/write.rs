@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Json, Number, Object};
+use super::{Json, Number};
 
 type Spelling = fn(&Number, &mut String);
 
@@ -12,7 +12,10 @@ pub(super) fn to_string(json: &Json, spelling: Spelling) -> String {
     out
 }
 
-pub(super) fn object_to_string(members: &Object, spelling: Spelling) -> String {
+pub(super) fn members_to_string<'a>(
+    members: impl Iterator<Item = (&'a str, &'a Json)>,
+    spelling: Spelling,
+) -> String {
     let mut out = String::with_capacity(512);
     object(members, spelling, &mut out);
     out
@@ -25,7 +28,7 @@ fn value(json: &Json, spelling: Spelling, out: &mut String) {
         Json::Bool(false) => out.push_str("false"),
         Json::Number(number) => spelling(number, out),
         Json::String(text) => string(text, out),
-        Json::Object(members) => object(members, spelling, out),
+        Json::Object(members) => object(members.iter(), spelling, out),
         Json::Array(items) => {
             out.push('[');
             for (index, item) in items.iter().enumerate() {
@@ -39,9 +42,9 @@ fn value(json: &Json, spelling: Spelling, out: &mut String) {
     }
 }
 
-fn object(members: &Object, spelling: Spelling, out: &mut String) {
+fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>, spelling: Spelling, out: &mut String) {
     out.push('{');
-    for (index, (key, member)) in members.iter().enumerate() {
+    for (index, (key, member)) in members.enumerate() {
         if index > 0 {
             out.push(',');
         }
@@ -55,10 +58,10 @@ fn object(members: &Object, spelling: Spelling, out: &mut String) {
 /// The escapes are part of the signed format, so they are fixed here rather than left to a library.
 fn string(mut text: &str, out: &mut String) {
     out.push('"');
-    while let Some(at) = text.bytes().position(|byte| byte < 0x20 || byte == b'"' || byte == b'\\') {
-        let (plain, rest) = text.split_at(at);
-        let (special, rest) = rest.split_at(1);
+    loop {
+        let (plain, rest) = split_plain(text);
         out.push_str(plain);
+        let Some((special, rest)) = rest.split_at_checked(1) else { break };
         match special {
             "\"" => out.push_str("\\\""),
             "\\" => out.push_str("\\\\"),
@@ -71,6 +74,14 @@ fn string(mut text: &str, out: &mut String) {
         }
         text = rest;
     }
-    out.push_str(text);
     out.push('"');
+}
+
+/// Splits before the first character that a JSON string must escape.
+pub(super) fn split_plain(text: &str) -> (&str, &str) {
+    let is_special = |byte: &u8| (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\');
+    // A block with no early exit compiles to a few vector instructions.
+    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |any, byte| any | is_special(byte));
+    let skipped = 16 * text.as_bytes().as_chunks().0.iter().take_while(is_plain).count();
+    text.split_at(skipped + text.as_bytes().iter().skip(skipped).take_while(|byte| !is_special(byte)).count())
 }

@@ -168,13 +168,7 @@ impl Forged<'_> {
         };
         let lines =
             [header.to_line()].into_iter().chain(self.entries.iter().map(|(entry, _)| entry.to_line()));
-        wardkey_verify::audit(
-            lines.collect::<Result<String, _>>().unwrap().as_bytes(),
-            kept.unwrap_or(&self.checkpoint),
-            None,
-            None,
-            |_, _| (),
-        )
+        crate::audit::audit(&lines.collect::<Result<String, _>>().unwrap(), kept.unwrap_or(&self.checkpoint))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use wardkey_evidence::bundle::Bundle;
+use wardkey_evidence::bundle::{Archive, Bundle};
 use wardkey_evidence::event::{Actor, Payload, Voucher};
 use wardkey_evidence::{Hash, SigningKey};
 use wardkey_gate::ActionId;
@@ -10,6 +10,7 @@ use wardkey_policy::provenance::{Basis, Origin};
 use wardkey_policy::record::{Record, Status, Step};
 use wardkey_policy::{Cause, Decision, Facts, Source};
 
+use crate::audit::audit;
 use crate::forger::{Forger, assert_invalid};
 use crate::labels;
 use crate::shop::{POLICY, Shop, call, in_session};
@@ -157,7 +158,9 @@ async fn a_bundle_must_be_in_its_checkpoint_and_under_the_auditors_key() {
 async fn no_damage_to_a_bundle_panics_or_changes_what_it_says() {
     let (shop, id) = approved_refund().await;
     let (zip, key) = (shop.zip(&id, true).await, &shop.gate.public_key());
-    let read = |zip: &[u8]| Bundle::from_zip(Cursor::new(zip), key).map(|bundle| format!("{bundle:?}")).ok();
+    let read = |zip: &[u8]| {
+        Some(format!("{:?}", Bundle::from_archive(Archive::open(Cursor::new(zip)).ok()?, key).ok()?))
+    };
     let honest = read(&zip).unwrap();
     for at in (0..zip.len()).step_by(23) {
         let mut damaged = zip.clone();
@@ -181,8 +184,6 @@ async fn an_audit_shows_a_cut_tail_and_a_rewritten_past() {
     assert_invalid(&forger.sign().audit(Some(&kept)), "its tail was cut");
 
     let export = shop.export().await;
-    let audit =
-        |export: &str, kept: &str| wardkey_verify::audit(export.as_bytes(), kept, None, None, |_, _| ());
     for left_out in 0..export.lines().count() {
         let rest = export.lines().enumerate().filter(|(number, _)| *number != left_out).map(|(_, line)| line);
         assert!(!audit(&Vec::from_iter(rest).join("\n"), &kept).valid, "line {left_out}");
@@ -270,4 +271,16 @@ async fn a_write_cannot_be_passed_off_as_vouched_for_or_unlabelled() {
         assert!(forger.sign().verify(&held).valid);
         assert_invalid(&forger.sign().audit(None), "that the ledger contradicts");
     }
+}
+
+#[tokio::test]
+async fn an_audit_names_the_one_event_of_a_batch_whose_signature_is_anothers() {
+    let (shop, _) = approved_refund().await;
+    let (export, kept) = (shop.export().await, shop.checkpoint().await);
+    let signatures =
+        Vec::from_iter(export.split("\"signature\":\"").skip(1).map(|rest| rest.split('"').next().unwrap()));
+    for (seq, [own, next]) in (1..).zip(signatures.array_windows()) {
+        assert_invalid(&audit(&export.replace(own, next), &kept), &format!("event {seq}: it is not signed"));
+    }
+    assert!(signatures.len() > 5);
 }

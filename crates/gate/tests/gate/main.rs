@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod audit;
 mod budgets;
 #[path = "../../../ledger/tests/database/mod.rs"]
 mod database;

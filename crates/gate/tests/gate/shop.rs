@@ -17,6 +17,7 @@ use wardkey_policy::record::{Output, Status};
 use wardkey_policy::{Call, Policy, Role};
 use wardkey_verify::Report;
 
+use crate::audit::audit;
 use crate::database;
 
 pub(crate) const POLICY: &str = "
@@ -204,7 +205,7 @@ impl Shop {
     /// Whatever the gate has done must pass an audit.
     pub(crate) async fn assert_sound(&self) {
         let kept = self.checkpoint().await;
-        let report = wardkey_verify::audit(self.export().await.as_bytes(), &kept, None, None, |_, _| ());
+        let report = audit(&self.export().await, &kept);
         assert!(report.valid, "{report}");
     }
 }

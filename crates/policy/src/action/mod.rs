@@ -56,7 +56,7 @@ crate::worded! {
 }
 
 /// An action that has been proposed, but not judged.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Proposed {
     agent: String,
     subject: Subject,
@@ -280,76 +280,6 @@ impl Action {
 
     fn require_claim(&self) -> Result<(), Violation> {
         ensure(self.claim.is_some(), Violation::WrongState(self.state))
-    }
-
-    /// Whether it may still come to be claimed.
-    pub fn is_unclaimed(&self) -> bool {
-        matches!(self.state, State::Pending | State::Allowed)
-    }
-
-    /// Whether the model gateway released it to a client that has not said what came of it.
-    pub fn is_out(&self) -> bool {
-        self.released && self.state == State::Claimed
-    }
-
-    /// Whether the server ran its tool.
-    pub fn is_dispatched(&self) -> bool {
-        self.dispatched
-    }
-
-    /// The name of the key that proposed it.
-    pub fn agent(&self) -> &str {
-        &self.agent
-    }
-
-    /// What it calls.
-    pub fn subject(&self) -> &Subject {
-        &self.subject
-    }
-
-    /// When it was proposed.
-    pub fn created_at(&self) -> Timestamp {
-        self.created_at
-    }
-
-    /// Its latest verdict.
-    pub fn judgement(&self) -> &Judgement {
-        &self.judgement
-    }
-
-    /// Where it stands.
-    pub fn state(&self) -> State {
-        self.state
-    }
-
-    /// When the wait of its state ends.
-    pub fn due(&self) -> Option<Timestamp> {
-        self.due
-    }
-
-    /// The hash of the token that won it.
-    pub fn claim(&self) -> Option<Hash> {
-        self.claim
-    }
-
-    /// How its tool ended, if that was reported.
-    pub fn status(&self) -> Option<Status> {
-        self.status
-    }
-
-    /// What it did, if it was claimed and did not simply return.
-    pub fn effect(&self) -> Option<Effect> {
-        self.effect
-    }
-
-    /// The latest outcome that was observed.
-    pub fn outcome(&self) -> Option<Outcome> {
-        self.outcome
-    }
-
-    /// Whether its payloads were erased.
-    pub fn is_erased(&self) -> bool {
-        self.erased
     }
 }
 

@@ -1,10 +1,10 @@
-//! What follows from where an action stands: what joins it, what it holds, and which evidence it lacks.
+//! Where an action stands, and what follows from that: what joins it, what it holds, and which evidence it lacks.
 
-use wardkey_evidence::Hash;
+use wardkey_evidence::{Hash, Timestamp};
 
 use super::{Action, Effect, State};
 use crate::document::Access;
-use crate::record::{Outcome, Status};
+use crate::record::{Judgement, Outcome, Status, Subject};
 
 crate::worded! {
     /// A kind of evidence that an action can have.
@@ -22,6 +22,76 @@ crate::worded! {
 }
 
 impl Action {
+    /// Whether it may still come to be claimed.
+    pub fn is_unclaimed(&self) -> bool {
+        matches!(self.state, State::Pending | State::Allowed)
+    }
+
+    /// Whether the model gateway released it to a client that has not said what came of it.
+    pub fn is_out(&self) -> bool {
+        self.released && self.state == State::Claimed
+    }
+
+    /// Whether the server ran its tool.
+    pub fn is_dispatched(&self) -> bool {
+        self.dispatched
+    }
+
+    /// The name of the key that proposed it.
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// What it calls.
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// When it was proposed.
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
+    }
+
+    /// Its latest verdict.
+    pub fn judgement(&self) -> &Judgement {
+        &self.judgement
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// When the wait of its state ends.
+    pub fn due(&self) -> Option<Timestamp> {
+        self.due
+    }
+
+    /// The hash of the token that won it.
+    pub fn claim(&self) -> Option<Hash> {
+        self.claim
+    }
+
+    /// How its tool ended, if that was reported.
+    pub fn status(&self) -> Option<Status> {
+        self.status
+    }
+
+    /// What it did, if it was claimed and did not simply return.
+    pub fn effect(&self) -> Option<Effect> {
+        self.effect
+    }
+
+    /// The latest outcome that was observed.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.outcome
+    }
+
+    /// Whether its payloads were erased.
+    pub fn is_erased(&self) -> bool {
+        self.erased
+    }
+
     /// Whether the same write, asked for under a new call id, is this action and not a new one.
     /// `is_repeat` is true within this action's run, unless the tool may be repeated.
     pub fn absorbs(&self, is_repeat: bool) -> bool {

@@ -10,7 +10,7 @@ mod review;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Body, Link};
-use wardkey_evidence::json::{JsonError, Object};
+use wardkey_evidence::json::JsonError;
 use wardkey_evidence::{Handover, Hash, Json};
 
 use crate::{CallDigest, Facts, Marks, Role, Verdict};
@@ -269,16 +269,6 @@ crate::worded! {
     }
 }
 
-/// An event's readable payload.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Envelope {
-    format: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    link: Option<Link>,
-    record: Json,
-}
-
 /// An event that this version cannot read.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
@@ -294,15 +284,16 @@ pub enum RecordError {
 }
 
 impl Record {
-    /// The event's type and readable payload.
+    /// The event's type, and its readable payload: `format`, `record`, and for a step `link`.
     pub fn to_parts(&self) -> Result<(String, Json), JsonError> {
         let (link, tagged) = match self {
-            Self::Step(link, step) => (Some(*link), Json::encode(step)?),
+            Self::Step(link, step) => (Some(("link".to_owned(), Json::encode(link)?)), Json::encode(step)?),
             Self::Notice(notice) => (None, Json::encode(notice)?),
         };
         let (event_type, record) =
             tagged.into_object()?.into_iter().next().unwrap_or((String::new(), Json::Null));
-        Ok((event_type, Json::encode(&Envelope { format: FORMAT, link, record })?))
+        let members = [("format".to_owned(), FORMAT.into()), ("record".to_owned(), record)];
+        Ok((event_type, Json::Object(members.into_iter().chain(link).collect())))
     }
 
     /// Reads an event's type and readable payload.
@@ -310,15 +301,16 @@ impl Record {
         if body.is_loopgrid() {
             return Err(RecordError::LoopGrid);
         }
-        match body.payload.get("format").map(Json::decode).transpose()? {
-            Some(format) if format != FORMAT => return Err(RecordError::Newer(format)),
-            _ => {}
+        let Body { event_type, payload, .. } = body;
+        let (format, link) = (payload.require("format")?.decode()?, payload.get("link"));
+        if format != FORMAT {
+            return Err(RecordError::Newer(format));
         }
-        let Envelope { link, record, .. } = body.payload.decode()?;
-        let tagged = Json::Object(Object::of(&body.event_type, record));
+        payload.refuse_others(&["format", "link", "record"])?;
+        let record = payload.require("record")?;
         Ok(match link {
-            Some(link) => Self::Step(link, tagged.decode()?),
-            None => Self::Notice(tagged.decode()?),
+            Some(link) => Self::Step(link.decode()?, record.decode_variant(event_type)?),
+            None => Self::Notice(record.decode_variant(event_type)?),
         })
     }
 }

@@ -12,6 +12,7 @@ use wardkey_verify::Report;
 use wardkey_verify::cli::{Demands, open, read_key, read_note};
 
 use super::output::Output;
+use super::shelf::Shelf;
 use crate::client::Client;
 
 #[derive(clap::Args)]
@@ -98,8 +99,11 @@ impl Audit {
             }
             bar.set_position(done);
         };
-        let report =
-            self.demands.apply(|pins| wardkey_verify::audit(export, &kept, key.as_ref(), pins, progress));
+        let shelf = Shelf::open().context("cannot make a temporary file")?;
+        let report = self.demands.apply(|pins| {
+            wardkey_verify::Audit { kept: &kept, key: key.as_ref(), pins, shelf: Some(&shelf) }
+                .run(export, progress)
+        });
         bar.finish_and_clear();
         report.map_err(|error| anyhow!(error))
     }

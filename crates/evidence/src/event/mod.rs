@@ -1,10 +1,16 @@
 //! Events: a body that is hashed, chained to the one before and signed.
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+mod actor;
+mod payload;
+
 use serde::{Deserialize, Serialize};
 
+use crate::export::Entry;
 use crate::json::{self, JsonError, Object};
-use crate::{Hash, Json, PublicKey, Signature, SigningKey, Timestamp};
+use crate::{Hash, Json, PublicKey, Signature, SigningKey, Succession, Timestamp};
+
+pub use actor::{Actor, ActorKind, Voucher};
+pub use payload::Payload;
 
 /// The nine fields that an event signs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +42,21 @@ pub struct Body {
 pub const DECISION_PREFIX: &str = "dec_";
 
 impl Body {
+    /// The payload is most of it, and is written as it stands.
+    fn canonical(&self) -> Result<String, JsonError> {
+        Ok(json::canonical_members([
+            ("actor", &Json::encode(&self.actor)?),
+            ("decision_id", &self.subject.as_str().into()),
+            ("event_id", &self.event_id.as_str().into()),
+            ("event_type", &self.event_type.as_str().into()),
+            ("occurred_at", &self.occurred_at.into()),
+            ("payload", &self.payload),
+            ("payload_commitment", &self.payload_commitment.into()),
+            ("privacy_mode", &Json::encode(&self.privacy_mode)?),
+            ("workspace_id", &self.workspace_id.as_str().into()),
+        ]))
+    }
+
     /// Whether a LoopGrid client wrote it, so that its payload is the client's and means nothing to the gate.
     pub fn is_loopgrid(&self) -> bool {
         self.subject.starts_with(DECISION_PREFIX)
@@ -52,59 +73,6 @@ pub enum PrivacyMode {
     Redacted,
     /// Only a hash of the payload was kept. LoopGrid's events alone have this mode.
     ProofOnly,
-}
-
-/// Who caused an event.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Actor {
-    /// What kind of party it is.
-    #[serde(rename = "type")]
-    pub kind: ActorKind,
-    /// Its name.
-    pub id: String,
-    /// The id of the key that it presented. The server itself has none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    /// Whose word the name is. LoopGrid Core does not say, and takes the host's.
-    #[serde(default)]
-    pub vouched_by: Voucher,
-}
-
-/// A kind of party.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ActorKind {
-    /// An agent's host.
-    Agent,
-    /// A reviewer, auditor or admin.
-    Human,
-    /// An observer.
-    Integration,
-    /// The server.
-    System,
-    /// A tool, as a LoopGrid client names it.
-    Tool,
-    /// A policy, as a LoopGrid client names it.
-    Policy,
-}
-
-/// Whose word an actor's name is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Voucher {
-    /// It is the name of a key that the server authenticated.
-    Server,
-    /// The holder of a key says so.
-    #[default]
-    Host,
-}
-
-impl Actor {
-    /// The server, acting on its own.
-    pub fn server() -> Self {
-        Self { kind: ActorKind::System, id: "wardkey".to_owned(), key: None, vouched_by: Voucher::Server }
-    }
 }
 
 /// An event's place in the chain, signed.
@@ -138,13 +106,17 @@ impl Proof {
     }
 
     pub(crate) fn verify(&self, key: &PublicKey) -> Result<(), EventError> {
-        if self.chain_hash != chain(&self.previous_chain_hash, &self.content_hash) {
+        if !self.is_linked() {
             return Err(EventError::Changed);
         }
         if self.key_id != key.id() || !key.signed(self.chain_hash.as_bytes(), &self.signature) {
             return Err(EventError::NotSigned(key.id().to_owned()));
         }
         Ok(())
+    }
+
+    fn is_linked(&self) -> bool {
+        self.chain_hash == chain(&self.previous_chain_hash, &self.content_hash)
     }
 }
 
@@ -183,7 +155,7 @@ pub struct SignedEvent {
 impl SignedEvent {
     /// Signs `body` as event `seq`, after the chain hash `previous`.
     pub fn sign(body: &Body, seq: u64, previous: Hash, key: &SigningKey) -> Result<Self, JsonError> {
-        let body = Json::encode(body)?.canonical();
+        let body = body.canonical()?;
         let content = Hash::of(&body);
         let signature = key.sign(chain(&previous, &content).as_bytes());
         Ok(Self { seq, body, proof: Proof::new(content, previous, signature, key.public().id().to_owned()) })
@@ -197,9 +169,37 @@ impl SignedEvent {
         self.proof.verify(key)
     }
 
+    /// Whether each event passes [`Self::check`] under the key that it names. This is several times as fast.
+    pub fn check_all<'a>(events: impl Iterator<Item = &'a Self> + Clone, keys: &'a Succession) -> bool {
+        let is_whole = |Self { body, proof, .. }: &Self| {
+            Hash::of(body) == proof.content_hash
+                && proof.is_linked()
+                && keys.position(&proof.key_id).is_some()
+        };
+        let signed = |Self { proof, .. }: &'a Self| {
+            (keys.signer_of(proof), proof.chain_hash.as_bytes().as_slice(), &proof.signature)
+        };
+        events.clone().all(is_whole) && PublicKey::all_signed(events.map(signed))
+    }
+
+    /// Does [`Self::verify`] for many, each under the key that it names.
+    pub fn verify_all(
+        entries: Vec<Entry>,
+        keys: &Succession,
+    ) -> impl Iterator<Item = Result<VerifiedEvent, EventError>> {
+        let are_signed = Self::check_all(entries.iter().map(|entry| &entry.event), keys);
+        entries.into_iter().map(move |Entry { event, payload }| match are_signed {
+            true => event.open(payload),
+            false => event.verify(keys.signer_of(&event.proof), payload),
+        })
+    }
+
     /// Checks the event against `key`, and a disclosed payload against the event.
     pub fn verify(&self, key: &PublicKey, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
-        self.check(key)?;
+        self.check(key).and_then(|()| self.open(payload))
+    }
+
+    fn open(&self, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
         let body = self.unverified_body()?;
         if payload.as_ref().is_some_and(|payload| payload.commitment() != body.payload_commitment) {
             return Err(EventError::WrongPayload);
@@ -225,7 +225,7 @@ impl SignedEvent {
     }
 }
 
-/// An event whose hashes and signature hold. Only [`SignedEvent::verify`] makes one.
+/// An event whose hashes and signature hold. Only checking a [`SignedEvent`] makes one.
 #[derive(Clone, Debug)]
 pub struct VerifiedEvent {
     seq: u64,
@@ -253,56 +253,6 @@ impl VerifiedEvent {
     /// Its private payload, if disclosed.
     pub fn payload(&self) -> Option<&Payload> {
         self.payload.as_ref()
-    }
-}
-
-/// An event's private part, as canonical JSON. The salt inside keeps its commitment from being guessed.
-#[derive(Clone, Debug)]
-pub struct Payload(String);
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Salted<T> {
-    content: T,
-    salt: Hash,
-}
-
-impl Payload {
-    /// Salts `content`.
-    pub fn new(content: &impl Serialize, salt: Hash) -> Result<Self, JsonError> {
-        Ok(Self::from(&Json::encode(&Salted { content, salt })?))
-    }
-
-    /// A payload from the text that [`Self::as_str`] gave.
-    pub fn from_canonical(text: String) -> Self {
-        Self(text)
-    }
-
-    /// What was put in.
-    pub fn content<T: DeserializeOwned>(&self) -> Result<T, JsonError> {
-        json::decode(&self.0).map(|salted: Salted<T>| salted.content)
-    }
-
-    /// Whether `content` is what was put in.
-    pub fn holds(&self, content: &impl Serialize) -> Result<bool, JsonError> {
-        let Salted::<IgnoredAny> { salt, .. } = json::decode(&self.0)?;
-        Ok(Self::new(content, salt)?.0 == self.0)
-    }
-
-    /// The hash that the event signs.
-    pub fn commitment(&self) -> Hash {
-        Hash::of(&self.0)
-    }
-
-    /// The canonical JSON.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&Json> for Payload {
-    fn from(json: &Json) -> Self {
-        Self(json.canonical())
     }
 }
 

@@ -1,0 +1,57 @@
+//! The part of an event that can be withheld or erased.
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use crate::json::{self, JsonError};
+use crate::{Hash, Json};
+
+/// An event's private part, as canonical JSON. The salt inside keeps its commitment from being guessed.
+#[derive(Clone, Debug)]
+pub struct Payload(String);
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Salted<T> {
+    content: T,
+    salt: Hash,
+}
+
+impl Payload {
+    /// Salts `content`.
+    pub fn new(content: &impl Serialize, salt: Hash) -> Result<Self, JsonError> {
+        Ok(Self::from(&Json::encode(&Salted { content, salt })?))
+    }
+
+    /// A payload from the text that [`Self::as_str`] gave.
+    pub fn from_canonical(text: String) -> Self {
+        Self(text)
+    }
+
+    /// What was put in.
+    pub fn content<T: DeserializeOwned>(&self) -> Result<T, JsonError> {
+        json::decode(&self.0).map(|salted: Salted<T>| salted.content)
+    }
+
+    /// Whether `content` is what was put in.
+    pub fn holds(&self, content: &impl Serialize) -> Result<bool, JsonError> {
+        let Salted::<IgnoredAny> { salt, .. } = json::decode(&self.0)?;
+        Ok(Self::new(content, salt)?.0 == self.0)
+    }
+
+    /// The hash that the event signs.
+    pub fn commitment(&self) -> Hash {
+        Hash::of(&self.0)
+    }
+
+    /// The canonical JSON.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&Json> for Payload {
+    fn from(json: &Json) -> Self {
+        Self(json.canonical())
+    }
+}

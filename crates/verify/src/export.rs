@@ -1,0 +1,103 @@
+//! Reads an export's lines, and checks their signatures on every core.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, Read};
+use std::num::NonZero;
+use std::thread;
+
+use wardkey_evidence::Succession;
+use wardkey_evidence::event::{SignedEvent, VerifiedEvent};
+use wardkey_evidence::export::{Entry, MAX_LINE_BYTES};
+
+const LINES_PER_BATCH: usize = 512;
+/// A batch takes no further line past this. It is also each thread's share of the text that is in memory.
+const BYTES_PER_BATCH: usize = 1 << 20;
+const MAX_THREADS: usize = 8;
+
+/// The lines of an export, each within its limit.
+pub(crate) struct Lines<R>(pub(crate) R);
+
+/// Some lines, and why no more could be read.
+#[derive(Default)]
+struct Batch {
+    lines: Vec<String>,
+    bytes: usize,
+    failure: Option<String>,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub(crate) fn next(&mut self) -> Result<Option<String>, String> {
+        let mut line = String::new();
+        while line.trim().is_empty() {
+            line.clear();
+            let read = self.0.by_ref().take(MAX_LINE_BYTES).read_line(&mut line);
+            match read.map_err(|error| format!("the export could not be read to its end: {error}"))? as u64 {
+                0 => return Ok(None),
+                MAX_LINE_BYTES => {
+                    return Err("the export has a line that is longer than any event".to_owned());
+                }
+                _ => {}
+            }
+        }
+        Ok(Some(line))
+    }
+
+    /// Hands `take` each of the remaining events in order, up to the first failure.
+    pub(crate) fn for_each_event(
+        mut self,
+        keys: &Succession,
+        mut take: impl FnMut(VerifiedEvent) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS) + 1;
+        thread::scope(|scope| {
+            let (mut running, mut bytes, mut seq, mut is_open) = (VecDeque::new(), 0, 1, true);
+            loop {
+                while is_open && running.len() < threads && bytes < threads * BYTES_PER_BATCH {
+                    let batch = self.batch();
+                    let (first, size) = (seq, batch.bytes);
+                    (seq, bytes) = (seq + batch.lines.len(), bytes + size);
+                    is_open = size > 0 && batch.failure.is_none();
+                    let check = thread::Builder::new().spawn_scoped(scope, move || batch.check(first, keys));
+                    running
+                        .push_back((size, check.map_err(|error| format!("cannot start a thread: {error}"))?));
+                }
+                let Some((size, check)) = running.pop_front() else { return Ok(()) };
+                let events = check.join().map_err(|_| "a check of signatures broke off")?;
+                events.into_iter().try_for_each(|event| take(event?))?;
+                bytes -= size;
+            }
+        })
+    }
+
+    fn batch(&mut self) -> Batch {
+        let mut batch = Batch::default();
+        while batch.lines.len() < LINES_PER_BATCH && batch.bytes < BYTES_PER_BATCH {
+            match self.next() {
+                Ok(Some(line)) => {
+                    batch.bytes += line.len();
+                    batch.lines.push(line);
+                }
+                end => return Batch { failure: end.err(), ..batch },
+            }
+        }
+        batch
+    }
+}
+
+impl Batch {
+    fn check(self, first: usize, keys: &Succession) -> Vec<Result<VerifiedEvent, String>> {
+        let (mut entries, mut failure) = (Vec::with_capacity(self.lines.len()), self.failure);
+        for (seq, line) in (first..).zip(self.lines) {
+            match Entry::from_line(&line) {
+                Ok(entry) => entries.push(entry),
+                Err(error) => {
+                    failure = Some(format!("event {seq} is malformed: {error}"));
+                    break;
+                }
+            }
+        }
+        let events = (first..).zip(SignedEvent::verify_all(entries, keys));
+        let events = events.map(|(seq, event)| event.map_err(|error| format!("event {seq}: {error}")));
+        events.chain(failure.map(Err)).collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! What an audit remembers of each action, key and session, in memory that does not grow with the ledger.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Somewhere outside memory to keep texts under keys until an audit ends.
+pub trait Shelf {
+    /// How many entries of one kind stay in memory before they are moved here.
+    fn room(&self) -> usize {
+        2_048
+    }
+
+    /// Keeps `value`, in place of any other under `key`.
+    fn put(&self, key: &str, value: &str) -> io::Result<()>;
+
+    /// What was last kept under `key`.
+    fn get(&self, key: &str) -> io::Result<Option<String>>;
+}
+
+pub(crate) struct Table<'a, V> {
+    name: char,
+    recent: HashMap<String, V>,
+    shelf: Option<&'a dyn Shelf>,
+    has_shelved: bool,
+}
+
+impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
+    /// Tables that share a shelf need different names.
+    pub(crate) fn new(name: char, shelf: Option<&'a dyn Shelf>) -> Self {
+        Self { name, recent: HashMap::new(), shelf, has_shelved: false }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> io::Result<Option<Cow<'_, V>>> {
+        match self.recent.get(key) {
+            Some(value) => Ok(Some(Cow::Borrowed(value))),
+            None => Ok(self.shelved(key)?.map(Cow::Owned)),
+        }
+    }
+
+    /// A value to change, which must then be [`Self::put`] back.
+    pub(crate) fn lend(&mut self, key: &str) -> io::Result<Option<V>> {
+        self.recent.remove(key).map_or_else(|| self.shelved(key), |value| Ok(Some(value)))
+    }
+
+    pub(crate) fn put(&mut self, key: String, value: V) -> io::Result<()> {
+        if let Some(shelf) = self.shelf.filter(|shelf| self.recent.len() >= shelf.room()) {
+            let mut all = Vec::from_iter(self.recent.drain());
+            all.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+            for (key, value) in all {
+                shelf.put(&self.place(&key), &serde_json::to_string(&value)?)?;
+            }
+            self.has_shelved = true;
+        }
+        self.recent.insert(key, value);
+        Ok(())
+    }
+
+    fn shelved(&self, key: &str) -> io::Result<Option<V>> {
+        let Some(shelf) = self.shelf.filter(|_| self.has_shelved) else { return Ok(None) };
+        Ok(shelf.get(&self.place(key))?.map(|text| serde_json::from_str(&text)).transpose()?)
+    }
+
+    fn place(&self, key: &str) -> String {
+        format!("{}{key}", self.name)
+    }
+}
