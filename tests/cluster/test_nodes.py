@@ -87,6 +87,11 @@ def test_a_node_with_an_old_file_does_not_take_the_policy_back(cluster, postgres
     ledger.configure(POLICY)
     eventually(lambda: ledger.propose(refund(), stale)["granted"])
 
+    ledger.configure(POLICY.replace("20", "1") + "rate_limits.per_second = 1000", "strict.toml")
+    ledger.run("policy activate strict.toml", 1, "--policy-only")
+    ledger.run("policy activate --policy-only strict.toml")
+    assert ledger.propose(refund(), stale)["state"] == "pending"
+
 
 def test_the_gateways_history_is_every_nodes(pair, outside):
     ledger, one, other = pair(f"upstreams.openai = {{ api = 'openai', url = '{outside.url}' }}")

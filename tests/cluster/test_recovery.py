@@ -101,3 +101,51 @@ def test_a_failover_to_a_standby_that_is_behind_halts_before_it_grants(cluster, 
             )
             assert [halt["rollback"] for halt in halts(ledger)] == [True]
             assert ledger.metric(node, "wardkey_rollbacks_total") >= 1
+
+
+def test_a_workspace_that_was_lost_whole_is_halted_when_it_is_made_again(cluster, new_database):
+    ledger = cluster(new_database()).start()
+    ledger.run("backup copy")
+    key = ledger.live().ask(ledger.admin, "/v1/workspaces", {"name": "late"})["key"]
+    (ledger.folder / "kept").write_bytes(ledger.live().ask(key, "/v1/checkpoint"))
+
+    restored = cluster(new_database())
+    restored.run(f"restore {ledger.folder}/copy --checkpoint {ledger.folder}/kept", saying="`late` had")
+    node = restored.node().start()
+    restored.admin = node.ask(ledger.admin, "/v1/workspaces", {"name": "late"})["key"]
+    assert [halt["rollback"] for halt in halts(restored)] == [True]
+    restored.save("new", "checkpoint")
+    restored.run("audit --checkpoint new", saying="What was lost in 1 rollbacks")
+
+
+def test_a_restore_needs_every_key_of_its_backup(cluster):
+    ledger = cluster(None).start()
+    data = ledger.folder / "wardkey-data"
+    ledger.run("rotate payload --prepare")
+    ledger.run("backup copy")
+    ledger.run("rotate payload")
+    shutil.copy(ledger.folder / "copy/secrets.json", data)
+    ledger.run("rotate payload --prepare", 1, "middle of an earlier rotation")
+    ledger.run("rotate payload", saying="made no new key")
+
+    (ledger.folder / "new").mkdir()
+    shutil.copy(data / "secrets.json", ledger.folder / "new")
+    ledger.run("restore copy --data new", 1, "move that file away")
+    (ledger.folder / "new/secrets.json").unlink()
+    ledger.run("restore copy --data new", saying="Restored")
+
+
+def test_a_node_that_runs_through_a_restore_grants_nothing_again(cluster, postgres):
+    ledger, spent = cluster(postgres.new_database()).start(), refund()
+    node = ledger.live()
+    ledger.run("backup copy")
+    assert ledger.propose(spent)["granted"]
+    postgres.sql("DELETE FROM wardkey_ledger", ledger.database)
+    assert node.send("POST", "/v1/actions", refund(), ledger.agent)[0] == 503
+
+    ledger.run("restore copy", saying="Restored")
+    assert ledger.propose(spent | {"claim": "another attempt's token"})["verdict"]["cause"] == "halted"
+
+
+def test_a_misplaced_url_is_quoted_without_its_password(cluster):
+    cluster(None).run("migrate postgres://wardkey:hunter2@db/wardkey", 2, "wardkey:[redacted]@db")

@@ -184,6 +184,20 @@ def test_witnesses_refuse_a_log_that_was_rolled_back(witnessed, new_database):
     assert ledger.metric(node, 'wardkey_witness_answers_total.*"fork"') >= 8
     assert "cannot prove" in ledger.others[0].log()
 
+    for stored in ledger.folder.glob("w?.example/*.checkpoint"):
+        stored.unlink()
+    verify_new(ledger)
+
+
+def test_a_leader_that_lacks_the_key_leaves_the_chores_to_another(cluster, postgres):
+    ledger = cluster(postgres.new_database(), f"deadlines.result_seconds = 1\n{POLICY}").start()
+    shutil.copytree(ledger.folder / "wardkey-data", ledger.folder / "apart")
+    ledger.run("rotate signing --prepare --data apart")
+    ledger.run("rotate signing --data apart")
+    other = ledger.node("--data", "apart").start()
+    assert ledger.propose(refund(), other)["granted"]
+    eventually(lambda: b"result_overdue" in other.ask(ledger.admin, "/v1/export"))
+
 
 def test_the_witness_answers_as_the_protocol_says(cluster):
     ledger, stranger = cluster(None).start(), cluster(None).start()

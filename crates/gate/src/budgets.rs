@@ -112,7 +112,7 @@ impl Gate {
     /// Sets aside what a model call may come to, or refuses it, and labels the session for its `prompt`.
     ///
     /// It answers as soon as it has had its turn under the workspace's lock, without waiting for the disk. That
-    /// is enough to keep calls from overspending together, and a crash in that instant forgets one estimate.
+    /// is enough to keep calls from overspending together, and a crash in the next few milliseconds forgets one estimate.
     pub async fn reserve(
         &self,
         caller: &Caller,
@@ -125,7 +125,7 @@ impl Gate {
         let queued = self.queue(
             caller,
             Permission::Act,
-            self.forecast(|| turn.records(caller.name())),
+            self.forecast(|| turn.records(caller.name())).unhurried(),
             move |tx, caller| {
                 sessions::enter(tx, &turn)?;
                 let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);

@@ -94,24 +94,14 @@ impl Gate {
         let _ = self.write(caller, Permission::ReadOwn, |_, _| Ok(())).await;
     }
 
-    /// Every read on a caller's behalf goes through here.
+    /// A read on a caller's behalf.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         caller: &Caller,
         permission: Permission,
         job: impl FnOnce(&Snapshot<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        caller.require(permission)?;
-        let own = caller.clone();
-        self.ledger
-            .read(caller.workspace(), move |view| {
-                let halts = || [None, Some(own.name())].map(names::halt).into_iter();
-                view.prefetch(|| {
-                    Wanted::records(halts().chain([names::POLICY.to_owned(), names::key(&own.key().id)]))
-                })?;
-                own.confirm(view).and_then(|()| job(view, &own))
-            })
-            .await
+        self.ledger.read(caller.workspace(), on_behalf(caller, permission, job)?).await
     }
 
     /// A write to one action that the caller may see, with any passed deadline applied first.
@@ -139,4 +129,21 @@ impl Gate {
             Some(Wanted { entries: vec![verdict], ..Wanted::default() })
         })
     }
+}
+
+/// Every read on a caller's behalf goes through here.
+pub(crate) fn on_behalf<T, J: FnOnce(&Snapshot<'_>, &Caller) -> Result<T>>(
+    caller: &Caller,
+    permission: Permission,
+    job: J,
+) -> Result<impl FnOnce(&Snapshot<'_>) -> Result<T> + use<T, J>> {
+    caller.require(permission)?;
+    let own = caller.clone();
+    Ok(move |view: &Snapshot<'_>| {
+        let halts = || [None, Some(own.name())].map(names::halt).into_iter();
+        view.prefetch(|| {
+            Wanted::records(halts().chain([names::POLICY.to_owned(), names::key(&own.key().id)]))
+        })?;
+        own.confirm(view).and_then(|()| job(view, &own))
+    })
 }

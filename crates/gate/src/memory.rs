@@ -7,6 +7,7 @@ use wardkey_ledger::{Index, Sealed, Tagger, Transaction, View};
 use wardkey_policy::Permission;
 use wardkey_policy::budget::{Estimate, Spend};
 
+use crate::gate::on_behalf;
 use crate::runs::Run;
 use crate::{
     ActivePolicy, Caller, Gate, Pending, Result, Turn, budgets, court, halts, names, sessions, tags,
@@ -14,6 +15,7 @@ use crate::{
 
 /// The status under which a session's memos are listed.
 const STATUS: &str = "memo";
+const FEW_MEMOS: usize = 32;
 const MAX_MEMOS_IN_A_SESSION: usize = 1_000_000;
 
 /// A change to what is remembered for an agent.
@@ -82,11 +84,24 @@ impl Gate {
         caller: &Caller,
         reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.recall_about(usize::MAX, caller, reader).await
+    }
+
+    /// The same for a reader of about this many memos.
+    pub async fn recall_about<T: Send + 'static>(
+        &self,
+        memos: usize,
+        caller: &Caller,
+        reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-        self.read(caller, Permission::Act, move |view, caller| {
+        let job = on_behalf(caller, Permission::Act, move |view, caller| {
             reader(&Memory { view, caller, tagger, policy: policies.active(view)? })
-        })
-        .await
+        })?;
+        match memos {
+            ..=FEW_MEMOS => self.ledger.glance(caller.workspace(), job).await,
+            _ => self.ledger.read(caller.workspace(), job).await,
+        }
     }
 
     /// Keeps `memos` for `days`, or for as long as the policy retains payloads if that is less.

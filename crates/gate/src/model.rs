@@ -63,10 +63,12 @@ impl Gate {
             ending,
             processors,
         });
+        let forecast = self.forecast(|| turn.records(caller.name()));
         self.queue(
             caller,
             Permission::Act,
-            self.forecast(|| turn.records(caller.name())),
+            // The gateway does not hold a reply back for its record.
+            if charge.reservation.is_some() { forecast.unhurried() } else { forecast },
             move |tx, caller| {
                 let (id, seq) = announce(tx, notice, caller.actor(), Some(Private::erasable(&exchange)?))?;
                 for call_id in &exchange.call_ids {

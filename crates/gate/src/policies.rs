@@ -35,9 +35,11 @@ struct Stored {
 impl Gate {
     /// Makes `policy` govern the caller's workspace. If it already does, nothing is recorded.
     pub async fn activate(&self, caller: &Caller, policy: Policy) -> Result<ActivePolicy> {
-        let cache = self.policies.clone();
+        let (cache, digest, is_shared) = (self.policies.clone(), policy.digest(), self.ledger.is_shared());
         self.write(caller, Permission::Administer, move |tx, caller| {
-            cache.activate(tx, policy, caller.actor(), None)
+            // A cluster that goes back to an earlier file follows the edits of that one.
+            let file = (is_shared && tx.has(&names::policy_file(&digest))?).then_some(digest);
+            cache.activate(tx, policy, caller.actor(), file)
         })
         .await
     }

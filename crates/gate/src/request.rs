@@ -1,7 +1,7 @@
 //! A proposal on its way to the ledger.
 
-use wardkey_evidence::Hash;
 use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::{Private, Tagger, Transaction};
 use wardkey_policy::action::State;
 use wardkey_policy::document::Door;
@@ -31,6 +31,7 @@ impl Request {
         limits::name("tool", &call.tool)?;
         let turn = Turn::of(&call)?.tags(tagger, agent);
         limits::label("call_id", &call.call_id)?;
+        limits::label("model", &call.model.get("name").and_then(Json::as_str).map(str::to_owned))?;
 
         let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
         let subject =

@@ -8,7 +8,7 @@ use wardkey_policy::{Permission, Policy, Role};
 
 use crate::keys::enrol;
 use crate::notice::announce;
-use crate::{Caller, Gate, GateError, Key, Result, Secret, limits, names};
+use crate::{Caller, Gate, GateError, Key, Result, Secret, limits, names, rollback};
 
 const MAX_WORKSPACES: usize = 1_000;
 
@@ -52,7 +52,9 @@ impl Gate {
         let cache = self.policies.clone();
         self.ledger
             .write(workspace, move |tx| match tx.size() {
-                0 => cache.activate(tx, empty, Actor::server(), None).map(drop),
+                0 => cache
+                    .activate(tx, empty, Actor::server(), None)
+                    .and_then(|_| rollback::announce_earlier_loss(tx)),
                 _ => Ok(()),
             })
             .await

@@ -59,7 +59,16 @@ pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
         let backup = in_folder(folder);
         let source = Sqlite::open(&backup, BACKUP, Purpose::Visit)?;
         let identity = backup.identity(&source)?;
-        keyring(if location.secrets().exists() { location } else { &backup }, &source, &identity)?;
+        keyring(&backup, &source, &identity)?;
+        // A backup from the middle of a rotation needs both of its payload keys.
+        if location.secrets().exists()
+            && !Secrets::read(&location.secrets())?.includes(&Secrets::read(&backup.secrets())?)
+        {
+            return Err(OpenError::Refused(
+                "the data folder's secrets.json lacks a key that the backup has, as after a rotation; move that file away \
+                 and restore again, and give the restored one to every node",
+            ));
+        }
         let (target, events) = location.connect(Purpose::Fill, None, |target| {
             reserve(location, target, &identity)?;
             copy_secrets(&backup, location)?;

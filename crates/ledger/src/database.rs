@@ -48,6 +48,9 @@ pub(crate) trait Database: Send + Sync {
         true
     }
 
+    /// Says whether this process has the keys in use. One that lacks them leaves the lead to another.
+    fn set_fit(&self, _is_fit: bool) {}
+
     /// Whether another node with this id is connected.
     fn has_node(&self, _node: u64) -> Result<bool> {
         Ok(false)

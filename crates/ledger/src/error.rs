@@ -34,8 +34,10 @@ impl From<JsonError> for LedgerError {
 pub enum OpenError {
     #[error("cannot use {0}: {1}")]
     Io(PathBuf, std::io::Error),
-    #[error("another Wardkey is using {0}; stop it, or give this one its own --data folder")]
+    #[error("another Wardkey is using {0}; stop it first. A second server needs a --data folder of its own")]
     InUse(PathBuf),
+    #[error("{0}; check the host, user and database in the URL, and the password there or in PGPASSWORD")]
+    Unreachable(LedgerError),
     #[error("{0} is in format {1}, which needs a newer Wardkey")]
     Newer(String, u32),
     #[error(
@@ -48,7 +50,9 @@ pub enum OpenError {
     LostDatabase(PathBuf),
     #[error("there is no ledger in {0}; check --data and --database")]
     Absent(String),
-    #[error("{0} has a ledger already; choose an empty place, or move that one away")]
+    #[error(
+        "{0} has a ledger already; if this command put it there, nothing is left to do. Otherwise choose an empty place, or move that one away"
+    )]
     Occupied(String),
     #[error("a copy into {0} was cut short; run that command again")]
     Unfinished(String),

@@ -28,11 +28,12 @@ impl Wanted {
 
 type Sequel = Box<dyn FnOnce(&View<'_>) -> Option<Wanted> + Send>;
 
-/// What one write expects to read.
+/// What one write expects to read, and whether its caller will wait for the disk.
 #[derive(Default)]
 pub struct Forecast {
     records: Vec<String>,
     sequel: Option<Sequel>,
+    pub(crate) is_unhurried: bool,
 }
 
 impl Forecast {
@@ -41,6 +42,12 @@ impl Forecast {
     pub fn with(mut self, keys: impl IntoIterator<Item = String>) -> Self {
         self.records.extend(keys);
         self
+    }
+
+    /// Says that nobody will wait for its commit, which may then be put off for a moment and shared with later writes.
+    #[must_use]
+    pub fn unhurried(self) -> Self {
+        Self { is_unhurried: true, ..self }
     }
 
     /// Adds what those records will lead to.
@@ -53,7 +60,7 @@ impl Forecast {
 /// Fetches all of them, in two round trips at most.
 pub(crate) fn fulfil(view: &View<'_>, forecasts: impl Iterator<Item = Forecast>) -> Result<(), LedgerError> {
     let (mut first, mut second, mut sequels) = (Wanted::default(), Wanted::default(), Vec::new());
-    for Forecast { records, sequel } in forecasts {
+    for Forecast { records, sequel, .. } in forecasts {
         first.records.extend(records);
         sequels.extend(sequel);
     }

@@ -4,6 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use metrics::Gauge;
+
 use crate::writer::Done;
 use crate::{Forecast, LedgerError, Transaction, Workspace, lock};
 
@@ -32,13 +34,35 @@ pub(crate) struct Lanes {
     has_work: Condvar,
 }
 
-#[derive(Default)]
 struct State {
     /// Each is either in `ready`, or has a writer.
     lanes: HashMap<Workspace, VecDeque<Job>>,
     ready: VecDeque<Workspace>,
     waiting: usize,
+    gauge: Gauge,
+    is_lingering: bool,
     is_closed: bool,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let gauge = metrics::gauge!("wardkey_writes_waiting");
+        Self {
+            lanes: HashMap::new(),
+            ready: VecDeque::new(),
+            waiting: 0,
+            gauge,
+            is_lingering: false,
+            is_closed: false,
+        }
+    }
+}
+
+impl State {
+    fn count(&mut self, change: isize) {
+        self.waiting = self.waiting.saturating_add_signed(change);
+        self.gauge.set(self.waiting as f64);
+    }
 }
 
 impl Lanes {
@@ -51,13 +75,16 @@ impl Lanes {
         if state.waiting >= MAX_IN_ALL || state.lanes.get(workspace).is_some_and(is_jammed) {
             return Err(LedgerError::Overloaded);
         }
-        state.waiting += 1;
+        state.count(1);
         if let Some(lane) = state.lanes.get_mut(workspace) {
             lane.push_back(job);
-            return Ok(());
+            if !state.is_lingering {
+                return Ok(());
+            }
+        } else {
+            state.lanes.insert(workspace.clone(), VecDeque::from([job]));
+            state.ready.push_back(workspace.clone());
         }
-        state.lanes.insert(workspace.clone(), VecDeque::from([job]));
-        state.ready.push_back(workspace.clone());
         drop(state);
         self.has_work.notify_one();
         Ok(())
@@ -73,21 +100,36 @@ impl Lanes {
             .pop_front()
     }
 
+    /// Waits for more writes in a claimed lane, unless another lane has some. It is for a ledger with one writer.
+    pub(crate) fn linger(&self, workspace: &Workspace, time: Duration) {
+        let mut state = lock(&self.state);
+        state.is_lingering = true;
+        let is_idle = |state: &mut State| {
+            state.lanes.get(workspace).is_some_and(VecDeque::is_empty)
+                && state.ready.is_empty()
+                && !state.is_closed
+        };
+        self.has_work
+            .wait_timeout_while(state, time, is_idle)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .is_lingering = false;
+    }
+
     /// The oldest writes of a claimed lane.
     pub(crate) fn take(&self, workspace: &Workspace, most: usize) -> VecDeque<Job> {
         let mut state = lock(&self.state);
         let lane = state.lanes.get_mut(workspace);
         let jobs: VecDeque<_> =
             lane.map(|lane| lane.drain(..most.min(lane.len())).collect()).unwrap_or_default();
-        state.waiting -= jobs.len();
-        metrics::gauge!("wardkey_writes_waiting").set(state.waiting as f64);
+        state.count(-jobs.len().cast_signed());
         jobs
     }
 
     /// Ends a claim, and puts back the writes that it took and did not run.
     pub(crate) fn release(&self, workspace: Workspace, mut jobs: VecDeque<Job>) {
         let mut state = lock(&self.state);
-        state.waiting += jobs.len();
+        state.count(jobs.len().cast_signed());
         jobs.extend(state.lanes.remove(&workspace).into_iter().flatten());
         if !jobs.is_empty() {
             state.lanes.insert(workspace.clone(), jobs);

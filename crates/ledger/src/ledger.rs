@@ -51,6 +51,18 @@ pub(crate) struct Shared {
     pub(crate) node: u64,
 }
 
+impl Shared {
+    fn read<T>(&self, workspace: &Workspace, job: impl FnOnce(&Snapshot<'_>) -> T) -> Result<T, LedgerError> {
+        let (mut job, mut outcome) = (Some(job), None);
+        self.database.read(workspace, &mut |source| {
+            let snapshot = Snapshot(View::open(workspace, self, source)?);
+            outcome = job.take().map(|job| job(&snapshot));
+            Ok(())
+        })?;
+        outcome.ok_or_else(|| LedgerError::Database("a read did not run".to_owned()))
+    }
+}
+
 impl Ledger {
     pub(crate) fn start(shared: Shared) -> Result<Self, LedgerError> {
         let shared = Arc::new(shared);
@@ -114,16 +126,25 @@ impl Ledger {
         E: From<LedgerError> + Send + 'static,
     {
         let workspace = workspace.clone();
-        self.blocking(move |shared| {
-            let (mut job, mut outcome) = (Some(job), None);
-            shared.database.read(&workspace, &mut |source| {
-                let snapshot = Snapshot(View::open(&workspace, shared, source)?);
-                outcome = job.take().map(|job| job(&snapshot));
-                Ok(())
-            })?;
-            outcome.ok_or_else(|| LedgerError::Database("a read did not run".to_owned()))
-        })
-        .await?
+        self.blocking(move |shared| shared.read(&workspace, job)).await?
+    }
+
+    /// The same for a job that reads only a few records. On SQLite it runs on this thread, since that takes less time
+    /// than waking another.
+    pub async fn glance<T, E>(
+        &self,
+        workspace: &Workspace,
+        job: impl FnOnce(&Snapshot<'_>) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<LedgerError> + Send + 'static,
+    {
+        match self.running_reads.try_acquire() {
+            Ok(_running) if !self.is_shared() => return self.shared.read(workspace, job)?,
+            _ => {}
+        }
+        self.read(workspace, job).await
     }
 
     /// Every workspace that has an event.

@@ -112,15 +112,7 @@ impl Ledger {
                     database.identity()?.map_or_else(|| location.found(database), |_| Ok(()))?;
                     location.identity(database)
                 })?;
-            let keyring = keyring(location, &*database, &identity)?;
-            Ok(Self::start(Shared {
-                database,
-                keyring,
-                watchers,
-                on_rollback: OnceLock::new(),
-                id: identity.id,
-                node,
-            })?)
+            Self::as_node(location, database, identity, (node, watchers))
         })
     }
 
@@ -135,14 +127,23 @@ impl Ledger {
 
     /// One that takes no part in serving.
     pub(crate) fn over(location: &Location, database: Box<dyn Database>, identity: Identity) -> Result<Self> {
-        let (keyring, watchers) = (keyring(location, &*database, &identity)?, Watchers::new());
+        Self::as_node(location, database, identity, (0, Watchers::new()))
+    }
+
+    fn as_node(
+        location: &Location,
+        database: Box<dyn Database>,
+        identity: Identity,
+        (node, watchers): (u64, Arc<Watchers>),
+    ) -> Result<Self> {
+        let keyring = keyring(location, &*database, &identity)?;
         Ok(Self::start(Shared {
             database,
             keyring,
             watchers,
             on_rollback: OnceLock::new(),
             id: identity.id,
-            node: 0,
+            node,
         })?)
     }
 }

@@ -48,6 +48,12 @@ impl Rotation {
         (if self.kind == KeyKind::Signing { &self.secrets.signing } else { &self.secrets.payload }).len() > 1
     }
 
+    /// Whether the file's new key is in use already, so that all that is left is to finish.
+    pub fn is_switched(&self) -> bool {
+        let keys = self.ledger.shared.keyring.latest().set;
+        self.is_prepared() && self.target()(keys).fingerprint() == keys.fingerprint()
+    }
+
     /// Adds a new key to the file, unless it has one.
     pub fn prepare(&mut self) -> std::result::Result<(), OpenError> {
         let keys = self.ledger.shared.keyring.latest();

@@ -51,10 +51,11 @@ impl Secrets {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(wrong()),
             Err(error) => return Err(OpenError::Io(path.to_owned(), error)),
         };
+        let text = text.trim_start_matches('\u{feff}');
         // A parser's message could quote a key, so none is passed on.
-        match json::decode::<Versioned<()>>(&text).map_err(|_| wrong())?.format {
-            1 => json::decode::<KeySet>(&text).map(Self::from).map_err(|_| wrong()),
-            2 => json::decode(&text).map_err(|_| wrong()),
+        match json::decode::<Versioned<()>>(text).map_err(|_| wrong())?.format {
+            1 => json::decode::<KeySet>(text).map(Self::from).map_err(|_| wrong()),
+            2 => json::decode(text).map_err(|_| wrong()),
             format => Err(OpenError::Newer(path.display().to_string(), format)),
         }
     }
@@ -81,6 +82,10 @@ impl Secrets {
 
     pub(crate) fn find(&self, fingerprint: &Hash) -> Option<KeySet> {
         self.sets().find(|set| set.fingerprint() == *fingerprint)
+    }
+
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        other.sets().all(|set| self.find(&set.fingerprint()).is_some())
     }
 
     /// What [`Tagger::within`] starts from.

@@ -27,10 +27,12 @@ impl<'a> View<'a> {
     pub(crate) fn open(workspace: &'a Workspace, shared: &'a Shared, source: &'a dyn Source) -> Result<Self> {
         let committed = source.head()?;
         let now = source.now()?.max(committed.time);
+        let keys = shared.keyring.keys(source.keyring()?);
+        shared.database.set_fit(keys.is_ok());
         Ok(Self {
             workspace,
             shared,
-            keys: shared.keyring.keys(source.keyring()?)?,
+            keys: keys?,
             source,
             committed,
             now,

@@ -16,6 +16,8 @@ use crate::{LedgerError, Transaction, View, Workspace, forecast, lock};
 const MAX_BATCH: usize = 256;
 /// A batch starts no further write after this, so that other nodes and workspaces get their turn.
 const MAX_BATCH_TIME: Duration = Duration::from_millis(500);
+/// How long a batch of unhurried writes stays open for more. On PostgreSQL none does, since it would hold up other nodes.
+const LINGER: Duration = Duration::from_millis(5);
 /// How many workspaces can commit at once, where the database lets them.
 const SHARED_THREADS: usize = 8;
 /// Writes evaluate policies, whose evaluators recurse.
@@ -113,13 +115,21 @@ impl Crew {
             forecast::fulfil(&transaction, jobs.iter_mut().map(|job| std::mem::take(&mut job.forecast)))?;
         }
         let (jobs, began) = (batch.unrun.insert(jobs), Instant::now());
-        while let Some(Job { run, .. }) = jobs.pop_front() {
+        let mut may_linger = !self.shared.database.is_shared();
+        while let Some(Job { run, forecast, .. }) = jobs.pop_front() {
             // A job that panics loses its own changes, and no others.
             let done = catch_unwind(AssertUnwindSafe(|| run(&mut transaction))).ok();
-            transaction.end_write(done.as_ref().is_some_and(|done| done.keep));
+            let is_kept = done.as_ref().is_some_and(|done| done.keep);
+            transaction.end_write(is_kept);
             batch.answers.extend(done.map(|done| done.answer));
             if began.elapsed() > MAX_BATCH_TIME {
                 break;
+            }
+            may_linger &= is_kept && forecast.is_unhurried;
+            if let Some(left) = LINGER.checked_sub(began.elapsed()).filter(|_| may_linger && jobs.is_empty())
+            {
+                self.lanes.linger(workspace, left);
+                *jobs = self.lanes.take(workspace, MAX_BATCH);
             }
         }
         batch.mark = Some((transaction.size(), transaction.head().chain_hash)).filter(|(size, _)| *size > 0);

@@ -13,7 +13,8 @@ use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Json, Timestamp, merkle};
 use wardkey_ledger::{
-    Clock, Draft, Index, Ledger, LedgerError, Location, OpenError, Private, Snapshot, Transaction, Workspace,
+    Clock, Draft, Forecast, Index, Ledger, LedgerError, Location, OpenError, Private, Snapshot, Transaction,
+    Workspace,
 };
 
 type Result<T> = std::result::Result<T, LedgerError>;
@@ -326,4 +327,15 @@ async fn no_write_goes_on_unnoticed_after_a_committed_event_is_lost() {
 
     ledger.on_rollback(|tx, had| tx.put("lost".into(), &had));
     assert_eq!(write(&ledger, |tx| tx.get::<u64>("lost")).await.unwrap(), Some(1));
+}
+
+#[tokio::test]
+async fn unhurried_writes_keep_their_order_and_are_committed_with_nothing_after_them() {
+    let ((ledger, _folder), workspace) = (fresh(), Workspace::default());
+    let unhurried =
+        || ledger.queue(&workspace, Forecast::default().unhurried(), |tx| append(tx, "")).unwrap();
+    assert_eq!(unhurried().committed().await.unwrap(), 1);
+    drop([unhurried(), unhurried()]);
+    assert_eq!(write(&ledger, |tx| append(tx, "")).await.unwrap(), 4);
+    assert_eq!(ledger.glance(&workspace, |view| Ok::<_, LedgerError>(view.size())).await.unwrap(), 4);
 }

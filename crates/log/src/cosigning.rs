@@ -101,6 +101,8 @@ impl Log {
                 Err(Refusal::Overtaken) => continue,
                 Err(refusal) => {
                     tracing::error!(%workspace, witness = key.name, "a witness did not cosign: {refusal}");
+                    // Its operator may have it forget what it has seen.
+                    sizes.remove(&(workspace.clone(), key.to_string()));
                     if matches!(refusal, Refusal::Fork) { "fork" } else { "failed" }
                 }
             };

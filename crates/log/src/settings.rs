@@ -1,5 +1,6 @@
 //! The config file's `[log]`.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_evidence::checkpoint::NoteKey;
 use wardkey_ledger::Workspace;
@@ -8,9 +9,10 @@ use wardkey_wire::http::Address;
 
 const MAX_WITNESSES: usize = 32;
 
-/// The section as it is written.
-#[derive(Debug, Default, Deserialize)]
+/// The config file's `[log]`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Log")]
 pub struct Config {
     /// Serve the tiles, to anybody.
     publish: bool,
@@ -19,10 +21,11 @@ pub struct Config {
     witnesses: Vec<WitnessConfig>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WitnessConfig {
     url: String,
+    #[schemars(with = "String")]
     key: NoteKey,
 }
 

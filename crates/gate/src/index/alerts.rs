@@ -1,5 +1,6 @@
 //! The actions that need a person, and when to say so.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_ledger::{Transaction, Workspace};
@@ -18,7 +19,7 @@ const ALERTS_PER_WRITE: usize = 64;
 const MAX_WARNING_SECONDS: u32 = 60 * 60;
 
 /// Why an action needs a person.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertKind {
     /// It waits for a review.

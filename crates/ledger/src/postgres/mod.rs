@@ -39,6 +39,8 @@ pub(crate) struct Postgres {
     /// It stays small because the ledger limits how many reads and writes run at once.
     idle: Mutex<Vec<Connection>>,
     presence: Option<Presence>,
+    /// The fingerprint of the ledger that this process serves, if it is a node.
+    served: Option<Hash>,
 }
 
 /// The keys of advisory locks. They belong to a whole database, which may have a ledger in each of its schemas.
@@ -63,7 +65,7 @@ impl Postgres {
         location: &Location,
         purpose: Purpose,
     ) -> std::result::Result<(Self, impl Sized + use<>), OpenError> {
-        let setup = Connection::open(url)?;
+        let setup = Connection::open(url).map_err(OpenError::Unreachable)?;
         let sql = "SELECT current_schema(), current_setting('fsync')::bool AND current_setting('full_page_writes')::bool";
         let (schema, is_durable): (Option<String>, bool) =
             first(&setup.query(sql, &[])?, |row| Ok((row.try_get(0)?, row.try_get(1)?)))?;
@@ -100,6 +102,7 @@ impl Postgres {
                 locks,
                 idle: Mutex::default(),
                 presence: None,
+                served: None,
             },
             setup,
         ))
@@ -107,6 +110,7 @@ impl Postgres {
 
     /// Makes this process known to the other nodes, and their writes to its watchers.
     pub(crate) fn join(&mut self, node: u64, watchers: Arc<Watchers>) -> Result<()> {
+        self.served = self.identity()?.map(|identity| identity.fingerprint);
         self.presence = Some(Presence::start(self.url.clone(), self.locks, node, watchers)?);
         Ok(())
     }
@@ -126,6 +130,23 @@ impl Postgres {
             _ => Connection::open(&self.url).and_then(|fresh| begin(&fresh).map(|begun| (fresh, begun)))?,
         };
         rest(&connection, begun).inspect(|_| lock(&self.idle).push(connection))
+    }
+
+    /// A node that runs on during a restore must not serve the half-made copy.
+    fn source<'a>(
+        &self,
+        connection: &'a Connection,
+        workspace: &'a str,
+        state: &[Row],
+    ) -> Result<PostgresSource<'a>> {
+        let found: Option<&[u8]> = first(state, |row| Ok(row.try_get(6)?))?;
+        if self.served.is_some_and(|own| found != Some(own.as_bytes())) {
+            return Err(LedgerError::Unavailable(
+                "the database no longer has this node's ledger, or a restore of it has not finished"
+                    .to_owned(),
+            ));
+        }
+        PostgresSource::new(connection, workspace, state, self.clock.as_ref())
     }
 
     fn query(&self, sql: &'static str, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
@@ -153,7 +174,7 @@ impl Database for Postgres {
         self.with(
             |connection| connection.together([(BEGIN_READ, &[]), (source::STATE, &[&name, &keyring])]),
             |connection, [_, state]| {
-                reader(&PostgresSource::new(connection, name, &state, self.clock.as_ref())?)?;
+                reader(&self.source(connection, name, &state)?)?;
                 connection.query("COMMIT", &[]).map(drop)
             },
         )
@@ -175,7 +196,7 @@ impl Database for Postgres {
                 ])
             },
             |connection, [.., state]| {
-                let changes = batch(&PostgresSource::new(connection, name, &state, self.clock.as_ref())?)?;
+                let changes = batch(&self.source(connection, name, &state)?)?;
                 store::commit(connection, name, &changes)
             },
         )
@@ -193,6 +214,10 @@ impl Database for Postgres {
 
     fn is_leader(&self) -> bool {
         self.presence.as_ref().is_some_and(Presence::is_leader)
+    }
+
+    fn set_fit(&self, is_fit: bool) {
+        self.presence.iter().for_each(|presence| presence.set_fit(is_fit));
     }
 
     fn has_node(&self, node: u64) -> Result<bool> {

@@ -20,9 +20,19 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// With many watches, the pause grows to this many times what a look takes.
 const PAUSE_FACTOR: u32 = 10;
 
+/// A node that is frozen or cut off loses its locks after this. PostgreSQL has the setting from version 14.
+const LEASE: &str =
+    "SELECT set_config(name, '10s', false) FROM pg_settings WHERE name = 'idle_session_timeout'";
+
+#[derive(Default)]
+struct Standing {
+    is_leader: AtomicBool,
+    is_unfit: AtomicBool,
+}
+
 /// Dropping it ends its thread.
 pub(super) struct Presence {
-    is_leader: Arc<AtomicBool>,
+    standing: Arc<Standing>,
     _stop: Sender<()>,
 }
 
@@ -31,26 +41,30 @@ struct Sentry {
     locks: Locks,
     node: u64,
     watchers: Arc<Watchers>,
-    is_leader: Arc<AtomicBool>,
+    standing: Arc<Standing>,
     /// The transaction that last wrote each watched record.
     seen: HashMap<Name, Option<String>>,
 }
 
 impl Presence {
     pub(super) fn start(url: DatabaseUrl, locks: Locks, node: u64, watchers: Arc<Watchers>) -> Result<Self> {
-        let (is_leader, (stop, stopped)) = (Arc::<AtomicBool>::default(), channel());
+        let (standing, (stop, stopped)) = (Arc::<Standing>::default(), channel());
         let sentry =
-            Sentry { url, locks, node, watchers, is_leader: Arc::clone(&is_leader), seen: HashMap::new() };
+            Sentry { url, locks, node, watchers, standing: Arc::clone(&standing), seen: HashMap::new() };
         let connection = sentry.connect()?;
         let thread = std::thread::Builder::new().name("presence".to_owned());
         thread
             .spawn(move || sentry.run(connection, &stopped))
             .map_err(|error| LedgerError::Database(error.to_string()))?;
-        Ok(Self { is_leader, _stop: stop })
+        Ok(Self { standing, _stop: stop })
     }
 
     pub(super) fn is_leader(&self) -> bool {
-        self.is_leader.load(Ordering::Relaxed)
+        self.standing.is_leader.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_fit(&self, is_fit: bool) {
+        self.standing.is_unfit.store(!is_fit, Ordering::Relaxed);
     }
 }
 
@@ -75,19 +89,20 @@ impl Sentry {
     }
 
     fn connect(&self) -> Result<Connection> {
-        self.is_leader.store(false, Ordering::Relaxed);
+        self.standing.is_leader.store(false, Ordering::Relaxed);
         let connection = Connection::open(&self.url)?;
+        connection.execute(LEASE)?;
         connection.query("SELECT pg_advisory_lock($1)", &[&self.locks.node(self.node)])?;
         self.stand(&connection).map(|()| connection)
     }
 
-    /// Becomes the leader if there is none. For the leader it shows that the connection still works.
+    /// Takes the lead if nobody has it, or gives it up if unfit. It also shows that the connection still works.
     fn stand(&self, connection: &Connection) -> Result<()> {
-        let sql = "SELECT CASE WHEN $1 THEN true ELSE pg_try_advisory_lock($2) END";
-        let rows =
-            connection.query(sql, &[&self.is_leader.load(Ordering::Relaxed), &self.locks.key("leader")])?;
-        first(&rows, |row| Ok(row.try_get(0)?))
-            .map(|is_leader| self.is_leader.store(is_leader, Ordering::Relaxed))
+        let Standing { is_leader, is_unfit } = &*self.standing;
+        let sql = "SELECT CASE WHEN $1 AND $2 THEN NOT pg_advisory_unlock($3) WHEN $1 OR $2 THEN $1 ELSE pg_try_advisory_lock($3) END";
+        let [leads, cannot] = [is_leader, is_unfit].map(|flag| flag.load(Ordering::Relaxed));
+        let rows = connection.query(sql, &[&leads, &cannot, &self.locks.key("leader")])?;
+        first(&rows, |row| Ok(row.try_get(0)?)).map(|leads| is_leader.store(leads, Ordering::Relaxed))
     }
 
     /// Wakes the watchers of each record that has changed, or that is looked at for the first time.

@@ -16,11 +16,11 @@ use crate::database::{
 };
 use crate::{Clock, Index, LedgerError, Wanted};
 
-/// What every transaction starts with: the time, the keys in use and the chain's head.
+/// What every transaction starts with: the time, the keys in use, the chain's head, and whose ledger it is.
 pub(super) const STATE: &str = "
     SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
            (SELECT value FROM wardkey_records WHERE workspace = 'default' AND key = $2),
-           size, peaks, chain_hash, time
+           size, peaks, chain_hash, time, (SELECT fingerprint FROM wardkey_ledger WHERE is_only)
     FROM (SELECT) AS always LEFT JOIN wardkey_heads ON workspace = $1";
 
 /// Anything larger is fetched when it is read, and is not kept.

@@ -40,7 +40,9 @@ impl FromStr for DatabaseUrl {
             "the URL is malformed or has an unknown option; in a password, write characters such as @ / ? as %XX"
         })?;
         let roots = option("sslrootcert=").filter(|path| path != "system");
-        let is_plain = config.get_hosts().iter().all(is_local) && own.is_empty();
+        let is_near =
+            config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
+        let is_plain = is_near && own.is_empty();
         let (mode, check) =
             match option("sslmode=").as_deref().unwrap_or(if is_plain { "disable" } else { "verify-full" }) {
                 "disable" => (SslMode::Disable, None),

@@ -67,7 +67,8 @@ impl Sqlite {
             return Err(OpenError::Newer(path.display().to_string(), version));
         }
         // A crash may have come between an erasure and its scrub, or between a commit and its sync.
-        let needs_scrub = AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
+        let needs_scrub =
+            AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
         let clock = location.clock.clone().unwrap_or_else(Clock::system);
         Ok(Self { path, clock, readers: Mutex::default(), writer: Mutex::new(connection), needs_scrub, lock })
     }

@@ -58,6 +58,9 @@ async fn get_policy(State(api): Shared, By(caller): By) -> Reply<Policy> {
 struct PolicyRequest {
     /// The text of a policy file.
     source: String,
+    /// Takes the policy out of a server's config file, in place of refusing its other sections.
+    #[serde(default)]
+    policy_only: bool,
 }
 
 /// Activate a policy
@@ -70,7 +73,8 @@ async fn activate_policy(
 ) -> Reply<Policy> {
     // Compiling takes time, so only a caller who may activate gets that far.
     caller.require(Permission::Administer)?;
-    let checked = tokio::task::spawn_blocking(move || Checked::text("source", &request.source, Origin::Api))
+    let origin = if request.policy_only { Origin::Draft } else { Origin::Api };
+    let checked = tokio::task::spawn_blocking(move || Checked::text("source", &request.source, origin))
         .await
         .map_err(Problem::internal)?;
     let usable = checked

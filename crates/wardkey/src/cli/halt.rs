@@ -38,7 +38,11 @@ impl Halt {
                     .map_or("the whole workspace".to_owned(), |agent| format!("agent {agent}"));
                 [whom, halt.by.clone(), halt.since.readable()]
             };
-            let listed = table(["HALTED", "BY", "SINCE"], halts.iter().map(row), "Nothing is halted.");
+            let listed = table(
+                ["HALTED", "BY", "SINCE"],
+                halts.iter().map(row),
+                "Nothing is halted in this key's workspace.",
+            );
             if halts.iter().any(|halt| halt.rollback) {
                 format!("{listed}\n{}", wardkey_gate::Halt::ROLLBACK_REMEDY)
             } else {

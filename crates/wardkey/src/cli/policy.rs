@@ -48,6 +48,9 @@ pub(super) enum PolicyCommand {
     Activate {
         /// The policy file
         file: PathBuf,
+        /// Take the policy out of a server's config file, in place of refusing its other sections
+        #[arg(long)]
+        policy_only: bool,
     },
     /// Show which past actions a draft would have judged otherwise. Nothing is activated
     Try {
@@ -86,15 +89,23 @@ impl PolicyCommand {
                     describe,
                 )
             }
-            Self::Activate { file } => {
+            Self::Activate { file, policy_only } => {
                 // The server checks it too, but cannot name the file.
                 let source = config::read(&file)?;
-                let checked = Checked::text(&file.display().to_string(), &source, Origin::Api);
+                let origin = if policy_only { Origin::Draft } else { Origin::Api };
+                let checked = Checked::text(&file.display().to_string(), &source, origin);
                 checked.findings.iter().for_each(|finding| eprintln!("{finding}"));
                 checked
                     .usable
                     .ok_or_else(|| anyhow!("the policy has errors, so the old one stays active"))?;
-                out.show(&client.call(Method::PUT, &["policy"], json!({ "source": source }))?, headline)
+                out.show(
+                    &client.call(
+                        Method::PUT,
+                        &["policy"],
+                        json!({ "source": source, "policy_only": policy_only }),
+                    )?,
+                    headline,
+                )
             }
         }
     }

@@ -37,6 +37,11 @@ impl Rotate {
             self.prepare || rotation.is_prepared() || self.storage.database.is_none(),
             "a node that lacks the new key would stop serving; run this with --prepare, give secrets.json to every node, and run it again"
         );
+        let is_earlier = rotation.is_switched();
+        ensure!(
+            !(self.prepare && is_earlier),
+            "this secrets.json is from the middle of an earlier rotation; run this without --prepare to finish that, and then rotate again"
+        );
         rotation.prepare()?;
         let key = rotation.public_key();
         let logs = if kind == KeyKind::Signing { runtime.block_on(log_keys(&rotation))? } else { Vec::new() };
@@ -53,10 +58,14 @@ impl Rotate {
         let payloads = runtime.block_on(switch(&rotation, kind))?;
         let retired = rotation.finish()?;
         let done = match kind {
+            _ if is_earlier => {
+                "This only finished an earlier rotation, and made no new key. Rotate again for one."
+                    .to_owned()
+            }
             KeyKind::Signing => format!("The signing key is now {}.", key.id()),
             KeyKind::Payload => format!("{payloads} payloads are now under the new key."),
         };
-        out.show(&json!({ "key_id": key.id(), "payloads": payloads, "retired": retired.to_string_lossy(), "logs": logs }), |_| {
+        out.show(&json!({ "key_id": key.id(), "payloads": payloads, "only_finished": is_earlier, "retired": retired.to_string_lossy(), "logs": logs }), |_| {
             format!(
                 "{done}\nThe old key is gone from secrets.json: give that file to every node. {} still has it, for older copies of the \
                  database. Move it to where you keep those.{for_witnesses}",

@@ -27,6 +27,14 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+    // Many systems start a process with 1,024 files, and a stream takes two. One that cannot be raised stays.
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let wanted = maximum.unwrap_or(u64::MAX).min(3 * MAX_CONNECTIONS as u64);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|own| own.max(wanted)), maximum });
+    }
     TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))

@@ -1,13 +1,16 @@
 //! Where a server's log and its traces go.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{self, SdkTracerProvider, SpanData};
 use regex::bytes::Regex;
 use tracing::Level;
 use tracing_subscriber::filter::filter_fn;
@@ -74,11 +77,33 @@ fn provider(collector: &reqwest::Url) -> anyhow::Result<SdkTracerProvider> {
         format!("{}/v1/traces", collector.as_str().trim_end_matches('/').trim_end_matches("/v1/traces"));
     let exporter =
         SpanExporter::builder().with_http().with_endpoint(endpoint).build().context("--otlp-endpoint")?;
+    let exporter = Watched { exporter, is_failing: AtomicBool::new(false) };
     let resource = match std::env::var_os("OTEL_SERVICE_NAME") {
         Some(_) => Resource::builder(),
         None => Resource::builder().with_service_name("wardkey"),
     };
     Ok(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
+}
+
+/// Says when the collector starts to fail. The error is left out, since it may quote the collector's URL.
+#[derive(Debug)]
+struct Watched {
+    exporter: SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl trace::SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.exporter.export(batch).await;
+        if !self.is_failing.swap(outcome.is_err(), Ordering::Relaxed) && outcome.is_err() {
+            tracing::warn!("the collector does not take traces, so they are lost; check --otlp-endpoint");
+        }
+        outcome
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
 }
 
 impl Drop for Traces {
@@ -87,15 +112,18 @@ impl Drop for Traces {
     }
 }
 
+/// Without anything that looks like a secret.
+pub(crate) fn redacted(text: &[u8]) -> Cow<'_, [u8]> {
+    SECRET.as_ref().map(|secret| secret.replace_all(text, b"${1}${2}[redacted]${3}")).unwrap_or_default()
+}
+
 /// No message is meant to have a secret. This catches one that a user has put where a name belongs.
 struct Redacted;
 
 impl Write for Redacted {
     /// Each message comes whole. A log that cannot be written does not stop the server.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let _ = SECRET
-            .as_ref()
-            .map(|secret| io::stderr().write_all(&secret.replace_all(line, b"${1}${2}[redacted]${3}")));
+        let _ = io::stderr().write_all(&redacted(line));
         Ok(line.len())
     }
 

@@ -89,7 +89,7 @@ pub(super) async fn activate(gate: &Gate, policy: Policy, edited: Option<Hash>) 
     if active.id.digest != in_file {
         tracing::warn!(
             "that is not this config file's policy: it came over the API, or from another node's newer file. To make this one \
-             active, run `wardkey policy activate FILE`"
+             active, run `wardkey policy activate --policy-only FILE`"
         );
     }
     if active.policy.document().mode == Mode::Observe {

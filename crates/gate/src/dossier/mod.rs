@@ -1,14 +1,17 @@
 //! An action as the gate stores it: its state, and where its events are.
 
+mod events;
+
 use serde::{Deserialize, Serialize};
-use wardkey_evidence::event::{Actor, Link};
+use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
-use wardkey_ledger::{Draft, Index, Private, Transaction, View};
+use wardkey_ledger::{Index, Private, Transaction, View};
 use wardkey_policy::action::{Action, Proposed, State};
-use wardkey_policy::record::{Approval, Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
+use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
 
 use crate::runs::Run;
 use crate::{ActionId, Caller, GateError, Result, joining, names, once};
+use events::Events;
 
 /// The status under which a claimed action is listed while the server runs its tool.
 pub(crate) const DISPATCHED: &str = "dispatched";
@@ -31,23 +34,6 @@ pub(crate) struct Dossier {
     /// The process that runs its tool, if the server does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     node: Option<u64>,
-}
-
-/// Positions in the chain.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Events {
-    /// The link that the next event will sign.
-    next: Link,
-    /// The action's own, in order.
-    pub(crate) all: Vec<u64>,
-    /// The policies, passkeys and reused approval that it rests on.
-    pub(crate) related: Vec<u64>,
-    pub(crate) verdict: u64,
-    /// It may be another action's.
-    pub(crate) review: Option<u64>,
-    pub(crate) result: Option<u64>,
-    /// Receipts, outcomes and reconciliations.
-    pub(crate) observations: Vec<u64>,
 }
 
 /// A verdict that is yet to be recorded.
@@ -75,15 +61,7 @@ impl Dossier {
             &server,
             tx.now(),
         )?;
-        let mut events = Events {
-            next: Link::FIRST,
-            all: Vec::new(),
-            related: vec![ruled.policy_seq],
-            verdict: 0,
-            review: None,
-            result: None,
-            observations: Vec::new(),
-        };
+        let mut events = Events::under(ruled.policy_seq);
         events.append(tx, &id, Step::DecisionCreated(subject), actor, Some(proposal))?;
         events.append(
             tx,
@@ -287,49 +265,6 @@ impl Origin {
     pub(crate) fn find(view: &View<'_>, call_tag: Option<Hash>) -> Result<Self> {
         let Some(tag) = call_tag else { return Ok(Self::Unknown) };
         Ok(view.get(&names::model(&tag))?.map_or(Self::Awaited(tag), Self::Event))
-    }
-}
-
-impl Events {
-    fn append(
-        &mut self,
-        tx: &mut Transaction<'_>,
-        id: &ActionId,
-        step: Step,
-        actor: Actor,
-        private: Option<Private>,
-    ) -> Result<u64> {
-        let (event_type, readable) = Record::Step(self.next, step.clone()).to_parts()?;
-        let appended = tx.append(Draft { subject: id.to_string(), event_type, actor, readable, private })?;
-        let seq = appended.seq;
-        self.next = self.next.next(appended.chain_hash);
-        self.all.push(seq);
-        match step {
-            Step::PolicyEvaluated(_) => self.verdict = seq,
-            Step::HumanRejected { .. } => self.review = Some(seq),
-            Step::HumanApproved(approval) => self.rest_on(seq, &approval),
-            Step::ApprovalReused(reuse) => {
-                self.rest_on(reuse.seq, &reuse.approval);
-                self.relate(reuse.seq);
-            }
-            Step::ToolResult { .. } => self.result = Some(seq),
-            Step::ToolExecuted {} | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. } => {
-                self.observations.push(seq)
-            }
-            _ => {}
-        }
-        Ok(seq)
-    }
-
-    fn rest_on(&mut self, seq: u64, approval: &Approval) {
-        self.review = Some(seq);
-        approval.signed.iter().for_each(|signed| self.relate(signed.enrolment));
-    }
-
-    fn relate(&mut self, seq: u64) {
-        if !self.related.contains(&seq) {
-            self.related.push(seq);
-        }
     }
 }
 
