@@ -93,7 +93,7 @@ FIELDS = {
     "number: range": (308, lambda n: number(f"1e{n}")),
     **{
         field: (512, lambda n, field=field: propose(**{field: "x" * n}))
-        for field in ("session", "run", "parent_run", "end_user", "call_id")
+        for field in ("session", "run", "parent_run", "end_user", "call_id", "model")
     },
     "store": (512, lambda n: session("recalls", stores=["x" * n])),
     "provider": (512, lambda n: step("receipt", provider="x" * n)),

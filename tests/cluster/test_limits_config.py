@@ -85,6 +85,7 @@ DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in ran
 BOMBS = {
     "arrays": ("a = " + "[" * MIB, "error"),
     "tables": ("a" + ".a" * 100_000 + " = 1", "error"),
+    "small tables": ("a = [" + "{a=0}," * 690_000 + "]", "100000 tables"),
     "parentheses": (when("(" * 2000 + "true" + ")" * 2000), "CEL"),
     "references that double": (schema({"$defs": DOUBLING, "$ref": "#/$defs/d0"}), "10000"),
     "a pattern that multiplies": (when("args.a.matches('((a{1000}){1000}){1000}')"), "pattern"),
@@ -95,6 +96,13 @@ BOMBS = {
 def test_a_small_file_that_stands_for_much_is_refused(tmp_path, text, saying):
     status, said = check(tmp_path, text)
     assert (status, saying in said) == (2, True), said[:500]
+
+
+@SLOW
+def test_patterns_share_a_room(tmp_path):
+    rule = "[[rules]]\nid = 'r%d'\ntools = ['*']\nthen = 'deny'\nwhen = '''args.a.matches(r\"\\w{20}\")'''\n"
+    status, said = check(tmp_path, "".join(rule % number for number in range(2000)))
+    assert (status, "256 MiB" in said) == (2, True), said[:500]
 
 
 DENIALS = "".join(f'{{ id = "r{n}", tools = ["cited"], then = "deny" }},' for n in range(33))

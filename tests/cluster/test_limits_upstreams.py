@@ -117,6 +117,7 @@ INVALID, FAILED = (400, "invalid_request"), (502, "upstream_failed")
 MODELS = {
     "request": (32 * MIB, chat, (413, "too_large")),
     "response": (32 * MIB, lambda n: chat(reply=[padded(completion(), n)]), FAILED),
+    "values": (1_000_000, lambda n: chat(extra=[0] * (n - 8)), INVALID),
     "messages": (20_000, lambda n: chat(messages=[HELLO] * n), INVALID),
     "tools on offer": (4096, lambda n: chat(tools=offer(n)), INVALID),
     "model": (256, lambda n: chat(model="m" * n), INVALID),

@@ -1,6 +1,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Instant;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_gate::{Gate, GateError};
 use wardkey_ledger::{Ledger, Workspace};
@@ -15,8 +16,9 @@ use crate::integrity::Patrols;
 const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
 
 /// The config file's `[loopgrid]`.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "LoopGrid")]
 pub struct Settings {
     /// Serve LoopGrid's routes.
     pub enabled: bool,

@@ -57,7 +57,7 @@ impl Gateway {
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
         let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
-        let read = self.gate.recall(caller, move |memory| {
+        let read = self.gate.recall_about(conversation.messages().len(), caller, move |memory| {
             Ok(Admission::new(memory, &setup, agent, ticket, &mut conversation)
                 .map(|admission| (admission, conversation)))
         });

@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, StatusCode};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
-use wardkey_wire::{Fields, sse};
+use wardkey_wire::{Fields, has_more_values, sse};
 
 use crate::delivery::Delivering;
 use crate::desk::{Desk, Reviewed};
@@ -16,6 +16,8 @@ use crate::{Failure, MAX_BODY_BYTES, calls};
 
 /// With the provider's framing, a stream is many times as long as its text.
 const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
+/// In a response or a frame. Log probabilities bring many.
+const MAX_VALUES: usize = 3_000_000;
 /// What is reserved for the reply to a request that sets no limit.
 const LONG_OUTPUT_TOKENS: u64 = 16_384;
 /// The highest limit that such a request is given, since every model accepts it.
@@ -119,6 +121,7 @@ impl Attempt<'_> {
         };
         // The next step must find this one's cost.
         if let Some(recorded) = receipt.record()?.filter(|_| is_metered) {
+            self.desk.gateway.gate.catch_up(&self.desk.caller).await;
             recorded.committed().await?;
         }
         ended
@@ -195,6 +198,12 @@ impl Attempt<'_> {
         arrival: &mut Arrival<'_>,
         client: &mut Delivering<'_>,
     ) -> Result<(), Halt> {
+        if has_more_values(data, MAX_VALUES) {
+            return Err(Failure::upstream(
+                "the provider's answer holds too many values; ask for fewer tokens",
+            )
+            .into());
+        }
         let mut frame = Fields::parse(data).map_err(Failure::unreadable)?;
         if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
             frame.set("type", name);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_gate::{Alert, AlertKind, GateError};
@@ -11,7 +12,7 @@ use crate::endpoint::Endpoint;
 use crate::{Gateway, Setup};
 
 /// The section `notices.NAME`.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NoticeConfig {
     #[serde(default)]
@@ -22,7 +23,7 @@ pub struct NoticeConfig {
     events: Option<Vec<AlertKind>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Format {
     #[default]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use genai_prices::{Calculator, PriceRequest, UsageKey};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_policy::budget::Spend;
 use wardkey_policy::{Finding, Place};
@@ -34,7 +35,7 @@ impl Usage {
 }
 
 /// A model's price as its user gives it: US dollars for a million tokens.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
     input: f64,
@@ -74,11 +75,13 @@ impl Prices {
         let _ = Calculator::bundled();
     }
 
-    /// The cost of `usage` from `model`, served at `url`, if it has a known price.
-    pub(crate) fn cost(&self, model: &str, url: Option<&str>, usage: Usage) -> Option<u64> {
+    /// The cost of `usage` from `model`, served by `provider`, if it has a known price.
+    pub(crate) fn cost(&self, model: &str, provider: Option<&str>, usage: Usage) -> Option<u64> {
         Some(nano(match self.0.iter().find(|(glob, _)| glob.matches(model)) {
             Some((_, price)) => price.dollars(usage),
-            None => listed(model, url, Usage { cache_read: usage.cache_read.min(usage.input), ..usage })?,
+            None => {
+                listed(model, provider, Usage { cache_read: usage.cache_read.min(usage.input), ..usage })?
+            }
         }))
     }
 }
@@ -87,7 +90,12 @@ fn nano(dollars: f64) -> u64 {
     (dollars * NANO).round() as u64
 }
 
-fn listed(model: &str, url: Option<&str>, usage: Usage) -> Option<f64> {
+/// The list's name for whoever serves at `url`.
+pub(crate) fn provider_at(url: &str) -> Option<&'static str> {
+    Some(Calculator::bundled().find_provider(None, Some(url)).ok()??.id())
+}
+
+fn listed(model: &str, provider: Option<&str>, usage: Usage) -> Option<f64> {
     let counts = genai_prices::Usage::from([
         (UsageKey::INPUT_TOKENS, usage.input as f64),
         (UsageKey::OUTPUT_TOKENS, usage.output as f64),
@@ -95,7 +103,7 @@ fn listed(model: &str, url: Option<&str>, usage: Usage) -> Option<f64> {
         (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write as f64),
     ]);
     let price = |request: PriceRequest<'_>| Calculator::bundled().calculate(&request).ok();
-    let at_provider = url.and_then(|url| price(PriceRequest::new(model, &counts).with_provider_api_url(url)));
+    let at_provider = provider.and_then(|id| price(PriceRequest::new(model, &counts).with_provider_id(id)));
     Some(at_provider.or_else(|| price(PriceRequest::new(model, &counts)))?.total_price)
 }
 

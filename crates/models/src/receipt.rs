@@ -60,7 +60,7 @@ pub(crate) struct Receipt<'a> {
 
 impl<'a> Receipt<'a> {
     pub(crate) fn new(desk: &'a Desk, upstream: &'a Upstream, model: &str, input_tokens: u64) -> Self {
-        let price = |usage| desk.setup.prices.cost(model, Some(upstream.url()), usage);
+        let price = |usage| desk.setup.prices.cost(model, upstream.provider(), usage);
         let (input, million) = (
             Usage { input: input_tokens, ..Usage::default() },
             Usage { output: MILLION, ..Usage::default() },
@@ -175,7 +175,7 @@ impl<'a> Receipt<'a> {
 
     /// By the provider's counts, or by an estimate if it gave none.
     pub(crate) fn cost(&self) -> Option<u64> {
-        let cost = self.desk.setup.prices.cost(&self.model, Some(self.upstream.url()), self.counts());
+        let cost = self.desk.setup.prices.cost(&self.model, self.upstream.provider(), self.counts());
         cost.filter(|_| self.progress != Progress::None)
     }
 

@@ -10,6 +10,8 @@ use crate::calls::MAX_ID_BYTES;
 use crate::protocol::{Edit, Part, Protocol};
 use crate::{Failure, Result};
 
+/// A small value takes many times its text's size in memory.
+const MAX_VALUES: usize = 1_000_000;
 const MAX_MESSAGES: usize = 20_000;
 const MAX_TOOLS: usize = 4_096;
 const MAX_MODEL_BYTES: usize = 256;
@@ -34,6 +36,11 @@ pub(crate) struct Reading {
 
 impl Request {
     pub(crate) fn parse(protocol: Protocol, bytes: &[u8]) -> Result<Self> {
+        if wardkey_wire::has_more_values(bytes, MAX_VALUES) {
+            return Err(Failure::invalid(format_args!(
+                "the request holds more than {MAX_VALUES} values; send less"
+            )));
+        }
         let body = Fields::parse(bytes)?;
         Ok(Self { protocol, is_streamed: body.or_empty("stream")?, body })
     }

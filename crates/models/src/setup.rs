@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_ledger::Workspace;
@@ -41,7 +42,7 @@ pub struct Config {
 }
 
 /// The section `gateway`.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     hold_seconds: u32,
@@ -52,7 +53,7 @@ pub struct Options {
     workspaces: Vec<String>,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Unseen {
     Refuse,

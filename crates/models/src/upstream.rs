@@ -1,15 +1,17 @@
 //! A provider, and the request that goes to it.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_policy::{Finding, Place};
 use wardkey_wire::http::{self, Address};
 use wildmatch::WildMatch;
 
-use crate::{Failure, MAX_BODY_BYTES, Protocol, Result};
+use crate::{Failure, MAX_BODY_BYTES, Protocol, Result, prices};
 
 const MAX_TIMEOUT_SECONDS: u64 = 3_600;
 /// The client's headers that change what the provider does. Any other may hold its Wardkey key.
@@ -20,7 +22,7 @@ const RETURNED: &[&str] =
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 /// A provider as its user writes it.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpstreamConfig {
     api: Api,
@@ -30,7 +32,7 @@ pub struct UpstreamConfig {
     timeout_seconds: Option<u64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Api {
     Openai,
@@ -45,6 +47,7 @@ pub(crate) struct Upstream {
     key: Option<std::result::Result<String, String>>,
     models: Vec<(usize, WildMatch)>,
     timeout: Duration,
+    provider: OnceLock<Option<&'static str>>,
 }
 
 impl Upstream {
@@ -72,6 +75,7 @@ impl Upstream {
             key: key_env.as_deref().map(http::secret),
             models: models.iter().map(|glob| (glob.replace('*', "").len(), WildMatch::new(glob))).collect(),
             timeout: Duration::from_secs(timeout),
+            provider: OnceLock::new(),
         })
     }
 
@@ -80,8 +84,9 @@ impl Upstream {
         self.key.as_ref()?.as_ref().err()
     }
 
-    pub(crate) fn url(&self) -> &str {
-        self.base.url().as_str()
+    /// Whose prices it has, if its address says so.
+    pub(crate) fn provider(&self) -> Option<&'static str> {
+        *self.provider.get_or_init(|| prices::provider_at(self.base.url().as_str()))
     }
 
     /// The one that its judges are asked in.

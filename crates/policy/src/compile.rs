@@ -20,6 +20,7 @@ const MAX_RETENTION_DAYS: u32 = 36_500;
 const MAX_USES: u32 = 10_000;
 const MAX_RULES: usize = 10_000;
 const MAX_ID_BYTES: usize = 128;
+const MAX_PATTERN_BYTES: usize = 256 << 20;
 const MAX_TOTALS: usize = 256;
 const MAX_DOLLARS: f64 = 1e9;
 
@@ -48,7 +49,7 @@ pub(crate) fn parts(document: &Document) -> Result<Parts, Vec<Finding>> {
         rules: errors.rules(document),
         totals: errors.totals(document),
     });
-    if errors.0.is_empty() { parts.map_err(whole) } else { Err(errors.0) }
+    if errors.found.is_empty() { parts.map_err(whole) } else { Err(errors.found) }
 }
 
 /// JSON has no word for an infinite budget, so this comes before the document is written as that.
@@ -100,7 +101,10 @@ pub(crate) fn whole(error: impl std::fmt::Display) -> Vec<Finding> {
 }
 
 #[derive(Default)]
-struct Errors(Vec<Finding>);
+struct Errors {
+    found: Vec<Finding>,
+    pattern_bytes: usize,
+}
 
 impl Errors {
     fn tools(&mut self, document: &Document) -> BTreeMap<String, CompiledTool> {
@@ -108,10 +112,10 @@ impl Errors {
             let place = Place::of("tools").key(name);
             self.deadlines(&place.key("deadlines"), entry.deadlines);
             if let Some(fault) = unmeetable(document, name) {
-                self.0.push(place.key("requires").error(fault));
+                self.found.push(place.key("requires").error(fault));
             }
             let schema = self.keep(&place.key("schema"), entry.schema.as_ref().map(Schema::compile));
-            let once = self.keep(&place.key("once"), entry.once.as_deref().map(Expression::compile));
+            let once = self.expression(&place.key("once"), entry.once.as_deref(), Expression::compile);
             let undo = entry.undo.as_ref().map(|undo| self.undo(&place.key("undo"), undo));
             (name.clone(), CompiledTool { entry: entry.clone(), schema, once, undo })
         };
@@ -120,16 +124,18 @@ impl Errors {
         if document.tools.contains_key(MEMORY_TOOL) {
             let message =
                 format_args!("`{MEMORY_TOOL}` is built in; remove this entry, and write a rule for it");
-            self.0.push(Place::of("tools").key(MEMORY_TOOL).error(message));
+            self.found.push(Place::of("tools").key(MEMORY_TOOL).error(message));
         }
         tools
     }
 
     fn undo(&mut self, place: &Place, Undo { tool, args }: &Undo) -> CompiledUndo {
         let compile = |(name, source): (&String, &String)| {
-            let compiled = Expression::compile_over(source, undo::VARIABLES)
-                .map_err(|fault| format!("{fault}. A fixed text needs inner quotes, as in \"'text'\""));
-            Some((name.clone(), self.keep(&place.key("args").key(name), Some(compiled))?))
+            let compile = |source: &str| {
+                Expression::compile_over(source, undo::VARIABLES)
+                    .map_err(|fault| format!("{fault}. A fixed text needs inner quotes, as in \"'text'\""))
+            };
+            Some((name.clone(), self.expression(&place.key("args").key(name), Some(source), compile)?))
         };
         CompiledUndo { tool: tool.clone(), args: args.iter().filter_map(compile).collect() }
     }
@@ -140,28 +146,28 @@ impl Errors {
         for (index, entry) in document.rules.iter().enumerate() {
             let place = Place::of("rules").index(index);
             if !(1..=MAX_ID_BYTES).contains(&entry.id.len()) {
-                self.0.push(
+                self.found.push(
                     place.key("id").error(format_args!("give the rule an id of 1 to {MAX_ID_BYTES} bytes")),
                 );
             } else if !ids.insert(&entry.id) {
-                self.0.push(
+                self.found.push(
                     place.key("id").error(format_args!("two rules have the id `{}`; rename one", entry.id)),
                 );
             }
             if entry.uses.is_some() && entry.then != Decision::Review {
-                self.0.push(
+                self.found.push(
                     place.key("uses").error("`uses` counts approvals, so it needs `then = \"review\"`"),
                 );
             }
             self.range(&place.key("uses"), entry.uses, MAX_USES);
-            self.0.extend(entry.check_quorum(document, &place));
+            self.found.extend(entry.check_quorum(document, &place));
             if !entry.waive.is_empty() && entry.then != Decision::Allow {
-                self.0.push(
+                self.found.push(
                     place.key("waive").error("`waive` lets a call pass, so it needs `then = \"allow\"`"),
                 );
             }
-            let when = entry.when.as_deref().map(|when| Expression::compile_over(when, RULE_VARIABLES));
-            let when = self.keep(&place.key("when"), when);
+            let compile = |when: &str| Expression::compile_over(when, RULE_VARIABLES);
+            let when = self.expression(&place.key("when"), entry.when.as_deref(), compile);
             rules.push(CompiledRule { entry: entry.clone(), globs: globs(&entry.tools), when });
         }
         rules
@@ -173,15 +179,15 @@ impl Errors {
             if name.starts_with(|c: char| c.is_ascii_digit())
                 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
             {
-                self.0.push(
+                self.found.push(
                     place.error(
                         "a rule reads a total as `totals.NAME`, so name it with letters, digits and `_`",
                     ),
                 );
             }
             self.range(&place.key("window_seconds"), entry.window_seconds, MAX_DEADLINE_SECONDS);
-            let sum = self.keep(&place.key("sum"), entry.sum.as_deref().map(Expression::compile));
-            let per = self.keep(&place.key("per"), entry.per.as_deref().map(Expression::compile));
+            let sum = self.expression(&place.key("sum"), entry.sum.as_deref(), Expression::compile);
+            let per = self.expression(&place.key("per"), entry.per.as_deref(), Expression::compile);
             CompiledTotal { name: name.clone(), entry: entry.clone(), globs: globs(&entry.tools), sum, per }
         };
         document.totals.iter().map(compile).collect()
@@ -193,7 +199,7 @@ impl Errors {
                 .iter()
                 .enumerate()
                 .filter_map(|(index, entry)| Some((index, provenance::check_entry(entry).err()?)));
-            self.0.extend(
+            self.found.extend(
                 faults.map(|(index, fault)| Place::of("address_books").key(name).index(index).error(fault)),
             );
         }
@@ -207,10 +213,10 @@ impl Errors {
                     document.address_books.keys().map(String::as_str),
                     "list it under [address_books]",
                 );
-                self.0.push(place.error(format_args!("there is no address book `{unknown}`; {remedy}")));
+                self.found.push(place.error(format_args!("there is no address book `{unknown}`; {remedy}")));
             }
             if tool.high_stakes && !tool.address_books.is_empty() {
-                self.0.push(place.error(
+                self.found.push(place.error(
                     "a `high_stakes` tool takes its targets from the user only; remove one of the two, or let a rule `waive` the check for known targets",
                 ));
             }
@@ -225,11 +231,28 @@ impl Errors {
 
     fn range(&mut self, place: &Place, value: Option<u32>, most: u32) {
         if value.is_some_and(|value| !(1..=most).contains(&value)) {
-            self.0.push(place.error(format_args!("use a number from 1 to {most}, or leave the key out")));
+            self.found.push(place.error(format_args!("use a number from 1 to {most}, or leave the key out")));
         }
     }
 
+    /// Once the policy's patterns are past their room, no further one is compiled.
+    fn expression(
+        &mut self,
+        place: &Place,
+        source: Option<&str>,
+        compile: impl FnOnce(&str) -> Result<Expression, String>,
+    ) -> Option<Expression> {
+        let compiled =
+            self.keep(place, source.filter(|_| self.pattern_bytes <= MAX_PATTERN_BYTES).map(compile))?;
+        self.pattern_bytes += compiled.pattern_bytes();
+        if self.pattern_bytes > MAX_PATTERN_BYTES {
+            let message = "the policy's patterns take more than 256 MiB by here; write [a-z0-9_] for \\w, or repeat less";
+            self.found.push(place.error(message));
+        }
+        Some(compiled)
+    }
+
     fn keep<T>(&mut self, place: &Place, compiled: Option<Result<T, String>>) -> Option<T> {
-        compiled?.map_err(|message| self.0.push(place.error(message))).ok()
+        compiled?.map_err(|message| self.found.push(place.error(message))).ok()
     }
 }

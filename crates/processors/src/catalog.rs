@@ -30,10 +30,15 @@ impl Catalog {
         self
     }
 
+    /// The names of its types, in order.
+    pub fn types(&self) -> impl Iterator<Item = &'static str> {
+        self.0.keys().copied()
+    }
+
     pub(crate) fn build(&self, settings: &mut Settings) -> Result<Box<dyn Processor>, SettingsError> {
         let name: String = settings.required("type")?;
         let build = self.0.get(name.as_str()).ok_or_else(|| {
-            let remedy = nearest_or_all(&name, &Vec::from_iter(self.0.keys().copied()));
+            let remedy = nearest_or_all(&name, &Vec::from_iter(self.types()));
             SettingsError::new("type", format_args!("there is no type `{name}`; {remedy}"))
         })?;
         build(settings)

@@ -29,7 +29,7 @@ impl Client {
     pub(crate) fn from_env() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let key = variable("WARDKEY_KEY")
-            .context("set WARDKEY_KEY to a key; the server's first is in admin.key in its data folder")?;
+            .context("set WARDKEY_KEY to a key, as with: export WARDKEY_KEY=$(cat wardkey-data/admin.key)")?;
         Self::new(
             &variable("WARDKEY_URL").unwrap_or_else(|| format!("http://{}", crate::cli::DEFAULT_ADDRESS)),
             &key,

@@ -141,6 +141,23 @@ impl Fields {
     }
 }
 
+/// Whether some JSON has more than `limit` values, found without keeping any. An empty list or object counts twice.
+pub fn has_more_values(json: &[u8], limit: usize) -> bool {
+    if json.len() < limit {
+        return false;
+    }
+    let (mut count, mut is_quoted, mut bytes) = (1, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count > limit
+}
+
 /// A repeated key is refused: two readers could each take another of its values.
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// A key that has been idle may send this long's worth of requests at once.
@@ -13,7 +14,7 @@ const BURST: Duration = Duration::from_secs(2);
 const TIDY_AT: usize = 10_000;
 
 /// The config file's `[rate_limits]`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RateLimits {
     /// Requests a second for each key. Absent: no limit.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use reqwest::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_policy::Place;
 use wardkey_wire::http::Address;
@@ -13,7 +14,7 @@ use super::text::{Survey, Text, Texts};
 const TIMEOUT_SECONDS: u32 = 30;
 
 /// One request to a plain HTTP API, as a tool. Its schema is that of its entry under `tools`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpToolConfig {
     pub(crate) description: String,
@@ -29,7 +30,7 @@ pub struct HttpToolConfig {
     timeout_seconds: Option<u32>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Encoding {
     #[default]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::{Finding, Place};
 use wardkey_sandbox::{Jail, Limits, Walls};
@@ -16,7 +17,7 @@ const TIMEOUT_SECONDS: u32 = 30;
 const OUTPUT_KB: u32 = 64;
 
 /// The built-in shell and file tools.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SandboxConfig {
     folder: PathBuf,
@@ -31,7 +32,7 @@ pub struct SandboxConfig {
 }
 
 /// The walls around a server.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Confinement {
     folder: PathBuf,

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::Place;
 use wardkey_wire::http::Address;
@@ -14,8 +15,9 @@ use crate::secrets::REMOVED;
 
 const TIMEOUT_SECONDS: u32 = 300;
 
-/// One tool server. What is serialised is what is pinned as its launch.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// One tool server.
+// What is serialised is what is pinned as its launch.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServerConfig {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use reqwest::header::HeaderName;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::{Finding, Place};
 use wardkey_wire::http;
 
 use crate::written_secrets;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "write a text in quotes, or a secret as { env = \"NAME\" } or { file = \"PATH\" }, with an optional `prefix`"
@@ -21,7 +22,7 @@ pub(crate) enum Text {
     File(FromFile),
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FromEnv {
     pub(crate) env: String,
@@ -29,7 +30,7 @@ pub(crate) struct FromEnv {
     pub(crate) prefix: String,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FromFile {
     pub(crate) file: PathBuf,

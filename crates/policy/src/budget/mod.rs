@@ -3,6 +3,7 @@
 mod cycles;
 mod tab;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use tab::{Allowance, Estimate, Spend, Tab};
@@ -29,10 +30,10 @@ crate::worded! {
     }
 }
 
-/// An agent's limits. Each has a default, and [`Limit`] describes them.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// An agent's limits. Each has a default.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[expect(missing_docs, reason = "they are documented there")]
+#[expect(missing_docs, reason = "`Limit` describes them")]
 pub struct Budget {
     pub steps: u64,
     pub tool_calls: u64,

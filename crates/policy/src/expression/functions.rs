@@ -15,7 +15,7 @@ use cel::common::types::{
 };
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{Env, ExecutionError};
-use regex::Regex;
+use regex_automata::meta::Regex;
 
 pub(super) const METER: &str = "@meter";
 pub(super) const SPEND: &str = "@spend";

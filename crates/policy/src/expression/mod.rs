@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cel::objects::Key;
 use cel::{ExecutionError, IdedExpr, Value};
-use regex::Regex;
+use regex_automata::meta::Regex;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
@@ -58,6 +58,11 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Resul
 }
 
 impl Expression {
+    /// The memory that its patterns take.
+    pub(crate) fn pattern_bytes(&self) -> usize {
+        self.patterns.iter().map(|pattern| pattern.memory_usage()).sum()
+    }
+
     /// Compiles an expression over a call.
     pub(crate) fn compile(source: &str) -> Result<Self, String> {
         Self::compile_over(source, VARIABLES)

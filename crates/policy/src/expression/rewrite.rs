@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
-use regex::Regex;
+use regex_automata::meta::Regex;
 
 use super::MAX_DEPTH;
 use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
@@ -140,10 +140,9 @@ impl Rewriter<'_> {
             );
         };
         let regex = Regex::new(source.inner()).map_err(|error| {
-            format!(
-                "the pattern of `matches` is not valid: {}",
-                error.to_string().lines().last().unwrap_or_default()
-            )
+            let cause =
+                error.syntax_error().map_or_else(|| "it is too large".to_owned(), ToString::to_string);
+            format!("the pattern of `matches` is not valid: {}", cause.lines().last().unwrap_or_default())
         })?;
         call.args.push(IdedExpr { id: 0, expr: Expr::Ident(pattern_name(self.patterns.len())) });
         self.patterns.push(Arc::new(regex));

@@ -5,10 +5,12 @@ mod kinds;
 mod names;
 mod tree;
 
+use std::collections::{BTreeSet, HashMap};
+
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use crate::document::Tool;
+use crate::document::{Rule, Tool};
 use crate::expression::Expression;
 use crate::finding::{nearest, remedy};
 use crate::policy::CompiledRule;
@@ -50,11 +52,12 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
         }
         findings.extend(lint_total(policy, total, &place));
     }
-    let absolutes = Vec::from_iter(policy.rules.iter().filter(|rule| rule.when.is_none()));
+    let absolutes = absolutes(policy);
+    let variables = HashMap::<_, _>::from_iter(policy.tools.keys().zip(&variables));
     for (index, rule) in policy.rules.iter().enumerate() {
         let place = Place::of("rules").index(index);
-        let (tools, schemas): (Vec<_>, Vec<_>) =
-            policy.tools.keys().zip(&variables).filter(|(name, _)| rule.covers(name)).unzip();
+        let tools = covered(policy, rule);
+        let schemas = Vec::from_iter(tools.iter().filter_map(|tool| variables.get(tool).copied()));
         lint_globs(policy, rule, &place.key("tools"), &mut findings);
         findings.extend(shadowed(rule, &absolutes, &tools, &place));
         if let Some(when) = &rule.when {
@@ -118,7 +121,7 @@ fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mu
         findings.push(place.finding(Severity::Mistake, message));
     }
     for (text, glob) in rule.entry.tools.iter().zip(&rule.globs) {
-        if policy.tools.keys().any(|name| glob.matches(name)) {
+        if matching(policy, text, glob).next().is_some() {
             continue;
         }
         let declared = || policy.tools.keys().map(String::as_str).filter(|name| !rule.covers(name));
@@ -139,18 +142,41 @@ fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mu
     }
 }
 
+/// The declared tools that a glob matches. Only those that start as it does are tried.
+fn matching<'a>(policy: &'a Policy, text: &'a str, glob: &'a WildMatch) -> impl Iterator<Item = &'a String> {
+    let start = text.split(['*', '?']).next().unwrap_or_default();
+    let names = policy.tools.range(start.to_owned()..).map(|(name, _)| name);
+    names.take_while(move |name| name.starts_with(start)).filter(|name| glob.matches(name))
+}
+
+fn covered<'a>(policy: &'a Policy, rule: &'a CompiledRule) -> BTreeSet<&'a String> {
+    rule.entry.tools.iter().zip(&rule.globs).flat_map(|(text, glob)| matching(policy, text, glob)).collect()
+}
+
+/// For each tool, the first of its strongest rules that have no condition.
+fn absolutes(policy: &Policy) -> HashMap<&String, &Rule> {
+    let mut strongest = HashMap::new();
+    for rule in policy.rules.iter().filter(|rule| rule.when.is_none()) {
+        for tool in covered(policy, rule) {
+            let known = strongest.entry(tool).or_insert(&rule.entry);
+            if rule.entry.then > known.then {
+                *known = &rule.entry;
+            }
+        }
+    }
+    strongest
+}
+
 /// A rule decides nothing if, for each of its tools, a stronger rule has no condition.
 fn shadowed(
     rule: &CompiledRule,
-    absolutes: &[&CompiledRule],
-    tools: &[&String],
+    absolutes: &HashMap<&String, &Rule>,
+    tools: &BTreeSet<&String>,
     place: &Place,
 ) -> Option<Finding> {
-    let stronger = |tool: &&String| {
-        absolutes.iter().find(|other| other.entry.then > rule.entry.then && other.covers(tool))
-    };
+    let stronger = |tool| absolutes.get(tool).filter(|other| other.then > rule.entry.then);
     let winners: Vec<_> = tools.iter().map(stronger).collect::<Option<_>>()?;
-    let winner = &winners.first()?.entry;
+    let winner = winners.first()?;
     let message = format_args!(
         "rule `{}` can never decide: rule `{}` always matches, and {} beats {}; give that rule a `when`",
         rule.entry.id, winner.id, winner.then, rule.entry.then

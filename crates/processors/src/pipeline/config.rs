@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_policy::{Condition, Finding, Place, remedy};
@@ -17,16 +18,32 @@ const MAX_DEPTH: usize = 8;
 const MAX_STAGES_IN_A_PIPELINE: usize = 256;
 
 /// A pipeline as its author writes it.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PipelineConfig {
+    #[schemars(with = "Vec<Written>")]
     input: Vec<Value>,
+    #[schemars(with = "Vec<Written>")]
     tool_result: Vec<Value>,
+    #[schemars(with = "Vec<Written>")]
     input_step: Vec<Value>,
+    #[schemars(with = "Vec<Written>")]
     output_stream: Vec<Value>,
+    #[schemars(with = "Vec<Written>")]
     output_step: Vec<Value>,
+    #[schemars(with = "Vec<Written>")]
     output_result: Vec<Value>,
     retries: Option<u32>,
+}
+
+/// A processor's name, some that run at once, or some that run under a condition.
+#[derive(JsonSchema)]
+#[schemars(rename = "PipelineItem", untagged, deny_unknown_fields)]
+#[expect(dead_code, reason = "items are read by hand, so that an error can name its place and its remedy")]
+enum Written {
+    Name(String),
+    Parallel { parallel: Vec<Written> },
+    When { when: String, then: Vec<Written> },
 }
 
 /// A config's pipelines.

@@ -46,6 +46,6 @@ fn write(path: &Path, text: &str, out: Output) -> anyhow::Result<()> {
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot make {name} (name a file that does not exist yet)"))?;
     out.show(&json!({ "file": path.to_string_lossy() }), |_| {
-        format!("Wrote {name}. Edit it, and test it with: wardkey check {name}")
+        format!("Wrote {name}. Edit it, and test it with: wardkey check {name}\nThen run: wardkey serve --config {name}")
     })
 }

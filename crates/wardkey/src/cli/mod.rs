@@ -16,16 +16,21 @@ mod policy;
 mod review;
 mod rotate;
 mod serve;
+mod shelf;
 mod tools;
 mod undo;
 mod witness;
 
+use std::borrow::Cow;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use wardkey_evidence::visible;
 use wardkey_verify::cli::{Verify, print as print_report};
 
+use crate::server::logging::redacted;
 use output::Output;
 
 pub(crate) const DEFAULT_CONFIG: &str = "wardkey.toml";
@@ -100,10 +105,16 @@ enum Command {
     Migrate(crate::server::Storage),
     /// Run a witness, which cosigns a log's checkpoints for as long as the log only grows
     Witness(witness::Witness),
+    /// Print the JSON Schema of the config file, for an editor
+    Schema,
+    /// Print a script that completes these commands in a shell
+    Completions {
+        shell: Shell,
+    },
 }
 
 pub(crate) fn run() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+    let Cli { command, json } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let out = Output { json };
     let done = match command {
         Command::Check(check) => return check.run(out).unwrap_or_else(|error| fail(&error, 2)),
@@ -133,16 +144,35 @@ pub(crate) fn run() -> ExitCode {
         Command::Restore(restore) => restore.run(out),
         Command::Migrate(storage) => copies::migrate(&storage, out),
         Command::Witness(witness) => witness.run(out),
+        Command::Schema => print_schema(),
+        Command::Completions { shell } => print_completions(shell),
     };
     done.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
 }
 
+/// A URL with a password may stand where no argument belongs, and would be quoted.
+fn refuse(error: &clap::Error) -> ! {
+    match redacted(error.to_string().as_bytes()) {
+        Cow::Owned(message) if error.use_stderr() => drop(io::stderr().write_all(&message)),
+        _ => error.exit(),
+    }
+    std::process::exit(error.exit_code())
+}
+
+fn print_schema() -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{:#}", crate::config::schema().as_value())?)
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<()> {
+    // The generator would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "wardkey", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     // A reader such as `head` that has seen enough needs no message.
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
-    {
+    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
         format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", visible(line)));
     }
     ExitCode::from(status)

@@ -1,5 +1,6 @@
 //! The cases that a user keeps beside the rules. A policy that fails one is not activated.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_evidence::Json;
@@ -9,7 +10,7 @@ use wardkey_policy::{
     Call, Cause, Decision, Facts, Finding, Marks, Place, Policy, Ruling, Severity, Source, Totals,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Example {
     name: Option<String>,

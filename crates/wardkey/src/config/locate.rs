@@ -3,9 +3,13 @@
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 use wardkey_policy::{Finding, Place, Severity, Turn};
 
 use super::Located;
+
+/// The smallest takes over a kilobyte in memory.
+const MAX_TABLES: usize = 100_000;
 
 pub(super) struct Source<'a> {
     name: &'a str,
@@ -16,11 +20,23 @@ pub(super) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(name: &'a str, text: &'a str) -> Self {
-        let tree = DeTable::parse(text)
-            .ok()
-            .map(|table| Spanned::new(table.span(), DeValue::Table(table.into_inner())));
-        Self { name, text, breaks: text.match_indices('\n').map(|(at, _)| at).collect(), tree }
+    pub(super) fn new(name: &'a str, text: &'a str) -> Result<Self, Vec<Located>> {
+        let source =
+            Self { name, text, breaks: text.match_indices('\n').map(|(at, _)| at).collect(), tree: None };
+        let opens = |kind| {
+            matches!(kind, TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket | TokenKind::Dot)
+        };
+        if let Some(token) =
+            toml_parser::Source::new(text).lex().filter(|token| opens(token.kind())).nth(MAX_TABLES)
+        {
+            let message = format!("there are more than {MAX_TABLES} tables and lists by here; merge some");
+            return Err(vec![source.at(token.span().start(), Severity::Error, message)]);
+        }
+        let tree = DeTable::parse(text).ok();
+        Ok(Self {
+            tree: tree.map(|table| Spanned::new(table.span(), DeValue::Table(table.into_inner()))),
+            ..source
+        })
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Vec<Located>> {

@@ -3,6 +3,7 @@
 mod catalogue;
 mod examples;
 mod locate;
+mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,6 +12,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wardkey_mcp::{HttpToolConfig, SandboxConfig, ServerConfig};
@@ -22,6 +24,7 @@ use wardkey_wire::rate::RateLimits;
 
 use examples::Example;
 use locate::Source;
+pub(crate) use schema::schema;
 
 /// As large as a policy sent over the API can be.
 const MAX_FILE_BYTES: usize = crate::api::MAX_BODY_BYTES;
@@ -36,13 +39,15 @@ pub(crate) enum Origin {
     ServerFile,
     /// A workspace's admin's.
     Api,
-    /// Anybody's, to be tried on past actions. Of the operator's sections only the tools that they declare count.
+    /// Anybody's, for its policy alone. Of the operator's sections only the tools that they declare count.
     Draft,
 }
 
-/// The file's top level. It is spelled out because `flatten` would lose the places of errors.
-#[derive(Default, Deserialize)]
+/// A policy, and what its server connects to.
+// The policy's keys are spelled out, because `flatten` would lose the places of errors.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "wardkey.toml")]
 struct File {
     mode: Mode,
     retention_days: Option<u32>,
@@ -57,6 +62,7 @@ struct File {
     gateway: Option<Options>,
     upstreams: BTreeMap<String, UpstreamConfig>,
     prices: BTreeMap<String, Price>,
+    #[schemars(schema_with = "schema::processors")]
     processors: BTreeMap<String, Map<String, Value>>,
     pipelines: BTreeMap<String, PipelineConfig>,
     mcp: BTreeMap<String, ServerConfig>,
@@ -153,14 +159,14 @@ impl Checked {
     pub(crate) fn text(name: &str, text: &str, origin: Origin) -> Self {
         // The parser keeps line ends inside a string, where they would change the policy's digest.
         let text = text.replace("\r\n", "\n");
-        let source = Source::new(name, &text);
-        let file: File = match source.parse() {
-            Ok(file) => file,
-            Err(findings) => return Self { usable: None, examples: 0, findings },
-        };
+        let (file, source): (File, _) =
+            match Source::new(name, &text).and_then(|source| Ok((source.parse()?, source))) {
+                Ok(parsed) => parsed,
+                Err(findings) => return Self { usable: None, examples: 0, findings },
+            };
         let misplaced = |name| {
             Place::of(name)
-                .error(format_args!("`{name}` is read only from the server's own config file; move it there"))
+                .error(format_args!("`{name}` is read only from the server's own config file; move it there, or pass over it with --policy-only"))
         };
         let mut findings =
             Vec::from_iter(file.operators_sections().filter(|_| origin == Origin::Api).map(misplaced));

@@ -140,7 +140,8 @@ fn a_workspace_has_its_own_keys_policy_and_chain() {
 #[test]
 fn a_lost_admin_key_is_replaced_and_a_revoked_one_stays_revoked() {
     let mut server = Server::start("");
-    wardkey(server.folder.path(), "serve --listen 127.0.0.1:0").says(2, "another Wardkey is using");
+    let why = if server.database.is_some() { "its database is missing" } else { "another Wardkey is using" };
+    wardkey(server.folder.path(), "serve --listen 127.0.0.1:0").says(2, why);
     let first = server.admin().key;
     std::fs::remove_file(server.path("wardkey-data/admin.key")).unwrap();
     server.crash();

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::command::wardkey;
+use crate::harness::{BINARY, STARTER};
 
 fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
@@ -42,10 +44,47 @@ fn every_policy_in_the_docs_and_examples_is_sound() {
     }
     assert!(policies.len() >= 4);
     let folder = tempfile::tempdir().unwrap();
+    let schema = schema();
     for policy in policies {
+        schema
+            .validate(&toml::from_str(&policy).unwrap())
+            .unwrap_or_else(|error| panic!("{error} in {policy}"));
         fs::write(folder.path().join("wardkey.toml"), policy).unwrap();
         wardkey(folder.path(), "check").says(0, "is sound");
     }
+}
+
+fn schema() -> jsonschema::Validator {
+    let printed = Command::new(BINARY).arg("schema").output().unwrap().stdout;
+    let kept = fs::read(root().join("docs/wardkey.schema.json")).unwrap();
+    assert!(printed == kept, "write it again: wardkey schema > docs/wardkey.schema.json");
+    jsonschema::validator_for(&serde_json::from_slice(&kept).unwrap()).unwrap()
+}
+
+#[test]
+fn the_schema_refuses_a_misspelled_key_or_word() {
+    let schema = schema();
+    assert!(schema.is_valid(&toml::from_str(STARTER).unwrap()));
+    for mistake in [
+        "tool.refund = {}",
+        "tools.refund.efect = 'read'",
+        "rules = [{ id = 'a', tools = ['*'], then = 'permit' }]",
+        "agents.a.budget.steps = 'many'",
+        "processors.a.type = 'pi'",
+        "pipelines.a.input = [{ parallel = 'a' }]",
+        "mcp.a.headers.key = { variable = 'KEY' }",
+    ] {
+        assert!(!schema.is_valid(&toml::from_str(mistake).unwrap()), "{mistake}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = r#"source <("$0" completions bash)
+        try() { COMP_WORDS=(wardkey "$@") COMP_CWORD=$#; _wardkey wardkey "${@: -1}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"; }
+        try che; try serve --datab"#;
+    let printed = Command::new("bash").args(["-c", script, BINARY]).output().unwrap().stdout;
+    assert_eq!(String::from_utf8(printed).unwrap(), "check checkpoint\n--database\n");
 }
 
 #[test]

@@ -84,9 +84,9 @@ impl Reply for Stream {
                 .with("delta", delta);
             taken.pieces.push(Piece::Frame(chunk.clone().with("choices", [rest])));
         }
-        for (key, text) in texts {
-            let choice = choice.clone().with("delta", Fields::default().with(key, ""));
-            taken.text(text, chunk.clone().with("choices", [choice]));
+        let carriers = std::iter::repeat_n((chunk, choice), texts.len());
+        for ((key, text), (chunk, choice)) in texts.into_iter().zip(carriers) {
+            taken.text(text, chunk.with("choices", [choice.with("delta", Fields::default().with(key, ""))]));
         }
         Ok(())
     }

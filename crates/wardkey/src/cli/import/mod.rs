@@ -66,7 +66,7 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
         let lines = imported.iter().map(|server| format!("Added [mcp.{server}] to {name}."));
         let lines = lines.chain(files.iter().map(|file| format!("Saved a secret as {file}. It will be removed from all results.")));
         let lines = lines.chain(skipped.iter().map(|(server, why)| format!("Left out {server:?}: {why}.")));
-        let next = "Replace those servers in your client with one: the command `wardkey mcp`, with an agent's WARDKEY_KEY.";
+        let next = "A running server takes them up within seconds. Replace those servers in your client with one: the command `wardkey mcp`, with an agent's WARDKEY_KEY.";
         Vec::from_iter(lines.chain(warnings.clone()).chain((!imported.is_empty()).then(|| next.to_owned()))).join("\n")
     })
 }

@@ -1,0 +1,31 @@
+//! The config file's JSON Schema, for editors. It comes from the types that read the file.
+
+use schemars::generate::SchemaSettings;
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+use super::{CATALOG, File};
+
+/// Draft 7 is the newest that TOML editors widely read.
+pub(crate) fn schema() -> Schema {
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
+}
+
+/// A type reads its own keys in code, so only those that all types share are listed.
+pub(super) fn processors(_: &mut SchemaGenerator) -> Schema {
+    let types = Vec::from_iter(CATALOG.get_or_init(wardkey_models::catalog).types());
+    json_schema!({
+        "type": "object",
+        "additionalProperties": {
+            "description": "A processor. Its type has further keys, which `wardkey check` knows.",
+            "type": "object",
+            "required": ["type"],
+            "properties": {
+                "type": { "enum": types },
+                "on_abort": { "enum": ["error", "text"] },
+                "on_failure": { "enum": ["block", "allow"] },
+                "message": { "type": "string" },
+                "timeout_seconds": { "type": "number" },
+            },
+        },
+    })
+}
