@@ -28,6 +28,7 @@ BINARY = Path(os.environ.get("WARDKEY_BIN", ROOT / "target/debug/wardkey")).reso
 NOT_RUN = {
     ("agentdojo.md", "cargo bench"): "a benchmark, which needs AgentDojo's traces",
     ("performance.md", "cargo bench"): "benchmarks, which take minutes",
+    ("performance.md", "scripts/bench"): "a benchmark, which takes minutes",
     ("README.md", "postgres://"): "needs PostgreSQL; tests/cluster serves from it",
     ("deployment.md", "postgres://"): "needs PostgreSQL and that network; tests/cluster serves from it",
     ("recovery.md", "postgres://"): "needs PostgreSQL; tests/cluster migrates to it",
