@@ -101,7 +101,8 @@ def test_a_small_file_that_stands_for_much_is_refused(tmp_path, text, saying):
 @SLOW
 def test_patterns_share_a_room(tmp_path):
     rule = "[[rules]]\nid = 'r%d'\ntools = ['*']\nthen = 'deny'\nwhen = '''args.a.matches(r\"\\w{20}\")'''\n"
-    status, said = check(tmp_path, "".join(rule % number for number in range(2000)))
+    (tmp_path / "wardkey.toml").write_text("".join(rule % number for number in range(2000)))
+    status, said = offline(tmp_path, "check")
     assert (status, "256 MiB" in said) == (2, True), said[:500]
 
 

@@ -49,7 +49,9 @@ impl FromStr for Hash {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut bytes = [0; 32];
-        if hex::decode_to_slice(text, &mut bytes).is_err() || text.bytes().any(|b| b.is_ascii_uppercase()) {
+        // The decoder would also take capitals, and `0x` before them.
+        let is_plain = text.len() == 64 && !text.bytes().any(|b| b.is_ascii_uppercase());
+        if !is_plain || hex::decode_to_slice(text, &mut bytes).is_err() {
             return Err("expected 64 lowercase hex digits");
         }
         Ok(Self(bytes))

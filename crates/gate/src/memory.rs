@@ -15,7 +15,6 @@ use crate::{
 
 /// The status under which a session's memos are listed.
 const STATUS: &str = "memo";
-const FEW_MEMOS: usize = 32;
 const MAX_MEMOS_IN_A_SESSION: usize = 1_000_000;
 
 /// A change to what is remembered for an agent.
@@ -84,13 +83,13 @@ impl Gate {
         caller: &Caller,
         reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.recall_about(usize::MAX, caller, reader).await
+        self.recall_if(false, caller, reader).await
     }
 
-    /// The same for a reader of about this many memos.
-    pub async fn recall_about<T: Send + 'static>(
+    /// The same, sooner if the reader `is_slight`: it reads few memos, and works on little text.
+    pub async fn recall_if<T: Send + 'static>(
         &self,
-        memos: usize,
+        is_slight: bool,
         caller: &Caller,
         reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -98,9 +97,11 @@ impl Gate {
         let job = on_behalf(caller, Permission::Act, move |view, caller| {
             reader(&Memory { view, caller, tagger, policy: policies.active(view)? })
         })?;
-        match memos {
-            ..=FEW_MEMOS => self.ledger.glance(caller.workspace(), job).await,
-            _ => self.ledger.read(caller.workspace(), job).await,
+        // Compiling a policy is not slight.
+        if is_slight && self.policies.last(caller.workspace()).is_some() {
+            self.ledger.glance(caller.workspace(), job).await
+        } else {
+            self.ledger.read(caller.workspace(), job).await
         }
     }
 

@@ -48,7 +48,7 @@ pub(crate) trait Database: Send + Sync {
         true
     }
 
-    /// Says whether this process has the keys in use. One that lacks them leaves the lead to another.
+    /// Says whether this process can use the ledger. One that cannot leaves the lead to another.
     fn set_fit(&self, _is_fit: bool) {}
 
     /// Whether another node with this id is connected.

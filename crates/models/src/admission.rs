@@ -7,11 +7,15 @@ use wardkey_gate::{Caller, GateError, Memory, Prompt, Turn};
 use wardkey_policy::Policy;
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 
+use crate::desk::LONG_TEXT_BYTES;
 use crate::prices::dollars;
 use crate::request::Given;
 use crate::seen::Seen;
 use crate::session::Leads;
 use crate::{Failure, Gateway, Result, Setup};
+
+/// Each message, and each tool on offer, may cost a lookup.
+const FEW: usize = 64;
 
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
@@ -57,7 +61,10 @@ impl Gateway {
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
         let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
-        let read = self.gate.recall_about(conversation.messages().len(), caller, move |memory| {
+        let bytes: usize = conversation.messages().iter().map(|message| message.text.len()).sum();
+        let is_slight =
+            conversation.messages().len() + conversation.tools().len() <= FEW && bytes < LONG_TEXT_BYTES;
+        let read = self.gate.recall_if(is_slight, caller, move |memory| {
             Ok(Admission::new(memory, &setup, agent, ticket, &mut conversation)
                 .map(|admission| (admission, conversation)))
         });

@@ -22,7 +22,7 @@ use crate::{Failure, Gateway, Result, Setup, judge};
 
 const ESCALATION_TOOL: &str = "escalate_to_human";
 const MAX_ESCALATED_CHARS: usize = 8_000;
-const LONG_TEXT_BYTES: usize = 128 << 10;
+pub(crate) const LONG_TEXT_BYTES: usize = 128 << 10;
 const MAX_WAITING_EVENTS: usize = 1_024;
 
 pub(crate) struct Desk {

@@ -20,7 +20,8 @@ const MAX_RETENTION_DAYS: u32 = 36_500;
 const MAX_USES: u32 = 10_000;
 const MAX_RULES: usize = 10_000;
 const MAX_ID_BYTES: usize = 128;
-const MAX_PATTERN_BYTES: usize = 256 << 20;
+/// For a new policy. One that is recorded must keep compiling, however its patterns are measured.
+pub(crate) const MAX_PATTERN_BYTES: usize = 256 << 20;
 const MAX_TOTALS: usize = 256;
 const MAX_DOLLARS: f64 = 1e9;
 
@@ -30,13 +31,13 @@ pub(crate) struct Parts {
     pub(crate) totals: Vec<CompiledTotal>,
 }
 
-pub(crate) fn parts(document: &Document) -> Result<Parts, Vec<Finding>> {
+pub(crate) fn parts(document: &Document, pattern_room: usize) -> Result<Parts, Vec<Finding>> {
     if document.rules.len() > MAX_RULES || document.totals.len() > MAX_TOTALS {
         return Err(whole(format_args!(
             "a policy has at most {MAX_RULES} rules and {MAX_TOTALS} totals; merge some"
         )));
     }
-    let mut errors = Errors::default();
+    let mut errors = Errors { found: Vec::new(), pattern_room, pattern_bytes: 0 };
     errors.range(&Place::of("retention_days"), document.retention_days, MAX_RETENTION_DAYS);
     errors.deadlines(&Place::of("deadlines"), document.deadlines);
     errors.address_books(document);
@@ -100,9 +101,9 @@ pub(crate) fn whole(error: impl std::fmt::Display) -> Vec<Finding> {
     vec![Place::default().error(error)]
 }
 
-#[derive(Default)]
 struct Errors {
     found: Vec<Finding>,
+    pattern_room: usize,
     pattern_bytes: usize,
 }
 
@@ -243,9 +244,9 @@ impl Errors {
         compile: impl FnOnce(&str) -> Result<Expression, String>,
     ) -> Option<Expression> {
         let compiled =
-            self.keep(place, source.filter(|_| self.pattern_bytes <= MAX_PATTERN_BYTES).map(compile))?;
+            self.keep(place, source.filter(|_| self.pattern_bytes <= self.pattern_room).map(compile))?;
         self.pattern_bytes += compiled.pattern_bytes();
-        if self.pattern_bytes > MAX_PATTERN_BYTES {
+        if self.pattern_bytes > self.pattern_room {
             let message = "the policy's patterns take more than 256 MiB by here; write [a-z0-9_] for \\w, or repeat less";
             self.found.push(place.error(message));
         }

@@ -55,16 +55,16 @@ impl Policy {
     pub fn compile(document: Document) -> Result<Self, Vec<Finding>> {
         compile::check_budgets(&document)?;
         let text = serde_json::to_string(&document).map_err(whole)?;
-        Self::from_parts(document, Json::parse(&text).map_err(whole)?)
+        Self::from_parts(document, Json::parse(&text).map_err(whole)?, compile::MAX_PATTERN_BYTES)
     }
 
     /// Compiles a policy as the ledger recorded it.
     pub fn from_json(json: Json) -> Result<Self, Vec<Finding>> {
-        Self::from_parts(json.decode().map_err(whole)?, json)
+        Self::from_parts(json.decode().map_err(whole)?, json, usize::MAX)
     }
 
-    fn from_parts(document: Document, json: Json) -> Result<Self, Vec<Finding>> {
-        let Parts { tools, rules, totals } = compile::parts(&document)?;
+    fn from_parts(document: Document, json: Json, pattern_room: usize) -> Result<Self, Vec<Finding>> {
+        let Parts { tools, rules, totals } = compile::parts(&document, pattern_room)?;
         let books =
             document.address_books.iter().map(|(name, entries)| (name.clone(), Book::new(entries))).collect();
         let agents = json.get("agents").and_then(Json::as_object).into_iter().flat_map(Object::iter);

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use wardkey_evidence::json::{MAX_DEPTH, MAX_VALUES};
-use wardkey_evidence::{Json, Timestamp, visible};
+use wardkey_evidence::{Hash, Json, Timestamp, visible};
 
 use crate::seeded;
 
@@ -154,5 +154,14 @@ proptest! {
         let once = exact(&text);
         prop_assert_eq!(once.parse::<f64>().unwrap(), text.parse::<f64>().unwrap());
         prop_assert_eq!(exact(&once), once);
+    }
+}
+
+#[test]
+fn a_hash_has_one_spelling() {
+    let text = Hash::of("").to_string();
+    assert_eq!(text.parse(), Ok(Hash::of("")));
+    for other in [format!("0x{text}"), format!("0x{text:.62}"), text.to_uppercase(), format!("{text} ")] {
+        assert!(other.parse::<Hash>().is_err(), "{other}");
     }
 }

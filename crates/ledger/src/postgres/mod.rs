@@ -141,6 +141,7 @@ impl Postgres {
     ) -> Result<PostgresSource<'a>> {
         let found: Option<&[u8]> = first(state, |row| Ok(row.try_get(6)?))?;
         if self.served.is_some_and(|own| found != Some(own.as_bytes())) {
+            self.set_fit(false);
             return Err(LedgerError::Unavailable(
                 "the database no longer has this node's ledger, or a restore of it has not finished"
                     .to_owned(),

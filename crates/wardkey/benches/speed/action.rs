@@ -80,7 +80,8 @@ pub(crate) fn with_a_million_events(table: &mut Table) {
         AtMost(1.25),
     );
 
-    let [ours, reference] = in_turns(21, 1, [&mut || time(|| large.crash()), &mut || time(|| empty.crash())]);
+    let [ours, reference] =
+        in_turns(21, 1, [&mut || restart(&mut large, &many.key), &mut || restart(&mut empty, &few.key)]);
     table.add(
         "Start after a kill, 1,000,000 events stored",
         Time(ours),
@@ -104,6 +105,13 @@ pub(crate) fn fill(agent: &Client, events: usize) {
             scope.spawn(move || (0..actions).for_each(|_| drop(run(&mut agent, &proposal()))));
         }
     });
+}
+
+/// After some work, so that there is a write-ahead log to recover.
+fn restart(server: &mut Server, key: &str) -> Duration {
+    let mut agent = Client::new(&server.address, key);
+    (0..50).for_each(|_| _ = guarded(&mut agent));
+    time(|| server.crash())
 }
 
 fn guarded(agent: &mut Client) -> Duration {

@@ -2,11 +2,19 @@
 //!
 //! `scripts/bench [PART...]` installs the peers and runs it. `docs/performance.md` has the method and the figures.
 
-#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a benchmark that breaks should stop")]
+#![allow(
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a benchmark that breaks should stop"
+)]
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/wardkey/harness.rs"]
 mod harness;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../../../processors/tests/processors/bench.rs"]
+mod pipeline;
 #[path = "../timing/mod.rs"]
 mod timing;
 

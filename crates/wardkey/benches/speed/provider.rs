@@ -47,11 +47,14 @@ pub(crate) fn answering() -> String {
     )
 }
 
+/// Each event is a frame of its own.
 pub(crate) fn streaming(chunks: &[&str]) -> String {
     let last =
         format!("data: {}\n\ndata: [DONE]\n\n", envelope(json!({ "delta": {}, "finish_reason": "stop" })));
     let reply: &str = (events(chunks) + &last).leak();
-    serve(Router::new().fallback(move |_: String| async move { reply }))
+    let body =
+        move || Body::from_stream(stream::iter(reply.split_inclusive("\n\n").map(Ok::<_, Infallible>)));
+    serve(Router::new().fallback(move |_: String| async move { body() }))
 }
 
 /// Its streams start with these chunks, and never end.

@@ -1,20 +1,20 @@
 //! Processors on text, beside Mastra's.
 
-use std::hint::black_box;
 use std::time::Duration;
 
-use wardkey_processors::detect;
+use wardkey_processors::Phase;
 
 use crate::peers;
+use crate::pipeline::{Bench, talk};
 use crate::process::{await_rest, cpu};
-use crate::provider::{self, MODEL, PATH};
+use crate::provider::{self, MODEL, PATH, RUNTIME};
 use crate::table::Figure::Time;
 use crate::table::Table;
 use crate::table::Target::AtMost;
 use crate::timing::{in_turns, time};
 
 const CHUNKS: usize = 2_000;
-const STREAMS: u32 = 200;
+const STREAMS: u32 = 100;
 
 /// The counterparts of those in `peers/mastra.js`.
 const FIVE: &str = r#"
@@ -36,10 +36,12 @@ pub(crate) fn prose(bytes: usize) -> String {
 
 pub(crate) fn scan(table: &mut Table) {
     let text = prose(100_000);
-    assert!(detect::scan(&text).len() >= 18);
-    let [ours] = in_turns(1, 501, [&mut || time(|| black_box(detect::scan(black_box(&text))))]);
+    let pipeline = Bench::one(Phase::Input, "type = 'pii'");
+    let redact = || RUNTIME.block_on(pipeline.run(Phase::Input, talk(&[("user", &text)]))).unwrap();
+    assert!(!redact().messages()[0].text.contains("ada@"));
+    let [ours] = in_turns(1, 501, [&mut || time(redact)]);
     let reference = ("Mastra's `pii` preset", Time(peers::mastra("scan", &text)[0]));
-    table.add("PII and secret scan of 100 KB", Time(ours), reference, AtMost(0.1));
+    table.add("PII and secrets redacted in 100 KB", Time(ours), reference, AtMost(0.1));
 }
 
 pub(crate) fn stream(table: &mut Table) {
