@@ -35,6 +35,18 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
+/// Tells a file from another of its name, without opening it: closing it again would drop SQLite's locks.
+#[cfg(unix)]
+pub(crate) fn inode(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+}
+
+/// Windows does not let an open database be moved.
+#[cfg(not(unix))]
+pub(crate) fn inode(_: &Path) -> Option<u64> {
+    None
+}
+
 pub(crate) fn make_folder(folder: &Path) -> Result<(), OpenError> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]

@@ -256,6 +256,30 @@ fn a_second_server_on_a_sqlite_folder_is_refused() {
     assert!(matches!(open_sqlite(&folder), Err(OpenError::InUse(_))));
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_ledger_whose_folder_was_moved_does_nothing_until_it_is_back() {
+    let ((ledger, folder), elsewhere) = (fresh_sqlite(), tempfile::tempdir().unwrap());
+    let is_refused = async || {
+        let reading = ledger.read(&Workspace::default(), |view| view.get::<String>("a").map(drop)).await;
+        let writing = write(&ledger, |tx| append(tx, "x")).await;
+        matches!(reading, Err(LedgerError::Unavailable(why)) if why.contains("was moved")) && writing.is_err()
+    };
+    let moved = elsewhere.path().join("moved");
+    std::fs::rename(&folder, &moved).unwrap();
+    std::fs::create_dir(&folder).unwrap();
+    assert!(is_refused().await);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0);
+
+    let other = open_sqlite(&folder).unwrap();
+    assert!(is_refused().await);
+
+    drop(other);
+    std::fs::rename(&folder, elsewhere.path().join("other")).unwrap();
+    std::fs::rename(&moved, &folder).unwrap();
+    assert_eq!(write(&ledger, |tx| append(tx, "x")).await.unwrap(), 1);
+}
+
 #[test]
 fn other_secrets_or_a_newer_format_are_refused() {
     let ((ledger, folder), (_other, other_folder)) = (fresh(), fresh());

@@ -9,10 +9,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
 use crate::database::{Changes, Database, Identity, Result, Source};
-use crate::files::{create_private_file, lock_folder};
+use crate::files::{create_private_file, inode, lock_folder};
 use crate::open::Purpose;
 use crate::{Clock, LedgerError, Location, OpenError, Workspace, lock};
 use source::SqliteSource;
@@ -32,6 +32,8 @@ const SCRUB_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Sqlite {
     path: PathBuf,
+    /// Of the file that the connections have open.
+    inode: Option<u64>,
     clock: Clock,
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
@@ -70,7 +72,8 @@ impl Sqlite {
         let needs_scrub =
             AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
         let clock = location.clock.clone().unwrap_or_else(Clock::system);
-        Ok(Self { path, clock, readers: Mutex::default(), writer: Mutex::new(connection), needs_scrub, lock })
+        let (inode, writer) = (inode(&path), Mutex::new(connection));
+        Ok(Self { path, inode, clock, readers: Mutex::default(), writer, needs_scrub, lock })
     }
 
     /// Leaves all of it in its one file. Gives that file's path, and the folder's lock.
@@ -82,8 +85,20 @@ impl Sqlite {
             .ok_or_else(|| LedgerError::Database("it is being read".to_owned()))
     }
 
+    /// An open file outlives its name, but the next start would not find the claims that were written to it.
+    fn check_in_place(&self) -> Result<()> {
+        if inode(&self.path) == self.inode {
+            return Ok(());
+        }
+        Err(LedgerError::Unavailable(format!(
+            "{} was moved, replaced or removed while in use; put it back, or stop this server",
+            self.path.display()
+        )))
+    }
+
     /// The pool stays small because the ledger limits how many reads run at once.
     fn with_reader<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.check_in_place()?;
         let pooled = lock(&self.readers).pop();
         let mut connection = pooled.map_or_else(|| connect(&self.path, "PRAGMA query_only = ON;"), Ok)?;
         let outcome = work(&*connection.transaction()?)?;
@@ -121,6 +136,7 @@ impl Database for Sqlite {
         batch: &mut dyn FnMut(&dyn Source) -> Result<Changes>,
     ) -> Result<()> {
         let mut connection = lock(&self.writer);
+        self.check_in_place()?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let changes = batch(&SqliteSource {
             connection: &transaction,
@@ -160,7 +176,8 @@ impl Database for Sqlite {
 }
 
 fn connect(path: &Path, pragmas: &str) -> Result<Connection> {
-    let mut connection = Connection::open(path)?;
+    let mut connection =
+        Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE)?;
     connection.busy_handler(Some(pause))?;
     connection.set_prepared_statement_cache_capacity(32);
     connection.execute_batch(pragmas)?;
