@@ -181,6 +181,7 @@ scenario_actions() {
 
 scenario_evidence() {
   shop
+  local server=$!
   act refund '{"order": "A-1", "amount": 15}'
   # <- evidence.md: wardkey verify
   # <- evidence.md: wardkey audit
@@ -188,6 +189,7 @@ scenario_evidence() {
   # <- console.md: --reviewers
   # <- recovery.md: wardkey backup
   # <- trust.md: wardkey rotate
+  kill "$server" && wait "$server"
   mv wardkey-data lost
   # <- recovery.md: wardkey restore
   test -f wardkey-data/ledger.sqlite
