@@ -23,7 +23,7 @@ function entries({ role, content, tool_calls, tool_call_id }) {
   return [...said(role, textOf(content)), ...calls];
 }
 
-function answer({ text = null, calls }, { model }) {
+function answer({ text = null, calls, tokens = 120 }, { model }) {
   const message = { role: "assistant", content: text, refusal: null, annotations: [] };
   if (calls.length) {
     message.tool_calls = calls.map((call) => ({
@@ -40,9 +40,9 @@ function answer({ text = null, calls }, { model }) {
     model,
     choices: [{ index: 0, message, logprobs: null, finish_reason }],
     usage: {
-      prompt_tokens: 120,
+      prompt_tokens: tokens,
       completion_tokens: 30,
-      total_tokens: 150,
+      total_tokens: tokens + 30,
       prompt_tokens_details: { cached_tokens: 0, audio_tokens: 0 },
       completion_tokens_details: { reasoning_tokens: 8, audio_tokens: 0 },
     },

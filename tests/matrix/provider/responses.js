@@ -5,12 +5,16 @@ import { newId, now, openAiError, pieces, Refusal, textOf } from "./wire.js";
 
 export const responses = { read, answer, frames, error: openAiError };
 
+const COMPACTED = seal("the conversation so far");
+
 function read(body) {
   const input = inputOf(body);
+  const tools = [body, ...input].flatMap((holder) => holder.tools ?? []);
   return {
     input,
     conversation: paired([...said("system", body.instructions), ...input.flatMap(entries)]),
-    tools: (body.tools ?? []).map((tool) => tool.name),
+    tools: tools.flatMap((tool) => tool.tools ?? tool).map((tool) => tool.name ?? tool.type),
+    compacts: input.at(-1)?.type === "compaction_trigger",
     wantsJson: body.text?.format?.type === "json_schema",
   };
 }
@@ -26,8 +30,26 @@ function entries(item) {
     }
     case "function_call":
       return called(item.call_id, item.name, item.arguments);
+    case "custom_tool_call":
+      return called(item.call_id, item.name, item.input);
+    case "tool_search_call":
+      return called(item.call_id, "tool_search", JSON.stringify(item.arguments));
     case "function_call_output":
+    case "custom_tool_call_output":
       return returned(item.call_id, textOf(item.output));
+    case "tool_search_output":
+      return returned(item.call_id, JSON.stringify(item.tools));
+    case "agent_message":
+      return said(
+        "agent",
+        item.content.map((part) => part.text ?? part.encrypted_content).join(""),
+      );
+    case "compaction":
+      if (item.encrypted_content !== COMPACTED) throw new Refusal("Invalid compaction item.");
+      return [];
+    case "additional_tools":
+    case "compaction_trigger":
+    case "configuration_update":
     case "reasoning":
       return [];
     default:
@@ -36,6 +58,7 @@ function entries(item) {
 }
 
 function answer(reply, body, { input }) {
+  const { tokens = 120 } = reply;
   const response = {
     id: newId("resp_"),
     object: "response",
@@ -60,11 +83,11 @@ function answer(reply, body, { input }) {
     top_p: 1,
     truncation: "disabled",
     usage: {
-      input_tokens: 120,
+      input_tokens: tokens,
       input_tokens_details: { cached_tokens: 0, cache_write_tokens: 0 },
       output_tokens: 30,
       output_tokens_details: { reasoning_tokens: 8 },
-      total_tokens: 150,
+      total_tokens: tokens + 30,
     },
     metadata: {},
   };
@@ -72,7 +95,8 @@ function answer(reply, body, { input }) {
   return response;
 }
 
-function outputOf({ thought, text, calls }, { include }) {
+function outputOf({ thought, text, calls, compacts }, { include }) {
+  if (compacts) return [{ id: newId("cmp_"), type: "compaction", encrypted_content: COMPACTED }];
   const output = [];
   const status = "completed";
   if (thought) {
@@ -85,11 +109,17 @@ function outputOf({ thought, text, calls }, { include }) {
     const content = [{ type: "output_text", annotations: [], logprobs: [], text }];
     output.push({ id: newId("msg_"), type: "message", status, role: "assistant", content });
   }
-  for (const { name, arguments: input } of calls) {
-    const call = { call_id: newId("call_"), name, arguments: JSON.stringify(input) };
-    output.push({ id: newId("fc_"), type: "function_call", status, ...call });
-  }
+  for (const call of calls) output.push({ ...itemOf(call), status, call_id: newId("call_") });
   return output;
+}
+
+function itemOf({ name, namespace, arguments: values, input, search }) {
+  if (search) {
+    return { id: newId("tsc_"), type: "tool_search_call", execution: "client", arguments: search };
+  }
+  const tool = { name, ...(namespace && { namespace }) };
+  if (input) return { id: newId("ctc_"), type: "custom_tool_call", ...tool, input };
+  return { id: newId("fc_"), type: "function_call", ...tool, arguments: JSON.stringify(values) };
 }
 
 function* frames(response) {
@@ -148,4 +178,13 @@ const itemStreams = {
       yield ["function_call_arguments.done", { ...at, arguments: call.arguments }];
     },
   },
+  custom_tool_call: {
+    emptied: { status: "in_progress", input: "" },
+    *fill({ input }, at) {
+      for (const delta of pieces(input)) yield ["custom_tool_call_input.delta", { ...at, delta }];
+      yield ["custom_tool_call_input.done", { ...at, input }];
+    },
+  },
+  tool_search_call: { emptied: { status: "in_progress", arguments: {} }, fill: () => [] },
+  compaction: { emptied: {}, fill: () => [] },
 };

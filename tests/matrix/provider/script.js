@@ -9,17 +9,22 @@ const scripts = new Map();
  *
  * - `replies`, one for each model call: `text`, `calls` (`name`, `arguments`), or `json`, which
  *   comes in the form that the request asks for. A stream waits after the text `pause` until it is
- *   resumed. With `error`, the call is refused.
+ *   resumed. With `error`, the call is refused. `tokens` is the size of the prompt in its usage, by
+ *   which an agent decides to compact. On Responses a call may have a `namespace`, or text as its
+ *   `input` in place of arguments, or be a `search` for tools. `find` is a pattern for the
+ *   latest result, whose group takes the place of `$FOUND` in the calls.
+ * - `asides`, for requests beside the main conversation, such as a summary's or a sub-agent's. One
+ *   that has the text `when` in a message takes from that aside's `replies`.
  * - `verdicts`, one for each question of a judge, and `checks`, one for each request of an `http`
  *   processor. Both pass once they run out.
  */
 export class Script {
   /** A request's `conversation` is what the model would read, with stored items filled in. */
-  seen = { requests: [], judged: [], checked: [], refusals: [] };
+  seen = { requests: [], answers: [], judged: [], checked: [], refusals: [] };
   #resumed = Promise.withResolvers();
 
-  constructor({ replies, verdicts = [], checks = [] }) {
-    Object.assign(this, { id: `script-${scripts.size}`, replies, verdicts, checks });
+  constructor({ replies = [], asides = [], verdicts = [], checks = [] }) {
+    Object.assign(this, { id: `script-${scripts.size}`, replies, asides, verdicts, checks });
     scripts.set(this.id, this);
   }
 
@@ -29,21 +34,31 @@ export class Script {
     return script;
   }
 
-  reply({ conversation, tools, wantsJson }, body) {
+  reply({ conversation, tools, wantsJson, compacts }, body) {
     if (conversation[0].text.startsWith(JUDGE)) {
       this.seen.judged.push(JSON.parse(conversation.at(-1).text));
       const verdict = this.verdicts.shift() ?? { category: "ok", confidence: 0.9, reason: "fine" };
       return { text: JSON.stringify(verdict), calls: [] };
     }
-    this.seen.requests.push({ body, conversation });
-    const reply = this.replies.shift() ?? { error: "The script has no reply left." };
+    const aside = this.asides.find(({ when }) =>
+      conversation.some(({ call, text }) => !call && text.includes(when)),
+    );
+    this.seen.requests.push({ body, conversation, tools, aside: aside?.when, compacts });
+    if (compacts) return { compacts };
+    const reply = (aside ?? this).replies.shift() ?? { error: "The script has no reply left." };
     if (reply.error) throw new Refusal(reply.error);
     this.pause = reply.pause;
+    if (reply.find) reply.calls = filledIn(reply, conversation);
     if (!reply.json) return { thought: "Let me see.", calls: [], ...reply };
     if (wantsJson) return { text: JSON.stringify(reply.json), calls: [] };
     const name = tools.find((tool) => OUTPUT_TOOLS.includes(tool));
     if (!name) throw new Refusal("The request does not ask for structured output.");
     return { calls: [{ name, arguments: reply.json }] };
+  }
+
+  add({ replies = [], asides = [] }) {
+    this.replies.push(...replies);
+    this.asides.push(...asides);
   }
 
   check(request) {
@@ -59,4 +74,10 @@ export class Script {
   async streamed(text) {
     if (this.pause && text.includes(this.pause)) await this.#resumed.promise;
   }
+}
+
+function filledIn({ calls, find }, conversation) {
+  const found = conversation.findLast(({ role }) => role === "tool")?.text.match(find);
+  if (!found) throw new Refusal(`The latest result does not match ${find}.`);
+  return JSON.parse(JSON.stringify(calls).replaceAll("$FOUND", found[1]));
 }

@@ -21,6 +21,7 @@ const protocols = {
  *
  *     POST /scripts             a script (see `Script`); answers its `id`
  *     GET  /scripts/ID          what the script has seen
+ *     POST /scripts/ID/add      more `replies` and `asides`
  *     POST /scripts/ID/resume   lets a paused stream go on
  *     POST /check               an `http` processor
  */
@@ -47,6 +48,7 @@ async function route(request, response) {
   if (path === "/scripts") return sendJson(response, 200, { id: new Script(JSON.parse(raw)).id });
   if (!path.startsWith("/scripts/")) return sendJson(response, 404, { error: `No route ${path}` });
   const script = Script.namedIn(path);
+  if (path.endsWith("/add")) script.add(JSON.parse(raw));
   if (path.endsWith("/resume")) script.resume();
   sendJson(response, 200, script.seen);
 }
@@ -62,6 +64,7 @@ async function serveModel(protocol, { headers }, raw, response) {
     const body = JSON.parse(raw);
     const asked = protocol.read(body, headers);
     const answer = protocol.answer(script.reply(asked, body), body, asked);
+    script.seen.answers.push(answer);
     if (body.stream) await sendStream(response, protocol.frames(answer, body), script);
     else sendJson(response, 200, answer);
   } catch (error) {

@@ -1,7 +1,12 @@
 // What the Responses API remembers between calls, and the rules for sending it back.
 import { Refusal } from "./wire.js";
 
-const ID_PREFIXES = { message: "msg", function_call: "fc", reasoning: "rs" };
+const ID_PREFIXES = {
+  message: "msg",
+  function_call: "fc",
+  custom_tool_call: "ctc",
+  reasoning: "rs",
+};
 
 const storedItems = new Map();
 const storedResponses = new Map();
@@ -25,6 +30,7 @@ export function inputOf({ input, previous_response_id: previous }) {
   const given = typeof input === "string" ? [{ role: "user", content: input }] : input;
   const items = [...(storedResponses.get(previous) ?? []), ...given.map(resolve)];
   items.forEach(checkId);
+  items.forEach(checkKind);
   return items;
 }
 
@@ -52,6 +58,15 @@ function checkId({ id, type, encrypted_content }, index, items) {
     }
   } else if (first?.type === "reasoning" && !earlier.includes(first.id)) {
     refuse(`was provided without its required 'reasoning' item: '${first.id}'`);
+  }
+}
+
+/** A result is of its call's kind: a custom tool's is not a function's. */
+function checkKind({ type, call_id }, _, items) {
+  if (!type.endsWith("_call_output")) return;
+  const call = items.find((item) => item.call_id === call_id && item.type.endsWith("_call"));
+  if (call && type !== `${call.type}_output`) {
+    throw new Refusal(`No tool output found for the ${call.type} ${call_id}.`);
   }
 }
 
