@@ -1,0 +1,54 @@
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from gateway import BINARY
+from script import Script
+
+HERE = Path(__file__).parent
+
+os.environ.update(
+    DO_NOT_TRACK="1",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+)
+
+
+def pytest_sessionstart():
+    if [name for _, name in socket.if_nameindex()] != ["lo"] and has_route():
+        pytest.exit("These tests must have no network but loopback. Run scripts/test-long.", returncode=1)
+    if not BINARY.is_file():
+        pytest.exit(f"No server at {BINARY}. Run `cargo build`, or set WARDKEY_BIN.", returncode=1)
+
+
+def has_route():
+    """Some kernels put tunnel devices in each new namespace, which lead nowhere."""
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    return any(not route.startswith("lo\t") for route in routes)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        if figures := ", ".join(f"{value} {name}" for name, value in report.user_properties):
+            terminalreporter.write_line(f"{report.head_line}: {figures}")
+
+
+@pytest.fixture(scope="session")
+def provider():
+    """A client of the scripted provider's control routes."""
+    command = [HERE / "node_modules/.bin/node", HERE.parent / "matrix/provider/main.js"]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process,
+        httpx2.Client(base_url=process.stdout.readline().strip(), trust_env=False, timeout=60) as control,
+    ):
+        yield control
+
+
+@pytest.fixture
+def model(provider):
+    return Script(provider)
