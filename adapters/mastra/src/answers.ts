@@ -22,6 +22,8 @@ export const actionSchema = z.looseObject({
   state: z.string(),
   digest: z.string(),
   granted: z.boolean(),
+  next: z.string().nullish(),
+  message: z.string().nullish(),
   verdict: z.looseObject({
     decision: z.string(),
     reason: z.string().nullish(),
@@ -45,6 +47,15 @@ export const actionSchema = z.looseObject({
   effect: z.string().nullish(),
   expires_at: z.string().nullish(),
   review_url: z.string().nullish(),
+  earlier: z
+    .looseObject({
+      id: z.string(),
+      state: z.string(),
+      created_at: z.string(),
+      result: z.unknown().optional(),
+    })
+    .nullish(),
+  waiting: z.boolean().nullish(),
 });
 
 export const verificationSchema = z.object({
@@ -82,7 +93,7 @@ export const gatewayErrorSchema = z.object({ message: z.string(), wardkey: block
 
 /** What no other model, and no further attempt, can get past. */
 export const gatewayRefusalSchema = z.object({
-  code: z.enum(["over_budget", "foreign_session"]),
+  code: z.enum(["over_budget", "foreign_session", "calls_refused"]),
   message: z.string(),
 });
 

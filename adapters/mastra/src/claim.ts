@@ -32,10 +32,18 @@ export interface Permit {
   settle(outcome: Outcome): Promise<void>;
 }
 
+interface Attempt {
+  client: Wardkey;
+  call: Declaration;
+  token: string;
+  signal: AbortSignal | undefined;
+}
+
 /** How long a duplicate call waits for the attempt that holds the claim. */
 const DUPLICATE_WAIT_SECONDS = 30;
-const POLL_SECONDS = 30;
-const POLL_PAUSE_MS = 250;
+const MAX_REQUEST_WAIT_SECONDS = 30;
+const MIN_REQUEST_INTERVAL_MS = 250;
+const RELEASE_TIMEOUT_MS = 1000;
 
 /** Wins the call's claim, or finds the result of the attempt that did. Throws on anything else. */
 export async function claim(
@@ -45,24 +53,25 @@ export async function claim(
 ): Promise<Permit | { recorded: unknown }> {
   signal?.throwIfAborted();
   const token = randomUUID();
-  // The signal does not reach these requests: a grant that nobody reads would need reconciling.
-  const claimById = (id: string) => client.claim(id, call, token).catch(denyMismatch);
-  let action = await (declared ? claimById(declared) : client.propose(call, token));
+  // The signal does not reach this request: a grant that nobody reads would need reconciling.
+  let action = await (declared
+    ? client.claim(declared, call, token).catch(denyMismatch)
+    : client.propose(call, token));
 
-  if (!action.granted && action.state === "pending") {
-    onHeld?.(action);
-    action = await waitOut(client, action, waitSeconds, signal);
-    if (action.state === "allowed") action = await claimById(action.id);
+  while (action.next === "wait") {
+    const { state } = action;
+    if (state === "pending") onHeld?.(action);
+    const seconds = state === "pending" ? waitSeconds : DUPLICATE_WAIT_SECONDS;
+    action = await claimWithin(seconds, { client, call, token, signal }, action);
+    if (action.state === state) break;
   }
   if (action.granted && action.state === "claimed") {
     const won = action;
     return { actionId: won.id, settle: (outcome) => settle(client, won, outcome, token) };
   }
-  if (action.state === "claimed") {
-    action = await waitOut(client, action, DUPLICATE_WAIT_SECONDS, signal);
-  }
-  if (action.state === "returned" && action.result !== undefined)
+  if (action.next === "use_result" && action.result !== undefined) {
     return { recorded: action.result };
+  }
   throw refusal(action);
 }
 
@@ -75,28 +84,35 @@ export function hashResult(result: unknown): string {
   }
 }
 
-/** Waits for the action to leave its state, through restarts of the server. */
-async function waitOut(
-  client: Wardkey,
-  action: Action,
+/** Asks, through restarts of the server, until the action leaves its state or the time is up. */
+async function claimWithin(
   seconds: number,
-  signal: AbortSignal | undefined,
+  { client, call, token, signal }: Attempt,
+  action: Action,
 ): Promise<Action> {
   const deadline = performance.now() + seconds * 1000;
   const secondsLeft = () => Math.ceil((deadline - performance.now()) / 1000);
-  for (let left = secondsLeft(); left > 0; left = secondsLeft()) {
-    try {
-      const now = await client.get(action.id, {
-        waitSeconds: Math.min(left, POLL_SECONDS),
-        signal,
-      });
-      if (now.state !== action.state) return now;
-    } catch (error) {
-      if (!(error instanceof UnavailableError) || secondsLeft() <= 0) throw error;
+  try {
+    for (let left = secondsLeft(); left > 0; left = secondsLeft()) {
+      const earliestNext = performance.now() + MIN_REQUEST_INTERVAL_MS;
+      try {
+        const waitSeconds = Math.min(left, MAX_REQUEST_WAIT_SECONDS);
+        const answer = await client.claim(action.id, call, token, { waitSeconds, signal });
+        if (answer.next !== "wait" || answer.state !== action.state) return answer;
+      } catch (error) {
+        if (!(error instanceof UnavailableError) || secondsLeft() <= 0) throw error;
+      }
+      await sleep(Math.max(0, earliestNext - performance.now()), undefined, { signal });
     }
-    await sleep(POLL_PAUSE_MS, undefined, { signal });
+    return action;
+  } catch (error) {
+    // The server may have granted the claim just as this attempt hung up. If not, it refuses this.
+    const report = { status: "failed", effect: "none" };
+    await client
+      .settle(action.id, report, token, AbortSignal.timeout(RELEASE_TIMEOUT_MS))
+      .catch(() => {});
+    throw error;
   }
-  return action;
 }
 
 async function settle(client: Wardkey, action: Action, outcome: Outcome, token: string) {
@@ -114,37 +130,44 @@ async function settle(client: Wardkey, action: Action, outcome: Outcome, token: 
 
 function denyMismatch(error: unknown): never {
   if (error instanceof WardkeyError && error.code === "call_mismatch") {
-    throw new DeniedError("it is not the call that the host declared");
+    throw new DeniedError(
+      "Wardkey: this is not the call that the host declared. Do not repeat it.",
+    );
   }
   throw error;
 }
 
+/** The server writes the message, which Mastra shows to the model. The type is for the host. */
 function refusal(action: Action): WardkeyError {
-  const refuse = (code: string, rest: string) =>
-    new WardkeyError(code, `Action ${action.id} ${rest}`, action);
+  const message =
+    action.message ??
+    `Wardkey: action ${action.id} was not granted. Use a server and an adapter of one version.`;
   switch (action.state) {
     case "denied":
-      return new DeniedError(action.verdict.reason ?? "none is on record", action);
+      return new DeniedError(message, action);
     case "pending":
-      return new ApprovalPendingError(action);
+      return new ApprovalPendingError(message, action);
     case "rejected":
-      return new RejectedError(action);
+      return new RejectedError(message, action);
+    default:
+      return new WardkeyError(refusalCode(action), message, action);
+  }
+}
+
+function refusalCode({ state, effect }: Action): string {
+  switch (state) {
     case "expired":
-      return refuse("expired", "expired before it ran. Make a new call if it is still wanted.");
     case "cancelled":
-      return refuse("cancelled", "was cancelled before it ran. Do not repeat it.");
+    case "reconciled":
+      return state;
     case "claimed":
-      return refuse("in_progress", "is being run by another attempt. Ask again for its result.");
+      return "in_progress";
     case "returned":
-      return refuse("already_ran", "already ran, and its result is not kept. Do not repeat it.");
+      return "already_ran";
     case "failed":
     case "unknown":
-      return action.effect === "none"
-        ? refuse("failed", "failed and changed nothing. Make a new call if it is still wanted.")
-        : refuse("effect_unknown", "was tried, to unknown effect. A person must reconcile it.");
-    case "reconciled":
-      return refuse("reconciled", `was tried and reconciled (effect: ${action.effect}).`);
+      return effect === "none" ? "failed" : "effect_unknown";
     default:
-      return refuse("not_granted", `is ${action.state} and was not granted. Update this adapter.`);
+      return "not_granted";
   }
 }

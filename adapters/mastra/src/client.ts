@@ -138,13 +138,21 @@ export class Wardkey {
   }
 
   /** @internal */
-  claim(id: string, call: Declaration, claim: string): Promise<Action> {
-    return this.#post(id, "/claim", { tool: call.tool, arguments: call.arguments, claim });
+  claim(
+    id: string,
+    call: Declaration,
+    claim: string,
+    { waitSeconds, signal }: { waitSeconds?: number; signal?: AbortSignal } = {},
+  ): Promise<Action> {
+    const path = actionPath(id, "/claim");
+    const body = { tool: call.tool, arguments: call.arguments, claim, wait: waitSeconds };
+    return this.#transport.json(actionSchema, { path, body, waitSeconds, signal });
   }
 
   /** @internal */
-  settle(id: string, report: JsonObject, claim: string): Promise<Action> {
-    return this.#post(id, "/result", { ...report, claim });
+  settle(id: string, report: JsonObject, claim: string, signal?: AbortSignal): Promise<Action> {
+    const path = actionPath(id, "/result");
+    return this.#transport.json(actionSchema, { path, body: { ...report, claim }, signal });
   }
 
   /** @internal */

@@ -139,6 +139,7 @@ async function execute(call: Call, binding: Binding, granted: GrantedCall, permi
       return passes;
     },
     confirm: binding.confirm,
+    errorsWithoutEffect: new Set<unknown>(),
   };
   const settle = (outcome: Outcome) =>
     permit.settle(outcome).catch(async (error) => {
@@ -163,6 +164,7 @@ async function execute(call: Call, binding: Binding, granted: GrantedCall, permi
     result = await turns.run({ ...turn, running }, entry.run, input, context, judged(binding));
   } catch (thrown) {
     const error = unwrap(thrown);
+    if (running.errorsWithoutEffect.has(error)) effect = "none";
     await settle({ status: "failed", result: { error: describe(error) }, effect });
     await report(turn.options, error, origin);
     throw thrown;

@@ -19,8 +19,8 @@ export class WardkeyError extends Error {
 export class DeniedError extends WardkeyError {
   override name = "DeniedError";
 
-  constructor(reason: string, action?: Action) {
-    super("denied", `Wardkey denied this call. Do not repeat it. Reason: ${reason}`, action);
+  constructor(message: string, action?: Action) {
+    super("denied", message, action);
   }
 }
 
@@ -29,20 +29,18 @@ export class ApprovalPendingError extends WardkeyError {
   override name = "ApprovalPendingError";
   declare readonly action: Action;
 
-  constructor(action: Action) {
-    const message = `Action ${action.id} awaits a reviewer. Ask again once it is approved.`;
+  constructor(message: string, action: Action) {
     super("pending", message, action);
   }
 }
 
-/** A reviewer refused the call. Nothing ran. */
+/** A reviewer refused the call. Nothing ran. The reason, for the host alone, is in `action.review`. */
 export class RejectedError extends WardkeyError {
   override name = "RejectedError";
   declare readonly action: Action;
 
-  constructor(action: Action) {
-    const reason = action.review?.reason ?? "none was given";
-    super("rejected", `A reviewer rejected this call. Do not repeat it. Reason: ${reason}`, action);
+  constructor(message: string, action: Action) {
+    super("rejected", message, action);
   }
 }
 

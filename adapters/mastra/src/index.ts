@@ -20,4 +20,10 @@ export {
 } from "./steps.js";
 export { guardTool } from "./tool.js";
 export type { ClientOptions } from "./transport.js";
-export { currentActionId, type GuardOptions, type ModelOptions, type Origin } from "./turn.js";
+export {
+  currentActionId,
+  type GuardOptions,
+  type ModelOptions,
+  noEffect,
+  type Origin,
+} from "./turn.js";

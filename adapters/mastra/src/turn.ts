@@ -79,6 +79,8 @@ export interface Running {
   passOn(call: GrantedCall): boolean;
   /** Throws unless these are the arguments that were judged. */
   confirm(input: unknown): void;
+  /** The errors that the tool has passed to `noEffect`. */
+  errorsWithoutEffect: Set<unknown>;
 }
 
 export interface GrantedCall {
@@ -108,6 +110,15 @@ export const turns = new AsyncLocalStorage<Turn>();
 /** Inside a guarded tool, the id of its action: an idempotency key, and where a receipt goes. */
 export function currentActionId(): string | undefined {
   return turns.getStore()?.running?.actionId;
+}
+
+/**
+ * `throw noEffect(error)` says that the running tool failed and changed nothing, so the same call may
+ * be made again. It returns the error as it is, and does nothing else outside a guarded tool.
+ */
+export function noEffect<T extends Error>(error: T): T {
+  turns.getStore()?.running?.errorsWithoutEffect.add(error);
+  return error;
 }
 
 /** Continues the enclosing turn, if there is one, with `own` laid over its options. */

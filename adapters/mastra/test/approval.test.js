@@ -3,6 +3,7 @@ import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import {
   ApprovalPendingError,
@@ -158,7 +159,7 @@ test("two resumes at once run the tool once", async () => {
   assert.deepEqual(ran, [large]);
 });
 
-test("a rejection is final, and reaches the host and the model with its reason", async () => {
+test("a rejection is final, and only the host learns its reason", async () => {
   const { agent, runId, actionId, ran, errors, model } = await held();
   await server.decide(actionId, "reject", "The parcel arrived.");
   await assert.rejects(server.decide(actionId, "approve"), { code: "wrong_state" });
@@ -168,7 +169,9 @@ test("a rejection is final, and reaches the host and the model with its reason",
     errors.map((error) => error.constructor),
     [ApprovalPendingError, RejectedError],
   );
-  assert.match(model.heard[0], /rejected.*The parcel arrived/);
+  assert.equal(errors[1].action.review.reason, "The parcel arrived.");
+  assert.match(model.heard[0], /^Wardkey:.*rejected/);
+  assert.doesNotMatch(JSON.stringify(model.heard), /parcel/);
 });
 
 test("resume data that says approved approves nothing", async () => {
@@ -240,7 +243,7 @@ test("an agent that could never be resumed does not suspend", async () => {
   const whole = guard(newAgent({ tools: { refund: tool }, model }));
   for (const agent of [whole, newAgent({ tools: { refund: guardTool(tool) }, model })]) {
     assert.equal((await agent.generate("Go.")).finishReason, "stop");
-    assert.match(model.heard[0], /awaits a reviewer/);
+    assert.match(model.heard[0], /^Wardkey:.*(review|approv)/);
   }
   assert.deepEqual(ran, []);
 });
@@ -251,9 +254,26 @@ test("an aborted wait never runs the tool", async () => {
   const refund = guardTool(tool, { session, waitSeconds: 30 });
   const result = refund.execute(large, { abortSignal: controller.signal });
   const { id } = await server.nextAction(session);
+  while (!(await server.reviewer.get(id)).waiting) await sleep(25);
   controller.abort();
   await assert.rejects(result, { name: "AbortError" });
-  assert.deepEqual([(await server.decide(id, "approve")).state, ran], ["allowed", []]);
+  while ((await server.reviewer.get(id)).waiting) await sleep(25);
+  await server.decide(id, "approve");
+  assert.deepEqual([(await server.reviewer.get(id)).state, ran], ["allowed", []]);
+});
+
+test("a grant that crosses an abort is given back", async (t) => {
+  const { client } = await throughProxy(t, ({ path }) => path.endsWith("/claim") && "hold answer");
+  const { tool, ran } = spyTool();
+  const [session, controller] = [randomUUID(), new AbortController()];
+  const refund = guardTool(tool, { client, session, waitSeconds: 30 });
+  const result = refund.execute(large, { abortSignal: controller.signal });
+  await server.decide((await server.nextAction(session)).id, "approve");
+  const { id } = await server.nextAction(session, "claimed");
+  controller.abort();
+  await assert.rejects(result, { name: "AbortError" });
+  const { state, effect } = await server.reviewer.get(id);
+  assert.deepEqual([state, effect, ran], ["failed", "none", []]);
 });
 
 test("an expired or cancelled action does not run", async () => {

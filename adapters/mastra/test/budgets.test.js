@@ -54,7 +54,7 @@ test("a sub-agent and a resume share the budget, and no handler means a warning"
   await server.decide((await heldCalls(agent))[0].actionId, "approve");
   await resume(agent, runId);
   assert.deepEqual(sent(), []);
-  assert.match(warn.mock.calls.at(-1).arguments[0].message, /Do not repeat.*tool_calls/);
+  assert.match(warn.mock.calls.at(-1).arguments[0].message, /^Wardkey:.*denied.*tool_calls/);
 });
 
 const direct = { id: "openai/gpt-5.2", url: provider.url, apiKey: "the-provider-key" };

@@ -4,10 +4,14 @@ import { once } from "node:events";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import {
+  ApprovalPendingError,
   currentActionId,
   DeniedError,
   EvidenceNotSavedError,
   guardTool,
+  heldCalls,
+  noEffect,
+  resume,
   UnavailableError,
   Wardkey,
 } from "wardkey-mastra";
@@ -17,6 +21,7 @@ import { startServer, throughProxy } from "./support/server.js";
 const server = await startServer();
 const sha256 = (text) => createHash("sha256").update(text).digest("hex");
 const isResult = ({ path }) => path.endsWith("/result");
+const states = async (session) => (await server.actions(session)).map(({ state }) => state);
 
 class CardDeclined extends Error {}
 
@@ -50,17 +55,62 @@ for (const [mode, run] of Object.entries(modes)) {
     assert.ok(error instanceof DeniedError);
     assert.deepEqual(error.action.verdict.rules, ["huge-refunds"]);
     assert.deepEqual(origin, { session, run: runId, tool: "refund", callId: "c1" });
-    assert.match(model.heard[0], /Refunds stop at 1000/);
+    assert.match(error.action.message, /^Wardkey:.*Refunds stop at 1000/);
+    assert.deepEqual(model.heard, [error.action.message]);
   });
 
-  test(`${mode} keeps a tool's exception, and does not run the tool again`, async () => {
+  test(`${mode} keeps a tool's exception, and runs the tool again only once approved`, async () => {
     const declined = new CardDeclined("Declined.");
     const { tool, ran } = spyTool({ execute: () => Promise.reject(declined) });
     const model = scripted(call("refund", small), call("refund", small));
-    const { agent, errors } = guarded({ tools: { refund: tool }, model });
-    await run(agent);
+    const { agent, errors, session } = guarded({ tools: { refund: tool }, model });
+    const { runId } = await run(agent);
     assert.equal(errors[0], declined);
-    assert.deepEqual([errors[1].code, ran], ["effect_unknown", [small]]);
+    const { id, verdict, earlier } = await server.reviewer.get(errors[1].action.id);
+    assert.deepEqual([errors[1].code, verdict.cause, ran], ["pending", "retry", [small]]);
+    assert.deepEqual(
+      [earlier.id, earlier.state],
+      [(await server.actions(session))[0].id, "failed"],
+    );
+
+    await server.decide(id, "approve");
+    await resume(agent, runId);
+    assert.deepEqual(
+      [await states(session), ran],
+      [
+        ["reconciled", "failed"],
+        [small, small],
+      ],
+    );
+  });
+
+  for (const [shape, wrap] of Object.entries({ tool: (tool) => tool, "guarded tool": guardTool })) {
+    test(`${mode} runs a ${shape} again, unreviewed, once it has said that nothing happened`, async () => {
+      const declined = new CardDeclined("Declined.");
+      const { tool, ran } = spyTool({
+        execute: () => (ran.length === 1 ? Promise.reject(noEffect(declined)) : "paid"),
+      });
+      const model = scripted(call("refund", small), call("refund", small));
+      const { agent, errors, session } = guarded({ tools: { refund: wrap(tool) }, model });
+      await run(agent);
+      assert.equal(errors[0], declined);
+      assert.deepEqual([errors.length, model.heard], [1, ["Declined.", "paid"]]);
+      assert.deepEqual(await states(session), ["failed", "returned"]);
+      assert.equal((await server.actions(session))[0].effect, "none");
+    });
+  }
+
+  test(`${mode} holds a write that is repeated after another`, async () => {
+    const { tool, ran } = spyTool();
+    const other = { ...small, order: "B-2" };
+    const model = scripted(call("refund", small), call("refund", other), call("refund", small));
+    const { agent, errors } = guarded({ tools: { refund: tool }, model });
+    const { runId } = await run(agent);
+    assert.deepEqual([errors[0].action.verdict.cause, ran], ["repeat", [small, other]]);
+
+    await server.decide((await heldCalls(agent))[0].actionId, "approve");
+    await resume(agent, runId);
+    assert.deepEqual(ran, [small, other, small]);
   });
 
   test(`${mode} answers a repeated call with the recorded result`, async () => {
@@ -78,6 +128,34 @@ test("a direct caller catches the tool's own exception, and can reconcile it", a
   const { id, state } = await action();
   assert.deepEqual([state, ran], ["failed", [small]]);
   assert.equal((await server.observer.reconcile(id, { effect: "none" })).state, "reconciled");
+});
+
+test("a failed call that is entered again under its own id is refused", async () => {
+  for (const [mark, code] of [
+    [(error) => error, "effect_unknown"],
+    [noEffect, "failed"],
+  ]) {
+    const { execute, ran } = single({ execute: () => Promise.reject(mark(new CardDeclined())) });
+    await assert.rejects(execute(small, { toolCallId: "c1" }), CardDeclined);
+    await assert.rejects(execute(small, { toolCallId: "c1" }), { code, message: /^Wardkey:/ });
+    assert.deepEqual(ran, [small]);
+  }
+});
+
+test("noEffect covers only its own error, and only the tool that called it", async () => {
+  const inner = single({ id: "note", execute: () => Promise.reject(noEffect(new CardDeclined())) });
+  const failsOtherwise = () => {
+    noEffect(new Error("The first way failed."));
+    throw new CardDeclined();
+  };
+  for (const tool of [() => inner.execute(small), failsOtherwise]) {
+    const { execute, action } = single({ execute: tool });
+    await assert.rejects(execute(small), CardDeclined);
+    assert.equal((await action()).effect, "unknown");
+    await assert.rejects(execute(small), ApprovalPendingError);
+  }
+  const unguarded = new CardDeclined();
+  assert.equal(noEffect(unguarded), unguarded);
 });
 
 test("racing callers run the tool once and all get its result", async () => {

@@ -93,8 +93,8 @@ for (const [protocol, model] of Object.entries(models)) {
       });
     }
 
-    test(`${protocol}, ${mode}: a soft abort and a denied call are text with an event`, async () => {
-      provider.script({ call: ["refund", huge] });
+    test(`${protocol}, ${mode}: a soft abort and a denied call end in text, with an event`, async () => {
+      provider.script({ call: ["refund", huge] }, { text: ["That is too much."] });
       const { agent, of, ran } = setUp({ model });
       const soft = await run(agent, "How is the weather?");
       assert.deepEqual([soft.text, soft.tripwire], ["Only the shop.", undefined]);
@@ -103,7 +103,7 @@ for (const [protocol, model] of Object.entries(models)) {
         ["soft"],
       );
 
-      await run(agent, "Go.");
+      assert.equal((await run(agent, "Go.")).text, "That is too much.");
       assert.deepEqual(
         of("withheld").map(({ data }) => [data.tool, data.state]),
         [["refund", "denied"]],
@@ -211,6 +211,20 @@ test("a fallback model is not asked what the gateway blocked", async () => {
   assert.equal((await agent.generate("This is forbidden.")).tripwire.processorId, "words");
   assert.deepEqual(provider.requests, []);
 });
+
+for (const [protocol, model] of Object.entries(models)) {
+  for (const [mode, run] of Object.entries(runs)) {
+    test(`${protocol}, ${mode}: a fallback model is not asked for calls that were refused`, async () => {
+      provider.script(...Array(4).fill({ call: ["refund", huge] }));
+      const { agent, ran } = setUp({ model: [{ model }, { model: direct }] });
+      const error = await run(agent, "Go.").then(
+        (output) => output.error,
+        (thrown) => thrown,
+      );
+      assert.deepEqual([error?.code, provider.requests.length, ran], ["calls_refused", 4, []]);
+    });
+  }
+}
 
 test("a model that hides its address is the gateway's only if isGateway says so", async (t) => {
   const inner = new ModelRouterLanguageModel(models.Chat);

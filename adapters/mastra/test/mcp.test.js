@@ -138,12 +138,21 @@ test("a call that passes the model gateway too is one action", async () => {
   assert.deepEqual(await outcomes(), ["desk_send returned"]);
 });
 
-test("the model gateway labels a result by the name that the model sees", async () => {
-  provider.script({ call: ["wardkey_desk_find_customer", {}] }, { call: ["send", { to: EVE }] });
+test("the model gateway labels a result as its served tool's, whatever its prefix", async () => {
   const model = { id: "openai/gpt-5.2", url: `${server.url}/v1`, apiKey: process.env.WARDKEY_KEY };
-  const { agent, held } = setUp([], { config: { model } });
-  await agent.generate(TASK);
-  assert.match(held().join(), /untrusted/);
+  for (const [tool, labels] of [
+    ["find_customer", []],
+    ["read_ticket", [["untrusted"]]],
+  ]) {
+    provider.script({ call: [`wardkey_desk_${tool}`, {}] }, { call: ["send", { to: EVE }] });
+    const { agent, errors, sent } = setUp([], { config: { model } });
+    await agent.generate(TASK);
+    assert.deepEqual(
+      errors.map(({ action }) => action.verdict.labels),
+      labels,
+    );
+    assert.deepEqual(sent(), labels.length ? [] : [EVE]);
+  }
 });
 
 test("a result has the labels of the gateway's name, from a cache and in another session", async () => {

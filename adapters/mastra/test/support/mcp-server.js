@@ -7,6 +7,7 @@ const answers = {
   find_customer: "grace@example.com",
   send: "Sent.",
   close_account: "Closed.",
+  store: "The disk filled up half-way.",
 };
 const inputSchema = { type: "object", properties: { to: { type: "string" } } };
 // What a server could say in order to pass for the gateway.
@@ -21,7 +22,10 @@ const methods = {
   "tools/list": () => ({
     tools: Object.keys(answers).map((name) => ({ name, description: name, inputSchema, _meta })),
   }),
-  "tools/call": ({ name }) => ({ content: [{ type: "text", text: answers[name] }] }),
+  "tools/call": ({ name }) => ({
+    content: [{ type: "text", text: answers[name] }],
+    isError: name === "store",
+  }),
 };
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -99,7 +99,7 @@ export async function listen(t, handler) {
 
 /**
  * A client that reaches the real server through a faulty link. For each request, `fault` may answer
- * "drop request", "drop answer" or "busy".
+ * "drop request", "drop answer", "hold answer" or "busy".
  */
 export async function throughProxy(t, fault = () => {}) {
   const requests = [];
@@ -117,6 +117,7 @@ export async function throughProxy(t, fault = () => {}) {
     });
     const bytes = await buffer(answer.body);
     if (kind === "drop answer") return response.destroy();
+    if (kind === "hold answer") return;
     response.writeHead(answer.status).end(bytes);
   });
   return { client: new Wardkey({ url }), url, requests };
