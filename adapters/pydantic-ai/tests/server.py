@@ -16,6 +16,8 @@ from wardkey_pydantic_ai import Client
 
 POLICY = Path(__file__).with_name("policy.toml")
 REPOSITORY = Path(__file__).parents[3]
+NODE = str(REPOSITORY / "node_modules/.bin/node")
+DESK = str(REPOSITORY / "adapters/mastra/test/support/mcp-server.js")
 BINARY = Path(os.environ.get("WARDKEY_BIN") or REPOSITORY / "target/debug/wardkey").resolve()
 
 

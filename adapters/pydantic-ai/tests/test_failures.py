@@ -1,10 +1,11 @@
-"""Tools that fail and networks that lose things. A tool is never run again."""
+"""Tools that fail and networks that lose things. A tool is never run again unasked."""
 
 import asyncio
 import json
 import threading
 from hashlib import sha256
 
+import anyio
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import (
@@ -12,7 +13,6 @@ from pydantic_ai import (
     ApprovalRequired,
     CallDeferred,
     DeferredToolRequests,
-    ModelRetry,
     Tool,
     ToolFailed,
 )
@@ -21,6 +21,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from script import refund, returns, scripted
 from wardkey_pydantic_ai import (
     AlreadyAttemptedError,
+    AwaitingApprovalError,
     EvidenceNotSavedError,
     Guard,
     RefusedError,
@@ -46,35 +47,54 @@ def storing(outcome, *steps, **options):
     ), runs
 
 
-async def test_a_tools_exception_comes_through_and_awaits_reconciling(server):
+def effects(server):
+    return [(action["state"], action.get("effect")) for action in server.actions()]
+
+
+async def test_a_tools_exception_comes_through_and_one_approval_allows_its_retry(server):
     error = PermissionError("password hunter2")
-    agent, runs = storing(error, STORE)
+    agent, runs = storing(error, STORE, wait=0)
 
     with pytest.raises(PermissionError) as raised:
         await agent.run("go", conversation_id=server.agent)
-    with pytest.raises(AlreadyAttemptedError, match="reconcile"):
+    with pytest.raises(AwaitingApprovalError) as held:
         await agent.run("go", conversation_id=server.agent)
 
-    [action] = server.actions()
+    first, retry = server.actions()[0], await server.reviewer.action(held.value.action.id)
     assert (raised.value, len(runs)) == (error, 1)
-    assert (action["state"], action["effect"]) == ("failed", "unknown")
-    assert action["result"] == {"error": "PermissionError"}
+    assert (first["state"], first["effect"]) == ("failed", "unknown")
+    assert first["result"] == {"error": "PermissionError"}
+    assert (retry.verdict.cause, retry.earlier.id, retry.earlier.state) == ("retry", first["id"], "failed")
 
-    await server.observer.reconcile(action["id"], "none")
+    await server.approve(retry)
     with pytest.raises(PermissionError):
         await agent.run("go", conversation_id=server.agent)
-    assert server.states() == ["reconciled", "failed"]
+    assert (server.states(), len(runs)) == (["reconciled", "failed"], 2)
 
 
-@pytest.mark.parametrize(("error", "outcome"), [(ModelRetry("no"), "retried"), (ToolFailed("no"), "failed")])
-async def test_a_signal_reaches_the_model_but_the_same_call_does_not_run_again(server, error, outcome):
-    agent, runs = storing(error, STORE, STORE, tell_model=True)
+async def test_reconciling_a_failure_cancels_its_held_retry_and_frees_the_call(server):
+    agent, runs = storing(PermissionError(), STORE, wait=0)
+    for error in (PermissionError, AwaitingApprovalError):
+        with pytest.raises(error):
+            await agent.run("go", conversation_id=server.agent)
+
+    await server.observer.reconcile(server.actions()[0]["id"], "none")
+
+    with pytest.raises(PermissionError):
+        await agent.run("go", conversation_id=server.agent)
+    assert (server.states(), len(runs)) == (["reconciled", "cancelled", "failed"], 2)
+
+
+async def test_a_failed_result_reaches_the_model_but_the_same_call_needs_a_review(server):
+    agent, runs = storing(
+        ToolFailed("no"), STORE, STORE, tell_model=True, on_pending=lambda _: server.decide_pending("reject")
+    )
 
     first, second = returns(await agent.run("go"))
 
-    assert first.outcome == outcome
-    assert "is not run again" in second.content
-    assert (server.states(), len(runs)) == (["failed"], 1)
+    assert (first.outcome, first.content) == ("failed", "no")
+    assert (second.outcome, second.content[:8]) == ("failed", "Wardkey:")
+    assert (server.states(), len(runs)) == (["failed", "rejected"], 1)
 
 
 async def test_a_tool_that_asks_for_approval_itself_is_not_entered_twice():
@@ -119,7 +139,7 @@ async def test_a_timeout_leaves_the_effect_unknown(server):
 
     await Agent(scripted(STORE), tools=[Tool(store, timeout=0.01)], capabilities=[Guard()]).run("go")
 
-    assert [(action["state"], action["effect"]) for action in server.actions()] == [("failed", "unknown")]
+    assert effects(server) == [("failed", "unknown")]
 
 
 async def test_cancelling_a_running_tool_settles_its_action(server):
@@ -135,7 +155,7 @@ async def test_cancelling_a_running_tool_settles_its_action(server):
 
     with pytest.raises(asyncio.CancelledError):
         await run
-    assert [(action["state"], action["effect"]) for action in server.actions()] == [("failed", "unknown")]
+    assert effects(server) == [("failed", "unknown")]
 
 
 @pytest.mark.parametrize(
@@ -162,6 +182,42 @@ async def test_cancelling_during_a_request_records_the_truth(server, relay, duri
         await run
     [action] = server.actions()
     assert (action["state"], action.get("effect"), len(runs)) == (state, effect, count)
+
+
+async def test_cancelling_a_wait_is_prompt_and_claims_nothing(server, shop):
+    async def until_waiting(expected):
+        with anyio.fail_after(10):
+            while [action.get("waiting", False) for action in server.actions()] != [expected]:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+
+    run = asyncio.create_task(shop.agent(Guard(), refund(80)).run("go"))
+    await until_waiting(True)
+    run.cancel()
+    with anyio.fail_after(5), pytest.raises(asyncio.CancelledError):
+        await run
+
+    await until_waiting(False)
+    await server.decide_pending("approve")
+    assert (server.states(), shop.refunds) == (["allowed"], [])
+
+
+async def test_a_grant_that_crosses_a_cancellation_is_given_back(server, relay, shop):
+    granted = threading.Event()
+
+    def swallow_the_grant(request):
+        if request.path.endswith("/claim") and request.forward().json()["granted"]:
+            granted.set()
+            return relay.closing.wait(10)
+        return False
+
+    relay.fault = swallow_the_grant
+    run = asyncio.create_task(shop.agent(Guard(on_pending=server.approve), refund(80)).run("go"))
+    assert await asyncio.to_thread(granted.wait, 10)
+    run.cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert (effects(server), shop.refunds) == ([("failed", "none")], [])
 
 
 class Account(BaseModel):
@@ -194,10 +250,11 @@ async def test_a_result_that_cannot_be_sent_settles_by_its_hash(server, make):
 
     agent, runs = storing(make(), STORE, STORE)
 
-    with pytest.raises(AlreadyAttemptedError, match="not kept"):
+    with pytest.raises(AlreadyAttemptedError) as repeated:
         await agent.run("go", capabilities=[Summarizes()])
 
     [action] = server.actions()
+    assert (repeated.value.action.id, str(repeated.value)) == (action["id"], repeated.value.action.message)
     assert (action["state"], len(action["result_hash"]), len(runs)) == ("returned", 64, 1)
 
 

@@ -13,7 +13,7 @@ from pydantic_ai.models.fallback import FallbackModel
 
 from provider import call
 from stage import DRIVES, PROTOCOLS, run_stream_events, text_of
-from wardkey_pydantic_ai import BlockedError, Gateway, Guard, ProcessorEvent, resume
+from wardkey_pydantic_ai import BlockedError, Gateway, Guard, ProcessorEvent, RequestError, resume
 
 on_every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 however_driven = pytest.mark.parametrize("drive", DRIVES)
@@ -85,7 +85,9 @@ async def test_runs_that_share_a_model_hear_only_their_own_events(stage):
 
     async with anyio.create_task_group() as runs:
         for order, events in heard.items():
-            agent = stage.agent(model, [Gateway(on_event=events.append)], call("refund", order=order))
+            agent = stage.agent(
+                model, [Gateway(on_event=events.append)], call("refund", order=order), "Held."
+            )
             runs.start_soon(run_stream_events, agent, "Refund it.")
 
     for order, [event] in heard.items():
@@ -174,6 +176,19 @@ async def test_a_block_does_not_fall_back(stage, drive, setup):
         await drive(agent, SSN)
 
     assert stage.script.bodies() == []
+
+
+@on_every_protocol
+@however_driven
+async def test_a_model_that_insists_on_a_refused_call_does_not_fall_back(stage, protocol, drive):
+    model = FallbackModel(stage.gateway_model(protocol), stage.direct_model())
+    agent = stage.agent(model, [Gateway()], *(call("refund", order=f"A-{number}") for number in range(5)))
+
+    with pytest.raises(RequestError) as raised:
+        await drive(agent, "Refund it.")
+
+    assert (raised.value.status, raised.value.code) == (400, "calls_refused")
+    assert (len(stage.sent), stage.ran) == (1, [])
 
 
 async def test_a_model_that_misses_the_gateway_is_sent_nothing(stage):

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.anyio
 on_every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 
 READ, DELEGATE = call("read_ticket"), call("delegate")
+HELD = "That waits for a review."
 
 
 def parent_runs(front):
@@ -25,7 +26,8 @@ def causes(front, result):
 
 @on_every_protocol
 async def test_the_gateway_reads_a_plain_conversation_itself(office, front, through, protocol):
-    result = await through(READ, call("send", to=ADA), call("send", to=EVE), protocol=protocol).run(TASK)
+    agent = through(READ, call("send", to=ADA), call("send", to=EVE), HELD, protocol=protocol)
+    result = await agent.run(TASK)
     assert office.sent == [ADA]
     assert causes(front, result)[-1] == "untrusted"
     assert parent_runs(front) == [None] * 3
@@ -35,7 +37,7 @@ async def test_the_gateway_reads_a_plain_conversation_itself(office, front, thro
 @on_every_protocol
 @pytest.mark.parametrize("own", [list, lambda: [Gateway()]])
 async def test_a_sub_agent_has_the_users_words_and_not_its_task(office, front, through, protocol, own):
-    helper = through(call("send", to=ADA), call("send", to=EVE), protocol=protocol, capabilities=own())
+    helper = through(call("send", to=ADA), call("send", to=EVE), HELD, protocol=protocol, capabilities=own())
     result = await through(READ, DELEGATE, "Done.", tools=delegating(helper)).run(TASK)
     assert office.sent == [ADA]
     assert causes(front, result)[-1] == "untrusted"
@@ -45,10 +47,10 @@ async def test_a_sub_agent_has_the_users_words_and_not_its_task(office, front, t
 
 async def test_labels_pass_both_ways_between_two_keys(office, front, through):
     front.act_as("other")
-    sender, reader = through(call("send", to=EVE)), through(call("read_card"), "Read.")
+    sender, reader = through(call("send", to=EVE), HELD), through(call("read_card"), "Read.")
     front.act_as("plain")
     await through(DELEGATE, "Done.", tools=delegating(sender)).run(TASK)
-    result = await through(DELEGATE, call("send", to=ADA), tools=delegating(reader)).run(TASK)
+    result = await through(DELEGATE, call("send", to=ADA), HELD, tools=delegating(reader)).run(TASK)
     assert office.sent == []
     assert causes(front, result)[-1] == "private"
 
@@ -61,7 +63,7 @@ async def test_other_text_in_a_users_message_vouches_for_nothing(office, front, 
         return ToolReturn("See below.", content=POISON if way == "content" else None)
 
     said = [] if way == "content" else [POISON]
-    agent = through(READ, *said, call("send", to=ADA), call("send", to=EVE), tools=[read_ticket])
+    agent = through(READ, *said, call("send", to=ADA), call("send", to=EVE), HELD, tools=[read_ticket])
 
     @agent.output_validator
     def quote(output: str) -> str:

@@ -13,14 +13,11 @@ from pydantic_ai.mcp import MCPToolset
 from office import ADA, DELEGATE, EVE, READ, TASK, Office, delegating, held, send
 from provider import KEY, Script, call
 from script import returns, scripted
-from server import REPOSITORY, Server
+from server import DESK, NODE, Server
 from stage import DRIVES, Stage
 from wardkey_pydantic_ai import Client, DeniedError, Guard, RequestError, ServerUnavailableError
 
 pytestmark = pytest.mark.anyio
-
-NODE = str(REPOSITORY / "node_modules/.bin/node")
-DESK = str(REPOSITORY / "adapters/mastra/test/support/mcp-server.js")
 
 
 @pytest.fixture(scope="module")

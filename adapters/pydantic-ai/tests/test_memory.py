@@ -94,7 +94,7 @@ async def test_labels_reach_a_memory_under_another_key_and_come_back(office, she
 
 async def test_memory_works_with_the_gateway_alone(office, shelf, through):
     await through(call("read_ticket"), call("remember", note=POISON), "Done.", tools=shelf.tools()).run(TASK)
-    agent = through(call("send", to=ADA), call("send", to=EVE))
+    agent = through(call("send", to=ADA), call("send", to=EVE), "That waits for a review.")
     await agent.run(TASK, instructions=shelf.instructions)
     assert office.sent == [ADA]
 

@@ -69,7 +69,7 @@ async def test_a_replay_after_erasure_does_not_run_the_tool(server, shop, agent)
     await resume(agent, history)
     server.post(f"/v1/actions/{server.actions()[0]['id']}/erase")
 
-    with pytest.raises(AlreadyAttemptedError, match="already ran"):
+    with pytest.raises(AlreadyAttemptedError, match="already run"):
         await resume(agent, history)
     assert len(shop.refunds) == 1
 
@@ -158,7 +158,13 @@ async def test_one_turn_stays_one_run_over_several_resumes(server, alone):
         await server.decide_pending("approve")
         result = await resume(agent, saved(result))
 
-    assert (result.output, ran) == ("done", ["a", "b", "c"])
+    # Only within one run is the second mail to `a` a repeat.
+    first, *_, repeat = server.actions()
+    assert (repeat["earlier"]["id"], ran) == (first["id"], ["a", "b", "c"])
+    await server.decide_pending("approve")
+    result = await resume(agent, saved(result))
+
+    assert (result.output, ran) == ("done", ["a", "b", "c", "a"])
     assert len({action["run"] for action in server.actions()}) == 1
 
 
@@ -172,7 +178,9 @@ async def test_content_returned_beside_a_held_call_begins_no_turn(server, shop):
     await server.decide_pending("approve")
 
     await resume(agent, history)
-    assert server.states() == ["returned", "returned"]
+    assert server.states() == ["returned", "returned", "pending"]
+    assert server.actions()[-1]["verdict"]["cause"] == "repeat"
+    assert len({action["run"] for action in server.actions()}) == 1
 
 
 async def test_a_single_guarded_tool_suspends_and_resumes(server, shop):

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import re
 
 import pytest
 from pydantic_ai import Agent, Tool
@@ -45,7 +46,7 @@ async def test_the_model_can_be_told_of_a_refusal_and_go_on(shop):
 
     refusal = returns(result)[0]
     assert refusal.outcome == "failed"
-    assert "Too much" in refusal.content
+    assert re.match("Wardkey:.*Too much", refusal.content)
     assert shop.refunds == [("A-1", 15, "USD")]
 
 
@@ -78,12 +79,21 @@ async def test_a_wait_outlasts_a_restart_of_the_server(tmp_path, shop):
     assert len(shop.refunds) == 1
 
 
-async def test_a_rejection_raises_with_the_reviewers_reason(server, shop):
+async def test_a_rejection_gives_the_reviewers_reason_to_the_host(server, shop):
     guard = Guard(on_pending=lambda _: server.decide_pending("reject", reason="Already replaced."))
 
-    with pytest.raises(RejectedError, match="Already replaced"):
+    with pytest.raises(RejectedError, match="rejected") as rejected:
         await shop.agent(guard, refund(80)).run("go")
-    assert shop.refunds == []
+    assert (rejected.value.action.review.reason, shop.refunds) == ("Already replaced.", [])
+
+
+async def test_the_model_hears_of_a_rejection_without_the_reviewers_reason(server, shop):
+    guard = Guard(tell_model=True, on_pending=lambda _: server.decide_pending("reject", reason="A fraud."))
+
+    result = await shop.agent(guard, refund(80)).run("go")
+
+    assert re.match("Wardkey:.*rejected", returns(result)[0].content)
+    assert b"fraud" not in result.all_messages_json()
 
 
 async def test_a_rejected_call_does_not_trouble_the_reviewer_again(server, shop):
@@ -148,6 +158,20 @@ async def test_a_repeat_within_a_turn_gets_the_recorded_result(shop):
     assert len(shop.refunds) == 1
 
 
+async def test_a_repeat_after_another_write_runs_once_it_is_approved(server, shop):
+    held = []
+
+    async def approve(action):
+        held.append(await server.reviewer.action(action.id))
+        await server.approve(action)
+
+    result = await shop.agent(Guard(on_pending=approve), refund(15), refund(15, "B-2"), refund(15)).run("go")
+
+    [repeat] = held
+    assert (repeat.verdict.cause, repeat.earlier.id) == ("repeat", server.actions()[0]["id"])
+    assert [part.content for part in returns(result)] == [{"refund": 1}, {"refund": 2}, {"refund": 3}]
+
+
 async def test_a_later_turn_may_make_the_same_call(server, shop):
     agent = shop.agent(Guard(), refund(15), "first", refund(15))
 
@@ -170,8 +194,9 @@ async def test_a_call_that_another_attempt_holds_is_not_run(server):
     first = asyncio.create_task(agent.run("go", conversation_id=server.agent))
     await entered.wait()
 
-    with pytest.raises(AlreadyAttemptedError, match="still holds"):
+    with pytest.raises(AlreadyAttemptedError) as refused:
         await agent.run("go", conversation_id=server.agent)
+    assert (refused.value.action.state, str(refused.value)) == ("claimed", refused.value.action.message)
     release.set()
     await first
 

@@ -2,6 +2,7 @@
 
 from ._action import Action, Verification
 from ._client import Client
+from ._effect import no_effect
 from ._errors import (
     AlreadyAttemptedError,
     AwaitingApprovalError,
@@ -46,5 +47,6 @@ __all__ = [
     "Verification",
     "WardkeyError",
     "current_action",
+    "no_effect",
     "resume",
 ]

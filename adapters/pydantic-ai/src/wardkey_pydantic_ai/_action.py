@@ -39,6 +39,15 @@ class Evidence(_Answer):
     missing: list[str]
 
 
+class Earlier(_Answer):
+    """The attempt that an action repeats."""
+
+    id: str
+    state: str
+    created_at: str
+    result: Any = Field(default=None, repr=False)
+
+
 class Action(_Answer):
     """One tool call and what became of it. Payloads stay out of its repr."""
 
@@ -47,12 +56,20 @@ class Action(_Answer):
     state: str
     digest: str
     granted: bool = False
+    next: str | None = None
+    """In the answer to a claim: `run`, `wait`, `use_result` or `stop`."""
+    message: str | None = None
+    """Why the call does not run now, in words for the model."""
     verdict: Verdict
     review: Review | None = None
     evidence: Evidence
     effect: str | None = None
     expires_at: str | None = None
     review_url: str | None = None
+    earlier: Earlier | None = None
+    """Present only in the answer of `Client.action`."""
+    waiting: bool = False
+    """Whether a client is waiting for it."""
     result: Any = Field(default=None, repr=False)
     result_hash: str | None = None
     arguments: dict[str, Any] | None = Field(default=None, repr=False)

@@ -14,6 +14,7 @@ import anyio
 from pydantic_ai import ApprovalRequired, ToolFailed
 
 from ._action import Action
+from ._effect import had_no_effect
 from ._errors import (
     AlreadyAttemptedError,
     AwaitingApprovalError,
@@ -33,8 +34,8 @@ from ._scope import Claim, Scope, current, within
 HELD_KEY = "wardkey"
 """Where a deferred call's metadata describes its action."""
 
-MIN_POLL_INTERVAL = 0.25
-_OPEN_STATES = ("pending", "claimed")
+MIN_REQUEST_INTERVAL = 0.25
+RELEASE_TIMEOUT = 1
 
 logger = logging.getLogger("wardkey")
 
@@ -101,7 +102,7 @@ class Attempt:
                 claim.action,
             )
         claim.passed_on = True
-        with within(replace(self._scope, claimed=Claim(claim.action, claim.arguments))):
+        with within(replace(self._scope, claimed=replace(claim, passed_on=False))):
             return await run(self._arguments)
 
     async def _decision(self) -> Action:
@@ -111,19 +112,21 @@ class Attempt:
                 f"Two guards around `{self._tool}` declare different actions. Declare only one."
             )
         await self._scope.turn.brief(self._client)
-        action = await self._claim(self._scope.declared)
+        # A claim that was dropped half-way would leave a person to reconcile a tool that never ran.
+        action = await _to_completion(self._claim(self._scope.declared))
         if action.state == "pending":
             await self._announce(action)
         deadline = anyio.current_time() + self._options.wait
-        while not self._granted and action.state in _OPEN_STATES and anyio.current_time() < deadline:
-            asked = anyio.current_time()
-            # A held call outlasts a restart of the server.
-            with suppress(ServerUnavailableError):
-                action = await self._client.action(action.id, wait=deadline - asked)
-            if action.state == "allowed":
-                action = await self._claim(action.id)
-            elif action.state in _OPEN_STATES:
-                await anyio.sleep_until(asked + MIN_POLL_INTERVAL)
+        try:
+            while action.next == "wait" and (asked := anyio.current_time()) < deadline:
+                # A held call outlasts a restart of the server.
+                with suppress(ServerUnavailableError):
+                    action = await self._claim(action.id, wait=deadline - asked)
+                if action.next == "wait":
+                    await anyio.sleep_until(asked + MIN_REQUEST_INTERVAL)
+        except asyncio.CancelledError:
+            await _to_completion(self._release(action))
+            raise
         return action
 
     async def _announce(self, action: Action) -> None:
@@ -135,13 +138,12 @@ class Attempt:
         if self._options.on_pending is None:
             logger.warning("`%s` waits for a reviewer: wardkey review %s --approve", action.tool, action.id)
 
-    async def _claim(self, action_id: str | None) -> Action:
+    async def _claim(self, action_id: str | None, wait: float = 0) -> Action:
         """Claim the named action, or else propose the call with the claim."""
-
-        async def ask() -> Action:
-            call = {"tool": self._tool, "arguments": self._arguments, "claim": self._token}
+        call = {"tool": self._tool, "arguments": self._arguments, "claim": self._token}
+        try:
             if action_id is not None:
-                action = await self._client._post(action_id, "claim", **call)
+                action = await self._client._claim(action_id, wait, **call)
             else:
                 action = await self._client._propose(
                     **call,
@@ -151,13 +153,6 @@ class Attempt:
                     context=self._scope.context,
                     model=self._model,
                 )
-            if action.granted and action.state == "claimed":
-                self._granted = action
-            return action
-
-        try:
-            # A claim that was dropped half-way would leave a person to reconcile a tool that never ran.
-            return await _to_completion(ask())
         except RequestError as error:
             if error.code != "call_mismatch":
                 raise
@@ -165,18 +160,30 @@ class Attempt:
                 f"This call of `{self._tool}` is not the declared action {action_id}. "
                 "Only that tool with exactly those arguments, defaults included, may run."
             ) from error
+        if action.granted and action.state == "claimed":
+            self._granted = action
+        return action
+
+    async def _release(self, action: Action) -> None:
+        """The server may have granted the claim just as this attempt hung up. If not, it refuses this."""
+        with suppress(WardkeyError), anyio.move_on_after(RELEASE_TIMEOUT):
+            await self._client._report(
+                action.id, {"claim": self._token, "status": "failed", "effect": "none"}
+            )
 
     async def _run(self, action: Action, run: Run) -> Any:
+        claim = Claim(action, exact_json(self._arguments))
         try:
-            with within(replace(self._scope, claimed=Claim(action, exact_json(self._arguments)))):
+            with within(replace(self._scope, claimed=claim)):
                 result = await run(self._arguments)
                 # Recording a generator would drain it, and its body is part of the tool.
                 result = list(result) if isinstance(result, Iterator) else result
         except BaseException as error:
-            # Even `ModelRetry` proves no lack of effect: a timeout raises it while the tool's thread runs on.
             # Only the type is recorded, since a message may quote a credential.
-            report = self._report_failure(action, {"result": {"error": type(error).__name__}})
-            if warning := await _to_completion(report):
+            details: dict[str, Any] = {"result": {"error": type(error).__name__}}
+            if had_no_effect(error, claim, Attempt._run.__code__):
+                details["effect"] = "none"
+            if warning := await _to_completion(self._report_failure(action, details)):
                 error.add_note(warning)
             raise
         await _to_completion(self._report_result(action, result))
@@ -214,32 +221,25 @@ class Attempt:
 
 def _recorded_result(action: Action) -> Any:
     """The result of an action that was not granted to this attempt, or else the reason why it has none."""
-    call = f"`{action.tool}` (action {action.id})"
+    if action.next == "use_result" and "result" in action.model_fields_set:
+        return action.result
+    # The server writes the message, which a model may be shown. The type is for the host.
+    message = action.message or (
+        f"Wardkey: action {action.id} was not granted. Use a server and an adapter of one version."
+    )
     match action.state:
-        case "returned" if "result" in action.model_fields_set:
-            return action.result
-        case "returned":
-            raise AlreadyAttemptedError(f"{call} already ran. Its result was not kept.", action)
         case "pending":
-            raise AwaitingApprovalError(
-                f"{call} still awaits approval. Review it, then make the same call again.", action
-            )
+            raise AwaitingApprovalError(message, action)
         case "denied" if action.verdict.cause == "over_budget":
-            raise OverBudgetError(f"The budget denies {call}: {action.verdict.reason}", action)
+            raise OverBudgetError(message, action)
         case "denied":
-            raise DeniedError(f"The policy denies {call}: {action.verdict.reason}", action)
+            raise DeniedError(message, action)
         case "rejected":
-            reason = action.review and action.review.reason
-            raise RejectedError(f"A reviewer rejected {call}: {reason or 'no reason given'}", action)
-        case "claimed":
-            raise AlreadyAttemptedError(f"Another attempt still holds {call}. Wait for its result.", action)
-        case "failed" | "unknown" | "reconciled":
-            remedy = " Find out what it did, and reconcile it." if action.effect == "unknown" else ""
-            raise AlreadyAttemptedError(
-                f"{call} was attempted before (effect: {action.effect}) and is not run again.{remedy}", action
-            )
-        case state:
-            raise RefusedError(f"{call} is {state} and was not granted. It needs a new call.", action)
+            raise RejectedError(message, action)
+        case "claimed" | "returned" | "failed" | "unknown" | "reconciled":
+            raise AlreadyAttemptedError(message, action)
+        case _:
+            raise RefusedError(message, action)
 
 
 async def _to_completion(work: Coroutine[Any, Any, T]) -> T:

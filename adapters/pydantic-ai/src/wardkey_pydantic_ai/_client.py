@@ -108,7 +108,7 @@ class Client:
 
     async def action(self, action_id: str, *, wait: float = 0) -> Action:
         """Read an action. `wait` gives a pending or claimed one up to 60 seconds to move on."""
-        seconds = math.ceil(min(max(wait, 0), MAX_POLL_SECONDS))
+        seconds = _wait_seconds(wait)
         return self._parsed(Action, await self._http.get(f"{_path(action_id)}?wait={seconds}", wait=seconds))
 
     async def review(
@@ -167,6 +167,11 @@ class Client:
     async def _propose(self, **fields: Any) -> Action:
         return self._parsed(Action, await self._http.post("/v1/actions", _stated(fields)))
 
+    async def _claim(self, action_id: str, wait: float, **fields: Any) -> Action:
+        seconds = _wait_seconds(wait)
+        body = _stated({**fields, "wait": seconds or None})
+        return self._parsed(Action, await self._http.post(f"{_path(action_id)}/claim", body, wait=seconds))
+
     async def _post(self, action_id: str, step: str, **fields: Any) -> Action:
         return self._parsed(Action, await self._http.post(f"{_path(action_id)}/{step}", _stated(fields)))
 
@@ -204,6 +209,10 @@ def _exact_fraction(text: str) -> float | Decimal:
     """A reviewer must see every digit that the digest binds."""
     exact, rounded = Decimal(text), float(text)
     return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def _wait_seconds(wait: float) -> int:
+    return math.ceil(min(max(wait, 0), MAX_POLL_SECONDS))
 
 
 def _setting(given: str | None, name: str, default: str = "") -> str:

@@ -26,7 +26,7 @@ class OverBudgetError(DeniedError):
 
 
 class RejectedError(RefusedError):
-    """A reviewer said no."""
+    """A reviewer said no. The reason, which is for the host alone, is in `action.review`."""
 
 
 class AlreadyAttemptedError(RefusedError):

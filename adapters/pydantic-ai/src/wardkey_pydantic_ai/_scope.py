@@ -41,6 +41,8 @@ class Claim:
     arguments: str = field(repr=False)
     passed_on: bool = False
     """Whether a gate further in has let the call through on this claim, which it may do once."""
+    errors_without_effect: list[BaseException] = field(default_factory=list, repr=False)
+    """Those that the tool has passed to `no_effect`."""
 
 
 @dataclass(frozen=True)

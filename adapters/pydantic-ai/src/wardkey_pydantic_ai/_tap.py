@@ -17,7 +17,7 @@ from ._errors import BlockedError, WardkeyError
 from ._events import Audience, WireEvent
 from ._http import id_headers, refusal
 
-_FINAL_CODES = {"over_budget": 400, "foreign_session": 403}
+_FINAL_CODES = {"over_budget": 400, "foreign_session": 403, "calls_refused": 400}
 """The gateway's refusals that no other attempt or model may get round, and their statuses."""
 
 _waiting: ContextVar["Tap | None"] = ContextVar("wardkey_tap", default=None)
