@@ -28,6 +28,26 @@ each("a held write is pending, and runs once when approved", async ({ client, se
   assert.deepEqual(await session.states(), ["returned"]);
 });
 
+each("a write that comes back after another is held, and then runs", async (cell) => {
+  const { client, session } = cell;
+  const { path } = gateway.tally();
+  const write = (content) => client.call("files_write_file", { path, content });
+  await write("A");
+  await write("B");
+
+  const held = await write("A");
+  const [first, , repeat] = await session.actions();
+  assert.equal(held.isError, true);
+  assert.match(textOf(held), /^Wardkey:/);
+  assert.deepEqual([repeat.verdict.cause, repeat.earlier.id], ["repeat", first.id]);
+  assert.equal(readFileSync(path, "utf8"), "B");
+
+  await gateway.approve(repeat);
+  assert(!(await write("A")).isError);
+  assert.equal(readFileSync(path, "utf8"), "A");
+  assert.deepEqual(await session.states(), ["returned", "returned", "returned"]);
+});
+
 each("a denied write gives the rule's reason, and does not run", async ({ client, session }) => {
   const { path } = gateway.tally();
   const result = await client.call("files_move_file", { source: path, destination: `${path}.old` });

@@ -35,7 +35,7 @@ async function cancelMidway(client, call, reports) {
 
 each("only granted tools are listed", async ({ client, agent }) => {
   const files = ["edit_file", "move_file", "read_text_file", "write_file"];
-  const shop = ["abandoned", "deliver", "restock", "stock"];
+  const shop = ["abandoned", "charge", "deliver", "restock", "stock"];
   const everything = [
     "echo",
     "get-env",
@@ -126,15 +126,44 @@ eachSdk("arguments of prompts and templates are completed", async ({ client, ses
   assert.deepEqual(await session.actions(), []);
 });
 
-each("a write reports progress, and once cancelled is not run again", async (cell) => {
+each("a write reports progress, and once cancelled is held as a retry", async (cell) => {
   const { client, session, agent } = cell;
   const call = [`${agent}_trigger-long-running-operation`, { duration: 60, steps: 1200 }];
   assert.deepEqual(await cancelMidway(client, call, 3), ["1/1200", "2/1200", "3/1200"]);
-  await session.action("unknown");
+  const first = await session.action("unknown");
 
   const again = await client.call(...call);
   assert.equal(again.isError, true);
-  assert.match(textOf(again), /reconcile/);
+  assert.match(textOf(again), /^Wardkey:/);
+  const { verdict, earlier } = await session.action("pending");
+  assert.deepEqual([verdict.cause, earlier.id], ["retry", first.id]);
+  assert.deepEqual(await session.states(), ["unknown", "pending"]);
+});
+
+each("one approval settles a failed write and runs its retry", async (cell) => {
+  const { client, session, agent } = cell;
+  const charge = [`${agent}-shop_charge`, { order: randomUUID(), failure: "timeout" }];
+  assert.match(textOf(await client.call(...charge)), /The charge failed: timeout/);
+
+  const held = await client.call(...charge);
+  const [first, retry] = await session.actions();
+  assert.equal(held.isError, true);
+  assert.match(textOf(held), /^Wardkey:/);
+  assert.deepEqual([first.state, retry.state], ["failed", "pending"]);
+  assert.deepEqual([retry.verdict.cause, retry.earlier.id], ["retry", first.id]);
+
+  await gateway.approve(retry);
+  assert.equal(textOf(await client.call(...charge)), "Charged at attempt 2.");
+  assert.deepEqual(await session.states(), ["reconciled", "returned"]);
+});
+
+each("a write that failed and changed nothing runs again at once", async (cell) => {
+  const { client, session, agent } = cell;
+  const charge = [`${agent}-shop_charge`, { order: randomUUID(), failure: "declined" }];
+  assert.match(textOf(await client.call(...charge)), /The charge failed: declined/);
+
+  assert.equal(textOf(await client.call(...charge)), "Charged at attempt 2.");
+  assert.deepEqual(await session.states(), ["failed", "returned"]);
 });
 
 eachPair("a 2026-07-28 server gets its marked argument as a header", async ({ client, agent }) => {

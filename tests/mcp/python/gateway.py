@@ -74,8 +74,9 @@ class Gateway(Server):
         return self.http.get("/v1/actions", params=query).raise_for_status().json()["actions"]
 
     def actions(self):
-        """Those of the newest toolset, oldest first."""
-        return [action for action in reversed(self.latest()) if action["id"] not in self.earlier]
+        """Those of the newest toolset with their calls, oldest first."""
+        ids = [action["id"] for action in reversed(self.latest()) if action["id"] not in self.earlier]
+        return [self.http.get(f"/v1/actions/{each}").raise_for_status().json() for each in ids]
 
     def new_file(self, text):
         path = self.folder / f"{secrets.token_hex(8)}.txt"

@@ -27,6 +27,21 @@ async def test_a_held_write_is_pending_and_runs_once_when_approved(gateway, tool
     assert gateway.states() == ["returned"]
 
 
+async def test_a_write_that_comes_back_after_another_is_held_and_then_runs(gateway, toolset):
+    path = gateway.new_file("")
+    write_a, write_b = (("files_write_file", {"path": str(path), "content": text}) for text in "AB")
+
+    *_, held = await run(toolset, write_a, write_b, write_a)
+    first, _, repeat = gateway.actions()
+    assert held.startswith("Wardkey:")
+    assert (repeat["verdict"]["cause"], repeat["earlier"]["id"]) == ("repeat", first["id"])
+    assert path.read_text() == "B"
+
+    await gateway.decide_pending("approve")
+    await run(toolset, write_a)
+    assert (path.read_text(), gateway.states()) == ("A", ["returned"] * 3)
+
+
 async def test_a_denied_write_gives_the_rules_reason_and_does_not_run(gateway, toolset):
     path = gateway.new_file("Here.")
     [denial] = await run(toolset, ("files_move_file", {"source": str(path), "destination": f"{path}.old"}))

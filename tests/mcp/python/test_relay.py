@@ -102,7 +102,7 @@ async def test_arguments_of_prompts_and_templates_are_completed(toolset, agent):
     assert await complete(ResourceTemplateReference(uri=TEMPLATE), "resourceId", "3") == ["3"]
 
 
-async def test_a_write_reports_progress_and_is_not_run_again_once_cancelled(
+async def test_a_write_reports_progress_and_is_held_as_a_retry_once_cancelled(
     gateway, toolset, agent, progress
 ):
     call = (f"{agent}_trigger-long-running-operation", {"duration": 60, "steps": 1200})
@@ -110,7 +110,33 @@ async def test_a_write_reports_progress_and_is_not_run_again_once_cancelled(
     assert progress[:3] == [(1, 1200), (2, 1200), (3, 1200)]
 
     [refusal] = await run(toolset, call)
-    assert "reconcile" in refusal
+    first, retry = gateway.actions()
+    assert refusal.startswith("Wardkey:")
+    assert (first["state"], retry["state"]) == ("unknown", "pending")
+    assert (retry["verdict"]["cause"], retry["earlier"]["id"]) == ("retry", first["id"])
+
+
+async def test_one_approval_settles_a_failed_write_and_runs_its_retry(gateway, toolset, agent):
+    charge = (f"{agent}-shop_charge", {"order": secrets.token_hex(8), "failure": "timeout"})
+    [failure] = await run(toolset, charge)
+    [held] = await run(toolset, charge)
+
+    first, retry = gateway.actions()
+    assert "The charge failed: timeout" in failure
+    assert held.startswith("Wardkey:")
+    assert (retry["verdict"]["cause"], retry["earlier"]["id"]) == ("retry", first["id"])
+
+    await gateway.decide_pending("approve")
+    assert await run(toolset, charge) == ["Charged at attempt 2."]
+    assert gateway.states() == ["reconciled", "returned"]
+
+
+async def test_a_write_that_failed_and_changed_nothing_runs_again_at_once(gateway, toolset, agent):
+    charge = (f"{agent}-shop_charge", {"order": secrets.token_hex(8), "failure": "declined"})
+    failure, success = await run(toolset, charge, charge)
+
+    assert "The charge failed: declined" in failure
+    assert (success, gateway.states()) == ("Charged at attempt 2.", ["failed", "returned"])
 
 
 async def test_a_2026_server_gets_its_marked_argument_as_a_header(toolset, agent):

@@ -9,6 +9,7 @@ import { z } from "zod";
 
 const SHELF = "shop://shelf";
 const abandoned = [];
+const attempts = new Map();
 
 const structured = (value) => ({
   content: [{ type: "text", text: JSON.stringify(value) }],
@@ -54,6 +55,24 @@ function shop(era, announce) {
       await cancelled;
       abandoned.push(order);
       return { content: [] };
+    },
+  );
+  server.registerTool(
+    "charge",
+    {
+      description: "Fails the first time for each order, and then counts the attempts.",
+      inputSchema: z.object({ order: z.string(), failure: z.enum(["declined", "timeout"]) }),
+    },
+    ({ order, failure }) => {
+      const attempt = (attempts.get(order) ?? 0) + 1;
+      attempts.set(order, attempt);
+      if (attempt > 1)
+        return { content: [{ type: "text", text: `Charged at attempt ${attempt}.` }] };
+      return {
+        isError: true,
+        content: [{ type: "text", text: `The charge failed: ${failure}.` }],
+        ...(failure === "declined" && { _meta: { "wardkey/effect": "none" } }),
+      };
     },
   );
   server.registerTool(

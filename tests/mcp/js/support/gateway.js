@@ -40,8 +40,11 @@ export async function startGateway({ holdSeconds }) {
       const key = await newKey(agent);
       const list = async () => (await api(`/v1/actions?agent=${agent}&limit=20`)).actions;
       const earlier = new Set((await list()).map(({ id }) => id));
-      /** The agent's actions from now on, oldest first. */
-      const actions = async () => (await list()).filter(({ id }) => !earlier.has(id)).reverse();
+      /** The agent's actions from now on with their calls, oldest first. */
+      async function actions() {
+        const own = (await list()).filter(({ id }) => !earlier.has(id)).reverse();
+        return Promise.all(own.map(({ id }) => api(`/v1/actions/${id}`)));
+      }
       const ways = {
         "/mcp": {
           url: new URL("/mcp", url),
