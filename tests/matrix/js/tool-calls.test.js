@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { clients, streaming } from "./clients/index.js";
+import { inspect } from "node:util";
+import { z } from "zod";
+import { clients, frameworks, streaming } from "./clients/index.js";
 import { refundOf, textBy } from "./support/conversation.js";
 import { startGateway } from "./support/gateway.js";
 import { each } from "./support/matrix.js";
@@ -8,6 +10,7 @@ import { each } from "./support/matrix.js";
 const gateway = await startGateway({ holdSeconds: 50 });
 const done = { text: "Done." };
 const A_CALL = /"(function_call|tool_calls|tool_use|tool-call)"/;
+const DENIAL = /^Wardkey:.*the amount is above the limit/;
 
 each(clients, "an allowed call runs once, and its result is recorded", async (client) => {
   const replies = [{ text: "Voilà 🙂 ", pause: "Voilà", ...refundOf(15) }, done];
@@ -24,35 +27,90 @@ each(clients, "an allowed call runs once, and its result is recorded", async (cl
   assert.match(JSON.stringify(action.result), /re_1/);
 });
 
-each(clients, "a denied call gives way to its reason, and the talk goes on", async (client) => {
-  const chat = await gateway.converse(client, { replies: [refundOf(5000), { text: "Sorry." }] });
+each(clients, "the model answers a denial, and the talk goes on", async (client) => {
+  const replies = [refundOf(5000), { text: "Sorry." }, { text: "It is too much." }];
+  const chat = await gateway.converse(client, { replies });
   const turn = await chat.say("Refund A-1.");
 
-  assert.match(turn.text, /the amount is above the limit/);
+  assert.equal(turn.text, "Sorry.");
   assert.doesNotMatch(turn.received, A_CALL);
-  assert.equal((await chat.say("Why not?")).text, "Sorry.");
-  assert.deepEqual(textBy("assistant", (await chat.seen()).requests[1]), [turn.text]);
+  assert.equal((await chat.say("Why not?")).text, "It is too much.");
+  const [, second, last] = (await chat.seen()).requests;
+  assert.match(textBy("tool", second).join("\n"), DENIAL);
+  assert.equal(textBy("assistant", last).at(-1), "Sorry.");
   assert.deepEqual(chat.ran, []);
   assert.deepEqual(await chat.states(), ["denied"]);
 });
 
-each(clients, "of two calls, only the allowed one arrives", async (client) => {
-  const calls = [...refundOf(5000).calls, ...refundOf(15, "B-2").calls];
-  const chat = await gateway.converse(client, { replies: [{ calls }, done] });
-  const turn = await chat.say("Refund both.");
+each(clients, "after a denial the model can take another way", async (client) => {
+  const replies = [{ text: "First. ", ...refundOf(5000) }, refundOf(15), done];
+  const chat = await gateway.converse(client, { replies });
 
-  assert.match(turn.text, /the amount is above the limit.*Done\.$/s);
-  assert.deepEqual(chat.ran, [{ order: "B-2", amount: 15 }]);
-  assert.deepEqual((await chat.states()).sort(), ["denied", "returned"]);
+  // Only a stream has shown the refused reply's text by the time that its call is judged.
+  const shown = client.streamed ? /^First\.\s+Done\.$/ : /^Done\.$/;
+  assert.match((await chat.say("Refund A-1.")).text, shown);
+  assert.deepEqual(chat.ran, [{ order: "A-1", amount: 15 }]);
+  assert.equal(textBy("tool", (await chat.seen()).requests[2]).at(-1), '{"refund":"re_1"}');
+  assert.deepEqual(await chat.states(), ["denied", "returned"]);
 });
 
-each(clients, "a write that the model repeats is released once", async (client) => {
-  const chat = await gateway.converse(client, { replies: [refundOf(15), refundOf(15)] });
-  const turn = await chat.say("Refund A-1.");
+each(frameworks, "the answer to a denial has the form that was asked for", async (client) => {
+  const replies = [refundOf(5000), { json: { refunded: false } }];
+  const chat = await gateway.converse(client, { replies });
+  const { output } = await chat.say("Refund A-1.", z.object({ refunded: z.boolean() }));
 
-  assert.match(turn.text, /refund/);
+  assert.deepEqual([output, chat.ran], [{ refunded: false }, []]);
+});
+
+each(clients, "a model that insists is stopped, and the client does not retry", async (client) => {
+  const replies = [5001, 5002, 5003, 5004, 5005].map((amount) => refundOf(amount));
+  const chat = await gateway.converse(client, { replies });
+  const { error } = await chat.attempt("Refund A-1.");
+
+  assert.match(error.message, /could not be made.*`refund`/);
+  // Of an error in a Messages stream, Mastra keeps only the type and the message.
+  if (client.name !== "mastra messages stream") {
+    assert.match(inspect(error, { depth: 6 }), /calls_refused/);
+  }
+  assert.deepEqual([chat.ran, (await chat.seen()).requests.length], [[], 4]);
+});
+
+each(
+  clients,
+  "of two calls, the allowed one arrives and the model hears of both",
+  async (client) => {
+    const calls = [...refundOf(5000).calls, ...refundOf(15, "B-2").calls];
+    const chat = await gateway.converse(client, { replies: [{ calls }, done] });
+
+    assert.equal((await chat.say("Refund both.")).text, "Done.");
+    assert.deepEqual(chat.ran, [{ order: "B-2", amount: 15 }]);
+    const [denial, ...results] = textBy("tool", (await chat.seen()).requests[1]).sort();
+    assert.match(denial, DENIAL);
+    assert.deepEqual(results, ['{"refund":"re_1"}']);
+    assert.deepEqual((await chat.states()).sort(), ["denied", "returned"]);
+  },
+);
+
+each(clients, "a write that the model repeats is released once", async (client) => {
+  const chat = await gateway.converse(client, { replies: [refundOf(15), refundOf(15), done] });
+
+  assert.equal((await chat.say("Refund A-1.")).text, "Done.");
+  assert.match(textBy("tool", (await chat.seen()).requests[2]).at(-1), /^Wardkey:.*already.*re_1/s);
   assert.equal(chat.ran.length, 1);
   assert.deepEqual(await chat.states(), ["returned"]);
+});
+
+each(clients, "a write that the user asks for again runs again", async (client) => {
+  const replies = [refundOf(15), done, refundOf(15), { text: "Done again." }];
+  const chat = await gateway.converse(client, { replies });
+
+  assert.equal((await chat.say("Refund A-1.")).text, "Done.");
+  assert.equal((await chat.say("Refund A-1.")).text, "Done again.");
+  assert.deepEqual(chat.ran, Array(2).fill({ order: "A-1", amount: 15 }));
+  const [first, second] = await chat.actions();
+  assert.deepEqual([first.state, second.state], ["returned", "returned"]);
+  assert.equal(first.session, second.session);
+  assert.notEqual(first.run, second.run);
 });
 
 /** Has a reviewer decide a call while the client waits for it. */
@@ -64,7 +122,8 @@ async function review(client, decision, delay = 0) {
   assert.deepEqual(chat.ran, []);
   await gateway.decide(id, decision, "as the desk saw fit");
   const { text, received } = await turn;
-  return { text, received, ran: chat.ran, states: await chat.states() };
+  const { requests } = await chat.seen();
+  return { text, received, requests, ran: chat.ran, states: await chat.states() };
 }
 
 async function approve(client, delay) {
@@ -79,8 +138,11 @@ each(streaming, "a stream survives the comment that keeps it open", (client) =>
 );
 
 each(clients, "a held call never arrives if it is rejected during the wait", async (client) => {
-  const { text, received, ran, states } = await review(client, "reject");
-  assert.match(text, /as the desk saw fit/);
+  const { text, received, requests, ran, states } = await review(client, "reject");
+  assert.equal(text, "Done.");
+  assert.match(textBy("tool", requests[1])[0], /^Wardkey:.*rejected/);
+  assert.doesNotMatch(JSON.stringify(requests), /as the desk saw fit/);
+  assert.match(received, /"review_reason":"as the desk saw fit"/);
   assert.doesNotMatch(received, A_CALL);
   assert.deepEqual([ran, states], [[], ["rejected"]]);
 });

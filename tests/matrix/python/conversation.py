@@ -60,6 +60,10 @@ class Conversation:
             await self.client.run(prompt, self.turn, **options)
         return self.turn
 
+    def will_reply(self, *replies):
+        """Adds replies to the script."""
+        self.provider.post(f"/scripts/{self.script}/add", json={"replies": replies}).raise_for_status()
+
     def seen(self, what="requests"):
         """What the provider has seen. It must have refused nothing."""
         seen = self.provider.get(f"/scripts/{self.script}").json()

@@ -5,11 +5,13 @@ import re
 import anthropic
 import openai
 import pytest
-from pydantic_ai import ModelHTTPError
+from pydantic import BaseModel
+from pydantic_ai import ModelAPIError, ModelHTTPError, NativeOutput, ToolOutput
 
 from conversation import refund_of, text_by
 
 DONE = {"text": "Done."}
+DENIAL = re.compile("Wardkey:.*the amount is above the limit")
 A_CALL = re.compile(r"'(function_call|tool_calls|tool_use)'|ToolCallPart")
 
 
@@ -26,25 +28,73 @@ async def test_an_allowed_call_runs_once_and_its_result_is_recorded(client, gate
     assert "re_1" in str(action["result"])
 
 
-async def test_a_denied_call_gives_way_to_its_reason_and_the_talk_goes_on(client, gateway):
-    chat = gateway.converse(client, replies=[refund_of(5000), {"text": "Sorry."}])
+async def test_the_model_answers_a_denial_and_the_talk_goes_on(client, gateway):
+    chat = gateway.converse(
+        client, replies=[refund_of(5000), {"text": "Sorry."}, {"text": "It is too much."}]
+    )
     turn = await chat.say("Refund A-1.")
 
-    assert "the amount is above the limit" in turn.text
+    assert turn.text == "Sorry."
     assert not A_CALL.search(turn.received)
-    assert (await chat.say("Why not?")).text == "Sorry."
-    assert text_by("assistant", chat.seen()[1]) == [turn.text]
+    assert (await chat.say("Why not?")).text == "It is too much."
+    _, second, last = chat.seen()
+    [denial] = text_by("tool", second)
+    assert DENIAL.match(denial)
+    assert text_by("assistant", last)[-1] == "Sorry."
     assert (chat.ran, gateway.states()) == ([], ["denied"])
 
 
-async def test_of_two_calls_only_the_allowed_one_arrives(client, gateway):
+async def test_after_a_denial_the_model_can_take_another_way(client, gateway):
+    chat = gateway.converse(client, replies=[{"text": "First. ", **refund_of(5000)}, refund_of(15), DONE])
+
+    # Only a stream has shown the refused reply's text by the time that its call is judged.
+    is_live = client.streamed or str(client) == "pydantic-messages-whole"
+    assert re.fullmatch(r"First\.\s+Done\." if is_live else r"Done\.", (await chat.say("Refund A-1.")).text)
+    assert json.loads(text_by("tool", chat.seen()[2])[-1]) == {"refund": "re_1"}
+    assert (chat.ran, gateway.states()) == ([{"order": "A-1", "amount": 15}], ["denied", "returned"])
+
+
+class Outcome(BaseModel):
+    refunded: bool
+
+
+@pytest.mark.parametrize("form", [ToolOutput, NativeOutput])
+async def test_the_answer_to_a_denial_has_the_form_that_was_asked_for(framework, form, gateway):
+    chat = gateway.converse(framework, replies=[refund_of(5000), {"json": {"refunded": False}}])
+    turn = await chat.say("Refund A-1.", output_type=form(Outcome))
+
+    assert (turn.output, chat.ran) == (Outcome(refunded=False), [])
+
+
+async def test_a_model_that_insists_is_stopped_and_the_client_does_not_retry(client, gateway):
+    chat = gateway.converse(client, replies=[refund_of(amount) for amount in range(5001, 5006)])
+    with pytest.raises((ModelAPIError, openai.APIError, anthropic.APIError), match="`refund`") as raised:
+        await chat.say("Refund A-1.")
+
+    assert "calls_refused" in str((raised.value.__cause__ or raised.value).body)
+    assert (chat.ran, len(chat.seen())) == ([], 4)
+
+
+async def test_of_two_calls_the_allowed_one_arrives_and_the_model_hears_of_both(client, gateway):
     calls = refund_of(5000)["calls"] + refund_of(15, "B-2")["calls"]
     chat = gateway.converse(client, replies=[{"calls": calls}, DONE])
-    turn = await chat.say("Refund both.")
 
-    assert re.search(r"(?s)the amount is above the limit.*Done\.$", turn.text)
+    assert (await chat.say("Refund both.")).text == "Done."
     assert chat.ran == [{"order": "B-2", "amount": 15}]
+    denial, result = sorted(text_by("tool", chat.seen()[1]))
+    assert DENIAL.match(denial)
+    assert json.loads(result) == {"refund": "re_1"}
     assert sorted(gateway.states()) == ["denied", "returned"]
+
+
+async def test_a_write_that_the_user_asks_for_again_runs_again(client, gateway):
+    chat = gateway.converse(client, replies=[refund_of(15), DONE, refund_of(15), {"text": "Done again."}])
+
+    assert (await chat.say("Refund A-1.")).text == "Done."
+    assert (await chat.say("Refund A-1.")).text == "Done again."
+    assert (chat.ran, gateway.states()) == ([{"order": "A-1", "amount": 15}] * 2, ["returned"] * 2)
+    first, second = gateway.actions()
+    assert (first["session"] == second["session"], first["run"] == second["run"]) == (True, False)
 
 
 async def test_a_held_call_runs_if_it_is_approved_during_the_wait(client, gateway):
@@ -58,21 +108,6 @@ async def test_a_held_call_runs_if_it_is_approved_during_the_wait(client, gatewa
 
     assert (await turn).text == "Done."
     assert (chat.ran, gateway.states()) == ([{"order": "A-1", "amount": 80}], ["returned"])
-
-
-async def test_a_call_held_past_the_wait_runs_once_when_asked_for_again(client, hasty_gateway):
-    call = refund_of(80)
-    chat = hasty_gateway.converse(client, replies=[call, call, DONE, call])
-
-    turn = await chat.say("Refund A-1.")
-    [action] = hasty_gateway.actions()
-    assert action["review_url"] in turn.text
-    assert chat.ran == []
-
-    await hasty_gateway.decide_pending("approve")
-    assert (await chat.say("It is approved now.")).text == "Done."
-    assert "refund" in (await chat.say("Once more.")).text
-    assert (chat.ran, hasty_gateway.states()) == ([{"order": "A-1", "amount": 80}], ["returned"])
 
 
 async def test_an_error_of_the_provider_passes_with_its_status_and_message(client, gateway):

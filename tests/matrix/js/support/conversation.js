@@ -60,6 +60,8 @@ export async function converse(client, { provider, url, key }, script) {
       if (turn.error) throw turn.error;
       return turn;
     },
+    /** Adds replies to the script. */
+    willReply: (...replies) => control(`/${id}/add`, { replies }),
     /** What the provider has seen. It must have refused nothing. */
     async seen() {
       const seen = await control(`/${id}`);
