@@ -186,7 +186,9 @@ def each_way(framework, protocols=("responses", "chat", "messages"), **options):
 
 SUMMARISERS = [*each_way(LangChain, keep=1), *each_way(LangChain, keep=2)]
 OUTPUT_BY_TOOL = each_way(LangChain, output="tool")
-CLIENTS = [
+# These turn the closing call into text and drop its id, so a hold that outlasts its wait is not found again.
+UNMARKED = each_way(Vercel, ["messages"], output="tool")
+MARKED = [
     *each_way(LangChain),
     *each_way(LangChain, output="native"),
     *OUTPUT_BY_TOOL,
@@ -195,5 +197,5 @@ CLIENTS = [
     *each_way(OpenAiAgents, ["responses", "chat"], output="native"),
     *each_way(Vercel),
     *each_way(Vercel, output="native"),
-    *each_way(Vercel, ["messages"], output="tool"),
 ]
+CLIENTS = MARKED + UNMARKED

@@ -9,7 +9,7 @@ import anthropic
 import openai
 import pytest
 
-from frameworks import CLIENTS, OUTPUT_BY_TOOL, SUMMARISERS, TICKET, VercelError
+from frameworks import CLIENTS, MARKED, OUTPUT_BY_TOOL, SUMMARISERS, TICKET, UNMARKED, VercelError
 from gateway import serve
 from script import call, is_refusal, text_by
 
@@ -119,7 +119,7 @@ def test_a_hold_that_is_approved_during_the_wait_runs(converse, patient_gateway)
     assert (len(prompts), chat.ran, patient_gateway.states()) == (1, [LARGE], ["returned"])
 
 
-@for_each(CLIENTS)
+@for_each(MARKED)
 def test_a_hold_that_is_approved_later_runs_by_its_id(chat, gateway, model):
     held = hold(chat, gateway)
     gateway.review(held, "approve")
@@ -134,7 +134,7 @@ def test_a_hold_that_is_approved_later_runs_by_its_id(chat, gateway, model):
     assert (chat.ran, gateway.states()) == ([LARGE], ["returned"])
 
 
-@for_each(CLIENTS)
+@for_each(MARKED)
 def test_a_user_who_asks_again_joins_the_hold_and_gets_one_refund(chat, gateway):
     held = hold(chat, gateway)
 
@@ -146,7 +146,7 @@ def test_a_user_who_asks_again_joins_the_hold_and_gets_one_refund(chat, gateway)
     assert (chat.ran, gateway.states()) == ([LARGE], ["returned"])
 
 
-@for_each(CLIENTS)
+@for_each(MARKED)
 def test_an_approval_that_the_user_calls_off_is_cancelled(chat, gateway):
     gateway.review(hold(chat, gateway), "approve")
 
@@ -169,7 +169,7 @@ def test_a_write_runs_again_only_if_the_user_asks_again(chat, gateway, model):
     assert len({action["session"] for action in gateway.actions()}) == 1
 
 
-@for_each(CLIENTS)
+@for_each(MARKED)
 def test_an_approval_does_not_reach_another_user_with_the_same_words(converse, gateway):
     ada, bo = converse(gateway, users=2)
     adas = hold(ada, gateway)
@@ -180,6 +180,17 @@ def test_an_approval_does_not_reach_another_user_with_the_same_words(converse, g
     turn(ada, ASK, call("refund", **LARGE))
 
     assert (ada.ran, bo.ran, gateway.states()) == ([LARGE], [], ["returned", "pending"])
+
+
+@for_each(UNMARKED)
+def test_a_client_that_returns_no_mark_is_held_anew(chat, gateway):
+    first = hold(chat, gateway)
+    gateway.review(first, "approve")
+
+    second = hold(chat, gateway)
+
+    assert second["session"] != first["session"]
+    assert (chat.ran, gateway.states()) == ([], ["allowed", "pending"])
 
 
 @for_each(SUMMARISERS)
