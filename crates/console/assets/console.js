@@ -217,11 +217,16 @@ const countShown = () => document.querySelectorAll("[data-live] > :not(.answered
 let older = page.held - countShown();
 
 async function poll(title) {
-  const { held, events } = await (await ask("/pulse")).json();
+  const { held, awaited, events } = await (await ask("/pulse")).json();
   const count = document.getElementById("held");
   count.firstChild.textContent = held < 100 ? held : "99+";
   count.hidden = held === 0;
   document.title = held === 0 ? title : `(${count.firstChild.textContent}) ${title}`;
+  // The server looks at the newest 100, so with more it says nothing of the others.
+  for (const line of document.querySelectorAll(".client")) {
+    const isAwaited = awaited.includes(line.closest("article").id);
+    if (isAwaited || held < 100) line.toggleAttribute("data-awaited", isAwaited);
+  }
   const list = document.querySelector("[data-live]");
   if (list && !document.hidden && String(events) !== page.events) {
     await refresh(list);

@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::{DOCTYPE, Markup, html};
+use wardkey_gate::Pulse;
 use wardkey_ledger::Workspace;
 
 use crate::fault::{Fault, Result};
@@ -41,7 +42,8 @@ pub(crate) fn fragment(markup: Markup) -> Html<String> {
 
 impl Person {
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let ((held, events), halts) = (self.pulse().await?, self.gate().halts(&self.caller).await?);
+        let (Pulse { held, events, .. }, halts) =
+            (self.pulse().await?, self.gate().halts(&self.caller).await?);
         let (key, workspace) = (self.caller.key(), self.caller.workspace());
         let passkey = key.account.as_ref().map(|account| &account.passkey);
         let is_shown = |own: Section| own != Section::Decisions || self.loopgrid().is_some();

@@ -6,7 +6,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, StatusCode, header};
 use wardkey_evidence::Hash;
-use wardkey_gate::{Caller, Gate};
+use wardkey_gate::{Caller, Gate, Pulse};
 use wardkey_loopgrid::Door;
 use wardkey_policy::Permission;
 
@@ -34,10 +34,10 @@ impl Person {
         Some(&*self.console.doors.loopgrid).filter(|door| door.settings().enabled)
     }
 
-    /// How many actions and decisions wait for an answer, and how many events there are.
-    pub(crate) async fn pulse(&self) -> Result<(usize, u64)> {
-        let (held, events) = self.gate().pulse(&self.caller).await?;
-        Ok((held + self.console.doors.loopgrid.waiting(&self.caller).await?, events))
+    /// How the inbox stands, with LoopGrid's decisions counted among what is held.
+    pub(crate) async fn pulse(&self) -> Result<Pulse> {
+        let pulse = self.gate().pulse(&self.caller).await?;
+        Ok(Pulse { held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?, ..pulse })
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -5,7 +5,8 @@ use tokio::sync::oneshot;
 use wardkey_ledger::{LedgerError, Transaction, View};
 use wardkey_policy::budget::{Allowance, Budget, Estimate, Limit, Spend, Tab};
 use wardkey_policy::document::Mode;
-use wardkey_policy::{Permission, Policy};
+use wardkey_policy::record::Channel;
+use wardkey_policy::{Marks, Permission, Policy, Source};
 
 use crate::runs::Run;
 use crate::turn::TurnTags;
@@ -50,6 +51,8 @@ pub struct Charge {
 pub struct Prompt {
     /// The tools whose results the model is about to read.
     pub tools: Vec<String>,
+    /// The labels of whatever else it is about to read.
+    pub labels: Marks,
     /// Whether the run has been waiting for its user.
     pub follows_person: bool,
 }
@@ -111,8 +114,8 @@ pub(crate) fn allowance(
 impl Gate {
     /// Sets aside what a model call may come to, or refuses it, and labels the session for its `prompt`.
     ///
-    /// It answers as soon as it has had its turn under the workspace's lock, without waiting for the disk. That
-    /// is enough to keep calls from overspending together, and a crash in the next few milliseconds forgets one estimate.
+    /// The labels are on disk first, in a write of their own. The reservation does not wait for the disk: its turn under
+    /// the workspace's lock is enough to keep calls from overspending together, and a crash in the next few milliseconds forgets one estimate.
     pub async fn reserve(
         &self,
         caller: &Caller,
@@ -121,6 +124,17 @@ impl Gate {
         prompt: Prompt,
     ) -> Result<Reservation> {
         let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
+        let Prompt { tools, labels, follows_person } = prompt;
+        if !(tools.is_empty() && labels.is_empty()) {
+            let (policies, forecast) = (policies.clone(), self.forecast(|| [names::session(&turn.session)]));
+            let labelling = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
+                sessions::enter(tx, &turn)?;
+                sessions::expose_to_history(tx, caller, &policies.active(tx)?.policy, &turn.session, &tools)?;
+                let rest = [(labels, Source::History { tool: None })];
+                sessions::expose(tx, caller, &turn.session, Channel::History, rest)
+            });
+            labelling?.committed().await?;
+        }
         let (sender, receiver) = oneshot::channel();
         let queued = self.queue(
             caller,
@@ -129,11 +143,10 @@ impl Gate {
             move |tx, caller| {
                 sessions::enter(tx, &turn)?;
                 let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
-                if prompt.follows_person {
+                if follows_person {
                     run.tab.resume(tx.now());
                 }
                 let (day, policy, now) = (Day::today(tx, agent)?, policies.active(tx)?.policy, tx.now());
-                sessions::expose_to_history(tx, caller, &policy, &turn.session, &prompt.tools)?;
                 let room = |tab: &Tab, today| {
                     allowance(&policy, agent, |budget| tab.allows(budget, &call, today, now))
                 };

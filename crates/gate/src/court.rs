@@ -6,7 +6,7 @@ use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
 use wardkey_policy::document::{Access, Door};
 use wardkey_policy::record::{Judgement, Reasoning, Step};
-use wardkey_policy::{Call, CallDigest, Facts, Policy, Ruling, Share, Source, Totals};
+use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Source, Totals};
 
 use crate::dossier::{Dossier, Ruled};
 use crate::provenance::Trail;
@@ -26,12 +26,14 @@ pub(crate) struct Court<'a> {
     /// Who claims.
     pub(crate) door: Door,
     pub(crate) trail: &'a Trail,
+    /// What the earlier calls of the same reply will add to the totals once they are claimed.
+    pub(crate) promised: &'a [Share],
 }
 
 /// What a claim uses up, as the verdict of the same commit found it.
 pub(crate) struct Dues {
     pub(crate) turn: TurnTags,
-    shares: Vec<Share>,
+    pub(crate) shares: Vec<Share>,
     /// For a write to long-term memory, the parts that it goes to.
     stores: Option<Vec<Hash>>,
 }
@@ -44,6 +46,7 @@ impl Court<'_> {
         view: &View<'_>,
         call: &Call,
         digest: CallDigest,
+        repeat: Option<Repeat>,
         earlier: Option<&Judgement>,
     ) -> Result<(Ruled, Dues)> {
         let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
@@ -74,8 +77,13 @@ impl Court<'_> {
             over_budget,
             labels,
             origins,
+            repeat,
         };
-        let total = |share: &Share| Ok((share.name.clone(), totals::current(view, self.tagger, share)?));
+        let total = |share: &Share| {
+            let promised = self.promised.iter().filter(|own| own.name == share.name && own.key == share.key);
+            let claimed = totals::current(view, self.tagger, share)?;
+            Ok((share.name.clone(), promised.map(|own| own.amount).fold(claimed, Share::sum)))
+        };
         let totals = inquiry.shares().iter().map(total).collect::<Result<Totals>>()?;
 
         let Ruling { verdict, reason } = inquiry.rule(&facts, &totals);
@@ -105,8 +113,9 @@ impl Court<'_> {
         }
         let proposal =
             dossier.proposal(tx)?.ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
+        let (digest, earlier) = (action.subject().digest, action.judgement());
         let (ruled, dues) =
-            self.rule(tx, &proposal.call, action.subject().digest, Some(action.judgement()))?;
+            self.rule(tx, &proposal.call, digest, earlier.facts.repeat.clone(), Some(earlier))?;
         if !dossier.has_verdict(tx, &ruled)? {
             dossier.rejudge(tx, ruled)?;
             review::reuse_approval(tx, dossier)?;

@@ -1,16 +1,15 @@
-//! The claim of a door that runs the tool itself, and so knows what came of it.
+//! What came of a call that the server ran itself.
 
 use std::collections::HashSet;
 
+use wardkey_evidence::Hash;
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::{Private, Transaction, View, Wanted};
-use wardkey_policy::Call;
 use wardkey_policy::action::State;
-use wardkey_policy::document::Door;
 use wardkey_policy::record::{Observation, Output, Status, Step};
 
 use crate::dossier::{DISPATCHED, Dossier, remark};
-use crate::{Answer, Caller, Gate, GateError, Permit, Result, names};
+use crate::{Caller, Gate, GateError, Permit, Result, names};
 
 const ABANDONED_PER_WRITE: usize = 256;
 
@@ -33,12 +32,6 @@ pub enum Conclusion {
 }
 
 impl Gate {
-    /// Finds or opens the action for `call`, and claims it if it is allowed. No token leaves the server,
-    /// so only [`Self::conclude`] can give its result.
-    pub async fn dispatch(&self, caller: &Caller, call: Call) -> Result<Answer> {
-        self.enter(caller, call, Door::Mcp, Some(wardkey_ledger::random()?)).await
-    }
-
     /// Spends a permit. What happened is recorded even if the caller's key has been revoked meanwhile.
     pub async fn conclude(&self, caller: &Caller, permit: Permit, conclusion: Conclusion) -> Result<()> {
         let key = names::action(permit.action());
@@ -47,6 +40,13 @@ impl Gate {
             Conclusion::Lost(reason) => {
                 return self.ledger.write(caller.workspace(), move |tx| lose(tx, &key, reason)).await;
             }
+        };
+        // The result of an interchangeable call may be another user's, so its session must never read it.
+        let (output, receipt) = match output.result {
+            Some(result) if permit.is_interchangeable => {
+                (Output { result: None, result_hash: Some(Hash::of(result.canonical())) }, None)
+            }
+            _ => (output, receipt),
         };
         let (output, receipt) =
             (Private::erasable(&output)?, receipt.as_ref().map(Private::erasable).transpose()?);

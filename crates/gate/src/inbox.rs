@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wardkey_evidence::Hash;
-use wardkey_ledger::View;
+use wardkey_ledger::{View, Wanted};
 use wardkey_policy::action::State;
 use wardkey_policy::provenance::Origin;
 use wardkey_policy::record::Consent;
@@ -11,7 +11,7 @@ use wardkey_policy::{Permission, Policy};
 
 use crate::dossier::Dossier;
 use crate::summary::Detail;
-use crate::{ActionId, ActivePolicy, Caller, Gate, GateError, Result, Summary, index, query};
+use crate::{ActionId, ActivePolicy, Caller, Gate, GateError, Result, Summary, index, names, query, waiting};
 
 const PAGE: usize = 20;
 /// The held actions are counted up to this many.
@@ -46,6 +46,17 @@ pub struct Inbox {
     pub cases: Vec<Case>,
     /// If there are more, the id before which they come.
     pub next: Option<ActionId>,
+}
+
+/// How the inbox stands.
+#[derive(Debug)]
+pub struct Pulse {
+    /// How many actions wait for a review, up to 100.
+    pub held: usize,
+    /// Those of them that a client is waiting for.
+    pub awaited: Vec<ActionId>,
+    /// How many events there are.
+    pub events: u64,
 }
 
 impl Case {
@@ -105,11 +116,20 @@ impl Gate {
         .await
     }
 
-    /// How many actions wait for a review, up to 100, and how many events there are, which tells whether
-    /// anything has happened.
-    pub async fn pulse(&self, caller: &Caller) -> Result<(usize, u64)> {
+    /// The figures by which a page tells that the inbox has changed.
+    pub async fn pulse(&self, caller: &Caller) -> Result<Pulse> {
         self.read(caller, Permission::ReadAll, |view, _| {
-            Ok((query::keys(view, Some(State::Pending), None, None, MAX_COUNTED)?.len(), view.size()))
+            let keys = query::keys(view, Some(State::Pending), None, None, MAX_COUNTED)?;
+            let ids = Vec::from_iter(keys.iter().map(|key| key.trim_start_matches(names::ACTIONS)));
+            view.prefetch(|| Wanted::records(ids.iter().map(waiting::name)))?;
+            let mut awaited = Vec::new();
+            for id in ids.into_iter().map(str::parse) {
+                let id = id?;
+                if waiting::is_awaited(view, &id)? {
+                    awaited.push(id);
+                }
+            }
+            Ok(Pulse { held: keys.len(), awaited, events: view.size() })
         })
         .await
     }

@@ -58,15 +58,27 @@ impl Gate {
         let inputs = inputs.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
         self.write(caller, Permission::Act, move |tx, caller| {
             sessions::enter(tx, &turn)?;
-            if channel == Channel::User {
-                Run::update(tx, &turn, |tab, now| tab.resume(now))?;
-            }
+            let is_from_user = channel == Channel::User;
             let is_trusted = policies.active(tx)?.policy.document().trusts_input(caller.name());
             let channel = if channel == Channel::User && !is_trusted { Channel::Untrusted } else { channel };
             let mut session = Session::load(tx, &turn.session)?;
-            inputs
-                .into_iter()
-                .try_for_each(|input| input.record(tx, caller, &turn.session, &mut session, channel))?;
+            // Hosts report a conversation's earlier words again, and those are no new message.
+            let mut is_new_message = false;
+            for input in inputs {
+                is_new_message |= is_from_user && !tx.has(&input.name)?;
+                input.record(tx, caller, &turn.session, &mut session, channel)?;
+            }
+            if is_new_message {
+                session.last_words = Some(tx.size());
+            }
+            if is_from_user {
+                Run::update(tx, &turn, |tab, now| {
+                    if is_new_message && turn.named_run.is_none() {
+                        tab.restart();
+                    }
+                    tab.resume(now);
+                })?;
+            }
             session.save(tx, &turn.session)?;
             Ok(session.labels.into_keys().collect())
         })

@@ -1,15 +1,27 @@
-//! Asking again finds the same action.
+//! What a proposal has to do with the earlier actions of its session that have the same call.
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction};
-use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::document::{Access, Door, Mode};
 use wardkey_policy::record::Subject;
+use wardkey_policy::{Call, CallDigest, Repeat};
 
 use crate::court::Court;
 use crate::dossier::Dossier;
+use crate::sessions::Session;
 use crate::{ActionId, Result, names, tags};
+
+/// What an earlier action with the same call means for a proposal.
+pub(crate) enum Precedent {
+    /// The proposal asks for this action again.
+    Same(Dossier),
+    /// The proposal is a new action, which a person must allow because of this one.
+    Repeated(Dossier, Repeat),
+}
+
+/// The writes that the same reply asked for before a call, and that are yet to be claimed.
+pub(crate) type EarlierWrites<'a> = &'a [(ActionId, CallDigest)];
 
 /// The keys of the records that can lead from a proposal to an action for the same agent, session,
 /// tool and arguments.
@@ -41,16 +53,17 @@ impl Leads {
         self.claim.iter().chain(&self.call_id).chain([&self.session, &self.run, &self.revived]).cloned()
     }
 
-    /// The action that this proposal asks for again, if there is one.
+    /// The earlier action that bears on this proposal, if there is one. `docs/actions.md` has the rules.
     pub(crate) fn follow(
         &self,
         tx: &mut Transaction<'_>,
         court: Court<'_>,
         call: &Call,
-    ) -> Result<Option<Dossier>> {
+        earlier: EarlierWrites<'_>,
+    ) -> Result<Option<Precedent>> {
         for lead in self.claim.iter().chain(&self.call_id) {
             if let Some(dossier) = load(tx, lead)? {
-                return Ok(Some(dossier));
+                return Ok(Some(Precedent::Same(dossier)));
             }
         }
         let policy = &court.policy.policy;
@@ -58,23 +71,23 @@ impl Leads {
         if policy.document().mode == Mode::Observe || call.undoes.is_some() {
             return Ok(None);
         }
-        let entry = policy.tool(&call.tool);
-        if entry.is_some_and(|entry| entry.effect == Access::Read) {
-            // An MCP client sends no call id, by which it could come back for a read that was held.
-            let held = if court.door == Door::Mcp { load(tx, &self.session)? } else { None };
-            return Ok(held.filter(|dossier| dossier.action().is_unclaimed()));
+        if !policy.writes(&call.tool) {
+            // A gateway's client has no call id by which it could come back for a read that was held.
+            let held = if court.door == Door::Adapter { None } else { load(tx, &self.session)? };
+            return Ok(held.filter(|dossier| dossier.action().is_unclaimed()).map(Precedent::Same));
         }
+        let may_repeat = policy.tool(&call.tool).is_some_and(|tool| tool.repeat);
+        let write = Write { call, run_tag: self.run_tag, may_repeat, earlier };
         // The run's own comes first: having run it once, a run must not take over another's.
-        let may_repeat = entry.is_some_and(|entry| entry.repeat);
         for lead in [&self.run, &self.revived, &self.session] {
             let Some(dossier) = load(tx, lead)? else { continue };
-            let is_this_runs = match call.window_seconds {
-                Some(seconds) => tx.now() < dossier.last_changed(tx)?.plus_seconds(seconds),
-                None => *lead == self.run || dossier.run() == self.run_tag,
-            };
-            let is_undone = dossier.undo(tx)?.is_some_and(|undo| undo.action().took_effect());
-            if !is_undone && dossier.action().absorbs(is_this_runs && !may_repeat) {
-                return Ok(Some(dossier));
+            match write.compare(tx, dossier, *lead == self.run)? {
+                None => {}
+                Some(Precedent::Repeated(attempt, repeat)) if repeat.is_retry => {
+                    let held = attempt.retry(tx)?.filter(|retry| retry.action().is_unclaimed());
+                    return Ok(Some(held.map_or(Precedent::Repeated(attempt, repeat), Precedent::Same)));
+                }
+                precedent => return Ok(precedent),
             }
         }
         Ok(None)
@@ -88,7 +101,7 @@ impl Leads {
     pub(crate) fn point_at_new(self, tx: &mut Transaction<'_>, dossier: &Dossier, door: Door) -> Result<()> {
         let action = dossier.action();
         let may_be_joined = action.judgement().verdict.terms.access == Access::Write
-            || door == Door::Mcp && action.state() == State::Pending;
+            || door != Door::Adapter && action.state() == State::Pending;
         let implicit = [self.session, self.run].into_iter().filter(|_| may_be_joined);
         self.claim
             .into_iter()
@@ -114,6 +127,82 @@ impl Leads {
     }
 }
 
+/// A proposed write, while it is compared with the earlier actions that have its call.
+struct Write<'a> {
+    call: &'a Call,
+    run_tag: Hash,
+    may_repeat: bool,
+    earlier: EarlierWrites<'a>,
+}
+
+impl Write<'_> {
+    /// What `twin` means for this write. `is_listed_for_run` says that the write's run has proposed or joined it.
+    fn compare(
+        &self,
+        tx: &mut Transaction<'_>,
+        twin: Dossier,
+        is_listed_for_run: bool,
+    ) -> Result<Option<Precedent>> {
+        let action = twin.action();
+        if self.earlier.iter().any(|(id, _)| id == twin.id()) {
+            return if self.may_repeat { Ok(None) } else { self.join_or_hold(tx, twin).map(Some) };
+        }
+        if action.is_unclaimed() || action.state() == State::Claimed && !action.is_out() {
+            return Ok(Some(Precedent::Same(twin)));
+        }
+        let is_binding = !self.may_repeat && self.is_in_same_run(tx, &twin, is_listed_for_run)?;
+        if action.state() == State::Rejected && is_binding {
+            return Ok(Some(Precedent::Same(twin)));
+        }
+        if action.claim().is_none() {
+            // A repeat that never ran leaves the action before it as it was.
+            let Some(repeat) = &action.judgement().facts.repeat else { return Ok(None) };
+            let before = Dossier::load_current(tx, &repeat.of)?;
+            return self.compare(tx, before, is_listed_for_run && !repeat.is_retry);
+        }
+        let is_reported_failure = action.state() == State::Failed && !action.is_disputed();
+        if action.is_unsettled() && !(self.may_repeat && is_reported_failure) || action.is_out() && is_binding
+        {
+            return repeated(tx, twin, true).map(Some);
+        }
+        let is_undone = twin.undo(tx)?.is_some_and(|undo| undo.action().took_effect());
+        if is_binding && action.took_effect() && !is_undone {
+            return self.join_or_hold(tx, twin).map(Some);
+        }
+        Ok(None)
+    }
+
+    /// Another write may have changed what `twin` did, so its old result would then report a false success.
+    fn join_or_hold(&self, tx: &Transaction<'_>, twin: Dossier) -> Result<Precedent> {
+        let subject = twin.action().subject();
+        let last_write = match (self.earlier.last(), Session::load(tx, &subject.session)?.last_write) {
+            (Some((_, digest)), _) => *digest,
+            (None, Some(id)) => Dossier::load(tx, &names::action(id))?.action().subject().digest,
+            (None, None) => subject.digest,
+        };
+        if last_write == subject.digest { Ok(Precedent::Same(twin)) } else { repeated(tx, twin, false) }
+    }
+
+    /// Where the client names no run, one lasts until the user's next words.
+    fn is_in_same_run(&self, tx: &Transaction<'_>, twin: &Dossier, is_listed_for_run: bool) -> Result<bool> {
+        if self.call.run.is_none() {
+            let last_words = Session::load(tx, &twin.action().subject().session)?.last_words;
+            if last_words > twin.events().result.or(twin.events().all.last().copied()) {
+                return Ok(false);
+            }
+        }
+        Ok(match self.call.window_seconds {
+            Some(seconds) => tx.now() < twin.last_changed(tx)?.plus_seconds(seconds),
+            None => is_listed_for_run || twin.run() == self.run_tag,
+        })
+    }
+}
+
+fn repeated(tx: &Transaction<'_>, twin: Dossier, is_retry: bool) -> Result<Precedent> {
+    let repeat = Repeat { of: twin.id().to_string(), at: twin.last_changed(tx)?, is_retry };
+    Ok(Precedent::Repeated(twin, repeat))
+}
+
 /// The lead to an action that was thought to have had no effect, and then turned out otherwise. By
 /// that time the other leads may point at a later action.
 pub(crate) fn revived(subject: &Subject) -> String {
@@ -126,8 +215,5 @@ pub(crate) fn by_claim(subject: &Subject, claim: &Hash) -> String {
 }
 
 fn load(tx: &mut Transaction<'_>, lead: &str) -> Result<Option<Dossier>> {
-    let Some(id) = tx.get::<ActionId>(lead)? else { return Ok(None) };
-    let mut dossier = Dossier::load(tx, &names::action(id))?;
-    dossier.lapse(tx)?;
-    Ok(Some(dossier))
+    tx.get::<ActionId>(lead)?.map(|id| Dossier::load_current(tx, id)).transpose()
 }

@@ -4,6 +4,7 @@
 //! steps. The right to run a tool leaves it only as a [`Permit`], after that write is on disk.
 
 mod accounts;
+mod answer;
 mod budgets;
 mod caller;
 mod claim;
@@ -15,6 +16,7 @@ mod error;
 mod evidence;
 mod gate;
 mod halts;
+mod handover;
 mod id;
 mod inbox;
 mod index;
@@ -34,6 +36,7 @@ mod provenance;
 mod query;
 mod release;
 mod request;
+mod retries;
 mod review;
 mod rollback;
 mod rotation;
@@ -41,18 +44,21 @@ mod runs;
 mod sessions;
 mod settle;
 mod stores;
+mod submit;
 mod summary;
 mod tags;
 mod totals;
 mod turn;
 mod undo;
 mod upkeep;
+mod waiting;
 mod workspaces;
 
 pub use accounts::{Account, Invitation, Knock};
+pub use answer::{Answer, Next};
 pub use budgets::{Charge, Prompt, Reservation};
 pub use caller::Caller;
-pub use claim::{Answer, ClaimToken, Permit};
+pub use claim::{ClaimToken, Permit};
 pub use cosigned::Cosigned;
 pub use dispatch::Conclusion;
 pub use error::GateError;
@@ -60,23 +66,24 @@ pub use evidence::{BundleOptions, Export};
 pub use gate::Gate;
 pub use halts::{Halt, is_halted};
 pub use id::ActionId;
-pub use inbox::{Case, Inbox, Traced};
+pub use inbox::{Case, Inbox, Pulse, Traced};
 pub use index::{
     Activation, Alert, AlertKind, Difference, Figures, Found, Period, Replay, Row, RunStep, RunSummary,
     Search, Span,
 };
 pub use inputs::{Labelled, Recall};
 pub use keys::{Key, Secret};
-pub use memory::{Memo, Memory};
+pub use memory::{Memo, Memory, Merge};
 pub use model::ModelCall;
 pub use outbox::Letter;
 pub use pins::Change;
 pub use policies::ActivePolicy;
-pub use query::{Filter, Page};
-pub use release::Release;
+pub use query::{Filter, MAX_WAIT, Page};
+pub use release::Reported;
 pub use review::{Review, ReviewDecision};
 pub use rotation::{reseal, switch_key};
 pub use settle::ToolResult;
+pub use submit::{Outcome, Runner, Submission, Waiter};
 pub use summary::{ObservationSummary, ReviewSummary, Summary};
 pub use turn::Turn;
 pub use undo::{Reversal, Toolbox};

@@ -1,16 +1,21 @@
 //! What a door knows of an agent between its requests. Memos are encrypted, expire, and are erased
 //! with any action of their session.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
-use wardkey_ledger::{Index, Sealed, Tagger, Transaction, View};
-use wardkey_policy::Permission;
+use wardkey_ledger::{Index, Sealed, Tagger, Transaction, View, Wanted};
 use wardkey_policy::budget::{Estimate, Spend};
+use wardkey_policy::{Marks, Permission};
 
+use crate::dossier::Dossier;
 use crate::gate::on_behalf;
 use crate::runs::Run;
+use crate::sessions::Session;
+use crate::summary::Detail;
 use crate::{
-    ActivePolicy, Caller, Gate, Pending, Result, Turn, budgets, court, halts, names, sessions, tags,
+    ActionId, ActivePolicy, Caller, Gate, GateError, Pending, Result, Summary, Turn, budgets, court, halts,
+    names, sessions, tags,
 };
 
 /// The status under which a session's memos are listed.
@@ -21,9 +26,24 @@ const MAX_MEMOS_IN_A_SESSION: usize = 1_000_000;
 #[derive(Debug)]
 pub struct Memo {
     /// Only a keyed hash of it is stored.
-    pub key: String,
-    /// `None` forgets.
-    pub value: Option<String>,
+    key: String,
+    value: String,
+    merge: Option<Merge>,
+}
+
+/// Gives what to keep in place of a stored value and a new one.
+pub type Merge = fn(stored: &str, new: &str) -> String;
+
+impl Memo {
+    /// A memo that replaces whatever its key has.
+    pub fn new(key: String, value: String) -> Self {
+        Self { key, value, merge: None }
+    }
+
+    /// A memo that is merged with what its key has, under the workspace's lock.
+    pub fn merged(key: String, value: String, merge: Merge) -> Self {
+        Self { key, value, merge: Some(merge) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +65,40 @@ impl Memory<'_> {
     /// The memo under `key`.
     pub fn get(&self, key: &str) -> Result<Option<String>> {
         get(self.view, &name(&self.tagger, self.caller, key))
+    }
+
+    /// Whether there is a memo under `key`.
+    pub fn has(&self, key: &str) -> Result<bool> {
+        let stored = self.view.get::<Stored>(&name(&self.tagger, self.caller, key))?;
+        Ok(stored.is_some_and(|stored| self.view.now() < stored.expires_at))
+    }
+
+    /// The memo under `key`, read as JSON. One that has another shape counts as absent.
+    pub fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.get(key)?.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    /// The same for many keys, in one round trip.
+    pub fn get_all<T: DeserializeOwned>(&self, keys: &[String]) -> Result<Vec<Option<T>>> {
+        self.view
+            .prefetch(|| Wanted::records(keys.iter().map(|key| name(&self.tagger, self.caller, key))))?;
+        keys.iter().map(|key| self.get_json(key)).collect()
+    }
+
+    /// The ledger's time.
+    pub fn now(&self) -> Timestamp {
+        self.view.now()
+    }
+
+    /// The labels of one of the agent's sessions.
+    pub fn labels(&self, session: &str) -> Result<Marks> {
+        let session = Session::load(self.view, &tags::session(&self.tagger, self.caller, session))?;
+        Ok(session.labels.into_keys().collect())
+    }
+
+    /// One of the agent's actions. A deadline that has passed may be yet to be recorded.
+    pub fn action(&self, id: &ActionId) -> Result<Summary> {
+        Summary::new(self.view, Dossier::load_for(self.view, self.caller, id)?, Detail::Listing)
     }
 
     /// Whether the agent is halted.
@@ -109,16 +163,21 @@ impl Gate {
     pub fn remember(&self, caller: &Caller, turn: &Turn, days: u32, memos: Vec<Memo>) -> Result<Pending<()>> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let session = tags::session(&tagger, caller, turn.session());
-        self.queue(caller, Permission::Act, self.forecast(|| []), move |tx, caller| {
+        let memos = Vec::from_iter(memos.into_iter().map(|memo| (name(&tagger, caller, &memo.key), memo)));
+        let merged = memos.iter().filter(|(_, memo)| memo.merge.is_some());
+        let forecast = self.forecast(|| merged.map(|(name, _)| name.clone()));
+        self.queue(caller, Permission::Act, forecast, move |tx, _| {
             let days =
                 policies.active(tx)?.policy.document().retention_days.map_or(days, |most| most.min(days));
-            memos.into_iter().try_for_each(|Memo { key, value }| match value {
-                Some(value) => put(tx, name(&tagger, caller, &key), &session, days, &value),
-                None => {
-                    tx.remove(name(&tagger, caller, &key));
-                    Ok(())
+            for (name, Memo { mut value, merge, .. }) in memos {
+                if let Some(merge) = merge
+                    && let Some(stored) = get(tx, &name)?
+                {
+                    value = merge(&stored, &value);
                 }
-            })
+                put(tx, name, &session, days, &value)?;
+            }
+            Ok(())
         })
     }
 
@@ -135,6 +194,10 @@ fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
 pub(crate) fn get(view: &View<'_>, name: &str) -> Result<Option<String>> {
     let stored = view.get::<Stored>(name)?.filter(|stored| view.now() < stored.expires_at);
     Ok(stored.map(|stored| view.unseal(name, &stored.value)).transpose()?)
+}
+
+pub(crate) fn get_json<T: DeserializeOwned>(view: &View<'_>, name: &str) -> Result<Option<T>> {
+    get(view, name)?.map(|text| serde_json::from_str(&text).map_err(GateError::damaged)).transpose()
 }
 
 pub(crate) fn put(

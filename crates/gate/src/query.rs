@@ -9,9 +9,11 @@ use wardkey_policy::action::State;
 
 use crate::dossier::{DISPATCHED, Dossier};
 use crate::summary::Detail;
+use crate::waiting::{Awaiting, LEASE_SECONDS};
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, names};
 
-const MAX_WAIT: Duration = Duration::from_secs(60);
+/// The longest that one request of the action API waits.
+pub const MAX_WAIT: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 const DEFAULT_PAGE: usize = 50;
 const MAX_PAGE: usize = 500;
 
@@ -44,7 +46,10 @@ impl Gate {
         if !wait.is_zero() {
             let deadline = Instant::now() + wait.min(MAX_WAIT);
             let mut watch = self.ledger.watch(caller.workspace(), names::action(id))?;
-            let state = self.current(caller, id, Detail::Listing).await?.action.state();
+            let first = self.current(caller, id, Detail::Listing).await?;
+            let state = first.action.state();
+            let is_client = state == State::Pending && caller.confined_to().is_some();
+            let _awaiting = is_client.then(|| Awaiting::begin(self, caller, &first));
             let mut is_waiting = matches!(state, State::Pending | State::Claimed);
             while is_waiting {
                 tokio::select! {

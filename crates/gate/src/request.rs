@@ -8,9 +8,9 @@ use wardkey_policy::document::Door;
 use wardkey_policy::record::{Channel, Proposal, Subject};
 use wardkey_policy::{Call, CallDigest, Policy, Source};
 
-use crate::court::Court;
+use crate::court::{Court, Dues};
 use crate::dossier::{Dossier, Origin};
-use crate::joining::Leads;
+use crate::joining::{EarlierWrites, Leads, Precedent};
 use crate::runs::Run;
 use crate::turn::TurnTags;
 use crate::{Caller, Result, Turn, limits, names, once, review, sessions, tags};
@@ -80,43 +80,49 @@ impl Request {
         self.leads.follow_id(tx)
     }
 
-    /// Joins the action that this asks for again, or opens one. Says whether `claim` won it.
+    /// Joins the action that this asks for again, or opens one. A new action comes with what claiming it would use up.
     pub(crate) fn enter(
         self,
         tx: &mut Transaction<'_>,
         court: Court<'_>,
-        claim: Option<Hash>,
-    ) -> Result<(Dossier, bool)> {
+        earlier: EarlierWrites<'_>,
+    ) -> Result<(Dossier, Option<Dues>)> {
         sessions::enter(tx, &self.turn)?;
         sessions::expose_to_history(tx, court.caller, &court.policy.policy, &self.turn.session, &[])?;
-        if let Some(mut dossier) = self.leads.follow(tx, court, &self.call)? {
-            self.leads.point_at_joined(tx, &dossier)?;
-            if court.door == Door::Mcp && dossier.action().claim().is_some() {
-                // Its result is about to be read again, and the labels may have been cleared since.
-                let source = Source::Action { id: dossier.id().to_string(), tool: self.call.tool.clone() };
-                let text = (court.policy.policy.marks(&self.call.tool), source);
-                sessions::expose(tx, court.caller, &self.turn.session, Channel::History, [text])?;
+        let (retried, repeat) = match self.leads.follow(tx, court, &self.call, earlier)? {
+            Some(Precedent::Same(dossier)) => {
+                return self.join(tx, court, &dossier).map(|()| (dossier, None));
             }
-            let is_granted = claim.map_or(Ok(false), |claim| court.claim_afresh(tx, &mut dossier, claim))?;
-            return Ok((dossier, is_granted));
-        }
-        let (ruled, dues) = court.rule(tx, &self.call, self.subject.digest, None)?;
+            Some(Precedent::Repeated(twin, repeat)) => (repeat.is_retry.then_some(twin), Some(repeat)),
+            None => (None, None),
+        };
+        let (ruled, dues) = court.rule(tx, &self.call, self.subject.digest, repeat, None)?;
         let origin = Origin::find(tx, self.call_tag)?;
         let mut dossier =
             Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin, self.leads.run_tag)?;
         self.leads.point_at_new(tx, &dossier, court.door)?;
-        let state = dossier.action().state();
-        if state != State::Allowed || claim.is_none() {
-            Run::update(tx, &dues.turn, |tab, now| {
-                tab.tick(now);
-                if state == State::Pending {
-                    tab.pause();
-                }
-            })?;
+        if let Some(mut attempt) = retried {
+            attempt.set_retry(tx, dossier.id().clone())?;
         }
+        Run::update(tx, &dues.turn, |tab, now| {
+            tab.tick(now);
+            if dossier.action().state() == State::Pending {
+                tab.pause();
+            }
+        })?;
         review::reuse_approval(tx, &mut dossier)?;
-        let is_granted = claim.map_or(Ok(false), |claim| court.claim(tx, &mut dossier, claim, dues))?;
-        Ok((dossier, is_granted))
+        Ok((dossier, Some(dues)))
+    }
+
+    fn join(self, tx: &mut Transaction<'_>, court: Court<'_>, dossier: &Dossier) -> Result<()> {
+        self.leads.point_at_joined(tx, dossier)?;
+        if court.door != Door::Adapter && dossier.action().claim().is_some() {
+            // Its result is about to be read again, and the labels may have been cleared since.
+            let source = Source::Action { id: dossier.id().to_string(), tool: self.call.tool.clone() };
+            let text = (court.policy.policy.marks(&self.call.tool), source);
+            sessions::expose(tx, court.caller, &self.turn.session, Channel::History, [text])?;
+        }
+        Ok(())
     }
 }
 

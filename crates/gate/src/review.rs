@@ -9,7 +9,7 @@ use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
 use wardkey_policy::{CallDigest, Permission};
 
 use crate::dossier::{Dossier, recorded, remark};
-use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, names};
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, names, retries};
 
 /// A reviewer's answer.
 #[derive(Clone, Debug)]
@@ -129,8 +129,15 @@ fn approve(
     });
     let expires_at = tx.now().plus_seconds(terms.claim_seconds);
     let approval = Approval { digest: review.digest, session, uses, expires_at, signed: signed.transpose()? };
-    let seq =
-        dossier.record(tx, Step::HumanApproved(approval.clone()), actor, Some(remark(review.reason)?))?;
+    let seq = dossier.record(
+        tx,
+        Step::HumanApproved(approval.clone()),
+        actor.clone(),
+        Some(remark(review.reason)?),
+    )?;
+    if dossier.action().state() == State::Allowed {
+        retries::settle_attempt(tx, dossier, actor)?;
+    }
     if uses > 1 {
         tx.put(standing_key(dossier), &Standing { last_use: Reuse { seq, approval, number: 1 }, policy })?;
     }
@@ -138,9 +145,10 @@ fn approve(
 }
 
 /// Lets a pending action through on an identical call's approval, if that has a use left and was
-/// given under the same policy.
+/// given under the same policy. A retry asks what no earlier approval has answered.
 pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
-    if dossier.action().state() != State::Pending {
+    let is_retry = dossier.action().judgement().facts.repeat.as_ref().is_some_and(|repeat| repeat.is_retry);
+    if dossier.action().state() != State::Pending || is_retry {
         return Ok(());
     }
     let Some(Standing { last_use, policy }) = tx.get(&standing_key(dossier))? else { return Ok(()) };

@@ -27,6 +27,9 @@ pub(crate) struct Session {
     /// The latest write that was claimed. Each names the one before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_write: Option<ActionId>,
+    /// The position of the latest input in which its user said something new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_words: Option<u64>,
 }
 
 impl Session {

@@ -6,7 +6,7 @@ use wardkey_policy::action::{Action, Effect, Exhibit, State};
 use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
 
 use crate::dossier::{Dossier, recorded};
-use crate::{ActionId, Result, ReviewDecision};
+use crate::{ActionId, Result, ReviewDecision, names, waiting};
 
 /// An action, as a door shows it.
 #[derive(Clone, Debug)]
@@ -27,34 +27,11 @@ pub struct Summary {
     pub observations: Vec<ObservationSummary>,
     /// The latest action that was proposed to take it back, and where that stands.
     pub undo: Option<(ActionId, State)>,
-}
-
-impl Summary {
-    /// Why an attempt that got no permit may not run the call, in words for a model.
-    pub fn refusal(&self, public_url: &str) -> String {
-        let Self { id, action, reason, review, .. } = self;
-        match action.state() {
-            State::Denied => reason.clone(),
-            State::Pending => format!(
-                "it needs approval ({reason}). A reviewer can decide at {} . Ask again after that",
-                id.review_url(public_url)
-            ),
-            State::Rejected => {
-                let why =
-                    review.as_ref().and_then(|review| review.reason.as_ref()).filter(|why| !why.is_empty());
-                format!("a reviewer rejected it{}", why.map(|why| format!(" ({why})")).unwrap_or_default())
-            }
-            State::Expired | State::Cancelled | State::Allowed => {
-                format!("its action {id} is {}", action.state())
-            }
-            State::Claimed | State::Returned | State::Reconciled => {
-                format!("the same call has already run, as {id}")
-            }
-            State::Failed | State::Unknown => {
-                format!("the same call, {id}, may have taken effect, and must be reconciled first")
-            }
-        }
-    }
+    /// The action that it repeats, with its result. Only [`crate::Gate::action`] gives this.
+    pub earlier: Option<Box<Summary>>,
+    /// Whether it is pending, and a request of its agent's is waiting for the review.
+    pub is_awaited: bool,
+    pub(crate) is_interchangeable: bool,
 }
 
 /// A receipt, an outcome or a reconciliation.
@@ -105,6 +82,16 @@ impl Summary {
         let observed = events.observations.iter().filter(|_| detail == Detail::Call);
         let observations = observed.map(|seq| observation(view, *seq)).collect::<Result<_>>()?;
         let undo = dossier.undo(view)?.map(|undo| (undo.id().clone(), undo.action().state()));
+        let earlier = match &dossier.action().judgement().facts.repeat {
+            Some(repeat) if detail == Detail::Call => {
+                let earlier = Dossier::load(view, &names::action(&repeat.of))?;
+                Some(Box::new(Self::new(view, earlier, Detail::Result)?))
+            }
+            _ => None,
+        };
+        let is_awaited =
+            dossier.action().state() == State::Pending && waiting::is_awaited(view, dossier.id())?;
+        let is_interchangeable = dossier.is_interchangeable;
         let (id, action) = dossier.into_parts();
         Ok(Self {
             reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
@@ -115,6 +102,9 @@ impl Summary {
             call,
             observations,
             undo,
+            earlier,
+            is_awaited,
+            is_interchangeable,
         })
     }
 }

@@ -33,8 +33,7 @@ pub(crate) fn add(tx: &mut Transaction<'_>, tagger: &Tagger, share: &Share) -> R
 }
 
 fn load(view: &View<'_>, name: &str, share: &Share) -> Result<Steps> {
-    let steps = memory::get(view, name)?.map(|text| serde_json::from_str::<Steps>(&text)).transpose();
-    let mut steps = steps.map_err(GateError::damaged)?.unwrap_or_default();
+    let mut steps: Steps = memory::get_json(view, name)?.unwrap_or_default();
     steps.retain(|(end, _)| seconds(view) < end + i64::from(share.window_seconds));
     Ok(steps)
 }

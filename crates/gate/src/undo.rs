@@ -71,7 +71,14 @@ impl Gate {
             (self.tagger(caller), self.policies.clone(), wardkey_ledger::random()?);
         let write = self.write(caller, Permission::Undo, move |tx, caller| {
             let (mut original, policy) = (Dossier::load_for(tx, caller, &id)?, &policies.active(tx)?);
-            let court = Court { caller, tagger: &tagger, policy, door: Door::Mcp, trail: &Trail::default() };
+            let court = Court {
+                caller,
+                tagger: &tagger,
+                policy,
+                door: Door::Mcp,
+                trail: &Trail::default(),
+                promised: &[],
+            };
             let mut earlier = original.undo(tx)?;
             earlier.iter_mut().try_for_each(|undo| undo.lapse(tx))?;
             let stands =
@@ -83,9 +90,10 @@ impl Gate {
             } else {
                 let call = compensation(tx, &policy.policy, &original, toolbox.as_ref())?
                     .map_err(|why| GateError::Conflict(format!("{id} cannot be undone: {why}")))?;
-                let entered = Request::new(&tagger, caller, call, None)?.enter(tx, court, Some(claim))?;
-                original.set_undo(tx, entered.0.id().clone())?;
-                entered
+                let (mut undo, _) = Request::new(&tagger, caller, call, None)?.enter(tx, court, &[])?;
+                original.set_undo(tx, undo.id().clone())?;
+                let is_granted = court.claim_afresh(tx, &mut undo, claim)?;
+                (undo, is_granted)
             };
             Ok((Summary::new(tx, undo, Detail::Call)?, is_granted))
         });

@@ -125,6 +125,11 @@ impl Gateway {
         self.announce_tools();
     }
 
+    /// Whether a tool of this name would be one of those that it runs.
+    pub fn serves(&self, tool: &str) -> bool {
+        self.running().setup.serves(tool)
+    }
+
     /// Tells the clients that listen to list the tools again, as after a change of policy.
     pub fn announce_tools(&self) {
         let _ = self

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::Instant;
 use wardkey_evidence::Json;
-use wardkey_gate::{ActionId, Answer, GateError, Permit, Summary};
+use wardkey_gate::{ActionId, Answer, Permit, Runner, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
@@ -51,38 +50,76 @@ impl Refusal {
     }
 }
 
+/// A call, its client, and the way to find its tool, which may go out of service while the call is held.
+struct Waiting<'a, F> {
+    client: &'a Client,
+    call: &'a Call,
+    find: F,
+}
+
+impl<F, T> Waiting<'_, F>
+where
+    F: Fn() -> T,
+    T: Future<Output = Result<Tool, Refusal>>,
+{
+    /// The tool, if the call can be sent to it now.
+    async fn tool(&self) -> Result<Tool, Refusal> {
+        let tool = (self.find)().await?;
+        tool.check(&self.call.arguments).map_err(|fault| {
+            Refusal::not_made(format_args!("the arguments do not fit the tool's schema: {fault:.1000}"))
+        })?;
+        if self.client.has_left() {
+            return Err(Refusal::not_made("its client has left"));
+        }
+        Ok(tool)
+    }
+}
+
+impl<F, T> Waiter for Waiting<'_, F>
+where
+    F: Fn() -> T + Sync,
+    T: Future<Output = Result<Tool, Refusal>> + Send,
+{
+    async fn left(&self) {
+        self.client.left().await;
+    }
+
+    async fn is_ready(&self) -> bool {
+        self.tool().await.is_ok()
+    }
+}
+
 impl Gateway {
-    /// Has the gate judge a call of `name`, waits a while if it is held, and runs it if it is permitted. `find`
-    /// is asked again after a wait, since the tool may have gone out of service meanwhile.
-    pub(crate) async fn guard<F: Future<Output = Result<Tool, Refusal>>>(
+    /// Has the gate judge a call of `name`, waits a while if it is held, and runs it if it is permitted.
+    pub(crate) async fn guard<T: Future<Output = Result<Tool, Refusal>> + Send>(
         &self,
         visit: &Visit,
         client: &Client,
         name: String,
         job: Job,
-        find: impl Fn() -> F,
+        find: impl Fn() -> T + Sync,
     ) -> Result<Reply, Refusal> {
         let call = Call { tool: name, arguments: job.arguments.clone(), ..visit.turn.call() };
-        let deadline = Instant::now() + self.host.hold().min(MAX_HOLD);
-        loop {
-            let tool = find().await?;
-            tool.check(&call.arguments).map_err(|fault| {
-                Refusal::not_made(format_args!("the arguments do not fit the tool's schema: {fault:.1000}"))
-            })?;
-            if client.has_left() {
-                return Err(Refusal::not_made("its client has left"));
+        let waiting = Waiting { client, call: &call, find };
+        if let Some(refusal) = waiting.tool().await.err() {
+            // The refusal is the answer whether or not the model gateway's action could be cancelled.
+            let reason = "the MCP gateway could not send it to its tool".to_owned();
+            let _ = self.gate.decline_handover(&visit.caller, call.clone(), reason).await;
+            return Err(refusal);
+        }
+        let wait = self.host.hold().min(MAX_HOLD);
+        let answer = self.gate.propose(&visit.caller, call.clone(), Runner::Server, wait, &waiting).await?;
+        match answer {
+            Answer { permit: Some(permit), .. } => {
+                let tool =
+                    waiting.tool().await.map_err(|_| "its client left, or its tool went out of service");
+                self.carry_out(visit, client, &call, permit, tool.map_err(str::to_owned), job).await
             }
-            let Answer { summary, permit } = self.gate.dispatch(&visit.caller, call.clone()).await?;
-            if let Some(permit) = permit {
-                return self.carry_out(visit, client, &call, permit, tool, job).await;
-            }
-            drop(tool);
-            let summary = tokio::select! {
-                summary = self.settled(visit, summary, deadline) => summary?,
-                () = client.left() => return Err(Refusal::not_made("its client has left")),
-            };
-            if summary.action.state() != State::Allowed {
-                return self.recount(visit, &call, summary).await;
+            Answer { summary, permit: None } => {
+                if summary.action.is_unclaimed() {
+                    waiting.tool().await?;
+                }
+                self.recount(visit, &call, summary).await
             }
         }
     }
@@ -93,11 +130,10 @@ impl Gateway {
         client: &Client,
         call: &Call,
         permit: Permit,
-        tool: Tool,
+        tool: Result<Tool, String>,
         job: Job,
     ) -> Result<Reply, Refusal> {
         let id = permit.action().clone();
-        let tool = if client.has_left() { Err("its client has left".to_owned()) } else { Ok(tool) };
         let said = |text, state| Refusal::Said(text, Some(json!({ "id": id, "state": state })));
         match self.spend(&visit.caller, permit, tool, job, client.cancelled()).await {
             Ok(Ok(reply)) => self.show(visit, &id, call, reply).await,
@@ -106,7 +142,7 @@ impl Gateway {
             }
             Ok(Err(Fault::Lost(why))) => Err(said(
                 format!(
-                    "The outcome of the call is unknown: {why}. It may have taken effect; a person must check {id}."
+                    "The outcome of the call is unknown: {why}. It may have taken effect ({id}). If it is made again, a reviewer will be asked."
                 ),
                 State::Unknown,
             )),
@@ -120,22 +156,6 @@ impl Gateway {
         }
     }
 
-    /// Waits for a review, or for the result of the same call in another request.
-    async fn settled(
-        &self,
-        visit: &Visit,
-        mut summary: Summary,
-        deadline: Instant,
-    ) -> Result<Summary, GateError> {
-        while matches!(summary.action.state(), State::Pending | State::Claimed)
-            && Instant::now() < deadline
-            && !self.gate.is_stopping()
-        {
-            summary = self.gate.action(&visit.caller, &summary.id, deadline - Instant::now()).await?;
-        }
-        Ok(summary)
-    }
-
     /// The answer to a call that this request may not run: the recorded result if there is one.
     async fn recount(&self, visit: &Visit, call: &Call, summary: Summary) -> Result<Reply, Refusal> {
         let (id, state, public_url) = (&summary.id, summary.action.state(), &self.site.public_url);
@@ -145,20 +165,16 @@ impl Gateway {
             recorded.map(Json::canonical).and_then(|json| Fields::parse(json.as_bytes()).ok())
         {
             if result.has("content") {
-                let note = format!("The same call had already run, as {id}. This is its recorded result.");
+                let note = format!("{} This is its recorded result.", summary.message());
                 result.push("content", rpc::text_block(note))?;
             }
             return self.show(visit, id, call, (Ok(result), Status::Returned)).await;
         }
-        let (why, link) =
-            (summary.refusal(public_url), (state == State::Pending).then(|| id.review_url(public_url)));
-        let text = match state {
-            State::Pending => format!("The call is pending, and has not been made: {why}."),
-            State::Claimed => format!(
-                "The call was not made again: the same call is still running, as {id}. Ask again for its result."
-            ),
-            State::Denied => format!("The call was denied: {why}."),
-            _ => format!("The call was not made: {why}."),
+        // The person at an MCP client is often its reviewer, and no other channel reaches them.
+        let link = (state == State::Pending).then(|| id.review_url(public_url));
+        let text = match &link {
+            Some(link) => format!("{} A reviewer can decide at {link} .", summary.message()),
+            None => summary.message(),
         };
         Err(Refusal::Said(text, Some(json!({ "id": id, "state": state, "review_url": link }))))
     }

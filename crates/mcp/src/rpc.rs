@@ -23,6 +23,8 @@ pub(crate) mod meta {
     pub(crate) const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
     pub(crate) const PROGRESS: &str = "progressToken";
     pub(crate) const ACTION: &str = "wardkey/action";
+    /// A server sets it to `none` on an error result, to say that the call changed nothing.
+    pub(crate) const EFFECT: &str = "wardkey/effect";
 }
 
 /// The codes of errors.

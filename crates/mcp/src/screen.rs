@@ -39,10 +39,7 @@ impl Gateway {
         let asked = (ToolUse { id: id.to_string(), name: call.tool.clone() }, call.arguments.canonical());
         let (texts, vault) = self.host.screen(&visit.caller, &visit.turn, asked, texts).await?;
         if !vault.is_empty() {
-            let memo = |(placeholder, value)| Memo {
-                key: key(&visit.turn, placeholder),
-                value: Some(String::from(value)),
-            };
+            let memo = |(placeholder, value)| Memo::new(key(&visit.turn, placeholder), String::from(value));
             let memos = vault.entries().map(memo).collect();
             let kept = async {
                 self.gate.remember(&visit.caller, &visit.turn, PLACEHOLDER_DAYS, memos)?.committed().await

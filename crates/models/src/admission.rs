@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, GateError, Memory, Prompt, Turn};
-use wardkey_policy::Policy;
+use wardkey_policy::{Label, Marks, Policy};
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 
 use crate::desk::LONG_TEXT_BYTES;
 use crate::prices::dollars;
 use crate::request::Given;
+use crate::routes::{Routes, Serves};
 use crate::seen::Seen;
-use crate::session::Leads;
 use crate::{Failure, Gateway, Result, Setup};
 
 /// Each message, and each tool on offer, may cost a lookup.
@@ -20,12 +20,16 @@ const FEW: usize = 64;
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
 pub(crate) struct Ticket {
-    pub(crate) session: Option<String>,
+    pub(crate) session: String,
+    /// The session was made up for this request, and the next one may not find it.
+    pub(crate) is_anonymous: bool,
+    /// An adapter may guard the calls of its reply.
+    pub(crate) may_have_adapter: bool,
     pub(crate) run: Option<String>,
     pub(crate) parent_run: Option<String>,
     pub(crate) end_user: Option<String>,
-    /// The session that its references lead to.
-    pub(crate) by_history: Option<String>,
+    /// What it brings to its session, beside its tools' results.
+    pub(crate) labels: Marks,
     /// The tools whose results it has.
     pub(crate) read: Vec<String>,
     /// Absent: the agent's own.
@@ -41,8 +45,9 @@ pub(crate) struct Admission {
     pub(crate) policy: Arc<Policy>,
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) turn: Turn,
-    /// Absent if the client names its session.
-    pub(crate) leads: Option<Leads>,
+    pub(crate) routes: Routes,
+    /// Those that its session has once its model has read it.
+    pub(crate) labels: Marks,
     pub(crate) step: Step,
     pub(crate) seen: [Seen; 2],
     /// The tools on offer that carry structured output. Processors neither see nor hide them.
@@ -61,15 +66,19 @@ impl Gateway {
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
         let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
-        let bytes: usize = conversation.messages().iter().map(|message| message.text.len()).sum();
-        let is_slight =
-            conversation.messages().len() + conversation.tools().len() <= FEW && bytes < LONG_TEXT_BYTES;
-        let read = self.gate.recall_if(is_slight, caller, move |memory| {
-            Ok(Admission::new(memory, &setup, agent, ticket, &mut conversation)
+        let serves = self.serves.get().cloned();
+        let read = self.gate.recall_if(is_slight(&conversation, LONG_TEXT_BYTES), caller, move |memory| {
+            Ok(Admission::new(memory, &setup, agent, serves, ticket, &mut conversation)
                 .map(|admission| (admission, conversation)))
         });
         read.await?
     }
+}
+
+/// Whether `conversation` has few messages and tools, and less text than `most_bytes`.
+pub(crate) fn is_slight(conversation: &Conversation, most_bytes: usize) -> bool {
+    let bytes: usize = conversation.messages().iter().map(|message| message.text.len()).sum();
+    conversation.messages().len() + conversation.tools().len() <= FEW && bytes < most_bytes
 }
 
 impl Admission {
@@ -77,6 +86,7 @@ impl Admission {
         memory: &Memory<'_>,
         setup: &Setup,
         agent: String,
+        serves: Option<Serves>,
         ticket: Ticket,
         conversation: &mut Conversation,
     ) -> Result<Self> {
@@ -88,22 +98,32 @@ impl Admission {
         }
         let policy = Arc::clone(&memory.policy.policy);
         let (name, pipeline) = setup.pipeline(ticket.pipeline.as_ref(), &policy, &agent)?;
-        let scope = Hash::of(serde_json::json!([name, ticket.session, ticket.end_user]).to_string());
-
-        let (session, leads) = if let Some(session) = ticket.session {
-            (session, None)
-        } else {
-            let leads = Leads::new(conversation, ticket.end_user.as_ref().map(Hash::of));
-            (leads.find(memory, conversation, ticket.by_history)?, Some(leads))
+        let scope = |session: Option<&String>| {
+            Hash::of(serde_json::json!([name, session, ticket.end_user]).to_string())
         };
+        let own_scope = (!ticket.is_anonymous).then(|| scope(Some(&ticket.session)));
+        let scopes = Vec::from_iter(own_scope.into_iter().chain([scope(None)]));
+
+        let session = ticket.session;
         let turn =
             Turn::new(session.clone(), ticket.run)?.under(ticket.parent_run)?.for_user(ticket.end_user)?;
         let spent = memory.admit(&turn, ticket.is_step)?;
         let has_reply = conversation.messages().iter().any(|message| message.role == Role::Assistant);
         let follows_person = has_reply && conversation.turn().is_empty() && !turn.is_delegated();
         let is_output = |tool: &str| setup.is_output_tool(&policy, tool);
-        let read = ticket.read.into_iter().filter(|tool| !is_output(tool));
-        let prompt = Prompt { tools: read.collect(), follows_person };
+        let routes = Routes {
+            policy: Arc::clone(&policy),
+            agent: agent.clone(),
+            serves,
+            offered: conversation.tools().to_vec(),
+            may_have_adapter: ticket.may_have_adapter,
+        };
+        let read = ticket.read.iter().filter(|tool| !is_output(tool));
+        let tools = read.map(|tool| routes.policy_name(tool).to_owned()).collect();
+        let mut prompt = Prompt { tools, labels: ticket.labels, follows_person };
+        prompt.labels.extend((!policy.document().trusts_input(&agent)).then_some(Label::Untrusted));
+        let mut labels = &memory.labels(&session)? | &prompt.labels;
+        labels.extend(prompt.tools.iter().flat_map(|tool| policy.marks(tool)));
         let output_tools =
             Vec::from_iter(conversation.tools().iter().filter(|tool| is_output(tool)).cloned());
         conversation.retain_tools(|tool| !is_output(tool));
@@ -119,9 +139,9 @@ impl Admission {
             premature: premature(memory, &turn, conversation.tools())?,
         };
         let mut recall =
-            |phase| Seen::recall(memory, &pipeline, phase, scope, conversation, ticket.is_replay);
+            |phase| Seen::recall(memory, &pipeline, phase, &scopes, conversation, ticket.is_replay);
         let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
-        Ok(Self { policy, pipeline, turn, leads, step, seen, output_tools, given, prompt })
+        Ok(Self { policy, pipeline, turn, routes, labels, step, seen, output_tools, given, prompt })
     }
 }
 

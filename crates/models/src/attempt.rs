@@ -1,10 +1,13 @@
 //! One call to the provider, and the output phases on its reply.
 
+use std::collections::HashMap;
+
 use axum::http::{HeaderMap, StatusCode};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
 use wardkey_wire::{Fields, has_more_values, sse};
 
+use crate::continuity::Continuity;
 use crate::delivery::Delivering;
 use crate::desk::{Desk, Reviewed};
 use crate::protocol::{End, Piece, Taken, ToolCall};
@@ -50,6 +53,8 @@ pub(crate) struct Accepted {
     /// What the client has not been sent yet.
     pub(crate) held: Vec<Piece>,
     pub(crate) calls: Vec<ToolCall>,
+    /// The provider's own id for each of those, by ours.
+    pub(crate) provider_ids: HashMap<String, String>,
     pub(crate) is_cut: bool,
     /// Text from the processors.
     pub(crate) added: Vec<String>,
@@ -59,6 +64,7 @@ pub(crate) struct Attempt<'a> {
     pub(crate) desk: &'a Desk,
     pub(crate) upstream: &'a Upstream,
     pub(crate) request: &'a Request,
+    pub(crate) continuity: &'a Continuity,
     pub(crate) conversation: &'a Conversation,
     pub(crate) number: u32,
     /// Of the attempts that were rejected.
@@ -80,7 +86,7 @@ impl Attempt<'_> {
         &self,
         headers: &HeaderMap,
         body: &Fields,
-        client: &mut Delivering<'_>,
+        client: &mut Delivering,
     ) -> Result<Ended, Halt> {
         let runner = self.desk.runner(self.number);
         let texts = self.conversation.messages().iter().map(|message| message.text.as_str());
@@ -95,6 +101,7 @@ impl Attempt<'_> {
             }
             None => body.to_json(),
         };
+        let body = self.continuity.for_provider(body);
         // A filter that aborts is gone afterward.
         let is_metered = filters.is_metered();
         let mut arrival = Arrival {
@@ -132,7 +139,7 @@ impl Attempt<'_> {
         headers: &HeaderMap,
         body: String,
         arrival: &mut Arrival<'_>,
-        client: &mut Delivering<'_>,
+        client: &mut Delivering,
     ) -> Result<End, Halt> {
         self.meter(arrival)?;
         let mut response = arrival.receipt.send(self.request.protocol, headers, body).await?;
@@ -196,7 +203,7 @@ impl Attempt<'_> {
         data: &[u8],
         taken: &mut Taken,
         arrival: &mut Arrival<'_>,
-        client: &mut Delivering<'_>,
+        client: &mut Delivering,
     ) -> Result<(), Halt> {
         if has_more_values(data, MAX_VALUES) {
             return Err(Failure::upstream(
@@ -225,10 +232,10 @@ impl Attempt<'_> {
         &self,
         mut end: End,
         arrival: &mut Arrival<'_>,
-        client: &mut Delivering<'_>,
+        client: &mut Delivering,
     ) -> Result<Ended, Halt> {
         arrival.receipt.complete(end.usage);
-        calls::tidy(&mut end.calls, self.conversation).map_err(Failure::unreadable)?;
+        let provider_ids = calls::tidy(&mut end.calls)?;
         arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
         arrival.weaver.finish(&mut arrival.filters)?;
         arrival.pass_on(client).await?;
@@ -260,13 +267,13 @@ impl Attempt<'_> {
             Some(held) => Blocks::rewrite(held, &texts),
             None => return Err(Failure::refused("wardkey_blocked", CHANGED_TOO_LATE).into()),
         };
-        Ok(Ended::Accepted(Accepted { held, calls: end.calls, is_cut: end.is_cut, added }))
+        Ok(Ended::Accepted(Accepted { held, calls: end.calls, provider_ids, is_cut: end.is_cut, added }))
     }
 }
 
 impl Arrival<'_> {
     /// Sends or holds what has passed the filters.
-    async fn pass_on(&mut self, client: &mut Delivering<'_>) -> Result<(), Failure> {
+    async fn pass_on(&mut self, client: &mut Delivering) -> Result<(), Failure> {
         let ready = std::mem::take(&mut self.weaver.ready);
         for piece in &ready {
             self.blocks.note(piece);

@@ -1,29 +1,31 @@
 //! A reply's tool calls on their way through the gate.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::{self, Object};
-use wardkey_gate::{Answer, Memo, Release, Summary};
+use wardkey_gate::{ActionId, Answer, GateError, Outcome, Submission, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse};
 use wardkey_wire::{Malformed, Parsed};
 
-use crate::desk::Desk;
+use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
+use crate::continuity::{Continuity, marks};
+use crate::desk::{Desk, lock};
 use crate::protocol::ToolCall;
 use crate::request::Request;
-use crate::{Result, transcript};
+use crate::{Failure, Result, transcript};
 
 pub(crate) const MAX_CALLS: usize = 128;
 pub(crate) const MAX_ID_BYTES: usize = 512;
 /// As on the action API. A larger result is recorded as its hash.
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
-/// A user's words lead to their session for as long as a review and its approval usually last.
-const HELD_DAYS: u32 = 2;
+/// How much of a recorded result is repeated to a model, which has read it before.
+const MAX_REPEATED_CHARS: usize = 16_000;
 
 pub(crate) fn check_count(calls: usize) -> Parsed<()> {
     if calls > MAX_CALLS {
@@ -33,100 +35,136 @@ pub(crate) fn check_count(calls: usize) -> Parsed<()> {
     }
 }
 
-/// Gives each call an id of its own, which a client needs to answer it, and arguments.
-pub(crate) fn tidy(calls: &mut [ToolCall], conversation: &Conversation) -> Parsed<()> {
-    check_count(calls.len())?;
-    if calls.is_empty() {
-        return Ok(());
-    }
-    let mut ids = HashSet::<String>::from_iter(
-        conversation.messages().iter().filter_map(|message| Some(message.tool.as_ref()?.id.clone())),
-    );
+/// Gives each call arguments, and an id that is a mark of the gateway's. Returns the provider's id for each of those,
+/// unless it gave none, or gave two calls the same.
+pub(crate) fn tidy(calls: &mut [ToolCall]) -> Result<HashMap<String, String>> {
+    check_count(calls.len()).map_err(Failure::unreadable)?;
+    let (mut provider_ids, mut taken) = (HashMap::new(), HashSet::new());
     for call in calls {
-        if !(1..=MAX_ID_BYTES).contains(&call.id.len()) || !ids.insert(call.id.clone()) {
-            call.id = wardkey_ledger::new_id("call");
+        let given = std::mem::replace(&mut call.id, marks::new_call_id()?);
+        if !given.is_empty() && taken.insert(given.clone()) {
+            provider_ids.insert(call.id.clone(), given);
         }
         if call.arguments.trim().is_empty() {
             call.arguments = "{}".to_owned();
         }
     }
-    Ok(())
+    Ok(provider_ids)
 }
 
-/// What the calls of one reply came to.
+/// What becomes of one call.
+pub(crate) enum Fate {
+    /// The client gets it.
+    Delivered,
+    /// The model gets this result for it.
+    Answered {
+        result: String,
+        /// Its action, if that waits for a reviewer.
+        held: Option<ActionId>,
+    },
+}
+
+impl Fate {
+    fn answered(result: String) -> Self {
+        Self::Answered { result, held: None }
+    }
+}
+
+/// The calls that this request has left held, and the other actions of their replies that are still unclaimed.
 #[derive(Default)]
-pub(crate) struct Outcome {
-    /// For each, what the client gets.
-    pub(crate) released: Vec<Option<ToolCall>>,
-    /// Why it does not get the others.
-    pub(crate) notes: Vec<String>,
+pub(crate) struct Holds {
+    pub(crate) calls: Vec<HeldCall>,
+    pub(crate) unclaimed: Vec<ActionId>,
 }
 
-impl Desk {
-    /// Has the gate judge the calls that `model` made, and waits a while for any that it holds.
-    pub(crate) async fn release(
-        &self,
-        request: &Request,
-        conversation: &Conversation,
-        mut calls: Vec<ToolCall>,
-        hidden: &[String],
-        is_cut: bool,
-    ) -> Result<Outcome> {
-        let (mut proposals, mut screened) = (Vec::new(), Vec::new());
-        for call in &mut calls {
-            call.arguments = conversation.vault.restore_json(std::mem::take(&mut call.arguments));
-            screened.push(match self.screen_call(call, hidden, is_cut) {
-                Err(fault) => Some(Release::Invalid(fault.to_owned())),
-                Ok(_) if self.admission.output_tools.contains(&call.name) => Some(Release::LeftToAdapter),
-                Ok(arguments) => {
-                    let model = Object::of("name", Json::from(conversation.model()));
-                    proposals.push(Call {
-                        model,
-                        ..self.call(call.name.clone(), Some(call.id.clone()), arguments)
-                    });
-                    None
-                }
-            });
-        }
-        if let Some(leads) = &self.admission.leads {
-            let proposed = calls.iter().zip(&screened).filter(|(_, screened)| screened.is_none());
-            self.queue_memos(
-                proposed.map(|(call, _)| self.lead(leads.call(&call.tool_use(), &call.arguments))).collect(),
-            )?;
-        }
+/// What the calls of one reply are judged with.
+pub(crate) struct Release<'a> {
+    pub(crate) desk: &'a Desk,
+    pub(crate) request: &'a Request,
+    pub(crate) continuity: &'a Continuity,
+    pub(crate) conversation: &'a Conversation,
+    /// The tools that a processor has hidden from the model.
+    pub(crate) hidden: &'a [String],
+    /// The held calls that the model could run or cancel.
+    pub(crate) offered: &'a [HeldCall],
+    /// It is kept up during the wait, since the client may leave at any moment.
+    pub(crate) holds: &'a Mutex<Holds>,
+    pub(crate) wait: Duration,
+}
 
-        let mut judged = self.judge(request, proposals).await?.into_iter();
-        let mut outcome = Outcome::default();
-        for (call, screened) in calls.into_iter().zip(screened) {
-            let refusal = match screened.or_else(|| judged.next()) {
-                Some(Release::LeftToAdapter) => None,
-                // This door dispatches by handing the call to its client, so here is where its permit is spent.
-                Some(Release::Judged(answer)) => {
-                    answer.permit.is_none().then(|| self.refusal(&answer.summary))
-                }
-                Some(Release::Invalid(reason)) => Some((reason, json!({}))),
-                None => Some(("the gate gave no answer".to_owned(), json!({}))),
+impl Release<'_> {
+    /// Has the gate judge `calls`, and waits a while for any that it holds. Each call is left as its client or its model
+    /// is to have it: with its placeholders restored, and an approved call in the place of the one that names it.
+    pub(crate) async fn decide(&self, calls: &mut [ToolCall]) -> Result<Vec<Fate>> {
+        let (mut fates, mut submitted, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
+        for call in calls.iter_mut() {
+            call.arguments = self.conversation.vault.restore_json(std::mem::take(&mut call.arguments));
+            let fate = match self.take_up_held(call).await? {
+                Some(fate) => Some(fate),
+                None => match self.screen(call) {
+                    Err(fault) => {
+                        // No provider takes back arguments that are not JSON.
+                        call.arguments = "{}".to_owned();
+                        Some(self.refuse(call, fault))
+                    }
+                    Ok(_) if self.desk.admission.output_tools.contains(&call.name) => Some(Fate::Delivered),
+                    Ok(arguments) => {
+                        let (tool, runner) = self.desk.admission.routes.route(&call.name);
+                        let model = Object::of("name", Json::from(self.conversation.model()));
+                        let proposal = self.desk.call(tool.to_owned(), Some(call.id.clone()), arguments);
+                        proposals.push((Call { model, ..proposal }, runner));
+                        submitted.push(call.clone());
+                        None
+                    }
+                },
             };
-            outcome
-                .notes
-                .extend(refusal.as_ref().map(|(reason, data)| self.withhold(&call, reason, data.clone())));
-            outcome.released.push(refusal.is_none().then_some(call));
+            fates.push(fate);
         }
-        Ok(outcome)
+        let mut judged = self.judge(proposals, &submitted).await?.into_iter();
+        let mut fates = Vec::from_iter(fates.into_iter().filter_map(|fate| fate.or_else(|| judged.next())));
+        // A final answer that was written beside a refused call may report that call as made.
+        if fates.iter().any(|fate| matches!(fate, Fate::Answered { .. })) {
+            for (call, fate) in calls.iter().zip(&mut fates) {
+                if self.desk.admission.output_tools.contains(&call.name) && matches!(fate, Fate::Delivered) {
+                    *fate = self.refuse(
+                        call,
+                        "another call of this reply was not made, so answer again after reading why",
+                    );
+                }
+            }
+        }
+        Ok(fates)
+    }
+
+    /// Carries out a call of one of the gateway's own tools. Gives nothing if `call` is still to be judged.
+    async fn take_up_held(&self, call: &mut ToolCall) -> Result<Option<Fate>> {
+        let is_clients = self.conversation.tools().iter().chain(self.hidden).any(|tool| *tool == call.name);
+        if is_clients || ![RUN_TOOL, CANCEL_TOOL].contains(&call.name.as_str()) {
+            return Ok(None);
+        }
+        let Some(held) = held::named_by(call, self.offered) else {
+            return Ok(Some(
+                self.refuse(call, "`action` names no call of this conversation that is held or approved"),
+            ));
+        };
+        if call.name == RUN_TOOL {
+            *call = held.in_place_of(call);
+            return Ok(None);
+        }
+        let (gate, reason) = (&self.desk.gateway.gate, "the model says that its user no longer wants it");
+        let result = match gate.cancel(&self.desk.caller, held.action.clone(), reason.to_owned()).await {
+            Ok(_) => format!("Wardkey: {} is cancelled, and will not run.", held.action),
+            Err(GateError::WrongState(state)) => format!("Wardkey: nothing was cancelled, because {state}."),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Some(Fate::answered(result)))
     }
 
     /// A call's arguments, or why it is not put to the gate.
-    fn screen_call(
-        &self,
-        call: &ToolCall,
-        hidden: &[String],
-        is_cut: bool,
-    ) -> std::result::Result<Object, &'static str> {
+    fn screen(&self, call: &ToolCall) -> std::result::Result<Object, &'static str> {
         // The gate denies a premature call itself, and so leaves evidence.
-        let is_hidden = hidden.contains(&call.name) && !self.admission.step.premature.contains(&call.name);
-        if is_cut {
-            Err("the model's reply was cut short")
-        } else if is_hidden {
+        let is_premature = self.desk.admission.step.premature.contains(&call.name);
+        if self.hidden.contains(&call.name) && !is_premature {
             Err("that tool is not available in this step")
         } else if call.arguments.len() > MAX_VALUE_BYTES {
             Err("its arguments are over 4 MiB")
@@ -136,77 +174,121 @@ impl Desk {
         }
     }
 
-    async fn judge(&self, request: &Request, proposals: Vec<Call>) -> Result<Vec<Release>> {
-        if proposals.is_empty() {
+    async fn judge(
+        &self,
+        calls: Vec<(Call, wardkey_gate::Runner)>,
+        submitted: &[ToolCall],
+    ) -> Result<Vec<Fate>> {
+        if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let (gate, hold) = (&self.gateway.gate, self.setup.hold());
-        let has_writes = proposals.iter().any(|call| self.admission.policy.writes(&call.tool));
-        let read = || if has_writes { transcript::readings(request, self) } else { Ok(Vec::new()) };
-        let mut releases = gate.release(&self.caller, read()?, proposals.clone(), !hold.is_zero()).await?;
-        self.update_leads(&releases).await?;
-        if !hold.is_zero() && held(&releases).next().is_some() {
-            let deadline = Instant::now() + hold;
-            try_join_all(Vec::from_iter(held(&releases).map(|summary| self.wait(summary, deadline)))).await?;
-            releases = gate.release(&self.caller, read()?, proposals, false).await?;
-            self.update_leads(&releases).await?;
-        }
-        Ok(releases)
-    }
-
-    async fn wait(&self, held: &Summary, deadline: Instant) -> Result<()> {
-        while let Some(left) = deadline
-            .checked_duration_since(Instant::now())
-            .filter(|left| !left.is_zero() && !self.gateway.gate.is_stopping())
-        {
-            if self.gateway.gate.action(&self.caller, &held.id, left).await?.action.state() != State::Pending
-            {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Keeps the ways back to this session while a call is held, until an approved one is released.
-    async fn update_leads(&self, releases: &[Release]) -> Result<()> {
-        let Some(leads) = &self.admission.leads else { return Ok(()) };
-        let link =
-            |summary: &Summary| self.lead(leads.link(&summary.id.review_url(&self.gateway.public_url)));
-        let mut memos = Vec::from_iter(held(releases).map(link));
-        if !memos.is_empty() {
-            memos.push(self.lead(leads.words()));
-        } else if answers(releases).any(|answer| answer.permit.is_some() && answer.summary.review.is_some()) {
-            memos.push(Memo { key: leads.words(), value: None });
+        let Desk { gateway, caller, admission, .. } = self.desk;
+        let has_writes = calls.iter().any(|(call, _)| admission.policy.writes(&call.tool));
+        let transcript = if has_writes {
+            transcript::readings(self.request, self.continuity, self.desk)?
         } else {
-            return Ok(());
+            Vec::new()
+        };
+        let waiting = Waiting { release: self, submitted };
+        let outcomes =
+            gateway.gate.submit(caller, Submission { calls, transcript, wait: self.wait }, &waiting).await?;
+
+        let (mut fates, mut unclaimed) = (Vec::new(), Vec::new());
+        for (at, (outcome, call)) in outcomes.into_iter().zip(submitted).enumerate() {
+            fates.push(match outcome {
+                Outcome::PassedOn => Fate::Delivered,
+                Outcome::Invalid(error) => self.refuse(call, &error.to_string()),
+                Outcome::Judged(answer) => match *answer {
+                    // This door dispatches by handing the call to its client, so here is where its permit is spent.
+                    Answer { permit: Some(_), .. } => Fate::Delivered,
+                    Answer { summary, permit: None } => {
+                        let fate = self.report(call, &summary);
+                        unclaimed.extend((summary.action.state() == State::Pending).then_some((at, summary)));
+                        fate
+                    }
+                },
+            });
         }
-        Ok(self
-            .gateway
-            .gate
-            .remember(&self.caller, &self.admission.turn, HELD_DAYS, memos)?
-            .committed()
-            .await?)
+        waiting.note(unclaimed);
+        Ok(fates)
     }
 
-    fn lead(&self, key: String) -> Memo {
-        Memo { key, value: Some(self.admission.turn.session().to_owned()) }
+    /// Answers a call that the gate judged, and did not grant.
+    fn report(&self, call: &ToolCall, summary: &Summary) -> Fate {
+        let (id, state) = (&summary.id, summary.action.state());
+        let held = (state == State::Pending).then(|| id.clone());
+        let mut result = summary.message();
+        let data = json!({
+            "reason": result,
+            "action": id,
+            "state": state,
+            "review_url": held.as_ref().map(|id| id.review_url(&self.desk.gateway.public_url)),
+            "review_reason": summary.review.as_ref().and_then(|review| review.reason.as_ref()),
+        });
+        self.desk.tell_host(call, data);
+        if let Some(recorded) = summary.output.as_ref().and_then(|output| output.result.as_ref()) {
+            let text = recorded.as_str().map_or_else(|| recorded.canonical(), str::to_owned);
+            result = format!("{result} Its result was:\n{text:.MAX_REPEATED_CHARS$}");
+        }
+        if held.is_some() && self.offered.iter().any(|own| own.is_approved && own.call.name == call.name) {
+            result =
+                format!("{result} It differs from the call that is approved. `{RUN_TOOL}` makes that one.");
+        }
+        Fate::Answered { result, held }
     }
 
-    fn refusal(&self, summary: &Summary) -> (String, Value) {
-        let (id, state, public_url) = (&summary.id, summary.action.state(), &self.gateway.public_url);
-        let link = (state == State::Pending).then(|| id.review_url(public_url));
-        (summary.refusal(public_url), json!({ "action": id, "state": state, "review_url": link }))
+    fn refuse(&self, call: &ToolCall, reason: &str) -> Fate {
+        self.desk.tell_host(call, json!({ "reason": reason }));
+        Fate::answered(format!("Wardkey: the call was not made: {reason}."))
     }
+}
 
-    /// Tells the client's program, and gives the sentence for its user.
-    fn withhold(&self, call: &ToolCall, reason: &str, mut data: Value) -> String {
-        let more = [("tool", call.name.as_str()), ("call_id", &call.id), ("reason", reason)];
+/// The client, while its calls wait for their reviews.
+struct Waiting<'a> {
+    release: &'a Release<'a>,
+    submitted: &'a [ToolCall],
+}
+
+impl Waiting<'_> {
+    /// Notes the actions that are unclaimed, each of which comes with the position of its call.
+    fn note(&self, unclaimed: Vec<(usize, Summary)>) -> Vec<HeldCall> {
+        let mut holds = lock(self.release.holds);
+        for (at, Summary { id, action, .. }) in unclaimed {
+            let is_new = holds.calls.iter().all(|held| held.action != id);
+            if let Some(call) = self.submitted.get(at).filter(|_| is_new && action.state() == State::Pending)
+            {
+                let run = self.release.continuity.run.clone();
+                holds.calls.push(HeldCall {
+                    action: id.clone(),
+                    run,
+                    call: call.clone(),
+                    is_approved: false,
+                });
+            }
+            holds.unclaimed.push(id);
+        }
+        holds.calls.clone()
+    }
+}
+
+impl Waiter for Waiting<'_> {
+    /// Keeps the way back to the held calls, for a client that gives up and asks again.
+    async fn hold(&self, unclaimed: Vec<(usize, Summary)>) -> std::result::Result<(), GateError> {
+        let memos = self.release.continuity.held_memos(&self.note(unclaimed));
+        self.release.desk.remember(memos).await
+    }
+}
+
+impl Desk {
+    /// Tells the client's program that it does not get `call`.
+    pub(crate) fn tell_host(&self, call: &ToolCall, mut data: Value) {
         if let Value::Object(members) = &mut data {
-            members.extend(more.map(|(key, value)| (key.to_owned(), value.into())));
+            members.extend(
+                [("tool", &call.name), ("call_id", &call.id)].map(|(key, own)| (key.to_owned(), json!(own))),
+            );
             members.retain(|_, value| !value.is_null());
         }
         self.emit(Event { kind: "withheld".to_owned(), processor: None, data });
-        format!("The call to `{:.128}` was not made: {reason}.", call.name)
     }
 }
 
@@ -214,15 +296,4 @@ impl ToolCall {
     pub(crate) fn tool_use(&self) -> ToolUse {
         ToolUse { id: self.id.clone(), name: self.name.clone() }
     }
-}
-
-fn answers(releases: &[Release]) -> impl Iterator<Item = &Answer> {
-    releases.iter().filter_map(|release| match release {
-        Release::Judged(answer) => Some(answer.as_ref()),
-        Release::LeftToAdapter | Release::Invalid(_) => None,
-    })
-}
-
-fn held(releases: &[Release]) -> impl Iterator<Item = &Summary> {
-    answers(releases).map(|answer| &answer.summary).filter(|summary| summary.action.state() == State::Pending)
 }

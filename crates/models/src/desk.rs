@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -32,9 +32,19 @@ pub(crate) struct Desk {
     pub(crate) admission: Admission,
     /// The one that the client asked for.
     pub(crate) model: String,
-    events: Mutex<Vec<Event>>,
+    pub(crate) events: Events,
     traces: Mutex<Vec<Trace>>,
     began: Instant,
+}
+
+/// The events that a client has yet to get.
+#[derive(Clone, Default)]
+pub(crate) struct Events(Arc<Mutex<Vec<Event>>>);
+
+impl Events {
+    pub(crate) fn take(&self) -> Vec<Event> {
+        std::mem::take(&mut lock(&self.0))
+    }
 }
 
 /// One part of a reply: its text, and the call that it is, if it is one.
@@ -61,7 +71,7 @@ impl Desk {
             caller,
             admission,
             model: model.to_owned(),
-            events: Mutex::default(),
+            events: Events::default(),
             traces: Mutex::default(),
             began: Instant::now(),
         }
@@ -140,7 +150,7 @@ impl Desk {
         (!memos.is_empty()).then(|| self.gateway.gate.remember(&self.caller, turn, days, memos)).transpose()
     }
 
-    pub(crate) async fn remember(&self, memos: Vec<Memo>) -> Result<()> {
+    pub(crate) async fn remember(&self, memos: Vec<Memo>) -> std::result::Result<(), GateError> {
         if let Some(pending) = self.queue_memos(memos)? {
             pending.committed().await?;
         }
@@ -159,7 +169,7 @@ impl Desk {
 
     /// The events that the client has yet to get.
     pub(crate) fn take_events(&self) -> Vec<Event> {
-        std::mem::take(&mut lock(&self.events))
+        self.events.take()
     }
 
     /// The traces that no event of the ledger has yet.
@@ -186,7 +196,7 @@ impl Drop for Desk {
 #[async_trait]
 impl Host for Desk {
     fn emit(&self, event: Event) {
-        let mut events = lock(&self.events);
+        let mut events = lock(&self.events.0);
         if events.len() == MAX_WAITING_EVENTS {
             events.remove(0);
         }
@@ -227,7 +237,11 @@ impl Host for Desk {
         let arguments =
             Json::encode(&arguments).and_then(Json::into_object).map_err(|error| error.to_string())?;
         let call = self.call(ESCALATION_TOOL.to_owned(), None, arguments);
-        let answer = self.gateway.gate.propose(&self.caller, call, None).await;
+        let answer = self
+            .gateway
+            .gate
+            .propose(&self.caller, call, wardkey_gate::Runner::Host(None), Duration::ZERO, &())
+            .await;
         let Summary { id, action, review, .. } =
             answer.map_err(|error| Failure::from(error).message)?.summary;
         // The user must not be promised a person who will never be asked.
@@ -249,6 +263,6 @@ pub(crate) async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>
     poll_fn(|context| block_in_place(|| work.as_mut().poll(context))).await
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,6 @@
 //! The gateway's door.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
@@ -11,13 +11,10 @@ use wardkey_ledger::Workspace;
 use wardkey_policy::Permission;
 use wardkey_policy::budget::Spend;
 
-use crate::admission::{Ticket, premature};
-use crate::desk::Desk;
 use crate::exchange::Exchange;
-use crate::history::History;
 use crate::prices::{Prices, Usage};
-use crate::request::{Reading, Request};
-use crate::{Failure, Protocol, Result, Setup, outlet, results, transcript};
+use crate::routes::Serves;
+use crate::{Failure, Protocol, Result, Setup, outlet};
 
 /// For the requests in progress, each of which takes at least a share.
 const ROOM_BYTES: usize = 1 << 30;
@@ -29,6 +26,7 @@ pub struct Gateway {
     /// Where people reach this server, without a final slash.
     pub(crate) public_url: String,
     pub(crate) has_mail: Notify,
+    pub(crate) serves: OnceLock<Serves>,
     setup: RwLock<Arc<Setup>>,
     room: Arc<Semaphore>,
 }
@@ -37,7 +35,12 @@ impl Gateway {
     /// One with no upstream until it is configured. Keep polling [`Self::deliver`] for as long as it serves.
     pub fn new(gate: Arc<Gate>, public_url: String) -> Self {
         let (setup, room) = (RwLock::default(), Arc::new(Semaphore::new(ROOM_BYTES)));
-        Self { gate, public_url, has_mail: Notify::new(), setup, room }
+        Self { gate, public_url, has_mail: Notify::new(), serves: OnceLock::new(), setup, room }
+    }
+
+    /// Tells it, once, how to know the tools that the MCP gateway runs.
+    pub fn know_served_tools(&self, serves: impl Fn(&str) -> bool + Send + Sync + 'static) {
+        self.serves.get_or_init(|| Arc::new(serves));
     }
 
     /// Serves later requests by `setup`. Those in progress keep theirs.
@@ -53,52 +56,11 @@ impl Gateway {
         headers: HeaderMap,
         body: &[u8],
     ) -> Response {
-        match self.open(caller, protocol, headers, body).await {
+        match Exchange::open(self, caller, protocol, headers, body).await {
             Ok(exchange) if exchange.is_streamed() => outlet::stream(|outlet| exchange.stream(outlet)).await,
             Ok(exchange) => exchange.answer().await,
             Err(failure) => failure.into_response(),
         }
-    }
-
-    async fn open(
-        self: &Arc<Self>,
-        caller: Caller,
-        protocol: Protocol,
-        headers: HeaderMap,
-        body: &[u8],
-    ) -> Result<Exchange> {
-        let (setup, place) = self.enter(&caller, body.len())?;
-        let mut request = Request::parse(protocol, body)?;
-        // What the gateway cannot serve is refused before a judge is paid to read it.
-        protocol.dialect().refuse_unseeable(&request.body)?;
-        let mut history = History::default();
-        if protocol == Protocol::Responses {
-            history = History::expand(&self.gate, &caller, &mut request.body, setup.allows_unseen_history())
-                .await?;
-        }
-        let reading = request.read()?;
-        let read = transcript::tools(&request, &reading)?;
-        let Reading { conversation, failed, .. } = reading;
-        let results = results::latest(&conversation, &failed);
-        let ticket = Ticket {
-            session: header(&headers, "x-wardkey-session")?,
-            run: header(&headers, "x-wardkey-run")?,
-            parent_run: header(&headers, "x-wardkey-parent-run")?,
-            end_user: header(&headers, "x-wardkey-end-user")?.or_else(|| request.end_user()),
-            is_step: true,
-            read,
-            by_history: history.session.take(),
-            ..Ticket::default()
-        };
-        let (admission, conversation) = self.admit(&setup, &caller, ticket, conversation).await?;
-        let mut desk = Desk::new(Arc::clone(self), setup, caller, admission, conversation.model());
-        if desk.settle(results).await? && !desk.admission.step.premature.is_empty() {
-            let (turn, tools) =
-                (desk.admission.turn.clone(), std::mem::take(&mut desk.admission.step.premature));
-            let still = self.gate.recall(&desk.caller, move |memory| premature(memory, &turn, &tools));
-            desk.admission.step.premature = still.await?;
-        }
-        Ok(Exchange::new(desk, request, headers, history, conversation, place))
     }
 
     /// What a model call that a host made itself takes from its budgets, and its cost if its model has a price.
@@ -113,9 +75,9 @@ impl Gateway {
         self.setup().workspaces.contains(workspace)
     }
 
-    /// For how long a held call waits for its review.
+    /// For how long a held call waits for its review, if its reply is not streamed.
     pub fn hold(&self) -> Duration {
-        self.setup().hold()
+        self.setup().hold(false)
     }
 
     /// The config that a caller's request is served by, and its place among those in progress.
@@ -151,9 +113,4 @@ fn ready(setup: Setup) -> Arc<Setup> {
         Prices::load();
     }
     Arc::new(setup)
-}
-
-fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>> {
-    let text = headers.get(name).map(|value| str::from_utf8(value.as_bytes())).transpose();
-    Ok(text.map_err(|_| Failure::invalid(format_args!("send {name} in UTF-8")))?.map(str::to_owned))
 }

@@ -94,7 +94,7 @@ impl Gateway {
             .drain(..)
             .for_each(|message| conversation.push(message.role, message.text, message.tool));
         let ticket = Ticket {
-            session: Some(question.session.clone()),
+            session: question.session.clone(),
             run: question.run.clone(),
             parent_run: question.parent_run.clone(),
             end_user: question.end_user.clone(),

@@ -86,6 +86,7 @@ fn webhook(Alert { kind, workspace, id, action, at }: &Alert<'_>, link: &str) ->
         "reason": action.judgement().verdict.summary(),
         "expires_at": action.due(),
         "url": link,
+        "earlier": action.judgement().facts.repeat.as_ref().map(|repeat| json!({ "id": repeat.of, "at": repeat.at })),
     });
     json!({ "type": format!("action.{}", json!(kind).as_str().unwrap_or_default()), "timestamp": at, "data": data })
 }
@@ -94,7 +95,13 @@ fn webhook(Alert { kind, workspace, id, action, at }: &Alert<'_>, link: &str) ->
 fn slack(Alert { kind, action, .. }: &Alert<'_>, link: &str) -> Value {
     let (reason, until) =
         (action.judgement().verdict.summary(), action.due().map(|at| at.readable()).unwrap_or_default());
-    let waiting = format!("Why it waits: {reason}. It expires at {until}.");
+    let earlier = action
+        .judgement()
+        .facts
+        .repeat
+        .as_ref()
+        .map(|repeat| format!(" The same call was tried at {}, as {}.", repeat.at.readable(), repeat.of));
+    let waiting = format!("Why it waits: {reason}.{} It expires at {until}.", earlier.unwrap_or_default());
     let (headline, detail) = match kind {
         AlertKind::Held => ("An action waits for review", waiting),
         AlertKind::Expiring => ("A held action is about to expire", waiting),

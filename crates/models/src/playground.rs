@@ -86,7 +86,7 @@ impl Gateway {
         }
         let agent = self.gate.playground(reviewer).await?;
         let (setup, _place) = self.enter(&agent, 0)?;
-        let (session, pipeline) = (Some(wardkey_ledger::new_id("trial")), Some(trial.pipeline.clone()));
+        let (session, pipeline) = (wardkey_ledger::new_id("trial"), Some(trial.pipeline.clone()));
         let empty = Conversation::new(trial.model.clone(), Vec::new());
         let (admission, conversation) =
             self.admit(&setup, &agent, Ticket { session, pipeline, ..Ticket::default() }, empty).await?;

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::Hash;
-use wardkey_processors::{Conversation, Role, ToolUse};
-use wardkey_wire::Fields;
+use wardkey_processors::{Conversation, Message, Role, ToolUse};
+use wardkey_wire::{Fields, fields};
 
 use crate::calls::MAX_ID_BYTES;
 use crate::protocol::{Edit, Part, Protocol};
@@ -32,6 +32,17 @@ pub(crate) struct Reading {
     pub(crate) failed: HashSet<String>,
     /// Each [`Part::source`], by its message's id.
     pub(crate) sources: HashMap<usize, String>,
+    /// Each [`Part::entry`], by its message's id.
+    pub(crate) entries: Vec<Option<usize>>,
+    /// Each [`Part::compaction`], with its message's id.
+    pub(crate) compactions: Vec<(usize, Hash)>,
+}
+
+impl Reading {
+    /// The position in the request's history of the entry that holds `message`.
+    pub(crate) fn entry(&self, message: &Message) -> Option<usize> {
+        self.entries.get(message.id).copied().flatten()
+    }
 }
 
 impl Request {
@@ -75,6 +86,31 @@ impl Request {
         (tokens > LEAST_THINKING_TOKENS).then(|| body.with("thinking", thinking))
     }
 
+    /// The messages or items of its history. A plain text stands for one message of the user's.
+    pub(crate) fn history(&self) -> Result<Vec<Fields>> {
+        let key = self.protocol.history_key();
+        Ok(match self.body.get::<String>(key) {
+            Ok(plain) => Vec::from_iter(plain.map(|text| fields! { "role": "user", "content": text })),
+            Err(_) => self.body.or_empty(key)?,
+        })
+    }
+
+    /// The JSON of its history.
+    pub(crate) fn raw_history(&self) -> &str {
+        self.body.raw(self.protocol.history_key()).unwrap_or_default()
+    }
+
+    pub(crate) fn set_history(&mut self, entries: Vec<Fields>) {
+        self.body.set(self.protocol.history_key(), entries);
+    }
+
+    /// Its `tool_choice` as one word: `auto`, `none`, or another that demands a call.
+    pub(crate) fn tool_choice(&self) -> String {
+        let kind = || self.body.or_empty::<Fields>("tool_choice")?.text("type");
+        let word = self.body.text("tool_choice").or_else(|_| kind()).unwrap_or_default();
+        if word.is_empty() { "auto".to_owned() } else { word }
+    }
+
     pub(crate) fn read(&mut self) -> Result<Reading> {
         let dialect = self.protocol.dialect();
         let tools = self.body.or_empty::<Vec<Fields>>("tools")?;
@@ -83,7 +119,16 @@ impl Request {
         let mut conversation = new_conversation(self.body.text("model")?, tools)?;
         conversation.is_structured = dialect.wants_json(&self.body)?;
         let (mut names, mut failed, mut sources) = (HashMap::new(), HashSet::new(), HashMap::new());
-        dialect.walk(&mut self.body, &mut |Part { role, text, tool, is_error, source }| {
+        let (mut entries, mut compactions) = (Vec::new(), Vec::new());
+        dialect.walk(&mut self.body, &mut |Part {
+                                                role,
+                                                text,
+                                                tool,
+                                                is_error,
+                                                source,
+                                                entry,
+                                                compaction,
+                                            }| {
             let tool = tool.map(|ToolUse { id, name }| {
                 failed.extend(is_error.then(|| id.clone()));
                 if role == Role::Assistant {
@@ -93,12 +138,14 @@ impl Request {
             });
             if conversation.next_id() <= MAX_MESSAGES {
                 sources.extend(source.map(|source| (conversation.next_id(), source)));
+                compactions.extend(compaction.map(|hash| (conversation.next_id(), hash)));
+                entries.push(entry);
                 conversation.push(role, text, tool);
             }
             Edit::Keep
         })?;
         check_length(conversation.next_id())?;
-        Ok(Reading { conversation, failed, sources })
+        Ok(Reading { conversation, failed, sources, entries, compactions })
     }
 
     /// The body for the provider. `conversation` is what processors made of the one that was read, whose

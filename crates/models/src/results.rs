@@ -4,18 +4,28 @@ use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::json::{self, Object};
 use wardkey_evidence::{Hash, Json};
-use wardkey_policy::document::Door;
+use wardkey_gate::{Reported, Runner};
+use wardkey_policy::Label;
 use wardkey_policy::record::{Output, Status};
 use wardkey_processors::{Conversation, Role, ToolUse};
 
 use crate::Result;
 use crate::calls::{MAX_CALLS, MAX_VALUE_BYTES};
+use crate::continuity::RETRY_ENDING;
 use crate::desk::Desk;
+
+/// How a result starts that the OpenAI Agents SDK makes of a tool's exception, and how one of LangChain's ends.
+const EXCEPTION_OPENING: &str = "An error occurred while running the tool.";
+const EXCEPTION_ENDING: &str = "Please fix your mistakes.";
+/// Pydantic AI reports a timeout as it does a `ModelRetry`, but that tool may still be running.
+const TIMEOUT_OPENING: &str = "Timed out after";
 
 pub(crate) struct Returned {
     tool: ToolUse,
     arguments: Object,
     status: Status,
+    /// Whether it says that the tool changed nothing.
+    harmless: bool,
     output: Output,
 }
 
@@ -45,27 +55,43 @@ pub(crate) fn latest(conversation: &Conversation, failed: &HashSet<String>) -> V
 }
 
 impl Returned {
+    pub(crate) fn id(&self) -> &str {
+        &self.tool.id
+    }
+
     fn new(tool: &ToolUse, arguments: &str, text: String, failed: &HashSet<String>) -> Option<Self> {
+        let is_retry = text.ends_with(RETRY_ENDING);
+        let is_exception = text.starts_with(EXCEPTION_OPENING) || text.ends_with(EXCEPTION_ENDING);
+        let mut harmless = is_retry && !text.starts_with(TIMEOUT_OPENING);
         let output = match text.len() {
             0..=MAX_VALUE_BYTES => {
                 Output { result: Some(Json::parse(&text).unwrap_or(Json::String(text))), result_hash: None }
             }
             _ => Output { result: None, result_hash: Some(Hash::of(&text)) },
         };
-        let status = if failed.contains(&tool.id) { Status::Failed } else { Status::Returned };
-        Some(Self { tool: tool.clone(), arguments: json::decode(arguments).ok()?, status, output })
+        let effect = output.result.as_ref().and_then(|result| result.get("wardkey/effect")?.as_str());
+        harmless |= effect == Some("none");
+        let has_failed = harmless || is_retry || is_exception || failed.contains(&tool.id);
+        let status = if has_failed { Status::Failed } else { Status::Returned };
+        Some(Self { tool: tool.clone(), arguments: json::decode(arguments).ok()?, status, harmless, output })
     }
 }
 
 impl Desk {
     /// Records them, and says whether there were any of the gateway's.
     pub(crate) async fn settle(&self, results: Vec<Returned>) -> Result<bool> {
-        let (document, agent) = (self.admission.policy.document(), &self.admission.step.agent);
-        let own =
-            results.into_iter().filter(|returned| document.door(agent, &returned.tool.name) == Door::Gateway);
-        let own = Vec::from_iter(own.map(|Returned { tool, arguments, status, output }| {
-            (self.call(tool.name, Some(tool.id), arguments), status, output)
-        }));
+        let mut own = Vec::new();
+        for Returned { tool, arguments, status, harmless, output } in results {
+            let (name, runner) = self.admission.routes.route(&tool.name);
+            // An outsider who could word a result could have its call run again unasked.
+            let harmless = harmless && !self.admission.policy.marks(name).contains(&Label::Untrusted);
+            let reported = match runner {
+                Runner::Client => Reported::Ran { status, harmless, output },
+                Runner::ServerThroughClient => Reported::PassedOn,
+                Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
+            };
+            own.push((self.call(name.to_owned(), Some(tool.id), arguments), reported));
+        }
         if own.is_empty() {
             return Ok(false);
         }

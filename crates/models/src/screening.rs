@@ -45,8 +45,7 @@ impl Gateway {
         let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
         let (setup, _place) = self.enter(&caller, bytes)?;
         check_length(count)?;
-        let ticket =
-            Ticket { session: Some(session), run, end_user, pipeline: Some(pipeline), ..Ticket::default() };
+        let ticket = Ticket { session, run, end_user, pipeline: Some(pipeline), ..Ticket::default() };
         let (admission, mut conversation) =
             self.admit(&setup, &caller, ticket, Conversation::default()).await?;
         let desk = Desk::new(Arc::clone(self), setup, caller, admission, "");
@@ -82,7 +81,7 @@ impl Gateway {
         let (setup, _place) = self.enter(caller, bytes)?;
         check_length(count)?;
         let Call { session, run, parent_run, end_user, .. } = turn.call();
-        let ticket = Ticket { session: Some(session), run, parent_run, end_user, ..Ticket::default() };
+        let ticket = Ticket { session, run, parent_run, end_user, ..Ticket::default() };
         let (admission, mut conversation) =
             self.admit(&setup, caller, ticket, Conversation::default()).await?;
         let desk = Desk::new(Arc::clone(self), setup, caller.clone(), admission, "");

@@ -1,6 +1,6 @@
 //! What `input` and `tool_result` made of each message, for when the client sends it again as history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
@@ -13,8 +13,13 @@ const WITHHELD: &str = "[This was blocked, and is withheld.]";
 #[serde(rename_all = "snake_case")]
 enum Outcome {
     Passed,
-    Changed { text: String, vault: Vault },
+    Changed {
+        text: String,
+        vault: Vault,
+    },
     Blocked,
+    /// It was blocked along with the earlier messages that have these hashes, and any of them may be the cause.
+    BlockedWith(HashSet<Hash>),
 }
 
 /// One phase's share of a conversation.
@@ -35,13 +40,13 @@ struct Entry {
 }
 
 impl Seen {
-    /// Gives each old message the text that it was given before. `scope` keeps apart the conversations
-    /// that are known to differ.
+    /// Gives each old message the text that it was given before. `scopes` keep apart the conversations
+    /// that are known to differ: the request's own, and then the one that it had before its session was known.
     pub(crate) fn recall(
         memory: &Memory<'_>,
         pipeline: &Pipeline,
         phase: Phase,
-        scope: Hash,
+        scopes: &[Hash],
         conversation: &mut Conversation,
         is_replay: bool,
     ) -> Result<Self, GateError> {
@@ -50,7 +55,7 @@ impl Seen {
             return Ok(seen);
         }
         let first_latest = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
-        let known = seen.look_up(memory, scope, conversation, first_latest)?;
+        let known = seen.look_up(memory, scopes, conversation, first_latest)?;
         // A client that got an error may send the same again, or leave the blocked message in and add another.
         let last = conversation
             .messages()
@@ -79,26 +84,43 @@ impl Seen {
     fn look_up(
         &self,
         memory: &Memory<'_>,
-        scope: Hash,
+        scopes: &[Hash],
         conversation: &Conversation,
         first_latest: usize,
     ) -> Result<Vec<(usize, Entry, Option<Outcome>)>, GateError> {
         let role = if self.phase == Phase::Input { Role::User } else { Role::Tool };
-        let (mut known, mut previous) = (Vec::new(), "");
+        let (mut known, mut previous): (Vec<(usize, Entry, Option<Outcome>)>, _) = (Vec::new(), "");
         for message in conversation.messages().iter().filter(|message| message.role == role) {
             // "Yes" means something else after each question.
             let context = message
                 .tool
                 .as_ref()
                 .map_or(std::mem::replace(&mut previous, &message.text), |tool| &tool.id);
-            if message.id >= first_latest || self.remembers_all && !message.text.is_empty() {
-                let text = Hash::of(&message.text);
-                let key = format!("seen/{}/{scope}/{}/{text}", self.phase, Hash::of(context));
-                let outcome = memory.get(&key)?.and_then(|json| serde_json::from_str(&json).ok());
-                let is_suspect =
-                    message.id >= first_latest && matches!(outcome, None | Some(Outcome::Blocked));
-                known.push((message.id, Entry { key, text, is_suspect }, outcome));
+            if message.id < first_latest && (!self.remembers_all || message.text.is_empty()) {
+                continue;
             }
+            let (text, context) = (Hash::of(&message.text), Hash::of(context));
+            let key = |scope: &Hash| format!("seen/{}/{scope}/{context}/{text}", self.phase);
+            let mut outcome = None;
+            for scope in scopes {
+                if outcome.is_none() {
+                    outcome = memory.get_json(&key(scope))?;
+                }
+            }
+            if let Some(Outcome::BlockedWith(others)) = &outcome {
+                // A message that many conversations open with must not be blamed for what one user added to it.
+                let is_same_batch = others.is_subset(&known.iter().map(|(_, own, _)| own.text).collect());
+                for (_, _, blamed) in known.iter_mut().rev().filter(|(_, own, _)| others.contains(&own.text))
+                {
+                    if is_same_batch {
+                        *blamed = Some(Outcome::Blocked);
+                    }
+                }
+                outcome = is_same_batch.then_some(Outcome::Blocked);
+            }
+            let is_suspect = message.id >= first_latest && matches!(outcome, None | Some(Outcome::Blocked));
+            let key = scopes.first().map(key).unwrap_or_default();
+            known.push((message.id, Entry { key, text, is_suspect }, outcome));
         }
         Ok(known)
     }
@@ -123,16 +145,14 @@ impl Seen {
 
     /// What to remember of a phase that blocked.
     pub(crate) fn blocked(&self) -> Vec<Memo> {
-        self.new
-            .values()
-            .filter(|entry| entry.is_suspect)
-            .map(|entry| entry.memo(&Outcome::Blocked))
-            .collect()
+        let suspects = Vec::from_iter(self.new.values().filter(|entry| entry.is_suspect));
+        let Some((last, others)) = suspects.split_last() else { return Vec::new() };
+        vec![last.memo(&Outcome::BlockedWith(others.iter().map(|entry| entry.text).collect()))]
     }
 }
 
 impl Entry {
     fn memo(&self, outcome: &Outcome) -> Memo {
-        Memo { key: self.key.clone(), value: serde_json::to_string(outcome).ok() }
+        Memo::new(self.key.clone(), serde_json::to_string(outcome).unwrap_or_default())
     }
 }

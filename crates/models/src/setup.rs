@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -22,6 +23,10 @@ use crate::{Failure, Price, Protocol, Result, UpstreamConfig, remote, webhook};
 const DEFAULT_PIPELINE: &str = "default";
 /// With no bytes at all, clients give up or ask again at 300 s.
 const MAX_HOLD_SECONDS: u32 = 240;
+const HOLD_SECONDS: u32 = 15;
+/// Clients bear ten minutes of a stream's comments, but Codex counts only events, and gives up at 300 s.
+const STREAM_HOLD_SECONDS: u32 = 240;
+const MAX_STREAM_HOLD_SECONDS: u32 = 600;
 const MAX_HISTORY_DAYS: u32 = 3_650;
 
 /// The built-in processors, with those that call out.
@@ -45,7 +50,10 @@ pub struct Config {
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    hold_seconds: u32,
+    hold_seconds: Option<u32>,
+    stream_hold_seconds: Option<u32>,
+    pub(crate) session_headers: Vec<String>,
+    pub(crate) parent_session_headers: Vec<String>,
     output_tools: Vec<String>,
     pub(crate) judge_model: Option<String>,
     pub(crate) history_days: u32,
@@ -63,7 +71,10 @@ enum Unseen {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            hold_seconds: 15,
+            hold_seconds: None,
+            stream_hold_seconds: None,
+            session_headers: Vec::new(),
+            parent_session_headers: Vec::new(),
             // Pydantic AI's names, and the one that the AI SDK gives Anthropic.
             output_tools: ["final_result", "final_result_*", "json"].map(str::to_owned).into(),
             judge_model: None,
@@ -97,10 +108,23 @@ impl Setup {
     ) -> std::result::Result<Self, Vec<Finding>> {
         let Config { gateway: options, upstreams, prices, processors, pipelines, notices } = config;
         let (place, mut errors) = (Place::of("gateway"), Vec::new());
-        if options.hold_seconds > MAX_HOLD_SECONDS {
-            errors.push(
-                place.key("hold_seconds").error(format_args!("use a number from 0 to {MAX_HOLD_SECONDS}")),
-            );
+        let holds = [
+            ("hold_seconds", options.hold_seconds, MAX_HOLD_SECONDS),
+            ("stream_hold_seconds", options.stream_hold_seconds, MAX_STREAM_HOLD_SECONDS),
+        ];
+        for (key, seconds, most) in holds {
+            if seconds > Some(most) {
+                errors.push(place.key(key).error(format_args!("use a number from 0 to {most}")));
+            }
+        }
+        let headers = [
+            ("session_headers", &options.session_headers),
+            ("parent_session_headers", &options.parent_session_headers),
+        ];
+        for (key, names) in headers {
+            for name in names.iter().filter(|name| HeaderName::try_from(*name).is_err()) {
+                errors.push(place.key(key).error(format_args!("`{name}` is no name of an HTTP header")));
+            }
         }
         if !(1..=MAX_HISTORY_DAYS).contains(&options.history_days) {
             errors.push(
@@ -222,8 +246,15 @@ impl Setup {
         Ok((name, Arc::clone(found.map_err(|fault| Failure::refused("unknown_pipeline", fault))?)))
     }
 
-    pub(crate) fn hold(&self) -> Duration {
-        Duration::from_secs(self.options.hold_seconds.into())
+    /// For how long a request waits for the reviews of its held calls.
+    pub(crate) fn hold(&self, is_streamed: bool) -> Duration {
+        let Options { hold_seconds, stream_hold_seconds, .. } = self.options;
+        let seconds = if is_streamed {
+            stream_hold_seconds.or(hold_seconds).unwrap_or(STREAM_HOLD_SECONDS)
+        } else {
+            hold_seconds.unwrap_or(HOLD_SECONDS)
+        };
+        Duration::from_secs(seconds.into())
     }
 
     pub(crate) fn allows_unseen_history(&self) -> bool {

@@ -8,6 +8,7 @@ use wardkey_processors::{Message, Role};
 use wardkey_wire::Fields;
 
 use crate::Result;
+use crate::continuity::Continuity;
 use crate::desk::Desk;
 use crate::request::{self, Request};
 
@@ -29,40 +30,39 @@ const CLIENT_TYPES: &[&str] = &[
 /// Members of a request that turn on such a tool, and its name.
 const HOSTED_MEMBERS: &[(&str, &str)] = &[("web_search_options", "web_search"), ("mcp_servers", "mcp")];
 
-/// Pydantic AI sends a validator's complaint, which may quote the model, as a user's message that ends so.
-const RETRY_ENDING: &str = "Fix the errors and try again.";
-
 /// The tools whose results its model reads.
-pub(crate) fn tools(request: &Request, reading: &request::Reading) -> Result<Vec<String>> {
+pub(crate) fn tools(
+    request: &Request,
+    reading: &request::Reading,
+    continuity: &Continuity,
+) -> Result<Vec<String>> {
     let results = reading.conversation.messages().iter().filter(|message| message.role == Role::Tool);
+    let results = results
+        .filter(|message| message.tool.as_ref().is_none_or(|tool| !continuity.refused.contains(&tool.id)));
     let names = results.map(|message| message.tool.as_ref().map_or("", |tool| &tool.name));
     let hosted = hosted(request)?;
     let others = reading.sources.values().chain(&hosted).map(String::as_str);
     Ok(BTreeSet::from_iter(names.chain(others)).into_iter().map(str::to_owned).collect())
 }
 
-/// The user's words and the calls, in order. A sub-agent's "user" is the model that delegated to it.
-pub(crate) fn readings(request: &Request, Desk { setup, admission, .. }: &Desk) -> Result<Vec<Reading>> {
-    let request::Reading { conversation, failed, sources } = request.clone().read()?;
-    let (mut readings, mut arguments, mut follows_result) = (Vec::new(), HashMap::new(), false);
+/// The user's words and the calls that were made, in order.
+pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) -> Result<Vec<Reading>> {
+    let Desk { setup, admission, .. } = desk;
+    let request::Reading { conversation, failed, .. } = request.clone().read()?;
+    let (mut readings, mut arguments) = (Vec::new(), HashMap::new());
     let is_one_result =
         |a: &Message, b: &Message| a.role == Role::Tool && b.role == Role::Tool && a.tool == b.tool;
     for parts in conversation.messages().chunk_by(is_one_result) {
-        let [Message { id, role, text, tool, .. }, ..] = parts else { continue };
+        let [Message { role, text, tool, .. }, ..] = parts else { continue };
         match (role, tool) {
             (_, Some(tool)) if setup.is_output_tool(&admission.policy, &tool.name) => {}
-            (Role::User, _) => {
-                // Frameworks send what a tool's result has no room for as a user's message after it.
-                let is_foreign = follows_result
-                    || admission.turn.is_delegated()
-                    || sources.contains_key(id)
-                    || text.ends_with(RETRY_ENDING);
-                readings.push(if is_foreign { Reading::Untrusted } else { Reading::Words }(text.clone()));
-            }
+            (_, Some(tool)) if continuity.refused.contains(&tool.id) => {}
+            (Role::User, _) if continuity.is_said(text) => readings.push(Reading::Words(text.clone())),
+            (Role::User, _) => readings.push(Reading::Untrusted(text.clone())),
             (Role::Tool, Some(tool)) => {
                 let arguments = arguments.remove(&tool.id);
                 readings.push(Reading::Call {
-                    tool: tool.name.clone(),
+                    tool: admission.routes.policy_name(&tool.name).to_owned(),
                     // Without its call, nobody can tell what in a result is an echo.
                     has_returned: arguments.is_some() && !failed.contains(&tool.id),
                     arguments: arguments.unwrap_or(Json::Null),
@@ -70,19 +70,17 @@ pub(crate) fn readings(request: &Request, Desk { setup, admission, .. }: &Desk) 
                         Vec::from_iter(parts.iter().map(|part| part.text.as_str())).join("\n"),
                     )),
                 });
-                follows_result = true;
             }
             (_, Some(tool)) => {
-                let handed = Json::from(text.as_str());
-                if admission.policy.writes(&tool.name) {
-                    let (tool, arguments) = (tool.name.clone(), handed.clone());
+                let (name, handed) = (admission.routes.policy_name(&tool.name), Json::from(text.as_str()));
+                if admission.policy.writes(name) {
+                    let (tool, arguments) = (name.to_owned(), handed.clone());
                     readings.push(Reading::Call { tool, arguments, result: None, has_returned: false });
                 }
                 arguments.insert(&tool.id, handed);
             }
             (_, None) => {}
         }
-        follows_result &= *role != Role::Assistant;
     }
     Ok(readings)
 }

@@ -8,7 +8,7 @@ use crate::expression::Scope;
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference, Tracer};
 use crate::{
-    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Terms, Totals,
+    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Repeat, Ruling, Share, Terms, Totals,
     Verdict, containment,
 };
 
@@ -45,6 +45,17 @@ struct Grounds<'a> {
 impl Grounds<'_> {
     fn new(decision: Decision, cause: Cause, detail: impl Into<String>) -> Self {
         Self { decision, cause, rules: Vec::new(), waived: Marks::new(), detail: detail.into() }
+    }
+
+    /// Holds an allowed write that repeats an earlier one. A reviewer who is asked anyway is told too.
+    fn hold_repeat(self, repeat: Option<&Repeat>) -> Self {
+        let Some(repeat) = repeat else { return self };
+        match self.decision {
+            Decision::Deny => self,
+            Decision::Allow => Self::new(Decision::Review, repeat.cause(), repeat.explain()),
+            Decision::Review if self.detail.is_empty() => Self { detail: repeat.explain(), ..self },
+            Decision::Review => Self { detail: format!("{}; {}", repeat.explain(), self.detail), ..self },
+        }
     }
 }
 
@@ -86,7 +97,7 @@ impl<'a> Inquiry<'a> {
     /// The verdict, given what the ledger knows.
     pub fn rule(&self, facts: &Facts, totals: &Totals) -> Ruling {
         let Grounds { decision, cause, mut rules, waived, detail } =
-            self.contain(self.grounds(facts, totals), facts);
+            self.contain(self.grounds(facts, totals), facts).hold_repeat(facts.repeat.as_ref());
         let uses = rules.iter().map(|rule| rule.uses.unwrap_or(1)).min().unwrap_or(1);
         rules.sort_by_key(|rule| &rule.id);
         let verdict = Verdict {
@@ -124,7 +135,10 @@ impl<'a> Inquiry<'a> {
             return deny(Cause::ExpressionError, fault);
         }
         if facts.once_spent {
-            return deny(Cause::OnceSpent, "");
+            let retried = facts.repeat.as_ref().filter(|repeat| repeat.is_retry);
+            let remedy =
+                retried.map(|repeat| format!("if {} had no effect, reconciling it frees the key", repeat.of));
+            return deny(Cause::OnceSpent, &remedy.unwrap_or_default());
         }
         if facts.premature {
             return deny(Cause::Premature, &self.policy.document().requirements(&self.call.tool).join(", "));

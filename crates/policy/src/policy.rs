@@ -110,6 +110,12 @@ impl Policy {
         self.tool(tool).is_none_or(|tool| tool.effect == Access::Write)
     }
 
+    /// Whether the policy says anything of `name` that it does not say of `other`.
+    pub fn singles_out(&self, name: &str, other: &str) -> bool {
+        self.tools.contains_key(name)
+            || self.rules.iter().any(|rule| rule.covers(name) && !rule.covers(other))
+    }
+
     /// The labels that a result of `tool` brings.
     pub fn marks(&self, tool: &str) -> Marks {
         let entry = self.tool(tool);

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Limit;
 use crate::document::Access;
 use crate::provenance::Origin;
-use crate::{Labels, Marks, Quorum};
+use crate::{Labels, Marks, Quorum, Repeat};
 
 crate::worded! {
     /// What a policy decides, from the weakest to the one that beats the others.
@@ -48,6 +48,10 @@ crate::worded! {
         TotalError = "total_error",
         /// No rule matched a write to long-term memory, which takes its session's labels along.
         Memory = "memory",
+        /// The run has made the same write before, and another since.
+        Repeat = "repeat",
+        /// The session has tried the same write, and nobody knows whether that took effect.
+        Retry = "retry",
     }
 }
 
@@ -71,6 +75,9 @@ pub struct Facts {
     /// For a write after untrusted text: where each distinct target came from, and then each link.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub origins: Vec<Origin>,
+    /// The earlier action that the call would repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeat>,
 }
 
 /// A policy's answer. It holds nothing taken from the call, so it stays readable after erasure.
@@ -159,6 +166,8 @@ impl Verdict {
             (Cause::Private, _) => "held after a private read".to_owned(),
             (Cause::TotalError, _) => "the call could not be added to a running total".to_owned(),
             (Cause::Memory, _) => "no rule matched, and memory keeps the session's labels".to_owned(),
+            (Cause::Repeat, _) => "held as a repeat".to_owned(),
+            (Cause::Retry, _) => "held as a retry".to_owned(),
             (Cause::Halted, _) => "the agent or its workspace is halted".to_owned(),
         }
     }

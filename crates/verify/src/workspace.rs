@@ -177,6 +177,7 @@ impl<'a> Workspace<'a> {
             Step::PolicyEvaluated(_) => {
                 self.check_current(action)?;
                 self.check_labels(subject, &judgement.facts, proposed_under)?;
+                self.check_repeat(subject, &judgement.facts)?;
                 self.count_verdict(judgement, replay)?;
             }
             Step::ToolRequested { labels, .. } => {
@@ -274,6 +275,14 @@ impl<'a> Workspace<'a> {
             holds &= self.sessions.bears_out(session, origin, policy, &self.trails)?;
         }
         if holds { Ok(()) } else { Err(Fault::WrongFacts) }
+    }
+
+    /// The action that a verdict says is repeated must have the same session and call.
+    fn check_repeat(&self, subject: &Subject, facts: &Facts) -> Result<(), Fault> {
+        let Some(repeat) = &facts.repeat else { return Ok(()) };
+        let earlier = self.trails.get(&repeat.of)?;
+        let is_same = earlier.as_deref().and_then(Trail::action).is_some_and(|own| own.subject() == subject);
+        if is_same { Ok(()) } else { Err(Fault::WrongFacts) }
     }
 
     fn count_verdict(&mut self, judgement: &Judgement, replay: Option<Replay>) -> Result<(), Fault> {

@@ -29,8 +29,11 @@ impl Doors {
         let (ledger, rates) = (Arc::new(ledger), Arc::default());
         let gate = Arc::new(Gate::new(Arc::clone(&ledger)));
         let models = Arc::new(wardkey_models::Gateway::new(Arc::clone(&gate), site.public_url.clone()));
+        let mcp = Arc::new(wardkey_mcp::Gateway::new(Arc::clone(&gate), Models(Arc::clone(&models)), site));
+        let served = Arc::downgrade(&mcp);
+        models.know_served_tools(move |tool| served.upgrade().is_some_and(|mcp| mcp.serves(tool)));
         Self {
-            mcp: Arc::new(wardkey_mcp::Gateway::new(Arc::clone(&gate), Models(Arc::clone(&models)), site)),
+            mcp,
             loopgrid: Arc::new(wardkey_loopgrid::Door::new(
                 Arc::clone(&gate),
                 Arc::clone(&ledger),

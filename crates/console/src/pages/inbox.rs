@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::passkey::Assertion;
-use wardkey_gate::{ActionId, Change, Found, Review, ReviewDecision, Search};
+use wardkey_gate::{ActionId, Change, Found, Pulse, Review, ReviewDecision, Search};
 use wardkey_ledger::Workspace;
 use wardkey_loopgrid::Listing;
 use wardkey_policy::record::Part;
@@ -88,8 +88,8 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
 }
 
 pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
-    let (held, events) = person.pulse().await?;
-    Ok(Json(json!({ "held": held, "events": events })))
+    let Pulse { held, awaited, events } = person.pulse().await?;
+    Ok(Json(json!({ "held": held, "awaited": awaited, "events": events })))
 }
 
 pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {

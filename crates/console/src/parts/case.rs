@@ -7,7 +7,7 @@ use wardkey_ledger::Clock;
 use wardkey_policy::Permission;
 use wardkey_policy::action::{State, Violation};
 
-use super::value::members;
+use super::value::{members, value};
 use super::{alert, prose, state, text, time};
 use crate::fault::Result;
 use crate::person::Person;
@@ -60,6 +60,13 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
                     Some(call) => (members(&call.arguments, &case.traced)),
                 }
                 p.why { strong { @if is_pending { "Why it waits" } @else { "Verdict" } } span { (prose(reason)) } }
+                @if let Some(earlier) = &case.summary.earlier { (earlier_attempt(earlier, setting)) }
+                @if is_pending {
+                    p.faint.client data-awaited[case.summary.is_awaited] {
+                        span.present { "Its client is waiting for your answer." }
+                        span.absent { "No client is waiting now. It runs when one asks again." }
+                    }
+                }
                 @if let Some(call) = call.as_ref().filter(|call| is_whole && !call.context.is_empty()) {
                     details { summary { "Context, as the agent's host states it" } (members(&call.context, &[])) }
                 }
@@ -80,6 +87,19 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
             }
         }
     })
+}
+
+fn earlier_attempt(Summary { id, action, output, .. }: &Summary, setting: Setting) -> Markup {
+    let result = output.as_ref().and_then(|output| output.result.as_ref());
+    let result =
+        result.filter(|result| setting == Setting::Alone || result.exact().len() <= MAX_LISTED_BYTES);
+    html! {
+        p.why {
+            strong { "Earlier attempt" }
+            span { a href={ "/actions/" (id) } { (time(action.created_at())) } " " (state(action)) }
+        }
+        @if let Some(result) = result { details open { summary { "What its tool said" } (value(result)) } }
+    }
 }
 
 /// The script counts down from the server's figure, so a wrong clock in the browser misleads nobody.
@@ -109,7 +129,7 @@ fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
                 input type="hidden" name="digest" value=(action.subject().digest);
                 // Enter in the field must not choose an answer.
                 button type="submit" disabled hidden {}
-                input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason (the agent is told it)";
+                input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason (the model is not told it)";
                 button.danger name="answer" value="reject" { "Reject" }
                 @if admitted.is_ok() && is_whole {
                     @if uses > 1 { button name="answer" value=(uses) data-challenge=(case.challenge(uses)?) { "Approve " (uses) " such calls" } }

@@ -2,6 +2,8 @@
 
 mod events;
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
@@ -10,7 +12,7 @@ use wardkey_policy::action::{Action, Proposed, State};
 use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Remark, Step, Subject};
 
 use crate::runs::Run;
-use crate::{ActionId, Caller, GateError, Result, joining, names, once};
+use crate::{ActionId, Caller, GateError, Result, joining, names, once, retries};
 use events::Events;
 
 /// The status under which a claimed action is listed while the server runs its tool.
@@ -34,6 +36,12 @@ pub(crate) struct Dossier {
     /// The process that runs its tool, if the server does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     node: Option<u64>,
+    /// The latest action that was proposed to try its call again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry: Option<ActionId>,
+    /// Whether the request that ran its tool may have been meant for another session's identical call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_interchangeable: bool,
 }
 
 /// A verdict that is yet to be recorded.
@@ -70,7 +78,18 @@ impl Dossier {
             server,
             Some(Private::erasable(&ruled.reasoning)?),
         )?;
-        let dossier = Self { id, action, events, origin, run, previous_write: None, undo: None, node: None };
+        let dossier = Self {
+            id,
+            action,
+            events,
+            origin,
+            run,
+            previous_write: None,
+            undo: None,
+            node: None,
+            retry: None,
+            is_interchangeable: false,
+        };
         dossier.save(tx)?;
         Ok(dossier)
     }
@@ -78,6 +97,13 @@ impl Dossier {
     /// The action stored under a record's key.
     pub(crate) fn load(view: &View<'_>, key: &str) -> Result<Self> {
         view.get(key)?.ok_or_else(|| GateError::damaged(format_args!("the record {key} is missing")))
+    }
+
+    /// The action with this id, with any passed deadline applied.
+    pub(crate) fn load_current(tx: &mut Transaction<'_>, id: impl Display) -> Result<Self> {
+        let mut dossier = Self::load(tx, &names::action(id))?;
+        dossier.lapse(tx)?;
+        Ok(dossier)
     }
 
     /// An action that the caller may see.
@@ -96,6 +122,7 @@ impl Dossier {
     ) -> Result<u64> {
         let (held, was_void) = (self.action.held_key(), !self.action.absorbs(true));
         let was_pending = self.action.state() == State::Pending;
+        let retried = self.retry.is_some().then(|| self.action.clone());
         self.action.apply(&step, &actor, tx.now())?;
         if was_pending {
             Run::pause(tx, self.run)?;
@@ -118,6 +145,9 @@ impl Dossier {
             self.events.review = None;
         }
         self.save(tx)?;
+        if let Some(before) = retried {
+            retries::withdraw_if_answered(tx, &before, self)?;
+        }
         Ok(seq)
     }
 
@@ -202,6 +232,15 @@ impl Dossier {
 
     pub(crate) fn undo(&self, view: &View<'_>) -> Result<Option<Self>> {
         self.undo.as_ref().map(|id| Self::load(view, &names::action(id))).transpose()
+    }
+
+    pub(crate) fn set_retry(&mut self, tx: &mut Transaction<'_>, retry: ActionId) -> Result<()> {
+        self.retry = Some(retry);
+        self.save(tx)
+    }
+
+    pub(crate) fn retry(&self, tx: &mut Transaction<'_>) -> Result<Option<Self>> {
+        self.retry.as_ref().map(|id| Self::load_current(tx, id)).transpose()
     }
 
     pub(crate) fn run(&self) -> Hash {

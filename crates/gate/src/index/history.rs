@@ -98,11 +98,13 @@ impl Replay {
         };
         let (inquiry, was) =
             (draft.examine(dossier.action().agent(), &proposal.call), first.verdict.decision);
+        let may_repeat = draft.tool(&proposal.call.tool).is_some_and(|tool| tool.repeat);
         // A fact about a limit that the draft drops is no fact under it.
         let facts = Facts {
             once_spent: first.facts.once_spent && inquiry.once_key().is_some(),
             premature: first.facts.premature
                 && !draft.document().requirements(&proposal.call.tool).is_empty(),
+            repeat: first.facts.repeat.filter(|repeat| repeat.is_retry || !may_repeat),
             ..first.facts
         };
         let mut ruling =

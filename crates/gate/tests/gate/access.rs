@@ -8,7 +8,7 @@ use wardkey_policy::Role;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
 
-use crate::shop::{Shop, answer, call, caller, result, token};
+use crate::shop::{Shop, answer, call, caller, propose, result, token};
 
 #[tokio::test]
 async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
@@ -26,7 +26,9 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
         let id = || allowed.id.clone();
         let refusals = [
             gate.action(stranger, &id(), Duration::ZERO).await.map(drop),
-            gate.claim(stranger, id(), None, call("pay", 5).arguments, token()).await.map(drop),
+            gate.claim(stranger, id(), (None, call("pay", 5).arguments), token(), Duration::ZERO)
+                .await
+                .map(drop),
             gate.settle(stranger, running.clone(), result(&winner, Status::Returned)).await.map(drop),
             gate.cancel(stranger, id(), String::new()).await.map(drop),
             gate.bundle(stranger, id(), BundleOptions::default()).await.map(drop),
@@ -45,7 +47,7 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
                     .is_empty()
             );
         }
-        assert_ne!(gate.propose(stranger, call("pay", 5), None).await.unwrap().summary.id, id());
+        assert_ne!(propose(gate, stranger, call("pay", 5), None).await.unwrap().summary.id, id());
     }
     assert!(matches!(gate.erase(&foreign_admin, running).await, Err(GateError::NotFound(_))));
     assert!(matches!(
@@ -97,7 +99,7 @@ async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
     let allowed = shop.propose(call("pay", 5)).await;
     shop.gate.revoke_key(&shop.admin, shop.agent.key().id.clone()).await.unwrap();
     assert!(matches!(
-        shop.gate.propose(&shop.agent, call("pay", 5), Some(token())).await,
+        propose(&shop.gate, &shop.agent, call("pay", 5), Some(token())).await,
         Err(GateError::Unauthenticated)
     ));
     assert!(matches!(shop.gate.checkpoint(&shop.agent, None).await, Err(GateError::Unauthenticated)));
@@ -109,7 +111,7 @@ async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
     // Its replacement is the same agent.
     let replacement = caller(&shop.gate, &shop.admin, "support", Role::Agent).await;
     assert_eq!(
-        shop.gate.propose(&replacement, call("pay", 5), Some(token())).await.unwrap().summary.id,
+        propose(&shop.gate, &replacement, call("pay", 5), Some(token())).await.unwrap().summary.id,
         allowed.id
     );
     shop.assert_sound().await;

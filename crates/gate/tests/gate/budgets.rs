@@ -99,7 +99,7 @@ async fn time_counts_except_while_a_person_is_awaited() {
     shop.start(call("pay", 50)).await;
     shop.pass_seconds(500);
     let chat = Turn::new("chat".to_owned(), None).unwrap();
-    shop.gate.inform(&shop.agent, &chat, Channel::User, vec![Input::default()]).await.unwrap();
+    shop.gate.inform(&shop.agent, &chat, Channel::User, Vec::new()).await.unwrap();
     shop.pass_seconds(5);
     shop.start(call("look", 3)).await;
     shop.pass_seconds(1);

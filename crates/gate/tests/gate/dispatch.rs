@@ -1,7 +1,9 @@
 //! Calls that the server runs itself, in a session that never ends.
 
+use std::time::Duration;
 use wardkey_evidence::event::Actor;
-use wardkey_gate::{Answer, Conclusion};
+
+use wardkey_gate::{Answer, Conclusion, Runner};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Output, Status, Step};
 use wardkey_policy::{Call, Cause};
@@ -12,7 +14,7 @@ use crate::shop::{POLICY, Shop, call};
 /// Runs the call if it is permitted, and says whether it was.
 async fn dispatch(shop: &Shop, tool: &str, amount: u32) -> (Answer, bool) {
     let call = Call { window_seconds: Some(160), ..call(tool, amount) };
-    let mut answer = shop.gate.dispatch(&shop.agent, call).await.unwrap();
+    let mut answer = shop.gate.propose(&shop.agent, call, Runner::Server, Duration::ZERO, &()).await.unwrap();
     let Some(permit) = answer.permit.take() else { return (answer, false) };
     let ended = Conclusion::Ended {
         status: Status::Returned,
@@ -59,7 +61,8 @@ async fn a_write_and_a_loop_are_remembered_for_one_window() {
 #[tokio::test]
 async fn a_result_is_recorded_even_after_its_agents_key_is_revoked() {
     let shop = Shop::open().await;
-    let Answer { summary, permit } = shop.gate.dispatch(&shop.agent, call("pay", 5)).await.unwrap();
+    let Answer { summary, permit } =
+        shop.gate.propose(&shop.agent, call("pay", 5), Runner::Server, Duration::ZERO, &()).await.unwrap();
     shop.gate.revoke_key(&shop.admin, shop.agent.key().id.clone()).await.unwrap();
     shop.gate.conclude(&shop.agent, permit.unwrap(), Conclusion::Lost("it died".to_owned())).await.unwrap();
     assert_eq!(shop.state(&summary.id).await, State::Unknown);

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use wardkey_gate::{GateError, ReviewDecision, Summary};
 use wardkey_policy::record::{Outcome, Status};
 
-use crate::shop::{POLICY, Shop, call, in_run, in_session, result, token, with_id};
+use crate::shop::{POLICY, Shop, call, in_run, in_session, propose, result, token, with_id};
 
 fn pick<T>(items: &[T], choice: u8) -> Option<&T> {
     items.iter().rev().nth(usize::from(choice) % items.len().clamp(1, 4))
@@ -63,8 +63,9 @@ async fn play(moves: Vec<[u8; 4]>) {
                     in_run(&(c % 2).to_string(), in_session(&(b % 8 / 6).to_string(), call)),
                 );
                 let token = token();
-                let answer =
-                    gate.propose(&shop.agent, call, Some(token.clone()).filter(|_| c % 5 > 0)).await.unwrap();
+                let answer = propose(gate, &shop.agent, call, Some(token.clone()).filter(|_| c % 5 > 0))
+                    .await
+                    .unwrap();
                 if answer.permit.is_some() {
                     assert!(granted.insert(answer.summary.id.to_string()), "granted twice: {answer:?}");
                     claims.push((answer.summary.id.clone(), token));

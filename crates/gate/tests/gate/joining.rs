@@ -5,7 +5,7 @@ use wardkey_gate::{ReviewDecision, ToolResult};
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
 
-use crate::shop::{Shop, call, in_run, in_session, result, with_id};
+use crate::shop::{Shop, call, in_run, in_session, result, retried, with_id};
 
 #[tokio::test]
 async fn session_call_id_and_digest_name_one_action_for_ever() {
@@ -21,12 +21,8 @@ async fn session_call_id_and_digest_name_one_action_for_ever() {
 #[tokio::test]
 async fn a_write_joins_an_open_one_of_its_session_under_any_id_or_run() {
     let shop = Shop::open().await;
-    let silent = shop.start(call("ping", 1)).await.0;
-    shop.pass_seconds(10);
     let open = [
-        (1, silent, State::Unknown),
         (2, shop.start(call("ping", 2)).await.0, State::Claimed),
-        (3, shop.run(call("ping", 3), Status::Failed).await, State::Failed),
         (50, shop.propose(call("ping", 50)).await.id, State::Pending),
     ];
     for (amount, id, state) in open {
@@ -69,7 +65,7 @@ async fn a_write_that_turns_out_to_have_happened_is_not_hidden_by_a_later_one() 
     shop.gate.cancel(&shop.agent, shop.propose(call("pay", 5)).await.id, String::new()).await.unwrap();
 
     shop.gate.settle(&shop.agent, id.clone(), result(&token, Status::Returned)).await.unwrap();
-    assert_eq!(shop.refused(in_run("another", call("pay", 5))).await.id, id);
+    assert_eq!(retried(&shop.refused(in_run("another", call("pay", 5))).await), id);
     shop.reconcile(&id, true).await.unwrap();
     assert_eq!(shop.refused(call("pay", 5)).await.id, id);
     shop.start(in_run("later", call("pay", 5))).await;

@@ -6,7 +6,7 @@ use wardkey_policy::action::State;
 use wardkey_policy::record::{Channel, Input, Status};
 use wardkey_policy::{Call, Cause, Label, MEMORY_TOOL, Marks, Role};
 
-use crate::shop::{Shop, caller, in_run, in_session, result, token};
+use crate::shop::{Shop, caller, in_run, in_session, propose, result, token};
 
 pub(crate) const POLICY: &str = "
 agents.mailbot.input = 'untrusted'
@@ -137,7 +137,7 @@ async fn a_tool_that_ran_with_no_claim_labels_a_session_that_has_made_calls() {
 async fn an_agent_whose_user_is_an_outsider_starts_untrusted() {
     let shop = Shop::labelling().await;
     let mailbot = caller(&shop.gate, &shop.admin, "mailbot", Role::Agent).await;
-    let answer = shop.gate.propose(&mailbot, send("eve"), Some(token())).await.unwrap();
+    let answer = propose(&shop.gate, &mailbot, send("eve"), Some(token())).await.unwrap();
     assert_eq!(answer.summary.action.judgement().verdict.cause, Cause::Untrusted);
     shop.assert_sound().await;
 }
@@ -150,7 +150,7 @@ async fn a_session_is_one_agents_and_one_end_users() {
         caller(&shop.gate, &shop.admin, "other", Role::Agent).await,
     );
     shop.run(by("ada", send("bob")), Status::Returned).await;
-    let proposed = shop.gate.propose(&shop.agent, by("eve", send("bob")), Some(token())).await;
+    let proposed = propose(&shop.gate, &shop.agent, by("eve", send("bob")), Some(token())).await;
     let foreign = turn("chat").for_user(Some("eve".to_owned())).unwrap();
     let informed = shop.gate.inform(&shop.agent, &foreign, Channel::User, text("eve@example.com")).await;
     assert!(matches!((proposed, informed), (Err(GateError::ForeignSession), Err(GateError::ForeignSession))));
@@ -170,7 +170,10 @@ async fn an_outsider_in_the_users_place_vouches_for_nothing() {
     let labels = shop.gate.inform(&mailbot, &turn("chat"), Channel::User, vec![input]).await.unwrap();
     assert_eq!(labels, Marks::from([Label::Untrusted]));
     for (to, state) in [("eve", State::Pending), ("ada", State::Allowed)] {
-        assert_eq!(shop.gate.propose(&mailbot, send(to), None).await.unwrap().summary.action.state(), state);
+        assert_eq!(
+            propose(&shop.gate, &mailbot, send(to), None).await.unwrap().summary.action.state(),
+            state
+        );
     }
     shop.assert_sound().await;
 }

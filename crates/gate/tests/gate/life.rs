@@ -9,7 +9,7 @@ use wardkey_policy::action::{Effect, Exhibit, State};
 use wardkey_policy::record::{Exchange, Outcome, Output, Status};
 use wardkey_policy::{Call, Cause, Decision};
 
-use crate::shop::{POLICY, Shop, answer, call, in_session, policy, result, token, with_id};
+use crate::shop::{POLICY, Shop, answer, call, in_session, policy, result, retried, token, with_id};
 
 #[tokio::test]
 async fn a_token_is_granted_again_only_while_its_action_is_claimed() {
@@ -46,9 +46,9 @@ async fn an_approval_covers_exactly_the_call_that_was_seen() {
         shop.gate.claim(
             &shop.agent,
             held.id.clone(),
-            Some(tool.to_owned()),
-            json::decode(arguments).unwrap(),
+            (Some(tool.to_owned()), json::decode(arguments).unwrap()),
             token(),
+            Duration::ZERO,
         )
     };
     assert!(matches!(claim("pay", r#"{"order":"A-1","amount":51}"#).await, Err(GateError::CallMismatch)));
@@ -153,7 +153,7 @@ async fn no_effect_cannot_overrule_an_observer_and_can_be_corrected() {
     let disputed = observe(Outcome::Succeeded).await.unwrap();
     assert!(disputed.action.exhibits().1.contains(&Exhibit::Reconciliation));
     assert!(shop.verified(&id).await.unchecked[0].contains("conflict"));
-    assert_eq!(shop.refused(call("refund", 5)).await.id, id);
+    assert_eq!(retried(&shop.refused(call("refund", 5)).await), id);
     shop.reconcile(&id, true).await.unwrap();
     assert_eq!(shop.refused(in_session("another", call("refund", 5))).await.action.state(), State::Denied);
 

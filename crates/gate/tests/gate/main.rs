@@ -17,4 +17,6 @@ mod joining;
 mod labels;
 mod life;
 mod passkeys;
+mod repeats;
 mod shop;
+mod submissions;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tempfile::TempDir;
 use wardkey_evidence::{Json, Timestamp, json};
 use wardkey_gate::{
-    ActionId, Answer, BundleOptions, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision, Secret,
-    Summary, ToolResult,
+    ActionId, Answer, BundleOptions, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision, Runner,
+    Secret, Summary, ToolResult,
 };
 use wardkey_ledger::{Clock, Ledger, Workspace};
 use wardkey_policy::action::State;
@@ -88,6 +88,23 @@ pub(crate) fn result(token: &ClaimToken, status: Status) -> ToolResult {
     }
 }
 
+/// The attempt that a held retry would try again.
+pub(crate) fn retried(retry: &Summary) -> ActionId {
+    let repeat = retry.action.judgement().facts.repeat.as_ref().filter(|repeat| repeat.is_retry);
+    assert_eq!(retry.action.state(), State::Pending);
+    repeat.unwrap().of.parse().unwrap()
+}
+
+/// A host's proposal, which does not wait.
+pub(crate) async fn propose(
+    gate: &Gate,
+    agent: &Caller,
+    call: Call,
+    token: Option<ClaimToken>,
+) -> Result<Answer, GateError> {
+    gate.propose(agent, call, Runner::Host(token), Duration::ZERO, &()).await
+}
+
 pub(crate) async fn caller(gate: &Gate, admin: &Caller, name: &str, role: Role) -> Caller {
     let (_, secret) = gate.create_key(admin, name.to_owned(), role).await.unwrap();
     gate.authenticate(secret.expose()).await.unwrap()
@@ -125,11 +142,11 @@ impl Shop {
 
     /// Proposes without claiming.
     pub(crate) async fn propose(&self, call: Call) -> Summary {
-        self.gate.propose(&self.agent, call, None).await.unwrap().summary
+        propose(&self.gate, &self.agent, call, None).await.unwrap().summary
     }
 
     pub(crate) async fn attempt(&self, call: Call, token: &ClaimToken) -> Answer {
-        self.gate.propose(&self.agent, call, Some(token.clone())).await.unwrap()
+        propose(&self.gate, &self.agent, call, Some(token.clone())).await.unwrap()
     }
 
     /// Claims a call that must be granted.

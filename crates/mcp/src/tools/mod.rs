@@ -85,7 +85,9 @@ impl Outcome {
     fn of(reply: Reply) -> Self {
         let has_returned = reply.as_ref().is_ok_and(|result| result.raw("isError") != Some("true"));
         let status = if has_returned { Status::Returned } else { Status::Failed };
-        Self { reply, status, harmless: false, receipt: None }
+        let effect = |result: &Fields| result.get::<Fields>("_meta").ok()??.text(meta::EFFECT).ok();
+        let harmless = !has_returned && reply.as_ref().ok().and_then(effect).as_deref() == Some("none");
+        Self { reply, status, harmless, receipt: None }
     }
 }
 

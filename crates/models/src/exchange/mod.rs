@@ -1,43 +1,110 @@
-//! One step of an agent's loop: the phases before the model, its attempts, and the gate after.
+//! One request of a model's client, from its admission to the end of its reply.
+//!
+//! It is one step of the agent's loop (`step.rs`), or several: when the client can be given none of a reply's calls, the
+//! gateway gives the model their results itself, and asks it again. `ending.rs` keeps what later requests need.
 
-use std::collections::HashSet;
+mod ending;
+mod step;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
-use wardkey_processors::{Conversation, Delivery, Event, Host, Phase, Role};
+use wardkey_gate::Caller;
+use wardkey_processors::{Conversation, Delivery, Event, Host};
 use wardkey_wire::{Fields, fields, sse};
 
-use crate::attempt::{Attempt, Ended, Halt};
+use crate::admission::{Admission, Ticket, is_slight, premature};
+use crate::attempt::Halt;
+use crate::calls::Holds;
+use crate::continuity::{Continuity, Names, Turn};
 use crate::delivery::Delivering;
 use crate::desk::Desk;
-use crate::history::History;
+use crate::history::{History, Ids};
 use crate::outlet::Outlet;
 use crate::protocol::Closing;
-use crate::request::Request;
-use crate::{Failure, Result};
+use crate::request::{Reading, Request};
+use crate::{Failure, Gateway, Protocol, Result, Setup, results, transcript};
+
+/// Each sentence of a new message costs a lookup, so a longer conversation is recognised on a thread of its own.
+const SLIGHT_BYTES: usize = 8 << 10;
 
 /// A request that is admitted.
 pub(crate) struct Exchange {
     desk: Desk,
+    /// With the history that its model has, which may be more than its client sent.
     request: Request,
     headers: HeaderMap,
     history: History,
+    continuity: Continuity,
+    /// What the next step's processors start from.
     conversation: Conversation,
+    client: Delivering,
+    /// The provider's replies so far.
+    turns: Vec<Turn>,
+    holds: Mutex<Holds>,
+    /// For how much longer it may wait for reviews.
+    wait: Duration,
+    /// Whether what later requests need of it has been kept.
+    is_kept: bool,
     _place: OwnedSemaphorePermit,
 }
 
 impl Exchange {
-    pub(crate) fn new(
-        desk: Desk,
-        request: Request,
+    pub(crate) async fn open(
+        gateway: &Arc<Gateway>,
+        caller: Caller,
+        protocol: Protocol,
         headers: HeaderMap,
-        history: History,
-        conversation: Conversation,
-        place: OwnedSemaphorePermit,
-    ) -> Self {
-        Self { desk, request, headers, history, conversation, _place: place }
+        body: &[u8],
+    ) -> Result<Self> {
+        let (setup, place) = gateway.enter(&caller, body.len())?;
+        let mut request = Request::parse(protocol, body)?;
+        // What the gateway cannot serve is refused before a judge is paid to read it.
+        protocol.dialect().refuse_unseeable(&request.body)?;
+        let names = Names::read(&headers, &request, &setup.options)?;
+        let mut history =
+            History::expand(&gateway.gate, &caller, &mut request, setup.allows_unseen_history()).await?;
+        let (reading, own_setup) = (request.read()?, Arc::clone(&setup));
+        let recognised =
+            gateway.gate.recall_if(is_slight(&reading.conversation, SLIGHT_BYTES), &caller, move |memory| {
+                let found =
+                    Continuity::recognise(memory, &own_setup, names, &mut history, &mut request, reading);
+                Ok(found.map(|found| (found, history, request)))
+            });
+        let ((continuity, reading), history, request) = recognised.await??;
+
+        let mut results = results::latest(&reading.conversation, &reading.failed);
+        results
+            .retain(|own| !continuity.refused.contains(own.id()) && !continuity.inherited.contains(own.id()));
+        let (admission, conversation) =
+            admit(gateway, &setup, &caller, &request, &continuity, reading).await?;
+        let wait = setup.hold(request.is_streamed);
+        let mut desk = Desk::new(Arc::clone(gateway), setup, caller, admission, conversation.model());
+        if desk.settle(results).await? && !desk.admission.step.premature.is_empty() {
+            let (turn, tools) =
+                (desk.admission.turn.clone(), std::mem::take(&mut desk.admission.step.premature));
+            let still = gateway.gate.recall(&desk.caller, move |memory| premature(memory, &turn, &tools));
+            desk.admission.step.premature = still.await?;
+        }
+        let ids = history.is_stored().then(|| Ids::new(Arc::clone(&gateway.gate), desk.caller.clone()));
+        Ok(Self {
+            client: Delivering::new(&request, desk.events.clone(), ids),
+            desk,
+            request,
+            headers,
+            history,
+            continuity,
+            conversation,
+            turns: Vec::new(),
+            holds: Mutex::default(),
+            wait,
+            is_kept: false,
+            _place: place,
+        })
     }
 
     pub(crate) fn is_streamed(&self) -> bool {
@@ -45,101 +112,61 @@ impl Exchange {
     }
 
     pub(crate) async fn answer(mut self) -> Response {
-        let conversation = std::mem::take(&mut self.conversation);
-        let mut client = Delivering::new(&self.desk, &self.request, &self.history, None);
-        match self.run(conversation, &mut client).await {
+        match self.run().await {
             Ok(()) => {
-                let (headers, body) = client.into_whole();
+                let (headers, body) = self.client.take_whole();
                 (headers, [(header::CONTENT_TYPE, "application/json")], body).into_response()
             }
-            Err(halt) => self.error(halt, &mut client).0,
+            Err(halt) => self.error(halt).0,
         }
     }
 
     pub(crate) async fn stream(mut self, outlet: Outlet) {
-        let conversation = std::mem::take(&mut self.conversation);
-        let mut client = Delivering::new(&self.desk, &self.request, &self.history, Some(&outlet));
-        if let Err(halt) = self.run(conversation, &mut client).await {
-            let (response, frame) = self.error(halt, &mut client);
+        self.client.outlet = Some(outlet);
+        if let Err(halt) = self.run().await {
+            let (response, frame) = self.error(halt);
             let mut event = String::new();
             sse::write(&frame, self.request.protocol.names_events(), &mut event);
-            outlet.fail(response, event).await;
+            if let Some(outlet) = self.client.outlet.take() {
+                outlet.fail(response, event).await;
+            }
         }
     }
 
-    async fn run(
-        &self,
-        conversation: Conversation,
-        client: &mut Delivering<'_>,
-    ) -> std::result::Result<(), Halt> {
-        match self.step(conversation, client).await {
+    async fn run(&mut self) -> std::result::Result<(), Halt> {
+        let outcome = match self.take_steps().await {
             Err(Halt::Ours(Failure { abort: Some(abort), .. })) if abort.deliver == Delivery::Text => {
                 let data =
                     json!({ "phase": abort.phase, "reason": abort.reason, "metadata": abort.metadata });
                 self.desk.emit(Event { kind: "abort".to_owned(), processor: Some(abort.processor), data });
-                client.drop_unsent();
-                Ok(client
-                    .close(vec![abort.message], Closing { is_blocked: true, ..Closing::default() })
-                    .await?)
+                self.client.drop_unsent().await?;
+                self.turns.clear();
+                Ok(self.end(vec![abort.message], Closing { is_blocked: true, ..Closing::default() }).await?)
             }
             outcome => outcome,
+        };
+        if outcome.is_err() {
+            self.keep_unfinished().await;
         }
+        outcome
     }
 
-    async fn step(
-        &self,
-        mut conversation: Conversation,
-        client: &mut Delivering<'_>,
-    ) -> std::result::Result<(), Halt> {
-        let (desk, mut hidden) = (&self.desk, conversation.tools().to_vec());
-        desk.prepare(&mut conversation).await?;
-        let offered = HashSet::<&String>::from_iter(conversation.tools());
-        hidden.retain(|tool| !offered.contains(tool));
-        let upstream = desk.setup.upstream(Some(self.request.protocol), conversation.model())?;
-        let mut body = self.render(&conversation, &hidden)?;
-
-        let mut attempt = Attempt {
-            desk,
-            upstream,
-            request: &self.request,
-            conversation: &conversation,
-            number: 0,
-            earlier_cost: 0,
-        };
-        let accepted = loop {
-            match attempt.run(&self.headers, &body, client).await? {
-                Ended::Accepted(accepted) => break accepted,
-                Ended::Rejected { text, feedback, cost } => {
-                    let dialect = self.request.protocol.dialect();
-                    if !text.trim().is_empty() {
-                        dialect.append(&mut body, Role::Assistant, &text).map_err(Failure::from)?;
-                    }
-                    dialect.append(&mut body, Role::User, &feedback).map_err(Failure::from)?;
-                    (attempt.number, attempt.earlier_cost) =
-                        (attempt.number + 1, attempt.earlier_cost.saturating_add(cost));
-                    client.drop_unsent();
-                }
-            }
-        };
-        client.write(accepted.held).await?;
-        let outcome =
-            desk.release(&self.request, &conversation, accepted.calls, &hidden, accepted.is_cut).await?;
-        let notes = [accepted.added, outcome.notes].concat();
-        Ok(client.close(notes, Closing { calls: outcome.released, ..Closing::default() }).await?)
-    }
-
-    fn render(&self, conversation: &Conversation, hidden: &[String]) -> Result<Fields> {
-        let outputs = [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult];
-        let is_guarded = outputs.into_iter().any(|phase| self.desk.admission.pipeline.has(phase));
-        self.request.render(self.desk.admission.given, conversation, hidden, is_guarded)
+    /// Admits the request once more, now that its history has grown.
+    async fn readmit(&mut self) -> Result<()> {
+        let (Desk { gateway, setup, caller, .. }, reading) = (&self.desk, self.request.read()?);
+        (self.desk.admission, self.conversation) =
+            admit(gateway, setup, caller, &self.request, &self.continuity, reading).await?;
+        Ok(())
     }
 
     /// An error as a response of its own, and as the last frame of a stream that has begun.
-    fn error(&self, halt: Halt, client: &mut Delivering<'_>) -> (Response, Fields) {
+    fn error(&mut self, halt: Halt) -> (Response, Fields) {
         match halt {
             Halt::Ours(failure) => {
-                let (mut body, mut frame) =
-                    (fields! { "type": "error", "error": failure.detail(false) }, client.error(&failure));
+                let (mut body, mut frame) = (
+                    fields! { "type": "error", "error": failure.detail(false) },
+                    self.client.error(&failure),
+                );
                 let events = self.desk.take_events();
                 if !events.is_empty() {
                     body.set("wardkey", fields! { "events": &events });
@@ -150,7 +177,7 @@ impl Exchange {
             Halt::Refused(refusal) => {
                 let message =
                     format_args!("the provider answered {}: {:.2000}", refusal.status, refusal.body);
-                let frame = client.error(&Failure::upstream(message));
+                let frame = self.client.error(&Failure::upstream(message));
                 (refusal.into_response(), frame)
             }
             Halt::Broken(frame) if !self.request.is_streamed => {
@@ -166,4 +193,27 @@ impl Exchange {
             }
         }
     }
+}
+
+async fn admit(
+    gateway: &Gateway,
+    setup: &Arc<Setup>,
+    caller: &Caller,
+    request: &Request,
+    continuity: &Continuity,
+    reading: Reading,
+) -> Result<(Admission, Conversation)> {
+    let ticket = Ticket {
+        session: continuity.session.clone(),
+        is_anonymous: !continuity.is_proven,
+        may_have_adapter: continuity.names.session.is_some(),
+        run: continuity.run.clone(),
+        parent_run: continuity.parent_run.clone(),
+        end_user: continuity.names.end_user.clone(),
+        labels: continuity.labels.clone(),
+        read: transcript::tools(request, &reading, continuity)?,
+        is_step: true,
+        ..Ticket::default()
+    };
+    gateway.admit(setup, caller, ticket, reading.conversation).await
 }

@@ -4,18 +4,29 @@
 //! redacted and the calls that were denied, and lacks the text that we wrote. So a reference is always
 //! replaced by what was delivered under it.
 
-use std::collections::HashSet;
+mod ids;
+mod nodes;
 
 use serde::{Deserialize, Serialize};
-use wardkey_gate::{Caller, Gate, Memo, Memory};
+use wardkey_evidence::Hash;
+use wardkey_gate::{Caller, Gate, GateError, Memo, Memory};
+use wardkey_processors::Role;
 use wardkey_wire::{Fields, fields};
 
-use crate::protocol::{INVENTED_PREFIX, Input};
+use crate::continuity::marks::unless_shared;
+use crate::protocol::{INVENTED_PREFIX, Input, Protocol};
+use crate::request::{Reading, Request};
 use crate::{Failure, MAX_BODY_BYTES, Result};
 
+pub(crate) use ids::Ids;
+
+/// A shorter id may be one that the client made up, so an item that is sent whole proves nothing by it.
+const LEAST_PROVING_ID_BYTES: usize = 20;
+/// How many of the ids of the items that are sent whole are looked up, the latest first.
+const INLINE_IDS_TRIED: usize = 4;
 const MAX_CHAIN: usize = 2_000;
 
-/// An item that was delivered, or a response. A response has what it was asked and what it gave.
+/// An item that was delivered, a node of items, or a response. A response has what it was asked and what it gave.
 #[derive(Serialize, Deserialize)]
 struct Kept {
     session: String,
@@ -28,63 +39,96 @@ struct Kept {
 #[derive(Default)]
 pub(crate) struct History {
     /// The session in which the latest of that was delivered.
-    pub(crate) session: Option<String>,
+    referred_session: Option<String>,
+    /// The ids of the assistant's latest items among those that it sent whole.
+    inline_ids: Vec<String>,
+    /// Whether it refers to something that the gateway does not have.
+    pub(crate) has_unseen: bool,
     /// What to keep of the request, unless its client wants nothing stored.
     own: Option<Asked>,
-    /// The ids that it referred to, and the request with those replaced.
-    expanded: Option<(HashSet<String>, Asked)>,
 }
 
 /// A request's `previous_response_id` and `input`.
 type Asked = (Option<String>, Vec<Fields>);
 
 impl History {
-    /// Replaces the references in `body`.
+    /// Replaces the references in `request`.
     pub(crate) async fn expand(
         gate: &Gate,
         caller: &Caller,
-        body: &mut Fields,
+        request: &mut Request,
         allows_unseen: bool,
     ) -> Result<Self> {
-        let previous = body.get::<String>("previous_response_id")?;
-        let items = match body.get::<String>("input") {
-            Ok(plain) => Vec::from_iter(plain.map(|text| fields! { "role": "user", "content": text })),
-            Err(_) => body.or_empty("input")?,
+        if request.protocol != Protocol::Responses {
+            return Ok(Self::default());
+        }
+        let (previous, items) = (request.body.get::<String>("previous_response_id")?, request.history()?);
+        let replies = items.iter().rev().filter(|item| item.raw("role") == Some("\"assistant\""));
+        let ids = replies.filter_map(id).filter(|id| id.len() >= LEAST_PROVING_ID_BYTES);
+        let mut history = Self {
+            inline_ids: ids.take(INLINE_IDS_TRIED).collect(),
+            own: request.body.get("store")?.unwrap_or(true).then(|| (previous.clone(), items.clone())),
+            ..Self::default()
         };
-        let is_stored = body.get("store")?.unwrap_or(true);
-        let mut history =
-            Self { own: is_stored.then(|| (previous.clone(), items.clone())), ..Self::default() };
         if previous.is_none() && !items.iter().any(|item| reference(item).is_some() || is_invented(item)) {
             return Ok(history);
         }
         let read = gate.recall(caller, move |memory| {
             let mut expansion =
-                Expansion { memory, allows_unseen, session: None, ids: HashSet::new(), bytes: 0 };
-            Ok(expansion.run(previous, items).map(|asked| (asked, expansion.session, expansion.ids)))
+                Expansion { memory, allows_unseen, has_unseen: false, session: None, bytes: 0 };
+            Ok(expansion.run(previous, items).map(|asked| (asked, expansion.session, expansion.has_unseen)))
         });
-        let ((unseen, items), session, ids) = read.await??;
-        history.session = session;
-        body.remove("previous_response_id");
-        body.overlay(fields! { "previous_response_id": &unseen, "input": &items });
-        history.expanded = Some((ids, (unseen, items)));
+        let (unseen, items);
+        ((unseen, items), history.referred_session, history.has_unseen) = read.await??;
+        request.body.remove("previous_response_id");
+        request.body.overlay(fields! { "previous_response_id": unseen, "input": items });
         Ok(history)
     }
 
+    pub(crate) fn is_stored(&self) -> bool {
+        self.own.is_some()
+    }
+
+    pub(crate) fn referred_session(&self) -> Option<&str> {
+        self.referred_session.as_deref()
+    }
+
+    /// The session that the request's references or its items' ids prove.
+    pub(crate) fn session(&self, memory: &Memory<'_>) -> std::result::Result<Option<String>, GateError> {
+        if self.referred_session.is_some() {
+            return Ok(self.referred_session.clone());
+        }
+        let kept = memory.get_all::<Kept>(&Vec::from_iter(self.inline_ids.iter().map(|id| key(id))))?;
+        Ok(kept.into_iter().flatten().next().map(|kept| kept.session))
+    }
+
+    /// Has the request's input share its storage with the earlier requests of its conversation. Gives the memos for
+    /// the parts that are new.
+    pub(crate) fn share(
+        &mut self,
+        memory: &Memory<'_>,
+        is_proven: bool,
+        session: &str,
+        reading: &Reading,
+    ) -> Result<Vec<Memo>> {
+        let Some((_, items)) = &mut self.own else { return Ok(Vec::new()) };
+        // A client that drops the ids of replies has a new session with each request, but the same first reply.
+        let first_reply =
+            reading.conversation.messages().iter().find(|message| message.role == Role::Assistant);
+        let owner = Hash::of(first_reply.filter(|_| !is_proven).map_or(session, |reply| &reply.text));
+        let memos;
+        (*items, memos) = nodes::share(memory, owner, session, std::mem::take(items))?;
+        Ok(memos)
+    }
+
     /// What lets a later request refer to `response`.
-    pub(crate) fn memos(&self, session: &str, response: &Fields) -> Vec<Memo> {
-        let Some(own) = &self.own else { return Vec::new() };
-        let (output, id) = (response.or_empty::<Vec<Fields>>("output").unwrap_or_default(), |of: &Fields| {
-            of.get::<String>("id").ok().flatten()
-        });
-        // Where a provider uses an id again, a reference to its earlier use would lead to this one.
-        let is_reused = |ids: &HashSet<String>| {
-            output.iter().chain([response]).filter_map(id).any(|id| ids.contains(&id))
-        };
-        let (previous, mut items) =
-            self.expanded.as_ref().filter(|(ids, _)| is_reused(ids)).map_or(own, |(_, asked)| asked).clone();
+    pub(crate) fn memos(&mut self, session: &str, response: &Fields) -> Vec<Memo> {
+        let Some((previous, mut items)) = self.own.take() else { return Vec::new() };
+        let output = response.or_empty::<Vec<Fields>>("output").unwrap_or_default();
+        // Two replies that were given one id at the same moment both lose it.
         let memo = |id: &str, previous, items| {
             let kept = Kept { session: session.to_owned(), previous, items };
-            Memo { key: key(id), value: serde_json::to_string(&kept).ok() }
+            Memo::merged(key(id), serde_json::to_string(&kept).unwrap_or_default(), unless_shared)
         };
         let mut memos =
             Vec::from_iter(output.iter().filter_map(|item| Some(memo(&id(item)?, None, vec![item.clone()]))));
@@ -97,8 +141,8 @@ impl History {
 struct Expansion<'a> {
     memory: &'a Memory<'a>,
     allows_unseen: bool,
+    has_unseen: bool,
     session: Option<String>,
-    ids: HashSet<String>,
     bytes: usize,
 }
 
@@ -113,12 +157,26 @@ impl Expansion<'_> {
                 )));
             }
             previous = kept.previous;
+            self.session.get_or_insert(kept.session);
             turns.push(kept.items);
         }
         let mut input = Input::default();
-        for item in turns.into_iter().rev().flatten() {
-            let kept = reference(&item).map(|id| self.recall(&id)).transpose()?.flatten();
-            let item = kept.and_then(|mut kept| kept.items.pop()).unwrap_or(item);
+        let is_chained = self.session.is_some();
+        // The items that are yet to be expanded, the next one last.
+        let mut ahead = Vec::from_iter(turns.into_iter().flat_map(|items| items.into_iter().rev()));
+        while let Some(mut item) = ahead.pop() {
+            if let Some(id) = reference(&item)
+                && let Some(mut kept) = self.recall(&id)?
+            {
+                if nodes::is_node(&id) {
+                    ahead.extend(kept.items.into_iter().rev());
+                    continue;
+                }
+                item = kept.items.pop().unwrap_or(item);
+                if !is_chained {
+                    self.session = Some(kept.session);
+                }
+            }
             if is_invented(&item) {
                 // It may stand where a call was.
                 input.skip();
@@ -132,13 +190,12 @@ impl Expansion<'_> {
 
     fn recall(&mut self, id: &str) -> Result<Option<Kept>> {
         let json = self.memory.get(&key(id))?.unwrap_or_default();
-        self.ids.insert(id.to_owned());
         self.bytes += json.len();
         if self.bytes > MAX_BODY_BYTES {
             return Err(Failure::invalid("the history is over 32 MiB; start a new conversation"));
         }
         let kept = serde_json::from_str::<Kept>(&json).ok();
-        if kept.is_none() && !self.allows_unseen {
+        if kept.is_none() && (!self.allows_unseen || nodes::is_node(id)) {
             return Err(Failure::refused(
                 "unseen_history",
                 format_args!(
@@ -147,13 +204,17 @@ impl Expansion<'_> {
                 ),
             ));
         }
-        self.session = kept.as_ref().map(|kept| kept.session.clone()).or(self.session.take());
+        self.has_unseen |= kept.is_none();
         Ok(kept)
     }
 }
 
 fn key(id: &str) -> String {
     format!("history/{id}")
+}
+
+fn id(item: &Fields) -> Option<String> {
+    item.get("id").ok().flatten()
 }
 
 /// A reference may leave its type out.

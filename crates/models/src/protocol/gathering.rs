@@ -41,7 +41,7 @@ impl Gathering {
     pub(super) fn replace(&mut self, at: usize, call: ToolCall) {
         self.close(at, call.arguments.clone());
         if let Some(partial) = self.0.get_mut(at) {
-            partial.call = call;
+            partial.call = ToolCall { position: partial.call.position, ..call };
         }
     }
 

@@ -2,11 +2,13 @@
 
 mod chat;
 mod gathering;
+mod growing;
 mod messages;
 mod responses;
 mod walk;
 mod whole;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Parsed};
@@ -40,6 +42,11 @@ impl Protocol {
         self != Self::Chat
     }
 
+    /// The member of a request that lists its history.
+    pub(crate) fn history_key(self) -> &'static str {
+        if self == Self::Responses { "input" } else { "messages" }
+    }
+
     /// A reply to `request` that has yet to be read.
     pub(crate) fn reply(self, request: &Fields, is_streamed: bool) -> Box<dyn Reply> {
         let (dialect, model) = (self.dialect(), request.text("model").unwrap_or_default());
@@ -69,6 +76,28 @@ pub(crate) trait Dialect: Sync {
     /// Adds a message at the end.
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()>;
 
+    /// The entries of a history that hold the results of `calls`. Where the protocol wants a turn's results in one
+    /// entry and `next` has its others, they are put into that.
+    fn results(&self, calls: &[Unmade<'_>], next: Option<&mut Fields>) -> Parsed<Vec<Fields>>;
+
+    /// Makes a reply's entries fit to be sent back with `request`.
+    fn as_history(&self, turn: Vec<Fields>, _request: &Fields) -> Parsed<Vec<Fields>> {
+        Ok(turn)
+    }
+
+    /// `call`, in a form whose result can be plain text.
+    fn answerable(&self, call: ToolCall) -> ToolCall {
+        call
+    }
+
+    /// The definition of a function, for a request's `tools`.
+    fn function(&self, name: &str, description: &str, schema: Value) -> Fields;
+
+    /// The `tool_choice` that asks for text alone.
+    fn no_tool(&self) -> Value {
+        "none".into()
+    }
+
     /// The name of one of a request's `tools`.
     fn tool_name(&self, tool: &Fields) -> Parsed<String> {
         tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
@@ -86,6 +115,9 @@ pub(crate) trait Dialect: Sync {
     /// Puts other texts and calls in the places of those.
     fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()>;
 
+    /// What a reply that is not streamed adds to a history.
+    fn entries(&self, body: &Fields) -> Parsed<Vec<Fields>>;
+
     /// A streamed reply, which starts from `blank` if the provider's never does.
     fn stream(&self, request: &Fields, blank: Fields) -> Box<dyn Reply>;
 }
@@ -101,6 +133,13 @@ pub(crate) trait Reply: Send + Sync {
 
     /// The client's frame for a piece.
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>>;
+
+    /// What the provider's latest reply adds to a history: all that was written of it, and `calls` in their places.
+    fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>>;
+
+    /// Readies it for another reply of the provider's, which goes on from what the client has been sent. Gives the
+    /// frames that end what is open.
+    fn restart(&mut self) -> Parsed<Vec<Fields>>;
 
     /// The client's last frames, whatever has been written so far.
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>>;
@@ -145,7 +184,7 @@ pub(crate) enum Piece {
 }
 
 /// A tool call, as the provider made it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ToolCall {
     pub(crate) id: String,
     pub(crate) name: String,
@@ -153,6 +192,36 @@ pub(crate) struct ToolCall {
     pub(crate) arguments: String,
     /// The provider's form of it, for the fields beside those.
     pub(crate) form: Fields,
+    /// In a stream, how many of the reply's other blocks or items came before it.
+    #[serde(skip)]
+    pub(crate) position: usize,
+}
+
+/// A call that did not reach the client, and the result that its model reads.
+pub(crate) struct Unmade<'a> {
+    pub(crate) id: &'a str,
+    /// The `type` of its form.
+    pub(crate) kind: &'a str,
+    pub(crate) result: &'a str,
+}
+
+/// A stream's other blocks or items, with each of `calls` in its place among them.
+fn interleave(
+    others: Vec<Fields>,
+    calls: Vec<ToolCall>,
+    write_call: fn(ToolCall) -> Parsed<Fields>,
+) -> Parsed<Vec<Fields>> {
+    let (mut all, mut calls) = (Vec::new(), calls.into_iter().peekable());
+    for (position, other) in others.into_iter().enumerate() {
+        while let Some(call) = calls.next_if(|call| call.position <= position) {
+            all.push(write_call(call)?);
+        }
+        all.push(other);
+    }
+    for call in calls {
+        all.push(write_call(call)?);
+    }
+    Ok(all)
 }
 
 /// What is known of a reply only once it has ended.

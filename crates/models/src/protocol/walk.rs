@@ -20,11 +20,23 @@ pub(crate) struct Part {
     pub(crate) is_error: bool,
     /// What brought it, if neither its role nor a client's tool did: `attachment`, or a tool that the provider ran.
     pub(crate) source: Option<String>,
+    /// Its position in the request's list of messages or items. Absent: it is beside that list.
+    pub(crate) entry: Option<usize>,
+    /// If it is a provider's compaction of the history before it, a hash of that.
+    pub(crate) compaction: Option<Hash>,
 }
 
 impl Part {
     pub(super) fn by(role: Role) -> Self {
-        Self { role, text: String::new(), tool: None, is_error: false, source: None }
+        Self {
+            role,
+            text: String::new(),
+            tool: None,
+            is_error: false,
+            source: None,
+            entry: None,
+            compaction: None,
+        }
     }
 
     pub(super) fn call(id: String, name: String, text: String) -> Self {
@@ -125,6 +137,18 @@ pub(super) fn each(
     Ok(all)
 }
 
+/// A visitor that tells `visit` which entry of the history each part is in.
+pub(super) fn in_entry(entry: usize, visit: Visit<'_>) -> impl FnMut(Part) -> Edit {
+    move |part| visit(Part { entry: Some(entry), ..part })
+}
+
+/// Shows a provider's compaction, which is an item of one protocol and a block of another.
+pub(super) fn compaction(item: &Fields, visit: Visit<'_>) -> Parsed<Fate> {
+    let texts = ["content", "encrypted_content", "signature"].map(|key| item.text(key).unwrap_or_default());
+    let hash = Hash::of(serde_json::json!(texts).to_string());
+    opaque(&Part { compaction: Some(hash), ..Part::by(Role::Assistant) }, visit)
+}
+
 /// Walks the string at `key`.
 pub(super) fn text(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
     match visit(Part { text: holder.text(key)?, ..part.clone() }) {
@@ -161,6 +185,7 @@ pub(super) fn block(block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed
     };
     match kind.as_str() {
         "thinking" | "redacted_thinking" => Ok(Fate::Aside),
+        "compaction" => compaction(block, visit),
         "search_result" => each(block, "content", |item| inner(item, visit)),
         "document" => {
             let mut source: Fields = block.or_empty("source")?;

@@ -2,7 +2,7 @@
 
 use wardkey_wire::{Fields, Parsed, fields};
 
-use super::{Closing, Dialect, End, Piece, Reply, Taken};
+use super::{Closing, Dialect, End, Piece, Reply, Taken, ToolCall};
 
 pub(super) struct Whole {
     dialect: &'static dyn Dialect,
@@ -56,6 +56,18 @@ impl Reply for Whole {
             Piece::Frame(_) => {}
         }
         Ok(None)
+    }
+
+    fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
+        let Some(mut body) = self.body.clone() else { return Ok(Vec::new()) };
+        let closing = Closing { calls: calls.into_iter().map(Some).collect(), ..Closing::default() };
+        self.dialect.write_whole(&mut body, self.texts.clone(), closing)?;
+        self.dialect.entries(&body)
+    }
+
+    fn restart(&mut self) -> Parsed<Vec<Fields>> {
+        *self = Self::new(self.dialect, std::mem::take(&mut self.model));
+        Ok(Vec::new())
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {

@@ -92,7 +92,7 @@ impl Action {
         self.erased
     }
 
-    /// Whether the same write, asked for under a new call id, is this action and not a new one.
+    /// Whether it stands in the way of the same write under a new call id, which then joins it or is held.
     /// `is_repeat` is true within this action's run, unless the tool may be repeated.
     pub fn absorbs(&self, is_repeat: bool) -> bool {
         match self.state {
@@ -149,9 +149,22 @@ impl Action {
         self.effect == Some(Effect::Unknown) || self.is_disputed()
     }
 
+    /// Whether it was claimed, nobody is known to be running it, and what it did is not known.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_unsettled() || self.is_out()
+    }
+
+    /// Whether its claimant, an observer or a person has said that it succeeded.
+    pub fn is_said_to_succeed(&self) -> bool {
+        self.status == Some(Status::Returned)
+            || self.outcome == Some(Outcome::Succeeded)
+            || self.effect == Some(Effect::Happened)
+    }
+
     /// Whether a write that was said to have had no effect has since been reported to succeed.
     pub fn is_disputed(&self) -> bool {
-        let succeeded = self.status == Some(Status::Returned) || self.outcome == Some(Outcome::Succeeded);
-        succeeded && self.effect == Some(Effect::None) && self.judgement.verdict.terms.access == Access::Write
+        self.is_said_to_succeed()
+            && self.effect == Some(Effect::None)
+            && self.judgement.verdict.terms.access == Access::Write
     }
 }

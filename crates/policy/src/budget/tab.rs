@@ -171,6 +171,11 @@ impl Tab {
         (self.micros, self.since) = (0, None);
     }
 
+    /// Begins a new run. The model calls in progress keep what they have set aside.
+    pub fn restart(&mut self) {
+        *self = Self { held: self.held, ..Self::default() };
+    }
+
     /// Counts a step.
     pub fn count_step(&mut self) {
         self.steps += 1;

@@ -20,8 +20,8 @@ pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
 pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark};
 pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
 
-/// The version of the records, and of the meaning of a recorded policy.
-pub const FORMAT: u32 = 1;
+/// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds [`Facts::repeat`].
+pub const FORMAT: u32 = 2;
 
 /// What an event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -292,8 +292,16 @@ impl Record {
         };
         let (event_type, record) =
             tagged.into_object()?.into_iter().next().unwrap_or((String::new(), Json::Null));
-        let members = [("format".to_owned(), FORMAT.into()), ("record".to_owned(), record)];
+        let members = [("format".to_owned(), self.format().into()), ("record".to_owned(), record)];
         Ok((event_type, Json::Object(members.into_iter().chain(link).collect())))
+    }
+
+    /// The oldest version that can say this record, so that older verifiers read all that they can.
+    fn format(&self) -> u32 {
+        match self {
+            Self::Step(_, Step::PolicyEvaluated(judgement)) if judgement.facts.repeat.is_some() => 2,
+            Self::Step(..) | Self::Notice(_) => 1,
+        }
     }
 
     /// Reads an event's type and readable payload.
@@ -303,7 +311,7 @@ impl Record {
         }
         let Body { event_type, payload, .. } = body;
         let (format, link) = (payload.require("format")?.decode()?, payload.get("link"));
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(RecordError::Newer(format));
         }
         payload.refuse_others(&["format", "link", "record"])?;

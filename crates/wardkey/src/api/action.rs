@@ -5,14 +5,14 @@ use utoipa::ToSchema;
 use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json, Timestamp};
-use wardkey_gate::{ActionId, Answer, ObservationSummary, ReviewDecision, Summary};
+use wardkey_gate::{ActionId, Answer, Next, ObservationSummary, ReviewDecision, Summary};
 use wardkey_policy::action::{Effect, Exhibit, State};
 use wardkey_policy::{CallDigest, Cause, Decision, Marks};
 
 use super::Api;
 use super::spec::{
-    ActionEffect, ActionState, EvidenceKind, ReviewAnswer, SessionLabel, VerdictCause, VerdictDecision,
-    VouchedBy,
+    ActionEffect, ActionState, EvidenceKind, NextStep, ReviewAnswer, SessionLabel, VerdictCause,
+    VerdictDecision, VouchedBy,
 };
 
 /// One proposed call, and where it stands.
@@ -24,6 +24,13 @@ pub(crate) struct Action {
     pub(crate) state: State,
     /// True only in the answer to the claim that won.
     pub(crate) granted: bool,
+    /// What to do now. Only in the answer to a proposal or a claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<NextStep>)]
+    pub(crate) next: Option<Next>,
+    /// In such an answer, unless it is granted: what to tell the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<String>,
     /// Binds the tool and its arguments.
     #[schema(value_type = String)]
     pub(crate) digest: CallDigest,
@@ -41,6 +48,9 @@ pub(crate) struct Action {
     pub(crate) expires_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) review_url: Option<String>,
+    /// While it is pending, whether a client is waiting for the review.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waiting: Option<bool>,
     /// While it is pending, how many identical calls one approval may cover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) uses: Option<u32>,
@@ -96,6 +106,30 @@ pub(crate) struct Action {
     /// Only from reading one action.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) observations: Vec<Observation>,
+    /// Only from reading one action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) earlier: Option<Earlier>,
+}
+
+/// The action that another would repeat.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Earlier {
+    #[schema(value_type = String)]
+    pub(crate) id: ActionId,
+    #[schema(value_type = ActionState)]
+    pub(crate) state: State,
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) created_at: Timestamp,
+    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub(crate) result: Option<Json>,
+}
+
+impl From<Summary> for Earlier {
+    fn from(Summary { id, action, output, .. }: Summary) -> Self {
+        let result = output.and_then(|output| output.result);
+        Self { id, state: action.state(), created_at: action.created_at(), result }
+    }
 }
 
 /// The latest action that was proposed to take another back.
@@ -190,8 +224,10 @@ pub(crate) struct Actions {
 
 impl Api {
     /// This door dispatches by telling the claimant, so here is where its permit is spent.
-    pub(super) fn answer(&self, Answer { summary, permit }: Answer) -> axum::Json<Action> {
-        axum::Json(Action { granted: permit.is_some(), ..self.action(summary) })
+    pub(super) fn answer(&self, answer: Answer) -> axum::Json<Action> {
+        let (next, granted) = (Some(answer.next()), answer.permit.is_some());
+        let message = (!granted).then(|| answer.summary.message());
+        axum::Json(Action { granted, next, message, ..self.action(answer.summary) })
     }
 
     pub(super) fn show(&self, summary: Summary) -> axum::Json<Action> {
@@ -200,7 +236,7 @@ impl Api {
 
     pub(super) fn action(
         &self,
-        Summary { id, action, reason, review, output, call, observations, undo }: Summary,
+        Summary { id, action, reason, review, output, call, observations, undo, earlier, is_awaited, .. }: Summary,
     ) -> Action {
         let (judgement, is_pending) = (action.judgement(), action.state() == State::Pending);
         let (verdict, (present, missing)) = (&judgement.verdict, action.exhibits());
@@ -208,6 +244,10 @@ impl Api {
         Action {
             state: action.state(),
             granted: false,
+            next: None,
+            message: None,
+            waiting: is_pending.then_some(is_awaited),
+            earlier: earlier.map(|earlier| Earlier::from(*earlier)),
             digest: action.subject().digest,
             tool: action.subject().tool.clone(),
             agent: action.agent().to_owned(),

@@ -9,12 +9,12 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{Charge, ClaimToken, ModelCall, ToolResult, Turn};
+use wardkey_gate::{Charge, ClaimToken, ModelCall, Runner, ToolResult, Turn};
 use wardkey_policy::Call;
 use wardkey_policy::record::{Exchange, Output, Status};
 
 use super::action::Action;
-use super::extract::{By, Fields, Id};
+use super::extract::{By, Fields, Id, waiting_time};
 use super::spec::ResultStatus;
 use super::{Api, Reply, Shared};
 
@@ -52,6 +52,8 @@ struct ProposeRequest {
     /// What the host says of the model. A string stands for its `name`.
     #[schema(value_type = Option<Value>)]
     model: Option<Json>,
+    /// Seconds to wait for a review, or for another attempt's result, before the answer. At most 60.
+    wait: Option<f64>,
 }
 
 /// Propose a call, and claim it if it is allowed
@@ -74,6 +76,7 @@ async fn propose(
         authority,
         context,
         model,
+        wait,
     } = request;
     let (authority, context) = (authority.unwrap_or_default(), context.unwrap_or_default());
     let model = match model {
@@ -96,7 +99,8 @@ async fn propose(
         model,
         ..Call::default()
     };
-    Ok(api.answer(api.gate.propose(&caller, call, claim.map(ClaimToken::new).transpose()?).await?))
+    let runner = Runner::Host(claim.map(ClaimToken::new).transpose()?);
+    Ok(api.answer(api.gate.propose(&caller, call, runner, waiting_time(wait)?, &()).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -110,6 +114,8 @@ struct ClaimRequest {
     arguments: JsonObject,
     /// The one that is about to run.
     tool: Option<String>,
+    /// Seconds to wait for a review, or for another attempt's result, before the answer. At most 60.
+    wait: Option<f64>,
 }
 
 /// Claim the one right to run an action
@@ -121,9 +127,9 @@ async fn claim(
     Id(id): Id,
     Fields(request): Fields<ClaimRequest>,
 ) -> Reply<Action> {
-    Ok(api.answer(
-        api.gate.claim(&caller, id, request.tool, request.arguments, ClaimToken::new(request.claim)?).await?,
-    ))
+    let ClaimRequest { claim, arguments, tool, wait } = request;
+    let (token, wait) = (ClaimToken::new(claim)?, waiting_time(wait)?);
+    Ok(api.answer(api.gate.claim(&caller, id, (tool, arguments), token, wait).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,5 +1,7 @@
 //! The parts of a request, as types. Each refusal is a problem document.
 
+use std::time::Duration;
+
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
@@ -66,4 +68,10 @@ impl<S: Send + Sync, T: std::str::FromStr<Err: Into<Problem>>> FromRequestParts<
         let Path(id) = Path::<String>::from_request_parts(parts, state).await.map_err(Problem::invalid)?;
         id.parse().map(Self).map_err(Into::into)
     }
+}
+
+/// The time that a request's `wait` stands for.
+pub(super) fn waiting_time(seconds: Option<f64>) -> Result<Duration, Problem> {
+    let wait = Duration::try_from_secs_f64(seconds.unwrap_or_default());
+    Ok(wait.map_err(|_| Problem::invalid("`wait` is 0 to 60 seconds"))?.min(wardkey_gate::MAX_WAIT))
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::State;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use axum::routing::post;
+use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use wardkey_models::Protocol;
+use wardkey_models::{Failure, Protocol};
 
 use super::admit::Received;
 use super::extract::By;
@@ -25,6 +25,13 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(chat_completions))
         .routes(routes!(messages))
         .route(BARE_MESSAGES, post(messages))
+        .route("/v1/responses", get(refuse_websocket))
+}
+
+/// Codex tries a WebSocket first. On this status it goes over to HTTP at once, and on any other it tries again.
+async fn refuse_websocket() -> Failure {
+    let message = "the gateway serves no WebSocket; POST the request to this address";
+    Failure::new(StatusCode::UPGRADE_REQUIRED, "websocket_not_served", message)
 }
 
 macro_rules! door {

@@ -1,7 +1,6 @@
 //! The routes that read actions.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
 use serde::Deserialize;
@@ -12,7 +11,7 @@ use wardkey_gate::{Filter, Page};
 use wardkey_policy::action;
 
 use super::action::{Action, Actions};
-use super::extract::{By, Id, Options};
+use super::extract::{By, Id, Options, waiting_time};
 use super::spec::ActionState;
 use super::{Api, Problem, Reply, Shared};
 
@@ -38,9 +37,7 @@ async fn get_action(
     Id(id): Id,
     Options(Wait { wait }): Options<Wait>,
 ) -> Reply<Action> {
-    let wait = Duration::try_from_secs_f64(wait.unwrap_or_default())
-        .map_err(|_| Problem::invalid("`wait` is 0 to 60 seconds"))?;
-    Ok(api.show(api.gate.action(&caller, &id, wait).await?))
+    Ok(api.show(api.gate.action(&caller, &id, waiting_time(wait)?).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -81,6 +81,7 @@ words! {
     PinnedPart = ["launch", "instructions", "tool"];
     PolicyMode = Mode::ALL;
     ResultStatus = Status::ALL;
+    NextStep = ["run", "claim", "wait", "use_result", "stop"];
     ReviewAnswer = ["approve", "reject"];
     ServerStatus = ["starting", "up", "down", "held"];
     SessionLabel = Label::ALL;

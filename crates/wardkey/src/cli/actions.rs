@@ -9,7 +9,7 @@ use wardkey_policy::action::{Exhibit, State};
 use wardkey_policy::record::Outcome;
 
 use super::output::{Output, fields, table};
-use crate::api::action::{Action, Actions, Observation};
+use crate::api::action::{Action, Actions, Earlier, Observation};
 use crate::client::Client;
 
 #[derive(clap::Args)]
@@ -187,6 +187,8 @@ pub(super) fn describe(action: &Action) -> String {
                 .filter(|names| !names.is_empty()),
         ),
         ("Needs", action.needs.clone()),
+        ("Earlier", action.earlier.as_ref().map(earlier_attempt)),
+        ("Client", action.waiting.map(|is| if is { "is waiting" } else { "is not waiting" }.to_owned())),
         ("Review", review),
         (
             "Result",
@@ -204,6 +206,11 @@ pub(super) fn describe(action: &Action) -> String {
         ("Evidence", list(&action.evidence.present)),
         ("Lacks", list(&action.evidence.missing)),
     ]) + &fields(action.observations.iter().map(|observation| ("Observed", Some(observed(observation)))))
+}
+
+fn earlier_attempt(Earlier { id, state, created_at, result }: &Earlier) -> String {
+    let result = result.as_ref().map(|result| format!(", with {:.2000}", result.canonical()));
+    format!("{id}, proposed {}, is {state}{}", created_at.readable(), result.unwrap_or_default())
 }
 
 fn undo(action: &Action) -> String {

@@ -20,7 +20,7 @@ pub(super) struct Review {
     /// Refuse it
     #[arg(long, group = "answer")]
     reject: bool,
-    /// Why, for the record and for the agent
+    /// Why, for the record and for the agent's host. The model is not told
     #[arg(long, requires = "answer")]
     reason: Option<String>,
     /// Approve this many identical calls [default: as many as the rule allows]

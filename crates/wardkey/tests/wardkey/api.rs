@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Client, STARTER, Server, refund, route, run, token};
+use crate::harness::{Answer, Client, STARTER, Server, eventually, refund, route, run, token};
 
 const ROLES: [&str; 5] = ["agent", "reviewer", "observer", "auditor", "admin"];
 
@@ -296,6 +296,33 @@ fn no_key_or_token_reaches_the_log_or_the_database() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn a_proposal_can_wait_for_its_review_and_its_answer_says_what_to_do_next() {
+    let server = Server::start(STARTER);
+    let mut agent = server.client("support", "agent");
+    let step = |answer: &Value| (answer["next"].as_str().unwrap().to_owned(), answer["message"].is_string());
+    let mut proposal = refund(50);
+    let held = agent.post("/v1/actions", &proposal);
+    assert_eq!((step(&held), &held["waiting"]), (("wait".to_owned(), true), &json!(false)));
+
+    proposal["wait"] = json!(60);
+    let granted = std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| agent.post("/v1/actions", &proposal));
+        eventually("the wait", || (server.admin().get(&route(&held, ""))["waiting"] == true).then_some(()));
+        server
+            .admin()
+            .post(&route(&held, "/review"), &json!({ "decision": "approve", "digest": held["digest"] }));
+        waiting.join().unwrap()
+    });
+    assert_eq!((step(&granted), &granted["granted"]), (("run".to_owned(), false), &json!(true)));
+
+    let result = json!({ "claim": proposal["claim"], "status": "returned", "result": "sent" });
+    agent.post(&route(&held, "/result"), &result);
+    proposal["claim"] = json!(token());
+    assert_eq!(step(&agent.post("/v1/actions", &proposal)), ("use_result".to_owned(), true));
+    assert_eq!(step(&agent.post("/v1/actions", &refund(5000))), ("stop".to_owned(), true));
 }
 
 #[test]

@@ -3,12 +3,15 @@
 mod pieces;
 mod stream;
 
+use serde_json::Value;
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::walk::{self, Part, Visit};
-use super::{Closing, Dialect, End, Reply, ToolCall, arguments, is_json_format, openai_usage, unix_seconds};
+use super::{
+    Closing, Dialect, End, Reply, ToolCall, Unmade, arguments, is_json_format, openai_usage, unix_seconds,
+};
 use crate::prices::Usage;
 
 /// Where a message or a delta has text.
@@ -45,7 +48,9 @@ impl Dialect for Chat {
     }
 
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
+        let mut entries = 0..;
         let message = |message: &mut Fields| {
+            let visit = &mut walk::in_entry(entries.next().unwrap_or_default(), visit);
             let part = match walk::role(message)? {
                 Role::Tool => Part::result(message.text("tool_call_id")?, false),
                 role => Part::by(role),
@@ -64,6 +69,17 @@ impl Dialect for Chat {
 
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()> {
         request.push("messages", fields! { "role": walk::role_name(role), "content": text })
+    }
+
+    fn results(&self, calls: &[Unmade<'_>], _: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
+        let message =
+            |call: &Unmade<'_>| fields! { "role": "tool", "tool_call_id": call.id, "content": call.result };
+        Ok(calls.iter().map(message).collect())
+    }
+
+    fn function(&self, name: &str, description: &str, schema: Value) -> Fields {
+        let function = fields! { "name": name, "description": description, "parameters": schema };
+        fields! { "type": "function", "function": function }
     }
 
     fn tool_name(&self, tool: &Fields) -> Parsed<String> {
@@ -121,6 +137,13 @@ impl Dialect for Chat {
         Ok(())
     }
 
+    fn entries(&self, body: &Fields) -> Parsed<Vec<Fields>> {
+        let message: Fields = only_choice(body)?.unwrap_or_default().or_empty("message")?;
+        // Some providers send an empty list, and OpenAI refuses one.
+        let empty: &[&str] = if message.raw("tool_calls") == Some("[]") { &["tool_calls"] } else { &[] };
+        Ok(vec![message.without(empty).with("role", "assistant")])
+    }
+
     fn stream(&self, request: &Fields, blank: Fields) -> Box<dyn Reply> {
         let options = request.or_empty::<Fields>("stream_options");
         let wants_usage = options.and_then(|options| options.or_empty("include_usage")).unwrap_or_default();
@@ -161,10 +184,10 @@ fn read_call(form: Fields) -> Parsed<ToolCall> {
         "custom" => fields! { "input": inner.text("input")? }.to_json(),
         _ => arguments(&inner, "arguments")?,
     };
-    Ok(ToolCall { id: form.text("id")?, name: inner.text("name")?, arguments, form })
+    Ok(ToolCall { id: form.text("id")?, name: inner.text("name")?, arguments, form, position: 0 })
 }
 
-fn write_call(ToolCall { id, name, arguments, form }: ToolCall) -> Parsed<Fields> {
+fn write_call(ToolCall { id, name, arguments, form, .. }: ToolCall) -> Parsed<Fields> {
     let kind = kind(&form);
     let inner = form.or_empty::<Fields>(kind)?.with("name", name);
     let (inner, other) = match kind {

@@ -6,7 +6,8 @@ use wardkey_wire::{Fields, Parsed, fields};
 use super::pieces::Pieces;
 use super::{TEXT_KEYS, finish_reason, is_cut, only_choice, said, usage, write_call};
 use crate::prices::Usage;
-use crate::protocol::{Closing, End, Piece, Reply, Taken};
+use crate::protocol::growing::Growing;
+use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -21,6 +22,10 @@ pub(super) struct Stream {
     wants_usage: bool,
     has_begun: bool,
     has_role: bool,
+    /// What has been written of the provider's latest reply.
+    message: Growing,
+    /// Whether the client has been sent an earlier reply of the provider's, which this one continues.
+    is_sequel: bool,
 }
 
 impl Stream {
@@ -42,6 +47,9 @@ impl Reply for Stream {
         if chunk.has("error") {
             taken.error = Some(chunk.without(&["choices"]));
             return Ok(());
+        }
+        if self.is_sequel {
+            chunk.set("id", self.envelope.text("id")?);
         }
         self.usage = usage(&chunk).or(self.usage);
         let Some(choice) = only_choice(&chunk)? else {
@@ -76,6 +84,10 @@ impl Reply for Stream {
             self.envelope = chunk.clone().without(&["usage"]);
         }
         delta.remove("tool_calls");
+        if self.is_sequel && self.has_role {
+            // Some clients join the strings of all deltas, the role's too.
+            delta.remove("role");
+        }
         if !is_taken_apart || !delta.is_blank() {
             taken.generated_bytes += delta.size();
             let rest = choice
@@ -106,15 +118,33 @@ impl Reply for Stream {
             Piece::Text(text, chunk) => {
                 let choice = only_choice(&chunk)?.unwrap_or_default();
                 let key = if said(&choice, "delta")?.has("refusal") { "refusal" } else { "content" };
+                self.message.push_text(key, &text);
                 chunk.with("choices", [choice.with("delta", Fields::default().with(key, text))])
             }
             Piece::Close(chunk) | Piece::Frame(chunk) => {
-                if !self.has_role {
-                    self.has_role = said(&only_choice(&chunk)?.unwrap_or_default(), "delta")?.has("role");
-                }
+                let delta = said(&only_choice(&chunk)?.unwrap_or_default(), "delta")?;
+                self.has_role |= delta.has("role");
+                self.message.add(&delta.without(&["role"]));
                 chunk
             }
         }))
+    }
+
+    fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
+        let mut message = fields! { "role": "assistant", "content": () };
+        message.overlay(self.message.whole());
+        if !calls.is_empty() {
+            let form = |call| Ok(write_call(call)?.without(&["index"]));
+            message.set("tool_calls", calls.into_iter().map(form).collect::<Parsed<Vec<_>>>()?);
+        }
+        Ok(vec![message])
+    }
+
+    fn restart(&mut self) -> Parsed<Vec<Fields>> {
+        let (has_begun, has_role) = (self.has_begun, self.has_role);
+        let fresh = Self::new(std::mem::take(&mut self.envelope), self.wants_usage);
+        *self = Self { has_begun, has_role, is_sequel: has_begun, ..fresh };
+        Ok(Vec::new())
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {

@@ -2,20 +2,32 @@
 
 mod stream;
 
+use serde_json::{Value, json};
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::walk::{self, Part, Visit};
-use super::{Closing, Dialect, End, Reply, ToolCall, is_json_format};
+use super::{Closing, Dialect, End, Reply, ToolCall, Unmade, is_json_format};
 use crate::prices::Usage;
 
 pub(super) struct Messages;
 
 impl Dialect for Messages {
+    fn refuse_unseeable(&self, request: &Fields) -> Parsed<()> {
+        if request.has("thread") {
+            return Err(Malformed::new(
+                "the gateway cannot see a `thread`; send the whole history as `messages`",
+            ));
+        }
+        Ok(())
+    }
+
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
         walk::content(request, "system", &Part::by(Role::System), visit)?;
+        let mut entries = 0..;
         let message = |message: &mut Fields| {
+            let visit = &mut walk::in_entry(entries.next().unwrap_or_default(), visit);
             let part = Part::by(walk::role(message)?);
             if message.text("content").is_ok() {
                 return walk::content(message, "content", &part, visit);
@@ -44,6 +56,30 @@ impl Dialect for Messages {
             request.set("system", Vec::from_iter((!plain.is_empty()).then(|| text_block(&plain))));
         }
         request.push("system", text_block(text))
+    }
+
+    fn results(&self, calls: &[Unmade<'_>], next: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
+        let block = |call: &Unmade<'_>| {
+            fields! { "type": "tool_result", "tool_use_id": call.id, "content": call.result, "is_error": true }
+        };
+        let mut blocks = Vec::from_iter(calls.iter().map(block));
+        if let Some(next) = next
+            && walk::role(next)? == Role::User
+            && let Ok(Some(others)) = next.get::<Vec<Fields>>("content")
+        {
+            blocks.extend(others);
+            next.set("content", blocks);
+            return Ok(Vec::new());
+        }
+        Ok(vec![fields! { "role": "user", "content": blocks }])
+    }
+
+    fn function(&self, name: &str, description: &str, schema: Value) -> Fields {
+        fields! { "name": name, "description": description, "input_schema": schema }
+    }
+
+    fn no_tool(&self) -> Value {
+        json!({ "type": "none" })
     }
 
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
@@ -98,9 +134,19 @@ impl Dialect for Messages {
         Ok(())
     }
 
+    fn entries(&self, body: &Fields) -> Parsed<Vec<Fields>> {
+        Ok(assistant_message(body.or_empty("content")?))
+    }
+
     fn stream(&self, _: &Fields, blank: Fields) -> Box<dyn Reply> {
         Box::new(stream::Stream::new(blank))
     }
+}
+
+/// The provider refuses an empty text, and a message with no block.
+fn assistant_message(mut blocks: Vec<Fields>) -> Vec<Fields> {
+    blocks.retain(|block| block.raw("text") != Some("\"\""));
+    Vec::from_iter((!blocks.is_empty()).then(|| fields! { "role": "assistant", "content": blocks }))
 }
 
 fn text_block(text: &str) -> Fields {
@@ -109,7 +155,7 @@ fn text_block(text: &str) -> Fields {
 
 fn read_call(form: Fields) -> Parsed<ToolCall> {
     let arguments = form.raw("input").unwrap_or_default().to_owned();
-    Ok(ToolCall { id: form.text("id")?, name: form.text("name")?, arguments, form })
+    Ok(ToolCall { id: form.text("id")?, name: form.text("name")?, arguments, form, position: 0 })
 }
 
 fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {

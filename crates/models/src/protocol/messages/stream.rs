@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
-use super::{is_cut, read_call, stop_reason, text_block, usage};
+use super::{assistant_message, is_cut, read_call, stop_reason, text_block, usage, write_call};
 use crate::protocol::gathering::Gathering;
-use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall};
+use crate::protocol::growing::Growing;
+use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall, interleave};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -25,6 +26,9 @@ pub(super) struct Stream {
     /// How many blocks have been written, and which of them are still open.
     written: usize,
     open: BTreeSet<usize>,
+    /// The client's index for the first block of the provider's latest reply, and what is written of that reply.
+    first: usize,
+    content: Vec<Growing>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +49,9 @@ impl Stream {
         let (given, content, index) =
             (frame.get("index")?, frame.or_empty::<Fields>("content_block")?, self.numbered);
         let block = match content.text("type")?.as_str() {
-            "tool_use" => Block::Call(self.calls.open(read_call(content)?)?),
+            "tool_use" => Block::Call(
+                self.calls.open(ToolCall { position: index - self.first, ..read_call(content)? })?,
+            ),
             "text" => {
                 let text = content.text("text")?;
                 taken.pieces.push(Piece::Frame(
@@ -92,6 +98,11 @@ impl Stream {
         Ok(())
     }
 
+    fn growing(&mut self, frame: &Fields) -> Parsed<Option<&mut Growing>> {
+        let index = frame.or_empty::<usize>("index")?.checked_sub(self.first);
+        Ok(index.and_then(|index| self.content.get_mut(index)))
+    }
+
     fn add_block(&mut self, content: Fields, change: Fields, frames: &mut Vec<Fields>) {
         let index = self.written;
         frames.extend([start(index, content), delta(index, change), stop(index)]);
@@ -119,7 +130,9 @@ impl Reply for Stream {
                 // Until the end, the count of output tokens is not the final one.
                 self.usage = message.or_empty::<Fields>("usage")?.without(&["output_tokens"]);
                 let content: Vec<Fields> = message.or_empty("content")?;
-                taken.pieces.push(Piece::Frame(frame.with("message", message.with("content", [(); 0]))));
+                if self.blank.is_some() {
+                    taken.pieces.push(Piece::Frame(frame.with("message", message.with("content", [(); 0]))));
+                }
                 for (index, block) in content.into_iter().enumerate() {
                     self.start_block(start(index, block), taken)?;
                     self.continue_block(stop(index), taken)?;
@@ -150,6 +163,9 @@ impl Reply for Stream {
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         let frame = match piece {
             Piece::Text(text, frame) => {
+                if let Some(block) = self.growing(&frame)? {
+                    block.push_text("text", &text);
+                }
                 let delta = frame.or_empty::<Fields>("delta")?.with("text", text);
                 return Ok(Some(frame.with("delta", delta)));
             }
@@ -160,11 +176,40 @@ impl Reply for Stream {
             "content_block_start" => {
                 self.open.insert(self.written);
                 self.written += 1;
+                self.content.push(Growing::new(frame.or_empty("content_block")?));
+            }
+            "content_block_delta" => {
+                let mut delta = frame.or_empty::<Fields>("delta")?.without(&["type"]);
+                if let Some(citation) = delta.get::<Fields>("citation")? {
+                    delta = fields! { "citations": [citation] };
+                }
+                if let Some(block) = self.growing(&frame)? {
+                    block.add(&delta);
+                }
             }
             "content_block_stop" => _ = self.open.remove(&frame.or_empty("index")?),
             _ => {}
         }
         Ok(Some(frame))
+    }
+
+    fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
+        let whole = |growing: &Growing| {
+            let block = growing.whole();
+            // The input of a call that the provider runs comes as pieces of JSON.
+            let input = Fields::parse(block.text("partial_json").unwrap_or_default().as_bytes()).ok();
+            let mut block = block.without(&["partial_json"]);
+            block.overlay(fields! { "input": input });
+            block
+        };
+        interleave(self.content.iter().map(whole).collect(), calls, write_call).map(assistant_message)
+    }
+
+    fn restart(&mut self) -> Parsed<Vec<Fields>> {
+        let (frames, written) = (self.open.iter().copied().map(stop).collect(), self.written);
+        *self =
+            Self { blank: self.blank.take(), numbered: written, written, first: written, ..Self::default() };
+        Ok(frames)
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {

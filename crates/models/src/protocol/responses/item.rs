@@ -22,6 +22,9 @@ pub(super) fn walk(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
     if is_message(item)? || !item.has("type") && item.has("content") {
         return walk::content(item, "content", &Part::by(walk::role(item)?), visit);
     }
+    if item.text("type")? == "compaction" {
+        return walk::compaction(item, visit);
+    }
     if !item.has("call_id") {
         let hosted = |tool| walk::opaque(&Part::by(Role::Assistant).brought_by(tool), visit);
         return item.text("type")?.strip_suffix("_call").map_or(Ok(Fate::Aside), hosted);
@@ -50,7 +53,7 @@ pub(super) fn read_call(item: &Fields) -> Parsed<Option<ToolCall>> {
     let name = item.get("name")?.unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
     let name =
         item.get::<String>("namespace")?.map_or_else(|| name.clone(), |space| format!("{space}.{name}"));
-    Ok(Some(ToolCall { id: item.text("call_id")?, name, arguments, form: item.clone() }))
+    Ok(Some(ToolCall { id: item.text("call_id")?, name, arguments, form: item.clone(), position: 0 }))
 }
 
 pub(super) fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {

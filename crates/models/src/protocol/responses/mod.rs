@@ -11,7 +11,10 @@ use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::walk::{self, Fate, Part, Visit};
-use super::{Closing, Dialect, End, Piece, Reply, Taken, is_json_format, openai_usage, unix_seconds};
+use super::{
+    Closing, Dialect, End, Piece, Reply, Taken, ToolCall, Unmade, interleave, is_json_format, openai_usage,
+    unix_seconds,
+};
 use crate::prices::Usage;
 
 pub(crate) use item::{INVENTED_PREFIX, Input};
@@ -62,8 +65,8 @@ impl Dialect for Responses {
             return walk::content(request, "input", &Part::by(Role::User), visit).map(drop);
         }
         let (mut kept, mut is_changed) = (Input::default(), false);
-        for mut item in request.or_empty::<Vec<Fields>>("input")? {
-            let fate = item::walk(&mut item, visit)?;
+        for (entry, mut item) in request.or_empty::<Vec<Fields>>("input")?.into_iter().enumerate() {
+            let fate = item::walk(&mut item, &mut walk::in_entry(entry, visit))?;
             is_changed |= matches!(fate, Fate::Changed | Fate::Gone);
             if fate == Fate::Gone {
                 kept.skip();
@@ -82,6 +85,42 @@ impl Dialect for Responses {
             request.set("input", [fields! { "role": "user", "content": plain }]);
         }
         request.push("input", fields! { "role": walk::role_name(role), "content": text })
+    }
+
+    fn results(&self, calls: &[Unmade<'_>], _: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
+        let item = |Unmade { id, kind, result }: &Unmade<'_>| {
+            fields! { "type": format!("{kind}_output"), "call_id": id, "output": result }
+        };
+        Ok(calls.iter().map(item).collect())
+    }
+
+    /// The provider refuses reasoning that it has neither stored nor sealed, and reasoning without the item that
+    /// it led to.
+    fn as_history(&self, turn: Vec<Fields>, request: &Fields) -> Parsed<Vec<Fields>> {
+        let (is_stored, mut input) = (request.get("store")?.unwrap_or(true), Input::default());
+        for item in turn {
+            if item.has("call_id") && !item.has("id") {
+                input.skip();
+            }
+            let is_lost = item.text("type")? == "reasoning" && !is_stored && !item.has("encrypted_content");
+            input.push(item);
+            if is_lost {
+                input.skip();
+            }
+        }
+        Ok(input.items)
+    }
+
+    /// The results of built-in tools have forms of their own, such as a screenshot, with no room for a reason.
+    fn answerable(&self, call: ToolCall) -> ToolCall {
+        if matches!(call.form.raw("type"), Some("\"function_call\"" | "\"custom_tool_call\"")) {
+            return call;
+        }
+        ToolCall { form: fields! { "type": "function_call", "name": &call.name }, ..call }
+    }
+
+    fn function(&self, name: &str, description: &str, schema: Value) -> Fields {
+        fields! { "type": "function", "name": name, "description": description, "parameters": schema }
     }
 
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
@@ -134,6 +173,10 @@ impl Dialect for Responses {
         finish(body, output, closing.is_blocked)
     }
 
+    fn entries(&self, body: &Fields) -> Parsed<Vec<Fields>> {
+        body.or_empty("output")
+    }
+
     fn stream(&self, _: &Fields, blank: Fields) -> Box<dyn Reply> {
         Box::new(Stream(reader::Reader::default(), writer::Writer::new(blank)))
     }
@@ -152,6 +195,16 @@ impl Reply for Stream {
 
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         self.1.write(piece).map(Some)
+    }
+
+    fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
+        interleave(self.1.output()?.into_iter().skip(self.0.first).collect(), calls, item::write_call)
+    }
+
+    fn restart(&mut self) -> Parsed<Vec<Fields>> {
+        let frames = self.1.restart()?;
+        self.0 = reader::Reader::after(self.1.output()?.len(), self.1.has_begun());
+        Ok(frames)
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {

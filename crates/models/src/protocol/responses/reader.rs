@@ -10,7 +10,7 @@ use wardkey_wire::{Fields, Parsed, fields};
 use super::roster::{self, Marks, Roster, Slot};
 use super::{is_cut, item, usage};
 use crate::protocol::gathering::Gathering;
-use crate::protocol::{End, Piece, Taken, arguments};
+use crate::protocol::{End, Piece, Taken, ToolCall, arguments};
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -23,9 +23,18 @@ pub(super) struct Reader {
     calls: Gathering,
     /// The frame that ended the response.
     pub(super) last: Option<Fields>,
+    /// The client's index for this response's first item.
+    pub(super) first: usize,
+    /// Whether the client has been sent an earlier response of the provider's, which this one continues.
+    is_sequel: bool,
 }
 
 impl Reader {
+    /// A reader for a response whose client already has `items`.
+    pub(super) fn after(items: usize, is_sequel: bool) -> Self {
+        Self { ids: vec![String::new(); items], first: items, is_sequel, ..Self::default() }
+    }
+
     pub(super) fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
         let kind = frame.text("type")?;
         match kind.as_str() {
@@ -40,6 +49,7 @@ impl Reader {
                 let marks = Marks::of(&frame.or_empty("item")?, frame.get("output_index")?)?;
                 self.end_item(frame, |roster| roster.done(&marks), taken)?;
             }
+            _ if frame.has("response") && self.is_sequel => {}
             _ if frame.has("response") => taken.pieces.push(Piece::Frame(emptied(frame)?)),
             _ => self.continue_item(&kind, frame, taken)?,
         }
@@ -57,7 +67,7 @@ impl Reader {
         let item: Fields = frame.or_empty("item")?;
         let marks = Marks::of(&item, frame.get("output_index")?)?;
         let slot = if let Some(call) = item::read_call(&item)? {
-            Slot::Call(self.calls.open(call)?)
+            Slot::Call(self.calls.open(ToolCall { position: self.ids.len() - self.first, ..call })?)
         } else {
             let index = self.ids.len();
             self.ids.push(item.text("id")?);

@@ -15,6 +15,8 @@ pub(super) struct Writer {
     open: BTreeSet<usize>,
     /// By item and part.
     texts: BTreeMap<(usize, usize), String>,
+    /// The id under which the client knows the response, if that continues over several of the provider's.
+    id: Option<String>,
 }
 
 impl Writer {
@@ -63,19 +65,37 @@ impl Writer {
         Ok(self.number(frame))
     }
 
+    pub(super) fn has_begun(&self) -> bool {
+        self.sequence > 0
+    }
+
+    /// Ends the open items, so that another response of the provider's can follow.
+    pub(super) fn restart(&mut self) -> Parsed<Vec<Fields>> {
+        if self.has_begun() && self.id.is_none() {
+            self.id = self.response.get("id")?;
+        }
+        Ok(self.end_items()?.into_iter().map(|frame| self.number(frame)).collect())
+    }
+
+    fn end_items(&mut self) -> Parsed<Vec<Fields>> {
+        self.items = self.output()?;
+        let done = |index| {
+            fields! { "type": "response.output_item.done", "output_index": index, "item": self.items.get(index) }
+        };
+        Ok(std::mem::take(&mut self.open).into_iter().map(done).collect())
+    }
+
     pub(super) fn close(&mut self, last: Option<Fields>, closing: Closing) -> Parsed<Vec<Fields>> {
         let mut frames = Vec::new();
         if let Some(response) = last.as_ref().map(|last| last.get("response")).transpose()?.flatten() {
             self.response = response;
+            self.response.overlay(fields! { "id": &self.id });
         }
         if self.sequence == 0 {
             let response = self.response.clone().without(&["output_text"]).with("status", "in_progress");
             frames.push(fields! { "type": "response.created", "response": response.with("output", [(); 0]) });
         }
-        self.items = self.output()?;
-        for index in std::mem::take(&mut self.open) {
-            frames.push(fields! { "type": "response.output_item.done", "output_index": index, "item": self.items.get(index) });
-        }
+        frames.extend(self.end_items()?);
         if let Some(note) = closing.note {
             self.add_message(&note, &mut frames)?;
         }
@@ -105,7 +125,7 @@ impl Writer {
     }
 
     /// Every item, with the open ones as far as they have come.
-    fn output(&self) -> Parsed<Vec<Fields>> {
+    pub(super) fn output(&self) -> Parsed<Vec<Fields>> {
         let so_far = |(index, item): (usize, &Fields)| {
             if self.open.contains(&index) { self.as_written(index, item.clone()) } else { Ok(item.clone()) }
         };

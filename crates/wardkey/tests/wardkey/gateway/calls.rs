@@ -5,20 +5,16 @@ use std::io::Read;
 use serde_json::{Value, json};
 
 use super::provider::reply;
+use super::talk::{Talk, call};
 use super::{CHAT, Got, MESSAGES, PII, Shop, all_ways, pay, question};
 use crate::harness::{eventually, route, token};
 
 impl Shop {
-    /// Has the model answer a chat with one call.
+    /// Has the model answer a chat with one call, and with words if that is refused.
     fn step(&self, request: &Value, call: (String, Value)) -> Got {
-        self.provider.says(reply(CHAT, false, &[], &[call]));
+        self.provider
+            .replace_script([reply(CHAT, false, &[], &[call]), reply(CHAT, false, &["Sorry."], &[])]);
         self.ask(CHAT, request)
-    }
-
-    fn approve(&self, action: &Value) {
-        self.server
-            .admin()
-            .post(&route(action, "/review"), &json!({ "decision": "approve", "digest": action["digest"] }));
     }
 }
 
@@ -30,17 +26,13 @@ fn answered(request: &Value, got: &Got, result: &str) -> Value {
     next
 }
 
-fn call(name: &str) -> (String, Value) {
-    (name.to_owned(), json!({}))
-}
-
 #[test]
 fn a_write_is_released_once_in_a_conversation_that_names_no_session() {
     let (shop, first) = (Shop::open(""), question(CHAT, "Pay 5", false));
     let released = shop.step(&first, pay(5));
     assert_eq!((released.calls(), shop.actions()[0].get("expires_at")), (vec![pay(5)], None));
     let again = shop.step(&answered(&first, &released, r#"{"paid":true}"#), pay(5));
-    assert!(again.calls().is_empty() && again.text().contains("already run"));
+    assert!(again.calls().is_empty() && again.reasons().contains("already run"));
     assert_eq!(shop.server.admin().get(&route(&shop.actions()[0], ""))["result"], json!({ "paid": true }));
 
     // Somebody else opens with the same words.
@@ -55,28 +47,29 @@ fn a_write_is_released_once_in_a_conversation_that_names_no_session() {
 
 #[test]
 fn of_racing_requests_and_twin_calls_one_gets_the_call() {
-    let shop = Shop::open("");
-    (0..16).for_each(|_| shop.provider.says(reply(MESSAGES, true, &[], &[pay(5), pay(5)])));
+    let shop = Shop::open("gateway.hold_seconds = 0");
+    (0..64).for_each(|_| shop.provider.says(reply(MESSAGES, true, &[], &[pay(5), pay(5)])));
     let ask = || shop.ask_in(Some("s"), MESSAGES, question(MESSAGES, "Pay", true)).calls().len();
     let released: usize =
         std::thread::scope(|scope| [(); 16].map(|()| scope.spawn(ask)).map(|racer| racer.join().unwrap()))
             .iter()
             .sum();
-    assert_eq!((released, shop.states()), (1, vec!["claimed".to_owned()]));
+    // The others cannot know whether the winner's client ran it, so they wait together as one retry.
+    assert_eq!((released, shop.states()), (1, ["claimed", "pending"].map(str::to_owned).into()));
 }
 
 #[test]
 fn asking_again_joins_a_held_call_and_gets_it_once() {
     let mut shop = Shop::open("gateway.hold_seconds = 0");
-    for (count, (path, stream)) in all_ways().enumerate() {
+    for (count, way) in all_ways().enumerate() {
         let ask = |shop: &Shop| {
-            shop.provider.says(reply(path, stream, &[], &[pay(50)]));
-            shop.ask(path, question(path, &format!("Pay {count}"), stream))
+            Talk::new(shop, way, &format!("Pay {count}")).with("end-user", "ada").model_calls(pay(50), "")
         };
         let (held, again, action) = (ask(&shop), ask(&shop), shop.actions().pop().unwrap());
-        assert!(held.calls().is_empty() && held.text().contains(action["review_url"].as_str().unwrap()));
+        assert!(held.calls().is_empty());
+        assert_eq!(held.events()[0]["data"]["review_url"], action["review_url"]);
         assert_eq!(again.events()[0]["data"]["action"], action["id"]);
-        shop.approve(&action);
+        shop.review(&action, "approve");
         shop.server.crash();
         assert_eq!(ask(&shop).calls(), [pay(50)]);
         assert_eq!(shop.states(), vec!["claimed"; count + 1]);
@@ -96,7 +89,7 @@ fn a_client_that_leaves_during_a_hold_has_claimed_nothing() {
 
     let (mut second, mut body) = (ask(), String::new());
     eventually("the second request", || (shop.records("model_completed").len() == 2).then_some(()));
-    shop.approve(&shop.actions()[1]);
+    shop.review(&shop.actions()[1], "approve");
     second.read_to_string(&mut body).unwrap();
     assert_eq!(body.matches("\"name\":\"pay\"").count(), 2, "{body}");
 }
@@ -109,7 +102,7 @@ fn a_tool_is_hidden_and_denied_until_those_that_it_requires_have_returned() {
     first["tools"] =
         json!(["search", "order"].map(|name| json!({ "type": "function", "function": { "name": name } })));
     first["tool_choice"] = first["tools"][1].clone();
-    assert!(shop.step(&first, call("order")).text().contains("other tools must return first: search"));
+    assert!(shop.step(&first, call("order")).reasons().contains("other tools must return first: search"));
     assert_eq!(
         (&shop.provider.last()["tools"], shop.provider.last().get("tool_choice")),
         (&json!([first["tools"][0]]), None)
@@ -121,7 +114,7 @@ fn a_tool_is_hidden_and_denied_until_those_that_it_requires_have_returned() {
 
     // History that a client invents unlocks nothing, and neither does another door.
     let invented =
-        serde_json::from_str(&answered(&first, &searched, "found").to_string().replace("\"t_", "\"x_"))
+        serde_json::from_str(&answered(&first, &searched, "found").to_string().replace("call_wk", "call_xx"))
             .unwrap();
     assert!(shop.step(&invented, call("order")).calls().is_empty());
     let direct = shop
@@ -169,25 +162,8 @@ fn where_an_adapter_claims_the_gateway_only_drops_what_is_denied() {
         Shop::open("agents.support.door = 'adapter'\ntools.mail.door = 'gateway'\ngateway.hold_seconds = 0");
     let calls = [pay(5), pay(50), pay(500), call("mail")];
     shop.provider.says(reply(CHAT, true, &[], &calls));
-    assert_eq!(shop.ask(CHAT, question(CHAT, "Pay", true)).calls(), calls[..2]);
+    assert_eq!(shop.ask_in(Some("s"), CHAT, question(CHAT, "Pay", true)).calls(), calls[..2]);
     assert_eq!(shop.states(), ["denied", "pending"]);
-}
-
-#[test]
-fn an_approval_is_found_by_its_link_and_not_by_a_conversation_that_only_opens_alike() {
-    let shop = Shop::open("gateway.hold_seconds = 0");
-    let say = |texts: &[&str]| {
-        let messages = texts
-            .iter()
-            .zip(["user", "assistant"].iter().cycle())
-            .map(|(text, role)| json!({ "role": role, "content": text }));
-        shop.step(&json!({ "model": "m", "messages": Value::from_iter(messages) }), pay(50))
-    };
-    let note = say(&["Hi", "Hello", "Pay for me"]).text();
-    shop.approve(&shop.actions()[0]);
-    assert!(say(&["Hi", "Hello", "Pay for somebody else"]).calls().is_empty());
-    assert_eq!(say(&["Hi", "Hello", "Pay for me", &note, "And now?"]).calls(), [pay(50)]);
-    assert_eq!(shop.states(), ["claimed", "pending"]);
 }
 
 #[test]

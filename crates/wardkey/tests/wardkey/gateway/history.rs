@@ -10,6 +10,7 @@ use crate::harness::route;
 fn a_reference_is_replaced_by_what_was_delivered_even_after_a_crash() {
     let mut shop = Shop::open(PII);
     shop.provider.says(reply(RESPONSES, true, &["Ask desk@example.com"], &[pay(500)]));
+    shop.provider.says(reply(RESPONSES, true, &["Sorry"], &[]));
     let first = shop.ask(RESPONSES, json!({ "model": "m", "stream": true, "input": "I am ada@example.com" }));
     let response = first.frames().pop().unwrap()["response"].clone();
     shop.server.crash();
@@ -27,11 +28,11 @@ fn a_reference_is_replaced_by_what_was_delivered_even_after_a_crash() {
         shop.provider.says(reply(RESPONSES, false, &["Yes"], &[]));
         assert_eq!(shop.ask(RESPONSES, request).text(), "Yes");
         let sent = shop.provider.last().to_string();
-        assert!(sent.contains("Ask [EMAIL_") && sent.contains("too much"), "{sent}");
+        // What the client never got is put back, where its place in the history is known.
+        let is_chained = request.get("previous_response_id").is_some();
+        assert!(sent.contains("Ask [EMAIL_") && sent.contains("too much") == is_chained, "{sent}");
         assert!(
-            ["@", "item_reference", "previous_response_id", "function_call"]
-                .iter()
-                .all(|hidden| !sent.contains(hidden)),
+            ["@", "item_reference", "previous_response_id"].iter().all(|hidden| !sent.contains(hidden)),
             "{sent}"
         );
     }
@@ -78,26 +79,6 @@ fn what_an_endpoint_changed_or_blocked_stays_so_without_asking_it_again() {
     assert_eq!(texts(&asked, "new"), json!([false, false, false, true]));
     let expected = json!(["I am NAME", "Noted", "[This was blocked, and is withheld.]", "Sorry"]);
     assert_eq!(texts(&shop.provider.last(), "content"), expected);
-}
-
-#[test]
-fn a_provider_that_uses_one_id_for_every_response_loses_no_history() {
-    let (shop, mut previous) = (Shop::open(""), None);
-    for turn in ["a", "b", "c"] {
-        let message = json!({ "type": "message", "id": "msg", "role": "assistant", "content": [{ "text": turn.to_uppercase() }] });
-        shop.provider.says(json!({ "id": "resp", "output": [message] }));
-        shop.ask(
-            RESPONSES,
-            json!({ "model": "m", "previous_response_id": previous.replace("resp"), "input": turn }),
-        );
-    }
-    let sent = shop.provider.last();
-    let texts = sent["input"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|item| item["content"].as_str().or(item["content"][0]["text"].as_str()));
-    assert_eq!(String::from_iter(texts), "aAbBc");
 }
 
 #[test]

@@ -48,12 +48,9 @@ impl Shop {
     }
 
     fn orders(&self, headers: &[(&str, &str)], path: &str, request: &Value, to: &str) -> Got {
-        self.provider.says(reply(
-            path,
-            request["stream"] == true,
-            &[],
-            &[("order".to_owned(), json!({ "to": to }))],
-        ));
+        let (stream, call) = (request["stream"] == true, ("order".to_owned(), json!({ "to": to })));
+        self.provider
+            .replace_script([reply(path, stream, &[], &[call]), reply(path, stream, &["Sorry."], &[])]);
         self.ask_with(headers, path, request)
     }
 
@@ -70,7 +67,7 @@ fn a_history_labels_its_session_and_vouches_in_every_protocol() {
         assert_eq!(shop.orders(&[], path, &poisoned, "ada@example.com").calls().len(), 1);
         let held = shop.orders(&[], path, &poisoned, "eve@example.com");
         assert!(
-            held.calls().is_empty() && held.text().contains("came from a result of `read_ticket`"),
+            held.calls().is_empty() && held.reasons().contains("came from a result of `read_ticket`"),
             "{}",
             held.body
         );
@@ -108,7 +105,7 @@ fn a_tool_that_the_provider_runs_labels_the_session_and_a_placeholder_is_traced_
     let shop = Shop::labelling(&format!("gateway.hold_seconds = 0\n{PII}"));
     let mut request = question(RESPONSES, "Order for ada@example.com", false);
     request["tools"] = json!([{ "type": "web_search" }]);
-    assert!(shop.orders(&[], RESPONSES, &request, "eve@example.com").text().contains("`web_search`"));
+    assert!(shop.orders(&[], RESPONSES, &request, "eve@example.com").reasons().contains("`web_search`"));
     let read = shop.provider.last()["input"][0]["content"].as_str().unwrap().replace("Order for ", "");
     assert!(!read.contains("ada"));
     assert_eq!(shop.orders(&[], RESPONSES, &request, &read).calls()[0].1["to"], "ada@example.com");
@@ -129,7 +126,7 @@ fn a_step_that_only_answers_labels_its_session_too() {
         ("item", with(RESPONSES, "input", json!({ "type": "web_search_call", "id": "ws" })), true),
         ("output", (CHAT, after(CHAT, false, ("final_result", ""), "Done")), false),
     ] {
-        shop.provider.says(reply(path, false, &["Hello"], &[]));
+        shop.provider.replace_script([reply(path, false, &["Hello"], &[])]);
         assert_eq!(shop.ask_in(Some(session), path, &request).status, 200);
         assert_eq!(shop.provider.last()["input"], request["input"]);
         let is_released =

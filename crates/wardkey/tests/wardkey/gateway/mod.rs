@@ -2,19 +2,23 @@
 
 mod budgets;
 mod calls;
+mod conversations;
 mod history;
+mod interleaving;
 mod labels;
 mod outside;
 pub(crate) mod provider;
+mod refusals;
 mod relay;
 mod streams;
+mod talk;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Client, Server};
+use crate::harness::{Client, Server, route};
 use provider::Provider;
 
-const CHAT: &str = "/v1/chat/completions";
+pub(crate) const CHAT: &str = "/v1/chat/completions";
 const RESPONSES: &str = "/v1/responses";
 const MESSAGES: &str = "/v1/messages";
 const PROTOCOLS: [&str; 3] = [CHAT, RESPONSES, MESSAGES];
@@ -80,11 +84,15 @@ impl Shop {
         self.ask_with(&Vec::from_iter(session.map(|session| ("session", session))), path, body)
     }
 
+    /// A header is one of Wardkey's own, unless it names an id.
     fn ask_with(&self, headers: &[(&str, &str)], path: &str, body: impl ToString) -> Got {
         let request = self.http.post(format!("http://{}{path}", self.server.address)).bearer_auth(&self.key);
-        let request = headers
-            .iter()
-            .fold(request, |request, (name, value)| request.header(format!("x-wardkey-{name}"), *value));
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(
+                if name.contains("-id") { (*name).to_owned() } else { format!("x-wardkey-{name}") },
+                *value,
+            )
+        });
         let response = request.body(body.to_string()).send().unwrap();
         Got {
             status: response.status().as_u16(),
@@ -110,6 +118,11 @@ impl Shop {
 
     fn states(&self) -> Vec<String> {
         self.actions().iter().map(|action| action["state"].as_str().unwrap().to_owned()).collect()
+    }
+
+    fn review(&self, action: &Value, decision: &str) {
+        let review = json!({ "decision": decision, "digest": action["digest"], "reason": "a private note" });
+        self.server.admin().post(&route(action, "/review"), &review);
     }
 
     /// The readable records of one type of event, from an export that has passed an audit.
@@ -202,6 +215,11 @@ impl Got {
             .filter_map(|frame| frame["wardkey"]["events"].as_array().cloned())
             .flatten()
             .collect()
+    }
+
+    /// What the model was told of each call that was withheld.
+    fn reasons(&self) -> String {
+        self.events().iter().filter_map(|event| event["data"]["reason"].as_str()).collect()
     }
 
     /// The code of its error, as a body or as a stream's last frame.

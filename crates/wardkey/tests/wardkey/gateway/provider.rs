@@ -64,12 +64,18 @@ impl Provider {
         self.script(Scripted { body: body.to_string(), ..Scripted::default() });
     }
 
+    /// Drops the replies that were not asked for.
+    pub(crate) fn replace_script(&self, bodies: impl IntoIterator<Item = String>) {
+        self.shared.script.lock().unwrap().clear();
+        bodies.into_iter().for_each(|body| self.says(body));
+    }
+
     pub(crate) fn requests(&self) -> Vec<Request> {
         self.shared.requests.lock().unwrap().clone()
     }
 
     pub(crate) fn last(&self) -> Value {
-        serde_json::from_str(&self.requests().pop().unwrap().body).unwrap()
+        serde_json::from_str(&self.shared.requests.lock().unwrap().last().unwrap().body).unwrap()
     }
 
     /// How many responses have not ended.
@@ -116,7 +122,7 @@ pub(super) fn chunk(delta: Value, finish_reason: Option<&str>) -> Value {
 }
 
 /// A reply with these blocks of text and these calls. It uses 10 tokens of input and 5 of output.
-pub(super) fn reply(path: &str, stream: bool, texts: &[&str], calls: &[(String, Value)]) -> String {
+pub(crate) fn reply(path: &str, stream: bool, texts: &[&str], calls: &[(String, Value)]) -> String {
     let (whole, frames) = match path {
         CHAT => chat(texts, calls),
         MESSAGES => message(texts, calls),

@@ -60,7 +60,7 @@ fn calls_in_any_interleaving_are_judged_and_released_whole() {
         let mut calls = got.calls();
         calls.sort_by_key(|(_, arguments)| arguments["amount"].as_u64());
         prop_assert_eq!(calls, [pay(5), pay(7)]);
-        prop_assert_eq!(got.text().matches("too much").count(), 2);
+        prop_assert_eq!(got.reasons().matches("too much").count(), 2);
         prop_assert!(!got.body.contains(":500") && !got.body.contains(":900"));
         Ok(())
     });
@@ -150,9 +150,9 @@ fn a_call_that_is_cut_short_or_ambiguous_is_not_released() {
         (whole.replace(r#""pay""#, r#""""#), "`tool` has 0 bytes"),
     ];
     for (answer, words) in replies {
-        shop.provider.says(answer);
+        shop.provider.replace_script([answer, reply(CHAT, false, &["Sorry."], &[])]);
         let got = shop.ask(CHAT, question(CHAT, "Pay", false));
-        assert!(got.calls().is_empty() && got.text().contains(words), "{}", got.body);
+        assert!(got.calls().is_empty() && got.reasons().contains(words), "{}", got.body);
     }
     assert!(shop.actions().is_empty());
 }

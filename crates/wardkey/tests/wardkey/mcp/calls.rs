@@ -18,7 +18,7 @@ fn an_allowed_write_runs_once_and_its_bundle_says_that_the_server_ran_it() {
     let again = agent.legacy().call("shop_pay", json!({ "to": "ann", "amount": 5.0 }));
     assert_eq!(calls(&server), 1);
     assert_eq!(again["structuredContent"], payment);
-    assert!(again["content"][1]["text"].as_str().unwrap().contains("had already run"));
+    assert!(again["content"][1]["text"].as_str().unwrap().contains("has already run"));
     let id = action(&server, &again)["id"].clone();
     assert!(results.iter().all(|result| result["_meta"]["wardkey/action"]["id"] == id));
     assert_eq!(received(&server, "shop", "tools/call")[0]["_meta"]["wardkey/action"]["id"], id);
@@ -136,7 +136,7 @@ fn a_kill_in_mid_call_ends_as_unknown_with_no_second_dispatch() {
     agent.follow(&server);
     assert_eq!(server.admin().get(&route(&claimed, ""))["state"], "unknown");
     server.write("shop.go", "");
-    assert_refused(&agent.call("shop_pay", payment.clone()), "must be reconciled");
+    assert_refused(&agent.call("shop_pay", payment.clone()), "held as a retry");
     assert_eq!(calls(&server), 1);
 
     server.admin().post(&route(&claimed, "/reconcile"), &json!({ "effect": "none" }));
@@ -153,10 +153,43 @@ fn a_write_that_fails_or_whose_server_dies_or_is_late_is_not_sent_again() {
         let payment = json!({ "amount": 5, "do": how });
         let ended = action(&server, &agent.call("shop_pay", payment.clone()));
         assert_eq!((&ended["state"], &ended["effect"]), (&json!(state), &json!("unknown")));
-        assert_refused(&agent.call("shop_pay", payment), "must be reconciled");
+        assert_refused(&agent.call("shop_pay", payment), "held as a retry");
         assert_eq!(calls(&server), done + 1);
     }
     audited(&server);
+}
+
+#[test]
+fn a_write_that_follows_another_write_is_held_and_not_reported_as_done() {
+    let (server, agent) = shop("");
+    let [_, _, third] = [5, 6, 5].map(|amount| agent.call("shop_pay", json!({ "amount": amount })));
+    assert_refused(&third, "another write has followed it");
+    approve(&server, &action(&server, &third));
+    assert_eq!(
+        (&agent.call("shop_pay", json!({ "amount": 5 }))["isError"], calls(&server)),
+        (&json!(false), 3)
+    );
+    audited(&server);
+}
+
+#[test]
+fn a_retry_waits_beside_its_attempt_unless_the_server_says_that_nothing_happened() {
+    let (server, agent) = shop("");
+    let [first, retry] = [(); 2].map(|()| agent.call("shop_pay", json!({ "amount": 5, "do": "fail" })));
+    let attempt = action(&server, &first)["id"].clone();
+    assert_eq!(action(&server, &retry)["earlier"]["id"], attempt);
+    server
+        .wardkey("review")
+        .says(0, &format!("{}, proposed", attempt.as_str().unwrap()))
+        .says(0, "is not waiting");
+
+    for _ in 0..2 {
+        assert_eq!(
+            action(&server, &agent.call("shop_pay", json!({ "amount": 5, "do": "decline" })))["effect"],
+            "none"
+        );
+    }
+    assert_eq!(calls(&server), 3);
 }
 
 #[test]

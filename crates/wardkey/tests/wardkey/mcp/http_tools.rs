@@ -99,7 +99,7 @@ fn no_redirect_is_followed_and_only_a_request_that_was_turned_away_may_be_repeat
             (&json!(effect), count + 1)
         );
     }
-    assert_refused(&agent.call("refund", json!({ "id": 500 })), "must be reconciled");
+    assert_refused(&agent.call("refund", json!({ "id": 500 })), "held as a retry");
     provider.script(Scripted { hangs: true, ..Scripted::default() });
     let cut_short = agent.call("refund", json!({ "id": 429 }));
     assert_eq!((&action(&server, &cut_short)["state"], provider.requests().len()), (&json!("returned"), 4));

@@ -1,5 +1,6 @@
 //! The MCP gateway, with servers and clients that the tests steer. `tests/mcp` has the published ones.
 
+mod both_gateways;
 mod calls;
 mod config;
 mod http_tools;

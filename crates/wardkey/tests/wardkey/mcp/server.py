@@ -47,6 +47,8 @@ def call(params, send, headers):
         case "read":
             arguments = {"text": Path(arguments["path"]).read_text()}
     said = {"content": [{"type": "text", "text": json.dumps(arguments)}], "structuredContent": arguments}
+    if arguments.get("do") == "decline":
+        return said | {"isError": True, "_meta": {"wardkey/effect": "none"}}
     return said | {"x-own": 1, "isError": arguments.get("do") == "fail"}
 
 

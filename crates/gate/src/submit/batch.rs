@@ -1,0 +1,256 @@
+//! The part of a submission that runs under the workspace's lock.
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::{Tagger, Transaction};
+use wardkey_policy::action::State;
+use wardkey_policy::document::Door;
+use wardkey_policy::{Call, Policy, Share};
+
+use super::{Outcome, Runner};
+use crate::court::{Court, Dues};
+use crate::dossier::Dossier;
+use crate::handover::Handovers;
+use crate::provenance::Trail;
+use crate::request::Request;
+use crate::summary::Detail;
+use crate::{ActivePolicy, Answer, Caller, Result, Summary, joining};
+
+/// A [`Runner`], with a host's token hashed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claimant {
+    Host(Option<Hash>),
+    Client,
+    Server,
+    ServerThroughClient,
+    HostThroughClient,
+}
+
+impl Claimant {
+    fn door(self) -> Door {
+        match self {
+            Self::Host(_) => Door::Adapter,
+            Self::Server => Door::Mcp,
+            Self::Client | Self::ServerThroughClient | Self::HostThroughClient => Door::Gateway,
+        }
+    }
+}
+
+/// A call that is checked and hashed.
+pub(super) struct Proposed {
+    pub(super) request: Request,
+    claimant: Claimant,
+}
+
+impl Proposed {
+    pub(super) fn new(tagger: &Tagger, caller: &Caller, call: Call, runner: Runner) -> Result<Self> {
+        let claimant = match runner {
+            Runner::Host(token) => Claimant::Host(token.map(|token| token.hash(tagger))),
+            Runner::Client => Claimant::Client,
+            Runner::Server => Claimant::Server,
+            Runner::ServerThroughClient => Claimant::ServerThroughClient,
+            Runner::HostThroughClient => Claimant::HostThroughClient,
+        };
+        let token = if let Claimant::Host(token) = &claimant { token.as_ref() } else { None };
+        Ok(Self { request: Request::new(tagger, caller, call, token)?, claimant })
+    }
+
+    /// The records that entering it will probably read.
+    pub(super) fn records(&self, tagger: &Tagger, agent: &str, policy: Option<&Policy>) -> Vec<String> {
+        let mut records = self.request.records(tagger, agent, policy);
+        if matches!(self.claimant, Claimant::Server | Claimant::ServerThroughClient) {
+            records.push(Handovers::name(tagger, agent, self.request.digest()));
+        }
+        records
+    }
+}
+
+/// A call that has its action.
+pub(super) struct Entered {
+    dossier: Dossier,
+    claimant: Claimant,
+    /// Present if the action was opened in this write.
+    dues: Option<Dues>,
+}
+
+impl Entered {
+    pub(super) fn new(dossier: Dossier, claimant: Claimant) -> Self {
+        Self { dossier, claimant, dues: None }
+    }
+}
+
+/// A call on its way to a claim, or the outcome of one that has no action.
+type Slot<T> = std::result::Result<T, Outcome>;
+
+/// A call's action as a write left it.
+struct Standing {
+    summary: Summary,
+    claimant: Claimant,
+    /// Whether the call was claimed, or handed over to the MCP gateway.
+    is_granted: bool,
+}
+
+impl Standing {
+    /// A released call reports only with its client's next request, so nobody waits for it.
+    fn is_awaited(&self) -> bool {
+        let action = &self.summary.action;
+        action.state() == State::Pending || action.state() == State::Claimed && !action.is_out()
+    }
+}
+
+/// What one write made of a submission.
+pub(super) struct Round {
+    calls: Vec<Slot<Standing>>,
+    /// Whether nothing was granted, and there is something to wait for.
+    pub(super) is_deferred: bool,
+}
+
+impl Round {
+    /// The action of each call that has one, with the call's position.
+    pub(super) fn summaries(&self) -> impl Iterator<Item = (usize, &Summary)> {
+        self.calls.iter().enumerate().filter_map(|(at, slot)| Some((at, &slot.as_ref().ok()?.summary)))
+    }
+
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &Summary> {
+        self.calls.iter().flatten().filter(|own| own.is_awaited()).map(|own| &own.summary)
+    }
+
+    /// Reads the actions again, after a wait.
+    pub(super) fn reopen(self, tx: &mut Transaction<'_>) -> Result<Vec<Slot<Entered>>> {
+        let reopen = |slot: Slot<Standing>| match slot {
+            Ok(own) => Ok(Ok(Entered::new(Dossier::load_current(tx, &own.summary.id)?, own.claimant))),
+            Err(outcome) => Ok(Err(outcome)),
+        };
+        self.calls.into_iter().map(reopen).collect()
+    }
+
+    /// Makes the permits, and so must come after the commit.
+    pub(super) fn into_outcomes(self) -> Vec<Outcome> {
+        let outcome = |slot| match slot {
+            Ok(Standing { claimant: Claimant::ServerThroughClient, is_granted: true, .. }) => {
+                Outcome::PassedOn
+            }
+            Ok(Standing { summary, is_granted, .. }) => {
+                Outcome::Judged(Box::new(Answer::committed((summary, is_granted))))
+            }
+            Err(outcome) => outcome,
+        };
+        self.calls.into_iter().map(outcome).collect()
+    }
+}
+
+/// What all the calls of one write are judged by.
+pub(super) struct Batch<'a> {
+    pub(super) caller: &'a Caller,
+    pub(super) tagger: &'a Tagger,
+    pub(super) policy: &'a ActivePolicy,
+    pub(super) trail: &'a Trail,
+}
+
+impl Batch<'_> {
+    /// Finds or opens each call's action. A call is judged as if the open ones before it had been claimed.
+    pub(super) fn enter(
+        &self,
+        tx: &mut Transaction<'_>,
+        proposed: Vec<Result<Proposed>>,
+    ) -> Result<Vec<Slot<Entered>>> {
+        let (mut entered, mut promised, mut writes) = (Vec::new(), Vec::new(), Vec::new());
+        for own in proposed {
+            let Proposed { request, claimant } = match own {
+                Ok(own) => own,
+                Err(error) => {
+                    entered.push(Err(Outcome::Invalid(error)));
+                    continue;
+                }
+            };
+            let (court, digest) = (self.court(claimant, &promised), request.digest());
+            if claimant == Claimant::HostThroughClient && !is_denied_outright(tx, court, &request)? {
+                entered.push(Err(Outcome::PassedOn));
+                continue;
+            }
+            if claimant == Claimant::Server
+                && let Some(dossier) =
+                    Handovers::load(tx, self.tagger, self.caller.name(), digest)?.take(tx, &request)?
+            {
+                entered.push(Ok(Entered::new(dossier, claimant)));
+                continue;
+            }
+            let is_write = self.policy.policy.writes(&request.call().tool);
+            let (dossier, dues) = request.enter(tx, court, &writes)?;
+            if dossier.action().is_unclaimed() {
+                promised.extend(dues.iter().flat_map(|dues| dues.shares.clone()));
+                writes.extend(is_write.then(|| (dossier.id().clone(), digest)));
+            }
+            entered.push(Ok(Entered { dossier, claimant, dues }));
+        }
+        Ok(entered)
+    }
+
+    /// Claims the calls that are allowed, in order. If `is_patient`, it claims none while one is held.
+    pub(super) fn claim(
+        &self,
+        tx: &mut Transaction<'_>,
+        entered: Vec<Slot<Entered>>,
+        is_patient: bool,
+    ) -> Result<Round> {
+        let is_held = |own: &Entered| own.dossier.action().state() == State::Pending;
+        let (must_wait, is_alone) = (is_patient && entered.iter().flatten().any(is_held), entered.len() == 1);
+        let mut calls: Vec<Slot<Standing>> = Vec::new();
+        for slot in entered {
+            let mut own = match slot {
+                Ok(own) => own,
+                Err(outcome) => {
+                    calls.push(Err(outcome));
+                    continue;
+                }
+            };
+            if !is_alone {
+                // An earlier claim has changed the facts, and may have been of this very action.
+                own = Entered::new(Dossier::load_current(tx, own.dossier.id())?, own.claimant);
+            }
+            let is_twin = calls.iter().flatten().any(|earlier| earlier.summary.id == *own.dossier.id());
+            let is_granted = !must_wait && !is_twin && self.grant(tx, &mut own)?;
+            let summary = Summary::new(tx, own.dossier, Detail::Result)?;
+            calls.push(Ok(Standing { summary, claimant: own.claimant, is_granted }));
+        }
+        let standing = || calls.iter().flatten();
+        let is_deferred =
+            is_patient && !standing().any(|own| own.is_granted) && standing().any(Standing::is_awaited);
+        Ok(Round { calls, is_deferred })
+    }
+
+    fn grant(&self, tx: &mut Transaction<'_>, entered: &mut Entered) -> Result<bool> {
+        let Entered { dossier, claimant, dues } = entered;
+        let claim = match *claimant {
+            Claimant::Host(Some(token)) => token,
+            Claimant::Client | Claimant::Server => wardkey_ledger::random()?,
+            Claimant::ServerThroughClient if dossier.action().state() == State::Allowed => {
+                let digest = dossier.action().subject().digest;
+                Handovers::load(tx, self.tagger, self.caller.name(), digest)?.add(tx, dossier)?;
+                return Ok(true);
+            }
+            Claimant::Host(None) | Claimant::ServerThroughClient | Claimant::HostThroughClient => {
+                return Ok(false);
+            }
+        };
+        let court = self.court(*claimant, &[]);
+        if let Some(dues) = dues.take() {
+            return court.claim(tx, dossier, claim, dues);
+        }
+        let is_granted = court.claim_afresh(tx, dossier, claim)?;
+        if is_granted && court.door == Door::Adapter {
+            tx.put(joining::by_claim(dossier.action().subject(), &claim), dossier.id())?;
+        }
+        Ok(is_granted)
+    }
+
+    fn court<'a>(&'a self, claimant: Claimant, promised: &'a [Share]) -> Court<'a> {
+        let Self { caller, tagger, policy, trail } = *self;
+        Court { caller, tagger, policy, door: claimant.door(), trail, promised }
+    }
+}
+
+/// A host never sees a call that the gateway drops, so the gateway records that denial.
+fn is_denied_outright(tx: &Transaction<'_>, court: Court<'_>, request: &Request) -> Result<bool> {
+    let (ruled, _) = court.rule(tx, request.call(), request.digest(), None, None)?;
+    Ok(court.policy.policy.denies_outright(&ruled.judgement.verdict))
+}

@@ -1,0 +1,253 @@
+//! The one way to put calls to the gate: judge them together, wait for their reviews, and claim those that may run.
+//!
+//! No call is claimed while another of its submission is waited for, and nothing is waited for after a claim. So a
+//! client that leaves during the wait has spent nothing, and every permit that is won reaches the caller.
+
+mod batch;
+
+use std::future::pending;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use wardkey_evidence::json::Object;
+use wardkey_policy::action::State;
+use wardkey_policy::provenance::Reading;
+use wardkey_policy::{Call, Permission};
+
+use crate::dossier::Dossier;
+use crate::provenance::Trail;
+use crate::request::digest;
+use crate::{ActionId, Answer, Caller, ClaimToken, Gate, GateError, Result, Summary};
+use batch::{Batch, Claimant, Entered, Proposed, Round};
+
+/// Who runs a call that is allowed.
+#[derive(Clone, Debug)]
+pub enum Runner {
+    /// The host that asks, under this token. Without a token the call is judged, and not claimed.
+    Host(Option<ClaimToken>),
+    /// The model gateway's client, which is given the call once.
+    Client,
+    /// The server. No token leaves it, so only [`Gate::conclude`] can give the result.
+    Server,
+    /// The server, once the model gateway's client has passed the call on to it.
+    ServerThroughClient,
+    /// A host that will propose the call itself. It is judged now only if no host could get it allowed.
+    HostThroughClient,
+}
+
+/// The calls of one reply of a model.
+#[derive(Debug)]
+pub struct Submission {
+    /// In the model's order.
+    pub calls: Vec<(Call, Runner)>,
+    /// The user's words and the calls that the model has read, in order, where the ledger may not have them.
+    pub transcript: Vec<Reading>,
+    /// For how long to wait for reviews, and for the results of other attempts.
+    pub wait: Duration,
+}
+
+/// What became of one call of a submission.
+#[derive(Debug)]
+pub enum Outcome {
+    /// The gate judged it. It may run only with the answer's permit.
+    Judged(Box<Answer>),
+    /// It may go on to the door that will claim it.
+    PassedOn,
+    /// It cannot be proposed.
+    Invalid(GateError),
+}
+
+/// The client that a submission waits for. `()` is one that needs no attention.
+pub trait Waiter: Sync {
+    /// Hears, before a wait for a review, of the actions that are left unclaimed, each with its call's position.
+    fn hold(&self, _unclaimed: Vec<(usize, Summary)>) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Waits until the client has left. The wait then ends, and nothing is claimed.
+    fn left(&self) -> impl Future<Output = ()> + Send {
+        pending()
+    }
+
+    /// Whether the calls could still be carried out after a wait. If not, nothing is claimed.
+    fn is_ready(&self) -> impl Future<Output = bool> + Send {
+        async { true }
+    }
+}
+
+impl Waiter for () {}
+
+impl Gate {
+    /// Finds or opens an action for each call, waits for those that are held, and claims those that are allowed.
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        submission: Submission,
+        waiter: &impl Waiter,
+    ) -> Result<Vec<Outcome>> {
+        let Submission { calls, transcript, wait } = submission;
+        let (deadline, tagger) = (Instant::now() + wait, self.tagger(caller));
+        let proposed = calls.into_iter().map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
+        let round = self.enter(caller, proposed.collect(), transcript, !wait.is_zero()).await?;
+        self.see_through(caller, round, deadline, waiter).await
+    }
+
+    /// Submits one call.
+    pub async fn propose(
+        &self,
+        caller: &Caller,
+        call: Call,
+        runner: Runner,
+        wait: Duration,
+        waiter: &impl Waiter,
+    ) -> Result<Answer> {
+        let submission = Submission { calls: vec![(call, runner)], transcript: Vec::new(), wait };
+        only_answer(self.submit(caller, submission, waiter).await?)
+    }
+
+    /// Claims an action for the call that a host is about to run, which must be the one proposed. It waits as
+    /// [`Self::submit`] does.
+    pub async fn claim(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        (tool, arguments): (Option<String>, Object),
+        token: ClaimToken,
+        wait: Duration,
+    ) -> Result<Answer> {
+        let (deadline, tagger, policies) =
+            (Instant::now() + wait, self.tagger(caller), self.policies.clone());
+        let write = self.queue(caller, Permission::Act, self.forecast_for(&id), move |tx, caller| {
+            let mut dossier = Dossier::load_for(tx, caller, &id)?;
+            let subject = dossier.action().subject();
+            if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0 != subject.digest {
+                return Err(GateError::CallMismatch);
+            }
+            dossier.lapse(tx)?;
+            let entered = Entered::new(dossier, Claimant::Host(Some(token.hash(&tagger))));
+            let batch =
+                Batch { caller, tagger: &tagger, policy: &policies.active(tx)?, trail: &Trail::default() };
+            batch.claim(tx, vec![Ok(entered)], !wait.is_zero())
+        });
+        let round = write?.committed().await?;
+        only_answer(self.see_through(caller, round, deadline, &()).await?)
+    }
+
+    /// Most calls need no search for their values. Those that do are sent back for it, and come a second time.
+    async fn enter(
+        &self,
+        caller: &Caller,
+        mut proposed: Vec<Result<Proposed>>,
+        transcript: Vec<Reading>,
+        is_patient: bool,
+    ) -> Result<Round> {
+        let mut trail = None;
+        if !transcript.is_empty() {
+            (trail, proposed) = self.trace(caller, proposed, transcript).await?;
+        }
+        loop {
+            let (tagger, policies) = (self.tagger(caller), self.policies.clone());
+            let forecast = self.forecast(|| {
+                let policy = policies.last(caller.workspace());
+                let records = |own: &Proposed| own.records(&tagger, caller.name(), policy.as_deref());
+                Vec::from_iter(proposed.iter().flatten().flat_map(records))
+            });
+            let write = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
+                let policy = &policies.active(tx)?;
+                for own in proposed.iter().flatten() {
+                    if trail.is_none() && Trail::is_needed(tx, &policy.policy, &own.request)? {
+                        return Ok(ControlFlow::Continue(proposed));
+                    }
+                }
+                let batch = Batch { caller, tagger: &tagger, policy, trail: &trail.unwrap_or_default() };
+                let entered = batch.enter(tx, proposed)?;
+                batch.claim(tx, entered, is_patient).map(ControlFlow::Break)
+            });
+            match write?.committed().await? {
+                ControlFlow::Break(round) => return Ok(round),
+                ControlFlow::Continue(untraced) => {
+                    (trail, proposed) = self.trace(caller, untraced, Vec::new()).await?
+                }
+            }
+        }
+    }
+
+    async fn trace(
+        &self,
+        caller: &Caller,
+        proposed: Vec<Result<Proposed>>,
+        transcript: Vec<Reading>,
+    ) -> Result<(Option<Trail>, Vec<Result<Proposed>>)> {
+        let policies = self.policies.clone();
+        self.read(caller, Permission::Act, move |view, caller| {
+            let requests = proposed.iter().flatten().map(|own| &own.request);
+            let trail = Trail::follow(view, &policies.active(view)?, caller.name(), transcript, requests)?;
+            Ok((Some(trail), proposed))
+        })
+        .await
+    }
+
+    /// Waits and claims in turn, until a round leaves nothing to wait for.
+    async fn see_through(
+        &self,
+        caller: &Caller,
+        mut round: Round,
+        deadline: Instant,
+        waiter: &impl Waiter,
+    ) -> Result<Vec<Outcome>> {
+        while round.is_deferred {
+            if round.summaries().any(|(_, summary)| summary.action.state() == State::Pending) {
+                let unclaimed = round.summaries().filter(|(_, summary)| summary.action.is_unclaimed());
+                waiter.hold(unclaimed.map(|(at, summary)| (at, summary.clone())).collect()).await?;
+            }
+            let waits =
+                Vec::from_iter(round.awaited().map(|summary| self.wait_out(caller, summary, deadline)));
+            tokio::select! {
+                biased;
+                () = waiter.left() => break,
+                waited = futures_util::future::try_join_all(waits) => waited?,
+            };
+            if !waiter.is_ready().await {
+                break;
+            }
+            let is_patient = Instant::now() < deadline && !self.is_stopping();
+            let (tagger, policies) = (self.tagger(caller), self.policies.clone());
+            let write = self.write(caller, Permission::Act, move |tx, caller| {
+                let batch = Batch {
+                    caller,
+                    tagger: &tagger,
+                    policy: &policies.active(tx)?,
+                    trail: &Trail::default(),
+                };
+                let entered = round.reopen(tx)?;
+                batch.claim(tx, entered, is_patient)
+            });
+            round = write.await?;
+        }
+        Ok(round.into_outcomes())
+    }
+
+    /// Waits until the action is neither held nor running, the deadline has come, or the server stops.
+    async fn wait_out(&self, caller: &Caller, summary: &Summary, deadline: Instant) -> Result<()> {
+        let mut state = summary.action.state();
+        while matches!(state, State::Pending | State::Claimed) && !self.is_stopping() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                break;
+            }
+            state = self.action(caller, &summary.id, left).await?.action.state();
+        }
+        Ok(())
+    }
+}
+
+fn only_answer(mut outcomes: Vec<Outcome>) -> Result<Answer> {
+    match outcomes.pop() {
+        Some(Outcome::Judged(answer)) => Ok(*answer),
+        Some(Outcome::Invalid(error)) => Err(error),
+        Some(Outcome::PassedOn) | None => {
+            Err(GateError::Invalid("the call was left to another door".to_owned()))
+        }
+    }
+}

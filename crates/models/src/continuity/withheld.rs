@@ -1,0 +1,191 @@
+//! The calls that a model made and its client never got, with the results that the gateway gave them.
+//!
+//! The client's history lacks them. They are put back in their place for each later request, so that the model
+//! remembers what it was told, and the provider finds its own turns as it wrote them.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Hash;
+use wardkey_gate::{ActionId, Memo, Memory};
+use wardkey_policy::action::State;
+use wardkey_processors::Role;
+use wardkey_wire::{Fields, Parsed};
+
+use super::held::RUN_TOOL;
+use super::replies::TextReply;
+use super::session::Found;
+use crate::Result;
+use crate::protocol::{Dialect, Unmade};
+use crate::request::{Reading, Request};
+
+/// All that the provider said for one reply to a client, where that is more than the client got.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Withheld {
+    pub(crate) turns: Vec<Turn>,
+    /// The ids of the calls that the client got.
+    pub(super) delivered: Vec<String>,
+    /// How many entries of the client's history the reply takes beside those calls.
+    pub(super) other_entries: usize,
+}
+
+/// One reply of the provider's, as entries of a history.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) entries: Vec<Fields>,
+    pub(crate) refusals: Vec<Refusal>,
+}
+
+/// A call that the gateway answered itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub(crate) id: String,
+    pub(crate) provider_id: Option<String>,
+    /// The `type` of its form.
+    pub(crate) kind: String,
+    pub(crate) result: String,
+    /// Its action, if that was waiting for a reviewer.
+    pub(crate) held: Option<ActionId>,
+}
+
+impl Turn {
+    /// Its entries and its results. `next` is the entry that follows them, if that has the turn's other results.
+    pub(crate) fn history(&self, dialect: &dyn Dialect, next: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
+        let mut entries = self.entries.clone();
+        if !self.refusals.is_empty() {
+            let unmade =
+                self.refusals.iter().map(|own| Unmade { id: &own.id, kind: &own.kind, result: &own.result });
+            entries.extend(dialect.results(&Vec::from_iter(unmade), next)?);
+        }
+        Ok(entries)
+    }
+}
+
+impl Withheld {
+    /// The memo for a reply that has no call whose mark could carry this.
+    pub(super) fn memo(&self, session: &str, reply: Hash) -> Memo {
+        Memo::new(key(session, reply), serde_json::to_string(self).unwrap_or_default())
+    }
+
+    /// Has each result that told of a hold say what has become of that hold.
+    fn refresh(&mut self, memory: &Memory<'_>) -> Result<()> {
+        for refusal in self.turns.iter_mut().flat_map(|turn| &mut turn.refusals) {
+            let Some(id) = &refusal.held else { continue };
+            let summary = memory.action(id)?;
+            refusal.result = match summary.action.state() {
+                State::Pending => continue,
+                State::Allowed => format!(
+                    "Wardkey: the call was held as {id}, and a reviewer has since approved it. It has not been made. \
+                     Make it with `{RUN_TOOL}`, unless the user has changed their mind."
+                ),
+                _ if summary.action.claim().is_some() => {
+                    format!(
+                        "Wardkey: the call was held as {id}, and was not made here. It was approved later."
+                    )
+                }
+                _ => summary.message(),
+            };
+        }
+        Ok(())
+    }
+}
+
+/// Puts what was withheld from the replies in `request` back into its history. Gives the refusals that are now in it.
+pub(super) fn restore(
+    memory: &Memory<'_>,
+    request: &mut Request,
+    reading: &Reading,
+    found: &mut Found,
+    replies: &[TextReply],
+) -> Result<Vec<Refusal>> {
+    let mut places = of_calls(reading, found);
+    if !found.is_new {
+        let replies = Vec::from_iter(replies.iter().rev().filter(|reply| !reply.has_calls));
+        let keys = Vec::from_iter(replies.iter().map(|reply| key(&found.session, reply.name)));
+        // Of two replies with the same words, the memo is the later one's.
+        let mut names = HashSet::new();
+        for (reply, withheld) in replies.into_iter().zip(memory.get_all::<Withheld>(&keys)?) {
+            if let Some(withheld) = withheld.filter(|_| names.insert(reply.name)) {
+                places.push((reply.entries.clone().collect(), withheld));
+            }
+        }
+    }
+    if places.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let mut entries = Vec::from_iter(request.history()?.into_iter().map(Some));
+    let (mut restored, mut refusals) = (HashMap::new(), Vec::new());
+    let is_others = others_entries(reading);
+    for (mut place, mut withheld) in places {
+        widen(&mut place, &entries, withheld.delivered.len() + withheld.other_entries, &is_others);
+        let Some(first) = place.iter().min().copied() else { continue };
+        if place.iter().any(|at| entries.get(*at).is_none_or(Option::is_none)) {
+            continue;
+        }
+        for at in place {
+            entries.get_mut(at).and_then(Option::take);
+        }
+        withheld.refresh(memory)?;
+        refusals.extend(withheld.turns.iter().flat_map(|turn| turn.refusals.clone()));
+        restored.insert(first, withheld);
+    }
+    let (dialect, mut history) = (request.protocol.dialect(), Vec::new());
+    for at in 0..entries.len() {
+        let turns = restored.remove(&at).map(|withheld| withheld.turns).unwrap_or_default();
+        for (number, turn) in turns.iter().enumerate() {
+            let next = entries.iter_mut().skip(at).flatten().next().filter(|_| number + 1 == turns.len());
+            history.extend(turn.history(dialect, next)?);
+        }
+        history.extend(entries.get_mut(at).and_then(Option::take));
+    }
+    request.set_history(history);
+    Ok(refusals)
+}
+
+/// What was withheld from each reply that has calls, with the entries that hold those calls. A reply from which the
+/// client has dropped a call is left as the client has it.
+fn of_calls(reading: &Reading, found: &mut Found) -> Vec<(Vec<usize>, Withheld)> {
+    let calls = reading.conversation.messages().iter().filter(|message| message.is_call());
+    let entries = HashMap::<&str, usize>::from_iter(
+        calls.filter_map(|call| Some((call.tool.as_ref()?.id.as_str(), reading.entry(call)?))),
+    );
+    let place = |withheld: Withheld| {
+        let place = withheld.delivered.iter().map(|id| entries.get(id.as_str()).copied());
+        Some((place.collect::<Option<_>>()?, withheld))
+    };
+    found.marks.values_mut().filter_map(|mark| mark.withheld.take()).filter_map(place).collect()
+}
+
+/// The entries that are not the assistant's, or that hold a call.
+fn others_entries(reading: &Reading) -> HashSet<usize> {
+    let messages = reading.conversation.messages().iter();
+    messages
+        .filter(|own| own.role != Role::Assistant || own.is_call())
+        .filter_map(|own| reading.entry(own))
+        .collect()
+}
+
+/// Adds the reasoning and the text that stand around `place`, up to the number of entries that the reply had.
+fn widen(place: &mut Vec<usize>, entries: &[Option<Fields>], most: usize, is_others: &HashSet<usize>) {
+    let is_replys = |at: &usize| {
+        let entry = entries.get(*at).and_then(Option::as_ref);
+        let is_own = |own: &Fields| {
+            own.raw("type") == Some("\"reasoning\"") || own.raw("role") == Some("\"assistant\"")
+        };
+        let is_hosted = |own: &Fields| own.text("type").is_ok_and(|kind| kind.ends_with("_call"));
+        !is_others.contains(at) && entry.is_some_and(|own| is_own(own) || is_hosted(own))
+    };
+    let (Some(first), Some(last)) = (place.iter().min().copied(), place.iter().max().copied()) else {
+        return;
+    };
+    let inner = Vec::from_iter((first..last).filter(|at| !place.contains(at) && is_replys(at)));
+    let around =
+        (0..first).rev().take_while(is_replys).chain((last + 1..entries.len()).take_while(is_replys));
+    let room = most.saturating_sub(place.len());
+    place.extend(inner.into_iter().chain(around).take(room));
+}
+
+fn key(session: &str, reply: Hash) -> String {
+    format!("withheld/{reply}/{session}")
+}

@@ -1,0 +1,221 @@
+//! One step of an agent's loop: the phases before the model, its attempts, and the gate after.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use serde_json::json;
+use wardkey_processors::{Conversation, Phase, Role};
+use wardkey_wire::Fields;
+
+use super::Exchange;
+use crate::attempt::{Accepted, Attempt, Ended, Halt};
+use crate::calls::{Fate, Release};
+use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
+use crate::continuity::marks::TextMark;
+use crate::continuity::{Leads, Refusal, Turn};
+use crate::desk::lock;
+use crate::protocol::{Closing, Protocol, ToolCall};
+use crate::{Failure, Result};
+
+/// How many replies in a row may have all their calls refused, and still have the model asked again.
+const MAX_FRUITLESS_REPLIES: usize = 3;
+
+impl Exchange {
+    /// Asks the model until it gives a reply that the client can have, and ends that reply.
+    pub(super) async fn take_steps(&mut self) -> std::result::Result<(), Halt> {
+        loop {
+            let mut conversation = std::mem::take(&mut self.conversation);
+            let mut hidden = conversation.tools().to_vec();
+            self.desk.prepare(&mut conversation).await?;
+            let shown = HashSet::<&String>::from_iter(conversation.tools());
+            hidden.retain(|tool| !shown.contains(tool));
+            let offered = self.held_calls_to_offer(&conversation);
+            if self.continuity.needs_text_mark() && self.client.mark.is_none() {
+                self.client.unwritten_mark = Some(TextMark::new()?);
+            }
+
+            let body = self.render(&conversation, &hidden, &offered)?;
+            let Accepted { held, mut calls, provider_ids, is_cut, added } =
+                self.ask(&conversation, body).await?;
+            self.continuity.provider_ids.extend(provider_ids);
+            self.client.write(held).await?;
+            self.client.end_text().await?;
+            if is_cut && !calls.is_empty() {
+                return Ok(self.end_cut_short(added, &calls).await?);
+            }
+
+            let (began, Self { desk, request, continuity, holds, wait, .. }) = (Instant::now(), &*self);
+            let (conversation, hidden, offered) = (&conversation, &hidden[..], &offered[..]);
+            let release =
+                Release { desk, request, continuity, conversation, hidden, offered, holds, wait: *wait };
+            let written = calls.clone();
+            let fates = release.decide(&mut calls).await?;
+            self.wait = self.wait.saturating_sub(began.elapsed());
+            self.note_holds(&fates);
+
+            let is_delivered =
+                |(call, fate): (&ToolCall, &Fate)| matches!(fate, Fate::Delivered).then(|| call.clone());
+            let delivered = Vec::from_iter(calls.iter().zip(&fates).map(is_delivered));
+            let leads = self.leads(written, &delivered);
+            self.continuity.note_leads(&leads);
+            let turn = self.turn(calls.clone(), fates);
+            if calls.is_empty() || delivered.iter().any(Option::is_some) {
+                // A call that is claimed is delivered, even if its turn cannot be kept for the model.
+                self.turns.extend(turn.ok());
+                self.withdraw_passed_over(offered, &delivered).await?;
+                return Ok(self.end(added, Closing { calls: delivered, ..Closing::default() }).await?);
+            }
+            let turn = turn?;
+            if self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES {
+                return Err(self.give_up(&calls, &turn).into());
+            }
+            self.continuity.append(&mut self.request, &turn, &leads)?;
+            self.turns.push(turn);
+            self.client.restart().await?;
+            self.readmit().await?;
+        }
+    }
+
+    /// Calls the provider, and again for each reply that a processor rejects.
+    async fn ask(
+        &mut self,
+        conversation: &Conversation,
+        mut body: Fields,
+    ) -> std::result::Result<Accepted, Halt> {
+        let Self { desk, request, continuity, headers, client, .. } = self;
+        let upstream = desk.setup.upstream(Some(request.protocol), conversation.model())?;
+        let mut attempt =
+            Attempt { desk, upstream, request, continuity, conversation, number: 0, earlier_cost: 0 };
+        loop {
+            match attempt.run(headers, &body, client).await? {
+                Ended::Accepted(accepted) => return Ok(accepted),
+                Ended::Rejected { text, feedback, cost } => {
+                    let dialect = request.protocol.dialect();
+                    if !text.trim().is_empty() {
+                        dialect.append(&mut body, Role::Assistant, &text)?;
+                    }
+                    dialect.append(&mut body, Role::User, &feedback)?;
+                    (attempt.number, attempt.earlier_cost) =
+                        (attempt.number + 1, attempt.earlier_cost.saturating_add(cost));
+                    client.drop_unsent().await?;
+                }
+            }
+        }
+    }
+
+    fn render(&self, conversation: &Conversation, hidden: &[String], offered: &[HeldCall]) -> Result<Fields> {
+        let (admission, dialect) = (&self.desk.admission, self.request.protocol.dialect());
+        let outputs = [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult];
+        let is_guarded = outputs.into_iter().any(|phase| admission.pipeline.has(phase));
+        let mut body = self.request.render(admission.given, conversation, hidden, is_guarded)?;
+        for tool in held::tools(dialect, offered) {
+            body.push("tools", tool)?;
+        }
+        // One more refusal would end the request with an error, so the model is asked for words if its client takes them.
+        let is_last = !self.turns.is_empty() && self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES;
+        if is_last && body.has("tools") && self.request.tool_choice() == "auto" {
+            body.set("tool_choice", dialect.no_tool());
+        }
+        Ok(body)
+    }
+
+    /// The session's held calls that this step's model may run or cancel. A request for a title or a summary offers
+    /// no tools, and so gets none of these.
+    fn held_calls_to_offer(&self, conversation: &Conversation) -> Vec<HeldCall> {
+        let tools = conversation.tools();
+        let has_own = tools.iter().any(|tool| [RUN_TOOL, CANCEL_TOOL].contains(&tool.as_str()));
+        if self.continuity.held.is_empty() || has_own || self.request.tool_choice() == "none" {
+            return Vec::new();
+        }
+        // Codex offers its tools in an item of the history, and in namespaces.
+        let has_unlisted = self.request.raw_history().contains("\"additional_tools\"");
+        let is_on_offer = |name: &str| {
+            let space = name.split_once('.').map(|(space, _)| space);
+            has_unlisted || tools.iter().any(|tool| tool == name || Some(tool.as_str()) == space)
+        };
+        let may_take_up = |held: &&HeldCall| {
+            let is_this_runs = held.run == self.continuity.run;
+            let is_own = is_this_runs || !self.desk.admission.turn.is_delegated();
+            is_own && (held.is_approved || !is_this_runs) && is_on_offer(&held.call.name)
+        };
+        self.continuity.held.iter().filter(may_take_up).cloned().collect()
+    }
+
+    /// Adds to the session's held calls those that this step has left waiting.
+    fn note_holds(&mut self, fates: &[Fate]) {
+        let is_waiting = |held: &&HeldCall| {
+            fates
+                .iter()
+                .any(|fate| matches!(fate, Fate::Answered { held: Some(id), .. } if *id == held.action))
+        };
+        self.continuity.add_held(&Vec::from_iter(lock(&self.holds).calls.iter().filter(is_waiting).cloned()));
+    }
+
+    /// The reasoning in the provider's latest reply that led to one of the calls `written`, and to none of `delivered`.
+    fn leads(&self, written: Vec<ToolCall>, delivered: &[Option<ToolCall>]) -> Leads {
+        if written.is_empty() || self.request.protocol != Protocol::Responses {
+            return Leads::default();
+        }
+        Leads::of(&self.client.reply.turn(written).unwrap_or_default(), delivered)
+    }
+
+    /// The provider's latest reply as a part of the history, with the results that the gateway gives.
+    fn turn(&self, calls: Vec<ToolCall>, fates: Vec<Fate>) -> Result<Turn> {
+        let (dialect, mut made, mut refusals) = (self.request.protocol.dialect(), Vec::new(), Vec::new());
+        for (call, fate) in calls.into_iter().zip(fates) {
+            let Fate::Answered { result, held } = fate else {
+                made.push(call);
+                continue;
+            };
+            let call = dialect.answerable(call);
+            let provider_id = self.continuity.provider_ids.get(&call.id).cloned();
+            let kind = call.form.text("type").unwrap_or_default();
+            refusals.push(Refusal { id: call.id.clone(), provider_id, kind, result, held });
+            made.push(call);
+        }
+        let entries =
+            self.client.reply.turn(made).and_then(|turn| dialect.as_history(turn, &self.request.body));
+        Ok(Turn { entries: entries.map_err(Failure::unreadable)?, refusals })
+    }
+
+    /// Ends a reply whose calls may be incomplete. The client is told by the finish reason too, and decides what follows.
+    async fn end_cut_short(&mut self, mut notes: Vec<String>, calls: &[ToolCall]) -> Result<()> {
+        let reason = "the model's reply was cut short";
+        for call in calls {
+            self.desk.tell_host(call, json!({ "reason": reason }));
+            notes.push(format!("The call to `{:.128}` was not made: {reason}.", call.name));
+        }
+        self.turns.clear();
+        self.end(notes, Closing { calls: vec![None; calls.len()], ..Closing::default() }).await
+    }
+
+    /// The error for a model, or a client, that goes on asking for what cannot be granted.
+    fn give_up(&self, calls: &[ToolCall], turn: &Turn) -> Failure {
+        let name = calls.first().map_or("", |call| &call.name);
+        let remedy = if self
+            .desk
+            .admission
+            .policy
+            .tool(self.desk.admission.routes.policy_name(name))
+            .is_none()
+        {
+            format!(
+                "the policy does not declare `{name:.128}`: if it carries structured output, add it to \
+                 gateway.output_tools, and otherwise declare it under [tools]"
+            )
+        } else if turn.refusals.iter().any(|refusal| refusal.held.is_some()) {
+            "it waits for a reviewer: ask again once it is approved, or let the model answer in text"
+                .to_owned()
+        } else {
+            "change the request or the policy, or let the model answer in text; the `withheld` events say why"
+                .to_owned()
+        };
+        let count = MAX_FRUITLESS_REPLIES + 1;
+        Failure::refused(
+            "calls_refused",
+            format_args!(
+                "{count} replies in a row had only calls that could not be made, the last of `{name:.128}`; {remedy}"
+            ),
+        )
+    }
+}
