@@ -28,6 +28,26 @@ test("a reason that is being typed outlasts another's approval", async (t) => {
   assert.equal(await reason.inputValue(), "I rang the");
 });
 
+test("a card says whether its client is waiting, and a retry has its earlier attempt", async (t) => {
+  const propose = () => server.propose("refund", { order: "R-1" }, { session: "retried" });
+  const first = await propose();
+  const page = await person(t, server, "ed");
+  await card(page, first).getByText("No client is waiting").waitFor();
+
+  const claim = "the-first-attempts-token";
+  const waiting = first.claim({ claim, wait: 60 });
+  await card(page, first).getByText("Its client is waiting").waitFor();
+  await button(card(page, first), "Approve").click();
+  assert.equal((await waiting).next, "run");
+
+  await first.report({ claim, status: "failed", result: "the bank hung up" });
+  const retry = await propose();
+  await card(page, retry).getByText("the bank hung up").waitFor();
+  await button(card(page, retry), "Approve").click();
+  assert.equal((await retry.claim({ wait: 60 })).next, "run");
+  assert.equal((await first.now()).state, "reconciled");
+});
+
 test("the inbox says when more are waiting than it lists", async (t) => {
   const page = await person(t, server, "di");
   for (const round of ["from one page", "with older ones behind it"]) {

@@ -118,7 +118,8 @@ export async function serve({ starter = false } = {}) {
       return {
         ...action,
         now: () => api(path),
-        claim: () => agent(`${path}/claim`, { claim: randomUUID(), arguments: args }),
+        claim: (more) => agent(`${path}/claim`, { claim: randomUUID(), arguments: args, ...more }),
+        report: (result) => agent(`${path}/result`, result),
       };
     },
   };

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::gateway::provider::Provider;
-use crate::harness::{STARTER, Server, eventually, refund, run};
+use crate::harness::{STARTER, Server, eventually, refund, route, run, token};
 
 #[test]
 fn notices_tell_of_held_expiring_and_unknown_actions_without_their_arguments() {
@@ -74,4 +74,33 @@ fn only_the_first_start_prints_an_invitation_and_no_log_has_it() {
     server.crash();
     server.wardkey("invite ann --role reviewer").says(0, "/join#");
     assert!(!server.read("printed").contains("/join#"));
+}
+
+#[test]
+fn a_retry_is_in_the_notices_and_the_review_list_with_its_earlier_attempt() {
+    let (hook, slack) = (Provider::start(), Provider::start());
+    [&hook, &slack].iter().for_each(|receiver| receiver.says("ok"));
+    let server = Server::start(&format!(
+        "tools.refund.output = 'trusted'
+        rules = [{{ id = 'all', tools = ['refund'], then = 'allow' }}]
+        notices.ops = {{ url = '{}', secret_env = 'TEST_WEBHOOK_SECRET' }}
+        notices.team = {{ format = 'slack', url = '{}' }}",
+        hook.url, slack.url
+    ));
+    let (mut agent, mut call) = (server.client("support", "agent"), refund(5));
+    let first = agent.post("/v1/actions", &call);
+    let failure = json!({ "claim": call["claim"], "status": "failed", "result": "the bank hung up" });
+    agent.post(&route(&first, "/result"), &failure);
+    call["claim"] = json!(token());
+    let retry = agent.post("/v1/actions", &call);
+    let (first_id, retry_id) = (first["id"].as_str().unwrap(), retry["id"].as_str().unwrap());
+
+    let [webhook, message] =
+        [&hook, &slack].map(|own| eventually("the notice", || own.requests().pop()).body);
+    assert_eq!(serde_json::from_str::<Value>(&webhook).unwrap()["data"]["earlier"]["id"], first_id);
+    assert!(message.contains(first_id) && message.contains(retry_id), "{message}");
+    server.wardkey("review").says(0, retry_id).says(0, first_id).says(0, "the bank hung up");
+    server.wardkey(&format!("review {retry_id} --approve")).says(0, "");
+    assert_eq!(agent.get(&route(&first, ""))["state"], "reconciled");
+    assert_eq!(agent.post("/v1/actions", &call)["granted"], true);
 }

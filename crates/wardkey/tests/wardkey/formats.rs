@@ -22,6 +22,17 @@ fn format_1_evidence_still_verifies() {
     wardkey(fixture(), "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
 }
 
+/// It has a write that was held as a repeat, and one that was held as a retry.
+#[test]
+fn format_2_evidence_still_verifies() {
+    let fixture = fixture().with_file_name("2");
+    for bundle in ["repeat.zip", "retry.zip"] {
+        let report = wardkey(&fixture, &format!("verify {bundle} --key key.pem --json")).says(0, "").json();
+        assert_eq!(report["replayed"], true);
+    }
+    wardkey(&fixture, "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
+}
+
 #[test]
 fn a_format_1_data_folder_still_serves() {
     let (folder, read) =

@@ -340,3 +340,9 @@ fn the_provider_gets_no_reasoning_without_the_call_that_it_led_to() {
     assert!(ids().windows(2).any(|pair| pair == ["rs_2", "ctc_2"]), "{:?}", ids());
     assert!(ids().iter().all(|id| !id.ends_with("_3")), "{:?}", ids());
 }
+
+#[test]
+fn a_websocket_is_refused_with_the_status_on_which_codex_goes_over_to_http() {
+    let shop = Shop::desk("");
+    assert_eq!(shop.server.client("coder", "agent").send("GET", RESPONSES, "").unwrap().status, 426);
+}
