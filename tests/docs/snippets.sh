@@ -41,6 +41,7 @@ wardkey() {
 # The binary is built already, and this is one of the checks.
 cargo() { if [ "$1" = run ]; then all="$*" && wardkey ${all#* -- }; fi; }
 scripts/test() { :; }
+scripts/test-long() { :; }
 
 as_admin() { export WARDKEY_KEY=$(cat wardkey-data/admin.key); }
 

@@ -16,6 +16,8 @@ use crate::{ActionId, Caller, Gate, GateError, Result, memory, names, review};
 
 /// How many identical calls of one agent can be on their way. Past that, the oldest is forgotten.
 const MAX_ON_THE_WAY: usize = 256;
+/// A call that was delivered twice may arrive twice. After so long, its second delivery is taken as lost.
+const SECOND_ARRIVAL_SECONDS: u32 = 60;
 
 /// One delivery of a call to a client.
 #[derive(Serialize, Deserialize)]
@@ -86,8 +88,12 @@ impl Handovers {
         if fitting.iter().any(|other| Some(session(other)) != fitting.first().map(session)) {
             self.notes.iter_mut().for_each(|note| note.is_interchangeable = true);
         }
-        let Some((at, mut dossier)) = fitting.into_iter().next() else { return Ok(None) };
+        // The newest is taken, since an old one's client has probably left.
+        let Some((at, mut dossier)) = fitting.pop() else { return Ok(None) };
         dossier.is_interchangeable |= self.notes.remove(at).is_interchangeable;
+        for second in self.notes.iter_mut().filter(|note| note.action == *dossier.id()) {
+            second.until = second.until.min(tx.now().plus_seconds(SECOND_ARRIVAL_SECONDS));
+        }
         self.save(tx)?;
         Ok(Some(dossier))
     }

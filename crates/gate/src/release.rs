@@ -1,4 +1,4 @@
-//! The results of the calls that the model gateway delivered, as its client's next request asserts them.
+//! The calls that the model gateway delivers: the ids by which it knows them, and the results that its client asserts.
 
 use wardkey_ledger::Private;
 use wardkey_policy::action::State;
@@ -7,10 +7,11 @@ use wardkey_policy::record::{Output, Status, Step};
 use wardkey_policy::{Call, Permission};
 
 use crate::court::Court;
+use crate::dossier::Dossier;
 use crate::handover::Handovers;
 use crate::provenance::Trail;
 use crate::request::Request;
-use crate::{Caller, Gate, Result};
+use crate::{ActionId, Caller, Gate, Result, sessions};
 
 /// What a client says of one call.
 #[derive(Debug)]
@@ -25,10 +26,23 @@ pub enum Reported {
         output: Output,
     },
     /// The client was to pass the call to the MCP gateway, and has some result for it.
-    PassedOn,
+    PassedOn {
+        /// The client's name for the tool.
+        name: String,
+    },
 }
 
 impl Gate {
+    /// Makes `call` ask for the action `id`, by its call id. A session may have several open actions with one call.
+    pub async fn name_action(&self, caller: &Caller, id: ActionId, call: Call) -> Result<()> {
+        let request = Request::new(&self.tagger(caller), caller, call, None)?;
+        self.write(caller, Permission::Act, move |tx, caller| {
+            let dossier = Dossier::load_for(tx, caller, &id)?;
+            request.point_at(tx, &dossier)
+        })
+        .await
+    }
+
     /// Records the results of the calls that are out, given the newest first. It stops at one whose result
     /// it has, and passes over any other call.
     pub async fn settle_released(&self, caller: &Caller, results: Vec<(Call, Reported)>) -> Result<()> {
@@ -46,9 +60,9 @@ impl Gate {
                     }
                     (Reported::Ran { .. }, _) if action.state() == State::Returned => break,
                     // The call never came to the server, so the client may have run a tool of its own under that
-                    // name. It is counted as released. Its result is not recorded, since that could unlock a call
-                    // that the server makes with its own credentials.
-                    (Reported::PassedOn, None) => {
+                    // name. It is counted as released, with that name's labels. Its result is not recorded, since
+                    // that could unlock a call that the server makes with its own credentials.
+                    (Reported::PassedOn { name }, None) => {
                         let handovers = Handovers::load(tx, &tagger, caller.name(), request.digest())?;
                         if !handovers.remove(tx, dossier.id())? {
                             continue;
@@ -63,6 +77,7 @@ impl Gate {
                             promised: &[],
                         };
                         court.claim_afresh(tx, &mut dossier, wardkey_ledger::random()?)?;
+                        sessions::expose_to_history(tx, caller, &policy.policy, request.session(), &[name])?;
                     }
                     _ => {}
                 }

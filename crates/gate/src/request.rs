@@ -13,7 +13,7 @@ use crate::dossier::{Dossier, Origin};
 use crate::joining::{EarlierWrites, Leads, Precedent};
 use crate::runs::Run;
 use crate::turn::TurnTags;
-use crate::{Caller, Result, Turn, limits, names, once, review, sessions, tags};
+use crate::{Caller, GateError, Result, Turn, limits, names, once, review, sessions, tags};
 
 /// A call that is checked and hashed. That work grows with the arguments, so it is done before the
 /// workspace's lock is taken.
@@ -78,6 +78,14 @@ impl Request {
     /// The action that its call id names.
     pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
         self.leads.follow_id(tx)
+    }
+
+    /// Makes its call id name `dossier`, which must have the same session and call.
+    pub(crate) fn point_at(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
+        if *dossier.action().subject() != self.subject {
+            return Err(GateError::CallMismatch);
+        }
+        self.leads.point_at_joined(tx, dossier)
     }
 
     /// Joins the action that this asks for again, or opens one. A new action comes with what claiming it would use up.

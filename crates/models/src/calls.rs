@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::{self, Object};
-use wardkey_gate::{ActionId, Answer, GateError, Outcome, Submission, Summary, Waiter};
+use wardkey_gate::{ActionId, Answer, GateError, Outcome, Runner, Submission, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse};
@@ -109,10 +109,7 @@ impl Release<'_> {
                     }
                     Ok(_) if self.desk.admission.output_tools.contains(&call.name) => Some(Fate::Delivered),
                     Ok(arguments) => {
-                        let (tool, runner) = self.desk.admission.routes.route(&call.name);
-                        let model = Object::of("name", Json::from(self.conversation.model()));
-                        let proposal = self.desk.call(tool.to_owned(), Some(call.id.clone()), arguments);
-                        proposals.push((Call { model, ..proposal }, runner));
+                        proposals.push(self.proposal(call, arguments));
                         submitted.push(call.clone());
                         None
                     }
@@ -136,6 +133,12 @@ impl Release<'_> {
         Ok(fates)
     }
 
+    fn proposal(&self, call: &ToolCall, arguments: Object) -> (Call, Runner) {
+        let (tool, runner) = self.desk.admission.routes.route(&call.name);
+        let model = Object::of("name", Json::from(self.conversation.model()));
+        (Call { model, ..self.desk.call(tool.to_owned(), Some(call.id.clone()), arguments) }, runner)
+    }
+
     /// Carries out a call of one of the gateway's own tools. Gives nothing if `call` is still to be judged.
     async fn take_up_held(&self, call: &mut ToolCall) -> Result<Option<Fate>> {
         let is_clients = self.conversation.tools().iter().chain(self.hidden).any(|tool| *tool == call.name);
@@ -149,7 +152,13 @@ impl Release<'_> {
         };
         if call.name == RUN_TOOL {
             *call = held.in_place_of(call);
-            return Ok(None);
+            let (Desk { gateway, caller, .. }, arguments) = (self.desk, json::decode(&call.arguments));
+            let (proposal, _) = self.proposal(call, arguments.unwrap_or_default());
+            return match gateway.gate.name_action(caller, held.action.clone(), proposal).await {
+                // The policy now knows the tool by another name, so the call is judged as a new one.
+                Ok(()) | Err(GateError::CallMismatch) => Ok(None),
+                Err(error) => Err(error.into()),
+            };
         }
         let (gate, reason) = (&self.desk.gateway.gate, "the model says that its user no longer wants it");
         let result = match gate.cancel(&self.desk.caller, held.action.clone(), reason.to_owned()).await {
@@ -174,11 +183,7 @@ impl Release<'_> {
         }
     }
 
-    async fn judge(
-        &self,
-        calls: Vec<(Call, wardkey_gate::Runner)>,
-        submitted: &[ToolCall],
-    ) -> Result<Vec<Fate>> {
+    async fn judge(&self, calls: Vec<(Call, Runner)>, submitted: &[ToolCall]) -> Result<Vec<Fate>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
@@ -201,6 +206,9 @@ impl Release<'_> {
                 Outcome::Judged(answer) => match *answer {
                     // This door dispatches by handing the call to its client, so here is where its permit is spent.
                     Answer { permit: Some(_), .. } => Fate::Delivered,
+                    Answer { summary, .. } if summary.action.state() == State::Allowed => {
+                        self.refuse(call, "the same call stands earlier in this reply, so go by that result")
+                    }
                     Answer { summary, permit: None } => {
                         let fate = self.report(call, &summary);
                         unclaimed.extend((summary.action.state() == State::Pending).then_some((at, summary)));

@@ -17,6 +17,13 @@ use crate::desk::Desk;
 /// How a result starts that the OpenAI Agents SDK makes of a tool's exception, and how one of LangChain's ends.
 const EXCEPTION_OPENING: &str = "An error occurred while running the tool.";
 const EXCEPTION_ENDING: &str = "Please fix your mistakes.";
+/// How a result starts for a call that its host would not run: in the Agents SDK, Vercel's, LangChain and Pydantic AI.
+const DECLINED_OPENINGS: &[&str] = &[
+    "Tool execution was not approved.",
+    "Tool call execution denied.",
+    "User rejected the tool call for `",
+    "The tool call was denied.",
+];
 /// Pydantic AI reports a timeout as it does a `ModelRetry`, but that tool may still be running.
 const TIMEOUT_OPENING: &str = "Timed out after";
 
@@ -63,6 +70,7 @@ impl Returned {
         let is_retry = text.ends_with(RETRY_ENDING);
         let is_exception = text.starts_with(EXCEPTION_OPENING) || text.ends_with(EXCEPTION_ENDING);
         let mut harmless = is_retry && !text.starts_with(TIMEOUT_OPENING);
+        harmless |= DECLINED_OPENINGS.iter().any(|opening| text.starts_with(opening));
         let output = match text.len() {
             0..=MAX_VALUE_BYTES => {
                 Output { result: Some(Json::parse(&text).unwrap_or(Json::String(text))), result_hash: None }
@@ -71,7 +79,10 @@ impl Returned {
         };
         let effect = output.result.as_ref().and_then(|result| result.get("wardkey/effect")?.as_str());
         harmless |= effect == Some("none");
-        let has_failed = harmless || is_retry || is_exception || failed.contains(&tool.id);
+        // Vercel's SDK gives an exception as an object with this one member.
+        let is_error = matches!(&output.result, Some(Json::Object(object))
+            if object.iter().count() == 1 && object.get("error").is_some_and(|error| !matches!(error, Json::Null | Json::Bool(false))));
+        let has_failed = harmless || is_retry || is_exception || is_error || failed.contains(&tool.id);
         let status = if has_failed { Status::Failed } else { Status::Returned };
         Some(Self { tool: tool.clone(), arguments: json::decode(arguments).ok()?, status, harmless, output })
     }
@@ -87,7 +98,7 @@ impl Desk {
             let harmless = harmless && !self.admission.policy.marks(name).contains(&Label::Untrusted);
             let reported = match runner {
                 Runner::Client => Reported::Ran { status, harmless, output },
-                Runner::ServerThroughClient => Reported::PassedOn,
+                Runner::ServerThroughClient => Reported::PassedOn { name: tool.name.clone() },
                 Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
             };
             own.push((self.call(name.to_owned(), Some(tool.id), arguments), reported));

@@ -61,10 +61,12 @@ pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) 
             (Role::User, _) => readings.push(Reading::Untrusted(text.clone())),
             (Role::Tool, Some(tool)) => {
                 let arguments = arguments.remove(&tool.id);
+                let name = admission.routes.policy_name(&tool.name);
                 readings.push(Reading::Call {
-                    tool: admission.routes.policy_name(&tool.name).to_owned(),
-                    // Without its call, nobody can tell what in a result is an echo.
-                    has_returned: arguments.is_some() && !failed.contains(&tool.id),
+                    tool: name.to_owned(),
+                    // Without its call, nobody can tell what in a result is an echo. A tool with a prefix may be the
+                    // client's own. If it is ours, the ledger has its result.
+                    has_returned: arguments.is_some() && !failed.contains(&tool.id) && name == tool.name,
                     arguments: arguments.unwrap_or(Json::Null),
                     result: Some(Json::String(
                         Vec::from_iter(parts.iter().map(|part| part.text.as_str())).join("\n"),

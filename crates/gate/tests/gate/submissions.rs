@@ -147,7 +147,7 @@ async fn a_call_that_is_handed_over_runs_as_its_own_action_and_no_result_crosses
     for session in ["bo", "cy"] {
         shop.hand_over(in_session(session, call("pay", 5))).await;
     }
-    for session in ["bo", "cy"] {
+    for session in ["cy", "bo"] {
         let either = shop.read(&shop.dispatch(call("pay", 5)).await).await;
         assert_eq!((either.call.unwrap().session.as_str(), either.output.unwrap().result), (session, None));
     }
@@ -158,7 +158,10 @@ async fn a_call_that_is_handed_over_runs_as_its_own_action_and_no_result_crosses
 async fn a_call_that_is_handed_over_and_run_elsewhere_spends_its_once_key() {
     let (shop, refund) = (Shop::open().await, with_id("1", call("refund", 5)));
     shop.hand_over(refund.clone()).await;
-    shop.gate.settle_released(&shop.agent, vec![(refund, Reported::PassedOn)]).await.unwrap();
+    shop.gate
+        .settle_released(&shop.agent, vec![(refund, Reported::PassedOn { name: "refund".to_owned() })])
+        .await
+        .unwrap();
     assert_eq!(shop.refused(in_session("another", call("refund", 6))).await.action.state(), State::Denied);
     shop.assert_sound().await;
 }

@@ -8,7 +8,7 @@ use wardkey_gate::{GateError, Memo, Memory};
 use wardkey_policy::Marks;
 use wardkey_processors::{Message, Role};
 
-use super::fingerprints;
+use super::fingerprints::{self, Place};
 use super::session::Found;
 use crate::request::Reading;
 
@@ -53,7 +53,7 @@ impl Authors {
         let seats = user_messages(reading, is_output);
         let seats = seats.get(seats.len().saturating_sub(LOOKBACK)..).unwrap_or_default();
         let first_unanswered = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
-        let is_opening = conversation.messages().iter().all(|message| message.role != Role::Assistant);
+        let place = Place::of(conversation);
         let newest_entry = seats.last().and_then(|message| reading.entry(message));
         // A turn that began elsewhere comes with its question, and with calls that are not ours.
         let is_taken_up = found.is_new
@@ -80,7 +80,7 @@ impl Authors {
             let author = match own.or(shared.filter(|_| !is_unanswered)) {
                 Some(known) if !(is_newest && matches!(known, Author::Client)) => known,
                 _ => {
-                    let (key, author) = match fingerprints::recognise(memory, &message.text, is_opening)? {
+                    let (key, author) = match fingerprints::recognise(memory, &message.text, place)? {
                         Some(labels) => (own_key, Author::Model(labels)),
                         None if is_newest => {
                             (if found.is_proven { own_key } else { shared_key }, Author::Person)
@@ -104,23 +104,44 @@ impl Authors {
                 }
             }
         }
+        authors.read_instructions(memory, reading)?;
         Ok(authors)
+    }
+
+    /// A client may put a summary, or a model's task, into a system prompt. Each is searched once, at first sight.
+    fn read_instructions(&mut self, memory: &Memory<'_>, reading: &Reading) -> Result<(), GateError> {
+        let prompts = reading.conversation.messages().iter().rev().filter(|own| own.role == Role::System);
+        let prompts = Vec::from_iter(prompts.take(LOOKBACK).map(|message| &message.text));
+        let keys = Vec::from_iter(prompts.iter().map(|text| format!("instructions/{}", Hash::of(text))));
+        let stored = memory.get_all::<Marks>(&keys)?;
+        for ((text, key), stored) in prompts.into_iter().zip(keys).zip(stored) {
+            if let Some(labels) = stored {
+                self.labels.extend(labels);
+                continue;
+            }
+            let labels = fingerprints::recognise(memory, text, Place::Opening)?.unwrap_or_default();
+            self.memos.push(Memo::new(key, serde_json::json!(labels).to_string()));
+            self.labels.extend(labels);
+        }
+        Ok(())
     }
 }
 
 /// The messages that are in the user's seat, and that no framework is known to have put there.
 fn user_messages(reading: &Reading, is_output: impl Fn(&str) -> bool) -> Vec<&Message> {
-    let (mut seats, mut follows_result) = (Vec::new(), false);
+    // Frameworks send what a tool's result has no room for as a user's message after it, at most one for each result.
+    let (mut seats, mut results, mut carriers) = (Vec::new(), HashSet::new(), HashSet::new());
     for message in reading.conversation.messages() {
         match (message.role, &message.tool) {
-            (_, Some(tool)) if is_output(&tool.name) => {}
-            (Role::Tool, _) => follows_result = true,
-            // Frameworks send what a tool's result has no room for as a user's message after it.
-            (Role::User, _) if follows_result || reading.sources.contains_key(&message.id) => {}
+            (Role::Assistant, _) => (results, carriers) = (HashSet::new(), HashSet::new()),
+            (Role::Tool, Some(tool)) if is_output(&tool.name) => {}
+            (Role::Tool, tool) => _ = results.insert(tool.as_ref().map(|tool| &tool.id)),
+            (Role::User, _) if carriers.len() < results.len() => _ = carriers.insert(reading.entry(message)),
+            (Role::User, _) if carriers.contains(&reading.entry(message)) => {}
+            (Role::User, _) if reading.sources.contains_key(&message.id) => {}
             (Role::User, _) if !message.text.ends_with(RETRY_ENDING) => seats.push(message),
             _ => {}
         }
-        follows_result &= message.role != Role::Assistant;
     }
     seats
 }

@@ -1,29 +1,66 @@
-//! Knows a model's text again when a client sends it in the user's seat, as a summary or a sub-agent's prompt.
+//! Knows a model's text again when a client sends it in another seat, as a summary or a sub-agent's prompt.
 //!
-//! A few passages of each text are remembered by keyed hashes. A client wraps the text in words of its own, so a passage
-//! starts where a sentence, a line or a quotation does, and only its letters and digits count.
+//! A few passages of each text are remembered by keyed hashes. Each starts where one of its sentences does.
+
+use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
-use wardkey_evidence::{Hash, Timestamp};
+use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{GateError, Memo, Memory};
 use wardkey_policy::{Label, Marks};
+use wardkey_processors::{Conversation, Role};
 
-/// Two people do not write this many letters alike by chance.
-pub(super) const PASSAGE_BYTES: usize = 64;
+use super::letters::{Letters, PASSAGE_BYTES, has_pointer};
+use crate::protocol::ToolCall;
+
 const PASSAGES_OF_A_TEXT: usize = 4;
-/// A text that is shorter than a passage is remembered whole, if it has this much. People do write those alike, so it
-/// is remembered only for as long as a hand-off takes.
-const LEAST_SHORT_BYTES: usize = 12;
+/// A text that is shorter than a passage is remembered whole. People do write those alike, so a model's is remembered only
+/// for as long as a hand-off takes.
 const SHORT_SECONDS: u32 = 600;
-/// How many sentences of a message are looked up, half from each end; and how many for short texts.
-const MAX_STARTS: usize = 8_192;
-const MAX_SHORT_STARTS: usize = 64;
+/// How long such a text must be to count as a sentence of a message, and as the end of one. Any other counts only as
+/// a whole message.
+const LEAST_SENTENCE_BYTES: usize = 12;
+const LEAST_ENDING_BYTES: usize = 32;
+/// Starts a piece that counts only as a whole message. It is no letter.
+const WHOLE: &[u8] = b"=";
+/// At how many of a message's sentences and words a text is looked for, half from each end.
+const MAX_SENTENCES: usize = 8_192;
+const MAX_WORDS: usize = 256;
+/// At how many sentences a short one is: in a flattened history, and in any other message.
+const MAX_SHORT_SENTENCES: [usize; 2] = [2_048, 64];
 /// A user's message that a reply quotes whole stays the user's, up to this size. A longer one may be a flattened history.
 const MAX_QUOTED_BYTES: usize = 1_000;
+/// How many strings of one reply's calls are remembered, the longest first: with no label, and with one, when the model
+/// may be padding them.
+const MAX_STRINGS: [usize; 2] = [16, 1_024];
+
+/// The kinds of request, each of which is also of the later kinds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Place {
+    /// It opens a conversation and offers no tool, as a request for a summary does.
+    Flat,
+    /// It opens a conversation.
+    Opening,
+    Any,
+}
+
+impl Place {
+    pub(super) fn of(conversation: &Conversation) -> Self {
+        if conversation.messages().iter().any(|message| matches!(message.role, Role::Assistant | Role::Tool))
+        {
+            Self::Any
+        } else if conversation.tools().is_empty() {
+            Self::Flat
+        } else {
+            Self::Opening
+        }
+    }
+}
 
 /// Where a model put a text.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Seat {
+enum Seat {
     Reply,
     Argument,
 }
@@ -33,101 +70,149 @@ pub(super) enum Seat {
 struct Written {
     labels: Marks,
     until: Option<Timestamp>,
-    /// A short argument may be a prompt if it opens a conversation. Later on, it is a user who confirms a value.
-    only_opens: bool,
+    /// In which requests it counts.
+    place: Place,
 }
 
-/// A text's letters and digits, and the positions among them where a sentence starts.
-pub(super) struct Letters {
-    pub(super) bytes: Vec<u8>,
-    pub(super) starts: Vec<usize>,
+/// The conversation in which a model wrote.
+pub(super) struct Writing<'a> {
+    pub(super) labels: &'a Marks,
+    /// Its user's words, and its system prompts. What the model only repeats of those is not its own.
+    pub(super) said: &'a HashSet<String>,
+    pub(super) instructions: &'a [String],
+    pub(super) now: Timestamp,
 }
 
-impl Letters {
-    pub(super) fn of(text: &str) -> Self {
-        // A client may embed the text as a string of JSON.
-        let text = text.replace("\\n", "\n").replace("\\t", " ");
-        let (mut letters, mut starts) = (String::new(), Vec::new());
-        let is_break = |c: char| "\n.:!?<>\"'`()[]{}".contains(c) || !(c.is_ascii() || c.is_alphanumeric());
-        for sentence in text.split(is_break) {
-            let start = letters.len();
-            letters.extend(sentence.chars().filter(|c| c.is_alphanumeric()));
-            starts.extend((letters.len() > start).then_some(start));
+impl Writing<'_> {
+    /// The memos that remember a reply's `text`, and the strings in that and in its `calls`.
+    pub(super) fn remember(&self, text: &str, calls: &[ToolCall]) -> Vec<Memo> {
+        let structured = Json::parse(text).ok().map(|json| (json, Seat::Reply));
+        let arguments =
+            calls.iter().filter_map(|call| Some((Json::parse(&call.arguments).ok()?, Seat::Argument)));
+        let mut strings = Vec::new();
+        for (json, seat) in arguments.chain(structured) {
+            collect_strings(json, &mut |string| strings.push((string, seat)));
         }
-        Self { bytes: letters.into_bytes(), starts }
+        strings.sort_by_key(|(string, _)| std::cmp::Reverse(string.len()));
+        let [unlabelled, labelled] = MAX_STRINGS;
+        strings.truncate(if self.labels.is_empty() { unlabelled } else { labelled });
+
+        let texts =
+            strings.iter().map(|(string, seat)| (string.as_str(), *seat)).chain([(text, Seat::Reply)]);
+        let mut pieces = Vec::from_iter(texts.filter_map(|(text, seat)| self.pieces(text, seat)));
+        if !pieces.is_empty() {
+            for prompt in self.instructions.iter().map(|prompt| Letters::of(prompt)) {
+                let given = HashSet::<&[u8]>::from_iter(candidates(&prompt, Place::Opening));
+                pieces.iter_mut().for_each(|(own, _)| own.retain(|piece| !given.contains(piece.as_slice())));
+            }
+        }
+        pieces.iter().flat_map(|(own, written)| sample(own).map(|piece| written.memo(piece))).collect()
     }
 
-    fn passage(&self, start: usize) -> Option<&[u8]> {
-        self.bytes.get(start..start + PASSAGE_BYTES)
-    }
-}
-
-/// The memos that remember `text`, which a model wrote in a session with `labels`. `said` has that session's user's words.
-pub(super) fn remember(text: &str, seat: Seat, labels: &Marks, said: &[&str], now: Timestamp) -> Vec<Memo> {
-    let is_users =
-        |words: &&str| if seat == Seat::Argument { words.contains(text.trim()) } else { *words == text };
-    if text.len() < LEAST_SHORT_BYTES || said.iter().any(is_users) {
-        return Vec::new();
-    }
-    let letters = Letters::of(text);
-    let mut written = Written { labels: labels.clone(), until: None, only_opens: false };
-    // The request for a summary may have held tools' results as plain text, where they set no label.
-    written.labels.extend((seat == Seat::Reply).then_some(Label::Untrusted));
-    if letters.bytes.len() < PASSAGE_BYTES {
-        let could_steer = has_pointer(text) || seat == Seat::Argument && !labels.is_empty();
-        if letters.bytes.len() < LEAST_SHORT_BYTES
-            || !text.trim().contains(char::is_whitespace)
-            || !could_steer
+    /// The parts by which `text` could be known again, and what they then mean.
+    fn pieces(&self, text: &str, seat: Seat) -> Option<(Vec<Vec<u8>>, Written)> {
+        let is_users =
+            |words: &String| if seat == Seat::Argument { words.contains(text.trim()) } else { words == text };
+        if text.trim().is_empty() || self.said.iter().any(is_users) {
+            return None;
+        }
+        let mut written = Written { labels: self.labels.clone(), until: None, place: Place::Any };
+        // The request for a summary may have held tools' results as plain text, where they set no label.
+        written.labels.extend((seat == Seat::Reply).then_some(Label::Untrusted));
+        let letters = Letters::of(text);
+        let mut pieces = pieces(&letters);
+        if letters.bytes.len() < PASSAGE_BYTES {
+            written.until = Some(self.now.plus_seconds(SHORT_SECONDS));
+            // A short argument may be a prompt if it opens a conversation. Later on, it is a user who confirms a value.
+            written.place = if seat == Seat::Argument { Place::Opening } else { Place::Any };
+            // Some scripts put no spaces between their words.
+            let has_words = text.trim().contains(|c: char| c.is_whitespace() || !c.is_ascii());
+            let could_steer =
+                has_pointer(text) || has_words && seat == Seat::Argument && !self.labels.is_empty();
+            if seat == Seat::Argument && (!has_words || pieces.is_empty()) {
+                pieces = vec![[WHOLE, &letters.bytes].concat()];
+            }
+            return (could_steer && (has_words || seat == Seat::Argument)).then_some((pieces, written));
+        }
+        for words in
+            self.said.iter().filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()))
         {
-            return Vec::new();
+            let quoted = Letters::of(words);
+            let quoted = HashSet::<&[u8]>::from_iter(candidates(&quoted, Place::Any));
+            pieces.retain(|piece| !quoted.contains(piece.as_slice()));
         }
-        (written.until, written.only_opens) = (Some(now.plus_seconds(SHORT_SECONDS)), seat == Seat::Argument);
-        return vec![written.memo(&letters.bytes)];
+        Some((pieces, written))
     }
-    let quoted = said.iter().filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()));
-    let quoted = Vec::from_iter(quoted.map(|words| Letters::of(words)));
-    let is_quoted = |passage: &[u8]| {
-        quoted.iter().any(|own| own.starts.iter().any(|at| own.passage(*at) == Some(passage)))
-    };
-    let passages = letters.starts.iter().filter_map(|start| letters.passage(*start));
-    let passages = Vec::from_iter(passages.filter(|passage| !is_quoted(passage)));
-    let step = passages.len().div_ceil(PASSAGES_OF_A_TEXT).max(1);
-    passages.into_iter().step_by(step).map(|passage| written.memo(passage)).collect()
 }
 
-/// If `message` holds text that a model wrote, the labels that come with that.
+/// The memos that know a private tool's result again in a flattened history, so that a summary of that is private too.
+pub(super) fn remember_private(result: &str) -> Vec<Memo> {
+    let written = Written { labels: Marks::from([Label::Private]), until: None, place: Place::Flat };
+    sample(&pieces(&Letters::of(result))).map(|piece| written.memo(piece)).collect()
+}
+
+/// If `message` holds text that is remembered, the labels that come with that.
 pub(super) fn recognise(
     memory: &Memory<'_>,
     message: &str,
-    is_opening: bool,
+    place: Place,
 ) -> Result<Option<Marks>, GateError> {
-    let letters = Letters::of(message);
-    let mut keys =
-        Vec::from_iter(both_ends(&letters.starts, MAX_STARTS).filter_map(|at| letters.passage(at)).map(key));
-    for start in both_ends(&letters.starts, MAX_SHORT_STARTS) {
-        let later = letters.starts.iter().skip(letters.starts.partition_point(|own| *own <= start));
-        let ends = later.copied().chain([letters.bytes.len()]).take_while(|end| end - start < PASSAGE_BYTES);
-        let ends = ends.filter(|end| end - start >= LEAST_SHORT_BYTES);
-        keys.extend(ends.filter_map(|end| letters.bytes.get(start..end)).map(key));
+    let (letters, mut keys) = (Letters::of(message), Vec::new());
+    for piece in candidates(&letters, place) {
+        keys.push(key(piece, false));
+        keys.extend((place == Place::Flat).then(|| key(piece, true)));
     }
+    keys.extend(
+        (1..PASSAGE_BYTES)
+            .contains(&letters.bytes.len())
+            .then(|| key(&[WHOLE, &letters.bytes].concat(), false)),
+    );
     let mut labels: Option<Marks> = None;
     for written in memory.get_all::<Written>(&keys)?.into_iter().flatten() {
-        if written.until.is_none_or(|until| memory.now() < until) && (is_opening || !written.only_opens) {
+        if written.until.is_none_or(|until| memory.now() < until) && place <= written.place {
             labels.get_or_insert_default().extend(written.labels);
         }
     }
     Ok(labels)
 }
 
-/// Whether `text` may name an address, a path or an id.
-pub(super) fn has_pointer(text: &str) -> bool {
-    let has_inner_dot = text.split_whitespace().any(|word| word.trim_matches('.').contains('.'));
-    has_inner_dot || text.contains(|c: char| c.is_numeric() || c == '@' || c == '/')
+/// The passages that start a text's sentences, or the whole of a short text.
+fn pieces(letters: &Letters) -> Vec<Vec<u8>> {
+    if (LEAST_SENTENCE_BYTES..PASSAGE_BYTES).contains(&letters.bytes.len()) {
+        return vec![letters.bytes.clone()];
+    }
+    letters
+        .starts(MAX_SENTENCES, 0)
+        .into_iter()
+        .filter_map(|at| letters.passage(at))
+        .map(<[u8]>::to_vec)
+        .collect()
+}
+
+fn sample(pieces: &[Vec<u8>]) -> impl Iterator<Item = &Vec<u8>> {
+    pieces.iter().step_by(pieces.len().div_ceil(PASSAGES_OF_A_TEXT).max(1))
+}
+
+/// The parts of a message that could be [`pieces`] of another text. A client's own words may come first in a sentence.
+fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
+    let passages = letters.starts(MAX_SENTENCES, MAX_WORDS).into_iter().filter_map(|at| letters.passage(at));
+    let [flat, other] = MAX_SHORT_SENTENCES;
+    let short = |starts: BTreeSet<usize>, least: usize| {
+        starts.into_iter().flat_map(|at| letters.short_texts(at)).filter(move |text| text.len() >= least)
+    };
+    let sentences = letters.starts(if place == Place::Flat { flat } else { other }, 0);
+    passages
+        .chain(short(sentences, LEAST_SENTENCE_BYTES))
+        .chain(short(letters.starts(0, MAX_WORDS), LEAST_ENDING_BYTES))
 }
 
 impl Written {
-    fn memo(&self, passage: &[u8]) -> Memo {
-        Memo::merged(key(passage), serde_json::to_string(self).unwrap_or_default(), Self::merge)
+    fn memo(&self, piece: &[u8]) -> Memo {
+        Memo::merged(
+            key(piece, self.place == Place::Flat),
+            serde_json::to_string(self).unwrap_or_default(),
+            Self::merge,
+        )
     }
 
     /// A passage that several sessions wrote brings the labels of them all.
@@ -141,17 +226,21 @@ impl Written {
             stored.until.zip(merged.until).is_none_or(|(old, new)| new < old.plus_seconds(SHORT_SECONDS));
         if is_current {
             merged.labels.extend(stored.labels);
-            merged.only_opens &= stored.only_opens;
+            merged.place = merged.place.max(stored.place);
         }
         serde_json::to_string(&merged).unwrap_or_default()
     }
 }
 
-fn key(passage: &[u8]) -> String {
-    format!("wrote/{}", Hash::of(passage))
+fn key(piece: &[u8], is_result: bool) -> String {
+    format!("{}/{}", if is_result { "returned" } else { "wrote" }, Hash::of(piece))
 }
 
-fn both_ends(starts: &[usize], most: usize) -> impl Iterator<Item = usize> {
-    let middle = most / 2..starts.len().saturating_sub(most / 2);
-    starts.iter().enumerate().filter(move |(at, _)| !middle.contains(at)).map(|(_, start)| *start)
+fn collect_strings(json: Json, take: &mut impl FnMut(String)) {
+    match json {
+        Json::String(string) => take(string),
+        Json::Array(items) => items.into_iter().for_each(|item| collect_strings(item, take)),
+        Json::Object(members) => members.into_iter().for_each(|(_, value)| collect_strings(value, take)),
+        _ => {}
+    }
 }

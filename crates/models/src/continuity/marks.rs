@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_gate::{GateError, Memo};
 
+use super::letters::has_pointer;
 use super::withheld::Withheld;
 
 /// With its digits, a call's id keeps within the 40 characters that OpenAI accepts.
@@ -116,7 +117,10 @@ impl TextMark {
     /// The characters to append to `text`.
     pub(crate) fn spell(&self, text: &str) -> String {
         let [zero, one] = if text.trim_start().starts_with(['{', '[', '`']) { AFTER_JSON } else { IN_PROSE };
-        self.0.chars().map(|bit| if bit == '1' { one } else { zero }).collect()
+        // A link runs to the next space.
+        let ends_in_link = text.rsplit(char::is_whitespace).next().is_some_and(has_pointer);
+        let bits = self.0.chars().map(|bit| if bit == '1' { one } else { zero });
+        ends_in_link.then_some(' ').into_iter().chain(bits).collect()
     }
 
     /// The marks in `text`, in order, and the text without them. A flattened history has several.

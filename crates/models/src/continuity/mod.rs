@@ -7,6 +7,7 @@
 mod authors;
 mod fingerprints;
 pub(crate) mod held;
+mod letters;
 pub(crate) mod marks;
 mod names;
 mod reasoning;
@@ -17,9 +18,9 @@ mod withheld;
 
 use std::collections::{HashMap, HashSet};
 
-use wardkey_evidence::{Hash, Json, Timestamp};
+use wardkey_evidence::{Hash, Timestamp};
 use wardkey_gate::{Memo, Memory};
-use wardkey_policy::Marks;
+use wardkey_policy::{Label, Marks};
 use wardkey_processors::Role;
 use wardkey_wire::Fields;
 
@@ -28,7 +29,7 @@ use crate::protocol::{Edit, Protocol, ToolCall};
 use crate::request::{Reading, Request};
 use crate::{Result, Setup};
 use authors::Authors;
-use fingerprints::Seat;
+use fingerprints::Writing;
 use held::HeldCall;
 use marks::{Mark, TextMark};
 use replies::Asked;
@@ -37,11 +38,8 @@ use summaries::Source;
 
 pub(crate) use authors::RETRY_ENDING;
 pub(crate) use names::Names;
-pub(crate) use reasoning::Leads;
+pub(crate) use reasoning::Unfollowed;
 pub(crate) use withheld::{Refusal, Turn, Withheld};
-
-/// How many strings of one reply's calls are remembered as a model's, the longest first.
-const MAX_REMEMBERED_ARGUMENTS: usize = 16;
 
 /// Where a request stands in its conversation.
 pub(crate) struct Continuity {
@@ -65,6 +63,8 @@ pub(crate) struct Continuity {
     pub(crate) provider_ids: HashMap<String, String>,
     /// The texts in the user's seat that a person wrote.
     said: HashSet<String>,
+    /// Its system prompts.
+    instructions: Vec<String>,
     asked: Asked,
     source: Option<Source>,
     /// Whether its client names its session.
@@ -101,29 +101,30 @@ impl Continuity {
         let mut found = Found::find(memory, &names, request, &reading, history)?;
         let is_output = |tool: &str| setup.is_output_tool(&memory.policy.policy, tool);
         let mut authors = Authors::find(memory, &reading, &found, is_output)?;
-        let mut labels = &found.labels | &authors.labels;
-        let replies = replies::all(&reading);
-        // A host that names its runs reports what its history has read.
-        if found.is_new && names.run.is_none() {
-            let marked = found.last_mark.as_ref().map(|(id, _)| *id);
-            let unmarked = replies.partition_point(|reply| Some(reply.end) <= marked);
-            labels.extend(replies::labels(
-                memory,
-                reading.conversation.messages(),
-                replies.get(unmarked..).unwrap_or_default(),
-            )?);
-        }
+        let (messages, replies) = (reading.conversation.messages(), replies::all(&reading));
+        // A host that names its runs reports what its history has read elsewhere.
+        let (mut labels, mut learned) =
+            replies::labels(memory, &found, messages, &replies, names.run.is_some())?;
+        labels.extend(&found.labels | &authors.labels);
         let (run, parent_run) = run_of(&names, &reading, &found, authors.new_message);
         let is_others = |mark: &Mark| names.client_parent.is_some() && mark.run != run;
         let inherited =
             found.marks.iter().filter(|(_, mark)| is_others(mark)).map(|(id, _)| id.clone()).collect();
 
-        let messages = reading.conversation.messages();
-        let users = || messages.iter().filter(|message| message.role == Role::User);
+        let texts = |role| messages.iter().filter(move |own| own.role == role).map(|message| &message.text);
         let is_persons = |text: &&String| !names.is_delegated() && authors.persons.contains(&Hash::of(text));
         let is_named =
             names.session.is_some() || names.client_session.is_some() || names.client_parent.is_some();
-        let mut learned = std::mem::take(&mut found.memos);
+        for result in reading.conversation.unanswered().iter().filter(|message| message.role == Role::Tool) {
+            if result
+                .tool
+                .as_ref()
+                .is_some_and(|tool| memory.policy.policy.marks(&tool.name).contains(&Label::Private))
+            {
+                learned.extend(fingerprints::remember_private(&result.text));
+            }
+        }
+        learned.append(&mut found.memos);
         learned.append(&mut authors.memos);
         learned.extend(history.share(memory, found.is_proven, &found.session, &reading)?);
         let mut continuity = Self {
@@ -132,7 +133,8 @@ impl Continuity {
             is_new: found.is_new,
             is_named,
             source: found.source.take(),
-            said: users().map(|message| &message.text).filter(is_persons).cloned().collect(),
+            said: texts(Role::User).filter(is_persons).cloned().collect(),
+            instructions: texts(Role::System).cloned().collect(),
             asked: Asked::of(messages),
             held: if found.is_proven { held::open_calls(memory, &found.session)? } else { Vec::new() },
             resent_key: if found.is_proven { None } else { session::resent_key(&names, request) },
@@ -141,7 +143,7 @@ impl Continuity {
                 .iter()
                 .filter_map(|(id, mark)| Some((id.clone(), mark.provider_id.clone()?)))
                 .collect(),
-            fruitless_replies: unanswered_replies(&reading),
+            fruitless_replies: replies::count_fruitless(memory, messages, &replies)?,
             refused: HashSet::new(),
             now: memory.now(),
             names,
@@ -154,7 +156,7 @@ impl Continuity {
 
         let refusals = withheld::restore(memory, request, &reading, &mut found, &replies)?;
         refusals.iter().for_each(|refusal| continuity.note_refusal(refusal));
-        let had_orphans = Leads::recall(memory, request)?.drop_orphans(request)?;
+        let had_orphans = Unfollowed::recall(memory, request)?.drop_orphans(request)?;
         let has_text_marks = messages.iter().any(|message| !TextMark::split_off(&message.text).0.is_empty());
         if has_text_marks || had_orphans || !refusals.is_empty() {
             remove_text_marks(request)?;
@@ -164,19 +166,24 @@ impl Continuity {
     }
 
     /// Adds to `request` a reply of the provider's that had no call for the client.
-    pub(crate) fn append(&mut self, request: &mut Request, turn: &Turn, leads: &Leads) -> Result<()> {
+    pub(crate) fn append(
+        &mut self,
+        request: &mut Request,
+        turn: &Turn,
+        unfollowed: &Unfollowed,
+    ) -> Result<()> {
         let mut history = request.history()?;
         history.extend(turn.history(request.protocol.dialect(), None)?);
         request.set_history(history);
-        leads.drop_orphans(request)?;
+        unfollowed.drop_orphans(request)?;
         turn.refusals.iter().for_each(|refusal| self.note_refusal(refusal));
         self.fruitless_replies += 1;
         remove_text_marks(request)
     }
 
-    /// Keeps `leads` with the reply.
-    pub(crate) fn note_leads(&mut self, leads: &Leads) {
-        self.learned.extend(leads.memos());
+    /// Keeps `unfollowed` with the reply.
+    pub(crate) fn note_unfollowed(&mut self, unfollowed: &Unfollowed) {
+        self.learned.extend(unfollowed.memos());
     }
 
     /// Whether a person wrote this text, which is in the user's seat.
@@ -202,14 +209,17 @@ impl Continuity {
 
     /// Counts `calls` among the session's held ones.
     pub(crate) fn add_held(&mut self, calls: &[HeldCall]) {
-        self.held.retain(|held| calls.iter().all(|own| own.action != held.action));
-        self.held.extend_from_slice(calls);
+        self.held = self.held_with(calls);
+    }
+
+    fn held_with(&self, more: &[HeldCall]) -> Vec<HeldCall> {
+        let earlier = self.held.iter().filter(|held| more.iter().all(|own| own.action != held.action));
+        earlier.chain(more).cloned().collect()
     }
 
     /// The memos that let a later request find the held calls, with `more` among them.
     pub(crate) fn held_memos(&self, more: &[HeldCall]) -> Vec<Memo> {
-        let earlier = self.held.iter().filter(|held| more.iter().all(|own| own.action != held.action));
-        let mut memos = vec![held::memo(&self.session, &Vec::from_iter(earlier.chain(more).cloned()))];
+        let mut memos = vec![held::memo(&self.session, &self.held_with(more))];
         memos.extend(self.resent_key.clone().map(|key| Memo::new(key, self.session.clone())));
         memos
     }
@@ -238,6 +248,7 @@ impl Continuity {
             provider_id: None,
             withheld: None,
         };
+        let has_mark = text_mark.is_some() || !calls.is_empty();
         memos.extend(text_mark.map(|text_mark| mark.memo(&text_mark.0)));
         for hash in compactions(protocol, turns.iter().flat_map(|turn| &turn.entries))? {
             memos.push(mark.memo(&hash.to_string()));
@@ -251,24 +262,17 @@ impl Continuity {
             memos.push(Mark { provider_id, withheld: withheld.take(), ..mark.clone() }.memo(&call.id));
         }
 
-        let said = Vec::from_iter(self.said.iter().map(String::as_str));
         if !text.trim().is_empty() {
             memos.extend(self.asked.remember(&text, labels));
-            memos.extend(withheld.map(|withheld| withheld.memo(&self.session, self.asked.name(&text))));
+            if let Some(withheld) = withheld {
+                let name = self.asked.name(&text);
+                memos.extend([withheld.memo(&self.session, name), replies::fruitless_memo(name)]);
+            }
             memos.extend(self.source.as_ref().and_then(|source| source.memo(&text)));
-            memos.extend(fingerprints::remember(&text, Seat::Reply, labels, &said, self.now));
+            memos.extend((self.is_proven || has_mark).then(|| replies::own_memo(&self.session, &text)));
         }
-        let structured = Json::parse(&text).ok().map(|json| (json, Seat::Reply));
-        let arguments =
-            calls.iter().filter_map(|call| Some((Json::parse(&call.arguments).ok()?, Seat::Argument)));
-        let mut strings = Vec::new();
-        for (json, seat) in arguments.chain(structured) {
-            collect_strings(json, &mut |string| strings.push((string, seat)));
-        }
-        strings.sort_by_key(|(string, _)| std::cmp::Reverse(string.len()));
-        for (string, seat) in strings.iter().take(MAX_REMEMBERED_ARGUMENTS) {
-            memos.extend(fingerprints::remember(string, *seat, labels, &said, self.now));
-        }
+        let writing = Writing { labels, said: &self.said, instructions: &self.instructions, now: self.now };
+        memos.extend(writing.remember(&text, &calls));
         Ok(memos)
     }
 
@@ -292,14 +296,15 @@ fn run_of(
     let name = |hash: Hash| format!("run_{hash:.32}");
     if names.client_parent.is_some() {
         let parent = found.latest_run.clone().unwrap_or_else(|| found.session.clone());
-        let own = serde_json::json!([parent, names.client_session, names.client_thread]);
+        // Its parent's run may change while it works, and its own must not.
+        let own = serde_json::json!([found.session, names.client_session, names.client_thread]);
         return (Some(name(Hash::of(own.to_string()))), Some(parent));
     }
     let own_mark = found.last_mark.as_ref().filter(|(_, mark)| mark.session == found.session);
     let is_call = |id: &usize| reading.conversation.message(*id).is_some_and(|message| message.is_call());
     let marked_run = own_mark.filter(|(id, _)| is_call(id)).and_then(|(_, mark)| mark.run.clone());
-    if let Some(run) = marked_run.or_else(|| found.latest_run.clone()).filter(|_| new_message.is_none()) {
-        return (Some(run), None);
+    if new_message.is_none() {
+        return (marked_run.or_else(|| found.latest_run.clone()), None);
     }
     let mut hash = Hash::ZERO;
     for message in reading.conversation.messages().iter().filter(|message| message.role != Role::System) {
@@ -309,22 +314,12 @@ fn run_of(
     (Some(name(hash)), None)
 }
 
-/// How many replies of text alone end the history. A framework that wants a call asks again with nothing added.
-fn unanswered_replies(reading: &Reading) -> usize {
-    let last = reading.conversation.messages().iter().rev();
-    let last = last.take_while(|message| message.role == Role::Assistant && !message.is_call());
-    HashSet::<_>::from_iter(
-        last.filter(|message| !message.text.is_empty()).map(|message| reading.entry(message)),
-    )
-    .len()
-}
-
 /// A model that read a mark could be made to write it into another conversation.
 fn remove_text_marks(request: &mut Request) -> Result<()> {
     Ok(request.protocol.dialect().walk(
         &mut request.body,
         &mut |part| match TextMark::split_off(&part.text) {
-            (marks, text) if part.tool.is_none() && !marks.is_empty() => Edit::Replace(text.into_owned()),
+            (marks, text) if !marks.is_empty() => Edit::Replace(text.into_owned()),
             _ => Edit::Keep,
         },
     )?)
@@ -340,13 +335,4 @@ fn compactions<'a>(protocol: Protocol, entries: impl Iterator<Item = &'a Fields>
         })?;
     }
     Ok(hashes)
-}
-
-fn collect_strings(json: Json, take: &mut impl FnMut(String)) {
-    match json {
-        Json::String(string) => take(string),
-        Json::Array(items) => items.into_iter().for_each(|item| collect_strings(item, take)),
-        Json::Object(members) => members.into_iter().for_each(|(_, value)| collect_strings(value, take)),
-        _ => {}
-    }
 }

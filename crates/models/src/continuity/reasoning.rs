@@ -15,9 +15,9 @@ use crate::request::Request;
 
 /// The ids of the reasoning items that led to a call which the client did not get, each with that call's item's id.
 #[derive(Default)]
-pub(crate) struct Leads(HashMap<String, String>);
+pub(crate) struct Unfollowed(HashMap<String, String>);
 
-impl Leads {
+impl Unfollowed {
     /// Those that are kept for the reasoning in `request`.
     pub(super) fn recall(memory: &Memory<'_>, request: &Request) -> Result<Self> {
         if request.protocol != Protocol::Responses || !request.raw_history().contains("\"reasoning\"") {
@@ -31,14 +31,14 @@ impl Leads {
     /// Those of `turn`, as the provider wrote it, of which the client gets the calls `delivered`.
     pub(crate) fn of(turn: &[Fields], delivered: &[Option<ToolCall>]) -> Self {
         let delivered = Vec::from_iter(delivered.iter().flatten().filter_map(|call| id(&call.form)));
-        let mut leads = HashMap::new();
+        let mut unfollowed = HashMap::new();
         for run in turn.split_inclusive(|item| !is_reasoning(item)) {
             let Some((last, reasoning)) = run.split_last() else { continue };
             if let Some(call) = id(last).filter(|id| last.has("call_id") && !delivered.contains(id)) {
-                leads.extend(reasoning.iter().filter_map(id).map(|id| (id, call.clone())));
+                unfollowed.extend(reasoning.iter().filter_map(id).map(|id| (id, call.clone())));
             }
         }
-        Self(leads)
+        Self(unfollowed)
     }
 
     pub(super) fn memos(&self) -> impl Iterator<Item = Memo> {

@@ -125,7 +125,9 @@ fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
     for message in reading.conversation.messages().iter().filter(|message| message.role == Role::Assistant) {
         let token = match &message.tool {
             Some(tool) => marks::call_ids(&tool.id).next().map(str::to_owned),
-            None => TextMark::split_off(&message.text).0.pop().map(|mark| mark.0),
+            // The Agents SDK can flatten a history into one message of the assistant's at a hand-off.
+            None => (TextMark::split_off(&message.text).0.pop().map(|mark| mark.0))
+                .or_else(|| marks::call_ids(&message.text).last().map(str::to_owned)),
         };
         placed.extend(token.map(|token| (message.id, token)));
     }

@@ -9,7 +9,8 @@ use wardkey_evidence::Hash;
 use wardkey_gate::{GateError, Memo, Memory};
 use wardkey_processors::{Conversation, Role};
 
-use super::fingerprints::{Letters, PASSAGE_BYTES};
+use super::fingerprints::Place;
+use super::letters::{Letters, PASSAGE_BYTES};
 use super::marks::{Mark, unless_shared};
 
 /// A summary is looked for in this many of the user's messages, from the first, and in none that is longer than this.
@@ -34,8 +35,7 @@ impl Source {
         mut marks: impl Iterator<Item = &'a Mark>,
         own: &str,
     ) -> Option<Self> {
-        let is_flat = conversation.messages().iter().all(|own| matches!(own.role, Role::System | Role::User));
-        if !is_flat || !conversation.tools().is_empty() {
+        if Place::of(conversation) != Place::Flat {
             return None;
         }
         Some(match marks.next().filter(|first| marks.all(|mark| mark.session == first.session)) {
@@ -54,7 +54,7 @@ impl Source {
         let users = conversation.messages().iter().filter(|message| message.role == Role::User);
         let mut keys = Vec::new();
         for message in users.take(MESSAGES_TRIED).filter(|message| message.text.len() <= MAX_MESSAGE_BYTES) {
-            let Letters { bytes, starts } = Letters::of(&message.text);
+            let Letters { bytes, sentences: starts, .. } = Letters::of(&message.text);
             for start in starts.iter().take(MAX_WRAPPING_SENTENCES + 1) {
                 let ends = starts.iter().rev().take(MAX_WRAPPING_SENTENCES).copied().chain([bytes.len()]);
                 let texts = ends.filter_map(|end| bytes.get(*start..end));

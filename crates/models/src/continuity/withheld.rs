@@ -100,7 +100,7 @@ pub(super) fn restore(
 ) -> Result<Vec<Refusal>> {
     let mut places = of_calls(reading, found);
     if !found.is_new {
-        let replies = Vec::from_iter(replies.iter().rev().filter(|reply| !reply.has_calls));
+        let replies = Vec::from_iter(replies.iter().rev().filter(|reply| reply.call.is_none()));
         let keys = Vec::from_iter(replies.iter().map(|reply| key(&found.session, reply.name)));
         // Of two replies with the same words, the memo is the later one's.
         let mut names = HashSet::new();

@@ -12,7 +12,7 @@ use crate::attempt::{Accepted, Attempt, Ended, Halt};
 use crate::calls::{Fate, Release};
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
-use crate::continuity::{Leads, Refusal, Turn};
+use crate::continuity::{Refusal, Turn, Unfollowed};
 use crate::desk::lock;
 use crate::protocol::{Closing, Protocol, ToolCall};
 use crate::{Failure, Result};
@@ -56,8 +56,8 @@ impl Exchange {
             let is_delivered =
                 |(call, fate): (&ToolCall, &Fate)| matches!(fate, Fate::Delivered).then(|| call.clone());
             let delivered = Vec::from_iter(calls.iter().zip(&fates).map(is_delivered));
-            let leads = self.leads(written, &delivered);
-            self.continuity.note_leads(&leads);
+            let unfollowed = self.unfollowed(written, &delivered);
+            self.continuity.note_unfollowed(&unfollowed);
             let turn = self.turn(calls.clone(), fates);
             if calls.is_empty() || delivered.iter().any(Option::is_some) {
                 // A call that is claimed is delivered, even if its turn cannot be kept for the model.
@@ -69,7 +69,7 @@ impl Exchange {
             if self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES {
                 return Err(self.give_up(&calls, &turn).into());
             }
-            self.continuity.append(&mut self.request, &turn, &leads)?;
+            self.continuity.append(&mut self.request, &turn, &unfollowed)?;
             self.turns.push(turn);
             self.client.restart().await?;
             self.readmit().await?;
@@ -152,11 +152,11 @@ impl Exchange {
     }
 
     /// The reasoning in the provider's latest reply that led to one of the calls `written`, and to none of `delivered`.
-    fn leads(&self, written: Vec<ToolCall>, delivered: &[Option<ToolCall>]) -> Leads {
+    fn unfollowed(&self, written: Vec<ToolCall>, delivered: &[Option<ToolCall>]) -> Unfollowed {
         if written.is_empty() || self.request.protocol != Protocol::Responses {
-            return Leads::default();
+            return Unfollowed::default();
         }
-        Leads::of(&self.client.reply.turn(written).unwrap_or_default(), delivered)
+        Unfollowed::of(&self.client.reply.turn(written).unwrap_or_default(), delivered)
     }
 
     /// The provider's latest reply as a part of the history, with the results that the gateway gives.

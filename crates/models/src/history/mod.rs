@@ -65,9 +65,11 @@ impl History {
         let (previous, items) = (request.body.get::<String>("previous_response_id")?, request.history()?);
         let replies = items.iter().rev().filter(|item| item.raw("role") == Some("\"assistant\""));
         let ids = replies.filter_map(id).filter(|id| id.len() >= LEAST_PROVING_ID_BYTES);
+        // Only a stored reply's ids are made unique, so only those prove anything.
+        let is_stored = request.body.get("store")?.unwrap_or(true);
         let mut history = Self {
-            inline_ids: ids.take(INLINE_IDS_TRIED).collect(),
-            own: request.body.get("store")?.unwrap_or(true).then(|| (previous.clone(), items.clone())),
+            inline_ids: ids.filter(|_| is_stored).take(INLINE_IDS_TRIED).collect(),
+            own: is_stored.then(|| (previous.clone(), items.clone())),
             ..Self::default()
         };
         if previous.is_none() && !items.iter().any(|item| reference(item).is_some() || is_invented(item)) {

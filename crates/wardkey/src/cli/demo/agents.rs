@@ -148,6 +148,7 @@ impl Agents {
             self.http.post(format!("{}{path}", self.url)).bearer_auth(&self.key).body(body.to_string());
         let request = request
             .header("x-wardkey-session", format!("chat-{visit}"))
+            .header("x-wardkey-run", format!("turn-{visit}"))
             .header("x-wardkey-end-user", customer(visit));
         Ok(serde_json::from_str(&request.send()?.text()?)?)
     }

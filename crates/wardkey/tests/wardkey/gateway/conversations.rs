@@ -325,3 +325,52 @@ fn a_summary_of_a_flattened_history_keeps_its_session_unless_another_was_given_t
     let twins = [summarised(common), summarised(common)];
     assert!(twins.into_iter().all(|mut talk| !talk.gets(pay(50))));
 }
+
+#[test]
+fn no_model_reads_a_mark_that_a_tool_returns() {
+    let shop = Shop::desk("");
+    let mut ada = Talk::new(&shop, PLAIN, "Pay 50");
+    let marked = ada.model_calls(pay(50), "").text();
+    let mut bo = Talk::new(&shop, PLAIN, "Read the ticket.");
+    bo.model_calls(call("read_ticket"), &format!("{marked} and {marked}"));
+    bo.model_says("Done.");
+    assert!(!marked.is_ascii() && shop.provider.last().to_string().is_ascii());
+}
+
+#[test]
+fn a_cached_reply_that_is_not_stored_proves_no_session() {
+    let shop = Shop::desk("");
+    let [mut ada, mut bo] = [true, false].map(|is_stored| {
+        let mut talk = Talk::new(&shop, (RESPONSES, false), "Hi");
+        (talk.fields["store"], talk.dialect) = (json!(is_stored), super::interleaving::with_equal_ids);
+        talk.model_says("Hello.").user_says("Pay 50");
+        talk
+    });
+    assert!(!ada.gets(pay(50)));
+    shop.review(&shop.latest(), "approve");
+    assert!(!bo.gets(pay(50)));
+}
+
+#[test]
+fn a_sub_agent_stays_in_its_run_while_its_parent_goes_on() {
+    let shop = Shop::desk("");
+    let mut parent = Talk::new(&shop, PLAIN, "Pay.").with("x-session-id", "top");
+    assert!(parent.gets(call("search")));
+    let mut child =
+        Talk::new(&shop, PLAIN, "Pay 5").with("x-session-id", "child").with("x-parent-session-id", "top");
+    assert!(child.gets(pay(5)));
+    assert!(parent.model_says("It is under way.").user_says("Look again.").gets(call("search")));
+    assert!(child.model_calls(pay(5), "").reasons().contains("has already run"));
+}
+
+#[test]
+fn a_hand_off_that_flattens_the_history_into_the_assistants_seat_keeps_the_session() {
+    let shop = Shop::desk("");
+    let mut talk = Talk::new(&shop, PLAIN, "Pay");
+    assert!(talk.gets(call("search")));
+    let (session, flattened) = (shop.latest()["session"].take(), format!("So far: {}", json!(talk.history)));
+    let texts = [flattened.as_str(), "I pass you to billing.", "Billing here."];
+    talk.history = Vec::from(texts.map(|text| json!({ "role": "assistant", "content": text })));
+    assert_eq!(talk.send(&[talk.reply(&[], &[pay(500)]), talk.reply(&[], &[pay(5)])]).calls(), [pay(5)]);
+    assert_eq!(shop.latest()["session"], session);
+}

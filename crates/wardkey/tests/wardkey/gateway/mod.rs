@@ -1,5 +1,6 @@
 //! The model gateway, before providers that misbehave. `tests/matrix` has it before the real clients.
 
+mod authors;
 mod budgets;
 mod calls;
 mod conversations;

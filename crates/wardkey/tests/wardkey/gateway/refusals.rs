@@ -252,12 +252,17 @@ fn a_held_call_that_nobody_can_come_back_for_is_cancelled() {
 fn a_failed_write_is_retried_after_one_approval_and_at_once_if_nothing_happened() {
     let shop = Shop::desk("");
     let mut talk = Talk::new(&shop, (CHAT, false), "Pay");
-    for harmless in ["No such payee.\n\nFix the errors and try again.", r#"{"wardkey/effect":"none"}"#] {
+    for harmless in [
+        "No such payee.\n\nFix the errors and try again.",
+        r#"{"wardkey/effect":"none"}"#,
+        "Tool execution was not approved.",
+    ] {
         assert_eq!(talk.model_calls(pay(5), harmless).calls(), [pay(5)]);
     }
     for doubtful in [
         "Timed out after 5 seconds.\n\nFix the errors and try again.",
         "An error occurred while running the tool. Error: x",
+        r#"{"error":"Error: socket hang up"}"#,
     ] {
         assert_eq!(talk.model_calls(pay(5), doubtful).calls(), [pay(5)]);
         let got = talk.model_calls(pay(5), "");
@@ -345,4 +350,27 @@ fn the_provider_gets_no_reasoning_without_the_call_that_it_led_to() {
 fn a_websocket_is_refused_with_the_status_on_which_codex_goes_over_to_http() {
     let shop = Shop::desk("");
     assert_eq!(shop.server.client("coder", "agent").send("GET", RESPONSES, "").unwrap().status, 426);
+}
+
+#[test]
+fn each_of_two_identical_approved_calls_runs_by_its_own_id() {
+    let shop = Shop::desk("tools.pay.repeat = true");
+    let mut talk = Talk::new(&shop, (CHAT, false), "Pay 50 twice");
+    talk.send(&[talk.reply(&[], &[pay(50), pay(50)])]);
+    let actions = shop.actions();
+    actions.iter().for_each(|action| _ = shop.review(action, "approve"));
+    talk.user_says("Go on.");
+    for action in &actions {
+        assert_eq!(talk.model_calls(by_id("run_approved_call", action), "paid").calls(), [pay(50)]);
+        assert_eq!(shop.server.admin().get(&route(action, ""))["state"], "claimed");
+    }
+    assert_eq!(actions.len(), 2);
+}
+
+#[test]
+fn a_mark_does_not_become_part_of_a_link() {
+    let shop = Shop::desk("");
+    let mut talk = Talk::new(&shop, (CHAT, false), "Pay 50");
+    let got = talk.send(&[talk.reply(&[], &[pay(50)]), talk.reply(&["See https://shop.example/r/1"], &[])]);
+    assert!(got.text().starts_with("See https://shop.example/r/1 ") && !got.text().is_ascii());
 }
