@@ -28,5 +28,5 @@ def ask(order: str, amount: int) -> str:
 
 assert files("wardkey_pydantic_ai").joinpath("py.typed").is_file()
 assert ask("A-1", 15) == "paid"
-assert "denies" in ask("A-1", 15)
-assert "denies" in ask("A-2", 500)
+assert "denied" in ask("A-1", 15)
+assert "denied" in ask("A-2", 500)

@@ -358,7 +358,7 @@ fn each_of_two_identical_approved_calls_runs_by_its_own_id() {
     let mut talk = Talk::new(&shop, (CHAT, false), "Pay 50 twice");
     talk.send(&[talk.reply(&[], &[pay(50), pay(50)])]);
     let actions = shop.actions();
-    actions.iter().for_each(|action| _ = shop.review(action, "approve"));
+    actions.iter().for_each(|action| shop.review(action, "approve"));
     talk.user_says("Go on.");
     for action in &actions {
         assert_eq!(talk.model_calls(by_id("run_approved_call", action), "paid").calls(), [pay(50)]);
