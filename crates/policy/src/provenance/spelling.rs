@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use iban::{Iban, IbanLike};
+use iban::{BaseIban, IbanLike};
 
 use super::links::{is_host, mail_domain};
 
@@ -83,7 +83,7 @@ impl Spellings {
             };
             let scheme = value.strip_suffix(bare).filter(|scheme| !scheme.is_empty()).unwrap_or("https://");
             forms = page.iter().flat_map(|page| [page.clone(), format!("{scheme}{page}")]).collect();
-        } else if let Ok(iban) = value.parse::<Iban>() {
+        } else if let Ok(iban) = value.parse::<BaseIban>() {
             forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
         }
         if ignores_case {

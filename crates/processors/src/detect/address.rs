@@ -17,7 +17,9 @@ const FILE_ENDINGS: &[&str] =
 
 pub(super) fn email_pattern() -> String {
     let label = format!("[{LETTERS}0-9][{LETTERS}0-9-]*");
-    format!(r"[{LETTERS}0-9][{LETTERS}0-9._%+'-]*(?:@|%40)(?:{label}\.)+(?:xn--[a-z0-9]+|[{LETTERS}]{{2,}})")
+    format!(
+        r"[{LETTERS}0-9](?:[{LETTERS}0-9._%+'-]|\\_)*(?:@|%40)(?:{label}\.)+(?:xn--[a-z0-9]+|[{LETTERS}]{{2,}})"
+    )
 }
 
 pub(super) fn email(Candidate { before, text, after }: Candidate<'_>) -> Found {

@@ -1,14 +1,8 @@
-//! Payment cards and bank accounts, which carry checksums.
-
-use iban::Iban;
+//! Payment cards.
 
 use super::cues::{self, Cue};
-use super::digits::{self, Number};
+use super::digits::Number;
 use super::number::Setting;
-use super::{Found, IBAN};
-use crate::scan::Candidate;
-
-pub(super) const IBAN_PATTERN: &str = r"[A-Za-z]{2} ?[0-9]{2}(?:[ \u{a0}\u{202f}.\-]?[A-Za-z0-9]){11,30}";
 
 /// One number in ten passes the checksum, so the form or the words must agree.
 pub(super) fn is_card(number: &Number<'_>, setting: &Setting<'_>) -> bool {
@@ -61,17 +55,4 @@ fn passes_luhn(digits: &str) -> bool {
     let weigh =
         |(place, digit): (usize, u32)| if place % 2 == 0 { digit } else { digit * 2 % 10 + digit / 5 };
     digits.chars().rev().filter_map(|c| c.to_digit(10)).enumerate().map(weigh).sum::<u32>() % 10 == 0
-}
-
-/// The match may run on into the next words, so each end of a word is tried.
-pub(super) fn iban(Candidate { text, after, .. }: Candidate<'_>) -> Found {
-    let mut compact = String::new();
-    for (at, c) in text.char_indices().chain(after.chars().chain([' ']).take(1).map(|c| (text.len(), c))) {
-        if c.is_ascii_alphanumeric() {
-            compact.push(c.to_ascii_uppercase());
-        } else if compact.len() >= 15 && digits::plain(c) != '_' && compact.parse::<Iban>().is_ok() {
-            return Some((IBAN, 0..at));
-        }
-    }
-    None
 }

@@ -100,7 +100,8 @@ pub(super) fn is_amount(before: &str, after: &str) -> bool {
     let is_currency = |c| matches!(c, '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}');
     let after = after.trim_start_matches([' ', '\u{a0}']);
     before.ends_with(is_currency)
-        || after.starts_with(|c| c == '%' || c != '$' && is_currency(c))
+        || after.starts_with('%') && !super::digits::starts_with_escape(after.as_bytes())
+        || after.starts_with(|c| c != '$' && is_currency(c))
         || after.starts_with(char::is_alphabetic)
             && words(after).next().is_some_and(|word| is_in(UNITS, &word))
 }

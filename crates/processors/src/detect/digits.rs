@@ -3,7 +3,8 @@
 /// ASCII, full-width, Arabic-Indic, Persian, Devanagari, Bengali and Thai.
 const ZEROS: [char; 7] = ['0', '０', '٠', '۰', '०', '০', '๐'];
 pub(super) const DIGIT: &str = "[0-9０-９٠-٩۰-۹०-९০-৯๐-๙]";
-pub(super) const SEPARATOR: &str = r"[ \u{a0}\u{2009}\u{202f}\u{3000}\-\u{2010}-\u{2014}\u{2212}－./()（）]";
+pub(super) const SEPARATOR: &str =
+    r"(?:%20|[ \u{a0}\u{2009}\u{202f}\u{3000}\-\u{2010}-\u{2014}\u{2212}－./()（）])";
 
 /// A run of digits.
 pub(super) struct Group {
@@ -18,8 +19,13 @@ pub(super) struct Group {
 /// The groups at the start of `text`, up to the first letter.
 pub(super) fn groups(text: &str) -> Vec<Group> {
     let (mut groups, mut lead) = (Vec::<Group>::new(), String::new());
-    for (at, original) in text.char_indices() {
-        let (c, end) = (plain(original), at + original.len_utf8());
+    let mut chars = text.char_indices();
+    while let Some((at, original)) = chars.next() {
+        let (mut c, end) = (plain(original), at + original.len_utf8());
+        // Only a space and a plus sign are matched in a URL's encoding.
+        if c == '%' {
+            c = if chars.nth(1).is_some_and(|(_, last)| last == '0') { ' ' } else { '+' };
+        }
         match groups.last_mut() {
             _ if c.is_ascii_alphabetic() || c == ',' => break,
             _ if !c.is_ascii_digit() => lead.push(c),
@@ -47,6 +53,16 @@ pub(super) fn plain(c: char) -> char {
             .find_map(|zero| char::from_digit(u32::from(c).checked_sub(u32::from(*zero))?, 10))
             .unwrap_or(c),
     }
+}
+
+/// Whether the characters that go `outward` from a value make it part of a longer word. Markdown's underscores do not.
+pub(super) fn continues_a_word(outward: impl Iterator<Item = char>) -> bool {
+    outward.take(4).find(|c| *c != '_').is_some_and(|c| c.is_ascii_alphanumeric())
+}
+
+/// Whether `text` starts with a character in a URL's encoding.
+pub(super) fn starts_with_escape(text: &[u8]) -> bool {
+    matches!(text, [b'%', high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
 
 /// Some groups that may be one number.

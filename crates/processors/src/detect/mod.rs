@@ -5,9 +5,11 @@ mod address;
 mod card;
 mod cues;
 mod digits;
+mod iban;
 mod number;
 mod phone;
 mod secret;
+mod token;
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -71,9 +73,9 @@ static DETECTORS: LazyLock<(Vec<&[&str]>, Sieve)> = LazyLock::new(|| {
         (&[IP], pattern(address::IPV4, Starts::AtToken, 2, address::ipv4)),
         (&[IP], pattern(address::IPV6, Starts::AtToken, 1, address::ipv6)),
         (&[PHONE, CARD, SSN], pattern(&number::pattern(), Starts::AtToken, 14, number::check)),
-        (&[IBAN], pattern(card::IBAN_PATTERN, Starts::AtToken, 1, card::iban)),
-        (&[SECRET], pattern(&secret::token_pattern(), Starts::AtToken, 0, secret::token)),
-        (&[SECRET], pattern(secret::ASSIGNMENT, Starts::Anywhere, 1, secret::assignment)),
+        (&[IBAN], pattern(iban::PATTERN, Starts::AtToken, 4, iban::check)),
+        (&[SECRET], pattern(&token::pattern(), Starts::AtToken, 0, token::check)),
+        (&[SECRET], pattern(&secret::assignment_pattern(), Starts::Anywhere, 12, secret::assignment)),
         (&[SECRET], pattern(secret::IN_URL, Starts::Anywhere, 0, secret::in_url)),
     ];
     let (finds, patterns) = detectors.into_iter().unzip();

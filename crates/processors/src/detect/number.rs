@@ -7,7 +7,7 @@ use crate::scan::Candidate;
 
 pub(super) fn pattern() -> String {
     let extension = r"(?:,? ?(?:x|[eE]xt\.?) ?[0-9]{1,6})?";
-    format!(r"(?:[(（]?[+＋] ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}")
+    format!(r"(?:[(（]?(?:[+＋]|%2[Bb]) ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}")
 }
 
 /// What surrounds a number.
@@ -107,14 +107,17 @@ fn is_ssn(number: &Number<'_>, setting: &Setting<'_>) -> bool {
 }
 
 /// `outward` goes away from the number. `before` is given for the left side, where it may end in an escape.
-fn edge(outward: impl Iterator<Item = char>, before: &str) -> Edge {
-    if ["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape)) {
+fn edge(outward: impl Iterator<Item = char> + Clone, before: &str) -> Edge {
+    let is_encoded = before.as_bytes().last_chunk::<3>().is_some_and(|last| digits::starts_with_escape(last));
+    if is_encoded || ["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape)) {
         return Edge::Free;
+    }
+    if digits::continues_a_word(outward.clone().map(digits::plain)) {
+        return Edge::Inside;
     }
     let mut outward = outward.map(digits::plain);
     match (outward.next().unwrap_or('\n'), outward.next().unwrap_or('\n')) {
-        (near, _) if near.is_ascii_alphanumeric() || matches!(near, '+' | '_' | '@') => Edge::Inside,
-        ('-' | '.' | ':', '0'..='9') => Edge::Inside,
+        ('+' | '@', _) | ('-' | '.' | ':', '0'..='9') => Edge::Inside,
         (' ' | '/', '0'..='9') => Edge::Row,
         ('-' | '/', far) if far.is_ascii_alphabetic() => Edge::Tied,
         _ => Edge::Free,

@@ -1,90 +1,113 @@
-//! Keys, tokens and passwords. Randomness alone is no sign: hashes and ids have it too.
+//! Passwords and keys that are known by the words before them: in an assignment, in prose, in markup or in a URL.
+
+use std::sync::LazyLock;
+
+use regex_automata::meta::Regex;
 
 use super::{Found, SECRET};
 use crate::scan::Candidate;
 
-/// The prefixes that issuers put on their tokens, so that they can be found.
-const TOKENS: &[&str] = &[
-    // OpenAI, Anthropic and their like; Stripe; Standard Webhooks; Wardkey.
-    r"sk-[A-Za-z0-9_-]{20,}",
-    r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",
-    r"whsec_[A-Za-z0-9+/=]{24,}",
-    r"wk_[a-z0-9_-]+_[0-9a-f]{32,}",
-    // AWS; Google.
-    r"A[KS]IA[A-Z0-9]{16}",
-    r"(?:AIza|GOCSPX-|ya29\.)[A-Za-z0-9_-]{28,}",
-    // GitHub, npm, Hugging Face, Groq, xAI, Replicate, Shopify, DigitalOcean, Databricks, Linear.
-    r"(?:gh[opsur]_|npm_|hf_|gsk_|xai-|r8_|shp(?:at|ca|pa|ss)_|do[opr]_v1_|dapi|lin_api_)[A-Za-z0-9]{30,}",
-    // Perplexity, Supabase, Notion, age; Twilio, Mailgun; Atlassian, Docker; Telegram.
-    r"(?:pplx-|sbp_|ntn_|AGE-SECRET-KEY-1)[A-Za-z0-9]{36,}",
-    r"(?:SK|key-)[0-9a-f]{32}",
-    r"(?:ATATT3|dckr_pat_|sb_secret_)[A-Za-z0-9_=-]{24,}",
-    r"[0-9]{8,10}:AA[A-Za-z0-9_-]{32,}",
-    // GitHub, GitLab, PyPI, Slack, Vault.
-    r"(?:github_pat_|gl(?:pat|rt|dt)-|pypi-AgE|xox[abeprs]-|xapp-|hvs\.)[A-Za-z0-9_-]{20,}",
-    r"https://hooks\.slack\.com/services/[A-Za-z0-9/]{30,}",
-    // SendGrid; a JSON Web Token.
-    r"SG\.[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}",
-    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*",
-    // A private key, to its last line or to where it is cut off.
-    r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\s\\:,]|-[A-Za-z0-9])*(?:-----END [A-Z0-9 ]*-----)?",
-];
-
-pub(super) const ASSIGNMENT: &str = concat!(
-    r"(?i-u:(?:pass(?:word|wd|phrase|wort)|_pass|pwd|secret|token|(?:api|access|secret|private|account)[_ -]?key)",
-    r#"(?:["']? {0,8}[:=] {0,8}| is:? )|bearer |authorization: basic )"#,
-    // A quoted value goes to its closing quote, which the context of a JSON string lacks.
-    r#"(?:"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#,
+const LABEL: &str = r"(?:pass(?:word|wd|phrase|wort)|_pass|pwd|secret|token|(?:api|access|secret|private|account)(?:[_ -]|\\_)?key)";
+/// What may close a label: a quote, a bracket or Markdown's emphasis.
+const LABEL_END: &str = r#"(?:["'`\]*_]|\\"|%22){0,3}"#;
+/// What joins a label to its value, in code, a config file, a query, a table or a sentence.
+const JOINT: &str = concat!(
+    r"(?:(?:: ?| )(?:&(?:'static )?)?str(?:ing)? {0,2}= {0,8}| value=| {0,8}(?::=|=>) {0,8}",
+    r"| {0,8}[:=](?:[*_]{1,2} )? {0,8}|%3[AD]| {1,24}\| {1,8}| is:? )",
 );
-pub(super) const IN_URL: &str = r"://[A-Za-z0-9._%+-]*:[!-.0-?A-~--[\x22]]{3,}@";
+/// A quoted value goes to its closing quote, which the context of a JSON string lacks.
+const VALUE: &str = r#"(?:\\?"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|`[!-_a-~]{6,}|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#;
+pub(super) const IN_URL: &str = concat!(
+    r"://[A-Za-z0-9._%+-]*:[!-.0-?A-~--[\x22]]{3,}@",
+    r"|(?i-u:%3A%2F%2F[A-Z0-9._+-]*%3A(?:[A-Z0-9._~!*+-]|%[235-7][0-9A-F]){3,}%40)",
+);
 
-pub(super) fn token_pattern() -> String {
-    TOKENS.join("|")
+/// All of an assignment that comes before its value, in the forms whose value [`VALUE`] matches.
+fn lead() -> String {
+    format!("(?i-u:{LABEL}{LABEL_END}{JOINT}|bearer(?: |%20)|authorization: basic )")
 }
 
-pub(super) fn token(Candidate { text, .. }: Candidate<'_>) -> Found {
-    let is_real = if text.starts_with("-----") {
-        text.split(|c: char| c.is_whitespace() || c == '\\').any(|line| line.len() >= 16)
-    } else {
-        // A name such as `sk-fading-circle-wrapper` has neither, and a mask of x's has no variety.
-        text.chars().skip(3).any(|c| c.is_ascii_digit() || c.is_ascii_uppercase())
-            && !text.ends_with("XXXXXXXX")
-    };
-    is_real.then(|| (SECRET, 0..text.trim_end().len()))
+pub(super) fn assignment_pattern() -> String {
+    format!("{}{VALUE}|(?i-u:{LABEL})>[!-;=?-~]{{6,}}</", lead())
 }
 
-pub(super) fn assignment(Candidate { text, after, .. }: Candidate<'_>) -> Found {
-    let lower = text.to_ascii_lowercase();
-    let introducers = ["authorization: basic ", "bearer ", " is ", " is: ", ":", "="];
-    let (at, introducer) = introducers.iter().filter_map(|word| Some((lower.find(word)?, *word))).min()?;
-    let spaced = text.get(at + introducer.len()..)?;
-    let rest = spaced.trim_start();
-    let quote = rest.chars().next().filter(|c| matches!(c, '"' | '\''));
-    let value = match quote {
-        Some(quote) => rest.trim_matches(quote).trim_end_matches('\\'),
-        None => without_next_parameter(rest).trim_end_matches(['.', ')', '}', ']']),
-    };
-    let start = text.len() - rest.trim_start_matches(|c| Some(c) == quote).len();
+/// How a value is set off from the text around it.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// By quotes or tags, so it is a literal.
+    Quoted,
+    /// By Markdown, which also sets off names.
+    Marked,
+    Bare,
+}
+
+pub(super) fn assignment(Candidate { before, text, after }: Candidate<'_>) -> Found {
+    #[expect(clippy::expect_used, reason = "the pattern is a constant, and every test of a scan compiles it")]
+    static LEAD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("^(?:{}|(?i-u:{LABEL})>)", lead())).expect("it is valid"));
+    let (lead, rest) = text.split_at_checked(LEAD.find(text)?.end())?;
+    let (form, opening, value) = value(lead, rest);
+    let (label, joint) = (lead.to_ascii_lowercase(), lead.trim_end());
 
     let has_digit = value.contains(|c: char| c.is_ascii_digit());
-    let is_secret = if !lower.starts_with(['p', '_']) || lower.starts_with("private") {
+    let is_secret = if !label.starts_with(['p', '_']) || label.starts_with("private") {
         value.len() >= 16
             && has_digit
             && value.contains(|c: char| c.is_ascii_alphabetic())
             && !value.contains(' ')
-    } else if quote.is_some() {
-        !names_a_password(value) || has_digit && !value.contains(' ')
+    } else if form == Form::Quoted {
+        value.len() >= 6 && (!names_a_password(value) || has_digit && !value.contains(' '))
     } else {
         // As in an environment file or a URL, and unlike a keyword argument.
-        let is_setting =
-            introducer == "=" && spaced == rest && !text.ends_with(')') && !after.starts_with(',');
+        let is_setting = (lead.ends_with('=') || label.ends_with("%3d"))
+            && !text.ends_with(')')
+            && !after.starts_with(',');
         let is_word = value.bytes().all(|byte| byte.is_ascii_alphabetic()) && !names_a_password(value);
         let is_name = value.contains(['.', '_'])
             && value.bytes().all(|byte| byte.is_ascii_lowercase() || b"._12".contains(&byte));
-        (has_digit || value.contains(['!', '@', '#'])) && !is_name || is_setting && is_word
+        value.len() >= 6
+            && ((has_digit || value.contains(['!', '@', '#'])) && !is_name || is_setting && is_word)
     };
-    let is_code = quote.is_none() && value.contains(['(', '[', '<']) || value.starts_with(['/', '~', ' ']);
-    (is_secret && !is_code && !is_placeholder(value)).then_some((SECRET, start..start + value.len()))
+    // In a program, only a literal is a value. A makefile writes its names in capitals.
+    let is_in_program =
+        [":=", "=>", " value="].iter().any(|own| joint.ends_with(own)) || label.contains("str");
+    let is_expression =
+        value.contains(['(', '[', '<']) || is_in_program && lead.contains(|c: char| c.is_ascii_lowercase());
+    let is_code = form != Form::Quoted && is_expression || value.starts_with(['/', '~', ' ']);
+    let is_in_cell =
+        || before.rsplit('\n').next().is_some_and(|line| line.contains('|')) && after.contains('|');
+    let is_out_of_place = joint.ends_with('|') && !is_in_cell() || is_element(lead) && before.ends_with('/');
+    let start = lead.len() + opening;
+    (is_secret && !is_code && !is_out_of_place && !is_placeholder(value))
+        .then_some((SECRET, start..start + value.len()))
+}
+
+fn is_element(lead: &str) -> bool {
+    lead.ends_with('>') && !lead.ends_with("=>")
+}
+
+/// The form of the value with which `rest` starts, the length of what opens it, and the value.
+fn value<'a>(lead: &str, rest: &'a str) -> (Form, usize, &'a str) {
+    if is_element(lead) {
+        return (Form::Quoted, 0, rest.trim_end_matches("</"));
+    }
+    for quote in ["\"", "'", "\\\"", "%22"] {
+        if let Some(inner) = rest.strip_prefix(quote) {
+            let value = inner.split(quote).next().unwrap_or_default();
+            return (Form::Quoted, quote.len(), value.trim_end_matches('\\'));
+        }
+    }
+    if let Some(inner) = rest.strip_prefix('`') {
+        return (Form::Marked, 1, inner);
+    }
+    let until_next = if lead.contains('%') { rest.split("%26").next().unwrap_or(rest) } else { rest };
+    let value = without_next_parameter(until_next).trim_end_matches(['.', ')', '}', ']']);
+    for emphasis in ["**", "__", "*", "_"] {
+        if let Some((inner, _)) = value.strip_prefix(emphasis).and_then(|inner| inner.rsplit_once(emphasis)) {
+            return (Form::Marked, emphasis.len(), inner);
+        }
+    }
+    (Form::Bare, 0, value.strip_suffix("**").unwrap_or(value))
 }
 
 /// In a query, `&name=` starts the next parameter.
@@ -104,10 +127,11 @@ fn names_a_password(value: &str) -> bool {
 }
 
 pub(super) fn in_url(Candidate { text, .. }: Candidate<'_>) -> Found {
-    let password = text.strip_prefix("://")?.strip_suffix('@')?.split_once(':')?.1;
+    let (end, colon) = if text.starts_with(':') { (text.len() - 1, ":") } else { (text.len() - 3, "%3a") };
+    let start = text.to_ascii_lowercase().match_indices(colon).nth(1)?.0 + colon.len();
+    let password = text.get(start..end)?;
     let is_example = ["password", "pass", "secret"].iter().any(|word| password.eq_ignore_ascii_case(word));
-    (!is_example && !is_placeholder(password))
-        .then(|| (SECRET, text.len() - 1 - password.len()..text.len() - 1))
+    (!is_example && !is_placeholder(password)).then_some((SECRET, start..end))
 }
 
 fn is_placeholder(value: &str) -> bool {

@@ -59,9 +59,9 @@ impl Window {
 
     /// What the byte at `at` follows.
     fn after(&self, at: usize) -> After {
-        self.bytes_from(at.saturating_sub(2))
+        self.bytes_from(at.saturating_sub(3))
             .iter()
-            .take(at.min(2))
+            .take(at.min(3))
             .fold(After::Gap, |after, byte| after.then(*byte))
     }
 

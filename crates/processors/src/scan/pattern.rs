@@ -27,7 +27,7 @@ pub(crate) type Check = fn(Candidate<'_>) -> Option<(&'static str, Range<usize>)
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Starts {
     Anywhere,
-    /// Not in the middle of an ASCII word or number. An escape such as `\n` ends one.
+    /// Not in the middle of an ASCII word or number. An escape such as `\n` or `%3D` ends one.
     AtToken,
 }
 
@@ -37,6 +37,9 @@ pub(super) enum After {
     Gap,
     Word,
     Backslash,
+    Percent,
+    /// A percent sign and one hex digit.
+    HalfEscape,
 }
 
 impl After {
@@ -44,9 +47,17 @@ impl After {
     pub(super) fn then(self, byte: u8) -> Self {
         match byte {
             b'\\' => Self::Backslash,
+            b'%' => Self::Percent,
+            _ if self == Self::Percent && byte.is_ascii_hexdigit() => Self::HalfEscape,
+            _ if self == Self::HalfEscape && byte.is_ascii_hexdigit() => Self::Gap,
             _ if byte.is_ascii_alphanumeric() && !self.escapes(byte) => Self::Word,
             _ => Self::Gap,
         }
+    }
+
+    /// Whether `byte` goes on with a word or an escape.
+    fn is_in_word(self, byte: u8) -> bool {
+        matches!(self, Self::Word | Self::HalfEscape) && byte != b'%' || self.escapes(byte)
     }
 
     fn escapes(self, byte: u8) -> bool {
@@ -103,7 +114,7 @@ impl Pattern {
     }
 
     pub(super) fn may_start(&self, after: After, byte: u8) -> bool {
-        (self.starts == Starts::Anywhere || after != After::Word && !after.escapes(byte))
+        (self.starts == Starts::Anywhere || !after.is_in_word(byte))
             && self.openers.get(usize::from(byte)) == Some(&true)
     }
 

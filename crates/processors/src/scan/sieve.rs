@@ -19,7 +19,7 @@ const DEPTH: usize = 3;
 const MIN_SIFTED_BYTES: usize = 48;
 const ROW: u32 = 256;
 /// The states with no thread come first.
-const IDLE: [After; 3] = [After::Gap, After::Word, After::Backslash];
+const IDLE: [After; 5] = [After::Gap, After::Word, After::Backslash, After::Percent, After::HalfEscape];
 
 /// Patterns that do not look behind their start.
 pub(crate) struct Sieve {
