@@ -19,8 +19,8 @@ pub(super) struct Init {
     /// Draft catalogue entries for the undeclared tools that the server has seen
     #[arg(long)]
     observed: bool,
-    /// Add the servers of a client's `mcpServers` JSON to the file, and move their secrets out of it
-    #[arg(long, value_name = "JSON", conflicts_with = "observed")]
+    /// Add the servers of an MCP client's config to the file, and move their secrets out of it
+    #[arg(long, value_name = "CONFIG", conflicts_with = "observed")]
     mcp: Option<PathBuf>,
 }
 

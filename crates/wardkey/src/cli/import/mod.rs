@@ -1,15 +1,16 @@
 //! `wardkey init --mcp`: turns the list of servers that MCP clients keep into sections of the config file.
 
+mod layouts;
 mod references;
 mod section;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
-use serde_json::{Map, Value, json};
+use anyhow::{Context, anyhow};
+use serde_json::json;
 use toml::Table;
 
 use super::output::Output;
@@ -17,7 +18,6 @@ use crate::config::{self, Checked, Origin};
 use section::Section;
 
 const SECRETS: &str = "wardkey-secrets";
-const MAX_FILE_BYTES: u64 = 64 << 20;
 const HEADER: &str = "\
 # A tool that is not declared needs a review for each call. `wardkey tools` lists their names, to declare like this:
 #   [tools.NAME]
@@ -34,7 +34,7 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
         (if before.is_some() { String::new() } else { HEADER.to_owned() }, BTreeMap::new());
     let (mut imported, mut skipped, mut warnings, project) =
         (Vec::new(), BTreeMap::new(), Vec::new(), project(source)?);
-    for (given, entry) in servers(source)? {
+    for (given, entry) in layouts::servers(source)? {
         match Section::new(&given, entry, &project) {
             Ok(section) if taken.contains(&section.name) => {
                 _ = skipped.insert(given, format!("{name} has a server of that name"))
@@ -79,32 +79,6 @@ fn project(source: &Path) -> anyhow::Result<String> {
         .filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))
         .and_then(Path::parent);
     Ok(own.map_or_else(std::env::current_dir, |folder| Ok(folder.to_owned()))?.display().to_string())
-}
-
-/// Claude Code also keeps servers for each project, of which this takes the present folder's.
-fn servers(source: &Path) -> anyhow::Result<Map<String, Value>> {
-    let name = source.display();
-    let text = fs::File::open(source).and_then(|file| std::io::read_to_string(file.take(MAX_FILE_BYTES)));
-    let text = text.with_context(|| format!("cannot read {name} (it must be saved as UTF-8 text)"))?;
-    let document =
-        jsonc_parser::parse_to_serde_value::<Value>(text.trim_start_matches('\u{feff}'), &Default::default());
-    let document = document
-        .with_context(|| format!("{name} is not JSON (check that line's quotes, commas and backslashes)"))?;
-    let here = document
-        .get("projects")
-        .and_then(|all| all.get(std::env::current_dir().ok()?.to_str()?)?.get("mcpServers"));
-    let lists = ["/mcpServers", "/servers", "/mcp/servers"]
-        .iter()
-        .filter_map(|path| document.pointer(path))
-        .chain(here);
-    let servers = Map::from_iter(
-        lists.filter_map(Value::as_object).flatten().map(|(name, entry)| (name.clone(), entry.clone())),
-    );
-    ensure!(
-        !servers.is_empty(),
-        "{name} has no server under `mcpServers`; for those under `projects`, run this in that project's folder"
-    );
-    Ok(servers)
 }
 
 fn save_secrets(base: &Path, secrets: &BTreeMap<String, String>) -> anyhow::Result<()> {

@@ -1,4 +1,4 @@
-//! The `${…}` references that clients fill in.
+//! The references that clients fill in: `${…}`, `$NAME` and `{env:NAME}`.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,12 @@ pub(super) struct Filled {
 }
 
 /// `own` has the server's own variables, by which some bridges pass a header.
-pub(super) fn fill(mut rest: &str, own: &BTreeMap<String, String>, project: &str) -> Result<Filled, String> {
-    let mut text = String::new();
+pub(super) fn fill(written: &str, own: &BTreeMap<String, String>, project: &str) -> Result<Filled, String> {
+    if written.contains("{file:") {
+        return Err("a `{file:…}` in it is not read; import it with any value there, and write `{ file = \"PATH\" }` for that".to_owned());
+    }
+    let braced = with_braces(written);
+    let (mut text, mut rest) = (String::new(), braced.as_str());
     while let Some((before, (reference, after))) =
         rest.split_once("${").and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
     {
@@ -42,4 +46,17 @@ pub(super) fn fill(mut rest: &str, own: &BTreeMap<String, String>, project: &str
         });
     }
     Ok(Filled { text: text + rest, variable: None })
+}
+
+/// A password may hold a `$`, so `$NAME` counts only in capitals, and only where a value starts.
+fn with_braces(written: &str) -> String {
+    let written = written.replace("${env:", "{env:").replace("{env:", "${env:");
+    let Some((before, tail)) = written.split_once('$') else { return written };
+    let after = tail.trim_start_matches(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    let name = tail.strip_suffix(after).unwrap_or_default();
+    let starts_value = ["", "bearer ", "basic ", "token "].contains(&before.to_ascii_lowercase().as_str())
+        || before.starts_with('-') && before.ends_with('=');
+    let is_name =
+        name.starts_with(|c: char| !c.is_ascii_digit()) && (after.is_empty() || after.starts_with('/'));
+    if starts_value && is_name { format!("{before}${{{name}}}{after}") } else { written }
 }

@@ -4,6 +4,7 @@ mod both_gateways;
 mod calls;
 mod config;
 mod http_tools;
+mod layouts;
 mod pins;
 mod protocol;
 #[cfg(target_os = "linux")]
