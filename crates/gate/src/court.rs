@@ -78,6 +78,8 @@ impl Court<'_> {
             labels,
             origins,
             repeat,
+            // Memory keeps what its model read, placeholders and all.
+            placeholder: policy.writes(&call.tool) && !call.is_memory_write() && call.placeholder().is_some(),
         };
         let total = |share: &Share| {
             let promised = self.promised.iter().filter(|own| own.name == share.name && own.key == share.key);

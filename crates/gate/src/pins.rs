@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
-use wardkey_evidence::{Hash, Timestamp, json};
+use wardkey_evidence::{Hash, Json, Timestamp, json};
 use wardkey_ledger::{Private, Sealed, Transaction, View, Workspace};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Definition, Notice, Part};
@@ -18,6 +18,9 @@ const REPORT_SECONDS: u32 = 60;
 const MAX_REPORTS: usize = 100;
 /// Half of a digest is too long to be aimed at.
 const LEAST_DIGEST_CHARS: usize = 32;
+/// The keywords of JSON Schema whose list is a set, and those whose value is data.
+const SCHEMA_SETS: &[&str] = &["required", "enum", "type", "anyOf", "oneOf", "allOf"];
+const SCHEMA_LITERALS: &[&str] = &["const", "default", "examples"];
 
 /// A part of a server that is out of service until a person approves it.
 #[derive(Clone, Debug)]
@@ -43,6 +46,33 @@ struct Pin {
 struct Version {
     digest: Hash,
     json: String,
+}
+
+impl Version {
+    /// Whether two definitions of a tool differ in no more than the order of a schema's sets.
+    fn means(&self, other: &Self) -> bool {
+        let meaning = |own: &Self| Json::parse(&own.json).map(|json| with_sorted_sets(json).canonical()).ok();
+        self == other
+            || self.json.len() == other.json.len()
+                && meaning(self).is_some_and(|own| Some(own) == meaning(other))
+    }
+}
+
+fn with_sorted_sets(json: Json) -> Json {
+    let member = |(key, value): (String, Json)| {
+        let mut value = if SCHEMA_LITERALS.contains(&key.as_str()) { value } else { with_sorted_sets(value) };
+        if let Json::Array(items) = &mut value
+            && SCHEMA_SETS.contains(&key.as_str())
+        {
+            items.sort_by_cached_key(Json::canonical);
+        }
+        (key, value)
+    };
+    match json {
+        Json::Array(items) => Json::Array(items.into_iter().map(with_sorted_sets).collect()),
+        Json::Object(members) => Json::Object(members.into_iter().map(member).collect()),
+        other => other,
+    }
 }
 
 type Pins = BTreeMap<Part, Pin>;
@@ -111,9 +141,16 @@ impl Gate {
 fn compare(
     tx: &mut Transaction<'_>,
     server: &str,
-    offered: BTreeMap<Part, Version>,
+    mut offered: BTreeMap<Part, Version>,
 ) -> Result<BTreeSet<Part>> {
     let before = load(tx, server)?;
+    for (part, version) in offered.iter_mut().filter(|(part, _)| matches!(part, Part::Tool(_))) {
+        if let Some(pinned) =
+            before.get(part).and_then(|pin| pin.pinned.as_ref()).filter(|own| own.means(version))
+        {
+            version.clone_from(pinned);
+        }
+    }
     let is_launch = offered.contains_key(&Part::Launch);
     let is_first_sight = !before.contains_key(if is_launch { &Part::Launch } else { &Part::Instructions });
     let (mut pins, mut differing) = (before.clone(), BTreeSet::new());

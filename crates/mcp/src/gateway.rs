@@ -15,7 +15,7 @@ use crate::door::Sessions;
 use crate::rpc::Note;
 use crate::secrets::Secrets;
 use crate::tools::builtin::{Kind, Sandbox};
-use crate::tools::{self, Runner, Tool};
+use crate::tools::{self, MAX_LISTED_NAME_BYTES, Runner, Tool};
 use crate::upstream::{Context, News, Server, Status};
 use crate::{Host, Setup, lock};
 
@@ -125,9 +125,10 @@ impl Gateway {
         self.announce_tools();
     }
 
-    /// Whether a tool of this name would be one of those that it runs.
-    pub fn serves(&self, tool: &str) -> bool {
-        self.running().setup.serves(tool)
+    /// If it runs the tool that clients know as `name`, the policy's name for that.
+    pub fn serves(&self, name: &str) -> Option<String> {
+        let running = self.running();
+        running.setup.serves(name).then(|| running.unshortened(name))
     }
 
     /// Tells the clients that listen to list the tools again, as after a change of policy.
@@ -213,6 +214,16 @@ impl Gateway {
 }
 
 impl Running {
+    /// The whole name of the tool that is listed as `name`.
+    pub(crate) fn unshortened(&self, name: &str) -> String {
+        let status = self
+            .owner(name)
+            .filter(|_| name.len() == MAX_LISTED_NAME_BYTES)
+            .map(|(server, _)| server.status());
+        let Some(Status::Up(offer)) = status else { return name.to_owned() };
+        offer.tools.values().find(|tool| tool.listed_name == name).map_or(name, |tool| &tool.name).to_owned()
+    }
+
     /// The server whose tool or prompt this is, and its own name for that.
     pub(crate) fn owner<'a>(&self, name: &'a str) -> Option<(&Arc<Server>, &'a str)> {
         self.servers.values().find_map(|server| Some((server, tools::own_name(&server.name, name)?)))

@@ -1,7 +1,7 @@
 //! Passes what a tool said through the agent's `tool_result` processors, and keeps the way back from their
 //! placeholders. A client sends no history, so that is kept with the session.
 
-use wardkey_gate::{ActionId, GateError, Memo, Turn};
+use wardkey_gate::{ActionId, GateError, Memo};
 use wardkey_policy::Call;
 use wardkey_processors::{ToolUse, Vault};
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
@@ -39,7 +39,7 @@ impl Gateway {
         let asked = (ToolUse { id: id.to_string(), name: call.tool.clone() }, call.arguments.canonical());
         let (texts, vault) = self.host.screen(&visit.caller, &visit.turn, asked, texts).await?;
         if !vault.is_empty() {
-            let memo = |(placeholder, value)| Memo::new(key(&visit.turn, placeholder), String::from(value));
+            let memo = |(placeholder, value)| Memo::placeholder(visit.turn.session(), placeholder, value);
             let memos = vault.entries().map(memo).collect();
             let kept = async {
                 self.gate.remember(&visit.caller, &visit.turn, PLACEHOLDER_DAYS, memos)?.committed().await
@@ -62,17 +62,10 @@ impl Gateway {
                 "the arguments hold over {MAX_PLACEHOLDERS} placeholders; send fewer"
             )));
         }
-        let vault = self.gate.recall(&visit.caller, move |memory| {
-            let entry =
-                |name: String| Some(memory.get(&key(&turn, &name)).transpose()?.map(|value| (name, value)));
-            named.into_iter().filter_map(entry).collect::<Result<Vault, _>>()
-        });
-        Ok(vault.await?.restore_json(arguments))
+        let values =
+            self.gate.recall(&visit.caller, move |memory| memory.placeholders(turn.session(), named));
+        Ok(Vault::from_iter(values.await?).restore_json(arguments))
     }
-}
-
-fn key(turn: &Turn, placeholder: &str) -> String {
-    format!("placeholder/{placeholder}/{}", turn.session())
 }
 
 /// Replaces each text that a model may come to read, always in the same order.

@@ -119,7 +119,7 @@ impl Admission {
             may_have_adapter: ticket.may_have_adapter,
         };
         let read = ticket.read.iter().filter(|tool| !is_output(tool));
-        let tools = read.map(|tool| routes.policy_name(tool).to_owned()).collect();
+        let tools = read.map(|tool| routes.policy_name(tool)).collect();
         let mut prompt = Prompt { tools, labels: ticket.labels, follows_person };
         prompt.labels.extend((!policy.document().trusts_input(&agent)).then_some(Label::Untrusted));
         let mut labels = &memory.labels(&session)? | &prompt.labels;

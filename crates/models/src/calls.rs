@@ -10,7 +10,7 @@ use wardkey_evidence::json::{self, Object};
 use wardkey_gate::{ActionId, Answer, GateError, Outcome, Runner, Submission, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
-use wardkey_processors::{Conversation, Event, Host, ToolUse};
+use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault};
 use wardkey_wire::{Malformed, Parsed};
 
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
@@ -24,6 +24,8 @@ pub(crate) const MAX_CALLS: usize = 128;
 pub(crate) const MAX_ID_BYTES: usize = 512;
 /// As on the action API. A larger result is recorded as its hash.
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
+/// As at the MCP gateway, which refuses a call with more.
+const MAX_PLACEHOLDERS: usize = 10_000;
 /// How much of a recorded result is repeated to a model, which has read it before.
 const MAX_REPEATED_CHARS: usize = 16_000;
 
@@ -109,7 +111,7 @@ impl Release<'_> {
                     }
                     Ok(_) if self.desk.admission.output_tools.contains(&call.name) => Some(Fate::Delivered),
                     Ok(arguments) => {
-                        proposals.push(self.proposal(call, arguments));
+                        proposals.push(self.proposal(call, arguments).await?);
                         submitted.push(call.clone());
                         None
                     }
@@ -133,10 +135,32 @@ impl Release<'_> {
         Ok(fates)
     }
 
-    fn proposal(&self, call: &ToolCall, arguments: Object) -> (Call, Runner) {
+    async fn proposal(&self, call: &ToolCall, mut arguments: Object) -> Result<(Call, Runner)> {
         let (tool, runner) = self.desk.admission.routes.route(&call.name);
+        if matches!(runner, Runner::ServerThroughClient) {
+            arguments = self.as_mcp_will_restore(&call.arguments).await?.unwrap_or(arguments);
+        }
         let model = Object::of("name", Json::from(self.conversation.model()));
-        (Call { model, ..self.desk.call(tool.to_owned(), Some(call.id.clone()), arguments) }, runner)
+        Ok((Call { model, ..self.desk.call(tool, Some(call.id.clone()), arguments) }, runner))
+    }
+
+    /// The MCP gateway puts the values behind its own placeholders into a call, and that is the call to judge. The
+    /// client never had those values, and does not get them.
+    async fn as_mcp_will_restore(&self, arguments: &str) -> Result<Option<Object>> {
+        let names = Vec::from_iter(Vault::candidates(arguments).into_iter().take(MAX_PLACEHOLDERS));
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let Desk { gateway, caller, .. } = self.desk;
+        let sessions = [self.continuity.session.clone(), caller.mcp_session()];
+        let values = gateway.gate.recall(caller, move |memory| {
+            sessions
+                .iter()
+                .map(|session| memory.placeholders(session, names.clone()))
+                .collect::<std::result::Result<Vec<_>, _>>()
+        });
+        let vault = Vault::from_iter(values.await?.concat());
+        Ok(json::decode(&vault.restore_json(arguments.to_owned())).ok())
     }
 
     /// Carries out a call of one of the gateway's own tools. Gives nothing if `call` is still to be judged.
@@ -153,7 +177,7 @@ impl Release<'_> {
         if call.name == RUN_TOOL {
             *call = held.in_place_of(call);
             let (Desk { gateway, caller, .. }, arguments) = (self.desk, json::decode(&call.arguments));
-            let (proposal, _) = self.proposal(call, arguments.unwrap_or_default());
+            let (proposal, _) = self.proposal(call, arguments.unwrap_or_default()).await?;
             return match gateway.gate.name_action(caller, held.action.clone(), proposal).await {
                 // The policy now knows the tool by another name, so the call is judged as a new one.
                 Ok(()) | Err(GateError::CallMismatch) => Ok(None),

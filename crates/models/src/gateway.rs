@@ -39,7 +39,7 @@ impl Gateway {
     }
 
     /// Tells it, once, how to know the tools that the MCP gateway runs.
-    pub fn know_served_tools(&self, serves: impl Fn(&str) -> bool + Send + Sync + 'static) {
+    pub fn know_served_tools(&self, serves: impl Fn(&str) -> Option<String> + Send + Sync + 'static) {
         self.serves.get_or_init(|| Arc::new(serves));
     }
 

@@ -95,13 +95,13 @@ impl Desk {
         for Returned { tool, arguments, status, harmless, output } in results {
             let (name, runner) = self.admission.routes.route(&tool.name);
             // An outsider who could word a result could have its call run again unasked.
-            let harmless = harmless && !self.admission.policy.marks(name).contains(&Label::Untrusted);
+            let harmless = harmless && !self.admission.policy.marks(&name).contains(&Label::Untrusted);
             let reported = match runner {
                 Runner::Client => Reported::Ran { status, harmless, output },
                 Runner::ServerThroughClient => Reported::PassedOn { name: tool.name.clone() },
                 Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
             };
-            own.push((self.call(name.to_owned(), Some(tool.id), arguments), reported));
+            own.push((self.call(name, Some(tool.id), arguments), reported));
         }
         if own.is_empty() {
             return Ok(false);

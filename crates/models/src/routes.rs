@@ -11,8 +11,8 @@ const SEPARATORS: [char; 5] = ['_', '-', '.', '/', ':'];
 /// A longer name is no served tool's with a prefix.
 const MAX_PREFIXED_BYTES: usize = 256;
 
-/// Tells whether the MCP gateway runs the tool of some name.
-pub(crate) type Serves = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+/// Gives the policy's name for the tool that the MCP gateway lists under some name.
+pub(crate) type Serves = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// The doors for the tools of one request.
 pub(crate) struct Routes {
@@ -27,15 +27,15 @@ pub(crate) struct Routes {
 
 impl Routes {
     /// The policy's name for the tool that a client calls `name`, and who runs that tool.
-    pub(crate) fn route<'a>(&self, name: &'a str) -> (&'a str, Runner) {
+    pub(crate) fn route(&self, name: &str) -> (String, Runner) {
         let tool = self.policy_name(name);
         let document = self.policy.document();
-        let own_door = self.policy.tool(tool).and_then(|entry| entry.door);
+        let own_door = self.policy.tool(&tool).and_then(|entry| entry.door);
         let agents_door = document.agents.get(&self.agent).and_then(|agent| agent.door);
         let has_adapter = own_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
         let runner = if has_adapter && self.may_have_adapter {
             Runner::HostThroughClient
-        } else if self.is_served(tool) && own_door.is_none_or(|door| door == Door::Mcp) {
+        } else if self.served(&tool).is_some() && own_door.is_none_or(|door| door == Door::Mcp) {
             Runner::ServerThroughClient
         } else {
             Runner::Client
@@ -43,8 +43,14 @@ impl Routes {
         (tool, runner)
     }
 
+    /// The policy's name for the tool that a client calls `name`.
+    pub(crate) fn policy_name(&self, name: &str) -> String {
+        let listed = self.listed_name(name);
+        self.served(listed).unwrap_or_else(|| listed.to_owned())
+    }
+
     /// `name` without the prefix that its client gave it, if it is a tool that Wardkey runs.
-    pub(crate) fn policy_name<'a>(&self, name: &'a str) -> &'a str {
+    fn listed_name<'a>(&self, name: &'a str) -> &'a str {
         let Some(served) = self.unprefixed(name).filter(|served| *served != name) else { return name };
         // Of several tools that end alike only one can be Wardkey's, and the others must not borrow its rules.
         let is_rival = |other: &&String| {
@@ -61,13 +67,14 @@ impl Routes {
             return None;
         }
         let tails = name.match_indices(SEPARATORS).filter_map(|(at, _)| name.get(at + 1..));
-        let served = Vec::from_iter([name].into_iter().chain(tails).filter(|tail| self.is_served(tail)));
+        let served =
+            Vec::from_iter([name].into_iter().chain(tails).filter(|tail| self.served(tail).is_some()));
         let served = *served.iter().find(|tail| self.policy.tool(tail).is_some()).or(served.first())?;
         let is_sent_to_mcp = self.policy.document().door(&self.agent, name) == Door::Mcp;
         (served == name || is_sent_to_mcp || !self.policy.singles_out(name, served)).then_some(served)
     }
 
-    fn is_served(&self, tool: &str) -> bool {
-        self.serves.as_ref().is_some_and(|serves| serves(tool))
+    fn served(&self, listed: &str) -> Option<String> {
+        self.serves.as_ref()?(listed)
     }
 }

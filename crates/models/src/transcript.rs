@@ -63,7 +63,7 @@ pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) 
                 let arguments = arguments.remove(&tool.id);
                 let name = admission.routes.policy_name(&tool.name);
                 readings.push(Reading::Call {
-                    tool: name.to_owned(),
+                    tool: name.clone(),
                     // Without its call, nobody can tell what in a result is an echo. A tool with a prefix may be the
                     // client's own. If it is ours, the ledger has its result.
                     has_returned: arguments.is_some() && !failed.contains(&tool.id) && name == tool.name,
@@ -75,8 +75,8 @@ pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) 
             }
             (_, Some(tool)) => {
                 let (name, handed) = (admission.routes.policy_name(&tool.name), Json::from(text.as_str()));
-                if admission.policy.writes(name) {
-                    let (tool, arguments) = (name.to_owned(), handed.clone());
+                if admission.policy.writes(&name) {
+                    let (tool, arguments) = (name, handed.clone());
                     readings.push(Reading::Call { tool, arguments, result: None, has_returned: false });
                 }
                 arguments.insert(&tool.id, handed);

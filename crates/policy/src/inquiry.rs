@@ -8,7 +8,7 @@ use crate::expression::Scope;
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference, Tracer};
 use crate::{
-    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Repeat, Ruling, Share, Terms, Totals,
+    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Terms, Totals,
     Verdict, containment,
 };
 
@@ -47,14 +47,14 @@ impl Grounds<'_> {
         Self { decision, cause, rules: Vec::new(), waived: Marks::new(), detail: detail.into() }
     }
 
-    /// Holds an allowed write that repeats an earlier one. A reviewer who is asked anyway is told too.
-    fn hold_repeat(self, repeat: Option<&Repeat>) -> Self {
-        let Some(repeat) = repeat else { return self };
+    /// Holds an allowed write for this cause, if there is one. A reviewer who is asked anyway is told too.
+    fn hold(self, objection: Option<(Cause, String)>) -> Self {
+        let Some((cause, why)) = objection else { return self };
         match self.decision {
             Decision::Deny => self,
-            Decision::Allow => Self::new(Decision::Review, repeat.cause(), repeat.explain()),
-            Decision::Review if self.detail.is_empty() => Self { detail: repeat.explain(), ..self },
-            Decision::Review => Self { detail: format!("{}; {}", repeat.explain(), self.detail), ..self },
+            Decision::Allow => Self::new(Decision::Review, cause, why),
+            Decision::Review if self.detail.is_empty() => Self { detail: why, ..self },
+            Decision::Review => Self { detail: format!("{why}; {}", self.detail), ..self },
         }
     }
 }
@@ -96,8 +96,13 @@ impl<'a> Inquiry<'a> {
 
     /// The verdict, given what the ledger knows.
     pub fn rule(&self, facts: &Facts, totals: &Totals) -> Ruling {
+        let repeat = facts.repeat.as_ref().map(|repeat| (repeat.cause(), repeat.explain()));
+        let placeholder = facts.placeholder.then(|| self.call.placeholder()).flatten().map(|placeholder| {
+            let why = "stands for a value that is hidden from the model, and would be written as it is; change only the parts around it";
+            (Cause::Placeholder, format!("{placeholder} {why}"))
+        });
         let Grounds { decision, cause, mut rules, waived, detail } =
-            self.contain(self.grounds(facts, totals), facts).hold_repeat(facts.repeat.as_ref());
+            self.contain(self.grounds(facts, totals), facts).hold(repeat).hold(placeholder);
         let uses = rules.iter().map(|rule| rule.uses.unwrap_or(1)).min().unwrap_or(1);
         rules.sort_by_key(|rule| &rule.id);
         let verdict = Verdict {

@@ -89,6 +89,9 @@ impl Schema {
     /// One that a tool server publishes, for which a `format` is only a hint. Its author cannot be asked to
     /// change it. So where it cannot be checked whole, each argument is checked as far as it can be alone.
     pub fn published(schema: &Value) -> Self {
+        let mut schema = schema.clone();
+        widen_patterns(&mut schema);
+        let schema = &schema;
         let outline = || {
             let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
             let properties = Map::from_iter(properties.map(|(name, part)| {
@@ -140,6 +143,51 @@ impl Schema {
             error.masked_with(format!("args{}", path.replace('/', "."))).to_string()
         })
     }
+}
+
+/// Has each `pattern` take what it does in JavaScript, where `\w` and `\d` are ASCII, or in Python and Rust, where they
+/// are of any script. Nothing says which the server uses.
+fn widen_patterns(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(widen_patterns),
+        Value::Object(members) => {
+            for (keyword, value) in members {
+                match (keyword.as_str(), value) {
+                    ("pattern", Value::String(pattern)) => {
+                        let unicode = with_unicode_classes(pattern);
+                        if unicode != *pattern {
+                            *pattern = format!("(?:{pattern})|(?:{unicode})");
+                        }
+                    }
+                    (keyword, Value::Object(named)) if MAPPING.contains(&keyword) => {
+                        named.values_mut().for_each(widen_patterns)
+                    }
+                    (keyword, inner) if NESTING.contains(&keyword) && keyword != "not" => {
+                        widen_patterns(inner)
+                    }
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn with_unicode_classes(pattern: &str) -> String {
+    let (mut written, mut chars, mut is_in_class) = (String::new(), pattern.chars(), false);
+    while let Some(c) = chars.next() {
+        match (c, (c == '\\').then(|| chars.next()).flatten()) {
+            (_, Some('w')) if is_in_class => written.push_str(r"_\p{L}\p{M}\p{N}"),
+            (_, Some('w')) => written.push_str(r"[_\p{L}\p{M}\p{N}]"),
+            (_, Some('d')) => written.push_str(r"\p{Nd}"),
+            (_, Some(escaped)) => written.extend([c, escaped]),
+            (_, None) => {
+                is_in_class = c == '[' || is_in_class && c != ']';
+                written.push(c);
+            }
+        }
+    }
+    written
 }
 
 fn items(value: &Value) -> usize {

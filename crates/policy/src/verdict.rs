@@ -52,6 +52,8 @@ crate::worded! {
         Repeat = "repeat",
         /// The session has tried the same write, and nobody knows whether that took effect.
         Retry = "retry",
+        /// The write has a placeholder whose value was not restored.
+        Placeholder = "placeholder",
     }
 }
 
@@ -78,6 +80,9 @@ pub struct Facts {
     /// The earlier action that the call would repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat: Option<Repeat>,
+    /// The call is a write with a placeholder in its arguments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub placeholder: bool,
 }
 
 /// A policy's answer. It holds nothing taken from the call, so it stays readable after erasure.
@@ -168,6 +173,7 @@ impl Verdict {
             (Cause::Memory, _) => "no rule matched, and memory keeps the session's labels".to_owned(),
             (Cause::Repeat, _) => "held as a repeat".to_owned(),
             (Cause::Retry, _) => "held as a retry".to_owned(),
+            (Cause::Placeholder, _) => "held for a placeholder".to_owned(),
             (Cause::Halted, _) => "the agent or its workspace is halted".to_owned(),
         }
     }

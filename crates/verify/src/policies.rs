@@ -65,7 +65,7 @@ impl Policies {
         if facts.halted && verdict.effective() != Decision::Deny
             || (facts.once_spent || facts.premature || facts.over_budget.is_some())
                 && verdict.decision != Decision::Deny
-            || facts.repeat.is_some() && verdict.decision == Decision::Allow
+            || (facts.repeat.is_some() || facts.placeholder) && verdict.decision == Decision::Allow
         {
             return Err(Fault::WrongGrounds);
         }

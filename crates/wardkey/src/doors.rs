@@ -31,7 +31,7 @@ impl Doors {
         let models = Arc::new(wardkey_models::Gateway::new(Arc::clone(&gate), site.public_url.clone()));
         let mcp = Arc::new(wardkey_mcp::Gateway::new(Arc::clone(&gate), Models(Arc::clone(&models)), site));
         let served = Arc::downgrade(&mcp);
-        models.know_served_tools(move |tool| served.upgrade().is_some_and(|mcp| mcp.serves(tool)));
+        models.know_served_tools(move |tool| served.upgrade()?.serves(tool));
         Self {
             mcp,
             loopgrid: Arc::new(wardkey_loopgrid::Door::new(

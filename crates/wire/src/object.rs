@@ -59,9 +59,9 @@ impl Fields {
         self.get(key).map(Option::unwrap_or_default)
     }
 
-    /// The string at `key`, or an empty one.
+    /// The string at `key`, or an empty one. JavaScript can cut a text within a character, whose half is read as U+FFFD.
     pub fn text(&self, key: &str) -> Parsed<String> {
-        self.or_empty(key)
+        self.or_empty(key).map(|LossyText(text)| text)
     }
 
     /// The JSON of the member `key`, unless it is absent or null.
@@ -182,5 +182,27 @@ impl<'de> Deserialize<'de> for Fields {
         }
 
         deserializer.deserialize_map(Members)
+    }
+}
+
+/// `serde_json` takes half a character only in a string that is read as bytes.
+#[derive(Default)]
+struct LossyText(String);
+
+impl<'de> Deserialize<'de> for LossyText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(Self::default())
+    }
+}
+
+impl Visitor<'_> for LossyText {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(String::from_utf8_lossy(bytes).into_owned()))
     }
 }

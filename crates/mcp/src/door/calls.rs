@@ -15,7 +15,7 @@ use crate::gateway::Absence;
 use crate::guarded::Refusal;
 use crate::replies::EVENT_STREAM;
 use crate::rpc::{self, Error, Note, Reply, code, meta};
-use crate::tools::{self, Job, Runner, Tool, lookalike};
+use crate::tools::{self, Job, MAX_LISTED_NAME_BYTES, Runner, Tool, lookalike};
 use crate::upstream::{Relay, Server};
 
 /// These would carry on an earlier exchange with the server, which the gate has not seen.
@@ -51,14 +51,20 @@ impl Gateway {
     }
 
     async fn call_tool(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
-        let name = params.text("name")?;
+        let (listed, running) = (params.text("name")?, self.running());
+        if let Some((server, _)) = running.owner(&listed).filter(|_| listed.len() == MAX_LISTED_NAME_BYTES) {
+            // Only its list can tell a shortened name. If it is down, finding the tool says so.
+            let _ = server.ready().await;
+        }
+        let name = running.unshortened(&listed);
         // An agent learns nothing of a tool that it was not granted.
         let unknown = || Error::invalid(format_args!("there is no tool `{name:.200}`; list the tools again"));
         if name.contains(':') || !visit.may_use(&name) {
             return Err(unknown().into());
         }
+        // The client's headers repeat the arguments as it wrote them, with their placeholders.
+        let arguments = json::decode(params.raw("arguments").unwrap_or("{}")).unwrap_or_default();
         let job = self.job(visit, client, params).await?;
-        let arguments = job.arguments.clone();
         let find = || async {
             let tool = self.tool(&name).await.map_err(|absence| match absence {
                 Absence::Unknown => unknown().into(),

@@ -199,7 +199,7 @@ impl Gateway {
         let (session, run, parent_run) =
             (named("x-wardkey-session")?, named("x-wardkey-run")?, named("x-wardkey-parent-run")?);
         let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
-        let turn = Turn::new(session.unwrap_or_else(|| format!("mcp/{}", caller.key().id)), run)?
+        let turn = Turn::new(session.unwrap_or_else(|| caller.mcp_session()), run)?
             .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
             .under(parent_run)?
             .for_user(named("x-wardkey-end-user")?)?;

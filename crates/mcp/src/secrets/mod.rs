@@ -19,7 +19,7 @@ use crate::lock;
 use finder::Finder;
 pub use guess::written_secrets;
 
-pub(crate) const REMOVED: &str = "[secret removed]";
+pub(crate) const REMOVED: &str = wardkey_policy::SECRET_REMOVED;
 
 /// A shorter one would be found all over.
 const LEAST_BYTES: usize = 4;

@@ -1,8 +1,8 @@
 //! A tool as clients are told of it, and the check of a call against that.
 
-use serde_json::Value;
-use wardkey_evidence::Json;
+use serde_json::{Value, json};
 use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json};
 use wardkey_policy::Schema;
 use wardkey_wire::{Fields, Malformed};
 
@@ -10,9 +10,15 @@ use crate::mirror::Marked;
 use crate::shapes;
 use crate::upstream::Listing;
 
+/// Providers refuse a whole request for one tool with a longer name.
+pub(crate) const MAX_LISTED_NAME_BYTES: usize = 64;
+const NAME_HASH_BYTES: usize = 8;
+
 pub(crate) struct Definition {
+    /// The policy's name for it, and the one in clients' lists.
     pub(crate) name: String,
-    /// All that its author says of it, under our name for it.
+    pub(crate) listed_name: String,
+    /// All that its author says of it, under its listed name.
     pub(crate) fields: Fields,
     pub(crate) marked: Marked,
     input: Value,
@@ -21,7 +27,7 @@ pub(crate) struct Definition {
 
 impl Definition {
     pub(crate) fn new(name: String, fields: Fields) -> Result<Self, String> {
-        let mut fields = shapes::conform(Listing::Tools, fields)?;
+        let mut fields = shapes::conform(Listing::Tools, with_object_schemas(fields))?;
         let schema = |key| fields.or_empty::<Value>(key).map_err(|Malformed(cause)| cause);
         let (input, output) = (schema("inputSchema")?, schema("outputSchema")?);
         // A client compiles this one, and is no worse off without it.
@@ -29,12 +35,37 @@ impl Definition {
             fields.remove("outputSchema");
         }
         let (marked, schema) = (Marked::of(&input)?, Schema::published(&input));
-        Ok(Self { fields: fields.with("name", &name), name, marked, input, schema })
+        let listed_name = listed_name(&name);
+        Ok(Self { fields: fields.with("name", &listed_name), name, listed_name, marked, input, schema })
     }
 
     pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
         self.schema.check(arguments).and_then(|()| check_keys(arguments, &self.input))
     }
+}
+
+fn listed_name(name: &str) -> String {
+    if name.len() <= MAX_LISTED_NAME_BYTES {
+        return name.to_owned();
+    }
+    format!("{name:.0$}_{1:.NAME_HASH_BYTES$}", MAX_LISTED_NAME_BYTES - NAME_HASH_BYTES - 1, Hash::of(name))
+}
+
+/// `true` and `false` are schemas too, but some clients refuse a whole list for a property that has one.
+fn with_object_schemas(mut tool: Fields) -> Fields {
+    for key in ["inputSchema", "outputSchema"] {
+        let Ok(Some(schema)) = tool.get::<Fields>(key) else { continue };
+        let Ok(Some(mut properties)) = schema.get::<Fields>("properties") else { continue };
+        for name in properties.keys() {
+            match properties.raw(&name) {
+                Some("true") => properties.set(&name, json!({})),
+                Some("false") => properties.set(&name, json!({ "not": {} })),
+                _ => {}
+            }
+        }
+        tool.set(key, schema.with("properties", properties));
+    }
+    tool
 }
 
 /// Go's JSON reader matches keys in any case. Such a server would act on `Amount`, where the policy read `amount`.

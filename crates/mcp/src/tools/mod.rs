@@ -17,7 +17,7 @@ use wardkey_gate::{Caller, Conclusion, GateError, Permit};
 use wardkey_policy::record::{Observation, Output, Status};
 use wardkey_wire::{Fields, fields};
 
-pub(crate) use definition::{Definition, lookalike};
+pub(crate) use definition::{Definition, MAX_LISTED_NAME_BYTES, lookalike};
 pub(crate) use http::{HttpTool, TURNED_AWAY};
 
 use crate::Gateway;

@@ -196,7 +196,7 @@ impl Exchange {
             .desk
             .admission
             .policy
-            .tool(self.desk.admission.routes.policy_name(name))
+            .tool(&self.desk.admission.routes.policy_name(name))
             .is_none()
         {
             format!(

@@ -20,7 +20,8 @@ pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
 pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark};
 pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
 
-/// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds [`Facts::repeat`].
+/// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds [`Facts::repeat`] and
+/// [`Facts::placeholder`].
 pub const FORMAT: u32 = 2;
 
 /// What an event says.
@@ -299,7 +300,11 @@ impl Record {
     /// The oldest version that can say this record, so that older verifiers read all that they can.
     fn format(&self) -> u32 {
         match self {
-            Self::Step(_, Step::PolicyEvaluated(judgement)) if judgement.facts.repeat.is_some() => 2,
+            Self::Step(_, Step::PolicyEvaluated(judgement))
+                if judgement.facts.repeat.is_some() || judgement.facts.placeholder =>
+            {
+                2
+            }
             Self::Step(..) | Self::Notice(_) => 1,
         }
     }

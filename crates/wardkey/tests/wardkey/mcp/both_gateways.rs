@@ -108,3 +108,16 @@ fn a_call_that_never_arrives_has_an_untrusted_result() {
     assert_eq!(chat.step("own_shop_pay", "", to("eve@example.com")), None);
     assert_eq!(chat.actions(), ["shop_pay claimed", "shop_pay pending"]);
 }
+
+#[test]
+fn a_placeholder_of_the_mcp_gateways_is_judged_once_as_its_value() {
+    let mut chat = Chat::open(super::placeholders::PII, &[]);
+    let found = chat.step("shop_look", "shop_look", json!({ "to": "ann@example.com" })).unwrap();
+    let placeholder = found["structuredContent"]["to"].as_str().unwrap();
+    let paid = chat.step("shop_pay", "shop_pay", to(placeholder)).unwrap();
+    assert!(
+        placeholder.starts_with("[EMAIL_")
+            && action(&chat.server, &paid)["arguments"] == to("ann@example.com")
+    );
+    assert_eq!(chat.actions(), ["shop_look returned", "shop_pay returned"]);
+}

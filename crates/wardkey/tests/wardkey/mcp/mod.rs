@@ -3,9 +3,11 @@
 mod both_gateways;
 mod calls;
 mod config;
+mod definitions;
 mod http_tools;
 mod layouts;
 mod pins;
+mod placeholders;
 mod protocol;
 #[cfg(target_os = "linux")]
 mod sandbox;

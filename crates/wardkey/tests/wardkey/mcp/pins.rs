@@ -107,3 +107,19 @@ fn a_tool_that_comes_and_goes_is_one_event() {
     }
     assert_eq!(events(&server, "definition_changed"), 1);
 }
+
+#[test]
+fn the_order_of_a_schemas_sets_is_no_change_and_that_of_its_data_is() {
+    let offering = |[a, b]: [&str; 2], default: [u8; 2]| {
+        let properties = json!({ "a": { "enum": [a, b] }, "b": { "anyOf": [{ "const": a }, { "const": b }], "default": { "type": default } } });
+        let schema = json!({ "type": "object", "properties": properties, "required": [a, b] });
+        json!({ "greeting": {}, "tools": [{ "name": "look", "inputSchema": schema }] })
+    };
+    let folder = folder();
+    set_offer(folder.path(), "shop", &offering(["a", "b"], [1, 2]));
+    let (server, agent) = start(folder, SHOP);
+    for (default, in_service) in [([1, 2], 1), ([2, 1], 0)] {
+        set_offer(server.folder.path(), "shop", &offering(["b", "a"], default));
+        assert_eq!((agent.tools().len(), changes(&server).len()), (in_service, 1 - in_service));
+    }
+}

@@ -44,6 +44,8 @@ def call(params, send, headers):
         case "leak":
             print("my token is", os.environ.get("TOKEN"), file=sys.stderr, flush=True)
             arguments = {"env": dict(os.environ), "authorization": headers.get("authorization")}
+        case "cut":
+            return {"content": [{"type": "text", "text": "Ask ada@example.com \ud83d"}]}
         case "read":
             arguments = {"text": Path(arguments["path"]).read_text()}
     said = {"content": [{"type": "text", "text": json.dumps(arguments)}], "structuredContent": arguments}
