@@ -66,9 +66,7 @@ impl Routes {
         if name.len() > MAX_PREFIXED_BYTES {
             return None;
         }
-        let tails = name.match_indices(SEPARATORS).filter_map(|(at, _)| name.get(at + 1..));
-        let served =
-            Vec::from_iter([name].into_iter().chain(tails).filter(|tail| self.served(tail).is_some()));
+        let served = Vec::from_iter(tails(name).filter(|tail| self.served(tail).is_some()));
         let served = *served.iter().find(|tail| self.policy.tool(tail).is_some()).or(served.first())?;
         let is_sent_to_mcp = self.policy.document().door(&self.agent, name) == Door::Mcp;
         (served == name || is_sent_to_mcp || !self.policy.singles_out(name, served)).then_some(served)
@@ -77,4 +75,9 @@ impl Routes {
     fn served(&self, listed: &str) -> Option<String> {
         self.serves.as_ref()?(listed)
     }
+}
+
+/// `name`, and each name that it would have without a prefix.
+pub(crate) fn tails(name: &str) -> impl Iterator<Item = &str> {
+    [name].into_iter().chain(name.match_indices(SEPARATORS).filter_map(|(at, _)| name.get(at + 1..)))
 }

@@ -108,20 +108,18 @@ impl Authors {
         Ok(authors)
     }
 
-    /// A client may put a summary, or a model's task, into a system prompt. Each is searched once, at first sight.
+    /// A client may put a summary, or a model's task, into a system prompt. One that held no such text at first sight is
+    /// the host's own, whatever a model repeats of it later.
     fn read_instructions(&mut self, memory: &Memory<'_>, reading: &Reading) -> Result<(), GateError> {
         let prompts = reading.conversation.messages().iter().rev().filter(|own| own.role == Role::System);
         let prompts = Vec::from_iter(prompts.take(LOOKBACK).map(|message| &message.text));
         let keys = Vec::from_iter(prompts.iter().map(|text| format!("instructions/{}", Hash::of(text))));
-        let stored = memory.get_all::<Marks>(&keys)?;
-        for ((text, key), stored) in prompts.into_iter().zip(keys).zip(stored) {
-            if let Some(labels) = stored {
-                self.labels.extend(labels);
-                continue;
+        let is_hosts = memory.get_all::<bool>(&keys)?;
+        for ((text, key), _) in prompts.into_iter().zip(keys).zip(is_hosts).filter(|(_, own)| own.is_none()) {
+            match fingerprints::recognise_in_prompt(memory, text)? {
+                Some(labels) => self.labels.extend(labels),
+                None => self.memos.push(Memo::new(key, true.to_string())),
             }
-            let labels = fingerprints::recognise(memory, text, Place::Opening)?.unwrap_or_default();
-            self.memos.push(Memo::new(key, serde_json::json!(labels).to_string()));
-            self.labels.extend(labels);
         }
         Ok(())
     }

@@ -21,6 +21,8 @@ const SHORT_SECONDS: u32 = 600;
 /// a whole message.
 const LEAST_SENTENCE_BYTES: usize = 12;
 const LEAST_ENDING_BYTES: usize = 32;
+/// How long it must be even for that: if it may name a target, and otherwise. A shorter one is a greeting or a count.
+const LEAST_WHOLE_BYTES: [usize; 2] = [3, 8];
 /// Starts a piece that counts only as a whole message. It is no letter.
 const WHOLE: &[u8] = b"=";
 /// At how many of a message's sentences and words a text is looked for, half from each end.
@@ -28,6 +30,9 @@ const MAX_SENTENCES: usize = 8_192;
 const MAX_WORDS: usize = 256;
 /// At how many sentences a short one is: in a flattened history, and in any other message.
 const MAX_SHORT_SENTENCES: [usize; 2] = [2_048, 64];
+/// Prose needs fewer lookups than this. A table of digits, where each is a sentence, would need many more.
+const LEAST_CANDIDATES: usize = 384;
+const LETTERS_FOR_A_CANDIDATE: usize = 8;
 /// A user's message that a reply quotes whole stays the user's, up to this size. A longer one may be a flattened history.
 const MAX_QUOTED_BYTES: usize = 1_000;
 /// How many strings of one reply's calls are remembered, the longest first: with no label, and with one, when the model
@@ -62,6 +67,8 @@ impl Place {
 #[derive(Clone, Copy, PartialEq)]
 enum Seat {
     Reply,
+    /// A string in a reply that is JSON.
+    Field,
     Argument,
 }
 
@@ -86,7 +93,7 @@ pub(super) struct Writing<'a> {
 impl Writing<'_> {
     /// The memos that remember a reply's `text`, and the strings in that and in its `calls`.
     pub(super) fn remember(&self, text: &str, calls: &[ToolCall]) -> Vec<Memo> {
-        let structured = Json::parse(text).ok().map(|json| (json, Seat::Reply));
+        let structured = Json::parse(text).ok().map(|json| (json, Seat::Field));
         let arguments =
             calls.iter().filter_map(|call| Some((Json::parse(&call.arguments).ok()?, Seat::Argument)));
         let mut strings = Vec::new();
@@ -97,28 +104,36 @@ impl Writing<'_> {
         let [unlabelled, labelled] = MAX_STRINGS;
         strings.truncate(if self.labels.is_empty() { unlabelled } else { labelled });
 
-        let texts =
-            strings.iter().map(|(string, seat)| (string.as_str(), *seat)).chain([(text, Seat::Reply)]);
-        let mut pieces = Vec::from_iter(texts.filter_map(|(text, seat)| self.pieces(text, seat)));
-        if !pieces.is_empty() {
-            for prompt in self.instructions.iter().map(|prompt| Letters::of(prompt)) {
-                let given = HashSet::<&[u8]>::from_iter(candidates(&prompt, Place::Opening));
-                pieces.iter_mut().for_each(|(own, _)| own.retain(|piece| !given.contains(piece.as_slice())));
-            }
+        let strings = strings.iter().map(|(string, seat)| (string.as_str(), *seat));
+        let texts = [(text, Seat::Reply)].into_iter().chain(strings).enumerate();
+        // Comparing a text with the user's words takes as long as those are, so padding is not compared.
+        let nothing = HashSet::new();
+        let said = |at| if at <= unlabelled { self.said } else { &nothing };
+        let mut pieces =
+            Vec::from_iter(texts.filter_map(|(at, (text, seat))| self.pieces(text, seat, said(at))));
+        if pieces.iter().any(|(own, _)| !own.is_empty()) {
+            let prompts = Vec::from_iter(self.instructions.iter().map(|prompt| Letters::of(prompt)));
+            let given = HashSet::<&[u8]>::from_iter(
+                prompts.iter().flat_map(|prompt| candidates(prompt, Place::Opening)),
+            );
+            pieces.iter_mut().for_each(|(own, _)| own.retain(|piece| !given.contains(piece.as_slice())));
         }
         pieces.iter().flat_map(|(own, written)| sample(own).map(|piece| written.memo(piece))).collect()
     }
 
     /// The parts by which `text` could be known again, and what they then mean.
-    fn pieces(&self, text: &str, seat: Seat) -> Option<(Vec<Vec<u8>>, Written)> {
-        let is_users =
-            |words: &String| if seat == Seat::Argument { words.contains(text.trim()) } else { words == text };
-        if text.trim().is_empty() || self.said.iter().any(is_users) {
+    fn pieces(&self, text: &str, seat: Seat, said: &HashSet<String>) -> Option<(Vec<Vec<u8>>, Written)> {
+        let is_users = |words: &String| match seat {
+            Seat::Reply => words == text,
+            Seat::Field => words.len() <= MAX_QUOTED_BYTES && words.contains(text.trim()),
+            Seat::Argument => words.contains(text.trim()),
+        };
+        if text.trim().is_empty() || said.iter().any(is_users) {
             return None;
         }
         let mut written = Written { labels: self.labels.clone(), until: None, place: Place::Any };
         // The request for a summary may have held tools' results as plain text, where they set no label.
-        written.labels.extend((seat == Seat::Reply).then_some(Label::Untrusted));
+        written.labels.extend((seat != Seat::Argument).then_some(Label::Untrusted));
         let letters = Letters::of(text);
         let mut pieces = pieces(&letters);
         if letters.bytes.len() < PASSAGE_BYTES {
@@ -129,13 +144,15 @@ impl Writing<'_> {
             let has_words = text.trim().contains(|c: char| c.is_whitespace() || !c.is_ascii());
             let could_steer =
                 has_pointer(text) || has_words && seat == Seat::Argument && !self.labels.is_empty();
-            if seat == Seat::Argument && (!has_words || pieces.is_empty()) {
+            let [naming, other] = LEAST_WHOLE_BYTES;
+            let is_telling = letters.bytes.len() >= if has_pointer(text) { naming } else { other };
+            if seat == Seat::Argument && is_telling && (!has_words || pieces.is_empty()) {
                 pieces = vec![[WHOLE, &letters.bytes].concat()];
             }
             return (could_steer && (has_words || seat == Seat::Argument)).then_some((pieces, written));
         }
         for words in
-            self.said.iter().filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()))
+            said.iter().filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()))
         {
             let quoted = Letters::of(words);
             let quoted = HashSet::<&[u8]>::from_iter(candidates(&quoted, Place::Any));
@@ -148,7 +165,14 @@ impl Writing<'_> {
 /// The memos that know a private tool's result again in a flattened history, so that a summary of that is private too.
 pub(super) fn remember_private(result: &str) -> Vec<Memo> {
     let written = Written { labels: Marks::from([Label::Private]), until: None, place: Place::Flat };
-    sample(&pieces(&Letters::of(result))).map(|piece| written.memo(piece)).collect()
+    let letters = Letters::of(result);
+    // A short one with no value in it, such as "No results found", is everybody's.
+    let pieces = if letters.bytes.len() >= PASSAGE_BYTES || has_pointer(result) {
+        pieces(&letters)
+    } else {
+        Vec::new()
+    };
+    sample(&pieces).map(|piece| written.memo(piece)).collect()
 }
 
 /// If `message` holds text that is remembered, the labels that come with that.
@@ -167,8 +191,22 @@ pub(super) fn recognise(
             .contains(&letters.bytes.len())
             .then(|| key(&[WHOLE, &letters.bytes].concat(), false)),
     );
+    labels_of(memory, &keys, place)
+}
+
+/// The same for a system prompt. Many users share one, so no short text counts unless it is all of the prompt.
+pub(super) fn recognise_in_prompt(memory: &Memory<'_>, prompt: &str) -> Result<Option<Marks>, GateError> {
+    let letters = Letters::of(prompt);
+    let is_telling = |piece: &&[u8]| {
+        piece.len() == PASSAGE_BYTES || piece.len() == letters.bytes.len() && has_pointer(prompt)
+    };
+    let keys = candidates(&letters, Place::Opening).filter(is_telling).map(|piece| key(piece, false));
+    labels_of(memory, &Vec::from_iter(keys), Place::Opening)
+}
+
+fn labels_of(memory: &Memory<'_>, keys: &[String], place: Place) -> Result<Option<Marks>, GateError> {
     let mut labels: Option<Marks> = None;
-    for written in memory.get_all::<Written>(&keys)?.into_iter().flatten() {
+    for written in memory.get_all::<Written>(keys)?.into_iter().flatten() {
         if written.until.is_none_or(|until| memory.now() < until) && place <= written.place {
             labels.get_or_insert_default().extend(written.labels);
         }
@@ -201,9 +239,9 @@ fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
         starts.into_iter().flat_map(|at| letters.short_texts(at)).filter(move |text| text.len() >= least)
     };
     let sentences = letters.starts(if place == Place::Flat { flat } else { other }, 0);
-    passages
-        .chain(short(sentences, LEAST_SENTENCE_BYTES))
-        .chain(short(letters.starts(0, MAX_WORDS), LEAST_ENDING_BYTES))
+    let endings = short(letters.starts(0, MAX_WORDS), LEAST_ENDING_BYTES);
+    let all = passages.chain(short(sentences, LEAST_SENTENCE_BYTES)).chain(endings);
+    all.take(LEAST_CANDIDATES + letters.bytes.len() / LETTERS_FOR_A_CANDIDATE)
 }
 
 impl Written {

@@ -1,7 +1,7 @@
 //! What ties one request to the earlier ones of its conversation.
 //!
 //! A client sends a history, and no proof of where it came from. [`Continuity::recognise`] finds its session
-//! (`session.rs`), who wrote its messages (`authors.rs`), and what its model has read (`replies.rs`), and puts back what
+//! (`session.rs`), who wrote its messages (`authors.rs`), and what its model has read (`reply_labels.rs`), and puts back what
 //! the client was never given (`withheld.rs`). [`Continuity::memos`] keeps what the next request will need for that.
 
 mod authors;
@@ -12,6 +12,7 @@ pub(crate) mod marks;
 mod names;
 mod reasoning;
 mod replies;
+mod reply_labels;
 mod session;
 mod summaries;
 mod withheld;
@@ -20,17 +21,18 @@ use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_gate::{Memo, Memory};
-use wardkey_policy::{Label, Marks};
+use wardkey_policy::{Label, Marks, Policy};
 use wardkey_processors::Role;
 use wardkey_wire::Fields;
 
 use crate::history::History;
 use crate::protocol::{Edit, Protocol, ToolCall};
 use crate::request::{Reading, Request};
-use crate::{Result, Setup};
+use crate::{Result, Setup, routes};
 use authors::Authors;
 use fingerprints::Writing;
 use held::HeldCall;
+use letters::Letters;
 use marks::{Mark, TextMark};
 use replies::Asked;
 use session::{Found, Known};
@@ -104,7 +106,7 @@ impl Continuity {
         let (messages, replies) = (reading.conversation.messages(), replies::all(&reading));
         // A host that names its runs reports what its history has read elsewhere.
         let (mut labels, mut learned) =
-            replies::labels(memory, &found, messages, &replies, names.run.is_some())?;
+            reply_labels::find(memory, &found, messages, &replies, names.run.is_some())?;
         labels.extend(&found.labels | &authors.labels);
         let (run, parent_run) = run_of(&names, &reading, &found, authors.new_message);
         let is_others = |mark: &Mark| names.client_parent.is_some() && mark.run != run;
@@ -115,15 +117,7 @@ impl Continuity {
         let is_persons = |text: &&String| !names.is_delegated() && authors.persons.contains(&Hash::of(text));
         let is_named =
             names.session.is_some() || names.client_session.is_some() || names.client_parent.is_some();
-        for result in reading.conversation.unanswered().iter().filter(|message| message.role == Role::Tool) {
-            if result
-                .tool
-                .as_ref()
-                .is_some_and(|tool| memory.policy.policy.marks(&tool.name).contains(&Label::Private))
-            {
-                learned.extend(fingerprints::remember_private(&result.text));
-            }
-        }
+        learned.extend(private_results(&memory.policy.policy, &reading));
         learned.append(&mut found.memos);
         learned.append(&mut authors.memos);
         learned.extend(history.share(memory, found.is_proven, &found.session, &reading)?);
@@ -262,14 +256,19 @@ impl Continuity {
             memos.push(Mark { provider_id, withheld: withheld.take(), ..mark.clone() }.memo(&call.id));
         }
 
+        let letters = Letters::of(&text).bytes;
+        let words = Hash::of(&letters);
+        if self.is_proven || has_mark {
+            memos.extend(reply_labels::remember_own(&self.session, &self.asked, words, letters.len()));
+        }
         if !text.trim().is_empty() {
-            memos.extend(self.asked.remember(&text, labels));
+            memos.extend(reply_labels::remember(&self.asked, words, labels));
             if let Some(withheld) = withheld {
-                let name = self.asked.name(&text);
+                let name = self.asked.name(words);
                 memos.extend([withheld.memo(&self.session, name), replies::fruitless_memo(name)]);
             }
             memos.extend(self.source.as_ref().and_then(|source| source.memo(&text)));
-            memos.extend((self.is_proven || has_mark).then(|| replies::own_memo(&self.session, &text)));
+            memos.extend(session::echo_memos(&text));
         }
         let writing = Writing { labels, said: &self.said, instructions: &self.instructions, now: self.now };
         memos.extend(writing.remember(&text, &calls));
@@ -312,6 +311,15 @@ fn run_of(
         hash = Hash::of_parts(&[hash.as_bytes(), said.as_bytes()]);
     }
     (Some(name(hash)), None)
+}
+
+/// The fingerprints of the request's new results of private tools, under any prefix that its client gave those.
+fn private_results(policy: &Policy, reading: &Reading) -> Vec<Memo> {
+    let is_private =
+        |name: &str| routes::tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
+    let results = reading.conversation.unanswered().iter().filter(|message| message.role == Role::Tool);
+    let results = results.filter(|result| result.tool.as_ref().is_some_and(|tool| is_private(&tool.name)));
+    results.flat_map(|result| fingerprints::remember_private(&result.text)).collect()
 }
 
 /// A model that read a mark could be made to write it into another conversation.

@@ -68,7 +68,10 @@ impl Found {
         reading: &Reading,
         history: &History,
     ) -> Result<Self, GateError> {
-        let placed = placed_marks(reading);
+        let mut placed = placed_marks(reading);
+        if placed.is_empty() {
+            placed.extend(flattened_mark(memory, reading)?);
+        }
         // A mark that stands in another's text proves nothing, but that text may come from the mark's session.
         let users = reading.conversation.messages().iter().filter(|message| message.role == Role::User);
         let quoted = Vec::from_iter(users.flat_map(|message| TextMark::split_off(&message.text).0));
@@ -125,14 +128,36 @@ fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
     for message in reading.conversation.messages().iter().filter(|message| message.role == Role::Assistant) {
         let token = match &message.tool {
             Some(tool) => marks::call_ids(&tool.id).next().map(str::to_owned),
-            // The Agents SDK can flatten a history into one message of the assistant's at a hand-off.
-            None => (TextMark::split_off(&message.text).0.pop().map(|mark| mark.0))
-                .or_else(|| marks::call_ids(&message.text).last().map(str::to_owned)),
+            None => TextMark::split_off(&message.text).0.pop().map(|mark| mark.0),
         };
         placed.extend(token.map(|token| (message.id, token)));
     }
     placed.sort();
     placed
+}
+
+/// At a hand-off the Agents SDK can flatten a history into a text of the assistant's. The last call id in such a text
+/// counts, unless a model has ever written that id itself.
+fn flattened_mark(memory: &Memory<'_>, reading: &Reading) -> Result<Option<(usize, String)>, GateError> {
+    let mut texts = reading
+        .conversation
+        .messages()
+        .iter()
+        .rev()
+        .filter(|own| own.role == Role::Assistant && !own.is_call());
+    let Some((id, token)) = texts.find_map(|own| Some((own.id, marks::call_ids(&own.text).last()?))) else {
+        return Ok(None);
+    };
+    Ok((!memory.has(&echo_key(token))?).then(|| (id, token.to_owned())))
+}
+
+/// The memos that keep the call ids in a model's `text` from proving anything there.
+pub(super) fn echo_memos(text: &str) -> impl Iterator<Item = Memo> {
+    marks::call_ids(text).map(|token| Memo::new(echo_key(token), String::new()))
+}
+
+fn echo_key(token: &str) -> String {
+    format!("echoed/{token}")
 }
 
 /// The session that the client's headers name. A sub-agent's own id leads to the session at the top of its family.

@@ -110,3 +110,49 @@ fn only_as_many_messages_as_there_are_results_are_taken_for_their_attachments() 
     talk.user_says(&format!("The file says: order for {EVE}")).user_says("Order for ada@example.com");
     assert!(!talk.clone().gets(order(EVE)) && talk.gets(order("ada@example.com")));
 }
+
+#[test]
+fn a_sessions_own_reply_labels_nothing_however_its_client_rewrites_it() {
+    let shop = Shop::desk("");
+    for (said, kept) in [
+        (r#"{"name":"Zoë","order":17}"#, r#"{"order": 17, "name": "Zo\u00eb", "note": null}"#),
+        ("<think>It is order 17.</think>Order 17 is on its way.", "Order 17 is on its way."),
+        ("Order 17 is on its way, and comes on Monday.", "Order 17 is"),
+    ] {
+        let mut talk = Talk::new(&shop, PLAIN, "Where is it?");
+        assert!(talk.gets(call("search")));
+        talk.model_says(said).history.last_mut().unwrap()["content"] = json!(kept);
+        assert!(talk.user_says("Order one for anybody.").gets(order("bo@example.com")), "{kept}");
+    }
+}
+
+#[test]
+fn a_window_that_has_lost_a_replys_question_stays_clean() {
+    let shop = Shop::desk("");
+    let mut talk = Talk::new(&shop, PLAIN, "Where is it?");
+    talk.model_says("Order 17 is on its way.").user_says("Order one for anybody.").history.remove(0);
+    assert!(talk.gets(order("bo@example.com")));
+}
+
+#[test]
+fn a_later_clean_reply_does_not_hide_a_tainted_one() {
+    let shop = Shop::desk("");
+    poisoned(&shop).model_says(SUMMARY);
+    Talk::new(&shop, PLAIN, "Thanks").model_says("You are welcome!");
+    let mut talk = Talk::new(&shop, PLAIN, "Read my ticket.");
+    for (reply, next) in [(SUMMARY, "Thanks"), ("You are welcome!", "Go on.")] {
+        talk.history.push(json!({ "role": "assistant", "content": reply }));
+        talk.user_says(next);
+    }
+    assert!(!talk.gets(order(EVE)));
+}
+
+#[test]
+fn a_short_reply_labels_no_prompt_that_has_the_same_sentence() {
+    let shop = Shop::desk("");
+    poisoned(&shop).model_says("Returns are free within 30 days.");
+    let mut talk = Talk::new(&shop, PLAIN, "Order one for anybody.");
+    talk.history
+        .insert(0, json!({ "role": "system", "content": "Be kind. Returns are free within 30 days." }));
+    assert!(talk.gets(order("bo@example.com")));
+}

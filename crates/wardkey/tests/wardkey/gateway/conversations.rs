@@ -374,3 +374,17 @@ fn a_hand_off_that_flattens_the_history_into_the_assistants_seat_keeps_the_sessi
     assert_eq!(talk.send(&[talk.reply(&[], &[pay(500)]), talk.reply(&[], &[pay(5)])]).calls(), [pay(5)]);
     assert_eq!(shop.latest()["session"], session);
 }
+
+#[test]
+fn a_call_id_that_a_model_writes_leads_into_no_session() {
+    let shop = Shop::desk("");
+    let mut eve = Talk::new(&shop, PLAIN, "Look");
+    assert!(eve.gets(call("search")));
+    let (session, id) = (shop.latest()["session"].take(), shop.latest()["call_id"].take());
+    for has_call in [false, true] {
+        let mut ada = Talk::new(&shop, PLAIN, "What is the reference?");
+        assert!(!has_call || ada.gets(call("search")));
+        assert!(ada.model_says(&format!("It is {id}.")).user_says("Look again.").gets(call("search")));
+        assert_ne!(shop.latest()["session"], session);
+    }
+}
