@@ -14,8 +14,6 @@ use crate::rpc::{Error, Reply};
 const OPAQUE: &[&str] = &["type", "role", "mimeType", "annotations", "resultType", "cacheScope", "blob"];
 const NESTING: &[&str] = &["content", "contents", "messages", "resource"];
 const PLACEHOLDER_DAYS: u32 = 30;
-/// In the arguments of one call.
-const MAX_PLACEHOLDERS: usize = 10_000;
 
 impl Gateway {
     /// The reply as the agent may see it, or why it may not.
@@ -57,9 +55,10 @@ impl Gateway {
             return Ok(arguments);
         }
         let (turn, named) = (visit.turn.clone(), Vault::candidates(&arguments));
-        if named.len() > MAX_PLACEHOLDERS {
+        if named.len() > Vault::MAX_IN_A_CALL {
             return Err(GateError::TooLarge(format!(
-                "the arguments hold over {MAX_PLACEHOLDERS} placeholders; send fewer"
+                "the arguments hold over {} placeholders; send fewer",
+                Vault::MAX_IN_A_CALL
             )));
         }
         let values =

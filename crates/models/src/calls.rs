@@ -24,8 +24,6 @@ pub(crate) const MAX_CALLS: usize = 128;
 pub(crate) const MAX_ID_BYTES: usize = 512;
 /// As on the action API. A larger result is recorded as its hash.
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
-/// As at the MCP gateway, which refuses a call with more.
-const MAX_PLACEHOLDERS: usize = 10_000;
 /// How much of a recorded result is repeated to a model, which has read it before.
 const MAX_REPEATED_CHARS: usize = 16_000;
 
@@ -147,7 +145,7 @@ impl Release<'_> {
     /// The MCP gateway puts the values behind its own placeholders into a call, and that is the call to judge. The
     /// client never had those values, and does not get them.
     async fn as_mcp_will_restore(&self, arguments: &str) -> Result<Option<Object>> {
-        let names = Vec::from_iter(Vault::candidates(arguments).into_iter().take(MAX_PLACEHOLDERS));
+        let names = Vec::from_iter(Vault::candidates(arguments).into_iter().take(Vault::MAX_IN_A_CALL));
         if names.is_empty() {
             return Ok(None);
         }

@@ -16,6 +16,9 @@ const MAX_PLACEHOLDER_BYTES: usize = 32;
 pub struct Vault(BTreeMap<String, String>);
 
 impl Vault {
+    /// How many placeholders the arguments of one call may have.
+    pub const MAX_IN_A_CALL: usize = 10_000;
+
     /// Whether it holds nothing.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -36,8 +36,7 @@ pub(super) fn assignment_pattern() -> String {
 enum Form {
     /// By quotes or tags, so it is a literal.
     Quoted,
-    /// By Markdown, which also sets off names.
-    Marked,
+    /// By nothing, or by Markdown, which also sets off names.
     Bare,
 }
 
@@ -98,13 +97,13 @@ fn value<'a>(lead: &str, rest: &'a str) -> (Form, usize, &'a str) {
         }
     }
     if let Some(inner) = rest.strip_prefix('`') {
-        return (Form::Marked, 1, inner);
+        return (Form::Bare, 1, inner);
     }
     let until_next = if lead.contains('%') { rest.split("%26").next().unwrap_or(rest) } else { rest };
     let value = without_next_parameter(until_next).trim_end_matches(['.', ')', '}', ']']);
     for emphasis in ["**", "__", "*", "_"] {
         if let Some((inner, _)) = value.strip_prefix(emphasis).and_then(|inner| inner.rsplit_once(emphasis)) {
-            return (Form::Marked, emphasis.len(), inner);
+            return (Form::Bare, emphasis.len(), inner);
         }
     }
     (Form::Bare, 0, value.strip_suffix("**").unwrap_or(value))
