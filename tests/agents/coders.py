@@ -110,7 +110,6 @@ class ClassicCodex(Codex):
     name = "codex-gpt-5.5"
     CONFIG = """
         model = "gpt-5.5"
-        web_search = "disabled" # its offer alone would label the session
         model_provider = "wardkey"
         model_providers.wardkey = {{ name = "Wardkey", base_url = "{url}/v1", env_key = "CODEX_API_KEY" }}
     """

@@ -112,6 +112,23 @@ pub(crate) fn allowance(
 }
 
 impl Gate {
+    /// Labels a session whose model reads results of `tools`, and other texts with `labels`. That is on disk when this
+    /// returns.
+    pub async fn label(&self, caller: &Caller, turn: &Turn, tools: Vec<String>, labels: Marks) -> Result<()> {
+        if tools.is_empty() && labels.is_empty() {
+            return Ok(());
+        }
+        let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
+        let forecast = self.forecast(|| [names::session(&turn.session)]);
+        let labelling = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
+            sessions::enter(tx, &turn)?;
+            sessions::expose_to_history(tx, caller, &policies.active(tx)?.policy, &turn.session, &tools)?;
+            let rest = [(labels, Source::History { tool: None })];
+            sessions::expose(tx, caller, &turn.session, Channel::History, rest)
+        });
+        labelling?.committed().await
+    }
+
     /// Sets aside what a model call may come to, or refuses it, and labels the session for its `prompt`.
     ///
     /// The labels are on disk first, in a write of their own. The reservation does not wait for the disk: its turn under
@@ -123,18 +140,9 @@ impl Gate {
         call: Estimate,
         prompt: Prompt,
     ) -> Result<Reservation> {
+        self.label(caller, turn, prompt.tools, prompt.labels).await?;
         let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
-        let Prompt { tools, labels, follows_person } = prompt;
-        if !(tools.is_empty() && labels.is_empty()) {
-            let (policies, forecast) = (policies.clone(), self.forecast(|| [names::session(&turn.session)]));
-            let labelling = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
-                sessions::enter(tx, &turn)?;
-                sessions::expose_to_history(tx, caller, &policies.active(tx)?.policy, &turn.session, &tools)?;
-                let rest = [(labels, Source::History { tool: None })];
-                sessions::expose(tx, caller, &turn.session, Channel::History, rest)
-            });
-            labelling?.committed().await?;
-        }
+        let follows_person = prompt.follows_person;
         let (sender, receiver) = oneshot::channel();
         let queued = self.queue(
             caller,

@@ -20,6 +20,7 @@ pub struct ModelCall {
     pub cost_nanousd: Option<u64>,
     pub ending: Option<Ending>,
     pub processors: Vec<Trace>,
+    pub provider_calls: Vec<String>,
     pub charge: Charge,
     /// The part that is kept private.
     pub exchange: Exchange,
@@ -41,6 +42,7 @@ impl Gate {
             cost_nanousd,
             ending,
             processors,
+            provider_calls,
             charge,
             exchange,
         } = call;
@@ -62,6 +64,7 @@ impl Gate {
             charged: Some(charge.spend),
             ending,
             processors,
+            provider_calls,
         });
         let forecast = self.forecast(|| turn.records(caller.name()));
         self.queue(

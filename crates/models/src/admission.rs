@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, GateError, Memory, Prompt, Turn};
 use wardkey_policy::{Label, Marks, Policy};
@@ -10,7 +11,7 @@ use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 use crate::desk::LONG_TEXT_BYTES;
 use crate::prices::dollars;
 use crate::request::Given;
-use crate::routes::{Routes, Serves};
+use crate::routes::{self, Routes, Serves};
 use crate::seen::Seen;
 use crate::{Failure, Gateway, Result, Setup};
 
@@ -30,8 +31,14 @@ pub(crate) struct Ticket {
     pub(crate) end_user: Option<String>,
     /// What it brings to its session, beside its tools' results.
     pub(crate) labels: Marks,
-    /// The tools whose results it has.
+    /// The client's tools whose results it has.
     pub(crate) read: Vec<String>,
+    /// The names under which all else that it has from outside labels a session.
+    pub(crate) sources: Vec<String>,
+    /// Whether a tool's name with a dot in it is one in a namespace.
+    pub(crate) has_namespaces: bool,
+    /// The models that it asks for.
+    pub(crate) models: Vec<String>,
     /// Absent: the agent's own.
     pub(crate) pipeline: Option<String>,
     /// The conversation has passed its input phases in an earlier request.
@@ -82,6 +89,13 @@ pub(crate) fn is_slight(conversation: &Conversation, most_bytes: usize) -> bool 
 }
 
 impl Admission {
+    /// Whether any processor works on its replies.
+    pub(crate) fn guards_replies(&self) -> bool {
+        [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult]
+            .into_iter()
+            .any(|phase| self.pipeline.has(phase))
+    }
+
     fn new(
         memory: &Memory<'_>,
         setup: &Setup,
@@ -90,13 +104,9 @@ impl Admission {
         ticket: Ticket,
         conversation: &mut Conversation,
     ) -> Result<Self> {
-        if memory.is_halted()? {
-            return Err(Failure::refused(
-                "halted",
-                "the agent or its workspace is halted; an admin can lift that",
-            ));
-        }
+        refuse_if_halted(memory)?;
         let policy = Arc::clone(&memory.policy.policy);
+        ticket.models.iter().try_for_each(|model| refuse_unless_granted(&policy, &agent, model))?;
         let (name, pipeline) = setup.pipeline(ticket.pipeline.as_ref(), &policy, &agent)?;
         let scope = |session: Option<&String>| {
             Hash::of(serde_json::json!([name, session, ticket.end_user]).to_string())
@@ -116,10 +126,11 @@ impl Admission {
             agent: agent.clone(),
             serves,
             offered: conversation.tools().to_vec(),
+            shared_names: ticket.has_namespaces.then(|| routes::shared_names(conversation.tools())),
             may_have_adapter: ticket.may_have_adapter,
         };
         let read = ticket.read.iter().filter(|tool| !is_output(tool));
-        let tools = read.map(|tool| routes.policy_name(tool)).collect();
+        let tools = read.map(|tool| routes.policy_name(tool)).chain(ticket.sources).collect();
         let mut prompt = Prompt { tools, labels: ticket.labels, follows_person };
         prompt.labels.extend((!policy.document().trusts_input(&agent)).then_some(Label::Untrusted));
         let mut labels = &memory.labels(&session)? | &prompt.labels;
@@ -136,7 +147,7 @@ impl Admission {
             session,
             number,
             spent_usd,
-            premature: premature(memory, &turn, conversation.tools())?,
+            premature: premature(memory, &turn, routes.with_requirements(conversation.tools()))?,
         };
         let mut recall =
             |phase| Seen::recall(memory, &pipeline, phase, &scopes, conversation, ticket.is_replay);
@@ -145,13 +156,33 @@ impl Admission {
     }
 }
 
-/// Those of `tools` whose requirements are not met.
+pub(crate) fn refuse_if_halted(memory: &Memory<'_>) -> Result<()> {
+    if memory.is_halted()? {
+        return Err(Failure::refused(
+            "halted",
+            "the agent or its workspace is halted; an admin can lift that",
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) fn refuse_unless_granted(policy: &Policy, agent: &str, model: &str) -> Result<()> {
+    if !policy.grants_model(agent, model) {
+        let message =
+            format_args!("this agent may not use the model `{model:.256}`; add it to agents.{agent}.models");
+        return Err(Failure::new(StatusCode::FORBIDDEN, "model_not_granted", message));
+    }
+    Ok(())
+}
+
+/// The tools whose requirements are not met. Each of `tools` comes with the policy's name for it.
 pub(crate) fn premature(
     memory: &Memory<'_>,
     turn: &Turn,
-    tools: &[String],
+    tools: Vec<(String, String)>,
 ) -> std::result::Result<Vec<String>, GateError> {
-    let check =
-        |tool: &String| memory.is_premature(turn, tool).map(|is| is.then(|| tool.clone())).transpose();
-    tools.iter().filter_map(check).collect()
+    let check = |(tool, name): (String, String)| {
+        memory.is_premature(turn, &name).map(|is| is.then_some(tool)).transpose()
+    };
+    tools.into_iter().filter_map(check).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
 use wardkey_wire::{Fields, has_more_values, sse};
@@ -10,12 +11,13 @@ use wardkey_wire::{Fields, has_more_values, sse};
 use crate::continuity::Continuity;
 use crate::delivery::Delivering;
 use crate::desk::{Desk, Reviewed};
-use crate::protocol::{End, Piece, Taken, ToolCall};
+use crate::own_values::{self, OwnValues};
+use crate::protocol::{End, Offer, Piece, Sides, Taken, ToolCall};
 use crate::receipt::Receipt;
 use crate::request::Request;
 use crate::upstream::{Refusal, Upstream, returned};
 use crate::weaver::{Blocks, Weaver};
-use crate::{Failure, MAX_BODY_BYTES, calls};
+use crate::{Failure, MAX_BODY_BYTES, Route, calls};
 
 /// With the provider's framing, a stream is many times as long as its text.
 const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
@@ -43,6 +45,16 @@ impl<E: Into<Failure>> From<E> for Halt {
     }
 }
 
+impl IntoResponse for Halt {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Ours(failure) => failure.into_response(),
+            Self::Refused(refusal) => refusal.into_response(),
+            Self::Broken(error) => (StatusCode::BAD_GATEWAY, axum::Json(error)).into_response(),
+        }
+    }
+}
+
 pub(crate) enum Ended {
     Accepted(Accepted),
     Rejected { text: String, feedback: String, cost: u64 },
@@ -64,9 +76,13 @@ pub(crate) struct Attempt<'a> {
     pub(crate) desk: &'a Desk,
     pub(crate) upstream: &'a Upstream,
     pub(crate) request: &'a Request,
+    pub(crate) offer: &'a Offer,
     pub(crate) continuity: &'a Continuity,
     pub(crate) conversation: &'a Conversation,
+    /// How many of the step's replies a processor has rejected.
     pub(crate) number: u32,
+    /// Whether it is the step's first call to the provider.
+    pub(crate) is_first: bool,
     /// Of the attempts that were rejected.
     pub(crate) earlier_cost: u64,
 }
@@ -74,7 +90,10 @@ pub(crate) struct Attempt<'a> {
 /// A reply as it arrives. The fields drop in order, so the filters' traces are there for the receipt.
 struct Arrival<'a> {
     filters: Filters<'a>,
+    /// Absent if no processor guards the reply.
+    sides: Option<Sides<'a>>,
     receipt: Receipt<'a>,
+    own_values: OwnValues,
     weaver: Weaver,
     blocks: Blocks,
     /// Absent if pieces go to the client as they come.
@@ -92,9 +111,12 @@ impl Attempt<'_> {
         let texts = self.conversation.messages().iter().map(|message| message.text.as_str());
         let input_tokens = texts.chain(self.request.body.raw("tools")).map(estimate_tokens).sum();
         let filters = runner.filters(self.conversation)?;
+        let mut side_filters = runner.side_filters(self.conversation)?;
+        let sides =
+            self.desk.admission.guards_replies().then(|| Sides::new(move |text| side_filters.push(text)));
         let mut receipt = Receipt::new(self.desk, self.upstream, self.conversation.model(), input_tokens);
         let (_, asked) = self.request.output_limit();
-        let body = match receipt.reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.number == 0).await? {
+        let body = match receipt.reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first).await? {
             Some(room) => {
                 let limited = self.request.limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
                 limited.ok_or_else(|| receipt.over_budget())?.to_json()
@@ -106,7 +128,9 @@ impl Attempt<'_> {
         let is_metered = filters.is_metered();
         let mut arrival = Arrival {
             filters,
+            sides,
             receipt,
+            own_values: OwnValues::new(own_values::typed_by_user(self.conversation, self.continuity.said())),
             weaver: Weaver::new(self.conversation.is_structured && runner.may_change_reply()),
             blocks: Blocks::default(),
             held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
@@ -116,8 +140,8 @@ impl Attempt<'_> {
             self.review(end, &mut arrival, client).await
         };
         let ended = ended.await;
-        let Arrival { filters, mut receipt, .. } = arrival;
-        drop(filters);
+        let Arrival { filters, sides, mut receipt, .. } = arrival;
+        drop((filters, sides));
         receipt.ending = match &ended {
             Ok(Ended::Accepted(_)) => Ending::Answered,
             Ok(Ended::Rejected { .. }) => Ending::Retried,
@@ -142,7 +166,8 @@ impl Attempt<'_> {
         client: &mut Delivering,
     ) -> Result<End, Halt> {
         self.meter(arrival)?;
-        let mut response = arrival.receipt.send(self.request.protocol, headers, body).await?;
+        let mut response =
+            arrival.receipt.send(Route::Reply(self.request.protocol).path(), headers, body).await?;
         if !response.status().is_success() {
             let refusal = self.upstream.refusal(response).await?;
             arrival.receipt.receive(refusal.body.as_bytes());
@@ -176,6 +201,7 @@ impl Attempt<'_> {
                         .take(&name, &data, &mut taken, arrival, client)
                         .and_then(|()| Ok(self.meter(arrival)?))
                         .and_then(|()| Ok(arrival.receipt.check_length()?));
+                    self.note_outside(&mut taken, arrival).await?;
                     if outcome.is_err() {
                         arrival.pass_on(client).await?;
                     }
@@ -191,7 +217,16 @@ impl Attempt<'_> {
             }));
         }
         if !self.request.is_streamed {
-            self.take("", &whole, &mut taken, arrival, client)?;
+            let outcome = self.take("", &whole, &mut taken, arrival, client);
+            self.note_outside(&mut taken, arrival).await?;
+            outcome?;
+        }
+        if let Some(sides) = arrival.sides.as_mut().filter(|_| !taken.is_over) {
+            sides.end_all()?;
+            sides
+                .take_ready()
+                .into_iter()
+                .try_for_each(|frame| self.read(frame, &mut taken, arrival, client))?;
         }
         let end = client.reply.end(has_sentinel).map_err(Failure::unreadable)?;
         Ok(end.ok_or_else(|| Failure::upstream("the provider's stream ended early; ask again"))?)
@@ -215,13 +250,43 @@ impl Attempt<'_> {
         if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
             frame.set("type", name);
         }
+        if let Some(sides) = &mut arrival.sides {
+            self.request.protocol.dialect().scan_sides(&mut frame, self.offer, sides)?;
+            sides
+                .take_ready()
+                .into_iter()
+                .try_for_each(|earlier| self.read(earlier, taken, arrival, client))?;
+        }
+        self.read(frame, taken, arrival, client)
+    }
+
+    fn read(
+        &self,
+        frame: Fields,
+        taken: &mut Taken,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering,
+    ) -> Result<(), Halt> {
         client.reply.read(frame, taken).map_err(Failure::unreadable)?;
         arrival.receipt.generated_bytes = taken.generated_bytes;
         if let Some(error) = taken.error.take() {
             let error = Fields::parse(self.upstream.without_key(&error.to_json()).as_bytes());
             return Err(Halt::Broken(error.map_err(Failure::unreadable)?));
         }
-        Ok(taken.pieces.drain(..).try_for_each(|piece| arrival.weaver.take(piece, &mut arrival.filters))?)
+        for piece in taken.pieces.drain(..) {
+            arrival.own_values.note(&piece);
+            arrival.weaver.take(piece, &mut arrival.filters)?;
+        }
+        Ok(())
+    }
+
+    /// Labels the session for what the model has read from outside, before the client gets anything that it wrote after.
+    async fn note_outside(&self, taken: &mut Taken, arrival: &mut Arrival<'_>) -> Result<(), Failure> {
+        if arrival.receipt.provider_calls.len() < taken.outside.provider_calls.len() {
+            arrival.receipt.provider_calls.clone_from(&taken.outside.provider_calls);
+        }
+        let sources = std::mem::take(&mut taken.outside.sources);
+        if sources.is_empty() { Ok(()) } else { self.desk.label(sources, self.offer).await }
     }
 
     fn meter(&self, arrival: &mut Arrival<'_>) -> Result<(), Interruption> {
@@ -234,7 +299,7 @@ impl Attempt<'_> {
         arrival: &mut Arrival<'_>,
         client: &mut Delivering,
     ) -> Result<Ended, Halt> {
-        arrival.receipt.complete(end.usage);
+        arrival.receipt.complete(end.usage.take());
         let provider_ids = calls::tidy(&mut end.calls)?;
         arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
         arrival.weaver.finish(&mut arrival.filters)?;
@@ -254,7 +319,7 @@ impl Attempt<'_> {
         let Reviewed { mut texts, added } =
             match self.desk.review(self.number, self.conversation, reply).await {
                 Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
-                    let cost = arrival.receipt.cost().unwrap_or_default();
+                    let cost = arrival.receipt.cost().nanousd;
                     return Ok(Ended::Rejected { text: arrival.blocks.texts.concat(), feedback, cost });
                 }
                 reviewed => reviewed?,
@@ -267,6 +332,7 @@ impl Attempt<'_> {
             Some(held) => Blocks::rewrite(held, &texts),
             None => return Err(Failure::refused("wardkey_blocked", CHANGED_TOO_LATE).into()),
         };
+        let held = arrival.own_values.restore(held, true);
         Ok(Ended::Accepted(Accepted { held, calls: end.calls, provider_ids, is_cut: end.is_cut, added }))
     }
 }
@@ -280,7 +346,7 @@ impl Arrival<'_> {
         }
         match &mut self.held {
             Some(held) => held.extend(ready),
-            None => client.write(ready).await?,
+            None => client.write(self.own_values.restore(ready, false)).await?,
         }
         Ok(())
     }

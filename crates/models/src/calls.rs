@@ -16,7 +16,7 @@ use wardkey_wire::{Malformed, Parsed};
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::{Continuity, marks};
 use crate::desk::{Desk, lock};
-use crate::protocol::ToolCall;
+use crate::protocol::{ToolCall, is_approval_request};
 use crate::request::Request;
 use crate::{Failure, Result, transcript};
 
@@ -98,7 +98,9 @@ impl Release<'_> {
     pub(crate) async fn decide(&self, calls: &mut [ToolCall]) -> Result<Vec<Fate>> {
         let (mut fates, mut submitted, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
         for call in calls.iter_mut() {
-            call.arguments = self.conversation.vault.restore_json(std::mem::take(&mut call.arguments));
+            if !is_approval_request(call) {
+                call.arguments = self.conversation.vault.restore_json(std::mem::take(&mut call.arguments));
+            }
             let fate = match self.take_up_held(call).await? {
                 Some(fate) => Some(fate),
                 None => match self.screen(call) {
@@ -197,6 +199,10 @@ impl Release<'_> {
         let is_premature = self.desk.admission.step.premature.contains(&call.name);
         if self.hidden.contains(&call.name) && !is_premature {
             Err("that tool is not available in this step")
+        } else if self.desk.admission.routes.has_split_denials(&call.name) {
+            Err(
+                "the policy has rules that deny it both with its namespace and without; write them all for one name",
+            )
         } else if call.arguments.len() > MAX_VALUE_BYTES {
             Err("its arguments are over 4 MiB")
         } else {

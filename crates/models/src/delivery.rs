@@ -7,7 +7,7 @@ use crate::continuity::marks::TextMark;
 use crate::desk::Events;
 use crate::history::Ids;
 use crate::outlet::Outlet;
-use crate::protocol::{Closing, Piece, Protocol, Reply};
+use crate::protocol::{Closing, Offer, Piece, Protocol, Reply};
 use crate::request::Request;
 use crate::{Failure, Result};
 
@@ -36,10 +36,10 @@ pub(crate) struct Delivering {
 }
 
 impl Delivering {
-    pub(crate) fn new(request: &Request, events: Events, ids: Option<Ids>) -> Self {
+    pub(crate) fn new(request: &Request, offer: Offer, events: Events, ids: Option<Ids>) -> Self {
         Self {
             protocol: request.protocol,
-            reply: request.protocol.reply(&request.body, request.is_streamed),
+            reply: request.protocol.reply(&request.body, offer, request.is_streamed),
             outlet: None,
             events,
             ids,

@@ -10,15 +10,16 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::block_in_place;
 use wardkey_evidence::{Hash, Json};
 use wardkey_gate::{Caller, Charge, GateError, Memo, Pending, Summary};
-use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Trace;
+use wardkey_policy::{Call, Marks};
 use wardkey_processors::{
-    Conversation, Event, Host, Interruption, Phase, Role, Runner, ToolUse, async_trait,
+    Conversation, Event, Host, Interruption, Phase, Question, Role, Runner, ToolUse, async_trait,
 };
 
 use crate::admission::Admission;
-use crate::{Failure, Gateway, Result, Setup, judge};
+use crate::protocol::Offer;
+use crate::{Failure, Gateway, Protocol, Result, Setup, judge, transcript};
 
 const ESCALATION_TOOL: &str = "escalate_to_human";
 const MAX_ESCALATED_CHARS: usize = 8_000;
@@ -32,7 +33,11 @@ pub(crate) struct Desk {
     pub(crate) admission: Admission,
     /// The one that the client asked for.
     pub(crate) model: String,
+    /// The one that it asked in, if it asked the gateway's own.
+    pub(crate) protocol: Option<Protocol>,
     pub(crate) events: Events,
+    /// The labels of what its replies have shown that their model read.
+    reply_labels: Mutex<Marks>,
     traces: Mutex<Vec<Trace>>,
     began: Instant,
 }
@@ -71,7 +76,9 @@ impl Desk {
             caller,
             admission,
             model: model.to_owned(),
+            protocol: None,
             events: Events::default(),
+            reply_labels: Mutex::default(),
             traces: Mutex::default(),
             began: Instant::now(),
         }
@@ -79,6 +86,23 @@ impl Desk {
 
     pub(crate) fn runner(&self, attempt: u32) -> Runner<'_> {
         Runner { pipeline: &self.admission.pipeline, step: &self.admission.step, host: self, attempt }
+    }
+
+    /// The labels that its session has.
+    pub(crate) fn labels(&self) -> Marks {
+        &self.admission.labels | &lock(&self.reply_labels)
+    }
+
+    /// Labels its session for `sources`, which a reply shows that its model has read. That is on disk when this returns.
+    pub(crate) async fn label(&self, sources: Vec<String>, offer: &Offer) -> Result<()> {
+        let Admission { policy, turn, .. } = &self.admission;
+        let ambiguous = transcript::ambiguous_labels(&sources, offer);
+        let labels = &ambiguous | &sources.iter().flat_map(|source| policy.marks(source)).collect();
+        if !labels.is_subset(&self.labels()) {
+            lock(&self.reply_labels).extend(labels);
+            self.gateway.gate.label(&self.caller, turn, sources, ambiguous).await?;
+        }
+        Ok(())
     }
 
     /// Runs `input` and `tool_result`, and remembers what they did.
@@ -214,12 +238,10 @@ impl Host for Desk {
 
     async fn ask(
         &self,
-        model: Option<&str>,
-        instructions: &str,
-        question: &str,
+        Question { model, instructions, text, schema }: Question<'_>,
     ) -> std::result::Result<String, String> {
         let model = model.or(self.setup.options.judge_model.as_deref()).unwrap_or(&self.model);
-        judge::ask(self, model, instructions, question).await.map_err(|failure| failure.message)
+        judge::ask(self, model, instructions, text, Some(schema)).await.map_err(|failure| failure.message)
     }
 
     async fn post(&self, processor: &str, topic: &str, body: String) -> std::result::Result<(), String> {

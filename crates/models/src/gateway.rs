@@ -20,6 +20,37 @@ use crate::{Failure, Protocol, Result, Setup, outlet};
 const ROOM_BYTES: usize = 1 << 30;
 const SHARE_BYTES: usize = ROOM_BYTES / 4_096;
 
+/// What a client asks of a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// A reply.
+    Reply(Protocol),
+    /// The number of tokens in a request for one.
+    CountTokens(Protocol),
+    /// A shorter history, in the Responses API.
+    Compact,
+    /// The embeddings of some texts.
+    Embeddings,
+    /// Whether some texts are harmful.
+    Moderations,
+}
+
+impl Route {
+    /// Where a provider serves it, below its base URL.
+    pub(crate) fn path(self) -> &'static [&'static str] {
+        match self {
+            Self::Reply(Protocol::Chat) => &["chat", "completions"],
+            Self::Reply(Protocol::Responses) => &["responses"],
+            Self::Reply(Protocol::Messages) => &["messages"],
+            Self::CountTokens(Protocol::Messages) => &["messages", "count_tokens"],
+            Self::CountTokens(_) => &["responses", "input_tokens"],
+            Self::Compact => &["responses", "compact"],
+            Self::Embeddings => &["embeddings"],
+            Self::Moderations => &["moderations"],
+        }
+    }
+}
+
 /// The model gateway over one gate.
 pub struct Gateway {
     pub(crate) gate: Arc<Gate>,
@@ -52,22 +83,35 @@ impl Gateway {
     pub async fn call(
         self: &Arc<Self>,
         caller: Caller,
-        protocol: Protocol,
+        route: Route,
         headers: HeaderMap,
         body: &[u8],
     ) -> Response {
-        match Exchange::open(self, caller, protocol, headers, body).await {
-            Ok(exchange) if exchange.is_streamed() => outlet::stream(|outlet| exchange.stream(outlet)).await,
-            Ok(exchange) => exchange.answer().await,
-            Err(failure) => failure.into_response(),
+        let protocol = match route {
+            Route::Reply(protocol) | Route::CountTokens(protocol) => protocol,
+            Route::Compact => Protocol::Responses,
+            Route::Embeddings | Route::Moderations => {
+                return self.relay_texts(caller, route, &headers, body).await.into_response();
+            }
+        };
+        let exchange = match Exchange::open(self, caller, (route, protocol), headers, body).await {
+            Ok(exchange) => exchange,
+            Err(failure) => return failure.into_response(),
+        };
+        match route {
+            Route::Reply(_) if exchange.is_streamed() => {
+                outlet::stream(|outlet| exchange.stream(outlet)).await
+            }
+            Route::Reply(_) => exchange.answer().await,
+            _ => exchange.relay_history(route).await,
         }
     }
 
     /// What a model call that a host made itself takes from its budgets, and its cost if its model has a price.
     pub fn price(&self, model: &str, input_tokens: u64, output_tokens: u64) -> (Spend, Option<u64>) {
-        let usage = Usage { input: input_tokens, output: output_tokens, ..Usage::default() };
-        let cost = self.setup().prices.cost(model, None, usage);
-        (usage.spend(cost), cost)
+        let usage = Usage::tokens(input_tokens, output_tokens);
+        let cost = self.setup().prices.cost(model, None, &usage);
+        (usage.spend(cost), cost.known())
     }
 
     /// Whether the keys of `workspace` may use the gateways.

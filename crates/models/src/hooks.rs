@@ -10,7 +10,8 @@ use wardkey_processors::{Abort, Conversation, Event, Interruption, Meter, Role, 
 
 use crate::admission::{Admission, Ticket};
 use crate::desk::{Desk, Reviewed};
-use crate::prices::{Usage, dollars};
+use crate::own_values;
+use crate::prices::{Cost, Usage, dollars};
 use crate::request::{check_length, new_conversation};
 use crate::{Failure, Gateway, Result};
 
@@ -93,6 +94,8 @@ impl Gateway {
             .messages
             .drain(..)
             .for_each(|message| conversation.push(message.role, message.text, message.tool));
+        let typed = conversation.messages().iter().filter(|message| message.role == Role::User);
+        let typed = Vec::from_iter(typed.map(|message| message.text.clone()));
         let ticket = Ticket {
             session: question.session.clone(),
             run: question.run.clone(),
@@ -101,6 +104,7 @@ impl Gateway {
             is_step: half == Half::Request,
             pipeline: Some(pipeline),
             is_replay: half == Half::Reply,
+            models: Vec::from_iter((half == Half::Request).then(|| question.model.clone())),
             ..Ticket::default()
         };
         let (admission, mut conversation) = self.admit(&setup, &caller, ticket, conversation).await?;
@@ -108,8 +112,8 @@ impl Gateway {
 
         let priced = (half == Half::Reply).then(|| price(&desk, &conversation, &question));
         let outcome = match priced {
-            None => request(&desk, &mut conversation).await,
-            Some((_, cost)) => reply(&desk, &mut conversation, question, cost).await,
+            None => request(&desk, &mut conversation, &typed).await,
+            Some((_, cost)) => reply(&desk, &mut conversation, question, cost, &typed).await,
         };
         desk.record_run(priced.map(|(spend, _)| Charge { spend, ..Charge::default() }))?.committed().await?;
         let answer = outcome.or_else(|failure| match failure {
@@ -125,14 +129,13 @@ impl Gateway {
     }
 }
 
-async fn request(desk: &Desk, conversation: &mut Conversation) -> Result<Answer> {
+async fn request(desk: &Desk, conversation: &mut Conversation, typed: &[String]) -> Result<Answer> {
     desk.prepare(conversation).await?;
     // A run that is over its limit is stopped before the host pays for another call.
-    let (runner, has_price) =
-        (desk.runner(0), desk.setup.prices.cost(conversation.model(), None, Usage::default()).is_some());
+    let is_guess = desk.setup.prices.cost(conversation.model(), None, &Usage::tokens(0, 0)).is_guess;
+    let runner = desk.runner(0);
     let mut filters = runner.filters(conversation)?;
-    filters
-        .meter(|| Meter { run_usd: has_price.then_some(desk.admission.step.spent_usd), is_final: false })?;
+    filters.meter(|| Meter { run_usd: desk.admission.step.spent_usd, is_guess, is_final: false })?;
     filters.finish(String::new())?;
     // The host may never report the reply, so nothing is set aside for it but the step.
     let (Admission { turn, prompt, .. }, step) =
@@ -145,14 +148,16 @@ async fn request(desk: &Desk, conversation: &mut Conversation) -> Result<Answer>
         tool: message.tool.clone(),
     };
     let messages = conversation.messages().iter().map(message).collect();
-    Ok(Answer { messages, hold_reply: runner.may_change_reply(), ..Answer::default() })
+    let hold_reply = runner.may_change_reply() || !own_values::typed_by_user(conversation, typed).is_empty();
+    Ok(Answer { messages, hold_reply, ..Answer::default() })
 }
 
 async fn reply(
     desk: &Desk,
     conversation: &mut Conversation,
     question: Question,
-    cost: Option<u64>,
+    cost: Cost,
+    typed: &[String],
 ) -> Result<Answer> {
     // The placeholders and what a judge may read come from the conversation as the model had it.
     desk.screen(conversation).await?;
@@ -163,7 +168,8 @@ async fn reply(
     }
     filters.finish(String::new())?;
     filters.meter(|| Meter {
-        run_usd: cost.map(|cost| desk.admission.step.spent_usd + dollars(cost)),
+        run_usd: desk.admission.step.spent_usd + dollars(cost.nanousd),
+        is_guess: cost.is_guess,
         is_final: true,
     })?;
     drop(filters);
@@ -174,8 +180,13 @@ async fn reply(
         }
         reviewed => reviewed?,
     };
+    let own = own_values::typed_by_user(conversation, typed);
     let kept = question.reply.into_iter().zip(texts).enumerate().map(|(id, (message, text))| {
-        let text = if message.tool.is_some() { conversation.vault.restore_json(text) } else { text };
+        let text = if message.tool.is_some() {
+            conversation.vault.restore_json(text)
+        } else {
+            own.for_text(&message.text).restore(&text)
+        };
         Message { id: Some(id), text, ..message }
     });
     let added = added.into_iter().map(|text| Message { id: None, role: Role::Assistant, text, tool: None });
@@ -183,10 +194,12 @@ async fn reply(
 }
 
 /// By the host's counts, or by an estimate where it gives none.
-fn price(desk: &Desk, conversation: &Conversation, question: &Question) -> (Spend, Option<u64>) {
+fn price(desk: &Desk, conversation: &Conversation, question: &Question) -> (Spend, Cost) {
     let (input, output) =
         question.usage.as_ref().map_or((None, None), |counts| (counts.input_tokens, counts.output_tokens));
     let read = || conversation.messages().iter().map(|message| estimate_tokens(&message.text)).sum();
     let written = || question.reply.iter().map(|message| estimate_tokens(&message.text)).sum();
-    desk.gateway.price(&question.model, input.unwrap_or_else(read), output.unwrap_or_else(written))
+    let usage = Usage::tokens(input.unwrap_or_else(read), output.unwrap_or_else(written));
+    let cost = desk.setup.prices.cost(&question.model, None, &usage);
+    (usage.spend(cost), cost)
 }

@@ -1,47 +1,94 @@
-//! Asks a model one question for a processor that judges.
+//! Asks a model one question, for a processor that judges or for the playground.
 
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Role, estimate_tokens};
-use wardkey_wire::{Fields, fields, http};
+use wardkey_wire::{Fields, fields};
 
+use crate::attempt::Halt;
 use crate::desk::Desk;
+use crate::protocol::{Offer, Outside};
 use crate::receipt::Receipt;
-use crate::{Failure, Protocol, Result};
+use crate::upstream::Upstream;
+use crate::{Failure, Protocol, Result, Route};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// Anthropic needs a limit. OpenAI's would count reasoning, and has two names.
-const MAX_TOKENS: u32 = 1_024;
+/// An answer needs a hundred, but a model's reasoning counts too.
+const MAX_TOKENS: u32 = 4_096;
 
-pub(crate) async fn ask(desk: &Desk, model: &str, instructions: &str, question: &str) -> Result<String> {
-    let upstream = desk.setup.upstream(None, model)?;
-    let protocol = upstream.plainest_protocol();
-    let mut body = fields! { "model": model };
-    body.overlay(fields! { "max_tokens": (protocol == Protocol::Messages).then_some(MAX_TOKENS) });
+/// The text of the model's answer, which is to follow `schema` if there is one.
+pub(crate) async fn ask(
+    desk: &Desk,
+    model: &str,
+    instructions: &str,
+    question: &str,
+    schema: Option<&Value>,
+) -> Result<String> {
+    if model.is_empty() {
+        return Err(Failure::invalid(
+            "this request has no model that could judge it; set gateway.judge_model",
+        ));
+    }
+    let upstream = desk.setup.upstream(desk.protocol.filter(|_| model == desk.model), model)?;
+    let (protocol, mut body) = (upstream.plainest_protocol(), fields! { "model": model });
     protocol.dialect().append(&mut body, Role::System, instructions)?;
     protocol.dialect().append(&mut body, Role::User, question)?;
-    let body = body.to_json();
 
+    let mut answer = send(desk, upstream, model, with_format(protocol, body.clone(), schema)).await;
+    // Some providers and older models take no schema, or know only the limit's older name.
+    if let Err(Halt::Refused(refusal)) = &answer
+        && matches!(refusal.status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
+    {
+        answer = send(desk, upstream, model, body.with("max_tokens", MAX_TOKENS)).await;
+    }
+    answer.map_err(|halt| match halt {
+        Halt::Ours(failure) => failure,
+        Halt::Refused(refusal) => {
+            Failure::upstream(format_args!("the judge `{model}` answered {}", refusal.status))
+        }
+        Halt::Broken(_) => Failure::upstream(format_args!("the judge `{model}` answered with an error")),
+    })
+}
+
+fn with_format(protocol: Protocol, mut body: Fields, schema: Option<&Value>) -> Fields {
+    if protocol == Protocol::Messages {
+        let format =
+            schema.map(|schema| json!({ "type": "json_schema", "schema": without_lengths(schema.clone()) }));
+        body.overlay(
+            fields! { "max_tokens": MAX_TOKENS, "output_config": format.map(|own| json!({ "format": own })) },
+        );
+    } else {
+        let named = schema.map(|schema| json!({ "name": "opinion", "strict": true, "schema": schema }));
+        let format = named.map(|named| json!({ "type": "json_schema", "json_schema": named }));
+        body.overlay(fields! { "max_completion_tokens": MAX_TOKENS, "response_format": format });
+    }
+    body
+}
+
+/// Anthropic refuses a schema that bounds a string.
+fn without_lengths(mut schema: Value) -> Value {
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for property in properties.into_iter().flat_map(|all| all.values_mut()).filter_map(Value::as_object_mut) {
+        property.remove("maxLength");
+    }
+    schema
+}
+
+async fn send(
+    desk: &Desk,
+    upstream: &Upstream,
+    model: &str,
+    body: Fields,
+) -> std::result::Result<String, Halt> {
+    let (protocol, body) = (upstream.plainest_protocol(), body.to_json());
     let mut receipt = Receipt::new(desk, upstream, model, estimate_tokens(&body));
     receipt.reserve(MAX_TOKENS.into(), false).await?;
     receipt.has_processors = false;
-    let answer = async {
-        let response = receipt.send(protocol, &HeaderMap::new(), body).await?;
-        if !response.status().is_success() {
-            return Err(Failure::upstream(format_args!(
-                "the judge `{model}` answered {}",
-                response.status()
-            )));
-        }
-        http::body(response, MAX_ANSWER_BYTES).await.map_err(Failure::upstream)
-    };
-    let answer = answer.await;
-    receipt.ending = Ending::Failed;
-    let answer = answer?;
-    receipt.receive(&answer);
-    let (texts, end) = Fields::parse(&answer)
-        .and_then(|body| protocol.dialect().read_whole(&body))
-        .map_err(Failure::unreadable)?;
+    let path = Route::Reply(protocol).path();
+    let (_, answer) = receipt.send_for_json(path, &HeaderMap::new(), body, MAX_ANSWER_BYTES).await?;
+    let read = protocol.dialect().read_whole(&answer, &Offer::default(), &mut Outside::default());
+    let (texts, end) = read.map_err(Failure::unreadable)?;
     receipt.ending = Ending::Judged;
     receipt.complete(end.usage);
     receipt.record()?;

@@ -10,7 +10,7 @@ use wardkey_evidence::Hash;
 use wardkey_gate::Caller;
 use wardkey_policy::record::Trace;
 use wardkey_processors::{
-    Conversation, Event, Host, Interruption, Outline, Phase, Role, Runner, ToolUse, async_trait,
+    Conversation, Event, Host, Interruption, Outline, Phase, Question, Role, Runner, ToolUse, async_trait,
 };
 
 use crate::admission::Ticket;
@@ -151,7 +151,7 @@ impl Stage<'_> {
             conversation.messages().iter().filter(|message| matches!(message.role, Role::User | Role::Tool));
         let question = Vec::from_iter(said.map(|message| message.text.as_str())).join("\n\n");
         let instructions = format!("{INSTRUCTIONS}\n{}", conversation.instructions());
-        judge::ask(self.desk, conversation.model(), &instructions, &question).await
+        judge::ask(self.desk, conversation.model(), &instructions, &question, None).await
     }
 
     fn runner(&self) -> Runner<'_> {
@@ -178,13 +178,8 @@ impl Host for Stage<'_> {
         self.desk.pseudonym(value)
     }
 
-    async fn ask(
-        &self,
-        model: Option<&str>,
-        instructions: &str,
-        question: &str,
-    ) -> std::result::Result<String, String> {
-        self.desk.ask(model, instructions, question).await
+    async fn ask(&self, question: Question<'_>) -> std::result::Result<String, String> {
+        self.desk.ask(question).await
     }
 
     async fn post(&self, processor: &str, _: &str, _: String) -> std::result::Result<(), String> {

@@ -11,44 +11,134 @@ use wildmatch::WildMatch;
 
 const NANO: f64 = 1e9;
 const MILLION: f64 = 1e6;
-/// Budgets take a model with no known price to be among the dearest.
-const UNKNOWN: Price = Price { input: 15.0, output: 75.0, cached_input: None };
+/// A model with no known price is taken to be among the dearest.
+const GUESS: Price = Price {
+    input: 15.0,
+    output: 75.0,
+    cached_input: Some(1.5),
+    cache_write: None,
+    cache_write_1h: None,
+    web_search: Some(0.01),
+};
+/// The tiers that cost more than the usual price, and how much more they are taken to cost where the list does not say.
+const FASTER_TIERS: [&str; 3] = ["priority", "fast", "ultrafast"];
+const FASTER_FACTOR: f64 = 2.0;
 
-/// Tokens, as the provider counts them.
-#[derive(Clone, Copy, Debug, Default)]
+/// What one reply has used, as its provider counts.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
-    /// With those read from the cache and written to it.
+    /// Each is priced alone, since a long input has a higher price for all of its tokens.
+    pub(crate) parts: Vec<Counts>,
+    /// The model that answered, which may not be the one that was asked for.
+    pub(crate) model: Option<String>,
+    pub(crate) tier: Option<String>,
+    /// The provider's own word on the cost.
+    pub(crate) billed_usd: Option<f64>,
+}
+
+/// What one run of a model has used. The totals include each kind of token that is also counted apart.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Counts {
+    /// Absent: the reply's.
+    pub(crate) model: Option<String>,
     pub(crate) input: u64,
     pub(crate) output: u64,
     pub(crate) cache_read: u64,
     pub(crate) cache_write: u64,
+    /// The part of that which is kept for an hour.
+    pub(crate) cache_write_1h: u64,
+    pub(crate) input_audio: u64,
+    pub(crate) input_image: u64,
+    pub(crate) output_image: u64,
+    pub(crate) reasoning: u64,
+    pub(crate) web_searches: u64,
+    pub(crate) file_searches: u64,
 }
 
 impl Usage {
-    /// What it takes from a budget, given its `cost` if its model has a price.
-    pub(crate) fn spend(self, cost: Option<u64>) -> Spend {
-        Spend {
-            tokens: self.input.saturating_add(self.output),
-            nanousd: cost.unwrap_or_else(|| nano(UNKNOWN.dollars(self))),
+    pub(crate) fn tokens(input: u64, output: u64) -> Self {
+        Self { parts: vec![Counts { input, output, ..Counts::default() }], ..Self::default() }
+    }
+
+    pub(crate) fn input(&self) -> u64 {
+        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.input))
+    }
+
+    pub(crate) fn output(&self) -> u64 {
+        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.output))
+    }
+
+    /// What it takes from a budget.
+    pub(crate) fn spend(&self, cost: Cost) -> Spend {
+        Spend { tokens: self.input().saturating_add(self.output()), nanousd: cost.nanousd }
+    }
+}
+
+impl Counts {
+    /// The same, with no kind of token above the total that it is part of.
+    fn consistent(&self) -> Self {
+        let cache_read = self.cache_read.min(self.input);
+        let cache_write = self.cache_write.min(self.input - cache_read);
+        let uncached = self.input - cache_read - cache_write;
+        Self {
+            cache_read,
+            cache_write,
+            cache_write_1h: self.cache_write_1h.min(cache_write),
+            input_audio: self.input_audio.min(uncached),
+            input_image: self.input_image.min(uncached),
+            output_image: self.output_image.min(self.output),
+            reasoning: self.reasoning.min(self.output),
+            ..self.clone()
         }
     }
 }
 
-/// A model's price as its user gives it: US dollars for a million tokens.
+/// What a call costs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cost {
+    pub(crate) nanousd: u64,
+    pub(crate) is_guess: bool,
+}
+
+impl Cost {
+    fn of(dollars: f64, is_guess: bool) -> Self {
+        Self { nanousd: (dollars * NANO).round() as u64, is_guess }
+    }
+
+    pub(crate) fn known(self) -> Option<u64> {
+        (!self.is_guess).then_some(self.nanousd)
+    }
+}
+
+/// A model's price as its user gives it: US dollars for a million tokens, and for one search.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
     input: f64,
     output: f64,
     cached_input: Option<f64>,
+    cache_write: Option<f64>,
+    cache_write_1h: Option<f64>,
+    web_search: Option<f64>,
 }
 
 impl Price {
-    fn dollars(&self, usage: Usage) -> f64 {
-        let cached = usage.cache_read.min(usage.input);
-        let input = (usage.input - cached) as f64 * self.input
-            + cached as f64 * self.cached_input.unwrap_or(self.input);
-        (input + usage.output as f64 * self.output) / MILLION
+    fn dollars(&self, counts: &Counts) -> f64 {
+        let cache_write = self.cache_write.unwrap_or(self.input);
+        let tokens = [
+            (counts.input - counts.cache_read - counts.cache_write, self.input),
+            (counts.cache_read, self.cached_input.unwrap_or(self.input)),
+            (counts.cache_write - counts.cache_write_1h, cache_write),
+            (counts.cache_write_1h, self.cache_write_1h.unwrap_or(cache_write)),
+            (counts.output, self.output),
+        ];
+        let searches = counts.web_searches as f64 * self.web_search.unwrap_or_default();
+        tokens.iter().map(|(count, price)| *count as f64 * price).sum::<f64>() / MILLION + searches
+    }
+
+    fn is_negative(&self) -> bool {
+        let optional = [self.cached_input, self.cache_write, self.cache_write_1h, self.web_search];
+        optional.into_iter().flatten().chain([self.input, self.output]).any(|price| price < 0.0)
     }
 }
 
@@ -59,8 +149,8 @@ pub(crate) struct Prices(Vec<(WildMatch, Price)>);
 impl Prices {
     pub(crate) fn new(given: BTreeMap<String, Price>, errors: &mut Vec<Finding>) -> Self {
         let mut given = Vec::from_iter(given);
-        for (glob, Price { input, output, cached_input }) in &given {
-            if input.min(*output).min(cached_input.unwrap_or_default()) < 0.0 {
+        for (glob, price) in &given {
+            if price.is_negative() {
                 errors.push(
                     Place::of("prices").key(glob).error("a price cannot be negative; use 0 for a free model"),
                 );
@@ -75,19 +165,53 @@ impl Prices {
         let _ = Calculator::bundled();
     }
 
-    /// The cost of `usage` from `model`, served by `provider`, if it has a known price.
-    pub(crate) fn cost(&self, model: &str, provider: Option<&str>, usage: Usage) -> Option<u64> {
-        Some(nano(match self.0.iter().find(|(glob, _)| glob.matches(model)) {
-            Some((_, price)) => price.dollars(usage),
-            None => {
-                listed(model, provider, Usage { cache_read: usage.cache_read.min(usage.input), ..usage })?
-            }
-        }))
+    /// The cost of `usage` in a call to `model`, which `provider` serves. The user's own price comes first, then the
+    /// provider's word, then the list.
+    pub(crate) fn cost(&self, model: &str, provider: Option<&str>, usage: &Usage) -> Cost {
+        if let Some(billed) = usage.billed_usd.filter(|_| self.given(model).is_none()) {
+            return Cost::of(billed, false);
+        }
+        let mut total = Cost::default();
+        for part in &usage.parts {
+            let served = part.model.as_deref().or(usage.model.as_deref()).unwrap_or(model);
+            let is_other_model = part.model.is_some() && part.model != usage.model;
+            let asked = if is_other_model { served } else { model };
+            let cost =
+                self.cost_of_part([asked, served], provider, usage.tier.as_deref(), &part.consistent());
+            total.nanousd = total.nanousd.saturating_add(cost.nanousd);
+            total.is_guess |= cost.is_guess;
+        }
+        total
     }
-}
 
-fn nano(dollars: f64) -> u64 {
-    (dollars * NANO).round() as u64
+    fn cost_of_part(
+        &self,
+        [asked, served]: [&str; 2],
+        provider: Option<&str>,
+        tier: Option<&str>,
+        counts: &Counts,
+    ) -> Cost {
+        if let Some(price) = self.given(asked).or_else(|| self.given(served)) {
+            return Cost::of(price.dollars(counts), false);
+        }
+        let at =
+            |tier| listed(served, provider, tier, counts).or_else(|| listed(asked, provider, tier, counts));
+        match at(tier) {
+            Some(usd)
+                if tier.is_some_and(|tier| FASTER_TIERS.contains(&tier))
+                    && usd > 0.0
+                    && at(None) == Some(usd) =>
+            {
+                Cost::of(usd * FASTER_FACTOR, true)
+            }
+            Some(usd) => Cost::of(usd, false),
+            None => Cost::of(GUESS.dollars(counts), true),
+        }
+    }
+
+    fn given(&self, model: &str) -> Option<&Price> {
+        self.0.iter().find(|(glob, _)| glob.matches(model)).map(|(_, price)| price)
+    }
 }
 
 /// The list's name for whoever serves at `url`.
@@ -95,14 +219,29 @@ pub(crate) fn provider_at(url: &str) -> Option<&'static str> {
     Some(Calculator::bundled().find_provider(None, Some(url)).ok()??.id())
 }
 
-fn listed(model: &str, provider: Option<&str>, usage: Usage) -> Option<f64> {
-    let counts = genai_prices::Usage::from([
-        (UsageKey::INPUT_TOKENS, usage.input as f64),
-        (UsageKey::OUTPUT_TOKENS, usage.output as f64),
-        (UsageKey::CACHE_READ_TOKENS, usage.cache_read as f64),
-        (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write as f64),
-    ]);
-    let price = |request: PriceRequest<'_>| Calculator::bundled().calculate(&request).ok();
+fn listed(model: &str, provider: Option<&str>, tier: Option<&str>, counts: &Counts) -> Option<f64> {
+    let all = [
+        (UsageKey::INPUT_TOKENS, counts.input),
+        (UsageKey::OUTPUT_TOKENS, counts.output),
+        (UsageKey::CACHE_READ_TOKENS, counts.cache_read),
+        (UsageKey::CACHE_WRITE_TOKENS, counts.cache_write),
+        (UsageKey::CACHE_WRITE_1H_TOKENS, counts.cache_write_1h),
+        (UsageKey::INPUT_AUDIO_TOKENS, counts.input_audio),
+        (UsageKey::INPUT_IMAGE_TOKENS, counts.input_image),
+        (UsageKey::OUTPUT_IMAGE_TOKENS, counts.output_image),
+        (UsageKey::OUTPUT_REASONING_TOKENS, counts.reasoning),
+        (UsageKey::WEB_SEARCHES, counts.web_searches),
+        (UsageKey::STORAGE_SEARCHES, counts.file_searches),
+    ];
+    let mut counts = genai_prices::Usage::new();
+    for (key, count) in all.into_iter().filter(|(_, count)| *count > 0) {
+        counts.insert(key, count as f64);
+    }
+    let price = |request: PriceRequest<'_>| {
+        let request =
+            tier.into_iter().fold(request, |request, tier| request.with_price_context("service_tier", tier));
+        Calculator::bundled().calculate(&request).ok()
+    };
     let at_provider = provider.and_then(|id| price(PriceRequest::new(model, &counts).with_provider_id(id)));
     Some(at_provider.or_else(|| price(PriceRequest::new(model, &counts)))?.total_price)
 }

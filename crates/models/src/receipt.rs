@@ -11,12 +11,14 @@ use wardkey_gate::{Charge, GateError, ModelCall, Pending, Reservation};
 use wardkey_policy::budget::{Estimate, Limit, Spend};
 use wardkey_policy::record::{Ending, Exchange};
 use wardkey_processors::Meter;
+use wardkey_wire::{Fields, http};
 
+use crate::Failure;
 use crate::admission::Admission;
+use crate::attempt::Halt;
 use crate::desk::Desk;
-use crate::prices::{Usage, dollars};
-use crate::upstream::Upstream;
-use crate::{Failure, Protocol};
+use crate::prices::{Cost, Usage, dollars};
+use crate::upstream::{Upstream, returned};
 
 /// In an estimate.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -44,7 +46,7 @@ pub(crate) struct Receipt<'a> {
     request_hash: Option<Hash>,
     response: Sha256,
     estimate: Estimate,
-    has_price: bool,
+    is_guess: bool,
     /// Absent before the call is admitted, and once it is recorded.
     reservation: Option<Reservation>,
     /// Whether it takes the traces of the processors that have run. A judge's does not.
@@ -53,6 +55,7 @@ pub(crate) struct Receipt<'a> {
     pub(crate) generated_bytes: usize,
     usage: Option<Usage>,
     pub(crate) call_ids: Vec<String>,
+    pub(crate) provider_calls: Vec<String>,
     pub(crate) ending: Ending,
     /// Lasts until the reply has ended.
     span: Span,
@@ -61,11 +64,8 @@ pub(crate) struct Receipt<'a> {
 impl<'a> Receipt<'a> {
     pub(crate) fn new(desk: &'a Desk, upstream: &'a Upstream, model: &str, input_tokens: u64) -> Self {
         let price = |usage| desk.setup.prices.cost(model, upstream.provider(), usage);
-        let (input, million) = (
-            Usage { input: input_tokens, ..Usage::default() },
-            Usage { output: MILLION, ..Usage::default() },
-        );
-        let (input_cost, rate) = (price(input), price(million));
+        let (input, million) = (Usage::tokens(input_tokens, 0), Usage::tokens(0, MILLION));
+        let (input_cost, rate) = (price(&input), price(&million));
         Self {
             desk,
             upstream,
@@ -74,16 +74,17 @@ impl<'a> Receipt<'a> {
             response: Sha256::new(),
             estimate: Estimate {
                 input: input.spend(input_cost),
-                output_rate: million.spend(rate).nanousd,
+                output_rate: rate.nanousd,
                 ..Estimate::default()
             },
-            has_price: rate.is_some(),
+            is_guess: rate.is_guess,
             reservation: None,
             has_processors: true,
             progress: Progress::None,
             generated_bytes: 0,
             usage: None,
             call_ids: Vec::new(),
+            provider_calls: Vec::new(),
             ending: Ending::Cancelled,
             span: tracing::info_span!(
                 "model",
@@ -120,18 +121,43 @@ impl<'a> Receipt<'a> {
 
     pub(crate) async fn send(
         &mut self,
-        protocol: Protocol,
+        path: &[&str],
         headers: &HeaderMap,
         body: String,
     ) -> Result<reqwest::Response, Failure> {
         self.request_hash = Some(Hash::of(&body));
-        let request = self.upstream.request(protocol, headers, body)?;
+        let request = self.upstream.post(path, headers, body)?;
         self.progress = Progress::Begun;
         let sent = request.send().instrument(self.span.clone()).await;
         if sent.as_ref().map_or_else(reqwest::Error::is_connect, |response| !response.status().is_success()) {
             self.progress = Progress::None;
         }
         sent.map_err(|error| self.upstream.failure(&error))
+    }
+
+    /// Sends a request whose answer is one JSON object of at most `limit` bytes. Gives that, and the headers for the client.
+    pub(crate) async fn send_for_json(
+        &mut self,
+        path: &[&str],
+        headers: &HeaderMap,
+        body: String,
+        limit: usize,
+    ) -> Result<(HeaderMap, Fields), Halt> {
+        let answer = async {
+            let response = self.send(path, headers, body).await?;
+            if !response.status().is_success() {
+                let refusal = self.upstream.refusal(response).await?;
+                self.receive(refusal.body.as_bytes());
+                return Err(Halt::Refused(Box::new(refusal)));
+            }
+            let headers = returned(response.headers());
+            let bytes = http::body(response, limit).await.map_err(Failure::upstream)?;
+            self.receive(&bytes);
+            Ok((headers, Fields::parse(&bytes).map_err(Failure::unreadable)?))
+        };
+        let answer = answer.await;
+        self.ending = Ending::Failed;
+        answer
     }
 
     /// Refuses a reply that has grown past all the room that the budgets had. The estimate is rough, so it
@@ -161,11 +187,8 @@ impl<'a> Receipt<'a> {
 
     /// What the run has cost while the call goes on. `earlier` is the cost of this step's rejected attempts.
     pub(crate) fn running(&self, earlier: u64) -> Meter {
-        self.meter(
-            earlier,
-            self.has_price.then(|| self.estimate.with_output(self.output_tokens()).nanousd),
-            false,
-        )
+        let nanousd = self.estimate.with_output(self.output_tokens()).nanousd;
+        self.meter(earlier, Cost { nanousd, is_guess: self.is_guess }, false)
     }
 
     /// What the run has cost now that it has ended.
@@ -174,29 +197,29 @@ impl<'a> Receipt<'a> {
     }
 
     /// By the provider's counts, or by an estimate if it gave none.
-    pub(crate) fn cost(&self) -> Option<u64> {
-        let cost = self.desk.setup.prices.cost(&self.model, self.upstream.provider(), self.counts());
-        cost.filter(|_| self.progress != Progress::None)
+    pub(crate) fn cost(&self) -> Cost {
+        self.desk.setup.prices.cost(&self.model, self.upstream.provider(), &self.counts())
     }
 
     /// Queues the event, if that has not been done. An error means that the ledger cannot take it.
     pub(crate) fn record(&mut self) -> Result<Option<Pending<String>>, GateError> {
         let Some(reservation) = self.reservation.take() else { return Ok(None) };
-        let cost_nanousd = self.cost();
+        let cost = self.cost();
         let spend = match self.progress {
             Progress::None => Spend::default(),
-            Progress::Whole => self.counts().spend(cost_nanousd),
+            Progress::Whole => self.counts().spend(cost),
             // Nobody knows how far the provider got, least of all with reasoning that it does not show.
-            Progress::Begun => self.counts().spend(cost_nanousd).at_least(reservation.spend()),
+            Progress::Begun => self.counts().spend(cost).at_least(reservation.spend()),
         };
         let response_hash = Hash::from(<[u8; 32]>::from(self.response.finalize_reset()));
         let call = ModelCall {
-            cost_nanousd,
+            cost_nanousd: cost.known().filter(|_| self.progress != Progress::None),
+            provider_calls: std::mem::take(&mut self.provider_calls),
             charge: Charge { spend, reservation: Some(reservation), is_step: false },
             model: std::mem::take(&mut self.model),
             provider: Some(self.upstream.name.clone()),
-            input_tokens: self.usage.map(|usage| usage.input),
-            output_tokens: self.usage.map(|usage| usage.output),
+            input_tokens: self.usage.as_ref().map(Usage::input),
+            output_tokens: self.usage.as_ref().map(Usage::output),
             ending: Some(self.ending),
             processors: if self.has_processors { self.desk.take_traces() } else { Vec::new() },
             exchange: Exchange {
@@ -208,10 +231,9 @@ impl<'a> Receipt<'a> {
         self.desk.gateway.gate.record_model_call(&self.desk.caller, &self.desk.admission.turn, call).map(Some)
     }
 
-    fn meter(&self, earlier: u64, cost: Option<u64>, is_final: bool) -> Meter {
-        let run_usd =
-            cost.map(|cost| self.desk.admission.step.spent_usd + dollars(earlier.saturating_add(cost)));
-        Meter { run_usd, is_final }
+    fn meter(&self, earlier: u64, Cost { nanousd, is_guess }: Cost, is_final: bool) -> Meter {
+        let run_usd = self.desk.admission.step.spent_usd + dollars(earlier.saturating_add(nanousd));
+        Meter { run_usd, is_guess, is_final }
     }
 
     fn output_tokens(&self) -> u64 {
@@ -219,11 +241,7 @@ impl<'a> Receipt<'a> {
     }
 
     fn counts(&self) -> Usage {
-        self.usage.unwrap_or(Usage {
-            input: self.estimate.input.tokens,
-            output: self.output_tokens(),
-            ..Usage::default()
-        })
+        self.usage.clone().unwrap_or_else(|| Usage::tokens(self.estimate.input.tokens, self.output_tokens()))
     }
 }
 

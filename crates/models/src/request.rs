@@ -7,8 +7,8 @@ use wardkey_processors::{Conversation, Message, Role, ToolUse};
 use wardkey_wire::{Fields, fields};
 
 use crate::calls::MAX_ID_BYTES;
-use crate::protocol::{Edit, Part, Protocol};
-use crate::{Failure, Result};
+use crate::protocol::{Edit, Offer, Part, Protocol, ResultState};
+use crate::{Failure, Result, binding};
 
 /// A small value takes many times its text's size in memory.
 const MAX_VALUES: usize = 1_000_000;
@@ -28,8 +28,11 @@ pub(crate) struct Request {
 /// What a request says.
 pub(crate) struct Reading {
     pub(crate) conversation: Conversation,
-    /// The calls whose results are marked as errors.
-    pub(crate) failed: HashSet<String>,
+    pub(crate) offer: Offer,
+    /// What the latest result of each call says of it, by the call's id.
+    pub(crate) states: HashMap<String, ResultState>,
+    /// The text of each part that has [`Part::is_side_text`], with its message's id. That message is empty.
+    side_texts: Vec<(usize, String)>,
     /// Each [`Part::source`], by its message's id.
     pub(crate) sources: HashMap<usize, String>,
     /// Each [`Part::entry`], by its message's id.
@@ -39,6 +42,14 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
+    /// The conversation as the processors are to have it.
+    pub(crate) fn into_conversation(mut self) -> Conversation {
+        for (id, text) in self.side_texts {
+            self.conversation.set_text(id, text);
+        }
+        self.conversation
+    }
+
     /// The position in the request's history of the entry that holds `message`.
     pub(crate) fn entry(&self, message: &Message) -> Option<usize> {
         self.entries.get(message.id).copied().flatten()
@@ -113,39 +124,46 @@ impl Request {
 
     pub(crate) fn read(&mut self) -> Result<Reading> {
         let dialect = self.protocol.dialect();
-        let tools = self.body.or_empty::<Vec<Fields>>("tools")?;
-        let tools =
-            tools.iter().map(|tool| dialect.tool_name(tool)).collect::<std::result::Result<_, _>>()?;
-        let mut conversation = new_conversation(self.body.text("model")?, tools)?;
+        let offer = dialect.offer(&self.body)?;
+        let mut conversation = new_conversation(self.body.text("model")?, offer.names.clone())?;
         conversation.is_structured = dialect.wants_json(&self.body)?;
-        let (mut names, mut failed, mut sources) = (HashMap::new(), HashSet::new(), HashMap::new());
-        let (mut entries, mut compactions) = (Vec::new(), Vec::new());
-        dialect.walk(&mut self.body, &mut |Part {
-                                                role,
-                                                text,
-                                                tool,
-                                                is_error,
-                                                source,
-                                                entry,
-                                                compaction,
-                                            }| {
+        let (mut names, mut states, mut sources) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let (mut entries, mut compactions, mut side_texts) = (Vec::new(), Vec::new(), Vec::new());
+        dialect.walk(&mut self.body, &mut |part| {
+            let Part { role, mut text, tool, state, source, is_side_text, entry, compaction } = part;
             let tool = tool.map(|ToolUse { id, name }| {
-                failed.extend(is_error.then(|| id.clone()));
                 if role == Role::Assistant {
                     names.insert(id.clone(), name);
+                } else if states.get(&id) != Some(&ResultState::Failed) {
+                    states.insert(id.clone(), state);
                 }
                 ToolUse { name: names.get(&id).cloned().unwrap_or_default(), id }
             });
-            if conversation.next_id() <= MAX_MESSAGES {
-                sources.extend(source.map(|source| (conversation.next_id(), source)));
-                compactions.extend(compaction.map(|hash| (conversation.next_id(), hash)));
+            let id = conversation.next_id();
+            if id <= MAX_MESSAGES {
+                sources.extend(source.map(|source| (id, source)));
+                compactions.extend(compaction.map(|hash| (id, hash)));
+                side_texts.extend(is_side_text.then(|| (id, std::mem::take(&mut text))));
                 entries.push(entry);
                 conversation.push(role, text, tool);
             }
             Edit::Keep
         })?;
         check_length(conversation.next_id())?;
-        Ok(Reading { conversation, failed, sources, entries, compactions })
+        Ok(Reading { conversation, offer, states, side_texts, sources, entries, compactions })
+    }
+
+    /// The model that it asks for, and those that it names to take over from that one, or to advise it.
+    pub(crate) fn models(&self) -> Vec<String> {
+        let mut models = Vec::from_iter(self.body.text("model").ok());
+        models.extend(self.body.or_empty::<Vec<String>>("models").unwrap_or_default());
+        for key in ["fallbacks", "tools"] {
+            if self.body.raw(key).is_some_and(|json| json.contains("\"model\"")) {
+                let holders = self.body.or_empty::<Vec<Fields>>(key).unwrap_or_default();
+                models.extend(holders.iter().filter_map(|holder| holder.get("model").ok().flatten()));
+            }
+        }
+        models
     }
 
     /// The body for the provider. `conversation` is what processors made of the one that was read, whose
@@ -169,7 +187,10 @@ impl Request {
             None => Edit::Remove,
         })?;
         for added in conversation.messages().iter().filter(|message| message.id >= given.messages) {
-            dialect.append(&mut body, added.role, &added.text)?;
+            // A system prompt is part of what thinking is bound to, so an addition to it goes at the history's end.
+            let role =
+                if added.role == Role::System && binding::is_bound(self) { Role::User } else { added.role };
+            dialect.append(&mut body, role, &added.text)?;
         }
         body.set("model", conversation.model());
         if !hidden.is_empty() {
@@ -178,22 +199,23 @@ impl Request {
         Ok(body)
     }
 
-    /// Providers refuse an empty list of tools, and a choice of one that is not in it.
+    /// Withdraws the `hidden` tools. One that must stay in the request is refused if the model calls it.
     fn hide(&self, body: &mut Fields, hidden: &[String]) -> Result<()> {
-        let mut tools: Vec<Fields> = body.or_empty("tools")?;
-        let hidden = HashSet::<&str>::from_iter(hidden.iter().map(String::as_str));
-        tools.retain(|tool| {
-            !self.protocol.dialect().tool_name(tool).is_ok_and(|name| hidden.contains(name.as_str()))
-        });
-        let choice = body.raw("tool_choice").unwrap_or_default();
-        if tools.is_empty() || choice.split('"').any(|word| hidden.contains(word)) {
-            body.remove("tool_choice");
+        let (dialect, hidden) =
+            (self.protocol.dialect(), HashSet::from_iter(hidden.iter().map(String::as_str)));
+        if !binding::is_bound(self) {
+            dialect.hide(body, &hidden)?;
         }
-        if tools.is_empty() {
-            body.remove("tools");
+        // Providers refuse a choice of a tool that is not there.
+        let (left, choice) = (dialect.offer(body)?.names, body.raw("tool_choice").unwrap_or_default());
+        let names_hidden = choice.split('"').any(|word| hidden.contains(word));
+        if left.is_empty() {
+            body.remove("tool_choice");
             body.remove("parallel_tool_calls");
-        } else {
-            body.set("tools", tools);
+        } else if left.iter().all(|name| hidden.contains(name.as_str())) {
+            body.set("tool_choice", dialect.no_tool());
+        } else if names_hidden {
+            body.remove("tool_choice");
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The results of released calls, as the client's next request asserts them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use wardkey_evidence::json::{self, Object};
 use wardkey_evidence::{Hash, Json};
@@ -13,6 +13,7 @@ use crate::Result;
 use crate::calls::{MAX_CALLS, MAX_VALUE_BYTES};
 use crate::continuity::RETRY_ENDING;
 use crate::desk::Desk;
+use crate::protocol::ResultState;
 
 /// How a result starts that the OpenAI Agents SDK makes of a tool's exception, and how one of LangChain's ends.
 const EXCEPTION_OPENING: &str = "An error occurred while running the tool.";
@@ -37,7 +38,7 @@ pub(crate) struct Returned {
 }
 
 /// The latest calls' results, the newest first, before any processor has changed them.
-pub(crate) fn latest(conversation: &Conversation, failed: &HashSet<String>) -> Vec<Returned> {
+pub(crate) fn latest(conversation: &Conversation, states: &HashMap<String, ResultState>) -> Vec<Returned> {
     // Some clients put each result right after its call, so one reply may look like several.
     let answered = conversation.messages().len() - conversation.unanswered().len();
     let recent = conversation.messages().iter().enumerate().rev();
@@ -53,7 +54,11 @@ pub(crate) fn latest(conversation: &Conversation, failed: &HashSet<String>) -> V
                     && let Some(mut parts) = parts.remove(tool.id.as_str()) =>
             {
                 parts.reverse();
-                results.extend(Returned::new(tool, &message.text, parts.join("\n"), failed));
+                let state = states.get(&tool.id).filter(|state| **state != ResultState::Running);
+                let is_marked_failed = state.map(|state| *state == ResultState::Failed);
+                results.extend(
+                    is_marked_failed.and_then(|is| Returned::new(tool, &message.text, parts.join("\n"), is)),
+                );
             }
             _ => {}
         }
@@ -66,7 +71,7 @@ impl Returned {
         &self.tool.id
     }
 
-    fn new(tool: &ToolUse, arguments: &str, text: String, failed: &HashSet<String>) -> Option<Self> {
+    fn new(tool: &ToolUse, arguments: &str, text: String, is_marked_failed: bool) -> Option<Self> {
         let is_retry = text.ends_with(RETRY_ENDING);
         let is_exception = text.starts_with(EXCEPTION_OPENING) || text.ends_with(EXCEPTION_ENDING);
         let mut harmless = is_retry && !text.starts_with(TIMEOUT_OPENING);
@@ -82,7 +87,10 @@ impl Returned {
         // Vercel's SDK gives an exception as an object with this one member.
         let is_error = matches!(&output.result, Some(Json::Object(object))
             if object.iter().count() == 1 && object.get("error").is_some_and(|error| !matches!(error, Json::Null | Json::Bool(false))));
-        let has_failed = harmless || is_retry || is_exception || is_error || failed.contains(&tool.id);
+        // A client may pass on an MCP server's result as it came.
+        let is_mcp_error =
+            output.result.as_ref().and_then(|result| result.get("isError")) == Some(&Json::Bool(true));
+        let has_failed = harmless || is_retry || is_exception || is_error || is_mcp_error || is_marked_failed;
         let status = if has_failed { Status::Failed } else { Status::Returned };
         Some(Self { tool: tool.clone(), arguments: json::decode(arguments).ok()?, status, harmless, output })
     }

@@ -1,5 +1,6 @@
 //! Which door claims a call that passes the model gateway, and under which name the policy knows its tool.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use wardkey_gate::Runner;
@@ -21,6 +22,8 @@ pub(crate) struct Routes {
     pub(crate) serves: Option<Serves>,
     /// The names of the tools that the request offers.
     pub(crate) offered: Vec<String>,
+    /// The names that several of those have within their namespaces. Absent: its protocol has no namespaces.
+    pub(crate) shared_names: Option<HashSet<String>>,
     /// Whether the request names its session as an adapter does. One that does not has no adapter behind it.
     pub(crate) may_have_adapter: bool,
 }
@@ -46,7 +49,51 @@ impl Routes {
     /// The policy's name for the tool that a client calls `name`.
     pub(crate) fn policy_name(&self, name: &str) -> String {
         let listed = self.listed_name(name);
-        self.served(listed).unwrap_or_else(|| listed.to_owned())
+        self.served(listed).unwrap_or_else(|| self.own_name(listed).0.to_owned())
+    }
+
+    /// Whether the policy has rules that deny the tool `name` under two of its names, so that either would leave some out.
+    pub(crate) fn has_split_denials(&self, name: &str) -> bool {
+        self.served(self.listed_name(name)).is_none() && self.own_name(name).1
+    }
+
+    /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.
+    pub(crate) fn is_served_under_prefix(&self, name: &str) -> bool {
+        self.served(self.listed_name(name)).is_some_and(|own| own != name)
+    }
+
+    /// Those of `tools` that require others, each with the policy's name for it.
+    pub(crate) fn with_requirements(&self, tools: &[String]) -> Vec<(String, String)> {
+        let document = self.policy.document();
+        if document.tools.values().all(|tool| tool.requires.is_empty()) {
+            return Vec::new();
+        }
+        let named = tools.iter().map(|tool| (tool.clone(), self.policy_name(tool)));
+        named.filter(|(_, name)| !document.requirements(name).is_empty()).collect()
+    }
+
+    /// The policy's name for a tool of the client's, and whether a rule that denies it is left out under that name.
+    ///
+    /// A tool in a namespace has the name that its author gave it, unless the policy or the request needs the namespace to
+    /// tell it from another. Whichever name the policy denies it by wins, and that may be the namespace's own.
+    fn own_name<'a>(&self, name: &'a str) -> (&'a str, bool) {
+        let Some(((space, bare), shared)) = name.rsplit_once('.').zip(self.shared_names.as_ref()) else {
+            return (name, false);
+        };
+        let policy = &self.policy;
+        let needs_space = policy.tool(name).is_some()
+            || shared.contains(bare)
+            || policy.singles_out(name, bare) && !policy.singles_out(bare, name)
+            || policy.grants(&self.agent, name) && !policy.grants(&self.agent, bare);
+        let [first, second] = if needs_space { [name, bare] } else { [bare, name] };
+        let names = [first, second, space];
+
+        let denials = |name| BTreeSet::from_iter(policy.denials(name).map(|rule| &rule.id));
+        let all = BTreeSet::from_iter(names.into_iter().flat_map(denials));
+        let is_always_denied = |name: &&str| policy.denials(name).any(|rule| rule.when.is_none());
+        let found =
+            names.into_iter().find(is_always_denied).or(names.into_iter().find(|name| denials(name) == all));
+        (found.unwrap_or(first), found.is_none())
     }
 
     /// `name` without the prefix that its client gave it, if it is a tool that Wardkey runs.
@@ -80,4 +127,15 @@ impl Routes {
 /// `name`, and each name that it would have without a prefix.
 pub(crate) fn tails(name: &str) -> impl Iterator<Item = &str> {
     [name].into_iter().chain(name.match_indices(SEPARATORS).filter_map(|(at, _)| name.get(at + 1..)))
+}
+
+/// A tool's name within its namespace.
+pub(crate) fn bare(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(_, bare)| bare)
+}
+
+/// The names that several of `tools` have within their namespaces.
+pub(crate) fn shared_names(tools: &[String]) -> HashSet<String> {
+    let mut seen = HashSet::new();
+    tools.iter().map(|tool| bare(tool)).filter(|name| !seen.insert(*name)).map(str::to_owned).collect()
 }

@@ -95,7 +95,7 @@ pub struct Setup {
     /// The address of each processor that has one, and of each recipient.
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
     pub(crate) recipients: Vec<Recipient>,
-    upstreams: Vec<Upstream>,
+    pub(crate) upstreams: Vec<Upstream>,
     output_tools: Vec<WildMatch>,
 }
 
@@ -212,24 +212,27 @@ impl Setup {
         !self.upstreams.is_empty()
     }
 
-    /// The upstream for `model`, in `protocol` or in any.
+    /// The upstream for `model`, in `protocol` or in any. Of two that name it equally closely, the one with its maker's API wins.
     pub(crate) fn upstream(&self, protocol: Option<Protocol>, model: &str) -> Result<&Upstream> {
         let fits = self
             .upstreams
             .iter()
             .rev()
             .filter_map(|upstream| Some((upstream.fit(protocol, model)?, upstream)));
-        fits.max_by_key(|(fit, _)| *fit).map(|(_, upstream)| upstream).ok_or_else(|| {
-            let api = match protocol {
-                Some(Protocol::Messages) => " with api = \"anthropic\"",
-                Some(Protocol::Chat | Protocol::Responses) => " with api = \"openai\"",
-                None => "",
-            };
-            Failure::refused(
-                "unknown_model",
-                format_args!("no upstream{api} serves the model `{model}`; add one under [upstreams]"),
-            )
-        })
+        let usual = if model.contains("claude") { Protocol::Messages } else { Protocol::Chat };
+        fits.max_by_key(|(fit, upstream)| (*fit, upstream.speaks(usual)))
+            .map(|(_, upstream)| upstream)
+            .ok_or_else(|| {
+                let api = match protocol {
+                    Some(Protocol::Messages) => " with api = \"anthropic\"",
+                    Some(Protocol::Chat | Protocol::Responses) => " with api = \"openai\"",
+                    None => "",
+                };
+                Failure::refused(
+                    "unknown_model",
+                    format_args!("no upstream{api} serves the model `{model}`; add one under [upstreams]"),
+                )
+            })
     }
 
     /// The pipeline that a request names, or else its agent's, with the name by which it was found.

@@ -4,51 +4,44 @@ use std::collections::{BTreeSet, HashMap};
 
 use wardkey_evidence::Json;
 use wardkey_policy::provenance::Reading;
+use wardkey_policy::{Label, Marks};
 use wardkey_processors::{Message, Role};
-use wardkey_wire::Fields;
 
 use crate::Result;
 use crate::continuity::Continuity;
 use crate::desk::Desk;
+use crate::protocol::{Offer, ResultState};
 use crate::request::{self, Request};
 
-/// How the types of the tools that a client runs begin. The provider runs any other, and the model has read
-/// its result before the gateway sees the reply.
-const CLIENT_TYPES: &[&str] = &[
-    "function",
-    "custom",
-    "namespace",
-    "shell",
-    "local_shell",
-    "apply_patch",
-    "computer",
-    "bash_",
-    "text_editor_",
-    "memory_",
-    "tool_search",
-];
-/// Members of a request that turn on such a tool, and its name.
-const HOSTED_MEMBERS: &[(&str, &str)] = &[("web_search_options", "web_search"), ("mcp_servers", "mcp")];
-
-/// The tools whose results its model reads.
-pub(crate) fn tools(
-    request: &Request,
-    reading: &request::Reading,
-    continuity: &Continuity,
-) -> Result<Vec<String>> {
+/// The client's tools whose results its model reads.
+pub(crate) fn tools(reading: &request::Reading, continuity: &Continuity) -> Vec<String> {
     let results = reading.conversation.messages().iter().filter(|message| message.role == Role::Tool);
     let results = results
         .filter(|message| message.tool.as_ref().is_none_or(|tool| !continuity.refused.contains(&tool.id)));
     let names = results.map(|message| message.tool.as_ref().map_or("", |tool| &tool.name));
-    let hosted = hosted(request)?;
-    let others = reading.sources.values().chain(&hosted).map(String::as_str);
-    Ok(BTreeSet::from_iter(names.chain(others)).into_iter().map(str::to_owned).collect())
+    BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
+}
+
+/// The names under which all else that its model reads from outside labels a session.
+pub(crate) fn sources(reading: &request::Reading) -> Vec<String> {
+    BTreeSet::from_iter(reading.sources.values().chain(&reading.offer.untraced))
+        .into_iter()
+        .cloned()
+        .collect()
+}
+
+/// A source that has the name of one of the client's own tools is untrusted, since what the policy says of that name is
+/// meant for the tool.
+pub(crate) fn ambiguous_labels(sources: &[String], offer: &Offer) -> Marks {
+    Marks::from_iter(
+        sources.iter().any(|source| offer.client_names.contains(source)).then_some(Label::Untrusted),
+    )
 }
 
 /// The user's words and the calls that were made, in order.
 pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) -> Result<Vec<Reading>> {
     let Desk { setup, admission, .. } = desk;
-    let request::Reading { conversation, failed, .. } = request.clone().read()?;
+    let request::Reading { conversation, states, .. } = request.clone().read()?;
     let (mut readings, mut arguments) = (Vec::new(), HashMap::new());
     let is_one_result =
         |a: &Message, b: &Message| a.role == Role::Tool && b.role == Role::Tool && a.tool == b.tool;
@@ -66,7 +59,9 @@ pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) 
                     tool: name.clone(),
                     // Without its call, nobody can tell what in a result is an echo. A tool with a prefix may be the
                     // client's own. If it is ours, the ledger has its result.
-                    has_returned: arguments.is_some() && !failed.contains(&tool.id) && name == tool.name,
+                    has_returned: arguments.is_some()
+                        && states.get(&tool.id) == Some(&ResultState::Returned)
+                        && !admission.routes.is_served_under_prefix(&tool.name),
                     arguments: arguments.unwrap_or(Json::Null),
                     result: Some(Json::String(
                         Vec::from_iter(parts.iter().map(|part| part.text.as_str())).join("\n"),
@@ -85,17 +80,4 @@ pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) 
         }
     }
     Ok(readings)
-}
-
-fn hosted(request: &Request) -> Result<Vec<String>> {
-    let mut names = Vec::from_iter(
-        HOSTED_MEMBERS.iter().filter(|(key, _)| request.body.has(key)).map(|(_, name)| (*name).to_owned()),
-    );
-    for tool in request.body.or_empty::<Vec<Fields>>("tools")? {
-        let kind = tool.text("type")?;
-        if !kind.is_empty() && !CLIENT_TYPES.iter().any(|start| kind.starts_with(start)) {
-            names.push(tool.get("name")?.unwrap_or(kind));
-        }
-    }
-    Ok(names)
 }

@@ -1,9 +1,10 @@
 //! A provider, and the request that goes to it.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -19,6 +20,9 @@ const FORWARDED: &[&str] = &["anthropic-version", "anthropic-beta", "openai-beta
 /// How the headers start that a client needs from the provider.
 const RETURNED: &[&str] =
     &["retry-after", "x-should-retry", "x-request-id", "request-id", "x-ratelimit-", "anthropic-ratelimit-"];
+/// The headers that say how a request travels, which no config may set.
+const RESERVED: &[&str] =
+    &["host", "content-length", "transfer-encoding", "content-encoding", "accept-encoding"];
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 /// A provider as its user writes it.
@@ -28,8 +32,26 @@ pub struct UpstreamConfig {
     api: Api,
     url: String,
     key_env: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, HeaderText>,
     models: Option<Vec<String>>,
     timeout_seconds: Option<u64>,
+}
+
+/// The value of a header.
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "write a text in quotes, or a secret as { env = \"NAME\" }, with an optional `prefix`"
+)]
+enum HeaderText {
+    Plain(String),
+    Secret {
+        env: String,
+        #[serde(default)]
+        prefix: String,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -43,8 +65,10 @@ pub(crate) struct Upstream {
     pub(crate) name: String,
     api: Api,
     base: Address,
-    /// `None` if it needs none.
-    key: Option<std::result::Result<String, String>>,
+    /// Those of its config, with its key. An error says what this process's environment lacks.
+    headers: std::result::Result<HeaderMap, String>,
+    /// The values in those that came from the environment.
+    secrets: Vec<String>,
     models: Vec<(usize, WildMatch)>,
     timeout: Duration,
     provider: OnceLock<Option<&'static str>>,
@@ -52,17 +76,31 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn new(name: String, config: UpstreamConfig) -> std::result::Result<Self, Finding> {
-        let UpstreamConfig { api, url, key_env, models, timeout_seconds } = config;
+        let UpstreamConfig { api, url, key_env, headers, models, timeout_seconds } = config;
         let (place, timeout) = (Place::of("upstreams").key(&name), timeout_seconds.unwrap_or(600));
         if !(1..=MAX_TIMEOUT_SECONDS).contains(&timeout) {
             return Err(place
                 .key("timeout_seconds")
                 .error(format_args!("use a number from 1 to {MAX_TIMEOUT_SECONDS}")));
         }
-        key_env
-            .as_deref()
-            .map_or(Ok(()), http::check_variable)
-            .map_err(|fault| place.key("key_env").error(fault))?;
+        let mut checked = Vec::new();
+        if let Some(env) = key_env {
+            http::check_variable(&env).map_err(|fault| place.key("key_env").error(fault))?;
+            checked.push(match api {
+                Api::Openai => {
+                    (header::AUTHORIZATION, HeaderText::Secret { env, prefix: "Bearer ".to_owned() })
+                }
+                Api::Anthropic => {
+                    (HeaderName::from_static("x-api-key"), HeaderText::Secret { env, prefix: String::new() })
+                }
+            });
+        }
+        for (name, text) in headers {
+            let place = place.key("headers").key(&name);
+            checked.push((check_header(&name, &text).map_err(|fault| place.error(fault))?, text));
+        }
+        let mut secrets = Vec::new();
+        let headers = read_headers(checked, &mut secrets);
         let base = Address::new(&url).map_err(|fault| place.key("url").error(fault))?;
         // Anthropic's own clients take the base URL without its version, and others with it.
         let needs_version =
@@ -72,7 +110,8 @@ impl Upstream {
             name,
             api,
             base: if needs_version { base.join(&["v1"]) } else { base },
-            key: key_env.as_deref().map(http::secret),
+            headers,
+            secrets,
             models: models.iter().map(|glob| (glob.replace('*', "").len(), WildMatch::new(glob))).collect(),
             timeout: Duration::from_secs(timeout),
             provider: OnceLock::new(),
@@ -81,7 +120,7 @@ impl Upstream {
 
     /// Why it cannot be called, if it cannot.
     pub(crate) fn fault(&self) -> Option<&String> {
-        self.key.as_ref()?.as_ref().err()
+        self.headers.as_ref().err()
     }
 
     /// Whose prices it has, if its address says so.
@@ -96,35 +135,42 @@ impl Upstream {
 
     /// How closely it names `model`, if it serves that in `protocol`.
     pub(crate) fn fit(&self, protocol: Option<Protocol>, model: &str) -> Option<usize> {
-        let speaks =
-            protocol.is_none_or(|protocol| (protocol == Protocol::Messages) == (self.api == Api::Anthropic));
+        let speaks = protocol.is_none_or(|protocol| self.speaks(protocol));
         self.models.iter().filter(|(_, glob)| speaks && glob.matches(model)).map(|(length, _)| *length).max()
     }
 
-    pub(crate) fn request(
+    pub(crate) fn speaks(&self, protocol: Protocol) -> bool {
+        (protocol == Protocol::Messages) == (self.api == Api::Anthropic)
+    }
+
+    pub(crate) fn post(
         &self,
-        protocol: Protocol,
+        path: &[&str],
         given: &HeaderMap,
         body: String,
     ) -> Result<reqwest::RequestBuilder> {
-        let path: &[&str] = match protocol {
-            Protocol::Chat => &["chat", "completions"],
-            Protocol::Responses => &["responses"],
-            Protocol::Messages => &["messages"],
-        };
+        Ok(self.base.join(path).post().headers(self.headers(given)?).timeout(self.timeout).body(body))
+    }
+
+    pub(crate) fn get(&self, path: &[&str], given: &HeaderMap) -> Result<reqwest::RequestBuilder> {
+        Ok(self.base.join(path).request(Method::GET).headers(self.headers(given)?))
+    }
+
+    /// The headers for a request whose client has `given` its own. The config's replace those, but add to a list of betas.
+    fn headers(&self, given: &HeaderMap) -> Result<HeaderMap> {
+        let misconfigured = |fault| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault);
         let mut headers = pick(given, |name| FORWARDED.contains(&name));
+        for (name, value) in self.headers.as_ref().map_err(misconfigured)? {
+            if name.as_str().ends_with("-beta") {
+                add_beta(&mut headers, name.clone(), value.as_bytes());
+            } else {
+                headers.insert(name, value.clone());
+            }
+        }
         if self.api == Api::Anthropic {
             headers.entry("anthropic-version").or_insert(HeaderValue::from_static(ANTHROPIC_VERSION));
         }
-        let request = self.base.join(path).post().headers(headers).timeout(self.timeout).body(body);
-        match (&self.key, self.api) {
-            (Some(Err(fault)), _) => {
-                Err(Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault))
-            }
-            (Some(Ok(key)), Api::Openai) => Ok(request.bearer_auth(key)),
-            (Some(Ok(key)), Api::Anthropic) => Ok(request.header("x-api-key", key)),
-            (None, _) => Ok(request),
-        }
+        Ok(headers)
     }
 
     pub(crate) fn failure(&self, error: &reqwest::Error) -> Failure {
@@ -153,10 +199,52 @@ impl Upstream {
 
     /// An error about a key may quote it.
     pub(crate) fn without_key(&self, text: &str) -> String {
-        match &self.key {
-            Some(Ok(key)) if key.len() >= 8 => text.replace(key, "[the provider's key]"),
-            _ => text.to_owned(),
-        }
+        let keys = self.secrets.iter().filter(|key| key.len() >= 8);
+        keys.fold(text.to_owned(), |text, key| text.replace(key, "[the provider's key]"))
+    }
+}
+
+fn check_header(name: &str, text: &HeaderText) -> std::result::Result<HeaderName, &'static str> {
+    let name = HeaderName::try_from(name).map_err(|_| "name a header with letters, digits and `-`")?;
+    if RESERVED.contains(&name.as_str()) {
+        return Err("the gateway sets this header itself; leave it out");
+    }
+    let written = match text {
+        HeaderText::Plain(written) => written,
+        HeaderText::Secret { env, prefix } => http::check_variable(env).map(|()| prefix)?,
+    };
+    HeaderValue::try_from(written).map(|_| name).map_err(|_| "a header's value is one line of text")
+}
+
+/// Reads each secret from the environment, and adds it to `secrets`.
+fn read_headers(
+    texts: Vec<(HeaderName, HeaderText)>,
+    secrets: &mut Vec<String>,
+) -> std::result::Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    for (name, text) in texts {
+        let text = match text {
+            HeaderText::Plain(text) => text,
+            HeaderText::Secret { env, prefix } => {
+                let secret = http::secret(&env)?;
+                secrets.push(secret.clone());
+                prefix + &secret
+            }
+        };
+        let mut value = HeaderValue::try_from(text).map_err(|_| {
+            format!("the variable for the header {name} has more than one line; set it to the key alone")
+        })?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
+}
+
+/// Adds to the list of betas in the header `name`. Some providers read only one such header.
+pub(crate) fn add_beta(headers: &mut HeaderMap, name: HeaderName, beta: &[u8]) {
+    let all = Vec::from_iter(headers.get_all(&name).iter().map(HeaderValue::as_bytes).chain([beta]));
+    if let Ok(value) = HeaderValue::from_bytes(&all.join(&b',')) {
+        headers.insert(name, value);
     }
 }
 

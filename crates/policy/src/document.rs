@@ -115,6 +115,9 @@ pub struct Agent {
     /// Globs over the tools that it may see and call. Absent: all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<String>>,
+    /// Globs over the models that it may ask for. Absent: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub models: Option<Vec<String>>,
     /// How far back a run reaches, for an MCP client that names no session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window_seconds: Option<u32>,

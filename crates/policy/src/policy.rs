@@ -105,6 +105,18 @@ impl Policy {
             || self.grants.get(agent).is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }
 
+    /// Whether `agent` may ask for `model`.
+    pub fn grants_model(&self, agent: &str, model: &str) -> bool {
+        let globs = self.document.agents.get(agent).and_then(|agent| agent.models.as_ref());
+        globs.is_none_or(|globs| globs.iter().any(|glob| WildMatch::new(glob).matches(model)))
+    }
+
+    /// The rules that may deny a call of `tool`.
+    pub fn denials<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = &'a Rule> {
+        let denials = self.rules.iter().filter(|rule| rule.entry.then == Decision::Deny && rule.covers(tool));
+        denials.map(|rule| &rule.entry)
+    }
+
     /// Whether a call of `tool` may change anything.
     pub fn writes(&self, tool: &str) -> bool {
         self.tool(tool).is_none_or(|tool| tool.effect == Access::Write)

@@ -194,16 +194,17 @@ impl Conversation {
         self.revision
     }
 
-    /// Puts the placeholders back into calls, which left with their values, and into results, which may
+    /// Puts the placeholders back into calls and replies, which left with their values, and into results, which may
     /// echo them.
     pub(crate) fn conceal(&mut self) {
+        let may_have_values = |message: &Message| matches!(message.role, Role::Assistant | Role::Tool);
         if !self.vault.is_empty()
-            && self.messages.iter().any(|message| message.tool.is_some())
+            && self.messages.iter().any(may_have_values)
             && let Some(conceal) = self.vault.concealer()
         {
-            let Ok(()) = self.edit::<Infallible>(|message, _| match message.tool {
-                Some(_) => json_text::rewrite(&message.text, |text| Ok(conceal(text))),
-                None => Ok(None),
+            let Ok(()) = self.edit::<Infallible>(|message, _| match may_have_values(message) {
+                true => json_text::rewrite(&message.text, |text| Ok(conceal(text))),
+                false => Ok(None),
             });
         }
     }

@@ -18,14 +18,27 @@ pub trait Host: Send + Sync {
     /// A keyed hash of `value` that stays the same for this agent.
     fn pseudonym(&self, value: &str) -> Hash;
 
-    /// Asks `model`, or the one that is set to judge, and gives the text of its answer.
-    async fn ask(&self, model: Option<&str>, instructions: &str, question: &str) -> Result<String, String>;
+    /// Asks a model, and gives the text of its answer.
+    async fn ask(&self, question: Question<'_>) -> Result<String, String>;
 
     /// Promises to deliver `body` to a processor's webhook, once for each `topic` of the session.
     async fn post(&self, processor: &str, topic: &str, body: String) -> Result<(), String>;
 
     /// Puts the conversation before a person, and says where they will find it.
     async fn escalate(&self, reason: &str, message: &str) -> Result<Value, String>;
+}
+
+/// What a judge is asked.
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    /// Absent: the one that is set to judge.
+    pub model: Option<&'a str>,
+    /// Its system prompt.
+    pub instructions: &'a str,
+    /// The message that it answers.
+    pub text: &'a str,
+    /// The JSON Schema of the answer.
+    pub schema: &'a Value,
 }
 
 /// Data for the client's program, beside the reply.

@@ -3,6 +3,7 @@
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use wardkey_wire::LossyText;
 
 /// A key is context for its value up to this length.
 const MAX_CONTEXT_BYTES: usize = 64;
@@ -13,39 +14,60 @@ pub fn rewrite<E>(
     text: &str,
     mut change: impl FnMut(&str) -> Result<Option<String>, E>,
 ) -> Result<Option<String>, E> {
-    walk(text, |_, value| change(value))
+    rewrite_scalars(text, |scalar| change(scalar.value))
 }
 
 /// The same, but a key such as `phone` says what its value is, so `change` sees both.
-pub(crate) fn rewrite_with_keys<E>(
+pub fn rewrite_with_keys<E>(
     text: &str,
     mut change: impl FnMut(&str) -> Result<Option<String>, E>,
 ) -> Result<Option<String>, E> {
-    walk(text, |key, value| {
+    rewrite_scalars(text, |scalar| scalar.rewrite_with_key(&mut change))
+}
+
+/// A key, a string or a number of some JSON.
+pub struct Scalar<'a> {
+    /// The latest key before a value. It is empty for a key.
+    pub key: &'a str,
+    /// Its text, without escapes.
+    pub value: &'a str,
+    /// Whether it is a value, and a string.
+    pub is_string: bool,
+}
+
+impl Scalar<'_> {
+    /// Passes it through `change`, with its key before it.
+    pub fn rewrite_with_key<E>(
+        &self,
+        mut change: impl FnMut(&str) -> Result<Option<String>, E>,
+    ) -> Result<Option<String>, E> {
+        let Self { key, value, .. } = self;
         if key.is_empty() || key.len() > MAX_CONTEXT_BYTES {
             return change(value);
         }
         let context = format!("\"{key}\": \"");
         let Some(changed) = change(&format!("{context}{value}"))? else { return Ok(None) };
         changed.strip_prefix(&context).map_or_else(|| change(value), |changed| Ok(Some(changed.to_owned())))
-    })
+    }
 }
 
-/// `change` gets the latest key before each value.
-fn walk<E>(
+/// Does what [`rewrite`] does, and tells `change` where each text stands.
+pub fn rewrite_scalars<E>(
     text: &str,
-    mut change: impl FnMut(&str, &str) -> Result<Option<String>, E>,
+    mut change: impl FnMut(&Scalar<'_>) -> Result<Option<String>, E>,
 ) -> Result<Option<String>, E> {
-    if !text.trim_start().starts_with(['{', '[']) || serde_json::from_str::<IgnoredAny>(text).is_err() {
-        return change("", text);
+    let whole = Scalar { key: "", value: text, is_string: true };
+    if !is_json(text) {
+        return change(&whole);
     }
     let (mut out, mut rest, mut key, mut is_changed) = (String::new(), text, String::new(), false);
     while let Some(at) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
         let (syntax, tail) = rest.split_at(at);
-        let Some((value, length)) = scalar(tail) else { return change("", text) };
+        let Some((value, length)) = scalar(tail) else { return change(&whole) };
         let (literal, tail) = tail.split_at(length);
         let is_key = tail.trim_start().starts_with(':');
-        let changed = change(if is_key { "" } else { &key }, &value)?;
+        let is_string = !is_key && literal.starts_with('"');
+        let changed = change(&Scalar { key: if is_key { "" } else { &key }, value: &value, is_string })?;
         is_changed |= changed.is_some();
         out.push_str(syntax);
         match changed {
@@ -60,11 +82,16 @@ fn walk<E>(
     Ok(is_changed.then(|| out + rest))
 }
 
+/// Whether `text` is a JSON object or array.
+pub fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
 /// The string or number at the start of `text`, and its length there.
 fn scalar(text: &str) -> Option<(String, usize)> {
     if text.starts_with('"') {
-        let mut strings = serde_json::Deserializer::from_str(text).into_iter::<String>();
-        return Some((strings.next()?.ok()?, strings.byte_offset()));
+        let mut strings = serde_json::Deserializer::from_str(text).into_iter::<LossyText>();
+        return Some((strings.next()?.ok()?.0, strings.byte_offset()));
     }
     let number = text.split(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).next()?;
     Some((number.to_owned(), number.len()))

@@ -19,9 +19,10 @@ mod vault;
 pub use async_trait::async_trait;
 pub use catalog::{Build, Catalog, Settings, SettingsError};
 pub use conversation::{Conversation, Message, Role, ToolUse};
-pub use host::{Event, Host, Step};
+pub use host::{Event, Host, Question, Step};
 pub use pipeline::{
     Abort, Delivery, Filters, Interruption, Outline, Pipeline, PipelineConfig, Pipelines, Runner,
+    SideFilters, SideText,
 };
 pub use processor::{Context, Filter, Meter, Processor, Stop};
 pub use tokens::estimate_tokens;

@@ -29,6 +29,12 @@ pub trait Processor: Send + Sync {
         Err(Stop::Failed("it cannot filter a stream".to_owned()))
     }
 
+    /// Whether its filter also reads the texts that stand beside a reply's own, such as reasoning. It is then asked for
+    /// a filter for each, in whichever output phase it is listed.
+    fn scans_side_texts(&self) -> bool {
+        false
+    }
+
     /// Whether it is quick, and guards old messages too, the same way each time. It is then run on
     /// every request, and nothing needs to be remembered for it.
     fn guards_history(&self) -> bool {
@@ -70,8 +76,10 @@ pub trait Filter: Send {
 /// What a run has cost, with the call in progress.
 #[derive(Clone, Copy, Debug)]
 pub struct Meter {
-    /// In dollars. Absent: the model has no known price.
-    pub run_usd: Option<f64>,
+    /// In dollars.
+    pub run_usd: f64,
+    /// Whether the call's price is not known, so that its part is a guess.
+    pub is_guess: bool,
     /// Whether the call has ended. Until then its part is an estimate.
     pub is_final: bool,
 }

@@ -37,6 +37,27 @@ impl Vault {
         )
     }
 
+    /// The part whose values stand in one of `texts`.
+    #[must_use]
+    pub fn typed_in<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Self {
+        let Some(values) = AhoCorasick::new(self.0.values()).ok().filter(|_| !self.is_empty()) else {
+            return Self::default();
+        };
+        let found = texts.into_iter().flat_map(|text| values.find_overlapping_iter(text));
+        let found = BTreeSet::from_iter(found.map(|found| found.pattern().as_usize()));
+        let entries = self.0.iter().enumerate().filter(|(at, _)| found.contains(at));
+        entries.map(|(_, (placeholder, value))| (placeholder.clone(), value.clone())).collect()
+    }
+
+    /// Where the end of `text` starts that more text could make a placeholder of.
+    pub fn unfinished_at(text: &str) -> usize {
+        let is_open = |end: &str| {
+            end.len() < MAX_PLACEHOLDER_BYTES
+                && end.bytes().skip(1).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        text.rfind('[').filter(|at| text.get(*at..).is_some_and(is_open)).unwrap_or(text.len())
+    }
+
     /// `text` with the values in place of their placeholders.
     pub fn restore(&self, text: &str) -> String {
         let (mut restored, mut done) = (String::new(), 0);

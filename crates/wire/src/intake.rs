@@ -1,18 +1,25 @@
 //! Takes in requests' bodies, within limits on their size, their time and the memory of all together.
 
+use std::io::Read;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::{BodyExt, Limited};
+use ruzstd::decoding::StreamingDecoder;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_DECODERS: usize = 2;
 const MAX_DISCARDED_BYTES: usize = 128 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The memory that the bodies of the requests in progress may take.
-pub struct Intake(Semaphore);
+pub struct Intake {
+    room: Semaphore,
+    decoders: Semaphore,
+}
 
 /// Why a body was not taken in.
 #[derive(Debug, thiserror::Error)]
@@ -26,12 +33,16 @@ pub enum Refused {
     Late,
     #[error("the body could not be read: {0}")]
     Broken(axum::Error),
+    #[error("the body's `content-encoding` is not served; send it plain, or as gzip, deflate or zstd")]
+    UnknownEncoding,
+    #[error("the body is not compressed as its `content-encoding` says; send it plain")]
+    Corrupt,
 }
 
 impl Intake {
     /// One with room for this many bytes.
     pub fn new(bytes: usize) -> Self {
-        Self(Semaphore::new(bytes))
+        Self { room: Semaphore::new(bytes), decoders: Semaphore::new(MAX_DECODERS) }
     }
 
     /// A whole body of at most `limit` bytes, and its room, which is taken until it is dropped.
@@ -43,7 +54,8 @@ impl Intake {
         if body.size_hint().lower() > limit as u64 {
             return Err(Refused::TooLarge);
         }
-        let reserve = |bytes: usize| self.0.try_acquire_many(bytes as u32).map_err(|_| Refused::Overloaded);
+        let reserve =
+            |bytes: usize| self.room.try_acquire_many(bytes as u32).map_err(|_| Refused::Overloaded);
         let whole = async {
             let (mut bytes, mut taken) = (Vec::new(), reserve(0)?);
             while let Some(frame) = body.frame().await.transpose().map_err(Refused::Broken)? {
@@ -57,6 +69,36 @@ impl Intake {
             Ok((bytes.into(), taken))
         };
         timeout(BODY_TIMEOUT, whole).await.map_err(|_| Refused::Late)?
+    }
+
+    /// Does the same for a body with this `content-encoding`. The limit holds for it both as it is sent and as it is meant.
+    pub async fn receive_encoded(
+        &self,
+        body: &mut Body,
+        encoding: &str,
+        limit: usize,
+    ) -> Result<(Bytes, SemaphorePermit<'_>), Refused> {
+        let decode: fn(&[u8]) -> Option<Box<dyn Read + '_>> =
+            match encoding.trim().to_ascii_lowercase().as_str() {
+                "" | "identity" => return self.receive(body, limit).await,
+                "gzip" | "x-gzip" => |bytes| Some(Box::new(MultiGzDecoder::new(bytes))),
+                "deflate" => |bytes| Some(Box::new(ZlibDecoder::new(bytes))),
+                "zstd" => |bytes| Some(Box::new(StreamingDecoder::new(bytes).ok()?)),
+                _ => return Err(Refused::UnknownEncoding),
+            };
+        let (sent, _sent_room) = self.receive(body, limit).await?;
+        // Nobody knows a body's size before it is decoded, so few are decoded at once.
+        let _turn = timeout(BODY_TIMEOUT, self.decoders.acquire()).await.map_err(|_| Refused::Overloaded)?;
+        let decoded = tokio::task::spawn_blocking(move || {
+            let mut decoded = Vec::new();
+            decode(&sent)?.take(limit as u64 + 1).read_to_end(&mut decoded).ok().map(|_| decoded)
+        });
+        let decoded = decoded.await.ok().flatten().ok_or(Refused::Corrupt)?;
+        if decoded.len() > limit {
+            return Err(Refused::TooLarge);
+        }
+        let room = self.room.try_acquire_many(decoded.len() as u32).map_err(|_| Refused::Overloaded)?;
+        Ok((decoded.into(), room))
     }
 }
 

@@ -7,4 +7,4 @@ pub mod sse;
 
 mod object;
 
-pub use object::{Fields, Malformed, Parsed, has_more_values};
+pub use object::{Fields, LossyText, Malformed, Parsed, has_more_values};

@@ -122,6 +122,13 @@ impl Fields {
         self
     }
 
+    /// A copy with none but these keys.
+    #[must_use]
+    pub fn only(&self, keys: &[&str]) -> Self {
+        let kept = self.0.iter().filter(|(key, _)| keys.contains(&key.as_str()));
+        Self(kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
     /// Takes each member of `other` that is not null.
     pub fn overlay(&mut self, other: Self) {
         self.0.extend(other.0.into_iter().filter(|(_, value)| value.get() != "null"));
@@ -185,9 +192,9 @@ impl<'de> Deserialize<'de> for Fields {
     }
 }
 
-/// `serde_json` takes half a character only in a string that is read as bytes.
+/// A string in which half a character is read as U+FFFD. `serde_json` takes one only in a string that is read as bytes.
 #[derive(Default)]
-struct LossyText(String);
+pub struct LossyText(pub String);
 
 impl<'de> Deserialize<'de> for LossyText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

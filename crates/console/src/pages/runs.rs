@@ -77,12 +77,18 @@ pub(super) async fn show(
 
 fn model_call(call: &Completion) -> Markup {
     let tokens = [(call.input_tokens, "in"), (call.output_tokens, "out")].into_iter();
+    let charged = call.charged.filter(|charged| charged.nanousd > 0);
+    let guessed = charged.map(|charged| format!("{} (a guess)", dollars(charged.nanousd)));
     let figures = tokens
         .filter_map(|(count, way)| Some(format!("{} tokens {way}", number(count?))))
-        .chain(call.cost_nanousd.map(dollars));
+        .chain(call.cost_nanousd.map(dollars).or(guessed))
+        .chain(
+            (!call.provider_calls.is_empty())
+                .then(|| format!("the provider ran {}", call.provider_calls.join(", "))),
+        );
     html! {
         header {
-            div { h2 { (text(&call.model)) } p.faint { (Vec::from_iter(figures).join(" · ")) } }
+            div { h2 { (text(&call.model)) } p.faint { (text(&Vec::from_iter(figures).join(" · "))) } }
             @match call.ending {
                 Some(ending @ (Ending::Blocked | Ending::Failed)) => span.badge.bad { (ending) },
                 Some(ending) => span.badge.plain { (ending) },

@@ -368,6 +368,7 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
             call_ids: vec![call_id.to_owned()],
         };
         let call = ModelCall {
+            provider_calls: Vec::new(),
             cost_nanousd: None,
             charge: wardkey_gate::Charge::default(),
             ending: None,

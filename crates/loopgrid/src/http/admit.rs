@@ -100,7 +100,9 @@ impl From<Refused> for Error {
             }
             Refused::Overloaded => Self::new(StatusCode::SERVICE_UNAVAILABLE, refused),
             Refused::Late => Self::new(StatusCode::REQUEST_TIMEOUT, refused),
-            Refused::Broken(_) => Self::new(StatusCode::BAD_REQUEST, refused),
+            Refused::Broken(_) | Refused::UnknownEncoding | Refused::Corrupt => {
+                Self::new(StatusCode::BAD_REQUEST, refused)
+            }
         }
     }
 }

@@ -180,6 +180,11 @@ impl Continuity {
         self.learned.extend(unfollowed.memos());
     }
 
+    /// The texts in the user's seat that a person wrote.
+    pub(crate) fn said(&self) -> impl Iterator<Item = &String> {
+        self.said.iter()
+    }
+
     /// Whether a person wrote this text, which is in the user's seat.
     pub(crate) fn is_said(&self, text: &str) -> bool {
         self.said.contains(text)
@@ -336,7 +341,7 @@ fn remove_text_marks(request: &mut Request) -> Result<()> {
 fn compactions<'a>(protocol: Protocol, entries: impl Iterator<Item = &'a Fields>) -> Result<Vec<Hash>> {
     let (mut body, mut hashes) =
         (Fields::default().with(protocol.history_key(), Vec::from_iter(entries)), Vec::new());
-    if body.raw(protocol.history_key()).is_some_and(|json| json.contains("\"compaction\"")) {
+    if body.raw(protocol.history_key()).is_some_and(|json| json.contains("\"compaction")) {
         protocol.dialect().walk(&mut body, &mut |part| {
             hashes.extend(part.compaction);
             Edit::Keep

@@ -40,6 +40,11 @@ impl Names {
         })
     }
 
+    /// The session that any of its headers names.
+    pub(crate) fn any_session(&self) -> Option<String> {
+        self.session.clone().or_else(|| self.client_session.clone())
+    }
+
     /// Whether a model, and not a person, gave this conversation its task.
     pub(super) fn is_delegated(&self) -> bool {
         self.parent_run.is_some() || self.client_parent.is_some()

@@ -74,6 +74,11 @@ impl Withheld {
             let summary = memory.action(id)?;
             refusal.result = match summary.action.state() {
                 State::Pending => continue,
+                State::Allowed if refusal.kind == "mcp_approval_request" => {
+                    format!(
+                        "Wardkey: the call was held as {id}, and a reviewer has since approved it. Make it again."
+                    )
+                }
                 State::Allowed => format!(
                     "Wardkey: the call was held as {id}, and a reviewer has since approved it. It has not been made. \
                      Make it with `{RUN_TOOL}`, unless the user has changed their mind."
@@ -170,8 +175,10 @@ fn others_entries(reading: &Reading) -> HashSet<usize> {
 fn widen(place: &mut Vec<usize>, entries: &[Option<Fields>], most: usize, is_others: &HashSet<usize>) {
     let is_replys = |at: &usize| {
         let entry = entries.get(*at).and_then(Option::as_ref);
-        let is_own = |own: &Fields| {
-            own.raw("type") == Some("\"reasoning\"") || own.raw("role") == Some("\"assistant\"")
+        // Each item of a reply has an id. A client may send a reply's message or its reasoning back without one.
+        let is_own = |own: &Fields| match own.raw("role") {
+            Some(role) => role == "\"assistant\"",
+            None => own.has("id") || own.raw("type") == Some("\"reasoning\""),
         };
         let is_hosted = |own: &Fields| own.text("type").is_ok_and(|kind| kind.ends_with("_call"));
         !is_others.contains(at) && entry.is_some_and(|own| is_own(own) || is_hosted(own))

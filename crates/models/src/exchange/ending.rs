@@ -70,7 +70,7 @@ impl Exchange {
     fn memos(&mut self, calls: Vec<ToolCall>) -> Result<Vec<Memo>> {
         self.is_kept = true;
         let response = self.client.response()?;
-        let mut memos = Vec::new();
+        let mut memos = self.bindings.take_memos();
         if !lock(&self.holds).calls.is_empty() {
             memos.extend(self.continuity.held_memos(&[]));
         }
@@ -88,7 +88,7 @@ impl Exchange {
             calls,
             other_entries,
         };
-        memos.extend(self.continuity.memos(self.request.protocol, delivered, &self.desk.admission.labels)?);
+        memos.extend(self.continuity.memos(self.request.protocol, delivered, &self.desk.labels())?);
         Ok(memos)
     }
 

@@ -2,8 +2,10 @@
 //!
 //! It is one step of the agent's loop (`step.rs`), or several: when the client can be given none of a reply's calls, the
 //! gateway gives the model their results itself, and asks it again. `ending.rs` keeps what later requests need.
+//! `relay.rs` serves a request that has a history, and asks for a count or a compaction in place of a reply.
 
 mod ending;
+mod relay;
 mod step;
 
 use std::sync::{Arc, Mutex};
@@ -19,15 +21,16 @@ use wardkey_wire::{Fields, fields, sse};
 
 use crate::admission::{Admission, Ticket, is_slight, premature};
 use crate::attempt::Halt;
+use crate::binding::Bindings;
 use crate::calls::Holds;
 use crate::continuity::{Continuity, Names, Turn};
 use crate::delivery::Delivering;
 use crate::desk::Desk;
 use crate::history::{History, Ids};
 use crate::outlet::Outlet;
-use crate::protocol::Closing;
+use crate::protocol::{Closing, Offer};
 use crate::request::{Reading, Request};
-use crate::{Failure, Gateway, Protocol, Result, Setup, results, transcript};
+use crate::{Failure, Gateway, Protocol, Result, Route, Setup, results, transcript};
 
 /// Each sentence of a new message costs a lookup, so a longer conversation is recognised on a thread of its own.
 const SLIGHT_BYTES: usize = 8 << 10;
@@ -37,8 +40,10 @@ pub(crate) struct Exchange {
     desk: Desk,
     /// With the history that its model has, which may be more than its client sent.
     request: Request,
+    offer: Offer,
     headers: HeaderMap,
     history: History,
+    bindings: Bindings,
     continuity: Continuity,
     /// What the next step's processors start from.
     conversation: Conversation,
@@ -57,7 +62,7 @@ impl Exchange {
     pub(crate) async fn open(
         gateway: &Arc<Gateway>,
         caller: Caller,
-        protocol: Protocol,
+        (route, protocol): (Route, Protocol),
         headers: HeaderMap,
         body: &[u8],
     ) -> Result<Self> {
@@ -73,36 +78,45 @@ impl Exchange {
             gateway.gate.recall_if(is_slight(&reading.conversation, SLIGHT_BYTES), &caller, move |memory| {
                 let found =
                     Continuity::recognise(memory, &own_setup, names, &mut history, &mut request, reading);
-                Ok(found.map(|found| (found, history, request)))
+                Ok(found.and_then(|found| {
+                    let bindings = Bindings::recall(memory, &found.0.session, &request)?;
+                    Ok((found, bindings, history, request))
+                }))
             });
-        let ((continuity, reading), history, request) = recognised.await??;
+        let ((continuity, reading), bindings, history, request) = recognised.await??;
 
-        let mut results = results::latest(&reading.conversation, &reading.failed);
+        // A count may be of any text, so it says nothing of the conversation, and leaves nothing behind.
+        let (is_count, offer) = (matches!(route, Route::CountTokens(_)), reading.offer.clone());
+        let mut results =
+            if is_count { Vec::new() } else { results::latest(&reading.conversation, &reading.states) };
         results
             .retain(|own| !continuity.refused.contains(own.id()) && !continuity.inherited.contains(own.id()));
         let (admission, conversation) =
             admit(gateway, &setup, &caller, &request, &continuity, reading).await?;
         let wait = setup.hold(request.is_streamed);
         let mut desk = Desk::new(Arc::clone(gateway), setup, caller, admission, conversation.model());
+        desk.protocol = Some(protocol);
         if desk.settle(results).await? && !desk.admission.step.premature.is_empty() {
-            let (turn, tools) =
-                (desk.admission.turn.clone(), std::mem::take(&mut desk.admission.step.premature));
-            let still = gateway.gate.recall(&desk.caller, move |memory| premature(memory, &turn, &tools));
+            let Admission { turn, routes, step, .. } = &desk.admission;
+            let (turn, tools) = (turn.clone(), routes.with_requirements(&step.premature));
+            let still = gateway.gate.recall(&desk.caller, move |memory| premature(memory, &turn, tools));
             desk.admission.step.premature = still.await?;
         }
         let ids = history.is_stored().then(|| Ids::new(Arc::clone(&gateway.gate), desk.caller.clone()));
         Ok(Self {
-            client: Delivering::new(&request, desk.events.clone(), ids),
+            client: Delivering::new(&request, offer.clone(), desk.events.clone(), ids),
             desk,
             request,
+            offer,
             headers,
             history,
+            bindings,
             continuity,
             conversation,
             turns: Vec::new(),
             holds: Mutex::default(),
             wait,
-            is_kept: false,
+            is_kept: is_count,
             _place: place,
         })
     }
@@ -203,6 +217,7 @@ async fn admit(
     continuity: &Continuity,
     reading: Reading,
 ) -> Result<(Admission, Conversation)> {
+    let sources = transcript::sources(&reading);
     let ticket = Ticket {
         session: continuity.session.clone(),
         is_anonymous: !continuity.is_proven,
@@ -210,10 +225,13 @@ async fn admit(
         run: continuity.run.clone(),
         parent_run: continuity.parent_run.clone(),
         end_user: continuity.names.end_user.clone(),
-        labels: continuity.labels.clone(),
-        read: transcript::tools(request, &reading, continuity)?,
+        labels: &continuity.labels | &transcript::ambiguous_labels(&sources, &reading.offer),
+        read: transcript::tools(&reading, continuity),
+        sources,
+        has_namespaces: request.protocol.has_namespaces(),
+        models: request.models(),
         is_step: true,
         ..Ticket::default()
     };
-    gateway.admit(setup, caller, ticket, reading.conversation).await
+    gateway.admit(setup, caller, ticket, reading.into_conversation()).await
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use serde_json::json;
-use wardkey_processors::{Conversation, Phase, Role};
+use wardkey_processors::{Conversation, Role};
 use wardkey_wire::Fields;
 
 use super::Exchange;
@@ -14,8 +14,8 @@ use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
 use crate::continuity::{Refusal, Turn, Unfollowed};
 use crate::desk::lock;
-use crate::protocol::{Closing, Protocol, ToolCall};
-use crate::{Failure, Result};
+use crate::protocol::{Closing, Protocol, ToolCall, is_approval_request};
+use crate::{Failure, Result, binding, routes};
 
 /// How many replies in a row may have all their calls refused, and still have the model asked again.
 const MAX_FRUITLESS_REPLIES: usize = 3;
@@ -35,7 +35,7 @@ impl Exchange {
             }
 
             let body = self.render(&conversation, &hidden, &offered)?;
-            let Accepted { held, mut calls, provider_ids, is_cut, added } =
+            let (Accepted { held, mut calls, provider_ids, is_cut, added }, additions) =
                 self.ask(&conversation, body).await?;
             self.continuity.provider_ids.extend(provider_ids);
             self.client.write(held).await?;
@@ -59,6 +59,7 @@ impl Exchange {
             let unfollowed = self.unfollowed(written, &delivered);
             self.continuity.note_unfollowed(&unfollowed);
             let turn = self.turn(calls.clone(), fates);
+            self.bindings.note(additions, turn.as_ref().map_or(&[], |turn| &turn.entries));
             if calls.is_empty() || delivered.iter().any(Option::is_some) {
                 // A call that is claimed is delivered, even if its turn cannot be kept for the model.
                 self.turns.extend(turn.ok());
@@ -76,22 +77,36 @@ impl Exchange {
         }
     }
 
-    /// Calls the provider, and again for each reply that a processor rejects.
+    /// Calls the provider, and again for each reply that a processor rejects. Where thinking is bound, also gives the messages
+    /// that the gateway added to the history.
     async fn ask(
         &mut self,
         conversation: &Conversation,
         mut body: Fields,
-    ) -> std::result::Result<Accepted, Halt> {
-        let Self { desk, request, continuity, headers, client, .. } = self;
+    ) -> std::result::Result<(Accepted, Vec<Fields>), Halt> {
+        let Self { desk, request, offer, continuity, bindings, headers, client, .. } = self;
         let upstream = desk.setup.upstream(Some(request.protocol), conversation.model())?;
-        let mut attempt =
-            Attempt { desk, upstream, request, continuity, conversation, number: 0, earlier_cost: 0 };
-        loop {
-            match attempt.run(headers, &body, client).await? {
-                Ended::Accepted(accepted) => return Ok(accepted),
-                Ended::Rejected { text, feedback, cost } => {
-                    let dialect = request.protocol.dialect();
-                    if !text.trim().is_empty() {
+        let (dialect, is_bound) = (request.protocol.dialect(), binding::is_bound(request));
+        let mut attempt = Attempt {
+            desk,
+            upstream,
+            request,
+            offer,
+            continuity,
+            conversation,
+            number: 0,
+            is_first: true,
+            earlier_cost: 0,
+        };
+        let accepted = loop {
+            let (sent, headers) = bindings.apply(&body, headers)?;
+            match attempt.run(&headers, &sent, client).await {
+                Ok(Ended::Accepted(accepted)) => break accepted,
+                Ok(Ended::Rejected { text, mut feedback, cost }) => {
+                    if is_bound {
+                        // A reply of the model's would need its thinking, so it is quoted.
+                        feedback = format!("You were about to reply:\n\n{text}\n\n{feedback}");
+                    } else if !text.trim().is_empty() {
                         dialect.append(&mut body, Role::Assistant, &text)?;
                     }
                     dialect.append(&mut body, Role::User, &feedback)?;
@@ -99,21 +114,30 @@ impl Exchange {
                         (attempt.number + 1, attempt.earlier_cost.saturating_add(cost));
                     client.drop_unsent().await?;
                 }
+                Err(Halt::Refused(refusal)) if is_bound && bindings.loosen(&refusal, &body) => {}
+                Err(halt) => return Err(halt),
             }
-        }
+            attempt.is_first = false;
+        };
+
+        let added =
+            conversation.messages().iter().filter(|message| message.id >= desk.admission.given.messages);
+        let count = if is_bound { added.count() + attempt.number as usize } else { 0 };
+        let mut messages: Vec<Fields> = if count > 0 { body.or_empty("messages")? } else { Vec::new() };
+        Ok((accepted, messages.split_off(messages.len().saturating_sub(count))))
     }
 
     fn render(&self, conversation: &Conversation, hidden: &[String], offered: &[HeldCall]) -> Result<Fields> {
         let (admission, dialect) = (&self.desk.admission, self.request.protocol.dialect());
-        let outputs = [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult];
-        let is_guarded = outputs.into_iter().any(|phase| admission.pipeline.has(phase));
-        let mut body = self.request.render(admission.given, conversation, hidden, is_guarded)?;
+        let mut body =
+            self.request.render(admission.given, conversation, hidden, admission.guards_replies())?;
         for tool in held::tools(dialect, offered) {
             body.push("tools", tool)?;
         }
         // One more refusal would end the request with an error, so the model is asked for words if its client takes them.
         let is_last = !self.turns.is_empty() && self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES;
-        if is_last && body.has("tools") && self.request.tool_choice() == "auto" {
+        let has_tools = body.has("tools") || !conversation.tools().is_empty();
+        if is_last && has_tools && self.request.tool_choice() == "auto" {
             body.set("tool_choice", dialect.no_tool());
         }
         Ok(body)
@@ -127,16 +151,18 @@ impl Exchange {
         if self.continuity.held.is_empty() || has_own || self.request.tool_choice() == "none" {
             return Vec::new();
         }
-        // Codex offers its tools in an item of the history, and in namespaces.
-        let has_unlisted = self.request.raw_history().contains("\"additional_tools\"");
+        // A toolset is offered by its own name, and a call may leave its namespace out.
         let is_on_offer = |name: &str| {
             let space = name.split_once('.').map(|(space, _)| space);
-            has_unlisted || tools.iter().any(|tool| tool == name || Some(tool.as_str()) == space)
+            tools.iter().any(|tool| routes::bare(tool) == routes::bare(name) || Some(tool.as_str()) == space)
         };
         let may_take_up = |held: &&HeldCall| {
             let is_this_runs = held.run == self.continuity.run;
             let is_own = is_this_runs || !self.desk.admission.turn.is_delegated();
-            is_own && (held.is_approved || !is_this_runs) && is_on_offer(&held.call.name)
+            is_own
+                && (held.is_approved || !is_this_runs)
+                && is_on_offer(&held.call.name)
+                && !is_approval_request(&held.call)
         };
         self.continuity.held.iter().filter(may_take_up).cloned().collect()
     }

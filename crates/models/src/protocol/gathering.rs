@@ -12,12 +12,13 @@ struct Partial {
     call: ToolCall,
     pieces: String,
     is_closed: bool,
+    is_abandoned: bool,
 }
 
 impl Gathering {
     /// Starts a call, and gives its position.
     pub(super) fn open(&mut self, call: ToolCall) -> Parsed<usize> {
-        self.0.push(Partial { call, pieces: String::new(), is_closed: false });
+        self.0.push(Partial { call, pieces: String::new(), is_closed: false, is_abandoned: false });
         check_count(self.0.len()).map(|()| self.0.len() - 1)
     }
 
@@ -37,6 +38,14 @@ impl Gathering {
         }
     }
 
+    /// Ends a call that the model has given up. Says whether any other is left.
+    pub(super) fn abandon(&mut self, at: usize) -> bool {
+        if let Some(partial) = self.0.get_mut(at) {
+            (partial.is_closed, partial.is_abandoned) = (true, true);
+        }
+        self.0.iter().any(|partial| !partial.is_abandoned)
+    }
+
     /// Ends a call with what the provider now says of all of it.
     pub(super) fn replace(&mut self, at: usize, call: ToolCall) {
         self.close(at, call.arguments.clone());
@@ -54,6 +63,6 @@ impl Gathering {
         let whole = |Partial { call, pieces, .. }| {
             if pieces.is_empty() { call } else { ToolCall { arguments: pieces, ..call } }
         };
-        self.0.drain(..).map(whole).collect()
+        self.0.drain(..).filter(|partial| !partial.is_abandoned).map(whole).collect()
     }
 }

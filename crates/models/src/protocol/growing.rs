@@ -36,6 +36,11 @@ impl Growing {
         }
     }
 
+    /// The text that has been added under `key`.
+    pub(super) fn text(&self, key: &str) -> &str {
+        self.texts.get(key).map_or("", String::as_str)
+    }
+
     pub(super) fn whole(&self) -> Fields {
         let mut whole = self.start.clone();
         self.texts.iter().for_each(|(key, text)| whole.set(key, text));

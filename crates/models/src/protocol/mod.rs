@@ -1,12 +1,27 @@
 //! What each protocol must tell: where the text and the tool calls are in its requests and replies.
+//!
+//! A protocol's `table.rs` says what each of its items, blocks, events and tools is, in the terms of `kinds.rs`. Its `mod.rs`
+//! walks a request (`walk.rs`) and reads a whole reply, its `sides.rs` finds the texts beside a reply's own, and the rest reads and
+//! writes its streams. Nothing here does I/O.
 
 mod chat;
+mod files;
 mod gathering;
 mod growing;
+mod kinds;
 mod messages;
+mod offer;
 mod responses;
+mod sides;
+mod strings;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod usage;
 mod walk;
 mod whole;
+
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,9 +29,15 @@ use wardkey_processors::Role;
 use wardkey_wire::{Fields, Parsed};
 
 use crate::prices::Usage;
+use kinds::{Kind, Tool};
 
-pub(crate) use responses::{INVENTED_PREFIX, Input};
-pub(crate) use walk::{Edit, Part, Visit};
+pub(crate) use offer::Offer;
+pub(crate) use responses::{INVENTED_PREFIX, Input, is_approval_request, read_compacted};
+pub(crate) use sides::Sides;
+pub(crate) use walk::{Edit, Part, ResultState, Visit};
+
+/// How many of the calls that a provider ran for one reply are recorded.
+const MAX_PROVIDER_CALLS: usize = 1_024;
 
 /// A model API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,13 +68,18 @@ impl Protocol {
         if self == Self::Responses { "input" } else { "messages" }
     }
 
-    /// A reply to `request` that has yet to be read.
-    pub(crate) fn reply(self, request: &Fields, is_streamed: bool) -> Box<dyn Reply> {
+    /// Whether a name with a dot in it is that of a tool in a namespace or a toolset.
+    pub(crate) fn has_namespaces(self) -> bool {
+        self != Self::Chat
+    }
+
+    /// A reply to `request`, which makes `offer`, that has yet to be read.
+    pub(crate) fn reply(self, request: &Fields, offer: Offer, is_streamed: bool) -> Box<dyn Reply> {
         let (dialect, model) = (self.dialect(), request.text("model").unwrap_or_default());
         if is_streamed {
-            dialect.stream(request, dialect.blank(&model))
+            dialect.stream(request, offer, dialect.blank(&model))
         } else {
-            Box::new(whole::Whole::new(dialect, model))
+            Box::new(whole::Whole::new(dialect, offer, model))
         }
     }
 }
@@ -98,10 +124,11 @@ pub(crate) trait Dialect: Sync {
         "none".into()
     }
 
-    /// The name of one of a request's `tools`.
-    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
-        tool.get("name")?.map_or_else(|| tool.text("type"), Ok)
-    }
+    /// The tools that a request offers, anywhere in it.
+    fn offer(&self, request: &Fields) -> Parsed<Offer>;
+
+    /// Takes the `hidden` tools out of each list of a request that allows it.
+    fn hide(&self, request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()>;
 
     /// Whether it asks for a reply in JSON.
     fn wants_json(&self, request: &Fields) -> Parsed<bool>;
@@ -109,17 +136,26 @@ pub(crate) trait Dialect: Sync {
     /// A reply with nothing in it.
     fn blank(&self, model: &str) -> Fields;
 
+    /// Shows `sides` the texts in a frame of the provider's that are neither the reply's own nor a client's call.
+    fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> crate::Result<()>;
+
     /// The texts of a reply that is not streamed, and its end.
-    fn read_whole(&self, body: &Fields) -> Parsed<(Vec<String>, End)>;
+    fn read_whole(&self, body: &Fields, offer: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)>;
 
     /// Puts other texts and calls in the places of those.
-    fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()>;
+    fn write_whole(
+        &self,
+        body: &mut Fields,
+        offer: &Offer,
+        texts: Vec<String>,
+        closing: Closing,
+    ) -> Parsed<()>;
 
     /// What a reply that is not streamed adds to a history.
     fn entries(&self, body: &Fields) -> Parsed<Vec<Fields>>;
 
     /// A streamed reply, which starts from `blank` if the provider's never does.
-    fn stream(&self, request: &Fields, blank: Fields) -> Box<dyn Reply>;
+    fn stream(&self, request: &Fields, offer: Offer, blank: Fields) -> Box<dyn Reply>;
 }
 
 /// One reply on its way from the provider to the client. Its tool calls never become pieces, so none
@@ -161,6 +197,7 @@ pub(crate) struct Taken {
     pub(crate) pieces: Vec<Piece>,
     /// The size of all that the model has produced, with its reasoning and its arguments.
     pub(crate) generated_bytes: usize,
+    pub(crate) outside: Outside,
     /// The provider's own error, for the client.
     pub(crate) error: Option<Fields>,
     /// Nothing will follow.
@@ -171,6 +208,47 @@ impl Taken {
     fn text(&mut self, text: String, carrier: Fields) {
         self.generated_bytes += text.len();
         self.pieces.push(Piece::Text(text, carrier));
+    }
+}
+
+/// What a reply shows that its model has read or done beyond its request.
+#[derive(Default)]
+pub(crate) struct Outside {
+    /// The names under which that labels the session.
+    pub(crate) sources: Vec<String>,
+    /// The tool of each call that the provider ran.
+    pub(crate) provider_calls: Vec<String>,
+}
+
+impl Outside {
+    /// Notes an item or a block of a reply, once. Refuses one of an unknown kind that a client could act on.
+    fn note(&mut self, kind: Kind, holder: &Fields) -> Parsed<()> {
+        match kind {
+            Kind::Unknown => kinds::refuse_if_actionable(holder)?,
+            Kind::ProviderCall(tool) => self.note_call(&offer::qualified(tool, holder.text("name")?)),
+            _ => {}
+        }
+        kind.source(holder).into_iter().for_each(|source| self.note_source(source));
+        Ok(())
+    }
+
+    fn note_call(&mut self, tool: &str) {
+        if self.provider_calls.len() < MAX_PROVIDER_CALLS {
+            self.provider_calls.push(format!("{:.128}", tool.trim_end_matches('.')));
+        }
+    }
+
+    fn note_source(&mut self, source: String) {
+        if !self.sources.contains(&source) && self.sources.len() < MAX_PROVIDER_CALLS {
+            self.sources.push(source);
+        }
+    }
+
+    /// Some providers show a search only by the pages that a text cites.
+    fn note_citations(&mut self, holder: &Fields) {
+        if holder.raw("annotations").is_some_and(|json| json.contains("\"url_citation\"")) {
+            self.note_source("web_search".to_owned());
+        }
     }
 }
 
@@ -248,6 +326,11 @@ impl Closing {
     fn has_calls(&self) -> bool {
         self.calls.iter().any(Option::is_some)
     }
+
+    /// Where the note goes in a stream whose latest reply starts at the index `first`: before the calls, or at the end.
+    fn note_index(&self, first: usize) -> usize {
+        self.calls.iter().flatten().next().map_or(usize::MAX, |call| first + call.position)
+    }
 }
 
 /// Providers send arguments as a string of JSON, and some as the JSON itself.
@@ -267,16 +350,30 @@ pub(crate) fn unix_seconds() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// OpenAI's two protocols differ only in what they call the counts.
-fn openai_usage(body: &Fields, input: &str, output: &str) -> Option<Usage> {
-    let counts: Fields = body.get("usage").ok()??;
-    let details: Fields = counts.or_empty(&format!("{input}_details")).unwrap_or_default();
-    let [cache_read, cache_write] =
-        ["cached_tokens", "cache_write_tokens"].map(|key| details.or_empty(key).unwrap_or_default());
-    Some(Usage {
-        input: counts.get(input).ok()??,
-        output: counts.get(output).ok()??,
-        cache_read,
-        cache_write,
-    })
+/// Whether the provider has signed `holder`, and will refuse it if its text comes back changed.
+fn is_signed(holder: &Fields) -> bool {
+    ["signature", "fingerprint"].iter().any(|key| holder.raw(key).is_some_and(|json| json != "\"\""))
+}
+
+/// Whether a reply that ended for `reason` may have a call that is incomplete, or that must not run. Providers have many words
+/// for a reply that was stopped, and few for one that ended.
+fn is_cut(reason: &str) -> bool {
+    let ended = ["stop", "end", "eos", "complete", "tool_call", "tool_use", "pause_turn", "compaction"];
+    let reason = reason.to_ascii_lowercase();
+    !(reason.is_empty() || reason == "function_call" || ended.iter().any(|word| reason.starts_with(word)))
+}
+
+/// Takes the `hidden` tools out of a request's own `tools`. Providers refuse an empty list.
+fn hide_listed(
+    request: &mut Fields,
+    hidden: &HashSet<&str>,
+    classify: impl Fn(&Fields) -> Parsed<(Tool, String)>,
+) -> Parsed<()> {
+    let tools = offer::without_hidden(request.or_empty("tools")?, hidden, classify)?;
+    if tools.is_empty() {
+        request.remove("tools")
+    } else {
+        request.set("tools", tools)
+    }
+    Ok(())
 }

@@ -5,10 +5,10 @@ use wardkey_evidence::Hash;
 use wardkey_processors::{Role, ToolUse};
 use wardkey_wire::{Fields, Malformed, Parsed};
 
+use super::files::TextFile;
+use super::kinds::{ATTACHMENT, Kind, Table};
+use super::strings;
 use crate::calls::MAX_ID_BYTES;
-
-/// The types of the blocks whose text a user passes on, and did not write.
-const ATTACHMENTS: &[&str] = &["document", "search_result", "file", "input_file"];
 
 /// One message of the neutral conversation.
 #[derive(Clone)]
@@ -17,13 +17,39 @@ pub(crate) struct Part {
     pub(crate) text: String,
     /// A result has only the id.
     pub(crate) tool: Option<ToolUse>,
-    pub(crate) is_error: bool,
-    /// What brought it, if neither its role nor a client's tool did: `attachment`, or a tool that the provider ran.
+    pub(crate) state: ResultState,
+    /// What brought it, if neither its role nor a client's tool did: `attachment`, a tool that the provider ran, or a
+    /// kind that is not known.
     pub(crate) source: Option<String>,
+    /// Whether its text is for the processors alone, since it is neither a person's words nor a reply's.
+    pub(crate) is_side_text: bool,
     /// Its position in the request's list of messages or items. Absent: it is beside that list.
     pub(crate) entry: Option<usize>,
     /// If it is a provider's compaction of the history before it, a hash of that.
     pub(crate) compaction: Option<Hash>,
+}
+
+/// What a client says of a call as it gives a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ResultState {
+    Returned,
+    Failed,
+    /// Another result is to follow.
+    Running,
+}
+
+impl ResultState {
+    /// Reads the members by which the protocols and their dialects mark a result.
+    pub(super) fn of(result: &Fields) -> Self {
+        match result.text("status").unwrap_or_default().as_str() {
+            "failed" | "error" | "incomplete" | "cancelled" => Self::Failed,
+            _ if result.raw("is_error") == Some("true") || result.raw("approve") == Some("false") => {
+                Self::Failed
+            }
+            "running" | "in_progress" => Self::Running,
+            _ => Self::Returned,
+        }
+    }
 }
 
 impl Part {
@@ -32,8 +58,9 @@ impl Part {
             role,
             text: String::new(),
             tool: None,
-            is_error: false,
+            state: ResultState::Returned,
             source: None,
+            is_side_text: false,
             entry: None,
             compaction: None,
         }
@@ -43,15 +70,27 @@ impl Part {
         Self { text, tool: Some(ToolUse { id: short(id), name: short(name) }), ..Self::by(Role::Assistant) }
     }
 
-    /// The same, as brought by `source`. A client's tool answers for all that is in its result, and a search
-    /// for tools finds only the client's own.
-    pub(super) fn brought_by(&self, source: &str) -> Self {
-        let is_foreign = self.role != Role::Tool && !source.starts_with("tool_search");
-        Self { source: is_foreign.then(|| short(source.to_owned())), ..self.clone() }
+    /// The author of `message`.
+    pub(super) fn author_of(message: &Fields) -> Parsed<Self> {
+        Ok(match message.text("role")?.as_str() {
+            "system" | "developer" => Self::by(Role::System),
+            "user" => Self::by(Role::User),
+            "assistant" => Self::by(Role::Assistant),
+            "tool" | "function" => Self::result(message.text("tool_call_id")?, ResultState::of(message)),
+            _ => {
+                return Err(Malformed::new(
+                    "a message's `role` is none of system, developer, user, assistant and tool",
+                ));
+            }
+        })
     }
 
-    pub(super) fn result(id: String, is_error: bool) -> Self {
-        Self { tool: Some(ToolUse { id: short(id), name: String::new() }), is_error, ..Self::by(Role::Tool) }
+    pub(super) fn brought_by(&self, source: Option<String>) -> Self {
+        Self { source, ..self.clone() }
+    }
+
+    pub(super) fn result(id: String, state: ResultState) -> Self {
+        Self { tool: Some(ToolUse { id: short(id), name: String::new() }), state, ..Self::by(Role::Tool) }
     }
 }
 
@@ -99,16 +138,6 @@ impl Edit {
     }
 }
 
-pub(super) fn role(message: &Fields) -> Parsed<Role> {
-    match message.text("role")?.as_str() {
-        "system" | "developer" => Ok(Role::System),
-        "user" => Ok(Role::User),
-        "assistant" => Ok(Role::Assistant),
-        "tool" | "function" => Ok(Role::Tool),
-        _ => Err(Malformed::new("a message's `role` is none of system, developer, user, assistant and tool")),
-    }
-}
-
 pub(super) fn role_name(role: Role) -> &'static str {
     match role {
         Role::System => "system",
@@ -149,6 +178,11 @@ pub(super) fn compaction(item: &Fields, visit: Visit<'_>) -> Parsed<Fate> {
     opaque(&Part { compaction: Some(hash), ..Part::by(Role::Assistant) }, visit)
 }
 
+/// Where a block of text, or the event that ends one, has its words.
+pub(super) fn text_key(holder: &Fields) -> &'static str {
+    if holder.has("refusal") { "refusal" } else { "text" }
+}
+
 /// Walks the string at `key`.
 pub(super) fn text(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
     match visit(Part { text: holder.text(key)?, ..part.clone() }) {
@@ -162,10 +196,16 @@ pub(super) fn text(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>
     Ok(Fate::Changed)
 }
 
-/// Walks the content at `key`, which is a string or a list of blocks.
-pub(super) fn content(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+/// Walks the content at `key`, which is a string or a list of the blocks in `table`.
+pub(super) fn content(
+    table: Table<Kind>,
+    holder: &mut Fields,
+    key: &str,
+    part: &Part,
+    visit: Visit<'_>,
+) -> Parsed<Fate> {
     let fate = match holder.raw(key) {
-        Some(json) if json.starts_with('[') => each(holder, key, |item| block(item, part, visit))?,
+        Some(json) if json.starts_with('[') => each(holder, key, |item| block(table, item, part, visit))?,
         Some(_) => text(holder, key, part, visit)?,
         None => Fate::Aside,
     };
@@ -174,32 +214,78 @@ pub(super) fn content(holder: &mut Fields, key: &str, part: &Part, visit: Visit<
 }
 
 /// Walks one block of content.
-pub(super) fn block(block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
-    let kind = block.text("type")?;
-    let source =
-        kind.strip_suffix("_tool_result").or(ATTACHMENTS.contains(&kind.as_str()).then_some("attachment"));
-    let foreign = source.map(|source| part.brought_by(source));
-    let part = foreign.as_ref().unwrap_or(part);
-    let inner = |item: &mut Fields, visit: Visit<'_>| {
-        if item.has("text") { text(item, "text", part, visit) } else { opaque(part, visit) }
-    };
-    match kind.as_str() {
-        "thinking" | "redacted_thinking" => Ok(Fate::Aside),
-        "compaction" => compaction(block, visit),
-        "search_result" => each(block, "content", |item| inner(item, visit)),
-        "document" => {
-            let mut source: Fields = block.or_empty("source")?;
-            let fate = match source.text("type")?.as_str() {
-                "text" => text(&mut source, "data", part, visit)?,
-                "content" if source.text("content").is_ok() => text(&mut source, "content", part, visit)?,
-                "content" => each(&mut source, "content", |item| inner(item, visit))?,
-                _ => return opaque(part, visit),
-            };
-            block.set("source", source);
-            Ok(fate)
-        }
-        _ => inner(block, visit),
+pub(super) fn block(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+    match Kind::of_block(table, block)? {
+        Kind::Text => text(block, text_key(block), part, visit),
+        Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Fate::Aside),
+        Kind::Compaction => compaction(block, visit),
+        Kind::Attachment => attachment(table, block, part, visit),
+        kind => foreign(block, &part.brought_by(kind.source(block)), visit),
     }
+}
+
+/// Walks the words in something that neither the user nor the client's tools wrote: a provider's call or result, or a kind
+/// that is not known.
+pub(super) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+    let json = holder.to_json();
+    let text = if super::is_signed(holder) { String::new() } else { strings::extract(&json) };
+    // A system prompt is the one seat that no processor scans.
+    let role = if part.role == Role::System { Role::User } else { part.role };
+    let has_words = !text.is_empty();
+    match visit(Part { role, text, is_side_text: role != Role::Tool, ..part.clone() }) {
+        Edit::Replace(_) if !has_words => Ok(Fate::Same),
+        edit => edit.apply(|edited| {
+            Fields::parse(strings::put_back(&json, edited).as_bytes()).map(|changed| *holder = changed)
+        }),
+    }
+}
+
+/// Walks a document, a file, an image or a sound. A client's tool answers for the text in its result, and for nothing that
+/// the gateway cannot read.
+fn attachment(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+    let unreadable = part.brought_by(Some(ATTACHMENT.to_owned()));
+    let readable = if part.role == Role::Tool { part } else { &unreadable };
+    let mut fate = Fate::Aside;
+    for key in ["title", "context"] {
+        if block.has(key) {
+            fate = fate.and(text(block, key, readable, visit)?);
+        }
+    }
+    let mut walk_body = |body: &mut Fields| {
+        if body.text("type")? == "text" {
+            return text(body, "data", readable, visit);
+        }
+        if body.raw("content").is_some_and(|json| json.starts_with('[')) {
+            return each(body, "content", |inner| match Kind::of_block(table, inner)? {
+                Kind::Text => text(inner, "text", readable, visit),
+                Kind::Attachment => opaque(&unreadable, visit),
+                _ => foreign(inner, &unreadable, visit),
+            });
+        }
+        if body.has("content") {
+            return text(body, "content", readable, visit);
+        }
+        let key =
+            ["file_data", "data", "document_url"].into_iter().find(|key| body.has(key)).unwrap_or_default();
+        let encoded = body.text(key)?;
+        match TextFile::read(&encoded, &body.text("media_type")?).filter(|_| !encoded.is_empty()) {
+            Some(file) => visit(Part { text: file.text.clone(), ..readable.clone() }).apply(|text| {
+                body.set(key, file.encode(text));
+                Ok(())
+            }),
+            None => opaque(&unreadable, visit),
+        }
+    };
+    let nested =
+        ["source", "file"].into_iter().find(|key| block.raw(key).is_some_and(|json| json.starts_with('{')));
+    let Some(key) = nested else { return Ok(fate.and(walk_body(block)?)) };
+    let mut body: Fields = block.or_empty(key)?;
+    let inner = walk_body(&mut body)?;
+    if inner == Fate::Changed {
+        block.set(key, body);
+    }
+    // A title is nothing without its document.
+    Ok(if inner == Fate::Gone { inner } else { fate.and(inner) })
 }
 
 /// Shows something that has no text. It can be removed, but not changed.

@@ -2,10 +2,11 @@
 
 use wardkey_wire::{Fields, Parsed, fields};
 
-use super::{Closing, Dialect, End, Piece, Reply, Taken, ToolCall};
+use super::{Closing, Dialect, End, Offer, Piece, Reply, Taken, ToolCall};
 
 pub(super) struct Whole {
     dialect: &'static dyn Dialect,
+    offer: Offer,
     model: String,
     body: Option<Fields>,
     end: Option<End>,
@@ -16,9 +17,10 @@ pub(super) struct Whole {
 }
 
 impl Whole {
-    pub(super) fn new(dialect: &'static dyn Dialect, model: String) -> Self {
+    pub(super) fn new(dialect: &'static dyn Dialect, offer: Offer, model: String) -> Self {
         Self {
             dialect,
+            offer,
             model,
             body: None,
             end: None,
@@ -35,7 +37,7 @@ impl Reply for Whole {
             taken.error = Some(fields! { "type": "error", "error": error });
             return Ok(());
         }
-        let (texts, end) = self.dialect.read_whole(&body)?;
+        let (texts, end) = self.dialect.read_whole(&body, &self.offer, &mut taken.outside)?;
         for text in texts {
             taken.text(text, Fields::default());
             taken.pieces.push(Piece::Close(Fields::default()));
@@ -61,18 +63,18 @@ impl Reply for Whole {
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
         let Some(mut body) = self.body.clone() else { return Ok(Vec::new()) };
         let closing = Closing { calls: calls.into_iter().map(Some).collect(), ..Closing::default() };
-        self.dialect.write_whole(&mut body, self.texts.clone(), closing)?;
+        self.dialect.write_whole(&mut body, &self.offer, self.texts.clone(), closing)?;
         self.dialect.entries(&body)
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
-        *self = Self::new(self.dialect, std::mem::take(&mut self.model));
+        *self = Self::new(self.dialect, std::mem::take(&mut self.offer), std::mem::take(&mut self.model));
         Ok(Vec::new())
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
         let mut body = self.body.take().unwrap_or_else(|| self.dialect.blank(&self.model));
-        self.dialect.write_whole(&mut body, std::mem::take(&mut self.texts), closing)?;
+        self.dialect.write_whole(&mut body, &self.offer, std::mem::take(&mut self.texts), closing)?;
         self.delivered = body.has("output").then(|| body.clone());
         Ok(vec![body])
     }

@@ -21,8 +21,8 @@ pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Rem
 pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
 
 /// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds [`Facts::repeat`] and
-/// [`Facts::placeholder`].
-pub const FORMAT: u32 = 2;
+/// [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and an agent's `models`.
+pub const FORMAT: u32 = 3;
 
 /// What an event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -305,6 +305,7 @@ impl Record {
             {
                 2
             }
+            Self::Notice(Notice::ModelCompleted(call)) if !call.provider_calls.is_empty() => 3,
             Self::Step(..) | Self::Notice(_) => 1,
         }
     }

@@ -21,7 +21,7 @@ pub struct Completion {
     pub input_tokens: Option<u64>,
     /// Tokens received.
     pub output_tokens: Option<u64>,
-    /// In billionths of a dollar, if the model has a price.
+    /// In billionths of a dollar, if its price is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_nanousd: Option<u64>,
     /// What the run's budget was charged, which is more where the price or the counts are not known.
@@ -33,6 +33,9 @@ pub struct Completion {
     /// The processors that ran for it, in the order in which they ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processors: Vec<Trace>,
+    /// The tool of each call that the provider ran itself, unjudged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub provider_calls: Vec<String>,
 }
 
 crate::worded! {

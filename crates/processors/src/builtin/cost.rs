@@ -35,6 +35,7 @@ impl Processor for Cost {
             model: conversation.model().to_owned(),
             context,
             readings: 0,
+            has_guessed: false,
         }))
     }
 }
@@ -44,6 +45,7 @@ struct Tracker<'a> {
     model: String,
     context: Context<'a>,
     readings: u32,
+    has_guessed: bool,
 }
 
 impl Filter for Tracker<'_> {
@@ -56,10 +58,12 @@ impl Filter for Tracker<'_> {
         true
     }
 
-    fn meter(&mut self, Meter { run_usd, is_final }: Meter) -> Result<(), Stop> {
-        let run_usd = run_usd.ok_or_else(|| {
-            Stop::Failed(format!("the model `{}` has no known price; give it one under [prices]", self.model))
-        })?;
+    fn meter(&mut self, Meter { run_usd, is_guess, is_final }: Meter) -> Result<(), Stop> {
+        if is_guess && !std::mem::replace(&mut self.has_guessed, true) {
+            let reason =
+                format!("the price of this call to `{}` is a guess; give it one under [prices]", self.model);
+            self.context.warn(&reason, json!({ "model": self.model }));
+        }
         // A reply that has ended is paid for, so it is let through, and the next step is not.
         if run_usd >= self.limit_usd && !is_final {
             return Err(Stop::Abort {
@@ -68,8 +72,11 @@ impl Filter for Tracker<'_> {
             });
         }
         if is_final || self.readings.is_multiple_of(READINGS_PER_EVENT) {
-            self.context
-                .emit("cost", json!({ "run_usd": run_usd, "limit_usd": self.limit_usd, "final": is_final }));
+            let mut data = json!({ "run_usd": run_usd, "limit_usd": self.limit_usd, "final": is_final });
+            if let Some(members) = data.as_object_mut().filter(|_| is_guess) {
+                members.insert("guessed".to_owned(), true.into());
+            }
+            self.context.emit("cost", data);
         }
         self.readings = self.readings.wrapping_add(1);
         Ok(())

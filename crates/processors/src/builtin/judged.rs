@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Built;
-use crate::{Context, Conversation, Message, Phase, Processor, Role, Settings, Step, Stop};
+use crate::{Context, Conversation, Message, Phase, Processor, Question, Role, Settings, Step, Stop};
 
 /// The category of whatever is not flagged.
 const FINE: &str = "ok";
@@ -41,6 +41,7 @@ struct Judged {
     rubric: Rubric,
     model: Option<String>,
     instructions: String,
+    schema: Value,
     threshold: f64,
     action: Action,
 }
@@ -69,8 +70,26 @@ pub(super) fn build(rubric: Rubric, settings: &mut Settings) -> Built {
         threshold: settings.number("threshold", 0.7, 0.0..=1.0)?,
         action: settings.choice("action", rubric.actions)?,
         instructions,
+        schema: schema(&rubric.categories),
         rubric,
     }))
+}
+
+/// The schema of an [`Opinion`]. A small model keeps to a range only if its values are listed, and ends a sentence only
+/// if its length is bounded.
+fn schema(categories: &[String]) -> Value {
+    let categories = Vec::from_iter([FINE].into_iter().chain(categories.iter().map(String::as_str)));
+    let confidences = Vec::from_iter((0..=20).map(|step| f64::from(step) / 20.0));
+    json!({
+        "type": "object",
+        "properties": {
+            "category": { "type": "string", "enum": categories },
+            "confidence": { "type": "number", "enum": confidences },
+            "reason": { "type": "string", "maxLength": MAX_REASON_CHARS },
+        },
+        "required": ["category", "confidence", "reason"],
+        "additionalProperties": false,
+    })
 }
 
 #[async_trait]
@@ -89,8 +108,9 @@ impl Processor for Judged {
                 "a judge reads at most {MAX_CONTENT_BYTES} bytes; put token_limit first"
             )));
         }
-        let question = question(conversation, context.phase, &content).to_string();
-        let answer = context.host.ask(self.model.as_deref(), &self.instructions, &question).await;
+        let (Self { model, instructions, schema, .. }, text) =
+            (self, &question(conversation, context.phase, &content).to_string());
+        let answer = context.host.ask(Question { model: model.as_deref(), instructions, text, schema }).await;
         let opinion = self.read(&answer.map_err(Stop::Failed)?)?;
         if opinion.category == FINE || opinion.confidence < self.threshold {
             return Ok(());

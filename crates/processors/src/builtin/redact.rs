@@ -109,6 +109,10 @@ impl<Q: Quarry> Processor for Redactor<Q> {
         Ok(Box::new(Stream { redactor: self, lookout, scan, context, reported: BTreeSet::new() }))
     }
 
+    fn scans_side_texts(&self) -> bool {
+        true
+    }
+
     fn guards_history(&self) -> bool {
         true
     }

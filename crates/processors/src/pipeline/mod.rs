@@ -3,6 +3,7 @@
 mod config;
 mod filters;
 mod runner;
+mod side_filters;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use crate::{Phase, Processor};
 pub use config::{PipelineConfig, Pipelines};
 pub use filters::Filters;
 pub use runner::Runner;
+pub use side_filters::{SideFilters, SideText};
 
 /// A pipeline that is ready to run. The default one does nothing.
 #[derive(Default)]
@@ -31,6 +33,15 @@ enum Item {
     Parallel(Vec<Item>),
     /// With its source.
     When(Box<(String, Condition)>, Vec<Item>),
+}
+
+impl Item {
+    fn any_stage(&self, test: &impl Fn(&Stage) -> bool) -> bool {
+        match self {
+            Self::One(stage) => test(stage),
+            Self::Parallel(items) | Self::When(_, items) => items.iter().any(|item| item.any_stage(test)),
+        }
+    }
 }
 
 /// A processor, with the settings that every one has.

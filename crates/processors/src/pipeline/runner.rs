@@ -7,7 +7,7 @@ use wardkey_policy::Condition;
 use wardkey_policy::record::{Conduct, Trace};
 
 use super::watch::Watch;
-use super::{Abort, Delivery, Filters, Interruption, Item, Pipeline, Stage};
+use super::{Abort, Delivery, Filters, Interruption, Item, Pipeline, SideFilters, Stage};
 use crate::{Conversation, Host, Phase, Step, Stop};
 
 /// What a condition may name.
@@ -43,8 +43,25 @@ impl<'a> Runner<'a> {
 
     /// Starts `output_stream` for the reply to `conversation`.
     pub fn filters(self, conversation: &Conversation) -> Result<Filters<'a>, Interruption> {
-        let mut filters = Filters::default();
-        self.gather(self.pipeline.items(Phase::OutputStream), conversation, &mut filters).map(|()| filters)
+        let (mut filters, mut stages) = (Filters::default(), Vec::new());
+        self.gather(self.pipeline.items(Phase::OutputStream), conversation, |_| true, &mut stages)?;
+        for stage in stages {
+            filters.add(stage, self.watch(stage, Phase::OutputStream), conversation)?;
+        }
+        Ok(filters)
+    }
+
+    /// Starts to scan the side texts of that reply, with each processor of the output phases that can.
+    pub fn side_filters(self, conversation: &'a Conversation) -> Result<SideFilters<'a>, Interruption> {
+        let mut filters = SideFilters::new(conversation);
+        for phase in [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult] {
+            let (mut stages, scans) = (Vec::new(), |stage: &Stage| stage.processor.scans_side_texts());
+            self.gather(self.pipeline.items(phase), conversation, scans, &mut stages)?;
+            for stage in stages {
+                filters.add(stage, || self.watch(stage, phase));
+            }
+        }
+        Ok(filters)
     }
 
     /// Whether no part of the reply may leave before `output_step` and `output_result` have passed it.
@@ -60,25 +77,28 @@ impl<'a> Runner<'a> {
     }
 
     fn any_holds(self, items: &[Item]) -> bool {
-        items.iter().any(|item| match item {
-            Item::One(stage) => stage.processor.holds_reply(self.step),
-            Item::Parallel(items) | Item::When(_, items) => self.any_holds(items),
-        })
+        items.iter().any(|item| item.any_stage(&|stage| stage.processor.holds_reply(self.step)))
     }
 
+    /// Lists the wanted stages among `items` whose conditions hold before the model is called.
     fn gather(
         self,
         items: &'a [Item],
         conversation: &Conversation,
-        filters: &mut Filters<'a>,
+        is_wanted: fn(&Stage) -> bool,
+        stages: &mut Vec<&'a Stage>,
     ) -> Result<(), Interruption> {
-        items.iter().try_for_each(|item| match item {
-            Item::One(stage) => filters.add(stage, self.watch(stage, Phase::OutputStream), conversation),
-            Item::When(condition, _) if !self.holds(&condition.1, Phase::OutputStream, conversation)? => {
-                Ok(())
+        for item in items.iter().filter(|item| item.any_stage(&is_wanted)) {
+            match item {
+                Item::One(stage) => stages.push(stage),
+                Item::When(condition, _)
+                    if !self.holds(&condition.1, Phase::OutputStream, conversation)? => {}
+                Item::Parallel(items) | Item::When(_, items) => {
+                    self.gather(items, conversation, is_wanted, stages)?
+                }
             }
-            Item::Parallel(items) | Item::When(_, items) => self.gather(items, conversation, filters),
-        })
+        }
+        Ok(())
     }
 
     fn sequence<'b>(

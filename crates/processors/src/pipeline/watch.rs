@@ -17,12 +17,30 @@ pub(super) struct Watch<'a> {
     conduct: Conduct,
     spent: Duration,
     since: Option<Instant>,
+    /// It leaves no trace until the processor has done something.
+    is_quiet: bool,
 }
 
 impl<'a> Watch<'a> {
     pub(super) fn new(stage: &'a Stage, phase: Phase, step: &'a Step, host: &'a dyn Host) -> Self {
         let context = Context { name: &stage.name, phase, step, host, has_warned: Arc::default() };
-        Self { context, stage, conduct: Conduct::Cancelled, spent: Duration::ZERO, since: None }
+        Self {
+            context,
+            stage,
+            conduct: Conduct::Cancelled,
+            spent: Duration::ZERO,
+            since: None,
+            is_quiet: false,
+        }
+    }
+
+    pub(super) fn quiet(mut self) -> Self {
+        self.is_quiet = true;
+        self
+    }
+
+    pub(super) fn has_warned(&self) -> bool {
+        self.context.has_warned.load(Ordering::Relaxed)
     }
 
     pub(super) fn start(&mut self) {
@@ -34,7 +52,7 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn passed(&mut self, has_changed: bool) {
-        self.conduct = match (has_changed, self.context.has_warned.load(Ordering::Relaxed)) {
+        self.conduct = match (has_changed, self.has_warned()) {
             (true, _) => Conduct::Changed,
             (false, true) => Conduct::Warned,
             (false, false) => Conduct::Passed,
@@ -77,6 +95,9 @@ impl<'a> Watch<'a> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
+        if self.is_quiet && self.conduct == Conduct::Cancelled {
+            return;
+        }
         self.pause();
         self.context.host.trace(Trace {
             name: self.stage.name.clone(),

@@ -10,7 +10,7 @@ use wardkey_evidence::Hash;
 use wardkey_policy::record::Trace;
 use wardkey_processors::{
     Abort, Catalog, Conversation, Event, Host, Interruption, Phase, Pipeline, PipelineConfig, Pipelines,
-    Role, Runner, Step, ToolUse, async_trait,
+    Question, Role, Runner, Step, ToolUse, async_trait,
 };
 
 #[derive(Default, Deserialize)]
@@ -114,7 +114,10 @@ impl Host for Bench {
         Hash::of(value)
     }
 
-    async fn ask(&self, _: Option<&str>, instructions: &str, question: &str) -> Result<String, String> {
+    async fn ask(
+        &self,
+        Question { instructions, text: question, .. }: Question<'_>,
+    ) -> Result<String, String> {
         self.questions.lock().unwrap().push(serde_json::from_str(question).unwrap());
         let check = instructions.split('"').nth(1).unwrap();
         let (seconds, answer) =

@@ -213,15 +213,15 @@ async fn a_footer_is_added_once_and_never_to_json() {
 #[test]
 fn cost_is_reported_and_stops_a_reply_that_is_not_yet_paid_for() {
     let (bench, asked) = (Bench::one(Phase::OutputStream, "type = 'cost'\nlimit_usd = 2"), talk(&[]));
-    let read =
-        |run_usd, is_final| bench.runner().filters(&asked).unwrap().meter(|| Meter { run_usd, is_final });
-    read(Some(1.0), false).unwrap();
-    read(Some(3.0), true).unwrap();
+    let read = |run_usd, is_final| {
+        bench.runner().filters(&asked).unwrap().meter(|| Meter { run_usd, is_guess: false, is_final })
+    };
+    read(1.0, false).unwrap();
+    read(3.0, true).unwrap();
     let reported =
         Value::from_iter(bench.events.lock().unwrap().iter().map(|event| event.data["run_usd"].clone()));
     assert_eq!(reported, json!([1.0, 3.0]));
-    assert_eq!(aborted(read(Some(2.0), false)).metadata, json!({ "run_usd": 2.0, "limit_usd": 2.0 }));
-    assert!(aborted(read(None, false)).reason.contains("no known price"));
+    assert_eq!(aborted(read(2.0, false)).metadata, json!({ "run_usd": 2.0, "limit_usd": 2.0 }));
 }
 
 #[tokio::test]

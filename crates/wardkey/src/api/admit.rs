@@ -26,7 +26,11 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     if let Some(page) = page_for_browser(&parts) {
         return Redirect::temporary(&page).into_response();
     }
-    let is_model_call = models::PATHS.contains(&path);
+    if let Some(failure) = models::refuse_unserved(&parts) {
+        discard(body).await;
+        return failure.into_response();
+    }
+    let is_model_call = models::is_served(path);
     // A model or a tool takes its time, and must not use up the room of those who report a result.
     let (limit, room) = if is_model_call || path.starts_with("/v1/pipelines/") {
         (wardkey_models::MAX_BODY_BYTES, &api.model_room)
@@ -43,10 +47,10 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
             let too_fast = |why| Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", why);
             api.rates.admit(&caller.key().id, &caller.key().name).map_err(too_fast)?;
         }
-        Ok::<_, Problem>((
-            caller,
-            room.receive(&mut body, limit).await.map_err(|refused| refusal(refused, limit))?,
-        ))
+        let encoding =
+            parts.headers.get(header::CONTENT_ENCODING).map_or(Ok(""), HeaderValue::to_str).unwrap_or("?");
+        let received = room.receive_encoded(&mut body, encoding, limit).await;
+        Ok::<_, Problem>((caller, received.map_err(|refused| refusal(refused, limit))?))
     };
     let mut response = match admitted.await {
         Ok((caller, (received, _room))) => {
@@ -72,9 +76,9 @@ fn page_for_browser(parts: &Parts) -> Option<String> {
     (wants_page && key(&parts.headers).is_none()).then(|| format!("/actions/{id}"))
 }
 
-/// Anthropic's clients send it in a header of its own.
+/// Anthropic's clients and Azure's send it in headers of their own.
 fn key(headers: &HeaderMap) -> Option<&str> {
-    bearer(headers).or_else(|| headers.get("x-api-key")?.to_str().ok())
+    bearer(headers).or_else(|| headers.get("x-api-key").or(headers.get("api-key"))?.to_str().ok())
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -91,6 +95,9 @@ fn refusal(refused: Refused, limit: usize) -> Problem {
         ),
         Refused::Overloaded => GateError::from(LedgerError::Overloaded).into(),
         Refused::Late => Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", refused),
-        Refused::Broken(_) => Problem::invalid(refused),
+        Refused::UnknownEncoding => {
+            Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", refused)
+        }
+        Refused::Broken(_) | Refused::Corrupt => Problem::invalid(refused),
     }
 }

@@ -244,6 +244,7 @@ async fn model_call(
         cost_nanousd,
         ending,
         processors,
+        provider_calls: Vec::new(),
         charge,
         exchange,
     };

@@ -76,6 +76,12 @@ fn each_route_admits_only_its_roles() {
     let table = [
         ("POST /v1/responses", "agent", json!({ "model": "m" })),
         ("POST /v1/chat/completions", "agent", json!({ "model": "m" })),
+        ("POST /v1/messages/count_tokens", "agent", json!({ "model": "m" })),
+        ("POST /v1/responses/input_tokens", "agent", json!({ "model": "m" })),
+        ("POST /v1/responses/compact", "agent", json!({ "model": "m" })),
+        ("POST /v1/embeddings", "agent", json!({ "model": "m", "input": "" })),
+        ("POST /v1/moderations", "agent", json!({ "input": "" })),
+        ("GET /v1/models", "agent", json!({})),
         ("POST /v1/messages", "agent", json!({ "model": "m" })),
         ("POST /v1/pipelines/{name}/request", "agent", step.clone()),
         ("POST /v1/pipelines/{name}/reply", "agent", step),

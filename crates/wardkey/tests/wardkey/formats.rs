@@ -33,6 +33,17 @@ fn format_2_evidence_still_verifies() {
     wardkey(&fixture, "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
 }
 
+/// Its policy limits an agent's models, the provider ran a search, and a write was held for its placeholder.
+#[test]
+fn format_3_evidence_still_verifies() {
+    let fixture = fixture().with_file_name("3");
+    assert_eq!(
+        wardkey(&fixture, "verify bundle.zip --key key.pem --json").says(0, "").json()["replayed"],
+        true
+    );
+    wardkey(&fixture, "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
+}
+
 #[test]
 fn a_format_1_data_folder_still_serves() {
     let (folder, read) =

@@ -1,18 +1,25 @@
 //! OpenAI Chat Completions.
 
 mod pieces;
+mod sides;
 mod stream;
+pub(super) mod table;
+
+use std::collections::HashSet;
 
 use serde_json::Value;
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
-use super::walk::{self, Part, Visit};
+use super::kinds::{Kind, Tool, look_up};
+use super::walk::{self, Part, Visit, text_key};
 use super::{
-    Closing, Dialect, End, Reply, ToolCall, Unmade, arguments, is_json_format, openai_usage, unix_seconds,
+    Closing, Dialect, End, Offer, Outside, Reply, Sides, ToolCall, Unmade, arguments, hide_listed, is_cut,
+    is_json_format, unix_seconds,
 };
 use crate::prices::Usage;
+use table::{BLOCKS, SEARCHING_MODELS, TOOLS, TRACES, UNTRACED_MEMBERS};
 
 /// Where a message or a delta has text.
 const TEXT_KEYS: [&str; 2] = ["content", "refusal"];
@@ -48,14 +55,23 @@ impl Dialect for Chat {
     }
 
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
+        if let Some(mut prediction) = request.get::<Fields>("prediction")? {
+            let part = Part { is_side_text: true, ..Part::by(Role::User) };
+            walk::content(BLOCKS, &mut prediction, "content", &part, visit)?;
+            if prediction.has("content") {
+                request.set("prediction", prediction)
+            } else {
+                request.remove("prediction")
+            }
+        }
         let mut entries = 0..;
         let message = |message: &mut Fields| {
             let visit = &mut walk::in_entry(entries.next().unwrap_or_default(), visit);
-            let part = match walk::role(message)? {
-                Role::Tool => Part::result(message.text("tool_call_id")?, false),
-                role => Part::by(role),
-            };
-            let content = walk::content(message, "content", &part, visit)?;
+            let part = Part::author_of(message)?;
+            let mut content = walk::content(BLOCKS, message, "content", &part, visit)?;
+            if message.has("refusal") {
+                content = content.and(walk::text(message, "refusal", &part, visit)?);
+            }
             let calls = walk::each(message, "tool_calls", |form| {
                 let call = read_call(form.clone())?;
                 visit(Part::call(call.id.clone(), call.name.clone(), call.arguments.clone())).apply(
@@ -82,8 +98,24 @@ impl Dialect for Chat {
         fields! { "type": "function", "function": function }
     }
 
-    fn tool_name(&self, tool: &Fields) -> Parsed<String> {
-        tool.or_empty::<Fields>(kind(tool))?.text("name")
+    fn offer(&self, request: &Fields) -> Parsed<Offer> {
+        let mut offer = Offer::default();
+        for tool in request.or_empty::<Vec<Fields>>("tools")? {
+            let (kind, name) = classify_tool(&tool)?;
+            offer.add(kind, name, &tool)?;
+        }
+        let is_on = |key: &str| request.raw(key).is_some_and(|json| !matches!(json, "false" | "[]"));
+        let members = UNTRACED_MEMBERS.iter().filter(|(key, _)| is_on(key));
+        offer.untraced.extend(members.map(|(_, name)| (*name).to_owned()));
+        let model = request.text("model")?;
+        offer.untraced.extend(
+            SEARCHING_MODELS.iter().any(|part| model.contains(part)).then(|| "web_search".to_owned()),
+        );
+        Ok(offer)
+    }
+
+    fn hide(&self, request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()> {
+        hide_listed(request, hidden, classify_tool)
     }
 
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
@@ -103,30 +135,49 @@ impl Dialect for Chat {
         }
     }
 
-    fn read_whole(&self, body: &Fields) -> Parsed<(Vec<String>, End)> {
-        let choice = only_choice(body)?.ok_or_else(|| Malformed::new("it has no choice"))?;
-        let message = said(&choice, "message")?;
-        let calls = message
-            .or_empty::<Vec<Fields>>("tool_calls")?
-            .into_iter()
-            .map(read_call)
-            .collect::<Parsed<_>>()?;
-        let end = End { calls, usage: usage(body), is_cut: is_cut(&choice.text("finish_reason")?) };
-        let texts = TEXT_KEYS.iter().filter_map(|key| message.get(key).transpose());
-        Ok((texts.collect::<Parsed<_>>()?, end))
+    fn scan_sides(&self, frame: &mut Fields, _: &Offer, sides: &mut Sides<'_>) -> crate::Result<()> {
+        sides::scan(frame, sides)
     }
 
-    fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
+    fn read_whole(&self, body: &Fields, _: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)> {
+        let choice = only_choice(body)?.ok_or_else(|| Malformed::new("it has no choice"))?;
+        let message = said(&choice, "message")?;
+        note_traces(body, outside);
+        note_traces(&message, outside);
+        let calls = message.or_empty::<Vec<Fields>>("tool_calls")?.into_iter().map(read_call);
+        let is_cut = is_cut(&choice.text("finish_reason")?) || choice.has("error");
+        let end = End { calls: calls.collect::<Parsed<_>>()?, usage: usage(body), is_cut };
+
+        let mut texts = Vec::new();
+        for part in parts(&message)? {
+            match Kind::of_block(BLOCKS, &part)? {
+                Kind::Text => texts.push(part.text(text_key(&part))?),
+                kind => outside.note(kind, &part)?,
+            }
+        }
+        for key in plain_text_keys(&message) {
+            texts.push(message.text(key)?);
+        }
+        Ok((texts, end))
+    }
+
+    fn write_whole(&self, body: &mut Fields, _: &Offer, texts: Vec<String>, closing: Closing) -> Parsed<()> {
         let mut choice = only_choice(body)?.unwrap_or_default();
         let mut message: Fields = choice.or_empty("message")?;
         choice.set("finish_reason", finish_reason(&choice.text("finish_reason")?, &closing));
-        let mut texts = texts.into_iter();
-        for key in TEXT_KEYS {
-            if message.has(key) {
-                message.set(key, texts.next().unwrap_or_default());
+        let (mut texts, mut parts) = (texts.into_iter(), parts(&message)?);
+        for part in &mut parts {
+            if Kind::of_block(BLOCKS, part)? == Kind::Text {
+                part.set(text_key(part), texts.next().unwrap_or_default());
             }
         }
-        if let Some(note) = closing.note {
+        for key in plain_text_keys(&message) {
+            message.set(key, texts.next().unwrap_or_default());
+        }
+        if is_list(&message) {
+            parts.extend(closing.note.map(|note| text_part(&note)));
+            message.set("content", parts);
+        } else if let Some(note) = closing.note {
             message.set("content", message.text("content")? + &note);
         }
         if !closing.calls.is_empty() {
@@ -144,7 +195,7 @@ impl Dialect for Chat {
         Ok(vec![message.without(empty).with("role", "assistant")])
     }
 
-    fn stream(&self, request: &Fields, blank: Fields) -> Box<dyn Reply> {
+    fn stream(&self, request: &Fields, _: Offer, blank: Fields) -> Box<dyn Reply> {
         let options = request.or_empty::<Fields>("stream_options");
         let wants_usage = options.and_then(|options| options.or_empty("include_usage")).unwrap_or_default();
         Box::new(stream::Stream::new(
@@ -164,18 +215,63 @@ fn only_choice(body: &Fields) -> Parsed<Option<Fields>> {
     }
 }
 
-/// A choice's message or delta.
+/// A choice's message or delta. Some providers send every member that there could be, empty.
 fn said(choice: &Fields, key: &str) -> Parsed<Fields> {
     let said: Fields = choice.or_empty(key)?;
-    match ["function_call", "audio"].iter().find(|key| said.has(key)) {
+    match ["function_call", "audio"].iter().find(|key| is_filled(&said, key)) {
         Some(key) => Err(Malformed(format!("it has `{key}`, which was not asked for"))),
         None => Ok(said),
     }
 }
 
+/// Whether the member `key` is anything but an object of empty values.
+fn is_filled(holder: &Fields, key: &str) -> bool {
+    let Ok(inner) = holder.or_empty::<Fields>(key) else { return true };
+    inner.keys().iter().filter_map(|key| inner.raw(key)).any(|json| !matches!(json, "\"\"" | "0"))
+}
+
+fn is_list(message: &Fields) -> bool {
+    message.raw("content").is_some_and(|json| json.starts_with('['))
+}
+
+/// The parts of a message's content, if that is a list, as Mistral's reasoning models send it.
+fn parts(message: &Fields) -> Parsed<Vec<Fields>> {
+    if is_list(message) { message.or_empty("content") } else { Ok(Vec::new()) }
+}
+
+/// The members of a message or a delta that are its text, as a string.
+fn plain_text_keys(message: &Fields) -> Vec<&'static str> {
+    TEXT_KEYS.into_iter().filter(|key| message.has(key) && !(*key == "content" && is_list(message))).collect()
+}
+
+fn text_part(text: &str) -> Fields {
+    fields! { "type": "text", "text": text }
+}
+
+/// Notes the signs in a reply, a message or a delta that the provider has read from outside.
+fn note_traces(holder: &Fields, outside: &mut Outside) {
+    outside.note_citations(holder);
+    for (_, name) in TRACES.iter().filter(|(key, _)| holder.raw(key).is_some_and(|json| json != "[]")) {
+        outside.note_source((*name).to_owned());
+    }
+    // Groq tells of each call twice in a stream, and only the second time with its output.
+    let calls = holder.or_empty::<Vec<Fields>>("executed_tools").unwrap_or_default();
+    for call in calls.iter().filter(|call| call.has("output")) {
+        outside.note_call(&call.text("type").unwrap_or_default());
+    }
+}
+
+fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
+    let type_name = tool.text("type")?;
+    match look_up(TOOLS, if type_name.is_empty() { "function" } else { &type_name }) {
+        Tool::Client => Ok((Tool::Client, tool.or_empty::<Fields>(kind(tool))?.text("name")?)),
+        other => Ok((other, type_name)),
+    }
+}
+
 /// The member that holds a tool's name. A custom tool takes free text.
 fn kind(form: &Fields) -> &'static str {
-    if form.has("custom") { "custom" } else { "function" }
+    if is_filled(form, "custom") { "custom" } else { "function" }
 }
 
 fn read_call(form: Fields) -> Parsed<ToolCall> {
@@ -194,11 +290,8 @@ fn write_call(ToolCall { id, name, arguments, form, .. }: ToolCall) -> Parsed<Fi
         "custom" => (inner.with("input", Fields::parse(arguments.as_bytes())?.text("input")?), "function"),
         _ => (inner.with("arguments", arguments), "custom"),
     };
-    Ok(form.without(&[other]).with("id", id).with("type", kind).with(kind, inner))
-}
-
-fn is_cut(finish_reason: &str) -> bool {
-    matches!(finish_reason, "length" | "content_filter" | "error")
+    let others: &[&str] = if is_filled(&form, other) { &[other] } else { &[] };
+    Ok(form.without(others).with("id", id).with("type", kind).with(kind, inner))
 }
 
 fn finish_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
@@ -211,5 +304,5 @@ fn finish_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
 }
 
 fn usage(body: &Fields) -> Option<Usage> {
-    openai_usage(body, "prompt_tokens", "completion_tokens")
+    super::usage::openai(body, "prompt_tokens", "completion_tokens")
 }

@@ -4,10 +4,16 @@ use serde_json::Value;
 use wardkey_wire::{Fields, Parsed, fields};
 
 use super::pieces::Pieces;
-use super::{TEXT_KEYS, finish_reason, is_cut, only_choice, said, usage, write_call};
+use super::table::BLOCKS;
+use super::{
+    finish_reason, is_list, note_traces, only_choice, parts, plain_text_keys, said, text_part, usage,
+    write_call,
+};
 use crate::prices::Usage;
 use crate::protocol::growing::Growing;
-use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall};
+use crate::protocol::kinds::Kind;
+use crate::protocol::walk::text_key;
+use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall, is_cut};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -42,16 +48,46 @@ impl Stream {
     }
 }
 
+/// Takes the texts out of `delta`, and the other parts of a content that is a list. Each comes with a delta that carries it alone.
+fn take_content(delta: &mut Fields, taken: &mut Taken) -> Parsed<Vec<(Option<String>, Fields)>> {
+    let mut content = Vec::new();
+    for part in parts(delta)? {
+        let kind = Kind::of_block(BLOCKS, &part)?;
+        taken.outside.note(kind, &part)?;
+        let text = (kind == Kind::Text).then(|| part.text(text_key(&part))).transpose()?;
+        taken.generated_bytes += if text.is_some() { 0 } else { part.size() };
+        content.push((text, fields! { "content": [part] }));
+    }
+    if !content.is_empty() {
+        delta.remove("content");
+    }
+    for key in plain_text_keys(delta) {
+        let text = delta.text(key)?;
+        if !text.is_empty() {
+            content.push((Some(text), Fields::default().with(key, "")));
+            delta.remove(key);
+        }
+    }
+    Ok(content)
+}
+
 impl Reply for Stream {
     fn read(&mut self, mut chunk: Fields, taken: &mut Taken) -> Parsed<()> {
         if chunk.has("error") {
-            taken.error = Some(chunk.without(&["choices"]));
+            // Its choice may have text or calls that have passed nothing.
+            let choice = only_choice(&chunk).ok().flatten();
+            let emptied = choice
+                .map(|choice| [choice.only(&["index", "finish_reason"]).with("delta", Fields::default())]);
+            let mut error = chunk.without(&["choices"]);
+            error.overlay(fields! { "choices": emptied });
+            taken.error = Some(error);
             return Ok(());
         }
         if self.is_sequel {
             chunk.set("id", self.envelope.text("id")?);
         }
-        self.usage = usage(&chunk).or(self.usage);
+        self.usage = usage(&chunk).or(self.usage.take());
+        note_traces(&chunk, &mut taken.outside);
         let Some(choice) = only_choice(&chunk)? else {
             if chunk.has("usage") {
                 self.usage_chunk = Some(chunk)
@@ -63,15 +99,16 @@ impl Reply for Stream {
         // Some clients would take a `message` here in place of the one that they assemble.
         let (mut delta, mut choice) = (said(&choice, "delta")?, choice.without(&["message"]));
         let calls = delta.or_empty::<Vec<Fields>>("tool_calls")?;
-        let mut texts = Vec::new();
-        for key in TEXT_KEYS {
-            if let Some(text) = delta.get::<String>(key)?.filter(|text| !text.is_empty()) {
-                texts.push((key, text));
-                delta.remove(key);
-            }
-        }
+        note_traces(&delta, &mut taken.outside);
+        let texts = take_content(&mut delta, taken)?;
         let is_last = !choice.text("finish_reason")?.is_empty();
         let is_taken_apart = is_last || !texts.is_empty() || !calls.is_empty();
+        // OpenRouter gives the usage after the finish reason, unasked, in a chunk with an empty choice.
+        let is_empty = |key: &String| key == "role" || matches!(delta.raw(key), None | Some("\"\"" | "[]"));
+        if self.last.is_some() && !is_taken_apart && chunk.has("usage") && delta.keys().iter().all(is_empty) {
+            (self.usage_chunk, self.wants_usage) = (Some(chunk.with("choices", [choice])), true);
+            return Ok(());
+        }
         for piece in calls {
             taken.generated_bytes += self.calls.add(piece)?;
         }
@@ -97,8 +134,12 @@ impl Reply for Stream {
             taken.pieces.push(Piece::Frame(chunk.clone().with("choices", [rest])));
         }
         let carriers = std::iter::repeat_n((chunk, choice), texts.len());
-        for ((key, text), (chunk, choice)) in texts.into_iter().zip(carriers) {
-            taken.text(text, chunk.with("choices", [choice.with("delta", Fields::default().with(key, ""))]));
+        for ((text, delta), (chunk, choice)) in texts.into_iter().zip(carriers) {
+            let frame = chunk.with("choices", [choice.with("delta", delta)]);
+            match text {
+                Some(text) => taken.text(text, frame),
+                None => taken.pieces.push(Piece::Frame(frame)),
+            }
         }
         Ok(())
     }
@@ -109,7 +150,8 @@ impl Reply for Stream {
         // With no finish reason, arguments that never came may have been lost.
         let is_cut =
             reason.as_deref().map_or_else(|| calls.iter().any(|call| call.arguments.is_empty()), is_cut);
-        let end = End { calls, usage: self.usage, is_cut };
+        let has_failed = self.last.as_ref().is_some_and(|(_, choice)| choice.has("error"));
+        let end = End { calls, usage: self.usage.take(), is_cut: is_cut || has_failed };
         Ok((reason.is_some() || has_sentinel).then_some(end))
     }
 
@@ -117,9 +159,14 @@ impl Reply for Stream {
         Ok(Some(match piece {
             Piece::Text(text, chunk) => {
                 let choice = only_choice(&chunk)?.unwrap_or_default();
-                let key = if said(&choice, "delta")?.has("refusal") { "refusal" } else { "content" };
+                let delta = said(&choice, "delta")?;
+                let key = if delta.has("refusal") { "refusal" } else { "content" };
                 self.message.push_text(key, &text);
-                chunk.with("choices", [choice.with("delta", Fields::default().with(key, text))])
+                let delta = match parts(&delta)?.pop() {
+                    Some(part) => fields! { "content": [part.clone().with(text_key(&part), text)] },
+                    None => Fields::default().with(key, text),
+                };
+                chunk.with("choices", [choice.with("delta", delta)])
             }
             Piece::Close(chunk) | Piece::Frame(chunk) => {
                 let delta = said(&only_choice(&chunk)?.unwrap_or_default(), "delta")?;
@@ -133,6 +180,9 @@ impl Reply for Stream {
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
         let mut message = fields! { "role": "assistant", "content": () };
         message.overlay(self.message.whole());
+        if is_list(&message) && !self.message.text("content").is_empty() {
+            message.push("content", text_part(self.message.text("content")))?;
+        }
         if !calls.is_empty() {
             let form = |call| Ok(write_call(call)?.without(&["index"]));
             message.set("tool_calls", calls.into_iter().map(form).collect::<Parsed<Vec<_>>>()?);

@@ -1,15 +1,24 @@
 //! Anthropic Messages.
 
+mod sides;
 mod stream;
+pub(super) mod table;
+
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
-use super::walk::{self, Part, Visit};
-use super::{Closing, Dialect, End, Reply, ToolCall, Unmade, is_json_format};
-use crate::prices::Usage;
+use super::kinds::{Kind, Tool, look_up};
+use super::offer::qualified;
+use super::walk::{self, Part, ResultState, Visit};
+use super::{
+    Closing, Dialect, End, Offer, Outside, Reply, Sides, ToolCall, Unmade, hide_listed, is_cut,
+    is_json_format, usage,
+};
+use table::{BLOCKS, TOOLS};
 
 pub(super) struct Messages;
 
@@ -24,25 +33,25 @@ impl Dialect for Messages {
     }
 
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
-        walk::content(request, "system", &Part::by(Role::System), visit)?;
+        walk::content(BLOCKS, request, "system", &Part::by(Role::System), visit)?;
         let mut entries = 0..;
         let message = |message: &mut Fields| {
             let visit = &mut walk::in_entry(entries.next().unwrap_or_default(), visit);
-            let part = Part::by(walk::role(message)?);
+            let part = Part::author_of(message)?;
             if message.text("content").is_ok() {
-                return walk::content(message, "content", &part, visit);
+                return walk::content(BLOCKS, message, "content", &part, visit);
             }
-            walk::each(message, "content", |block| match block.text("type")?.as_str() {
-                "tool_use" => {
+            walk::each(message, "content", |block| match Kind::of_block(BLOCKS, block)? {
+                Kind::Call => {
                     let ToolCall { id, name, arguments, .. } = read_call(block.clone())?;
                     visit(Part::call(id, name, arguments))
                         .apply(|arguments| block.set_json("input", arguments))
                 }
-                "tool_result" => {
-                    let part = Part::result(block.text("tool_use_id")?, block.or_empty("is_error")?);
-                    walk::content(block, "content", &part, visit)
+                Kind::Result => {
+                    let part = Part::result(block.text("tool_use_id")?, ResultState::of(block));
+                    walk::content(BLOCKS, block, "content", &part, visit)
                 }
-                _ => walk::block(block, &part, visit),
+                _ => walk::block(BLOCKS, block, &part, visit),
             })
         };
         walk::each(request, "messages", message).map(drop)
@@ -64,7 +73,7 @@ impl Dialect for Messages {
         };
         let mut blocks = Vec::from_iter(calls.iter().map(block));
         if let Some(next) = next
-            && walk::role(next)? == Role::User
+            && next.text("role")? == "user"
             && let Ok(Some(others)) = next.get::<Vec<Fields>>("content")
         {
             blocks.extend(others);
@@ -80,6 +89,33 @@ impl Dialect for Messages {
 
     fn no_tool(&self) -> Value {
         json!({ "type": "none" })
+    }
+
+    fn offer(&self, request: &Fields) -> Parsed<Offer> {
+        let (mut offer, mut tools) = (Offer::default(), request.or_empty::<Vec<Fields>>("tools")?);
+        if request.raw("messages").is_some_and(|json| json.contains("\"tool_definition\"")) {
+            for message in request.or_empty::<Vec<Fields>>("messages")? {
+                for block in message.or_empty::<Vec<Fields>>("content").unwrap_or_default() {
+                    // A compaction carries over the changes that the history before it had made.
+                    for change in block.or_empty::<Vec<Fields>>("tool_changes")?.iter().chain([&block]) {
+                        tools
+                            .extend(change.or_empty::<Fields>("tool").unwrap_or_default().get("definition")?);
+                    }
+                }
+            }
+        }
+        for tool in tools {
+            let (kind, name) = classify_tool(&tool)?;
+            offer.add(kind, name, &tool)?;
+        }
+        offer
+            .untraced
+            .extend(request.raw("mcp_servers").filter(|json| *json != "[]").map(|_| "mcp".to_owned()));
+        Ok(offer)
+    }
+
+    fn hide(&self, request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()> {
+        hide_listed(request, hidden, classify_tool)
     }
 
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
@@ -100,30 +136,34 @@ impl Dialect for Messages {
         }
     }
 
-    fn read_whole(&self, body: &Fields) -> Parsed<(Vec<String>, End)> {
+    fn scan_sides(&self, frame: &mut Fields, _: &Offer, sides: &mut Sides<'_>) -> crate::Result<()> {
+        sides::scan(frame, sides)
+    }
+
+    fn read_whole(&self, body: &Fields, _: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)> {
         let (mut texts, mut calls) = (Vec::new(), Vec::new());
         for block in
             body.get::<Vec<Fields>>("content")?.ok_or_else(|| Malformed::new("it has no `content`"))?
         {
-            match block.text("type")?.as_str() {
-                "text" => texts.push(block.text("text")?),
-                "tool_use" => calls.push(read_call(block)?),
-                _ => {}
+            match Kind::of_block(BLOCKS, &block)? {
+                Kind::Text => texts.push(block.text("text")?),
+                Kind::Call => calls.push(read_call(block)?),
+                kind => outside.note(kind, &block)?,
             }
         }
-        let usage = usage(&body.or_empty("usage")?);
+        let usage = usage::anthropic(&body.or_empty("usage")?, usage::word(body, "model"));
         Ok((texts, End { calls, usage, is_cut: is_cut(&body.text("stop_reason")?) }))
     }
 
-    fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
+    fn write_whole(&self, body: &mut Fields, _: &Offer, texts: Vec<String>, closing: Closing) -> Parsed<()> {
         body.set("stop_reason", stop_reason(&body.text("stop_reason")?, &closing));
         let (mut texts, mut calls, mut content) = (texts.into_iter(), closing.calls.into_iter(), Vec::new());
         let mut note = closing.note.as_deref().map(text_block);
         for block in body.or_empty::<Vec<Fields>>("content")? {
-            match block.text("type")?.as_str() {
-                "text" => content.push(block.with("text", texts.next().unwrap_or_default())),
+            match Kind::of_block(BLOCKS, &block)? {
+                Kind::Text => content.push(block.with("text", texts.next().unwrap_or_default())),
                 // The provider wants a message's calls last when it comes back as history.
-                "tool_use" => content.extend(
+                Kind::Call => content.extend(
                     note.take().into_iter().chain(calls.next().flatten().map(write_call).transpose()?),
                 ),
                 _ => content.push(block),
@@ -138,7 +178,7 @@ impl Dialect for Messages {
         Ok(assistant_message(body.or_empty("content")?))
     }
 
-    fn stream(&self, _: &Fields, blank: Fields) -> Box<dyn Reply> {
+    fn stream(&self, _: &Fields, _: Offer, blank: Fields) -> Box<dyn Reply> {
         Box::new(stream::Stream::new(blank))
     }
 }
@@ -155,7 +195,8 @@ fn text_block(text: &str) -> Fields {
 
 fn read_call(form: Fields) -> Parsed<ToolCall> {
     let arguments = form.raw("input").unwrap_or_default().to_owned();
-    Ok(ToolCall { id: form.text("id")?, name: form.text("name")?, arguments, form, position: 0 })
+    let name = qualified(&form.text("toolset_name")?, form.text("name")?);
+    Ok(ToolCall { id: form.text("id")?, name, arguments, form, position: 0 })
 }
 
 fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {
@@ -163,8 +204,17 @@ fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fiel
     Ok(form.with("id", id))
 }
 
-fn is_cut(stop_reason: &str) -> bool {
-    matches!(stop_reason, "max_tokens" | "refusal" | "model_context_window_exceeded")
+fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
+    let dated = tool.text("type")?;
+    let family = dated.rsplit_once('_').filter(|(_, date)| date.len() == 8 && date.parse::<u32>().is_ok());
+    let family = family.map_or(dated.as_str(), |(family, _)| family);
+    let kind = match look_up(TOOLS, family) {
+        _ if dated.is_empty() => Tool::Client,
+        // The provider then leaves out the uses that its own code made of the tool.
+        Tool::Provider if tool.text("response_inclusion")? == "excluded" => Tool::Untraced,
+        kind => kind,
+    };
+    Ok((kind, tool.get("name")?.unwrap_or_else(|| family.trim_end_matches("_toolset").to_owned())))
 }
 
 fn stop_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
@@ -174,13 +224,4 @@ fn stop_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
         "" | "tool_use" => "end_turn",
         other => other,
     }
-}
-
-/// This provider leaves cached tokens out of `input_tokens`.
-fn usage(counts: &Fields) -> Option<Usage> {
-    let count = |key| counts.get::<u64>(key).ok().flatten();
-    let [cache_read, cache_write] =
-        ["cache_read_input_tokens", "cache_creation_input_tokens"].map(|key| count(key).unwrap_or_default());
-    let input = count("input_tokens")?.saturating_add(cache_read).saturating_add(cache_write);
-    Some(Usage { input, output: count("output_tokens")?, cache_read, cache_write })
 }

@@ -4,10 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
-use super::{assistant_message, is_cut, read_call, stop_reason, text_block, usage, write_call};
+use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
+use super::{assistant_message, read_call, stop_reason, text_block, write_call};
 use crate::protocol::gathering::Gathering;
 use crate::protocol::growing::Growing;
-use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall, interleave};
+use crate::protocol::kinds::{self, Kind, look_up};
+use crate::protocol::tail::Tail;
+use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall, interleave, is_cut, usage};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -19,6 +22,9 @@ pub(super) struct Stream {
     /// How many blocks have been given a number for the client.
     numbered: usize,
     calls: Gathering,
+    tail: Tail,
+    /// The model that answers, and what it has used.
+    model: Option<String>,
     usage: Fields,
     /// The `message_delta`, and the `message_stop`.
     last: Option<Fields>,
@@ -38,6 +44,8 @@ enum Block {
     /// By the client's index.
     Text(usize),
     Other(usize),
+    /// One of a kind that is not known, which a client could take for a call if it were given an input.
+    Unknown(usize),
 }
 
 impl Stream {
@@ -48,11 +56,16 @@ impl Stream {
     fn start_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
         let (given, content, index) =
             (frame.get("index")?, frame.or_empty::<Fields>("content_block")?, self.numbered);
-        let block = match content.text("type")?.as_str() {
-            "tool_use" => Block::Call(
-                self.calls.open(ToolCall { position: index - self.first, ..read_call(content)? })?,
-            ),
-            "text" => {
+        let kind = Kind::of_block(BLOCKS, &content)?;
+        taken.outside.note(kind, &content)?;
+        let block = match kind {
+            Kind::Call => {
+                self.tail.begin(index);
+                Block::Call(
+                    self.calls.open(ToolCall { position: index - self.first, ..read_call(content)? })?,
+                )
+            }
+            Kind::Text => {
                 let text = content.text("text")?;
                 taken.pieces.push(Piece::Frame(
                     frame.with("index", index).with("content_block", content.with("text", "")),
@@ -61,8 +74,12 @@ impl Stream {
                 Block::Text(index)
             }
             _ => {
+                // A fallback names the model that takes over.
+                let next = content.get::<Fields>("to").ok().flatten().filter(|_| kind == Kind::Control);
+                self.model = next.and_then(|to| usage::word(&to, "model")).or(self.model.take());
                 taken.pieces.push(Piece::Frame(frame.with("index", index)));
-                Block::Other(index)
+                let is_unknown = kind == Kind::Unknown && !kinds::has_provider_id(&content);
+                if is_unknown { Block::Unknown(index) } else { Block::Other(index) }
             }
         };
         self.numbered += usize::from(!matches!(block, Block::Call(_)));
@@ -77,22 +94,46 @@ impl Stream {
     }
 
     fn continue_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        let (delta, is_stop) =
-            (frame.or_empty::<Fields>("delta")?, frame.text("type")? == "content_block_stop");
+        let delta: Fields = frame.or_empty("delta")?;
+        let kind = look_up(DELTAS, &delta.text("type")?);
         match self.block_of(&frame)? {
-            Block::Call(at) if is_stop => self.calls.close(at, String::new()),
             Block::Call(at) => {
                 let json = delta.text("partial_json")?;
                 taken.generated_bytes += json.len();
                 self.calls.extend(at, &json);
             }
-            Block::Text(index) if is_stop => taken.pieces.push(Piece::Close(frame.with("index", index))),
-            Block::Text(index) | Block::Other(index) if delta.has("text") => {
+            Block::Unknown(_) if delta.has("partial_json") => {
+                return Err(kinds::unknown_call("block with an input"));
+            }
+            Block::Text(index) | Block::Other(index) | Block::Unknown(index) if delta.has("text") => {
                 taken.text(delta.text("text")?, frame.with("index", index));
             }
-            Block::Text(index) | Block::Other(index) => {
+            Block::Text(index) | Block::Other(index) | Block::Unknown(index) => {
+                if kind == Delta::Unknown && !delta.is_blank() {
+                    taken.outside.note(Kind::Unknown, &delta)?;
+                }
                 taken.generated_bytes += delta.without(&["type", "signature"]).size();
                 taken.pieces.push(Piece::Frame(frame.with("index", index)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a block. One that the model has abandoned is no part of the message, and the next takes its index.
+    fn stop_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+        let is_abandoned = frame.or_empty("incomplete")?;
+        match self.block_of(&frame)? {
+            Block::Call(at) if is_abandoned => {
+                if !self.calls.abandon(at) {
+                    self.tail.reopen();
+                }
+            }
+            Block::Call(at) => self.calls.close(at, String::new()),
+            Block::Text(index) | Block::Other(index) | Block::Unknown(index) => {
+                if is_abandoned && index + 1 == self.numbered {
+                    self.numbered = index;
+                }
+                taken.pieces.push(Piece::Close(frame.with("index", index)));
             }
         }
         Ok(())
@@ -103,11 +144,18 @@ impl Stream {
         Ok(index.and_then(|index| self.content.get_mut(index)))
     }
 
-    fn add_block(&mut self, content: Fields, change: Fields, frames: &mut Vec<Fields>) {
-        let index = self.written;
-        frames.extend([start(index, content), delta(index, change), stop(index)]);
-        self.written += 1;
+    /// Ends the open blocks. Gives the frames for those that do not wait in the tail.
+    fn stop_open_blocks(&mut self) -> Vec<Fields> {
+        std::mem::take(&mut self.open)
+            .into_iter()
+            .filter_map(|index| self.tail.keep(index, false, stop(index)))
+            .collect()
     }
+}
+
+/// The frames of a block that has one delta. They are numbered when they leave.
+fn whole_block(content: Fields, change: Fields) -> Vec<Fields> {
+    vec![start(0, content), delta(0, change), stop(0)]
 }
 
 fn start(index: usize, content: Fields) -> Fields {
@@ -124,9 +172,10 @@ fn stop(index: usize) -> Fields {
 
 impl Reply for Stream {
     fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        match frame.text("type")?.as_str() {
-            "message_start" => {
+        match look_up(EVENTS, &frame.text("type")?) {
+            Event::MessageStart => {
                 let message: Fields = frame.or_empty("message")?;
+                self.model = usage::word(&message, "model");
                 // Until the end, the count of output tokens is not the final one.
                 self.usage = message.or_empty::<Fields>("usage")?.without(&["output_tokens"]);
                 let content: Vec<Fields> = message.or_empty("content")?;
@@ -135,19 +184,27 @@ impl Reply for Stream {
                 }
                 for (index, block) in content.into_iter().enumerate() {
                     self.start_block(start(index, block), taken)?;
-                    self.continue_block(stop(index), taken)?;
+                    self.stop_block(stop(index), taken)?;
                 }
             }
-            "content_block_start" => self.start_block(frame, taken)?,
-            "content_block_delta" | "content_block_stop" => self.continue_block(frame, taken)?,
-            "message_delta" => {
+            Event::BlockStart => self.start_block(frame, taken)?,
+            Event::BlockDelta => self.continue_block(frame, taken)?,
+            Event::BlockStop => self.stop_block(frame, taken)?,
+            Event::MessageDelta => {
                 self.usage.overlay(frame.or_empty("usage")?);
                 self.last = Some(frame);
             }
-            "message_stop" => (self.stop, taken.is_over) = (Some(frame), true),
-            "error" => taken.error = Some(frame),
-            _ if frame.has("index") => self.continue_block(frame, taken)?,
-            _ => taken.pieces.push(Piece::Frame(frame)),
+            Event::MessageStop => (self.stop, taken.is_over) = (Some(frame), true),
+            Event::Error => taken.error = Some(frame),
+            Event::Ping => taken.pieces.push(Piece::Frame(frame)),
+            Event::Unknown => {
+                taken.outside.note(Kind::Unknown, &frame)?;
+                if frame.has("index") {
+                    self.continue_block(frame, taken)?;
+                } else {
+                    taken.pieces.push(Piece::Frame(frame));
+                }
+            }
         }
         Ok(())
     }
@@ -156,7 +213,8 @@ impl Reply for Stream {
         let reason =
             self.last.clone().unwrap_or_default().or_empty::<Fields>("delta")?.text("stop_reason")?;
         let is_cut = is_cut(&reason) || self.calls.is_cut();
-        let end = End { calls: self.calls.finish(), usage: usage(&self.usage), is_cut };
+        let usage = usage::anthropic(&self.usage, self.model.take());
+        let end = End { calls: self.calls.finish(), usage, is_cut };
         Ok((self.stop.is_some() || !reason.is_empty()).then_some(end))
     }
 
@@ -167,18 +225,19 @@ impl Reply for Stream {
                     block.push_text("text", &text);
                 }
                 let delta = frame.or_empty::<Fields>("delta")?.with("text", text);
-                return Ok(Some(frame.with("delta", delta)));
+                return Ok(self.tail.keep(frame.or_empty("index")?, false, frame.with("delta", delta)));
             }
             Piece::Close(frame) | Piece::Frame(frame) => frame,
         };
-        match frame.text("type")?.as_str() {
-            "message_start" => self.blank = None,
-            "content_block_start" => {
+        let (event, index) = (look_up(EVENTS, &frame.text("type")?), frame.get::<usize>("index")?);
+        match event {
+            Event::MessageStart => self.blank = None,
+            Event::BlockStart => {
                 self.open.insert(self.written);
                 self.written += 1;
                 self.content.push(Growing::new(frame.or_empty("content_block")?));
             }
-            "content_block_delta" => {
+            Event::BlockDelta => {
                 let mut delta = frame.or_empty::<Fields>("delta")?.without(&["type"]);
                 if let Some(citation) = delta.get::<Fields>("citation")? {
                     delta = fields! { "citations": [citation] };
@@ -187,10 +246,19 @@ impl Reply for Stream {
                     block.add(&delta);
                 }
             }
-            "content_block_stop" => _ = self.open.remove(&frame.or_empty("index")?),
+            Event::BlockStop => _ = self.open.remove(&index.unwrap_or_default()),
             _ => {}
         }
-        Ok(Some(frame))
+        let Some(index) = index else { return Ok(Some(frame)) };
+        let is_abandoned =
+            event == Event::BlockStop && frame.or_empty("incomplete")? && index + 1 == self.written;
+        let frame = self.tail.keep(index, event == Event::BlockStart, frame);
+        if is_abandoned {
+            self.written = index;
+            self.content.pop();
+            self.tail.discard(index);
+        }
+        Ok(frame)
     }
 
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
@@ -206,7 +274,8 @@ impl Reply for Stream {
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
-        let (frames, written) = (self.open.iter().copied().map(stop).collect(), self.written);
+        let (mut frames, written) = (self.stop_open_blocks(), self.written);
+        frames.extend(self.tail.release(Vec::new(), written, "index"));
         *self =
             Self { blank: self.blank.take(), numbered: written, written, first: written, ..Self::default() };
         Ok(frames)
@@ -224,18 +293,17 @@ impl Reply for Stream {
         let mut frames = Vec::from_iter(
             self.blank.take().map(|blank| fields! { "type": "message_start", "message": blank }),
         );
-        frames.extend(std::mem::take(&mut self.open).into_iter().map(stop));
-        if let Some(note) = closing.note {
-            self.add_block(text_block(""), fields! { "type": "text_delta", "text": note }, &mut frames);
-        }
-        for ToolCall { id, arguments, form, .. } in closing.calls.into_iter().flatten() {
+        frames.extend(self.stop_open_blocks());
+        let mut insertions = Vec::from_iter(closing.note.as_ref().map(|note| {
+            let change = fields! { "type": "text_delta", "text": note };
+            (closing.note_index(self.first), whole_block(text_block(""), change))
+        }));
+        for ToolCall { id, arguments, form, position, .. } in closing.calls.into_iter().flatten() {
             let content = form.with("id", id).with("input", Fields::default());
-            self.add_block(
-                content,
-                fields! { "type": "input_json_delta", "partial_json": arguments },
-                &mut frames,
-            );
+            let change = fields! { "type": "input_json_delta", "partial_json": arguments };
+            insertions.push((self.first + position, whole_block(content, change)));
         }
+        frames.extend(self.tail.release(insertions, self.written, "index"));
         frames.push(last.with("delta", change));
         frames.push(self.stop.take().unwrap_or_else(|| fields! { "type": "message_stop" }));
         Ok(frames)

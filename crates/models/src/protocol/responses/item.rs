@@ -1,68 +1,156 @@
 //! The items of a request's input and of a response's output.
 
+use std::collections::HashSet;
+
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Parsed, fields};
 
-use crate::protocol::walk::{self, Fate, Part, Visit};
-use crate::protocol::{ToolCall, arguments};
+use super::table::{BLOCKS, ITEMS};
+use crate::protocol::kinds::{ATTACHMENT, Kind, look_up};
+use crate::protocol::offer::qualified;
+use crate::protocol::walk::{self, Fate, Part, ResultState, Visit, text_key};
+use crate::protocol::{Offer, Outside, ToolCall, arguments};
 
 /// The id of a message that we wrote starts so. The provider knows no such id.
 pub(crate) const INVENTED_PREFIX: &str = "msg_wardkey";
 
 /// The members of a built-in tool's call that are not its arguments.
 const ENVELOPE: &[&str] = &["type", "id", "call_id", "status"];
+pub(super) const APPROVAL_REQUEST: &str = "mcp_approval_request";
 
-pub(super) fn walk(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
-    if let Some(call) = read_call(item)? {
-        let part = Part::call(call.id.clone(), call.name.clone(), call.arguments.clone());
-        return visit(part)
-            .apply(|arguments| write_call(ToolCall { arguments, ..call }).map(|written| *item = written));
-    }
-    if is_message(item)? || !item.has("type") && item.has("content") {
-        return walk::content(item, "content", &Part::by(walk::role(item)?), visit);
-    }
-    if item.text("type")? == "compaction" {
-        return walk::compaction(item, visit);
-    }
-    if !item.has("call_id") {
-        let hosted = |tool| walk::opaque(&Part::by(Role::Assistant).brought_by(tool), visit);
-        return item.text("type")?.strip_suffix("_call").map_or(Ok(Fate::Aside), hosted);
-    }
-    let result = Part::result(item.text("call_id")?, item.text("status")? == "failed");
-    match item.text("type")?.as_str() {
-        "computer_call_output" => walk::opaque(&result, visit),
-        // A shell's output is a list of objects, which are no content blocks.
-        "shell_call_output" => {
-            let text = item.raw("output").unwrap_or_default().to_owned();
-            visit(Part { text, ..result }).apply(|json| item.set_json("output", json))
+/// What `item` is. A call that either side could run comes out as the one or the other.
+pub(super) fn kind(item: &Fields, offer: &Offer) -> Parsed<Kind> {
+    let name = item.text("type")?;
+    Ok(match look_up(ITEMS, &name) {
+        Kind::EitherCall(tool) if offer.is_run_by_provider(tool, item) => Kind::ProviderCall(tool),
+        Kind::EitherCall(_) => Kind::Call,
+        // A message and a reference may leave their type out.
+        Kind::Unknown if name.is_empty() && (item.has("role") || item.has("content")) => Kind::Message,
+        Kind::Unknown if name.is_empty() && item.keys().iter().all(|key| key == "id" || key == "type") => {
+            Kind::Control
         }
-        _ => walk::content(item, "output", &result, visit),
+        // Whatever the client must answer is a call, also one of a type that is not known yet.
+        Kind::Unknown if item.has("call_id") && !name.ends_with("_output") => Kind::Call,
+        kind => kind,
+    })
+}
+
+/// Walks one item of a history. `provider_calls` has the ids of the earlier calls that the provider ran.
+pub(super) fn walk(
+    item: &mut Fields,
+    provider_calls: &mut HashSet<String>,
+    visit: Visit<'_>,
+) -> Parsed<Fate> {
+    let (kind, model) = (kind(item, &Offer::default())?, Part::by(Role::Assistant));
+    match kind {
+        Kind::Call => {
+            let call = read_call(item)?;
+            let part = Part::call(call.id.clone(), call.name.clone(), call.arguments.clone());
+            visit(part)
+                .apply(|arguments| write_call(ToolCall { arguments, ..call }).map(|written| *item = written))
+        }
+        Kind::Message => walk::content(BLOCKS, item, "content", &Part::author_of(item)?, visit),
+        Kind::Compaction => walk::compaction(item, visit),
+        Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Fate::Aside),
+        Kind::Result => walk_result(item, visit),
+        Kind::EitherResult(_) if item.has("call_id") && !provider_calls.contains(&item.text("call_id")?) => {
+            walk_result(item, visit)
+        }
+        Kind::EitherResult("tool_search") => walk::opaque(&model, visit),
+        Kind::Unknown if item.has("call_id") => {
+            walk::foreign(item, &result_part(item)?.brought_by(kind.source(item)), visit)
+        }
+        // The provider gives its own items an id.
+        Kind::Unknown if !item.has("id") => {
+            walk::foreign(item, &Part::by(Role::User).brought_by(kind.source(item)), visit)
+        }
+        _ => {
+            provider_calls.extend(item.get::<String>("call_id")?);
+            walk::foreign(item, &model.brought_by(kind.source(item)), visit)
+        }
     }
 }
 
-/// Whatever the client must answer is a call, also a shell's, a patch's or one of a type not yet known.
-pub(super) fn read_call(item: &Fields) -> Parsed<Option<ToolCall>> {
+/// A local shell's result has its call's id for its own.
+fn result_part(item: &Fields) -> Parsed<Part> {
+    let key =
+        ["call_id", "approval_request_id", "id"].into_iter().find(|key| item.has(key)).unwrap_or_default();
+    Ok(Part::result(item.text(key)?, ResultState::of(item)))
+}
+
+fn walk_result(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
+    let mut result = result_part(item)?;
+    match item.text("type")?.as_str() {
+        "mcp_approval_response" => walk::content(BLOCKS, item, "reason", &result, visit),
+        "computer_call_output" | "video_read_call_output" => {
+            walk::opaque(&result.brought_by(Some(ATTACHMENT.to_owned())), visit)
+        }
+        // A shell's output is a list of objects, which are no content blocks.
+        "shell_call_output" => {
+            let commands = item.or_empty::<Vec<Fields>>("output").unwrap_or_default();
+            let outcomes =
+                commands.iter().filter_map(|command| command.get::<Fields>("outcome").ok().flatten());
+            if outcomes.into_iter().any(|outcome| outcome.raw("exit_code") != Some("0")) {
+                result.state = ResultState::Failed;
+            }
+            walk_json_output(item, result, visit)
+        }
+        _ if item.raw("output").is_some_and(|json| json.starts_with('{')) => {
+            walk_json_output(item, result, visit)
+        }
+        _ => walk::content(BLOCKS, item, "output", &result, visit),
+    }
+}
+
+fn walk_json_output(item: &mut Fields, result: Part, visit: Visit<'_>) -> Parsed<Fate> {
+    let text = item.raw("output").unwrap_or_default().to_owned();
+    visit(Part { text, ..result }).apply(|json| item.set_json("output", json))
+}
+
+/// Whether `call` asks its client to approve what the provider will then run, with the arguments that the model wrote.
+pub(crate) fn is_approval_request(call: &ToolCall) -> bool {
+    call.form.text("type").is_ok_and(|name| name == APPROVAL_REQUEST)
+}
+
+/// Reads an item whose kind is [`Kind::Call`].
+pub(super) fn read_call(item: &Fields) -> Parsed<ToolCall> {
     let kind = item.text("type")?;
     let arguments = match kind.as_str() {
-        "function_call" => arguments(item, "arguments")?,
+        "function_call" | APPROVAL_REQUEST => arguments(item, "arguments")?,
         "custom_tool_call" => fields! { "input": item.text("input")? }.to_json(),
-        _ if item.has("call_id") && !kind.ends_with("_output") => item.clone().without(ENVELOPE).to_json(),
-        _ => return Ok(None),
+        _ => item.clone().without(ENVELOPE).to_json(),
     };
     let name = item.get("name")?.unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
-    let name =
-        item.get::<String>("namespace")?.map_or_else(|| name.clone(), |space| format!("{space}.{name}"));
-    Ok(Some(ToolCall { id: item.text("call_id")?, name, arguments, form: item.clone(), position: 0 }))
+    let (id_key, space_key) =
+        if kind == APPROVAL_REQUEST { ("id", "server_label") } else { ("call_id", "namespace") };
+    let name = qualified(&item.text(space_key)?, name);
+    Ok(ToolCall { id: item.text(id_key)?, name, arguments, form: item.clone(), position: 0 })
 }
 
 pub(super) fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {
-    if form.text("type")? == "function_call" {
-        form.set("arguments", arguments);
-    } else {
-        form.overlay(Fields::parse(arguments.as_bytes())?);
+    match form.text("type")?.as_str() {
+        APPROVAL_REQUEST => return Ok(form.with("id", id).with("arguments", arguments)),
+        "function_call" => form.set("arguments", arguments),
+        _ => form.overlay(Fields::parse(arguments.as_bytes())?),
     }
     Ok(form.with("call_id", id))
+}
+
+/// Whether the provider says that it did not finish a call.
+pub(super) fn is_unfinished(call: &ToolCall) -> bool {
+    call.form
+        .text("status")
+        .is_ok_and(|status| matches!(status.as_str(), "incomplete" | "failed" | "cancelled"))
+}
+
+/// Notes what the parts of a finished message bring from outside.
+pub(super) fn note_parts(item: &Fields, outside: &mut Outside) -> Parsed<()> {
+    for part in parts(item)? {
+        outside.note(Kind::of_block(BLOCKS, &part)?, &part)?;
+        outside.note_citations(&part);
+    }
+    Ok(())
 }
 
 /// A message with our own text.
@@ -79,12 +167,16 @@ pub(super) fn text_part(text: &str) -> Fields {
 }
 
 pub(super) fn is_message(item: &Fields) -> Parsed<bool> {
-    Ok(item.text("type")? == "message" || item.has("role"))
+    Ok(kind(item, &Offer::default())? == Kind::Message)
 }
 
-/// Where a part, or the event that ends one, has its text.
-pub(super) fn text_key(holder: &Fields) -> &'static str {
-    if holder.has("refusal") { "refusal" } else { "text" }
+fn parts(item: &Fields) -> Parsed<Vec<Fields>> {
+    if is_message(item)? { item.or_empty("content") } else { Ok(Vec::new()) }
+}
+
+/// Whether `part` has some of the reply's own text.
+pub(super) fn is_text(part: &Fields) -> bool {
+    Kind::of_block(BLOCKS, part).is_ok_and(|kind| kind == Kind::Text)
 }
 
 pub(super) fn with_text(holder: Fields, text: &str) -> Fields {
@@ -94,8 +186,8 @@ pub(super) fn with_text(holder: Fields, text: &str) -> Fields {
 
 /// A message's texts, each with its position in the content.
 pub(super) fn texts(item: &Fields) -> Parsed<Vec<(usize, String)>> {
-    let parts: Vec<Fields> = if is_message(item)? { item.or_empty("content")? } else { Vec::new() };
-    let parts = parts.iter().enumerate().filter(|(_, part)| part.has(text_key(part)));
+    let parts = parts(item)?;
+    let parts = parts.iter().enumerate().filter(|(_, part)| is_text(part) && part.has(text_key(part)));
     parts.map(|(at, part)| Ok((at, part.text(text_key(part))?))).collect()
 }
 
@@ -106,7 +198,7 @@ pub(super) fn with_texts(item: Fields, mut text: impl FnMut(usize) -> Option<Str
     }
     let replace = |(at, part): (usize, Fields)| {
         let key = text_key(&part);
-        if part.has(key) { part.with(key, text(at).unwrap_or_default()) } else { part }
+        if is_text(&part) && part.has(key) { part.with(key, text(at).unwrap_or_default()) } else { part }
     };
     let parts = Vec::from_iter(item.or_empty::<Vec<Fields>>("content")?.into_iter().enumerate().map(replace));
     Ok(item.with("content", parts))

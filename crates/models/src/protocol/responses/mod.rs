@@ -3,21 +3,30 @@
 mod item;
 mod reader;
 mod roster;
+mod sides;
+pub(super) mod table;
+mod tools;
+mod usage;
 mod writer;
+
+use std::collections::HashSet;
 
 use serde_json::Value;
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
+use super::kinds::Kind;
 use super::walk::{self, Fate, Part, Visit};
 use super::{
-    Closing, Dialect, End, Piece, Reply, Taken, ToolCall, Unmade, interleave, is_json_format, openai_usage,
-    unix_seconds,
+    Closing, Dialect, End, Offer, Outside, Piece, Reply, Sides, Taken, ToolCall, Unmade, interleave,
+    is_json_format, unix_seconds,
 };
 use crate::prices::Usage;
+use item::APPROVAL_REQUEST;
+use table::BLOCKS;
 
-pub(crate) use item::{INVENTED_PREFIX, Input};
+pub(crate) use item::{INVENTED_PREFIX, Input, is_approval_request};
 
 pub(super) struct Responses;
 
@@ -46,27 +55,27 @@ impl Dialect for Responses {
     }
 
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
-        walk::content(request, "instructions", &Part::by(Role::System), visit)?;
+        walk::content(BLOCKS, request, "instructions", &Part::by(Role::System), visit)?;
         let mut prompt: Fields = request.or_empty("prompt")?;
         if let Some(mut variables) = prompt.get::<Fields>("variables")? {
             for name in variables.keys() {
                 match variables.get::<Fields>(&name) {
                     Ok(Some(mut block)) => {
-                        walk::block(&mut block, &Part::by(Role::User), visit)?;
+                        walk::block(BLOCKS, &mut block, &Part::by(Role::User), visit)?;
                         variables.set(&name, block);
                     }
-                    _ => _ = walk::content(&mut variables, &name, &Part::by(Role::User), visit)?,
+                    _ => _ = walk::content(BLOCKS, &mut variables, &name, &Part::by(Role::User), visit)?,
                 }
             }
             prompt.set("variables", variables);
             request.set("prompt", prompt);
         }
         if request.text("input").is_ok() {
-            return walk::content(request, "input", &Part::by(Role::User), visit).map(drop);
+            return walk::content(BLOCKS, request, "input", &Part::by(Role::User), visit).map(drop);
         }
-        let (mut kept, mut is_changed) = (Input::default(), false);
+        let (mut kept, mut is_changed, mut provider_calls) = (Input::default(), false, HashSet::new());
         for (entry, mut item) in request.or_empty::<Vec<Fields>>("input")?.into_iter().enumerate() {
-            let fate = item::walk(&mut item, &mut walk::in_entry(entry, visit))?;
+            let fate = item::walk(&mut item, &mut provider_calls, &mut walk::in_entry(entry, visit))?;
             is_changed |= matches!(fate, Fate::Changed | Fate::Gone);
             if fate == Fate::Gone {
                 kept.skip();
@@ -88,8 +97,11 @@ impl Dialect for Responses {
     }
 
     fn results(&self, calls: &[Unmade<'_>], _: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
-        let item = |Unmade { id, kind, result }: &Unmade<'_>| {
-            fields! { "type": format!("{kind}_output"), "call_id": id, "output": result }
+        let item = |Unmade { id, kind, result }: &Unmade<'_>| match *kind {
+            APPROVAL_REQUEST => {
+                fields! { "type": "mcp_approval_response", "approval_request_id": id, "approve": false, "reason": result }
+            }
+            _ => fields! { "type": format!("{kind}_output"), "call_id": id, "output": result },
         };
         Ok(calls.iter().map(item).collect())
     }
@@ -113,7 +125,10 @@ impl Dialect for Responses {
 
     /// The results of built-in tools have forms of their own, such as a screenshot, with no room for a reason.
     fn answerable(&self, call: ToolCall) -> ToolCall {
-        if matches!(call.form.raw("type"), Some("\"function_call\"" | "\"custom_tool_call\"")) {
+        if matches!(
+            call.form.text("type").unwrap_or_default().as_str(),
+            "function_call" | "custom_tool_call" | APPROVAL_REQUEST
+        ) {
             return call;
         }
         ToolCall { form: fields! { "type": "function_call", "name": &call.name }, ..call }
@@ -121,6 +136,14 @@ impl Dialect for Responses {
 
     fn function(&self, name: &str, description: &str, schema: Value) -> Fields {
         fields! { "type": "function", "name": name, "description": description, "parameters": schema }
+    }
+
+    fn offer(&self, request: &Fields) -> Parsed<Offer> {
+        tools::offer(request)
+    }
+
+    fn hide(&self, request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()> {
+        tools::hide(request, hidden)
     }
 
     fn wants_json(&self, request: &Fields) -> Parsed<bool> {
@@ -148,20 +171,37 @@ impl Dialect for Responses {
         }
     }
 
-    fn read_whole(&self, body: &Fields) -> Parsed<(Vec<String>, End)> {
-        let (mut texts, mut calls) = (Vec::new(), Vec::new());
-        for item in body.get::<Vec<Fields>>("output")?.ok_or_else(|| Malformed::new("it has no `output`"))? {
-            calls.extend(item::read_call(&item)?);
-            texts.extend(item::texts(&item)?.into_iter().map(|(_, text)| text));
-        }
-        Ok((texts, End { calls, usage: usage(body), is_cut: is_cut(body)? }))
+    fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> crate::Result<()> {
+        sides::scan(frame, offer, sides)
     }
 
-    fn write_whole(&self, body: &mut Fields, texts: Vec<String>, closing: Closing) -> Parsed<()> {
+    fn read_whole(&self, body: &Fields, offer: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)> {
+        let (mut texts, mut calls) = (Vec::new(), Vec::new());
+        for item in body.get::<Vec<Fields>>("output")?.ok_or_else(|| Malformed::new("it has no `output`"))? {
+            match item::kind(&item, offer)? {
+                Kind::Call => calls.push(item::read_call(&item)?),
+                Kind::Message => {
+                    item::note_parts(&item, outside)?;
+                    texts.extend(item::texts(&item)?.into_iter().map(|(_, text)| text));
+                }
+                kind => outside.note(kind, &item)?,
+            }
+        }
+        let is_cut = is_cut(body, &calls)?;
+        Ok((texts, End { calls, usage: usage::read(body), is_cut }))
+    }
+
+    fn write_whole(
+        &self,
+        body: &mut Fields,
+        offer: &Offer,
+        texts: Vec<String>,
+        closing: Closing,
+    ) -> Parsed<()> {
         let (mut texts, mut calls, mut output) = (texts.into_iter(), closing.calls.into_iter(), Vec::new());
         let mut note = closing.note.map(|note| item::invent(&note));
         for item in body.or_empty::<Vec<Fields>>("output")? {
-            if item::read_call(&item)?.is_none() {
+            if item::kind(&item, offer)? != Kind::Call {
                 output.push(item::with_texts(item, |_| texts.next())?);
             } else if let Some(call) = calls.next().flatten() {
                 output.push(item::write_call(call)?);
@@ -177,8 +217,8 @@ impl Dialect for Responses {
         body.or_empty("output")
     }
 
-    fn stream(&self, _: &Fields, blank: Fields) -> Box<dyn Reply> {
-        Box::new(Stream(reader::Reader::default(), writer::Writer::new(blank)))
+    fn stream(&self, _: &Fields, offer: Offer, blank: Fields) -> Box<dyn Reply> {
+        Box::new(Stream(reader::Reader::after(offer, 0, false), writer::Writer::new(blank)))
     }
 }
 
@@ -186,7 +226,10 @@ struct Stream(reader::Reader, writer::Writer);
 
 impl Reply for Stream {
     fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        self.0.read(frame, taken)
+        self.0.read(frame, taken)?;
+        self.1.seals.extend(self.0.seals.drain(..));
+        self.0.first_call.into_iter().for_each(|index| self.1.tail.begin(index));
+        Ok(())
     }
 
     fn end(&mut self, _: bool) -> Parsed<Option<End>> {
@@ -194,7 +237,7 @@ impl Reply for Stream {
     }
 
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
-        self.1.write(piece).map(Some)
+        self.1.write(piece)
     }
 
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
@@ -203,12 +246,16 @@ impl Reply for Stream {
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
         let frames = self.1.restart()?;
-        self.0 = reader::Reader::after(self.1.output()?.len(), self.1.has_begun());
+        self.0 = reader::Reader::after(
+            std::mem::take(&mut self.0.offer),
+            self.1.output()?.len(),
+            self.1.has_begun(),
+        );
         Ok(frames)
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
-        self.1.close(self.0.last.take(), closing)
+        self.1.close(self.0.last.take(), self.0.first, closing)
     }
 
     /// The API's reference has the members at the top, and its clients look in `error`.
@@ -238,10 +285,19 @@ fn finish(response: &mut Fields, output: Vec<Fields>, is_blocked: bool) -> Parse
     Ok(())
 }
 
-fn is_cut(response: &Fields) -> Parsed<bool> {
-    Ok(matches!(response.text("status")?.as_str(), "incomplete" | "failed" | "cancelled"))
+fn is_cut(response: &Fields, calls: &[ToolCall]) -> Parsed<bool> {
+    let is_stopped = matches!(response.text("status")?.as_str(), "incomplete" | "failed" | "cancelled");
+    Ok(is_stopped || calls.iter().any(item::is_unfinished))
 }
 
-fn usage(response: &Fields) -> Option<Usage> {
-    openai_usage(response, "input_tokens", "output_tokens")
+/// What the answer to a request for a compaction has used, and the ids of the client's calls that it lists.
+pub(crate) fn read_compacted(answer: &Fields) -> Parsed<(Option<Usage>, Vec<String>)> {
+    let mut call_ids = Vec::new();
+    for item in answer.or_empty::<Vec<Fields>>("output")? {
+        match item::kind(&item, &Offer::default())? {
+            Kind::Call => call_ids.push(item::read_call(&item)?.id),
+            kind => Outside::default().note(kind, &item)?,
+        }
+    }
+    Ok((usage::read(answer), call_ids))
 }

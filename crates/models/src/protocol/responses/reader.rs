@@ -8,12 +8,16 @@ use std::collections::HashSet;
 use wardkey_wire::{Fields, Parsed, fields};
 
 use super::roster::{self, Marks, Roster, Slot};
+use super::table::{BLOCKS, EVENTS, Event};
 use super::{is_cut, item, usage};
 use crate::protocol::gathering::Gathering;
-use crate::protocol::{End, Piece, Taken, ToolCall, arguments};
+use crate::protocol::kinds::{self, Kind, look_up};
+use crate::protocol::walk::text_key;
+use crate::protocol::{End, Offer, Piece, Taken, ToolCall, arguments};
 
 #[derive(Default)]
 pub(super) struct Reader {
+    pub(super) offer: Offer,
     roster: Roster,
     /// The id of each item that the client gets, by the client's index.
     ids: Vec<String>,
@@ -21,6 +25,10 @@ pub(super) struct Reader {
     /// The item and the part of each text that has begun.
     begun: HashSet<(usize, usize)>,
     calls: Gathering,
+    /// The client's index for the item that follows the first call.
+    pub(super) first_call: Option<usize>,
+    /// The seals that the response's last event gives its items, by the client's index. Some providers give them only there.
+    pub(super) seals: Vec<(usize, Fields)>,
     /// The frame that ended the response.
     pub(super) last: Option<Fields>,
     /// The client's index for this response's first item.
@@ -31,27 +39,30 @@ pub(super) struct Reader {
 
 impl Reader {
     /// A reader for a response whose client already has `items`.
-    pub(super) fn after(items: usize, is_sequel: bool) -> Self {
-        Self { ids: vec![String::new(); items], first: items, is_sequel, ..Self::default() }
+    pub(super) fn after(offer: Offer, items: usize, is_sequel: bool) -> Self {
+        Self { offer, ids: vec![String::new(); items], first: items, is_sequel, ..Self::default() }
     }
 
     pub(super) fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        let kind = frame.text("type")?;
-        match kind.as_str() {
-            "error" => taken.error = Some(frame),
-            "response.failed" => taken.error = Some(emptied(frame)?),
-            "response.completed" | "response.incomplete" => {
+        let event = look_up(EVENTS, &frame.text("type")?);
+        if event == Event::Unknown {
+            taken.outside.note(Kind::Unknown, &frame)?;
+        }
+        match event {
+            Event::Error => taken.error = Some(frame),
+            Event::Failed => taken.error = Some(emptied(frame)?),
+            Event::Ended => {
                 self.end_all(frame.or_empty::<Fields>("response")?.or_empty("output")?, taken)?;
                 (self.last, taken.is_over) = (Some(frame), true);
             }
-            "response.output_item.added" => _ = self.add_item(frame, taken)?,
-            "response.output_item.done" => {
+            Event::ItemAdded => _ = self.add_item(frame, taken)?,
+            Event::ItemDone => {
                 let marks = Marks::of(&frame.or_empty("item")?, frame.get("output_index")?)?;
                 self.end_item(frame, |roster| roster.done(&marks), taken)?;
             }
             _ if frame.has("response") && self.is_sequel => {}
             _ if frame.has("response") => taken.pieces.push(Piece::Frame(emptied(frame)?)),
-            _ => self.continue_item(&kind, frame, taken)?,
+            _ => self.continue_item(event, frame, taken)?,
         }
         Ok(())
     }
@@ -59,17 +70,22 @@ impl Reader {
     pub(super) fn end(&mut self) -> Parsed<Option<End>> {
         let Some(last) = &self.last else { return Ok(None) };
         let response: Fields = last.or_empty("response")?;
-        let is_cut = is_cut(&response)? || last.text("type")? == "response.incomplete" || self.calls.is_cut();
-        Ok(Some(End { calls: self.calls.finish(), usage: usage(&response), is_cut }))
+        let has_lost_arguments = self.calls.is_cut();
+        let calls = self.calls.finish();
+        let is_cut =
+            is_cut(&response, &calls)? || last.text("type")? == "response.incomplete" || has_lost_arguments;
+        Ok(Some(End { calls, usage: usage::read(&response), is_cut }))
     }
 
     fn add_item(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<Slot> {
         let item: Fields = frame.or_empty("item")?;
         let marks = Marks::of(&item, frame.get("output_index")?)?;
-        let slot = if let Some(call) = item::read_call(&item)? {
-            Slot::Call(self.calls.open(ToolCall { position: self.ids.len() - self.first, ..call })?)
+        let (kind, index) = (item::kind(&item, &self.offer)?, self.ids.len());
+        taken.outside.note(kind, &item)?;
+        let slot = if kind == Kind::Call {
+            self.first_call.get_or_insert(index);
+            Slot::Call(self.calls.open(ToolCall { position: index - self.first, ..item::read_call(&item)? })?)
         } else {
-            let index = self.ids.len();
             self.ids.push(item.text("id")?);
             let item = if item::is_message(&item)? { item.with("content", [(); 0]) } else { item };
             let frame = frame.with("type", "response.output_item.added").with("output_index", index);
@@ -106,9 +122,20 @@ impl Reader {
                 self.add_item(frame.clone(), taken).map(|added| find(&mut self.roster).unwrap_or(added))?
             }
         };
-        match (slot, item::read_call(&item)?) {
-            (Slot::Call(at), Some(call)) => self.calls.replace(at, call),
-            (Slot::Item(index), None) if self.done.insert(index) => {
+        match (slot, item::kind(&item, &self.offer)?) {
+            (Slot::Call(at), Kind::Call) => self.calls.replace(at, item::read_call(&item)?),
+            // Only its end says that the provider ran it.
+            (Slot::Call(at), _) => {
+                self.calls.abandon(at);
+                self.roster.forget_call(at);
+                return self.end_item(frame, find, taken);
+            }
+            (Slot::Item(_), Kind::Call) => return Err(kinds::unknown_call(&item.text("type")?)),
+            (Slot::Item(index), kind) if self.done.insert(index) => {
+                if kind == Kind::Unknown {
+                    kinds::refuse_if_actionable(&item)?;
+                }
+                item::note_parts(&item, &mut taken.outside)?;
                 for (part, text) in item::texts(&item)? {
                     if !self.begun.contains(&(index, part)) {
                         self.begin(index, part, text, taken);
@@ -116,30 +143,35 @@ impl Reader {
                 }
                 taken.pieces.push(Piece::Close(frame.with("output_index", index)));
             }
-            _ => {}
+            (Slot::Item(index), Kind::Reasoning | Kind::Compaction) if item.has("encrypted_content") => {
+                self.seals.push((index, item.only(&["encrypted_content"])));
+            }
+            (Slot::Item(_), _) => {}
         }
         Ok(())
     }
 
-    fn continue_item(&mut self, kind: &str, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        let (subject, stage) = kind.trim_start_matches("response.").rsplit_once('.').unwrap_or_default();
-        let is_of_call = subject.starts_with("function_call") || subject.starts_with("custom_tool_call");
-        let is_text = matches!(subject, "output_text" | "refusal");
+    fn continue_item(&mut self, event: Event, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+        let is_of_call = matches!(event, Event::ArgumentsDelta | Event::ArgumentsDone);
+        let is_text = matches!(event, Event::TextDelta | Event::TextDone);
         let is_of_item = is_text || is_of_call || frame.has("item_id") || frame.has("output_index");
         let delta = frame.text("delta").unwrap_or_default();
         match self.roster.continued(&frame)?.filter(|_| is_of_item) {
-            Some(Slot::Call(at)) if stage == "done" => self.calls.close(at, arguments(&frame, "arguments")?),
-            Some(Slot::Call(at)) => self.calls.extend(at, &delta),
+            Some(Slot::Call(at)) if event == Event::ArgumentsDone => {
+                self.calls.close(at, arguments(&frame, "arguments")?)
+            }
+            Some(Slot::Call(at)) if event == Event::ArgumentsDelta => self.calls.extend(at, &delta),
+            Some(Slot::Call(_)) => {}
             _ if is_of_call => {}
-            Some(Slot::Item(index)) => return self.continue_content(index, (subject, stage), frame, taken),
+            Some(Slot::Item(index)) => return self.continue_content(index, event, frame, taken),
             None if is_text => {
                 let (index, message) =
                     (frame.get::<i64>("output_index")?, item::message(&frame.text("item_id")?));
                 self.add_item(fields! { "output_index": index, "item": message }, taken)?;
-                return self.continue_content(self.ids.len() - 1, (subject, stage), frame, taken);
+                return self.continue_content(self.ids.len() - 1, event, frame, taken);
             }
             // The text in it will come again, in an event that can be placed.
-            None if subject == "content_part" => {}
+            None if matches!(event, Event::PartAdded | Event::PartDone) => {}
             None => taken.pieces.push(Piece::Frame(frame)),
         }
         taken.generated_bytes += delta.len();
@@ -149,26 +181,28 @@ impl Reader {
     fn continue_content(
         &mut self,
         index: usize,
-        event: (&str, &str),
+        event: Event,
         frame: Fields,
         taken: &mut Taken,
     ) -> Parsed<()> {
         let (part, content) = (frame.or_empty("content_index")?, frame.or_empty::<Fields>("part")?);
-        let (frame, is_reasoning) =
-            (frame.with("output_index", index), content.text("type")? == "reasoning_text");
+        let (frame, is_text) = (frame.with("output_index", index), item::is_text(&content));
         let whole = match event {
-            ("output_text" | "refusal", "delta") => {
+            Event::TextDelta => {
                 self.begun.insert((index, part));
                 taken.text(frame.text("delta")?, frame);
                 return Ok(());
             }
-            ("output_text" | "refusal", _) => frame.text(item::text_key(&frame))?,
-            ("content_part", "added") if !is_reasoning => {
+            Event::TextDone => frame.text(text_key(&frame))?,
+            Event::PartAdded if is_text => {
                 taken.pieces.push(Piece::Frame(frame.with("part", item::with_text(content, ""))));
                 return Ok(());
             }
-            ("content_part", _) if !is_reasoning => content.text(item::text_key(&content))?,
+            Event::PartDone if is_text => content.text(text_key(&content))?,
             _ => {
+                if !content.is_blank() {
+                    taken.outside.note(Kind::of_block(BLOCKS, &content)?, &content)?;
+                }
                 taken.generated_bytes += frame.raw("delta").map_or(0, str::len);
                 taken.pieces.push(Piece::Frame(frame));
                 return Ok(());

@@ -70,6 +70,11 @@ impl Roster {
         check_count(self.0.len())
     }
 
+    /// Forgets an item that was taken for a client's call.
+    pub(super) fn forget_call(&mut self, position: usize) {
+        self.0.retain(|entry| !matches!(entry.slot, Slot::Call(at) if at == position));
+    }
+
     /// The item that a delta or the like continues.
     pub(super) fn continued(&self, frame: &Fields) -> Parsed<Option<Slot>> {
         let (index, id) = (frame.get("output_index")?, frame.text("item_id")?);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use wardkey_wire::{Fields, Parsed, fields};
 
 use super::{finish, item};
+use crate::protocol::tail::Tail;
 use crate::protocol::{Closing, Piece};
 
 #[derive(Default)]
@@ -13,6 +14,9 @@ pub(super) struct Writer {
     sequence: u64,
     items: Vec<Fields>,
     open: BTreeSet<usize>,
+    pub(super) tail: Tail,
+    /// What the last event adds to an item. One that had a seal at its own end keeps that, so that all clients have the same.
+    pub(super) seals: BTreeMap<usize, Fields>,
     /// By item and part.
     texts: BTreeMap<(usize, usize), String>,
     /// The id under which the client knows the response, if that continues over several of the provider's.
@@ -29,9 +33,11 @@ impl Writer {
         frame.with("sequence_number", self.sequence - 1)
     }
 
-    pub(super) fn write(&mut self, piece: Piece) -> Parsed<Fields> {
+    pub(super) fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         let (Piece::Text(_, frame) | Piece::Close(frame) | Piece::Frame(frame)) = &piece;
         let (index, part) = (frame.or_empty("output_index")?, frame.or_empty("content_index")?);
+        let (is_of_item, is_first) =
+            (frame.has("output_index"), frame.text("type")? == "response.output_item.added");
         let frame = match piece {
             Piece::Text(text, frame) => {
                 self.texts.entry((index, part)).or_default().push_str(&text);
@@ -53,7 +59,7 @@ impl Writer {
                 }
             }
             Piece::Frame(frame) => {
-                if frame.text("type")? == "response.output_item.added" {
+                if is_first {
                     self.open.insert(self.items.len());
                     self.items.push(frame.or_empty("item")?);
                 } else if let Some(response) = frame.get("response")? {
@@ -62,7 +68,8 @@ impl Writer {
                 frame
             }
         };
-        Ok(self.number(frame))
+        let frame = if is_of_item { self.tail.keep(index, is_first, frame) } else { Some(frame) };
+        Ok(frame.map(|frame| self.number(frame)))
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -74,18 +81,26 @@ impl Writer {
         if self.has_begun() && self.id.is_none() {
             self.id = self.response.get("id")?;
         }
-        Ok(self.end_items()?.into_iter().map(|frame| self.number(frame)).collect())
+        let mut frames = self.end_items()?;
+        frames.extend(self.tail.release(Vec::new(), self.items.len(), "output_index"));
+        Ok(frames.into_iter().map(|frame| self.number(frame)).collect())
     }
 
+    /// Ends the open items. Gives the frames for those that do not wait in the tail.
     fn end_items(&mut self) -> Parsed<Vec<Fields>> {
         self.items = self.output()?;
-        let done = |index| {
-            fields! { "type": "response.output_item.done", "output_index": index, "item": self.items.get(index) }
-        };
-        Ok(std::mem::take(&mut self.open).into_iter().map(done).collect())
+        self.seals.clear();
+        let done = |index| self.tail.keep(index, false, item_event("done", index, self.items.get(index)));
+        Ok(std::mem::take(&mut self.open).into_iter().filter_map(done).collect())
     }
 
-    pub(super) fn close(&mut self, last: Option<Fields>, closing: Closing) -> Parsed<Vec<Fields>> {
+    /// Ends the stream, in which the latest response starts at the index `first`.
+    pub(super) fn close(
+        &mut self,
+        last: Option<Fields>,
+        first: usize,
+        closing: Closing,
+    ) -> Parsed<Vec<Fields>> {
         let mut frames = Vec::new();
         if let Some(response) = last.as_ref().map(|last| last.get("response")).transpose()?.flatten() {
             self.response = response;
@@ -96,12 +111,19 @@ impl Writer {
             frames.push(fields! { "type": "response.created", "response": response.with("output", [(); 0]) });
         }
         frames.extend(self.end_items()?);
-        if let Some(note) = closing.note {
-            self.add_message(&note, &mut frames)?;
+        let mut own = Vec::new();
+        if let Some(note) = &closing.note {
+            own.push((closing.note_index(first), spell_message(note)?));
         }
         for call in closing.calls.into_iter().flatten() {
-            self.add_call(item::write_call(call)?, &mut frames)?;
+            own.push((first + call.position, spell_call(item::write_call(call)?)?));
         }
+        let count = self.items.len();
+        for (index, (item, _)) in own.iter().rev() {
+            self.items.insert(count.min(*index), item.clone());
+        }
+        let insertions = own.into_iter().map(|(index, (_, frames))| (index, frames)).collect();
+        frames.extend(self.tail.release(insertions, count, "output_index"));
         if !self.response.has("usage") {
             let usage = fields! {
                 "input_tokens": 0,
@@ -127,7 +149,11 @@ impl Writer {
     /// Every item, with the open ones as far as they have come.
     pub(super) fn output(&self) -> Parsed<Vec<Fields>> {
         let so_far = |(index, item): (usize, &Fields)| {
-            if self.open.contains(&index) { self.as_written(index, item.clone()) } else { Ok(item.clone()) }
+            let mut item = item.clone();
+            if let Some(seal) = self.seals.get(&index).filter(|_| !item.has("encrypted_content")) {
+                item.overlay(seal.clone());
+            }
+            if self.open.contains(&index) { self.as_written(index, item) } else { Ok(item) }
         };
         self.items.iter().enumerate().map(so_far).collect()
     }
@@ -141,51 +167,47 @@ impl Writer {
         }
         item::with_texts(item, |part| self.texts.get(&(index, part)).cloned())
     }
+}
 
-    fn add_message(&mut self, text: &str, frames: &mut Vec<Fields>) -> Parsed<()> {
-        let message = item::invent(text);
-        let place =
-            fields! { "item_id": message.text("id")?, "output_index": self.items.len(), "content_index": 0 };
-        let at = |kind: &str| place.clone().with("type", kind);
-        let between = [
-            at("response.content_part.added").with("part", item::text_part("")),
-            at("response.output_text.delta").with("delta", text).with("logprobs", [(); 0]),
-            at("response.output_text.done").with("text", text).with("logprobs", [(); 0]),
-            at("response.content_part.done").with("part", item::text_part(text)),
-        ];
-        self.add(item::message(&message.text("id")?), between.into(), message, frames);
-        Ok(())
-    }
+/// An item that the gateway writes itself, and its frames. Those are given their index when they leave.
+type Spelled = (Fields, Vec<Fields>);
 
-    fn add_call(&mut self, call: Fields, frames: &mut Vec<Fields>) -> Parsed<()> {
-        let (key, event) = match call.text("type")?.as_str() {
-            "function_call" => ("arguments", "response.function_call_arguments"),
-            "custom_tool_call" => ("input", "response.custom_tool_call_input"),
-            _ => {
-                self.add(call.clone(), Vec::new(), call, frames);
-                return Ok(());
-            }
-        };
-        let (text, place) =
-            (call.text(key)?, fields! { "item_id": call.text("id")?, "output_index": self.items.len() });
-        let between = vec![
-            place.clone().with("type", format!("{event}.delta")).with("delta", &text),
-            place.with("type", format!("{event}.done")).with("name", call.text("name")?).with(key, &text),
-        ];
-        self.add(
-            call.clone().with(key, "").with("status", "in_progress"),
-            between,
-            call.with("status", "completed"),
-            frames,
-        );
-        Ok(())
-    }
+fn item_event(stage: &str, index: usize, item: Option<&Fields>) -> Fields {
+    fields! { "type": format!("response.output_item.{stage}"), "output_index": index, "item": item }
+}
 
-    fn add(&mut self, empty: Fields, between: Vec<Fields>, whole: Fields, frames: &mut Vec<Fields>) {
-        let index = self.items.len();
-        frames.push(fields! { "type": "response.output_item.added", "output_index": index, "item": empty });
-        frames.extend(between);
-        frames.push(fields! { "type": "response.output_item.done", "output_index": index, "item": &whole });
-        self.items.push(whole);
-    }
+fn spell(empty: &Fields, between: Vec<Fields>, whole: Fields) -> Spelled {
+    let frames =
+        [vec![item_event("added", 0, Some(empty))], between, vec![item_event("done", 0, Some(&whole))]];
+    (whole, frames.concat())
+}
+
+fn spell_message(text: &str) -> Parsed<Spelled> {
+    let message = item::invent(text);
+    let id = message.text("id")?;
+    let at = |kind: &str| fields! { "type": kind, "item_id": &id, "output_index": 0, "content_index": 0 };
+    let between = vec![
+        at("response.content_part.added").with("part", item::text_part("")),
+        at("response.output_text.delta").with("delta", text).with("logprobs", [(); 0]),
+        at("response.output_text.done").with("text", text).with("logprobs", [(); 0]),
+        at("response.content_part.done").with("part", item::text_part(text)),
+    ];
+    Ok(spell(&item::message(&id), between, message))
+}
+
+fn spell_call(call: Fields) -> Parsed<Spelled> {
+    let (key, event) = match call.text("type")?.as_str() {
+        "function_call" => ("arguments", "response.function_call_arguments"),
+        "custom_tool_call" => ("input", "response.custom_tool_call_input"),
+        _ => return Ok(spell(&call.clone(), Vec::new(), call)),
+    };
+    let (text, id) = (call.text(key)?, call.text("id")?);
+    let at = |stage: &str| fields! { "type": format!("{event}.{stage}"), "item_id": &id, "output_index": 0 };
+    let between =
+        vec![at("delta").with("delta", &text), at("done").with("name", call.text("name")?).with(key, &text)];
+    Ok(spell(
+        &call.clone().with(key, "").with("status", "in_progress"),
+        between,
+        call.with("status", "completed"),
+    ))
 }

@@ -101,11 +101,11 @@ fn labels_outlast_the_history_and_neither_a_sub_agent_nor_a_tool_launders_a_valu
 }
 
 #[test]
-fn a_tool_that_the_provider_runs_labels_the_session_and_a_placeholder_is_traced_as_its_value() {
+fn a_tool_that_leaves_no_trace_labels_the_session_and_a_placeholder_is_traced_as_its_value() {
     let shop = Shop::labelling(&format!("gateway.hold_seconds = 0\n{PII}"));
     let mut request = question(RESPONSES, "Order for ada@example.com", false);
-    request["tools"] = json!([{ "type": "web_search" }]);
-    assert!(shop.orders(&[], RESPONSES, &request, "eve@example.com").reasons().contains("`web_search`"));
+    request["tools"] = json!([{ "type": "acme:search" }]);
+    assert!(shop.orders(&[], RESPONSES, &request, "eve@example.com").reasons().contains("`acme:search`"));
     let read = shop.provider.last()["input"][0]["content"].as_str().unwrap().replace("Order for ", "");
     assert!(!read.contains("ada"));
     assert_eq!(shop.orders(&[], RESPONSES, &request, &read).calls()[0].1["to"], "ada@example.com");

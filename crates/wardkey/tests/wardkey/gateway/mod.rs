@@ -1,13 +1,19 @@
 //! The model gateway, before providers that misbehave. `tests/matrix` has it before the real clients.
 
 mod authors;
+mod binding;
 mod budgets;
 mod calls;
 mod conversations;
+mod costs;
+mod drop_in;
 mod history;
 mod interleaving;
+mod kinds;
 mod labels;
+mod names;
 mod outside;
+mod own_values;
 pub(crate) mod provider;
 mod refusals;
 mod relay;

@@ -59,7 +59,9 @@ fn an_endpoint_that_fails_or_is_not_understood_blocks() {
 
 #[test]
 fn a_judge_is_asked_through_the_upstreams_and_its_escalation_is_in_the_inbox() {
-    let shop = Shop::open("processors.help.type = 'escalation'\npipelines.default.input = ['help']");
+    let shop = Shop::open(
+        "processors.help = { type = 'escalation', model = 'claude-haiku' }\npipelines.default.input = ['help']",
+    );
     shop.provider.says(reply(
         MESSAGES,
         false,

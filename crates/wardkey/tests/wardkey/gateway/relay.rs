@@ -22,7 +22,8 @@ fn unknown_fields_images_and_signed_blocks_keep_their_bytes_beside_a_redaction()
         r#"{{"novel":0.10,"content":[{thinking},{{"type":"text","text":"Hi","x":1}}],"stop_reason":"end_turn"}}"#
     );
     shop.provider.says(&answer);
-    assert_eq!(shop.ask(MESSAGES, &request).body, answer);
+    let got = shop.ask(MESSAGES, &request).body;
+    assert_eq!(got.split_once(r#","wardkey":"#).unwrap().0, answer.strip_suffix('}').unwrap());
 
     let sent = shop.provider.requests().pop().unwrap();
     let placeholder = format!("[EMAIL_{:.9}", sent.body.split_once("[EMAIL_").unwrap().1);

@@ -1,0 +1,91 @@
+//! A request that has a history, and asks for no reply: for the number of its tokens, or for a shorter history.
+
+use std::collections::HashSet;
+
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use wardkey_policy::record::Ending;
+use wardkey_processors::{Conversation, Role, estimate_tokens};
+use wardkey_wire::{Fields, Malformed, fields};
+
+use super::Exchange;
+use crate::attempt::Halt;
+use crate::continuity::{Delivered, Turn};
+use crate::prices::Usage;
+use crate::protocol::{Edit, read_compacted};
+use crate::receipt::Receipt;
+use crate::{Failure, MAX_BODY_BYTES, Protocol, Result, Route, own_values};
+
+/// What is reserved for a compaction.
+const SUMMARY_TOKENS: u64 = 16_384;
+
+impl Exchange {
+    pub(crate) async fn relay_history(mut self, route: Route) -> Response {
+        match self.relay(route).await {
+            Ok((headers, answer)) => (headers, axum::Json(answer)).into_response(),
+            Err(halt) => self.error(halt).0,
+        }
+    }
+
+    async fn relay(&mut self, route: Route) -> std::result::Result<(HeaderMap, Fields), Halt> {
+        let mut conversation = std::mem::take(&mut self.conversation);
+        self.desk.screen(&mut conversation).await?;
+        let body = self.request.render(self.desk.admission.given, &conversation, &[], false)?;
+        let (body, headers) = self.bindings.apply(&body, &self.headers)?;
+        let body = self.continuity.for_provider(body.to_json());
+
+        let is_compaction = route == Route::Compact;
+        let upstream = self.desk.setup.upstream(Some(self.request.protocol), conversation.model())?;
+        let texts = conversation.messages().iter().filter(|_| is_compaction);
+        let input_tokens = texts.map(|message| estimate_tokens(&message.text)).sum();
+        let mut receipt = Receipt::new(&self.desk, upstream, conversation.model(), input_tokens);
+        receipt.reserve(if is_compaction { SUMMARY_TOKENS } else { 0 }, is_compaction).await?;
+        let (headers, mut answer) =
+            receipt.send_for_json(route.path(), &headers, body, MAX_BODY_BYTES).await?;
+        let (usage, call_ids) = if is_compaction {
+            read_compacted(&answer).map_err(Failure::unreadable)?
+        } else {
+            (Some(Usage::default()), Vec::new())
+        };
+        receipt.complete(usage);
+        self.refuse_new_calls(&conversation, &call_ids)?;
+        receipt.ending = Ending::Answered;
+        drop(receipt);
+
+        if is_compaction {
+            self.keep_compaction(&conversation, &mut answer).await?;
+        }
+        Ok((headers, answer))
+    }
+
+    /// A compaction may keep calls that were made. Any other would reach its client unjudged.
+    fn refuse_new_calls(&self, conversation: &Conversation, call_ids: &[String]) -> Result<()> {
+        let ours = conversation.messages().iter().filter_map(|message| Some(&message.tool.as_ref()?.id));
+        let known =
+            HashSet::<&String>::from_iter(ours.map(|id| self.continuity.provider_ids.get(id).unwrap_or(id)));
+        if call_ids.iter().all(|id| known.contains(id)) {
+            return Ok(());
+        }
+        Err(Failure::unreadable(Malformed::new("it has a call that is not in the history")))
+    }
+
+    /// Makes the compaction a mark of its session. The user's messages that it keeps get their values back, so that the
+    /// next request brings the same placeholders.
+    async fn keep_compaction(&mut self, conversation: &Conversation, answer: &mut Fields) -> Result<()> {
+        let entries: Vec<Fields> = answer.or_empty("output")?;
+        let own = own_values::typed_by_user(conversation, self.continuity.said());
+        if !own.is_empty() {
+            let mut history = fields! { "input": &entries };
+            Protocol::Responses.dialect().walk(&mut history, &mut |part| match part.role {
+                Role::User => Edit::Replace(own.restore(&part.text)),
+                _ => Edit::Keep,
+            })?;
+            answer.set("output", history.or_empty::<Vec<Fields>>("input")?);
+        }
+        self.is_kept = true;
+        let delivered =
+            Delivered { turns: vec![Turn { entries, refusals: Vec::new() }], ..Delivered::default() };
+        let memos = self.continuity.memos(Protocol::Responses, delivered, &self.desk.labels())?;
+        Ok(self.desk.remember(memos).await?)
+    }
+}

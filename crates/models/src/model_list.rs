@@ -1,0 +1,94 @@
+//! The models that an agent can use: those that its upstreams list, and that the config and the policy let it reach.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use futures_util::future::join_all;
+use wardkey_gate::Caller;
+use wardkey_wire::{Fields, fields, http};
+
+use crate::admission::{refuse_if_halted, refuse_unless_granted};
+use crate::attempt::Halt;
+use crate::upstream::Upstream;
+use crate::{Failure, Gateway, MAX_BODY_BYTES, Protocol};
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// Anthropic lists in pages, of at most this many.
+const PAGE_SIZE: &str = "1000";
+
+impl Gateway {
+    /// Lists the models, or describes the one with this `id`. Anthropic's clients are told by their version header, and get
+    /// those of the upstreams with that API.
+    pub async fn models(&self, caller: Caller, headers: &HeaderMap, id: Option<&str>) -> Response {
+        self.find_models(&caller, headers, id).await.map(Json).into_response()
+    }
+
+    async fn find_models(
+        &self,
+        caller: &Caller,
+        headers: &HeaderMap,
+        id: Option<&str>,
+    ) -> Result<Fields, Halt> {
+        let (setup, _place) = self.enter(caller, 0)?;
+        let read = self.gate.recall(caller, |memory| {
+            Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
+        });
+        let (policy, agent) = (read.await??, &caller.key().name);
+        let protocol =
+            if headers.contains_key("anthropic-version") { Protocol::Messages } else { Protocol::Chat };
+        if let Some(id) = id {
+            refuse_unless_granted(&policy, agent, id)?;
+            let path = Vec::from_iter(["models"].into_iter().chain(id.split('/')));
+            return fetch(setup.upstream(Some(protocol), id)?, &path, headers).await;
+        }
+
+        let upstreams = Vec::from_iter(setup.upstreams.iter().filter(|upstream| upstream.speaks(protocol)));
+        let lists = join_all(upstreams.iter().map(|upstream| fetch(upstream, &["models"], headers))).await;
+        let (mut models, mut failures) = (Vec::new(), Vec::new());
+        for (upstream, list) in upstreams.iter().zip(lists) {
+            let is_reachable = |model: &Fields| {
+                let id = model.text("id").unwrap_or_default();
+                let serving = setup.upstream(Some(protocol), &id);
+                policy.grants_model(agent, &id) && serving.is_ok_and(|serving| serving.name == upstream.name)
+            };
+            match list
+                .and_then(|list| Ok(list.or_empty::<Vec<Fields>>("data").map_err(Failure::unreadable)?))
+            {
+                Ok(listed) => models.extend(listed.into_iter().filter(is_reachable)),
+                Err(halt) => {
+                    tracing::warn!(upstream = upstream.name, "an upstream did not list its models");
+                    failures.push(halt);
+                }
+            }
+        }
+        // One upstream that has no list must not hide the models of the others.
+        if failures.len() == upstreams.len()
+            && let Some(halt) = failures.pop()
+        {
+            return Err(halt);
+        }
+        let [first, last] = [models.first(), models.last()].map(|model| model?.text("id").ok());
+        Ok(match protocol {
+            Protocol::Messages => {
+                fields! { "data": &models, "has_more": false, "first_id": first, "last_id": last }
+            }
+            _ => fields! { "object": "list", "data": &models },
+        })
+    }
+}
+
+async fn fetch(upstream: &Upstream, path: &[&str], headers: &HeaderMap) -> Result<Fields, Halt> {
+    let mut request = upstream.get(path, headers)?.timeout(TIMEOUT);
+    if upstream.speaks(Protocol::Messages) && path.len() == 1 {
+        request = request.query(&[("limit", PAGE_SIZE)]);
+    }
+    let response = request.send().await.map_err(|error| upstream.failure(&error))?;
+    if !response.status().is_success() {
+        return Err(Halt::Refused(Box::new(upstream.refusal(response).await?)));
+    }
+    let body = http::body(response, MAX_BODY_BYTES).await.map_err(Failure::upstream)?;
+    Ok(Fields::parse(&body).map_err(Failure::unreadable)?)
+}

@@ -1,0 +1,45 @@
+//! The text of a file that a request carries in base64.
+
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+/// Parts of the media types that are never text. Others say too little: Windows calls a CSV file a spreadsheet.
+const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/", "/pdf", "officedocument"];
+
+/// A file that is text.
+pub(super) struct TextFile<'a> {
+    /// What precedes the data in its URL, if it has one. Absent: the file was not encoded at all.
+    head: Option<&'a str>,
+    pub(super) text: String,
+}
+
+impl<'a> TextFile<'a> {
+    /// Reads a data URL or bare base64, unless it holds something other than text.
+    pub(super) fn read(encoded: &'a str, media_type: &str) -> Option<Self> {
+        let start = encoded.strip_prefix("data:").and(encoded.find(',')).map_or(0, |comma| comma + 1);
+        let (head, data) = encoded.split_at_checked(start)?;
+        if BINARY_TYPES.iter().any(|binary| head.contains(binary) || media_type.contains(binary)) {
+            return None;
+        }
+        let Ok(bytes) = BASE64.decode(data.replace(['\r', '\n'], "")) else {
+            let is_link = encoded.starts_with("http://") || encoded.starts_with("https://");
+            return (!is_link).then(|| Self { head: None, text: encoded.to_owned() });
+        };
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let is_text = !text.contains('\0') && !text.starts_with("%PDF-");
+        is_text.then(|| Self { head: Some(head), text: text.into_owned() })
+    }
+
+    /// The same file with another text.
+    pub(super) fn encode(&self, text: String) -> String {
+        match self.head {
+            Some(head) => format!("{head}{}", BASE64.encode(text)),
+            None => text,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A request that has texts and no conversation: for their embeddings, or for whether they are harmful.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::http::HeaderMap;
+use wardkey_gate::Caller;
+use wardkey_policy::record::Ending;
+use wardkey_processors::{Phase, Role, estimate_tokens};
+use wardkey_wire::{Fields, LossyText};
+
+use crate::admission::Ticket;
+use crate::attempt::Halt;
+use crate::continuity::Names;
+use crate::desk::{Desk, aside_if_long};
+use crate::prices::Usage;
+use crate::receipt::Receipt;
+use crate::request::{Request, check_length, new_conversation};
+use crate::{Failure, Gateway, Protocol, Result, Route};
+
+/// OpenAI's most is 2,048 vectors of 3,072 numbers, each on a line of its own.
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+/// The model of a request for moderation that names none.
+const MODERATION_MODEL: &str = "omni-moderation-latest";
+const TOKENS_ARE_UNREADABLE: &str = "the input processors cannot read tokens; send `input` as text \
+    (in LangChain, with check_embedding_ctx_length=False)";
+
+/// A request's `input`.
+enum Input {
+    One(String),
+    Several(Vec<String>),
+    /// Blocks, of which some have `text`.
+    Blocks(Vec<Fields>),
+    Tokens,
+}
+
+impl Input {
+    fn read(body: &Fields) -> Result<Self> {
+        if !body.has("input") {
+            return Err(Failure::invalid("the request has no `input`; send a text or a list of texts"));
+        }
+        Ok(if let Ok(text) = body.text("input") {
+            Self::One(text)
+        } else if let Ok(texts) = body.or_empty::<Vec<LossyText>>("input") {
+            Self::Several(texts.into_iter().map(|text| text.0).collect())
+        } else if let Ok(blocks) = body.or_empty("input") {
+            Self::Blocks(blocks)
+        } else {
+            Self::Tokens
+        })
+    }
+
+    fn texts(&self) -> Result<Vec<String>> {
+        Ok(match self {
+            Self::One(text) => vec![text.clone()],
+            Self::Several(texts) => texts.clone(),
+            Self::Blocks(blocks) => {
+                blocks.iter().map(|block| block.text("text")).collect::<std::result::Result<_, _>>()?
+            }
+            Self::Tokens => Vec::new(),
+        })
+    }
+
+    /// Makes it the `input` of `body`, with `texts` in the places of its own.
+    fn write(self, texts: Vec<String>, body: &mut Fields) {
+        let with_text = |(block, text): (Fields, String)| {
+            if block.has("text") { block.with("text", text) } else { block }
+        };
+        match self {
+            Self::One(_) => body.set("input", texts.concat()),
+            Self::Several(_) => body.set("input", texts),
+            Self::Blocks(blocks) => {
+                body.set("input", Vec::from_iter(blocks.into_iter().zip(texts).map(with_text)))
+            }
+            Self::Tokens => {}
+        }
+    }
+}
+
+impl Gateway {
+    /// Passes the texts through the agent's `input` processors, and the provider's answer back.
+    pub(crate) async fn relay_texts(
+        self: &Arc<Self>,
+        caller: Caller,
+        route: Route,
+        headers: &HeaderMap,
+        bytes: &[u8],
+    ) -> std::result::Result<(HeaderMap, Json<Fields>), Halt> {
+        let (setup, _place) = self.enter(&caller, bytes.len())?;
+        let request = Request::parse(Protocol::Chat, bytes)?;
+        let (names, mut body) = (Names::read(headers, &request, &setup.options)?, request.body);
+        let is_free = route == Route::Moderations;
+        let model = body.get("model")?.or(is_free.then(|| MODERATION_MODEL.to_owned())).unwrap_or_default();
+        let input = Input::read(&body)?;
+        let texts = input.texts()?;
+        check_length(texts.len())?;
+
+        let ticket = Ticket {
+            session: names.any_session().unwrap_or_else(|| wardkey_ledger::new_id("ses")),
+            run: names.run,
+            parent_run: names.parent_run,
+            end_user: names.end_user,
+            models: vec![model.clone()],
+            ..Ticket::default()
+        };
+        let (admission, mut conversation) =
+            self.admit(&setup, &caller, ticket, new_conversation(model.clone(), Vec::new())?).await?;
+        if matches!(input, Input::Tokens) && admission.pipeline.has(Phase::Input) {
+            return Err(Failure::invalid(TOKENS_ARE_UNREADABLE).into());
+        }
+        // Its own model cannot judge.
+        let desk = Desk::new(Arc::clone(self), setup, caller, admission, "");
+        let upstream = desk.setup.upstream(Some(Protocol::Chat), &model)?;
+
+        let count = texts.len();
+        texts.into_iter().for_each(|text| conversation.push(Role::User, text, None));
+        let revision = conversation.revision();
+        aside_if_long(bytes.len(), desk.runner(0).run(Phase::Input, &mut conversation)).await?;
+        if conversation.revision() != revision {
+            let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
+            input.write((0..count).map(text).collect(), &mut body);
+        }
+
+        let input_tokens = if is_free { 0 } else { estimate_tokens(body.raw("input").unwrap_or_default()) };
+        let mut receipt = Receipt::new(&desk, upstream, &model, input_tokens);
+        receipt.reserve(0, false).await?;
+        let (headers, answer) =
+            receipt.send_for_json(route.path(), headers, body.to_json(), MAX_ANSWER_BYTES).await?;
+        receipt.complete(if is_free { Some(Usage::default()) } else { used(&answer) });
+        receipt.ending = Ending::Answered;
+        Ok((headers, Json(answer)))
+    }
+}
+
+fn used(answer: &Fields) -> Option<Usage> {
+    let usage: Fields = answer.get("usage").ok()??;
+    let tokens = usage.get("prompt_tokens").ok()?.or(usage.get("total_tokens").ok()?)?;
+    Some(Usage { model: answer.get("model").ok()?, ..Usage::tokens(tokens, 0) })
+}
