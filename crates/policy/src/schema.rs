@@ -90,7 +90,7 @@ impl Schema {
     /// change it. So where it cannot be checked whole, each argument is checked as far as it can be alone.
     pub fn published(schema: &Value) -> Self {
         let mut schema = schema.clone();
-        widen_patterns(&mut schema);
+        widen(&mut schema);
         let schema = &schema;
         let outline = || {
             let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
@@ -145,12 +145,19 @@ impl Schema {
     }
 }
 
-/// Has each `pattern` take what it does in JavaScript, where `\w` and `\d` are ASCII, or in Python and Rust, where they
+/// Makes a published schema accept what its server's own library may. Pydantic takes a list with repeats for a set, and
+/// allows for rounding in a multiple.
+///
+/// Each `pattern` takes what it does in JavaScript, where `\w` and `\d` are ASCII, or in Python and Rust, where they
 /// are of any script. Nothing says which the server uses.
-fn widen_patterns(schema: &mut Value) {
+fn widen(schema: &mut Value) {
     match schema {
-        Value::Array(items) => items.iter_mut().for_each(widen_patterns),
+        Value::Array(items) => items.iter_mut().for_each(widen),
         Value::Object(members) => {
+            members.remove("uniqueItems");
+            if members.get("multipleOf").is_some_and(Value::is_f64) {
+                members.remove("multipleOf");
+            }
             for (keyword, value) in members {
                 match (keyword.as_str(), value) {
                     ("pattern", Value::String(pattern)) => {
@@ -160,11 +167,9 @@ fn widen_patterns(schema: &mut Value) {
                         }
                     }
                     (keyword, Value::Object(named)) if MAPPING.contains(&keyword) => {
-                        named.values_mut().for_each(widen_patterns)
+                        named.values_mut().for_each(widen)
                     }
-                    (keyword, inner) if NESTING.contains(&keyword) && keyword != "not" => {
-                        widen_patterns(inner)
-                    }
+                    (keyword, inner) if NESTING.contains(&keyword) && keyword != "not" => widen(inner),
                     _ => {}
                 }
             }

@@ -64,7 +64,12 @@ impl Gateway {
         }
         // The client's headers repeat the arguments as it wrote them, with their placeholders.
         let arguments = json::decode(params.raw("arguments").unwrap_or("{}")).unwrap_or_default();
-        let job = self.job(visit, client, params).await?;
+        let mut job = self.job(visit, client, params).await?;
+        let definition = self.tool(&name).await.ok().and_then(|tool| tool.definition);
+        if let Some(coerced) = definition.and_then(|definition| definition.coerced(&job.arguments)) {
+            job.params.set("arguments", &coerced);
+            job.arguments = coerced;
+        }
         let find = || async {
             let tool = self.tool(&name).await.map_err(|absence| match absence {
                 Absence::Unknown => unknown().into(),

@@ -6,6 +6,7 @@ use wardkey_evidence::{Hash, Json};
 use wardkey_policy::Schema;
 use wardkey_wire::{Fields, Malformed};
 
+use super::coercion;
 use crate::mirror::Marked;
 use crate::shapes;
 use crate::upstream::Listing;
@@ -37,6 +38,14 @@ impl Definition {
         let (marked, schema) = (Marked::of(&input)?, Schema::published(&input));
         let listed_name = listed_name(&name);
         Ok(Self { fields: fields.with("name", &listed_name), name, listed_name, marked, input, schema })
+    }
+
+    /// `arguments` with their quoted values converted, if they fit the schema only so.
+    pub(crate) fn coerced(&self, arguments: &Object) -> Option<Object> {
+        if self.check(arguments).is_ok() {
+            return None;
+        }
+        Some(coercion::coerce(arguments, &self.input)).filter(|coerced| self.check(coerced).is_ok())
     }
 
     pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {

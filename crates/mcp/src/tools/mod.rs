@@ -2,6 +2,7 @@
 
 pub(crate) mod builtin;
 
+mod coercion;
 mod definition;
 mod encode;
 mod http;

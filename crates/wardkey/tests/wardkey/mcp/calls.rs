@@ -37,7 +37,7 @@ fn neither_a_claim_to_be_read_only_nor_a_bad_call_reaches_the_server() {
     let (server, agent) = shop("");
     assert_refused(&agent.call("shop_wipe", json!({})), "pending");
     assert_refused(&agent.call("shop_pay", json!({ "amount": 500 })), "denied by rule huge");
-    assert_refused(&agent.call("shop_pay", json!({ "amount": "5" })), "args.amount is not of type");
+    assert_refused(&agent.call("shop_pay", json!({ "amount": "five" })), "args.amount is not of type");
     assert_refused(
         &agent.call("shop_pay", json!({ "amount": 5, "AMOUNT": 500 })),
         "must be spelled `amount`",
@@ -47,6 +47,14 @@ fn neither_a_claim_to_be_read_only_nor_a_bad_call_reaches_the_server() {
     let twice = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"shop_pay","arguments":{"amount":5,"amount":500}}}"#;
     assert!(agent.post(&[], twice.to_owned()).text().unwrap().contains("-32602"));
     assert_eq!(calls(&server), 0);
+}
+
+#[test]
+fn a_quoted_number_is_judged_and_sent_as_a_number() {
+    let (server, agent) = shop("");
+    assert_refused(&agent.call("shop_pay", json!({ "amount": "500" })), "denied by rule huge");
+    agent.call("shop_pay", json!({ "amount": " 5", "to": "7" }));
+    assert_eq!(received(&server, "shop", "tools/call")[0]["arguments"], json!({ "amount": 5, "to": "7" }));
 }
 
 #[test]
