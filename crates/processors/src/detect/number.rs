@@ -7,7 +7,11 @@ use crate::scan::Candidate;
 
 pub(super) fn pattern() -> String {
     let extension = r"(?:,? ?(?:x|[eE]xt\.?) ?[0-9]{1,6})?";
-    format!(r"(?:[(（]?(?:[+＋]|%2[Bb]) ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}")
+    // A form writes each space as a plus sign.
+    let in_form = r"[0-9]{4}(?:\+[0-9]{3,6}){2,4}";
+    format!(
+        r"{in_form}|(?:[(（]?(?:[+＋]|%2[Bb]) ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}"
+    )
 }
 
 /// What surrounds a number.

@@ -12,8 +12,8 @@ const LABEL: &str = r"(?:pass(?:word|wd|phrase|wort)|_pass|pwd|secret|token|(?:a
 const LABEL_END: &str = r#"(?:["'`\]*_]|\\"|%22){0,3}"#;
 /// What joins a label to its value, in code, a config file, a query, a table or a sentence.
 const JOINT: &str = concat!(
-    r"(?:(?:: ?| )(?:&(?:'static )?)?str(?:ing)? {0,2}= {0,8}| value=| {0,8}(?::=|=>) {0,8}",
-    r"| {0,8}[:=](?:[*_]{1,2} )? {0,8}|%3[AD]| {1,24}\| {1,8}| is:? )",
+    r"(?:(?:: ?| )(?:&(?:'static )?|optional\[)?str(?:ing)?(?:\]| \| none)? {0,2}= {0,8}| value=| {0,8}(?::=|=>) {0,8}",
+    r"| {0,8}[:=](?:[*_]{1,2} )? {0,8}|%3[AD]| {1,24}\| {1,8}| is:? |\r?\n {1,24}value: |, | )",
 );
 /// A quoted value goes to its closing quote, which the context of a JSON string lacks.
 const VALUE: &str = r#"(?:\\?"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|`[!-_a-~]{6,}|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#;
@@ -44,6 +44,9 @@ pub(super) fn assignment(Candidate { before, text, after }: Candidate<'_>) -> Fo
     #[expect(clippy::expect_used, reason = "the pattern is a constant, and every test of a scan compiles it")]
     static LEAD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!("^(?:{}|(?i-u:{LABEL})>)", lead())).expect("it is valid"));
+    #[expect(clippy::expect_used, reason = "the pattern is a constant, and every test of a scan compiles it")]
+    static LABEL_ALONE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("^(?i-u:{LABEL}{LABEL_END})$")).expect("it is valid"));
     let (lead, rest) = text.split_at_checked(LEAD.find(text)?.end())?;
     let (form, opening, value) = value(lead, rest);
     let (label, joint) = (lead.to_ascii_lowercase(), lead.trim_end());
@@ -75,7 +78,18 @@ pub(super) fn assignment(Candidate { before, text, after }: Candidate<'_>) -> Fo
     let is_code = form != Form::Quoted && is_expression || value.starts_with(['/', '~', ' ']);
     let is_in_cell =
         || before.rsplit('\n').next().is_some_and(|line| line.contains('|')) && after.contains('|');
-    let is_out_of_place = joint.ends_with('|') && !is_in_cell() || is_element(lead) && before.ends_with('/');
+    let line = before.rsplit('\n').next().unwrap_or_default().trim_start();
+    // A comma joins a label to its value only in PHP's `define`, and a space only after an option or in a Dockerfile.
+    let is_loosely_joined = match joint.chars().next_back() {
+        Some(',') => !line.contains("define("),
+        _ if lead.ends_with(' ') && LABEL_ALONE.is_match(joint) => {
+            !line.ends_with("--") && !line.starts_with("ENV ")
+        }
+        _ => false,
+    };
+    let is_out_of_place = is_loosely_joined
+        || joint.ends_with('|') && !is_in_cell()
+        || is_element(lead) && before.ends_with('/');
     let start = lead.len() + opening;
     (is_secret && !is_code && !is_out_of_place && !is_placeholder(value))
         .then_some((SECRET, start..start + value.len()))
