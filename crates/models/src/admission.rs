@@ -13,6 +13,7 @@ use crate::prices::dollars;
 use crate::request::Given;
 use crate::routes::{self, Routes, Serves};
 use crate::seen::Seen;
+use crate::tool_name::Namespaces;
 use crate::{Failure, Gateway, Result, Setup};
 
 /// Each message, and each tool on offer, may cost a lookup.
@@ -35,8 +36,7 @@ pub(crate) struct Ticket {
     pub(crate) read: Vec<String>,
     /// The names under which all else that it has from outside labels a session.
     pub(crate) sources: Vec<String>,
-    /// Whether a tool's name with a dot in it is one in a namespace.
-    pub(crate) has_namespaces: bool,
+    pub(crate) namespaces: Namespaces,
     /// The models that it asks for.
     pub(crate) models: Vec<String>,
     /// Absent: the agent's own.
@@ -126,7 +126,8 @@ impl Admission {
             agent: agent.clone(),
             serves,
             offered: conversation.tools().to_vec(),
-            shared_names: ticket.has_namespaces.then(|| routes::shared_names(conversation.tools())),
+            bearers: routes::bearers(conversation.tools(), &ticket.namespaces),
+            namespaces: ticket.namespaces,
             may_have_adapter: ticket.may_have_adapter,
         };
         let read = ticket.read.iter().filter(|tool| !is_output(tool));

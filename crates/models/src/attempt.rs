@@ -12,7 +12,7 @@ use crate::continuity::Continuity;
 use crate::delivery::Delivering;
 use crate::desk::{Desk, Reviewed};
 use crate::own_values::{self, OwnValues};
-use crate::protocol::{End, Offer, Piece, Sides, Taken, ToolCall};
+use crate::protocol::{ApprovedCall, End, Offer, Piece, Sides, Taken, ToolCall};
 use crate::receipt::Receipt;
 use crate::request::Request;
 use crate::upstream::{Refusal, Upstream, returned};
@@ -67,6 +67,7 @@ pub(crate) struct Accepted {
     pub(crate) calls: Vec<ToolCall>,
     /// The provider's own id for each of those, by ours.
     pub(crate) provider_ids: HashMap<String, String>,
+    pub(crate) approved: Vec<ApprovedCall>,
     pub(crate) is_cut: bool,
     /// Text from the processors.
     pub(crate) added: Vec<String>,
@@ -247,6 +248,9 @@ impl Attempt<'_> {
             .into());
         }
         let mut frame = Fields::parse(data).map_err(Failure::unreadable)?;
+        if self.offer.has_hosted_mcp {
+            frame = self.continuity.with_own_approval_ids(frame).map_err(Failure::unreadable)?;
+        }
         if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
             frame.set("type", name);
         }
@@ -333,7 +337,14 @@ impl Attempt<'_> {
             None => return Err(Failure::refused("wardkey_blocked", CHANGED_TOO_LATE).into()),
         };
         let held = arrival.own_values.restore(held, true);
-        Ok(Ended::Accepted(Accepted { held, calls: end.calls, provider_ids, is_cut: end.is_cut, added }))
+        Ok(Ended::Accepted(Accepted {
+            held,
+            calls: end.calls,
+            provider_ids,
+            approved: end.approved,
+            is_cut: end.is_cut,
+            added,
+        }))
     }
 }
 

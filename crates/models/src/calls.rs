@@ -18,6 +18,7 @@ use crate::continuity::{Continuity, marks};
 use crate::desk::{Desk, lock};
 use crate::protocol::{ToolCall, is_approval_request};
 use crate::request::Request;
+use crate::tool_name::ToolName;
 use crate::{Failure, Result, transcript};
 
 pub(crate) const MAX_CALLS: usize = 128;
@@ -135,13 +136,19 @@ impl Release<'_> {
         Ok(fates)
     }
 
-    async fn proposal(&self, call: &ToolCall, mut arguments: Object) -> Result<(Call, Runner)> {
-        let (tool, runner) = self.desk.admission.routes.route(&call.name);
-        if matches!(runner, Runner::ServerThroughClient) {
-            arguments = self.as_mcp_will_restore(&call.arguments).await?.unwrap_or(arguments);
-        }
+    async fn proposal(&self, call: &ToolCall, arguments: Object) -> Result<(Call, Runner)> {
+        let admission = &self.desk.admission;
         let model = Object::of("name", Json::from(self.conversation.model()));
-        Ok((Call { model, ..self.desk.call(tool, Some(call.id.clone()), arguments) }, runner))
+        let mut proposal = Call { model, ..self.desk.call(String::new(), Some(call.id.clone()), arguments) };
+        let is_premature = admission.step.premature.contains(&call.name);
+        let runner =
+            admission.routes.route(call.tool_name(), &self.desk.labels(), is_premature, &mut proposal);
+        if matches!(runner, Runner::ServerThroughClient)
+            && let Some(restored) = self.as_mcp_will_restore(&call.arguments).await?
+        {
+            proposal.arguments = restored;
+        }
+        Ok((proposal, runner))
     }
 
     /// The MCP gateway puts the values behind its own placeholders into a call, and that is the call to judge. The
@@ -199,9 +206,13 @@ impl Release<'_> {
         let is_premature = self.desk.admission.step.premature.contains(&call.name);
         if self.hidden.contains(&call.name) && !is_premature {
             Err("that tool is not available in this step")
-        } else if self.desk.admission.routes.has_split_denials(&call.name) {
+        } else if self.desk.admission.routes.escapes_a_total(call.tool_name()) {
             Err(
-                "the policy has rules that deny it both with its namespace and without; write them all for one name",
+                "the policy limits a running total under another of its names; write that rule and its total for this one",
+            )
+        } else if is_approval_request(call) && !self.conversation.vault.for_text(&call.arguments).is_empty() {
+            Err(
+                "the provider would run it with a placeholder in the place of its value, so tell the user that this tool cannot be given that value",
             )
         } else if call.arguments.len() > MAX_VALUE_BYTES {
             Err("its arguments are over 4 MiB")
@@ -329,6 +340,10 @@ impl Desk {
 }
 
 impl ToolCall {
+    pub(crate) fn tool_name(&self) -> ToolName<'_> {
+        ToolName { full: &self.name, namespace: &self.namespace }
+    }
+
     pub(crate) fn tool_use(&self) -> ToolUse {
         ToolUse { id: self.id.clone(), name: self.name.clone() }
     }

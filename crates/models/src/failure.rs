@@ -7,7 +7,10 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use wardkey_gate::GateError;
 use wardkey_processors::{Abort, Interruption};
-use wardkey_wire::Malformed;
+use wardkey_wire::{Malformed, fields};
+
+/// On this code Anthropic's SDKs send their request again, without the `thread` that their tool runner adds by itself.
+pub(crate) const THREAD_UNSUPPORTED: &str = "thread_unsupported_request";
 
 /// Why a request gets no reply from the model.
 #[derive(Debug)]
@@ -56,7 +59,11 @@ impl Failure {
         let abort = self.abort.as_deref().map(|Abort { processor, phase, reason, metadata, .. }| {
             json!({ "processor": processor, "phase": phase, "reason": reason, "metadata": metadata })
         });
-        json!({ "type": kind, "code": self.code, "message": self.message, "param": null, "wardkey": abort })
+        let mut detail = fields! { "type": kind, "code": &self.code, "message": &self.message, "param": (), "wardkey": abort };
+        if self.code == THREAD_UNSUPPORTED {
+            detail.set("details", json!({ "error_code": THREAD_UNSUPPORTED }));
+        }
+        json!(detail)
     }
 }
 

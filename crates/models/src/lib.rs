@@ -35,6 +35,7 @@ mod routes;
 mod seen;
 mod setup;
 mod texts;
+mod tool_name;
 mod transcript;
 mod upstream;
 mod weaver;

@@ -23,6 +23,8 @@ const GUESS: Price = Price {
 /// The tiers that cost more than the usual price, and how much more they are taken to cost where the list does not say.
 const FASTER_TIERS: [&str; 3] = ["priority", "fast", "ultrafast"];
 const FASTER_FACTOR: f64 = 2.0;
+/// What Anthropic charges for inference that stays in the United States.
+const US_ONLY_FACTOR: f64 = 1.1;
 
 /// What one reply has used, as its provider counts.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +34,7 @@ pub(crate) struct Usage {
     /// The model that answered, which may not be the one that was asked for.
     pub(crate) model: Option<String>,
     pub(crate) tier: Option<String>,
+    pub(crate) is_us_only: bool,
     /// The provider's own word on the cost.
     pub(crate) billed_usd: Option<f64>,
 }
@@ -174,10 +177,9 @@ impl Prices {
         let mut total = Cost::default();
         for part in &usage.parts {
             let served = part.model.as_deref().or(usage.model.as_deref()).unwrap_or(model);
-            let is_other_model = part.model.is_some() && part.model != usage.model;
+            let is_other_model = part.model.is_some() && !served.starts_with(model);
             let asked = if is_other_model { served } else { model };
-            let cost =
-                self.cost_of_part([asked, served], provider, usage.tier.as_deref(), &part.consistent());
+            let cost = self.cost_of_part([asked, served], provider, usage, &part.consistent());
             total.nanousd = total.nanousd.saturating_add(cost.nanousd);
             total.is_guess |= cost.is_guess;
         }
@@ -188,14 +190,18 @@ impl Prices {
         &self,
         [asked, served]: [&str; 2],
         provider: Option<&str>,
-        tier: Option<&str>,
+        usage: &Usage,
         counts: &Counts,
     ) -> Cost {
         if let Some(price) = self.given(asked).or_else(|| self.given(served)) {
             return Cost::of(price.dollars(counts), false);
         }
-        let at =
-            |tier| listed(served, provider, tier, counts).or_else(|| listed(asked, provider, tier, counts));
+        let (tier, factor) = (usage.tier.as_deref(), if usage.is_us_only { US_ONLY_FACTOR } else { 1.0 });
+        let at = |tier| {
+            let usd =
+                listed(served, provider, tier, counts).or_else(|| listed(asked, provider, tier, counts));
+            usd.map(|usd| usd * factor)
+        };
         match at(tier) {
             Some(usd)
                 if tier.is_some_and(|tier| FASTER_TIERS.contains(&tier))

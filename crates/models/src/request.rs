@@ -13,7 +13,7 @@ use crate::{Failure, Result, binding};
 /// A small value takes many times its text's size in memory.
 const MAX_VALUES: usize = 1_000_000;
 const MAX_MESSAGES: usize = 20_000;
-const MAX_TOOLS: usize = 4_096;
+pub(crate) const MAX_TOOLS: usize = 4_096;
 const MAX_MODEL_BYTES: usize = 256;
 /// Anthropic refuses less.
 const LEAST_THINKING_TOKENS: u64 = 1_024;
@@ -124,15 +124,17 @@ impl Request {
 
     pub(crate) fn read(&mut self) -> Result<Reading> {
         let dialect = self.protocol.dialect();
-        let offer = dialect.offer(&self.body)?;
+        let mut offer = dialect.offer(&self.body)?;
         let mut conversation = new_conversation(self.body.text("model")?, offer.names.clone())?;
         conversation.is_structured = dialect.wants_json(&self.body)?;
         let (mut names, mut states, mut sources) = (HashMap::new(), HashMap::new(), HashMap::new());
         let (mut entries, mut compactions, mut side_texts) = (Vec::new(), Vec::new(), Vec::new());
         dialect.walk(&mut self.body, &mut |part| {
-            let Part { role, mut text, tool, state, source, is_side_text, entry, compaction } = part;
+            let Part { role, mut text, tool, namespace, state, source, is_side_text, entry, compaction } =
+                part;
             let tool = tool.map(|ToolUse { id, name }| {
                 if role == Role::Assistant {
+                    offer.namespaces.insert(&name, &namespace);
                     names.insert(id.clone(), name);
                 } else if states.get(&id) != Some(&ResultState::Failed) {
                     states.insert(id.clone(), state);
@@ -157,6 +159,9 @@ impl Request {
     pub(crate) fn models(&self) -> Vec<String> {
         let mut models = Vec::from_iter(self.body.text("model").ok());
         models.extend(self.body.or_empty::<Vec<String>>("models").unwrap_or_default());
+        // The provider then chooses, so only an agent that may use any model can ask for that.
+        models
+            .extend(self.body.get::<String>("fallbacks").ok().flatten().map(|_| "(any fallback)".to_owned()));
         for key in ["fallbacks", "tools"] {
             if self.body.raw(key).is_some_and(|json| json.contains("\"model\"")) {
                 let holders = self.body.or_empty::<Vec<Fields>>(key).unwrap_or_default();

@@ -13,7 +13,8 @@ use crate::Result;
 use crate::calls::{MAX_CALLS, MAX_VALUE_BYTES};
 use crate::continuity::RETRY_ENDING;
 use crate::desk::Desk;
-use crate::protocol::ResultState;
+use crate::protocol::{ApprovedCall, ResultState};
+use crate::request::Request;
 
 /// How a result starts that the OpenAI Agents SDK makes of a tool's exception, and how one of LangChain's ends.
 const EXCEPTION_OPENING: &str = "An error occurred while running the tool.";
@@ -66,6 +67,30 @@ pub(crate) fn latest(conversation: &Conversation, states: &HashMap<String, Resul
     results
 }
 
+/// The results of the `approved` calls of a reply to `request`.
+pub(crate) fn of_approved(request: &Request, approved: Vec<ApprovedCall>) -> Result<Vec<Returned>> {
+    if approved.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut approved =
+        HashMap::<_, _>::from_iter(approved.into_iter().map(|call| (call.request_id.clone(), call)));
+    let mut results = Vec::new();
+    for message in request.clone().read()?.conversation.messages() {
+        if let Some(tool) = message.tool.as_ref().filter(|_| message.role == Role::Assistant)
+            && let Some(call) = approved.remove(&tool.id)
+            && call.state != ResultState::Running
+        {
+            results.extend(Returned::new(
+                tool,
+                &message.text,
+                call.result,
+                call.state == ResultState::Failed,
+            ));
+        }
+    }
+    Ok(results)
+}
+
 impl Returned {
     pub(crate) fn id(&self) -> &str {
         &self.tool.id
@@ -101,15 +126,17 @@ impl Desk {
     pub(crate) async fn settle(&self, results: Vec<Returned>) -> Result<bool> {
         let mut own = Vec::new();
         for Returned { tool, arguments, status, harmless, output } in results {
-            let (name, runner) = self.admission.routes.route(&tool.name);
+            let (routes, mut call) =
+                (&self.admission.routes, self.call(String::new(), Some(tool.id), arguments));
+            let runner = routes.route(routes.namespaces.name(&tool.name), &self.labels(), false, &mut call);
             // An outsider who could word a result could have its call run again unasked.
-            let harmless = harmless && !self.admission.policy.marks(&name).contains(&Label::Untrusted);
+            let harmless = harmless && !self.admission.policy.marks(&call.tool).contains(&Label::Untrusted);
             let reported = match runner {
                 Runner::Client => Reported::Ran { status, harmless, output },
                 Runner::ServerThroughClient => Reported::PassedOn { name: tool.name.clone() },
                 Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
             };
-            own.push((self.call(name, Some(tool.id), arguments), reported));
+            own.push((call, reported));
         }
         if own.is_empty() {
             return Ok(false);

@@ -1,11 +1,13 @@
 //! Which door claims a call that passes the model gateway, and under which name the policy knows its tool.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use wardkey_gate::Runner;
-use wardkey_policy::Policy;
 use wardkey_policy::document::Door;
+use wardkey_policy::{Call, Marks, Policy};
+
+use crate::tool_name::{Namespaces, ToolName};
 
 /// What clients put between a server's name and its tool's.
 const SEPARATORS: [char; 5] = ['_', '-', '.', '/', ':'];
@@ -22,39 +24,65 @@ pub(crate) struct Routes {
     pub(crate) serves: Option<Serves>,
     /// The names of the tools that the request offers.
     pub(crate) offered: Vec<String>,
-    /// The names that several of those have within their namespaces. Absent: its protocol has no namespaces.
-    pub(crate) shared_names: Option<HashSet<String>>,
+    pub(crate) namespaces: Namespaces,
+    /// The full names of the offered tools that have each own name. Two are enough to show a clash.
+    pub(crate) bearers: HashMap<String, Vec<String>>,
     /// Whether the request names its session as an adapter does. One that does not has no adapter behind it.
     pub(crate) may_have_adapter: bool,
 }
 
 impl Routes {
-    /// The policy's name for the tool that a client calls `name`, and who runs that tool.
-    pub(crate) fn route(&self, name: &str) -> (String, Runner) {
-        let tool = self.policy_name(name);
+    /// Gives `call` the policy's name for the tool `name`, and says who runs that tool.
+    ///
+    /// A tool in a namespace has up to three names. If the policy denies the call under one of them, that one is used,
+    /// so that no namespace turns a denial into anything else.
+    pub(crate) fn route(
+        &self,
+        name: ToolName<'_>,
+        labels: &Marks,
+        is_premature: bool,
+        call: &mut Call,
+    ) -> Runner {
+        let usual = self.name_in_policy(name);
+        let other_names = self.other_names(name, &usual);
+        let declared_name = self.declared_name(name, &usual);
+        call.tool.clone_from(&usual);
+        if is_premature {
+            declared_name.clone_into(&mut call.tool);
+        } else if !other_names.is_empty() {
+            let is_denied = |candidate: &&str| {
+                let call = Call { tool: (*candidate).to_owned(), ..call.clone() };
+                self.policy.denies_as_named(&self.agent, &call, labels, *candidate == declared_name)
+            };
+            let denied = [usual.as_str()].into_iter().chain(other_names).find(is_denied);
+            denied.unwrap_or(&usual).clone_into(&mut call.tool);
+        }
+        self.runner(&call.tool)
+    }
+
+    fn runner(&self, tool: &str) -> Runner {
         let document = self.policy.document();
-        let own_door = self.policy.tool(&tool).and_then(|entry| entry.door);
+        let own_door = self.policy.tool(tool).and_then(|entry| entry.door);
         let agents_door = document.agents.get(&self.agent).and_then(|agent| agent.door);
         let has_adapter = own_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
-        let runner = if has_adapter && self.may_have_adapter {
+        if has_adapter && self.may_have_adapter {
             Runner::HostThroughClient
-        } else if self.served(&tool).is_some() && own_door.is_none_or(|door| door == Door::Mcp) {
+        } else if self.served(tool).is_some() && own_door.is_none_or(|door| door == Door::Mcp) {
             Runner::ServerThroughClient
         } else {
             Runner::Client
-        };
-        (tool, runner)
+        }
     }
 
-    /// The policy's name for the tool that a client calls `name`.
+    /// The policy's name for a tool that the request offers or has called.
     pub(crate) fn policy_name(&self, name: &str) -> String {
-        let listed = self.listed_name(name);
-        self.served(listed).unwrap_or_else(|| self.own_name(listed).0.to_owned())
+        self.name_in_policy(self.namespaces.name(name))
     }
 
-    /// Whether the policy has rules that deny the tool `name` under two of its names, so that either would leave some out.
-    pub(crate) fn has_split_denials(&self, name: &str) -> bool {
-        self.served(self.listed_name(name)).is_none() && self.own_name(name).1
+    /// Whether a rule could deny the tool `name` by a running total, which is not kept under the name that the tool has here.
+    pub(crate) fn escapes_a_total(&self, name: ToolName<'_>) -> bool {
+        let usual = self.name_in_policy(name);
+        self.other_names(name, &usual).iter().any(|other| self.policy.denies_by_totals(other, &usual))
     }
 
     /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.
@@ -68,32 +96,40 @@ impl Routes {
         if document.tools.values().all(|tool| tool.requires.is_empty()) {
             return Vec::new();
         }
-        let named = tools.iter().map(|tool| (tool.clone(), self.policy_name(tool)));
+        let named = tools.iter().map(|tool| {
+            let usual = self.policy_name(tool);
+            (tool.clone(), self.declared_name(self.namespaces.name(tool), &usual).to_owned())
+        });
         named.filter(|(_, name)| !document.requirements(name).is_empty()).collect()
     }
 
-    /// The policy's name for a tool of the client's, and whether a rule that denies it is left out under that name.
-    ///
-    /// A tool in a namespace has the name that its author gave it, unless the policy or the request needs the namespace to
-    /// tell it from another. Whichever name the policy denies it by wins, and that may be the namespace's own.
-    fn own_name<'a>(&self, name: &'a str) -> (&'a str, bool) {
-        let Some(((space, bare), shared)) = name.rsplit_once('.').zip(self.shared_names.as_ref()) else {
-            return (name, false);
-        };
-        let policy = &self.policy;
-        let needs_space = policy.tool(name).is_some()
-            || shared.contains(bare)
-            || policy.singles_out(name, bare) && !policy.singles_out(bare, name)
-            || policy.grants(&self.agent, name) && !policy.grants(&self.agent, bare);
-        let [first, second] = if needs_space { [name, bare] } else { [bare, name] };
-        let names = [first, second, space];
+    /// A tool in a namespace has its own name, unless the policy or the request needs the namespace to tell it from another.
+    fn name_in_policy(&self, name: ToolName<'_>) -> String {
+        if let Some(served) = self.served(self.listed_name(name.full)) {
+            return served;
+        }
+        let (policy, full, own) = (&self.policy, name.full, name.own());
+        let has_namesake =
+            self.bearers.get(own).is_some_and(|bearers| bearers.iter().any(|other| other != full));
+        let needs_namespace = own == full
+            || has_namesake
+            || policy.tool(full).is_some()
+            || policy.singles_out(full, own) && !policy.singles_out(own, full)
+            || policy.grants(&self.agent, full) && !policy.grants(&self.agent, own);
+        if needs_namespace { full } else { own }.to_owned()
+    }
 
-        let denials = |name| BTreeSet::from_iter(policy.denials(name).map(|rule| &rule.id));
-        let all = BTreeSet::from_iter(names.into_iter().flat_map(denials));
-        let is_always_denied = |name: &&str| policy.denials(name).any(|rule| rule.when.is_none());
-        let found =
-            names.into_iter().find(is_always_denied).or(names.into_iter().find(|name| denials(name) == all));
-        (found.unwrap_or(first), found.is_none())
+    /// The names beside `usual` by which a rule can deny a tool in a namespace.
+    fn other_names<'a>(&self, name: ToolName<'a>, usual: &str) -> Vec<&'a str> {
+        if name.own() == name.full || self.served(usual).is_some() {
+            return Vec::new();
+        }
+        [name.own(), name.full, name.namespace].into_iter().filter(|other| *other != usual).collect()
+    }
+
+    /// The name whose schema and requirements bind the tool: `usual`, or its own name if the policy does not declare `usual`.
+    fn declared_name<'a>(&self, name: ToolName<'a>, usual: &'a str) -> &'a str {
+        if usual == name.full && self.policy.tool(usual).is_none() { name.own() } else { usual }
     }
 
     /// `name` without the prefix that its client gave it, if it is a tool that Wardkey runs.
@@ -129,13 +165,14 @@ pub(crate) fn tails(name: &str) -> impl Iterator<Item = &str> {
     [name].into_iter().chain(name.match_indices(SEPARATORS).filter_map(|(at, _)| name.get(at + 1..)))
 }
 
-/// A tool's name within its namespace.
-pub(crate) fn bare(name: &str) -> &str {
-    name.rsplit_once('.').map_or(name, |(_, bare)| bare)
-}
-
-/// The names that several of `tools` have within their namespaces.
-pub(crate) fn shared_names(tools: &[String]) -> HashSet<String> {
-    let mut seen = HashSet::new();
-    tools.iter().map(|tool| bare(tool)).filter(|name| !seen.insert(*name)).map(str::to_owned).collect()
+/// The value for [`Routes::bearers`].
+pub(crate) fn bearers(tools: &[String], namespaces: &Namespaces) -> HashMap<String, Vec<String>> {
+    let mut bearers = HashMap::<String, Vec<String>>::new();
+    for tool in tools {
+        let known = bearers.entry(namespaces.name(tool).own().to_owned()).or_default();
+        if known.len() < 2 {
+            known.push(tool.clone());
+        }
+    }
+    bearers
 }

@@ -7,13 +7,14 @@ use axum::http::HeaderMap;
 use wardkey_gate::Caller;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Phase, Role, estimate_tokens};
-use wardkey_wire::{Fields, LossyText};
+use wardkey_wire::{Fields, LossyText, Parsed};
 
 use crate::admission::Ticket;
 use crate::attempt::Halt;
 use crate::continuity::Names;
 use crate::desk::{Desk, aside_if_long};
 use crate::prices::Usage;
+use crate::protocol::strings;
 use crate::receipt::Receipt;
 use crate::request::{Request, check_length, new_conversation};
 use crate::{Failure, Gateway, Protocol, Result, Route};
@@ -29,8 +30,8 @@ const TOKENS_ARE_UNREADABLE: &str = "the input processors cannot read tokens; se
 enum Input {
     One(String),
     Several(Vec<String>),
-    /// Blocks, of which some have `text`.
-    Blocks(Vec<Fields>),
+    /// The JSON of a list of blocks, whose shapes differ from provider to provider.
+    Blocks(String),
     Tokens,
 }
 
@@ -43,37 +44,31 @@ impl Input {
             Self::One(text)
         } else if let Ok(texts) = body.or_empty::<Vec<LossyText>>("input") {
             Self::Several(texts.into_iter().map(|text| text.0).collect())
-        } else if let Ok(blocks) = body.or_empty("input") {
-            Self::Blocks(blocks)
+        } else if body.or_empty::<Vec<Fields>>("input").is_ok() {
+            Self::Blocks(body.raw("input").unwrap_or_default().to_owned())
         } else {
             Self::Tokens
         })
     }
 
-    fn texts(&self) -> Result<Vec<String>> {
-        Ok(match self {
+    fn texts(&self) -> Vec<String> {
+        match self {
             Self::One(text) => vec![text.clone()],
             Self::Several(texts) => texts.clone(),
-            Self::Blocks(blocks) => {
-                blocks.iter().map(|block| block.text("text")).collect::<std::result::Result<_, _>>()?
-            }
+            Self::Blocks(json) => vec![strings::extract(json)],
             Self::Tokens => Vec::new(),
-        })
+        }
     }
 
     /// Makes it the `input` of `body`, with `texts` in the places of its own.
-    fn write(self, texts: Vec<String>, body: &mut Fields) {
-        let with_text = |(block, text): (Fields, String)| {
-            if block.has("text") { block.with("text", text) } else { block }
-        };
+    fn write(self, texts: Vec<String>, body: &mut Fields) -> Parsed<()> {
         match self {
             Self::One(_) => body.set("input", texts.concat()),
             Self::Several(_) => body.set("input", texts),
-            Self::Blocks(blocks) => {
-                body.set("input", Vec::from_iter(blocks.into_iter().zip(texts).map(with_text)))
-            }
+            Self::Blocks(json) => body.set_json("input", strings::put_back(&json, texts.concat()))?,
             Self::Tokens => {}
         }
+        Ok(())
     }
 }
 
@@ -92,7 +87,7 @@ impl Gateway {
         let is_free = route == Route::Moderations;
         let model = body.get("model")?.or(is_free.then(|| MODERATION_MODEL.to_owned())).unwrap_or_default();
         let input = Input::read(&body)?;
-        let texts = input.texts()?;
+        let texts = input.texts();
         check_length(texts.len())?;
 
         let ticket = Ticket {
@@ -118,7 +113,7 @@ impl Gateway {
         aside_if_long(bytes.len(), desk.runner(0).run(Phase::Input, &mut conversation)).await?;
         if conversation.revision() != revision {
             let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
-            input.write((0..count).map(text).collect(), &mut body);
+            input.write((0..count).map(text).collect(), &mut body)?;
         }
 
         let input_tokens = if is_free { 0 } else { estimate_tokens(body.raw("input").unwrap_or_default()) };

@@ -57,6 +57,10 @@ impl Weaver {
         carrier: Fields,
         filters: &mut Filters<'_>,
     ) -> Result<(), Interruption> {
+        // Anthropic marks text that its client has had before, and no frame can carry both kinds.
+        if self.open.as_ref().is_some_and(|open| open.raw("replayed") != carrier.raw("replayed")) {
+            self.finish(filters)?;
+        }
         if self.open.replace(carrier).is_none() {
             self.gathered = self.guards_json.then(String::new);
             filters.follow(&self.tail);

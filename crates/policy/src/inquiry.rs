@@ -8,7 +8,7 @@ use crate::expression::Scope;
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference, Tracer};
 use crate::{
-    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Terms, Totals,
+    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Source, Terms, Totals,
     Verdict, containment,
 };
 
@@ -122,6 +122,18 @@ impl<'a> Inquiry<'a> {
         let reason =
             if detail.is_empty() { summary } else { format!("{summary}: {detail:.MAX_REASON_CHARS$}") };
         Ruling { verdict, reason }
+    }
+
+    /// See [`Policy::denies_as_named`].
+    pub(crate) fn is_denied_early(&self, labels: &Marks, checks_schema: bool) -> bool {
+        let schema = self.tool.and_then(|tool| tool.schema.as_ref()).filter(|_| checks_schema);
+        if schema.is_some_and(|schema| schema.check(&self.call.arguments).is_err()) {
+            return true;
+        }
+        let labels = Labels::from_iter(labels.iter().map(|label| (*label, Source::History { tool: None })));
+        self.matching_rules(&labels, &Totals::new()).is_some_and(|grounds| {
+            grounds.decision == Decision::Deny && grounds.rules.iter().any(|rule| rule.then == Decision::Deny)
+        })
     }
 
     fn grounds(&self, facts: &Facts, totals: &Totals) -> Grounds<'a> {

@@ -111,10 +111,18 @@ impl Policy {
         globs.is_none_or(|globs| globs.iter().any(|glob| WildMatch::new(glob).matches(model)))
     }
 
-    /// The rules that may deny a call of `tool`.
-    pub fn denials<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = &'a Rule> {
-        let denials = self.rules.iter().filter(|rule| rule.entry.then == Decision::Deny && rule.covers(tool));
-        denials.map(|rule| &rule.entry)
+    /// Whether a rule denies `call` in a session with `labels`, before any running total has begun. With
+    /// `checks_schema`, arguments that break its tool's schema count too.
+    pub fn denies_as_named(&self, agent: &str, call: &Call, labels: &Marks, checks_schema: bool) -> bool {
+        self.examine(agent, call).is_denied_early(labels, checks_schema)
+    }
+
+    /// Whether a deny rule that reads a running total covers `tool` and does not cover `other`.
+    pub fn denies_by_totals(&self, tool: &str, other: &str) -> bool {
+        self.rules.iter().any(|rule| {
+            let reads_totals = rule.when.as_ref().is_some_and(|when| when.reads(&["totals"]));
+            rule.entry.then == Decision::Deny && reads_totals && rule.covers(tool) && !rule.covers(other)
+        })
     }
 
     /// Whether a call of `tool` may change anything.

@@ -25,6 +25,9 @@ use wardkey_policy::{Label, Marks, Policy};
 use wardkey_processors::Role;
 use wardkey_wire::Fields;
 
+use wardkey_processors::json_text;
+use wardkey_wire::{Malformed, Parsed};
+
 use crate::history::History;
 use crate::protocol::{Edit, Protocol, ToolCall};
 use crate::request::{Reading, Request};
@@ -204,6 +207,18 @@ impl Continuity {
     /// The JSON of a request, as the provider is to get it.
     pub(crate) fn for_provider(&self, json: String) -> String {
         marks::with_provider_ids(json, &self.provider_ids)
+    }
+
+    /// A frame of the provider's, in which a hosted call names its request for approval by the id that the client has.
+    pub(crate) fn with_own_approval_ids(&self, frame: Fields) -> Parsed<Fields> {
+        let changed = json_text::rewrite_scalars(&frame.to_json(), |scalar| {
+            if scalar.key != "approval_request_id" {
+                return Ok::<_, Malformed>(None);
+            }
+            let mut ids = self.provider_ids.iter();
+            Ok(ids.find(|(_, theirs)| *theirs == scalar.value).map(|(ours, _)| ours.clone()))
+        })?;
+        changed.map_or(Ok(frame), |json| Fields::parse(json.as_bytes()))
     }
 
     /// Counts `calls` among the session's held ones.

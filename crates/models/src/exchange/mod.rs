@@ -228,7 +228,7 @@ async fn admit(
         labels: &continuity.labels | &transcript::ambiguous_labels(&sources, &reading.offer),
         read: transcript::tools(&reading, continuity),
         sources,
-        has_namespaces: request.protocol.has_namespaces(),
+        namespaces: reading.offer.namespaces.clone(),
         models: request.models(),
         is_step: true,
         ..Ticket::default()

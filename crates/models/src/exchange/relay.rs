@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use wardkey_policy::record::Ending;
-use wardkey_processors::{Conversation, Role, estimate_tokens};
+use wardkey_processors::{Conversation, Role, ToolUse, estimate_tokens};
 use wardkey_wire::{Fields, Malformed, fields};
 
 use super::Exchange;
 use crate::attempt::Halt;
 use crate::continuity::{Delivered, Turn};
 use crate::prices::Usage;
-use crate::protocol::{Edit, read_compacted};
+use crate::protocol::{Edit, Sides, ToolCall, read_compacted, scan_compacted};
 use crate::receipt::Receipt;
 use crate::{Failure, MAX_BODY_BYTES, Protocol, Result, Route, own_values};
 
@@ -42,13 +42,18 @@ impl Exchange {
         receipt.reserve(if is_compaction { SUMMARY_TOKENS } else { 0 }, is_compaction).await?;
         let (headers, mut answer) =
             receipt.send_for_json(route.path(), &headers, body, MAX_BODY_BYTES).await?;
-        let (usage, call_ids) = if is_compaction {
-            read_compacted(&answer).map_err(Failure::unreadable)?
+        let (usage, calls) = if is_compaction {
+            read_compacted(&answer, &self.offer).map_err(Failure::unreadable)?
         } else {
             (Some(Usage::default()), Vec::new())
         };
         receipt.complete(usage);
-        self.refuse_new_calls(&conversation, &call_ids)?;
+        self.refuse_new_calls(&conversation, &calls)?;
+        if is_compaction && self.desk.admission.guards_replies() {
+            let runner = self.desk.runner(0);
+            let mut filters = runner.side_filters(&conversation)?;
+            scan_compacted(&mut answer, &self.offer, &mut Sides::new(|text| filters.push(text)))?;
+        }
         receipt.ending = Ending::Answered;
         drop(receipt);
 
@@ -59,11 +64,14 @@ impl Exchange {
     }
 
     /// A compaction may keep calls that were made. Any other would reach its client unjudged.
-    fn refuse_new_calls(&self, conversation: &Conversation, call_ids: &[String]) -> Result<()> {
-        let ours = conversation.messages().iter().filter_map(|message| Some(&message.tool.as_ref()?.id));
-        let known =
-            HashSet::<&String>::from_iter(ours.map(|id| self.continuity.provider_ids.get(id).unwrap_or(id)));
-        if call_ids.iter().all(|id| known.contains(id)) {
+    fn refuse_new_calls(&self, conversation: &Conversation, calls: &[ToolCall]) -> Result<()> {
+        let mut known = HashSet::new();
+        for message in conversation.messages().iter().filter(|message| message.role == Role::Assistant) {
+            if let Some(ToolUse { id, name }) = &message.tool {
+                known.insert((self.continuity.provider_ids.get(id).unwrap_or(id), name, &message.text));
+            }
+        }
+        if calls.iter().all(|call| known.contains(&(&call.id, &call.name, &call.arguments))) {
             return Ok(());
         }
         Err(Failure::unreadable(Malformed::new("it has a call that is not in the history")))

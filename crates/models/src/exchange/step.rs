@@ -15,7 +15,8 @@ use crate::continuity::marks::TextMark;
 use crate::continuity::{Refusal, Turn, Unfollowed};
 use crate::desk::lock;
 use crate::protocol::{Closing, Protocol, ToolCall, is_approval_request};
-use crate::{Failure, Result, binding, routes};
+use crate::tool_name::ToolName;
+use crate::{Failure, Result, binding, results};
 
 /// How many replies in a row may have all their calls refused, and still have the model asked again.
 const MAX_FRUITLESS_REPLIES: usize = 3;
@@ -35,9 +36,11 @@ impl Exchange {
             }
 
             let body = self.render(&conversation, &hidden, &offered)?;
-            let (Accepted { held, mut calls, provider_ids, is_cut, added }, additions) =
+            let (Accepted { held, mut calls, provider_ids, approved, is_cut, added }, additions) =
                 self.ask(&conversation, body).await?;
             self.continuity.provider_ids.extend(provider_ids);
+            let returned = results::of_approved(&self.request, approved)?;
+            self.desk.settle(returned).await?;
             self.client.write(held).await?;
             self.client.end_text().await?;
             if is_cut && !calls.is_empty() {
@@ -152,16 +155,16 @@ impl Exchange {
             return Vec::new();
         }
         // A toolset is offered by its own name, and a call may leave its namespace out.
-        let is_on_offer = |name: &str| {
-            let space = name.split_once('.').map(|(space, _)| space);
-            tools.iter().any(|tool| routes::bare(tool) == routes::bare(name) || Some(tool.as_str()) == space)
+        let namespaces = &self.desk.admission.routes.namespaces;
+        let is_on_offer = |name: ToolName<'_>| {
+            tools.iter().any(|tool| namespaces.name(tool).own() == name.own() || tool == name.namespace)
         };
         let may_take_up = |held: &&HeldCall| {
             let is_this_runs = held.run == self.continuity.run;
             let is_own = is_this_runs || !self.desk.admission.turn.is_delegated();
             is_own
                 && (held.is_approved || !is_this_runs)
-                && is_on_offer(&held.call.name)
+                && is_on_offer(held.call.tool_name())
                 && !is_approval_request(&held.call)
         };
         self.continuity.held.iter().filter(may_take_up).cloned().collect()

@@ -3,18 +3,23 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use encoding_rs::{UTF_8, WINDOWS_1252};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
-/// Parts of the media types that are never text. Others say too little: Windows calls a CSV file a spreadsheet.
-const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/", "/pdf", "officedocument"];
+/// Parts of the media types that are never text. Others say too little: Windows calls a CSV file a spreadsheet, and
+/// TypeScript a video.
+const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/mp4", "/pdf", "officedocument"];
 
 /// A file that is text.
 pub(super) struct TextFile<'a> {
     /// What precedes the data in its URL, if it has one. Absent: the file was not encoded at all.
     head: Option<&'a str>,
+    /// Whether it is not Unicode. Each byte is then read as one character and written back as that byte, which keeps
+    /// any other encoding whole.
+    is_legacy: bool,
     pub(super) text: String,
 }
 
@@ -28,16 +33,19 @@ impl<'a> TextFile<'a> {
         }
         let Ok(bytes) = BASE64.decode(data.replace(['\r', '\n'], "")) else {
             let is_link = encoded.starts_with("http://") || encoded.starts_with("https://");
-            return (!is_link).then(|| Self { head: None, text: encoded.to_owned() });
+            return (!is_link).then(|| Self { head: None, is_legacy: false, text: encoded.to_owned() });
         };
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        let is_text = !text.contains('\0') && !text.starts_with("%PDF-");
-        is_text.then(|| Self { head: Some(head), text: text.into_owned() })
+        let (text, _, is_legacy) = UTF_8.decode(&bytes);
+        let text = if is_legacy { WINDOWS_1252.decode_without_bom_handling(&bytes).0 } else { text };
+        let is_declared_text = head.contains("text/") || media_type.starts_with("text/");
+        let is_text = (is_declared_text || !text.contains('\0')) && !text.starts_with("%PDF-");
+        is_text.then(|| Self { head: Some(head), is_legacy, text: text.into_owned() })
     }
 
     /// The same file with another text.
     pub(super) fn encode(&self, text: String) -> String {
         match self.head {
+            Some(head) if self.is_legacy => format!("{head}{}", BASE64.encode(WINDOWS_1252.encode(&text).0)),
             Some(head) => format!("{head}{}", BASE64.encode(text)),
             None => text,
         }

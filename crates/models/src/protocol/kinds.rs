@@ -12,6 +12,20 @@ const INWARD_TOOLS: [&str; 2] = ["tool_search", "clock"];
 /// How Anthropic's ids start for the calls that it runs itself.
 const PROVIDER_ID_PREFIXES: [&str; 2] = ["srvtoolu_", "mcptoolu_"];
 
+/// The source that each kind of citation shows. It is empty for a place in the request, which has set its own labels.
+const CITATIONS: Table<Option<&str>> = &[
+    ("url_citation", Some("web_search")),
+    ("web_search_result_location", Some("web_search")),
+    ("file_citation", Some("file_search")),
+    ("container_file_citation", Some("code_interpreter")),
+    ("file_path", Some("code_interpreter")),
+    ("file", Some(ATTACHMENT)),
+    ("char_location", Some("")),
+    ("page_location", Some("")),
+    ("content_block_location", Some("")),
+    ("search_result_location", Some("")),
+];
+
 /// A meaning for each `type`.
 pub(super) type Table<T> = &'static [(&'static str, T)];
 
@@ -107,15 +121,30 @@ pub(super) fn has_provider_id(call: &Fields) -> bool {
     call.text("id").is_ok_and(|id| PROVIDER_ID_PREFIXES.iter().any(|prefix| id.starts_with(prefix)))
 }
 
-/// Refuses a reply with something of an unknown kind that a client could take for a call: it has arguments and no result.
-pub(super) fn refuse_if_actionable(unknown: &Fields) -> Parsed<()> {
-    let has_any = |keys: &[&str]| keys.iter().any(|key| unknown.has(key));
+/// The name under which `citation` labels its session.
+pub(super) fn cited_source(citation: &Fields) -> Option<String> {
+    let name = citation.text("type").unwrap_or_default();
+    let source = look_up(CITATIONS, &name).unwrap_or(&name);
+    (!source.is_empty()).then(|| format!("{source:.128}"))
+}
+
+/// Whether a client could take something of an unknown kind for a call: it asks for an action, and has no result.
+pub(super) fn is_actionable(unknown: &Fields) -> Parsed<bool> {
     let name = unknown.text("type")?;
-    let asks = name.ends_with("_request") || has_any(&["arguments", "input", "function", "command", "item"]);
-    if asks && !has_any(&["output", "result", "results"]) && !has_provider_id(unknown) {
-        return Err(unknown_call(&name));
-    }
-    Ok(())
+    let is_named_a_call = name.ends_with("_request")
+        || name.ends_with("tool_use")
+        || name.ends_with("_call") && unknown.text("status").unwrap_or_default() != "completed";
+    let has_arguments = ["arguments", "parameters", "input", "function", "command", "item"]
+        .iter()
+        .any(|key| unknown.has(key));
+    let has_result = ["output", "result", "results"]
+        .iter()
+        .any(|key| unknown.raw(key).is_some_and(|json| !matches!(json, "[]" | "{}" | "\"\"")));
+    Ok((is_named_a_call || has_arguments) && !has_result && !has_provider_id(unknown))
+}
+
+pub(super) fn refuse_if_actionable(unknown: &Fields) -> Parsed<()> {
+    if is_actionable(unknown)? { Err(unknown_call(&unknown.text("type")?)) } else { Ok(()) }
 }
 
 pub(super) fn unknown_call(name: &str) -> Malformed {

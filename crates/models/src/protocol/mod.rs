@@ -13,7 +13,7 @@ mod messages;
 mod offer;
 mod responses;
 mod sides;
-mod strings;
+pub(crate) mod strings;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -32,12 +32,32 @@ use crate::prices::Usage;
 use kinds::{Kind, Tool};
 
 pub(crate) use offer::Offer;
-pub(crate) use responses::{INVENTED_PREFIX, Input, is_approval_request, read_compacted};
+pub(crate) use responses::{INVENTED_PREFIX, Input, is_approval_request, read_compacted, scan_compacted};
 pub(crate) use sides::Sides;
 pub(crate) use walk::{Edit, Part, ResultState, Visit};
 
 /// How many of the calls that a provider ran for one reply are recorded.
 const MAX_PROVIDER_CALLS: usize = 1_024;
+
+/// The finish and stop reasons of a reply that its model ended.
+const ENDINGS: &[&str] = &[
+    "stop",
+    "stop_sequence",
+    "end",
+    "end_turn",
+    "eos",
+    "eos_token",
+    "complete",
+    "completed",
+    "tool_call",
+    "tool_calls",
+    "tool_use",
+    "function_call",
+    "pause_turn",
+    "compaction",
+];
+/// The kinds whose text a signature can cover.
+const SIGNED_KINDS: &[&str] = &["thinking", "connector_text", "reasoning", "reasoning.text", "program"];
 
 /// A model API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,11 +88,6 @@ impl Protocol {
         if self == Self::Responses { "input" } else { "messages" }
     }
 
-    /// Whether a name with a dot in it is that of a tool in a namespace or a toolset.
-    pub(crate) fn has_namespaces(self) -> bool {
-        self != Self::Chat
-    }
-
     /// A reply to `request`, which makes `offer`, that has yet to be read.
     pub(crate) fn reply(self, request: &Fields, offer: Offer, is_streamed: bool) -> Box<dyn Reply> {
         let (dialect, model) = (self.dialect(), request.text("model").unwrap_or_default());
@@ -86,7 +101,7 @@ impl Protocol {
 
 pub(crate) trait Dialect: Sync {
     /// Refuses a request for what the gateway could not see.
-    fn refuse_unseeable(&self, _request: &Fields) -> Parsed<()> {
+    fn refuse_unseeable(&self, _request: &Fields) -> crate::Result<()> {
         Ok(())
     }
 
@@ -244,11 +259,17 @@ impl Outside {
         }
     }
 
-    /// Some providers show a search only by the pages that a text cites.
+    /// Notes what a text's citations show. Some providers tell of a search in no other way.
     fn note_citations(&mut self, holder: &Fields) {
-        if holder.raw("annotations").is_some_and(|json| json.contains("\"url_citation\"")) {
-            self.note_source("web_search".to_owned());
+        for key in ["annotations", "citations"] {
+            for citation in holder.or_empty::<Vec<Fields>>(key).unwrap_or_default() {
+                self.note_citation(&citation);
+            }
         }
+    }
+
+    fn note_citation(&mut self, citation: &Fields) {
+        kinds::cited_source(citation).into_iter().for_each(|source| self.note_source(source));
     }
 }
 
@@ -265,7 +286,10 @@ pub(crate) enum Piece {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ToolCall {
     pub(crate) id: String,
+    /// With its namespace, if it has one.
     pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) namespace: String,
     /// Meant to be a JSON object.
     pub(crate) arguments: String,
     /// The provider's form of it, for the fields beside those.
@@ -308,8 +332,18 @@ pub(crate) struct End {
     pub(crate) calls: Vec<ToolCall>,
     /// Absent if the provider gave no counts that can be read.
     pub(crate) usage: Option<Usage>,
+    /// What became of the calls that the provider ran once its client had approved them.
+    pub(crate) approved: Vec<ApprovedCall>,
     /// The model was stopped, so arguments that look whole may not be.
     pub(crate) is_cut: bool,
+}
+
+/// The outcome of a call of a hosted MCP server's tool.
+pub(crate) struct ApprovedCall {
+    /// The id of its request for approval.
+    pub(crate) request_id: String,
+    pub(crate) state: ResultState,
+    pub(crate) result: String,
 }
 
 /// How a reply ends for its client.
@@ -352,15 +386,17 @@ pub(crate) fn unix_seconds() -> u64 {
 
 /// Whether the provider has signed `holder`, and will refuse it if its text comes back changed.
 fn is_signed(holder: &Fields) -> bool {
-    ["signature", "fingerprint"].iter().any(|key| holder.raw(key).is_some_and(|json| json != "\"\""))
+    let has_any = |keys: &[&str]| keys.iter().any(|key| holder.raw(key).is_some_and(|json| json != "\"\""));
+    match holder.text("type").unwrap_or_default().as_str() {
+        "compaction" | "compaction_delta" => has_any(&["encrypted_content", "signature"]),
+        name => SIGNED_KINDS.contains(&name) && has_any(&["signature", "fingerprint"]),
+    }
 }
 
 /// Whether a reply that ended for `reason` may have a call that is incomplete, or that must not run. Providers have many words
 /// for a reply that was stopped, and few for one that ended.
 fn is_cut(reason: &str) -> bool {
-    let ended = ["stop", "end", "eos", "complete", "tool_call", "tool_use", "pause_turn", "compaction"];
-    let reason = reason.to_ascii_lowercase();
-    !(reason.is_empty() || reason == "function_call" || ended.iter().any(|word| reason.starts_with(word)))
+    !reason.is_empty() && !ENDINGS.iter().any(|ending| reason.eq_ignore_ascii_case(ending))
 }
 
 /// Takes the `hidden` tools out of a request's own `tools`. Providers refuse an empty list.

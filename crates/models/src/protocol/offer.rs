@@ -2,19 +2,25 @@
 
 use std::collections::HashSet;
 
-use wardkey_wire::{Fields, Parsed};
+use wardkey_wire::{Fields, Malformed, Parsed};
 
 use super::kinds::{self, Tool};
+use crate::calls::MAX_ID_BYTES;
+use crate::request::MAX_TOOLS;
+use crate::tool_name::Namespaces;
 
 /// The tools of one request.
 #[derive(Clone, Default)]
 pub(crate) struct Offer {
     /// Each one's name, as a call of it has that.
     pub(crate) names: Vec<String>,
+    pub(crate) namespaces: Namespaces,
     /// Those that the client runs.
     pub(crate) client_names: HashSet<String>,
     /// The provider's tools whose use would leave no trace in a reply, and which so label a session at once.
     pub(crate) untraced: Vec<String>,
+    /// Whether the provider may call an MCP server, and ask the client to approve that.
+    pub(crate) has_hosted_mcp: bool,
     /// The tools that either side could run, and that are offered as the provider's.
     hosted: HashSet<String>,
     known: HashSet<String>,
@@ -23,10 +29,20 @@ pub(crate) struct Offer {
 impl Offer {
     /// Adds a tool of the kind `tool`, which its protocol calls `name`.
     pub(super) fn add(&mut self, tool: Tool, name: String, definition: &Fields) -> Parsed<()> {
+        if name.len() > MAX_ID_BYTES {
+            return Err(Malformed(format!(
+                "a tool's name has at most {MAX_ID_BYTES} bytes; shorten `{name:.64}…`"
+            )));
+        }
+        if self.names.len() > MAX_TOOLS {
+            return Err(Malformed(format!("a request offers at most {MAX_TOOLS} tools; send fewer")));
+        }
         match tool {
             Tool::Namespace => {
                 for member in definition.or_empty::<Vec<Fields>>("tools")? {
-                    self.add(Tool::Client, qualified(&name, member.text("name")?), &member)?;
+                    let full = qualified(&name, member.text("name")?);
+                    self.namespaces.insert(&full, &name);
+                    self.add(Tool::Client, full, &member)?;
                 }
                 return Ok(());
             }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use wardkey_processors::json_text::{self, Scalar};
 
 /// The members that name, sign or seal something. A change to one would break what the provider binds.
-const TOKEN_KEYS: &[&str] = &[
+pub(super) const TOKEN_KEYS: &[&str] = &[
     "type",
     "id",
     "call_id",
@@ -35,6 +35,8 @@ const TOKEN_KEYS: &[&str] = &[
 /// The members that hold encoded bytes in some kinds and words in others, and the least length of such bytes.
 const BYTES_KEYS: &[&str] = &["data", "result", "partial_image_b64", "image_url", "url"];
 const LEAST_ENCODED_BYTES: usize = 200;
+/// How much of a key is repeated beside each string in its list.
+const MAX_KEY_CHARS: usize = 32;
 
 /// Whether `scalar` is a value that is not worth a processor's reading, or that must not be changed.
 pub(super) fn is_opaque(Scalar { key, value, .. }: &Scalar<'_>) -> bool {
@@ -49,7 +51,10 @@ pub(super) fn is_opaque(Scalar { key, value, .. }: &Scalar<'_>) -> bool {
         || TOKEN_KEYS.contains(key) && is_token(value)
         || BYTES_KEYS.contains(key)
             && (payload.is_some() || may_be_bytes)
-            && is_token(payload.unwrap_or(value))
+            && payload
+                .unwrap_or(value)
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
 }
 
 /// Whether `scalar` is a string that a processor should read. A key is one if it is more than a member's usual name.
@@ -59,10 +64,12 @@ pub(super) fn is_words(scalar: &Scalar<'_>) -> bool {
 }
 
 /// The words in `json`, as a JSON list in which each string stands under its key. It is empty if there are none.
-pub(super) fn extract(json: &str) -> String {
+pub(crate) fn extract(json: &str) -> String {
     let mut list = Vec::new();
     let Ok(_) = json_text::rewrite_scalars::<Infallible>(json, |scalar| {
-        list.extend(is_words(scalar).then(|| json!({ scalar.key: scalar.value })));
+        list.extend(
+            is_words(scalar).then(|| json!({ format!("{:.MAX_KEY_CHARS$}", scalar.key): scalar.value })),
+        );
         Ok(None)
     });
     if list.is_empty() { String::new() } else { Value::Array(list).to_string() }
@@ -70,7 +77,7 @@ pub(super) fn extract(json: &str) -> String {
 
 /// `json`, with the strings of `edited` in the places of those that [`extract`] gave. If a processor has made that list
 /// some other text, the text takes the first place, and the others are emptied.
-pub(super) fn put_back(json: &str, edited: String) -> String {
+pub(crate) fn put_back(json: &str, edited: String) -> String {
     let text = |entry: Map<String, Value>| entry.into_values().next()?.as_str().map(str::to_owned);
     let listed = serde_json::from_str::<Vec<Map<String, Value>>>(&edited).ok();
     let listed = listed.and_then(|list| list.into_iter().map(text).collect::<Option<Vec<_>>>());

@@ -39,7 +39,7 @@ pub(super) fn openai(body: &Fields, input_key: &str, output_key: &str) -> Option
         ..Counts::default()
     };
     let (model, tier) = (word(body, "model"), word(body, "service_tier"));
-    Some(Usage { parts: vec![counts], model, tier, billed_usd: billed(&usage) })
+    Some(Usage { parts: vec![counts], model, tier, billed_usd: billed(&usage), is_us_only: false })
 }
 
 /// OpenRouter states its bill. With the user's own key for a provider, that provider bills the rest.
@@ -66,6 +66,7 @@ pub(super) fn anthropic(usage: &Fields, model: Option<String>) -> Option<Usage> 
         parts,
         model,
         tier: word(usage, "speed").filter(|speed| speed == "fast"),
+        is_us_only: usage.raw("inference_geo") == Some("\"us\""),
         billed_usd: billed(usage),
     })
 }

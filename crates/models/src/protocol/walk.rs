@@ -7,7 +7,7 @@ use wardkey_wire::{Fields, Malformed, Parsed};
 
 use super::files::TextFile;
 use super::kinds::{ATTACHMENT, Kind, Table};
-use super::strings;
+use super::{ToolCall, strings};
 use crate::calls::MAX_ID_BYTES;
 
 /// One message of the neutral conversation.
@@ -17,6 +17,8 @@ pub(crate) struct Part {
     pub(crate) text: String,
     /// A result has only the id.
     pub(crate) tool: Option<ToolUse>,
+    /// That of a call's tool.
+    pub(crate) namespace: String,
     pub(crate) state: ResultState,
     /// What brought it, if neither its role nor a client's tool did: `attachment`, a tool that the provider ran, or a
     /// kind that is not known.
@@ -46,7 +48,9 @@ impl ResultState {
             _ if result.raw("is_error") == Some("true") || result.raw("approve") == Some("false") => {
                 Self::Failed
             }
-            "running" | "in_progress" => Self::Running,
+            "running" | "in_progress" | "queued" | "calling" => Self::Running,
+            // The provider has yet to run a call that its client approves.
+            _ if result.raw("approve") == Some("true") => Self::Running,
             _ => Self::Returned,
         }
     }
@@ -58,6 +62,7 @@ impl Part {
             role,
             text: String::new(),
             tool: None,
+            namespace: String::new(),
             state: ResultState::Returned,
             source: None,
             is_side_text: false,
@@ -66,8 +71,13 @@ impl Part {
         }
     }
 
-    pub(super) fn call(id: String, name: String, text: String) -> Self {
-        Self { text, tool: Some(ToolUse { id: short(id), name: short(name) }), ..Self::by(Role::Assistant) }
+    pub(super) fn call(call: &ToolCall) -> Self {
+        Self {
+            text: call.arguments.clone(),
+            tool: Some(ToolUse { id: short(call.id.clone()), name: short(call.name.clone()) }),
+            namespace: short(call.namespace.clone()),
+            ..Self::by(Role::Assistant)
+        }
     }
 
     /// The author of `message`.
@@ -216,7 +226,10 @@ pub(super) fn content(
 /// Walks one block of content.
 pub(super) fn block(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
     match Kind::of_block(table, block)? {
-        Kind::Text => text(block, text_key(block), part, visit),
+        Kind::Text => match text(block, text_key(block), part, visit)? {
+            Fate::Gone => Ok(Fate::Gone),
+            fate => Ok(fate.and(beside(block, "citations", part, visit)?)),
+        },
         Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Fate::Aside),
         Kind::Compaction => compaction(block, visit),
         Kind::Attachment => attachment(table, block, part, visit),
@@ -229,8 +242,7 @@ pub(super) fn block(table: Table<Kind>, block: &mut Fields, part: &Part, visit: 
 pub(super) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
     let json = holder.to_json();
     let text = if super::is_signed(holder) { String::new() } else { strings::extract(&json) };
-    // A system prompt is the one seat that no processor scans.
-    let role = if part.role == Role::System { Role::User } else { part.role };
+    let role = scanned_role(part.role);
     let has_words = !text.is_empty();
     match visit(Part { role, text, is_side_text: role != Role::Tool, ..part.clone() }) {
         Edit::Replace(_) if !has_words => Ok(Fate::Same),
@@ -240,18 +252,37 @@ pub(super) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Par
     }
 }
 
+/// Walks the words in the member `key`, if it has any. They stand beside the conversation, and only the processors read them.
+pub(super) fn beside(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+    if !holder.has(key) || strings::extract(&holder.only(&[key]).to_json()).is_empty() {
+        return Ok(Fate::Aside);
+    }
+    let mut member = holder.only(&[key]);
+    match foreign(&mut member, part, visit)? {
+        Fate::Gone => holder.remove(key),
+        Fate::Changed => holder.overlay(member),
+        Fate::Aside | Fate::Same => return Ok(Fate::Aside),
+    }
+    Ok(Fate::Changed)
+}
+
+/// No processor scans a system prompt, so whatever else stands in one is shown as the user's.
+fn scanned_role(role: Role) -> Role {
+    if role == Role::System { Role::User } else { role }
+}
+
 /// Walks a document, a file, an image or a sound. A client's tool answers for the text in its result, and for nothing that
 /// the gateway cannot read.
 fn attachment(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
-    let unreadable = part.brought_by(Some(ATTACHMENT.to_owned()));
+    let unreadable = Part { role: scanned_role(part.role), ..part.brought_by(Some(ATTACHMENT.to_owned())) };
     let readable = if part.role == Role::Tool { part } else { &unreadable };
     let mut fate = Fate::Aside;
-    for key in ["title", "context"] {
-        if block.has(key) {
+    for key in ["title", "context", "filename", "source"] {
+        if block.raw(key).is_some_and(|json| json.starts_with('"')) {
             fate = fate.and(text(block, key, readable, visit)?);
         }
     }
-    let mut walk_body = |body: &mut Fields| {
+    let walk_body = |body: &mut Fields, visit: Visit<'_>| {
         if body.text("type")? == "text" {
             return text(body, "data", readable, visit);
         }
@@ -278,9 +309,12 @@ fn attachment(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<
     };
     let nested =
         ["source", "file"].into_iter().find(|key| block.raw(key).is_some_and(|json| json.starts_with('{')));
-    let Some(key) = nested else { return Ok(fate.and(walk_body(block)?)) };
+    let Some(key) = nested else { return Ok(fate.and(walk_body(block, visit)?)) };
     let mut body: Fields = block.or_empty(key)?;
-    let inner = walk_body(&mut body)?;
+    let named =
+        if body.has("filename") { text(&mut body, "filename", readable, visit)? } else { Fate::Aside };
+    let inner = walk_body(&mut body, visit)?;
+    let inner = if inner == Fate::Gone { inner } else { inner.and(named) };
     if inner == Fate::Changed {
         block.set(key, body);
     }

@@ -2,7 +2,6 @@
 //! tools that a provider ran.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use serde_json::json;
 
@@ -35,7 +34,10 @@ struct Link<'a> {
     stage: &'a Stage,
     watch: Watch<'a>,
     has_failed_open: bool,
+    /// The texts that have begun and not ended.
     places: HashMap<String, Place<'a>>,
+    /// The places whose texts have ended. A filter can be dear to make, so it is used again.
+    spare: Vec<Place<'a>>,
 }
 
 /// One text on its way through one filter.
@@ -56,7 +58,13 @@ impl<'a> SideFilters<'a> {
     pub(super) fn add(&mut self, stage: &'a Stage, watch: impl FnOnce() -> Watch<'a>) {
         if !self.links.iter().any(|link| std::ptr::eq(link.stage, stage)) {
             let watch = watch().quiet();
-            self.links.push(Link { stage, watch, has_failed_open: false, places: HashMap::new() });
+            self.links.push(Link {
+                stage,
+                watch,
+                has_failed_open: false,
+                places: HashMap::new(),
+                spare: Vec::new(),
+            });
         }
     }
 
@@ -81,11 +89,11 @@ impl<'a> SideFilters<'a> {
 
 impl Link<'_> {
     fn pass(&mut self, piece: &SideText<'_>, conversation: &Conversation) -> Result<String, Stop> {
-        let place = match self.places.entry(piece.place.to_owned()) {
-            Entry::Occupied(place) => place.into_mut(),
-            Entry::Vacant(vacant) => {
+        let mut place = match self.places.remove(piece.place).or_else(|| self.spare.pop()) {
+            Some(place) => place,
+            None => {
                 let filter = self.stage.processor.filter(conversation, self.watch.context.clone())?;
-                vacant.insert(Place { filter, held: String::new(), has_diverged: false })
+                Place { filter, held: String::new(), has_diverged: false }
             }
         };
         let mut out = String::new();
@@ -111,6 +119,11 @@ impl Link<'_> {
         }
         if self.watch.has_warned() {
             self.watch.passed(false);
+        }
+        if piece.is_last {
+            self.spare.push(place);
+        } else {
+            self.places.insert(piece.place.to_owned(), place);
         }
         Ok(out)
     }

@@ -101,8 +101,13 @@ pub(crate) fn router(
     });
     // The layer also covers the fallbacks, so a route added above cannot forget to ask for a key.
     let guarded = guarded
-        .fallback(async || {
-            Problem::new(StatusCode::NOT_FOUND, "not_found", "there is no such route; see /v1/openapi.json")
+        .fallback(async |uri: axum::http::Uri| {
+            let remedy = if uri.path().starts_with("/v1/v1/") {
+                "your client adds `/v1` itself, so take that off its base URL"
+            } else {
+                "see /v1/openapi.json"
+            };
+            Problem::new(StatusCode::NOT_FOUND, "not_found", format!("there is no such route; {remedy}"))
         })
         .method_not_allowed_fallback(async || {
             Problem::new(

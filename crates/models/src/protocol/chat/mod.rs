@@ -19,7 +19,7 @@ use super::{
     is_json_format, unix_seconds,
 };
 use crate::prices::Usage;
-use table::{BLOCKS, SEARCHING_MODELS, TOOLS, TRACES, UNTRACED_MEMBERS};
+use table::{BLOCKS, SEARCHING_MODELS, STOPPED_WORDS, TOOLS, TRACES, UNTRACED_MEMBERS};
 
 /// Where a message or a delta has text.
 const TEXT_KEYS: [&str; 2] = ["content", "refusal"];
@@ -27,17 +27,18 @@ const TEXT_KEYS: [&str; 2] = ["content", "refusal"];
 pub(super) struct Chat;
 
 impl Dialect for Chat {
-    fn refuse_unseeable(&self, request: &Fields) -> Parsed<()> {
+    fn refuse_unseeable(&self, request: &Fields) -> crate::Result<()> {
         if request.get::<u32>("n")?.is_some_and(|n| n != 1) {
             return Err(Malformed::new(
                 "the gateway judges one choice; leave `n` out, and ask again for another",
-            ));
+            )
+            .into());
         }
         if request.has("functions") {
-            return Err(Malformed::new("the gateway cannot gate `functions`; send them as `tools`"));
+            return Err(Malformed::new("the gateway cannot gate `functions`; send them as `tools`").into());
         }
         if request.has("audio") {
-            return Err(Malformed::new("the gateway cannot check a spoken reply; leave `audio` out"));
+            return Err(Malformed::new("the gateway cannot check a spoken reply; leave `audio` out").into());
         }
         Ok(())
     }
@@ -64,6 +65,7 @@ impl Dialect for Chat {
                 request.remove("prediction")
             }
         }
+        walk::beside(request, "documents", &Part::by(Role::User), visit)?;
         let mut entries = 0..;
         let message = |message: &mut Fields| {
             let visit = &mut walk::in_entry(entries.next().unwrap_or_default(), visit);
@@ -72,11 +74,12 @@ impl Dialect for Chat {
             if message.has("refusal") {
                 content = content.and(walk::text(message, "refusal", &part, visit)?);
             }
+            content = content.and(walk::beside(message, "function_call", &part, visit)?);
             let calls = walk::each(message, "tool_calls", |form| {
                 let call = read_call(form.clone())?;
-                visit(Part::call(call.id.clone(), call.name.clone(), call.arguments.clone())).apply(
-                    |arguments| write_call(ToolCall { arguments, ..call }).map(|written| *form = written),
-                )
+                visit(Part::call(&call)).apply(|arguments| {
+                    write_call(ToolCall { arguments, ..call }).map(|written| *form = written)
+                })
             })?;
             Ok(content.and(calls))
         };
@@ -145,8 +148,8 @@ impl Dialect for Chat {
         note_traces(body, outside);
         note_traces(&message, outside);
         let calls = message.or_empty::<Vec<Fields>>("tool_calls")?.into_iter().map(read_call);
-        let is_cut = is_cut(&choice.text("finish_reason")?) || choice.has("error");
-        let end = End { calls: calls.collect::<Parsed<_>>()?, usage: usage(body), is_cut };
+        let is_cut = is_choice_cut(&choice)?;
+        let end = End { calls: calls.collect::<Parsed<_>>()?, usage: usage(body), is_cut, ..End::default() };
 
         let mut texts = Vec::new();
         for part in parts(&message)? {
@@ -230,6 +233,13 @@ fn is_filled(holder: &Fields, key: &str) -> bool {
     inner.keys().iter().filter_map(|key| inner.raw(key)).any(|json| !matches!(json, "\"\"" | "0"))
 }
 
+/// Whether a choice says that its model was stopped. OpenRouter may say so only in the words of the provider behind it.
+fn is_choice_cut(choice: &Fields) -> Parsed<bool> {
+    let native = choice.text("native_finish_reason").unwrap_or_default().to_ascii_lowercase();
+    let is_native_cut = STOPPED_WORDS.iter().any(|word| native.contains(word));
+    Ok(is_cut(&choice.text("finish_reason")?) || is_native_cut || choice.has("error"))
+}
+
 fn is_list(message: &Fields) -> bool {
     message.raw("content").is_some_and(|json| json.starts_with('['))
 }
@@ -280,7 +290,7 @@ fn read_call(form: Fields) -> Parsed<ToolCall> {
         "custom" => fields! { "input": inner.text("input")? }.to_json(),
         _ => arguments(&inner, "arguments")?,
     };
-    Ok(ToolCall { id: form.text("id")?, name: inner.text("name")?, arguments, form, position: 0 })
+    Ok(ToolCall { id: form.text("id")?, name: inner.text("name")?, arguments, form, ..ToolCall::default() })
 }
 
 fn write_call(ToolCall { id, name, arguments, form, .. }: ToolCall) -> Parsed<Fields> {

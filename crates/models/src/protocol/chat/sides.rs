@@ -7,6 +7,7 @@ use crate::Result;
 use crate::protocol::is_signed;
 use crate::protocol::kinds::Kind;
 use crate::protocol::sides::{Carrier, Manner, Sides, Spot};
+use crate::protocol::strings::TOKEN_KEYS;
 
 /// The members of a reply that have no words.
 const ENVELOPE: &[&str] = &["id", "object", "model", "usage", "system_fingerprint", "obfuscation", "choices"];
@@ -15,6 +16,8 @@ const COPIES: &[&str] = &["text", "token_ids", "logprobs"];
 /// The members of a delta, or of an entry in one of its lists, that continue a text of the chunk before.
 const STREAMED: &[&str] =
     &["reasoning", "reasoning_content", "reasoning_text", "thinking", "text", "summary"];
+/// The members that some providers repeat in each delta.
+const REPEATED: &[&str] = &["name", "channel", "format"];
 const LISTS: &[&str] = &["content", "reasoning_details", "thinking", "thinking_blocks"];
 /// What tells the entries of such a list apart.
 const IDENTITY: [&str; 4] = ["type", "index", "format", "id"];
@@ -75,6 +78,11 @@ fn members(
     is_last: bool,
 ) -> Result<()> {
     let identity = holder.only(&IDENTITY);
+    // Clients join each string of a delta to the one before, also in a member that is not known.
+    let is_delta = path.is_empty() && !outer.is_empty();
+    let is_streamed = |key: &str| {
+        STREAMED.contains(&key) || is_delta && !REPEATED.contains(&key) && !TOKEN_KEYS.contains(&key)
+    };
     // In a stream the signature comes last, so the format must say whether there will be one.
     let will_be_signed = holder.text("format").is_ok_and(|format| format.starts_with("anthropic"));
     let manner = if will_be_signed || is_signed(holder) || path.contains("thinking_blocks") {
@@ -99,7 +107,7 @@ fn members(
                 keys.retain(|key| !(is_answer && matches!(key.as_str(), "text" | "refusal")));
                 members(entry, keys, sides, (&outer, &path), is_last)
             })?;
-        } else if STREAMED.contains(&key.as_str()) {
+        } else if is_streamed(&key) {
             sides.piece(holder, &key, Spot { block: "", name: &path, manner, is_last }, |_| {
                 carrier(key.clone())
             })?;

@@ -6,14 +6,14 @@ use wardkey_wire::{Fields, Parsed, fields};
 use super::pieces::Pieces;
 use super::table::BLOCKS;
 use super::{
-    finish_reason, is_list, note_traces, only_choice, parts, plain_text_keys, said, text_part, usage,
-    write_call,
+    finish_reason, is_choice_cut, is_list, note_traces, only_choice, parts, plain_text_keys, said, text_part,
+    usage, write_call,
 };
 use crate::prices::Usage;
 use crate::protocol::growing::Growing;
 use crate::protocol::kinds::Kind;
 use crate::protocol::walk::text_key;
-use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall, is_cut};
+use crate::protocol::{Closing, End, Piece, Reply, Taken, ToolCall};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -22,6 +22,8 @@ pub(super) struct Stream {
     calls: Pieces,
     /// The chunk with the finish reason, and its choice.
     last: Option<(Fields, Fields)>,
+    /// Whether any chunk has said that the model was stopped.
+    is_cut: bool,
     usage: Option<Usage>,
     /// The chunk that has only the usage. We always ask for it, but a client that did not may break on it.
     usage_chunk: Option<Fields>,
@@ -102,6 +104,8 @@ impl Reply for Stream {
         note_traces(&delta, &mut taken.outside);
         let texts = take_content(&mut delta, taken)?;
         let is_last = !choice.text("finish_reason")?.is_empty();
+        let was_cut = self.is_cut;
+        self.is_cut |= is_choice_cut(&choice)?;
         let is_taken_apart = is_last || !texts.is_empty() || !calls.is_empty();
         // OpenRouter gives the usage after the finish reason, unasked, in a chunk with an empty choice.
         let is_empty = |key: &String| key == "role" || matches!(delta.raw(key), None | Some("\"\"" | "[]"));
@@ -112,8 +116,10 @@ impl Reply for Stream {
         for piece in calls {
             taken.generated_bytes += self.calls.add(piece)?;
         }
-        if is_last {
+        if is_last && !(was_cut && self.last.is_some()) {
             self.last = Some((chunk.clone(), choice.clone().without(&["logprobs"])));
+        }
+        if is_last {
             choice.set("finish_reason", ());
             chunk.remove("usage");
         }
@@ -133,7 +139,8 @@ impl Reply for Stream {
                 .with("delta", delta);
             taken.pieces.push(Piece::Frame(chunk.clone().with("choices", [rest])));
         }
-        let carriers = std::iter::repeat_n((chunk, choice), texts.len());
+        let carriers =
+            std::iter::repeat_n((chunk.with("choices", ()), choice.with("delta", ())), texts.len());
         for ((text, delta), (chunk, choice)) in texts.into_iter().zip(carriers) {
             let frame = chunk.with("choices", [choice.with("delta", delta)]);
             match text {
@@ -145,14 +152,12 @@ impl Reply for Stream {
     }
 
     fn end(&mut self, has_sentinel: bool) -> Parsed<Option<End>> {
-        let reason = self.last.as_ref().map(|(_, choice)| choice.text("finish_reason")).transpose()?;
         let calls = self.calls.finish()?;
         // With no finish reason, arguments that never came may have been lost.
-        let is_cut =
-            reason.as_deref().map_or_else(|| calls.iter().any(|call| call.arguments.is_empty()), is_cut);
-        let has_failed = self.last.as_ref().is_some_and(|(_, choice)| choice.has("error"));
-        let end = End { calls, usage: self.usage.take(), is_cut: is_cut || has_failed };
-        Ok((reason.is_some() || has_sentinel).then_some(end))
+        let has_lost_arguments = self.last.is_none() && calls.iter().any(|call| call.arguments.is_empty());
+        let is_cut = self.is_cut || has_lost_arguments;
+        let end = End { calls, usage: self.usage.take(), is_cut, ..End::default() };
+        Ok((self.last.is_some() || has_sentinel).then_some(end))
     }
 
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {

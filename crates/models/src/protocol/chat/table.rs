@@ -27,6 +27,7 @@ pub(super) const UNTRACED_MEMBERS: Table<&str> = &[
     ("search_parameters", "web_search"),
     ("search_settings", "web_search"),
     ("enable_search", "web_search"),
+    ("documents", "attachment"),
     ("plugins", "plugins"),
     ("data_sources", "data_sources"),
 ];
@@ -37,3 +38,7 @@ pub(super) const SEARCHING_MODELS: &[&str] = &[":online", "-search-", "deep-rese
 /// Members of a reply or of its message that show such reading, each with that name.
 pub(super) const TRACES: Table<&str> =
     &[("citations", "web_search"), ("search_results", "web_search"), ("executed_tools", "executed_tools")];
+
+/// Parts of the `native_finish_reason` of a reply that was stopped.
+pub(super) const STOPPED_WORDS: &[&str] =
+    &["max_", "length", "incomplete", "filter", "safety", "refusal", "malformed", "error", "fail", "timeout"];

@@ -18,16 +18,17 @@ use super::{
     Closing, Dialect, End, Offer, Outside, Reply, Sides, ToolCall, Unmade, hide_listed, is_cut,
     is_json_format, usage,
 };
+use crate::Failure;
+use crate::failure::THREAD_UNSUPPORTED;
 use table::{BLOCKS, TOOLS};
 
 pub(super) struct Messages;
 
 impl Dialect for Messages {
-    fn refuse_unseeable(&self, request: &Fields) -> Parsed<()> {
+    fn refuse_unseeable(&self, request: &Fields) -> crate::Result<()> {
         if request.has("thread") {
-            return Err(Malformed::new(
-                "the gateway cannot see a `thread`; send the whole history as `messages`",
-            ));
+            let message = "the gateway cannot see a `thread`; send the whole history as `messages`";
+            return Err(Failure::refused(THREAD_UNSUPPORTED, message));
         }
         Ok(())
     }
@@ -42,11 +43,8 @@ impl Dialect for Messages {
                 return walk::content(BLOCKS, message, "content", &part, visit);
             }
             walk::each(message, "content", |block| match Kind::of_block(BLOCKS, block)? {
-                Kind::Call => {
-                    let ToolCall { id, name, arguments, .. } = read_call(block.clone())?;
-                    visit(Part::call(id, name, arguments))
-                        .apply(|arguments| block.set_json("input", arguments))
-                }
+                Kind::Call => visit(Part::call(&read_call(block.clone())?))
+                    .apply(|arguments| block.set_json("input", arguments)),
                 Kind::Result => {
                     let part = Part::result(block.text("tool_use_id")?, ResultState::of(block));
                     walk::content(BLOCKS, block, "content", &part, visit)
@@ -146,13 +144,16 @@ impl Dialect for Messages {
             body.get::<Vec<Fields>>("content")?.ok_or_else(|| Malformed::new("it has no `content`"))?
         {
             match Kind::of_block(BLOCKS, &block)? {
-                Kind::Text => texts.push(block.text("text")?),
+                Kind::Text => {
+                    outside.note_citations(&block);
+                    texts.push(block.text("text")?);
+                }
                 Kind::Call => calls.push(read_call(block)?),
                 kind => outside.note(kind, &block)?,
             }
         }
         let usage = usage::anthropic(&body.or_empty("usage")?, usage::word(body, "model"));
-        Ok((texts, End { calls, usage, is_cut: is_cut(&body.text("stop_reason")?) }))
+        Ok((texts, End { calls, usage, is_cut: is_cut(&body.text("stop_reason")?), ..End::default() }))
     }
 
     fn write_whole(&self, body: &mut Fields, _: &Offer, texts: Vec<String>, closing: Closing) -> Parsed<()> {
@@ -195,8 +196,9 @@ fn text_block(text: &str) -> Fields {
 
 fn read_call(form: Fields) -> Parsed<ToolCall> {
     let arguments = form.raw("input").unwrap_or_default().to_owned();
-    let name = qualified(&form.text("toolset_name")?, form.text("name")?);
-    Ok(ToolCall { id: form.text("id")?, name, arguments, form, position: 0 })
+    let namespace = form.text("toolset_name")?;
+    let name = qualified(&namespace, form.text("name")?);
+    Ok(ToolCall { id: form.text("id")?, name, namespace, arguments, form, position: 0 })
 }
 
 fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {

@@ -4,8 +4,12 @@ use wardkey_wire::Fields;
 
 use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
 use crate::Result;
+use crate::protocol::is_signed;
 use crate::protocol::kinds::{Kind, look_up};
 use crate::protocol::sides::{Manner, Sides, Spot};
+
+/// The members of a message that have no words, and its content.
+const ENVELOPE: &[&str] = &["id", "model", "usage", "container", "stop_reason", "stop_sequence", "content"];
 
 pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
     if frame.has("content") && matches!(frame.raw("type"), None | Some("\"message\"")) {
@@ -28,7 +32,11 @@ pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
             sides.within(frame, "delta", |sides, inner| delta(inner, (&outer, &index), sides))
         }
         Event::BlockStop => sides.end_block(&index),
-        Event::MessageDelta | Event::MessageStop => sides.end_all(),
+        Event::MessageDelta => {
+            sides.end_all()?;
+            sides.within(frame, "delta", |sides, inner| sides.members(inner, ENVELOPE))
+        }
+        Event::MessageStop => sides.end_all(),
         Event::Ping | Event::Error => Ok(()),
         Event::Unknown => sides.members(frame, &[]),
     }
@@ -40,28 +48,23 @@ fn kind(block: &Fields) -> Kind {
 
 fn message(message: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
     sides.within(message, "content", |sides, inner| block(inner, sides))?;
-    sides.member(message, "incomplete_content", false)
+    sides.members(message, ENVELOPE)
 }
 
 fn block(block: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
     match kind(block) {
         Kind::Call => Ok(()),
         Kind::Text => sides.members(block, &["text"]),
-        Kind::Compaction => sides.member(block, "content", is_sealed(block)),
+        Kind::Compaction => sides.member(block, "content", is_signed(block)),
         _ => sides.members(block, &[]),
     }
-}
-
-/// Whether a compaction has a seal that may cover its summary.
-fn is_sealed(compaction: &Fields) -> bool {
-    compaction.has("encrypted_content") || compaction.has("signature")
 }
 
 fn delta(delta: &mut Fields, (outer, block): (&Fields, &str), sides: &mut Sides<'_>) -> Result<()> {
     let manner = match look_up(DELTAS, &delta.text("type").unwrap_or_default()) {
         Delta::Text => return Ok(()),
         Delta::Signature => return sides.end_block(block),
-        Delta::Member if delta.has("content") => return sides.member(delta, "content", is_sealed(delta)),
+        Delta::Member if delta.has("content") => return sides.member(delta, "content", is_signed(delta)),
         Delta::Member => return sides.members(delta, &[]),
         Delta::Json => Manner::Json,
         Delta::Signed => Manner::Signed,

@@ -67,6 +67,7 @@ impl Stream {
             }
             Kind::Text => {
                 let text = content.text("text")?;
+                taken.outside.note_citations(&content);
                 taken.pieces.push(Piece::Frame(
                     frame.with("index", index).with("content_block", content.with("text", "")),
                 ));
@@ -109,6 +110,9 @@ impl Stream {
                 taken.text(delta.text("text")?, frame.with("index", index));
             }
             Block::Text(index) | Block::Other(index) | Block::Unknown(index) => {
+                if let Some(citation) = delta.get::<Fields>("citation")? {
+                    taken.outside.note_citation(&citation);
+                }
                 if kind == Delta::Unknown && !delta.is_blank() {
                     taken.outside.note(Kind::Unknown, &delta)?;
                 }
@@ -192,7 +196,16 @@ impl Reply for Stream {
             Event::BlockStop => self.stop_block(frame, taken)?,
             Event::MessageDelta => {
                 self.usage.overlay(frame.or_empty("usage")?);
-                self.last = Some(frame);
+                // A later frame with only the usage takes back no reason.
+                let earlier = self.last.take().map(|last| last.or_empty::<Fields>("delta")).transpose()?;
+                let mut change = earlier.unwrap_or_default();
+                let later: Fields = frame.or_empty("delta")?;
+                if change.is_blank() {
+                    change = later;
+                } else if !is_cut(&change.text("stop_reason")?) {
+                    change.overlay(later);
+                }
+                self.last = Some(frame.with("delta", change));
             }
             Event::MessageStop => (self.stop, taken.is_over) = (Some(frame), true),
             Event::Error => taken.error = Some(frame),
@@ -214,7 +227,7 @@ impl Reply for Stream {
             self.last.clone().unwrap_or_default().or_empty::<Fields>("delta")?.text("stop_reason")?;
         let is_cut = is_cut(&reason) || self.calls.is_cut();
         let usage = usage::anthropic(&self.usage, self.model.take());
-        let end = End { calls: self.calls.finish(), usage, is_cut };
+        let end = End { calls: self.calls.finish(), usage, is_cut, ..End::default() };
         Ok((self.stop.is_some() || !reason.is_empty()).then_some(end))
     }
 

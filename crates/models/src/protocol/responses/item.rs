@@ -10,7 +10,7 @@ use super::table::{BLOCKS, ITEMS};
 use crate::protocol::kinds::{ATTACHMENT, Kind, look_up};
 use crate::protocol::offer::qualified;
 use crate::protocol::walk::{self, Fate, Part, ResultState, Visit, text_key};
-use crate::protocol::{Offer, Outside, ToolCall, arguments};
+use crate::protocol::{ApprovedCall, Offer, Outside, ToolCall, arguments};
 
 /// The id of a message that we wrote starts so. The provider knows no such id.
 pub(crate) const INVENTED_PREFIX: &str = "msg_wardkey";
@@ -46,7 +46,7 @@ pub(super) fn walk(
     match kind {
         Kind::Call => {
             let call = read_call(item)?;
-            let part = Part::call(call.id.clone(), call.name.clone(), call.arguments.clone());
+            let part = Part::call(&call);
             visit(part)
                 .apply(|arguments| write_call(ToolCall { arguments, ..call }).map(|written| *item = written))
         }
@@ -124,8 +124,9 @@ pub(super) fn read_call(item: &Fields) -> Parsed<ToolCall> {
     let name = item.get("name")?.unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
     let (id_key, space_key) =
         if kind == APPROVAL_REQUEST { ("id", "server_label") } else { ("call_id", "namespace") };
-    let name = qualified(&item.text(space_key)?, name);
-    Ok(ToolCall { id: item.text(id_key)?, name, arguments, form: item.clone(), position: 0 })
+    let namespace = item.text(space_key)?;
+    let name = qualified(&namespace, name);
+    Ok(ToolCall { id: item.text(id_key)?, name, namespace, arguments, form: item.clone(), position: 0 })
 }
 
 pub(super) fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {
@@ -137,11 +138,24 @@ pub(super) fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> 
     Ok(form.with("call_id", id))
 }
 
-/// Whether the provider says that it did not finish a call.
-pub(super) fn is_unfinished(call: &ToolCall) -> bool {
-    call.form
-        .text("status")
-        .is_ok_and(|status| matches!(status.as_str(), "incomplete" | "failed" | "cancelled"))
+/// The outcome of each call in `response` that its client had approved.
+pub(super) fn approved_calls(response: &Fields) -> Parsed<Vec<ApprovedCall>> {
+    let mut approved = Vec::new();
+    if !response.raw("output").is_some_and(|json| json.contains("\"approval_request_id\"")) {
+        return Ok(approved);
+    }
+    for item in response.or_empty::<Vec<Fields>>("output")? {
+        if item.text("type")? == "mcp_call" && item.has("approval_request_id") {
+            let (state, key) = if item.has("error") {
+                (ResultState::Failed, "error")
+            } else {
+                (ResultState::of(&item), "output")
+            };
+            let request_id = item.text("approval_request_id")?;
+            approved.push(ApprovedCall { request_id, state, result: arguments(&item, key)? });
+        }
+    }
+    Ok(approved)
 }
 
 /// Notes what the parts of a finished message bring from outside.

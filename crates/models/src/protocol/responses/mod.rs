@@ -17,7 +17,7 @@ use wardkey_processors::Role;
 use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::kinds::Kind;
-use super::walk::{self, Fate, Part, Visit};
+use super::walk::{self, Fate, Part, ResultState, Visit};
 use super::{
     Closing, Dialect, End, Offer, Outside, Piece, Reply, Sides, Taken, ToolCall, Unmade, interleave,
     is_json_format, unix_seconds,
@@ -27,18 +27,20 @@ use item::APPROVAL_REQUEST;
 use table::BLOCKS;
 
 pub(crate) use item::{INVENTED_PREFIX, Input, is_approval_request};
+pub(crate) use sides::scan_compacted;
 
 pub(super) struct Responses;
 
 impl Dialect for Responses {
-    fn refuse_unseeable(&self, request: &Fields) -> Parsed<()> {
+    fn refuse_unseeable(&self, request: &Fields) -> crate::Result<()> {
         if request.has("conversation") {
             return Err(Malformed::new(
                 "the gateway cannot see a `conversation`; use `previous_response_id`",
-            ));
+            )
+            .into());
         }
         if request.or_empty("background")? {
-            return Err(Malformed::new("the gateway cannot check a `background` response; stream it"));
+            return Err(Malformed::new("the gateway cannot check a `background` response; stream it").into());
         }
         Ok(())
     }
@@ -187,8 +189,8 @@ impl Dialect for Responses {
                 kind => outside.note(kind, &item)?,
             }
         }
-        let is_cut = is_cut(body, &calls)?;
-        Ok((texts, End { calls, usage: usage::read(body), is_cut }))
+        let is_cut = is_cut(body, &calls);
+        Ok((texts, End { calls, usage: usage::read(body), approved: item::approved_calls(body)?, is_cut }))
     }
 
     fn write_whole(
@@ -285,19 +287,20 @@ fn finish(response: &mut Fields, output: Vec<Fields>, is_blocked: bool) -> Parse
     Ok(())
 }
 
-fn is_cut(response: &Fields, calls: &[ToolCall]) -> Parsed<bool> {
-    let is_stopped = matches!(response.text("status")?.as_str(), "incomplete" | "failed" | "cancelled");
-    Ok(is_stopped || calls.iter().any(item::is_unfinished))
+/// Whether the provider says that it did not finish `response`, or one of its `calls`.
+fn is_cut(response: &Fields, calls: &[ToolCall]) -> bool {
+    let is_unfinished = |holder: &Fields| ResultState::of(holder) != ResultState::Returned;
+    is_unfinished(response) || calls.iter().any(|call| is_unfinished(&call.form))
 }
 
-/// What the answer to a request for a compaction has used, and the ids of the client's calls that it lists.
-pub(crate) fn read_compacted(answer: &Fields) -> Parsed<(Option<Usage>, Vec<String>)> {
-    let mut call_ids = Vec::new();
+/// What the answer to a request for a compaction has used, and the client's calls that it lists.
+pub(crate) fn read_compacted(answer: &Fields, offer: &Offer) -> Parsed<(Option<Usage>, Vec<ToolCall>)> {
+    let mut calls = Vec::new();
     for item in answer.or_empty::<Vec<Fields>>("output")? {
-        match item::kind(&item, &Offer::default())? {
-            Kind::Call => call_ids.push(item::read_call(&item)?.id),
+        match item::kind(&item, offer)? {
+            Kind::Call => calls.push(item::read_call(&item)?),
             kind => Outside::default().note(kind, &item)?,
         }
     }
-    Ok((usage::read(answer), call_ids))
+    Ok((usage::read(answer), calls))
 }

@@ -73,15 +73,26 @@ impl Reader {
         let has_lost_arguments = self.calls.is_cut();
         let calls = self.calls.finish();
         let is_cut =
-            is_cut(&response, &calls)? || last.text("type")? == "response.incomplete" || has_lost_arguments;
-        Ok(Some(End { calls, usage: usage::read(&response), is_cut }))
+            is_cut(&response, &calls) || last.text("type")? == "response.incomplete" || has_lost_arguments;
+        Ok(Some(End {
+            calls,
+            usage: usage::read(&response),
+            approved: item::approved_calls(&response)?,
+            is_cut,
+        }))
     }
 
     fn add_item(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<Slot> {
-        let item: Fields = frame.or_empty("item")?;
+        let mut item: Fields = frame.or_empty("item")?;
         let marks = Marks::of(&item, frame.get("output_index")?)?;
         let (kind, index) = (item::kind(&item, &self.offer)?, self.ids.len());
-        taken.outside.note(kind, &item)?;
+        if kind == Kind::Unknown && kinds::is_actionable(&item)? {
+            // Only its end says whether the provider runs it, so until then the client gets nothing to act on.
+            item = item.only(&["type", "id", "status"]);
+            kind.source(&item).into_iter().for_each(|source| taken.outside.note_source(source));
+        } else {
+            taken.outside.note(kind, &item)?;
+        }
         let slot = if kind == Kind::Call {
             self.first_call.get_or_insert(index);
             Slot::Call(self.calls.open(ToolCall { position: index - self.first, ..item::read_call(&item)? })?)

@@ -9,6 +9,29 @@ use crate::protocol::Offer;
 use crate::protocol::kinds::{Kind, look_up};
 use crate::protocol::sides::{Manner, Sides, Spot};
 
+/// The members of a response that have no words or repeat the request, and its output.
+const ENVELOPE: &[&str] = &[
+    "id",
+    "object",
+    "model",
+    "usage",
+    "tool_usage",
+    "output",
+    "output_text",
+    "instructions",
+    "input",
+    "prompt",
+    "tools",
+    "tool_choice",
+    "text",
+    "reasoning",
+    "metadata",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "previous_response_id",
+    "conversation",
+];
 /// The members of an event that say which of an item's texts it is about.
 const PART_INDEXES: [&str; 3] = ["summary_index", "content_index", "command_index"];
 
@@ -24,7 +47,10 @@ pub(super) fn scan(frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> 
             Ok(())
         }
         Event::ArgumentsDelta | Event::ArgumentsDone => Ok(()),
-        Event::Started | Event::Failed | Event::Error | Event::Media | Event::Progress => Ok(()),
+        Event::Started | Event::Failed => {
+            sides.within(frame, "response", |sides, inner| sides.members(inner, ENVELOPE))
+        }
+        Event::Error | Event::Media | Event::Progress => Ok(()),
         Event::Ended => {
             sides.end_all()?;
             sides.within(frame, "response", |sides, inner| response(inner, offer, sides))
@@ -68,7 +94,17 @@ fn kind(item: &Fields, offer: &Offer) -> Kind {
 }
 
 fn response(response: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Result<()> {
+    sides.members(response, ENVELOPE)?;
     sides.within(response, "output", |sides, inner| item(inner, offer, sides))
+}
+
+/// Scans the answer to a request for a compaction, in which all that the model wrote is a side text.
+pub(crate) fn scan_compacted(answer: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Result<()> {
+    sides.within(answer, "output", |sides, inner| match kind(inner, offer) {
+        Kind::Message if inner.raw("role") == Some("\"assistant\"") => sides.members(inner, &[]),
+        Kind::Message | Kind::Result => Ok(()),
+        _ => item(inner, offer, sides),
+    })
 }
 
 fn item(item: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Result<()> {

@@ -26,6 +26,7 @@ pub(super) fn offer(request: &Fields) -> Parsed<Offer> {
     let mut offer = Offer::default();
     for tool in tools {
         let (kind, name) = classify(&tool)?;
+        offer.has_hosted_mcp |= name == "mcp";
         offer.add(kind, name, &tool)?;
     }
     Ok(offer)
@@ -58,6 +59,11 @@ fn items_with_tools(request: &Fields) -> Parsed<Vec<Fields>> {
 
 fn classify(tool: &Fields) -> Parsed<(Tool, String)> {
     let type_name = tool.text("type")?;
-    let kind = if type_name.is_empty() { Tool::Client } else { look_up(TOOLS, &type_name) };
+    let kind = match type_name.as_str() {
+        "" => Tool::Client,
+        // A search for tools then brings the server's descriptions to the model.
+        "mcp" if tool.raw("defer_loading") == Some("true") => Tool::Untraced,
+        name => look_up(TOOLS, name),
+    };
     Ok((kind, tool.get("name")?.unwrap_or(type_name)))
 }

@@ -28,6 +28,14 @@ pub(super) fn read(response: &Fields) -> Option<Usage> {
         own.file_searches = of_type("file_search_call").count() as u64;
     }
     usage.parts.extend(images(response));
+    for call in of_type("image_generation_call") {
+        usage.parts.extend(call.get::<Fields>("svg_usage").ok().flatten().map(|used| Counts {
+            model: word(&used, "model"),
+            input: count(&used, &["input_tokens"]),
+            output: count(&used, &["output_tokens"]),
+            ..Counts::default()
+        }));
+    }
     Some(usage)
 }
 

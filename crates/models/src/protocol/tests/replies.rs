@@ -52,6 +52,8 @@ fn an_invented_call_is_gated_or_its_reply_is_refused() {
     let calls = [
         json!({ "type": "wire_use", "id": "w", "name": "pay", "input": {} }),
         json!({ "type": "wire", "id": "w", "arguments": "{}" }),
+        json!({ "type": "wire", "id": "w", "arguments": "{}", "results": [] }),
+        json!({ "type": "browser_call", "id": "w", "action": {} }),
         json!({ "type": "payment_request", "id": "w" }),
     ];
     for (protocol, call) in
@@ -225,17 +227,68 @@ fn each_sign_that_a_call_must_not_run_is_honoured() {
     ] {
         assert!(is_cut(Messages, message(reason)), "{reason}");
     }
-    for reason in ["length", "content_filter", "error", "model_length", "MALFORMED_FUNCTION_CALL", "invented"]
-    {
+    for reason in [
+        "length",
+        "content_filter",
+        "error",
+        "model_length",
+        "MALFORMED_FUNCTION_CALL",
+        "tool_use_failed",
+        "invented",
+    ] {
         assert!(is_cut(Chat, chat(reason)), "{reason}");
     }
     assert!(
         !["tool_use", "end_turn", "pause_turn"].into_iter().any(|reason| is_cut(Messages, message(reason)))
     );
     assert!(!["", "stop", "STOP", "eos", "tool_calls"].into_iter().any(|reason| is_cut(Chat, chat(reason))));
-    let mut call = function_call("pay", "c");
-    call["status"] = json!("incomplete");
-    assert!(both_ways(Responses, &json!([]), &[call]).into_iter().all(|got| got.unwrap().is_cut));
+    for status in ["incomplete", "in_progress"] {
+        let mut call = function_call("pay", "c");
+        call["status"] = json!(status);
+        assert!(both_ways(Responses, &json!([]), &[call]).into_iter().all(|got| got.unwrap().is_cut));
+    }
+    let native =
+        json!({ "message": {}, "finish_reason": "tool_calls", "native_finish_reason": "max_output_tokens" });
+    assert!(is_cut(Chat, json!({ "choices": [native] })));
+}
+
+#[test]
+fn a_later_frame_takes_back_no_sign_that_a_reply_was_stopped() {
+    let mut frames = chunks([json!({})]);
+    frames[0]["choices"][0]["finish_reason"] = json!("length");
+    let got = streamed(Chat, &frames);
+    assert_eq!((got.is_cut, got.joined("/choices/0/finish_reason")), (true, "length".to_owned()));
+    let refusal = json!({ "type": "message_delta", "delta": { "stop_reason": "refusal" } });
+    let got = streamed(Messages, &message_events([refusal]));
+    assert_eq!((got.is_cut, got.joined("/delta/stop_reason")), (true, "refusal".to_owned()));
+}
+
+#[test]
+fn a_citation_labels_unless_it_points_into_the_request() {
+    let message = |kind| json!({ "type": "message", "content": [{ "type": "output_text", "text": "", "annotations": [{ "type": kind }] }] });
+    let text = |kind| json!({ "type": "text", "text": "", "citations": [{ "type": kind }] });
+    for (protocol, content, source) in [
+        (Responses, message("file_citation"), Some("file_search")),
+        (Responses, message("invented"), Some("invented")),
+        (Messages, text("web_search_result_location"), Some("web_search")),
+        (Messages, text("char_location"), None),
+    ] {
+        for got in both_ways(protocol, &json!([]), &[content]).map(Result::unwrap) {
+            assert_eq!(got.outside.sources, Vec::from_iter(source));
+        }
+    }
+}
+
+#[test]
+fn an_invented_call_that_ends_with_its_result_is_the_providers() {
+    let mut events =
+        item_events(&[json!({ "type": "lookup_call", "id": "l", "arguments": "{}", "output": "Found." })]);
+    events[1]["item"]["output"] = Value::Null;
+    let got = streamed(Responses, &events);
+    assert_eq!(
+        (got.joined("/item/output"), got.joined("/item/arguments")),
+        ("Found.".to_owned(), "{}".to_owned())
+    );
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn sources(parts: &[Part]) -> Vec<&str> {
 
 #[test]
 fn an_invented_kind_has_its_words_shown_and_labels() {
-    let note = |words: &str| json!({ "type": "field_note", "id": format!("n{SECRET}"), "rows": [{ "size": 1.5, "body": words }] });
+    let note = |words: &str| json!({ "type": "field_note", "id": format!("n{SECRET}"), "signature": "Bob", "rows": [{ "size": 1.5, "body": words }] });
     let in_result = |block: Value| json!({ "type": "tool_result", "tool_use_id": "c", "content": [block] });
     let places: [(Protocol, &dyn Fn(Value) -> Value); 5] = [
         (Responses, &|note| with_entry(Responses, &note)),
@@ -76,6 +76,13 @@ fn a_text_file_is_read_however_it_was_saved_and_other_media_only_label() {
             assert!(sent.to_string().contains(&expected) && sources(&parts) == ["attachment"], "{sent}");
         }
     }
+    let legacy = |value: &str| STANDARD.encode([b"Jos\xe9 \x83\x65\x81,", value.as_bytes()].concat());
+    let (_, sent) = redact(
+        Responses,
+        &with_block(Responses, &json!({ "type": "input_file", "file_data": legacy(SECRET) })),
+    );
+    assert_eq!(sent["input"][0]["content"][0]["file_data"], legacy("[SSN]"));
+
     let pdf = STANDARD.encode(format!("%PDF-1.7 {SECRET}"));
     for (protocol, block) in [
         (Responses, json!({ "type": "input_file", "file_data": pdf })),
@@ -94,6 +101,44 @@ fn a_text_file_is_read_however_it_was_saved_and_other_media_only_label() {
         let (parts, sent) = redact(protocol, &with_block(protocol, &block));
         assert_eq!((sources(&parts), sent), (vec!["attachment"], with_block(protocol, &block)));
     }
+}
+
+#[test]
+fn the_words_beside_a_text_or_a_file_are_shown() {
+    let file = json!({ "type": "input_file", "file_data": STANDARD.encode(SECRET) });
+    for (protocol, request) in [
+        (
+            Messages,
+            with_block(
+                Messages,
+                &json!({ "type": "text", "text": "", "citations": [{ "cited_text": SECRET }] }),
+            ),
+        ),
+        (
+            Messages,
+            with_block(Messages, &json!({ "type": "search_result", "source": SECRET, "content": [] })),
+        ),
+        (Responses, with_block(Responses, &json!({ "type": "input_file", "filename": SECRET }))),
+        (Responses, with_entry(Responses, &json!({ "role": "developer", "content": [file] }))),
+        (Chat, with_block(Chat, &json!({ "type": "file", "file": { "filename": SECRET } }))),
+        (Chat, json!({ "documents": [{ "text": SECRET }] })),
+    ] {
+        let (parts, sent) = redact(protocol, &request);
+        assert!(parts.iter().any(|part| part.role == Role::User && part.text.contains(SECRET)), "{request}");
+        assert!(!sent.to_string().contains(SECRET), "{sent}");
+    }
+}
+
+#[test]
+fn a_long_name_is_not_copied_for_each_of_its_members() {
+    let long = "n".repeat(10_000);
+    let space = json!({ "type": "namespace", "name": long, "tools": [{ "name": "a" }] });
+    assert!(
+        Responses.dialect().offer(&fields(&json!({ "tools": [space] }))).err().unwrap().0.contains("shorten")
+    );
+    let (parts, _) =
+        redact(Responses, &with_entry(Responses, &json!({ "type": "note", long: ["a", "b", "c"] })));
+    assert!(parts[0].text.len() < 1_000);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{SECRET, block, both_ways, chunks, item_events, message_events, streamed};
+use super::{SECRET, block, both_ways, chunks, item_events, message_events, relay, streamed};
 use crate::protocol::Protocol::{Chat, Messages, Responses};
 
 const PIECES: [&str; 3] = ["Hers is 536", "-22-81", "47."];
@@ -41,6 +41,23 @@ fn every_place_for_words_is_scanned_and_no_id_or_seal_is() {
             assert!(json.contains(REDACTED) && json.contains(&sealed) && !json.contains(&said), "{json}");
         }
     }
+}
+
+#[test]
+fn a_member_beside_the_content_is_scanned() {
+    for (protocol, body) in [
+        (Responses, json!({ "output": [], "summary": SECRET })),
+        (Responses, json!({ "output": [{ "type": "note", "signature": "Bob", "body": SECRET }] })),
+        (
+            Responses,
+            json!({ "output": [{ "type": "program_output", "result": format!("{}.{SECRET}", "a".repeat(300)) }] }),
+        ),
+        (Messages, json!({ "content": [], "stop_details": { "explanation": SECRET } })),
+    ] {
+        assert!(relay(protocol, &json!({}), &[body]).unwrap().json().contains("[SSN]"));
+    }
+    let got = streamed(Chat, &chunks(PIECES.map(|piece| json!({ "aside": piece }))));
+    assert_eq!(got.joined("/choices/0/delta/aside"), REDACTED);
 }
 
 #[test]

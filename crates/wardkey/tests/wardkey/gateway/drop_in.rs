@@ -210,3 +210,14 @@ fn a_judge_is_asked_for_a_bounded_answer_in_a_schema_and_plainly_if_it_takes_non
     let got = shop.ask("/v1/embeddings", json!({ "model": "m", "input": "Hi" }));
     assert!(got.body.contains("set gateway.judge_model"), "{}", got.body);
 }
+
+#[test]
+fn a_thread_is_refused_in_the_words_on_which_anthropics_tool_runner_goes_on_without_one() {
+    let mut request = question(MESSAGES, "Hi", false);
+    request["thread"] = json!({ "type": "create" });
+    let got = Shop::open("").ask(MESSAGES, request);
+    assert_eq!(
+        (got.status, &got.json()["error"]["details"]["error_code"]),
+        (400, &json!("thread_unsupported_request"))
+    );
+}

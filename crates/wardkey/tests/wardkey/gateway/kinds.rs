@@ -123,7 +123,7 @@ fn a_request_for_approval_is_judged_and_the_provider_gets_its_own_id_with_the_an
     assert_eq!(shop.ask_in(session, RESPONSES, &request).text(), "Paid.");
     let sent = shop.provider.last();
     assert_eq!([&sent["input"][1]["id"], &sent["input"][2]["approval_request_id"]], ["mcpr_1"; 2]);
-    assert_eq!(shop.states(), ["denied", "returned"]);
+    assert_eq!(shop.states(), ["denied", "claimed"]);
 }
 
 #[test]

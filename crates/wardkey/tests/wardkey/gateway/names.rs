@@ -34,7 +34,22 @@ fn a_namespace_changes_no_verdict_unless_the_policy_or_the_request_needs_it() {
         (&deny("crm.*"), "", &one, 5, Some("crm.pay denied")),
         (&deny("crm"), "", &one, 5, Some("crm denied")),
         ("", "", &two, 500, Some("pay denied")),
-        ("{ id = 'd', tools = ['crm.*'], when = 'args.amount > 1', then = 'deny' },", "", &one, 5, None),
+        (
+            "{ id = 'd', tools = ['crm.*'], when = 'args.amount > 1', then = 'deny' },",
+            "",
+            &one,
+            5,
+            Some("crm.pay denied"),
+        ),
+        (
+            "{ id = 'd', tools = ['crm'], when = 'args.amount > 9', then = 'deny' },",
+            "",
+            &one,
+            5,
+            Some("pay claimed"),
+        ),
+        ("", "", &two, 5, Some("crm.pay pending")),
+        ("", "", &json!([{ "type": "function", "name": "pay" }]), 5, Some("crm.pay pending")),
     ] {
         assert_eq!(judged(rules, more, tools, amount).as_deref(), expected, "{rules} {more} {amount}");
     }
@@ -43,17 +58,76 @@ fn a_namespace_changes_no_verdict_unless_the_policy_or_the_request_needs_it() {
 #[test]
 fn two_tools_of_one_name_are_two_actions() {
     let shop = Shop::open("gateway.hold_seconds = 0");
-    let space = |name| json!({ "type": "namespace", "name": name, "tools": [{ "type": "function", "name": "order" }] });
+    let space = |name| json!({ "type": "namespace", "name": name, "tools": [{ "type": "function", "name": "ship" }] });
     let mut request = question(RESPONSES, "Order", false);
     request["tools"] = json!([space("crm"), space("bank")]);
     for name in ["crm", "bank"] {
-        let call = reply(RESPONSES, false, &[], &[("order".to_owned(), json!({}))]);
+        let call = reply(RESPONSES, false, &[], &[("ship".to_owned(), json!({}))]);
         let call = call.replace(r#""name""#, &format!(r#""namespace":"{name}","name""#));
         shop.provider.replace_script([call, reply(RESPONSES, false, &["Held."], &[])]);
         shop.ask_in(Some("s"), RESPONSES, &request);
     }
     assert_eq!(
         json!(Vec::from_iter(shop.actions().iter().map(|action| &action["tool"]))),
-        json!(["crm.order", "bank.order"])
+        json!(["crm.ship", "bank.ship"])
     );
+}
+
+/// The tool and the state of each action for a reply with `item`, where the policy allows all and `more` declares some tools.
+fn actions_for(more: &str, tools: &Value, item: &Value) -> Value {
+    let shop = Shop::open_with(&format!("gateway.hold_seconds = 0\n{more}"), |config| {
+        config.replace("rules = [", "rules = [{ id = 'all', tools = ['*'], then = 'allow' }, { id = 'no', tools = ['bank'], then = 'deny' },")
+    });
+    let answer = json!({ "status": "completed", "output": [item] }).to_string();
+    shop.provider.replace_script([answer, reply(RESPONSES, false, &["No."], &[])]);
+    let mut request = question(RESPONSES, "Go", false);
+    request["tools"] = tools.clone();
+    assert_eq!(shop.ask(RESPONSES, request).status, 200);
+    json!(Vec::from_iter(
+        shop.actions().iter().map(|action| [action["tool"].clone(), action["state"].clone()])
+    ))
+}
+
+#[test]
+fn a_dot_in_a_tools_own_name_is_no_namespace() {
+    let look = "tools.look.effect = 'read'";
+    let call = json!({ "type": "function_call", "call_id": "c", "name": "admin.look", "arguments": "{}" });
+    assert_eq!(actions_for(look, &json!([]), &call), json!([["admin.look", "pending"]]));
+    let request = json!({ "type": "mcp_approval_request", "id": "a", "server_label": "bank", "name": "orders.look", "arguments": "{}" });
+    assert_eq!(actions_for(look, &json!([]), &request), json!([["bank", "denied"]]));
+}
+
+#[test]
+fn a_namesake_does_not_lift_a_requirement() {
+    let more = "tools.verify.effect = 'read'\ntools.refund.requires = ['verify']";
+    let space = |name| json!({ "type": "namespace", "name": name, "tools": [{ "type": "function", "name": "refund" }] });
+    let call = json!({ "type": "function_call", "call_id": "c", "namespace": "crm", "name": "refund", "arguments": "{}" });
+    assert_eq!(
+        actions_for(more, &json!([space("crm"), space("shop")]), &call),
+        json!([["refund", "denied"]])
+    );
+}
+
+#[test]
+fn a_hosted_call_is_settled_by_its_outcome_and_not_by_its_approval() {
+    for (outcome, state) in
+        [(json!({ "output": "Fine." }), "returned"), (json!({ "error": "No." }), "failed")]
+    {
+        let shop = Shop::open("tools.verify.effect = 'read'");
+        let asked = json!({ "type": "mcp_approval_request", "id": "a", "server_label": "bank", "name": "verify", "arguments": "{}" });
+        shop.provider.says(json!({ "output": [asked] }));
+        let mut request = question(RESPONSES, "Verify", false);
+        request["tools"] = json!([{ "type": "mcp", "server_label": "bank" }]);
+        let asked = shop.ask_in(Some("s"), RESPONSES, &request).json()["output"][0].take();
+        let approval =
+            json!({ "type": "mcp_approval_response", "approval_request_id": asked["id"], "approve": true });
+        request["input"] = json!([{ "role": "user", "content": "Verify" }, asked, approval]);
+
+        let mut ran = outcome;
+        (ran["type"], ran["id"], ran["approval_request_id"]) = (json!("mcp_call"), json!("m"), json!("a"));
+        shop.provider.says(json!({ "output": [ran] }));
+        let got = shop.ask_in(Some("s"), RESPONSES, &request).json();
+        assert_eq!(got["output"][0]["approval_request_id"], request["input"][1]["id"]);
+        assert_eq!(shop.states(), [state]);
+    }
 }
