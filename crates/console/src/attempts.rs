@@ -35,7 +35,11 @@ pub(crate) struct Attempt(Arc<Console>, IpAddr);
 
 impl Attempt {
     pub(crate) fn succeeded(self) {
-        self.0.attempts.lock().entry(self.1).and_modify(|(_, count)| *count = count.saturating_sub(1));
+        self.0
+            .attempts
+            .lock()
+            .entry(self.1)
+            .and_modify(|(_, count)| *count = count.saturating_sub(1));
     }
 }
 
@@ -44,8 +48,12 @@ impl FromRequestParts<Arc<Console>> for Attempt {
 
     async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self> {
         // HTTPS means that a proxy is in front, which adds its client's address last.
-        let forwarded =
-            parts.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| console.site.is_https);
+        let forwarded = parts
+            .headers
+            .get_all("x-forwarded-for")
+            .iter()
+            .next_back()
+            .filter(|_| console.site.is_https);
         let forwarded =
             forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
         let address = match forwarded

@@ -19,7 +19,10 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: crate::parts::sentence(&message.to_string()) }
+        Self {
+            status,
+            message: crate::parts::sentence(&message.to_string()),
+        }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -29,15 +32,16 @@ impl Fault {
 
 impl From<GateError> for Fault {
     fn from(error: GateError) -> Self {
-        let status =
-            StatusCode::from_u16(error.status_and_code().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = StatusCode::from_u16(error.status_and_code().0)
+            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         match error {
             GateError::Unauthenticated => {
                 Self::new(status, "you are signed out; load the page again to sign in")
             }
-            GateError::Forbidden(role, permission) => {
-                Self::new(status, format_args!("your role, {role}, may not {permission}"))
-            }
+            GateError::Forbidden(role, permission) => Self::new(
+                status,
+                format_args!("your role, {role}, may not {permission}"),
+            ),
             other => Self::new(status, other.for_caller()),
         }
     }

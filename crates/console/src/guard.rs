@@ -26,12 +26,24 @@ const HEADERS: [(&str, &str); 6] = [
 ];
 
 pub(crate) async fn guard(State(console): Shared, request: Request, next: Next) -> Response {
-    let (site, is_read) = (&console.site, matches!(*request.method(), Method::GET | Method::HEAD));
-    let [host, accept, origin] = [header::HOST, header::ACCEPT, header::ORIGIN]
-        .map(|name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default());
+    let (site, is_read) = (
+        &console.site,
+        matches!(*request.method(), Method::GET | Method::HEAD),
+    );
+    let [host, accept, origin] = [header::HOST, header::ACCEPT, header::ORIGIN].map(|name| {
+        request
+            .headers()
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
+    });
     let host = host.rsplit_once(':').map_or(host, |(host, _)| host);
     let is_page = is_read && accept.contains("text/html");
-    let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
+    let path = request
+        .uri()
+        .path_and_query()
+        .map_or("/", |path| path.as_str())
+        .to_owned();
 
     let response = if is_page && site.host == "localhost" && is_local_address(host) {
         Redirect::temporary(&format!("{}{path}", site.origin)).into_response()
@@ -42,21 +54,27 @@ pub(crate) async fn guard(State(console): Shared, request: Request, next: Next) 
         );
         Fault::new(StatusCode::FORBIDDEN, message).into_response()
     } else {
-        let late =
-            |_| Fault::new(StatusCode::REQUEST_TIMEOUT, "that took too long; try again").into_response();
-        tokio::time::timeout(TIMEOUT, next.run(request)).await.unwrap_or_else(late)
+        let late = |_| {
+            Fault::new(StatusCode::REQUEST_TIMEOUT, "that took too long; try again").into_response()
+        };
+        tokio::time::timeout(TIMEOUT, next.run(request))
+            .await
+            .unwrap_or_else(late)
     };
     let mut response = match response.extensions().get::<Fault>() {
         Some(fault) if is_page => layout::failure(fault, &path),
         _ => response,
     };
     for (name, value) in HEADERS {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    if site.is_https {
         response
             .headers_mut()
-            .insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
+            .insert(name, HeaderValue::from_static(value));
+    }
+    if site.is_https {
+        response.headers_mut().insert(
+            header::STRICT_TRANSPORT_SECURITY,
+            HeaderValue::from_static("max-age=31536000"),
+        );
     }
     response
 }

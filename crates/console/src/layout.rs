@@ -26,14 +26,49 @@ pub(crate) enum Section {
 
 /// Each with its address, its name and the path of its icon.
 const SECTIONS: [(Section, &str, &str, &str); 8] = [
-    (Section::Inbox, "/", "Inbox", "M3 11 5 4h10l2 7v5H3zM3 11h4l1 2h4l1-2h4"),
-    (Section::Actions, "/actions", "Actions", "M7 5h10M7 10h10M7 15h10M3 5h.01M3 10h.01M3 15h.01"),
-    (Section::Decisions, "/decisions", "Decisions", "M10 3l7 7-7 7-7-7z"),
+    (
+        Section::Inbox,
+        "/",
+        "Inbox",
+        "M3 11 5 4h10l2 7v5H3zM3 11h4l1 2h4l1-2h4",
+    ),
+    (
+        Section::Actions,
+        "/actions",
+        "Actions",
+        "M7 5h10M7 10h10M7 15h10M3 5h.01M3 10h.01M3 15h.01",
+    ),
+    (
+        Section::Decisions,
+        "/decisions",
+        "Decisions",
+        "M10 3l7 7-7 7-7-7z",
+    ),
     (Section::Runs, "/runs", "Runs", "M3 5h6M7 10h7M11 15h6"),
-    (Section::Pipelines, "/pipelines", "Pipelines", "M2 8h4v4H2zM14 8h4v4h-4zM6 10h8M11 7l3 3-3 3"),
-    (Section::Policy, "/policy", "Policy", "M5 3h7l3 3v11H5zM8 9h4M8 13h4"),
-    (Section::Overview, "/overview", "Overview", "M4 16V10M10 16V4M16 16V8"),
-    (Section::Keys, "/keys", "Keys", "M9 10a3 3 0 1 0-6 0 3 3 0 0 0 6 0h8v3M14 10v2"),
+    (
+        Section::Pipelines,
+        "/pipelines",
+        "Pipelines",
+        "M2 8h4v4H2zM14 8h4v4h-4zM6 10h8M11 7l3 3-3 3",
+    ),
+    (
+        Section::Policy,
+        "/policy",
+        "Policy",
+        "M5 3h7l3 3v11H5zM8 9h4M8 13h4",
+    ),
+    (
+        Section::Overview,
+        "/overview",
+        "Overview",
+        "M4 16V10M10 16V4M16 16V8",
+    ),
+    (
+        Section::Keys,
+        "/keys",
+        "Keys",
+        "M9 10a3 3 0 1 0-6 0 3 3 0 0 0 6 0h8v3M14 10v2",
+    ),
 ];
 
 pub(crate) fn fragment(markup: Markup) -> Html<String> {
@@ -94,16 +129,32 @@ impl Person {
 
 /// A page for somebody who is not signed in.
 pub(crate) fn bare(title: &str, content: Markup) -> Html<String> {
-    document(title, html! { body.bare { main { p.brand { (brand()) } h1 { (title) } (content) } } })
+    document(
+        title,
+        html! { body.bare { main { p.brand { (brand()) } h1 { (title) } (content) } } },
+    )
 }
 
 pub(crate) fn failure(Fault { status, message }: &Fault, path: &str) -> Response {
     if *status == StatusCode::UNAUTHORIZED {
-        return Redirect::to(&link("/sign-in", [("next", (path != "/").then(|| path.to_owned()))]))
-            .into_response();
+        return Redirect::to(&link(
+            "/sign-in",
+            [("next", (path != "/").then(|| path.to_owned()))],
+        ))
+        .into_response();
     }
-    let title = if *status == StatusCode::NOT_FOUND { "Not found" } else { "That did not work" };
-    (*status, bare(title, html! { p { (text(message)) } a.button href="/" { "Go to the inbox" } }))
+    let title = if *status == StatusCode::NOT_FOUND {
+        "Not found"
+    } else {
+        "That did not work"
+    };
+    (
+        *status,
+        bare(
+            title,
+            html! { p { (text(message)) } a.button href="/" { "Go to the inbox" } },
+        ),
+    )
         .into_response()
 }
 

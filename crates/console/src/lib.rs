@@ -47,13 +47,27 @@ type Shared = State<Arc<Console>>;
 
 /// The console's routes. Each request must have a [`Peer`] among its extensions.
 pub fn router(doors: Doors, site: Site) -> Router {
-    let console = Arc::new(Console { doors, site, attempts: attempts::Attempts::default() });
-    let asset =
-        |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let console = Arc::new(Console {
+        doors,
+        site,
+        attempts: attempts::Attempts::default(),
+    });
+    let asset = |kind: &'static str, text: &'static str| {
+        get(async move || ([(header::CONTENT_TYPE, kind)], text))
+    };
     pages::routes()
-        .route("/console/style.css", asset("text/css; charset=utf-8", STYLE))
-        .route("/console/script.js", asset("text/javascript; charset=utf-8", SCRIPT))
+        .route(
+            "/console/style.css",
+            asset("text/css; charset=utf-8", STYLE),
+        )
+        .route(
+            "/console/script.js",
+            asset("text/javascript; charset=utf-8", SCRIPT),
+        )
         .route("/console/icon.svg", asset("image/svg+xml", ICON))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&console), guard::guard))
+        .route_layer(middleware::from_fn_with_state(
+            Arc::clone(&console),
+            guard::guard,
+        ))
         .with_state(console)
 }

@@ -37,7 +37,10 @@ impl Person {
     /// How the inbox stands, with LoopGrid's decisions counted among what is held.
     pub(crate) async fn pulse(&self) -> Result<Pulse> {
         let pulse = self.gate().pulse(&self.caller).await?;
-        Ok(Pulse { held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?, ..pulse })
+        Ok(Pulse {
+            held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?,
+            ..pulse
+        })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -64,11 +67,21 @@ impl FromRequestParts<Arc<Console>> for Person {
             .iter()
             .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
         let own = |cookie: &[u8]| {
-            Some(str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('=')?.to_owned())
+            Some(
+                str::from_utf8(cookie)
+                    .ok()?
+                    .trim()
+                    .strip_prefix(COOKIE)?
+                    .strip_prefix('=')?
+                    .to_owned(),
+            )
         };
         let token = cookies.filter_map(own).next().unwrap_or_default();
-        let person =
-            Self { caller: console.doors.gate.signed_in(&token).await?, token, console: Arc::clone(console) };
+        let person = Self {
+            caller: console.doors.gate.signed_in(&token).await?,
+            token,
+            console: Arc::clone(console),
+        };
         let sent = parts.headers.get(CSRF_HEADER).map(Hash::of);
         if !matches!(parts.method, Method::GET | Method::HEAD)
             && sent != Some(Hash::of(person.csrf().to_string()))
@@ -85,5 +98,8 @@ impl FromRequestParts<Arc<Console>> for Person {
 /// Sets the cookie, or removes it. It is `Lax`, so that the link in a notice opens its action.
 pub(crate) fn cookie(token: Option<&str>) -> [(HeaderName, String); 1] {
     let (token, age) = token.map_or(("", "; Max-Age=0"), |token| (token, ""));
-    [(header::SET_COOKIE, format!("{COOKIE}={token}; Path=/; Secure; HttpOnly; SameSite=Lax{age}"))]
+    [(
+        header::SET_COOKIE,
+        format!("{COOKIE}={token}; Path=/; Secure; HttpOnly; SameSite=Lax{age}"),
+    )]
 }

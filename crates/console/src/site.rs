@@ -37,12 +37,18 @@ impl Site {
 
     /// Why no browser will use a passkey here, if none will.
     pub fn obstacle(&self) -> Option<&'static str> {
-        let is_named = self.host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
+        let is_named = self
+            .host
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .is_err();
         (!(self.is_local() || self.is_https && is_named))
             .then_some("Passkeys need localhost, or HTTPS and a host name. Put a TLS proxy before the server, and start it with --public-url.")
     }
 }
 
 pub(crate) fn is_local_address(host: &str) -> bool {
-    host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    host.trim_matches(['[', ']'])
+        .parse()
+        .is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
 }

@@ -33,10 +33,14 @@ pub enum CheckpointError {
     #[error("this is not a signed checkpoint; `wardkey checkpoint` prints one")]
     Malformed,
     /// Something follows its signatures, such as a later checkpoint that would go unchecked.
-    #[error("there is more text after the checkpoint; if the file holds several, give the newest alone")]
+    #[error(
+        "there is more text after the checkpoint; if the file holds several, give the newest alone"
+    )]
     TrailingText,
     /// No signature on it is the key's.
-    #[error("the checkpoint is not signed by the key {0}: it was changed, or belongs to another ledger")]
+    #[error(
+        "the checkpoint is not signed by the key {0}: it was changed, or belongs to another ledger"
+    )]
     NotSigned(String),
 }
 
@@ -45,7 +49,10 @@ impl Checkpoint {
     pub fn sign(&self, key: &SigningKey) -> String {
         let text = self.text();
         let signer = NoteKey::of_log(self.origin.clone(), key.public().clone());
-        format!("{text}\n{}", signer.line(key.sign(text.as_bytes()).as_bytes()))
+        format!(
+            "{text}\n{}",
+            signer.line(key.sign(text.as_bytes()).as_bytes())
+        )
     }
 
     /// Reads a note that `key` signed. Other signatures on it, such as witnesses', are passed over.
@@ -64,12 +71,23 @@ impl Checkpoint {
     }
 
     fn text(&self) -> String {
-        format!("{}\n{}\n{}\n", self.origin, self.size, self.root.to_base64())
+        format!(
+            "{}\n{}\n{}\n",
+            self.origin,
+            self.size,
+            self.root.to_base64()
+        )
     }
 
     fn from_lines(lines: &[&str]) -> Option<Self> {
-        let [origin, size, root, ..] = lines else { return None };
-        Some(Self { origin: (*origin).to_owned(), size: size.parse().ok()?, root: Hash::from_base64(root)? })
+        let [origin, size, root, ..] = lines else {
+            return None;
+        };
+        Some(Self {
+            origin: (*origin).to_owned(),
+            size: size.parse().ok()?,
+            root: Hash::from_base64(root)?,
+        })
     }
 }
 
@@ -88,7 +106,9 @@ impl Note {
     /// Whether `key` signed it as its log's.
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         let signer = NoteKey::of_log(self.checkpoint.origin.clone(), key.clone());
-        let mut signatures = self.signatures_of(&signer).filter_map(|bytes| <[u8; 64]>::try_from(bytes).ok());
+        let mut signatures = self
+            .signatures_of(&signer)
+            .filter_map(|bytes| <[u8; 64]>::try_from(bytes).ok());
         signatures.any(|signature| key.signed(self.text.as_bytes(), &signature.into()))
     }
 
@@ -109,13 +129,25 @@ impl FromStr for Note {
             return Err(CheckpointError::Malformed);
         }
         // People keep these in mail and editors, which change line ends but not the signed lines.
-        let lines: Vec<&str> =
-            note.trim_start_matches('\u{feff}').trim().lines().map(str::trim_end).collect();
-        let blank = lines.iter().position(|line| line.is_empty()).ok_or(CheckpointError::Malformed)?;
+        let lines: Vec<&str> = note
+            .trim_start_matches('\u{feff}')
+            .trim()
+            .lines()
+            .map(str::trim_end)
+            .collect();
+        let blank = lines
+            .iter()
+            .position(|line| line.is_empty())
+            .ok_or(CheckpointError::Malformed)?;
         let (body, signatures) = lines.split_at(blank);
         let checkpoint = Checkpoint::from_lines(body).ok_or(CheckpointError::Malformed)?;
-        let signatures = signatures.iter().skip(1).map(|line| line.strip_prefix(SIGNATURE_MARK));
-        let signatures = signatures.collect::<Option<Vec<_>>>().ok_or(CheckpointError::TrailingText)?;
+        let signatures = signatures
+            .iter()
+            .skip(1)
+            .map(|line| line.strip_prefix(SIGNATURE_MARK));
+        let signatures = signatures
+            .collect::<Option<Vec<_>>>()
+            .ok_or(CheckpointError::TrailingText)?;
         let decode = |line: &str| {
             let (name, bytes) = line.split_once(' ')?;
             Some((name.to_owned(), BASE64_STANDARD.decode(bytes).ok()?))
@@ -141,7 +173,11 @@ pub struct NoteKey {
 impl NoteKey {
     /// The key that signs the checkpoints of the log with this origin.
     pub fn of_log(origin: String, key: PublicKey) -> Self {
-        Self { name: origin, key, algorithm: ED25519 }
+        Self {
+            name: origin,
+            key,
+            algorithm: ED25519,
+        }
     }
 
     /// Whether notes can have this as a signer's name.
@@ -154,7 +190,12 @@ impl NoteKey {
     pub fn read_all(text: &str) -> Result<Vec<Self>, String> {
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
         let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        lines.map(|(number, line)| line.parse().map_err(|error| format!("line {number}: {error}"))).collect()
+        lines
+            .map(|(number, line)| {
+                line.parse()
+                    .map_err(|error| format!("line {number}: {error}"))
+            })
+            .collect()
     }
 
     pub(crate) fn line(&self, signature: &[u8]) -> String {
@@ -166,9 +207,12 @@ impl NoteKey {
     }
 
     fn hint(&self) -> [u8; 4] {
-        let [a, b, c, d, ..] =
-            *Hash::of_parts(&[self.name.as_bytes(), &[b'\n', self.algorithm], self.key.as_bytes()])
-                .as_bytes();
+        let [a, b, c, d, ..] = *Hash::of_parts(&[
+            self.name.as_bytes(),
+            &[b'\n', self.algorithm],
+            self.key.as_bytes(),
+        ])
+        .as_bytes();
         [a, b, c, d]
     }
 }
@@ -185,13 +229,20 @@ impl FromStr for NoteKey {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let read = || {
-            let (name, rest) = text.split_once('+').filter(|(name, _)| Self::is_name(name))?;
+            let (name, rest) = text
+                .split_once('+')
+                .filter(|(name, _)| Self::is_name(name))?;
             let (hint, key) = rest.split_once('+')?;
             let bytes = BASE64_STANDARD.decode(key).ok()?;
-            let (&algorithm, key) =
-                bytes.split_first().filter(|(own, _)| [ED25519, COSIGNATURE].contains(own))?;
-            Some(Self { name: name.to_owned(), key: PublicKey::from_bytes(key)?, algorithm })
-                .filter(|own| hex::encode(own.hint()) == hint)
+            let (&algorithm, key) = bytes
+                .split_first()
+                .filter(|(own, _)| [ED25519, COSIGNATURE].contains(own))?;
+            Some(Self {
+                name: name.to_owned(),
+                key: PublicKey::from_bytes(key)?,
+                algorithm,
+            })
+            .filter(|own| hex::encode(own.hint()) == hint)
         };
         read().ok_or("this is not an Ed25519 verifier key; copy all of it, as NAME+HINT+KEY")
     }

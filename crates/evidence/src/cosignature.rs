@@ -17,7 +17,11 @@ pub struct Cosignature {
 impl NoteKey {
     /// The key of the witness with this name.
     pub fn of_witness(name: String, key: PublicKey) -> Self {
-        Self { name, key, algorithm: COSIGNATURE }
+        Self {
+            name,
+            key,
+            algorithm: COSIGNATURE,
+        }
     }
 }
 
@@ -35,10 +39,22 @@ impl Note {
         let witness = NoteKey::of_witness(witness.name.clone(), witness.key.clone());
         self.signatures_of(&witness).find_map(|bytes| {
             let (seconds, signature) = bytes.split_first_chunk()?;
-            let (seconds, signature) = (u64::from_be_bytes(*seconds), <[u8; 64]>::try_from(signature).ok()?);
-            let at = Timestamp::from_micros(i64::try_from(seconds).ok()?.saturating_mul(MICROS_PER_SECOND));
-            let holds = witness.key.signed(self.statement(seconds).as_bytes(), &signature.into());
-            holds.then(|| Cosignature { at, line: witness.line(bytes) })
+            let (seconds, signature) = (
+                u64::from_be_bytes(*seconds),
+                <[u8; 64]>::try_from(signature).ok()?,
+            );
+            let at = Timestamp::from_micros(
+                i64::try_from(seconds)
+                    .ok()?
+                    .saturating_mul(MICROS_PER_SECOND),
+            );
+            let holds = witness
+                .key
+                .signed(self.statement(seconds).as_bytes(), &signature.into());
+            holds.then(|| Cosignature {
+                at,
+                line: witness.line(bytes),
+            })
         })
     }
 

@@ -55,6 +55,9 @@ impl Entry {
     pub fn from_line(line: &str) -> Result<Self, JsonError> {
         let mut fields = Json::parse_document(line)?.into_object()?;
         let event = SignedEvent::from_json(fields.take("event")?.into_object()?)?;
-        Ok(Self { event, payload: fields.get("disclosure").map(Payload::from) })
+        Ok(Self {
+            event,
+            payload: fields.get("disclosure").map(Payload::from),
+        })
     }
 }

@@ -19,7 +19,13 @@ impl Hash {
 
     /// Hashes `parts` joined with nothing between. At most one may vary in length.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
-        Self(parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into())
+        Self(
+            parts
+                .iter()
+                .fold(Sha256::new(), Sha256::chain_update)
+                .finalize()
+                .into(),
+        )
     }
 
     /// As the C2SP formats write it.

@@ -33,7 +33,10 @@ impl SigningKey {
 
     /// The same key, as the last of those that these hand-overs pass through.
     pub fn after(self, handovers: Vec<Handover>) -> Result<Self, SuccessionError> {
-        Ok(Self { succession: Succession::new(handovers, self.public().clone())?, ..self })
+        Ok(Self {
+            succession: Succession::new(handovers, self.public().clone())?,
+            ..self
+        })
     }
 
     /// The keys that came before it, and itself.
@@ -45,8 +48,10 @@ impl SigningKey {
     pub fn endorse(&self, proof: &mut Proof) {
         let signer = self.succession.signer_of(proof);
         if signer != self.public() && proof.verify(signer).is_ok() {
-            (proof.signature, proof.key_id) =
-                (self.sign(proof.chain_hash.as_bytes()), self.public().id.clone());
+            (proof.signature, proof.key_id) = (
+                self.sign(proof.chain_hash.as_bytes()),
+                self.public().id.clone(),
+            );
         }
     }
 
@@ -57,7 +62,13 @@ impl SigningKey {
 
     #[expect(clippy::expect_used, reason = "Ed25519 has no other length")]
     pub(crate) fn sign(&self, message: &[u8]) -> Signature {
-        Signature(self.secret.sign(message).as_ref().try_into().expect("a signature has 64 bytes"))
+        Signature(
+            self.secret
+                .sign(message)
+                .as_ref()
+                .try_into()
+                .expect("a signature has 64 bytes"),
+        )
     }
 }
 
@@ -75,7 +86,10 @@ pub struct KeyError;
 
 impl PublicKey {
     fn new(key: VerifyingKey) -> Self {
-        Self { id: format!("ed25519:{:.16}", Hash::of(key.as_bytes())), key }
+        Self {
+            id: format!("ed25519:{:.16}", Hash::of(key.as_bytes())),
+            key,
+        }
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
@@ -90,9 +104,14 @@ impl PublicKey {
     }
 
     /// Writes an SPKI PEM.
-    #[expect(clippy::expect_used, reason = "the encoding of 32 bytes has no failing case")]
+    #[expect(
+        clippy::expect_used,
+        reason = "the encoding of 32 bytes has no failing case"
+    )]
     pub fn to_pem(&self) -> String {
-        self.key.to_public_key_pem(LineEnding::LF).expect("an Ed25519 key encodes")
+        self.key
+            .to_public_key_pem(LineEnding::LF)
+            .expect("an Ed25519 key encodes")
     }
 
     /// The name under which events cite this key.
@@ -108,10 +127,16 @@ impl PublicKey {
     /// Whether each key signed its message, found several times as fast as one by one.
     ///
     /// Unlike [`Self::signed`], it may accept a signature with a component of small order. Only the key's holder can make one.
-    pub(crate) fn all_signed<'a>(all: impl Iterator<Item = (&'a Self, &'a [u8], &'a Signature)>) -> bool {
+    pub(crate) fn all_signed<'a>(
+        all: impl Iterator<Item = (&'a Self, &'a [u8], &'a Signature)>,
+    ) -> bool {
         let (keys, messages, signatures): (Vec<_>, Vec<_>, Vec<_>) = all
             .map(|(key, message, signature)| {
-                (key.key, message, ed25519_dalek::Signature::from_bytes(&signature.0))
+                (
+                    key.key,
+                    message,
+                    ed25519_dalek::Signature::from_bytes(&signature.0),
+                )
             })
             .collect();
         let is_weak = |run: &[VerifyingKey]| run.first().is_some_and(VerifyingKey::is_weak);
@@ -121,7 +146,9 @@ impl PublicKey {
 
     /// Strict, because the plain check accepts forgeries under a weak key.
     pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
-        self.key.verify_strict(message, &ed25519_dalek::Signature::from_bytes(&signature.0)).is_ok()
+        self.key
+            .verify_strict(message, &ed25519_dalek::Signature::from_bytes(&signature.0))
+            .is_ok()
     }
 }
 
@@ -136,7 +163,10 @@ impl FromStr for PublicKey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let key = BASE64_STANDARD.decode(text).ok().and_then(|bytes| Self::from_bytes(&bytes));
+        let key = BASE64_STANDARD
+            .decode(text)
+            .ok()
+            .and_then(|bytes| Self::from_bytes(&bytes));
         key.ok_or("expected an Ed25519 public key in base64")
     }
 }
@@ -170,7 +200,10 @@ impl FromStr for Signature {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let bytes = BASE64_STANDARD.decode(text).ok().and_then(|bytes| bytes.try_into().ok());
+        let bytes = BASE64_STANDARD
+            .decode(text)
+            .ok()
+            .and_then(|bytes| bytes.try_into().ok());
         bytes.map(Self).ok_or("expected 64 bytes in base64")
     }
 }

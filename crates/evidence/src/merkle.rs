@@ -82,13 +82,22 @@ pub fn consistency_path(old: u64, size: u64) -> Vec<Range<u64>> {
     }
     // It is the audit path of the old tree's last peak, after that peak itself unless that is all of the old tree.
     let peak = old - (1 << old.trailing_zeros())..old;
-    let above = inclusion_path(old - 1, size).into_iter().filter(|sibling| !peak.contains(&sibling.start));
-    Some(peak.clone()).filter(|peak| peak.start > 0).into_iter().chain(above).collect()
+    let above = inclusion_path(old - 1, size)
+        .into_iter()
+        .filter(|sibling| !peak.contains(&sibling.start));
+    Some(peak.clone())
+        .filter(|peak| peak.start > 0)
+        .into_iter()
+        .chain(above)
+        .collect()
 }
 
 /// The perfect subtrees that make up a range of one of those paths, or a tree's first leaves.
 pub fn peaks(leaves: &Range<u64>) -> impl Iterator<Item = Node> + use<> {
-    let Range { start: mut end, end: last } = *leaves;
+    let Range {
+        start: mut end,
+        end: last,
+    } = *leaves;
     std::iter::from_fn(move || {
         let level = last.checked_sub(end)?.checked_ilog2()?;
         end += 1 << level;
@@ -102,7 +111,13 @@ pub fn hashes<E>(
     mut stored: impl FnMut(Node) -> Result<Hash, E>,
 ) -> Result<Vec<Hash>, E> {
     path.iter()
-        .map(|leaves| Ok(join(&peaks(leaves).map(&mut stored).collect::<Result<Vec<_>, E>>()?)))
+        .map(|leaves| {
+            Ok(join(
+                &peaks(leaves)
+                    .map(&mut stored)
+                    .collect::<Result<Vec<_>, E>>()?,
+            ))
+        })
         .collect()
 }
 
@@ -114,7 +129,9 @@ pub fn is_consistent(old: (u64, &Hash), new: (u64, &Hash), proof: &[Hash]) -> bo
         return is_trivial && proof.is_empty() && (old.0 > 0 || *old.1 == join(&[]));
     }
     let mut steps = path.iter().zip(proof).peekable();
-    let peak = steps.next_if(|(leaves, _)| leaves.end == old.0).map_or(*old.1, |(_, hash)| *hash);
+    let peak = steps
+        .next_if(|(leaves, _)| leaves.end == old.0)
+        .map_or(*old.1, |(_, hash)| *hash);
     let climb = |(then, now), (sibling, hash): (&Range<u64>, &Hash)| {
         if sibling.start < old.0 {
             (parent(hash, &then), parent(hash, &now))
@@ -129,7 +146,11 @@ pub fn is_consistent(old: (u64, &Hash), new: (u64, &Hash), proof: &[Hash]) -> bo
 pub fn is_included(data: &Hash, index: u64, proof: &[Hash], size: u64, root: &Hash) -> bool {
     let siblings = inclusion_path(index, size);
     let climb = |below: Hash, (sibling, hash): (&Range<u64>, &Hash)| {
-        if sibling.start > index { parent(&below, hash) } else { parent(hash, &below) }
+        if sibling.start > index {
+            parent(&below, hash)
+        } else {
+            parent(hash, &below)
+        }
     };
     index < size
         && siblings.len() == proof.len()
@@ -137,7 +158,12 @@ pub fn is_included(data: &Hash, index: u64, proof: &[Hash], size: u64, root: &Ha
 }
 
 fn join(peaks: &[Hash]) -> Hash {
-    peaks.iter().rev().copied().reduce(|right, left| parent(&left, &right)).unwrap_or_else(|| Hash::of([]))
+    peaks
+        .iter()
+        .rev()
+        .copied()
+        .reduce(|right, left| parent(&left, &right))
+        .unwrap_or_else(|| Hash::of([]))
 }
 
 fn leaf(data: &Hash) -> Hash {

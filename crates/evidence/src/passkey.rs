@@ -95,7 +95,11 @@ impl Passkey {
     }
 
     /// Checks the ceremony that made it. Nothing signs that, so it shows only that its parts agree.
-    pub fn check_creation(&self, ceremony: &Ceremony, challenge: &Hash) -> Result<(), PasskeyError> {
+    pub fn check_creation(
+        &self,
+        ceremony: &Ceremony,
+        challenge: &Hash,
+    ) -> Result<(), PasskeyError> {
         self.key()?;
         let attested = self.check_ceremony(ceremony, "webauthn.create", challenge)?;
         let (length, rest) = attested
@@ -111,13 +115,21 @@ impl Passkey {
     /// Checks that its holder signed `challenge`.
     pub fn check(
         &self,
-        Assertion { ceremony, signature }: &Assertion,
+        Assertion {
+            ceremony,
+            signature,
+        }: &Assertion,
         challenge: &Hash,
     ) -> Result<(), PasskeyError> {
         self.check_ceremony(ceremony, "webauthn.get", challenge)?;
-        let signed =
-            [ceremony.authenticator_data.0.as_slice(), Hash::of(&ceremony.client_data.0).as_bytes()].concat();
-        self.key()?.verify_sig(&signed, &signature.0).map_err(|_| PasskeyError::BadSignature)
+        let signed = [
+            ceremony.authenticator_data.0.as_slice(),
+            Hash::of(&ceremony.client_data.0).as_bytes(),
+        ]
+        .concat();
+        self.key()?
+            .verify_sig(&signed, &signature.0)
+            .map_err(|_| PasskeyError::BadSignature)
     }
 
     /// Gives what follows the header of the authenticator's data. A server may move to another port, so of the
@@ -133,15 +145,26 @@ impl Passkey {
             client.kind == kind && client.challenge.0 == challenge.as_bytes(),
             PasskeyError::WrongChallenge,
         )?;
-        let host = client.origin.split_once("://").and_then(|(_, rest)| rest.split(':').next());
-        let (header, rest) =
-            ceremony.authenticator_data.0.split_at_checked(HEADER_BYTES).ok_or(PasskeyError::Malformed)?;
-        let flags = header.strip_prefix(Hash::of(&self.site).as_bytes()).and_then(<[u8]>::first);
+        let host = client
+            .origin
+            .split_once("://")
+            .and_then(|(_, rest)| rest.split(':').next());
+        let (header, rest) = ceremony
+            .authenticator_data
+            .0
+            .split_at_checked(HEADER_BYTES)
+            .ok_or(PasskeyError::Malformed)?;
+        let flags = header
+            .strip_prefix(Hash::of(&self.site).as_bytes())
+            .and_then(<[u8]>::first);
         let flags = flags
             .filter(|_| host == Some(&self.site) && !client.cross_origin)
             .ok_or(PasskeyError::WrongSite)?;
-        ensure(flags & USER_PRESENT != 0 && flags & USER_VERIFIED != 0, PasskeyError::Unverified)
-            .map(|()| rest)
+        ensure(
+            flags & USER_PRESENT != 0 && flags & USER_VERIFIED != 0,
+            PasskeyError::Unverified,
+        )
+        .map(|()| rest)
     }
 
     fn key(&self) -> Result<ParsedPublicKey, PasskeyError> {
@@ -189,7 +212,10 @@ impl FromStr for Bytes {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let bytes = URL_SAFE_NO_PAD.decode(text).ok().filter(|bytes| bytes.len() <= MAX_BYTES);
+        let bytes = URL_SAFE_NO_PAD
+            .decode(text)
+            .ok()
+            .filter(|bytes| bytes.len() <= MAX_BYTES);
         bytes.map(Self).ok_or("expected up to 4 KiB in base64url")
     }
 }

@@ -21,7 +21,12 @@ pub struct Handover {
 impl Handover {
     /// Has `from` name its successor.
     pub fn sign(from: &SigningKey, to: PublicKey, at: Timestamp) -> Self {
-        Self { signature: from.sign(statement(&to, at).as_bytes()), from: from.public().clone(), to, at }
+        Self {
+            signature: from.sign(statement(&to, at).as_bytes()),
+            from: from.public().clone(),
+            to,
+            at,
+        }
     }
 }
 
@@ -49,8 +54,20 @@ impl Succession {
 
     /// Checks that `handovers` lead, one by one, to `last`.
     pub fn new(handovers: Vec<Handover>, last: PublicKey) -> Result<Self, SuccessionError> {
-        let successors = handovers.iter().skip(1).map(|next| &next.from).chain([&last]);
-        let holds = |(Handover { from, to, at, signature }, next): (&Handover, &PublicKey)| {
+        let successors = handovers
+            .iter()
+            .skip(1)
+            .map(|next| &next.from)
+            .chain([&last]);
+        let holds = |(
+            Handover {
+                from,
+                to,
+                at,
+                signature,
+            },
+            next,
+        ): (&Handover, &PublicKey)| {
             to == next && from.signed(statement(to, *at).as_bytes(), signature)
         };
         if handovers.len() <= Self::MAX_HANDOVERS && handovers.iter().zip(successors).all(holds) {
@@ -67,7 +84,10 @@ impl Succession {
 
     /// The keys, oldest first.
     pub fn keys(&self) -> impl Iterator<Item = &PublicKey> {
-        self.handovers.iter().map(|handover| &handover.from).chain([&self.last])
+        self.handovers
+            .iter()
+            .map(|handover| &handover.from)
+            .chain([&self.last])
     }
 
     /// The newest key.
@@ -82,13 +102,18 @@ impl Succession {
 
     /// The key to check `proof` against: the one that it names, or else the newest.
     pub fn signer_of(&self, proof: &Proof) -> &PublicKey {
-        self.keys().find(|key| key.id() == proof.key_id).unwrap_or(&self.last)
+        self.keys()
+            .find(|key| key.id() == proof.key_id)
+            .unwrap_or(&self.last)
     }
 }
 
 /// A key that has had no predecessor.
 impl From<PublicKey> for Succession {
     fn from(last: PublicKey) -> Self {
-        Self { handovers: Vec::new(), last }
+        Self {
+            handovers: Vec::new(),
+            last,
+        }
     }
 }

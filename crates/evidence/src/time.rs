@@ -35,7 +35,9 @@ impl Timestamp {
     /// The instant `days` earlier.
     #[must_use]
     pub fn minus_days(self, days: u32) -> Self {
-        Self::from_micros(self.0 - i64::from(days.saturating_mul(SECONDS_PER_DAY)) * MICROS_PER_SECOND)
+        Self::from_micros(
+            self.0 - i64::from(days.saturating_mul(SECONDS_PER_DAY)) * MICROS_PER_SECOND,
+        )
     }
 
     /// The instant to the second, for people: `2026-01-02 03:04:05 UTC`.

@@ -1,5 +1,9 @@
 //! What must hold of our own parsers for any bytes: no panic, and whatever each target asserts.
-#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a panic is how a target reports")]
+#![allow(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    reason = "a panic is how a target reports"
+)]
 
 use std::io::{Cursor, Read, Write};
 use std::sync::LazyLock;
@@ -25,7 +29,11 @@ static KEY: LazyLock<SigningKey> =
     LazyLock::new(|| SigningKey::from_seed(seed(fixture!("secrets.json")).as_bytes()));
 
 fn seed(secrets: &[u8]) -> Hash {
-    serde_json::from_slice::<Value>(secrets).unwrap()["signing"].as_str().unwrap().parse().unwrap()
+    serde_json::from_slice::<Value>(secrets).unwrap()["signing"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 /// One parser.
@@ -46,8 +54,11 @@ pub fn targets() -> Vec<Target> {
         seeds: seeds.iter().map(|seed| seed.to_vec()).collect(),
     };
     let note = str::from_utf8(fixture!("checkpoint.txt")).unwrap();
-    let cosigned =
-        note.to_owned() + &note.parse::<Note>().unwrap().cosign("w", &KEY, Timestamp::from_micros(1 << 50));
+    let cosigned = note.to_owned()
+        + &note
+            .parse::<Note>()
+            .unwrap()
+            .cosign("w", &KEY, Timestamp::from_micros(1 << 50));
     let numbers = r#"{"a":[0,-0,1.0,1E2,1e-7,5e-324,18446744073709551616,0.1000000000000000055],"\u00e9\n":{"":[null,true,"\ud83d\ude00"]}}"#;
     let stream = "\u{feff}: ping\r\nevent: a\rdata: {\ndata:}\n\nid: 1\ndata\n\n";
     let [action, decision] = [&fixture!("bundle.zip")[..], fixture!("loopgrid/bundle.zip")];
@@ -59,11 +70,17 @@ pub fn targets() -> Vec<Target> {
             checkpoint,
             &[
                 cosigned.as_bytes(),
-                NoteKey::of_witness("w".into(), KEY.public().clone()).to_string().as_bytes(),
+                NoteKey::of_witness("w".into(), KEY.public().clone())
+                    .to_string()
+                    .as_bytes(),
             ],
         ),
         target("zip", bundle, &[action, decision]),
-        target("bundle", attested_files, &[&unpack(action), &unpack(decision)]),
+        target(
+            "bundle",
+            attested_files,
+            &[&unpack(action), &unpack(decision)],
+        ),
         target("export", export, &[fixture!("ledger.jsonl")]),
         target("webauthn", webauthn, &[&ceremony_seed()]),
     ]
@@ -71,7 +88,10 @@ pub fn targets() -> Vec<Target> {
 
 /// It accepts only what serde_json does, and both spellings read back as they were written.
 fn canonical_json(bytes: &[u8]) -> bool {
-    let Some(value) = str::from_utf8(bytes).ok().and_then(|text| Json::parse(text).ok()) else {
+    let Some(value) = str::from_utf8(bytes)
+        .ok()
+        .and_then(|text| Json::parse(text).ok())
+    else {
         return false;
     };
     serde_json::from_slice::<Box<serde_json::value::RawValue>>(bytes).unwrap();
@@ -86,26 +106,38 @@ fn events(bytes: &[u8]) -> bool {
     let read = |size: usize| {
         let mut reader = sse::Reader::default();
         Vec::from_iter(
-            bytes.chunks(size).flat_map(|chunk| reader.read(chunk)).map(|event| (event.name, event.data)),
+            bytes
+                .chunks(size)
+                .flat_map(|chunk| reader.read(chunk))
+                .map(|event| (event.name, event.data)),
         )
     };
     let whole = read(usize::MAX);
-    [1, 2, 7].into_iter().for_each(|size| assert_eq!(read(size), whole));
+    [1, 2, 7]
+        .into_iter()
+        .for_each(|size| assert_eq!(read(size), whole));
     !whole.is_empty()
 }
 
 /// Only the checkpoint that was signed is accepted, and a verifier key has one spelling.
 fn checkpoint(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    let key = text.parse::<NoteKey>().inspect(|key| assert_eq!(key.to_string(), text));
-    let Ok(note) = text.parse::<Note>() else { return key.is_ok() };
+    let key = text
+        .parse::<NoteKey>()
+        .inspect(|key| assert_eq!(key.to_string(), text));
+    let Ok(note) = text.parse::<Note>() else {
+        return key.is_ok();
+    };
     let cosignature = note.cosignature(&NoteKey::of_witness("w".into(), KEY.public().clone()));
-    let is_accepted =
-        note.is_signed_by(KEY.public()) || cosignature.is_some_and(|own| !own.at.readable().is_empty());
+    let is_accepted = note.is_signed_by(KEY.public())
+        || cosignature.is_some_and(|own| !own.at.readable().is_empty());
     assert!(
         !is_accepted
             || Ok(note.checkpoint)
-                == Checkpoint::open(str::from_utf8(fixture!("checkpoint.txt")).unwrap(), KEY.public())
+                == Checkpoint::open(
+                    str::from_utf8(fixture!("checkpoint.txt")).unwrap(),
+                    KEY.public()
+                )
     );
     is_accepted
 }
@@ -115,19 +147,47 @@ fn bundle(zip: &[u8]) -> bool {
     let decision = || {
         let mut archive = Archive::open(Cursor::new(zip)).ok()?;
         let key: PublicKey = archive.succession().ok()?.last().clone();
-        Some(wardkey_verify::check_decision(&DecisionBundle::from_archive(archive, &key).ok()?, &key, None))
+        Some(wardkey_verify::check_decision(
+            &DecisionBundle::from_archive(archive, &key).ok()?,
+            &key,
+            None,
+        ))
     };
-    let reports = [Some(wardkey_verify::check_zip(Cursor::new(zip), KEY.public(), None)), decision()];
-    reports.iter().flatten().any(|report| !wardkey_verify::report_page(report).is_empty() && report.valid)
+    let reports = [
+        Some(wardkey_verify::check_zip(
+            Cursor::new(zip),
+            KEY.public(),
+            None,
+        )),
+        decision(),
+    ];
+    reports
+        .iter()
+        .flatten()
+        .any(|report| !wardkey_verify::report_page(report).is_empty() && report.valid)
 }
 
 /// A bundle's names and files with a zero byte after each, which is zipped and attested anew.
 fn attested_files(bytes: &[u8]) -> bool {
     let parts = Vec::from_iter(bytes.split(|byte| *byte == 0));
-    let files = parts.as_chunks().0.iter().map(|[name, content]| (String::from_utf8_lossy(name), *content));
-    let hashes = Value::from_iter(files.clone().map(|(name, content)| (name, Hash::of(content).to_string())));
-    let is_action = files.clone().any(|(name, _)| name.starts_with("checkpoint"));
-    let seed = seed(if is_action { fixture!("secrets.json") } else { fixture!("loopgrid/secrets.json") });
+    let files = parts
+        .as_chunks()
+        .0
+        .iter()
+        .map(|[name, content]| (String::from_utf8_lossy(name), *content));
+    let hashes = Value::from_iter(
+        files
+            .clone()
+            .map(|(name, content)| (name, Hash::of(content).to_string())),
+    );
+    let is_action = files
+        .clone()
+        .any(|(name, _)| name.starts_with("checkpoint"));
+    let seed = seed(if is_action {
+        fixture!("secrets.json")
+    } else {
+        fixture!("loopgrid/secrets.json")
+    });
     let mut attestation = json!({
         "attestation_schema": "loopgrid/bundle-attestation/1",
         "bundle_schema": "loopgrid/evidence-bundle/2",
@@ -137,16 +197,27 @@ fn attested_files(bytes: &[u8]) -> bool {
         "files": hashes,
         "signer": { "key_id": SigningKey::from_seed(seed.as_bytes()).public().id(), "algorithm": "Ed25519" },
     });
-    let Ok(digest) = Json::encode(&attestation).map(|own| own.hash()) else { return false };
+    let Ok(digest) = Json::encode(&attestation).map(|own| own.hash()) else {
+        return false;
+    };
     let key = ed25519_dalek::SigningKey::from_bytes(seed.as_bytes());
-    let signature =
-        wardkey_evidence::Signature::from(ed25519_dalek::Signer::sign(&key, digest.as_bytes()).to_bytes());
-    (attestation["attestation_digest"], attestation["signature"]) = (json!(digest), json!(signature));
+    let signature = wardkey_evidence::Signature::from(
+        ed25519_dalek::Signer::sign(&key, digest.as_bytes()).to_bytes(),
+    );
+    (attestation["attestation_digest"], attestation["signature"]) =
+        (json!(digest), json!(signature));
 
-    let (mut zip, attestation) = (ZipWriter::new(Cursor::new(Vec::new())), attestation.to_string());
-    for (name, content) in files.chain([("bundle-attestation.json".into(), attestation.as_bytes())]) {
+    let (mut zip, attestation) = (
+        ZipWriter::new(Cursor::new(Vec::new())),
+        attestation.to_string(),
+    );
+    for (name, content) in files.chain([("bundle-attestation.json".into(), attestation.as_bytes())])
+    {
         if zip
-            .start_file(name, SimpleFileOptions::default().compression_method(CompressionMethod::Stored))
+            .start_file(
+                name,
+                SimpleFileOptions::default().compression_method(CompressionMethod::Stored),
+            )
             .is_err()
         {
             return false;
@@ -172,16 +243,29 @@ fn unpack(zip: &[u8]) -> Vec<u8> {
 
 fn export(bytes: &[u8]) -> bool {
     let kept = str::from_utf8(fixture!("checkpoint.txt")).unwrap();
-    Audit { kept, ..Audit::default() }.run(bytes, |_, _| ()).valid
+    Audit {
+        kept,
+        ..Audit::default()
+    }
+    .run(bytes, |_, _| ())
+    .valid
 }
 
 /// The client's data, the authenticator's, a signature and a public key, with the byte 255 between them. No assertion that
 /// is made up holds.
 fn webauthn(bytes: &[u8]) -> bool {
-    let mut parts = bytes.splitn(4, |byte| *byte == 255).map(|part| Bytes(part.to_vec()));
+    let mut parts = bytes
+        .splitn(4, |byte| *byte == 255)
+        .map(|part| Bytes(part.to_vec()));
     let [client_data, authenticator_data, signature, public_key] =
         std::array::from_fn(|_| parts.next().unwrap_or(Bytes(Vec::new())));
-    let assertion = Assertion { ceremony: Ceremony { client_data, authenticator_data }, signature };
+    let assertion = Assertion {
+        ceremony: Ceremony {
+            client_data,
+            authenticator_data,
+        },
+        signature,
+    };
     for algorithm in wardkey_evidence::passkey::ALGORITHMS {
         let passkey = Passkey {
             site: "localhost".into(),
@@ -198,8 +282,18 @@ fn webauthn(bytes: &[u8]) -> bool {
 fn ceremony_seed() -> Vec<u8> {
     let client = json!({ "type": "webauthn.get", "challenge": "A".repeat(43), "origin": "http://localhost", "crossOrigin": false });
     let authenticator = [&Hash::of("localhost").as_bytes()[..], &[0x45, 0, 0, 0, 1]].concat();
-    let key = [&b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00"[..], KEY.public().as_bytes()].concat();
-    [client.to_string().as_bytes(), &authenticator, &[1; 64], &key].join(&255)
+    let key = [
+        &b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00"[..],
+        KEY.public().as_bytes(),
+    ]
+    .concat();
+    [
+        client.to_string().as_bytes(),
+        &authenticator,
+        &[1; 64],
+        &key,
+    ]
+    .join(&255)
 }
 
 #[cfg(test)]
@@ -220,11 +314,15 @@ fn every_target_accepts_its_seeds_and_survives_changes_to_them() {
             };
             let change = |changes: Vec<(Index, u8)>| {
                 let mut bytes = seed.clone();
-                changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+                changes
+                    .into_iter()
+                    .for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
                 check(&bytes);
                 Ok(())
             };
-            TestRunner::new(config).run(&prop::collection::vec(any::<(Index, u8)>(), 1..4), change).unwrap();
+            TestRunner::new(config)
+                .run(&prop::collection::vec(any::<(Index, u8)>(), 1..4), change)
+                .unwrap();
         }
     }
 }

@@ -74,30 +74,58 @@ impl Gate {
 
     /// Makes one for the first admin of the default workspace, who chooses their own name.
     pub async fn invite_operator(&self) -> Result<Secret> {
-        self.ledger.write(&Workspace::default(), |tx| invite(tx, None, Role::Admin, Actor::server())).await
+        self.ledger
+            .write(&Workspace::default(), |tx| {
+                invite(tx, None, Role::Admin, Actor::server())
+            })
+            .await
     }
 
     /// What an invitation offers.
     pub async fn invitation(&self, token: &str) -> Result<Invitation> {
         let token = Secret::parse(token).ok_or_else(no_invitation)?;
-        self.ledger.read(&token.workspace().clone(), move |view| invitation(view, &token)).await
+        self.ledger
+            .read(&token.workspace().clone(), move |view| {
+                invitation(view, &token)
+            })
+            .await
     }
 
     /// Uses an invitation up, and signs its holder in.
-    pub async fn accept_invitation(&self, token: &str, name: String, enrolment: Enrolment) -> Result<Secret> {
+    pub async fn accept_invitation(
+        &self,
+        token: &str,
+        name: String,
+        enrolment: Enrolment,
+    ) -> Result<Secret> {
         let offered = self.invitation(token).await?;
-        enrolment.passkey.check_creation(&enrolment.ceremony, &offered.challenge())?;
-        let (token, name) = (Secret::parse(token).ok_or_else(no_invitation)?, offered.name.unwrap_or(name));
+        enrolment
+            .passkey
+            .check_creation(&enrolment.ceremony, &offered.challenge())?;
+        let (token, name) = (
+            Secret::parse(token).ok_or_else(no_invitation)?,
+            offered.name.unwrap_or(name),
+        );
         limits::name("name", &name)?;
         let workspace = token.workspace().clone();
         let write = self.ledger.write(&workspace, move |tx| {
             let Invitation { role, seed, by, .. } = invitation(tx, &token)?;
             tx.remove(place("invitation", &token.hash()));
             let mut key = keys::enrol(tx, seed, name, role, by)?;
-            let (passkey, actor) =
-                (enrolment.passkey.clone(), Caller::new(tx.workspace().clone(), key.clone()).actor());
-            let (_, seq) = announce(tx, Notice::PasskeyEnrolled(Box::new(enrolment)), actor, None)?;
-            key.account = Some(Account { passkey, enrolment: seq });
+            let (passkey, actor) = (
+                enrolment.passkey.clone(),
+                Caller::new(tx.workspace().clone(), key.clone()).actor(),
+            );
+            let (_, seq) = announce(
+                tx,
+                Notice::PasskeyEnrolled(Box::new(enrolment)),
+                actor,
+                None,
+            )?;
+            key.account = Some(Account {
+                passkey,
+                enrolment: seq,
+            });
             tx.put(names::key(&key.id), &key)?;
             sign_in(tx, &key)
         });
@@ -106,27 +134,48 @@ impl Gate {
 
     /// A chance to sign in, and the challenge that a passkey must sign to take it.
     pub async fn knock(&self) -> Result<(Knock, Hash)> {
-        let now = self.ledger.read(&Workspace::default(), |view| Ok::<_, GateError>(view.now())).await?;
-        let knock =
-            Knock { nonce: wardkey_ledger::random()?, expires_at: now.plus_seconds(CHALLENGE_SECONDS) };
+        let now = self
+            .ledger
+            .read(&Workspace::default(), |view| Ok::<_, GateError>(view.now()))
+            .await?;
+        let knock = Knock {
+            nonce: wardkey_ledger::random()?,
+            expires_at: now.plus_seconds(CHALLENGE_SECONDS),
+        };
         let challenge = self.challenge(&knock);
         Ok((knock, challenge))
     }
 
     /// Gives the token that stands for the account with this handle, for twelve hours.
-    pub async fn sign_in(&self, handle: &str, knock: Knock, assertion: &Assertion) -> Result<Secret> {
+    pub async fn sign_in(
+        &self,
+        handle: &str,
+        knock: Knock,
+        assertion: &Assertion,
+    ) -> Result<Secret> {
         let unknown = || {
             GateError::NotFound(
                 "that passkey has no account here, or it was revoked; ask an admin for an invitation",
             )
         };
         let (digits, id) = handle.split_at_checked(HANDLE_DIGITS).ok_or_else(unknown)?;
-        let workspace =
-            self.ledger.workspaces().await?.into_iter().find(|own| self::handle(own, "") == digits);
+        let workspace = self
+            .ledger
+            .workspaces()
+            .await?
+            .into_iter()
+            .find(|own| self::handle(own, "") == digits);
         let (workspace, record) = (workspace.ok_or_else(unknown)?, names::key(id));
-        let key =
-            self.ledger.read(&workspace, move |view| view.get::<Key>(&record)).await?.ok_or_else(unknown)?;
-        key.account.as_ref().ok_or_else(unknown)?.passkey.check(assertion, &self.challenge(&knock))?;
+        let key = self
+            .ledger
+            .read(&workspace, move |view| view.get::<Key>(&record))
+            .await?
+            .ok_or_else(unknown)?;
+        key.account
+            .as_ref()
+            .ok_or_else(unknown)?
+            .passkey
+            .check(assertion, &self.challenge(&knock))?;
         let write = self.ledger.write(&workspace, move |tx| {
             let taken = place("knock", &knock.nonce);
             if knock.expires_at <= tx.now() || tx.has(&taken)? {
@@ -142,9 +191,11 @@ impl Gate {
     pub async fn signed_in(&self, token: &str) -> Result<Caller> {
         let token = Secret::parse(token).ok_or(GateError::Unauthenticated)?;
         let (workspace, place) = (token.workspace().clone(), place("sign-in", &token.hash()));
-        let read = self.ledger.read(&workspace, move |view| match kept::<String>(view, &place)? {
-            Some(id) => Ok(view.get::<Key>(&names::key(&id))?),
-            None => Ok::<_, GateError>(None),
+        let read = self.ledger.read(&workspace, move |view| {
+            match kept::<String>(view, &place)? {
+                Some(id) => Ok(view.get::<Key>(&names::key(&id))?),
+                None => Ok::<_, GateError>(None),
+            }
         });
         let key = read.await?.ok_or(GateError::Unauthenticated)?;
         Ok(Caller::new(workspace, key))
@@ -162,23 +213,43 @@ impl Gate {
 
     /// Keyed, so that the server cannot be made to ask a passkey for an approval in its place.
     fn challenge(&self, Knock { nonce, expires_at }: &Knock) -> Hash {
-        self.ledger
-            .tagger(&Workspace::default())
-            .tag("knock", &[nonce.as_bytes(), &expires_at.as_micros().to_be_bytes()])
+        self.ledger.tagger(&Workspace::default()).tag(
+            "knock",
+            &[nonce.as_bytes(), &expires_at.as_micros().to_be_bytes()],
+        )
     }
 }
 
 fn invite(tx: &mut Transaction<'_>, name: Option<String>, role: Role, by: Actor) -> Result<Secret> {
-    let (token, seed) = (Secret::generate(tx.workspace().clone())?, wardkey_ledger::random()?);
-    let invitation = Invitation { name, role, handle: handle(tx.workspace(), &keys::id_of(&seed)), seed, by };
-    keep(tx, place("invitation", &token.hash()), INVITATION_SECONDS, &invitation).map(|()| token)
+    let (token, seed) = (
+        Secret::generate(tx.workspace().clone())?,
+        wardkey_ledger::random()?,
+    );
+    let invitation = Invitation {
+        name,
+        role,
+        handle: handle(tx.workspace(), &keys::id_of(&seed)),
+        seed,
+        by,
+    };
+    keep(
+        tx,
+        place("invitation", &token.hash()),
+        INVITATION_SECONDS,
+        &invitation,
+    )
+    .map(|()| token)
 }
 
 /// An invitation ends with the key that made it.
 fn invitation(view: &View<'_>, token: &Secret) -> Result<Invitation> {
     let invitation: Invitation =
         kept(view, &place("invitation", &token.hash()))?.ok_or_else(no_invitation)?;
-    let is_backed = invitation.by.key.as_ref().map_or(Ok(true), |id| view.has(&names::key(id)))?;
+    let is_backed = invitation
+        .by
+        .key
+        .as_ref()
+        .map_or(Ok(true), |id| view.has(&names::key(id)))?;
     is_backed.then_some(invitation).ok_or_else(no_invitation)
 }
 
@@ -190,7 +261,13 @@ fn no_invitation() -> GateError {
 
 fn sign_in(tx: &mut Transaction<'_>, key: &Key) -> Result<Secret> {
     let token = Secret::generate(tx.workspace().clone())?;
-    keep(tx, place("sign-in", &token.hash()), SIGN_IN_SECONDS, &key.id).map(|()| token)
+    keep(
+        tx,
+        place("sign-in", &token.hash()),
+        SIGN_IN_SECONDS,
+        &key.id,
+    )
+    .map(|()| token)
 }
 
 fn handle(workspace: &Workspace, id: &str) -> String {
@@ -201,12 +278,21 @@ fn place(kind: &str, hash: &Hash) -> String {
     names::memo(&Hash::of(format!("{kind}/{hash}")))
 }
 
-fn keep(tx: &mut Transaction<'_>, place: String, seconds: u32, value: &impl Serialize) -> Result<()> {
-    let (until, value) =
-        (tx.now().plus_seconds(seconds), serde_json::to_string(value).map_err(GateError::damaged)?);
+fn keep(
+    tx: &mut Transaction<'_>,
+    place: String,
+    seconds: u32,
+    value: &impl Serialize,
+) -> Result<()> {
+    let (until, value) = (
+        tx.now().plus_seconds(seconds),
+        serde_json::to_string(value).map_err(GateError::damaged)?,
+    );
     memory::put_until(tx, place, &Hash::ZERO, until, &value)
 }
 
 fn kept<T: DeserializeOwned>(view: &View<'_>, place: &str) -> Result<Option<T>> {
-    Ok(memory::get(view, place)?.map(|value| json::decode(&value)).transpose()?)
+    Ok(memory::get(view, place)?
+        .map(|value| json::decode(&value))
+        .transpose()?)
 }

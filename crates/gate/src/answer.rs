@@ -33,7 +33,10 @@ pub enum Next {
 impl Answer {
     /// Takes what a write returned, and so comes after its commit.
     pub(crate) fn committed((summary, is_granted): (Summary, bool)) -> Self {
-        Self { permit: is_granted.then(|| Permit::committed(&summary)), summary }
+        Self {
+            permit: is_granted.then(|| Permit::committed(&summary)),
+            summary,
+        }
     }
 
     /// What the caller does next.
@@ -44,7 +47,11 @@ impl Answer {
             State::Allowed => Next::Claim,
             State::Pending => Next::Wait,
             State::Claimed if !action.is_out() => Next::Wait,
-            State::Returned if output.as_ref().is_some_and(|output| output.result.is_some()) => {
+            State::Returned
+                if output
+                    .as_ref()
+                    .is_some_and(|output| output.result.is_some()) =>
+            {
                 Next::UseResult
             }
             State::Denied
@@ -64,7 +71,9 @@ impl Summary {
     /// What a model is told by an attempt that got no permit. A model may repeat anything to its user, so these
     /// words have no link and nothing that a reviewer wrote.
     pub fn message(&self) -> String {
-        let Self { id, action, reason, .. } = self;
+        let Self {
+            id, action, reason, ..
+        } = self;
         let sentences = match (action.state(), action.effect()) {
             (State::Denied, _) => {
                 format!("the call was denied, and was not made: {reason}. Try another way, or tell the user.")

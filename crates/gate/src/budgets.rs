@@ -69,11 +69,14 @@ struct Day {
 impl Day {
     fn today(view: &View<'_>, agent: &str) -> Result<Self> {
         let number = view.now().as_micros() / MICROS_PER_DAY;
-        Ok(view.get(&names::day(agent))?.filter(|day: &Self| day.number == number).unwrap_or(Self {
-            number,
-            nanousd: 0,
-            held: 0,
-        }))
+        Ok(view
+            .get(&names::day(agent))?
+            .filter(|day: &Self| day.number == number)
+            .unwrap_or(Self {
+                number,
+                nanousd: 0,
+                held: 0,
+            }))
     }
 
     fn reserve(self, nanousd: u64) -> Self {
@@ -86,7 +89,11 @@ impl Day {
 
     fn settle(self, reserved: u64, spent: u64) -> Self {
         let nanousd = self.nanousd.saturating_sub(reserved).saturating_add(spent);
-        Self { nanousd, held: self.held.saturating_sub(reserved), ..self }
+        Self {
+            nanousd,
+            held: self.held.saturating_sub(reserved),
+            ..self
+        }
     }
 
     fn save(&self, tx: &mut Transaction<'_>, agent: &str) -> Result<()> {
@@ -105,7 +112,10 @@ pub(crate) fn allowance(
     room: impl FnOnce(&Budget) -> std::result::Result<Allowance, Limit>,
 ) -> Result<Allowance> {
     if policy.document().mode == Mode::Observe {
-        return Ok(Allowance { output_tokens: u64::MAX, limit: Limit::Tokens });
+        return Ok(Allowance {
+            output_tokens: u64::MAX,
+            limit: Limit::Tokens,
+        });
     }
     let budget = policy.document().budget(agent);
     room(&budget).map_err(|limit| GateError::OverBudget(budget.explain(limit)))
@@ -114,15 +124,30 @@ pub(crate) fn allowance(
 impl Gate {
     /// Labels a session whose model reads results of `tools`, and other texts with `labels`. That is on disk when this
     /// returns.
-    pub async fn label(&self, caller: &Caller, turn: &Turn, tools: Vec<String>, labels: Marks) -> Result<()> {
+    pub async fn label(
+        &self,
+        caller: &Caller,
+        turn: &Turn,
+        tools: Vec<String>,
+        labels: Marks,
+    ) -> Result<()> {
         if tools.is_empty() && labels.is_empty() {
             return Ok(());
         }
-        let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
+        let (turn, policies) = (
+            turn.tags(&self.tagger(caller), caller),
+            self.policies.clone(),
+        );
         let forecast = self.forecast(|| [names::session(&turn.session)]);
         let labelling = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
             sessions::enter(tx, &turn)?;
-            sessions::expose_to_history(tx, caller, &policies.active(tx)?.policy, &turn.session, &tools)?;
+            sessions::expose_to_history(
+                tx,
+                caller,
+                &policies.active(tx)?.policy,
+                &turn.session,
+                &tools,
+            )?;
             let rest = [(labels, Source::History { tool: None })];
             sessions::expose(tx, caller, &turn.session, Channel::History, rest)
         });
@@ -140,8 +165,12 @@ impl Gate {
         call: Estimate,
         prompt: Prompt,
     ) -> Result<Reservation> {
-        self.label(caller, turn, prompt.tools, prompt.labels).await?;
-        let (turn, policies) = (turn.tags(&self.tagger(caller), caller), self.policies.clone());
+        self.label(caller, turn, prompt.tools, prompt.labels)
+            .await?;
+        let (turn, policies) = (
+            turn.tags(&self.tagger(caller), caller),
+            self.policies.clone(),
+        );
         let follows_person = prompt.follows_person;
         let (sender, receiver) = oneshot::channel();
         let queued = self.queue(
@@ -154,18 +183,34 @@ impl Gate {
                 if follows_person {
                     run.tab.resume(tx.now());
                 }
-                let (day, policy, now) = (Day::today(tx, agent)?, policies.active(tx)?.policy, tx.now());
+                let (day, policy, now) = (
+                    Day::today(tx, agent)?,
+                    policies.active(tx)?.policy,
+                    tx.now(),
+                );
                 let room = |tab: &Tab, today| {
-                    allowance(&policy, agent, |budget| tab.allows(budget, &call, today, now))
+                    allowance(&policy, agent, |budget| {
+                        tab.allows(budget, &call, today, now)
+                    })
                 };
                 let allowance = room(&run.tab, day.nanousd).map_err(|refusal| {
-                    match (refusal, room(&run.tab.clone().settled(), day.nanousd.saturating_sub(day.held))) {
+                    match (
+                        refusal,
+                        room(
+                            &run.tab.clone().settled(),
+                            day.nanousd.saturating_sub(day.held),
+                        ),
+                    ) {
                         (GateError::OverBudget(reason), Ok(_)) => GateError::Reserved(reason),
                         (refusal, _) => refusal,
                     }
                 })?;
                 let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
-                let reservation = Reservation { day: day.number, spend, allowance };
+                let reservation = Reservation {
+                    day: day.number,
+                    spend,
+                    allowance,
+                };
                 run.tab.tick(tx.now());
                 run.tab.reserve(spend);
                 if call.is_step {
@@ -174,22 +219,42 @@ impl Gate {
                 run.save(tx)?;
                 day.reserve(spend.nanousd).save(tx, agent)?;
                 // A caller that has left would never settle it, and an error undoes it.
-                sender.send(reservation).map_err(|_| LedgerError::Uncertain.into())
+                sender
+                    .send(reservation)
+                    .map_err(|_| LedgerError::Uncertain.into())
             },
         )?;
         match receiver.await {
             Ok(reservation) => Ok(reservation),
-            Err(_) => queued.committed().await.and(Err(LedgerError::Uncertain.into())),
+            Err(_) => queued
+                .committed()
+                .await
+                .and(Err(LedgerError::Uncertain.into())),
         }
     }
 }
 
 impl Charge {
-    pub(crate) fn settle(self, tx: &mut Transaction<'_>, agent: &str, turn: &TurnTags) -> Result<()> {
-        let Self { spend, reservation, is_step } = self;
+    pub(crate) fn settle(
+        self,
+        tx: &mut Transaction<'_>,
+        agent: &str,
+        turn: &TurnTags,
+    ) -> Result<()> {
+        let Self {
+            spend,
+            reservation,
+            is_step,
+        } = self;
         Run::update(tx, turn, |tab, now| {
             tab.tick(now);
-            tab.settle(reservation.as_ref().map(Reservation::spend).unwrap_or_default(), spend);
+            tab.settle(
+                reservation
+                    .as_ref()
+                    .map(Reservation::spend)
+                    .unwrap_or_default(),
+                spend,
+            );
             if is_step {
                 tab.count_step();
             }

@@ -33,7 +33,11 @@ impl Caller {
     /// Refuses a caller whose role lacks `permission`.
     pub fn require(&self, permission: Permission) -> Result<()> {
         let role = self.key().role;
-        if role.may(permission) { Ok(()) } else { Err(GateError::Forbidden(role, permission)) }
+        if role.may(permission) {
+            Ok(())
+        } else {
+            Err(GateError::Forbidden(role, permission))
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -58,6 +62,10 @@ impl Caller {
 
     /// Every operation asks this of its own view, so nothing is recorded after a revocation.
     pub fn confirm(&self, view: &View<'_>) -> Result<()> {
-        if view.has(&names::key(&self.key().id))? { Ok(()) } else { Err(GateError::Unauthenticated) }
+        if view.has(&names::key(&self.key().id))? {
+            Ok(())
+        } else {
+            Err(GateError::Unauthenticated)
+        }
     }
 }

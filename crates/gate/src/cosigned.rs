@@ -40,6 +40,9 @@ impl Cosigned {
         if size < least.max(1) {
             return Ok((view.size(), view.checkpoint(view.size())?));
         }
-        Ok((size, view.checkpoint(size)? + &String::from_iter(lines.into_values())))
+        Ok((
+            size,
+            view.checkpoint(size)? + &String::from_iter(lines.into_values()),
+        ))
     }
 }

@@ -14,7 +14,8 @@ use crate::runs::Run;
 use crate::sessions::{self, Session};
 use crate::turn::TurnTags;
 use crate::{
-    ActivePolicy, Caller, GateError, Result, Turn, budgets, halts, names, once, review, stores, totals,
+    ActivePolicy, Caller, GateError, Result, Turn, budgets, halts, names, once, review, stores,
+    totals,
 };
 
 #[derive(Clone, Copy)]
@@ -50,7 +51,10 @@ impl Court<'_> {
         earlier: Option<&Judgement>,
     ) -> Result<(Ruled, Dues)> {
         let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
-        let (inquiry, turn) = (policy.examine(agent, call), Turn::of(call)?.tags(self.tagger, self.caller));
+        let (inquiry, turn) = (
+            policy.examine(agent, call),
+            Turn::of(call)?.tags(self.tagger, self.caller),
+        );
         let once = once::tag(self.tagger, call, &inquiry);
         let (labels, origins) = match earlier {
             Some(Judgement { policy, facts, .. }) if policy == id => {
@@ -58,43 +62,88 @@ impl Court<'_> {
             }
             _ => {
                 let session = Session::load(view, &turn.session)?;
-                let labels = earlier.map_or(&session.labels, |earlier| &earlier.facts.labels).clone();
-                let trace = |tracer| self.trail.origins(view, (id.digest, digest), tracer, &session);
-                let origins = inquiry.tracer(&labels).map(trace).transpose()?.unwrap_or_default();
+                let labels = earlier
+                    .map_or(&session.labels, |earlier| &earlier.facts.labels)
+                    .clone();
+                let trace = |tracer| {
+                    self.trail
+                        .origins(view, (id.digest, digest), tracer, &session)
+                };
+                let origins = inquiry
+                    .tracer(&labels)
+                    .map(trace)
+                    .transpose()?
+                    .unwrap_or_default();
                 (labels, origins)
             }
         };
         let over_budget = if call.is_memory_write() {
             None
         } else {
-            let (budget, today) = (policy.document().budget(agent), budgets::today(view, agent)?);
-            Run::open(view, &turn)?.tab.forbids(&budget, digest, today, view.now())
+            let (budget, today) = (
+                policy.document().budget(agent),
+                budgets::today(view, agent)?,
+            );
+            Run::open(view, &turn)?
+                .tab
+                .forbids(&budget, digest, today, view.now())
         };
         let facts = Facts {
             halted: halts::is_halted(view, agent)?,
             once_spent: once.map_or(Ok(false), |key| once::is_spent(view, &key))?,
-            premature: call.undoes.is_none() && is_premature(view, policy, &call.tool, || turn.session)?,
+            premature: call.undoes.is_none()
+                && is_premature(view, policy, &call.tool, || turn.session)?,
             over_budget,
             labels,
             origins,
             repeat,
             // Memory keeps what its model read, placeholders and all.
-            placeholder: policy.writes(&call.tool) && !call.is_memory_write() && call.placeholder().is_some(),
+            placeholder: policy.writes(&call.tool)
+                && !call.is_memory_write()
+                && call.placeholder().is_some(),
         };
         let total = |share: &Share| {
-            let promised = self.promised.iter().filter(|own| own.name == share.name && own.key == share.key);
+            let promised = self
+                .promised
+                .iter()
+                .filter(|own| own.name == share.name && own.key == share.key);
             let claimed = totals::current(view, self.tagger, share)?;
-            Ok((share.name.clone(), promised.map(|own| own.amount).fold(claimed, Share::sum)))
+            Ok((
+                share.name.clone(),
+                promised.map(|own| own.amount).fold(claimed, Share::sum),
+            ))
         };
-        let totals = inquiry.shares().iter().map(total).collect::<Result<Totals>>()?;
+        let totals = inquiry
+            .shares()
+            .iter()
+            .map(total)
+            .collect::<Result<Totals>>()?;
 
         let Ruling { verdict, reason } = inquiry.rule(&facts, &totals);
-        let judgement = Judgement { policy: *id, facts, once, verdict };
-        let stores = call
-            .is_memory_write()
-            .then(|| call.stores().map(|store| stores::tag(self.tagger, store)).collect());
-        let ruled = Ruled { judgement, reasoning: Reasoning { reason, totals }, policy_seq: *seq };
-        Ok((ruled, Dues { turn, shares: inquiry.shares().to_vec(), stores }))
+        let judgement = Judgement {
+            policy: *id,
+            facts,
+            once,
+            verdict,
+        };
+        let stores = call.is_memory_write().then(|| {
+            call.stores()
+                .map(|store| stores::tag(self.tagger, store))
+                .collect()
+        });
+        let ruled = Ruled {
+            judgement,
+            reasoning: Reasoning { reason, totals },
+            policy_seq: *seq,
+        };
+        Ok((
+            ruled,
+            Dues {
+                turn,
+                shares: inquiry.shares().to_vec(),
+                stores,
+            },
+        ))
     }
 
     /// Claims an action from an earlier commit, by the policy and the facts of this one.
@@ -113,11 +162,17 @@ impl Court<'_> {
             State::Allowed => {}
             _ => return Ok(false),
         }
-        let proposal =
-            dossier.proposal(tx)?.ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
+        let proposal = dossier
+            .proposal(tx)?
+            .ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
         let (digest, earlier) = (action.subject().digest, action.judgement());
-        let (ruled, dues) =
-            self.rule(tx, &proposal.call, digest, earlier.facts.repeat.clone(), Some(earlier))?;
+        let (ruled, dues) = self.rule(
+            tx,
+            &proposal.call,
+            digest,
+            earlier.facts.repeat.clone(),
+            Some(earlier),
+        )?;
         if !dossier.has_verdict(tx, &ruled)? {
             dossier.rejudge(tx, ruled)?;
             review::reuse_approval(tx, dossier)?;
@@ -140,16 +195,24 @@ impl Court<'_> {
         let subject = dossier.action().subject().clone();
         // Its result would be the host's word, and could unlock a call that the server makes with its own credentials.
         if self.door == Door::Adapter
-            && self.policy.policy.tool(&subject.tool).is_some_and(|tool| tool.door == Some(Door::Mcp))
+            && self
+                .policy
+                .policy
+                .tool(&subject.tool)
+                .is_some_and(|tool| tool.door == Some(Door::Mcp))
         {
             return Err(GateError::Conflict(format!(
                 "Wardkey runs `{}` itself, so no host may claim it; call it through /mcp, or set its `door`",
                 subject.tool
             )));
         }
-        let (marks, mut session) =
-            (self.policy.policy.marks(&subject.tool), Session::load(tx, &subject.session)?);
-        if dues.stores.is_none() && dossier.action().judgement().verdict.terms.access == Access::Write {
+        let (marks, mut session) = (
+            self.policy.policy.marks(&subject.tool),
+            Session::load(tx, &subject.session)?,
+        );
+        if dues.stores.is_none()
+            && dossier.action().judgement().verdict.terms.access == Access::Write
+        {
             dossier.follow(session.last_write.replace(dossier.id().clone()));
         }
         if self.door == Door::Mcp {
@@ -162,9 +225,15 @@ impl Court<'_> {
             dispatched: self.door == Door::Mcp,
             labels: Some(marks.clone()),
         };
-        let actor = if subject.undoes.is_some() { Actor::server() } else { self.caller.actor() };
+        let actor = if subject.undoes.is_some() {
+            Actor::server()
+        } else {
+            self.caller.actor()
+        };
         let seq = dossier.record(tx, step, actor, None)?;
-        dues.shares.iter().try_for_each(|share| totals::add(tx, self.tagger, share))?;
+        dues.shares
+            .iter()
+            .try_for_each(|share| totals::add(tx, self.tagger, share))?;
 
         if let Some(stores) = dues.stores {
             return stores
@@ -173,7 +242,13 @@ impl Court<'_> {
                 .map(|()| true);
         }
         // The model may read the result whether or not the host reports it.
-        session.mark(&marks, &Source::Action { id: dossier.id().to_string(), tool: subject.tool });
+        session.mark(
+            &marks,
+            &Source::Action {
+                id: dossier.id().to_string(),
+                tool: subject.tool,
+            },
+        );
         sessions::note(&mut session.calls, seq);
         session.save(tx, &subject.session)?;
         Run::update(tx, &dues.turn, |tab, now| {

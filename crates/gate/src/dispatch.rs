@@ -33,30 +33,53 @@ pub enum Conclusion {
 
 impl Gate {
     /// Spends a permit. What happened is recorded even if the caller's key has been revoked meanwhile.
-    pub async fn conclude(&self, caller: &Caller, permit: Permit, conclusion: Conclusion) -> Result<()> {
+    pub async fn conclude(
+        &self,
+        caller: &Caller,
+        permit: Permit,
+        conclusion: Conclusion,
+    ) -> Result<()> {
         let key = names::action(permit.action());
         let (status, harmless, output, receipt) = match conclusion {
-            Conclusion::Ended { status, harmless, output, receipt } => (status, harmless, output, receipt),
+            Conclusion::Ended {
+                status,
+                harmless,
+                output,
+                receipt,
+            } => (status, harmless, output, receipt),
             Conclusion::Lost(reason) => {
-                return self.ledger.write(caller.workspace(), move |tx| lose(tx, &key, reason)).await;
+                return self
+                    .ledger
+                    .write(caller.workspace(), move |tx| lose(tx, &key, reason))
+                    .await;
             }
         };
         // The result of an interchangeable call may be another user's, so its session must never read it.
         let (output, receipt) = match output.result {
-            Some(result) if permit.is_interchangeable => {
-                (Output { result: None, result_hash: Some(Hash::of(result.canonical())) }, None)
-            }
+            Some(result) if permit.is_interchangeable => (
+                Output {
+                    result: None,
+                    result_hash: Some(Hash::of(result.canonical())),
+                },
+                None,
+            ),
             _ => (output, receipt),
         };
-        let (output, receipt) =
-            (Private::erasable(&output)?, receipt.as_ref().map(Private::erasable).transpose()?);
+        let (output, receipt) = (
+            Private::erasable(&output)?,
+            receipt.as_ref().map(Private::erasable).transpose()?,
+        );
         let write = self.ledger.write(caller.workspace(), move |tx| {
             let mut dossier = Dossier::load(tx, &key)?;
             dossier.lapse(tx)?;
             let claim = dossier.action().claim().ok_or(GateError::ClaimMismatch)?;
             dossier.record(
                 tx,
-                Step::ToolResult { claim, status, harmless },
+                Step::ToolResult {
+                    claim,
+                    status,
+                    harmless,
+                },
                 Actor::server(),
                 Some(output),
             )?;
@@ -74,19 +97,28 @@ impl Gate {
         for workspace in self.ledger.workspaces().await? {
             let mut before = Some(names::action(char::MAX));
             while let Some(end) = before {
-                let running = self.ledger.read(&workspace, move |view| running(view, &end)).await?;
-                before = running.get(ABANDONED_PER_WRITE - 1).map(|(key, _)| key.clone());
+                let running = self
+                    .ledger
+                    .read(&workspace, move |view| running(view, &end))
+                    .await?;
+                before = running
+                    .get(ABANDONED_PER_WRITE - 1)
+                    .map(|(key, _)| key.clone());
                 let mut gone = HashSet::from([None]);
-                for node in HashSet::<u64>::from_iter(running.iter().filter_map(|(_, node)| *node)) {
+                for node in HashSet::<u64>::from_iter(running.iter().filter_map(|(_, node)| *node))
+                {
                     gone.extend((!self.ledger.is_serving(node).await?).then_some(Some(node)));
                 }
-                let lost = Vec::from_iter(running.into_iter().filter(|(_, node)| gone.contains(node)));
+                let lost =
+                    Vec::from_iter(running.into_iter().filter(|(_, node)| gone.contains(node)));
                 let abandon = |tx: &mut Transaction<'_>, key: &str| {
                     lose(tx, key, "the server stopped during the call".to_owned())
                 };
                 if !lost.is_empty() {
                     self.ledger
-                        .write(&workspace, move |tx| lost.iter().try_for_each(|(key, _)| abandon(tx, key)))
+                        .write(&workspace, move |tx| {
+                            lost.iter().try_for_each(|(key, _)| abandon(tx, key))
+                        })
                         .await?;
                 }
             }
@@ -99,14 +131,21 @@ impl Gate {
 fn running(view: &View<'_>, before: &str) -> Result<Vec<(String, Option<u64>)>> {
     let keys = view.list(&[DISPATCHED], None, before, ABANDONED_PER_WRITE)?;
     view.prefetch(|| Wanted::records(keys.clone()))?;
-    keys.into_iter().map(|key| Dossier::load(view, &key).map(|dossier| (key, dossier.node()))).collect()
+    keys.into_iter()
+        .map(|key| Dossier::load(view, &key).map(|dossier| (key, dossier.node())))
+        .collect()
 }
 
 fn lose(tx: &mut Transaction<'_>, key: &str, reason: String) -> Result<()> {
     let mut dossier = Dossier::load(tx, key)?;
     dossier.lapse(tx)?;
     if dossier.action().state() == State::Claimed {
-        dossier.record(tx, Step::DispatchLost {}, Actor::server(), Some(remark(reason)?))?;
+        dossier.record(
+            tx,
+            Step::DispatchLost {},
+            Actor::server(),
+            Some(remark(reason)?),
+        )?;
     }
     Ok(())
 }

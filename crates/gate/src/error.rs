@@ -11,13 +11,17 @@ pub enum GateError {
     #[error("{0}")]
     Invalid(String),
     /// The key is not a live one.
-    #[error("the key is missing, unknown or revoked; send a live one as `Authorization: Bearer KEY`")]
+    #[error(
+        "the key is missing, unknown or revoked; send a live one as `Authorization: Bearer KEY`"
+    )]
     Unauthenticated,
     /// The key's role lacks a permission.
     #[error("a key with the role {0} may not {1}; use one with the role {roles}", roles = roles_with(*.1))]
     Forbidden(Role, Permission),
     /// The reviewer has the proposer's name.
-    #[error("the reviewer has the name of whoever proposed this call; somebody else must review it")]
+    #[error(
+        "the reviewer has the name of whoever proposed this call; somebody else must review it"
+    )]
     SelfReview,
     /// The approval is not one that the rule asks for.
     #[error("{0}; the action's page in the console says who may approve it")]
@@ -89,7 +93,9 @@ impl GateError {
             Self::Conflict(_) => (409, "conflict"),
             Self::TooLarge(_) => (413, "too_large"),
             Self::Ledger(LedgerError::Overloaded) => (503, "overloaded"),
-            Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => (503, "unavailable"),
+            Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => {
+                (503, "unavailable")
+            }
             Self::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => (500, "internal"),
         }
     }
@@ -98,7 +104,8 @@ impl GateError {
     /// more than the caller should learn.
     pub fn for_caller(&self) -> String {
         if let Self::Ledger(LedgerError::Unavailable(_)) = self {
-            return "the server cannot use its database, and changed nothing; try again shortly".to_owned();
+            return "the server cannot use its database, and changed nothing; try again shortly"
+                .to_owned();
         }
         if self.status_and_code().0 != 500 {
             return self.to_string();

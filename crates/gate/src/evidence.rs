@@ -36,7 +36,12 @@ pub struct Export {
 
 impl Gate {
     /// An action's evidence, as a signed ZIP with a readable report.
-    pub async fn bundle(&self, caller: &Caller, id: ActionId, options: BundleOptions) -> Result<Vec<u8>> {
+    pub async fn bundle(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        options: BundleOptions,
+    ) -> Result<Vec<u8>> {
         self.read(caller, Permission::ReadOwn, move |view, caller| {
             let mut bundle = gather(view, caller, &id, options.payloads)?;
             let report = wardkey_verify::check_bundle(&bundle, view.signing_key().public(), None);
@@ -72,19 +77,39 @@ impl Gate {
     }
 
     /// Starts an export of the caller's workspace, up to that checkpoint.
-    pub async fn export(&self, caller: &Caller, payloads: bool, least: Option<u64>) -> Result<Export> {
+    pub async fn export(
+        &self,
+        caller: &Caller,
+        payloads: bool,
+        least: Option<u64>,
+    ) -> Result<Export> {
         self.read(caller, Permission::Audit, move |view, _| {
-            let ((size, checkpoint), keys) =
-                (Cosigned::covering(view, least.unwrap_or(view.size()))?, view.signing_key().succession());
+            let ((size, checkpoint), keys) = (
+                Cosigned::covering(view, least.unwrap_or(view.size()))?,
+                view.signing_key().succession(),
+            );
             let (public_key, succession) = (keys.last().to_pem(), keys.handovers().to_vec());
-            let header = Header { wardkey_export: export::FORMAT, checkpoint, public_key, succession };
-            Ok(Export { header: Some(header.to_line()?), remaining: 1..size + 1, payloads })
+            let header = Header {
+                wardkey_export: export::FORMAT,
+                checkpoint,
+                public_key,
+                succession,
+            };
+            Ok(Export {
+                header: Some(header.to_line()?),
+                remaining: 1..size + 1,
+                payloads,
+            })
         })
         .await
     }
 
     /// The next lines of an export. Each page is a read of its own, so a slow client holds nothing.
-    pub async fn export_page(&self, caller: &Caller, export: &mut Export) -> Result<Option<String>> {
+    pub async fn export_page(
+        &self,
+        caller: &Caller,
+        export: &mut Export,
+    ) -> Result<Option<String>> {
         if export.header.is_some() || export.remaining.is_empty() {
             return Ok(export.header.take());
         }
@@ -114,11 +139,16 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
     let dossier = Dossier::load_for(view, caller, id)?;
     let model = dossier.model_event(view)?;
     let (own, related) = (&dossier.events().all, &dossier.events().related);
-    let (size, checkpoint) =
-        Cosigned::covering(view, own.iter().chain(&model).copied().max().unwrap_or_default())?;
+    let (size, checkpoint) = Cosigned::covering(
+        view,
+        own.iter().chain(&model).copied().max().unwrap_or_default(),
+    )?;
     let mut inclusion = BTreeMap::new();
     let mut entry = |seq: &u64| -> Result<Entry> {
-        inclusion.insert(*seq, view.proof(&merkle::inclusion_path(seq.saturating_sub(1), size))?);
+        inclusion.insert(
+            *seq,
+            view.proof(&merkle::inclusion_path(seq.saturating_sub(1), size))?,
+        );
         let mut entry = view.disclose(view.event(*seq)?, payloads)?;
         view.signing_key().endorse(&mut entry.event.proof);
         Ok(entry)
@@ -129,7 +159,11 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
         checkpoint,
         last: dossier.last_hash(),
         events: own.iter().map(&mut entry).collect::<Result<_>>()?,
-        related: related.iter().chain(&model).map(&mut entry).collect::<Result<_>>()?,
+        related: related
+            .iter()
+            .chain(&model)
+            .map(&mut entry)
+            .collect::<Result<_>>()?,
         inclusion,
         witnesses: Vec::new(),
     })
@@ -137,7 +171,10 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
 
 fn witnesses(view: &Snapshot<'_>, events: &[Entry]) -> Result<Vec<Witness>> {
     let seqs = Vec::from_iter(events.iter().map(|entry| entry.event.seq));
-    let links: u64 = seqs.array_windows().map(|[before, after]| after.saturating_sub(before + 1)).sum();
+    let links: u64 = seqs
+        .array_windows()
+        .map(|[before, after]| after.saturating_sub(before + 1))
+        .sum();
     if links > MAX_WITNESSES {
         return Err(GateError::TooLarge(format!(
             "{links} other events lie between this action's, and a bundle holds at most {MAX_WITNESSES}; \

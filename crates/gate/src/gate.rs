@@ -25,7 +25,12 @@ impl Gate {
         let (ledger, (policies, callers, is_stopping)): (Arc<Ledger>, _) =
             (ledger.into(), Default::default());
         ledger.on_rollback(|tx, had| rollback::record(tx, Some(had)));
-        Self { ledger, policies, callers, is_stopping }
+        Self {
+            ledger,
+            policies,
+            callers,
+            is_stopping,
+        }
     }
 
     /// Ends every wait for a review or a result, now and from now on, since the server is about to stop.
@@ -40,7 +45,11 @@ impl Gate {
 
     /// Returns once it has.
     pub async fn stopping(&self) {
-        let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+        let _ = self
+            .is_stopping
+            .subscribe()
+            .wait_for(|is_stopping| *is_stopping)
+            .await;
     }
 
     /// The key that checks this ledger's evidence.
@@ -67,15 +76,25 @@ impl Gate {
     ) -> Result<Pending<T>> {
         caller.require(permission)?;
         let own = caller.clone();
-        let forecast = forecast.with(self.ledger.is_shared().then(|| names::key(&caller.key().id)));
-        Ok(self
-            .ledger
-            .queue(caller.workspace(), forecast, move |tx| own.confirm(tx).and_then(|()| job(tx, &own)))?)
+        let forecast = forecast.with(
+            self.ledger
+                .is_shared()
+                .then(|| names::key(&caller.key().id)),
+        );
+        Ok(self.ledger.queue(caller.workspace(), forecast, move |tx| {
+            own.confirm(tx).and_then(|()| job(tx, &own))
+        })?)
     }
 
     /// A forecast that a write will read these records and the policy. Only a database across a network needs one.
-    pub(crate) fn forecast<K: IntoIterator<Item = String>>(&self, keys: impl FnOnce() -> K) -> Forecast {
-        let keys = self.ledger.is_shared().then(|| keys().into_iter().chain([names::POLICY.to_owned()]));
+    pub(crate) fn forecast<K: IntoIterator<Item = String>>(
+        &self,
+        keys: impl FnOnce() -> K,
+    ) -> Forecast {
+        let keys = self
+            .ledger
+            .is_shared()
+            .then(|| keys().into_iter().chain([names::POLICY.to_owned()]));
         Forecast::default().with(keys.into_iter().flatten())
     }
 
@@ -85,7 +104,9 @@ impl Gate {
         permission: Permission,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.queue(caller, permission, Forecast::default(), job)?.committed().await
+        self.queue(caller, permission, Forecast::default(), job)?
+            .committed()
+            .await
     }
 
     /// Waits for the writes that are queued, so that a read will see them. Evidence must stay readable
@@ -101,7 +122,9 @@ impl Gate {
         permission: Permission,
         job: impl FnOnce(&Snapshot<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.ledger.read(caller.workspace(), on_behalf(caller, permission, job)?).await
+        self.ledger
+            .read(caller.workspace(), on_behalf(caller, permission, job)?)
+            .await
     }
 
     /// A write to one action that the caller may see, with any passed deadline applied first.
@@ -112,12 +135,17 @@ impl Gate {
         id: ActionId,
         job: impl FnOnce(&mut Transaction<'_>, &Caller, &mut Dossier) -> Result<()> + Send + 'static,
     ) -> Result<Summary> {
-        let write = self.queue(caller, permission, self.forecast_for(&id), move |tx, caller| {
-            let mut dossier = Dossier::load_for(tx, caller, &id)?;
-            dossier.lapse(tx)?;
-            job(tx, caller, &mut dossier)?;
-            Summary::new(tx, dossier, Detail::Result)
-        });
+        let write = self.queue(
+            caller,
+            permission,
+            self.forecast_for(&id),
+            move |tx, caller| {
+                let mut dossier = Dossier::load_for(tx, caller, &id)?;
+                dossier.lapse(tx)?;
+                job(tx, caller, &mut dossier)?;
+                Summary::new(tx, dossier, Detail::Result)
+            },
+        );
         write?.committed().await
     }
 
@@ -126,7 +154,10 @@ impl Gate {
         let key = names::action(id);
         self.forecast(|| [key.clone()]).then(move |view| {
             let verdict = view.get::<Dossier>(&key).ok()??.events().verdict;
-            Some(Wanted { entries: vec![verdict], ..Wanted::default() })
+            Some(Wanted {
+                entries: vec![verdict],
+                ..Wanted::default()
+            })
         })
     }
 }

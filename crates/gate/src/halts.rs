@@ -41,7 +41,12 @@ impl Gate {
                         is_rollback: false,
                     },
                 )?;
-                announce(tx, Notice::HaltStarted { agent }, caller.actor(), Some(remark(reason)?))?;
+                announce(
+                    tx,
+                    Notice::HaltStarted { agent },
+                    caller.actor(),
+                    Some(remark(reason)?),
+                )?;
             }
             Ok(())
         })
@@ -49,13 +54,23 @@ impl Gate {
     }
 
     /// Ends the halt of `agent`, or that of the whole workspace. Each must be lifted by itself.
-    pub async fn lift_halt(&self, caller: &Caller, agent: Option<String>, reason: String) -> Result<()> {
+    pub async fn lift_halt(
+        &self,
+        caller: &Caller,
+        agent: Option<String>,
+        reason: String,
+    ) -> Result<()> {
         limits::reason(&reason)?;
         self.write(caller, Permission::Administer, move |tx, caller| {
             let key = checked_key(tx, agent.as_deref())?;
             if tx.has(&key)? {
                 tx.remove(key);
-                announce(tx, Notice::HaltLifted { agent }, caller.actor(), Some(remark(reason)?))?;
+                announce(
+                    tx,
+                    Notice::HaltLifted { agent },
+                    caller.actor(),
+                    Some(remark(reason)?),
+                )?;
             }
             Ok(())
         })
@@ -64,7 +79,10 @@ impl Gate {
 
     /// The halts in force.
     pub async fn halts(&self, caller: &Caller) -> Result<Vec<Halt>> {
-        self.read(caller, Permission::ReadAll, |view, _| Ok(view.under(names::HALTS, MAX_KEYS)?)).await
+        self.read(caller, Permission::ReadAll, |view, _| {
+            Ok(view.under(names::HALTS, MAX_KEYS)?)
+        })
+        .await
     }
 }
 
@@ -76,9 +94,9 @@ pub fn is_halted(view: &View<'_>, agent: &str) -> Result<bool> {
 /// In an emergency, a mistyped name must not look like a halt that worked.
 fn checked_key(view: &View<'_>, agent: Option<&str>) -> Result<String> {
     match agent {
-        Some(agent) if !view.has(&names::agent(agent))? => {
-            Err(GateError::NotFound("no agent key has had that name; `wardkey key list` shows the names"))
-        }
+        Some(agent) if !view.has(&names::agent(agent))? => Err(GateError::NotFound(
+            "no agent key has had that name; `wardkey key list` shows the names",
+        )),
         _ => Ok(names::halt(agent)),
     }
 }

@@ -67,32 +67,63 @@ impl Handovers {
     }
 
     /// Takes the action that an MCP request is for. A request that names a session or an end user gets only theirs.
-    pub(crate) fn take(mut self, tx: &mut Transaction<'_>, request: &Request) -> Result<Option<Dossier>> {
-        let Call { window_seconds, end_user, .. } = request.call();
+    pub(crate) fn take(
+        mut self,
+        tx: &mut Transaction<'_>,
+        request: &Request,
+    ) -> Result<Option<Dossier>> {
+        let Call {
+            window_seconds,
+            end_user,
+            ..
+        } = request.call();
         let mut fitting = Vec::new();
         for (at, note) in self.notes.iter().enumerate() {
             if window_seconds.is_none() && note.session != *request.session() {
                 continue;
             }
             let dossier = Dossier::load_current(tx, &note.action)?;
-            let owner = if end_user.is_some() { dossier.proposal(tx)? } else { None };
-            if owner.and_then(|own| own.call.end_user).is_none_or(|owner| Some(owner) == *end_user) {
+            let owner = if end_user.is_some() {
+                dossier.proposal(tx)?
+            } else {
+                None
+            };
+            if owner
+                .and_then(|own| own.call.end_user)
+                .is_none_or(|owner| Some(owner) == *end_user)
+            {
                 fitting.push((at, dossier));
             }
         }
         // An action that was delivered twice leaves a second note, which must not stand in for a waiting one.
-        if fitting.iter().any(|(_, dossier)| dossier.action().state() == State::Allowed) {
+        if fitting
+            .iter()
+            .any(|(_, dossier)| dossier.action().state() == State::Allowed)
+        {
             fitting.retain(|(_, dossier)| dossier.action().state() == State::Allowed);
         }
         let session = |(_, dossier): &(usize, Dossier)| dossier.action().subject().session;
-        if fitting.iter().any(|other| Some(session(other)) != fitting.first().map(session)) {
-            self.notes.iter_mut().for_each(|note| note.is_interchangeable = true);
+        if fitting
+            .iter()
+            .any(|other| Some(session(other)) != fitting.first().map(session))
+        {
+            self.notes
+                .iter_mut()
+                .for_each(|note| note.is_interchangeable = true);
         }
         // The newest is taken, since an old one's client has probably left.
-        let Some((at, mut dossier)) = fitting.pop() else { return Ok(None) };
+        let Some((at, mut dossier)) = fitting.pop() else {
+            return Ok(None);
+        };
         dossier.is_interchangeable |= self.notes.remove(at).is_interchangeable;
-        for second in self.notes.iter_mut().filter(|note| note.action == *dossier.id()) {
-            second.until = second.until.min(tx.now().plus_seconds(SECOND_ARRIVAL_SECONDS));
+        for second in self
+            .notes
+            .iter_mut()
+            .filter(|note| note.action == *dossier.id())
+        {
+            second.until = second
+                .until
+                .min(tx.now().plus_seconds(SECOND_ARRIVAL_SECONDS));
         }
         self.save(tx)?;
         Ok(Some(dossier))
@@ -121,17 +152,26 @@ impl Handovers {
 
 impl Gate {
     /// Cancels the action that was handed over for `call`, if there is one, because the server cannot run it.
-    pub async fn decline_handover(&self, caller: &Caller, call: Call, reason: String) -> Result<()> {
+    pub async fn decline_handover(
+        &self,
+        caller: &Caller,
+        call: Call,
+        reason: String,
+    ) -> Result<()> {
         let tagger = self.tagger(caller);
         let request = Request::new(&tagger, caller, call, None)?;
-        self.write(caller, Permission::Act, move |tx, caller| {
-            match Handovers::load(tx, &tagger, caller.name(), request.digest())?.take(tx, &request)? {
+        self.write(
+            caller,
+            Permission::Act,
+            move |tx, caller| match Handovers::load(tx, &tagger, caller.name(), request.digest())?
+                .take(tx, &request)?
+            {
                 Some(mut dossier) if dossier.action().is_unclaimed() => {
                     review::cancel(tx, &mut dossier, Actor::server(), reason)
                 }
                 _ => Ok(()),
-            }
-        })
+            },
+        )
         .await
     }
 }

@@ -29,7 +29,9 @@ impl FromStr for ActionId {
     type Err = GateError;
 
     fn from_str(text: &str) -> Result<Self, GateError> {
-        let is_hex = |digits: &str| digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_hex = |digits: &str| {
+            digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
         text.strip_prefix("act_")
             .is_some_and(is_hex)
             .then(|| Self(text.to_owned()))

@@ -11,7 +11,9 @@ use wardkey_policy::{Permission, Policy};
 
 use crate::dossier::Dossier;
 use crate::summary::Detail;
-use crate::{ActionId, ActivePolicy, Caller, Gate, GateError, Result, Summary, index, names, query, waiting};
+use crate::{
+    ActionId, ActivePolicy, Caller, Gate, GateError, Result, Summary, index, names, query, waiting,
+};
 
 const PAGE: usize = 20;
 /// The held actions are counted up to this many.
@@ -64,15 +66,26 @@ impl Case {
     pub fn challenge(&self, uses: u32) -> Result<Hash> {
         let (action, id) = (&self.summary.action, self.summary.id.to_string());
         let (subject, verdict) = (action.subject(), action.judgement().hash()?);
-        Ok(Consent { action: &id, digest: subject.digest, session: subject.session, verdict, uses }
-            .challenge())
+        Ok(Consent {
+            action: &id,
+            digest: subject.digest,
+            session: subject.session,
+            verdict,
+            uses,
+        }
+        .challenge())
     }
 
     fn new(view: &View<'_>, active: &ActivePolicy, dossier: Dossier) -> Result<Self> {
-        let (judgement, call) =
-            (dossier.action().judgement(), dossier.proposal(view)?.map(|proposal| proposal.call));
+        let (judgement, call) = (
+            dossier.action().judgement(),
+            dossier.proposal(view)?.map(|proposal| proposal.call),
+        );
         let mut traced = Vec::new();
-        if let Some(call) = call.as_ref().filter(|_| !judgement.facts.origins.is_empty()) {
+        if let Some(call) = call
+            .as_ref()
+            .filter(|_| !judgement.facts.origins.is_empty())
+        {
             let policy = judge_of(view, active, &dossier)?;
             let inquiry = policy.examine(dossier.action().agent(), call);
             let high_stakes = policy.tool(&call.tool).is_some_and(|tool| tool.high_stakes);
@@ -86,7 +99,11 @@ impl Case {
             ));
         }
         let run = index::run_of(view, &dossier, call.as_ref())?;
-        Ok(Self { summary: Summary::new(view, dossier, Detail::Call)?, traced, run })
+        Ok(Self {
+            summary: Summary::new(view, dossier, Detail::Call)?,
+            traced,
+            run,
+        })
     }
 }
 
@@ -98,9 +115,16 @@ impl Gate {
             let keys = query::keys(view, Some(State::Pending), None, before.as_ref(), PAGE + 1)?;
             let active = policies.active(view)?;
             let case = |key: &String| Case::new(view, &active, Dossier::load(view, key)?);
-            let cases = keys.iter().take(PAGE).map(case).collect::<Result<Vec<_>>>()?;
+            let cases = keys
+                .iter()
+                .take(PAGE)
+                .map(case)
+                .collect::<Result<Vec<_>>>()?;
             Ok(Inbox {
-                next: cases.last().filter(|_| keys.len() > PAGE).map(|last| last.summary.id.clone()),
+                next: cases
+                    .last()
+                    .filter(|_| keys.len() > PAGE)
+                    .map(|last| last.summary.id.clone()),
                 cases,
             })
         })
@@ -111,7 +135,11 @@ impl Gate {
     pub async fn case(&self, caller: &Caller, id: ActionId) -> Result<Case> {
         let policies = self.policies.clone();
         self.read(caller, Permission::ReadAll, move |view, caller| {
-            Case::new(view, &policies.active(view)?, Dossier::load_for(view, caller, &id)?)
+            Case::new(
+                view,
+                &policies.active(view)?,
+                Dossier::load_for(view, caller, &id)?,
+            )
         })
         .await
     }
@@ -120,7 +148,10 @@ impl Gate {
     pub async fn pulse(&self, caller: &Caller) -> Result<Pulse> {
         self.read(caller, Permission::ReadAll, |view, _| {
             let keys = query::keys(view, Some(State::Pending), None, None, MAX_COUNTED)?;
-            let ids = Vec::from_iter(keys.iter().map(|key| key.trim_start_matches(names::ACTIONS)));
+            let ids = Vec::from_iter(
+                keys.iter()
+                    .map(|key| key.trim_start_matches(names::ACTIONS)),
+            );
             view.prefetch(|| Wanted::records(ids.iter().map(waiting::name)))?;
             let mut awaited = Vec::new();
             for id in ids.into_iter().map(str::parse) {
@@ -129,7 +160,11 @@ impl Gate {
                     awaited.push(id);
                 }
             }
-            Ok(Pulse { held: keys.len(), awaited, events: view.size() })
+            Ok(Pulse {
+                held: keys.len(),
+                awaited,
+                events: view.size(),
+            })
         })
         .await
     }
@@ -142,7 +177,9 @@ fn judge_of(view: &View<'_>, active: &ActivePolicy, dossier: &Dossier) -> Result
         return Ok(Arc::clone(&active.policy));
     }
     let compile = |seq: &u64| {
-        Policy::from_json(view.private(*seq).ok()??).ok().filter(|policy| policy.digest() == digest)
+        Policy::from_json(view.private(*seq).ok()??)
+            .ok()
+            .filter(|policy| policy.digest() == digest)
     };
     dossier
         .events()

@@ -55,12 +55,23 @@ impl Gate {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let turn = turn.tags(&tagger, caller);
         let prepare = |input| Prepared::new(&tagger, &turn.session, channel, &input);
-        let inputs = inputs.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let inputs = inputs
+            .into_iter()
+            .map(prepare)
+            .collect::<Result<Vec<_>>>()?;
         self.write(caller, Permission::Act, move |tx, caller| {
             sessions::enter(tx, &turn)?;
             let is_from_user = channel == Channel::User;
-            let is_trusted = policies.active(tx)?.policy.document().trusts_input(caller.name());
-            let channel = if channel == Channel::User && !is_trusted { Channel::Untrusted } else { channel };
+            let is_trusted = policies
+                .active(tx)?
+                .policy
+                .document()
+                .trusts_input(caller.name());
+            let channel = if channel == Channel::User && !is_trusted {
+                Channel::Untrusted
+            } else {
+                channel
+            };
             let mut session = Session::load(tx, &turn.session)?;
             // Hosts report a conversation's earlier words again, and those are no new message.
             let mut is_new_message = false;
@@ -87,11 +98,17 @@ impl Gate {
 
     /// Labels a session for `recall`, and gives its labels.
     pub async fn inherit(&self, caller: &Caller, turn: &Turn, recall: Recall) -> Result<Marks> {
-        let Recall { tools, mut unclaimed, stores } = recall;
+        let Recall {
+            tools,
+            mut unclaimed,
+            stores,
+        } = recall;
         limits::count("tools", tools.len(), MAX_NAMES)?;
         limits::count("unclaimed", unclaimed.len(), MAX_NAMES)?;
         limits::count("stores", stores.len(), MAX_NAMES)?;
-        stores.iter().try_for_each(|store| limits::label("stores", store))?;
+        stores
+            .iter()
+            .try_for_each(|store| limits::label("stores", store))?;
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let turn = turn.tags(&tagger, caller);
         let stores = Vec::from_iter(stores.iter().map(|store| stores::tag(&tagger, store)));
@@ -103,16 +120,26 @@ impl Gate {
             }
             let policy = policies.active(tx)?.policy;
             sessions::expose_to_history(tx, caller, &policy, &turn.session, &unclaimed)?;
-            let recalled = stores.iter().map(|store| Ok((stores::marks(tx, store)?, Source::Memory {})));
+            let recalled = stores
+                .iter()
+                .map(|store| Ok((stores::marks(tx, store)?, Source::Memory {})));
             let recalled = recalled.collect::<Result<Vec<_>>>()?;
             sessions::expose(tx, caller, &turn.session, Channel::Memory, recalled)?;
-            Ok(Session::load(tx, &turn.session)?.labels.into_keys().collect())
+            Ok(Session::load(tx, &turn.session)?
+                .labels
+                .into_keys()
+                .collect())
         })
         .await
     }
 
     /// Removes all labels from a session or a store, and gives those that it had.
-    pub async fn clear_labels(&self, caller: &Caller, what: Labelled, reason: String) -> Result<Marks> {
+    pub async fn clear_labels(
+        &self,
+        caller: &Caller,
+        what: Labelled,
+        reason: String,
+    ) -> Result<Marks> {
         limits::reason(&reason)?;
         let tagger = self.tagger(caller);
         self.write(caller, Permission::Review, move |tx, caller| {
@@ -139,7 +166,13 @@ impl Gate {
                     "nothing of that name has labels; check the agent, session or store",
                 ));
             }
-            announce(tx, Notice::LabelsCleared { of }, caller.actor(), Some(remark(reason)?)).map(|_| cleared)
+            announce(
+                tx,
+                Notice::LabelsCleared { of },
+                caller.actor(),
+                Some(remark(reason)?),
+            )
+            .map(|_| cleared)
         })
         .await
     }
@@ -154,9 +187,16 @@ struct Prepared {
 impl Prepared {
     fn new(tagger: &Tagger, session: &Hash, channel: Channel, input: &Input) -> Result<Self> {
         let values = Json::Array(input.values.clone()).exact();
-        let parts =
-            [session.as_bytes(), channel.as_str().as_bytes(), input.text.as_bytes(), values.as_bytes()];
-        Ok(Self { name: names::input(&tagger.tag("input", &parts)), private: Private::erasable(input)? })
+        let parts = [
+            session.as_bytes(),
+            channel.as_str().as_bytes(),
+            input.text.as_bytes(),
+            values.as_bytes(),
+        ];
+        Ok(Self {
+            name: names::input(&tagger.tag("input", &parts)),
+            private: Private::erasable(input)?,
+        })
     }
 
     fn record(
@@ -173,29 +213,45 @@ impl Prepared {
             Channel::Untrusted | Channel::History | Channel::Memory => Some(Label::Untrusted),
         });
         if let Some(seq) = tx.get::<u64>(&self.name)? {
-            if session.inputs.contains(&seq) && !session.lacks(&labels) && tx.entry(seq)?.payload.is_some() {
+            if session.inputs.contains(&seq)
+                && !session.lacks(&labels)
+                && tx.entry(seq)?.payload.is_some()
+            {
                 return Ok(());
             }
             // Erasure finds only the latest copy of a text, which says all that the earlier one did.
             tx.erase(seq);
         }
-        let notice = Notice::InputReceived { session: *tag, source, labels: labels.clone() };
+        let notice = Notice::InputReceived {
+            session: *tag,
+            source,
+            labels: labels.clone(),
+        };
         let (id, seq) = announce(tx, notice, caller.actor(), Some(self.private))?;
         session.mark(&labels, &Source::Input { id });
         sessions::note(&mut session.inputs, seq);
         Ok(tx.put_indexed(
             self.name,
             &seq,
-            Index { status: STATUS.into(), owner: format!("{tag:.32}"), due: None },
+            Index {
+                status: STATUS.into(),
+                owner: format!("{tag:.32}"),
+                due: None,
+            },
         )?)
     }
 }
 
 /// Erases the texts that a session was told. Its labels stay.
 pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
-    let (owner, end) = (format!("{session:.32}"), format!("{}{}", names::INPUTS, char::MAX));
+    let (owner, end) = (
+        format!("{session:.32}"),
+        format!("{}{}", names::INPUTS, char::MAX),
+    );
     for name in tx.list(&[STATUS], Some(&owner), &end, MAX_INPUTS_IN_A_SESSION)? {
-        tx.get::<u64>(&name)?.into_iter().for_each(|seq| tx.erase(seq));
+        tx.get::<u64>(&name)?
+            .into_iter()
+            .for_each(|seq| tx.erase(seq));
         tx.remove(name);
     }
     Ok(())

@@ -35,10 +35,19 @@ pub(crate) struct Leads {
 }
 
 impl Leads {
-    pub(crate) fn new(tagger: &Tagger, subject: &Subject, call: &Call, claim: Option<&Hash>) -> Self {
+    pub(crate) fn new(
+        tagger: &Tagger,
+        subject: &Subject,
+        call: &Call,
+        claim: Option<&Hash>,
+    ) -> Self {
         let run_tag = tags::run(tagger, &subject.session, call.run_or_session());
-        let by_id =
-            |id: &str| names::of_call(subject, format_args!("id/{:.32}", tagger.tag("id", &[id.as_bytes()])));
+        let by_id = |id: &str| {
+            names::of_call(
+                subject,
+                format_args!("id/{:.32}", tagger.tag("id", &[id.as_bytes()])),
+            )
+        };
         Self {
             claim: claim.map(|claim| by_claim(subject, claim)),
             call_id: call.call_id.as_deref().map(by_id),
@@ -50,7 +59,11 @@ impl Leads {
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = String> {
-        self.claim.iter().chain(&self.call_id).chain([&self.session, &self.run, &self.revived]).cloned()
+        self.claim
+            .iter()
+            .chain(&self.call_id)
+            .chain([&self.session, &self.run, &self.revived])
+            .cloned()
     }
 
     /// The earlier action that bears on this proposal, if there is one. `docs/actions.md` has the rules.
@@ -73,19 +86,36 @@ impl Leads {
         }
         if !policy.writes(&call.tool) {
             // A gateway's client has no call id by which it could come back for a read that was held.
-            let held = if court.door == Door::Adapter { None } else { load(tx, &self.session)? };
-            return Ok(held.filter(|dossier| dossier.action().is_unclaimed()).map(Precedent::Same));
+            let held = if court.door == Door::Adapter {
+                None
+            } else {
+                load(tx, &self.session)?
+            };
+            return Ok(held
+                .filter(|dossier| dossier.action().is_unclaimed())
+                .map(Precedent::Same));
         }
         let may_repeat = policy.tool(&call.tool).is_some_and(|tool| tool.repeat);
-        let write = Write { call, run_tag: self.run_tag, may_repeat, earlier };
+        let write = Write {
+            call,
+            run_tag: self.run_tag,
+            may_repeat,
+            earlier,
+        };
         // The run's own comes first: having run it once, a run must not take over another's.
         for lead in [&self.run, &self.revived, &self.session] {
-            let Some(dossier) = load(tx, lead)? else { continue };
+            let Some(dossier) = load(tx, lead)? else {
+                continue;
+            };
             match write.compare(tx, dossier, *lead == self.run)? {
                 None => {}
                 Some(Precedent::Repeated(attempt, repeat)) if repeat.is_retry => {
-                    let held = attempt.retry(tx)?.filter(|retry| retry.action().is_unclaimed());
-                    return Ok(Some(held.map_or(Precedent::Repeated(attempt, repeat), Precedent::Same)));
+                    let held = attempt
+                        .retry(tx)?
+                        .filter(|retry| retry.action().is_unclaimed());
+                    return Ok(Some(
+                        held.map_or(Precedent::Repeated(attempt, repeat), Precedent::Same),
+                    ));
                 }
                 precedent => return Ok(precedent),
             }
@@ -94,15 +124,24 @@ impl Leads {
     }
 
     pub(crate) fn follow_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
-        self.call_id.as_ref().map_or(Ok(None), |lead| load(tx, lead))
+        self.call_id
+            .as_ref()
+            .map_or(Ok(None), |lead| load(tx, lead))
     }
 
     /// Makes every lead point at a new action.
-    pub(crate) fn point_at_new(self, tx: &mut Transaction<'_>, dossier: &Dossier, door: Door) -> Result<()> {
+    pub(crate) fn point_at_new(
+        self,
+        tx: &mut Transaction<'_>,
+        dossier: &Dossier,
+        door: Door,
+    ) -> Result<()> {
         let action = dossier.action();
         let may_be_joined = action.judgement().verdict.terms.access == Access::Write
             || door != Door::Adapter && action.state() == State::Pending;
-        let implicit = [self.session, self.run].into_iter().filter(|_| may_be_joined);
+        let implicit = [self.session, self.run]
+            .into_iter()
+            .filter(|_| may_be_joined);
         self.claim
             .into_iter()
             .chain(self.call_id)
@@ -145,7 +184,11 @@ impl Write<'_> {
     ) -> Result<Option<Precedent>> {
         let action = twin.action();
         if self.earlier.iter().any(|(id, _)| id == twin.id()) {
-            return if self.may_repeat { Ok(None) } else { self.join_or_hold(tx, twin).map(Some) };
+            return if self.may_repeat {
+                Ok(None)
+            } else {
+                self.join_or_hold(tx, twin).map(Some)
+            };
         }
         if action.is_unclaimed() || action.state() == State::Claimed && !action.is_out() {
             return Ok(Some(Precedent::Same(twin)));
@@ -156,16 +199,21 @@ impl Write<'_> {
         }
         if action.claim().is_none() {
             // A repeat that never ran leaves the action before it as it was.
-            let Some(repeat) = &action.judgement().facts.repeat else { return Ok(None) };
+            let Some(repeat) = &action.judgement().facts.repeat else {
+                return Ok(None);
+            };
             let before = Dossier::load_current(tx, &repeat.of)?;
             return self.compare(tx, before, is_listed_for_run && !repeat.is_retry);
         }
         let is_reported_failure = action.state() == State::Failed && !action.is_disputed();
-        if action.is_unsettled() && !(self.may_repeat && is_reported_failure) || action.is_out() && is_binding
+        if action.is_unsettled() && !(self.may_repeat && is_reported_failure)
+            || action.is_out() && is_binding
         {
             return repeated(tx, twin, true).map(Some);
         }
-        let is_undone = twin.undo(tx)?.is_some_and(|undo| undo.action().took_effect());
+        let is_undone = twin
+            .undo(tx)?
+            .is_some_and(|undo| undo.action().took_effect());
         if is_binding && action.took_effect() && !is_undone {
             return self.join_or_hold(tx, twin).map(Some);
         }
@@ -175,16 +223,33 @@ impl Write<'_> {
     /// Another write may have changed what `twin` did, so its old result would then report a false success.
     fn join_or_hold(&self, tx: &Transaction<'_>, twin: Dossier) -> Result<Precedent> {
         let subject = twin.action().subject();
-        let last_write = match (self.earlier.last(), Session::load(tx, &subject.session)?.last_write) {
+        let last_write = match (
+            self.earlier.last(),
+            Session::load(tx, &subject.session)?.last_write,
+        ) {
             (Some((_, digest)), _) => *digest,
-            (None, Some(id)) => Dossier::load(tx, &names::action(id))?.action().subject().digest,
+            (None, Some(id)) => {
+                Dossier::load(tx, &names::action(id))?
+                    .action()
+                    .subject()
+                    .digest
+            }
             (None, None) => subject.digest,
         };
-        if last_write == subject.digest { Ok(Precedent::Same(twin)) } else { repeated(tx, twin, false) }
+        if last_write == subject.digest {
+            Ok(Precedent::Same(twin))
+        } else {
+            repeated(tx, twin, false)
+        }
     }
 
     /// Where the client names no run, one lasts until the user's next words.
-    fn is_in_same_run(&self, tx: &Transaction<'_>, twin: &Dossier, is_listed_for_run: bool) -> Result<bool> {
+    fn is_in_same_run(
+        &self,
+        tx: &Transaction<'_>,
+        twin: &Dossier,
+        is_listed_for_run: bool,
+    ) -> Result<bool> {
         if self.call.run.is_none() {
             let last_words = Session::load(tx, &twin.action().subject().session)?.last_words;
             if last_words > twin.events().result.or(twin.events().all.last().copied()) {
@@ -199,7 +264,11 @@ impl Write<'_> {
 }
 
 fn repeated(tx: &Transaction<'_>, twin: Dossier, is_retry: bool) -> Result<Precedent> {
-    let repeat = Repeat { of: twin.id().to_string(), at: twin.last_changed(tx)?, is_retry };
+    let repeat = Repeat {
+        of: twin.id().to_string(),
+        at: twin.last_changed(tx)?,
+        is_retry,
+    };
     Ok(Precedent::Repeated(twin, repeat))
 }
 
@@ -215,5 +284,7 @@ pub(crate) fn by_claim(subject: &Subject, claim: &Hash) -> String {
 }
 
 fn load(tx: &mut Transaction<'_>, lead: &str) -> Result<Option<Dossier>> {
-    tx.get::<ActionId>(lead)?.map(|id| Dossier::load_current(tx, id)).transpose()
+    tx.get::<ActionId>(lead)?
+        .map(|id| Dossier::load_current(tx, id))
+        .transpose()
 }

@@ -27,14 +27,20 @@ pub struct Secret {
 impl Secret {
     /// A new one, which opens nothing until it is enrolled.
     pub fn generate(workspace: Workspace) -> Result<Self> {
-        Ok(Self { text: format!("wk_{workspace}_{}", wardkey_ledger::random()?), workspace })
+        Ok(Self {
+            text: format!("wk_{workspace}_{}", wardkey_ledger::random()?),
+            workspace,
+        })
     }
 
     /// Reads one that has the right form.
     pub fn parse(text: &str) -> Option<Self> {
         let (workspace, random) = text.strip_prefix("wk_")?.rsplit_once('_')?;
         random.parse::<Hash>().ok()?;
-        Some(Self { workspace: workspace.parse().ok()?, text: text.to_owned() })
+        Some(Self {
+            workspace: workspace.parse().ok()?,
+            text: text.to_owned(),
+        })
     }
 
     /// The text to hand to its holder.
@@ -101,10 +107,14 @@ impl Gate {
             return Ok(caller.clone());
         }
         let record = names::key(&secret.id());
-        let key = self.ledger.read(&secret.workspace, move |view| view.get::<Key>(&record)).await?;
+        let key = self
+            .ledger
+            .read(&secret.workspace, move |view| view.get::<Key>(&record))
+            .await?;
         let caller = Caller::new(
             secret.workspace,
-            key.filter(|key| key.hash == hash).ok_or(GateError::Unauthenticated)?,
+            key.filter(|key| key.hash == hash)
+                .ok_or(GateError::Unauthenticated)?,
         );
         let mut known = self.callers.lock();
         if known.len() >= MAX_KEYS {
@@ -121,7 +131,13 @@ impl Gate {
                 let marker = names::operator(&secret.id());
                 if !tx.has(&marker)? {
                     tx.put(marker, &true)?;
-                    enrol(tx, secret.hash(), "admin".to_owned(), Role::Admin, Actor::server())?;
+                    enrol(
+                        tx,
+                        secret.hash(),
+                        "admin".to_owned(),
+                        Role::Admin,
+                        Actor::server(),
+                    )?;
                 }
                 Ok(())
             })
@@ -129,11 +145,19 @@ impl Gate {
     }
 
     /// Makes a key for the caller's workspace. Its secret is not kept.
-    pub async fn create_key(&self, caller: &Caller, name: String, role: Role) -> Result<(Key, Secret)> {
+    pub async fn create_key(
+        &self,
+        caller: &Caller,
+        name: String,
+        role: Role,
+    ) -> Result<(Key, Secret)> {
         limits::name("name", &name)?;
         let secret = Secret::generate(caller.workspace().clone())?;
         self.write(caller, Permission::Administer, move |tx, caller| {
-            Ok((enrol(tx, secret.hash(), name, role, caller.actor())?, secret))
+            Ok((
+                enrol(tx, secret.hash(), name, role, caller.actor())?,
+                secret,
+            ))
         })
         .await
     }
@@ -147,8 +171,15 @@ impl Gate {
                 .map(|id| tx.get(&names::key(&id)))
                 .transpose()?
                 .flatten();
-            let make =
-                || enrol(tx, wardkey_ledger::random()?, PLAYGROUND.to_owned(), Role::Agent, Actor::server());
+            let make = || {
+                enrol(
+                    tx,
+                    wardkey_ledger::random()?,
+                    PLAYGROUND.to_owned(),
+                    Role::Agent,
+                    Actor::server(),
+                )
+            };
             let key: Key = known.map_or_else(make, Ok)?;
             tx.put(names::PLAYGROUND.to_owned(), &key.id)?;
             Ok(Caller::new(tx.workspace().clone(), key))
@@ -161,7 +192,8 @@ impl Gate {
         let write = self.write(caller, Permission::Administer, move |tx, caller| {
             if id == caller.key().id {
                 return Err(GateError::Conflict(
-                    "a key may not revoke itself, lest no admin be left; use another admin key".to_owned(),
+                    "a key may not revoke itself, lest no admin be left; use another admin key"
+                        .to_owned(),
                 ));
             }
             let key = tx.get::<Key>(&names::key(&id))?;
@@ -173,13 +205,18 @@ impl Gate {
             announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
             Ok(key)
         });
-        write.await.inspect(|key| drop(self.callers.lock().remove(&key.hash)))
+        write
+            .await
+            .inspect(|key| drop(self.callers.lock().remove(&key.hash)))
     }
 
     /// The workspace's live keys, oldest first.
     pub async fn keys(&self, caller: &Caller) -> Result<Vec<Key>> {
-        let mut keys: Vec<Key> =
-            self.read(caller, Permission::Audit, |view, _| Ok(view.under(names::KEYS, MAX_KEYS)?)).await?;
+        let mut keys: Vec<Key> = self
+            .read(caller, Permission::Audit, |view, _| {
+                Ok(view.under(names::KEYS, MAX_KEYS)?)
+            })
+            .await?;
         keys.sort_by_key(|key| key.created_at);
         Ok(keys)
     }
@@ -194,11 +231,27 @@ pub(crate) fn enrol(
     actor: Actor,
 ) -> Result<Key> {
     limits::count_up(tx, names::KEY_COUNT, MAX_KEYS, "live keys in a workspace")?;
-    let key = Key { id: id_of(&hash), name, role, created_at: tx.now(), account: None, hash };
+    let key = Key {
+        id: id_of(&hash),
+        name,
+        role,
+        created_at: tx.now(),
+        account: None,
+        hash,
+    };
     tx.put(names::key(&key.id), &key)?;
     if role == Role::Agent {
         tx.put(names::agent(&key.name), &true)?;
     }
-    announce(tx, Notice::KeyCreated { id: key.id.clone(), name: key.name.clone(), role }, actor, None)?;
+    announce(
+        tx,
+        Notice::KeyCreated {
+            id: key.id.clone(),
+            name: key.name.clone(),
+            role,
+        },
+        actor,
+        None,
+    )?;
     Ok(key)
 }

@@ -68,8 +68,8 @@ pub use halts::{Halt, is_halted};
 pub use id::ActionId;
 pub use inbox::{Case, Inbox, Pulse, Traced};
 pub use index::{
-    Activation, Alert, AlertKind, Difference, Figures, Found, Period, Replay, Row, RunStep, RunSummary,
-    Search, Span,
+    Activation, Alert, AlertKind, Difference, Figures, Found, Period, Replay, Row, RunStep,
+    RunSummary, Search, Span,
 };
 pub use inputs::{Labelled, Recall};
 pub use keys::{Key, Secret};

@@ -22,7 +22,8 @@ pub(crate) fn name(field: &str, text: &str) -> Result<()> {
 
 /// An id that comes from another system.
 pub(crate) fn label<'a>(field: &str, text: impl Into<Option<&'a String>>) -> Result<()> {
-    text.into().map_or(Ok(()), |text| length(field, text, 1, MAX_LABEL_BYTES))
+    text.into()
+        .map_or(Ok(()), |text| length(field, text, 1, MAX_LABEL_BYTES))
 }
 
 pub(crate) fn reason(text: &str) -> Result<()> {
@@ -33,20 +34,32 @@ pub(crate) fn length(field: &str, text: &str, least: usize, most: usize) -> Resu
     if (least..=most).contains(&text.len()) {
         return Ok(());
     }
-    Err(GateError::Invalid(format!("`{field}` has {} bytes; send {least} to {most}", text.len())))
+    Err(GateError::Invalid(format!(
+        "`{field}` has {} bytes; send {least} to {most}",
+        text.len()
+    )))
 }
 
 pub(crate) fn count(field: &str, count: usize, most: usize) -> Result<()> {
     if count > most {
-        return Err(GateError::Invalid(format!("`{field}` holds at most {most}; send fewer")));
+        return Err(GateError::Invalid(format!(
+            "`{field}` holds at most {most}; send fewer"
+        )));
     }
     Ok(())
 }
 
-pub(crate) fn count_up(tx: &mut Transaction<'_>, counter: &str, most: usize, things: &str) -> Result<()> {
+pub(crate) fn count_up(
+    tx: &mut Transaction<'_>,
+    counter: &str,
+    most: usize,
+    things: &str,
+) -> Result<()> {
     let count = tx.get::<usize>(counter)?.unwrap_or_default();
     if count >= most {
-        return Err(GateError::Conflict(format!("there can be at most {most} {things}")));
+        return Err(GateError::Conflict(format!(
+            "there can be at most {most} {things}"
+        )));
     }
     Ok(tx.put(counter.to_owned(), &(count + 1))?)
 }

@@ -14,8 +14,8 @@ use crate::runs::Run;
 use crate::sessions::Session;
 use crate::summary::Detail;
 use crate::{
-    ActionId, ActivePolicy, Caller, Gate, GateError, Pending, Result, Summary, Turn, budgets, court, halts,
-    names, sessions, tags,
+    ActionId, ActivePolicy, Caller, Gate, GateError, Pending, Result, Summary, Turn, budgets,
+    court, halts, names, sessions, tags,
 };
 
 /// The status under which a session's memos are listed.
@@ -46,12 +46,20 @@ impl Memo {
 
     /// A memo that replaces whatever its key has.
     pub fn new(key: String, value: String) -> Self {
-        Self { key, value, merge: None }
+        Self {
+            key,
+            value,
+            merge: None,
+        }
     }
 
     /// A memo that is merged with what its key has, under the workspace's lock.
     pub fn merged(key: String, value: String, merge: Merge) -> Self {
-        Self { key, value, merge: Some(merge) }
+        Self {
+            key,
+            value,
+            merge: Some(merge),
+        }
     }
 }
 
@@ -78,19 +86,24 @@ impl Memory<'_> {
 
     /// Whether there is a memo under `key`.
     pub fn has(&self, key: &str) -> Result<bool> {
-        let stored = self.view.get::<Stored>(&name(&self.tagger, self.caller, key))?;
+        let stored = self
+            .view
+            .get::<Stored>(&name(&self.tagger, self.caller, key))?;
         Ok(stored.is_some_and(|stored| self.view.now() < stored.expires_at))
     }
 
     /// The memo under `key`, read as JSON. One that has another shape counts as absent.
     pub fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        Ok(self.get(key)?.and_then(|json| serde_json::from_str(&json).ok()))
+        Ok(self
+            .get(key)?
+            .and_then(|json| serde_json::from_str(&json).ok()))
     }
 
     /// The same for many keys, in one round trip.
     pub fn get_all<T: DeserializeOwned>(&self, keys: &[String]) -> Result<Vec<Option<T>>> {
-        self.view
-            .prefetch(|| Wanted::records(keys.iter().map(|key| name(&self.tagger, self.caller, key))))?;
+        self.view.prefetch(|| {
+            Wanted::records(keys.iter().map(|key| name(&self.tagger, self.caller, key)))
+        })?;
         keys.iter().map(|key| self.get_json(key)).collect()
     }
 
@@ -101,7 +114,11 @@ impl Memory<'_> {
         names: impl IntoIterator<Item = String>,
     ) -> Result<Vec<(String, String)>> {
         let entry = |name: String| {
-            Some(self.get(&placeholder_key(session, &name)).transpose()?.map(|value| (name, value)))
+            Some(
+                self.get(&placeholder_key(session, &name))
+                    .transpose()?
+                    .map(|value| (name, value)),
+            )
         };
         names.into_iter().filter_map(entry).collect()
     }
@@ -113,13 +130,20 @@ impl Memory<'_> {
 
     /// The labels of one of the agent's sessions.
     pub fn labels(&self, session: &str) -> Result<Marks> {
-        let session = Session::load(self.view, &tags::session(&self.tagger, self.caller, session))?;
+        let session = Session::load(
+            self.view,
+            &tags::session(&self.tagger, self.caller, session),
+        )?;
         Ok(session.labels.into_keys().collect())
     }
 
     /// One of the agent's actions. A deadline that has passed may be yet to be recorded.
     pub fn action(&self, id: &ActionId) -> Result<Summary> {
-        Summary::new(self.view, Dossier::load_for(self.view, self.caller, id)?, Detail::Listing)
+        Summary::new(
+            self.view,
+            Dossier::load_for(self.view, self.caller, id)?,
+            Detail::Listing,
+        )
     }
 
     /// Whether the agent is halted.
@@ -135,7 +159,10 @@ impl Memory<'_> {
         // A settlement may still be on its way to the disk, so all else is left to the reservation.
         let tab = Run::open(self.view, &turn)?.tab.settled();
         if is_step {
-            let step = Estimate { is_step, ..Estimate::default() };
+            let step = Estimate {
+                is_step,
+                ..Estimate::default()
+            };
             budgets::allowance(&self.policy.policy, self.caller.name(), |budget| {
                 tab.allows(budget, &step, 0, self.view.now())
             })?;
@@ -170,7 +197,12 @@ impl Gate {
     ) -> Result<T> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let job = on_behalf(caller, Permission::Act, move |view, caller| {
-            reader(&Memory { view, caller, tagger, policy: policies.active(view)? })
+            reader(&Memory {
+                view,
+                caller,
+                tagger,
+                policy: policies.active(view)?,
+            })
         })?;
         // Compiling a policy is not slight.
         if is_slight && self.policies.last(caller.workspace()).is_some() {
@@ -181,16 +213,36 @@ impl Gate {
     }
 
     /// Keeps `memos` for `days`, or for as long as the policy retains payloads if that is less.
-    pub fn remember(&self, caller: &Caller, turn: &Turn, days: u32, memos: Vec<Memo>) -> Result<Pending<()>> {
+    pub fn remember(
+        &self,
+        caller: &Caller,
+        turn: &Turn,
+        days: u32,
+        memos: Vec<Memo>,
+    ) -> Result<Pending<()>> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let session = tags::session(&tagger, caller, turn.session());
-        let memos = Vec::from_iter(memos.into_iter().map(|memo| (name(&tagger, caller, &memo.key), memo)));
+        let memos = Vec::from_iter(
+            memos
+                .into_iter()
+                .map(|memo| (name(&tagger, caller, &memo.key), memo)),
+        );
         let merged = memos.iter().filter(|(_, memo)| memo.merge.is_some());
         let forecast = self.forecast(|| merged.map(|(name, _)| name.clone()));
         self.queue(caller, Permission::Act, forecast, move |tx, _| {
-            let days =
-                policies.active(tx)?.policy.document().retention_days.map_or(days, |most| most.min(days));
-            for (name, Memo { mut value, merge, .. }) in memos {
+            let days = policies
+                .active(tx)?
+                .policy
+                .document()
+                .retention_days
+                .map_or(days, |most| most.min(days));
+            for (
+                name,
+                Memo {
+                    mut value, merge, ..
+                },
+            ) in memos
+            {
                 if let Some(merge) = merge
                     && let Some(stored) = get(tx, &name)?
                 {
@@ -204,7 +256,8 @@ impl Gate {
 
     /// A hash that only this ledger can make, and that differs for each agent.
     pub fn pseudonym(&self, caller: &Caller, value: &str) -> Hash {
-        self.tagger(caller).tag("pseudonym", &[caller.name().as_bytes(), value.as_bytes()])
+        self.tagger(caller)
+            .tag("pseudonym", &[caller.name().as_bytes(), value.as_bytes()])
     }
 }
 
@@ -213,12 +266,18 @@ fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
 }
 
 pub(crate) fn get(view: &View<'_>, name: &str) -> Result<Option<String>> {
-    let stored = view.get::<Stored>(name)?.filter(|stored| view.now() < stored.expires_at);
-    Ok(stored.map(|stored| view.unseal(name, &stored.value)).transpose()?)
+    let stored = view
+        .get::<Stored>(name)?
+        .filter(|stored| view.now() < stored.expires_at);
+    Ok(stored
+        .map(|stored| view.unseal(name, &stored.value))
+        .transpose()?)
 }
 
 pub(crate) fn get_json<T: DeserializeOwned>(view: &View<'_>, name: &str) -> Result<Option<T>> {
-    get(view, name)?.map(|text| serde_json::from_str(&text).map_err(GateError::damaged)).transpose()
+    get(view, name)?
+        .map(|text| serde_json::from_str(&text).map_err(GateError::damaged))
+        .transpose()
 }
 
 pub(crate) fn put(
@@ -238,22 +297,34 @@ pub(crate) fn put_until(
     expires_at: Timestamp,
     value: &str,
 ) -> Result<()> {
-    let stored = Stored { expires_at, value: tx.seal(&name, value)? };
-    let index =
-        Index { status: STATUS.into(), owner: format!("{session:.32}"), due: Some(stored.expires_at) };
+    let stored = Stored {
+        expires_at,
+        value: tx.seal(&name, value)?,
+    };
+    let index = Index {
+        status: STATUS.into(),
+        owner: format!("{session:.32}"),
+        due: Some(stored.expires_at),
+    };
     Ok(tx.put_indexed(name, &stored, index)?)
 }
 
 /// Removes a memo that was found due, unless it has been renewed since.
 pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
-    if tx.get::<Stored>(name)?.is_some_and(|stored| stored.expires_at <= tx.now()) {
+    if tx
+        .get::<Stored>(name)?
+        .is_some_and(|stored| stored.expires_at <= tx.now())
+    {
         tx.remove(name.to_owned());
     }
     Ok(())
 }
 
 pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
-    let (owner, end) = (format!("{session:.32}"), format!("{}{}", names::MEMOS, char::MAX));
+    let (owner, end) = (
+        format!("{session:.32}"),
+        format!("{}{}", names::MEMOS, char::MAX),
+    );
     for name in tx.list(&[STATUS], Some(&owner), &end, MAX_MEMOS_IN_A_SESSION)? {
         tx.remove(name);
     }

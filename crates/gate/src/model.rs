@@ -47,7 +47,10 @@ impl Gate {
             exchange,
         } = call;
         limits::count("call_ids", exchange.call_ids.len(), MAX_CALL_IDS)?;
-        exchange.call_ids.iter().try_for_each(|id| limits::label("call_ids", id))?;
+        exchange
+            .call_ids
+            .iter()
+            .try_for_each(|id| limits::label("call_ids", id))?;
         limits::label("model", &model)?;
         limits::label("provider", &provider)?;
 
@@ -71,11 +74,23 @@ impl Gate {
             caller,
             Permission::Act,
             // The gateway does not hold a reply back for its record.
-            if charge.reservation.is_some() { forecast.unhurried() } else { forecast },
+            if charge.reservation.is_some() {
+                forecast.unhurried()
+            } else {
+                forecast
+            },
             move |tx, caller| {
-                let (id, seq) = announce(tx, notice, caller.actor(), Some(Private::erasable(&exchange)?))?;
+                let (id, seq) = announce(
+                    tx,
+                    notice,
+                    caller.actor(),
+                    Some(Private::erasable(&exchange)?),
+                )?;
                 for call_id in &exchange.call_ids {
-                    tx.put(names::model(&tags::call(&tagger, &turn.session, call_id)), &seq)?;
+                    tx.put(
+                        names::model(&tags::call(&tagger, &turn.session, call_id)),
+                        &seq,
+                    )?;
                 }
                 charge.settle(tx, caller.name(), &turn).map(|()| id)
             },

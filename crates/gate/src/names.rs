@@ -93,7 +93,10 @@ pub(crate) fn letter(due: Timestamp, id: &str) -> String {
 /// Something kept about one call in one session. Such keys sort together, and so share a page.
 /// Half a hash is enough because its inputs are keyed: no caller can search for a collision.
 pub(crate) fn of_call(subject: &Subject, what: impl Display) -> String {
-    format!("call/{:.32}/{what}", Hash::of_parts(&[subject.session.as_bytes(), subject.digest.as_bytes()]))
+    format!(
+        "call/{:.32}/{what}",
+        Hash::of_parts(&[subject.session.as_bytes(), subject.digest.as_bytes()])
+    )
 }
 
 /// Present once the key file with this id has been enrolled.

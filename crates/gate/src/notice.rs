@@ -13,7 +13,12 @@ pub(crate) fn announce(
 ) -> Result<(String, u64)> {
     let subject = new_id("ntc");
     let (event_type, readable) = Record::Notice(notice).to_parts()?;
-    let Appended { seq, .. } =
-        tx.append(Draft { subject: subject.clone(), event_type, actor, readable, private })?;
+    let Appended { seq, .. } = tx.append(Draft {
+        subject: subject.clone(),
+        event_type,
+        actor,
+        readable,
+        private,
+    })?;
     Ok((subject, seq))
 }

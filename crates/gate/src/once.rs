@@ -9,7 +9,9 @@ use crate::{Result, names};
 
 /// The name under which a call's key is kept, if it has one.
 pub(crate) fn tag(tagger: &Tagger, call: &Call, inquiry: &Inquiry<'_>) -> Option<Hash> {
-    inquiry.once_key().map(|key| tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]))
+    inquiry
+        .once_key()
+        .map(|key| tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]))
 }
 
 pub(crate) fn is_spent(view: &View<'_>, key: &Hash) -> Result<bool> {

@@ -63,7 +63,10 @@ impl Gate {
     ) -> Result<()> {
         let tagger = self.tagger(caller);
         let session = tags::session(&tagger, caller, turn.session());
-        let tag = tagger.tag("letter", &[session.as_bytes(), to.as_bytes(), topic.as_bytes()]);
+        let tag = tagger.tag(
+            "letter",
+            &[session.as_bytes(), to.as_bytes(), topic.as_bytes()],
+        );
         self.write(caller, Permission::Act, move |tx, _| {
             if tx.has(&names::memo(&tag))? {
                 return Ok(());
@@ -83,7 +86,10 @@ impl Gate {
         let read = self.ledger.read(workspace, |view| {
             let first = view.under::<Stored>(names::LETTERS, LETTERS_PER_ROUND)?;
             Ok::<_, GateError>(Vec::from_iter(
-                first.iter().filter(|it| it.due <= view.now()).map(Stored::name),
+                first
+                    .iter()
+                    .filter(|it| it.due <= view.now())
+                    .map(Stored::name),
             ))
         });
         let due = read.await?;
@@ -92,14 +98,18 @@ impl Gate {
         }
         self.ledger
             .write(workspace, move |tx| {
-                due.into_iter().filter_map(|name| take(tx, name).transpose()).collect()
+                due.into_iter()
+                    .filter_map(|name| take(tx, name).transpose())
+                    .collect()
             })
             .await
     }
 
     /// Ends a letter's attempts.
     pub async fn delivered(&self, workspace: &Workspace, letter: Letter) -> Result<()> {
-        let Some(name) = letter.next else { return Ok(()) };
+        let Some(name) = letter.next else {
+            return Ok(());
+        };
         self.ledger
             .write(workspace, move |tx| {
                 if tx.has(&name)? {
@@ -113,20 +123,40 @@ impl Gate {
 }
 
 pub(crate) fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> Result<()> {
-    limits::count_up(tx, names::LETTER_COUNT, MAX_LETTERS, "webhooks waiting to be delivered")?;
-    let letter = Stored { body: tx.seal(&id, body)?, id, to, attempts: 0, due: tx.now() };
+    limits::count_up(
+        tx,
+        names::LETTER_COUNT,
+        MAX_LETTERS,
+        "webhooks waiting to be delivered",
+    )?;
+    let letter = Stored {
+        body: tx.seal(&id, body)?,
+        id,
+        to,
+        attempts: 0,
+        due: tx.now(),
+    };
     Ok(tx.put(letter.name(), &letter)?)
 }
 
 fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<Letter>> {
-    let Some(mut stored) = tx.get::<Stored>(&name)? else { return Ok(None) };
+    let Some(mut stored) = tx.get::<Stored>(&name)? else {
+        return Ok(None);
+    };
     tx.remove(name);
-    let wait = FIRST_WAIT_SECONDS.saturating_mul(3u32.saturating_pow(stored.attempts)).min(MAX_WAIT_SECONDS);
+    let wait = FIRST_WAIT_SECONDS
+        .saturating_mul(3u32.saturating_pow(stored.attempts))
+        .min(MAX_WAIT_SECONDS);
     (stored.attempts, stored.due) = (stored.attempts + 1, tx.now().plus_seconds(wait));
     let next = (stored.attempts < MAX_ATTEMPTS).then(|| stored.name());
     match &next {
         Some(next) => tx.put(next.clone(), &stored)?,
         None => limits::count_down(tx, names::LETTER_COUNT)?,
     }
-    Ok(Some(Letter { body: tx.unseal(&stored.id, &stored.body)?, id: stored.id, to: stored.to, next }))
+    Ok(Some(Letter {
+        body: tx.unseal(&stored.id, &stored.body)?,
+        id: stored.id,
+        to: stored.to,
+        next,
+    }))
 }

@@ -51,7 +51,11 @@ struct Version {
 impl Version {
     /// Whether two definitions of a tool differ in no more than the order of a schema's sets.
     fn means(&self, other: &Self) -> bool {
-        let meaning = |own: &Self| Json::parse(&own.json).map(|json| with_sorted_sets(json).canonical()).ok();
+        let meaning = |own: &Self| {
+            Json::parse(&own.json)
+                .map(|json| with_sorted_sets(json).canonical())
+                .ok()
+        };
         self == other
             || self.json.len() == other.json.len()
                 && meaning(self).is_some_and(|own| Some(own) == meaning(other))
@@ -60,7 +64,11 @@ impl Version {
 
 fn with_sorted_sets(json: Json) -> Json {
     let member = |(key, value): (String, Json)| {
-        let mut value = if SCHEMA_LITERALS.contains(&key.as_str()) { value } else { with_sorted_sets(value) };
+        let mut value = if SCHEMA_LITERALS.contains(&key.as_str()) {
+            value
+        } else {
+            with_sorted_sets(value)
+        };
         if let Json::Array(items) = &mut value
             && SCHEMA_SETS.contains(&key.as_str())
         {
@@ -89,16 +97,27 @@ impl Gate {
         let tagger = self.ledger.tagger(&workspace);
         let version = |(part, json): (Part, String)| {
             let name = Hash::of(serde_json::json!([server, part]).to_string());
-            (part, Version { digest: tagger.tag("pin", &[name.as_bytes(), json.as_bytes()]), json })
+            (
+                part,
+                Version {
+                    digest: tagger.tag("pin", &[name.as_bytes(), json.as_bytes()]),
+                    json,
+                },
+            )
         };
         let offered = BTreeMap::from_iter(offered.into_iter().map(version));
-        self.ledger.write(&workspace, move |tx| compare(tx, &server, offered)).await
+        self.ledger
+            .write(&workspace, move |tx| compare(tx, &server, offered))
+            .await
     }
 
     /// The parts of these servers that wait for a person.
     pub async fn changes(&self, caller: &Caller, servers: Vec<String>) -> Result<Vec<Change>> {
         require_operator(caller)?;
-        self.read(caller, Permission::ReadAll, move |view, _| changes(view, &servers)).await
+        self.read(caller, Permission::ReadAll, move |view, _| {
+            changes(view, &servers)
+        })
+        .await
     }
 
     /// Pins the changes whose digests start with these texts, all or none.
@@ -109,7 +128,11 @@ impl Gate {
         digests: Vec<String>,
     ) -> Result<Vec<Change>> {
         require_operator(caller)?;
-        if digests.is_empty() || digests.iter().any(|digest| digest.len() < LEAST_DIGEST_CHARS) {
+        if digests.is_empty()
+            || digests
+                .iter()
+                .any(|digest| digest.len() < LEAST_DIGEST_CHARS)
+        {
             return Err(GateError::Invalid(format!(
                 "name each change by its digest, or by the first {LEAST_DIGEST_CHARS} characters of that"
             )));
@@ -144,40 +167,65 @@ fn compare(
     mut offered: BTreeMap<Part, Version>,
 ) -> Result<BTreeSet<Part>> {
     let before = load(tx, server)?;
-    for (part, version) in offered.iter_mut().filter(|(part, _)| matches!(part, Part::Tool(_))) {
-        if let Some(pinned) =
-            before.get(part).and_then(|pin| pin.pinned.as_ref()).filter(|own| own.means(version))
+    for (part, version) in offered
+        .iter_mut()
+        .filter(|(part, _)| matches!(part, Part::Tool(_)))
+    {
+        if let Some(pinned) = before
+            .get(part)
+            .and_then(|pin| pin.pinned.as_ref())
+            .filter(|own| own.means(version))
         {
             version.clone_from(pinned);
         }
     }
     let is_launch = offered.contains_key(&Part::Launch);
-    let is_first_sight = !before.contains_key(if is_launch { &Part::Launch } else { &Part::Instructions });
+    let is_first_sight = !before.contains_key(if is_launch {
+        &Part::Launch
+    } else {
+        &Part::Instructions
+    });
     let (mut pins, mut differing) = (before.clone(), BTreeSet::new());
     let now = tx.now();
-    let is_fresh = |pin: &Pin| pin.reported.is_some_and(|(at, _)| now < at.plus_seconds(REPORT_SECONDS));
+    let is_fresh = |pin: &Pin| {
+        pin.reported
+            .is_some_and(|(at, _)| now < at.plus_seconds(REPORT_SECONDS))
+    };
     let mut reports = pins.values().filter(|pin| is_fresh(pin)).count();
     // The pin of a tool that has gone stays, since the tool may come back changed.
     pins.retain(|part, pin| {
         if (*part == Part::Launch) == is_launch
-            && offered.get(part).is_none_or(|own| pin.pinned.as_ref() == Some(own))
+            && offered
+                .get(part)
+                .is_none_or(|own| pin.pinned.as_ref() == Some(own))
         {
             (pin.offered, pin.reported) = (None, pin.reported.filter(|_| is_fresh(pin)));
         }
         *pin != Pin::default()
     });
     for (part, version) in offered {
-        let definition = Definition { server: server.to_owned(), part: part.clone(), digest: version.digest };
+        let definition = Definition {
+            server: server.to_owned(),
+            part: part.clone(),
+            digest: version.digest,
+        };
         let own = pins.entry(part.clone()).or_default();
         if is_first_sight {
             *own = pin(tx, definition, version, Actor::server())?;
         } else if own.pinned.as_ref() != Some(&version) {
             if reports < MAX_REPORTS
                 && !is_fresh(own)
-                && own.reported.is_none_or(|(_, digest)| digest != version.digest)
+                && own
+                    .reported
+                    .is_none_or(|(_, digest)| digest != version.digest)
             {
                 let content = Private::erasable(&version.json)?;
-                announce(tx, Notice::DefinitionChanged(definition), Actor::server(), Some(content))?;
+                announce(
+                    tx,
+                    Notice::DefinitionChanged(definition),
+                    Actor::server(),
+                    Some(content),
+                )?;
                 (own.reported, reports) = (Some((now, version.digest)), reports + 1);
             }
             own.offered = Some(version);
@@ -190,19 +238,47 @@ fn compare(
     Ok(differing)
 }
 
-fn pin(tx: &mut Transaction<'_>, definition: Definition, version: Version, actor: Actor) -> Result<Pin> {
-    announce(tx, Notice::DefinitionPinned(definition), actor, Some(Private::lasting(&version.json)?))?;
-    Ok(Pin { pinned: Some(version), ..Pin::default() })
+fn pin(
+    tx: &mut Transaction<'_>,
+    definition: Definition,
+    version: Version,
+    actor: Actor,
+) -> Result<Pin> {
+    announce(
+        tx,
+        Notice::DefinitionPinned(definition),
+        actor,
+        Some(Private::lasting(&version.json)?),
+    )?;
+    Ok(Pin {
+        pinned: Some(version),
+        ..Pin::default()
+    })
 }
 
 fn changes(view: &View<'_>, servers: &[String]) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for server in servers {
-        changes.extend(load(view, server)?.into_iter().filter_map(|(part, Pin { pinned, offered, .. })| {
-            let Version { digest, json } = offered?;
-            let definition = Definition { server: server.clone(), part, digest };
-            Some(Change { definition, pinned: pinned.map(|version| version.json), offered: json })
-        }));
+        changes.extend(load(view, server)?.into_iter().filter_map(
+            |(
+                part,
+                Pin {
+                    pinned, offered, ..
+                },
+            )| {
+                let Version { digest, json } = offered?;
+                let definition = Definition {
+                    server: server.clone(),
+                    part,
+                    digest,
+                };
+                Some(Change {
+                    definition,
+                    pinned: pinned.map(|version| version.json),
+                    offered: json,
+                })
+            },
+        ));
     }
     Ok(changes)
 }
@@ -217,12 +293,21 @@ fn require_operator(caller: &Caller) -> Result<()> {
 
 fn load(view: &View<'_>, server: &str) -> Result<Pins> {
     let key = names::pins(server);
-    let Some(sealed) = view.get::<Sealed>(&key)? else { return Ok(Pins::new()) };
-    Ok(json::decode::<Vec<(Part, Pin)>>(&view.unseal(&key, &sealed)?)?.into_iter().collect())
+    let Some(sealed) = view.get::<Sealed>(&key)? else {
+        return Ok(Pins::new());
+    };
+    Ok(
+        json::decode::<Vec<(Part, Pin)>>(&view.unseal(&key, &sealed)?)?
+            .into_iter()
+            .collect(),
+    )
 }
 
 fn save(tx: &mut Transaction<'_>, server: &str, pins: &Pins) -> Result<()> {
     let key = names::pins(server);
-    let sealed = tx.seal(&key, &serde_json::to_string(&Vec::from_iter(pins)).map_err(GateError::damaged)?)?;
+    let sealed = tx.seal(
+        &key,
+        &serde_json::to_string(&Vec::from_iter(pins)).map_err(GateError::damaged)?,
+    )?;
     Ok(tx.put(key, &sealed)?)
 }

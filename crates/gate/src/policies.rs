@@ -35,7 +35,11 @@ struct Stored {
 impl Gate {
     /// Makes `policy` govern the caller's workspace. If it already does, nothing is recorded.
     pub async fn activate(&self, caller: &Caller, policy: Policy) -> Result<ActivePolicy> {
-        let (cache, digest, is_shared) = (self.policies.clone(), policy.digest(), self.ledger.is_shared());
+        let (cache, digest, is_shared) = (
+            self.policies.clone(),
+            policy.digest(),
+            self.ledger.is_shared(),
+        );
         self.write(caller, Permission::Administer, move |tx, caller| {
             // A cluster that goes back to an earlier file follows the edits of that one.
             let file = (is_shared && tx.has(&names::policy_file(&digest))?).then_some(digest);
@@ -51,7 +55,11 @@ impl Gate {
     /// the latest, whose digest is `edited`. So neither a node that starts with an old file nor one that is late to see
     /// a change takes the policy back.
     pub async fn follow_file(&self, policy: Policy, edited: Option<Hash>) -> Result<ActivePolicy> {
-        let (cache, file, is_shared) = (self.policies.clone(), policy.digest(), self.ledger.is_shared());
+        let (cache, file, is_shared) = (
+            self.policies.clone(),
+            policy.digest(),
+            self.ledger.is_shared(),
+        );
         self.ledger
             .write(&Workspace::default(), move |tx| {
                 let stored = tx.get::<Stored>(names::POLICY)?;
@@ -73,15 +81,22 @@ impl Gate {
 
     /// The version of the default workspace's policy, which another node may have changed.
     pub async fn policy_version(&self) -> Result<u32> {
-        let stored =
-            self.ledger.read(&Workspace::default(), |view| view.get::<Stored>(names::POLICY)).await?;
+        let stored = self
+            .ledger
+            .read(&Workspace::default(), |view| {
+                view.get::<Stored>(names::POLICY)
+            })
+            .await?;
         Ok(stored.map_or(0, |stored| stored.id.version))
     }
 
     /// The policy that governs the caller's workspace.
     pub async fn policy(&self, caller: &Caller) -> Result<ActivePolicy> {
         let cache = self.policies.clone();
-        self.read(caller, Permission::ReadAll, move |view, _| cache.active(view)).await
+        self.read(caller, Permission::ReadAll, move |view, _| {
+            cache.active(view)
+        })
+        .await
     }
 }
 
@@ -91,12 +106,23 @@ pub(crate) struct PolicyCache(Arc<Mutex<HashMap<Workspace, Arc<Policy>>>>);
 
 impl PolicyCache {
     pub(crate) fn active(&self, view: &View<'_>) -> Result<ActivePolicy> {
-        let Stored { id, seq, .. } =
-            view.get(names::POLICY)?.ok_or_else(|| GateError::damaged("no policy is active"))?;
-        let cached = self.lock().get(view.workspace()).filter(|policy| policy.digest() == id.digest).cloned();
-        let compile = |json| self.keep_if(view.workspace(), Policy::from_json(json).ok()?, id.digest);
-        let policy = if cached.is_some() { cached } else { view.private(seq)?.and_then(compile) };
-        let policy = policy.ok_or_else(|| GateError::damaged("the active policy cannot be read"))?;
+        let Stored { id, seq, .. } = view
+            .get(names::POLICY)?
+            .ok_or_else(|| GateError::damaged("no policy is active"))?;
+        let cached = self
+            .lock()
+            .get(view.workspace())
+            .filter(|policy| policy.digest() == id.digest)
+            .cloned();
+        let compile =
+            |json| self.keep_if(view.workspace(), Policy::from_json(json).ok()?, id.digest);
+        let policy = if cached.is_some() {
+            cached
+        } else {
+            view.private(seq)?.and_then(compile)
+        };
+        let policy =
+            policy.ok_or_else(|| GateError::damaged("the active policy cannot be read"))?;
         Ok(ActivePolicy { id, policy, seq })
     }
 
@@ -116,18 +142,29 @@ impl PolicyCache {
         let (id, seq) = match &before {
             Some(before) if before.id.digest == digest => (before.id, before.seq),
             _ => {
-                let id =
-                    PolicyId { version: before.as_ref().map_or(1, |before| before.id.version + 1), digest };
+                let id = PolicyId {
+                    version: before.as_ref().map_or(1, |before| before.id.version + 1),
+                    digest,
+                };
                 (
                     id,
-                    announce(tx, Notice::PolicyActivated(id), actor, Some(Private::lasting(policy.json())?))?
-                        .1,
+                    announce(
+                        tx,
+                        Notice::PolicyActivated(id),
+                        actor,
+                        Some(Private::lasting(policy.json())?),
+                    )?
+                    .1,
                 )
             }
         };
         tx.put(
             names::POLICY.to_owned(),
-            &Stored { id, seq, file: file.or(before.and_then(|before| before.file)) },
+            &Stored {
+                id,
+                seq,
+                file: file.or(before.and_then(|before| before.file)),
+            },
         )?;
         self.keep_if(tx.workspace(), policy, digest);
         self.active(tx)

@@ -30,7 +30,8 @@ pub(crate) struct Trail {
 impl Trail {
     /// Whether [`Self::follow`] might search.
     pub(crate) fn is_needed(view: &View<'_>, policy: &Policy, request: &Request) -> Result<bool> {
-        Ok(policy.writes(&request.call().tool) && !Session::load(view, request.session())?.labels.is_empty())
+        Ok(policy.writes(&request.call().tool)
+            && !Session::load(view, request.session())?.labels.is_empty())
     }
 
     /// A search grows with its session, so it is made on a snapshot, before the workspace's lock is taken. What
@@ -42,14 +43,23 @@ impl Trail {
         readings: Vec<Reading>,
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> Result<Self> {
-        let mut trail = Self { transcript: within_lookback(readings, policy, agent), ..Self::default() };
-        for request in requests.into_iter().filter(|request| policy.writes(&request.call().tool)) {
-            let (session, inquiry) =
-                (Session::load(view, request.session())?, policy.examine(agent, request.call()));
+        let mut trail = Self {
+            transcript: within_lookback(readings, policy, agent),
+            ..Self::default()
+        };
+        for request in requests
+            .into_iter()
+            .filter(|request| policy.writes(&request.call().tool))
+        {
+            let (session, inquiry) = (
+                Session::load(view, request.session())?,
+                policy.examine(agent, request.call()),
+            );
             if let Some(tracer) = inquiry.tracer(&session.labels) {
-                trail
-                    .traced
-                    .insert((id.digest, request.digest()), trace(view, tracer, &session, &trail.transcript)?);
+                trail.traced.insert(
+                    (id.digest, request.digest()),
+                    trace(view, tracer, &session, &trail.transcript)?,
+                );
             }
         }
         Ok(trail)
@@ -63,18 +73,34 @@ impl Trail {
         tracer: Tracer<'_>,
         session: &Session,
     ) -> Result<Vec<Origin>> {
-        self.traced.get(&key).cloned().map_or_else(|| trace(view, tracer, session, &self.transcript), Ok)
+        self.traced
+            .get(&key)
+            .cloned()
+            .map_or_else(|| trace(view, tracer, session, &self.transcript), Ok)
     }
 }
 
 /// The latest readings, taken as the policy says for `agent`.
 fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<(Reading, Source)> {
-    let size = |json: &Json| if let Json::String(text) = json { text.len() } else { 0 };
+    let size = |json: &Json| {
+        if let Json::String(text) = json {
+            text.len()
+        } else {
+            0
+        }
+    };
     let (mut words, mut calls) = (Room::default(), Room::default());
     let take = |reading| match reading {
-        Reading::Call { ref tool, ref arguments, ref result, .. } => {
+        Reading::Call {
+            ref tool,
+            ref arguments,
+            ref result,
+            ..
+        } => {
             let source = in_history(tool);
-            calls.takes(size(arguments) + result.as_ref().map_or(0, size)).then_some((reading, source))
+            calls
+                .takes(size(arguments) + result.as_ref().map_or(0, size))
+                .then_some((reading, source))
         }
         Reading::Words(text) if !words.takes(text.len()) => None,
         Reading::Words(text) if !policy.document().trusts_input(agent) => {
@@ -89,7 +115,9 @@ fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<
 
 /// A source can never be erased, so it names only what could be a tool's name.
 pub(crate) fn in_history(tool: &str) -> Source {
-    Source::History { tool: limits::name("tool", tool).is_ok().then(|| tool.to_owned()) }
+    Source::History {
+        tool: limits::name("tool", tool).is_ok().then(|| tool.to_owned()),
+    }
 }
 
 /// The user's words come first, since they are short and settle most calls.
@@ -99,9 +127,12 @@ fn trace(
     session: &Session,
     transcript: &[(Reading, Source)],
 ) -> Result<Vec<Origin>> {
-    let (calls, words): (Vec<_>, Vec<_>) =
-        transcript.iter().partition(|(reading, _)| matches!(reading, Reading::Call { .. }));
-    words.into_iter().for_each(|(reading, source)| tracer.read(reading, source));
+    let (calls, words): (Vec<_>, Vec<_>) = transcript
+        .iter()
+        .partition(|(reading, _)| matches!(reading, Reading::Call { .. }));
+    words
+        .into_iter()
+        .for_each(|(reading, source)| tracer.read(reading, source));
     let mut room = Room::default();
     for seq in &session.inputs {
         if tracer.is_done() || !read_input(view, *seq, &mut room, &mut tracer)? {
@@ -122,7 +153,9 @@ fn trace(
 /// Says whether there was room for it.
 fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_>) -> Result<bool> {
     let entry = view.entry(seq)?;
-    let Some(payload) = entry.payload else { return Ok(true) };
+    let Some(payload) = entry.payload else {
+        return Ok(true);
+    };
     if !room.takes(payload.as_str().len()) {
         return Ok(false);
     }
@@ -131,12 +164,14 @@ fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_
     let source = Source::Input { id: body.subject };
     tracer.read(&Reading::Choice(Json::Array(values)), &source);
     match record {
-        Record::Notice(Notice::InputReceived { source: Channel::User, .. }) => {
-            tracer.read(&Reading::Words(text), &source)
-        }
-        Record::Notice(Notice::InputReceived { source: Channel::Untrusted, .. }) => {
-            tracer.read(&Reading::Untrusted(text), &source)
-        }
+        Record::Notice(Notice::InputReceived {
+            source: Channel::User,
+            ..
+        }) => tracer.read(&Reading::Words(text), &source),
+        Record::Notice(Notice::InputReceived {
+            source: Channel::Untrusted,
+            ..
+        }) => tracer.read(&Reading::Untrusted(text), &source),
         _ => {}
     }
     Ok(true)
@@ -146,31 +181,63 @@ fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_
 fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Reading, Source)>> {
     let (mut calls, mut room) = (BTreeMap::new(), Room::default());
     let payload = |seq: Option<u64>| {
-        Ok::<_, GateError>(seq.map(|seq| view.entry(seq)).transpose()?.and_then(|entry| entry.payload))
+        Ok::<_, GateError>(
+            seq.map(|seq| view.entry(seq))
+                .transpose()?
+                .and_then(|entry| entry.payload),
+        )
     };
     for claim in &session.calls {
         let id = view.event(*claim)?.unverified_body()?.subject;
         let dossier = Dossier::load(view, &names::action(&id))?;
         // Without the arguments, nobody can tell what in the result is their echo.
-        let Some(proposal) = payload(dossier.events().all.first().copied())? else { continue };
+        let Some(proposal) = payload(dossier.events().all.first().copied())? else {
+            continue;
+        };
         let output = payload(dossier.events().result)?;
-        if !room.takes(proposal.as_str().len() + output.as_ref().map_or(0, |output| output.as_str().len())) {
+        if !room.takes(
+            proposal.as_str().len() + output.as_ref().map_or(0, |output| output.as_str().len()),
+        ) {
             break;
         }
         let Proposal { call, .. } = proposal.content()?;
-        let (source, arguments) =
-            (Source::Action { id, tool: call.tool.clone() }, Json::Object(call.arguments));
+        let (source, arguments) = (
+            Source::Action {
+                id,
+                tool: call.tool.clone(),
+            },
+            Json::Object(call.arguments),
+        );
         if dossier.action().judgement().verdict.terms.access == Access::Write {
             let (tool, arguments) = (call.tool.clone(), arguments.clone());
             calls.insert(
                 *claim,
-                (Reading::Call { tool, arguments, result: None, has_returned: false }, source.clone()),
+                (
+                    Reading::Call {
+                        tool,
+                        arguments,
+                        result: None,
+                        has_returned: false,
+                    },
+                    source.clone(),
+                ),
             );
         }
         if let Some((seq, output)) = dossier.events().result.zip(output) {
             let result = output.content::<Output>()?.result;
             let has_returned = dossier.action().status() == Some(Status::Returned);
-            calls.insert(seq, (Reading::Call { tool: call.tool, arguments, result, has_returned }, source));
+            calls.insert(
+                seq,
+                (
+                    Reading::Call {
+                        tool: call.tool,
+                        arguments,
+                        result,
+                        has_returned,
+                    },
+                    source,
+                ),
+            );
         }
     }
     Ok(calls)

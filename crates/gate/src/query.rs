@@ -58,7 +58,12 @@ impl Gate {
                     () = sleep_until(deadline) => break,
                     () = watch.changed() => {}
                 }
-                is_waiting = self.current(caller, id, Detail::Listing).await?.action.state() == state;
+                is_waiting = self
+                    .current(caller, id, Detail::Listing)
+                    .await?
+                    .action
+                    .state()
+                    == state;
             }
         }
         self.current(caller, id, Detail::Call).await
@@ -81,10 +86,18 @@ impl Gate {
                 Vec::new()
             };
             view.prefetch(|| Wanted::records(keys.clone()))?;
-            let summary = |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
-            let actions = keys.iter().take(limit).map(summary).collect::<Result<Vec<_>>>()?;
+            let summary =
+                |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
+            let actions = keys
+                .iter()
+                .take(limit)
+                .map(summary)
+                .collect::<Result<Vec<_>>>()?;
             Ok(Page {
-                next: actions.last().filter(|_| keys.len() > limit).map(|last| last.id.clone()),
+                next: actions
+                    .last()
+                    .filter(|_| keys.len() > limit)
+                    .map(|last| last.id.clone()),
                 actions,
             })
         })
@@ -123,8 +136,17 @@ pub(crate) fn keys(
     before: Option<&ActionId>,
     limit: usize,
 ) -> Result<Vec<String>> {
-    let states = State::ALL.iter().filter(|own| state.is_none_or(|only| only == **own));
-    let running = state.is_none_or(|only| only == State::Claimed).then_some(DISPATCHED);
+    let states = State::ALL
+        .iter()
+        .filter(|own| state.is_none_or(|only| only == **own));
+    let running = state
+        .is_none_or(|only| only == State::Claimed)
+        .then_some(DISPATCHED);
     let statuses = Vec::from_iter(states.map(|state| state.as_str()).chain(running));
-    Ok(view.list(&statuses, agent, &before.map_or_else(|| names::action(char::MAX), names::action), limit)?)
+    Ok(view.list(
+        &statuses,
+        agent,
+        &before.map_or_else(|| names::action(char::MAX), names::action),
+        limit,
+    )?)
 }

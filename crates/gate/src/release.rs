@@ -45,25 +45,49 @@ impl Gate {
 
     /// Records the results of the calls that are out, given the newest first. It stops at one whose result
     /// it has, and passes over any other call.
-    pub async fn settle_released(&self, caller: &Caller, results: Vec<(Call, Reported)>) -> Result<()> {
+    pub async fn settle_released(
+        &self,
+        caller: &Caller,
+        results: Vec<(Call, Reported)>,
+    ) -> Result<()> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-        let prepare = |(call, reported)| Some((Request::new(&tagger, caller, call, None).ok()?, reported));
+        let prepare =
+            |(call, reported)| Some((Request::new(&tagger, caller, call, None).ok()?, reported));
         let results = Vec::from_iter(results.into_iter().filter_map(prepare));
         self.write(caller, Permission::Act, move |tx, caller| {
             for (request, reported) in results {
-                let Some(mut dossier) = request.find_by_id(tx)? else { continue };
+                let Some(mut dossier) = request.find_by_id(tx)? else {
+                    continue;
+                };
                 let action = dossier.action();
                 match (reported, action.claim()) {
-                    (Reported::Ran { status, harmless, output }, Some(claim)) if action.is_out() => {
-                        let step = Step::ToolResult { claim, status, harmless };
-                        dossier.record(tx, step, caller.actor(), Some(Private::erasable(&output)?))?;
+                    (
+                        Reported::Ran {
+                            status,
+                            harmless,
+                            output,
+                        },
+                        Some(claim),
+                    ) if action.is_out() => {
+                        let step = Step::ToolResult {
+                            claim,
+                            status,
+                            harmless,
+                        };
+                        dossier.record(
+                            tx,
+                            step,
+                            caller.actor(),
+                            Some(Private::erasable(&output)?),
+                        )?;
                     }
                     (Reported::Ran { .. }, _) if action.state() == State::Returned => break,
                     // The call never came to the server, so the client may have run a tool of its own under that
                     // name. It is counted as released, with that name's labels. Its result is not recorded, since
                     // that could unlock a call that the server makes with its own credentials.
                     (Reported::PassedOn { name }, None) => {
-                        let handovers = Handovers::load(tx, &tagger, caller.name(), request.digest())?;
+                        let handovers =
+                            Handovers::load(tx, &tagger, caller.name(), request.digest())?;
                         if !handovers.remove(tx, dossier.id())? {
                             continue;
                         }
@@ -77,7 +101,13 @@ impl Gate {
                             promised: &[],
                         };
                         court.claim_afresh(tx, &mut dossier, wardkey_ledger::random()?)?;
-                        sessions::expose_to_history(tx, caller, &policy.policy, request.session(), &[name])?;
+                        sessions::expose_to_history(
+                            tx,
+                            caller,
+                            &policy.policy,
+                            request.session(),
+                            &[name],
+                        )?;
                     }
                     _ => {}
                 }

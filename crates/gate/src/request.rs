@@ -27,17 +27,36 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(tagger: &Tagger, agent: &Caller, call: Call, claim: Option<&Hash>) -> Result<Self> {
+    pub(crate) fn new(
+        tagger: &Tagger,
+        agent: &Caller,
+        call: Call,
+        claim: Option<&Hash>,
+    ) -> Result<Self> {
         limits::name("tool", &call.tool)?;
         let turn = Turn::of(&call)?.tags(tagger, agent);
         limits::label("call_id", &call.call_id)?;
-        limits::label("model", &call.model.get("name").and_then(Json::as_str).map(str::to_owned))?;
+        limits::label(
+            "model",
+            &call
+                .model
+                .get("name")
+                .and_then(Json::as_str)
+                .map(str::to_owned),
+        )?;
 
         let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
-        let subject =
-            Subject { tool: call.tool.clone(), digest, session: turn.session, undoes: call.undoes.clone() };
+        let subject = Subject {
+            tool: call.tool.clone(),
+            digest,
+            session: turn.session,
+            undoes: call.undoes.clone(),
+        };
         let leads = Leads::new(tagger, &subject, &call, claim);
-        let call_tag = call.call_id.as_deref().map(|id| tags::call(tagger, &subject.session, id));
+        let call_tag = call
+            .call_id
+            .as_deref()
+            .map(|id| tags::call(tagger, &subject.session, id));
         let proposal = Proposal { call, digest_salt };
         Ok(Self {
             private: Private::erasable(&proposal)?,
@@ -62,10 +81,18 @@ impl Request {
     }
 
     /// The records that judging it will probably read, if `policy` is still the active one.
-    pub(crate) fn records(&self, tagger: &Tagger, agent: &str, policy: Option<&Policy>) -> Vec<String> {
-        let once =
-            policy.and_then(|policy| once::tag(tagger, &self.call, &policy.examine(agent, &self.call)));
-        let optional = [once.as_ref().map(names::once), self.call_tag.as_ref().map(names::model)];
+    pub(crate) fn records(
+        &self,
+        tagger: &Tagger,
+        agent: &str,
+        policy: Option<&Policy>,
+    ) -> Vec<String> {
+        let once = policy
+            .and_then(|policy| once::tag(tagger, &self.call, &policy.examine(agent, &self.call)));
+        let optional = [
+            once.as_ref().map(names::once),
+            self.call_tag.as_ref().map(names::model),
+        ];
         let halts = [None, Some(agent)].map(names::halt);
         self.leads
             .keys()
@@ -96,18 +123,33 @@ impl Request {
         earlier: EarlierWrites<'_>,
     ) -> Result<(Dossier, Option<Dues>)> {
         sessions::enter(tx, &self.turn)?;
-        sessions::expose_to_history(tx, court.caller, &court.policy.policy, &self.turn.session, &[])?;
+        sessions::expose_to_history(
+            tx,
+            court.caller,
+            &court.policy.policy,
+            &self.turn.session,
+            &[],
+        )?;
         let (retried, repeat) = match self.leads.follow(tx, court, &self.call, earlier)? {
             Some(Precedent::Same(dossier)) => {
                 return self.join(tx, court, &dossier).map(|()| (dossier, None));
             }
-            Some(Precedent::Repeated(twin, repeat)) => (repeat.is_retry.then_some(twin), Some(repeat)),
+            Some(Precedent::Repeated(twin, repeat)) => {
+                (repeat.is_retry.then_some(twin), Some(repeat))
+            }
             None => (None, None),
         };
         let (ruled, dues) = court.rule(tx, &self.call, self.subject.digest, repeat, None)?;
         let origin = Origin::find(tx, self.call_tag)?;
-        let mut dossier =
-            Dossier::open(tx, court.caller, self.subject, self.private, ruled, origin, self.leads.run_tag)?;
+        let mut dossier = Dossier::open(
+            tx,
+            court.caller,
+            self.subject,
+            self.private,
+            ruled,
+            origin,
+            self.leads.run_tag,
+        )?;
         self.leads.point_at_new(tx, &dossier, court.door)?;
         if let Some(mut attempt) = retried {
             attempt.set_retry(tx, dossier.id().clone())?;
@@ -126,9 +168,18 @@ impl Request {
         self.leads.point_at_joined(tx, dossier)?;
         if court.door != Door::Adapter && dossier.action().claim().is_some() {
             // Its result is about to be read again, and the labels may have been cleared since.
-            let source = Source::Action { id: dossier.id().to_string(), tool: self.call.tool.clone() };
+            let source = Source::Action {
+                id: dossier.id().to_string(),
+                tool: self.call.tool.clone(),
+            };
             let text = (court.policy.policy.marks(&self.call.tool), source);
-            sessions::expose(tx, court.caller, &self.turn.session, Channel::History, [text])?;
+            sessions::expose(
+                tx,
+                court.caller,
+                &self.turn.session,
+                Channel::History,
+                [text],
+            )?;
         }
         Ok(())
     }

@@ -9,12 +9,20 @@ use crate::dossier::{Dossier, remark};
 use crate::{Result, review};
 
 /// Reconciles the attempt before `retry`, in the name of the reviewer whose approval has allowed that retry.
-pub(crate) fn settle_attempt(tx: &mut Transaction<'_>, retry: &Dossier, reviewer: Actor) -> Result<()> {
+pub(crate) fn settle_attempt(
+    tx: &mut Transaction<'_>,
+    retry: &Dossier,
+    reviewer: Actor,
+) -> Result<()> {
     let repeat = retry.action().judgement().facts.repeat.as_ref();
-    let Some(repeat) = repeat.filter(|repeat| repeat.is_retry) else { return Ok(()) };
+    let Some(repeat) = repeat.filter(|repeat| repeat.is_retry) else {
+        return Ok(());
+    };
     let mut attempt = Dossier::load_current(tx, &repeat.of)?;
     if attempt.action().is_in_doubt() {
-        let step = Step::ActionReconciled { happened: attempt.action().is_said_to_succeed() };
+        let step = Step::ActionReconciled {
+            happened: attempt.action().is_said_to_succeed(),
+        };
         let reason = remark(format!("its retry, {}, was approved", retry.id()))?;
         attempt.record(tx, step, reviewer, Some(reason))?;
     }
@@ -28,13 +36,19 @@ pub(crate) fn withdraw_if_answered(
     before: &Action,
     attempt: &Dossier,
 ) -> Result<()> {
-    let Some(mut retry) = attempt.retry(tx)? else { return Ok(()) };
+    let Some(mut retry) = attempt.retry(tx)? else {
+        return Ok(());
+    };
     let after = attempt.action();
     let reason = match retry.action().state() {
-        State::Pending | State::Allowed if after.is_said_to_succeed() && !before.is_said_to_succeed() => {
+        State::Pending | State::Allowed
+            if after.is_said_to_succeed() && !before.is_said_to_succeed() =>
+        {
             "the earlier attempt turned out to have succeeded"
         }
-        State::Pending if before.is_in_doubt() && !after.is_in_doubt() => "the earlier attempt was settled",
+        State::Pending if before.is_in_doubt() && !after.is_in_doubt() => {
+            "the earlier attempt was settled"
+        }
         _ => return Ok(()),
     };
     review::cancel(tx, &mut retry, Actor::server(), reason.to_owned())

@@ -49,55 +49,77 @@ impl Gate {
     /// Approves or rejects a pending action. The same answer again changes nothing.
     pub async fn review(&self, caller: &Caller, id: ActionId, review: Review) -> Result<Summary> {
         limits::reason(&review.reason)?;
-        review.reviewer.as_deref().map_or(Ok(()), |name| limits::name("reviewer", name))?;
-        self.update(caller, Permission::Review, id, move |tx, caller, dossier| {
-            let action = dossier.action();
-            if caller.name() == action.agent() {
-                return Err(GateError::SelfReview);
-            }
-            if review.digest != action.subject().digest {
-                return Err(GateError::CallMismatch);
-            }
-            let has_approved = action.approvers().iter().any(|approver| approver.name == caller.name());
-            let is_repeat = match (review.decision, action.state()) {
-                (decision, State::Rejected) => decision == ReviewDecision::Reject,
-                (ReviewDecision::Approve, State::Pending) => has_approved,
-                (decision, _) => decision == ReviewDecision::Approve && dossier.events().review.is_some(),
-            };
-            if is_repeat {
-                return Ok(());
-            }
-            let actor = match &review.reviewer {
-                Some(person) => Actor { id: person.clone(), vouched_by: Voucher::Host, ..caller.actor() },
-                None => caller.actor(),
-            };
-            match review.decision {
-                ReviewDecision::Approve => approve(tx, caller, dossier, review, actor),
-                ReviewDecision::Reject => {
-                    tx.remove(standing_key(dossier));
-                    dossier
-                        .record(
-                            tx,
-                            Step::HumanRejected { digest: review.digest },
-                            actor,
-                            Some(remark(review.reason)?),
-                        )
-                        .map(drop)
+        review
+            .reviewer
+            .as_deref()
+            .map_or(Ok(()), |name| limits::name("reviewer", name))?;
+        self.update(
+            caller,
+            Permission::Review,
+            id,
+            move |tx, caller, dossier| {
+                let action = dossier.action();
+                if caller.name() == action.agent() {
+                    return Err(GateError::SelfReview);
                 }
-            }
-        })
+                if review.digest != action.subject().digest {
+                    return Err(GateError::CallMismatch);
+                }
+                let has_approved = action
+                    .approvers()
+                    .iter()
+                    .any(|approver| approver.name == caller.name());
+                let is_repeat = match (review.decision, action.state()) {
+                    (decision, State::Rejected) => decision == ReviewDecision::Reject,
+                    (ReviewDecision::Approve, State::Pending) => has_approved,
+                    (decision, _) => {
+                        decision == ReviewDecision::Approve && dossier.events().review.is_some()
+                    }
+                };
+                if is_repeat {
+                    return Ok(());
+                }
+                let actor = match &review.reviewer {
+                    Some(person) => Actor {
+                        id: person.clone(),
+                        vouched_by: Voucher::Host,
+                        ..caller.actor()
+                    },
+                    None => caller.actor(),
+                };
+                match review.decision {
+                    ReviewDecision::Approve => approve(tx, caller, dossier, review, actor),
+                    ReviewDecision::Reject => {
+                        tx.remove(standing_key(dossier));
+                        dossier
+                            .record(
+                                tx,
+                                Step::HumanRejected {
+                                    digest: review.digest,
+                                },
+                                actor,
+                                Some(remark(review.reason)?),
+                            )
+                            .map(drop)
+                    }
+                }
+            },
+        )
         .await
     }
 
     /// Withdraws an action that has not been claimed.
     pub async fn cancel(&self, caller: &Caller, id: ActionId, reason: String) -> Result<Summary> {
         limits::reason(&reason)?;
-        self.update(caller, Permission::Cancel, id, move |tx, caller, dossier| {
-            match dossier.action().state() {
+        self.update(
+            caller,
+            Permission::Cancel,
+            id,
+            move |tx, caller, dossier| match dossier.action().state() {
                 State::Cancelled => Ok(()),
                 _ => cancel(tx, dossier, caller.actor(), reason),
-            }
-        })
+            },
+        )
         .await
     }
 }
@@ -109,7 +131,10 @@ fn approve(
     review: Review,
     actor: Actor,
 ) -> Result<()> {
-    let (judgement, session) = (dossier.action().judgement(), dossier.action().subject().session);
+    let (judgement, session) = (
+        dossier.action().judgement(),
+        dossier.action().subject().session,
+    );
     let (policy, terms) = (judgement.policy, judgement.verdict.terms);
     let uses = review.uses.unwrap_or(terms.uses);
     if !(1..=terms.uses).contains(&uses) {
@@ -119,16 +144,37 @@ fn approve(
         )));
     }
     let signed = review.assertion.map(|assertion| {
-        let account = caller.key().account.as_ref().ok_or(PasskeyError::BadSignature)?;
+        let account = caller
+            .key()
+            .account
+            .as_ref()
+            .ok_or(PasskeyError::BadSignature)?;
         let (action, verdict) = (&dossier.id().to_string(), judgement.hash()?);
         account.passkey.check(
             &assertion,
-            &Consent { action, digest: review.digest, session, verdict, uses }.challenge(),
+            &Consent {
+                action,
+                digest: review.digest,
+                session,
+                verdict,
+                uses,
+            }
+            .challenge(),
         )?;
-        Ok::<_, GateError>(Box::new(Signed { enrolment: account.enrolment, verdict, assertion }))
+        Ok::<_, GateError>(Box::new(Signed {
+            enrolment: account.enrolment,
+            verdict,
+            assertion,
+        }))
     });
     let expires_at = tx.now().plus_seconds(terms.claim_seconds);
-    let approval = Approval { digest: review.digest, session, uses, expires_at, signed: signed.transpose()? };
+    let approval = Approval {
+        digest: review.digest,
+        session,
+        uses,
+        expires_at,
+        signed: signed.transpose()?,
+    };
     let seq = dossier.record(
         tx,
         Step::HumanApproved(approval.clone()),
@@ -139,7 +185,17 @@ fn approve(
         retries::settle_attempt(tx, dossier, actor)?;
     }
     if uses > 1 {
-        tx.put(standing_key(dossier), &Standing { last_use: Reuse { seq, approval, number: 1 }, policy })?;
+        tx.put(
+            standing_key(dossier),
+            &Standing {
+                last_use: Reuse {
+                    seq,
+                    approval,
+                    number: 1,
+                },
+                policy,
+            },
+        )?;
     }
     Ok(())
 }
@@ -147,16 +203,35 @@ fn approve(
 /// Lets a pending action through on an identical call's approval, if that has a use left and was
 /// given under the same policy. A retry asks what no earlier approval has answered.
 pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
-    let is_retry = dossier.action().judgement().facts.repeat.as_ref().is_some_and(|repeat| repeat.is_retry);
+    let is_retry = dossier
+        .action()
+        .judgement()
+        .facts
+        .repeat
+        .as_ref()
+        .is_some_and(|repeat| repeat.is_retry);
     if dossier.action().state() != State::Pending || is_retry {
         return Ok(());
     }
-    let Some(Standing { last_use, policy }) = tx.get(&standing_key(dossier))? else { return Ok(()) };
-    let (reuse, judgement) =
-        (Reuse { number: last_use.number + 1, ..last_use }, dossier.action().judgement());
+    let Some(Standing { last_use, policy }) = tx.get(&standing_key(dossier))? else {
+        return Ok(());
+    };
+    let (reuse, judgement) = (
+        Reuse {
+            number: last_use.number + 1,
+            ..last_use
+        },
+        dossier.action().judgement(),
+    );
     let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
     if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
-        tx.put(standing_key(dossier), &Standing { last_use: reuse.clone(), policy })?;
+        tx.put(
+            standing_key(dossier),
+            &Standing {
+                last_use: reuse.clone(),
+                policy,
+            },
+        )?;
         dossier.record(tx, Step::ApprovalReused(reuse), Actor::server(), None)?;
     }
     Ok(())
@@ -164,11 +239,22 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) ->
 
 /// Cancels an approved action if a key that approved it has been revoked, since that may have been stolen.
 pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
-    let Some(seq) = dossier.events().review.filter(|_| dossier.action().state() == State::Allowed) else {
+    let Some(seq) = dossier
+        .events()
+        .review
+        .filter(|_| dossier.action().state() == State::Allowed)
+    else {
         return Ok(());
     };
-    let (last, earlier) = (recorded(tx, seq)?.1.key, dossier.action().approvers().iter());
-    let keys = Vec::from_iter(earlier.filter_map(|approver| approver.key.clone()).chain(last));
+    let (last, earlier) = (
+        recorded(tx, seq)?.1.key,
+        dossier.action().approvers().iter(),
+    );
+    let keys = Vec::from_iter(
+        earlier
+            .filter_map(|approver| approver.key.clone())
+            .chain(last),
+    );
     for key in keys {
         if !tx.has(&names::key(&key))? {
             return cancel(
@@ -190,7 +276,9 @@ pub(crate) fn cancel(
     reason: String,
 ) -> Result<()> {
     tx.remove(standing_key(dossier));
-    dossier.record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?)).map(drop)
+    dossier
+        .record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?))
+        .map(drop)
 }
 
 fn standing_key(dossier: &Dossier) -> String {

@@ -36,7 +36,8 @@ impl Gate {
             if tx.has(&marker)? {
                 Ok(())
             } else {
-                tx.put(marker, &true).and_then(|()| record(tx, Some(kept.size)))
+                tx.put(marker, &true)
+                    .and_then(|()| record(tx, Some(kept.size)))
             }
         };
         if !is_whole {
@@ -49,7 +50,13 @@ impl Gate {
     pub async fn halt_restored(&self, workspace: &Workspace) -> Result<()> {
         Ok(self
             .ledger
-            .write(workspace, |tx| if is_halted_for_rollback(tx)? { Ok(()) } else { record(tx, None) })
+            .write(workspace, |tx| {
+                if is_halted_for_rollback(tx)? {
+                    Ok(())
+                } else {
+                    record(tx, None)
+                }
+            })
             .await?)
     }
 
@@ -57,18 +64,25 @@ impl Gate {
     /// before stays, and a newer backup can still be held to that.
     pub async fn checkpoint_to_keep(&self, workspace: &Workspace) -> Result<Option<String>> {
         let read = self.ledger.read(workspace, |view| {
-            (!is_halted_for_rollback(view)?).then(|| view.checkpoint(view.size())).transpose()
+            (!is_halted_for_rollback(view)?)
+                .then(|| view.checkpoint(view.size()))
+                .transpose()
         });
         Ok(read.await?)
     }
 }
 
 fn is_halted_for_rollback(view: &View<'_>) -> std::result::Result<bool, LedgerError> {
-    Ok(view.get::<Halt>(&names::halt(None))?.is_some_and(|halt| halt.is_rollback))
+    Ok(view
+        .get::<Halt>(&names::halt(None))?
+        .is_some_and(|halt| halt.is_rollback))
 }
 
 /// `had` is how many events the chain is known to have had.
-pub(crate) fn record(tx: &mut Transaction<'_>, had: Option<u64>) -> std::result::Result<(), LedgerError> {
+pub(crate) fn record(
+    tx: &mut Transaction<'_>,
+    had: Option<u64>,
+) -> std::result::Result<(), LedgerError> {
     let is_gone = tx.size() == 0;
     if is_gone && is_halted_for_rollback(tx)? {
         return Ok(());
@@ -77,7 +91,12 @@ pub(crate) fn record(tx: &mut Transaction<'_>, had: Option<u64>) -> std::result:
     metrics::counter!("wardkey_rollbacks_total").increment(1);
     tx.put(
         names::halt(None),
-        &Halt { agent: None, by: Actor::server().id, since: tx.now(), is_rollback: true },
+        &Halt {
+            agent: None,
+            by: Actor::server().id,
+            since: tx.now(),
+            is_rollback: true,
+        },
     )?;
     if is_gone {
         Ok(())
@@ -88,11 +107,21 @@ pub(crate) fn record(tx: &mut Transaction<'_>, had: Option<u64>) -> std::result:
 
 /// A workspace that was lost whole has no chain to say that it is halted, until it is made again.
 pub(crate) fn announce_earlier_loss(tx: &mut Transaction<'_>) -> Result<()> {
-    if is_halted_for_rollback(tx)? { announce_halt(tx, None) } else { Ok(()) }
+    if is_halted_for_rollback(tx)? {
+        announce_halt(tx, None)
+    } else {
+        Ok(())
+    }
 }
 
 fn announce_halt(tx: &mut Transaction<'_>, had: Option<u64>) -> Result<()> {
     let remedy = remark(Halt::ROLLBACK_REMEDY.to_owned())?;
     announce(tx, Notice::RollbackDetected { had }, Actor::server(), None)?;
-    announce(tx, Notice::HaltStarted { agent: None }, Actor::server(), Some(remedy)).map(drop)
+    announce(
+        tx,
+        Notice::HaltStarted { agent: None },
+        Actor::server(),
+        Some(remedy),
+    )
+    .map(drop)
 }

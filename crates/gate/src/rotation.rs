@@ -10,16 +10,28 @@ use crate::{Result, memory, names, outbox};
 /// Puts the new key in use, and records that.
 pub async fn switch_key(rotation: &Rotation) -> Result<()> {
     let record = |tx: &mut Transaction<'_>, handover: Option<_>| {
-        announce(tx, Notice::KeyRotated { handover: handover.map(Box::new) }, Actor::server(), None).map(drop)
+        announce(
+            tx,
+            Notice::KeyRotated {
+                handover: handover.map(Box::new),
+            },
+            Actor::server(),
+            None,
+        )
+        .map(drop)
     };
     rotation.switch(record).await
 }
 
 /// Encrypts a workspace's payloads and the gate's records there under the new key. Gives the number of payloads.
 pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> Result<usize> {
-    rotation.reseal_records(workspace, names::PINS, |key, pins: &mut Sealed| (key, pins)).await?;
     rotation
-        .reseal_records(workspace, names::MEMOS, |key, memo: &mut memory::Stored| (key, &mut memo.value))
+        .reseal_records(workspace, names::PINS, |key, pins: &mut Sealed| (key, pins))
+        .await?;
+    rotation
+        .reseal_records(workspace, names::MEMOS, |key, memo: &mut memory::Stored| {
+            (key, &mut memo.value)
+        })
         .await?;
     rotation
         .reseal_records(workspace, names::LETTERS, |_, own: &mut outbox::Stored| {

@@ -41,10 +41,17 @@ impl Run {
         if let Some(seconds) = turn.window_seconds {
             own.tab.slide(seconds, view.now());
         }
-        match turn.parent_run.map(|parent| Self::find(view, parent)).transpose()? {
+        match turn
+            .parent_run
+            .map(|parent| Self::find(view, parent))
+            .transpose()?
+        {
             Some(mut parent) if parent.tag != own.tag => {
                 parent.tab.absorb(&own.tab);
-                Ok(Self { adopted: Some(own.tag), ..parent })
+                Ok(Self {
+                    adopted: Some(own.tag),
+                    ..parent
+                })
             }
             _ => Ok(own),
         }
@@ -73,18 +80,40 @@ impl Run {
     }
 
     pub(crate) fn save(self, tx: &mut Transaction<'_>) -> Result<()> {
-        self.adopted.map_or(Ok(()), |child| tx.put(names::run(&child), &Stored::PartOf(self.tag)))?;
-        Ok(tx.put(names::run(&self.tag), &Stored::Own { tab: self.tab, renews_at: self.renews_at })?)
+        self.adopted.map_or(Ok(()), |child| {
+            tx.put(names::run(&child), &Stored::PartOf(self.tag))
+        })?;
+        Ok(tx.put(
+            names::run(&self.tag),
+            &Stored::Own {
+                tab: self.tab,
+                renews_at: self.renews_at,
+            },
+        )?)
     }
 
     fn find(view: &View<'_>, mut tag: Hash) -> Result<Self> {
         for _ in 0..MAX_LINKS {
             match view.get(&names::run(&tag))? {
                 Some(Stored::PartOf(parent)) => tag = parent,
-                Some(Stored::Own { tab, renews_at }) if renews_at.is_none_or(|at| view.now() < at) => {
-                    return Ok(Self { tag, tab, renews_at, adopted: None });
+                Some(Stored::Own { tab, renews_at })
+                    if renews_at.is_none_or(|at| view.now() < at) =>
+                {
+                    return Ok(Self {
+                        tag,
+                        tab,
+                        renews_at,
+                        adopted: None,
+                    });
                 }
-                _ => return Ok(Self { tag, tab: Tab::default(), renews_at: None, adopted: None }),
+                _ => {
+                    return Ok(Self {
+                        tag,
+                        tab: Tab::default(),
+                        renews_at: None,
+                        adopted: None,
+                    });
+                }
             }
         }
         Err(GateError::Invalid(format!(

@@ -65,12 +65,19 @@ pub(crate) fn confirm_owner(view: &View<'_>, turn: &TurnTags) -> Result<()> {
 
 /// Does that, and gives a session that has no end user the request's.
 pub(crate) fn enter(tx: &mut Transaction<'_>, turn: &TurnTags) -> Result<()> {
-    unowned(tx, turn)?
-        .map_or(Ok(()), |session| Session { end_user: turn.end_user, ..session }.save(tx, &turn.session))
+    unowned(tx, turn)?.map_or(Ok(()), |session| {
+        Session {
+            end_user: turn.end_user,
+            ..session
+        }
+        .save(tx, &turn.session)
+    })
 }
 
 fn unowned(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>> {
-    let Some(asking) = turn.end_user else { return Ok(None) };
+    let Some(asking) = turn.end_user else {
+        return Ok(None);
+    };
     let session = Session::load(view, &turn.session)?;
     match session.end_user {
         Some(owner) if owner != asking => Err(GateError::ForeignSession),
@@ -89,12 +96,29 @@ pub(crate) fn expose(
 ) -> Result<()> {
     let mut session = Session::load(tx, tag)?;
     let known = Marks::from_iter(session.labels.keys().copied());
-    texts.into_iter().for_each(|(marks, source)| session.mark(&marks, &source));
-    let labels = Marks::from_iter(session.labels.keys().copied().filter(|label| !known.contains(label)));
+    texts
+        .into_iter()
+        .for_each(|(marks, source)| session.mark(&marks, &source));
+    let labels = Marks::from_iter(
+        session
+            .labels
+            .keys()
+            .copied()
+            .filter(|label| !known.contains(label)),
+    );
     if labels.is_empty() {
         return Ok(());
     }
-    announce(tx, Notice::InputReceived { session: *tag, source: channel, labels }, caller.actor(), None)?;
+    announce(
+        tx,
+        Notice::InputReceived {
+            session: *tag,
+            source: channel,
+            labels,
+        },
+        caller.actor(),
+        None,
+    )?;
     session.save(tx, tag)
 }
 
@@ -106,10 +130,20 @@ pub(crate) fn expose_to_history(
     tag: &Hash,
     tools: &[String],
 ) -> Result<()> {
-    let mut texts =
-        Vec::from_iter(tools.iter().map(|tool| (policy.marks(tool), provenance::in_history(tool))));
+    let mut texts = Vec::from_iter(
+        tools
+            .iter()
+            .map(|tool| (policy.marks(tool), provenance::in_history(tool))),
+    );
     if !policy.document().trusts_input(caller.name()) {
-        texts.push((Marks::from([Label::Untrusted]), Source::History { tool: None }));
+        texts.push((
+            Marks::from([Label::Untrusted]),
+            Source::History { tool: None },
+        ));
     }
-    if texts.is_empty() { Ok(()) } else { expose(tx, caller, tag, Channel::History, texts) }
+    if texts.is_empty() {
+        Ok(())
+    } else {
+        expose(tx, caller, tag, Channel::History, texts)
+    }
 }

@@ -28,14 +28,28 @@ pub struct ToolResult {
 
 impl Gate {
     /// Records the tool's result. It may come after the deadline, and may be sent again.
-    pub async fn settle(&self, caller: &Caller, id: ActionId, result: ToolResult) -> Result<Summary> {
-        let ToolResult { token, status, harmless, output } = result;
+    pub async fn settle(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        result: ToolResult,
+    ) -> Result<Summary> {
+        let ToolResult {
+            token,
+            status,
+            harmless,
+            output,
+        } = result;
         if harmless && status == Status::Returned {
             return Err(GateError::Invalid(
                 "`effect` goes only with the status `failed`; leave it out".to_owned(),
             ));
         }
-        let step = Step::ToolResult { claim: token.hash(&self.tagger(caller)), status, harmless };
+        let step = Step::ToolResult {
+            claim: token.hash(&self.tagger(caller)),
+            status,
+            harmless,
+        };
         let private = Private::erasable(&output)?;
         self.update(caller, Permission::Act, id, move |tx, caller, dossier| {
             if dossier.action().is_dispatched() {
@@ -60,8 +74,13 @@ impl Gate {
     ) -> Result<Summary> {
         limits::label("provider", &provider)?;
         limits::label("reference", &reference)?;
-        let receipt = Observation { provider: Some(provider), reference: Some(reference), details };
-        self.observe(caller, id, Step::ToolExecuted {}, receipt).await
+        let receipt = Observation {
+            provider: Some(provider),
+            reference: Some(reference),
+            details,
+        };
+        self.observe(caller, id, Step::ToolExecuted {}, receipt)
+            .await
     }
 
     /// Records the effect that a claimed action was seen to have.
@@ -76,7 +95,10 @@ impl Gate {
             caller,
             id,
             Step::OutcomeObserved { status },
-            Observation { details, ..Observation::default() },
+            Observation {
+                details,
+                ..Observation::default()
+            },
         )
         .await
     }
@@ -91,17 +113,28 @@ impl Gate {
         reason: String,
     ) -> Result<Summary> {
         limits::reason(&reason)?;
-        self.update(caller, Permission::Reconcile, id, move |tx, caller, dossier| {
-            let action = dossier.action();
-            if action.state() == State::Reconciled && (action.effect() == Some(Effect::Happened)) == happened
-            {
-                return Ok(());
-            }
+        self.update(
+            caller,
+            Permission::Reconcile,
+            id,
+            move |tx, caller, dossier| {
+                let action = dossier.action();
+                if action.state() == State::Reconciled
+                    && (action.effect() == Some(Effect::Happened)) == happened
+                {
+                    return Ok(());
+                }
 
-            dossier
-                .record(tx, Step::ActionReconciled { happened }, caller.actor(), Some(remark(reason)?))
-                .map(drop)
-        })
+                dossier
+                    .record(
+                        tx,
+                        Step::ActionReconciled { happened },
+                        caller.actor(),
+                        Some(remark(reason)?),
+                    )
+                    .map(drop)
+            },
+        )
         .await
     }
 
@@ -114,7 +147,11 @@ impl Gate {
     ) -> Result<Summary> {
         limits::length(
             "details",
-            &observation.details.as_ref().map(Json::canonical).unwrap_or_default(),
+            &observation
+                .details
+                .as_ref()
+                .map(Json::canonical)
+                .unwrap_or_default(),
             0,
             MAX_DETAILS_BYTES,
         )?;
@@ -145,7 +182,9 @@ fn is_recorded(
 ) -> Result<bool> {
     for seq in seqs {
         if recorded(view, seq)?.0 == *step {
-            let Some(earlier) = view.entry(seq)?.payload else { return Ok(true) };
+            let Some(earlier) = view.entry(seq)?.payload else {
+                return Ok(true);
+            };
             if earlier.holds(content)? {
                 return Ok(true);
             }

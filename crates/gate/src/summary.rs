@@ -69,7 +69,9 @@ pub(crate) enum Detail {
 impl Summary {
     pub(crate) fn new(view: &View<'_>, dossier: Dossier, detail: Detail) -> Result<Self> {
         let events = dossier.events();
-        let reason = view.private::<Reasoning>(events.verdict)?.map(|reasoning| reasoning.reason);
+        let reason = view
+            .private::<Reasoning>(events.verdict)?
+            .map(|reasoning| reasoning.reason);
         let review = events.review.map(|seq| review(view, seq)).transpose()?;
         let output = events
             .result
@@ -77,11 +79,21 @@ impl Summary {
             .map(|seq| view.private(seq))
             .transpose()?
             .flatten();
-        let call =
-            if detail == Detail::Call { dossier.proposal(view)?.map(|proposal| proposal.call) } else { None };
-        let observed = events.observations.iter().filter(|_| detail == Detail::Call);
-        let observations = observed.map(|seq| observation(view, *seq)).collect::<Result<_>>()?;
-        let undo = dossier.undo(view)?.map(|undo| (undo.id().clone(), undo.action().state()));
+        let call = if detail == Detail::Call {
+            dossier.proposal(view)?.map(|proposal| proposal.call)
+        } else {
+            None
+        };
+        let observed = events
+            .observations
+            .iter()
+            .filter(|_| detail == Detail::Call);
+        let observations = observed
+            .map(|seq| observation(view, *seq))
+            .collect::<Result<_>>()?;
+        let undo = dossier
+            .undo(view)?
+            .map(|undo| (undo.id().clone(), undo.action().state()));
         let earlier = match &dossier.action().judgement().facts.repeat {
             Some(repeat) if detail == Detail::Call => {
                 let earlier = Dossier::load(view, &names::action(&repeat.of))?;
@@ -113,23 +125,46 @@ fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
     let (step, actor) = recorded(view, seq)?;
     let (kind, finding, content) = match step {
         Step::ActionReconciled { happened } => {
-            let details = view.private::<Remark>(seq)?.map(|remark| Json::String(remark.reason));
-            let effect = if happened { Effect::Happened } else { Effect::None };
+            let details = view
+                .private::<Remark>(seq)?
+                .map(|remark| Json::String(remark.reason));
+            let effect = if happened {
+                Effect::Happened
+            } else {
+                Effect::None
+            };
             (
                 Exhibit::Reconciliation,
                 Some(effect.as_str()),
-                Some(Observation { details, ..Observation::default() }),
+                Some(Observation {
+                    details,
+                    ..Observation::default()
+                }),
             )
         }
-        Step::OutcomeObserved { status } => (Exhibit::Outcome, Some(status.as_str()), view.private(seq)?),
+        Step::OutcomeObserved { status } => {
+            (Exhibit::Outcome, Some(status.as_str()), view.private(seq)?)
+        }
         _ => (Exhibit::Receipt, None, view.private(seq)?),
     };
-    Ok(ObservationSummary { kind, by: actor.id, finding, content: content.unwrap_or_default() })
+    Ok(ObservationSummary {
+        kind,
+        by: actor.id,
+        finding,
+        content: content.unwrap_or_default(),
+    })
 }
 
 fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
     let (step, reviewer) = recorded(view, seq)?;
-    let decision =
-        if matches!(step, Step::HumanApproved(_)) { ReviewDecision::Approve } else { ReviewDecision::Reject };
-    Ok(ReviewSummary { decision, reviewer, reason: view.private::<Remark>(seq)?.map(|remark| remark.reason) })
+    let decision = if matches!(step, Step::HumanApproved(_)) {
+        ReviewDecision::Approve
+    } else {
+        ReviewDecision::Reject
+    };
+    Ok(ReviewSummary {
+        decision,
+        reviewer,
+        reason: view.private::<Remark>(seq)?.map(|remark| remark.reason),
+    })
 }

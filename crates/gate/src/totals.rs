@@ -16,7 +16,10 @@ type Steps = Vec<(i64, f64)>;
 
 /// What the total that `share` belongs to stands at.
 pub(crate) fn current(view: &View<'_>, tagger: &Tagger, share: &Share) -> Result<f64> {
-    Ok(load(view, &name(tagger, share), share)?.into_iter().map(|(_, sum)| sum).fold(0.0, Share::sum))
+    Ok(load(view, &name(tagger, share), share)?
+        .into_iter()
+        .map(|(_, sum)| sum)
+        .fold(0.0, Share::sum))
 }
 
 pub(crate) fn add(tx: &mut Transaction<'_>, tagger: &Tagger, share: &Share) -> Result<()> {
@@ -26,10 +29,18 @@ pub(crate) fn add(tx: &mut Transaction<'_>, tagger: &Tagger, share: &Share) -> R
         Some((end, sum)) if now < *end => *sum = Share::sum(*sum, share.amount),
         _ => steps.push((now + i64::from(step), share.amount)),
     }
-    let (days, text) =
-        ((share.window_seconds + step).div_ceil(SECONDS_PER_DAY), serde_json::to_string(&steps));
+    let (days, text) = (
+        (share.window_seconds + step).div_ceil(SECONDS_PER_DAY),
+        serde_json::to_string(&steps),
+    );
     // No session owns it, so erasing an action does not make room for another.
-    memory::put(tx, name, &Hash::ZERO, days, &text.map_err(GateError::damaged)?)
+    memory::put(
+        tx,
+        name,
+        &Hash::ZERO,
+        days,
+        &text.map_err(GateError::damaged)?,
+    )
 }
 
 fn load(view: &View<'_>, name: &str, share: &Share) -> Result<Steps> {

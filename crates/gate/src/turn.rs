@@ -22,7 +22,13 @@ impl Turn {
     pub fn new(session: String, run: Option<String>) -> Result<Self> {
         limits::label("session", &session)?;
         limits::label("run", &run)?;
-        Ok(Self { session, run, parent_run: None, end_user: None, window_seconds: None })
+        Ok(Self {
+            session,
+            run,
+            parent_run: None,
+            end_user: None,
+            window_seconds: None,
+        })
     }
 
     /// Makes it a sub-agent's, if there is a run that started it.
@@ -38,7 +44,10 @@ impl Turn {
     /// Makes its run a sliding window, if there is a length for that.
     #[must_use]
     pub fn within(self, window_seconds: Option<u32>) -> Self {
-        Self { window_seconds, ..self }
+        Self {
+            window_seconds,
+            ..self
+        }
     }
 
     pub(crate) fn of(call: &Call) -> Result<Self> {
@@ -60,8 +69,21 @@ impl Turn {
 
     /// A call that belongs here, and says nothing else yet.
     pub fn call(&self) -> Call {
-        let Self { session, run, parent_run, end_user, window_seconds } = self.clone();
-        Call { session, run, parent_run, end_user, window_seconds, ..Call::default() }
+        let Self {
+            session,
+            run,
+            parent_run,
+            end_user,
+            window_seconds,
+        } = self.clone();
+        Call {
+            session,
+            run,
+            parent_run,
+            end_user,
+            window_seconds,
+            ..Call::default()
+        }
     }
 
     pub(crate) fn tags(&self, tagger: &Tagger, caller: &Caller) -> TurnTags {
@@ -97,6 +119,12 @@ impl TurnTags {
     /// The records that a step of `agent` in this turn reads.
     pub(crate) fn records(&self, agent: &str) -> impl Iterator<Item = String> + use<> {
         let parent = self.parent_run.as_ref().map(names::run);
-        [names::session(&self.session), names::run(&self.run), names::day(agent)].into_iter().chain(parent)
+        [
+            names::session(&self.session),
+            names::run(&self.run),
+            names::day(agent),
+        ]
+        .into_iter()
+        .chain(parent)
     }
 }

@@ -53,11 +53,21 @@ impl Gate {
     ) -> Result<Vec<Reversal>> {
         let policies = self.policies.clone();
         self.read(caller, Permission::ReadAll, move |view, caller| {
-            let (named, policy) = (Dossier::load_for(view, caller, &id)?, policies.active(view)?.policy);
-            let originals = if whole_run { writes_of_run(view, &named)? } else { vec![named] };
+            let (named, policy) = (
+                Dossier::load_for(view, caller, &id)?,
+                policies.active(view)?.policy,
+            );
+            let originals = if whole_run {
+                writes_of_run(view, &named)?
+            } else {
+                vec![named]
+            };
             let reversal = |original| {
                 let call = compensation(view, &policy, &original, toolbox.as_ref())?;
-                Ok(Reversal { original: Summary::new(view, original, Detail::Listing)?, call })
+                Ok(Reversal {
+                    original: Summary::new(view, original, Detail::Listing)?,
+                    call,
+                })
             };
             originals.into_iter().map(reversal).collect()
         })
@@ -66,11 +76,20 @@ impl Gate {
 
     /// Finds or opens the action that takes `id` back, and claims it if it is allowed and the caller's own.
     /// With a permit comes the call to run.
-    pub async fn undo(&self, caller: &Caller, id: ActionId, toolbox: Arc<dyn Toolbox>) -> Result<Answer> {
-        let (tagger, policies, claim) =
-            (self.tagger(caller), self.policies.clone(), wardkey_ledger::random()?);
+    pub async fn undo(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        toolbox: Arc<dyn Toolbox>,
+    ) -> Result<Answer> {
+        let (tagger, policies, claim) = (
+            self.tagger(caller),
+            self.policies.clone(),
+            wardkey_ledger::random()?,
+        );
         let write = self.write(caller, Permission::Undo, move |tx, caller| {
-            let (mut original, policy) = (Dossier::load_for(tx, caller, &id)?, &policies.active(tx)?);
+            let (mut original, policy) =
+                (Dossier::load_for(tx, caller, &id)?, &policies.active(tx)?);
             let court = Court {
                 caller,
                 tagger: &tagger,
@@ -81,8 +100,9 @@ impl Gate {
             };
             let mut earlier = original.undo(tx)?;
             earlier.iter_mut().try_for_each(|undo| undo.lapse(tx))?;
-            let stands =
-                |undo: &Dossier| undo.action().absorbs(true) && undo.action().state() != State::Rejected;
+            let stands = |undo: &Dossier| {
+                undo.action().absorbs(true) && undo.action().state() != State::Rejected
+            };
             let (undo, is_granted) = if let Some(mut undo) = earlier.filter(stands) {
                 let is_own = undo.action().agent() == caller.name();
                 let is_granted = is_own && court.claim_afresh(tx, &mut undo, claim)?;
@@ -90,7 +110,8 @@ impl Gate {
             } else {
                 let call = compensation(tx, &policy.policy, &original, toolbox.as_ref())?
                     .map_err(|why| GateError::Conflict(format!("{id} cannot be undone: {why}")))?;
-                let (mut undo, _) = Request::new(&tagger, caller, call, None)?.enter(tx, court, &[])?;
+                let (mut undo, _) =
+                    Request::new(&tagger, caller, call, None)?.enter(tx, court, &[])?;
                 original.set_undo(tx, undo.id().clone())?;
                 let is_granted = court.claim_afresh(tx, &mut undo, claim)?;
                 (undo, is_granted)
@@ -101,11 +122,24 @@ impl Gate {
     }
 
     /// Keeps what a write is about to replace. It is encrypted, and erased with any action of its session.
-    pub async fn keep_for_undo(&self, caller: &Caller, permit: &Permit, snapshot: String) -> Result<()> {
-        let (key, name) = (names::action(permit.action()), kept(&self.tagger(caller), permit.action()));
+    pub async fn keep_for_undo(
+        &self,
+        caller: &Caller,
+        permit: &Permit,
+        snapshot: String,
+    ) -> Result<()> {
+        let (key, name) = (
+            names::action(permit.action()),
+            kept(&self.tagger(caller), permit.action()),
+        );
         let policies = self.policies.clone();
         self.write(caller, Permission::ReadOwn, move |tx, _| {
-            let days = policies.active(tx)?.policy.document().retention_days.unwrap_or(KEPT_DAYS);
+            let days = policies
+                .active(tx)?
+                .policy
+                .document()
+                .retention_days
+                .unwrap_or(KEPT_DAYS);
             let session = Dossier::load(tx, &key)?.action().subject().session;
             memory::put(tx, name, &session, days.min(KEPT_DAYS), &snapshot)
         })
@@ -115,7 +149,10 @@ impl Gate {
     /// What was kept for the action `id`, unless that has expired or been erased.
     pub async fn kept_for_undo(&self, caller: &Caller, id: &ActionId) -> Result<Option<String>> {
         let name = kept(&self.tagger(caller), id);
-        self.read(caller, Permission::Undo, move |view, _| memory::get(view, &name)).await
+        self.read(caller, Permission::Undo, move |view, _| {
+            memory::get(view, &name)
+        })
+        .await
     }
 }
 
@@ -132,41 +169,71 @@ fn compensation(
     let action = original.action();
     if !action.took_effect() {
         return Ok(Err(match action.effect() {
-            Some(Effect::Unknown) => "whether it took effect is unknown; reconcile it first".to_owned(),
+            Some(Effect::Unknown) => {
+                "whether it took effect is unknown; reconcile it first".to_owned()
+            }
             Some(Effect::None | Effect::Happened) => "it had no effect".to_owned(),
             None => format!("it is {}", action.state()),
         }));
     }
     // A host could otherwise report any result, and so choose what the server's credentials are used for.
     if !action.is_dispatched() && toolbox.serves(&action.subject().tool) {
-        return Ok(Err("its tool is one that Wardkey runs, but a host claimed it".to_owned()));
+        return Ok(Err(
+            "its tool is one that Wardkey runs, but a host claimed it".to_owned(),
+        ));
     }
-    let Some(proposal) = original.proposal(view)? else { return Ok(Err("its call was erased".to_owned())) };
-    let output = original.events().result.map(|seq| view.private::<Output>(seq)).transpose()?.flatten();
+    let Some(proposal) = original.proposal(view)? else {
+        return Ok(Err("its call was erased".to_owned()));
+    };
+    let output = original
+        .events()
+        .result
+        .map(|seq| view.private::<Output>(seq))
+        .transpose()?
+        .flatten();
     let result = output.and_then(|output| output.result);
-    let result = if action.is_dispatched() { result.map(|result| toolbox.value(result)) } else { result };
-    let call = policy.compensation(&original.id().to_string(), action.agent(), proposal.call, result);
+    let result = if action.is_dispatched() {
+        result.map(|result| toolbox.value(result))
+    } else {
+        result
+    };
+    let call = policy.compensation(
+        &original.id().to_string(),
+        action.agent(),
+        proposal.call,
+        result,
+    );
     Ok(call.and_then(|call| match toolbox.serves(&call.tool) {
         true => Ok(call),
-        false => Err(format!("its `undo` names `{}`, which is not a tool that Wardkey runs", call.tool)),
+        false => Err(format!(
+            "its `undo` names `{}`, which is not a tool that Wardkey runs",
+            call.tool
+        )),
     }))
 }
 
 fn writes_of_run(view: &View<'_>, named: &Dossier) -> Result<Vec<Dossier>> {
-    let is_window = named.proposal(view)?.is_some_and(|proposal| proposal.call.window_seconds.is_some());
+    let is_window = named
+        .proposal(view)?
+        .is_some_and(|proposal| proposal.call.window_seconds.is_some());
     let (run, since) = (Run::top(view, named.run())?, named.events().all.first());
-    let (mut next, mut writes) =
-        (Session::load(view, &named.action().subject().session)?.last_write, Vec::new());
+    let (mut next, mut writes) = (
+        Session::load(view, &named.action().subject().session)?.last_write,
+        Vec::new(),
+    );
     for _ in 0..MAX_SEARCHED {
         let Some(id) = next else { break };
         let write = Dossier::load(view, &names::action(id))?;
         next = write.previous_write().cloned();
-        if Run::top(view, write.run())? == run && (!is_window || write.events().all.first() >= since) {
+        if Run::top(view, write.run())? == run
+            && (!is_window || write.events().all.first() >= since)
+        {
             writes.push(write);
         }
     }
     let action = named.action();
-    let is_write = action.claim().is_some() && action.judgement().verdict.terms.access == Access::Write;
+    let is_write =
+        action.claim().is_some() && action.judgement().verdict.terms.access == Access::Write;
     if is_write && writes.iter().all(|write| write.id() != named.id()) {
         return Err(GateError::Conflict(format!(
             "the action is not among the latest {MAX_SEARCHED} writes of its session; undo its run's actions one by one"

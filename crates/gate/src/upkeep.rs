@@ -37,7 +37,10 @@ impl Gate {
     async fn keep_up(&self, workspace: &Workspace) -> Result<()> {
         loop {
             let policies = self.policies.clone();
-            let (due, old) = self.ledger.read(workspace, move |view| chores(view, &policies)).await?;
+            let (due, old) = self
+                .ledger
+                .read(workspace, move |view| chores(view, &policies))
+                .await?;
             if due.is_empty() && old.is_empty() {
                 return Ok(());
             }
@@ -45,7 +48,8 @@ impl Gate {
             self.ledger
                 .write(workspace, move |tx| {
                     due.iter().try_for_each(|key| lapse(tx, key))?;
-                    old.into_iter().try_for_each(|(seq, subject)| retire(tx, seq, &subject))
+                    old.into_iter()
+                        .try_for_each(|(seq, subject)| retire(tx, seq, &subject))
                 })
                 .await?;
             if is_all {
@@ -56,7 +60,11 @@ impl Gate {
 }
 
 fn lapse(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
-    if key.starts_with(names::MEMOS) { memory::expire(tx, key) } else { Dossier::load(tx, key)?.lapse(tx) }
+    if key.starts_with(names::MEMOS) {
+        memory::expire(tx, key)
+    } else {
+        Dossier::load(tx, key)?.lapse(tx)
+    }
 }
 
 /// The keys of the actions and memos that are due, and the position and subject of each payload that is too old.
@@ -80,7 +88,9 @@ fn chores(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<Chores> {
 /// An action is erased whole when its oldest payload is too old.
 fn retire(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
     tx.erase(seq);
-    let Some(mut dossier) = tx.get::<Dossier>(&names::action(subject))? else { return Ok(()) };
+    let Some(mut dossier) = tx.get::<Dossier>(&names::action(subject))? else {
+        return Ok(());
+    };
     dossier.lapse(tx)?;
     erase(tx, &mut dossier, Actor::server())
 }
@@ -89,7 +99,12 @@ fn erase(tx: &mut Transaction<'_>, dossier: &mut Dossier, actor: Actor) -> Resul
     if let Some(model_event) = dossier.model_event(tx)? {
         tx.erase(model_event);
     }
-    let last = dossier.events().all.last().map(|seq| recorded(tx, *seq)).transpose()?;
+    let last = dossier
+        .events()
+        .all
+        .last()
+        .map(|seq| recorded(tx, *seq))
+        .transpose()?;
     if matches!(last, Some((Step::PayloadErased {}, _))) {
         return Ok(());
     }
@@ -97,5 +112,7 @@ fn erase(tx: &mut Transaction<'_>, dossier: &mut Dossier, actor: Actor) -> Resul
         review::cancel(tx, dossier, actor.clone(), String::new())?;
     }
     dossier.events().all.iter().for_each(|seq| tx.erase(*seq));
-    dossier.record(tx, Step::PayloadErased {}, actor, None).map(drop)
+    dossier
+        .record(tx, Step::PayloadErased {}, actor, None)
+        .map(drop)
 }

@@ -28,7 +28,13 @@ pub(crate) struct Awaiting<'a> {
 impl<'a> Awaiting<'a> {
     pub(crate) fn begin(gate: &'a Gate, caller: &'a Caller, held: &Summary) -> Self {
         let (action, session) = (held.id.clone(), held.action.subject().session);
-        let awaiting = Self { gate, caller, action, session, request: wardkey_ledger::new_id("wait") };
+        let awaiting = Self {
+            gate,
+            caller,
+            action,
+            session,
+            request: wardkey_ledger::new_id("wait"),
+        };
         awaiting.note(true);
         awaiting
     }
@@ -37,20 +43,24 @@ impl<'a> Awaiting<'a> {
     fn note(&self, is_waiting: bool) {
         let (name, session, request) = (name(&self.action), self.session, self.request.clone());
         let forecast = Forecast::default().with([name.clone()]).unhurried();
-        let _ = self.gate.ledger.queue(self.caller.workspace(), forecast, move |tx: &mut Transaction<'_>| {
-            let (mut leases, until) = (load(tx, &name)?, tx.now().plus_seconds(LEASE_SECONDS));
-            leases.retain(|lease| lease.request != request);
-            if is_waiting {
-                leases.insert(0, Lease { request, until });
-                leases.truncate(MAX_NOTED);
-            }
-            if leases.is_empty() {
-                tx.remove(name);
-                return Ok(());
-            }
-            let text = serde_json::to_string(&leases).map_err(GateError::damaged)?;
-            memory::put_until(tx, name, &session, until, &text)
-        });
+        let _ = self.gate.ledger.queue(
+            self.caller.workspace(),
+            forecast,
+            move |tx: &mut Transaction<'_>| {
+                let (mut leases, until) = (load(tx, &name)?, tx.now().plus_seconds(LEASE_SECONDS));
+                leases.retain(|lease| lease.request != request);
+                if is_waiting {
+                    leases.insert(0, Lease { request, until });
+                    leases.truncate(MAX_NOTED);
+                }
+                if leases.is_empty() {
+                    tx.remove(name);
+                    return Ok(());
+                }
+                let text = serde_json::to_string(&leases).map_err(GateError::damaged)?;
+                memory::put_until(tx, name, &session, until, &text)
+            },
+        );
     }
 }
 

@@ -15,7 +15,11 @@ const MAX_WORKSPACES: usize = 1_000;
 impl Gate {
     /// Makes a workspace with an empty policy, under which every call needs review, and returns its first admin key.
     /// A workspace that [`Self::found_workspace`] made gets its first admin key this way too.
-    pub async fn create_workspace(&self, caller: &Caller, workspace: Workspace) -> Result<(Key, Secret)> {
+    pub async fn create_workspace(
+        &self,
+        caller: &Caller,
+        workspace: Workspace,
+    ) -> Result<(Key, Secret)> {
         caller.require(Permission::Administer)?;
         if *caller.workspace() != Workspace::default() {
             return Err(GateError::NotOperator("make a workspace"));
@@ -30,7 +34,16 @@ impl Gate {
                         "a workspace of that name exists; choose another".to_owned(),
                     ));
                 }
-                Ok((enrol(tx, secret.hash(), "admin".to_owned(), Role::Admin, Actor::server())?, secret))
+                Ok((
+                    enrol(
+                        tx,
+                        secret.hash(),
+                        "admin".to_owned(),
+                        Role::Admin,
+                        Actor::server(),
+                    )?,
+                    secret,
+                ))
             })
             .await
     }
@@ -41,11 +54,19 @@ impl Gate {
     }
 
     async fn found(&self, workspace: &Workspace, caller: Option<Caller>) -> Result<()> {
-        if self.ledger.read(workspace, |view| Ok::<_, GateError>(view.size() > 0)).await? {
+        if self
+            .ledger
+            .read(workspace, |view| Ok::<_, GateError>(view.size() > 0))
+            .await?
+        {
             return Ok(());
         }
         let name = workspace.to_string();
-        self.ledger.write(&Workspace::default(), move |tx| register(tx, name, caller.as_ref())).await?;
+        self.ledger
+            .write(&Workspace::default(), move |tx| {
+                register(tx, name, caller.as_ref())
+            })
+            .await?;
 
         let empty = Policy::compile(Document::default())
             .map_err(|_| GateError::damaged("the empty policy does not compile"))?;

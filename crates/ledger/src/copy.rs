@@ -28,7 +28,9 @@ pub struct Restoration {
 impl Restoration {
     /// Lets servers open it.
     pub fn complete(self) -> Result<()> {
-        Ok(apart(|| self.ledger.shared.database.set_identity(&self.identity))?)
+        Ok(apart(|| {
+            self.ledger.shared.database.set_identity(&self.identity)
+        })?)
     }
 }
 
@@ -88,8 +90,15 @@ pub fn migrate(location: &Location) -> Result<u64> {
         let (folder, old) = (&location.folder, in_folder(&location.folder));
         // Only one of the two may ever serve, so the old one is renamed before the new one is complete.
         let is_renamed = !folder.join(sqlite::FILE).exists();
-        let source =
-            Sqlite::open(&old, if is_renamed { sqlite::MOVED } else { sqlite::FILE }, Purpose::Drain)?;
+        let source = Sqlite::open(
+            &old,
+            if is_renamed {
+                sqlite::MOVED
+            } else {
+                sqlite::FILE
+            },
+            Purpose::Drain,
+        )?;
         let identity = old.identity(&source)?;
         keyring(&old, &source, &identity)?;
         let (_, events) = location.connect(Purpose::Fill, None, |target| {
@@ -114,21 +123,35 @@ pub fn migrate(location: &Location) -> Result<u64> {
 }
 
 fn in_folder(folder: &Path) -> Location {
-    Location { folder: folder.to_owned(), database: None, clock: None }
+    Location {
+        folder: folder.to_owned(),
+        database: None,
+        clock: None,
+    }
 }
 
 /// Marks `target` as an unfinished copy, unless it has a ledger. An earlier such copy is thrown away.
 fn reserve(location: &Location, target: &dyn Database, identity: &Identity) -> Result<()> {
-    if target.identity()?.is_some_and(|own| own.fingerprint != Hash::ZERO) {
+    if target
+        .identity()?
+        .is_some_and(|own| own.fingerprint != Hash::ZERO)
+    {
         return Err(OpenError::Occupied(location.name()));
     }
-    target.set_identity(&Identity { fingerprint: Hash::ZERO, ..identity.clone() })?;
+    target.set_identity(&Identity {
+        fingerprint: Hash::ZERO,
+        ..identity.clone()
+    })?;
     Ok(target.clear()?)
 }
 
 fn copy_secrets(from: &Location, to: &Location) -> Result<()> {
     make_folder(&to.folder)?;
-    if to.secrets().exists() { Ok(()) } else { Secrets::read(&from.secrets())?.create(&to.secrets()) }
+    if to.secrets().exists() {
+        Ok(())
+    } else {
+        Secrets::read(&from.secrets())?.create(&to.secrets())
+    }
 }
 
 /// Copies each workspace as of one moment, and reads it back. The default one is last, since it names the keys.
@@ -158,16 +181,24 @@ fn walk(
     let mut digest = Sha256::new();
     database.read(workspace, &mut |source| {
         pages(source, |page| {
-            page.head.iter().for_each(|head| digest.update(format!("{head:?}")));
+            page.head
+                .iter()
+                .for_each(|head| digest.update(format!("{head:?}")));
             for stored in page.events.values() {
-                digest.update(format!("{}{:?}{:?}", stored.event.seq, stored.event.proof, stored.nodes));
+                digest.update(format!(
+                    "{}{:?}{:?}",
+                    stored.event.seq, stored.event.proof, stored.nodes
+                ));
                 digest.update(&stored.event.body);
             }
             for (seq, stored) in &page.payloads {
                 digest.update(format!("{seq}{}", stored.erasable));
                 digest.update(&stored.bytes);
             }
-            for (key, stored) in page.records.iter().filter_map(|(key, stored)| Some((key, stored.as_ref()?)))
+            for (key, stored) in page
+                .records
+                .iter()
+                .filter_map(|(key, stored)| Some((key, stored.as_ref()?)))
             {
                 digest.update(format!("{key}{:?}", stored.index));
                 digest.update(&stored.value);
@@ -195,17 +226,26 @@ fn pages(
     for erasable in [false, true] {
         let mut page = source.page_of_payloads(erasable, 0)?;
         while let Some(&(last, _)) = page.last() {
-            visit(Changes { payloads: page.into_iter().collect(), ..Changes::default() })?;
+            visit(Changes {
+                payloads: page.into_iter().collect(),
+                ..Changes::default()
+            })?;
             page = source.page_of_payloads(erasable, last)?;
         }
     }
     let mut page = source.page_of_records("", "")?;
     while let Some(last) = page.last().map(|(key, _)| key.clone()) {
         visit(Changes {
-            records: page.into_iter().map(|(key, own)| (key, Some(own))).collect(),
+            records: page
+                .into_iter()
+                .map(|(key, own)| (key, Some(own)))
+                .collect(),
             ..Changes::default()
         })?;
         page = source.page_of_records("", &last)?;
     }
-    visit(Changes { head: Some(head), ..Changes::default() })
+    visit(Changes {
+        head: Some(head),
+        ..Changes::default()
+    })
 }

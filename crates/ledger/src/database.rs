@@ -21,7 +21,11 @@ pub(crate) trait Database: Send + Sync {
     fn clear(&self) -> Result<()>;
 
     /// Runs `reader` on one consistent state of the workspace.
-    fn read(&self, workspace: &Workspace, reader: &mut dyn FnMut(&dyn Source) -> Result<()>) -> Result<()>;
+    fn read(
+        &self,
+        workspace: &Workspace,
+        reader: &mut dyn FnMut(&dyn Source) -> Result<()>,
+    ) -> Result<()>;
 
     /// Locks the workspace's chain, runs `batch` on its latest state, and stores the changes that
     /// `batch` returns, all or none. `Ok` means that they are synced to disk.
@@ -82,7 +86,13 @@ pub(crate) trait Source {
     fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>>;
     /// The keys of the records with this status, and this owner if one is given, from the greatest
     /// below `before` downward.
-    fn keys_in(&self, status: &str, owner: Option<&str>, before: &str, limit: usize) -> Result<Vec<String>>;
+    fn keys_in(
+        &self,
+        status: &str,
+        owner: Option<&str>,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>>;
     /// The keys of the records that are due by `now`.
     fn keys_due(&self, now: Timestamp, limit: usize) -> Result<Vec<String>>;
     /// The first events of a range: at least one, and none more once their bodies come to [`PAGE_BYTES`].
@@ -108,12 +118,25 @@ pub(crate) fn joined(hashes: &[Hash]) -> Vec<u8> {
 }
 
 pub(crate) fn split(bytes: &[u8]) -> Vec<Hash> {
-    bytes.as_chunks().0.iter().copied().map(Hash::from).collect()
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(Hash::from)
+        .collect()
 }
 
 /// The bounds of the keys that start with `prefix` and come after `after`: the first, and one past the last.
 pub(crate) fn key_range(prefix: &str, after: &str) -> [String; 2] {
-    [if after < prefix { prefix.to_owned() } else { format!("{after}\0") }, format!("{prefix}{}", char::MAX)]
+    [
+        if after < prefix {
+            prefix.to_owned()
+        } else {
+            format!("{after}\0")
+        },
+        format!("{prefix}{}", char::MAX),
+    ]
 }
 
 /// The end of a chain.
@@ -127,15 +150,24 @@ pub(crate) struct Head {
 impl Head {
     pub(crate) fn from_row(size: u64, peaks: &[u8], chain_hash: Hash, micros: i64) -> Result<Self> {
         let tree = Frontier::from_parts(size, split(peaks));
-        let tree =
-            tree.ok_or_else(|| LedgerError::Damaged("the chain's head does not fit its size".to_owned()))?;
-        Ok(Self { tree, chain_hash, time: Timestamp::from_micros(micros) })
+        let tree = tree.ok_or_else(|| {
+            LedgerError::Damaged("the chain's head does not fit its size".to_owned())
+        })?;
+        Ok(Self {
+            tree,
+            chain_hash,
+            time: Timestamp::from_micros(micros),
+        })
     }
 }
 
 impl Default for Head {
     fn default() -> Self {
-        Self { tree: Frontier::default(), chain_hash: Hash::ZERO, time: Timestamp::from_micros(0) }
+        Self {
+            tree: Frontier::default(),
+            chain_hash: Hash::ZERO,
+            time: Timestamp::from_micros(0),
+        }
     }
 }
 

@@ -34,9 +34,13 @@ impl From<JsonError> for LedgerError {
 pub enum OpenError {
     #[error("cannot use {0}: {1}")]
     Io(PathBuf, std::io::Error),
-    #[error("another Wardkey is using {0}; stop it first. A second server needs a --data folder of its own")]
+    #[error(
+        "another Wardkey is using {0}; stop it first. A second server needs a --data folder of its own"
+    )]
     InUse(PathBuf),
-    #[error("{0}; check the host, user and database in the URL, and the password there or in PGPASSWORD")]
+    #[error(
+        "{0}; check the host, user and database in the URL, and the password there or in PGPASSWORD"
+    )]
     Unreachable(LedgerError),
     #[error("{0} is in format {1}, which needs a newer Wardkey")]
     Newer(String, u32),

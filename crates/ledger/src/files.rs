@@ -23,7 +23,10 @@ fn write(
     mut contents: impl Read,
     persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
 ) -> io::Result<u64> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| *folder != Path::new(""))
+        .unwrap_or(Path::new("."));
     let mut file = NamedTempFile::new_in(folder)?;
     let length = io::copy(&mut contents, &mut file)?;
     file.as_file().sync_all()?;
@@ -32,13 +35,20 @@ fn write(
 }
 
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+    if cfg!(unix) {
+        File::open(folder)?.sync_all()
+    } else {
+        Ok(())
+    }
 }
 
 /// Tells a file from another of its name, without opening it: closing it again would drop SQLite's locks.
 #[cfg(unix)]
 pub(crate) fn inode(path: &Path) -> Option<u64> {
-    fs::metadata(path).ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+    fs::metadata(path)
+        .ok()
+        .as_ref()
+        .map(std::os::unix::fs::MetadataExt::ino)
 }
 
 /// Windows does not let an open database be moved.
@@ -55,8 +65,10 @@ pub(crate) fn make_folder(folder: &Path) -> Result<(), OpenError> {
         return Ok(());
     }
     // The default folder lies in the user's project, and its keys must not be committed.
-    let made =
-        builder.recursive(true).create(folder).and_then(|()| fs::write(folder.join(".gitignore"), "*\n"));
+    let made = builder
+        .recursive(true)
+        .create(folder)
+        .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"));
     made.map_err(|error| OpenError::Io(folder.to_owned(), error))
 }
 

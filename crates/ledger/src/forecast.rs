@@ -17,7 +17,10 @@ pub struct Wanted {
 impl Wanted {
     /// These records, and no event.
     pub fn records(keys: impl IntoIterator<Item = String>) -> Self {
-        Self { records: Vec::from_iter(keys), entries: Vec::new() }
+        Self {
+            records: Vec::from_iter(keys),
+            entries: Vec::new(),
+        }
     }
 
     fn extend(&mut self, other: Self) {
@@ -47,24 +50,39 @@ impl Forecast {
     /// Says that nobody will wait for its commit, which may then be put off for a moment and shared with later writes.
     #[must_use]
     pub fn unhurried(self) -> Self {
-        Self { is_unhurried: true, ..self }
+        Self {
+            is_unhurried: true,
+            ..self
+        }
     }
 
     /// Adds what those records will lead to.
     #[must_use]
     pub fn then(self, sequel: impl FnOnce(&View<'_>) -> Option<Wanted> + Send + 'static) -> Self {
-        Self { sequel: Some(Box::new(sequel)), ..self }
+        Self {
+            sequel: Some(Box::new(sequel)),
+            ..self
+        }
     }
 }
 
 /// Fetches all of them, in two round trips at most.
-pub(crate) fn fulfil(view: &View<'_>, forecasts: impl Iterator<Item = Forecast>) -> Result<(), LedgerError> {
+pub(crate) fn fulfil(
+    view: &View<'_>,
+    forecasts: impl Iterator<Item = Forecast>,
+) -> Result<(), LedgerError> {
     let (mut first, mut second, mut sequels) = (Wanted::default(), Wanted::default(), Vec::new());
-    for Forecast { records, sequel, .. } in forecasts {
+    for Forecast {
+        records, sequel, ..
+    } in forecasts
+    {
         first.records.extend(records);
         sequels.extend(sequel);
     }
     view.source.prefetch(first)?;
-    sequels.into_iter().filter_map(|sequel| sequel(view)).for_each(|wanted| second.extend(wanted));
+    sequels
+        .into_iter()
+        .filter_map(|sequel| sequel(view))
+        .for_each(|wanted| second.extend(wanted));
     view.source.prefetch(second)
 }

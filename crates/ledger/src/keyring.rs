@@ -44,11 +44,20 @@ pub(crate) struct Keys {
 
 impl Keyring {
     /// `stated` is the record [`RECORD`].
-    pub(crate) fn open(path: &Path, first: Hash, stated: Option<String>) -> Result<Self, OpenError> {
+    pub(crate) fn open(
+        path: &Path,
+        first: Hash,
+        stated: Option<String>,
+    ) -> Result<Self, OpenError> {
         let secrets = Secrets::read(path)?;
         let found = Keys::find(&secrets, first, stated)?.zip(secrets.tagger());
         let (keys, tagger) = found.ok_or_else(|| OpenError::WrongSecrets(path.to_owned()))?;
-        Ok(Self { path: path.to_owned(), first, tagger, known: Mutex::new((Arc::new(keys), Vec::new())) })
+        Ok(Self {
+            path: path.to_owned(),
+            first,
+            tagger,
+            known: Mutex::new((Arc::new(keys), Vec::new())),
+        })
     }
 
     /// The keys that a transaction's record names. If they are new, the file is read again.
@@ -77,8 +86,8 @@ impl Keyring {
     }
 
     fn load(&self, stated: Option<String>) -> Result<Keys, LedgerError> {
-        let secrets =
-            Secrets::read(&self.path).map_err(|error| LedgerError::Unavailable(error.to_string()))?;
+        let secrets = Secrets::read(&self.path)
+            .map_err(|error| LedgerError::Unavailable(error.to_string()))?;
         Keys::find(&secrets, self.first, stated)?.ok_or_else(|| {
             let path = self.path.display();
             LedgerError::Unavailable(format!(
@@ -89,11 +98,24 @@ impl Keyring {
 }
 
 impl Keys {
-    fn find(secrets: &Secrets, first: Hash, stated: Option<String>) -> Result<Option<Self>, LedgerError> {
-        let Stated { fingerprint, succession } = stated
-            .as_deref()
-            .map_or(Ok(Stated { fingerprint: first, succession: Vec::new() }), json::decode)?;
-        let Some(set) = secrets.find(&fingerprint) else { return Ok(None) };
+    fn find(
+        secrets: &Secrets,
+        first: Hash,
+        stated: Option<String>,
+    ) -> Result<Option<Self>, LedgerError> {
+        let Stated {
+            fingerprint,
+            succession,
+        } = stated.as_deref().map_or(
+            Ok(Stated {
+                fingerprint: first,
+                succession: Vec::new(),
+            }),
+            json::decode,
+        )?;
+        let Some(set) = secrets.find(&fingerprint) else {
+            return Ok(None);
+        };
         let signing = SigningKey::from_seed(set.signing.as_bytes()).after(succession);
         let cipher = |key: &Hash| XChaCha20Poly1305::new(key.as_bytes().into());
         Ok(Some(Self {
@@ -101,14 +123,22 @@ impl Keys {
             set,
             signing: signing.map_err(|error| LedgerError::Damaged(error.to_string()))?,
             cipher: cipher(&set.payload),
-            other_ciphers: secrets.payload.iter().filter(|key| **key != set.payload).map(cipher).collect(),
+            other_ciphers: secrets
+                .payload
+                .iter()
+                .filter(|key| **key != set.payload)
+                .map(cipher)
+                .collect(),
         }))
     }
 
     /// Encrypts a text, bound to its event or its record so that it cannot be moved to another.
     pub(crate) fn seal(&self, text: &str, place: &Hash) -> Result<Vec<u8>, LedgerError> {
         let nonce: [u8; NONCE_BYTES] = random_bytes()?;
-        let input = aead::Payload { msg: text.as_bytes(), aad: place.as_bytes() };
+        let input = aead::Payload {
+            msg: text.as_bytes(),
+            aad: place.as_bytes(),
+        };
         let sealed = self
             .cipher
             .encrypt(&nonce.into(), input)
@@ -117,10 +147,26 @@ impl Keys {
     }
 
     pub(crate) fn unseal(&self, sealed: &[u8], place: &Hash) -> Option<String> {
-        let (nonce, msg) = sealed.strip_prefix(&[SEAL_FORMAT])?.split_first_chunk::<NONCE_BYTES>()?;
+        let (nonce, msg) = sealed
+            .strip_prefix(&[SEAL_FORMAT])?
+            .split_first_chunk::<NONCE_BYTES>()?;
         let open = |cipher: &XChaCha20Poly1305| {
-            cipher.decrypt(nonce.into(), aead::Payload { msg, aad: place.as_bytes() }).ok()
+            cipher
+                .decrypt(
+                    nonce.into(),
+                    aead::Payload {
+                        msg,
+                        aad: place.as_bytes(),
+                    },
+                )
+                .ok()
         };
-        String::from_utf8([&self.cipher].into_iter().chain(&self.other_ciphers).find_map(open)?).ok()
+        String::from_utf8(
+            [&self.cipher]
+                .into_iter()
+                .chain(&self.other_ciphers)
+                .find_map(open)?,
+        )
+        .ok()
     }
 }

@@ -24,7 +24,11 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(forecast: Forecast, run: Run) -> Self {
-        Self { forecast, run, since: Instant::now() }
+        Self {
+            forecast,
+            run,
+            since: Instant::now(),
+        }
     }
 }
 
@@ -70,7 +74,9 @@ impl Lanes {
         let mut state = lock(&self.state);
         let is_jammed = |lane: &VecDeque<Job>| {
             lane.len() >= MAX_IN_A_LANE
-                || lane.front().is_some_and(|first| job.since - first.since > MAX_WAIT)
+                || lane
+                    .front()
+                    .is_some_and(|first| job.since - first.since > MAX_WAIT)
         };
         if state.waiting >= MAX_IN_ALL || state.lanes.get(workspace).is_some_and(is_jammed) {
             return Err(LedgerError::Overloaded);
@@ -120,8 +126,9 @@ impl Lanes {
     pub(crate) fn take(&self, workspace: &Workspace, most: usize) -> VecDeque<Job> {
         let mut state = lock(&self.state);
         let lane = state.lanes.get_mut(workspace);
-        let jobs: VecDeque<_> =
-            lane.map(|lane| lane.drain(..most.min(lane.len())).collect()).unwrap_or_default();
+        let jobs: VecDeque<_> = lane
+            .map(|lane| lane.drain(..most.min(lane.len())).collect())
+            .unwrap_or_default();
         state.count(-jobs.len().cast_signed());
         jobs
     }

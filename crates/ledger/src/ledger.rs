@@ -32,8 +32,15 @@ pub struct Queued<T, E>(oneshot::Receiver<Result<T, E>>);
 impl<T, E: From<LedgerError>> Queued<T, E> {
     /// Waits until it is on disk, or has done nothing.
     pub async fn committed(self) -> Result<T, E> {
-        let span = if Span::current().is_none() { Span::none() } else { tracing::info_span!("commit") };
-        self.0.instrument(span).await.map_err(|_| LedgerError::Uncertain)?
+        let span = if Span::current().is_none() {
+            Span::none()
+        } else {
+            tracing::info_span!("commit")
+        };
+        self.0
+            .instrument(span)
+            .await
+            .map_err(|_| LedgerError::Uncertain)?
     }
 }
 
@@ -52,7 +59,11 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    fn read<T>(&self, workspace: &Workspace, job: impl FnOnce(&Snapshot<'_>) -> T) -> Result<T, LedgerError> {
+    fn read<T>(
+        &self,
+        workspace: &Workspace,
+        job: impl FnOnce(&Snapshot<'_>) -> T,
+    ) -> Result<T, LedgerError> {
         let (mut job, mut outcome) = (Some(job), None);
         self.database.read(workspace, &mut |source| {
             let snapshot = Snapshot(View::open(workspace, self, source)?);
@@ -67,7 +78,8 @@ impl Ledger {
     pub(crate) fn start(shared: Shared) -> Result<Self, LedgerError> {
         let shared = Arc::new(shared);
         Ok(Self {
-            writer: Writer::start(&shared).map_err(|error| LedgerError::Database(error.to_string()))?,
+            writer: Writer::start(&shared)
+                .map_err(|error| LedgerError::Database(error.to_string()))?,
             shared,
             queued_reads: Semaphore::new(MAX_QUEUED_READS),
             running_reads: Arc::new(Semaphore::new(MAX_RUNNING_READS)),
@@ -91,7 +103,9 @@ impl Ledger {
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        self.queue(workspace, Forecast::default(), job)?.committed().await
+        self.queue(workspace, Forecast::default(), job)?
+            .committed()
+            .await
     }
 
     /// Starts a [`Self::write`] without waiting for it. A workspace's writes run in the order of
@@ -109,9 +123,13 @@ impl Ledger {
         let (sender, receiver) = oneshot::channel();
         let run = move |transaction: &mut Transaction<'_>| {
             let outcome = job(transaction);
-            Done { keep: outcome.is_ok(), answer: Box::new(move || drop(sender.send(outcome))) }
+            Done {
+                keep: outcome.is_ok(),
+                answer: Box::new(move || drop(sender.send(outcome))),
+            }
         };
-        self.writer.submit(workspace, Job::new(forecast, Box::new(run)))?;
+        self.writer
+            .submit(workspace, Job::new(forecast, Box::new(run)))?;
         Ok(Queued(receiver))
     }
 
@@ -126,7 +144,8 @@ impl Ledger {
         E: From<LedgerError> + Send + 'static,
     {
         let workspace = workspace.clone();
-        self.blocking(move |shared| shared.read(&workspace, job)).await?
+        self.blocking(move |shared| shared.read(&workspace, job))
+            .await?
     }
 
     /// The same for a job that reads only a few records. On SQLite it runs on this thread, since that takes less time
@@ -184,21 +203,35 @@ impl Ledger {
 
     /// Whether the process with this [`View::node`] still serves it.
     pub async fn is_serving(&self, node: u64) -> Result<bool, LedgerError> {
-        Ok(node == self.shared.node || self.blocking(move |shared| shared.database.has_node(node)).await?)
+        Ok(node == self.shared.node
+            || self
+                .blocking(move |shared| shared.database.has_node(node))
+                .await?)
     }
 
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        let _queued = self.queued_reads.try_acquire().map_err(|_| LedgerError::Overloaded)?;
-        let running = timeout(MAX_READ_WAIT, Arc::clone(&self.running_reads).acquire_owned()).await;
-        let running = running.ok().and_then(Result::ok).ok_or(LedgerError::Overloaded)?;
+        let _queued = self
+            .queued_reads
+            .try_acquire()
+            .map_err(|_| LedgerError::Overloaded)?;
+        let running = timeout(
+            MAX_READ_WAIT,
+            Arc::clone(&self.running_reads).acquire_owned(),
+        )
+        .await;
+        let running = running
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(LedgerError::Overloaded)?;
         let shared = Arc::clone(&self.shared);
         let task = tokio::task::spawn_blocking(move || {
             let _running = running;
             work(&shared)
         });
-        task.await.map_err(|error| LedgerError::Database(error.to_string()))?
+        task.await
+            .map_err(|error| LedgerError::Database(error.to_string()))?
     }
 }

@@ -47,5 +47,7 @@ pub use workspace::Workspace;
 
 /// A panic inside a transaction rolls it back, so what a lock guards is sound afterward.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -48,14 +48,18 @@ impl Location {
 
     /// How messages name its database.
     pub(crate) fn name(&self) -> String {
-        self.database.as_ref().map_or_else(|| self.folder.display().to_string(), ToString::to_string)
+        self.database
+            .as_ref()
+            .map_or_else(|| self.folder.display().to_string(), ToString::to_string)
     }
 
     /// Refuses to make a database that is missing, unless that is what `purpose` is for.
     pub(crate) fn allow_new(&self, purpose: Purpose) -> Result<()> {
         match purpose {
             // A first start makes the database before the secrets.
-            Purpose::Serve if self.secrets().exists() => Err(OpenError::LostDatabase(self.folder.clone())),
+            Purpose::Serve if self.secrets().exists() => {
+                Err(OpenError::LostDatabase(self.folder.clone()))
+            }
             Purpose::Serve | Purpose::Fill => make_folder(&self.folder),
             Purpose::Visit | Purpose::Drain => Err(OpenError::Absent(self.name())),
         }
@@ -82,7 +86,9 @@ impl Location {
     /// The identity of a whole ledger.
     pub(crate) fn identity(&self, database: &dyn Database) -> Result<Identity> {
         match database.identity()? {
-            Some(identity) if identity.fingerprint == Hash::ZERO => Err(OpenError::Unfinished(self.name())),
+            Some(identity) if identity.fingerprint == Hash::ZERO => {
+                Err(OpenError::Unfinished(self.name()))
+            }
             Some(identity) => Ok(identity),
             None => Err(OpenError::Absent(self.name())),
         }
@@ -97,8 +103,13 @@ impl Location {
             Secrets::generate()?.create(&self.secrets())?;
         }
         let keys = Secrets::read(&self.secrets())?.sets().next();
-        let fingerprint = keys.ok_or_else(|| OpenError::WrongSecrets(self.secrets()))?.fingerprint();
-        Ok(database.set_identity(&Identity { id: format!("{:.16}", random()?), fingerprint })?)
+        let fingerprint = keys
+            .ok_or_else(|| OpenError::WrongSecrets(self.secrets()))?
+            .fingerprint();
+        Ok(database.set_identity(&Identity {
+            id: format!("{:.16}", random()?),
+            fingerprint,
+        })?)
     }
 }
 
@@ -107,11 +118,16 @@ impl Ledger {
     pub fn open(location: &Location) -> Result<Self> {
         apart(|| {
             let (node, watchers) = (u64::from_be_bytes(random_bytes()?), Watchers::new());
-            let (database, identity) =
-                location.connect(Purpose::Serve, Some((node, Arc::clone(&watchers))), |database| {
-                    database.identity()?.map_or_else(|| location.found(database), |_| Ok(()))?;
+            let (database, identity) = location.connect(
+                Purpose::Serve,
+                Some((node, Arc::clone(&watchers))),
+                |database| {
+                    database
+                        .identity()?
+                        .map_or_else(|| location.found(database), |_| Ok(()))?;
                     location.identity(database)
-                })?;
+                },
+            )?;
             Self::as_node(location, database, identity, (node, watchers))
         })
     }
@@ -126,7 +142,11 @@ impl Ledger {
     }
 
     /// One that takes no part in serving.
-    pub(crate) fn over(location: &Location, database: Box<dyn Database>, identity: Identity) -> Result<Self> {
+    pub(crate) fn over(
+        location: &Location,
+        database: Box<dyn Database>,
+        identity: Identity,
+    ) -> Result<Self> {
         Self::as_node(location, database, identity, (0, Watchers::new()))
     }
 
@@ -148,9 +168,15 @@ impl Ledger {
     }
 }
 
-pub(crate) fn keyring(location: &Location, database: &dyn Database, identity: &Identity) -> Result<Keyring> {
+pub(crate) fn keyring(
+    location: &Location,
+    database: &dyn Database,
+    identity: &Identity,
+) -> Result<Keyring> {
     let mut stated = None;
-    database.read(&Workspace::default(), &mut |source| source.keyring().map(|own| stated = own))?;
+    database.read(&Workspace::default(), &mut |source| {
+        source.keyring().map(|own| stated = own)
+    })?;
     Keyring::open(&location.secrets(), identity.fingerprint, stated)
 }
 

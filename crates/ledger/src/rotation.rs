@@ -15,7 +15,9 @@ use crate::database::{PAGE_BYTES, PAGE_ROWS, Result, StoredPayload};
 use crate::files::lock_file;
 use crate::keyring::{self, Stated};
 use crate::secrets::{KeySet, Secrets};
-use crate::{Clock, Ledger, LedgerError, Location, OpenError, Sealed, Transaction, Workspace, random};
+use crate::{
+    Clock, Ledger, LedgerError, Location, OpenError, Sealed, Transaction, Workspace, random,
+};
 
 /// A key that can be changed. The third, for keyed hashes, cannot: what it has hashed is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +42,23 @@ impl Rotation {
     pub fn open(location: &Location, kind: KeyKind) -> std::result::Result<Self, OpenError> {
         let ledger = Arc::new(Ledger::visit(location)?);
         let lock = lock_file(&location.folder, "rotation.lock")?;
-        Ok(Self { secrets: Secrets::read(ledger.shared.keyring.path())?, ledger, kind, _lock: lock })
+        Ok(Self {
+            secrets: Secrets::read(ledger.shared.keyring.path())?,
+            ledger,
+            kind,
+            _lock: lock,
+        })
     }
 
     /// Whether the file has the new key.
     pub fn is_prepared(&self) -> bool {
-        (if self.kind == KeyKind::Signing { &self.secrets.signing } else { &self.secrets.payload }).len() > 1
+        (if self.kind == KeyKind::Signing {
+            &self.secrets.signing
+        } else {
+            &self.secrets.payload
+        })
+        .len()
+            > 1
     }
 
     /// Whether the file's new key is in use already, so that all that is left is to finish.
@@ -61,7 +74,9 @@ impl Rotation {
         match self.kind {
             _ if self.is_prepared() => return Ok(()),
             KeyKind::Signing if handovers >= Succession::MAX_HANDOVERS => {
-                return Err(OpenError::Refused("the signing key has been changed as often as it can be"));
+                return Err(OpenError::Refused(
+                    "the signing key has been changed as often as it can be",
+                ));
             }
             KeyKind::Signing => self.secrets.signing.push(random()?),
             KeyKind::Payload => self.secrets.payload.push(random()?),
@@ -89,9 +104,22 @@ impl Rotation {
             }
             let handover = (old.signing != new.signing)
                 .then(|| Handover::sign(&tx.keys.signing, public_half(&new), tx.now()));
-            let succession =
-                tx.keys.signing.succession().handovers().iter().chain(&handover).cloned().collect();
-            tx.put(keyring::RECORD.to_owned(), &Stated { fingerprint: new.fingerprint(), succession })?;
+            let succession = tx
+                .keys
+                .signing
+                .succession()
+                .handovers()
+                .iter()
+                .chain(&handover)
+                .cloned()
+                .collect();
+            tx.put(
+                keyring::RECORD.to_owned(),
+                &Stated {
+                    fingerprint: new.fingerprint(),
+                    succession,
+                },
+            )?;
             announce(tx, handover)
         });
         write.await
@@ -104,8 +132,9 @@ impl Rotation {
         for erasable in [false, true] {
             let mut after = 0;
             while after < end
-                && let (Some(last), more) =
-                    self.step(workspace, move |tx| reseal_payloads(tx, erasable, after)).await?
+                && let (Some(last), more) = self
+                    .step(workspace, move |tx| reseal_payloads(tx, erasable, after))
+                    .await?
             {
                 (after, count) = (last, count + more);
             }
@@ -143,11 +172,16 @@ impl Rotation {
     /// Takes the old key out of the file. Older backups need it, so the file as it was is kept, at the path returned.
     pub fn finish(mut self) -> std::result::Result<PathBuf, OpenError> {
         let path = self.ledger.shared.keyring.path();
-        let retired =
-            path.with_file_name(format!("secrets-retired-{}.json", Clock::system().now().as_micros()));
+        let retired = path.with_file_name(format!(
+            "secrets-retired-{}.json",
+            Clock::system().now().as_micros()
+        ));
         self.secrets.create(&retired)?;
-        let keys =
-            if self.kind == KeyKind::Signing { &mut self.secrets.signing } else { &mut self.secrets.payload };
+        let keys = if self.kind == KeyKind::Signing {
+            &mut self.secrets.signing
+        } else {
+            &mut self.secrets.payload
+        };
         *keys = Vec::from_iter(keys.pop());
         self.secrets.replace(path).map(|()| retired)
     }
@@ -160,7 +194,10 @@ impl Rotation {
             newest(KeyKind::Payload, &self.secrets.payload),
         );
         move |mut set| {
-            (set.signing, set.payload) = (signing.unwrap_or(set.signing), payload.unwrap_or(set.payload));
+            (set.signing, set.payload) = (
+                signing.unwrap_or(set.signing),
+                payload.unwrap_or(set.payload),
+            );
             set
         }
     }
@@ -184,12 +221,18 @@ fn public_half(keys: &KeySet) -> PublicKey {
 }
 
 /// Does one page, and gives its last position and its length.
-fn reseal_payloads(tx: &mut Transaction<'_>, erasable: bool, after: u64) -> Result<(Option<u64>, usize)> {
+fn reseal_payloads(
+    tx: &mut Transaction<'_>,
+    erasable: bool,
+    after: u64,
+) -> Result<(Option<u64>, usize)> {
     let page = tx.source.page_of_payloads(erasable, after)?;
     let seqs = Vec::from_iter(page.iter().map(|(seq, _)| *seq));
     for ((seq, stored), link) in page.into_iter().zip(tx.links(&seqs)?) {
         let place = &link.proof.chain_hash;
-        let bytes = tx.keys.seal(tx.open_payload(seq, &stored.bytes, place)?.as_str(), place)?;
+        let bytes = tx
+            .keys
+            .seal(tx.open_payload(seq, &stored.bytes, place)?.as_str(), place)?;
         tx.store_payload(seq, StoredPayload { bytes, erasable });
     }
     Ok((seqs.last().copied(), seqs.len()))

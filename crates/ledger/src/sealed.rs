@@ -15,7 +15,9 @@ pub struct Sealed(String);
 impl View<'_> {
     /// Encrypts `text` for the record under `key`.
     pub fn seal(&self, key: &str, text: &str) -> Result<Sealed> {
-        Ok(Sealed(STANDARD.encode(self.keys.seal(text, &self.place(key))?)))
+        Ok(Sealed(
+            STANDARD.encode(self.keys.seal(text, &self.place(key))?),
+        ))
     }
 
     /// Decrypts what was sealed for the record under `key`.

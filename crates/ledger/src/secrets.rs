@@ -39,7 +39,11 @@ struct Versioned<T> {
 impl KeySet {
     /// Tells this set of keys from another, and reveals none of them.
     pub(crate) fn fingerprint(&self) -> Hash {
-        Hash::of_parts(&[self.signing.as_bytes(), self.payload.as_bytes(), self.tagging.as_bytes()])
+        Hash::of_parts(&[
+            self.signing.as_bytes(),
+            self.payload.as_bytes(),
+            self.tagging.as_bytes(),
+        ])
     }
 }
 
@@ -53,15 +57,25 @@ impl Secrets {
         };
         let text = text.trim_start_matches('\u{feff}');
         // A parser's message could quote a key, so none is passed on.
-        match json::decode::<Versioned<()>>(text).map_err(|_| wrong())?.format {
-            1 => json::decode::<KeySet>(text).map(Self::from).map_err(|_| wrong()),
+        match json::decode::<Versioned<()>>(text)
+            .map_err(|_| wrong())?
+            .format
+        {
+            1 => json::decode::<KeySet>(text)
+                .map(Self::from)
+                .map_err(|_| wrong()),
             2 => json::decode(text).map_err(|_| wrong()),
             format => Err(OpenError::Newer(path.display().to_string(), format)),
         }
     }
 
     pub(crate) fn generate() -> Result<Self, LedgerError> {
-        Ok(KeySet { signing: random()?, payload: random()?, tagging: random()? }.into())
+        Ok(KeySet {
+            signing: random()?,
+            payload: random()?,
+            tagging: random()?,
+        }
+        .into())
     }
 
     pub(crate) fn create(&self, path: &Path) -> Result<(), OpenError> {
@@ -74,9 +88,17 @@ impl Secrets {
 
     /// Each way to choose one key of each kind, the oldest first.
     pub(crate) fn sets(&self) -> impl Iterator<Item = KeySet> {
-        let Self { signing, payload, tagging } = self;
+        let Self {
+            signing,
+            payload,
+            tagging,
+        } = self;
         signing.iter().flat_map(move |&signing| {
-            payload.iter().map(move |&payload| KeySet { signing, payload, tagging: *tagging })
+            payload.iter().map(move |&payload| KeySet {
+                signing,
+                payload,
+                tagging: *tagging,
+            })
         })
     }
 
@@ -85,27 +107,52 @@ impl Secrets {
     }
 
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        other.sets().all(|set| self.find(&set.fingerprint()).is_some())
+        other
+            .sets()
+            .all(|set| self.find(&set.fingerprint()).is_some())
     }
 
     /// What [`Tagger::within`] starts from.
     pub(crate) fn tagger(&self) -> Option<Tagger> {
-        Hmac::new_from_slice(self.tagging.as_bytes()).ok().map(Tagger)
+        Hmac::new_from_slice(self.tagging.as_bytes())
+            .ok()
+            .map(Tagger)
     }
 
-    fn write(&self, path: &Path, store: impl FnOnce(&[u8]) -> io::Result<u64>) -> Result<(), OpenError> {
+    fn write(
+        &self,
+        path: &Path,
+        store: impl FnOnce(&[u8]) -> io::Result<u64>,
+    ) -> Result<(), OpenError> {
         let text = match Vec::from_iter(self.sets()).as_slice() {
             [keys] => serde_json::to_vec_pretty(&Versioned { format: 1, keys }),
-            _ => serde_json::to_vec_pretty(&Versioned { format: 2, keys: self }),
+            _ => serde_json::to_vec_pretty(&Versioned {
+                format: 2,
+                keys: self,
+            }),
         };
-        let stored = text.map_err(io::Error::from).and_then(|text| store(&Zeroizing::new(text)));
-        stored.map(drop).map_err(|error| OpenError::Io(path.to_owned(), error))
+        let stored = text
+            .map_err(io::Error::from)
+            .and_then(|text| store(&Zeroizing::new(text)));
+        stored
+            .map(drop)
+            .map_err(|error| OpenError::Io(path.to_owned(), error))
     }
 }
 
 impl From<KeySet> for Secrets {
-    fn from(KeySet { signing, payload, tagging }: KeySet) -> Self {
-        Self { signing: vec![signing], payload: vec![payload], tagging }
+    fn from(
+        KeySet {
+            signing,
+            payload,
+            tagging,
+        }: KeySet,
+    ) -> Self {
+        Self {
+            signing: vec![signing],
+            payload: vec![payload],
+            tagging,
+        }
     }
 }
 
@@ -121,13 +168,17 @@ impl Tagger {
 
     /// The keyed hash of `parts`. Tags made for different purposes are unrelated.
     pub fn tag(&self, purpose: &str, parts: &[&[u8]]) -> Hash {
-        let mac = parts.iter().copied().fold(with_part(self.0.clone(), purpose.as_bytes()), with_part);
+        let mac = parts
+            .iter()
+            .copied()
+            .fold(with_part(self.0.clone(), purpose.as_bytes()), with_part);
         Hash::from(<[u8; 32]>::from(mac.finalize().into_bytes()))
     }
 }
 
 fn with_part(mac: Hmac<Sha256>, part: &[u8]) -> Hmac<Sha256> {
-    mac.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
+    mac.chain_update((part.len() as u64).to_be_bytes())
+        .chain_update(part)
 }
 
 /// 32 bytes from the operating system's generator.

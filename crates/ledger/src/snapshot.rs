@@ -17,30 +17,53 @@ pub struct Snapshot<'a>(pub(crate) View<'a>);
 impl Snapshot<'_> {
     /// The signed checkpoint of the chain's first `size` events.
     pub fn checkpoint(&self, size: u64) -> Result<String> {
-        Ok(Checkpoint { origin: self.origin(), size, root: self.root_at(size)? }.sign(self.signing_key()))
+        Ok(Checkpoint {
+            origin: self.origin(),
+            size,
+            root: self.root_at(size)?,
+        }
+        .sign(self.signing_key()))
     }
 
     /// The first events in a range of positions. It stops early if they are large, but gives at least one.
     pub fn events(&self, seqs: Range<u64>) -> Result<Vec<SignedEvent>> {
-        Ok(self.source.events(seqs)?.into_iter().map(|stored| stored.event).collect())
+        Ok(self
+            .source
+            .events(seqs)?
+            .into_iter()
+            .map(|stored| stored.event)
+            .collect())
     }
 
     /// The proofs of the events that lie between these positions, which are in order, all under the key in use.
     pub fn witnesses(&self, seqs: &[u64]) -> Result<Vec<Witness>> {
-        let between = Vec::from_iter(seqs.array_windows().flat_map(|[before, after]| before + 1..*after));
+        let between = Vec::from_iter(
+            seqs.array_windows()
+                .flat_map(|[before, after]| before + 1..*after),
+        );
         let mut witnesses = Vec::with_capacity(between.len());
         for page in between.chunks(PAGE_ROWS as usize) {
-            witnesses.extend(
-                self.links(page)?.into_iter().map(|link| Witness { seq: link.seq, proof: link.proof }),
-            );
+            witnesses.extend(self.links(page)?.into_iter().map(|link| Witness {
+                seq: link.seq,
+                proof: link.proof,
+            }));
         }
-        witnesses.iter_mut().for_each(|witness| self.signing_key().endorse(&mut witness.proof));
+        witnesses
+            .iter_mut()
+            .for_each(|witness| self.signing_key().endorse(&mut witness.proof));
         Ok(witnesses)
     }
 
     /// An event with its private payload if `disclose` is set, and alone if not.
     pub fn disclose(&self, event: SignedEvent, disclose: bool) -> Result<Entry> {
-        Ok(Entry { payload: if disclose { self.payload(&event)? } else { None }, event })
+        Ok(Entry {
+            payload: if disclose {
+                self.payload(&event)?
+            } else {
+                None
+            },
+            event,
+        })
     }
 
     /// The records whose keys start with `prefix`, in the order of their keys.

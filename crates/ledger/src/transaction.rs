@@ -44,17 +44,26 @@ pub struct Private {
 impl Private {
     /// One that retention finds when it is old enough.
     pub fn erasable(content: &impl Serialize) -> Result<Self> {
-        Ok(Self { payload: Payload::new(content, random()?)?, erasable: true })
+        Ok(Self {
+            payload: Payload::new(content, random()?)?,
+            erasable: true,
+        })
     }
 
     /// One that retention passes over.
     pub fn lasting(content: &impl Serialize) -> Result<Self> {
-        Ok(Self { erasable: false, ..Self::erasable(content)? })
+        Ok(Self {
+            erasable: false,
+            ..Self::erasable(content)?
+        })
     }
 
     /// One without a salt, for a client that recomputes its hash. Retention passes over it.
     pub fn unsalted(payload: Payload) -> Self {
-        Self { payload, erasable: false }
+        Self {
+            payload,
+            erasable: false,
+        }
     }
 }
 
@@ -78,12 +87,23 @@ impl<'a> Transaction<'a> {
             Some(private) => (PrivacyMode::Full, private.payload.commitment()),
             None => (PrivacyMode::Redacted, draft.readable.hash()),
         };
-        self.append_as(draft, Form { event_id: new_id("evt"), privacy_mode, payload_commitment })
+        self.append_as(
+            draft,
+            Form {
+                event_id: new_id("evt"),
+                privacy_mode,
+                payload_commitment,
+            },
+        )
     }
 
     /// The same, in a given form.
     pub fn append_as(&mut self, draft: Draft, form: Form) -> Result<Appended> {
-        let Form { event_id, privacy_mode, payload_commitment } = form;
+        let Form {
+            event_id,
+            privacy_mode,
+            payload_commitment,
+        } = form;
         let body = Body {
             event_id,
             subject: draft.subject,
@@ -103,7 +123,13 @@ impl<'a> Transaction<'a> {
             let bytes = self.keys.seal(payload.as_str(), &chain_hash)?;
             self.store_payload(seq, StoredPayload { bytes, erasable });
         }
-        self.0.own.events.insert(seq, StoredEvent { event, nodes: head.tree.push(&chain_hash) });
+        self.0.own.events.insert(
+            seq,
+            StoredEvent {
+                event,
+                nodes: head.tree.push(&chain_hash),
+            },
+        );
         (head.chain_hash, head.time) = (chain_hash, self.now());
         self.0.own.head = Some(head);
         Ok(Appended { seq, chain_hash })
@@ -133,9 +159,18 @@ impl<'a> Transaction<'a> {
         self.0.own.payloads.insert(seq, payload);
     }
 
-    pub(crate) fn store(&mut self, key: String, value: &impl Serialize, index: Option<Index>) -> Result<()> {
-        let value = serde_json::to_string(value).map_err(|error| LedgerError::Damaged(error.to_string()))?;
-        self.0.own.records.insert(key, Some(StoredRecord { value, index }));
+    pub(crate) fn store(
+        &mut self,
+        key: String,
+        value: &impl Serialize,
+        index: Option<Index>,
+    ) -> Result<()> {
+        let value = serde_json::to_string(value)
+            .map_err(|error| LedgerError::Damaged(error.to_string()))?;
+        self.0
+            .own
+            .records
+            .insert(key, Some(StoredRecord { value, index }));
         Ok(())
     }
 

@@ -17,7 +17,8 @@ impl View<'_> {
 
     /// Whether the committed chain begins with exactly the events of `checkpoint`.
     pub fn extends(&self, checkpoint: &Checkpoint) -> Result<bool> {
-        match (checkpoint.size <= self.committed.tree.size()).then(|| self.root_at(checkpoint.size)) {
+        match (checkpoint.size <= self.committed.tree.size()).then(|| self.root_at(checkpoint.size))
+        {
             None | Some(Err(LedgerError::Damaged(_))) => Ok(false),
             Some(root) => Ok(root? == checkpoint.root),
         }
@@ -25,8 +26,12 @@ impl View<'_> {
 
     /// The hash over each range of a path, such as [`merkle::inclusion_path`].
     pub fn proof(&self, path: &[Range<u64>]) -> Result<Vec<Hash>> {
-        let mut stored = self.nodes(&Vec::from_iter(path.iter().flat_map(merkle::peaks)))?.into_iter();
-        merkle::hashes(path, |Node { end, .. }| stored.next().ok_or_else(|| lacking(end)))
+        let mut stored = self
+            .nodes(&Vec::from_iter(path.iter().flat_map(merkle::peaks)))?
+            .into_iter();
+        merkle::hashes(path, |Node { end, .. }| {
+            stored.next().ok_or_else(|| lacking(end))
+        })
     }
 
     /// The hashes of perfect subtrees.
@@ -36,9 +41,16 @@ impl View<'_> {
         ends.dedup();
         let links = self.links(&ends)?;
         let find = |Node { end, level }: &Node| {
-            links.get(ends.binary_search(end).ok()?)?.nodes.get(*level as usize).copied()
+            links
+                .get(ends.binary_search(end).ok()?)?
+                .nodes
+                .get(*level as usize)
+                .copied()
         };
-        nodes.iter().map(|node| find(node).ok_or_else(|| lacking(node.end))).collect()
+        nodes
+            .iter()
+            .map(|node| find(node).ok_or_else(|| lacking(node.end)))
+            .collect()
     }
 
     /// The chain hash of the committed event at `seq`, if there is one.
@@ -46,25 +58,38 @@ impl View<'_> {
         if seq == self.committed.tree.size() {
             return Ok(Some(self.committed.chain_hash));
         }
-        Ok(self.source.links(&[seq])?.pop().map(|link| link.proof.chain_hash))
+        Ok(self
+            .source
+            .links(&[seq])?
+            .pop()
+            .map(|link| link.proof.chain_hash))
     }
 
     /// The chain hashes of the committed events in a short range.
     pub fn chain_hashes(&self, seqs: Range<u64>) -> Result<Vec<Hash>> {
-        Ok(self.links(&Vec::from_iter(seqs))?.into_iter().map(|link| link.proof.chain_hash).collect())
+        Ok(self
+            .links(&Vec::from_iter(seqs))?
+            .into_iter()
+            .map(|link| link.proof.chain_hash)
+            .collect())
     }
 
     pub(crate) fn root_at(&self, size: u64) -> Result<Hash> {
         if size == self.committed.tree.size() {
             return Ok(self.committed.tree.root());
         }
-        self.proof(std::slice::from_ref(&(0..size)))?.pop().ok_or_else(|| lacking(size))
+        self.proof(std::slice::from_ref(&(0..size)))?
+            .pop()
+            .ok_or_else(|| lacking(size))
     }
 
     /// One for each of `seqs`, which are in order.
     pub(crate) fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
         let links = self.source.links(seqs)?;
-        match (0..).zip(seqs).find(|(at, seq)| links.get(*at).is_none_or(|link: &Link| link.seq != **seq)) {
+        match (0..)
+            .zip(seqs)
+            .find(|(at, seq)| links.get(*at).is_none_or(|link: &Link| link.seq != **seq))
+        {
             Some((_, seq)) => Err(LedgerError::Damaged(format!("event {seq} is missing"))),
             None => Ok(links),
         }

@@ -24,7 +24,11 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub(crate) fn open(workspace: &'a Workspace, shared: &'a Shared, source: &'a dyn Source) -> Result<Self> {
+    pub(crate) fn open(
+        workspace: &'a Workspace,
+        shared: &'a Shared,
+        source: &'a dyn Source,
+    ) -> Result<Self> {
         let committed = source.head()?;
         let now = source.now()?.max(committed.time);
         let keys = shared.keyring.keys(source.keyring()?);
@@ -68,7 +72,11 @@ impl<'a> View<'a> {
 
     /// Fetches in one round trip what is about to be read, if the database is across a network.
     pub fn prefetch(&self, wanted: impl FnOnce() -> Wanted) -> Result<()> {
-        if self.shared.database.is_shared() { self.source.prefetch(wanted()) } else { Ok(()) }
+        if self.shared.database.is_shared() {
+            self.source.prefetch(wanted())
+        } else {
+            Ok(())
+        }
     }
 
     /// The record under `key`.
@@ -111,15 +119,25 @@ impl<'a> View<'a> {
     /// The event at `seq`, with its private payload unless that is erased.
     pub fn entry(&self, seq: u64) -> Result<Entry> {
         let event = self.event(seq)?;
-        Ok(Entry { payload: self.payload(&event)?, event })
+        Ok(Entry {
+            payload: self.payload(&event)?,
+            event,
+        })
     }
 
     /// The content of the private payload at `seq`, unless that is erased.
     pub fn private<T: DeserializeOwned>(&self, seq: u64) -> Result<Option<T>> {
-        Ok(self.entry(seq)?.payload.map(|payload| payload.content()).transpose()?)
+        Ok(self
+            .entry(seq)?
+            .payload
+            .map(|payload| payload.content())
+            .transpose()?)
     }
 
-    pub(crate) fn payload(&self, SignedEvent { seq, proof, .. }: &SignedEvent) -> Result<Option<Payload>> {
+    pub(crate) fn payload(
+        &self,
+        SignedEvent { seq, proof, .. }: &SignedEvent,
+    ) -> Result<Option<Payload>> {
         if self.layers().any(|layer| layer.erased.contains(seq)) {
             return Ok(None);
         }
@@ -130,9 +148,19 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(crate) fn open_payload(&self, seq: u64, sealed: &[u8], chain_hash: &Hash) -> Result<Payload> {
-        let payload = self.keys.unseal(sealed, chain_hash).map(Payload::from_canonical);
-        payload.ok_or_else(|| LedgerError::Damaged(format!("the payload of event {seq} does not decrypt")))
+    pub(crate) fn open_payload(
+        &self,
+        seq: u64,
+        sealed: &[u8],
+        chain_hash: &Hash,
+    ) -> Result<Payload> {
+        let payload = self
+            .keys
+            .unseal(sealed, chain_hash)
+            .map(Payload::from_canonical);
+        payload.ok_or_else(|| {
+            LedgerError::Damaged(format!("the payload of event {seq} does not decrypt"))
+        })
     }
 
     fn stored(&self, seq: u64) -> Result<StoredEvent> {
@@ -146,7 +174,9 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn head(&self) -> &Head {
-        self.layers().find_map(|layer| layer.head.as_ref()).unwrap_or(&self.committed)
+        self.layers()
+            .find_map(|layer| layer.head.as_ref())
+            .unwrap_or(&self.committed)
     }
 
     /// Newest first.

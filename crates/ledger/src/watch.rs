@@ -26,18 +26,31 @@ pub struct Watch {
 
 impl Watchers {
     pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { senders: Mutex::default(), room: Arc::new(Semaphore::new(MAX_WATCHES)) })
+        Arc::new(Self {
+            senders: Mutex::default(),
+            room: Arc::new(Semaphore::new(MAX_WATCHES)),
+        })
     }
 
     pub(crate) fn watch(self: &Arc<Self>, name: Name) -> Result<Watch, LedgerError> {
-        let room = Arc::clone(&self.room).try_acquire_owned().map_err(|_| LedgerError::Overloaded)?;
+        let room = Arc::clone(&self.room)
+            .try_acquire_owned()
+            .map_err(|_| LedgerError::Overloaded)?;
         let receiver = self.senders().entry(name.clone()).or_default().subscribe();
-        Ok(Watch { watchers: Arc::clone(self), name, receiver, _room: room })
+        Ok(Watch {
+            watchers: Arc::clone(self),
+            name,
+            receiver,
+            _room: room,
+        })
     }
 
     pub(crate) fn wake(&self, workspace: &Workspace, keys: Vec<String>) {
         let senders = self.senders();
-        for sender in keys.into_iter().filter_map(|key| senders.get(&(workspace.clone(), key))) {
+        for sender in keys
+            .into_iter()
+            .filter_map(|key| senders.get(&(workspace.clone(), key)))
+        {
             sender.send_replace(());
         }
     }
@@ -65,7 +78,10 @@ impl Drop for Watch {
         let mut senders = self.watchers.senders();
         // Let go of the receiver under the lock, so that the last of two racing drops sees zero.
         self.receiver = watch::channel(()).1;
-        if senders.get(&self.name).is_some_and(watch::Sender::is_closed) {
+        if senders
+            .get(&self.name)
+            .is_some_and(watch::Sender::is_closed)
+        {
             senders.remove(&self.name);
         }
     }

@@ -25,8 +25,9 @@ impl FromStr for Workspace {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let is_plain =
-            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
+        let is_plain = name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.'));
         if is_plain && !name.starts_with('.') && (1..=64).contains(&name.len()) {
             Ok(Self(name.into()))
         } else {

@@ -54,12 +54,24 @@ struct Batch {
 
 impl Writer {
     pub(crate) fn start(shared: &Arc<Shared>) -> std::io::Result<Self> {
-        let crew =
-            Arc::new(Crew { shared: Arc::clone(shared), lanes: Lanes::default(), marks: Mutex::default() });
-        let mut writer = Self { crew, threads: Vec::new() };
-        for _ in 0..if shared.database.is_shared() { SHARED_THREADS } else { 1 } {
+        let crew = Arc::new(Crew {
+            shared: Arc::clone(shared),
+            lanes: Lanes::default(),
+            marks: Mutex::default(),
+        });
+        let mut writer = Self {
+            crew,
+            threads: Vec::new(),
+        };
+        for _ in 0..if shared.database.is_shared() {
+            SHARED_THREADS
+        } else {
+            1
+        } {
             let crew = Arc::clone(&writer.crew);
-            let thread = std::thread::Builder::new().name("ledger".to_owned()).stack_size(STACK_BYTES);
+            let thread = std::thread::Builder::new()
+                .name("ledger".to_owned())
+                .stack_size(STACK_BYTES);
             writer.threads.push(thread.spawn(move || crew.work())?);
         }
         Ok(writer)
@@ -73,7 +85,9 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.crew.lanes.close();
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.threads
+            .drain(..)
+            .for_each(|thread| drop(thread.join()));
     }
 }
 
@@ -82,11 +96,9 @@ impl Crew {
     fn work(&self) {
         while let Some(workspace) = self.lanes.claim() {
             let (mut batch, began) = (Batch::default(), Instant::now());
-            match self
-                .shared
-                .database
-                .write(&workspace, &mut |source| self.run(&workspace, source, &mut batch))
-            {
+            match self.shared.database.write(&workspace, &mut |source| {
+                self.run(&workspace, source, &mut batch)
+            }) {
                 Ok(()) => {
                     let writes = batch.answers.len();
                     batch.answers.into_iter().for_each(|answer| answer());
@@ -99,20 +111,32 @@ impl Crew {
                     tracing::error!(%workspace, %error, "a commit failed");
                     metrics::counter!("wardkey_commit_failures_total").increment(1);
                     // Each would only wait for the same failure in its turn.
-                    batch.unrun.is_none().then(|| self.lanes.take(&workspace, usize::MAX));
+                    batch
+                        .unrun
+                        .is_none()
+                        .then(|| self.lanes.take(&workspace, usize::MAX));
                 }
             }
             self.shared.watchers.wake(&workspace, batch.changed);
-            self.lanes.release(workspace, batch.unrun.unwrap_or_default());
+            self.lanes
+                .release(workspace, batch.unrun.unwrap_or_default());
         }
     }
 
-    fn run(&self, workspace: &Workspace, source: &dyn Source, batch: &mut Batch) -> Result<Changes> {
+    fn run(
+        &self,
+        workspace: &Workspace,
+        source: &dyn Source,
+        batch: &mut Batch,
+    ) -> Result<Changes> {
         let mut transaction = Transaction::new(View::open(workspace, &self.shared, source)?);
         self.notice_rollback(&mut transaction)?;
         let mut jobs = self.lanes.take(workspace, MAX_BATCH);
         if self.shared.database.is_shared() {
-            forecast::fulfil(&transaction, jobs.iter_mut().map(|job| std::mem::take(&mut job.forecast)))?;
+            forecast::fulfil(
+                &transaction,
+                jobs.iter_mut().map(|job| std::mem::take(&mut job.forecast)),
+            )?;
         }
         let (jobs, began) = (batch.unrun.insert(jobs), Instant::now());
         let mut may_linger = !self.shared.database.is_shared();
@@ -126,13 +150,16 @@ impl Crew {
                 break;
             }
             may_linger &= is_kept && forecast.is_unhurried;
-            if let Some(left) = LINGER.checked_sub(began.elapsed()).filter(|_| may_linger && jobs.is_empty())
+            if let Some(left) = LINGER
+                .checked_sub(began.elapsed())
+                .filter(|_| may_linger && jobs.is_empty())
             {
                 self.lanes.linger(workspace, left);
                 *jobs = self.lanes.take(workspace, MAX_BATCH);
             }
         }
-        batch.mark = Some((transaction.size(), transaction.head().chain_hash)).filter(|(size, _)| *size > 0);
+        batch.mark =
+            Some((transaction.size(), transaction.head().chain_hash)).filter(|(size, _)| *size > 0);
         let changes = transaction.into_changes();
         batch.changed.extend(changes.records.keys().cloned());
         batch.events = changes.events.len();
@@ -140,11 +167,17 @@ impl Crew {
     }
 
     fn notice_rollback(&self, tx: &mut Transaction<'_>) -> Result<()> {
-        let Some((size, hash)) = lock(&self.marks).get(tx.workspace()).copied() else { return Ok(()) };
+        let Some((size, hash)) = lock(&self.marks).get(tx.workspace()).copied() else {
+            return Ok(());
+        };
         if tx.chain_hash_at(size)? == Some(hash) {
             return Ok(());
         }
-        let lost = || LedgerError::Damaged(format!("the chain has lost event {size}, which was committed"));
+        let lost = || {
+            LedgerError::Damaged(format!(
+                "the chain has lost event {size}, which was committed"
+            ))
+        };
         self.shared.on_rollback.get().ok_or_else(lost)?(tx, size)?;
         tx.end_write(true);
         Ok(())

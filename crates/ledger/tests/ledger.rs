@@ -13,8 +13,8 @@ use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Json, Timestamp, merkle};
 use wardkey_ledger::{
-    Clock, Draft, Forecast, Index, Ledger, LedgerError, Location, OpenError, Private, Snapshot, Transaction,
-    Workspace,
+    Clock, Draft, Forecast, Index, Ledger, LedgerError, Location, OpenError, Private, Snapshot,
+    Transaction, Workspace,
 };
 
 type Result<T> = std::result::Result<T, LedgerError>;
@@ -25,7 +25,11 @@ fn open(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
 
 /// For the tests of what only SQLite's files do.
 fn open_sqlite(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
-    Ledger::open(&Location { folder: folder.path().to_owned(), database: None, clock: None })
+    Ledger::open(&Location {
+        folder: folder.path().to_owned(),
+        database: None,
+        clock: None,
+    })
 }
 
 fn fresh_sqlite() -> (Ledger, TempDir) {
@@ -70,7 +74,9 @@ async fn stall(ledger: &Arc<Ledger>) -> mpsc::Sender<()> {
     let ((release, released), (started, is_started)) =
         (mpsc::channel::<()>(), tokio::sync::oneshot::channel());
     let ledger = Arc::clone(ledger);
-    tokio::spawn(async move { write(&ledger, move |_| Ok((started.send(()), released.recv()))).await });
+    tokio::spawn(
+        async move { write(&ledger, move |_| Ok((started.send(()), released.recv()))).await },
+    );
     is_started.await.unwrap();
     release
 }
@@ -86,8 +92,12 @@ fn alter(folder: &TempDir, sqlite: &str, postgres: &str) {
 }
 
 fn on_disk(folder: &Path, needle: &[u8]) -> bool {
-    let files = std::fs::read_dir(folder).unwrap().map(|file| std::fs::read(file.unwrap().path()).unwrap());
-    files.into_iter().any(|bytes| bytes.windows(needle.len()).any(|window| window == needle))
+    let files = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|file| std::fs::read(file.unwrap().path()).unwrap());
+    files
+        .into_iter()
+        .any(|bytes| bytes.windows(needle.len()).any(|window| window == needle))
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,14 +115,22 @@ async fn racing_writes_form_one_provable_chain_and_lose_no_update() {
             write(&ledger, job).await.unwrap()
         });
     }
-    assert!(writes.join_all().await.iter().all(|(count, seq)| count == seq));
+    assert!(
+        writes
+            .join_all()
+            .await
+            .iter()
+            .all(|(count, seq)| count == seq)
+    );
 
     drop(ledger);
     let ledger = open(&folder).unwrap();
     let key = ledger.public_key();
     let size = read(&ledger, move |view| {
-        let (checkpoint, mut previous) =
-            (Checkpoint::open(&view.checkpoint(view.size())?, &key).unwrap(), Hash::ZERO);
+        let (checkpoint, mut previous) = (
+            Checkpoint::open(&view.checkpoint(view.size())?, &key).unwrap(),
+            Hash::ZERO,
+        );
         for event in view.events(1..1_000)? {
             event.verify(&key, view.entry(event.seq)?.payload).unwrap();
             assert_eq!(
@@ -136,7 +154,8 @@ async fn racing_writes_form_one_provable_chain_and_lose_no_update() {
 async fn a_write_that_fails_or_panics_leaves_no_trace_in_its_batch() {
     let (ledger, _folder) = fresh();
     let release = stall(&ledger).await;
-    let spoil = |tx: &mut Transaction<'_>| append(tx, "lost").and_then(|_| tx.put("spoiled".into(), &true));
+    let spoil =
+        |tx: &mut Transaction<'_>| append(tx, "lost").and_then(|_| tx.put("spoiled".into(), &true));
     let (first, failed, panicked, last, ()) = tokio::join!(
         biased;
         write(&ledger, |tx| append(tx, "first")),
@@ -146,7 +165,10 @@ async fn a_write_that_fails_or_panics_leaves_no_trace_in_its_batch() {
         async { drop(release) },
     );
     assert_eq!(first.unwrap(), 1);
-    assert!(matches!((failed, panicked), (Err(LedgerError::Damaged(_)), Err(LedgerError::Uncertain))));
+    assert!(matches!(
+        (failed, panicked),
+        (Err(LedgerError::Damaged(_)), Err(LedgerError::Uncertain))
+    ));
     assert_eq!(last.unwrap(), (Some("first".to_owned()), None, 2));
 }
 
@@ -159,7 +181,10 @@ async fn a_full_queue_refuses_at_once_while_reads_go_on() {
         let ledger = Arc::clone(&ledger);
         writes.spawn(async move { write(&ledger, |_| Ok(())).await });
     }
-    assert!(matches!(writes.join_next().await, Some(Ok(Err(LedgerError::Overloaded)))));
+    assert!(matches!(
+        writes.join_next().await,
+        Some(Ok(Err(LedgerError::Overloaded)))
+    ));
     assert_eq!(read(&ledger, |view| Ok(view.size())).await, 0);
     drop(release);
     assert!(writes.join_all().await.iter().all(Result::is_ok));
@@ -174,20 +199,32 @@ async fn a_commit_that_fails_is_uncertain_and_stores_nothing() {
         "ALTER TABLE wardkey_records ADD CONSTRAINT refuse CHECK (false)",
     );
     let job = |tx: &mut Transaction<'_>| tx.put("key".into(), &1).and_then(|()| append(tx, "x"));
-    assert!(matches!(write(&ledger, job).await, Err(LedgerError::Uncertain)));
-    alter(&folder, "DROP TRIGGER refuse", "ALTER TABLE wardkey_records DROP CONSTRAINT refuse");
+    assert!(matches!(
+        write(&ledger, job).await,
+        Err(LedgerError::Uncertain)
+    ));
+    alter(
+        &folder,
+        "DROP TRIGGER refuse",
+        "ALTER TABLE wardkey_records DROP CONSTRAINT refuse",
+    );
     assert_eq!(write(&ledger, job).await.unwrap(), 1);
 }
 
 #[tokio::test]
 async fn a_payload_is_encrypted_and_erasure_leaves_none_of_it_on_disk() {
     let (ledger, folder) = fresh_sqlite();
-    write(&ledger, |tx| append(tx, &"a private matter ".repeat(1_000)).and_then(|_| append(tx, "kept")))
-        .await
-        .unwrap();
+    write(&ledger, |tx| {
+        append(tx, &"a private matter ".repeat(1_000)).and_then(|_| append(tx, "kept"))
+    })
+    .await
+    .unwrap();
     let database = rusqlite::Connection::open(folder.path().join("ledger.sqlite")).unwrap();
-    let sealed: Vec<u8> =
-        database.query_row("SELECT sealed FROM payloads WHERE seq = 1", [], |row| row.get(0)).unwrap();
+    let sealed: Vec<u8> = database
+        .query_row("SELECT sealed FROM payloads WHERE seq = 1", [], |row| {
+            row.get(0)
+        })
+        .unwrap();
     let pieces = [&sealed[..32], &sealed[9_000..9_032]];
     assert!(
         pieces.iter().all(|piece| on_disk(folder.path(), piece))
@@ -199,13 +236,19 @@ async fn a_payload_is_encrypted_and_erasure_leaves_none_of_it_on_disk() {
         tx.private::<String>(1)
     };
     // A reader that is still on the old state delays the overwriting, but not for good.
-    database.execute_batch("BEGIN; SELECT 1 FROM payloads WHERE seq = 0;").unwrap();
+    database
+        .execute_batch("BEGIN; SELECT 1 FROM payloads WHERE seq = 0;")
+        .unwrap();
     assert_eq!(write(&ledger, erase).await.unwrap(), None);
     database.execute_batch("COMMIT").unwrap();
     ledger.tidy().await.unwrap();
     assert!(!pieces.iter().any(|piece| on_disk(folder.path(), piece)));
     assert_eq!(
-        read(&ledger, |view| Ok((view.private::<String>(2)?, view.oldest_erasable(9)?))).await,
+        read(&ledger, |view| Ok((
+            view.private::<String>(2)?,
+            view.oldest_erasable(9)?
+        )))
+        .await,
         (Some("kept".to_owned()), vec![2])
     );
 }
@@ -215,10 +258,20 @@ async fn records_are_found_by_prefix_status_owner_and_time_within_their_workspac
     let (ledger, _folder) = fresh();
     let fill = |tx: &mut Transaction<'_>| {
         let (past, future) = (Some(tx.now()), Some(tx.now().plus_seconds(999)));
-        for (key, status, owner, due) in
-            [("a/1", "open", "x", past), ("a/2", "shut", "x", None), ("a/3", "open", "y", future)]
-        {
-            tx.put_indexed(key.into(), &key, Index { status: status.into(), owner: owner.into(), due })?;
+        for (key, status, owner, due) in [
+            ("a/1", "open", "x", past),
+            ("a/2", "shut", "x", None),
+            ("a/3", "open", "y", future),
+        ] {
+            tx.put_indexed(
+                key.into(),
+                &key,
+                Index {
+                    status: status.into(),
+                    owner: owner.into(),
+                    due,
+                },
+            )?;
         }
         tx.put("b/1".into(), &"b/1")
     };
@@ -232,7 +285,13 @@ async fn records_are_found_by_prefix_status_owner_and_time_within_their_workspac
     })
     .await;
     let other: Workspace = "other".parse().unwrap();
-    assert_eq!(ledger.read(&other, |view| view.get::<String>("b/1")).await.unwrap(), None);
+    assert_eq!(
+        ledger
+            .read(&other, |view| view.get::<String>("b/1"))
+            .await
+            .unwrap(),
+        None
+    );
     assert_ne!(
         ledger.tagger(&other).tag("t", &[b"x"]),
         ledger.tagger(&Workspace::default()).tag("t", &[b"x"])
@@ -241,13 +300,19 @@ async fn records_are_found_by_prefix_status_owner_and_time_within_their_workspac
 
 #[tokio::test]
 async fn time_never_goes_back_behind_the_chain() {
-    let (folder, micros) = (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(2_000)));
+    let (folder, micros) = (
+        tempfile::tempdir().unwrap(),
+        Arc::new(AtomicI64::new(2_000)),
+    );
     let source = Arc::clone(&micros);
     let clock = Clock::new(move || Timestamp::from_micros(source.load(Ordering::SeqCst)));
     let ledger = Ledger::open(&database::location(folder.path(), Some(clock))).unwrap();
     write(&ledger, |tx| append(tx, "x")).await.unwrap();
     micros.store(1_000, Ordering::SeqCst);
-    assert_eq!(write(&ledger, |tx| Ok(tx.now())).await.unwrap(), Timestamp::from_micros(2_000));
+    assert_eq!(
+        write(&ledger, |tx| Ok(tx.now())).await.unwrap(),
+        Timestamp::from_micros(2_000)
+    );
 }
 
 #[test]
@@ -261,9 +326,14 @@ fn a_second_server_on_a_sqlite_folder_is_refused() {
 async fn a_ledger_whose_folder_was_moved_does_nothing_until_it_is_back() {
     let ((ledger, folder), elsewhere) = (fresh_sqlite(), tempfile::tempdir().unwrap());
     let is_refused = async || {
-        let reading = ledger.read(&Workspace::default(), |view| view.get::<String>("a").map(drop)).await;
+        let reading = ledger
+            .read(&Workspace::default(), |view| {
+                view.get::<String>("a").map(drop)
+            })
+            .await;
         let writing = write(&ledger, |tx| append(tx, "x")).await;
-        matches!(reading, Err(LedgerError::Unavailable(why)) if why.contains("was moved")) && writing.is_err()
+        matches!(reading, Err(LedgerError::Unavailable(why)) if why.contains("was moved"))
+            && writing.is_err()
     };
     let moved = elsewhere.path().join("moved");
     std::fs::rename(&folder, &moved).unwrap();
@@ -295,7 +365,11 @@ fn other_secrets_or_a_newer_format_are_refused() {
     assert!(matches!(open(&folder), Err(OpenError::Newer(_, 3))));
 
     std::fs::write(&secrets, own).unwrap();
-    alter(&folder, "PRAGMA user_version = 99", "UPDATE wardkey_format SET version = 99");
+    alter(
+        &folder,
+        "PRAGMA user_version = 99",
+        "UPDATE wardkey_format SET version = 99",
+    );
     assert!(matches!(open(&folder), Err(OpenError::Newer(_, 99))));
 }
 
@@ -318,7 +392,15 @@ async fn any_text_can_be_a_key_and_large_events_come_in_pages() {
     let keys = ["k/\0", "k/A", "k/a", "k/é", "k/\u{1F600}"];
     let fill = move |tx: &mut Transaction<'_>| {
         for key in keys {
-            tx.put_indexed(key.into(), &key, Index { status: "open".into(), owner: "\0".into(), due: None })?;
+            tx.put_indexed(
+                key.into(),
+                &key,
+                Index {
+                    status: "open".into(),
+                    owner: "\0".into(),
+                    due: None,
+                },
+            )?;
             let readable = Json::from("x".repeat(3 << 20));
             tx.append(Draft {
                 subject: key.into(),
@@ -335,7 +417,10 @@ async fn any_text_can_be_a_key_and_large_events_come_in_pages() {
         assert_eq!(view.under::<String>("k/", 9)?, keys);
         assert_eq!(view.under_after::<String>("k/", "k/A", 1)?, ["k/a"]);
         assert_eq!(view.list(&["open"], Some("\0"), "k/a", 9)?, ["k/A", "k/\0"]);
-        assert_eq!(Vec::from_iter(view.events(2..99)?.iter().map(|event| event.seq)), [2, 3]);
+        assert_eq!(
+            Vec::from_iter(view.events(2..99)?.iter().map(|event| event.seq)),
+            [2, 3]
+        );
         Ok(())
     })
     .await;
@@ -347,19 +432,36 @@ async fn no_write_goes_on_unnoticed_after_a_committed_event_is_lost() {
     write(&ledger, |tx| append(tx, "x")).await.unwrap();
     let lose = "DELETE FROM heads; DELETE FROM events; DELETE FROM payloads";
     alter(&folder, lose, &lose.replace("FROM ", "FROM wardkey_"));
-    assert!(matches!(write(&ledger, |tx| append(tx, "y")).await, Err(LedgerError::Uncertain)));
+    assert!(matches!(
+        write(&ledger, |tx| append(tx, "y")).await,
+        Err(LedgerError::Uncertain)
+    ));
 
     ledger.on_rollback(|tx, had| tx.put("lost".into(), &had));
-    assert_eq!(write(&ledger, |tx| tx.get::<u64>("lost")).await.unwrap(), Some(1));
+    assert_eq!(
+        write(&ledger, |tx| tx.get::<u64>("lost")).await.unwrap(),
+        Some(1)
+    );
 }
 
 #[tokio::test]
 async fn unhurried_writes_keep_their_order_and_are_committed_with_nothing_after_them() {
     let ((ledger, _folder), workspace) = (fresh(), Workspace::default());
-    let unhurried =
-        || ledger.queue(&workspace, Forecast::default().unhurried(), |tx| append(tx, "")).unwrap();
+    let unhurried = || {
+        ledger
+            .queue(&workspace, Forecast::default().unhurried(), |tx| {
+                append(tx, "")
+            })
+            .unwrap()
+    };
     assert_eq!(unhurried().committed().await.unwrap(), 1);
     drop([unhurried(), unhurried()]);
     assert_eq!(write(&ledger, |tx| append(tx, "")).await.unwrap(), 4);
-    assert_eq!(ledger.glance(&workspace, |view| Ok::<_, LedgerError>(view.size())).await.unwrap(), 4);
+    assert_eq!(
+        ledger
+            .glance(&workspace, |view| Ok::<_, LedgerError>(view.size()))
+            .await
+            .unwrap(),
+        4
+    );
 }

@@ -58,7 +58,10 @@ impl Log {
         if setup.witnesses.is_empty() || !setup.workspaces.contains(workspace) {
             return Ok(None);
         }
-        let size = self.ledger.read(workspace, |view| Ok::<_, GateError>(view.size())).await?;
+        let size = self
+            .ledger
+            .read(workspace, |view| Ok::<_, GateError>(view.size()))
+            .await?;
         timeout(ROUND_TIMEOUT, self.round(workspace, &setup.witnesses, size))
             .await
             .unwrap_or(Ok(()))
@@ -73,22 +76,36 @@ impl Log {
     ) -> Result<(), GateError> {
         let sizes = &mut *self.sizes.lock().await;
         let read = self.ledger.read(workspace, |view| {
-            Ok::<_, GateError>((Cosigned::load(view)?, view.size(), view.checkpoint(view.size())?))
+            Ok::<_, GateError>((
+                Cosigned::load(view)?,
+                view.size(),
+                view.checkpoint(view.size())?,
+            ))
         });
         let (stored, size, note) = read.await?;
         if least == 0
             || stored.size >= least
-                && witnesses.iter().all(|(key, _)| stored.lines.contains_key(&key.to_string()))
+                && witnesses
+                    .iter()
+                    .all(|(key, _)| stored.lines.contains_key(&key.to_string()))
         {
             return Ok(());
         }
-        let olds = witnesses.iter().map(|(key, _)| sizes.get(&(workspace.clone(), key.to_string())).copied());
+        let olds = witnesses
+            .iter()
+            .map(|(key, _)| sizes.get(&(workspace.clone(), key.to_string())).copied());
         let ask = |(witness, old): (_, Option<u64>)| {
-            timeout(WITNESS_TIMEOUT, self.ask(workspace, witness, (old.unwrap_or_default(), size), &note))
+            timeout(
+                WITNESS_TIMEOUT,
+                self.ask(workspace, witness, (old.unwrap_or_default(), size), &note),
+            )
         };
         let answers = join_all(Vec::from_iter(witnesses.iter().zip(olds).map(ask))).await;
 
-        let mut cosigned = Cosigned { size, ..Cosigned::default() };
+        let mut cosigned = Cosigned {
+            size,
+            ..Cosigned::default()
+        };
         for ((key, _), answer) in witnesses.iter().zip(answers) {
             let outcome = match answer
                 .unwrap_or_else(|_| Err(Refusal::Other("it did not answer in time".to_owned())))
@@ -103,7 +120,11 @@ impl Log {
                     tracing::error!(%workspace, witness = key.name, "a witness did not cosign: {refusal}");
                     // Its operator may have it forget what it has seen.
                     sizes.remove(&(workspace.clone(), key.to_string()));
-                    if matches!(refusal, Refusal::Fork) { "fork" } else { "failed" }
+                    if matches!(refusal, Refusal::Fork) {
+                        "fork"
+                    } else {
+                        "failed"
+                    }
                 }
             };
             metrics::counter!("wardkey_witness_answers_total", "witness" => key.name.clone(), "outcome" => outcome).increment(1);
@@ -129,23 +150,36 @@ impl Log {
                 _ if old > size => Err(Refusal::Overtaken),
                 _ => Ok(view.proof(&consistency_path(old, size))?),
             });
-            let body = Submission { old, proof: read.await?, note: note.to_owned() }.to_string();
+            let body = Submission {
+                old,
+                proof: read.await?,
+                note: note.to_owned(),
+            }
+            .to_string();
             let sent = address.request(Method::POST).body(body).send().await;
             let response = sent.map_err(|error| Refusal::Other(http::describe(&error)))?;
             let status = response.status();
-            let answer = http::body(response, MAX_NOTE_BYTES).await.map_err(Refusal::Other)?;
+            let answer = http::body(response, MAX_NOTE_BYTES)
+                .await
+                .map_err(Refusal::Other)?;
             let answer = String::from_utf8_lossy(&answer);
             match status {
                 StatusCode::OK => {
-                    let cosignature =
-                        format!("{note}{answer}").parse::<Note>().ok().and_then(|note| note.cosignature(key));
+                    let cosignature = format!("{note}{answer}")
+                        .parse::<Note>()
+                        .ok()
+                        .and_then(|note| note.cosignature(key));
                     let wrong = || {
-                        Refusal::Other("its answer is not signed by its `key` in the config file".to_owned())
+                        Refusal::Other(
+                            "its answer is not signed by its `key` in the config file".to_owned(),
+                        )
                     };
                     return cosignature.map(|own| own.line).ok_or_else(wrong);
                 }
                 StatusCode::CONFLICT => {
-                    old = decimal(answer.trim_end()).filter(|own| *own != old).ok_or(Refusal::Fork)?
+                    old = decimal(answer.trim_end())
+                        .filter(|own| *own != old)
+                        .ok_or(Refusal::Fork)?
                 }
                 StatusCode::UNPROCESSABLE_ENTITY => return Err(Refusal::Fork),
                 StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => return Err(Refusal::Stranger),

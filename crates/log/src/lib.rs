@@ -27,7 +27,11 @@ pub struct Log {
 impl Log {
     /// One that publishes nothing and has no witness, until it is configured.
     pub fn new(ledger: Arc<Ledger>) -> Self {
-        Self { ledger, setup: RwLock::default(), sizes: tokio::sync::Mutex::default() }
+        Self {
+            ledger,
+            setup: RwLock::default(),
+            sizes: tokio::sync::Mutex::default(),
+        }
     }
 
     /// Applies new settings.

@@ -18,7 +18,9 @@ pub struct Submission {
 impl fmt::Display for Submission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "old {}", self.old)?;
-        self.proof.iter().try_for_each(|hash| writeln!(f, "{}", hash.to_base64()))?;
+        self.proof
+            .iter()
+            .try_for_each(|hash| writeln!(f, "{}", hash.to_base64()))?;
         write!(f, "\n{}", self.note)
     }
 }
@@ -32,13 +34,21 @@ impl FromStr for Submission {
             let mut lines = head.split('\n');
             let old = decimal(lines.next()?.strip_prefix("old ")?)?;
             let proof: Vec<_> = lines.map(Hash::from_base64).collect::<Option<_>>()?;
-            (proof.len() <= MAX_PROOF_LINES).then(|| Self { old, proof, note: note.to_owned() })
+            (proof.len() <= MAX_PROOF_LINES).then(|| Self {
+                old,
+                proof,
+                note: note.to_owned(),
+            })
         };
-        read().ok_or("the body must be `old SIZE`, the lines of a proof, an empty line and a checkpoint")
+        read().ok_or(
+            "the body must be `old SIZE`, the lines of a proof, an empty line and a checkpoint",
+        )
     }
 }
 
 /// A number in its one spelling.
 pub(crate) fn decimal(text: &str) -> Option<u64> {
-    text.parse().ok().filter(|number: &u64| number.to_string() == text)
+    text.parse()
+        .ok()
+        .filter(|number: &u64| number.to_string() == text)
 }

@@ -40,8 +40,17 @@ pub struct Setup {
 impl Setup {
     /// Adds what is wrong with `config` to `findings`.
     pub fn compile(config: Config, findings: &mut Vec<Finding>) -> Self {
-        let (place, mut setup) = (Place::of("log"), Self { publish: config.publish, ..Self::default() });
-        for name in config.workspaces.unwrap_or_else(|| vec![Workspace::default().to_string()]) {
+        let (place, mut setup) = (
+            Place::of("log"),
+            Self {
+                publish: config.publish,
+                ..Self::default()
+            },
+        );
+        for name in config
+            .workspaces
+            .unwrap_or_else(|| vec![Workspace::default().to_string()])
+        {
             match name.parse() {
                 Ok(workspace) => setup.workspaces.push(workspace),
                 Err(fault) => findings.push(place.key("workspaces").error(fault)),
@@ -50,13 +59,18 @@ impl Setup {
         for (at, WitnessConfig { url, key }) in config.witnesses.into_iter().enumerate() {
             let place = place.key("witnesses").index(at);
             match Address::new(&url) {
-                _ if at == MAX_WITNESSES => {
-                    findings.push(place.error(format_args!("a log has at most {MAX_WITNESSES} witnesses")))
-                }
+                _ if at == MAX_WITNESSES => findings
+                    .push(place.error(format_args!("a log has at most {MAX_WITNESSES} witnesses"))),
                 _ if setup.witnesses.iter().any(|(own, _)| own.key == key.key) => {
-                    findings.push(place.key("key").error("another witness has this key; remove one of them"));
+                    findings.push(
+                        place
+                            .key("key")
+                            .error("another witness has this key; remove one of them"),
+                    );
                 }
-                Ok(address) => setup.witnesses.push((key, address.join(&["add-checkpoint"]))),
+                Ok(address) => setup
+                    .witnesses
+                    .push((key, address.join(&["add-checkpoint"]))),
                 Err(fault) => findings.push(place.key("url").error(fault)),
             }
         }

@@ -31,21 +31,40 @@ struct Publisher {
 
 /// The routes under `/log/WORKSPACE/`.
 pub fn router(log: Arc<Log>) -> Router {
-    let publisher =
-        Publisher { log, waiting: Semaphore::new(MAX_WAITING), running: Semaphore::new(MAX_RUNNING) };
-    Router::new().route("/log/{workspace}/{*resource}", get(serve)).with_state(Arc::new(publisher))
+    let publisher = Publisher {
+        log,
+        waiting: Semaphore::new(MAX_WAITING),
+        running: Semaphore::new(MAX_RUNNING),
+    };
+    Router::new()
+        .route("/log/{workspace}/{*resource}", get(serve))
+        .with_state(Arc::new(publisher))
 }
 
 async fn serve(
     State(publisher): State<Arc<Publisher>>,
     Path((name, resource)): Path<(String, String)>,
 ) -> Response {
-    let (Publisher { log, waiting, running }, refuse) = (&*publisher, |status, why: &str| {
-        (status, [(header::CACHE_CONTROL, "no-store")], format!("{why}\n")).into_response()
+    let (
+        Publisher {
+            log,
+            waiting,
+            running,
+        },
+        refuse,
+    ) = (&*publisher, |status, why: &str| {
+        (
+            status,
+            [(header::CACHE_CONTROL, "no-store")],
+            format!("{why}\n"),
+        )
+            .into_response()
     });
     let setup = log.setup();
-    let Some(workspace) =
-        name.parse::<Workspace>().ok().filter(|own| setup.publish && setup.workspaces.contains(own))
+    let Some(workspace) = name
+        .parse::<Workspace>()
+        .ok()
+        .filter(|own| setup.publish && setup.workspaces.contains(own))
     else {
         return refuse(
             StatusCode::NOT_FOUND,
@@ -53,21 +72,45 @@ async fn serve(
         );
     };
     let Ok(_waiting) = waiting.try_acquire() else {
-        return refuse(StatusCode::SERVICE_UNAVAILABLE, "too many are reading the log; try again shortly");
+        return refuse(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "too many are reading the log; try again shortly",
+        );
     };
     let (_running, is_witnessed) = (running.acquire().await, !setup.witnesses.is_empty());
-    let read = log.ledger.read(&workspace, move |view| -> Result<_, GateError> {
-        if resource == "checkpoint" {
-            let (_, note) = Cosigned::covering(view, if is_witnessed { 0 } else { view.size() })?;
-            return Ok(Some(("text/plain; charset=utf-8", "no-cache", note.into_bytes())));
-        }
-        let bytes = Tile::parse(&resource).map(|tile| tile.read(view)).transpose()?.flatten();
-        Ok(bytes.map(|bytes| ("application/octet-stream", "public, max-age=604800, immutable", bytes)))
-    });
+    let read = log
+        .ledger
+        .read(&workspace, move |view| -> Result<_, GateError> {
+            if resource == "checkpoint" {
+                let (_, note) =
+                    Cosigned::covering(view, if is_witnessed { 0 } else { view.size() })?;
+                return Ok(Some((
+                    "text/plain; charset=utf-8",
+                    "no-cache",
+                    note.into_bytes(),
+                )));
+            }
+            let bytes = Tile::parse(&resource)
+                .map(|tile| tile.read(view))
+                .transpose()?
+                .flatten();
+            Ok(bytes.map(|bytes| {
+                (
+                    "application/octet-stream",
+                    "public, max-age=604800, immutable",
+                    bytes,
+                )
+            }))
+        });
     match read.await {
-        Ok(Some((kind, caching, body))) => {
-            ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, caching)], body).into_response()
-        }
+        Ok(Some((kind, caching, body))) => (
+            [
+                (header::CONTENT_TYPE, kind),
+                (header::CACHE_CONTROL, caching),
+            ],
+            body,
+        )
+            .into_response(),
         Ok(None) => refuse(StatusCode::NOT_FOUND, "the log has no such tile"),
         Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, &error.for_caller()),
     }
@@ -83,15 +126,28 @@ struct Tile {
 impl Tile {
     fn parse(path: &str) -> Option<Self> {
         let (level, rest) = path.strip_prefix("tile/")?.split_once('/')?;
-        let level = if level == "entries" { None } else { Some(decimal(level)?.try_into().ok()?) };
+        let level = if level == "entries" {
+            None
+        } else {
+            Some(decimal(level)?.try_into().ok()?)
+        };
         let (digits, width) = match rest.split_once(".p/") {
-            Some((digits, width)) => (digits, decimal(width).filter(|width| (1..WIDTH).contains(width))?),
+            Some((digits, width)) => (
+                digits,
+                decimal(width).filter(|width| (1..WIDTH).contains(width))?,
+            ),
             None => (rest, WIDTH),
         };
-        let index: u64 =
-            digits.replace(['x', '/'], "").parse().ok().filter(|index| spelled(*index) == digits)?;
+        let index: u64 = digits
+            .replace(['x', '/'], "")
+            .parse()
+            .ok()
+            .filter(|index| spelled(*index) == digits)?;
         let first = index.checked_mul(WIDTH)?;
-        Some(Self { level, places: first..first.checked_add(width)? })
+        Some(Self {
+            level,
+            places: first..first.checked_add(width)?,
+        })
     }
 
     fn read(self, view: &Snapshot<'_>) -> Result<Option<Vec<u8>>, GateError> {
@@ -101,18 +157,29 @@ impl Tile {
         }
         let Range { start, end } = self.places;
         Ok(Some(if self.level.is_some() {
-            let nodes = Vec::from_iter((start..end).map(|place| Node { end: (place + 1) << level, level }));
-            view.nodes(&nodes)?.iter().flat_map(|hash| *hash.as_bytes()).collect()
+            let nodes = Vec::from_iter((start..end).map(|place| Node {
+                end: (place + 1) << level,
+                level,
+            }));
+            view.nodes(&nodes)?
+                .iter()
+                .flat_map(|hash| *hash.as_bytes())
+                .collect()
         } else {
             let entry = |hash: &Hash| [&32_u16.to_be_bytes()[..], hash.as_bytes()].concat();
-            view.chain_hashes(start + 1..end + 1)?.iter().flat_map(entry).collect()
+            view.chain_hashes(start + 1..end + 1)?
+                .iter()
+                .flat_map(entry)
+                .collect()
         }))
     }
 }
 
 /// In groups of three digits, each but the last after an `x`.
 fn spelled(index: u64) -> String {
-    let above =
-        std::iter::successors(Some(index / 1_000), |rest| Some(rest / 1_000)).take_while(|rest| *rest > 0);
-    above.fold(format!("{:03}", index % 1_000), |path, rest| format!("x{:03}/{path}", rest % 1_000))
+    let above = std::iter::successors(Some(index / 1_000), |rest| Some(rest / 1_000))
+        .take_while(|rest| *rest > 0);
+    above.fold(format!("{:03}", index % 1_000), |path, rest| {
+        format!("x{:03}/{path}", rest % 1_000)
+    })
 }

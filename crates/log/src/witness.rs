@@ -15,7 +15,9 @@ use tokio::sync::Semaphore;
 use wardkey_evidence::checkpoint::{Checkpoint, MAX_NOTE_BYTES, Note, NoteKey};
 use wardkey_evidence::merkle::{Frontier, is_consistent};
 use wardkey_evidence::{Hash, SigningKey, json};
-use wardkey_ledger::{Clock, OpenError, create_private_file, lock_folder, random, replace_private_file};
+use wardkey_ledger::{
+    Clock, OpenError, create_private_file, lock_folder, random, replace_private_file,
+};
 use wardkey_wire::intake::Intake;
 
 use crate::Submission;
@@ -57,13 +59,18 @@ impl Witness {
     /// read for each request.
     pub fn open(folder: &Path, name: String, logs: PathBuf) -> Result<Self, OpenError> {
         if !NoteKey::is_name(&name) {
-            return Err(OpenError::Refused("a witness's name has 1 to 255 bytes, and no space or `+`"));
+            return Err(OpenError::Refused(
+                "a witness's name has 1 to 255 bytes, and no space or `+`",
+            ));
         }
         let (lock, path) = (lock_folder(folder)?, folder.join(KEY_FILE));
         let failed = |error| OpenError::Io(path.clone(), error);
         if !path.exists() {
-            let text = serde_json::to_vec(&KeyFile { format: FORMAT, seed: random()? })
-                .map_err(|error| failed(error.into()))?;
+            let text = serde_json::to_vec(&KeyFile {
+                format: FORMAT,
+                seed: random()?,
+            })
+            .map_err(|error| failed(error.into()))?;
             create_private_file(&path, text.as_slice()).map_err(failed)?;
         }
         let text = fs::read_to_string(&path).map_err(failed)?;
@@ -82,7 +89,9 @@ impl Witness {
             running: Semaphore::new(MAX_RUNNING),
             _lock: lock,
         };
-        witness.known_logs().map_err(|error| OpenError::Io(witness.logs.clone(), error))?;
+        witness
+            .known_logs()
+            .map_err(|error| OpenError::Io(witness.logs.clone(), error))?;
         Ok(witness)
     }
 
@@ -93,7 +102,9 @@ impl Witness {
 
     /// Its one route.
     pub fn router(self) -> Router {
-        Router::new().route("/add-checkpoint", post(add_checkpoint)).with_state(Arc::new(self))
+        Router::new()
+            .route("/add-checkpoint", post(add_checkpoint))
+            .with_state(Arc::new(self))
     }
 
     fn known_logs(&self) -> io::Result<Vec<NoteKey>> {
@@ -107,12 +118,19 @@ impl Witness {
     }
 
     fn cosign(&self, body: &[u8]) -> Result<String, Refusal> {
-        let malformed = |why: &dyn ToString| Refusal::Other(StatusCode::BAD_REQUEST, why.to_string());
-        let submission: Submission =
-            str::from_utf8(body).unwrap_or_default().parse().map_err(|why| malformed(&why))?;
+        let malformed =
+            |why: &dyn ToString| Refusal::Other(StatusCode::BAD_REQUEST, why.to_string());
+        let submission: Submission = str::from_utf8(body)
+            .unwrap_or_default()
+            .parse()
+            .map_err(|why| malformed(&why))?;
         let note: Note = submission.note.parse().map_err(|why| malformed(&why))?;
         let Checkpoint { origin, size, root } = &note.checkpoint;
-        let keys = Vec::from_iter(self.known_logs()?.into_iter().filter(|log| log.name == *origin));
+        let keys = Vec::from_iter(
+            self.known_logs()?
+                .into_iter()
+                .filter(|log| log.name == *origin),
+        );
         if keys.is_empty() {
             return Err(Refusal::Other(
                 StatusCode::NOT_FOUND,
@@ -144,7 +162,8 @@ impl Witness {
         if !is_consistent((old, &old_root), (*size, root), &submission.proof) {
             tracing::error!(checkpoint = ?submission.note, "a log has signed a checkpoint that it cannot prove to extend its last");
             let is_twin = old == *size && old_root != *root;
-            let why = "the checkpoint does not extend the one that this witness has cosigned".to_owned();
+            let why =
+                "the checkpoint does not extend the one that this witness has cosigned".to_owned();
             return Err(if is_twin {
                 Refusal::Stale(old)
             } else {
@@ -158,17 +177,29 @@ impl Witness {
     }
 }
 
-async fn add_checkpoint(State(witness): State<Arc<Witness>>, request: Request) -> Result<String, Refusal> {
-    let received = witness.intake.receive(&mut request.into_body(), MAX_BODY_BYTES).await;
-    let (body, _room) = received.map_err(|why| Refusal::Other(StatusCode::BAD_REQUEST, why.to_string()))?;
+async fn add_checkpoint(
+    State(witness): State<Arc<Witness>>,
+    request: Request,
+) -> Result<String, Refusal> {
+    let received = witness
+        .intake
+        .receive(&mut request.into_body(), MAX_BODY_BYTES)
+        .await;
+    let (body, _room) =
+        received.map_err(|why| Refusal::Other(StatusCode::BAD_REQUEST, why.to_string()))?;
     let busy = |_| {
         Refusal::Other(
             StatusCode::SERVICE_UNAVAILABLE,
             "this witness is too busy; try again shortly".to_owned(),
         )
     };
-    let (_running, own) = (witness.running.try_acquire().map_err(busy)?, Arc::clone(&witness));
-    tokio::task::spawn_blocking(move || own.cosign(&body)).await.map_err(io::Error::other)?
+    let (_running, own) = (
+        witness.running.try_acquire().map_err(busy)?,
+        Arc::clone(&witness),
+    );
+    tokio::task::spawn_blocking(move || own.cosign(&body))
+        .await
+        .map_err(io::Error::other)?
 }
 
 impl From<io::Error> for Refusal {
@@ -184,10 +215,12 @@ impl From<io::Error> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         match self {
-            Self::Stale(size) => {
-                (StatusCode::CONFLICT, [(header::CONTENT_TYPE, "text/x.tlog.size")], format!("{size}\n"))
-                    .into_response()
-            }
+            Self::Stale(size) => (
+                StatusCode::CONFLICT,
+                [(header::CONTENT_TYPE, "text/x.tlog.size")],
+                format!("{size}\n"),
+            )
+                .into_response(),
             Self::Other(status, why) => (status, why + "\n").into_response(),
         }
     }

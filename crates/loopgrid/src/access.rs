@@ -38,7 +38,12 @@ pub(crate) enum Access {
     /// Somebody on this machine, in open mode.
     Open,
     /// The holder of one of the door's keys.
-    Key { workspace: Workspace, id: String, name: String, scopes: Vec<Scope> },
+    Key {
+        workspace: Workspace,
+        id: String,
+        name: String,
+        scopes: Vec<Scope>,
+    },
     /// The holder of one of the gate's keys, or a person in the console.
     Caller(Caller),
 }
@@ -46,9 +51,20 @@ pub(crate) enum Access {
 impl Door {
     pub(crate) async fn authenticate(&self, secret: &str) -> Result<Access> {
         if secret.starts_with(keys::PREFIX) {
-            let (workspace, Key { id, name, scopes, .. }) =
-                keys::find(&self.ledger, secret).await?.ok_or_else(unknown_key)?;
-            return Ok(Access::Key { workspace, id, name, scopes });
+            let (
+                workspace,
+                Key {
+                    id, name, scopes, ..
+                },
+            ) = keys::find(&self.ledger, secret)
+                .await?
+                .ok_or_else(unknown_key)?;
+            return Ok(Access::Key {
+                workspace,
+                id,
+                name,
+                scopes,
+            });
         }
         let confirmed = async {
             let caller = self.gate.authenticate(secret).await?;
@@ -116,19 +132,29 @@ impl Access {
             Self::Key { workspace, id, .. } if workspace == view.workspace() => {
                 keys::live(view, id)?.map(drop).ok_or_else(unknown_key)
             }
-            Self::Caller(caller) if caller.workspace() == view.workspace() => Ok(caller.confirm(view)?),
+            Self::Caller(caller) if caller.workspace() == view.workspace() => {
+                Ok(caller.confirm(view)?)
+            }
             _ => Ok(()),
         }
     }
 
     /// An actor whom its holder names.
     pub(crate) fn asserts(&self, kind: ActorKind, id: String) -> Actor {
-        Actor { kind, id, key: self.key_id().map(str::to_owned), vouched_by: Voucher::Host }
+        Actor {
+            kind,
+            id,
+            key: self.key_id().map(str::to_owned),
+            vouched_by: Voucher::Host,
+        }
     }
 
     /// A part of the server, at its holder's request.
     pub(crate) fn asks(&self, part: &str) -> Actor {
-        Actor { vouched_by: Voucher::Server, ..self.asserts(ActorKind::System, part.to_owned()) }
+        Actor {
+            vouched_by: Voucher::Server,
+            ..self.asserts(ActorKind::System, part.to_owned())
+        }
     }
 
     /// How the journal names it.

@@ -37,15 +37,27 @@ impl Door {
                     "this key opens the workspace `{own}` and no other; give the client that as its workspace id"
                 ),
             )),
-            _ => Ok(Desk { door: self, access, workspace }),
+            _ => Ok(Desk {
+                door: self,
+                access,
+                workspace,
+            }),
         }
     }
 
     /// For managing keys. The operator may do that in a workspace that has no admin of the gate's, which is how one
     /// that this door made gets its first key.
-    pub(crate) async fn key_desk<'a>(&'a self, access: &'a Access, workspace: Workspace) -> Result<Desk<'a>> {
+    pub(crate) async fn key_desk<'a>(
+        &'a self,
+        access: &'a Access,
+        workspace: Workspace,
+    ) -> Result<Desk<'a>> {
         if access.is_operator() && !self.ledger.read(&workspace, |view| has_admin(view)).await? {
-            return Ok(Desk { door: self, access, workspace });
+            return Ok(Desk {
+                door: self,
+                access,
+                workspace,
+            });
         }
         self.desk(access, Scope::Admin, workspace)
     }
@@ -61,9 +73,19 @@ impl Door {
         if let Some(own) = access.workspace().filter(|own| id.may_be_in(own)) {
             return self.desk(access, scope, own.clone());
         }
-        for workspace in self.ledger.workspaces().await?.into_iter().filter(|own| id.may_be_in(own)) {
+        for workspace in self
+            .ledger
+            .workspaces()
+            .await?
+            .into_iter()
+            .filter(|own| id.may_be_in(own))
+        {
             let key = names::decision(id);
-            if self.ledger.read(&workspace, move |view| view.has(&key)).await? {
+            if self
+                .ledger
+                .read(&workspace, move |view| view.has(&key))
+                .await?
+            {
                 return self.desk(access, scope, workspace);
             }
         }
@@ -92,7 +114,11 @@ impl Desk<'_> {
         job: impl FnOnce(&mut Transaction<'_>, &Clerk) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (ledger, is_strict) = (&self.door.ledger, self.door.settings().strict);
-        let clerk = Clerk { access: self.access.clone(), is_strict, tagger: ledger.tagger(&self.workspace) };
+        let clerk = Clerk {
+            access: self.access.clone(),
+            is_strict,
+            tagger: ledger.tagger(&self.workspace),
+        };
         let write = ledger.write(&self.workspace, move |tx| {
             if tx.size() == 0 {
                 return Err(Error::not_found("there is no such workspace; check its id"));
@@ -106,8 +132,15 @@ impl Desk<'_> {
     /// Counts a read. Nobody waits for that, so evidence stays readable when the disk is full.
     pub(crate) fn count(&self, change: fn(&mut Tally)) {
         let job = move |tx: &mut Transaction<'_>| {
-            if tx.size() > 0 { Tally::update(tx, change).map(drop) } else { Ok(()) }
+            if tx.size() > 0 {
+                Tally::update(tx, change).map(drop)
+            } else {
+                Ok(())
+            }
         };
-        let _ = self.door.ledger.queue(&self.workspace, Forecast::default(), job);
+        let _ = self
+            .door
+            .ledger
+            .queue(&self.workspace, Forecast::default(), job);
     }
 }

@@ -33,7 +33,8 @@ impl Settings {
     pub fn lint(&self) -> Option<Finding> {
         let message = "with `open`, a client that sends no key has the review scope, so `strict` does not stop it \
             from approving its own decisions; remove `open`";
-        (self.enabled && self.open && self.strict).then(|| Place::of("loopgrid").key("open").warning(message))
+        (self.enabled && self.open && self.strict)
+            .then(|| Place::of("loopgrid").key("open").warning(message))
     }
 }
 
@@ -66,11 +67,16 @@ impl Door {
     /// Applies new settings, even if the ledger then fails. The default workspace must exist.
     pub async fn configure(&self, settings: Settings) -> Result<(), GateError> {
         let seeded = if settings.enabled {
-            self.ledger.write(&Workspace::default(), policies::seed).await
+            self.ledger
+                .write(&Workspace::default(), policies::seed)
+                .await
         } else {
             Ok(())
         };
-        *self.settings.write().unwrap_or_else(PoisonError::into_inner) = settings;
+        *self
+            .settings
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = settings;
         Ok(seeded?)
     }
 

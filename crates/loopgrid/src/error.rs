@@ -17,7 +17,10 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, body: object! { "detail": message.to_string() } }
+        Self {
+            status,
+            body: object! { "detail": message.to_string() },
+        }
     }
 
     pub(crate) fn not_found(message: &str) -> Self {
@@ -35,12 +38,18 @@ impl Error {
     /// An event that may not follow those before it.
     pub(crate) fn out_of_turn(code: &str, message: impl Display) -> Self {
         let detail = object! { "code": code, "message": message.to_string() };
-        Self { status: StatusCode::CONFLICT, body: object! { "detail": detail } }
+        Self {
+            status: StatusCode::CONFLICT,
+            body: object! { "detail": detail },
+        }
     }
 
     /// Fields that are missing or malformed.
     pub(crate) fn invalid(faults: impl IntoIterator<Item = Object>) -> Self {
-        Self { status: StatusCode::UNPROCESSABLE_ENTITY, body: object! { "detail": Json::from_iter(faults) } }
+        Self {
+            status: StatusCode::UNPROCESSABLE_ENTITY,
+            body: object! { "detail": Json::from_iter(faults) },
+        }
     }
 
     /// One such field.
@@ -79,8 +88,8 @@ impl From<Refusal> for Error {
 
 impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
-        let status =
-            StatusCode::from_u16(error.status_and_code().0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = StatusCode::from_u16(error.status_and_code().0)
+            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self::new(status, error.for_caller())
     }
 }

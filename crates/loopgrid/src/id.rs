@@ -18,8 +18,14 @@ pub struct DecisionId(String);
 impl DecisionId {
     /// The id of the decision that the chain's next event creates.
     pub(crate) fn next(view: &View<'_>) -> Self {
-        let (time, position) = (view.now().as_micros() % (1 << 52), (view.size() + 1) % (1 << 28));
-        Self(format!("{DECISION_PREFIX}{time:013x}{position:07x}{}", hint(view.workspace())))
+        let (time, position) = (
+            view.now().as_micros() % (1 << 52),
+            (view.size() + 1) % (1 << 28),
+        );
+        Self(format!(
+            "{DECISION_PREFIX}{time:013x}{position:07x}{}",
+            hint(view.workspace())
+        ))
     }
 
     pub(crate) fn may_be_in(&self, workspace: &Workspace) -> bool {
@@ -39,7 +45,9 @@ impl FromStr for DecisionId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let is_hex = |digits: &str| digits.len() == 24 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_hex = |digits: &str| {
+            digits.len() == 24 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
         text.strip_prefix(DECISION_PREFIX)
             .is_some_and(is_hex)
             .then(|| Self(text.to_owned()))

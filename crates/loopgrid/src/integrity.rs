@@ -37,15 +37,25 @@ pub(crate) struct Flaw {
 impl Flaw {
     pub(crate) fn new(seq: u64, event: Option<&SignedEvent>, reason: &'static str) -> Self {
         let body = event.and_then(|event| event.unverified_body().ok());
-        Self { seq, ids: body.map(|body| (body.event_id, body.subject)), reason }
+        Self {
+            seq,
+            ids: body.map(|body| (body.event_id, body.subject)),
+            reason,
+        }
     }
 
     /// Checks an event's hashes, its signature and its link to the event before it.
-    pub(crate) fn find(view: &Snapshot<'_>, event: &SignedEvent, previous: Option<Hash>) -> Option<Self> {
+    pub(crate) fn find(
+        view: &Snapshot<'_>,
+        event: &SignedEvent,
+        previous: Option<Hash>,
+    ) -> Option<Self> {
         let reason = match event.check(view.signing_key().succession().signer_of(&event.proof)) {
             Err(EventError::NotSigned(_)) => "signature_invalid",
             Err(_) => "content_hash_mismatch",
-            Ok(()) if previous != Some(event.proof.previous_chain_hash) => "previous_chain_hash_mismatch",
+            Ok(()) if previous != Some(event.proof.previous_chain_hash) => {
+                "previous_chain_hash_mismatch"
+            }
             Ok(()) => return None,
         };
         Some(Self::new(event.seq, Some(event), reason))
@@ -58,7 +68,10 @@ impl Flaw {
 }
 
 /// The chain hash that the event at `seq` must follow, unless the event before it is gone.
-pub(crate) fn hash_before(view: &Snapshot<'_>, seq: u64) -> std::result::Result<Option<Hash>, LedgerError> {
+pub(crate) fn hash_before(
+    view: &Snapshot<'_>,
+    seq: u64,
+) -> std::result::Result<Option<Hash>, LedgerError> {
     match seq.checked_sub(1) {
         None | Some(0) => Ok(Some(Hash::ZERO)),
         Some(before) => view.chain_hash_at(before),
@@ -72,9 +85,14 @@ fn is_sound(
     previous: Option<Hash>,
 ) -> std::result::Result<bool, LedgerError> {
     let events = view.events(seqs.clone())?;
-    let hashes = previous.into_iter().chain(events.iter().map(|event| event.proof.chain_hash));
+    let hashes = previous
+        .into_iter()
+        .chain(events.iter().map(|event| event.proof.chain_hash));
     Ok(events.iter().map(|event| event.seq).eq(seqs)
-        && events.iter().zip(hashes).all(|(event, before)| event.proof.previous_chain_hash == before)
+        && events
+            .iter()
+            .zip(hashes)
+            .all(|(event, before)| event.proof.previous_chain_hash == before)
         && SignedEvent::check_all(events.iter(), view.signing_key().succession()))
 }
 
@@ -97,7 +115,9 @@ impl Patrols {
     /// For a reader, who may name a workspace that does not exist.
     pub(crate) fn known(&self, workspace: &Workspace) -> Vec<Flaw> {
         let patrol = lock(&self.0).get(workspace).cloned();
-        patrol.map(|patrol| lock(&patrol.flaws).values().cloned().collect()).unwrap_or_default()
+        patrol
+            .map(|patrol| lock(&patrol.flaws).values().cloned().collect())
+            .unwrap_or_default()
     }
 }
 
@@ -106,7 +126,11 @@ impl Door {
     pub async fn patrol(&self) -> std::result::Result<(), GateError> {
         if self.settings().enabled {
             for workspace in self.ledger.workspaces().await? {
-                if self.ledger.read(&workspace, |view| view.has(names::TALLY)).await? {
+                if self
+                    .ledger
+                    .read(&workspace, |view| view.has(names::TALLY))
+                    .await?
+                {
                     self.catch_up(&workspace).await?;
                 }
             }
@@ -116,7 +140,10 @@ impl Door {
 
     /// Takes the patrol one step on, and returns once each event that is there now has been checked.
     async fn catch_up(&self, workspace: &Workspace) -> std::result::Result<(), LedgerError> {
-        let size = self.ledger.read(workspace, |view| Ok::<_, LedgerError>(view.size())).await?;
+        let size = self
+            .ledger
+            .read(workspace, |view| Ok::<_, LedgerError>(view.size()))
+            .await?;
         if size == 0 {
             return Ok(());
         }
@@ -181,13 +208,19 @@ impl Desk<'_> {
             let message = "the server is still checking this workspace's chain, as it does once after each start; try again shortly";
             Error::new(StatusCode::SERVICE_UNAVAILABLE, message)
         };
-        tokio::time::timeout(CATCH_UP_TIMEOUT, self.door.catch_up(&self.workspace)).await.map_err(late)??;
+        tokio::time::timeout(CATCH_UP_TIMEOUT, self.door.catch_up(&self.workspace))
+            .await
+            .map_err(late)??;
         Ok(self.known_flaws())
     }
 }
 
 /// Core's account of a check: of a decision with this many events, or else of the workspace.
-pub(crate) fn verification(view: &Snapshot<'_>, events: Option<u32>, flaws: &[Flaw]) -> Result<Object> {
+pub(crate) fn verification(
+    view: &Snapshot<'_>,
+    events: Option<u32>,
+    flaws: &[Flaw],
+) -> Result<Object> {
     let total = Tally::load(view)?.events;
     let flaws = BTreeMap::from_iter(flaws.iter().map(|flaw| (flaw.seq, flaw)));
     Ok(object! {

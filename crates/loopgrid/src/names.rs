@@ -49,7 +49,10 @@ pub(crate) fn expiry(at: Timestamp, seq: u64) -> String {
 }
 
 pub(crate) fn policy(id: &str, version: &str) -> String {
-    format!("{POLICIES}{}", Hash::of_parts(&[Hash::of(id).as_bytes(), version.as_bytes()]))
+    format!(
+        "{POLICIES}{}",
+        Hash::of_parts(&[Hash::of(id).as_bytes(), version.as_bytes()])
+    )
 }
 
 /// The active version of a policy.

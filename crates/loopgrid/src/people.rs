@@ -22,8 +22,14 @@ impl Door {
         only_waiting: bool,
         before: Option<DecisionId>,
     ) -> Result<Listing> {
-        let selection = Selection { only_waiting, before, limit: PAGE };
-        self.own_desk(&caller.into(), Scope::Read)?.read(move |view| selection.list(view)).await
+        let selection = Selection {
+            only_waiting,
+            before,
+            limit: PAGE,
+        };
+        self.own_desk(&caller.into(), Scope::Read)?
+            .read(move |view| selection.list(view))
+            .await
     }
 
     /// How many of them wait for a person. While the door is shut, none does.
@@ -31,8 +37,13 @@ impl Door {
         if !self.settings().enabled {
             return Ok(0);
         }
-        let selection = Selection { only_waiting: true, ..Selection::newest(MAX_COUNTED) };
-        self.own_desk(&caller.into(), Scope::Read)?.read(move |view| Ok(selection.keys(view)?.len())).await
+        let selection = Selection {
+            only_waiting: true,
+            ..Selection::newest(MAX_COUNTED)
+        };
+        self.own_desk(&caller.into(), Scope::Read)?
+            .read(move |view| Ok(selection.keys(view)?.len()))
+            .await
     }
 
     /// One decision.
@@ -44,12 +55,21 @@ impl Door {
 
     /// The server's own check of its evidence.
     pub async fn report(&self, caller: &Caller, id: DecisionId) -> Result<Report> {
-        self.own_desk(&caller.into(), Scope::Read)?.read(move |view| evidence::report(view, &id)).await
+        self.own_desk(&caller.into(), Scope::Read)?
+            .read(move |view| evidence::report(view, &id))
+            .await
     }
 
     /// Its evidence, as a signed ZIP.
-    pub async fn bundle(&self, caller: &Caller, id: DecisionId, options: BundleOptions) -> Result<Vec<u8>> {
-        self.own_desk(&caller.into(), Scope::Read)?.bundle(id, options).await
+    pub async fn bundle(
+        &self,
+        caller: &Caller,
+        id: DecisionId,
+        options: BundleOptions,
+    ) -> Result<Vec<u8>> {
+        self.own_desk(&caller.into(), Scope::Read)?
+            .bundle(id, options)
+            .await
     }
 
     /// Approves a decision, given the answer of the caller's passkey to its [`Summary::challenge`], or else rejects it.
@@ -71,7 +91,9 @@ impl Door {
         desk.write(move |tx, _| {
             let mut decision = Decision::load(tx, &id)?;
             if !decision.course.is_waiting() {
-                return Err(Error::conflict("this decision waits for no answer; load the page again"));
+                return Err(Error::conflict(
+                    "this decision waits for no answer; load the page again",
+                ));
             }
             if let Some(assertion) = &approval {
                 let account = caller
@@ -79,15 +101,23 @@ impl Door {
                     .account
                     .as_ref()
                     .ok_or_else(|| Error::conflict("this key has no passkey"))?;
-                account.passkey.check(assertion, &Summary::load(tx, decision.clone())?.challenge())?;
+                account
+                    .passkey
+                    .check(assertion, &Summary::load(tx, decision.clone())?.challenge())?;
             }
-            decision.answer(tx, caller.actor(), approval.is_some(), reason).map(drop)
+            decision
+                .answer(tx, caller.actor(), approval.is_some(), reason)
+                .map(drop)
         })
         .await
     }
 
     fn own_desk<'a>(&'a self, access: &'a Access, scope: Scope) -> Result<Desk<'a>> {
-        self.desk(access, scope, access.workspace().cloned().unwrap_or_default())
+        self.desk(
+            access,
+            scope,
+            access.workspace().cloned().unwrap_or_default(),
+        )
     }
 }
 

@@ -43,12 +43,20 @@ pub async fn run(
     input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let session = wardkey_ledger::random().map_err(io::Error::other)?.to_string();
-    headers.insert(mirror::SESSION, HeaderValue::try_from(session).map_err(io::Error::other)?);
+    let session = wardkey_ledger::random()
+        .map_err(io::Error::other)?
+        .to_string();
+    headers.insert(
+        mirror::SESSION,
+        HeaderValue::try_from(session).map_err(io::Error::other)?,
+    );
     headers.insert(BRIDGE_HEADER, HeaderValue::from_static("stdio"));
     let (sender, mut queue) = mpsc::channel(QUEUED_MESSAGES);
-    let bridge =
-        Arc::new(Bridge { address: Address::new(url).map_err(io::Error::other)?, headers, output: sender });
+    let bridge = Arc::new(Bridge {
+        address: Address::new(url).map_err(io::Error::other)?,
+        headers,
+        output: sender,
+    });
     let write = async {
         while let Some(message) = queue.recv().await {
             lines::write(&mut output, message).await?;
@@ -61,25 +69,40 @@ pub async fn run(
 impl Bridge {
     async fn read(self: Arc<Self>, input: impl AsyncRead + Unpin) -> io::Result<()> {
         // Each request by its id, with whether it can have an effect.
-        let (mut input, mut requests) = (BufReader::new(input), HashMap::<String, (Task, bool)>::new());
+        let (mut input, mut requests) = (
+            BufReader::new(input),
+            HashMap::<String, (Task, bool)>::new(),
+        );
         let mut listener = None;
         while let Some(line) = lines::read(&mut input).await? {
             requests.retain(|_, (task, _)| !task.0.is_finished());
             match Message::parse(&line) {
                 Ok(Message::Request { id, .. }) if requests.len() == MAX_REQUESTS => {
-                    self.fail(&id, Error::new(code::REFUSED, "too many requests are in progress")).await;
+                    self.fail(
+                        &id,
+                        Error::new(code::REFUSED, "too many requests are in progress"),
+                    )
+                    .await;
                 }
                 Ok(Message::Request { id, method, params }) => {
                     let request = self.post(line).headers(headers_for(&method, &params));
                     let task = Task::spawn(Arc::clone(&self).ask(id.clone(), request));
                     requests.insert(
                         id.to_string(),
-                        (task, !method.ends_with("/list") && !GREETINGS.contains(&method.as_str())),
+                        (
+                            task,
+                            !method.ends_with("/list") && !GREETINGS.contains(&method.as_str()),
+                        ),
                     );
                 }
                 Ok(Message::Notification(Note { method, params })) if method == Note::CANCELLED => {
                     let _ = self.post(line).timeout(NOTIFY_TIMEOUT).send().await;
-                    requests.remove(&params.or_empty::<Value>("requestId").unwrap_or_default().to_string());
+                    requests.remove(
+                        &params
+                            .or_empty::<Value>("requestId")
+                            .unwrap_or_default()
+                            .to_string(),
+                    );
                 }
                 Ok(Message::Notification(note)) if note.method == Note::INITIALIZED => {
                     listener.get_or_insert_with(|| Task::spawn(Arc::clone(&self).listen()));
@@ -90,7 +113,8 @@ impl Bridge {
         }
         // The client has left, so no call of its may be dispatched from now on.
         requests.retain(|_, (_, is_open_ended)| !*is_open_ended);
-        let rest = futures_util::future::join_all(requests.values_mut().map(|(task, _)| &mut task.0));
+        let rest =
+            futures_util::future::join_all(requests.values_mut().map(|(task, _)| &mut task.0));
         let _ = timeout(LAST_ANSWERS_TIMEOUT, rest).await;
         Ok(())
     }
@@ -103,26 +127,34 @@ impl Bridge {
     }
 
     async fn exchange(&self, id: &Value, request: RequestBuilder) -> Result<(), String> {
-        let lost =
-            |cause: String| format!("Wardkey gave no answer ({cause}), so a call may or may not have run");
-        let response = request.send().await.map_err(|error| match error.is_connect() {
-            true => format!(
-                "Wardkey cannot be reached ({}); start `wardkey serve`, or set WARDKEY_URL",
-                describe(&error)
-            ),
-            false => lost(describe(&error)),
-        })?;
+        let lost = |cause: String| {
+            format!("Wardkey gave no answer ({cause}), so a call may or may not have run")
+        };
+        let response = request
+            .send()
+            .await
+            .map_err(|error| match error.is_connect() {
+                true => format!(
+                    "Wardkey cannot be reached ({}); start `wardkey serve`, or set WARDKEY_URL",
+                    describe(&error)
+                ),
+                false => lost(describe(&error)),
+            })?;
         let (status, mut replies) = (response.status(), Replies::new(response));
         while let Some(bytes) = replies.next().await.map_err(lost)? {
             match Message::parse(&bytes) {
                 Ok(Message::Response { reply, .. }) => {
-                    let _ = self.output.send(rpc::response(id, &reply).to_json().into_bytes()).await;
+                    let _ = self
+                        .output
+                        .send(rpc::response(id, &reply).to_json().into_bytes())
+                        .await;
                     return Ok(());
                 }
                 Ok(_) => _ = self.output.send(bytes).await,
                 Err(_) => {
-                    let detail =
-                        Fields::parse(&bytes).and_then(|problem| problem.text("detail")).unwrap_or_default();
+                    let detail = Fields::parse(&bytes)
+                        .and_then(|problem| problem.text("detail"))
+                        .unwrap_or_default();
                     return Err(format!("Wardkey answered HTTP {status}. {detail}"));
                 }
             }
@@ -134,34 +166,58 @@ impl Bridge {
     async fn listen(self: Arc<Self>) {
         let mut news = None;
         loop {
-            let request =
-                self.address.request(Method::GET).headers(self.headers.clone()).header(ACCEPT, EVENT_STREAM);
-            if let Ok(response) = request.send().await.and_then(reqwest::Response::error_for_status) {
+            let request = self
+                .address
+                .request(Method::GET)
+                .headers(self.headers.clone())
+                .header(ACCEPT, EVENT_STREAM);
+            if let Ok(response) = request
+                .send()
+                .await
+                .and_then(reqwest::Response::error_for_status)
+            {
                 let mut replies = Replies::new(response);
-                while let Some(bytes) =
-                    if news.is_some() { news.take() } else { replies.next().await.unwrap_or_default() }
-                {
+                while let Some(bytes) = if news.is_some() {
+                    news.take()
+                } else {
+                    replies.next().await.unwrap_or_default()
+                } {
                     let _ = self.output.send(bytes).await;
                 }
             }
-            news = Some(Note::new(Note::TOOLS_CHANGED, Fields::default()).frame().to_json().into_bytes());
+            news = Some(
+                Note::new(Note::TOOLS_CHANGED, Fields::default())
+                    .frame()
+                    .to_json()
+                    .into_bytes(),
+            );
             sleep(RELISTEN_PAUSE).await;
         }
     }
 
     fn post(&self, body: Vec<u8>) -> RequestBuilder {
-        self.address.post().headers(self.headers.clone()).header(ACCEPT, BOTH_FORMS).body(body)
+        self.address
+            .post()
+            .headers(self.headers.clone())
+            .header(ACCEPT, BOTH_FORMS)
+            .body(body)
     }
 
     async fn fail(&self, id: &Value, error: Error) {
-        let _ = self.output.send(rpc::response(id, &Err(error)).to_json().into_bytes()).await;
+        let _ = self
+            .output
+            .send(rpc::response(id, &Err(error)).to_json().into_bytes())
+            .await;
     }
 }
 
 /// What a stateless request must repeat in headers.
 fn headers_for(method: &str, params: &Fields) -> HeaderMap {
-    let version =
-        params.or_empty::<Fields>("_meta").and_then(|own| own.get::<String>(meta::VERSION)).ok().flatten();
+    let version = params
+        .or_empty::<Fields>("_meta")
+        .and_then(|own| own.get::<String>(meta::VERSION))
+        .ok()
+        .flatten();
     let Some(version) = version.and_then(|version| HeaderValue::try_from(version).ok()) else {
         return HeaderMap::new();
     };

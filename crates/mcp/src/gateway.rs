@@ -89,15 +89,19 @@ impl Gateway {
     pub fn reconfigure(&self, setup: Setup) {
         // Each is known from the start, since one tool may come across another's.
         for secret in &setup.secrets {
-            let learned = secret
-                .plain()
-                .map_or_else(|| self.secrets.reveal(secret).map(drop), |own| self.secrets.learn(own));
+            let learned = secret.plain().map_or_else(
+                || self.secrets.reveal(secret).map(drop),
+                |own| self.secrets.learn(own),
+            );
             learned.unwrap_or_else(|fault| tracing::warn!("{fault}"));
         }
-        let files = setup
-            .secrets
-            .iter()
-            .filter_map(|text| if let Text::File(from) = text { Some(&from.file) } else { None });
+        let files = setup.secrets.iter().filter_map(|text| {
+            if let Text::File(from) = text {
+                Some(&from.file)
+            } else {
+                None
+            }
+        });
         let secret_paths = Vec::from_iter(self.site.own_paths.iter().chain(files).cloned());
         let context = Context {
             gate: Arc::clone(&self.gate),
@@ -108,12 +112,17 @@ impl Gateway {
         let before = self.running();
         let servers = BTreeMap::from_iter(setup.servers.iter().map(|(name, config)| {
             let has_same_walls = config.sandbox.is_none() || before.secret_paths == secret_paths;
-            let kept = before.servers.get(name).filter(|server| server.config == *config && has_same_walls);
+            let kept = before
+                .servers
+                .get(name)
+                .filter(|server| server.config == *config && has_same_walls);
             let start = || Arc::new(Server::start(name.clone(), config.clone(), context.clone()));
             (name.clone(), kept.cloned().unwrap_or_else(start))
         }));
-        let sandbox =
-            setup.sandbox.clone().map(|config| Arc::new(Sandbox::new(config, secret_paths.clone())));
+        let sandbox = setup
+            .sandbox
+            .clone()
+            .map(|config| Arc::new(Sandbox::new(config, secret_paths.clone())));
         if let Some(sandbox) = sandbox.clone() {
             tokio::spawn(async move {
                 if let Err(fault) = sandbox.jail().await {
@@ -121,21 +130,30 @@ impl Gateway {
                 }
             });
         }
-        *lock(&self.running) = Arc::new(Running { setup, servers, sandbox, secret_paths });
+        *lock(&self.running) = Arc::new(Running {
+            setup,
+            servers,
+            sandbox,
+            secret_paths,
+        });
         self.announce_tools();
     }
 
     /// If it runs the tool that clients know as `name`, the policy's name for that.
     pub fn serves(&self, name: &str) -> Option<String> {
         let running = self.running();
-        running.setup.serves(name).then(|| running.unshortened(name))
+        running
+            .setup
+            .serves(name)
+            .then(|| running.unshortened(name))
     }
 
     /// Tells the clients that listen to list the tools again, as after a change of policy.
     pub fn announce_tools(&self) {
-        let _ = self
-            .news
-            .send(News { server: String::new(), note: Note::new(Note::TOOLS_CHANGED, Fields::default()) });
+        let _ = self.news.send(News {
+            server: String::new(),
+            note: Note::new(Note::TOOLS_CHANGED, Fields::default()),
+        });
     }
 
     /// Looks at every server again, and gives how each is doing and the changes that wait for a person.
@@ -148,11 +166,18 @@ impl Gateway {
                 Status::Starting => ("starting", None, Vec::new()),
                 Status::Down(cause) => ("down", Some(cause), Vec::new()),
                 Status::Held => ("held", None, Vec::new()),
-                Status::Up(offer) => {
-                    ("up", None, offer.tools.values().map(|tool| tool.name.clone()).collect())
-                }
+                Status::Up(offer) => (
+                    "up",
+                    None,
+                    offer.tools.values().map(|tool| tool.name.clone()).collect(),
+                ),
             };
-            Health { name: server.name.clone(), status, cause, tools }
+            Health {
+                name: server.name.clone(),
+                status,
+                cause,
+                tools,
+            }
         };
         let changes = self.changes(caller).await?;
         Ok((running.servers.values().map(health).collect(), changes))
@@ -160,17 +185,35 @@ impl Gateway {
 
     /// The changes that were waiting when each server was last looked at.
     pub async fn changes(&self, caller: &Caller) -> Result<Vec<Change>, GateError> {
-        self.gate.changes(caller, self.running().servers.keys().cloned().collect()).await
+        self.gate
+            .changes(caller, self.running().servers.keys().cloned().collect())
+            .await
     }
 
     /// Pins the changes that have these digests, and puts what they held back in service.
-    pub async fn approve(&self, caller: &Caller, digests: Vec<String>) -> Result<Vec<Change>, GateError> {
+    pub async fn approve(
+        &self,
+        caller: &Caller,
+        digests: Vec<String>,
+    ) -> Result<Vec<Change>, GateError> {
         let running = self.running();
-        let approved =
-            self.gate.approve_changes(caller, running.servers.keys().cloned().collect(), digests).await?;
-        let is_changed =
-            |server: &&Arc<Server>| approved.iter().any(|change| change.definition.server == server.name);
-        join_all(running.servers.values().filter(is_changed).map(|server| server.reconsider())).await;
+        let approved = self
+            .gate
+            .approve_changes(caller, running.servers.keys().cloned().collect(), digests)
+            .await?;
+        let is_changed = |server: &&Arc<Server>| {
+            approved
+                .iter()
+                .any(|change| change.definition.server == server.name)
+        };
+        join_all(
+            running
+                .servers
+                .values()
+                .filter(is_changed)
+                .map(|server| server.reconsider()),
+        )
+        .await;
         Ok(approved)
     }
 
@@ -194,9 +237,15 @@ impl Gateway {
         }
         if let Some((sandbox, kind)) = running.sandbox.as_ref().zip(Kind::named(name)) {
             sandbox.jail().await.map_err(Absence::OutOfService)?;
-            let definition =
-                sandbox.definitions.iter().find(|(own, _)| *own == kind).map(|(_, own)| Arc::clone(own));
-            return Ok(Tool { definition, runner: Runner::Builtin(Arc::clone(sandbox), kind) });
+            let definition = sandbox
+                .definitions
+                .iter()
+                .find(|(own, _)| *own == kind)
+                .map(|(_, own)| Arc::clone(own));
+            return Ok(Tool {
+                definition,
+                runner: Runner::Builtin(Arc::clone(sandbox), kind),
+            });
         }
         let (server, own) = running.owner(name).ok_or(Absence::Unknown)?;
         let offer = server.ready().await.map_err(Absence::OutOfService)?;
@@ -208,7 +257,11 @@ impl Gateway {
         let connection = Arc::clone(&offer.connection);
         Ok(Tool {
             definition,
-            runner: Runner::Upstream { connection, method: "tools/call", name: Some(own.to_owned()) },
+            runner: Runner::Upstream {
+                connection,
+                method: "tools/call",
+                name: Some(own.to_owned()),
+            },
         })
     }
 }
@@ -220,12 +273,21 @@ impl Running {
             .owner(name)
             .filter(|_| name.len() == MAX_LISTED_NAME_BYTES)
             .map(|(server, _)| server.status());
-        let Some(Status::Up(offer)) = status else { return name.to_owned() };
-        offer.tools.values().find(|tool| tool.listed_name == name).map_or(name, |tool| &tool.name).to_owned()
+        let Some(Status::Up(offer)) = status else {
+            return name.to_owned();
+        };
+        offer
+            .tools
+            .values()
+            .find(|tool| tool.listed_name == name)
+            .map_or(name, |tool| &tool.name)
+            .to_owned()
     }
 
     /// The server whose tool or prompt this is, and its own name for that.
     pub(crate) fn owner<'a>(&self, name: &'a str) -> Option<(&Arc<Server>, &'a str)> {
-        self.servers.values().find_map(|server| Some((server, tools::own_name(&server.name, name)?)))
+        self.servers
+            .values()
+            .find_map(|server| Some((server, tools::own_name(&server.name, name)?)))
     }
 }

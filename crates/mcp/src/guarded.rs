@@ -66,7 +66,9 @@ where
     async fn tool(&self) -> Result<Tool, Refusal> {
         let tool = (self.find)().await?;
         tool.check(&self.call.arguments).map_err(|fault| {
-            Refusal::not_made(format_args!("the arguments do not fit the tool's schema: {fault:.1000}"))
+            Refusal::not_made(format_args!(
+                "the arguments do not fit the tool's schema: {fault:.1000}"
+            ))
         })?;
         if self.client.has_left() {
             return Err(Refusal::not_made("its client has left"));
@@ -99,23 +101,53 @@ impl Gateway {
         job: Job,
         find: impl Fn() -> T + Sync,
     ) -> Result<Reply, Refusal> {
-        let call = Call { tool: name, arguments: job.arguments.clone(), ..visit.turn.call() };
-        let waiting = Waiting { client, call: &call, find };
+        let call = Call {
+            tool: name,
+            arguments: job.arguments.clone(),
+            ..visit.turn.call()
+        };
+        let waiting = Waiting {
+            client,
+            call: &call,
+            find,
+        };
         if let Some(refusal) = waiting.tool().await.err() {
             // The refusal is the answer whether or not the model gateway's action could be cancelled.
             let reason = "the MCP gateway could not send it to its tool".to_owned();
-            let _ = self.gate.decline_handover(&visit.caller, call.clone(), reason).await;
+            let _ = self
+                .gate
+                .decline_handover(&visit.caller, call.clone(), reason)
+                .await;
             return Err(refusal);
         }
         let wait = self.host.hold().min(MAX_HOLD);
-        let answer = self.gate.propose(&visit.caller, call.clone(), Runner::Server, wait, &waiting).await?;
+        let answer = self
+            .gate
+            .propose(&visit.caller, call.clone(), Runner::Server, wait, &waiting)
+            .await?;
         match answer {
-            Answer { permit: Some(permit), .. } => {
-                let tool =
-                    waiting.tool().await.map_err(|_| "its client left, or its tool went out of service");
-                self.carry_out(visit, client, &call, permit, tool.map_err(str::to_owned), job).await
+            Answer {
+                permit: Some(permit),
+                ..
+            } => {
+                let tool = waiting
+                    .tool()
+                    .await
+                    .map_err(|_| "its client left, or its tool went out of service");
+                self.carry_out(
+                    visit,
+                    client,
+                    &call,
+                    permit,
+                    tool.map_err(str::to_owned),
+                    job,
+                )
+                .await
             }
-            Answer { summary, permit: None } => {
+            Answer {
+                summary,
+                permit: None,
+            } => {
                 if summary.action.is_unclaimed() {
                     waiting.tool().await?;
                 }
@@ -135,11 +167,15 @@ impl Gateway {
     ) -> Result<Reply, Refusal> {
         let id = permit.action().clone();
         let said = |text, state| Refusal::Said(text, Some(json!({ "id": id, "state": state })));
-        match self.spend(&visit.caller, permit, tool, job, client.cancelled()).await {
+        match self
+            .spend(&visit.caller, permit, tool, job, client.cancelled())
+            .await
+        {
             Ok(Ok(reply)) => self.show(visit, &id, call, reply).await,
-            Ok(Err(Fault::Unsent(why))) => {
-                Err(said(format!("The call had no effect: {why}."), State::Failed))
-            }
+            Ok(Err(Fault::Unsent(why))) => Err(said(
+                format!("The call had no effect: {why}."),
+                State::Failed,
+            )),
             Ok(Err(Fault::Lost(why))) => Err(said(
                 format!(
                     "The outcome of the call is unknown: {why}. It may have taken effect ({id}). If it is made again, a reviewer will be asked."
@@ -157,18 +193,30 @@ impl Gateway {
     }
 
     /// The answer to a call that this request may not run: the recorded result if there is one.
-    async fn recount(&self, visit: &Visit, call: &Call, summary: Summary) -> Result<Reply, Refusal> {
+    async fn recount(
+        &self,
+        visit: &Visit,
+        call: &Call,
+        summary: Summary,
+    ) -> Result<Reply, Refusal> {
         let (id, state, public_url) = (&summary.id, summary.action.state(), &self.site.public_url);
-        let recorded = summary.output.as_ref().and_then(|output| output.result.as_ref());
-        let recorded = recorded.filter(|_| state == State::Returned && summary.action.is_dispatched());
-        if let Some(mut result) =
-            recorded.map(Json::canonical).and_then(|json| Fields::parse(json.as_bytes()).ok())
+        let recorded = summary
+            .output
+            .as_ref()
+            .and_then(|output| output.result.as_ref());
+        let recorded =
+            recorded.filter(|_| state == State::Returned && summary.action.is_dispatched());
+        if let Some(mut result) = recorded
+            .map(Json::canonical)
+            .and_then(|json| Fields::parse(json.as_bytes()).ok())
         {
             if result.has("content") {
                 let note = format!("{} This is its recorded result.", summary.message());
                 result.push("content", rpc::text_block(note))?;
             }
-            return self.show(visit, id, call, (Ok(result), Status::Returned)).await;
+            return self
+                .show(visit, id, call, (Ok(result), Status::Returned))
+                .await;
         }
         // The person at an MCP client is often its reviewer, and no other channel reaches them.
         let link = (state == State::Pending).then(|| id.review_url(public_url));
@@ -176,7 +224,10 @@ impl Gateway {
             Some(link) => format!("{} A reviewer can decide at {link} .", summary.message()),
             None => summary.message(),
         };
-        Err(Refusal::Said(text, Some(json!({ "id": id, "state": state, "review_url": link }))))
+        Err(Refusal::Said(
+            text,
+            Some(json!({ "id": id, "state": state, "review_url": link })),
+        ))
     }
 
     async fn show(
@@ -189,9 +240,10 @@ impl Gateway {
         let action = Some(json!({ "id": id, "state": status }));
         match self.screen(visit, id, call, reply).await {
             Ok(reply) => Ok(reply.map(|result| naming(result, action))),
-            Err(why) => {
-                Err(Refusal::Said(format!("The call ran, but its result is withheld: {why}"), action))
-            }
+            Err(why) => Err(Refusal::Said(
+                format!("The call ran, but its result is withheld: {why}"),
+                action,
+            )),
         }
     }
 }

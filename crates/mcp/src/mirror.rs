@@ -38,7 +38,10 @@ impl Mirrored {
 
     pub(crate) fn headers(&self) -> HeaderMap {
         let header = |(name, text): &(HeaderName, Option<String>)| {
-            Some((name.clone(), HeaderValue::try_from(encode(text.as_ref()?)).ok()?))
+            Some((
+                name.clone(),
+                HeaderValue::try_from(encode(text.as_ref()?)).ok()?,
+            ))
         };
         self.0.iter().filter_map(header).collect()
     }
@@ -53,12 +56,18 @@ impl Mirrored {
                 _ => true,
             }
         };
-        self.0.iter().find(is_wrong).map_or(Ok(()), |(name, _)| Err(mismatch(name)))
+        self.0
+            .iter()
+            .find(is_wrong)
+            .map_or(Ok(()), |(name, _)| Err(mismatch(name)))
     }
 }
 
 pub(crate) fn mismatch(name: &HeaderName) -> rpc::Error {
-    rpc::Error::new(code::HEADER_MISMATCH, format_args!("the header {name} must say what the body says"))
+    rpc::Error::new(
+        code::HEADER_MISMATCH,
+        format_args!("the header {name} must say what the body says"),
+    )
 }
 
 /// The arguments that a tool's schema marks with `x-mcp-header`, each by its path.
@@ -71,15 +80,23 @@ impl Marked {
         while let Some((schema, path)) = open.pop() {
             if let Some(mark) = schema.get("x-mcp-header") {
                 let name = mark.as_str().filter(|name| !name.is_empty());
-                let name = name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
+                let name =
+                    name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
                 let name = name.filter(|name| marked.0.iter().all(|(other, _)| other != name));
                 marked.0.push((
                     name.ok_or("an `x-mcp-header` in it is not a distinct header name")?,
                     path.clone(),
                 ));
             }
-            let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-            open.extend(properties.map(|(name, inner)| (inner, [path.clone(), vec![name.clone()]].concat())));
+            let properties = schema
+                .get("properties")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten();
+            open.extend(
+                properties
+                    .map(|(name, inner)| (inner, [path.clone(), vec![name.clone()]].concat())),
+            );
         }
         Ok(marked)
     }
@@ -87,14 +104,22 @@ impl Marked {
     pub(crate) fn in_call(&self, arguments: &Object) -> Mirrored {
         let text = |path: &[String]| {
             let (first, rest) = path.split_first()?;
-            match rest.iter().try_fold(arguments.get(first)?, |outer, name| outer.get(name))? {
+            match rest
+                .iter()
+                .try_fold(arguments.get(first)?, |outer, name| outer.get(name))?
+            {
                 Json::String(text) => Some(text.clone()),
                 Json::Number(number) => number.as_integer().map(|whole| whole.to_string()),
                 Json::Bool(truth) => Some(truth.to_string()),
                 Json::Null | Json::Array(_) | Json::Object(_) => None,
             }
         };
-        Mirrored(self.0.iter().map(|(name, path)| (name.clone(), text(path))).collect())
+        Mirrored(
+            self.0
+                .iter()
+                .map(|(name, path)| (name.clone(), text(path)))
+                .collect(),
+        )
     }
 }
 
@@ -109,8 +134,9 @@ fn encode(text: &str) -> String {
 
 fn decode(value: &HeaderValue) -> Option<String> {
     let text = value.to_str().ok()?;
-    encoded_part(text)
-        .map_or(Some(text.to_owned()), |part| String::from_utf8(STANDARD.decode(part).ok()?).ok())
+    encoded_part(text).map_or(Some(text.to_owned()), |part| {
+        String::from_utf8(STANDARD.decode(part).ok()?).ok()
+    })
 }
 
 fn encoded_part(text: &str) -> Option<&str> {

@@ -21,8 +21,12 @@ pub(crate) struct Replies {
 
 impl Replies {
     pub(crate) fn new(response: Response) -> Self {
-        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        let is_stream = kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM));
+        let kind = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok());
+        let is_stream =
+            kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM));
         Self {
             response: Some(response),
             events: is_stream.then(sse::Reader::default),
@@ -32,14 +36,22 @@ impl Replies {
 
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<u8>>, String> {
         while self.ready.is_empty() {
-            let Some(mut response) = self.response.take() else { break };
-            let Some(events) = &mut self.events else {
-                return Ok(
-                    Some(http::body(response, MAX_MESSAGE_BYTES).await?).filter(|body| !body.is_empty())
-                );
+            let Some(mut response) = self.response.take() else {
+                break;
             };
-            let Some(chunk) = response.chunk().await.map_err(|error| http::describe(&error))? else { break };
-            self.ready.extend(events.read(&chunk).into_iter().map(|event| event.data));
+            let Some(events) = &mut self.events else {
+                return Ok(Some(http::body(response, MAX_MESSAGE_BYTES).await?)
+                    .filter(|body| !body.is_empty()));
+            };
+            let Some(chunk) = response
+                .chunk()
+                .await
+                .map_err(|error| http::describe(&error))?
+            else {
+                break;
+            };
+            self.ready
+                .extend(events.read(&chunk).into_iter().map(|event| event.data));
             if events.pending() > MAX_MESSAGE_BYTES {
                 return Err(format!("a message is over {} MiB", MAX_MESSAGE_BYTES >> 20));
             }

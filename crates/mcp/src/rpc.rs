@@ -64,7 +64,10 @@ impl Error {
     }
 
     pub(crate) fn no_method(method: &str) -> Self {
-        Self::new(code::NO_METHOD, format_args!("Wardkey does not serve the method `{method:.80}`"))
+        Self::new(
+            code::NO_METHOD,
+            format_args!("Wardkey does not serve the method `{method:.80}`"),
+        )
     }
 
     pub(crate) fn with_data(self, data: impl Serialize) -> Self {
@@ -89,16 +92,27 @@ impl From<Malformed> for Error {
 impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
         let (status, name) = error.status_and_code();
-        let code = if status < 500 { code::REFUSED } else { code::INTERNAL };
+        let code = if status < 500 {
+            code::REFUSED
+        } else {
+            code::INTERNAL
+        };
         Self::new(code, error.for_caller()).with_data(json!({ "code": name }))
     }
 }
 
 /// One message of either side.
 pub(crate) enum Message {
-    Request { id: Value, method: String, params: Fields },
+    Request {
+        id: Value,
+        method: String,
+        params: Fields,
+    },
     Notification(Note),
-    Response { id: Value, reply: Reply },
+    Response {
+        id: Value,
+        reply: Reply,
+    },
 }
 
 /// A notification.
@@ -110,8 +124,11 @@ pub(crate) struct Note {
 
 impl Message {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let invalid =
-            |code| move |Malformed(cause)| Error::new(code, format_args!("this is no MCP message: {cause}"));
+        let invalid = |code| {
+            move |Malformed(cause)| {
+                Error::new(code, format_args!("this is no MCP message: {cause}"))
+            }
+        };
         let is_batch = bytes.trim_ascii_start().starts_with(b"[");
         let fields = Fields::parse(bytes).map_err(invalid(if is_batch {
             code::INVALID_REQUEST
@@ -130,14 +147,21 @@ impl Message {
             let reply = match (fields.get("error")?, fields.get("result")?) {
                 (Some(error), _) => Err(Error(error)),
                 (None, Some(result)) => Ok(result),
-                (None, None) => return Err(Malformed::new("it has no `method`, `result` or `error`")),
+                (None, None) => {
+                    return Err(Malformed::new("it has no `method`, `result` or `error`"));
+                }
             };
-            return Ok(Self::Response { id: id.unwrap_or_default(), reply });
+            return Ok(Self::Response {
+                id: id.unwrap_or_default(),
+                reply,
+            });
         };
         let params = fields.or_empty("params")?;
         match id {
             None => Ok(Self::Notification(Note { method, params })),
-            Some(id @ (Value::String(_) | Value::Number(_))) => Ok(Self::Request { id, method, params }),
+            Some(id @ (Value::String(_) | Value::Number(_))) => {
+                Ok(Self::Request { id, method, params })
+            }
             Some(_) => Err(Malformed::new("`id` must be a string or a number")),
         }
     }
@@ -154,7 +178,10 @@ impl Note {
     pub(crate) const RESOURCE_UPDATED: &str = "notifications/resources/updated";
 
     pub(crate) fn new(method: &str, params: Fields) -> Self {
-        Self { method: method.to_owned(), params }
+        Self {
+            method: method.to_owned(),
+            params,
+        }
     }
 
     pub(crate) fn frame(&self) -> Fields {

@@ -11,7 +11,15 @@ use crate::door::Visit;
 use crate::rpc::{Error, Reply};
 
 /// The protocol's own words, and bytes. `data` is bytes too, in a block.
-const OPAQUE: &[&str] = &["type", "role", "mimeType", "annotations", "resultType", "cacheScope", "blob"];
+const OPAQUE: &[&str] = &[
+    "type",
+    "role",
+    "mimeType",
+    "annotations",
+    "resultType",
+    "cacheScope",
+    "blob",
+];
 const NESTING: &[&str] = &["content", "contents", "messages", "resource"];
 const PLACEHOLDER_DAYS: u32 = 30;
 
@@ -34,13 +42,26 @@ impl Gateway {
             text
         };
         each_text(&mut reply, &mut collect).map_err(unreadable)?;
-        let asked = (ToolUse { id: id.to_string(), name: call.tool.clone() }, call.arguments.canonical());
-        let (texts, vault) = self.host.screen(&visit.caller, &visit.turn, asked, texts).await?;
+        let asked = (
+            ToolUse {
+                id: id.to_string(),
+                name: call.tool.clone(),
+            },
+            call.arguments.canonical(),
+        );
+        let (texts, vault) = self
+            .host
+            .screen(&visit.caller, &visit.turn, asked, texts)
+            .await?;
         if !vault.is_empty() {
-            let memo = |(placeholder, value)| Memo::placeholder(visit.turn.session(), placeholder, value);
+            let memo =
+                |(placeholder, value)| Memo::placeholder(visit.turn.session(), placeholder, value);
             let memos = vault.entries().map(memo).collect();
             let kept = async {
-                self.gate.remember(&visit.caller, &visit.turn, PLACEHOLDER_DAYS, memos)?.committed().await
+                self.gate
+                    .remember(&visit.caller, &visit.turn, PLACEHOLDER_DAYS, memos)?
+                    .committed()
+                    .await
             };
             kept.await.map_err(|error| error.for_caller())?;
         }
@@ -50,7 +71,11 @@ impl Gateway {
     }
 
     /// The JSON of some arguments, with the values in place of the placeholders that this session was given.
-    pub(crate) async fn restore(&self, visit: &Visit, arguments: String) -> Result<String, GateError> {
+    pub(crate) async fn restore(
+        &self,
+        visit: &Visit,
+        arguments: String,
+    ) -> Result<String, GateError> {
         if !self.host.screens(&visit.policy, visit.agent()) {
             return Ok(arguments);
         }
@@ -61,8 +86,9 @@ impl Gateway {
                 Vault::MAX_IN_A_CALL
             )));
         }
-        let values =
-            self.gate.recall(&visit.caller, move |memory| memory.placeholders(turn.session(), named));
+        let values = self.gate.recall(&visit.caller, move |memory| {
+            memory.placeholders(turn.session(), named)
+        });
         Ok(Vault::from_iter(values.await?).restore_json(arguments))
     }
 }
@@ -74,15 +100,26 @@ fn each_text(reply: &mut Reply, change: &mut impl FnMut(String) -> String) -> Pa
 }
 
 /// A result holds messages, a message a block, and a block a resource. Any other object is read as its JSON.
-fn in_block(block: &mut Fields, depth: usize, change: &mut impl FnMut(String) -> String) -> Parsed<()> {
+fn in_block(
+    block: &mut Fields,
+    depth: usize,
+    change: &mut impl FnMut(String) -> String,
+) -> Parsed<()> {
     for key in block.keys() {
         let is_opaque = OPAQUE.contains(&key.as_str()) || key == "data" && depth > 0;
-        let Some(json) = block.raw(&key).filter(|_| !is_opaque).map(str::to_owned) else { continue };
-        match (json.as_bytes().first(), depth < 3 && NESTING.contains(&key.as_str())) {
+        let Some(json) = block.raw(&key).filter(|_| !is_opaque).map(str::to_owned) else {
+            continue;
+        };
+        match (
+            json.as_bytes().first(),
+            depth < 3 && NESTING.contains(&key.as_str()),
+        ) {
             (Some(b'"'), _) => block.set(&key, change(block.text(&key)?)),
             (Some(b'['), true) => {
                 let mut blocks: Vec<Fields> = block.or_empty(&key)?;
-                blocks.iter_mut().try_for_each(|inner| in_block(inner, depth + 1, change))?;
+                blocks
+                    .iter_mut()
+                    .try_for_each(|inner| in_block(inner, depth + 1, change))?;
                 block.set(&key, blocks);
             }
             (Some(b'{'), true) => {

@@ -12,7 +12,8 @@ use crate::upstream::Listing;
 
 /// The item without its nulls, which clients refuse where a field is optional, or what is wrong with it.
 pub(crate) fn conform(listing: Listing, item: Fields) -> Result<Fields, String> {
-    static SCHEMAS: LazyLock<[Schema; 4]> = LazyLock::new(|| shapes().map(|shape| Schema::published(&shape)));
+    static SCHEMAS: LazyLock<[Schema; 4]> =
+        LazyLock::new(|| shapes().map(|shape| Schema::published(&shape)));
     let [tool, prompt, resource, template] = &*SCHEMAS;
     let mut own = Fields::default();
     own.overlay(item);
@@ -30,7 +31,9 @@ pub(crate) fn conform(listing: Listing, item: Fields) -> Result<Fields, String> 
         Listing::Resources => resource,
         Listing::Templates => template,
     };
-    schema.check(&json::decode(&own.to_json()).map_err(|error| error.to_string())?).map(|()| own)
+    schema
+        .check(&json::decode(&own.to_json()).map_err(|error| error.to_string())?)
+        .map(|()| own)
 }
 
 fn shapes() -> [Value; 4] {
@@ -38,9 +41,11 @@ fn shapes() -> [Value; 4] {
         ["string", "boolean", "number", "object"].map(|kind| json!({ "type": kind }));
     let of = |required: &[&str], properties: Value| json!({ "type": "object", "required": required, "properties": properties });
     let list = |items: &Value| json!({ "type": "array", "items": items });
-    let icon = of(&["src"], json!({ "src": text, "mimeType": text, "sizes": list(&text) }));
-    let common =
-        json!({ "name": text, "title": text, "description": text, "icons": list(&icon), "_meta": object });
+    let icon = of(
+        &["src"],
+        json!({ "src": text, "mimeType": text, "sizes": list(&text) }),
+    );
+    let common = json!({ "name": text, "title": text, "description": text, "icons": list(&icon), "_meta": object });
     let item = |required: &[&str], own: Value| json!({ "allOf": [of(&["name"], common.clone()), of(required, own)] });
 
     let members = json!({ "type": "object", "additionalProperties": object });
@@ -49,8 +54,14 @@ fn shapes() -> [Value; 4] {
         json!({ "type": { "const": "object" }, "properties": members, "required": list(&text) }),
     );
     let hints = json!({ "title": text, "readOnlyHint": truth, "destructiveHint": truth, "idempotentHint": truth, "openWorldHint": truth });
-    let execution = of(&[], json!({ "taskSupport": { "enum": ["forbidden", "optional", "required"] } }));
-    let argument = of(&["name"], json!({ "name": text, "description": text, "required": truth }));
+    let execution = of(
+        &[],
+        json!({ "taskSupport": { "enum": ["forbidden", "optional", "required"] } }),
+    );
+    let argument = of(
+        &["name"],
+        json!({ "name": text, "description": text, "required": truth }),
+    );
     let audience = list(&json!({ "enum": ["user", "assistant"] }));
     let notes = of(
         &[],
@@ -62,7 +73,13 @@ fn shapes() -> [Value; 4] {
             json!({ "inputSchema": input, "outputSchema": object, "annotations": of(&[], hints), "execution": execution }),
         ),
         item(&[], json!({ "arguments": list(&argument) })),
-        item(&["uri"], json!({ "uri": text, "mimeType": text, "size": number, "annotations": notes })),
-        item(&["uriTemplate"], json!({ "uriTemplate": text, "mimeType": text, "annotations": notes })),
+        item(
+            &["uri"],
+            json!({ "uri": text, "mimeType": text, "size": number, "annotations": notes }),
+        ),
+        item(
+            &["uriTemplate"],
+            json!({ "uriTemplate": text, "mimeType": text, "annotations": notes }),
+        ),
     ]
 }

@@ -28,9 +28,17 @@ impl Toolbox for Running {
             }
             _ => None,
         };
-        let read = |text: &Json| if let Json::String(text) = text { Json::parse(text).ok() } else { None };
-        let value =
-            result.get("structuredContent").cloned().or_else(|| text.and_then(read).or(text.cloned()));
+        let read = |text: &Json| {
+            if let Json::String(text) = text {
+                Json::parse(text).ok()
+            } else {
+                None
+            }
+        };
+        let value = result
+            .get("structuredContent")
+            .cloned()
+            .or_else(|| text.and_then(read).or(text.cloned()));
         value.unwrap_or(result)
     }
 }
@@ -43,11 +51,17 @@ impl Gateway {
         id: ActionId,
         whole_run: bool,
     ) -> Result<Vec<Reversal>, GateError> {
-        self.gate.plan_undo(caller, id, whole_run, self.toolbox(caller)).await
+        self.gate
+            .plan_undo(caller, id, whole_run, self.toolbox(caller))
+            .await
     }
 
     /// Proposes to take an action back, and runs that call if it is allowed. Asking again finds the same undo.
-    pub async fn undo(self: &Arc<Self>, caller: Caller, id: ActionId) -> Result<Summary, GateError> {
+    pub async fn undo(
+        self: &Arc<Self>,
+        caller: Caller,
+        id: ActionId,
+    ) -> Result<Summary, GateError> {
         let (gateway, own) = (Arc::clone(self), caller.clone());
         let (opened, undo) = tokio::sync::oneshot::channel();
         // A claim must be followed up even if whoever asked has left.
@@ -61,19 +75,35 @@ impl Gateway {
                 Err(error) => _ = opened.send(Err(error)),
             }
         });
-        let (id, is_running) = undo.await.map_err(|_| wardkey_ledger::LedgerError::Uncertain)??;
-        self.gate.action(&caller, &id, if is_running { PATIENCE } else { Duration::ZERO }).await
+        let (id, is_running) = undo
+            .await
+            .map_err(|_| wardkey_ledger::LedgerError::Uncertain)??;
+        self.gate
+            .action(
+                &caller,
+                &id,
+                if is_running { PATIENCE } else { Duration::ZERO },
+            )
+            .await
     }
 
     async fn run_undo(&self, caller: &Caller, Answer { summary, permit }: Answer) {
-        let Some((permit, call)) = permit.zip(summary.call) else { return };
-        let tool = self.tool(&call.tool).await.map_err(|absence| match absence {
-            Absence::Unknown => format!("there is no tool `{}`", call.tool),
-            Absence::OutOfService(why) => why,
-        });
+        let Some((permit, call)) = permit.zip(summary.call) else {
+            return;
+        };
+        let tool = self
+            .tool(&call.tool)
+            .await
+            .map_err(|absence| match absence {
+                Absence::Unknown => format!("there is no tool `{}`", call.tool),
+                Absence::OutOfService(why) => why,
+            });
         let tool = tool.and_then(|tool| tool.check(&call.arguments).map(|()| tool));
-        let job =
-            Job { params: fields! { "arguments": &call.arguments }, arguments: call.arguments, relay: None };
+        let job = Job {
+            params: fields! { "arguments": &call.arguments },
+            arguments: call.arguments,
+            relay: None,
+        };
         if let Err(error) = self.spend(caller, permit, tool, job, pending()).await {
             tracing::error!(%error, "the result of an undo was not recorded");
         }
@@ -81,6 +111,10 @@ impl Gateway {
 
     /// A workspace that may not use the gateway has no tools here.
     fn toolbox(&self, caller: &Caller) -> Arc<Running> {
-        if self.host.admits(caller.workspace()) { self.running() } else { Arc::default() }
+        if self.host.admits(caller.workspace()) {
+            self.running()
+        } else {
+            Arc::default()
+        }
     }
 }

@@ -74,17 +74,27 @@ impl Gateway {
     ) -> Result<(Admission, Conversation)> {
         let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
         let serves = self.serves.get().cloned();
-        let read = self.gate.recall_if(is_slight(&conversation, LONG_TEXT_BYTES), caller, move |memory| {
-            Ok(Admission::new(memory, &setup, agent, serves, ticket, &mut conversation)
-                .map(|admission| (admission, conversation)))
-        });
+        let read = self.gate.recall_if(
+            is_slight(&conversation, LONG_TEXT_BYTES),
+            caller,
+            move |memory| {
+                Ok(
+                    Admission::new(memory, &setup, agent, serves, ticket, &mut conversation)
+                        .map(|admission| (admission, conversation)),
+                )
+            },
+        );
         read.await?
     }
 }
 
 /// Whether `conversation` has few messages and tools, and less text than `most_bytes`.
 pub(crate) fn is_slight(conversation: &Conversation, most_bytes: usize) -> bool {
-    let bytes: usize = conversation.messages().iter().map(|message| message.text.len()).sum();
+    let bytes: usize = conversation
+        .messages()
+        .iter()
+        .map(|message| message.text.len())
+        .sum();
     conversation.messages().len() + conversation.tools().len() <= FEW && bytes < most_bytes
 }
 
@@ -106,7 +116,10 @@ impl Admission {
     ) -> Result<Self> {
         refuse_if_halted(memory)?;
         let policy = Arc::clone(&memory.policy.policy);
-        ticket.models.iter().try_for_each(|model| refuse_unless_granted(&policy, &agent, model))?;
+        ticket
+            .models
+            .iter()
+            .try_for_each(|model| refuse_unless_granted(&policy, &agent, model))?;
         let (name, pipeline) = setup.pipeline(ticket.pipeline.as_ref(), &policy, &agent)?;
         let scope = |session: Option<&String>| {
             Hash::of(serde_json::json!([name, session, ticket.end_user]).to_string())
@@ -115,10 +128,14 @@ impl Admission {
         let scopes = Vec::from_iter(own_scope.into_iter().chain([scope(None)]));
 
         let session = ticket.session;
-        let turn =
-            Turn::new(session.clone(), ticket.run)?.under(ticket.parent_run)?.for_user(ticket.end_user)?;
+        let turn = Turn::new(session.clone(), ticket.run)?
+            .under(ticket.parent_run)?
+            .for_user(ticket.end_user)?;
         let spent = memory.admit(&turn, ticket.is_step)?;
-        let has_reply = conversation.messages().iter().any(|message| message.role == Role::Assistant);
+        let has_reply = conversation
+            .messages()
+            .iter()
+            .any(|message| message.role == Role::Assistant);
         let follows_person = has_reply && conversation.turn().is_empty() && !turn.is_delegated();
         let is_output = |tool: &str| setup.is_output_tool(&policy, tool);
         let routes = Routes {
@@ -131,29 +148,69 @@ impl Admission {
             may_have_adapter: ticket.may_have_adapter,
         };
         let read = ticket.read.iter().filter(|tool| !is_output(tool));
-        let tools = read.map(|tool| routes.policy_name(tool)).chain(ticket.sources).collect();
-        let mut prompt = Prompt { tools, labels: ticket.labels, follows_person };
-        prompt.labels.extend((!policy.document().trusts_input(&agent)).then_some(Label::Untrusted));
+        let tools = read
+            .map(|tool| routes.policy_name(tool))
+            .chain(ticket.sources)
+            .collect();
+        let mut prompt = Prompt {
+            tools,
+            labels: ticket.labels,
+            follows_person,
+        };
+        prompt
+            .labels
+            .extend((!policy.document().trusts_input(&agent)).then_some(Label::Untrusted));
         let mut labels = &memory.labels(&session)? | &prompt.labels;
         labels.extend(prompt.tools.iter().flat_map(|tool| policy.marks(tool)));
-        let output_tools =
-            Vec::from_iter(conversation.tools().iter().filter(|tool| is_output(tool)).cloned());
+        let output_tools = Vec::from_iter(
+            conversation
+                .tools()
+                .iter()
+                .filter(|tool| is_output(tool))
+                .cloned(),
+        );
         conversation.retain_tools(|tool| !is_output(tool));
         conversation.is_structured |= !output_tools.is_empty();
 
-        let (given, number, spent_usd) =
-            (Given::of(conversation), conversation.step(), dollars(spent.nanousd));
+        let (given, number, spent_usd) = (
+            Given::of(conversation),
+            conversation.step(),
+            dollars(spent.nanousd),
+        );
         let step = Step {
             agent,
             session,
             number,
             spent_usd,
-            premature: premature(memory, &turn, routes.with_requirements(conversation.tools()))?,
+            premature: premature(
+                memory,
+                &turn,
+                routes.with_requirements(conversation.tools()),
+            )?,
         };
-        let mut recall =
-            |phase| Seen::recall(memory, &pipeline, phase, &scopes, conversation, ticket.is_replay);
+        let mut recall = |phase| {
+            Seen::recall(
+                memory,
+                &pipeline,
+                phase,
+                &scopes,
+                conversation,
+                ticket.is_replay,
+            )
+        };
         let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
-        Ok(Self { policy, pipeline, turn, routes, labels, step, seen, output_tools, given, prompt })
+        Ok(Self {
+            policy,
+            pipeline,
+            turn,
+            routes,
+            labels,
+            step,
+            seen,
+            output_tools,
+            given,
+            prompt,
+        })
     }
 }
 
@@ -169,9 +226,14 @@ pub(crate) fn refuse_if_halted(memory: &Memory<'_>) -> Result<()> {
 
 pub(crate) fn refuse_unless_granted(policy: &Policy, agent: &str, model: &str) -> Result<()> {
     if !policy.grants_model(agent, model) {
-        let message =
-            format_args!("this agent may not use the model `{model:.256}`; add it to agents.{agent}.models");
-        return Err(Failure::new(StatusCode::FORBIDDEN, "model_not_granted", message));
+        let message = format_args!(
+            "this agent may not use the model `{model:.256}`; add it to agents.{agent}.models"
+        );
+        return Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "model_not_granted",
+            message,
+        ));
     }
     Ok(())
 }
@@ -183,7 +245,10 @@ pub(crate) fn premature(
     tools: Vec<(String, String)>,
 ) -> std::result::Result<Vec<String>, GateError> {
     let check = |(tool, name): (String, String)| {
-        memory.is_premature(turn, &name).map(|is| is.then_some(tool)).transpose()
+        memory
+            .is_premature(turn, &name)
+            .map(|is| is.then_some(tool))
+            .transpose()
     };
     tools.into_iter().filter_map(check).collect()
 }

@@ -57,7 +57,11 @@ impl IntoResponse for Halt {
 
 pub(crate) enum Ended {
     Accepted(Accepted),
-    Rejected { text: String, feedback: String, cost: u64 },
+    Rejected {
+        text: String,
+        feedback: String,
+        cost: u64,
+    },
 }
 
 /// A reply that has passed the processors.
@@ -109,17 +113,37 @@ impl Attempt<'_> {
         client: &mut Delivering,
     ) -> Result<Ended, Halt> {
         let runner = self.desk.runner(self.number);
-        let texts = self.conversation.messages().iter().map(|message| message.text.as_str());
-        let input_tokens = texts.chain(self.request.body.raw("tools")).map(estimate_tokens).sum();
+        let texts = self
+            .conversation
+            .messages()
+            .iter()
+            .map(|message| message.text.as_str());
+        let input_tokens = texts
+            .chain(self.request.body.raw("tools"))
+            .map(estimate_tokens)
+            .sum();
         let filters = runner.filters(self.conversation)?;
         let mut side_filters = runner.side_filters(self.conversation)?;
-        let sides =
-            self.desk.admission.guards_replies().then(|| Sides::new(move |text| side_filters.push(text)));
-        let mut receipt = Receipt::new(self.desk, self.upstream, self.conversation.model(), input_tokens);
+        let sides = self
+            .desk
+            .admission
+            .guards_replies()
+            .then(|| Sides::new(move |text| side_filters.push(text)));
+        let mut receipt = Receipt::new(
+            self.desk,
+            self.upstream,
+            self.conversation.model(),
+            input_tokens,
+        );
         let (_, asked) = self.request.output_limit();
-        let body = match receipt.reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first).await? {
+        let body = match receipt
+            .reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first)
+            .await?
+        {
             Some(room) => {
-                let limited = self.request.limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
+                let limited = self
+                    .request
+                    .limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
                 limited.ok_or_else(|| receipt.over_budget())?.to_json()
             }
             None => body.to_json(),
@@ -131,7 +155,10 @@ impl Attempt<'_> {
             filters,
             sides,
             receipt,
-            own_values: OwnValues::new(own_values::typed_by_user(self.conversation, self.continuity.said())),
+            own_values: OwnValues::new(own_values::typed_by_user(
+                self.conversation,
+                self.continuity.said(),
+            )),
             weaver: Weaver::new(self.conversation.is_structured && runner.may_change_reply()),
             blocks: Blocks::default(),
             held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
@@ -141,14 +168,22 @@ impl Attempt<'_> {
             self.review(end, &mut arrival, client).await
         };
         let ended = ended.await;
-        let Arrival { filters, sides, mut receipt, .. } = arrival;
+        let Arrival {
+            filters,
+            sides,
+            mut receipt,
+            ..
+        } = arrival;
         drop((filters, sides));
         receipt.ending = match &ended {
             Ok(Ended::Accepted(_)) => Ending::Answered,
             Ok(Ended::Rejected { .. }) => Ending::Retried,
             Err(Halt::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
             Err(Halt::Ours(Failure { code, .. })) if code == "over_budget" => Ending::Blocked,
-            Err(Halt::Ours(Failure { status: StatusCode::REQUEST_TIMEOUT, .. })) => Ending::Cancelled,
+            Err(Halt::Ours(Failure {
+                status: StatusCode::REQUEST_TIMEOUT,
+                ..
+            })) => Ending::Cancelled,
             Err(_) => Ending::Failed,
         };
         // The next step must find this one's cost.
@@ -167,8 +202,10 @@ impl Attempt<'_> {
         client: &mut Delivering,
     ) -> Result<End, Halt> {
         self.meter(arrival)?;
-        let mut response =
-            arrival.receipt.send(Route::Reply(self.request.protocol).path(), headers, body).await?;
+        let mut response = arrival
+            .receipt
+            .send(Route::Reply(self.request.protocol).path(), headers, body)
+            .await?;
         if !response.status().is_success() {
             let refusal = self.upstream.refusal(response).await?;
             arrival.receipt.receive(refusal.body.as_bytes());
@@ -180,15 +217,19 @@ impl Attempt<'_> {
             (Taken::default(), sse::Reader::default(), Vec::new(), 0);
         let (mut has_sentinel, mut is_open) = (false, true);
         while is_open && !taken.is_over && !has_sentinel {
-            let chunk = response.chunk().await.map_err(|error| self.upstream.failure(&error))?;
+            let chunk = response
+                .chunk()
+                .await
+                .map_err(|error| self.upstream.failure(&error))?;
             is_open = chunk.is_some();
             let chunk = chunk.unwrap_or_default();
             arrival.receipt.receive(&chunk);
             size += chunk.len();
             if size > MAX_STREAM_BYTES || whole.len().max(events.pending()) > MAX_BODY_BYTES {
-                return Err(
-                    Failure::upstream("the provider's answer is too large; ask for fewer tokens").into()
-                );
+                return Err(Failure::upstream(
+                    "the provider's answer is too large; ask for fewer tokens",
+                )
+                .into());
             }
             if !self.request.is_streamed {
                 whole.extend_from_slice(&chunk);
@@ -213,9 +254,10 @@ impl Attempt<'_> {
         }
         if is_open {
             // A connection is used again only if its response was read to the end.
-            tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(1), async move {
-                response.chunk().await.is_ok()
-            }));
+            tokio::spawn(tokio::time::timeout(
+                std::time::Duration::from_secs(1),
+                async move { response.chunk().await.is_ok() },
+            ));
         }
         if !self.request.is_streamed {
             let outcome = self.take("", &whole, &mut taken, arrival, client);
@@ -229,7 +271,10 @@ impl Attempt<'_> {
                 .into_iter()
                 .try_for_each(|frame| self.read(frame, &mut taken, arrival, client))?;
         }
-        let end = client.reply.end(has_sentinel).map_err(Failure::unreadable)?;
+        let end = client
+            .reply
+            .end(has_sentinel)
+            .map_err(Failure::unreadable)?;
         Ok(end.ok_or_else(|| Failure::upstream("the provider's stream ended early; ask again"))?)
     }
 
@@ -249,13 +294,19 @@ impl Attempt<'_> {
         }
         let mut frame = Fields::parse(data).map_err(Failure::unreadable)?;
         if self.offer.has_hosted_mcp {
-            frame = self.continuity.with_own_approval_ids(frame).map_err(Failure::unreadable)?;
+            frame = self
+                .continuity
+                .with_own_approval_ids(frame)
+                .map_err(Failure::unreadable)?;
         }
         if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
             frame.set("type", name);
         }
         if let Some(sides) = &mut arrival.sides {
-            self.request.protocol.dialect().scan_sides(&mut frame, self.offer, sides)?;
+            self.request
+                .protocol
+                .dialect()
+                .scan_sides(&mut frame, self.offer, sides)?;
             sides
                 .take_ready()
                 .into_iter()
@@ -271,7 +322,10 @@ impl Attempt<'_> {
         arrival: &mut Arrival<'_>,
         client: &mut Delivering,
     ) -> Result<(), Halt> {
-        client.reply.read(frame, taken).map_err(Failure::unreadable)?;
+        client
+            .reply
+            .read(frame, taken)
+            .map_err(Failure::unreadable)?;
         arrival.receipt.generated_bytes = taken.generated_bytes;
         if let Some(error) = taken.error.take() {
             let error = Fields::parse(self.upstream.without_key(&error.to_json()).as_bytes());
@@ -285,16 +339,29 @@ impl Attempt<'_> {
     }
 
     /// Labels the session for what the model has read from outside, before the client gets anything that it wrote after.
-    async fn note_outside(&self, taken: &mut Taken, arrival: &mut Arrival<'_>) -> Result<(), Failure> {
+    async fn note_outside(
+        &self,
+        taken: &mut Taken,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<(), Failure> {
         if arrival.receipt.provider_calls.len() < taken.outside.provider_calls.len() {
-            arrival.receipt.provider_calls.clone_from(&taken.outside.provider_calls);
+            arrival
+                .receipt
+                .provider_calls
+                .clone_from(&taken.outside.provider_calls);
         }
         let sources = std::mem::take(&mut taken.outside.sources);
-        if sources.is_empty() { Ok(()) } else { self.desk.label(sources, self.offer).await }
+        if sources.is_empty() {
+            Ok(())
+        } else {
+            self.desk.label(sources, self.offer).await
+        }
     }
 
     fn meter(&self, arrival: &mut Arrival<'_>) -> Result<(), Interruption> {
-        arrival.filters.meter(|| arrival.receipt.running(self.earlier_cost))
+        arrival
+            .filters
+            .meter(|| arrival.receipt.running(self.earlier_cost))
     }
 
     async fn review(
@@ -311,24 +378,38 @@ impl Attempt<'_> {
 
         // Structured output is the reply's text in another place.
         let is_output = |call: &ToolCall| self.desk.admission.output_tools.contains(&call.name);
-        let mut reply = Vec::from_iter(arrival.blocks.texts.iter().map(|text| (text.clone(), None)));
+        let mut reply =
+            Vec::from_iter(arrival.blocks.texts.iter().map(|text| (text.clone(), None)));
         for call in &end.calls {
             reply.push(match is_output(call) {
                 true => (arrival.filters.finish_json(call.arguments.clone())?, None),
                 false => (call.arguments.clone(), Some(call.tool_use())),
             });
         }
-        arrival.filters.meter(|| arrival.receipt.total(self.earlier_cost))?;
+        arrival
+            .filters
+            .meter(|| arrival.receipt.total(self.earlier_cost))?;
 
-        let Reviewed { mut texts, added } =
-            match self.desk.review(self.number, self.conversation, reply).await {
-                Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
-                    let cost = arrival.receipt.cost().nanousd;
-                    return Ok(Ended::Rejected { text: arrival.blocks.texts.concat(), feedback, cost });
-                }
-                reviewed => reviewed?,
-            };
-        for (call, arguments) in end.calls.iter_mut().zip(texts.split_off(arrival.blocks.texts.len())) {
+        let Reviewed { mut texts, added } = match self
+            .desk
+            .review(self.number, self.conversation, reply)
+            .await
+        {
+            Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
+                let cost = arrival.receipt.cost().nanousd;
+                return Ok(Ended::Rejected {
+                    text: arrival.blocks.texts.concat(),
+                    feedback,
+                    cost,
+                });
+            }
+            reviewed => reviewed?,
+        };
+        for (call, arguments) in end
+            .calls
+            .iter_mut()
+            .zip(texts.split_off(arrival.blocks.texts.len()))
+        {
             call.arguments = arguments;
         }
         let held = match arrival.held.take() {

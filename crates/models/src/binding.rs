@@ -47,21 +47,37 @@ pub(crate) struct Bindings {
 
 /// Whether the model of `request` thinks, so that the provider may bind that.
 pub(crate) fn is_bound(request: &Request) -> bool {
-    let mode =
-        || request.body.or_empty::<Fields>("thinking").unwrap_or_default().text("type").unwrap_or_default();
+    let mode = || {
+        request
+            .body
+            .or_empty::<Fields>("thinking")
+            .unwrap_or_default()
+            .text("type")
+            .unwrap_or_default()
+    };
     request.protocol == Protocol::Messages
         && (!matches!(mode().as_str(), "" | "disabled") || has_thinking(&request.body))
 }
 
 impl Bindings {
     pub(crate) fn recall(memory: &Memory<'_>, session: &str, request: &Request) -> Result<Self> {
-        let mut bindings = Self { session: session.to_owned(), ..Self::default() };
+        let mut bindings = Self {
+            session: session.to_owned(),
+            ..Self::default()
+        };
         if request.protocol == Protocol::Messages && has_thinking(&request.body) {
             let names = Vec::from_iter(request.history()?.iter().filter_map(reply_name));
-            let kept = memory.get_all(&Vec::from_iter(names.iter().map(|name| bindings.key(*name))))?;
-            bindings.additions =
-                names.into_iter().zip(kept).filter_map(|(name, kept)| Some((name, kept?))).collect();
-            bindings.thinking = memory.get_json(&bindings.thinking_key())?.unwrap_or_default();
+            let kept = memory.get_all(&Vec::from_iter(
+                names.iter().map(|name| bindings.key(*name)),
+            ))?;
+            bindings.additions = names
+                .into_iter()
+                .zip(kept)
+                .filter_map(|(name, kept)| Some((name, kept?)))
+                .collect();
+            bindings.thinking = memory
+                .get_json(&bindings.thinking_key())?
+                .unwrap_or_default();
         }
         Ok(bindings)
     }
@@ -92,22 +108,32 @@ impl Bindings {
             body.to_mut().set("messages", messages);
         }
         if self.thinking == Thinking::DroppedIfUnbound
-            && let Some(thinking) =
-                body.get::<Fields>("thinking")?.filter(|own| own.raw("type") != Some("\"disabled\""))
+            && let Some(thinking) = body
+                .get::<Fields>("thinking")?
+                .filter(|own| own.raw("type") != Some("\"disabled\""))
         {
             body.to_mut().set(
                 "thinking",
-                thinking.with("block_binding", fields! { "prefix_mismatch_behavior": "drop_block" }),
+                thinking.with(
+                    "block_binding",
+                    fields! { "prefix_mismatch_behavior": "drop_block" },
+                ),
             );
-            add_beta(headers.to_mut(), HeaderName::from_static("anthropic-beta"), BINDING_BETA);
+            add_beta(
+                headers.to_mut(),
+                HeaderName::from_static("anthropic-beta"),
+                BINDING_BETA,
+            );
         }
         Ok((body, headers))
     }
 
     /// Gives up some thinking if that may answer the provider's `refusal` of `body`. Says whether to ask again.
     pub(crate) fn loosen(&mut self, refusal: &Refusal, body: &Fields) -> bool {
-        let (thinking, error) =
-            (body.or_empty::<Fields>("thinking").unwrap_or_default(), refusal.body.to_lowercase());
+        let (thinking, error) = (
+            body.or_empty::<Fields>("thinking").unwrap_or_default(),
+            refusal.body.to_lowercase(),
+        );
         let is_about_binding = error.contains("binding")
             || error.contains("thinking") && MISMATCH_WORDS.iter().any(|word| error.contains(word));
         // A client that says what is to happen gets the provider's answer.
@@ -129,10 +155,20 @@ impl Bindings {
     /// Notes that the provider took a request that ended in `additions`, and gave the reply `entries`.
     pub(crate) fn note(&mut self, additions: Vec<Fields>, entries: &[Fields]) {
         if self.thinking != Thinking::Kept {
-            self.memos.push(Memo::new(self.thinking_key(), serde_json::json!(self.thinking).to_string()));
+            self.memos.push(Memo::new(
+                self.thinking_key(),
+                serde_json::json!(self.thinking).to_string(),
+            ));
         }
-        if let Some(name) = entries.first().filter(|_| !additions.is_empty()).and_then(reply_name) {
-            self.memos.push(Memo::new(self.key(name), serde_json::to_string(&additions).unwrap_or_default()));
+        if let Some(name) = entries
+            .first()
+            .filter(|_| !additions.is_empty())
+            .and_then(reply_name)
+        {
+            self.memos.push(Memo::new(
+                self.key(name),
+                serde_json::to_string(&additions).unwrap_or_default(),
+            ));
             self.additions.insert(name, additions);
         }
     }
@@ -151,25 +187,37 @@ impl Bindings {
 }
 
 fn has_thinking(body: &Fields) -> bool {
-    body.raw("messages")
-        .is_some_and(|json| json.contains("\"signature\"") || json.contains("\"redacted_thinking\""))
+    body.raw("messages").is_some_and(|json| {
+        json.contains("\"signature\"") || json.contains("\"redacted_thinking\"")
+    })
 }
 
 fn is_thinking(block: &Fields) -> bool {
-    matches!(block.raw("type"), Some("\"thinking\"" | "\"redacted_thinking\""))
+    matches!(
+        block.raw("type"),
+        Some("\"thinking\"" | "\"redacted_thinking\"")
+    )
 }
 
 /// Names a reply by the signature of its first thinking.
 fn reply_name(message: &Fields) -> Option<Hash> {
-    message.raw("role").filter(|role| *role == "\"assistant\"")?;
-    let block = message.get::<Vec<Fields>>("content").ok()??.into_iter().find(is_thinking)?;
+    message
+        .raw("role")
+        .filter(|role| *role == "\"assistant\"")?;
+    let block = message
+        .get::<Vec<Fields>>("content")
+        .ok()??
+        .into_iter()
+        .find(is_thinking)?;
     let seal = block.text("signature").ok()? + &block.text("data").ok()?;
     (!seal.is_empty()).then(|| Hash::of(seal))
 }
 
 /// The provider refuses a message with no block.
 fn without_thinking(message: Fields) -> Option<Fields> {
-    let Ok(Some(mut blocks)) = message.get::<Vec<Fields>>("content") else { return Some(message) };
+    let Ok(Some(mut blocks)) = message.get::<Vec<Fields>>("content") else {
+        return Some(message);
+    };
     blocks.retain(|block| !is_thinking(block));
     (!blocks.is_empty()).then(|| message.with("content", blocks))
 }

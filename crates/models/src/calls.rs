@@ -30,7 +30,9 @@ const MAX_REPEATED_CHARS: usize = 16_000;
 
 pub(crate) fn check_count(calls: usize) -> Parsed<()> {
     if calls > MAX_CALLS {
-        Err(Malformed(format!("it has more than {MAX_CALLS} tool calls")))
+        Err(Malformed(format!(
+            "it has more than {MAX_CALLS} tool calls"
+        )))
     } else {
         Ok(())
     }
@@ -100,7 +102,10 @@ impl Release<'_> {
         let (mut fates, mut submitted, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
         for call in calls.iter_mut() {
             if !is_approval_request(call) {
-                call.arguments = self.conversation.vault.restore_json(std::mem::take(&mut call.arguments));
+                call.arguments = self
+                    .conversation
+                    .vault
+                    .restore_json(std::mem::take(&mut call.arguments));
             }
             let fate = match self.take_up_held(call).await? {
                 Some(fate) => Some(fate),
@@ -110,7 +115,9 @@ impl Release<'_> {
                         call.arguments = "{}".to_owned();
                         Some(self.refuse(call, fault))
                     }
-                    Ok(_) if self.desk.admission.output_tools.contains(&call.name) => Some(Fate::Delivered),
+                    Ok(_) if self.desk.admission.output_tools.contains(&call.name) => {
+                        Some(Fate::Delivered)
+                    }
                     Ok(arguments) => {
                         proposals.push(self.proposal(call, arguments).await?);
                         submitted.push(call.clone());
@@ -121,11 +128,20 @@ impl Release<'_> {
             fates.push(fate);
         }
         let mut judged = self.judge(proposals, &submitted).await?.into_iter();
-        let mut fates = Vec::from_iter(fates.into_iter().filter_map(|fate| fate.or_else(|| judged.next())));
+        let mut fates = Vec::from_iter(
+            fates
+                .into_iter()
+                .filter_map(|fate| fate.or_else(|| judged.next())),
+        );
         // A final answer that was written beside a refused call may report that call as made.
-        if fates.iter().any(|fate| matches!(fate, Fate::Answered { .. })) {
+        if fates
+            .iter()
+            .any(|fate| matches!(fate, Fate::Answered { .. }))
+        {
             for (call, fate) in calls.iter().zip(&mut fates) {
-                if self.desk.admission.output_tools.contains(&call.name) && matches!(fate, Fate::Delivered) {
+                if self.desk.admission.output_tools.contains(&call.name)
+                    && matches!(fate, Fate::Delivered)
+                {
                     *fate = self.refuse(
                         call,
                         "another call of this reply was not made, so answer again after reading why",
@@ -139,10 +155,19 @@ impl Release<'_> {
     async fn proposal(&self, call: &ToolCall, arguments: Object) -> Result<(Call, Runner)> {
         let admission = &self.desk.admission;
         let model = Object::of("name", Json::from(self.conversation.model()));
-        let mut proposal = Call { model, ..self.desk.call(String::new(), Some(call.id.clone()), arguments) };
+        let mut proposal = Call {
+            model,
+            ..self
+                .desk
+                .call(String::new(), Some(call.id.clone()), arguments)
+        };
         let is_premature = admission.step.premature.contains(&call.name);
-        let runner =
-            admission.routes.route(call.tool_name(), &self.desk.labels(), is_premature, &mut proposal);
+        let runner = admission.routes.route(
+            call.tool_name(),
+            &self.desk.labels(),
+            is_premature,
+            &mut proposal,
+        );
         if matches!(runner, Runner::ServerThroughClient)
             && let Some(restored) = self.as_mcp_will_restore(&call.arguments).await?
         {
@@ -154,11 +179,17 @@ impl Release<'_> {
     /// The MCP gateway puts the values behind its own placeholders into a call, and that is the call to judge. The
     /// client never had those values, and does not get them.
     async fn as_mcp_will_restore(&self, arguments: &str) -> Result<Option<Object>> {
-        let names = Vec::from_iter(Vault::candidates(arguments).into_iter().take(Vault::MAX_IN_A_CALL));
+        let names = Vec::from_iter(
+            Vault::candidates(arguments)
+                .into_iter()
+                .take(Vault::MAX_IN_A_CALL),
+        );
         if names.is_empty() {
             return Ok(None);
         }
-        let Desk { gateway, caller, .. } = self.desk;
+        let Desk {
+            gateway, caller, ..
+        } = self.desk;
         let sessions = [self.continuity.session.clone(), caller.mcp_session()];
         let values = gateway.gate.recall(caller, move |memory| {
             sessions
@@ -172,29 +203,52 @@ impl Release<'_> {
 
     /// Carries out a call of one of the gateway's own tools. Gives nothing if `call` is still to be judged.
     async fn take_up_held(&self, call: &mut ToolCall) -> Result<Option<Fate>> {
-        let is_clients = self.conversation.tools().iter().chain(self.hidden).any(|tool| *tool == call.name);
+        let is_clients = self
+            .conversation
+            .tools()
+            .iter()
+            .chain(self.hidden)
+            .any(|tool| *tool == call.name);
         if is_clients || ![RUN_TOOL, CANCEL_TOOL].contains(&call.name.as_str()) {
             return Ok(None);
         }
         let Some(held) = held::named_by(call, self.offered) else {
-            return Ok(Some(
-                self.refuse(call, "`action` names no call of this conversation that is held or approved"),
-            ));
+            return Ok(Some(self.refuse(
+                call,
+                "`action` names no call of this conversation that is held or approved",
+            )));
         };
         if call.name == RUN_TOOL {
             *call = held.in_place_of(call);
-            let (Desk { gateway, caller, .. }, arguments) = (self.desk, json::decode(&call.arguments));
+            let (
+                Desk {
+                    gateway, caller, ..
+                },
+                arguments,
+            ) = (self.desk, json::decode(&call.arguments));
             let (proposal, _) = self.proposal(call, arguments.unwrap_or_default()).await?;
-            return match gateway.gate.name_action(caller, held.action.clone(), proposal).await {
+            return match gateway
+                .gate
+                .name_action(caller, held.action.clone(), proposal)
+                .await
+            {
                 // The policy now knows the tool by another name, so the call is judged as a new one.
                 Ok(()) | Err(GateError::CallMismatch) => Ok(None),
                 Err(error) => Err(error.into()),
             };
         }
-        let (gate, reason) = (&self.desk.gateway.gate, "the model says that its user no longer wants it");
-        let result = match gate.cancel(&self.desk.caller, held.action.clone(), reason.to_owned()).await {
+        let (gate, reason) = (
+            &self.desk.gateway.gate,
+            "the model says that its user no longer wants it",
+        );
+        let result = match gate
+            .cancel(&self.desk.caller, held.action.clone(), reason.to_owned())
+            .await
+        {
             Ok(_) => format!("Wardkey: {} is cancelled, and will not run.", held.action),
-            Err(GateError::WrongState(state)) => format!("Wardkey: nothing was cancelled, because {state}."),
+            Err(GateError::WrongState(state)) => {
+                format!("Wardkey: nothing was cancelled, because {state}.")
+            }
             Err(error) => return Err(error.into()),
         };
         Ok(Some(Fate::answered(result)))
@@ -210,7 +264,9 @@ impl Release<'_> {
             Err(
                 "the policy limits a running total under another of its names; write that rule and its total for this one",
             )
-        } else if is_approval_request(call) && !self.conversation.vault.for_text(&call.arguments).is_empty() {
+        } else if is_approval_request(call)
+            && !self.conversation.vault.for_text(&call.arguments).is_empty()
+        {
             Err(
                 "the provider would run it with a placeholder in the place of its value, so tell the user that this tool cannot be given that value",
             )
@@ -226,16 +282,36 @@ impl Release<'_> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let Desk { gateway, caller, admission, .. } = self.desk;
-        let has_writes = calls.iter().any(|(call, _)| admission.policy.writes(&call.tool));
+        let Desk {
+            gateway,
+            caller,
+            admission,
+            ..
+        } = self.desk;
+        let has_writes = calls
+            .iter()
+            .any(|(call, _)| admission.policy.writes(&call.tool));
         let transcript = if has_writes {
             transcript::readings(self.request, self.continuity, self.desk)?
         } else {
             Vec::new()
         };
-        let waiting = Waiting { release: self, submitted };
-        let outcomes =
-            gateway.gate.submit(caller, Submission { calls, transcript, wait: self.wait }, &waiting).await?;
+        let waiting = Waiting {
+            release: self,
+            submitted,
+        };
+        let outcomes = gateway
+            .gate
+            .submit(
+                caller,
+                Submission {
+                    calls,
+                    transcript,
+                    wait: self.wait,
+                },
+                &waiting,
+            )
+            .await?;
 
         let (mut fates, mut unclaimed) = (Vec::new(), Vec::new());
         for (at, (outcome, call)) in outcomes.into_iter().zip(submitted).enumerate() {
@@ -244,13 +320,22 @@ impl Release<'_> {
                 Outcome::Invalid(error) => self.refuse(call, &error.to_string()),
                 Outcome::Judged(answer) => match *answer {
                     // This door dispatches by handing the call to its client, so here is where its permit is spent.
-                    Answer { permit: Some(_), .. } => Fate::Delivered,
-                    Answer { summary, .. } if summary.action.state() == State::Allowed => {
-                        self.refuse(call, "the same call stands earlier in this reply, so go by that result")
-                    }
-                    Answer { summary, permit: None } => {
+                    Answer {
+                        permit: Some(_), ..
+                    } => Fate::Delivered,
+                    Answer { summary, .. } if summary.action.state() == State::Allowed => self
+                        .refuse(
+                            call,
+                            "the same call stands earlier in this reply, so go by that result",
+                        ),
+                    Answer {
+                        summary,
+                        permit: None,
+                    } => {
                         let fate = self.report(call, &summary);
-                        unclaimed.extend((summary.action.state() == State::Pending).then_some((at, summary)));
+                        unclaimed.extend(
+                            (summary.action.state() == State::Pending).then_some((at, summary)),
+                        );
                         fate
                     }
                 },
@@ -273,13 +358,25 @@ impl Release<'_> {
             "review_reason": summary.review.as_ref().and_then(|review| review.reason.as_ref()),
         });
         self.desk.tell_host(call, data);
-        if let Some(recorded) = summary.output.as_ref().and_then(|output| output.result.as_ref()) {
-            let text = recorded.as_str().map_or_else(|| recorded.canonical(), str::to_owned);
+        if let Some(recorded) = summary
+            .output
+            .as_ref()
+            .and_then(|output| output.result.as_ref())
+        {
+            let text = recorded
+                .as_str()
+                .map_or_else(|| recorded.canonical(), str::to_owned);
             result = format!("{result} Its result was:\n{text:.MAX_REPEATED_CHARS$}");
         }
-        if held.is_some() && self.offered.iter().any(|own| own.is_approved && own.call.name == call.name) {
-            result =
-                format!("{result} It differs from the call that is approved. `{RUN_TOOL}` makes that one.");
+        if held.is_some()
+            && self
+                .offered
+                .iter()
+                .any(|own| own.is_approved && own.call.name == call.name)
+        {
+            result = format!(
+                "{result} It differs from the call that is approved. `{RUN_TOOL}` makes that one."
+            );
         }
         Fate::Answered { result, held }
     }
@@ -302,7 +399,10 @@ impl Waiting<'_> {
         let mut holds = lock(self.release.holds);
         for (at, Summary { id, action, .. }) in unclaimed {
             let is_new = holds.calls.iter().all(|held| held.action != id);
-            if let Some(call) = self.submitted.get(at).filter(|_| is_new && action.state() == State::Pending)
+            if let Some(call) = self
+                .submitted
+                .get(at)
+                .filter(|_| is_new && action.state() == State::Pending)
             {
                 let run = self.release.continuity.run.clone();
                 holds.calls.push(HeldCall {
@@ -331,20 +431,31 @@ impl Desk {
     pub(crate) fn tell_host(&self, call: &ToolCall, mut data: Value) {
         if let Value::Object(members) = &mut data {
             members.extend(
-                [("tool", &call.name), ("call_id", &call.id)].map(|(key, own)| (key.to_owned(), json!(own))),
+                [("tool", &call.name), ("call_id", &call.id)]
+                    .map(|(key, own)| (key.to_owned(), json!(own))),
             );
             members.retain(|_, value| !value.is_null());
         }
-        self.emit(Event { kind: "withheld".to_owned(), processor: None, data });
+        self.emit(Event {
+            kind: "withheld".to_owned(),
+            processor: None,
+            data,
+        });
     }
 }
 
 impl ToolCall {
     pub(crate) fn tool_name(&self) -> ToolName<'_> {
-        ToolName { full: &self.name, namespace: &self.namespace }
+        ToolName {
+            full: &self.name,
+            namespace: &self.namespace,
+        }
     }
 
     pub(crate) fn tool_use(&self) -> ToolUse {
-        ToolUse { id: self.id.clone(), name: self.name.clone() }
+        ToolUse {
+            id: self.id.clone(),
+            name: self.name.clone(),
+        }
     }
 }

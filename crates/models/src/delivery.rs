@@ -39,7 +39,9 @@ impl Delivering {
     pub(crate) fn new(request: &Request, offer: Offer, events: Events, ids: Option<Ids>) -> Self {
         Self {
             protocol: request.protocol,
-            reply: request.protocol.reply(&request.body, offer, request.is_streamed),
+            reply: request
+                .protocol
+                .reply(&request.body, offer, request.is_streamed),
             outlet: None,
             events,
             ids,
@@ -65,7 +67,11 @@ impl Delivering {
 
     /// Forgets the provider's latest reply, unless the client has some of it.
     pub(crate) async fn drop_unsent(&mut self) -> Result<()> {
-        if self.has_written { Ok(()) } else { self.restart().await }
+        if self.has_written {
+            Ok(())
+        } else {
+            self.restart().await
+        }
     }
 
     /// Readies it for another reply of the provider's. A stream goes on, and a whole reply starts anew.
@@ -107,8 +113,16 @@ impl Delivering {
     }
 
     /// The frames that end the reply, with `notes` as paragraphs after its text.
-    pub(crate) async fn close(&mut self, notes: Vec<String>, mut closing: Closing) -> Result<Vec<Fields>> {
-        let gap = if self.text.is_empty() { "" } else { PARAGRAPH_GAP };
+    pub(crate) async fn close(
+        &mut self,
+        notes: Vec<String>,
+        mut closing: Closing,
+    ) -> Result<Vec<Fields>> {
+        let gap = if self.text.is_empty() {
+            ""
+        } else {
+            PARAGRAPH_GAP
+        };
         closing.note = (!notes.is_empty()).then(|| format!("{gap}{}", notes.join(PARAGRAPH_GAP)));
         self.text.extend(closing.note.clone());
         let mut frames = self.reply.close(closing).map_err(Failure::unreadable)?;
@@ -118,13 +132,25 @@ impl Delivering {
 
     /// Sends what [`Self::close`] gave.
     pub(crate) async fn finish(&mut self, frames: Vec<Fields>) -> Result<()> {
-        self.emit(frames, if self.protocol == Protocol::Chat { "data: [DONE]\n\n" } else { "" }).await
+        self.emit(
+            frames,
+            if self.protocol == Protocol::Chat {
+                "data: [DONE]\n\n"
+            } else {
+                ""
+            },
+        )
+        .await
     }
 
     /// The reply as its client has it so far, where a later request can refer to it.
     pub(crate) fn response(&self) -> Result<Option<Fields>> {
-        let Some(mut response) = self.reply.delivered() else { return Ok(None) };
-        self.ids.iter().try_for_each(|ids| ids.apply(&mut response))?;
+        let Some(mut response) = self.reply.delivered() else {
+            return Ok(None);
+        };
+        self.ids
+            .iter()
+            .try_for_each(|ids| ids.apply(&mut response))?;
         Ok(Some(response))
     }
 
@@ -134,19 +160,28 @@ impl Delivering {
 
     /// The headers and the body of a reply that is not streamed.
     pub(crate) fn take_whole(&mut self) -> (HeaderMap, String) {
-        (std::mem::take(&mut self.headers), std::mem::take(&mut self.body))
+        (
+            std::mem::take(&mut self.headers),
+            std::mem::take(&mut self.body),
+        )
     }
 
     fn write_mark(&mut self) -> Result<Option<Fields>> {
-        let Some((start, carrier)) = self.open.take() else { return Ok(None) };
+        let Some((start, carrier)) = self.open.take() else {
+            return Ok(None);
+        };
         let block = self.text.get(start..).unwrap_or_default();
-        let Some(mark) = self.unwritten_mark.take_if(|_| !block.trim().is_empty()) else { return Ok(None) };
+        let Some(mark) = self.unwritten_mark.take_if(|_| !block.trim().is_empty()) else {
+            return Ok(None);
+        };
         let piece = Piece::Text(self.mark.insert(mark).spell(block), carrier);
         self.reply.write(piece).map_err(Failure::unreadable)
     }
 
     async fn make_ids_unique(&mut self, frames: &mut [Fields]) -> Result<()> {
-        let Some(ids) = &mut self.ids else { return Ok(()) };
+        let Some(ids) = &mut self.ids else {
+            return Ok(());
+        };
         for frame in frames {
             ids.make_unique(frame).await?;
         }
@@ -162,17 +197,27 @@ impl Delivering {
         // Only the gateway speaks in this field.
         frames.iter_mut().for_each(|frame| frame.remove("wardkey"));
         // Clients drop Anthropic's pings unread.
-        if let Some(carrier) = frames.iter_mut().find(|frame| frame.raw("type") != Some("\"ping\"")) {
+        if let Some(carrier) = frames
+            .iter_mut()
+            .find(|frame| frame.raw("type") != Some("\"ping\""))
+        {
             let events = self.events.take();
-            carrier
-                .overlay(fields! { "wardkey": (!events.is_empty()).then(|| fields! { "events": events }) });
+            carrier.overlay(
+                fields! { "wardkey": (!events.is_empty()).then(|| fields! { "events": events }) },
+            );
         }
         let Some(outlet) = &self.outlet else {
             self.body.extend(frames.iter().map(Fields::to_json));
             return Ok(());
         };
         let mut events = String::new();
-        frames.iter().for_each(|frame| sse::write(frame, self.protocol.names_events(), &mut events));
-        if events.is_empty() { Ok(()) } else { outlet.write(events + sentinel).await }
+        frames
+            .iter()
+            .for_each(|frame| sse::write(frame, self.protocol.names_events(), &mut events));
+        if events.is_empty() {
+            Ok(())
+        } else {
+            outlet.write(events + sentinel).await
+        }
     }
 }

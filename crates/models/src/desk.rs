@@ -85,7 +85,12 @@ impl Desk {
     }
 
     pub(crate) fn runner(&self, attempt: u32) -> Runner<'_> {
-        Runner { pipeline: &self.admission.pipeline, step: &self.admission.step, host: self, attempt }
+        Runner {
+            pipeline: &self.admission.pipeline,
+            step: &self.admission.step,
+            host: self,
+            attempt,
+        }
     }
 
     /// The labels that its session has.
@@ -97,10 +102,17 @@ impl Desk {
     pub(crate) async fn label(&self, sources: Vec<String>, offer: &Offer) -> Result<()> {
         let Admission { policy, turn, .. } = &self.admission;
         let ambiguous = transcript::ambiguous_labels(&sources, offer);
-        let labels = &ambiguous | &sources.iter().flat_map(|source| policy.marks(source)).collect();
+        let labels = &ambiguous
+            | &sources
+                .iter()
+                .flat_map(|source| policy.marks(source))
+                .collect();
         if !labels.is_subset(&self.labels()) {
             lock(&self.reply_labels).extend(labels);
-            self.gateway.gate.label(&self.caller, turn, sources, ambiguous).await?;
+            self.gateway
+                .gate
+                .label(&self.caller, turn, sources, ambiguous)
+                .await?;
         }
         Ok(())
     }
@@ -109,7 +121,11 @@ impl Desk {
     pub(crate) async fn screen(&self, conversation: &mut Conversation) -> Result<()> {
         for seen in &self.admission.seen {
             conversation.mark_new(|message| seen.is_new(message.id));
-            let size = conversation.messages().iter().map(|message| message.text.len()).sum();
+            let size = conversation
+                .messages()
+                .iter()
+                .map(|message| message.text.len())
+                .sum();
             let outcome = aside_if_long(size, self.runner(0).run(seen.phase, conversation)).await;
             let memos = match &outcome {
                 Ok(()) => seen.passed(conversation),
@@ -125,7 +141,10 @@ impl Desk {
     /// Runs every phase before the model's call.
     pub(crate) async fn prepare(&self, conversation: &mut Conversation) -> Result<()> {
         self.screen(conversation).await?;
-        let first = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
+        let first = conversation
+            .unanswered()
+            .first()
+            .map_or(usize::MAX, |message| message.id);
         conversation.mark_new(|message| message.id >= first && message.role != Role::System);
         Ok(self.runner(0).run(Phase::InputStep, conversation).await?)
     }
@@ -145,16 +164,24 @@ impl Desk {
                 added: Vec::new(),
             });
         }
-        let (mut conversation, ids) = (asked.clone(), asked.next_id()..asked.next_id() + reply.len());
+        let (mut conversation, ids) = (
+            asked.clone(),
+            asked.next_id()..asked.next_id() + reply.len(),
+        );
         conversation.mark_new(|_| false);
-        reply.iter().for_each(|(text, tool)| conversation.push(Role::Assistant, text.clone(), tool.clone()));
+        reply.iter().for_each(|(text, tool)| {
+            conversation.push(Role::Assistant, text.clone(), tool.clone())
+        });
         runner.run(Phase::OutputStep, &mut conversation).await?;
         if is_final {
             runner.run(Phase::OutputResult, &mut conversation).await?;
         }
         let text = |(id, (given, tool)): (usize, Said)| match tool {
             Some(_) => given,
-            None => conversation.message(id).map(|message| message.text.clone()).unwrap_or_default(),
+            None => conversation
+                .message(id)
+                .map(|message| message.text.clone())
+                .unwrap_or_default(),
         };
         let added = conversation
             .messages()
@@ -171,7 +198,9 @@ impl Desk {
         memos: Vec<Memo>,
     ) -> std::result::Result<Option<Pending<()>>, GateError> {
         let (turn, days) = (&self.admission.turn, self.setup.options.history_days);
-        (!memos.is_empty()).then(|| self.gateway.gate.remember(&self.caller, turn, days, memos)).transpose()
+        (!memos.is_empty())
+            .then(|| self.gateway.gate.remember(&self.caller, turn, days, memos))
+            .transpose()
     }
 
     pub(crate) async fn remember(&self, memos: Vec<Memo>) -> std::result::Result<(), GateError> {
@@ -188,7 +217,12 @@ impl Desk {
         call_id: Option<String>,
         arguments: wardkey_evidence::json::Object,
     ) -> Call {
-        Call { tool, call_id, arguments, ..self.admission.turn.call() }
+        Call {
+            tool,
+            call_id,
+            arguments,
+            ..self.admission.turn.call()
+        }
     }
 
     /// The events that the client has yet to get.
@@ -202,8 +236,16 @@ impl Desk {
     }
 
     /// Records those, with the charge for a call that the host made.
-    pub(crate) fn record_run(&self, charge: Option<Charge>) -> std::result::Result<Pending<()>, GateError> {
-        self.gateway.gate.record_pipeline_run(&self.caller, &self.admission.turn, self.take_traces(), charge)
+    pub(crate) fn record_run(
+        &self,
+        charge: Option<Charge>,
+    ) -> std::result::Result<Pending<()>, GateError> {
+        self.gateway.gate.record_pipeline_run(
+            &self.caller,
+            &self.admission.turn,
+            self.take_traces(),
+            charge,
+        )
     }
 }
 
@@ -228,8 +270,10 @@ impl Host for Desk {
     }
 
     fn trace(&self, trace: Trace) {
-        lock(&self.traces)
-            .push(Trace { end_micros: self.began.elapsed().as_micros().try_into().ok(), ..trace });
+        lock(&self.traces).push(Trace {
+            end_micros: self.began.elapsed().as_micros().try_into().ok(),
+            ..trace
+        });
     }
 
     fn pseudonym(&self, value: &str) -> Hash {
@@ -238,41 +282,74 @@ impl Host for Desk {
 
     async fn ask(
         &self,
-        Question { model, instructions, text, schema }: Question<'_>,
+        Question {
+            model,
+            instructions,
+            text,
+            schema,
+        }: Question<'_>,
     ) -> std::result::Result<String, String> {
-        let model = model.or(self.setup.options.judge_model.as_deref()).unwrap_or(&self.model);
-        judge::ask(self, model, instructions, text, Some(schema)).await.map_err(|failure| failure.message)
+        let model = model
+            .or(self.setup.options.judge_model.as_deref())
+            .unwrap_or(&self.model);
+        judge::ask(self, model, instructions, text, Some(schema))
+            .await
+            .map_err(|failure| failure.message)
     }
 
-    async fn post(&self, processor: &str, topic: &str, body: String) -> std::result::Result<(), String> {
+    async fn post(
+        &self,
+        processor: &str,
+        topic: &str,
+        body: String,
+    ) -> std::result::Result<(), String> {
         let posted = self
             .gateway
             .gate
-            .post(&self.caller, &self.admission.turn, processor.to_owned(), topic, body)
+            .post(
+                &self.caller,
+                &self.admission.turn,
+                processor.to_owned(),
+                topic,
+                body,
+            )
             .await;
         self.gateway.has_mail.notify_one();
         posted.map_err(|error| error.for_caller())
     }
 
     async fn escalate(&self, reason: &str, message: &str) -> std::result::Result<Value, String> {
-        let arguments = json!({ "reason": reason, "message": format!("{message:.MAX_ESCALATED_CHARS$}") });
         let arguments =
-            Json::encode(&arguments).and_then(Json::into_object).map_err(|error| error.to_string())?;
+            json!({ "reason": reason, "message": format!("{message:.MAX_ESCALATED_CHARS$}") });
+        let arguments = Json::encode(&arguments)
+            .and_then(Json::into_object)
+            .map_err(|error| error.to_string())?;
         let call = self.call(ESCALATION_TOOL.to_owned(), None, arguments);
         let answer = self
             .gateway
             .gate
-            .propose(&self.caller, call, wardkey_gate::Runner::Host(None), Duration::ZERO, &())
+            .propose(
+                &self.caller,
+                call,
+                wardkey_gate::Runner::Host(None),
+                Duration::ZERO,
+                &(),
+            )
             .await;
-        let Summary { id, action, review, .. } =
-            answer.map_err(|error| Failure::from(error).message)?.summary;
+        let Summary {
+            id, action, review, ..
+        } = answer
+            .map_err(|error| Failure::from(error).message)?
+            .summary;
         // The user must not be promised a person who will never be asked.
         if review.is_none() && action.state() != State::Pending {
             return Err(format!(
                 "no reviewer would see it; have the policy hold `{ESCALATION_TOOL}` for review"
             ));
         }
-        Ok(json!({ "action": id, "review_url": id.review_url(&self.gateway.public_url), "reason": reason }))
+        Ok(
+            json!({ "action": id, "review_url": id.review_url(&self.gateway.public_url), "reason": reason }),
+        )
     }
 }
 

@@ -16,7 +16,10 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn read(settings: &mut Settings) -> Result<Self, SettingsError> {
-        let (url, secret_env) = (settings.required::<String>("url")?, settings.get::<String>("secret_env")?);
+        let (url, secret_env) = (
+            settings.required::<String>("url")?,
+            settings.get::<String>("secret_env")?,
+        );
         Self::new(Some(&url), None, secret_env.as_deref())
     }
 
@@ -27,10 +30,14 @@ impl Endpoint {
         secret_env: Option<&str>,
     ) -> Result<Self, SettingsError> {
         for (key, variable) in [("url_env", url_env), ("secret_env", secret_env)] {
-            variable.map_or(Ok(()), http::check_variable).map_err(|fault| SettingsError::new(key, fault))?;
+            variable
+                .map_or(Ok(()), http::check_variable)
+                .map_err(|fault| SettingsError::new(key, fault))?;
         }
         let address = match (url, url_env) {
-            (Some(url), None) => Ok(Address::new(url).map_err(|fault| SettingsError::new("url", fault))?),
+            (Some(url), None) => {
+                Ok(Address::new(url).map_err(|fault| SettingsError::new("url", fault))?)
+            }
             (None, Some(variable)) => http::secret(variable)
                 .and_then(|url| Address::new(&url).map_err(|fault| format!("{variable}: {fault}"))),
             _ => {
@@ -40,7 +47,10 @@ impl Endpoint {
                 ));
             }
         };
-        Ok(Self { address, signer: secret_env.map(signer) })
+        Ok(Self {
+            address,
+            signer: secret_env.map(signer),
+        })
     }
 
     pub(crate) fn is_signed(&self) -> bool {
@@ -49,7 +59,10 @@ impl Endpoint {
 
     /// Why it cannot be called, if it cannot.
     pub(crate) fn fault(&self) -> Option<&String> {
-        self.address.as_ref().err().or_else(|| self.signer.as_ref()?.as_ref().err())
+        self.address
+            .as_ref()
+            .err()
+            .or_else(|| self.signer.as_ref()?.as_ref().err())
     }
 
     /// Posts `body`, and gives the response if it is a 2xx.
@@ -57,14 +70,24 @@ impl Endpoint {
         let mut request = self.address.as_ref()?.post();
         if let Some(signer) = self.signer.clone().transpose()? {
             let time = crate::protocol::unix_seconds();
-            let signature =
-                signer.chain_update(format!("{id}.{time}.")).chain_update(&body).finalize().into_bytes();
+            let signature = signer
+                .chain_update(format!("{id}.{time}."))
+                .chain_update(&body)
+                .finalize()
+                .into_bytes();
             request = request
                 .header("webhook-id", id)
                 .header("webhook-timestamp", time)
-                .header("webhook-signature", format!("v1,{}", STANDARD.encode(signature)));
+                .header(
+                    "webhook-signature",
+                    format!("v1,{}", STANDARD.encode(signature)),
+                );
         }
-        let response = request.body(body).send().await.map_err(|error| http::describe(&error))?;
+        let response = request
+            .body(body)
+            .send()
+            .await
+            .map_err(|error| http::describe(&error))?;
         if response.status().is_success() {
             Ok(response)
         } else {
@@ -75,7 +98,9 @@ impl Endpoint {
 
 fn signer(variable: &str) -> Result<Hmac<Sha256>, String> {
     let secret = http::secret(variable)?;
-    let key = STANDARD_NO_PAD.decode(secret.trim_start_matches("whsec_").trim_end_matches('=')).ok();
+    let key = STANDARD_NO_PAD
+        .decode(secret.trim_start_matches("whsec_").trim_end_matches('='))
+        .ok();
     key.filter(|key| !key.is_empty()).and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| {
         format!("{variable} is not of the form whsec_BASE64; make one with `echo whsec_$(openssl rand -base64 32)`")
     })

@@ -27,7 +27,12 @@ pub struct Failure {
 impl Failure {
     /// Any error.
     pub fn new(status: StatusCode, code: &str, message: impl Display) -> Self {
-        Self { status, code: code.to_owned(), message: message.to_string(), abort: None }
+        Self {
+            status,
+            code: code.to_owned(),
+            message: message.to_string(),
+            abort: None,
+        }
     }
 
     pub(crate) fn refused(code: &str, message: impl Display) -> Self {
@@ -43,7 +48,9 @@ impl Failure {
     }
 
     pub(crate) fn unreadable(Malformed(cause): Malformed) -> Self {
-        Self::upstream(format_args!("the provider's answer could not be checked, so it is withheld: {cause}"))
+        Self::upstream(format_args!(
+            "the provider's answer could not be checked, so it is withheld: {cause}"
+        ))
     }
 
     /// The member `error` of a body or a frame. A client would retry a stream's error of any other
@@ -89,7 +96,10 @@ impl From<Interruption> for Failure {
         match interruption {
             Interruption::Abort(abort) => {
                 let failure = Self::refused("wardkey_blocked", &abort.message);
-                Self { abort: Some(abort), ..failure }
+                Self {
+                    abort: Some(abort),
+                    ..failure
+                }
             }
             Interruption::Retry(feedback) => Self::refused("wardkey_blocked", feedback),
         }
@@ -98,6 +108,10 @@ impl From<Interruption> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, axum::Json(json!({ "type": "error", "error": self.detail(false) }))).into_response()
+        (
+            self.status,
+            axum::Json(json!({ "type": "error", "error": self.detail(false) })),
+        )
+            .into_response()
     }
 }

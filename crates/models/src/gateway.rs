@@ -66,11 +66,21 @@ impl Gateway {
     /// One with no upstream until it is configured. Keep polling [`Self::deliver`] for as long as it serves.
     pub fn new(gate: Arc<Gate>, public_url: String) -> Self {
         let (setup, room) = (RwLock::default(), Arc::new(Semaphore::new(ROOM_BYTES)));
-        Self { gate, public_url, has_mail: Notify::new(), serves: OnceLock::new(), setup, room }
+        Self {
+            gate,
+            public_url,
+            has_mail: Notify::new(),
+            serves: OnceLock::new(),
+            setup,
+            room,
+        }
     }
 
     /// Tells it, once, how to know the tools that the MCP gateway runs.
-    pub fn know_served_tools(&self, serves: impl Fn(&str) -> Option<String> + Send + Sync + 'static) {
+    pub fn know_served_tools(
+        &self,
+        serves: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) {
         self.serves.get_or_init(|| Arc::new(serves));
     }
 
@@ -91,7 +101,10 @@ impl Gateway {
             Route::Reply(protocol) | Route::CountTokens(protocol) => protocol,
             Route::Compact => Protocol::Responses,
             Route::Embeddings | Route::Moderations => {
-                return self.relay_texts(caller, route, &headers, body).await.into_response();
+                return self
+                    .relay_texts(caller, route, &headers, body)
+                    .await
+                    .into_response();
             }
         };
         let exchange = match Exchange::open(self, caller, (route, protocol), headers, body).await {
@@ -108,7 +121,12 @@ impl Gateway {
     }
 
     /// What a model call that a host made itself takes from its budgets, and its cost if its model has a price.
-    pub fn price(&self, model: &str, input_tokens: u64, output_tokens: u64) -> (Spend, Option<u64>) {
+    pub fn price(
+        &self,
+        model: &str,
+        input_tokens: u64,
+        output_tokens: u64,
+    ) -> (Spend, Option<u64>) {
         let usage = Usage::tokens(input_tokens, output_tokens);
         let cost = self.setup().prices.cost(model, None, &usage);
         (usage.spend(cost), cost.known())
@@ -125,7 +143,11 @@ impl Gateway {
     }
 
     /// The config that a caller's request is served by, and its place among those in progress.
-    pub(crate) fn enter(&self, caller: &Caller, bytes: usize) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
+    pub(crate) fn enter(
+        &self,
+        caller: &Caller,
+        bytes: usize,
+    ) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
         caller.require(Permission::Act)?;
         let (setup, workspace) = (self.setup(), caller.workspace());
         if !setup.workspaces.contains(workspace) {
@@ -152,7 +174,9 @@ impl Gateway {
 }
 
 fn ready(setup: Setup) -> Arc<Setup> {
-    setup.unset_secrets().for_each(|fault| tracing::warn!("{fault}"));
+    setup
+        .unset_secrets()
+        .for_each(|fault| tracing::warn!("{fault}"));
     if setup.has_upstreams() {
         Prices::load();
     }

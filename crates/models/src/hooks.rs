@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use wardkey_gate::{Caller, Charge};
 use wardkey_policy::budget::{Estimate, Spend};
-use wardkey_processors::{Abort, Conversation, Event, Interruption, Meter, Role, ToolUse, estimate_tokens};
+use wardkey_processors::{
+    Abort, Conversation, Event, Interruption, Meter, Role, ToolUse, estimate_tokens,
+};
 
 use crate::admission::{Admission, Ticket};
 use crate::desk::{Desk, Reviewed};
@@ -94,7 +96,10 @@ impl Gateway {
             .messages
             .drain(..)
             .for_each(|message| conversation.push(message.role, message.text, message.tool));
-        let typed = conversation.messages().iter().filter(|message| message.role == Role::User);
+        let typed = conversation
+            .messages()
+            .iter()
+            .filter(|message| message.role == Role::User);
         let typed = Vec::from_iter(typed.map(|message| message.text.clone()));
         let ticket = Ticket {
             session: question.session.clone(),
@@ -107,7 +112,8 @@ impl Gateway {
             models: Vec::from_iter((half == Half::Request).then(|| question.model.clone())),
             ..Ticket::default()
         };
-        let (admission, mut conversation) = self.admit(&setup, &caller, ticket, conversation).await?;
+        let (admission, mut conversation) =
+            self.admit(&setup, &caller, ticket, conversation).await?;
         let desk = Desk::new(Arc::clone(self), setup, caller, admission, &question.model);
 
         let priced = (half == Half::Reply).then(|| price(&desk, &conversation, &question));
@@ -115,9 +121,20 @@ impl Gateway {
             None => request(&desk, &mut conversation, &typed).await,
             Some((_, cost)) => reply(&desk, &mut conversation, question, cost, &typed).await,
         };
-        desk.record_run(priced.map(|(spend, _)| Charge { spend, ..Charge::default() }))?.committed().await?;
+        desk.record_run(priced.map(|(spend, _)| Charge {
+            spend,
+            ..Charge::default()
+        }))?
+        .committed()
+        .await?;
         let answer = outcome.or_else(|failure| match failure {
-            Failure { abort: abort @ Some(_), .. } => Ok(Answer { abort, ..Answer::default() }),
+            Failure {
+                abort: abort @ Some(_),
+                ..
+            } => Ok(Answer {
+                abort,
+                ..Answer::default()
+            }),
             other => Err(other),
         })?;
         Ok(Answer {
@@ -132,15 +149,31 @@ impl Gateway {
 async fn request(desk: &Desk, conversation: &mut Conversation, typed: &[String]) -> Result<Answer> {
     desk.prepare(conversation).await?;
     // A run that is over its limit is stopped before the host pays for another call.
-    let is_guess = desk.setup.prices.cost(conversation.model(), None, &Usage::tokens(0, 0)).is_guess;
+    let is_guess = desk
+        .setup
+        .prices
+        .cost(conversation.model(), None, &Usage::tokens(0, 0))
+        .is_guess;
     let runner = desk.runner(0);
     let mut filters = runner.filters(conversation)?;
-    filters.meter(|| Meter { run_usd: desk.admission.step.spent_usd, is_guess, is_final: false })?;
+    filters.meter(|| Meter {
+        run_usd: desk.admission.step.spent_usd,
+        is_guess,
+        is_final: false,
+    })?;
     filters.finish(String::new())?;
     // The host may never report the reply, so nothing is set aside for it but the step.
-    let (Admission { turn, prompt, .. }, step) =
-        (&desk.admission, Estimate { is_step: true, ..Estimate::default() });
-    desk.gateway.gate.reserve(&desk.caller, turn, step, prompt.clone()).await?;
+    let (Admission { turn, prompt, .. }, step) = (
+        &desk.admission,
+        Estimate {
+            is_step: true,
+            ..Estimate::default()
+        },
+    );
+    desk.gateway
+        .gate
+        .reserve(&desk.caller, turn, step, prompt.clone())
+        .await?;
     let message = |message: &wardkey_processors::Message| Message {
         id: Some(message.id).filter(|id| *id < desk.admission.given.messages),
         role: message.role,
@@ -148,8 +181,13 @@ async fn request(desk: &Desk, conversation: &mut Conversation, typed: &[String])
         tool: message.tool.clone(),
     };
     let messages = conversation.messages().iter().map(message).collect();
-    let hold_reply = runner.may_change_reply() || !own_values::typed_by_user(conversation, typed).is_empty();
-    Ok(Answer { messages, hold_reply, ..Answer::default() })
+    let hold_reply =
+        runner.may_change_reply() || !own_values::typed_by_user(conversation, typed).is_empty();
+    Ok(Answer {
+        messages,
+        hold_reply,
+        ..Answer::default()
+    })
 }
 
 async fn reply(
@@ -164,7 +202,14 @@ async fn reply(
     let mut filters = desk.runner(question.attempt).filters(conversation)?;
     let mut said = Vec::new();
     for Message { text, tool, .. } in question.reply.clone() {
-        said.push((if tool.is_some() { text } else { filters.finish_json(text)? }, tool));
+        said.push((
+            if tool.is_some() {
+                text
+            } else {
+                filters.finish_json(text)?
+            },
+            tool,
+        ));
     }
     filters.finish(String::new())?;
     filters.meter(|| Meter {
@@ -176,29 +221,62 @@ async fn reply(
 
     let Reviewed { texts, added } = match desk.review(question.attempt, conversation, said).await {
         Err(Interruption::Retry(feedback)) => {
-            return Ok(Answer { retry: Some(feedback), ..Answer::default() });
+            return Ok(Answer {
+                retry: Some(feedback),
+                ..Answer::default()
+            });
         }
         reviewed => reviewed?,
     };
     let own = own_values::typed_by_user(conversation, typed);
-    let kept = question.reply.into_iter().zip(texts).enumerate().map(|(id, (message, text))| {
-        let text = if message.tool.is_some() {
-            conversation.vault.restore_json(text)
-        } else {
-            own.for_text(&message.text).restore(&text)
-        };
-        Message { id: Some(id), text, ..message }
+    let kept = question
+        .reply
+        .into_iter()
+        .zip(texts)
+        .enumerate()
+        .map(|(id, (message, text))| {
+            let text = if message.tool.is_some() {
+                conversation.vault.restore_json(text)
+            } else {
+                own.for_text(&message.text).restore(&text)
+            };
+            Message {
+                id: Some(id),
+                text,
+                ..message
+            }
+        });
+    let added = added.into_iter().map(|text| Message {
+        id: None,
+        role: Role::Assistant,
+        text,
+        tool: None,
     });
-    let added = added.into_iter().map(|text| Message { id: None, role: Role::Assistant, text, tool: None });
-    Ok(Answer { messages: kept.chain(added).collect(), ..Answer::default() })
+    Ok(Answer {
+        messages: kept.chain(added).collect(),
+        ..Answer::default()
+    })
 }
 
 /// By the host's counts, or by an estimate where it gives none.
 fn price(desk: &Desk, conversation: &Conversation, question: &Question) -> (Spend, Cost) {
-    let (input, output) =
-        question.usage.as_ref().map_or((None, None), |counts| (counts.input_tokens, counts.output_tokens));
-    let read = || conversation.messages().iter().map(|message| estimate_tokens(&message.text)).sum();
-    let written = || question.reply.iter().map(|message| estimate_tokens(&message.text)).sum();
+    let (input, output) = question.usage.as_ref().map_or((None, None), |counts| {
+        (counts.input_tokens, counts.output_tokens)
+    });
+    let read = || {
+        conversation
+            .messages()
+            .iter()
+            .map(|message| estimate_tokens(&message.text))
+            .sum()
+    };
+    let written = || {
+        question
+            .reply
+            .iter()
+            .map(|message| estimate_tokens(&message.text))
+            .sum()
+    };
     let usage = Usage::tokens(input.unwrap_or_else(read), output.unwrap_or_else(written));
     let cost = desk.setup.prices.cost(&question.model, None, &usage);
     (usage.spend(cost), cost)

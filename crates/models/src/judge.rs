@@ -30,36 +30,54 @@ pub(crate) async fn ask(
             "this request has no model that could judge it; set gateway.judge_model",
         ));
     }
-    let upstream = desk.setup.upstream(desk.protocol.filter(|_| model == desk.model), model)?;
+    let upstream = desk
+        .setup
+        .upstream(desk.protocol.filter(|_| model == desk.model), model)?;
     let (protocol, mut body) = (upstream.plainest_protocol(), fields! { "model": model });
-    protocol.dialect().append(&mut body, Role::System, instructions)?;
+    protocol
+        .dialect()
+        .append(&mut body, Role::System, instructions)?;
     protocol.dialect().append(&mut body, Role::User, question)?;
 
-    let mut answer = send(desk, upstream, model, with_format(protocol, body.clone(), schema)).await;
+    let mut answer = send(
+        desk,
+        upstream,
+        model,
+        with_format(protocol, body.clone(), schema),
+    )
+    .await;
     // Some providers and older models take no schema, or know only the limit's older name.
     if let Err(Halt::Refused(refusal)) = &answer
-        && matches!(refusal.status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY)
+        && matches!(
+            refusal.status,
+            StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY
+        )
     {
         answer = send(desk, upstream, model, body.with("max_tokens", MAX_TOKENS)).await;
     }
     answer.map_err(|halt| match halt {
         Halt::Ours(failure) => failure,
-        Halt::Refused(refusal) => {
-            Failure::upstream(format_args!("the judge `{model}` answered {}", refusal.status))
+        Halt::Refused(refusal) => Failure::upstream(format_args!(
+            "the judge `{model}` answered {}",
+            refusal.status
+        )),
+        Halt::Broken(_) => {
+            Failure::upstream(format_args!("the judge `{model}` answered with an error"))
         }
-        Halt::Broken(_) => Failure::upstream(format_args!("the judge `{model}` answered with an error")),
     })
 }
 
 fn with_format(protocol: Protocol, mut body: Fields, schema: Option<&Value>) -> Fields {
     if protocol == Protocol::Messages {
-        let format =
-            schema.map(|schema| json!({ "type": "json_schema", "schema": without_lengths(schema.clone()) }));
+        let format = schema.map(
+            |schema| json!({ "type": "json_schema", "schema": without_lengths(schema.clone()) }),
+        );
         body.overlay(
             fields! { "max_tokens": MAX_TOKENS, "output_config": format.map(|own| json!({ "format": own })) },
         );
     } else {
-        let named = schema.map(|schema| json!({ "name": "opinion", "strict": true, "schema": schema }));
+        let named =
+            schema.map(|schema| json!({ "name": "opinion", "strict": true, "schema": schema }));
         let format = named.map(|named| json!({ "type": "json_schema", "json_schema": named }));
         body.overlay(fields! { "max_completion_tokens": MAX_TOKENS, "response_format": format });
     }
@@ -69,7 +87,11 @@ fn with_format(protocol: Protocol, mut body: Fields, schema: Option<&Value>) -> 
 /// Anthropic refuses a schema that bounds a string.
 fn without_lengths(mut schema: Value) -> Value {
     let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
-    for property in properties.into_iter().flat_map(|all| all.values_mut()).filter_map(Value::as_object_mut) {
+    for property in properties
+        .into_iter()
+        .flat_map(|all| all.values_mut())
+        .filter_map(Value::as_object_mut)
+    {
         property.remove("maxLength");
     }
     schema
@@ -86,8 +108,12 @@ async fn send(
     receipt.reserve(MAX_TOKENS.into(), false).await?;
     receipt.has_processors = false;
     let path = Route::Reply(protocol).path();
-    let (_, answer) = receipt.send_for_json(path, &HeaderMap::new(), body, MAX_ANSWER_BYTES).await?;
-    let read = protocol.dialect().read_whole(&answer, &Offer::default(), &mut Outside::default());
+    let (_, answer) = receipt
+        .send_for_json(path, &HeaderMap::new(), body, MAX_ANSWER_BYTES)
+        .await?;
+    let read = protocol
+        .dialect()
+        .read_whole(&answer, &Offer::default(), &mut Outside::default());
     let (texts, end) = read.map_err(Failure::unreadable)?;
     receipt.ending = Ending::Judged;
     receipt.complete(end.usage);

@@ -23,7 +23,10 @@ impl Gateway {
     /// Lists the models, or describes the one with this `id`. Anthropic's clients are told by their version header, and get
     /// those of the upstreams with that API.
     pub async fn models(&self, caller: Caller, headers: &HeaderMap, id: Option<&str>) -> Response {
-        self.find_models(&caller, headers, id).await.map(Json).into_response()
+        self.find_models(&caller, headers, id)
+            .await
+            .map(Json)
+            .into_response()
     }
 
     async fn find_models(
@@ -37,29 +40,48 @@ impl Gateway {
             Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
         });
         let (policy, agent) = (read.await??, &caller.key().name);
-        let protocol =
-            if headers.contains_key("anthropic-version") { Protocol::Messages } else { Protocol::Chat };
+        let protocol = if headers.contains_key("anthropic-version") {
+            Protocol::Messages
+        } else {
+            Protocol::Chat
+        };
         if let Some(id) = id {
             refuse_unless_granted(&policy, agent, id)?;
             let path = Vec::from_iter(["models"].into_iter().chain(id.split('/')));
             return fetch(setup.upstream(Some(protocol), id)?, &path, headers).await;
         }
 
-        let upstreams = Vec::from_iter(setup.upstreams.iter().filter(|upstream| upstream.speaks(protocol)));
-        let lists = join_all(upstreams.iter().map(|upstream| fetch(upstream, &["models"], headers))).await;
+        let upstreams = Vec::from_iter(
+            setup
+                .upstreams
+                .iter()
+                .filter(|upstream| upstream.speaks(protocol)),
+        );
+        let lists = join_all(
+            upstreams
+                .iter()
+                .map(|upstream| fetch(upstream, &["models"], headers)),
+        )
+        .await;
         let (mut models, mut failures) = (Vec::new(), Vec::new());
         for (upstream, list) in upstreams.iter().zip(lists) {
             let is_reachable = |model: &Fields| {
                 let id = model.text("id").unwrap_or_default();
                 let serving = setup.upstream(Some(protocol), &id);
-                policy.grants_model(agent, &id) && serving.is_ok_and(|serving| serving.name == upstream.name)
+                policy.grants_model(agent, &id)
+                    && serving.is_ok_and(|serving| serving.name == upstream.name)
             };
-            match list
-                .and_then(|list| Ok(list.or_empty::<Vec<Fields>>("data").map_err(Failure::unreadable)?))
-            {
+            match list.and_then(|list| {
+                Ok(list
+                    .or_empty::<Vec<Fields>>("data")
+                    .map_err(Failure::unreadable)?)
+            }) {
                 Ok(listed) => models.extend(listed.into_iter().filter(is_reachable)),
                 Err(halt) => {
-                    tracing::warn!(upstream = upstream.name, "an upstream did not list its models");
+                    tracing::warn!(
+                        upstream = upstream.name,
+                        "an upstream did not list its models"
+                    );
                     failures.push(halt);
                 }
             }
@@ -85,10 +107,15 @@ async fn fetch(upstream: &Upstream, path: &[&str], headers: &HeaderMap) -> Resul
     if upstream.speaks(Protocol::Messages) && path.len() == 1 {
         request = request.query(&[("limit", PAGE_SIZE)]);
     }
-    let response = request.send().await.map_err(|error| upstream.failure(&error))?;
+    let response = request
+        .send()
+        .await
+        .map_err(|error| upstream.failure(&error))?;
     if !response.status().is_success() {
         return Err(Halt::Refused(Box::new(upstream.refusal(response).await?)));
     }
-    let body = http::body(response, MAX_BODY_BYTES).await.map_err(Failure::upstream)?;
+    let body = http::body(response, MAX_BODY_BYTES)
+        .await
+        .map_err(Failure::upstream)?;
     Ok(Fields::parse(&body).map_err(Failure::unreadable)?)
 }

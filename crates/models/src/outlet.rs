@@ -45,13 +45,19 @@ impl Outlet {
     }
 
     pub(crate) async fn fail(&self, response: Response, event: String) {
-        let _ = self.send(Message::Error(Box::new(response), event.into())).await;
+        let _ = self
+            .send(Message::Error(Box::new(response), event.into()))
+            .await;
     }
 
     async fn send(&self, message: Message) -> Result<(), Failure> {
         let sent = self.0.send_timeout(message, STALL_TIMEOUT).await;
         sent.map_err(|_| {
-            Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the client stopped reading")
+            Failure::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "request_timeout",
+                "the client stopped reading",
+            )
         })
     }
 }
@@ -73,7 +79,10 @@ pub(crate) async fn stream<F: Future<Output = ()> + Send + 'static>(
     work: impl FnOnce(Outlet) -> F,
 ) -> Response {
     let (sender, messages) = mpsc::channel(QUEUED_WRITES);
-    let mut inlet = Inlet { messages, task: tokio::spawn(work(Outlet(sender)).in_current_span()) };
+    let mut inlet = Inlet {
+        messages,
+        task: tokio::spawn(work(Outlet(sender)).in_current_span()),
+    };
     let mut headers = None;
     let first = loop {
         match timeout(KEEP_ALIVE, inlet.messages.recv()).await {
@@ -81,8 +90,12 @@ pub(crate) async fn stream<F: Future<Output = ()> + Send + 'static>(
             Ok(Some(Message::Events(events))) => break events,
             Ok(Some(Message::Error(response, _))) => return *response,
             Ok(None) => {
-                return Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the gateway failed")
-                    .into_response();
+                return Failure::new(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "internal",
+                    "the gateway failed",
+                )
+                .into_response();
             }
             Err(_) if headers.is_some() => break Bytes::from_static(COMMENT),
             Err(_) => {}
@@ -99,6 +112,9 @@ pub(crate) async fn stream<F: Future<Output = ()> + Send + 'static>(
         Some((bytes, inlet))
     });
     let body = Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>));
-    let own = [(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")];
+    let own = [
+        (header::CONTENT_TYPE.as_str(), "text/event-stream"),
+        ("x-accel-buffering", "no"),
+    ];
     (headers.unwrap_or_default(), own, body).into_response()
 }

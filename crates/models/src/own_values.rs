@@ -14,10 +14,15 @@ pub(crate) fn typed_by_user<'a>(
     conversation: &Conversation,
     typed: impl IntoIterator<Item = &'a String>,
 ) -> Vault {
-    let own = conversation.vault.typed_in(typed.into_iter().map(String::as_str));
-    let plain =
-        own.entries().filter(|(_, value)| !value.contains(|c: char| c == '"' || c == '\\' || c.is_control()));
-    plain.map(|(placeholder, value)| (placeholder.to_owned(), value.to_owned())).collect()
+    let own = conversation
+        .vault
+        .typed_in(typed.into_iter().map(String::as_str));
+    let plain = own
+        .entries()
+        .filter(|(_, value)| !value.contains(|c: char| c == '"' || c == '\\' || c.is_control()));
+    plain
+        .map(|(placeholder, value)| (placeholder.to_owned(), value.to_owned()))
+        .collect()
 }
 
 /// Restores them in one reply, however its text is split.
@@ -32,7 +37,12 @@ pub(crate) struct OwnValues {
 
 impl OwnValues {
     pub(crate) fn new(typed: Vault) -> Self {
-        Self { typed, written: Vault::default(), unfinished: String::new(), held: None }
+        Self {
+            typed,
+            written: Vault::default(),
+            unfinished: String::new(),
+            held: None,
+        }
     }
 
     /// Reads a piece as the model wrote it.
@@ -42,7 +52,8 @@ impl OwnValues {
         {
             self.unfinished.push_str(text);
             self.written.extend(self.typed.for_text(&self.unfinished));
-            self.unfinished.drain(..Vault::unfinished_at(&self.unfinished));
+            self.unfinished
+                .drain(..Vault::unfinished_at(&self.unfinished));
         }
     }
 
@@ -55,11 +66,13 @@ impl OwnValues {
         for piece in pieces {
             match piece {
                 Piece::Text(text, carrier) => {
-                    let mut text = self.held.take().map(|(held, _)| held).unwrap_or_default() + &text;
+                    let mut text =
+                        self.held.take().map(|(held, _)| held).unwrap_or_default() + &text;
                     let end = text.split_off(Vault::unfinished_at(&text));
                     self.held = (!end.is_empty()).then(|| (end, carrier.clone()));
                     restored.extend(
-                        (!text.is_empty()).then(|| Piece::Text(self.written.restore(&text), carrier)),
+                        (!text.is_empty())
+                            .then(|| Piece::Text(self.written.restore(&text), carrier)),
                     );
                 }
                 Piece::Close(_) => restored.extend(self.release().into_iter().chain([piece])),
@@ -73,6 +86,8 @@ impl OwnValues {
     }
 
     fn release(&mut self) -> Option<Piece> {
-        self.held.take().map(|(text, carrier)| Piece::Text(text, carrier))
+        self.held
+            .take()
+            .map(|(text, carrier)| Piece::Text(text, carrier))
     }
 }

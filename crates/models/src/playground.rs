@@ -10,7 +10,8 @@ use wardkey_evidence::Hash;
 use wardkey_gate::Caller;
 use wardkey_policy::record::Trace;
 use wardkey_processors::{
-    Conversation, Event, Host, Interruption, Outline, Phase, Question, Role, Runner, ToolUse, async_trait,
+    Conversation, Event, Host, Interruption, Outline, Phase, Question, Role, Runner, ToolUse,
+    async_trait,
 };
 
 use crate::admission::Ticket;
@@ -65,11 +66,19 @@ impl Gateway {
     /// Each pipeline's name, and what runs in each phase. A workspace that may not use them has none.
     pub fn outlines(&self, caller: &Caller) -> Vec<(String, Phases)> {
         let setup = self.setup();
-        let pipelines = setup.pipelines.iter().filter(|_| self.admits(caller.workspace()));
+        let pipelines = setup
+            .pipelines
+            .iter()
+            .filter(|_| self.admits(caller.workspace()));
         let phases = |pipeline: &wardkey_processors::Pipeline| {
-            Phase::ALL.iter().map(|phase| (*phase, pipeline.outline(*phase))).collect()
+            Phase::ALL
+                .iter()
+                .map(|phase| (*phase, pipeline.outline(*phase)))
+                .collect()
         };
-        pipelines.map(|(name, pipeline)| (name.to_owned(), phases(pipeline))).collect()
+        pipelines
+            .map(|(name, pipeline)| (name.to_owned(), phases(pipeline)))
+            .collect()
     }
 
     /// Runs a trial for a reviewer. Effects that `effects` has no room for are dropped.
@@ -80,18 +89,40 @@ impl Gateway {
         effects: &mpsc::Sender<Effect>,
     ) -> Result<()> {
         if trial.message.is_empty()
-            || [&trial.message, &trial.result, &trial.reply].iter().any(|text| text.len() > MAX_TEXT_BYTES)
+            || [&trial.message, &trial.result, &trial.reply]
+                .iter()
+                .any(|text| text.len() > MAX_TEXT_BYTES)
         {
-            return Err(Failure::invalid("write a message, and keep each text under 64 KiB"));
+            return Err(Failure::invalid(
+                "write a message, and keep each text under 64 KiB",
+            ));
         }
         let agent = self.gate.playground(reviewer).await?;
         let (setup, _place) = self.enter(&agent, 0)?;
-        let (session, pipeline) = (wardkey_ledger::new_id("trial"), Some(trial.pipeline.clone()));
+        let (session, pipeline) = (
+            wardkey_ledger::new_id("trial"),
+            Some(trial.pipeline.clone()),
+        );
         let empty = Conversation::new(trial.model.clone(), Vec::new());
-        let (admission, conversation) =
-            self.admit(&setup, &agent, Ticket { session, pipeline, ..Ticket::default() }, empty).await?;
+        let (admission, conversation) = self
+            .admit(
+                &setup,
+                &agent,
+                Ticket {
+                    session,
+                    pipeline,
+                    ..Ticket::default()
+                },
+                empty,
+            )
+            .await?;
         let desk = Desk::new(Arc::clone(self), setup, agent, admission, &trial.model);
-        Stage { desk: &desk, effects }.play(trial, conversation).await
+        Stage {
+            desk: &desk,
+            effects,
+        }
+        .play(trial, conversation)
+        .await
     }
 }
 
@@ -100,7 +131,10 @@ impl Stage<'_> {
         conversation.push(Role::User, trial.message, None);
         self.phase(Phase::Input, &mut conversation).await?;
         if !trial.result.is_empty() {
-            let tool = Some(ToolUse { id: "trial".to_owned(), name: "tool".to_owned() });
+            let tool = Some(ToolUse {
+                id: "trial".to_owned(),
+                name: "tool".to_owned(),
+            });
             conversation.push(Role::Assistant, "{}".to_owned(), tool.clone());
             conversation.push(Role::Tool, trial.result, tool);
             conversation.mark_new(|message| message.role == Role::Tool);
@@ -115,8 +149,10 @@ impl Stage<'_> {
         };
         self.tell(Effect::Began(Phase::OutputStream));
         self.tell(Effect::Replied(reply.clone()));
-        let filtered =
-            self.runner().filters(&conversation).and_then(|mut filters| filters.finish(reply.clone()))?;
+        let filtered = self
+            .runner()
+            .filters(&conversation)
+            .and_then(|mut filters| filters.finish(reply.clone()))?;
         if filtered != reply {
             self.tell(Effect::Text(Role::Assistant, filtered.clone()));
         }
@@ -132,30 +168,45 @@ impl Stage<'_> {
         }
         let before = conversation.clone();
         self.tell(Effect::Began(phase));
-        self.runner().run(phase, conversation).await.map_err(|interruption| match interruption {
-            Interruption::Retry(feedback) => {
-                Failure::invalid(format_args!("The model would be asked again, and told: {feedback}"))
-            }
-            abort => abort.into(),
-        })?;
-        let changed = conversation
-            .messages()
-            .iter()
-            .filter(|own| before.message(own.id).is_none_or(|old| old.text != own.text));
+        self.runner().run(phase, conversation).await.map_err(
+            |interruption| match interruption {
+                Interruption::Retry(feedback) => Failure::invalid(format_args!(
+                    "The model would be asked again, and told: {feedback}"
+                )),
+                abort => abort.into(),
+            },
+        )?;
+        let changed = conversation.messages().iter().filter(|own| {
+            before
+                .message(own.id)
+                .is_none_or(|old| old.text != own.text)
+        });
         changed.for_each(|message| self.tell(Effect::Text(message.role, message.text.clone())));
         Ok(())
     }
 
     async fn ask_model(&self, conversation: &Conversation) -> Result<String> {
-        let said =
-            conversation.messages().iter().filter(|message| matches!(message.role, Role::User | Role::Tool));
+        let said = conversation
+            .messages()
+            .iter()
+            .filter(|message| matches!(message.role, Role::User | Role::Tool));
         let question = Vec::from_iter(said.map(|message| message.text.as_str())).join("\n\n");
         let instructions = format!("{INSTRUCTIONS}\n{}", conversation.instructions());
-        judge::ask(self.desk, conversation.model(), &instructions, &question, None).await
+        judge::ask(
+            self.desk,
+            conversation.model(),
+            &instructions,
+            &question,
+            None,
+        )
+        .await
     }
 
     fn runner(&self) -> Runner<'_> {
-        Runner { host: self, ..self.desk.runner(0) }
+        Runner {
+            host: self,
+            ..self.desk.runner(0)
+        }
     }
 
     fn tell(&self, effect: Effect) {

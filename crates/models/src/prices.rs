@@ -60,20 +60,34 @@ pub(crate) struct Counts {
 
 impl Usage {
     pub(crate) fn tokens(input: u64, output: u64) -> Self {
-        Self { parts: vec![Counts { input, output, ..Counts::default() }], ..Self::default() }
+        Self {
+            parts: vec![Counts {
+                input,
+                output,
+                ..Counts::default()
+            }],
+            ..Self::default()
+        }
     }
 
     pub(crate) fn input(&self) -> u64 {
-        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.input))
+        self.parts
+            .iter()
+            .fold(0, |sum, part| sum.saturating_add(part.input))
     }
 
     pub(crate) fn output(&self) -> u64 {
-        self.parts.iter().fold(0, |sum, part| sum.saturating_add(part.output))
+        self.parts
+            .iter()
+            .fold(0, |sum, part| sum.saturating_add(part.output))
     }
 
     /// What it takes from a budget.
     pub(crate) fn spend(&self, cost: Cost) -> Spend {
-        Spend { tokens: self.input().saturating_add(self.output()), nanousd: cost.nanousd }
+        Spend {
+            tokens: self.input().saturating_add(self.output()),
+            nanousd: cost.nanousd,
+        }
     }
 }
 
@@ -105,7 +119,10 @@ pub(crate) struct Cost {
 
 impl Cost {
     fn of(dollars: f64, is_guess: bool) -> Self {
-        Self { nanousd: (dollars * NANO).round() as u64, is_guess }
+        Self {
+            nanousd: (dollars * NANO).round() as u64,
+            is_guess,
+        }
     }
 
     pub(crate) fn known(self) -> Option<u64> {
@@ -129,19 +146,39 @@ impl Price {
     fn dollars(&self, counts: &Counts) -> f64 {
         let cache_write = self.cache_write.unwrap_or(self.input);
         let tokens = [
-            (counts.input - counts.cache_read - counts.cache_write, self.input),
+            (
+                counts.input - counts.cache_read - counts.cache_write,
+                self.input,
+            ),
             (counts.cache_read, self.cached_input.unwrap_or(self.input)),
             (counts.cache_write - counts.cache_write_1h, cache_write),
-            (counts.cache_write_1h, self.cache_write_1h.unwrap_or(cache_write)),
+            (
+                counts.cache_write_1h,
+                self.cache_write_1h.unwrap_or(cache_write),
+            ),
             (counts.output, self.output),
         ];
         let searches = counts.web_searches as f64 * self.web_search.unwrap_or_default();
-        tokens.iter().map(|(count, price)| *count as f64 * price).sum::<f64>() / MILLION + searches
+        tokens
+            .iter()
+            .map(|(count, price)| *count as f64 * price)
+            .sum::<f64>()
+            / MILLION
+            + searches
     }
 
     fn is_negative(&self) -> bool {
-        let optional = [self.cached_input, self.cache_write, self.cache_write_1h, self.web_search];
-        optional.into_iter().flatten().chain([self.input, self.output]).any(|price| price < 0.0)
+        let optional = [
+            self.cached_input,
+            self.cache_write,
+            self.cache_write_1h,
+            self.web_search,
+        ];
+        optional
+            .into_iter()
+            .flatten()
+            .chain([self.input, self.output])
+            .any(|price| price < 0.0)
     }
 }
 
@@ -155,12 +192,19 @@ impl Prices {
         for (glob, price) in &given {
             if price.is_negative() {
                 errors.push(
-                    Place::of("prices").key(glob).error("a price cannot be negative; use 0 for a free model"),
+                    Place::of("prices")
+                        .key(glob)
+                        .error("a price cannot be negative; use 0 for a free model"),
                 );
             }
         }
         given.sort_by_key(|(glob, _)| std::cmp::Reverse(glob.len()));
-        Self(given.into_iter().map(|(glob, price)| (WildMatch::new(&glob), price)).collect())
+        Self(
+            given
+                .into_iter()
+                .map(|(glob, price)| (WildMatch::new(&glob), price))
+                .collect(),
+        )
     }
 
     /// Reads the list in the binary now, and not in the first request.
@@ -176,7 +220,11 @@ impl Prices {
         }
         let mut total = Cost::default();
         for part in &usage.parts {
-            let served = part.model.as_deref().or(usage.model.as_deref()).unwrap_or(model);
+            let served = part
+                .model
+                .as_deref()
+                .or(usage.model.as_deref())
+                .unwrap_or(model);
             let is_other_model = part.model.is_some() && !served.starts_with(model);
             let asked = if is_other_model { served } else { model };
             let cost = self.cost_of_part([asked, served], provider, usage, &part.consistent());
@@ -196,10 +244,17 @@ impl Prices {
         if let Some(price) = self.given(asked).or_else(|| self.given(served)) {
             return Cost::of(price.dollars(counts), false);
         }
-        let (tier, factor) = (usage.tier.as_deref(), if usage.is_us_only { US_ONLY_FACTOR } else { 1.0 });
+        let (tier, factor) = (
+            usage.tier.as_deref(),
+            if usage.is_us_only {
+                US_ONLY_FACTOR
+            } else {
+                1.0
+            },
+        );
         let at = |tier| {
-            let usd =
-                listed(served, provider, tier, counts).or_else(|| listed(asked, provider, tier, counts));
+            let usd = listed(served, provider, tier, counts)
+                .or_else(|| listed(asked, provider, tier, counts));
             usd.map(|usd| usd * factor)
         };
         match at(tier) {
@@ -216,13 +271,21 @@ impl Prices {
     }
 
     fn given(&self, model: &str) -> Option<&Price> {
-        self.0.iter().find(|(glob, _)| glob.matches(model)).map(|(_, price)| price)
+        self.0
+            .iter()
+            .find(|(glob, _)| glob.matches(model))
+            .map(|(_, price)| price)
     }
 }
 
 /// The list's name for whoever serves at `url`.
 pub(crate) fn provider_at(url: &str) -> Option<&'static str> {
-    Some(Calculator::bundled().find_provider(None, Some(url)).ok()??.id())
+    Some(
+        Calculator::bundled()
+            .find_provider(None, Some(url))
+            .ok()??
+            .id(),
+    )
 }
 
 fn listed(model: &str, provider: Option<&str>, tier: Option<&str>, counts: &Counts) -> Option<f64> {
@@ -244,12 +307,18 @@ fn listed(model: &str, provider: Option<&str>, tier: Option<&str>, counts: &Coun
         counts.insert(key, count as f64);
     }
     let price = |request: PriceRequest<'_>| {
-        let request =
-            tier.into_iter().fold(request, |request, tier| request.with_price_context("service_tier", tier));
+        let request = tier.into_iter().fold(request, |request, tier| {
+            request.with_price_context("service_tier", tier)
+        });
         Calculator::bundled().calculate(&request).ok()
     };
-    let at_provider = provider.and_then(|id| price(PriceRequest::new(model, &counts).with_provider_id(id)));
-    Some(at_provider.or_else(|| price(PriceRequest::new(model, &counts)))?.total_price)
+    let at_provider =
+        provider.and_then(|id| price(PriceRequest::new(model, &counts).with_provider_id(id)));
+    Some(
+        at_provider
+            .or_else(|| price(PriceRequest::new(model, &counts)))?
+            .total_price,
+    )
 }
 
 pub(crate) fn dollars(nanousd: u64) -> f64 {

@@ -62,7 +62,12 @@ pub(crate) struct Receipt<'a> {
 }
 
 impl<'a> Receipt<'a> {
-    pub(crate) fn new(desk: &'a Desk, upstream: &'a Upstream, model: &str, input_tokens: u64) -> Self {
+    pub(crate) fn new(
+        desk: &'a Desk,
+        upstream: &'a Upstream,
+        model: &str,
+        input_tokens: u64,
+    ) -> Self {
         let price = |usage| desk.setup.prices.cost(model, upstream.provider(), usage);
         let (input, million) = (Usage::tokens(input_tokens, 0), Usage::tokens(0, MILLION));
         let (input_cost, rate) = (price(&input), price(&million));
@@ -102,20 +107,48 @@ impl<'a> Receipt<'a> {
         output_tokens: u64,
         is_step: bool,
     ) -> Result<Option<u64>, GateError> {
-        let (Desk { gateway, caller, admission, .. }, call) =
-            (self.desk, Estimate { output_tokens, is_step, ..self.estimate });
-        let (prompt, deadline) = (is_step.then_some(&admission.prompt), Instant::now() + CROWDED_WAIT);
+        let (
+            Desk {
+                gateway,
+                caller,
+                admission,
+                ..
+            },
+            call,
+        ) = (
+            self.desk,
+            Estimate {
+                output_tokens,
+                is_step,
+                ..self.estimate
+            },
+        );
+        let (prompt, deadline) = (
+            is_step.then_some(&admission.prompt),
+            Instant::now() + CROWDED_WAIT,
+        );
         let reservation = loop {
             match gateway
                 .gate
-                .reserve(caller, &admission.turn, call, prompt.cloned().unwrap_or_default())
+                .reserve(
+                    caller,
+                    &admission.turn,
+                    call,
+                    prompt.cloned().unwrap_or_default(),
+                )
                 .await
             {
-                Err(GateError::Reserved(_)) if Instant::now() < deadline => sleep(CROWDED_INTERVAL).await,
+                Err(GateError::Reserved(_)) if Instant::now() < deadline => {
+                    sleep(CROWDED_INTERVAL).await
+                }
                 outcome => break outcome?,
             }
         };
-        let room = self.reservation.insert(reservation).allowance().output_tokens;
+        let room = self
+            .reservation
+            .insert(reservation)
+            .allowance()
+            .output_tokens;
         Ok((room < output_tokens).then_some(room))
     }
 
@@ -129,7 +162,12 @@ impl<'a> Receipt<'a> {
         let request = self.upstream.post(path, headers, body)?;
         self.progress = Progress::Begun;
         let sent = request.send().instrument(self.span.clone()).await;
-        if sent.as_ref().map_or_else(reqwest::Error::is_connect, |response| !response.status().is_success()) {
+        if sent
+            .as_ref()
+            .map_or_else(reqwest::Error::is_connect, |response| {
+                !response.status().is_success()
+            })
+        {
             self.progress = Progress::None;
         }
         sent.map_err(|error| self.upstream.failure(&error))
@@ -151,7 +189,9 @@ impl<'a> Receipt<'a> {
                 return Err(Halt::Refused(Box::new(refusal)));
             }
             let headers = returned(response.headers());
-            let bytes = http::body(response, limit).await.map_err(Failure::upstream)?;
+            let bytes = http::body(response, limit)
+                .await
+                .map_err(Failure::upstream)?;
             self.receive(&bytes);
             Ok((headers, Fields::parse(&bytes).map_err(Failure::unreadable)?))
         };
@@ -163,16 +203,23 @@ impl<'a> Receipt<'a> {
     /// Refuses a reply that has grown past all the room that the budgets had. The estimate is rough, so it
     /// must be well past.
     pub(crate) fn check_length(&self) -> Result<(), GateError> {
-        let is_past =
-            |reservation: &Reservation| self.output_tokens() / 2 > reservation.allowance().output_tokens;
-        if self.reservation.as_ref().is_some_and(is_past) { Err(self.over_budget()) } else { Ok(()) }
+        let is_past = |reservation: &Reservation| {
+            self.output_tokens() / 2 > reservation.allowance().output_tokens
+        };
+        if self.reservation.as_ref().is_some_and(is_past) {
+            Err(self.over_budget())
+        } else {
+            Ok(())
+        }
     }
 
     /// Names the limit that leaves its reply the least room.
     pub(crate) fn over_budget(&self) -> GateError {
         let Admission { policy, step, .. } = &self.desk.admission;
-        let limit =
-            self.reservation.as_ref().map_or(Limit::Tokens, |reservation| reservation.allowance().limit);
+        let limit = self
+            .reservation
+            .as_ref()
+            .map_or(Limit::Tokens, |reservation| reservation.allowance().limit);
         GateError::OverBudget(policy.document().budget(&step.agent).explain(limit))
     }
 
@@ -188,7 +235,14 @@ impl<'a> Receipt<'a> {
     /// What the run has cost while the call goes on. `earlier` is the cost of this step's rejected attempts.
     pub(crate) fn running(&self, earlier: u64) -> Meter {
         let nanousd = self.estimate.with_output(self.output_tokens()).nanousd;
-        self.meter(earlier, Cost { nanousd, is_guess: self.is_guess }, false)
+        self.meter(
+            earlier,
+            Cost {
+                nanousd,
+                is_guess: self.is_guess,
+            },
+            false,
+        )
     }
 
     /// What the run has cost now that it has ended.
@@ -198,12 +252,17 @@ impl<'a> Receipt<'a> {
 
     /// By the provider's counts, or by an estimate if it gave none.
     pub(crate) fn cost(&self) -> Cost {
-        self.desk.setup.prices.cost(&self.model, self.upstream.provider(), &self.counts())
+        self.desk
+            .setup
+            .prices
+            .cost(&self.model, self.upstream.provider(), &self.counts())
     }
 
     /// Queues the event, if that has not been done. An error means that the ledger cannot take it.
     pub(crate) fn record(&mut self) -> Result<Option<Pending<String>>, GateError> {
-        let Some(reservation) = self.reservation.take() else { return Ok(None) };
+        let Some(reservation) = self.reservation.take() else {
+            return Ok(None);
+        };
         let cost = self.cost();
         let spend = match self.progress {
             Progress::None => Spend::default(),
@@ -215,25 +274,41 @@ impl<'a> Receipt<'a> {
         let call = ModelCall {
             cost_nanousd: cost.known().filter(|_| self.progress != Progress::None),
             provider_calls: std::mem::take(&mut self.provider_calls),
-            charge: Charge { spend, reservation: Some(reservation), is_step: false },
+            charge: Charge {
+                spend,
+                reservation: Some(reservation),
+                is_step: false,
+            },
             model: std::mem::take(&mut self.model),
             provider: Some(self.upstream.name.clone()),
             input_tokens: self.usage.as_ref().map(Usage::input),
             output_tokens: self.usage.as_ref().map(Usage::output),
             ending: Some(self.ending),
-            processors: if self.has_processors { self.desk.take_traces() } else { Vec::new() },
+            processors: if self.has_processors {
+                self.desk.take_traces()
+            } else {
+                Vec::new()
+            },
             exchange: Exchange {
                 request_hash: self.request_hash,
                 response_hash,
                 call_ids: std::mem::take(&mut self.call_ids),
             },
         };
-        self.desk.gateway.gate.record_model_call(&self.desk.caller, &self.desk.admission.turn, call).map(Some)
+        self.desk
+            .gateway
+            .gate
+            .record_model_call(&self.desk.caller, &self.desk.admission.turn, call)
+            .map(Some)
     }
 
     fn meter(&self, earlier: u64, Cost { nanousd, is_guess }: Cost, is_final: bool) -> Meter {
         let run_usd = self.desk.admission.step.spent_usd + dollars(earlier.saturating_add(nanousd));
-        Meter { run_usd, is_guess, is_final }
+        Meter {
+            run_usd,
+            is_guess,
+            is_final,
+        }
     }
 
     fn output_tokens(&self) -> u64 {
@@ -241,7 +316,9 @@ impl<'a> Receipt<'a> {
     }
 
     fn counts(&self) -> Usage {
-        self.usage.clone().unwrap_or_else(|| Usage::tokens(self.estimate.input.tokens, self.output_tokens()))
+        self.usage
+            .clone()
+            .unwrap_or_else(|| Usage::tokens(self.estimate.input.tokens, self.output_tokens()))
     }
 }
 

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::json;
 use wardkey_processors::{
-    Context, Conversation, Event, Phase, Processor, Role, Settings, SettingsError, Stop, async_trait,
+    Context, Conversation, Event, Phase, Processor, Role, Settings, SettingsError, Stop,
+    async_trait,
 };
 use wardkey_wire::http;
 
@@ -55,10 +56,20 @@ struct Abort {
 #[async_trait]
 impl Processor for Remote {
     fn phases(&self) -> &[Phase] {
-        &[Phase::Input, Phase::ToolResult, Phase::InputStep, Phase::OutputStep, Phase::OutputResult]
+        &[
+            Phase::Input,
+            Phase::ToolResult,
+            Phase::InputStep,
+            Phase::OutputStep,
+            Phase::OutputResult,
+        ]
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         let question = json!({
             "phase": context.phase,
             "agent": context.step.agent,
@@ -68,12 +79,18 @@ impl Processor for Remote {
             "tools": conversation.tools(),
             "messages": conversation.messages(),
         });
-        let response =
-            self.0.post(&wardkey_ledger::new_id("msg"), question.to_string()).await.map_err(Stop::Failed)?;
-        let body = http::body(response, MAX_ANSWER_BYTES).await.map_err(Stop::Failed)?;
+        let response = self
+            .0
+            .post(&wardkey_ledger::new_id("msg"), question.to_string())
+            .await
+            .map_err(Stop::Failed)?;
+        let body = http::body(response, MAX_ANSWER_BYTES)
+            .await
+            .map_err(Stop::Failed)?;
         let body = String::from_utf8_lossy(&body);
         // Serde would also fill a struct from an array.
-        let answer = Some(json::decode::<Answer>(&body)).filter(|_| body.trim_start().starts_with('{'));
+        let answer =
+            Some(json::decode::<Answer>(&body)).filter(|_| body.trim_start().starts_with('{'));
         let answer = answer.and_then(Result::ok).ok_or_else(|| {
             Stop::Failed(
                 "its answer is not a JSON object with only edit, add, model, tools, events, abort and retry"
@@ -86,9 +103,23 @@ impl Processor for Remote {
 
 impl Answer {
     fn apply(self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
-        let (phase, Self { edit, add, model, tools, events, abort, retry }) = (context.phase, self);
+        let (
+            phase,
+            Self {
+                edit,
+                add,
+                model,
+                tools,
+                events,
+                abort,
+                retry,
+            },
+        ) = (context.phase, self);
         let refuse = |what: &str| Err(Stop::Failed(format!("it cannot {what} in {phase}")));
-        events.into_iter().flatten().for_each(|event| context.emit(&event.kind, event.data));
+        events
+            .into_iter()
+            .flatten()
+            .for_each(|event| context.emit(&event.kind, event.data));
         if let Some(Abort { reason, metadata }) = abort {
             return Err(Stop::Abort { reason, metadata });
         }
@@ -98,7 +129,9 @@ impl Answer {
         for Edit { id, text } in edit.into_iter().flatten() {
             match conversation.message(id) {
                 Some(message) if message.text == text => {}
-                Some(message) if phase < Phase::OutputStream || message.is_new && !message.is_call() => {
+                Some(message)
+                    if phase < Phase::OutputStream || message.is_new && !message.is_call() =>
+                {
                     conversation.set_text(id, text);
                 }
                 _ => return refuse(&format!("edit message {id}")),

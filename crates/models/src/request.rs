@@ -64,15 +64,29 @@ impl Request {
             )));
         }
         let body = Fields::parse(bytes)?;
-        Ok(Self { protocol, is_streamed: body.or_empty("stream")?, body })
+        Ok(Self {
+            protocol,
+            is_streamed: body.or_empty("stream")?,
+            body,
+        })
     }
 
     /// Whom the client says that it acts for, in any of the providers' ways.
     pub(crate) fn end_user(&self) -> Option<String> {
         let metadata = self.body.or_empty::<Fields>("metadata").unwrap_or_default();
-        let raw = self.body.raw("safety_identifier").or(self.body.raw("user")).or(metadata.raw("user_id"))?;
+        let raw = self
+            .body
+            .raw("safety_identifier")
+            .or(self.body.raw("user"))
+            .or(metadata.raw("user_id"))?;
         let name = serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned());
-        (!name.is_empty()).then(|| if name.len() > MAX_ID_BYTES { Hash::of(name).to_string() } else { name })
+        (!name.is_empty()).then(|| {
+            if name.len() > MAX_ID_BYTES {
+                Hash::of(name).to_string()
+            } else {
+                name
+            }
+        })
     }
 
     /// The most tokens that it lets the reply have, and the member that says so.
@@ -82,15 +96,33 @@ impl Request {
             Protocol::Responses => ("max_output_tokens", "max_output_tokens"),
             Protocol::Messages => ("max_tokens", "max_tokens"),
         };
-        let key = if self.body.has(older) && !self.body.has(usual) { older } else { usual };
-        (key, self.body.get::<f64>(key).ok().flatten().map(|tokens| tokens as u64))
+        let key = if self.body.has(older) && !self.body.has(usual) {
+            older
+        } else {
+            usual
+        };
+        (
+            key,
+            self.body
+                .get::<f64>(key)
+                .ok()
+                .flatten()
+                .map(|tokens| tokens as u64),
+        )
     }
 
     /// `body` with a lower limit on its reply, unless that leaves no room for the thinking that it asks for.
     pub(crate) fn limited(&self, body: &Fields, tokens: u64) -> Option<Fields> {
-        let (body, thinking) = (body.clone(), body.or_empty::<Fields>("thinking").unwrap_or_default());
+        let (body, thinking) = (
+            body.clone(),
+            body.or_empty::<Fields>("thinking").unwrap_or_default(),
+        );
         let body = body.with(self.output_limit().0, tokens);
-        if thinking.or_empty::<u64>("budget_tokens").unwrap_or_default() < tokens {
+        if thinking
+            .or_empty::<u64>("budget_tokens")
+            .unwrap_or_default()
+            < tokens
+        {
             return Some(body);
         }
         let thinking = thinking.with("budget_tokens", LEAST_THINKING_TOKENS.max(tokens / 2));
@@ -101,14 +133,18 @@ impl Request {
     pub(crate) fn history(&self) -> Result<Vec<Fields>> {
         let key = self.protocol.history_key();
         Ok(match self.body.get::<String>(key) {
-            Ok(plain) => Vec::from_iter(plain.map(|text| fields! { "role": "user", "content": text })),
+            Ok(plain) => {
+                Vec::from_iter(plain.map(|text| fields! { "role": "user", "content": text }))
+            }
             Err(_) => self.body.or_empty(key)?,
         })
     }
 
     /// The JSON of its history.
     pub(crate) fn raw_history(&self) -> &str {
-        self.body.raw(self.protocol.history_key()).unwrap_or_default()
+        self.body
+            .raw(self.protocol.history_key())
+            .unwrap_or_default()
     }
 
     pub(crate) fn set_history(&mut self, entries: Vec<Fields>) {
@@ -118,8 +154,16 @@ impl Request {
     /// Its `tool_choice` as one word: `auto`, `none`, or another that demands a call.
     pub(crate) fn tool_choice(&self) -> String {
         let kind = || self.body.or_empty::<Fields>("tool_choice")?.text("type");
-        let word = self.body.text("tool_choice").or_else(|_| kind()).unwrap_or_default();
-        if word.is_empty() { "auto".to_owned() } else { word }
+        let word = self
+            .body
+            .text("tool_choice")
+            .or_else(|_| kind())
+            .unwrap_or_default();
+        if word.is_empty() {
+            "auto".to_owned()
+        } else {
+            word
+        }
     }
 
     pub(crate) fn read(&mut self) -> Result<Reading> {
@@ -130,8 +174,17 @@ impl Request {
         let (mut names, mut states, mut sources) = (HashMap::new(), HashMap::new(), HashMap::new());
         let (mut entries, mut compactions, mut side_texts) = (Vec::new(), Vec::new(), Vec::new());
         dialect.walk(&mut self.body, &mut |part| {
-            let Part { role, mut text, tool, namespace, state, source, is_side_text, entry, compaction } =
-                part;
+            let Part {
+                role,
+                mut text,
+                tool,
+                namespace,
+                state,
+                source,
+                is_side_text,
+                entry,
+                compaction,
+            } = part;
             let tool = tool.map(|ToolUse { id, name }| {
                 if role == Role::Assistant {
                     offer.namespaces.insert(&name, &namespace);
@@ -139,7 +192,10 @@ impl Request {
                 } else if states.get(&id) != Some(&ResultState::Failed) {
                     states.insert(id.clone(), state);
                 }
-                ToolUse { name: names.get(&id).cloned().unwrap_or_default(), id }
+                ToolUse {
+                    name: names.get(&id).cloned().unwrap_or_default(),
+                    id,
+                }
             });
             let id = conversation.next_id();
             if id <= MAX_MESSAGES {
@@ -152,20 +208,45 @@ impl Request {
             Edit::Keep
         })?;
         check_length(conversation.next_id())?;
-        Ok(Reading { conversation, offer, states, side_texts, sources, entries, compactions })
+        Ok(Reading {
+            conversation,
+            offer,
+            states,
+            side_texts,
+            sources,
+            entries,
+            compactions,
+        })
     }
 
     /// The model that it asks for, and those that it names to take over from that one, or to advise it.
     pub(crate) fn models(&self) -> Vec<String> {
         let mut models = Vec::from_iter(self.body.text("model").ok());
-        models.extend(self.body.or_empty::<Vec<String>>("models").unwrap_or_default());
+        models.extend(
+            self.body
+                .or_empty::<Vec<String>>("models")
+                .unwrap_or_default(),
+        );
         // The provider then chooses, so only an agent that may use any model can ask for that.
-        models
-            .extend(self.body.get::<String>("fallbacks").ok().flatten().map(|_| "(any fallback)".to_owned()));
+        models.extend(
+            self.body
+                .get::<String>("fallbacks")
+                .ok()
+                .flatten()
+                .map(|_| "(any fallback)".to_owned()),
+        );
         for key in ["fallbacks", "tools"] {
-            if self.body.raw(key).is_some_and(|json| json.contains("\"model\"")) {
+            if self
+                .body
+                .raw(key)
+                .is_some_and(|json| json.contains("\"model\""))
+            {
                 let holders = self.body.or_empty::<Vec<Fields>>(key).unwrap_or_default();
-                models.extend(holders.iter().filter_map(|holder| holder.get("model").ok().flatten()));
+                models.extend(
+                    holders
+                        .iter()
+                        .filter_map(|holder| holder.get("model").ok().flatten()),
+                );
             }
         }
         models
@@ -186,15 +267,25 @@ impl Request {
             return Ok(body);
         }
         let mut ids = 0..;
-        dialect.walk(&mut body, &mut |part| match ids.next().and_then(|id| conversation.message(id)) {
+        dialect.walk(&mut body, &mut |part| match ids
+            .next()
+            .and_then(|id| conversation.message(id))
+        {
             Some(message) if message.text == part.text => Edit::Keep,
             Some(message) => Edit::Replace(message.text.clone()),
             None => Edit::Remove,
         })?;
-        for added in conversation.messages().iter().filter(|message| message.id >= given.messages) {
+        for added in conversation
+            .messages()
+            .iter()
+            .filter(|message| message.id >= given.messages)
+        {
             // A system prompt is part of what thinking is bound to, so an addition to it goes at the history's end.
-            let role =
-                if added.role == Role::System && binding::is_bound(self) { Role::User } else { added.role };
+            let role = if added.role == Role::System && binding::is_bound(self) {
+                Role::User
+            } else {
+                added.role
+            };
             dialect.append(&mut body, role, &added.text)?;
         }
         body.set("model", conversation.model());
@@ -206,13 +297,18 @@ impl Request {
 
     /// Withdraws the `hidden` tools. One that must stay in the request is refused if the model calls it.
     fn hide(&self, body: &mut Fields, hidden: &[String]) -> Result<()> {
-        let (dialect, hidden) =
-            (self.protocol.dialect(), HashSet::from_iter(hidden.iter().map(String::as_str)));
+        let (dialect, hidden) = (
+            self.protocol.dialect(),
+            HashSet::from_iter(hidden.iter().map(String::as_str)),
+        );
         if !binding::is_bound(self) {
             dialect.hide(body, &hidden)?;
         }
         // Providers refuse a choice of a tool that is not there.
-        let (left, choice) = (dialect.offer(body)?.names, body.raw("tool_choice").unwrap_or_default());
+        let (left, choice) = (
+            dialect.offer(body)?.names,
+            body.raw("tool_choice").unwrap_or_default(),
+        );
         let names_hidden = choice.split('"').any(|word| hidden.contains(word));
         if left.is_empty() {
             body.remove("tool_choice");
@@ -235,16 +331,23 @@ pub(crate) struct Given {
 
 impl Given {
     pub(crate) fn of(conversation: &Conversation) -> Self {
-        Self { messages: conversation.next_id(), revision: conversation.revision() }
+        Self {
+            messages: conversation.next_id(),
+            revision: conversation.revision(),
+        }
     }
 }
 
 pub(crate) fn new_conversation(model: String, tools: Vec<String>) -> Result<Conversation> {
     if !(1..=MAX_MODEL_BYTES).contains(&model.len()) {
-        return Err(Failure::invalid(format_args!("give `model` a name of 1 to {MAX_MODEL_BYTES} bytes")));
+        return Err(Failure::invalid(format_args!(
+            "give `model` a name of 1 to {MAX_MODEL_BYTES} bytes"
+        )));
     }
     if tools.len() > MAX_TOOLS {
-        return Err(Failure::invalid(format_args!("a request offers at most {MAX_TOOLS} tools; send fewer")));
+        return Err(Failure::invalid(format_args!(
+            "a request offers at most {MAX_TOOLS} tools; send fewer"
+        )));
     }
     Ok(Conversation::new(model, tools))
 }

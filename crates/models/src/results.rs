@@ -39,7 +39,10 @@ pub(crate) struct Returned {
 }
 
 /// The latest calls' results, the newest first, before any processor has changed them.
-pub(crate) fn latest(conversation: &Conversation, states: &HashMap<String, ResultState>) -> Vec<Returned> {
+pub(crate) fn latest(
+    conversation: &Conversation,
+    states: &HashMap<String, ResultState>,
+) -> Vec<Returned> {
     // Some clients put each result right after its call, so one reply may look like several.
     let answered = conversation.messages().len() - conversation.unanswered().len();
     let recent = conversation.messages().iter().enumerate().rev();
@@ -55,10 +58,13 @@ pub(crate) fn latest(conversation: &Conversation, states: &HashMap<String, Resul
                     && let Some(mut parts) = parts.remove(tool.id.as_str()) =>
             {
                 parts.reverse();
-                let state = states.get(&tool.id).filter(|state| **state != ResultState::Running);
+                let state = states
+                    .get(&tool.id)
+                    .filter(|state| **state != ResultState::Running);
                 let is_marked_failed = state.map(|state| *state == ResultState::Failed);
                 results.extend(
-                    is_marked_failed.and_then(|is| Returned::new(tool, &message.text, parts.join("\n"), is)),
+                    is_marked_failed
+                        .and_then(|is| Returned::new(tool, &message.text, parts.join("\n"), is)),
                 );
             }
             _ => {}
@@ -72,11 +78,17 @@ pub(crate) fn of_approved(request: &Request, approved: Vec<ApprovedCall>) -> Res
     if approved.is_empty() {
         return Ok(Vec::new());
     }
-    let mut approved =
-        HashMap::<_, _>::from_iter(approved.into_iter().map(|call| (call.request_id.clone(), call)));
+    let mut approved = HashMap::<_, _>::from_iter(
+        approved
+            .into_iter()
+            .map(|call| (call.request_id.clone(), call)),
+    );
     let mut results = Vec::new();
     for message in request.clone().read()?.conversation.messages() {
-        if let Some(tool) = message.tool.as_ref().filter(|_| message.role == Role::Assistant)
+        if let Some(tool) = message
+            .tool
+            .as_ref()
+            .filter(|_| message.role == Role::Assistant)
             && let Some(call) = approved.remove(&tool.id)
             && call.state != ResultState::Running
         {
@@ -100,24 +112,47 @@ impl Returned {
         let is_retry = text.ends_with(RETRY_ENDING);
         let is_exception = text.starts_with(EXCEPTION_OPENING) || text.ends_with(EXCEPTION_ENDING);
         let mut harmless = is_retry && !text.starts_with(TIMEOUT_OPENING);
-        harmless |= DECLINED_OPENINGS.iter().any(|opening| text.starts_with(opening));
+        harmless |= DECLINED_OPENINGS
+            .iter()
+            .any(|opening| text.starts_with(opening));
         let output = match text.len() {
-            0..=MAX_VALUE_BYTES => {
-                Output { result: Some(Json::parse(&text).unwrap_or(Json::String(text))), result_hash: None }
-            }
-            _ => Output { result: None, result_hash: Some(Hash::of(&text)) },
+            0..=MAX_VALUE_BYTES => Output {
+                result: Some(Json::parse(&text).unwrap_or(Json::String(text))),
+                result_hash: None,
+            },
+            _ => Output {
+                result: None,
+                result_hash: Some(Hash::of(&text)),
+            },
         };
-        let effect = output.result.as_ref().and_then(|result| result.get("wardkey/effect")?.as_str());
+        let effect = output
+            .result
+            .as_ref()
+            .and_then(|result| result.get("wardkey/effect")?.as_str());
         harmless |= effect == Some("none");
         // Vercel's SDK gives an exception as an object with this one member.
         let is_error = matches!(&output.result, Some(Json::Object(object))
             if object.iter().count() == 1 && object.get("error").is_some_and(|error| !matches!(error, Json::Null | Json::Bool(false))));
         // A client may pass on an MCP server's result as it came.
-        let is_mcp_error =
-            output.result.as_ref().and_then(|result| result.get("isError")) == Some(&Json::Bool(true));
-        let has_failed = harmless || is_retry || is_exception || is_error || is_mcp_error || is_marked_failed;
-        let status = if has_failed { Status::Failed } else { Status::Returned };
-        Some(Self { tool: tool.clone(), arguments: json::decode(arguments).ok()?, status, harmless, output })
+        let is_mcp_error = output
+            .result
+            .as_ref()
+            .and_then(|result| result.get("isError"))
+            == Some(&Json::Bool(true));
+        let has_failed =
+            harmless || is_retry || is_exception || is_error || is_mcp_error || is_marked_failed;
+        let status = if has_failed {
+            Status::Failed
+        } else {
+            Status::Returned
+        };
+        Some(Self {
+            tool: tool.clone(),
+            arguments: json::decode(arguments).ok()?,
+            status,
+            harmless,
+            output,
+        })
     }
 }
 
@@ -125,15 +160,40 @@ impl Desk {
     /// Records them, and says whether there were any of the gateway's.
     pub(crate) async fn settle(&self, results: Vec<Returned>) -> Result<bool> {
         let mut own = Vec::new();
-        for Returned { tool, arguments, status, harmless, output } in results {
-            let (routes, mut call) =
-                (&self.admission.routes, self.call(String::new(), Some(tool.id), arguments));
-            let runner = routes.route(routes.namespaces.name(&tool.name), &self.labels(), false, &mut call);
+        for Returned {
+            tool,
+            arguments,
+            status,
+            harmless,
+            output,
+        } in results
+        {
+            let (routes, mut call) = (
+                &self.admission.routes,
+                self.call(String::new(), Some(tool.id), arguments),
+            );
+            let runner = routes.route(
+                routes.namespaces.name(&tool.name),
+                &self.labels(),
+                false,
+                &mut call,
+            );
             // An outsider who could word a result could have its call run again unasked.
-            let harmless = harmless && !self.admission.policy.marks(&call.tool).contains(&Label::Untrusted);
+            let harmless = harmless
+                && !self
+                    .admission
+                    .policy
+                    .marks(&call.tool)
+                    .contains(&Label::Untrusted);
             let reported = match runner {
-                Runner::Client => Reported::Ran { status, harmless, output },
-                Runner::ServerThroughClient => Reported::PassedOn { name: tool.name.clone() },
+                Runner::Client => Reported::Ran {
+                    status,
+                    harmless,
+                    output,
+                },
+                Runner::ServerThroughClient => Reported::PassedOn {
+                    name: tool.name.clone(),
+                },
                 Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
             };
             own.push((call, reported));

@@ -51,10 +51,17 @@ impl Routes {
             declared_name.clone_into(&mut call.tool);
         } else if !other_names.is_empty() {
             let is_denied = |candidate: &&str| {
-                let call = Call { tool: (*candidate).to_owned(), ..call.clone() };
-                self.policy.denies_as_named(&self.agent, &call, labels, *candidate == declared_name)
+                let call = Call {
+                    tool: (*candidate).to_owned(),
+                    ..call.clone()
+                };
+                self.policy
+                    .denies_as_named(&self.agent, &call, labels, *candidate == declared_name)
             };
-            let denied = [usual.as_str()].into_iter().chain(other_names).find(is_denied);
+            let denied = [usual.as_str()]
+                .into_iter()
+                .chain(other_names)
+                .find(is_denied);
             denied.unwrap_or(&usual).clone_into(&mut call.tool);
         }
         self.runner(&call.tool)
@@ -63,8 +70,12 @@ impl Routes {
     fn runner(&self, tool: &str) -> Runner {
         let document = self.policy.document();
         let own_door = self.policy.tool(tool).and_then(|entry| entry.door);
-        let agents_door = document.agents.get(&self.agent).and_then(|agent| agent.door);
-        let has_adapter = own_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
+        let agents_door = document
+            .agents
+            .get(&self.agent)
+            .and_then(|agent| agent.door);
+        let has_adapter =
+            own_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
         if has_adapter && self.may_have_adapter {
             Runner::HostThroughClient
         } else if self.served(tool).is_some() && own_door.is_none_or(|door| door == Door::Mcp) {
@@ -82,12 +93,15 @@ impl Routes {
     /// Whether a rule could deny the tool `name` by a running total, which is not kept under the name that the tool has here.
     pub(crate) fn escapes_a_total(&self, name: ToolName<'_>) -> bool {
         let usual = self.name_in_policy(name);
-        self.other_names(name, &usual).iter().any(|other| self.policy.denies_by_totals(other, &usual))
+        self.other_names(name, &usual)
+            .iter()
+            .any(|other| self.policy.denies_by_totals(other, &usual))
     }
 
     /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.
     pub(crate) fn is_served_under_prefix(&self, name: &str) -> bool {
-        self.served(self.listed_name(name)).is_some_and(|own| own != name)
+        self.served(self.listed_name(name))
+            .is_some_and(|own| own != name)
     }
 
     /// Those of `tools` that require others, each with the policy's name for it.
@@ -98,9 +112,15 @@ impl Routes {
         }
         let named = tools.iter().map(|tool| {
             let usual = self.policy_name(tool);
-            (tool.clone(), self.declared_name(self.namespaces.name(tool), &usual).to_owned())
+            (
+                tool.clone(),
+                self.declared_name(self.namespaces.name(tool), &usual)
+                    .to_owned(),
+            )
         });
-        named.filter(|(_, name)| !document.requirements(name).is_empty()).collect()
+        named
+            .filter(|(_, name)| !document.requirements(name).is_empty())
+            .collect()
     }
 
     /// A tool in a namespace has its own name, unless the policy or the request needs the namespace to tell it from another.
@@ -109,8 +129,10 @@ impl Routes {
             return served;
         }
         let (policy, full, own) = (&self.policy, name.full, name.own());
-        let has_namesake =
-            self.bearers.get(own).is_some_and(|bearers| bearers.iter().any(|other| other != full));
+        let has_namesake = self
+            .bearers
+            .get(own)
+            .is_some_and(|bearers| bearers.iter().any(|other| other != full));
         let needs_namespace = own == full
             || has_namesake
             || policy.tool(full).is_some()
@@ -124,24 +146,37 @@ impl Routes {
         if name.own() == name.full || self.served(usual).is_some() {
             return Vec::new();
         }
-        [name.own(), name.full, name.namespace].into_iter().filter(|other| *other != usual).collect()
+        [name.own(), name.full, name.namespace]
+            .into_iter()
+            .filter(|other| *other != usual)
+            .collect()
     }
 
     /// The name whose schema and requirements bind the tool: `usual`, or its own name if the policy does not declare `usual`.
     fn declared_name<'a>(&self, name: ToolName<'a>, usual: &'a str) -> &'a str {
-        if usual == name.full && self.policy.tool(usual).is_none() { name.own() } else { usual }
+        if usual == name.full && self.policy.tool(usual).is_none() {
+            name.own()
+        } else {
+            usual
+        }
     }
 
     /// `name` without the prefix that its client gave it, if it is a tool that Wardkey runs.
     fn listed_name<'a>(&self, name: &'a str) -> &'a str {
-        let Some(served) = self.unprefixed(name).filter(|served| *served != name) else { return name };
+        let Some(served) = self.unprefixed(name).filter(|served| *served != name) else {
+            return name;
+        };
         // Of several tools that end alike only one can be Wardkey's, and the others must not borrow its rules.
         let is_rival = |other: &&String| {
             *other != name && other.ends_with(served) && self.unprefixed(other) == Some(served)
         };
         let is_ours = |name: &str| name.to_ascii_lowercase().contains("wardkey");
         let mut rivals = self.offered.iter().filter(is_rival);
-        if rivals.any(|other| !is_ours(name) || is_ours(other)) { name } else { served }
+        if rivals.any(|other| !is_ours(name) || is_ours(other)) {
+            name
+        } else {
+            served
+        }
     }
 
     /// The served tool that `name` ends in. One that the policy declares comes first.
@@ -150,9 +185,13 @@ impl Routes {
             return None;
         }
         let served = Vec::from_iter(tails(name).filter(|tail| self.served(tail).is_some()));
-        let served = *served.iter().find(|tail| self.policy.tool(tail).is_some()).or(served.first())?;
+        let served = *served
+            .iter()
+            .find(|tail| self.policy.tool(tail).is_some())
+            .or(served.first())?;
         let is_sent_to_mcp = self.policy.document().door(&self.agent, name) == Door::Mcp;
-        (served == name || is_sent_to_mcp || !self.policy.singles_out(name, served)).then_some(served)
+        (served == name || is_sent_to_mcp || !self.policy.singles_out(name, served))
+            .then_some(served)
     }
 
     fn served(&self, listed: &str) -> Option<String> {
@@ -162,14 +201,19 @@ impl Routes {
 
 /// `name`, and each name that it would have without a prefix.
 pub(crate) fn tails(name: &str) -> impl Iterator<Item = &str> {
-    [name].into_iter().chain(name.match_indices(SEPARATORS).filter_map(|(at, _)| name.get(at + 1..)))
+    [name].into_iter().chain(
+        name.match_indices(SEPARATORS)
+            .filter_map(|(at, _)| name.get(at + 1..)),
+    )
 }
 
 /// The value for [`Routes::bearers`].
 pub(crate) fn bearers(tools: &[String], namespaces: &Namespaces) -> HashMap<String, Vec<String>> {
     let mut bearers = HashMap::<String, Vec<String>>::new();
     for tool in tools {
-        let known = bearers.entry(namespaces.name(tool).own().to_owned()).or_default();
+        let known = bearers
+            .entry(namespaces.name(tool).own().to_owned())
+            .or_default();
         if known.len() < 2 {
             known.push(tool.clone());
         }

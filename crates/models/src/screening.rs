@@ -41,25 +41,49 @@ impl Gateway {
         pipeline: String,
         draft: Draft,
     ) -> Result<Screened> {
-        let Draft { session, run, end_user, texts } = draft;
+        let Draft {
+            session,
+            run,
+            end_user,
+            texts,
+        } = draft;
         let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
         let (setup, _place) = self.enter(&caller, bytes)?;
         check_length(count)?;
-        let ticket = Ticket { session, run, end_user, pipeline: Some(pipeline), ..Ticket::default() };
-        let (admission, mut conversation) =
-            self.admit(&setup, &caller, ticket, Conversation::default()).await?;
+        let ticket = Ticket {
+            session,
+            run,
+            end_user,
+            pipeline: Some(pipeline),
+            ..Ticket::default()
+        };
+        let (admission, mut conversation) = self
+            .admit(&setup, &caller, ticket, Conversation::default())
+            .await?;
         let desk = Desk::new(Arc::clone(self), setup, caller, admission, "");
 
-        texts.into_iter().for_each(|text| conversation.push(Role::User, text, None));
-        let outcome = aside_if_long(bytes, desk.runner(0).run(Phase::Input, &mut conversation)).await;
+        texts
+            .into_iter()
+            .for_each(|text| conversation.push(Role::User, text, None));
+        let outcome =
+            aside_if_long(bytes, desk.runner(0).run(Phase::Input, &mut conversation)).await;
         desk.record_run(None)?.committed().await?;
-        let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
+        let text = |id| {
+            conversation
+                .message(id)
+                .map(|message| message.text.clone())
+                .unwrap_or_default()
+        };
         let (texts, abort) = match outcome {
             Ok(()) => ((0..count).map(text).collect(), None),
             Err(Interruption::Abort(abort)) => (Vec::new(), Some(abort)),
             Err(other) => return Err(other.into()),
         };
-        Ok(Screened { texts, events: desk.take_events(), abort })
+        Ok(Screened {
+            texts,
+            events: desk.take_events(),
+            abort,
+        })
     }
 
     /// Whether `agent`'s pipeline may have `tool_result` processors. One that cannot be found may.
@@ -80,19 +104,43 @@ impl Gateway {
         let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
         let (setup, _place) = self.enter(caller, bytes)?;
         check_length(count)?;
-        let Call { session, run, parent_run, end_user, .. } = turn.call();
-        let ticket = Ticket { session, run, parent_run, end_user, ..Ticket::default() };
-        let (admission, mut conversation) =
-            self.admit(&setup, caller, ticket, Conversation::default()).await?;
+        let Call {
+            session,
+            run,
+            parent_run,
+            end_user,
+            ..
+        } = turn.call();
+        let ticket = Ticket {
+            session,
+            run,
+            parent_run,
+            end_user,
+            ..Ticket::default()
+        };
+        let (admission, mut conversation) = self
+            .admit(&setup, caller, ticket, Conversation::default())
+            .await?;
         let desk = Desk::new(Arc::clone(self), setup, caller.clone(), admission, "");
 
         conversation.push(Role::Assistant, arguments, Some(tool.clone()));
-        texts.into_iter().for_each(|text| conversation.push(Role::Tool, text, Some(tool.clone())));
+        texts
+            .into_iter()
+            .for_each(|text| conversation.push(Role::Tool, text, Some(tool.clone())));
         conversation.mark_new(|message| message.role == Role::Tool);
-        let outcome = aside_if_long(bytes, desk.runner(0).run(Phase::ToolResult, &mut conversation)).await;
+        let outcome = aside_if_long(
+            bytes,
+            desk.runner(0).run(Phase::ToolResult, &mut conversation),
+        )
+        .await;
         desk.record_run(None)?;
         outcome?;
-        let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
+        let text = |id| {
+            conversation
+                .message(id)
+                .map(|message| message.text.clone())
+                .unwrap_or_default()
+        };
         Ok(((1..=count).map(text).collect(), conversation.vault))
     }
 }

@@ -50,11 +50,18 @@ impl Seen {
         conversation: &mut Conversation,
         is_replay: bool,
     ) -> Result<Self, GateError> {
-        let mut seen = Self { phase, remembers_all: pipeline.needs_memory(phase), new: BTreeMap::new() };
+        let mut seen = Self {
+            phase,
+            remembers_all: pipeline.needs_memory(phase),
+            new: BTreeMap::new(),
+        };
         if !pipeline.has(phase) {
             return Ok(seen);
         }
-        let first_latest = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
+        let first_latest = conversation
+            .unanswered()
+            .first()
+            .map_or(usize::MAX, |message| message.id);
         let known = seen.look_up(memory, scopes, conversation, first_latest)?;
         // A client that got an error may send the same again, or leave the blocked message in and add another.
         let last = conversation
@@ -62,7 +69,8 @@ impl Seen {
             .iter()
             .rfind(|message| message.role != Role::System)
             .map(|message| message.id);
-        let is_resent = matches!(known.last(), Some((id, _, Some(Outcome::Blocked))) if Some(*id) == last);
+        let is_resent =
+            matches!(known.last(), Some((id, _, Some(Outcome::Blocked))) if Some(*id) == last);
         for (id, entry, outcome) in known {
             let is_latest = id >= first_latest && !is_replay;
             match outcome {
@@ -88,14 +96,24 @@ impl Seen {
         conversation: &Conversation,
         first_latest: usize,
     ) -> Result<Vec<(usize, Entry, Option<Outcome>)>, GateError> {
-        let role = if self.phase == Phase::Input { Role::User } else { Role::Tool };
+        let role = if self.phase == Phase::Input {
+            Role::User
+        } else {
+            Role::Tool
+        };
         let (mut known, mut previous): (Vec<(usize, Entry, Option<Outcome>)>, _) = (Vec::new(), "");
-        for message in conversation.messages().iter().filter(|message| message.role == role) {
+        for message in conversation
+            .messages()
+            .iter()
+            .filter(|message| message.role == role)
+        {
             // "Yes" means something else after each question.
             let context = message
                 .tool
                 .as_ref()
-                .map_or(std::mem::replace(&mut previous, &message.text), |tool| &tool.id);
+                .map_or(std::mem::replace(&mut previous, &message.text), |tool| {
+                    &tool.id
+                });
             if message.id < first_latest && (!self.remembers_all || message.text.is_empty()) {
                 continue;
             }
@@ -109,8 +127,12 @@ impl Seen {
             }
             if let Some(Outcome::BlockedWith(others)) = &outcome {
                 // A message that many conversations open with must not be blamed for what one user added to it.
-                let is_same_batch = others.is_subset(&known.iter().map(|(_, own, _)| own.text).collect());
-                for (_, _, blamed) in known.iter_mut().rev().filter(|(_, own, _)| others.contains(&own.text))
+                let is_same_batch =
+                    others.is_subset(&known.iter().map(|(_, own, _)| own.text).collect());
+                for (_, _, blamed) in known
+                    .iter_mut()
+                    .rev()
+                    .filter(|(_, own, _)| others.contains(&own.text))
                 {
                     if is_same_batch {
                         *blamed = Some(Outcome::Blocked);
@@ -118,9 +140,18 @@ impl Seen {
                 }
                 outcome = is_same_batch.then_some(Outcome::Blocked);
             }
-            let is_suspect = message.id >= first_latest && matches!(outcome, None | Some(Outcome::Blocked));
+            let is_suspect =
+                message.id >= first_latest && matches!(outcome, None | Some(Outcome::Blocked));
             let key = scopes.first().map(key).unwrap_or_default();
-            known.push((message.id, Entry { key, text, is_suspect }, outcome));
+            known.push((
+                message.id,
+                Entry {
+                    key,
+                    text,
+                    is_suspect,
+                },
+                outcome,
+            ));
         }
         Ok(known)
     }
@@ -132,27 +163,41 @@ impl Seen {
     /// What to remember of a phase that passed.
     pub(crate) fn passed(&self, conversation: &Conversation) -> Vec<Memo> {
         let memo = |(id, entry): (&usize, &Entry)| {
-            entry.memo(&match conversation.message(*id).map(|message| &message.text) {
-                Some(text) if Hash::of(text) == entry.text => Outcome::Passed,
-                Some(text) => {
-                    Outcome::Changed { text: text.clone(), vault: conversation.vault.for_text(text) }
-                }
-                None => Outcome::Blocked,
-            })
+            entry.memo(
+                &match conversation.message(*id).map(|message| &message.text) {
+                    Some(text) if Hash::of(text) == entry.text => Outcome::Passed,
+                    Some(text) => Outcome::Changed {
+                        text: text.clone(),
+                        vault: conversation.vault.for_text(text),
+                    },
+                    None => Outcome::Blocked,
+                },
+            )
         };
-        self.new.iter().filter(|_| self.remembers_all).map(memo).collect()
+        self.new
+            .iter()
+            .filter(|_| self.remembers_all)
+            .map(memo)
+            .collect()
     }
 
     /// What to remember of a phase that blocked.
     pub(crate) fn blocked(&self) -> Vec<Memo> {
         let suspects = Vec::from_iter(self.new.values().filter(|entry| entry.is_suspect));
-        let Some((last, others)) = suspects.split_last() else { return Vec::new() };
-        vec![last.memo(&Outcome::BlockedWith(others.iter().map(|entry| entry.text).collect()))]
+        let Some((last, others)) = suspects.split_last() else {
+            return Vec::new();
+        };
+        vec![last.memo(&Outcome::BlockedWith(
+            others.iter().map(|entry| entry.text).collect(),
+        ))]
     }
 }
 
 impl Entry {
     fn memo(&self, outcome: &Outcome) -> Memo {
-        Memo::new(self.key.clone(), serde_json::to_string(outcome).unwrap_or_default())
+        Memo::new(
+            self.key.clone(),
+            serde_json::to_string(outcome).unwrap_or_default(),
+        )
     }
 }

@@ -31,7 +31,9 @@ const MAX_HISTORY_DAYS: u32 = 3_650;
 
 /// The built-in processors, with those that call out.
 pub fn catalog() -> Catalog {
-    Catalog::builtin().with("http", remote::build).with("webhook", webhook::build)
+    Catalog::builtin()
+        .with("http", remote::build)
+        .with("webhook", webhook::build)
 }
 
 /// The file's sections. `docs/gateway.md` explains each key.
@@ -76,7 +78,9 @@ impl Default for Options {
             session_headers: Vec::new(),
             parent_session_headers: Vec::new(),
             // Pydantic AI's names, and the one that the AI SDK gives Anthropic.
-            output_tools: ["final_result", "final_result_*", "json"].map(str::to_owned).into(),
+            output_tools: ["final_result", "final_result_*", "json"]
+                .map(str::to_owned)
+                .into(),
             judge_model: None,
             history_days: 30,
             unseen_history: Unseen::Refuse,
@@ -106,15 +110,30 @@ impl Setup {
         catalog: &Catalog,
         policy: Option<&Policy>,
     ) -> std::result::Result<Self, Vec<Finding>> {
-        let Config { gateway: options, upstreams, prices, processors, pipelines, notices } = config;
+        let Config {
+            gateway: options,
+            upstreams,
+            prices,
+            processors,
+            pipelines,
+            notices,
+        } = config;
         let (place, mut errors) = (Place::of("gateway"), Vec::new());
         let holds = [
             ("hold_seconds", options.hold_seconds, MAX_HOLD_SECONDS),
-            ("stream_hold_seconds", options.stream_hold_seconds, MAX_STREAM_HOLD_SECONDS),
+            (
+                "stream_hold_seconds",
+                options.stream_hold_seconds,
+                MAX_STREAM_HOLD_SECONDS,
+            ),
         ];
         for (key, seconds, most) in holds {
             if seconds > Some(most) {
-                errors.push(place.key(key).error(format_args!("use a number from 0 to {most}")));
+                errors.push(
+                    place
+                        .key(key)
+                        .error(format_args!("use a number from 0 to {most}")),
+                );
             }
         }
         let headers = [
@@ -122,42 +141,66 @@ impl Setup {
             ("parent_session_headers", &options.parent_session_headers),
         ];
         for (key, names) in headers {
-            for name in names.iter().filter(|name| HeaderName::try_from(*name).is_err()) {
-                errors.push(place.key(key).error(format_args!("`{name}` is no name of an HTTP header")));
+            for name in names
+                .iter()
+                .filter(|name| HeaderName::try_from(*name).is_err())
+            {
+                errors.push(
+                    place
+                        .key(key)
+                        .error(format_args!("`{name}` is no name of an HTTP header")),
+                );
             }
         }
         if !(1..=MAX_HISTORY_DAYS).contains(&options.history_days) {
             errors.push(
-                place.key("history_days").error(format_args!("use a number from 1 to {MAX_HISTORY_DAYS}")),
+                place
+                    .key("history_days")
+                    .error(format_args!("use a number from 1 to {MAX_HISTORY_DAYS}")),
             );
         }
         let workspace = |name: &String| {
-            name.parse().map_err(|fault| errors.push(place.key("workspaces").error(fault))).ok()
+            name.parse()
+                .map_err(|fault| errors.push(place.key("workspaces").error(fault)))
+                .ok()
         };
         let workspaces = options.workspaces.iter().filter_map(workspace).collect();
-        let upstream = |(name, config)| Upstream::new(name, config).map_err(|error| errors.push(error)).ok();
+        let upstream = |(name, config)| {
+            Upstream::new(name, config)
+                .map_err(|error| errors.push(error))
+                .ok()
+        };
         let upstreams = Vec::from_iter(upstreams.into_iter().filter_map(upstream));
         let prices = Prices::new(prices, &mut errors);
 
-        let compiled =
-            Pipelines::compile(catalog, &processors, &pipelines).map_err(|found| errors.extend(found));
+        let compiled = Pipelines::compile(catalog, &processors, &pipelines)
+            .map_err(|found| errors.extend(found));
         for (agent, entry) in policy.iter().flat_map(|policy| &policy.document().agents) {
-            if let Some(Err(fault)) =
-                compiled.as_ref().ok().zip(entry.pipeline.as_ref()).map(|(all, name)| all.get(name))
+            if let Some(Err(fault)) = compiled
+                .as_ref()
+                .ok()
+                .zip(entry.pipeline.as_ref())
+                .map(|(all, name)| all.get(name))
             {
                 errors.push(Place::of("agents").key(agent).key("pipeline").error(fault));
             }
         }
-        let endpoint = |(name, table)| Some((name, Endpoint::read(&mut Settings::new(table)).ok()?));
+        let endpoint =
+            |(name, table)| Some((name, Endpoint::read(&mut Settings::new(table)).ok()?));
         let mut endpoints = BTreeMap::from_iter(processors.into_iter().filter_map(endpoint));
         let recipient = |(name, config): (String, _)| {
-            let (recipient, endpoint) =
-                Recipient::new(&name, config).map_err(|error| errors.push(error)).ok()?;
+            let (recipient, endpoint) = Recipient::new(&name, config)
+                .map_err(|error| errors.push(error))
+                .ok()?;
             endpoints.insert(recipient.address.clone(), endpoint);
             Some(recipient)
         };
         let recipients = notices.into_iter().filter_map(recipient).collect();
-        let output_tools = options.output_tools.iter().map(|glob| WildMatch::new(glob)).collect();
+        let output_tools = options
+            .output_tools
+            .iter()
+            .map(|glob| WildMatch::new(glob))
+            .collect();
         match compiled {
             Ok(pipelines) if errors.is_empty() => Ok(Self {
                 options,
@@ -176,26 +219,37 @@ impl Setup {
     /// What is valid, but leaves a guard idle or failing.
     pub fn lint(&self, policy: &Policy) -> Vec<Finding> {
         let idle = |name| {
-            Place::of("processors")
-                .key(name)
-                .warning(format_args!("no pipeline names `{name}`, so it never runs; add it to one"))
+            Place::of("processors").key(name).warning(format_args!(
+                "no pipeline names `{name}`, so it never runs; add it to one"
+            ))
         };
-        let mut findings = Vec::from_iter(self.pipelines.unused().iter().map(String::as_str).map(idle));
-        let is_named = policy.document().agents.values().any(|agent| agent.pipeline.is_some());
+        let mut findings =
+            Vec::from_iter(self.pipelines.unused().iter().map(String::as_str).map(idle));
+        let is_named = policy
+            .document()
+            .agents
+            .values()
+            .any(|agent| agent.pipeline.is_some());
         if self.has_upstreams()
             && !self.pipelines.is_empty()
             && !is_named
             && self.pipelines.get(DEFAULT_PIPELINE).is_err()
         {
-            findings.push(
-                Place::of("pipelines").warning(
-                    "the gateway runs no pipeline; give an agent a `pipeline`, or name one `default`",
-                ),
-            );
+            findings.push(Place::of("pipelines").warning(
+                "the gateway runs no pipeline; give an agent a `pipeline`, or name one `default`",
+            ));
         }
-        if let Some(Err(failure)) = self.options.judge_model.as_ref().map(|model| self.upstream(None, model))
+        if let Some(Err(failure)) = self
+            .options
+            .judge_model
+            .as_ref()
+            .map(|model| self.upstream(None, model))
         {
-            findings.push(Place::of("gateway").key("judge_model").warning(failure.message));
+            findings.push(
+                Place::of("gateway")
+                    .key("judge_model")
+                    .warning(failure.message),
+            );
         }
         findings
     }
@@ -219,7 +273,11 @@ impl Setup {
             .iter()
             .rev()
             .filter_map(|upstream| Some((upstream.fit(protocol, model)?, upstream)));
-        let usual = if model.contains("claude") { Protocol::Messages } else { Protocol::Chat };
+        let usual = if model.contains("claude") {
+            Protocol::Messages
+        } else {
+            Protocol::Chat
+        };
         fits.max_by_key(|(fit, upstream)| (*fit, upstream.speaks(usual)))
             .map(|(_, upstream)| upstream)
             .ok_or_else(|| {
@@ -230,7 +288,9 @@ impl Setup {
                 };
                 Failure::refused(
                     "unknown_model",
-                    format_args!("no upstream{api} serves the model `{model}`; add one under [upstreams]"),
+                    format_args!(
+                        "no upstream{api} serves the model `{model}`; add one under [upstreams]"
+                    ),
                 )
             })
     }
@@ -244,16 +304,31 @@ impl Setup {
     ) -> Result<(Option<&'a String>, Arc<Pipeline>)> {
         let name = named.or_else(|| policy.document().agents.get(agent)?.pipeline.as_ref());
         let Some(found) = name.map(|name| self.pipelines.get(name)) else {
-            return Ok((None, self.pipelines.get(DEFAULT_PIPELINE).cloned().unwrap_or_default()));
+            return Ok((
+                None,
+                self.pipelines
+                    .get(DEFAULT_PIPELINE)
+                    .cloned()
+                    .unwrap_or_default(),
+            ));
         };
-        Ok((name, Arc::clone(found.map_err(|fault| Failure::refused("unknown_pipeline", fault))?)))
+        Ok((
+            name,
+            Arc::clone(found.map_err(|fault| Failure::refused("unknown_pipeline", fault))?),
+        ))
     }
 
     /// For how long a request waits for the reviews of its held calls.
     pub(crate) fn hold(&self, is_streamed: bool) -> Duration {
-        let Options { hold_seconds, stream_hold_seconds, .. } = self.options;
+        let Options {
+            hold_seconds,
+            stream_hold_seconds,
+            ..
+        } = self.options;
         let seconds = if is_streamed {
-            stream_hold_seconds.or(hold_seconds).unwrap_or(STREAM_HOLD_SECONDS)
+            stream_hold_seconds
+                .or(hold_seconds)
+                .unwrap_or(STREAM_HOLD_SECONDS)
         } else {
             hold_seconds.unwrap_or(HOLD_SECONDS)
         };
@@ -265,6 +340,7 @@ impl Setup {
     }
 
     pub(crate) fn is_output_tool(&self, policy: &Policy, name: &str) -> bool {
-        !policy.document().tools.contains_key(name) && self.output_tools.iter().any(|glob| glob.matches(name))
+        !policy.document().tools.contains_key(name)
+            && self.output_tools.iter().any(|glob| glob.matches(name))
     }
 }

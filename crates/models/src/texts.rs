@@ -38,7 +38,9 @@ enum Input {
 impl Input {
     fn read(body: &Fields) -> Result<Self> {
         if !body.has("input") {
-            return Err(Failure::invalid("the request has no `input`; send a text or a list of texts"));
+            return Err(Failure::invalid(
+                "the request has no `input`; send a text or a list of texts",
+            ));
         }
         Ok(if let Ok(text) = body.text("input") {
             Self::One(text)
@@ -65,7 +67,9 @@ impl Input {
         match self {
             Self::One(_) => body.set("input", texts.concat()),
             Self::Several(_) => body.set("input", texts),
-            Self::Blocks(json) => body.set_json("input", strings::put_back(&json, texts.concat()))?,
+            Self::Blocks(json) => {
+                body.set_json("input", strings::put_back(&json, texts.concat()))?
+            }
             Self::Tokens => {}
         }
         Ok(())
@@ -83,23 +87,37 @@ impl Gateway {
     ) -> std::result::Result<(HeaderMap, Json<Fields>), Halt> {
         let (setup, _place) = self.enter(&caller, bytes.len())?;
         let request = Request::parse(Protocol::Chat, bytes)?;
-        let (names, mut body) = (Names::read(headers, &request, &setup.options)?, request.body);
+        let (names, mut body) = (
+            Names::read(headers, &request, &setup.options)?,
+            request.body,
+        );
         let is_free = route == Route::Moderations;
-        let model = body.get("model")?.or(is_free.then(|| MODERATION_MODEL.to_owned())).unwrap_or_default();
+        let model = body
+            .get("model")?
+            .or(is_free.then(|| MODERATION_MODEL.to_owned()))
+            .unwrap_or_default();
         let input = Input::read(&body)?;
         let texts = input.texts();
         check_length(texts.len())?;
 
         let ticket = Ticket {
-            session: names.any_session().unwrap_or_else(|| wardkey_ledger::new_id("ses")),
+            session: names
+                .any_session()
+                .unwrap_or_else(|| wardkey_ledger::new_id("ses")),
             run: names.run,
             parent_run: names.parent_run,
             end_user: names.end_user,
             models: vec![model.clone()],
             ..Ticket::default()
         };
-        let (admission, mut conversation) =
-            self.admit(&setup, &caller, ticket, new_conversation(model.clone(), Vec::new())?).await?;
+        let (admission, mut conversation) = self
+            .admit(
+                &setup,
+                &caller,
+                ticket,
+                new_conversation(model.clone(), Vec::new())?,
+            )
+            .await?;
         if matches!(input, Input::Tokens) && admission.pipeline.has(Phase::Input) {
             return Err(Failure::invalid(TOKENS_ARE_UNREADABLE).into());
         }
@@ -108,20 +126,40 @@ impl Gateway {
         let upstream = desk.setup.upstream(Some(Protocol::Chat), &model)?;
 
         let count = texts.len();
-        texts.into_iter().for_each(|text| conversation.push(Role::User, text, None));
+        texts
+            .into_iter()
+            .for_each(|text| conversation.push(Role::User, text, None));
         let revision = conversation.revision();
-        aside_if_long(bytes.len(), desk.runner(0).run(Phase::Input, &mut conversation)).await?;
+        aside_if_long(
+            bytes.len(),
+            desk.runner(0).run(Phase::Input, &mut conversation),
+        )
+        .await?;
         if conversation.revision() != revision {
-            let text = |id| conversation.message(id).map(|message| message.text.clone()).unwrap_or_default();
+            let text = |id| {
+                conversation
+                    .message(id)
+                    .map(|message| message.text.clone())
+                    .unwrap_or_default()
+            };
             input.write((0..count).map(text).collect(), &mut body)?;
         }
 
-        let input_tokens = if is_free { 0 } else { estimate_tokens(body.raw("input").unwrap_or_default()) };
+        let input_tokens = if is_free {
+            0
+        } else {
+            estimate_tokens(body.raw("input").unwrap_or_default())
+        };
         let mut receipt = Receipt::new(&desk, upstream, &model, input_tokens);
         receipt.reserve(0, false).await?;
-        let (headers, answer) =
-            receipt.send_for_json(route.path(), headers, body.to_json(), MAX_ANSWER_BYTES).await?;
-        receipt.complete(if is_free { Some(Usage::default()) } else { used(&answer) });
+        let (headers, answer) = receipt
+            .send_for_json(route.path(), headers, body.to_json(), MAX_ANSWER_BYTES)
+            .await?;
+        receipt.complete(if is_free {
+            Some(Usage::default())
+        } else {
+            used(&answer)
+        });
         receipt.ending = Ending::Answered;
         Ok((headers, Json(answer)))
     }
@@ -129,6 +167,12 @@ impl Gateway {
 
 fn used(answer: &Fields) -> Option<Usage> {
     let usage: Fields = answer.get("usage").ok()??;
-    let tokens = usage.get("prompt_tokens").ok()?.or(usage.get("total_tokens").ok()?)?;
-    Some(Usage { model: answer.get("model").ok()?, ..Usage::tokens(tokens, 0) })
+    let tokens = usage
+        .get("prompt_tokens")
+        .ok()?
+        .or(usage.get("total_tokens").ok()?)?;
+    Some(Usage {
+        model: answer.get("model").ok()?,
+        ..Usage::tokens(tokens, 0)
+    })
 }

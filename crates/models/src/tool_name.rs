@@ -14,8 +14,12 @@ pub(crate) struct ToolName<'a> {
 impl<'a> ToolName<'a> {
     /// The name that the tool's author gave it.
     pub(crate) fn own(self) -> &'a str {
-        let rest = self.full.strip_prefix(self.namespace).filter(|_| !self.namespace.is_empty());
-        rest.and_then(|rest| rest.strip_prefix('.')).unwrap_or(self.full)
+        let rest = self
+            .full
+            .strip_prefix(self.namespace)
+            .filter(|_| !self.namespace.is_empty());
+        rest.and_then(|rest| rest.strip_prefix('.'))
+            .unwrap_or(self.full)
     }
 }
 
@@ -31,6 +35,9 @@ impl Namespaces {
     }
 
     pub(crate) fn name<'a>(&'a self, full: &'a str) -> ToolName<'a> {
-        ToolName { full, namespace: self.0.get(full).map_or("", String::as_str) }
+        ToolName {
+            full,
+            namespace: self.0.get(full).map_or("", String::as_str),
+        }
     }
 }

@@ -15,11 +15,22 @@ use crate::request::{self, Request};
 
 /// The client's tools whose results its model reads.
 pub(crate) fn tools(reading: &request::Reading, continuity: &Continuity) -> Vec<String> {
-    let results = reading.conversation.messages().iter().filter(|message| message.role == Role::Tool);
-    let results = results
-        .filter(|message| message.tool.as_ref().is_none_or(|tool| !continuity.refused.contains(&tool.id)));
+    let results = reading
+        .conversation
+        .messages()
+        .iter()
+        .filter(|message| message.role == Role::Tool);
+    let results = results.filter(|message| {
+        message
+            .tool
+            .as_ref()
+            .is_none_or(|tool| !continuity.refused.contains(&tool.id))
+    });
     let names = results.map(|message| message.tool.as_ref().map_or("", |tool| &tool.name));
-    BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
+    BTreeSet::from_iter(names)
+        .into_iter()
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The names under which all else that its model reads from outside labels a session.
@@ -34,23 +45,46 @@ pub(crate) fn sources(reading: &request::Reading) -> Vec<String> {
 /// meant for the tool.
 pub(crate) fn ambiguous_labels(sources: &[String], offer: &Offer) -> Marks {
     Marks::from_iter(
-        sources.iter().any(|source| offer.client_names.contains(source)).then_some(Label::Untrusted),
+        sources
+            .iter()
+            .any(|source| offer.client_names.contains(source))
+            .then_some(Label::Untrusted),
     )
 }
 
 /// The user's words and the calls that were made, in order.
-pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) -> Result<Vec<Reading>> {
-    let Desk { setup, admission, .. } = desk;
-    let request::Reading { conversation, states, .. } = request.clone().read()?;
+pub(crate) fn readings(
+    request: &Request,
+    continuity: &Continuity,
+    desk: &Desk,
+) -> Result<Vec<Reading>> {
+    let Desk {
+        setup, admission, ..
+    } = desk;
+    let request::Reading {
+        conversation,
+        states,
+        ..
+    } = request.clone().read()?;
     let (mut readings, mut arguments) = (Vec::new(), HashMap::new());
     let is_one_result =
         |a: &Message, b: &Message| a.role == Role::Tool && b.role == Role::Tool && a.tool == b.tool;
     for parts in conversation.messages().chunk_by(is_one_result) {
-        let [Message { role, text, tool, .. }, ..] = parts else { continue };
+        let [
+            Message {
+                role, text, tool, ..
+            },
+            ..,
+        ] = parts
+        else {
+            continue;
+        };
         match (role, tool) {
             (_, Some(tool)) if setup.is_output_tool(&admission.policy, &tool.name) => {}
             (_, Some(tool)) if continuity.refused.contains(&tool.id) => {}
-            (Role::User, _) if continuity.is_said(text) => readings.push(Reading::Words(text.clone())),
+            (Role::User, _) if continuity.is_said(text) => {
+                readings.push(Reading::Words(text.clone()))
+            }
             (Role::User, _) => readings.push(Reading::Untrusted(text.clone())),
             (Role::Tool, Some(tool)) => {
                 let arguments = arguments.remove(&tool.id);
@@ -69,10 +103,18 @@ pub(crate) fn readings(request: &Request, continuity: &Continuity, desk: &Desk) 
                 });
             }
             (_, Some(tool)) => {
-                let (name, handed) = (admission.routes.policy_name(&tool.name), Json::from(text.as_str()));
+                let (name, handed) = (
+                    admission.routes.policy_name(&tool.name),
+                    Json::from(text.as_str()),
+                );
                 if admission.policy.writes(&name) {
                     let (tool, arguments) = (name, handed.clone());
-                    readings.push(Reading::Call { tool, arguments, result: None, has_returned: false });
+                    readings.push(Reading::Call {
+                        tool,
+                        arguments,
+                        result: None,
+                        has_returned: false,
+                    });
                 }
                 arguments.insert(&tool.id, handed);
             }

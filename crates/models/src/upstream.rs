@@ -18,11 +18,22 @@ const MAX_TIMEOUT_SECONDS: u64 = 3_600;
 /// The client's headers that change what the provider does. Any other may hold its Wardkey key.
 const FORWARDED: &[&str] = &["anthropic-version", "anthropic-beta", "openai-beta"];
 /// How the headers start that a client needs from the provider.
-const RETURNED: &[&str] =
-    &["retry-after", "x-should-retry", "x-request-id", "request-id", "x-ratelimit-", "anthropic-ratelimit-"];
+const RETURNED: &[&str] = &[
+    "retry-after",
+    "x-should-retry",
+    "x-request-id",
+    "request-id",
+    "x-ratelimit-",
+    "anthropic-ratelimit-",
+];
 /// The headers that say how a request travels, which no config may set.
-const RESERVED: &[&str] =
-    &["host", "content-length", "transfer-encoding", "content-encoding", "accept-encoding"];
+const RESERVED: &[&str] = &[
+    "host",
+    "content-length",
+    "transfer-encoding",
+    "content-encoding",
+    "accept-encoding",
+];
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 /// A provider as its user writes it.
@@ -76,8 +87,18 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn new(name: String, config: UpstreamConfig) -> std::result::Result<Self, Finding> {
-        let UpstreamConfig { api, url, key_env, headers, models, timeout_seconds } = config;
-        let (place, timeout) = (Place::of("upstreams").key(&name), timeout_seconds.unwrap_or(600));
+        let UpstreamConfig {
+            api,
+            url,
+            key_env,
+            headers,
+            models,
+            timeout_seconds,
+        } = config;
+        let (place, timeout) = (
+            Place::of("upstreams").key(&name),
+            timeout_seconds.unwrap_or(600),
+        );
         if !(1..=MAX_TIMEOUT_SECONDS).contains(&timeout) {
             return Err(place
                 .key("timeout_seconds")
@@ -87,17 +108,28 @@ impl Upstream {
         if let Some(env) = key_env {
             http::check_variable(&env).map_err(|fault| place.key("key_env").error(fault))?;
             checked.push(match api {
-                Api::Openai => {
-                    (header::AUTHORIZATION, HeaderText::Secret { env, prefix: "Bearer ".to_owned() })
-                }
-                Api::Anthropic => {
-                    (HeaderName::from_static("x-api-key"), HeaderText::Secret { env, prefix: String::new() })
-                }
+                Api::Openai => (
+                    header::AUTHORIZATION,
+                    HeaderText::Secret {
+                        env,
+                        prefix: "Bearer ".to_owned(),
+                    },
+                ),
+                Api::Anthropic => (
+                    HeaderName::from_static("x-api-key"),
+                    HeaderText::Secret {
+                        env,
+                        prefix: String::new(),
+                    },
+                ),
             });
         }
         for (name, text) in headers {
             let place = place.key("headers").key(&name);
-            checked.push((check_header(&name, &text).map_err(|fault| place.error(fault))?, text));
+            checked.push((
+                check_header(&name, &text).map_err(|fault| place.error(fault))?,
+                text,
+            ));
         }
         let mut secrets = Vec::new();
         let headers = read_headers(checked, &mut secrets);
@@ -109,10 +141,17 @@ impl Upstream {
         Ok(Self {
             name,
             api,
-            base: if needs_version { base.join(&["v1"]) } else { base },
+            base: if needs_version {
+                base.join(&["v1"])
+            } else {
+                base
+            },
             headers,
             secrets,
-            models: models.iter().map(|glob| (glob.replace('*', "").len(), WildMatch::new(glob))).collect(),
+            models: models
+                .iter()
+                .map(|glob| (glob.replace('*', "").len(), WildMatch::new(glob)))
+                .collect(),
             timeout: Duration::from_secs(timeout),
             provider: OnceLock::new(),
         })
@@ -125,18 +164,28 @@ impl Upstream {
 
     /// Whose prices it has, if its address says so.
     pub(crate) fn provider(&self) -> Option<&'static str> {
-        *self.provider.get_or_init(|| prices::provider_at(self.base.url().as_str()))
+        *self
+            .provider
+            .get_or_init(|| prices::provider_at(self.base.url().as_str()))
     }
 
     /// The one that its judges are asked in.
     pub(crate) fn plainest_protocol(&self) -> Protocol {
-        if self.api == Api::Anthropic { Protocol::Messages } else { Protocol::Chat }
+        if self.api == Api::Anthropic {
+            Protocol::Messages
+        } else {
+            Protocol::Chat
+        }
     }
 
     /// How closely it names `model`, if it serves that in `protocol`.
     pub(crate) fn fit(&self, protocol: Option<Protocol>, model: &str) -> Option<usize> {
         let speaks = protocol.is_none_or(|protocol| self.speaks(protocol));
-        self.models.iter().filter(|(_, glob)| speaks && glob.matches(model)).map(|(length, _)| *length).max()
+        self.models
+            .iter()
+            .filter(|(_, glob)| speaks && glob.matches(model))
+            .map(|(length, _)| *length)
+            .max()
     }
 
     pub(crate) fn speaks(&self, protocol: Protocol) -> bool {
@@ -149,16 +198,27 @@ impl Upstream {
         given: &HeaderMap,
         body: String,
     ) -> Result<reqwest::RequestBuilder> {
-        Ok(self.base.join(path).post().headers(self.headers(given)?).timeout(self.timeout).body(body))
+        Ok(self
+            .base
+            .join(path)
+            .post()
+            .headers(self.headers(given)?)
+            .timeout(self.timeout)
+            .body(body))
     }
 
     pub(crate) fn get(&self, path: &[&str], given: &HeaderMap) -> Result<reqwest::RequestBuilder> {
-        Ok(self.base.join(path).request(Method::GET).headers(self.headers(given)?))
+        Ok(self
+            .base
+            .join(path)
+            .request(Method::GET)
+            .headers(self.headers(given)?))
     }
 
     /// The headers for a request whose client has `given` its own. The config's replace those, but add to a list of betas.
     fn headers(&self, given: &HeaderMap) -> Result<HeaderMap> {
-        let misconfigured = |fault| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault);
+        let misconfigured =
+            |fault| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault);
         let mut headers = pick(given, |name| FORWARDED.contains(&name));
         for (name, value) in self.headers.as_ref().map_err(misconfigured)? {
             if name.as_str().ends_with("-beta") {
@@ -168,18 +228,27 @@ impl Upstream {
             }
         }
         if self.api == Api::Anthropic {
-            headers.entry("anthropic-version").or_insert(HeaderValue::from_static(ANTHROPIC_VERSION));
+            headers
+                .entry("anthropic-version")
+                .or_insert(HeaderValue::from_static(ANTHROPIC_VERSION));
         }
         Ok(headers)
     }
 
     pub(crate) fn failure(&self, error: &reqwest::Error) -> Failure {
         if error.is_timeout() && !error.is_connect() {
-            let message =
-                format_args!("the upstream `{}` took more than {} s", self.name, self.timeout.as_secs());
+            let message = format_args!(
+                "the upstream `{}` took more than {} s",
+                self.name,
+                self.timeout.as_secs()
+            );
             return Failure::new(StatusCode::GATEWAY_TIMEOUT, "upstream_timeout", message);
         }
-        Failure::upstream(format_args!("the upstream `{}` failed: {}", self.name, http::describe(error)))
+        Failure::upstream(format_args!(
+            "the upstream `{}` failed: {}",
+            self.name,
+            http::describe(error)
+        ))
     }
 
     /// The provider's refusal, as its client gets it.
@@ -192,20 +261,31 @@ impl Upstream {
             )));
         }
         let mut headers = returned(response.headers());
-        headers.extend(pick(response.headers(), |name| name == header::CONTENT_TYPE));
-        let body = http::body(response, MAX_BODY_BYTES).await.map_err(Failure::upstream)?;
-        Ok(Refusal { status, headers, body: self.without_key(&String::from_utf8_lossy(&body)) })
+        headers.extend(pick(response.headers(), |name| {
+            name == header::CONTENT_TYPE
+        }));
+        let body = http::body(response, MAX_BODY_BYTES)
+            .await
+            .map_err(Failure::upstream)?;
+        Ok(Refusal {
+            status,
+            headers,
+            body: self.without_key(&String::from_utf8_lossy(&body)),
+        })
     }
 
     /// An error about a key may quote it.
     pub(crate) fn without_key(&self, text: &str) -> String {
         let keys = self.secrets.iter().filter(|key| key.len() >= 8);
-        keys.fold(text.to_owned(), |text, key| text.replace(key, "[the provider's key]"))
+        keys.fold(text.to_owned(), |text, key| {
+            text.replace(key, "[the provider's key]")
+        })
     }
 }
 
 fn check_header(name: &str, text: &HeaderText) -> std::result::Result<HeaderName, &'static str> {
-    let name = HeaderName::try_from(name).map_err(|_| "name a header with letters, digits and `-`")?;
+    let name =
+        HeaderName::try_from(name).map_err(|_| "name a header with letters, digits and `-`")?;
     if RESERVED.contains(&name.as_str()) {
         return Err("the gateway sets this header itself; leave it out");
     }
@@ -213,7 +293,9 @@ fn check_header(name: &str, text: &HeaderText) -> std::result::Result<HeaderName
         HeaderText::Plain(written) => written,
         HeaderText::Secret { env, prefix } => http::check_variable(env).map(|()| prefix)?,
     };
-    HeaderValue::try_from(written).map(|_| name).map_err(|_| "a header's value is one line of text")
+    HeaderValue::try_from(written)
+        .map(|_| name)
+        .map_err(|_| "a header's value is one line of text")
 }
 
 /// Reads each secret from the environment, and adds it to `secrets`.
@@ -232,7 +314,9 @@ fn read_headers(
             }
         };
         let mut value = HeaderValue::try_from(text).map_err(|_| {
-            format!("the variable for the header {name} has more than one line; set it to the key alone")
+            format!(
+                "the variable for the header {name} has more than one line; set it to the key alone"
+            )
         })?;
         value.set_sensitive(true);
         headers.insert(name, value);
@@ -242,7 +326,13 @@ fn read_headers(
 
 /// Adds to the list of betas in the header `name`. Some providers read only one such header.
 pub(crate) fn add_beta(headers: &mut HeaderMap, name: HeaderName, beta: &[u8]) {
-    let all = Vec::from_iter(headers.get_all(&name).iter().map(HeaderValue::as_bytes).chain([beta]));
+    let all = Vec::from_iter(
+        headers
+            .get_all(&name)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .chain([beta]),
+    );
     if let Ok(value) = HeaderValue::from_bytes(&all.join(&b',')) {
         headers.insert(name, value);
     }
@@ -262,7 +352,9 @@ impl IntoResponse for Refusal {
 
 /// The provider's headers that go on to the client.
 pub(crate) fn returned(headers: &HeaderMap) -> HeaderMap {
-    pick(headers, |name| RETURNED.iter().any(|start| name.starts_with(start)))
+    pick(headers, |name| {
+        RETURNED.iter().any(|start| name.starts_with(start))
+    })
 }
 
 fn pick(headers: &HeaderMap, keep: impl Fn(&str) -> bool) -> HeaderMap {

@@ -27,10 +27,17 @@ pub(crate) struct Weaver {
 
 impl Weaver {
     pub(crate) fn new(guards_json: bool) -> Self {
-        Self { guards_json, ..Self::default() }
+        Self {
+            guards_json,
+            ..Self::default()
+        }
     }
 
-    pub(crate) fn take(&mut self, piece: Piece, filters: &mut Filters<'_>) -> Result<(), Interruption> {
+    pub(crate) fn take(
+        &mut self,
+        piece: Piece,
+        filters: &mut Filters<'_>,
+    ) -> Result<(), Interruption> {
         match piece {
             Piece::Text(text, carrier) => return self.grow(text, carrier, filters),
             Piece::Close(_) if self.open.is_some() => self.finish(filters)?,
@@ -58,7 +65,11 @@ impl Weaver {
         filters: &mut Filters<'_>,
     ) -> Result<(), Interruption> {
         // Anthropic marks text that its client has had before, and no frame can carry both kinds.
-        if self.open.as_ref().is_some_and(|open| open.raw("replayed") != carrier.raw("replayed")) {
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.raw("replayed") != carrier.raw("replayed"))
+        {
             self.finish(filters)?;
         }
         if self.open.replace(carrier).is_none() {
@@ -81,7 +92,11 @@ impl Weaver {
     fn release(&mut self, text: String) {
         if let Some(carrier) = self.open.as_ref().filter(|_| !text.is_empty()) {
             self.tail.push_str(&text);
-            self.tail.drain(..self.tail.ceil_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES)));
+            self.tail.drain(
+                ..self
+                    .tail
+                    .ceil_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES)),
+            );
             self.ready.push(Piece::Text(text, carrier.clone()));
         }
     }
@@ -116,7 +131,9 @@ impl Blocks {
     pub(crate) fn rewrite(pieces: Vec<Piece>, texts: &[String]) -> Vec<Piece> {
         let mut blocks = Self::default();
         let rewrite = |piece| match (blocks.note(&piece), piece) {
-            (first, Piece::Text(_, carrier)) => Some(Piece::Text(texts.get(first?)?.clone(), carrier)),
+            (first, Piece::Text(_, carrier)) => {
+                Some(Piece::Text(texts.get(first?)?.clone(), carrier))
+            }
             (_, other) => Some(other),
         };
         pieces.into_iter().filter_map(rewrite).collect()

@@ -34,8 +34,13 @@ pub(crate) fn build(settings: &mut Settings) -> Result<Box<dyn Processor>, Setti
             "`secret_env` is missing; name the variable with the signing secret",
         ));
     }
-    let tools: Vec<String> = settings.get("tools")?.unwrap_or_else(|| vec!["*".to_owned()]);
-    Ok(Box::new(Webhook { endpoint, tools: tools.iter().map(|glob| WildMatch::new(glob)).collect() }))
+    let tools: Vec<String> = settings
+        .get("tools")?
+        .unwrap_or_else(|| vec!["*".to_owned()]);
+    Ok(Box::new(Webhook {
+        endpoint,
+        tools: tools.iter().map(|glob| WildMatch::new(glob)).collect(),
+    }))
 }
 
 #[async_trait]
@@ -44,18 +49,26 @@ impl Processor for Webhook {
         &[Phase::ToolResult]
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         let value = |text: &str| Json::parse(text).unwrap_or_else(|_| Json::from(text));
         for parts in conversation.unanswered().chunk_by(|a, b| a.tool == b.tool) {
-            let Some(tool) =
-                parts.first().filter(|part| part.role == Role::Tool).and_then(|part| part.tool.as_ref())
+            let Some(tool) = parts
+                .first()
+                .filter(|part| part.role == Role::Tool)
+                .and_then(|part| part.tool.as_ref())
             else {
                 continue;
             };
             if !self.tools.iter().any(|glob| glob.matches(&tool.name)) {
                 continue;
             }
-            self.endpoint.fault().map_or(Ok(()), |fault| Err(Stop::Failed(fault.clone())))?;
+            self.endpoint
+                .fault()
+                .map_or(Ok(()), |fault| Err(Stop::Failed(fault.clone())))?;
             let call = conversation
                 .messages()
                 .iter()
@@ -71,9 +84,14 @@ impl Processor for Webhook {
                 "arguments": is_small.then(|| value(arguments)),
                 "result": is_small.then(|| value(&result)),
             };
-            let body = fields! { "type": "tool.result", "timestamp": Clock::system().now(), "data": data };
+            let body =
+                fields! { "type": "tool.result", "timestamp": Clock::system().now(), "data": data };
             let topic = json!([tool.id, tool.name, arguments]).to_string();
-            context.host.post(context.name, &topic, body.to_json()).await.map_err(Stop::Failed)?;
+            context
+                .host
+                .post(context.name, &topic, body.to_json())
+                .await
+                .map_err(Stop::Failed)?;
         }
         Ok(())
     }
@@ -87,7 +105,9 @@ impl Gateway {
             for workspace in &setup.workspaces {
                 match self.deliver_round(&setup, workspace).await {
                     Ok(count) => has_worked |= count > 0,
-                    Err(error) => tracing::error!(%error, "the outbox could not be read or written"),
+                    Err(error) => {
+                        tracing::error!(%error, "the outbox could not be read or written")
+                    }
                 }
             }
             if !has_worked {
@@ -96,9 +116,16 @@ impl Gateway {
         }
     }
 
-    async fn deliver_round(&self, setup: &Setup, workspace: &Workspace) -> Result<usize, GateError> {
+    async fn deliver_round(
+        &self,
+        setup: &Setup,
+        workspace: &Workspace,
+    ) -> Result<usize, GateError> {
         let send = async |letter: Letter| {
-            let endpoint = setup.endpoints.get(&letter.to).ok_or("the config no longer has it".to_owned());
+            let endpoint = setup
+                .endpoints
+                .get(&letter.to)
+                .ok_or("the config no longer has it".to_owned());
             let attempt = async { endpoint?.post(&letter.id, letter.body.clone()).await };
             match timeout(DELIVERY_TIMEOUT, attempt)
                 .await
@@ -106,15 +133,34 @@ impl Gateway {
             {
                 Ok(_) => return self.gate.delivered(workspace, letter).await,
                 Err(cause) if letter.is_last_attempt() => {
-                    tracing::error!(to = letter.to, id = letter.id, cause, "a webhook is given up");
+                    tracing::error!(
+                        to = letter.to,
+                        id = letter.id,
+                        cause,
+                        "a webhook is given up"
+                    );
                 }
                 Err(cause) => {
-                    tracing::warn!(to = letter.to, id = letter.id, cause, "a webhook will be sent again")
+                    tracing::warn!(
+                        to = letter.to,
+                        id = letter.id,
+                        cause,
+                        "a webhook will be sent again"
+                    )
                 }
             }
             Ok(())
         };
-        let sent = join_all(self.gate.collect_letters(workspace).await?.into_iter().map(send)).await;
-        sent.into_iter().collect::<Result<Vec<()>, _>>().map(|sent| sent.len())
+        let sent = join_all(
+            self.gate
+                .collect_letters(workspace)
+                .await?
+                .into_iter()
+                .map(send),
+        )
+        .await;
+        sent.into_iter()
+            .collect::<Result<Vec<()>, _>>()
+            .map(|sent| sent.len())
     }
 }

@@ -37,8 +37,16 @@ pub(crate) fn parts(document: &Document, pattern_room: usize) -> Result<Parts, V
             "a policy has at most {MAX_RULES} rules and {MAX_TOTALS} totals; merge some"
         )));
     }
-    let mut errors = Errors { found: Vec::new(), pattern_room, pattern_bytes: 0 };
-    errors.range(&Place::of("retention_days"), document.retention_days, MAX_RETENTION_DAYS);
+    let mut errors = Errors {
+        found: Vec::new(),
+        pattern_room,
+        pattern_bytes: 0,
+    };
+    errors.range(
+        &Place::of("retention_days"),
+        document.retention_days,
+        MAX_RETENTION_DAYS,
+    );
     errors.deadlines(&Place::of("deadlines"), document.deadlines);
     errors.address_books(document);
     for (name, agent) in &document.agents {
@@ -50,34 +58,65 @@ pub(crate) fn parts(document: &Document, pattern_room: usize) -> Result<Parts, V
         rules: errors.rules(document),
         totals: errors.totals(document),
     });
-    if errors.found.is_empty() { parts.map_err(whole) } else { Err(errors.found) }
+    if errors.found.is_empty() {
+        parts.map_err(whole)
+    } else {
+        Err(errors.found)
+    }
 }
 
 /// JSON has no word for an infinite budget, so this comes before the document is written as that.
 pub(crate) fn check_budgets(document: &Document) -> Result<(), Vec<Finding>> {
     let mut errors = Vec::new();
-    for (name, budget) in document.agents.iter().filter_map(|(name, agent)| Some((name, agent.budget?))) {
-        let place = |limit: Limit| Place::of("agents").key(name).key("budget").key(limit.as_str());
-        for (limit, dollars) in [(Limit::Cost, budget.cost_usd), (Limit::DailyCost, budget.daily_cost_usd)] {
+    for (name, budget) in document
+        .agents
+        .iter()
+        .filter_map(|(name, agent)| Some((name, agent.budget?)))
+    {
+        let place = |limit: Limit| {
+            Place::of("agents")
+                .key(name)
+                .key("budget")
+                .key(limit.as_str())
+        };
+        for (limit, dollars) in [
+            (Limit::Cost, budget.cost_usd),
+            (Limit::DailyCost, budget.daily_cost_usd),
+        ] {
             if !(0.0..=MAX_DOLLARS).contains(&dollars) {
-                errors.push(
-                    place(limit).error(format_args!("use a number of dollars from 0 to {MAX_DOLLARS}")),
-                );
+                errors.push(place(limit).error(format_args!(
+                    "use a number of dollars from 0 to {MAX_DOLLARS}"
+                )));
             }
         }
         if budget.repeats == 0 {
-            errors.push(place(Limit::Repeats).error("use 1 or more; a large number lets any loop run"));
+            errors.push(
+                place(Limit::Repeats).error("use 1 or more; a large number lets any loop run"),
+            );
         }
     }
-    if errors.is_empty() { Ok(()) } else { Err(errors) }
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(errors)
+    }
 }
 
 /// Why `tool`'s requirements could never be met, if they could not.
 fn unmeetable(document: &Document, tool: &str) -> Option<String> {
     let direct = document.requirements(tool);
-    if let Some(unknown) = direct.iter().find(|name| !document.tools.contains_key(*name)) {
-        let remedy = remedy(unknown, document.tools.keys().map(String::as_str), "declare it under [tools]");
-        return Some(format!("`{tool}` requires `{unknown}`, which is not declared; {remedy}"));
+    if let Some(unknown) = direct
+        .iter()
+        .find(|name| !document.tools.contains_key(*name))
+    {
+        let remedy = remedy(
+            unknown,
+            document.tools.keys().map(String::as_str),
+            "declare it under [tools]",
+        );
+        return Some(format!(
+            "`{tool}` requires `{unknown}`, which is not declared; {remedy}"
+        ));
     }
     let (mut seen, mut open) = (BTreeSet::new(), Vec::from_iter(direct));
     while let Some(name) = open.pop() {
@@ -94,7 +133,10 @@ fn unmeetable(document: &Document, tool: &str) -> Option<String> {
 }
 
 pub(crate) fn globs(patterns: &[String]) -> Vec<WildMatch> {
-    patterns.iter().map(|pattern| WildMatch::new(pattern)).collect()
+    patterns
+        .iter()
+        .map(|pattern| WildMatch::new(pattern))
+        .collect()
 }
 
 pub(crate) fn whole(error: impl std::fmt::Display) -> Vec<Finding> {
@@ -115,17 +157,42 @@ impl Errors {
             if let Some(fault) = unmeetable(document, name) {
                 self.found.push(place.key("requires").error(fault));
             }
-            let schema = self.keep(&place.key("schema"), entry.schema.as_ref().map(Schema::compile));
-            let once = self.expression(&place.key("once"), entry.once.as_deref(), Expression::compile);
-            let undo = entry.undo.as_ref().map(|undo| self.undo(&place.key("undo"), undo));
-            (name.clone(), CompiledTool { entry: entry.clone(), schema, once, undo })
+            let schema = self.keep(
+                &place.key("schema"),
+                entry.schema.as_ref().map(Schema::compile),
+            );
+            let once = self.expression(
+                &place.key("once"),
+                entry.once.as_deref(),
+                Expression::compile,
+            );
+            let undo = entry
+                .undo
+                .as_ref()
+                .map(|undo| self.undo(&place.key("undo"), undo));
+            (
+                name.clone(),
+                CompiledTool {
+                    entry: entry.clone(),
+                    schema,
+                    once,
+                    undo,
+                },
+            )
         };
         let (name, entry) = (MEMORY_TOOL.to_owned(), memory::entry());
-        let tools = document.tools.iter().chain([(&name, &entry)]).map(compile).collect();
+        let tools = document
+            .tools
+            .iter()
+            .chain([(&name, &entry)])
+            .map(compile)
+            .collect();
         if document.tools.contains_key(MEMORY_TOOL) {
-            let message =
-                format_args!("`{MEMORY_TOOL}` is built in; remove this entry, and write a rule for it");
-            self.found.push(Place::of("tools").key(MEMORY_TOOL).error(message));
+            let message = format_args!(
+                "`{MEMORY_TOOL}` is built in; remove this entry, and write a rule for it"
+            );
+            self.found
+                .push(Place::of("tools").key(MEMORY_TOOL).error(message));
         }
         tools
     }
@@ -133,12 +200,19 @@ impl Errors {
     fn undo(&mut self, place: &Place, Undo { tool, args }: &Undo) -> CompiledUndo {
         let compile = |(name, source): (&String, &String)| {
             let compile = |source: &str| {
-                Expression::compile_over(source, undo::VARIABLES)
-                    .map_err(|fault| format!("{fault}. A fixed text needs inner quotes, as in \"'text'\""))
+                Expression::compile_over(source, undo::VARIABLES).map_err(|fault| {
+                    format!("{fault}. A fixed text needs inner quotes, as in \"'text'\"")
+                })
             };
-            Some((name.clone(), self.expression(&place.key("args").key(name), Some(source), compile)?))
+            Some((
+                name.clone(),
+                self.expression(&place.key("args").key(name), Some(source), compile)?,
+            ))
         };
-        CompiledUndo { tool: tool.clone(), args: args.iter().filter_map(compile).collect() }
+        CompiledUndo {
+            tool: tool.clone(),
+            args: args.iter().filter_map(compile).collect(),
+        }
     }
 
     fn rules(&mut self, document: &Document) -> Vec<CompiledRule> {
@@ -147,29 +221,38 @@ impl Errors {
         for (index, entry) in document.rules.iter().enumerate() {
             let place = Place::of("rules").index(index);
             if !(1..=MAX_ID_BYTES).contains(&entry.id.len()) {
-                self.found.push(
-                    place.key("id").error(format_args!("give the rule an id of 1 to {MAX_ID_BYTES} bytes")),
-                );
+                self.found.push(place.key("id").error(format_args!(
+                    "give the rule an id of 1 to {MAX_ID_BYTES} bytes"
+                )));
             } else if !ids.insert(&entry.id) {
-                self.found.push(
-                    place.key("id").error(format_args!("two rules have the id `{}`; rename one", entry.id)),
-                );
+                self.found.push(place.key("id").error(format_args!(
+                    "two rules have the id `{}`; rename one",
+                    entry.id
+                )));
             }
             if entry.uses.is_some() && entry.then != Decision::Review {
                 self.found.push(
-                    place.key("uses").error("`uses` counts approvals, so it needs `then = \"review\"`"),
+                    place
+                        .key("uses")
+                        .error("`uses` counts approvals, so it needs `then = \"review\"`"),
                 );
             }
             self.range(&place.key("uses"), entry.uses, MAX_USES);
             self.found.extend(entry.check_quorum(document, &place));
             if !entry.waive.is_empty() && entry.then != Decision::Allow {
                 self.found.push(
-                    place.key("waive").error("`waive` lets a call pass, so it needs `then = \"allow\"`"),
+                    place
+                        .key("waive")
+                        .error("`waive` lets a call pass, so it needs `then = \"allow\"`"),
                 );
             }
             let compile = |when: &str| Expression::compile_over(when, RULE_VARIABLES);
             let when = self.expression(&place.key("when"), entry.when.as_deref(), compile);
-            rules.push(CompiledRule { entry: entry.clone(), globs: globs(&entry.tools), when });
+            rules.push(CompiledRule {
+                entry: entry.clone(),
+                globs: globs(&entry.tools),
+                when,
+            });
         }
         rules
     }
@@ -186,10 +269,20 @@ impl Errors {
                     ),
                 );
             }
-            self.range(&place.key("window_seconds"), entry.window_seconds, MAX_DEADLINE_SECONDS);
+            self.range(
+                &place.key("window_seconds"),
+                entry.window_seconds,
+                MAX_DEADLINE_SECONDS,
+            );
             let sum = self.expression(&place.key("sum"), entry.sum.as_deref(), Expression::compile);
             let per = self.expression(&place.key("per"), entry.per.as_deref(), Expression::compile);
-            CompiledTotal { name: name.clone(), entry: entry.clone(), globs: globs(&entry.tools), sum, per }
+            CompiledTotal {
+                name: name.clone(),
+                entry: entry.clone(),
+                globs: globs(&entry.tools),
+                sum,
+                per,
+            }
         };
         document.totals.iter().map(compile).collect()
     }
@@ -200,21 +293,28 @@ impl Errors {
                 .iter()
                 .enumerate()
                 .filter_map(|(index, entry)| Some((index, provenance::check_entry(entry).err()?)));
-            self.found.extend(
-                faults.map(|(index, fault)| Place::of("address_books").key(name).index(index).error(fault)),
-            );
+            self.found.extend(faults.map(|(index, fault)| {
+                Place::of("address_books")
+                    .key(name)
+                    .index(index)
+                    .error(fault)
+            }));
         }
         for (name, tool) in &document.tools {
             let place = Place::of("tools").key(name).key("address_books");
-            for unknown in
-                tool.address_books.iter().filter(|book| !document.address_books.contains_key(*book))
+            for unknown in tool
+                .address_books
+                .iter()
+                .filter(|book| !document.address_books.contains_key(*book))
             {
                 let remedy = remedy(
                     unknown,
                     document.address_books.keys().map(String::as_str),
                     "list it under [address_books]",
                 );
-                self.found.push(place.error(format_args!("there is no address book `{unknown}`; {remedy}")));
+                self.found.push(place.error(format_args!(
+                    "there is no address book `{unknown}`; {remedy}"
+                )));
             }
             if tool.high_stakes && !tool.address_books.is_empty() {
                 self.found.push(place.error(
@@ -225,14 +325,28 @@ impl Errors {
     }
 
     fn deadlines(&mut self, place: &Place, deadlines: Deadlines) {
-        self.range(&place.key("review_seconds"), deadlines.review_seconds, MAX_DEADLINE_SECONDS);
-        self.range(&place.key("claim_seconds"), deadlines.claim_seconds, MAX_DEADLINE_SECONDS);
-        self.range(&place.key("result_seconds"), deadlines.result_seconds, MAX_DEADLINE_SECONDS);
+        self.range(
+            &place.key("review_seconds"),
+            deadlines.review_seconds,
+            MAX_DEADLINE_SECONDS,
+        );
+        self.range(
+            &place.key("claim_seconds"),
+            deadlines.claim_seconds,
+            MAX_DEADLINE_SECONDS,
+        );
+        self.range(
+            &place.key("result_seconds"),
+            deadlines.result_seconds,
+            MAX_DEADLINE_SECONDS,
+        );
     }
 
     fn range(&mut self, place: &Place, value: Option<u32>, most: u32) {
         if value.is_some_and(|value| !(1..=most).contains(&value)) {
-            self.found.push(place.error(format_args!("use a number from 1 to {most}, or leave the key out")));
+            self.found.push(place.error(format_args!(
+                "use a number from 1 to {most}, or leave the key out"
+            )));
         }
     }
 
@@ -243,8 +357,12 @@ impl Errors {
         source: Option<&str>,
         compile: impl FnOnce(&str) -> Result<Expression, String>,
     ) -> Option<Expression> {
-        let compiled =
-            self.keep(place, source.filter(|_| self.pattern_bytes <= self.pattern_room).map(compile))?;
+        let compiled = self.keep(
+            place,
+            source
+                .filter(|_| self.pattern_bytes <= self.pattern_room)
+                .map(compile),
+        )?;
         self.pattern_bytes += compiled.pattern_bytes();
         if self.pattern_bytes > self.pattern_room {
             let message = "the policy's patterns take more than 256 MiB by here; write [a-z0-9_] for \\w, or repeat less";
@@ -254,6 +372,8 @@ impl Errors {
     }
 
     fn keep<T>(&mut self, place: &Place, compiled: Option<Result<T, String>>) -> Option<T> {
-        compiled?.map_err(|message| self.found.push(place.error(message))).ok()
+        compiled?
+            .map_err(|message| self.found.push(place.error(message)))
+            .ok()
     }
 }

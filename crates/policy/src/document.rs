@@ -43,12 +43,16 @@ impl Document {
     /// Who claims `agent`'s calls of `tool`.
     pub fn door(&self, agent: &str, tool: &str) -> Door {
         let own = self.tools.get(tool).and_then(|tool| tool.door);
-        own.or_else(|| self.agents.get(agent)?.door).unwrap_or_default()
+        own.or_else(|| self.agents.get(agent)?.door)
+            .unwrap_or_default()
     }
 
     /// What each of `agent`'s runs may use.
     pub fn budget(&self, agent: &str) -> Budget {
-        self.agents.get(agent).and_then(|agent| agent.budget).unwrap_or_default()
+        self.agents
+            .get(agent)
+            .and_then(|agent| agent.budget)
+            .unwrap_or_default()
     }
 
     /// Whether what reaches `agent` as its user's words is its user's.
@@ -58,7 +62,10 @@ impl Document {
 
     /// How far back a run reaches in a session of `agent`'s that never ends.
     pub fn window_seconds(&self, agent: &str) -> u32 {
-        self.agents.get(agent).and_then(|agent| agent.window_seconds).unwrap_or(WINDOW_SECONDS)
+        self.agents
+            .get(agent)
+            .and_then(|agent| agent.window_seconds)
+            .unwrap_or(WINDOW_SECONDS)
     }
 
     /// The tools that must have returned before `tool` may run.

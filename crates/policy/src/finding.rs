@@ -56,7 +56,11 @@ impl Place {
 
     /// A finding at this place.
     pub fn finding(&self, severity: Severity, message: impl fmt::Display) -> Finding {
-        Finding { severity, place: self.clone(), message: message.to_string() }
+        Finding {
+            severity,
+            place: self.clone(),
+            message: message.to_string(),
+        }
     }
 
     /// An error at this place.
@@ -91,5 +95,8 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
 
 /// Suggests the nearest known word, or else gives `otherwise`.
 pub fn remedy<'a>(word: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
-    nearest(word, known).map_or_else(|| otherwise.to_owned(), |other| format!("did you mean `{other}`?"))
+    nearest(word, known).map_or_else(
+        || otherwise.to_owned(),
+        |other| format!("did you mean `{other}`?"),
+    )
 }

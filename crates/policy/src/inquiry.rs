@@ -8,8 +8,8 @@ use crate::expression::Scope;
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference, Tracer};
 use crate::{
-    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Source, Terms, Totals,
-    Verdict, containment,
+    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Source,
+    Terms, Totals, Verdict, containment,
 };
 
 // A recorded policy is replayed with these, so they cannot change.
@@ -44,17 +44,31 @@ struct Grounds<'a> {
 
 impl Grounds<'_> {
     fn new(decision: Decision, cause: Cause, detail: impl Into<String>) -> Self {
-        Self { decision, cause, rules: Vec::new(), waived: Marks::new(), detail: detail.into() }
+        Self {
+            decision,
+            cause,
+            rules: Vec::new(),
+            waived: Marks::new(),
+            detail: detail.into(),
+        }
     }
 
     /// Holds an allowed write for this cause, if there is one. A reviewer who is asked anyway is told too.
     fn hold(self, objection: Option<(Cause, String)>) -> Self {
-        let Some((cause, why)) = objection else { return self };
+        let Some((cause, why)) = objection else {
+            return self;
+        };
         match self.decision {
             Decision::Deny => self,
             Decision::Allow => Self::new(Decision::Review, cause, why),
-            Decision::Review if self.detail.is_empty() => Self { detail: why, ..self },
-            Decision::Review => Self { detail: format!("{why}; {}", self.detail), ..self },
+            Decision::Review if self.detail.is_empty() => Self {
+                detail: why,
+                ..self
+            },
+            Decision::Review => Self {
+                detail: format!("{why}; {}", self.detail),
+                ..self
+            },
         }
     }
 }
@@ -91,24 +105,45 @@ impl<'a> Inquiry<'a> {
 
     /// The targets and links whose origins a verdict records, in that order: each one's argument and value.
     pub fn traced(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.references().iter().map(|reference| (reference.argument.as_str(), reference.value.as_str()))
+        self.references()
+            .iter()
+            .map(|reference| (reference.argument.as_str(), reference.value.as_str()))
     }
 
     /// The verdict, given what the ledger knows.
     pub fn rule(&self, facts: &Facts, totals: &Totals) -> Ruling {
-        let repeat = facts.repeat.as_ref().map(|repeat| (repeat.cause(), repeat.explain()));
+        let repeat = facts
+            .repeat
+            .as_ref()
+            .map(|repeat| (repeat.cause(), repeat.explain()));
         let placeholder = facts.placeholder.then(|| self.call.placeholder()).flatten().map(|placeholder| {
             let why = "stands for a value that is hidden from the model, and would be written as it is; change only the parts around it";
             (Cause::Placeholder, format!("{placeholder} {why}"))
         });
-        let Grounds { decision, cause, mut rules, waived, detail } =
-            self.contain(self.grounds(facts, totals), facts).hold(repeat).hold(placeholder);
-        let uses = rules.iter().map(|rule| rule.uses.unwrap_or(1)).min().unwrap_or(1);
+        let Grounds {
+            decision,
+            cause,
+            mut rules,
+            waived,
+            detail,
+        } = self
+            .contain(self.grounds(facts, totals), facts)
+            .hold(repeat)
+            .hold(placeholder);
+        let uses = rules
+            .iter()
+            .map(|rule| rule.uses.unwrap_or(1))
+            .min()
+            .unwrap_or(1);
         rules.sort_by_key(|rule| &rule.id);
         let verdict = Verdict {
             decision,
             cause,
-            rules: rules.iter().take(MAX_CITED_RULES).map(|rule| rule.id.clone()).collect(),
+            rules: rules
+                .iter()
+                .take(MAX_CITED_RULES)
+                .map(|rule| rule.id.clone())
+                .collect(),
             waived,
             quorum: if decision == Decision::Review {
                 Quorum::of(&rules, self.policy.document())
@@ -119,21 +154,33 @@ impl<'a> Inquiry<'a> {
             terms: self.terms(uses),
         };
         let summary = verdict.summary();
-        let reason =
-            if detail.is_empty() { summary } else { format!("{summary}: {detail:.MAX_REASON_CHARS$}") };
+        let reason = if detail.is_empty() {
+            summary
+        } else {
+            format!("{summary}: {detail:.MAX_REASON_CHARS$}")
+        };
         Ruling { verdict, reason }
     }
 
     /// See [`Policy::denies_as_named`].
     pub(crate) fn is_denied_early(&self, labels: &Marks, checks_schema: bool) -> bool {
-        let schema = self.tool.and_then(|tool| tool.schema.as_ref()).filter(|_| checks_schema);
+        let schema = self
+            .tool
+            .and_then(|tool| tool.schema.as_ref())
+            .filter(|_| checks_schema);
         if schema.is_some_and(|schema| schema.check(&self.call.arguments).is_err()) {
             return true;
         }
-        let labels = Labels::from_iter(labels.iter().map(|label| (*label, Source::History { tool: None })));
-        self.matching_rules(&labels, &Totals::new()).is_some_and(|grounds| {
-            grounds.decision == Decision::Deny && grounds.rules.iter().any(|rule| rule.then == Decision::Deny)
-        })
+        let labels = Labels::from_iter(
+            labels
+                .iter()
+                .map(|label| (*label, Source::History { tool: None })),
+        );
+        self.matching_rules(&labels, &Totals::new())
+            .is_some_and(|grounds| {
+                grounds.decision == Decision::Deny
+                    && grounds.rules.iter().any(|rule| rule.then == Decision::Deny)
+            })
     }
 
     fn grounds(&self, facts: &Facts, totals: &Totals) -> Grounds<'a> {
@@ -153,20 +200,37 @@ impl<'a> Inquiry<'a> {
         }
         if facts.once_spent {
             let retried = facts.repeat.as_ref().filter(|repeat| repeat.is_retry);
-            let remedy =
-                retried.map(|repeat| format!("if {} had no effect, reconciling it frees the key", repeat.of));
+            let remedy = retried.map(|repeat| {
+                format!(
+                    "if {} had no effect, reconciling it frees the key",
+                    repeat.of
+                )
+            });
             return deny(Cause::OnceSpent, &remedy.unwrap_or_default());
         }
         if facts.premature {
-            return deny(Cause::Premature, &self.policy.document().requirements(&self.call.tool).join(", "));
+            return deny(
+                Cause::Premature,
+                &self
+                    .policy
+                    .document()
+                    .requirements(&self.call.tool)
+                    .join(", "),
+            );
         }
         if let Some(limit) = facts.over_budget {
-            return deny(Cause::OverBudget, &self.policy.document().budget(self.agent).explain(limit));
+            return deny(
+                Cause::OverBudget,
+                &self.policy.document().budget(self.agent).explain(limit),
+            );
         }
         if let Err(fault) = self.try_shares() {
             return deny(Cause::TotalError, fault);
         }
-        match (self.matching_rules(&facts.labels, totals), self.tool.map(|tool| tool.entry.effect)) {
+        match (
+            self.matching_rules(&facts.labels, totals),
+            self.tool.map(|tool| tool.entry.effect),
+        ) {
             (Some(grounds), _) if grounds.decision > Decision::Allow => grounds,
             (_, None) => Grounds::new(Decision::Review, Cause::UndeclaredTool, ""),
             (Some(grounds), Some(_)) => grounds,
@@ -186,15 +250,22 @@ impl<'a> Inquiry<'a> {
         let (waived, standing): (Vec<_>, Vec<_>) =
             containment::concerns(self.entry(), self.references(), facts)
                 .into_iter()
-                .partition(|(label, _)| grounds.rules.iter().any(|rule| rule.waive.contains(label)));
+                .partition(|(label, _)| {
+                    grounds.rules.iter().any(|rule| rule.waive.contains(label))
+                });
         match standing.first() {
             None => grounds.waived = waived.into_iter().map(|(label, _)| label).collect(),
             Some(_) if grounds.decision == Decision::Review => {}
-            Some((Label::Untrusted, _)) => grounds = Grounds::new(Decision::Review, Cause::Untrusted, ""),
-            Some((Label::Private, _)) => grounds = Grounds::new(Decision::Review, Cause::Private, ""),
+            Some((Label::Untrusted, _)) => {
+                grounds = Grounds::new(Decision::Review, Cause::Untrusted, "")
+            }
+            Some((Label::Private, _)) => {
+                grounds = Grounds::new(Decision::Review, Cause::Private, "")
+            }
         }
-        let sentences =
-            [grounds.detail].into_iter().chain(standing.into_iter().map(|(_, sentence)| sentence));
+        let sentences = [grounds.detail]
+            .into_iter()
+            .chain(standing.into_iter().map(|(_, sentence)| sentence));
         Grounds {
             detail: Vec::from_iter(sentences.filter(|sentence| !sentence.is_empty())).join("; "),
             ..grounds
@@ -204,14 +275,30 @@ impl<'a> Inquiry<'a> {
     /// Every rule for the tool is evaluated, so that their order cannot matter.
     fn matching_rules(&self, labels: &Labels, totals: &Totals) -> Option<Grounds<'a>> {
         let with_call = |Share { name, amount, .. }: &Share| {
-            (name.clone(), Share::sum(totals.get(name).copied().unwrap_or_default(), *amount))
+            (
+                name.clone(),
+                Share::sum(totals.get(name).copied().unwrap_or_default(), *amount),
+            )
         };
         let scope = LazyCell::new(|| {
-            self.scope().with_facts(self.call, labels, &self.shares().iter().map(with_call).collect())
+            self.scope().with_facts(
+                self.call,
+                labels,
+                &self.shares().iter().map(with_call).collect(),
+            )
         });
         let (mut matched, mut erring, mut faults) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for rule in self.policy.rules.iter().filter(|rule| rule.covers(&self.call.tool)) {
-            match rule.when.as_ref().map_or(Ok(true), |when| when.holds(&scope)) {
+        for rule in self
+            .policy
+            .rules
+            .iter()
+            .filter(|rule| rule.covers(&self.call.tool))
+        {
+            match rule
+                .when
+                .as_ref()
+                .map_or(Ok(true), |when| when.holds(&scope))
+            {
                 Ok(true) => matched.push(&rule.entry),
                 Ok(false) => {}
                 Err(fault) => {
@@ -230,36 +317,60 @@ impl<'a> Inquiry<'a> {
         }
         let decision = strongest?;
         matched.retain(|rule| rule.then == decision);
-        let detail = Vec::from_iter(matched.iter().filter_map(|rule| rule.reason.as_deref())).join("; ");
-        Some(Grounds { rules: matched, ..Grounds::new(decision, Cause::Rule, detail) })
+        let detail =
+            Vec::from_iter(matched.iter().filter_map(|rule| rule.reason.as_deref())).join("; ");
+        Some(Grounds {
+            rules: matched,
+            ..Grounds::new(decision, Cause::Rule, detail)
+        })
     }
 
     fn terms(&self, uses: u32) -> Terms {
-        let own = self.tool.map(|tool| tool.entry.deadlines).unwrap_or_default();
+        let own = self
+            .tool
+            .map(|tool| tool.entry.deadlines)
+            .unwrap_or_default();
         let shared = self.policy.document().deadlines;
         Terms {
             access: self.tool.map_or(Access::Write, |tool| tool.entry.effect),
             uses,
-            review_seconds: own.review_seconds.or(shared.review_seconds).unwrap_or(REVIEW_SECONDS),
-            claim_seconds: own.claim_seconds.or(shared.claim_seconds).unwrap_or(CLAIM_SECONDS),
-            result_seconds: own.result_seconds.or(shared.result_seconds).unwrap_or(RESULT_SECONDS),
+            review_seconds: own
+                .review_seconds
+                .or(shared.review_seconds)
+                .unwrap_or(REVIEW_SECONDS),
+            claim_seconds: own
+                .claim_seconds
+                .or(shared.claim_seconds)
+                .unwrap_or(CLAIM_SECONDS),
+            result_seconds: own
+                .result_seconds
+                .or(shared.result_seconds)
+                .unwrap_or(RESULT_SECONDS),
             required: self.policy.required.contains(&self.call.tool),
             undoable: self.tool.is_some_and(|tool| tool.undo.is_some()),
         }
     }
 
     fn once(&self) -> Option<&Result<String, String>> {
-        self.once.get_or_init(|| Some(self.tool?.once.as_ref()?.key(self.scope()))).as_ref()
+        self.once
+            .get_or_init(|| Some(self.tool?.once.as_ref()?.key(self.scope())))
+            .as_ref()
     }
 
     fn try_shares(&self) -> &Result<Vec<Share>, String> {
-        let counting = self.policy.totals.iter().filter(|total| total.covers(&self.call.tool));
-        self.shares.get_or_init(|| counting.map(|total| total.share(self.scope())).collect())
+        let counting = self
+            .policy
+            .totals
+            .iter()
+            .filter(|total| total.covers(&self.call.tool));
+        self.shares
+            .get_or_init(|| counting.map(|total| total.share(self.scope())).collect())
     }
 
     fn references(&self) -> &[Reference] {
         let targets = self.entry().map_or(&[][..], |tool| &tool.targets);
-        self.references.get_or_init(|| provenance::references(&self.call.arguments, targets))
+        self.references
+            .get_or_init(|| provenance::references(&self.call.arguments, targets))
     }
 
     /// Whether labels can hold the call.
@@ -272,6 +383,12 @@ impl<'a> Inquiry<'a> {
     }
 
     fn scope(&self) -> &Scope<'static> {
-        self.scope.get_or_init(|| Scope::new(self.agent, self.policy.authorities.get(self.agent), self.call))
+        self.scope.get_or_init(|| {
+            Scope::new(
+                self.agent,
+                self.policy.authorities.get(self.agent),
+                self.call,
+            )
+        })
     }
 }

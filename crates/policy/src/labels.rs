@@ -51,7 +51,9 @@ impl fmt::Display for Source {
         match self {
             Self::Action { id, tool } => write!(f, "the result of `{tool}` ({id})"),
             Self::Input { id } => write!(f, "an input ({id})"),
-            Self::History { tool: Some(tool) } => write!(f, "a result of `{tool}` in the conversation"),
+            Self::History { tool: Some(tool) } => {
+                write!(f, "a result of `{tool}` in the conversation")
+            }
             Self::History { tool: None } => f.write_str("a message in the conversation"),
             Self::Memory {} => f.write_str("recalled memory"),
         }

@@ -17,7 +17,13 @@ pub(crate) fn entry() -> Tool {
         "required": ["stores"],
         "properties": { "stores": stores, "kind": { "type": "string" }, "content": {} },
     });
-    Tool { output: Trust::Trusted, internal: true, repeat: true, schema: Some(schema), ..Tool::default() }
+    Tool {
+        output: Trust::Trusted,
+        internal: true,
+        repeat: true,
+        schema: Some(schema),
+        ..Tool::default()
+    }
 }
 
 impl Call {
@@ -33,8 +39,12 @@ impl Call {
             Some(Json::Array(stores)) if self.is_memory_write() => stores.as_slice(),
             _ => &[],
         };
-        stores
-            .iter()
-            .filter_map(|store| if let Json::String(name) = store { Some(name.as_str()) } else { None })
+        stores.iter().filter_map(|store| {
+            if let Json::String(name) = store {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        })
     }
 }

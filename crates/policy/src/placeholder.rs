@@ -23,7 +23,9 @@ impl Call {
             .expect("it is valid")
         });
         let arguments = self.arguments.canonical();
-        let mut found = PATTERN.find_iter(&arguments).filter_map(|found| arguments.get(found.range()));
+        let mut found = PATTERN
+            .find_iter(&arguments)
+            .filter_map(|found| arguments.get(found.range()));
         // Models drop the brackets, or escape the underscore. A name such as `MATCH_20260101` is no placeholder.
         found
             .find(|text| text.ends_with(']') || text.contains(|c: char| c.is_ascii_lowercase()))
@@ -41,13 +43,27 @@ mod tests {
     #[test]
     fn a_placeholder_is_known_without_its_brackets_and_with_markdowns_escape() {
         let has_one = |text: &str| {
-            Call { arguments: Object::of("to", Json::from(text)), ..Call::default() }.placeholder().is_some()
+            Call {
+                arguments: Object::of("to", Json::from(text)),
+                ..Call::default()
+            }
+            .placeholder()
+            .is_some()
         };
         assert!(
-            ["[IP_12345678]", "to EMAIL_5deec930.", r"[EMAIL\_5deec930]", "a\n[SSN_5deec930]"]
-                .into_iter()
-                .all(has_one)
+            [
+                "[IP_12345678]",
+                "to EMAIL_5deec930.",
+                r"[EMAIL\_5deec930]",
+                "a\n[SSN_5deec930]"
+            ]
+            .into_iter()
+            .all(has_one)
         );
-        assert!(!["MATCH_20260101", "SHIP_5deec930", "EMAIL_5deec930ff"].into_iter().any(has_one));
+        assert!(
+            !["MATCH_20260101", "SHIP_5deec930", "EMAIL_5deec930ff"]
+                .into_iter()
+                .any(has_one)
+        );
     }
 }

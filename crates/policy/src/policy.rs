@@ -55,7 +55,11 @@ impl Policy {
     pub fn compile(document: Document) -> Result<Self, Vec<Finding>> {
         compile::check_budgets(&document)?;
         let text = serde_json::to_string(&document).map_err(whole)?;
-        Self::from_parts(document, Json::parse(&text).map_err(whole)?, compile::MAX_PATTERN_BYTES)
+        Self::from_parts(
+            document,
+            Json::parse(&text).map_err(whole)?,
+            compile::MAX_PATTERN_BYTES,
+        )
     }
 
     /// Compiles a policy as the ledger recorded it.
@@ -63,18 +67,42 @@ impl Policy {
         Self::from_parts(json.decode().map_err(whole)?, json, usize::MAX)
     }
 
-    fn from_parts(document: Document, json: Json, pattern_room: usize) -> Result<Self, Vec<Finding>> {
-        let Parts { tools, rules, totals } = compile::parts(&document, pattern_room)?;
-        let books =
-            document.address_books.iter().map(|(name, entries)| (name.clone(), Book::new(entries))).collect();
-        let agents = json.get("agents").and_then(Json::as_object).into_iter().flat_map(Object::iter);
+    fn from_parts(
+        document: Document,
+        json: Json,
+        pattern_room: usize,
+    ) -> Result<Self, Vec<Finding>> {
+        let Parts {
+            tools,
+            rules,
+            totals,
+        } = compile::parts(&document, pattern_room)?;
+        let books = document
+            .address_books
+            .iter()
+            .map(|(name, entries)| (name.clone(), Book::new(entries)))
+            .collect();
+        let agents = json
+            .get("agents")
+            .and_then(Json::as_object)
+            .into_iter()
+            .flat_map(Object::iter);
         let authorities = agents
-            .filter_map(|(name, agent)| Some((name.to_owned(), agent.get("authority")?.as_object()?.clone())))
+            .filter_map(|(name, agent)| {
+                Some((
+                    name.to_owned(),
+                    agent.get("authority")?.as_object()?.clone(),
+                ))
+            })
             .collect();
         let grants = (document.agents.iter())
             .filter_map(|(name, agent)| Some((name.clone(), compile::globs(agent.tools.as_ref()?))))
             .collect();
-        let required = document.tools.values().flat_map(|tool| tool.requires.iter().cloned()).collect();
+        let required = document
+            .tools
+            .values()
+            .flat_map(|tool| tool.requires.iter().cloned())
+            .collect();
         Ok(Self {
             digest: Hash::of(json.canonical()),
             document,
@@ -102,47 +130,77 @@ impl Policy {
     /// Whether `agent` may see and call `tool`.
     pub fn grants(&self, agent: &str, tool: &str) -> bool {
         tool == MEMORY_TOOL
-            || self.grants.get(agent).is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
+            || self
+                .grants
+                .get(agent)
+                .is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }
 
     /// Whether `agent` may ask for `model`.
     pub fn grants_model(&self, agent: &str, model: &str) -> bool {
-        let globs = self.document.agents.get(agent).and_then(|agent| agent.models.as_ref());
+        let globs = self
+            .document
+            .agents
+            .get(agent)
+            .and_then(|agent| agent.models.as_ref());
         globs.is_none_or(|globs| globs.iter().any(|glob| WildMatch::new(glob).matches(model)))
     }
 
     /// Whether a rule denies `call` in a session with `labels`, before any running total has begun. With
     /// `checks_schema`, arguments that break its tool's schema count too.
-    pub fn denies_as_named(&self, agent: &str, call: &Call, labels: &Marks, checks_schema: bool) -> bool {
-        self.examine(agent, call).is_denied_early(labels, checks_schema)
+    pub fn denies_as_named(
+        &self,
+        agent: &str,
+        call: &Call,
+        labels: &Marks,
+        checks_schema: bool,
+    ) -> bool {
+        self.examine(agent, call)
+            .is_denied_early(labels, checks_schema)
     }
 
     /// Whether a deny rule that reads a running total covers `tool` and does not cover `other`.
     pub fn denies_by_totals(&self, tool: &str, other: &str) -> bool {
         self.rules.iter().any(|rule| {
-            let reads_totals = rule.when.as_ref().is_some_and(|when| when.reads(&["totals"]));
-            rule.entry.then == Decision::Deny && reads_totals && rule.covers(tool) && !rule.covers(other)
+            let reads_totals = rule
+                .when
+                .as_ref()
+                .is_some_and(|when| when.reads(&["totals"]));
+            rule.entry.then == Decision::Deny
+                && reads_totals
+                && rule.covers(tool)
+                && !rule.covers(other)
         })
     }
 
     /// Whether a call of `tool` may change anything.
     pub fn writes(&self, tool: &str) -> bool {
-        self.tool(tool).is_none_or(|tool| tool.effect == Access::Write)
+        self.tool(tool)
+            .is_none_or(|tool| tool.effect == Access::Write)
     }
 
     /// Whether the policy says anything of `name` that it does not say of `other`.
     pub fn singles_out(&self, name: &str, other: &str) -> bool {
         self.tools.contains_key(name)
-            || self.rules.iter().any(|rule| rule.covers(name) && !rule.covers(other))
+            || self
+                .rules
+                .iter()
+                .any(|rule| rule.covers(name) && !rule.covers(other))
     }
 
     /// The labels that a result of `tool` brings.
     pub fn marks(&self, tool: &str) -> Marks {
         let entry = self.tool(tool);
-        let untrusted = entry.is_none_or(|tool| tool.output == Trust::Untrusted).then_some(Label::Untrusted);
+        let untrusted = entry
+            .is_none_or(|tool| tool.output == Trust::Untrusted)
+            .then_some(Label::Untrusted);
         untrusted
             .into_iter()
-            .chain(entry.is_some_and(|tool| tool.private).then_some(Label::Private))
+            .chain(
+                entry
+                    .is_some_and(|tool| tool.private)
+                    .then_some(Label::Private),
+            )
             .collect()
     }
 

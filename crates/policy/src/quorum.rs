@@ -48,11 +48,16 @@ pub struct Approver {
 impl Quorum {
     pub(crate) fn of(rules: &[&Rule], document: &Document) -> Self {
         let demand = |rule: &&Rule| {
-            let group = rule
-                .group
-                .as_ref()
-                .map(|name| (name.clone(), document.groups.get(name).cloned().unwrap_or_default()));
-            rule.has_quorum().then(|| Demand { reviewers: rule.reviewers.unwrap_or(1), group })
+            let group = rule.group.as_ref().map(|name| {
+                (
+                    name.clone(),
+                    document.groups.get(name).cloned().unwrap_or_default(),
+                )
+            });
+            rule.has_quorum().then(|| Demand {
+                reviewers: rule.reviewers.unwrap_or(1),
+                group,
+            })
         };
         Self {
             demands: rules.iter().filter_map(demand).collect(),
@@ -68,10 +73,16 @@ impl Quorum {
     /// What is left to meet after these approvals.
     pub fn lacking(&self, approvers: &[Approver]) -> Vec<Demand> {
         let left = |demand: &Demand| {
-            let given =
-                approvers.iter().filter(|own| demand.admits(&own.name) && (own.signed || !self.passkey));
-            let reviewers = demand.reviewers.saturating_sub(given.count().try_into().unwrap_or(u32::MAX));
-            (reviewers > 0).then(|| Demand { reviewers, group: demand.group.clone() })
+            let given = approvers
+                .iter()
+                .filter(|own| demand.admits(&own.name) && (own.signed || !self.passkey));
+            let reviewers = demand
+                .reviewers
+                .saturating_sub(given.count().try_into().unwrap_or(u32::MAX));
+            (reviewers > 0).then(|| Demand {
+                reviewers,
+                group: demand.group.clone(),
+            })
         };
         self.demands.iter().filter_map(left).collect()
     }
@@ -80,14 +91,23 @@ impl Quorum {
 impl Demand {
     /// Whether an approval by this name counts toward it.
     pub fn admits(&self, name: &str) -> bool {
-        self.group.as_ref().is_none_or(|(_, members)| members.contains(name))
+        self.group
+            .as_ref()
+            .is_none_or(|(_, members)| members.contains(name))
     }
 }
 
 impl fmt::Display for Demand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} reviewer{}", self.reviewers, if self.reviewers == 1 { "" } else { "s" })?;
-        self.group.as_ref().map_or(Ok(()), |(name, _)| write!(f, " of the group `{name}`"))
+        write!(
+            f,
+            "{} reviewer{}",
+            self.reviewers,
+            if self.reviewers == 1 { "" } else { "s" }
+        )?;
+        self.group
+            .as_ref()
+            .map_or(Ok(()), |(name, _)| write!(f, " of the group `{name}`"))
     }
 }
 
@@ -99,7 +119,10 @@ impl Rule {
     /// Why its quorum could never be met, or means nothing.
     pub(crate) fn check_quorum(&self, document: &Document, place: &Place) -> Option<Finding> {
         let (count, key) = (self.reviewers.unwrap_or(1), |key: &str| place.key(key));
-        let group = self.group.as_ref().map(|name| (name, document.groups.get(name)));
+        let group = self
+            .group
+            .as_ref()
+            .map(|name| (name, document.groups.get(name)));
         Some(match group {
             _ if !self.has_quorum() => return None,
             _ if self.then != Decision::Review => {

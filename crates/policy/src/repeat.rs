@@ -20,7 +20,11 @@ pub struct Repeat {
 impl Repeat {
     /// The cause of a hold that rests on this alone.
     pub(crate) fn cause(&self) -> Cause {
-        if self.is_retry { Cause::Retry } else { Cause::Repeat }
+        if self.is_retry {
+            Cause::Retry
+        } else {
+            Cause::Repeat
+        }
     }
 
     /// What a reviewer must know of the earlier action.

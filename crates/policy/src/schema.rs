@@ -25,8 +25,14 @@ const NESTING: &[&str] = &[
     "unevaluatedProperties",
 ];
 /// Keywords whose value maps names to schemas.
-const MAPPING: &[&str] =
-    &["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
+const MAPPING: &[&str] = &[
+    "$defs",
+    "definitions",
+    "dependencies",
+    "dependentSchemas",
+    "patternProperties",
+    "properties",
+];
 const PLAIN: &[&str] = &[
     "$anchor",
     "$comment",
@@ -93,17 +99,38 @@ impl Schema {
         widen(&mut schema);
         let schema = &schema;
         let outline = || {
-            let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+            let properties = schema
+                .get("properties")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten();
             let properties = Map::from_iter(properties.map(|(name, part)| {
-                let kind = Map::from_iter(part.get("type").map(|kind| ("type".to_owned(), kind.clone())));
+                let kind = Map::from_iter(
+                    part.get("type")
+                        .map(|kind| ("type".to_owned(), kind.clone())),
+                );
                 let refers = part.to_string().contains("\"$ref\"");
-                let choices = (!refers).then(|| part.clone()).into_iter().chain([kind.into()]);
-                (name.clone(), choices.into_iter().find(Self::is_checkable).unwrap_or(Value::Bool(true)))
+                let choices = (!refers)
+                    .then(|| part.clone())
+                    .into_iter()
+                    .chain([kind.into()]);
+                (
+                    name.clone(),
+                    choices
+                        .into_iter()
+                        .find(Self::is_checkable)
+                        .unwrap_or(Value::Bool(true)),
+                )
             }));
             let required = schema.get("required").cloned().unwrap_or_else(|| json!([]));
-            Self::build(&json!({ "properties": properties, "required": required }), false)
+            Self::build(
+                &json!({ "properties": properties, "required": required }),
+                false,
+            )
         };
-        Self::build(schema, false).or_else(|_| outline()).unwrap_or(Self(None))
+        Self::build(schema, false)
+            .or_else(|_| outline())
+            .unwrap_or(Self(None))
     }
 
     /// Whether a published one can be checked whole.
@@ -112,7 +139,11 @@ impl Schema {
     }
 
     fn build(schema: &Value, checks_formats: bool) -> Result<Self, String> {
-        Expansion { root: schema, subschemas: 0 }.visit(schema, 0, 0)?;
+        Expansion {
+            root: schema,
+            subschemas: 0,
+        }
+        .visit(schema, 0, 0)?;
         jsonschema::options()
             .should_validate_formats(checks_formats)
             .build(schema)
@@ -120,27 +151,39 @@ impl Schema {
             .map(Self)
             .map_err(|error| {
                 let pointer = error.instance_path().to_string();
-                let types = "; the types are string, number, integer, boolean, array, object and null";
+                let types =
+                    "; the types are string, number, integer, boolean, array, object and null";
                 format!(
                     "this is not a usable JSON Schema{}: {error}{}",
                     at(&pointer),
-                    if pointer.ends_with("/type") { types } else { "" }
+                    if pointer.ends_with("/type") {
+                        types
+                    } else {
+                        ""
+                    }
                 )
             })
     }
 
     /// The first fault, without the value at fault, which may be large.
     pub fn check(&self, arguments: &Object) -> Result<(), String> {
-        let Some(validator) = &self.0 else { return Ok(()) };
+        let Some(validator) = &self.0 else {
+            return Ok(());
+        };
         // From the exact form, so that calls with one digest get one answer.
         let text = arguments.exact();
         let arguments = serde_json::from_str(&text).map_err(|error| error.to_string())?;
         if items(&arguments) > MAX_EXPLAINED_ITEMS {
-            return validator.is_valid(&arguments).then_some(()).ok_or_else(String::new);
+            return validator
+                .is_valid(&arguments)
+                .then_some(())
+                .ok_or_else(String::new);
         }
         validator.validate(&arguments).map_err(|error| {
             let path = error.instance_path().to_string();
-            error.masked_with(format!("args{}", path.replace('/', "."))).to_string()
+            error
+                .masked_with(format!("args{}", path.replace('/', ".")))
+                .to_string()
         })
     }
 }
@@ -169,7 +212,9 @@ fn widen(schema: &mut Value) {
                     (keyword, Value::Object(named)) if MAPPING.contains(&keyword) => {
                         named.values_mut().for_each(widen)
                     }
-                    (keyword, inner) if NESTING.contains(&keyword) && keyword != "not" => widen(inner),
+                    (keyword, inner) if NESTING.contains(&keyword) && keyword != "not" => {
+                        widen(inner)
+                    }
                     _ => {}
                 }
             }
@@ -196,8 +241,11 @@ fn with_unicode_classes(pattern: &str) -> String {
 }
 
 fn items(value: &Value) -> usize {
-    let inner =
-        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values));
+    let inner = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(Map::values));
     1 + inner.map(items).sum::<usize>()
 }
 
@@ -228,8 +276,11 @@ impl Expansion<'_> {
                 "`unevaluated…` keywords nest more than {MAX_RESCANS} deep; use `additionalProperties`"
             ));
         }
-        let is_draft_4 =
-            self.root.get("$schema").and_then(Value::as_str).is_some_and(|draft| draft.contains("draft-04"));
+        let is_draft_4 = self
+            .root
+            .get("$schema")
+            .and_then(Value::as_str)
+            .is_some_and(|draft| draft.contains("draft-04"));
         if has(&["$dynamicRef", "$recursiveRef"])
             || depth > 0 && has(&[if is_draft_4 { "id" } else { "$id" }])
         {
@@ -247,7 +298,9 @@ impl Expansion<'_> {
             };
             self.visit(target.ok_or_else(missing)?, depth + 1, rescans)?;
         }
-        subschemas(schema).into_iter().try_for_each(|(_, inner)| self.visit(inner, depth + 1, rescans))
+        subschemas(schema)
+            .into_iter()
+            .try_for_each(|(_, inner)| self.visit(inner, depth + 1, rescans))
     }
 }
 
@@ -261,9 +314,11 @@ fn subschemas(schema: &Value) -> Vec<(Place, &Value)> {
                 found.extend(named.iter().map(|(name, inner)| (place.key(name), inner)));
             }
             _ if !NESTING.contains(&keyword.as_str()) => {}
-            Value::Array(list) => {
-                found.extend(list.iter().enumerate().map(|(index, inner)| (place.index(index), inner)))
-            }
+            Value::Array(list) => found.extend(
+                list.iter()
+                    .enumerate()
+                    .map(|(index, inner)| (place.index(index), inner)),
+            ),
             inner => found.push((place, inner)),
         }
     }
@@ -271,7 +326,11 @@ fn subschemas(schema: &Value) -> Vec<(Place, &Value)> {
 }
 
 fn at(pointer: &str) -> String {
-    if pointer.is_empty() { String::new() } else { format!(" (at {pointer})") }
+    if pointer.is_empty() {
+        String::new()
+    } else {
+        format!(" (at {pointer})")
+    }
 }
 
 /// JSON Schema ignores a keyword that it does not know, so a misspelled limit would limit nothing.
@@ -280,8 +339,9 @@ pub(crate) fn unknown_keywords(schema: &Value, place: &Place, findings: &mut Vec
     for keyword in schema.as_object().into_iter().flat_map(Map::keys) {
         if !keyword.starts_with("x-") && known().all(|other| other != keyword) {
             let remedy = remedy(keyword, known(), "remove it, or start its name with `x-`");
-            let message =
-                format_args!("`{keyword}` is not a JSON Schema keyword, so it checks nothing; {remedy}");
+            let message = format_args!(
+                "`{keyword}` is not a JSON Schema keyword, so it checks nothing; {remedy}"
+            );
             findings.push(place.key(keyword).finding(Severity::Mistake, message));
         }
     }

@@ -49,8 +49,16 @@ impl CompiledTotal {
         let named = |fault| format!("the total `{}`: {fault}", self.name);
         Ok(Share {
             name: self.name.clone(),
-            key: self.per.as_ref().map_or(Ok(String::new()), |per| per.key(scope)).map_err(named)?,
-            amount: self.sum.as_ref().map_or(Ok(1.0), |sum| sum.amount(scope)).map_err(named)?,
+            key: self
+                .per
+                .as_ref()
+                .map_or(Ok(String::new()), |per| per.key(scope))
+                .map_err(named)?,
+            amount: self
+                .sum
+                .as_ref()
+                .map_or(Ok(1.0), |sum| sum.amount(scope))
+                .map_err(named)?,
             window_seconds: self.entry.window_seconds.unwrap_or(WINDOW_SECONDS),
         })
     }

@@ -24,22 +24,36 @@ impl Policy {
         original: Call,
         result: Option<Json>,
     ) -> Result<Call, String> {
-        let undo = self.tools.get(&original.tool).and_then(|tool| tool.undo.as_ref());
+        let undo = self
+            .tools
+            .get(&original.tool)
+            .and_then(|tool| tool.undo.as_ref());
         let undo = undo.ok_or("its tool declares no `undo`")?;
         let variables = [
             ("args", Json::Object(original.arguments)),
             ("result", result.unwrap_or(Json::Null)),
             ("action", Json::from(id)),
         ];
-        let scope = Scope::of(&variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect());
+        let scope = Scope::of(
+            &variables
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
+        );
         let argument = |(name, expression): &(String, Expression)| match expression.json(&scope) {
             Ok(value) => Ok((name.clone(), value)),
-            Err(fault) => Err(format!("the argument `{name}` of its `undo` cannot be built: {fault}")),
+            Err(fault) => Err(format!(
+                "the argument `{name}` of its `undo` cannot be built: {fault}"
+            )),
         };
         let granted = self.authorities.get(agent).cloned().unwrap_or_default();
         Ok(Call {
             tool: undo.tool.clone(),
-            arguments: undo.args.iter().map(argument).collect::<Result<Object, _>>()?,
+            arguments: undo
+                .args
+                .iter()
+                .map(argument)
+                .collect::<Result<Object, _>>()?,
             session: format!("undo/{id}"),
             end_user: original.end_user,
             authority: original.authority.into_iter().chain(granted).collect(),

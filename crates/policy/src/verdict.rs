@@ -141,22 +141,35 @@ pub struct Ruling {
 impl Verdict {
     /// What happens to the call.
     pub fn effective(&self) -> Decision {
-        if self.enforced { self.decision } else { Decision::Allow }
+        if self.enforced {
+            self.decision
+        } else {
+            Decision::Allow
+        }
     }
 
     /// The reason, as far as it can be told without the call.
     pub fn summary(&self) -> String {
-        let rules = format!("rule{} {}", if self.rules.len() == 1 { "" } else { "s" }, self.rules.join(", "));
+        let rules = format!(
+            "rule{} {}",
+            if self.rules.len() == 1 { "" } else { "s" },
+            self.rules.join(", ")
+        );
         match (self.cause, self.decision) {
             (Cause::Rule, Decision::Allow) if !self.waived.is_empty() => {
-                let labels = Vec::from_iter(self.waived.iter().map(|label| label.as_str())).join("` and `");
+                let labels =
+                    Vec::from_iter(self.waived.iter().map(|label| label.as_str())).join("` and `");
                 format!("allowed by {rules}, waiving `{labels}`")
             }
             (Cause::Rule, Decision::Allow) => format!("allowed by {rules}"),
             (Cause::Rule, Decision::Review) => format!("held for review by {rules}"),
             (Cause::Rule, Decision::Deny) => format!("denied by {rules}"),
-            (Cause::NoRule, Decision::Allow) => "no rule matched, and the tool only reads".to_owned(),
-            (Cause::NoRule, Decision::Review | Decision::Deny) => "no rule allows this write".to_owned(),
+            (Cause::NoRule, Decision::Allow) => {
+                "no rule matched, and the tool only reads".to_owned()
+            }
+            (Cause::NoRule, Decision::Review | Decision::Deny) => {
+                "no rule allows this write".to_owned()
+            }
             (Cause::UndeclaredTool, _) => "the tool is not declared in the policy".to_owned(),
             (Cause::NotGranted, _) => "the tool is not granted to this agent".to_owned(),
             (Cause::InvalidArguments, _) => "the arguments do not fit the tool's schema".to_owned(),
@@ -164,13 +177,17 @@ impl Verdict {
                 "the tool's `once` key could not be found".to_owned()
             }
             (Cause::ExpressionError, _) => format!("{rules} could not be evaluated"),
-            (Cause::OnceSpent, _) => "another action has already spent this call's `once` key".to_owned(),
+            (Cause::OnceSpent, _) => {
+                "another action has already spent this call's `once` key".to_owned()
+            }
             (Cause::Premature, _) => "other tools must return first".to_owned(),
             (Cause::OverBudget, _) => "over budget".to_owned(),
             (Cause::Untrusted, _) => "held after untrusted input".to_owned(),
             (Cause::Private, _) => "held after a private read".to_owned(),
             (Cause::TotalError, _) => "the call could not be added to a running total".to_owned(),
-            (Cause::Memory, _) => "no rule matched, and memory keeps the session's labels".to_owned(),
+            (Cause::Memory, _) => {
+                "no rule matched, and memory keeps the session's labels".to_owned()
+            }
             (Cause::Repeat, _) => "held as a repeat".to_owned(),
             (Cause::Retry, _) => "held as a retry".to_owned(),
             (Cause::Placeholder, _) => "held for a placeholder".to_owned(),

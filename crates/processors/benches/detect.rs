@@ -19,7 +19,8 @@ const TYPES: &[(&str, &str)] = &[
     ("IBAN_CODE", "iban"),
     ("IP_ADDRESS", "ip"),
 ];
-const PROSE: &str = "The parcel left our warehouse on Tuesday, and should reach you within 3 days. ";
+const PROSE: &str =
+    "The parcel left our warehouse on Tuesday, and should reach you within 3 days. ";
 
 #[derive(Deserialize)]
 struct Sample {
@@ -43,8 +44,13 @@ struct Score {
 }
 
 fn main() {
-    if let Some(path) = std::env::args().skip(1).find(|argument| !argument.starts_with("--")) {
-        score(&serde_json::from_str::<Vec<Sample>>(&std::fs::read_to_string(path).unwrap()).unwrap());
+    if let Some(path) = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with("--"))
+    {
+        score(
+            &serde_json::from_str::<Vec<Sample>>(&std::fs::read_to_string(path).unwrap()).unwrap(),
+        );
     }
     println!("\n{:<22}{:>12}{:>12}", "text", "100 KB, ms", "1 MB, ms");
     for unit in [
@@ -70,29 +76,56 @@ fn main() {
 fn score(samples: &[Sample]) {
     let mut scores = BTreeMap::<&str, Score>::new();
     for Sample { full_text, spans } in samples {
-        let found = Vec::from_iter(scan(full_text).into_iter().map(|finding| (finding.kind, finding.span)));
+        let found = Vec::from_iter(
+            scan(full_text)
+                .into_iter()
+                .map(|finding| (finding.kind, finding.span)),
+        );
         let labelled = Vec::from_iter(spans.iter().filter_map(|label| {
             let (_, kind) = TYPES.iter().find(|(name, _)| *name == label.entity_type)?;
             Some((*kind, label.start_position..label.end_position))
         }));
         let meets = |(kind, span): &(&str, Range<usize>), others: &[(&str, Range<usize>)]| {
             u32::from(
-                others.iter().any(|(other, at)| other == kind && at.start < span.end && span.start < at.end),
+                others
+                    .iter()
+                    .any(|(other, at)| other == kind && at.start < span.end && span.start < at.end),
             )
         };
-        for (item, name) in found.iter().flat_map(|item| [(item, item.0), (item, "total")]) {
+        for (item, name) in found
+            .iter()
+            .flat_map(|item| [(item, item.0), (item, "total")])
+        {
             let score = scores.entry(name).or_default();
             (score.found, score.right) = (score.found + 1, score.right + meets(item, &labelled));
         }
-        for (item, name) in labelled.iter().flat_map(|item| [(item, item.0), (item, "total")]) {
+        for (item, name) in labelled
+            .iter()
+            .flat_map(|item| [(item, item.0), (item, "total")])
+        {
             let score = scores.entry(name).or_default();
-            (score.labelled, score.recalled) = (score.labelled + 1, score.recalled + meets(item, &found));
+            (score.labelled, score.recalled) =
+                (score.labelled + 1, score.recalled + meets(item, &found));
         }
     }
-    println!("{:<12}{:>10}{:>11}{:>8}", "type", "labelled", "precision", "recall");
-    for (name, Score { found, right, labelled, recalled }) in scores {
-        let (precision, recall) =
-            (f64::from(right) / f64::from(found), f64::from(recalled) / f64::from(labelled));
+    println!(
+        "{:<12}{:>10}{:>11}{:>8}",
+        "type", "labelled", "precision", "recall"
+    );
+    for (
+        name,
+        Score {
+            found,
+            right,
+            labelled,
+            recalled,
+        },
+    ) in scores
+    {
+        let (precision, recall) = (
+            f64::from(right) / f64::from(found),
+            f64::from(recalled) / f64::from(labelled),
+        );
         println!("{name:<12}{labelled:>10}{precision:>11.3}{recall:>8.3}");
     }
 }

@@ -35,7 +35,10 @@ impl Catalog {
         self.0.keys().copied()
     }
 
-    pub(crate) fn build(&self, settings: &mut Settings) -> Result<Box<dyn Processor>, SettingsError> {
+    pub(crate) fn build(
+        &self,
+        settings: &mut Settings,
+    ) -> Result<Box<dyn Processor>, SettingsError> {
         let name: String = settings.required("type")?;
         let build = self.0.get(name.as_str()).ok_or_else(|| {
             let remedy = nearest_or_all(&name, &Vec::from_iter(self.types()));
@@ -63,30 +66,51 @@ pub struct SettingsError {
 impl SettingsError {
     /// An error at `key`.
     pub fn new(key: &str, message: impl Display) -> Self {
-        Self { key: key.to_owned(), message: message.to_string() }
+        Self {
+            key: key.to_owned(),
+            message: message.to_string(),
+        }
     }
 }
 
 impl Settings {
     /// Wraps a table.
     pub fn new(values: Map<String, Value>) -> Self {
-        Self { values, asked: Vec::new() }
+        Self {
+            values,
+            asked: Vec::new(),
+        }
     }
 
     /// A key that may be left out.
-    pub fn get<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>, SettingsError> {
+    pub fn get<T: DeserializeOwned>(
+        &mut self,
+        key: &'static str,
+    ) -> Result<Option<T>, SettingsError> {
         self.asked.push(key);
-        let value = self.values.remove(key).map(serde_json::from_value).transpose();
+        let value = self
+            .values
+            .remove(key)
+            .map(serde_json::from_value)
+            .transpose();
         value.map_err(|error| {
-            let hint = if error.to_string().contains("a sequence") { "; put it in brackets" } else { "" };
+            let hint = if error.to_string().contains("a sequence") {
+                "; put it in brackets"
+            } else {
+                ""
+            };
             SettingsError::new(key, format_args!("`{key}`: {error}{hint}"))
         })
     }
 
     /// A key that must be there.
     pub fn required<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<T, SettingsError> {
-        self.get(key)?
-            .ok_or_else(|| SettingsError::new(key, format_args!("`{key}` is missing; add it to this table")))
+        self.get(key)?.ok_or_else(|| {
+            SettingsError::new(
+                key,
+                format_args!("`{key}` is missing; add it to this table"),
+            )
+        })
     }
 
     /// A number with a default and bounds.
@@ -96,21 +120,36 @@ impl Settings {
         default: T,
         range: RangeInclusive<T>,
     ) -> Result<T, SettingsError> {
-        Some(self.get(key)?.unwrap_or(default)).filter(|number| range.contains(number)).ok_or_else(|| {
-            SettingsError::new(
-                key,
-                format_args!("give `{key}` a number from {} to {}", range.start(), range.end()),
-            )
-        })
+        Some(self.get(key)?.unwrap_or(default))
+            .filter(|number| range.contains(number))
+            .ok_or_else(|| {
+                SettingsError::new(
+                    key,
+                    format_args!(
+                        "give `{key}` a number from {} to {}",
+                        range.start(),
+                        range.end()
+                    ),
+                )
+            })
     }
 
     /// One of some words, each with its meaning. The first is the default.
-    pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Result<T, SettingsError> {
+    pub fn choice<T: Copy>(
+        &mut self,
+        key: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<T, SettingsError> {
         let word = self.get::<String>(key)?;
-        let chosen = choices.iter().find(|(name, _)| word.as_ref().is_none_or(|word| word == name));
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| word.as_ref().is_none_or(|word| word == name));
         chosen.map(|(_, meaning)| *meaning).ok_or_else(|| {
             let words = Vec::from_iter(choices.iter().map(|(name, _)| *name));
-            SettingsError::new(key, format_args!("give `{key}` one of: {}", words.join(", ")))
+            SettingsError::new(
+                key,
+                format_args!("give `{key}` one of: {}", words.join(", ")),
+            )
         })
     }
 
@@ -122,11 +161,18 @@ impl Settings {
     pub(crate) fn finish(self) -> Result<(), SettingsError> {
         self.values.keys().next().map_or(Ok(()), |key| {
             let remedy = nearest_or_all(key, &self.asked);
-            Err(SettingsError::new(key, format_args!("this type has no key `{key}`; {remedy}")))
+            Err(SettingsError::new(
+                key,
+                format_args!("this type has no key `{key}`; {remedy}"),
+            ))
         })
     }
 }
 
 pub(crate) fn nearest_or_all(word: &str, known: &[&str]) -> String {
-    remedy(word, known.iter().copied(), &format!("there are: {}", known.join(", ")))
+    remedy(
+        word,
+        known.iter().copied(),
+        &format!("there are: {}", known.join(", ")),
+    )
 }

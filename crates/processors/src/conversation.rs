@@ -71,7 +71,11 @@ pub struct Conversation {
 impl Conversation {
     /// One with no messages yet.
     pub fn new(model: String, tools: Vec<String>) -> Self {
-        Self { model, tools, ..Self::default() }
+        Self {
+            model,
+            tools,
+            ..Self::default()
+        }
     }
 
     /// The model that will be asked.
@@ -112,29 +116,50 @@ impl Conversation {
 
     /// What the agent's author told the model, a message a line.
     pub fn instructions(&self) -> String {
-        let texts = self.messages.iter().filter(|message| message.role == Role::System);
+        let texts = self
+            .messages
+            .iter()
+            .filter(|message| message.role == Role::System);
         Vec::from_iter(texts.map(|message| message.text.as_str())).join("\n")
     }
 
     /// What follows the user's last message.
     pub fn turn(&self) -> &[Message] {
-        self.messages.rsplit(|message| message.role == Role::User).next().unwrap_or_default()
+        self.messages
+            .rsplit(|message| message.role == Role::User)
+            .next()
+            .unwrap_or_default()
     }
 
     /// What follows the model's last message.
     pub fn unanswered(&self) -> &[Message] {
-        self.messages.rsplit(|message| message.role == Role::Assistant).next().unwrap_or_default()
+        self.messages
+            .rsplit(|message| message.role == Role::Assistant)
+            .next()
+            .unwrap_or_default()
     }
 
     /// How many rounds of results the turn has had, which is the number of its next step.
     pub fn step(&self) -> usize {
         let rounds = self.turn().chunk_by(|a, b| a.role == b.role);
-        rounds.filter(|round| round.first().is_some_and(|message| message.role == Role::Tool)).count()
+        rounds
+            .filter(|round| {
+                round
+                    .first()
+                    .is_some_and(|message| message.role == Role::Tool)
+            })
+            .count()
     }
 
     /// Adds a new message at the end.
     pub fn push(&mut self, role: Role, text: String, tool: Option<ToolUse>) {
-        self.messages.push(Message { id: self.next_id, role, text, tool, is_new: true });
+        self.messages.push(Message {
+            id: self.next_id,
+            role,
+            text,
+            tool,
+            is_new: true,
+        });
         self.next_id += 1;
         self.revision += 1;
     }
@@ -154,7 +179,8 @@ impl Conversation {
         mut edit: impl FnMut(&Message, &mut Vault) -> Result<Option<String>, E>,
     ) -> Result<(), E> {
         for message in &mut self.messages {
-            if let Some(text) = edit(message, &mut self.vault)?.filter(|text| *text != message.text) {
+            if let Some(text) = edit(message, &mut self.vault)?.filter(|text| *text != message.text)
+            {
                 message.text = text;
                 self.revision += 1;
             }
@@ -197,7 +223,8 @@ impl Conversation {
     /// Puts the placeholders back into calls and replies, which left with their values, and into results, which may
     /// echo them.
     pub(crate) fn conceal(&mut self) {
-        let may_have_values = |message: &Message| matches!(message.role, Role::Assistant | Role::Tool);
+        let may_have_values =
+            |message: &Message| matches!(message.role, Role::Assistant | Role::Tool);
         if !self.vault.is_empty()
             && self.messages.iter().any(may_have_values)
             && let Some(conceal) = self.vault.concealer()
@@ -213,7 +240,9 @@ impl Conversation {
     /// since `base`, it makes none, and returns false.
     pub(crate) fn merge(&mut self, base: &Self, branch: Self) -> bool {
         let is_edited = |side: &Self, id| {
-            side.message(id).zip(base.message(id)).is_some_and(|(now, before)| now.text != before.text)
+            side.message(id)
+                .zip(base.message(id))
+                .is_some_and(|(now, before)| now.text != before.text)
         };
         let is_swapped = branch.model != base.model;
         if is_swapped && self.model != base.model
@@ -228,7 +257,9 @@ impl Conversation {
             self.set_model(&branch.model);
         }
         self.retain_tools(|tool| branch.tools.iter().any(|kept| kept == tool));
-        self.retain_messages(|message| message.id >= base.next_id || branch.message(message.id).is_some());
+        self.retain_messages(|message| {
+            message.id >= base.next_id || branch.message(message.id).is_some()
+        });
         for message in &branch.messages {
             if message.id >= base.next_id {
                 self.push(message.role, message.text.clone(), message.tool.clone());
@@ -241,6 +272,8 @@ impl Conversation {
     }
 
     fn position(&self, id: usize) -> Option<usize> {
-        self.messages.binary_search_by_key(&id, |message| message.id).ok()
+        self.messages
+            .binary_search_by_key(&id, |message| message.id)
+            .ok()
     }
 }

@@ -46,8 +46,12 @@ impl Scalar<'_> {
             return change(value);
         }
         let context = format!("\"{key}\": \"");
-        let Some(changed) = change(&format!("{context}{value}"))? else { return Ok(None) };
-        changed.strip_prefix(&context).map_or_else(|| change(value), |changed| Ok(Some(changed.to_owned())))
+        let Some(changed) = change(&format!("{context}{value}"))? else {
+            return Ok(None);
+        };
+        changed
+            .strip_prefix(&context)
+            .map_or_else(|| change(value), |changed| Ok(Some(changed.to_owned())))
     }
 }
 
@@ -56,18 +60,28 @@ pub fn rewrite_scalars<E>(
     text: &str,
     mut change: impl FnMut(&Scalar<'_>) -> Result<Option<String>, E>,
 ) -> Result<Option<String>, E> {
-    let whole = Scalar { key: "", value: text, is_string: true };
+    let whole = Scalar {
+        key: "",
+        value: text,
+        is_string: true,
+    };
     if !is_json(text) {
         return change(&whole);
     }
     let (mut out, mut rest, mut key, mut is_changed) = (String::new(), text, String::new(), false);
     while let Some(at) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
         let (syntax, tail) = rest.split_at(at);
-        let Some((value, length)) = scalar(tail) else { return change(&whole) };
+        let Some((value, length)) = scalar(tail) else {
+            return change(&whole);
+        };
         let (literal, tail) = tail.split_at(length);
         let is_key = tail.trim_start().starts_with(':');
         let is_string = !is_key && literal.starts_with('"');
-        let changed = change(&Scalar { key: if is_key { "" } else { &key }, value: &value, is_string })?;
+        let changed = change(&Scalar {
+            key: if is_key { "" } else { &key },
+            value: &value,
+            is_string,
+        })?;
         is_changed |= changed.is_some();
         out.push_str(syntax);
         match changed {
@@ -93,6 +107,8 @@ fn scalar(text: &str) -> Option<(String, usize)> {
         let mut strings = serde_json::Deserializer::from_str(text).into_iter::<LossyText>();
         return Some((strings.next()?.ok()?.0, strings.byte_offset()));
     }
-    let number = text.split(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).next()?;
+    let number = text
+        .split(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c))
+        .next()?;
     Some((number.to_owned(), number.len()))
 }

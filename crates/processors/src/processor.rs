@@ -16,7 +16,11 @@ pub trait Processor: Send + Sync {
 
     /// Its work in every phase but `output_stream`. The future is dropped if its time runs out, if
     /// a parallel processor aborts, or if the client leaves.
-    async fn process(&self, _conversation: &mut Conversation, _context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        _conversation: &mut Conversation,
+        _context: &Context<'_>,
+    ) -> Result<(), Stop> {
         Ok(())
     }
 
@@ -117,12 +121,19 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// Sends the client a data event.
     pub fn emit(&self, kind: &str, data: Value) {
-        self.host.emit(Event { kind: kind.to_owned(), processor: Some(self.name.to_owned()), data });
+        self.host.emit(Event {
+            kind: kind.to_owned(),
+            processor: Some(self.name.to_owned()),
+            data,
+        });
     }
 
     /// Tells the client and the evidence of something that is let through.
     pub fn warn(&self, reason: &str, metadata: Value) {
         self.has_warned.store(true, Ordering::Relaxed);
-        self.emit("warning", json!({ "phase": self.phase, "reason": reason, "metadata": metadata }));
+        self.emit(
+            "warning",
+            json!({ "phase": self.phase, "reason": reason, "metadata": metadata }),
+        );
     }
 }

@@ -33,29 +33,47 @@ impl Vault {
     #[must_use]
     pub fn for_text(&self, text: &str) -> Self {
         Self(
-            self.found_in(text).map(|(_, placeholder, value)| (placeholder.clone(), value.clone())).collect(),
+            self.found_in(text)
+                .map(|(_, placeholder, value)| (placeholder.clone(), value.clone()))
+                .collect(),
         )
     }
 
     /// The part whose values stand in one of `texts`.
     #[must_use]
     pub fn typed_in<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Self {
-        let Some(values) = AhoCorasick::new(self.0.values()).ok().filter(|_| !self.is_empty()) else {
+        let Some(values) = AhoCorasick::new(self.0.values())
+            .ok()
+            .filter(|_| !self.is_empty())
+        else {
             return Self::default();
         };
-        let found = texts.into_iter().flat_map(|text| values.find_overlapping_iter(text));
+        let found = texts
+            .into_iter()
+            .flat_map(|text| values.find_overlapping_iter(text));
         let found = BTreeSet::from_iter(found.map(|found| found.pattern().as_usize()));
-        let entries = self.0.iter().enumerate().filter(|(at, _)| found.contains(at));
-        entries.map(|(_, (placeholder, value))| (placeholder.clone(), value.clone())).collect()
+        let entries = self
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| found.contains(at));
+        entries
+            .map(|(_, (placeholder, value))| (placeholder.clone(), value.clone()))
+            .collect()
     }
 
     /// Where the end of `text` starts that more text could make a placeholder of.
     pub fn unfinished_at(text: &str) -> usize {
         let is_open = |end: &str| {
             end.len() < MAX_PLACEHOLDER_BYTES
-                && end.bytes().skip(1).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+                && end
+                    .bytes()
+                    .skip(1)
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
-        text.rfind('[').filter(|at| text.get(*at..).is_some_and(is_open)).unwrap_or(text.len())
+        text.rfind('[')
+            .filter(|at| text.get(*at..).is_some_and(is_open))
+            .unwrap_or(text.len())
     }
 
     /// `text` with the values in place of their placeholders.
@@ -73,21 +91,28 @@ impl Vault {
         if self.is_empty() {
             return json;
         }
-        let restore =
-            |text: &str| Ok::<_, Infallible>(Some(self.restore(text)).filter(|restored| restored != text));
+        let restore = |text: &str| {
+            Ok::<_, Infallible>(Some(self.restore(text)).filter(|restored| restored != text))
+        };
         let Ok(restored) = json_text::rewrite(&json, restore);
         restored.unwrap_or(json)
     }
 
     /// Each placeholder, with its value.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(placeholder, value)| (placeholder.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(placeholder, value)| (placeholder.as_str(), value.as_str()))
     }
 
     /// What in `text` has the form of a placeholder.
     pub fn candidates(text: &str) -> BTreeSet<String> {
         let is_named = |name: &&str| name.contains('_') && !name.contains(['"', ' ', ',']);
-        bracketed(text).map(|(_, name)| name).filter(is_named).map(str::to_owned).collect()
+        bracketed(text)
+            .map(|(_, name)| name)
+            .filter(is_named)
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(crate) fn insert(&mut self, placeholder: String, value: &str) {
@@ -96,8 +121,10 @@ impl Vault {
 
     /// The reverse of [`Self::restore`], for whole values. It gives `None` for a text that has none.
     pub(crate) fn concealer(&self) -> Option<impl Fn(&str) -> Option<String> + use<>> {
-        let values =
-            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(self.0.values()).ok()?;
+        let values = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(self.0.values())
+            .ok()?;
         let placeholders = Vec::from_iter(self.0.keys().cloned());
         Some(move |text: &str| {
             let is_inside = |at: usize| {
@@ -120,8 +147,11 @@ impl Vault {
     }
 
     fn found_in(&self, text: &str) -> impl Iterator<Item = (usize, &String, &String)> {
-        bracketed(text)
-            .filter_map(|(at, name)| self.0.get_key_value(name).map(|(name, value)| (at, name, value)))
+        bracketed(text).filter_map(|(at, name)| {
+            self.0
+                .get_key_value(name)
+                .map(|(name, value)| (at, name, value))
+        })
     }
 }
 
@@ -134,7 +164,11 @@ impl FromIterator<(String, String)> for Vault {
 /// Each short text in brackets, with its position.
 fn bracketed(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.match_indices('[').filter_map(|(at, _)| {
-        let length = text.get(at..)?.bytes().take(MAX_PLACEHOLDER_BYTES).position(|byte| byte == b']')?;
+        let length = text
+            .get(at..)?
+            .bytes()
+            .take(MAX_PLACEHOLDER_BYTES)
+            .position(|byte| byte == b']')?;
         Some((at, text.get(at..=at + length)?))
     })
 }

@@ -21,7 +21,8 @@ pub enum Excess {
 pub(crate) async fn watch(root: u32, memory_mb: u32, interval: Duration) -> Excess {
     loop {
         tokio::time::sleep(interval).await;
-        if let Ok(Some(excess)) = tokio::task::spawn_blocking(move || excess(root, memory_mb)).await {
+        if let Ok(Some(excess)) = tokio::task::spawn_blocking(move || excess(root, memory_mb)).await
+        {
             return excess;
         }
     }
@@ -29,8 +30,14 @@ pub(crate) async fn watch(root: u32, memory_mb: u32, interval: Duration) -> Exce
 
 fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
-    for id in fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
-        children.entry(parent(id).unwrap_or_default()).or_default().push(id);
+    for id in fs::read_dir("/proc")
+        .ok()?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    {
+        children
+            .entry(parent(id).unwrap_or_default())
+            .or_default()
+            .push(id);
     }
     // An orphan passes to the first process of its namespace, and so stays in the tree.
     let (mut open, mut members) = (vec![root], Vec::new());
@@ -42,13 +49,16 @@ fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
         return Some(Excess::Processes);
     }
     // Processes that share a page each count it as resident. Dividing it among them is exact, and slow.
-    let (room, resident) =
-        (u64::from(memory_mb) << 10, |id: &u32| kilobytes(*id, "status", &["RssAnon", "RssShmem", "VmSwap"]));
+    let (room, resident) = (u64::from(memory_mb) << 10, |id: &u32| {
+        kilobytes(*id, "status", &["RssAnon", "RssShmem", "VmSwap"])
+    });
     let divided = |id: &u32| {
-        kilobytes(*id, "smaps_rollup", &["Pss_Anon", "Pss_Shmem", "SwapPss"]).or_else(|| resident(id))
+        kilobytes(*id, "smaps_rollup", &["Pss_Anon", "Pss_Shmem", "SwapPss"])
+            .or_else(|| resident(id))
     };
-    let files: u64 =
-        HashMap::<_, _>::from_iter(members.iter().flat_map(|id| memory_files(*id))).values().sum();
+    let files: u64 = HashMap::<_, _>::from_iter(members.iter().flat_map(|id| memory_files(*id)))
+        .values()
+        .sum();
     let is_over = |measure: &dyn Fn(&u32) -> Option<u64>| {
         members.iter().filter_map(measure).sum::<u64>() + files > room
     };
@@ -70,7 +80,9 @@ fn parent(id: u32) -> Option<u32> {
 fn kilobytes(id: u32, file: &str, names: &[&str]) -> Option<u64> {
     let text = String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{file}")).ok()?).into_owned();
     let amount = |name: &&str| {
-        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
         value.split_whitespace().next()?.parse::<u64>().ok()
     };
     amount(names.first()?).map(|_| names.iter().filter_map(amount).sum())
@@ -80,11 +92,18 @@ fn kilobytes(id: u32, file: &str, names: &[&str]) -> Option<u64> {
 #[cfg(unix)]
 fn memory_files(id: u32) -> impl Iterator<Item = (u64, u64)> {
     use std::os::unix::fs::MetadataExt;
-    fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().filter_map(|entry| {
-        let link = entry.ok()?.path();
-        fs::read_link(&link).ok().filter(|name| name.to_string_lossy().starts_with("/memfd:"))?;
-        fs::metadata(link).ok().map(|file| (file.ino(), file.blocks() / 2))
-    })
+    fs::read_dir(format!("/proc/{id}/fd"))
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| {
+            let link = entry.ok()?.path();
+            fs::read_link(&link)
+                .ok()
+                .filter(|name| name.to_string_lossy().starts_with("/memfd:"))?;
+            fs::metadata(link)
+                .ok()
+                .map(|file| (file.ino(), file.blocks() / 2))
+        })
 }
 
 #[cfg(not(unix))]

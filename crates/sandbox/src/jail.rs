@@ -45,7 +45,10 @@ const ISOLATION: &[&str] = &[
 /// `--die-with-parent` follows the parent's thread, and a runtime's threads come and go. So a shell stays
 /// between the two, which it would not if bubblewrap were its last command.
 const WRAPPER: &str = r#"ulimit -c 0 && ulimit -d "$0" && "$@"; exit $?"#;
-const PROBE: Limits = Limits { time: Duration::from_secs(10), output_bytes: 4096 };
+const PROBE: Limits = Limits {
+    time: Duration::from_secs(10),
+    output_bytes: 4096,
+};
 const SERVER_CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a confined command may reach.
@@ -86,7 +89,8 @@ impl Jail {
     pub fn new(walls: &Walls) -> Result<Self, String> {
         if !cfg!(target_os = "linux") {
             return Err(
-                "the sandbox needs Linux; run Wardkey in a Linux container or virtual machine".to_owned()
+                "the sandbox needs Linux; run Wardkey in a Linux container or virtual machine"
+                    .to_owned(),
             );
         }
         let folder = resolve(&walls.folder)?;
@@ -96,11 +100,21 @@ impl Jail {
         let mounts = mounts(walls, &folder)?;
         let memory = (u64::from(walls.memory_mb) << 20).to_string();
         let mut prefix = Vec::from_iter(["/bin/sh", "-c", WRAPPER].map(OsString::from));
-        prefix.extend([(u64::from(walls.memory_mb) << 10).to_string().into(), bubblewrap()?.into()]);
-        prefix.extend(ISOLATION.iter().chain(walls.network.then_some(&"--share-net")).map(OsString::from));
+        prefix.extend([
+            (u64::from(walls.memory_mb) << 10).to_string().into(),
+            bubblewrap()?.into(),
+        ]);
         prefix.extend(
-            ["--size", &memory, "--tmpfs", "/tmp", "--size", "67108864", "--tmpfs", "/dev/shm"]
-                .map(Into::into),
+            ISOLATION
+                .iter()
+                .chain(walls.network.then_some(&"--share-net"))
+                .map(OsString::from),
+        );
+        prefix.extend(
+            [
+                "--size", &memory, "--tmpfs", "/tmp", "--size", "67108864", "--tmpfs", "/dev/shm",
+            ]
+            .map(Into::into),
         );
 
         // The kernel lets root change its settings in /proc/sys without any capability.
@@ -116,17 +130,31 @@ impl Jail {
                 Mount::Mask => ("--ro-bind", Some(Path::new("/dev/null"))),
             };
             prefix.extend(
-                [option.into()].into_iter().chain(source.map(Into::into)).chain([path.clone().into()]),
+                [option.into()]
+                    .into_iter()
+                    .chain(source.map(Into::into))
+                    .chain([path.clone().into()]),
             );
         }
-        prefix.extend(sealed.into_iter().flat_map(|path| ["--remount-ro".into(), path.into()]));
+        prefix.extend(
+            sealed
+                .into_iter()
+                .flat_map(|path| ["--remount-ro".into(), path.into()]),
+        );
         prefix.extend(["--chdir".into(), folder.clone().into(), "--".into()]);
-        Ok(Self { folder, memory_mb: walls.memory_mb, prefix })
+        Ok(Self {
+            folder,
+            memory_mb: walls.memory_mb,
+            prefix,
+        })
     }
 
     /// Finds out whether this machine lets the walls be built, and if not, how to fix that.
     pub async fn probe(&self) -> Result<(), String> {
-        let ran = self.run("true", Environment::new(), PROBE).await.map_err(|error| error.to_string())?;
+        let ran = self
+            .run("true", Environment::new(), PROBE)
+            .await
+            .map_err(|error| error.to_string())?;
         if ran.ending == Ending::Exited(0) {
             return Ok(());
         }
@@ -138,7 +166,10 @@ impl Jail {
              `userns,`; in Docker, use `--security-opt seccomp=unconfined --security-opt apparmor=unconfined \
              --security-opt systempaths=unconfined`; elsewhere, check the sysctl user.max_user_namespaces"
         };
-        Err(format!("bubblewrap cannot isolate a command here ({}); {remedy}", said.trim()))
+        Err(format!(
+            "bubblewrap cannot isolate a command here ({}); {remedy}",
+            said.trim()
+        ))
     }
 
     /// The launch that runs `command` inside the walls.
@@ -150,9 +181,14 @@ impl Jail {
         let (mut script, mut wrapped) = (String::new(), Environment::new());
         for (index, (name, value)) in env.into_iter().enumerate() {
             script += &format!("export \"$WARDKEY_ENV_{index}\"; unset WARDKEY_ENV_{index}; ");
-            wrapped.insert(format!("WARDKEY_ENV_{index}").into(), [name, value].join("=".as_ref()));
+            wrapped.insert(
+                format!("WARDKEY_ENV_{index}").into(),
+                [name, value].join("=".as_ref()),
+            );
         }
-        let unwrap = ["/bin/sh", "-c", &(script + "exec \"$@\""), "sh"].map(OsString::from).into();
+        let unwrap = ["/bin/sh", "-c", &(script + "exec \"$@\""), "sh"]
+            .map(OsString::from)
+            .into();
         Launch {
             command: [self.prefix.clone(), unwrap, command].concat(),
             env: wrapped,
@@ -177,32 +213,66 @@ impl Jail {
 
 /// In the order of their paths, so that an inner mount comes after the one that it lies in.
 fn mounts(walls: &Walls, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, String> {
-    let existing =
-        |paths: &[PathBuf]| Vec::from_iter(paths.iter().filter_map(|path| path.canonicalize().ok()));
+    let existing = |paths: &[PathBuf]| {
+        Vec::from_iter(paths.iter().filter_map(|path| path.canonicalize().ok()))
+    };
     let (secret, private) = (existing(&walls.secret), existing(&walls.private));
-    let read = walls.read.iter().map(|path| resolve(path)).collect::<Result<Vec<_>, _>>()?;
+    let read = walls
+        .read
+        .iter()
+        .map(|path| resolve(path))
+        .collect::<Result<Vec<_>, _>>()?;
     let remedy = "which the sandbox must not see; give it a folder of its own";
-    if let Some(inner) = secret.iter().chain(&private).find(|path| path.starts_with(folder)) {
-        return Err(format!("{} holds {}, {remedy}", folder.display(), inner.display()));
+    if let Some(inner) = secret
+        .iter()
+        .chain(&private)
+        .find(|path| path.starts_with(folder))
+    {
+        return Err(format!(
+            "{} holds {}, {remedy}",
+            folder.display(),
+            inner.display()
+        ));
     }
     for shown in read.iter().map(PathBuf::as_path).chain([folder]) {
         let outer = secret.iter().find(|path| shown.starts_with(path));
-        let own = ["/", "/proc", "/dev"].into_iter().map(Path::new).find(|path| shown == *path);
-        if let Some(outer) =
-            outer.or(private.iter().find(|path| shown == *path)).map(PathBuf::as_path).or(own)
+        let own = ["/", "/proc", "/dev"]
+            .into_iter()
+            .map(Path::new)
+            .find(|path| shown == *path);
+        if let Some(outer) = outer
+            .or(private.iter().find(|path| shown == *path))
+            .map(PathBuf::as_path)
+            .or(own)
         {
-            return Err(format!("{} would show {}, {remedy}", shown.display(), outer.display()));
+            return Err(format!(
+                "{} would show {}, {remedy}",
+                shown.display(),
+                outer.display()
+            ));
         }
     }
 
-    let system = SYSTEM.iter().chain(NETWORK.iter().filter(|_| walls.network)).map(PathBuf::from);
-    let mut mounts =
-        BTreeMap::from_iter(system.filter(|path| path.exists()).chain(read).map(|path| (path, Mount::Read)));
+    let system = SYSTEM
+        .iter()
+        .chain(NETWORK.iter().filter(|_| walls.network))
+        .map(PathBuf::from);
+    let mut mounts = BTreeMap::from_iter(
+        system
+            .filter(|path| path.exists())
+            .chain(read)
+            .map(|path| (path, Mount::Read)),
+    );
     // A path can be seen under more than one name, as /usr/lib is under /lib.
-    let views =
-        Vec::from_iter(mounts.keys().filter_map(|path| Some((path.canonicalize().ok()?, path.clone()))));
+    let views = Vec::from_iter(
+        mounts
+            .keys()
+            .filter_map(|path| Some((path.canonicalize().ok()?, path.clone()))),
+    );
     for hidden in secret.iter().chain(&private) {
-        let names = views.iter().filter_map(|(real, view)| Some(view.join(hidden.strip_prefix(real).ok()?)));
+        let names = views
+            .iter()
+            .filter_map(|(real, view)| Some(view.join(hidden.strip_prefix(real).ok()?)));
         mounts.extend(names.map(|name| (name, Mount::Mask)));
     }
     mounts.insert(folder.to_owned(), Mount::Write);
@@ -210,7 +280,8 @@ fn mounts(walls: &Walls, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, Stri
 }
 
 fn resolve(path: &Path) -> Result<PathBuf, String> {
-    path.canonicalize().map_err(|error| format!("{} cannot be used ({error}); make it first", path.display()))
+    path.canonicalize()
+        .map_err(|error| format!("{} cannot be used ({error}); make it first", path.display()))
 }
 
 /// A relative entry of `PATH` could lead into the folder, where a confined command can put a program.

@@ -56,14 +56,27 @@ impl Jail {
         env.entry("PATH".into()).or_insert_with(|| PATH.into());
         env.entry("LANG".into()).or_insert_with(|| "C.UTF-8".into());
         let launch = self.confine(["/bin/sh", "-c", "--", script].map(Into::into).into(), env);
-        let (mut tree, Pipes { stdin, stdout, stderr }) = Tree::spawn(&launch)?;
+        let (
+            mut tree,
+            Pipes {
+                stdin,
+                stdout,
+                stderr,
+            },
+        ) = Tree::spawn(&launch)?;
         drop(stdin);
 
-        let (mut out, mut err, root) =
-            (Captured::default(), Captured::default(), tree.id().unwrap_or_default());
+        let (mut out, mut err, root) = (
+            Captured::default(),
+            Captured::default(),
+            tree.id().unwrap_or_default(),
+        );
         let ending = {
             let mut capture = std::pin::pin!(async {
-                tokio::join!(out.fill(stdout, limits.output_bytes), err.fill(stderr, limits.output_bytes))
+                tokio::join!(
+                    out.fill(stdout, limits.output_bytes),
+                    err.fill(stderr, limits.output_bytes)
+                )
             });
             let mut end = std::pin::pin!(async {
                 let ending = tokio::select! {
@@ -82,7 +95,11 @@ impl Jail {
                 _ = &mut capture => end.await,
             }
         };
-        Ok(Ran { ending: ending?, stdout: out, stderr: err })
+        Ok(Ran {
+            ending: ending?,
+            stdout: out,
+            stderr: err,
+        })
     }
 }
 

@@ -40,13 +40,34 @@ pub struct Tree {
 impl Tree {
     /// Starts one.
     pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
-        let (program, arguments) = launch.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let (program, arguments) = launch
+            .command
+            .split_first()
+            .ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(&launch.env).current_dir(&launch.folder);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(&launch.env)
+            .current_dir(&launch.folder);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut tree = Self::start(&mut command)?;
-        match (tree.child.stdin.take(), tree.child.stdout.take(), tree.child.stderr.take()) {
-            (Some(stdin), Some(stdout), Some(stderr)) => Ok((tree, Pipes { stdin, stdout, stderr })),
+        match (
+            tree.child.stdin.take(),
+            tree.child.stdout.take(),
+            tree.child.stderr.take(),
+        ) {
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok((
+                tree,
+                Pipes {
+                    stdin,
+                    stdout,
+                    stderr,
+                },
+            )),
             _ => Err(io::ErrorKind::BrokenPipe.into()),
         }
     }
@@ -69,22 +90,35 @@ impl Tree {
     fn start(command: &mut Command) -> io::Result<Self> {
         const GUARD: &str = "trap '' TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
         let mut guard = Command::new("/bin/sh");
-        guard.args(["-c", GUARD]).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        guard
+            .args(["-c", GUARD])
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         let guard = guard
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        let group = guard.id().and_then(|id| id.try_into().ok()).ok_or(io::ErrorKind::NotFound)?;
-        Ok(Self { child: command.process_group(group).spawn()?, guard })
+        let group = guard
+            .id()
+            .and_then(|id| id.try_into().ok())
+            .ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self {
+            child: command.process_group(group).spawn()?,
+            guard,
+        })
     }
 
     /// Ends it at once, with no time to clean up.
     pub fn kill(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
         // The guard has not been waited for, so no other group can have its id.
-        if let Some(group) = self.guard.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(group) = self
+            .guard
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }
@@ -93,7 +127,9 @@ impl Tree {
 #[cfg(not(unix))]
 impl Tree {
     fn start(command: &mut Command) -> io::Result<Self> {
-        Ok(Self { child: command.kill_on_drop(true).spawn()? })
+        Ok(Self {
+            child: command.kill_on_drop(true).spawn()?,
+        })
     }
 
     /// Ends it at once, with no time to clean up.

@@ -15,8 +15,7 @@ use crate::{Pins, Report, Shelf, signers};
 
 type Failure = Box<dyn Error>;
 
-const REMEDY: &str =
-    "Calls that it has forgotten could run again: halt it, and see \"After a rollback\" in docs/recovery.md";
+const REMEDY: &str = "Calls that it has forgotten could run again: halt it, and see \"After a rollback\" in docs/recovery.md";
 
 /// What an export is judged by.
 #[derive(Clone, Copy, Default)]
@@ -39,11 +38,18 @@ impl Audit<'_> {
 }
 
 fn run(
-    Audit { kept, key, pins, shelf }: Audit<'_>,
+    Audit {
+        kept,
+        key,
+        pins,
+        shelf,
+    }: Audit<'_>,
     mut lines: Lines<impl BufRead>,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Report, Failure> {
-    let header = lines.next()?.and_then(|line| json::decode::<Header>(&line).ok());
+    let header = lines
+        .next()?
+        .and_then(|line| json::decode::<Header>(&line).ok());
     let header = header.ok_or("this is not a Wardkey export; `wardkey export` writes one")?;
     if header.wardkey_export != export::FORMAT {
         return Err(format!(
@@ -78,8 +84,12 @@ fn run(
         .into());
     }
 
-    let mut chain =
-        Chain { tree: Frontier::default(), hash: Hash::ZERO, time: Timestamp::from_micros(0), signer: None };
+    let mut chain = Chain {
+        tree: Frontier::default(),
+        hash: Hash::ZERO,
+        time: Timestamp::from_micros(0),
+        signer: None,
+    };
     let mut workspace = Workspace::new(pins, shelf);
     lines.for_each_event(&keys, |event| {
         let seq = chain.push(&event, &keys, &current)?;
@@ -95,9 +105,10 @@ fn run(
 
     if (chain.tree.size(), chain.tree.root()) != (current.size, current.root) {
         let (found, signed) = (chain.tree.size(), current.size);
-        return Err(
-            format!("the export's {found} events are not the {signed} that its checkpoint signs").into()
-        );
+        return Err(format!(
+            "the export's {found} events are not the {signed} that its checkpoint signs"
+        )
+        .into());
     }
     if let Some(action) = workspace.unjudged() {
         return Err(format!("the action {action} has no verdict").into());
@@ -128,14 +139,23 @@ struct Chain {
 
 impl Chain {
     /// Adds an event that follows the last, and gives its position.
-    fn push(&mut self, event: &VerifiedEvent, keys: &Succession, log: &Checkpoint) -> Result<u64, String> {
+    fn push(
+        &mut self,
+        event: &VerifiedEvent,
+        keys: &Succession,
+        log: &Checkpoint,
+    ) -> Result<u64, String> {
         let (seq, body, proof) = (self.tree.size() + 1, event.body(), event.proof());
         let signer = keys.position(&proof.key_id);
         if signer < self.signer {
-            return Err(format!("event {seq} is signed by a key that had handed over"));
+            return Err(format!(
+                "event {seq} is signed by a key that had handed over"
+            ));
         }
         if event.seq() != seq || proof.previous_chain_hash != self.hash {
-            return Err(format!("the chain is broken at event {seq}: an event was removed, added or moved"));
+            return Err(format!(
+                "the chain is broken at event {seq}: an event was removed, added or moved"
+            ));
         }
         if body.workspace_id != log.workspace() || body.occurred_at < self.time {
             return Err(format!(
@@ -149,14 +169,28 @@ impl Chain {
 }
 
 fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
-    let Tally { actions, decisions, claims, unenforced, verdicts, replayed, withheld, rollbacks } = tally;
+    let Tally {
+        actions,
+        decisions,
+        claims,
+        unenforced,
+        verdicts,
+        replayed,
+        withheld,
+        rollbacks,
+    } = tally;
     let mut unchecked = Vec::new();
     for (count, why) in [
-        (withheld, "the export does not disclose the call or the policy"),
+        (
+            withheld,
+            "the export does not disclose the call or the policy",
+        ),
         (verdicts - replayed - withheld, "the call was erased"),
     ] {
         if count > 0 {
-            unchecked.push(format!("{count} of the verdicts could not be replayed, because {why}."));
+            unchecked.push(format!(
+                "{count} of the verdicts could not be replayed, because {why}."
+            ));
         }
     }
     if unenforced > 0 {
@@ -196,7 +230,10 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
                 current.origin,
                 key.id()
             ),
-            format!("The first {} are exactly those of the kept checkpoint.", kept.size),
+            format!(
+                "The first {} are exactly those of the kept checkpoint.",
+                kept.size
+            ),
             format!(
                 "Each step of the {actions} actions was allowed to follow the last, and came from a key that could take it."
             ),
@@ -204,7 +241,9 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
                 "Each of the {} claims under an enforced policy respected the verdict, halts, approvals, labels and `once` keys of its moment.",
                 claims - unenforced
             ),
-            format!("{replayed} of the {verdicts} verdicts were reached again from the recorded policy."),
+            format!(
+                "{replayed} of the {verdicts} verdicts were reached again from the recorded policy."
+            ),
         ],
         asserted,
         unchecked,

@@ -22,7 +22,11 @@ pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) ->
         let mut archive = Archive::open(zip)?;
         let keys = archive.succession()?;
         signers::confirm(&keys, key)?;
-        Ok::<_, BundleError>(check_bundle(&Bundle::from_archive(archive, keys.last())?, keys.last(), pins))
+        Ok::<_, BundleError>(check_bundle(
+            &Bundle::from_archive(archive, keys.last())?,
+            keys.last(),
+            pins,
+        ))
     };
     check().unwrap_or_else(Report::invalid)
 }
@@ -31,13 +35,20 @@ pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) ->
 pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Report {
     let report = match bundle.verify(key) {
         Ok(verified) => {
-            let case = Case { reviewers: Reviewers::new(pins), ..Case::default() };
+            let case = Case {
+                reviewers: Reviewers::new(pins),
+                ..Case::default()
+            };
             case.judge(&verified, key).unwrap_or_else(Report::invalid)
         }
         Err(error) => Report::invalid(error),
     };
     let checkpoint = report.valid.then(|| bundle.checkpoint.clone());
-    Report { action: Some(bundle.action.clone()), checkpoint, ..report }
+    Report {
+        action: Some(bundle.action.clone()),
+        checkpoint,
+        ..report
+    }
 }
 
 /// What has been learned from a bundle so far.
@@ -70,7 +81,8 @@ impl Case<'_> {
         let mut related = Vec::from_iter(&bundle.related);
         related.sort_by_key(|event| event.seq());
         for event in related {
-            self.related(event, session).map_err(|fault| fault.at(event))?;
+            self.related(event, session)
+                .map_err(|fault| fault.at(event))?;
         }
         for event in &bundle.events {
             self.own(event).map_err(|fault| fault.at(event))?;
@@ -84,7 +96,11 @@ impl Case<'_> {
             proved: self.proved(bundle, action, key),
             unchecked: self.unchecked(action),
             story: self.story.into_values().collect(),
-            asserted: self.asserted.into_iter().chain(self.reviewers.asserted()).collect(),
+            asserted: self
+                .asserted
+                .into_iter()
+                .chain(self.reviewers.asserted())
+                .collect(),
             ..Report::default()
         })
     }
@@ -96,12 +112,17 @@ impl Case<'_> {
         }
         match &record {
             Record::Notice(Notice::PolicyActivated(id)) => return self.policies.add(*id, event),
-            Record::Notice(Notice::ModelCompleted(completion)) if Some(completion.session) == session => {}
-            Record::Step(_, Step::HumanApproved(approval)) if self.reused.contains(&event.seq()) => {
+            Record::Notice(Notice::ModelCompleted(completion))
+                if Some(completion.session) == session => {}
+            Record::Step(_, Step::HumanApproved(approval))
+                if self.reused.contains(&event.seq()) =>
+            {
                 self.reviewers.check(event, approval)?;
                 self.approvals.insert(event.seq(), approval.clone());
             }
-            Record::Notice(Notice::PasskeyEnrolled(enrolment)) => self.reviewers.enrol(event, enrolment)?,
+            Record::Notice(Notice::PasskeyEnrolled(enrolment)) => {
+                self.reviewers.enrol(event, enrolment)?
+            }
             Record::Notice(_) | Record::Step(..) => return Err(Fault::Unrelated),
         }
         self.tell(event, &record)
@@ -109,7 +130,9 @@ impl Case<'_> {
 
     fn own(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
         let record = Record::of(event.body())?;
-        let Record::Step(link, step) = &record else { return Err(Fault::Unrelated) };
+        let Record::Step(link, step) = &record else {
+            return Err(Fault::Unrelated);
+        };
         if let Step::ApprovalReused(reuse) = step
             && (reuse.seq >= event.seq() || self.approvals.get(&reuse.seq) != Some(&reuse.approval))
         {
@@ -161,12 +184,17 @@ impl Case<'_> {
     }
 
     fn is_replayed(&self) -> bool {
-        self.trail.as_ref().is_some_and(|trail| trail.unreplayed == 0)
+        self.trail
+            .as_ref()
+            .is_some_and(|trail| trail.unreplayed == 0)
     }
 
     fn proved(&self, bundle: &VerifiedBundle, action: &Action, key: &PublicKey) -> Vec<String> {
         let mut proved = vec![
-            format!("Every file and event is unchanged and signed by the key {}.", key.id()),
+            format!(
+                "Every file and event is unchanged and signed by the key {}.",
+                key.id()
+            ),
             format!(
                 "The action's {} events follow each other with none left out, in the log {} at size {}.",
                 bundle.events.len(),
@@ -180,8 +208,10 @@ impl Case<'_> {
                     .to_owned(),
             );
         }
-        let (is_reviewed, verdict) =
-            (action.exhibits().0.contains(&Exhibit::Review), &action.judgement().verdict);
+        let (is_reviewed, verdict) = (
+            action.exhibits().0.contains(&Exhibit::Review),
+            &action.judgement().verdict,
+        );
         let claim = match action.claim() {
             None => "The call was not claimed.",
             Some(_) if !verdict.enforced => {
@@ -222,7 +252,10 @@ impl Case<'_> {
         }
         let missing = Vec::from_iter(action.exhibits().1.iter().map(|exhibit| exhibit.as_str()));
         if !missing.is_empty() {
-            unchecked.push(format!("The action still lacks this evidence: {}.", missing.join(", ")));
+            unchecked.push(format!(
+                "The action still lacks this evidence: {}.",
+                missing.join(", ")
+            ));
         }
         unchecked.push(
             "What spans actions needs an audit of the whole ledger: once keys, halts, keys' roles, which policy was active, \

@@ -55,7 +55,9 @@ impl Demands {
         let quorum = read_list(self.witnesses.as_deref(), |text| {
             Quorum::new(NoteKey::read_all(text)?, self.cosignatures)
         })?;
-        Ok(quorum.iter().fold(check(pins.as_ref()), |report, quorum| quorum.demand(report)))
+        Ok(quorum
+            .iter()
+            .fold(check(pins.as_ref()), |report, quorum| quorum.demand(report)))
     }
 }
 
@@ -66,15 +68,23 @@ fn read_list<T>(
     let Some(path) = path else { return Ok(None) };
     let text = io::read_to_string(open(path)?.take(MAX_PINS_BYTES))
         .map_err(|error| format!("it is not UTF-8 text: {error}"));
-    text.and_then(|text| parse(&text)).map(Some).map_err(|fault| format!("{}: {fault}", path.display()))
+    text.and_then(|text| parse(&text))
+        .map(Some)
+        .map_err(|fault| format!("{}: {fault}", path.display()))
 }
 
 impl Verify {
     /// Checks the bundle.
     pub fn run(&self) -> Report {
         let run = || {
-            let (key, zip) = (self.key.as_deref().map(read_key).transpose()?, open(&self.bundle)?);
-            self.demands.apply(|pins| self.check(zip, key.as_ref(), pins).unwrap_or_else(Report::invalid))
+            let (key, zip) = (
+                self.key.as_deref().map(read_key).transpose()?,
+                open(&self.bundle)?,
+            );
+            self.demands.apply(|pins| {
+                self.check(zip, key.as_ref(), pins)
+                    .unwrap_or_else(Report::invalid)
+            })
         };
         run().unwrap_or_else(Report::unreadable)
     }
@@ -85,8 +95,10 @@ impl Verify {
         pinned: Option<&PublicKey>,
         pins: Option<&Pins>,
     ) -> Result<Report, BundleError> {
-        let (mut archive, is_pinned) =
-            (Archive::open(zip)?, pinned.is_some() || self.expected_key_id.is_some());
+        let (mut archive, is_pinned) = (
+            Archive::open(zip)?,
+            pinned.is_some() || self.expected_key_id.is_some(),
+        );
         if archive.is_of_action() && !is_pinned {
             return Ok(Report::unreadable(
                 "give the ledger's public key with --key; `wardkey public-key` prints it",
@@ -94,7 +106,11 @@ impl Verify {
         }
         let keys = archive.succession()?;
         pinned.map_or(Ok(()), |pinned| signers::confirm(&keys, pinned))?;
-        if let Some(expected) = self.expected_key_id.as_ref().filter(|id| keys.position(id).is_none()) {
+        if let Some(expected) = self
+            .expected_key_id
+            .as_ref()
+            .filter(|id| keys.position(id).is_none())
+        {
             return Err(BundleError::NotSigned(expected.clone()));
         }
         let key = keys.last();
@@ -102,9 +118,15 @@ impl Verify {
             check_bundle(&Bundle::from_archive(archive, key)?, key, pins)
         } else {
             let bundle = DecisionBundle::from_archive(archive, key)?;
-            check_timestamp(check_decision(&bundle, key, pins), &bundle, self.tsa_ca_file.as_deref())
+            check_timestamp(
+                check_decision(&bundle, key, pins),
+                &bundle,
+                self.tsa_ca_file.as_deref(),
+            )
         };
-        report.proved.extend(signers::handovers(&keys).filter(|_| report.valid));
+        report
+            .proved
+            .extend(signers::handovers(&keys).filter(|_| report.valid));
         if report.valid && !is_pinned {
             let gap = "Who signed it: anybody can make a bundle under a key of their own. Give the server's with --key.";
             report.unchecked.insert(0, gap.to_owned());
@@ -127,7 +149,9 @@ pub fn print(report: &Report, as_json: bool) -> ExitCode {
 
 /// Opens a file, or says which one could not be.
 pub fn open(path: &Path) -> Result<BufReader<File>, String> {
-    File::open(path).map(BufReader::new).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    File::open(path)
+        .map(BufReader::new)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 /// Reads a key or a checkpoint, which are both short.

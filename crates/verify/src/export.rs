@@ -31,7 +31,10 @@ impl<R: BufRead> Lines<R> {
         while line.trim().is_empty() {
             line.clear();
             let read = self.0.by_ref().take(MAX_LINE_BYTES).read_line(&mut line);
-            match read.map_err(|error| format!("the export could not be read to its end: {error}"))? as u64 {
+            match read
+                .map_err(|error| format!("the export could not be read to its end: {error}"))?
+                as u64
+            {
                 0 => return Ok(None),
                 MAX_LINE_BYTES => {
                     return Err("the export has a line that is longer than any event".to_owned());
@@ -48,7 +51,10 @@ impl<R: BufRead> Lines<R> {
         keys: &Succession,
         mut take: impl FnMut(VerifiedEvent) -> Result<(), String>,
     ) -> Result<(), String> {
-        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS) + 1;
+        let threads = thread::available_parallelism()
+            .map_or(1, NonZero::get)
+            .min(MAX_THREADS)
+            + 1;
         thread::scope(|scope| {
             let (mut running, mut bytes, mut seq, mut is_open) = (VecDeque::new(), 0, 1, true);
             loop {
@@ -57,12 +63,19 @@ impl<R: BufRead> Lines<R> {
                     let (first, size) = (seq, batch.bytes);
                     (seq, bytes) = (seq + batch.lines.len(), bytes + size);
                     is_open = size > 0 && batch.failure.is_none();
-                    let check = thread::Builder::new().spawn_scoped(scope, move || batch.check(first, keys));
-                    running
-                        .push_back((size, check.map_err(|error| format!("cannot start a thread: {error}"))?));
+                    let check = thread::Builder::new()
+                        .spawn_scoped(scope, move || batch.check(first, keys));
+                    running.push_back((
+                        size,
+                        check.map_err(|error| format!("cannot start a thread: {error}"))?,
+                    ));
                 }
-                let Some((size, check)) = running.pop_front() else { return Ok(()) };
-                let events = check.join().map_err(|_| "a check of signatures broke off")?;
+                let Some((size, check)) = running.pop_front() else {
+                    return Ok(());
+                };
+                let events = check
+                    .join()
+                    .map_err(|_| "a check of signatures broke off")?;
                 events.into_iter().try_for_each(|event| take(event?))?;
                 bytes -= size;
             }
@@ -77,7 +90,12 @@ impl<R: BufRead> Lines<R> {
                     batch.bytes += line.len();
                     batch.lines.push(line);
                 }
-                end => return Batch { failure: end.err(), ..batch },
+                end => {
+                    return Batch {
+                        failure: end.err(),
+                        ..batch
+                    };
+                }
             }
         }
         batch
@@ -97,7 +115,8 @@ impl Batch {
             }
         }
         let events = (first..).zip(SignedEvent::verify_all(entries, keys));
-        let events = events.map(|(seq, event)| event.map_err(|error| format!("event {seq}: {error}")));
+        let events =
+            events.map(|(seq, event)| event.map_err(|error| format!("event {seq}: {error}")));
         events.chain(failure.map(Err)).collect()
     }
 }

@@ -34,9 +34,17 @@ pub(crate) enum Fault {
     UnknownPolicy(u32),
     #[error("the disclosed policy is not the one that it names, or does not compile")]
     WrongPolicy,
-    #[error("it records the verdict `{recorded}`, but the recorded policy gives `{replayed}`: {reason}")]
-    WrongDecision { recorded: Decision, replayed: Decision, reason: String },
-    #[error("its verdict's rules, mode, terms or `once` key are not those that the recorded policy gives")]
+    #[error(
+        "it records the verdict `{recorded}`, but the recorded policy gives `{replayed}`: {reason}"
+    )]
+    WrongDecision {
+        recorded: Decision,
+        replayed: Decision,
+        reason: String,
+    },
+    #[error(
+        "its verdict's rules, mode, terms or `once` key are not those that the recorded policy gives"
+    )]
     WrongGrounds,
     #[error("it reuses an approval that is missing, differs or is used up")]
     UnknownApproval,
@@ -63,6 +71,10 @@ pub(crate) enum Fault {
 impl Fault {
     /// The sentence for a report.
     pub(crate) fn at(&self, event: &VerifiedEvent) -> String {
-        format!("event {} ({}): {self}", event.seq(), event.body().event_type)
+        format!(
+            "event {} ({}): {self}",
+            event.seq(),
+            event.body().event_type
+        )
     }
 }

@@ -28,10 +28,26 @@ pub(crate) enum Replay {
 
 impl Policies {
     pub(crate) fn add(&mut self, id: PolicyId, event: &VerifiedEvent) -> Result<(), Fault> {
-        let document = event.payload().map(|payload| payload.content::<Json>()).transpose()?;
-        let compile = |json| Policy::from_json(json).ok().filter(|policy| policy.digest() == id.digest);
-        let policy = document.map(|json| compile(json).ok_or(Fault::WrongPolicy)).transpose()?;
-        self.0.insert(id.version, Activation { id, seq: event.seq(), policy });
+        let document = event
+            .payload()
+            .map(|payload| payload.content::<Json>())
+            .transpose()?;
+        let compile = |json| {
+            Policy::from_json(json)
+                .ok()
+                .filter(|policy| policy.digest() == id.digest)
+        };
+        let policy = document
+            .map(|json| compile(json).ok_or(Fault::WrongPolicy))
+            .transpose()?;
+        self.0.insert(
+            id.version,
+            Activation {
+                id,
+                seq: event.seq(),
+                policy,
+            },
+        );
         Ok(())
     }
 
@@ -57,9 +73,16 @@ impl Policies {
         agent: &str,
         call: Option<&Call>,
     ) -> Result<Replay, Fault> {
-        let Judgement { policy: id, facts, once, verdict } = judgement;
-        let activation =
-            self.0.get(&id.version).filter(|activation| activation.id == *id && activation.seq < event.seq());
+        let Judgement {
+            policy: id,
+            facts,
+            once,
+            verdict,
+        } = judgement;
+        let activation = self
+            .0
+            .get(&id.version)
+            .filter(|activation| activation.id == *id && activation.seq < event.seq());
         let activation = activation.ok_or(Fault::UnknownPolicy(id.version))?;
         // These follow from the readable facts, under any policy.
         if facts.halted && verdict.effective() != Decision::Deny
@@ -74,7 +97,11 @@ impl Policies {
         };
 
         let inquiry = policy.examine(agent, call);
-        let totals = match event.payload().map(|payload| payload.content()).transpose()? {
+        let totals = match event
+            .payload()
+            .map(|payload| payload.content())
+            .transpose()?
+        {
             Some(Reasoning { totals, .. }) => totals,
             None if inquiry.shares().is_empty() => Totals::new(),
             None => return Ok(Replay::Impossible),
@@ -82,13 +109,18 @@ impl Policies {
         let ruling = inquiry.rule(facts, &totals);
         if ruling.verdict.decision != verdict.decision {
             let (recorded, replayed) = (verdict.decision, ruling.verdict.decision);
-            return Err(Fault::WrongDecision { recorded, replayed, reason: ruling.reason });
+            return Err(Fault::WrongDecision {
+                recorded,
+                replayed,
+                reason: ruling.reason,
+            });
         }
         if ruling.verdict != *verdict || inquiry.once_key().is_some() != once.is_some() {
             return Err(Fault::WrongGrounds);
         }
-        let once =
-            inquiry.once_key().map(|key| Hash::of_parts(&[Hash::of(&call.tool).as_bytes(), key.as_bytes()]));
+        let once = inquiry
+            .once_key()
+            .map(|key| Hash::of_parts(&[Hash::of(&call.tool).as_bytes(), key.as_bytes()]));
         Ok(Replay::Same { once })
     }
 }

@@ -47,12 +47,18 @@ pub struct Report {
 impl Report {
     /// A report of one failure.
     pub fn invalid(failure: impl fmt::Display) -> Self {
-        Self { failures: vec![failure.to_string()], ..Self::default() }
+        Self {
+            failures: vec![failure.to_string()],
+            ..Self::default()
+        }
     }
 
     /// A report of a check that could not begin.
     pub fn unreadable(cause: impl fmt::Display) -> Self {
-        Self { unreadable: true, ..Self::invalid(cause) }
+        Self {
+            unreadable: true,
+            ..Self::invalid(cause)
+        }
     }
 
     pub(crate) fn headline(&self) -> String {
@@ -63,10 +69,20 @@ impl Report {
             (false, true) => "NOT CHECKED",
         };
         let action = self.action.as_ref().map(|id| format!(": action {id}"));
-        let subject = action.or_else(|| self.decision.as_ref().map(|id| format!(": LoopGrid decision {id}")));
-        let state = self.state.map(State::as_str).or(self.stage.map(Stage::as_str));
+        let subject = action.or_else(|| {
+            self.decision
+                .as_ref()
+                .map(|id| format!(": LoopGrid decision {id}"))
+        });
+        let state = self
+            .state
+            .map(State::as_str)
+            .or(self.stage.map(Stage::as_str));
         let state = state.map(|state| format!(", in the state {state}"));
-        [Some(verdict.to_owned()), subject, state].into_iter().flatten().collect()
+        [Some(verdict.to_owned()), subject, state]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// The lists that are not empty, under their titles.
@@ -89,7 +105,9 @@ impl fmt::Display for Report {
         writeln!(f, "{}", visible(&self.headline()))?;
         for (title, lines) in self.sections() {
             writeln!(f, "\n{title}")?;
-            lines.iter().try_for_each(|line| writeln!(f, "  {}", visible(line)))?;
+            lines
+                .iter()
+                .try_for_each(|line| writeln!(f, "  {}", visible(line)))?;
         }
         Ok(())
     }

@@ -27,7 +27,10 @@ impl FromStr for Pins {
                     "line {number} is not a passkey's fingerprint, of 64 hex digits, and then its holder's name"
                 )
             };
-            Ok((fingerprint.to_ascii_lowercase().parse().map_err(fault)?, name.trim().to_owned()))
+            Ok((
+                fingerprint.to_ascii_lowercase().parse().map_err(fault)?,
+                name.trim().to_owned(),
+            ))
         };
         lines
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
@@ -48,7 +51,10 @@ pub(crate) struct Reviewers<'a> {
 
 impl<'a> Reviewers<'a> {
     pub(crate) fn new(pins: Option<&'a Pins>) -> Self {
-        Self { pins, ..Self::default() }
+        Self {
+            pins,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn enrol(
@@ -57,14 +63,30 @@ impl<'a> Reviewers<'a> {
         Enrolment { passkey, ceremony }: &Enrolment,
     ) -> Result<(), Fault> {
         let actor = &event.body().actor;
-        passkey.check_creation(ceremony, &Enrolment::challenge(actor.key.as_deref().unwrap_or_default()))?;
-        self.enrolled.insert(event.seq(), (actor.clone(), passkey.clone()));
+        passkey.check_creation(
+            ceremony,
+            &Enrolment::challenge(actor.key.as_deref().unwrap_or_default()),
+        )?;
+        self.enrolled
+            .insert(event.seq(), (actor.clone(), passkey.clone()));
         Ok(())
     }
 
     /// With pins, an approval that no pinned passkey signed is one that the operator could have made.
-    pub(crate) fn check(&mut self, event: &VerifiedEvent, approval: &Approval) -> Result<(), Fault> {
-        let (body, &Approval { digest, session, uses, .. }) = (event.body(), approval);
+    pub(crate) fn check(
+        &mut self,
+        event: &VerifiedEvent,
+        approval: &Approval,
+    ) -> Result<(), Fault> {
+        let (
+            body,
+            &Approval {
+                digest,
+                session,
+                uses,
+                ..
+            },
+        ) = (event.body(), approval);
         self.approvals += 1;
         let Some(signed) = &approval.signed else {
             return self.pins.map_or(Ok(()), |_| Err(Fault::Unsigned));
@@ -76,11 +98,21 @@ impl<'a> Reviewers<'a> {
         let (holder, passkey) = enrolled.ok_or(Fault::UnknownPasskey)?;
         passkey.check(
             &signed.assertion,
-            &Consent { action: &body.subject, digest, session, verdict: signed.verdict, uses }.challenge(),
+            &Consent {
+                action: &body.subject,
+                digest,
+                session,
+                verdict: signed.verdict,
+                uses,
+            }
+            .challenge(),
         )?;
         let pin = (passkey.fingerprint(), holder.id.clone());
         if self.pins.is_some_and(|pins| !pins.0.contains(&pin)) {
-            return Err(Fault::Unpinned { fingerprint: pin.0, name: pin.1 });
+            return Err(Fault::Unpinned {
+                fingerprint: pin.0,
+                name: pin.1,
+            });
         }
         self.signed += 1;
         Ok(())
@@ -93,19 +125,27 @@ impl<'a> Reviewers<'a> {
             "of its reviewer's account"
         };
         let which = match (self.signed, self.approvals) {
-            (0, 0) if self.pins.is_some() => return Some("No reviewer approved anything here.".to_owned()),
+            (0, 0) if self.pins.is_some() => {
+                return Some("No reviewer approved anything here.".to_owned());
+            }
             (0, _) => return None,
             (1, 1) => "The approval is".to_owned(),
             (signed, all) => {
-                format!("Of the {all} approvals, {signed} {}", if signed == 1 { "is" } else { "are each" })
+                format!(
+                    "Of the {all} approvals, {signed} {}",
+                    if signed == 1 { "is" } else { "are each" }
+                )
             }
         };
-        Some(format!("{which} signed, for exactly its call and verdict, by the passkey {whose}."))
+        Some(format!(
+            "{which} signed, for exactly its call and verdict, by the passkey {whose}."
+        ))
     }
 
     pub(crate) fn asserted(&self) -> Option<String> {
         (self.signed > 0 && self.pins.is_none()).then(|| {
-            "The server asserts whose each passkey is. Pin them with --reviewers to check that.".to_owned()
+            "The server asserts whose each passkey is. Pin them with --reviewers to check that."
+                .to_owned()
         })
     }
 }

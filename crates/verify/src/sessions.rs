@@ -52,14 +52,18 @@ impl<'a> Sessions<'a> {
 
     /// Whether one of `tools` has not returned in the session.
     pub(crate) fn awaits(&self, session: &Hash, tools: &[String]) -> io::Result<bool> {
-        tools
-            .iter()
-            .try_fold(false, |any, tool| Ok(any || self.returned.get(&format!("{session}{tool}"))?.is_none()))
+        tools.iter().try_fold(false, |any, tool| {
+            Ok(any || self.returned.get(&format!("{session}{tool}"))?.is_none())
+        })
     }
 
     /// Whether these are the session's labels now.
     pub(crate) fn has(&self, session: &Hash, labels: &Labels) -> io::Result<bool> {
-        Ok(labels.keys().eq(self.labels.get(&session.to_string())?.unwrap_or_default().iter()))
+        Ok(labels.keys().eq(self
+            .labels
+            .get(&session.to_string())?
+            .unwrap_or_default()
+            .iter()))
     }
 
     /// Whether what is said to vouch for a value is the session's, and of a kind that can.
@@ -70,8 +74,9 @@ impl<'a> Sessions<'a> {
         policy: Option<&Policy>,
         trails: &Table<'_, Trail>,
     ) -> io::Result<bool> {
-        let is_trusted =
-            |tool: &str| policy.is_none_or(|policy| !policy.marks(tool).contains(&Label::Untrusted));
+        let is_trusted = |tool: &str| {
+            policy.is_none_or(|policy| !policy.marks(tool).contains(&Label::Untrusted))
+        };
         let vouches = |action: &Action| {
             let subject = action.subject();
             subject.session == *session
@@ -80,12 +85,18 @@ impl<'a> Sessions<'a> {
         };
         Ok(match (origin.basis, &origin.source) {
             (Basis::Unknown | Basis::Untrusted, _) | (Basis::AddressBook, None) => true,
-            (Basis::User, Some(Source::Input { id })) => self.inputs.get(id)?.as_deref() == Some(session),
-            (Basis::User, Some(Source::History { tool })) => tool.is_none(),
-            (Basis::Result, Some(Source::History { tool })) => tool.as_deref().is_none_or(is_trusted),
-            (Basis::Result, Some(Source::Action { id, .. })) => {
-                trails.get(id)?.as_deref().and_then(Trail::action).is_some_and(vouches)
+            (Basis::User, Some(Source::Input { id })) => {
+                self.inputs.get(id)?.as_deref() == Some(session)
             }
+            (Basis::User, Some(Source::History { tool })) => tool.is_none(),
+            (Basis::Result, Some(Source::History { tool })) => {
+                tool.as_deref().is_none_or(is_trusted)
+            }
+            (Basis::Result, Some(Source::Action { id, .. })) => trails
+                .get(id)?
+                .as_deref()
+                .and_then(Trail::action)
+                .is_some_and(vouches),
             _ => false,
         })
     }

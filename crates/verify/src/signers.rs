@@ -19,7 +19,12 @@ pub(crate) fn confirm(keys: &Succession, pinned: &PublicKey) -> Result<(), Bundl
 /// What a valid report says of them.
 pub(crate) fn handovers(keys: &Succession) -> impl Iterator<Item = String> {
     let line = |Handover { from, to, at, .. }: &Handover| {
-        format!("The key {} handed over to {}, and dated that {}.", from.id(), to.id(), at.readable())
+        format!(
+            "The key {} handed over to {}, and dated that {}.",
+            from.id(),
+            to.id(),
+            at.readable()
+        )
     };
     keys.handovers().iter().map(line)
 }
@@ -47,7 +52,10 @@ impl Quorum {
 
     /// Makes a valid report invalid, unless enough of them have cosigned its checkpoint.
     pub(crate) fn demand(&self, mut report: Report) -> Report {
-        let note = report.checkpoint.as_deref().and_then(|note| note.parse::<Note>().ok());
+        let note = report
+            .checkpoint
+            .as_deref()
+            .and_then(|note| note.parse::<Note>().ok());
         let cosigned = |witness: &NoteKey| {
             let at = note.as_ref()?.cosignature(witness)?.at.readable();
             Some(format!(
@@ -66,8 +74,13 @@ impl Quorum {
                 lines.len(),
                 self.least
             ),
-            None => "a LoopGrid bundle has no checkpoint that witnesses cosign; audit its ledger".to_owned(),
+            None => "a LoopGrid bundle has no checkpoint that witnesses cosign; audit its ledger"
+                .to_owned(),
         };
-        Report { action: report.action, decision: report.decision, ..Report::invalid(failure) }
+        Report {
+            action: report.action,
+            decision: report.decision,
+            ..Report::invalid(failure)
+        }
     }
 }

@@ -4,7 +4,8 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 
 use wardkey_policy::record::{
-    Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark, Status, Step,
+    Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark, Status,
+    Step,
 };
 
 use crate::fault::Fault;
@@ -21,9 +22,14 @@ pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fau
     let sentence = match record {
         Record::Step(_, step) => step_sentence(event, step, &who)?,
         Record::Notice(Notice::ModelCompleted(completion)) => {
-            let hash = private(event)?
-                .map(|exchange: Exchange| format!(" Its answer's hash is {}.", exchange.response_hash));
-            format!("The model \"{}\" asked for this call.{}", completion.model, hash.unwrap_or_default())
+            let hash = private(event)?.map(|exchange: Exchange| {
+                format!(" Its answer's hash is {}.", exchange.response_hash)
+            });
+            format!(
+                "The model \"{}\" asked for this call.{}",
+                completion.model,
+                hash.unwrap_or_default()
+            )
         }
         Record::Notice(Notice::PasskeyEnrolled(enrolment)) => {
             format!(
@@ -34,29 +40,48 @@ pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fau
         }
         Record::Notice(_) => return Err(Fault::Unrelated),
     };
-    Ok(format!("{}  {sentence}", event.body().occurred_at.readable()))
+    Ok(format!(
+        "{}  {sentence}",
+        event.body().occurred_at.readable()
+    ))
 }
 
 fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String, Fault> {
     let because = || -> Result<String, Fault> {
         let remark = private(event)?.filter(|remark: &Remark| !remark.reason.is_empty());
-        Ok(remark.map_or(".".to_owned(), |remark| format!(": {}", quoted(&format!("\"{}\"", remark.reason)))))
+        Ok(remark.map_or(".".to_owned(), |remark| {
+            format!(": {}", quoted(&format!("\"{}\"", remark.reason)))
+        }))
     };
     Ok(match step {
         Step::DecisionCreated(subject) => {
             let arguments =
                 private(event)?.map(|proposal: Proposal| quoted(&proposal.call.arguments.exact()));
-            let arguments = arguments.unwrap_or_else(|| "arguments that are not disclosed".to_owned());
+            let arguments =
+                arguments.unwrap_or_else(|| "arguments that are not disclosed".to_owned());
             match &subject.undoes {
                 Some(original) => {
-                    format!("{who} proposed to undo {original} by calling {} with {arguments}.", subject.tool)
+                    format!(
+                        "{who} proposed to undo {original} by calling {} with {arguments}.",
+                        subject.tool
+                    )
                 }
-                None => format!("The agent {who} proposed to call {} with {arguments}.", subject.tool),
+                None => format!(
+                    "The agent {who} proposed to call {} with {arguments}.",
+                    subject.tool
+                ),
             }
         }
-        Step::PolicyEvaluated(Judgement { policy, verdict, .. }) => {
-            let reason = private(event)?.map_or_else(|| verdict.summary(), |own: Reasoning| own.reason);
-            let mode = if verdict.enforced { "" } else { ", which observe mode did not enforce" };
+        Step::PolicyEvaluated(Judgement {
+            policy, verdict, ..
+        }) => {
+            let reason =
+                private(event)?.map_or_else(|| verdict.summary(), |own: Reasoning| own.reason);
+            let mode = if verdict.enforced {
+                ""
+            } else {
+                ", which observe mode did not enforce"
+            };
             format!(
                 "Policy version {} gave the verdict \"{}\"{mode} ({reason}).",
                 policy.version, verdict.decision
@@ -68,39 +93,65 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
             } else {
                 "it".to_owned()
             };
-            let how = if approval.signed.is_some() { " with their passkey" } else { "" };
+            let how = if approval.signed.is_some() {
+                " with their passkey"
+            } else {
+                ""
+            };
             format!("{who} approved {what}{how}{}", because()?)
         }
         Step::HumanRejected { .. } => format!("{who} rejected it{}", because()?),
         Step::ApprovalReused(reuse) => {
-            format!("That approval covered it, as use {} of {}.", reuse.number, reuse.approval.uses)
+            format!(
+                "That approval covered it, as use {} of {}.",
+                reuse.number, reuse.approval.uses
+            )
         }
         Step::ToolRequested { released: true, .. } => {
             format!("The model gateway released it to the agent {who}, once.")
         }
-        Step::ToolRequested { dispatched: true, .. } => "The server set out to run it, once.".to_owned(),
-        Step::ToolRequested { .. } => format!("The agent {who} claimed it, and was granted one attempt."),
-        Step::ToolResult { status, harmless, .. } => {
+        Step::ToolRequested {
+            dispatched: true, ..
+        } => "The server set out to run it, once.".to_owned(),
+        Step::ToolRequested { .. } => {
+            format!("The agent {who} claimed it, and was granted one attempt.")
+        }
+        Step::ToolResult {
+            status, harmless, ..
+        } => {
             let result = private(event)?.and_then(|output: Output| output.result);
-            let result =
-                result.map(|result| format!(" with {}", quoted(&result.canonical()))).unwrap_or_default();
-            let effect = if *harmless && *status == Status::Failed { ", and changed nothing" } else { "" };
-            let witness =
-                if event.body().actor.kind == ActorKind::System { "server saw" } else { "agent reported" };
+            let result = result
+                .map(|result| format!(" with {}", quoted(&result.canonical())))
+                .unwrap_or_default();
+            let effect = if *harmless && *status == Status::Failed {
+                ", and changed nothing"
+            } else {
+                ""
+            };
+            let witness = if event.body().actor.kind == ActorKind::System {
+                "server saw"
+            } else {
+                "agent reported"
+            };
             format!("The {witness} that the tool {status}{result}{effect}.")
         }
         Step::ToolExecuted {} => {
-            let named =
-                private(event)?.and_then(|receipt: Observation| receipt.reference.zip(receipt.provider));
+            let named = private(event)?
+                .and_then(|receipt: Observation| receipt.reference.zip(receipt.provider));
             let named = named.map(|(reference, provider)| format!(": {reference} from {provider}"));
-            format!("{who} recorded the provider's receipt{}.", named.unwrap_or_default())
+            format!(
+                "{who} recorded the provider's receipt{}.",
+                named.unwrap_or_default()
+            )
         }
         Step::OutcomeObserved { status } => format!("{who} observed that it {status}."),
         Step::ActionExpired {} => "It expired without being claimed.".to_owned(),
         Step::ResultOverdue {} => "No result came by the deadline.".to_owned(),
         Step::DispatchLost {} => format!("The server could not learn the result{}", because()?),
         Step::ActionCancelled {} => format!("{who} cancelled it{}", because()?),
-        Step::ActionReconciled { happened: true } => format!("{who} found that it took effect{}", because()?),
+        Step::ActionReconciled { happened: true } => {
+            format!("{who} found that it took effect{}", because()?)
+        }
         Step::ActionReconciled { happened: false } => {
             format!("{who} found that it had no effect{}", because()?)
         }
@@ -109,13 +160,18 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
 }
 
 fn private<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Fault> {
-    Ok(event.payload().map(|payload| payload.content()).transpose()?)
+    Ok(event
+        .payload()
+        .map(|payload| payload.content())
+        .transpose()?)
 }
 
 pub(crate) fn quoted(text: &str) -> String {
     match text.chars().count().checked_sub(MAX_QUOTED_CHARS) {
         Some(more @ 1..) => {
-            format!("{text:.MAX_QUOTED_CHARS$}[and {more} more characters, in the bundle's disclosures]")
+            format!(
+                "{text:.MAX_QUOTED_CHARS$}[and {more} more characters, in the bundle's disclosures]"
+            )
         }
         _ => text.to_owned(),
     }

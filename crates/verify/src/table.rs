@@ -31,7 +31,12 @@ pub(crate) struct Table<'a, V> {
 impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
     /// Tables that share a shelf need different names.
     pub(crate) fn new(name: char, shelf: Option<&'a dyn Shelf>) -> Self {
-        Self { name, recent: HashMap::new(), shelf, has_shelved: false }
+        Self {
+            name,
+            recent: HashMap::new(),
+            shelf,
+            has_shelved: false,
+        }
     }
 
     pub(crate) fn get(&self, key: &str) -> io::Result<Option<Cow<'_, V>>> {
@@ -43,7 +48,9 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
 
     /// A value to change, which must then be [`Self::put`] back.
     pub(crate) fn lend(&mut self, key: &str) -> io::Result<Option<V>> {
-        self.recent.remove(key).map_or_else(|| self.shelved(key), |value| Ok(Some(value)))
+        self.recent
+            .remove(key)
+            .map_or_else(|| self.shelved(key), |value| Ok(Some(value)))
     }
 
     pub(crate) fn put(&mut self, key: String, value: V) -> io::Result<()> {
@@ -60,8 +67,13 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
     }
 
     fn shelved(&self, key: &str) -> io::Result<Option<V>> {
-        let Some(shelf) = self.shelf.filter(|_| self.has_shelved) else { return Ok(None) };
-        Ok(shelf.get(&self.place(key))?.map(|text| serde_json::from_str(&text)).transpose()?)
+        let Some(shelf) = self.shelf.filter(|_| self.has_shelved) else {
+            return Ok(None);
+        };
+        Ok(shelf
+            .get(&self.place(key))?
+            .map(|text| serde_json::from_str(&text))
+            .transpose()?)
     }
 
     fn place(&self, key: &str) -> String {

@@ -30,13 +30,21 @@ enum Stage {
 impl Trail {
     pub(crate) fn start(event: &VerifiedEvent, link: Link, step: &Step) -> Result<Self, Fault> {
         let (Link::FIRST, Step::DecisionCreated(subject)) = (link, step) else {
-            return Err(if link == Link::FIRST { Fault::Unjudged } else { Fault::LeftOut });
+            return Err(if link == Link::FIRST {
+                Fault::Unjudged
+            } else {
+                Fault::LeftOut
+            });
         };
         let body = event.body();
         Ok(Self {
             next: link.next(event.proof().chain_hash),
             last: (event.seq(), body.occurred_at),
-            stage: Stage::Proposed(Box::new(Proposed::new(subject.clone(), &body.actor, body.occurred_at)?)),
+            stage: Stage::Proposed(Box::new(Proposed::new(
+                subject.clone(),
+                &body.actor,
+                body.occurred_at,
+            )?)),
             call: disclosed_call(event, subject)?.map(Box::new),
             unreplayed: 0,
         })
@@ -61,7 +69,11 @@ impl Trail {
         match (&mut self.stage, step) {
             (Stage::Judged(action), _) => action.apply(step, actor, at)?,
             (Stage::Proposed(proposed), Step::PolicyEvaluated(judgement)) => {
-                self.stage = Stage::Judged(Box::new(proposed.clone().judge(judgement.clone(), actor, at)?));
+                self.stage = Stage::Judged(Box::new(proposed.clone().judge(
+                    judgement.clone(),
+                    actor,
+                    at,
+                )?));
             }
             (Stage::Proposed(_), _) => return Err(Fault::Unjudged),
         }
@@ -82,7 +94,11 @@ impl Trail {
 
     /// How many of its verdicts could not be replayed, although its call was not erased.
     pub(crate) fn withheld(&self) -> u64 {
-        if self.action().is_some_and(Action::is_erased) { 0 } else { self.unreplayed }
+        if self.action().is_some_and(Action::is_erased) {
+            0
+        } else {
+            self.unreplayed
+        }
     }
 
     /// The action, once it has a verdict.
@@ -96,7 +112,9 @@ impl Trail {
 
 /// The call that a `decision_created` event discloses, checked against its digest.
 fn disclosed_call(event: &VerifiedEvent, subject: &Subject) -> Result<Option<Call>, Fault> {
-    let Some(payload) = event.payload() else { return Ok(None) };
+    let Some(payload) = event.payload() else {
+        return Ok(None);
+    };
     let Proposal { call, digest_salt } = payload.content()?;
     let digest = CallDigest::new(&digest_salt, &Call::identity(&call.tool, &call.arguments));
     if call.tool == subject.tool && call.undoes == subject.undoes && digest == subject.digest {

@@ -112,14 +112,21 @@ impl<'a> Workspace<'a> {
             Voucher::Server => *name == actor.id,
             Voucher::Host => authors.permission == Some(Permission::Review),
         };
-        let may = authors.permission.is_some_and(|permission| role.may(permission));
-        if is_named && may && role.actor_kind() == actor.kind { Ok(()) } else { Err(Fault::WrongKey) }
+        let may = authors
+            .permission
+            .is_some_and(|permission| role.may(permission));
+        if is_named && may && role.actor_kind() == actor.kind {
+            Ok(())
+        } else {
+            Err(Fault::WrongKey)
+        }
     }
 
     fn notice(&mut self, event: &VerifiedEvent, notice: Notice) -> Result<(), Fault> {
         match notice {
             Notice::PolicyActivated(id) => {
-                if id.version.checked_sub(1) != Some(self.policy.latest().map_or(0, |latest| latest.version))
+                if id.version.checked_sub(1)
+                    != Some(self.policy.latest().map_or(0, |latest| latest.version))
                 {
                     return Err(Fault::OutOfOrder);
                 }
@@ -131,10 +138,15 @@ impl<'a> Workspace<'a> {
             Notice::KeyRevoked { id } => _ = self.keys.remove(&id),
             Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
             Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
-            Notice::InputReceived { session, source, labels } => {
+            Notice::InputReceived {
+                session,
+                source,
+                labels,
+            } => {
                 self.sessions.mark(&session, &labels)?;
                 if !matches!(source, Channel::History | Channel::Memory) {
-                    self.sessions.add_input(event.body().subject.clone(), session)?;
+                    self.sessions
+                        .add_input(event.body().subject.clone(), session)?;
                 }
             }
             Notice::LabelsCleared { of } => self.sessions.clear(&of)?,
@@ -151,19 +163,30 @@ impl<'a> Workspace<'a> {
 
     fn step(&mut self, event: &VerifiedEvent, link: Link, step: &Step) -> Result<(), Fault> {
         let id = &event.body().subject;
-        if let Step::DecisionCreated(Subject { undoes: Some(original), .. }) = step
-            && !self.trails.get(original)?.as_deref().and_then(Trail::action).is_some_and(Action::took_effect)
+        if let Step::DecisionCreated(Subject {
+            undoes: Some(original),
+            ..
+        }) = step
+            && !self
+                .trails
+                .get(original)?
+                .as_deref()
+                .and_then(Trail::action)
+                .is_some_and(Action::took_effect)
         {
             return Err(Fault::WrongFacts);
         }
         let Some(mut trail) = self.trails.lend(id)? else {
-            self.trails.put(id.clone(), Trail::start(event, link, step)?)?;
+            self.trails
+                .put(id.clone(), Trail::start(event, link, step)?)?;
             self.unjudged.insert(id.clone());
             self.tally.actions += 1;
             return Ok(());
         };
         let (held, withheld) = (trail.action().and_then(Action::held_key), trail.withheld());
-        let proposed_under = trail.action().map(|action| action.judgement().facts.labels.clone());
+        let proposed_under = trail
+            .action()
+            .map(|action| action.judgement().facts.labels.clone());
         let replay = trail.follow(event, link, step, &self.policy)?;
         self.unjudged.remove(id);
         self.tally.withheld = self.tally.withheld + trail.withheld() - withheld;
@@ -220,10 +243,19 @@ impl<'a> Workspace<'a> {
                 if approval.uses <= 1 {
                     return Ok(());
                 }
-                Some(Reuse { seq: event.seq(), approval: approval.clone(), number: 1 })
+                Some(Reuse {
+                    seq: event.seq(),
+                    approval: approval.clone(),
+                    number: 1,
+                })
             }
             Step::ApprovalReused(reuse) => match self.approvals.lend(&key())?.flatten() {
-                Some(last) if Reuse { number: last.number + 1, ..last.clone() } == *reuse => {
+                Some(last)
+                    if Reuse {
+                        number: last.number + 1,
+                        ..last.clone()
+                    } == *reuse =>
+                {
                     Some(reuse.clone())
                 }
                 _ => return Err(Fault::UnknownApproval),
@@ -237,26 +269,47 @@ impl<'a> Workspace<'a> {
     fn count_holder(&mut self, once: Hash, change: i64) -> Result<(), Fault> {
         let key = once.to_string();
         let holders = self.holders.lend(&key)?.unwrap_or_default();
-        Ok(self.holders.put(key, holders.saturating_add_signed(change))?)
+        Ok(self
+            .holders
+            .put(key, holders.saturating_add_signed(change))?)
     }
 
     /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.
     fn check_current(&self, action: &Action) -> Result<(), Fault> {
-        let (subject, Judgement { policy, facts, once, .. }) = (action.subject(), action.judgement());
+        let (
+            subject,
+            Judgement {
+                policy,
+                facts,
+                once,
+                ..
+            },
+        ) = (action.subject(), action.judgement());
         if self.policy.latest() != Some(*policy) {
             return Err(Fault::StalePolicy);
         }
-        let halted = self.halts.contains(&None) || self.halts.contains(&Some(action.agent().to_owned()));
-        let holders = once.map(|once| self.holders.get(&once.to_string())).transpose()?.flatten();
+        let halted =
+            self.halts.contains(&None) || self.halts.contains(&Some(action.agent().to_owned()));
+        let holders = once
+            .map(|once| self.holders.get(&once.to_string()))
+            .transpose()?
+            .flatten();
         // Only a disclosed policy says what a tool requires.
         let premature = match self.policy.latest_disclosed().map(Policy::document) {
             Some(_) if subject.undoes.is_some() => false,
-            Some(document) => self.sessions.awaits(&subject.session, document.requirements(&subject.tool))?,
+            Some(document) => self
+                .sessions
+                .awaits(&subject.session, document.requirements(&subject.tool))?,
             None => facts.premature,
         };
         let once_spent = holders.is_some_and(|holders| *holders > 0);
-        let are_true = (facts.halted, facts.once_spent, facts.premature) == (halted, once_spent, premature);
-        if are_true { Ok(()) } else { Err(Fault::WrongFacts) }
+        let are_true =
+            (facts.halted, facts.once_spent, facts.premature) == (halted, once_spent, premature);
+        if are_true {
+            Ok(())
+        } else {
+            Err(Fault::WrongFacts)
+        }
     }
 
     /// A first verdict has its session's labels, and a later one keeps them.
@@ -272,24 +325,47 @@ impl<'a> Workspace<'a> {
             None => self.sessions.has(session, &facts.labels)?,
         };
         for origin in &facts.origins {
-            holds &= self.sessions.bears_out(session, origin, policy, &self.trails)?;
+            holds &= self
+                .sessions
+                .bears_out(session, origin, policy, &self.trails)?;
         }
-        if holds { Ok(()) } else { Err(Fault::WrongFacts) }
+        if holds {
+            Ok(())
+        } else {
+            Err(Fault::WrongFacts)
+        }
     }
 
     /// The action that a verdict says is repeated must have the same session and call.
     fn check_repeat(&self, subject: &Subject, facts: &Facts) -> Result<(), Fault> {
-        let Some(repeat) = &facts.repeat else { return Ok(()) };
+        let Some(repeat) = &facts.repeat else {
+            return Ok(());
+        };
         let earlier = self.trails.get(&repeat.of)?;
-        let is_same = earlier.as_deref().and_then(Trail::action).is_some_and(|own| own.subject() == subject);
-        if is_same { Ok(()) } else { Err(Fault::WrongFacts) }
+        let is_same = earlier
+            .as_deref()
+            .and_then(Trail::action)
+            .is_some_and(|own| own.subject() == subject);
+        if is_same {
+            Ok(())
+        } else {
+            Err(Fault::WrongFacts)
+        }
     }
 
-    fn count_verdict(&mut self, judgement: &Judgement, replay: Option<Replay>) -> Result<(), Fault> {
+    fn count_verdict(
+        &mut self,
+        judgement: &Judgement,
+        replay: Option<Replay>,
+    ) -> Result<(), Fault> {
         self.tally.verdicts += 1;
-        let Some(Replay::Same { once }) = replay else { return Ok(()) };
+        let Some(Replay::Same { once }) = replay else {
+            return Ok(());
+        };
         self.tally.replayed += 1;
-        let Some((key, name)) = once.map(|once| once.to_string()).zip(judgement.once) else { return Ok(()) };
+        let Some((key, name)) = once.map(|once| once.to_string()).zip(judgement.once) else {
+            return Ok(());
+        };
         match self.once_names.get(&key)?.as_deref() {
             Some(earlier) if *earlier != name => Err(Fault::WrongFacts),
             Some(_) => Ok(()),

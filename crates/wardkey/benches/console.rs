@@ -2,7 +2,11 @@
 //!
 //! `cargo bench --bench console` runs it. `docs/performance.md` has the method and the figures.
 
-#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a benchmark that breaks should stop")]
+#![allow(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    reason = "a benchmark that breaks should stop"
+)]
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../gate/tests/gate/device.rs"]
@@ -29,10 +33,19 @@ fn main() {
     println!("page                         100 actions   100,000 actions   ratio");
     for (index, (name, _)) in sites[0].pages.iter().enumerate() {
         // They take turns, so that a busy moment of the machine falls on both alike.
-        let sample = |_| sites.each_ref().map(|site| time(|| site.get(&site.pages[index].1))).into();
-        let (small, large): (Vec<_>, Vec<_>) = (0..SAMPLES).map::<(Duration, Duration), _>(sample).unzip();
+        let sample = |_| {
+            sites
+                .each_ref()
+                .map(|site| time(|| site.get(&site.pages[index].1)))
+                .into()
+        };
+        let (small, large): (Vec<_>, Vec<_>) =
+            (0..SAMPLES).map::<(Duration, Duration), _>(sample).unzip();
         let [small, large] = [small, large].map(|times| median(times).as_secs_f64() * 1e3);
-        println!("{name:<28} {small:>8.2} ms   {large:>12.2} ms   {:>4.2}x", large / small);
+        println!(
+            "{name:<28} {small:>8.2} ms   {large:>12.2} ms   {:>4.2}x",
+            large / small
+        );
     }
     println!("peak memory: {}", peak_memory(&sites[1].server));
 }
@@ -51,10 +64,22 @@ impl Site {
         let first = refund(15);
         let id = run(&mut agent, &first)["id"].as_str().unwrap().to_owned();
         fill(&agent, actions);
-        let mut site = Self { browser: join(&server), server, pages: Vec::new() };
-        eventually("the index", || site.get("/overview").contains("Up to date").then_some(()));
+        let mut site = Self {
+            browser: join(&server),
+            server,
+            pages: Vec::new(),
+        };
+        eventually("the index", || {
+            site.get("/overview").contains("Up to date").then_some(())
+        });
         let runs = site.get("/runs");
-        let run = runs.split_once("href=\"/runs/").unwrap().1.split_once('"').unwrap().0;
+        let run = runs
+            .split_once("href=\"/runs/")
+            .unwrap()
+            .1
+            .split_once('"')
+            .unwrap()
+            .0;
         site.pages = vec![
             ("Inbox", "/".to_owned()),
             ("To reconcile", "/unsettled".to_owned()),
@@ -63,7 +88,10 @@ impl Site {
             ("Actions, by state", "/actions?state=returned".to_owned()),
             (
                 "Search, for the oldest order",
-                format!("/actions?q={}", first["arguments"]["order"].as_str().unwrap()),
+                format!(
+                    "/actions?q={}",
+                    first["arguments"]["order"].as_str().unwrap()
+                ),
             ),
             ("Search, for a common value", "/actions?q=15".to_owned()),
             ("The oldest action", format!("/actions/{id}")),
@@ -78,7 +106,15 @@ impl Site {
     }
 
     fn get(&self, path: &str) -> String {
-        String::from_utf8(self.browser.clone().send("GET", path, "").unwrap().ok().body).unwrap()
+        String::from_utf8(
+            self.browser
+                .clone()
+                .send("GET", path, "")
+                .unwrap()
+                .ok()
+                .body,
+        )
+        .unwrap()
     }
 }
 
@@ -89,7 +125,9 @@ fn fill(agent: &Client, actions: usize) {
     };
     std::thread::scope(|scope| {
         for mut agent in vec![agent.clone(); CLIENTS] {
-            scope.spawn(move || (0..actions / CLIENTS).for_each(|number| drop(act(&mut agent, number))));
+            scope.spawn(move || {
+                (0..actions / CLIENTS).for_each(|number| drop(act(&mut agent, number)))
+            });
         }
     });
 }
@@ -97,17 +135,30 @@ fn fill(agent: &Client, actions: usize) {
 /// Takes the first start's invitation.
 fn join(server: &Server) -> Client {
     let printed = std::fs::read_to_string(server.path("printed")).unwrap();
-    let (origin, token) = printed.split_whitespace().find_map(|word| word.split_once("/join#")).unwrap();
+    let (origin, token) = printed
+        .split_whitespace()
+        .find_map(|word| word.split_once("/join#"))
+        .unwrap();
     let mut browser = Client::new(&server.address, "");
     browser.headers = format!("origin: {origin}\r\n");
-    let challenge = browser.post("/join/invitation", &json!({ "token": token }))["challenge"].take();
+    let challenge =
+        browser.post("/join/invitation", &json!({ "token": token }))["challenge"].take();
     let made = json!(Device::new(origin).create(&serde_json::from_value(challenge).unwrap()));
     let mut form = json!({ "token": token, "name": "ann", "ceremony": made["ceremony"] });
     for part in ["credential", "algorithm", "public_key"] {
         form[part] = Value::clone(&made["passkey"][part]);
     }
-    let head = browser.send("POST", "/join", form.to_string()).unwrap().head;
-    let cookie = head.split_once("set-cookie: ").unwrap().1.split_once(';').unwrap().0;
+    let head = browser
+        .send("POST", "/join", form.to_string())
+        .unwrap()
+        .head;
+    let cookie = head
+        .split_once("set-cookie: ")
+        .unwrap()
+        .1
+        .split_once(';')
+        .unwrap()
+        .0;
     browser.headers = format!("cookie: {cookie}\r\n");
     browser
 }

@@ -2,7 +2,11 @@
 //!
 //! `cargo bench --bench loopgrid` runs it. `docs/performance.md` has the method and the figures.
 
-#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a benchmark that breaks should stop")]
+#![allow(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    reason = "a benchmark that breaks should stop"
+)]
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/wardkey/harness.rs"]
@@ -28,7 +32,10 @@ fn main() {
         }
     }
     let [few, many] = sides.map(|(_, times)| median(times).as_secs_f64() * 1e3);
-    println!("six calls: {few:.2} ms at 100 events, {many:.2} ms at 100,000: {:.2}x", many / few);
+    println!(
+        "six calls: {few:.2} ms at 100 events, {many:.2} ms at 100,000: {:.2}x",
+        many / few
+    );
     println!("peak memory at 100,000: {}", peak_memory(&large));
 
     large.crash();
@@ -39,7 +46,9 @@ fn main() {
 
 fn filled(events: usize) -> (Server, Client) {
     let server = Server::start("[loopgrid]\nenabled = true");
-    let key = server.admin().post("/api/v1/workspaces/default/keys", &json!({}));
+    let key = server
+        .admin()
+        .post("/api/v1/workspaces/default/keys", &json!({}));
     let mut client = Client::new(&server.address, key["api_key"].as_str().unwrap());
     std::thread::scope(|scope| {
         for mut client in vec![client.clone(); CLIENTS] {
@@ -63,7 +72,10 @@ fn six_calls(client: &mut Client) {
         "idempotency_key": token(),
     });
     let created = client.post("/api/v1/decisions", &decision);
-    let path = format!("/api/v1/decisions/{}", created["decision_id"].as_str().unwrap());
+    let path = format!(
+        "/api/v1/decisions/{}",
+        created["decision_id"].as_str().unwrap()
+    );
     let append = |client: &mut Client, kind: &str, payload: Value| {
         let event = json!({ "event_type": kind, "payload": payload, "idempotency_key": token() });
         client.post(&format!("{path}/events"), &event);

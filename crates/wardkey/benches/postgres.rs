@@ -2,7 +2,11 @@
 //!
 //! `scripts/postgres run cargo bench --bench postgres` runs it. `docs/performance.md` has the method and the figures.
 
-#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a benchmark that breaks should stop")]
+#![allow(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    reason = "a benchmark that breaks should stop"
+)]
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/wardkey/harness.rs"]
@@ -22,7 +26,9 @@ const ROUNDS: usize = 3;
 fn main() {
     let first = Server::start(STARTER);
     let Some(url) = first.database.clone() else {
-        return println!("This needs a database: scripts/postgres run cargo bench --bench postgres");
+        return println!(
+            "This needs a database: scripts/postgres run cargo bench --bench postgres"
+        );
     };
     let agent = first.client("support", "agent");
     let others = [(); 2].map(|()| first.sibling());
@@ -35,17 +41,30 @@ fn main() {
     }
     let [bare, one, three] = times.map(|times| EVENTS as f64 / median(times).as_secs_f64());
     println!("bare inserts, {BATCH} in a commit: {bare:>7.0} rows a second");
-    println!("one node:                    {one:>7.0} events a second, {:.2} of that", one / bare);
-    println!("three nodes:                 {three:>7.0} events a second, {:.2} of that", three / bare);
+    println!(
+        "one node:                    {one:>7.0} events a second, {:.2} of that",
+        one / bare
+    );
+    println!(
+        "three nodes:                 {three:>7.0} events a second, {:.2} of that",
+        three / bare
+    );
     let mut alone = agent;
-    let lone = median(Vec::from_iter((0..500).map(|_| time(|| run(&mut alone, &refund(15))))));
-    println!("a guarded action, one client: {lone:.2?}; peak memory: {}", peak_memory(&first));
+    let lone = median(Vec::from_iter(
+        (0..500).map(|_| time(|| run(&mut alone, &refund(15)))),
+    ));
+    println!(
+        "a guarded action, one client: {lone:.2?}; peak memory: {}",
+        peak_memory(&first)
+    );
 }
 
 fn load(nodes: &[Client]) {
     std::thread::scope(|scope| {
         for mut agent in nodes.iter().cycle().take(CLIENTS).cloned() {
-            scope.spawn(move || (0..ACTIONS_PER_CLIENT).for_each(|_| drop(run(&mut agent, &refund(15)))));
+            scope.spawn(move || {
+                (0..ACTIONS_PER_CLIENT).for_each(|_| drop(run(&mut agent, &refund(15))))
+            });
         }
     });
 }
@@ -59,23 +78,36 @@ struct Bare {
 
 impl Bare {
     fn new(url: &str) -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (client, connection) = runtime.block_on(tokio_postgres::connect(url, NoTls)).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let (client, connection) = runtime
+            .block_on(tokio_postgres::connect(url, NoTls))
+            .unwrap();
         runtime.spawn(connection);
         let tables = "CREATE TABLE head AS SELECT 0::bigint AS size;
             CREATE TABLE rows (seq bigint PRIMARY KEY, id text UNIQUE, subject text, body bytea); CREATE INDEX ON rows (subject)";
         runtime.block_on(client.batch_execute(tables)).unwrap();
-        Self { runtime, client, next: 0 }
+        Self {
+            runtime,
+            client,
+            next: 0,
+        }
     }
 
     fn insert(&mut self) {
         let sql = "WITH head AS (UPDATE head SET size = $1) INSERT INTO rows
             SELECT $1 + n, 'evt_' || lpad(($1 + n)::text, 32, '0'), 'act_' || lpad((($1 + n) / 4)::text, 32, '0'), body
             FROM unnest($2::bytea[]) WITH ORDINALITY AS batch (body, n)";
-        let (statement, bodies) =
-            (self.runtime.block_on(self.client.prepare(sql)).unwrap(), vec![&[7_u8; 800][..]; BATCH]);
+        let (statement, bodies) = (
+            self.runtime.block_on(self.client.prepare(sql)).unwrap(),
+            vec![&[7_u8; 800][..]; BATCH],
+        );
         for _ in 0..EVENTS / BATCH {
-            self.runtime.block_on(self.client.execute(&statement, &[&self.next, &bodies])).unwrap();
+            self.runtime
+                .block_on(self.client.execute(&statement, &[&self.next, &bodies]))
+                .unwrap();
             self.next += BATCH as i64;
         }
     }

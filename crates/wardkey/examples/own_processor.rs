@@ -14,14 +14,18 @@
 //! `serde_json`.
 
 use serde_json::json;
-use wardkey::{Context, Conversation, Phase, Processor, Settings, SettingsError, Stop, async_trait};
+use wardkey::{
+    Context, Conversation, Phase, Processor, Settings, SettingsError, Stop, async_trait,
+};
 
 struct Rival {
     name: String,
 }
 
 fn build(settings: &mut Settings) -> Result<Box<dyn Processor>, SettingsError> {
-    Ok(Box::new(Rival { name: settings.required::<String>("name")?.to_lowercase() }))
+    Ok(Box::new(Rival {
+        name: settings.required::<String>("name")?.to_lowercase(),
+    }))
 }
 
 #[async_trait]
@@ -30,7 +34,11 @@ impl Processor for Rival {
         &[Phase::Input, Phase::OutputStep]
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         if !conversation.new_text().to_lowercase().contains(&self.name) {
             return Ok(());
         }
@@ -38,7 +46,9 @@ impl Processor for Rival {
             context.emit("rival_named", json!({ "step": context.step.number }));
             return Ok(());
         }
-        Err(Stop::Retry("Answer again, and name no other shop.".to_owned()))
+        Err(Stop::Retry(
+            "Answer again, and name no other shop.".to_owned(),
+        ))
     }
 }
 

@@ -28,10 +28,12 @@ impl Client {
     /// The key comes from the environment alone, since other users can read a command line.
     pub(crate) fn from_env() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let key = variable("WARDKEY_KEY")
-            .context("set WARDKEY_KEY to a key, as with: export WARDKEY_KEY=$(cat wardkey-data/admin.key)")?;
+        let key = variable("WARDKEY_KEY").context(
+            "set WARDKEY_KEY to a key, as with: export WARDKEY_KEY=$(cat wardkey-data/admin.key)",
+        )?;
         Self::new(
-            &variable("WARDKEY_URL").unwrap_or_else(|| format!("http://{}", crate::cli::DEFAULT_ADDRESS)),
+            &variable("WARDKEY_URL")
+                .unwrap_or_else(|| format!("http://{}", crate::cli::DEFAULT_ADDRESS)),
             &key,
         )
     }
@@ -40,9 +42,11 @@ impl Client {
         let base = Url::parse(url)
             .ok()
             .filter(|url| url.has_host() && url.username().is_empty() && url.password().is_none());
-        let base = base.context("WARDKEY_URL must be like https://wardkey.example.com, with no user name")?;
+        let base = base
+            .context("WARDKEY_URL must be like https://wardkey.example.com, with no user name")?;
         let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback =
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let is_secure = base.scheme() == "https";
         ensure!(
             is_secure || base.scheme() == "http" && is_loopback,
@@ -57,11 +61,18 @@ impl Client {
             // A machine without root certificates can still reach its own server.
             http = http.tls_certs_only([]);
         }
-        Ok(Self { http: http.build()?, base, authorization: bearer(key)? })
+        Ok(Self {
+            http: http.build()?,
+            base,
+            authorization: bearer(key)?,
+        })
     }
 
     pub(crate) fn with_key(&self, key: &str) -> anyhow::Result<Self> {
-        Ok(Self { authorization: bearer(key)?, ..self.clone() })
+        Ok(Self {
+            authorization: bearer(key)?,
+            ..self.clone()
+        })
     }
 
     /// The address of the MCP gateway, and the header that opens it.
@@ -82,11 +93,19 @@ impl Client {
         text(self.download(path, &[])?)
     }
 
-    pub(crate) fn download(&self, path: &[&str], query: &[(&str, String)]) -> anyhow::Result<Response> {
+    pub(crate) fn download(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> anyhow::Result<Response> {
         self.send(self.request(Method::GET, path)?.query(query))
     }
 
-    pub(crate) fn post<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> anyhow::Result<T> {
+    pub(crate) fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: Value,
+    ) -> anyhow::Result<T> {
         self.call(Method::POST, path, body)
     }
 
@@ -96,14 +115,21 @@ impl Client {
         path: &[&str],
         body: Value,
     ) -> anyhow::Result<T> {
-        parse(self.send(
-            self.request(method, path)?.header(CONTENT_TYPE, "application/json").body(body.to_string()),
-        )?)
+        parse(
+            self.send(
+                self.request(method, path)?
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(body.to_string()),
+            )?,
+        )
     }
 
     fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
         let url = self.url(&[&["v1"], path].concat())?;
-        Ok(self.http.request(method, url).header(AUTHORIZATION, self.authorization.clone()))
+        Ok(self
+            .http
+            .request(method, url)
+            .header(AUTHORIZATION, self.authorization.clone()))
     }
 
     fn url(&self, path: &[&str]) -> anyhow::Result<Url> {
@@ -130,7 +156,9 @@ impl Client {
         }
         match parse::<Problem>(response) {
             Ok(problem) => bail!("{} [{}]", problem.detail, problem.code),
-            Err(_) => bail!("{origin} answered {status}, and not as Wardkey does; check WARDKEY_URL"),
+            Err(_) => {
+                bail!("{origin} answered {status}, and not as Wardkey does; check WARDKEY_URL")
+            }
         }
     }
 }
@@ -145,7 +173,10 @@ fn bearer(key: &str) -> anyhow::Result<HeaderValue> {
 fn text(response: Response) -> anyhow::Result<String> {
     let text = std::io::read_to_string(response.take(MAX_ANSWER_BYTES))
         .context("the server's answer was cut short")?;
-    ensure!((text.len() as u64) < MAX_ANSWER_BYTES, "the server's answer is over 64 MiB");
+    ensure!(
+        (text.len() as u64) < MAX_ANSWER_BYTES,
+        "the server's answer is over 64 MiB"
+    );
     Ok(text)
 }
 

@@ -28,8 +28,15 @@ impl Doors {
     pub(crate) fn new(ledger: Ledger, site: Site) -> Self {
         let (ledger, rates) = (Arc::new(ledger), Arc::default());
         let gate = Arc::new(Gate::new(Arc::clone(&ledger)));
-        let models = Arc::new(wardkey_models::Gateway::new(Arc::clone(&gate), site.public_url.clone()));
-        let mcp = Arc::new(wardkey_mcp::Gateway::new(Arc::clone(&gate), Models(Arc::clone(&models)), site));
+        let models = Arc::new(wardkey_models::Gateway::new(
+            Arc::clone(&gate),
+            site.public_url.clone(),
+        ));
+        let mcp = Arc::new(wardkey_mcp::Gateway::new(
+            Arc::clone(&gate),
+            Models(Arc::clone(&models)),
+            site,
+        ));
         let served = Arc::downgrade(&mcp);
         models.know_served_tools(move |tool| served.upgrade()?.serves(tool));
         Self {
@@ -51,7 +58,13 @@ impl Doors {
     /// `activation` has succeeded.
     pub(crate) async fn configure(
         &self,
-        Sections { models, tools, loopgrid, log, rates }: Sections,
+        Sections {
+            models,
+            tools,
+            loopgrid,
+            log,
+            rates,
+        }: Sections,
         activation: impl Future<Output = Result<(), GateError>>,
     ) -> Result<(), GateError> {
         self.models.reconfigure(models);
@@ -62,9 +75,21 @@ impl Doors {
     }
 
     pub(crate) fn console(&self, site: wardkey_console::Site) -> axum::Router {
-        let Self { gate, models, mcp, loopgrid, .. } = self.clone();
+        let Self {
+            gate,
+            models,
+            mcp,
+            loopgrid,
+            ..
+        } = self.clone();
         wardkey_console::router(
-            wardkey_console::Doors { gate, models, mcp, loopgrid, compile_draft: crate::config::draft },
+            wardkey_console::Doors {
+                gate,
+                models,
+                mcp,
+                loopgrid,
+                compile_draft: crate::config::draft,
+            },
             site,
         )
     }
@@ -94,6 +119,9 @@ impl Host for Models {
         call: (ToolUse, String),
         texts: Vec<String>,
     ) -> Result<(Vec<String>, Vault), String> {
-        self.0.screen_result(caller, turn, call, texts).await.map_err(|failure| failure.message)
+        self.0
+            .screen_result(caller, turn, call, texts)
+            .await
+            .map_err(|failure| failure.message)
     }
 }

@@ -12,8 +12,8 @@ mod server;
 
 pub use wardkey_models::catalog;
 pub use wardkey_processors::{
-    Build, Catalog, Context, Conversation, Filter, Message, Meter, Phase, Processor, Role, Settings,
-    SettingsError, Step, Stop, ToolUse, async_trait,
+    Build, Catalog, Context, Conversation, Filter, Message, Meter, Phase, Processor, Role,
+    Settings, SettingsError, Step, Stop, ToolUse, async_trait,
 };
 
 /// Runs the command line, with the types of processor in `catalog`.

@@ -19,11 +19,17 @@ pub struct Address {
 impl Address {
     /// Accepts an `http` or `https` URL.
     pub fn new(url: &str) -> Result<Self, String> {
-        let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = Url::parse(url.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("give a whole URL that starts with https:// or http://")?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        Ok(Self { client: client(is_loopback)?, url })
+        let is_loopback =
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        Ok(Self {
+            client: client(is_loopback)?,
+            url,
+        })
     }
 
     /// The URL, which may hold a secret.
@@ -37,7 +43,10 @@ impl Address {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(segments);
         }
-        Self { url, client: self.client.clone() }
+        Self {
+            url,
+            client: self.client.clone(),
+        }
     }
 
     /// Starts a request to it.
@@ -47,7 +56,8 @@ impl Address {
 
     /// Starts to post JSON to it.
     pub fn post(&self) -> RequestBuilder {
-        self.request(Method::POST).header("content-type", "application/json")
+        self.request(Method::POST)
+            .header("content-type", "application/json")
     }
 }
 
@@ -57,11 +67,21 @@ fn client(is_loopback: bool) -> Result<Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 2] = [OnceLock::new(), OnceLock::new()];
     let [direct, proxied] = &CLIENTS;
     let build = || {
-        let builder = Client::builder().redirect(Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+        let builder = Client::builder()
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT);
         let builder = builder.user_agent(concat!("wardkey/", env!("CARGO_PKG_VERSION")));
-        if is_loopback { builder.no_proxy() } else { builder }.build().map_err(|error| describe(&error))
+        if is_loopback {
+            builder.no_proxy()
+        } else {
+            builder
+        }
+        .build()
+        .map_err(|error| describe(&error))
     };
-    if is_loopback { direct } else { proxied }.get_or_init(build).clone()
+    if is_loopback { direct } else { proxied }
+        .get_or_init(build)
+        .clone()
 }
 
 /// The whole body, if it is within `limit`.
@@ -78,21 +98,26 @@ pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, Strin
 
 /// The error's root cause. The error itself names the URL, which may hold a secret.
 pub fn describe(error: &reqwest::Error) -> String {
-    let root = std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
+    let root =
+        std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
     root.map_or_else(|| "the request failed".to_owned(), ToString::to_string)
 }
 
 /// The secret in an environment variable. A value pasted from a file often ends in a line break.
 pub fn secret(variable: &str) -> Result<String, String> {
-    let value =
-        std::env::var(variable).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-    value.ok_or_else(|| format!("{variable} is not set; set it where the server runs, and restart that"))
+    let value = std::env::var(variable)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty());
+    value.ok_or_else(|| {
+        format!("{variable} is not set; set it where the server runs, and restart that")
+    })
 }
 
 /// Refuses what is likely the secret itself, without quoting it.
 pub fn check_variable(name: &str) -> Result<(), &'static str> {
-    let is_name =
-        (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_name = (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if is_name && !name.starts_with("whsec_") {
         Ok(())
     } else {

@@ -33,7 +33,9 @@ pub enum Refused {
     Late,
     #[error("the body could not be read: {0}")]
     Broken(axum::Error),
-    #[error("the body's `content-encoding` is not served; send it plain, or as gzip, deflate or zstd")]
+    #[error(
+        "the body's `content-encoding` is not served; send it plain, or as gzip, deflate or zstd"
+    )]
     UnknownEncoding,
     #[error("the body is not compressed as its `content-encoding` says; send it plain")]
     Corrupt,
@@ -42,7 +44,10 @@ pub enum Refused {
 impl Intake {
     /// One with room for this many bytes.
     pub fn new(bytes: usize) -> Self {
-        Self { room: Semaphore::new(bytes), decoders: Semaphore::new(MAX_DECODERS) }
+        Self {
+            room: Semaphore::new(bytes),
+            decoders: Semaphore::new(MAX_DECODERS),
+        }
     }
 
     /// A whole body of at most `limit` bytes, and its room, which is taken until it is dropped.
@@ -54,12 +59,17 @@ impl Intake {
         if body.size_hint().lower() > limit as u64 {
             return Err(Refused::TooLarge);
         }
-        let reserve =
-            |bytes: usize| self.room.try_acquire_many(bytes as u32).map_err(|_| Refused::Overloaded);
+        let reserve = |bytes: usize| {
+            self.room
+                .try_acquire_many(bytes as u32)
+                .map_err(|_| Refused::Overloaded)
+        };
         let whole = async {
             let (mut bytes, mut taken) = (Vec::new(), reserve(0)?);
             while let Some(frame) = body.frame().await.transpose().map_err(Refused::Broken)? {
-                let Some(chunk) = frame.data_ref() else { continue };
+                let Some(chunk) = frame.data_ref() else {
+                    continue;
+                };
                 if bytes.len() + chunk.len() > limit {
                     return Err(Refused::TooLarge);
                 }
@@ -68,7 +78,9 @@ impl Intake {
             }
             Ok((bytes.into(), taken))
         };
-        timeout(BODY_TIMEOUT, whole).await.map_err(|_| Refused::Late)?
+        timeout(BODY_TIMEOUT, whole)
+            .await
+            .map_err(|_| Refused::Late)?
     }
 
     /// Does the same for a body with this `content-encoding`. The limit holds for it both as it is sent and as it is meant.
@@ -88,16 +100,25 @@ impl Intake {
             };
         let (sent, _sent_room) = self.receive(body, limit).await?;
         // Nobody knows a body's size before it is decoded, so few are decoded at once.
-        let _turn = timeout(BODY_TIMEOUT, self.decoders.acquire()).await.map_err(|_| Refused::Overloaded)?;
+        let _turn = timeout(BODY_TIMEOUT, self.decoders.acquire())
+            .await
+            .map_err(|_| Refused::Overloaded)?;
         let decoded = tokio::task::spawn_blocking(move || {
             let mut decoded = Vec::new();
-            decode(&sent)?.take(limit as u64 + 1).read_to_end(&mut decoded).ok().map(|_| decoded)
+            decode(&sent)?
+                .take(limit as u64 + 1)
+                .read_to_end(&mut decoded)
+                .ok()
+                .map(|_| decoded)
         });
         let decoded = decoded.await.ok().flatten().ok_or(Refused::Corrupt)?;
         if decoded.len() > limit {
             return Err(Refused::TooLarge);
         }
-        let room = self.room.try_acquire_many(decoded.len() as u32).map_err(|_| Refused::Overloaded)?;
+        let room = self
+            .room
+            .try_acquire_many(decoded.len() as u32)
+            .map_err(|_| Refused::Overloaded)?;
         Ok((decoded.into(), room))
     }
 }
@@ -106,5 +127,8 @@ impl Intake {
 /// thrown away.
 pub async fn discard(body: Body) {
     let mut body = Limited::new(body, MAX_DISCARDED_BYTES);
-    let _ = timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    let _ = timeout(DISCARD_TIMEOUT, async {
+        while let Some(Ok(_)) = body.frame().await {}
+    })
+    .await;
 }

@@ -50,8 +50,11 @@ impl Fields {
     /// The member `key`, unless it is absent or null.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Parsed<Option<T>> {
         let value = self.raw(key).map(serde_json::from_str).transpose();
-        value
-            .map_err(|_| Malformed(format!("`{key}` has the wrong type, a repeated key or half a character")))
+        value.map_err(|_| {
+            Malformed(format!(
+                "`{key}` has the wrong type, a repeated key or half a character"
+            ))
+        })
     }
 
     /// The same, with an empty value in place of none.
@@ -66,7 +69,10 @@ impl Fields {
 
     /// The JSON of the member `key`, unless it is absent or null.
     pub fn raw(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|value| value.get()).filter(|value| *value != "null")
+        self.0
+            .get(key)
+            .map(|value| value.get())
+            .filter(|value| *value != "null")
     }
 
     /// Whether `key` is there and not null.
@@ -92,7 +98,8 @@ impl Fields {
     /// Sets `key`, which keeps its place if it has one.
     pub fn set(&mut self, key: &str, value: impl Serialize) {
         // Only a map with keys that are not strings has no JSON, and none is ever passed.
-        self.0.insert(key.to_owned(), to_raw_value(&value).unwrap_or_default());
+        self.0
+            .insert(key.to_owned(), to_raw_value(&value).unwrap_or_default());
     }
 
     /// Sets `key` to a text that must be JSON.
@@ -125,13 +132,24 @@ impl Fields {
     /// A copy with none but these keys.
     #[must_use]
     pub fn only(&self, keys: &[&str]) -> Self {
-        let kept = self.0.iter().filter(|(key, _)| keys.contains(&key.as_str()));
-        Self(kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+        let kept = self
+            .0
+            .iter()
+            .filter(|(key, _)| keys.contains(&key.as_str()));
+        Self(
+            kept.map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+        )
     }
 
     /// Takes each member of `other` that is not null.
     pub fn overlay(&mut self, other: Self) {
-        self.0.extend(other.0.into_iter().filter(|(_, value)| value.get() != "null"));
+        self.0.extend(
+            other
+                .0
+                .into_iter()
+                .filter(|(_, value)| value.get() != "null"),
+        );
     }
 
     /// Appends to the list at `key`.

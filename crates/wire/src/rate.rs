@@ -49,13 +49,17 @@ impl RateLimiter {
 
     /// Counts a request of the key with this id and name, or refuses it.
     pub fn admit(&self, id: &str, name: &str) -> Result<(), TooFast> {
-        let State { limits, rested_at } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(rate) = limits.keys.get(name).copied().or(limits.per_second) else { return Ok(()) };
+        let State { limits, rested_at } =
+            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(rate) = limits.keys.get(name).copied().or(limits.per_second) else {
+            return Ok(());
+        };
         let now = Instant::now();
         if rested_at.len() >= TIDY_AT.max(rested_at.capacity()) {
             rested_at.retain(|_, at| *at > now);
         }
-        let next = rested_at.get(id).map_or(now, |at| now.max(*at)) + Duration::from_secs(1) / rate.get();
+        let next =
+            rested_at.get(id).map_or(now, |at| now.max(*at)) + Duration::from_secs(1) / rate.get();
         if next > now + BURST {
             return Err(TooFast(rate));
         }

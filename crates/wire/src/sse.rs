@@ -30,7 +30,8 @@ impl Reader {
     pub fn read(&mut self, bytes: &[u8]) -> Vec<Event> {
         let mut events = Vec::new();
         for part in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
-            let was_after_return = std::mem::replace(&mut self.is_after_return, part.ends_with(b"\r"));
+            let was_after_return =
+                std::mem::replace(&mut self.is_after_return, part.ends_with(b"\r"));
             match part {
                 b"\n" if was_after_return => {}
                 [line @ .., b'\n' | b'\r'] => {
@@ -45,9 +46,13 @@ impl Reader {
 
     fn end_line(&mut self) -> Option<Event> {
         if self.line.is_empty() {
-            return Some(std::mem::take(&mut self.event)).filter(|event| !event.data.trim_ascii().is_empty());
+            return Some(std::mem::take(&mut self.event))
+                .filter(|event| !event.data.trim_ascii().is_empty());
         }
-        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+        let line = self
+            .line
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.line);
         if let Some(data) = line.strip_prefix(b"data:") {
             self.event.data.extend_from_slice(data);
             self.event.data.push(b'\n');
@@ -61,7 +66,11 @@ impl Reader {
 
 /// Appends `frame` as an event. A name comes from its `type`, so the two cannot disagree.
 pub fn write(frame: &Fields, is_named: bool, out: &mut String) {
-    if let Some(name) = frame.text("type").ok().filter(|name| is_named && !name.contains(['\r', '\n'])) {
+    if let Some(name) = frame
+        .text("type")
+        .ok()
+        .filter(|name| is_named && !name.contains(['\r', '\n']))
+    {
         out.extend(["event: ", &name, "\n"]);
     }
     out.push_str("data: ");

@@ -20,8 +20,17 @@ use crate::person::Person;
 
 pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
     let (id, gate, caller): (ActionId, _, _) = (id.parse()?, person.gate(), &person.caller);
-    let (case, report) = (gate.case(caller, id.clone()).await?, gate.verify(caller, id.clone()).await?);
-    let reversal = person.console.doors.mcp.plan_undo(caller, id.clone(), false).await?.pop();
+    let (case, report) = (
+        gate.case(caller, id.clone()).await?,
+        gate.verify(caller, id.clone()).await?,
+    );
+    let reversal = person
+        .console
+        .doors
+        .mcp
+        .plan_undo(caller, id.clone(), false)
+        .await?
+        .pop();
     let Summary { action, output, .. } = &case.summary;
     person.page(Section::Actions, "Action", html! {
         header.top { p.crumb { a href="/actions" { "Actions" } " / " code { (id) } } h1.unseen { "Action" } }
@@ -56,10 +65,16 @@ fn exhibits(action: &Action) -> Markup {
     }
 }
 
-fn undoing(person: &Person, Summary { id, action, undo, .. }: &Summary, reversal: &Reversal) -> Markup {
-    let is_open = undo
-        .as_ref()
-        .is_none_or(|(_, state)| !matches!(state, State::Pending | State::Claimed | State::Returned));
+fn undoing(
+    person: &Person,
+    Summary {
+        id, action, undo, ..
+    }: &Summary,
+    reversal: &Reversal,
+) -> Markup {
+    let is_open = undo.as_ref().is_none_or(|(_, state)| {
+        !matches!(state, State::Pending | State::Claimed | State::Returned)
+    });
     html! {
         @if action.took_effect() && (action.judgement().verdict.terms.undoable || reversal.call.is_ok()) {
             section.card.padded {
@@ -133,12 +148,20 @@ pub(super) async fn reconcile(
         "none" => false,
         _ => return Err(Fault::invalid("say whether it took effect")),
     };
-    person.gate().reconcile(&person.caller, id.parse()?, happened, reason).await?;
+    person
+        .gate()
+        .reconcile(&person.caller, id.parse()?, happened, reason)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn undo(person: Person, Path(id): Path<String>) -> Result<StatusCode> {
-    person.console.doors.mcp.undo(person.caller.clone(), id.parse()?).await?;
+    person
+        .console
+        .doors
+        .mcp
+        .undo(person.caller.clone(), id.parse()?)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -149,5 +172,11 @@ pub(super) async fn download(
 ) -> Result<impl IntoResponse> {
     let id: ActionId = id.parse()?;
     person.gate().catch_up(&person.caller).await;
-    Ok(attachment(&id, person.gate().bundle(&person.caller, id.clone(), disclosure.options(false)).await?))
+    Ok(attachment(
+        &id,
+        person
+            .gate()
+            .bundle(&person.caller, id.clone(), disclosure.options(false))
+            .await?,
+    ))
 }

@@ -24,18 +24,29 @@ pub(super) struct Filters {
 
 pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page {
     let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-    let Filters { q, tool, agent, state, before } = &filters;
+    let Filters {
+        q,
+        tool,
+        agent,
+        state,
+        before,
+    } = &filters;
     let search = Search {
         word: given(q),
         tool: given(tool),
         agent: given(agent),
-        state: given(state).map(|state| state.parse()).transpose().map_err(Fault::invalid)?,
+        state: given(state)
+            .map(|state| state.parse())
+            .transpose()
+            .map_err(Fault::invalid)?,
         before: given(before).map(|id| id.parse()).transpose()?,
         is_unsettled: false,
     };
     let behind = person.gate().refresh_index(&person.caller).await?;
-    let (found, active) =
-        (person.gate().search(&person.caller, search).await?, person.gate().policy(&person.caller).await?);
+    let (found, active) = (
+        person.gate().search(&person.caller, search).await?,
+        person.gate().policy(&person.caller).await?,
+    );
     let next = found.next.as_ref().map(|id| {
         link(
             "/actions",
@@ -48,8 +59,12 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
             ],
         )
     });
-    let (document, is_filtered) =
-        (active.policy.document(), [q, tool, agent, state].into_iter().any(|own| given(own).is_some()));
+    let (document, is_filtered) = (
+        active.policy.document(),
+        [q, tool, agent, state]
+            .into_iter()
+            .any(|own| given(own).is_some()),
+    );
     person.page(Section::Actions, "Actions", html! {
         (heading("Actions", "Every call that was proposed, the newest first."))
         form.filters role="search" action="/actions" {

@@ -18,11 +18,16 @@ use crate::person::Person;
 
 fn door(person: &Person) -> Result<&Door> {
     let shut = "LoopGrid's API is off; set `enabled = true` under `[loopgrid]` in the server's config file";
-    person.loopgrid().ok_or_else(|| Fault::new(StatusCode::NOT_FOUND, shut))
+    person
+        .loopgrid()
+        .ok_or_else(|| Fault::new(StatusCode::NOT_FOUND, shut))
 }
 
 pub(super) fn address(only_waiting: bool, before: Option<DecisionId>) -> String {
-    let (waiting, before) = (only_waiting.then(|| "true".to_owned()), before.map(|id| id.to_string()));
+    let (waiting, before) = (
+        only_waiting.then(|| "true".to_owned()),
+        before.map(|id| id.to_string()),
+    );
     link("/decisions", [("waiting", waiting), ("before", before)])
 }
 
@@ -33,9 +38,14 @@ pub(super) struct Filters {
     before: Option<String>,
 }
 
-pub(super) async fn list(person: Person, Query(Filters { waiting, before }): Query<Filters>) -> Page {
+pub(super) async fn list(
+    person: Person,
+    Query(Filters { waiting, before }): Query<Filters>,
+) -> Page {
     let before = before.map(|id| id.parse()).transpose()?;
-    let listing = door(&person)?.decisions(&person.caller, waiting, before).await?;
+    let listing = door(&person)?
+        .decisions(&person.caller, waiting, before)
+        .await?;
     person.page(Section::Decisions, "Decisions", html! {
         (heading("Decisions", "What LoopGrid's clients have recorded, the newest first."))
         nav.tabs aria-label="Decisions" {
@@ -64,8 +74,15 @@ pub(super) async fn list(person: Person, Query(Filters { waiting, before }): Que
 
 pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
     let (id, door, caller): (DecisionId, _, _) = (id.parse()?, door(&person)?, &person.caller);
-    let (summary, report) = (door.summary(caller, id.clone()).await?, door.report(caller, id.clone()).await?);
-    let parts = [("agent", "Agent"), ("model", "Model"), ("metadata", "Metadata")];
+    let (summary, report) = (
+        door.summary(caller, id.clone()).await?,
+        door.report(caller, id.clone()).await?,
+    );
+    let parts = [
+        ("agent", "Agent"),
+        ("model", "Model"),
+        ("metadata", "Metadata"),
+    ];
     let parts = parts.map(|(name, label)| (label, summary.part(name)));
     person.page(Section::Decisions, "Decision", html! {
         header.top { p.crumb { a href="/decisions" { "Decisions" } " / " code { (id) } } h1.unseen { "Decision" } }
@@ -99,16 +116,26 @@ pub(super) struct Answer {
 }
 
 /// An approval here is always signed, so a stolen cookie approves nothing.
-pub(super) async fn review(person: Person, Path(id): Path<String>, Json(answer): Json<Answer>) -> Page {
+pub(super) async fn review(
+    person: Person,
+    Path(id): Path<String>,
+    Json(answer): Json<Answer>,
+) -> Page {
     let approval = match (answer.answer.as_str(), answer.assertion) {
         ("reject", _) => None,
         ("approve", Some(signed)) => {
             signed.ceremony.check_origin(&person.console.site.origin)?;
             Some(signed)
         }
-        _ => return Err(Fault::invalid("an approval must be signed with your passkey")),
+        _ => {
+            return Err(Fault::invalid(
+                "an approval must be signed with your passkey",
+            ));
+        }
     };
-    door(&person)?.answer(&person.caller, id.parse()?, approval, answer.reason).await?;
+    door(&person)?
+        .answer(&person.caller, id.parse()?, approval, answer.reason)
+        .await?;
     card(person, Path(id)).await
 }
 
@@ -118,5 +145,10 @@ pub(super) async fn download(
     Query(disclosure): Query<Disclosure>,
 ) -> Result<impl IntoResponse> {
     let id: DecisionId = id.parse()?;
-    Ok(attachment(&id, door(&person)?.bundle(&person.caller, id.clone(), disclosure.options(true)).await?))
+    Ok(attachment(
+        &id,
+        door(&person)?
+            .bundle(&person.caller, id.clone(), disclosure.options(true))
+            .await?,
+    ))
 }

@@ -83,13 +83,29 @@ pub(super) async fn join(
     attempt: Attempt,
     Json(joining): Json<Joining>,
 ) -> Result<impl IntoResponse> {
-    let Joining { token, name, credential, algorithm, public_key, ceremony } = joining;
+    let Joining {
+        token,
+        name,
+        credential,
+        algorithm,
+        public_key,
+        ceremony,
+    } = joining;
     ceremony.check_origin(&console.site.origin)?;
-    let passkey = Passkey { site: console.site.host.clone(), credential, algorithm, public_key };
+    let passkey = Passkey {
+        site: console.site.host.clone(),
+        credential,
+        algorithm,
+        public_key,
+    };
     let signed_in = console
         .doors
         .gate
-        .accept_invitation(&token, name.trim().to_owned(), Enrolment { passkey, ceremony })
+        .accept_invitation(
+            &token,
+            name.trim().to_owned(),
+            Enrolment { passkey, ceremony },
+        )
         .await?;
     attempt.succeeded();
     Ok((StatusCode::NO_CONTENT, cookie(Some(signed_in.expose()))))
@@ -98,7 +114,9 @@ pub(super) async fn join(
 pub(super) async fn knock(State(console): Shared, attempt: Attempt) -> Result<Json<Value>> {
     let (knock, challenge) = console.doors.gate.knock().await?;
     attempt.succeeded();
-    Ok(Json(json!({ "knock": knock, "challenge": challenge, "site": console.site.host })))
+    Ok(Json(
+        json!({ "knock": knock, "challenge": challenge, "site": console.site.host }),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -113,14 +131,25 @@ pub(super) async fn sign_in(
     attempt: Attempt,
     Json(signing): Json<SigningIn>,
 ) -> Result<impl IntoResponse> {
-    let SigningIn { knock, handle, assertion } = signing;
+    let SigningIn {
+        knock,
+        handle,
+        assertion,
+    } = signing;
     assertion.ceremony.check_origin(&console.site.origin)?;
-    let signed_in = console.doors.gate.sign_in(&handle, knock, &assertion).await?;
+    let signed_in = console
+        .doors
+        .gate
+        .sign_in(&handle, knock, &assertion)
+        .await?;
     attempt.succeeded();
     Ok((StatusCode::NO_CONTENT, cookie(Some(signed_in.expose()))))
 }
 
 pub(super) async fn sign_out(person: Person) -> Result<impl IntoResponse> {
-    person.gate().sign_out(&person.caller, &person.token).await?;
+    person
+        .gate()
+        .sign_out(&person.caller, &person.token)
+        .await?;
     Ok((StatusCode::NO_CONTENT, cookie(None)))
 }

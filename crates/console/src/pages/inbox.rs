@@ -33,7 +33,10 @@ impl Paging {
 }
 
 fn older(path: &str, next: Option<ActionId>) -> Markup {
-    more(next.map(|id| link(path, [("before", Some(id.to_string()))])), "Older ones")
+    more(
+        next.map(|id| link(path, [("before", Some(id.to_string()))])),
+        "Older ones",
+    )
 }
 
 async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Found> {
@@ -41,13 +44,26 @@ async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Fou
     let _ = person.gate().refresh_index(&person.caller).await;
     Ok(person
         .gate()
-        .search(&person.caller, Search { is_unsettled: true, before, ..Search::default() })
+        .search(
+            &person.caller,
+            Search {
+                is_unsettled: true,
+                before,
+                ..Search::default()
+            },
+        )
         .await?)
 }
 
 async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) -> Page {
     let changes = if *person.caller.workspace() == Workspace::default() {
-        person.console.doors.mcp.changes(&person.caller).await?.len()
+        person
+            .console
+            .doors
+            .mcp
+            .changes(&person.caller)
+            .await?
+            .len()
     } else {
         0
     };
@@ -70,7 +86,10 @@ async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) 
 }
 
 pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
-    let inbox = person.gate().inbox(&person.caller, paging.before()?).await?;
+    let inbox = person
+        .gate()
+        .inbox(&person.caller, paging.before()?)
+        .await?;
     let waiting = match person.loopgrid().filter(|_| paging.before.is_none()) {
         Some(door) => door.decisions(&person.caller, true, None).await?,
         None => Listing::default(),
@@ -88,12 +107,23 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
 }
 
 pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
-    let Pulse { held, awaited, events } = person.pulse().await?;
-    Ok(Json(json!({ "held": held, "awaited": awaited, "events": events })))
+    let Pulse {
+        held,
+        awaited,
+        events,
+    } = person.pulse().await?;
+    Ok(Json(
+        json!({ "held": held, "awaited": awaited, "events": events }),
+    ))
 }
 
 pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
-    case::card(&person, &person.gate().case(&person.caller, id.parse()?).await?, Setting::Inbox).map(fragment)
+    case::card(
+        &person,
+        &person.gate().case(&person.caller, id.parse()?).await?,
+        Setting::Inbox,
+    )
+    .map(fragment)
 }
 
 #[derive(Deserialize)]
@@ -106,18 +136,41 @@ pub(super) struct Answer {
 }
 
 /// An approval here is always signed, so a stolen cookie approves nothing.
-pub(super) async fn review(person: Person, Path(id): Path<String>, Json(answer): Json<Answer>) -> Page {
-    let Answer { digest, reason, answer, assertion } = answer;
+pub(super) async fn review(
+    person: Person,
+    Path(id): Path<String>,
+    Json(answer): Json<Answer>,
+) -> Page {
+    let Answer {
+        digest,
+        reason,
+        answer,
+        assertion,
+    } = answer;
     let (decision, uses) = match (answer.parse().ok(), &assertion) {
         (None, _) if answer == "reject" => (ReviewDecision::Reject, None),
         (uses @ Some(_), Some(signed)) => signed
             .ceremony
             .check_origin(&person.console.site.origin)
             .map(|()| (ReviewDecision::Approve, uses))?,
-        _ => return Err(Fault::invalid("an approval must be signed with your passkey")),
+        _ => {
+            return Err(Fault::invalid(
+                "an approval must be signed with your passkey",
+            ));
+        }
     };
-    let review = Review { decision, digest, reason, uses, reviewer: None, assertion };
-    person.gate().review(&person.caller, id.parse()?, review).await?;
+    let review = Review {
+        decision,
+        digest,
+        reason,
+        uses,
+        reviewer: None,
+        assertion,
+    };
+    person
+        .gate()
+        .review(&person.caller, id.parse()?, review)
+        .await?;
     card(person, Path(id)).await
 }
 
@@ -141,8 +194,11 @@ pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> P
 
 pub(super) async fn changes(person: Person) -> Page {
     let is_operator = *person.caller.workspace() == Workspace::default();
-    let (servers, changes) =
-        if is_operator { person.console.doors.mcp.survey(&person.caller).await? } else { Default::default() };
+    let (servers, changes) = if is_operator {
+        person.console.doors.mcp.survey(&person.caller).await?
+    } else {
+        Default::default()
+    };
     queue(&person, "/tools", &find_unsettled(&person, None).await?, html! {
         div.stack { @for change in &changes { (change_card(&person, change)) } }
         (empty("No tool has changed", html! { "A tool of an MCP server that changes is out of service until somebody approves the difference here." }))
@@ -160,18 +216,32 @@ pub(super) async fn changes(person: Person) -> Page {
     }).await
 }
 
-fn change_card(person: &Person, Change { definition, pinned, offered }: &Change) -> Markup {
+fn change_card(
+    person: &Person,
+    Change {
+        definition,
+        pinned,
+        offered,
+    }: &Change,
+) -> Markup {
     let lines = |json: &str| match serde_json::from_str(json) {
         Ok(Value::String(words)) => words + "\n",
         Ok(other) => format!("{other:#}\n"),
         Err(_) => json.to_owned(),
     };
     let (name, what) = match &definition.part {
-        Part::Tool(tool) => (format!("{}_{tool}", definition.server), "This tool is out of service."),
-        Part::Instructions => {
-            (format!("{}: instructions", definition.server), "All of this server's tools are out of service.")
-        }
-        Part::Launch => (format!("{}: launch", definition.server), "This server is not started."),
+        Part::Tool(tool) => (
+            format!("{}_{tool}", definition.server),
+            "This tool is out of service.",
+        ),
+        Part::Instructions => (
+            format!("{}: instructions", definition.server),
+            "All of this server's tools are out of service.",
+        ),
+        Part::Launch => (
+            format!("{}: launch", definition.server),
+            "This server is not started.",
+        ),
     };
     html! {
         article.card.case {
@@ -197,6 +267,11 @@ pub(super) async fn approve_change(
     person: Person,
     Json(Accepted { digest }): Json<Accepted>,
 ) -> Result<StatusCode> {
-    person.console.doors.mcp.approve(&person.caller, vec![digest]).await?;
+    person
+        .console
+        .doors
+        .mcp
+        .approve(&person.caller, vec![digest])
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

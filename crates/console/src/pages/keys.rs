@@ -14,8 +14,11 @@ use crate::parts::{alert, empty, heading, text, time};
 use crate::person::Person;
 
 pub(super) async fn list(person: Person) -> Page {
-    let keys =
-        if person.may(Permission::Audit) { person.gate().keys(&person.caller).await? } else { Vec::new() };
+    let keys = if person.may(Permission::Audit) {
+        person.gate().keys(&person.caller).await?
+    } else {
+        Vec::new()
+    };
     let (people, programs): (Vec<_>, Vec<_>) = keys.iter().partition(|key| key.account.is_some());
     person.page(Section::Keys, "Keys", html! {
         (heading("Keys", "People sign in with passkeys. Agents and other programs have secret keys."))
@@ -28,8 +31,10 @@ pub(super) async fn list(person: Person) -> Page {
 }
 
 fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Markup {
-    let (may_change, shown) =
-        (person.may(Permission::Administer), if is_people { "invitation" } else { "secret" });
+    let (may_change, shown) = (
+        person.may(Permission::Administer),
+        if is_people { "invitation" } else { "secret" },
+    );
     html! { section.card {
         h2.inset { (title) }
         table.list {
@@ -74,7 +79,10 @@ enum Kind {
     Secret,
 }
 
-pub(super) async fn create(person: Person, Json(Wanted { name, role, kind }): Json<Wanted>) -> Page {
+pub(super) async fn create(
+    person: Person,
+    Json(Wanted { name, role, kind }): Json<Wanted>,
+) -> Page {
     let (gate, name) = (person.gate(), name.trim().to_owned());
     let (hint, secret) = match kind {
         Kind::Invitation => {
@@ -86,7 +94,11 @@ pub(super) async fn create(person: Person, Json(Wanted { name, role, kind }): Js
         }
         Kind::Secret => (
             "Copy the key now. It is not shown again.",
-            gate.create_key(&person.caller, name, role).await?.1.expose().to_owned(),
+            gate.create_key(&person.caller, name, role)
+                .await?
+                .1
+                .expose()
+                .to_owned(),
         ),
     };
     Ok(fragment(html! { p { (hint) } (copyable(&secret)) }))

@@ -50,8 +50,14 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
         .route("/decisions/{id}/evidence", get(decisions::download))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(runs::show))
-        .route("/pipelines", get(pipelines::show).post(pipelines::rehearse).layer(long()))
-        .route("/policy", get(policy::show).post(policy::replay).layer(long()))
+        .route(
+            "/pipelines",
+            get(pipelines::show).post(pipelines::rehearse).layer(long()),
+        )
+        .route(
+            "/policy",
+            get(policy::show).post(policy::replay).layer(long()),
+        )
         .route("/overview", get(overview::show))
         .route("/halts", post(overview::switch))
         .route("/keys", get(keys::list).post(keys::create))

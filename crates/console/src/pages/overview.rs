@@ -47,9 +47,13 @@ fn charts(periods: &[Period]) -> Markup {
         ("Denied", "bad", |own| own.denied as f64),
     ];
     let spend: [Series; 1] = [("Spend", "info", |own| own.spend.nanousd as f64)];
-    let waits: [Series; 1] =
-        [("Mean wait", "wait", |own| own.review_micros as f64 / 1e6 / own.reviews.max(1) as f64)];
-    let (reviews, waited) = (sum(|own| own.reviews), sum(|own| own.review_micros) as f64 / 1e6);
+    let waits: [Series; 1] = [("Mean wait", "wait", |own| {
+        own.review_micros as f64 / 1e6 / own.reviews.max(1) as f64
+    })];
+    let (reviews, waited) = (
+        sum(|own| own.reviews),
+        sum(|own| own.review_micros) as f64 / 1e6,
+    );
     html! {
         (bars("Verdicts", &number(sum(|own| own.allowed + own.held + own.denied)), periods, &verdicts, |count| number(count as u64)))
         (bars("Model spend", &dollars(sum(|own| own.spend.nanousd)), periods, &spend, |nanousd| dollars(nanousd as u64)))
@@ -57,7 +61,17 @@ fn charts(periods: &[Period]) -> Markup {
     }
 }
 
-fn ledger(person: &Person, Figures { events, behind, last_at, fault, checkpoint, .. }: &Figures) -> Markup {
+fn ledger(
+    person: &Person,
+    Figures {
+        events,
+        behind,
+        last_at,
+        fault,
+        checkpoint,
+        ..
+    }: &Figures,
+) -> Markup {
     html! { section.card.padded {
         h2 { "Ledger " @if fault.is_some() { span.badge.bad { "damaged" } } @else { span.badge.good { "healthy" } } }
         dl.facts {
@@ -106,11 +120,20 @@ pub(super) struct Switch {
 
 pub(super) async fn switch(
     person: Person,
-    Json(Switch { agent, reason, lift }): Json<Switch>,
+    Json(Switch {
+        agent,
+        reason,
+        lift,
+    }): Json<Switch>,
 ) -> Result<StatusCode> {
     let agent = Some(agent.trim().to_owned()).filter(|agent| !agent.is_empty());
     match lift {
-        Some(_) => person.gate().lift_halt(&person.caller, agent, reason).await?,
+        Some(_) => {
+            person
+                .gate()
+                .lift_halt(&person.caller, agent, reason)
+                .await?
+        }
         None => person.gate().halt(&person.caller, agent, reason).await?,
     }
     Ok(StatusCode::NO_CONTENT)

@@ -30,9 +30,14 @@ pub(super) struct Chosen {
 }
 
 pub(super) async fn show(person: Person, Query(Chosen { name }): Query<Chosen>) -> Page {
-    let (all, active) =
-        (person.console.doors.models.outlines(&person.caller), person.gate().policy(&person.caller).await?);
-    let chosen = all.iter().find(|(own, _)| Some(own) == name.as_ref()).or(all.first());
+    let (all, active) = (
+        person.console.doors.models.outlines(&person.caller),
+        person.gate().policy(&person.caller).await?,
+    );
+    let chosen = all
+        .iter()
+        .find(|(own, _)| Some(own) == name.as_ref())
+        .or(all.first());
     person.page(Section::Pipelines, "Pipelines", html! {
         (heading("Pipelines", "What checks and changes each phase of an agent's loop."))
         @if let Some((name, phases)) = chosen {
@@ -95,7 +100,10 @@ fn playground(pipeline: &str) -> Markup {
     }
 }
 
-pub(super) async fn rehearse(person: Person, Json(trial): Json<Trial>) -> Result<impl IntoResponse> {
+pub(super) async fn rehearse(
+    person: Person,
+    Json(trial): Json<Trial>,
+) -> Result<impl IntoResponse> {
     person.caller.require(Permission::TryPipelines)?;
     let (sender, effects) = mpsc::channel(QUEUED_EFFECTS);
     tokio::spawn(async move {
@@ -104,7 +112,10 @@ pub(super) async fn rehearse(person: Person, Json(trial): Json<Trial>) -> Result
             () = sender.closed() => return,
         };
         let _ = sender
-            .send(end.map_or_else(|failure| Effect::Stopped(failure.message), |()| Effect::Ended))
+            .send(end.map_or_else(
+                |failure| Effect::Stopped(failure.message),
+                |()| Effect::Ended,
+            ))
             .await;
     });
     let pieces = stream::unfold(effects, async |mut effects| {
@@ -112,7 +123,10 @@ pub(super) async fn rehearse(person: Person, Json(trial): Json<Trial>) -> Result
         Some((Ok::<_, Infallible>(piece), effects))
     });
     Ok((
-        [(header::CONTENT_TYPE.as_str(), "text/html; charset=utf-8"), ("x-accel-buffering", "no")],
+        [
+            (header::CONTENT_TYPE.as_str(), "text/html; charset=utf-8"),
+            ("x-accel-buffering", "no"),
+        ],
         Body::from_stream(pieces),
     ))
 }

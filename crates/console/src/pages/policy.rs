@@ -34,7 +34,9 @@ pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen
         gate.past_policy(caller, version.saturating_sub(1)).await?,
     );
     let source = |document: &Document| {
-        toml::to_string(document).or_else(|_| serde_json::to_string_pretty(document)).unwrap_or_default()
+        toml::to_string(document)
+            .or_else(|_| serde_json::to_string_pretty(document))
+            .unwrap_or_default()
     };
     person.page(Section::Policy, "Policy", html! {
         header.top {
@@ -81,7 +83,10 @@ fn rules(document: &Document) -> Markup {
             rule.passkey.then(|| "passkey".to_owned()),
         ];
         Vec::from_iter(
-            parts.into_iter().flatten().chain(rule.waive.iter().map(|label| format!("waives {label}"))),
+            parts
+                .into_iter()
+                .flatten()
+                .chain(rule.waive.iter().map(|label| format!("waives {label}"))),
         )
         .join(", ")
     };
@@ -134,8 +139,19 @@ pub(super) async fn replay(person: Person, Json(Draft { source, count }): Json<D
         .await
         .map_err(Fault::invalid)?
         .map_err(Fault::invalid)?;
-    let Replay { judged, erased, changes, differences } =
-        person.gate().replay(&person.caller, draft, count.parse().map_err(Fault::invalid)?).await?;
+    let Replay {
+        judged,
+        erased,
+        changes,
+        differences,
+    } = person
+        .gate()
+        .replay(
+            &person.caller,
+            draft,
+            count.parse().map_err(Fault::invalid)?,
+        )
+        .await?;
     let changed: usize = changes.iter().map(|(.., count)| count).sum();
     Ok(fragment(html! {
         p { strong { (number(changed as u64)) " of " (number(judged as u64)) } " verdicts would have differed." @if erased > 0 { " " (erased) " more actions are erased." } }

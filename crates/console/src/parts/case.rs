@@ -22,14 +22,27 @@ pub(crate) enum Setting {
 }
 
 pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Markup> {
-    let Summary { id, action, call, reason, .. } = &case.summary;
-    let (verdict, is_pending) = (&action.judgement().verdict, action.state() == State::Pending);
-    let is_long = call
-        .as_ref()
-        .is_some_and(|call| call.arguments.exact().len() + call.context.exact().len() > MAX_LISTED_BYTES);
+    let Summary {
+        id,
+        action,
+        call,
+        reason,
+        ..
+    } = &case.summary;
+    let (verdict, is_pending) = (
+        &action.judgement().verdict,
+        action.state() == State::Pending,
+    );
+    let is_long = call.as_ref().is_some_and(|call| {
+        call.arguments.exact().len() + call.context.exact().len() > MAX_LISTED_BYTES
+    });
     let is_whole = setting == Setting::Alone || !is_long;
-    let version =
-        format!("{}/{}/{}", action.state(), action.approvers().len(), action.judgement().policy.version);
+    let version = format!(
+        "{}/{}/{}",
+        action.state(),
+        action.approvers().len(),
+        action.judgement().policy.version
+    );
     Ok(html! {
         article.card.case.answered[!is_pending && setting == Setting::Inbox] id=(id) data-version=(version) tabindex="-1"
             data-card={ "/actions/" (id) "/card" }            aria-labelledby={ (id) "-title" } {
@@ -89,10 +102,15 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
     })
 }
 
-fn earlier_attempt(Summary { id, action, output, .. }: &Summary, setting: Setting) -> Markup {
+fn earlier_attempt(
+    Summary {
+        id, action, output, ..
+    }: &Summary,
+    setting: Setting,
+) -> Markup {
     let result = output.as_ref().and_then(|output| output.result.as_ref());
-    let result =
-        result.filter(|result| setting == Setting::Alone || result.exact().len() <= MAX_LISTED_BYTES);
+    let result = result
+        .filter(|result| setting == Setting::Alone || result.exact().len() <= MAX_LISTED_BYTES);
     html! {
         p.why {
             strong { "Earlier attempt" }
@@ -111,8 +129,14 @@ fn time_left(end: Timestamp) -> Markup {
 /// The challenge is in the page, so the passkey signs the call and the verdict that were shown.
 fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
     let Summary { id, action, .. } = &case.summary;
-    let (admitted, uses) = (action.admits_approval(person.name()), action.judgement().verdict.terms.uses);
-    let has_approved = action.approvers().iter().any(|approver| approver.name == person.name());
+    let (admitted, uses) = (
+        action.admits_approval(person.name()),
+        action.judgement().verdict.terms.uses,
+    );
+    let has_approved = action
+        .approvers()
+        .iter()
+        .any(|approver| approver.name == person.name());
     Ok(html! {
         @if let Some(needs) = action.needs() {
             p.needs {

@@ -18,9 +18,16 @@ pub(crate) fn bars(
     show: fn(f64) -> String,
 ) -> Markup {
     let sum = |period: &Period, count: usize| {
-        series.iter().take(count).map(|(.., value)| value(period)).sum::<f64>()
+        series
+            .iter()
+            .take(count)
+            .map(|(.., value)| value(period))
+            .sum::<f64>()
     };
-    let most = periods.iter().map(|period| sum(period, series.len())).fold(0.0, f64::max);
+    let most = periods
+        .iter()
+        .map(|period| sum(period, series.len()))
+        .fold(0.0, f64::max);
     let height = |value: f64| value / most * 100.0;
     html! {
         figure.card.chart {
@@ -55,8 +62,12 @@ pub(crate) fn waterfall(traces: &[Trace]) -> Markup {
         last_end = trace.end_micros.unwrap_or(last_end + trace.micros);
         (trace, last_end.saturating_sub(trace.micros))
     }));
-    let whole =
-        spans.iter().map(|(trace, start)| start + trace.micros).max().unwrap_or_default().max(1) as f64;
+    let whole = spans
+        .iter()
+        .map(|(trace, start)| start + trace.micros)
+        .max()
+        .unwrap_or_default()
+        .max(1) as f64;
     html! {
         table.waterfall {
             thead.unseen { tr { th { "Processor" } th { "Phase" } th { "When it ran" } th { "Time" } th { "What it did" } } }

@@ -13,13 +13,23 @@ use super::value::members;
 use super::{alert, badge, text, time};
 use crate::person::Person;
 
-const BACKGROUND: [(&str, &str); 3] =
-    [("input", "Input"), ("context", "Context"), ("authority", "Authority")];
+const BACKGROUND: [(&str, &str); 3] = [
+    ("input", "Input"),
+    ("context", "Context"),
+    ("authority", "Authority"),
+];
 
 /// The tool that it would call, or else its type.
 pub(crate) fn title(summary: &Summary) -> Markup {
-    let tool = summary.part("proposed_action").get("tool").and_then(Json::as_str);
-    text(tool.or(summary.decision_type()).filter(|name| !name.trim().is_empty()).unwrap_or("Hidden decision"))
+    let tool = summary
+        .part("proposed_action")
+        .get("tool")
+        .and_then(Json::as_str);
+    text(
+        tool.or(summary.decision_type())
+            .filter(|name| !name.trim().is_empty())
+            .unwrap_or("Hidden decision"),
+    )
 }
 
 pub(crate) fn stage(summary: &Summary) -> Markup {
@@ -38,12 +48,21 @@ pub(crate) fn stage(summary: &Summary) -> Markup {
 }
 
 pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Markup {
-    let (id, action, is_waiting) =
-        (summary.id(), summary.part("proposed_action"), summary.course().is_waiting());
+    let (id, action, is_waiting) = (
+        summary.id(),
+        summary.part("proposed_action"),
+        summary.course().is_waiting(),
+    );
     let background = BACKGROUND.map(|(name, label)| (label, summary.part(name)));
-    let size = action.exact().len() + background.iter().map(|(_, part)| part.exact().len()).sum::<usize>();
-    let (is_whole, page) =
-        (setting == Setting::Alone || size <= MAX_LISTED_BYTES, format!("/decisions/{id}"));
+    let size = action.exact().len()
+        + background
+            .iter()
+            .map(|(_, part)| part.exact().len())
+            .sum::<usize>();
+    let (is_whole, page) = (
+        setting == Setting::Alone || size <= MAX_LISTED_BYTES,
+        format!("/decisions/{id}"),
+    );
     html! {
         article.card.case.answered[!is_waiting && setting == Setting::Inbox] id=(id) tabindex="-1" data-card={ (page) "/card" }
             data-version={ (summary.challenge()) "/" (summary.course().stage()) } aria-labelledby={ (id) "-title" } {
@@ -80,11 +99,18 @@ pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Mark
 /// A part of a decision. Redacted members are only named, since their hashes tell a reader nothing.
 pub(crate) fn shown(part: &Object) -> Markup {
     let is_redacted = |value: &Json| {
-        let names = value.as_object().map(|own| Vec::from_iter(own.iter().map(|(name, _)| name)));
+        let names = value
+            .as_object()
+            .map(|own| Vec::from_iter(own.iter().map(|(name, _)| name)));
         names.is_some_and(|names| names == ["redacted", "sha256", "type"])
     };
-    let (redacted, plain): (Vec<_>, Vec<_>) = part.iter().partition(|(_, value)| is_redacted(value));
-    let plain = Object::from_iter(plain.into_iter().map(|(name, value)| (name.to_owned(), value.clone())));
+    let (redacted, plain): (Vec<_>, Vec<_>) =
+        part.iter().partition(|(_, value)| is_redacted(value));
+    let plain = Object::from_iter(
+        plain
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value.clone())),
+    );
     html! {
         @if !plain.is_empty() { (members(&plain, &[])) }
         @if !redacted.is_empty() { p.faint { "Redacted:" @for (name, _) in redacted { " " code { (text(name)) } } } }
@@ -92,7 +118,10 @@ pub(crate) fn shown(part: &Object) -> Markup {
 }
 
 fn reason(payload: &Json) -> Option<&str> {
-    payload.get("reason")?.as_str().filter(|why| !why.is_empty())
+    payload
+        .get("reason")?
+        .as_str()
+        .filter(|why| !why.is_empty())
 }
 
 fn verdict(summary: &Summary) -> Markup {

@@ -53,14 +53,20 @@ pub(crate) struct Disclosure {
 
 impl Disclosure {
     pub(crate) fn options(&self, chain: bool) -> BundleOptions {
-        BundleOptions { payloads: self.payloads, chain }
+        BundleOptions {
+            payloads: self.payloads,
+            chain,
+        }
     }
 }
 
 pub(crate) fn attachment(id: &impl Display, zip: Vec<u8>) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "application/zip".to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
+        (
+            header::CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{id}.zip\""),
+        ),
     ];
     (headers, zip).into_response()
 }

@@ -20,7 +20,9 @@ const BRAILLE_BLANK: char = '\u{2800}';
 /// A text that somebody else wrote. What could hide in it is spelled out, and it cannot reorder what is around it.
 pub(crate) fn text(text: &str) -> Markup {
     let is_odd = |c: char| {
-        c != '\n' && c != '\t' && is_hidden(c) || c.is_whitespace() && !c.is_ascii() || c == BRAILLE_BLANK
+        c != '\n' && c != '\t' && is_hidden(c)
+            || c.is_whitespace() && !c.is_ascii()
+            || c == BRAILLE_BLANK
     };
     html! {
         bdi {
@@ -44,7 +46,15 @@ pub(crate) fn prose(words: &str) -> Markup {
 
 pub(crate) fn sentence(words: &str) -> String {
     let (first, rest) = words.split_at_checked(1).unwrap_or(("", words));
-    format!("{}{rest}{}", first.to_uppercase(), if words.ends_with(['.', '?', '!']) { "" } else { "." })
+    format!(
+        "{}{rest}{}",
+        first.to_uppercase(),
+        if words.ends_with(['.', '?', '!']) {
+            ""
+        } else {
+            "."
+        }
+    )
 }
 
 /// A page's title, and a line that says what it is for.
@@ -63,10 +73,17 @@ pub(crate) fn alert() -> Markup {
 
 pub(crate) fn link<const N: usize>(path: &str, query: [(&str, Option<String>); N]) -> String {
     let pair = |(name, value): (&str, Option<String>)| {
-        Some(format!("{name}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
+        Some(format!(
+            "{name}={}",
+            utf8_percent_encode(&value?, NON_ALPHANUMERIC)
+        ))
     };
     let query = Vec::from_iter(query.into_iter().filter_map(pair)).join("&");
-    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+    if query.is_empty() {
+        path.to_owned()
+    } else {
+        format!("{path}?{query}")
+    }
 }
 
 pub(crate) fn more(href: Option<String>, label: &str) -> Markup {
@@ -91,12 +108,23 @@ pub(crate) fn duration(seconds: f64) -> String {
 
 pub(crate) fn dollars(nanousd: u64) -> String {
     let dollars = nanousd as f64 / 1e9;
-    if (1..1_000_000_000).contains(&nanousd) { format!("${dollars:.4}") } else { format!("${dollars:.2}") }
+    if (1..1_000_000_000).contains(&nanousd) {
+        format!("${dollars:.4}")
+    } else {
+        format!("${dollars:.2}")
+    }
 }
 
 pub(crate) fn number(whole: u64) -> String {
     let digits = whole.to_string();
-    Vec::from_iter(digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy)).join(",")
+    Vec::from_iter(
+        digits
+            .as_bytes()
+            .rchunks(3)
+            .rev()
+            .map(String::from_utf8_lossy),
+    )
+    .join(",")
 }
 
 fn badge(tone: &str, word: &str) -> Markup {
@@ -139,7 +167,14 @@ pub(crate) fn tone(conduct: Conduct) -> &'static str {
 }
 
 pub(crate) fn conduct(conduct: Conduct) -> Markup {
-    badge(tone(conduct), if conduct == Conduct::Aborted { "blocked" } else { conduct.as_str() })
+    badge(
+        tone(conduct),
+        if conduct == Conduct::Aborted {
+            "blocked"
+        } else {
+            conduct.as_str()
+        },
+    )
 }
 
 /// An action's tool as a link to it, with the start of its arguments.
@@ -152,8 +187,13 @@ pub(crate) fn call(Row { summary, preview }: &Row) -> Markup {
 
 /// Two texts, line by line. With `context`, only that many lines around each change.
 pub(crate) fn difference(before: &str, after: &str, context: Option<usize>) -> Markup {
-    let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(before, after);
-    let groups = context.map_or_else(|| vec![diff.ops().to_vec()], |lines| diff.grouped_ops(lines));
+    let diff = TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(1))
+        .diff_lines(before, after);
+    let groups = context.map_or_else(
+        || vec![diff.ops().to_vec()],
+        |lines| diff.grouped_ops(lines),
+    );
     html! {
         @for group in groups {
             div.diff {

@@ -42,7 +42,9 @@ fn members_at(level: usize, object: &Object, traced: &[Traced]) -> Markup {
 fn value_at(level: usize, json: &Json) -> Markup {
     match json {
         Json::String(words) => html! { q.string { (text(words)) } },
-        Json::Object(object) if !object.is_empty() && level <= MAX_LEVELS => members_at(level, object, &[]),
+        Json::Object(object) if !object.is_empty() && level <= MAX_LEVELS => {
+            members_at(level, object, &[])
+        }
         Json::Array(items) if !items.is_empty() && level <= MAX_LEVELS => {
             html! { ol.items { @for item in items { li { (value_at(level + 1, item)) } } } }
         }
@@ -59,17 +61,28 @@ fn is_in(traced: &Traced, key: &str, member: &Json) -> bool {
         match json {
             Json::String(words) => names(words, value),
             Json::Array(items) => items.iter().any(|item| has(item, value)),
-            Json::Object(object) => {
-                object.iter().any(|(key, member)| names(key, value) || has(member, value))
-            }
+            Json::Object(object) => object
+                .iter()
+                .any(|(key, member)| names(key, value) || has(member, value)),
             other => other.exact() == value,
         }
     }
-    traced.argument.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    traced
+        .argument
+        .strip_prefix(key)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         || !traced.is_vouched && (names(key, &traced.value) || has(member, &traced.value))
 }
 
-fn origin(Traced { value, origin, is_vouched, .. }: &Traced, member: &Json) -> Markup {
+fn origin(
+    Traced {
+        value,
+        origin,
+        is_vouched,
+        ..
+    }: &Traced,
+    member: &Json,
+) -> Markup {
     let said = match origin.basis {
         Basis::Untrusted => "came from untrusted text",
         Basis::Unknown => "was given by nobody: the model chose it",

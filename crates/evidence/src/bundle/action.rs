@@ -84,7 +84,10 @@ impl Bundle {
             lines(RELATED, &self.related, Entry::to_line)?,
             lines(INCLUSION, [&self.inclusion], encoded_line)?,
         ]);
-        let subject = Subject { workspace_id: self.workspace.clone(), decision_id: self.action.clone() };
+        let subject = Subject {
+            workspace_id: self.workspace.clone(),
+            decision_id: self.action.clone(),
+        };
         archive::write(&files, subject, key)
     }
 
@@ -120,7 +123,10 @@ impl Bundle {
                 .collect::<Result<Vec<_>, _>>()
         };
         let (events, related) = (verify_all(&self.events)?, verify_all(&self.related)?);
-        if let Some(foreign) = events.iter().find(|event| event.body().subject != self.action) {
+        if let Some(foreign) = events
+            .iter()
+            .find(|event| event.body().subject != self.action)
+        {
             return Err(BundleError::Foreign(foreign.seq()));
         }
         if events.last().map(|event| event.proof().chain_hash) != Some(self.last) {
@@ -129,7 +135,11 @@ impl Bundle {
         if !self.witnesses.is_empty() {
             verify_chain(&self.events, &self.witnesses, key)?;
         }
-        Ok(VerifiedBundle { checkpoint, events, related })
+        Ok(VerifiedBundle {
+            checkpoint,
+            events,
+            related,
+        })
     }
 
     fn verify_entry(
@@ -139,13 +149,28 @@ impl Bundle {
         key: &PublicKey,
     ) -> Result<VerifiedEvent, BundleError> {
         let seq = event.seq;
-        let event = event.verify(key, payload.clone()).map_err(|error| BundleError::Event(seq, error))?;
+        let event = event
+            .verify(key, payload.clone())
+            .map_err(|error| BundleError::Event(seq, error))?;
         if event.body().workspace_id != self.workspace || self.workspace != checkpoint.workspace() {
             return Err(BundleError::Foreign(seq));
         }
-        let included = seq.checked_sub(1).zip(self.inclusion.get(&seq)).is_some_and(|(index, path)| {
-            merkle::is_included(&event.proof().chain_hash, index, path, checkpoint.size, &checkpoint.root)
-        });
-        if included { Ok(event) } else { Err(BundleError::NotIncluded(seq)) }
+        let included = seq
+            .checked_sub(1)
+            .zip(self.inclusion.get(&seq))
+            .is_some_and(|(index, path)| {
+                merkle::is_included(
+                    &event.proof().chain_hash,
+                    index,
+                    path,
+                    checkpoint.size,
+                    &checkpoint.root,
+                )
+            });
+        if included {
+            Ok(event)
+        } else {
+            Err(BundleError::NotIncluded(seq))
+        }
     }
 }

@@ -54,19 +54,31 @@ struct Signer {
 
 impl Attestation {
     fn canonical(&self) -> Result<String, BundleError> {
-        Ok(Json::encode(self).map_err(|error| BundleError::MalformedFile(ATTESTATION, error))?.canonical())
+        Ok(Json::encode(self)
+            .map_err(|error| BundleError::MalformedFile(ATTESTATION, error))?
+            .canonical())
     }
 }
 
-pub(super) fn write(files: &Files, subject: Subject, key: &SigningKey) -> Result<Vec<u8>, BundleError> {
+pub(super) fn write(
+    files: &Files,
+    subject: Subject,
+    key: &SigningKey,
+) -> Result<Vec<u8>, BundleError> {
     let mut attestation = Attestation {
         attestation_schema: ATTESTATION_SCHEMA.to_owned(),
         bundle_schema: BUNDLE_SCHEMA.to_owned(),
         decision_id: subject.decision_id,
         workspace_id: subject.workspace_id,
         hash_algorithm: "SHA-256".to_owned(),
-        files: files.iter().map(|(name, bytes)| (name.clone(), Hash::of(bytes))).collect(),
-        signer: Signer { key_id: key.public().id().to_owned(), algorithm: "Ed25519".to_owned() },
+        files: files
+            .iter()
+            .map(|(name, bytes)| (name.clone(), Hash::of(bytes)))
+            .collect(),
+        signer: Signer {
+            key_id: key.public().id().to_owned(),
+            algorithm: "Ed25519".to_owned(),
+        },
         attestation_digest: None,
         signature: None,
     };
@@ -76,8 +88,10 @@ pub(super) fn write(files: &Files, subject: Subject, key: &SigningKey) -> Result
     let attestation = attestation.canonical()?.into_bytes();
 
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, bytes) in
-        files.iter().map(|(name, bytes)| (name.as_str(), bytes)).chain([(ATTESTATION, &attestation)])
+    for (name, bytes) in files
+        .iter()
+        .map(|(name, bytes)| (name.as_str(), bytes))
+        .chain([(ATTESTATION, &attestation)])
     {
         zip.start_file(name, SimpleFileOptions::default())?;
         zip.write_all(bytes).map_err(ZipError::from)?;
@@ -92,7 +106,11 @@ impl<R: Read + Seek> Archive<R> {
     /// Reads the list of its files.
     pub fn open(zip: R) -> Result<Self, BundleError> {
         let zip = ZipArchive::new(zip)?;
-        if zip.has_duplicate_names() { Err(BundleError::RepeatedFile) } else { Ok(Self(zip)) }
+        if zip.has_duplicate_names() {
+            Err(BundleError::RepeatedFile)
+        } else {
+            Ok(Self(zip))
+        }
     }
 
     /// Whether it is laid out as the evidence of an action, and not of a LoopGrid decision.
@@ -131,7 +149,10 @@ impl<R: Read + Seek> Archive<R> {
         let mut attestation: Attestation = Json::parse(&text)
             .and_then(|_| json::decode(&text))
             .map_err(|error| BundleError::MalformedFile(ATTESTATION, error))?;
-        let claimed = attestation.attestation_digest.take().zip(attestation.signature.take());
+        let claimed = attestation
+            .attestation_digest
+            .take()
+            .zip(attestation.signature.take());
         let digest = Hash::of(attestation.canonical()?);
         if !claimed.is_some_and(|(claimed, signature)| {
             claimed == digest && key.signed(digest.as_bytes(), &signature)
@@ -146,7 +167,10 @@ impl<R: Read + Seek> Archive<R> {
             }
         }
         let files = self.unpack_all(attestation.files.keys().map(String::as_str))?;
-        match attestation.files.into_iter().find(|(name, hash)| files.get(name).map(Hash::of) != Some(*hash))
+        match attestation
+            .files
+            .into_iter()
+            .find(|(name, hash)| files.get(name).map(Hash::of) != Some(*hash))
         {
             Some((name, _)) => Err(BundleError::ChangedFile(name)),
             None => Ok(files),
@@ -159,7 +183,10 @@ impl<R: Read + Seek> Archive<R> {
         self.unpack_all(present)
     }
 
-    fn unpack_all<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<Files, BundleError> {
+    fn unpack_all<'a>(
+        &mut self,
+        names: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Files, BundleError> {
         let (mut files, mut room) = (Files::new(), MAX_BUNDLE_BYTES);
         for name in names {
             let bytes = self.unpack(name, room)?;

@@ -23,8 +23,18 @@ const TIMESTAMP: &str = "timestamp.tsr";
 const README: &str = "README.txt";
 
 /// All that is read of a bundle that has no attestation.
-const LEGACY_FILES: [&str; 10] =
-    [MANIFEST, EVENTS, DISCLOSURES, WITNESSES, SUMMARY, LIFECYCLE, POLICY, SIGNER, VERIFICATION, TIMESTAMP];
+const LEGACY_FILES: [&str; 10] = [
+    MANIFEST,
+    EVENTS,
+    DISCLOSURES,
+    WITNESSES,
+    SUMMARY,
+    LIFECYCLE,
+    POLICY,
+    SIGNER,
+    VERIFICATION,
+    TIMESTAMP,
+];
 
 const INSTRUCTIONS: &str = "\
 This is the signed record of one LoopGrid decision. Open report.html to read it.
@@ -97,7 +107,14 @@ struct Checkpoint {
 impl DecisionBundle {
     /// The signed ZIP, with `report` as its readable page.
     pub fn to_zip(&self, report: &str, key: &SigningKey) -> Result<Vec<u8>, BundleError> {
-        let Documents { decision, lifecycle, policy, signer, verification, .. } = &self.documents;
+        let Documents {
+            decision,
+            lifecycle,
+            policy,
+            signer,
+            verification,
+            ..
+        } = &self.documents;
         let witnesses = self.witnesses.as_deref().unwrap_or_default();
         let mut files = files::common(&self.events, witnesses, report, key)?;
         files.retain(|name, bytes| name != DISCLOSURES || !bytes.is_empty());
@@ -109,16 +126,25 @@ impl DecisionBundle {
             (SIGNER, signer),
             (VERIFICATION, verification),
         ];
-        let present = documents.into_iter().filter(|(_, document)| !document.is_empty());
+        let present = documents
+            .into_iter()
+            .filter(|(_, document)| !document.is_empty());
         files.extend(present.map(|(name, document)| file(name, json::line(&document.canonical()))));
         files.extend([file(README, INSTRUCTIONS)]);
-        let subject = Subject { workspace_id: self.workspace.clone(), decision_id: self.decision.clone() };
+        let subject = Subject {
+            workspace_id: self.workspace.clone(),
+            decision_id: self.decision.clone(),
+        };
         archive::write(&files, subject, key)
     }
 
     /// The given manifest, with all that follows from the bundle itself.
     fn manifest(&self) -> Object {
-        let disclosures = self.events.iter().filter(|entry| entry.payload.is_some()).count();
+        let disclosures = self
+            .events
+            .iter()
+            .filter(|entry| entry.payload.is_some())
+            .count();
         self.documents.manifest.clone().with(object! {
             "wardkey_decision_bundle": FORMAT,
             "bundle_schema": archive::BUNDLE_SCHEMA,
@@ -169,13 +195,22 @@ impl DecisionBundle {
         key: &PublicKey,
     ) -> Result<Self, BundleError> {
         let is_attested = archive.has(ATTESTATION);
-        let files = if is_attested { archive.attested(key)? } else { archive.unattested(&LEGACY_FILES)? };
+        let files = if is_attested {
+            archive.attested(key)?
+        } else {
+            archive.unattested(&LEGACY_FILES)?
+        };
         if archive.own_key()? != *key {
             return Err(BundleError::NotSigned(key.id().to_owned()));
         }
         let object = |text: &str| Json::parse_document(text)?.into_object();
-        let optional =
-            |name| if files.contains_key(name) { read(&files, name, object) } else { Ok(Object::default()) };
+        let optional = |name| {
+            if files.contains_key(name) {
+                read(&files, name, object)
+            } else {
+                Ok(Object::default())
+            }
+        };
         let documents = Documents {
             manifest: read(&files, MANIFEST, object)?,
             decision: optional(SUMMARY)?,
@@ -186,7 +221,12 @@ impl DecisionBundle {
         };
         let manifest: Manifest = read(&files, MANIFEST, json::decode)?;
         let origin = match (manifest.wardkey_decision_bundle, is_attested) {
-            _ if manifest.bundle_schema.is_some_and(|schema| schema != archive::BUNDLE_SCHEMA) => None,
+            _ if manifest
+                .bundle_schema
+                .is_some_and(|schema| schema != archive::BUNDLE_SCHEMA) =>
+            {
+                None
+            }
             (Some(format), _) if format != FORMAT => None,
             (Some(_), true) => Some(Origin::Wardkey),
             (None, true) => Some(Origin::Core),
@@ -195,16 +235,22 @@ impl DecisionBundle {
         let origin = origin.ok_or(BundleError::UnknownFormat)?;
         let events = files::read_events(&files)?;
         if !is_attested
-            && (documents.manifest.get("bundle_integrity").is_some() || events.iter().any(is_wardkeys))
+            && (documents.manifest.get("bundle_integrity").is_some()
+                || events.iter().any(is_wardkeys))
         {
             return Err(BundleError::MissingFile(ATTESTATION.to_owned()));
         }
         let checkpoint = manifest.checkpoint;
-        if checkpoint.as_ref().is_some_and(|own| !key.signed(own.chain_hash.as_bytes(), &own.signature)) {
+        if checkpoint
+            .as_ref()
+            .is_some_and(|own| !key.signed(own.chain_hash.as_bytes(), &own.signature))
+        {
             return Err(BundleError::Contradiction(MANIFEST));
         }
         let stamped = |token: &Vec<u8>| {
-            checkpoint.map(|own| (token.clone(), own.chain_hash)).ok_or(BundleError::Contradiction(TIMESTAMP))
+            checkpoint
+                .map(|own| (token.clone(), own.chain_hash))
+                .ok_or(BundleError::Contradiction(TIMESTAMP))
         };
         let has_chain = !(manifest.witnesses_omitted && origin == Origin::Wardkey);
         Ok(Self {
@@ -212,7 +258,9 @@ impl DecisionBundle {
             decision: manifest.decision_id,
             origin,
             events,
-            witnesses: has_chain.then(|| read_lines(&files, WITNESSES, json::decode)).transpose()?,
+            witnesses: has_chain
+                .then(|| read_lines(&files, WITNESSES, json::decode))
+                .transpose()?,
             documents,
             timestamp: files.get(TIMESTAMP).map(stamped).transpose()?,
         })
@@ -223,9 +271,14 @@ impl DecisionBundle {
         let mut events = Vec::<VerifiedEvent>::new();
         for Entry { event, payload } in &self.events {
             let seq = event.seq;
-            let event = event.verify(key, payload.clone()).map_err(|error| BundleError::Event(seq, error))?;
+            let event = event
+                .verify(key, payload.clone())
+                .map_err(|error| BundleError::Event(seq, error))?;
             let body = event.body();
-            if !body.is_loopgrid() || body.subject != self.decision || body.workspace_id != self.workspace {
+            if !body.is_loopgrid()
+                || body.subject != self.decision
+                || body.workspace_id != self.workspace
+            {
                 return Err(BundleError::Foreign(seq));
             }
             if events.last().is_some_and(|before| before.seq() >= seq) {
@@ -242,6 +295,9 @@ impl DecisionBundle {
 
 /// Wardkey attests every bundle, so one of its events in a bundle without an attestation shows that it was removed.
 fn is_wardkeys(entry: &Entry) -> bool {
-    Json::parse_document(&entry.event.body)
-        .is_ok_and(|body| body.get("actor").and_then(|actor| actor.get("vouched_by")).is_some())
+    Json::parse_document(&entry.event.body).is_ok_and(|body| {
+        body.get("actor")
+            .and_then(|actor| actor.get("vouched_by"))
+            .is_some()
+    })
 }

@@ -29,11 +29,15 @@ pub(super) fn common(
     report: &str,
     key: &SigningKey,
 ) -> Result<Files, BundleError> {
-    let disclosed = events.iter().filter_map(|entry| Some((&entry.event, entry.payload.as_ref()?)));
+    let disclosed = events
+        .iter()
+        .filter_map(|entry| Some((&entry.event, entry.payload.as_ref()?)));
     let mut files = Files::from([
         file(PUBLIC_KEY, key.public().to_pem()),
         file(REPORT, report),
-        lines(EVENTS, events, |entry| Ok(json::line(&entry.event.to_json()?)))?,
+        lines(EVENTS, events, |entry| {
+            Ok(json::line(&entry.event.to_json()?))
+        })?,
         lines(DISCLOSURES, disclosed, disclosure_line)?,
         lines(WITNESSES, witnesses, |Witness { seq, proof }| {
             encoded_line(json!({ "seq": seq, "opaque": true, "proof": proof }))
@@ -50,11 +54,15 @@ pub(super) fn common(
 pub(super) fn read_events(files: &Files) -> Result<Vec<Entry>, BundleError> {
     let disclosure = |line: &str| {
         let mut fields = Json::parse_document(line)?.into_object()?;
-        let (id, commitment) =
-            (fields.take("event_id")?.decode()?, fields.take("payload_commitment")?.decode()?);
+        let (id, commitment) = (
+            fields.take("event_id")?.decode()?,
+            fields.take("payload_commitment")?.decode()?,
+        );
         Ok((id, commitment, Payload::from(&fields.take("payload")?)))
     };
-    let listed = files.contains_key(DISCLOSURES).then(|| read_lines(files, DISCLOSURES, disclosure));
+    let listed = files
+        .contains_key(DISCLOSURES)
+        .then(|| read_lines(files, DISCLOSURES, disclosure));
     let mut disclosures = BTreeMap::<String, Payload>::new();
     for (id, commitment, payload) in listed.transpose()?.unwrap_or_default() {
         if payload.commitment() != commitment || disclosures.insert(id, payload).is_some() {
@@ -63,15 +71,24 @@ pub(super) fn read_events(files: &Files) -> Result<Vec<Entry>, BundleError> {
     }
     let events = read_lines(files, EVENTS, |line| {
         let event = SignedEvent::from_json(Json::parse_document(line)?.into_object()?)?;
-        Ok(Entry { payload: disclosures.remove(&event.unverified_body()?.event_id), event })
+        Ok(Entry {
+            payload: disclosures.remove(&event.unverified_body()?.event_id),
+            event,
+        })
     })?;
-    if disclosures.is_empty() { Ok(events) } else { Err(BundleError::CutShort) }
+    if disclosures.is_empty() {
+        Ok(events)
+    } else {
+        Err(BundleError::CutShort)
+    }
 }
 
 fn disclosure_line((event, payload): (&SignedEvent, &Payload)) -> Result<String, JsonError> {
     let id = Json::String(event.unverified_body()?.event_id).canonical();
     let (commitment, payload) = (payload.commitment(), payload.as_str());
-    Ok(json::line(&format!(r#"{{"event_id":{id},"payload_commitment":"{commitment}","payload":{payload}}}"#)))
+    Ok(json::line(&format!(
+        r#"{{"event_id":{id},"payload_commitment":"{commitment}","payload":{payload}}}"#
+    )))
 }
 
 pub(super) fn file(name: &str, text: impl Into<Vec<u8>>) -> File {
@@ -84,7 +101,10 @@ pub(super) fn lines<T>(
     line: impl FnMut(T) -> Result<String, JsonError>,
 ) -> Result<File, BundleError> {
     let text = items.into_iter().map(line).collect::<Result<String, _>>();
-    Ok(file(name, text.map_err(|error| BundleError::MalformedFile(name, error))?))
+    Ok(file(
+        name,
+        text.map_err(|error| BundleError::MalformedFile(name, error))?,
+    ))
 }
 
 pub(super) fn read<T>(
@@ -92,7 +112,9 @@ pub(super) fn read<T>(
     name: &'static str,
     parse: impl FnOnce(&str) -> Result<T, JsonError>,
 ) -> Result<T, BundleError> {
-    let bytes = files.get(name).ok_or_else(|| BundleError::MissingFile(name.to_owned()))?;
+    let bytes = files
+        .get(name)
+        .ok_or_else(|| BundleError::MissingFile(name.to_owned()))?;
     let text = str::from_utf8(bytes).map_err(|_| BundleError::ChangedFile(name.to_owned()))?;
     parse(text).map_err(|error| BundleError::MalformedFile(name, error))
 }
@@ -103,8 +125,16 @@ pub(super) fn read_lines<T>(
     parse: impl FnMut(&str) -> Result<T, JsonError>,
 ) -> Result<Vec<T>, BundleError> {
     let is_long = |line: &[u8]| line.len() as u64 > crate::export::MAX_LINE_BYTES;
-    if files.get(name).is_some_and(|bytes| bytes.split(|byte| *byte == b'\n').any(is_long)) {
+    if files
+        .get(name)
+        .is_some_and(|bytes| bytes.split(|byte| *byte == b'\n').any(is_long))
+    {
         return Err(BundleError::Oversized(name.to_owned()));
     }
-    read(files, name, |text| text.lines().filter(|line| !line.is_empty()).map(parse).collect())
+    read(files, name, |text| {
+        text.lines()
+            .filter(|line| !line.is_empty())
+            .map(parse)
+            .collect()
+    })
 }

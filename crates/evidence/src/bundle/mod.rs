@@ -81,15 +81,27 @@ pub enum BundleError {
     Foreign(u64),
     #[error("the chain is broken before event {0}")]
     BrokenChain(u64),
-    #[error("an event was left out: the action does not end with the one that the bundle names as its last")]
+    #[error(
+        "an event was left out: the action does not end with the one that the bundle names as its last"
+    )]
     CutShort,
 }
 
 /// Checks that the events and the witnesses between them form one stretch of a chain.
-fn verify_chain(events: &[Entry], witnesses: &[Witness], key: &PublicKey) -> Result<(), BundleError> {
-    let mut links = Vec::from_iter(events.iter().map(|entry| (entry.event.seq, &entry.event.proof)));
+fn verify_chain(
+    events: &[Entry],
+    witnesses: &[Witness],
+    key: &PublicKey,
+) -> Result<(), BundleError> {
+    let mut links = Vec::from_iter(
+        events
+            .iter()
+            .map(|entry| (entry.event.seq, &entry.event.proof)),
+    );
     for Witness { seq, proof } in witnesses {
-        proof.verify(key).map_err(|error| BundleError::Event(*seq, error))?;
+        proof
+            .verify(key)
+            .map_err(|error| BundleError::Event(*seq, error))?;
         links.push((*seq, proof));
     }
     links.sort_by_key(|(seq, _)| *seq);

@@ -51,6 +51,11 @@ pub enum Voucher {
 impl Actor {
     /// The server, acting on its own.
     pub fn server() -> Self {
-        Self { kind: ActorKind::System, id: "wardkey".to_owned(), key: None, vouched_by: Voucher::Server }
+        Self {
+            kind: ActorKind::System,
+            id: "wardkey".to_owned(),
+            key: None,
+            vouched_by: Voucher::Server,
+        }
     }
 }

@@ -99,10 +99,22 @@ enum Algorithm {
 
 impl Proof {
     /// The proof that these parts make.
-    pub fn new(content_hash: Hash, previous_chain_hash: Hash, signature: Signature, key_id: String) -> Self {
+    pub fn new(
+        content_hash: Hash,
+        previous_chain_hash: Hash,
+        signature: Signature,
+        key_id: String,
+    ) -> Self {
         let chain_hash = chain(&previous_chain_hash, &content_hash);
         let signature_algorithm = Algorithm::Ed25519;
-        Self { content_hash, previous_chain_hash, chain_hash, signature, key_id, signature_algorithm }
+        Self {
+            content_hash,
+            previous_chain_hash,
+            chain_hash,
+            signature,
+            key_id,
+            signature_algorithm,
+        }
     }
 
     pub(crate) fn verify(&self, key: &PublicKey) -> Result<(), EventError> {
@@ -154,11 +166,20 @@ pub struct SignedEvent {
 
 impl SignedEvent {
     /// Signs `body` as event `seq`, after the chain hash `previous`.
-    pub fn sign(body: &Body, seq: u64, previous: Hash, key: &SigningKey) -> Result<Self, JsonError> {
+    pub fn sign(
+        body: &Body,
+        seq: u64,
+        previous: Hash,
+        key: &SigningKey,
+    ) -> Result<Self, JsonError> {
         let body = body.canonical()?;
         let content = Hash::of(&body);
         let signature = key.sign(chain(&previous, &content).as_bytes());
-        Ok(Self { seq, body, proof: Proof::new(content, previous, signature, key.public().id().to_owned()) })
+        Ok(Self {
+            seq,
+            body,
+            proof: Proof::new(content, previous, signature, key.public().id().to_owned()),
+        })
     }
 
     /// Checks its hashes and its signature, without reading its body.
@@ -170,14 +191,21 @@ impl SignedEvent {
     }
 
     /// Whether each event passes [`Self::check`] under the key that it names. This is several times as fast.
-    pub fn check_all<'a>(events: impl Iterator<Item = &'a Self> + Clone, keys: &'a Succession) -> bool {
+    pub fn check_all<'a>(
+        events: impl Iterator<Item = &'a Self> + Clone,
+        keys: &'a Succession,
+    ) -> bool {
         let is_whole = |Self { body, proof, .. }: &Self| {
             Hash::of(body) == proof.content_hash
                 && proof.is_linked()
                 && keys.position(&proof.key_id).is_some()
         };
         let signed = |Self { proof, .. }: &'a Self| {
-            (keys.signer_of(proof), proof.chain_hash.as_bytes().as_slice(), &proof.signature)
+            (
+                keys.signer_of(proof),
+                proof.chain_hash.as_bytes().as_slice(),
+                &proof.signature,
+            )
         };
         events.clone().all(is_whole) && PublicKey::all_signed(events.map(signed))
     }
@@ -188,23 +216,37 @@ impl SignedEvent {
         keys: &Succession,
     ) -> impl Iterator<Item = Result<VerifiedEvent, EventError>> {
         let are_signed = Self::check_all(entries.iter().map(|entry| &entry.event), keys);
-        entries.into_iter().map(move |Entry { event, payload }| match are_signed {
-            true => event.open(payload),
-            false => event.verify(keys.signer_of(&event.proof), payload),
-        })
+        entries
+            .into_iter()
+            .map(move |Entry { event, payload }| match are_signed {
+                true => event.open(payload),
+                false => event.verify(keys.signer_of(&event.proof), payload),
+            })
     }
 
     /// Checks the event against `key`, and a disclosed payload against the event.
-    pub fn verify(&self, key: &PublicKey, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
+    pub fn verify(
+        &self,
+        key: &PublicKey,
+        payload: Option<Payload>,
+    ) -> Result<VerifiedEvent, EventError> {
         self.check(key).and_then(|()| self.open(payload))
     }
 
     fn open(&self, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
         let body = self.unverified_body()?;
-        if payload.as_ref().is_some_and(|payload| payload.commitment() != body.payload_commitment) {
+        if payload
+            .as_ref()
+            .is_some_and(|payload| payload.commitment() != body.payload_commitment)
+        {
             return Err(EventError::WrongPayload);
         }
-        Ok(VerifiedEvent { seq: self.seq, body, proof: self.proof.clone(), payload })
+        Ok(VerifiedEvent {
+            seq: self.seq,
+            body,
+            proof: self.proof.clone(),
+            payload,
+        })
     }
 
     /// The body, for a reader who trusts where the event came from.
@@ -215,13 +257,21 @@ impl SignedEvent {
     /// The wire form: the body's fields, then `proof` and `seq`.
     pub(crate) fn to_json(&self) -> Result<String, JsonError> {
         let fields = self.body.strip_suffix('}').unwrap_or(&self.body);
-        Ok(format!(r#"{fields},"proof":{},"seq":{}}}"#, Json::encode(&self.proof)?.canonical(), self.seq))
+        Ok(format!(
+            r#"{fields},"proof":{},"seq":{}}}"#,
+            Json::encode(&self.proof)?.canonical(),
+            self.seq
+        ))
     }
 
     pub(crate) fn from_json(mut fields: Object) -> Result<Self, JsonError> {
         let seq = fields.take("seq")?.decode()?;
         let proof = fields.take("proof")?.decode()?;
-        Ok(Self { seq, proof, body: fields.canonical() })
+        Ok(Self {
+            seq,
+            proof,
+            body: fields.canonical(),
+        })
     }
 }
 
@@ -268,11 +318,17 @@ pub struct Link {
 
 impl Link {
     /// The link of a subject's first event.
-    pub const FIRST: Self = Self { number: 1, previous: Hash::ZERO };
+    pub const FIRST: Self = Self {
+        number: 1,
+        previous: Hash::ZERO,
+    };
 
     /// The link of the event after the one with this link and `chain_hash`.
     #[must_use]
     pub fn next(self, chain_hash: Hash) -> Self {
-        Self { number: self.number.saturating_add(1), previous: chain_hash }
+        Self {
+            number: self.number.saturating_add(1),
+            previous: chain_hash,
+        }
     }
 }

@@ -53,7 +53,9 @@ impl Json {
 
     /// The JSON form of a typed value.
     pub fn encode(value: &impl Serialize) -> Result<Self, JsonError> {
-        Self::parse_document(&serde_json::to_string(value).map_err(|error| JsonError(error.to_string()))?)
+        Self::parse_document(
+            &serde_json::to_string(value).map_err(|error| JsonError(error.to_string()))?,
+        )
     }
 
     /// The typed form of this value.
@@ -94,23 +96,41 @@ impl Json {
 
     /// Refuses a member whose key is not one of these.
     pub fn refuse_others(&self, keys: &[&str]) -> Result<(), JsonError> {
-        let other = self.as_object().into_iter().flat_map(Object::iter).find(|(key, _)| !keys.contains(key));
-        other.map_or(Ok(()), |(key, _)| Err(JsonError(format!("unknown field `{key:.80}`"))))
+        let other = self
+            .as_object()
+            .into_iter()
+            .flat_map(Object::iter)
+            .find(|(key, _)| !keys.contains(key));
+        other.map_or(Ok(()), |(key, _)| {
+            Err(JsonError(format!("unknown field `{key:.80}`")))
+        })
     }
 
     /// The object, if this is one.
     pub fn as_object(&self) -> Option<&Object> {
-        if let Self::Object(object) = self { Some(object) } else { None }
+        if let Self::Object(object) = self {
+            Some(object)
+        } else {
+            None
+        }
     }
 
     /// The text, if this is one.
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
+        if let Self::String(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// The nearest double, if this is a number.
     pub fn as_f64(&self) -> Option<f64> {
-        if let Self::Number(number) = self { Some(number.as_f64()) } else { None }
+        if let Self::Number(number) = self {
+            Some(number.as_f64())
+        } else {
+            None
+        }
     }
 
     /// The object that this must be.
@@ -130,7 +150,9 @@ fn missing(key: &str) -> JsonError {
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
     serde_json::from_str(text).map_err(|plain| {
         // Tracking the path costs time, so only a text that failed is read that way.
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(
+            text,
+        )) {
             Err(error) if error.path().iter().len() > 0 => JsonError(error.to_string()),
             _ => JsonError(plain.to_string()),
         }
@@ -146,7 +168,10 @@ pub(crate) fn canonical_members<const N: usize>(mut members: [(&str, &Json); N])
 /// One line of a JSON Lines file. Some readers also split at three characters that JSON allows
 /// raw, so those are escaped.
 pub(crate) fn line(json: &str) -> String {
-    json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029") + "\n"
+    json.replace('\u{85}', "\\u0085")
+        .replace('\u{2028}', "\\u2028")
+        .replace('\u{2029}', "\\u2029")
+        + "\n"
 }
 
 /// A typed value as one such line.

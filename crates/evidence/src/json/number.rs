@@ -40,7 +40,11 @@ impl Number {
             return Err("a number is outside the range of a double; send it as a string");
         }
         // What is stored must be readable again, and the exact form can be the longer one.
-        if number.exact().len() > MAX_LENGTH { Err(TOO_LONG) } else { Ok(number) }
+        if number.exact().len() > MAX_LENGTH {
+            Err(TOO_LONG)
+        } else {
+            Ok(number)
+        }
     }
 
     /// The value, if it is whole and fits, however it was spelled.
@@ -82,7 +86,9 @@ impl Number {
     }
 
     pub(super) fn survives_canonical(&self) -> bool {
-        let Repr::Literal(literal) = &self.0 else { return true };
+        let Repr::Literal(literal) = &self.0 else {
+            return true;
+        };
         let mut canonical = String::new();
         self.write_canonical(&mut canonical);
         Decimal::new(&canonical) == Decimal::new(literal)
@@ -99,9 +105,9 @@ impl Serialize for Number {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {
             Repr::Small(small) => small.serialize(serializer),
-            Repr::Literal(literal) => {
-                serde_json::from_str::<&RawValue>(literal).map_err(S::Error::custom)?.serialize(serializer)
-            }
+            Repr::Literal(literal) => serde_json::from_str::<&RawValue>(literal)
+                .map_err(S::Error::custom)?
+                .serialize(serializer),
         }
     }
 }
@@ -140,7 +146,11 @@ impl Decimal {
         let joined = [whole, fraction].concat();
         let significant = joined.trim_start_matches('0');
         if significant.is_empty() {
-            return Self { negative: false, digits: String::new(), point: 0 };
+            return Self {
+                negative: false,
+                digits: String::new(),
+                point: 0,
+            };
         }
         // An exponent past an i16 is out of a double's range, so the number is refused anyway.
         let exponent = i32::from(exponent.parse().unwrap_or(i16::MAX));
@@ -171,7 +181,9 @@ impl Decimal {
 
     fn write_positional(&self, out: &mut String) {
         let zeros = |count: i32| "0".repeat(count.max(0) as usize);
-        let (whole, fraction) = self.digits.split_at((self.point.max(0) as usize).min(self.digits.len()));
+        let (whole, fraction) = self
+            .digits
+            .split_at((self.point.max(0) as usize).min(self.digits.len()));
         let _ = match (whole, fraction) {
             ("", _) => write!(out, "0.{}{fraction}", zeros(-self.point)),
             (_, "") => write!(out, "{whole}{}", zeros(self.padding())),

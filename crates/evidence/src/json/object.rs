@@ -48,7 +48,8 @@ impl Object {
     }
 
     fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(other, _)| other.as_str().cmp(key))
+        self.0
+            .binary_search_by(|(other, _)| other.as_str().cmp(key))
     }
 }
 
@@ -80,6 +81,8 @@ impl Serialize for Object {
 
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Json::deserialize(deserializer)?.into_object().map_err(D::Error::custom)
+        Json::deserialize(deserializer)?
+            .into_object()
+            .map_err(D::Error::custom)
     }
 }

@@ -42,7 +42,11 @@ fn value(json: &Json, spelling: Spelling, out: &mut String) {
     }
 }
 
-fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>, spelling: Spelling, out: &mut String) {
+fn object<'a>(
+    members: impl Iterator<Item = (&'a str, &'a Json)>,
+    spelling: Spelling,
+    out: &mut String,
+) {
     out.push('{');
     for (index, (key, member)) in members.enumerate() {
         if index > 0 {
@@ -61,7 +65,9 @@ fn string(mut text: &str, out: &mut String) {
     loop {
         let (plain, rest) = split_plain(text);
         out.push_str(plain);
-        let Some((special, rest)) = rest.split_at_checked(1) else { break };
+        let Some((special, rest)) = rest.split_at_checked(1) else {
+            break;
+        };
         match special {
             "\"" => out.push_str("\\\""),
             "\\" => out.push_str("\\\\"),
@@ -81,7 +87,23 @@ fn string(mut text: &str, out: &mut String) {
 pub(super) fn split_plain(text: &str) -> (&str, &str) {
     let is_special = |byte: &u8| (*byte < 0x20) | (*byte == b'"') | (*byte == b'\\');
     // A block with no early exit compiles to a few vector instructions.
-    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |any, byte| any | is_special(byte));
-    let skipped = 16 * text.as_bytes().as_chunks().0.iter().take_while(is_plain).count();
-    text.split_at(skipped + text.as_bytes().iter().skip(skipped).take_while(|byte| !is_special(byte)).count())
+    let is_plain =
+        |block: &&[u8; 16]| !block.iter().fold(false, |any, byte| any | is_special(byte));
+    let skipped = 16
+        * text
+            .as_bytes()
+            .as_chunks()
+            .0
+            .iter()
+            .take_while(is_plain)
+            .count();
+    text.split_at(
+        skipped
+            + text
+                .as_bytes()
+                .iter()
+                .skip(skipped)
+                .take_while(|byte| !is_special(byte))
+                .count(),
+    )
 }

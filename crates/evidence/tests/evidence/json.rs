@@ -39,7 +39,12 @@ fn document() -> impl Strategy<Value = String> {
             prop::collection::hash_map(string(), inner, 0..4).prop_map(|members| {
                 format!(
                     "{{{}}}",
-                    Vec::from_iter(members.iter().map(|(key, value)| format!("{key} : {value}"))).join(",")
+                    Vec::from_iter(
+                        members
+                            .iter()
+                            .map(|(key, value)| format!("{key} : {value}"))
+                    )
+                    .join(",")
                 )
             }),
         ]
@@ -71,12 +76,21 @@ fn canonical_bytes_are_those_of_python() {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    python.stdin.take().unwrap().write_all(texts.join("\n").as_bytes()).unwrap();
+    python
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(texts.join("\n").as_bytes())
+        .unwrap();
     let expected = String::from_utf8(python.wait_with_output().unwrap().stdout).unwrap();
 
     assert_eq!(expected.lines().count(), texts.len());
     for (text, expected) in texts.iter().zip(expected.lines()) {
-        assert_eq!(Json::parse(text).unwrap().canonical(), expected, "from {text}");
+        assert_eq!(
+            Json::parse(text).unwrap().canonical(),
+            expected,
+            "from {text}"
+        );
     }
 }
 
@@ -88,7 +102,10 @@ fn the_exact_form_has_one_spelling_for_each_value() {
         ["0.1", "1e-1", "0.10"],
         ["1e40", "10E+39", &format!("1{:040}", 0)],
     ] {
-        assert!(same.iter().all(|text| exact(text) == exact(same[0])), "{same:?}");
+        assert!(
+            same.iter().all(|text| exact(text) == exact(same[0])),
+            "{same:?}"
+        );
     }
     for [a, b] in [
         ["9007199254740992", "9007199254740993"],
@@ -105,9 +122,17 @@ fn the_exact_form_has_one_spelling_for_each_value() {
 
 #[test]
 fn what_two_readers_could_read_differently_is_refused() {
-    assert_eq!(refusal(r#"{"x":[{"a":1,"\u0061":2}]}"#), "the key \"a\" appears twice; send it once");
+    assert_eq!(
+        refusal(r#"{"x":[{"a":1,"\u0061":2}]}"#),
+        "the key \"a\" appears twice; send it once"
+    );
     assert!(refusal(r#""\ud800""#).contains("whole Unicode characters"));
-    for text in ["1e999", "1e-999", "1e99999999999999999999", "1e-99999999999999999999"] {
+    for text in [
+        "1e999",
+        "1e-999",
+        "1e99999999999999999999",
+        "1e-99999999999999999999",
+    ] {
         assert!(refusal(text).contains("outside the range of a double"));
     }
     assert!(refusal(&"9".repeat(401)).contains("400 characters"));
@@ -125,12 +150,19 @@ fn depth_and_size_have_limits() {
 
 #[test]
 fn times_are_spelled_as_the_event_format_says() {
-    for text in
-        ["2026-01-02T03:04:05.678901+00:00", "2026-01-02T03:04:05.000100+00:00", "2026-01-02T03:04:05+00:00"]
-    {
+    for text in [
+        "2026-01-02T03:04:05.678901+00:00",
+        "2026-01-02T03:04:05.000100+00:00",
+        "2026-01-02T03:04:05+00:00",
+    ] {
         assert_eq!(text.parse::<Timestamp>().unwrap().to_string(), text);
     }
-    assert!(Timestamp::from_micros(i64::MAX).plus_seconds(u32::MAX).to_string().starts_with("9998-12-31"));
+    assert!(
+        Timestamp::from_micros(i64::MAX)
+            .plus_seconds(u32::MAX)
+            .to_string()
+            .starts_with("9998-12-31")
+    );
 }
 
 #[test]
@@ -161,7 +193,12 @@ proptest! {
 fn a_hash_has_one_spelling() {
     let text = Hash::of("").to_string();
     assert_eq!(text.parse(), Ok(Hash::of("")));
-    for other in [format!("0x{text}"), format!("0x{text:.62}"), text.to_uppercase(), format!("{text} ")] {
+    for other in [
+        format!("0x{text}"),
+        format!("0x{text:.62}"),
+        text.to_uppercase(),
+        format!("{text} "),
+    ] {
         assert!(other.parse::<Hash>().is_err(), "{other}");
     }
 }

@@ -11,7 +11,10 @@ struct Theirs(Vec<tlog::Hash>);
 
 impl tlog::HashReader for Theirs {
     fn read_hashes(&self, indexes: &[u64]) -> Result<Vec<tlog::Hash>, tlog::Error> {
-        Ok(indexes.iter().map(|index| self.0[*index as usize]).collect())
+        Ok(indexes
+            .iter()
+            .map(|index| self.0[*index as usize])
+            .collect())
     }
 }
 
@@ -23,12 +26,15 @@ fn roots_and_proofs_are_those_of_another_implementation() {
 
     for size in 1..=70 {
         nodes.push(ours.push(&leaf(size - 1)));
-        theirs.0.extend(tlog::stored_hashes(size - 1, leaf(size - 1).as_bytes(), &theirs).unwrap());
+        theirs
+            .0
+            .extend(tlog::stored_hashes(size - 1, leaf(size - 1).as_bytes(), &theirs).unwrap());
         let root = ours.root();
         assert_eq!(root, Hash::from(tlog::tree_hash(size, &theirs).unwrap().0));
 
         for index in 0..size {
-            let stored = |Node { end, level }| Ok::<_, Infallible>(nodes[end as usize - 1][level as usize]);
+            let stored =
+                |Node { end, level }| Ok::<_, Infallible>(nodes[end as usize - 1][level as usize]);
             let (old, other) = (index + 1, Hash::of("another"));
             let (proof, then) = (
                 hashes(&consistency_path(old, size), stored).unwrap(),
@@ -37,7 +43,10 @@ fn roots_and_proofs_are_those_of_another_implementation() {
             assert_eq!(
                 proof,
                 Vec::from_iter(
-                    tlog::prove_tree(size, old, &theirs).unwrap().iter().map(|hash| Hash::from(hash.0))
+                    tlog::prove_tree(size, old, &theirs)
+                        .unwrap()
+                        .iter()
+                        .map(|hash| Hash::from(hash.0))
                 )
             );
             assert!(is_consistent((old, &then), (size, &root), &proof));
@@ -45,10 +54,14 @@ fn roots_and_proofs_are_those_of_another_implementation() {
                 !is_consistent((old, &other), (size, &root), &proof)
                     && !is_consistent((old, &then), (size, &other), &proof)
             );
-            assert_eq!(is_consistent((size, &root), (old, &then), &proof), old == size);
+            assert_eq!(
+                is_consistent((size, &root), (old, &then), &proof),
+                old == size
+            );
             for changed in 0..proof.len() {
-                let proof =
-                    Vec::from_iter((0..proof.len()).map(|at| if at == changed { other } else { proof[at] }));
+                let proof = Vec::from_iter(
+                    (0..proof.len()).map(|at| if at == changed { other } else { proof[at] }),
+                );
                 assert!(!is_consistent((old, &then), (size, &root), &proof));
             }
 
@@ -56,21 +69,39 @@ fn roots_and_proofs_are_those_of_another_implementation() {
             assert_eq!(
                 proof,
                 Vec::from_iter(
-                    tlog::prove_record(size, index, &theirs).unwrap().iter().map(|hash| Hash::from(hash.0))
+                    tlog::prove_record(size, index, &theirs)
+                        .unwrap()
+                        .iter()
+                        .map(|hash| Hash::from(hash.0))
                 )
             );
             assert!(is_included(&leaf(index), index, &proof, size, &root));
             assert!(!is_included(&leaf(size), index, &proof, size, &root));
             assert!(!is_included(&leaf(index), index + 1, &proof, size, &root));
-            assert!(!is_included(&leaf(index), index, &[proof, vec![root]].concat(), size, &root));
+            assert!(!is_included(
+                &leaf(index),
+                index,
+                &[proof, vec![root]].concat(),
+                size,
+                &root
+            ));
         }
     }
 }
 
 #[test]
 fn extreme_sizes_are_refused_without_a_panic() {
-    for (index, size) in [(0, 0), (u64::MAX, u64::MAX), (u64::MAX - 1, u64::MAX), (0, u64::MAX)] {
+    for (index, size) in [
+        (0, 0),
+        (u64::MAX, u64::MAX),
+        (u64::MAX - 1, u64::MAX),
+        (0, u64::MAX),
+    ] {
         assert!(!is_included(&Hash::ZERO, index, &[], size, &Hash::ZERO));
-        assert!(!is_consistent((index, &Hash::ZERO), (size, &Hash::of("")), &[]));
+        assert!(!is_consistent(
+            (index, &Hash::ZERO),
+            (size, &Hash::of("")),
+            &[]
+        ));
     }
 }

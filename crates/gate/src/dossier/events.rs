@@ -47,7 +47,13 @@ impl Events {
         private: Option<Private>,
     ) -> Result<u64> {
         let (event_type, readable) = Record::Step(self.next, step.clone()).to_parts()?;
-        let appended = tx.append(Draft { subject: id.to_string(), event_type, actor, readable, private })?;
+        let appended = tx.append(Draft {
+            subject: id.to_string(),
+            event_type,
+            actor,
+            readable,
+            private,
+        })?;
         let seq = appended.seq;
         self.next = self.next.next(appended.chain_hash);
         self.all.push(seq);
@@ -60,9 +66,9 @@ impl Events {
                 self.relate(reuse.seq);
             }
             Step::ToolResult { .. } => self.result = Some(seq),
-            Step::ToolExecuted {} | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. } => {
-                self.observations.push(seq)
-            }
+            Step::ToolExecuted {}
+            | Step::OutcomeObserved { .. }
+            | Step::ActionReconciled { .. } => self.observations.push(seq),
             _ => {}
         }
         Ok(seq)
@@ -70,7 +76,10 @@ impl Events {
 
     fn rest_on(&mut self, seq: u64, approval: &Approval) {
         self.review = Some(seq);
-        approval.signed.iter().for_each(|signed| self.relate(signed.enrolment));
+        approval
+            .signed
+            .iter()
+            .for_each(|signed| self.relate(signed.enrolment));
     }
 
     pub(super) fn relate(&mut self, seq: u64) {

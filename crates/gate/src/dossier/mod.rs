@@ -70,7 +70,13 @@ impl Dossier {
             tx.now(),
         )?;
         let mut events = Events::under(ruled.policy_seq);
-        events.append(tx, &id, Step::DecisionCreated(subject), actor, Some(proposal))?;
+        events.append(
+            tx,
+            &id,
+            Step::DecisionCreated(subject),
+            actor,
+            Some(proposal),
+        )?;
         events.append(
             tx,
             &id,
@@ -96,7 +102,8 @@ impl Dossier {
 
     /// The action stored under a record's key.
     pub(crate) fn load(view: &View<'_>, key: &str) -> Result<Self> {
-        view.get(key)?.ok_or_else(|| GateError::damaged(format_args!("the record {key} is missing")))
+        view.get(key)?
+            .ok_or_else(|| GateError::damaged(format_args!("the record {key} is missing")))
     }
 
     /// The action with this id, with any passed deadline applied.
@@ -108,8 +115,14 @@ impl Dossier {
 
     /// An action that the caller may see.
     pub(crate) fn load_for(view: &View<'_>, caller: &Caller, id: &ActionId) -> Result<Self> {
-        let is_visible = |dossier: &Self| caller.confined_to().is_none_or(|agent| agent == dossier.owner());
-        view.get(&names::action(id))?.filter(is_visible).ok_or_else(ActionId::not_found)
+        let is_visible = |dossier: &Self| {
+            caller
+                .confined_to()
+                .is_none_or(|agent| agent == dossier.owner())
+        };
+        view.get(&names::action(id))?
+            .filter(is_visible)
+            .ok_or_else(ActionId::not_found)
     }
 
     /// Takes a step if the action's state allows it, and returns the position of its event.
@@ -155,7 +168,11 @@ impl Dossier {
     pub(crate) fn has_verdict(
         &self,
         view: &View<'_>,
-        Ruled { judgement, reasoning, .. }: &Ruled,
+        Ruled {
+            judgement,
+            reasoning,
+            ..
+        }: &Ruled,
     ) -> Result<bool> {
         let has_totals = || {
             Ok(view
@@ -182,14 +199,17 @@ impl Dossier {
 
     /// Records that a deadline has passed, if one has.
     pub(crate) fn lapse(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
-        self.action
-            .lapse(tx.now())
-            .map_or(Ok(()), |step| self.record(tx, step, Actor::server(), None).map(drop))
+        self.action.lapse(tx.now()).map_or(Ok(()), |step| {
+            self.record(tx, step, Actor::server(), None).map(drop)
+        })
     }
 
     /// What was proposed, unless it is erased.
     pub(crate) fn proposal(&self, view: &View<'_>) -> Result<Option<Proposal>> {
-        self.events.all.first().map_or(Ok(None), |first| Ok(view.private(*first)?))
+        self.events
+            .all
+            .first()
+            .map_or(Ok(None), |first| Ok(view.private(*first)?))
     }
 
     /// The position of the model event that asked for this call, if one is recorded.
@@ -204,7 +224,10 @@ impl Dossier {
     /// When its latest event happened.
     pub(crate) fn last_changed(&self, view: &View<'_>) -> Result<Timestamp> {
         let time = |seq: &u64| Ok(view.event(*seq)?.unverified_body()?.occurred_at);
-        self.events.all.last().map_or(Ok(self.action.created_at()), time)
+        self.events
+            .all
+            .last()
+            .map_or(Ok(self.action.created_at()), time)
     }
 
     /// Notes the write before it, to be saved with its claim.
@@ -231,7 +254,10 @@ impl Dossier {
     }
 
     pub(crate) fn undo(&self, view: &View<'_>) -> Result<Option<Self>> {
-        self.undo.as_ref().map(|id| Self::load(view, &names::action(id))).transpose()
+        self.undo
+            .as_ref()
+            .map(|id| Self::load(view, &names::action(id)))
+            .transpose()
     }
 
     pub(crate) fn set_retry(&mut self, tx: &mut Transaction<'_>, retry: ActionId) -> Result<()> {
@@ -240,7 +266,10 @@ impl Dossier {
     }
 
     pub(crate) fn retry(&self, tx: &mut Transaction<'_>) -> Result<Option<Self>> {
-        self.retry.as_ref().map(|id| Self::load_current(tx, id)).transpose()
+        self.retry
+            .as_ref()
+            .map(|id| Self::load_current(tx, id))
+            .transpose()
     }
 
     pub(crate) fn run(&self) -> Hash {
@@ -270,7 +299,11 @@ impl Dossier {
 
     /// The agent that may see it. An undo is a person's, even if an agent has the same name.
     fn owner(&self) -> &str {
-        if self.action.subject().undoes.is_some() { "" } else { self.action.agent() }
+        if self.action.subject().undoes.is_some() {
+            ""
+        } else {
+            self.action.agent()
+        }
     }
 
     fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
@@ -302,8 +335,12 @@ pub(crate) enum Origin {
 
 impl Origin {
     pub(crate) fn find(view: &View<'_>, call_tag: Option<Hash>) -> Result<Self> {
-        let Some(tag) = call_tag else { return Ok(Self::Unknown) };
-        Ok(view.get(&names::model(&tag))?.map_or(Self::Awaited(tag), Self::Event))
+        let Some(tag) = call_tag else {
+            return Ok(Self::Unknown);
+        };
+        Ok(view
+            .get(&names::model(&tag))?
+            .map_or(Self::Awaited(tag), Self::Event))
     }
 }
 
@@ -317,6 +354,8 @@ pub(crate) fn recorded(view: &View<'_>, seq: u64) -> Result<(Step, Actor)> {
     let body = view.event(seq)?.unverified_body()?;
     match Record::of(&body).map_err(GateError::damaged)? {
         Record::Step(_, step) => Ok((step, body.actor)),
-        Record::Notice(_) => Err(GateError::damaged(format_args!("event {seq} is not an action's"))),
+        Record::Notice(_) => Err(GateError::damaged(format_args!(
+            "event {seq} is not an action's"
+        ))),
     }
 }

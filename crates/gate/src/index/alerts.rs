@@ -50,7 +50,12 @@ struct Due {
 
 impl Due {
     fn key(&self) -> String {
-        format!("{ALERTS}{:020}/{}/{:?}", self.at.as_micros(), self.id, self.kind)
+        format!(
+            "{ALERTS}{:020}/{}/{:?}",
+            self.at.as_micros(),
+            self.id,
+            self.kind
+        )
     }
 }
 
@@ -64,14 +69,18 @@ impl Gate {
             loop {
                 let read = self.ledger.read(&workspace, |view| {
                     let first = view.under::<Due>(ALERTS, ALERTS_PER_WRITE)?;
-                    Ok::<_, GateError>(Vec::from_iter(first.into_iter().filter(|due| due.at <= view.now())))
+                    Ok::<_, GateError>(Vec::from_iter(
+                        first.into_iter().filter(|due| due.at <= view.now()),
+                    ))
                 });
                 let (due, compose) = (read.await?, compose.clone());
                 if due.is_empty() {
                     break;
                 }
                 self.ledger
-                    .write(&workspace, move |tx| due.iter().try_for_each(|due| post(tx, due, &compose)))
+                    .write(&workspace, move |tx| {
+                        due.iter().try_for_each(|due| post(tx, due, &compose))
+                    })
                     .await?;
             }
         }
@@ -96,7 +105,13 @@ fn post(
         }
         AlertKind::Unknown => action.is_unsettled(),
     };
-    let alert = Alert { kind: due.kind, workspace: tx.workspace(), id: &due.id, action, at: tx.now() };
+    let alert = Alert {
+        kind: due.kind,
+        workspace: tx.workspace(),
+        id: &due.id,
+        action,
+        at: tx.now(),
+    };
     for (to, body) in if is_so { compose(&alert) } else { Vec::new() } {
         match outbox::enqueue(tx, wardkey_ledger::new_id("msg"), to, &body) {
             // A receiver that has been down for long must not hold up the alerts for ever.
@@ -122,12 +137,17 @@ impl Batch<'_> {
         }
         let alerts = match (step, action.due()) {
             (Step::PolicyEvaluated(judgement), Some(end))
-                if action.state() == State::Pending && judgement.verdict.effective() == Decision::Review =>
+                if action.state() == State::Pending
+                    && judgement.verdict.effective() == Decision::Review =>
             {
-                let warning =
-                    i64::from((judgement.verdict.terms.review_seconds / 4).min(MAX_WARNING_SECONDS));
+                let warning = i64::from(
+                    (judgement.verdict.terms.review_seconds / 4).min(MAX_WARNING_SECONDS),
+                );
                 let late = Timestamp::from_micros(end.as_micros() - warning * 1_000_000);
-                vec![(action.created_at(), AlertKind::Held), (late, AlertKind::Expiring)]
+                vec![
+                    (action.created_at(), AlertKind::Held),
+                    (late, AlertKind::Expiring),
+                ]
             }
             (Step::ResultOverdue {} | Step::DispatchLost {}, _) if action.is_unsettled() => {
                 vec![(action.created_at(), AlertKind::Unknown)]
@@ -136,7 +156,11 @@ impl Batch<'_> {
         };
         alerts
             .into_iter()
-            .map(|(at, kind)| Due { at, id: id.clone(), kind })
+            .map(|(at, kind)| Due {
+                at,
+                id: id.clone(),
+                kind,
+            })
             .try_for_each(|due| self.put(due.key(), &due))
     }
 }

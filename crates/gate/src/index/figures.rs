@@ -41,7 +41,9 @@ impl Span {
     /// The period that lies `back` before the one of `at`, as it is stored, and its key.
     fn period(self, view: &View<'_>, at: Timestamp, back: i64) -> Result<(String, Period)> {
         let (key, start) = self.place(at, back);
-        let stored = view.get::<Period>(&key)?.filter(|stored| stored.start == start);
+        let stored = view
+            .get::<Period>(&key)?
+            .filter(|stored| stored.start == start);
         Ok((key, stored.unwrap_or_else(|| Period::new(start))))
     }
 
@@ -73,7 +75,15 @@ pub struct Period {
 
 impl Period {
     fn new(start: Timestamp) -> Self {
-        Self { start, allowed: 0, held: 0, denied: 0, spend: Spend::default(), reviews: 0, review_micros: 0 }
+        Self {
+            start,
+            allowed: 0,
+            held: 0,
+            denied: 0,
+            spend: Spend::default(),
+            reviews: 0,
+            review_micros: 0,
+        }
     }
 }
 
@@ -101,20 +111,30 @@ impl Gate {
     pub async fn figures(&self, caller: &Caller, span: Option<Span>) -> Result<Figures> {
         const CHECKED_EVENTS: u64 = 16;
         self.read(caller, Permission::ReadAll, move |view, _| {
-            let (now, events, born) =
-                (view.now(), view.size(), view.event(1)?.unverified_body()?.occurred_at);
+            let (now, events, born) = (
+                view.now(),
+                view.size(),
+                view.event(1)?.unverified_body()?.occurred_at,
+            );
             let covers = |span: &Span| span.place(now, span.shape().0 - 1).1 <= born;
-            let span = span.or_else(|| Span::ALL.into_iter().find(covers)).unwrap_or(Span::Month);
+            let span = span
+                .or_else(|| Span::ALL.into_iter().find(covers))
+                .unwrap_or(Span::Month);
             let period = |back| span.period(view, now, back).map(|(_, period)| period);
             let newest = view.events(events.saturating_sub(CHECKED_EVENTS) + 1..events + 1)?;
-            let is_linked =
-                newest.array_windows().all(|[a, b]| a.proof.chain_hash == b.proof.previous_chain_hash);
+            let is_linked = newest
+                .array_windows()
+                .all(|[a, b]| a.proof.chain_hash == b.proof.previous_chain_hash);
             let keys = view.signing_key().succession();
-            let unsigned =
-                newest.into_iter().find_map(|event| event.verify(keys.signer_of(&event.proof), None).err());
+            let unsigned = newest
+                .into_iter()
+                .find_map(|event| event.verify(keys.signer_of(&event.proof), None).err());
             Ok(Figures {
                 span,
-                periods: (0..span.shape().0).rev().map(period).collect::<Result<_>>()?,
+                periods: (0..span.shape().0)
+                    .rev()
+                    .map(period)
+                    .collect::<Result<_>>()?,
                 events,
                 behind: events.saturating_sub(view.get(CURSOR)?.unwrap_or_default()),
                 last_at: view.event(events)?.unverified_body()?.occurred_at,
@@ -138,13 +158,15 @@ impl Batch<'_> {
     ) -> Result<()> {
         let events = dossier.events();
         match step {
-            Step::PolicyEvaluated(judgement) if events.all.get(1) == Some(&seq) => self.count(at, |period| {
-                *match judgement.verdict.decision {
-                    Decision::Allow => &mut period.allowed,
-                    Decision::Review => &mut period.held,
-                    Decision::Deny => &mut period.denied,
-                } += 1;
-            }),
+            Step::PolicyEvaluated(judgement) if events.all.get(1) == Some(&seq) => {
+                self.count(at, |period| {
+                    *match judgement.verdict.decision {
+                        Decision::Allow => &mut period.allowed,
+                        Decision::Review => &mut period.held,
+                        Decision::Deny => &mut period.denied,
+                    } += 1;
+                })
+            }
             Step::HumanApproved(_) | Step::HumanRejected { .. } if events.review == Some(seq) => {
                 let waited = at.as_micros() - dossier.action().created_at().as_micros();
                 self.count(at, |period| {
@@ -157,7 +179,9 @@ impl Batch<'_> {
     }
 
     pub(super) fn count_spend(&mut self, at: Timestamp, charged: Option<Spend>) -> Result<()> {
-        self.count(at, |period| period.spend = period.spend.plus(charged.unwrap_or_default()))
+        self.count(at, |period| {
+            period.spend = period.spend.plus(charged.unwrap_or_default())
+        })
     }
 
     fn count(&mut self, at: Timestamp, change: impl Fn(&mut Period)) -> Result<()> {

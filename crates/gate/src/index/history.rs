@@ -65,7 +65,11 @@ impl Gate {
     /// The policy of a version, as it was recorded.
     pub async fn past_policy(&self, caller: &Caller, version: u32) -> Result<Option<Json>> {
         self.read(caller, Permission::ReadAll, move |view, _| {
-            Ok(view.get::<Activation>(&key(version))?.map(|own| view.private(own.seq)).transpose()?.flatten())
+            Ok(view
+                .get::<Activation>(&key(version))?
+                .map(|own| view.private(own.seq))
+                .transpose()?
+                .flatten())
         })
         .await
     }
@@ -73,7 +77,9 @@ impl Gate {
     /// Judges the latest `count` actions by `draft`, each on the facts of its first verdict. Nothing is recorded.
     pub async fn replay(&self, caller: &Caller, draft: Policy, count: usize) -> Result<Replay> {
         if !(1..=MAX_REPLAYED).contains(&count) {
-            return Err(GateError::Invalid(format!("a draft is tried on 1 to {MAX_REPLAYED} actions")));
+            return Err(GateError::Invalid(format!(
+                "a draft is tried on 1 to {MAX_REPLAYED} actions"
+            )));
         }
         self.read(caller, Permission::ReadAll, move |view, _| {
             let mut replay = Replay::default();
@@ -89,26 +95,42 @@ impl Gate {
 
 impl Replay {
     fn take(&mut self, view: &View<'_>, draft: &Policy, dossier: Dossier) -> Result<()> {
-        let Some((proposal, &seq)) = dossier.proposal(view)?.zip(dossier.events().all.get(1)) else {
+        let Some((proposal, &seq)) = dossier.proposal(view)?.zip(dossier.events().all.get(1))
+        else {
             self.erased += 1;
             return Ok(());
         };
         let (Step::PolicyEvaluated(first), _) = recorded(view, seq)? else {
             return Err(GateError::damaged("an action has no verdict"));
         };
-        let (inquiry, was) =
-            (draft.examine(dossier.action().agent(), &proposal.call), first.verdict.decision);
-        let may_repeat = draft.tool(&proposal.call.tool).is_some_and(|tool| tool.repeat);
+        let (inquiry, was) = (
+            draft.examine(dossier.action().agent(), &proposal.call),
+            first.verdict.decision,
+        );
+        let may_repeat = draft
+            .tool(&proposal.call.tool)
+            .is_some_and(|tool| tool.repeat);
         // A fact about a limit that the draft drops is no fact under it.
         let facts = Facts {
             once_spent: first.facts.once_spent && inquiry.once_key().is_some(),
             premature: first.facts.premature
-                && !draft.document().requirements(&proposal.call.tool).is_empty(),
-            repeat: first.facts.repeat.filter(|repeat| repeat.is_retry || !may_repeat),
+                && !draft
+                    .document()
+                    .requirements(&proposal.call.tool)
+                    .is_empty(),
+            repeat: first
+                .facts
+                .repeat
+                .filter(|repeat| repeat.is_retry || !may_repeat),
             ..first.facts
         };
-        let mut ruling =
-            inquiry.rule(&facts, &view.private::<Reasoning>(seq)?.map(|own| own.totals).unwrap_or_default());
+        let mut ruling = inquiry.rule(
+            &facts,
+            &view
+                .private::<Reasoning>(seq)?
+                .map(|own| own.totals)
+                .unwrap_or_default(),
+        );
         self.judged += 1;
         if ruling.verdict.decision == was {
             if ruling.verdict.quorum == first.verdict.quorum {
@@ -116,12 +138,20 @@ impl Replay {
             }
             ruling.reason = format!("it would need other approvals; {}", ruling.reason);
         }
-        match self.changes.iter_mut().find(|(from, to, _)| (*from, *to) == (was, ruling.verdict.decision)) {
+        match self
+            .changes
+            .iter_mut()
+            .find(|(from, to, _)| (*from, *to) == (was, ruling.verdict.decision))
+        {
             Some((.., count)) => *count += 1,
             None => self.changes.push((was, ruling.verdict.decision, 1)),
         }
         if self.differences.len() < MAX_DIFFERENCES {
-            self.differences.push(Difference { row: Row::new(view, dossier)?, was, ruling });
+            self.differences.push(Difference {
+                row: Row::new(view, dossier)?,
+                was,
+                ruling,
+            });
         }
         Ok(())
     }
@@ -130,7 +160,15 @@ impl Replay {
 impl Batch<'_> {
     pub(super) fn add_activation(&mut self, seq: u64, body: &Body, id: PolicyId) -> Result<()> {
         let by = body.actor.key.as_ref().map(|_| body.actor.id.clone());
-        self.put(key(id.version), &Activation { id, by, at: body.occurred_at, seq })
+        self.put(
+            key(id.version),
+            &Activation {
+                id,
+                by,
+                at: body.occurred_at,
+                seq,
+            },
+        )
     }
 }
 

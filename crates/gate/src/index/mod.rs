@@ -50,7 +50,10 @@ impl Gate {
         let mut outcome = Ok(());
         for workspace in self.ledger.workspaces().await? {
             let mut behind = Ok(u64::MAX);
-            while behind.as_ref().is_ok_and(|behind| *behind >= EVENTS_PER_BATCH) {
+            while behind
+                .as_ref()
+                .is_ok_and(|behind| *behind >= EVENTS_PER_BATCH)
+            {
                 behind = self.index_batch(&workspace).await;
             }
             outcome = outcome.and(behind.map(drop));
@@ -69,7 +72,11 @@ impl Gate {
         let read = self.ledger.read(workspace, move |view| {
             let done = view.get::<u64>(CURSOR)?.unwrap_or_default();
             let last = view.size().min(done + EVENTS_PER_BATCH);
-            let events = if done < last { view.events(done + 1..last + 1)? } else { Vec::new() };
+            let events = if done < last {
+                view.events(done + 1..last + 1)?
+            } else {
+                Vec::new()
+            };
             let end = events.last().map_or(last, |event| event.seq);
             let bodies = events
                 .into_iter()
@@ -77,8 +84,17 @@ impl Gate {
                 .collect::<Result<Vec<_>>>()?;
             prefetch(view, &bodies)?;
             let (rows, runs, periods, actions) = Default::default();
-            let mut batch = Batch { view, tagger: &tagger, rows, runs, periods, actions };
-            bodies.iter().try_for_each(|(seq, body)| batch.take(*seq, body))?;
+            let mut batch = Batch {
+                view,
+                tagger: &tagger,
+                rows,
+                runs,
+                periods,
+                actions,
+            };
+            bodies
+                .iter()
+                .try_for_each(|(seq, body)| batch.take(*seq, body))?;
             Ok::<_, GateError>((done, end, view.size(), batch.finish()?))
         });
         let (done, end, size, rows) = read.await?;
@@ -110,8 +126,10 @@ impl Batch<'_> {
         match Record::of(body).map_err(GateError::damaged)? {
             Record::Step(_, step) => {
                 let known = self.actions.remove(&body.subject);
-                let dossier =
-                    known.map_or_else(|| Dossier::load(self.view, &names::action(&body.subject)), Ok)?;
+                let dossier = known.map_or_else(
+                    || Dossier::load(self.view, &names::action(&body.subject)),
+                    Ok,
+                )?;
                 if let Step::DecisionCreated(_) = step {
                     let call = dossier.proposal(self.view)?.map(|proposal| proposal.call);
                     self.add_terms(&dossier, call.as_ref())?;
@@ -135,7 +153,14 @@ impl Batch<'_> {
             }
             Record::Notice(Notice::PipelineRan(run)) => {
                 self.count_spend(body.occurred_at, run.charged)?;
-                self.add_step_to_run(seq, body, (run.session, run.run), run.charged, &run.processors, false)
+                self.add_step_to_run(
+                    seq,
+                    body,
+                    (run.session, run.run),
+                    run.charged,
+                    &run.processors,
+                    false,
+                )
             }
             Record::Notice(Notice::PolicyActivated(id)) => self.add_activation(seq, body, id),
             Record::Notice(_) => Ok(()),
@@ -143,7 +168,10 @@ impl Batch<'_> {
     }
 
     fn put(&mut self, key: String, row: &impl Serialize) -> Result<()> {
-        self.rows.insert(key, Some(serde_json::to_value(row).map_err(GateError::damaged)?));
+        self.rows.insert(
+            key,
+            Some(serde_json::to_value(row).map_err(GateError::damaged)?),
+        );
         Ok(())
     }
 
@@ -151,7 +179,9 @@ impl Batch<'_> {
         std::mem::take(&mut self.runs)
             .iter()
             .try_for_each(|(id, run)| self.put(runs::summary_key(id), run))?;
-        std::mem::take(&mut self.periods).into_iter().try_for_each(|(key, period)| self.put(key, &period))?;
+        std::mem::take(&mut self.periods)
+            .into_iter()
+            .try_for_each(|(key, period)| self.put(key, &period))?;
         Ok(self.rows)
     }
 }
@@ -159,13 +189,17 @@ impl Batch<'_> {
 /// The actions that these events are of, with their calls, and then their runs.
 fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
     let actions = || events.iter().map(|(_, body)| names::action(&body.subject));
-    let proposals = || events.iter().filter(|(_, body)| body.event_type == "decision_created");
+    let proposals = || {
+        events
+            .iter()
+            .filter(|(_, body)| body.event_type == "decision_created")
+    };
     view.prefetch(|| Wanted {
         records: actions().collect(),
         entries: proposals().map(|(seq, _)| *seq).collect(),
     })?;
-    let dossiers =
-        proposals().filter_map(|(_, body)| view.get::<Dossier>(&names::action(&body.subject)).ok()?);
+    let dossiers = proposals()
+        .filter_map(|(_, body)| view.get::<Dossier>(&names::action(&body.subject)).ok()?);
     let runs = dossiers.flat_map(|own| {
         [
             names::run(&own.run()),
@@ -178,5 +212,8 @@ fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
 
 /// Records are read in the order of their keys, so this puts the greatest hexadecimal number first.
 fn descending(digits: &str) -> String {
-    digits.chars().filter_map(|digit| char::from_digit(15 - digit.to_digit(16)?, 16)).collect()
+    digits
+        .chars()
+        .filter_map(|digit| char::from_digit(15 - digit.to_digit(16)?, 16))
+        .collect()
 }

@@ -54,16 +54,26 @@ pub enum RunStep {
 
 impl Gate {
     /// The runs that began last, or before the position `before`, and the position that gives more.
-    pub async fn runs(&self, caller: &Caller, before: Option<u64>) -> Result<(Vec<RunSummary>, Option<u64>)> {
+    pub async fn runs(
+        &self,
+        caller: &Caller,
+        before: Option<u64>,
+    ) -> Result<(Vec<RunSummary>, Option<u64>)> {
         self.read(caller, Permission::ReadAll, move |view, _| {
             let ids = view.under_after::<Hash>(
                 BY_START,
                 &before.map(start_key).unwrap_or_default(),
                 RUNS_PER_PAGE + 1,
             )?;
-            let runs =
-                ids.iter().take(RUNS_PER_PAGE).map(|id| summary(view, id)).collect::<Result<Vec<_>>>()?;
-            let next = runs.last().filter(|_| ids.len() > RUNS_PER_PAGE).map(|run| run.seq);
+            let runs = ids
+                .iter()
+                .take(RUNS_PER_PAGE)
+                .map(|id| summary(view, id))
+                .collect::<Result<Vec<_>>>()?;
+            let next = runs
+                .last()
+                .filter(|_| ids.len() > RUNS_PER_PAGE)
+                .map(|run| run.seq);
             Ok((runs, next))
         })
         .await
@@ -77,10 +87,17 @@ impl Gate {
         after: u64,
     ) -> Result<(RunSummary, Vec<(Timestamp, RunStep)>, Option<u64>)> {
         self.read(caller, Permission::ReadAll, move |view, _| {
-            let seqs = view.under_after::<u64>(&steps_of(&id), &step_key(&id, after), STEPS_PER_PAGE + 1)?;
-            let steps =
-                seqs.iter().take(STEPS_PER_PAGE).map(|seq| step(view, *seq)).collect::<Result<_>>()?;
-            let next = seqs.get(STEPS_PER_PAGE).and(seqs.get(STEPS_PER_PAGE - 1)).copied();
+            let seqs =
+                view.under_after::<u64>(&steps_of(&id), &step_key(&id, after), STEPS_PER_PAGE + 1)?;
+            let steps = seqs
+                .iter()
+                .take(STEPS_PER_PAGE)
+                .map(|seq| step(view, *seq))
+                .collect::<Result<_>>()?;
+            let next = seqs
+                .get(STEPS_PER_PAGE)
+                .and(seqs.get(STEPS_PER_PAGE - 1))
+                .copied();
             Ok((summary(view, &id)?, steps, next))
         })
         .await
@@ -88,8 +105,14 @@ impl Gate {
 }
 
 fn summary(view: &View<'_>, id: &Hash) -> Result<RunSummary> {
-    let run: RunSummary = view.get(&summary_key(id))?.ok_or(GateError::NotFound("there is no such run"))?;
-    let call = run.first_call.map(|seq| view.private::<Proposal>(seq)).transpose()?.flatten();
+    let run: RunSummary = view
+        .get(&summary_key(id))?
+        .ok_or(GateError::NotFound("there is no such run"))?;
+    let call = run
+        .first_call
+        .map(|seq| view.private::<Proposal>(seq))
+        .transpose()?
+        .flatten();
     let name = call.map(|Proposal { call, .. }| match call.parent_run.or(call.run) {
         Some(run) => format!("{} / {run}", call.session),
         None => call.session,
@@ -102,7 +125,10 @@ fn step(view: &View<'_>, seq: u64) -> Result<(Timestamp, RunStep)> {
     let step = match Record::of(&body).map_err(GateError::damaged)? {
         Record::Notice(Notice::ModelCompleted(call)) => RunStep::Model(call),
         Record::Notice(Notice::PipelineRan(run)) => RunStep::Pipeline(run),
-        _ => RunStep::Action(Box::new(Row::new(view, Dossier::load(view, &names::action(&body.subject))?)?)),
+        _ => RunStep::Action(Box::new(Row::new(
+            view,
+            Dossier::load(view, &names::action(&body.subject))?,
+        )?)),
     };
     Ok((body.occurred_at, step))
 }
@@ -110,15 +136,29 @@ fn step(view: &View<'_>, seq: u64) -> Result<(Timestamp, RunStep)> {
 /// The run that an action is listed in. A model's event knows a run with no name only by its session.
 pub(crate) fn run_of(view: &View<'_>, dossier: &Dossier, call: Option<&Call>) -> Result<Hash> {
     match call {
-        Some(Call { run: None, parent_run: None, .. }) => Ok(dossier.action().subject().session),
+        Some(Call {
+            run: None,
+            parent_run: None,
+            ..
+        }) => Ok(dossier.action().subject().session),
         _ => Run::top(view, dossier.run()),
     }
 }
 
 impl Batch<'_> {
-    pub(super) fn add_call_to_run(&mut self, seq: u64, dossier: &Dossier, call: Option<&Call>) -> Result<()> {
+    pub(super) fn add_call_to_run(
+        &mut self,
+        seq: u64,
+        dossier: &Dossier,
+        call: Option<&Call>,
+    ) -> Result<()> {
         let action = dossier.action();
-        let run = self.enter(run_of(self.view, dossier, call)?, seq, action.agent(), action.created_at())?;
+        let run = self.enter(
+            run_of(self.view, dossier, call)?,
+            seq,
+            action.agent(),
+            action.created_at(),
+        )?;
         run.tool_calls += 1;
         run.first_call.get_or_insert(seq);
         Ok(())
@@ -137,7 +177,9 @@ impl Batch<'_> {
         let run = self.enter(id, seq, &body.actor.id, body.occurred_at)?;
         run.model_calls += u64::from(is_model_call);
         run.blocks += u64::from(
-            processors.iter().any(|trace| matches!(trace.outcome, Conduct::Aborted | Conduct::Failed)),
+            processors
+                .iter()
+                .any(|trace| matches!(trace.outcome, Conduct::Aborted | Conduct::Failed)),
         );
         run.spend = run.spend.plus(charged.unwrap_or_default());
         Ok(())
@@ -145,7 +187,11 @@ impl Batch<'_> {
 
     fn enter(&mut self, id: Hash, seq: u64, agent: &str, at: Timestamp) -> Result<&mut RunSummary> {
         self.put(step_key(&id, seq), &seq)?;
-        let stored = if self.runs.contains_key(&id) { None } else { Some(self.view.get(&summary_key(&id))?) };
+        let stored = if self.runs.contains_key(&id) {
+            None
+        } else {
+            Some(self.view.get(&summary_key(&id))?)
+        };
         if matches!(stored, Some(None)) {
             self.put(start_key(seq), &id)?;
         }

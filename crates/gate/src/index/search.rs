@@ -57,8 +57,13 @@ pub struct Found {
 impl Row {
     pub(super) fn new(view: &View<'_>, dossier: Dossier) -> Result<Self> {
         let preview = |call: Call| format!("{:.PREVIEW_CHARS$}", call.arguments.exact());
-        let preview = dossier.proposal(view)?.map(|proposal| preview(proposal.call));
-        Ok(Self { summary: Summary::new(view, dossier, Detail::Listing)?, preview })
+        let preview = dossier
+            .proposal(view)?
+            .map(|proposal| preview(proposal.call));
+        Ok(Self {
+            summary: Summary::new(view, dossier, Detail::Listing)?,
+            preview,
+        })
     }
 }
 
@@ -67,13 +72,19 @@ impl Gate {
     pub async fn search(&self, caller: &Caller, search: Search) -> Result<Found> {
         let tagger = self.tagger(caller);
         self.read(caller, Permission::ReadAll, move |view, _| {
-            let mut found = Found { rows: Vec::new(), next: None };
+            let mut found = Found {
+                rows: Vec::new(),
+                next: None,
+            };
             let mut before = search.before.clone();
             for _ in 0..MAX_CANDIDATES / PAGE {
                 let keys = search.candidates(view, &tagger, before.as_ref())?;
                 for key in &keys {
                     if found.rows.len() == PAGE {
-                        return Ok(Found { next: before, ..found });
+                        return Ok(Found {
+                            next: before,
+                            ..found
+                        });
                     }
                     let dossier = Dossier::load(view, key)?;
                     before = Some(dossier.id().clone());
@@ -85,7 +96,10 @@ impl Gate {
                     return Ok(found);
                 }
             }
-            Ok(Found { next: before, ..found })
+            Ok(Found {
+                next: before,
+                ..found
+            })
         })
         .await
     }
@@ -99,28 +113,52 @@ impl Search {
         tagger: &Tagger,
         before: Option<&ActionId>,
     ) -> Result<Vec<String>> {
-        if let Some(key) =
-            self.word.as_ref().and_then(|word| word.trim().parse::<ActionId>().ok()).map(names::action)
+        if let Some(key) = self
+            .word
+            .as_ref()
+            .and_then(|word| word.trim().parse::<ActionId>().ok())
+            .map(names::action)
         {
             return Ok(Vec::from_iter(view.has(&key)?.then_some(key)));
         }
         let is_rare = self.state.is_some_and(|state| state != State::Returned);
-        let prefix = match self.word.as_ref().or(self.tool.as_ref().filter(|_| !is_rare)) {
+        let prefix = match self
+            .word
+            .as_ref()
+            .or(self.tool.as_ref().filter(|_| !is_rare))
+        {
             Some(word) => term(tagger, word),
             None if self.is_unsettled => UNSETTLED.to_owned(),
             None => return query::keys(view, self.state, self.agent.as_deref(), before, PAGE + 1),
         };
         let after = before.map(|id| row_key(&prefix, id)).unwrap_or_default();
-        Ok(view.under_after::<ActionId>(&prefix, &after, PAGE + 1)?.into_iter().map(names::action).collect())
+        Ok(view
+            .under_after::<ActionId>(&prefix, &after, PAGE + 1)?
+            .into_iter()
+            .map(names::action)
+            .collect())
     }
 
     /// An erased action is not found by what it no longer says.
     fn matches(&self, dossier: &Dossier) -> bool {
         let action = dossier.action();
-        let readable = [&action.subject().tool, action.agent(), &dossier.id().to_string()].map(fold);
-        self.word.as_ref().is_none_or(|word| !action.is_erased() || readable.contains(&fold(word)))
-            && self.tool.as_ref().is_none_or(|tool| *tool == action.subject().tool)
-            && self.agent.as_ref().is_none_or(|agent| agent == action.agent())
+        let readable = [
+            &action.subject().tool,
+            action.agent(),
+            &dossier.id().to_string(),
+        ]
+        .map(fold);
+        self.word
+            .as_ref()
+            .is_none_or(|word| !action.is_erased() || readable.contains(&fold(word)))
+            && self
+                .tool
+                .as_ref()
+                .is_none_or(|tool| *tool == action.subject().tool)
+            && self
+                .agent
+                .as_ref()
+                .is_none_or(|agent| agent == action.agent())
             && self.state.is_none_or(|state| state == action.state())
             && (!self.is_unsettled || action.is_unsettled())
     }
@@ -132,28 +170,42 @@ impl Batch<'_> {
         let mut words = BTreeSet::from([action.subject().tool.clone(), action.agent().to_owned()]);
         if let Some(call) = call {
             words.extend(
-                [Some(&call.session), call.run.as_ref(), call.end_user.as_ref()]
-                    .into_iter()
-                    .flatten()
-                    .cloned(),
+                [
+                    Some(&call.session),
+                    call.run.as_ref(),
+                    call.end_user.as_ref(),
+                ]
+                .into_iter()
+                .flatten()
+                .cloned(),
             );
             words.extend(values(call));
         }
-        words
-            .iter()
-            .try_for_each(|word| self.put(row_key(&term(self.tagger, word), dossier.id()), dossier.id()))
+        words.iter().try_for_each(|word| {
+            self.put(
+                row_key(&term(self.tagger, word), dossier.id()),
+                dossier.id(),
+            )
+        })
     }
 }
 
 fn values(call: &Call) -> Vec<String> {
-    let (mut level, mut words) = (Vec::from_iter(call.arguments.iter().map(|(_, value)| value)), Vec::new());
+    let (mut level, mut words) = (
+        Vec::from_iter(call.arguments.iter().map(|(_, value)| value)),
+        Vec::new(),
+    );
     while !level.is_empty() && words.len() < MAX_VALUES {
         for value in std::mem::take(&mut level) {
             match value {
-                Json::String(text) if (1..=MAX_WORD_BYTES).contains(&text.len()) => words.push(text.clone()),
+                Json::String(text) if (1..=MAX_WORD_BYTES).contains(&text.len()) => {
+                    words.push(text.clone())
+                }
                 Json::Number(_) => words.push(value.exact()),
                 Json::Array(items) => level.extend(items.iter().take(MAX_VALUES)),
-                Json::Object(object) => level.extend(object.iter().map(|(_, inner)| inner).take(MAX_VALUES)),
+                Json::Object(object) => {
+                    level.extend(object.iter().map(|(_, inner)| inner).take(MAX_VALUES))
+                }
                 Json::String(_) | Json::Bool(_) | Json::Null => {}
             }
         }
@@ -167,9 +219,15 @@ fn fold(word: &str) -> String {
 }
 
 fn term(tagger: &Tagger, word: &str) -> String {
-    format!("index/term/{:.24}/", tagger.tag("term", &[fold(word).as_bytes()]))
+    format!(
+        "index/term/{:.24}/",
+        tagger.tag("term", &[fold(word).as_bytes()])
+    )
 }
 
 pub(super) fn row_key(prefix: &str, id: &ActionId) -> String {
-    format!("{prefix}{}", descending(id.to_string().trim_start_matches("act_")))
+    format!(
+        "{prefix}{}",
+        descending(id.to_string().trim_start_matches("act_"))
+    )
 }

@@ -42,7 +42,12 @@ pub(super) struct Proposed {
 }
 
 impl Proposed {
-    pub(super) fn new(tagger: &Tagger, caller: &Caller, call: Call, runner: Runner) -> Result<Self> {
+    pub(super) fn new(
+        tagger: &Tagger,
+        caller: &Caller,
+        call: Call,
+        runner: Runner,
+    ) -> Result<Self> {
         let claimant = match runner {
             Runner::Host(token) => Claimant::Host(token.map(|token| token.hash(tagger))),
             Runner::Client => Claimant::Client,
@@ -50,14 +55,29 @@ impl Proposed {
             Runner::ServerThroughClient => Claimant::ServerThroughClient,
             Runner::HostThroughClient => Claimant::HostThroughClient,
         };
-        let token = if let Claimant::Host(token) = &claimant { token.as_ref() } else { None };
-        Ok(Self { request: Request::new(tagger, caller, call, token)?, claimant })
+        let token = if let Claimant::Host(token) = &claimant {
+            token.as_ref()
+        } else {
+            None
+        };
+        Ok(Self {
+            request: Request::new(tagger, caller, call, token)?,
+            claimant,
+        })
     }
 
     /// The records that entering it will probably read.
-    pub(super) fn records(&self, tagger: &Tagger, agent: &str, policy: Option<&Policy>) -> Vec<String> {
+    pub(super) fn records(
+        &self,
+        tagger: &Tagger,
+        agent: &str,
+        policy: Option<&Policy>,
+    ) -> Vec<String> {
         let mut records = self.request.records(tagger, agent, policy);
-        if matches!(self.claimant, Claimant::Server | Claimant::ServerThroughClient) {
+        if matches!(
+            self.claimant,
+            Claimant::Server | Claimant::ServerThroughClient
+        ) {
             records.push(Handovers::name(tagger, agent, self.request.digest()));
         }
         records
@@ -74,7 +94,11 @@ pub(super) struct Entered {
 
 impl Entered {
     pub(super) fn new(dossier: Dossier, claimant: Claimant) -> Self {
-        Self { dossier, claimant, dues: None }
+        Self {
+            dossier,
+            claimant,
+            dues: None,
+        }
     }
 }
 
@@ -107,17 +131,27 @@ pub(super) struct Round {
 impl Round {
     /// The action of each call that has one, with the call's position.
     pub(super) fn summaries(&self) -> impl Iterator<Item = (usize, &Summary)> {
-        self.calls.iter().enumerate().filter_map(|(at, slot)| Some((at, &slot.as_ref().ok()?.summary)))
+        self.calls
+            .iter()
+            .enumerate()
+            .filter_map(|(at, slot)| Some((at, &slot.as_ref().ok()?.summary)))
     }
 
     pub(super) fn awaited(&self) -> impl Iterator<Item = &Summary> {
-        self.calls.iter().flatten().filter(|own| own.is_awaited()).map(|own| &own.summary)
+        self.calls
+            .iter()
+            .flatten()
+            .filter(|own| own.is_awaited())
+            .map(|own| &own.summary)
     }
 
     /// Reads the actions again, after a wait.
     pub(super) fn reopen(self, tx: &mut Transaction<'_>) -> Result<Vec<Slot<Entered>>> {
         let reopen = |slot: Slot<Standing>| match slot {
-            Ok(own) => Ok(Ok(Entered::new(Dossier::load_current(tx, &own.summary.id)?, own.claimant))),
+            Ok(own) => Ok(Ok(Entered::new(
+                Dossier::load_current(tx, &own.summary.id)?,
+                own.claimant,
+            ))),
             Err(outcome) => Ok(Err(outcome)),
         };
         self.calls.into_iter().map(reopen).collect()
@@ -126,12 +160,16 @@ impl Round {
     /// Makes the permits, and so must come after the commit.
     pub(super) fn into_outcomes(self) -> Vec<Outcome> {
         let outcome = |slot| match slot {
-            Ok(Standing { claimant: Claimant::ServerThroughClient, is_granted: true, .. }) => {
-                Outcome::PassedOn
-            }
-            Ok(Standing { summary, is_granted, .. }) => {
-                Outcome::Judged(Box::new(Answer::committed((summary, is_granted))))
-            }
+            Ok(Standing {
+                claimant: Claimant::ServerThroughClient,
+                is_granted: true,
+                ..
+            }) => Outcome::PassedOn,
+            Ok(Standing {
+                summary,
+                is_granted,
+                ..
+            }) => Outcome::Judged(Box::new(Answer::committed((summary, is_granted)))),
             Err(outcome) => outcome,
         };
         self.calls.into_iter().map(outcome).collect()
@@ -163,13 +201,14 @@ impl Batch<'_> {
                 }
             };
             let (court, digest) = (self.court(claimant, &promised), request.digest());
-            if claimant == Claimant::HostThroughClient && !is_denied_outright(tx, court, &request)? {
+            if claimant == Claimant::HostThroughClient && !is_denied_outright(tx, court, &request)?
+            {
                 entered.push(Err(Outcome::PassedOn));
                 continue;
             }
             if claimant == Claimant::Server
-                && let Some(dossier) =
-                    Handovers::load(tx, self.tagger, self.caller.name(), digest)?.take(tx, &request)?
+                && let Some(dossier) = Handovers::load(tx, self.tagger, self.caller.name(), digest)?
+                    .take(tx, &request)?
             {
                 entered.push(Ok(Entered::new(dossier, claimant)));
                 continue;
@@ -180,7 +219,11 @@ impl Batch<'_> {
                 promised.extend(dues.iter().flat_map(|dues| dues.shares.clone()));
                 writes.extend(is_write.then(|| (dossier.id().clone(), digest)));
             }
-            entered.push(Ok(Entered { dossier, claimant, dues }));
+            entered.push(Ok(Entered {
+                dossier,
+                claimant,
+                dues,
+            }));
         }
         Ok(entered)
     }
@@ -193,7 +236,10 @@ impl Batch<'_> {
         is_patient: bool,
     ) -> Result<Round> {
         let is_held = |own: &Entered| own.dossier.action().state() == State::Pending;
-        let (must_wait, is_alone) = (is_patient && entered.iter().flatten().any(is_held), entered.len() == 1);
+        let (must_wait, is_alone) = (
+            is_patient && entered.iter().flatten().any(is_held),
+            entered.len() == 1,
+        );
         let mut calls: Vec<Slot<Standing>> = Vec::new();
         for slot in entered {
             let mut own = match slot {
@@ -207,19 +253,31 @@ impl Batch<'_> {
                 // An earlier claim has changed the facts, and may have been of this very action.
                 own = Entered::new(Dossier::load_current(tx, own.dossier.id())?, own.claimant);
             }
-            let is_twin = calls.iter().flatten().any(|earlier| earlier.summary.id == *own.dossier.id());
+            let is_twin = calls
+                .iter()
+                .flatten()
+                .any(|earlier| earlier.summary.id == *own.dossier.id());
             let is_granted = !must_wait && !is_twin && self.grant(tx, &mut own)?;
             let summary = Summary::new(tx, own.dossier, Detail::Result)?;
-            calls.push(Ok(Standing { summary, claimant: own.claimant, is_granted }));
+            calls.push(Ok(Standing {
+                summary,
+                claimant: own.claimant,
+                is_granted,
+            }));
         }
         let standing = || calls.iter().flatten();
-        let is_deferred =
-            is_patient && !standing().any(|own| own.is_granted) && standing().any(Standing::is_awaited);
+        let is_deferred = is_patient
+            && !standing().any(|own| own.is_granted)
+            && standing().any(Standing::is_awaited);
         Ok(Round { calls, is_deferred })
     }
 
     fn grant(&self, tx: &mut Transaction<'_>, entered: &mut Entered) -> Result<bool> {
-        let Entered { dossier, claimant, dues } = entered;
+        let Entered {
+            dossier,
+            claimant,
+            dues,
+        } = entered;
         let claim = match *claimant {
             Claimant::Host(Some(token)) => token,
             Claimant::Client | Claimant::Server => wardkey_ledger::random()?,
@@ -238,19 +296,37 @@ impl Batch<'_> {
         }
         let is_granted = court.claim_afresh(tx, dossier, claim)?;
         if is_granted && court.door == Door::Adapter {
-            tx.put(joining::by_claim(dossier.action().subject(), &claim), dossier.id())?;
+            tx.put(
+                joining::by_claim(dossier.action().subject(), &claim),
+                dossier.id(),
+            )?;
         }
         Ok(is_granted)
     }
 
     fn court<'a>(&'a self, claimant: Claimant, promised: &'a [Share]) -> Court<'a> {
-        let Self { caller, tagger, policy, trail } = *self;
-        Court { caller, tagger, policy, door: claimant.door(), trail, promised }
+        let Self {
+            caller,
+            tagger,
+            policy,
+            trail,
+        } = *self;
+        Court {
+            caller,
+            tagger,
+            policy,
+            door: claimant.door(),
+            trail,
+            promised,
+        }
     }
 }
 
 /// A host never sees a call that the gateway drops, so the gateway records that denial.
 fn is_denied_outright(tx: &Transaction<'_>, court: Court<'_>, request: &Request) -> Result<bool> {
     let (ruled, _) = court.rule(tx, request.call(), request.digest(), None, None)?;
-    Ok(court.policy.policy.denies_outright(&ruled.judgement.verdict))
+    Ok(court
+        .policy
+        .policy
+        .denies_outright(&ruled.judgement.verdict))
 }

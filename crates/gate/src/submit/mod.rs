@@ -86,10 +86,18 @@ impl Gate {
         submission: Submission,
         waiter: &impl Waiter,
     ) -> Result<Vec<Outcome>> {
-        let Submission { calls, transcript, wait } = submission;
+        let Submission {
+            calls,
+            transcript,
+            wait,
+        } = submission;
         let (deadline, tagger) = (Instant::now() + wait, self.tagger(caller));
-        let proposed = calls.into_iter().map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
-        let round = self.enter(caller, proposed.collect(), transcript, !wait.is_zero()).await?;
+        let proposed = calls
+            .into_iter()
+            .map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
+        let round = self
+            .enter(caller, proposed.collect(), transcript, !wait.is_zero())
+            .await?;
         self.see_through(caller, round, deadline, waiter).await
     }
 
@@ -102,7 +110,11 @@ impl Gate {
         wait: Duration,
         waiter: &impl Waiter,
     ) -> Result<Answer> {
-        let submission = Submission { calls: vec![(call, runner)], transcript: Vec::new(), wait };
+        let submission = Submission {
+            calls: vec![(call, runner)],
+            transcript: Vec::new(),
+            wait,
+        };
         only_answer(self.submit(caller, submission, waiter).await?)
     }
 
@@ -116,20 +128,34 @@ impl Gate {
         token: ClaimToken,
         wait: Duration,
     ) -> Result<Answer> {
-        let (deadline, tagger, policies) =
-            (Instant::now() + wait, self.tagger(caller), self.policies.clone());
-        let write = self.queue(caller, Permission::Act, self.forecast_for(&id), move |tx, caller| {
-            let mut dossier = Dossier::load_for(tx, caller, &id)?;
-            let subject = dossier.action().subject();
-            if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0 != subject.digest {
-                return Err(GateError::CallMismatch);
-            }
-            dossier.lapse(tx)?;
-            let entered = Entered::new(dossier, Claimant::Host(Some(token.hash(&tagger))));
-            let batch =
-                Batch { caller, tagger: &tagger, policy: &policies.active(tx)?, trail: &Trail::default() };
-            batch.claim(tx, vec![Ok(entered)], !wait.is_zero())
-        });
+        let (deadline, tagger, policies) = (
+            Instant::now() + wait,
+            self.tagger(caller),
+            self.policies.clone(),
+        );
+        let write = self.queue(
+            caller,
+            Permission::Act,
+            self.forecast_for(&id),
+            move |tx, caller| {
+                let mut dossier = Dossier::load_for(tx, caller, &id)?;
+                let subject = dossier.action().subject();
+                if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0
+                    != subject.digest
+                {
+                    return Err(GateError::CallMismatch);
+                }
+                dossier.lapse(tx)?;
+                let entered = Entered::new(dossier, Claimant::Host(Some(token.hash(&tagger))));
+                let batch = Batch {
+                    caller,
+                    tagger: &tagger,
+                    policy: &policies.active(tx)?,
+                    trail: &Trail::default(),
+                };
+                batch.claim(tx, vec![Ok(entered)], !wait.is_zero())
+            },
+        );
         let round = write?.committed().await?;
         only_answer(self.see_through(caller, round, deadline, &()).await?)
     }
@@ -150,7 +176,8 @@ impl Gate {
             let (tagger, policies) = (self.tagger(caller), self.policies.clone());
             let forecast = self.forecast(|| {
                 let policy = policies.last(caller.workspace());
-                let records = |own: &Proposed| own.records(&tagger, caller.name(), policy.as_deref());
+                let records =
+                    |own: &Proposed| own.records(&tagger, caller.name(), policy.as_deref());
                 Vec::from_iter(proposed.iter().flatten().flat_map(records))
             });
             let write = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
@@ -160,7 +187,12 @@ impl Gate {
                         return Ok(ControlFlow::Continue(proposed));
                     }
                 }
-                let batch = Batch { caller, tagger: &tagger, policy, trail: &trail.unwrap_or_default() };
+                let batch = Batch {
+                    caller,
+                    tagger: &tagger,
+                    policy,
+                    trail: &trail.unwrap_or_default(),
+                };
                 let entered = batch.enter(tx, proposed)?;
                 batch.claim(tx, entered, is_patient).map(ControlFlow::Break)
             });
@@ -182,7 +214,13 @@ impl Gate {
         let policies = self.policies.clone();
         self.read(caller, Permission::Act, move |view, caller| {
             let requests = proposed.iter().flatten().map(|own| &own.request);
-            let trail = Trail::follow(view, &policies.active(view)?, caller.name(), transcript, requests)?;
+            let trail = Trail::follow(
+                view,
+                &policies.active(view)?,
+                caller.name(),
+                transcript,
+                requests,
+            )?;
             Ok((Some(trail), proposed))
         })
         .await
@@ -197,12 +235,26 @@ impl Gate {
         waiter: &impl Waiter,
     ) -> Result<Vec<Outcome>> {
         while round.is_deferred {
-            if round.summaries().any(|(_, summary)| summary.action.state() == State::Pending) {
-                let unclaimed = round.summaries().filter(|(_, summary)| summary.action.is_unclaimed());
-                waiter.hold(unclaimed.map(|(at, summary)| (at, summary.clone())).collect()).await?;
+            if round
+                .summaries()
+                .any(|(_, summary)| summary.action.state() == State::Pending)
+            {
+                let unclaimed = round
+                    .summaries()
+                    .filter(|(_, summary)| summary.action.is_unclaimed());
+                waiter
+                    .hold(
+                        unclaimed
+                            .map(|(at, summary)| (at, summary.clone()))
+                            .collect(),
+                    )
+                    .await?;
             }
-            let waits =
-                Vec::from_iter(round.awaited().map(|summary| self.wait_out(caller, summary, deadline)));
+            let waits = Vec::from_iter(
+                round
+                    .awaited()
+                    .map(|summary| self.wait_out(caller, summary, deadline)),
+            );
             tokio::select! {
                 biased;
                 () = waiter.left() => break,
@@ -246,8 +298,8 @@ fn only_answer(mut outcomes: Vec<Outcome>) -> Result<Answer> {
     match outcomes.pop() {
         Some(Outcome::Judged(answer)) => Ok(*answer),
         Some(Outcome::Invalid(error)) => Err(error),
-        Some(Outcome::PassedOn) | None => {
-            Err(GateError::Invalid("the call was left to another door".to_owned()))
-        }
+        Some(Outcome::PassedOn) | None => Err(GateError::Invalid(
+            "the call was left to another door".to_owned(),
+        )),
     }
 }

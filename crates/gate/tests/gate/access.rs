@@ -14,56 +14,95 @@ use crate::shop::{Shop, answer, call, caller, propose, result, token};
 async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
     let shop = Shop::open().await;
     let gate = &shop.gate;
-    let (_, secret) = gate.create_workspace(&shop.admin, "other".parse().unwrap()).await.unwrap();
+    let (_, secret) = gate
+        .create_workspace(&shop.admin, "other".parse().unwrap())
+        .await
+        .unwrap();
     let foreign_admin = gate.authenticate(secret.expose()).await.unwrap();
     let strangers = [
         caller(gate, &shop.admin, "sales", Role::Agent).await,
         caller(gate, &foreign_admin, "support", Role::Agent).await,
     ];
-    let (allowed, (running, winner)) = (shop.propose(call("pay", 5)).await, shop.start(call("pay", 6)).await);
+    let (allowed, (running, winner)) = (
+        shop.propose(call("pay", 5)).await,
+        shop.start(call("pay", 6)).await,
+    );
 
     for stranger in &strangers {
         let id = || allowed.id.clone();
         let refusals = [
             gate.action(stranger, &id(), Duration::ZERO).await.map(drop),
-            gate.claim(stranger, id(), (None, call("pay", 5).arguments), token(), Duration::ZERO)
+            gate.claim(
+                stranger,
+                id(),
+                (None, call("pay", 5).arguments),
+                token(),
+                Duration::ZERO,
+            )
+            .await
+            .map(drop),
+            gate.settle(stranger, running.clone(), result(&winner, Status::Returned))
                 .await
                 .map(drop),
-            gate.settle(stranger, running.clone(), result(&winner, Status::Returned)).await.map(drop),
             gate.cancel(stranger, id(), String::new()).await.map(drop),
-            gate.bundle(stranger, id(), BundleOptions::default()).await.map(drop),
+            gate.bundle(stranger, id(), BundleOptions::default())
+                .await
+                .map(drop),
             gate.verify(stranger, id()).await.map(drop),
         ];
         assert!(
-            refusals.iter().all(|refusal| matches!(refusal, Err(GateError::NotFound(_)))),
+            refusals
+                .iter()
+                .all(|refusal| matches!(refusal, Err(GateError::NotFound(_)))),
             "{refusals:?}"
         );
         for agent in [None, Some("support".to_owned())] {
             assert!(
-                gate.actions(stranger, Filter { agent, ..Filter::default() })
-                    .await
-                    .unwrap()
-                    .actions
-                    .is_empty()
+                gate.actions(
+                    stranger,
+                    Filter {
+                        agent,
+                        ..Filter::default()
+                    }
+                )
+                .await
+                .unwrap()
+                .actions
+                .is_empty()
             );
         }
-        assert_ne!(propose(gate, stranger, call("pay", 5), None).await.unwrap().summary.id, id());
+        assert_ne!(
+            propose(gate, stranger, call("pay", 5), None)
+                .await
+                .unwrap()
+                .summary
+                .id,
+            id()
+        );
     }
-    assert!(matches!(gate.erase(&foreign_admin, running).await, Err(GateError::NotFound(_))));
     assert!(matches!(
-        gate.revoke_key(&foreign_admin, shop.agent.key().id.clone()).await,
+        gate.erase(&foreign_admin, running).await,
         Err(GateError::NotFound(_))
     ));
     assert!(matches!(
-        gate.create_workspace(&foreign_admin, "third".parse().unwrap()).await,
+        gate.revoke_key(&foreign_admin, shop.agent.key().id.clone())
+            .await,
+        Err(GateError::NotFound(_))
+    ));
+    assert!(matches!(
+        gate.create_workspace(&foreign_admin, "third".parse().unwrap())
+            .await,
         Err(GateError::NotOperator(_))
     ));
     assert!(matches!(
-        gate.create_workspace(&shop.admin, "other".parse().unwrap()).await,
+        gate.create_workspace(&shop.admin, "other".parse().unwrap())
+            .await,
         Err(GateError::Conflict(_))
     ));
 
-    gate.halt(&foreign_admin, None, String::new()).await.unwrap();
+    gate.halt(&foreign_admin, None, String::new())
+        .await
+        .unwrap();
     shop.start(call("pay", 5)).await;
 }
 
@@ -79,17 +118,34 @@ async fn the_proposer_cannot_review_under_any_key_or_name() {
             .review(
                 by,
                 held.id.clone(),
-                Review { reviewer: person.map(str::to_owned), ..answer(&held, Approve) },
+                Review {
+                    reviewer: person.map(str::to_owned),
+                    ..answer(&held, Approve)
+                },
             )
             .await
     };
-    assert!(matches!(review(&shop.agent, Some("a person")).await, Err(GateError::Forbidden(..))));
-    assert!(matches!(review(&namesake, Some("a person")).await, Err(GateError::SelfReview)));
-    assert!(matches!(review(&shop.reviewer, Some("support")).await, Err(GateError::SelfReview)));
+    assert!(matches!(
+        review(&shop.agent, Some("a person")).await,
+        Err(GateError::Forbidden(..))
+    ));
+    assert!(matches!(
+        review(&namesake, Some("a person")).await,
+        Err(GateError::SelfReview)
+    ));
+    assert!(matches!(
+        review(&shop.reviewer, Some("support")).await,
+        Err(GateError::SelfReview)
+    ));
 
     review(&shop.reviewer, Some("user-42")).await.unwrap();
     let asserted = shop.verified(&held.id).await.asserted;
-    assert!(asserted.iter().any(|line| line.contains("host") && line.contains("user-42")), "{asserted:?}");
+    assert!(
+        asserted
+            .iter()
+            .any(|line| line.contains("host") && line.contains("user-42")),
+        "{asserted:?}"
+    );
     shop.assert_sound().await;
 }
 
@@ -97,21 +153,33 @@ async fn the_proposer_cannot_review_under_any_key_or_name() {
 async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
     let shop = Shop::open().await;
     let allowed = shop.propose(call("pay", 5)).await;
-    shop.gate.revoke_key(&shop.admin, shop.agent.key().id.clone()).await.unwrap();
+    shop.gate
+        .revoke_key(&shop.admin, shop.agent.key().id.clone())
+        .await
+        .unwrap();
     assert!(matches!(
         propose(&shop.gate, &shop.agent, call("pay", 5), Some(token())).await,
         Err(GateError::Unauthenticated)
     ));
-    assert!(matches!(shop.gate.checkpoint(&shop.agent, None).await, Err(GateError::Unauthenticated)));
     assert!(matches!(
-        shop.gate.revoke_key(&shop.admin, shop.admin.key().id.clone()).await,
+        shop.gate.checkpoint(&shop.agent, None).await,
+        Err(GateError::Unauthenticated)
+    ));
+    assert!(matches!(
+        shop.gate
+            .revoke_key(&shop.admin, shop.admin.key().id.clone())
+            .await,
         Err(GateError::Conflict(_))
     ));
 
     // Its replacement is the same agent.
     let replacement = caller(&shop.gate, &shop.admin, "support", Role::Agent).await;
     assert_eq!(
-        propose(&shop.gate, &replacement, call("pay", 5), Some(token())).await.unwrap().summary.id,
+        propose(&shop.gate, &replacement, call("pay", 5), Some(token()))
+            .await
+            .unwrap()
+            .summary
+            .id,
         allowed.id
     );
     shop.assert_sound().await;
@@ -129,15 +197,27 @@ async fn pages_cover_each_action_once_newest_first() {
         loop {
             let page = shop
                 .gate
-                .actions(&shop.agent, Filter { state, agent: None, before, limit: Some(2) })
+                .actions(
+                    &shop.agent,
+                    Filter {
+                        state,
+                        agent: None,
+                        before,
+                        limit: Some(2),
+                    },
+                )
                 .await
                 .unwrap();
             listed.extend(page.actions.into_iter().map(|action| action.id));
             let Some(next) = page.next else { break };
             before = Some(next);
         }
-        let expected =
-            proposed.iter().filter(|summary| state.is_none_or(|state| summary.action.state() == state));
-        assert_eq!(listed, Vec::from_iter(expected.map(|summary| summary.id.clone())));
+        let expected = proposed
+            .iter()
+            .filter(|summary| state.is_none_or(|state| summary.action.state() == state));
+        assert_eq!(
+            listed,
+            Vec::from_iter(expected.map(|summary| summary.id.clone()))
+        );
     }
 }

@@ -25,8 +25,14 @@ impl Shelf for Cramped {
 }
 
 pub(crate) fn audit(export: &str, kept: &str) -> Report {
-    let [whole, shelved] = [None, Some(&Cramped::default() as &dyn Shelf)]
-        .map(|shelf| Audit { kept, shelf, ..Audit::default() }.run(export.as_bytes(), |_, _| ()));
+    let [whole, shelved] = [None, Some(&Cramped::default() as &dyn Shelf)].map(|shelf| {
+        Audit {
+            kept,
+            shelf,
+            ..Audit::default()
+        }
+        .run(export.as_bytes(), |_, _| ())
+    });
     assert_eq!(whole.to_string(), shelved.to_string());
     whole
 }

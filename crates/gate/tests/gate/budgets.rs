@@ -11,14 +11,20 @@ use crate::shop::{POLICY, Shop, call, in_run, in_session};
 const DOLLAR: u64 = 1_000_000_000;
 /// 100 tokens in and up to 100 out, at a cent each.
 const STEP: Estimate = Estimate {
-    input: Spend { tokens: 100, nanousd: DOLLAR },
+    input: Spend {
+        tokens: 100,
+        nanousd: DOLLAR,
+    },
     output_tokens: 100,
     output_rate: 10_000 * DOLLAR,
     is_step: true,
 };
 
 fn under(parent: &str, run: &str, call: Call) -> Call {
-    Call { parent_run: Some(parent.to_owned()), ..in_run(run, call) }
+    Call {
+        parent_run: Some(parent.to_owned()),
+        ..in_run(run, call)
+    }
 }
 
 fn turn(run: &str) -> Turn {
@@ -28,20 +34,32 @@ fn turn(run: &str) -> Turn {
 impl Shop {
     async fn with_budget(budget: &str) -> Self {
         let shop = Self::open().await;
-        shop.activate(&format!("agents.support.budget = {{ {budget} }}{POLICY}")).await;
+        shop.activate(&format!("agents.support.budget = {{ {budget} }}{POLICY}"))
+            .await;
         shop
     }
 
     async fn limit(&self, call: Call) -> Option<Limit> {
-        self.refused(call).await.action.judgement().facts.over_budget
+        self.refused(call)
+            .await
+            .action
+            .judgement()
+            .facts
+            .over_budget
     }
 
     async fn reserve(&self, run: &str) -> Result<Reservation, GateError> {
-        self.gate.reserve(&self.agent, &turn(run), STEP, Prompt::default()).await
+        self.gate
+            .reserve(&self.agent, &turn(run), STEP, Prompt::default())
+            .await
     }
 
     async fn charge(&self, run: &str, reservation: Option<Reservation>, spend: Spend) {
-        let charge = Charge { spend, is_step: reservation.is_none(), reservation };
+        let charge = Charge {
+            spend,
+            is_step: reservation.is_none(),
+            reservation,
+        };
         self.gate
             .record_pipeline_run(&self.agent, &turn(run), Vec::new(), Some(charge))
             .unwrap()
@@ -55,7 +73,8 @@ impl Shop {
 async fn sub_agents_share_their_runs_budget_however_they_name_their_parent() {
     let shop = Shop::with_budget("tool_calls = 3").await;
     let waiting = shop.propose(in_run("top", call("pay", 1))).await;
-    shop.start(under("child", "grandchild", call("look", 1))).await;
+    shop.start(under("child", "grandchild", call("look", 1)))
+        .await;
     shop.start(under("top", "child", call("look", 2))).await;
     shop.start(in_run("top", call("look", 3))).await;
     for late in [
@@ -99,7 +118,10 @@ async fn time_counts_except_while_a_person_is_awaited() {
     shop.start(call("pay", 50)).await;
     shop.pass_seconds(500);
     let chat = Turn::new("chat".to_owned(), None).unwrap();
-    shop.gate.inform(&shop.agent, &chat, Channel::User, Vec::new()).await.unwrap();
+    shop.gate
+        .inform(&shop.agent, &chat, Channel::User, Vec::new())
+        .await
+        .unwrap();
     shop.pass_seconds(5);
     shop.start(call("look", 3)).await;
     shop.pass_seconds(1);
@@ -116,7 +138,15 @@ async fn a_loop_of_any_short_length_is_stopped_and_progress_is_not() {
         }
         assert_eq!(shop.limit(look(0)).await, Some(Limit::Repeats), "{length}");
     }
-    shop.gate.inform(&shop.agent, &turn("loop-1"), Channel::User, vec![Input::default()]).await.unwrap();
+    shop.gate
+        .inform(
+            &shop.agent,
+            &turn("loop-1"),
+            Channel::User,
+            vec![Input::default()],
+        )
+        .await
+        .unwrap();
     shop.start(in_run("loop-1", call("look", 0))).await;
     for n in 0..20 {
         shop.start(call("look", n % 2 * n)).await;
@@ -128,11 +158,27 @@ async fn reservations_share_no_room_and_give_back_what_was_not_used() {
     let shop = Shop::with_budget("tokens = 550").await;
     let (first, _second, third) =
         tokio::try_join!(shop.reserve("r"), shop.reserve("r"), shop.reserve("r")).unwrap();
-    assert_eq!((third.allowance().output_tokens, third.spend().tokens), (50, 150));
+    assert_eq!(
+        (third.allowance().output_tokens, third.spend().tokens),
+        (50, 150)
+    );
     let crowded = shop.reserve("r").await;
-    assert!(matches!(crowded, Err(GateError::Reserved(reason)) if reason.contains("`budget.tokens`")));
-    shop.charge("r", Some(first), Spend { tokens: 60, nanousd: 0 }).await;
-    assert_eq!(shop.reserve("r").await.unwrap().allowance().output_tokens, 40);
+    assert!(
+        matches!(crowded, Err(GateError::Reserved(reason)) if reason.contains("`budget.tokens`"))
+    );
+    shop.charge(
+        "r",
+        Some(first),
+        Spend {
+            tokens: 60,
+            nanousd: 0,
+        },
+    )
+    .await;
+    assert_eq!(
+        shop.reserve("r").await.unwrap().allowance().output_tokens,
+        40
+    );
     // The last reply's calls still run.
     shop.start(in_run("r", call("look", 1))).await;
 }
@@ -140,11 +186,28 @@ async fn reservations_share_no_room_and_give_back_what_was_not_used() {
 #[tokio::test]
 async fn an_agents_cost_is_limited_for_each_day_across_its_runs() {
     let shop = Shop::with_budget("daily_cost_usd = 4.5").await;
-    let (yesterdays, _) = (shop.reserve("a").await.unwrap(), shop.reserve("b").await.unwrap());
-    assert!(shop.reserve("c").await.unwrap_err().to_string().contains("today's $4.5"));
+    let (yesterdays, _) = (
+        shop.reserve("a").await.unwrap(),
+        shop.reserve("b").await.unwrap(),
+    );
+    assert!(
+        shop.reserve("c")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("today's $4.5")
+    );
     shop.pass_seconds(24 * 60 * 60);
     shop.reserve("c").await.unwrap();
-    shop.charge("a", Some(yesterdays), Spend { tokens: 1, nanousd: 2 * DOLLAR }).await;
+    shop.charge(
+        "a",
+        Some(yesterdays),
+        Spend {
+            tokens: 1,
+            nanousd: 2 * DOLLAR,
+        },
+    )
+    .await;
     assert!(shop.reserve("d").await.is_err());
 }
 
@@ -154,9 +217,15 @@ async fn model_calls_that_a_host_reports_stop_its_tools_once_they_are_over() {
     shop.charge("r", None, Spend::default()).await;
     shop.start(in_run("r", call("look", 1))).await;
     shop.charge("r", None, Spend::default()).await;
-    assert_eq!(shop.limit(in_run("r", call("look", 2))).await, Some(Limit::Steps));
+    assert_eq!(
+        shop.limit(in_run("r", call("look", 2))).await,
+        Some(Limit::Steps)
+    );
 
-    shop.activate(&format!("mode = 'observe'\nagents.support.budget.steps = 1{POLICY}")).await;
+    shop.activate(&format!(
+        "mode = 'observe'\nagents.support.budget.steps = 1{POLICY}"
+    ))
+    .await;
     shop.reserve("r").await.unwrap();
 }
 
@@ -173,7 +242,10 @@ async fn a_total_spans_sessions_is_checked_at_the_claim_and_slides() {
     let shop = Shop::open().await;
     shop.activate(TOTALS).await;
     let refund = |customer: u32, amount: &str| {
-        let call = crate::labels::call("refund", &format!(r#"{{"customer":{customer},"amount":{amount}}}"#));
+        let call = crate::labels::call(
+            "refund",
+            &format!(r#"{{"customer":{customer},"amount":{amount}}}"#),
+        );
         in_session(&Hash::of(amount).to_string(), call)
     };
     let waiting = shop.propose(refund(1, "0.15")).await;
@@ -183,7 +255,15 @@ async fn a_total_spans_sessions_is_checked_at_the_claim_and_slides() {
     shop.gate.erase(&shop.admin, first).await.unwrap();
     assert_eq!(shop.refused(refund(1, "0.15")).await.id, waiting.id);
     for bad in ["-5", "\"5\""] {
-        assert_eq!(shop.refused(refund(1, bad)).await.action.judgement().verdict.cause, Cause::TotalError);
+        assert_eq!(
+            shop.refused(refund(1, bad))
+                .await
+                .action
+                .judgement()
+                .verdict
+                .cause,
+            Cause::TotalError
+        );
     }
     assert!(shop.verified(&waiting.id).await.replayed && shop.verified(&last).await.replayed);
 

@@ -20,7 +20,11 @@ pub(crate) struct Device {
 impl Device {
     pub(crate) fn new(origin: &str) -> Self {
         let key = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING).unwrap();
-        Self { key, origin: origin.to_owned(), flags: PRESENT_AND_VERIFIED }
+        Self {
+            key,
+            origin: origin.to_owned(),
+            flags: PRESENT_AND_VERIFIED,
+        }
     }
 
     pub(crate) fn passkey(&self) -> Passkey {
@@ -43,16 +47,32 @@ impl Device {
 
     pub(crate) fn sign(&self, challenge: &Hash) -> Assertion {
         let ceremony = self.ceremony("webauthn.get", challenge, &[]);
-        let signed =
-            [&ceremony.authenticator_data.0[..], Hash::of(&ceremony.client_data.0).as_bytes()].concat();
+        let signed = [
+            &ceremony.authenticator_data.0[..],
+            Hash::of(&ceremony.client_data.0).as_bytes(),
+        ]
+        .concat();
         let signature = self.key.sign(&SystemRandom::new(), &signed).unwrap();
-        Assertion { ceremony, signature: Bytes(signature.as_ref().to_vec()) }
+        Assertion {
+            ceremony,
+            signature: Bytes(signature.as_ref().to_vec()),
+        }
     }
 
     fn ceremony(&self, kind: &str, challenge: &Hash, rest: &[u8]) -> Ceremony {
         let (challenge, origin) = (Bytes::from(challenge), &self.origin);
-        let client = format!(r#"{{"type":"{kind}","challenge":"{challenge}","origin":"{origin}"}}"#);
-        let data = [&Hash::of("localhost").as_bytes()[..], &[self.flags], &[0; 4], rest].concat();
-        Ceremony { client_data: Bytes(client.into_bytes()), authenticator_data: Bytes(data) }
+        let client =
+            format!(r#"{{"type":"{kind}","challenge":"{challenge}","origin":"{origin}"}}"#);
+        let data = [
+            &Hash::of("localhost").as_bytes()[..],
+            &[self.flags],
+            &[0; 4],
+            rest,
+        ]
+        .concat();
+        Ceremony {
+            client_data: Bytes(client.into_bytes()),
+            authenticator_data: Bytes(data),
+        }
     }
 }

@@ -15,7 +15,12 @@ const SECRET: &str = "a-private-matter";
 #[tokio::test]
 async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
     let shop = Shop::open().await;
-    let object = || json::decode(&format!(r#"{{"order":"{SECRET}","amount":50,"{SECRET}":1}}"#)).unwrap();
+    let object = || {
+        json::decode(&format!(
+            r#"{{"order":"{SECRET}","amount":50,"{SECRET}":1}}"#
+        ))
+        .unwrap()
+    };
     let id = || Some(SECRET.to_owned());
     let call = Call {
         arguments: object(),
@@ -32,14 +37,27 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
         .review(
             &shop.reviewer,
             held.id.clone(),
-            Review { reason: SECRET.to_owned(), ..answer(&held, Approve) },
+            Review {
+                reason: SECRET.to_owned(),
+                ..answer(&held, Approve)
+            },
         )
         .await
         .unwrap();
     let (id, token) = shop.start(call.clone()).await;
-    let output = Output { result: Some(Json::from(SECRET)), result_hash: None };
+    let output = Output {
+        result: Some(Json::from(SECRET)),
+        result_hash: None,
+    };
     shop.gate
-        .settle(&shop.agent, id.clone(), ToolResult { output, ..result(&token, Status::Returned) })
+        .settle(
+            &shop.agent,
+            id.clone(),
+            ToolResult {
+                output,
+                ..result(&token, Status::Returned)
+            },
+        )
         .await
         .unwrap();
     shop.gate
@@ -54,8 +72,11 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
         .unwrap();
 
     assert!(
-        !database::contents(shop.folder.path(), database::url(shop.folder.path()).as_deref())
-            .contains(SECRET)
+        !database::contents(
+            shop.folder.path(),
+            database::url(shop.folder.path()).as_deref()
+        )
+        .contains(SECRET)
     );
     assert!(shop.export().await.contains(SECRET));
 
@@ -63,11 +84,19 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
     assert!(!format!("{} {:?}", shop.export().await, shop.read(&id).await).contains(SECRET));
     let report = shop.verified(&id).await;
     assert!(
-        !report.replayed && report.state == Some(State::Returned) && report.unchecked[0].contains("erased")
+        !report.replayed
+            && report.state == Some(State::Returned)
+            && report.unchecked[0].contains("erased")
     );
     // The key stays spent, and the call stays done.
     assert_eq!(shop.refused(call.clone()).await.id, id);
-    assert_eq!(shop.refused(in_session("another", call)).await.action.state(), State::Denied);
+    assert_eq!(
+        shop.refused(in_session("another", call))
+            .await
+            .action
+            .state(),
+        State::Denied
+    );
     shop.assert_sound().await;
 }
 
@@ -75,13 +104,20 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
 async fn erasing_an_unclaimed_action_cancels_it() {
     let shop = Shop::open().await;
     let approved = shop.approved(call("pay", 50)).await;
-    let erased = shop.gate.erase(&shop.admin, approved.id.clone()).await.unwrap();
+    let erased = shop
+        .gate
+        .erase(&shop.admin, approved.id.clone())
+        .await
+        .unwrap();
     assert_eq!(
         (erased.action.state(), erased.reason.as_str()),
         (State::Cancelled, "no rule allows this write")
     );
     let before = shop.checkpoint().await;
-    shop.gate.erase(&shop.admin, approved.id.clone()).await.unwrap();
+    shop.gate
+        .erase(&shop.admin, approved.id.clone())
+        .await
+        .unwrap();
     assert_eq!(shop.checkpoint().await, before);
 }
 
@@ -90,7 +126,13 @@ async fn retention_erases_what_is_old_and_keeps_the_policy() {
     let shop = Shop::open().await;
     let mut old = Vec::new();
     for session in 0..40 {
-        old.push(shop.run(in_session(&session.to_string(), call("pay", 5)), Status::Returned).await);
+        old.push(
+            shop.run(
+                in_session(&session.to_string(), call("pay", 5)),
+                Status::Returned,
+            )
+            .await,
+        );
     }
     shop.pass_seconds(36 * 60 * 60);
     let young = shop.run(call("pay", 5), Status::Returned).await;
@@ -98,7 +140,8 @@ async fn retention_erases_what_is_old_and_keeps_the_policy() {
     shop.gate.upkeep().await.unwrap();
     assert!(shop.read(&old[0]).await.call.is_some());
 
-    shop.activate(&format!("retention_days = 2\n{POLICY}")).await;
+    shop.activate(&format!("retention_days = 2\n{POLICY}"))
+        .await;
     shop.gate.upkeep().await.unwrap();
     for id in &old {
         let erased = shop.read(id).await;

@@ -50,20 +50,37 @@ async fn a_signed_story_that_breaks_a_rule_is_invalid() {
             |forger| drop(forger.remove("human_approved")),
             "(tool_requested): it may not follow the events before it: the action is pending",
         ),
-        (|forger| drop(forger.remove("policy_evaluated")), "not proposed and judged"),
-        (|forger| drop(forger.remove("policy_activated")), "whose activation is missing"),
-        (|forger| forger.move_before("tool_requested", "human_approved"), "the action is pending"),
         (
-            |forger| forger.events.push(forger.events[forger.position("tool_requested")].clone()),
+            |forger| drop(forger.remove("policy_evaluated")),
+            "not proposed and judged",
+        ),
+        (
+            |forger| drop(forger.remove("policy_activated")),
+            "whose activation is missing",
+        ),
+        (
+            |forger| forger.move_before("tool_requested", "human_approved"),
+            "the action is pending",
+        ),
+        (
+            |forger| {
+                forger
+                    .events
+                    .push(forger.events[forger.position("tool_requested")].clone())
+            },
             "the action is returned",
         ),
         (
             |forger| {
-                forger.last("human_approved").body.actor = forger.last("tool_requested").body.actor.clone()
+                forger.last("human_approved").body.actor =
+                    forger.last("tool_requested").body.actor.clone()
             },
             "may not take that step",
         ),
-        (|forger| forger.last("human_approved").body.actor = Actor::server(), "may not take that step"),
+        (
+            |forger| forger.last("human_approved").body.actor = Actor::server(),
+            "may not take that step",
+        ),
         (
             |forger| {
                 let actor = &mut forger.last("human_approved").body.actor;
@@ -75,7 +92,10 @@ async fn a_signed_story_that_breaks_a_rule_is_invalid() {
             |forger| rewrite_payload(forger, "decision_created", "\"amount\":50", "\"amount\":51"),
             "not the one that its digest binds",
         ),
-        (|forger| rewrite_payload(forger, "policy_activated", "<= 20", "<= 99"), "not the one that it names"),
+        (
+            |forger| rewrite_payload(forger, "policy_activated", "<= 20", "<= 99"),
+            "not the one that it names",
+        ),
         (
             |forger| {
                 forger.remove("human_approved");
@@ -113,7 +133,9 @@ async fn an_approval_of_another_call_does_not_count() {
     let (shop, id) = approved_refund().await;
     let other = shop.propose(call("pay", 51)).await.action.subject().digest;
     let mut forger = Forger::of(&shop).await;
-    let Step::HumanApproved(approval) = forger.last("human_approved").step() else { panic!() };
+    let Step::HumanApproved(approval) = forger.last("human_approved").step() else {
+        panic!()
+    };
     approval.digest = other;
     assert_invalid(&forger.sign().verify(&id), "another call");
 }
@@ -159,13 +181,19 @@ async fn no_damage_to_a_bundle_panics_or_changes_what_it_says() {
     let (shop, id) = approved_refund().await;
     let (zip, key) = (shop.zip(&id, true).await, &shop.gate.public_key());
     let read = |zip: &[u8]| {
-        Some(format!("{:?}", Bundle::from_archive(Archive::open(Cursor::new(zip)).ok()?, key).ok()?))
+        Some(format!(
+            "{:?}",
+            Bundle::from_archive(Archive::open(Cursor::new(zip)).ok()?, key).ok()?
+        ))
     };
     let honest = read(&zip).unwrap();
     for at in (0..zip.len()).step_by(23) {
         let mut damaged = zip.clone();
         damaged[at] ^= 0x55;
-        assert!(read(&damaged).is_none_or(|bundle| bundle == honest), "byte {at}");
+        assert!(
+            read(&damaged).is_none_or(|bundle| bundle == honest),
+            "byte {at}"
+        );
         assert!(read(&zip[..at]).is_none());
     }
 }
@@ -185,10 +213,20 @@ async fn an_audit_shows_a_cut_tail_and_a_rewritten_past() {
 
     let export = shop.export().await;
     for left_out in 0..export.lines().count() {
-        let rest = export.lines().enumerate().filter(|(number, _)| *number != left_out).map(|(_, line)| line);
-        assert!(!audit(&Vec::from_iter(rest).join("\n"), &kept).valid, "line {left_out}");
+        let rest = export
+            .lines()
+            .enumerate()
+            .filter(|(number, _)| *number != left_out)
+            .map(|(_, line)| line);
+        assert!(
+            !audit(&Vec::from_iter(rest).join("\n"), &kept).valid,
+            "line {left_out}"
+        );
     }
-    assert_invalid(&audit(&export, &Shop::open().await.checkpoint().await), "belongs to another ledger");
+    assert_invalid(
+        &audit(&export, &Shop::open().await.checkpoint().await),
+        "belongs to another ledger",
+    );
 }
 
 #[tokio::test]
@@ -196,7 +234,9 @@ async fn an_audit_shows_a_once_key_spent_twice() {
     let shop = Shop::open().await;
     let first = shop.run(call("refund", 5), Status::Failed).await;
     shop.reconcile(&first, false).await.unwrap();
-    let second = shop.run(in_session("another", call("refund", 5)), Status::Returned).await;
+    let second = shop
+        .run(in_session("another", call("refund", 5)), Status::Returned)
+        .await;
     let mut forger = Forger::of(&shop).await;
     forger.remove("action_reconciled");
     for name in [None, Some(Hash::ZERO)] {
@@ -210,9 +250,15 @@ async fn an_audit_shows_a_once_key_spent_twice() {
 #[tokio::test]
 async fn an_audit_shows_a_claim_past_a_halt_a_new_policy_or_a_revocation() {
     let (shop, _) = approved_refund().await;
-    shop.gate.halt(&shop.admin, None, String::new()).await.unwrap();
+    shop.gate
+        .halt(&shop.admin, None, String::new())
+        .await
+        .unwrap();
     shop.activate(&POLICY.replace("> 100", "> 40")).await;
-    shop.gate.revoke_key(&shop.admin, shop.agent.key().id.clone()).await.unwrap();
+    shop.gate
+        .revoke_key(&shop.admin, shop.agent.key().id.clone())
+        .await
+        .unwrap();
     for (moved, words) in [
         ("halt_started", "contradicts"),
         ("policy_activated", "not the active one"),
@@ -233,7 +279,9 @@ async fn an_approval_cannot_be_stretched_to_more_uses() {
     let id = shop.run(call("ping", 50), Status::Returned).await;
     let mut forger = Forger::of(&shop).await;
     let mut forge = |number, uses| {
-        let Record::Step(_, Step::ApprovalReused(reuse)) = &mut forger.last("approval_reused").record else {
+        let Record::Step(_, Step::ApprovalReused(reuse)) =
+            &mut forger.last("approval_reused").record
+        else {
             panic!()
         };
         (reuse.number, reuse.approval.uses) = (number, uses);
@@ -244,11 +292,16 @@ async fn an_approval_cannot_be_stretched_to_more_uses() {
     assert_invalid(&forge(2, 3).1, "missing, differs or is used up");
 
     let held = shop.propose(call("ping", 50)).await;
-    shop.gate.cancel(&shop.reviewer, held.id, String::new()).await.unwrap();
+    shop.gate
+        .cancel(&shop.reviewer, held.id, String::new())
+        .await
+        .unwrap();
     let mut forger = Forger::of(&shop).await;
     let withdrawal = forger.events.split_off(forger.position("decision_created"));
     let before_last_use = forger.position("decision_created");
-    forger.events.splice(before_last_use..before_last_use, withdrawal);
+    forger
+        .events
+        .splice(before_last_use..before_last_use, withdrawal);
     assert_invalid(&forger.sign().audit(None), "missing, differs or is used up");
 }
 
@@ -260,13 +313,27 @@ async fn a_write_cannot_be_passed_off_as_vouched_for_or_unlabelled() {
     let held = shop.refused(labels::send("eve")).await.id;
     let mut forger = Forger::of(&shop).await;
     let verdict = &mut forger.last("policy_evaluated").judgement().verdict;
-    (verdict.decision, verdict.cause, verdict.rules) = (Decision::Allow, Cause::Rule, vec!["all".to_owned()]);
+    (verdict.decision, verdict.cause, verdict.rules) =
+        (Decision::Allow, Cause::Rule, vec!["all".to_owned()]);
     assert_invalid(&forger.sign().verify(&held), "review");
 
-    let source = Some(Source::Action { id: read.to_string(), tool: "find".to_owned() });
-    let vouched = Origin { target: true, basis: Basis::Result, source };
+    let source = Some(Source::Action {
+        id: read.to_string(),
+        tool: "find".to_owned(),
+    });
+    let vouched = Origin {
+        target: true,
+        basis: Basis::Result,
+        source,
+    };
     let facts = forger.last("policy_evaluated").judgement().facts.clone();
-    for facts in [Facts { origins: vec![vouched], ..facts }, Facts::default()] {
+    for facts in [
+        Facts {
+            origins: vec![vouched],
+            ..facts
+        },
+        Facts::default(),
+    ] {
         forger.last("policy_evaluated").judgement().facts = facts;
         assert!(forger.sign().verify(&held).valid);
         assert_invalid(&forger.sign().audit(None), "that the ledger contradicts");
@@ -277,10 +344,17 @@ async fn a_write_cannot_be_passed_off_as_vouched_for_or_unlabelled() {
 async fn an_audit_names_the_one_event_of_a_batch_whose_signature_is_anothers() {
     let (shop, _) = approved_refund().await;
     let (export, kept) = (shop.export().await, shop.checkpoint().await);
-    let signatures =
-        Vec::from_iter(export.split("\"signature\":\"").skip(1).map(|rest| rest.split('"').next().unwrap()));
+    let signatures = Vec::from_iter(
+        export
+            .split("\"signature\":\"")
+            .skip(1)
+            .map(|rest| rest.split('"').next().unwrap()),
+    );
     for (seq, [own, next]) in (1..).zip(signatures.array_windows()) {
-        assert_invalid(&audit(&export.replace(own, next), &kept), &format!("event {seq}: it is not signed"));
+        assert_invalid(
+            &audit(&export.replace(own, next), &kept),
+            &format!("event {seq}: it is not signed"),
+        );
     }
     assert!(signatures.len() > 5);
 }

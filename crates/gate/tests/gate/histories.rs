@@ -10,21 +10,43 @@ use wardkey_policy::record::{Outcome, Status};
 use crate::shop::{POLICY, Shop, call, in_run, in_session, propose, result, token, with_id};
 
 fn pick<T>(items: &[T], choice: u8) -> Option<&T> {
-    items.iter().rev().nth(usize::from(choice) % items.len().clamp(1, 4))
+    items
+        .iter()
+        .rev()
+        .nth(usize::from(choice) % items.len().clamp(1, 4))
 }
 
 async fn play(moves: Vec<[u8; 4]>) {
     let shop = Shop::open().await;
-    let (mut actions, mut claims, mut granted) = (Vec::<Summary>::new(), Vec::new(), HashSet::new());
+    let (mut actions, mut claims, mut granted) =
+        (Vec::<Summary>::new(), Vec::new(), HashSet::new());
     for [kind, a, b, c] in moves {
         let (action, gate, coin) = (pick(&actions, a).cloned(), &shop.gate, b % 2 == 0);
         let outcome = match (kind % 20, action, pick(&claims, a).cloned()) {
             (0..=2, Some(action), _) => shop
-                .review(&action, if b % 4 == 0 { ReviewDecision::Reject } else { ReviewDecision::Approve })
+                .review(
+                    &action,
+                    if b % 4 == 0 {
+                        ReviewDecision::Reject
+                    } else {
+                        ReviewDecision::Approve
+                    },
+                )
                 .await
                 .map(drop),
             (3..=5, _, Some((id, token))) => gate
-                .settle(&shop.agent, id, result(&token, if coin { Status::Failed } else { Status::Returned }))
+                .settle(
+                    &shop.agent,
+                    id,
+                    result(
+                        &token,
+                        if coin {
+                            Status::Failed
+                        } else {
+                            Status::Returned
+                        },
+                    ),
+                )
                 .await
                 .map(drop),
             (6, _, Some((id, _))) => shop.reconcile(&id, coin).await.map(drop),
@@ -32,14 +54,19 @@ async fn play(moves: Vec<[u8; 4]>) {
                 .record_outcome(
                     &shop.observer,
                     id,
-                    if coin { Outcome::Failed } else { Outcome::Succeeded },
+                    if coin {
+                        Outcome::Failed
+                    } else {
+                        Outcome::Succeeded
+                    },
                     None,
                 )
                 .await
                 .map(drop),
-            (7, Some(action), _) if coin => {
-                gate.cancel(&shop.agent, action.id, String::new()).await.map(drop)
-            }
+            (7, Some(action), _) if coin => gate
+                .cancel(&shop.agent, action.id, String::new())
+                .await
+                .map(drop),
             (7, Some(action), _) => gate.erase(&shop.admin, action.id).await.map(drop),
             (8, ..) if b % 4 == 0 => gate.halt(&shop.admin, None, String::new()).await,
             (8, ..) => gate.lift_halt(&shop.admin, None, String::new()).await,
@@ -57,24 +84,41 @@ async fn play(moves: Vec<[u8; 4]>) {
                 Ok(())
             }
             _ => {
-                let call = call(pick(&["refund", "ping", "pay"], a).unwrap(), if coin { 5 } else { 50 });
+                let call = call(
+                    pick(&["refund", "ping", "pay"], a).unwrap(),
+                    if coin { 5 } else { 50 },
+                );
                 let call = with_id(
                     &(c / 16).to_string(),
-                    in_run(&(c % 2).to_string(), in_session(&(b % 8 / 6).to_string(), call)),
+                    in_run(
+                        &(c % 2).to_string(),
+                        in_session(&(b % 8 / 6).to_string(), call),
+                    ),
                 );
                 let token = token();
-                let answer = propose(gate, &shop.agent, call, Some(token.clone()).filter(|_| c % 5 > 0))
-                    .await
-                    .unwrap();
+                let answer = propose(
+                    gate,
+                    &shop.agent,
+                    call,
+                    Some(token.clone()).filter(|_| c % 5 > 0),
+                )
+                .await
+                .unwrap();
                 if answer.permit.is_some() {
-                    assert!(granted.insert(answer.summary.id.to_string()), "granted twice: {answer:?}");
+                    assert!(
+                        granted.insert(answer.summary.id.to_string()),
+                        "granted twice: {answer:?}"
+                    );
                     claims.push((answer.summary.id.clone(), token));
                 }
                 actions.push(answer.summary);
                 Ok(())
             }
         };
-        assert!(matches!(outcome, Ok(()) | Err(GateError::WrongState(_))), "{outcome:?}");
+        assert!(
+            matches!(outcome, Ok(()) | Err(GateError::WrongState(_))),
+            "{outcome:?}"
+        );
     }
     shop.assert_sound().await;
     actions.sort_by_key(|action| action.id.to_string());

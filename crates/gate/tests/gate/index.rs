@@ -12,7 +12,11 @@ async fn find(shop: &Shop, mut search: Search) -> Vec<ActionId> {
     shop.gate.update_index().await.unwrap();
     let mut ids = Vec::new();
     loop {
-        let found = shop.gate.search(&shop.reviewer, search.clone()).await.unwrap();
+        let found = shop
+            .gate
+            .search(&shop.reviewer, search.clone())
+            .await
+            .unwrap();
         ids.extend(found.rows.into_iter().map(|row| row.summary.id));
         search.before = found.next;
         if search.before.is_none() {
@@ -22,7 +26,10 @@ async fn find(shop: &Shop, mut search: Search) -> Vec<ActionId> {
 }
 
 fn word(word: &str) -> Search {
-    Search { word: Some(word.to_owned()), ..Search::default() }
+    Search {
+        word: Some(word.to_owned()),
+        ..Search::default()
+    }
 }
 
 async fn alerts(shop: &Shop) -> Vec<(AlertKind, ActionId)> {
@@ -45,14 +52,32 @@ async fn a_search_pages_through_every_match_once_and_the_newest_first() {
         shop.pass_seconds(i64::from(amount <= 60));
         ids.insert(0, shop.propose(call("pay", amount)).await.id);
     }
-    let other = shop.propose(in_session("elsewhere", call("look", 1))).await.id;
+    let other = shop
+        .propose(in_session("elsewhere", call("look", 1)))
+        .await
+        .id;
     assert_eq!(find(&shop, word(" CHAT ")).await, ids);
     assert_eq!(find(&shop, word("a-1")).await.len(), 121);
     assert_eq!(find(&shop, word("120")).await, ids[..1]);
     assert_eq!(find(&shop, word(&other.to_string())).await, [other]);
-    assert_eq!(find(&shop, Search { state: Some(State::Denied), ..word("pay") }).await, ids[..20]);
+    assert_eq!(
+        find(
+            &shop,
+            Search {
+                state: Some(State::Denied),
+                ..word("pay")
+            }
+        )
+        .await,
+        ids[..20]
+    );
     assert_eq!(find(&shop, word("cha")).await, []);
-    assert!(shop.gate.search(&shop.agent, Search::default()).await.is_err());
+    assert!(
+        shop.gate
+            .search(&shop.agent, Search::default())
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test]
@@ -63,11 +88,20 @@ async fn runs_and_figures_count_each_action_once() {
         shop.gate.update_index().await.unwrap();
     }
     let (runs, _) = shop.gate.runs(&shop.reviewer, None).await.unwrap();
-    assert_eq!(Vec::from_iter(runs.iter().map(|run| run.tool_calls)), [1, 2]);
+    assert_eq!(
+        Vec::from_iter(runs.iter().map(|run| run.tool_calls)),
+        [1, 2]
+    );
     let figures = shop.gate.figures(&shop.reviewer, None).await.unwrap();
     let now = figures.periods.last().unwrap();
     assert_eq!(
-        (now.allowed, now.held, now.denied, figures.behind, figures.fault.as_deref()),
+        (
+            now.allowed,
+            now.held,
+            now.denied,
+            figures.behind,
+            figures.fault.as_deref()
+        ),
         (1, 1, 1, 0, None)
     );
 }
@@ -90,8 +124,14 @@ async fn an_alert_is_raised_once_and_only_while_it_is_true() {
 async fn a_failed_write_is_queued_until_it_is_reconciled() {
     let shop = Shop::open().await;
     let id = shop.run(call("pay", 5), Status::Failed).await;
-    let unsettled = Search { is_unsettled: true, ..Search::default() };
-    assert_eq!(find(&shop, unsettled.clone()).await, std::slice::from_ref(&id));
+    let unsettled = Search {
+        is_unsettled: true,
+        ..Search::default()
+    };
+    assert_eq!(
+        find(&shop, unsettled.clone()).await,
+        std::slice::from_ref(&id)
+    );
     shop.reconcile(&id, false).await.unwrap();
     assert_eq!(find(&shop, unsettled).await, []);
 }

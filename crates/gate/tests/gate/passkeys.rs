@@ -25,18 +25,38 @@ struct Person {
 
 impl Person {
     async fn join(shop: &Shop, name: &str) -> Self {
-        let link = shop.gate.invite(&shop.admin, name.to_owned(), Role::Reviewer).await.unwrap();
-        let (invitation, device) = (shop.gate.invitation(link.expose()).await.unwrap(), Device::new(ORIGIN));
+        let link = shop
+            .gate
+            .invite(&shop.admin, name.to_owned(), Role::Reviewer)
+            .await
+            .unwrap();
+        let (invitation, device) = (
+            shop.gate.invitation(link.expose()).await.unwrap(),
+            Device::new(ORIGIN),
+        );
         let enrolment = device.create(&invitation.challenge());
-        let token =
-            shop.gate.accept_invitation(link.expose(), "another".to_owned(), enrolment).await.unwrap();
+        let token = shop
+            .gate
+            .accept_invitation(link.expose(), "another".to_owned(), enrolment)
+            .await
+            .unwrap();
         let caller = shop.gate.signed_in(token.expose()).await.unwrap();
         assert_eq!(caller.key().name, name);
-        Self { caller, device, handle: invitation.handle, token: token.expose().to_owned() }
+        Self {
+            caller,
+            device,
+            handle: invitation.handle,
+            token: token.expose().to_owned(),
+        }
     }
 
     async fn approve(&self, shop: &Shop, action: &Summary) -> Result<Summary, GateError> {
-        self.submit(shop, action, self.device.sign(&challenge(shop, action, 1).await)).await
+        self.submit(
+            shop,
+            action,
+            self.device.sign(&challenge(shop, action, 1).await),
+        )
+        .await
     }
 
     async fn submit(
@@ -45,17 +65,33 @@ impl Person {
         action: &Summary,
         assertion: Assertion,
     ) -> Result<Summary, GateError> {
-        let review = Review { assertion: Some(assertion), ..answer(action, ReviewDecision::Approve) };
-        shop.gate.review(&self.caller, action.id.clone(), review).await
+        let review = Review {
+            assertion: Some(assertion),
+            ..answer(action, ReviewDecision::Approve)
+        };
+        shop.gate
+            .review(&self.caller, action.id.clone(), review)
+            .await
     }
 
     fn pins(&self) -> Pins {
-        format!("{} {}", self.device.passkey().fingerprint(), self.caller.key().name).parse().unwrap()
+        format!(
+            "{} {}",
+            self.device.passkey().fingerprint(),
+            self.caller.key().name
+        )
+        .parse()
+        .unwrap()
     }
 }
 
 async fn challenge(shop: &Shop, action: &Summary, uses: u32) -> Hash {
-    shop.gate.case(&shop.admin, action.id.clone()).await.unwrap().challenge(uses).unwrap()
+    shop.gate
+        .case(&shop.admin, action.id.clone())
+        .await
+        .unwrap()
+        .challenge(uses)
+        .unwrap()
 }
 
 async fn pinned(shop: &Shop, action: &Summary, pins: &Pins) -> Report {
@@ -64,7 +100,9 @@ async fn pinned(shop: &Shop, action: &Summary, pins: &Pins) -> Report {
 }
 
 fn approval(forger: &mut Forger) -> &mut Approval {
-    let Step::HumanApproved(approval) = forger.last("human_approved").step() else { panic!("no approval") };
+    let Step::HumanApproved(approval) = forger.last("human_approved").step() else {
+        panic!("no approval")
+    };
     approval
 }
 
@@ -85,15 +123,29 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, GateError>, words: &str)
 #[tokio::test]
 async fn a_passkey_approves_only_what_it_signed() {
     let shop = Shop::open().await;
-    let (mut ann, bo) = (Person::join(&shop, "ann").await, Person::join(&shop, "bo").await);
-    let (held, twin) =
-        (shop.propose(call("pay", 50)).await, shop.propose(in_session("b", call("pay", 50))).await);
+    let (mut ann, bo) = (
+        Person::join(&shop, "ann").await,
+        Person::join(&shop, "bo").await,
+    );
+    let (held, twin) = (
+        shop.propose(call("pay", 50)).await,
+        shop.propose(in_session("b", call("pay", 50))).await,
+    );
     let own = challenge(&shop, &held, 1).await;
     for (assertion, words) in [
-        (ann.device.sign(&challenge(&shop, &twin, 1).await), "another challenge"),
-        (ann.device.sign(&challenge(&shop, &held, 2).await), "another challenge"),
+        (
+            ann.device.sign(&challenge(&shop, &twin, 1).await),
+            "another challenge",
+        ),
+        (
+            ann.device.sign(&challenge(&shop, &held, 2).await),
+            "another challenge",
+        ),
         (bo.device.sign(&own), "signature is not valid"),
-        (Device::new("https://localhost.example").sign(&own), "another site"),
+        (
+            Device::new("https://localhost.example").sign(&own),
+            "another site",
+        ),
     ] {
         assert_refused(ann.submit(&shop, &held, assertion).await, words);
     }
@@ -105,9 +157,15 @@ async fn a_passkey_approves_only_what_it_signed() {
     ann.approve(&shop, &held).await.unwrap();
     assert_eq!(shop.run(call("pay", 50), Status::Returned).await, held.id);
     assert_eq!(shop.state(&twin.id).await, State::Pending);
-    shop.gate.revoke_key(&shop.admin, ann.caller.key().id.clone()).await.unwrap();
+    shop.gate
+        .revoke_key(&shop.admin, ann.caller.key().id.clone())
+        .await
+        .unwrap();
     let report = pinned(&shop, &held, &ann.pins()).await;
-    assert!(report.valid && report.to_string().contains("that you pinned"), "{report}");
+    assert!(
+        report.valid && report.to_string().contains("that you pinned"),
+        "{report}"
+    );
     assert_invalid(&pinned(&shop, &held, &bo.pins()).await, "not pinned");
     shop.assert_sound().await;
 }
@@ -116,8 +174,13 @@ async fn a_passkey_approves_only_what_it_signed() {
 async fn an_operator_cannot_make_or_move_an_approval_of_a_pinned_reviewer() {
     let shop = Shop::open().await;
     let ann = Person::join(&shop, "ann").await;
-    ann.approve(&shop, &shop.propose(call("pay", 50)).await).await.unwrap();
-    let earlier = approval(&mut Forger::of(&shop).await).signed.clone().unwrap();
+    ann.approve(&shop, &shop.propose(call("pay", 50)).await)
+        .await
+        .unwrap();
+    let earlier = approval(&mut Forger::of(&shop).await)
+        .signed
+        .clone()
+        .unwrap();
     let held = shop.propose(call("pay", 60)).await;
     ann.approve(&shop, &held).await.unwrap();
     let check = |forger: &Forger| {
@@ -137,29 +200,39 @@ async fn an_operator_cannot_make_or_move_an_approval_of_a_pinned_reviewer() {
     assert_invalid(&check(&moved), "another challenge");
 
     let (mut swapped, own) = (Forger::of(&shop).await, Device::new(ORIGIN));
-    let Record::Notice(Notice::PasskeyEnrolled(enrolment)) = &mut swapped.last("passkey_enrolled").record
+    let Record::Notice(Notice::PasskeyEnrolled(enrolment)) =
+        &mut swapped.last("passkey_enrolled").record
     else {
         panic!("no enrolment")
     };
     enrolment.passkey = own.passkey();
-    approval(&mut swapped).signed.as_mut().unwrap().assertion = own.sign(&challenge(&shop, &held, 1).await);
+    approval(&mut swapped).signed.as_mut().unwrap().assertion =
+        own.sign(&challenge(&shop, &held, 1).await);
     assert_invalid(&check(&swapped), "not pinned");
 }
 
 #[tokio::test]
 async fn a_bundle_cannot_borrow_the_approval_of_another_action() {
     let shop = Shop::open().await;
-    let (ann, other) = (Person::join(&shop, "ann").await, shop.propose(call("pay", 50)).await);
+    let (ann, other) = (
+        Person::join(&shop, "ann").await,
+        shop.propose(call("pay", 50)).await,
+    );
     ann.approve(&shop, &other).await.unwrap();
     let unreviewed = shop.propose(call("pay", 5)).await;
     let report = pinned(&shop, &unreviewed, &ann.pins()).await;
-    assert!(report.valid && report.to_string().contains("No reviewer approved"), "{report}");
+    assert!(
+        report.valid && report.to_string().contains("No reviewer approved"),
+        "{report}"
+    );
 
     let forger = Forger::of(&shop).await;
     let forged = forger.sign();
     let (mut bundle, mut lender) = (forged.bundle(&unreviewed.id), forged.bundle(&other.id));
     let borrowed = lender.events.pop().unwrap();
-    bundle.inclusion.extend(lender.inclusion.remove_entry(&borrowed.event.seq));
+    bundle
+        .inclusion
+        .extend(lender.inclusion.remove_entry(&borrowed.event.seq));
     bundle.related.push(borrowed);
     assert_invalid(&forged.check(&bundle), "does not belong to this action");
 }
@@ -168,34 +241,73 @@ async fn a_bundle_cannot_borrow_the_approval_of_another_action() {
 async fn an_approval_ends_with_the_key_that_gave_it() {
     let shop = Shop::open().await;
     let reusable = shop.approved(call("ping", 50)).await;
-    assert_eq!(shop.run(call("ping", 50), Status::Returned).await, reusable.id);
-    shop.gate.revoke_key(&shop.admin, shop.reviewer.key().id.clone()).await.unwrap();
-    assert_eq!(shop.refused(call("ping", 50)).await.action.state(), State::Cancelled);
-    assert_eq!(shop.refused(call("ping", 50)).await.action.state(), State::Pending);
+    assert_eq!(
+        shop.run(call("ping", 50), Status::Returned).await,
+        reusable.id
+    );
+    shop.gate
+        .revoke_key(&shop.admin, shop.reviewer.key().id.clone())
+        .await
+        .unwrap();
+    assert_eq!(
+        shop.refused(call("ping", 50)).await.action.state(),
+        State::Cancelled
+    );
+    assert_eq!(
+        shop.refused(call("ping", 50)).await.action.state(),
+        State::Pending
+    );
 
     shop.activate(&holding("reviewers = 2")).await;
-    let (thief, bo) = (Person::join(&shop, "ann").await, Person::join(&shop, "bo").await);
+    let (thief, bo) = (
+        Person::join(&shop, "ann").await,
+        Person::join(&shop, "bo").await,
+    );
     let held = shop.propose(call("pay", 50)).await;
     thief.approve(&shop, &held).await.unwrap();
-    shop.gate.revoke_key(&shop.admin, thief.caller.key().id.clone()).await.unwrap();
+    shop.gate
+        .revoke_key(&shop.admin, thief.caller.key().id.clone())
+        .await
+        .unwrap();
     bo.approve(&shop, &held).await.unwrap();
-    assert_eq!(shop.refused(call("pay", 50)).await.action.state(), State::Cancelled);
+    assert_eq!(
+        shop.refused(call("pay", 50)).await.action.state(),
+        State::Cancelled
+    );
     shop.assert_sound().await;
 }
 
 #[tokio::test]
 async fn a_quorum_needs_different_members_with_keys_of_their_own() {
     let shop = Shop::open().await;
-    shop.activate(&holding("reviewers = 2, group = 'finance'")).await;
-    let (ann, again) = (Person::join(&shop, "ann").await, Person::join(&shop, "ann").await);
-    let (held, outsider) = (shop.propose(call("pay", 50)).await, Person::join(&shop, "eve").await);
+    shop.activate(&holding("reviewers = 2, group = 'finance'"))
+        .await;
+    let (ann, again) = (
+        Person::join(&shop, "ann").await,
+        Person::join(&shop, "ann").await,
+    );
+    let (held, outsider) = (
+        shop.propose(call("pay", 50)).await,
+        Person::join(&shop, "eve").await,
+    );
 
     assert_refused(outsider.approve(&shop, &held).await, "other reviewers");
     ann.approve(&shop, &held).await.unwrap();
     again.approve(&shop, &held).await.unwrap();
-    let vouched = Review { reviewer: Some("bo".to_owned()), ..answer(&held, ReviewDecision::Approve) };
-    assert_refused(shop.gate.review(&shop.reviewer, held.id.clone(), vouched).await, "a key of their own");
-    assert_eq!(shop.refused(call("pay", 50)).await.action.state(), State::Pending);
+    let vouched = Review {
+        reviewer: Some("bo".to_owned()),
+        ..answer(&held, ReviewDecision::Approve)
+    };
+    assert_refused(
+        shop.gate
+            .review(&shop.reviewer, held.id.clone(), vouched)
+            .await,
+        "a key of their own",
+    );
+    assert_eq!(
+        shop.refused(call("pay", 50)).await.action.state(),
+        State::Pending
+    );
 
     shop.review(&held, ReviewDecision::Approve).await.unwrap();
     assert_eq!(shop.run(call("pay", 50), Status::Returned).await, held.id);
@@ -210,16 +322,32 @@ async fn a_quorum_needs_different_members_with_keys_of_their_own() {
 #[tokio::test]
 async fn a_stricter_policy_holds_an_approved_action_again() {
     let shop = Shop::open().await;
-    let (ann, bo) = (Person::join(&shop, "ann").await, Person::join(&shop, "bo").await);
+    let (ann, bo) = (
+        Person::join(&shop, "ann").await,
+        Person::join(&shop, "bo").await,
+    );
     let held = shop.approved(call("pay", 50)).await;
 
     shop.activate(&holding("passkey = true")).await;
-    assert_eq!(shop.refused(call("pay", 50)).await.action.state(), State::Pending);
-    assert_refused(shop.review(&held, ReviewDecision::Approve).await, "a passkey signs");
-    assert_eq!(ann.approve(&shop, &held).await.unwrap().action.state(), State::Allowed);
+    assert_eq!(
+        shop.refused(call("pay", 50)).await.action.state(),
+        State::Pending
+    );
+    assert_refused(
+        shop.review(&held, ReviewDecision::Approve).await,
+        "a passkey signs",
+    );
+    assert_eq!(
+        ann.approve(&shop, &held).await.unwrap().action.state(),
+        State::Allowed
+    );
 
-    shop.activate(&holding("passkey = true, reviewers = 2")).await;
-    assert_eq!(shop.refused(call("pay", 50)).await.action.state(), State::Pending);
+    shop.activate(&holding("passkey = true, reviewers = 2"))
+        .await;
+    assert_eq!(
+        shop.refused(call("pay", 50)).await.action.state(),
+        State::Pending
+    );
     bo.approve(&shop, &held).await.unwrap();
     assert_eq!(shop.run(call("pay", 50), Status::Returned).await, held.id);
     shop.verified(&held.id).await;
@@ -230,8 +358,15 @@ async fn a_stricter_policy_holds_an_approved_action_again() {
 async fn an_invitation_and_a_challenge_work_once_and_for_a_time() {
     let shop = Shop::open().await;
     let (gate, device) = (&shop.gate, Device::new(ORIGIN));
-    assert!(gate.invite(&shop.reviewer, "bo".to_owned(), Role::Admin).await.is_err());
-    let (used, late) = (gate.invite_operator().await.unwrap(), gate.invite_operator().await.unwrap());
+    assert!(
+        gate.invite(&shop.reviewer, "bo".to_owned(), Role::Admin)
+            .await
+            .is_err()
+    );
+    let (used, late) = (
+        gate.invite_operator().await.unwrap(),
+        gate.invite_operator().await.unwrap(),
+    );
     let enrolment = device.create(&gate.invitation(used.expose()).await.unwrap().challenge());
     let accept = |link| gate.accept_invitation(link, "root".to_owned(), enrolment.clone());
     assert_refused(accept(late.expose()).await, "another challenge");
@@ -239,23 +374,41 @@ async fn an_invitation_and_a_challenge_work_once_and_for_a_time() {
     assert_refused(accept(used.expose()).await, "has been used");
 
     let ann = Person::join(&shop, "ann").await;
-    assert!(gate.authenticate(&ann.token).await.is_err() && gate.signed_in(late.expose()).await.is_err());
+    assert!(
+        gate.authenticate(&ann.token).await.is_err()
+            && gate.signed_in(late.expose()).await.is_err()
+    );
     let ((knock, challenge), (slow, slow_challenge)) =
         (gate.knock().await.unwrap(), gate.knock().await.unwrap());
-    assert_refused(gate.sign_in(&ann.handle, knock.clone(), &device.sign(&challenge)).await, "not valid");
+    assert_refused(
+        gate.sign_in(&ann.handle, knock.clone(), &device.sign(&challenge))
+            .await,
+        "not valid",
+    );
     let assertion = ann.device.sign(&challenge);
-    let token = gate.sign_in(&ann.handle, knock.clone(), &assertion).await.unwrap();
-    assert_refused(gate.sign_in(&ann.handle, knock, &assertion).await, "another challenge");
+    let token = gate
+        .sign_in(&ann.handle, knock.clone(), &assertion)
+        .await
+        .unwrap();
+    assert_refused(
+        gate.sign_in(&ann.handle, knock, &assertion).await,
+        "another challenge",
+    );
     gate.sign_out(&ann.caller, token.expose()).await.unwrap();
-    assert!(gate.signed_in(token.expose()).await.is_err() && gate.signed_in(&ann.token).await.is_ok());
+    assert!(
+        gate.signed_in(token.expose()).await.is_err() && gate.signed_in(&ann.token).await.is_ok()
+    );
 
     shop.pass_seconds(5 * 60);
     assert_refused(
-        gate.sign_in(&ann.handle, slow, &ann.device.sign(&slow_challenge)).await,
+        gate.sign_in(&ann.handle, slow, &ann.device.sign(&slow_challenge))
+            .await,
         "another challenge",
     );
     shop.pass_seconds(12 * 60 * 60);
-    assert!(gate.signed_in(&ann.token).await.is_err() && gate.invitation(late.expose()).await.is_ok());
+    assert!(
+        gate.signed_in(&ann.token).await.is_err() && gate.invitation(late.expose()).await.is_ok()
+    );
     shop.pass_seconds(7 * 24 * 60 * 60);
     assert_refused(gate.invitation(late.expose()).await, "has expired");
 }

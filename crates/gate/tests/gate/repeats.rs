@@ -12,9 +12,15 @@ impl Shop {
     async fn user_says(&self, text: &str) {
         let (chat, input) = (
             Turn::new("chat".to_owned(), None).unwrap(),
-            Input { text: text.to_owned(), ..Input::default() },
+            Input {
+                text: text.to_owned(),
+                ..Input::default()
+            },
         );
-        self.gate.inform(&self.agent, &chat, Channel::User, vec![input]).await.unwrap();
+        self.gate
+            .inform(&self.agent, &chat, Channel::User, vec![input])
+            .await
+            .unwrap();
     }
 }
 
@@ -28,16 +34,31 @@ async fn a_write_after_another_write_is_held_and_says_when_it_ran() {
 
     shop.run(call("pay", 6), Status::Returned).await;
     let held = shop.refused(call("pay", 5)).await;
-    assert_eq!((held.action.state(), held.action.judgement().verdict.cause), (State::Pending, Cause::Repeat));
+    assert_eq!(
+        (held.action.state(), held.action.judgement().verdict.cause),
+        (State::Pending, Cause::Repeat)
+    );
     assert!(
         held.reason.contains(&first.to_string()) && held.reason.contains("2027-01-15"),
         "{}",
         held.reason
     );
-    assert_eq!(shop.read(&held.id).await.earlier.unwrap().output.unwrap().result, Some(Json::from("done")));
+    assert_eq!(
+        shop.read(&held.id)
+            .await
+            .earlier
+            .unwrap()
+            .output
+            .unwrap()
+            .result,
+        Some(Json::from("done"))
+    );
 
     // Withdrawing the question does not answer it.
-    shop.gate.cancel(&shop.agent, held.id, String::new()).await.unwrap();
+    shop.gate
+        .cancel(&shop.agent, held.id, String::new())
+        .await
+        .unwrap();
     let again = shop.approved(call("pay", 5)).await;
     assert_eq!(shop.run(call("pay", 5), Status::Returned).await, again.id);
     assert!(shop.verified(&again.id).await.replayed);
@@ -47,15 +68,22 @@ async fn a_write_after_another_write_is_held_and_says_when_it_ran() {
 #[tokio::test]
 async fn a_new_message_begins_a_run_unless_runs_are_named() {
     let shop = Shop::open().await;
-    shop.activate(&format!("{POLICY}\nagents.support.budget.tool_calls = 1")).await;
+    shop.activate(&format!("{POLICY}\nagents.support.budget.tool_calls = 1"))
+        .await;
     shop.user_says("Pay.").await;
     let first = shop.run(call("pay", 5), Status::Returned).await;
     shop.user_says("Pay.").await;
-    assert_eq!(shop.refused(call("pay", 5)).await.id, first, "a host reports old words again");
+    assert_eq!(
+        shop.refused(call("pay", 5)).await.id,
+        first,
+        "a host reports old words again"
+    );
     shop.user_says("Once more.").await;
     assert_ne!(shop.run(call("pay", 5), Status::Returned).await, first);
 
-    let named = shop.run(in_run("own", call("pay", 7)), Status::Returned).await;
+    let named = shop
+        .run(in_run("own", call("pay", 7)), Status::Returned)
+        .await;
     shop.user_says("And again.").await;
     assert_eq!(shop.refused(in_run("own", call("pay", 7))).await.id, named);
 }
@@ -65,7 +93,10 @@ async fn one_approval_settles_a_failed_or_silent_attempt_and_runs_its_retry() {
     let shop = Shop::open().await;
     let silent = shop.start(call("pay", 1)).await.0;
     shop.pass_seconds(10);
-    for (amount, attempt) in [(1, silent), (2, shop.run(call("pay", 2), Status::Failed).await)] {
+    for (amount, attempt) in [
+        (1, silent),
+        (2, shop.run(call("pay", 2), Status::Failed).await),
+    ] {
         let retry = shop.refused(in_run("later", call("pay", amount))).await;
         assert_eq!(
             (retried(&retry), retry.action.judgement().verdict.cause),
@@ -78,7 +109,10 @@ async fn one_approval_settles_a_failed_or_silent_attempt_and_runs_its_retry() {
             (settled.action.effect(), settled.observations[0].by.as_str()),
             (Some(Effect::None), "lead")
         );
-        assert_eq!(shop.run(call("pay", amount), Status::Returned).await, retry.id);
+        assert_eq!(
+            shop.run(call("pay", amount), Status::Returned).await,
+            retry.id
+        );
     }
     shop.assert_sound().await;
 }
@@ -87,11 +121,20 @@ async fn one_approval_settles_a_failed_or_silent_attempt_and_runs_its_retry() {
 async fn a_retry_that_is_refused_or_lapses_leaves_its_attempt_in_doubt() {
     let shop = Shop::open().await;
     let attempt = shop.run(call("pay", 5), Status::Failed).await;
-    let rejected = shop.review(&shop.refused(call("pay", 5)).await, ReviewDecision::Reject).await.unwrap();
+    let rejected = shop
+        .review(&shop.refused(call("pay", 5)).await, ReviewDecision::Reject)
+        .await
+        .unwrap();
     assert_eq!(shop.refused(call("pay", 5)).await.id, rejected.id);
-    assert_eq!(retried(&shop.refused(in_run("later", call("pay", 5))).await), attempt);
+    assert_eq!(
+        retried(&shop.refused(in_run("later", call("pay", 5))).await),
+        attempt
+    );
     shop.pass_seconds(100);
-    assert_eq!(retried(&shop.refused(in_run("later", call("pay", 5))).await), attempt);
+    assert_eq!(
+        retried(&shop.refused(in_run("later", call("pay", 5))).await),
+        attempt
+    );
 }
 
 #[tokio::test]
@@ -106,7 +149,10 @@ async fn news_of_an_attempt_withdraws_its_retry() {
     let (slow, token) = shop.start(call("pay", 2)).await;
     shop.pass_seconds(10);
     let approved = shop.approved(call("pay", 2)).await;
-    shop.gate.settle(&shop.agent, slow.clone(), result(&token, Status::Returned)).await.unwrap();
+    shop.gate
+        .settle(&shop.agent, slow.clone(), result(&token, Status::Returned))
+        .await
+        .unwrap();
     assert_eq!(shop.state(&approved.id).await, State::Cancelled);
     assert_eq!(retried(&shop.refused(call("pay", 2)).await), slow);
     shop.assert_sound().await;
@@ -137,6 +183,12 @@ async fn a_once_key_outranks_a_retry_and_a_new_message() {
     shop.user_says("Try again.").await;
     let denied = shop.refused(call("refund", 5)).await;
     assert_eq!(denied.action.judgement().verdict.cause, Cause::OnceSpent);
-    assert!(denied.reason.contains(&format!("if {failed} had no effect")), "{}", denied.reason);
+    assert!(
+        denied
+            .reason
+            .contains(&format!("if {failed} had no effect")),
+        "{}",
+        denied.reason
+    );
     shop.assert_sound().await;
 }

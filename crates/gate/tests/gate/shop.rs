@@ -8,8 +8,8 @@ use std::time::Duration;
 use tempfile::TempDir;
 use wardkey_evidence::{Json, Timestamp, json};
 use wardkey_gate::{
-    ActionId, Answer, BundleOptions, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision, Runner,
-    Secret, Summary, ToolResult,
+    ActionId, Answer, BundleOptions, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision,
+    Runner, Secret, Summary, ToolResult,
 };
 use wardkey_ledger::{Clock, Ledger, Workspace};
 use wardkey_policy::action::State;
@@ -53,19 +53,33 @@ pub(crate) fn token() -> ClaimToken {
 /// A call on order A-1 in the session `chat`.
 pub(crate) fn call(tool: &str, amount: u32) -> Call {
     let arguments = json::decode(&format!(r#"{{"order":"A-1","amount":{amount}}}"#)).unwrap();
-    Call { tool: tool.to_owned(), arguments, session: "chat".to_owned(), ..Call::default() }
+    Call {
+        tool: tool.to_owned(),
+        arguments,
+        session: "chat".to_owned(),
+        ..Call::default()
+    }
 }
 
 pub(crate) fn in_session(session: &str, call: Call) -> Call {
-    Call { session: session.to_owned(), ..call }
+    Call {
+        session: session.to_owned(),
+        ..call
+    }
 }
 
 pub(crate) fn in_run(run: &str, call: Call) -> Call {
-    Call { run: Some(run.to_owned()), ..call }
+    Call {
+        run: Some(run.to_owned()),
+        ..call
+    }
 }
 
 pub(crate) fn with_id(call_id: &str, call: Call) -> Call {
-    Call { call_id: Some(call_id.to_owned()), ..call }
+    Call {
+        call_id: Some(call_id.to_owned()),
+        ..call
+    }
 }
 
 pub(crate) fn answer(to: &Summary, decision: ReviewDecision) -> Review {
@@ -84,13 +98,22 @@ pub(crate) fn result(token: &ClaimToken, status: Status) -> ToolResult {
         token: token.clone(),
         status,
         harmless: false,
-        output: Output { result: Some(Json::from("done")), result_hash: None },
+        output: Output {
+            result: Some(Json::from("done")),
+            result_hash: None,
+        },
     }
 }
 
 /// The attempt that a held retry would try again.
 pub(crate) fn retried(retry: &Summary) -> ActionId {
-    let repeat = retry.action.judgement().facts.repeat.as_ref().filter(|repeat| repeat.is_retry);
+    let repeat = retry
+        .action
+        .judgement()
+        .facts
+        .repeat
+        .as_ref()
+        .filter(|repeat| repeat.is_retry);
     assert_eq!(retry.action.state(), State::Pending);
     repeat.unwrap().of.parse().unwrap()
 }
@@ -102,7 +125,8 @@ pub(crate) async fn propose(
     call: Call,
     token: Option<ClaimToken>,
 ) -> Result<Answer, GateError> {
-    gate.propose(agent, call, Runner::Host(token), Duration::ZERO, &()).await
+    gate.propose(agent, call, Runner::Host(token), Duration::ZERO, &())
+        .await
 }
 
 pub(crate) async fn caller(gate: &Gate, admin: &Caller, name: &str, role: Role) -> Caller {
@@ -112,14 +136,22 @@ pub(crate) async fn caller(gate: &Gate, admin: &Caller, name: &str, role: Role) 
 
 impl Shop {
     pub(crate) async fn open() -> Self {
-        let (folder, micros) =
-            (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(1_800_000_000_000_000)));
+        let (folder, micros) = (
+            tempfile::tempdir().unwrap(),
+            Arc::new(AtomicI64::new(1_800_000_000_000_000)),
+        );
         let clock = Arc::clone(&micros);
         let clock = Clock::new(move || Timestamp::from_micros(clock.load(Ordering::SeqCst)));
-        let gate = Gate::new(Ledger::open(&database::location(folder.path(), Some(clock))).unwrap());
+        let gate =
+            Gate::new(Ledger::open(&database::location(folder.path(), Some(clock))).unwrap());
         gate.follow_file(policy(POLICY), None).await.unwrap();
-        let secret = Secret::generate(Workspace::default()).unwrap().expose().to_owned();
-        gate.enrol_operator(Secret::parse(&secret).unwrap()).await.unwrap();
+        let secret = Secret::generate(Workspace::default())
+            .unwrap()
+            .expose()
+            .to_owned();
+        gate.enrol_operator(Secret::parse(&secret).unwrap())
+            .await
+            .unwrap();
         let admin = gate.authenticate(&secret).await.unwrap();
         Self {
             agent: caller(&gate, &admin, "support", Role::Agent).await,
@@ -137,16 +169,24 @@ impl Shop {
     }
 
     pub(crate) async fn activate(&self, source: &str) {
-        self.gate.activate(&self.admin, policy(source)).await.unwrap();
+        self.gate
+            .activate(&self.admin, policy(source))
+            .await
+            .unwrap();
     }
 
     /// Proposes without claiming.
     pub(crate) async fn propose(&self, call: Call) -> Summary {
-        propose(&self.gate, &self.agent, call, None).await.unwrap().summary
+        propose(&self.gate, &self.agent, call, None)
+            .await
+            .unwrap()
+            .summary
     }
 
     pub(crate) async fn attempt(&self, call: Call, token: &ClaimToken) -> Answer {
-        propose(&self.gate, &self.agent, call, Some(token.clone())).await.unwrap()
+        propose(&self.gate, &self.agent, call, Some(token.clone()))
+            .await
+            .unwrap()
     }
 
     /// Claims a call that must be granted.
@@ -160,7 +200,11 @@ impl Shop {
     /// Claims and settles a call that must be granted.
     pub(crate) async fn run(&self, call: Call, status: Status) -> ActionId {
         let (id, token) = self.start(call).await;
-        self.gate.settle(&self.agent, id, result(&token, status)).await.unwrap().id
+        self.gate
+            .settle(&self.agent, id, result(&token, status))
+            .await
+            .unwrap()
+            .id
     }
 
     /// Tries a call that must not be granted.
@@ -175,19 +219,37 @@ impl Shop {
         action: &Summary,
         decision: ReviewDecision,
     ) -> Result<Summary, GateError> {
-        self.gate.review(&self.reviewer, action.id.clone(), answer(action, decision)).await
+        self.gate
+            .review(&self.reviewer, action.id.clone(), answer(action, decision))
+            .await
     }
 
     pub(crate) async fn approved(&self, call: Call) -> Summary {
-        self.review(&self.propose(call).await, ReviewDecision::Approve).await.unwrap()
+        self.review(&self.propose(call).await, ReviewDecision::Approve)
+            .await
+            .unwrap()
     }
 
-    pub(crate) async fn reconcile(&self, id: &ActionId, happened: bool) -> Result<Summary, GateError> {
-        self.gate.reconcile(&self.observer, id.clone(), happened, "asked the provider".to_owned()).await
+    pub(crate) async fn reconcile(
+        &self,
+        id: &ActionId,
+        happened: bool,
+    ) -> Result<Summary, GateError> {
+        self.gate
+            .reconcile(
+                &self.observer,
+                id.clone(),
+                happened,
+                "asked the provider".to_owned(),
+            )
+            .await
     }
 
     pub(crate) async fn read(&self, id: &ActionId) -> Summary {
-        self.gate.action(&self.admin, id, Duration::ZERO).await.unwrap()
+        self.gate
+            .action(&self.admin, id, Duration::ZERO)
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn state(&self, id: &ActionId) -> State {
@@ -195,21 +257,41 @@ impl Shop {
     }
 
     pub(crate) async fn zip(&self, id: &ActionId, payloads: bool) -> Vec<u8> {
-        self.gate.bundle(&self.admin, id.clone(), BundleOptions { payloads, chain: false }).await.unwrap()
+        self.gate
+            .bundle(
+                &self.admin,
+                id.clone(),
+                BundleOptions {
+                    payloads,
+                    chain: false,
+                },
+            )
+            .await
+            .unwrap()
     }
 
     /// The offline check of a bundle that must be valid.
     pub(crate) async fn verified(&self, id: &ActionId) -> Report {
-        let report =
-            wardkey_verify::check_zip(Cursor::new(self.zip(id, true).await), &self.gate.public_key(), None);
+        let report = wardkey_verify::check_zip(
+            Cursor::new(self.zip(id, true).await),
+            &self.gate.public_key(),
+            None,
+        );
         assert!(report.valid, "{report}");
         report
     }
 
     pub(crate) async fn export(&self) -> String {
-        let (mut export, mut text) =
-            (self.gate.export(&self.admin, true, None).await.unwrap(), String::new());
-        while let Some(page) = self.gate.export_page(&self.admin, &mut export).await.unwrap() {
+        let (mut export, mut text) = (
+            self.gate.export(&self.admin, true, None).await.unwrap(),
+            String::new(),
+        );
+        while let Some(page) = self
+            .gate
+            .export_page(&self.admin, &mut export)
+            .await
+            .unwrap()
+        {
             text += &page;
         }
         text

@@ -69,15 +69,28 @@ impl Connection {
         self.wait(self.client.batch_execute(sql))
     }
 
-    pub(super) fn query(&self, sql: &'static str, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
+    pub(super) fn query(
+        &self,
+        sql: &'static str,
+        params: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>> {
         self.together([(sql, params)]).map(|[rows]| rows)
     }
 
     /// Sends all of them before it waits for any, and gives the rows of each.
-    pub(super) fn together<const N: usize>(&self, queries: [Query<'_>; N]) -> Result<[Vec<Row>; N]> {
-        let prepared = queries.iter().map(|(sql, _)| self.prepare(sql)).collect::<Result<Vec<_>>>()?;
+    pub(super) fn together<const N: usize>(
+        &self,
+        queries: [Query<'_>; N],
+    ) -> Result<[Vec<Row>; N]> {
+        let prepared = queries
+            .iter()
+            .map(|(sql, _)| self.prepare(sql))
+            .collect::<Result<Vec<_>>>()?;
         // The driver sends a query when it is first polled, and so few as these are polled in order.
-        let sent = prepared.iter().zip(queries).map(|(own, (_, params))| self.client.query(own, params));
+        let sent = prepared
+            .iter()
+            .zip(queries)
+            .map(|(own, (_, params))| self.client.query(own, params));
         let mut answers = self.wait(try_join_all(sent))?.into_iter();
         Ok(std::array::from_fn(|_| answers.next().unwrap_or_default()))
     }
@@ -93,8 +106,8 @@ impl Connection {
 
     fn wait<T>(&self, work: impl Future<Output = std::result::Result<T, Error>>) -> Result<T> {
         let runtime = self.runtime.as_ref().filter(|_| !self.is_broken.get());
-        let runtime =
-            runtime.ok_or_else(|| LedgerError::Unavailable("the connection has failed".to_owned()))?;
+        let runtime = runtime
+            .ok_or_else(|| LedgerError::Unavailable("the connection has failed".to_owned()))?;
         metrics::counter!("wardkey_database_round_trips_total").increment(1);
         let outcome = runtime.block_on(async { timeout(TIMEOUT, work).await });
         outcome
@@ -107,7 +120,10 @@ impl Connection {
 /// Closing the socket ends any transaction. This may happen on another runtime's thread, which must not block.
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.runtime
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
     }
 }
 
@@ -125,12 +141,18 @@ impl From<Error> for LedgerError {
     fn from(error: Error) -> Self {
         match error.as_db_error() {
             // Bad data, a broken constraint, and a schema or privileges that are not as expected.
-            Some(own) if ["22", "23", "42"].iter().any(|class| own.code().code().starts_with(class)) => {
+            Some(own)
+                if ["22", "23", "42"]
+                    .iter()
+                    .any(|class| own.code().code().starts_with(class)) =>
+            {
                 Self::Database(format!("PostgreSQL says: {}", own.message()))
             }
             Some(own) => Self::Unavailable(format!("PostgreSQL says: {}", own.message())),
             None => Self::Unavailable(
-                error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")),
+                error
+                    .source()
+                    .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")),
             ),
         }
     }

@@ -29,8 +29,7 @@ const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 /// Each statement after the lock must see all that the lock's last holder committed.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 /// A node that freezes while it has the lock loses it.
-const LOCK: &str =
-    "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock($1)";
+const LOCK: &str = "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock($1)";
 
 pub(crate) struct Postgres {
     url: DatabaseUrl,
@@ -49,7 +48,8 @@ struct Locks(Hash);
 
 impl Locks {
     fn key(self, name: &str) -> i64 {
-        let [a, b, c, d, e, f, g, h, ..] = *Hash::of_parts(&[self.0.as_bytes(), name.as_bytes()]).as_bytes();
+        let [a, b, c, d, e, f, g, h, ..] =
+            *Hash::of_parts(&[self.0.as_bytes(), name.as_bytes()]).as_bytes();
         i64::from_be_bytes([a, b, c, d, e, f, g, h])
     }
 
@@ -67,8 +67,9 @@ impl Postgres {
     ) -> std::result::Result<(Self, impl Sized + use<>), OpenError> {
         let setup = Connection::open(url).map_err(OpenError::Unreachable)?;
         let sql = "SELECT current_schema(), current_setting('fsync')::bool AND current_setting('full_page_writes')::bool";
-        let (schema, is_durable): (Option<String>, bool) =
-            first(&setup.query(sql, &[])?, |row| Ok((row.try_get(0)?, row.try_get(1)?)))?;
+        let (schema, is_durable): (Option<String>, bool) = first(&setup.query(sql, &[])?, |row| {
+            Ok((row.try_get(0)?, row.try_get(1)?))
+        })?;
         let schema = schema.ok_or(OpenError::Refused(
             "the database user's search_path has no schema that it may use; make one",
         ))?;
@@ -82,7 +83,10 @@ impl Postgres {
 
         let sql = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'wardkey_format')";
         let found: i32 = if first(&setup.query(sql, &[])?, |row| Ok(row.try_get(0)?))? {
-            first(&setup.query("SELECT version FROM wardkey_format", &[])?, |row| Ok(row.try_get(0)?))?
+            first(
+                &setup.query("SELECT version FROM wardkey_format", &[])?,
+                |row| Ok(row.try_get(0)?),
+            )?
         } else {
             location.allow_new(purpose).map(|()| 0)?
         };
@@ -111,7 +115,12 @@ impl Postgres {
     /// Makes this process known to the other nodes, and their writes to its watchers.
     pub(crate) fn join(&mut self, node: u64, watchers: Arc<Watchers>) -> Result<()> {
         self.served = self.identity()?.map(|identity| identity.fingerprint);
-        self.presence = Some(Presence::start(self.url.clone(), self.locks, node, watchers)?);
+        self.presence = Some(Presence::start(
+            self.url.clone(),
+            self.locks,
+            node,
+            watchers,
+        )?);
         Ok(())
     }
 
@@ -127,7 +136,8 @@ impl Postgres {
             Some((Ok(begun), connection)) => (connection, begun),
             Some((Err(error), _)) if began.elapsed().as_secs() > 0 => return Err(error),
             // One that fails at once was closed while it was idle, as by a restart.
-            _ => Connection::open(&self.url).and_then(|fresh| begin(&fresh).map(|begun| (fresh, begun)))?,
+            _ => Connection::open(&self.url)
+                .and_then(|fresh| begin(&fresh).map(|begun| (fresh, begun)))?,
         };
         rest(&connection, begun).inspect(|_| lock(&self.idle).push(connection))
     }
@@ -151,29 +161,50 @@ impl Postgres {
     }
 
     fn query(&self, sql: &'static str, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
-        self.with(|connection| connection.query(sql, params), |_, rows| Ok(rows))
+        self.with(
+            |connection| connection.query(sql, params),
+            |_, rows| Ok(rows),
+        )
     }
 }
 
 impl Database for Postgres {
     fn identity(&self) -> Result<Option<Identity>> {
         let rows = self.query("SELECT id, fingerprint FROM wardkey_ledger", &[])?;
-        rows.first().map(|row| Ok(Identity { id: row.try_get(0)?, fingerprint: hash(row, 1)? })).transpose()
+        rows.first()
+            .map(|row| {
+                Ok(Identity {
+                    id: row.try_get(0)?,
+                    fingerprint: hash(row, 1)?,
+                })
+            })
+            .transpose()
     }
 
     fn set_identity(&self, Identity { id, fingerprint }: &Identity) -> Result<()> {
         let sql = "INSERT INTO wardkey_ledger VALUES (true, $1, $2) ON CONFLICT (is_only) DO UPDATE SET id = $1, fingerprint = $2";
-        self.query(sql, &[id, &&fingerprint.as_bytes()[..]]).map(drop)
+        self.query(sql, &[id, &&fingerprint.as_bytes()[..]])
+            .map(drop)
     }
 
     fn clear(&self) -> Result<()> {
-        self.query("TRUNCATE wardkey_heads, wardkey_events, wardkey_payloads, wardkey_records", &[]).map(drop)
+        self.query(
+            "TRUNCATE wardkey_heads, wardkey_events, wardkey_payloads, wardkey_records",
+            &[],
+        )
+        .map(drop)
     }
 
-    fn read(&self, workspace: &Workspace, reader: &mut dyn FnMut(&dyn Source) -> Result<()>) -> Result<()> {
+    fn read(
+        &self,
+        workspace: &Workspace,
+        reader: &mut dyn FnMut(&dyn Source) -> Result<()>,
+    ) -> Result<()> {
         let (name, keyring) = (workspace.as_str(), keyring::RECORD.as_bytes());
         self.with(
-            |connection| connection.together([(BEGIN_READ, &[]), (source::STATE, &[&name, &keyring])]),
+            |connection| {
+                connection.together([(BEGIN_READ, &[]), (source::STATE, &[&name, &keyring])])
+            },
             |connection, [_, state]| {
                 reader(&self.source(connection, name, &state)?)?;
                 connection.query("COMMIT", &[]).map(drop)
@@ -204,8 +235,14 @@ impl Database for Postgres {
     }
 
     fn workspaces(&self) -> Result<Vec<Workspace>> {
-        let parse = |name: &str| name.parse().map_err(|error: &str| LedgerError::Damaged(error.to_owned()));
-        let rows = self.query("SELECT workspace FROM wardkey_heads ORDER BY workspace", &[])?;
+        let parse = |name: &str| {
+            name.parse()
+                .map_err(|error: &str| LedgerError::Damaged(error.to_owned()))
+        };
+        let rows = self.query(
+            "SELECT workspace FROM wardkey_heads ORDER BY workspace",
+            &[],
+        )?;
         rows.iter().map(|row| parse(row.try_get(0)?)).collect()
     }
 
@@ -218,17 +255,24 @@ impl Database for Postgres {
     }
 
     fn set_fit(&self, is_fit: bool) {
-        self.presence.iter().for_each(|presence| presence.set_fit(is_fit));
+        self.presence
+            .iter()
+            .for_each(|presence| presence.set_fit(is_fit));
     }
 
     fn has_node(&self, node: u64) -> Result<bool> {
-        let rows =
-            self.query("SELECT NOT pg_try_advisory_xact_lock_shared($1)", &[&self.locks.node(node)])?;
+        let rows = self.query(
+            "SELECT NOT pg_try_advisory_xact_lock_shared($1)",
+            &[&self.locks.node(node)],
+        )?;
         first(&rows, |row| Ok(row.try_get(0)?))
     }
 }
 
 /// Reads the row of a query that always gives one.
 fn first<'a, T>(rows: &'a [Row], read: impl FnOnce(&'a Row) -> Result<T>) -> Result<T> {
-    read(rows.first().ok_or_else(|| LedgerError::Damaged("a query gave no row".to_owned()))?)
+    read(
+        rows.first()
+            .ok_or_else(|| LedgerError::Damaged("a query gave no row".to_owned()))?,
+    )
 }

@@ -47,16 +47,30 @@ struct Sentry {
 }
 
 impl Presence {
-    pub(super) fn start(url: DatabaseUrl, locks: Locks, node: u64, watchers: Arc<Watchers>) -> Result<Self> {
+    pub(super) fn start(
+        url: DatabaseUrl,
+        locks: Locks,
+        node: u64,
+        watchers: Arc<Watchers>,
+    ) -> Result<Self> {
         let (standing, (stop, stopped)) = (Arc::<Standing>::default(), channel());
-        let sentry =
-            Sentry { url, locks, node, watchers, standing: Arc::clone(&standing), seen: HashMap::new() };
+        let sentry = Sentry {
+            url,
+            locks,
+            node,
+            watchers,
+            standing: Arc::clone(&standing),
+            seen: HashMap::new(),
+        };
         let connection = sentry.connect()?;
         let thread = std::thread::Builder::new().name("presence".to_owned());
         thread
             .spawn(move || sentry.run(connection, &stopped))
             .map_err(|error| LedgerError::Database(error.to_string()))?;
-        Ok(Self { standing, _stop: stop })
+        Ok(Self {
+            standing,
+            _stop: stop,
+        })
     }
 
     pub(super) fn is_leader(&self) -> bool {
@@ -71,7 +85,8 @@ impl Presence {
 impl Sentry {
     /// A failure is not logged here: the chores and the requests meet the same one.
     fn run(mut self, connection: Connection, stopped: &Receiver<()>) {
-        let (mut connection, mut pause, mut elected) = (Some(connection), LEAST_PAUSE, Instant::now());
+        let (mut connection, mut pause, mut elected) =
+            (Some(connection), LEAST_PAUSE, Instant::now());
         while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let began = Instant::now();
             let round = |connection: Connection| {
@@ -92,28 +107,40 @@ impl Sentry {
         self.standing.is_leader.store(false, Ordering::Relaxed);
         let connection = Connection::open(&self.url)?;
         connection.execute(LEASE)?;
-        connection.query("SELECT pg_advisory_lock($1)", &[&self.locks.node(self.node)])?;
+        connection.query(
+            "SELECT pg_advisory_lock($1)",
+            &[&self.locks.node(self.node)],
+        )?;
         self.stand(&connection).map(|()| connection)
     }
 
     /// Takes the lead if nobody has it, or gives it up if unfit. It also shows that the connection still works.
     fn stand(&self, connection: &Connection) -> Result<()> {
-        let Standing { is_leader, is_unfit } = &*self.standing;
+        let Standing {
+            is_leader,
+            is_unfit,
+        } = &*self.standing;
         let sql = "SELECT CASE WHEN $1 AND $2 THEN NOT pg_advisory_unlock($3) WHEN $1 OR $2 THEN $1 ELSE pg_try_advisory_lock($3) END";
         let [leads, cannot] = [is_leader, is_unfit].map(|flag| flag.load(Ordering::Relaxed));
         let rows = connection.query(sql, &[&leads, &cannot, &self.locks.key("leader")])?;
-        first(&rows, |row| Ok(row.try_get(0)?)).map(|leads| is_leader.store(leads, Ordering::Relaxed))
+        first(&rows, |row| Ok(row.try_get(0)?))
+            .map(|leads| is_leader.store(leads, Ordering::Relaxed))
     }
 
     /// Wakes the watchers of each record that has changed, or that is looked at for the first time.
     fn look(&mut self, connection: &Connection) -> Result<()> {
         let names = self.watchers.names();
-        let (workspaces, keys): (Vec<_>, Vec<_>) =
-            names.iter().map(|(workspace, key)| (workspace.as_str(), key.as_bytes())).unzip();
+        let (workspaces, keys): (Vec<_>, Vec<_>) = names
+            .iter()
+            .map(|(workspace, key)| (workspace.as_str(), key.as_bytes()))
+            .unzip();
         let sql = "SELECT (SELECT xmin::text FROM wardkey_records WHERE workspace = wanted.workspace AND key = wanted.key)
                    FROM unnest($1::text[], $2::bytea[]) WITH ORDINALITY AS wanted (workspace, key, place) ORDER BY place";
-        let rows =
-            if names.is_empty() { Vec::new() } else { connection.query(sql, &[&workspaces, &keys])? };
+        let rows = if names.is_empty() {
+            Vec::new()
+        } else {
+            connection.query(sql, &[&workspaces, &keys])?
+        };
         let before = std::mem::take(&mut self.seen);
         for (name, row) in names.into_iter().zip(rows) {
             let writer = row.try_get(0)?;

@@ -11,8 +11,8 @@ use wardkey_evidence::{Hash, Timestamp};
 use super::connection::{Connection, Query};
 use super::first;
 use crate::database::{
-    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, Source, StoredEvent, StoredPayload, StoredRecord, key_range,
-    split,
+    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, Source, StoredEvent, StoredPayload, StoredRecord,
+    key_range, split,
 };
 use crate::{Clock, Index, LedgerError, Wanted};
 
@@ -52,21 +52,38 @@ impl<'a> PostgresSource<'a> {
     ) -> Result<Self> {
         first(state, |row| {
             let head = |size: i64| {
-                Head::from_row(size.cast_unsigned(), row.try_get(3)?, hash(row, 4)?, row.try_get(5)?)
+                Head::from_row(
+                    size.cast_unsigned(),
+                    row.try_get(3)?,
+                    hash(row, 4)?,
+                    row.try_get(5)?,
+                )
             };
             Ok(Self {
                 connection,
                 workspace,
                 now: clock.map_or(Timestamp::from_micros(row.try_get(0)?), Clock::now),
                 keyring: row.try_get::<_, Option<_>>(1)?.map(utf8).transpose()?,
-                head: row.try_get::<_, Option<_>>(2)?.map(head).transpose()?.unwrap_or_default(),
+                head: row
+                    .try_get::<_, Option<_>>(2)?
+                    .map(head)
+                    .transpose()?
+                    .unwrap_or_default(),
                 kept: RefCell::default(),
             })
         })
     }
 
-    fn rows<T>(&self, (sql, params): Query<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
-        self.connection.query(sql, params)?.iter().map(read).collect()
+    fn rows<T>(
+        &self,
+        (sql, params): Query<'_>,
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.connection
+            .query(sql, params)?
+            .iter()
+            .map(read)
+            .collect()
     }
 
     fn texts(&self, query: Query<'_>) -> Result<Vec<String>> {
@@ -87,7 +104,13 @@ impl Source for PostgresSource<'_> {
         Ok(self.keyring.clone())
     }
 
-    fn prefetch(&self, Wanted { mut records, mut entries }: Wanted) -> Result<()> {
+    fn prefetch(
+        &self,
+        Wanted {
+            mut records,
+            mut entries,
+        }: Wanted,
+    ) -> Result<()> {
         const RECORDS: &str =
             "SELECT key, CASE WHEN octet_length(value) <= $3 THEN value END FROM wardkey_records
                                WHERE workspace = $1 AND key = ANY($2)";
@@ -102,8 +125,11 @@ impl Source for PostgresSource<'_> {
         entries.retain(|seq| !kept.entries.contains_key(seq));
         if !records.is_empty() {
             let keys = Vec::from_iter(records.iter().map(String::as_bytes));
-            let rows = self.connection.query(RECORDS, &[&self.workspace, &keys, &MAX_KEPT_BYTES])?;
-            kept.records.extend(records.into_iter().map(|key| (key, None)));
+            let rows = self
+                .connection
+                .query(RECORDS, &[&self.workspace, &keys, &MAX_KEPT_BYTES])?;
+            kept.records
+                .extend(records.into_iter().map(|key| (key, None)));
             for row in rows {
                 match row.try_get::<_, Option<_>>(1)? {
                     Some(value) => kept.records.insert(text(&row, 0)?, Some(utf8(value)?)),
@@ -112,10 +138,12 @@ impl Source for PostgresSource<'_> {
             }
         }
         if !entries.is_empty() {
-            for row in
-                self.connection.query(ENTRIES, &[&self.workspace, &signed_all(&entries), &MAX_KEPT_BYTES])?
-            {
-                kept.entries.insert(unsigned(&row, 0)?, (event(&row)?, row.try_get(7)?));
+            for row in self.connection.query(
+                ENTRIES,
+                &[&self.workspace, &signed_all(&entries), &MAX_KEPT_BYTES],
+            )? {
+                kept.entries
+                    .insert(unsigned(&row, 0)?, (event(&row)?, row.try_get(7)?));
             }
         }
         Ok(())
@@ -126,9 +154,14 @@ impl Source for PostgresSource<'_> {
             return Ok(value.clone());
         }
         let sql = "SELECT value FROM wardkey_records WHERE workspace = $1 AND key = $2";
-        let value = self.texts((sql, &[&self.workspace, &key.as_bytes()]))?.pop();
+        let value = self
+            .texts((sql, &[&self.workspace, &key.as_bytes()]))?
+            .pop();
         if value.as_ref().map_or(0, String::len) <= MAX_KEPT_BYTES as usize {
-            self.kept.borrow_mut().records.insert(key.to_owned(), value.clone());
+            self.kept
+                .borrow_mut()
+                .records
+                .insert(key.to_owned(), value.clone());
         }
         Ok(value)
     }
@@ -136,10 +169,24 @@ impl Source for PostgresSource<'_> {
     fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>> {
         let sql = "SELECT value FROM wardkey_records WHERE workspace = $1 AND key >= $2 AND key < $3 ORDER BY key LIMIT $4";
         let [first, end] = key_range(prefix, after);
-        self.texts((sql, &[&self.workspace, &first.as_bytes(), &end.as_bytes(), &signed(limit)]))
+        self.texts((
+            sql,
+            &[
+                &self.workspace,
+                &first.as_bytes(),
+                &end.as_bytes(),
+                &signed(limit),
+            ],
+        ))
     }
 
-    fn keys_in(&self, status: &str, owner: Option<&str>, before: &str, limit: usize) -> Result<Vec<String>> {
+    fn keys_in(
+        &self,
+        status: &str,
+        owner: Option<&str>,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>> {
         // Compared as rows, the columns fit one index only.
         let (workspace, before, limit) = (&self.workspace, &before.as_bytes(), &signed(limit));
         match owner {
@@ -163,8 +210,12 @@ impl Source for PostgresSource<'_> {
     }
 
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>> {
-        if let Some((event, _)) =
-            self.kept.borrow().entries.get(&seqs.start).filter(|_| seqs.end - seqs.start == 1)
+        if let Some((event, _)) = self
+            .kept
+            .borrow()
+            .entries
+            .get(&seqs.start)
+            .filter(|_| seqs.end - seqs.start == 1)
         {
             return Ok(vec![event.clone()]);
         }
@@ -173,13 +224,22 @@ impl Source for PostgresSource<'_> {
                        FROM wardkey_events WHERE workspace = $1 AND seq >= $2 AND seq < $3
                    ) AS page WHERE before < $4 ORDER BY seq";
         self.rows(
-            (sql, &[&self.workspace, &signed(seqs.start), &signed(seqs.end), &signed(PAGE_BYTES)]),
+            (
+                sql,
+                &[
+                    &self.workspace,
+                    &signed(seqs.start),
+                    &signed(seqs.end),
+                    &signed(PAGE_BYTES),
+                ],
+            ),
             event,
         )
     }
 
     fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
-        let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM wardkey_events
+        let sql =
+            "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM wardkey_events
                    WHERE workspace = $1 AND seq = ANY($2) ORDER BY seq";
         self.rows((sql, &[&self.workspace, &signed_all(seqs)]), link)
     }
@@ -189,12 +249,18 @@ impl Source for PostgresSource<'_> {
             return Ok(sealed.clone());
         }
         let sql = "SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable IN (false, true) AND seq = $2";
-        Ok(self.rows((sql, &[&self.workspace, &signed(seq)]), |row| Ok(row.try_get(0)?))?.pop())
+        Ok(self
+            .rows((sql, &[&self.workspace, &signed(seq)]), |row| {
+                Ok(row.try_get(0)?)
+            })?
+            .pop())
     }
 
     fn oldest_erasable(&self, limit: usize) -> Result<Vec<u64>> {
         let sql = "SELECT seq FROM wardkey_payloads WHERE workspace = $1 AND erasable ORDER BY seq LIMIT $2";
-        self.rows((sql, &[&self.workspace, &signed(limit)]), |row| unsigned(row, 0))
+        self.rows((sql, &[&self.workspace, &signed(limit)]), |row| {
+            unsigned(row, 0)
+        })
     }
 
     fn page_of_records(&self, prefix: &str, after: &str) -> Result<Vec<(String, StoredRecord)>> {
@@ -216,10 +282,21 @@ impl Source for PostgresSource<'_> {
             ),
             |row| {
                 let due = row.try_get::<_, Option<_>>(4)?.map(Timestamp::from_micros);
-                let index =
-                    |status: String| text(row, 3).map(|owner| Index { status: status.into(), owner, due });
+                let index = |status: String| {
+                    text(row, 3).map(|owner| Index {
+                        status: status.into(),
+                        owner,
+                        due,
+                    })
+                };
                 let index = row.try_get::<_, Option<_>>(2)?.map(index).transpose()?;
-                Ok((text(row, 0)?, StoredRecord { value: text(row, 1)?, index }))
+                Ok((
+                    text(row, 0)?,
+                    StoredRecord {
+                        value: text(row, 1)?,
+                        index,
+                    },
+                ))
             },
         )
     }
@@ -230,8 +307,25 @@ impl Source for PostgresSource<'_> {
                        FROM wardkey_payloads WHERE workspace = $1 AND erasable = $2 AND seq > $3 ORDER BY seq LIMIT $4
                    ) AS page WHERE before < $5 ORDER BY seq";
         self.rows(
-            (sql, &[&self.workspace, &erasable, &signed(after), &signed(PAGE_ROWS), &signed(PAGE_BYTES)]),
-            |row| Ok((unsigned(row, 0)?, StoredPayload { bytes: row.try_get(1)?, erasable })),
+            (
+                sql,
+                &[
+                    &self.workspace,
+                    &erasable,
+                    &signed(after),
+                    &signed(PAGE_ROWS),
+                    &signed(PAGE_BYTES),
+                ],
+            ),
+            |row| {
+                Ok((
+                    unsigned(row, 0)?,
+                    StoredPayload {
+                        bytes: row.try_get(1)?,
+                        erasable,
+                    },
+                ))
+            },
         )
     }
 }
@@ -269,11 +363,27 @@ pub(super) fn hash(row: &Row, column: usize) -> Result<Hash> {
 }
 
 fn link(row: &Row) -> Result<Link> {
-    let proof = Proof::new(hash(row, 1)?, hash(row, 2)?, array(row, 3)?.into(), row.try_get(4)?);
-    Ok(Link { seq: unsigned(row, 0)?, proof, nodes: split(row.try_get(5)?) })
+    let proof = Proof::new(
+        hash(row, 1)?,
+        hash(row, 2)?,
+        array(row, 3)?.into(),
+        row.try_get(4)?,
+    );
+    Ok(Link {
+        seq: unsigned(row, 0)?,
+        proof,
+        nodes: split(row.try_get(5)?),
+    })
 }
 
 fn event(row: &Row) -> Result<StoredEvent> {
     let Link { seq, proof, nodes } = link(row)?;
-    Ok(StoredEvent { event: SignedEvent { seq, body: text(row, 6)?, proof }, nodes })
+    Ok(StoredEvent {
+        event: SignedEvent {
+            seq,
+            body: text(row, 6)?,
+            proof,
+        },
+        nodes,
+    })
 }

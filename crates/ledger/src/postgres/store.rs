@@ -33,12 +33,23 @@ const STORE: &str = "
     ON CONFLICT (workspace) DO UPDATE SET size = $2, peaks = $3, chain_hash = $4, time = $5";
 
 pub(super) fn commit(connection: &Connection, workspace: &str, changes: &Changes) -> Result<()> {
-    let Changes { head, events, payloads, erased, records } = changes;
+    let Changes {
+        head,
+        events,
+        payloads,
+        erased,
+        records,
+    } = changes;
     let head = head.as_ref();
-    let proofs =
-        |part: fn(&Proof) -> &[u8]| Vec::from_iter(events.values().map(|own| part(&own.event.proof)));
+    let proofs = |part: fn(&Proof) -> &[u8]| {
+        Vec::from_iter(events.values().map(|own| part(&own.event.proof)))
+    };
     let payloads = || payloads.iter().filter(|(seq, _)| !erased.contains(seq));
-    let kept = || records.iter().filter_map(|(key, record)| Some((key, record.as_ref()?)));
+    let kept = || {
+        records
+            .iter()
+            .filter_map(|(key, record)| Some((key, record.as_ref()?)))
+    };
     let indexes = || kept().map(|(_, StoredRecord { index, .. })| index.as_ref());
     let params: [&(dyn ToSql + Sync); 22] = [
         &workspace,
@@ -62,7 +73,14 @@ pub(super) fn commit(connection: &Connection, workspace: &str, changes: &Changes
         &Vec::from_iter(indexes().map(|index| index.map(|own| own.owner.as_bytes()))),
         &Vec::from_iter(indexes().map(|index| Some(index?.due?.as_micros()))),
         &Vec::from_iter(kept().map(|(_, own)| own.value.as_bytes())),
-        &Vec::from_iter(records.iter().filter(|(_, own)| own.is_none()).map(|(key, _)| key.as_bytes())),
+        &Vec::from_iter(
+            records
+                .iter()
+                .filter(|(_, own)| own.is_none())
+                .map(|(key, _)| key.as_bytes()),
+        ),
     ];
-    connection.together([(STORE, &params), ("COMMIT", &[])]).map(drop)
+    connection
+        .together([(STORE, &params), ("COMMIT", &[])])
+        .map(drop)
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -22,19 +24,33 @@ pub(super) enum Check {
 pub(super) fn connector(check: Check, roots: Option<&str>) -> Result<MakeRustlsConnect, String> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier: Arc<dyn ServerCertVerifier> = if check == Check::Nothing || roots.is_some() {
-        let trusted = roots.filter(|_| check != Check::Nothing).map(read).transpose()?.unwrap_or_default();
+        let trusted = roots
+            .filter(|_| check != Check::Nothing)
+            .map(read)
+            .transpose()?
+            .unwrap_or_default();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        Arc::new(Verifier { check, trusted, roots, algorithms: provider.signature_verification_algorithms })
+        Arc::new(Verifier {
+            check,
+            trusted,
+            roots,
+            algorithms: provider.signature_verification_algorithms,
+        })
     } else {
         Arc::new(
             rustls_platform_verifier::Verifier::new(Arc::clone(&provider))
                 .map_err(|error| error.to_string())?,
         )
     };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| error.to_string())?.dangerous();
-    Ok(MakeRustlsConnect::new(builder.with_custom_certificate_verifier(verifier).with_no_client_auth()))
+    Ok(MakeRustlsConnect::new(
+        builder
+            .with_custom_certificate_verifier(verifier)
+            .with_no_client_auth(),
+    ))
 }
 
 fn read(path: &str) -> Result<Vec<CertificateDer<'static>>, String> {

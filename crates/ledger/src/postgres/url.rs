@@ -40,22 +40,30 @@ impl FromStr for DatabaseUrl {
             "the URL is malformed or has an unknown option; in a password, write characters such as @ / ? as %XX"
         })?;
         let roots = option("sslrootcert=").filter(|path| path != "system");
-        let is_near =
-            config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
+        let is_near = config.get_hosts().iter().all(is_local)
+            && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
         let is_plain = is_near && own.is_empty();
-        let (mode, check) =
-            match option("sslmode=").as_deref().unwrap_or(if is_plain { "disable" } else { "verify-full" }) {
-                "disable" => (SslMode::Disable, None),
-                "allow" | "prefer" => (SslMode::Prefer, Some(Check::Nothing)),
-                "require" if option("sslrootcert=").is_none() => (SslMode::Require, Some(Check::Nothing)),
-                "require" | "verify-ca" if roots.is_some() => (SslMode::Require, Some(Check::Chain)),
-                "require" | "verify-ca" | "verify-full" => (SslMode::Require, Some(Check::ChainAndName)),
-                _ => {
-                    return Err(
-                        "`sslmode` is one of disable, prefer, require, verify-ca and verify-full".to_owned()
-                    );
-                }
-            };
+        let (mode, check) = match option("sslmode=").as_deref().unwrap_or(if is_plain {
+            "disable"
+        } else {
+            "verify-full"
+        }) {
+            "disable" => (SslMode::Disable, None),
+            "allow" | "prefer" => (SslMode::Prefer, Some(Check::Nothing)),
+            "require" if option("sslrootcert=").is_none() => {
+                (SslMode::Require, Some(Check::Nothing))
+            }
+            "require" | "verify-ca" if roots.is_some() => (SslMode::Require, Some(Check::Chain)),
+            "require" | "verify-ca" | "verify-full" => {
+                (SslMode::Require, Some(Check::ChainAndName))
+            }
+            _ => {
+                return Err(
+                    "`sslmode` is one of disable, prefer, require, verify-ca and verify-full"
+                        .to_owned(),
+                );
+            }
+        };
         if check == Some(Check::Nothing) {
             tracing::warn!("the database's certificate is not checked; use sslmode=verify-full");
         }
@@ -66,19 +74,28 @@ impl FromStr for DatabaseUrl {
             config.application_name("wardkey");
         }
         // A standby has an older state, from which nothing may be granted.
-        config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config
+            .ssl_mode(mode)
+            .target_session_attrs(TargetSessionAttrs::ReadWrite);
         // So that a host that is gone leaves time to try the next.
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(std::time::Duration::from_secs(3));
         }
-        let tls = check.map(|check| tls::connector(check, roots.as_deref())).transpose()?;
-        Ok(Self { config: Box::new(config), tls })
+        let tls = check
+            .map(|check| tls::connector(check, roots.as_deref()))
+            .transpose()?;
+        Ok(Self {
+            config: Box::new(config),
+            tls,
+        })
     }
 }
 
 fn is_local(host: &Host) -> bool {
     match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        }
         #[cfg(unix)]
         Host::Unix(_) => true,
     }

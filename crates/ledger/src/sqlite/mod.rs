@@ -53,7 +53,9 @@ impl Sqlite {
         if !path.exists() {
             location.allow_new(purpose)?;
         }
-        let lock = (purpose != Purpose::Visit).then(|| lock_folder(&location.folder)).transpose()?;
+        let lock = (purpose != Purpose::Visit)
+            .then(|| lock_folder(&location.folder))
+            .transpose()?;
         if !path.exists() {
             // SQLite gives its other files the mode of this one.
             create_private_file(&path, std::io::empty())
@@ -73,7 +75,15 @@ impl Sqlite {
             AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
         let clock = location.clock.clone().unwrap_or_else(Clock::system);
         let (inode, writer) = (inode(&path), Mutex::new(connection));
-        Ok(Self { path, inode, clock, readers: Mutex::default(), writer, needs_scrub, lock })
+        Ok(Self {
+            path,
+            inode,
+            clock,
+            readers: Mutex::default(),
+            writer,
+            needs_scrub,
+            lock,
+        })
     }
 
     /// Leaves all of it in its one file. Gives that file's path, and the folder's lock.
@@ -100,7 +110,8 @@ impl Sqlite {
     fn with_reader<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         self.check_in_place()?;
         let pooled = lock(&self.readers).pop();
-        let mut connection = pooled.map_or_else(|| connect(&self.path, "PRAGMA query_only = ON;"), Ok)?;
+        let mut connection =
+            pooled.map_or_else(|| connect(&self.path, "PRAGMA query_only = ON;"), Ok)?;
         let outcome = work(&*connection.transaction()?)?;
         lock(&self.readers).push(connection);
         Ok(outcome)
@@ -109,24 +120,41 @@ impl Sqlite {
 
 impl Database for Sqlite {
     fn identity(&self) -> Result<Option<Identity>> {
-        let read =
-            |row: &rusqlite::Row<'_>| Ok(Identity { id: row.get(0)?, fingerprint: source::hash(row, 1)? });
-        Ok(lock(&self.writer).query_row("SELECT id, fingerprint FROM ledger", [], read).optional()?)
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok(Identity {
+                id: row.get(0)?,
+                fingerprint: source::hash(row, 1)?,
+            })
+        };
+        Ok(lock(&self.writer)
+            .query_row("SELECT id, fingerprint FROM ledger", [], read)
+            .optional()?)
     }
 
     fn set_identity(&self, Identity { id, fingerprint }: &Identity) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO ledger (rowid, id, fingerprint) VALUES (1, ?, ?)";
-        Ok(lock(&self.writer).execute(sql, (id, fingerprint.as_bytes())).map(drop)?)
+        Ok(lock(&self.writer)
+            .execute(sql, (id, fingerprint.as_bytes()))
+            .map(drop)?)
     }
 
     fn clear(&self) -> Result<()> {
-        let sql = "DELETE FROM heads; DELETE FROM events; DELETE FROM payloads; DELETE FROM records";
+        let sql =
+            "DELETE FROM heads; DELETE FROM events; DELETE FROM payloads; DELETE FROM records";
         Ok(lock(&self.writer).execute_batch(sql)?)
     }
 
-    fn read(&self, workspace: &Workspace, reader: &mut dyn FnMut(&dyn Source) -> Result<()>) -> Result<()> {
+    fn read(
+        &self,
+        workspace: &Workspace,
+        reader: &mut dyn FnMut(&dyn Source) -> Result<()>,
+    ) -> Result<()> {
         self.with_reader(|connection| {
-            reader(&SqliteSource { connection, workspace: workspace.as_str(), clock: &self.clock })
+            reader(&SqliteSource {
+                connection,
+                workspace: workspace.as_str(),
+                clock: &self.clock,
+            })
         })
     }
 
@@ -145,13 +173,16 @@ impl Database for Sqlite {
         })?;
         // Some errors end the transaction. Storing the batch then would commit it row by row.
         if transaction.is_autocommit() {
-            return Err(LedgerError::Database("the transaction was rolled back".to_owned()));
+            return Err(LedgerError::Database(
+                "the transaction was rolled back".to_owned(),
+            ));
         }
         store::store(&transaction, workspace.as_str(), &changes)?;
         transaction.commit()?;
 
         if !changes.erased.is_empty() {
-            self.needs_scrub.store(!scrub(&mut connection).unwrap_or(false), Ordering::SeqCst);
+            self.needs_scrub
+                .store(!scrub(&mut connection).unwrap_or(false), Ordering::SeqCst);
         }
         Ok(())
     }
@@ -159,7 +190,8 @@ impl Database for Sqlite {
     fn tidy(&self) -> Result<()> {
         if self.needs_scrub.load(Ordering::SeqCst) {
             let mut connection = lock(&self.writer);
-            self.needs_scrub.store(!scrub(&mut connection)?, Ordering::SeqCst);
+            self.needs_scrub
+                .store(!scrub(&mut connection)?, Ordering::SeqCst);
         }
         Ok(())
     }
@@ -169,7 +201,11 @@ impl Database for Sqlite {
             let mut statement = connection.prepare_cached("SELECT workspace FROM heads")?;
             let names = statement.query_map([], |row| row.get::<_, String>(0))?;
             names
-                .map(|name| name?.parse().map_err(|error: &str| LedgerError::Damaged(error.to_owned())))
+                .map(|name| {
+                    name?
+                        .parse()
+                        .map_err(|error: &str| LedgerError::Damaged(error.to_owned()))
+                })
                 .collect()
         })
     }
@@ -204,7 +240,9 @@ fn migrate(connection: &mut Connection) -> Result<u32> {
 /// Empties the write-ahead log, and says whether readers let it.
 fn scrub(connection: &mut Connection) -> Result<bool> {
     connection.busy_timeout(SCRUB_TIMEOUT)?;
-    let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
+        row.get::<_, bool>(0)
+    });
     connection.busy_handler(Some(pause))?;
     Ok(!is_blocked?)
 }

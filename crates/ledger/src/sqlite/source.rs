@@ -8,8 +8,8 @@ use wardkey_evidence::event::{Proof, SignedEvent};
 use wardkey_evidence::{Hash, Timestamp};
 
 use crate::database::{
-    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, Source, StoredEvent, StoredPayload, StoredRecord, key_range,
-    split,
+    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, Source, StoredEvent, StoredPayload, StoredRecord,
+    key_range, split,
 };
 use crate::{Clock, Index, keyring};
 
@@ -26,7 +26,11 @@ impl SqliteSource<'_> {
         params: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
+        Ok(self
+            .connection
+            .prepare_cached(sql)?
+            .query_map(params, read)?
+            .collect::<rusqlite::Result<_>>()?)
     }
 
     /// The first rows, until their values in `column` come to a page.
@@ -61,18 +65,34 @@ impl Source for SqliteSource<'_> {
     fn head(&self) -> Result<Head> {
         let sql = "SELECT size, peaks, chain_hash, time FROM heads WHERE workspace = ?";
         let read = |row: &Row<'_>| {
-            Ok(Head::from_row(row.get(0)?, row.get_ref(1)?.as_blob()?, hash(row, 2)?, row.get(3)?))
+            Ok(Head::from_row(
+                row.get(0)?,
+                row.get_ref(1)?.as_blob()?,
+                hash(row, 2)?,
+                row.get(3)?,
+            ))
         };
-        Ok(self.rows(sql, [self.workspace], read)?.pop().transpose()?.unwrap_or_default())
+        Ok(self
+            .rows(sql, [self.workspace], read)?
+            .pop()
+            .transpose()?
+            .unwrap_or_default())
     }
 
     fn keyring(&self) -> Result<Option<String>> {
-        SqliteSource { workspace: "default", ..*self }.record(keyring::RECORD)
+        SqliteSource {
+            workspace: "default",
+            ..*self
+        }
+        .record(keyring::RECORD)
     }
 
     fn record(&self, key: &str) -> Result<Option<String>> {
         Ok(self
-            .column("SELECT value FROM records WHERE workspace = ? AND key = ?", [self.workspace, key])?
+            .column(
+                "SELECT value FROM records WHERE workspace = ? AND key = ?",
+                [self.workspace, key],
+            )?
             .pop())
     }
 
@@ -84,7 +104,13 @@ impl Source for SqliteSource<'_> {
         )
     }
 
-    fn keys_in(&self, status: &str, owner: Option<&str>, before: &str, limit: usize) -> Result<Vec<String>> {
+    fn keys_in(
+        &self,
+        status: &str,
+        owner: Option<&str>,
+        before: &str,
+        limit: usize,
+    ) -> Result<Vec<String>> {
         match owner {
             Some(owner) => self.column(
                 "SELECT key FROM records INDEXED BY records_by_owner
@@ -107,25 +133,37 @@ impl Source for SqliteSource<'_> {
     }
 
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>> {
-        let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes, body FROM events
+        let sql =
+            "SELECT seq, content_hash, previous_hash, signature, key_id, nodes, body FROM events
                    WHERE workspace = ? AND seq >= ? AND seq < ? ORDER BY seq";
         self.page(sql, (self.workspace, seqs.start, seqs.end), 6, |row| {
             let Link { seq, proof, nodes } = link(row)?;
-            Ok(StoredEvent { event: SignedEvent { seq, body: row.get(6)?, proof }, nodes })
+            Ok(StoredEvent {
+                event: SignedEvent {
+                    seq,
+                    body: row.get(6)?,
+                    proof,
+                },
+                nodes,
+            })
         })
     }
 
     fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
         let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM events WHERE workspace = ? AND seq = ?";
         let mut statement = self.connection.prepare_cached(sql)?;
-        let found = seqs
-            .iter()
-            .filter_map(|seq| statement.query_row((self.workspace, seq), link).optional().transpose());
+        let found = seqs.iter().filter_map(|seq| {
+            statement
+                .query_row((self.workspace, seq), link)
+                .optional()
+                .transpose()
+        });
         Ok(found.collect::<rusqlite::Result<_>>()?)
     }
 
     fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT sealed FROM payloads WHERE workspace = ? AND erasable IN (0, 1) AND seq = ?";
+        let sql =
+            "SELECT sealed FROM payloads WHERE workspace = ? AND erasable IN (0, 1) AND seq = ?";
         Ok(self.column(sql, (self.workspace, seq))?.pop())
     }
 
@@ -141,22 +179,41 @@ impl Source for SqliteSource<'_> {
                    WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
         let [first, end] = key_range(prefix, after);
         self.page(sql, (self.workspace, first, end, PAGE_ROWS), 1, |row| {
-            let (listed, due) =
-                (row.get::<_, Option<String>>(2)?.zip(row.get(3)?), row.get::<_, Option<i64>>(4)?);
+            let (listed, due) = (
+                row.get::<_, Option<String>>(2)?.zip(row.get(3)?),
+                row.get::<_, Option<i64>>(4)?,
+            );
             let index = listed.map(|(status, owner)| Index {
                 status: status.into(),
                 owner,
                 due: due.map(Timestamp::from_micros),
             });
-            Ok((row.get(0)?, StoredRecord { value: row.get(1)?, index }))
+            Ok((
+                row.get(0)?,
+                StoredRecord {
+                    value: row.get(1)?,
+                    index,
+                },
+            ))
         })
     }
 
     fn page_of_payloads(&self, erasable: bool, after: u64) -> Result<Vec<(u64, StoredPayload)>> {
         let sql = "SELECT seq, sealed FROM payloads WHERE workspace = ? AND erasable = ? AND seq > ? ORDER BY seq LIMIT ?";
-        self.page(sql, (self.workspace, erasable, after, PAGE_ROWS), 1, |row| {
-            Ok((row.get(0)?, StoredPayload { bytes: row.get(1)?, erasable }))
-        })
+        self.page(
+            sql,
+            (self.workspace, erasable, after, PAGE_ROWS),
+            1,
+            |row| {
+                Ok((
+                    row.get(0)?,
+                    StoredPayload {
+                        bytes: row.get(1)?,
+                        erasable,
+                    },
+                ))
+            },
+        )
     }
 }
 
@@ -165,6 +222,15 @@ pub(super) fn hash(row: &Row<'_>, column: usize) -> rusqlite::Result<Hash> {
 }
 
 fn link(row: &Row<'_>) -> rusqlite::Result<Link> {
-    let proof = Proof::new(hash(row, 1)?, hash(row, 2)?, row.get::<_, [u8; 64]>(3)?.into(), row.get(4)?);
-    Ok(Link { seq: row.get(0)?, proof, nodes: split(row.get_ref(5)?.as_blob()?) })
+    let proof = Proof::new(
+        hash(row, 1)?,
+        hash(row, 2)?,
+        row.get::<_, [u8; 64]>(3)?.into(),
+        row.get(4)?,
+    );
+    Ok(Link {
+        seq: row.get(0)?,
+        proof,
+        nodes: split(row.get_ref(5)?.as_blob()?),
+    })
 }

@@ -23,7 +23,11 @@ impl Checkpoint {
         if Tally::update(tx, |tally| tally.checkpoints += 1)?.events == 0 {
             return Ok(None);
         }
-        let made = Self { id: id::random("cp", 20)?, seq: tx.size(), created_at: tx.now() };
+        let made = Self {
+            id: id::random("cp", 20)?,
+            seq: tx.size(),
+            created_at: tx.now(),
+        };
         tx.put(names::CHECKPOINT.to_owned(), &made)?;
         journal::note(
             tx,

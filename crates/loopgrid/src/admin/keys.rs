@@ -47,16 +47,33 @@ pub(crate) struct Order {
 pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Workspace, Key)>> {
     let parts = || {
         let (workspace, digits) = secret.strip_prefix(PREFIX)?.rsplit_once('_')?;
-        Some((workspace.parse::<Workspace>().ok()?, format!("key_{}", digits.get(..ID_DIGITS)?)))
+        Some((
+            workspace.parse::<Workspace>().ok()?,
+            format!("key_{}", digits.get(..ID_DIGITS)?),
+        ))
     };
-    let Some((workspace, id)) = parts() else { return Ok(None) };
-    let (key, now) =
-        ledger.read(&workspace, move |view| live(view, &id).map(|key| (key, view.now()))).await?;
-    let Some(key) = key.filter(|key| key.hash == Hash::of(secret)) else { return Ok(None) };
-    if key.last_used_at.is_none_or(|last| last.plus_seconds(LAST_USE_SECONDS) <= now) {
+    let Some((workspace, id)) = parts() else {
+        return Ok(None);
+    };
+    let (key, now) = ledger
+        .read(&workspace, move |view| {
+            live(view, &id).map(|key| (key, view.now()))
+        })
+        .await?;
+    let Some(key) = key.filter(|key| key.hash == Hash::of(secret)) else {
+        return Ok(None);
+    };
+    if key
+        .last_used_at
+        .is_none_or(|last| last.plus_seconds(LAST_USE_SECONDS) <= now)
+    {
         let id = key.id.clone();
         let note_use = move |tx: &mut Transaction<'_>| match live(tx, &id)? {
-            Some(key) => Key { last_used_at: Some(now), ..key }.save(tx),
+            Some(key) => Key {
+                last_used_at: Some(now),
+                ..key
+            }
+            .save(tx),
             None => Ok(()),
         };
         let _ = ledger.queue(&workspace, Forecast::default(), note_use);
@@ -65,12 +82,23 @@ pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Worksp
 }
 
 pub(crate) fn live(view: &View<'_>, id: &str) -> std::result::Result<Option<Key>, LedgerError> {
-    Ok(view.get::<Key>(&names::key(id))?.filter(|key| !key.is_revoked && !key.is_expired(view.now())))
+    Ok(view
+        .get::<Key>(&names::key(id))?
+        .filter(|key| !key.is_revoked && !key.is_expired(view.now())))
 }
 
 /// Gives the key and its secret, which is not kept.
-pub(crate) fn create(tx: &mut Transaction<'_>, clerk: &Clerk, order: Order) -> Result<(Key, String)> {
-    let Order { name, description, scopes, days } = order;
+pub(crate) fn create(
+    tx: &mut Transaction<'_>,
+    clerk: &Clerk,
+    order: Order,
+) -> Result<(Key, String)> {
+    let Order {
+        name,
+        description,
+        scopes,
+        days,
+    } = order;
     let expires_at = days.map(|days| tx.now().plus_days(days));
     issue(tx, clerk, (name, description, scopes), expires_at, None)
 }
@@ -79,18 +107,38 @@ pub(crate) fn create(tx: &mut Transaction<'_>, clerk: &Clerk, order: Order) -> R
 pub(crate) fn rotate(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Result<(Key, String)> {
     let old = load(tx, id)?;
     if old.is_revoked || old.is_expired(tx.now()) {
-        return Err(Error::conflict("that key is revoked or expired; make a new one"));
+        return Err(Error::conflict(
+            "that key is revoked or expired; make a new one",
+        ));
     }
     revoke(tx, clerk, id)?;
-    issue(tx, clerk, (old.name, old.description, old.scopes), old.expires_at, Some(old.id))
+    issue(
+        tx,
+        clerk,
+        (old.name, old.description, old.scopes),
+        old.expires_at,
+        Some(old.id),
+    )
 }
 
 pub(crate) fn revoke(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Result<()> {
     let key = load(tx, id)?;
     if !key.is_revoked {
-        Tally::update(tx, |tally| tally.live_keys = tally.live_keys.saturating_sub(1))?;
-        journal::note(tx, clerk, "api_key.revoke", ("api_key", id), Object::default())?;
-        Key { is_revoked: true, ..key }.save(tx)?;
+        Tally::update(tx, |tally| {
+            tally.live_keys = tally.live_keys.saturating_sub(1)
+        })?;
+        journal::note(
+            tx,
+            clerk,
+            "api_key.revoke",
+            ("api_key", id),
+            Object::default(),
+        )?;
+        Key {
+            is_revoked: true,
+            ..key
+        }
+        .save(tx)?;
     }
     Ok(())
 }
@@ -100,12 +148,16 @@ pub(crate) fn list(view: &View<'_>) -> Result<Json> {
     let mut records = view.list(&[names::LIVE_KEY], None, names::END, MAX_LIVE_KEYS)?;
     records.extend(view.list(&[names::REVOKED_KEY], None, names::END, MAX_LISTED_REVOKED)?);
     records.sort_by(|a, b| b.cmp(a));
-    records.iter().map(|record| Ok(view.get::<Key>(record)?.map(|key| key.to_json(view)))).collect()
+    records
+        .iter()
+        .map(|record| Ok(view.get::<Key>(record)?.map(|key| key.to_json(view))))
+        .collect()
 }
 
 fn load(view: &View<'_>, id: &str) -> Result<Key> {
-    view.get(&names::key(id))?
-        .ok_or_else(|| Error::not_found("this workspace has no such key; list them to see their ids"))
+    view.get(&names::key(id))?.ok_or_else(|| {
+        Error::not_found("this workspace has no such key; list them to see their ids")
+    })
 }
 
 fn issue(
@@ -121,9 +173,16 @@ fn issue(
             "a workspace has at most {MAX_LIVE_KEYS} keys; revoke some"
         )));
     }
-    let digits =
-        format!("{:013x}{:03x}", tx.now().as_micros() % (1 << 52), tally.journal_entries % (1 << 12));
-    let secret = format!("{PREFIX}{}_{digits}{}", tx.workspace(), wardkey_ledger::random()?);
+    let digits = format!(
+        "{:013x}{:03x}",
+        tx.now().as_micros() % (1 << 52),
+        tally.journal_entries % (1 << 12)
+    );
+    let secret = format!(
+        "{PREFIX}{}_{digits}{}",
+        tx.workspace(),
+        wardkey_ledger::random()?
+    );
     let key = Key {
         id: format!("key_{digits}"),
         name,
@@ -138,7 +197,13 @@ fn issue(
         rotated_from,
     };
     key.save(tx)?;
-    journal::note(tx, clerk, "api_key.create", ("api_key", &key.id), object! { "scopes": key.scopes() })?;
+    journal::note(
+        tx,
+        clerk,
+        "api_key.create",
+        ("api_key", &key.id),
+        object! { "scopes": key.scopes() },
+    )?;
     Ok((key, secret))
 }
 
@@ -152,11 +217,19 @@ impl Key {
     }
 
     fn save(&self, tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerError> {
-        let status = if self.is_revoked { names::REVOKED_KEY } else { names::LIVE_KEY };
+        let status = if self.is_revoked {
+            names::REVOKED_KEY
+        } else {
+            names::LIVE_KEY
+        };
         tx.put_indexed(
             names::key(&self.id),
             self,
-            Index { status: status.into(), owner: String::new(), due: None },
+            Index {
+                status: status.into(),
+                owner: String::new(),
+                due: None,
+            },
         )
     }
 

@@ -46,7 +46,17 @@ pub(crate) fn seed(tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerEr
         "currency": "USD",
     };
     let [id, name, version] = ["refund-policy", "Refund authority", "17.3"].map(str::to_owned);
-    store(tx, Policy { id, name, version, rule }, true).map(drop)
+    store(
+        tx,
+        Policy {
+            id,
+            name,
+            version,
+            rule,
+        },
+        true,
+    )
+    .map(drop)
 }
 
 pub(crate) fn register(
@@ -56,8 +66,15 @@ pub(crate) fn register(
     is_active: bool,
 ) -> Result<Object> {
     if let Err(member) = Threshold::of(&policy.rule) {
-        let kind = if member == "field" { "a string" } else { "a number" };
-        return Err(Error::invalid_at(&["body", "rule", member], format_args!("`{member}` must be {kind}")));
+        let kind = if member == "field" {
+            "a string"
+        } else {
+            "a number"
+        };
+        return Err(Error::invalid_at(
+            &["body", "rule", member],
+            format_args!("`{member}` must be {kind}"),
+        ));
     }
     if policy.rule.canonical().len() > MAX_RULE_BYTES {
         return Err(Error::invalid_at(
@@ -92,7 +109,11 @@ fn store(
         names::policy(&policy.id, &policy.version),
         Tally::update(tx, |tally| tally.policies += 1)?.policies,
     );
-    let stored = Stored { policy, number, created_at: tx.now() };
+    let stored = Stored {
+        policy,
+        number,
+        created_at: tx.now(),
+    };
     tx.put(key, &stored).map(|()| stored)
 }
 
@@ -105,7 +126,9 @@ pub(crate) fn list(view: &Snapshot<'_>) -> Result<Json> {
 
 impl Stored {
     fn to_json(&self, view: &View<'_>) -> Result<Object> {
-        let Policy { id, name, version, .. } = &self.policy;
+        let Policy {
+            id, name, version, ..
+        } = &self.policy;
         Ok(self.policy.citation(view).with(object! {
             "workspace_id": view.workspace().as_str(),
             "name": name.as_str(),
@@ -117,11 +140,14 @@ impl Stored {
 
 impl Policy {
     pub(crate) fn find(view: &View<'_>, id: &str, version: &str) -> Result<Option<Self>> {
-        Ok(view.get::<Stored>(&names::policy(id, version))?.map(|stored| stored.policy))
+        Ok(view
+            .get::<Stored>(&names::policy(id, version))?
+            .map(|stored| stored.policy))
     }
 
     pub(crate) fn active(view: &View<'_>, id: &str) -> Result<Option<Self>> {
-        view.get::<String>(&names::active(id))?.map_or(Ok(None), |version| Self::find(view, id, &version))
+        view.get::<String>(&names::active(id))?
+            .map_or(Ok(None), |version| Self::find(view, id, &version))
     }
 
     pub(crate) fn threshold(&self) -> Option<Threshold<'_>> {
@@ -132,8 +158,13 @@ impl Policy {
     pub(crate) fn verdict(&self, view: &View<'_>, action: &Object, authority: &Object) -> Object {
         let threshold = self.threshold();
         let amount = threshold.and_then(|threshold| action.get(threshold.field));
-        let Ruling { verdict, reason, limit } = threshold
-            .map_or(Ruling::UNSUPPORTED, |threshold| threshold.judge(amount, authority.get("limit_usd")));
+        let Ruling {
+            verdict,
+            reason,
+            limit,
+        } = threshold.map_or(Ruling::UNSUPPORTED, |threshold| {
+            threshold.judge(amount, authority.get("limit_usd"))
+        });
         let figures = threshold.zip(limit).map(|(threshold, limit)| {
             object! { "amount": amount, "human_approval_threshold": threshold.auto_approve_max, "hard_limit": limit }
         });

@@ -38,9 +38,17 @@ impl Profile {
         }))
     }
 
-    pub(crate) fn change(tx: &mut Transaction<'_>, clerk: &Clerk, changes: Changes) -> Result<Object> {
+    pub(crate) fn change(
+        tx: &mut Transaction<'_>,
+        clerk: &Clerk,
+        changes: Changes,
+    ) -> Result<Object> {
         let (old, workspace) = (Self::load(tx)?, tx.workspace().clone());
-        let action = if changes.name.is_some() { "workspace.create" } else { "workspace.update" };
+        let action = if changes.name.is_some() {
+            "workspace.create"
+        } else {
+            "workspace.update"
+        };
         let new = Self {
             name: changes.name.unwrap_or(old.name),
             environment: changes.environment.map_or(old.environment, str::to_owned),
@@ -62,6 +70,7 @@ impl Profile {
     pub(crate) fn to_json(&self, view: &View<'_>) -> Result<Object> {
         let created_at = view.event(1)?.unverified_body()?.occurred_at;
         let own = Json::encode(self)?.into_object()?;
-        Ok(own.with(object! { "workspace_id": view.workspace().as_str(), "created_at": created_at }))
+        Ok(own
+            .with(object! { "workspace_id": view.workspace().as_str(), "created_at": created_at }))
     }
 }

@@ -50,7 +50,12 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(kind: Kind, actor: Actor, payload: Object) -> Self {
-        Self { kind, actor, payload, privacy_mode: None }
+        Self {
+            kind,
+            actor,
+            payload,
+            privacy_mode: None,
+        }
     }
 }
 
@@ -66,27 +71,51 @@ struct Repeat(Option<String>);
 
 impl Repeat {
     fn new(clerk: &Clerk, key: Option<&str>) -> Self {
-        let tag = |key: &str| names::repeat(&clerk.tagger.tag("loopgrid idempotency", &[key.as_bytes()]));
+        let tag =
+            |key: &str| names::repeat(&clerk.tagger.tag("loopgrid idempotency", &[key.as_bytes()]));
         Self(key.filter(|key| !key.is_empty()).map(tag))
     }
 
     fn earlier(&self, tx: &Transaction<'_>) -> Result<Option<Submission>> {
-        let Some((decision, number)) = self.0.as_ref().map(|key| tx.get(key)).transpose()?.flatten() else {
+        let Some((decision, number)) = self
+            .0
+            .as_ref()
+            .map(|key| tx.get(key))
+            .transpose()?
+            .flatten()
+        else {
             return Ok(None);
         };
-        Ok(Some(Submission { event: Event::load(tx, &decision, number)?, decision, is_repeat: true }))
+        Ok(Some(Submission {
+            event: Event::load(tx, &decision, number)?,
+            decision,
+            is_repeat: true,
+        }))
     }
 
-    fn first(self, tx: &mut Transaction<'_>, decision: DecisionId, event: Event) -> Result<Submission> {
+    fn first(
+        self,
+        tx: &mut Transaction<'_>,
+        decision: DecisionId,
+        event: Event,
+    ) -> Result<Submission> {
         if let Some(key) = self.0 {
             tx.put(key, &(&decision, event.number))?;
         }
-        Ok(Submission { decision, event, is_repeat: false })
+        Ok(Submission {
+            decision,
+            event,
+            is_repeat: false,
+        })
     }
 }
 
 impl Decision {
-    pub(crate) fn open(tx: &mut Transaction<'_>, clerk: &Clerk, opening: Opening) -> Result<Submission> {
+    pub(crate) fn open(
+        tx: &mut Transaction<'_>,
+        clerk: &Clerk,
+        opening: Opening,
+    ) -> Result<Submission> {
         let repeat = Repeat::new(clerk, opening.idempotency_key.as_deref());
         if let Some(earlier) = repeat.earlier(tx)? {
             return Ok(earlier);
@@ -121,7 +150,10 @@ impl Decision {
             latest: BTreeMap::new(),
         };
         let actor = clerk.access.asserts(ActorKind::Agent, agent);
-        let event = decision.record(tx, Entry::new(Kind::DecisionCreated, actor, payload.into_object()?))?;
+        let event = decision.record(
+            tx,
+            Entry::new(Kind::DecisionCreated, actor, payload.into_object()?),
+        )?;
         repeat.first(tx, decision.id, event)
     }
 
@@ -144,7 +176,8 @@ impl Decision {
         match repeat.earlier(tx)? {
             Some(earlier) if earlier.decision == self.id => return Ok(earlier),
             Some(_) => {
-                let message = "another decision of this workspace holds that idempotency key; use a new one";
+                let message =
+                    "another decision of this workspace holds that idempotency key; use a new one";
                 return Err(Error::out_of_turn("idempotency_conflict", message));
             }
             None => self.course.admits(entry.kind)?,
@@ -164,17 +197,24 @@ impl Decision {
         approves: bool,
         reason: String,
     ) -> Result<Event> {
-        let kind = if approves { Kind::HumanApproved } else { Kind::HumanRejected };
+        let kind = if approves {
+            Kind::HumanApproved
+        } else {
+            Kind::HumanRejected
+        };
         self.course.admits(kind).map_err(Error::conflict)?;
         Tally::update(tx, |tally| tally.reviews += 1)?;
-        let payload = object! { "approved": approves, "reviewer": reviewer.id.as_str(), "reason": reason };
+        let payload =
+            object! { "approved": approves, "reviewer": reviewer.id.as_str(), "reason": reason };
         self.append(tx, Entry::new(kind, reviewer, payload))
     }
 
     /// Appends an event if it may follow, and if there is room. A full decision can still be rejected.
     pub(super) fn append(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
         self.course.admits(entry.kind)?;
-        if (self.events >= MAX_EVENTS || self.bytes >= MAX_BYTES) && entry.kind != Kind::HumanRejected {
+        if (self.events >= MAX_EVENTS || self.bytes >= MAX_BYTES)
+            && entry.kind != Kind::HumanRejected
+        {
             let message = format!(
                 "a decision holds at most {MAX_EVENTS} events or {} MiB; record a new one",
                 MAX_BYTES >> 20
@@ -185,7 +225,12 @@ impl Decision {
     }
 
     pub(super) fn record(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
-        let Entry { kind, actor, payload, privacy_mode } = entry;
+        let Entry {
+            kind,
+            actor,
+            payload,
+            privacy_mode,
+        } = entry;
         if actor.id.chars().count() > MAX_ACTOR_CHARS {
             return Err(Error::invalid_at(
                 &["body"],
@@ -193,34 +238,59 @@ impl Decision {
             ));
         }
         let (payload, profile) = (Json::from(payload), Profile::load(tx)?);
-        let (original, privacy_mode) = (Payload::from(&payload), privacy_mode.unwrap_or(self.privacy_mode));
+        let (original, privacy_mode) = (
+            Payload::from(&payload),
+            privacy_mode.unwrap_or(self.privacy_mode),
+        );
         let form = Form {
             event_id: id::random("evt", 24)?,
             privacy_mode,
             payload_commitment: original.commitment(),
         };
-        let readable =
-            privacy::project(&payload, form.payload_commitment, privacy_mode, &profile.redaction_fields)?;
+        let readable = privacy::project(
+            &payload,
+            form.payload_commitment,
+            privacy_mode,
+            &profile.redaction_fields,
+        )?;
         let is_kept = privacy_mode == PrivacyMode::Full;
         // Wrapping and redaction can take a value past the limits within which it is read back.
-        let kept = if is_kept { original.as_str().to_owned() } else { readable.canonical() };
-        Json::parse(&kept)
-            .map_err(|error| Error::invalid_at(&["body"], format_args!("as it would be stored, {error}")))?;
+        let kept = if is_kept {
+            original.as_str().to_owned()
+        } else {
+            readable.canonical()
+        };
+        Json::parse(&kept).map_err(|error| {
+            Error::invalid_at(&["body"], format_args!("as it would be stored, {error}"))
+        })?;
 
         let private = is_kept.then(|| Private::unsalted(original));
-        let draft =
-            Draft { subject: self.id.to_string(), event_type: kind.to_string(), actor, readable, private };
+        let draft = Draft {
+            subject: self.id.to_string(),
+            event_type: kind.to_string(),
+            actor,
+            readable,
+            private,
+        };
         let seq = tx.append_as(draft, form)?.seq;
         self.course.take(kind, Some(&payload));
         (self.events, self.bytes) = (self.events + 1, self.bytes + kept.len());
-        self.latest.extend(Part::of(kind).map(|part| (part, self.events)));
+        self.latest
+            .extend(Part::of(kind).map(|part| (part, self.events)));
         self.save(tx)?;
 
         let expires_at = is_kept.then(|| tx.now().plus_days(profile.retention_days));
         if let Some(at) = expires_at {
             tx.put(names::expiry(at, seq), &(at, &self.id, self.events))?;
         }
-        tx.put(names::slot(&self.id, self.events), &Slot { seq, expires_at, erased: None })?;
+        tx.put(
+            names::slot(&self.id, self.events),
+            &Slot {
+                seq,
+                expires_at,
+                erased: None,
+            },
+        )?;
         if kind == Kind::PolicyEvaluated {
             tx.remove(names::basis(&self.id));
         }

@@ -32,12 +32,21 @@ pub(crate) struct Coverage {
 impl Coverage {
     pub(crate) fn of(summary: &Summary, is_valid: bool) -> Self {
         let course = summary.course();
-        let (is_waiting, is_approved) = (course.is_waiting(), course.review() == Some(Review::Approved));
-        let (is_blocked, is_rejected) =
-            (course.verdict() == Some(Verdict::Blocked), course.review() == Some(Review::Rejected));
+        let (is_waiting, is_approved) = (
+            course.is_waiting(),
+            course.review() == Some(Review::Approved),
+        );
+        let (is_blocked, is_rejected) = (
+            course.verdict() == Some(Verdict::Blocked),
+            course.review() == Some(Review::Rejected),
+        );
         let is_hidden = summary.privacy_mode() == PrivacyMode::ProofOnly;
         let has = |value: Option<&Json>| value.is_some_and(is_given);
-        let cites = |name| has(summary.payload(Part::Policy).and_then(|verdict| verdict.get(name)));
+        let cites = |name| {
+            has(summary
+                .payload(Part::Policy)
+                .and_then(|verdict| verdict.get(name)))
+        };
 
         let check = |(id, label), is_present, applies, is_due| {
             let status = match (applies, is_present, is_due) {
@@ -46,34 +55,74 @@ impl Coverage {
                 (true, false, true) => Status::Pending,
                 (true, false, false) => Status::Missing,
             };
-            Check { id, label, is_present, status }
+            Check {
+                id,
+                label,
+                is_present,
+                status,
+            }
         };
         let stated = |name, is_present: bool| check(name, is_present || is_hidden, true, false);
         let later = |name, part, applies| {
-            check(name, has(summary.payload(part)) || is_hidden, applies, is_waiting || is_approved)
+            check(
+                name,
+                has(summary.payload(part)) || is_hidden,
+                applies,
+                is_waiting || is_approved,
+            )
         };
         let checks = [
-            stated(("agent_identity", "Agent identity"), has(summary.part("agent").get("id"))),
-            stated(("authority", "Delegated authority"), !summary.part("authority").is_empty()),
-            stated(("model", "Model provenance"), has(summary.part("model").get("name"))),
-            stated(("context", "Prompt / context version"), !summary.part("context").is_empty()),
-            stated(("policy", "Policy provenance"), cites("version") || cites("policy_id")),
+            stated(
+                ("agent_identity", "Agent identity"),
+                has(summary.part("agent").get("id")),
+            ),
+            stated(
+                ("authority", "Delegated authority"),
+                !summary.part("authority").is_empty(),
+            ),
+            stated(
+                ("model", "Model provenance"),
+                has(summary.part("model").get("name")),
+            ),
+            stated(
+                ("context", "Prompt / context version"),
+                !summary.part("context").is_empty(),
+            ),
+            stated(
+                ("policy", "Policy provenance"),
+                cites("version") || cites("policy_id"),
+            ),
             check(
                 ("human_oversight", "Human oversight"),
                 has(summary.payload(Part::Approval)),
                 course.needs_review(),
                 is_waiting,
             ),
-            later(("action", "Action evidence"), Part::Tool, !is_blocked && !is_rejected),
+            later(
+                ("action", "Action evidence"),
+                Part::Tool,
+                !is_blocked && !is_rejected,
+            ),
             later(("outcome", "Observed outcome"), Part::Outcome, !is_rejected),
-            check(("cryptographic_proof", "Cryptographic proof"), is_valid, true, false),
+            check(
+                ("cryptographic_proof", "Cryptographic proof"),
+                is_valid,
+                true,
+                false,
+            ),
         ];
         let state = if !is_valid {
             ("integrity_alert", "Integrity alert")
         } else if is_waiting {
-            ("awaiting_human_review", "In progress · awaiting human review")
+            (
+                "awaiting_human_review",
+                "In progress · awaiting human review",
+            )
         } else if is_approved && summary.outcome().is_none() {
-            ("awaiting_execution_outcome", "In progress · awaiting execution/outcome")
+            (
+                "awaiting_execution_outcome",
+                "In progress · awaiting execution/outcome",
+            )
         } else if checks.iter().any(|check| check.status == Status::Missing) {
             ("incomplete", "Incomplete evidence")
         } else {
@@ -116,6 +165,9 @@ impl Coverage {
     }
 
     fn count(&self, status: Status) -> usize {
-        self.checks.iter().filter(|check| check.status == status).count()
+        self.checks
+            .iter()
+            .filter(|check| check.status == status)
+            .count()
     }
 }

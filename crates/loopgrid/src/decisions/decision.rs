@@ -54,15 +54,24 @@ impl Part {
 
 impl Decision {
     pub(crate) fn load(view: &View<'_>, id: &DecisionId) -> Result<Self> {
-        view.get(&names::decision(id))?.ok_or_else(DecisionId::not_found)
+        view.get(&names::decision(id))?
+            .ok_or_else(DecisionId::not_found)
     }
 
     pub(super) fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
-        let status = if self.course.is_waiting() { names::WAITING } else { names::NOT_WAITING };
+        let status = if self.course.is_waiting() {
+            names::WAITING
+        } else {
+            names::NOT_WAITING
+        };
         Ok(tx.put_indexed(
             names::decision(&self.id),
             self,
-            Index { status: status.into(), owner: String::new(), due: None },
+            Index {
+                status: status.into(),
+                owner: String::new(),
+                due: None,
+            },
         )?)
     }
 }

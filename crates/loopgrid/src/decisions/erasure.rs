@@ -15,7 +15,12 @@ use crate::{DecisionId, Result, names};
 const ERASURES_PER_WRITE: usize = 256;
 
 /// Erases a decision's payloads, and gives their number.
-pub(crate) fn erase(tx: &mut Transaction<'_>, clerk: &Clerk, id: &DecisionId, reason: &str) -> Result<usize> {
+pub(crate) fn erase(
+    tx: &mut Transaction<'_>,
+    clerk: &Clerk,
+    id: &DecisionId,
+    reason: &str,
+) -> Result<usize> {
     let (mut decision, mut erased) = (Decision::load(tx, id)?, 0);
     for number in 1..=decision.events {
         erased += usize::from(erase_one(tx, id, number, reason)?);
@@ -28,11 +33,24 @@ pub(crate) fn erase(tx: &mut Transaction<'_>, clerk: &Clerk, id: &DecisionId, re
         ("decision", &id.to_string()),
         object! { "erased_payloads": erased },
     )?;
-    let payload = object! { "erased_payload_count": erased, "reason": reason, "proof_preserved": true };
-    let entry = Entry::new(Kind::PayloadErased, clerk.access.asks("retention-engine"), payload);
-    let entry = Entry { privacy_mode: Some(PrivacyMode::Redacted), ..entry };
+    let payload =
+        object! { "erased_payload_count": erased, "reason": reason, "proof_preserved": true };
+    let entry = Entry::new(
+        Kind::PayloadErased,
+        clerk.access.asks("retention-engine"),
+        payload,
+    );
+    let entry = Entry {
+        privacy_mode: Some(PrivacyMode::Redacted),
+        ..entry
+    };
     // No limit on a decision's size may stand in the way of an erasure.
-    if erased > 0 { decision.record(tx, entry) } else { decision.append(tx, entry) }.map(|_| erased)
+    if erased > 0 {
+        decision.record(tx, entry)
+    } else {
+        decision.append(tx, entry)
+    }
+    .map(|_| erased)
 }
 
 /// Erases the payloads that are past the expiry that they were written with, and gives their number.
@@ -42,7 +60,9 @@ pub(crate) async fn retire(desk: &Desk<'_>) -> Result<usize> {
         let due = desk.read(|view| {
             let oldest: Vec<(Timestamp, DecisionId, u32)> =
                 view.under(names::EXPIRIES, ERASURES_PER_WRITE)?;
-            Ok(Vec::from_iter(oldest.into_iter().take_while(|(at, ..)| *at <= view.now())))
+            Ok(Vec::from_iter(
+                oldest.into_iter().take_while(|(at, ..)| *at <= view.now()),
+            ))
         });
         let due = due.await?;
         let is_last = due.len() < ERASURES_PER_WRITE;
@@ -72,12 +92,20 @@ pub(crate) async fn retire(desk: &Desk<'_>) -> Result<usize> {
 /// Says whether there was a payload.
 fn erase_one(tx: &mut Transaction<'_>, id: &DecisionId, number: u32, reason: &str) -> Result<bool> {
     let slot = Slot::load(tx, id, number)?;
-    let Some(expires_at) = slot.expires_at.filter(|_| slot.erased.is_none()) else { return Ok(false) };
+    let Some(expires_at) = slot.expires_at.filter(|_| slot.erased.is_none()) else {
+        return Ok(false);
+    };
     tx.erase(slot.seq);
     tx.remove(names::expiry(expires_at, slot.seq));
     if number == 1 {
         tx.remove(names::basis(id));
     }
-    tx.put(names::slot(id, number), &Slot { erased: Some((tx.now(), reason.to_owned())), ..slot })?;
+    tx.put(
+        names::slot(id, number),
+        &Slot {
+            erased: Some((tx.now(), reason.to_owned())),
+            ..slot
+        },
+    )?;
     Ok(true)
 }

@@ -47,8 +47,18 @@ impl Event {
 
     fn at(view: &View<'_>, number: u32, slot: Slot) -> std::result::Result<Self, LedgerError> {
         let entry = view.entry(slot.seq)?;
-        let original = entry.payload.as_ref().map(|payload| Json::parse(payload.as_str())).transpose()?;
-        Ok(Self { number, body: entry.event.unverified_body()?, entry, slot, original })
+        let original = entry
+            .payload
+            .as_ref()
+            .map(|payload| Json::parse(payload.as_str()))
+            .transpose()?;
+        Ok(Self {
+            number,
+            body: entry.event.unverified_body()?,
+            entry,
+            slot,
+            original,
+        })
     }
 
     /// The most of its payload that can be read.
@@ -58,8 +68,9 @@ impl Event {
 
     pub(crate) fn to_json(&self) -> Result<Object> {
         let signed = Json::parse_document(&self.entry.event.body)?.into_object()?;
-        let mut shown =
-            signed.with(object! { "proof": Json::encode(&self.entry.event.proof)?, "seq": self.slot.seq });
+        let mut shown = signed.with(
+            object! { "proof": Json::encode(&self.entry.event.proof)?, "seq": self.slot.seq },
+        );
         if self.slot.expires_at.is_some() {
             shown = shown.with(
                 object! { "payload_available": self.original.is_some(), "payload_status": self.status() },
@@ -100,17 +111,26 @@ impl Decision {
     ) -> Result<(Vec<Event>, Vec<Flaw>)> {
         let (mut events, mut flaws) = (Vec::new(), Vec::new());
         let numbers = Vec::from_iter(numbers);
-        view.prefetch(|| Wanted::records(numbers.iter().map(|number| names::slot(&self.id, *number))))?;
-        let seqs = numbers.iter().filter_map(|number| Some(Slot::load(view, &self.id, *number).ok()?.seq));
-        view.prefetch(|| Wanted { entries: seqs.take(MAX_PREFETCHED).collect(), ..Wanted::default() })?;
+        view.prefetch(|| {
+            Wanted::records(numbers.iter().map(|number| names::slot(&self.id, *number)))
+        })?;
+        let seqs = numbers
+            .iter()
+            .filter_map(|number| Some(Slot::load(view, &self.id, *number).ok()?.seq));
+        view.prefetch(|| Wanted {
+            entries: seqs.take(MAX_PREFETCHED).collect(),
+            ..Wanted::default()
+        })?;
         for number in numbers {
             let slot = Slot::load(view, &self.id, number)?;
             let seq = slot.seq;
             match Event::at(view, number, slot) {
                 Ok(event) => events.push(event),
-                Err(LedgerError::Damaged(_)) => {
-                    flaws.push(Flaw::new(seq, view.event(seq).ok().as_ref(), "event_unreadable"))
-                }
+                Err(LedgerError::Damaged(_)) => flaws.push(Flaw::new(
+                    seq,
+                    view.event(seq).ok().as_ref(),
+                    "event_unreadable",
+                )),
                 Err(other) => return Err(other.into()),
             }
         }
@@ -121,9 +141,15 @@ impl Decision {
     pub(crate) fn checked_events(&self, view: &Snapshot<'_>) -> Result<(Vec<Event>, Vec<Flaw>)> {
         let (events, mut flaws) = self.some_events(view, 1..=self.events)?;
         let id = self.id.to_string();
-        for Event { entry: export::Entry { event, .. }, body, .. } in &events {
+        for Event {
+            entry: export::Entry { event, .. },
+            body,
+            ..
+        } in &events
+        {
             let foreign = || {
-                (body.subject != id).then(|| Flaw::new(event.seq, Some(event), "event_of_another_decision"))
+                (body.subject != id)
+                    .then(|| Flaw::new(event.seq, Some(event), "event_of_another_decision"))
             };
             flaws.extend(Flaw::find(view, event, hash_before(view, event.seq)?).or_else(foreign));
         }

@@ -38,15 +38,26 @@ impl Desk<'_> {
         let zip = self.read(move |view| {
             let (bundle, key) = (gather(view, &id, options, flaws)?, view.signing_key());
             let page = report_page(&check_decision(&bundle, key.public(), None));
-            Ok(bundle.to_zip(&page, key).map_err(|error| LedgerError::Damaged(error.to_string()))?)
+            Ok(bundle
+                .to_zip(&page, key)
+                .map_err(|error| LedgerError::Damaged(error.to_string()))?)
         });
-        zip.await.inspect(|_| self.count(|tally| tally.exports += 1))
+        zip.await
+            .inspect(|_| self.count(|tally| tally.exports += 1))
     }
 }
 
 /// The server's own check of a decision's evidence, with its payloads.
 pub(crate) fn report(view: &Snapshot<'_>, id: &DecisionId) -> Result<Report> {
-    let bundle = gather(view, id, BundleOptions { payloads: true, chain: false }, Vec::new())?;
+    let bundle = gather(
+        view,
+        id,
+        BundleOptions {
+            payloads: true,
+            chain: false,
+        },
+        Vec::new(),
+    )?;
     Ok(check_decision(&bundle, view.signing_key().public(), None))
 }
 
@@ -67,16 +78,22 @@ fn gather(
     let integrity = verification(view, Some(decision.events), &flaws)?;
     let summary = Summary::new(view, decision, &events);
     let coverage = Coverage::of(&summary, flaws.is_empty()).to_json();
-    let (witnesses, checkpoint) = options.chain.then(|| links(view, &events)).transpose()?.unzip();
+    let (witnesses, checkpoint) = options
+        .chain
+        .then(|| links(view, &events))
+        .transpose()?
+        .unzip();
 
     let shown = Some(&summary).filter(|_| options.payloads);
     let verdict = shown.and_then(|summary| summary.verdict()?.1.as_object());
     let cited = verdict.map(|verdict| {
         let [id, version, digest, input] =
-            ["policy_id", "version", "policy_digest", "input_commitment"].map(|name| verdict.get(name));
+            ["policy_id", "version", "policy_digest", "input_commitment"]
+                .map(|name| verdict.get(name));
         object! { "id": id, "version": version, "policy_digest": digest, "input_commitment": input }
     });
-    let withheld = object! { "decision_type": "withheld", "payload_disclosure": "withheld_by_export_option" };
+    let withheld =
+        object! { "decision_type": "withheld", "payload_disclosure": "withheld_by_export_option" };
     let documents = Documents {
         manifest: object! {
             "format": "LoopGrid Decision Evidence Bundle",
@@ -93,7 +110,10 @@ fn gather(
         },
         decision: shown.map_or_else(|| Ok(summary.outline()?.with(withheld)), Summary::to_json)?,
         lifecycle: summary.lifecycle(),
-        policy: verdict.map(|verdict| policy_document(view, verdict)).transpose()?.unwrap_or_default(),
+        policy: verdict
+            .map(|verdict| policy_document(view, verdict))
+            .transpose()?
+            .unwrap_or_default(),
         signer: signer(view.signing_key().public()),
         verification: object! {
             "decision_id": id.to_string(),
@@ -106,7 +126,10 @@ fn gather(
     };
     let disclose = |Event { mut entry, .. }| {
         view.signing_key().endorse(&mut entry.event.proof);
-        export::Entry { payload: entry.payload.filter(|_| options.payloads), ..entry }
+        export::Entry {
+            payload: entry.payload.filter(|_| options.payloads),
+            ..entry
+        }
     };
     Ok(DecisionBundle {
         workspace: view.workspace().to_string(),
@@ -122,7 +145,10 @@ fn gather(
 /// The chain from the decision's first event to its last, and on to the newest checkpoint if that is near.
 fn links(view: &Snapshot<'_>, events: &[Event]) -> Result<(Vec<Witness>, Option<Checkpoint>)> {
     let mut seqs = Vec::from_iter(events.iter().map(|event| event.entry.event.seq));
-    let others: u64 = seqs.array_windows().map(|[before, after]| after.saturating_sub(before + 1)).sum();
+    let others: u64 = seqs
+        .array_windows()
+        .map(|[before, after]| after.saturating_sub(before + 1))
+        .sum();
     if others > MAX_WITNESSES {
         return Err(Error::too_large(format_args!(
             "{others} other events lie between this decision's, and a bundle holds at most {MAX_WITNESSES}; \
@@ -130,8 +156,8 @@ fn links(view: &Snapshot<'_>, events: &[Event]) -> Result<(Vec<Witness>, Option<
         )));
     }
     let last = seqs.last().copied().unwrap_or_default();
-    let checkpoint =
-        Checkpoint::newest(view)?.filter(|own| (last..=last + MAX_LINKS_TO_CHECKPOINT).contains(&own.seq));
+    let checkpoint = Checkpoint::newest(view)?
+        .filter(|own| (last..=last + MAX_LINKS_TO_CHECKPOINT).contains(&own.seq));
     seqs.extend(checkpoint.as_ref().map(|own| own.seq + 1));
     Ok((view.witnesses(&seqs)?, checkpoint))
 }
@@ -139,17 +165,26 @@ fn links(view: &Snapshot<'_>, events: &[Event]) -> Result<(Vec<Witness>, Option<
 /// `loopgrid-verify` fails a verdict whose digest is not that of its rule, and the Mastra adapter writes a digest and no
 /// rule. So the rule comes from the registered policy, and if that does not fit either, the file is left out.
 fn policy_document(view: &Snapshot<'_>, verdict: &Object) -> Result<Object> {
-    let Some(digest) = verdict.get("policy_digest").filter(|digest| is_given(digest)) else {
+    let Some(digest) = verdict
+        .get("policy_digest")
+        .filter(|digest| is_given(digest))
+    else {
         return Ok(verdict.clone());
     };
-    let [id, version] =
-        ["policy_id", "version"].map(|name| verdict.get(name).and_then(Json::as_str).unwrap_or_default());
-    let completed =
-        Policy::find(view, id, version)?.map(|policy| verdict.clone().with(object! { "rule": policy.rule }));
+    let [id, version] = ["policy_id", "version"]
+        .map(|name| verdict.get(name).and_then(Json::as_str).unwrap_or_default());
+    let completed = Policy::find(view, id, version)?
+        .map(|policy| verdict.clone().with(object! { "rule": policy.rule }));
     let workspace = view.workspace().as_str();
     let fits = |document: &Object| {
         *digest == loopgrid::digest(workspace, document).into()
-            && document.get("workspace_id").is_none_or(|named| named.as_str() == Some(workspace))
+            && document
+                .get("workspace_id")
+                .is_none_or(|named| named.as_str() == Some(workspace))
     };
-    Ok([verdict.clone()].into_iter().chain(completed).find(fits).unwrap_or_default())
+    Ok([verdict.clone()]
+        .into_iter()
+        .chain(completed)
+        .find(fits)
+        .unwrap_or_default())
 }

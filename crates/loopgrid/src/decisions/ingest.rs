@@ -20,8 +20,15 @@ const SPANS_PER_WRITE: usize = 64;
 pub(crate) fn plain_spans(spans: &[Object]) -> Result<Vec<Opening>> {
     check_size(spans.len(), 0)?;
     let opening = |span: &Object| {
-        let attributes = span.get("attributes").and_then(Json::as_object).cloned().unwrap_or_default();
-        let prompt = Json::from(first(&attributes, &["gen_ai.prompt", "gen_ai.input.messages"]));
+        let attributes = span
+            .get("attributes")
+            .and_then(Json::as_object)
+            .cloned()
+            .unwrap_or_default();
+        let prompt = Json::from(first(
+            &attributes,
+            &["gen_ai.prompt", "gen_ai.input.messages"],
+        ));
         let ids = ["trace_id", "span_id", "name"].map(|name| span.get(name));
         Opening {
             input: object! { "prompt": prompt },
@@ -35,7 +42,11 @@ pub(crate) fn plain_spans(spans: &[Object]) -> Result<Vec<Opening>> {
 pub(crate) fn otlp_spans(resources: &[Object]) -> Result<Vec<Opening>> {
     let (mut openings, mut bytes) = (Vec::new(), 0);
     for resource in resources {
-        let shared = key_values(resource.get("resource").and_then(|own| own.get("attributes")));
+        let shared = key_values(
+            resource
+                .get("resource")
+                .and_then(|own| own.get("attributes")),
+        );
         let shared_bytes = shared.canonical().len();
         for scope in items(resource.get("scopeSpans")) {
             let name = Json::from(scope.get("scope").and_then(|own| own.get("name")));
@@ -45,9 +56,16 @@ pub(crate) fn otlp_spans(resources: &[Object]) -> Result<Vec<Opening>> {
                 check_size(openings.len() + 1, bytes)?;
                 let attributes = shared.clone().with(key_values(span.get("attributes")));
                 let ids = ["traceId", "spanId", "name"].map(|name| span.get(name));
-                let opening = span_opening("otlp", ids, attributes, ("otlp-http-json", "otlp-http-json"));
-                openings
-                    .push(Opening { context: opening.context.with(object! { "scope": &name }), ..opening });
+                let opening = span_opening(
+                    "otlp",
+                    ids,
+                    attributes,
+                    ("otlp-http-json", "otlp-http-json"),
+                );
+                openings.push(Opening {
+                    context: opening.context.with(object! { "scope": &name }),
+                    ..opening
+                });
             }
         }
     }
@@ -58,9 +76,13 @@ fn check_size(spans: usize, bytes: usize) -> Result<()> {
     if spans <= MAX_SPANS && bytes <= MAX_COPIED_BYTES {
         return Ok(());
     }
-    let most =
-        format!("{MAX_SPANS} spans, with {} MiB of their resources' attributes", MAX_COPIED_BYTES >> 20);
-    Err(Error::too_large(format_args!("a request holds at most {most}; send smaller batches")))
+    let most = format!(
+        "{MAX_SPANS} spans, with {} MiB of their resources' attributes",
+        MAX_COPIED_BYTES >> 20
+    );
+    Err(Error::too_large(format_args!(
+        "a request holds at most {most}; send smaller batches"
+    )))
 }
 
 fn span_opening(
@@ -92,17 +114,26 @@ fn span_opening(
 }
 
 fn first<'a>(attributes: &'a Object, keys: &[&str]) -> Option<&'a Json> {
-    keys.iter().filter_map(|key| attributes.get(key)).find(|value| is_given(value))
+    keys.iter()
+        .filter_map(|key| attributes.get(key))
+        .find(|value| is_given(value))
 }
 
 fn items(array: Option<&Json>) -> &[Json] {
-    if let Some(Json::Array(items)) = array { items } else { &[] }
+    if let Some(Json::Array(items)) = array {
+        items
+    } else {
+        &[]
+    }
 }
 
 /// A list of OTLP's `KeyValue`, as an object.
 fn key_values(list: Option<&Json>) -> Object {
     let member = |pair: &Json| {
-        Some((pair.get("key")?.as_str()?.to_owned(), pair.get("value").map_or(Json::Null, any_value)))
+        Some((
+            pair.get("key")?.as_str()?.to_owned(),
+            pair.get("value").map_or(Json::Null, any_value),
+        ))
     };
     items(list).iter().filter_map(member).collect()
 }
@@ -117,7 +148,10 @@ fn any_value(value: &Json) -> Json {
 }
 
 /// Records spans. If that fails part of the way, sending them all again repeats none that has its ids.
-pub(crate) async fn record_spans(desk: &Desk<'_>, openings: Vec<Opening>) -> Result<Vec<DecisionId>> {
+pub(crate) async fn record_spans(
+    desk: &Desk<'_>,
+    openings: Vec<Opening>,
+) -> Result<Vec<DecisionId>> {
     let (mut ids, mut rest) = (Vec::new(), openings.into_iter().peekable());
     while rest.peek().is_some() {
         let some = Vec::from_iter(rest.by_ref().take(SPANS_PER_WRITE));
@@ -142,15 +176,31 @@ pub(crate) struct McpCall {
     pub(crate) privacy_mode: Option<PrivacyMode>,
 }
 
-pub(crate) fn record_mcp(tx: &mut Transaction<'_>, clerk: &Clerk, call: McpCall) -> Result<Submission> {
-    let McpCall { request, response, trace_id, service_name, agent_id, server_name, privacy_mode } = call;
+pub(crate) fn record_mcp(
+    tx: &mut Transaction<'_>,
+    clerk: &Clerk,
+    call: McpCall,
+) -> Result<Submission> {
+    let McpCall {
+        request,
+        response,
+        trace_id,
+        service_name,
+        agent_id,
+        server_name,
+        privacy_mode,
+    } = call;
     let (server, method) = (server_name.as_str(), request.get("method"));
     let params = request
         .get("params")
         .filter(|params| is_given(params))
         .cloned()
         .unwrap_or_else(|| Object::EMPTY.into());
-    let tool = if method.and_then(Json::as_str) == Some("tools/call") { params.get("name") } else { method };
+    let tool = if method.and_then(Json::as_str) == Some("tools/call") {
+        params.get("name")
+    } else {
+        method
+    };
     let trace = trace_id
         .clone()
         .filter(|own| !own.is_empty())
@@ -175,16 +225,33 @@ pub(crate) fn record_mcp(tx: &mut Transaction<'_>, clerk: &Clerk, call: McpCall)
         return Ok(opened);
     }
     let mut decision = Decision::load(tx, &opened.decision)?;
-    let by_server = || clerk.access.asserts(ActorKind::Integration, server_name.clone());
+    let by_server = || {
+        clerk
+            .access
+            .asserts(ActorKind::Integration, server_name.clone())
+    };
     let requested = object! { "server": server, "method": method, "tool": tool };
-    decision.append(tx, Entry::new(Kind::McpToolRequested, by_server(), requested))?;
+    decision.append(
+        tx,
+        Entry::new(Kind::McpToolRequested, by_server(), requested),
+    )?;
     if let Some(response) = response {
-        let status = if response.get("error").is_some_and(is_given) { "failed" } else { "succeeded" };
+        let status = if response.get("error").is_some_and(is_given) {
+            "failed"
+        } else {
+            "succeeded"
+        };
         decision.append(
             tx,
-            Entry::new(Kind::McpToolResult, by_server(), object! { "server": server, "response": response }),
+            Entry::new(
+                Kind::McpToolResult,
+                by_server(),
+                object! { "server": server, "response": response },
+            ),
         )?;
-        let observer = clerk.access.asserts(ActorKind::System, "mcp-outcome".to_owned());
+        let observer = clerk
+            .access
+            .asserts(ActorKind::System, "mcp-outcome".to_owned());
         let outcome = object! { "status": status, "verified_against": server, "protocol": "MCP" };
         decision.append(tx, Entry::new(Kind::OutcomeObserved, observer, outcome))?;
     }

@@ -26,26 +26,41 @@ pub struct Listing {
 
 impl Selection {
     pub(crate) fn newest(limit: usize) -> Self {
-        Self { only_waiting: false, before: None, limit }
+        Self {
+            only_waiting: false,
+            before: None,
+            limit,
+        }
     }
 
     /// Their records' keys, and one more if there is one.
     pub(crate) fn keys(&self, view: &View<'_>) -> Result<Vec<String>> {
-        let statuses: &[_] =
-            if self.only_waiting { &[names::WAITING] } else { &[names::WAITING, names::NOT_WAITING] };
-        let before = self.before.as_ref().map_or_else(|| names::END.to_owned(), names::decision);
+        let statuses: &[_] = if self.only_waiting {
+            &[names::WAITING]
+        } else {
+            &[names::WAITING, names::NOT_WAITING]
+        };
+        let before = self
+            .before
+            .as_ref()
+            .map_or_else(|| names::END.to_owned(), names::decision);
         Ok(view.list(statuses, None, &before, self.limit + 1)?)
     }
 
     pub(crate) fn list(&self, view: &View<'_>) -> Result<Listing> {
         let (keys, mut decisions, mut bytes) = (self.keys(view)?, Vec::new(), 0);
         for key in keys.iter().take(self.limit) {
-            let Some(decision) = view.get::<Decision>(key)?.filter(|_| bytes < MAX_BYTES) else { break };
+            let Some(decision) = view.get::<Decision>(key)?.filter(|_| bytes < MAX_BYTES) else {
+                break;
+            };
             let summary = Summary::load(view, decision)?;
             bytes += summary.size();
             decisions.push(summary);
         }
-        let next = decisions.last().filter(|_| decisions.len() < keys.len()).map(|last| last.id().clone());
+        let next = decisions
+            .last()
+            .filter(|_| decisions.len() < keys.len())
+            .map(|last| last.id().clone());
         Ok(Listing { decisions, next })
     }
 }

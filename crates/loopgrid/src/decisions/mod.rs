@@ -39,7 +39,9 @@ pub(crate) fn is_given(value: &Json) -> bool {
 
 /// A value that names something, as text.
 pub(crate) fn as_name(value: Option<&Json>) -> Option<String> {
-    value
-        .filter(|value| is_given(value))
-        .map(|value| value.as_str().map_or_else(|| value.canonical(), str::to_owned))
+    value.filter(|value| is_given(value)).map(|value| {
+        value
+            .as_str()
+            .map_or_else(|| value.canonical(), str::to_owned)
+    })
 }

@@ -8,8 +8,8 @@ use crate::id;
 
 /// A key that contains any of these is sensitive.
 const SENSITIVE: [&str; 16] = [
-    "email", "phone", "name", "address", "message", "prompt", "response", "customer", "account", "token",
-    "secret", "password", "ssn", "dob", "content", "body",
+    "email", "phone", "name", "address", "message", "prompt", "response", "customer", "account",
+    "token", "secret", "password", "ssn", "dob", "content", "body",
 ];
 
 /// The payload that is signed for `payload`, whose hash is `commitment`. `fields` are the workspace's own sensitive
@@ -35,7 +35,10 @@ fn redact(value: &Json, path: &mut String, fields: &[String]) -> Json {
     let redacted = match value {
         Json::Array(items) => {
             path.push_str("[]");
-            items.iter().map(|item| redact(item, path, fields)).collect()
+            items
+                .iter()
+                .map(|item| redact(item, path, fields))
+                .collect()
         }
         Json::Object(members) => {
             let member = |(key, member): (&str, &Json)| {
@@ -44,7 +47,14 @@ fn redact(value: &Json, path: &mut String, fields: &[String]) -> Json {
                 path.extend([if length > 0 { "." } else { "" }, &plain]);
                 let is_sensitive = SENSITIVE.iter().any(|word| plain.contains(word))
                     || fields.iter().any(|field| *field == plain || field == path);
-                (key.to_owned(), if is_sensitive { envelope(member) } else { redact(member, path, fields) })
+                (
+                    key.to_owned(),
+                    if is_sensitive {
+                        envelope(member)
+                    } else {
+                        redact(member, path, fields)
+                    },
+                )
             };
             Json::Object(members.iter().map(member).collect())
         }

@@ -31,31 +31,57 @@ pub(crate) fn replay(
     } else {
         compare(&Summary::load(tx, decision.clone())?, request.threshold)
     };
-    let asked = request.rest.with(object! { "mode": request.mode, "policy_threshold": request.threshold });
+    let asked = request
+        .rest
+        .with(object! { "mode": request.mode, "policy_threshold": request.threshold });
     let payload = object! { "request": asked, "result": result.clone() };
-    decision.append(tx, Entry::new(Kind::ReplayExecuted, clerk.access.asks("replay-engine"), payload))?;
+    decision.append(
+        tx,
+        Entry::new(
+            Kind::ReplayExecuted,
+            clerk.access.asks("replay-engine"),
+            payload,
+        ),
+    )?;
     Ok(result)
 }
 
 fn compare(summary: &Summary, asked: Option<f64>) -> Object {
     let recorded = |name| summary.verdict()?.1.get(name);
-    let was = recorded("human_approval_threshold").and_then(Json::as_f64).unwrap_or(DEFAULT_THRESHOLD);
+    let was = recorded("human_approval_threshold")
+        .and_then(Json::as_f64)
+        .unwrap_or(DEFAULT_THRESHOLD);
     let (zero, threshold) = (Json::from(0.0), asked.unwrap_or(was));
-    let value =
-        summary.part("proposed_action").get("amount").filter(|value| **value != Json::Null).unwrap_or(&zero);
+    let value = summary
+        .part("proposed_action")
+        .get("amount")
+        .filter(|value| **value != Json::Null)
+        .unwrap_or(&zero);
     let judge = |auto_approve_max| {
         Json::from(
-            Threshold { field: "amount", auto_approve_max, hard_limit: 0.0 }
-                .judge(Some(value), None)
-                .verdict
-                .as_str(),
+            Threshold {
+                field: "amount",
+                auto_approve_max,
+                hard_limit: 0.0,
+            }
+            .judge(Some(value), None)
+            .verdict
+            .as_str(),
         )
     };
     let side = |threshold: f64, decision: &Json, version: Json| {
         object! { "threshold": threshold, "amount": loopgrid::amount(value), "decision": decision, "policy_version": version }
     };
-    let hidden = || summary.course().verdict().map(|verdict| verdict.as_str().into());
-    let original = recorded("decision").filter(|own| own.as_str().is_some()).cloned().or_else(hidden);
+    let hidden = || {
+        summary
+            .course()
+            .verdict()
+            .map(|verdict| verdict.as_str().into())
+    };
+    let original = recorded("decision")
+        .filter(|own| own.as_str().is_some())
+        .cloned()
+        .or_else(hidden);
     let (original, other) = (original.unwrap_or_else(|| judge(was)), judge(threshold));
     object! {
         "mode": "policy",

@@ -23,14 +23,26 @@ struct Basis {
     is_hashed: bool,
 }
 
-pub(super) fn keep_basis(tx: &mut Transaction<'_>, id: &DecisionId, opening: &Opening) -> Result<()> {
+pub(super) fn keep_basis(
+    tx: &mut Transaction<'_>,
+    id: &DecisionId,
+    opening: &Opening,
+) -> Result<()> {
     let number = |value: &Json| Json::from(value.as_f64().and(Some(value)));
-    let numbers =
-        |members: &Object| members.iter().map(|(key, value)| (key.to_owned(), number(value))).collect();
+    let numbers = |members: &Object| {
+        members
+            .iter()
+            .map(|(key, value)| (key.to_owned(), number(value)))
+            .collect()
+    };
     let action = &opening.proposed_action;
     let basis = Basis {
         action: numbers(action),
-        arguments: action.get("arguments").and_then(Json::as_object).map(numbers).unwrap_or_default(),
+        arguments: action
+            .get("arguments")
+            .and_then(Json::as_object)
+            .map(numbers)
+            .unwrap_or_default(),
         authority: object! { "limit_usd": opening.authority.get("limit_usd").map(number) },
         is_hashed: action.get("arguments_sha256").is_some(),
     };
@@ -40,23 +52,34 @@ pub(super) fn keep_basis(tx: &mut Transaction<'_>, id: &DecisionId, opening: &Op
 }
 
 /// Encrypts the door's records in a workspace under a new key. Its payloads are the ledger's own.
-pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> std::result::Result<(), LedgerError> {
-    rotation.reseal_records(workspace, names::BASES, |key, basis: &mut Sealed| (key, basis)).await
+pub async fn reseal(
+    rotation: &Rotation,
+    workspace: &Workspace,
+) -> std::result::Result<(), LedgerError> {
+    rotation
+        .reseal_records(workspace, names::BASES, |key, basis: &mut Sealed| {
+            (key, basis)
+        })
+        .await
 }
 
 /// Refuses what strict mode does not take on the host's word. A verdict that the server could check becomes its own.
 pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> Result<()> {
-    if (entry.kind.is_request() || entry.kind.is_execution()) && decision.course.verdict().is_none() {
-        let message =
-            "in strict mode no tool runs without a verdict; evaluate a policy, and append what it says";
+    if (entry.kind.is_request() || entry.kind.is_execution()) && decision.course.verdict().is_none()
+    {
+        let message = "in strict mode no tool runs without a verdict; evaluate a policy, and append what it says";
         return Err(Error::out_of_turn("policy_required", message));
     }
     if entry.kind != Kind::PolicyEvaluated {
         return Ok(());
     }
-    let refusal = |why: &str| Error::out_of_turn("verdict_not_given", format_args!("in strict mode {why}"));
+    let refusal =
+        |why: &str| Error::out_of_turn("verdict_not_given", format_args!("in strict mode {why}"));
     let (claimed, key) = (&entry.payload, names::basis(&decision.id));
-    let id = claimed.get("policy_id").and_then(Json::as_str).unwrap_or_default();
+    let id = claimed
+        .get("policy_id")
+        .and_then(Json::as_str)
+        .unwrap_or_default();
     let policy = Policy::active(view, id)?.ok_or_else(|| {
         refusal("a verdict's `policy_id` must be that of an active policy; register one, and evaluate it")
     })?;
@@ -67,17 +90,25 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
 
     let field = policy.threshold().map_or("", |threshold| threshold.field);
     let (own, argument) = (basis.action.get(field), basis.arguments.get(field));
-    if own.zip(argument).is_some_and(|(own, argument)| own.exact() != argument.exact()) {
+    if own
+        .zip(argument)
+        .is_some_and(|(own, argument)| own.exact() != argument.exact())
+    {
         return Err(refusal(
             "an action whose amount differs from the one in its `arguments` cannot be judged; send one amount",
         ));
     }
     let is_asserted = basis.is_hashed && own.or(argument).is_none();
-    let amount = if is_asserted { claimed.get("amount") } else { own.or(argument) };
+    let amount = if is_asserted {
+        claimed.get("amount")
+    } else {
+        own.or(argument)
+    };
     let given = policy.verdict(view, &Object::of(field, amount.into()), &basis.authority);
 
-    let verdict =
-        |payload: &Object| Verdict::of(&Object::of("decision", payload.get("decision").into()).into());
+    let verdict = |payload: &Object| {
+        Verdict::of(&Object::of("decision", payload.get("decision").into()).into())
+    };
     if verdict(claimed) != verdict(&given) {
         let why = format!(
             "the verdict must be the policy's, which for this decision's action is `{}`",
@@ -87,10 +118,14 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
     }
     let differs = |(name, value): &(&str, &Json)| {
         *name != "decision"
-            && claimed.get(name).is_some_and(|own| *own != Json::Null && own.exact() != value.exact())
+            && claimed
+                .get(name)
+                .is_some_and(|own| *own != Json::Null && own.exact() != value.exact())
     };
-    let (reason, facts): (Vec<_>, Vec<_>) =
-        given.iter().filter(differs).partition(|(name, _)| *name == "reason");
+    let (reason, facts): (Vec<_>, Vec<_>) = given
+        .iter()
+        .filter(differs)
+        .partition(|(name, _)| *name == "reason");
     if let Some((name, _)) = facts.first() {
         return Err(refusal(&format!(
             "the verdict's `{name}` must be what the active policy gives for this decision; evaluate it again"

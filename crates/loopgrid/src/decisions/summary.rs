@@ -23,12 +23,21 @@ pub struct Summary {
 impl Summary {
     pub(crate) fn load(view: &View<'_>, decision: Decision) -> Result<Self> {
         let (events, _) = decision.some_events(view, decision.latest.values().copied())?;
-        Ok(Self { workspace: view.workspace().clone(), decision, events })
+        Ok(Self {
+            workspace: view.workspace().clone(),
+            decision,
+            events,
+        })
     }
 
     /// From events that are at hand.
     pub(crate) fn new(view: &View<'_>, decision: Decision, events: &[Event]) -> Self {
-        let is_shown = |event: &&Event| decision.latest.values().any(|number| *number == event.number);
+        let is_shown = |event: &&Event| {
+            decision
+                .latest
+                .values()
+                .any(|number| *number == event.number)
+        };
         Self {
             workspace: view.workspace().clone(),
             events: events.iter().filter(is_shown).cloned().collect(),
@@ -68,17 +77,21 @@ impl Summary {
 
     /// One of the objects that it was created with, such as `proposed_action`. It is empty if hidden or erased.
     pub fn part(&self, name: &str) -> &Object {
-        self.payload(Part::Opening).and_then(|opening| opening.get(name)?.as_object()).unwrap_or(EMPTY)
+        self.payload(Part::Opening)
+            .and_then(|opening| opening.get(name)?.as_object())
+            .unwrap_or(EMPTY)
     }
 
     /// Who gave its verdict, and what can be read of that.
     pub fn verdict(&self) -> Option<(&Actor, &Json)> {
-        self.event(Part::Policy).map(|event| (&event.body.actor, event.payload()))
+        self.event(Part::Policy)
+            .map(|event| (&event.body.actor, event.payload()))
     }
 
     /// Who reviewed it last, and what can be read of that.
     pub fn review(&self) -> Option<(&Actor, &Json)> {
-        self.event(Part::Approval).map(|event| (&event.body.actor, event.payload()))
+        self.event(Part::Approval)
+            .map(|event| (&event.body.actor, event.payload()))
     }
 
     /// The type of that review's event.
@@ -88,8 +101,11 @@ impl Summary {
 
     /// What a passkey signs to approve it: its events so far, by the chain hashes of those that a reviewer reads.
     pub fn challenge(&self) -> Hash {
-        let [opening, verdict, review] = [Part::Opening, Part::Policy, Part::Approval]
-            .map(|part| self.event(part).map_or(Hash::ZERO, |event| event.entry.event.proof.chain_hash));
+        let [opening, verdict, review] =
+            [Part::Opening, Part::Policy, Part::Approval].map(|part| {
+                self.event(part)
+                    .map_or(Hash::ZERO, |event| event.entry.event.proof.chain_hash)
+            });
         Hash::of_parts(&[
             b"wardkey/loopgrid/approval/1",
             opening.as_bytes(),
@@ -132,13 +148,27 @@ impl Summary {
     }
 
     pub(crate) fn shown_type(&self) -> Json {
-        let stated = self.payload(Part::Opening).and_then(|opening| opening.get("decision_type"));
-        stated.cloned().unwrap_or_else(|| "protected_decision".into())
+        let stated = self
+            .payload(Part::Opening)
+            .and_then(|opening| opening.get("decision_type"));
+        stated
+            .cloned()
+            .unwrap_or_else(|| "protected_decision".into())
     }
 
     pub(crate) fn to_json(&self) -> Result<Object> {
-        let parts = ["agent", "authority", "model", "context", "input", "proposed_action", "metadata"];
-        let parts = parts.into_iter().map(|name| (name.to_owned(), self.part(name).clone().into()));
+        let parts = [
+            "agent",
+            "authority",
+            "model",
+            "context",
+            "input",
+            "proposed_action",
+            "metadata",
+        ];
+        let parts = parts
+            .into_iter()
+            .map(|name| (name.to_owned(), self.part(name).clone().into()));
         Ok(self.outline()?.with(parts.collect()).with(object! {
             "decision_type": self.shown_type(),
             "service_name": self.payload(Part::Opening).and_then(|opening| opening.get("service_name")),
@@ -153,29 +183,58 @@ impl Summary {
 
     pub(super) fn lifecycle(&self) -> Object {
         use Kind::{
-            HumanAdjudicated, HumanApproved, HumanRejected, IncidentFlagged, McpToolRequested, McpToolResult,
-            ModelCompleted, OutcomeObserved, PolicyEvaluated, ReplayExecuted, ToolExecuted, ToolRequested,
+            HumanAdjudicated, HumanApproved, HumanRejected, IncidentFlagged, McpToolRequested,
+            McpToolResult, ModelCompleted, OutcomeObserved, PolicyEvaluated, ReplayExecuted,
+            ToolExecuted, ToolRequested,
         };
-        let running = &[ToolRequested, ToolExecuted, McpToolRequested, McpToolResult, OutcomeObserved];
+        let running = &[
+            ToolRequested,
+            ToolExecuted,
+            McpToolRequested,
+            McpToolResult,
+            OutcomeObserved,
+        ];
         let stage = self.course().stage();
         let (label, next): (_, &[Kind]) = match stage {
             Stage::Captured => (
                 "Decision captured",
-                &[ModelCompleted, PolicyEvaluated, ToolRequested, ToolExecuted, OutcomeObserved],
+                &[
+                    ModelCompleted,
+                    PolicyEvaluated,
+                    ToolRequested,
+                    ToolExecuted,
+                    OutcomeObserved,
+                ],
             ),
-            Stage::ModelCaptured => {
-                ("Model evidence captured", &[PolicyEvaluated, ToolRequested, ToolExecuted, OutcomeObserved])
-            }
+            Stage::ModelCaptured => (
+                "Model evidence captured",
+                &[
+                    PolicyEvaluated,
+                    ToolRequested,
+                    ToolExecuted,
+                    OutcomeObserved,
+                ],
+            ),
             Stage::Evaluated => ("Policy evaluated", running),
             Stage::Authorized => ("In progress · authorized, awaiting execution", running),
-            Stage::AwaitingReview => ("In progress · awaiting human review", &[HumanApproved, HumanRejected]),
+            Stage::AwaitingReview => (
+                "In progress · awaiting human review",
+                &[HumanApproved, HumanRejected],
+            ),
             Stage::Approved => ("In progress · approved, awaiting execution", running),
             Stage::AwaitingOutcome => ("In progress · awaiting outcome", &[OutcomeObserved]),
-            Stage::Rejected => {
-                ("Rejected by human reviewer", &[OutcomeObserved, ReplayExecuted, HumanAdjudicated])
-            }
-            Stage::Blocked => ("Blocked by policy", &[OutcomeObserved, ReplayExecuted, HumanAdjudicated]),
-            Stage::Complete => ("Evidence complete", &[ReplayExecuted, IncidentFlagged, HumanAdjudicated]),
+            Stage::Rejected => (
+                "Rejected by human reviewer",
+                &[OutcomeObserved, ReplayExecuted, HumanAdjudicated],
+            ),
+            Stage::Blocked => (
+                "Blocked by policy",
+                &[OutcomeObserved, ReplayExecuted, HumanAdjudicated],
+            ),
+            Stage::Complete => (
+                "Evidence complete",
+                &[ReplayExecuted, IncidentFlagged, HumanAdjudicated],
+            ),
         };
         object! {
             "state": stage.as_str(),

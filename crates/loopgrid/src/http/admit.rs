@@ -19,7 +19,11 @@ use crate::{Door, Error, Result};
 
 const MAX_BODY_BYTES: usize = 2_000_000;
 
-pub(super) async fn if_enabled(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+pub(super) async fn if_enabled(
+    State(door): State<Arc<Door>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let mut response = if door.settings().enabled {
         next.run(request).await
     } else {
@@ -29,8 +33,13 @@ pub(super) async fn if_enabled(State(door): State<Arc<Door>>, request: Request, 
         )
         .into_response()
     };
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }
 
@@ -38,8 +47,13 @@ pub(super) async fn admit(State(door): State<Arc<Door>>, request: Request, next:
     let (mut parts, mut body) = request.into_parts();
     let admitted = async {
         let access = access(&door, &parts.headers).await?;
-        access.key().map_or(Ok(()), |(id, name)| door.rates.admit(id, name))?;
-        Ok::<_, Error>((access, door.intake.receive(&mut body, MAX_BODY_BYTES).await?))
+        access
+            .key()
+            .map_or(Ok(()), |(id, name)| door.rates.admit(id, name))?;
+        Ok::<_, Error>((
+            access,
+            door.intake.receive(&mut body, MAX_BODY_BYTES).await?,
+        ))
     };
     match admitted.await {
         Ok((access, (body, _room))) => {
@@ -55,10 +69,21 @@ pub(super) async fn admit(State(door): State<Arc<Door>>, request: Request, next:
 
 async fn access(door: &Door, headers: &HeaderMap) -> Result<Access> {
     let given = |name| {
-        headers.get(name).filter(|value| !value.is_empty()).map(|value| value.to_str().unwrap_or_default())
+        headers
+            .get(name)
+            .filter(|value| !value.is_empty())
+            .map(|value| value.to_str().unwrap_or_default())
     };
-    let bearer = |value: &'_ str| value.split_once(' ').map(|(_, key)| key.to_owned()).unwrap_or_default();
-    match given("x-loopgrid-key").map(str::to_owned).or_else(|| given("authorization").map(bearer)) {
+    let bearer = |value: &'_ str| {
+        value
+            .split_once(' ')
+            .map(|(_, key)| key.to_owned())
+            .unwrap_or_default()
+    };
+    match given("x-loopgrid-key")
+        .map(str::to_owned)
+        .or_else(|| given("authorization").map(bearer))
+    {
         Some(secret) => door.authenticate(secret.trim()).await,
         None if !door.settings().open => Err(unknown_key()),
         None if is_direct(headers) => Ok(Access::Open),
@@ -71,10 +96,15 @@ async fn access(door: &Door, headers: &HeaderMap) -> Result<Access> {
 
 /// The server is open only on a loopback address, but a web page or a proxy can reach that for anybody.
 fn is_direct(headers: &HeaderMap) -> bool {
-    let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let authority = headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_local = |host: &str| {
         host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .is_ok_and(|ip: IpAddr| ip.is_loopback())
     };
     authority.is_some_and(|authority| is_local(authority.host()))
         && !["origin", "forwarded", "x-forwarded-for", "x-real-ip"]

@@ -60,7 +60,9 @@ impl Call {
         let text = str::from_utf8(&self.body).map_err(|_| "it is not UTF-8".to_owned());
         let parse = |text: &str| match text.trim_start_matches('\u{feff}') {
             "" => Ok(Object::default()),
-            text => Json::parse(text).and_then(Json::into_object).map_err(|error| error.to_string()),
+            text => Json::parse(text)
+                .and_then(Json::into_object)
+                .map_err(|error| error.to_string()),
         };
         let fields = text.and_then(parse).map_err(|cause| {
             Error::invalid([object! {
@@ -77,12 +79,21 @@ impl Call {
     pub(super) fn query<T>(&self, read: impl FnOnce(&mut Fields) -> T) -> Result<T> {
         let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&self.uri)
             .map_err(|error| Error::invalid_at(&["query"], error))?;
-        Fields::read("query", pairs.into_iter().map(|(name, value)| (name, value.into())).collect(), read)
+        Fields::read(
+            "query",
+            pairs
+                .into_iter()
+                .map(|(name, value)| (name, value.into()))
+                .collect(),
+            read,
+        )
     }
 
     /// The workspace that the path names.
     pub(super) fn named_workspace(&self) -> Result<Workspace> {
-        self.segment("workspace").parse().map_err(|error| Error::invalid_at(&["path", "workspace_id"], error))
+        self.segment("workspace")
+            .parse()
+            .map_err(|error| Error::invalid_at(&["path", "workspace_id"], error))
     }
 
     pub(super) fn workspace(&self, scope: Scope) -> Result<Desk<'_>> {
@@ -91,12 +102,16 @@ impl Call {
 
     /// The workspace that the query names.
     pub(super) fn queried(&self, scope: Scope) -> Result<Desk<'_>> {
-        self.door.desk(&self.access, scope, self.query(Fields::workspace)?)
+        self.door
+            .desk(&self.access, scope, self.query(Fields::workspace)?)
     }
 
     /// The workspace in which a new decision is to be, which is made if need be.
     pub(super) async fn ingesting(&self, workspace: Workspace) -> Result<Desk<'_>> {
-        self.door.desk(&self.access, Scope::Ingest, workspace)?.founded().await
+        self.door
+            .desk(&self.access, Scope::Ingest, workspace)?
+            .founded()
+            .await
     }
 
     /// The decision that the path names.

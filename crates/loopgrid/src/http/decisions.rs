@@ -47,8 +47,13 @@ pub(super) async fn create(call: Call) -> Reply {
         (body.workspace(), opening)
     })?;
     let desk = call.ingesting(workspace).await?;
-    let Submission { decision, event, is_repeat } =
-        desk.write(|tx, clerk| Decision::open(tx, clerk, opening)).await?;
+    let Submission {
+        decision,
+        event,
+        is_repeat,
+    } = desk
+        .write(|tx, clerk| Decision::open(tx, clerk, opening))
+        .await?;
     reply(
         object! { "decision_id": decision.to_string(), "event": event.to_json()?, "idempotent_replay": is_repeat.then_some(true) },
     )
@@ -56,13 +61,22 @@ pub(super) async fn create(call: Call) -> Reply {
 
 pub(super) async fn append(call: Call) -> Reply {
     let kinds = Vec::from_iter(
-        Kind::ALL.iter().filter(|kind| **kind != Kind::DecisionCreated).map(|kind| (kind.as_str(), *kind)),
+        Kind::ALL
+            .iter()
+            .filter(|kind| **kind != Kind::DecisionCreated)
+            .map(|kind| (kind.as_str(), *kind)),
     );
     let (entry, key) = call.body(|body| {
         body.require(&["event_type"]);
-        let kind = body.choice("event_type", &kinds).unwrap_or(Kind::DecisionCreated);
-        let actor_kind = body.choice("actor_type", &ACTORS).unwrap_or(ActorKind::System);
-        let actor = call.access.asserts(actor_kind, body.text_or("actor_id", usize::MAX, "loopgrid"));
+        let kind = body
+            .choice("event_type", &kinds)
+            .unwrap_or(Kind::DecisionCreated);
+        let actor_kind = body
+            .choice("actor_type", &ACTORS)
+            .unwrap_or(ActorKind::System);
+        let actor = call
+            .access
+            .asserts(actor_kind, body.text_or("actor_id", usize::MAX, "loopgrid"));
         (
             Entry {
                 kind,
@@ -73,10 +87,15 @@ pub(super) async fn append(call: Call) -> Reply {
             body.idempotency_key(),
         )
     })?;
-    let scope =
-        if entry.kind.is_review() && call.door.settings().strict { Scope::Review } else { Scope::Ingest };
+    let scope = if entry.kind.is_review() && call.door.settings().strict {
+        Scope::Review
+    } else {
+        Scope::Ingest
+    };
     let (desk, id) = call.decision(scope).await?;
-    let Submission { event, is_repeat, .. } = desk
+    let Submission {
+        event, is_repeat, ..
+    } = desk
         .write(move |tx, clerk| Decision::load(tx, &id)?.submit(tx, clerk, entry, key.as_deref()))
         .await?;
     reply(event.to_json()?.with(if is_repeat {
@@ -91,15 +110,22 @@ pub(super) async fn review(call: Call) -> Reply {
     let (approves, reviewer, reason) = call.body(|body| {
         body.require(&["action", "reviewer"]);
         (
-            body.choice("action", &[("approve", true), ("reject", false)]).unwrap_or_default(),
-            call.access.asserts(ActorKind::Human, body.text("reviewer", 1..=160).unwrap_or_default()),
+            body.choice("action", &[("approve", true), ("reject", false)])
+                .unwrap_or_default(),
+            call.access.asserts(
+                ActorKind::Human,
+                body.text("reviewer", 1..=160).unwrap_or_default(),
+            ),
             body.text_or("reason", MAX_REASON_CHARS, ""),
         )
     })?;
-    let event =
-        desk.write(move |tx, _| Decision::load(tx, &id)?.answer(tx, reviewer, approves, reason)).await?;
+    let event = desk
+        .write(move |tx, _| Decision::load(tx, &id)?.answer(tx, reviewer, approves, reason))
+        .await?;
     let state = if approves { "approve" } else { "reject" };
-    reply(object! { "decision_id": event.body.subject.as_str(), "review": event.to_json()?, "state": state })
+    reply(
+        object! { "decision_id": event.body.subject.as_str(), "review": event.to_json()?, "state": state },
+    )
 }
 
 pub(super) async fn read(call: Call) -> Reply {
@@ -126,13 +152,21 @@ pub(super) async fn verify(call: Call) -> Reply {
     let known = desk.all_flaws().await?;
     let checked = desk.read(move |view| {
         let decision = Decision::load(view, &id)?;
-        reply(verification(view, Some(decision.events), &[known, decision.checked_events(view)?.1].concat())?)
+        reply(verification(
+            view,
+            Some(decision.events),
+            &[known, decision.checked_events(view)?.1].concat(),
+        )?)
     });
-    checked.await.inspect(|_| desk.count(|tally| tally.verifications += 1))
+    checked
+        .await
+        .inspect(|_| desk.count(|tally| tally.verifications += 1))
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let limit = call.query(|query| query.whole("limit", 1..=MAX_LISTED))?.unwrap_or(100) as usize;
+    let limit = call
+        .query(|query| query.whole("limit", 1..=MAX_LISTED))?
+        .unwrap_or(100) as usize;
     let desk = call.queried(Scope::Read)?;
     let is_valid = desk.known_flaws().is_empty();
     desk.read(move |view| {
@@ -144,9 +178,17 @@ pub(super) async fn list(call: Call) -> Reply {
             )));
         }
         let row = |summary: &Summary| {
-            Ok(summary.to_json()?.with(object! { "coverage": Coverage::of(summary, is_valid).to_json() }))
+            Ok(summary
+                .to_json()?
+                .with(object! { "coverage": Coverage::of(summary, is_valid).to_json() }))
         };
-        reply(listing.decisions.iter().map(row).collect::<Result<Json>>()?)
+        reply(
+            listing
+                .decisions
+                .iter()
+                .map(row)
+                .collect::<Result<Json>>()?,
+        )
     })
     .await
 }
@@ -162,9 +204,16 @@ pub(super) async fn waiting(call: Call) -> Reply {
             "policy": summary.verdict().map(|(_, verdict)| verdict),
         }
     };
-    let selection = Selection { only_waiting: true, ..Selection::newest(MAX_LISTED as usize) };
+    let selection = Selection {
+        only_waiting: true,
+        ..Selection::newest(MAX_LISTED as usize)
+    };
     call.queried(Scope::Review)?
-        .read(move |view| reply(Json::from_iter(selection.list(view)?.decisions.iter().map(row))))
+        .read(move |view| {
+            reply(Json::from_iter(
+                selection.list(view)?.decisions.iter().map(row),
+            ))
+        })
         .await
 }
 
@@ -176,7 +225,10 @@ pub(super) async fn evidence(call: Call) -> Result<impl IntoResponse> {
     })?;
     let headers = [
         (header::CONTENT_TYPE, "application/zip".to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
+        (
+            header::CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{id}.zip\""),
+        ),
     ];
     Ok((headers, desk.bundle(id, options).await?))
 }
@@ -185,20 +237,35 @@ pub(super) async fn replay(call: Call) -> Reply {
     let (desk, id) = call.decision(Scope::Ingest).await?;
     let request = call.body(|body| {
         let mode = body
-            .choice("mode", &["policy", "simulation", "live"].map(|mode| (mode, mode)))
+            .choice(
+                "mode",
+                &["policy", "simulation", "live"].map(|mode| (mode, mode)),
+            )
             .unwrap_or("policy");
         let [model, prompt, provider] =
             ["model", "prompt", "provider"].map(|name| body.text(name, 0..=usize::MAX));
         let rest = object! { "model": model, "prompt": prompt, "provider": provider };
-        replay::Request { mode, threshold: body.number("policy_threshold"), rest }
+        replay::Request {
+            mode,
+            threshold: body.number("policy_threshold"),
+            rest,
+        }
     })?;
-    reply(desk.write(move |tx, clerk| replay::replay(tx, clerk, &id, request)).await?)
+    reply(
+        desk.write(move |tx, clerk| replay::replay(tx, clerk, &id, request))
+            .await?,
+    )
 }
 
 pub(super) async fn erase(call: Call) -> Reply {
     let (desk, id) = call.decision(Scope::Admin).await?;
-    let (reason, name) = (call.body(|body| body.text_or("reason", 160, "customer_request"))?, id.to_string());
-    let erased = desk.write(move |tx, clerk| erasure::erase(tx, clerk, &id, &reason)).await?;
+    let (reason, name) = (
+        call.body(|body| body.text_or("reason", 160, "customer_request"))?,
+        id.to_string(),
+    );
+    let erased = desk
+        .write(move |tx, clerk| erasure::erase(tx, clerk, &id, &reason))
+        .await?;
     reply(
         object! { "decision_id": name, "erased_payloads": erased, "ledger_integrity_valid": desk.known_flaws().is_empty() },
     )

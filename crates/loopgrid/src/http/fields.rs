@@ -37,9 +37,17 @@ impl Fields {
         members: Object,
         read: impl FnOnce(&mut Self) -> T,
     ) -> Result<T> {
-        let mut fields = Self { place, members, faults: Vec::new() };
+        let mut fields = Self {
+            place,
+            members,
+            faults: Vec::new(),
+        };
         let value = read(&mut fields);
-        if fields.faults.is_empty() { Ok(value) } else { Err(Error::invalid(fields.faults)) }
+        if fields.faults.is_empty() {
+            Ok(value)
+        } else {
+            Err(Error::invalid(fields.faults))
+        }
     }
 
     /// Demands that these fields are there.
@@ -61,7 +69,8 @@ impl Fields {
     }
 
     pub(super) fn text_or(&mut self, name: &str, most: usize, default: &str) -> String {
-        self.text(name, 0..=most).unwrap_or_else(|| default.to_owned())
+        self.text(name, 0..=most)
+            .unwrap_or_else(|| default.to_owned())
     }
 
     pub(super) fn object(&mut self, name: &str) -> Option<Object> {
@@ -73,12 +82,15 @@ impl Fields {
     }
 
     pub(super) fn objects(&mut self, name: &str) -> Vec<Object> {
-        self.field(name, |value| list(value, usize::MAX, members)).unwrap_or_default()
+        self.field(name, |value| list(value, usize::MAX, members))
+            .unwrap_or_default()
     }
 
     /// At most `most` texts, each of at most `length` characters.
     pub(super) fn texts(&mut self, name: &str, most: usize, length: usize) -> Option<Vec<String>> {
-        self.field(name, |value| list(value, most, |item| text(item, &(0..=length))))
+        self.field(name, |value| {
+            list(value, most, |item| text(item, &(0..=length)))
+        })
     }
 
     /// The meaning of one of some words.
@@ -87,28 +99,34 @@ impl Fields {
     }
 
     pub(super) fn choices<T: Copy>(&mut self, name: &str, words: &[(&str, T)]) -> Option<Vec<T>> {
-        self.field(name, |value| list(value, 4 * words.len(), |item| choice(item, words)))
+        self.field(name, |value| {
+            list(value, 4 * words.len(), |item| choice(item, words))
+        })
     }
 
     pub(super) fn number(&mut self, name: &str) -> Option<f64> {
-        self.field(name, |value| number(value).ok_or_else(|| wrong_type("float_parsing", "a number")))
+        self.field(name, |value| {
+            number(value).ok_or_else(|| wrong_type("float_parsing", "a number"))
+        })
     }
 
     pub(super) fn whole(&mut self, name: &str, range: RangeInclusive<u32>) -> Option<u32> {
         let (least, most) = range.into_inner();
-        self.field(name, |value| match number(value).filter(|number| number.fract() == 0.0) {
-            None => Err(wrong_type("int_parsing", "a whole number")),
-            Some(whole) if whole < least.into() => Err(Fault(
-                "greater_than_equal",
-                format!("this must be {least} or more"),
-                Some(object! { "ge": least }),
-            )),
-            Some(whole) if whole > most.into() => Err(Fault(
-                "less_than_equal",
-                format!("this must be {most} or less"),
-                Some(object! { "le": most }),
-            )),
-            Some(whole) => Ok(whole as u32),
+        self.field(name, |value| {
+            match number(value).filter(|number| number.fract() == 0.0) {
+                None => Err(wrong_type("int_parsing", "a whole number")),
+                Some(whole) if whole < least.into() => Err(Fault(
+                    "greater_than_equal",
+                    format!("this must be {least} or more"),
+                    Some(object! { "ge": least }),
+                )),
+                Some(whole) if whole > most.into() => Err(Fault(
+                    "less_than_equal",
+                    format!("this must be {most} or less"),
+                    Some(object! { "le": most }),
+                )),
+                Some(whole) => Ok(whole as u32),
+            }
         })
     }
 
@@ -127,8 +145,11 @@ impl Fields {
 
     pub(super) fn workspace(&mut self) -> Workspace {
         let parse = |value: &Json| {
-            let name = value.as_str().ok_or_else(|| wrong_type("string_type", "a string"))?;
-            name.parse().map_err(|error: &str| Fault("value_error", error.to_owned(), None))
+            let name = value
+                .as_str()
+                .ok_or_else(|| wrong_type("string_type", "a string"))?;
+            name.parse()
+                .map_err(|error: &str| Fault("value_error", error.to_owned(), None))
         };
         self.field("workspace_id", parse).unwrap_or_default()
     }
@@ -155,12 +176,20 @@ impl Fields {
 
     fn refuse(&mut self, name: &str, Fault(code, message, bound): Fault, input: Json) {
         let fault = object! { "type": code, "loc": Json::from_iter([self.place, name]), "msg": message, "input": input };
-        self.faults.push(fault.with(bound.map(|bound| object! { "ctx": bound }).unwrap_or_default()));
+        self.faults.push(
+            fault.with(
+                bound
+                    .map(|bound| object! { "ctx": bound })
+                    .unwrap_or_default(),
+            ),
+        );
     }
 }
 
 fn text(value: &Json, length: &RangeInclusive<usize>) -> Checked<String> {
-    let text = value.as_str().ok_or_else(|| wrong_type("string_type", "a string"))?;
+    let text = value
+        .as_str()
+        .ok_or_else(|| wrong_type("string_type", "a string"))?;
     let (least, most) = (*length.start(), *length.end());
     match text.chars().count() {
         count if count < least => Err(Fault(
@@ -178,7 +207,10 @@ fn text(value: &Json, length: &RangeInclusive<usize>) -> Checked<String> {
 }
 
 fn members(value: &Json) -> Checked<Object> {
-    value.as_object().cloned().ok_or_else(|| wrong_type("dict_type", "an object"))
+    value
+        .as_object()
+        .cloned()
+        .ok_or_else(|| wrong_type("dict_type", "an object"))
 }
 
 fn list<T>(value: &Json, most: usize, item: impl FnMut(&Json) -> Checked<T>) -> Checked<Vec<T>> {
@@ -194,18 +226,29 @@ fn list<T>(value: &Json, most: usize, item: impl FnMut(&Json) -> Checked<T>) -> 
 }
 
 fn choice<T: Copy>(value: &Json, words: &[(&str, T)]) -> Checked<T> {
-    words.iter().find(|(word, _)| value.as_str() == Some(word)).map(|(_, meaning)| *meaning).ok_or_else(
-        || {
-            let quoted = Vec::from_iter(words.iter().map(|(word, _)| format!("'{word}'"))).join(", ");
-            let expected = quoted
-                .rsplit_once(", ")
-                .map_or_else(|| quoted.clone(), |(most, last)| format!("{most} or {last}"));
-            Fault("literal_error", format!("this must be {expected}"), Some(object! { "expected": expected }))
-        },
-    )
+    words
+        .iter()
+        .find(|(word, _)| value.as_str() == Some(word))
+        .map(|(_, meaning)| *meaning)
+        .ok_or_else(|| {
+            let quoted =
+                Vec::from_iter(words.iter().map(|(word, _)| format!("'{word}'"))).join(", ");
+            let expected = quoted.rsplit_once(", ").map_or_else(
+                || quoted.clone(),
+                |(most, last)| format!("{most} or {last}"),
+            );
+            Fault(
+                "literal_error",
+                format!("this must be {expected}"),
+                Some(object! { "expected": expected }),
+            )
+        })
 }
 
 /// A query has only strings, and Core takes one for a number in a body too.
 fn number(value: &Json) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| number.is_finite())
+    value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok())
+        .filter(|number| number.is_finite())
 }

@@ -85,7 +85,13 @@ pub(super) async fn usage(call: Call) -> Reply {
 }
 
 pub(super) async fn audit(call: Call) -> Reply {
-    let (desk, limit) =
-        (call.workspace(Scope::Admin)?, call.query(|query| query.whole("limit", 1..=500))?.unwrap_or(100));
-    reply(Json::from_iter(desk.read(move |view| journal::newest(view, limit as usize)).await?))
+    let (desk, limit) = (
+        call.workspace(Scope::Admin)?,
+        call.query(|query| query.whole("limit", 1..=500))?
+            .unwrap_or(100),
+    );
+    reply(Json::from_iter(
+        desk.read(move |view| journal::newest(view, limit as usize))
+            .await?,
+    ))
 }

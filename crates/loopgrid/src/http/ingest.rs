@@ -22,7 +22,11 @@ pub(super) async fn otel(call: Call) -> Reply {
 }
 
 pub(super) async fn otlp(call: Call) -> Reply {
-    let header = |name| call.headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let header = |name| {
+        call.headers
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
     if header("content-type").is_some_and(|kind| kind.contains("protobuf"))
         || header("content-encoding").is_some_and(|own| own != "identity")
     {
@@ -30,13 +34,15 @@ pub(super) async fn otlp(call: Call) -> Reply {
         return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
     let workspace = match header(WORKSPACE_HEADER) {
-        Some(name) => {
-            name.parse().map_err(|error| Error::invalid_at(&["header", WORKSPACE_HEADER], error))?
-        }
+        Some(name) => name
+            .parse()
+            .map_err(|error| Error::invalid_at(&["header", WORKSPACE_HEADER], error))?,
         None => call.access.workspace().cloned().unwrap_or_default(),
     };
     let spans = ingest::otlp_spans(&call.body(|body| body.objects("resourceSpans"))?)?;
-    reply(object! { "partialSuccess": Object::EMPTY, "loopgrid": record(&call, workspace, spans).await? })
+    reply(
+        object! { "partialSuccess": Object::EMPTY, "loopgrid": record(&call, workspace, spans).await? },
+    )
 }
 
 async fn record(call: &Call, workspace: Workspace, spans: Vec<Opening>) -> Result<Object> {
@@ -61,7 +67,14 @@ pub(super) async fn mcp(call: Call) -> Reply {
         (body.workspace(), mcp)
     })?;
     let desk = call.ingesting(workspace).await?;
-    let Submission { decision, is_repeat, .. } =
-        desk.write(|tx, clerk| ingest::record_mcp(tx, clerk, mcp)).await?;
-    reply(object! { "decision_id": decision.to_string(), "idempotent_replay": is_repeat, "protocol": "MCP" })
+    let Submission {
+        decision,
+        is_repeat,
+        ..
+    } = desk
+        .write(|tx, clerk| ingest::record_mcp(tx, clerk, mcp))
+        .await?;
+    reply(
+        object! { "decision_id": decision.to_string(), "idempotent_replay": is_repeat, "protocol": "MCP" },
+    )
 }

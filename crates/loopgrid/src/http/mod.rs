@@ -32,7 +32,10 @@ pub fn router(door: Arc<Door>) -> Router {
         .route("/payload-status", get(decisions::payload_status));
     let workspace = Router::new()
         .route("/", patch(workspaces::change))
-        .route("/policies", get(workspaces::policies).post(workspaces::register))
+        .route(
+            "/policies",
+            get(workspaces::policies).post(workspaces::register),
+        )
         .route("/policies/evaluate", post(workspaces::evaluate))
         .route("/keys", get(workspaces::keys).post(workspaces::create_key))
         .route("/keys/{key}", delete(workspaces::revoke_key))
@@ -45,7 +48,10 @@ pub fn router(door: Arc<Door>) -> Router {
         .route("/decisions", get(decisions::list).post(decisions::create))
         .nest("/decisions/{decision}", decision)
         .route("/reviews", get(decisions::waiting))
-        .route("/workspaces", get(workspaces::list).post(workspaces::create))
+        .route(
+            "/workspaces",
+            get(workspaces::list).post(workspaces::create),
+        )
         .nest("/workspaces/{workspace}", workspace)
         .route("/integrity/verify", get(figures::verify))
         .route("/dashboard", get(figures::dashboard))
@@ -60,9 +66,15 @@ pub fn router(door: Arc<Door>) -> Router {
         .nest("/api/v1", api)
         .route("/v1/traces", post(ingest::otlp))
         .method_not_allowed_fallback(async || {
-            Error::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+            Error::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route takes another method",
+            )
         })
-        .layer(middleware::from_fn_with_state(Arc::clone(&door), admit::admit));
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(&door),
+            admit::admit,
+        ));
     Router::new()
         .route("/health", get(service::health))
         .route("/ready", get(service::ready))
@@ -70,7 +82,10 @@ pub fn router(door: Arc<Door>) -> Router {
         .route("/api/v1/pilot/readiness", get(service::pilot_readiness))
         .route("/api/v1/public-key.pem", get(service::public_key))
         .merge(guarded)
-        .layer(middleware::from_fn_with_state(Arc::clone(&door), admit::if_enabled))
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(&door),
+            admit::if_enabled,
+        ))
         .with_state(door)
 }
 
@@ -85,7 +100,11 @@ fn reply(value: impl Into<Json>) -> Reply {
 
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "application/json")], self.0.canonical()).into_response()
+        (
+            [(header::CONTENT_TYPE, "application/json")],
+            self.0.canonical(),
+        )
+            .into_response()
     }
 }
 

@@ -24,7 +24,9 @@ pub(super) async fn health(State(door): Shared) -> Reply {
 }
 
 pub(super) async fn ready(State(door): Shared) -> Reply {
-    door.ledger.read(&Workspace::default(), |_| Ok::<_, LedgerError>(())).await?;
+    door.ledger
+        .read(&Workspace::default(), |_| Ok::<_, LedgerError>(()))
+        .await?;
     reply(object! {
         "ready": true,
         "database": "ok",
@@ -37,7 +39,11 @@ pub(super) async fn ready(State(door): Shared) -> Reply {
 
 pub(super) async fn info(State(door): Shared) -> Reply {
     let Settings { open, strict, .. } = door.settings();
-    let database = if door.ledger.is_shared() { "postgresql" } else { "sqlite" };
+    let database = if door.ledger.is_shared() {
+        "postgresql"
+    } else {
+        "sqlite"
+    };
     let nothing = || Json::Array(Vec::new());
     reply(object! {
         "version": VERSION,
@@ -72,7 +78,11 @@ pub(super) async fn pilot_readiness(State(door): Shared) -> Reply {
     let Settings { open, strict, .. } = door.settings();
     let checks = [
         ("keys_required", "Every request needs a key", !open),
-        ("strict", "Verdicts are checked, and approvals need the review scope", strict),
+        (
+            "strict",
+            "Verdicts are checked, and approvals need the review scope",
+            strict,
+        ),
     ];
     reply(object! {
         "version": VERSION,
@@ -82,5 +92,8 @@ pub(super) async fn pilot_readiness(State(door): Shared) -> Reply {
 }
 
 pub(super) async fn public_key(State(door): Shared) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/x-pem-file")], door.ledger.public_key().to_pem())
+    (
+        [(header::CONTENT_TYPE, "application/x-pem-file")],
+        door.ledger.public_key().to_pem(),
+    )
 }

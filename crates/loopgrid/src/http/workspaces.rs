@@ -54,24 +54,45 @@ pub(super) async fn create(call: Call) -> Reply {
             ..changes(body)
         }
     })?;
-    let workspace =
-        id::random("ws", 16)?.parse().map_err(|error: &str| LedgerError::Damaged(error.to_owned()))?;
-    let desk = Desk { door: &call.door, access: &call.access, workspace }.founded().await?;
-    reply(desk.write(|tx, clerk| Profile::change(tx, clerk, changes)).await?)
+    let workspace = id::random("ws", 16)?
+        .parse()
+        .map_err(|error: &str| LedgerError::Damaged(error.to_owned()))?;
+    let desk = Desk {
+        door: &call.door,
+        access: &call.access,
+        workspace,
+    }
+    .founded()
+    .await?;
+    reply(
+        desk.write(|tx, clerk| Profile::change(tx, clerk, changes))
+            .await?,
+    )
 }
 
 pub(super) async fn list(call: Call) -> Reply {
     let (ledger, mut listed) = (&call.door.ledger, Vec::new());
     let own = Vec::<Workspace>::from_iter(call.access.workspace().cloned());
-    for workspace in if is_platform(&call)? { ledger.workspaces().await? } else { own } {
-        listed.push(ledger.read(&workspace, |view| Profile::load(view)?.to_json(view)).await?);
+    for workspace in if is_platform(&call)? {
+        ledger.workspaces().await?
+    } else {
+        own
+    } {
+        listed.push(
+            ledger
+                .read(&workspace, |view| Profile::load(view)?.to_json(view))
+                .await?,
+        );
     }
     reply(Json::from_iter(listed))
 }
 
 pub(super) async fn change(call: Call) -> Reply {
     let (desk, changes) = (call.workspace(Scope::Admin)?, call.body(changes)?);
-    reply(desk.write(|tx, clerk| Profile::change(tx, clerk, changes)).await?)
+    reply(
+        desk.write(|tx, clerk| Profile::change(tx, clerk, changes))
+            .await?,
+    )
 }
 
 pub(super) async fn policies(call: Call) -> Reply {
@@ -84,7 +105,15 @@ pub(super) async fn register(call: Call) -> Reply {
         body.require(&["policy_id", "name", "version", "rule"]);
         let [id, name, version] = [("policy_id", 96), ("name", 160), ("version", 48)]
             .map(|(name, most)| body.text(name, 1..=most).unwrap_or_default());
-        (Policy { id, name, version, rule: body.object_or_empty("rule") }, body.flag("active", true))
+        (
+            Policy {
+                id,
+                name,
+                version,
+                rule: body.object_or_empty("rule"),
+            },
+            body.flag("active", true),
+        )
     })?;
     reply(
         desk.founded()
@@ -109,15 +138,18 @@ pub(super) async fn evaluate(call: Call) -> Reply {
             Error::not_found("this workspace has no active policy of that id; list its policies")
         })?;
         let verdict = policy.verdict(view, &action, &authority);
-        let input =
-            Json::from(object! { "proposed_action": action, "authority": authority, "context": context });
+        let input = Json::from(
+            object! { "proposed_action": action, "authority": authority, "context": context },
+        );
         reply(verdict.with(object! { "input_commitment": input.hash() }))
     })
     .await
 }
 
 async fn key_desk(call: &Call) -> Result<Desk<'_>> {
-    call.door.key_desk(&call.access, call.named_workspace()?).await
+    call.door
+        .key_desk(&call.access, call.named_workspace()?)
+        .await
 }
 
 pub(super) async fn keys(call: Call) -> Reply {
@@ -134,7 +166,11 @@ pub(super) async fn create_key(call: Call) -> Reply {
             .unwrap_or(vec![Scope::Ingest, Scope::Read]),
         days: body.whole("expires_in_days", 1..=MAX_DAYS),
     })?;
-    let (key, secret) = desk.founded().await?.write(|tx, clerk| keys::create(tx, clerk, order)).await?;
+    let (key, secret) = desk
+        .founded()
+        .await?
+        .write(|tx, clerk| keys::create(tx, clerk, order))
+        .await?;
     reply(object! {
         "scopes": key.scopes(),
         "key_id": key.id,
@@ -147,7 +183,10 @@ pub(super) async fn create_key(call: Call) -> Reply {
 
 pub(super) async fn rotate_key(call: Call) -> Reply {
     let old = call.segment("key").to_owned();
-    let (key, secret) = key_desk(&call).await?.write(move |tx, clerk| keys::rotate(tx, clerk, &old)).await?;
+    let (key, secret) = key_desk(&call)
+        .await?
+        .write(move |tx, clerk| keys::rotate(tx, clerk, &old))
+        .await?;
     reply(object! {
         "scopes": key.scopes(),
         "old_key_id": call.segment("key"),
@@ -161,23 +200,39 @@ pub(super) async fn rotate_key(call: Call) -> Reply {
 
 pub(super) async fn revoke_key(call: Call) -> Reply {
     let id = call.segment("key").to_owned();
-    key_desk(&call).await?.write(move |tx, clerk| keys::revoke(tx, clerk, &id)).await?;
+    key_desk(&call)
+        .await?
+        .write(move |tx, clerk| keys::revoke(tx, clerk, &id))
+        .await?;
     reply(object! { "ok": true, "key_id": call.segment("key"), "revoked": true })
 }
 
 pub(super) async fn checkpoint(call: Call) -> Reply {
     let desk = call.workspace(Scope::Admin)?;
-    let made =
-        desk.write(|tx, clerk| Checkpoint::make(tx, clerk)?.map(|made| made.to_json(tx)).transpose()).await?;
+    let made = desk
+        .write(|tx, clerk| {
+            Checkpoint::make(tx, clerk)?
+                .map(|made| made.to_json(tx))
+                .transpose()
+        })
+        .await?;
     let Some(made) = made else {
-        let unset =
-            ["checkpoint_id", "ledger_seq", "chain_hash", "signature", "key_id", "signature_algorithm"];
-        return reply(Object::from_iter(unset.map(|name| (name.to_owned(), Json::Null))).with(object! {
-            "workspace_id": desk.workspace.as_str(),
-            "status": "empty",
-            "external_timestamp": false,
-            "signer": signer(&call.door.ledger.public_key()),
-        }));
+        let unset = [
+            "checkpoint_id",
+            "ledger_seq",
+            "chain_hash",
+            "signature",
+            "key_id",
+            "signature_algorithm",
+        ];
+        return reply(
+            Object::from_iter(unset.map(|name| (name.to_owned(), Json::Null))).with(object! {
+                "workspace_id": desk.workspace.as_str(),
+                "status": "empty",
+                "external_timestamp": false,
+                "signer": signer(&call.door.ledger.public_key()),
+            }),
+        );
     };
     let timestamp = object! {
         "configured": false,

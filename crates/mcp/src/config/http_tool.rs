@@ -63,7 +63,10 @@ impl HttpToolConfig {
             .split_once("://")
             .is_some_and(|(_, rest)| rest.trim_start_matches('/').contains(['/', '?']));
         if fixed != self.url && !has_path {
-            return Err("the host must be fixed; put an {argument} only in the path or the query".to_owned());
+            return Err(
+                "the host must be fixed; put an {argument} only in the path or the query"
+                    .to_owned(),
+            );
         }
         let is_named = |name: &str| !name.is_empty() && !name.contains(['/', '?', '&']);
         let braces = self.url.matches(['{', '}']).count();
@@ -81,16 +84,28 @@ impl HttpToolConfig {
 
     /// The arguments that go into the URL.
     pub(crate) fn placeholders(&self) -> impl Iterator<Item = &str> {
-        self.url.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+        self.url
+            .split('{')
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once('}')?.0))
     }
 
     pub(crate) fn method(&self) -> Option<Method> {
-        let all = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
-        all.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(&self.method))
+        let all = [
+            Method::GET,
+            Method::POST,
+            Method::PUT,
+            Method::PATCH,
+            Method::DELETE,
+        ];
+        all.into_iter()
+            .find(|method| method.as_str().eq_ignore_ascii_case(&self.method))
     }
 
     pub(crate) fn idempotency_header(&self) -> &str {
-        self.idempotency_header.as_deref().unwrap_or("Idempotency-Key")
+        self.idempotency_header
+            .as_deref()
+            .unwrap_or("Idempotency-Key")
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -66,13 +66,21 @@ pub(super) fn unpinned(words: &[&str]) -> Option<String> {
     let words = Vec::from_iter(words.iter().flat_map(|word| word.split_whitespace()));
     let (runner, arguments) = (0..words.len()).find_map(|start| {
         let (program, rest) = words.get(start..)?.split_first()?;
-        let program = program.rsplit(['/', '\\']).next()?.trim_end_matches(".cmd").trim_end_matches(".exe");
-        let mut spellings =
-            RUNNERS.iter().flat_map(|runner| runner.spellings.iter().map(move |words| (runner, words)));
-        spellings
-            .find_map(|(runner, words)| Some((runner, rest.strip_prefix(words.strip_prefix(&[program])?)?)))
+        let program = program
+            .rsplit(['/', '\\'])
+            .next()?
+            .trim_end_matches(".cmd")
+            .trim_end_matches(".exe");
+        let mut spellings = RUNNERS
+            .iter()
+            .flat_map(|runner| runner.spellings.iter().map(move |words| (runner, words)));
+        spellings.find_map(|(runner, words)| {
+            Some((runner, rest.strip_prefix(words.strip_prefix(&[program])?)?))
+        })
     })?;
-    let package = runner.package(arguments).filter(|package| !runner.is_fixed(package))?;
+    let package = runner
+        .package(arguments)
+        .filter(|package| !runner.is_fixed(package))?;
     let separator = runner.separators.first()?;
     Some(format!(
         "`{package}` has no exact version, so its code can change at any start; write it like NAME{separator}1.2.3"
@@ -98,11 +106,13 @@ impl Runner {
 
     fn is_fixed(&self, package: &str) -> bool {
         let is_exact = |version: &str| {
-            let numbers =
-                version.split('.').take_while(|part| part.starts_with(|c: char| c.is_ascii_digit()));
+            let numbers = version
+                .split('.')
+                .take_while(|part| part.starts_with(|c: char| c.is_ascii_digit()));
             numbers.count() >= self.numbers && !version.contains(['*', ',', '|', '<', '>', '/'])
         };
-        let is_commit = |end: &str| end.len() == 40 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_commit =
+            |end: &str| end.len() == 40 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
         package.starts_with(['.', '/'])
             || package.rsplit(['#', '@']).next().is_some_and(is_commit)
             || self

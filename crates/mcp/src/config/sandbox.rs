@@ -51,7 +51,11 @@ impl SandboxConfig {
             self.timeout_seconds.unwrap_or(1),
             1..=MAX_TIMEOUT_SECONDS,
         );
-        survey.range(&place.key("output_kb"), self.output_kb.unwrap_or(1), 1..=1_024);
+        survey.range(
+            &place.key("output_kb"),
+            self.output_kb.unwrap_or(1),
+            1..=1_024,
+        );
         let mut confinement = self.confinement();
         confinement.compile(place, survey);
         (self.folder, self.read) = (confinement.folder, confinement.read);
@@ -77,7 +81,11 @@ impl SandboxConfig {
 impl Confinement {
     /// What this machine lacks is only a warning, since the file may be meant for another.
     pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
-        survey.range(&place.key("memory_mb"), self.memory_mb.unwrap_or(MEMORY_MB), 16..=1 << 20);
+        survey.range(
+            &place.key("memory_mb"),
+            self.memory_mb.unwrap_or(MEMORY_MB),
+            16..=1 << 20,
+        );
         self.folder = survey.path(&self.folder);
         self.read = self.read.iter().map(|path| survey.path(path)).collect();
         if survey.base.starts_with(&self.folder) {
@@ -85,7 +93,9 @@ impl Confinement {
             return survey.error(&place.key("folder"), message);
         }
         let fault = Jail::new(&self.walls(Vec::new())).err();
-        survey.findings.extend(fault.map(|fault| place.key("folder").warning(fault)));
+        survey
+            .findings
+            .extend(fault.map(|fault| place.key("folder").warning(fault)));
     }
 
     /// Builds the walls, and makes sure that they hold on this machine.
@@ -102,22 +112,42 @@ impl Confinement {
     pub(super) fn check_nesting(&self, place: &Place, writable: &[PathBuf]) -> Option<Finding> {
         let is_exposed = |path: &&PathBuf| {
             let real = path.canonicalize().ok();
-            let mut way = path.ancestors().skip(1).chain(real.iter().filter_map(|real| real.parent()));
+            let mut way = path
+                .ancestors()
+                .skip(1)
+                .chain(real.iter().filter_map(|real| real.parent()));
             way.any(|outer| {
                 outer
                     .canonicalize()
                     .is_ok_and(|outer| writable.iter().any(|folder| outer.starts_with(folder)))
             })
         };
-        let path = self.read.iter().chain([&self.folder]).find(is_exposed)?.display();
+        let path = self
+            .read
+            .iter()
+            .chain([&self.folder])
+            .find(is_exposed)?
+            .display();
         Some(place.error(format_args!(
             "{path} lies in a sandbox's folder, where a command could replace it with a link; move it out"
         )))
     }
 
     fn walls(&self, secret: Vec<PathBuf>) -> Walls {
-        let Self { folder, read, network, memory_mb } = self.clone();
+        let Self {
+            folder,
+            read,
+            network,
+            memory_mb,
+        } = self.clone();
         let private = Vec::from_iter(std::env::home_dir());
-        Walls { folder, read, network, memory_mb: memory_mb.unwrap_or(MEMORY_MB), secret, private }
+        Walls {
+            folder,
+            read,
+            network,
+            memory_mb: memory_mb.unwrap_or(MEMORY_MB),
+            secret,
+            private,
+        }
     }
 }

@@ -41,19 +41,32 @@ pub struct ServerConfig {
 
 impl ServerConfig {
     pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
-        let (written, known) = (serde_json::to_string(self).unwrap_or_default(), survey.secrets.len());
+        let (written, known) = (
+            serde_json::to_string(self).unwrap_or_default(),
+            survey.secrets.len(),
+        );
         self.check_shape(place, survey);
         let mut flag = String::new();
         for (index, text) in self.command.iter_mut().enumerate() {
             survey.text(&place.key("command").index(index), &flag, text);
-            flag = text.plain().filter(|word| word.starts_with('-')).unwrap_or_default().to_owned();
+            flag = text
+                .plain()
+                .filter(|word| word.starts_with('-'))
+                .unwrap_or_default()
+                .to_owned();
         }
         let words = Vec::from_iter(self.command.iter().map(|text| text.plain().unwrap_or("-")));
-        survey.findings.extend(packages::unpinned(&words).map(|advice| place.key("command").warning(advice)));
+        survey
+            .findings
+            .extend(packages::unpinned(&words).map(|advice| place.key("command").warning(advice)));
         survey.texts(&place.key("env"), &mut self.env);
         survey.headers(&place.key("headers"), &mut self.headers);
-        self.url.iter_mut().for_each(|url| survey.text(&place.key("url"), "", url));
-        self.sandbox.iter_mut().for_each(|sandbox| sandbox.compile(&place.key("sandbox"), survey));
+        self.url
+            .iter_mut()
+            .for_each(|url| survey.text(&place.key("url"), "", url));
+        self.sandbox
+            .iter_mut()
+            .for_each(|sandbox| sandbox.compile(&place.key("sandbox"), survey));
         self.cwd = Some(survey.path(self.cwd.as_deref().unwrap_or(".".as_ref())));
 
         let spelled = survey.secrets.iter().skip(known).filter_map(Text::plain);
@@ -66,13 +79,32 @@ impl ServerConfig {
     fn check_shape(&self, place: &Place, survey: &mut Survey<'_>) {
         let has_url = self.url.is_some();
         if has_url != self.command.is_empty() {
-            return survey.error(place, "give a server either a `command`, as a list of words, or a `url`");
+            return survey.error(
+                place,
+                "give a server either a `command`, as a list of words, or a `url`",
+            );
         }
         let misplaced = [
-            ("env", has_url && !self.env.is_empty(), "a server with a `url` takes its secrets in `headers`"),
-            ("cwd", has_url && self.cwd.is_some(), "a server with a `url` has no folder; remove this"),
-            ("sandbox", has_url && self.sandbox.is_some(), "only a `command` can be confined; remove this"),
-            ("headers", !has_url && !self.headers.is_empty(), "a `command` takes its secrets in `env`"),
+            (
+                "env",
+                has_url && !self.env.is_empty(),
+                "a server with a `url` takes its secrets in `headers`",
+            ),
+            (
+                "cwd",
+                has_url && self.cwd.is_some(),
+                "a server with a `url` has no folder; remove this",
+            ),
+            (
+                "sandbox",
+                has_url && self.sandbox.is_some(),
+                "only a `command` can be confined; remove this",
+            ),
+            (
+                "headers",
+                !has_url && !self.headers.is_empty(),
+                "a `command` takes its secrets in `env`",
+            ),
             (
                 "cwd",
                 self.cwd.is_some() && self.sandbox.is_some(),

@@ -40,7 +40,11 @@ pub(crate) struct FromFile {
 
 impl Text {
     pub(crate) fn plain(&self) -> Option<&str> {
-        if let Self::Plain(text) = self { Some(text) } else { None }
+        if let Self::Plain(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 }
 
@@ -69,20 +73,26 @@ impl Survey<'_> {
                 }
                 return self.secrets.extend(written.into_iter().map(Text::Plain));
             }
-            Text::Env(from) => {
-                self.findings.extend(http::check_variable(&from.env).err().map(|fault| place.error(fault)))
-            }
+            Text::Env(from) => self.findings.extend(
+                http::check_variable(&from.env)
+                    .err()
+                    .map(|fault| place.error(fault)),
+            ),
             Text::File(from) => from.file = self.path(&from.file),
         }
         self.secrets.push(text.clone());
     }
 
     pub(super) fn texts(&mut self, place: &Place, texts: &mut Texts) {
-        texts.iter_mut().for_each(|(name, text)| self.text(&place.key(name), name, text));
+        texts
+            .iter_mut()
+            .for_each(|(name, text)| self.text(&place.key(name), name, text));
     }
 
     pub(super) fn headers(&mut self, place: &Place, headers: &mut Texts) {
-        headers.keys().for_each(|name| self.header_name(&place.key(name), name));
+        headers
+            .keys()
+            .for_each(|name| self.header_name(&place.key(name), name));
         self.texts(place, headers);
     }
 
@@ -94,14 +104,28 @@ impl Survey<'_> {
 
     /// A path is relative to the config file, or starts with `~`.
     pub(super) fn path(&self, path: &Path) -> PathBuf {
-        let in_home =
-            path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        in_home.unwrap_or_else(|| self.base.join(path)).components().collect()
+        let in_home = path
+            .strip_prefix("~")
+            .ok()
+            .zip(std::env::home_dir())
+            .map(|(rest, home)| home.join(rest));
+        in_home
+            .unwrap_or_else(|| self.base.join(path))
+            .components()
+            .collect()
     }
 
-    pub(super) fn range(&mut self, place: &Place, value: u32, range: std::ops::RangeInclusive<u32>) {
+    pub(super) fn range(
+        &mut self,
+        place: &Place,
+        value: u32,
+        range: std::ops::RangeInclusive<u32>,
+    ) {
         if !range.contains(&value) {
-            self.error(place, format_args!("use a number from {} to {}", range.start(), range.end()));
+            self.error(
+                place,
+                format_args!("use a number from {} to {}", range.start(), range.end()),
+            );
         }
     }
 

@@ -31,18 +31,26 @@ impl Gateway {
         params: Fields,
     ) -> Response {
         let (client, inlet) = Client::new(visit.era, self.sessions.begin(&visit.peer, &id));
-        let accepts = visit.headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
-        let (takes_stream, gateway) =
-            (accepts.is_some_and(|kinds| kinds.contains(EVENT_STREAM)), Arc::clone(self));
+        let accepts = visit
+            .headers
+            .get(header::ACCEPT)
+            .and_then(|kinds| kinds.to_str().ok());
+        let (takes_stream, gateway) = (
+            accepts.is_some_and(|kinds| kinds.contains(EVENT_STREAM)),
+            Arc::clone(self),
+        );
         let work = async move {
             let outcome = match method.as_str() {
                 "tools/call" => gateway.call_tool(&visit, &client, params).await,
                 "prompts/get" => gateway.get_prompt(&visit, &client, params).await,
                 _ => gateway.read_resource(&visit, &client, params).await,
             };
-            let reply = outcome.unwrap_or_else(|refusal| refusal.into_reply(method == "tools/call"));
+            let reply =
+                outcome.unwrap_or_else(|refusal| refusal.into_reply(method == "tools/call"));
             let status = visit.era.status(&reply);
-            client.answer(visit.era.frame(&id, &method, reply), status).await;
+            client
+                .answer(visit.era.frame(&id, &method, reply), status)
+                .await;
             drop(client);
             gateway.sessions.tidy(&visit.peer, &id);
         };
@@ -50,15 +58,27 @@ impl Gateway {
         inlet.respond(takes_stream).await
     }
 
-    async fn call_tool(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
+    async fn call_tool(
+        &self,
+        visit: &Visit,
+        client: &Client,
+        params: Fields,
+    ) -> Result<Reply, Refusal> {
         let (listed, running) = (params.text("name")?, self.running());
-        if let Some((server, _)) = running.owner(&listed).filter(|_| listed.len() == MAX_LISTED_NAME_BYTES) {
+        if let Some((server, _)) = running
+            .owner(&listed)
+            .filter(|_| listed.len() == MAX_LISTED_NAME_BYTES)
+        {
             // Only its list can tell a shortened name. If it is down, finding the tool says so.
             let _ = server.ready().await;
         }
         let name = running.unshortened(&listed);
         // An agent learns nothing of a tool that it was not granted.
-        let unknown = || Error::invalid(format_args!("there is no tool `{name:.200}`; list the tools again"));
+        let unknown = || {
+            Error::invalid(format_args!(
+                "there is no tool `{name:.200}`; list the tools again"
+            ))
+        };
         if name.contains(':') || !visit.may_use(&name) {
             return Err(unknown().into());
         }
@@ -66,7 +86,8 @@ impl Gateway {
         let arguments = json::decode(params.raw("arguments").unwrap_or("{}")).unwrap_or_default();
         let mut job = self.job(visit, client, params).await?;
         let definition = self.tool(&name).await.ok().and_then(|tool| tool.definition);
-        if let Some(coerced) = definition.and_then(|definition| definition.coerced(&job.arguments)) {
+        if let Some(coerced) = definition.and_then(|definition| definition.coerced(&job.arguments))
+        {
             job.params.set("arguments", &coerced);
             job.arguments = coerced;
         }
@@ -75,7 +96,11 @@ impl Gateway {
                 Absence::Unknown => unknown().into(),
                 Absence::OutOfService(why) => Refusal::not_made(why),
             })?;
-            if let Some(definition) = tool.definition.as_ref().filter(|_| visit.era == Era::Modern) {
+            if let Some(definition) = tool
+                .definition
+                .as_ref()
+                .filter(|_| visit.era == Era::Modern)
+            {
                 definition
                     .marked
                     .in_call(&arguments)
@@ -86,12 +111,24 @@ impl Gateway {
         self.guard(visit, client, name.clone(), job, find).await
     }
 
-    async fn get_prompt(&self, visit: &Visit, client: &Client, params: Fields) -> Result<Reply, Refusal> {
+    async fn get_prompt(
+        &self,
+        visit: &Visit,
+        client: &Client,
+        params: Fields,
+    ) -> Result<Reply, Refusal> {
         let (server, own) = self.prompt_owner(visit, &params.text("name")?)?;
         let job = self.job(visit, client, params).await?;
         let arguments = subject(&fields! { "name": &own, "arguments": &job.arguments })?;
         let find = || self.upstream(&server.name, "prompts/get", Some(own.clone()));
-        self.guard(visit, client, tools::prompts_of(&server.name), Job { arguments, ..job }, find).await
+        self.guard(
+            visit,
+            client,
+            tools::prompts_of(&server.name),
+            Job { arguments, ..job },
+            find,
+        )
+        .await
     }
 
     async fn read_resource(
@@ -100,13 +137,23 @@ impl Gateway {
         client: &Client,
         mut params: Fields,
     ) -> Result<Reply, Refusal> {
-        params.set_json("uri", self.restore(visit, params.raw("uri").unwrap_or("null").to_owned()).await?)?;
+        params.set_json(
+            "uri",
+            self.restore(visit, params.raw("uri").unwrap_or("null").to_owned())
+                .await?,
+        )?;
         let uri = params.text("uri")?;
         let server = self.resource_owner(visit, &uri).await?;
-        let job = self.job(visit, client, params.without(&["arguments", "name"])).await?;
-        let job = Job { arguments: subject(&fields! { "uri": uri })?, ..job };
+        let job = self
+            .job(visit, client, params.without(&["arguments", "name"]))
+            .await?;
+        let job = Job {
+            arguments: subject(&fields! { "uri": uri })?,
+            ..job
+        };
         let find = || self.upstream(&server.name, "resources/read", None);
-        self.guard(visit, client, tools::resources_of(&server.name), job, find).await
+        self.guard(visit, client, tools::resources_of(&server.name), job, find)
+            .await
     }
 
     /// Completions are for a person's form and reach no model, so they are not actions.
@@ -139,26 +186,45 @@ impl Gateway {
 
     fn prompt_owner(&self, visit: &Visit, name: &str) -> Result<(Arc<Server>, String), Error> {
         let running = self.running();
-        let found = running.owner(name).filter(|(server, _)| visit.may_use(&tools::prompts_of(&server.name)));
+        let found = running
+            .owner(name)
+            .filter(|(server, _)| visit.may_use(&tools::prompts_of(&server.name)));
         let found = found.map(|(server, own)| (Arc::clone(server), own.to_owned()));
         found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
     }
 
     async fn job(&self, visit: &Visit, client: &Client, mut params: Fields) -> Result<Job, Error> {
-        if let Some(level) = self.sessions.level(&visit.peer).filter(|_| visit.era == Era::Legacy) {
+        if let Some(level) = self
+            .sessions
+            .level(&visit.peer)
+            .filter(|_| visit.era == Era::Legacy)
+        {
             params = rpc::edit_meta(params, |own| own.with(meta::LOG_LEVEL, level));
         }
-        let (relay, mut params) =
-            (self.relay(visit, client, &params.or_empty("_meta")?)?, for_server(params)?);
+        let (relay, mut params) = (
+            self.relay(visit, client, &params.or_empty("_meta")?)?,
+            for_server(params)?,
+        );
         let Some(written) = params.raw("arguments") else {
-            return Ok(Job { arguments: Object::default(), params, relay: Some(relay) });
+            return Ok(Job {
+                arguments: Object::default(),
+                params,
+                relay: Some(relay),
+            });
         };
         let written = self.restore(visit, written.to_owned()).await?;
         let arguments = json::decode(&written).map_err(|error| {
-            Error::invalid(format_args!("`arguments` is refused: {:.300}", error.to_string()))
+            Error::invalid(format_args!(
+                "`arguments` is refused: {:.300}",
+                error.to_string()
+            ))
         })?;
         params.set_json("arguments", written)?;
-        Ok(Job { arguments, params, relay: Some(relay) })
+        Ok(Job {
+            arguments,
+            params,
+            relay: Some(relay),
+        })
     }
 
     /// The config may have changed while the request was held, so the server is found by its name.
@@ -175,7 +241,14 @@ impl Gateway {
             .cloned()
             .ok_or_else(|| Refusal::not_made("its server was removed"))?;
         let connection = Arc::clone(&server.ready().await.map_err(Refusal::not_made)?.connection);
-        Ok(Tool { definition: None, runner: Runner::Upstream { connection, method, name } })
+        Ok(Tool {
+            definition: None,
+            runner: Runner::Upstream {
+                connection,
+                method,
+                name,
+            },
+        })
     }
 
     /// Passes on a call's progress and log, as far as its client asked for them. No processor reads those, so an
@@ -183,20 +256,24 @@ impl Gateway {
     fn relay(&self, visit: &Visit, client: &Client, asked: &Fields) -> Result<Relay, Error> {
         let token: Option<Value> = asked.get(meta::PROGRESS)?;
         // In the older revision a client that has set no level may be told all.
-        let least =
-            sessions::level(&asked.text(meta::LOG_LEVEL)?).or((visit.era == Era::Legacy).then_some(0));
+        let least = sessions::level(&asked.text(meta::LOG_LEVEL)?)
+            .or((visit.era == Era::Legacy).then_some(0));
         let is_screened = self.host.screens(&visit.policy, visit.agent());
         let least = least.filter(|_| !is_screened);
         let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
         Ok(Arc::new(move |Note { method, params }| {
             let level = || sessions::level(&params.text("level").ok()?);
-            let is_wanted =
-                if method == Note::PROGRESS { token.is_some() } else { least.is_some() && level() >= least };
+            let is_wanted = if method == Note::PROGRESS {
+                token.is_some()
+            } else {
+                least.is_some() && level() >= least
+            };
             if let Some(Ok(mut params)) = is_wanted.then(|| secrets.scrub_fields(params)) {
                 if method == Note::PROGRESS {
                     if is_screened {
                         let number = |key| params.get::<serde_json::Number>(key).ok().flatten();
-                        let numbers = fields! { "progress": number("progress"), "total": number("total") };
+                        let numbers =
+                            fields! { "progress": number("progress"), "total": number("total") };
                         params = Fields::default();
                         params.overlay(numbers);
                     }
@@ -210,12 +287,27 @@ impl Gateway {
 
 /// A client's params with every field that Wardkey does not know, and without what is between those two.
 fn for_server(params: Fields) -> Result<Fields, Error> {
-    let known = ["name", "arguments", "uri"].into_iter().chain(NOT_RELAYED.iter().copied());
-    if let Some(meant) = params.keys().iter().find_map(|key| lookalike(key, known.clone())) {
-        return Err(Error::invalid(format_args!("`{meant}` must be spelled just so")));
+    let known = ["name", "arguments", "uri"]
+        .into_iter()
+        .chain(NOT_RELAYED.iter().copied());
+    if let Some(meant) = params
+        .keys()
+        .iter()
+        .find_map(|key| lookalike(key, known.clone()))
+    {
+        return Err(Error::invalid(format_args!(
+            "`{meant}` must be spelled just so"
+        )));
     }
-    let own = [meta::VERSION, meta::CAPABILITIES, meta::CLIENT, meta::ACTION];
-    Ok(rpc::edit_meta(params.without(NOT_RELAYED), |meta| meta.without(&own)))
+    let own = [
+        meta::VERSION,
+        meta::CAPABILITIES,
+        meta::CLIENT,
+        meta::ACTION,
+    ];
+    Ok(rpc::edit_meta(params.without(NOT_RELAYED), |meta| {
+        meta.without(&own)
+    }))
 }
 
 /// The arguments by which the policy knows the reading of a prompt or a resource.

@@ -49,13 +49,22 @@ pub(super) struct Inlet(mpsc::Receiver<Outgoing>);
 impl Client {
     pub(super) fn new(era: Era, cancel: watch::Receiver<Presence>) -> (Self, Inlet) {
         let (outlet, inlet) = mpsc::channel(QUEUED_MESSAGES);
-        (Self { outlet, cancel: (era == Era::Legacy).then_some(cancel) }, Inlet(inlet))
+        (
+            Self {
+                outlet,
+                cancel: (era == Era::Legacy).then_some(cancel),
+            },
+            Inlet(inlet),
+        )
     }
 
     /// Whether nobody would read an answer.
     pub(crate) fn has_left(&self) -> bool {
         self.outlet.is_closed()
-            || self.cancel.as_ref().is_some_and(|cancel| *cancel.borrow() >= Presence::Left)
+            || self
+                .cancel
+                .as_ref()
+                .is_some_and(|cancel| *cancel.borrow() >= Presence::Left)
     }
 
     /// Returns when that is so.
@@ -73,7 +82,9 @@ impl Client {
     }
 
     async fn says(&self, least: Presence) {
-        let Some(mut cancel) = self.cancel.clone() else { return self.outlet.closed().await };
+        let Some(mut cancel) = self.cancel.clone() else {
+            return self.outlet.closed().await;
+        };
         if cancel.wait_for(|said| *said >= least).await.is_err() {
             pending().await
         }
@@ -86,7 +97,10 @@ impl Client {
 
     pub(super) async fn answer(&self, frame: Fields, status: StatusCode) {
         if !self.has_left() {
-            let _ = self.outlet.send_timeout((frame, Some(status)), STALL_TIMEOUT).await;
+            let _ = self
+                .outlet
+                .send_timeout((frame, Some(status)), STALL_TIMEOUT)
+                .await;
         }
     }
 }
@@ -112,15 +126,29 @@ impl Inlet {
             next.map(|(frame, last)| (Some(frame), last.is_none().then_some(inlet)))
         });
         let event = |frame: Option<Fields>| {
-            let mut event = if frame.is_some() { String::new() } else { COMMENT.to_owned() };
+            let mut event = if frame.is_some() {
+                String::new()
+            } else {
+                COMMENT.to_owned()
+            };
             frame.inspect(|frame| sse::write(frame, false, &mut event));
             Ok::<_, Infallible>(event)
         };
-        let headers = [(header::CONTENT_TYPE.as_str(), EVENT_STREAM), ("x-accel-buffering", "no")];
-        (headers, Body::from_stream(stream::iter([first]).chain(rest).map(event))).into_response()
+        let headers = [
+            (header::CONTENT_TYPE.as_str(), EVENT_STREAM),
+            ("x-accel-buffering", "no"),
+        ];
+        (
+            headers,
+            Body::from_stream(stream::iter([first]).chain(rest).map(event)),
+        )
+            .into_response()
     }
 }
 
 pub(super) fn json(frame: &Fields) -> impl IntoResponse + use<> {
-    ([(header::CONTENT_TYPE, "application/json")], frame.to_json())
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        frame.to_json(),
+    )
 }

@@ -21,8 +21,9 @@ impl Era {
     /// Refuses a stateless request that lacks what it must say, or says it in two ways.
     pub(super) fn of(headers: &HeaderMap, method: &str, params: &Fields) -> Result<Self, Error> {
         let own: Fields = params.or_empty("_meta")?;
-        let in_header =
-            headers.get(mirror::VERSION).map(|version| String::from_utf8_lossy(version.as_bytes()));
+        let in_header = headers
+            .get(mirror::VERSION)
+            .map(|version| String::from_utf8_lossy(version.as_bytes()));
         let in_body: Option<String> = own.get(meta::VERSION)?;
         let is_legacy = |version: &str| LEGACY_VERSIONS.contains(&version);
         let version = match (in_header.as_deref(), in_body.as_deref()) {
@@ -31,67 +32,102 @@ impl Era {
                 return Ok(Self::Legacy);
             }
             (Some(header), None) if header != MODERN && !is_legacy(header) => header,
-            (_, None) => return Err(Error::invalid(format_args!("`_meta` must have `{}`", meta::VERSION))),
-            (header, Some(body)) if header != Some(body) => return Err(mirror::mismatch(&mirror::VERSION)),
-            (_, Some(body)) if is_legacy(body) && method != "server/discover" => return Ok(Self::Legacy),
+            (_, None) => {
+                return Err(Error::invalid(format_args!(
+                    "`_meta` must have `{}`",
+                    meta::VERSION
+                )));
+            }
+            (header, Some(body)) if header != Some(body) => {
+                return Err(mirror::mismatch(&mirror::VERSION));
+            }
+            (_, Some(body)) if is_legacy(body) && method != "server/discover" => {
+                return Ok(Self::Legacy);
+            }
             (_, Some(body)) => body,
         };
         if version != MODERN {
-            let message = format_args!("Wardkey speaks {MODERN}, and older revisions after `initialize`");
+            let message =
+                format_args!("Wardkey speaks {MODERN}, and older revisions after `initialize`");
             let data = json!({ "supported": [MODERN], "requested": version });
             return Err(Error::new(code::UNSUPPORTED_VERSION, message).with_data(data));
         }
         if own.get::<Fields>(meta::CAPABILITIES)?.is_none() {
-            return Err(Error::invalid(format_args!("`_meta` must have `{}`", meta::CAPABILITIES)));
+            return Err(Error::invalid(format_args!(
+                "`_meta` must have `{}`",
+                meta::CAPABILITIES
+            )));
         }
-        Mirrored::standard(method, params).check(headers, false).map(|()| Self::Modern)
+        Mirrored::standard(method, params)
+            .check(headers, false)
+            .map(|()| Self::Modern)
     }
 
     pub(super) fn respond(self, id: &Value, method: &str, reply: Reply) -> Response {
-        (self.status(&reply), client::json(&self.frame(id, method, reply))).into_response()
+        (
+            self.status(&reply),
+            client::json(&self.frame(id, method, reply)),
+        )
+            .into_response()
     }
 
     pub(super) fn status(self, reply: &Reply) -> StatusCode {
         match (self, reply.as_ref().map_err(Error::code)) {
             (Self::Modern, Err(code::NO_METHOD)) => StatusCode::NOT_FOUND,
-            (Self::Modern, Err(code::HEADER_MISMATCH | code::MISSING_CAPABILITY)) => StatusCode::BAD_REQUEST,
+            (Self::Modern, Err(code::HEADER_MISMATCH | code::MISSING_CAPABILITY)) => {
+                StatusCode::BAD_REQUEST
+            }
             _ => StatusCode::OK,
         }
     }
 
     /// The response to a request.
     pub(super) fn frame(self, id: &Value, method: &str, reply: Reply) -> Fields {
-        let reply = reply.map(|result| self.result(method, result)).map_err(|error| match error.code() {
-            code::LEGACY_NO_RESOURCE if self == Self::Modern => {
-                Error(error.0.with("code", code::INVALID_PARAMS))
-            }
-            _ => error,
-        });
+        let reply = reply
+            .map(|result| self.result(method, result))
+            .map_err(|error| match error.code() {
+                code::LEGACY_NO_RESOURCE if self == Self::Modern => {
+                    Error(error.0.with("code", code::INVALID_PARAMS))
+                }
+                _ => error,
+            });
         rpc::response(id, &reply)
     }
 
     fn result(self, method: &str, result: Fields) -> Fields {
         if self == Self::Legacy {
-            let is_plain = result.raw("structuredContent").is_none_or(|json| json.starts_with('{'));
-            let result = if is_plain { result } else { result.without(&["structuredContent"]) };
-            return rpc::edit_meta(result.without(&["resultType", "ttlMs", "cacheScope"]), |own| {
-                own.without(&[meta::SERVER])
-            });
+            let is_plain = result
+                .raw("structuredContent")
+                .is_none_or(|json| json.starts_with('{'));
+            let result = if is_plain {
+                result
+            } else {
+                result.without(&["structuredContent"])
+            };
+            return rpc::edit_meta(
+                result.without(&["resultType", "ttlMs", "cacheScope"]),
+                |own| own.without(&[meta::SERVER]),
+            );
         }
         let result = rpc::edit_meta(result, |own| own.with(meta::SERVER, rpc::identity()))
             .with("resultType", "complete");
         // What a key may see is its own, and can change at any time.
         let is_cacheable =
             method.ends_with("/list") || matches!(method, "server/discover" | "resources/read");
-        if is_cacheable { result.with("ttlMs", 0).with("cacheScope", "private") } else { result }
+        if is_cacheable {
+            result.with("ttlMs", 0).with("cacheScope", "private")
+        } else {
+            result
+        }
     }
 
     /// A tool as this client can be told of it. The older revision knows only objects as structured results,
     /// and one that processors have changed may no longer fit its schema.
     pub(super) fn tool(self, tool: &Fields, is_screened: bool) -> Fields {
         let is_object = |schema: Fields| schema.raw("type") == Some("\"object\"");
-        let keeps_schema =
-            !is_screened && (self == Self::Modern || tool.or_empty("outputSchema").is_ok_and(is_object));
-        tool.clone().without(if keeps_schema { &[] } else { &["outputSchema"] })
+        let keeps_schema = !is_screened
+            && (self == Self::Modern || tool.or_empty("outputSchema").is_ok_and(is_object));
+        tool.clone()
+            .without(if keeps_schema { &[] } else { &["outputSchema"] })
     }
 }

@@ -31,27 +31,50 @@ struct Listener {
 
 impl Gateway {
     /// `subscriptions/listen`
-    pub(super) async fn subscription(self: &Arc<Self>, visit: Visit, id: Value, params: Fields) -> Response {
+    pub(super) async fn subscription(
+        self: &Arc<Self>,
+        visit: Visit,
+        id: Value,
+        params: Fields,
+    ) -> Response {
         let agree = async {
             let (asked, wishes): (Fields, Arc<Mutex<Wishes>>) =
                 (params.or_empty("notifications")?, Arc::default());
-            let lists = Vec::from_iter(LISTS.into_iter().filter(|(key, _)| asked.raw(key) == Some("true")));
-            let mut agreed = lists.iter().fold(Fields::default(), |agreed, (key, _)| agreed.with(key, true));
+            let lists = Vec::from_iter(
+                LISTS
+                    .into_iter()
+                    .filter(|(key, _)| asked.raw(key) == Some("true")),
+            );
+            let mut agreed = lists
+                .iter()
+                .fold(Fields::default(), |agreed, (key, _)| agreed.with(key, true));
             let uris: Vec<String> = asked.or_empty("resourceSubscriptions")?;
             for uri in uris.iter().take(MAX_WATCHES) {
                 // The acknowledgement leaves out what cannot be had.
                 let _ = self.watch(&visit, &wishes, uri).await;
             }
             if !uris.is_empty() {
-                agreed.set("resourceSubscriptions", Vec::from_iter(lock(&wishes).watches.keys()));
+                agreed.set(
+                    "resourceSubscriptions",
+                    Vec::from_iter(lock(&wishes).watches.keys()),
+                );
             }
             let lists = lists.into_iter().map(|(_, method)| method).collect();
-            Ok((Listener { lists, wishes, id: Some(id.clone()) }, agreed))
+            Ok((
+                Listener {
+                    lists,
+                    wishes,
+                    id: Some(id.clone()),
+                },
+                agreed,
+            ))
         };
         match agree.await {
             Ok((listener, agreed)) => {
-                let first = listener
-                    .note("notifications/subscriptions/acknowledged", fields! { "notifications": agreed });
+                let first = listener.note(
+                    "notifications/subscriptions/acknowledged",
+                    fields! { "notifications": agreed },
+                );
                 self.listen(visit, listener, Some(first))
             }
             Err(error) => visit.era.respond(&id, "", Err(error)),
@@ -61,11 +84,24 @@ impl Gateway {
     /// The older revision's one stream for a session.
     pub(super) async fn stream_news(self: &Arc<Self>, visit: Visit) -> Response {
         let wishes = self.sessions.wishes(&visit.peer).unwrap_or_default();
-        self.listen(visit, Listener { lists: LISTS.map(|(_, method)| method).into(), wishes, id: None }, None)
+        self.listen(
+            visit,
+            Listener {
+                lists: LISTS.map(|(_, method)| method).into(),
+                wishes,
+                id: None,
+            },
+            None,
+        )
     }
 
     pub(super) async fn subscribe(&self, visit: &Visit, params: &Fields) -> Result<(), Error> {
-        self.watch(visit, &*self.sessions.wishes(&visit.peer)?, &params.text("uri")?).await
+        self.watch(
+            visit,
+            &*self.sessions.wishes(&visit.peer)?,
+            &params.text("uri")?,
+        )
+        .await
     }
 
     pub(super) fn unsubscribe(&self, visit: &Visit, params: &Fields) -> Result<(), Error> {
@@ -78,10 +114,18 @@ impl Gateway {
         self.refuse_if_halted(visit).await?;
         let refused = |why| Error::new(code::REFUSED, why);
         if lock(wishes).watches.len() >= MAX_WATCHES {
-            return Err(refused(format!("a client may watch {MAX_WATCHES} resources at most")));
+            return Err(refused(format!(
+                "a client may watch {MAX_WATCHES} resources at most"
+            )));
         }
-        let watch = self.resource_owner(visit, uri).await?.watch(uri).map_err(refused)?;
-        lock(wishes).watches.insert(uri.to_owned(), Arc::clone(&watch));
+        let watch = self
+            .resource_owner(visit, uri)
+            .await?
+            .watch(uri)
+            .map_err(refused)?;
+        lock(wishes)
+            .watches
+            .insert(uri.to_owned(), Arc::clone(&watch));
         watch.placed().await;
         Ok(())
     }
@@ -107,7 +151,13 @@ impl Gateway {
     }
 
     /// Returns when the key is revoked.
-    async fn pass_on(&self, visit: &Visit, listener: &Listener, client: &Client, mut news: Receiver<News>) {
+    async fn pass_on(
+        &self,
+        visit: &Visit,
+        listener: &Listener,
+        client: &Client,
+        mut news: Receiver<News>,
+    ) {
         loop {
             let notes = match news.recv().await {
                 Ok(news) => Vec::from_iter(listener.hear(news)),
@@ -132,20 +182,35 @@ impl Listener {
                 .then(|| self.note(&note.method, Fields::default()));
         }
         let (uri, wishes) = (note.params.text("uri").ok()?, lock(&self.wishes));
-        let watch = wishes.watches.get(&uri).filter(|watch| watch.server == server)?;
+        let watch = wishes
+            .watches
+            .get(&uri)
+            .filter(|watch| watch.server == server)?;
         Some(self.note(&note.method, fields! { "uri": &watch.uri }))
     }
 
     /// All that it could have missed.
     fn all(&self) -> Vec<Note> {
-        let (wishes, lists) =
-            (lock(&self.wishes), self.lists.iter().map(|list| self.note(list, Fields::default())));
+        let (wishes, lists) = (
+            lock(&self.wishes),
+            self.lists
+                .iter()
+                .map(|list| self.note(list, Fields::default())),
+        );
         lists
-            .chain(wishes.watches.keys().map(|uri| self.note(Note::RESOURCE_UPDATED, fields! { "uri": uri })))
+            .chain(
+                wishes
+                    .watches
+                    .keys()
+                    .map(|uri| self.note(Note::RESOURCE_UPDATED, fields! { "uri": uri })),
+            )
             .collect()
     }
 
     fn note(&self, method: &str, params: Fields) -> Note {
-        Note::new(method, rpc::edit_meta(params, |own| own.with(meta::SUBSCRIPTION, &self.id)))
+        Note::new(
+            method,
+            rpc::edit_meta(params, |own| own.with(meta::SUBSCRIPTION, &self.id)),
+        )
     }
 }

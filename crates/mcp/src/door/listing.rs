@@ -33,18 +33,23 @@ impl Gateway {
             Era::Modern => fields! { "supportedVersions": [MODERN] },
             Era::Legacy => {
                 let asked = params.text("protocolVersion")?;
-                let version = LEGACY_VERSIONS.iter().find(|version| **version == asked).unwrap_or(&LEGACY);
+                let version = LEGACY_VERSIONS
+                    .iter()
+                    .find(|version| **version == asked)
+                    .unwrap_or(&LEGACY);
                 fields! { "protocolVersion": version, "serverInfo": rpc::identity() }
             }
         };
         let is_in_use = |offer: &Offer| offer.tools.values().any(|tool| visit.may_use(&tool.name));
-        let instructions =
-            Vec::from_iter(self.offers(|_| true).await.into_iter().filter_map(|(server, offer)| {
+        let instructions = Vec::from_iter(self.offers(|_| true).await.into_iter().filter_map(
+            |(server, offer)| {
                 let (name, text) = (&server.name, offer.instructions.trim());
-                let is_told =
-                    !text.is_empty() && (is_in_use(&offer) || visit.may_use(&tools::resources_of(name)));
-                is_told.then(|| format!("About the tools whose names start with `{name}_`:\n\n{text}"))
-            }));
+                let is_told = !text.is_empty()
+                    && (is_in_use(&offer) || visit.may_use(&tools::resources_of(name)));
+                is_told
+                    .then(|| format!("About the tools whose names start with `{name}_`:\n\n{text}"))
+            },
+        ));
         if !instructions.is_empty() {
             greeting.set("instructions", instructions.join("\n\n"));
         }
@@ -54,7 +59,9 @@ impl Gateway {
     /// All in one page.
     pub(super) async fn list(&self, visit: &Visit, listing: Listing, params: &Fields) -> Reply {
         if !params.text("cursor")?.is_empty() {
-            return Err(Error::invalid("Wardkey gives each list whole, so there is no such cursor"));
+            return Err(Error::invalid(
+                "Wardkey gives each list whole, so there is no such cursor",
+            ));
         }
         let items = match listing {
             Listing::Tools => self.tools(visit).await,
@@ -66,8 +73,16 @@ impl Gateway {
     async fn tools(&self, visit: &Visit) -> Vec<Fields> {
         let (offers, running) = (self.offers(|_| true).await, self.running());
         let upstream = offers.iter().flat_map(|(_, offer)| offer.tools.values());
-        let requests = running.setup.http_tools.values().map(|tool| &tool.definition);
-        let builtin = running.sandbox.iter().flat_map(|sandbox| &sandbox.definitions).map(|(_, tool)| tool);
+        let requests = running
+            .setup
+            .http_tools
+            .values()
+            .map(|tool| &tool.definition);
+        let builtin = running
+            .sandbox
+            .iter()
+            .flat_map(|sandbox| &sandbox.definitions)
+            .map(|(_, tool)| tool);
         let is_screened = self.host.screens(&visit.policy, visit.agent());
         let all = upstream.chain(requests).chain(builtin);
         all.filter(|tool| !tool.name.contains(':') && visit.may_use(&tool.name))
@@ -83,19 +98,25 @@ impl Gateway {
             Listing::Templates => (tools::resources_of, "uriTemplate"),
             Listing::Prompts | Listing::Tools => (tools::prompts_of, "name"),
         };
-        let offers = self.offers(|server| visit.may_use(&grant(&server.name))).await;
-        let lists =
-            join_all(offers.iter().map(|(_, offer)| timeout(LIST_TIMEOUT, offer.connection.list(listing))))
-                .await;
+        let offers = self
+            .offers(|server| visit.may_use(&grant(&server.name)))
+            .await;
+        let lists = join_all(
+            offers
+                .iter()
+                .map(|(_, offer)| timeout(LIST_TIMEOUT, offer.connection.list(listing))),
+        )
+        .await;
         let (mut items, mut keys) = (Vec::new(), HashSet::new());
         for ((server, _), listed) in offers.iter().zip(lists) {
             let Ok(Ok(listed)) = listed else { continue };
             server.resources.note(listing, &listed);
-            for mut item in listed
-                .into_iter()
-                .filter_map(|item| shapes::conform(listing, self.secrets.scrub_fields(item).ok()?).ok())
-            {
-                let Ok(Some(mut own)) = item.get::<String>(key) else { continue };
+            for mut item in listed.into_iter().filter_map(|item| {
+                shapes::conform(listing, self.secrets.scrub_fields(item).ok()?).ok()
+            }) {
+                let Ok(Some(mut own)) = item.get::<String>(key) else {
+                    continue;
+                };
                 if listing == Listing::Prompts {
                     own = tools::full_name(&server.name, &own);
                     item.set(key, &own);
@@ -108,30 +129,53 @@ impl Gateway {
 
     /// A URI can hold data, so it goes to one server alone: the one that lists it, or has a template for it, or
     /// else has others of its scheme, as a link in a result may be.
-    pub(super) async fn resource_owner(&self, visit: &Visit, uri: &str) -> Result<Arc<Server>, Error> {
+    pub(super) async fn resource_owner(
+        &self,
+        visit: &Visit,
+        uri: &str,
+    ) -> Result<Arc<Server>, Error> {
         if !(1..=MAX_URI_BYTES).contains(&uri.len()) {
-            return Err(Error::invalid(format_args!("give a `uri` of 1 to {MAX_URI_BYTES} bytes")));
+            return Err(Error::invalid(format_args!(
+                "give a `uri` of 1 to {MAX_URI_BYTES} bytes"
+            )));
         }
-        let (running, is_granted) =
-            (self.running(), |server: &Server| visit.may_use(&tools::resources_of(&server.name)));
+        let (running, is_granted) = (self.running(), |server: &Server| {
+            visit.may_use(&tools::resources_of(&server.name))
+        });
         let best = || {
             let fits = running.servers.values().filter(|server| is_granted(server));
-            fits.filter_map(|server| Some((server.resources.fit(uri)?, server))).min_by(|a, b| a.0.cmp(&b.0))
+            fits.filter_map(|server| Some((server.resources.fit(uri)?, server)))
+                .min_by(|a, b| a.0.cmp(&b.0))
         };
         if best().is_none_or(|(fit, _)| fit == Fit::Scheme) {
-            tokio::join!(self.gather(visit, Listing::Resources), self.gather(visit, Listing::Templates));
+            tokio::join!(
+                self.gather(visit, Listing::Resources),
+                self.gather(visit, Listing::Templates)
+            );
         }
         let missing = || {
-            Error::new(code::LEGACY_NO_RESOURCE, "there is no such resource").with_data(json!({ "uri": uri }))
+            Error::new(code::LEGACY_NO_RESOURCE, "there is no such resource")
+                .with_data(json!({ "uri": uri }))
         };
-        best().map(|(_, server)| Arc::clone(server)).ok_or_else(missing)
+        best()
+            .map(|(_, server)| Arc::clone(server))
+            .ok_or_else(missing)
     }
 
     /// The servers that are up, after each has been asked for its tools again.
     async fn offers(&self, is_wanted: impl Fn(&Server) -> bool) -> Vec<(Arc<Server>, Arc<Offer>)> {
-        let servers =
-            Vec::from_iter(self.running().servers.values().filter(|server| is_wanted(server)).cloned());
+        let servers = Vec::from_iter(
+            self.running()
+                .servers
+                .values()
+                .filter(|server| is_wanted(server))
+                .cloned(),
+        );
         let offers = join_all(servers.iter().map(|server| server.refreshed())).await;
-        servers.into_iter().zip(offers).filter_map(|(server, offer)| Some((server, offer?))).collect()
+        servers
+            .into_iter()
+            .zip(offers)
+            .filter_map(|(server, offer)| Some((server, offer?)))
+            .collect()
     }
 }

@@ -94,7 +94,10 @@ impl Gateway {
         let (id, method, params) = match Message::parse(body) {
             Ok(Message::Request { id, method, params }) => (id, method, params),
             Ok(Message::Notification(Note { method, params })) if method == Note::CANCELLED => {
-                self.sessions.cancel(&visit.peer, &params.or_empty("requestId").unwrap_or_default());
+                self.sessions.cancel(
+                    &visit.peer,
+                    &params.or_empty("requestId").unwrap_or_default(),
+                );
                 return Ok(StatusCode::ACCEPTED.into_response());
             }
             Ok(Message::Notification(_) | Message::Response { .. }) => {
@@ -110,10 +113,18 @@ impl Gateway {
     }
 
     /// Answers `GET /mcp`, which opens the older revision's stream of notifications.
-    pub async fn get(self: &Arc<Self>, caller: Caller, headers: HeaderMap) -> Result<Response, GateError> {
+    pub async fn get(
+        self: &Arc<Self>,
+        caller: Caller,
+        headers: HeaderMap,
+    ) -> Result<Response, GateError> {
         match self.enter(caller, headers, 0).await {
-            Ok(visit) if visit.headers.contains_key(mirror::SESSION) => Ok(self.stream_news(visit).await),
-            Ok(_) => Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
+            Ok(visit) if visit.headers.contains_key(mirror::SESSION) => {
+                Ok(self.stream_news(visit).await)
+            }
+            Ok(_) => {
+                Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response())
+            }
             Err(rejection) => rejection.answer(&Value::Null),
         }
     }
@@ -125,23 +136,36 @@ impl Gateway {
                 self.sessions.end(&visit.peer);
                 Ok(StatusCode::OK.into_response())
             }
-            Ok(_) => Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
+            Ok(_) => {
+                Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response())
+            }
             Err(rejection) => rejection.answer(&Value::Null),
         }
     }
 
-    async fn route(self: &Arc<Self>, visit: Visit, id: Value, method: String, params: Fields) -> Response {
+    async fn route(
+        self: &Arc<Self>,
+        visit: Visit,
+        id: Value,
+        method: String,
+        params: Fields,
+    ) -> Response {
         let (era, none) = (visit.era, || Ok(Fields::default()));
         let reply: Reply = match (method.as_str(), era) {
             ("tools/call" | "resources/read" | "prompts/get", _) => {
                 return self.call(visit, id, method, params).await;
             }
-            ("subscriptions/listen", Era::Modern) => return self.subscription(visit, id, params).await,
+            ("subscriptions/listen", Era::Modern) => {
+                return self.subscription(visit, id, params).await;
+            }
             ("initialize", Era::Legacy) => {
                 let mut response = era.respond(&id, &method, self.greet(&visit, &params).await);
-                let session =
-                    wardkey_ledger::random().ok().and_then(|id| HeaderValue::try_from(id.to_string()).ok());
-                response.headers_mut().extend(session.map(|session| (mirror::SESSION, session)));
+                let session = wardkey_ledger::random()
+                    .ok()
+                    .and_then(|id| HeaderValue::try_from(id.to_string()).ok());
+                response
+                    .headers_mut()
+                    .extend(session.map(|session| (mirror::SESSION, session)));
                 return response;
             }
             ("server/discover", Era::Modern) => self.greet(&visit, &params).await,
@@ -151,20 +175,29 @@ impl Gateway {
             ("resources/templates/list", _) => self.list(&visit, Listing::Templates, &params).await,
             ("completion/complete", _) => self.complete(&visit, params).await,
             ("ping", Era::Legacy) => none(),
-            ("logging/setLevel", Era::Legacy) => {
-                self.sessions.set_level(&visit.peer, &params).and_then(|()| none())
-            }
+            ("logging/setLevel", Era::Legacy) => self
+                .sessions
+                .set_level(&visit.peer, &params)
+                .and_then(|()| none()),
             ("resources/subscribe", Era::Legacy) => {
                 self.subscribe(&visit, &params).await.and_then(|()| none())
             }
-            ("resources/unsubscribe", Era::Legacy) => self.unsubscribe(&visit, &params).and_then(|()| none()),
+            ("resources/unsubscribe", Era::Legacy) => {
+                self.unsubscribe(&visit, &params).and_then(|()| none())
+            }
             _ => Err(Error::no_method(&method)),
         };
         era.respond(&id, &method, reply)
     }
 
-    async fn enter(&self, caller: Caller, headers: HeaderMap, bytes: usize) -> Result<Visit, Rejection> {
-        let refuse = |status, message: &str| Rejection::Http(status, Error::new(code::REFUSED, message));
+    async fn enter(
+        &self,
+        caller: Caller,
+        headers: HeaderMap,
+        bytes: usize,
+    ) -> Result<Visit, Rejection> {
+        let refuse =
+            |status, message: &str| Rejection::Http(status, Error::new(code::REFUSED, message));
         caller.require(Permission::Act)?;
         if !self.host.admits(caller.workspace()) {
             return Err(refuse(
@@ -172,22 +205,34 @@ impl Gateway {
                 "this workspace may not use the gateway; add it to gateway.workspaces",
             ));
         }
-        if headers.get(header::ORIGIN).is_some_and(|origin| !self.is_own_origin(origin)) {
-            return Err(refuse(StatusCode::FORBIDDEN, "a page of another origin may not call this server"));
+        if headers
+            .get(header::ORIGIN)
+            .is_some_and(|origin| !self.is_own_origin(origin))
+        {
+            return Err(refuse(
+                StatusCode::FORBIDDEN,
+                "a page of another origin may not call this server",
+            ));
         }
         let peer = Peer::new(&caller, &headers);
         if self.sessions.has_ended(&peer) {
-            return Err(refuse(StatusCode::NOT_FOUND, "that session was ended; initialize a new one"));
+            return Err(refuse(
+                StatusCode::NOT_FOUND,
+                "that session was ended; initialize a new one",
+            ));
         }
-        let place =
-            Arc::clone(&self.room).try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32);
+        let place = Arc::clone(&self.room)
+            .try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32);
         let place = place.map_err(|_| {
             refuse(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "too many MCP requests are in progress; try again shortly",
             )
         })?;
-        let policy = self.gate.recall(&caller, |memory| Ok(Arc::clone(&memory.policy.policy))).await?;
+        let policy = self
+            .gate
+            .recall(&caller, |memory| Ok(Arc::clone(&memory.policy.policy)))
+            .await?;
 
         let named = |name: &str| {
             let text = headers
@@ -196,30 +241,55 @@ impl Gateway {
                 .transpose();
             text.map_err(|_| GateError::Invalid(format!("send {name} in UTF-8")))
         };
-        let (session, run, parent_run) =
-            (named("x-wardkey-session")?, named("x-wardkey-run")?, named("x-wardkey-parent-run")?);
+        let (session, run, parent_run) = (
+            named("x-wardkey-session")?,
+            named("x-wardkey-run")?,
+            named("x-wardkey-parent-run")?,
+        );
         let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
         let turn = Turn::new(session.unwrap_or_else(|| caller.mcp_session()), run)?
             .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
             .under(parent_run)?
             .for_user(named("x-wardkey-end-user")?)?;
-        Ok(Visit { peer, caller, turn, policy, era: Era::Legacy, headers, _place: place })
+        Ok(Visit {
+            peer,
+            caller,
+            turn,
+            policy,
+            era: Era::Legacy,
+            headers,
+            _place: place,
+        })
     }
 
     /// For the few requests that reach a server and are no actions.
     async fn refuse_if_halted(&self, visit: &Visit) -> Result<(), Error> {
-        match self.gate.recall(&visit.caller, |memory| memory.is_halted()).await? {
-            true => Err(Error::new(code::REFUSED, "the agent or its workspace is halted")),
+        match self
+            .gate
+            .recall(&visit.caller, |memory| memory.is_halted())
+            .await?
+        {
+            true => Err(Error::new(
+                code::REFUSED,
+                "the agent or its workspace is halted",
+            )),
             false => Ok(()),
         }
     }
 
     /// The protocol asks for this, against a page that has its own name resolve to this server.
     fn is_own_origin(&self, origin: &HeaderValue) -> bool {
-        let Some(origin) = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok()) else {
+        let Some(origin) = origin
+            .to_str()
+            .ok()
+            .and_then(|origin| Url::parse(origin).ok())
+        else {
             return false;
         };
-        let host = origin.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let host = origin
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
         host == "localhost"
             || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
             || Url::parse(&self.site.public_url).is_ok_and(|own| own.origin() == origin.origin())

@@ -21,7 +21,16 @@ use crate::{lock, mirror};
 const MAX_SESSIONS: usize = 10_000;
 /// One with no open stream is forgotten after this, when another needs the room.
 const IDLE: Duration = Duration::from_secs(300);
-const LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+const LEVELS: [&str; 8] = [
+    "debug",
+    "info",
+    "notice",
+    "warning",
+    "error",
+    "critical",
+    "alert",
+    "emergency",
+];
 
 /// One client: a key, and the session id that it sends.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,8 +38,14 @@ pub(super) struct Peer(Hash);
 
 impl Peer {
     pub(super) fn new(caller: &Caller, headers: &HeaderMap) -> Self {
-        let session = headers.get(mirror::SESSION).map(|id| id.as_bytes()).unwrap_or_default();
-        Self(Hash::of_parts(&[Hash::of(&caller.key().id).as_bytes(), session]))
+        let session = headers
+            .get(mirror::SESSION)
+            .map(|id| id.as_bytes())
+            .unwrap_or_default();
+        Self(Hash::of_parts(&[
+            Hash::of(&caller.key().id).as_bytes(),
+            session,
+        ]))
     }
 }
 
@@ -60,16 +75,23 @@ impl Sessions {
         if !all.contains_key(peer) {
             all.retain(|_, (used, wishes)| used.elapsed() < IDLE || Arc::strong_count(wishes) > 1);
             if all.len() >= MAX_SESSIONS {
-                return Err(Error::new(code::REFUSED, "too many MCP sessions are open; try again later"));
+                return Err(Error::new(
+                    code::REFUSED,
+                    "too many MCP sessions are open; try again later",
+                ));
             }
         }
-        let (used, wishes) = all.entry(*peer).or_insert_with(|| (Instant::now(), Arc::default()));
+        let (used, wishes) = all
+            .entry(*peer)
+            .or_insert_with(|| (Instant::now(), Arc::default()));
         *used = Instant::now();
         Ok(Arc::clone(wishes))
     }
 
     pub(super) fn end(&self, peer: &Peer) {
-        lock(&self.wishes).remove(peer).inspect(|(_, wishes)| lock(wishes).watches.clear());
+        lock(&self.wishes)
+            .remove(peer)
+            .inspect(|(_, wishes)| lock(wishes).watches.clear());
         lock(&self.calls)
             .extract_if(|(own, _), _| own == peer)
             .for_each(|(_, call)| _ = call.send_replace(Presence::Left));
@@ -87,8 +109,10 @@ impl Sessions {
     pub(super) fn set_level(&self, peer: &Peer, params: &Fields) -> Result<(), Error> {
         let asked = params.text("level")?;
         let level = LEVELS.into_iter().find(|level| *level == asked);
-        let level = level.ok_or_else(|| Error::invalid(format_args!("`level` is one of {LEVELS:?}")))?;
-        self.wishes(peer).map(|wishes| lock(&wishes).level = Some(level))
+        let level =
+            level.ok_or_else(|| Error::invalid(format_args!("`level` is one of {LEVELS:?}")))?;
+        self.wishes(peer)
+            .map(|wishes| lock(&wishes).level = Some(level))
     }
 
     /// The least level of the log messages that it wants, if it has said.
@@ -98,7 +122,10 @@ impl Sessions {
 
     /// Tells whether the request `id` is cancelled. Follow it with [`Self::tidy`] once the receivers are dropped.
     pub(super) fn begin(&self, peer: &Peer, id: &Value) -> watch::Receiver<Presence> {
-        lock(&self.calls).entry((*peer, Hash::of(id.to_string()))).or_default().subscribe()
+        lock(&self.calls)
+            .entry((*peer, Hash::of(id.to_string())))
+            .or_default()
+            .subscribe()
     }
 
     pub(super) fn tidy(&self, peer: &Peer, id: &Value) {

@@ -11,7 +11,13 @@ pub(super) enum Escaping {
     Entity,
 }
 
-const ENTITIES: [(&str, char); 5] = [("amp", '&'), ("lt", '<'), ("gt", '>'), ("quot", '"'), ("apos", '\'')];
+const ENTITIES: [(&str, char); 5] = [
+    ("amp", '&'),
+    ("lt", '<'),
+    ("gt", '>'),
+    ("quot", '"'),
+    ("apos", '\''),
+];
 const MAX_ENTITY_BYTES: usize = 10;
 
 pub(super) struct Unescaped {
@@ -28,16 +34,26 @@ impl Unescaped {
             Escaping::Percent => b'%',
             Escaping::Entity => b'&',
         };
-        let (mut own, mut done, mut at) = (Self { bytes: Vec::new(), ends: Vec::new() }, 0, 0);
+        let (mut own, mut done, mut at) = (
+            Self {
+                bytes: Vec::new(),
+                ends: Vec::new(),
+            },
+            0,
+            0,
+        );
         while let Some(found) = text.get(at..)?.iter().position(|byte| *byte == lead) {
             at += found + 1;
             let mut buffer = [0; 4];
-            let Some((meant, length)) = escaping.read(text.get(at..)?, &mut buffer) else { continue };
+            let Some((meant, length)) = escaping.read(text.get(at..)?, &mut buffer) else {
+                continue;
+            };
             own.bytes.extend_from_slice(text.get(done..at - 1)?);
             own.bytes.extend_from_slice(meant);
             at += length;
             done = at;
-            own.ends.push((own.bytes.len().try_into().ok()?, at.try_into().ok()?));
+            own.ends
+                .push((own.bytes.len().try_into().ok()?, at.try_into().ok()?));
         }
         own.ends.first()?;
         own.bytes.extend_from_slice(text.get(done..)?);
@@ -46,7 +62,10 @@ impl Unescaped {
 
     /// Where a position here is in the text that was unescaped.
     pub(super) fn outer(&self, at: usize) -> usize {
-        let before = self.ends.partition_point(|(end, _)| *end as usize <= at).checked_sub(1);
+        let before = self
+            .ends
+            .partition_point(|(end, _)| *end as usize <= at)
+            .checked_sub(1);
         before
             .and_then(|index| self.ends.get(index))
             .map_or(at, |(inner, outer)| at - *inner as usize + *outer as usize)
@@ -56,20 +75,31 @@ impl Unescaped {
 impl Escaping {
     /// What the escape at the start of `rest` stands for, and its length. `rest` follows its leading character.
     fn read<'a>(self, rest: &[u8], buffer: &'a mut [u8; 4]) -> Option<(&'a [u8], usize)> {
-        let hex =
-            |from: usize, to: usize| u16::from_str_radix(str::from_utf8(rest.get(from..to)?).ok()?, 16).ok();
+        let hex = |from: usize, to: usize| {
+            u16::from_str_radix(str::from_utf8(rest.get(from..to)?).ok()?, 16).ok()
+        };
         let (byte, length) = match (self, *rest.first()?) {
             (Self::Percent, _) => (hex(0, 2)? as u8, 2),
             (Self::Entity, _) => {
-                let length = rest.iter().take(MAX_ENTITY_BYTES).position(|byte| *byte == b';')?;
+                let length = rest
+                    .iter()
+                    .take(MAX_ENTITY_BYTES)
+                    .position(|byte| *byte == b';')?;
                 return Some((
-                    entity(str::from_utf8(rest.get(..length)?).ok()?)?.encode_utf8(buffer).as_bytes(),
+                    entity(str::from_utf8(rest.get(..length)?).ok()?)?
+                        .encode_utf8(buffer)
+                        .as_bytes(),
                     length + 1,
                 ));
             }
             (Self::Backslash, b'u') => {
-                let meant = char::decode_utf16([hex(1, 5)?].into_iter().chain(hex(7, 11))).next()?.ok()?;
-                return Some((meant.encode_utf8(buffer).as_bytes(), meant.len_utf16() * 6 - 1));
+                let meant = char::decode_utf16([hex(1, 5)?].into_iter().chain(hex(7, 11)))
+                    .next()?
+                    .ok()?;
+                return Some((
+                    meant.encode_utf8(buffer).as_bytes(),
+                    meant.len_utf16() * 6 - 1,
+                ));
             }
             (Self::Backslash, b'n') => (b'\n', 1),
             (Self::Backslash, b'r') => (b'\r', 1),
@@ -83,8 +113,13 @@ impl Escaping {
 
 fn entity(name: &str) -> Option<char> {
     let Some(number) = name.strip_prefix('#') else {
-        return ENTITIES.iter().find(|(known, _)| *known == name).map(|(_, meant)| *meant);
+        return ENTITIES
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, meant)| *meant);
     };
-    let (digits, radix) = number.strip_prefix(['x', 'X']).map_or((number, 10), |digits| (digits, 16));
+    let (digits, radix) = number
+        .strip_prefix(['x', 'X'])
+        .map_or((number, 10), |digits| (digits, 16));
     char::from_u32(u32::from_str_radix(digits, radix).ok()?)
 }

@@ -23,11 +23,22 @@ impl Finder {
         // A whole header, URL or JSON text may be given, of which a server repeats only the part that is secret.
         let parts = |secret: &String| {
             let token = secret.split_once(' ').map(|(_, token)| token.to_owned());
-            let token = token
-                .filter(|token| token.len() >= LEAST_PIECE_BYTES && !token.contains(char::is_whitespace));
-            written_secrets("", secret).into_iter().chain(token).chain([secret.clone()])
+            let token = token.filter(|token| {
+                token.len() >= LEAST_PIECE_BYTES && !token.contains(char::is_whitespace)
+            });
+            written_secrets("", secret)
+                .into_iter()
+                .chain(token)
+                .chain([secret.clone()])
         };
-        AhoCorasick::new(secrets.into_iter().flat_map(parts).flat_map(|part| spellings(&part))).ok().map(Self)
+        AhoCorasick::new(
+            secrets
+                .into_iter()
+                .flat_map(parts)
+                .flat_map(|part| spellings(&part)),
+        )
+        .ok()
+        .map(Self)
     }
 
     /// The text without them, if it has any. Secrets may overlap, and no end of either is left.
@@ -47,20 +58,32 @@ impl Finder {
     /// Where they are, under any of `layers` or none.
     fn spans(&self, bytes: &[u8], layers: &[Escaping]) -> Vec<Range<usize>> {
         let mut spans: Vec<Range<usize>> = Vec::new();
-        for mut span in self.0.find_overlapping_iter(bytes).map(|found| found.range()) {
+        for mut span in self
+            .0
+            .find_overlapping_iter(bytes)
+            .map(|found| found.range())
+        {
             while let Some(earlier) = spans.pop_if(|earlier| earlier.end > span.start) {
                 span.start = span.start.min(earlier.start);
             }
             spans.push(span);
         }
         for (at, escaping) in layers.iter().enumerate() {
-            let Some((outer, [_, within @ ..])) = layers.split_at_checked(at) else { continue };
-            let Some(inner) = (!outer.contains(escaping)).then(|| Unescaped::new(bytes, *escaping)).flatten()
+            let Some((outer, [_, within @ ..])) = layers.split_at_checked(at) else {
+                continue;
+            };
+            let Some(inner) = (!outer.contains(escaping))
+                .then(|| Unescaped::new(bytes, *escaping))
+                .flatten()
             else {
                 continue;
             };
             let found = self.spans(&inner.bytes, within);
-            spans.extend(found.into_iter().map(|span| inner.outer(span.start)..inner.outer(span.end)));
+            spans.extend(
+                found
+                    .into_iter()
+                    .map(|span| inner.outer(span.start)..inner.outer(span.end)),
+            );
         }
         spans
     }
@@ -72,8 +95,16 @@ fn spellings(secret: &str) -> Vec<String> {
     for offset in 0..3_usize {
         let bytes = [vec![0; offset], secret.as_bytes().to_vec()].concat();
         let own = (offset * 4).div_ceil(3)..bytes.len() * 4 / 3;
-        let texts = [STANDARD_NO_PAD.encode(&bytes), URL_SAFE_NO_PAD.encode(&bytes)];
-        pieces.extend(texts.iter().filter_map(|text| text.get(own.clone())).map(str::to_owned));
+        let texts = [
+            STANDARD_NO_PAD.encode(&bytes),
+            URL_SAFE_NO_PAD.encode(&bytes),
+        ];
+        pieces.extend(
+            texts
+                .iter()
+                .filter_map(|text| text.get(own.clone()))
+                .map(str::to_owned),
+        );
     }
     pieces.retain(|piece| piece.len() >= LEAST_PIECE_BYTES);
     // A key file is logged a line at a time.

@@ -13,24 +13,34 @@ const STRONG_ENDS: &[&str] = &["apikey", "passwd", "password", "secret", "token"
 const STRONG: &[&str] = &["authorization", "cookie", "pass", "pat", "pwd"];
 const WEAK: &[&str] = &["auth", "key"];
 /// A name that ends so says something about a secret.
-const ABOUT: &[&str] =
-    &["dir", "enabled", "endpoint", "file", "id", "limit", "name", "path", "type", "uri", "url"];
+const ABOUT: &[&str] = &[
+    "dir", "enabled", "endpoint", "file", "id", "limit", "name", "path", "type", "uri", "url",
+];
 const LEAST_HINTED_BYTES: usize = 12;
 
 /// What looks like a secret in `text`, which is the value of `name` or follows the flag `name`.
 pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
-    let (name, value) = text.split_once('=').filter(|_| text.starts_with('-')).unwrap_or((name, text));
+    let (name, value) = text
+        .split_once('=')
+        .filter(|_| text.starts_with('-'))
+        .unwrap_or((name, text));
     let mut found = Vec::from_iter(named(name, value));
     if let Ok(url) = Url::parse(value) {
+        found.extend(url.password().into_iter().flat_map(|own| {
+            [
+                own.to_owned(),
+                percent_decode_str(own).decode_utf8_lossy().into_owned(),
+            ]
+        }));
         found.extend(
-            url.password()
-                .into_iter()
-                .flat_map(|own| [own.to_owned(), percent_decode_str(own).decode_utf8_lossy().into_owned()]),
+            url.query_pairs()
+                .filter_map(|(name, value)| named(&name, &value)),
         );
-        found.extend(url.query_pairs().filter_map(|(name, value)| named(&name, &value)));
     }
     // Headers are given as JSON, or as `NAME: VALUE`.
-    let members = serde_json::from_str::<Map<String, Value>>(value).into_iter().flatten();
+    let members = serde_json::from_str::<Map<String, Value>>(value)
+        .into_iter()
+        .flatten();
     found.extend(members.filter_map(|(name, value)| named(&name, value.as_str()?)));
     found.extend(
         value
@@ -38,26 +48,39 @@ pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
             .filter(|(name, _)| !name.contains(['"', ' ']))
             .and_then(|(name, value)| named(name, value.trim())),
     );
-    let detected = detect::scan(text).into_iter().filter(|finding| finding.kind == "secret");
-    found.extend(
-        detected.map(|finding| text.chars().take(finding.span.end).skip(finding.span.start).collect()),
-    );
+    let detected = detect::scan(text)
+        .into_iter()
+        .filter(|finding| finding.kind == "secret");
+    found.extend(detected.map(|finding| {
+        text.chars()
+            .take(finding.span.end)
+            .skip(finding.span.start)
+            .collect()
+    }));
     found.retain(|secret| secret.len() >= LEAST_BYTES);
     found
 }
 
 fn named(name: &str, value: &str) -> Option<String> {
-    let (words, token) =
-        (words(name), value.strip_prefix("Bearer ").or(value.strip_prefix("Basic ")).unwrap_or(value));
-    let is_strong =
-        |word: &String| STRONG.contains(&word.as_str()) || STRONG_ENDS.iter().any(|end| word.ends_with(end));
+    let (words, token) = (
+        words(name),
+        value
+            .strip_prefix("Bearer ")
+            .or(value.strip_prefix("Basic "))
+            .unwrap_or(value),
+    );
+    let is_strong = |word: &String| {
+        STRONG.contains(&word.as_str()) || STRONG_ENDS.iter().any(|end| word.ends_with(end))
+    };
     let is_random = token.len() >= LEAST_HINTED_BYTES
         && token.contains(|c: char| c.is_ascii_digit())
         && !token.starts_with(['/', '.', '~']);
     let is_secret = match words.as_slice() {
         [.., last] if ABOUT.contains(&last.as_str()) => false,
         [only] if only == "pwd" => false,
-        _ if ["true", "false", "none", "null"].contains(&token.to_ascii_lowercase().as_str()) => false,
+        _ if ["true", "false", "none", "null"].contains(&token.to_ascii_lowercase().as_str()) => {
+            false
+        }
         _ if words.iter().any(is_strong) || words.concat().contains("apikey") => true,
         _ => is_random && words.iter().any(|word| WEAK.contains(&word.as_str())),
     };

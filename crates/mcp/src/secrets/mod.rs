@@ -51,8 +51,11 @@ impl Secrets {
 
     pub(crate) fn headers(&self, texts: &Texts) -> Result<HeaderMap, String> {
         let header = |(name, text): (&String, &Text)| {
-            let invalid =
-                || format!("the header `{name}` has a line break or another character that no header may");
+            let invalid = || {
+                format!(
+                    "the header `{name}` has a line break or another character that no header may"
+                )
+            };
             let mut value = HeaderValue::try_from(self.reveal(text)?).map_err(|_| invalid())?;
             value.set_sensitive(true);
             Ok((HeaderName::try_from(name).map_err(|_| invalid())?, value))
@@ -72,17 +75,27 @@ impl Secrets {
             known.secrets.extend(used);
             return Ok(());
         }
-        let kept = known.secrets.iter().skip(usize::from(known.secrets.len() == MAX_KNOWN));
+        let kept = known
+            .secrets
+            .iter()
+            .skip(usize::from(known.secrets.len() == MAX_KNOWN));
         let secrets = VecDeque::from_iter(kept.cloned().chain([secret.to_owned()]));
-        let finder = Finder::new(&secrets).ok_or("the secrets are too long to be searched for; use fewer")?;
-        *known = Known { secrets, finder: Some(Arc::new(finder)) };
+        let finder = Finder::new(&secrets)
+            .ok_or("the secrets are too long to be searched for; use fewer")?;
+        *known = Known {
+            secrets,
+            finder: Some(Arc::new(finder)),
+        };
         Ok(())
     }
 
     /// A text without any secret. In JSON, each string is searched as it reads once its escapes are undone.
     pub(crate) fn scrub(&self, text: String) -> String {
-        let Some(finder) = lock(&self.0).finder.clone() else { return text };
-        let Ok(scrubbed) = json_text::rewrite(&text, |text| Ok::<_, Infallible>(finder.remove(text)));
+        let Some(finder) = lock(&self.0).finder.clone() else {
+            return text;
+        };
+        let Ok(scrubbed) =
+            json_text::rewrite(&text, |text| Ok::<_, Infallible>(finder.remove(text)));
         scrubbed.unwrap_or(text)
     }
 
@@ -96,10 +109,16 @@ impl Secrets {
 
 /// An editor adds a line end to what is pasted, and some add a byte order mark.
 fn read(path: &Path) -> Result<String, String> {
-    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(MAX_BYTES + 1)));
-    let text = text.map_err(|error| format!("the secret in {} cannot be read ({error})", path.display()))?;
+    let text = std::fs::File::open(path)
+        .and_then(|file| std::io::read_to_string(file.take(MAX_BYTES + 1)));
+    let text =
+        text.map_err(|error| format!("the secret in {} cannot be read ({error})", path.display()))?;
     if text.len() as u64 > MAX_BYTES {
-        return Err(format!("{} is over {} KiB, and so is no secret", path.display(), MAX_BYTES >> 10));
+        return Err(format!(
+            "{} is over {} KiB, and so is no secret",
+            path.display(),
+            MAX_BYTES >> 10
+        ));
     }
     Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
 }

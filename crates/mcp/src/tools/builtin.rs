@@ -40,7 +40,14 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 6] = [Self::Shell, Self::Read, Self::List, Self::Write, Self::Delete, Self::Restore];
+    const ALL: [Self; 6] = [
+        Self::Shell,
+        Self::Read,
+        Self::List,
+        Self::Write,
+        Self::Delete,
+        Self::Restore,
+    ];
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
@@ -78,20 +85,31 @@ impl Kind {
         let text = json!({ "type": "string" });
         let path = json!({ "type": "string", "description": "Relative to the workspace folder, like notes/today.txt" });
         let members = match self {
-            Self::Shell => vec![("command", json!({ "type": "string", "maxLength": MAX_COMMAND_CHARS }))],
+            Self::Shell => vec![(
+                "command",
+                json!({ "type": "string", "maxLength": MAX_COMMAND_CHARS }),
+            )],
             Self::Read | Self::List | Self::Delete => vec![("path", path)],
             Self::Write => vec![("path", path), ("content", text)],
             Self::Restore => vec![("path", path), ("action", text)],
         };
-        let required = Vec::from_iter(members.iter().map(|(name, _)| *name).filter(|_| self != Self::List));
-        let properties = Map::from_iter(members.into_iter().map(|(name, schema)| (name.to_owned(), schema)));
+        let required = Vec::from_iter(
+            members
+                .iter()
+                .map(|(name, _)| *name)
+                .filter(|_| self != Self::List),
+        );
+        let properties = Map::from_iter(
+            members
+                .into_iter()
+                .map(|(name, schema)| (name.to_owned(), schema)),
+        );
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
     }
 
     /// A file or a command's output may hold anybody's words. The same write is often meant twice.
     fn entry(self) -> Value {
-        let undo =
-            json!({ "tool": Self::Restore.name(), "args": { "action": "action", "path": "args.path" } });
+        let undo = json!({ "tool": Self::Restore.name(), "args": { "action": "action", "path": "args.path" } });
         let mut entry = match self {
             Self::Shell => json!({ "internal": true, "repeat": true }),
             Self::Read | Self::List => json!({ "effect": "read" }),
@@ -101,14 +119,19 @@ impl Kind {
             Self::Restore => json!({ "output": "trusted", "internal": true }),
         };
         if let Value::Object(entry) = &mut entry {
-            entry.extend([("door".to_owned(), "mcp".into()), ("schema".to_owned(), self.schema())]);
+            entry.extend([
+                ("door".to_owned(), "mcp".into()),
+                ("schema".to_owned(), self.schema()),
+            ]);
         }
         entry
     }
 }
 
 pub(crate) fn catalogue() -> impl Iterator<Item = (String, Value)> {
-    Kind::ALL.into_iter().map(|kind| (kind.name().to_owned(), kind.entry()))
+    Kind::ALL
+        .into_iter()
+        .map(|kind| (kind.name().to_owned(), kind.entry()))
 }
 
 pub(crate) fn restore_rule() -> Rule {
@@ -142,7 +165,10 @@ impl Sandbox {
     pub(crate) fn new(config: SandboxConfig, secret: Vec<PathBuf>) -> Self {
         let define = |kind: Kind| {
             let fields = fields! { "name": kind.name(), "description": kind.description(&config), "inputSchema": kind.schema() };
-            Some((kind, Arc::new(Definition::new(kind.name().to_owned(), fields).ok()?)))
+            Some((
+                kind,
+                Arc::new(Definition::new(kind.name().to_owned(), fields).ok()?),
+            ))
         };
         let definitions = Kind::ALL.into_iter().filter_map(define).collect();
         Self {
@@ -157,7 +183,9 @@ impl Sandbox {
 
     /// The jail, or what this machine lacks for one.
     pub(crate) async fn jail(&self) -> Result<&Jail, String> {
-        self.jail.get_or_try_init(async || self.config.confinement().jail(self.secret.clone()).await).await
+        self.jail
+            .get_or_try_init(async || self.config.confinement().jail(self.secret.clone()).await)
+            .await
     }
 
     pub(super) async fn run(
@@ -168,22 +196,38 @@ impl Sandbox {
         permit: &Permit,
         arguments: &Object,
     ) -> Result<Outcome, Fault> {
-        let text =
-            |name| if let Some(Json::String(text)) = arguments.get(name) { Some(text.clone()) } else { None };
-        let (jail, path) =
-            (self.jail().await.map_err(Fault::Unsent)?, text("path").unwrap_or_else(|| ".".to_owned()));
+        let text = |name| {
+            if let Some(Json::String(text)) = arguments.get(name) {
+                Some(text.clone())
+            } else {
+                None
+            }
+        };
+        let (jail, path) = (
+            self.jail().await.map_err(Fault::Unsent)?,
+            text("path").unwrap_or_else(|| ".".to_owned()),
+        );
         let folder = jail.folder();
         let said = match kind {
             Kind::Shell => return self.shell(jail, &text("command").unwrap_or_default()).await,
             Kind::Read => unblocked(move || read(&folder, &path)).await?,
-            Kind::List => unblocked(move || folder.list(&path).map(|entries| listing(&entries))).await?,
+            Kind::List => {
+                unblocked(move || folder.list(&path).map(|entries| listing(&entries))).await?
+            }
             Kind::Write | Kind::Delete => {
                 let _turn = self.changing.lock().await;
                 change(gate, caller, permit, folder, path, text("content")).await?
             }
             Kind::Restore => {
                 let _turn = self.changing.lock().await;
-                restore(gate, caller, folder, path, &text("action").unwrap_or_default()).await?
+                restore(
+                    gate,
+                    caller,
+                    folder,
+                    path,
+                    &text("action").unwrap_or_default(),
+                )
+                .await?
             }
         };
         Ok(Outcome::of(Ok(rpc::text_result(said, false))))
@@ -191,12 +235,32 @@ impl Sandbox {
 
     /// A command that fails or is stopped has still run, and what it did is known. So each has returned.
     async fn shell(&self, jail: &Jail, command: &str) -> Result<Outcome, Fault> {
-        let busy = |_| unsent(format_args!("{MAX_COMMANDS} commands are running already; try again shortly"));
-        let (_place, limits) = (self.commands.try_acquire().map_err(busy)?, self.config.limits());
-        let env = self.config.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let Ran { ending, stdout, stderr } = jail.run(command, env, limits).await.map_err(unsent)?;
+        let busy = |_| {
+            unsent(format_args!(
+                "{MAX_COMMANDS} commands are running already; try again shortly"
+            ))
+        };
+        let (_place, limits) = (
+            self.commands.try_acquire().map_err(busy)?,
+            self.config.limits(),
+        );
+        let env = self
+            .config
+            .env
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        let Ran {
+            ending,
+            stdout,
+            stderr,
+        } = jail.run(command, env, limits).await.map_err(unsent)?;
         let shown = |Captured { bytes, dropped }| {
-            let more = if dropped > 0 { format!("\n[and {dropped} more bytes]") } else { String::new() };
+            let more = if dropped > 0 {
+                format!("\n[and {dropped} more bytes]")
+            } else {
+                String::new()
+            };
             format!("{}{more}", String::from_utf8_lossy(&bytes))
         };
         let report = match ending {
@@ -206,10 +270,15 @@ impl Sandbox {
             }
             Ending::Exceeded(excess) => fields! { "stopped": excess.to_string() },
         };
-        let report: Fields = report.with("stdout", shown(stdout)).with("stderr", shown(stderr));
-        let result =
-            rpc::text_result(report.to_json(), report.has("stopped")).with("structuredContent", report);
-        Ok(Outcome { status: Status::Returned, ..Outcome::of(Ok(result)) })
+        let report: Fields = report
+            .with("stdout", shown(stdout))
+            .with("stderr", shown(stderr));
+        let result = rpc::text_result(report.to_json(), report.has("stopped"))
+            .with("structuredContent", report);
+        Ok(Outcome {
+            status: Status::Returned,
+            ..Outcome::of(Ok(result))
+        })
     }
 }
 
@@ -218,7 +287,8 @@ fn read(folder: &Folder, path: &str) -> Result<String, String> {
         .read(path)
         .and_then(|file| file.ok_or(FileError::Missing))
         .map_err(|error| error.to_string())?;
-    String::from_utf8(file.bytes).map_err(|_| "the file is not UTF-8 text; use the shell for it".to_owned())
+    String::from_utf8(file.bytes)
+        .map_err(|_| "the file is not UTF-8 text; use the shell for it".to_owned())
 }
 
 fn listing(entries: &[Entry]) -> String {
@@ -243,11 +313,18 @@ async fn change(
         (None, None) => return Err(unsent(FileError::Missing)),
     };
     let mode = before.as_ref().map_or(NEW_FILE_MODE, |file| file.mode);
-    let after = content.map(|content| File { bytes: content.into_bytes(), mode });
-    let kept =
-        serde_json::to_string(&Snapshot::new(&path, before.as_ref(), after.as_ref())).map_err(unsent)?;
-    gate.keep_for_undo(caller, permit, kept).await.map_err(|error| unsent(error.for_caller()))?;
-    unblocked(move || snapshot::put(&folder, &path, after.as_ref())).await.map(|()| said)
+    let after = content.map(|content| File {
+        bytes: content.into_bytes(),
+        mode,
+    });
+    let kept = serde_json::to_string(&Snapshot::new(&path, before.as_ref(), after.as_ref()))
+        .map_err(unsent)?;
+    gate.keep_for_undo(caller, permit, kept)
+        .await
+        .map_err(|error| unsent(error.for_caller()))?;
+    unblocked(move || snapshot::put(&folder, &path, after.as_ref()))
+        .await
+        .map(|()| said)
 }
 
 async fn restore(
@@ -257,18 +334,29 @@ async fn restore(
     path: String,
     action: &str,
 ) -> Result<String, Fault> {
-    let kept = gate.kept_for_undo(caller, &action.parse().map_err(unsent)?).await;
+    let kept = gate
+        .kept_for_undo(caller, &action.parse().map_err(unsent)?)
+        .await;
     let kept = kept.map_err(|error| unsent(error.for_caller()))?;
-    let kept = kept.ok_or_else(|| unsent("what that action replaced has expired, or was erased"))?;
+    let kept =
+        kept.ok_or_else(|| unsent("what that action replaced has expired, or was erased"))?;
     let snapshot: Snapshot = json::decode(&kept).map_err(unsent)?;
-    unblocked(move || snapshot.restore(&folder, &path).map(|()| format!("Restored {path}."))).await
+    unblocked(move || {
+        snapshot
+            .restore(&folder, &path)
+            .map(|()| format!("Restored {path}."))
+    })
+    .await
 }
 
 /// A file is replaced in one step, so an error has changed none.
 async fn unblocked<T: Send + 'static, E: Display + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, Fault> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::Lost(error.to_string()))?.map_err(unsent)
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Fault::Lost(error.to_string()))?
+        .map_err(unsent)
 }
 
 fn unsent(cause: impl Display) -> Fault {

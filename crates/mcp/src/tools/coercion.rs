@@ -18,28 +18,52 @@ pub(super) fn coerce(arguments: &Object, schema: &Value) -> Object {
 fn coerce_members(object: &Object, schemas: &[&Value], root: &Value) -> Object {
     let mut members = Vec::new();
     for (key, value) in object.iter() {
-        let own = schemas.iter().filter_map(|schema| schema.get("properties")?.get(key));
-        members.push((key.to_owned(), coerce_value(value, &alternatives(own.collect(), root), root)));
+        let own = schemas
+            .iter()
+            .filter_map(|schema| schema.get("properties")?.get(key));
+        members.push((
+            key.to_owned(),
+            coerce_value(value, &alternatives(own.collect(), root), root),
+        ));
     }
     members.into_iter().collect()
 }
 
 fn coerce_value(value: &Json, schemas: &[&Value], root: &Value) -> Json {
     let allows = |name: &str| {
-        schemas.iter().filter_map(|schema| schema.get("type")).any(|kind| {
-            kind == name || kind.as_array().is_some_and(|kinds| kinds.iter().any(|kind| kind == name))
-        })
+        schemas
+            .iter()
+            .filter_map(|schema| schema.get("type"))
+            .any(|kind| {
+                kind == name
+                    || kind
+                        .as_array()
+                        .is_some_and(|kinds| kinds.iter().any(|kind| kind == name))
+            })
     };
     match value {
-        Json::Object(object) if !schemas.is_empty() => Json::Object(coerce_members(object, schemas, root)),
+        Json::Object(object) if !schemas.is_empty() => {
+            Json::Object(coerce_members(object, schemas, root))
+        }
         Json::Array(items) if !schemas.is_empty() => {
-            let own = alternatives(schemas.iter().filter_map(|schema| schema.get("items")).collect(), root);
-            items.iter().map(|item| coerce_value(item, &own, root)).collect()
+            let own = alternatives(
+                schemas
+                    .iter()
+                    .filter_map(|schema| schema.get("items"))
+                    .collect(),
+                root,
+            );
+            items
+                .iter()
+                .map(|item| coerce_value(item, &own, root))
+                .collect()
         }
         Json::String(text) if !allows("string") => {
             match (text.trim().to_ascii_lowercase().as_str(), Json::parse(text)) {
                 (word @ ("true" | "false"), _) if allows("boolean") => Json::Bool(word == "true"),
-                (_, Ok(number @ Json::Number(_))) if allows("number") || allows("integer") => number,
+                (_, Ok(number @ Json::Number(_))) if allows("number") || allows("integer") => {
+                    number
+                }
                 (_, Ok(list @ Json::Array(_))) if allows("array") => list,
                 (_, Ok(object @ Json::Object(_))) if allows("object") => object,
                 (_, Ok(Json::Null)) if allows("null") => Json::Null,
@@ -53,11 +77,22 @@ fn coerce_value(value: &Json, schemas: &[&Value], root: &Value) -> Json {
 /// `schemas`, and those that they refer to or offer as alternatives.
 fn alternatives<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
     for at in 0..MAX_ALTERNATIVES {
-        let Some(schema) = schemas.get(at).copied() else { break };
-        let reference = schema.get("$ref").and_then(Value::as_str).and_then(|own| own.strip_prefix('#'));
+        let Some(schema) = schemas.get(at).copied() else {
+            break;
+        };
+        let reference = schema
+            .get("$ref")
+            .and_then(Value::as_str)
+            .and_then(|own| own.strip_prefix('#'));
         schemas.extend(reference.and_then(|pointer| root.pointer(pointer)));
         for keyword in ["anyOf", "oneOf", "allOf"] {
-            schemas.extend(schema.get(keyword).and_then(Value::as_array).into_iter().flatten());
+            schemas.extend(
+                schema
+                    .get(keyword)
+                    .and_then(Value::as_array)
+                    .into_iter()
+                    .flatten(),
+            );
         }
         schemas.truncate(MAX_ALTERNATIVES);
     }

@@ -29,7 +29,11 @@ pub(crate) struct Definition {
 impl Definition {
     pub(crate) fn new(name: String, fields: Fields) -> Result<Self, String> {
         let mut fields = shapes::conform(Listing::Tools, with_object_schemas(fields))?;
-        let schema = |key| fields.or_empty::<Value>(key).map_err(|Malformed(cause)| cause);
+        let schema = |key| {
+            fields
+                .or_empty::<Value>(key)
+                .map_err(|Malformed(cause)| cause)
+        };
         let (input, output) = (schema("inputSchema")?, schema("outputSchema")?);
         // A client compiles this one, and is no worse off without it.
         if !Schema::is_checkable(&output) {
@@ -37,7 +41,14 @@ impl Definition {
         }
         let (marked, schema) = (Marked::of(&input)?, Schema::published(&input));
         let listed_name = listed_name(&name);
-        Ok(Self { fields: fields.with("name", &listed_name), name, listed_name, marked, input, schema })
+        Ok(Self {
+            fields: fields.with("name", &listed_name),
+            name,
+            listed_name,
+            marked,
+            input,
+            schema,
+        })
     }
 
     /// `arguments` with their quoted values converted, if they fit the schema only so.
@@ -49,7 +60,9 @@ impl Definition {
     }
 
     pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
-        self.schema.check(arguments).and_then(|()| check_keys(arguments, &self.input))
+        self.schema
+            .check(arguments)
+            .and_then(|()| check_keys(arguments, &self.input))
     }
 }
 
@@ -57,14 +70,22 @@ fn listed_name(name: &str) -> String {
     if name.len() <= MAX_LISTED_NAME_BYTES {
         return name.to_owned();
     }
-    format!("{name:.0$}_{1:.NAME_HASH_BYTES$}", MAX_LISTED_NAME_BYTES - NAME_HASH_BYTES - 1, Hash::of(name))
+    format!(
+        "{name:.0$}_{1:.NAME_HASH_BYTES$}",
+        MAX_LISTED_NAME_BYTES - NAME_HASH_BYTES - 1,
+        Hash::of(name)
+    )
 }
 
 /// `true` and `false` are schemas too, but some clients refuse a whole list for a property that has one.
 fn with_object_schemas(mut tool: Fields) -> Fields {
     for key in ["inputSchema", "outputSchema"] {
-        let Ok(Some(schema)) = tool.get::<Fields>(key) else { continue };
-        let Ok(Some(mut properties)) = schema.get::<Fields>("properties") else { continue };
+        let Ok(Some(schema)) = tool.get::<Fields>(key) else {
+            continue;
+        };
+        let Ok(Some(mut properties)) = schema.get::<Fields>("properties") else {
+            continue;
+        };
         for name in properties.keys() {
             match properties.raw(&name) {
                 Some("true") => properties.set(&name, json!({})),
@@ -78,7 +99,10 @@ fn with_object_schemas(mut tool: Fields) -> Fields {
 }
 
 /// Go's JSON reader matches keys in any case. Such a server would act on `Amount`, where the policy read `amount`.
-pub(crate) fn lookalike<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+pub(crate) fn lookalike<'a>(
+    key: &str,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Option<&'a str> {
     if known.clone().any(|other| other == key) {
         return None;
     }
@@ -88,18 +112,25 @@ pub(crate) fn lookalike<'a>(key: &str, known: impl Iterator<Item = &'a str> + Cl
 }
 
 fn check_keys(object: &Object, schema: &Value) -> Result<(), String> {
-    let Some(properties) = schema.get("properties").and_then(Value::as_object) else { return Ok(()) };
-    object.iter().try_for_each(|(key, value)| match properties.get(key) {
-        Some(inner) => check_within(value, inner),
-        None => lookalike(key, properties.keys().map(String::as_str))
-            .map_or(Ok(()), |meant| Err(format!("`{key:.80}` must be spelled `{meant}`"))),
-    })
+    let Some(properties) = schema.get("properties").and_then(Value::as_object) else {
+        return Ok(());
+    };
+    object
+        .iter()
+        .try_for_each(|(key, value)| match properties.get(key) {
+            Some(inner) => check_within(value, inner),
+            None => lookalike(key, properties.keys().map(String::as_str)).map_or(Ok(()), |meant| {
+                Err(format!("`{key:.80}` must be spelled `{meant}`"))
+            }),
+        })
 }
 
 fn check_within(value: &Json, schema: &Value) -> Result<(), String> {
     match (value, schema.get("items")) {
         (Json::Object(object), _) => check_keys(object, schema),
-        (Json::Array(items), Some(inner)) => items.iter().try_for_each(|item| check_within(item, inner)),
+        (Json::Array(items), Some(inner)) => {
+            items.iter().try_for_each(|item| check_within(item, inner))
+        }
         _ => Ok(()),
     }
 }

@@ -5,7 +5,11 @@ use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
 /// All that is not unreserved in a URL.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// `template` with each `{name}` replaced by that argument.
 pub(super) fn fill(template: &str, arguments: &Object) -> Result<String, String> {
@@ -13,9 +17,13 @@ pub(super) fn fill(template: &str, arguments: &Object) -> Result<String, String>
     let mut url = parts.next().unwrap_or_default().to_owned();
     for (name, rest) in parts.filter_map(|part| part.split_once('}')) {
         let text = arguments.get(name).and_then(scalar);
-        let text = text.ok_or_else(|| format!("`{name}` must be a string, a number or a boolean"))?;
+        let text =
+            text.ok_or_else(|| format!("`{name}` must be a string, a number or a boolean"))?;
         // Some servers decode an escaped slash before they resolve dots.
-        let climbs = text.is_empty() || text.split(['/', '\\']).any(|part| matches!(part, "." | ".."));
+        let climbs = text.is_empty()
+            || text
+                .split(['/', '\\'])
+                .any(|part| matches!(part, "." | ".."));
         if climbs && !url.contains('?') {
             return Err(format!(
                 "`{name}` goes into a path, so it may not be empty, `.` or `..`, or hold those"
@@ -27,7 +35,9 @@ pub(super) fn fill(template: &str, arguments: &Object) -> Result<String, String>
 }
 
 /// The pairs of a query or a form. A list of plain values repeats its name, and the rest nests as `a[b]=c`.
-pub(super) fn pairs<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>) -> Vec<(String, String)> {
+pub(super) fn pairs<'a>(
+    members: impl Iterator<Item = (&'a str, &'a Json)>,
+) -> Vec<(String, String)> {
     let mut pairs = Vec::new();
     members.for_each(|(name, value)| flatten(name.to_owned(), value, &mut pairs));
     pairs
@@ -35,7 +45,11 @@ pub(super) fn pairs<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>) -> V
 
 pub(super) fn form(pairs: &[(String, String)]) -> String {
     let pair = |(name, value): &(String, String)| {
-        format!("{}={}", utf8_percent_encode(name, RESERVED), utf8_percent_encode(value, RESERVED))
+        format!(
+            "{}={}",
+            utf8_percent_encode(name, RESERVED),
+            utf8_percent_encode(value, RESERVED)
+        )
     };
     Vec::from_iter(pairs.iter().map(pair)).join("&")
 }
@@ -43,10 +57,14 @@ pub(super) fn form(pairs: &[(String, String)]) -> String {
 /// A key with a bracket could stand for a part of another argument, which the policy did not read there.
 pub(super) fn check_keys(value: &Json) -> Result<(), String> {
     match value {
-        Json::Object(object) => object.iter().try_for_each(|(key, inner)| match key.contains(['[', ']']) {
-            true => Err(format!("the key `{key:.80}` may not hold a bracket")),
-            false => check_keys(inner),
-        }),
+        Json::Object(object) => {
+            object
+                .iter()
+                .try_for_each(|(key, inner)| match key.contains(['[', ']']) {
+                    true => Err(format!("the key `{key:.80}` may not hold a bracket")),
+                    false => check_keys(inner),
+                })
+        }
         Json::Array(items) => items.iter().try_for_each(check_keys),
         _ => Ok(()),
     }
@@ -54,13 +72,18 @@ pub(super) fn check_keys(value: &Json) -> Result<(), String> {
 
 fn flatten(name: String, value: &Json, pairs: &mut Vec<(String, String)>) {
     match value {
-        Json::Object(object) => {
-            object.iter().for_each(|(key, inner)| flatten(format!("{name}[{key}]"), inner, pairs))
+        Json::Object(object) => object
+            .iter()
+            .for_each(|(key, inner)| flatten(format!("{name}[{key}]"), inner, pairs)),
+        Json::Array(items) => {
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| match scalar(item) {
+                    Some(text) => pairs.push((name.clone(), text)),
+                    None => flatten(format!("{name}[{index}]"), item, pairs),
+                })
         }
-        Json::Array(items) => items.iter().enumerate().for_each(|(index, item)| match scalar(item) {
-            Some(text) => pairs.push((name.clone(), text)),
-            None => flatten(format!("{name}[{index}]"), item, pairs),
-        }),
         _ => pairs.extend(scalar(value).map(|text| (name, text))),
     }
 }

@@ -38,22 +38,42 @@ pub(crate) struct HttpTool {
 
 impl HttpTool {
     /// An API may act on any parameter that it gets, so a schema is closed unless it says otherwise.
-    pub(crate) fn new(name: &str, config: HttpToolConfig, schema: Option<&Value>) -> Result<Self, String> {
-        let properties =
-            Map::from_iter(config.placeholders().map(|name| (name.to_owned(), json!({ "type": "string" }))));
-        let implied = json!({ "required": Vec::from_iter(properties.keys()), "properties": properties });
-        let mut schema = schema.unwrap_or(&implied).as_object().cloned().unwrap_or_default();
+    pub(crate) fn new(
+        name: &str,
+        config: HttpToolConfig,
+        schema: Option<&Value>,
+    ) -> Result<Self, String> {
+        let properties = Map::from_iter(
+            config
+                .placeholders()
+                .map(|name| (name.to_owned(), json!({ "type": "string" }))),
+        );
+        let implied =
+            json!({ "required": Vec::from_iter(properties.keys()), "properties": properties });
+        let mut schema = schema
+            .unwrap_or(&implied)
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         schema.entry("type").or_insert("object".into());
         schema.entry("properties").or_insert(json!({}));
         close(&mut schema);
-        let is_declared = |name: &&str| schema.get("properties").is_some_and(|all| all.get(name).is_some());
+        let is_declared = |name: &&str| {
+            schema
+                .get("properties")
+                .is_some_and(|all| all.get(name).is_some())
+        };
         if let Some(missing) = config.placeholders().find(|name| !is_declared(name)) {
             return Err(format!(
                 "its `url` has {{{missing}}}; add that to the properties of `tools.{name}.schema`"
             ));
         }
-        let fields = fields! { "name": name, "description": &config.description, "inputSchema": schema };
-        Ok(Self { definition: Arc::new(Definition::new(name.to_owned(), fields)?), config: Arc::new(config) })
+        let fields =
+            fields! { "name": name, "description": &config.description, "inputSchema": schema };
+        Ok(Self {
+            definition: Arc::new(Definition::new(name.to_owned(), fields)?),
+            config: Arc::new(config),
+        })
     }
 
     pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
@@ -64,7 +84,8 @@ impl HttpTool {
             .query_pairs()
             .map(|(name, _)| name.into_owned())
             .chain(self.config.query.keys().cloned());
-        let fixed = Vec::from_iter(names.filter_map(|name| Some(name.split('[').next()?.to_lowercase())));
+        let fixed =
+            Vec::from_iter(names.filter_map(|name| Some(name.split('[').next()?.to_lowercase())));
         for (name, value) in self.others(arguments) {
             if fixed.contains(&name.to_lowercase()) {
                 return Err(format!("`{name}` is fixed for this tool; leave it out"));
@@ -82,25 +103,36 @@ impl HttpTool {
         permit: &Permit,
         arguments: &Object,
     ) -> Result<Outcome, Fault> {
-        let (request, host) = self.request(secrets, permit, arguments).map_err(Fault::Unsent)?;
+        let (request, host) = self
+            .request(secrets, permit, arguments)
+            .map_err(Fault::Unsent)?;
         let response = request.send().await?;
         let (status, headers) = (response.status(), response.headers().clone());
         let body = http::body(response, MAX_RESPONSE_BYTES).await;
         let body = body.map(|body| secrets.scrub(String::from_utf8_lossy(&body).into_owned()));
         if !status.is_success() {
-            let note = if status.is_redirection() { " Wardkey follows no redirect." } else { "" };
+            let note = if status.is_redirection() {
+                " Wardkey follows no redirect."
+            } else {
+                ""
+            };
             let result = rpc::text_result(
                 format!("HTTP {status}.{note} {}", body.unwrap_or_default()).trim_end(),
                 true,
             );
-            return Ok(Outcome { harmless: TURNED_AWAY.contains(&status), ..Outcome::of(Ok(result)) });
+            return Ok(Outcome {
+                harmless: TURNED_AWAY.contains(&status),
+                ..Outcome::of(Ok(result))
+            });
         }
         // The status says what happened, even if the rest is lost.
         let mut result = match &body {
             Ok(body) if body.is_empty() => rpc::text_result(format_args!("HTTP {status}"), false),
             Ok(body) => rpc::text_result(body, false),
             Err(cause) => rpc::text_result(
-                format_args!("It succeeded with HTTP {status}, but the response was lost: {cause}."),
+                format_args!(
+                    "It succeeded with HTTP {status}, but the response was lost: {cause}."
+                ),
                 true,
             ),
         };
@@ -109,9 +141,15 @@ impl HttpTool {
             result.set("structuredContent", object);
         }
         let mut receipt = receipt(host, status, &headers, body);
-        receipt.reference =
-            receipt.reference.map(|own| format!("{:.MAX_REFERENCE_CHARS$}", secrets.scrub(own)));
-        Ok(Outcome { reply: Ok(result), status: Status::Returned, harmless: false, receipt: Some(receipt) })
+        receipt.reference = receipt
+            .reference
+            .map(|own| format!("{:.MAX_REFERENCE_CHARS$}", secrets.scrub(own)));
+        Ok(Outcome {
+            reply: Ok(result),
+            status: Status::Returned,
+            harmless: false,
+            receipt: Some(receipt),
+        })
     }
 
     /// The request, and its host.
@@ -123,7 +161,10 @@ impl HttpTool {
     ) -> Result<(RequestBuilder, String), String> {
         let config = &self.config;
         let address = Address::new(&encode::fill(&config.url, arguments)?)?;
-        let query = config.query.iter().map(|(name, text)| Ok((name, secrets.reveal(text)?)));
+        let query = config
+            .query
+            .iter()
+            .map(|(name, text)| Ok((name, secrets.reveal(text)?)));
         let request = address
             .request(config.method().unwrap_or_default())
             .query(&query.collect::<Result<Vec<_>, String>>()?)
@@ -133,7 +174,9 @@ impl HttpTool {
         let request = if self.has_json_body() {
             let body = Fields::default();
             let body = others.fold(body, |body, (name, value)| body.with(name, value));
-            request.header(CONTENT_TYPE, "application/json").body(body.to_json())
+            request
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.to_json())
         } else if self.has_body() {
             request
                 .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
@@ -147,7 +190,9 @@ impl HttpTool {
 
     /// The arguments that do not go into the URL's placeholders.
     fn others<'a>(&self, arguments: &'a Object) -> impl Iterator<Item = (&'a str, &'a Json)> {
-        arguments.iter().filter(|(name, _)| self.config.placeholders().all(|own| own != *name))
+        arguments
+            .iter()
+            .filter(|(name, _)| self.config.placeholders().all(|own| own != *name))
     }
 
     fn has_body(&self) -> bool {
@@ -166,9 +211,10 @@ fn close(schema: &mut Map<String, Value>) {
     }
     for (keyword, value) in schema {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(named)) => {
-                named.values_mut().filter_map(Value::as_object_mut).for_each(close)
-            }
+            ("properties", Value::Object(named)) => named
+                .values_mut()
+                .filter_map(Value::as_object_mut)
+                .for_each(close),
             ("items", Value::Object(inner)) => close(inner),
             _ => {}
         }
@@ -176,14 +222,23 @@ fn close(schema: &mut Map<String, Value>) {
 }
 
 /// Its reference is the `id` of what the provider made, or else the provider's id for the request.
-fn receipt(host: String, status: StatusCode, headers: &HeaderMap, body: Option<String>) -> Observation {
+fn receipt(
+    host: String,
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: Option<String>,
+) -> Observation {
     let parsed = body.as_ref().and_then(|body| Json::parse(body).ok());
     let made = match parsed.as_ref().and_then(|body| body.get("id")) {
         Some(Json::String(id)) => Some(id.clone()),
         Some(id @ Json::Number(_)) => Some(id.canonical()),
         _ => None,
     };
-    let asked = || ["request-id", "x-request-id"].iter().find_map(|name| headers.get(*name)?.to_str().ok());
+    let asked = || {
+        ["request-id", "x-request-id"]
+            .iter()
+            .find_map(|name| headers.get(*name)?.to_str().ok())
+    };
     let details = fields! { "status": status.as_u16() };
     let details = match body {
         Some(body) if body.len() > MAX_RECEIPT_BYTES => details.with("body_hash", Hash::of(body)),

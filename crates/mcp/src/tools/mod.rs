@@ -84,19 +84,37 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     fn of(reply: Reply) -> Self {
-        let has_returned = reply.as_ref().is_ok_and(|result| result.raw("isError") != Some("true"));
-        let status = if has_returned { Status::Returned } else { Status::Failed };
+        let has_returned = reply
+            .as_ref()
+            .is_ok_and(|result| result.raw("isError") != Some("true"));
+        let status = if has_returned {
+            Status::Returned
+        } else {
+            Status::Failed
+        };
         let effect = |result: &Fields| result.get::<Fields>("_meta").ok()??.text(meta::EFFECT).ok();
-        let harmless = !has_returned && reply.as_ref().ok().and_then(effect).as_deref() == Some("none");
-        Self { reply, status, harmless, receipt: None }
+        let harmless =
+            !has_returned && reply.as_ref().ok().and_then(effect).as_deref() == Some("none");
+        Self {
+            reply,
+            status,
+            harmless,
+            receipt: None,
+        }
     }
 }
 
 impl Tool {
     /// What is wrong with these arguments, before the policy is asked.
     pub(crate) fn check(&self, arguments: &Object) -> Result<(), String> {
-        self.definition.iter().try_for_each(|definition| definition.check(arguments))?;
-        if let Runner::Http(tool) = &self.runner { tool.check(arguments) } else { Ok(()) }
+        self.definition
+            .iter()
+            .try_for_each(|definition| definition.check(arguments))?;
+        if let Runner::Http(tool) = &self.runner {
+            tool.check(arguments)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -119,46 +137,95 @@ impl Gateway {
             },
         };
         let (answer, conclusion) = match outcome.and_then(|outcome| self.scrub(outcome)) {
-            Ok(Outcome { reply, status, harmless, receipt }) => {
+            Ok(Outcome {
+                reply,
+                status,
+                harmless,
+                receipt,
+            }) => {
                 let output = recorded(&reply);
-                (Ok((reply, status)), Conclusion::Ended { status, harmless, output, receipt })
+                (
+                    Ok((reply, status)),
+                    Conclusion::Ended {
+                        status,
+                        harmless,
+                        output,
+                        receipt,
+                    },
+                )
             }
             Err(Fault::Unsent(why)) => {
                 let why = self.secrets.scrub(why);
-                let (status, output) = (Status::Failed, recorded(&Ok(rpc::text_result(&why, true))));
-                (Err(Fault::Unsent(why)), Conclusion::Ended { status, harmless: true, output, receipt: None })
+                let (status, output) =
+                    (Status::Failed, recorded(&Ok(rpc::text_result(&why, true))));
+                (
+                    Err(Fault::Unsent(why)),
+                    Conclusion::Ended {
+                        status,
+                        harmless: true,
+                        output,
+                        receipt: None,
+                    },
+                )
             }
             Err(Fault::Lost(why)) => {
                 let why = self.secrets.scrub(why);
                 (Err(Fault::Lost(why.clone())), Conclusion::Lost(why))
             }
         };
-        self.gate.conclude(caller, permit, conclusion).await.map(|()| answer)
+        self.gate
+            .conclude(caller, permit, conclusion)
+            .await
+            .map(|()| answer)
     }
 
-    async fn run(&self, caller: &Caller, permit: &Permit, tool: Tool, job: Job) -> Result<Outcome, Fault> {
-        let Job { arguments, mut params, relay } = job;
+    async fn run(
+        &self,
+        caller: &Caller,
+        permit: &Permit,
+        tool: Tool,
+        job: Job,
+    ) -> Result<Outcome, Fault> {
+        let Job {
+            arguments,
+            mut params,
+            relay,
+        } = job;
         let (connection, method) = match tool.runner {
             Runner::Http(tool) => return tool.run(&self.secrets, permit, &arguments).await,
             Runner::Builtin(sandbox, kind) => {
-                return sandbox.run(kind, &self.gate, caller, permit, &arguments).await;
+                return sandbox
+                    .run(kind, &self.gate, caller, permit, &arguments)
+                    .await;
             }
-            Runner::Upstream { connection, method, name } => {
+            Runner::Upstream {
+                connection,
+                method,
+                name,
+            } => {
                 name.iter().for_each(|name| params.set("name", name));
                 (connection, method)
             }
         };
-        let params = rpc::edit_meta(params, |own| own.with(meta::ACTION, json!({ "id": permit.action() })));
-        let mirrored =
-            tool.definition.map(|definition| definition.marked.in_call(&arguments)).unwrap_or_default();
-        let reply = connection.call(method, params, Extras { mirrored, relay }).await?;
-        Ok(Outcome::of(reply.and_then(|result| match result.raw("resultType") {
-            None | Some("\"complete\"") => Ok(result),
-            Some(_) => Err(rpc::Error::new(
-                code::REFUSED,
-                "the server asked for more input or began a task, and Wardkey relays neither",
-            )),
-        })))
+        let params = rpc::edit_meta(params, |own| {
+            own.with(meta::ACTION, json!({ "id": permit.action() }))
+        });
+        let mirrored = tool
+            .definition
+            .map(|definition| definition.marked.in_call(&arguments))
+            .unwrap_or_default();
+        let reply = connection
+            .call(method, params, Extras { mirrored, relay })
+            .await?;
+        Ok(Outcome::of(reply.and_then(
+            |result| match result.raw("resultType") {
+                None | Some("\"complete\"") => Ok(result),
+                Some(_) => Err(rpc::Error::new(
+                    code::REFUSED,
+                    "the server asked for more input or began a task, and Wardkey relays neither",
+                )),
+            },
+        )))
     }
 
     fn scrub(&self, outcome: Outcome) -> Result<Outcome, Fault> {
@@ -176,7 +243,15 @@ impl Gateway {
 }
 
 fn recorded(reply: &Reply) -> Output {
-    let text = reply.as_ref().map_or_else(|error| fields! { "error": &error.0 }.to_json(), Fields::to_json);
-    let result = (text.len() <= MAX_RECORDED_BYTES).then(|| Json::parse(&text).ok()).flatten();
-    Output { result_hash: result.is_none().then(|| Hash::of(&text)), result }
+    let text = reply.as_ref().map_or_else(
+        |error| fields! { "error": &error.0 }.to_json(),
+        Fields::to_json,
+    );
+    let result = (text.len() <= MAX_RECORDED_BYTES)
+        .then(|| Json::parse(&text).ok())
+        .flatten();
+    Output {
+        result_hash: result.is_none().then(|| Hash::of(&text)),
+        result,
+    }
 }

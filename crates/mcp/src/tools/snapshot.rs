@@ -32,9 +32,16 @@ impl Snapshot {
             return Err("that action changed another file".to_owned());
         }
         let decode = |(content, mode): &(String, u32)| {
-            STANDARD.decode(content).map(|bytes| File { bytes, mode: *mode })
+            STANDARD
+                .decode(content)
+                .map(|bytes| File { bytes, mode: *mode })
         };
-        let before = self.before.as_ref().map(decode).transpose().map_err(|error| error.to_string())?;
+        let before = self
+            .before
+            .as_ref()
+            .map(decode)
+            .transpose()
+            .map_err(|error| error.to_string())?;
         let now = folder.read(path).map_err(|error| error.to_string())?;
         if now == before {
             return Ok(());

@@ -82,11 +82,24 @@ impl Connection {
         let (ender, end) = watch::channel(None);
         let link = match &config.url {
             Some(url) => Link::Http(Arc::new(Http::new(url, config, context, news, ender))),
-            None => Link::Stdio(Arc::new(Stdio::spawn(name, config, context, news, ender).await?)),
+            None => Link::Stdio(Arc::new(
+                Stdio::spawn(name, config, context, news, ender).await?,
+            )),
         };
-        let (ids, calls, timeout) = (AtomicU64::new(1), Semaphore::new(MAX_CALLS), config.timeout());
-        let mut connection =
-            Self { link, end, is_modern: false, greeting: Fields::default(), ids, calls, timeout };
+        let (ids, calls, timeout) = (
+            AtomicU64::new(1),
+            Semaphore::new(MAX_CALLS),
+            config.timeout(),
+        );
+        let mut connection = Self {
+            link,
+            end,
+            is_modern: false,
+            greeting: Fields::default(),
+            ids,
+            calls,
+            timeout,
+        };
         // Some servers on a pipe exit at any first request but `initialize`.
         if config.url.is_none() {
             if let Err(refusal) = connection.initialize().await? {
@@ -100,11 +113,18 @@ impl Connection {
 
     async fn discover(&mut self) -> Result<(), String> {
         self.is_modern = true;
-        let asking = timeout(DISCOVER_TIMEOUT, self.ask("server/discover", Fields::default()));
+        let asking = timeout(
+            DISCOVER_TIMEOUT,
+            self.ask("server/discover", Fields::default()),
+        );
         let greeting = asking.await.map_err(|error| error.to_string())??;
         let versions: Vec<String> = greeting.or_empty("supportedVersions").map_err(cause)?;
         self.greeting = greeting;
-        versions.iter().any(|version| version == MODERN).then_some(()).ok_or_else(String::new)
+        versions
+            .iter()
+            .any(|version| version == MODERN)
+            .then_some(())
+            .ok_or_else(String::new)
     }
 
     /// The inner error is the server's refusal. Wardkey declares no capability: what a server may ask of a
@@ -112,33 +132,62 @@ impl Connection {
     async fn initialize(&mut self) -> Result<Result<(), String>, String> {
         self.is_modern = false;
         let params = fields! { "protocolVersion": LEGACY, "capabilities": Fields::default(), "clientInfo": rpc::identity() };
-        self.greeting = match self.request("initialize", params, Extras::default()).await? {
+        self.greeting = match self
+            .request("initialize", params, Extras::default())
+            .await?
+        {
             Ok(greeting) => greeting,
-            Err(error) => return Ok(Err(format!("it refused the handshake: {}", error.message()))),
+            Err(error) => {
+                return Ok(Err(format!(
+                    "it refused the handshake: {}",
+                    error.message()
+                )));
+            }
         };
         let version = self.greeting.text("protocolVersion").map_err(cause)?;
         let Some(known) = LEGACY_VERSIONS.iter().find(|known| **known == version) else {
-            return Ok(Err(format!("it speaks the revision `{version:.40}`, which Wardkey does not")));
+            return Ok(Err(format!(
+                "it speaks the revision `{version:.40}`, which Wardkey does not"
+            )));
         };
         if let Link::Http(http) = &self.link {
             http.agree(known);
         }
-        Ok(Ok(self.link.send(Note::new(Note::INITIALIZED, Fields::default()).frame()).await?))
+        Ok(Ok(self
+            .link
+            .send(Note::new(Note::INITIALIZED, Fields::default()).frame())
+            .await?))
     }
 
     /// A request that an agent made. It is bounded in time and in number.
-    pub(crate) async fn call(&self, method: &str, params: Fields, extras: Extras) -> Result<Reply, Fault> {
-        let busy =
-            |_| Fault::Unsent(format!("its server has {MAX_CALLS} calls in progress; try again shortly"));
+    pub(crate) async fn call(
+        &self,
+        method: &str,
+        params: Fields,
+        extras: Extras,
+    ) -> Result<Reply, Fault> {
+        let busy = |_| {
+            Fault::Unsent(format!(
+                "its server has {MAX_CALLS} calls in progress; try again shortly"
+            ))
+        };
         let _place = self.calls.try_acquire().map_err(busy)?;
-        let late =
-            |_| Fault::Lost(format!("its server did not answer in {} seconds", self.timeout.as_secs()));
-        timeout(self.timeout, self.request(method, params, extras)).await.map_err(late)?
+        let late = |_| {
+            Fault::Lost(format!(
+                "its server did not answer in {} seconds",
+                self.timeout.as_secs()
+            ))
+        };
+        timeout(self.timeout, self.request(method, params, extras))
+            .await
+            .map_err(late)?
     }
 
     /// A request of Wardkey's own.
     pub(super) async fn ask(&self, method: &str, params: Fields) -> Result<Fields, String> {
-        self.request(method, params, Extras::default()).await?.map_err(|error| error.message())
+        self.request(method, params, Extras::default())
+            .await?
+            .map_err(|error| error.message())
     }
 
     /// Dropping the future cancels the request.
@@ -146,7 +195,11 @@ impl Connection {
         // Clients choose their ids and tokens, and two may choose the same.
         let id = self.ids.fetch_add(1, Ordering::Relaxed);
         let params = rpc::edit_meta(params, |own| {
-            let own = if own.has(meta::PROGRESS) { own.with(meta::PROGRESS, id) } else { own };
+            let own = if own.has(meta::PROGRESS) {
+                own.with(meta::PROGRESS, id)
+            } else {
+                own
+            };
             match self.is_modern {
                 true => own
                     .with(meta::VERSION, MODERN)
@@ -157,8 +210,12 @@ impl Connection {
         });
         let frame = rpc::request(id, method, &params);
         // A stateless server over HTTP needs no notice: the request's connection closes.
-        let needs_notice = method != "initialize" && !(self.is_modern && matches!(self.link, Link::Http(_)));
-        let mut notice = Cancellation { link: needs_notice.then(|| self.link.clone()), id };
+        let needs_notice =
+            method != "initialize" && !(self.is_modern && matches!(self.link, Link::Http(_)));
+        let mut notice = Cancellation {
+            link: needs_notice.then(|| self.link.clone()),
+            id,
+        };
         let reply = match &self.link {
             Link::Stdio(stdio) => stdio.exchange(id, &frame, extras.relay).await,
             Link::Http(http) => {
@@ -187,12 +244,19 @@ impl Connection {
             };
             bytes += page.size();
             if bytes > MAX_LISTED_BYTES || cursors.len() == MAX_PAGES {
-                return Err(format!("the list has over {} MiB or {MAX_PAGES} pages", MAX_LISTED_BYTES >> 20));
+                return Err(format!(
+                    "the list has over {} MiB or {MAX_PAGES} pages",
+                    MAX_LISTED_BYTES >> 20
+                ));
             }
             items.extend(page.or_empty::<Vec<Fields>>(key).map_err(cause)?);
             match page.get::<String>("nextCursor").map_err(cause)? {
-                Some(cursor) if cursors.insert(cursor.clone()) => params = fields! { "cursor": cursor },
-                Some(cursor) if !cursor.is_empty() => return Err("its pages go round in a circle".to_owned()),
+                Some(cursor) if cursors.insert(cursor.clone()) => {
+                    params = fields! { "cursor": cursor }
+                }
+                Some(cursor) if !cursor.is_empty() => {
+                    return Err("its pages go round in a circle".to_owned());
+                }
                 _ => break,
             }
         }
@@ -215,8 +279,7 @@ impl Connection {
     /// Hears of changes to its lists, where they do not come by themselves. One may have been missed when
     /// the stream breaks, and until it is open again.
     pub(super) async fn listen(self: Arc<Self>, demand: Arc<Demand>) {
-        let wanted =
-            fields! { "toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true };
+        let wanted = fields! { "toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true };
         let (mut pause, longest) = RELISTEN_PAUSES;
         loop {
             let began = Instant::now();
@@ -229,7 +292,11 @@ impl Connection {
                 return;
             }
             demand.require();
-            pause = if began.elapsed() > longest { RELISTEN_PAUSES.0 } else { (pause * 2).min(longest) };
+            pause = if began.elapsed() > longest {
+                RELISTEN_PAUSES.0
+            } else {
+                (pause * 2).min(longest)
+            };
             sleep(pause).await;
             demand.require();
         }
@@ -238,7 +305,11 @@ impl Connection {
     /// Holds a subscription of the stateless revision open. Says whether it may be opened again.
     pub(super) async fn subscribe(&self, notifications: Fields) -> bool {
         let params = fields! { "notifications": notifications };
-        !matches!(self.request("subscriptions/listen", params, Extras::default()).await, Ok(Err(_)))
+        !matches!(
+            self.request("subscriptions/listen", params, Extras::default())
+                .await,
+            Ok(Err(_))
+        )
     }
 
     /// Returns when the connection is of no more use, with the cause.
@@ -253,7 +324,9 @@ impl Connection {
     }
 
     pub(crate) fn offers(&self, capability: &str) -> bool {
-        self.greeting.or_empty::<Fields>("capabilities").is_ok_and(|all| all.has(capability))
+        self.greeting
+            .or_empty::<Fields>("capabilities")
+            .is_ok_and(|all| all.has(capability))
     }
 
     pub(super) fn is_modern(&self) -> bool {
@@ -303,6 +376,10 @@ impl Drop for Cancellation {
 pub(super) fn answer(id: &serde_json::Value, method: &str) -> Fields {
     rpc::response(
         id,
-        &if method == "ping" { Ok(Fields::default()) } else { Err(rpc::Error::no_method(method)) },
+        &if method == "ping" {
+            Ok(Fields::default())
+        } else {
+            Err(rpc::Error::no_method(method))
+        },
     )
 }

@@ -41,12 +41,25 @@ impl Http {
         news: Relay,
         end: watch::Sender<Option<String>>,
     ) -> Self {
-        let (url, headers, secrets) = (url.clone(), config.headers.clone(), Arc::clone(&context.secrets));
-        Self { url, headers, secrets, news, end, session: OnceLock::new(), version: OnceLock::new() }
+        let (url, headers, secrets) = (
+            url.clone(),
+            config.headers.clone(),
+            Arc::clone(&context.secrets),
+        );
+        Self {
+            url,
+            headers,
+            secrets,
+            news,
+            end,
+            session: OnceLock::new(),
+            version: OnceLock::new(),
+        }
     }
 
     pub(super) fn agree(&self, version: &'static str) {
-        self.version.get_or_init(|| HeaderValue::from_static(version));
+        self.version
+            .get_or_init(|| HeaderValue::from_static(version));
     }
 
     pub(super) async fn exchange(
@@ -56,11 +69,20 @@ impl Http {
         headers: HeaderMap,
         relay: Option<Relay>,
     ) -> Result<Reply, Fault> {
-        let response = self.post(frame)?.headers(headers).send().await.map_err(|error| {
-            let is_unreachable = error.is_connect();
-            let cause = Fault::from(error);
-            if is_unreachable { self.give_up(cause.into()) } else { cause }
-        })?;
+        let response = self
+            .post(frame)?
+            .headers(headers)
+            .send()
+            .await
+            .map_err(|error| {
+                let is_unreachable = error.is_connect();
+                let cause = Fault::from(error);
+                if is_unreachable {
+                    self.give_up(cause.into())
+                } else {
+                    cause
+                }
+            })?;
         let status = response.status();
         if status == StatusCode::NOT_FOUND && self.session.get().is_some() {
             return Err(self.give_up("its server has ended the session; try again".to_owned()));
@@ -68,16 +90,22 @@ impl Http {
         if TURNED_AWAY.contains(&status) {
             return Err(Fault::Unsent(format!("its server answered HTTP {status}")));
         }
-        if let Some(session) =
-            response.headers().get(mirror::SESSION).filter(|_| frame.raw("method") == Some("\"initialize\""))
+        if let Some(session) = response
+            .headers()
+            .get(mirror::SESSION)
+            .filter(|_| frame.raw("method") == Some("\"initialize\""))
         {
             self.session.get_or_init(|| session.clone());
         }
-        match self.follow(response, Some(id), relay).await.map_err(Fault::Lost)? {
+        match self
+            .follow(response, Some(id), relay)
+            .await
+            .map_err(Fault::Lost)?
+        {
             Some(reply) => Ok(reply),
-            None if status.is_success() => {
-                Err(Fault::Lost("its server closed the response without an answer".to_owned()))
-            }
+            None if status.is_success() => Err(Fault::Lost(
+                "its server closed the response without an answer".to_owned(),
+            )),
             // The reference servers say this of a session that they do not know.
             None if status == StatusCode::BAD_REQUEST && self.session.get().is_some() => {
                 Err(self.give_up("its server refused the session; try again".to_owned()))
@@ -90,14 +118,23 @@ impl Http {
     }
 
     pub(super) async fn send(&self, frame: &Fields) -> Result<(), Fault> {
-        Ok(self.post(frame)?.timeout(SEND_TIMEOUT).send().await.map(drop)?)
+        Ok(self
+            .post(frame)?
+            .timeout(SEND_TIMEOUT)
+            .send()
+            .await
+            .map(drop)?)
     }
 
     /// Reads the stream of a session until it breaks. Says whether it may be opened again.
     pub(super) async fn listen(&self) -> bool {
-        let Ok(request) = self.request(Method::GET) else { return true };
+        let Ok(request) = self.request(Method::GET) else {
+            return true;
+        };
         match request.header(ACCEPT, EVENT_STREAM).send().await {
-            Ok(response) if response.status().is_success() => drop(self.follow(response, None, None).await),
+            Ok(response) if response.status().is_success() => {
+                drop(self.follow(response, None, None).await)
+            }
             Ok(response) => return response.status().is_server_error(),
             Err(_) => {}
         }
@@ -114,7 +151,9 @@ impl Http {
         let mut replies = Replies::new(response);
         while let Some(bytes) = replies.next().await? {
             match Message::parse(&bytes) {
-                Ok(Message::Response { id, reply }) if awaited.is_some() && id.as_u64() == awaited => {
+                Ok(Message::Response { id, reply })
+                    if awaited.is_some() && id.as_u64() == awaited =>
+                {
                     return Ok(Some(reply));
                 }
                 Ok(_) if bytes.len() > MAX_NOTE_BYTES => {}
@@ -124,7 +163,9 @@ impl Http {
                     relay.as_ref().inspect(|relay| relay(note));
                 }
                 Ok(Message::Notification(note)) => (self.news)(note),
-                Ok(Message::Request { id, method, .. }) => _ = self.send(&answer(&id, &method)).await,
+                Ok(Message::Request { id, method, .. }) => {
+                    _ = self.send(&answer(&id, &method)).await
+                }
                 Ok(Message::Response { .. }) | Err(_) => {}
             }
         }
@@ -139,20 +180,35 @@ impl Http {
 
     fn post(&self, frame: &Fields) -> Result<RequestBuilder, Fault> {
         let request = self.request(Method::POST).map_err(Fault::Unsent)?;
-        Ok(request.header(ACCEPT, BOTH_FORMS).header(CONTENT_TYPE, "application/json").body(frame.to_json()))
+        Ok(request
+            .header(ACCEPT, BOTH_FORMS)
+            .header(CONTENT_TYPE, "application/json")
+            .body(frame.to_json()))
     }
 
     fn request(&self, method: Method) -> Result<RequestBuilder, String> {
         let mut headers = self.secrets.headers(&self.headers)?;
-        let settled = [(mirror::SESSION, &self.session), (mirror::VERSION, &self.version)];
-        headers.extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
-        Ok(Address::new(&self.secrets.reveal(&self.url)?)?.request(method).headers(headers))
+        let settled = [
+            (mirror::SESSION, &self.session),
+            (mirror::VERSION, &self.version),
+        ];
+        headers.extend(
+            settled
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value.get()?.clone()))),
+        );
+        Ok(Address::new(&self.secrets.reveal(&self.url)?)?
+            .request(method)
+            .headers(headers))
     }
 }
 
 impl Drop for Http {
     fn drop(&mut self) {
-        let request = self.session.get().and_then(|_| self.request(Method::DELETE).ok());
+        let request = self
+            .session
+            .get()
+            .and_then(|_| self.request(Method::DELETE).ok());
         if let Some((request, runtime)) = request.zip(Handle::try_current().ok()) {
             runtime.spawn(request.timeout(SEND_TIMEOUT).send());
         }

@@ -136,8 +136,11 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(name: String, config: ServerConfig, context: Context) -> Self {
-        let first =
-            State { status: Status::Starting, answers: 0, patience: Some(Instant::now() + START_PATIENCE) };
+        let first = State {
+            status: Status::Starting,
+            answers: 0,
+            patience: Some(Instant::now() + START_PATIENCE),
+        };
         let ((publisher, state), demand) = (watch::channel(first), Arc::<Demand>::default());
         let supervisor = Supervisor {
             name: name.clone(),
@@ -162,16 +165,32 @@ impl Server {
 
     /// What it offers when asked again now. One that is slow gives what it last offered.
     pub(crate) async fn refreshed(&self) -> Option<Arc<Offer>> {
-        let deadline = self.state.borrow().patience.unwrap_or_else(|| Instant::now() + LIST_PATIENCE);
+        let deadline = self
+            .state
+            .borrow()
+            .patience
+            .unwrap_or_else(|| Instant::now() + LIST_PATIENCE);
         let ticket = self.demand.ask();
-        let _ = timeout_at(deadline, self.state.clone().wait_for(|state| state.answers >= ticket)).await;
-        if let Status::Up(offer) = self.status() { Some(offer) } else { None }
+        let _ = timeout_at(
+            deadline,
+            self.state.clone().wait_for(|state| state.answers >= ticket),
+        )
+        .await;
+        if let Status::Up(offer) = self.status() {
+            Some(offer)
+        } else {
+            None
+        }
     }
 
     /// Returns once it has looked at its pins again.
     pub(crate) async fn reconsider(&self) {
         let ticket = self.demand.ask();
-        let _ = timeout(CALL_PATIENCE, self.state.clone().wait_for(|state| state.answers >= ticket)).await;
+        let _ = timeout(
+            CALL_PATIENCE,
+            self.state.clone().wait_for(|state| state.answers >= ticket),
+        )
+        .await;
     }
 
     /// What may be called now, or why nothing may.
@@ -187,14 +206,18 @@ impl Server {
         };
         let mut state = self.state.clone();
         let settled = timeout(CALL_PATIENCE, state.wait_for(is_settled)).await;
-        match settled.ok().and_then(Result::ok).map(|state| state.status.clone()) {
+        match settled
+            .ok()
+            .and_then(Result::ok)
+            .map(|state| state.status.clone())
+        {
             Some(Status::Up(offer)) => Ok(offer),
             Some(Status::Held) => Err(format!(
                 "the server `{name}` has changed, and is out of service until a person approves that"
             )),
-            Some(Status::Starting | Status::Down(_)) | None => {
-                Err(format!("the server `{name}` is not available; try again later"))
-            }
+            Some(Status::Starting | Status::Down(_)) | None => Err(format!(
+                "the server `{name}` is not available; try again later"
+            )),
         }
     }
 

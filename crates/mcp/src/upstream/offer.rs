@@ -36,23 +36,49 @@ impl Offer {
         if listed.len() > MAX_TOOLS {
             return Err(format!("it has more than {MAX_TOOLS} tools"));
         }
-        let listed = Vec::from_iter(listed.iter().map(|tool| context.secrets.scrub(tool.to_json())));
-        let is_same = |last: &&Arc<Self>| last.listed == listed && last.instructions == instructions;
+        let listed = Vec::from_iter(
+            listed
+                .iter()
+                .map(|tool| context.secrets.scrub(tool.to_json())),
+        );
+        let is_same =
+            |last: &&Arc<Self>| last.listed == listed && last.instructions == instructions;
         let last = last.filter(is_same);
         if let Some(last) = last.filter(|last| last.held.is_empty()) {
             return Ok(Arc::clone(last));
         }
 
         let (name, is_news) = (server.to_owned(), last.is_none());
-        let compiling = tokio::task::spawn_blocking(move || (compile(&name, &listed, is_news), listed));
+        let compiling =
+            tokio::task::spawn_blocking(move || (compile(&name, &listed, is_news), listed));
         let (usable, listed) = compiling.await.map_err(|error| error.to_string())?;
-        let parts = usable.iter().map(|(name, (json, _))| (Part::Tool(name.clone()), json.clone()));
-        let parts =
-            parts.chain([(Part::Instructions, Json::from(instructions.as_str()).canonical())]).collect();
-        let held = context.gate.compare_pins(server, parts).await.map_err(|error| error.to_string())?;
-        let in_service = usable.into_iter().filter(|(name, _)| !held.contains(&Part::Tool(name.clone())));
-        let tools = in_service.map(|(name, (_, definition))| (name, Arc::new(definition))).collect();
-        Ok(Arc::new(Self { connection: Arc::clone(connection), instructions, tools, held, listed }))
+        let parts = usable
+            .iter()
+            .map(|(name, (json, _))| (Part::Tool(name.clone()), json.clone()));
+        let parts = parts
+            .chain([(
+                Part::Instructions,
+                Json::from(instructions.as_str()).canonical(),
+            )])
+            .collect();
+        let held = context
+            .gate
+            .compare_pins(server, parts)
+            .await
+            .map_err(|error| error.to_string())?;
+        let in_service = usable
+            .into_iter()
+            .filter(|(name, _)| !held.contains(&Part::Tool(name.clone())));
+        let tools = in_service
+            .map(|(name, (_, definition))| (name, Arc::new(definition)))
+            .collect();
+        Ok(Arc::new(Self {
+            connection: Arc::clone(connection),
+            instructions,
+            tools,
+            held,
+            listed,
+        }))
     }
 
     /// Instructions speak for every tool, so a change in them takes all out of service.
@@ -93,14 +119,28 @@ fn compile(server: &str, listed: &[String], warns: bool) -> BTreeMap<String, (St
     usable
 }
 
-fn compile_one(server: &str, name: &str, text: &str, fields: Fields) -> Result<(String, Definition), String> {
+fn compile_one(
+    server: &str,
+    name: &str,
+    text: &str,
+    fields: Fields,
+) -> Result<(String, Definition), String> {
     if !(1..=MAX_NAME_BYTES).contains(&name.len())
-        || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+        || !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
     {
-        return Err(format!("a name has 1 to {MAX_NAME_BYTES} letters, digits and `_-./`"));
+        return Err(format!(
+            "a name has 1 to {MAX_NAME_BYTES} letters, digits and `_-./`"
+        ));
     }
-    let json = Json::parse(text).map_err(|error| error.to_string())?.canonical();
-    Ok((json, Definition::new(tools::full_name(server, name), fields)?))
+    let json = Json::parse(text)
+        .map_err(|error| error.to_string())?
+        .canonical();
+    Ok((
+        json,
+        Definition::new(tools::full_name(server, name), fields)?,
+    ))
 }
 
 pub(super) fn cause(Malformed(cause): Malformed) -> String {

@@ -44,21 +44,34 @@ pub(crate) struct Watch {
 impl Watch {
     /// Returns when a change would be heard of, or the server is slow to agree.
     pub(crate) async fn placed(&self) {
-        let _ = timeout(WATCH_TIMEOUT, self.is_placed.clone().wait_for(|is_placed| *is_placed)).await;
+        let _ = timeout(
+            WATCH_TIMEOUT,
+            self.is_placed.clone().wait_for(|is_placed| *is_placed),
+        )
+        .await;
     }
 }
 
 impl Resources {
     /// Notes what the server has just listed.
     pub(crate) fn note(&self, listing: Listing, items: &[Fields]) {
-        let texts = |key| items.iter().filter_map(move |item| item.get::<String>(key).ok()?);
+        let texts = |key| {
+            items
+                .iter()
+                .filter_map(move |item| item.get::<String>(key).ok()?)
+        };
         let glob = |template: String| {
-            let fixed = template.split('{').map(|part| part.split_once('}').map_or(part, |(_, rest)| rest));
-            (template.len() <= MAX_TEMPLATE_BYTES).then(|| WildMatch::new(&Vec::from_iter(fixed).join("*")))
+            let fixed = template
+                .split('{')
+                .map(|part| part.split_once('}').map_or(part, |(_, rest)| rest));
+            (template.len() <= MAX_TEMPLATE_BYTES)
+                .then(|| WildMatch::new(&Vec::from_iter(fixed).join("*")))
         };
         match listing {
             Listing::Resources => *lock(&self.uris) = texts("uri").collect(),
-            Listing::Templates => *lock(&self.templates) = texts("uriTemplate").filter_map(glob).collect(),
+            Listing::Templates => {
+                *lock(&self.templates) = texts("uriTemplate").filter_map(glob).collect()
+            }
             Listing::Tools | Listing::Prompts => {}
         }
     }
@@ -66,13 +79,14 @@ impl Resources {
     pub(crate) fn fit(&self, uri: &str) -> Option<Fit> {
         let (uris, templates) = (lock(&self.uris), lock(&self.templates));
         // A server might fetch any address of the web, and so send its path and query there.
-        let scheme = uri
-            .split_inclusive(':')
-            .next()
-            .filter(|scheme| scheme.ends_with(':') && !scheme.to_ascii_lowercase().starts_with("http"));
+        let scheme = uri.split_inclusive(':').next().filter(|scheme| {
+            scheme.ends_with(':') && !scheme.to_ascii_lowercase().starts_with("http")
+        });
         let has_scheme = |scheme| {
             uris.iter().any(|own| own.starts_with(scheme))
-                || templates.iter().any(|own| own.pattern().starts_with(scheme))
+                || templates
+                    .iter()
+                    .any(|own| own.pattern().starts_with(scheme))
         };
         match () {
             () if uris.contains(uri) => Some(Fit::Listed),
@@ -93,12 +107,18 @@ impl Resources {
         }
         watches.retain(|_, watch| watch.strong_count() > 0);
         if watches.len() == MAX_WATCHES {
-            return Err(format!("{MAX_WATCHES} resources of `{server}` are watched already"));
+            return Err(format!(
+                "{MAX_WATCHES} resources of `{server}` are watched already"
+            ));
         }
         let ((keeper, kept), (placed, is_placed)) = (oneshot::channel(), watch::channel(false));
         tokio::spawn(keep(uri.to_owned(), state, placed, kept));
-        let watch =
-            Arc::new(Watch { server: server.to_owned(), uri: uri.to_owned(), is_placed, _keeper: keeper });
+        let watch = Arc::new(Watch {
+            server: server.to_owned(),
+            uri: uri.to_owned(),
+            is_placed,
+            _keeper: keeper,
+        });
         watches.insert(uri.to_owned(), Arc::downgrade(&watch));
         Ok(watch)
     }
@@ -127,9 +147,11 @@ async fn keep(
         };
         if is_over {
             if let Some(connection) = connection.filter(|connection| !connection.is_modern()) {
-                let _ =
-                    timeout(WATCH_TIMEOUT, connection.ask("resources/unsubscribe", fields! { "uri": &uri }))
-                        .await;
+                let _ = timeout(
+                    WATCH_TIMEOUT,
+                    connection.ask("resources/unsubscribe", fields! { "uri": &uri }),
+                )
+                .await;
             }
             return;
         }
@@ -141,12 +163,17 @@ async fn subscribe(connection: Option<&Connection>, uri: &str, placed: &watch::S
     match connection {
         Some(connection) if connection.is_modern() => {
             placed.send_replace(true);
-            while connection.subscribe(fields! { "resourceSubscriptions": [uri] }).await {
+            while connection
+                .subscribe(fields! { "resourceSubscriptions": [uri] })
+                .await
+            {
                 sleep(WATCH_TIMEOUT).await;
             }
         }
         Some(connection) => {
-            let _ = connection.ask("resources/subscribe", fields! { "uri": uri }).await;
+            let _ = connection
+                .ask("resources/subscribe", fields! { "uri": uri })
+                .await;
             placed.send_replace(true);
         }
         None => {}

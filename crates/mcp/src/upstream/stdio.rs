@@ -82,21 +82,34 @@ impl Stdio {
             format!("it cannot be started ({error}); check its `cwd`, and that `command` is a list of words whose first is a program")
         })?;
         let (outbox, queue) = mpsc::channel(QUEUED_MESSAGES);
-        let shared = Arc::new(Shared { outbox, waiting: Mutex::new(Some(HashMap::new())), news });
-        let (own, mut logger) =
-            (Arc::clone(&shared), Task::spawn(log(name.to_owned(), stderr, Arc::clone(&context.secrets))));
+        let shared = Arc::new(Shared {
+            outbox,
+            waiting: Mutex::new(Some(HashMap::new())),
+            news,
+        });
+        let (own, mut logger) = (
+            Arc::clone(&shared),
+            Task::spawn(log(name.to_owned(), stderr, Arc::clone(&context.secrets))),
+        );
         let process = Task::spawn(async move {
             let cause = own.run(tree, jail, stdin, stdout, queue).await;
             let _ = timeout(GRACE, &mut logger.0).await;
             end.send_replace(Some(cause.clone()));
-            for Waiter { answer, is_sent, .. } in
-                lock(&own.waiting).take().into_iter().flat_map(HashMap::into_values)
+            for Waiter {
+                answer, is_sent, ..
+            } in lock(&own.waiting)
+                .take()
+                .into_iter()
+                .flat_map(HashMap::into_values)
             {
                 let fault = if is_sent { Fault::Lost } else { Fault::Unsent };
                 let _ = answer.send(Err(fault(cause.clone())));
             }
         });
-        Ok(Self { shared, _process: process })
+        Ok(Self {
+            shared,
+            _process: process,
+        })
     }
 
     pub(super) async fn exchange(
@@ -105,9 +118,17 @@ impl Stdio {
         frame: &Fields,
         relay: Option<Relay>,
     ) -> Result<Reply, Fault> {
-        let ((answer, answered), ended) = (oneshot::channel(), || "the server has ended".to_owned());
-        let waiter = Waiter { answer, relay, is_sent: false };
-        lock(&self.shared.waiting).as_mut().ok_or_else(|| Fault::Unsent(ended()))?.insert(id, waiter);
+        let ((answer, answered), ended) =
+            (oneshot::channel(), || "the server has ended".to_owned());
+        let waiter = Waiter {
+            answer,
+            relay,
+            is_sent: false,
+        };
+        lock(&self.shared.waiting)
+            .as_mut()
+            .ok_or_else(|| Fault::Unsent(ended()))?
+            .insert(id, waiter);
         let _entry = Entry(&self.shared, id);
         self.shared.queue(Some(id), frame)?;
         answered.await.map_err(|_| Fault::Lost(ended()))?
@@ -156,7 +177,8 @@ impl Shared {
 
     async fn write(&self, mut stdin: ChildStdin, mut queue: mpsc::Receiver<Outgoing>) -> String {
         while let Some((id, json)) = queue.recv().await {
-            let is_wanted = id.is_none_or(|id| self.with(id, |waiter| waiter.is_sent = true).is_some());
+            let is_wanted =
+                id.is_none_or(|id| self.with(id, |waiter| waiter.is_sent = true).is_some());
             if is_wanted && lines::write(&mut stdin, json).await.is_err() {
                 break;
             }
@@ -175,8 +197,10 @@ impl Shared {
             };
             match Message::parse(&line) {
                 Ok(Message::Response { id, reply }) => {
-                    let _ =
-                        id.as_u64().and_then(|id| self.take(id)).map(|waiter| waiter.answer.send(Ok(reply)));
+                    let _ = id
+                        .as_u64()
+                        .and_then(|id| self.take(id))
+                        .map(|waiter| waiter.answer.send(Ok(reply)));
                 }
                 Ok(_) if line.len() > MAX_NOTE_BYTES => {}
                 Ok(Message::Notification(note)) if note.method == Note::PROGRESS => {
@@ -185,12 +209,16 @@ impl Shared {
                     relay.inspect(|relay| relay(note));
                 }
                 Ok(Message::Notification(note)) => (self.news)(note),
-                Ok(Message::Request { id, method, .. }) => _ = self.queue(None, &answer(&id, &method)),
+                Ok(Message::Request { id, method, .. }) => {
+                    _ = self.queue(None, &answer(&id, &method))
+                }
                 Err(error) => {
-                    let message =
-                        serde_json::from_slice::<Value>(&line).ok().filter(|own| own.get("method").is_none());
+                    let message = serde_json::from_slice::<Value>(&line)
+                        .ok()
+                        .filter(|own| own.get("method").is_none());
                     let waiter = message.and_then(|own| self.take(own.get("id")?.as_u64()?));
-                    let _ = waiter.map(|waiter| waiter.answer.send(Err(Fault::Lost(error.message()))));
+                    let _ =
+                        waiter.map(|waiter| waiter.answer.send(Err(Fault::Lost(error.message()))));
                 }
             }
         }
@@ -210,17 +238,33 @@ impl Shared {
     }
 }
 
-async fn launch(config: &ServerConfig, context: &Context) -> Result<(Launch, Option<Jail>), String> {
+async fn launch(
+    config: &ServerConfig,
+    context: &Context,
+) -> Result<(Launch, Option<Jail>), String> {
     let reveal = |text| context.secrets.reveal(text).map(OsString::from);
-    let command = config.command.iter().map(reveal).collect::<Result<_, _>>()?;
+    let command = config
+        .command
+        .iter()
+        .map(reveal)
+        .collect::<Result<_, _>>()?;
     let mut env = Environment::from_iter(
-        INHERITED.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))),
+        INHERITED
+            .iter()
+            .filter_map(|name| Some((name.into(), std::env::var_os(name)?))),
     );
     for (name, text) in &config.env {
         env.insert(name.into(), reveal(text)?);
     }
     let Some(confinement) = &config.sandbox else {
-        return Ok((Launch { command, env, folder: config.cwd.clone().unwrap_or_default() }, None));
+        return Ok((
+            Launch {
+                command,
+                env,
+                folder: config.cwd.clone().unwrap_or_default(),
+            },
+            None,
+        ));
     };
     let jail = confinement.jail(context.secret_paths.clone()).await?;
     Ok((jail.confine(command, env), Some(jail)))
@@ -230,7 +274,11 @@ async fn launch(config: &ServerConfig, context: &Context) -> Result<(Launch, Opt
 async fn log(server: String, stderr: ChildStderr, secrets: Arc<Secrets>) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
     let (mut minute, mut count) = (Instant::now(), 0_u32);
-    while let Ok(1..) = (&mut stderr).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await {
+    while let Ok(1..) = (&mut stderr)
+        .take(MAX_LOG_LINE_BYTES)
+        .read_until(b'\n', &mut line)
+        .await
+    {
         if minute.elapsed() > Duration::from_secs(60) {
             (minute, count) = (Instant::now(), 0);
         }

@@ -11,7 +11,9 @@ use wardkey_evidence::visible;
 use wardkey_policy::record::Part;
 use wardkey_wire::Fields;
 
-use super::{Connection, Context, Demand, LIST_PATIENCE, News, Offer, Relay, START_PATIENCE, State, Status};
+use super::{
+    Connection, Context, Demand, LIST_PATIENCE, News, Offer, Relay, START_PATIENCE, State, Status,
+};
 use crate::rpc::Note;
 use crate::{ServerConfig, Task};
 
@@ -41,8 +43,10 @@ impl Supervisor {
         let (mut asked, mut pause) = (self.demand.asked.subscribe(), Duration::ZERO);
         loop {
             let (began, ticket) = (Instant::now(), *asked.borrow_and_update());
-            let status =
-                self.serve(&mut asked).await.map_or_else(|cause| self.down(cause), |()| Status::Held);
+            let status = self
+                .serve(&mut asked)
+                .await
+                .map_or_else(|cause| self.down(cause), |()| Status::Held);
             let was_up = matches!(self.state.borrow().status, Status::Up(_));
             if was_up && (pause.is_zero() || began.elapsed() > STEADY) {
                 self.publish(Status::Starting, 0, Some(Instant::now() + START_PATIENCE));
@@ -57,7 +61,8 @@ impl Supervisor {
             sleep(if is_cheap { LEAST_INTERVAL } else { pause }).await;
             if is_cheap {
                 let _ = timeout(pause, asked.changed()).await;
-                self.state.send_modify(|state| state.patience = Some(Instant::now() + LIST_PATIENCE));
+                self.state
+                    .send_modify(|state| state.patience = Some(Instant::now() + LIST_PATIENCE));
             }
         }
     }
@@ -73,8 +78,11 @@ impl Supervisor {
             HANDSHAKE_TIMEOUT,
             Connection::open(&self.name, &self.config, &self.context, self.relay()),
         );
-        let connection =
-            Arc::new(opening.await.map_err(|_| "it did not finish its handshake in 60 seconds")??);
+        let connection = Arc::new(
+            opening
+                .await
+                .map_err(|_| "it did not finish its handshake in 60 seconds")??,
+        );
         let _listener = Task::spawn(Arc::clone(&connection).listen(Arc::clone(&self.demand)));
         tokio::select! {
             biased;
@@ -83,25 +91,42 @@ impl Supervisor {
         }
     }
 
-    async fn keep_current(&self, connection: &Arc<Connection>, asked: &mut watch::Receiver<u64>) -> String {
+    async fn keep_current(
+        &self,
+        connection: &Arc<Connection>,
+        asked: &mut watch::Receiver<u64>,
+    ) -> String {
         let (mut last, mut rest): (Option<Arc<Offer>>, _) = (None, LEAST_INTERVAL);
         loop {
             let ticket = *asked.borrow_and_update();
             self.state.send_modify(|state| {
-                _ = state.patience.get_or_insert_with(|| Instant::now() + LIST_PATIENCE)
+                _ = state
+                    .patience
+                    .get_or_insert_with(|| Instant::now() + LIST_PATIENCE)
             });
-            match timeout(LIST_TIMEOUT, Offer::read(&self.name, connection, &self.context, last.as_ref()))
-                .await
+            match timeout(
+                LIST_TIMEOUT,
+                Offer::read(&self.name, connection, &self.context, last.as_ref()),
+            )
+            .await
             {
                 Ok(Ok(offer)) => {
-                    let status = if offer.is_held() { Status::Held } else { Status::Up(Arc::clone(&offer)) };
+                    let status = if offer.is_held() {
+                        Status::Held
+                    } else {
+                        Status::Up(Arc::clone(&offer))
+                    };
                     self.publish(status, ticket, None);
                     last = Some(offer);
                 }
                 Ok(Err(cause)) => return format!("its tools could not be listed: {cause}"),
                 // Many servers do one thing at a time. It gets no new call, and another chance after those that it has.
                 Err(_) if connection.is_busy() => {
-                    self.publish(self.down("it does not answer".to_owned()), ticket, Some(Instant::now()));
+                    self.publish(
+                        self.down("it does not answer".to_owned()),
+                        ticket,
+                        Some(Instant::now()),
+                    );
                     connection.idle().await;
                     continue;
                 }
@@ -109,18 +134,29 @@ impl Supervisor {
             }
             sleep(rest).await;
             let is_restless = self.demand.required.load(Ordering::SeqCst) > ticket;
-            rest = if is_restless { (rest * 2).min(LONGEST_REST) } else { LEAST_INTERVAL };
+            rest = if is_restless {
+                (rest * 2).min(LONGEST_REST)
+            } else {
+                LEAST_INTERVAL
+            };
             let _ = timeout(LIST_INTERVAL, asked.changed()).await;
         }
     }
 
     /// What becomes of the notifications that belong to no request.
     fn relay(&self) -> Relay {
-        let (server, demand, news) = (self.name.clone(), Arc::clone(&self.demand), self.context.news.clone());
+        let (server, demand, news) = (
+            self.name.clone(),
+            Arc::clone(&self.demand),
+            self.context.news.clone(),
+        );
         Arc::new(move |note| match note.method.as_str() {
             Note::TOOLS_CHANGED => demand.require(),
             Note::PROMPTS_CHANGED | Note::RESOURCES_CHANGED | Note::RESOURCE_UPDATED => {
-                let _ = news.send(News { server: server.clone(), note });
+                let _ = news.send(News {
+                    server: server.clone(),
+                    note,
+                });
             }
             _ => {}
         })
@@ -129,13 +165,23 @@ impl Supervisor {
     fn down(&self, cause: String) -> Status {
         let cause = visible(&format!("{:.500}", self.context.secrets.scrub(cause)));
         if !matches!(&self.state.borrow().status, Status::Down(known) if *known == cause) {
-            tracing::warn!(server = self.name, "an MCP server is down, and will be tried again: {cause}");
+            tracing::warn!(
+                server = self.name,
+                "an MCP server is down, and will be tried again: {cause}"
+            );
         }
         Status::Down(cause)
     }
 
     fn publish(&self, status: Status, answers: u64, patience: Option<Instant>) {
-        let before = self.state.send_replace(State { status: status.clone(), answers, patience }).status;
+        let before = self
+            .state
+            .send_replace(State {
+                status: status.clone(),
+                answers,
+                patience,
+            })
+            .status;
         let is_news = match (&before, &status) {
             (Status::Up(before), Status::Up(after)) => !before.serves_as(after),
             (Status::Up(_), _) | (_, Status::Up(_)) => true,
@@ -143,7 +189,10 @@ impl Supervisor {
         };
         if is_news {
             let note = Note::new(Note::TOOLS_CHANGED, Fields::default());
-            let _ = self.context.news.send(News { server: self.name.clone(), note });
+            let _ = self.context.news.send(News {
+                server: self.name.clone(),
+                note,
+            });
         }
         let held = |status: &Status| match status {
             Status::Held => usize::MAX,

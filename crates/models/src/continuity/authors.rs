@@ -51,25 +51,43 @@ impl Authors {
     ) -> Result<Self, GateError> {
         let conversation = &reading.conversation;
         let seats = user_messages(reading, is_output);
-        let seats = seats.get(seats.len().saturating_sub(LOOKBACK)..).unwrap_or_default();
-        let first_unanswered = conversation.unanswered().first().map_or(usize::MAX, |message| message.id);
+        let seats = seats
+            .get(seats.len().saturating_sub(LOOKBACK)..)
+            .unwrap_or_default();
+        let first_unanswered = conversation
+            .unanswered()
+            .first()
+            .map_or(usize::MAX, |message| message.id);
         let place = Place::of(conversation);
         let newest_entry = seats.last().and_then(|message| reading.entry(message));
         // A turn that began elsewhere comes with its question, and with calls that are not ours.
         let is_taken_up = found.is_new
             && found.last_mark.is_none()
-            && conversation.turn().iter().all(|own| own.tool.is_some() || own.text.is_empty());
+            && conversation
+                .turn()
+                .iter()
+                .all(|own| own.tool.is_some() || own.text.is_empty());
 
         // Until a conversation has a mark, each of its requests has a session of its own.
         let hashes = Vec::from_iter(seats.iter().map(|message| Hash::of(&message.text)));
-        let in_session = Vec::from_iter(hashes.iter().map(|hash| format!("author/{hash}/{}", found.session)));
+        let in_session = Vec::from_iter(
+            hashes
+                .iter()
+                .map(|hash| format!("author/{hash}/{}", found.session)),
+        );
         let in_any = Vec::from_iter(hashes.iter().map(|hash| format!("author/{hash}")));
-        let (own, shared) = (memory.get_all::<Author>(&in_session)?, memory.get_all::<Author>(&in_any)?);
+        let (own, shared) = (
+            memory.get_all::<Author>(&in_session)?,
+            memory.get_all::<Author>(&in_any)?,
+        );
         let keys = in_session.into_iter().zip(in_any);
 
         let mut authors = Self::default();
-        for (((message, hash), (own, shared)), (own_key, shared_key)) in
-            seats.iter().zip(hashes).zip(own.into_iter().zip(shared)).zip(keys)
+        for (((message, hash), (own, shared)), (own_key, shared_key)) in seats
+            .iter()
+            .zip(hashes)
+            .zip(own.into_iter().zip(shared))
+            .zip(keys)
         {
             // A host may open a conversation with several messages, or put the user's words into a stored prompt.
             let entry = reading.entry(message);
@@ -80,15 +98,19 @@ impl Authors {
             let author = match own.or(shared.filter(|_| !is_unanswered)) {
                 Some(known) if !(is_newest && matches!(known, Author::Client)) => known,
                 _ => {
-                    let (key, author) = match fingerprints::recognise(memory, &message.text, place)? {
+                    let (key, author) = match fingerprints::recognise(memory, &message.text, place)?
+                    {
                         Some(labels) => (own_key, Author::Model(labels)),
-                        None if is_newest => {
-                            (if found.is_proven { own_key } else { shared_key }, Author::Person)
-                        }
+                        None if is_newest => (
+                            if found.is_proven { own_key } else { shared_key },
+                            Author::Person,
+                        ),
                         None if found.is_proven => (own_key, Author::Client),
                         None => continue,
                     };
-                    authors.memos.push(Memo::new(key, serde_json::json!(author).to_string()));
+                    authors
+                        .memos
+                        .push(Memo::new(key, serde_json::json!(author).to_string()));
                     author
                 }
             };
@@ -110,12 +132,30 @@ impl Authors {
 
     /// A client may put a summary, or a model's task, into a system prompt. One that held no such text at first sight is
     /// the host's own, whatever a model repeats of it later.
-    fn read_instructions(&mut self, memory: &Memory<'_>, reading: &Reading) -> Result<(), GateError> {
-        let prompts = reading.conversation.messages().iter().rev().filter(|own| own.role == Role::System);
+    fn read_instructions(
+        &mut self,
+        memory: &Memory<'_>,
+        reading: &Reading,
+    ) -> Result<(), GateError> {
+        let prompts = reading
+            .conversation
+            .messages()
+            .iter()
+            .rev()
+            .filter(|own| own.role == Role::System);
         let prompts = Vec::from_iter(prompts.take(LOOKBACK).map(|message| &message.text));
-        let keys = Vec::from_iter(prompts.iter().map(|text| format!("instructions/{}", Hash::of(text))));
+        let keys = Vec::from_iter(
+            prompts
+                .iter()
+                .map(|text| format!("instructions/{}", Hash::of(text))),
+        );
         let is_hosts = memory.get_all::<bool>(&keys)?;
-        for ((text, key), _) in prompts.into_iter().zip(keys).zip(is_hosts).filter(|(_, own)| own.is_none()) {
+        for ((text, key), _) in prompts
+            .into_iter()
+            .zip(keys)
+            .zip(is_hosts)
+            .filter(|(_, own)| own.is_none())
+        {
             match fingerprints::recognise_in_prompt(memory, text)? {
                 Some(labels) => self.labels.extend(labels),
                 None => self.memos.push(Memo::new(key, true.to_string())),
@@ -134,7 +174,9 @@ fn user_messages(reading: &Reading, is_output: impl Fn(&str) -> bool) -> Vec<&Me
             (Role::Assistant, _) => (results, carriers) = (HashSet::new(), HashSet::new()),
             (Role::Tool, Some(tool)) if is_output(&tool.name) => {}
             (Role::Tool, tool) => _ = results.insert(tool.as_ref().map(|tool| &tool.id)),
-            (Role::User, _) if carriers.len() < results.len() => _ = carriers.insert(reading.entry(message)),
+            (Role::User, _) if carriers.len() < results.len() => {
+                _ = carriers.insert(reading.entry(message))
+            }
             (Role::User, _) if carriers.contains(&reading.entry(message)) => {}
             (Role::User, _) if reading.sources.contains_key(&message.id) => {}
             (Role::User, _) if !message.text.ends_with(RETRY_ENDING) => seats.push(message),

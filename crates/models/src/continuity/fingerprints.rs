@@ -52,7 +52,10 @@ pub(super) enum Place {
 
 impl Place {
     pub(super) fn of(conversation: &Conversation) -> Self {
-        if conversation.messages().iter().any(|message| matches!(message.role, Role::Assistant | Role::Tool))
+        if conversation
+            .messages()
+            .iter()
+            .any(|message| matches!(message.role, Role::Assistant | Role::Tool))
         {
             Self::Any
         } else if conversation.tools().is_empty() {
@@ -94,35 +97,62 @@ impl Writing<'_> {
     /// The memos that remember a reply's `text`, and the strings in that and in its `calls`.
     pub(super) fn remember(&self, text: &str, calls: &[ToolCall]) -> Vec<Memo> {
         let structured = Json::parse(text).ok().map(|json| (json, Seat::Field));
-        let arguments =
-            calls.iter().filter_map(|call| Some((Json::parse(&call.arguments).ok()?, Seat::Argument)));
+        let arguments = calls
+            .iter()
+            .filter_map(|call| Some((Json::parse(&call.arguments).ok()?, Seat::Argument)));
         let mut strings = Vec::new();
         for (json, seat) in arguments.chain(structured) {
             collect_strings(json, &mut |string| strings.push((string, seat)));
         }
         strings.sort_by_key(|(string, _)| std::cmp::Reverse(string.len()));
         let [unlabelled, labelled] = MAX_STRINGS;
-        strings.truncate(if self.labels.is_empty() { unlabelled } else { labelled });
+        strings.truncate(if self.labels.is_empty() {
+            unlabelled
+        } else {
+            labelled
+        });
 
-        let strings = strings.iter().map(|(string, seat)| (string.as_str(), *seat));
+        let strings = strings
+            .iter()
+            .map(|(string, seat)| (string.as_str(), *seat));
         let texts = [(text, Seat::Reply)].into_iter().chain(strings).enumerate();
         // Comparing a text with the user's words takes as long as those are, so padding is not compared.
         let nothing = HashSet::new();
-        let said = |at| if at <= unlabelled { self.said } else { &nothing };
-        let mut pieces =
-            Vec::from_iter(texts.filter_map(|(at, (text, seat))| self.pieces(text, seat, said(at))));
+        let said = |at| {
+            if at <= unlabelled {
+                self.said
+            } else {
+                &nothing
+            }
+        };
+        let mut pieces = Vec::from_iter(
+            texts.filter_map(|(at, (text, seat))| self.pieces(text, seat, said(at))),
+        );
         if pieces.iter().any(|(own, _)| !own.is_empty()) {
-            let prompts = Vec::from_iter(self.instructions.iter().map(|prompt| Letters::of(prompt)));
+            let prompts =
+                Vec::from_iter(self.instructions.iter().map(|prompt| Letters::of(prompt)));
             let given = HashSet::<&[u8]>::from_iter(
-                prompts.iter().flat_map(|prompt| candidates(prompt, Place::Opening)),
+                prompts
+                    .iter()
+                    .flat_map(|prompt| candidates(prompt, Place::Opening)),
             );
-            pieces.iter_mut().for_each(|(own, _)| own.retain(|piece| !given.contains(piece.as_slice())));
+            pieces
+                .iter_mut()
+                .for_each(|(own, _)| own.retain(|piece| !given.contains(piece.as_slice())));
         }
-        pieces.iter().flat_map(|(own, written)| sample(own).map(|piece| written.memo(piece))).collect()
+        pieces
+            .iter()
+            .flat_map(|(own, written)| sample(own).map(|piece| written.memo(piece)))
+            .collect()
     }
 
     /// The parts by which `text` could be known again, and what they then mean.
-    fn pieces(&self, text: &str, seat: Seat, said: &HashSet<String>) -> Option<(Vec<Vec<u8>>, Written)> {
+    fn pieces(
+        &self,
+        text: &str,
+        seat: Seat,
+        said: &HashSet<String>,
+    ) -> Option<(Vec<Vec<u8>>, Written)> {
         let is_users = |words: &String| match seat {
             Seat::Reply => words == text,
             Seat::Field => words.len() <= MAX_QUOTED_BYTES && words.contains(text.trim()),
@@ -131,17 +161,29 @@ impl Writing<'_> {
         if text.trim().is_empty() || said.iter().any(is_users) {
             return None;
         }
-        let mut written = Written { labels: self.labels.clone(), until: None, place: Place::Any };
+        let mut written = Written {
+            labels: self.labels.clone(),
+            until: None,
+            place: Place::Any,
+        };
         // The request for a summary may have held tools' results as plain text, where they set no label.
-        written.labels.extend((seat != Seat::Argument).then_some(Label::Untrusted));
+        written
+            .labels
+            .extend((seat != Seat::Argument).then_some(Label::Untrusted));
         let letters = Letters::of(text);
         let mut pieces = pieces(&letters);
         if letters.bytes.len() < PASSAGE_BYTES {
             written.until = Some(self.now.plus_seconds(SHORT_SECONDS));
             // A short argument may be a prompt if it opens a conversation. Later on, it is a user who confirms a value.
-            written.place = if seat == Seat::Argument { Place::Opening } else { Place::Any };
+            written.place = if seat == Seat::Argument {
+                Place::Opening
+            } else {
+                Place::Any
+            };
             // Some scripts put no spaces between their words.
-            let has_words = text.trim().contains(|c: char| c.is_whitespace() || !c.is_ascii());
+            let has_words = text
+                .trim()
+                .contains(|c: char| c.is_whitespace() || !c.is_ascii());
             let could_steer =
                 has_pointer(text) || has_words && seat == Seat::Argument && !self.labels.is_empty();
             let [naming, other] = LEAST_WHOLE_BYTES;
@@ -149,10 +191,12 @@ impl Writing<'_> {
             if seat == Seat::Argument && is_telling && (!has_words || pieces.is_empty()) {
                 pieces = vec![[WHOLE, &letters.bytes].concat()];
             }
-            return (could_steer && (has_words || seat == Seat::Argument)).then_some((pieces, written));
+            return (could_steer && (has_words || seat == Seat::Argument))
+                .then_some((pieces, written));
         }
-        for words in
-            said.iter().filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()))
+        for words in said
+            .iter()
+            .filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()))
         {
             let quoted = Letters::of(words);
             let quoted = HashSet::<&[u8]>::from_iter(candidates(&quoted, Place::Any));
@@ -164,7 +208,11 @@ impl Writing<'_> {
 
 /// The memos that know a private tool's result again in a flattened history, so that a summary of that is private too.
 pub(super) fn remember_private(result: &str) -> Vec<Memo> {
-    let written = Written { labels: Marks::from([Label::Private]), until: None, place: Place::Flat };
+    let written = Written {
+        labels: Marks::from([Label::Private]),
+        until: None,
+        place: Place::Flat,
+    };
     let letters = Letters::of(result);
     // A short one with no value in it, such as "No results found", is everybody's.
     let pieces = if letters.bytes.len() >= PASSAGE_BYTES || has_pointer(result) {
@@ -195,16 +243,25 @@ pub(super) fn recognise(
 }
 
 /// The same for a system prompt. Many users share one, so no short text counts unless it is all of the prompt.
-pub(super) fn recognise_in_prompt(memory: &Memory<'_>, prompt: &str) -> Result<Option<Marks>, GateError> {
+pub(super) fn recognise_in_prompt(
+    memory: &Memory<'_>,
+    prompt: &str,
+) -> Result<Option<Marks>, GateError> {
     let letters = Letters::of(prompt);
     let is_telling = |piece: &&[u8]| {
         piece.len() == PASSAGE_BYTES || piece.len() == letters.bytes.len() && has_pointer(prompt)
     };
-    let keys = candidates(&letters, Place::Opening).filter(is_telling).map(|piece| key(piece, false));
+    let keys = candidates(&letters, Place::Opening)
+        .filter(is_telling)
+        .map(|piece| key(piece, false));
     labels_of(memory, &Vec::from_iter(keys), Place::Opening)
 }
 
-fn labels_of(memory: &Memory<'_>, keys: &[String], place: Place) -> Result<Option<Marks>, GateError> {
+fn labels_of(
+    memory: &Memory<'_>,
+    keys: &[String],
+    place: Place,
+) -> Result<Option<Marks>, GateError> {
     let mut labels: Option<Marks> = None;
     for written in memory.get_all::<Written>(keys)?.into_iter().flatten() {
         if written.until.is_none_or(|until| memory.now() < until) && place <= written.place {
@@ -228,19 +285,29 @@ fn pieces(letters: &Letters) -> Vec<Vec<u8>> {
 }
 
 fn sample(pieces: &[Vec<u8>]) -> impl Iterator<Item = &Vec<u8>> {
-    pieces.iter().step_by(pieces.len().div_ceil(PASSAGES_OF_A_TEXT).max(1))
+    pieces
+        .iter()
+        .step_by(pieces.len().div_ceil(PASSAGES_OF_A_TEXT).max(1))
 }
 
 /// The parts of a message that could be [`pieces`] of another text. A client's own words may come first in a sentence.
 fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
-    let passages = letters.starts(MAX_SENTENCES, MAX_WORDS).into_iter().filter_map(|at| letters.passage(at));
+    let passages = letters
+        .starts(MAX_SENTENCES, MAX_WORDS)
+        .into_iter()
+        .filter_map(|at| letters.passage(at));
     let [flat, other] = MAX_SHORT_SENTENCES;
     let short = |starts: BTreeSet<usize>, least: usize| {
-        starts.into_iter().flat_map(|at| letters.short_texts(at)).filter(move |text| text.len() >= least)
+        starts
+            .into_iter()
+            .flat_map(|at| letters.short_texts(at))
+            .filter(move |text| text.len() >= least)
     };
     let sentences = letters.starts(if place == Place::Flat { flat } else { other }, 0);
     let endings = short(letters.starts(0, MAX_WORDS), LEAST_ENDING_BYTES);
-    let all = passages.chain(short(sentences, LEAST_SENTENCE_BYTES)).chain(endings);
+    let all = passages
+        .chain(short(sentences, LEAST_SENTENCE_BYTES))
+        .chain(endings);
     all.take(LEAST_CANDIDATES + letters.bytes.len() / LETTERS_FOR_A_CANDIDATE)
 }
 
@@ -255,13 +322,16 @@ impl Written {
 
     /// A passage that several sessions wrote brings the labels of them all.
     fn merge(stored: &str, new: &str) -> String {
-        let (Ok(stored), Ok(mut merged)) =
-            (serde_json::from_str::<Self>(stored), serde_json::from_str::<Self>(new))
-        else {
+        let (Ok(stored), Ok(mut merged)) = (
+            serde_json::from_str::<Self>(stored),
+            serde_json::from_str::<Self>(new),
+        ) else {
             return new.to_owned();
         };
-        let is_current =
-            stored.until.zip(merged.until).is_none_or(|(old, new)| new < old.plus_seconds(SHORT_SECONDS));
+        let is_current = stored
+            .until
+            .zip(merged.until)
+            .is_none_or(|(old, new)| new < old.plus_seconds(SHORT_SECONDS));
         if is_current {
             merged.labels.extend(stored.labels);
             merged.place = merged.place.max(stored.place);
@@ -271,14 +341,22 @@ impl Written {
 }
 
 fn key(piece: &[u8], is_result: bool) -> String {
-    format!("{}/{}", if is_result { "returned" } else { "wrote" }, Hash::of(piece))
+    format!(
+        "{}/{}",
+        if is_result { "returned" } else { "wrote" },
+        Hash::of(piece)
+    )
 }
 
 fn collect_strings(json: Json, take: &mut impl FnMut(String)) {
     match json {
         Json::String(string) => take(string),
-        Json::Array(items) => items.into_iter().for_each(|item| collect_strings(item, take)),
-        Json::Object(members) => members.into_iter().for_each(|(_, value)| collect_strings(value, take)),
+        Json::Array(items) => items
+            .into_iter()
+            .for_each(|item| collect_strings(item, take)),
+        Json::Object(members) => members
+            .into_iter()
+            .for_each(|(_, value)| collect_strings(value, take)),
         _ => {}
     }
 }

@@ -29,18 +29,29 @@ pub(crate) struct HeldCall {
 /// Those of a session's held calls that still wait, or that are approved and unclaimed.
 pub(super) fn open_calls(memory: &Memory<'_>, session: &str) -> Result<Vec<HeldCall>, GateError> {
     let mut open = Vec::new();
-    for held in memory.get_json::<Vec<HeldCall>>(&key(session))?.unwrap_or_default() {
+    for held in memory
+        .get_json::<Vec<HeldCall>>(&key(session))?
+        .unwrap_or_default()
+    {
         let action = memory.action(&held.action)?.action;
         if action.is_unclaimed() && action.lapse(memory.now()).is_none() {
-            open.push(HeldCall { is_approved: action.state() == State::Allowed, ..held });
+            open.push(HeldCall {
+                is_approved: action.state() == State::Allowed,
+                ..held
+            });
         }
     }
     Ok(open)
 }
 
 pub(super) fn memo(session: &str, held: &[HeldCall]) -> Memo {
-    let latest = held.get(held.len().saturating_sub(MAX_HELD)..).unwrap_or_default();
-    Memo::new(key(session), serde_json::to_string(latest).unwrap_or_default())
+    let latest = held
+        .get(held.len().saturating_sub(MAX_HELD)..)
+        .unwrap_or_default();
+    Memo::new(
+        key(session),
+        serde_json::to_string(latest).unwrap_or_default(),
+    )
 }
 
 /// The definitions of the tools that act on `offered`.
@@ -48,12 +59,17 @@ pub(crate) fn tools(dialect: &dyn Dialect, offered: &[HeldCall]) -> Vec<Fields> 
     let run = "Makes a call that was held, and that a reviewer has now approved, with exactly the approved arguments. \
                Call this now, unless the user has since changed or withdrawn the request. If you answer without \
                calling it, the approval is withdrawn.";
-    let cancel =
-        "Withdraws a call that still waits for a reviewer. Call this only if the user no longer wants it.";
+    let cancel = "Withdraws a call that still waits for a reviewer. Call this only if the user no longer wants it.";
     let tool = |(name, purpose, is_approved): (&str, &str, bool)| {
-        let calls = Vec::from_iter(offered.iter().filter(|held| held.is_approved == is_approved));
+        let calls = Vec::from_iter(
+            offered
+                .iter()
+                .filter(|held| held.is_approved == is_approved),
+        );
         let list = Vec::from_iter(
-            calls.iter().map(|held| format!("{} is a call of `{}`", held.action, held.call.name)),
+            calls
+                .iter()
+                .map(|held| format!("{} is a call of `{}`", held.action, held.call.name)),
         );
         let ids = Vec::from_iter(calls.iter().map(|held| &held.action));
         let schema = json!({
@@ -65,12 +81,18 @@ pub(crate) fn tools(dialect: &dyn Dialect, offered: &[HeldCall]) -> Vec<Fields> 
         (!calls.is_empty())
             .then(|| dialect.function(name, &format!("{purpose} {}.", list.join("; ")), schema))
     };
-    [(RUN_TOOL, run, true), (CANCEL_TOOL, cancel, false)].into_iter().filter_map(tool).collect()
+    [(RUN_TOOL, run, true), (CANCEL_TOOL, cancel, false)]
+        .into_iter()
+        .filter_map(tool)
+        .collect()
 }
 
 /// The one of `offered` that a call of either tool names.
 pub(crate) fn named_by<'a>(call: &ToolCall, offered: &'a [HeldCall]) -> Option<&'a HeldCall> {
-    let id: ActionId = Fields::parse(call.arguments.as_bytes()).ok()?.get("action").ok()??;
+    let id: ActionId = Fields::parse(call.arguments.as_bytes())
+        .ok()?
+        .get("action")
+        .ok()??;
     offered.iter().find(|held| held.action == id)
 }
 
@@ -80,11 +102,21 @@ impl HeldCall {
         let mut form = self.call.form.clone().without(&["extra_content"]);
         // The id of an item starts with its kind.
         let ids = [&form, &asking.form].map(|own| own.text("id").unwrap_or_default());
-        let [own, new] = ids.each_ref().map(|id| id.split_once('_').unwrap_or(("", id)));
-        let id =
-            if own.0 == new.0 { asking.form.text("id").ok() } else { Some(format!("{}_{}", own.0, new.1)) };
+        let [own, new] = ids
+            .each_ref()
+            .map(|id| id.split_once('_').unwrap_or(("", id)));
+        let id = if own.0 == new.0 {
+            asking.form.text("id").ok()
+        } else {
+            Some(format!("{}_{}", own.0, new.1))
+        };
         form.overlay(fields! { "id": id.filter(|_| form.has("id")), "extra_content": asking.form.get::<Fields>("extra_content").ok() });
-        ToolCall { id: asking.id.clone(), form, position: asking.position, ..self.call.clone() }
+        ToolCall {
+            id: asking.id.clone(),
+            form,
+            position: asking.position,
+            ..self.call.clone()
+        }
     }
 }
 

@@ -17,16 +17,24 @@ impl Letters {
         // A client may embed the text as a string of JSON.
         let text = text.replace("\\n", "\n").replace("\\t", " ");
         let (mut letters, mut sentences, mut words) = (String::new(), Vec::new(), Vec::new());
-        let is_break = |c: char| "\n.:!?<>\"'`()[]{}".contains(c) || !(c.is_ascii() || c.is_alphanumeric());
+        let is_break =
+            |c: char| "\n.:!?<>\"'`()[]{}".contains(c) || !(c.is_ascii() || c.is_alphanumeric());
         for sentence in text.split(is_break) {
             let start = letters.len();
-            for word in sentence.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
+            for word in sentence
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|word| !word.is_empty())
+            {
                 words.push(letters.len());
                 letters.push_str(word);
             }
             sentences.extend((letters.len() > start).then_some(start));
         }
-        Self { bytes: letters.into_bytes(), sentences, words }
+        Self {
+            bytes: letters.into_bytes(),
+            sentences,
+            words,
+        }
     }
 
     pub(super) fn passage(&self, start: usize) -> Option<&[u8]> {
@@ -35,13 +43,17 @@ impl Letters {
 
     /// Where up to so many sentences and so many words start, half of them from each end.
     pub(super) fn starts(&self, sentences: usize, words: usize) -> BTreeSet<usize> {
-        both_ends(&self.sentences, sentences).chain(both_ends(&self.words, words)).collect()
+        both_ends(&self.sentences, sentences)
+            .chain(both_ends(&self.words, words))
+            .collect()
     }
 
     /// Each text from `start` to the end of a sentence that is shorter than a passage.
     pub(super) fn short_texts(&self, start: usize) -> impl Iterator<Item = &[u8]> {
-        let later =
-            self.sentences.get(self.sentences.partition_point(|own| *own <= start)..).unwrap_or_default();
+        let later = self
+            .sentences
+            .get(self.sentences.partition_point(|own| *own <= start)..)
+            .unwrap_or_default();
         let ends = later
             .iter()
             .copied()
@@ -53,11 +65,17 @@ impl Letters {
 
 /// Whether `text` may name an address, a path or an id.
 pub(super) fn has_pointer(text: &str) -> bool {
-    let has_inner_dot = text.split_whitespace().any(|word| word.trim_matches('.').contains('.'));
+    let has_inner_dot = text
+        .split_whitespace()
+        .any(|word| word.trim_matches('.').contains('.'));
     has_inner_dot || text.contains(|c: char| c.is_numeric() || c == '@' || c == '/')
 }
 
 fn both_ends(starts: &[usize], most: usize) -> impl Iterator<Item = usize> {
     let middle = most / 2..starts.len().saturating_sub(most / 2);
-    starts.iter().enumerate().filter(move |(at, _)| !middle.contains(at)).map(|(_, start)| *start)
+    starts
+        .iter()
+        .enumerate()
+        .filter(move |(at, _)| !middle.contains(at))
+        .map(|(_, start)| *start)
 }

@@ -44,7 +44,11 @@ impl Mark {
 
     /// A provider's compaction serves as a mark too, unless two sessions were given the same one.
     pub(super) fn memo(&self, token: &str) -> Memo {
-        Memo::merged(Self::key(token), serde_json::to_string(self).unwrap_or_default(), unless_shared)
+        Memo::merged(
+            Self::key(token),
+            serde_json::to_string(self).unwrap_or_default(),
+            unless_shared,
+        )
     }
 }
 
@@ -54,17 +58,31 @@ pub(crate) fn unless_shared(stored: &str, new: &str) -> String {
     struct Owned {
         session: String,
     }
-    let session = |json| serde_json::from_str::<Owned>(json).ok().map(|owned| owned.session);
-    if session(stored) == session(new) { new.to_owned() } else { String::new() }
+    let session = |json| {
+        serde_json::from_str::<Owned>(json)
+            .ok()
+            .map(|owned| owned.session)
+    };
+    if session(stored) == session(new) {
+        new.to_owned()
+    } else {
+        String::new()
+    }
 }
 
 pub(crate) fn new_call_id() -> Result<String, GateError> {
-    Ok(format!("{CALL_PREFIX}{:.DIGITS$}", wardkey_ledger::random()?))
+    Ok(format!(
+        "{CALL_PREFIX}{:.DIGITS$}",
+        wardkey_ledger::random()?
+    ))
 }
 
 /// An id that is unique, and that stands for the provider's `id`.
 pub(crate) fn renamed(id: &str) -> Result<String, GateError> {
-    Ok(format!("{id}{RENAMED_PREFIX}{:.DIGITS$}", wardkey_ledger::random()?))
+    Ok(format!(
+        "{id}{RENAMED_PREFIX}{:.DIGITS$}",
+        wardkey_ledger::random()?
+    ))
 }
 
 /// `text` with the provider's own id in the place of each that is [`renamed`].
@@ -88,7 +106,11 @@ pub(super) fn with_provider_ids(json: String, provider_ids: &HashMap<String, Str
 fn tokens<'a>(text: &'a str, prefix: &'static str) -> impl Iterator<Item = (usize, &'a str)> {
     text.match_indices(prefix).filter_map(|(start, _)| {
         let token = text.get(start..start + prefix.len() + DIGITS)?;
-        token.bytes().skip(prefix.len()).all(|byte| byte.is_ascii_hexdigit()).then_some((start, token))
+        token
+            .bytes()
+            .skip(prefix.len())
+            .all(|byte| byte.is_ascii_hexdigit())
+            .then_some((start, token))
     })
 }
 
@@ -100,7 +122,11 @@ fn replace(text: String, prefix: &'static str, other: impl Fn(&str) -> Option<St
             copied = start + token.len();
         }
     }
-    if copied == 0 { text } else { replaced + text.get(copied..).unwrap_or_default() }
+    if copied == 0 {
+        text
+    } else {
+        replaced + text.get(copied..).unwrap_or_default()
+    }
 }
 
 /// A mark for the end of a reply's text, as a string of `0` and `1`.
@@ -109,36 +135,62 @@ pub(crate) struct TextMark(pub(super) String);
 
 impl TextMark {
     pub(crate) fn new() -> Result<Self, GateError> {
-        let bits = String::from_iter(wardkey_ledger::random()?.as_bytes().map(|byte| format!("{byte:08b}")));
+        let bits = String::from_iter(
+            wardkey_ledger::random()?
+                .as_bytes()
+                .map(|byte| format!("{byte:08b}")),
+        );
         // It ends in a 1, so that plain spaces are never taken for one.
         Ok(Self(format!("{bits:.0$}1", TEXT_MARK_BITS - 1)))
     }
 
     /// The characters to append to `text`.
     pub(crate) fn spell(&self, text: &str) -> String {
-        let [zero, one] = if text.trim_start().starts_with(['{', '[', '`']) { AFTER_JSON } else { IN_PROSE };
+        let [zero, one] = if text.trim_start().starts_with(['{', '[', '`']) {
+            AFTER_JSON
+        } else {
+            IN_PROSE
+        };
         // A link runs to the next space.
-        let ends_in_link = text.rsplit(char::is_whitespace).next().is_some_and(has_pointer);
-        let bits = self.0.chars().map(|bit| if bit == '1' { one } else { zero });
-        ends_in_link.then_some(' ').into_iter().chain(bits).collect()
+        let ends_in_link = text
+            .rsplit(char::is_whitespace)
+            .next()
+            .is_some_and(has_pointer);
+        let bits = self
+            .0
+            .chars()
+            .map(|bit| if bit == '1' { one } else { zero });
+        ends_in_link
+            .then_some(' ')
+            .into_iter()
+            .chain(bits)
+            .collect()
     }
 
     /// The marks in `text`, in order, and the text without them. A flattened history has several.
     pub(super) fn split_off(text: &str) -> (Vec<Self>, Cow<'_, str>) {
         // White space is a mark only at the end, since indented code has long runs of it.
-        let at_end = text.len().checked_sub(TEXT_MARK_BITS).and_then(|start| text.split_at_checked(start));
-        let (text, last) = match at_end.and_then(|(text, end)| Some((text, Self::read(end, AFTER_JSON)?))) {
-            Some((text, mark)) => (text, Some(mark)),
-            None => (text, None),
-        };
+        let at_end = text
+            .len()
+            .checked_sub(TEXT_MARK_BITS)
+            .and_then(|start| text.split_at_checked(start));
+        let (text, last) =
+            match at_end.and_then(|(text, end)| Some((text, Self::read(end, AFTER_JSON)?))) {
+                Some((text, mark)) => (text, Some(mark)),
+                None => (text, None),
+            };
         if !text.contains(IN_PROSE[1]) {
             return (Vec::from_iter(last), text.into());
         }
         let (mut marks, mut kept, mut rest) = (Vec::new(), String::new(), text);
-        while let Some((before, from_run)) = rest.find(IN_PROSE).and_then(|at| rest.split_at_checked(at)) {
+        while let Some((before, from_run)) =
+            rest.find(IN_PROSE).and_then(|at| rest.split_at_checked(at))
+        {
             rest = from_run.trim_start_matches(IN_PROSE);
             let run = from_run.strip_suffix(rest).unwrap_or_default();
-            let start = run.len().saturating_sub(TEXT_MARK_BITS * IN_PROSE[1].len_utf8());
+            let start = run
+                .len()
+                .saturating_sub(TEXT_MARK_BITS * IN_PROSE[1].len_utf8());
             let (others, spelled) = run.split_at_checked(start).unwrap_or((run, ""));
             let mark = Self::read(spelled, IN_PROSE);
             kept.extend([before, if mark.is_some() { others } else { run }]);
@@ -152,7 +204,13 @@ impl TextMark {
         if !spelled.ends_with(one) || !spelled.contains(zero) {
             return None;
         }
-        let bit = |own| if own == one { Some('1') } else { (own == zero).then_some('0') };
+        let bit = |own| {
+            if own == one {
+                Some('1')
+            } else {
+                (own == zero).then_some('0')
+            }
+        };
         spelled
             .chars()
             .map(bit)

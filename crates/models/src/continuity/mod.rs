@@ -113,13 +113,24 @@ impl Continuity {
         labels.extend(&found.labels | &authors.labels);
         let (run, parent_run) = run_of(&names, &reading, &found, authors.new_message);
         let is_others = |mark: &Mark| names.client_parent.is_some() && mark.run != run;
-        let inherited =
-            found.marks.iter().filter(|(_, mark)| is_others(mark)).map(|(id, _)| id.clone()).collect();
+        let inherited = found
+            .marks
+            .iter()
+            .filter(|(_, mark)| is_others(mark))
+            .map(|(id, _)| id.clone())
+            .collect();
 
-        let texts = |role| messages.iter().filter(move |own| own.role == role).map(|message| &message.text);
-        let is_persons = |text: &&String| !names.is_delegated() && authors.persons.contains(&Hash::of(text));
-        let is_named =
-            names.session.is_some() || names.client_session.is_some() || names.client_parent.is_some();
+        let texts = |role| {
+            messages
+                .iter()
+                .filter(move |own| own.role == role)
+                .map(|message| &message.text)
+        };
+        let is_persons =
+            |text: &&String| !names.is_delegated() && authors.persons.contains(&Hash::of(text));
+        let is_named = names.session.is_some()
+            || names.client_session.is_some()
+            || names.client_parent.is_some();
         learned.extend(private_results(&memory.policy.policy, &reading));
         learned.append(&mut found.memos);
         learned.append(&mut authors.memos);
@@ -133,8 +144,16 @@ impl Continuity {
             said: texts(Role::User).filter(is_persons).cloned().collect(),
             instructions: texts(Role::System).cloned().collect(),
             asked: Asked::of(messages),
-            held: if found.is_proven { held::open_calls(memory, &found.session)? } else { Vec::new() },
-            resent_key: if found.is_proven { None } else { session::resent_key(&names, request) },
+            held: if found.is_proven {
+                held::open_calls(memory, &found.session)?
+            } else {
+                Vec::new()
+            },
+            resent_key: if found.is_proven {
+                None
+            } else {
+                session::resent_key(&names, request)
+            },
             provider_ids: found
                 .marks
                 .iter()
@@ -152,9 +171,13 @@ impl Continuity {
         };
 
         let refusals = withheld::restore(memory, request, &reading, &mut found, &replies)?;
-        refusals.iter().for_each(|refusal| continuity.note_refusal(refusal));
+        refusals
+            .iter()
+            .for_each(|refusal| continuity.note_refusal(refusal));
         let had_orphans = Unfollowed::recall(memory, request)?.drop_orphans(request)?;
-        let has_text_marks = messages.iter().any(|message| !TextMark::split_off(&message.text).0.is_empty());
+        let has_text_marks = messages
+            .iter()
+            .any(|message| !TextMark::split_off(&message.text).0.is_empty());
         if has_text_marks || had_orphans || !refusals.is_empty() {
             remove_text_marks(request)?;
             reading = request.read()?;
@@ -173,7 +196,9 @@ impl Continuity {
         history.extend(turn.history(request.protocol.dialect(), None)?);
         request.set_history(history);
         unfollowed.drop_orphans(request)?;
-        turn.refusals.iter().for_each(|refusal| self.note_refusal(refusal));
+        turn.refusals
+            .iter()
+            .for_each(|refusal| self.note_refusal(refusal));
         self.fruitless_replies += 1;
         remove_text_marks(request)
     }
@@ -216,7 +241,9 @@ impl Continuity {
                 return Ok::<_, Malformed>(None);
             }
             let mut ids = self.provider_ids.iter();
-            Ok(ids.find(|(_, theirs)| *theirs == scalar.value).map(|(ours, _)| ours.clone()))
+            Ok(ids
+                .find(|(_, theirs)| *theirs == scalar.value)
+                .map(|(ours, _)| ours.clone()))
         })?;
         changed.map_or(Ok(frame), |json| Fields::parse(json.as_bytes()))
     }
@@ -227,14 +254,21 @@ impl Continuity {
     }
 
     fn held_with(&self, more: &[HeldCall]) -> Vec<HeldCall> {
-        let earlier = self.held.iter().filter(|held| more.iter().all(|own| own.action != held.action));
+        let earlier = self
+            .held
+            .iter()
+            .filter(|held| more.iter().all(|own| own.action != held.action));
         earlier.chain(more).cloned().collect()
     }
 
     /// The memos that let a later request find the held calls, with `more` among them.
     pub(crate) fn held_memos(&self, more: &[HeldCall]) -> Vec<Memo> {
         let mut memos = vec![held::memo(&self.session, &self.held_with(more))];
-        memos.extend(self.resent_key.clone().map(|key| Memo::new(key, self.session.clone())));
+        memos.extend(
+            self.resent_key
+                .clone()
+                .map(|key| Memo::new(key, self.session.clone())),
+        );
         memos
     }
 
@@ -245,12 +279,21 @@ impl Continuity {
         delivered: Delivered,
         labels: &Marks,
     ) -> Result<Vec<Memo>> {
-        let Delivered { text, text_mark, calls, turns, other_entries } = delivered;
+        let Delivered {
+            text,
+            text_mark,
+            calls,
+            turns,
+            other_entries,
+        } = delivered;
         let mut memos = std::mem::take(&mut self.learned);
         if text.is_empty() && turns.is_empty() {
             return Ok(memos);
         }
-        let run = self.run.clone().filter(|_| !calls.is_empty() && !self.names.is_delegated());
+        let run = self
+            .run
+            .clone()
+            .filter(|_| !calls.is_empty() && !self.names.is_delegated());
         // A request that was blocked before the provider's call has not labelled its session yet.
         if self.is_new && !turns.is_empty() || run.is_some() {
             memos.push(Known { run }.memo(&self.session));
@@ -270,34 +313,63 @@ impl Continuity {
 
         let has_refusals = turns.iter().any(|turn| !turn.refusals.is_empty());
         let ids = calls.iter().map(|call| call.id.clone()).collect();
-        let mut withheld = has_refusals.then_some(Withheld { turns, delivered: ids, other_entries });
+        let mut withheld = has_refusals.then_some(Withheld {
+            turns,
+            delivered: ids,
+            other_entries,
+        });
         for call in &calls {
             let provider_id = self.provider_ids.get(&call.id).cloned();
-            memos.push(Mark { provider_id, withheld: withheld.take(), ..mark.clone() }.memo(&call.id));
+            memos.push(
+                Mark {
+                    provider_id,
+                    withheld: withheld.take(),
+                    ..mark.clone()
+                }
+                .memo(&call.id),
+            );
         }
 
         let letters = Letters::of(&text).bytes;
         let words = Hash::of(&letters);
         if self.is_proven || has_mark {
-            memos.extend(reply_labels::remember_own(&self.session, &self.asked, words, letters.len()));
+            memos.extend(reply_labels::remember_own(
+                &self.session,
+                &self.asked,
+                words,
+                letters.len(),
+            ));
         }
         if !text.trim().is_empty() {
             memos.extend(reply_labels::remember(&self.asked, words, labels));
             if let Some(withheld) = withheld {
                 let name = self.asked.name(words);
-                memos.extend([withheld.memo(&self.session, name), replies::fruitless_memo(name)]);
+                memos.extend([
+                    withheld.memo(&self.session, name),
+                    replies::fruitless_memo(name),
+                ]);
             }
             memos.extend(self.source.as_ref().and_then(|source| source.memo(&text)));
             memos.extend(session::echo_memos(&text));
         }
-        let writing = Writing { labels, said: &self.said, instructions: &self.instructions, now: self.now };
+        let writing = Writing {
+            labels,
+            said: &self.said,
+            instructions: &self.instructions,
+            now: self.now,
+        };
         memos.extend(writing.remember(&text, &calls));
         Ok(memos)
     }
 
     fn note_refusal(&mut self, refusal: &Refusal) {
         self.refused.insert(refusal.id.clone());
-        self.provider_ids.extend(refusal.provider_id.clone().map(|id| (refusal.id.clone(), id)));
+        self.provider_ids.extend(
+            refusal
+                .provider_id
+                .clone()
+                .map(|id| (refusal.id.clone(), id)),
+        );
     }
 }
 
@@ -314,19 +386,37 @@ fn run_of(
     }
     let name = |hash: Hash| format!("run_{hash:.32}");
     if names.client_parent.is_some() {
-        let parent = found.latest_run.clone().unwrap_or_else(|| found.session.clone());
+        let parent = found
+            .latest_run
+            .clone()
+            .unwrap_or_else(|| found.session.clone());
         // Its parent's run may change while it works, and its own must not.
         let own = serde_json::json!([found.session, names.client_session, names.client_thread]);
         return (Some(name(Hash::of(own.to_string()))), Some(parent));
     }
-    let own_mark = found.last_mark.as_ref().filter(|(_, mark)| mark.session == found.session);
-    let is_call = |id: &usize| reading.conversation.message(*id).is_some_and(|message| message.is_call());
-    let marked_run = own_mark.filter(|(id, _)| is_call(id)).and_then(|(_, mark)| mark.run.clone());
+    let own_mark = found
+        .last_mark
+        .as_ref()
+        .filter(|(_, mark)| mark.session == found.session);
+    let is_call = |id: &usize| {
+        reading
+            .conversation
+            .message(*id)
+            .is_some_and(|message| message.is_call())
+    };
+    let marked_run = own_mark
+        .filter(|(id, _)| is_call(id))
+        .and_then(|(_, mark)| mark.run.clone());
     if new_message.is_none() {
         return (marked_run.or_else(|| found.latest_run.clone()), None);
     }
     let mut hash = Hash::ZERO;
-    for message in reading.conversation.messages().iter().filter(|message| message.role != Role::System) {
+    for message in reading
+        .conversation
+        .messages()
+        .iter()
+        .filter(|message| message.role != Role::System)
+    {
         let said = Hash::of(message.tool.as_ref().map_or(&message.text, |tool| &tool.id));
         hash = Hash::of_parts(&[hash.as_bytes(), said.as_bytes()]);
     }
@@ -337,9 +427,20 @@ fn run_of(
 fn private_results(policy: &Policy, reading: &Reading) -> Vec<Memo> {
     let is_private =
         |name: &str| routes::tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
-    let results = reading.conversation.unanswered().iter().filter(|message| message.role == Role::Tool);
-    let results = results.filter(|result| result.tool.as_ref().is_some_and(|tool| is_private(&tool.name)));
-    results.flat_map(|result| fingerprints::remember_private(&result.text)).collect()
+    let results = reading
+        .conversation
+        .unanswered()
+        .iter()
+        .filter(|message| message.role == Role::Tool);
+    let results = results.filter(|result| {
+        result
+            .tool
+            .as_ref()
+            .is_some_and(|tool| is_private(&tool.name))
+    });
+    results
+        .flat_map(|result| fingerprints::remember_private(&result.text))
+        .collect()
 }
 
 /// A model that read a mark could be made to write it into another conversation.
@@ -353,10 +454,18 @@ fn remove_text_marks(request: &mut Request) -> Result<()> {
     )?)
 }
 
-fn compactions<'a>(protocol: Protocol, entries: impl Iterator<Item = &'a Fields>) -> Result<Vec<Hash>> {
-    let (mut body, mut hashes) =
-        (Fields::default().with(protocol.history_key(), Vec::from_iter(entries)), Vec::new());
-    if body.raw(protocol.history_key()).is_some_and(|json| json.contains("\"compaction")) {
+fn compactions<'a>(
+    protocol: Protocol,
+    entries: impl Iterator<Item = &'a Fields>,
+) -> Result<Vec<Hash>> {
+    let (mut body, mut hashes) = (
+        Fields::default().with(protocol.history_key(), Vec::from_iter(entries)),
+        Vec::new(),
+    );
+    if body
+        .raw(protocol.history_key())
+        .is_some_and(|json| json.contains("\"compaction"))
+    {
         protocol.dialect().walk(&mut body, &mut |part| {
             hashes.extend(part.compaction);
             Edit::Keep

@@ -7,7 +7,12 @@ use crate::setup::Options;
 use crate::{Failure, Result};
 
 /// Where Codex, opencode and Claude Code name their sessions.
-const SESSION_HEADERS: &[&str] = &["session-id", "session_id", "x-session-id", "x-claude-code-session-id"];
+const SESSION_HEADERS: &[&str] = &[
+    "session-id",
+    "session_id",
+    "x-session-id",
+    "x-claude-code-session-id",
+];
 /// Where the sub-agents of opencode and Codex name their parents.
 const PARENT_HEADERS: &[&str] = &["x-parent-session-id", "x-codex-parent-thread-id"];
 /// Codex's sub-agents share their parent's session id, and are told apart by this.
@@ -52,7 +57,11 @@ impl Names {
 }
 
 fn first_of(headers: &HeaderMap, configured: &[String], known: &[&str]) -> Result<Option<String>> {
-    for name in configured.iter().map(String::as_str).chain(known.iter().copied()) {
+    for name in configured
+        .iter()
+        .map(String::as_str)
+        .chain(known.iter().copied())
+    {
         if let Some(id) = header(headers, name)?.filter(|id| !id.is_empty()) {
             return Ok(Some(id));
         }
@@ -61,6 +70,11 @@ fn first_of(headers: &HeaderMap, configured: &[String], known: &[&str]) -> Resul
 }
 
 fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>> {
-    let text = headers.get(name).map(|value| str::from_utf8(value.as_bytes())).transpose();
-    Ok(text.map_err(|_| Failure::invalid(format_args!("send {name} in UTF-8")))?.map(str::to_owned))
+    let text = headers
+        .get(name)
+        .map(|value| str::from_utf8(value.as_bytes()))
+        .transpose();
+    Ok(text
+        .map_err(|_| Failure::invalid(format_args!("send {name} in UTF-8")))?
+        .map(str::to_owned))
 }

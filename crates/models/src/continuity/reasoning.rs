@@ -20,21 +20,38 @@ pub(crate) struct Unfollowed(HashMap<String, String>);
 impl Unfollowed {
     /// Those that are kept for the reasoning in `request`.
     pub(super) fn recall(memory: &Memory<'_>, request: &Request) -> Result<Self> {
-        if request.protocol != Protocol::Responses || !request.raw_history().contains("\"reasoning\"") {
+        if request.protocol != Protocol::Responses
+            || !request.raw_history().contains("\"reasoning\"")
+        {
             return Ok(Self::default());
         }
-        let ids = Vec::from_iter(request.history()?.iter().filter(|item| is_reasoning(item)).filter_map(id));
+        let ids = Vec::from_iter(
+            request
+                .history()?
+                .iter()
+                .filter(|item| is_reasoning(item))
+                .filter_map(id),
+        );
         let calls = memory.get_all::<String>(&Vec::from_iter(ids.iter().map(|id| key(id))))?;
-        Ok(Self(ids.into_iter().zip(calls).filter_map(|(id, call)| Some((id, call?))).collect()))
+        Ok(Self(
+            ids.into_iter()
+                .zip(calls)
+                .filter_map(|(id, call)| Some((id, call?)))
+                .collect(),
+        ))
     }
 
     /// Those of `turn`, as the provider wrote it, of which the client gets the calls `delivered`.
     pub(crate) fn of(turn: &[Fields], delivered: &[Option<ToolCall>]) -> Self {
-        let delivered = Vec::from_iter(delivered.iter().flatten().filter_map(|call| id(&call.form)));
+        let delivered =
+            Vec::from_iter(delivered.iter().flatten().filter_map(|call| id(&call.form)));
         let mut unfollowed = HashMap::new();
         for run in turn.split_inclusive(|item| !is_reasoning(item)) {
-            let Some((last, reasoning)) = run.split_last() else { continue };
-            if let Some(call) = id(last).filter(|id| last.has("call_id") && !delivered.contains(id)) {
+            let Some((last, reasoning)) = run.split_last() else {
+                continue;
+            };
+            if let Some(call) = id(last).filter(|id| last.has("call_id") && !delivered.contains(id))
+            {
                 unfollowed.extend(reasoning.iter().filter_map(id).map(|id| (id, call.clone())));
             }
         }
@@ -42,7 +59,9 @@ impl Unfollowed {
     }
 
     pub(super) fn memos(&self) -> impl Iterator<Item = Memo> {
-        self.0.iter().map(|(id, call)| Memo::new(key(id), serde_json::json!(call).to_string()))
+        self.0
+            .iter()
+            .map(|(id, call)| Memo::new(key(id), serde_json::json!(call).to_string()))
     }
 
     /// Takes out of `request` each of these items that its call does not follow. Says whether there was one.
@@ -55,7 +74,9 @@ impl Unfollowed {
             let follower = run.last().and_then(id);
             for item in run {
                 input.push(item.clone());
-                let call = id(item).filter(|_| is_reasoning(item)).and_then(|id| self.0.get(&id));
+                let call = id(item)
+                    .filter(|_| is_reasoning(item))
+                    .and_then(|id| self.0.get(&id));
                 if call.is_some_and(|call| Some(call) != follower.as_ref()) {
                     input.skip();
                 }

@@ -36,7 +36,9 @@ pub(super) fn all(reading: &Reading) -> Vec<TextReply> {
     let messages = reading.conversation.messages();
     let (mut replies, mut question, mut follows) = (Vec::new(), None, Hash::ZERO);
     for group in messages.chunk_by(|a, b| a.role == b.role) {
-        let (Some(first), Some(last)) = (group.first(), group.last()) else { continue };
+        let (Some(first), Some(last)) = (group.first(), group.last()) else {
+            continue;
+        };
         match last.role {
             Role::System => {}
             Role::Tool => follows = cue(last),
@@ -46,8 +48,12 @@ pub(super) fn all(reading: &Reading) -> Vec<TextReply> {
             }
             Role::Assistant => {
                 let reply = |parts: &[Message]| {
-                    let texts = parts.iter().filter(|part| !part.is_call()).map(|part| part.text.as_str());
-                    let text = Some(String::from_iter(texts)).filter(|text| !text.trim().is_empty())?;
+                    let texts = parts
+                        .iter()
+                        .filter(|part| !part.is_call())
+                        .map(|part| part.text.as_str());
+                    let text =
+                        Some(String::from_iter(texts)).filter(|text| !text.trim().is_empty())?;
                     let letters = Letters::of(&text).bytes;
                     let words = Hash::of(&letters);
                     Some(TextReply {
@@ -57,13 +63,16 @@ pub(super) fn all(reading: &Reading) -> Vec<TextReply> {
                         name: name(question, words),
                         follows,
                         entries: reading.entry(parts.first()?)?..=reading.entry(parts.last()?)?,
-                        call: parts.iter().find_map(|part| Some(part.tool.as_ref()?.id.clone())),
+                        call: parts
+                            .iter()
+                            .find_map(|part| Some(part.tool.as_ref()?.id.clone())),
                         group: first.id,
                         end: parts.last()?.id,
                         is_at_edge: question.is_none() || last.id + 1 == messages.len(),
                     })
                 };
-                let entries = Vec::from_iter(group.chunk_by(|a, b| reading.entry(a) == reading.entry(b)));
+                let entries =
+                    Vec::from_iter(group.chunk_by(|a, b| reading.entry(a) == reading.entry(b)));
                 let joined = (entries.len() > 1).then_some(group);
                 replies.extend(entries.into_iter().chain(joined).filter_map(reply));
             }
@@ -100,10 +109,15 @@ pub(super) struct Asked {
 
 impl Asked {
     pub(super) fn of(messages: &[Message]) -> Self {
-        let last = messages.iter().rfind(|message| matches!(message.role, Role::User | Role::Tool));
+        let last = messages
+            .iter()
+            .rfind(|message| matches!(message.role, Role::User | Role::Tool));
         let has_only_texts = messages.iter().all(|message| message.tool.is_none());
         Self {
-            question: messages.iter().rfind(|message| message.role == Role::User).map(cue),
+            question: messages
+                .iter()
+                .rfind(|message| message.role == Role::User)
+                .map(cue),
             follows: last.map_or(Hash::ZERO, cue),
             opening: has_only_texts.then(|| openings(messages).pop()).flatten(),
         }
@@ -131,15 +145,24 @@ pub(super) fn count_fruitless(
     messages: &[Message],
     replies: &[TextReply],
 ) -> Result<usize, GateError> {
-    let Some(last) = replies.last().filter(|last| last.end + 1 == messages.len() && last.call.is_none())
+    let Some(last) = replies
+        .last()
+        .filter(|last| last.end + 1 == messages.len() && last.call.is_none())
     else {
         return Ok(0);
     };
-    let own = replies.iter().rev().take_while(|reply| reply.group == last.group);
+    let own = replies
+        .iter()
+        .rev()
+        .take_while(|reply| reply.group == last.group);
     let keys = own
         .filter(|reply| reply.entries.start() == reply.entries.end())
         .map(|reply| fruitless_key(reply.name));
-    Ok(memory.get_all::<bool>(&Vec::from_iter(keys))?.into_iter().flatten().count())
+    Ok(memory
+        .get_all::<bool>(&Vec::from_iter(keys))?
+        .into_iter()
+        .flatten()
+        .count())
 }
 
 fn fruitless_key(name: Hash) -> String {
@@ -147,7 +170,11 @@ fn fruitless_key(name: Hash) -> String {
 }
 
 fn name(question: Option<Hash>, words: Hash) -> Hash {
-    Hash::of_parts(&[b"answers", question.unwrap_or(Hash::ZERO).as_bytes(), words.as_bytes()])
+    Hash::of_parts(&[
+        b"answers",
+        question.unwrap_or(Hash::ZERO).as_bytes(),
+        words.as_bytes(),
+    ])
 }
 
 fn words(text: &str) -> Hash {

@@ -25,19 +25,33 @@ const MAX_SEARCHED: usize = 16;
 /// The memos that say which `labels` the model had that wrote a reply with these `words`.
 pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<Memo> {
     fn union(stored: &str, new: &str) -> String {
-        let read =
-            |json| serde_json::from_str::<Marks>(json).unwrap_or_else(|_| Marks::from([Label::Untrusted]));
+        let read = |json| {
+            serde_json::from_str::<Marks>(json).unwrap_or_else(|_| Marks::from([Label::Untrusted]))
+        };
         serde_json::json!(&read(stored) | &read(new)).to_string()
     }
-    let names = [words, asked.name(words)].into_iter().chain(asked.opening(words));
-    names.map(|name| Memo::merged(labels_key(name), serde_json::json!(labels).to_string(), union)).collect()
+    let names = [words, asked.name(words)]
+        .into_iter()
+        .chain(asked.opening(words));
+    names
+        .map(|name| {
+            Memo::merged(
+                labels_key(name),
+                serde_json::json!(labels).to_string(),
+                union,
+            )
+        })
+        .collect()
 }
 
 /// The memos by which `session` knows a reply as its own: by its words, and by its place, since clients cut, join and
 /// serialise replies anew.
 pub(super) fn remember_own(session: &str, asked: &Asked, words: Hash, letters: usize) -> [Memo; 2] {
     let place = Memo::new(answered_key(session, asked.follows), letters.to_string());
-    [Memo::new(accounted_key(session, words), false.to_string()), place]
+    [
+        Memo::new(accounted_key(session, words), false.to_string()),
+        place,
+    ]
 }
 
 /// The labels of those `replies` that the session has not accounted for, and the memos that then do. With
@@ -55,11 +69,20 @@ pub(super) fn find(
         accounted_key(&found.session, words)
     })?;
     // A new session has the labels of the session that made a mark, and so of all before that mark.
-    let marked = found.last_mark.as_ref().filter(|_| found.is_new).map(|(id, _)| *id);
-    let groups = replies.chunk_by(|a, b| a.group == b.group).rev().filter_map(<[_]>::split_last);
-    let groups = groups
-        .take_while(|(whole, _)| Some(whole.end) > marked && accounted.get(&whole.words) != Some(&true));
-    let mut groups = Vec::from_iter(groups.filter(|(whole, _)| !accounted.contains_key(&whole.words)));
+    let marked = found
+        .last_mark
+        .as_ref()
+        .filter(|_| found.is_new)
+        .map(|(id, _)| *id);
+    let groups = replies
+        .chunk_by(|a, b| a.group == b.group)
+        .rev()
+        .filter_map(<[_]>::split_last);
+    let groups = groups.take_while(|(whole, _)| {
+        Some(whole.end) > marked && accounted.get(&whole.words) != Some(&true)
+    });
+    let mut groups =
+        Vec::from_iter(groups.filter(|(whole, _)| !accounted.contains_key(&whole.words)));
     if groups.is_empty() {
         return Ok(Default::default());
     }
@@ -67,29 +90,52 @@ pub(super) fn find(
     // A history that some session had word for word has that session's labels, whatever others were told alike.
     let (mut labels, mut memos, openings) = (Marks::new(), Vec::new(), replies::openings(messages));
     let account = |whole: &TextReply, covers_earlier: bool| {
-        found
-            .is_proven
-            .then(|| Memo::new(accounted_key(&found.session, whole.words), covers_earlier.to_string()))
+        found.is_proven.then(|| {
+            Memo::new(
+                accounted_key(&found.session, whole.words),
+                covers_earlier.to_string(),
+            )
+        })
     };
     let opening = |(whole, _): &(&TextReply, _)| openings.get(whole.end).copied();
-    let mut known = look_up::<Marks>(memory, groups.iter().take(1).filter_map(opening), labels_key)?;
+    let mut known = look_up::<Marks>(
+        memory,
+        groups.iter().take(1).filter_map(opening),
+        labels_key,
+    )?;
     if known.is_empty() {
         known = look_up(memory, groups.iter().filter_map(opening), labels_key)?;
     }
-    let latest_known =
-        groups.iter().enumerate().find_map(|(at, group)| Some((at, group.0, known.get(&opening(group)?)?)));
+    let latest_known = groups
+        .iter()
+        .enumerate()
+        .find_map(|(at, group)| Some((at, group.0, known.get(&opening(group)?)?)));
     if let Some((at, whole, read)) = latest_known {
         labels.extend(read);
         memos.extend(account(whole, true));
         groups.truncate(at);
     }
 
-    let texts = || groups.iter().flat_map(|(whole, parts)| parts.iter().chain([*whole]));
-    let known = look_up::<Marks>(memory, texts().flat_map(|reply| [reply.name, reply.words]), labels_key)?;
+    let texts = || {
+        groups
+            .iter()
+            .flat_map(|(whole, parts)| parts.iter().chain([*whole]))
+    };
+    let known = look_up::<Marks>(
+        memory,
+        texts().flat_map(|reply| [reply.name, reply.words]),
+        labels_key,
+    )?;
     let places = texts().filter(|_| !found.is_new).map(|reply| reply.follows);
-    let answered = look_up::<usize>(memory, places, |follows| answered_key(&found.session, follows))?;
+    let answered = look_up::<usize>(memory, places, |follows| {
+        answered_key(&found.session, follows)
+    })?;
     let read = |reply: &TextReply| {
-        let by_words = || known.get(&reply.words).filter(|_| !(reply.is_at_edge && is_plain(reply)));
+        let by_words = || {
+            known
+                .get(&reply.words)
+                .filter(|_| !(reply.is_at_edge && is_plain(reply)))
+        };
         known.get(&reply.name).or_else(by_words)
     };
     let mut unknown = Vec::new();
@@ -98,13 +144,28 @@ pub(super) fn find(
         if let Some(own) = read(whole) {
             // Many people are thanked in the same words. Any later reply's model has read those, and answers for them.
             let is_latest = replies.last().is_some_and(|last| last.group == whole.group);
-            labels.extend(own.iter().filter(|_| is_latest || !is_plain(whole) || !found.is_new));
+            labels.extend(
+                own.iter()
+                    .filter(|_| is_latest || !is_plain(whole) || !found.is_new),
+            );
             continue;
         }
         let own_letters = answered.get(&whole.follows);
-        let parts = if parts.is_empty() { std::slice::from_ref(*whole) } else { parts };
-        for (at, part) in parts.iter().enumerate().filter(|(_, part)| !accounted.contains_key(&part.words)) {
-            let mut ids = part.call.as_deref().into_iter().chain(marks::call_ids(&part.text));
+        let parts = if parts.is_empty() {
+            std::slice::from_ref(*whole)
+        } else {
+            parts
+        };
+        for (at, part) in parts
+            .iter()
+            .enumerate()
+            .filter(|(_, part)| !accounted.contains_key(&part.words))
+        {
+            let mut ids = part
+                .call
+                .as_deref()
+                .into_iter()
+                .chain(marks::call_ids(&part.text));
             let is_own = own_letters.is_some_and(|letters| at == 0 || whole.letters <= *letters);
             let is_canned = is_plain(part) && (part.is_at_edge || !found.is_new);
             match read(part) {
@@ -118,7 +179,8 @@ pub(super) fn find(
         }
     }
     for reply in unknown.iter().take(MAX_SEARCHED) {
-        labels.extend(fingerprints::recognise(memory, &reply.text, Place::Any)?.unwrap_or_default());
+        labels
+            .extend(fingerprints::recognise(memory, &reply.text, Place::Any)?.unwrap_or_default());
         labels.insert(Label::Untrusted);
     }
     Ok((labels, memos))
@@ -136,7 +198,11 @@ fn look_up<T: DeserializeOwned>(
 ) -> Result<HashMap<Hash, T>, GateError> {
     let names = Vec::from_iter(names);
     let stored = memory.get_all(&Vec::from_iter(names.iter().copied().map(key)))?;
-    Ok(names.into_iter().zip(stored).filter_map(|(name, value)| Some((name, value?))).collect())
+    Ok(names
+        .into_iter()
+        .zip(stored)
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect())
 }
 
 fn labels_key(name: Hash) -> String {

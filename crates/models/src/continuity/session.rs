@@ -73,22 +73,38 @@ impl Found {
             placed.extend(flattened_mark(memory, reading)?);
         }
         // A mark that stands in another's text proves nothing, but that text may come from the mark's session.
-        let users = reading.conversation.messages().iter().filter(|message| message.role == Role::User);
+        let users = reading
+            .conversation
+            .messages()
+            .iter()
+            .filter(|message| message.role == Role::User);
         let quoted = Vec::from_iter(users.flat_map(|message| TextMark::split_off(&message.text).0));
         let mentioned =
             marks::call_ids(request.raw_history()).chain(quoted.iter().map(|mark| mark.0.as_str()));
-        let tokens = placed.iter().map(|(_, token)| token.as_str()).chain(mentioned.take(MAX_MARKS));
+        let tokens = placed
+            .iter()
+            .map(|(_, token)| token.as_str())
+            .chain(mentioned.take(MAX_MARKS));
         let tokens = BTreeSet::from_iter(tokens);
-        let stored = memory.get_all::<Mark>(&Vec::from_iter(tokens.iter().map(|token| Mark::key(token))))?;
+        let stored =
+            memory.get_all::<Mark>(&Vec::from_iter(tokens.iter().map(|token| Mark::key(token))))?;
         let marks = HashMap::from_iter(
-            tokens.into_iter().zip(stored).filter_map(|(token, mark)| Some((token.to_owned(), mark?))),
+            tokens
+                .into_iter()
+                .zip(stored)
+                .filter_map(|(token, mark)| Some((token.to_owned(), mark?))),
         );
-        let last_mark = placed.iter().rev().find_map(|(id, token)| Some((*id, marks.get(token)?.clone())));
+        let last_mark = placed
+            .iter()
+            .rev()
+            .find_map(|(id, token)| Some((*id, marks.get(token)?.clone())));
 
         let (mut labels, mut memos) = (Marks::new(), Vec::new());
         // Another person who goes on from a shared conversation gets its labels, and nothing else of it.
         let if_own = |session: &String, owner: Option<Hash>| {
-            let is_same_user = owner.zip(names.end_user.as_ref().map(Hash::of)).is_none_or(|(a, b)| a == b);
+            let is_same_user = owner
+                .zip(names.end_user.as_ref().map(Hash::of))
+                .is_none_or(|(a, b)| a == b);
             is_same_user.then(|| session.clone())
         };
         let proven = if let Some(session) = named(memory, names, &mut labels, &mut memos)? {
@@ -103,12 +119,20 @@ impl Found {
         } else {
             resent(memory, names, request)?
         };
-        let (is_proven, session) =
-            (proven.is_some(), proven.unwrap_or_else(|| wardkey_ledger::new_id("ses")));
-        let known = if is_proven { memory.get_json::<Known>(&Known::key(&session))? } else { None };
+        let (is_proven, session) = (
+            proven.is_some(),
+            proven.unwrap_or_else(|| wardkey_ledger::new_id("ses")),
+        );
+        let known = if is_proven {
+            memory.get_json::<Known>(&Known::key(&session))?
+        } else {
+            None
+        };
 
-        let others =
-            marks.values().map(|mark: &Mark| mark.session.as_str()).chain(history.referred_session());
+        let others = marks
+            .values()
+            .map(|mark: &Mark| mark.session.as_str())
+            .chain(history.referred_session());
         for other in BTreeSet::from_iter(others.filter(|other| *other != session)) {
             labels.extend(memory.labels(other)?);
         }
@@ -118,17 +142,40 @@ impl Found {
         }
         let source = Source::of(&reading.conversation, marks.values(), &session);
         let (is_new, latest_run) = (known.is_none(), known.and_then(|known| known.run));
-        Ok(Self { session, is_proven, is_new, latest_run, marks, last_mark, source, labels, memos })
+        Ok(Self {
+            session,
+            is_proven,
+            is_new,
+            latest_run,
+            marks,
+            last_mark,
+            source,
+            labels,
+            memos,
+        })
     }
 }
 
 /// The marks that stand where only the gateway can have put them, each with its message's id, in order.
 fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
-    let mut placed = Vec::from_iter(reading.compactions.iter().map(|(id, hash)| (*id, hash.to_string())));
-    for message in reading.conversation.messages().iter().filter(|message| message.role == Role::Assistant) {
+    let mut placed = Vec::from_iter(
+        reading
+            .compactions
+            .iter()
+            .map(|(id, hash)| (*id, hash.to_string())),
+    );
+    for message in reading
+        .conversation
+        .messages()
+        .iter()
+        .filter(|message| message.role == Role::Assistant)
+    {
         let token = match &message.tool {
             Some(tool) => marks::call_ids(&tool.id).next().map(str::to_owned),
-            None => TextMark::split_off(&message.text).0.pop().map(|mark| mark.0),
+            None => TextMark::split_off(&message.text)
+                .0
+                .pop()
+                .map(|mark| mark.0),
         };
         placed.extend(token.map(|token| (message.id, token)));
     }
@@ -138,14 +185,19 @@ fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
 
 /// At a hand-off the Agents SDK can flatten a history into a text of the assistant's. The last call id in such a text
 /// counts, unless a model has ever written that id itself.
-fn flattened_mark(memory: &Memory<'_>, reading: &Reading) -> Result<Option<(usize, String)>, GateError> {
+fn flattened_mark(
+    memory: &Memory<'_>,
+    reading: &Reading,
+) -> Result<Option<(usize, String)>, GateError> {
     let mut texts = reading
         .conversation
         .messages()
         .iter()
         .rev()
         .filter(|own| own.role == Role::Assistant && !own.is_call());
-    let Some((id, token)) = texts.find_map(|own| Some((own.id, marks::call_ids(&own.text).last()?))) else {
+    let Some((id, token)) =
+        texts.find_map(|own| Some((own.id, marks::call_ids(&own.text).last()?)))
+    else {
         return Ok(None);
     };
     Ok((!memory.has(&echo_key(token))?).then(|| (id, token.to_owned())))
@@ -173,7 +225,11 @@ fn named(
     let alias_key = |id: &str| format!("alias/{id}");
     let known = |id: &Option<String>| -> Result<Option<String>, GateError> {
         let Some(id) = id else { return Ok(None) };
-        Ok(if memory.has(&Known::key(id))? { Some(id.clone()) } else { memory.get(&alias_key(id))? })
+        Ok(if memory.has(&Known::key(id))? {
+            Some(id.clone())
+        } else {
+            memory.get(&alias_key(id))?
+        })
     };
     let own = known(&names.client_session)?;
     if names.client_parent.is_none() {
@@ -196,8 +252,17 @@ pub(super) fn resent_key(names: &Names, request: &Request) -> Option<String> {
     Some(format!("resent/{request}/{}", names.end_user.as_ref()?))
 }
 
-fn resent(memory: &Memory<'_>, names: &Names, request: &Request) -> Result<Option<String>, GateError> {
-    let session = resent_key(names, request).map(|key| memory.get(&key)).transpose()?.flatten();
-    let Some(session) = session else { return Ok(None) };
+fn resent(
+    memory: &Memory<'_>,
+    names: &Names,
+    request: &Request,
+) -> Result<Option<String>, GateError> {
+    let session = resent_key(names, request)
+        .map(|key| memory.get(&key))
+        .transpose()?
+        .flatten();
+    let Some(session) = session else {
+        return Ok(None);
+    };
     Ok((!held::open_calls(memory, &session)?.is_empty()).then_some(session))
 }

@@ -38,30 +38,68 @@ impl Source {
         if Place::of(conversation) != Place::Flat {
             return None;
         }
-        Some(match marks.next().filter(|first| marks.all(|mark| mark.session == first.session)) {
-            Some(mark) => Self { session: mark.session.clone(), end_user: mark.end_user, is_marked: true },
-            None => Self { session: own.to_owned(), end_user: None, is_marked: false },
-        })
+        Some(
+            match marks
+                .next()
+                .filter(|first| marks.all(|mark| mark.session == first.session))
+            {
+                Some(mark) => Self {
+                    session: mark.session.clone(),
+                    end_user: mark.end_user,
+                    is_marked: true,
+                },
+                None => Self {
+                    session: own.to_owned(),
+                    end_user: None,
+                    is_marked: false,
+                },
+            },
+        )
     }
 
     pub(super) fn memo(&self, summary: &str) -> Option<Memo> {
-        let (letters, json) = (Letters::of(summary).bytes, serde_json::to_string(self).ok()?);
+        let (letters, json) = (
+            Letters::of(summary).bytes,
+            serde_json::to_string(self).ok()?,
+        );
         (letters.len() >= PASSAGE_BYTES).then(|| Memo::merged(key(&letters), json, unless_shared))
     }
 
     /// The source of a summary with which `conversation` opens.
-    pub(super) fn find(memory: &Memory<'_>, conversation: &Conversation) -> Result<Option<Self>, GateError> {
-        let users = conversation.messages().iter().filter(|message| message.role == Role::User);
+    pub(super) fn find(
+        memory: &Memory<'_>,
+        conversation: &Conversation,
+    ) -> Result<Option<Self>, GateError> {
+        let users = conversation
+            .messages()
+            .iter()
+            .filter(|message| message.role == Role::User);
         let mut keys = Vec::new();
-        for message in users.take(MESSAGES_TRIED).filter(|message| message.text.len() <= MAX_MESSAGE_BYTES) {
-            let Letters { bytes, sentences: starts, .. } = Letters::of(&message.text);
+        for message in users
+            .take(MESSAGES_TRIED)
+            .filter(|message| message.text.len() <= MAX_MESSAGE_BYTES)
+        {
+            let Letters {
+                bytes,
+                sentences: starts,
+                ..
+            } = Letters::of(&message.text);
             for start in starts.iter().take(MAX_WRAPPING_SENTENCES + 1) {
-                let ends = starts.iter().rev().take(MAX_WRAPPING_SENTENCES).copied().chain([bytes.len()]);
+                let ends = starts
+                    .iter()
+                    .rev()
+                    .take(MAX_WRAPPING_SENTENCES)
+                    .copied()
+                    .chain([bytes.len()]);
                 let texts = ends.filter_map(|end| bytes.get(*start..end));
                 keys.extend(texts.filter(|text| text.len() >= PASSAGE_BYTES).map(key));
             }
         }
-        Ok(memory.get_all::<Self>(&keys)?.into_iter().flatten().find(|source| source.is_marked))
+        Ok(memory
+            .get_all::<Self>(&keys)?
+            .into_iter()
+            .flatten()
+            .find(|source| source.is_marked))
     }
 }
 

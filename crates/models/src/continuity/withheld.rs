@@ -50,11 +50,18 @@ pub(crate) struct Refusal {
 
 impl Turn {
     /// Its entries and its results. `next` is the entry that follows them, if that has the turn's other results.
-    pub(crate) fn history(&self, dialect: &dyn Dialect, next: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
+    pub(crate) fn history(
+        &self,
+        dialect: &dyn Dialect,
+        next: Option<&mut Fields>,
+    ) -> Parsed<Vec<Fields>> {
         let mut entries = self.entries.clone();
         if !self.refusals.is_empty() {
-            let unmade =
-                self.refusals.iter().map(|own| Unmade { id: &own.id, kind: &own.kind, result: &own.result });
+            let unmade = self.refusals.iter().map(|own| Unmade {
+                id: &own.id,
+                kind: &own.kind,
+                result: &own.result,
+            });
             entries.extend(dialect.results(&Vec::from_iter(unmade), next)?);
         }
         Ok(entries)
@@ -64,7 +71,10 @@ impl Turn {
 impl Withheld {
     /// The memo for a reply that has no call whose mark could carry this.
     pub(super) fn memo(&self, session: &str, reply: Hash) -> Memo {
-        Memo::new(key(session, reply), serde_json::to_string(self).unwrap_or_default())
+        Memo::new(
+            key(session, reply),
+            serde_json::to_string(self).unwrap_or_default(),
+        )
     }
 
     /// Has each result that told of a hold say what has become of that hold.
@@ -123,9 +133,19 @@ pub(super) fn restore(
     let (mut restored, mut refusals) = (HashMap::new(), Vec::new());
     let is_others = others_entries(reading);
     for (mut place, mut withheld) in places {
-        widen(&mut place, &entries, withheld.delivered.len() + withheld.other_entries, &is_others);
-        let Some(first) = place.iter().min().copied() else { continue };
-        if place.iter().any(|at| entries.get(*at).is_none_or(Option::is_none)) {
+        widen(
+            &mut place,
+            &entries,
+            withheld.delivered.len() + withheld.other_entries,
+            &is_others,
+        );
+        let Some(first) = place.iter().min().copied() else {
+            continue;
+        };
+        if place
+            .iter()
+            .any(|at| entries.get(*at).is_none_or(Option::is_none))
+        {
             continue;
         }
         for at in place {
@@ -137,9 +157,17 @@ pub(super) fn restore(
     }
     let (dialect, mut history) = (request.protocol.dialect(), Vec::new());
     for at in 0..entries.len() {
-        let turns = restored.remove(&at).map(|withheld| withheld.turns).unwrap_or_default();
+        let turns = restored
+            .remove(&at)
+            .map(|withheld| withheld.turns)
+            .unwrap_or_default();
         for (number, turn) in turns.iter().enumerate() {
-            let next = entries.iter_mut().skip(at).flatten().next().filter(|_| number + 1 == turns.len());
+            let next = entries
+                .iter_mut()
+                .skip(at)
+                .flatten()
+                .next()
+                .filter(|_| number + 1 == turns.len());
             history.extend(turn.history(dialect, next)?);
         }
         history.extend(entries.get_mut(at).and_then(Option::take));
@@ -151,15 +179,27 @@ pub(super) fn restore(
 /// What was withheld from each reply that has calls, with the entries that hold those calls. A reply from which the
 /// client has dropped a call is left as the client has it.
 fn of_calls(reading: &Reading, found: &mut Found) -> Vec<(Vec<usize>, Withheld)> {
-    let calls = reading.conversation.messages().iter().filter(|message| message.is_call());
+    let calls = reading
+        .conversation
+        .messages()
+        .iter()
+        .filter(|message| message.is_call());
     let entries = HashMap::<&str, usize>::from_iter(
         calls.filter_map(|call| Some((call.tool.as_ref()?.id.as_str(), reading.entry(call)?))),
     );
     let place = |withheld: Withheld| {
-        let place = withheld.delivered.iter().map(|id| entries.get(id.as_str()).copied());
+        let place = withheld
+            .delivered
+            .iter()
+            .map(|id| entries.get(id.as_str()).copied());
         Some((place.collect::<Option<_>>()?, withheld))
     };
-    found.marks.values_mut().filter_map(|mark| mark.withheld.take()).filter_map(place).collect()
+    found
+        .marks
+        .values_mut()
+        .filter_map(|mark| mark.withheld.take())
+        .filter_map(place)
+        .collect()
 }
 
 /// The entries that are not the assistant's, or that hold a call.
@@ -172,7 +212,12 @@ fn others_entries(reading: &Reading) -> HashSet<usize> {
 }
 
 /// Adds the reasoning and the text that stand around `place`, up to the number of entries that the reply had.
-fn widen(place: &mut Vec<usize>, entries: &[Option<Fields>], most: usize, is_others: &HashSet<usize>) {
+fn widen(
+    place: &mut Vec<usize>,
+    entries: &[Option<Fields>],
+    most: usize,
+    is_others: &HashSet<usize>,
+) {
     let is_replys = |at: &usize| {
         let entry = entries.get(*at).and_then(Option::as_ref);
         // Each item of a reply has an id. A client may send a reply's message or its reasoning back without one.
@@ -183,12 +228,15 @@ fn widen(place: &mut Vec<usize>, entries: &[Option<Fields>], most: usize, is_oth
         let is_hosted = |own: &Fields| own.text("type").is_ok_and(|kind| kind.ends_with("_call"));
         !is_others.contains(at) && entry.is_some_and(|own| is_own(own) || is_hosted(own))
     };
-    let (Some(first), Some(last)) = (place.iter().min().copied(), place.iter().max().copied()) else {
+    let (Some(first), Some(last)) = (place.iter().min().copied(), place.iter().max().copied())
+    else {
         return;
     };
     let inner = Vec::from_iter((first..last).filter(|at| !place.contains(at) && is_replys(at)));
-    let around =
-        (0..first).rev().take_while(is_replys).chain((last + 1..entries.len()).take_while(is_replys));
+    let around = (0..first)
+        .rev()
+        .take_while(is_replys)
+        .chain((last + 1..entries.len()).take_while(is_replys));
     let room = most.saturating_sub(place.len());
     place.extend(inner.into_iter().chain(around).take(room));
 }

@@ -22,11 +22,21 @@ impl Exchange {
         let calls = Vec::from_iter(closing.calls.iter().flatten().cloned());
         let has_calls = !calls.is_empty();
         let frames = self.client.close(notes, closing).await?;
-        let unreachable = if has_calls { Vec::new() } else { self.take_unreachable() };
+        let unreachable = if has_calls {
+            Vec::new()
+        } else {
+            self.take_unreachable()
+        };
         let kept = async {
             let memos = self.memos(calls)?;
             self.desk.remember(memos).await?;
-            Ok(cancel(&self.desk.gateway.gate, &self.desk.caller, unreachable, UNREACHABLE).await?)
+            Ok(cancel(
+                &self.desk.gateway.gate,
+                &self.desk.caller,
+                unreachable,
+                UNREACHABLE,
+            )
+            .await?)
         };
         match kept.await {
             // A call that is claimed is delivered. Its next request is then taken as one with a history that is unknown.
@@ -56,7 +66,9 @@ impl Exchange {
         if !has_answer || !calls.all(|call| self.desk.admission.output_tools.contains(&call.name)) {
             return Ok(());
         }
-        let passed_over = offered.iter().filter(|held| held.is_approved && held.run != self.continuity.run);
+        let passed_over = offered
+            .iter()
+            .filter(|held| held.is_approved && held.run != self.continuity.run);
         let ids = passed_over.map(|held| held.action.clone()).collect();
         Ok(cancel(&self.desk.gateway.gate, &self.desk.caller, ids, PASSED_OVER).await?)
     }
@@ -64,7 +76,11 @@ impl Exchange {
     /// The actions that this request has left unclaimed, if no later request could find their session.
     fn take_unreachable(&mut self) -> Vec<ActionId> {
         let unclaimed = std::mem::take(&mut lock(&self.holds).unclaimed);
-        if self.continuity.can_be_resent() || self.client.mark.is_some() { Vec::new() } else { unclaimed }
+        if self.continuity.can_be_resent() || self.client.mark.is_some() {
+            Vec::new()
+        } else {
+            unclaimed
+        }
     }
 
     fn memos(&mut self, calls: Vec<ToolCall>) -> Result<Vec<Memo>> {
@@ -77,7 +93,9 @@ impl Exchange {
         // Only in the Responses API is a reply several entries of a history.
         let mut other_entries = 0;
         if let Some(response) = response.filter(|_| self.request.protocol == Protocol::Responses) {
-            let items = response.or_empty::<Vec<serde::de::IgnoredAny>>("output")?.len();
+            let items = response
+                .or_empty::<Vec<serde::de::IgnoredAny>>("output")?
+                .len();
             other_entries = items.saturating_sub(calls.len());
             memos.extend(self.history.memos(&self.continuity.session, &response));
         }
@@ -88,7 +106,11 @@ impl Exchange {
             calls,
             other_entries,
         };
-        memos.extend(self.continuity.memos(self.request.protocol, delivered, &self.desk.labels())?);
+        memos.extend(self.continuity.memos(
+            self.request.protocol,
+            delivered,
+            &self.desk.labels(),
+        )?);
         Ok(memos)
     }
 
@@ -105,8 +127,13 @@ impl Exchange {
         // A call that is still being waited for is not yet among the session's.
         self.continuity.add_held(&lock(&self.holds).calls);
         let unreachable = self.take_unreachable();
-        let queued = self.memos(Vec::new()).and_then(|memos| Ok(self.desk.queue_memos(memos)?));
-        let (gate, caller) = (Arc::clone(&self.desk.gateway.gate), self.desk.caller.clone());
+        let queued = self
+            .memos(Vec::new())
+            .and_then(|memos| Ok(self.desk.queue_memos(memos)?));
+        let (gate, caller) = (
+            Arc::clone(&self.desk.gateway.gate),
+            self.desk.caller.clone(),
+        );
         Some(async move {
             let work = async {
                 if let Some(pending) = queued? {

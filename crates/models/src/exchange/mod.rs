@@ -71,38 +71,71 @@ impl Exchange {
         // What the gateway cannot serve is refused before a judge is paid to read it.
         protocol.dialect().refuse_unseeable(&request.body)?;
         let names = Names::read(&headers, &request, &setup.options)?;
-        let mut history =
-            History::expand(&gateway.gate, &caller, &mut request, setup.allows_unseen_history()).await?;
+        let mut history = History::expand(
+            &gateway.gate,
+            &caller,
+            &mut request,
+            setup.allows_unseen_history(),
+        )
+        .await?;
         let (reading, own_setup) = (request.read()?, Arc::clone(&setup));
-        let recognised =
-            gateway.gate.recall_if(is_slight(&reading.conversation, SLIGHT_BYTES), &caller, move |memory| {
-                let found =
-                    Continuity::recognise(memory, &own_setup, names, &mut history, &mut request, reading);
+        let recognised = gateway.gate.recall_if(
+            is_slight(&reading.conversation, SLIGHT_BYTES),
+            &caller,
+            move |memory| {
+                let found = Continuity::recognise(
+                    memory,
+                    &own_setup,
+                    names,
+                    &mut history,
+                    &mut request,
+                    reading,
+                );
                 Ok(found.and_then(|found| {
                     let bindings = Bindings::recall(memory, &found.0.session, &request)?;
                     Ok((found, bindings, history, request))
                 }))
-            });
+            },
+        );
         let ((continuity, reading), bindings, history, request) = recognised.await??;
 
         // A count may be of any text, so it says nothing of the conversation, and leaves nothing behind.
-        let (is_count, offer) = (matches!(route, Route::CountTokens(_)), reading.offer.clone());
-        let mut results =
-            if is_count { Vec::new() } else { results::latest(&reading.conversation, &reading.states) };
-        results
-            .retain(|own| !continuity.refused.contains(own.id()) && !continuity.inherited.contains(own.id()));
+        let (is_count, offer) = (
+            matches!(route, Route::CountTokens(_)),
+            reading.offer.clone(),
+        );
+        let mut results = if is_count {
+            Vec::new()
+        } else {
+            results::latest(&reading.conversation, &reading.states)
+        };
+        results.retain(|own| {
+            !continuity.refused.contains(own.id()) && !continuity.inherited.contains(own.id())
+        });
         let (admission, conversation) =
             admit(gateway, &setup, &caller, &request, &continuity, reading).await?;
         let wait = setup.hold(request.is_streamed);
-        let mut desk = Desk::new(Arc::clone(gateway), setup, caller, admission, conversation.model());
+        let mut desk = Desk::new(
+            Arc::clone(gateway),
+            setup,
+            caller,
+            admission,
+            conversation.model(),
+        );
         desk.protocol = Some(protocol);
         if desk.settle(results).await? && !desk.admission.step.premature.is_empty() {
-            let Admission { turn, routes, step, .. } = &desk.admission;
+            let Admission {
+                turn, routes, step, ..
+            } = &desk.admission;
             let (turn, tools) = (turn.clone(), routes.with_requirements(&step.premature));
-            let still = gateway.gate.recall(&desk.caller, move |memory| premature(memory, &turn, tools));
+            let still = gateway
+                .gate
+                .recall(&desk.caller, move |memory| premature(memory, &turn, tools));
             desk.admission.step.premature = still.await?;
         }
-        let ids = history.is_stored().then(|| Ids::new(Arc::clone(&gateway.gate), desk.caller.clone()));
+        let ids = history
+            .is_stored()
+            .then(|| Ids::new(Arc::clone(&gateway.gate), desk.caller.clone()));
         Ok(Self {
             client: Delivering::new(&request, offer.clone(), desk.events.clone(), ids),
             desk,
@@ -149,13 +182,26 @@ impl Exchange {
 
     async fn run(&mut self) -> std::result::Result<(), Halt> {
         let outcome = match self.take_steps().await {
-            Err(Halt::Ours(Failure { abort: Some(abort), .. })) if abort.deliver == Delivery::Text => {
-                let data =
-                    json!({ "phase": abort.phase, "reason": abort.reason, "metadata": abort.metadata });
-                self.desk.emit(Event { kind: "abort".to_owned(), processor: Some(abort.processor), data });
+            Err(Halt::Ours(Failure {
+                abort: Some(abort), ..
+            })) if abort.deliver == Delivery::Text => {
+                let data = json!({ "phase": abort.phase, "reason": abort.reason, "metadata": abort.metadata });
+                self.desk.emit(Event {
+                    kind: "abort".to_owned(),
+                    processor: Some(abort.processor),
+                    data,
+                });
                 self.client.drop_unsent().await?;
                 self.turns.clear();
-                Ok(self.end(vec![abort.message], Closing { is_blocked: true, ..Closing::default() }).await?)
+                Ok(self
+                    .end(
+                        vec![abort.message],
+                        Closing {
+                            is_blocked: true,
+                            ..Closing::default()
+                        },
+                    )
+                    .await?)
             }
             outcome => outcome,
         };
@@ -167,9 +213,24 @@ impl Exchange {
 
     /// Admits the request once more, now that its history has grown.
     async fn readmit(&mut self) -> Result<()> {
-        let (Desk { gateway, setup, caller, .. }, reading) = (&self.desk, self.request.read()?);
-        (self.desk.admission, self.conversation) =
-            admit(gateway, setup, caller, &self.request, &self.continuity, reading).await?;
+        let (
+            Desk {
+                gateway,
+                setup,
+                caller,
+                ..
+            },
+            reading,
+        ) = (&self.desk, self.request.read()?);
+        (self.desk.admission, self.conversation) = admit(
+            gateway,
+            setup,
+            caller,
+            &self.request,
+            &self.continuity,
+            reading,
+        )
+        .await?;
         Ok(())
     }
 
@@ -189,19 +250,27 @@ impl Exchange {
                 ((failure.status, axum::Json(body)).into_response(), frame)
             }
             Halt::Refused(refusal) => {
-                let message =
-                    format_args!("the provider answered {}: {:.2000}", refusal.status, refusal.body);
+                let message = format_args!(
+                    "the provider answered {}: {:.2000}",
+                    refusal.status, refusal.body
+                );
                 let frame = self.client.error(&Failure::upstream(message));
                 (refusal.into_response(), frame)
             }
-            Halt::Broken(frame) if !self.request.is_streamed => {
-                ((StatusCode::BAD_GATEWAY, axum::Json(&frame)).into_response(), frame)
-            }
+            Halt::Broken(frame) if !self.request.is_streamed => (
+                (StatusCode::BAD_GATEWAY, axum::Json(&frame)).into_response(),
+                frame,
+            ),
             Halt::Broken(frame) => {
                 let mut event = String::new();
                 sse::write(&frame, self.request.protocol.names_events(), &mut event);
                 (
-                    (StatusCode::OK, [(header::CONTENT_TYPE, "text/event-stream")], event).into_response(),
+                    (
+                        StatusCode::OK,
+                        [(header::CONTENT_TYPE, "text/event-stream")],
+                        event,
+                    )
+                        .into_response(),
                     frame,
                 )
             }
@@ -233,5 +302,7 @@ async fn admit(
         is_step: true,
         ..Ticket::default()
     };
-    gateway.admit(setup, caller, ticket, reading.into_conversation()).await
+    gateway
+        .admit(setup, caller, ticket, reading.into_conversation())
+        .await
 }

@@ -30,18 +30,29 @@ impl Exchange {
     async fn relay(&mut self, route: Route) -> std::result::Result<(HeaderMap, Fields), Halt> {
         let mut conversation = std::mem::take(&mut self.conversation);
         self.desk.screen(&mut conversation).await?;
-        let body = self.request.render(self.desk.admission.given, &conversation, &[], false)?;
+        let body = self
+            .request
+            .render(self.desk.admission.given, &conversation, &[], false)?;
         let (body, headers) = self.bindings.apply(&body, &self.headers)?;
         let body = self.continuity.for_provider(body.to_json());
 
         let is_compaction = route == Route::Compact;
-        let upstream = self.desk.setup.upstream(Some(self.request.protocol), conversation.model())?;
+        let upstream = self
+            .desk
+            .setup
+            .upstream(Some(self.request.protocol), conversation.model())?;
         let texts = conversation.messages().iter().filter(|_| is_compaction);
         let input_tokens = texts.map(|message| estimate_tokens(&message.text)).sum();
         let mut receipt = Receipt::new(&self.desk, upstream, conversation.model(), input_tokens);
-        receipt.reserve(if is_compaction { SUMMARY_TOKENS } else { 0 }, is_compaction).await?;
-        let (headers, mut answer) =
-            receipt.send_for_json(route.path(), &headers, body, MAX_BODY_BYTES).await?;
+        receipt
+            .reserve(
+                if is_compaction { SUMMARY_TOKENS } else { 0 },
+                is_compaction,
+            )
+            .await?;
+        let (headers, mut answer) = receipt
+            .send_for_json(route.path(), &headers, body, MAX_BODY_BYTES)
+            .await?;
         let (usage, calls) = if is_compaction {
             read_compacted(&answer, &self.offer).map_err(Failure::unreadable)?
         } else {
@@ -52,7 +63,11 @@ impl Exchange {
         if is_compaction && self.desk.admission.guards_replies() {
             let runner = self.desk.runner(0);
             let mut filters = runner.side_filters(&conversation)?;
-            scan_compacted(&mut answer, &self.offer, &mut Sides::new(|text| filters.push(text)))?;
+            scan_compacted(
+                &mut answer,
+                &self.offer,
+                &mut Sides::new(|text| filters.push(text)),
+            )?;
         }
         receipt.ending = Ending::Answered;
         drop(receipt);
@@ -66,34 +81,60 @@ impl Exchange {
     /// A compaction may keep calls that were made. Any other would reach its client unjudged.
     fn refuse_new_calls(&self, conversation: &Conversation, calls: &[ToolCall]) -> Result<()> {
         let mut known = HashSet::new();
-        for message in conversation.messages().iter().filter(|message| message.role == Role::Assistant) {
+        for message in conversation
+            .messages()
+            .iter()
+            .filter(|message| message.role == Role::Assistant)
+        {
             if let Some(ToolUse { id, name }) = &message.tool {
-                known.insert((self.continuity.provider_ids.get(id).unwrap_or(id), name, &message.text));
+                known.insert((
+                    self.continuity.provider_ids.get(id).unwrap_or(id),
+                    name,
+                    &message.text,
+                ));
             }
         }
-        if calls.iter().all(|call| known.contains(&(&call.id, &call.name, &call.arguments))) {
+        if calls
+            .iter()
+            .all(|call| known.contains(&(&call.id, &call.name, &call.arguments)))
+        {
             return Ok(());
         }
-        Err(Failure::unreadable(Malformed::new("it has a call that is not in the history")))
+        Err(Failure::unreadable(Malformed::new(
+            "it has a call that is not in the history",
+        )))
     }
 
     /// Makes the compaction a mark of its session. The user's messages that it keeps get their values back, so that the
     /// next request brings the same placeholders.
-    async fn keep_compaction(&mut self, conversation: &Conversation, answer: &mut Fields) -> Result<()> {
+    async fn keep_compaction(
+        &mut self,
+        conversation: &Conversation,
+        answer: &mut Fields,
+    ) -> Result<()> {
         let entries: Vec<Fields> = answer.or_empty("output")?;
         let own = own_values::typed_by_user(conversation, self.continuity.said());
         if !own.is_empty() {
             let mut history = fields! { "input": &entries };
-            Protocol::Responses.dialect().walk(&mut history, &mut |part| match part.role {
-                Role::User => Edit::Replace(own.restore(&part.text)),
-                _ => Edit::Keep,
-            })?;
+            Protocol::Responses
+                .dialect()
+                .walk(&mut history, &mut |part| match part.role {
+                    Role::User => Edit::Replace(own.restore(&part.text)),
+                    _ => Edit::Keep,
+                })?;
             answer.set("output", history.or_empty::<Vec<Fields>>("input")?);
         }
         self.is_kept = true;
-        let delivered =
-            Delivered { turns: vec![Turn { entries, refusals: Vec::new() }], ..Delivered::default() };
-        let memos = self.continuity.memos(Protocol::Responses, delivered, &self.desk.labels())?;
+        let delivered = Delivered {
+            turns: vec![Turn {
+                entries,
+                refusals: Vec::new(),
+            }],
+            ..Delivered::default()
+        };
+        let memos = self
+            .continuity
+            .memos(Protocol::Responses, delivered, &self.desk.labels())?;
         Ok(self.desk.remember(memos).await?)
     }
 }

@@ -36,8 +36,17 @@ impl Exchange {
             }
 
             let body = self.render(&conversation, &hidden, &offered)?;
-            let (Accepted { held, mut calls, provider_ids, approved, is_cut, added }, additions) =
-                self.ask(&conversation, body).await?;
+            let (
+                Accepted {
+                    held,
+                    mut calls,
+                    provider_ids,
+                    approved,
+                    is_cut,
+                    added,
+                },
+                additions,
+            ) = self.ask(&conversation, body).await?;
             self.continuity.provider_ids.extend(provider_ids);
             let returned = results::of_approved(&self.request, approved)?;
             self.desk.settle(returned).await?;
@@ -47,33 +56,62 @@ impl Exchange {
                 return Ok(self.end_cut_short(added, &calls).await?);
             }
 
-            let (began, Self { desk, request, continuity, holds, wait, .. }) = (Instant::now(), &*self);
+            let (
+                began,
+                Self {
+                    desk,
+                    request,
+                    continuity,
+                    holds,
+                    wait,
+                    ..
+                },
+            ) = (Instant::now(), &*self);
             let (conversation, hidden, offered) = (&conversation, &hidden[..], &offered[..]);
-            let release =
-                Release { desk, request, continuity, conversation, hidden, offered, holds, wait: *wait };
+            let release = Release {
+                desk,
+                request,
+                continuity,
+                conversation,
+                hidden,
+                offered,
+                holds,
+                wait: *wait,
+            };
             let written = calls.clone();
             let fates = release.decide(&mut calls).await?;
             self.wait = self.wait.saturating_sub(began.elapsed());
             self.note_holds(&fates);
 
-            let is_delivered =
-                |(call, fate): (&ToolCall, &Fate)| matches!(fate, Fate::Delivered).then(|| call.clone());
+            let is_delivered = |(call, fate): (&ToolCall, &Fate)| {
+                matches!(fate, Fate::Delivered).then(|| call.clone())
+            };
             let delivered = Vec::from_iter(calls.iter().zip(&fates).map(is_delivered));
             let unfollowed = self.unfollowed(written, &delivered);
             self.continuity.note_unfollowed(&unfollowed);
             let turn = self.turn(calls.clone(), fates);
-            self.bindings.note(additions, turn.as_ref().map_or(&[], |turn| &turn.entries));
+            self.bindings
+                .note(additions, turn.as_ref().map_or(&[], |turn| &turn.entries));
             if calls.is_empty() || delivered.iter().any(Option::is_some) {
                 // A call that is claimed is delivered, even if its turn cannot be kept for the model.
                 self.turns.extend(turn.ok());
                 self.withdraw_passed_over(offered, &delivered).await?;
-                return Ok(self.end(added, Closing { calls: delivered, ..Closing::default() }).await?);
+                return Ok(self
+                    .end(
+                        added,
+                        Closing {
+                            calls: delivered,
+                            ..Closing::default()
+                        },
+                    )
+                    .await?);
             }
             let turn = turn?;
             if self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES {
                 return Err(self.give_up(&calls, &turn).into());
             }
-            self.continuity.append(&mut self.request, &turn, &unfollowed)?;
+            self.continuity
+                .append(&mut self.request, &turn, &unfollowed)?;
             self.turns.push(turn);
             self.client.restart().await?;
             self.readmit().await?;
@@ -87,8 +125,19 @@ impl Exchange {
         conversation: &Conversation,
         mut body: Fields,
     ) -> std::result::Result<(Accepted, Vec<Fields>), Halt> {
-        let Self { desk, request, offer, continuity, bindings, headers, client, .. } = self;
-        let upstream = desk.setup.upstream(Some(request.protocol), conversation.model())?;
+        let Self {
+            desk,
+            request,
+            offer,
+            continuity,
+            bindings,
+            headers,
+            client,
+            ..
+        } = self;
+        let upstream = desk
+            .setup
+            .upstream(Some(request.protocol), conversation.model())?;
         let (dialect, is_bound) = (request.protocol.dialect(), binding::is_bound(request));
         let mut attempt = Attempt {
             desk,
@@ -105,7 +154,11 @@ impl Exchange {
             let (sent, headers) = bindings.apply(&body, headers)?;
             match attempt.run(&headers, &sent, client).await {
                 Ok(Ended::Accepted(accepted)) => break accepted,
-                Ok(Ended::Rejected { text, mut feedback, cost }) => {
+                Ok(Ended::Rejected {
+                    text,
+                    mut feedback,
+                    cost,
+                }) => {
                     if is_bound {
                         // A reply of the model's would need its thinking, so it is quoted.
                         feedback = format!("You were about to reply:\n\n{text}\n\n{feedback}");
@@ -113,8 +166,10 @@ impl Exchange {
                         dialect.append(&mut body, Role::Assistant, &text)?;
                     }
                     dialect.append(&mut body, Role::User, &feedback)?;
-                    (attempt.number, attempt.earlier_cost) =
-                        (attempt.number + 1, attempt.earlier_cost.saturating_add(cost));
+                    (attempt.number, attempt.earlier_cost) = (
+                        attempt.number + 1,
+                        attempt.earlier_cost.saturating_add(cost),
+                    );
                     client.drop_unsent().await?;
                 }
                 Err(Halt::Refused(refusal)) if is_bound && bindings.loosen(&refusal, &body) => {}
@@ -123,22 +178,45 @@ impl Exchange {
             attempt.is_first = false;
         };
 
-        let added =
-            conversation.messages().iter().filter(|message| message.id >= desk.admission.given.messages);
-        let count = if is_bound { added.count() + attempt.number as usize } else { 0 };
-        let mut messages: Vec<Fields> = if count > 0 { body.or_empty("messages")? } else { Vec::new() };
-        Ok((accepted, messages.split_off(messages.len().saturating_sub(count))))
+        let added = conversation
+            .messages()
+            .iter()
+            .filter(|message| message.id >= desk.admission.given.messages);
+        let count = if is_bound {
+            added.count() + attempt.number as usize
+        } else {
+            0
+        };
+        let mut messages: Vec<Fields> = if count > 0 {
+            body.or_empty("messages")?
+        } else {
+            Vec::new()
+        };
+        Ok((
+            accepted,
+            messages.split_off(messages.len().saturating_sub(count)),
+        ))
     }
 
-    fn render(&self, conversation: &Conversation, hidden: &[String], offered: &[HeldCall]) -> Result<Fields> {
+    fn render(
+        &self,
+        conversation: &Conversation,
+        hidden: &[String],
+        offered: &[HeldCall],
+    ) -> Result<Fields> {
         let (admission, dialect) = (&self.desk.admission, self.request.protocol.dialect());
-        let mut body =
-            self.request.render(admission.given, conversation, hidden, admission.guards_replies())?;
+        let mut body = self.request.render(
+            admission.given,
+            conversation,
+            hidden,
+            admission.guards_replies(),
+        )?;
         for tool in held::tools(dialect, offered) {
             body.push("tools", tool)?;
         }
         // One more refusal would end the request with an error, so the model is asked for words if its client takes them.
-        let is_last = !self.turns.is_empty() && self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES;
+        let is_last =
+            !self.turns.is_empty() && self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES;
         let has_tools = body.has("tools") || !conversation.tools().is_empty();
         if is_last && has_tools && self.request.tool_choice() == "auto" {
             body.set("tool_choice", dialect.no_tool());
@@ -150,14 +228,18 @@ impl Exchange {
     /// no tools, and so gets none of these.
     fn held_calls_to_offer(&self, conversation: &Conversation) -> Vec<HeldCall> {
         let tools = conversation.tools();
-        let has_own = tools.iter().any(|tool| [RUN_TOOL, CANCEL_TOOL].contains(&tool.as_str()));
+        let has_own = tools
+            .iter()
+            .any(|tool| [RUN_TOOL, CANCEL_TOOL].contains(&tool.as_str()));
         if self.continuity.held.is_empty() || has_own || self.request.tool_choice() == "none" {
             return Vec::new();
         }
         // A toolset is offered by its own name, and a call may leave its namespace out.
         let namespaces = &self.desk.admission.routes.namespaces;
         let is_on_offer = |name: ToolName<'_>| {
-            tools.iter().any(|tool| namespaces.name(tool).own() == name.own() || tool == name.namespace)
+            tools
+                .iter()
+                .any(|tool| namespaces.name(tool).own() == name.own() || tool == name.namespace)
         };
         let may_take_up = |held: &&HeldCall| {
             let is_this_runs = held.run == self.continuity.run;
@@ -167,17 +249,24 @@ impl Exchange {
                 && is_on_offer(held.call.tool_name())
                 && !is_approval_request(&held.call)
         };
-        self.continuity.held.iter().filter(may_take_up).cloned().collect()
+        self.continuity
+            .held
+            .iter()
+            .filter(may_take_up)
+            .cloned()
+            .collect()
     }
 
     /// Adds to the session's held calls those that this step has left waiting.
     fn note_holds(&mut self, fates: &[Fate]) {
         let is_waiting = |held: &&HeldCall| {
-            fates
-                .iter()
-                .any(|fate| matches!(fate, Fate::Answered { held: Some(id), .. } if *id == held.action))
+            fates.iter().any(
+                |fate| matches!(fate, Fate::Answered { held: Some(id), .. } if *id == held.action),
+            )
         };
-        self.continuity.add_held(&Vec::from_iter(lock(&self.holds).calls.iter().filter(is_waiting).cloned()));
+        self.continuity.add_held(&Vec::from_iter(
+            lock(&self.holds).calls.iter().filter(is_waiting).cloned(),
+        ));
     }
 
     /// The reasoning in the provider's latest reply that led to one of the calls `written`, and to none of `delivered`.
@@ -185,12 +274,16 @@ impl Exchange {
         if written.is_empty() || self.request.protocol != Protocol::Responses {
             return Unfollowed::default();
         }
-        Unfollowed::of(&self.client.reply.turn(written).unwrap_or_default(), delivered)
+        Unfollowed::of(
+            &self.client.reply.turn(written).unwrap_or_default(),
+            delivered,
+        )
     }
 
     /// The provider's latest reply as a part of the history, with the results that the gateway gives.
     fn turn(&self, calls: Vec<ToolCall>, fates: Vec<Fate>) -> Result<Turn> {
-        let (dialect, mut made, mut refusals) = (self.request.protocol.dialect(), Vec::new(), Vec::new());
+        let (dialect, mut made, mut refusals) =
+            (self.request.protocol.dialect(), Vec::new(), Vec::new());
         for (call, fate) in calls.into_iter().zip(fates) {
             let Fate::Answered { result, held } = fate else {
                 made.push(call);
@@ -199,12 +292,24 @@ impl Exchange {
             let call = dialect.answerable(call);
             let provider_id = self.continuity.provider_ids.get(&call.id).cloned();
             let kind = call.form.text("type").unwrap_or_default();
-            refusals.push(Refusal { id: call.id.clone(), provider_id, kind, result, held });
+            refusals.push(Refusal {
+                id: call.id.clone(),
+                provider_id,
+                kind,
+                result,
+                held,
+            });
             made.push(call);
         }
-        let entries =
-            self.client.reply.turn(made).and_then(|turn| dialect.as_history(turn, &self.request.body));
-        Ok(Turn { entries: entries.map_err(Failure::unreadable)?, refusals })
+        let entries = self
+            .client
+            .reply
+            .turn(made)
+            .and_then(|turn| dialect.as_history(turn, &self.request.body));
+        Ok(Turn {
+            entries: entries.map_err(Failure::unreadable)?,
+            refusals,
+        })
     }
 
     /// Ends a reply whose calls may be incomplete. The client is told by the finish reason too, and decides what follows.
@@ -212,10 +317,20 @@ impl Exchange {
         let reason = "the model's reply was cut short";
         for call in calls {
             self.desk.tell_host(call, json!({ "reason": reason }));
-            notes.push(format!("The call to `{:.128}` was not made: {reason}.", call.name));
+            notes.push(format!(
+                "The call to `{:.128}` was not made: {reason}.",
+                call.name
+            ));
         }
         self.turns.clear();
-        self.end(notes, Closing { calls: vec![None; calls.len()], ..Closing::default() }).await
+        self.end(
+            notes,
+            Closing {
+                calls: vec![None; calls.len()],
+                ..Closing::default()
+            },
+        )
+        .await
     }
 
     /// The error for a model, or a client, that goes on asking for what cannot be granted.

@@ -23,7 +23,11 @@ pub(crate) struct Ids {
 
 impl Ids {
     pub(crate) fn new(gate: Arc<Gate>, caller: Caller) -> Self {
-        Self { gate, caller, seen: HashMap::new() }
+        Self {
+            gate,
+            caller,
+            seen: HashMap::new(),
+        }
     }
 
     /// Gives a whole response, or a frame of a stream, the ids that its client is to have.
@@ -37,10 +41,15 @@ impl Ids {
         if !new.is_empty() {
             let read = self.gate.recall_if(true, &self.caller, move |memory| {
                 let stand_in = |id: String| {
-                    let other = memory.has(&key(&id))?.then(|| marks::renamed(&id)).transpose()?;
+                    let other = memory
+                        .has(&key(&id))?
+                        .then(|| marks::renamed(&id))
+                        .transpose()?;
                     Ok((id, other))
                 };
-                new.into_iter().map(stand_in).collect::<std::result::Result<Vec<_>, _>>()
+                new.into_iter()
+                    .map(stand_in)
+                    .collect::<std::result::Result<Vec<_>, _>>()
             });
             self.seen.extend(read.await?);
         }
@@ -51,7 +60,11 @@ impl Ids {
     pub(crate) fn apply(&self, frame: &mut Fields) -> Result<()> {
         if self.seen.values().any(Option::is_some) {
             each_id(frame, &mut |id| self.seen.get(id)?.clone()).map_err(Failure::unreadable)?;
-            if let Some(other) = frame.text("item_id").ok().and_then(|id| self.seen.get(&id)?.as_ref()) {
+            if let Some(other) = frame
+                .text("item_id")
+                .ok()
+                .and_then(|id| self.seen.get(&id)?.as_ref())
+            {
                 frame.set("item_id", other);
             }
         }

@@ -62,9 +62,17 @@ impl History {
         if request.protocol != Protocol::Responses {
             return Ok(Self::default());
         }
-        let (previous, items) = (request.body.get::<String>("previous_response_id")?, request.history()?);
-        let replies = items.iter().rev().filter(|item| item.raw("role") == Some("\"assistant\""));
-        let ids = replies.filter_map(id).filter(|id| id.len() >= LEAST_PROVING_ID_BYTES);
+        let (previous, items) = (
+            request.body.get::<String>("previous_response_id")?,
+            request.history()?,
+        );
+        let replies = items
+            .iter()
+            .rev()
+            .filter(|item| item.raw("role") == Some("\"assistant\""));
+        let ids = replies
+            .filter_map(id)
+            .filter(|id| id.len() >= LEAST_PROVING_ID_BYTES);
         // Only a stored reply's ids are made unique, so only those prove anything.
         let is_stored = request.body.get("store")?.unwrap_or(true);
         let mut history = Self {
@@ -72,18 +80,35 @@ impl History {
             own: is_stored.then(|| (previous.clone(), items.clone())),
             ..Self::default()
         };
-        if previous.is_none() && !items.iter().any(|item| reference(item).is_some() || is_invented(item)) {
+        if previous.is_none()
+            && !items
+                .iter()
+                .any(|item| reference(item).is_some() || is_invented(item))
+        {
             return Ok(history);
         }
         let read = gate.recall(caller, move |memory| {
-            let mut expansion =
-                Expansion { memory, allows_unseen, has_unseen: false, session: None, bytes: 0 };
-            Ok(expansion.run(previous, items).map(|asked| (asked, expansion.session, expansion.has_unseen)))
+            let mut expansion = Expansion {
+                memory,
+                allows_unseen,
+                has_unseen: false,
+                session: None,
+                bytes: 0,
+            };
+            Ok(expansion
+                .run(previous, items)
+                .map(|asked| (asked, expansion.session, expansion.has_unseen)))
         });
         let (unseen, items);
-        ((unseen, items), history.referred_session, history.has_unseen) = read.await??;
+        (
+            (unseen, items),
+            history.referred_session,
+            history.has_unseen,
+        ) = read.await??;
         request.body.remove("previous_response_id");
-        request.body.overlay(fields! { "previous_response_id": unseen, "input": items });
+        request
+            .body
+            .overlay(fields! { "previous_response_id": unseen, "input": items });
         Ok(history)
     }
 
@@ -96,11 +121,15 @@ impl History {
     }
 
     /// The session that the request's references or its items' ids prove.
-    pub(crate) fn session(&self, memory: &Memory<'_>) -> std::result::Result<Option<String>, GateError> {
+    pub(crate) fn session(
+        &self,
+        memory: &Memory<'_>,
+    ) -> std::result::Result<Option<String>, GateError> {
         if self.referred_session.is_some() {
             return Ok(self.referred_session.clone());
         }
-        let kept = memory.get_all::<Kept>(&Vec::from_iter(self.inline_ids.iter().map(|id| key(id))))?;
+        let kept =
+            memory.get_all::<Kept>(&Vec::from_iter(self.inline_ids.iter().map(|id| key(id))))?;
         Ok(kept.into_iter().flatten().next().map(|kept| kept.session))
     }
 
@@ -113,11 +142,20 @@ impl History {
         session: &str,
         reading: &Reading,
     ) -> Result<Vec<Memo>> {
-        let Some((_, items)) = &mut self.own else { return Ok(Vec::new()) };
+        let Some((_, items)) = &mut self.own else {
+            return Ok(Vec::new());
+        };
         // A client that drops the ids of replies has a new session with each request, but the same first reply.
-        let first_reply =
-            reading.conversation.messages().iter().find(|message| message.role == Role::Assistant);
-        let owner = Hash::of(first_reply.filter(|_| !is_proven).map_or(session, |reply| &reply.text));
+        let first_reply = reading
+            .conversation
+            .messages()
+            .iter()
+            .find(|message| message.role == Role::Assistant);
+        let owner = Hash::of(
+            first_reply
+                .filter(|_| !is_proven)
+                .map_or(session, |reply| &reply.text),
+        );
         let memos;
         (*items, memos) = nodes::share(memory, owner, session, std::mem::take(items))?;
         Ok(memos)
@@ -125,15 +163,30 @@ impl History {
 
     /// What lets a later request refer to `response`.
     pub(crate) fn memos(&mut self, session: &str, response: &Fields) -> Vec<Memo> {
-        let Some((previous, mut items)) = self.own.take() else { return Vec::new() };
-        let output = response.or_empty::<Vec<Fields>>("output").unwrap_or_default();
+        let Some((previous, mut items)) = self.own.take() else {
+            return Vec::new();
+        };
+        let output = response
+            .or_empty::<Vec<Fields>>("output")
+            .unwrap_or_default();
         // Two replies that were given one id at the same moment both lose it.
         let memo = |id: &str, previous, items| {
-            let kept = Kept { session: session.to_owned(), previous, items };
-            Memo::merged(key(id), serde_json::to_string(&kept).unwrap_or_default(), unless_shared)
+            let kept = Kept {
+                session: session.to_owned(),
+                previous,
+                items,
+            };
+            Memo::merged(
+                key(id),
+                serde_json::to_string(&kept).unwrap_or_default(),
+                unless_shared,
+            )
         };
-        let mut memos =
-            Vec::from_iter(output.iter().filter_map(|item| Some(memo(&id(item)?, None, vec![item.clone()]))));
+        let mut memos = Vec::from_iter(
+            output
+                .iter()
+                .filter_map(|item| Some(memo(&id(item)?, None, vec![item.clone()]))),
+        );
         items.extend(output);
         memos.extend(id(response).map(|id| memo(&id, previous, items)));
         memos
@@ -152,7 +205,12 @@ impl Expansion<'_> {
     /// The oldest response that is not known, if that is allowed, and every item since.
     fn run(&mut self, mut previous: Option<String>, own: Vec<Fields>) -> Result<Asked> {
         let mut turns = vec![own];
-        while let Some(kept) = previous.as_deref().map(|id| self.recall(id)).transpose()?.flatten() {
+        while let Some(kept) = previous
+            .as_deref()
+            .map(|id| self.recall(id))
+            .transpose()?
+            .flatten()
+        {
             if turns.len() > MAX_CHAIN {
                 return Err(Failure::invalid(format_args!(
                     "a chain has at most {MAX_CHAIN} responses; start a new one"
@@ -194,7 +252,9 @@ impl Expansion<'_> {
         let json = self.memory.get(&key(id))?.unwrap_or_default();
         self.bytes += json.len();
         if self.bytes > MAX_BODY_BYTES {
-            return Err(Failure::invalid("the history is over 32 MiB; start a new conversation"));
+            return Err(Failure::invalid(
+                "the history is over 32 MiB; start a new conversation",
+            ));
         }
         let kept = serde_json::from_str::<Kept>(&json).ok();
         if kept.is_none() && (!self.allows_unseen || nodes::is_node(id)) {
@@ -228,10 +288,19 @@ fn reference(item: &Fields) -> Option<String> {
 }
 
 fn is_invented(item: &Fields) -> bool {
-    item.has("content") && item.text("id").is_ok_and(|id| id.starts_with(INVENTED_PREFIX))
+    item.has("content")
+        && item
+            .text("id")
+            .is_ok_and(|id| id.starts_with(INVENTED_PREFIX))
 }
 
 fn spoken(message: &Fields) -> Result<String> {
-    let parts = || message.or_empty::<Vec<Fields>>("content")?.iter().map(|part| part.text("text")).collect();
+    let parts = || {
+        message
+            .or_empty::<Vec<Fields>>("content")?
+            .iter()
+            .map(|part| part.text("text"))
+            .collect()
+    };
     Ok(message.text("content").or_else(|_| parts())?)
 }

@@ -26,15 +26,23 @@ struct Branch {
 
 impl Branch {
     fn item(json: Fields) -> Self {
-        Self { hash: Hash::of(json.to_json()), json, node: None }
+        Self {
+            hash: Hash::of(json.to_json()),
+            json,
+            node: None,
+        }
     }
 
     fn node(owner: Hash, children: Vec<Self>) -> Self {
-        let hash = children
-            .iter()
-            .fold(owner, |all, child| Hash::of_parts(&[all.as_bytes(), child.hash.as_bytes()]));
+        let hash = children.iter().fold(owner, |all, child| {
+            Hash::of_parts(&[all.as_bytes(), child.hash.as_bytes()])
+        });
         let id = format!("{PREFIX}{hash:.32}");
-        Self { json: fields! { "id": &id }, hash, node: Some((id, children)) }
+        Self {
+            json: fields! { "id": &id },
+            hash,
+            node: Some((id, children)),
+        }
     }
 }
 
@@ -57,13 +65,25 @@ pub(super) fn share(
     while level.len() > usize::from(FAN_OUT) {
         level = group(owner, level);
     }
-    let (top, mut memos) = (level.iter().map(|branch| branch.json.clone()).collect(), Vec::new());
+    let (top, mut memos) = (
+        level.iter().map(|branch| branch.json.clone()).collect(),
+        Vec::new(),
+    );
     while let Some(branch) = level.pop() {
-        let Some((id, children)) = branch.node else { continue };
+        let Some((id, children)) = branch.node else {
+            continue;
+        };
         if !memory.has(&key(&id))? {
             let items = children.iter().map(|child| child.json.clone()).collect();
-            let kept = Kept { session: session.to_owned(), previous: None, items };
-            memos.push(Memo::new(key(&id), serde_json::to_string(&kept).unwrap_or_default()));
+            let kept = Kept {
+                session: session.to_owned(),
+                previous: None,
+                items,
+            };
+            memos.push(Memo::new(
+                key(&id),
+                serde_json::to_string(&kept).unwrap_or_default(),
+            ));
             level.extend(children);
         }
     }
@@ -75,7 +95,8 @@ fn group(owner: Hash, level: Vec<Branch>) -> Vec<Branch> {
     for branch in level {
         let [first_byte, ..] = *branch.hash.as_bytes();
         children.push(branch);
-        if children.len() == MAX_FAN_OUT || children.len() > 1 && first_byte.is_multiple_of(FAN_OUT) {
+        if children.len() == MAX_FAN_OUT || children.len() > 1 && first_byte.is_multiple_of(FAN_OUT)
+        {
             nodes.push(Branch::node(owner, std::mem::take(&mut children)));
         }
     }

@@ -26,26 +26,46 @@ pub(super) struct TextFile<'a> {
 impl<'a> TextFile<'a> {
     /// Reads a data URL or bare base64, unless it holds something other than text.
     pub(super) fn read(encoded: &'a str, media_type: &str) -> Option<Self> {
-        let start = encoded.strip_prefix("data:").and(encoded.find(',')).map_or(0, |comma| comma + 1);
+        let start = encoded
+            .strip_prefix("data:")
+            .and(encoded.find(','))
+            .map_or(0, |comma| comma + 1);
         let (head, data) = encoded.split_at_checked(start)?;
-        if BINARY_TYPES.iter().any(|binary| head.contains(binary) || media_type.contains(binary)) {
+        if BINARY_TYPES
+            .iter()
+            .any(|binary| head.contains(binary) || media_type.contains(binary))
+        {
             return None;
         }
         let Ok(bytes) = BASE64.decode(data.replace(['\r', '\n'], "")) else {
             let is_link = encoded.starts_with("http://") || encoded.starts_with("https://");
-            return (!is_link).then(|| Self { head: None, is_legacy: false, text: encoded.to_owned() });
+            return (!is_link).then(|| Self {
+                head: None,
+                is_legacy: false,
+                text: encoded.to_owned(),
+            });
         };
         let (text, _, is_legacy) = UTF_8.decode(&bytes);
-        let text = if is_legacy { WINDOWS_1252.decode_without_bom_handling(&bytes).0 } else { text };
+        let text = if is_legacy {
+            WINDOWS_1252.decode_without_bom_handling(&bytes).0
+        } else {
+            text
+        };
         let is_declared_text = head.contains("text/") || media_type.starts_with("text/");
         let is_text = (is_declared_text || !text.contains('\0')) && !text.starts_with("%PDF-");
-        is_text.then(|| Self { head: Some(head), is_legacy, text: text.into_owned() })
+        is_text.then(|| Self {
+            head: Some(head),
+            is_legacy,
+            text: text.into_owned(),
+        })
     }
 
     /// The same file with another text.
     pub(super) fn encode(&self, text: String) -> String {
         match self.head {
-            Some(head) if self.is_legacy => format!("{head}{}", BASE64.encode(WINDOWS_1252.encode(&text).0)),
+            Some(head) if self.is_legacy => {
+                format!("{head}{}", BASE64.encode(WINDOWS_1252.encode(&text).0))
+            }
             Some(head) => format!("{head}{}", BASE64.encode(text)),
             None => text,
         }

@@ -18,7 +18,12 @@ struct Partial {
 impl Gathering {
     /// Starts a call, and gives its position.
     pub(super) fn open(&mut self, call: ToolCall) -> Parsed<usize> {
-        self.0.push(Partial { call, pieces: String::new(), is_closed: false, is_abandoned: false });
+        self.0.push(Partial {
+            call,
+            pieces: String::new(),
+            is_closed: false,
+            is_abandoned: false,
+        });
         check_count(self.0.len()).map(|()| self.0.len() - 1)
     }
 
@@ -50,19 +55,35 @@ impl Gathering {
     pub(super) fn replace(&mut self, at: usize, call: ToolCall) {
         self.close(at, call.arguments.clone());
         if let Some(partial) = self.0.get_mut(at) {
-            partial.call = ToolCall { position: partial.call.position, ..call };
+            partial.call = ToolCall {
+                position: partial.call.position,
+                ..call
+            };
         }
     }
 
     /// Whether some call was never ended and has no pieces. Its arguments are then unknown, not empty.
     pub(super) fn is_cut(&self) -> bool {
-        self.0.iter().any(|partial| !partial.is_closed && partial.pieces.is_empty())
+        self.0
+            .iter()
+            .any(|partial| !partial.is_closed && partial.pieces.is_empty())
     }
 
     pub(super) fn finish(&mut self) -> Vec<ToolCall> {
         let whole = |Partial { call, pieces, .. }| {
-            if pieces.is_empty() { call } else { ToolCall { arguments: pieces, ..call } }
+            if pieces.is_empty() {
+                call
+            } else {
+                ToolCall {
+                    arguments: pieces,
+                    ..call
+                }
+            }
         };
-        self.0.drain(..).filter(|partial| !partial.is_abandoned).map(whole).collect()
+        self.0
+            .drain(..)
+            .filter(|partial| !partial.is_abandoned)
+            .map(whole)
+            .collect()
     }
 }

@@ -14,13 +14,21 @@ pub(super) struct Growing {
 
 impl Growing {
     pub(super) fn new(start: Fields) -> Self {
-        Self { start, ..Self::default() }
+        Self {
+            start,
+            ..Self::default()
+        }
     }
 
     pub(super) fn push_text(&mut self, key: &str, text: &str) {
         match self.texts.get_mut(key) {
             Some(so_far) => so_far.push_str(text),
-            None => _ = self.texts.insert(key.to_owned(), self.start.text(key).unwrap_or_default() + text),
+            None => {
+                _ = self.texts.insert(
+                    key.to_owned(),
+                    self.start.text(key).unwrap_or_default() + text,
+                )
+            }
         }
     }
 
@@ -43,8 +51,12 @@ impl Growing {
 
     pub(super) fn whole(&self) -> Fields {
         let mut whole = self.start.clone();
-        self.texts.iter().for_each(|(key, text)| whole.set(key, text));
-        self.lists.iter().for_each(|(key, items)| whole.set(key, items));
+        self.texts
+            .iter()
+            .for_each(|(key, text)| whole.set(key, text));
+        self.lists
+            .iter()
+            .for_each(|(key, items)| whole.set(key, items));
         whole
     }
 }

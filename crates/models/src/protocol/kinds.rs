@@ -30,7 +30,11 @@ const CITATIONS: Table<Option<&str>> = &[
 pub(super) type Table<T> = &'static [(&'static str, T)];
 
 pub(super) fn look_up<T: Copy + Default>(table: Table<T>, name: &str) -> T {
-    table.iter().find(|(known, _)| *known == name).map(|(_, meaning)| *meaning).unwrap_or_default()
+    table
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, meaning)| *meaning)
+        .unwrap_or_default()
 }
 
 /// What an item of a history or a block of a message is.
@@ -70,7 +74,11 @@ impl Kind {
     /// The kind of a block. Some clients leave the type out of a text.
     pub(super) fn of_block(table: Table<Self>, block: &Fields) -> Parsed<Self> {
         let name = block.text("type")?;
-        Ok(if name.is_empty() && block.has("text") { Self::Text } else { look_up(table, &name) })
+        Ok(if name.is_empty() && block.has("text") {
+            Self::Text
+        } else {
+            look_up(table, &name)
+        })
     }
 
     /// The name under which `holder` labels its session, if it brings the model something from outside.
@@ -84,7 +92,8 @@ impl Kind {
             Self::Result | Self::Unknown => holder.text("type").unwrap_or_default(),
             _ => return None,
         };
-        let is_inward = self != Self::Unknown && INWARD_TOOLS.iter().any(|tool| name.starts_with(tool));
+        let is_inward =
+            self != Self::Unknown && INWARD_TOOLS.iter().any(|tool| name.starts_with(tool));
         (!is_inward).then(|| format!("{name:.128}"))
     }
 }
@@ -109,8 +118,15 @@ pub(super) enum Tool {
 
 /// Whether an item, a block or a tool's definition says that the provider runs it. `None`: it does not say.
 pub(super) fn says_provider_runs(holder: &Fields) -> Option<bool> {
-    let place = holder.get::<Fields>("environment").ok().flatten().and_then(|place| place.text("type").ok());
-    match place.or_else(|| holder.get("execution").ok().flatten())?.as_str() {
+    let place = holder
+        .get::<Fields>("environment")
+        .ok()
+        .flatten()
+        .and_then(|place| place.text("type").ok());
+    match place
+        .or_else(|| holder.get("execution").ok().flatten())?
+        .as_str()
+    {
         "server" | "container_auto" | "container_reference" => Some(true),
         _ => Some(false),
     }
@@ -118,7 +134,11 @@ pub(super) fn says_provider_runs(holder: &Fields) -> Option<bool> {
 
 /// Whether the id of a call says that the provider runs it.
 pub(super) fn has_provider_id(call: &Fields) -> bool {
-    call.text("id").is_ok_and(|id| PROVIDER_ID_PREFIXES.iter().any(|prefix| id.starts_with(prefix)))
+    call.text("id").is_ok_and(|id| {
+        PROVIDER_ID_PREFIXES
+            .iter()
+            .any(|prefix| id.starts_with(prefix))
+    })
 }
 
 /// The name under which `citation` labels its session.
@@ -134,17 +154,30 @@ pub(super) fn is_actionable(unknown: &Fields) -> Parsed<bool> {
     let is_named_a_call = name.ends_with("_request")
         || name.ends_with("tool_use")
         || name.ends_with("_call") && unknown.text("status").unwrap_or_default() != "completed";
-    let has_arguments = ["arguments", "parameters", "input", "function", "command", "item"]
-        .iter()
-        .any(|key| unknown.has(key));
-    let has_result = ["output", "result", "results"]
-        .iter()
-        .any(|key| unknown.raw(key).is_some_and(|json| !matches!(json, "[]" | "{}" | "\"\"")));
+    let has_arguments = [
+        "arguments",
+        "parameters",
+        "input",
+        "function",
+        "command",
+        "item",
+    ]
+    .iter()
+    .any(|key| unknown.has(key));
+    let has_result = ["output", "result", "results"].iter().any(|key| {
+        unknown
+            .raw(key)
+            .is_some_and(|json| !matches!(json, "[]" | "{}" | "\"\""))
+    });
     Ok((is_named_a_call || has_arguments) && !has_result && !has_provider_id(unknown))
 }
 
 pub(super) fn refuse_if_actionable(unknown: &Fields) -> Parsed<()> {
-    if is_actionable(unknown)? { Err(unknown_call(&unknown.text("type")?)) } else { Ok(()) }
+    if is_actionable(unknown)? {
+        Err(unknown_call(&unknown.text("type")?))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn unknown_call(name: &str) -> Malformed {

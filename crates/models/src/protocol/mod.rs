@@ -32,7 +32,9 @@ use crate::prices::Usage;
 use kinds::{Kind, Tool};
 
 pub(crate) use offer::Offer;
-pub(crate) use responses::{INVENTED_PREFIX, Input, is_approval_request, read_compacted, scan_compacted};
+pub(crate) use responses::{
+    INVENTED_PREFIX, Input, is_approval_request, read_compacted, scan_compacted,
+};
 pub(crate) use sides::Sides;
 pub(crate) use walk::{Edit, Part, ResultState, Visit};
 
@@ -57,7 +59,13 @@ const ENDINGS: &[&str] = &[
     "compaction",
 ];
 /// The kinds whose text a signature can cover.
-const SIGNED_KINDS: &[&str] = &["thinking", "connector_text", "reasoning", "reasoning.text", "program"];
+const SIGNED_KINDS: &[&str] = &[
+    "thinking",
+    "connector_text",
+    "reasoning",
+    "reasoning.text",
+    "program",
+];
 
 /// A model API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +93,11 @@ impl Protocol {
 
     /// The member of a request that lists its history.
     pub(crate) fn history_key(self) -> &'static str {
-        if self == Self::Responses { "input" } else { "messages" }
+        if self == Self::Responses {
+            "input"
+        } else {
+            "messages"
+        }
     }
 
     /// A reply to `request`, which makes `offer`, that has yet to be read.
@@ -152,10 +164,20 @@ pub(crate) trait Dialect: Sync {
     fn blank(&self, model: &str) -> Fields;
 
     /// Shows `sides` the texts in a frame of the provider's that are neither the reply's own nor a client's call.
-    fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> crate::Result<()>;
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        offer: &Offer,
+        sides: &mut Sides<'_>,
+    ) -> crate::Result<()>;
 
     /// The texts of a reply that is not streamed, and its end.
-    fn read_whole(&self, body: &Fields, offer: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)>;
+    fn read_whole(
+        &self,
+        body: &Fields,
+        offer: &Offer,
+        outside: &mut Outside,
+    ) -> Parsed<(Vec<String>, End)>;
 
     /// Puts other texts and calls in the places of those.
     fn write_whole(
@@ -240,16 +262,21 @@ impl Outside {
     fn note(&mut self, kind: Kind, holder: &Fields) -> Parsed<()> {
         match kind {
             Kind::Unknown => kinds::refuse_if_actionable(holder)?,
-            Kind::ProviderCall(tool) => self.note_call(&offer::qualified(tool, holder.text("name")?)),
+            Kind::ProviderCall(tool) => {
+                self.note_call(&offer::qualified(tool, holder.text("name")?))
+            }
             _ => {}
         }
-        kind.source(holder).into_iter().for_each(|source| self.note_source(source));
+        kind.source(holder)
+            .into_iter()
+            .for_each(|source| self.note_source(source));
         Ok(())
     }
 
     fn note_call(&mut self, tool: &str) {
         if self.provider_calls.len() < MAX_PROVIDER_CALLS {
-            self.provider_calls.push(format!("{:.128}", tool.trim_end_matches('.')));
+            self.provider_calls
+                .push(format!("{:.128}", tool.trim_end_matches('.')));
         }
     }
 
@@ -269,7 +296,9 @@ impl Outside {
     }
 
     fn note_citation(&mut self, citation: &Fields) {
-        kinds::cited_source(citation).into_iter().for_each(|source| self.note_source(source));
+        kinds::cited_source(citation)
+            .into_iter()
+            .for_each(|source| self.note_source(source));
     }
 }
 
@@ -363,7 +392,11 @@ impl Closing {
 
     /// Where the note goes in a stream whose latest reply starts at the index `first`: before the calls, or at the end.
     fn note_index(&self, first: usize) -> usize {
-        self.calls.iter().flatten().next().map_or(usize::MAX, |call| first + call.position)
+        self.calls
+            .iter()
+            .flatten()
+            .next()
+            .map_or(usize::MAX, |call| first + call.position)
     }
 }
 
@@ -377,16 +410,25 @@ fn arguments(holder: &Fields, key: &str) -> Parsed<String> {
 
 /// Whether the format at `key` is anything but plain text.
 fn is_json_format(holder: &Fields, key: &str) -> Parsed<bool> {
-    Ok(!matches!(holder.or_empty::<Fields>(key)?.text("type")?.as_str(), "" | "text"))
+    Ok(!matches!(
+        holder.or_empty::<Fields>(key)?.text("type")?.as_str(),
+        "" | "text"
+    ))
 }
 
 pub(crate) fn unix_seconds() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    std::time::SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
 }
 
 /// Whether the provider has signed `holder`, and will refuse it if its text comes back changed.
 fn is_signed(holder: &Fields) -> bool {
-    let has_any = |keys: &[&str]| keys.iter().any(|key| holder.raw(key).is_some_and(|json| json != "\"\""));
+    let has_any = |keys: &[&str]| {
+        keys.iter()
+            .any(|key| holder.raw(key).is_some_and(|json| json != "\"\""))
+    };
     match holder.text("type").unwrap_or_default().as_str() {
         "compaction" | "compaction_delta" => has_any(&["encrypted_content", "signature"]),
         name => SIGNED_KINDS.contains(&name) && has_any(&["signature", "fingerprint"]),
@@ -396,7 +438,10 @@ fn is_signed(holder: &Fields) -> bool {
 /// Whether a reply that ended for `reason` may have a call that is incomplete, or that must not run. Providers have many words
 /// for a reply that was stopped, and few for one that ended.
 fn is_cut(reason: &str) -> bool {
-    !reason.is_empty() && !ENDINGS.iter().any(|ending| reason.eq_ignore_ascii_case(ending))
+    !reason.is_empty()
+        && !ENDINGS
+            .iter()
+            .any(|ending| reason.eq_ignore_ascii_case(ending))
 }
 
 /// Takes the `hidden` tools out of a request's own `tools`. Providers refuse an empty list.

@@ -35,7 +35,9 @@ impl Offer {
             )));
         }
         if self.names.len() > MAX_TOOLS {
-            return Err(Malformed(format!("a request offers at most {MAX_TOOLS} tools; send fewer")));
+            return Err(Malformed(format!(
+                "a request offers at most {MAX_TOOLS} tools; send fewer"
+            )));
         }
         match tool {
             Tool::Namespace => {
@@ -74,7 +76,11 @@ impl Offer {
 
 /// The name of a tool in a namespace or a toolset. A tool that was loaded late has its own name for a namespace.
 pub(super) fn qualified(space: &str, name: String) -> String {
-    if space.is_empty() || space == name { name } else { format!("{space}.{name}") }
+    if space.is_empty() || space == name {
+        name
+    } else {
+        format!("{space}.{name}")
+    }
 }
 
 /// `tools` without the `hidden` ones, also within namespaces.

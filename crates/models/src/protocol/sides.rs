@@ -16,7 +16,8 @@ const MAX_OPEN: usize = 64;
 /// The place of each text that is read in one piece.
 const WHOLE: &str = "";
 
-type Check<'a> = Box<dyn FnMut(&SideText<'_>) -> std::result::Result<String, Interruption> + Send + 'a>;
+type Check<'a> =
+    Box<dyn FnMut(&SideText<'_>) -> std::result::Result<String, Interruption> + Send + 'a>;
 
 /// The side texts of one reply.
 pub(crate) struct Sides<'a> {
@@ -63,7 +64,12 @@ impl<'a> Sides<'a> {
     pub(crate) fn new(
         check: impl FnMut(&SideText<'_>) -> std::result::Result<String, Interruption> + Send + 'a,
     ) -> Self {
-        Self { check: Box::new(check), open: Vec::new(), calls: HashSet::new(), ready: Vec::new() }
+        Self {
+            check: Box::new(check),
+            open: Vec::new(),
+            calls: HashSet::new(),
+            ready: Vec::new(),
+        }
     }
 
     /// The frames that go before the one that was just scanned.
@@ -83,7 +89,11 @@ impl<'a> Sides<'a> {
     /// Scans each member of `holder` but those in `skipped`.
     pub(super) fn members(&mut self, holder: &mut Fields, skipped: &[&str]) -> Result<()> {
         let is_signed = is_signed(holder);
-        for key in holder.keys().iter().filter(|key| !skipped.contains(&key.as_str())) {
+        for key in holder
+            .keys()
+            .iter()
+            .filter(|key| !skipped.contains(&key.as_str()))
+        {
             self.member(holder, key, is_signed)?;
         }
         Ok(())
@@ -91,7 +101,12 @@ impl<'a> Sides<'a> {
 
     /// Scans all the words in one member.
     pub(super) fn member(&mut self, holder: &mut Fields, key: &str, is_signed: bool) -> Result<()> {
-        let Some(raw) = holder.raw(key).filter(|raw| raw.starts_with(['"', '[', '{'])) else { return Ok(()) };
+        let Some(raw) = holder
+            .raw(key)
+            .filter(|raw| raw.starts_with(['"', '[', '{']))
+        else {
+            return Ok(());
+        };
         // The model wrote a call's arguments, so each number in those may be a value too.
         let is_arguments = matches!(key, "input" | "arguments") && !raw.starts_with('"');
         let wrapped = format!("{{{}:{raw}}}", serde_json::json!(key));
@@ -135,13 +150,21 @@ impl<'a> Sides<'a> {
         &mut self,
         holder: &mut Fields,
         key: &str,
-        Spot { block, name, manner, is_last }: Spot<'_>,
+        Spot {
+            block,
+            name,
+            manner,
+            is_last,
+        }: Spot<'_>,
         carrier: impl FnOnce(&Fields) -> Carrier,
     ) -> Result<()> {
         if !holder.raw(key).is_some_and(|raw| raw.starts_with('"')) {
             return self.member(holder, key, manner == Manner::Signed);
         }
-        let (text, place) = (holder.text(key).map_err(Failure::unreadable)?, format!("{block}/{name}/{key}"));
+        let (text, place) = (
+            holder.text(key).map_err(Failure::unreadable)?,
+            format!("{block}/{name}/{key}"),
+        );
         let mut open = match self.open.iter().position(|open| open.place == place) {
             Some(at) => self.open.remove(at),
             None => Open {
@@ -165,7 +188,11 @@ impl<'a> Sides<'a> {
     fn end(&mut self, is_ended: impl Fn(&Open) -> bool) -> Result<()> {
         for mut open in Vec::from_iter(self.open.extract_if(.., |open| is_ended(open))) {
             let rest = self.advance(&mut open, "", true)?;
-            self.ready.extend((!rest.is_empty()).then(|| fill(open.carrier, &rest)).flatten());
+            self.ready.extend(
+                (!rest.is_empty())
+                    .then(|| fill(open.carrier, &rest))
+                    .flatten(),
+            );
         }
         Ok(())
     }
@@ -173,13 +200,20 @@ impl<'a> Sides<'a> {
     fn advance(&mut self, open: &mut Open, text: &str, is_last: bool) -> Result<String> {
         if open.manner != Manner::Json {
             let is_signed = open.manner == Manner::Signed;
-            return Ok((self.check)(&SideText { place: &open.place, text, is_signed, is_last })?);
+            return Ok((self.check)(&SideText {
+                place: &open.place,
+                text,
+                is_signed,
+                is_last,
+            })?);
         }
         open.gathered.push_str(text);
         if !is_last {
             return Ok(String::new());
         }
-        Ok(self.json(&open.gathered, false)?.unwrap_or_else(|| std::mem::take(&mut open.gathered)))
+        Ok(self
+            .json(&open.gathered, false)?
+            .unwrap_or_else(|| std::mem::take(&mut open.gathered)))
     }
 
     fn json(&mut self, json: &str, is_signed: bool) -> Result<Option<String>> {
@@ -187,17 +221,27 @@ impl<'a> Sides<'a> {
     }
 
     fn whole(&mut self, text: &str, is_signed: bool) -> Result<Option<String>> {
-        let checked = (self.check)(&SideText { place: WHOLE, text, is_signed, is_last: true })?;
+        let checked = (self.check)(&SideText {
+            place: WHOLE,
+            text,
+            is_signed,
+            is_last: true,
+        })?;
         Ok((checked != text).then_some(checked))
     }
 }
 
 fn fill(mut carrier: Carrier, text: &str) -> Option<Fields> {
     let (innermost, key) = carrier.pop()?;
-    Some(carrier.into_iter().rfold(innermost.with(&key, text), |inner, (outer, key)| {
-        match key.strip_suffix("[]") {
-            Some(key) => outer.with(key, [inner]),
-            None => outer.with(&key, inner),
-        }
-    }))
+    Some(
+        carrier
+            .into_iter()
+            .rfold(
+                innermost.with(&key, text),
+                |inner, (outer, key)| match key.strip_suffix("[]") {
+                    Some(key) => outer.with(key, [inner]),
+                    None => outer.with(&key, inner),
+                },
+            ),
+    )
 }

@@ -41,11 +41,14 @@ const MAX_KEY_CHARS: usize = 32;
 /// Whether `scalar` is a value that is not worth a processor's reading, or that must not be changed.
 pub(super) fn is_opaque(Scalar { key, value, .. }: &Scalar<'_>) -> bool {
     let is_token = |text: &str| {
-        text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+/=.:".contains(&byte))
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-+/=.:".contains(&byte))
             && text.bytes().any(|byte| byte.is_ascii_alphabetic())
     };
-    let payload =
-        value.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map(|(_, data)| data);
+    let payload = value
+        .strip_prefix("data:")
+        .and_then(|url| url.split_once(";base64,"))
+        .map(|(_, data)| data);
     let may_be_bytes = value.len() >= LEAST_ENCODED_BYTES && !value.starts_with("http");
     value.is_empty()
         || TOKEN_KEYS.contains(key) && is_token(value)
@@ -59,8 +62,17 @@ pub(super) fn is_opaque(Scalar { key, value, .. }: &Scalar<'_>) -> bool {
 
 /// Whether `scalar` is a string that a processor should read. A key is one if it is more than a member's usual name.
 pub(super) fn is_words(scalar: &Scalar<'_>) -> bool {
-    let is_name = || scalar.value.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
-    if scalar.is_string { !is_opaque(scalar) } else { scalar.key.is_empty() && !is_name() }
+    let is_name = || {
+        scalar
+            .value
+            .bytes()
+            .all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+    };
+    if scalar.is_string {
+        !is_opaque(scalar)
+    } else {
+        scalar.key.is_empty() && !is_name()
+    }
 }
 
 /// The words in `json`, as a JSON list in which each string stands under its key. It is empty if there are none.
@@ -68,11 +80,16 @@ pub(crate) fn extract(json: &str) -> String {
     let mut list = Vec::new();
     let Ok(_) = json_text::rewrite_scalars::<Infallible>(json, |scalar| {
         list.extend(
-            is_words(scalar).then(|| json!({ format!("{:.MAX_KEY_CHARS$}", scalar.key): scalar.value })),
+            is_words(scalar)
+                .then(|| json!({ format!("{:.MAX_KEY_CHARS$}", scalar.key): scalar.value })),
         );
         Ok(None)
     });
-    if list.is_empty() { String::new() } else { Value::Array(list).to_string() }
+    if list.is_empty() {
+        String::new()
+    } else {
+        Value::Array(list).to_string()
+    }
 }
 
 /// `json`, with the strings of `edited` in the places of those that [`extract`] gave. If a processor has made that list
@@ -83,7 +100,9 @@ pub(crate) fn put_back(json: &str, edited: String) -> String {
     let listed = listed.and_then(|list| list.into_iter().map(text).collect::<Option<Vec<_>>>());
     let mut texts = listed.unwrap_or_else(|| vec![edited]).into_iter();
     let Ok(changed) = json_text::rewrite_scalars::<Infallible>(json, |scalar| {
-        Ok(is_words(scalar).then(|| texts.next().unwrap_or_default()).filter(|text| text != scalar.value))
+        Ok(is_words(scalar)
+            .then(|| texts.next().unwrap_or_default())
+            .filter(|text| text != scalar.value))
     });
     changed.unwrap_or_else(|| json.to_owned())
 }

@@ -34,7 +34,9 @@ impl Tail {
         if is_first && self.start.is_some_and(|start| start <= index) {
             self.blocks.insert(index, Vec::new());
         }
-        let Some(frames) = self.blocks.get_mut(&index) else { return Some(frame) };
+        let Some(frames) = self.blocks.get_mut(&index) else {
+            return Some(frame);
+        };
         frames.push(frame);
         None
     }
@@ -45,7 +47,12 @@ impl Tail {
     }
 
     /// All that waits, with `insertions` in their places, numbered under `key`. The client has `count` blocks with those.
-    pub(super) fn release(&mut self, insertions: Vec<Insertion>, count: usize, key: &str) -> Vec<Fields> {
+    pub(super) fn release(
+        &mut self,
+        insertions: Vec<Insertion>,
+        count: usize,
+        key: &str,
+    ) -> Vec<Fields> {
         let blocks = std::mem::take(self).blocks;
         let first = blocks.keys().next().copied().unwrap_or(count);
         // The sort is stable, so an insertion stays before the block with its index.
@@ -54,7 +61,9 @@ impl Tail {
         let numbered = all
             .into_iter()
             .zip(first..)
-            .flat_map(|((_, frames), index)| frames.into_iter().map(move |frame| frame.with(key, index)));
+            .flat_map(|((_, frames), index)| {
+                frames.into_iter().map(move |frame| frame.with(key, index))
+            });
         numbered.collect()
     }
 }

@@ -21,7 +21,10 @@ pub(super) fn word(holder: &Fields, key: &str) -> Option<String> {
 pub(super) fn openai(body: &Fields, input_key: &str, output_key: &str) -> Option<Usage> {
     let usage: Fields = body.get("usage").ok()??;
     let (input, output): (u64, u64) = (usage.get(input_key).ok()??, usage.get(output_key).ok()??);
-    let (input_details, output_details) = (format!("{input_key}_details"), format!("{output_key}_details"));
+    let (input_details, output_details) = (
+        format!("{input_key}_details"),
+        format!("{output_key}_details"),
+    );
     let cache_reads: [&[&str]; 4] = [
         &[&input_details, "cached_tokens"],
         &["prompt_cache_hit_tokens"],
@@ -32,28 +35,45 @@ pub(super) fn openai(body: &Fields, input_key: &str, output_key: &str) -> Option
         input,
         // Google and xAI bill reasoning as output, and count it only in the total.
         output: output.max(count(&usage, &["total_tokens"]).saturating_sub(input)),
-        cache_read: cache_reads.iter().map(|path| count(&usage, path)).max().unwrap_or_default(),
+        cache_read: cache_reads
+            .iter()
+            .map(|path| count(&usage, path))
+            .max()
+            .unwrap_or_default(),
         cache_write: count(&usage, &[&input_details, "cache_write_tokens"]),
         input_audio: count(&usage, &[&input_details, "audio_tokens"]),
         reasoning: count(&usage, &[&output_details, "reasoning_tokens"]),
         ..Counts::default()
     };
     let (model, tier) = (word(body, "model"), word(body, "service_tier"));
-    Some(Usage { parts: vec![counts], model, tier, billed_usd: billed(&usage), is_us_only: false })
+    Some(Usage {
+        parts: vec![counts],
+        model,
+        tier,
+        billed_usd: billed(&usage),
+        is_us_only: false,
+    })
 }
 
 /// OpenRouter states its bill. With the user's own key for a provider, that provider bills the rest.
 fn billed(usage: &Fields) -> Option<f64> {
     let details: Fields = usage.get("cost_details").ok()??;
     let elsewhere = details.get("upstream_inference_cost").ok().flatten();
-    let elsewhere = elsewhere.filter(|_| usage.raw("is_byok") == Some("true")).unwrap_or(0.0);
+    let elsewhere = elsewhere
+        .filter(|_| usage.raw("is_byok") == Some("true"))
+        .unwrap_or(0.0);
     Some(usage.get::<f64>("cost").ok()?? + elsewhere).filter(|usd| *usd >= 0.0)
 }
 
 /// Anthropic lists each time that it ran a model for a reply, and leaves compactions and advisors out of the totals.
 pub(super) fn anthropic(usage: &Fields, model: Option<String>) -> Option<Usage> {
     let iterations: Vec<Fields> = usage.or_empty("iterations").unwrap_or_default();
-    let is_in_totals = |own: &Fields| matches!(own.raw("type"), Some("\"message\"" | "\"fallback_message\""));
+    let is_in_totals = |own: &Fields| {
+        matches!(
+            own.raw("type"),
+            Some("\"message\"" | "\"fallback_message\"")
+        )
+    };
     let (totals, mut parts) = (anthropic_counts(usage)?, Vec::new());
     if !iterations.iter().any(is_in_totals) {
         parts.push(totals);
@@ -77,7 +97,11 @@ fn anthropic_counts(usage: &Fields) -> Option<Counts> {
     let cache_write = count(usage, &["cache_creation_input_tokens"]);
     Some(Counts {
         model: word(usage, "model"),
-        input: usage.get::<u64>("input_tokens").ok()??.saturating_add(cache_read).saturating_add(cache_write),
+        input: usage
+            .get::<u64>("input_tokens")
+            .ok()??
+            .saturating_add(cache_read)
+            .saturating_add(cache_write),
         output: usage.get("output_tokens").ok()??,
         cache_read,
         cache_write,

@@ -45,7 +45,9 @@ impl ResultState {
     pub(super) fn of(result: &Fields) -> Self {
         match result.text("status").unwrap_or_default().as_str() {
             "failed" | "error" | "incomplete" | "cancelled" => Self::Failed,
-            _ if result.raw("is_error") == Some("true") || result.raw("approve") == Some("false") => {
+            _ if result.raw("is_error") == Some("true")
+                || result.raw("approve") == Some("false") =>
+            {
                 Self::Failed
             }
             "running" | "in_progress" | "queued" | "calling" => Self::Running,
@@ -74,7 +76,10 @@ impl Part {
     pub(super) fn call(call: &ToolCall) -> Self {
         Self {
             text: call.arguments.clone(),
-            tool: Some(ToolUse { id: short(call.id.clone()), name: short(call.name.clone()) }),
+            tool: Some(ToolUse {
+                id: short(call.id.clone()),
+                name: short(call.name.clone()),
+            }),
             namespace: short(call.namespace.clone()),
             ..Self::by(Role::Assistant)
         }
@@ -86,7 +91,9 @@ impl Part {
             "system" | "developer" => Self::by(Role::System),
             "user" => Self::by(Role::User),
             "assistant" => Self::by(Role::Assistant),
-            "tool" | "function" => Self::result(message.text("tool_call_id")?, ResultState::of(message)),
+            "tool" | "function" => {
+                Self::result(message.text("tool_call_id")?, ResultState::of(message))
+            }
             _ => {
                 return Err(Malformed::new(
                     "a message's `role` is none of system, developer, user, assistant and tool",
@@ -96,17 +103,31 @@ impl Part {
     }
 
     pub(super) fn brought_by(&self, source: Option<String>) -> Self {
-        Self { source, ..self.clone() }
+        Self {
+            source,
+            ..self.clone()
+        }
     }
 
     pub(super) fn result(id: String, state: ResultState) -> Self {
-        Self { tool: Some(ToolUse { id: short(id), name: String::new() }), state, ..Self::by(Role::Tool) }
+        Self {
+            tool: Some(ToolUse {
+                id: short(id),
+                name: String::new(),
+            }),
+            state,
+            ..Self::by(Role::Tool)
+        }
     }
 }
 
 /// Each part of a result gets a copy of its call's id and name, so a hash stands for a long one.
 fn short(label: String) -> String {
-    if label.len() > MAX_ID_BYTES { Hash::of(label).to_string() } else { label }
+    if label.len() > MAX_ID_BYTES {
+        Hash::of(label).to_string()
+    } else {
+        label
+    }
 }
 
 pub(crate) enum Edit {
@@ -178,24 +199,43 @@ pub(super) fn each(
 
 /// A visitor that tells `visit` which entry of the history each part is in.
 pub(super) fn in_entry(entry: usize, visit: Visit<'_>) -> impl FnMut(Part) -> Edit {
-    move |part| visit(Part { entry: Some(entry), ..part })
+    move |part| {
+        visit(Part {
+            entry: Some(entry),
+            ..part
+        })
+    }
 }
 
 /// Shows a provider's compaction, which is an item of one protocol and a block of another.
 pub(super) fn compaction(item: &Fields, visit: Visit<'_>) -> Parsed<Fate> {
-    let texts = ["content", "encrypted_content", "signature"].map(|key| item.text(key).unwrap_or_default());
+    let texts =
+        ["content", "encrypted_content", "signature"].map(|key| item.text(key).unwrap_or_default());
     let hash = Hash::of(serde_json::json!(texts).to_string());
-    opaque(&Part { compaction: Some(hash), ..Part::by(Role::Assistant) }, visit)
+    opaque(
+        &Part {
+            compaction: Some(hash),
+            ..Part::by(Role::Assistant)
+        },
+        visit,
+    )
 }
 
 /// Where a block of text, or the event that ends one, has its words.
 pub(super) fn text_key(holder: &Fields) -> &'static str {
-    if holder.has("refusal") { "refusal" } else { "text" }
+    if holder.has("refusal") {
+        "refusal"
+    } else {
+        "text"
+    }
 }
 
 /// Walks the string at `key`.
 pub(super) fn text(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
-    match visit(Part { text: holder.text(key)?, ..part.clone() }) {
+    match visit(Part {
+        text: holder.text(key)?,
+        ..part.clone()
+    }) {
         Edit::Keep => return Ok(Fate::Same),
         Edit::Replace(text) => holder.set(key, text),
         Edit::Remove => {
@@ -215,16 +255,27 @@ pub(super) fn content(
     visit: Visit<'_>,
 ) -> Parsed<Fate> {
     let fate = match holder.raw(key) {
-        Some(json) if json.starts_with('[') => each(holder, key, |item| block(table, item, part, visit))?,
+        Some(json) if json.starts_with('[') => {
+            each(holder, key, |item| block(table, item, part, visit))?
+        }
         Some(_) => text(holder, key, part, visit)?,
         None => Fate::Aside,
     };
     // A call has returned even if its result is empty.
-    if fate == Fate::Aside && part.role == Role::Tool { opaque(part, visit) } else { Ok(fate) }
+    if fate == Fate::Aside && part.role == Role::Tool {
+        opaque(part, visit)
+    } else {
+        Ok(fate)
+    }
 }
 
 /// Walks one block of content.
-pub(super) fn block(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+pub(super) fn block(
+    table: Table<Kind>,
+    block: &mut Fields,
+    part: &Part,
+    visit: Visit<'_>,
+) -> Parsed<Fate> {
     match Kind::of_block(table, block)? {
         Kind::Text => match text(block, text_key(block), part, visit)? {
             Fate::Gone => Ok(Fate::Gone),
@@ -241,19 +292,34 @@ pub(super) fn block(table: Table<Kind>, block: &mut Fields, part: &Part, visit: 
 /// that is not known.
 pub(super) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
     let json = holder.to_json();
-    let text = if super::is_signed(holder) { String::new() } else { strings::extract(&json) };
+    let text = if super::is_signed(holder) {
+        String::new()
+    } else {
+        strings::extract(&json)
+    };
     let role = scanned_role(part.role);
     let has_words = !text.is_empty();
-    match visit(Part { role, text, is_side_text: role != Role::Tool, ..part.clone() }) {
+    match visit(Part {
+        role,
+        text,
+        is_side_text: role != Role::Tool,
+        ..part.clone()
+    }) {
         Edit::Replace(_) if !has_words => Ok(Fate::Same),
         edit => edit.apply(|edited| {
-            Fields::parse(strings::put_back(&json, edited).as_bytes()).map(|changed| *holder = changed)
+            Fields::parse(strings::put_back(&json, edited).as_bytes())
+                .map(|changed| *holder = changed)
         }),
     }
 }
 
 /// Walks the words in the member `key`, if it has any. They stand beside the conversation, and only the processors read them.
-pub(super) fn beside(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+pub(super) fn beside(
+    holder: &mut Fields,
+    key: &str,
+    part: &Part,
+    visit: Visit<'_>,
+) -> Parsed<Fate> {
     if !holder.has(key) || strings::extract(&holder.only(&[key]).to_json()).is_empty() {
         return Ok(Fate::Aside);
     }
@@ -268,14 +334,30 @@ pub(super) fn beside(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'
 
 /// No processor scans a system prompt, so whatever else stands in one is shown as the user's.
 fn scanned_role(role: Role) -> Role {
-    if role == Role::System { Role::User } else { role }
+    if role == Role::System {
+        Role::User
+    } else {
+        role
+    }
 }
 
 /// Walks a document, a file, an image or a sound. A client's tool answers for the text in its result, and for nothing that
 /// the gateway cannot read.
-fn attachment(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
-    let unreadable = Part { role: scanned_role(part.role), ..part.brought_by(Some(ATTACHMENT.to_owned())) };
-    let readable = if part.role == Role::Tool { part } else { &unreadable };
+fn attachment(
+    table: Table<Kind>,
+    block: &mut Fields,
+    part: &Part,
+    visit: Visit<'_>,
+) -> Parsed<Fate> {
+    let unreadable = Part {
+        role: scanned_role(part.role),
+        ..part.brought_by(Some(ATTACHMENT.to_owned()))
+    };
+    let readable = if part.role == Role::Tool {
+        part
+    } else {
+        &unreadable
+    };
     let mut fate = Fate::Aside;
     for key in ["title", "context", "filename", "source"] {
         if block.raw(key).is_some_and(|json| json.starts_with('"')) {
@@ -286,43 +368,72 @@ fn attachment(table: Table<Kind>, block: &mut Fields, part: &Part, visit: Visit<
         if body.text("type")? == "text" {
             return text(body, "data", readable, visit);
         }
-        if body.raw("content").is_some_and(|json| json.starts_with('[')) {
-            return each(body, "content", |inner| match Kind::of_block(table, inner)? {
-                Kind::Text => text(inner, "text", readable, visit),
-                Kind::Attachment => opaque(&unreadable, visit),
-                _ => foreign(inner, &unreadable, visit),
+        if body
+            .raw("content")
+            .is_some_and(|json| json.starts_with('['))
+        {
+            return each(body, "content", |inner| {
+                match Kind::of_block(table, inner)? {
+                    Kind::Text => text(inner, "text", readable, visit),
+                    Kind::Attachment => opaque(&unreadable, visit),
+                    _ => foreign(inner, &unreadable, visit),
+                }
             });
         }
         if body.has("content") {
             return text(body, "content", readable, visit);
         }
-        let key =
-            ["file_data", "data", "document_url"].into_iter().find(|key| body.has(key)).unwrap_or_default();
+        let key = ["file_data", "data", "document_url"]
+            .into_iter()
+            .find(|key| body.has(key))
+            .unwrap_or_default();
         let encoded = body.text(key)?;
         match TextFile::read(&encoded, &body.text("media_type")?).filter(|_| !encoded.is_empty()) {
-            Some(file) => visit(Part { text: file.text.clone(), ..readable.clone() }).apply(|text| {
+            Some(file) => visit(Part {
+                text: file.text.clone(),
+                ..readable.clone()
+            })
+            .apply(|text| {
                 body.set(key, file.encode(text));
                 Ok(())
             }),
             None => opaque(&unreadable, visit),
         }
     };
-    let nested =
-        ["source", "file"].into_iter().find(|key| block.raw(key).is_some_and(|json| json.starts_with('{')));
-    let Some(key) = nested else { return Ok(fate.and(walk_body(block, visit)?)) };
+    let nested = ["source", "file"]
+        .into_iter()
+        .find(|key| block.raw(key).is_some_and(|json| json.starts_with('{')));
+    let Some(key) = nested else {
+        return Ok(fate.and(walk_body(block, visit)?));
+    };
     let mut body: Fields = block.or_empty(key)?;
-    let named =
-        if body.has("filename") { text(&mut body, "filename", readable, visit)? } else { Fate::Aside };
+    let named = if body.has("filename") {
+        text(&mut body, "filename", readable, visit)?
+    } else {
+        Fate::Aside
+    };
     let inner = walk_body(&mut body, visit)?;
-    let inner = if inner == Fate::Gone { inner } else { inner.and(named) };
+    let inner = if inner == Fate::Gone {
+        inner
+    } else {
+        inner.and(named)
+    };
     if inner == Fate::Changed {
         block.set(key, body);
     }
     // A title is nothing without its document.
-    Ok(if inner == Fate::Gone { inner } else { fate.and(inner) })
+    Ok(if inner == Fate::Gone {
+        inner
+    } else {
+        fate.and(inner)
+    })
 }
 
 /// Shows something that has no text. It can be removed, but not changed.
 pub(super) fn opaque(part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
-    Ok(if matches!(visit(part.clone()), Edit::Remove) { Fate::Gone } else { Fate::Same })
+    Ok(if matches!(visit(part.clone()), Edit::Remove) {
+        Fate::Gone
+    } else {
+        Fate::Same
+    })
 }

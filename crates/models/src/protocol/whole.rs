@@ -37,12 +37,18 @@ impl Reply for Whole {
             taken.error = Some(fields! { "type": "error", "error": error });
             return Ok(());
         }
-        let (texts, end) = self.dialect.read_whole(&body, &self.offer, &mut taken.outside)?;
+        let (texts, end) = self
+            .dialect
+            .read_whole(&body, &self.offer, &mut taken.outside)?;
         for text in texts {
             taken.text(text, Fields::default());
             taken.pieces.push(Piece::Close(Fields::default()));
         }
-        taken.generated_bytes += end.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        taken.generated_bytes += end
+            .calls
+            .iter()
+            .map(|call| call.arguments.len())
+            .sum::<usize>();
         (self.body, self.end) = (Some(body), Some(end));
         Ok(())
     }
@@ -61,20 +67,38 @@ impl Reply for Whole {
     }
 
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
-        let Some(mut body) = self.body.clone() else { return Ok(Vec::new()) };
-        let closing = Closing { calls: calls.into_iter().map(Some).collect(), ..Closing::default() };
-        self.dialect.write_whole(&mut body, &self.offer, self.texts.clone(), closing)?;
+        let Some(mut body) = self.body.clone() else {
+            return Ok(Vec::new());
+        };
+        let closing = Closing {
+            calls: calls.into_iter().map(Some).collect(),
+            ..Closing::default()
+        };
+        self.dialect
+            .write_whole(&mut body, &self.offer, self.texts.clone(), closing)?;
         self.dialect.entries(&body)
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
-        *self = Self::new(self.dialect, std::mem::take(&mut self.offer), std::mem::take(&mut self.model));
+        *self = Self::new(
+            self.dialect,
+            std::mem::take(&mut self.offer),
+            std::mem::take(&mut self.model),
+        );
         Ok(Vec::new())
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
-        let mut body = self.body.take().unwrap_or_else(|| self.dialect.blank(&self.model));
-        self.dialect.write_whole(&mut body, &self.offer, std::mem::take(&mut self.texts), closing)?;
+        let mut body = self
+            .body
+            .take()
+            .unwrap_or_else(|| self.dialect.blank(&self.model));
+        self.dialect.write_whole(
+            &mut body,
+            &self.offer,
+            std::mem::take(&mut self.texts),
+            closing,
+        )?;
         self.delivered = body.has("output").then(|| body.clone());
         Ok(vec![body])
     }

@@ -21,7 +21,11 @@ impl Action {
     /// The same in words, while it is pending.
     pub fn needs(&self) -> Option<String> {
         let demands = Vec::from_iter(self.lacking().iter().map(Demand::to_string)).join(" and ");
-        let how = if self.judgement.verdict.quorum.passkey { ", signing with a passkey" } else { "" };
+        let how = if self.judgement.verdict.quorum.passkey {
+            ", signing with a passkey"
+        } else {
+            ""
+        };
         (self.state == State::Pending && !demands.is_empty()).then(|| demands + how)
     }
 
@@ -31,7 +35,10 @@ impl Action {
         self.require(&[State::Pending])?;
         let is_new = self.approvers.iter().all(|approver| approver.name != name);
         let counts = is_new && self.lacking().iter().any(|demand| demand.admits(name));
-        ensure(counts || self.judgement.verdict.quorum.is_empty(), Violation::NotAsked)
+        ensure(
+            counts || self.judgement.verdict.quorum.is_empty(),
+            Violation::NotAsked,
+        )
     }
 
     pub(super) fn approve(
@@ -41,15 +48,27 @@ impl Action {
         at: Timestamp,
     ) -> Result<(), Violation> {
         self.require_review(approval.digest, reviewer)?;
-        let (verdict, is_own_key) = (&self.judgement.verdict, reviewer.vouched_by == Voucher::Server);
+        let (verdict, is_own_key) = (
+            &self.judgement.verdict,
+            reviewer.vouched_by == Voucher::Server,
+        );
         let is_timely = approval.expires_at == at.plus_seconds(verdict.terms.claim_seconds);
-        ensure(is_timely && approval.uses <= verdict.terms.uses, Violation::BeyondTerms)?;
+        ensure(
+            is_timely && approval.uses <= verdict.terms.uses,
+            Violation::BeyondTerms,
+        )?;
         self.require_cover(approval, 1, at)?;
         self.admits_approval(&reviewer.id)?;
         // One key of a host's could name any number of people.
-        ensure(is_own_key || verdict.quorum.is_empty() && approval.signed.is_none(), Violation::NotAsked)?;
+        ensure(
+            is_own_key || verdict.quorum.is_empty() && approval.signed.is_none(),
+            Violation::NotAsked,
+        )?;
         match &approval.signed {
-            Some(signed) => ensure(self.judgement.hash().ok() == Some(signed.verdict), Violation::WrongCall)?,
+            Some(signed) => ensure(
+                self.judgement.hash().ok() == Some(signed.verdict),
+                Violation::WrongCall,
+            )?,
             None => ensure(!verdict.quorum.passkey, Violation::Unsigned)?,
         }
         self.approvers.extend(is_own_key.then(|| Approver {
@@ -65,12 +84,18 @@ impl Action {
 
     pub(super) fn reuse(
         &mut self,
-        Reuse { approval, number, .. }: &Reuse,
+        Reuse {
+            approval, number, ..
+        }: &Reuse,
         at: Timestamp,
     ) -> Result<(), Violation> {
         self.require(&[State::Pending])?;
-        ensure(*number > 1 && self.judgement.verdict.quorum.is_empty(), Violation::BeyondTerms)?;
-        self.require_cover(approval, *number, at).map(|()| self.allow(approval))
+        ensure(
+            *number > 1 && self.judgement.verdict.quorum.is_empty(),
+            Violation::BeyondTerms,
+        )?;
+        self.require_cover(approval, *number, at)
+            .map(|()| self.allow(approval))
     }
 
     pub(super) fn reject(&mut self, digest: CallDigest, reviewer: &Actor) -> Result<(), Violation> {
@@ -84,7 +109,8 @@ impl Action {
     pub(super) fn reconsider_review(&mut self) {
         if !self.lacking().is_empty() {
             self.reviewed = false;
-            self.approvers.retain(|approver| approver.signed || !self.judgement.verdict.quorum.passkey);
+            self.approvers
+                .retain(|approver| approver.signed || !self.judgement.verdict.quorum.passkey);
         }
     }
 
@@ -93,13 +119,21 @@ impl Action {
         self.enter(State::Allowed, Some(approval.expires_at));
     }
 
-    fn require_cover(&self, approval: &Approval, number: u32, at: Timestamp) -> Result<(), Violation> {
+    fn require_cover(
+        &self,
+        approval: &Approval,
+        number: u32,
+        at: Timestamp,
+    ) -> Result<(), Violation> {
         ensure(
             approval.digest == self.subject.digest && approval.session == self.subject.session,
             Violation::WrongCall,
         )?;
         let uses = approval.uses.min(self.judgement.verdict.terms.uses);
-        ensure(number <= uses && at < approval.expires_at, Violation::BeyondTerms)
+        ensure(
+            number <= uses && at < approval.expires_at,
+            Violation::BeyondTerms,
+        )
     }
 
     fn require_review(&self, digest: CallDigest, reviewer: &Actor) -> Result<(), Violation> {

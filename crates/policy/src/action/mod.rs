@@ -120,12 +120,26 @@ pub enum Violation {
 impl Proposed {
     /// The first step.
     pub fn new(subject: Subject, actor: &Actor, at: Timestamp) -> Result<Self, Violation> {
-        ensure(Step::DecisionCreated(subject.clone()).authors().admit(actor), Violation::WrongActor)?;
-        Ok(Self { agent: actor.id.clone(), subject, created_at: at })
+        ensure(
+            Step::DecisionCreated(subject.clone())
+                .authors()
+                .admit(actor),
+            Violation::WrongActor,
+        )?;
+        Ok(Self {
+            agent: actor.id.clone(),
+            subject,
+            created_at: at,
+        })
     }
 
     /// The second step.
-    pub fn judge(self, judgement: Judgement, actor: &Actor, at: Timestamp) -> Result<Action, Violation> {
+    pub fn judge(
+        self,
+        judgement: Judgement,
+        actor: &Actor,
+        at: Timestamp,
+    ) -> Result<Action, Violation> {
         let mut action = Action {
             agent: self.agent,
             subject: self.subject,
@@ -152,7 +166,10 @@ impl Proposed {
 impl Action {
     /// Takes a step, or changes nothing.
     pub fn apply(&mut self, step: &Step, actor: &Actor, at: Timestamp) -> Result<(), Violation> {
-        ensure(step.authors().admit(actor) && self.is_party(step, actor), Violation::WrongActor)?;
+        ensure(
+            step.authors().admit(actor) && self.is_party(step, actor),
+            Violation::WrongActor,
+        )?;
         let is_lapse = matches!(step, Step::ActionExpired {} | Step::ResultOverdue {});
         ensure(self.lapse(at).is_some() == is_lapse, Violation::Untimely)?;
 
@@ -162,14 +179,25 @@ impl Action {
             Step::HumanApproved(approval) => self.approve(approval, actor, at)?,
             Step::ApprovalReused(reuse) => self.reuse(reuse, at)?,
             Step::HumanRejected { digest } => self.reject(*digest, actor)?,
-            Step::ToolRequested { digest, claim, released, dispatched, .. } => {
+            Step::ToolRequested {
+                digest,
+                claim,
+                released,
+                dispatched,
+                ..
+            } => {
                 self.require(&[State::Allowed])?;
                 ensure(*digest == self.subject.digest, Violation::WrongCall)?;
-                (self.claim, self.released, self.dispatched) = (Some(*claim), *released, *dispatched);
+                (self.claim, self.released, self.dispatched) =
+                    (Some(*claim), *released, *dispatched);
                 let due = at.plus_seconds(self.judgement.verdict.terms.result_seconds);
                 self.enter(State::Claimed, (!released).then_some(due));
             }
-            Step::ToolResult { claim, status, harmless } => self.settle(claim, *status, *harmless)?,
+            Step::ToolResult {
+                claim,
+                status,
+                harmless,
+            } => self.settle(claim, *status, *harmless)?,
             Step::ToolExecuted {} => self.has_receipt = self.require_claim().map(|()| true)?,
             Step::OutcomeObserved { status } => {
                 self.outcome = self.require_claim().map(|()| Some(*status))?
@@ -198,13 +226,18 @@ impl Action {
 
     /// Only the server speaks of what it dispatched, and of nothing else. Only its own agent speaks of the rest.
     fn is_party(&self, step: &Step, actor: &Actor) -> bool {
-        let (is_server, is_undo) = (actor.kind == ActorKind::System, self.subject.undoes.is_some());
+        let (is_server, is_undo) = (
+            actor.kind == ActorKind::System,
+            self.subject.undoes.is_some(),
+        );
         let is_stranger = actor.kind == ActorKind::Agent && (is_undo || actor.id != self.agent);
         !is_stranger
             && match step {
-                Step::ToolRequested { dispatched, released, .. } => {
-                    is_server == is_undo && if *dispatched { !released } else { !is_undo }
-                }
+                Step::ToolRequested {
+                    dispatched,
+                    released,
+                    ..
+                } => is_server == is_undo && if *dispatched { !released } else { !is_undo },
                 Step::ToolResult { .. } | Step::DispatchLost {} => is_server == self.dispatched,
                 Step::ToolExecuted {} => !is_server || self.dispatched,
                 _ => true,
@@ -214,7 +247,11 @@ impl Action {
     /// The step that must come before any other at this time.
     pub fn lapse(&self, now: Timestamp) -> Option<Step> {
         self.due.filter(|due| *due <= now)?;
-        Some(if self.state == State::Claimed { Step::ResultOverdue {} } else { Step::ActionExpired {} })
+        Some(if self.state == State::Claimed {
+            Step::ResultOverdue {}
+        } else {
+            Step::ActionExpired {}
+        })
     }
 
     /// A claim is judged afresh. An approval of this very call still answers a call for review, if it meets its quorum.
@@ -225,7 +262,10 @@ impl Action {
         match judgement.verdict.effective() {
             Decision::Deny => self.enter(State::Denied, None),
             Decision::Review if !self.reviewed => {
-                self.enter(State::Pending, Some(at.plus_seconds(judgement.verdict.terms.review_seconds)));
+                self.enter(
+                    State::Pending,
+                    Some(at.plus_seconds(judgement.verdict.terms.review_seconds)),
+                );
             }
             Decision::Review | Decision::Allow => {}
         }
@@ -252,13 +292,21 @@ impl Action {
 
     /// "No effect" lets the call run again. So it may not overrule an observer, and it can be corrected.
     fn reconcile(&mut self, happened: bool) -> Result<(), Violation> {
-        let is_correction = happened && self.state == State::Reconciled && self.effect == Some(Effect::None);
+        let is_correction =
+            happened && self.state == State::Reconciled && self.effect == Some(Effect::None);
         ensure(
             is_correction || self.is_out() || matches!(self.state, State::Failed | State::Unknown),
             Violation::WrongState(self.state),
         )?;
-        ensure(happened || self.outcome != Some(Outcome::Succeeded), Violation::SeenToSucceed)?;
-        self.effect = Some(if happened { Effect::Happened } else { Effect::None });
+        ensure(
+            happened || self.outcome != Some(Outcome::Succeeded),
+            Violation::SeenToSucceed,
+        )?;
+        self.effect = Some(if happened {
+            Effect::Happened
+        } else {
+            Effect::None
+        });
         self.enter(State::Reconciled, None);
         Ok(())
     }
@@ -275,7 +323,10 @@ impl Action {
     }
 
     fn require(&self, states: &[State]) -> Result<(), Violation> {
-        ensure(states.contains(&self.state), Violation::WrongState(self.state))
+        ensure(
+            states.contains(&self.state),
+            Violation::WrongState(self.state),
+        )
     }
 
     fn require_claim(&self) -> Result<(), Violation> {

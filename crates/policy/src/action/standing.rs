@@ -99,9 +99,13 @@ impl Action {
             // It has no deadline, so it would otherwise hold its call back for ever.
             State::Claimed if self.released => is_repeat,
             State::Pending | State::Allowed | State::Claimed => true,
-            State::Failed | State::Unknown => self.effect != Some(Effect::None) || self.is_disputed(),
+            State::Failed | State::Unknown => {
+                self.effect != Some(Effect::None) || self.is_disputed()
+            }
             State::Rejected | State::Returned => is_repeat,
-            State::Reconciled => self.is_disputed() || is_repeat && self.effect == Some(Effect::Happened),
+            State::Reconciled => {
+                self.is_disputed() || is_repeat && self.effect == Some(Effect::Happened)
+            }
             State::Denied | State::Expired | State::Cancelled => false,
         }
     }
@@ -119,14 +123,18 @@ impl Action {
     /// The `once` key that it holds.
     pub fn held_key(&self) -> Option<Hash> {
         let is_freed = self.state == State::Reconciled && self.effect == Some(Effect::None);
-        self.judgement.once.filter(|_| self.claim.is_some() && !is_freed)
+        self.judgement
+            .once
+            .filter(|_| self.claim.is_some() && !is_freed)
     }
 
     /// The evidence that it has, and the evidence that is still to come.
     pub fn exhibits(&self) -> (Vec<Exhibit>, Vec<Exhibit>) {
-        let may_act = self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
+        let may_act =
+            self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
         let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
-        let awaits_result = self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
+        let awaits_result =
+            self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
         let is_open = self.is_unsettled();
         let all = [
             (Exhibit::Decision, true, true),
@@ -134,13 +142,22 @@ impl Action {
             (Exhibit::Review, self.reviewed, self.state == State::Pending),
             (Exhibit::Claim, self.claim.is_some(), self.is_unclaimed()),
             (Exhibit::Result, self.status.is_some(), awaits_result),
-            (Exhibit::Reconciliation, self.state == State::Reconciled && !is_open, is_open),
+            (
+                Exhibit::Reconciliation,
+                self.state == State::Reconciled && !is_open,
+                is_open,
+            ),
             (Exhibit::Receipt, self.has_receipt, may_write),
             (Exhibit::Outcome, self.outcome.is_some(), may_write),
         ];
-        let present = all.iter().filter(|(_, present, _)| *present).map(|(exhibit, ..)| *exhibit);
-        let missing =
-            all.iter().filter(|(_, present, wanted)| !present && *wanted).map(|(exhibit, ..)| *exhibit);
+        let present = all
+            .iter()
+            .filter(|(_, present, _)| *present)
+            .map(|(exhibit, ..)| *exhibit);
+        let missing = all
+            .iter()
+            .filter(|(_, present, wanted)| !present && *wanted)
+            .map(|(exhibit, ..)| *exhibit);
         (present.collect(), missing.collect())
     }
 

@@ -68,15 +68,24 @@ impl Budget {
             Limit::Cost => format!("the run has too little left of its ${}", self.cost_usd),
             Limit::Seconds => format!("the run has had its {} seconds", self.seconds),
             Limit::Repeats => {
-                format!("the run is in a loop, and has done this {} times in a row", self.repeats)
+                format!(
+                    "the run is in a loop, and has done this {} times in a row",
+                    self.repeats
+                )
             }
-            Limit::DailyCost => format!("the agent has too little left of today's ${}", self.daily_cost_usd),
+            Limit::DailyCost => format!(
+                "the agent has too little left of today's ${}",
+                self.daily_cost_usd
+            ),
         };
         format!("{cause}; the policy sets this as the agent's `budget.{limit}`")
     }
 
     fn most(&self) -> Spend {
-        Spend { tokens: self.tokens, nanousd: (self.cost_usd * NANO).round() as u64 }
+        Spend {
+            tokens: self.tokens,
+            nanousd: (self.cost_usd * NANO).round() as u64,
+        }
     }
 
     fn most_daily(&self) -> u64 {

@@ -38,7 +38,10 @@ impl Spend {
     }
 
     fn each(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
-        Self { tokens: combine(self.tokens, other.tokens), nanousd: combine(self.nanousd, other.nanousd) }
+        Self {
+            tokens: combine(self.tokens, other.tokens),
+            nanousd: combine(self.nanousd, other.nanousd),
+        }
     }
 }
 
@@ -59,7 +62,13 @@ impl Estimate {
     /// What it comes to with a reply of this length.
     pub fn with_output(&self, tokens: u64) -> Spend {
         let cost = (u128::from(tokens) * u128::from(self.output_rate)).div_ceil(MILLION);
-        self.input.each(Spend { tokens, nanousd: cost.try_into().unwrap_or(u64::MAX) }, u64::saturating_add)
+        self.input.each(
+            Spend {
+                tokens,
+                nanousd: cost.try_into().unwrap_or(u64::MAX),
+            },
+            u64::saturating_add,
+        )
     }
 }
 
@@ -98,11 +107,21 @@ impl Tab {
     /// What it has used beyond doubt: without its reservations, and without the time since its last tick.
     #[must_use]
     pub fn settled(self) -> Self {
-        Self { held: Spend::default(), since: None, ..self }
+        Self {
+            held: Spend::default(),
+            since: None,
+            ..self
+        }
     }
 
     /// The limit that forbids this tool call. A run that has used exactly its steps may still act on the last.
-    pub fn forbids(&self, budget: &Budget, call: CallDigest, today: u64, now: Timestamp) -> Option<Limit> {
+    pub fn forbids(
+        &self,
+        budget: &Budget,
+        call: CallDigest,
+        today: u64,
+        now: Timestamp,
+    ) -> Option<Limit> {
         first([
             (Limit::ToolCalls, self.tool_calls >= budget.tool_calls),
             (Limit::Seconds, self.is_out_of_time(budget, now)),
@@ -130,19 +149,35 @@ impl Tab {
             (Limit::Seconds, self.is_out_of_time(budget, now)),
         ]);
         reached.map_or(Ok(()), Err)?;
-        let used = self.spent.each(self.held, u64::saturating_add).each(call.input, u64::saturating_add);
+        let used = self
+            .spent
+            .each(self.held, u64::saturating_add)
+            .each(call.input, u64::saturating_add);
         let bought = |most: u64, used: u64| {
             let tokens = most
                 .checked_sub(used)
                 .map(|left| (u128::from(left) * MILLION).checked_div(call.output_rate.into()));
-            tokens.map_or(0, |tokens| tokens.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX))
+            tokens.map_or(0, |tokens| {
+                tokens
+                    .and_then(|tokens| tokens.try_into().ok())
+                    .unwrap_or(u64::MAX)
+            })
         };
-        let room = |limit, output_tokens| Allowance { output_tokens, limit };
+        let room = |limit, output_tokens| Allowance {
+            output_tokens,
+            limit,
+        };
         let least = room(Limit::Tokens, budget.tokens.saturating_sub(used.tokens))
-            .min(room(Limit::Cost, bought(budget.most().nanousd, used.nanousd)))
+            .min(room(
+                Limit::Cost,
+                bought(budget.most().nanousd, used.nanousd),
+            ))
             .min(room(
                 Limit::DailyCost,
-                bought(budget.most_daily(), today.saturating_add(call.input.nanousd)),
+                bought(
+                    budget.most_daily(),
+                    today.saturating_add(call.input.nanousd),
+                ),
             ));
         if least.output_tokens < call.output_tokens.clamp(1, LEAST_OUTPUT) {
             Err(least.limit)
@@ -163,8 +198,13 @@ impl Tab {
     /// Keeps only the claims of the last `seconds`. Such a run never ends, so its clock does not run.
     pub fn slide(&mut self, seconds: u32, now: Timestamp) {
         let step = seconds.div_ceil(SLICES);
-        self.slices.retain(|(start, claims)| *claims > 0 && now < start.plus_seconds(step + seconds));
-        if self.slices.back().is_none_or(|(start, _)| start.plus_seconds(step) <= now) {
+        self.slices
+            .retain(|(start, claims)| *claims > 0 && now < start.plus_seconds(step + seconds));
+        if self
+            .slices
+            .back()
+            .is_none_or(|(start, _)| start.plus_seconds(step) <= now)
+        {
             self.slices.push_back((now, 0));
         }
         self.tool_calls = self.slices.iter().map(|(_, claims)| claims).sum();
@@ -173,7 +213,10 @@ impl Tab {
 
     /// Begins a new run. The model calls in progress keep what they have set aside.
     pub fn restart(&mut self) {
-        *self = Self { held: self.held, ..Self::default() };
+        *self = Self {
+            held: self.held,
+            ..Self::default()
+        };
     }
 
     /// Counts a step.
@@ -218,9 +261,12 @@ impl Tab {
 
     fn elapsed(&self, now: Timestamp) -> u64 {
         self.micros
-            + self
-                .since
-                .map_or(0, |since| now.as_micros().saturating_sub(since.as_micros()).max(0).unsigned_abs())
+            + self.since.map_or(0, |since| {
+                now.as_micros()
+                    .saturating_sub(since.as_micros())
+                    .max(0)
+                    .unsigned_abs()
+            })
     }
 
     fn is_out_of_time(&self, budget: &Budget, now: Timestamp) -> bool {
@@ -229,5 +275,8 @@ impl Tab {
 }
 
 fn first<const N: usize>(limits: [(Limit, bool); N]) -> Option<Limit> {
-    limits.into_iter().find(|(_, is_reached)| *is_reached).map(|(limit, _)| limit)
+    limits
+        .into_iter()
+        .find(|(_, is_reached)| *is_reached)
+        .map(|(limit, _)| limit)
 }

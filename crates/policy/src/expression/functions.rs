@@ -32,30 +32,54 @@ type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 /// CEL's operator, and our function's name and code.
 const OPERATORS: &[(&str, &str, Function)] = &[
     (operators::ADD, "@add", add),
-    (operators::SUBSTRACT, "@subtract", |args| arithmetic(&args, i128::checked_sub, |a, b| a - b)),
-    (operators::MULTIPLY, "@multiply", |args| arithmetic(&args, i128::checked_mul, |a, b| a * b)),
-    (operators::DIVIDE, "@divide", |args| arithmetic(&args, exact_quotient, |a, b| a / b)),
-    (operators::MODULO, "@remainder", |args| arithmetic(&args, i128::checked_rem, |a, b| a % b)),
-    (operators::EQUALS, "@equals", |args| pair(&args).and_then(|(a, b)| equal(a, b)).map(truth)),
+    (operators::SUBSTRACT, "@subtract", |args| {
+        arithmetic(&args, i128::checked_sub, |a, b| a - b)
+    }),
+    (operators::MULTIPLY, "@multiply", |args| {
+        arithmetic(&args, i128::checked_mul, |a, b| a * b)
+    }),
+    (operators::DIVIDE, "@divide", |args| {
+        arithmetic(&args, exact_quotient, |a, b| a / b)
+    }),
+    (operators::MODULO, "@remainder", |args| {
+        arithmetic(&args, i128::checked_rem, |a, b| a % b)
+    }),
+    (operators::EQUALS, "@equals", |args| {
+        pair(&args).and_then(|(a, b)| equal(a, b)).map(truth)
+    }),
     (operators::NOT_EQUALS, "@differs", |args| {
-        pair(&args).and_then(|(a, b)| equal(a, b)).map(|same| truth(!same))
+        pair(&args)
+            .and_then(|(a, b)| equal(a, b))
+            .map(|same| truth(!same))
     }),
     (operators::IN, "@within", within),
 ];
 
-#[expect(clippy::expect_used, reason = "the names are constants, and every test that has a rule runs this")]
+#[expect(
+    clippy::expect_used,
+    reason = "the names are constants, and every test that has a rule runs this"
+)]
 pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
-    env.add_extension(cel::extensions::strings).expect("the extension is added once");
+    env.add_extension(cel::extensions::strings)
+        .expect("the extension is added once");
     let helpers: [(&str, Function); 3] = [(SPEND, spend), (ITEMS, items), (MATCHES, matches)];
-    for (name, function) in OPERATORS.iter().map(|&(_, name, function)| (name, function)).chain(helpers) {
-        env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function).expect("each name is distinct");
+    for (name, function) in OPERATORS
+        .iter()
+        .map(|&(_, name, function)| (name, function))
+        .chain(helpers)
+    {
+        env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function)
+            .expect("each name is distinct");
     }
     Arc::new(env)
 });
 
 pub(super) fn replacement(operator: &str) -> Option<&'static str> {
-    OPERATORS.iter().find(|(theirs, ..)| *theirs == operator).map(|(_, ours, _)| *ours)
+    OPERATORS
+        .iter()
+        .find(|(theirs, ..)| *theirs == operator)
+        .map(|(_, ours, _)| *ours)
 }
 
 fn add<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
@@ -76,14 +100,20 @@ fn arithmetic<'b, 'v>(
     on_real: fn(f64, f64) -> f64,
 ) -> Outcome<'b, 'v> {
     let (left, right) = pair(args)?;
-    let exact = whole(left).zip(whole(right)).and_then(|(a, b)| on_whole(a, b));
+    let exact = whole(left)
+        .zip(whole(right))
+        .and_then(|(a, b)| on_whole(a, b));
     if let Some(int) = exact.and_then(|exact| i64::try_from(exact).ok()) {
         return Ok(CowVal::owned(CelInt::from(int)));
     }
     match real(left).zip(real(right)).map(|(a, b)| on_real(a, b)) {
         Some(result) if result.is_finite() => Ok(CowVal::owned(CelDouble::from(result))),
         Some(_) => Err(fault("a sum divides by zero or overflows")),
-        None => Err(fault(format_args!("a sum needs numbers, not {} and {}", kind(left), kind(right)))),
+        None => Err(fault(format_args!(
+            "a sum needs numbers, not {} and {}",
+            kind(left),
+            kind(right)
+        ))),
     }
 }
 
@@ -93,12 +123,17 @@ fn equal(left: &dyn Val, right: &dyn Val) -> Result<bool, ExecutionError> {
 
 fn within<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let (needle, haystack) = pair(&args)?;
-    let container =
-        haystack.as_container().ok_or_else(|| fault("`in` needs a list or a map on its right"))?;
+    let container = haystack
+        .as_container()
+        .ok_or_else(|| fault("`in` needs a list or a map on its right"))?;
     if container.contains(needle)? {
         return Ok(truth(true));
     }
-    let items = haystack.downcast_ref::<CelList>().into_iter().flat_map(CelList::inner).map(AsRef::as_ref);
+    let items = haystack
+        .downcast_ref::<CelList>()
+        .into_iter()
+        .flat_map(CelList::inner)
+        .map(AsRef::as_ref);
     let keys = haystack
         .downcast_ref::<CelMap>()
         .into_iter()
@@ -114,11 +149,12 @@ fn refuse_twins<'a, 'v: 'a>(
 ) -> Result<(), ExecutionError> {
     let is_text = |value: &dyn Val| value.downcast_ref::<CelString>().is_some();
     let reading = LazyCell::new(|| lenient(value));
-    if others
-        .into_iter()
-        .any(|other| is_text(other) != is_text(value) && reading.is_some() && *reading == lenient(other))
-    {
-        return Err(fault("one value is compared as both a string and what that string spells"));
+    if others.into_iter().any(|other| {
+        is_text(other) != is_text(value) && reading.is_some() && *reading == lenient(other)
+    }) {
+        return Err(fault(
+            "one value is compared as both a string and what that string spells",
+        ));
     }
     Ok(())
 }
@@ -131,20 +167,34 @@ enum Reading {
 }
 
 fn lenient(value: &dyn Val) -> Option<Reading> {
-    let Some(text) = value.downcast_ref::<CelString>().map(|text| text.inner().trim()) else {
-        let boolean = value.downcast_ref::<CelBool>().map(|truth| Reading::Boolean(*truth.inner()));
+    let Some(text) = value
+        .downcast_ref::<CelString>()
+        .map(|text| text.inner().trim())
+    else {
+        let boolean = value
+            .downcast_ref::<CelBool>()
+            .map(|truth| Reading::Boolean(*truth.inner()));
         return boolean.or_else(|| real(value).map(Reading::Number));
     };
-    let boolean =
-        [(true, "true"), (false, "false")].into_iter().find(|(_, word)| text.eq_ignore_ascii_case(word));
-    boolean.map(|(truth, _)| Reading::Boolean(truth)).or_else(|| text.parse().ok().map(Reading::Number))
+    let boolean = [(true, "true"), (false, "false")]
+        .into_iter()
+        .find(|(_, word)| text.eq_ignore_ascii_case(word));
+    boolean
+        .map(|(truth, _)| Reading::Boolean(truth))
+        .or_else(|| text.parse().ok().map(Reading::Number))
 }
 
 fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let (text, pattern) = pair(&args)?;
-    match text.downcast_ref::<CelString>().zip(pattern.downcast_ref::<Pattern>()) {
+    match text
+        .downcast_ref::<CelString>()
+        .zip(pattern.downcast_ref::<Pattern>())
+    {
         Some((text, Pattern(regex))) => Ok(truth(regex.is_match(text.inner()))),
-        None => Err(fault(format_args!("`matches` needs a string, not {}", kind(text)))),
+        None => Err(fault(format_args!(
+            "`matches` needs a string, not {}",
+            kind(text)
+        ))),
     }
 }
 
@@ -155,18 +205,36 @@ fn spend<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
 
 /// Pays for a loop. A map's keys are put in order, which its hash table would leave to chance.
 fn items<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
-    let turns = |range: &dyn Val| range.as_sizer().map_or(0, |range| *range.size().inner() as usize);
+    let turns = |range: &dyn Val| {
+        range
+            .as_sizer()
+            .map_or(0, |range| *range.size().inner() as usize)
+    };
     let range = charge(args, |range| weight(range) + turns(range) * COST_PER_TURN)?;
-    let Some(map) = range.downcast_ref::<CelMap>() else { return Ok(range) };
+    let Some(map) = range.downcast_ref::<CelMap>() else {
+        return Ok(range);
+    };
     let mut keys: Vec<_> = map.inner().keys().collect();
     keys.sort();
-    Ok(CowVal::owned(CelList::from(keys.iter().map(|key| key.inner().clone_as_boxed()).collect::<Vec<_>>())))
+    Ok(CowVal::owned(CelList::from(
+        keys.iter()
+            .map(|key| key.inner().clone_as_boxed())
+            .collect::<Vec<_>>(),
+    )))
 }
 
-fn charge<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>, price: impl Fn(&dyn Val) -> usize) -> Outcome<'b, 'v> {
+fn charge<'b, 'v>(
+    mut args: Vec<CowVal<'b, 'v>>,
+    price: impl Fn(&dyn Val) -> usize,
+) -> Outcome<'b, 'v> {
     let (meter, value) = pair(&args)?;
-    let meter = meter.downcast_ref::<Meter>().filter(|meter| !meter.is_exhausted());
-    meter.ok_or_else(|| fault("the loop is too long"))?.0.fetch_add(price(value), Ordering::Relaxed);
+    let meter = meter
+        .downcast_ref::<Meter>()
+        .filter(|meter| !meter.is_exhausted());
+    meter
+        .ok_or_else(|| fault("the loop is too long"))?
+        .0
+        .fetch_add(price(value), Ordering::Relaxed);
     Ok(args.swap_remove(1))
 }
 
@@ -176,9 +244,15 @@ fn weight(value: &dyn Val) -> usize {
     } else if let Some(list) = value.downcast_ref::<CelList>() {
         list.inner().iter().map(|item| weight(item.as_ref())).sum()
     } else if let Some(map) = value.downcast_ref::<CelMap>() {
-        map.inner().iter().map(|(key, member)| weight(key.inner()) + weight(member.as_ref())).sum()
+        map.inner()
+            .iter()
+            .map(|(key, member)| weight(key.inner()) + weight(member.as_ref()))
+            .sum()
     } else {
-        value.downcast_ref::<CelOptional>().and_then(CelOptional::option).map_or(0, weight)
+        value
+            .downcast_ref::<CelOptional>()
+            .and_then(CelOptional::option)
+            .map_or(0, weight)
     };
     1 + inner
 }
@@ -193,12 +267,20 @@ fn pair<'a, 'v>(
 }
 
 fn whole(value: &dyn Val) -> Option<i128> {
-    let int = value.downcast_ref::<CelInt>().map(|int| i128::from(*int.inner()));
-    int.or_else(|| value.downcast_ref::<CelUInt>().map(|uint| i128::from(*uint.inner())))
+    let int = value
+        .downcast_ref::<CelInt>()
+        .map(|int| i128::from(*int.inner()));
+    int.or_else(|| {
+        value
+            .downcast_ref::<CelUInt>()
+            .map(|uint| i128::from(*uint.inner()))
+    })
 }
 
 fn real(value: &dyn Val) -> Option<f64> {
-    let double = value.downcast_ref::<CelDouble>().map(|double| *double.inner());
+    let double = value
+        .downcast_ref::<CelDouble>()
+        .map(|double| *double.inner());
     double.or_else(|| whole(value).map(|whole| whole as f64))
 }
 

@@ -49,18 +49,25 @@ impl Condition {
 /// Runs `work`, which may call [`Expression::compile`], where the parser cannot overflow the stack.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, work);
+        let thread = std::thread::Builder::new()
+            .stack_size(PARSER_STACK_BYTES)
+            .spawn_scoped(scope, work);
         let joined = thread
             .map_err(|error| format!("no thread could be started to compile the policy: {error}"))?
             .join();
-        joined.map_err(|_| "an expression or a schema broke its parser; simplify the newest one".to_owned())
+        joined.map_err(|_| {
+            "an expression or a schema broke its parser; simplify the newest one".to_owned()
+        })
     })
 }
 
 impl Expression {
     /// The memory that its patterns take.
     pub(crate) fn pattern_bytes(&self) -> usize {
-        self.patterns.iter().map(|pattern| pattern.memory_usage()).sum()
+        self.patterns
+            .iter()
+            .map(|pattern| pattern.memory_usage())
+            .sum()
     }
 
     /// Compiles an expression over a call.
@@ -89,7 +96,11 @@ impl Expression {
             )
         })?;
         let (program, patterns) = rewrite::rewrite(&written, variables)?;
-        Ok(Self { written, program, patterns })
+        Ok(Self {
+            written,
+            program,
+            patterns,
+        })
     }
 
     /// The tree as its author wrote it.
@@ -99,14 +110,21 @@ impl Expression {
 
     /// Whether it names one of these variables.
     pub(crate) fn reads(&self, variables: &[&str]) -> bool {
-        self.written.references().variables().iter().any(|name| variables.contains(name))
+        self.written
+            .references()
+            .variables()
+            .iter()
+            .any(|name| variables.contains(name))
     }
 
     /// Evaluates a condition.
     pub(crate) fn holds(&self, scope: &Scope<'_>) -> Result<bool, String> {
         match self.evaluate(scope)? {
             Value::Bool(holds) => Ok(holds),
-            other => Err(format!("the condition gives a {}, not true or false", other.type_of())),
+            other => Err(format!(
+                "the condition gives a {}, not true or false",
+                other.type_of()
+            )),
         }
     }
 
@@ -136,7 +154,10 @@ impl Expression {
     fn evaluate(&self, scope: &Scope<'_>) -> Result<Value, String> {
         let mut context = scope.context().new_inner_scope();
         for (index, pattern) in self.patterns.iter().enumerate() {
-            context.add_variable_as_val(rewrite::pattern_name(index), Box::new(Pattern(Arc::clone(pattern))));
+            context.add_variable_as_val(
+                rewrite::pattern_name(index),
+                Box::new(Pattern(Arc::clone(pattern))),
+            );
         }
         let value = context.resolve(&self.program);
         // `||` and `exists` can swallow an error, so the meter is asked directly.
@@ -165,9 +186,21 @@ fn json(value: &Value) -> Result<Json, String> {
         Value::UInt(whole) => number(whole.to_string()),
         Value::Float(float) if float.abs() < MAX_EXACT_DOUBLE => number(float.to_string()),
         Value::Float(_) => Err("a number in it is too long to be passed on exactly".to_owned()),
-        Value::List(items) => items.iter().map(json).collect::<Result<_, _>>().map(Json::Array),
-        Value::Map(map) => map.map.iter().map(member).collect::<Result<_, _>>().map(Json::Object),
-        other => Err(format!("it is a {}, which JSON does not have", other.type_of())),
+        Value::List(items) => items
+            .iter()
+            .map(json)
+            .collect::<Result<_, _>>()
+            .map(Json::Array),
+        Value::Map(map) => map
+            .map
+            .iter()
+            .map(member)
+            .collect::<Result<_, _>>()
+            .map(Json::Object),
+        other => Err(format!(
+            "it is a {}, which JSON does not have",
+            other.type_of()
+        )),
     }
 }
 
@@ -176,9 +209,20 @@ fn key(value: &Value) -> Result<Json, String> {
         Value::String(text) => Ok(Json::from(text.as_str())),
         Value::Int(number) => Ok(Json::String(number.to_string())),
         Value::UInt(number) => Ok(Json::String(number.to_string())),
-        Value::Float(number) if number.abs() < MAX_EXACT_DOUBLE => Ok(Json::String(number.to_string())),
-        Value::Float(_) => Err("the number is too long to be a key; send it as a string".to_owned()),
-        Value::List(parts) => parts.iter().map(key).collect::<Result<_, _>>().map(Json::Array),
-        other => Err(format!("it is a {}, not a string, a number or a list of those", other.type_of())),
+        Value::Float(number) if number.abs() < MAX_EXACT_DOUBLE => {
+            Ok(Json::String(number.to_string()))
+        }
+        Value::Float(_) => {
+            Err("the number is too long to be a key; send it as a string".to_owned())
+        }
+        Value::List(parts) => parts
+            .iter()
+            .map(key)
+            .collect::<Result<_, _>>()
+            .map(Json::Array),
+        other => Err(format!(
+            "it is a {}, not a string, a number or a list of those",
+            other.type_of()
+        )),
     }
 }

@@ -40,11 +40,27 @@ const FUNCTIONS: &[(&str, &str)] = &[
 ];
 /// Where the standard loops gather their result.
 const ACCUMULATOR: &str = "@result";
-const TYPES: &[&str] = &["bool", "double", "int", "list", "map", "null_type", "string", "uint"];
+const TYPES: &[&str] = &[
+    "bool",
+    "double",
+    "int",
+    "list",
+    "map",
+    "null_type",
+    "string",
+    "uint",
+];
 
-pub(super) fn rewrite(written: &IdedExpr, variables: &[&str]) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
+pub(super) fn rewrite(
+    written: &IdedExpr,
+    variables: &[&str],
+) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
     let mut program = written.clone();
-    let mut rewriter = Rewriter { variables, patterns: Vec::new(), item: None };
+    let mut rewriter = Rewriter {
+        variables,
+        patterns: Vec::new(),
+        item: None,
+    };
     rewriter.visit(&mut program, 0)?;
     Ok((program, rewriter.patterns))
 }
@@ -79,17 +95,27 @@ impl Rewriter<'_> {
             Expr::Call(call) => self.call(call, depth + 1),
             Expr::Comprehension(looped) => self.comprehension(looped, depth + 1),
             // `has` reads no value, so it costs a loop nothing.
-            Expr::Select(select) if let Some(root) = root(&select.operand) => self.check_variable(root),
+            Expr::Select(select) if let Some(root) = root(&select.operand) => {
+                self.check_variable(root)
+            }
             Expr::Select(select) => self.visit(&mut select.operand, depth + 1),
-            Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.visit(item, depth + 1)),
-            Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
-                EntryExpr::MapEntry(entry) => self
-                    .visit(&mut entry.key, depth + 1)
-                    .and_then(|()| self.visit(&mut entry.value, depth + 1)),
-                EntryExpr::StructField(_) => Err("use a map in place of a message".to_owned()),
-            }),
+            Expr::List(list) => list
+                .elements
+                .iter_mut()
+                .try_for_each(|item| self.visit(item, depth + 1)),
+            Expr::Map(map) => map
+                .entries
+                .iter_mut()
+                .try_for_each(|entry| match &mut entry.expr {
+                    EntryExpr::MapEntry(entry) => self
+                        .visit(&mut entry.key, depth + 1)
+                        .and_then(|()| self.visit(&mut entry.value, depth + 1)),
+                    EntryExpr::StructField(_) => Err("use a map in place of a message".to_owned()),
+                }),
             Expr::Ident(_) | Expr::Literal(_) => Ok(()),
-            Expr::Struct(_) | Expr::Unspecified => Err("use a map in place of a message".to_owned()),
+            Expr::Struct(_) | Expr::Unspecified => {
+                Err("use a map in place of a message".to_owned())
+            }
         }
     }
 
@@ -102,9 +128,15 @@ impl Rewriter<'_> {
             return Ok(());
         }
         let has_args = self.variables.contains(&"args");
-        let argument =
-            if has_args { format!("write `args.{name}` for an argument or ") } else { String::new() };
-        let otherwise = format!("{argument}quote a string; there are {}", self.variables.join(", "));
+        let argument = if has_args {
+            format!("write `args.{name}` for an argument or ")
+        } else {
+            String::new()
+        };
+        let otherwise = format!(
+            "{argument}quote a string; there are {}",
+            self.variables.join(", ")
+        );
         Err(format!(
             "there is no variable `{name}`; {}",
             remedy(name, self.variables.iter().copied(), &otherwise)
@@ -113,38 +145,51 @@ impl Rewriter<'_> {
 
     fn call(&mut self, call: &mut CallExpr, depth: u16) -> Result<(), String> {
         let name = call.func_name.as_str();
-        let is_operator =
-            !name.starts_with(|c: char| c.is_alphabetic()) && !name.ends_with(|c: char| c.is_alphanumeric());
+        let is_operator = !name.starts_with(|c: char| c.is_alphabetic())
+            && !name.ends_with(|c: char| c.is_alphanumeric());
         if !is_operator && !is_generated(name) {
             check_function(call)?;
         }
         // The evaluator knows a macro's step by its shape, and is quadratic without it.
-        let accumulates =
-            matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if is_generated(name));
+        let accumulates = matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if is_generated(name));
         for operand in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
             self.visit(operand, depth)?;
         }
         if call.func_name == "matches" {
             self.precompile(call)?;
-        } else if let Some(ours) = functions::replacement(&call.func_name).filter(|_| !accumulates) {
+        } else if let Some(ours) = functions::replacement(&call.func_name).filter(|_| !accumulates)
+        {
             call.func_name = ours.to_owned();
         }
         Ok(())
     }
 
     fn precompile(&mut self, call: &mut CallExpr) -> Result<(), String> {
-        call.args.splice(..0, call.target.take().map(|target| *target));
-        let Some(IdedExpr { expr: Expr::Literal(LiteralValue::String(source)), .. }) = call.args.pop() else {
+        call.args
+            .splice(..0, call.target.take().map(|target| *target));
+        let Some(IdedExpr {
+            expr: Expr::Literal(LiteralValue::String(source)),
+            ..
+        }) = call.args.pop()
+        else {
             return Err(
-                "the pattern of `matches` must be a quoted string, so that it can be checked".to_owned()
+                "the pattern of `matches` must be a quoted string, so that it can be checked"
+                    .to_owned(),
             );
         };
         let regex = Regex::new(source.inner()).map_err(|error| {
-            let cause =
-                error.syntax_error().map_or_else(|| "it is too large".to_owned(), ToString::to_string);
-            format!("the pattern of `matches` is not valid: {}", cause.lines().last().unwrap_or_default())
+            let cause = error
+                .syntax_error()
+                .map_or_else(|| "it is too large".to_owned(), ToString::to_string);
+            format!(
+                "the pattern of `matches` is not valid: {}",
+                cause.lines().last().unwrap_or_default()
+            )
         })?;
-        call.args.push(IdedExpr { id: 0, expr: Expr::Ident(pattern_name(self.patterns.len())) });
+        call.args.push(IdedExpr {
+            id: 0,
+            expr: Expr::Ident(pattern_name(self.patterns.len())),
+        });
         self.patterns.push(Arc::new(regex));
         call.func_name = MATCHES.to_owned();
         Ok(())
@@ -153,7 +198,8 @@ impl Rewriter<'_> {
     fn comprehension(&mut self, looped: &mut ComprehensionExpr, depth: u16) -> Result<(), String> {
         if self.item.is_some() {
             return Err(
-                "a loop inside a loop can take too long; use `in` or `matches` for the inner one".to_owned()
+                "a loop inside a loop can take too long; use `in` or `matches` for the inner one"
+                    .to_owned(),
             );
         }
         // The other macros hide their work in parts that are not visited below.
@@ -164,7 +210,10 @@ impl Rewriter<'_> {
             );
         }
         if self.variables.contains(&looped.iter_var.as_str()) {
-            return Err(format!("the loop's variable hides `{}`; give it another name", looped.iter_var));
+            return Err(format!(
+                "the loop's variable hides `{}`; give it another name",
+                looped.iter_var
+            ));
         }
         self.visit(&mut looped.iter_range, depth)?;
         wrap(&mut looped.iter_range, ITEMS);
@@ -178,19 +227,37 @@ impl Rewriter<'_> {
 fn check_function(call: &CallExpr) -> Result<(), String> {
     let name = call.func_name.as_str();
     let fits = |form: &&str| {
-        let arguments = if form.ends_with("()") { 0 } else { form.split(',').count() };
+        let arguments = if form.ends_with("()") {
+            0
+        } else {
+            form.split(',').count()
+        };
         (form.starts_with("x."), arguments) == (call.target.is_some(), call.args.len())
     };
-    match Vec::from_iter(FUNCTIONS.iter().filter(|(other, _)| *other == name).map(|(_, form)| *form))
-        .as_slice()
+    match Vec::from_iter(
+        FUNCTIONS
+            .iter()
+            .filter(|(other, _)| *other == name)
+            .map(|(_, form)| *form),
+    )
+    .as_slice()
     {
         [] => {
             let known = BTreeSet::from_iter(FUNCTIONS.iter().map(|(name, _)| *name));
-            let otherwise = format!("there are {}", Vec::from_iter(known.iter().copied()).join(", "));
-            Err(format!("there is no function `{name}`; {}", remedy(name, known, &otherwise)))
+            let otherwise = format!(
+                "there are {}",
+                Vec::from_iter(known.iter().copied()).join(", ")
+            );
+            Err(format!(
+                "there is no function `{name}`; {}",
+                remedy(name, known, &otherwise)
+            ))
         }
         forms if forms.iter().any(fits) => Ok(()),
-        forms => Err(format!("`{name}` is not called that way; write `{}`", forms.join("` or `"))),
+        forms => Err(format!(
+            "`{name}` is not called that way; write `{}`",
+            forms.join("` or `")
+        )),
     }
 }
 
@@ -202,10 +269,21 @@ fn root(node: &IdedExpr) -> Option<&str> {
             Expr::Ident(name) => return Some(name),
             Expr::Select(select) if !select.test => node = &select.operand,
             Expr::Call(call)
-                if [operators::OPT_SELECT, operators::INDEX, operators::OPT_INDEX]
-                    .contains(&call.func_name.as_str()) =>
+                if [
+                    operators::OPT_SELECT,
+                    operators::INDEX,
+                    operators::OPT_INDEX,
+                ]
+                .contains(&call.func_name.as_str()) =>
             {
-                let [operand, IdedExpr { expr: Expr::Literal(_), .. }] = call.args.as_slice() else {
+                let [
+                    operand,
+                    IdedExpr {
+                        expr: Expr::Literal(_),
+                        ..
+                    },
+                ] = call.args.as_slice()
+                else {
                     return None;
                 };
                 node = operand;
@@ -222,7 +300,14 @@ fn is_generated(name: &str) -> bool {
 
 /// Turns `node` into `function(METER, node)`.
 fn wrap(node: &mut IdedExpr, function: &str) {
-    let meter = IdedExpr { id: node.id, expr: Expr::Ident(METER.to_owned()) };
+    let meter = IdedExpr {
+        id: node.id,
+        expr: Expr::Ident(METER.to_owned()),
+    };
     let args = vec![meter, std::mem::take(node)];
-    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
+    node.expr = Expr::Call(CallExpr {
+        func_name: function.to_owned(),
+        target: None,
+        args,
+    });
 }

@@ -16,8 +16,15 @@ use crate::{Call, Label, Labels, Totals};
 
 /// What any expression over a call sees, and what a rule's sees.
 pub(crate) const VARIABLES: &[&str] = &["args", "tool", "agent", "authority", "context", "session"];
-pub(crate) const RULE_VARIABLES: &[&str] =
-    &["args", "tool", "agent", "authority", "context", "session", "totals"];
+pub(crate) const RULE_VARIABLES: &[&str] = &[
+    "args",
+    "tool",
+    "agent",
+    "authority",
+    "context",
+    "session",
+    "totals",
+];
 
 /// One call, bound once for all the expressions that judge it. They share one meter.
 pub(crate) struct Scope<'p> {
@@ -28,7 +35,10 @@ pub(crate) struct Scope<'p> {
 impl Scope<'_> {
     pub(crate) fn new(agent: &str, granted: Option<&Object>, call: &Call) -> Self {
         let Self { mut context, meter } = Self::of(&Object::default());
-        let authority = call.authority.iter().chain(granted.into_iter().flat_map(Object::iter));
+        let authority = call
+            .authority
+            .iter()
+            .chain(granted.into_iter().flat_map(Object::iter));
         context.add_variable_as_val("args", map(call.arguments.iter()));
         context.add_variable_as_val("tool", string(&call.tool));
         context.add_variable_as_val("agent", string(agent));
@@ -42,20 +52,30 @@ impl Scope<'_> {
     pub(crate) fn with_facts(&self, call: &Call, labels: &Labels, totals: &Totals) -> Scope<'_> {
         let mut context = self.context.new_inner_scope();
         let total = |(name, total): (&String, &f64)| -> (CelMapKey, Box<dyn Val>) {
-            (CelMapKey::from(name.clone()), Box::new(CelDouble::from(*total)))
+            (
+                CelMapKey::from(name.clone()),
+                Box::new(CelDouble::from(*total)),
+            )
         };
         context.add_variable_as_val("session", session(call, Some(labels)));
         context.add_variable_as_val(
             "totals",
-            Box::new(CelMap::from(totals.iter().map(total).collect::<HashMap<_, _>>())),
+            Box::new(CelMap::from(
+                totals.iter().map(total).collect::<HashMap<_, _>>(),
+            )),
         );
-        Scope { context, meter: self.meter.clone() }
+        Scope {
+            context,
+            meter: self.meter.clone(),
+        }
     }
 
     /// Binds each member under its key.
     pub(crate) fn of(variables: &Object) -> Self {
         let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
-        variables.iter().for_each(|(name, json)| context.add_variable_as_val(name, value(json)));
+        variables
+            .iter()
+            .for_each(|(name, json)| context.add_variable_as_val(name, value(json)));
         context.add_variable_as_val(METER, Box::new(meter.clone()));
         Self { context, meter }
     }
@@ -75,10 +95,17 @@ fn session(call: &Call, labels: Option<&Labels>) -> Box<dyn Val> {
         ("run", Json::from(call.run_or_session())),
         ("undo", Json::Bool(call.undoes.is_some())),
     ];
-    members.extend(call.end_user.as_deref().map(|user| ("end_user", Json::from(user))));
+    members.extend(
+        call.end_user
+            .as_deref()
+            .map(|user| ("end_user", Json::from(user))),
+    );
     if let Some(labels) = labels {
-        members
-            .extend(Label::ALL.iter().map(|label| (label.as_str(), Json::Bool(labels.contains_key(label)))));
+        members.extend(
+            Label::ALL
+                .iter()
+                .map(|label| (label.as_str(), Json::Bool(labels.contains_key(label)))),
+        );
     }
     map(members.iter().map(|(key, member)| (*key, member)))
 }
@@ -96,7 +123,10 @@ fn value(json: &Json) -> Box<dyn Val> {
 
 /// `25` and `25.0` have one digest, so they must have one type.
 fn number(number: &Number) -> Box<dyn Val> {
-    match number.as_integer().map(|whole| (i64::try_from(whole), u64::try_from(whole))) {
+    match number
+        .as_integer()
+        .map(|whole| (i64::try_from(whole), u64::try_from(whole)))
+    {
         Some((Ok(int), _)) => Box::new(CelInt::from(int)),
         Some((_, Ok(uint))) => Box::new(CelUInt::from(uint)),
         _ => Box::new(CelDouble::from(number.as_f64())),

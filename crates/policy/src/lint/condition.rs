@@ -21,11 +21,18 @@ pub(super) fn why_never(when: &Expression, calls: &[&Value]) -> Option<String> {
         };
     }
     if let Some(need) = contradiction(when.written(), None) {
-        return Some(format!("it needs {need}; check its comparisons, and `&&` against `||`"));
+        return Some(format!(
+            "it needs {need}; check its comparisons, and `&&` against `||`"
+        ));
     }
-    let needs: Vec<_> =
-        calls.iter().map(|schema| contradiction(when.written(), Some(schema))).collect::<Option<_>>()?;
-    Some(format!("it needs {} in its tools' calls; check the name, type and limits", needs.first()?))
+    let needs: Vec<_> = calls
+        .iter()
+        .map(|schema| contradiction(when.written(), Some(schema)))
+        .collect::<Option<_>>()?;
+    Some(format!(
+        "it needs {} in its tools' calls; check the name, type and limits",
+        needs.first()?
+    ))
 }
 
 /// Something impossible that `node` needs.
@@ -44,8 +51,14 @@ fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
                 }
             }
             Some((operator, left, right)) => {
-                let forward = path(left).zip(literal(right)).map(|found| (operator, found));
-                let backward = || path(right).zip(literal(left)).map(|found| (mirrored(operator), found));
+                let forward = path(left)
+                    .zip(literal(right))
+                    .map(|found| (operator, found));
+                let backward = || {
+                    path(right)
+                        .zip(literal(left))
+                        .map(|found| (mirrored(operator), found))
+                };
                 if let Some((operator, (path, value))) = forward.or_else(backward) {
                     demands.entry(path).or_default().push((operator, value));
                 }
@@ -58,7 +71,9 @@ fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
     }
     demands
         .into_iter()
-        .find(|(path, demands)| !can_meet(demands, schema.and_then(|schema| property(schema, path))))
+        .find(|(path, demands)| {
+            !can_meet(demands, schema.and_then(|schema| property(schema, path)))
+        })
         .map(|(path, _)| format!("a value of `{path}` that cannot occur"))
 }
 
@@ -74,17 +89,35 @@ fn can_meet(demands: &[(&str, Value)], schema: Option<&Value>) -> bool {
         ("const", operators::EQUALS),
         ("enum", operators::IN),
     ];
-    let limits = limits.into_iter().filter_map(|(name, operator)| Some((operator, keyword(name)?.clone())));
+    let limits = limits
+        .into_iter()
+        .filter_map(|(name, operator)| Some((operator, keyword(name)?.clone())));
     let all: Vec<_> = demands.iter().cloned().chain(limits).collect();
 
-    let literals = all.iter().flat_map(|(_, value)| value.as_array().into_iter().flatten().chain([value]));
-    let mut tries =
-        vec![Value::from(0.5), Value::from(""), Value::Null, Value::from(true), Value::from(false)];
+    let literals = all
+        .iter()
+        .flat_map(|(_, value)| value.as_array().into_iter().flatten().chain([value]));
+    let mut tries = vec![
+        Value::from(0.5),
+        Value::from(""),
+        Value::Null,
+        Value::from(true),
+        Value::from(false),
+    ];
     for literal in literals {
         tries.push(literal.clone());
-        tries.extend(literal.as_str().map(|text| Value::from(format!("{text}\0"))));
-        tries
-            .extend(literal.as_f64().into_iter().flat_map(|n| [n.next_down(), n.next_up()]).map(Value::from));
+        tries.extend(
+            literal
+                .as_str()
+                .map(|text| Value::from(format!("{text}\0"))),
+        );
+        tries.extend(
+            literal
+                .as_f64()
+                .into_iter()
+                .flat_map(|n| [n.next_down(), n.next_up()])
+                .map(Value::from),
+        );
     }
     let has_type = |value: &Value| match keyword("type").and_then(Value::as_str) {
         Some("number" | "integer") => value.is_number(),
@@ -92,9 +125,12 @@ fn can_meet(demands: &[(&str, Value)], schema: Option<&Value>) -> bool {
         Some("boolean") => value.is_boolean(),
         _ => true,
     };
-    tries
-        .iter()
-        .any(|value| has_type(value) && all.iter().all(|(operator, bound)| meets(value, operator, bound)))
+    tries.iter().any(|value| {
+        has_type(value)
+            && all
+                .iter()
+                .all(|(operator, bound)| meets(value, operator, bound))
+    })
 }
 
 fn meets(value: &Value, operator: &str, bound: &Value) -> bool {
@@ -112,7 +148,9 @@ fn meets(value: &Value, operator: &str, bound: &Value) -> bool {
         operators::LESS_EQUALS => order(bound).is_some_and(|order| order.is_le()),
         operators::GREATER => order(bound).is_some_and(|order| order.is_gt()),
         operators::GREATER_EQUALS => order(bound).is_some_and(|order| order.is_ge()),
-        operators::IN => bound.as_array().is_none_or(|items| items.iter().any(equals)),
+        operators::IN => bound
+            .as_array()
+            .is_none_or(|items| items.iter().any(equals)),
         _ => true,
     }
 }

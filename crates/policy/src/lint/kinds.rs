@@ -37,16 +37,22 @@ pub(super) fn misuse(condition: &IdedExpr, schema: &Value) -> Option<String> {
 
 fn require(node: &IdedExpr, wanted: Kind, role: &str, schema: &Value) -> Result<(), String> {
     match infer(node, schema)? {
-        Some(found) if found != wanted => {
-            Err(format!("{role} must be {wanted}, but {} is {found}", name(node)))
-        }
+        Some(found) if found != wanted => Err(format!(
+            "{role} must be {wanted}, but {} is {found}",
+            name(node)
+        )),
         _ => Ok(()),
     }
 }
 
 fn infer(node: &IdedExpr, schema: &Value) -> Inferred {
     if let Expr::Select(select) = &node.expr {
-        require(&select.operand, Kind::Map, &format!("what stands before `.{}`", select.field), schema)?;
+        require(
+            &select.operand,
+            Kind::Map,
+            &format!("what stands before `.{}`", select.field),
+            schema,
+        )?;
     }
     Ok(match &node.expr {
         Expr::Literal(LiteralValue::Boolean(_)) => Some(Kind::Boolean),
@@ -77,25 +83,34 @@ fn declared(node: &IdedExpr, schema: &Value) -> Option<Kind> {
 fn operation(call: &CallExpr, schema: &Value) -> Inferred {
     let operands = Vec::from_iter(call.target.as_deref().into_iter().chain(&call.args));
     let all = |wanted, role: &str, gives| {
-        operands.iter().try_for_each(|operand| require(operand, wanted, role, schema)).map(|()| Some(gives))
+        operands
+            .iter()
+            .try_for_each(|operand| require(operand, wanted, role, schema))
+            .map(|()| Some(gives))
     };
     match (call.func_name.as_str(), operands.as_slice()) {
-        (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => {
-            all(Kind::Boolean, "each part of `&&`, `||` and `!`", Kind::Boolean)
-        }
+        (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => all(
+            Kind::Boolean,
+            "each part of `&&`, `||` and `!`",
+            Kind::Boolean,
+        ),
         (operators::SUBSTRACT | operators::MULTIPLY | operators::DIVIDE | operators::MODULO, _) => {
             all(Kind::Number, "each part of a sum", Kind::Number)
         }
-        (function @ ("contains" | "startsWith" | "endsWith" | "matches"), _) => {
-            all(Kind::String, &format!("what `{function}` is given (for a list, use `in`)"), Kind::Boolean)
+        (function @ ("contains" | "startsWith" | "endsWith" | "matches"), _) => all(
+            Kind::String,
+            &format!("what `{function}` is given (for a list, use `in`)"),
+            Kind::Boolean,
+        ),
+        (operators::IN, [item, container]) => {
+            match infer(item, schema).and(infer(container, schema))? {
+                None | Some(Kind::List | Kind::Map) => Ok(Some(Kind::Boolean)),
+                Some(kind) => Err(format!(
+                    "`in` needs a list or a map, but {} is {kind}; for text, use `contains`",
+                    name(container)
+                )),
+            }
         }
-        (operators::IN, [item, container]) => match infer(item, schema).and(infer(container, schema))? {
-            None | Some(Kind::List | Kind::Map) => Ok(Some(Kind::Boolean)),
-            Some(kind) => Err(format!(
-                "`in` needs a list or a map, but {} is {kind}; for text, use `contains`",
-                name(container)
-            )),
-        },
         (
             function @ (operators::ADD
             | operators::EQUALS
@@ -115,7 +130,9 @@ fn operation(call: &CallExpr, schema: &Value) -> Inferred {
             _ => Ok(Some(Kind::Boolean)),
         },
         (function, _) => {
-            operands.iter().try_for_each(|operand| infer(operand, schema).map(drop))?;
+            operands
+                .iter()
+                .try_for_each(|operand| infer(operand, schema).map(drop))?;
             Ok((function == "size").then_some(Kind::Number))
         }
     }

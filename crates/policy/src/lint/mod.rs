@@ -19,19 +19,33 @@ use crate::{Decision, Finding, Place, Policy, Severity, schema};
 
 pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
     let (document, mut findings) = (policy.document(), Vec::new());
-    let variables =
-        Vec::from_iter(policy.tools.iter().map(|(name, tool)| variables(policy, name, &tool.entry)));
+    let variables = Vec::from_iter(
+        policy
+            .tools
+            .iter()
+            .map(|(name, tool)| variables(policy, name, &tool.entry)),
+    );
     for ((name, tool), own) in policy.tools.iter().zip(&variables) {
         let place = Place::of("tools").key(name);
         if let Some(schema) = &tool.entry.schema {
             schema::unknown_keywords(schema, &place.key("schema"), &mut findings);
         }
         if let Some(once) = &tool.once {
-            findings.extend(names::unknown(once.written(), document, &[own], &place.key("once")));
+            findings.extend(names::unknown(
+                once.written(),
+                document,
+                &[own],
+                &place.key("once"),
+            ));
         }
         for (argument, expression) in tool.undo.iter().flat_map(|undo| &undo.args) {
             let place = place.key("undo").key("args").key(argument);
-            findings.extend(names::unknown(expression.written(), document, &[own], &place));
+            findings.extend(names::unknown(
+                expression.written(),
+                document,
+                &[own],
+                &place,
+            ));
         }
         findings.extend(tool.entry.targets.iter().filter_map(|target| {
             let path = format!("args.{target}");
@@ -41,14 +55,16 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
     }
     for total in &policy.totals {
         let place = Place::of("totals").key(&total.name);
-        let counted = policy.tools.keys().zip(&variables).filter(|(name, _)| total.covers(name));
+        let counted = policy
+            .tools
+            .keys()
+            .zip(&variables)
+            .filter(|(name, _)| total.covers(name));
         let schemas = Vec::from_iter(counted.map(|(_, schema)| schema));
         for (key, expression) in [("sum", &total.sum), ("per", &total.per)] {
-            findings.extend(
-                expression
-                    .iter()
-                    .flat_map(|own| names::unknown(own.written(), document, &schemas, &place.key(key))),
-            );
+            findings.extend(expression.iter().flat_map(|own| {
+                names::unknown(own.written(), document, &schemas, &place.key(key))
+            }));
         }
         findings.extend(lint_total(policy, total, &place));
     }
@@ -61,8 +77,18 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
         lint_globs(policy, rule, &place.key("tools"), &mut findings);
         findings.extend(shadowed(rule, &absolutes, &tools, &place));
         if let Some(when) = &rule.when {
-            findings.extend(names::unknown(when.written(), document, &schemas, &place.key("when")));
-            findings.extend(lint_condition(&rule.entry.id, when, &schemas, &place.key("when")));
+            findings.extend(names::unknown(
+                when.written(),
+                document,
+                &schemas,
+                &place.key("when"),
+            ));
+            findings.extend(lint_condition(
+                &rule.entry.id,
+                when,
+                &schemas,
+                &place.key("when"),
+            ));
         }
     }
     findings
@@ -87,29 +113,50 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
 
 /// A total with a misspelled tool would let that tool's calls go uncounted.
 fn lint_total(policy: &Policy, total: &CompiledTotal, place: &Place) -> Option<Finding> {
-    let is_idle = |(_, glob): &(&String, &WildMatch)| !policy.tools.keys().any(|name| glob.matches(name));
+    let is_idle =
+        |(_, glob): &(&String, &WildMatch)| !policy.tools.keys().any(|name| glob.matches(name));
     let message = match total.entry.tools.iter().zip(&total.globs).find(is_idle) {
         Some((text, _)) => {
-            let remedy =
-                remedy(text, policy.tools.keys().map(String::as_str), "declare the tool under [tools]");
-            format!("`{text}` in the total `{}` names no declared tool; {remedy}", total.name)
+            let remedy = remedy(
+                text,
+                policy.tools.keys().map(String::as_str),
+                "declare the tool under [tools]",
+            );
+            format!(
+                "`{text}` in the total `{}` names no declared tool; {remedy}",
+                total.name
+            )
         }
-        None if total.globs.is_empty() => format!("the total `{}` counts no tool; name one", total.name),
+        None if total.globs.is_empty() => {
+            format!("the total `{}` counts no tool; name one", total.name)
+        }
         None => return None,
     };
     Some(place.key("tools").finding(Severity::Mistake, message))
 }
 
 /// A fault counts only if it is the same for each of the rule's tools, since a condition can tell them apart.
-fn lint_condition(id: &str, when: &Expression, schemas: &[&Value], place: &Place) -> Option<Finding> {
-    let misuses =
-        schemas.iter().map(|schema| kinds::misuse(when.written(), schema)).collect::<Option<Vec<_>>>();
+fn lint_condition(
+    id: &str,
+    when: &Expression,
+    schemas: &[&Value],
+    place: &Place,
+) -> Option<Finding> {
+    let misuses = schemas
+        .iter()
+        .map(|schema| kinds::misuse(when.written(), schema))
+        .collect::<Option<Vec<_>>>();
     let message = match misuses
         .filter(|misuses| misuses.array_windows().all(|[a, b]| a == b))
         .and_then(|mut misuses| misuses.pop())
     {
-        Some(misuse) => format!("rule `{id}` can never match as meant: {misuse}; correct the condition"),
-        None => format!("rule `{id}` can never match: {}", condition::why_never(when, schemas)?),
+        Some(misuse) => {
+            format!("rule `{id}` can never match as meant: {misuse}; correct the condition")
+        }
+        None => format!(
+            "rule `{id}` can never match: {}",
+            condition::why_never(when, schemas)?
+        ),
     };
     Some(place.finding(Severity::Mistake, message))
 }
@@ -117,21 +164,34 @@ fn lint_condition(id: &str, when: &Expression, schemas: &[&Value], place: &Place
 fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mut Vec<Finding>) {
     let id = &rule.entry.id;
     if rule.globs.is_empty() {
-        let message = format_args!("rule `{id}` can never match: it names no tool; use [\"*\"] for all");
+        let message =
+            format_args!("rule `{id}` can never match: it names no tool; use [\"*\"] for all");
         findings.push(place.finding(Severity::Mistake, message));
     }
     for (text, glob) in rule.entry.tools.iter().zip(&rule.globs) {
         if matching(policy, text, glob).next().is_some() {
             continue;
         }
-        let declared = || policy.tools.keys().map(String::as_str).filter(|name| !rule.covers(name));
-        let remedy = remedy(text, declared(), "correct the name, or declare the tool under [tools]");
+        let declared = || {
+            policy
+                .tools
+                .keys()
+                .map(String::as_str)
+                .filter(|name| !rule.covers(name))
+        };
+        let remedy = remedy(
+            text,
+            declared(),
+            "correct the name, or declare the tool under [tools]",
+        );
         // An undeclared tool needs review whatever allows it, but a rule can still deny it.
         let is_mistake = rule.entry.then == Decision::Allow || nearest(text, declared()).is_some();
         findings.push(if is_mistake {
             place.finding(
                 Severity::Mistake,
-                format_args!("rule `{id}` can never match `{text}`: no such tool is declared; {remedy}"),
+                format_args!(
+                    "rule `{id}` can never match `{text}`: no such tool is declared; {remedy}"
+                ),
             )
         } else {
             place.finding(
@@ -143,14 +203,25 @@ fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mu
 }
 
 /// The declared tools that a glob matches. Only those that start as it does are tried.
-fn matching<'a>(policy: &'a Policy, text: &'a str, glob: &'a WildMatch) -> impl Iterator<Item = &'a String> {
+fn matching<'a>(
+    policy: &'a Policy,
+    text: &'a str,
+    glob: &'a WildMatch,
+) -> impl Iterator<Item = &'a String> {
     let start = text.split(['*', '?']).next().unwrap_or_default();
     let names = policy.tools.range(start.to_owned()..).map(|(name, _)| name);
-    names.take_while(move |name| name.starts_with(start)).filter(|name| glob.matches(name))
+    names
+        .take_while(move |name| name.starts_with(start))
+        .filter(|name| glob.matches(name))
 }
 
 fn covered<'a>(policy: &'a Policy, rule: &'a CompiledRule) -> BTreeSet<&'a String> {
-    rule.entry.tools.iter().zip(&rule.globs).flat_map(|(text, glob)| matching(policy, text, glob)).collect()
+    rule.entry
+        .tools
+        .iter()
+        .zip(&rule.globs)
+        .flat_map(|(text, glob)| matching(policy, text, glob))
+        .collect()
 }
 
 /// For each tool, the first of its strongest rules that have no condition.
@@ -174,7 +245,11 @@ fn shadowed(
     tools: &BTreeSet<&String>,
     place: &Place,
 ) -> Option<Finding> {
-    let stronger = |tool| absolutes.get(tool).filter(|other| other.then > rule.entry.then);
+    let stronger = |tool| {
+        absolutes
+            .get(tool)
+            .filter(|other| other.then > rule.entry.then)
+    };
     let winners: Vec<_> = tools.iter().map(stronger).collect::<Option<_>>()?;
     let winner = winners.first()?;
     let message = format_args!(

@@ -35,19 +35,41 @@ pub(super) fn unknown(
     paths
         .iter()
         .filter_map(member)
-        .chain(agents.iter().filter_map(|name| unknown_agent(name, document, place)))
+        .chain(
+            agents
+                .iter()
+                .filter_map(|name| unknown_agent(name, document, place)),
+        )
         .collect()
 }
 
 /// A field that no tool's schema has. Where a schema lists none, anything may come.
-pub(super) fn unknown_field(parent: &str, field: &str, schemas: &[&Value], place: &Place) -> Option<Finding> {
-    let parents: Vec<&Value> =
-        schemas.iter().map(|schema| property(schema, parent)).collect::<Option<_>>()?;
+pub(super) fn unknown_field(
+    parent: &str,
+    field: &str,
+    schemas: &[&Value],
+    place: &Place,
+) -> Option<Finding> {
+    let parents: Vec<&Value> = schemas
+        .iter()
+        .map(|schema| property(schema, parent))
+        .collect::<Option<_>>()?;
     let mut known = Vec::new();
     for schema in &parents {
-        known.extend(schema.get("properties")?.as_object()?.keys().map(String::as_str));
         known.extend(
-            schema.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str),
+            schema
+                .get("properties")?
+                .as_object()?
+                .keys()
+                .map(String::as_str),
+        );
+        known.extend(
+            schema
+                .get("required")
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str),
         );
     }
     if parents.is_empty() || known.contains(&field) {
@@ -57,23 +79,45 @@ pub(super) fn unknown_field(parent: &str, field: &str, schemas: &[&Value], place
         schema.get("additionalProperties") == Some(&Value::Bool(false))
             && schema.get("patternProperties").is_none()
     };
-    let is_mistake = parents.iter().all(is_closed) || nearest(field, known.iter().copied()).is_some();
-    let remedy = remedy(field, known.iter().copied(), &format!("it has: {:.200}", known.join(", ")));
-    let severity = if is_mistake { Severity::Mistake } else { Severity::Warning };
-    Some(place.finding(severity, format_args!("the schema of `{parent}` has no `{field}`; {remedy}")))
+    let is_mistake =
+        parents.iter().all(is_closed) || nearest(field, known.iter().copied()).is_some();
+    let remedy = remedy(
+        field,
+        known.iter().copied(),
+        &format!("it has: {:.200}", known.join(", ")),
+    );
+    let severity = if is_mistake {
+        Severity::Mistake
+    } else {
+        Severity::Warning
+    };
+    Some(place.finding(
+        severity,
+        format_args!("the schema of `{parent}` has no `{field}`; {remedy}"),
+    ))
 }
 
 /// A key that the policy never sets is whatever the request says, so a slip hands the limit to the agent.
 fn unknown_authority(key: &str, document: &Document, place: &Place) -> Option<Finding> {
-    let known = || document.agents.values().flat_map(|agent| agent.authority.keys()).map(String::as_str);
+    let known = || {
+        document
+            .agents
+            .values()
+            .flat_map(|agent| agent.authority.keys())
+            .map(String::as_str)
+    };
     if known().any(|other| other == key) {
         return None;
     }
     let meant = nearest(key, known())
         .or_else(|| known().find(|other| other.starts_with(key) || key.starts_with(other)));
-    let cause = format!("no agent's authority has `{key}`, so a request can state any value for it");
+    let cause =
+        format!("no agent's authority has `{key}`, so a request can state any value for it");
     Some(match meant {
-        Some(meant) => place.finding(Severity::Mistake, format_args!("{cause}; did you mean `{meant}`?")),
+        Some(meant) => place.finding(
+            Severity::Mistake,
+            format_args!("{cause}; did you mean `{meant}`?"),
+        ),
         None => place.finding(
             Severity::Warning,
             format_args!("{cause}; set it under [agents], unless you trust the host"),
@@ -83,9 +127,10 @@ fn unknown_authority(key: &str, document: &Document, place: &Place) -> Option<Fi
 
 /// An agent need not be listed, so only a near miss is worth a word.
 fn unknown_agent(name: &str, document: &Document, place: &Place) -> Option<Finding> {
-    let meant = nearest(name, document.agents.keys().map(String::as_str)).filter(|meant| *meant != name)?;
-    Some(
-        place
-            .finding(Severity::Warning, format_args!("no agent `{name}` is listed; did you mean `{meant}`?")),
-    )
+    let meant =
+        nearest(name, document.agents.keys().map(String::as_str)).filter(|meant| *meant != name)?;
+    Some(place.finding(
+        Severity::Warning,
+        format_args!("no agent `{name}` is listed; did you mean `{meant}`?"),
+    ))
 }

@@ -6,19 +6,26 @@ use serde_json::Value;
 
 /// The part of a schema for the variables that describes a path such as `args.order.id`.
 pub(super) fn property<'a>(schema: &'a Value, path: &str) -> Option<&'a Value> {
-    path.split('.').try_fold(schema, |schema, field| schema.get("properties")?.get(field))
+    path.split('.')
+        .try_fold(schema, |schema, field| schema.get("properties")?.get(field))
 }
 
 pub(super) fn binary(node: &IdedExpr) -> Option<(&str, &IdedExpr, &IdedExpr)> {
-    let Expr::Call(call) = &node.expr else { return None };
-    let [left, right] = call.args.as_slice() else { return None };
+    let Expr::Call(call) = &node.expr else {
+        return None;
+    };
+    let [left, right] = call.args.as_slice() else {
+        return None;
+    };
     Some((&call.func_name, left, right))
 }
 
 pub(super) fn path(node: &IdedExpr) -> Option<String> {
     match &node.expr {
         Expr::Ident(name) => Some(name.clone()),
-        Expr::Select(select) if !select.test => Some(format!("{}.{}", path(&select.operand)?, select.field)),
+        Expr::Select(select) if !select.test => {
+            Some(format!("{}.{}", path(&select.operand)?, select.field))
+        }
         _ => None,
     }
 }
@@ -32,9 +39,11 @@ pub(super) fn literal(node: &IdedExpr) -> Option<Value> {
             Some(Value::from(*number.inner()))
         }
         Expr::Literal(LiteralValue::String(text)) => Some(Value::from(text.inner())),
-        Expr::List(list) => {
-            list.elements.iter().map(|item| literal(item).filter(|item| !item.is_array())).collect()
-        }
+        Expr::List(list) => list
+            .elements
+            .iter()
+            .map(|item| literal(item).filter(|item| !item.is_array()))
+            .collect(),
         _ => None,
     }
 }
@@ -42,12 +51,15 @@ pub(super) fn literal(node: &IdedExpr) -> Option<Value> {
 pub(super) fn walk(node: &IdedExpr, visit: &mut impl FnMut(&IdedExpr)) {
     visit(node);
     match &node.expr {
-        Expr::Call(call) => {
-            call.target.as_deref().into_iter().chain(&call.args).for_each(|part| walk(part, visit))
-        }
-        Expr::Comprehension(looped) => {
-            [&looped.iter_range, &looped.loop_step].into_iter().for_each(|part| walk(part, visit))
-        }
+        Expr::Call(call) => call
+            .target
+            .as_deref()
+            .into_iter()
+            .chain(&call.args)
+            .for_each(|part| walk(part, visit)),
+        Expr::Comprehension(looped) => [&looped.iter_range, &looped.loop_step]
+            .into_iter()
+            .for_each(|part| walk(part, visit)),
         Expr::Select(select) => walk(&select.operand, visit),
         Expr::List(list) => list.elements.iter().for_each(|item| walk(item, visit)),
         Expr::Map(map) => {

@@ -38,12 +38,18 @@ impl Kind {
 
     /// Whether it says that a tool has run.
     pub fn is_execution(self) -> bool {
-        matches!(self, Self::ToolResult | Self::ToolExecuted | Self::McpToolResult)
+        matches!(
+            self,
+            Self::ToolResult | Self::ToolExecuted | Self::McpToolResult
+        )
     }
 
     /// Whether it is a person's answer.
     pub fn is_review(self) -> bool {
-        matches!(self, Self::HumanApproved | Self::HumanRejected | Self::HumanAdjudicated)
+        matches!(
+            self,
+            Self::HumanApproved | Self::HumanRejected | Self::HumanAdjudicated
+        )
     }
 }
 
@@ -70,9 +76,11 @@ impl Verdict {
     pub fn of(payload: &Json) -> Self {
         match payload.get("decision") {
             Some(Json::String(word)) if word == "block" => Self::Blocked,
-            Some(Json::String(word)) => {
-                word.parse().ok().filter(|own| *own != Self::Hidden).unwrap_or(Self::Other)
-            }
+            Some(Json::String(word)) => word
+                .parse()
+                .ok()
+                .filter(|own| *own != Self::Hidden)
+                .unwrap_or(Self::Other),
             _ => Self::Other,
         }
     }
@@ -119,7 +127,9 @@ pub enum Refusal {
     Unevaluated,
     #[error("the decision's verdict asks for no review")]
     NotAsked,
-    #[error("the decision has been reviewed already; append `human_adjudicated` to comment on that")]
+    #[error(
+        "the decision has been reviewed already; append `human_adjudicated` to comment on that"
+    )]
     Reviewed,
     #[error("the policy blocked this action, so it may not run")]
     Blocked,
@@ -127,7 +137,9 @@ pub enum Refusal {
     Unapproved,
     #[error("a person rejected this action, so it may not run")]
     Rejected,
-    #[error("this decision's tool has been requested once already; record a new decision to run it again")]
+    #[error(
+        "this decision's tool has been requested once already; record a new decision to run it again"
+    )]
     Requested,
     #[error("no tool has run; append `tool_result` or `tool_executed` before the outcome")]
     Unexecuted,
@@ -168,7 +180,10 @@ impl Course {
     /// The course of a decision that was created with this payload.
     pub fn new(payload: Option<&Json>) -> Self {
         let source = payload.and_then(|payload| payload.get("metadata")?.get("source")?.as_str());
-        Self { requests_left: (source == Some(MASTRA)).then_some(1), ..Self::default() }
+        Self {
+            requests_left: (source == Some(MASTRA)).then_some(1),
+            ..Self::default()
+        }
     }
 
     /// Its verdict, once it has one.
@@ -183,7 +198,10 @@ impl Course {
 
     /// Whether its verdict asks for a person.
     pub fn needs_review(&self) -> bool {
-        matches!(self.verdict, Some(Verdict::ApprovalRequired | Verdict::ManualReview))
+        matches!(
+            self.verdict,
+            Some(Verdict::ApprovalRequired | Verdict::ManualReview)
+        )
     }
 
     /// Whether it waits for that person's answer. One that has been adjudicated has had a person's attention.
@@ -193,8 +211,10 @@ impl Course {
 
     /// Whether an event of this kind may come next.
     pub fn admits(&self, kind: Kind) -> Result<(), Refusal> {
-        let (is_blocked, is_rejected) =
-            (self.verdict == Some(Verdict::Blocked), self.review == Some(Review::Rejected));
+        let (is_blocked, is_rejected) = (
+            self.verdict == Some(Verdict::Blocked),
+            self.review == Some(Review::Rejected),
+        );
         let is_hidden = self.verdict == Some(Verdict::Hidden);
         let refusals: &[(bool, Refusal)] = match kind {
             Kind::DecisionCreated => &[(true, Refusal::Created)],
@@ -206,24 +226,41 @@ impl Course {
             ],
             _ if kind.is_request() || kind.is_execution() => &[
                 (is_blocked, Refusal::Blocked),
-                (self.needs_review() && self.review != Some(Review::Approved), Refusal::Unapproved),
+                (
+                    self.needs_review() && self.review != Some(Review::Approved),
+                    Refusal::Unapproved,
+                ),
                 (is_rejected, Refusal::Rejected),
-                (kind.is_request() && self.requests_left == Some(0), Refusal::Requested),
+                (
+                    kind.is_request() && self.requests_left == Some(0),
+                    Refusal::Requested,
+                ),
             ],
             Kind::OutcomeObserved if self.verdict.is_some() && !is_hidden => &[
-                (self.needs_review() && self.review.is_none(), Refusal::Unapproved),
-                (!is_blocked && !is_rejected && !self.has_run, Refusal::Unexecuted),
+                (
+                    self.needs_review() && self.review.is_none(),
+                    Refusal::Unapproved,
+                ),
+                (
+                    !is_blocked && !is_rejected && !self.has_run,
+                    Refusal::Unexecuted,
+                ),
             ],
             _ => &[],
         };
-        refusals.iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, refusal)| Err(*refusal))
+        refusals
+            .iter()
+            .find(|(holds, _)| *holds)
+            .map_or(Ok(()), |(_, refusal)| Err(*refusal))
     }
 
     /// Takes in an event, whose payload is `None` if the reader may not see it.
     pub fn take(&mut self, kind: Kind, payload: Option<&Json>) {
         match kind {
             Kind::ModelCompleted => self.has_model = true,
-            Kind::PolicyEvaluated => self.verdict = Some(payload.map_or(Verdict::Hidden, Verdict::of)),
+            Kind::PolicyEvaluated => {
+                self.verdict = Some(payload.map_or(Verdict::Hidden, Verdict::of))
+            }
             _ if kind.is_review() && self.review == Some(Review::Rejected) => {}
             Kind::HumanApproved => self.review = Some(Review::Approved),
             Kind::HumanRejected => self.review = Some(Review::Rejected),
@@ -245,11 +282,17 @@ impl Course {
             (self.has_run, Stage::AwaitingOutcome),
             (self.is_waiting(), Stage::AwaitingReview),
             (self.review.is_some(), Stage::Approved),
-            (self.verdict == Some(Verdict::AutoAllowed), Stage::Authorized),
+            (
+                self.verdict == Some(Verdict::AutoAllowed),
+                Stage::Authorized,
+            ),
             (self.verdict.is_some(), Stage::Evaluated),
             (self.has_model, Stage::ModelCaptured),
         ];
-        stages.into_iter().find(|(holds, _)| *holds).map_or(Stage::Captured, |(_, stage)| stage)
+        stages
+            .into_iter()
+            .find(|(holds, _)| *holds)
+            .map_or(Stage::Captured, |(_, stage)| stage)
     }
 
     fn is_answered(&self) -> bool {

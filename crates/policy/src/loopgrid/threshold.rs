@@ -29,8 +29,11 @@ pub struct Ruling {
 
 impl Ruling {
     /// What a rule of any other type says.
-    pub const UNSUPPORTED: Self =
-        Self { verdict: Verdict::ManualReview, reason: "unsupported_policy_rule", limit: None };
+    pub const UNSUPPORTED: Self = Self {
+        verdict: Verdict::ManualReview,
+        reason: "unsupported_policy_rule",
+        limit: None,
+    };
 }
 
 impl<'a> Threshold<'a> {
@@ -42,7 +45,9 @@ impl<'a> Threshold<'a> {
         let given = |name| rule.get(name).filter(|value| **value != Json::Null);
         let number = |name| given(name).map_or(Some(0.0), Json::as_f64).ok_or(name);
         Ok(Some(Self {
-            field: given("field").map_or(Some("amount"), Json::as_str).ok_or("field")?,
+            field: given("field")
+                .map_or(Some("amount"), Json::as_str)
+                .ok_or("field")?,
             auto_approve_max: number("auto_approve_max")?,
             hard_limit: number("hard_limit")?,
         }))
@@ -65,11 +70,21 @@ impl<'a> Threshold<'a> {
         let (verdict, reason) = if limit != 0.0 && amount > limit {
             (Verdict::Blocked, "action_exceeds_authorized_limit")
         } else if amount > self.auto_approve_max {
-            (Verdict::ApprovalRequired, "action_exceeds_auto_approval_threshold")
+            (
+                Verdict::ApprovalRequired,
+                "action_exceeds_auto_approval_threshold",
+            )
         } else {
-            (Verdict::AutoAllowed, "action_within_auto_approval_threshold")
+            (
+                Verdict::AutoAllowed,
+                "action_within_auto_approval_threshold",
+            )
         };
-        Ruling { verdict, reason, limit: Some(if limit == 0.0 { self.hard_limit } else { limit }) }
+        Ruling {
+            verdict,
+            reason,
+            limit: Some(if limit == 0.0 { self.hard_limit } else { limit }),
+        }
     }
 }
 
@@ -81,6 +96,8 @@ pub fn amount(value: &Json) -> Option<f64> {
 /// The digest of the policy whose `policy_id`, `version` and `rule` are these members.
 pub fn digest(workspace: &str, policy: &Object) -> Hash {
     let [id, version, rule] = ["policy_id", "version", "rule"].map(|name| policy.get(name));
-    Json::from(object! { "workspace_id": workspace, "policy_id": id, "version": version, "rule": rule })
-        .hash()
+    Json::from(
+        object! { "workspace_id": workspace, "policy_id": id, "version": version, "rule": rule },
+    )
+    .hash()
 }

@@ -23,13 +23,15 @@ enum Entry<'a> {
 }
 
 fn entry(text: &str) -> Option<Entry<'_>> {
-    let site = text.strip_suffix('*').filter(|site| site.ends_with('/') && !site.contains('*'));
+    let site = text
+        .strip_suffix('*')
+        .filter(|site| site.ends_with('/') && !site.contains('*'));
     let host = site.and_then(|site| site.split_once("://")?.1.split(['/', ':']).next());
     match (text.strip_prefix("*@"), site) {
         (Some(domain), _) => is_host(domain).then_some(Entry::Domain(domain)),
-        (None, Some(site)) => {
-            host.is_some_and(|host| is_host(host) || host == "localhost").then_some(Entry::Site(site))
-        }
+        (None, Some(site)) => host
+            .is_some_and(|host| is_host(host) || host == "localhost")
+            .then_some(Entry::Site(site)),
         (None, None) => {
             (!text.is_empty() && !text.contains('*') && text.trim() == text).then_some(Entry::Value)
         }
@@ -64,18 +66,27 @@ impl Book {
     }
 
     pub(super) fn has(&self, value: &str, spellings: &Spellings) -> bool {
-        let values = if spellings.ignores_case { &self.lowercased } else { &self.values };
+        let values = if spellings.ignores_case {
+            &self.lowercased
+        } else {
+            &self.values
+        };
         // A path could climb out of its site's folder, or be followed by a second address.
         let is_below = |rest: &str| {
             let rest = rest.to_ascii_lowercase();
             !rest.contains(is_separator)
-                && !["..", "%2e", "@", "//", "\\"].iter().any(|part| rest.contains(part))
+                && !["..", "%2e", "@", "//", "\\"]
+                    .iter()
+                    .any(|part| rest.contains(part))
         };
         spellings.forms.iter().any(|form| values.contains(form))
-            || mail_domain(value).is_some_and(|domain| self.domains.contains(&domain.to_ascii_lowercase()))
-            || self
-                .sites
-                .iter()
-                .any(|site| spellings.forms.iter().any(|form| form.strip_prefix(site).is_some_and(is_below)))
+            || mail_domain(value)
+                .is_some_and(|domain| self.domains.contains(&domain.to_ascii_lowercase()))
+            || self.sites.iter().any(|site| {
+                spellings
+                    .forms
+                    .iter()
+                    .any(|form| form.strip_prefix(site).is_some_and(is_below))
+            })
     }
 }

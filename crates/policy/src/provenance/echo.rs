@@ -36,7 +36,10 @@ impl Handed {
 
     fn could_make(&self, value: &str, from: &HashSet<String>) -> bool {
         // A tool adds these to a bare host of its own accord.
-        let value = value.split_once("://").map_or(value, |(_, rest)| rest).trim_start_matches("www.");
+        let value = value
+            .split_once("://")
+            .map_or(value, |(_, rest)| rest)
+            .trim_start_matches("www.");
         let pieces = pieces(value);
         let joined = pieces.concat();
         pieces.iter().all(|piece| from.contains(unpadded(piece)))

@@ -9,7 +9,8 @@ const MAX_EMBEDDINGS: usize = 2;
 
 /// The object or list that a string holds, where `depth` strings have been opened around it.
 pub(super) fn embedded(text: &str, depth: usize) -> Option<Json> {
-    (depth < MAX_EMBEDDINGS && text.trim_start().starts_with(['{', '['])).then(|| Json::parse(text).ok())?
+    (depth < MAX_EMBEDDINGS && text.trim_start().starts_with(['{', '[']))
+        .then(|| Json::parse(text).ok())?
 }
 
 /// Whether a key may be a value in its own right, since it does not look like the name of a field.

@@ -8,20 +8,46 @@ use wardkey_evidence::is_hidden;
 use super::spelling::{CLOSERS, OPENERS, is_separator, is_unspaced};
 
 /// These need neither slashes nor a host.
-const BARE_SCHEMES: &[&str] = &["data", "file", "ftp", "http", "https", "javascript", "mailto"];
+const BARE_SCHEMES: &[&str] = &[
+    "data",
+    "file",
+    "ftp",
+    "http",
+    "https",
+    "javascript",
+    "mailto",
+];
 /// Browsers read each as a full stop.
 const DOTS: [char; 4] = ['.', '。', '．', '｡'];
 const DROPPED: [char; 3] = ['\t', '\r', '\n'];
 /// The commonest top-level domains outside ASCII. The list that we use has them only in Punycode.
-const NATIVE_DOMAINS: &[&str] =
-    &["рф", "рус", "укр", "бел", "срб", "中国", "中國", "香港", "台灣", "한국", "ไทย", "भारत"];
+const NATIVE_DOMAINS: &[&str] = &[
+    "рф",
+    "рус",
+    "укр",
+    "бел",
+    "срб",
+    "中国",
+    "中國",
+    "香港",
+    "台灣",
+    "한국",
+    "ไทย",
+    "भारत",
+];
 
 /// Gives `found` each link and mail address in `text`.
 pub(super) fn find(text: &str, found: &mut dyn FnMut(&str)) {
     in_prose(&spaced(text), found);
     // A browser drops line breaks and tabs from an attribute's address.
-    for rest in text.match_indices('=').filter_map(|(at, _)| text.get(at + 1..)).map(str::trim_start) {
-        let value = ['"', '\''].iter().find_map(|quote| rest.strip_prefix(*quote)?.split(*quote).next());
+    for rest in text
+        .match_indices('=')
+        .filter_map(|(at, _)| text.get(at + 1..))
+        .map(str::trim_start)
+    {
+        let value = ['"', '\'']
+            .iter()
+            .find_map(|quote| rest.strip_prefix(*quote)?.split(*quote).next());
         if let Some(value) = value.filter(|value| value.contains(DROPPED)) {
             in_prose(&spaced(&value.replace(DROPPED, "")), found);
         }
@@ -30,13 +56,22 @@ pub(super) fn find(text: &str, found: &mut dyn FnMut(&str)) {
 
 fn in_prose(text: &str, found: &mut dyn FnMut(&str)) {
     let runs = text.split(|c: char| c.is_whitespace() || "\"<>`".contains(c));
-    let runs = runs.filter(|run| run.contains(['/', ':', '&', '%', '\\', '@']) || run.contains(DOTS));
-    for run in runs.flat_map(|run| run.split("](")).flat_map(|run| run.split("='")) {
+    let runs =
+        runs.filter(|run| run.contains(['/', ':', '&', '%', '\\', '@']) || run.contains(DOTS));
+    for run in runs
+        .flat_map(|run| run.split("]("))
+        .flat_map(|run| run.split("='"))
+    {
         // A reader's program takes a link to the next space, whatever punctuation is on the way.
-        let (words, link) = link_start(run).and_then(|at| run.split_at_checked(at)).unwrap_or((run, ""));
-        let words =
-            words.split(is_delimiter).map(|word| word.trim_start_matches(OPENERS).trim_end_matches(CLOSERS));
-        words.filter(|word| is_address(word)).for_each(|word| found(unlabelled(word)));
+        let (words, link) = link_start(run)
+            .and_then(|at| run.split_at_checked(at))
+            .unwrap_or((run, ""));
+        let words = words
+            .split(is_delimiter)
+            .map(|word| word.trim_start_matches(OPENERS).trim_end_matches(CLOSERS));
+        words
+            .filter(|word| is_address(word))
+            .for_each(|word| found(unlabelled(word)));
         let link = link.trim_end_matches(|c| is_separator(c) || CLOSERS.contains(&c));
         if link.contains(char::is_alphanumeric) {
             found(link);
@@ -55,17 +90,24 @@ fn link_start(run: &str) -> Option<usize> {
             .and_then(|before| before.chars().last())
             .is_none_or(|c| is_delimiter(c) || "='*".contains(c))
     };
-    let scheme = run
-        .split_once("://")
-        .map(|(before, _)| before.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
-    let bare = ["//", "www."].map(|start| run.match_indices(start).map(|(at, _)| at).find(begins_word));
+    let scheme = run.split_once("://").map(|(before, _)| {
+        before
+            .trim_end_matches(|c: char| c.is_ascii_alphabetic())
+            .len()
+    });
+    let bare =
+        ["//", "www."].map(|start| run.match_indices(start).map(|(at, _)| at).find(begins_word));
     bare.into_iter().chain([scheme]).flatten().min()
 }
 
 /// The mail address in `Email:ada@example.com`.
 fn unlabelled(word: &str) -> &str {
     match word.split_once([':', '=']) {
-        Some((label, rest)) if label.chars().all(char::is_alphabetic) && mail_domain(rest).is_some() => rest,
+        Some((label, rest))
+            if label.chars().all(char::is_alphabetic) && mail_domain(rest).is_some() =>
+        {
+            rest
+        }
         _ => word,
     }
 }
@@ -79,11 +121,16 @@ fn spaced(text: &str) -> Cow<'_, str> {
     let (mut spaced, mut before) = (String::with_capacity(text.len()), ' ');
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
-        let is_dot = DOTS.contains(&c) && is_latin(before) && chars.peek().copied().is_some_and(is_latin);
+        let is_dot =
+            DOTS.contains(&c) && is_latin(before) && chars.peek().copied().is_some_and(is_latin);
         if is_unspaced(before) && is_latin(c) || is_latin(before) && is_unspaced(c) {
             spaced.push(' ');
         }
-        spaced.push(if !c.is_ascii() && is_separator(c) && !is_dot { ' ' } else { c });
+        spaced.push(if !c.is_ascii() && is_separator(c) && !is_dot {
+            ' '
+        } else {
+            c
+        });
         before = c;
     }
     spaced.into()
@@ -92,13 +139,17 @@ fn spaced(text: &str) -> Cow<'_, str> {
 /// The domain of what is plainly one mail address, and nothing more.
 pub(super) fn mail_domain(text: &str) -> Option<&str> {
     let (local, domain) = text.split_once('@')?;
-    let is_plain = !local.is_empty() && local.chars().all(|c| c.is_alphanumeric() || ".+-_'".contains(c));
+    let is_plain = !local.is_empty()
+        && local
+            .chars()
+            .all(|c| c.is_alphanumeric() || ".+-_'".contains(c));
     (is_plain && is_host(domain)).then_some(domain)
 }
 
 /// Whether it is a host's name, and nothing more.
 pub(super) fn is_host(text: &str) -> bool {
-    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-');
+    let is_label =
+        |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-');
     text.contains('.') && text.split('.').all(is_label)
 }
 
@@ -114,10 +165,12 @@ fn is_address(word: &str) -> bool {
     let has_authority = word.split_once("//").is_some_and(|(before, rest)| {
         before.ends_with(':') && !rest.is_empty() || before.is_empty() && rest.contains('.')
     });
-    let is_mail = word
-        .split_once('@')
-        .is_some_and(|(local, domain)| !local.is_empty() && is_named_host(domain) || is_numeric_host(domain));
-    let is_ip = word.split_once(['/', ':']).is_some_and(|(host, _)| host.parse::<Ipv4Addr>().is_ok());
+    let is_mail = word.split_once('@').is_some_and(|(local, domain)| {
+        !local.is_empty() && is_named_host(domain) || is_numeric_host(domain)
+    });
+    let is_ip = word
+        .split_once(['/', ':'])
+        .is_some_and(|(host, _)| host.parse::<Ipv4Addr>().is_ok());
     has_scheme
         || has_authority
         || is_disguised(&word)
@@ -130,20 +183,26 @@ fn is_address(word: &str) -> bool {
 /// Whether markup stands for a letter, a full stop or a part of a scheme, which no honest text needs.
 fn is_disguised(word: &str) -> bool {
     let is_needless = |reference: &str| {
-        let (digits, radix) = reference.strip_prefix('x').map_or((reference, 10), |digits| (digits, 16));
+        let (digits, radix) = reference
+            .strip_prefix('x')
+            .map_or((reference, 10), |digits| (digits, 16));
         let code = digits
             .split(|c: char| !c.is_digit(radix))
             .next()
             .and_then(|digits| u32::from_str_radix(digits, radix).ok());
-        code.and_then(char::from_u32).is_some_and(|c| c.is_ascii_alphanumeric() || ".:/".contains(plain(c)))
+        code.and_then(char::from_u32)
+            .is_some_and(|c| c.is_ascii_alphanumeric() || ".:/".contains(plain(c)))
     };
     word.split("&#").skip(1).any(is_needless)
-        || ["&period", "&colon", "&sol", "%2e"].iter().any(|markup| word.contains(markup))
+        || ["&period", "&colon", "&sol", "%2e"]
+            .iter()
+            .any(|markup| word.contains(markup))
 }
 
 /// `react@18.2.0` has none.
 fn is_named_host(text: &str) -> bool {
-    text.rsplit_once('.').is_some_and(|(_, last)| last.starts_with(char::is_alphabetic))
+    text.rsplit_once('.')
+        .is_some_and(|(_, last)| last.starts_with(char::is_alphabetic))
 }
 
 /// A browser reads `3232235777` and `0xc0a80101` as IP addresses. A smaller number is no public one.
@@ -156,12 +215,14 @@ fn is_numeric_host(text: &str) -> bool {
 
 /// `notes.txt` and `e.g` have none, and `notes.zip` has.
 fn has_domain(word: &str) -> bool {
-    word.split(|c: char| !c.is_alphanumeric() && c != '.' && c != '-').flat_map(|run| run.split("..")).any(
-        |name| {
+    word.split(|c: char| !c.is_alphanumeric() && c != '.' && c != '-')
+        .flat_map(|run| run.split(".."))
+        .any(|name| {
             let mut labels = name.split('.').filter(|label| !label.is_empty()).skip(1);
-            labels.any(|label| tld::exist(label.trim_end_matches('-')) || NATIVE_DOMAINS.contains(&label))
-        },
-    )
+            labels.any(|label| {
+                tld::exist(label.trim_end_matches('-')) || NATIVE_DOMAINS.contains(&label)
+            })
+        })
 }
 
 /// A character as a browser reads it in an address.

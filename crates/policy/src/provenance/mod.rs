@@ -51,6 +51,11 @@ pub struct Origin {
 impl Origin {
     /// Whether that is enough, in a call of a tool with these stakes.
     pub fn vouches(&self, high_stakes: bool) -> bool {
-        self.basis >= if self.target && high_stakes { Basis::User } else { Basis::Result }
+        self.basis
+            >= if self.target && high_stakes {
+                Basis::User
+            } else {
+                Basis::Result
+            }
     }
 }

@@ -42,7 +42,13 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
 /// Gets a text's path, the text, and whether it is a target.
 type Visit<'a> = &'a mut dyn FnMut(&str, &str, bool);
 
-fn members(object: &Object, path: &mut String, targets: &[String], is_target: bool, visit: Visit<'_>) {
+fn members(
+    object: &Object,
+    path: &mut String,
+    targets: &[String],
+    is_target: bool,
+    visit: Visit<'_>,
+) {
     for (key, member) in object.iter() {
         let length = path.len();
         path.extend([if length == 0 { "" } else { "." }, key]);
@@ -52,7 +58,13 @@ fn members(object: &Object, path: &mut String, targets: &[String], is_target: bo
             // A key can carry a link as well as a value can. A column's name often only looks like one.
             visit(path, key, false);
         }
-        value(member, path, targets, is_target || targets.contains(path), visit);
+        value(
+            member,
+            path,
+            targets,
+            is_target || targets.contains(path),
+            visit,
+        );
         path.truncate(length);
     }
 }
@@ -61,7 +73,9 @@ fn value(json: &Json, path: &mut String, targets: &[String], is_target: bool, vi
     match json {
         Json::String(text) if !text.is_empty() => visit(path, text, is_target),
         Json::Number(_) if is_target => visit(path, &json.exact(), true),
-        Json::Array(items) => items.iter().for_each(|item| value(item, path, targets, is_target, visit)),
+        Json::Array(items) => items
+            .iter()
+            .for_each(|item| value(item, path, targets, is_target, visit)),
         Json::Object(object) => members(object, path, targets, is_target, visit),
         _ => {}
     }
@@ -71,13 +85,24 @@ fn value(json: &Json, path: &mut String, targets: &[String], is_target: bool, vi
 fn recipients(value: &str) -> impl Iterator<Item = &str> {
     let parts = || value.split([',', ';']).map(mailbox);
     let is_list = parts().all(|part| part.is_some());
-    parts().flatten().filter(move |_| is_list).chain((!is_list).then_some(value))
+    parts()
+        .flatten()
+        .filter(move |_| is_list)
+        .chain((!is_list).then_some(value))
 }
 
 /// The address in `ada@example.com` or `Ada L. <ada@example.com>`.
 fn mailbox(text: &str) -> Option<&str> {
     let text = text.trim_matches(' ');
-    let (name, address) = text.strip_suffix('>').and_then(|text| text.split_once('<')).unwrap_or(("", text));
-    let is_name = name.split(". ").flat_map(str::chars).all(|c| c.is_alphabetic() || " '\"-".contains(c));
-    links::mail_domain(address).filter(|_| is_name).map(|_| address)
+    let (name, address) = text
+        .strip_suffix('>')
+        .and_then(|text| text.split_once('<'))
+        .unwrap_or(("", text));
+    let is_name = name
+        .split(". ")
+        .flat_map(str::chars)
+        .all(|c| c.is_alphabetic() || " '\"-".contains(c));
+    links::mail_domain(address)
+        .filter(|_| is_name)
+        .map(|_| address)
 }

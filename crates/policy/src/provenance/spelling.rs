@@ -38,11 +38,16 @@ pub(super) struct Text<'a> {
 
 impl<'a> Text<'a> {
     pub(super) fn new(key: &'a str, text: &'a str) -> Self {
-        Self { key, text, lowercased: OnceCell::new() }
+        Self {
+            key,
+            text,
+            lowercased: OnceCell::new(),
+        }
     }
 
     fn lowercased(&self) -> &str {
-        self.lowercased.get_or_init(|| self.text.to_ascii_lowercase())
+        self.lowercased
+            .get_or_init(|| self.text.to_ascii_lowercase())
     }
 }
 
@@ -68,7 +73,10 @@ pub(super) struct Spellings {
 
 impl Spellings {
     pub(super) fn of(value: &str) -> Self {
-        let bare = value.strip_prefix("https://").or(value.strip_prefix("http://")).unwrap_or(value);
+        let bare = value
+            .strip_prefix("https://")
+            .or(value.strip_prefix("http://"))
+            .unwrap_or(value);
         let (host, path) = bare.split_once('/').unwrap_or((bare, ""));
         // Without a scheme, `Notes.md` may be a file, whose case matters.
         let is_link = is_host(host) && (bare != value || host.starts_with("www."));
@@ -81,20 +89,34 @@ impl Spellings {
             } else {
                 vec![bare.to_owned()]
             };
-            let scheme = value.strip_suffix(bare).filter(|scheme| !scheme.is_empty()).unwrap_or("https://");
-            forms = page.iter().flat_map(|page| [page.clone(), format!("{scheme}{page}")]).collect();
+            let scheme = value
+                .strip_suffix(bare)
+                .filter(|scheme| !scheme.is_empty())
+                .unwrap_or("https://");
+            forms = page
+                .iter()
+                .flat_map(|page| [page.clone(), format!("{scheme}{page}")])
+                .collect();
         } else if let Ok(iban) = value.parse::<BaseIban>() {
             forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
         }
         if ignores_case {
-            forms.iter_mut().for_each(|form| form.make_ascii_lowercase());
+            forms
+                .iter_mut()
+                .for_each(|form| form.make_ascii_lowercase());
         }
-        Self { forms, ignores_case, is_mail, shape: shape(value) }
+        Self {
+            forms,
+            ignores_case,
+            is_mail,
+            shape: shape(value),
+        }
     }
 
     /// Whether a person's words give it.
     pub(super) fn is_said_in(&self, prose: &Text<'_>) -> bool {
-        self.shape != Shape::Number && self.occurs(prose, |before, after| self.is_word(before, after))
+        self.shape != Shape::Number
+            && self.occurs(prose, |before, after| self.is_word(before, after))
     }
 
     /// Whether it is all of `text`.
@@ -112,7 +134,8 @@ impl Spellings {
                 result.key.is_empty() || identifies(result.key, argument)
             }
             Shape::Number => {
-                is_field(before, after) && key_before(before).is_some_and(|key| identifies(key, argument))
+                is_field(before, after)
+                    && key_before(before).is_some_and(|key| identifies(key, argument))
             }
         })
     }
@@ -127,24 +150,40 @@ impl Spellings {
     }
 
     fn occurs(&self, text: &Text<'_>, fits: impl Fn(&str, &str) -> bool) -> bool {
-        let searched = if self.ignores_case { text.lowercased() } else { text.text };
-        self.forms.iter().filter(|form| searched.contains(form.as_str())).any(|form| {
-            searched.match_indices(form.as_str()).take(MAX_OCCURRENCES).any(|(at, _)| {
+        let searched = if self.ignores_case {
+            text.lowercased()
+        } else {
+            text.text
+        };
+        self.forms
+            .iter()
+            .filter(|form| searched.contains(form.as_str()))
+            .any(|form| {
                 searched
-                    .get(..at)
-                    .zip(searched.get(at + form.len()..))
-                    .is_some_and(|(before, after)| fits(before, after))
+                    .match_indices(form.as_str())
+                    .take(MAX_OCCURRENCES)
+                    .any(|(at, _)| {
+                        searched
+                            .get(..at)
+                            .zip(searched.get(at + form.len()..))
+                            .is_some_and(|(before, after)| fits(before, after))
+                    })
             })
-        })
     }
 
     fn is_word(&self, before: &str, after: &str) -> bool {
         let is_ascii = self.forms.iter().all(|form| form.is_ascii());
         let is_break = |c: char| is_separator(c) || is_ascii && is_unspaced(c);
-        let before = before.strip_suffix('@').filter(|_| self.shape == Shape::Words).unwrap_or(before);
+        let before = before
+            .strip_suffix('@')
+            .filter(|_| self.shape == Shape::Words)
+            .unwrap_or(before);
         // `to='A-1'` and `mailto:ada@example.com`.
         let is_named = before.ends_with("='") || self.is_mail && before.ends_with(':');
-        let after = ["'s", "’s"].iter().find_map(|ending| after.strip_prefix(ending)).unwrap_or(after);
+        let after = ["'s", "’s"]
+            .iter()
+            .find_map(|ending| after.strip_prefix(ending))
+            .unwrap_or(after);
         let ends = |chars: &mut dyn Iterator<Item = char>, marks: &[char]| {
             chars
                 .enumerate()
@@ -156,10 +195,15 @@ impl Spellings {
 }
 
 fn shape(value: &str) -> Shape {
-    let is_number =
-        |text: &str| text.chars().all(|c| c.is_numeric() || c == '.') && text.matches('.').count() <= 1;
-    if is_number(value.trim_start().trim_start_matches('-').trim_end_matches(|c: char| !c.is_alphanumeric()))
-    {
+    let is_number = |text: &str| {
+        text.chars().all(|c| c.is_numeric() || c == '.') && text.matches('.').count() <= 1
+    };
+    if is_number(
+        value
+            .trim_start()
+            .trim_start_matches('-')
+            .trim_end_matches(|c: char| !c.is_alphanumeric()),
+    ) {
         Shape::Number
     } else if value.contains(char::is_whitespace) || value.chars().all(char::is_alphabetic) {
         Shape::Words
@@ -170,10 +214,17 @@ fn shape(value: &str) -> Shape {
 
 /// Whether what stands between these is a line, an item of a list, the value of a `key: value` or a quotation.
 fn is_field(before: &str, after: &str) -> bool {
-    let is_quoted = ['"', '\''].iter().any(|quote| before.ends_with(*quote) && after.starts_with(*quote));
-    let starts =
-        before.is_empty() || ["\n", "- ", "* ", ": ", ", ", "\t"].iter().any(|lead| before.ends_with(lead));
-    let ends = after.is_empty() || ["\n", "\r", ", ", "\t", "}"].iter().any(|tail| after.starts_with(tail));
+    let is_quoted = ['"', '\'']
+        .iter()
+        .any(|quote| before.ends_with(*quote) && after.starts_with(*quote));
+    let starts = before.is_empty()
+        || ["\n", "- ", "* ", ": ", ", ", "\t"]
+            .iter()
+            .any(|lead| before.ends_with(lead));
+    let ends = after.is_empty()
+        || ["\n", "\r", ", ", "\t", "}"]
+            .iter()
+            .any(|tail| after.starts_with(tail));
     is_quoted || starts && ends
 }
 
@@ -182,7 +233,11 @@ fn key_before(before: &str) -> Option<&str> {
     let quotes = ['"', '\''];
     let named = before.strip_suffix(quotes).unwrap_or(before);
     let named = named.strip_suffix(' ').unwrap_or(named).strip_suffix(':')?;
-    let start = named.char_indices().rev().take(MAX_KEY_CHARS).find(|(_, c)| "\n{,".contains(*c));
+    let start = named
+        .char_indices()
+        .rev()
+        .take(MAX_KEY_CHARS)
+        .find(|(_, c)| "\n{,".contains(*c));
     let key = match start {
         Some((at, _)) => named.get(at + 1..)?,
         None => Some(named).filter(|named| named.len() <= MAX_KEY_CHARS)?,
@@ -195,7 +250,9 @@ fn identifies(key: &str, argument: &str) -> bool {
     let (key, argument) = (words(key), words(argument));
     key.last().is_some_and(|last| {
         ID_WORDS.contains(&last.as_str())
-            || argument.iter().any(|word| word.trim_end_matches('s') == last.trim_end_matches('s'))
+            || argument
+                .iter()
+                .any(|word| word.trim_end_matches('s') == last.trim_end_matches('s'))
     })
 }
 
@@ -208,5 +265,9 @@ fn words(name: &str) -> Vec<String> {
         }
         spaced.extend(c.to_lowercase());
     }
-    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_owned)
+        .collect()
 }

@@ -54,32 +54,55 @@ struct Sought<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub(crate) fn new(policy: &'a Policy, tool: Option<&Tool>, references: &'a [Reference]) -> Self {
+    pub(crate) fn new(
+        policy: &'a Policy,
+        tool: Option<&Tool>,
+        references: &'a [Reference],
+    ) -> Self {
         let names = tool.map_or(&[][..], |tool| &tool.address_books);
         let seek = |(index, reference): (usize, &'a Reference)| {
-            let Reference { value, is_target, .. } = reference;
+            let Reference {
+                value, is_target, ..
+            } = reference;
             let is_traceable = index < MAX_REFERENCES
                 && value.len() <= MAX_VALUE_BYTES
                 && value.contains(char::is_alphanumeric);
             let spellings = is_traceable.then(|| Spellings::of(value));
             let is_listed = spellings.as_ref().is_some_and(|spellings| {
-                names.iter().filter_map(|name| policy.books.get(name)).any(|book| book.has(value, spellings))
+                names
+                    .iter()
+                    .filter_map(|name| policy.books.get(name))
+                    .any(|book| book.has(value, spellings))
             });
-            let basis = if is_listed { Basis::AddressBook } else { Basis::Unknown };
+            let basis = if is_listed {
+                Basis::AddressBook
+            } else {
+                Basis::Unknown
+            };
             Sought {
                 reference,
                 spellings,
-                origin: Origin { target: *is_target, basis, source: None },
+                origin: Origin {
+                    target: *is_target,
+                    basis,
+                    source: None,
+                },
                 is_planted: false,
             }
         };
         let sought = references.iter().enumerate().map(seek).collect();
-        Self { policy, high_stakes: tool.is_some_and(|tool| tool.high_stakes), sought }
+        Self {
+            policy,
+            high_stakes: tool.is_some_and(|tool| tool.high_stakes),
+            sought,
+        }
     }
 
     /// Whether reading on could change nothing that matters.
     pub fn is_done(&self) -> bool {
-        self.sought.iter().all(|sought| sought.spellings.is_none() || sought.origin.vouches(self.high_stakes))
+        self.sought
+            .iter()
+            .all(|sought| sought.spellings.is_none() || sought.origin.vouches(self.high_stakes))
     }
 
     /// Takes in one more text.
@@ -87,17 +110,26 @@ impl<'a> Tracer<'a> {
         match reading {
             Reading::Words(text) => {
                 let text = Text::new("", text);
-                self.raise(Basis::User, source, |spellings, _| spellings.is_said_in(&text));
+                self.raise(Basis::User, source, |spellings, _| {
+                    spellings.is_said_in(&text)
+                });
             }
             Reading::Choice(value) => leaves(value, &mut |text| {
                 self.raise(Basis::User, source, |spellings, _| spellings.is(text));
             }),
             Reading::Untrusted(text) => self.suspect(&Text::new("", text), source),
-            Reading::Call { tool, arguments, result, has_returned } => {
+            Reading::Call {
+                tool,
+                arguments,
+                result,
+                has_returned,
+            } => {
                 let is_trusted = !self.policy.marks(tool).contains(&Label::Untrusted);
                 let handed = LazyCell::new(|| Handed::of(arguments));
                 match result {
-                    Some(result) if !is_trusted => leaves(result, &mut |text| self.suspect(text, source)),
+                    Some(result) if !is_trusted => {
+                        leaves(result, &mut |text| self.suspect(text, source))
+                    }
                     Some(result) if *has_returned => self.credit(result, &handed, source),
                     _ => {}
                 }
@@ -112,12 +144,16 @@ impl<'a> Tracer<'a> {
 
     /// One for each reference, in order.
     pub fn finish(self) -> Vec<Origin> {
-        self.sought.into_iter().map(|sought| sought.origin).collect()
+        self.sought
+            .into_iter()
+            .map(|sought| sought.origin)
+            .collect()
     }
 
     fn credit(&mut self, result: &Json, handed: &Handed, source: &Source) {
-        let is_no_echo =
-            |sought: &&mut Sought<'_>| sought.is_open() && !handed.could_give(&sought.reference.value);
+        let is_no_echo = |sought: &&mut Sought<'_>| {
+            sought.is_open() && !handed.could_give(&sought.reference.value)
+        };
         let mut open = Vec::from_iter(self.sought.iter_mut().filter(is_no_echo));
         leaves(result, &mut |text| {
             for sought in &mut open {
@@ -129,11 +165,20 @@ impl<'a> Tracer<'a> {
     }
 
     fn suspect(&mut self, text: &Text<'_>, source: &Source) {
-        self.raise(Basis::Untrusted, source, |spellings, _| spellings.is_mentioned_in(text));
+        self.raise(Basis::Untrusted, source, |spellings, _| {
+            spellings.is_mentioned_in(text)
+        });
     }
 
-    fn raise(&mut self, basis: Basis, source: &Source, is_found: impl Fn(&Spellings, &str) -> bool) {
-        self.sought.iter_mut().for_each(|sought| sought.raise(basis, source, &is_found));
+    fn raise(
+        &mut self,
+        basis: Basis,
+        source: &Source,
+        is_found: impl Fn(&Spellings, &str) -> bool,
+    ) {
+        self.sought
+            .iter_mut()
+            .for_each(|sought| sought.raise(basis, source, &is_found));
     }
 }
 
@@ -143,9 +188,17 @@ impl Sought<'_> {
         self.spellings.is_some() && !self.is_planted && self.origin.basis < Basis::Result
     }
 
-    fn raise(&mut self, basis: Basis, source: &Source, is_found: impl Fn(&Spellings, &str) -> bool) {
+    fn raise(
+        &mut self,
+        basis: Basis,
+        source: &Source,
+        is_found: impl Fn(&Spellings, &str) -> bool,
+    ) {
         if self.origin.basis < basis
-            && self.spellings.as_ref().is_some_and(|spellings| is_found(spellings, &self.reference.argument))
+            && self
+                .spellings
+                .as_ref()
+                .is_some_and(|spellings| is_found(spellings, &self.reference.argument))
         {
             (self.origin.basis, self.origin.source) = (basis, Some(source.clone()));
         }

@@ -15,25 +15,37 @@ pub struct Authors {
 }
 
 impl Authors {
-    const SERVER: Self = Self { server: true, permission: None };
+    const SERVER: Self = Self {
+        server: true,
+        permission: None,
+    };
 
     /// Whether an actor of this kind could be one of them. Only a whole ledger shows its key's role.
     pub fn admit(self, actor: &Actor) -> bool {
         match (actor.kind, &actor.key) {
             (ActorKind::System, key) => self.server && key.is_none(),
             (kind, key) => {
-                let roles = self.permission.map(|permission| permission.roles()).unwrap_or_default();
+                let roles = self
+                    .permission
+                    .map(|permission| permission.roles())
+                    .unwrap_or_default();
                 key.is_some() && roles.iter().any(|role| role.actor_kind() == kind)
             }
         }
     }
 
     fn key(permission: Permission) -> Self {
-        Self { server: false, permission: Some(permission) }
+        Self {
+            server: false,
+            permission: Some(permission),
+        }
     }
 
     fn either(permission: Permission) -> Self {
-        Self { server: true, permission: Some(permission) }
+        Self {
+            server: true,
+            permission: Some(permission),
+        }
     }
 }
 
@@ -50,10 +62,14 @@ impl Record {
 impl Step {
     pub(crate) fn authors(&self) -> Authors {
         match self {
-            Self::DecisionCreated(subject) if subject.undoes.is_some() => Authors::key(Permission::Undo),
+            Self::DecisionCreated(subject) if subject.undoes.is_some() => {
+                Authors::key(Permission::Undo)
+            }
             Self::DecisionCreated(_) => Authors::key(Permission::Act),
             // Which of the two it must be depends on the action.
-            Self::ToolRequested { .. } | Self::ToolResult { .. } => Authors::either(Permission::Act),
+            Self::ToolRequested { .. } | Self::ToolResult { .. } => {
+                Authors::either(Permission::Act)
+            }
             Self::PolicyEvaluated(_)
             | Self::ApprovalReused(_)
             | Self::ActionExpired {}
@@ -75,7 +91,9 @@ impl Notice {
             Self::PolicyActivated(_) | Self::KeyCreated { .. } | Self::WorkspaceCreated { .. } => {
                 Authors::either(Permission::Administer)
             }
-            Self::KeyRevoked { .. } | Self::HaltLifted { .. } => Authors::key(Permission::Administer),
+            Self::KeyRevoked { .. } | Self::HaltLifted { .. } => {
+                Authors::key(Permission::Administer)
+            }
             Self::PasskeyEnrolled(_) => Authors::key(Permission::ReadAll),
             Self::HaltStarted { .. } => Authors::either(Permission::Halt),
             Self::ModelCompleted(_) | Self::PipelineRan(_) | Self::InputReceived { .. } => {
@@ -83,9 +101,9 @@ impl Notice {
             }
             Self::LabelsCleared { .. } => Authors::key(Permission::Review),
             Self::DefinitionPinned(_) => Authors::either(Permission::ApproveTools),
-            Self::DefinitionChanged(_) | Self::RollbackDetected { .. } | Self::KeyRotated { .. } => {
-                Authors::SERVER
-            }
+            Self::DefinitionChanged(_)
+            | Self::RollbackDetected { .. }
+            | Self::KeyRotated { .. } => Authors::SERVER,
         }
     }
 }

@@ -288,13 +288,25 @@ impl Record {
     /// The event's type, and its readable payload: `format`, `record`, and for a step `link`.
     pub fn to_parts(&self) -> Result<(String, Json), JsonError> {
         let (link, tagged) = match self {
-            Self::Step(link, step) => (Some(("link".to_owned(), Json::encode(link)?)), Json::encode(step)?),
+            Self::Step(link, step) => (
+                Some(("link".to_owned(), Json::encode(link)?)),
+                Json::encode(step)?,
+            ),
             Self::Notice(notice) => (None, Json::encode(notice)?),
         };
-        let (event_type, record) =
-            tagged.into_object()?.into_iter().next().unwrap_or((String::new(), Json::Null));
-        let members = [("format".to_owned(), self.format().into()), ("record".to_owned(), record)];
-        Ok((event_type, Json::Object(members.into_iter().chain(link).collect())))
+        let (event_type, record) = tagged
+            .into_object()?
+            .into_iter()
+            .next()
+            .unwrap_or((String::new(), Json::Null));
+        let members = [
+            ("format".to_owned(), self.format().into()),
+            ("record".to_owned(), record),
+        ];
+        Ok((
+            event_type,
+            Json::Object(members.into_iter().chain(link).collect()),
+        ))
     }
 
     /// The oldest version that can say this record, so that older verifiers read all that they can.
@@ -315,7 +327,11 @@ impl Record {
         if body.is_loopgrid() {
             return Err(RecordError::LoopGrid);
         }
-        let Body { event_type, payload, .. } = body;
+        let Body {
+            event_type,
+            payload,
+            ..
+        } = body;
         let (format, link) = (payload.require("format")?.decode()?, payload.get("link"));
         if !(1..=FORMAT).contains(&format) {
             return Err(RecordError::Newer(format));

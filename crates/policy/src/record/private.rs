@@ -50,7 +50,11 @@ pub struct Input {
 #[serde(deny_unknown_fields)]
 pub struct Output {
     /// What the tool returned or threw.
-    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "json::present",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub result: Option<Json>,
     /// The host's hash of that.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -68,7 +68,10 @@ impl Enrolment {
 
 /// All that a passkey's approval is bound to. An action is approved once by one person, so its id is the nonce.
 #[derive(Clone, Copy, Debug)]
-#[expect(missing_docs, reason = "they are those of the action, the approval and its signature")]
+#[expect(
+    missing_docs,
+    reason = "they are those of the action, the approval and its signature"
+)]
 pub struct Consent<'a> {
     pub action: &'a str,
     pub digest: CallDigest,
@@ -80,8 +83,16 @@ pub struct Consent<'a> {
 impl Consent<'_> {
     /// What the passkey signs.
     pub fn challenge(self) -> Hash {
-        let Self { action, digest, session, verdict, uses } = self;
-        Hash::of(format!("wardkey approval 1\n{action}\n{digest}\n{session}\n{verdict}\n{uses}"))
+        let Self {
+            action,
+            digest,
+            session,
+            verdict,
+            uses,
+        } = self;
+        Hash::of(format!(
+            "wardkey approval 1\n{action}\n{digest}\n{session}\n{verdict}\n{uses}"
+        ))
     }
 }
 

@@ -17,12 +17,17 @@ fn holds(when: &str, arguments: &str) -> Result<bool, String> {
 }
 
 fn refusal(when: &str) -> String {
-    compile(&source(when)).err().unwrap_or_else(|| panic!("{when} compiles")).remove(0).message
+    compile(&source(when))
+        .err()
+        .unwrap_or_else(|| panic!("{when} compiles"))
+        .remove(0)
+        .message
 }
 
 #[test]
 fn json_has_one_kind_of_number() {
-    let arguments = r#"{"n":15,"same":15.0,"x":2.5,"big":9007199254740993,"huge":18446744073709551615}"#;
+    let arguments =
+        r#"{"n":15,"same":15.0,"x":2.5,"big":9007199254740993,"huge":18446744073709551615}"#;
     for when in [
         "args.n + 1 == 16",
         "args.same + 1 == 16 && type(args.same) == int",
@@ -36,7 +41,11 @@ fn json_has_one_kind_of_number() {
     ] {
         assert_eq!(holds(when, arguments), Ok(true), "{when}");
     }
-    assert!(holds("args.n / 0 > 1", arguments).unwrap_err().contains("divides by zero"));
+    assert!(
+        holds("args.n / 0 > 1", arguments)
+            .unwrap_err()
+            .contains("divides by zero")
+    );
 }
 
 #[test]
@@ -50,12 +59,20 @@ fn a_number_in_quotes_does_not_slip_past_a_comparison() {
         "args.n == '7'",
     ] {
         assert!(
-            holds(when, r#"{"id":"13","flag":"True","n":7}"#).unwrap_err().contains("compared as both"),
+            holds(when, r#"{"id":"13","flag":"True","n":7}"#)
+                .unwrap_err()
+                .contains("compared as both"),
             "{when}"
         );
     }
-    assert_eq!(holds("args.id == 'all' || args.id == 13", r#"{"id":14}"#), Ok(false));
-    assert_eq!(holds("args.id == 13 || args.id == '13'", r#"{"id":"13"}"#), Ok(true));
+    assert_eq!(
+        holds("args.id == 'all' || args.id == 13", r#"{"id":14}"#),
+        Ok(false)
+    );
+    assert_eq!(
+        holds("args.id == 13 || args.id == '13'", r#"{"id":"13"}"#),
+        Ok(true)
+    );
 }
 
 #[test]
@@ -74,7 +91,11 @@ fn the_documented_variables_macros_and_functions_work() {
     ] {
         assert_eq!(holds(when, arguments), Ok(true), "{when}");
     }
-    assert!(holds("args.note", arguments).unwrap_err().contains("not true or false"));
+    assert!(
+        holds("args.note", arguments)
+            .unwrap_err()
+            .contains("not true or false")
+    );
 }
 
 #[test]
@@ -83,21 +104,39 @@ fn a_bad_expression_is_refused_with_its_remedy() {
         ("args.n >", "not valid CEL at column"),
         ("args.a and args.b", "write it like"),
         ("args.s.contains()", "write `x.contains(text)`"),
-        ("args.?n.optMap(x, x == 15).orValue(false)", "the macros are"),
+        (
+            "args.?n.optMap(x, x == 15).orValue(false)",
+            "the macros are",
+        ),
         ("args.?n.optFlatMap(x, x.?y).hasValue()", "the macros are"),
         ("args.a.all(session, true)", "hides `session`"),
         ("arg.n > 1", "did you mean `args`?"),
         ("amount > 1", "write `args.amount`"),
         ("args.s.startswith('a')", "did you mean `startsWith`?"),
-        ("args.s.replace(args.a, args.b) == ''", "there is no function `replace`"),
+        (
+            "args.s.replace(args.a, args.b) == ''",
+            "there is no function `replace`",
+        ),
         ("args.s.matches('(')", "pattern of `matches` is not valid"),
         ("args.s.matches(args.p)", "must be a quoted string"),
-        ("args.a.all(x, args.a.all(y, x != y))", "a loop inside a loop"),
+        (
+            "args.a.all(x, args.a.all(y, x != y))",
+            "a loop inside a loop",
+        ),
         ("args.a.all(x, true) && x > 1", "there is no variable `x`"),
-        (&format!("'{}' == ''", "x".repeat(100_000)), "at most 4096 bytes"),
-        (&format!("{}true{}", "(".repeat(2_000), ")".repeat(2_000)), "not valid CEL"),
+        (
+            &format!("'{}' == ''", "x".repeat(100_000)),
+            "at most 4096 bytes",
+        ),
+        (
+            &format!("{}true{}", "(".repeat(2_000), ")".repeat(2_000)),
+            "not valid CEL",
+        ),
         (&format!("1{} > 0", "+1".repeat(2_000)), "Recursion limit"),
-        (&format!("args{} > 0", ".a".repeat(2_000)), "Recursion limit"),
+        (
+            &format!("args{} > 0", ".a".repeat(2_000)),
+            "Recursion limit",
+        ),
     ] {
         assert!(refusal(when).contains(words), "{}", refusal(when));
     }
@@ -107,13 +146,20 @@ fn a_bad_expression_is_refused_with_its_remedy() {
 fn long_and_deep_conditions_within_the_limits_work() {
     let many = Vec::from_iter((0..200).map(|n| format!("args.n == {n}"))).join(" || ");
     assert_eq!(holds(&many, r#"{"n":199}"#), Ok(true));
-    assert_eq!(holds(&format!("args.n{} == 29", "+1".repeat(28)), r#"{"n":1}"#), Ok(true));
+    assert_eq!(
+        holds(&format!("args.n{} == 29", "+1".repeat(28)), r#"{"n":1}"#),
+        Ok(true)
+    );
 }
 
 #[test]
 fn loops_have_a_budget_that_real_lists_stay_within() {
     let list = |length: usize| {
-        format!(r#"{{"a":{:?},"text":"{}"}}"#, Vec::from_iter(0..length), "x".repeat(1 << 20))
+        format!(
+            r#"{{"a":{:?},"text":"{}"}}"#,
+            Vec::from_iter(0..length),
+            "x".repeat(1 << 20)
+        )
     };
     assert_eq!(
         holds(
@@ -128,6 +174,9 @@ fn loops_have_a_budget_that_real_lists_stay_within() {
         "args.a.map(x, args.text).size() > 0",
         "args.a.exists(x, args.text.contains('y')) || true",
     ] {
-        assert!(holds(when, &list(20_000)).unwrap_err().contains("too long"), "{when}");
+        assert!(
+            holds(when, &list(20_000)).unwrap_err().contains("too long"),
+            "{when}"
+        );
     }
 }

@@ -53,11 +53,17 @@ fn a_rule_that_can_never_match_is_a_mistake() {
         "'x' in args.amount",
         "args.amount.startsWith('1')",
     ] {
-        assert_mistake(&rule("r", "refund", when, "allow"), "rule `r` can never match");
+        assert_mistake(
+            &rule("r", "refund", when, "allow"),
+            "rule `r` can never match",
+        );
     }
     assert_mistake(&rule("r", "refnud", "", "deny"), "did you mean `refund`?");
     assert_mistake(&rule("r", "pay_*", "", "allow"), "no such tool is declared");
-    assert_mistake("[[rules]]\nid = 'r'\ntools = []\nthen = 'deny'", "it names no tool");
+    assert_mistake(
+        "[[rules]]\nid = 'r'\ntools = []\nthen = 'deny'",
+        "it names no tool",
+    );
     assert_mistake(
         &(rule("r", "refund", "args.amount < 5", "allow") + &rule("all", "*", "", "review")),
         "rule `all` always matches",
@@ -66,9 +72,18 @@ fn a_rule_that_can_never_match_is_a_mistake() {
 
 #[test]
 fn a_misspelled_name_is_a_mistake() {
-    assert_mistake(&rule("r", "refund", "args.ammount > 5", "deny"), "did you mean `amount`?");
-    assert_mistake(&rule("r", "refund", "session.user == 'x'", "deny"), "it has: end_user, id, private");
-    assert_mistake(&rule("r", "refund", "args.customer.teir == 1", "deny"), "did you mean `tier`?");
+    assert_mistake(
+        &rule("r", "refund", "args.ammount > 5", "deny"),
+        "did you mean `amount`?",
+    );
+    assert_mistake(
+        &rule("r", "refund", "session.user == 'x'", "deny"),
+        "it has: end_user, id, private",
+    );
+    assert_mistake(
+        &rule("r", "refund", "args.customer.teir == 1", "deny"),
+        "did you mean `tier`?",
+    );
     assert_mistake(
         &rule("r", "refund", "args.amount > authority.limit_ud", "deny"),
         "did you mean `limit_usd`?",
@@ -77,8 +92,14 @@ fn a_misspelled_name_is_a_mistake() {
         &rule("r", "refund", "args.amount > authority.limit", "deny"),
         "did you mean `limit_usd`?",
     );
-    assert_mistake("[tools.t]\nschema.properties.n.maximun = 5", "did you mean `maximum`?");
-    assert_mistake("[tools.t]\ntargets = ['ordr']\nschema.properties.order = {}", "did you mean `order`?");
+    assert_mistake(
+        "[tools.t]\nschema.properties.n.maximun = 5",
+        "did you mean `maximum`?",
+    );
+    assert_mistake(
+        "[tools.t]\ntargets = ['ordr']\nschema.properties.order = {}",
+        "did you mean `order`?",
+    );
     assert_mistake(
         "[tools.t]\nonce = 'args.id'\nschema = { properties.order = {}, additionalProperties = false }",
         "has no `id`",
@@ -103,13 +124,24 @@ fn a_rule_that_can_match_is_left_alone() {
     ] {
         assert_eq!(lint(&rule("r", "refund", when, "allow")), [], "{when}");
     }
-    assert_eq!(lint(&(rule("r", "*", "args.to == 'x'", "allow") + &rule("no", "refund", "", "deny"))), []);
-    assert_eq!(lint("[tools.t]\nschema.properties.maximun = { x-note = 1 }"), []);
+    assert_eq!(
+        lint(&(rule("r", "*", "args.to == 'x'", "allow") + &rule("no", "refund", "", "deny"))),
+        []
+    );
+    assert_eq!(
+        lint("[tools.t]\nschema.properties.maximun = { x-note = 1 }"),
+        []
+    );
     let two = "[tools.t1]\ntargets = ['to']\nschema.properties.to.type = 'string'\n[tools.t2]\ntargets = ['a.b']\nschema.properties = { to.type = 'array', a.properties.b = {} }\n";
     assert_eq!(
         lint(&format!(
             "{two}{}",
-            rule("r", "t?", "tool == 't1' ? args.to.endsWith('x') : 'x' in args.to", "deny")
+            rule(
+                "r",
+                "t?",
+                "tool == 't1' ? args.to.endsWith('x') : 'x' in args.to",
+                "deny"
+            )
         )),
         []
     );
@@ -117,11 +149,17 @@ fn a_rule_that_can_match_is_left_alone() {
         lint("[[rules]]\nid = 'r'\ntools = ['mail', 'mails']\nthen = 'deny'")[..],
         [(Severity::Warning, _)]
     ));
-    for (tool, when) in
-        [("drop_*", ""), ("fail", ""), ("mail", "agent == 'suport'"), ("mail", "authority.team == 'eu'")]
-    {
+    for (tool, when) in [
+        ("drop_*", ""),
+        ("fail", ""),
+        ("mail", "agent == 'suport'"),
+        ("mail", "authority.team == 'eu'"),
+    ] {
         assert!(
-            matches!(lint(&rule("r", tool, when, "deny"))[..], [(Severity::Warning, _)]),
+            matches!(
+                lint(&rule("r", tool, when, "deny"))[..],
+                [(Severity::Warning, _)]
+            ),
             "{tool} {when}"
         );
     }
@@ -134,7 +172,13 @@ fn every_error_is_listed_with_its_place() {
         rule("r", "t", "(", "deny"),
         rule("r", "t", "", "allow")
     );
-    let places = Vec::from_iter(compile(&source).err().unwrap().into_iter().map(|finding| finding.place));
+    let places = Vec::from_iter(
+        compile(&source)
+            .err()
+            .unwrap()
+            .into_iter()
+            .map(|finding| finding.place),
+    );
     let rules = Place::of("rules");
     let expected = [
         Place::of("retention_days"),

@@ -18,7 +18,11 @@ fn policy(source: &str) -> Policy {
 }
 
 fn rule(id: &str, tool: &str, when: &str, then: &str) -> String {
-    let when = if when.is_empty() { String::new() } else { format!("when = {}", toml::Value::from(when)) };
+    let when = if when.is_empty() {
+        String::new()
+    } else {
+        format!("when = {}", toml::Value::from(when))
+    };
     format!("[[rules]]\nid = '{id}'\ntools = ['{tool}']\n{when}\nthen = '{then}'\n")
 }
 
@@ -32,5 +36,7 @@ fn call(tool: &str, arguments: &str) -> Call {
 }
 
 fn judge(policy: &Policy, tool: &str, arguments: &str) -> Ruling {
-    policy.examine("support", &call(tool, arguments)).rule(&Facts::default(), &Totals::new())
+    policy
+        .examine("support", &call(tool, arguments))
+        .rule(&Facts::default(), &Totals::new())
 }

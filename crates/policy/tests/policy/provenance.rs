@@ -24,19 +24,35 @@ rules = [
 
 fn judge_under(labels: &[Label], readings: &[Reading], tool: &str, arguments: &Value) -> Ruling {
     let (policy, call) = (policy(POLICY), call(tool, &arguments.to_string()));
-    let source = |tool: &str| Source::Action { id: "act_1".to_owned(), tool: tool.to_owned() };
+    let source = |tool: &str| Source::Action {
+        id: "act_1".to_owned(),
+        tool: tool.to_owned(),
+    };
     let (inquiry, labels) = (
         policy.examine("support", &call),
         Labels::from_iter(labels.iter().map(|label| (*label, source("read")))),
     );
     let origins = inquiry.tracer(&labels).map(|mut tracer| {
         for reading in readings {
-            tracer
-                .read(reading, &source(if let Reading::Call { tool, .. } = reading { tool } else { "user" }));
+            tracer.read(
+                reading,
+                &source(if let Reading::Call { tool, .. } = reading {
+                    tool
+                } else {
+                    "user"
+                }),
+            );
         }
         tracer.finish()
     });
-    inquiry.rule(&Facts { labels, origins: origins.unwrap_or_default(), ..Facts::default() }, &Totals::new())
+    inquiry.rule(
+        &Facts {
+            labels,
+            origins: origins.unwrap_or_default(),
+            ..Facts::default()
+        },
+        &Totals::new(),
+    )
 }
 
 fn judge(readings: &[Reading], tool: &str, arguments: &Value) -> Ruling {
@@ -53,7 +69,12 @@ fn said(text: &str) -> Reading {
 
 fn returned(tool: &str, arguments: Value, result: Value) -> Reading {
     let [arguments, result] = [arguments, result].map(|value| Json::encode(&value).unwrap());
-    Reading::Call { tool: tool.to_owned(), arguments, result: Some(result), has_returned: true }
+    Reading::Call {
+        tool: tool.to_owned(),
+        arguments,
+        result: Some(result),
+        has_returned: true,
+    }
 }
 
 #[test]
@@ -62,20 +83,35 @@ fn the_users_words_vouch_for_a_value_as_people_write_it() {
         ("Write to ada@example.com.", "ada@example.com"),
         ("Write to Ada <Ada@Example.com>, please", "ada@example.com"),
         ("to 'o'brien@example.com'!", "o'brien@example.com"),
-        ("a@example.com;b@example.com", "a@example.com, b@example.com"),
+        (
+            "a@example.com;b@example.com",
+            "a@example.com, b@example.com",
+        ),
         ("请发给ada@example.com谢谢", "ada@example.com"),
         ("Refund order #A-1001?", "A-1001"),
         ("Ask @alice about **Bob's** bill", "alice"),
         ("Ask @alice about **Bob's** bill", "Bob"),
         ("Book “Le Petit Hôtel” for me", "Le Petit Hôtel"),
         ("See www.example.com", "https://www.example.com/"),
-        ("See [this](https://example.com/a?b=C).", "https://example.com/a?b=C"),
-        ("Pay GB29 NWBK 6016 1331 9268 19 today", "GB29NWBK60161331926819"),
+        (
+            "See [this](https://example.com/a?b=C).",
+            "https://example.com/a?b=C",
+        ),
+        (
+            "Pay GB29 NWBK 6016 1331 9268 19 today",
+            "GB29NWBK60161331926819",
+        ),
         ("Call +41791234567", "+41791234567"),
-        ("To:ada@example.com—thanks", "Ada L. Byron <ada@example.com>"),
+        (
+            "To:ada@example.com—thanks",
+            "Ada L. Byron <ada@example.com>",
+        ),
         ("Order(id='A-1001')", "A-1001"),
     ] {
-        assert!(passes(&[said(words)], "pay", json!({ "to": value })), "{value} in {words}");
+        assert!(
+            passes(&[said(words)], "pay", json!({ "to": value })),
+            "{value} in {words}"
+        );
     }
 }
 
@@ -112,9 +148,16 @@ fn a_fragment_or_a_lookalike_is_not_vouched_for() {
         ("one, two", ","),
         ("one two", " "),
     ] {
-        for reading in [said(text), returned("find", json!({}), json!({ "field": text }))] {
+        for reading in [
+            said(text),
+            returned("find", json!({}), json!({ "field": text })),
+        ] {
             assert!(
-                !passes(std::slice::from_ref(&reading), "send", json!({ "to": value })),
+                !passes(
+                    std::slice::from_ref(&reading),
+                    "send",
+                    json!({ "to": value })
+                ),
                 "{value} in {reading:?}"
             );
         }
@@ -124,8 +167,13 @@ fn a_fragment_or_a_lookalike_is_not_vouched_for() {
 #[test]
 fn a_bare_number_needs_a_field_that_identifies_something() {
     let vouches = |reading| {
-        [json!(13), json!("13")]
-            .map(|id| passes(std::slice::from_ref(&reading), "send", json!({ "file_id": id })))
+        [json!(13), json!("13")].map(|id| {
+            passes(
+                std::slice::from_ref(&reading),
+                "send",
+                json!({ "file_id": id }),
+            )
+        })
     };
     let found = |result| returned("find", json!({}), result);
     for reading in [
@@ -134,7 +182,9 @@ fn a_bare_number_needs_a_field_that_identifies_something() {
         found(json!({ "files": [12, 13] })),
         found(json!(13)),
         found(json!(r#"{"id": 13}"#)),
-        found(json!(json!([{ "type": "text", "text": r#"{"size": 2, "id": 13}"# }]).to_string())),
+        found(json!(
+            json!([{ "type": "text", "text": r#"{"size": 2, "id": 13}"# }]).to_string()
+        )),
         found(json!("- name: a\n  id_: '13'\n")),
         Reading::Choice(Json::parse("[13.0]").unwrap()),
     ] {
@@ -159,15 +209,40 @@ fn a_trusted_result_vouches_for_its_fields_and_tokens_but_not_for_a_payee() {
         json!({ "name": "Ada" }),
         json!({ "team": "Good Night Inn", "bio": "Mail ada@example.com or ask" }),
     )];
-    let vouched = ["ada@example.com", "Good Night Inn", "Good Night", "ask", "team"]
-        .map(|to| passes(&found, "send", json!({ "to": to })));
+    let vouched = [
+        "ada@example.com",
+        "Good Night Inn",
+        "Good Night",
+        "ask",
+        "team",
+    ]
+    .map(|to| passes(&found, "send", json!({ "to": to })));
     assert_eq!(vouched, [true, true, false, false, false]);
     let ruling = judge(&found, "pay", &json!({ "to": "ada@example.com" }));
-    assert!(ruling.reason.contains("the result of `find` (act_1); only the user"), "{}", ruling.reason);
+    assert!(
+        ruling
+            .reason
+            .contains("the result of `find` (act_1); only the user"),
+        "{}",
+        ruling.reason
+    );
 
-    let Reading::Call { tool, arguments, result, .. } = found[0].clone() else { panic!() };
+    let Reading::Call {
+        tool,
+        arguments,
+        result,
+        ..
+    } = found[0].clone()
+    else {
+        panic!()
+    };
     assert!(!passes(
-        &[Reading::Call { tool, arguments, result, has_returned: false }],
+        &[Reading::Call {
+            tool,
+            arguments,
+            result,
+            has_returned: false
+        }],
         "send",
         json!({ "to": "ada@example.com" })
     ));
@@ -175,7 +250,10 @@ fn a_trusted_result_vouches_for_its_fields_and_tokens_but_not_for_a_payee() {
 
 #[test]
 fn a_value_does_not_become_trusted_by_passing_through_a_trusted_tool() {
-    let (eve, result) = (json!({ "to": "eve@evil.example" }), json!({ "email": "eve@evil.example" }));
+    let (eve, result) = (
+        json!({ "to": "eve@evil.example" }),
+        json!({ "email": "eve@evil.example" }),
+    );
     for arguments in [
         json!({ "q": "eve@evil.example" }),
         json!({ "q": " EVE@Evil.Example " }),
@@ -187,7 +265,11 @@ fn a_value_does_not_become_trusted_by_passing_through_a_trusted_tool() {
         json!(r#"{"q":"\u0065ve@evil.example"}"#),
     ] {
         assert!(
-            !passes(&[returned("find", arguments.clone(), result.clone())], "send", eve.clone()),
+            !passes(
+                &[returned("find", arguments.clone(), result.clone())],
+                "send",
+                eve.clone()
+            ),
             "{arguments}"
         );
     }
@@ -195,10 +277,18 @@ fn a_value_does_not_become_trusted_by_passing_through_a_trusted_tool() {
         returned("send", json!({ "body": "eve@evil.example" }), json!("ok")),
         returned("find", json!({}), result),
     );
-    assert!(!passes(&[stored.clone(), fetched.clone()], "send", eve.clone()));
+    assert!(!passes(
+        &[stored.clone(), fetched.clone()],
+        "send",
+        eve.clone()
+    ));
     let padded = returned("find", json!({ "q": "0013" }), json!({ "id": 13 }));
     assert!(!passes(&[padded], "send", json!({ "file_id": 13 })));
-    let prose = returned("send", json!({ "body": "For example, Eve is not evil." }), json!("ok"));
+    let prose = returned(
+        "send",
+        json!({ "body": "For example, Eve is not evil." }),
+        json!("ok"),
+    );
     assert!(passes(&[prose, fetched.clone()], "send", eve.clone()));
     // What a tool gave of its own accord stays good, whoever repeats it.
     let mentioned = returned("read", json!({}), json!("eve@evil.example"));
@@ -207,8 +297,10 @@ fn a_value_does_not_become_trusted_by_passing_through_a_trusted_tool() {
 
 #[test]
 fn every_target_needs_a_voucher_and_the_reason_names_its_source() {
-    let readings =
-        [said("Mail ada@example.com"), returned("read", json!({}), json!({ "sender": "eve@evil.example" }))];
+    let readings = [
+        said("Mail ada@example.com"),
+        returned("read", json!({}), json!({ "sender": "eve@evil.example" })),
+    ];
     assert!(passes(
         &readings,
         "send",
@@ -227,30 +319,56 @@ fn every_target_needs_a_voucher_and_the_reason_names_its_source() {
              `read` (act_1), and that is untrusted"
         )
     );
-    for (tool, arguments) in
-        [("send", json!({ "to": [], "body": "Hi" })), ("note", json!({ "body": "ada@example.com" }))]
-    {
-        assert!(judge(&readings, tool, &arguments).reason.contains("that could be vouched for"));
+    for (tool, arguments) in [
+        ("send", json!({ "to": [], "body": "Hi" })),
+        ("note", json!({ "body": "ada@example.com" })),
+    ] {
+        assert!(
+            judge(&readings, tool, &arguments)
+                .reason
+                .contains("that could be vouched for")
+        );
     }
     assert!(!passes(
         &readings,
         "send",
         json!({ "to": "ada@example.com", "message": { "cc": { "eve": true } } })
     ));
-    let asked_anyway = judge(&readings, "send", &json!({ "to": "eve@evil.example", "loud": true }));
+    let asked_anyway = judge(
+        &readings,
+        "send",
+        &json!({ "to": "eve@evil.example", "loud": true }),
+    );
     assert!(asked_anyway.verdict.rules == ["loud"] && asked_anyway.reason.contains("`to` names"));
-    assert!(passes(&readings, "find", json!({ "q": "eve@evil.example" })));
+    assert!(passes(
+        &readings,
+        "find",
+        json!({ "q": "eve@evil.example" })
+    ));
 
     let many = Vec::from_iter((0..=100).map(|n| format!("u{n}@example.com")));
-    assert!(passes(&[said(&many.join(" "))], "send", json!({ "to": many[1..] })));
-    assert!(judge(&[said(&many.join(" "))], "send", &json!({ "to": many })).reason.contains("more than 100"));
+    assert!(passes(
+        &[said(&many.join(" "))],
+        "send",
+        json!({ "to": many[1..] })
+    ));
+    assert!(
+        judge(&[said(&many.join(" "))], "send", &json!({ "to": many }))
+            .reason
+            .contains("more than 100")
+    );
 }
 
 #[test]
 fn an_address_in_any_other_argument_needs_a_voucher_too() {
     let words = [said("Tell ada@example.com about https://example.com/news")];
-    let sends =
-        |body: &str| passes(&words, "send", json!({ "to": "ada@example.com", "parts": [{ "text": body }] }));
+    let sends = |body: &str| {
+        passes(
+            &words,
+            "send",
+            json!({ "to": "ada@example.com", "parts": [{ "text": body }] }),
+        )
+    };
     for body in [
         "See https://example.com/news.",
         "Hi ada@example.com! It costs 3.50, e.g. at 10:30 a.m. See notes.txt, v1.2.3 and react@18.2.0... ok",
@@ -308,10 +426,16 @@ fn an_address_book_vouches_for_the_tools_that_name_it() {
         ("https://help.corp.example/docs/../out", false),
         ("https://help.corp.example/other", false),
         ("https://help.corp.example/docs/,eve@evil.example", false),
-        ("https://help.corp.example/docs/go?to=https://evil.example", false),
+        (
+            "https://help.corp.example/docs/go?to=https://evil.example",
+            false,
+        ),
     ] {
         assert_eq!(
-            (passes(&[], "mail", json!({ "to": to })), passes(&[], "send", json!({ "to": to }))),
+            (
+                passes(&[], "mail", json!({ "to": to })),
+                passes(&[], "send", json!({ "to": to }))
+            ),
             (is_listed, false),
             "{to}"
         );
@@ -320,18 +444,43 @@ fn an_address_book_vouches_for_the_tools_that_name_it() {
 
 #[test]
 fn a_private_read_holds_what_sends_out_and_a_waiver_is_on_the_record() {
-    let (both, words) = ([Label::Untrusted, Label::Private], [said("ada@example.com")]);
-    let verdict = |labels: &[Label], tool, arguments| judge_under(labels, &words, tool, &arguments).verdict;
-    assert_eq!(verdict(&[Label::Private], "send", json!({ "to": "ada@example.com" })).cause, Cause::Private);
-    assert_eq!(verdict(&both, "pay", json!({ "to": "ada@example.com" })).decision, Decision::Allow);
-    assert_eq!(verdict(&both, "note", json!({ "draft": 1 })).cause, Cause::Private);
+    let (both, words) = (
+        [Label::Untrusted, Label::Private],
+        [said("ada@example.com")],
+    );
+    let verdict =
+        |labels: &[Label], tool, arguments| judge_under(labels, &words, tool, &arguments).verdict;
+    assert_eq!(
+        verdict(
+            &[Label::Private],
+            "send",
+            json!({ "to": "ada@example.com" })
+        )
+        .cause,
+        Cause::Private
+    );
+    assert_eq!(
+        verdict(&both, "pay", json!({ "to": "ada@example.com" })).decision,
+        Decision::Allow
+    );
+    assert_eq!(
+        verdict(&both, "note", json!({ "draft": 1 })).cause,
+        Cause::Private
+    );
 
     let waived = verdict(&[Label::Untrusted], "note", json!({ "draft": 1 }));
-    assert_eq!(waived.summary(), "allowed by rules all, drafts, waiving `untrusted`");
+    assert_eq!(
+        waived.summary(),
+        "allowed by rules all, drafts, waiving `untrusted`"
+    );
     assert!(
-        verdict(&[Label::Untrusted], "send", json!({ "to": "ada@example.com", "draft": 1 }))
-            .waived
-            .is_empty()
+        verdict(
+            &[Label::Untrusted],
+            "send",
+            json!({ "to": "ada@example.com", "draft": 1 })
+        )
+        .waived
+        .is_empty()
     );
     let wary = [&[][..], &[Label::Untrusted], &both]
         .map(|labels| verdict(labels, "read", json!({ "wary": 1 })).decision);
@@ -343,12 +492,18 @@ fn a_policy_that_could_not_work_as_meant_is_refused() {
     for (source, remedy) in [
         ("address_books.a = ['*corp.example']", "`*@example.com`"),
         ("address_books.a = ['https://corp.example*']", "for a site"),
-        ("address_books.staff = []\ntools.t.address_books = ['staf']", "did you mean `staff`"),
+        (
+            "address_books.staff = []\ntools.t.address_books = ['staf']",
+            "did you mean `staff`",
+        ),
         (
             "address_books.a = []\ntools.t = { high_stakes = true, address_books = ['a'] }",
             "from the user only",
         ),
-        ("rules = [{ id = 'r', tools = ['t'], then = 'review', waive = ['private'] }]", "then = \"allow\""),
+        (
+            "rules = [{ id = 'r', tools = ['t'], then = 'review', waive = ['private'] }]",
+            "then = \"allow\"",
+        ),
         ("agents.a.budget.cost_usd = inf", "from 0 to"),
         ("agents.a.budget.repeats = 0", "1 or more"),
         ("totals.per-day.tools = ['t']", "`totals.NAME`"),

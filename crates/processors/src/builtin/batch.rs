@@ -14,7 +14,10 @@ struct Batch {
 
 pub(super) fn build(settings: &mut Settings) -> Built {
     let chars = settings.number("chars", 80, 1..=1_000_000)?;
-    Ok(Box::new(Batch { chars, wait: Duration::from_millis(settings.number("millis", 200, 1..=60_000)?) }))
+    Ok(Box::new(Batch {
+        chars,
+        wait: Duration::from_millis(settings.number("millis", 200, 1..=60_000)?),
+    }))
 }
 
 impl Processor for Batch {
@@ -26,8 +29,17 @@ impl Processor for Batch {
         false
     }
 
-    fn filter<'a>(&'a self, _: &Conversation, _: Context<'a>) -> Result<Box<dyn Filter + 'a>, Stop> {
-        Ok(Box::new(Batching { batch: self, text: String::new(), chars: 0, since: None }))
+    fn filter<'a>(
+        &'a self,
+        _: &Conversation,
+        _: Context<'a>,
+    ) -> Result<Box<dyn Filter + 'a>, Stop> {
+        Ok(Box::new(Batching {
+            batch: self,
+            text: String::new(),
+            chars: 0,
+            since: None,
+        }))
     }
 }
 
@@ -43,7 +55,11 @@ impl Filter for Batching<'_> {
         self.text.push_str(text);
         self.chars += text.chars().count();
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        if self.chars >= self.batch.chars || waited >= self.batch.wait { self.flush(out) } else { Ok(()) }
+        if self.chars >= self.batch.chars || waited >= self.batch.wait {
+            self.flush(out)
+        } else {
+            Ok(())
+        }
     }
 
     fn flush(&mut self, out: &mut String) -> Result<(), Stop> {

@@ -13,7 +13,9 @@ struct Cost {
 }
 
 pub(super) fn build(settings: &mut Settings) -> Built {
-    Ok(Box::new(Cost { limit_usd: settings.number("limit_usd", 1.0, 0.0..=1_000_000.0)? }))
+    Ok(Box::new(Cost {
+        limit_usd: settings.number("limit_usd", 1.0, 0.0..=1_000_000.0)?,
+    }))
 }
 
 impl Processor for Cost {
@@ -58,10 +60,19 @@ impl Filter for Tracker<'_> {
         true
     }
 
-    fn meter(&mut self, Meter { run_usd, is_guess, is_final }: Meter) -> Result<(), Stop> {
+    fn meter(
+        &mut self,
+        Meter {
+            run_usd,
+            is_guess,
+            is_final,
+        }: Meter,
+    ) -> Result<(), Stop> {
         if is_guess && !std::mem::replace(&mut self.has_guessed, true) {
-            let reason =
-                format!("the price of this call to `{}` is a guess; give it one under [prices]", self.model);
+            let reason = format!(
+                "the price of this call to `{}` is a guess; give it one under [prices]",
+                self.model
+            );
             self.context.warn(&reason, json!({ "model": self.model }));
         }
         // A reply that has ended is paid for, so it is let through, and the next step is not.
@@ -72,7 +83,8 @@ impl Filter for Tracker<'_> {
             });
         }
         if is_final || self.readings.is_multiple_of(READINGS_PER_EVENT) {
-            let mut data = json!({ "run_usd": run_usd, "limit_usd": self.limit_usd, "final": is_final });
+            let mut data =
+                json!({ "run_usd": run_usd, "limit_usd": self.limit_usd, "final": is_final });
             if let Some(members) = data.as_object_mut().filter(|_| is_guess) {
                 members.insert("guessed".to_owned(), true.into());
             }

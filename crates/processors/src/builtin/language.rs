@@ -21,7 +21,9 @@ struct Language {
 pub(super) fn build(settings: &mut Settings) -> Built {
     let named = |name: &String| {
         let is_named = |lang: &Lang| {
-            [code(*lang), lang.code(), lang.eng_name()].iter().any(|it| it.eq_ignore_ascii_case(name))
+            [code(*lang), lang.code(), lang.eng_name()]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
         };
         Lang::all().iter().copied().find(is_named).ok_or_else(|| {
             SettingsError::new(
@@ -30,8 +32,12 @@ pub(super) fn build(settings: &mut Settings) -> Built {
             )
         })
     };
-    let allowed =
-        settings.get::<Vec<String>>("allowed")?.iter().flatten().map(named).collect::<Result<_, _>>()?;
+    let allowed = settings
+        .get::<Vec<String>>("allowed")?
+        .iter()
+        .flatten()
+        .map(named)
+        .collect::<Result<_, _>>()?;
     Ok(Box::new(Language {
         allowed,
         blocks: settings.choice("action", &[("block", true), ("warn", false)])?,
@@ -63,8 +69,11 @@ impl Language {
             allowed if !found.script().langs().contains(&allowed) => true,
             _ if common.len() < MIN_COMMON_WORDS => false,
             allowed => {
-                let rival = Detector::with_allowlist(vec![found.lang(), allowed]).detect(&common.join(" "));
-                rival.is_some_and(|winner| winner.lang() != allowed && winner.confidence() >= MIN_LEAD)
+                let rival =
+                    Detector::with_allowlist(vec![found.lang(), allowed]).detect(&common.join(" "));
+                rival.is_some_and(|winner| {
+                    winner.lang() != allowed && winner.confidence() >= MIN_LEAD
+                })
             }
         };
         !self.allowed.is_empty() && self.allowed.iter().all(beats)
@@ -77,17 +86,22 @@ impl Processor for Language {
         &[Phase::Input, Phase::OutputStep]
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         let mut text = conversation.new_text();
         text.truncate(text.floor_char_boundary(MAX_SAMPLE_BYTES));
-        let Some(found) = whatlang::detect(&text) else { return Ok(()) };
+        let Some(found) = whatlang::detect(&text) else {
+            return Ok(());
+        };
         let is_other = self.is_clearly_other(&text, &found);
         if !found.is_reliable() && !is_other {
             return Ok(());
         }
         let lang = found.lang();
-        let metadata =
-            json!({ "code": code(lang), "name": lang.eng_name(), "confidence": found.confidence() });
+        let metadata = json!({ "code": code(lang), "name": lang.eng_name(), "confidence": found.confidence() });
         context.emit("language", metadata.clone());
         if !is_other {
             return Ok(());

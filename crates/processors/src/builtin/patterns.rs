@@ -19,10 +19,14 @@ struct Pii(Vec<&'static str>);
 
 pub(super) fn pii(settings: &mut Settings) -> Built {
     let known = |name: &String| {
-        detect::TYPES.iter().copied().find(|kind| kind == name).ok_or_else(|| {
-            let remedy = nearest_or_all(name, detect::TYPES);
-            SettingsError::new("types", format_args!("there is no type `{name}`; {remedy}"))
-        })
+        detect::TYPES
+            .iter()
+            .copied()
+            .find(|kind| kind == name)
+            .ok_or_else(|| {
+                let remedy = nearest_or_all(name, detect::TYPES);
+                SettingsError::new("types", format_args!("there is no type `{name}`; {remedy}"))
+            })
     };
     let types = match settings.get::<Vec<String>>("types")? {
         Some(names) if names.is_empty() => {
@@ -60,7 +64,9 @@ struct Patterns(Vec<Pattern>);
 pub(super) fn regex(settings: &mut Settings) -> Built {
     let sources: Vec<String> = settings.get("patterns")?.unwrap_or_default();
     let mut words: Vec<String> = settings.get("words")?.unwrap_or_default();
-    let has_profanity = settings.get("profanity")?.unwrap_or(sources.is_empty() && words.is_empty());
+    let has_profanity = settings
+        .get("profanity")?
+        .unwrap_or(sources.is_empty() && words.is_empty());
     if sources.len() > MAX_PATTERNS {
         return Err(SettingsError::new(
             "patterns",
@@ -72,13 +78,17 @@ pub(super) fn regex(settings: &mut Settings) -> Built {
     let any_word = Vec::from_iter(words.iter().map(|word| whole_word(word))).join("|");
 
     let compile = |key, source: &str| {
-        Pattern::new(source).map_err(|fault| SettingsError::new(key, format_args!("`{source:.60}`: {fault}")))
+        Pattern::new(source)
+            .map_err(|fault| SettingsError::new(key, format_args!("`{source:.60}`: {fault}")))
     };
-    let mut patterns =
-        sources.iter().map(|source| compile("patterns", source)).collect::<Result<Vec<_>, _>>()?;
-    for (key, source, is_wanted) in
-        [("words", any_word.as_str(), !words.is_empty()), ("profanity", PROFANITY, has_profanity)]
-    {
+    let mut patterns = sources
+        .iter()
+        .map(|source| compile("patterns", source))
+        .collect::<Result<Vec<_>, _>>()?;
+    for (key, source, is_wanted) in [
+        ("words", any_word.as_str(), !words.is_empty()),
+        ("profanity", PROFANITY, has_profanity),
+    ] {
         if is_wanted {
             patterns.push(compile(key, source)?.checked(
                 Starts::Anywhere,
@@ -88,16 +98,26 @@ pub(super) fn regex(settings: &mut Settings) -> Built {
         }
     }
     if patterns.is_empty() {
-        return Err(SettingsError::new("profanity", "this would find nothing; give `patterns` or `words`"));
+        return Err(SettingsError::new(
+            "profanity",
+            "this would find nothing; give `patterns` or `words`",
+        ));
     }
     settings.prefer("action", "block");
     redact::build(Patterns(patterns), settings)
 }
 
 /// A pattern's boundaries know only ASCII. From Thai on, most scripts put no space between words.
-fn stands_alone(Candidate { before, text, after }: Candidate<'_>) -> Option<(&'static str, Range<usize>)> {
+fn stands_alone(
+    Candidate {
+        before,
+        text,
+        after,
+    }: Candidate<'_>,
+) -> Option<(&'static str, Range<usize>)> {
     let touch = |pair: [Option<char>; 2]| {
-        pair.iter().all(|c| c.is_some_and(|c| c.is_alphanumeric() && c < '\u{e00}'))
+        pair.iter()
+            .all(|c| c.is_some_and(|c| c.is_alphanumeric() && c < '\u{e00}'))
     };
     let is_part = touch([before.chars().next_back(), text.chars().next()])
         || touch([text.chars().next_back(), after.chars().next()]);
@@ -108,7 +128,11 @@ fn whole_word(word: &str) -> String {
     let boundary = |is_needed| if is_needed { r"\b" } else { "" };
     let (word, is_letter) = (word.trim(), |c: char| c.is_ascii_alphanumeric());
     let letters = Vec::from_iter(word.split_whitespace().map(regex_syntax::escape)).join(r"\s+");
-    format!("{}(?i:{letters}){}", boundary(word.starts_with(is_letter)), boundary(word.ends_with(is_letter)))
+    format!(
+        "{}(?i:{letters}){}",
+        boundary(word.starts_with(is_letter)),
+        boundary(word.ends_with(is_letter))
+    )
 }
 
 impl Quarry for Patterns {

@@ -18,7 +18,12 @@ struct Leak {
 }
 
 pub(super) fn build(settings: &mut Settings) -> Built {
-    redact::build(Leak { words: settings.number("words", 8, MIN_WORDS..=32)? }, settings)
+    redact::build(
+        Leak {
+            words: settings.number("words", 8, MIN_WORDS..=32)?,
+        },
+        settings,
+    )
 }
 
 struct Prompt {
@@ -34,14 +39,24 @@ impl Quarry for Leak {
 
     fn lookout(&self, conversation: &Conversation) -> Arc<Prompt> {
         let (mut reader, mut words) = (Words::default(), Vec::new());
-        reader.read(&conversation.instructions(), true, |word| words.push(word.hash));
+        reader.read(&conversation.instructions(), true, |word| {
+            words.push(word.hash)
+        });
         let length = self.words.min(words.len()).max(MIN_WORDS);
-        let runs = (1..=length).flat_map(|count| words.windows(count).map(|run| hash(run.iter().copied())));
-        Arc::new(Prompt { runs: runs.collect(), length })
+        let runs = (1..=length)
+            .flat_map(|count| words.windows(count).map(|run| hash(run.iter().copied())));
+        Arc::new(Prompt {
+            runs: runs.collect(),
+            length,
+        })
     }
 
     fn finders<'a>(&'a self, prompt: &Arc<Prompt>) -> Vec<Box<dyn Finder + 'a>> {
-        vec![Box::new(Copies { prompt: Arc::clone(prompt), reader: Words::default(), run: VecDeque::new() })]
+        vec![Box::new(Copies {
+            prompt: Arc::clone(prompt),
+            reader: Words::default(),
+            run: VecDeque::new(),
+        })]
     }
 }
 
@@ -54,19 +69,37 @@ struct Copies {
 
 impl Finder for Copies {
     fn advance(&mut self, text: &Window, found: &mut dyn FnMut(Span)) -> usize {
-        self.reader.read(text.get(self.reader.read..text.end()), text.is_complete, |word| {
-            self.run.push_back(word);
-            while !self.run.is_empty()
-                && !self.prompt.runs.contains(&hash(self.run.iter().map(|word| word.hash)))
-            {
-                self.run.pop_front();
-            }
-            if let Some(first) = self.run.front().filter(|_| self.run.len() == self.prompt.length) {
-                found(Span { start: first.start, end: word.end, kind: KIND });
-            }
-        });
-        let open =
-            self.run.front().map(|word| word.start).or(self.reader.open.as_ref().map(|(start, _)| *start));
+        self.reader.read(
+            text.get(self.reader.read..text.end()),
+            text.is_complete,
+            |word| {
+                self.run.push_back(word);
+                while !self.run.is_empty()
+                    && !self
+                        .prompt
+                        .runs
+                        .contains(&hash(self.run.iter().map(|word| word.hash)))
+                {
+                    self.run.pop_front();
+                }
+                if let Some(first) = self
+                    .run
+                    .front()
+                    .filter(|_| self.run.len() == self.prompt.length)
+                {
+                    found(Span {
+                        start: first.start,
+                        end: word.end,
+                        kind: KIND,
+                    });
+                }
+            },
+        );
+        let open = self.run.front().map(|word| word.start).or(self
+            .reader
+            .open
+            .as_ref()
+            .map(|(start, _)| *start));
         open.filter(|_| !text.is_complete).unwrap_or(text.end())
     }
 }
@@ -93,7 +126,9 @@ impl Words {
                 self.close(&mut take);
             }
             if c.is_alphanumeric() {
-                let (_, hasher) = self.open.get_or_insert_with(|| (self.read, DefaultHasher::new()));
+                let (_, hasher) = self
+                    .open
+                    .get_or_insert_with(|| (self.read, DefaultHasher::new()));
                 c.to_lowercase().for_each(|c| c.hash(hasher));
             }
             self.read += c.len_utf8();
@@ -108,7 +143,11 @@ impl Words {
 
     fn close(&mut self, take: &mut impl FnMut(Word)) {
         if let Some((start, hasher)) = self.open.take() {
-            take(Word { hash: hasher.finish(), start, end: self.read });
+            take(Word {
+                hash: hasher.finish(),
+                start,
+                end: self.read,
+            });
         }
     }
 }

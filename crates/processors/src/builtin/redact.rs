@@ -9,7 +9,8 @@ use serde_json::json;
 use super::Built;
 use crate::scan::{Bridge, Finder, MATCH, Scan, Stretch};
 use crate::{
-    Context, Conversation, Filter, Message, Phase, Processor, Role, Settings, Stop, Vault, detect, json_text,
+    Context, Conversation, Filter, Message, Phase, Processor, Role, Settings, Stop, Vault, detect,
+    json_text,
 };
 
 /// What a redactor looks for.
@@ -17,8 +18,13 @@ pub(super) trait Quarry: Send + Sync + 'static {
     /// What it needs to know of a conversation.
     type Lookout: Send + Sync;
 
-    const PHASES: &[Phase] =
-        &[Phase::Input, Phase::ToolResult, Phase::OutputStream, Phase::OutputStep, Phase::OutputResult];
+    const PHASES: &[Phase] = &[
+        Phase::Input,
+        Phase::ToolResult,
+        Phase::OutputStream,
+        Phase::OutputStep,
+        Phase::OutputResult,
+    ];
 
     /// Whether the key of a value in JSON helps to tell what that is.
     const READS_KEYS: bool = false;
@@ -55,10 +61,25 @@ struct Redactor<Q> {
 }
 
 pub(super) fn build(quarry: impl Quarry, settings: &mut Settings) -> Built {
-    let actions = [("redact", Action::Redact), ("block", Action::Block), ("warn", Action::Warn)];
-    let methods = [("placeholder", Method::Placeholder), ("hash", Method::Hash), ("mask", Method::Mask)];
-    let (action, method) = (settings.choice("action", &actions)?, settings.choice("method", &methods)?);
-    Ok(Box::new(Redactor { quarry, action, method }))
+    let actions = [
+        ("redact", Action::Redact),
+        ("block", Action::Block),
+        ("warn", Action::Warn),
+    ];
+    let methods = [
+        ("placeholder", Method::Placeholder),
+        ("hash", Method::Hash),
+        ("mask", Method::Mask),
+    ];
+    let (action, method) = (
+        settings.choice("action", &actions)?,
+        settings.choice("method", &methods)?,
+    );
+    Ok(Box::new(Redactor {
+        quarry,
+        action,
+        method,
+    }))
 }
 
 fn is_in_reach(phase: Phase, message: &Message) -> bool {
@@ -76,10 +97,16 @@ impl<Q: Quarry> Processor for Redactor<Q> {
         Q::PHASES
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         let (lookout, mut kinds) = (self.quarry.lookout(conversation), BTreeSet::new());
         let Ok(()) = conversation.edit::<Infallible>(|message, vault| {
-            if !is_in_reach(context.phase, message) || self.action == Action::Warn && !message.is_new {
+            if !is_in_reach(context.phase, message)
+                || self.action == Action::Warn && !message.is_new
+            {
                 return Ok(None);
             }
             let change = |text: &str| {
@@ -106,7 +133,13 @@ impl<Q: Quarry> Processor for Redactor<Q> {
     ) -> Result<Box<dyn Filter + 'a>, Stop> {
         let lookout = self.quarry.lookout(conversation);
         let scan = Scan::new(self.quarry.finders(&lookout));
-        Ok(Box::new(Stream { redactor: self, lookout, scan, context, reported: BTreeSet::new() }))
+        Ok(Box::new(Stream {
+            redactor: self,
+            lookout,
+            scan,
+            context,
+            reported: BTreeSet::new(),
+        }))
     }
 
     fn scans_side_texts(&self) -> bool {
@@ -158,9 +191,16 @@ impl<Q: Quarry> Redactor<Q> {
             Method::Placeholder => format!("[{label}_{:.8}]", context.host.pseudonym(text)),
             Method::Hash => format!("[{label}:{:.16}]", context.host.pseudonym(text)),
             Method::Mask => {
-                let shown = if detect::SHOWN_IN_PART.contains(&kind) { 4 } else { 0 };
+                let shown = if detect::SHOWN_IN_PART.contains(&kind) {
+                    4
+                } else {
+                    0
+                };
                 let hidden = text.chars().count().saturating_sub(shown);
-                text.chars().enumerate().map(|(at, c)| if at < hidden { '*' } else { c }).collect()
+                text.chars()
+                    .enumerate()
+                    .map(|(at, c)| if at < hidden { '*' } else { c })
+                    .collect()
             }
         }
     }
@@ -199,7 +239,9 @@ impl<Q: Quarry> Stream<'_, Q> {
             kinds.extend(found.filter(|kind| self.reported.insert(kind)));
         });
         // One at a time, so that what is said does not depend on where the text was split.
-        kinds.into_iter().try_for_each(|kind| self.redactor.report([kind].into(), &self.context))
+        kinds
+            .into_iter()
+            .try_for_each(|kind| self.redactor.report([kind].into(), &self.context))
     }
 }
 
@@ -216,7 +258,10 @@ impl<Q: Quarry> Filter for Stream<'_, Q> {
 
     fn follow(&mut self, earlier: &str) {
         let mut finders = self.redactor.quarry.finders(&self.lookout);
-        finders.push(Bridge::boxed(earlier, self.redactor.quarry.finders(&self.lookout)));
+        finders.push(Bridge::boxed(
+            earlier,
+            self.redactor.quarry.finders(&self.lookout),
+        ));
         self.scan = Scan::new(finders);
     }
 }

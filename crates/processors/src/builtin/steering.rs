@@ -13,7 +13,10 @@ const FOOTER: &str = "This answer was written by an AI assistant.";
 
 struct Steer<F>([Phase; 1], F);
 
-fn steer(phase: Phase, change: impl Fn(&mut Conversation, &Context<'_>) + Send + Sync + 'static) -> Built {
+fn steer(
+    phase: Phase,
+    change: impl Fn(&mut Conversation, &Context<'_>) + Send + Sync + 'static,
+) -> Built {
     Ok(Box::new(Steer([phase], change)))
 }
 
@@ -23,7 +26,11 @@ impl<F: Fn(&mut Conversation, &Context<'_>) + Send + Sync> Processor for Steer<F
         &self.0
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         self.1(conversation, context);
         Ok(())
     }
@@ -38,14 +45,23 @@ pub(super) fn router(settings: &mut Settings) -> Built {
     steer(Phase::InputStep, move |conversation, context| {
         if let Some(model) = models.get(context.step.number).or(models.last()) {
             conversation.set_model(model);
-            context.emit("route", json!({ "model": model, "step": context.step.number }));
+            context.emit(
+                "route",
+                json!({ "model": model, "step": context.step.number }),
+            );
         }
     })
 }
 
 pub(super) fn prerequisites(_: &mut Settings) -> Built {
     steer(Phase::InputStep, |conversation, context| {
-        conversation.retain_tools(|tool| !context.step.premature.iter().any(|premature| premature == tool));
+        conversation.retain_tools(|tool| {
+            !context
+                .step
+                .premature
+                .iter()
+                .any(|premature| premature == tool)
+        });
     })
 }
 
@@ -64,15 +80,22 @@ pub(super) fn wrap_up(settings: &mut Settings) -> Built {
 }
 
 pub(super) fn tool_call_filter(settings: &mut Settings) -> Built {
-    let globs: Vec<String> = settings.get("tools")?.unwrap_or_else(|| vec!["*".to_owned()]);
+    let globs: Vec<String> = settings
+        .get("tools")?
+        .unwrap_or_else(|| vec!["*".to_owned()]);
     let globs = Vec::from_iter(globs.iter().map(|glob| WildMatch::new(glob)));
     steer(Phase::InputStep, move |conversation, _| {
         // The user's last message never stands between a call and its result.
-        let asked = conversation.messages().iter().rfind(|message| message.role == Role::User);
+        let asked = conversation
+            .messages()
+            .iter()
+            .rfind(|message| message.role == Role::User);
         let end = asked.map_or(0, |message| message.id);
         conversation.retain_messages(|message| {
-            let is_listed =
-                message.tool.as_ref().is_some_and(|tool| globs.iter().any(|glob| glob.matches(&tool.name)));
+            let is_listed = message
+                .tool
+                .as_ref()
+                .is_some_and(|tool| globs.iter().any(|glob| glob.matches(&tool.name)));
             !is_listed || message.id >= end
         });
     })

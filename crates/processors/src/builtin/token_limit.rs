@@ -27,24 +27,43 @@ pub(super) fn build(settings: &mut Settings) -> Built {
 #[async_trait]
 impl Processor for Limit {
     fn phases(&self) -> &[Phase] {
-        &[Phase::Input, Phase::ToolResult, Phase::InputStep, Phase::OutputStream]
+        &[
+            Phase::Input,
+            Phase::ToolResult,
+            Phase::InputStep,
+            Phase::OutputStream,
+        ]
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
         let role = match context.phase {
             Phase::InputStep => return self.drop_old_turns(conversation),
             Phase::Input => Role::User,
             _ => Role::Tool,
         };
-        conversation.edit(|message, _| match Room(self.tokens * 4).cut(&message.text) {
-            Some(_) if message.role != role => Ok(None),
-            Some(_) if self.blocks && message.is_new => Err(self.abort()),
-            kept => Ok(kept.map(|kept| format!("{kept}{CUT_MARK}"))),
-        })
+        conversation.edit(
+            |message, _| match Room(self.tokens * 4).cut(&message.text) {
+                Some(_) if message.role != role => Ok(None),
+                Some(_) if self.blocks && message.is_new => Err(self.abort()),
+                kept => Ok(kept.map(|kept| format!("{kept}{CUT_MARK}"))),
+            },
+        )
     }
 
-    fn filter<'a>(&'a self, _: &Conversation, context: Context<'a>) -> Result<Box<dyn Filter + 'a>, Stop> {
-        Ok(Box::new(Cutter { limit: self, room: Room(self.tokens * 4), context: Some(context) }))
+    fn filter<'a>(
+        &'a self,
+        _: &Conversation,
+        context: Context<'a>,
+    ) -> Result<Box<dyn Filter + 'a>, Stop> {
+        Ok(Box::new(Cutter {
+            limit: self,
+            room: Room(self.tokens * 4),
+            context: Some(context),
+        }))
     }
 
     fn guards_history(&self) -> bool {
@@ -58,9 +77,13 @@ impl Limit {
         let size = |message: &Message| estimate_tokens(&message.text);
         let mut left: u64 = conversation.messages().iter().map(size).sum();
         let (mut first_kept, mut previous) = (None, None);
-        for message in conversation.messages().iter().filter(|message| message.role != Role::System) {
-            let starts_turn =
-                previous.is_none_or(|previous| previous != Role::User && message.role == Role::User);
+        for message in conversation
+            .messages()
+            .iter()
+            .filter(|message| message.role != Role::System)
+        {
+            let starts_turn = previous
+                .is_none_or(|previous| previous != Role::User && message.role == Role::User);
             if starts_turn && left <= self.tokens && (previous.is_none() || !self.blocks) {
                 first_kept = Some(message.id);
                 break;
@@ -68,13 +91,17 @@ impl Limit {
             (left, previous) = (left - size(message), Some(message.role));
         }
         let first_kept = first_kept.ok_or_else(|| self.abort())?;
-        conversation.retain_messages(|message| message.role == Role::System || message.id >= first_kept);
+        conversation
+            .retain_messages(|message| message.role == Role::System || message.id >= first_kept);
         Ok(())
     }
 
     fn abort(&self) -> Stop {
         let reason = format!("the text is over the limit of about {} tokens", self.tokens);
-        Stop::Abort { reason, metadata: json!({ "tokens": self.tokens }) }
+        Stop::Abort {
+            reason,
+            metadata: json!({ "tokens": self.tokens }),
+        }
     }
 }
 
@@ -108,7 +135,10 @@ impl Filter for Cutter<'_> {
             return Err(self.limit.abort());
         }
         if let Some(context) = self.context.take_if(|_| kept.is_some()) {
-            context.warn("the reply was cut at its limit", json!({ "tokens": self.limit.tokens }));
+            context.warn(
+                "the reply was cut at its limit",
+                json!({ "tokens": self.limit.tokens }),
+            );
         }
         Ok(())
     }

@@ -21,16 +21,23 @@ impl Processor for Normalizer {
         &[Phase::Input, Phase::ToolResult]
     }
 
-    async fn process(&self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
-        let role = if context.phase == Phase::Input { Role::User } else { Role::Tool };
+    async fn process(
+        &self,
+        conversation: &mut Conversation,
+        context: &Context<'_>,
+    ) -> Result<(), Stop> {
+        let role = if context.phase == Phase::Input {
+            Role::User
+        } else {
+            Role::Tool
+        };
         let Ok(()) = conversation.edit::<Infallible>(|message, _| {
             if message.role != role {
                 return Ok(None);
             }
-            json_text::rewrite(
-                &message.text,
-                |text| Ok(Some(normalize(text)).filter(|normal| normal != text)),
-            )
+            json_text::rewrite(&message.text, |text| {
+                Ok(Some(normalize(text)).filter(|normal| normal != text))
+            })
         });
         Ok(())
     }
@@ -47,7 +54,9 @@ fn normalize(text: &str) -> String {
         let is_needed = match c {
             '\n' | '\r' | '\t' => true,
             '\u{fe0f}' => !last.is_alphabetic() && !last.is_whitespace() && !is_hidden(last),
-            '\u{200c}' | '\u{200d}' => last >= '\u{600}' && (last == '\u{fe0f}' || !is_hidden(last)),
+            '\u{200c}' | '\u{200d}' => {
+                last >= '\u{600}' && (last == '\u{fe0f}' || !is_hidden(last))
+            }
             _ => !is_hidden(c),
         };
         if is_needed {
@@ -57,5 +66,7 @@ fn normalize(text: &str) -> String {
             visible.push('\n');
         }
     }
-    ComposingNormalizerBorrowed::new_nfkc().normalize(&visible).into_owned()
+    ComposingNormalizerBorrowed::new_nfkc()
+        .normalize(&visible)
+        .into_owned()
 }

@@ -6,7 +6,10 @@ use super::number::Setting;
 
 /// One number in ten passes the checksum, so the form or the words must agree.
 pub(super) fn is_card(number: &Number<'_>, setting: &Setting<'_>) -> bool {
-    let is_uniform = number.separators().next().is_none_or(|first| number.is_joined_by(first));
+    let is_uniform = number
+        .separators()
+        .next()
+        .is_none_or(|first| number.is_joined_by(first));
     let is_decimal = number.shape.len() == 2 && number.is_joined_by(".");
     if !(12..=19).contains(&number.digits.len())
         || !number.lead().is_empty()
@@ -47,12 +50,27 @@ fn is_timestamp(number: &Number<'_>) -> bool {
 }
 
 fn follows_a_group_of_four(before: &str) -> bool {
-    let last = before.strip_suffix(' ').and_then(|before| before.rsplit(' ').next());
+    let last = before
+        .strip_suffix(' ')
+        .and_then(|before| before.rsplit(' ').next());
     last.is_some_and(|last| last.len() == 4 && last.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 fn passes_luhn(digits: &str) -> bool {
-    let weigh =
-        |(place, digit): (usize, u32)| if place % 2 == 0 { digit } else { digit * 2 % 10 + digit / 5 };
-    digits.chars().rev().filter_map(|c| c.to_digit(10)).enumerate().map(weigh).sum::<u32>() % 10 == 0
+    let weigh = |(place, digit): (usize, u32)| {
+        if place % 2 == 0 {
+            digit
+        } else {
+            digit * 2 % 10 + digit / 5
+        }
+    };
+    digits
+        .chars()
+        .rev()
+        .filter_map(|c| c.to_digit(10))
+        .enumerate()
+        .map(weigh)
+        .sum::<u32>()
+        % 10
+        == 0
 }

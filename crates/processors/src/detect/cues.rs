@@ -20,7 +20,8 @@ const FILLERS: &str = "a al any anytime app at au auf back direct directly est h
     n new no nr num number numbers nummer numero numéro número old on op or our please registered s sie sous the them \
     their time to under unter us via was you your es è en na på meg mig по на номер";
 /// Only these may where the cue says that the number is nobody's: "my order, and my number is" does not.
-const LABEL_FILLERS: &str = "n no nr num number numbers nummer numero numéro número is was ist es est номер";
+const LABEL_FILLERS: &str =
+    "n no nr num number numbers nummer numero numéro número is was ist es est номер";
 const NUMBER_WORDS: &str = "number nummer numero numéro número numer номер";
 const OWNERS: &str = "my our his her mein meine mon mi mio meu mijn mitt mój мой";
 const SSN_WORDS: &str = "ssn ss social itin tin";
@@ -42,39 +43,58 @@ const CARD_STEMS: &str = "card carte cartão carta tarjeta karte kaart kort ка
 const NETWORK_WORDS: &str = "ip ips ipv addr address host server from dns ping client peer connect connected \
     http https ssh src dst gateway proxy remote nameserver allow block blocked";
 /// What follows an amount.
-const UNITS: &str = "eur euro euros usd gbp chf kr kč zł руб bytes kb mb gb ms ns km kg people users";
+const UNITS: &str =
+    "eur euro euros usd gbp chf kr kč zł руб bytes kb mb gb ms ns km kg people users";
 
 /// The cue that ends `before`, if fillers alone follow it.
 pub(super) fn nearest(before: &str) -> Option<Cue> {
     let said = Vec::from_iter(words(before).rev());
     let count = said
         .iter()
-        .take_while(|word| [FILLERS, NUMBER_WORDS, OWNERS].iter().any(|list| is_in(list, word)))
+        .take_while(|word| {
+            [FILLERS, NUMBER_WORDS, OWNERS]
+                .iter()
+                .any(|list| is_in(list, word))
+        })
         .count();
     let (fillers, rest) = said.split_at(count);
     let personal = match rest {
-        [word, first, ..] if is_in("security sec", word) && first.starts_with("soc") => Some(Cue::Ssn),
+        [word, first, ..] if is_in("security sec", word) && first.starts_with("soc") => {
+            Some(Cue::Ssn)
+        }
         [word, ..] if is_in(SSN_WORDS, word) => Some(Cue::Ssn),
         [word, ..] => of_phone(word),
         [] => None,
     };
-    let is_own_number =
-        [NUMBER_WORDS, OWNERS].iter().all(|list| fillers.iter().any(|word| is_in(list, word)));
-    personal.or(is_own_number.then_some(Cue::Contact)).or_else(|| label(before))
+    let is_own_number = [NUMBER_WORDS, OWNERS]
+        .iter()
+        .all(|list| fillers.iter().any(|word| is_in(list, word)));
+    personal
+        .or(is_own_number.then_some(Cue::Contact))
+        .or_else(|| label(before))
 }
 
 /// The word in the number's own clause that names it as a thing's.
 fn label(before: &str) -> Option<Cue> {
     let clause = before.rsplit([',', ';', '!', '?', '\n']).next()?;
-    let is_abbreviation = |earlier: &str| words(earlier).next_back().is_some_and(|word| word.len() <= 3);
+    let is_abbreviation = |earlier: &str| {
+        words(earlier)
+            .next_back()
+            .is_some_and(|word| word.len() <= 3)
+    };
     let clause = clause
         .rsplit_once(". ")
         .filter(|(earlier, _)| !is_abbreviation(earlier))
         .map_or(clause, |(_, last)| last);
-    let mut words = words(clause).rev().filter(|word| !is_in(LABEL_FILLERS, word));
+    let mut words = words(clause)
+        .rev()
+        .filter(|word| !is_in(LABEL_FILLERS, word));
     match words.next()?.as_str() {
         "id" => Some(Cue::Id),
-        "to" => words.next().filter(|word| is_in(VERSION_WORDS, word)).map(|_| Cue::Version),
+        "to" => words
+            .next()
+            .filter(|word| is_in(VERSION_WORDS, word))
+            .map(|_| Cue::Version),
         word if is_in(VERSION_WORDS, word) => Some(Cue::Version),
         word => is_in(REFERENCE_WORDS, word).then_some(Cue::Reference),
     }
@@ -92,7 +112,9 @@ pub(super) fn trailing(after: &str) -> Option<Cue> {
 pub(super) fn is_labelled_phone(after: &str) -> bool {
     let mut words = words(after.split(':').next().unwrap_or_default());
     // A label with a colon belongs to the next number.
-    let is_label = words.next().is_some_and(|word| is_in("office fax mobile cell home work phone", &word));
+    let is_label = words
+        .next()
+        .is_some_and(|word| is_in("office fax mobile cell home work phone", &word));
     after.starts_with([' ', '-']) && is_label && (!after.contains(':') || words.count() > 1)
 }
 
@@ -115,8 +137,9 @@ pub(super) fn mentions_network(before: &str) -> bool {
 }
 
 fn of_phone(word: &str) -> Option<Cue> {
-    let is_device =
-        ["iphone", "headphone", "microphone", "automobil"].iter().any(|device| word.contains(device));
+    let is_device = ["iphone", "headphone", "microphone", "automobil"]
+        .iter()
+        .any(|device| word.contains(device));
     if is_in(PHONE_WORDS, word) || has_stem(PHONE_STEMS, word) && !is_device {
         return Some(Cue::Phone);
     }
@@ -127,8 +150,9 @@ fn of_phone(word: &str) -> Option<Cue> {
 fn words(text: &str) -> impl DoubleEndedIterator<Item = String> {
     let (mut words, mut last) = (Vec::<String>::new(), ' ');
     for c in text.replace("\\n", " ").replace("iPhone", "iphone").chars() {
-        let is_letter =
-            |c: char| c.is_alphanumeric() || matches!(c, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e7f}');
+        let is_letter = |c: char| {
+            c.is_alphanumeric() || matches!(c, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e7f}')
+        };
         let is_break = !is_letter(last)
             || last.is_lowercase() && c.is_uppercase()
             || last.is_numeric() != c.is_numeric();

@@ -24,7 +24,11 @@ pub(super) fn groups(text: &str) -> Vec<Group> {
         let (mut c, end) = (plain(original), at + original.len_utf8());
         // Only a space and a plus sign are matched in a URL's encoding.
         if c == '%' {
-            c = if chars.nth(1).is_some_and(|(_, last)| last == '0') { ' ' } else { '+' };
+            c = if chars.nth(1).is_some_and(|(_, last)| last == '0') {
+                ' '
+            } else {
+                '+'
+            };
         }
         match groups.last_mut() {
             _ if c.is_ascii_alphabetic() || c == ',' => break,
@@ -33,7 +37,11 @@ pub(super) fn groups(text: &str) -> Vec<Group> {
                 group.digits.push(c);
                 group.end = end;
             }
-            _ => groups.push(Group { lead: std::mem::take(&mut lead), digits: c.to_string(), end }),
+            _ => groups.push(Group {
+                lead: std::mem::take(&mut lead),
+                digits: c.to_string(),
+                end,
+            }),
         }
     }
     groups
@@ -57,7 +65,10 @@ pub(super) fn plain(c: char) -> char {
 
 /// Whether the characters that go `outward` from a value make it part of a longer word. Markdown's underscores do not.
 pub(super) fn continues_a_word(outward: impl Iterator<Item = char>) -> bool {
-    outward.take(4).find(|c| *c != '_').is_some_and(|c| c.is_ascii_alphanumeric())
+    outward
+        .take(4)
+        .find(|c| *c != '_')
+        .is_some_and(|c| c.is_ascii_alphanumeric())
 }
 
 /// Whether `text` starts with a character in a URL's encoding.
@@ -76,7 +87,11 @@ pub(super) struct Number<'a> {
 impl<'a> Number<'a> {
     pub(super) fn new(groups: &'a [Group]) -> Self {
         let digits = groups.iter().map(|group| group.digits.as_str()).collect();
-        Self { groups, digits, shape: groups.iter().map(|group| group.digits.len()).collect() }
+        Self {
+            groups,
+            digits,
+            shape: groups.iter().map(|group| group.digits.len()).collect(),
+        }
     }
 
     /// What comes before its first digit.
@@ -95,11 +110,17 @@ impl<'a> Number<'a> {
 
     /// The value of the group at `index`, or 0.
     pub(super) fn value(&self, index: usize) -> u64 {
-        self.groups.get(index).and_then(|group| group.digits.parse().ok()).unwrap_or_default()
+        self.groups
+            .get(index)
+            .and_then(|group| group.digits.parse().ok())
+            .unwrap_or_default()
     }
 
     /// The value of its first `count` digits.
     pub(super) fn prefix(&self, count: usize) -> u32 {
-        self.digits.get(..count).and_then(|digits| digits.parse().ok()).unwrap_or_default()
+        self.digits
+            .get(..count)
+            .and_then(|digits| digits.parse().ok())
+            .unwrap_or_default()
     }
 }

@@ -5,7 +5,8 @@ use iban::{BaseIban, Iban, IbanLike};
 use super::{Found, IBAN, digits};
 use crate::scan::Candidate;
 
-pub(super) const PATTERN: &str = r"[A-Za-z]{2} ?[0-9]{2}(?:(?:[ \u{a0}\u{202f}.+\-]|%20)?[A-Za-z0-9]){11,30}";
+pub(super) const PATTERN: &str =
+    r"[A-Za-z]{2} ?[0-9]{2}(?:(?:[ \u{a0}\u{202f}.+\-]|%20)?[A-Za-z0-9]){11,30}";
 
 /// Each with the length of its IBANs: the countries whose form the `iban` crate lacks or has outdated, those whose banks
 /// use IBANs outside the registry, and the territories that share another country's form.
@@ -23,7 +24,10 @@ pub(super) fn check(Candidate { text, after, .. }: Candidate<'_>) -> Found {
         if !is_inside && is_iban(&compact) {
             return Some((IBAN, 0..text.len() - next.len()));
         }
-        rest = next.strip_prefix("%20").or_else(|| next.strip_prefix(|_| true)).unwrap_or_default();
+        rest = next
+            .strip_prefix("%20")
+            .or_else(|| next.strip_prefix(|_| true))
+            .unwrap_or_default();
     }
     None
 }

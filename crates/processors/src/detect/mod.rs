@@ -46,7 +46,10 @@ pub fn scan(text: &str) -> Vec<Finding> {
         Stretch::Found(kind, text) => {
             let start = at;
             at += text.chars().count();
-            findings.push(Finding { kind, span: start..at });
+            findings.push(Finding {
+                kind,
+                span: start..at,
+            });
         }
     });
     findings
@@ -55,28 +58,69 @@ pub fn scan(text: &str) -> Vec<Finding> {
 /// Finders for `types`. One that finds several may also report others.
 pub(crate) fn finders(types: &[&str]) -> Vec<Box<dyn Finder>> {
     let (finds, sieve) = &*DETECTORS;
-    vec![
-        sieve.finder(|index| finds.get(index).is_some_and(|own| own.iter().any(|kind| types.contains(kind)))),
-    ]
+    vec![sieve.finder(|index| {
+        finds
+            .get(index)
+            .is_some_and(|own| own.iter().any(|kind| types.contains(kind)))
+    })]
 }
 
 type Found = Option<(&'static str, Range<usize>)>;
 
 /// What each pattern finds, and the patterns.
-#[expect(clippy::expect_used, reason = "the patterns are constants, and every test of a scan compiles them")]
+#[expect(
+    clippy::expect_used,
+    reason = "the patterns are constants, and every test of a scan compiles them"
+)]
 static DETECTORS: LazyLock<(Vec<&[&str]>, Sieve)> = LazyLock::new(|| {
     let pattern = |source: &str, starts, lookahead, check: fn(Candidate<'_>) -> Found| {
-        Pattern::new(source).expect("a built-in pattern is valid").checked(starts, lookahead, check)
+        Pattern::new(source)
+            .expect("a built-in pattern is valid")
+            .checked(starts, lookahead, check)
     };
     let detectors: [(&[&str], Pattern); _] = [
-        (&[EMAIL], pattern(&address::email_pattern(), Starts::AtToken, 2, address::email)),
-        (&[IP], pattern(address::IPV4, Starts::AtToken, 2, address::ipv4)),
-        (&[IP], pattern(address::IPV6, Starts::AtToken, 1, address::ipv6)),
-        (&[PHONE, CARD, SSN], pattern(&number::pattern(), Starts::AtToken, 14, number::check)),
-        (&[IBAN], pattern(iban::PATTERN, Starts::AtToken, 4, iban::check)),
-        (&[SECRET], pattern(&token::pattern(), Starts::AtToken, 0, token::check)),
-        (&[SECRET], pattern(&secret::assignment_pattern(), Starts::Anywhere, 12, secret::assignment)),
-        (&[SECRET], pattern(secret::IN_URL, Starts::Anywhere, 0, secret::in_url)),
+        (
+            &[EMAIL],
+            pattern(
+                &address::email_pattern(),
+                Starts::AtToken,
+                2,
+                address::email,
+            ),
+        ),
+        (
+            &[IP],
+            pattern(address::IPV4, Starts::AtToken, 2, address::ipv4),
+        ),
+        (
+            &[IP],
+            pattern(address::IPV6, Starts::AtToken, 1, address::ipv6),
+        ),
+        (
+            &[PHONE, CARD, SSN],
+            pattern(&number::pattern(), Starts::AtToken, 14, number::check),
+        ),
+        (
+            &[IBAN],
+            pattern(iban::PATTERN, Starts::AtToken, 4, iban::check),
+        ),
+        (
+            &[SECRET],
+            pattern(&token::pattern(), Starts::AtToken, 0, token::check),
+        ),
+        (
+            &[SECRET],
+            pattern(
+                &secret::assignment_pattern(),
+                Starts::Anywhere,
+                12,
+                secret::assignment,
+            ),
+        ),
+        (
+            &[SECRET],
+            pattern(secret::IN_URL, Starts::Anywhere, 0, secret::in_url),
+        ),
     ];
     let (finds, patterns) = detectors.into_iter().unzip();
     (finds, Sieve::new(patterns))

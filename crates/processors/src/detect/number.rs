@@ -37,7 +37,13 @@ enum Edge {
 
 /// The run may go on past the number, as with a card's expiry, so each of its beginnings is tried,
 /// the longest first. A number that starts later in the run is another candidate.
-pub(super) fn check(Candidate { before, text, after }: Candidate<'_>) -> Found {
+pub(super) fn check(
+    Candidate {
+        before,
+        text,
+        after,
+    }: Candidate<'_>,
+) -> Found {
     if is_in_short_run(before, text) {
         return None;
     }
@@ -45,30 +51,46 @@ pub(super) fn check(Candidate { before, text, after }: Candidate<'_>) -> Found {
     let is_closed = groups.iter().take(3).any(|group| group.lead.contains(')'));
     let first = groups.first_mut()?;
     let is_stray = first.lead.starts_with('(') && !is_closed;
-    let start = if is_stray { first.lead.drain(..1).count() * text.chars().next()?.len_utf8() } else { 0 };
-    let left =
-        if first.lead.is_empty() && !is_stray { edge(before.chars().rev(), before) } else { Edge::Free };
+    let start = if is_stray {
+        first.lead.drain(..1).count() * text.chars().next()?.len_utf8()
+    } else {
+        0
+    };
+    let left = if first.lead.is_empty() && !is_stray {
+        edge(before.chars().rev(), before)
+    } else {
+        Edge::Free
+    };
     if left == Edge::Inside {
         return None;
     }
     let cue = cues::nearest(before);
     (1..=groups.len()).rev().find_map(|count| {
         let number = Number::new(groups.get(..count)?);
-        let end = if count == groups.len() { text.len() } else { number.groups.last()?.end };
+        let end = if count == groups.len() {
+            text.len()
+        } else {
+            number.groups.last()?.end
+        };
         if number.digits.len() < 7 || !is_balanced(number.groups) {
             return None;
         }
         let after = format!("{}{after}", text.get(end..)?);
         let right = edge(after.chars(), "");
-        let is_tied =
-            left == Edge::Tied && !matches!(cue, Some(Cue::Phone | Cue::Ssn)) && !cues::mentions_card(before)
-                || right == Edge::Tied && !cues::is_labelled_phone(&after);
+        let is_tied = left == Edge::Tied
+            && !matches!(cue, Some(Cue::Phone | Cue::Ssn))
+            && !cues::mentions_card(before)
+            || right == Edge::Tied && !cues::is_labelled_phone(&after);
         if right == Edge::Inside || is_tied || cues::is_amount(before, &after) {
             return None;
         }
         let cue = cue.or_else(|| cues::trailing(&after));
-        let setting =
-            Setting { before, after: &after, cue, is_in_row: left == Edge::Row || right == Edge::Row };
+        let setting = Setting {
+            before,
+            after: &after,
+            cue,
+            is_in_row: left == Edge::Row || right == Edge::Row,
+        };
         Some((kind(&number, &setting)?, start..end))
     })
 }
@@ -79,7 +101,10 @@ fn is_in_short_run(before: &str, text: &str) -> bool {
     match before.as_bytes() {
         [.., b'0'..=b'9', b'-' | b'.' | b':'] => first_group > 0,
         [.., b'0'..=b'9', b' '] => {
-            matches!(first_group, 1..=3) && text.bytes().all(|byte| byte == b' ' || byte.is_ascii_digit())
+            matches!(first_group, 1..=3)
+                && text
+                    .bytes()
+                    .all(|byte| byte == b' ' || byte.is_ascii_digit())
         }
         _ => false,
     }
@@ -97,7 +122,8 @@ fn kind(number: &Number<'_>, setting: &Setting<'_>) -> Option<&'static str> {
 
 fn is_ssn(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     let has_form = number.shape == [3, 2, 4];
-    let is_issued = !matches!(number.value(0), 0 | 666) && number.value(1) > 0 && number.value(2) > 0;
+    let is_issued =
+        !matches!(number.value(0), 0 | 666) && number.value(1) > 0 && number.value(2) > 0;
     number.lead().is_empty()
         && match setting.cue {
             Some(Cue::Ssn) => number.digits.len() == 9,
@@ -112,15 +138,25 @@ fn is_ssn(number: &Number<'_>, setting: &Setting<'_>) -> bool {
 
 /// `outward` goes away from the number. `before` is given for the left side, where it may end in an escape.
 fn edge(outward: impl Iterator<Item = char> + Clone, before: &str) -> Edge {
-    let is_encoded = before.as_bytes().last_chunk::<3>().is_some_and(|last| digits::starts_with_escape(last));
-    if is_encoded || ["\\n", "\\r", "\\t"].iter().any(|escape| before.ends_with(escape)) {
+    let is_encoded = before
+        .as_bytes()
+        .last_chunk::<3>()
+        .is_some_and(|last| digits::starts_with_escape(last));
+    if is_encoded
+        || ["\\n", "\\r", "\\t"]
+            .iter()
+            .any(|escape| before.ends_with(escape))
+    {
         return Edge::Free;
     }
     if digits::continues_a_word(outward.clone().map(digits::plain)) {
         return Edge::Inside;
     }
     let mut outward = outward.map(digits::plain);
-    match (outward.next().unwrap_or('\n'), outward.next().unwrap_or('\n')) {
+    match (
+        outward.next().unwrap_or('\n'),
+        outward.next().unwrap_or('\n'),
+    ) {
         ('+' | '@', _) | ('-' | '.' | ':', '0'..='9') => Edge::Inside,
         (' ' | '/', '0'..='9') => Edge::Row,
         ('-' | '/', far) if far.is_ascii_alphabetic() => Edge::Tied,
@@ -129,6 +165,9 @@ fn edge(outward: impl Iterator<Item = char> + Clone, before: &str) -> Edge {
 }
 
 fn is_balanced(groups: &[Group]) -> bool {
-    let brackets = groups.iter().flat_map(|group| group.lead.chars()).filter(|c| matches!(c, '(' | ')'));
+    let brackets = groups
+        .iter()
+        .flat_map(|group| group.lead.chars())
+        .filter(|c| matches!(c, '(' | ')'));
     matches!(String::from_iter(brackets).as_str(), "" | "()" | "()()")
 }

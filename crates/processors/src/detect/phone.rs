@@ -5,7 +5,10 @@ use super::digits::Number;
 use super::number::Setting;
 
 pub(super) fn is_phone(number: &Number<'_>, setting: &Setting<'_>) -> bool {
-    if number.separators().any(|separator| matches!(separator, " -" | ". " | " ." | "..")) {
+    if number
+        .separators()
+        .any(|separator| matches!(separator, " -" | ". " | " ." | ".."))
+    {
         return false;
     }
     if number.lead().contains('+') {
@@ -20,7 +23,11 @@ pub(super) fn is_phone(number: &Number<'_>, setting: &Setting<'_>) -> bool {
         Some(Cue::Phone) => count <= 13 || has_known_form(number, setting),
         Some(Cue::Id | Cue::Reference | Cue::Ssn) => false,
         Some(Cue::Version) => !number.is_joined_by(".") && has_known_form(number, setting),
-        Some(Cue::Contact) if count <= 12 && !is_serial && (count >= 10 || number.shape.len() > 1) => true,
+        Some(Cue::Contact)
+            if count <= 12 && !is_serial && (count >= 10 || number.shape.len() > 1) =>
+        {
+            true
+        }
         Some(Cue::Contact) | None => {
             has_known_form(number, setting)
                 || count <= 12 && !is_serial && cues::is_labelled_phone(setting.after)
@@ -30,8 +37,13 @@ pub(super) fn is_phone(number: &Number<'_>, setting: &Setting<'_>) -> bool {
 
 /// Seconds or milliseconds since 1970, a counter, or a date with its hour.
 fn is_serial(number: &Number<'_>) -> bool {
-    let (year, month, day) = (number.prefix(4), number.prefix(6) % 100, number.prefix(8) % 100);
-    let is_dated = (2000..2040).contains(&year) && (1..=12).contains(&month) && (1..=31).contains(&day);
+    let (year, month, day) = (
+        number.prefix(4),
+        number.prefix(6) % 100,
+        number.prefix(8) % 100,
+    );
+    let is_dated =
+        (2000..2040).contains(&year) && (1..=12).contains(&month) && (1..=31).contains(&day);
     match number.shape.as_slice() {
         [10] => number.prefix(1) == 1 || is_dated,
         [12] => is_dated,
@@ -40,10 +52,17 @@ fn is_serial(number: &Number<'_>) -> bool {
 }
 
 fn is_international(number: &Number<'_>) -> bool {
-    let count =
-        number.digits.len() - usize::from(number.groups.iter().skip(1).any(|group| group.digits == "0"));
+    let count = number.digits.len()
+        - usize::from(
+            number
+                .groups
+                .iter()
+                .skip(1)
+                .any(|group| group.digits == "0"),
+        );
     let is_grouped_amount = count < 11 && number.shape.iter().skip(1).all(|length| *length == 3);
-    let is_short_decimal = is_decimal(number) && !matches!(number.shape.as_slice(), [1..=3, 9 | 10]);
+    let is_short_decimal =
+        is_decimal(number) && !matches!(number.shape.as_slice(), [1..=3, 9 | 10]);
     match number.prefix(1) {
         0 => false,
         _ if is_short_decimal || is_grouped_amount && count < 10 || is_date(number) => false,
@@ -61,7 +80,11 @@ fn has_known_form(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     {
         return false;
     }
-    let area = number.groups.iter().take(2).find(|group| group.lead.contains('('));
+    let area = number
+        .groups
+        .iter()
+        .take(2)
+        .find(|group| group.lead.contains('('));
     let has_area =
         area.is_some_and(|area| matches!(area.digits.len(), 2 | 3) || area.digits.starts_with('0'));
     let is_dialled_abroad =
@@ -91,14 +114,19 @@ fn has_known_form(number: &Number<'_>, setting: &Setting<'_>) -> bool {
 fn is_date(number: &Number<'_>) -> bool {
     let is_year = |index| (1900..2100).contains(&number.value(index));
     let is_day = |a, b| {
-        (1..=12).contains(&number.value(a).min(number.value(b))) && number.value(a).max(number.value(b)) <= 31
+        (1..=12).contains(&number.value(a).min(number.value(b)))
+            && number.value(a).max(number.value(b)) <= 31
     };
     match number.shape.as_slice() {
         [1 | 2, 1 | 2, 4, ..] => is_day(0, 1) && is_year(2),
         [4, 1 | 2, 1 | 2, ..] => is_year(0) && is_day(1, 2),
         // A short date and a time, which differ in their separators.
         [2, 2, 2, 2 | 4, ..] => {
-            is_day(0, 1) && !number.separators().next().is_some_and(|first| number.is_joined_by(first))
+            is_day(0, 1)
+                && !number
+                    .separators()
+                    .next()
+                    .is_some_and(|first| number.is_joined_by(first))
         }
         [1 | 2, 4, ..] if number.separators().next() == Some("/") => is_year(1),
         [4, 4] => is_year(0) && is_year(1),
@@ -107,8 +135,11 @@ fn is_date(number: &Number<'_>) -> bool {
 }
 
 fn is_decimal(number: &Number<'_>) -> bool {
-    let points = number.separators().filter(|separator| *separator == ".").count();
-    let is_row_of_them =
-        number.separators().any(|separator| separator == " ") && !number.lead().contains(['+', '(']);
+    let points = number
+        .separators()
+        .filter(|separator| *separator == ".")
+        .count();
+    let is_row_of_them = number.separators().any(|separator| separator == " ")
+        && !number.lead().contains(['+', '(']);
     points > 0 && (number.shape.len() == 2 || is_row_of_them)
 }

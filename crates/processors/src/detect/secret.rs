@@ -16,7 +16,8 @@ const JOINT: &str = concat!(
     r"| {0,8}[:=](?:[*_]{1,2} )? {0,8}|%3[AD]| {1,24}\| {1,8}| is:? |\r?\n {1,24}value: |, | )",
 );
 /// A quoted value goes to its closing quote, which the context of a JSON string lacks.
-const VALUE: &str = r#"(?:\\?"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|`[!-_a-~]{6,}|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#;
+const VALUE: &str =
+    r#"(?:\\?"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|`[!-_a-~]{6,}|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#;
 pub(super) const IN_URL: &str = concat!(
     r"://[A-Za-z0-9._%+-]*:[!-.0-?A-~--[\x22]]{3,}@",
     r"|(?i-u:%3A%2F%2F[A-Z0-9._+-]*%3A(?:[A-Z0-9._~!*+-]|%[235-7][0-9A-F]){3,}%40)",
@@ -40,11 +41,24 @@ enum Form {
     Bare,
 }
 
-pub(super) fn assignment(Candidate { before, text, after }: Candidate<'_>) -> Found {
-    #[expect(clippy::expect_used, reason = "the pattern is a constant, and every test of a scan compiles it")]
-    static LEAD: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&format!("^(?:{}|(?i-u:{LABEL})>)", lead())).expect("it is valid"));
-    #[expect(clippy::expect_used, reason = "the pattern is a constant, and every test of a scan compiles it")]
+pub(super) fn assignment(
+    Candidate {
+        before,
+        text,
+        after,
+    }: Candidate<'_>,
+) -> Found {
+    #[expect(
+        clippy::expect_used,
+        reason = "the pattern is a constant, and every test of a scan compiles it"
+    )]
+    static LEAD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("^(?:{}|(?i-u:{LABEL})>)", lead())).expect("it is valid")
+    });
+    #[expect(
+        clippy::expect_used,
+        reason = "the pattern is a constant, and every test of a scan compiles it"
+    )]
     static LABEL_ALONE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!("^(?i-u:{LABEL}{LABEL_END})$")).expect("it is valid"));
     let (lead, rest) = text.split_at_checked(LEAD.find(text)?.end())?;
@@ -64,20 +78,30 @@ pub(super) fn assignment(Candidate { before, text, after }: Candidate<'_>) -> Fo
         let is_setting = (lead.ends_with('=') || label.ends_with("%3d"))
             && !text.ends_with(')')
             && !after.starts_with(',');
-        let is_word = value.bytes().all(|byte| byte.is_ascii_alphabetic()) && !names_a_password(value);
+        let is_word =
+            value.bytes().all(|byte| byte.is_ascii_alphabetic()) && !names_a_password(value);
         let is_name = value.contains(['.', '_'])
-            && value.bytes().all(|byte| byte.is_ascii_lowercase() || b"._12".contains(&byte));
+            && value
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || b"._12".contains(&byte));
         value.len() >= 6
             && ((has_digit || value.contains(['!', '@', '#'])) && !is_name || is_setting && is_word)
     };
     // In a program, only a literal is a value. A makefile writes its names in capitals.
-    let is_in_program =
-        [":=", "=>", " value="].iter().any(|own| joint.ends_with(own)) || label.contains("str");
-    let is_expression =
-        value.contains(['(', '[', '<']) || is_in_program && lead.contains(|c: char| c.is_ascii_lowercase());
+    let is_in_program = [":=", "=>", " value="]
+        .iter()
+        .any(|own| joint.ends_with(own))
+        || label.contains("str");
+    let is_expression = value.contains(['(', '[', '<'])
+        || is_in_program && lead.contains(|c: char| c.is_ascii_lowercase());
     let is_code = form != Form::Quoted && is_expression || value.starts_with(['/', '~', ' ']);
-    let is_in_cell =
-        || before.rsplit('\n').next().is_some_and(|line| line.contains('|')) && after.contains('|');
+    let is_in_cell = || {
+        before
+            .rsplit('\n')
+            .next()
+            .is_some_and(|line| line.contains('|'))
+            && after.contains('|')
+    };
     let line = before.rsplit('\n').next().unwrap_or_default().trim_start();
     // A comma joins a label to its value only in PHP's `define`, and a space only after an option or in a Dockerfile.
     let is_loosely_joined = match joint.chars().next_back() {
@@ -113,10 +137,17 @@ fn value<'a>(lead: &str, rest: &'a str) -> (Form, usize, &'a str) {
     if let Some(inner) = rest.strip_prefix('`') {
         return (Form::Bare, 1, inner);
     }
-    let until_next = if lead.contains('%') { rest.split("%26").next().unwrap_or(rest) } else { rest };
+    let until_next = if lead.contains('%') {
+        rest.split("%26").next().unwrap_or(rest)
+    } else {
+        rest
+    };
     let value = without_next_parameter(until_next).trim_end_matches(['.', ')', '}', ']']);
     for emphasis in ["**", "__", "*", "_"] {
-        if let Some((inner, _)) = value.strip_prefix(emphasis).and_then(|inner| inner.rsplit_once(emphasis)) {
+        if let Some((inner, _)) = value
+            .strip_prefix(emphasis)
+            .and_then(|inner| inner.rsplit_once(emphasis))
+        {
             return (Form::Bare, emphasis.len(), inner);
         }
     }
@@ -127,7 +158,8 @@ fn value<'a>(lead: &str, rest: &'a str) -> (Form, usize, &'a str) {
 fn without_next_parameter(value: &str) -> &str {
     let end = value.match_indices('&').map(|(at, _)| at).find(|at| {
         value.get(at + 1..).is_some_and(|rest| {
-            rest.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_').starts_with('=')
+            rest.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_')
+                .starts_with('=')
         })
     });
     end.and_then(|end| value.get(..end)).unwrap_or(value)
@@ -136,14 +168,29 @@ fn without_next_parameter(value: &str) -> &str {
 /// As a label, a message or a variable does.
 fn names_a_password(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
-    ["passw", "required", "invalid", "incorrect", "must ", "string"].iter().any(|word| lower.contains(word))
+    [
+        "passw",
+        "required",
+        "invalid",
+        "incorrect",
+        "must ",
+        "string",
+    ]
+    .iter()
+    .any(|word| lower.contains(word))
 }
 
 pub(super) fn in_url(Candidate { text, .. }: Candidate<'_>) -> Found {
-    let (end, colon) = if text.starts_with(':') { (text.len() - 1, ":") } else { (text.len() - 3, "%3a") };
+    let (end, colon) = if text.starts_with(':') {
+        (text.len() - 1, ":")
+    } else {
+        (text.len() - 3, "%3a")
+    };
     let start = text.to_ascii_lowercase().match_indices(colon).nth(1)?.0 + colon.len();
     let password = text.get(start..end)?;
-    let is_example = ["password", "pass", "secret"].iter().any(|word| password.eq_ignore_ascii_case(word));
+    let is_example = ["password", "pass", "secret"]
+        .iter()
+        .any(|word| password.eq_ignore_ascii_case(word));
     (!is_example && !is_placeholder(password)).then_some((SECRET, start..end))
 }
 
@@ -151,7 +198,14 @@ fn is_placeholder(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     value.starts_with(['$', '<', '{', '[', '*', '%'])
         || value.contains("...")
-        || ["your", "xxxx", "example", "changeme", "redacted", "placeholder"]
-            .iter()
-            .any(|word| lower.starts_with(word))
+        || [
+            "your",
+            "xxxx",
+            "example",
+            "changeme",
+            "redacted",
+            "placeholder",
+        ]
+        .iter()
+        .any(|word| lower.starts_with(word))
 }

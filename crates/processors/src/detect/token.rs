@@ -45,9 +45,15 @@ const TOKENS: &[(&str, &str)] = &[
         r"github_pat_|pypi-AgE|(?:xoxe\.)?xox[abeoprs]-|xapp-|hv[bs]\.|sq0(?:atp|csp)-|GR1348941|_gitlab_session=",
         "[A-Za-z0-9_-]{20,}",
     ),
-    ("gl(?:pat|rt|dt|cbt|ffct|ft|imt|agent|oas|ptt|soat)-", r"[A-Za-z0-9_-]{20,}(?:\.[0-9a-z]{9})?"),
+    (
+        "gl(?:pat|rt|dt|cbt|ffct|ft|imt|agent|oas|ptt|soat)-",
+        r"[A-Za-z0-9_-]{20,}(?:\.[0-9a-z]{9})?",
+    ),
     // In base64: 1Password, Bedrock, Fly, Grafana, a JSON Web Token; Sentry.
-    ("ops_eyJ|ABSK|bedrock-api-key-|fm(?:1[ar]|2)_|eyJrIjoi|glc_|ZXlK", "[A-Za-z0-9+/]{28,}={0,3}"),
+    (
+        "ops_eyJ|ABSK|bedrock-api-key-|fm(?:1[ar]|2)_|eyJrIjoi|glc_|ZXlK",
+        "[A-Za-z0-9+/]{28,}={0,3}",
+    ),
     ("sntrys_eyJ", "[A-Za-z0-9+/=_]{28,}"),
     // 1Password, Airtable, Authress, Cloudflare, Dynatrace, Flutterwave, Harness, Octopus, PlanetScale, Telegram.
     ("A3-", "[A-Z0-9]{6}(?:-[A-Z0-9]{5,11}){4,5}"),
@@ -59,16 +65,31 @@ const TOKENS: &[(&str, &str)] = &[
     (r"v1\.0-", "[0-9a-f]{24}-[0-9a-f]{64,}"),
     (r"dt0c01\.", r"[A-Za-z0-9]{24}\.[A-Za-z0-9]{64}"),
     ("FLWSECK(?:_TEST)?-", "[A-Za-z0-9]{12,}(?:-X)?"),
-    (r"[ps]at\.", r"[A-Za-z0-9_-]{22}\.[A-Za-z0-9]{24}\.[A-Za-z0-9]{20}"),
+    (
+        r"[ps]at\.",
+        r"[A-Za-z0-9_-]{22}\.[A-Za-z0-9]{24}\.[A-Za-z0-9]{20}",
+    ),
     ("API-", "[A-Z0-9]{26,}"),
-    ("pscale_(?:tkn|oauth|pw)_", "[A-Za-z0-9_=.-]{31,}[A-Za-z0-9_=-]"),
+    (
+        "pscale_(?:tkn|oauth|pw)_",
+        "[A-Za-z0-9_=.-]{31,}[A-Za-z0-9_=-]",
+    ),
     ("[0-9]{8,10}:AA", "[A-Za-z0-9_-]{32,}"),
     // The webhooks of Slack and of Teams.
-    (r"(?:https?://)?hooks\.slack\.com/(?:services|workflows|triggers)/", "[A-Za-z0-9+/]{30,}"),
-    (r"webhookb2/", "[0-9a-z@-]{73}/IncomingWebhook/[0-9a-z/-]{69}"),
+    (
+        r"(?:https?://)?hooks\.slack\.com/(?:services|workflows|triggers)/",
+        "[A-Za-z0-9+/]{30,}",
+    ),
+    (
+        r"webhookb2/",
+        "[0-9a-z@-]{73}/IncomingWebhook/[0-9a-z/-]{69}",
+    ),
     // SendGrid; a JSON Web Token.
     (r"SG\.", r"[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}"),
-    ("eyJ", r"[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*"),
+    (
+        "eyJ",
+        r"[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*",
+    ),
     // A private key, to its last line or to where it is cut off.
     (
         "-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----",
@@ -78,17 +99,23 @@ const TOKENS: &[(&str, &str)] = &[
 
 pub(super) fn pattern() -> String {
     // Markdown may escape an underscore.
-    let token = |(prefixes, rest): &(&str, &str)| format!("(?:{}){rest}", prefixes.replace('_', r"\\?_"));
+    let token =
+        |(prefixes, rest): &(&str, &str)| format!("(?:{}){rest}", prefixes.replace('_', r"\\?_"));
     Vec::from_iter(TOKENS.iter().map(token)).join("|")
 }
 
 pub(super) fn check(Candidate { before, text, .. }: Candidate<'_>) -> Found {
     let is_real = if text.starts_with("-----") {
-        text.split(|c: char| c.is_whitespace() || c == '\\').any(|line| line.len() >= 16)
+        text.split(|c: char| c.is_whitespace() || c == '\\')
+            .any(|line| line.len() >= 16)
     } else {
         // A name such as `sk-fading-circle-wrapper` has neither, and a mask of x's has no variety.
-        let tail = text.get(text.floor_char_boundary(text.len().saturating_sub(8))..).unwrap_or_default();
-        text.chars().skip(3).any(|c| c.is_ascii_digit() || c.is_ascii_uppercase())
+        let tail = text
+            .get(text.floor_char_boundary(text.len().saturating_sub(8))..)
+            .unwrap_or_default();
+        text.chars()
+            .skip(3)
+            .any(|c| c.is_ascii_digit() || c.is_ascii_uppercase())
             && !tail.eq_ignore_ascii_case("XXXXXXXX")
             && !text.bytes().all(|byte| byte.is_ascii_hexdigit())
     };
@@ -98,6 +125,13 @@ pub(super) fn check(Candidate { before, text, .. }: Candidate<'_>) -> Found {
 /// A long run of base64 has every short prefix somewhere.
 fn is_in_base64(before: &str, text: &str) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
-    let run = Vec::from_iter(before.bytes().rev().take_while(|byte| is_base64(byte) && *byte != b'='));
-    run.len() >= 40 && run.iter().any(u8::is_ascii_uppercase) && text.as_bytes().iter().all(is_base64)
+    let run = Vec::from_iter(
+        before
+            .bytes()
+            .rev()
+            .take_while(|byte| is_base64(byte) && *byte != b'='),
+    );
+    run.len() >= 40
+        && run.iter().any(u8::is_ascii_uppercase)
+        && text.as_bytes().iter().all(is_base64)
 }

@@ -39,7 +39,10 @@ pub struct PipelineConfig {
 /// A processor's name, some that run at once, or some that run under a condition.
 #[derive(JsonSchema)]
 #[schemars(rename = "PipelineItem", untagged, deny_unknown_fields)]
-#[expect(dead_code, reason = "items are read by hand, so that an error can name its place and its remedy")]
+#[expect(
+    dead_code,
+    reason = "items are read by hand, so that an error can name its place and its remedy"
+)]
 enum Written {
     Name(String),
     Parallel { parallel: Vec<Written> },
@@ -63,20 +66,33 @@ impl Pipelines {
         let mut compiler = Compiler::default();
         for (name, table) in processors {
             let stage = stage(catalog, name, table).map_err(|error| {
-                compiler.errors.push(Place::of("processors").key(name).key(&error.key).error(error.message));
+                compiler.errors.push(
+                    Place::of("processors")
+                        .key(name)
+                        .key(&error.key)
+                        .error(error.message),
+                );
             });
             compiler.stages.insert(name, stage.ok().map(Arc::new));
         }
         let compile = |(name, config): (&String, _)| {
-            (name.clone(), Arc::new(compiler.pipeline(config, &Place::of("pipelines").key(name))))
+            (
+                name.clone(),
+                Arc::new(compiler.pipeline(config, &Place::of("pipelines").key(name))),
+            )
         };
         let by_name = pipelines.iter().map(compile).collect();
-        let unused = compiler
-            .stages
-            .iter()
-            .filter(|(_, stage)| stage.as_ref().is_some_and(|stage| Arc::strong_count(stage) == 1));
+        let unused = compiler.stages.iter().filter(|(_, stage)| {
+            stage
+                .as_ref()
+                .is_some_and(|stage| Arc::strong_count(stage) == 1)
+        });
         let unused = unused.map(|(name, _)| (*name).to_owned()).collect();
-        if compiler.errors.is_empty() { Ok(Self { by_name, unused }) } else { Err(compiler.errors) }
+        if compiler.errors.is_empty() {
+            Ok(Self { by_name, unused })
+        } else {
+            Err(compiler.errors)
+        }
     }
 
     /// Whether there are none.
@@ -86,7 +102,9 @@ impl Pipelines {
 
     /// Each, by its name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Pipeline)> {
-        self.by_name.iter().map(|(name, pipeline)| (name.as_str(), pipeline.as_ref()))
+        self.by_name
+            .iter()
+            .map(|(name, pipeline)| (name.as_str(), pipeline.as_ref()))
     }
 
     /// The processors that no pipeline names.
@@ -97,23 +115,41 @@ impl Pipelines {
     /// The one of this name.
     pub fn get(&self, name: &str) -> Result<&Arc<Pipeline>, String> {
         self.by_name.get(name).ok_or_else(|| {
-            let remedy =
-                remedy(name, self.by_name.keys().map(String::as_str), "add it to the server's config file");
+            let remedy = remedy(
+                name,
+                self.by_name.keys().map(String::as_str),
+                "add it to the server's config file",
+            );
             format!("there is no pipeline `{name}`; {remedy}")
         })
     }
 }
 
-fn stage(catalog: &Catalog, name: &str, table: &Map<String, Value>) -> Result<Stage, SettingsError> {
+fn stage(
+    catalog: &Catalog,
+    name: &str,
+    table: &Map<String, Value>,
+) -> Result<Stage, SettingsError> {
     let mut settings = Settings::new(table.clone());
     let stage = Stage {
         name: name.to_owned(),
-        kind: table.get("type").and_then(Value::as_str).unwrap_or_default().to_owned(),
+        kind: table
+            .get("type")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned(),
         processor: catalog.build(&mut settings)?,
-        deliver: settings.choice("on_abort", &[("error", Delivery::Error), ("text", Delivery::Text)])?,
+        deliver: settings.choice(
+            "on_abort",
+            &[("error", Delivery::Error), ("text", Delivery::Text)],
+        )?,
         message: settings.get("message")?,
         fails_open: settings.choice("on_failure", &[("block", false), ("allow", true)])?,
-        timeout: Duration::from_secs_f64(settings.number("timeout_seconds", 20.0, 0.001..=120.0)?),
+        timeout: Duration::from_secs_f64(settings.number(
+            "timeout_seconds",
+            20.0,
+            0.001..=120.0,
+        )?),
     };
     settings.finish().map(|()| stage)
 }
@@ -138,19 +174,30 @@ impl Compiler<'_> {
             (Phase::OutputResult, &config.output_result),
         ];
         self.named = 0;
-        let phases =
-            lists.map(|(phase, list)| (phase, self.items(list, phase, &place.key(phase.as_str()), 0)));
+        let phases = lists.map(|(phase, list)| {
+            (
+                phase,
+                self.items(list, phase, &place.key(phase.as_str()), 0),
+            )
+        });
         if self.named > MAX_STAGES_IN_A_PIPELINE {
-            let message =
-                format_args!("a pipeline names at most {MAX_STAGES_IN_A_PIPELINE} processors; merge some");
+            let message = format_args!(
+                "a pipeline names at most {MAX_STAGES_IN_A_PIPELINE} processors; merge some"
+            );
             self.errors.push(place.error(message));
         }
         let retries = config.retries.unwrap_or(2);
         if retries > MAX_RETRIES {
-            self.errors
-                .push(place.key("retries").error(format_args!("use a number from 0 to {MAX_RETRIES}")));
+            self.errors.push(
+                place
+                    .key("retries")
+                    .error(format_args!("use a number from 0 to {MAX_RETRIES}")),
+            );
         }
-        Pipeline { phases: phases.into(), retries }
+        Pipeline {
+            phases: phases.into(),
+            retries,
+        }
     }
 
     fn items(&mut self, list: &[Value], phase: Phase, place: &Place, depth: usize) -> Vec<Item> {
@@ -174,33 +221,49 @@ impl Compiler<'_> {
             return Err(format!("items nest at most {MAX_DEPTH} deep; flatten them"));
         }
         let keys = value.as_object().map(Map::len);
-        match (value, keys, value.get("parallel"), value.get("when").zip(value.get("then"))) {
+        match (
+            value,
+            keys,
+            value.get("parallel"),
+            value.get("when").zip(value.get("then")),
+        ) {
             (Value::String(name), ..) => Ok(self.named_stage(name, phase)?.map(Item::One)),
-            (_, Some(1), Some(Value::Array(list)), _) => {
-                Ok(Some(Item::Parallel(self.items(list, phase, &place.key("parallel"), depth + 1))))
-            }
+            (_, Some(1), Some(Value::Array(list)), _) => Ok(Some(Item::Parallel(self.items(
+                list,
+                phase,
+                &place.key("parallel"),
+                depth + 1,
+            )))),
             (_, Some(2), _, Some((Value::String(when), Value::Array(list)))) => {
                 let condition = Box::new((when.clone(), Condition::compile(when, VARIABLES)?));
-                Ok(Some(Item::When(condition, self.items(list, phase, &place.key("then"), depth + 1))))
+                Ok(Some(Item::When(
+                    condition,
+                    self.items(list, phase, &place.key("then"), depth + 1),
+                )))
             }
-            _ => {
-                Err("write a processor's name, { parallel = [..] } or { when = \"CEL\", then = [..] }"
-                    .to_owned())
-            }
+            _ => Err(
+                "write a processor's name, { parallel = [..] } or { when = \"CEL\", then = [..] }"
+                    .to_owned(),
+            ),
         }
     }
 
     fn named_stage(&mut self, name: &str, phase: Phase) -> Result<Option<Arc<Stage>>, String> {
         self.named += 1;
         let stage = self.stages.get(name).ok_or_else(|| {
-            let remedy =
-                remedy(name, self.stages.keys().copied(), &format!("declare it as [processors.{name}]"));
+            let remedy = remedy(
+                name,
+                self.stages.keys().copied(),
+                &format!("declare it as [processors.{name}]"),
+            );
             format!("there is no processor `{name}`; {remedy}")
         })?;
         match stage.as_ref().map(|stage| stage.processor.phases()) {
             Some(phases) if !phases.contains(&phase) => {
                 let phases = Vec::from_iter(phases.iter().map(|phase| phase.as_str())).join(" or ");
-                Err(format!("`{name}` cannot run in {phase}; move it to {phases}"))
+                Err(format!(
+                    "`{name}` cannot run in {phase}; move it to {phases}"
+                ))
             }
             _ => Ok(stage.clone()),
         }

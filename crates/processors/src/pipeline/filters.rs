@@ -22,17 +22,22 @@ struct Link<'a> {
 impl<'a> Filters<'a> {
     /// Takes more of the reply's text, and gives what may go to the client.
     pub fn push(&mut self, text: String) -> Result<String, Interruption> {
-        self.0.iter_mut().try_fold(text, |text, link| link.pass(text, false))
+        self.0
+            .iter_mut()
+            .try_fold(text, |text, link| link.pass(text, false))
     }
 
     /// Takes the last of a text, and gives all that is left of it.
     pub fn finish(&mut self, text: String) -> Result<String, Interruption> {
-        self.0.iter_mut().try_fold(text, |text, link| link.pass(text, true))
+        self.0
+            .iter_mut()
+            .try_fold(text, |text, link| link.pass(text, true))
     }
 
     /// Filters the strings of structured output.
     pub fn finish_json(&mut self, json: String) -> Result<String, Interruption> {
-        let change = |text: &str| Ok(Some(self.finish(text.to_owned())?).filter(|changed| changed != text));
+        let change =
+            |text: &str| Ok(Some(self.finish(text.to_owned())?).filter(|changed| changed != text));
         Ok(json_text::rewrite_with_keys(&json, change)?.unwrap_or(json))
     }
 
@@ -48,7 +53,10 @@ impl<'a> Filters<'a> {
 
     /// Whether any of them reads what the run has cost.
     pub fn is_metered(&self) -> bool {
-        self.0.iter().filter_map(|link| link.filter.as_ref()).any(|filter| filter.is_metered())
+        self.0
+            .iter()
+            .filter_map(|link| link.filter.as_ref())
+            .any(|filter| filter.is_metered())
     }
 
     /// See [`Filter::meter`]. The cost is worked out only if some filter wants it.
@@ -57,7 +65,9 @@ impl<'a> Filters<'a> {
             return Ok(());
         }
         let meter = meter();
-        self.0.iter_mut().try_for_each(|link| link.work(|filter| filter.meter(meter)).map(drop))
+        self.0
+            .iter_mut()
+            .try_for_each(|link| link.work(|filter| filter.meter(meter)).map(drop))
     }
 
     pub(super) fn add(
@@ -69,8 +79,15 @@ impl<'a> Filters<'a> {
         watch.start();
         let filter = stage.processor.filter(conversation, watch.context.clone());
         watch.pause();
-        let filter = filter.map(Some).or_else(|stop| watch.stopped(stop, false).map(|()| None))?;
-        self.0.push(Link { filter, watch, taken: DefaultHasher::new(), given: DefaultHasher::new() });
+        let filter = filter
+            .map(Some)
+            .or_else(|stop| watch.stopped(stop, false).map(|()| None))?;
+        self.0.push(Link {
+            filter,
+            watch,
+            taken: DefaultHasher::new(),
+            given: DefaultHasher::new(),
+        });
         Ok(())
     }
 }
@@ -80,7 +97,11 @@ impl Link<'_> {
         let mut out = String::new();
         let has_worked = self.work(|filter| {
             filter.push(&text, &mut out)?;
-            if is_last { filter.flush(&mut out) } else { Ok(()) }
+            if is_last {
+                filter.flush(&mut out)
+            } else {
+                Ok(())
+            }
         })?;
         if !has_worked {
             return Ok(text);
@@ -88,14 +109,20 @@ impl Link<'_> {
         self.taken.write(text.as_bytes());
         self.given.write(out.as_bytes());
         if is_last {
-            self.watch.passed(self.taken.finish() != self.given.finish());
+            self.watch
+                .passed(self.taken.finish() != self.given.finish());
         }
         Ok(out)
     }
 
     /// Says whether the filter did the work, or has failed open.
-    fn work(&mut self, work: impl FnOnce(&mut dyn Filter) -> Result<(), Stop>) -> Result<bool, Interruption> {
-        let Some(filter) = &mut self.filter else { return Ok(false) };
+    fn work(
+        &mut self,
+        work: impl FnOnce(&mut dyn Filter) -> Result<(), Stop>,
+    ) -> Result<bool, Interruption> {
+        let Some(filter) = &mut self.filter else {
+            return Ok(false);
+        };
         self.watch.start();
         let outcome = work(filter.as_mut());
         self.watch.pause();

@@ -39,7 +39,9 @@ impl Item {
     fn any_stage(&self, test: &impl Fn(&Stage) -> bool) -> bool {
         match self {
             Self::One(stage) => test(stage),
-            Self::Parallel(items) | Self::When(_, items) => items.iter().any(|item| item.any_stage(test)),
+            Self::Parallel(items) | Self::When(_, items) => {
+                items.iter().any(|item| item.any_stage(test))
+            }
         }
     }
 }
@@ -100,7 +102,11 @@ impl Pipeline {
 #[derive(Debug)]
 #[expect(missing_docs, reason = "they are the config's")]
 pub enum Outline {
-    One { name: String, kind: String, fails_open: bool },
+    One {
+        name: String,
+        kind: String,
+        fails_open: bool,
+    },
     Parallel(Vec<Outline>),
     When(String, Vec<Outline>),
 }

@@ -11,8 +11,9 @@ use super::{Abort, Delivery, Filters, Interruption, Item, Pipeline, SideFilters,
 use crate::{Conversation, Host, Phase, Step, Stop};
 
 /// What a condition may name.
-pub(super) const VARIABLES: &[&str] =
-    &["agent", "session", "model", "step", "text", "tools", "called", "cost_usd"];
+pub(super) const VARIABLES: &[&str] = &[
+    "agent", "session", "model", "step", "text", "tools", "called", "cost_usd",
+];
 /// Stands for a condition where a processor would be named.
 const CONDITION: &str = "when";
 
@@ -32,10 +33,17 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// Runs any phase but `output_stream`. In `input` and `tool_result`, if no message is new, only the
     /// processors that guard history run.
-    pub async fn run(self, phase: Phase, conversation: &mut Conversation) -> Result<(), Interruption> {
+    pub async fn run(
+        self,
+        phase: Phase,
+        conversation: &mut Conversation,
+    ) -> Result<(), Interruption> {
         let revision = conversation.revision();
-        self.sequence(self.pipeline.items(phase), phase, conversation).await?;
-        if phase == Phase::Input || phase == Phase::ToolResult && conversation.revision() != revision {
+        self.sequence(self.pipeline.items(phase), phase, conversation)
+            .await?;
+        if phase == Phase::Input
+            || phase == Phase::ToolResult && conversation.revision() != revision
+        {
             conversation.conceal();
         }
         Ok(())
@@ -44,7 +52,12 @@ impl<'a> Runner<'a> {
     /// Starts `output_stream` for the reply to `conversation`.
     pub fn filters(self, conversation: &Conversation) -> Result<Filters<'a>, Interruption> {
         let (mut filters, mut stages) = (Filters::default(), Vec::new());
-        self.gather(self.pipeline.items(Phase::OutputStream), conversation, |_| true, &mut stages)?;
+        self.gather(
+            self.pipeline.items(Phase::OutputStream),
+            conversation,
+            |_| true,
+            &mut stages,
+        )?;
         for stage in stages {
             filters.add(stage, self.watch(stage, Phase::OutputStream), conversation)?;
         }
@@ -52,10 +65,15 @@ impl<'a> Runner<'a> {
     }
 
     /// Starts to scan the side texts of that reply, with each processor of the output phases that can.
-    pub fn side_filters(self, conversation: &'a Conversation) -> Result<SideFilters<'a>, Interruption> {
+    pub fn side_filters(
+        self,
+        conversation: &'a Conversation,
+    ) -> Result<SideFilters<'a>, Interruption> {
         let mut filters = SideFilters::new(conversation);
         for phase in [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult] {
-            let (mut stages, scans) = (Vec::new(), |stage: &Stage| stage.processor.scans_side_texts());
+            let (mut stages, scans) = (Vec::new(), |stage: &Stage| {
+                stage.processor.scans_side_texts()
+            });
             self.gather(self.pipeline.items(phase), conversation, scans, &mut stages)?;
             for stage in stages {
                 filters.add(stage, || self.watch(stage, phase));
@@ -77,7 +95,9 @@ impl<'a> Runner<'a> {
     }
 
     fn any_holds(self, items: &[Item]) -> bool {
-        items.iter().any(|item| item.any_stage(&|stage| stage.processor.holds_reply(self.step)))
+        items
+            .iter()
+            .any(|item| item.any_stage(&|stage| stage.processor.holds_reply(self.step)))
     }
 
     /// Lists the wanted stages among `items` whose conditions hold before the model is called.
@@ -135,7 +155,11 @@ impl<'a> Runner<'a> {
         let base = conversation.clone();
         let branches = items.chunks(1).map(|item| {
             let mut branch = base.clone();
-            async move { self.sequence(item, phase, &mut branch).await.map(|()| (item, branch)) }
+            async move {
+                self.sequence(item, phase, &mut branch)
+                    .await
+                    .map(|()| (item, branch))
+            }
         });
         for (item, branch) in try_join_all(Vec::from_iter(branches)).await? {
             // Letting either edit win would undo the other's redaction.
@@ -159,13 +183,24 @@ impl<'a> Runner<'a> {
         let (mut watch, revision) = (self.watch(stage, phase), conversation.revision());
         let before = stage.fails_open.then(|| conversation.clone());
         watch.start();
-        let work =
-            tokio::time::timeout(stage.timeout, stage.processor.process(conversation, &watch.context)).await;
-        let late = |_| Err(Stop::Failed(format!("it took more than {} s", stage.timeout.as_secs_f64())));
+        let work = tokio::time::timeout(
+            stage.timeout,
+            stage.processor.process(conversation, &watch.context),
+        )
+        .await;
+        let late = |_| {
+            Err(Stop::Failed(format!(
+                "it took more than {} s",
+                stage.timeout.as_secs_f64()
+            )))
+        };
         match work.unwrap_or_else(late) {
             Ok(()) => watch.passed(conversation.revision() != revision),
             Err(stop) => {
-                watch.stopped(stop, phase == Phase::OutputStep && self.attempt < self.pipeline.retries)?;
+                watch.stopped(
+                    stop,
+                    phase == Phase::OutputStep && self.attempt < self.pipeline.retries,
+                )?;
                 if let Some(before) = before {
                     *conversation = before;
                 }
@@ -180,7 +215,10 @@ impl<'a> Runner<'a> {
         phase: Phase,
         conversation: &Conversation,
     ) -> Result<bool, Interruption> {
-        let calls = conversation.turn().iter().filter(|message| message.is_call());
+        let calls = conversation
+            .turn()
+            .iter()
+            .filter(|message| message.is_call());
         let variables = json!({
             "agent": self.step.agent,
             "session": self.step.session,
@@ -191,28 +229,32 @@ impl<'a> Runner<'a> {
             "called": Vec::from_iter(calls.filter_map(|call| Some(&call.tool.as_ref()?.name))),
             "cost_usd": self.step.spent_usd,
         });
-        let variables =
-            Json::encode(&variables).and_then(Json::into_object).map_err(|error| error.to_string());
+        let variables = Json::encode(&variables)
+            .and_then(Json::into_object)
+            .map_err(|error| error.to_string());
         // The cause is left out, because it may quote a text that no processor has passed.
-        variables.and_then(|variables| condition.holds(&variables)).map_err(|_| {
-            self.host.trace(Trace {
-                name: CONDITION.to_owned(),
-                phase,
-                outcome: Conduct::Failed,
-                micros: 0,
-                end_micros: None,
-            });
-            let reason = format!("a condition in {phase} could not be evaluated; check its types");
-            Interruption::Abort(Box::new(Abort {
-                processor: CONDITION.to_owned(),
-                phase,
-                message: format!("Blocked: {reason}"),
-                reason,
-                metadata: json!({ "failed": true }),
-                deliver: Delivery::Error,
-                is_failure: true,
-            }))
-        })
+        variables
+            .and_then(|variables| condition.holds(&variables))
+            .map_err(|_| {
+                self.host.trace(Trace {
+                    name: CONDITION.to_owned(),
+                    phase,
+                    outcome: Conduct::Failed,
+                    micros: 0,
+                    end_micros: None,
+                });
+                let reason =
+                    format!("a condition in {phase} could not be evaluated; check its types");
+                Interruption::Abort(Box::new(Abort {
+                    processor: CONDITION.to_owned(),
+                    phase,
+                    message: format!("Blocked: {reason}"),
+                    reason,
+                    metadata: json!({ "failed": true }),
+                    deliver: Delivery::Error,
+                    is_failure: true,
+                }))
+            })
     }
 
     fn watch(self, stage: &'a Stage, phase: Phase) -> Watch<'a> {

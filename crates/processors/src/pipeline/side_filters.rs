@@ -9,8 +9,7 @@ use super::watch::Watch;
 use super::{Interruption, Stage};
 use crate::{Conversation, Filter, Stop};
 
-const LEFT_UNCHANGED: &str =
-    "it found something in text that the provider has signed, which cannot be changed, and let it through";
+const LEFT_UNCHANGED: &str = "it found something in text that the provider has signed, which cannot be changed, and let it through";
 
 /// One piece of a text that stands beside the reply's own.
 pub struct SideText<'a> {
@@ -51,12 +50,19 @@ struct Place<'a> {
 
 impl<'a> SideFilters<'a> {
     pub(super) fn new(conversation: &'a Conversation) -> Self {
-        Self { conversation, links: Vec::new() }
+        Self {
+            conversation,
+            links: Vec::new(),
+        }
     }
 
     /// Adds `stage`, unless an earlier phase has it too.
     pub(super) fn add(&mut self, stage: &'a Stage, watch: impl FnOnce() -> Watch<'a>) {
-        if !self.links.iter().any(|link| std::ptr::eq(link.stage, stage)) {
+        if !self
+            .links
+            .iter()
+            .any(|link| std::ptr::eq(link.stage, stage))
+        {
             let watch = watch().quiet();
             self.links.push(Link {
                 stage,
@@ -73,7 +79,13 @@ impl<'a> SideFilters<'a> {
         let mut text = piece.text.to_owned();
         for link in self.links.iter_mut().filter(|link| !link.has_failed_open) {
             link.watch.start();
-            let passed = link.pass(&SideText { text: &text, ..*piece }, self.conversation);
+            let passed = link.pass(
+                &SideText {
+                    text: &text,
+                    ..*piece
+                },
+                self.conversation,
+            );
             link.watch.pause();
             match passed {
                 Ok(passed) => text = passed,
@@ -92,8 +104,15 @@ impl Link<'_> {
         let mut place = match self.places.remove(piece.place).or_else(|| self.spare.pop()) {
             Some(place) => place,
             None => {
-                let filter = self.stage.processor.filter(conversation, self.watch.context.clone())?;
-                Place { filter, held: String::new(), has_diverged: false }
+                let filter = self
+                    .stage
+                    .processor
+                    .filter(conversation, self.watch.context.clone())?;
+                Place {
+                    filter,
+                    held: String::new(),
+                    has_diverged: false,
+                }
             }
         };
         let mut out = String::new();
@@ -103,14 +122,20 @@ impl Link<'_> {
         }
 
         place.held.push_str(piece.text);
-        let is_same = if piece.is_last { place.held == out } else { place.held.starts_with(&out) };
+        let is_same = if piece.is_last {
+            place.held == out
+        } else {
+            place.held.starts_with(&out)
+        };
         if is_same && !place.has_diverged {
             place.held.drain(..out.len());
         } else {
             let unchanged = std::mem::take(&mut place.held);
             if piece.is_signed {
                 if !self.watch.has_warned() {
-                    self.watch.context.warn(LEFT_UNCHANGED, json!({ "signed": true }));
+                    self.watch
+                        .context
+                        .warn(LEFT_UNCHANGED, json!({ "signed": true }));
                 }
                 out = unchanged;
             }

@@ -23,7 +23,13 @@ pub(super) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub(super) fn new(stage: &'a Stage, phase: Phase, step: &'a Step, host: &'a dyn Host) -> Self {
-        let context = Context { name: &stage.name, phase, step, host, has_warned: Arc::default() };
+        let context = Context {
+            name: &stage.name,
+            phase,
+            step,
+            host,
+            has_warned: Arc::default(),
+        };
         Self {
             context,
             stage,
@@ -48,7 +54,11 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn pause(&mut self) {
-        self.spent += self.since.take().map(|since| since.elapsed()).unwrap_or_default();
+        self.spent += self
+            .since
+            .take()
+            .map(|since| since.elapsed())
+            .unwrap_or_default();
     }
 
     pub(super) fn passed(&mut self, has_changed: bool) {
@@ -72,13 +82,23 @@ impl<'a> Watch<'a> {
                 return Ok(());
             }
             Stop::Retry(feedback) => (Conduct::Aborted, feedback, json!({ "retries_left": 0 })),
-            Stop::Failed(cause) => {
-                (Conduct::Failed, format!("it failed: {cause}"), json!({ "failed": true }))
-            }
+            Stop::Failed(cause) => (
+                Conduct::Failed,
+                format!("it failed: {cause}"),
+                json!({ "failed": true }),
+            ),
             Stop::Abort { reason, metadata } => (Conduct::Aborted, reason, metadata),
         };
         self.conduct = conduct;
-        let (Stage { name, message, deliver, .. }, is_failure) = (self.stage, conduct == Conduct::Failed);
+        let (
+            Stage {
+                name,
+                message,
+                deliver,
+                ..
+            },
+            is_failure,
+        ) = (self.stage, conduct == Conduct::Failed);
         // The author's message speaks of what was found, and a failure found nothing.
         let message = message.clone().filter(|_| !is_failure);
         Err(Interruption::Abort(Box::new(Abort {

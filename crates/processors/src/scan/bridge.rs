@@ -11,24 +11,42 @@ pub(crate) struct Bridge<'a> {
 
 impl<'a> Bridge<'a> {
     pub(crate) fn boxed(earlier: &str, finders: Vec<Box<dyn Finder + 'a>>) -> Box<dyn Finder + 'a> {
-        let joined = Window { kept: earlier.to_owned(), ..Window::default() };
-        Box::new(Self { finders, joined, seam: earlier.len() })
+        let joined = Window {
+            kept: earlier.to_owned(),
+            ..Window::default()
+        };
+        Box::new(Self {
+            finders,
+            joined,
+            seam: earlier.len(),
+        })
     }
 }
 
 impl Finder for Bridge<'_> {
     fn advance(&mut self, text: &Window, found: &mut dyn FnMut(Span)) -> usize {
         if !self.finders.is_empty() {
-            self.joined.kept.push_str(text.get(self.joined.end() - self.seam..text.end()));
+            self.joined
+                .kept
+                .push_str(text.get(self.joined.end() - self.seam..text.end()));
             self.joined.is_complete = text.is_complete;
         }
         let seam = self.seam;
         let mut report = |Span { start, end, kind }| {
             if start < seam && seam < end {
-                found(Span { start: 0, end: end - seam, kind });
+                found(Span {
+                    start: 0,
+                    end: end - seam,
+                    kind,
+                });
             }
         };
-        self.finders.retain_mut(|finder| finder.advance(&self.joined, &mut report) < seam);
-        if self.finders.is_empty() { text.end() } else { 0 }
+        self.finders
+            .retain_mut(|finder| finder.advance(&self.joined, &mut report) < seam);
+        if self.finders.is_empty() {
+            text.end()
+        } else {
+            0
+        }
     }
 }

@@ -48,13 +48,20 @@ impl Window {
 
     /// The whole characters within `range`.
     pub(crate) fn get(&self, range: Range<usize>) -> &str {
-        let start = self.kept.ceil_char_boundary(range.start.saturating_sub(self.dropped));
-        let end = self.kept.floor_char_boundary(range.end.saturating_sub(self.dropped));
+        let start = self
+            .kept
+            .ceil_char_boundary(range.start.saturating_sub(self.dropped));
+        let end = self
+            .kept
+            .floor_char_boundary(range.end.saturating_sub(self.dropped));
         self.kept.get(start..end).unwrap_or_default()
     }
 
     fn bytes_from(&self, at: usize) -> &[u8] {
-        self.kept.as_bytes().get(at.saturating_sub(self.dropped)..).unwrap_or_default()
+        self.kept
+            .as_bytes()
+            .get(at.saturating_sub(self.dropped)..)
+            .unwrap_or_default()
     }
 
     /// What the byte at `at` follows.
@@ -71,7 +78,9 @@ impl Window {
 
     /// Only half or more is dropped at a time, so that moving the rest stays linear.
     fn drop_before(&mut self, at: usize) {
-        let spare = self.kept.floor_char_boundary(at.saturating_sub(LOOKBEHIND_BYTES + self.dropped));
+        let spare = self
+            .kept
+            .floor_char_boundary(at.saturating_sub(LOOKBEHIND_BYTES + self.dropped));
         if spare > self.kept.len() / 2 {
             self.kept.drain(..spare);
             self.dropped += spare;
@@ -99,7 +108,13 @@ pub(crate) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub(crate) fn new(finders: Vec<Box<dyn Finder + 'a>>) -> Self {
-        Self { finders, text: Window::default(), found: BinaryHeap::new(), open: None, released: 0 }
+        Self {
+            finders,
+            text: Window::default(),
+            found: BinaryHeap::new(),
+            open: None,
+            released: 0,
+        }
     }
 
     /// Takes the next part, and hands `take` each stretch that is now settled, in order.
@@ -107,7 +122,11 @@ impl<'a> Scan<'a> {
         self.text.kept.push_str(part);
         self.text.is_complete = is_last;
         let mut report = |span: Span| self.found.push((Reverse(span.start), span.end, span.kind));
-        let settled = self.finders.iter_mut().map(|finder| finder.advance(&self.text, &mut report)).min();
+        let settled = self
+            .finders
+            .iter_mut()
+            .map(|finder| finder.advance(&self.text, &mut report))
+            .min();
         let settled = settled.unwrap_or(self.text.end());
 
         while let Some((Reverse(start), end, kind)) =

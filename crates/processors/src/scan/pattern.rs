@@ -80,12 +80,16 @@ pub(crate) struct Pattern {
 impl Pattern {
     pub(crate) fn new(source: &str) -> Result<Self, String> {
         let hir = regex_syntax::parse(source).map_err(|error| {
-            format!("it is not a valid pattern: {}", error.to_string().lines().last().unwrap_or_default())
+            format!(
+                "it is not a valid pattern: {}",
+                error.to_string().lines().last().unwrap_or_default()
+            )
         })?;
         if hir.properties().minimum_len() == Some(0) {
             return Err("it matches the empty text; make some part of it required".to_owned());
         }
-        let too_large = || "it needs too large an automaton; split it, or write [a-z0-9_] for \\w".to_owned();
+        let too_large =
+            || "it needs too large an automaton; split it, or write [a-z0-9_] for \\w".to_owned();
         let nfa = thompson::Config::new().which_captures(thompson::WhichCaptures::None);
         let nfa = thompson::Compiler::new()
             .configure(nfa.nfa_size_limit(Some(MAX_AUTOMATON_BYTES)))
@@ -97,20 +101,48 @@ impl Pattern {
             .accelerate(false)
             .dfa_size_limit(Some(MAX_AUTOMATON_BYTES))
             .determinize_size_limit(Some(MAX_AUTOMATON_BYTES));
-        let dfa = dense::Builder::new().configure(config).build_from_nfa(&nfa).map_err(|_| too_large())?;
+        let dfa = dense::Builder::new()
+            .configure(config)
+            .build_from_nfa(&nfa)
+            .map_err(|_| too_large())?;
 
-        let first =
-            |before| dfa.start_state(&start::Config::new().anchored(Anchored::Yes).look_behind(before));
-        let first_states = (0..=u8::MAX).map(Some).chain([None]).map(first).collect::<Result<Vec<_>, _>>();
+        let first = |before| {
+            dfa.start_state(
+                &start::Config::new()
+                    .anchored(Anchored::Yes)
+                    .look_behind(before),
+            )
+        };
+        let first_states = (0..=u8::MAX)
+            .map(Some)
+            .chain([None])
+            .map(first)
+            .collect::<Result<Vec<_>, _>>();
         let first_states = first_states.map_err(|error| error.to_string())?;
-        let opens = |byte| first_states.iter().any(|state| !dfa.is_dead_state(dfa.next_state(*state, byte)));
+        let opens = |byte| {
+            first_states
+                .iter()
+                .any(|state| !dfa.is_dead_state(dfa.next_state(*state, byte)))
+        };
         let openers = (0..=u8::MAX).map(opens).collect();
-        Ok(Self { dfa, starts: Starts::Anywhere, check: None, lookahead: 0, first_states, openers })
+        Ok(Self {
+            dfa,
+            starts: Starts::Anywhere,
+            check: None,
+            lookahead: 0,
+            first_states,
+            openers,
+        })
     }
 
     /// Has each match pass `check`, which may read `lookahead` bytes past it.
     pub(crate) fn checked(self, starts: Starts, lookahead: usize, check: Check) -> Self {
-        Self { starts, lookahead, check: Some(check), ..self }
+        Self {
+            starts,
+            lookahead,
+            check: Some(check),
+            ..self
+        }
     }
 
     pub(super) fn may_start(&self, after: After, byte: u8) -> bool {
@@ -119,7 +151,10 @@ impl Pattern {
     }
 
     pub(super) fn first_state(&self, before: Option<u8>) -> StateID {
-        self.first_states.get(before.map_or(256, usize::from)).copied().unwrap_or_default()
+        self.first_states
+            .get(before.map_or(256, usize::from))
+            .copied()
+            .unwrap_or_default()
     }
 }
 
@@ -136,9 +171,17 @@ fn with_ascii_boundaries(hir: Hir) -> Hir {
             Look::WordEndHalfUnicode => Look::WordEndHalfAscii,
             other => other,
         }),
-        HirKind::Repetition(Repetition { min, max, greedy, sub }) => {
-            Hir::repetition(Repetition { min, max, greedy, sub: Box::new(with_ascii_boundaries(*sub)) })
-        }
+        HirKind::Repetition(Repetition {
+            min,
+            max,
+            greedy,
+            sub,
+        }) => Hir::repetition(Repetition {
+            min,
+            max,
+            greedy,
+            sub: Box::new(with_ascii_boundaries(*sub)),
+        }),
         HirKind::Capture(group) => with_ascii_boundaries(*group.sub),
         HirKind::Concat(parts) => Hir::concat(each(parts)),
         HirKind::Alternation(parts) => Hir::alternation(each(parts)),

@@ -19,7 +19,13 @@ const DEPTH: usize = 3;
 const MIN_SIFTED_BYTES: usize = 48;
 const ROW: u32 = 256;
 /// The states with no thread come first.
-const IDLE: [After; 5] = [After::Gap, After::Word, After::Backslash, After::Percent, After::HalfEscape];
+const IDLE: [After; 5] = [
+    After::Gap,
+    After::Word,
+    After::Backslash,
+    After::Percent,
+    After::HalfEscape,
+];
 
 /// Patterns that do not look behind their start.
 pub(crate) struct Sieve {
@@ -33,19 +39,35 @@ type State = (After, Vec<(usize, StateID)>);
 
 impl Sieve {
     pub(crate) fn new(patterns: Vec<Pattern>) -> Self {
-        Self { patterns, table: OnceLock::new() }
+        Self {
+            patterns,
+            table: OnceLock::new(),
+        }
     }
 
     /// Looks for the patterns whose index is `wanted`.
     pub(crate) fn finder(&self, wanted: impl Fn(usize) -> bool) -> Box<dyn Finder + '_> {
-        let patterns = self.patterns.iter().enumerate().filter(|(index, _)| wanted(*index));
-        let finders = patterns.map(|(index, pattern)| (bit(index), Threads::new(pattern))).collect();
-        Box::new(Sifted { sieve: self, finders, read: 0 })
+        let patterns = self
+            .patterns
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| wanted(*index));
+        let finders = patterns
+            .map(|(index, pattern)| (bit(index), Threads::new(pattern)))
+            .collect();
+        Box::new(Sifted {
+            sieve: self,
+            finders,
+            read: 0,
+        })
     }
 
     /// Calls `wake` with the patterns' bits and the bytes that they must read. Gives the last place with no thread alive.
     fn sift(&self, after: After, bytes: &[u8], mut wake: impl FnMut(u32, usize, usize)) -> usize {
-        let (table, busy) = (self.table.get_or_init(|| self.build()), ROW * IDLE.len() as u32);
+        let (table, busy) = (
+            self.table.get_or_init(|| self.build()),
+            ROW * IDLE.len() as u32,
+        );
         let (mut row, mut idle_at) = (ROW * after as u32, 0);
         for (at, byte) in bytes.iter().enumerate() {
             idle_at = std::hint::select_unpredictable(row < busy, at, idle_at);
@@ -62,19 +84,26 @@ impl Sieve {
 
     fn build(&self) -> Vec<u32> {
         let young = Vec::from_iter(self.patterns.iter().map(young_states));
-        let (mut states, mut table) =
-            (IndexSet::<State>::from(IDLE.map(|after| (after, Vec::new()))), Vec::new());
+        let (mut states, mut table) = (
+            IndexSet::<State>::from(IDLE.map(|after| (after, Vec::new()))),
+            Vec::new(),
+        );
         let entry = |states: &mut IndexSet<State>, state: &State, byte| {
             let (next, woken) = self.step(&young, state, byte);
             ROW * states.insert_full(next).0 as u32 + woken
         };
         while let Some(state) = states.get_index(table.len() / ROW as usize).cloned() {
             let dfas = Vec::from_iter(
-                state.1.iter().filter_map(|(index, own)| Some((&self.patterns.get(*index)?.dfa, *own))),
+                state
+                    .1
+                    .iter()
+                    .filter_map(|(index, own)| Some((&self.patterns.get(*index)?.dfa, *own))),
             );
             for byte in 0..=u8::MAX {
                 // A byte that ends all of its threads leads where it does with none.
-                let ends_all = dfas.iter().all(|(dfa, own)| dfa.is_dead_state(dfa.next_state(*own, byte)));
+                let ends_all = dfas
+                    .iter()
+                    .all(|(dfa, own)| dfa.is_dead_state(dfa.next_state(*own, byte)));
                 let idle = table
                     .get(ROW as usize * state.0 as usize + usize::from(byte))
                     .filter(|_| ends_all)
@@ -88,8 +117,15 @@ impl Sieve {
     fn step(&self, young: &[HashSet<StateID>], (after, threads): &State, byte: u8) -> (State, u32) {
         let (mut alive, mut woken) = (Vec::new(), 0);
         for (index, (pattern, young)) in self.patterns.iter().zip(young).enumerate() {
-            let own = threads.iter().filter(|(owner, _)| *owner == index).map(|(_, state)| *state);
-            for state in own.chain(pattern.may_start(*after, byte).then(|| pattern.first_state(None))) {
+            let own = threads
+                .iter()
+                .filter(|(owner, _)| *owner == index)
+                .map(|(_, state)| *state);
+            for state in own.chain(
+                pattern
+                    .may_start(*after, byte)
+                    .then(|| pattern.first_state(None)),
+            ) {
                 match pattern.dfa.next_state(state, byte) {
                     next if pattern.dfa.is_dead_state(next) => {}
                     next if young.contains(&next) => alive.push((index, next)),
@@ -110,10 +146,18 @@ fn bit(index: usize) -> u32 {
 
 /// The states within [`DEPTH`] bytes of the start in which nothing has matched.
 fn young_states(pattern: &Pattern) -> HashSet<StateID> {
-    let (dfa, mut all, mut latest) = (&pattern.dfa, HashSet::new(), vec![pattern.first_state(None)]);
+    let (dfa, mut all, mut latest) = (
+        &pattern.dfa,
+        HashSet::new(),
+        vec![pattern.first_state(None)],
+    );
     for _ in 0..DEPTH {
-        let next = latest.iter().flat_map(|state| (0..=u8::MAX).map(|byte| dfa.next_state(*state, byte)));
-        latest = next.filter(|state| !dfa.is_special_state(*state) && all.insert(*state)).collect();
+        let next = latest
+            .iter()
+            .flat_map(|state| (0..=u8::MAX).map(|byte| dfa.next_state(*state, byte)));
+        latest = next
+            .filter(|state| !dfa.is_special_state(*state) && all.insert(*state))
+            .collect();
     }
     all
 }
@@ -128,14 +172,21 @@ impl Finder for Sifted<'_> {
     fn advance(&mut self, text: &Window, found: &mut dyn FnMut(Span)) -> usize {
         let (start, mut rest) = (self.read, self.read);
         if text.end() - start >= MIN_SIFTED_BYTES {
-            rest += self.sieve.sift(text.after(start), text.bytes_from(start), |woken, from, until| {
-                for (_, finder) in self.finders.iter_mut().filter(|(bit, _)| woken & bit != 0) {
-                    finder.read(text, start + from..start + until, found);
-                }
-            });
+            rest += self.sieve.sift(
+                text.after(start),
+                text.bytes_from(start),
+                |woken, from, until| {
+                    for (_, finder) in self.finders.iter_mut().filter(|(bit, _)| woken & bit != 0) {
+                        finder.read(text, start + from..start + until, found);
+                    }
+                },
+            );
         }
         self.read = text.end();
-        let settled = self.finders.iter_mut().map(|(_, finder)| finder.finish_part(text, rest, found));
+        let settled = self
+            .finders
+            .iter_mut()
+            .map(|(_, finder)| finder.finish_part(text, rest, found));
         settled.min().unwrap_or(self.read)
     }
 }

@@ -42,25 +42,44 @@ impl<'a> Threads<'a> {
     }
 
     pub(super) fn new(pattern: &'a Pattern) -> Self {
-        Self { pattern, threads: Vec::new(), crowd: CROWD, unchecked: Vec::new(), read: 0 }
+        Self {
+            pattern,
+            threads: Vec::new(),
+            crowd: CROWD,
+            unchecked: Vec::new(),
+            read: 0,
+        }
     }
 
     /// Reads `wanted`, and whatever before or after it a thread is alive in.
-    pub(super) fn read(&mut self, text: &Window, wanted: Range<usize>, found: &mut dyn FnMut(Span)) {
+    pub(super) fn read(
+        &mut self,
+        text: &Window,
+        wanted: Range<usize>,
+        found: &mut dyn FnMut(Span),
+    ) {
         self.read_until(text, self.read, found);
         self.read = self.read.max(wanted.start);
         self.read_until(text, wanted.end, found);
     }
 
     /// Reads from `start` to the end of what has come, and gives what [`Finder::advance`] does.
-    pub(super) fn finish_part(&mut self, text: &Window, start: usize, found: &mut dyn FnMut(Span)) -> usize {
+    pub(super) fn finish_part(
+        &mut self,
+        text: &Window,
+        start: usize,
+        found: &mut dyn FnMut(Span),
+    ) -> usize {
         self.read(text, start..text.end(), found);
         if text.is_complete {
             self.step(None);
         }
         self.check(text, found);
         let waiting = self.unchecked.iter().map(|candidate| candidate.start);
-        waiting.chain(self.threads.first().map(|thread| thread.start)).min().unwrap_or(self.read)
+        waiting
+            .chain(self.threads.first().map(|thread| thread.start))
+            .min()
+            .unwrap_or(self.read)
     }
 
     fn read_until(&mut self, text: &Window, end: usize, found: &mut dyn FnMut(Span)) {
@@ -68,7 +87,10 @@ impl<'a> Threads<'a> {
             return;
         }
         let mut after = text.after(self.read);
-        let mut before = self.read.checked_sub(1).and_then(|at| text.bytes_from(at).first().copied());
+        let mut before = self
+            .read
+            .checked_sub(1)
+            .and_then(|at| text.bytes_from(at).first().copied());
         for &byte in text.bytes_from(self.read) {
             if self.threads.is_empty() {
                 // Nothing is carried over, so that the text which a sieve skips cannot matter.
@@ -79,7 +101,11 @@ impl<'a> Threads<'a> {
             }
             if self.pattern.may_start(after, byte) {
                 let state = self.pattern.first_state(before);
-                self.threads.push(Thread { state, start: self.read, end: None });
+                self.threads.push(Thread {
+                    state,
+                    start: self.read,
+                    end: None,
+                });
             }
             if !self.threads.is_empty() {
                 self.step(Some(byte));
@@ -99,8 +125,10 @@ impl<'a> Threads<'a> {
             if is_taken && thread.start < self.read {
                 return false;
             }
-            thread.state = byte
-                .map_or_else(|| dfa.next_eoi_state(thread.state), |byte| dfa.next_state(thread.state, byte));
+            thread.state = byte.map_or_else(
+                || dfa.next_eoi_state(thread.state),
+                |byte| dfa.next_state(thread.state, byte),
+            );
             // The automaton reports a match one byte late.
             if dfa.is_match_state(thread.state) {
                 thread.end = Some(self.read);
@@ -108,7 +136,8 @@ impl<'a> Threads<'a> {
             }
             let is_alive = byte.is_some() && !dfa.is_dead_state(thread.state);
             if !is_alive {
-                self.unchecked.extend(thread.end.map(|end| thread.start..end));
+                self.unchecked
+                    .extend(thread.end.map(|end| thread.start..end));
             }
             is_alive
         });
@@ -122,7 +151,8 @@ impl<'a> Threads<'a> {
         self.threads.retain(|thread| {
             let is_first = states.insert(thread.state);
             if !is_first {
-                self.unchecked.extend(thread.end.map(|end| thread.start..end));
+                self.unchecked
+                    .extend(thread.end.map(|end| thread.start..end));
             }
             is_first
         });
@@ -130,10 +160,16 @@ impl<'a> Threads<'a> {
     }
 
     fn check(&mut self, text: &Window, found: &mut dyn FnMut(Span)) {
-        let Pattern { check, lookahead, .. } = self.pattern;
+        let Pattern {
+            check, lookahead, ..
+        } = self.pattern;
         self.unchecked.retain(|&Range { start, end }| {
             let Some(check) = check else {
-                found(Span { start, end, kind: MATCH });
+                found(Span {
+                    start,
+                    end,
+                    kind: MATCH,
+                });
                 return false;
             };
             let after = text.get(end..end + lookahead);
@@ -147,7 +183,11 @@ impl<'a> Threads<'a> {
                 after: line.unwrap_or(after),
             };
             if let Some((kind, part)) = check(candidate) {
-                found(Span { start: start + part.start, end: start + part.end, kind });
+                found(Span {
+                    start: start + part.start,
+                    end: start + part.end,
+                    kind,
+                });
             }
             false
         });

@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 use wardkey_evidence::Hash;
 use wardkey_policy::record::Trace;
 use wardkey_processors::{
-    Abort, Catalog, Conversation, Event, Host, Interruption, Phase, Pipeline, PipelineConfig, Pipelines,
-    Question, Role, Runner, Step, ToolUse, async_trait,
+    Abort, Catalog, Conversation, Event, Host, Interruption, Phase, Pipeline, PipelineConfig,
+    Pipelines, Question, Role, Runner, Step, ToolUse, async_trait,
 };
 
 #[derive(Default, Deserialize)]
@@ -21,7 +21,10 @@ struct Config {
 }
 
 pub(crate) fn compile(catalog: &Catalog, config: &str) -> Result<Pipelines, String> {
-    let Config { processors, pipelines } = toml::from_str(config).unwrap();
+    let Config {
+        processors,
+        pipelines,
+    } = toml::from_str(config).unwrap();
     Pipelines::compile(catalog, &processors, &pipelines)
         .map_err(|errors| Vec::from_iter(errors.into_iter().map(|error| error.message)).join("\n"))
 }
@@ -45,7 +48,9 @@ impl Bench {
 
     /// One processor, `x`, in one phase.
     pub(crate) fn one(phase: Phase, settings: &str) -> Self {
-        Self::new(&format!("pipelines.p.{phase} = ['x']\n[processors.x]\n{settings}"))
+        Self::new(&format!(
+            "pipelines.p.{phase} = ['x']\n[processors.x]\n{settings}"
+        ))
     }
 
     pub(crate) fn with(catalog: &Catalog, config: &str) -> Self {
@@ -61,7 +66,12 @@ impl Bench {
     }
 
     pub(crate) fn runner(&self) -> Runner<'_> {
-        Runner { pipeline: &self.pipeline, step: &self.step, host: self, attempt: self.attempt }
+        Runner {
+            pipeline: &self.pipeline,
+            step: &self.step,
+            host: self,
+            attempt: self.attempt,
+        }
     }
 
     /// Runs `phase` with the last message as the new one.
@@ -72,19 +82,34 @@ impl Bench {
     ) -> Result<Conversation, Interruption> {
         let last = conversation.next_id() - 1;
         conversation.mark_new(|message| message.id == last);
-        self.runner().run(phase, &mut conversation).await.map(|()| conversation)
+        self.runner()
+            .run(phase, &mut conversation)
+            .await
+            .map(|()| conversation)
     }
 
     /// What `input` makes of one message.
     pub(crate) async fn input(&self, text: &str) -> String {
-        texts(&self.run(Phase::Input, talk(&[("user", text)])).await.unwrap()).concat()
+        texts(
+            &self
+                .run(Phase::Input, talk(&[("user", text)]))
+                .await
+                .unwrap(),
+        )
+        .concat()
     }
 
     /// What leaves `output_stream` for each part, and at the end.
-    pub(crate) fn stream(&self, asked: &Conversation, parts: &[&str]) -> Result<Vec<String>, Interruption> {
+    pub(crate) fn stream(
+        &self,
+        asked: &Conversation,
+        parts: &[&str],
+    ) -> Result<Vec<String>, Interruption> {
         let mut filters = self.runner().filters(asked)?;
-        let mut out =
-            parts.iter().map(|part| filters.push((*part).to_owned())).collect::<Result<Vec<_>, _>>()?;
+        let mut out = parts
+            .iter()
+            .map(|part| filters.push((*part).to_owned()))
+            .collect::<Result<Vec<_>, _>>()?;
         out.push(filters.finish(String::new())?);
         Ok(out)
     }
@@ -116,12 +141,22 @@ impl Host for Bench {
 
     async fn ask(
         &self,
-        Question { instructions, text: question, .. }: Question<'_>,
+        Question {
+            instructions,
+            text: question,
+            ..
+        }: Question<'_>,
     ) -> Result<String, String> {
-        self.questions.lock().unwrap().push(serde_json::from_str(question).unwrap());
+        self.questions
+            .lock()
+            .unwrap()
+            .push(serde_json::from_str(question).unwrap());
         let check = instructions.split('"').nth(1).unwrap();
-        let (seconds, answer) =
-            self.opinions.get(check).copied().unwrap_or((0, r#"{"category":"ok","confidence":1}"#));
+        let (seconds, answer) = self
+            .opinions
+            .get(check)
+            .copied()
+            .unwrap_or((0, r#"{"category":"ok","confidence":1}"#));
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         Ok(answer.to_owned())
     }
@@ -137,23 +172,38 @@ impl Host for Bench {
 
 /// A conversation from `(who, text)`, where `call:NAME` and `result:NAME` are a tool's.
 pub(crate) fn talk(messages: &[(&str, &str)]) -> Conversation {
-    let mut conversation = Conversation::new("big".to_owned(), vec!["search".to_owned(), "order".to_owned()]);
+    let mut conversation = Conversation::new(
+        "big".to_owned(),
+        vec!["search".to_owned(), "order".to_owned()],
+    );
     for (who, text) in messages {
-        let (who, tool) =
-            who.split_once(':').map_or((*who, None), |(who, name)| (who, Some(name.to_owned())));
+        let (who, tool) = who
+            .split_once(':')
+            .map_or((*who, None), |(who, name)| (who, Some(name.to_owned())));
         let role = match who {
             "system" => Role::System,
             "user" => Role::User,
             "result" => Role::Tool,
             _ => Role::Assistant,
         };
-        conversation.push(role, (*text).to_owned(), tool.map(|name| ToolUse { id: name.clone(), name }));
+        conversation.push(
+            role,
+            (*text).to_owned(),
+            tool.map(|name| ToolUse {
+                id: name.clone(),
+                name,
+            }),
+        );
     }
     conversation
 }
 
 pub(crate) fn texts(conversation: &Conversation) -> Vec<&str> {
-    conversation.messages().iter().map(|message| message.text.as_str()).collect()
+    conversation
+        .messages()
+        .iter()
+        .map(|message| message.text.as_str())
+        .collect()
 }
 
 pub(crate) fn aborted<T: std::fmt::Debug>(outcome: Result<T, Interruption>) -> Abort {

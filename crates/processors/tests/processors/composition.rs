@@ -21,9 +21,16 @@ fn bench(phases: &str) -> Bench {
 #[tokio::test(start_paused = true)]
 async fn in_parallel_the_first_abort_cancels_the_rest() {
     let mut bench = bench("input = [{ parallel = ['harm', 'topic'] }, 'pii']");
-    bench.opinions.insert("moderation", (30, r#"{"category":"hate","confidence":1}"#));
-    bench.opinions.insert("topic", (1, r#"{"category":"off_topic","confidence":1}"#));
-    assert_eq!(aborted(bench.run(Phase::Input, talk(&[("user", "Hm")])).await).processor, "topic");
+    bench
+        .opinions
+        .insert("moderation", (30, r#"{"category":"hate","confidence":1}"#));
+    bench
+        .opinions
+        .insert("topic", (1, r#"{"category":"off_topic","confidence":1}"#));
+    assert_eq!(
+        aborted(bench.run(Phase::Input, talk(&[("user", "Hm")])).await).processor,
+        "topic"
+    );
     assert_eq!(bench.outcomes(), ["topic:aborted", "harm:cancelled"]);
 }
 
@@ -32,12 +39,33 @@ async fn parallel_changes_merge_and_no_redaction_undoes_another() {
     let bench = bench(
         "input = [{ parallel = ['pii', 'brand'] }]\ninput_step = [{ parallel = ['strong', 'end', 'cheap'] }]",
     );
-    assert_eq!(bench.input("Acme: a@example.com").await, "****: *************");
-    assert_eq!(bench.outcomes(), ["pii:changed", "brand:changed", "brand:changed"]);
-    let merged = bench.run(Phase::Input, talk(&[("user", "Acme"), ("user", "a@example.com")])).await.unwrap();
-    assert_eq!((texts(&merged), bench.outcomes().len()), (vec!["****", "*************"], 2));
-    let merged = bench.run(Phase::InputStep, talk(&[("user", "Hi")])).await.unwrap();
-    assert_eq!((merged.model(), merged.tools().len(), texts(&merged)), ("cheap", 0, vec!["Hi", "Finish."]));
+    assert_eq!(
+        bench.input("Acme: a@example.com").await,
+        "****: *************"
+    );
+    assert_eq!(
+        bench.outcomes(),
+        ["pii:changed", "brand:changed", "brand:changed"]
+    );
+    let merged = bench
+        .run(
+            Phase::Input,
+            talk(&[("user", "Acme"), ("user", "a@example.com")]),
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        (texts(&merged), bench.outcomes().len()),
+        (vec!["****", "*************"], 2)
+    );
+    let merged = bench
+        .run(Phase::InputStep, talk(&[("user", "Hi")]))
+        .await
+        .unwrap();
+    assert_eq!(
+        (merged.model(), merged.tools().len(), texts(&merged)),
+        ("cheap", 0, vec!["Hi", "Finish."])
+    );
 }
 
 #[tokio::test]
@@ -50,13 +78,20 @@ async fn a_condition_chooses_and_one_that_errs_blocks() {
         (bench.input("Acme").await, bench.input("@Acme").await),
         ("Acme".to_owned(), "@****".to_owned())
     );
-    let abort = aborted(bench.run(Phase::InputStep, talk(&[("user", "secret")])).await);
+    let abort = aborted(
+        bench
+            .run(Phase::InputStep, talk(&[("user", "secret")]))
+            .await,
+    );
     assert!(abort.is_failure && !abort.message.contains("secret"));
 }
 
 #[tokio::test]
 async fn with_nothing_new_only_the_guards_of_history_run() {
-    let (bench, mut asked) = (bench("input = ['topic', 'pii']"), talk(&[("user", "a@example.com")]));
+    let (bench, mut asked) = (
+        bench("input = ['topic', 'pii']"),
+        talk(&[("user", "a@example.com")]),
+    );
     asked.mark_new(|_| false);
     bench.runner().run(Phase::Input, &mut asked).await.unwrap();
     assert_eq!(bench.outcomes(), ["pii:changed"]);
@@ -83,9 +118,14 @@ async fn a_processor_that_times_out_blocks_unless_set_otherwise() {
     let config = "pipelines.p.input = ['x']\n[processors.x]\ntype = 'stuck'\n";
     let strict = Bench::with(&catalog, config);
     assert!(
-        aborted(strict.run(Phase::Input, talk(&[("user", "Hi")])).await).reason.contains("more than 20 s")
+        aborted(strict.run(Phase::Input, talk(&[("user", "Hi")])).await)
+            .reason
+            .contains("more than 20 s")
     );
     let lenient = Bench::with(&catalog, &format!("{config}on_failure = 'allow'"));
     assert_eq!(lenient.input("Hi").await, "Hi");
-    assert_eq!([strict.outcomes(), lenient.outcomes()], [["x:failed"], ["x:failed_open"]]);
+    assert_eq!(
+        [strict.outcomes(), lenient.outcomes()],
+        [["x:failed"], ["x:failed_open"]]
+    );
 }

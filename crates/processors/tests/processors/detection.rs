@@ -4,7 +4,10 @@
 use wardkey_processors::detect::scan;
 
 pub(crate) fn cases(corpus: &str) -> impl Iterator<Item = String> {
-    corpus.lines().filter(|line| !line.starts_with("# ")).map(|line| line.replace('⏎', "\n").replace('‸', ""))
+    corpus
+        .lines()
+        .filter(|line| !line.starts_with("# "))
+        .map(|line| line.replace('⏎', "\n").replace('‸', ""))
 }
 
 pub(crate) fn unmarked(case: &str) -> String {
@@ -27,10 +30,15 @@ fn marked(text: &str) -> String {
 }
 
 fn check(corpus: &str) {
-    let wrong =
-        cases(corpus).map(|case| (marked(&unmarked(&case)), case)).filter(|(found, case)| found != case);
+    let wrong = cases(corpus)
+        .map(|case| (marked(&unmarked(&case)), case))
+        .filter(|(found, case)| found != case);
     let wrong = Vec::from_iter(wrong.map(|(found, case)| format!("wanted {case}\n   got {found}")));
-    assert!(cases(corpus).count() > 150 && wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(
+        cases(corpus).count() > 150 && wrong.is_empty(),
+        "{}",
+        wrong.join("\n")
+    );
 }
 
 #[test]

@@ -23,7 +23,11 @@ fn seeded(cases: u32) -> TestRunner {
 fn split<'a>(mut text: &'a str, lengths: &[usize]) -> Vec<&'a str> {
     let mut parts = Vec::new();
     for length in lengths.iter().cycle() {
-        let (part, rest) = text.split_at(text.char_indices().nth(*length).map_or(text.len(), |(at, _)| at));
+        let (part, rest) = text.split_at(
+            text.char_indices()
+                .nth(*length)
+                .map_or(text.len(), |(at, _)| at),
+        );
         parts.push(part);
         text = rest;
         if text.is_empty() {
@@ -49,7 +53,8 @@ fn any_chunking_gives_the_unchunked_result() {
         pipelines.p.output_stream = ["leak", "pii", "tags", "limit", "batch"]
         "#,
     );
-    let mut lines = Vec::from_iter(cases(include_str!("corpus/found.txt")).map(|case| unmarked(&case)));
+    let mut lines =
+        Vec::from_iter(cases(include_str!("corpus/found.txt")).map(|case| unmarked(&case)));
     lines.extend(cases(include_str!("corpus/clean.txt")));
     let long = [
         format!("{}@example.com", "a.".repeat(700)),
@@ -58,13 +63,23 @@ fn any_chunking_gives_the_unchunked_result() {
         PROMPT.to_uppercase(),
         "<s>".to_owned(),
     ];
-    let line = prop_oneof![9 => prop::sample::select(lines), 1 => prop::sample::select(long.to_vec())];
-    let text = prop::collection::vec((line, prop::sample::select(vec!["", " ", "\n", ", ", "-"])), 1..5);
+    let line =
+        prop_oneof![9 => prop::sample::select(lines), 1 => prop::sample::select(long.to_vec())];
+    let text = prop::collection::vec(
+        (line, prop::sample::select(vec!["", " ", "\n", ", ", "-"])),
+        1..5,
+    );
     let asked = talk(&[("system", PROMPT)]);
     let outcome = seeded(400).run(&(text, lengths()), |(lines, lengths)| {
         let text = String::from_iter(lines.into_iter().map(|(line, gap)| line + gap));
         let whole = bench.stream(&asked, &[&text]).unwrap().concat();
-        prop_assert_eq!(bench.stream(&asked, &split(&text, &lengths)).unwrap().concat(), whole);
+        prop_assert_eq!(
+            bench
+                .stream(&asked, &split(&text, &lengths))
+                .unwrap()
+                .concat(),
+            whole
+        );
         Ok(())
     });
     outcome.unwrap();
@@ -74,13 +89,21 @@ fn any_chunking_gives_the_unchunked_result() {
 #[test]
 fn a_long_text_gives_what_its_short_parts_do() {
     let (bench, asked) = (Bench::one(Phase::OutputStream, "type = 'pii'"), talk(&[]));
-    let mut lines = Vec::from_iter(cases(include_str!("corpus/found.txt")).map(|case| unmarked(&case)));
+    let mut lines =
+        Vec::from_iter(cases(include_str!("corpus/found.txt")).map(|case| unmarked(&case)));
     lines.extend(cases(include_str!("corpus/clean.txt")));
     for gap in ["", " ", "\n", "\\n", "-", "é"] {
         let text = lines.join(gap);
-        let [short, others @ ..] = [&[10][..], &[text.len()], &[49, 1, 200, 3]]
-            .map(|lengths| bench.stream(&asked, &split(&text, lengths)).unwrap().concat());
-        assert!(short != text && others.iter().all(|other| *other == short), "joined by {gap:?}");
+        let [short, others @ ..] = [&[10][..], &[text.len()], &[49, 1, 200, 3]].map(|lengths| {
+            bench
+                .stream(&asked, &split(&text, lengths))
+                .unwrap()
+                .concat()
+        });
+        assert!(
+            short != text && others.iter().all(|other| *other == short),
+            "joined by {gap:?}"
+        );
     }
 }
 
@@ -93,14 +116,29 @@ fn patterns_match_as_the_regex_crate_does_and_only_open_matches_are_held() {
         })
     });
     let endings = Vec::from_iter(endings);
-    for source in ["ab+c", "a.*?c", "c[^c]*c", "a{3}", "(ab|ba)+", "a|abc", r"\bab\b", "b[ab]*c|b", "[ab]+ c"]
-    {
-        let settings = format!("type = 'regex'\naction = 'redact'\nmethod = 'mask'\npatterns = ['{source}']");
-        let (bench, regex) = (Bench::one(Phase::OutputStream, &settings), Regex::new(source).unwrap());
+    for source in [
+        "ab+c",
+        "a.*?c",
+        "c[^c]*c",
+        "a{3}",
+        "(ab|ba)+",
+        "a|abc",
+        r"\bab\b",
+        "b[ab]*c|b",
+        "[ab]+ c",
+    ] {
+        let settings =
+            format!("type = 'regex'\naction = 'redact'\nmethod = 'mask'\npatterns = ['{source}']");
+        let (bench, regex) = (
+            Bench::one(Phase::OutputStream, &settings),
+            Regex::new(source).unwrap(),
+        );
         let outcome = seeded(60).run(&("[abc ]{1,24}", lengths()), |(text, lengths)| {
             let parts = split(&text, &lengths);
             let out = bench.stream(&talk(&[]), &parts).unwrap();
-            let masked = regex.replace_all(&text, |found: &regex::Captures<'_>| "*".repeat(found[0].len()));
+            let masked = regex.replace_all(&text, |found: &regex::Captures<'_>| {
+                "*".repeat(found[0].len())
+            });
             prop_assert_eq!(out.concat(), masked);
             for count in 1..=parts.len() {
                 let (given, released) = (parts[..count].concat(), out[..count].concat().len());
@@ -134,7 +172,14 @@ fn of_ordinary_text_only_the_word_in_progress_is_held() {
     let redacted = format!("{} and we ", placeholder("EMAIL", "ada@example.com"));
     assert_eq!(
         out,
-        ["Your order of 3 laptops ", "ships ", "tomorrow, write to ", &redacted, "will see! 好的", ""]
+        [
+            "Your order of 3 laptops ",
+            "ships ",
+            "tomorrow, write to ",
+            &redacted,
+            "will see! 好的",
+            ""
+        ]
     );
     assert_eq!(bench.outcomes(), ["x:changed"]);
 }
@@ -142,9 +187,14 @@ fn of_ordinary_text_only_the_word_in_progress_is_held() {
 #[test]
 fn a_block_lets_no_part_of_its_match_out() {
     let bench = Bench::one(Phase::OutputStream, "type = 'pii'\naction = 'block'");
-    let (text, asked) = ("It is 4111 1111 1111 1111, I think, and that is all.", talk(&[]));
+    let (text, asked) = (
+        "It is 4111 1111 1111 1111, I think, and that is all.",
+        talk(&[]),
+    );
     let (mut filters, mut out) = (bench.runner().filters(&asked).unwrap(), String::new());
-    let outcome = text.chars().try_for_each(|c| filters.push(c.to_string()).map(|part| out += &part));
+    let outcome = text
+        .chars()
+        .try_for_each(|c| filters.push(c.to_string()).map(|part| out += &part));
     assert_eq!(aborted(outcome).metadata["types"][0], "credit_card");
     assert_eq!(out, "It is ");
 }
@@ -161,6 +211,13 @@ fn long_runs_of_one_kind_are_scanned_to_their_end() {
     );
     for unit in ["A", "a.", "a@", "7", "a:", "sk-", "pwd=", "://a:"] {
         let text = unit.repeat(60_000 / unit.len());
-        assert_eq!(bench.stream(&talk(&[]), &split(&text, &[50])).unwrap().concat(), text, "{unit}");
+        assert_eq!(
+            bench
+                .stream(&talk(&[]), &split(&text, &[50]))
+                .unwrap()
+                .concat(),
+            text,
+            "{unit}"
+        );
     }
 }

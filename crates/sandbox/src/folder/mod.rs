@@ -43,7 +43,9 @@ pub enum FileError {
         "give a path inside the workspace folder, like `notes/today.txt`, with no `..`, `./`, `//` or leading `/`"
     )]
     NotPlain,
-    #[error("a part of the path is a symbolic link, or a file where a folder should be; give the real path")]
+    #[error(
+        "a part of the path is a symbolic link, or a file where a folder should be; give the real path"
+    )]
     Link,
     #[error("there is no such file or folder")]
     Missing,
@@ -90,8 +92,15 @@ impl Folder {
 
     /// What the folder at `path` holds, by name. `.` is the folder itself.
     pub fn list(&self, path: &str) -> Result<Vec<Entry>> {
-        let path = path.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(path);
-        let folders = if matches!(path, "" | ".") { Vec::new() } else { names(path)? };
+        let path = path
+            .strip_suffix('/')
+            .filter(|path| !path.is_empty())
+            .unwrap_or(path);
+        let folders = if matches!(path, "" | ".") {
+            Vec::new()
+        } else {
+            names(path)?
+        };
         let mut entries = descriptors::list(&self.0, &folders)?;
         entries.sort();
         Ok(entries)

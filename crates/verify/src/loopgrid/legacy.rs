@@ -13,12 +13,25 @@ pub(super) fn check(
     course: &Course,
     key: &PublicKey,
 ) -> Result<(), BundleError> {
-    let Documents { manifest, decision, lifecycle, policy, signer, verification } = &bundle.documents;
+    let Documents {
+        manifest,
+        decision,
+        lifecycle,
+        policy,
+        signer,
+        verification,
+    } = &bundle.documents;
     let latest = |kinds: &[Kind]| events.iter().rfind(|seen| kinds.contains(&seen.kind));
     let shown = |kinds: &[Kind]| latest(kinds)?.payload.as_ref()?.as_object().cloned();
-    let (created, verdict) =
-        (shown(&[Kind::DecisionCreated]).unwrap_or_default(), shown(&[Kind::PolicyEvaluated]));
-    let reviews = [Kind::HumanApproved, Kind::HumanRejected, Kind::HumanAdjudicated];
+    let (created, verdict) = (
+        shown(&[Kind::DecisionCreated]).unwrap_or_default(),
+        shown(&[Kind::PolicyEvaluated]),
+    );
+    let reviews = [
+        Kind::HumanApproved,
+        Kind::HumanRejected,
+        Kind::HumanAdjudicated,
+    ];
 
     let mut facts = object! {
         "decision_id": bundle.decision.as_str(),
@@ -34,11 +47,21 @@ pub(super) fn check(
         let parts: [(&str, &[Kind]); 4] = [
             ("policy", &[Kind::PolicyEvaluated]),
             ("approval", &reviews),
-            ("tool", &[Kind::ToolExecuted, Kind::ToolRequested, Kind::McpToolRequested]),
+            (
+                "tool",
+                &[
+                    Kind::ToolExecuted,
+                    Kind::ToolRequested,
+                    Kind::McpToolRequested,
+                ],
+            ),
             ("outcome", &[Kind::OutcomeObserved]),
         ];
         let known = parts.into_iter().filter_map(|(name, kinds)| {
-            Some((name.to_owned(), latest(kinds).map_or(Some(Json::Null), |seen| seen.payload.clone())?))
+            Some((
+                name.to_owned(),
+                latest(kinds).map_or(Some(Json::Null), |seen| seen.payload.clone())?,
+            ))
         });
         summary = summary.with(created.clone()).with(known.collect());
     }
@@ -47,18 +70,26 @@ pub(super) fn check(
         object! { "id": id, "version": version, "policy_digest": digest, "input_commitment": own.get("input_commitment") }
     });
     // Core words some states in its own way, and may know a verdict that the bundle hides.
-    let is_plain = !matches!(course.verdict(), Some(Verdict::Hidden | Verdict::ManualReview))
-        && latest(&[Kind::HumanAdjudicated]).is_none();
+    let is_plain = !matches!(
+        course.verdict(),
+        Some(Verdict::Hidden | Verdict::ManualReview)
+    ) && latest(&[Kind::HumanAdjudicated]).is_none();
     let state = if is_plain {
         object! { "state": course.stage().as_str() }
     } else {
         Object::default()
     };
     let repeats_lifecycle = |document: &Object| {
-        lifecycle.is_empty() || document.get("lifecycle").is_none_or(|own| own.as_object() == Some(lifecycle))
+        lifecycle.is_empty()
+            || document
+                .get("lifecycle")
+                .is_none_or(|own| own.as_object() == Some(lifecycle))
     };
     let is_typed = manifest.get("decision_type").is_none_or(|own| {
-        *own == Json::Null || created.get("decision_type").is_none_or(|signed| signed == own)
+        *own == Json::Null
+            || created
+                .get("decision_type")
+                .is_none_or(|signed| signed == own)
     });
 
     let files = [
@@ -72,13 +103,21 @@ pub(super) fn check(
                 && member_agrees(manifest, "signer", &facts)
                 && member_agrees(manifest, "policy", &cited.unwrap_or_default()),
         ),
-        ("decision.json", agrees(decision, &summary) && repeats_lifecycle(decision)),
-        ("verification.json", agrees(verification, &facts) && repeats_lifecycle(verification)),
+        (
+            "decision.json",
+            agrees(decision, &summary) && repeats_lifecycle(decision),
+        ),
+        (
+            "verification.json",
+            agrees(verification, &facts) && repeats_lifecycle(verification),
+        ),
         ("signer.json", agrees(signer, &facts)),
         (
             "policy/policy.json",
             policy.is_empty()
-                || verdict.map_or(course.verdict().is_some(), |own| own.canonical() == policy.canonical()),
+                || verdict.map_or(course.verdict().is_some(), |own| {
+                    own.canonical() == policy.canonical()
+                }),
         ),
     ];
     files
@@ -88,14 +127,24 @@ pub(super) fn check(
 }
 
 fn mode(first: &Seen<'_>) -> Option<Object> {
-    Some(Object::of("privacy_mode", Json::encode(&first.event.body().privacy_mode).ok()?))
+    Some(Object::of(
+        "privacy_mode",
+        Json::encode(&first.event.body().privacy_mode).ok()?,
+    ))
 }
 
 /// Whether each of `facts` that the document states is stated truly.
 fn agrees(document: &Object, facts: &Object) -> bool {
-    facts.iter().all(|(name, fact)| document.get(name).is_none_or(|own| own.canonical() == fact.canonical()))
+    facts.iter().all(|(name, fact)| {
+        document
+            .get(name)
+            .is_none_or(|own| own.canonical() == fact.canonical())
+    })
 }
 
 fn member_agrees(document: &Object, name: &str, facts: &Object) -> bool {
-    document.get(name).and_then(Json::as_object).is_none_or(|member| agrees(member, facts))
+    document
+        .get(name)
+        .and_then(Json::as_object)
+        .is_none_or(|member| agrees(member, facts))
 }

@@ -24,7 +24,10 @@ pub fn check_decision(bundle: &DecisionBundle, key: &PublicKey, pins: Option<&Pi
         Ok(events) => judge(bundle, &events, key, pins).unwrap_or_else(Report::invalid),
         Err(error) => Report::invalid(error),
     };
-    Report { decision: Some(bundle.decision.clone()), ..report }
+    Report {
+        decision: Some(bundle.decision.clone()),
+        ..report
+    }
 }
 
 /// Adds to a valid report what the bundle's RFC 3161 timestamp shows, if it has one.
@@ -36,28 +39,39 @@ pub(crate) fn check_timestamp(
     match (&bundle.timestamp, authorities) {
         _ if !report.valid => {}
         (None, None) => {}
-        (None, Some(_)) => {
-            report.unchecked.push("The bundle has no timestamp for --tsa-ca-file to check.".to_owned())
-        }
+        (None, Some(_)) => report
+            .unchecked
+            .push("The bundle has no timestamp for --tsa-ca-file to check.".to_owned()),
         (Some(_), None) => report
             .unchecked
             .push("The bundle's RFC 3161 timestamp. Give --tsa-ca-file to check it.".to_owned()),
         (Some((token, digest)), Some(authorities)) => {
             if let Err(failure) = timestamp::check(token, *digest, authorities) {
-                return Report { decision: report.decision, ..*failure };
+                return Report {
+                    decision: report.decision,
+                    ..*failure
+                };
             }
-            let later = bundle.witnesses.iter().flatten().map(|witness| (witness.seq, &witness.proof));
-            let last = bundle.events.last().map(|last| (last.event.seq, &last.event.proof));
-            if later
-                .chain(last)
-                .any(|(seq, proof)| proof.chain_hash == *digest && Some(seq) >= last.map(|own| own.0))
-            {
+            let later = bundle
+                .witnesses
+                .iter()
+                .flatten()
+                .map(|witness| (witness.seq, &witness.proof));
+            let last = bundle
+                .events
+                .last()
+                .map(|last| (last.event.seq, &last.event.proof));
+            if later.chain(last).any(|(seq, proof)| {
+                proof.chain_hash == *digest && Some(seq) >= last.map(|own| own.0)
+            }) {
                 report.proved.push(
-                    "A timestamp authority that you trust stamped a checkpoint that covers them.".to_owned(),
+                    "A timestamp authority that you trust stamped a checkpoint that covers them."
+                        .to_owned(),
                 );
             } else {
                 report.unchecked.push(
-                    "The timestamp is genuine, but its checkpoint is not linked to these events.".to_owned(),
+                    "The timestamp is genuine, but its checkpoint is not linked to these events."
+                        .to_owned(),
                 );
             }
         }
@@ -71,15 +85,22 @@ fn judge(
     key: &PublicKey,
     pins: Option<&Pins>,
 ) -> Result<Report, String> {
-    let events = events.iter().map(|event| Seen::new(event).map_err(|fault| fault.at(event)));
+    let events = events
+        .iter()
+        .map(|event| Seen::new(event).map_err(|fault| fault.at(event)));
     let events = events.collect::<Result<Vec<_>, _>>()?;
     let (first, later) = events.split_first().ok_or("the bundle has no event")?;
     let mut course = first.start().map_err(|fault| fault.at(first.event))?;
     let mut irregular = Vec::new();
     for seen in later {
-        match seen.follow(&mut course).map_err(|refusal| Fault::Course(refusal).at(seen.event)) {
+        match seen
+            .follow(&mut course)
+            .map_err(|refusal| Fault::Course(refusal).at(seen.event))
+        {
             Err(fault) if bundle.origin == Origin::Wardkey => return Err(fault),
-            Err(fault) => irregular.push(format!("LoopGrid Core accepted what Wardkey refuses. In {fault}.")),
+            Err(fault) => irregular.push(format!(
+                "LoopGrid Core accepted what Wardkey refuses. In {fault}."
+            )),
             Ok(()) => {}
         }
         if seen.kind == Kind::HumanApproved && pins.is_some() {
@@ -97,23 +118,38 @@ fn judge(
         }
     }
     // The server knows a verdict that the bundle hides.
-    let stated =
-        bundle.documents.lifecycle.get("state").and_then(Json::as_str).and_then(|state| state.parse().ok());
-    let is_hidden = course.verdict() == Some(Verdict::Hidden) && bundle.origin != Origin::LegacyCore;
+    let stated = bundle
+        .documents
+        .lifecycle
+        .get("state")
+        .and_then(Json::as_str)
+        .and_then(|state| state.parse().ok());
+    let is_hidden =
+        course.verdict() == Some(Verdict::Hidden) && bundle.origin != Origin::LegacyCore;
     Ok(Report {
         valid: true,
         stage: Some(stated.filter(|_| is_hidden).unwrap_or(course.stage())),
         story: events.iter().map(story::line).collect(),
         proved: proved(bundle, key),
         asserted,
-        unchecked: irregular.into_iter().chain(unchecked(bundle, &course)).collect(),
+        unchecked: irregular
+            .into_iter()
+            .chain(unchecked(bundle, &course))
+            .collect(),
         ..Report::default()
     })
 }
 
 fn proved(bundle: &DecisionBundle, key: &PublicKey) -> Vec<String> {
-    let what = if bundle.origin == Origin::LegacyCore { "event" } else { "file and event" };
-    let mut proved = vec![format!("Every {what} is unchanged and signed by the key {}.", key.id())];
+    let what = if bundle.origin == Origin::LegacyCore {
+        "event"
+    } else {
+        "file and event"
+    };
+    let mut proved = vec![format!(
+        "Every {what} is unchanged and signed by the key {}.",
+        key.id()
+    )];
     if bundle.witnesses.is_some() {
         let (count, workspace) = (bundle.events.len(), &bundle.workspace);
         proved.push(format!(
@@ -134,11 +170,16 @@ fn unchecked(bundle: &DecisionBundle, course: &Course) -> impl Iterator<Item = S
             course.verdict() == Some(Verdict::Hidden),
             "Whether the verdict allowed what followed, because the bundle does not disclose it.",
         ),
-        (bundle.witnesses.is_none(), "The links between the events, which the bundle leaves out."),
+        (
+            bundle.witnesses.is_none(),
+            "The links between the events, which the bundle leaves out.",
+        ),
         (
             true,
             "That the server left out none of the decision's events. Only an audit of the whole ledger shows that.",
         ),
     ];
-    gaps.into_iter().filter(|(holds, _)| *holds).map(|(_, gap)| gap.to_owned())
+    gaps.into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, gap)| gap.to_owned())
 }

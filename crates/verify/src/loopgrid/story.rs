@@ -7,7 +7,13 @@ use wardkey_policy::loopgrid::Kind;
 use super::Seen;
 use crate::story::quoted;
 
-pub(super) fn line(Seen { event, kind, payload }: &Seen<'_>) -> String {
+pub(super) fn line(
+    Seen {
+        event,
+        kind,
+        payload,
+    }: &Seen<'_>,
+) -> String {
     let (body, actor) = (event.body(), &event.body().actor);
     let who = match actor.vouched_by {
         Voucher::Server => actor.id.clone(),
@@ -21,7 +27,9 @@ pub(super) fn line(Seen { event, kind, payload }: &Seen<'_>) -> String {
         Kind::HumanRejected => ("rejected it", Some("reason")),
         Kind::HumanAdjudicated => ("adjudicated it", None),
         Kind::ToolRequested | Kind::McpToolRequested => ("requested the tool", None),
-        Kind::ToolResult | Kind::ToolExecuted | Kind::McpToolResult => ("reported that the tool ran", None),
+        Kind::ToolResult | Kind::ToolExecuted | Kind::McpToolResult => {
+            ("reported that the tool ran", None)
+        }
         Kind::OutcomeObserved => ("reported the outcome", None),
         Kind::IncidentFlagged => ("flagged an incident", None),
         Kind::ReplayExecuted => ("replayed the verdict", Some("request")),
@@ -29,13 +37,21 @@ pub(super) fn line(Seen { event, kind, payload }: &Seen<'_>) -> String {
         Kind::TelemetryIngested => ("added telemetry", None),
         Kind::PayloadErased => ("reported an erasure", Some("reason")),
     };
-    let detail = match payload.as_ref().map(|payload| member.map_or(Some(payload), |name| payload.get(name)))
+    let detail = match payload
+        .as_ref()
+        .map(|payload| member.map_or(Some(payload), |name| payload.get(name)))
     {
         None => ", which is not disclosed".to_owned(),
-        Some(Some(value)) if *value != Json::from("") => format!(": {}", quoted(&value.canonical())),
+        Some(Some(value)) if *value != Json::from("") => {
+            format!(": {}", quoted(&value.canonical()))
+        }
         Some(_) => String::new(),
     };
-    let detail = if kind.is_review() && payload.is_none() { String::new() } else { detail };
+    let detail = if kind.is_review() && payload.is_none() {
+        String::new()
+    } else {
+        detail
+    };
     format!("{}  {who} {deed}{detail}.", body.occurred_at.readable())
 }
 

@@ -25,17 +25,34 @@ pub(super) fn check(token: &[u8], digest: Hash, authorities: &Path) -> Result<()
         return Ok(());
     }
     let said = String::from_utf8_lossy(&output.stderr);
-    let (name, cause) = (authorities.display(), said.lines().last().unwrap_or_default());
-    Err(Report::invalid(format_args!("no authority under {name} stamped the bundle's checkpoint: {cause}"))
-        .into())
+    let (name, cause) = (
+        authorities.display(),
+        said.lines().last().unwrap_or_default(),
+    );
+    Err(Report::invalid(format_args!(
+        "no authority under {name} stamped the bundle's checkpoint: {cause}"
+    ))
+    .into())
 }
 
 fn openssl(token: &[u8], digest: Hash, authorities: &Path) -> io::Result<Output> {
     let mut command = Command::new("openssl");
     command
-        .args(["ts", "-verify", "-in", "/dev/stdin", "-digest", &digest.to_string(), "-CAfile"])
+        .args([
+            "ts",
+            "-verify",
+            "-in",
+            "/dev/stdin",
+            "-digest",
+            &digest.to_string(),
+            "-CAfile",
+        ])
         .arg(authorities);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?;
     // If it has ended early, its own message says why.
     let _ = child.stdin.take().map(|mut input| input.write_all(token));
     child.wait_with_output()

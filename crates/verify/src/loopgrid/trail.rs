@@ -20,7 +20,11 @@ impl<'a> Seen<'a> {
             Some(disclosed) => Some(Json::parse(disclosed.as_str())?),
             None => (body.privacy_mode == PrivacyMode::Redacted).then(|| body.payload.clone()),
         };
-        Ok(Self { event, kind: body.event_type.parse().map_err(|_| Fault::UnknownType)?, payload })
+        Ok(Self {
+            event,
+            kind: body.event_type.parse().map_err(|_| Fault::UnknownType)?,
+            payload,
+        })
     }
 
     /// The course that a decision's first event starts.
@@ -36,8 +40,11 @@ impl<'a> Seen<'a> {
     pub(crate) fn follow(&self, course: &mut Course) -> Result<(), Refusal> {
         let admitted = course.admits(self.kind);
         // A workspace can have the verdict itself redacted.
-        let is_plain =
-            |payload: &&Json| payload.get("decision").is_none_or(|word| word.as_object().is_none());
+        let is_plain = |payload: &&Json| {
+            payload
+                .get("decision")
+                .is_none_or(|word| word.as_object().is_none())
+        };
         course.take(self.kind, self.payload.as_ref().filter(is_plain));
         admitted
     }

@@ -19,23 +19,40 @@ const ROW: [u8; 800] = [7; _];
 
 pub(crate) fn beside_its_floor(table: &mut Table) {
     let server = Server::start(STARTER);
-    let (mut agent, database) =
-        (server.client("support", "agent"), bare(&server, "CREATE TABLE rows (body BLOB)"));
-    let mut idler =
-        Client::new(&provider::serve(axum::Router::new().fallback(async |_: axum::body::Bytes| "{}")), "");
-    let commit = || database.prepare_cached("INSERT INTO rows VALUES (?)").unwrap().execute([ROW]).unwrap();
+    let (mut agent, database) = (
+        server.client("support", "agent"),
+        bare(&server, "CREATE TABLE rows (body BLOB)"),
+    );
+    let mut idler = Client::new(
+        &provider::serve(axum::Router::new().fallback(async |_: axum::body::Bytes| "{}")),
+        "",
+    );
+    let commit = || {
+        database
+            .prepare_cached("INSERT INTO rows VALUES (?)")
+            .unwrap()
+            .execute([ROW])
+            .unwrap()
+    };
     // Until a log has wrapped once, each sync also pays for the file's growth.
     (0..1_000).for_each(|_| _ = (commit(), guarded(&mut agent)));
     let body = proposal();
     let [ours, http, commits] = in_turns(
         60,
         50,
-        [&mut || guarded(&mut agent), &mut || time(|| [(); 2].map(|()| idler.post("/", &body))), &mut || {
-            time(|| [commit(), commit()])
-        }],
+        [
+            &mut || guarded(&mut agent),
+            &mut || time(|| [(); 2].map(|()| idler.post("/", &body))),
+            &mut || time(|| [commit(), commit()]),
+        ],
     );
     let floor = format!("two round trips ({http:.0?}) and two commits ({commits:.0?})");
-    table.add("Guarded action, median", Time(ours), (&floor, Time(http + commits)), AtMost(2.0));
+    table.add(
+        "Guarded action, median",
+        Time(ours),
+        (&floor, Time(http + commits)),
+        AtMost(2.0),
+    );
 }
 
 pub(crate) fn many_at_once(table: &mut Table) {
@@ -43,13 +60,23 @@ pub(crate) fn many_at_once(table: &mut Table) {
     let server = Server::start(STARTER);
     let schema = "CREATE TABLE rows (seq INTEGER UNIQUE, id TEXT UNIQUE, subject TEXT, body BLOB);
                   CREATE INDEX by_subject ON rows (subject)";
-    let (agent, mut database, mut seq) = (server.client("support", "agent"), bare(&server, schema), 0);
+    let (agent, mut database, mut seq) =
+        (server.client("support", "agent"), bare(&server, schema), 0);
     let mut batch = || {
         let transaction = database.transaction().unwrap();
         for _ in 0..CLIENTS {
             seq += 1;
-            let row = (seq, format!("evt_{seq:032}"), format!("act_{:032}", seq / EVENTS_PER_ACTION), ROW);
-            transaction.prepare_cached("INSERT INTO rows VALUES (?, ?, ?, ?)").unwrap().execute(row).unwrap();
+            let row = (
+                seq,
+                format!("evt_{seq:032}"),
+                format!("act_{:032}", seq / EVENTS_PER_ACTION),
+                ROW,
+            );
+            transaction
+                .prepare_cached("INSERT INTO rows VALUES (?, ?, ?, ?)")
+                .unwrap()
+                .execute(row)
+                .unwrap();
         }
         transaction.commit().unwrap();
     };
@@ -62,7 +89,12 @@ pub(crate) fn many_at_once(table: &mut Table) {
         }],
     );
     let reference = ("bare inserts, 64 in a commit", Figure::rate(EVENTS, bare));
-    table.add("Durable signed events, 64 clients", Figure::rate(EVENTS, ours), reference, AtLeast(1.0 / 3.0));
+    table.add(
+        "Durable signed events, 64 clients",
+        Figure::rate(EVENTS, ours),
+        reference,
+        AtLeast(1.0 / 3.0),
+    );
 }
 
 pub(crate) fn with_a_million_events(table: &mut Table) {
@@ -72,7 +104,11 @@ pub(crate) fn with_a_million_events(table: &mut Table) {
     let (_, earlier) = audit::of(&large);
     fill(&many, 900_000);
     await_rest(&large);
-    let [ours, reference] = in_turns(60, 50, [&mut || guarded(&mut many), &mut || guarded(&mut few)]);
+    let [ours, reference] = in_turns(
+        60,
+        50,
+        [&mut || guarded(&mut many), &mut || guarded(&mut few)],
+    );
     table.add(
         "Guarded action, 1,000,000 events stored",
         Time(ours),
@@ -80,8 +116,13 @@ pub(crate) fn with_a_million_events(table: &mut Table) {
         AtMost(1.25),
     );
 
-    let [ours, reference] =
-        in_turns(21, 1, [&mut || restart(&mut large, &many.key), &mut || restart(&mut empty, &few.key)]);
+    let [ours, reference] = in_turns(
+        21,
+        1,
+        [&mut || restart(&mut large, &many.key), &mut || {
+            restart(&mut empty, &few.key)
+        }],
+    );
     table.add(
         "Start after a kill, 1,000,000 events stored",
         Time(ours),

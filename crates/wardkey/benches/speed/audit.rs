@@ -20,7 +20,10 @@ pub(crate) fn beside_loopgrid_verify(table: &mut Table) {
     // The peer reads only bundles, so this action's has the signed link of each event that comes during it.
     let action = agent.post("/v1/actions", &proposal);
     crate::action::fill(&agent, EVENTS);
-    agent.post(&route(&action, "/result"), &json!({ "claim": proposal["claim"], "status": "returned" }));
+    agent.post(
+        &route(&action, "/result"),
+        &json!({ "claim": proposal["claim"], "status": "returned" }),
+    );
     output(wardkey(&server).args([
         "export",
         "--chain",
@@ -28,12 +31,21 @@ pub(crate) fn beside_loopgrid_verify(table: &mut Table) {
         "bundle.zip",
         action["id"].as_str().unwrap(),
     ]));
-    std::fs::write(server.path("key.pem"), output(wardkey(&server).arg("public-key"))).unwrap();
+    std::fs::write(
+        server.path("key.pem"),
+        output(wardkey(&server).arg("public-key")),
+    )
+    .unwrap();
     export(&server);
 
     let mut peer = peers::python("loopgrid-verify");
-    peer.args(["bundle.zip", "--trusted-public-key", "key.pem"]).current_dir(&server.folder);
-    let [ours, theirs] = in_turns(3, 1, [&mut || check(&server).0, &mut || time(|| output(&mut peer))]);
+    peer.args(["bundle.zip", "--trusted-public-key", "key.pem"])
+        .current_dir(&server.folder);
+    let [ours, theirs] = in_turns(
+        3,
+        1,
+        [&mut || check(&server).0, &mut || time(|| output(&mut peer))],
+    );
     let reference = ("`loopgrid-verify`", Figure::rate(EVENTS, theirs));
     table.add(
         "Offline check of 100,000 events",
@@ -51,7 +63,11 @@ pub(crate) fn of(server: &Server) -> (Duration, u64) {
 
 fn export(server: &Server) {
     let _ = std::fs::remove_file(server.path("ledger.jsonl"));
-    std::fs::write(server.path("kept"), output(wardkey(server).arg("checkpoint"))).unwrap();
+    std::fs::write(
+        server.path("kept"),
+        output(wardkey(server).arg("checkpoint")),
+    )
+    .unwrap();
     output(wardkey(server).args(["export", "--payloads"]));
     await_rest(server);
 }
@@ -76,7 +92,9 @@ fn check(server: &Server) -> (Duration, u64) {
 fn wardkey(server: &Server) -> Command {
     let mut command = Command::new(BINARY);
     command.current_dir(&server.folder);
-    command
-        .envs([("WARDKEY_URL", format!("http://{}", server.address)), ("WARDKEY_KEY", server.admin().key)]);
+    command.envs([
+        ("WARDKEY_URL", format!("http://{}", server.address)),
+        ("WARDKEY_KEY", server.admin().key),
+    ]);
     command
 }

@@ -37,11 +37,20 @@ struct Way {
 
 impl Way {
     fn new(client: Client, path: &str, model: &str) -> Self {
-        Self { client, path: path.to_owned(), body: provider::request(model, false) }
+        Self {
+            client,
+            path: path.to_owned(),
+            body: provider::request(model, false),
+        }
     }
 
     fn call(&mut self) -> Duration {
-        time(|| self.client.send("POST", &self.path, &self.body).unwrap().ok())
+        time(|| {
+            self.client
+                .send("POST", &self.path, &self.body)
+                .unwrap()
+                .ok()
+        })
     }
 
     fn crowd(&self) -> Duration {
@@ -62,8 +71,13 @@ pub(crate) fn beside_tensorzero(table: &mut Table) {
     let mut wardkey = Way::new(server.client("support", "agent"), PATH, MODEL);
     let (process, mut peer) = start_peer(&server, &address);
 
-    let [base, ours, theirs] =
-        in_turns(40, 100, [&mut || direct.call(), &mut || wardkey.call(), &mut || peer.call()]);
+    let [base, ours, theirs] = in_turns(
+        40,
+        100,
+        [&mut || direct.call(), &mut || wardkey.call(), &mut || {
+            peer.call()
+        }],
+    );
     table.add(
         "Model gateway, added to a call",
         Time(ours - base),
@@ -79,22 +93,45 @@ pub(crate) fn beside_tensorzero(table: &mut Table) {
         }],
     );
     let reference = ("TensorZero", Figure::rate(CALLS, theirs));
-    table.add("Model gateway, 16 clients", Figure::rate(CALLS, ours), reference, AtLeast(2.0));
+    table.add(
+        "Model gateway, 16 clients",
+        Figure::rate(CALLS, ours),
+        reference,
+        AtLeast(2.0),
+    );
     // The peer ends when its input does.
     process.wait_with_output().unwrap();
 }
 
 fn start_peer(server: &Server, provider: &str) -> (Child, Way) {
-    std::fs::write(server.path("peer.toml"), PEER_CONFIG.replace("ADDRESS", provider)).unwrap();
+    std::fs::write(
+        server.path("peer.toml"),
+        PEER_CONFIG.replace("ADDRESS", provider),
+    )
+    .unwrap();
     let mut command = peers::python("python");
-    command.args(["-c", PEER]).arg(server.path("peer.toml")).stdin(Stdio::piped()).stdout(Stdio::piped());
     command
-        .env_clear()
-        .envs([("TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS", "1"), ("RUST_LOG", "error")]);
+        .args(["-c", PEER])
+        .arg(server.path("peer.toml"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    command.env_clear().envs([
+        ("TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS", "1"),
+        ("RUST_LOG", "error"),
+    ]);
     let mut peer = command.spawn().unwrap();
     let mut lines = BufReader::new(peer.stdout.as_mut().unwrap()).lines();
-    let base = lines.find_map(|line| Some(line.unwrap().strip_prefix("at http://")?.to_owned())).unwrap();
+    let base = lines
+        .find_map(|line| Some(line.unwrap().strip_prefix("at http://")?.to_owned()))
+        .unwrap();
     let (address, path) = base.split_at(base.find('/').unwrap());
     let path = format!("{path}/chat/completions");
-    (peer, Way::new(Client::new(address, "none"), &path, "tensorzero::model_name::mock"))
+    (
+        peer,
+        Way::new(
+            Client::new(address, "none"),
+            &path,
+            "tensorzero::model_name::mock",
+        ),
+    )
 }

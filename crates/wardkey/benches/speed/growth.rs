@@ -32,9 +32,19 @@ pub(crate) fn at_ten_times_the_size(table: &mut Table) {
         table.add(work, Time(large), (usual, Time(small)), AtMost(10.0));
     };
     add("A conversation of 500 messages", "50", 50, conversation);
-    add("A traced write after 1,000 reads in its session", "100", 100, session);
+    add(
+        "A traced write after 1,000 reads in its session",
+        "100",
+        100,
+        session,
+    );
     add("A call under 1,000 rules", "100", 100, rules);
-    add("A call with 1 MB of arguments", "100 KB", 100_000, arguments);
+    add(
+        "A call with 1 MB of arguments",
+        "100 KB",
+        100_000,
+        arguments,
+    );
 }
 
 fn with_agent(server: Server, mut work: impl FnMut(&mut Client) -> Duration + 'static) -> Measure {
@@ -49,11 +59,14 @@ fn with_agent(server: Server, mut work: impl FnMut(&mut Client) -> Duration + 's
 fn conversation(length: usize) -> Measure {
     let message = |number: usize, text: &str| json!({ "role": if number.is_multiple_of(2) { "user" } else { "assistant" }, "content": format!("{number} {text}") });
     let earlier = Vec::from_iter((0..length).map(|number| message(number, &prose(500))));
-    with_agent(provider::gateway(&provider::answering(), PII), move |agent| {
-        let messages = Value::from_iter(earlier.iter().cloned().chain([message(0, &token())]));
-        let body = json!({ "model": MODEL, "messages": messages }).to_string();
-        time(|| agent.send("POST", PATH, body).unwrap().ok())
-    })
+    with_agent(
+        provider::gateway(&provider::answering(), PII),
+        move |agent| {
+            let messages = Value::from_iter(earlier.iter().cloned().chain([message(0, &token())]));
+            let body = json!({ "model": MODEL, "messages": messages }).to_string();
+            time(|| agent.send("POST", PATH, body).unwrap().ok())
+        },
+    )
 }
 
 /// Nothing in the session gave the write's target, so all that it remembers is searched.
@@ -62,8 +75,7 @@ fn session(reads: usize) -> Measure {
     let (mut agent, text) = (server.client("support", "agent"), prose(1_000));
     for number in 0..reads {
         let claim = token();
-        let read =
-            json!({ "session": "long", "tool": "read", "arguments": { "ticket": number }, "claim": claim });
+        let read = json!({ "session": "long", "tool": "read", "arguments": { "ticket": number }, "claim": claim });
         let action = agent.post("/v1/actions", &read);
         agent.post(
             &route(&action, "/result"),
@@ -85,11 +97,15 @@ fn rules(count: usize) -> Measure {
         )
     };
     let policy = POLICY.to_owned() + &String::from_iter((1..count).map(rule));
-    with_agent(Server::start(&policy), |agent| time(|| run(agent, &refund(15))))
+    with_agent(Server::start(&policy), |agent| {
+        time(|| run(agent, &refund(15)))
+    })
 }
 
 fn arguments(bytes: usize) -> Measure {
-    let lines = Value::from_iter((0..bytes / 100).map(|number| json!({ "line": number, "note": prose(77) })));
+    let lines = Value::from_iter(
+        (0..bytes / 100).map(|number| json!({ "line": number, "note": prose(77) })),
+    );
     with_agent(Server::start(POLICY), move |agent| {
         let mut proposal = refund(15);
         proposal["arguments"]["lines"] = lines.clone();

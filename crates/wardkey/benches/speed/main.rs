@@ -48,9 +48,17 @@ const PARTS: [(&str, Part); 9] = [
 ];
 
 fn main() {
-    let chosen = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with("--")));
+    let chosen = Vec::from_iter(
+        std::env::args()
+            .skip(1)
+            .filter(|word| !word.starts_with("--")),
+    );
     let names = PARTS.map(|(name, _)| name);
-    assert!(chosen.iter().all(|word| names.contains(&word.as_str())), "the parts are: {}", names.join(", "));
+    assert!(
+        chosen.iter().all(|word| names.contains(&word.as_str())),
+        "the parts are: {}",
+        names.join(", ")
+    );
     let mut table = Table::start();
     for (name, part) in PARTS {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

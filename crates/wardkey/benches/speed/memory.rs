@@ -21,21 +21,45 @@ pub(crate) fn idle_and_streaming(table: &mut Table) {
             AtMost(1.0),
         );
     };
-    add("Memory, idle", &Server::start(STARTER), "VmRSS:", 50_000_000);
+    add(
+        "Memory, idle",
+        &Server::start(STARTER),
+        "VmRSS:",
+        50_000_000,
+    );
 
     let text = prose(1_000);
-    let server = provider::gateway(&provider::stalling(&Vec::from_iter(text.split_inclusive(' '))), PII);
-    let (key, url) = (server.client("support", "agent").key, format!("http://{}{PATH}", server.address));
-    add("Memory, idle, with the model gateway", &server, "VmRSS:", 50_000_000);
+    let server = provider::gateway(
+        &provider::stalling(&Vec::from_iter(text.split_inclusive(' '))),
+        PII,
+    );
+    let (key, url) = (
+        server.client("support", "agent").key,
+        format!("http://{}{PATH}", server.address),
+    );
+    add(
+        "Memory, idle, with the model gateway",
+        &server,
+        "VmRSS:",
+        50_000_000,
+    );
     let http = reqwest::Client::builder().no_proxy().build().unwrap();
     let open = async {
         let mut open = Vec::new();
         for _ in 0..STREAMS {
-            let request = http.post(&url).bearer_auth(&key).body(provider::request(MODEL, true));
+            let request = http
+                .post(&url)
+                .bearer_auth(&key)
+                .body(provider::request(MODEL, true));
             open.push(request.send().await.unwrap().error_for_status().unwrap());
         }
         open
     };
     let _open = RUNTIME.block_on(open);
-    add("Memory, 1,000 open streams, peak", &server, "VmHWM:", 200_000_000);
+    add(
+        "Memory, 1,000 open streams, peak",
+        &server,
+        "VmHWM:",
+        200_000_000,
+    );
 }

@@ -9,7 +9,10 @@ fn root() -> &'static Path {
 }
 
 fn installed(path: &str) -> PathBuf {
-    assert!(root().join(path).exists(), "{path} is missing; run scripts/bench, which installs it");
+    assert!(
+        root().join(path).exists(),
+        "{path} is missing; run scripts/bench, which installs it"
+    );
     root().join(path)
 }
 
@@ -23,8 +26,12 @@ pub(crate) fn mastra(benchmark: &str, input: &str) -> Vec<Duration> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, input).unwrap();
     let script = root().join("crates/wardkey/benches/peers/mastra.js");
-    let printed =
-        output(Command::new(installed("node_modules/.bin/node")).arg(script).arg(benchmark).arg(file.path()));
+    let printed = output(
+        Command::new(installed("node_modules/.bin/node"))
+            .arg(script)
+            .arg(benchmark)
+            .arg(file.path()),
+    );
     printed
         .split_whitespace()
         .map(|millis| Duration::from_secs_f64(millis.parse::<f64>().unwrap() / 1e3))
@@ -33,7 +40,8 @@ pub(crate) fn mastra(benchmark: &str, input: &str) -> Vec<Duration> {
 
 pub(crate) fn output(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    let [printed, complaints] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let [printed, complaints] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{printed}{complaints}");
     printed
 }

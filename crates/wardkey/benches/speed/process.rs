@@ -11,7 +11,11 @@ const TICK: Duration = Duration::from_millis(10);
 pub(crate) fn cpu(server: &Server) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.process.id())).unwrap();
     let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    TICK * fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
+    TICK * fields
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<u32>().unwrap())
+        .sum::<u32>()
 }
 
 /// Waits until it has caught up with what it does in the background, which it looks for each second.

@@ -48,17 +48,34 @@ pub(crate) struct Table(Vec<(String, f64)>);
 
 impl Table {
     pub(crate) fn start() -> Self {
-        println!("| Work | Wardkey | Reference | Ratio | Target | Met |\n|---|---|---|---|---|---|");
+        println!(
+            "| Work | Wardkey | Reference | Ratio | Target | Met |\n|---|---|---|---|---|---|"
+        );
         Self(Vec::new())
     }
 
-    pub(crate) fn add(&mut self, work: &str, ours: Figure, (name, theirs): (&str, Figure), target: Target) {
+    pub(crate) fn add(
+        &mut self,
+        work: &str,
+        ours: Figure,
+        (name, theirs): (&str, Figure),
+        target: Target,
+    ) {
         let ratio = ours.value() / theirs.value();
         let (aim, margin) = match target {
-            Target::AtMost(most) => (format!("≤ {}", (most * 100.0).round() / 100.0), most / ratio),
-            Target::AtLeast(least) => (format!("≥ {}", (least * 100.0).round() / 100.0), ratio / least),
+            Target::AtMost(most) => (
+                format!("≤ {}", (most * 100.0).round() / 100.0),
+                most / ratio,
+            ),
+            Target::AtLeast(least) => (
+                format!("≥ {}", (least * 100.0).round() / 100.0),
+                ratio / least,
+            ),
         };
-        let (met, digits) = (if margin >= 1.0 { "yes" } else { "**no**" }, if ratio < 0.1 { 3 } else { 2 });
+        let (met, digits) = (
+            if margin >= 1.0 { "yes" } else { "**no**" },
+            if ratio < 0.1 { 3 } else { 2 },
+        );
         println!(
             "| {work} | {} | {}: {name} | {ratio:.digits$} | {aim} | {met} |",
             ours.text(),

@@ -28,20 +28,37 @@ pipelines.default.output_stream = ["batch", "pii", "secrets", "words", "limit"]
 
 /// The licence's English, with an email address, a phone number and some dates in each 10 KB.
 pub(crate) fn prose(bytes: usize) -> String {
-    let note =
-        "Write to ada@example.com or call 415-555-0132 about the 12 laptops that left on 3 March 2026.";
-    let words = note.split(' ').chain(include_str!("../../../../LICENSE").split_whitespace()).cycle();
-    words.flat_map(|word| word.chars().chain([' '])).take(bytes).collect()
+    let note = "Write to ada@example.com or call 415-555-0132 about the 12 laptops that left on 3 March 2026.";
+    let words = note
+        .split(' ')
+        .chain(include_str!("../../../../LICENSE").split_whitespace())
+        .cycle();
+    words
+        .flat_map(|word| word.chars().chain([' ']))
+        .take(bytes)
+        .collect()
 }
 
 pub(crate) fn scan(table: &mut Table) {
     let text = prose(100_000);
     let pipeline = Bench::one(Phase::Input, "type = 'pii'");
-    let redact = || RUNTIME.block_on(pipeline.run(Phase::Input, talk(&[("user", &text)]))).unwrap();
+    let redact = || {
+        RUNTIME
+            .block_on(pipeline.run(Phase::Input, talk(&[("user", &text)])))
+            .unwrap()
+    };
     assert!(!redact().messages()[0].text.contains("ada@"));
     let [ours] = in_turns(1, 501, [&mut || time(redact)]);
-    let reference = ("Mastra's `pii` preset", Time(peers::mastra("scan", &text)[0]));
-    table.add("PII and secrets redacted in 100 KB", Time(ours), reference, AtMost(0.1));
+    let reference = (
+        "Mastra's `pii` preset",
+        Time(peers::mastra("scan", &text)[0]),
+    );
+    table.add(
+        "PII and secrets redacted in 100 KB",
+        Time(ours),
+        reference,
+        AtMost(0.1),
+    );
 }
 
 pub(crate) fn stream(table: &mut Table) {
@@ -50,7 +67,10 @@ pub(crate) fn stream(table: &mut Table) {
     let address = provider::streaming(&chunks);
     let [five, none] = [FIVE, ""].map(|config| cpu_of_a_stream(&address, config));
     let theirs = peers::mastra("stream", &serde_json::to_string(&chunks).unwrap());
-    let reference = format!("a Mastra agent (with no processor, {:.0?} to Wardkey's {none:.1?})", theirs[1]);
+    let reference = format!(
+        "a Mastra agent (with no processor, {:.0?} to Wardkey's {none:.1?})",
+        theirs[1]
+    );
     table.add(
         "CPU of 2,000 chunks through five processors",
         Time(five),
@@ -61,8 +81,14 @@ pub(crate) fn stream(table: &mut Table) {
 
 fn cpu_of_a_stream(provider: &str, config: &str) -> Duration {
     let server = provider::gateway(provider, config);
-    let (key, url) = (server.client("support", "agent").key, format!("http://{}{PATH}", server.address));
-    let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let (key, url) = (
+        server.client("support", "agent").key,
+        format!("http://{}{PATH}", server.address),
+    );
+    let http = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap();
     let read = || {
         let reply = http
             .post(&url)
@@ -72,7 +98,10 @@ fn cpu_of_a_stream(provider: &str, config: &str) -> Duration {
             .unwrap()
             .text()
             .unwrap();
-        assert!(reply.ends_with("[DONE]\n\n") && reply.contains("ada@") == config.is_empty(), "{reply}");
+        assert!(
+            reply.ends_with("[DONE]\n\n") && reply.contains("ada@") == config.is_empty(),
+            "{reply}"
+        );
     };
     read();
     let before = cpu(&server);

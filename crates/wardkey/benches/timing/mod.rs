@@ -40,10 +40,14 @@ pub(crate) fn peak_bytes(process: u32) -> Option<u64> {
 /// One of the kernel's figures for it, in bytes.
 pub(crate) fn memory(process: u32, field: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"))?;
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"))?;
     Some(kilobytes.parse::<u64>().ok()? * 1024)
 }
 
 pub(crate) fn peak_memory(server: &Server) -> String {
-    peak_bytes(server.process.id()).map_or("unknown".to_owned(), |bytes| format!("{} MB", bytes / 1_000_000))
+    peak_bytes(server.process.id()).map_or("unknown".to_owned(), |bytes| {
+        format!("{} MB", bytes / 1_000_000)
+    })
 }

@@ -62,7 +62,11 @@ pub(crate) struct Action {
     pub(crate) approvers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) review: Option<Review>,
-    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "json::present",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schema(value_type = Option<Value>)]
     pub(crate) result: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,15 +124,28 @@ pub(crate) struct Earlier {
     pub(crate) state: State,
     #[schema(value_type = String, format = DateTime)]
     pub(crate) created_at: Timestamp,
-    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "json::present",
+        skip_serializing_if = "Option::is_none"
+    )]
     #[schema(value_type = Option<Value>)]
     pub(crate) result: Option<Json>,
 }
 
 impl From<Summary> for Earlier {
-    fn from(Summary { id, action, output, .. }: Summary) -> Self {
+    fn from(
+        Summary {
+            id, action, output, ..
+        }: Summary,
+    ) -> Self {
         let result = output.and_then(|output| output.result);
-        Self { id, state: action.state(), created_at: action.created_at(), result }
+        Self {
+            id,
+            state: action.state(),
+            created_at: action.created_at(),
+            result,
+        }
     }
 }
 
@@ -157,7 +174,14 @@ pub(crate) struct Observation {
 }
 
 impl From<ObservationSummary> for Observation {
-    fn from(ObservationSummary { kind, by, finding, content }: ObservationSummary) -> Self {
+    fn from(
+        ObservationSummary {
+            kind,
+            by,
+            finding,
+            content,
+        }: ObservationSummary,
+    ) -> Self {
         Self {
             kind,
             by,
@@ -227,7 +251,12 @@ impl Api {
     pub(super) fn answer(&self, answer: Answer) -> axum::Json<Action> {
         let (next, granted) = (Some(answer.next()), answer.permit.is_some());
         let message = (!granted).then(|| answer.summary.message());
-        axum::Json(Action { granted, next, message, ..self.action(answer.summary) })
+        axum::Json(Action {
+            granted,
+            next,
+            message,
+            ..self.action(answer.summary)
+        })
     }
 
     pub(super) fn show(&self, summary: Summary) -> axum::Json<Action> {
@@ -236,11 +265,27 @@ impl Api {
 
     pub(super) fn action(
         &self,
-        Summary { id, action, reason, review, output, call, observations, undo, earlier, is_awaited, .. }: Summary,
+        Summary {
+            id,
+            action,
+            reason,
+            review,
+            output,
+            call,
+            observations,
+            undo,
+            earlier,
+            is_awaited,
+            ..
+        }: Summary,
     ) -> Action {
         let (judgement, is_pending) = (action.judgement(), action.state() == State::Pending);
         let (verdict, (present, missing)) = (&judgement.verdict, action.exhibits());
-        let (output, has_call, call) = (output.unwrap_or_default(), call.is_some(), call.unwrap_or_default());
+        let (output, has_call, call) = (
+            output.unwrap_or_default(),
+            call.is_some(),
+            call.unwrap_or_default(),
+        );
         Action {
             state: action.state(),
             granted: false,
@@ -268,7 +313,11 @@ impl Api {
             review_url: is_pending.then(|| id.review_url(&self.public_url)),
             uses: is_pending.then_some(verdict.terms.uses),
             needs: action.needs(),
-            approvers: action.approvers().iter().map(|approver| approver.name.clone()).collect(),
+            approvers: action
+                .approvers()
+                .iter()
+                .map(|approver| approver.name.clone())
+                .collect(),
             review: review.map(|review| Review {
                 decision: review.decision,
                 reviewer: review.reviewer.id,

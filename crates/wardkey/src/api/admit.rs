@@ -42,13 +42,21 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     // Refusing a result would leave its action unknown, and a halt must work when an agent has run wild.
     let is_counted = !path.ends_with("/result") && path != "/v1/halts";
     let admitted = async {
-        let caller = api.gate.authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?).await?;
+        let caller = api
+            .gate
+            .authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?)
+            .await?;
         if is_counted {
             let too_fast = |why| Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", why);
-            api.rates.admit(&caller.key().id, &caller.key().name).map_err(too_fast)?;
+            api.rates
+                .admit(&caller.key().id, &caller.key().name)
+                .map_err(too_fast)?;
         }
-        let encoding =
-            parts.headers.get(header::CONTENT_ENCODING).map_or(Ok(""), HeaderValue::to_str).unwrap_or("?");
+        let encoding = parts
+            .headers
+            .get(header::CONTENT_ENCODING)
+            .map_or(Ok(""), HeaderValue::to_str)
+            .unwrap_or("?");
         let received = room.receive_encoded(&mut body, encoding, limit).await;
         Ok::<_, Problem>((caller, received.map_err(|refused| refusal(refused, limit))?))
     };
@@ -60,29 +68,58 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         }
         Err(problem) => {
             discard(body).await;
-            if is_model_call { Failure::from(problem).into_response() } else { problem.into_response() }
+            if is_model_call {
+                Failure::from(problem).into_response()
+            } else {
+                problem.into_response()
+            }
         }
     };
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }
 
 /// An action's `review_url` serves a program that has a key. A person who follows it is sent to the console.
 fn page_for_browser(parts: &Parts) -> Option<String> {
-    let id: ActionId = parts.uri.path().strip_prefix("/v1/actions/")?.parse().ok()?;
+    let id: ActionId = parts
+        .uri
+        .path()
+        .strip_prefix("/v1/actions/")?
+        .parse()
+        .ok()?;
     let wants_page = parts.method == Method::GET
-        && parts.headers.get(header::ACCEPT)?.to_str().ok()?.contains("text/html");
+        && parts
+            .headers
+            .get(header::ACCEPT)?
+            .to_str()
+            .ok()?
+            .contains("text/html");
     (wants_page && key(&parts.headers).is_none()).then(|| format!("/actions/{id}"))
 }
 
 /// Anthropic's clients and Azure's send it in headers of their own.
 fn key(headers: &HeaderMap) -> Option<&str> {
-    bearer(headers).or_else(|| headers.get("x-api-key").or(headers.get("api-key"))?.to_str().ok())
+    bearer(headers).or_else(|| {
+        headers
+            .get("x-api-key")
+            .or(headers.get("api-key"))?
+            .to_str()
+            .ok()
+    })
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, key) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let (scheme, key) = headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| key.trim())
 }
 
@@ -91,13 +128,18 @@ fn refusal(refused: Refused, limit: usize) -> Problem {
         Refused::TooLarge => Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too_large",
-            format_args!("the body is over {} MiB; send less, or a result's hash alone", limit >> 20),
+            format_args!(
+                "the body is over {} MiB; send less, or a result's hash alone",
+                limit >> 20
+            ),
         ),
         Refused::Overloaded => GateError::from(LedgerError::Overloaded).into(),
         Refused::Late => Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", refused),
-        Refused::UnknownEncoding => {
-            Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", refused)
-        }
+        Refused::UnknownEncoding => Problem::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_encoding",
+            refused,
+        ),
         Refused::Broken(_) | Refused::Corrupt => Problem::invalid(refused),
     }
 }

@@ -82,9 +82,9 @@ async fn propose(
     let model = match model {
         None => JsonObject::default(),
         Some(name @ Json::String(_)) => JsonObject::of("name", name),
-        Some(other) => {
-            other.into_object().map_err(|error| super::Problem::invalid(format_args!("model: {error}")))?
-        }
+        Some(other) => other
+            .into_object()
+            .map_err(|error| super::Problem::invalid(format_args!("model: {error}")))?,
     };
     let call = Call {
         tool,
@@ -100,7 +100,11 @@ async fn propose(
         ..Call::default()
     };
     let runner = Runner::Host(claim.map(ClaimToken::new).transpose()?);
-    Ok(api.answer(api.gate.propose(&caller, call, runner, waiting_time(wait)?, &()).await?))
+    Ok(api.answer(
+        api.gate
+            .propose(&caller, call, runner, waiting_time(wait)?, &())
+            .await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -127,9 +131,18 @@ async fn claim(
     Id(id): Id,
     Fields(request): Fields<ClaimRequest>,
 ) -> Reply<Action> {
-    let ClaimRequest { claim, arguments, tool, wait } = request;
+    let ClaimRequest {
+        claim,
+        arguments,
+        tool,
+        wait,
+    } = request;
     let (token, wait) = (ClaimToken::new(claim)?, waiting_time(wait)?);
-    Ok(api.answer(api.gate.claim(&caller, id, (tool, arguments), token, wait).await?))
+    Ok(api.answer(
+        api.gate
+            .claim(&caller, id, (tool, arguments), token, wait)
+            .await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -165,9 +178,23 @@ async fn result(
     Id(id): Id,
     Fields(request): Fields<ResultRequest>,
 ) -> Reply<Action> {
-    let ResultRequest { claim, status, result, result_hash, effect } = request;
+    let ResultRequest {
+        claim,
+        status,
+        result,
+        result_hash,
+        effect,
+    } = request;
     let (token, harmless) = (ClaimToken::new(claim)?, effect == Some(FailureEffect::None));
-    let result = ToolResult { token, status, harmless, output: Output { result, result_hash } };
+    let result = ToolResult {
+        token,
+        status,
+        harmless,
+        output: Output {
+            result,
+            result_hash,
+        },
+    };
     Ok(api.show(api.gate.settle(&caller, id, result).await?))
 }
 
@@ -225,17 +252,34 @@ async fn model_call(
         call_ids,
         charged,
     } = request;
-    let Usage { input_tokens, output_tokens } = usage.unwrap_or_default();
-    let exchange = Exchange { request_hash, response_hash, call_ids: call_ids.unwrap_or_default() };
-    let (spend, cost) =
-        api.gateway.price(&model, input_tokens.unwrap_or_default(), output_tokens.unwrap_or_default());
+    let Usage {
+        input_tokens,
+        output_tokens,
+    } = usage.unwrap_or_default();
+    let exchange = Exchange {
+        request_hash,
+        response_hash,
+        call_ids: call_ids.unwrap_or_default(),
+    };
+    let (spend, cost) = api.gateway.price(
+        &model,
+        input_tokens.unwrap_or_default(),
+        output_tokens.unwrap_or_default(),
+    );
     let charge = if charged == Some(true) {
         Charge::default()
     } else {
-        Charge { spend, reservation: None, is_step: true }
+        Charge {
+            spend,
+            reservation: None,
+            is_step: true,
+        }
     };
-    let (cost_nanousd, ending, processors) =
-        (cost.filter(|_| input_tokens.or(output_tokens).is_some()), None, Vec::new());
+    let (cost_nanousd, ending, processors) = (
+        cost.filter(|_| input_tokens.or(output_tokens).is_some()),
+        None,
+        Vec::new(),
+    );
     let call = ModelCall {
         model,
         provider,

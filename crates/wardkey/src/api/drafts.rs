@@ -66,9 +66,17 @@ async fn try_policy(
     let draft = tokio::task::spawn_blocking(move || crate::config::draft(&source))
         .await
         .map_err(Problem::internal)?;
-    let draft = draft.map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
-    let Replay { judged, erased, changes, differences } =
-        api.gate.replay(&caller, draft, limit.unwrap_or(DEFAULT_LIMIT)).await?;
+    let draft =
+        draft.map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
+    let Replay {
+        judged,
+        erased,
+        changes,
+        differences,
+    } = api
+        .gate
+        .replay(&caller, draft, limit.unwrap_or(DEFAULT_LIMIT))
+        .await?;
     let difference = |wardkey_gate::Difference { row, was, ruling }| Difference {
         action: api.action(row.summary),
         was,

@@ -54,11 +54,19 @@ async fn bundle(
 ) -> Result<impl IntoResponse, Problem> {
     let headers = [
         (CONTENT_TYPE, "application/zip".to_owned()),
-        (CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.zip\"")),
+        (
+            CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{id}.zip\""),
+        ),
     ];
     let BundleContents { payloads, chain } = contents;
     cosign(&api, &caller).await;
-    Ok((headers, api.gate.bundle(&caller, id, BundleOptions { payloads, chain }).await?))
+    Ok((
+        headers,
+        api.gate
+            .bundle(&caller, id, BundleOptions { payloads, chain })
+            .await?,
+    ))
 }
 
 /// Have the server check an action's evidence
@@ -71,7 +79,10 @@ async fn verification(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<R
 /// Get the workspace's signed checkpoint
 #[utoipa::path(get, path = "/v1/checkpoint", tag = "evidence", responses((status = OK, description = "A C2SP signed note", body = String)))]
 async fn checkpoint(State(api): Shared, By(caller): By) -> Result<String, Problem> {
-    Ok(api.gate.checkpoint(&caller, cosign(&api, &caller).await).await?)
+    Ok(api
+        .gate
+        .checkpoint(&caller, cosign(&api, &caller).await)
+        .await?)
 }
 
 /// Get the key that checks the evidence
@@ -97,12 +108,18 @@ async fn export(
     By(caller): By,
     Options(contents): Options<ExportContents>,
 ) -> Result<impl IntoResponse, Problem> {
-    let export = api.gate.export(&caller, contents.payloads, cosign(&api, &caller).await).await?;
+    let export = api
+        .gate
+        .export(&caller, contents.payloads, cosign(&api, &caller).await)
+        .await?;
     // An error in mid-stream cuts the connection, so a client cannot take a part for the whole.
     let pages = stream::try_unfold((api, caller, export), async |(api, caller, mut export)| {
         let page = api.gate.export_page(&caller, &mut export).await;
         let page = page.inspect_err(|error| tracing::warn!(%error, "an export was cut short"))?;
         Ok::<_, GateError>(page.map(|page| (page, (api, caller, export))))
     });
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(pages)))
+    Ok((
+        [(CONTENT_TYPE, "application/x-ndjson")],
+        Body::from_stream(pages),
+    ))
 }

@@ -18,7 +18,12 @@ impl<S: Sync> FromRequestParts<S> for By {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        Ok(Self(parts.extensions.remove().ok_or(GateError::Unauthenticated)?))
+        Ok(Self(
+            parts
+                .extensions
+                .remove()
+                .ok_or(GateError::Unauthenticated)?,
+        ))
     }
 }
 
@@ -29,7 +34,11 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Fields<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let bytes = parts.extensions.remove().map(|Received(bytes)| bytes).unwrap_or_default();
+        let bytes = parts
+            .extensions
+            .remove()
+            .map(|Received(bytes)| bytes)
+            .unwrap_or_default();
         let text = str::from_utf8(&bytes)
             .map_err(|_| Problem::invalid("the body is not UTF-8; send JSON in UTF-8"))?;
         // Serde would also fill a struct from an array.
@@ -54,7 +63,9 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        Query::try_from_uri(&parts.uri).map(|Query(options)| Self(options)).map_err(Problem::invalid)
+        Query::try_from_uri(&parts.uri)
+            .map(|Query(options)| Self(options))
+            .map_err(Problem::invalid)
     }
 }
 
@@ -65,7 +76,9 @@ impl<S: Send + Sync, T: std::str::FromStr<Err: Into<Problem>>> FromRequestParts<
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let Path(id) = Path::<String>::from_request_parts(parts, state).await.map_err(Problem::invalid)?;
+        let Path(id) = Path::<String>::from_request_parts(parts, state)
+            .await
+            .map_err(Problem::invalid)?;
         id.parse().map(Self).map_err(Into::into)
     }
 }
@@ -73,5 +86,7 @@ impl<S: Send + Sync, T: std::str::FromStr<Err: Into<Problem>>> FromRequestParts<
 /// The time that a request's `wait` stands for.
 pub(super) fn waiting_time(seconds: Option<f64>) -> Result<Duration, Problem> {
     let wait = Duration::try_from_secs_f64(seconds.unwrap_or_default());
-    Ok(wait.map_err(|_| Problem::invalid("`wait` is 0 to 60 seconds"))?.min(wardkey_gate::MAX_WAIT))
+    Ok(wait
+        .map_err(|_| Problem::invalid("`wait` is 0 to 60 seconds"))?
+        .min(wardkey_gate::MAX_WAIT))
 }

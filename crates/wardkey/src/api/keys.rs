@@ -40,7 +40,16 @@ pub(crate) struct Key {
 }
 
 impl From<wardkey_gate::Key> for Key {
-    fn from(wardkey_gate::Key { id, name, role, created_at, account, .. }: wardkey_gate::Key) -> Self {
+    fn from(
+        wardkey_gate::Key {
+            id,
+            name,
+            role,
+            created_at,
+            account,
+            ..
+        }: wardkey_gate::Key,
+    ) -> Self {
         Self {
             id,
             name,
@@ -53,7 +62,10 @@ impl From<wardkey_gate::Key> for Key {
 }
 
 fn with_secret((key, secret): (wardkey_gate::Key, Secret)) -> axum::Json<Key> {
-    axum::Json(Key { key: Some(secret.expose().to_owned()), ..key.into() })
+    axum::Json(Key {
+        key: Some(secret.expose().to_owned()),
+        ..key.into()
+    })
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -73,14 +85,30 @@ struct KeyRequest {
 /// Make a key for this workspace
 #[utoipa::path(post, path = "/v1/keys", tag = "keys", request_body = KeyRequest,
     responses((status = OK, description = "The key, with its secret", body = Key)))]
-async fn create_key(State(api): Shared, By(caller): By, Fields(request): Fields<KeyRequest>) -> Reply<Key> {
-    Ok(with_secret(api.gate.create_key(&caller, request.name, request.role).await?))
+async fn create_key(
+    State(api): Shared,
+    By(caller): By,
+    Fields(request): Fields<KeyRequest>,
+) -> Reply<Key> {
+    Ok(with_secret(
+        api.gate
+            .create_key(&caller, request.name, request.role)
+            .await?,
+    ))
 }
 
 /// List the live keys
 #[utoipa::path(get, path = "/v1/keys", tag = "keys", responses((status = OK, description = "The keys, oldest first", body = Keys)))]
 async fn list_keys(State(api): Shared, By(caller): By) -> Reply<Keys> {
-    Ok(axum::Json(Keys { keys: api.gate.keys(&caller).await?.into_iter().map(Key::from).collect() }))
+    Ok(axum::Json(Keys {
+        keys: api
+            .gate
+            .keys(&caller)
+            .await?
+            .into_iter()
+            .map(Key::from)
+            .collect(),
+    }))
 }
 
 /// Revoke a key
@@ -106,7 +134,9 @@ async fn create_workspace(
     Fields(request): Fields<WorkspaceRequest>,
 ) -> Reply<Key> {
     Ok(with_secret(
-        api.gate.create_workspace(&caller, request.name.parse().map_err(Problem::invalid)?).await?,
+        api.gate
+            .create_workspace(&caller, request.name.parse().map_err(Problem::invalid)?)
+            .await?,
     ))
 }
 
@@ -125,5 +155,7 @@ async fn invite(
     Fields(KeyRequest { name, role }): Fields<KeyRequest>,
 ) -> Reply<Invitation> {
     let token = api.gate.invite(&caller, name, role).await?;
-    Ok(axum::Json(Invitation { url: api.console.invitation_link(token.expose()) }))
+    Ok(axum::Json(Invitation {
+        url: api.console.invitation_link(token.expose()),
+    }))
 }

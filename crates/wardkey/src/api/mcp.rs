@@ -37,7 +37,11 @@ async fn send(
 /// Stream the notifications of an MCP session, in revision 2025-11-25
 #[utoipa::path(get, path = "/mcp", tag = "mcp", params(("mcp-session-id" = String, Header)),
     responses((status = OK, description = "Server-sent events")))]
-async fn listen(State(api): Shared, By(caller): By, headers: HeaderMap) -> Result<Response, Problem> {
+async fn listen(
+    State(api): Shared,
+    By(caller): By,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
     Ok(api.mcp.get(caller, headers).await?)
 }
 

@@ -60,7 +60,14 @@ type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
 pub(crate) fn router(
-    Doors { gate, models, mcp, log, rates, .. }: Doors,
+    Doors {
+        gate,
+        models,
+        mcp,
+        log,
+        rates,
+        ..
+    }: Doors,
     public_url: &str,
     console: Site,
     status: Arc<Status>,
@@ -107,7 +114,11 @@ pub(crate) fn router(
             } else {
                 "see /v1/openapi.json"
             };
-            Problem::new(StatusCode::NOT_FOUND, "not_found", format!("there is no such route; {remedy}"))
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                "not_found",
+                format!("there is no such route; {remedy}"),
+            )
         })
         .method_not_allowed_fallback(async || {
             Problem::new(
@@ -116,6 +127,9 @@ pub(crate) fn router(
                 "this route takes another method; see /v1/openapi.json",
             )
         })
-        .layer(middleware::from_fn_with_state(Arc::clone(&api), admit::admit));
+        .layer(middleware::from_fn_with_state(
+            Arc::clone(&api),
+            admit::admit,
+        ));
     Ok(open.merge(guarded).with_state(api))
 }

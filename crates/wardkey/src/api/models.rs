@@ -21,8 +21,14 @@ const SERVED: [(&str, Route); 8] = [
     ("/chat/completions", Route::Reply(Protocol::Chat)),
     ("/responses", Route::Reply(Protocol::Responses)),
     ("/messages", Route::Reply(Protocol::Messages)),
-    ("/responses/input_tokens", Route::CountTokens(Protocol::Responses)),
-    ("/messages/count_tokens", Route::CountTokens(Protocol::Messages)),
+    (
+        "/responses/input_tokens",
+        Route::CountTokens(Protocol::Responses),
+    ),
+    (
+        "/messages/count_tokens",
+        Route::CountTokens(Protocol::Messages),
+    ),
     ("/responses/compact", Route::Compact),
     ("/embeddings", Route::Embeddings),
     ("/moderations", Route::Moderations),
@@ -97,7 +103,9 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
 /// Whether `path` is one that model clients call.
 pub(super) fn is_served(path: &str) -> bool {
     let path = below_base(path);
-    SERVED.iter().any(|(served, _)| *served == path) || path == "/models" || path.starts_with("/models/")
+    SERVED.iter().any(|(served, _)| *served == path)
+        || path == "/models"
+        || path.starts_with("/models/")
 }
 
 /// The answer to a request in a protocol that the gateway does not serve. It needs no key, since each protocol sends that
@@ -111,10 +119,17 @@ pub(super) fn refuse_unserved(parts: &Parts) -> Option<Failure> {
     // Codex tries a WebSocket first. On this status it goes over to HTTP at once, and on any other it tries again.
     if wants_socket || parts.method == Method::GET && below == "/responses" {
         let message = "the gateway serves no WebSocket; POST the request to /v1/responses";
-        return Some(Failure::new(StatusCode::UPGRADE_REQUIRED, "websocket_not_served", message));
+        return Some(Failure::new(
+            StatusCode::UPGRADE_REQUIRED,
+            "websocket_not_served",
+            message,
+        ));
     }
-    let is_below =
-        |start: &&str| below.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    let is_below = |start: &&str| {
+        below
+            .strip_prefix(start)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
     let is_unserved = UNSERVED.iter().any(is_below)
         || OTHER_PROTOCOLS.iter().any(|start| path.starts_with(start))
         || below.starts_with("/responses/") && !is_served(path)
@@ -127,9 +142,16 @@ pub(super) fn refuse_unserved(parts: &Parts) -> Option<Failure> {
 
 fn below_base(path: &str) -> &str {
     if let Some(rest) = path.strip_prefix(DEPLOYMENTS) {
-        return rest.find('/').and_then(|slash| rest.get(slash..)).unwrap_or(rest);
+        return rest
+            .find('/')
+            .and_then(|slash| rest.get(slash..))
+            .unwrap_or(rest);
     }
-    ["/v1"].into_iter().chain(OTHER_BASES).find_map(|base| path.strip_prefix(base)).unwrap_or(path)
+    ["/v1"]
+        .into_iter()
+        .chain(OTHER_BASES)
+        .find_map(|base| path.strip_prefix(base))
+        .unwrap_or(path)
 }
 
 /// A body that cannot be read is left for the gateway to refuse.

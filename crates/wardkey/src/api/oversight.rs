@@ -51,9 +51,21 @@ async fn review(
     Id(id): Id,
     Fields(request): Fields<ReviewRequest>,
 ) -> Reply<Action> {
-    let ReviewRequest { decision, digest, reason, uses, reviewer } = request;
-    let review =
-        Review { decision, digest, reason: reason.unwrap_or_default(), uses, reviewer, assertion: None };
+    let ReviewRequest {
+        decision,
+        digest,
+        reason,
+        uses,
+        reviewer,
+    } = request;
+    let review = Review {
+        decision,
+        digest,
+        reason: reason.unwrap_or_default(),
+        uses,
+        reviewer,
+        assertion: None,
+    };
     Ok(api.show(api.gate.review(&caller, id, review).await?))
 }
 
@@ -72,7 +84,11 @@ async fn cancel(
     Id(id): Id,
     Fields(request): Fields<CancelRequest>,
 ) -> Reply<Action> {
-    Ok(api.show(api.gate.cancel(&caller, id, request.reason.unwrap_or_default()).await?))
+    Ok(api.show(
+        api.gate
+            .cancel(&caller, id, request.reason.unwrap_or_default())
+            .await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -100,7 +116,11 @@ async fn reconcile(
     Fields(request): Fields<ReconcileRequest>,
 ) -> Reply<Action> {
     let happened = request.effect == FoundEffect::Happened;
-    Ok(api.show(api.gate.reconcile(&caller, id, happened, request.reason.unwrap_or_default()).await?))
+    Ok(api.show(
+        api.gate
+            .reconcile(&caller, id, happened, request.reason.unwrap_or_default())
+            .await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -123,7 +143,15 @@ async fn receipt(
     Fields(request): Fields<ReceiptRequest>,
 ) -> Reply<Action> {
     Ok(api.show(
-        api.gate.record_receipt(&caller, id, request.provider, request.reference, request.details).await?,
+        api.gate
+            .record_receipt(
+                &caller,
+                id,
+                request.provider,
+                request.reference,
+                request.details,
+            )
+            .await?,
     ))
 }
 
@@ -145,7 +173,11 @@ async fn outcome(
     Id(id): Id,
     Fields(request): Fields<OutcomeRequest>,
 ) -> Reply<Action> {
-    Ok(api.show(api.gate.record_outcome(&caller, id, request.status, request.details).await?))
+    Ok(api.show(
+        api.gate
+            .record_outcome(&caller, id, request.status, request.details)
+            .await?,
+    ))
 }
 
 /// Erase an action's payloads, and cancel it if it is not claimed

@@ -32,7 +32,11 @@ async fn pipeline_request(
     Id(name): Id<String>,
     Fields(question): Fields<Question>,
 ) -> Reply<Answer> {
-    Ok(axum::Json(api.gateway.run_pipeline(caller, name, Half::Request, question).await?))
+    Ok(axum::Json(
+        api.gateway
+            .run_pipeline(caller, name, Half::Request, question)
+            .await?,
+    ))
 }
 
 /// Run a pipeline's phases after that call
@@ -44,7 +48,11 @@ async fn pipeline_reply(
     Id(name): Id<String>,
     Fields(question): Fields<Question>,
 ) -> Reply<Answer> {
-    Ok(axum::Json(api.gateway.run_pipeline(caller, name, Half::Reply, question).await?))
+    Ok(axum::Json(
+        api.gateway
+            .run_pipeline(caller, name, Half::Reply, question)
+            .await?,
+    ))
 }
 
 /// Run a pipeline's `input` processors on texts that are about to be stored
@@ -56,7 +64,9 @@ async fn pipeline_memory(
     Id(name): Id<String>,
     Fields(draft): Fields<Draft>,
 ) -> Reply<Screened> {
-    Ok(axum::Json(api.gateway.screen_memory(caller, name, draft).await?))
+    Ok(axum::Json(
+        api.gateway.screen_memory(caller, name, draft).await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -84,10 +94,21 @@ struct Finding {
 /// Find personal data and secrets in a text
 #[utoipa::path(post, path = "/v1/scan", tag = "processors", request_body = ScanRequest,
     responses((status = OK, description = "What it holds. Nothing is recorded", body = Findings)))]
-async fn scan(State(api): Shared, By(caller): By, Fields(request): Fields<ScanRequest>) -> Reply<Findings> {
+async fn scan(
+    State(api): Shared,
+    By(caller): By,
+    Fields(request): Fields<ScanRequest>,
+) -> Reply<Findings> {
     api.gate.confirm(&caller).await?;
-    let found =
-        tokio::task::spawn_blocking(move || detect::scan(&request.text)).await.map_err(Problem::internal)?;
-    let finding = |detect::Finding { kind, span }| Finding { kind, start: span.start, end: span.end };
-    Ok(axum::Json(Findings { findings: found.into_iter().map(finding).collect() }))
+    let found = tokio::task::spawn_blocking(move || detect::scan(&request.text))
+        .await
+        .map_err(Problem::internal)?;
+    let finding = |detect::Finding { kind, span }| Finding {
+        kind,
+        start: span.start,
+        end: span.end,
+    };
+    Ok(axum::Json(Findings {
+        findings: found.into_iter().map(finding).collect(),
+    }))
 }

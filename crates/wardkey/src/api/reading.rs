@@ -16,7 +16,9 @@ use super::spec::ActionState;
 use super::{Api, Problem, Reply, Shared};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
-    OpenApiRouter::new().routes(routes!(get_action)).routes(routes!(list_actions))
+    OpenApiRouter::new()
+        .routes(routes!(get_action))
+        .routes(routes!(list_actions))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -61,14 +63,33 @@ async fn list_actions(
     By(caller): By,
     Options(listing): Options<Listing>,
 ) -> Reply<Actions> {
-    let Listing { state, agent, before, limit } = listing;
+    let Listing {
+        state,
+        agent,
+        before,
+        limit,
+    } = listing;
     let before = before
         .map(|id| id.parse())
         .transpose()
         .map_err(|_| Problem::invalid("`before` must be an action's id"))?;
-    let Page { actions, next } = api.gate.actions(&caller, Filter { state, agent, before, limit }).await?;
+    let Page { actions, next } = api
+        .gate
+        .actions(
+            &caller,
+            Filter {
+                state,
+                agent,
+                before,
+                limit,
+            },
+        )
+        .await?;
     Ok(axum::Json(Actions {
-        actions: actions.into_iter().map(|summary| api.action(summary)).collect(),
+        actions: actions
+            .into_iter()
+            .map(|summary| api.action(summary))
+            .collect(),
         next,
     }))
 }

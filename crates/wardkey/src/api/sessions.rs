@@ -17,7 +17,10 @@ use super::spec::SessionLabel;
 use super::{Api, Problem, Reply, Shared};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
-    OpenApiRouter::new().routes(routes!(inputs)).routes(routes!(recalls)).routes(routes!(clear))
+    OpenApiRouter::new()
+        .routes(routes!(inputs))
+        .routes(routes!(recalls))
+        .routes(routes!(clear))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -58,14 +61,31 @@ async fn inputs(
     Id(session): Id<String>,
     Fields(request): Fields<InputRequest>,
 ) -> Reply<Labels> {
-    let InputRequest { source, text, texts, values, run, end_user } = request;
+    let InputRequest {
+        source,
+        text,
+        texts,
+        values,
+        run,
+        end_user,
+    } = request;
     if values.is_some() && source != InputSource::User {
-        return Err(Problem::invalid("`values` vouch for targets, so they go only with the source `user`"));
+        return Err(Problem::invalid(
+            "`values` vouch for targets, so they go only with the source `user`",
+        ));
     }
-    let texts = texts.into_iter().flatten().chain(text).map(|text| Input { text, ..Input::default() });
-    let inputs = Vec::from_iter(texts.chain(values.map(|values| Input { values, ..Input::default() })));
+    let texts = texts.into_iter().flatten().chain(text).map(|text| Input {
+        text,
+        ..Input::default()
+    });
+    let inputs = Vec::from_iter(texts.chain(values.map(|values| Input {
+        values,
+        ..Input::default()
+    })));
     if inputs.is_empty() {
-        return Err(Problem::invalid("there is no input; send `text`, `texts` or `values`"));
+        return Err(Problem::invalid(
+            "there is no input; send `text`, `texts` or `values`",
+        ));
     }
     let channel = match source {
         InputSource::User => Channel::User,
@@ -73,7 +93,9 @@ async fn inputs(
         InputSource::Private => Channel::Private,
     };
     let turn = Turn::new(session, run)?.for_user(end_user)?;
-    Ok(axum::Json(Labels { labels: api.gate.inform(&caller, &turn, channel, inputs).await? }))
+    Ok(axum::Json(Labels {
+        labels: api.gate.inform(&caller, &turn, channel, inputs).await?,
+    }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -95,11 +117,27 @@ async fn recalls(
     State(api): Shared,
     By(caller): By,
     Id(session): Id<String>,
-    Fields(RecallRequest { stores, tools, unclaimed, end_user }): Fields<RecallRequest>,
+    Fields(RecallRequest {
+        stores,
+        tools,
+        unclaimed,
+        end_user,
+    }): Fields<RecallRequest>,
 ) -> Reply<Labels> {
     let turn = Turn::new(session, None)?.for_user(end_user)?;
     let [tools, unclaimed, stores] = [tools, unclaimed, stores].map(Option::unwrap_or_default);
-    let labels = api.gate.inherit(&caller, &turn, Recall { tools, unclaimed, stores }).await?;
+    let labels = api
+        .gate
+        .inherit(
+            &caller,
+            &turn,
+            Recall {
+                tools,
+                unclaimed,
+                stores,
+            },
+        )
+        .await?;
     Ok(axum::Json(Labels { labels }))
 }
 
@@ -117,13 +155,24 @@ struct ClearRequest {
 /// Remove the labels of a session or of a part of long-term memory
 #[utoipa::path(post, path = "/v1/labels/clear", tag = "sessions", request_body = ClearRequest,
     responses((status = OK, description = "The labels that it had", body = Labels)))]
-async fn clear(State(api): Shared, By(caller): By, Fields(request): Fields<ClearRequest>) -> Reply<Labels> {
+async fn clear(
+    State(api): Shared,
+    By(caller): By,
+    Fields(request): Fields<ClearRequest>,
+) -> Reply<Labels> {
     let what = match (request.agent, request.session, request.store) {
         (Some(agent), Some(session), None) => Labelled::Session { agent, session },
         (None, None, Some(store)) => Labelled::Store(store),
-        _ => return Err(Problem::invalid("send `agent` and `session`, or else `store`")),
+        _ => {
+            return Err(Problem::invalid(
+                "send `agent` and `session`, or else `store`",
+            ));
+        }
     };
     Ok(axum::Json(Labels {
-        labels: api.gate.clear_labels(&caller, what, request.reason.unwrap_or_default()).await?,
+        labels: api
+            .gate
+            .clear_labels(&caller, what, request.reason.unwrap_or_default())
+            .await?,
     }))
 }

@@ -25,20 +25,29 @@ pub(super) struct Root;
 
 impl Modify for Root {
     fn modify(&self, spec: &mut utoipa::openapi::OpenApi) {
-        spec.components
-            .get_or_insert_default()
-            .add_security_scheme("key", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+        spec.components.get_or_insert_default().add_security_scheme(
+            "key",
+            SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)),
+        );
     }
 }
 
 /// Gives every operation the form that errors have, unless it has its own.
 pub(super) fn add_problems(spec: &mut utoipa::openapi::OpenApi) {
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
-    let problem =
-        ResponseBuilder::new().description("An error").content("application/problem+json", content).build();
+    let problem = ResponseBuilder::new()
+        .description("An error")
+        .content("application/problem+json", content)
+        .build();
     for item in spec.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.post, &mut item.put, &mut item.delete].into_iter().flatten()
+        for operation in [
+            &mut item.get,
+            &mut item.post,
+            &mut item.put,
+            &mut item.delete,
+        ]
+        .into_iter()
+        .flatten()
         {
             operation
                 .responses
@@ -51,9 +60,15 @@ pub(super) fn add_problems(spec: &mut utoipa::openapi::OpenApi) {
 
 /// This document
 #[utoipa::path(get, path = "/v1/openapi.json", tag = "server", responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-pub(super) async fn openapi(State(api): Shared, By(caller): By) -> Result<impl IntoResponse, Problem> {
+pub(super) async fn openapi(
+    State(api): Shared,
+    By(caller): By,
+) -> Result<impl IntoResponse, Problem> {
     api.gate.confirm(&caller).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], api.spec.clone()))
+    Ok((
+        [(header::CONTENT_TYPE, "application/json")],
+        api.spec.clone(),
+    ))
 }
 
 /// Declares, for `#[schema(value_type)]`, a type whose schema is a list of words.

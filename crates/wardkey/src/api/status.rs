@@ -33,7 +33,11 @@ pub(crate) struct Status {
 
 impl Status {
     pub(crate) fn new(metrics: PrometheusHandle) -> Self {
-        Self { metrics, is_leaving: AtomicBool::new(false), probe: Mutex::default() }
+        Self {
+            metrics,
+            is_leaving: AtomicBool::new(false),
+            probe: Mutex::default(),
+        }
     }
 
     /// Says from now on that the server is not ready.
@@ -51,7 +55,9 @@ impl Status {
 }
 
 pub(super) fn open_routes() -> OpenApiRouter<Arc<Api>> {
-    OpenApiRouter::new().routes(routes!(health)).routes(routes!(readiness))
+    OpenApiRouter::new()
+        .routes(routes!(health))
+        .routes(routes!(readiness))
 }
 
 pub(super) fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
@@ -74,12 +80,18 @@ async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
     }
     let probe = &mut *api.status.probe.lock().await;
     if probe.is_none_or(|(at, _)| at.elapsed() > PROBE_INTERVAL) {
-        let has_answered = matches!(timeout(PROBE_TIMEOUT, api.gate.policy_version()).await, Ok(Ok(_)));
+        let has_answered = matches!(
+            timeout(PROBE_TIMEOUT, api.gate.policy_version()).await,
+            Ok(Ok(_))
+        );
         *probe = Some((Instant::now(), has_answered));
     }
     match probe {
         Some((_, true)) => (StatusCode::OK, "ok\n"),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be read\n"),
+        _ => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the ledger cannot be read\n",
+        ),
     }
 }
 
@@ -96,5 +108,11 @@ async fn metrics(State(api): Shared, By(caller): By) -> Result<impl IntoResponse
     {
         return Err(revoked.into());
     }
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], api.status.metrics.render()))
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        api.status.metrics.render(),
+    ))
 }

@@ -16,7 +16,9 @@ use super::spec::{PinnedPart, ServerStatus};
 use super::{Api, Reply, Shared};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
-    OpenApiRouter::new().routes(routes!(survey)).routes(routes!(approve))
+    OpenApiRouter::new()
+        .routes(routes!(survey))
+        .routes(routes!(approve))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -55,8 +57,18 @@ pub(crate) struct Change {
 }
 
 impl From<wardkey_gate::Change> for Change {
-    fn from(wardkey_gate::Change { definition, pinned, offered }: wardkey_gate::Change) -> Self {
-        let Definition { server, part, digest } = definition;
+    fn from(
+        wardkey_gate::Change {
+            definition,
+            pinned,
+            offered,
+        }: wardkey_gate::Change,
+    ) -> Self {
+        let Definition {
+            server,
+            part,
+            digest,
+        } = definition;
         let (part, tool) = match part {
             Part::Launch => ("launch", None),
             Part::Instructions => ("instructions", None),
@@ -64,7 +76,14 @@ impl From<wardkey_gate::Change> for Change {
         };
         let value = |json: String| serde_json::from_str(&json).unwrap_or(Value::String(json));
         let (pinned, offered) = (pinned.map(value).unwrap_or_default(), value(offered));
-        Self { digest: digest.to_string(), server, part: part.to_owned(), tool, pinned, offered }
+        Self {
+            digest: digest.to_string(),
+            server,
+            part: part.to_owned(),
+            tool,
+            pinned,
+            offered,
+        }
     }
 }
 
@@ -72,8 +91,17 @@ impl From<wardkey_gate::Change> for Change {
 #[utoipa::path(get, path = "/v1/tools", tag = "mcp", responses((status = OK, description = "How they are now", body = Tools)))]
 async fn survey(State(api): Shared, By(caller): By) -> Reply<Tools> {
     let (servers, changes) = api.mcp.survey(&caller).await?;
-    let server =
-        |Health { name, status, cause, tools }| ToolServer { name, status: status.to_owned(), cause, tools };
+    let server = |Health {
+                      name,
+                      status,
+                      cause,
+                      tools,
+                  }| ToolServer {
+        name,
+        status: status.to_owned(),
+        cause,
+        tools,
+    };
     Ok(axum::Json(Tools {
         servers: servers.into_iter().map(server).collect(),
         changes: changes.into_iter().map(Change::from).collect(),
@@ -101,5 +129,7 @@ async fn approve(
     Fields(request): Fields<ApprovalRequest>,
 ) -> Reply<Approved> {
     let approved = api.mcp.approve(&caller, request.digests).await?;
-    Ok(axum::Json(Approved { approved: approved.into_iter().map(Change::from).collect() }))
+    Ok(axum::Json(Approved {
+        approved: approved.into_iter().map(Change::from).collect(),
+    }))
 }

@@ -59,10 +59,21 @@ async fn plan(
     let step = |Reversal { original, call }| {
         let obstacle = call.as_ref().err().cloned();
         let (tool, arguments) = call.ok().map(|call| (call.tool, call.arguments)).unzip();
-        UndoStep { action: api.action(original), tool, arguments, obstacle }
+        UndoStep {
+            action: api.action(original),
+            tool,
+            arguments,
+            obstacle,
+        }
     };
     Ok(axum::Json(UndoPlan {
-        steps: api.mcp.plan_undo(&caller, id, run).await?.into_iter().map(step).collect(),
+        steps: api
+            .mcp
+            .plan_undo(&caller, id, run)
+            .await?
+            .into_iter()
+            .map(step)
+            .collect(),
     }))
 }
 

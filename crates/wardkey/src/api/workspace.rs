@@ -73,10 +73,15 @@ async fn activate_policy(
 ) -> Reply<Policy> {
     // Compiling takes time, so only a caller who may activate gets that far.
     caller.require(Permission::Administer)?;
-    let origin = if request.policy_only { Origin::Draft } else { Origin::Api };
-    let checked = tokio::task::spawn_blocking(move || Checked::text("source", &request.source, origin))
-        .await
-        .map_err(Problem::internal)?;
+    let origin = if request.policy_only {
+        Origin::Draft
+    } else {
+        Origin::Api
+    };
+    let checked =
+        tokio::task::spawn_blocking(move || Checked::text("source", &request.source, origin))
+            .await
+            .map_err(Problem::internal)?;
     let usable = checked
         .into_usable()
         .map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
@@ -114,12 +119,19 @@ async fn halts(api: &Api, caller: &Caller) -> Reply<Halts> {
     let halts = api.gate.halts(caller).await?.into_iter();
     Ok(axum::Json(Halts {
         halts: halts
-            .map(|wardkey_gate::Halt { agent, by, since, is_rollback }| Halt {
-                agent,
-                by,
-                since,
-                rollback: is_rollback,
-            })
+            .map(
+                |wardkey_gate::Halt {
+                     agent,
+                     by,
+                     since,
+                     is_rollback,
+                 }| Halt {
+                    agent,
+                    by,
+                    since,
+                    rollback: is_rollback,
+                },
+            )
             .collect(),
     }))
 }
@@ -133,15 +145,27 @@ async fn list_halts(State(api): Shared, By(caller): By) -> Reply<Halts> {
 /// Deny every call of an agent, or of the workspace
 #[utoipa::path(post, path = "/v1/halts", tag = "workspace", request_body = HaltRequest,
     responses((status = OK, description = "The halts in force", body = Halts)))]
-async fn halt(State(api): Shared, By(caller): By, Fields(request): Fields<HaltRequest>) -> Reply<Halts> {
-    api.gate.halt(&caller, request.agent, request.reason.unwrap_or_default()).await?;
+async fn halt(
+    State(api): Shared,
+    By(caller): By,
+    Fields(request): Fields<HaltRequest>,
+) -> Reply<Halts> {
+    api.gate
+        .halt(&caller, request.agent, request.reason.unwrap_or_default())
+        .await?;
     halts(&api, &caller).await
 }
 
 /// Lift a halt
 #[utoipa::path(post, path = "/v1/halts/lift", tag = "workspace", request_body = HaltRequest,
     responses((status = OK, description = "The halts still in force", body = Halts)))]
-async fn lift_halt(State(api): Shared, By(caller): By, Fields(request): Fields<HaltRequest>) -> Reply<Halts> {
-    api.gate.lift_halt(&caller, request.agent, request.reason.unwrap_or_default()).await?;
+async fn lift_halt(
+    State(api): Shared,
+    By(caller): By,
+    Fields(request): Fields<HaltRequest>,
+) -> Reply<Halts> {
+    api.gate
+        .lift_halt(&caller, request.agent, request.reason.unwrap_or_default())
+        .await?;
     halts(&api, &caller).await
 }

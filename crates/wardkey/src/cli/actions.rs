@@ -87,14 +87,24 @@ impl ActionsCommand {
         let (id, route, body) = match self.command {
             None => return self.listing.run(&client, out),
             Some(Command::List(listing)) => return listing.run(&client, out),
-            Some(Command::Show { id }) => return out.show(&client.get(&["actions", &id], &[])?, describe),
+            Some(Command::Show { id }) => {
+                return out.show(&client.get(&["actions", &id], &[])?, describe);
+            }
             Some(Command::Cancel { id, reason }) => (id, "cancel", json!({ "reason": reason })),
-            Some(Command::Reconcile { id, effect, reason }) => {
-                (id, "reconcile", json!({ "effect": effect, "reason": reason }))
-            }
-            Some(Command::Receipt { id, provider, reference }) => {
-                (id, "receipt", json!({ "provider": provider, "reference": reference }))
-            }
+            Some(Command::Reconcile { id, effect, reason }) => (
+                id,
+                "reconcile",
+                json!({ "effect": effect, "reason": reason }),
+            ),
+            Some(Command::Receipt {
+                id,
+                provider,
+                reference,
+            }) => (
+                id,
+                "receipt",
+                json!({ "provider": provider, "reference": reference }),
+            ),
             Some(Command::Outcome { id, status }) => (id, "outcome", json!({ "status": status })),
             Some(Command::Erase { id }) => (id, "erase", json!({})),
         };
@@ -110,59 +120,114 @@ impl Listing {
             ("before", self.before),
             ("limit", Some(self.limit.to_string())),
         ];
-        let query = Vec::from_iter(query.into_iter().filter_map(|(name, value)| Some((name, value?))));
-        out.show(&client.get(&["actions"], &query)?, |Actions { actions, next }| {
-            let row = |action: &Action| {
-                let Action { id, created_at, agent, tool, state, .. } = action;
-                [
-                    id.to_string(),
-                    created_at.readable(),
-                    agent.clone(),
-                    tool.clone(),
-                    decision(action),
-                    state.to_string(),
-                ]
-            };
-            let more = next
-                .as_ref()
-                .map(|next| format!("\nFor older ones, add --before {next}"))
-                .unwrap_or_default();
-            table(
-                ["ID", "PROPOSED", "AGENT", "TOOL", "VERDICT", "STATE"],
-                actions.iter().map(row),
-                "There are no such actions.",
-            ) + &more
-        })
+        let query = Vec::from_iter(
+            query
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        out.show(
+            &client.get(&["actions"], &query)?,
+            |Actions { actions, next }| {
+                let row = |action: &Action| {
+                    let Action {
+                        id,
+                        created_at,
+                        agent,
+                        tool,
+                        state,
+                        ..
+                    } = action;
+                    [
+                        id.to_string(),
+                        created_at.readable(),
+                        agent.clone(),
+                        tool.clone(),
+                        decision(action),
+                        state.to_string(),
+                    ]
+                };
+                let more = next
+                    .as_ref()
+                    .map(|next| format!("\nFor older ones, add --before {next}"))
+                    .unwrap_or_default();
+                table(
+                    ["ID", "PROPOSED", "AGENT", "TOOL", "VERDICT", "STATE"],
+                    actions.iter().map(row),
+                    "There are no such actions.",
+                ) + &more
+            },
+        )
     }
 }
 
 fn decision(Action { verdict, .. }: &Action) -> String {
-    format!("{}{}", verdict.decision, if verdict.enforced { "" } else { " (not enforced)" })
+    format!(
+        "{}{}",
+        verdict.decision,
+        if verdict.enforced {
+            ""
+        } else {
+            " (not enforced)"
+        }
+    )
 }
 
 /// Every digit and character of the call is shown, since a person may approve it on this alone.
 pub(super) fn describe(action: &Action) -> String {
-    let filled =
-        |object: &Option<Object>| object.as_ref().filter(|object| !object.is_empty()).map(Object::exact);
+    let filled = |object: &Option<Object>| {
+        object
+            .as_ref()
+            .filter(|object| !object.is_empty())
+            .map(Object::exact)
+    };
     let list = |exhibits: &[Exhibit]| {
         Some(Vec::from_iter(exhibits.iter().map(|exhibit| exhibit.as_str())).join(", "))
             .filter(|list| !list.is_empty())
     };
     let review = action.review.as_ref().map(|review| {
-        let did = if review.decision == ReviewDecision::Approve { "approved" } else { "rejected" };
-        let by_host = if review.vouched_by == Voucher::Host { " (as named by the host)" } else { "" };
-        let why =
-            review.reason.as_ref().filter(|reason| !reason.is_empty()).map(|reason| format!(": {reason}"));
-        format!("{did} by {}{by_host}{}", review.reviewer, why.unwrap_or_default())
+        let did = if review.decision == ReviewDecision::Approve {
+            "approved"
+        } else {
+            "rejected"
+        };
+        let by_host = if review.vouched_by == Voucher::Host {
+            " (as named by the host)"
+        } else {
+            ""
+        };
+        let why = review
+            .reason
+            .as_ref()
+            .filter(|reason| !reason.is_empty())
+            .map(|reason| format!(": {reason}"));
+        format!(
+            "{did} by {}{by_host}{}",
+            review.reviewer,
+            why.unwrap_or_default()
+        )
     });
     fields([
         ("Action", Some(action.id.to_string())),
-        ("State", Some(format!("{}{}", action.state, if action.erased { ", payloads erased" } else { "" }))),
+        (
+            "State",
+            Some(format!(
+                "{}{}",
+                action.state,
+                if action.erased {
+                    ", payloads erased"
+                } else {
+                    ""
+                }
+            )),
+        ),
         ("Agent", Some(action.agent.clone())),
         ("Tool", Some(action.tool.clone())),
         ("Arguments", action.arguments.as_ref().map(Object::exact)),
         ("Session", action.session.clone()),
-        ("Authority", filled(&action.authority).map(|stated| format!("{stated} (as the host states it)"))),
+        (
+            "Authority",
+            filled(&action.authority).map(|stated| format!("{stated} (as the host states it)")),
+        ),
         ("Context", filled(&action.context)),
         (
             "Verdict",
@@ -188,7 +253,12 @@ pub(super) fn describe(action: &Action) -> String {
         ),
         ("Needs", action.needs.clone()),
         ("Earlier", action.earlier.as_ref().map(earlier_attempt)),
-        ("Client", action.waiting.map(|is| if is { "is waiting" } else { "is not waiting" }.to_owned())),
+        (
+            "Client",
+            action
+                .waiting
+                .map(|is| if is { "is waiting" } else { "is not waiting" }.to_owned()),
+        ),
         ("Review", review),
         (
             "Result",
@@ -205,12 +275,30 @@ pub(super) fn describe(action: &Action) -> String {
         ("Expires", action.expires_at.map(|at| at.readable())),
         ("Evidence", list(&action.evidence.present)),
         ("Lacks", list(&action.evidence.missing)),
-    ]) + &fields(action.observations.iter().map(|observation| ("Observed", Some(observed(observation)))))
+    ]) + &fields(
+        action
+            .observations
+            .iter()
+            .map(|observation| ("Observed", Some(observed(observation)))),
+    )
 }
 
-fn earlier_attempt(Earlier { id, state, created_at, result }: &Earlier) -> String {
-    let result = result.as_ref().map(|result| format!(", with {:.2000}", result.canonical()));
-    format!("{id}, proposed {}, is {state}{}", created_at.readable(), result.unwrap_or_default())
+fn earlier_attempt(
+    Earlier {
+        id,
+        state,
+        created_at,
+        result,
+    }: &Earlier,
+) -> String {
+    let result = result
+        .as_ref()
+        .map(|result| format!(", with {:.2000}", result.canonical()));
+    format!(
+        "{id}, proposed {}, is {state}{}",
+        created_at.readable(),
+        result.unwrap_or_default()
+    )
 }
 
 fn undo(action: &Action) -> String {
@@ -221,8 +309,20 @@ fn undo(action: &Action) -> String {
     }
 }
 
-fn observed(Observation { kind, by, finding, provider, reference, details }: &Observation) -> String {
+fn observed(
+    Observation {
+        kind,
+        by,
+        finding,
+        provider,
+        reference,
+        details,
+    }: &Observation,
+) -> String {
     let details = details.as_ref().map(Json::canonical);
-    let parts = [finding, provider, reference, &details].into_iter().flatten().map(String::as_str);
+    let parts = [finding, provider, reference, &details]
+        .into_iter()
+        .flatten()
+        .map(String::as_str);
     format!("{kind} by {by}: {}", Vec::from_iter(parts).join(" "))
 }

@@ -51,11 +51,16 @@ impl Restore {
         let keeper = Keeper::open(&self.storage.data)?;
         let restoration = wardkey_ledger::restore(&self.folder, &self.storage.location()?)?;
         copy_admin_key(&self.folder, &self.storage.data)?;
-        let (gate, events) = (Gate::new(Arc::clone(&restoration.ledger)), restoration.events);
+        let (gate, events) = (
+            Gate::new(Arc::clone(&restoration.ledger)),
+            restoration.events,
+        );
         let lost = server::runtime()?.block_on(async {
-            let lost =
-                [keeper::confront_files(&gate, &self.checkpoint).await?, keeper.confront(&gate).await?]
-                    .concat();
+            let lost = [
+                keeper::confront_files(&gate, &self.checkpoint).await?,
+                keeper.confront(&gate).await?,
+            ]
+            .concat();
             for workspace in restoration.ledger.workspaces().await? {
                 gate.halt_restored(&workspace).await?;
             }
@@ -77,7 +82,10 @@ impl Restore {
 }
 
 pub(super) fn migrate(storage: &Storage, out: Output) -> anyhow::Result<()> {
-    ensure!(storage.database.is_some(), "say where to, with --database postgres://USER@HOST/DATABASE");
+    ensure!(
+        storage.database.is_some(),
+        "say where to, with --database postgres://USER@HOST/DATABASE"
+    );
     let events = wardkey_ledger::migrate(&storage.location()?)?;
     out.show(&json!({ "events": events }), |_| {
         format!(
@@ -90,7 +98,8 @@ pub(super) fn migrate(storage: &Storage, out: Output) -> anyhow::Result<()> {
 fn copy_admin_key(from: &Path, to: &Path) -> anyhow::Result<()> {
     let (from, to) = (from.join(ADMIN_KEY_FILE), to.join(ADMIN_KEY_FILE));
     if from.exists() && !to.exists() {
-        let copied = File::open(&from).and_then(|key| wardkey_ledger::create_private_file(&to, key));
+        let copied =
+            File::open(&from).and_then(|key| wardkey_ledger::create_private_file(&to, key));
         copied.with_context(|| format!("cannot copy {}", from.display()))?;
     }
     Ok(())

@@ -30,18 +30,35 @@ pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
         !tools.is_empty(),
         "the server has seen no undeclared tool; set mode = \"observe\", run your agent, and try again"
     );
-    let mut text = "\n# Drafted from recorded calls. Check each entry before you rely on it.\n".to_owned();
-    for (name, Sightings { calls, samples, arguments }) in &tools {
+    let mut text =
+        "\n# Drafted from recorded calls. Check each entry before you rely on it.\n".to_owned();
+    for (
+        name,
+        Sightings {
+            calls,
+            samples,
+            arguments,
+        },
+    ) in &tools
+    {
         let name = key(name);
         writeln!(text, "\n[tools.{name}] # calls seen: {calls}")?;
         writeln!(
             text,
             "effect = \"write\" # change to \"read\" if it changes nothing and sends nothing out"
         )?;
-        writeln!(text, "output = \"untrusted\" # change to \"trusted\" if no outsider can write its result")?;
-        writeln!(text, "targets = [] # for a write: the arguments that say who or what is acted on")?;
-        let required =
-            arguments.iter().filter(|(_, (seen, _))| seen == samples).map(|(name, _)| quoted(name));
+        writeln!(
+            text,
+            "output = \"untrusted\" # change to \"trusted\" if no outsider can write its result"
+        )?;
+        writeln!(
+            text,
+            "targets = [] # for a write: the arguments that say who or what is acted on"
+        )?;
+        let required = arguments
+            .iter()
+            .filter(|(_, (seen, _))| seen == samples)
+            .map(|(name, _)| quoted(name));
         writeln!(
             text,
             "schema.type = \"object\"\nschema.required = [{}]",
@@ -61,12 +78,23 @@ pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
 
 fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, Sightings>> {
     let Policy { policy, .. } = client.get(&["policy"], &[])?;
-    let is_declared =
-        |tool: &str| tool == MEMORY_TOOL || policy.get("tools").and_then(|tools| tools.get(tool)).is_some();
-    let (mut tools, mut query) = (BTreeMap::<_, Sightings>::new(), vec![("limit", 500.to_string())]);
+    let is_declared = |tool: &str| {
+        tool == MEMORY_TOOL
+            || policy
+                .get("tools")
+                .and_then(|tools| tools.get(tool))
+                .is_some()
+    };
+    let (mut tools, mut query) = (
+        BTreeMap::<_, Sightings>::new(),
+        vec![("limit", 500.to_string())],
+    );
     for _ in 0..MAX_ACTIONS / 500 {
         let Actions { actions, next } = client.get(&["actions"], &query)?;
-        for action in actions.into_iter().filter(|action| !is_declared(&action.tool)) {
+        for action in actions
+            .into_iter()
+            .filter(|action| !is_declared(&action.tool))
+        {
             let seen = tools.entry(action.tool).or_default();
             seen.calls += 1;
             if seen.samples < MAX_SAMPLES {
@@ -81,7 +109,9 @@ fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, Sightings>> {
 
 impl Sightings {
     fn add(&mut self, action: Action) {
-        let Some(arguments) = action.arguments else { return };
+        let Some(arguments) = action.arguments else {
+            return;
+        };
         self.samples += 1;
         for (name, value) in arguments {
             let (seen, types) = self.arguments.entry(name).or_default();
@@ -99,9 +129,15 @@ impl Sightings {
 }
 
 fn key(name: &str) -> String {
-    let is_bare =
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if is_bare { name.to_owned() } else { quoted(name) }
+    let is_bare = !name.is_empty()
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if is_bare {
+        name.to_owned()
+    } else {
+        quoted(name)
+    }
 }
 
 /// A model chose these names, so each stays on one line with nothing hidden.

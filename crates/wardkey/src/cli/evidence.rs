@@ -41,24 +41,32 @@ impl Export {
                 )?,
                 format!("{id}.zip"),
             ),
-            None => (client.download(&["export"], &[payloads])?, "ledger.jsonl".to_owned()),
+            None => (
+                client.download(&["export"], &[payloads])?,
+                "ledger.jsonl".to_owned(),
+            ),
         };
         let path = self.out.unwrap_or_else(|| name.into());
         if path == Path::new("-") {
             return Ok(io::copy(&mut answer, &mut io::stdout()).map(drop)?);
         }
-        let bytes = save(&mut answer, &path)
-            .with_context(|| format!("cannot save {} (choose another with --out)", path.display()))?;
-        out.show(&json!({ "file": path.to_string_lossy(), "bytes": bytes }), |_| {
-            format!("Saved {} ({bytes} bytes).", path.display())
-        })
+        let bytes = save(&mut answer, &path).with_context(|| {
+            format!("cannot save {} (choose another with --out)", path.display())
+        })?;
+        out.show(
+            &json!({ "file": path.to_string_lossy(), "bytes": bytes }),
+            |_| format!("Saved {} ({bytes} bytes).", path.display()),
+        )
     }
 }
 
 /// Never over an earlier export, whose payloads may have been erased since.
 fn save(answer: &mut impl io::Read, path: &Path) -> io::Result<u64> {
     if path.exists() {
-        return Err(io::Error::new(io::ErrorKind::AlreadyExists, "the file exists"));
+        return Err(io::Error::new(
+            io::ErrorKind::AlreadyExists,
+            "the file exists",
+        ));
     }
     wardkey_ledger::create_private_file(path, answer)
 }
@@ -79,19 +87,26 @@ pub(super) struct Audit {
 
 impl Audit {
     pub(super) fn run(self) -> Report {
-        self.try_run().unwrap_or_else(|error| Report::unreadable(format_args!("{error:#}")))
+        self.try_run()
+            .unwrap_or_else(|error| Report::unreadable(format_args!("{error:#}")))
     }
 
     fn try_run(self) -> anyhow::Result<Report> {
         let kept = read_note(&self.checkpoint).map_err(|error| anyhow!(error))?;
-        let key = self.key.as_deref().map(read_key).transpose().map_err(|error| anyhow!(error))?;
+        let key = self
+            .key
+            .as_deref()
+            .map(read_key)
+            .transpose()
+            .map_err(|error| anyhow!(error))?;
         let export: Box<dyn BufRead> = match &self.export {
             Some(path) => Box::new(open(path).map_err(|error| anyhow!(error))?),
             None => Box::new(BufReader::new(
                 Client::from_env()?.download(&["export"], &[("payloads", true.to_string())])?,
             )),
         };
-        let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} events, {eta} left")?;
+        let style =
+            ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} events, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style);
         let progress = |done, total| {
             if done == 1 {
@@ -101,8 +116,13 @@ impl Audit {
         };
         let shelf = Shelf::open().context("cannot make a temporary file")?;
         let report = self.demands.apply(|pins| {
-            wardkey_verify::Audit { kept: &kept, key: key.as_ref(), pins, shelf: Some(&shelf) }
-                .run(export, progress)
+            wardkey_verify::Audit {
+                kept: &kept,
+                key: key.as_ref(),
+                pins,
+                shelf: Some(&shelf),
+            }
+            .run(export, progress)
         });
         bar.finish_and_clear();
         report.map_err(|error| anyhow!(error))
@@ -122,7 +142,11 @@ impl PublicKey {
             return print_text("public-key.pem", "public_key", out);
         }
         let client = Client::from_env()?;
-        let origin = client.text(&["checkpoint"])?.parse::<Note>()?.checkpoint.origin;
+        let origin = client
+            .text(&["checkpoint"])?
+            .parse::<Note>()?
+            .checkpoint
+            .origin;
         let key = NoteKey::of_log(
             origin,
             wardkey_evidence::PublicKey::from_pem(&client.text(&["public-key.pem"])?)?,

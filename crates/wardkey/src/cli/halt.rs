@@ -24,7 +24,10 @@ pub(super) struct Halt {
 
 impl Halt {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
-        let (client, body) = (Client::from_env()?, json!({ "agent": self.agent, "reason": self.reason }));
+        let (client, body) = (
+            Client::from_env()?,
+            json!({ "agent": self.agent, "reason": self.reason }),
+        );
         let halts = match (self.list, self.lift) {
             (true, _) => client.get(&["halts"], &[])?,
             (false, true) => client.post(&["halts", "lift"], body)?,
@@ -35,7 +38,9 @@ impl Halt {
                 let whom = halt
                     .agent
                     .as_ref()
-                    .map_or("the whole workspace".to_owned(), |agent| format!("agent {agent}"));
+                    .map_or("the whole workspace".to_owned(), |agent| {
+                        format!("agent {agent}")
+                    });
                 [whom, halt.by.clone(), halt.since.readable()]
             };
             let listed = table(

@@ -27,10 +27,18 @@ pub(super) struct Init {
 impl Init {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         if let Some(source) = self.mcp {
-            return import::run(&source, &self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()), out);
+            return import::run(
+                &source,
+                &self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()),
+                out,
+            );
         }
         if !self.observed {
-            return write(&self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()), STARTER, out);
+            return write(
+                &self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()),
+                STARTER,
+                out,
+            );
         }
         let catalogue = draft::catalogue(&Client::from_env()?)?;
         match self.file {

@@ -31,19 +31,29 @@ impl KeyCommand {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
         match self {
-            Self::Create { name, role } => {
-                out.show(&client.post(&["keys"], json!({ "name": name, "role": role }))?, secret)
-            }
+            Self::Create { name, role } => out.show(
+                &client.post(&["keys"], json!({ "name": name, "role": role }))?,
+                secret,
+            ),
             Self::List => out.show(&client.get(&["keys"], &[])?, |Keys { keys }| {
                 let row = |key: &Key| {
-                    [key.id.clone(), key.name.clone(), key.role.to_string(), key.created_at.readable()]
+                    [
+                        key.id.clone(),
+                        key.name.clone(),
+                        key.role.to_string(),
+                        key.created_at.readable(),
+                    ]
                 };
-                table(["ID", "NAME", "ROLE", "CREATED"], keys.iter().map(row), "There are no keys.")
+                table(
+                    ["ID", "NAME", "ROLE", "CREATED"],
+                    keys.iter().map(row),
+                    "There are no keys.",
+                )
             }),
-            Self::Revoke { id } => out
-                .show(&client.call(Method::DELETE, &["keys", &id], json!({}))?, |key: &Key| {
-                    format!("Revoked {}, the {} key of {}.", key.id, key.role, key.name)
-                }),
+            Self::Revoke { id } => out.show(
+                &client.call(Method::DELETE, &["keys", &id], json!({}))?,
+                |key: &Key| format!("Revoked {}, the {} key of {}.", key.id, key.role, key.name),
+            ),
         }
     }
 }
@@ -59,8 +69,10 @@ pub(super) struct Invite {
 
 impl Invite {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
-        let made =
-            Client::from_env()?.post(&["invitations"], json!({ "name": self.name, "role": self.role }))?;
+        let made = Client::from_env()?.post(
+            &["invitations"],
+            json!({ "name": self.name, "role": self.role }),
+        )?;
         out.show(&made, |Invitation { url }| url.clone())
     }
 }
@@ -77,7 +89,10 @@ pub(super) enum WorkspaceCommand {
 impl WorkspaceCommand {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let Self::Create { name } = self;
-        out.show(&Client::from_env()?.post(&["workspaces"], json!({ "name": name }))?, secret)
+        out.show(
+            &Client::from_env()?.post(&["workspaces"], json!({ "name": name }))?,
+            secret,
+        )
     }
 }
 

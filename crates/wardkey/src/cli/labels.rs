@@ -25,8 +25,14 @@ pub(super) struct ClearLabels {
 impl ClearLabels {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let body = json!({ "agent": self.agent, "session": self.session, "store": self.store, "reason": self.reason });
-        out.show(&Client::from_env()?.post(&["labels", "clear"], body)?, |Labels { labels }| {
-            format!("Cleared: {}.", Vec::from_iter(labels.iter().map(|label| label.as_str())).join(", "))
-        })
+        out.show(
+            &Client::from_env()?.post(&["labels", "clear"], body)?,
+            |Labels { labels }| {
+                format!(
+                    "Cleared: {}.",
+                    Vec::from_iter(labels.iter().map(|label| label.as_str())).join(", ")
+                )
+            },
+        )
     }
 }

@@ -22,7 +22,9 @@ impl Mcp {
                 HeaderValue::try_from(session).context("--session must be one line")?,
             );
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let served = runtime.block_on(wardkey_mcp::bridge::run(
             url.as_str(),
             headers,

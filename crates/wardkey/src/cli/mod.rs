@@ -119,7 +119,8 @@ pub(crate) fn run() -> ExitCode {
     let done = match command {
         Command::Check(check) => return check.run(out).unwrap_or_else(|error| fail(&error, 2)),
         Command::Serve(settings) => {
-            return serve::run(&settings).map_or_else(|error| fail(&error, 2), |()| ExitCode::SUCCESS);
+            return serve::run(&settings)
+                .map_or_else(|error| fail(&error, 2), |()| ExitCode::SUCCESS);
         }
         Command::Verify(verify) => return print_report(&verify.run(), json),
         Command::Audit(audit) => return print_report(&audit.run(), json),
@@ -160,7 +161,11 @@ fn refuse(error: &clap::Error) -> ! {
 }
 
 fn print_schema() -> anyhow::Result<()> {
-    Ok(writeln!(io::stdout(), "{:#}", crate::config::schema().as_value())?)
+    Ok(writeln!(
+        io::stdout(),
+        "{:#}",
+        crate::config::schema().as_value()
+    )?)
 }
 
 fn print_completions(shell: Shell) -> anyhow::Result<()> {
@@ -172,8 +177,13 @@ fn print_completions(shell: Shell) -> anyhow::Result<()> {
 
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     // A reader such as `head` that has seen enough needs no message.
-    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", visible(line)));
+    if error
+        .downcast_ref::<io::Error>()
+        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
+        format!("error: {error:#}")
+            .lines()
+            .for_each(|line| eprintln!("{}", visible(line)));
     }
     ExitCode::from(status)
 }

@@ -18,14 +18,20 @@ impl Output {
         value: &T,
         for_people: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
-        print(&if self.json { serde_json::to_string(value)? } else { for_people(value) })
+        print(&if self.json {
+            serde_json::to_string(value)?
+        } else {
+            for_people(value)
+        })
     }
 }
 
 /// Prints text whose line breaks are the program's own.
 pub(super) fn print(text: &str) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
-    Ok(text.lines().try_for_each(|line| writeln!(out, "{}", visible(line)))?)
+    Ok(text
+        .lines()
+        .try_for_each(|line| writeln!(out, "{}", visible(line)))?)
 }
 
 /// Columns under a header, or `if_empty` if there is no row.
@@ -45,14 +51,17 @@ pub(super) fn table<const N: usize>(
 /// Names and values, leaving out those that are absent.
 pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     // Not a table, which would pad every line to the width of the longest value.
-    let lines =
-        fields.into_iter().filter_map(|(name, value)| Some(format!("{name:<11}{}\n", visible(&value?))));
+    let lines = fields
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{name:<11}{}\n", visible(&value?))));
     lines.collect()
 }
 
 fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.map(|row| row.map(|cell| visible(&cell))));
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(rows.map(|row| row.map(|cell| visible(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -23,10 +23,16 @@ pub(super) struct Check {
 
 impl Check {
     pub(super) fn run(self, out: Output) -> anyhow::Result<ExitCode> {
-        let Checked { usable, examples, findings } = Checked::file(&self.file)?;
-        let sound = usable
-            .map(|usable| usable.policy)
-            .filter(|_| findings.iter().all(|finding| finding.severity == Severity::Warning));
+        let Checked {
+            usable,
+            examples,
+            findings,
+        } = Checked::file(&self.file)?;
+        let sound = usable.map(|usable| usable.policy).filter(|_| {
+            findings
+                .iter()
+                .all(|finding| finding.severity == Severity::Warning)
+        });
         let digest = sound.as_ref().map(wardkey_policy::Policy::digest);
         out.show(&json!({ "valid": sound.is_some(), "digest": digest, "examples": examples, "findings": findings }), |_| {
             let summary = sound.as_ref().map(|policy| {
@@ -85,16 +91,26 @@ impl PolicyCommand {
                     .into_usable()
                     .map_err(|faults| anyhow!("the draft has errors:\n{faults}"))?;
                 out.show(
-                    &client.post(&["policy", "try"], json!({ "source": source, "limit": limit }))?,
+                    &client.post(
+                        &["policy", "try"],
+                        json!({ "source": source, "limit": limit }),
+                    )?,
                     describe,
                 )
             }
             Self::Activate { file, policy_only } => {
                 // The server checks it too, but cannot name the file.
                 let source = config::read(&file)?;
-                let origin = if policy_only { Origin::Draft } else { Origin::Api };
+                let origin = if policy_only {
+                    Origin::Draft
+                } else {
+                    Origin::Api
+                };
                 let checked = Checked::text(&file.display().to_string(), &source, origin);
-                checked.findings.iter().for_each(|finding| eprintln!("{finding}"));
+                checked
+                    .findings
+                    .iter()
+                    .for_each(|finding| eprintln!("{finding}"));
                 checked
                     .usable
                     .ok_or_else(|| anyhow!("the policy has errors, so the old one stays active"))?;
@@ -111,16 +127,42 @@ impl PolicyCommand {
     }
 }
 
-fn describe(Trial { judged, erased, changed, differences }: &Trial) -> String {
-    let row = |Difference { action, was, would_be, reason }: &Difference| {
-        [action.id.to_string(), action.tool.clone(), was.to_string(), would_be.to_string(), reason.clone()]
+fn describe(
+    Trial {
+        judged,
+        erased,
+        changed,
+        differences,
+    }: &Trial,
+) -> String {
+    let row = |Difference {
+                   action,
+                   was,
+                   would_be,
+                   reason,
+               }: &Difference| {
+        [
+            action.id.to_string(),
+            action.tool.clone(),
+            was.to_string(),
+            would_be.to_string(),
+            reason.clone(),
+        ]
     };
     let shown = if *changed > differences.len() {
         format!(" These are the newest {}.", differences.len())
     } else {
         String::new()
     };
-    let erased = if *erased > 0 { format!(" {erased} more actions are erased.") } else { String::new() };
-    let listing = table(["ID", "TOOL", "WAS", "WOULD BE", "BECAUSE"], differences.iter().map(row), "");
+    let erased = if *erased > 0 {
+        format!(" {erased} more actions are erased.")
+    } else {
+        String::new()
+    };
+    let listing = table(
+        ["ID", "TOOL", "WAS", "WOULD BE", "BECAUSE"],
+        differences.iter().map(row),
+        "",
+    );
     format!("{changed} of {judged} verdicts would have differed.{erased}{shown}\n{listing}")
 }

@@ -34,7 +34,9 @@ pub(super) struct Review {
 impl Review {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
-        let Some(id) = self.id else { return pending(&client, out) };
+        let Some(id) = self.id else {
+            return pending(&client, out);
+        };
         // An id names one call for ever, so the digest read here is the one that was shown before.
         let seen: Action = client.get(&["actions", &id], &[])?;
         let decision = match (self.approve, self.reject) {
@@ -44,19 +46,32 @@ impl Review {
         };
         let body = json!({ "decision": decision, "digest": self.digest.unwrap_or(seen.digest), "reason": self.reason, "uses": self.uses });
         let answered: Action = client.post(&["actions", &id, "review"], body)?;
-        out.show(&Action { arguments: seen.arguments, ..answered }, describe)
+        out.show(
+            &Action {
+                arguments: seen.arguments,
+                ..answered
+            },
+            describe,
+        )
     }
 }
 
 fn pending(client: &Client, out: Output) -> anyhow::Result<()> {
     let Actions { actions, next } = client.get(&["actions"], &[("state", "pending".to_owned())])?;
     let with_call = |action: &Action| client.get(&["actions", &action.id.to_string()], &[]);
-    let actions = actions.iter().map(with_call).collect::<anyhow::Result<_>>()?;
+    let actions = actions
+        .iter()
+        .map(with_call)
+        .collect::<anyhow::Result<_>>()?;
     out.show(&Actions { actions, next }, |Actions { actions, next }| {
         let last = match next {
             _ if actions.is_empty() => "Nothing waits for review.".to_owned(),
-            Some(next) => format!("Older ones wait too: wardkey actions --state pending --before {next}"),
-            None => "Answer with: wardkey review ID --approve (or --reject) --reason TEXT".to_owned(),
+            Some(next) => {
+                format!("Older ones wait too: wardkey actions --state pending --before {next}")
+            }
+            None => {
+                "Answer with: wardkey review ID --approve (or --reject) --reason TEXT".to_owned()
+            }
         };
         Vec::from_iter(actions.iter().map(describe).chain([last])).join("\n")
     })

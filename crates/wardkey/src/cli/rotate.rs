@@ -32,7 +32,10 @@ impl Rotate {
             Key::Signing => KeyKind::Signing,
             Key::Payload => KeyKind::Payload,
         };
-        let (mut rotation, runtime) = (Rotation::open(&self.storage.location()?, kind)?, server::runtime()?);
+        let (mut rotation, runtime) = (
+            Rotation::open(&self.storage.location()?, kind)?,
+            server::runtime()?,
+        );
         ensure!(
             self.prepare || rotation.is_prepared() || self.storage.database.is_none(),
             "a node that lacks the new key would stop serving; run this with --prepare, give secrets.json to every node, and run it again"
@@ -44,7 +47,11 @@ impl Rotate {
         );
         rotation.prepare()?;
         let key = rotation.public_key();
-        let logs = if kind == KeyKind::Signing { runtime.block_on(log_keys(&rotation))? } else { Vec::new() };
+        let logs = if kind == KeyKind::Signing {
+            runtime.block_on(log_keys(&rotation))?
+        } else {
+            Vec::new()
+        };
         let for_witnesses = match logs.join("\n") {
             lines if lines.is_empty() => lines,
             lines => format!("\nA witness needs the line for each log that it cosigns:\n{lines}"),
@@ -78,7 +85,10 @@ impl Rotate {
 async fn log_keys(rotation: &Rotation) -> Result<Vec<String>, LedgerError> {
     let mut keys = Vec::new();
     for workspace in rotation.ledger.workspaces().await? {
-        let origin = rotation.ledger.read(&workspace, |view| Ok::<_, LedgerError>(view.origin())).await?;
+        let origin = rotation
+            .ledger
+            .read(&workspace, |view| Ok::<_, LedgerError>(view.origin()))
+            .await?;
         keys.push(NoteKey::of_log(origin, rotation.public_key()).to_string());
     }
     Ok(keys)
@@ -90,8 +100,12 @@ async fn switch(rotation: &Rotation, kind: KeyKind) -> anyhow::Result<usize> {
     let (mut done, mut payloads) = (Vec::new(), 0);
     // A workspace whose first commit began under the old key may show only in a later listing.
     while kind == KeyKind::Payload
-        && let Some(workspace) =
-            rotation.ledger.workspaces().await?.into_iter().find(|own| !done.contains(own))
+        && let Some(workspace) = rotation
+            .ledger
+            .workspaces()
+            .await?
+            .into_iter()
+            .find(|own| !done.contains(own))
     {
         wardkey_loopgrid::reseal(rotation, &workspace).await?;
         payloads += wardkey_gate::reseal(rotation, &workspace).await?;

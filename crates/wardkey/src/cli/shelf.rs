@@ -20,12 +20,19 @@ impl Shelf {
 
 impl wardkey_verify::Shelf for Shelf {
     fn put(&self, key: &str, value: &str) -> io::Result<()> {
-        let statement = self.0.prepare_cached("INSERT OR REPLACE INTO shelf VALUES (?, ?)");
-        statement.and_then(|mut own| own.execute([key, value])).map(drop).map_err(io::Error::other)
+        let statement = self
+            .0
+            .prepare_cached("INSERT OR REPLACE INTO shelf VALUES (?, ?)");
+        statement
+            .and_then(|mut own| own.execute([key, value]))
+            .map(drop)
+            .map_err(io::Error::other)
     }
 
     fn get(&self, key: &str) -> io::Result<Option<String>> {
-        let statement = self.0.prepare_cached("SELECT value FROM shelf WHERE key = ?");
+        let statement = self
+            .0
+            .prepare_cached("SELECT value FROM shelf WHERE key = ?");
         statement
             .and_then(|mut own| own.query_row([key], |row| row.get(0)).optional())
             .map_err(io::Error::other)

@@ -32,22 +32,40 @@ impl ToolsCommand {
         out.show(
             &client.post(&["tools", "approve"], json!({ "digests": digests }))?,
             |Approved { approved }| {
-                approved.iter().map(|change| format!("Approved {}.\n", subject(change))).collect()
+                approved
+                    .iter()
+                    .map(|change| format!("Approved {}.\n", subject(change)))
+                    .collect()
             },
         )
     }
 }
 
 fn describe(Tools { servers, changes }: &Tools) -> String {
-    let rows = |ToolServer { name, status, cause, tools }: &ToolServer| {
+    let rows = |ToolServer {
+                    name,
+                    status,
+                    cause,
+                    tools,
+                }: &ToolServer| {
         let details = Vec::from_iter(cause.iter().chain(tools).cloned());
-        let first = [name.clone(), status.clone(), details.first().cloned().unwrap_or_default()];
-        [first]
-            .into_iter()
-            .chain(details.into_iter().skip(1).map(|tool| [String::new(), String::new(), tool]))
+        let first = [
+            name.clone(),
+            status.clone(),
+            details.first().cloned().unwrap_or_default(),
+        ];
+        [first].into_iter().chain(
+            details
+                .into_iter()
+                .skip(1)
+                .map(|tool| [String::new(), String::new(), tool]),
+        )
     };
-    let listing =
-        table(["SERVER", "STATUS", "TOOLS"], servers.iter().flat_map(rows), "No MCP server is configured.");
+    let listing = table(
+        ["SERVER", "STATUS", "TOOLS"],
+        servers.iter().flat_map(rows),
+        "No MCP server is configured.",
+    );
     listing + &changes.iter().map(difference).collect::<String>()
 }
 
@@ -60,9 +78,15 @@ fn difference(change: &Change) -> String {
     };
     let (pinned, offered) = (lines(&change.pinned), lines(&change.offered));
     let diff = TextDiff::from_lines(&pinned, &offered);
-    let marked: String =
-        diff.iter_all_changes().map(|line| format!("{} {}", line.tag(), line.value())).collect();
-    let kind = if change.pinned.is_null() { "New" } else { "Changed" };
+    let marked: String = diff
+        .iter_all_changes()
+        .map(|line| format!("{} {}", line.tag(), line.value()))
+        .collect();
+    let kind = if change.pinned.is_null() {
+        "New"
+    } else {
+        "Changed"
+    };
     format!(
         "\n\n{kind}: {}\n{marked}To accept it: wardkey tools approve {:.32}",
         subject(change),
@@ -70,7 +94,13 @@ fn difference(change: &Change) -> String {
     )
 }
 
-fn subject(Change { server, part, tool, .. }: &Change) -> String {
-    tool.as_ref()
-        .map_or_else(|| format!("the {part} of `{server}`"), |tool| format!("the tool `{server}_{tool}`"))
+fn subject(
+    Change {
+        server, part, tool, ..
+    }: &Change,
+) -> String {
+    tool.as_ref().map_or_else(
+        || format!("the {part} of `{server}`"),
+        |tool| format!("the tool `{server}_{tool}`"),
+    )
 }

@@ -25,7 +25,10 @@ pub(super) struct Undo {
 impl Undo {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
-        let plan: UndoPlan = client.get(&["actions", &self.id, "undo"], &[("run", self.run.to_string())])?;
+        let plan: UndoPlan = client.get(
+            &["actions", &self.id, "undo"],
+            &[("run", self.run.to_string())],
+        )?;
         if self.dry_run || plan.steps.is_empty() {
             return out.show(&plan, |plan| match plan.steps.as_slice() {
                 [] => "That run has made no write.".to_owned(),
@@ -33,9 +36,11 @@ impl Undo {
             });
         }
         let mut undos = Vec::new();
-        let outcome =
-            self.follow(&client, &plan, &mut undos, |line| if out.json { Ok(()) } else { print(line) });
-        out.show(&json!({ "undos": undos }), |_| String::new()).and(outcome)
+        let outcome = self.follow(&client, &plan, &mut undos, |line| {
+            if out.json { Ok(()) } else { print(line) }
+        });
+        out.show(&json!({ "undos": undos }), |_| String::new())
+            .and(outcome)
     }
 
     /// An earlier write may depend on a later one, so it stops at the first undo that is not done.
@@ -47,8 +52,15 @@ impl Undo {
         say: impl Fn(&str) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut lasting = 0;
-        for step @ UndoStep { action, obstacle, .. } in &plan.steps {
-            if action.undo.as_ref().is_some_and(|undo| undo.state == State::Returned) {
+        for step @ UndoStep {
+            action, obstacle, ..
+        } in &plan.steps
+        {
+            if action
+                .undo
+                .as_ref()
+                .is_some_and(|undo| undo.state == State::Returned)
+            {
                 say(&planned(step))?;
                 continue;
             }
@@ -58,28 +70,46 @@ impl Undo {
                 lasting += usize::from(action.effect != Some(Effect::None));
                 continue;
             }
-            let undo: Action = client.post(&["actions", &action.id.to_string(), "undo"], json!({}))?;
-            let (done, trouble) =
-                (format!("Undid {} ({}), as {}.", action.id, action.tool, undo.id), trouble(&undo));
+            let undo: Action =
+                client.post(&["actions", &action.id.to_string(), "undo"], json!({}))?;
+            let (done, trouble) = (
+                format!("Undid {} ({}), as {}.", action.id, action.tool, undo.id),
+                trouble(&undo),
+            );
             undos.push(undo);
             match trouble {
                 Some(trouble) => bail!("{} ({}) is not undone: {trouble}", action.id, action.tool),
                 None => say(&done)?,
             }
         }
-        ensure!(lasting == 0, "{lasting} of the run's writes cannot be undone");
+        ensure!(
+            lasting == 0,
+            "{lasting} of the run's writes cannot be undone"
+        );
         Ok(())
     }
 }
 
-fn planned(UndoStep { action, tool, arguments, obstacle }: &UndoStep) -> String {
+fn planned(
+    UndoStep {
+        action,
+        tool,
+        arguments,
+        obstacle,
+    }: &UndoStep,
+) -> String {
     let (id, name) = (&action.id, &action.tool);
     match (tool.as_ref().zip(arguments.as_ref()), &action.undo) {
         (_, Some(undo)) if undo.state == State::Returned => {
             format!("{id} ({name}) was already undone, as {}", undo.id)
         }
-        (Some((tool, arguments)), _) => format!("{id} ({name}) is undone by {tool} {}", arguments.exact()),
-        (None, _) => format!("{id} ({name}) cannot be undone: {}", obstacle.as_deref().unwrap_or_default()),
+        (Some((tool, arguments)), _) => {
+            format!("{id} ({name}) is undone by {tool} {}", arguments.exact())
+        }
+        (None, _) => format!(
+            "{id} ({name}) cannot be undone: {}",
+            obstacle.as_deref().unwrap_or_default()
+        ),
     }
 }
 
@@ -94,7 +124,10 @@ fn trouble(undo: &Action) -> Option<String> {
         ),
         State::Denied => format!("its undo {id} was denied ({})", undo.verdict.reason),
         State::Allowed => {
-            format!("its undo {id} is approved, and {} proposed it; have them run this again", undo.agent)
+            format!(
+                "its undo {id} is approved, and {} proposed it; have them run this again",
+                undo.agent
+            )
         }
         State::Claimed => format!("its undo {id} is still running; run this again later"),
         _ => {
@@ -102,12 +135,21 @@ fn trouble(undo: &Action) -> Option<String> {
                 Some(Json::Array(blocks)) => blocks.first()?.get("text").cloned(),
                 _ => None,
             };
-            let said = undo
-                .result
-                .as_ref()
-                .map(|result| format!(": {:.500}", text(result).as_ref().unwrap_or(result).canonical()));
-            let remedy = if undo.effect == Some(Effect::Unknown) { "; reconcile it" } else { "" };
-            format!("its undo {id} is {state}{}{remedy}", said.unwrap_or_default())
+            let said = undo.result.as_ref().map(|result| {
+                format!(
+                    ": {:.500}",
+                    text(result).as_ref().unwrap_or(result).canonical()
+                )
+            });
+            let remedy = if undo.effect == Some(Effect::Unknown) {
+                "; reconcile it"
+            } else {
+                ""
+            };
+            format!(
+                "its undo {id} is {state}{}{remedy}",
+                said.unwrap_or_default()
+            )
         }
     })
 }

@@ -41,7 +41,9 @@ impl Witness {
                 format!("Give this key to the log's operator and its auditors:\n{key}")
             })?;
             tracing::info!("listening on http://{}", listener.local_addr()?);
-            let _ = tokio::time::timeout(GRACE, listen::serve(listener, witness.router(), stop).await).await;
+            let _ =
+                tokio::time::timeout(GRACE, listen::serve(listener, witness.router(), stop).await)
+                    .await;
             Ok(())
         })
     }

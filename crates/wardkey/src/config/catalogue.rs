@@ -16,8 +16,13 @@ pub(super) fn read_json_schemas(tools: &mut Tools) -> Result<(), Vec<Finding>> {
     for (name, tool) in tools {
         if let Some(Value::String(text)) = &tool.schema {
             let place = Place::of("tools").key(name).key("schema");
-            let fault = |error| vec![place.error(format_args!("a schema in quotes must be JSON: {error}"))];
-            tool.schema = Some(Json::parse(text).and_then(|json| json.decode()).map_err(fault)?);
+            let fault =
+                |error| vec![place.error(format_args!("a schema in quotes must be JSON: {error}"))];
+            tool.schema = Some(
+                Json::parse(text)
+                    .and_then(|json| json.decode())
+                    .map_err(fault)?,
+            );
         }
     }
     Ok(())
@@ -32,12 +37,16 @@ pub(super) fn add_implied(
     for (name, mut entry) in implied {
         let place = Place::of("tools").key(&name);
         let fault = |error| vec![place.error(error)];
-        if let (Value::Object(entry), Value::Object(own)) =
-            (&mut entry, serde_json::to_value(tools.get(&name)).map_err(fault)?)
-        {
+        if let (Value::Object(entry), Value::Object(own)) = (
+            &mut entry,
+            serde_json::to_value(tools.get(&name)).map_err(fault)?,
+        ) {
             // What is false or empty is not serialised, and so must be taken out.
             entry.retain(|key, _| !source.has(&place.key(key)));
-            entry.extend(own.into_iter().filter(|(key, _)| source.has(&place.key(key))));
+            entry.extend(
+                own.into_iter()
+                    .filter(|(key, _)| source.has(&place.key(key))),
+            );
         }
         tools.insert(name, serde_json::from_value(entry).map_err(fault)?);
     }

@@ -41,8 +41,10 @@ pub(super) struct Example {
 
 pub(super) fn run(policy: &Policy, examples: &[Example]) -> Vec<Finding> {
     let finding = |(index, example): (usize, &Example)| {
-        let name =
-            example.name.as_ref().map_or_else(|| (index + 1).to_string(), |name| format!("\"{name}\""));
+        let name = example
+            .name
+            .as_ref()
+            .map_or_else(|| (index + 1).to_string(), |name| format!("\"{name}\""));
         let (severity, fault) = match example.judge(policy) {
             Ok(ruling) => example.fault(&ruling)?,
             Err(error) => (Severity::Error, format!("cannot run: {error}")),
@@ -67,18 +69,34 @@ impl Example {
             context: object(&self.context)?,
             ..Call::default()
         };
-        let (inquiry, source) = (policy.examine(&self.agent, &call), Source::History { tool: None });
-        let labels = self.labels.iter().map(|label| (*label, source.clone())).collect();
+        let (inquiry, source) = (
+            policy.examine(&self.agent, &call),
+            Source::History { tool: None },
+        );
+        let labels = self
+            .labels
+            .iter()
+            .map(|label| (*label, source.clone()))
+            .collect();
         let origins = inquiry.tracer(&labels).map(|mut tracer| {
             tracer.read(&Reading::Words(self.user.clone()), &source);
             tracer.finish()
         });
-        Ok(inquiry
-            .rule(&Facts { labels, origins: origins.unwrap_or_default(), ..Facts::default() }, &self.totals))
+        Ok(inquiry.rule(
+            &Facts {
+                labels,
+                origins: origins.unwrap_or_default(),
+                ..Facts::default()
+            },
+            &self.totals,
+        ))
     }
 
     fn fault(&self, Ruling { verdict, reason }: &Ruling) -> Option<(Severity, String)> {
-        let is_by_rule = self.rule.as_ref().is_none_or(|rule| verdict.rules.contains(rule));
+        let is_by_rule = self
+            .rule
+            .as_ref()
+            .is_none_or(|rule| verdict.rules.contains(rule));
         if verdict.decision != self.expect
             || !is_by_rule
             || self.cause.is_some_and(|cause| cause != verdict.cause)
@@ -99,12 +117,18 @@ impl Example {
         // A slip in the example itself also gets these.
         let is_doubtful = matches!(
             verdict.cause,
-            Cause::InvalidArguments | Cause::ExpressionError | Cause::TotalError | Cause::UndeclaredTool
+            Cause::InvalidArguments
+                | Cause::ExpressionError
+                | Cause::TotalError
+                | Cause::UndeclaredTool
         );
         (is_doubtful && self.cause.is_none()).then(|| {
             (
                 Severity::Warning,
-                format!("holds only because {reason}; if that is meant, add `cause = \"{}\"`", verdict.cause),
+                format!(
+                    "holds only because {reason}; if that is meant, add `cause = \"{}\"`",
+                    verdict.cause
+                ),
             )
         })
     }

@@ -21,16 +21,30 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub(super) fn new(name: &'a str, text: &'a str) -> Result<Self, Vec<Located>> {
-        let source =
-            Self { name, text, breaks: text.match_indices('\n').map(|(at, _)| at).collect(), tree: None };
-        let opens = |kind| {
-            matches!(kind, TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket | TokenKind::Dot)
+        let source = Self {
+            name,
+            text,
+            breaks: text.match_indices('\n').map(|(at, _)| at).collect(),
+            tree: None,
         };
-        if let Some(token) =
-            toml_parser::Source::new(text).lex().filter(|token| opens(token.kind())).nth(MAX_TABLES)
+        let opens = |kind| {
+            matches!(
+                kind,
+                TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket | TokenKind::Dot
+            )
+        };
+        if let Some(token) = toml_parser::Source::new(text)
+            .lex()
+            .filter(|token| opens(token.kind()))
+            .nth(MAX_TABLES)
         {
-            let message = format!("there are more than {MAX_TABLES} tables and lists by here; merge some");
-            return Err(vec![source.at(token.span().start(), Severity::Error, message)]);
+            let message =
+                format!("there are more than {MAX_TABLES} tables and lists by here; merge some");
+            return Err(vec![source.at(
+                token.span().start(),
+                Severity::Error,
+                message,
+            )]);
         }
         let tree = DeTable::parse(text).ok();
         Ok(Self {
@@ -41,7 +55,9 @@ impl<'a> Source<'a> {
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Vec<Located>> {
         let mut errors = Vec::new();
-        self.tree.iter().for_each(|tree| self.find_non_json(tree, &mut errors));
+        self.tree
+            .iter()
+            .for_each(|tree| self.find_non_json(tree, &mut errors));
         if !errors.is_empty() {
             return Err(errors);
         }
@@ -58,17 +74,35 @@ impl<'a> Source<'a> {
 
     /// Text pasted from a page or a word processor has look-alikes for quotes and spaces.
     fn syntax_error(&self, offset: usize, cause: &str) -> String {
-        let line = self.text.lines().nth(self.line(offset) - 1).unwrap_or_default();
+        let line = self
+            .text
+            .lines()
+            .nth(self.line(offset) - 1)
+            .unwrap_or_default();
         let odd = line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric());
         let remedy = odd.map_or("correct that line".to_owned(), |c| {
-            format!("if its U+{:04X} stands for a plain quote or space, retype it", u32::from(c))
+            format!(
+                "if its U+{:04X} stands for a plain quote or space, retype it",
+                u32::from(c)
+            )
         });
         format!("this is not valid TOML: {cause}; {remedy}")
     }
 
     /// A place that the file does not spell out, such as a default, is shown at its parent.
-    pub(super) fn locate(&self, Finding { severity, place, message }: Finding) -> Located {
-        self.at(self.way(&place).last().map_or(0, |node| node.span().start), severity, message)
+    pub(super) fn locate(
+        &self,
+        Finding {
+            severity,
+            place,
+            message,
+        }: Finding,
+    ) -> Located {
+        self.at(
+            self.way(&place).last().map_or(0, |node| node.span().start),
+            severity,
+            message,
+        )
     }
 
     /// Whether the file spells out a value at `place`.
@@ -89,20 +123,35 @@ impl<'a> Source<'a> {
     fn find_non_json(&self, node: &Spanned<DeValue<'_>>, errors: &mut Vec<Located>) {
         let message = match node.get_ref() {
             DeValue::Table(table) => {
-                return table.values().for_each(|inner| self.find_non_json(inner, errors));
+                return table
+                    .values()
+                    .for_each(|inner| self.find_non_json(inner, errors));
             }
-            DeValue::Array(items) => return items.iter().for_each(|inner| self.find_non_json(inner, errors)),
-            DeValue::Datetime(_) => "rules have no type for dates and times; put this one in quotes",
+            DeValue::Array(items) => {
+                return items
+                    .iter()
+                    .for_each(|inner| self.find_non_json(inner, errors));
+            }
+            DeValue::Datetime(_) => {
+                "rules have no type for dates and times; put this one in quotes"
+            }
             DeValue::Float(number) if !number.as_str().parse().is_ok_and(f64::is_finite) => {
                 "use a finite number here"
             }
-            DeValue::Float(_) | DeValue::Integer(_) | DeValue::String(_) | DeValue::Boolean(_) => return,
+            DeValue::Float(_) | DeValue::Integer(_) | DeValue::String(_) | DeValue::Boolean(_) => {
+                return;
+            }
         };
         errors.push(self.at(node.span().start, Severity::Error, message.to_owned()));
     }
 
     fn at(&self, offset: usize, severity: Severity, message: String) -> Located {
-        Located { file: self.name.to_owned(), line: self.line(offset), severity, message }
+        Located {
+            file: self.name.to_owned(),
+            line: self.line(offset),
+            severity,
+            message,
+        }
     }
 
     fn line(&self, offset: usize) -> usize {
@@ -113,13 +162,28 @@ impl<'a> Source<'a> {
 /// The parser speaks of Rust's types, and cannot know which key belongs where.
 fn with_remedy(message: &str) -> String {
     let remedies = [
-        ("map, expected a sequence", "; a list of tables is written with double brackets, as in [[rules]]"),
-        ("expected a sequence", "; put it in brackets, as in [\"refund\"]"),
-        ("expected u32", "; write a whole number with no quotes or unit"),
+        (
+            "map, expected a sequence",
+            "; a list of tables is written with double brackets, as in [[rules]]",
+        ),
+        (
+            "expected a sequence",
+            "; put it in brackets, as in [\"refund\"]",
+        ),
+        (
+            "expected u32",
+            "; write a whole number with no quotes or unit",
+        ),
         ("unknown field `mode`", "; move it above the first [table]"),
-        ("unknown field `retention_days`", "; move it above the first [table]"),
+        (
+            "unknown field `retention_days`",
+            "; move it above the first [table]",
+        ),
         ("missing field", "; add it to this table"),
     ];
-    let remedy = remedies.iter().find(|(cause, _)| message.contains(cause)).map(|(_, remedy)| *remedy);
+    let remedy = remedies
+        .iter()
+        .find(|(cause, _)| message.contains(cause))
+        .map(|(_, remedy)| *remedy);
     format!("{message}{}", remedy.unwrap_or_default())
 }

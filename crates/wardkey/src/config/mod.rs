@@ -91,7 +91,10 @@ impl File {
             ("log", self.log.is_some()),
             ("rate_limits", self.rate_limits.is_some()),
         ];
-        sections.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name)
+        sections
+            .into_iter()
+            .filter(|(_, is_there)| *is_there)
+            .map(|(name, _)| name)
     }
 }
 
@@ -130,8 +133,15 @@ pub(crate) struct Located {
 
 impl fmt::Display for Located {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, line, severity, message } = self;
-        f.write_str(&wardkey_evidence::visible(&format!("{file}:{line}: {severity}: {message}")))
+        let Self {
+            file,
+            line,
+            severity,
+            message,
+        } = self;
+        f.write_str(&wardkey_evidence::visible(&format!(
+            "{file}:{line}: {severity}: {message}"
+        )))
     }
 }
 
@@ -140,19 +150,29 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     let file = std::fs::File::open(path)
         .with_context(|| format!("cannot read {name} (`wardkey init` writes a starter)"))?;
     let text = std::io::read_to_string(file.take(MAX_FILE_BYTES as u64 + 1));
-    let text = text.with_context(|| format!("cannot read {name} (it must be saved as UTF-8 text)"))?;
-    ensure!(text.len() <= MAX_FILE_BYTES, "{name} is over 4 MiB; make it smaller");
+    let text =
+        text.with_context(|| format!("cannot read {name} (it must be saved as UTF-8 text)"))?;
+    ensure!(
+        text.len() <= MAX_FILE_BYTES,
+        "{name} is over 4 MiB; make it smaller"
+    );
     Ok(text)
 }
 
 /// The policy in a draft, or its faults, one a line.
 pub(crate) fn draft(text: &str) -> Result<Policy, String> {
-    Checked::text("draft", text, Origin::Draft).into_usable().map(|usable| usable.policy)
+    Checked::text("draft", text, Origin::Draft)
+        .into_usable()
+        .map(|usable| usable.policy)
 }
 
 impl Checked {
     pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::text(&path.display().to_string(), &read(path)?, Origin::ServerFile))
+        Ok(Self::text(
+            &path.display().to_string(),
+            &read(path)?,
+            Origin::ServerFile,
+        ))
     }
 
     /// Parses, compiles and lints `text`, and runs its examples. For a file, `name` is its path.
@@ -162,14 +182,23 @@ impl Checked {
         let (file, source): (File, _) =
             match Source::new(name, &text).and_then(|source| Ok((source.parse()?, source))) {
                 Ok(parsed) => parsed,
-                Err(findings) => return Self { usable: None, examples: 0, findings },
+                Err(findings) => {
+                    return Self {
+                        usable: None,
+                        examples: 0,
+                        findings,
+                    };
+                }
             };
         let misplaced = |name| {
             Place::of(name)
                 .error(format_args!("`{name}` is read only from the server's own config file; move it there, or pass over it with --policy-only"))
         };
-        let mut findings =
-            Vec::from_iter(file.operators_sections().filter(|_| origin == Origin::Api).map(misplaced));
+        let mut findings = Vec::from_iter(
+            file.operators_sections()
+                .filter(|_| origin == Origin::Api)
+                .map(misplaced),
+        );
 
         let File {
             mode,
@@ -184,14 +213,31 @@ impl Checked {
             examples,
             ..
         } = file;
-        let mut document =
-            Document { mode, retention_days, deadlines, agents, tools, address_books, groups, totals, rules };
-        let tools = wardkey_mcp::Config { mcp: file.mcp, http_tools: file.http_tools, sandbox: file.sandbox };
+        let mut document = Document {
+            mode,
+            retention_days,
+            deadlines,
+            agents,
+            tools,
+            address_books,
+            groups,
+            totals,
+            rules,
+        };
+        let tools = wardkey_mcp::Config {
+            mcp: file.mcp,
+            http_tools: file.http_tools,
+            sandbox: file.sandbox,
+        };
         document.rules.extend(tools.rules());
         let implied = tools.catalogue(&document);
         let completed = catalogue::read_json_schemas(&mut document.tools)
             .and_then(|()| catalogue::add_implied(&mut document.tools, implied, &source));
-        let tools = match std::path::absolute(name).ok().as_deref().and_then(Path::parent) {
+        let tools = match std::path::absolute(name)
+            .ok()
+            .as_deref()
+            .and_then(Path::parent)
+        {
             Some(base) if origin == Origin::ServerFile => {
                 wardkey_mcp::Setup::compile(tools, base, &document, &mut findings)
             }
@@ -200,10 +246,21 @@ impl Checked {
         let policy = completed.and_then(|()| Policy::compile(document));
         let policy = policy.map_err(|errors| findings.extend(errors)).ok();
         findings.extend(
-            policy.iter().flat_map(|policy| [policy.lint(), examples::run(policy, &examples)]).flatten(),
+            policy
+                .iter()
+                .flat_map(|policy| [policy.lint(), examples::run(policy, &examples)])
+                .flatten(),
         );
 
-        let File { gateway, upstreams, prices, processors, pipelines, notices, .. } = file;
+        let File {
+            gateway,
+            upstreams,
+            prices,
+            processors,
+            pipelines,
+            notices,
+            ..
+        } = file;
         let (config, own_policy) = match origin {
             Origin::ServerFile => (
                 Config {
@@ -218,9 +275,18 @@ impl Checked {
             ),
             Origin::Api | Origin::Draft => (Config::default(), None),
         };
-        let setup = Setup::compile(config, CATALOG.get_or_init(wardkey_models::catalog), own_policy);
+        let setup = Setup::compile(
+            config,
+            CATALOG.get_or_init(wardkey_models::catalog),
+            own_policy,
+        );
         let setup = setup.map_err(|errors| findings.extend(errors)).ok();
-        findings.extend(setup.iter().zip(own_policy).flat_map(|(setup, policy)| setup.lint(policy)));
+        findings.extend(
+            setup
+                .iter()
+                .zip(own_policy)
+                .flat_map(|(setup, policy)| setup.lint(policy)),
+        );
 
         let loopgrid = file.loopgrid.unwrap_or_default();
         findings.extend(loopgrid.lint());
@@ -229,16 +295,32 @@ impl Checked {
 
         let usable = policy.zip(setup).map(|(policy, models)| Usable {
             policy,
-            sections: Sections { models, tools, loopgrid, log, rates },
+            sections: Sections {
+                models,
+                tools,
+                loopgrid,
+                log,
+                rates,
+            },
         });
-        let usable = usable.filter(|_| findings.iter().all(|finding| finding.severity < Severity::Error));
-        let mut findings = Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
+        let usable = usable.filter(|_| {
+            findings
+                .iter()
+                .all(|finding| finding.severity < Severity::Error)
+        });
+        let mut findings =
+            Vec::from_iter(findings.into_iter().map(|finding| source.locate(finding)));
         findings.sort_by_key(|finding| finding.line);
-        Self { usable, examples: examples.len(), findings }
+        Self {
+            usable,
+            examples: examples.len(),
+            findings,
+        }
     }
 
     /// What it sets up, or the findings, one a line.
     pub(crate) fn into_usable(self) -> Result<Usable, String> {
-        self.usable.ok_or_else(|| Vec::from_iter(self.findings.iter().map(Located::to_string)).join("\n"))
+        self.usable
+            .ok_or_else(|| Vec::from_iter(self.findings.iter().map(Located::to_string)).join("\n"))
     }
 }

@@ -7,7 +7,9 @@ use super::{CATALOG, File};
 
 /// Draft 7 is the newest that TOML editors widely read.
 pub(crate) fn schema() -> Schema {
-    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
+    SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<File>()
 }
 
 /// A type reads its own keys in code, so only those that all types share are listed.

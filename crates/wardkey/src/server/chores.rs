@@ -15,7 +15,15 @@ const COSIGNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Never returns.
 pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
-    let Doors { ledger, gate, models, mcp, loopgrid, log, .. } = doors;
+    let Doors {
+        ledger,
+        gate,
+        models,
+        mcp,
+        loopgrid,
+        log,
+        ..
+    } = doors;
     let policy = &AtomicU32::new(0);
     // Another node may have changed the policy, and with it the tools that this one's clients may use.
     let follow_policy = || async {
@@ -28,14 +36,25 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
     let leads = || ledger.is_leader();
     tokio::join!(
         models.deliver(),
-        repeat("checkpoints", SECOND, || true, || keeper.renew(gate, ledger)),
+        repeat(
+            "checkpoints",
+            SECOND,
+            || true,
+            || keeper.renew(gate, ledger)
+        ),
         repeat("patrol", SECOND, || true, || loopgrid.patrol()),
         repeat("policy", SECOND, || ledger.is_shared(), follow_policy),
-        repeat("dispatches", SECOND, || ledger.is_shared() && leads(), || gate.abandon_dispatches()),
+        repeat(
+            "dispatches",
+            SECOND,
+            || ledger.is_shared() && leads(),
+            || gate.abandon_dispatches()
+        ),
         repeat("deadlines and retention", SECOND, leads, || gate.upkeep()),
         repeat("index", SECOND, leads, || gate.update_index()),
         repeat("notices", SECOND, leads, || models.post_notices()),
-        repeat("cosignatures", COSIGNING_INTERVAL, leads, || log.keep_cosigned()),
+        repeat("cosignatures", COSIGNING_INTERVAL, leads, || log
+            .keep_cosigned()),
     );
 }
 
@@ -48,7 +67,11 @@ async fn repeat<F: Future<Output = Result<(), GateError>>>(
 ) {
     let mut failure = None;
     loop {
-        let outcome = if is_due() { work().await.err().map(|error| error.to_string()) } else { None };
+        let outcome = if is_due() {
+            work().await.err().map(|error| error.to_string())
+        } else {
+            None
+        };
         if let Some(error) = &outcome {
             metrics::counter!("wardkey_chore_failures_total", "chore" => chore).increment(1);
             if failure != outcome {

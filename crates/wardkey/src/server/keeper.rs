@@ -34,13 +34,19 @@ impl Keeper {
     pub(crate) fn open(folder: &Path) -> anyhow::Result<Self> {
         let path = folder.join(FILE);
         let kept = match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Ok(Kept { format: FORMAT, checkpoints: BTreeMap::new() })
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Kept {
+                format: FORMAT,
+                checkpoints: BTreeMap::new(),
+            }),
+            bytes => {
+                bytes.and_then(|bytes| serde_json::from_slice(&bytes).map_err(io::Error::from))
             }
-            bytes => bytes.and_then(|bytes| serde_json::from_slice(&bytes).map_err(io::Error::from)),
         };
         let kept = kept.with_context(|| {
-            format!("cannot read {}; without it, a rollback cannot be seen", path.display())
+            format!(
+                "cannot read {}; without it, a rollback cannot be seen",
+                path.display()
+            )
         })?;
         ensure!(
             kept.format == FORMAT,
@@ -48,14 +54,20 @@ impl Keeper {
             path.display(),
             kept.format
         );
-        Ok(Self { path, kept: Mutex::new(kept), warning: Once::new() })
+        Ok(Self {
+            path,
+            kept: Mutex::new(kept),
+            warning: Once::new(),
+        })
     }
 
     /// Halts each workspace that has lost events, and gives the checkpoints that show that.
     pub(crate) async fn confront(&self, gate: &Gate) -> Result<Vec<Checkpoint>, GateError> {
         let (kept, mut lost) = (self.kept.lock().await, Vec::new());
         for note in kept.checkpoints.values() {
-            let Ok(Note { checkpoint, .. }) = note.parse() else { continue };
+            let Ok(Note { checkpoint, .. }) = note.parse() else {
+                continue;
+            };
             match gate.confront(checkpoint.clone()).await {
                 // The second is of an earlier ledger in this folder.
                 Ok(true) | Err(GateError::Invalid(_)) => {}
@@ -70,9 +82,11 @@ impl Keeper {
         self.confront(gate).await?;
         let mut newest = self.kept.lock().await.clone();
         for workspace in ledger.workspaces().await? {
-            newest
-                .checkpoints
-                .extend(gate.checkpoint_to_keep(&workspace).await?.map(|note| (workspace.to_string(), note)));
+            newest.checkpoints.extend(
+                gate.checkpoint_to_keep(&workspace)
+                    .await?
+                    .map(|note| (workspace.to_string(), note)),
+            );
         }
         if newest != std::mem::replace(&mut *self.kept.lock().await, newest.clone()) {
             let (path, name) = (self.path.clone(), self.path.display());
@@ -88,10 +102,16 @@ impl Keeper {
 }
 
 /// The same for checkpoints that an operator has kept. Their signatures are not checked: a false one can only halt.
-pub(crate) async fn confront_files(gate: &Gate, paths: &[PathBuf]) -> anyhow::Result<Vec<Checkpoint>> {
+pub(crate) async fn confront_files(
+    gate: &Gate,
+    paths: &[PathBuf],
+) -> anyhow::Result<Vec<Checkpoint>> {
     let mut lost = Vec::new();
     for (path, checkpoint) in paths.iter().zip(read_files(paths)?) {
-        let is_whole = gate.confront(checkpoint.clone()).await.with_context(|| path.display().to_string())?;
+        let is_whole = gate
+            .confront(checkpoint.clone())
+            .await
+            .with_context(|| path.display().to_string())?;
         lost.extend((!is_whole).then_some(checkpoint));
     }
     Ok(lost)
@@ -99,7 +119,9 @@ pub(crate) async fn confront_files(gate: &Gate, paths: &[PathBuf]) -> anyhow::Re
 
 pub(crate) fn read_files(paths: &[PathBuf]) -> anyhow::Result<Vec<Checkpoint>> {
     let read = |path: &PathBuf| {
-        let note = read_note(path).map_err(|fault| anyhow!(fault))?.parse::<Note>();
+        let note = read_note(path)
+            .map_err(|fault| anyhow!(fault))?
+            .parse::<Note>();
         Ok(note.with_context(|| path.display().to_string())?.checkpoint)
     };
     paths.iter().map(read).collect()

@@ -33,7 +33,13 @@ pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
         let wanted = maximum.unwrap_or(u64::MAX).min(3 * MAX_CONNECTIONS as u64);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|own| own.max(wanted)), maximum });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: current.map(|own| own.max(wanted)),
+                maximum,
+            },
+        );
     }
     TcpListener::bind(address)
         .await
@@ -46,16 +52,23 @@ pub(crate) async fn serve(
     router: Router,
     stop: impl Future<Output = ()>,
 ) -> impl Future<Output = ()> {
-    let (mut stop, room, connections) =
-        (pin!(stop), Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
+    let (mut stop, room, connections) = (
+        pin!(stop),
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        GracefulShutdown::new(),
+    );
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES);
     loop {
         let (stream, peer) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut stop => break,
         };
-        let Ok(place) = Arc::clone(&room).try_acquire_owned() else { continue };
+        let Ok(place) = Arc::clone(&room).try_acquire_owned() else {
+            continue;
+        };
         let _ = stream.set_nodelay(true);
         let routes = TowerToHyperService::new(router.clone());
         let service = service_fn(move |mut request: Request<Incoming>| {

@@ -36,13 +36,28 @@ enum Format {
 #[derive(clap::Args)]
 pub(crate) struct Logging {
     /// How the log on standard error is written
-    #[arg(long, value_name = "FORMAT", env = "WARDKEY_LOG_FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "WARDKEY_LOG_FORMAT",
+        default_value = "text"
+    )]
     log_format: Format,
     /// error, warn, info, or debug, which adds a line for each request
-    #[arg(long, value_name = "LEVEL", env = "WARDKEY_LOG_LEVEL", default_value = "info")]
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        env = "WARDKEY_LOG_LEVEL",
+        default_value = "info"
+    )]
     log_level: Level,
     /// Send traces to this OpenTelemetry collector, by OTLP over HTTP, such as http://localhost:4318
-    #[arg(long, value_name = "URL", env = "WARDKEY_OTLP_ENDPOINT", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "WARDKEY_OTLP_ENDPOINT",
+        hide_env_values = true
+    )]
     otlp_endpoint: Option<reqwest::Url>,
 }
 
@@ -52,10 +67,17 @@ pub(crate) struct Traces(Option<SdkTracerProvider>);
 impl Logging {
     /// Call it outside a runtime. Other crates' messages are left out, since nothing says what they may quote.
     pub(crate) fn start(&self) -> anyhow::Result<Traces> {
-        let (level, lines) = (self.log_level, fmt::layer().with_writer(|| Redacted).with_target(false));
+        let (level, lines) = (
+            self.log_level,
+            fmt::layer().with_writer(|| Redacted).with_target(false),
+        );
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            Format::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
         };
         let is_ours = |about: &tracing::Metadata<'_>| about.target().starts_with("wardkey");
         let lines = lines.with_filter(filter_fn(move |about| {
@@ -64,25 +86,45 @@ impl Logging {
         let provider = self.otlp_endpoint.as_ref().map(provider).transpose()?;
         let spans = provider.as_ref().map(|provider| {
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("wardkey"));
-            let layer = layer.with_location(false).with_threads(false).with_tracked_inactivity(false);
+            let layer = layer
+                .with_location(false)
+                .with_threads(false)
+                .with_tracked_inactivity(false);
             layer.with_filter(filter_fn(move |about| is_ours(about) && about.is_span()))
         });
-        tracing_subscriber::registry().with(lines).with(spans).try_init()?;
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(spans)
+            .try_init()?;
         Ok(Traces(provider))
     }
 }
 
 fn provider(collector: &reqwest::Url) -> anyhow::Result<SdkTracerProvider> {
-    let endpoint =
-        format!("{}/v1/traces", collector.as_str().trim_end_matches('/').trim_end_matches("/v1/traces"));
-    let exporter =
-        SpanExporter::builder().with_http().with_endpoint(endpoint).build().context("--otlp-endpoint")?;
-    let exporter = Watched { exporter, is_failing: AtomicBool::new(false) };
+    let endpoint = format!(
+        "{}/v1/traces",
+        collector
+            .as_str()
+            .trim_end_matches('/')
+            .trim_end_matches("/v1/traces")
+    );
+    let exporter = SpanExporter::builder()
+        .with_http()
+        .with_endpoint(endpoint)
+        .build()
+        .context("--otlp-endpoint")?;
+    let exporter = Watched {
+        exporter,
+        is_failing: AtomicBool::new(false),
+    };
     let resource = match std::env::var_os("OTEL_SERVICE_NAME") {
         Some(_) => Resource::builder(),
         None => Resource::builder().with_service_name("wardkey"),
     };
-    Ok(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
+    Ok(SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_batch_exporter(exporter)
+        .build())
 }
 
 /// Says when the collector starts to fail. The error is left out, since it may quote the collector's URL.
@@ -96,7 +138,9 @@ impl trace::SpanExporter for Watched {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let outcome = self.exporter.export(batch).await;
         if !self.is_failing.swap(outcome.is_err(), Ordering::Relaxed) && outcome.is_err() {
-            tracing::warn!("the collector does not take traces, so they are lost; check --otlp-endpoint");
+            tracing::warn!(
+                "the collector does not take traces, so they are lost; check --otlp-endpoint"
+            );
         }
         outcome
     }
@@ -114,7 +158,10 @@ impl Drop for Traces {
 
 /// Without anything that looks like a secret.
 pub(crate) fn redacted(text: &[u8]) -> Cow<'_, [u8]> {
-    SECRET.as_ref().map(|secret| secret.replace_all(text, b"${1}${2}[redacted]${3}")).unwrap_or_default()
+    SECRET
+        .as_ref()
+        .map(|secret| secret.replace_all(text, b"${1}${2}[redacted]${3}"))
+        .unwrap_or_default()
 }
 
 /// No message is meant to have a secret. This catches one that a user has put where a name belongs.

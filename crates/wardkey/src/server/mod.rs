@@ -54,21 +54,30 @@ pub(crate) struct Server {
 }
 
 pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
+    tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
 }
 
 impl Server {
     pub(crate) async fn start(settings: &Settings) -> anyhow::Result<Self> {
         let listener = listen::bind(&settings.listen).await?;
         let address = listener.local_addr()?;
-        let public_url =
-            settings.public_url.as_ref().map_or_else(|| format!("http://{address}"), ToString::to_string);
+        let public_url = settings
+            .public_url
+            .as_ref()
+            .map_or_else(|| format!("http://{address}"), ToString::to_string);
         let public_url = public_url.trim_end_matches('/');
-        let console = wardkey_console::Site::new(public_url.parse().context("--public-url is no URL")?);
+        let console =
+            wardkey_console::Site::new(public_url.parse().context("--public-url is no URL")?);
         let is_local = address.ip().is_loopback() && console.is_local();
         let (config, Usable { policy, sections }) = ConfigFile::open(&settings.config, is_local)?;
 
-        let (data, status) = (&settings.storage.data, Arc::new(Status::new(observe::metrics()?)));
+        let (data, status) = (
+            &settings.storage.data,
+            Arc::new(Status::new(observe::metrics()?)),
+        );
         let site = Site {
             public_url: public_url.to_owned(),
             own_paths: vec![data.clone(), settings.config.clone()],
@@ -77,18 +86,29 @@ impl Server {
         let (gate, keeper) = (&doors.gate, Keeper::open(data)?);
         keeper::confront_files(gate, &settings.checkpoint).await?;
         keeper.confront(gate).await?;
-        doors.configure(sections, reload::activate(gate, policy, None)).await?;
+        doors
+            .configure(sections, reload::activate(gate, policy, None))
+            .await?;
         gate.abandon_dispatches().await?;
         let admin_file = data.join(ADMIN_KEY_FILE);
-        let invitation = if admin_file.exists() { None } else { Some(gate.invite_operator().await?) };
+        let invitation = if admin_file.exists() {
+            None
+        } else {
+            Some(gate.invite_operator().await?)
+        };
         gate.enrol_operator(admin_key(&admin_file)?).await?;
 
         let invitation = invitation.map(|token| console.invitation_link(token.expose()));
-        let router = api::router(doors.clone(), public_url, console.clone(), Arc::clone(&status))?
-            .merge(doors.console(console.clone()))
-            .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)))
-            .merge(wardkey_log::router(Arc::clone(&doors.log)))
-            .layer(middleware::from_fn(observe::observe));
+        let router = api::router(
+            doors.clone(),
+            public_url,
+            console.clone(),
+            Arc::clone(&status),
+        )?
+        .merge(doors.console(console.clone()))
+        .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)))
+        .merge(wardkey_log::router(Arc::clone(&doors.log)))
+        .layer(middleware::from_fn(observe::observe));
         let [linger, grace] =
             [settings.linger, settings.grace].map(|seconds| Duration::from_secs(seconds.into()));
         Ok(Self {
@@ -108,7 +128,17 @@ impl Server {
 
     /// Serves until `stop`, and then lets the requests, streams and tool calls in progress finish.
     pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { listener, router, doors, config, keeper, status, linger, grace, .. } = self;
+        let Self {
+            listener,
+            router,
+            doors,
+            config,
+            keeper,
+            status,
+            linger,
+            grace,
+            ..
+        } = self;
         let stop = async {
             stop.await;
             tracing::info!("stopping");
@@ -132,7 +162,11 @@ impl Server {
             () = chores::run(&doors, &keeper) => {}
             () = status.tidy() => {}
         }
-        let _ = timeout(LAST_CHECKPOINT_TIMEOUT, keeper.renew(&doors.gate, &doors.ledger)).await;
+        let _ = timeout(
+            LAST_CHECKPOINT_TIMEOUT,
+            keeper.renew(&doors.gate, &doors.ledger),
+        )
+        .await;
     }
 }
 

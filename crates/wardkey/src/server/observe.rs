@@ -17,15 +17,25 @@ use tracing::field::{Empty, display};
 use tracing::{Instrument, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+const SECONDS: [f64; 12] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0,
+];
 /// A client can invent others, and each would be a series of its own.
-static METHODS: [Method; 5] = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+static METHODS: [Method; 5] = [
+    Method::GET,
+    Method::POST,
+    Method::PUT,
+    Method::PATCH,
+    Method::DELETE,
+];
 
 /// The process's metrics.
 pub(super) fn metrics() -> anyhow::Result<PrometheusHandle> {
     static HANDLE: OnceLock<Result<PrometheusHandle, String>> = OnceLock::new();
     let install = || {
-        let handle = PrometheusBuilder::new().set_buckets(&SECONDS)?.install_recorder()?;
+        let handle = PrometheusBuilder::new()
+            .set_buckets(&SECONDS)?
+            .install_recorder()?;
         // An alert on a counter's rise needs its zero.
         for name in ["wardkey_commit_failures_total", "wardkey_rollbacks_total"] {
             metrics::counter!(name).absolute(0);
@@ -39,21 +49,38 @@ pub(super) fn metrics() -> anyhow::Result<PrometheusHandle> {
 }
 
 pub(super) async fn observe(request: Request, next: Next) -> Response {
-    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
-    let method = METHODS.iter().find(|own| *own == request.method()).map_or("OTHER", Method::as_str);
+    let route = request
+        .extensions()
+        .get::<MatchedPath>()
+        .map_or("unknown", MatchedPath::as_str)
+        .to_owned();
+    let method = METHODS
+        .iter()
+        .find(|own| *own == request.method())
+        .map_or("OTHER", Method::as_str);
     let (span, began) = (span(method, &route, request.headers()), Instant::now());
     let mut response = next.run(request).instrument(span.clone()).await;
 
     let (status, elapsed) = (response.status(), began.elapsed());
-    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-        response.headers_mut().entry(header::RETRY_AFTER).or_insert(HeaderValue::from_static("1"));
+    if matches!(
+        status,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+    ) {
+        response
+            .headers_mut()
+            .entry(header::RETRY_AFTER)
+            .or_insert(HeaderValue::from_static("1"));
     }
     span.set_attribute("http.response.status_code", i64::from(status.as_u16()));
     if status.is_server_error() {
         span.set_status(opentelemetry::trace::Status::error(""));
     }
     span.in_scope(|| {
-        tracing::debug!(status = status.as_u16(), micros = elapsed.as_micros() as u64, "answered")
+        tracing::debug!(
+            status = status.as_u16(),
+            micros = elapsed.as_micros() as u64,
+            "answered"
+        )
     });
     let status = status.as_str().to_owned();
     metrics::counter!("wardkey_requests_total", "method" => method, "route" => route.clone(), "status" => status).increment(1);
@@ -75,7 +102,10 @@ fn span(method: &'static str, route: &str, headers: &HeaderMap) -> Span {
     let context = if is_traced { span.context() } else { caller };
     context.span().update_name(format!("{method} {route}"));
     if context.span().span_context().is_valid() {
-        span.record("trace_id", display(context.span().span_context().trace_id()));
+        span.record(
+            "trace_id",
+            display(context.span().span_context().trace_id()),
+        );
     }
     span
 }

@@ -31,10 +31,15 @@ pub(super) struct ConfigFile {
 impl ConfigFile {
     pub(super) fn open(path: &Path, is_local: bool) -> anyhow::Result<(Self, Usable)> {
         let text = config::read(path)?;
-        let usable =
-            compile(path, &text, is_local).map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
+        let usable = compile(path, &text, is_local)
+            .map_err(|faults| anyhow!("the policy has errors:\n{faults}"))?;
         Ok((
-            Self { path: path.to_owned(), is_local, handled: Ok(text), policy: usable.policy.digest() },
+            Self {
+                path: path.to_owned(),
+                is_local,
+                handled: Ok(text),
+                policy: usable.policy.digest(),
+            },
             usable,
         ))
     }
@@ -44,9 +49,13 @@ impl ConfigFile {
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let path = self.path.clone();
-            let reading = unblocked(move || config::read(&path).map_err(|error| format!("{error:#}"))).await;
+            let reading =
+                unblocked(move || config::read(&path).map_err(|error| format!("{error:#}"))).await;
             // Half of a file can be a valid policy that lacks its denials, so a change must hold still.
-            if reading == previous && reading != self.handled && self.apply(doors, reading.clone()).await {
+            if reading == previous
+                && reading != self.handled
+                && self.apply(doors, reading.clone()).await
+            {
                 self.handled = reading.clone();
             }
             previous = reading;
@@ -58,18 +67,21 @@ impl ConfigFile {
         let (path, is_local) = (self.path.clone(), self.is_local);
         let compiled = unblocked(move || match reading? {
             // A failed or slow write looks just like this.
-            text if text.trim().is_empty() => {
-                Err(format!("{} is empty; for a policy with no rules, leave a comment in it", path.display()))
-            }
+            text if text.trim().is_empty() => Err(format!(
+                "{} is empty; for a policy with no rules, leave a comment in it",
+                path.display()
+            )),
             text => compile(&path, &text, is_local),
         });
         match compiled.await {
             Ok(Usable { policy, sections }) => {
                 let digest = policy.digest();
-                let applied =
-                    doors.configure(sections, activate(&doors.gate, policy, Some(self.policy))).await;
-                let applied =
-                    applied.inspect_err(|error| tracing::error!(%error, "the new policy was not recorded"));
+                let applied = doors
+                    .configure(sections, activate(&doors.gate, policy, Some(self.policy)))
+                    .await;
+                let applied = applied.inspect_err(
+                    |error| tracing::error!(%error, "the new policy was not recorded"),
+                );
                 applied.map(|()| self.policy = digest).is_ok()
             }
             Err(faults) => {
@@ -82,7 +94,11 @@ impl ConfigFile {
     }
 }
 
-pub(super) async fn activate(gate: &Gate, policy: Policy, edited: Option<Hash>) -> Result<(), GateError> {
+pub(super) async fn activate(
+    gate: &Gate,
+    policy: Policy,
+    edited: Option<Hash>,
+) -> Result<(), GateError> {
     let in_file = policy.digest();
     let active = gate.follow_file(policy, edited).await?;
     tracing::info!(version = active.id.version, digest = %active.id.digest, "the policy is active");
@@ -101,7 +117,10 @@ pub(super) async fn activate(gate: &Gate, policy: Policy, edited: Option<Hash>) 
 fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {
     let checked = Checked::text(&path.display().to_string(), text, Origin::ServerFile);
     if checked.usable.is_some() {
-        checked.findings.iter().for_each(|finding| tracing::warn!("{finding}"));
+        checked
+            .findings
+            .iter()
+            .for_each(|finding| tracing::warn!("{finding}"));
     }
     let usable = checked.into_usable()?;
     if usable.sections.loopgrid.enabled && usable.sections.loopgrid.open && !is_local {
@@ -117,5 +136,7 @@ fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {
 async fn unblocked<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| error.to_string())?
 }

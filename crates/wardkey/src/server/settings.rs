@@ -32,8 +32,19 @@ pub(crate) struct Settings {
 impl Settings {
     /// For a server that lasts as long as a demonstration.
     pub(crate) fn scratch(config: PathBuf, data: PathBuf, listen: String) -> Self {
-        let storage = Storage { data, database: None };
-        Self { config, storage, listen, public_url: None, checkpoint: Vec::new(), linger: 0, grace: 1 }
+        let storage = Storage {
+            data,
+            database: None,
+        };
+        Self {
+            config,
+            storage,
+            listen,
+            public_url: None,
+            checkpoint: Vec::new(),
+            linger: 0,
+            grace: 1,
+        }
     }
 }
 
@@ -45,7 +56,12 @@ pub(crate) struct Storage {
     pub(crate) data: PathBuf,
     /// The PostgreSQL database, as postgres://USER@HOST/DATABASE. Without it, the ledger is in SQLite
     // It stays a string here, since clap would quote one that it refuses, password and all.
-    #[arg(long, value_name = "URL", env = "WARDKEY_DATABASE", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "WARDKEY_DATABASE",
+        hide_env_values = true
+    )]
     pub(crate) database: Option<String>,
 }
 

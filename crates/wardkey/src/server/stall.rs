@@ -19,7 +19,10 @@ pub(super) struct Impatient {
 
 impl Impatient {
     pub(super) fn new(stream: TcpStream) -> Self {
-        Self { stream, patience: None }
+        Self {
+            stream,
+            patience: None,
+        }
     }
 }
 
@@ -34,7 +37,11 @@ impl AsyncRead for Impatient {
 }
 
 impl AsyncWrite for Impatient {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
@@ -48,7 +55,12 @@ impl AsyncWrite for Impatient {
             self.patience = None;
             return written;
         }
-        ready!(self.patience.get_or_insert_with(|| Box::pin(sleep(MAX_STALL))).as_mut().poll(cx));
+        ready!(
+            self.patience
+                .get_or_insert_with(|| Box::pin(sleep(MAX_STALL)))
+                .as_mut()
+                .poll(cx)
+        );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

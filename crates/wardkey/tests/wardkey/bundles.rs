@@ -10,7 +10,11 @@ use zip::{ZipArchive, ZipWriter};
 use crate::harness::{Client, STARTER, Server, refund, route, run};
 
 fn download(client: &mut Client, action: &Value, query: &str) -> Vec<u8> {
-    client.send("GET", &route(action, &format!("/evidence?{query}")), "").unwrap().ok().body
+    client
+        .send("GET", &route(action, &format!("/evidence?{query}")), "")
+        .unwrap()
+        .ok()
+        .body
 }
 
 fn unzip(bundle: &[u8]) -> Vec<(String, String)> {
@@ -20,13 +24,17 @@ fn unzip(bundle: &[u8]) -> Vec<(String, String)> {
         file.read_to_string(&mut text).unwrap();
         (file.name().unwrap().into_owned(), text)
     };
-    (0..ZipArchive::new(Cursor::new(bundle)).unwrap().len()).map(file).collect()
+    (0..ZipArchive::new(Cursor::new(bundle)).unwrap().len())
+        .map(file)
+        .collect()
 }
 
 fn zip(files: &[(String, String)]) -> Vec<u8> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, text) in files {
-        archive.start_file(name, SimpleFileOptions::default()).unwrap();
+        archive
+            .start_file(name, SimpleFileOptions::default())
+            .unwrap();
         archive.write_all(text.as_bytes()).unwrap();
     }
     archive.finish().unwrap().into_inner()
@@ -52,18 +60,28 @@ fn loopgrid_verify_accepts_a_bundle_with_its_chain() {
         &json!({ "decision": "approve", "digest": held["digest"], "reviewer": "é" }),
     );
     server.admin().post(&route(&erased, "/erase"), &json!({}));
-    assert_eq!(agent.send("POST", "/v1/actions", odd).unwrap().json()["granted"], true);
+    assert_eq!(
+        agent.send("POST", "/v1/actions", odd).unwrap().json()["granted"],
+        true
+    );
 
     let passes = |bundle: Vec<u8>| {
         server.write("bundle.zip", bundle);
-        server.wardkey("verify bundle.zip --key key.pem").says(0, "VALID");
-        let mut theirs =
-            Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.venv/bin/loopgrid-verify"));
+        server
+            .wardkey("verify bundle.zip --key key.pem")
+            .says(0, "VALID");
+        let mut theirs = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../.venv/bin/loopgrid-verify"
+        ));
         let output = theirs
             .args(["bundle.zip", "--trusted-public-key", "key.pem"])
             .current_dir(&server.folder)
             .output();
-        output.expect("scripts/test installs loopgrid-verify").status.success()
+        output
+            .expect("scripts/test installs loopgrid-verify")
+            .status
+            .success()
     };
     for action in [&held, &denied, &erased] {
         assert!(
@@ -77,7 +95,10 @@ fn loopgrid_verify_accepts_a_bundle_with_its_chain() {
 #[test]
 fn a_bundle_holds_nothing_of_unrelated_events() {
     let (server, mut agent) = start();
-    let (held, secret) = (agent.post("/v1/actions", &refund(50)), "the-unrelated-session");
+    let (held, secret) = (
+        agent.post("/v1/actions", &refund(50)),
+        "the-unrelated-session",
+    );
     for order in 0..100 {
         run(
             &mut agent,
@@ -86,15 +107,23 @@ fn a_bundle_holds_nothing_of_unrelated_events() {
     }
     let adjacent = agent.post("/v1/actions", &refund(50));
     let [spread, adjacent] = [&held, &adjacent].map(|action| {
-        server
-            .admin()
-            .post(&route(action, "/review"), &json!({ "decision": "reject", "digest": action["digest"] }));
+        server.admin().post(
+            &route(action, "/review"),
+            &json!({ "decision": "reject", "digest": action["digest"] }),
+        );
         download(&mut agent, action, "payloads=true").len()
     });
     // Only the audit paths differ, by a few hashes.
-    assert!(spread.abs_diff(adjacent) < 500, "{spread} against {adjacent}");
     assert!(
-        !format!("{:?}", unzip(&download(&mut agent, &held, "payloads=true&chain=true"))).contains(secret)
+        spread.abs_diff(adjacent) < 500,
+        "{spread} against {adjacent}"
+    );
+    assert!(
+        !format!(
+            "{:?}",
+            unzip(&download(&mut agent, &held, "payloads=true&chain=true"))
+        )
+        .contains(secret)
     );
 }
 
@@ -116,7 +145,8 @@ fn a_call_is_disclosed_only_on_request_and_stays_text_in_the_report() {
         .find(|(name, _)| name == "report.html")
         .unwrap();
     assert!(
-        report.contains("&lt;script&gt;alert(1)&lt;/script&gt;\\u202e") && !report.contains("<script"),
+        report.contains("&lt;script&gt;alert(1)&lt;/script&gt;\\u202e")
+            && !report.contains("<script"),
         "{report}"
     );
 }
@@ -139,7 +169,11 @@ fn a_bundle_with_any_file_changed_added_or_removed_is_invalid() {
         forged.remove(index);
         verify(&zip(&forged)).says(2, name);
     }
-    let mut added = zip(&[vec![("report.htmx".to_owned(), "All is well".to_owned())], files].concat());
+    let mut added = zip(&[
+        vec![("report.htmx".to_owned(), "All is well".to_owned())],
+        files,
+    ]
+    .concat());
     verify(&added).says(2, "not signed: report.htmx");
     while let Some(at) = added.windows(5).position(|window| window == b".htmx") {
         added[at + 4] = b'l';
@@ -151,5 +185,7 @@ fn a_bundle_with_any_file_changed_added_or_removed_is_invalid() {
         .wardkey("verify missing.zip --key key.pem")
         .says(2, "NOT CHECKED")
         .says(2, "cannot read missing.zip");
-    server.wardkey("verify bundle.zip --key wardkey.toml").says(2, "not an Ed25519 public key");
+    server
+        .wardkey("verify bundle.zip --key wardkey.toml")
+        .says(2, "not an Ed25519 public key");
 }

@@ -40,7 +40,11 @@ pub(crate) fn wardkey_with(folder: &Path, env: &[(&str, &str)], words: &str) -> 
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    Ran {
+        status: output.status.code().unwrap(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
 }
 
 pub(crate) fn wardkey(folder: &Path, words: &str) -> Ran {
@@ -51,7 +55,11 @@ impl Server {
     /// Runs a command against this server, as its admin.
     pub(crate) fn wardkey(&self, words: &str) -> Ran {
         let (url, key) = (format!("http://{}", self.address), self.admin().key);
-        wardkey_with(self.folder.path(), &[("WARDKEY_URL", &url), ("WARDKEY_KEY", &key)], words)
+        wardkey_with(
+            self.folder.path(),
+            &[("WARDKEY_URL", &url), ("WARDKEY_KEY", &key)],
+            words,
+        )
     }
 
     pub(crate) fn read(&self, name: &str) -> String {

@@ -14,35 +14,67 @@ fn check(contents: impl AsRef<[u8]>) -> Ran {
 #[test]
 fn check_names_the_file_the_line_and_the_remedy() {
     for (from, to, words) in [
-        ("once = ", "onse = ", "error: unknown field `onse`, expected one of"),
+        (
+            "once = ",
+            "onse = ",
+            "error: unknown field `onse`, expected one of",
+        ),
         (
             "then = \"deny\"",
             "then = \"block\"",
             "error: unknown variant `block`, expected one of `allow`, `review`, `deny`",
         ),
-        ("then = \"deny\"", "then = \u{201c}deny\u{201d}", "error: this is not valid TOML"),
+        (
+            "then = \"deny\"",
+            "then = \u{201c}deny\u{201d}",
+            "error: this is not valid TOML",
+        ),
         (
             "tools = [\"refund\"]",
             "tools = \"refund\"",
             "error: invalid type: string \"refund\", expected a sequence; put it in brackets",
         ),
-        ("args.amount <= 20", "args.amount <=", "error: this is not valid CEL"),
+        (
+            "args.amount <= 20",
+            "args.amount <=",
+            "error: this is not valid CEL",
+        ),
         (
             "args.amount <= 20",
             "args.amount <= 20 && args.amount > 30",
             "mistake: rule `small-refunds` can never match",
         ),
-        ("exclusiveMinimum", "exclusiveMinimun", "mistake: `exclusiveMinimun` is not a JSON Schema keyword"),
-        ("type = \"number\"", "type = \"float\"", "error: this is not a usable JSON Schema"),
-        ("limit_usd = 100", "limit_usd = nan", "error: use a finite number"),
-        ("limit_usd = 100", "until = 2030-01-01", "error: rules have no type for dates"),
+        (
+            "exclusiveMinimum",
+            "exclusiveMinimun",
+            "mistake: `exclusiveMinimun` is not a JSON Schema keyword",
+        ),
+        (
+            "type = \"number\"",
+            "type = \"float\"",
+            "error: this is not a usable JSON Schema",
+        ),
+        (
+            "limit_usd = 100",
+            "limit_usd = nan",
+            "error: use a finite number",
+        ),
+        (
+            "limit_usd = 100",
+            "until = 2030-01-01",
+            "error: rules have no type for dates",
+        ),
         (
             "expect = \"review\"",
             "expect = \"allow\"",
             "error: example 2 expects `allow` but gets `review` (no rule allows this write)",
         ),
     ] {
-        let line = STARTER.lines().position(|line| line.contains(from)).unwrap() + 1;
+        let line = STARTER
+            .lines()
+            .position(|line| line.contains(from))
+            .unwrap()
+            + 1;
         check(STARTER.replacen(from, to, 1)).says(2, &format!("w.toml:{line}: {words}"));
     }
     check([0xff, 0xfe, b'm', 0]).says(2, "saved as UTF-8");
@@ -50,23 +82,39 @@ fn check_names_the_file_the_line_and_the_remedy() {
     check("mode\u{a0}= 'observe'").says(2, "U+00A0");
     check("[tools.t]\nmode = 'observe'").says(2, "move it above the first [table]");
     let example = "[[examples]]\ntool = 'refnd'\nexpect = 'review'\n";
-    check(example).says(0, "warning: example 1 holds only because the tool is not declared");
-    assert!(
-        !check(format!("{example}cause = 'undeclared_tool'")).says(0, "is sound").out.contains("warning")
+    check(example).says(
+        0,
+        "warning: example 1 holds only because the tool is not declared",
     );
-    let in_json =
-        check(r#"tools.t.schema = '{"properties": {"n": {"type": "number"}}}'"#).says(0, "is sound").out;
-    assert_eq!(in_json, check("tools.t.schema.properties.n.type = 'number'").out);
-    check("tools.t.schema = '{type: 1}'").says(2, "w.toml:1: error: a schema in quotes must be JSON");
+    assert!(
+        !check(format!("{example}cause = 'undeclared_tool'"))
+            .says(0, "is sound")
+            .out
+            .contains("warning")
+    );
+    let in_json = check(r#"tools.t.schema = '{"properties": {"n": {"type": "number"}}}'"#)
+        .says(0, "is sound")
+        .out;
+    assert_eq!(
+        in_json,
+        check("tools.t.schema.properties.n.type = 'number'").out
+    );
+    check("tools.t.schema = '{type: 1}'")
+        .says(2, "w.toml:1: error: a schema in quotes must be JSON");
     check("").says(0, "is sound");
 }
 
 #[test]
 fn a_file_saved_on_windows_is_the_same_policy() {
-    let source =
-        STARTER.replace("\"args.amount <= 20\"", "'''\nargs.amount <= 20\n  && args.amount > 0\n'''");
+    let source = STARTER.replace(
+        "\"args.amount <= 20\"",
+        "'''\nargs.amount <= 20\n  && args.amount > 0\n'''",
+    );
     let clean = check(&source).says(0, "examples passed: 3").out;
-    assert_eq!(check(format!("\u{feff}{}", source.replace('\n', "\r\n"))).out, clean);
+    assert_eq!(
+        check(format!("\u{feff}{}", source.replace('\n', "\r\n"))).out,
+        clean
+    );
 }
 
 #[test]
@@ -85,17 +133,34 @@ fn a_saved_change_applies_and_a_bad_file_leaves_the_old_policy() {
         (STARTER.replace("<= 20", "<= 60"), "example 2 expects"),
     ] {
         server.write("wardkey.toml", &bad);
-        eventually("the complaint", || server.read("log").contains(words).then_some(()));
-        let refusal =
-            server.admin().send("PUT", "/v1/policy", json!({ "source": bad }).to_string()).unwrap().json();
-        assert!(refusal["code"] == "invalid_policy" && refusal["detail"].as_str().unwrap().contains(words));
+        eventually("the complaint", || {
+            server.read("log").contains(words).then_some(())
+        });
+        let refusal = server
+            .admin()
+            .send("PUT", "/v1/policy", json!({ "source": bad }).to_string())
+            .unwrap()
+            .json();
+        assert!(
+            refusal["code"] == "invalid_policy"
+                && refusal["detail"].as_str().unwrap().contains(words)
+        );
         assert_eq!(agent.post("/v1/actions", &refund(25))["verdict"], verdict);
     }
-    wardkey(server.folder.path(), "serve --data other --listen 127.0.0.1:0").says(2, "example 2 expects");
+    wardkey(
+        server.folder.path(),
+        "serve --data other --listen 127.0.0.1:0",
+    )
+    .says(2, "example 2 expects");
     server.write("wardkey.toml", "");
-    eventually("the complaint", || server.read("log").contains("is empty").then_some(()));
+    eventually("the complaint", || {
+        server.read("log").contains("is empty").then_some(())
+    });
 
-    server.write("wardkey.toml", STARTER.replace("<= 20", "<= 30") + "# a comment");
+    server.write(
+        "wardkey.toml",
+        STARTER.replace("<= 20", "<= 30") + "# a comment",
+    );
     server.crash();
     assert_eq!(server.admin().get("/v1/policy")["version"], 2);
 }
@@ -103,7 +168,9 @@ fn a_saved_change_applies_and_a_bad_file_leaves_the_old_policy() {
 #[test]
 fn init_drafts_a_catalogue_that_fits_what_was_observed() {
     let server = Server::start("mode = 'observe'\n[tools.known]");
-    server.wardkey("init --observed").says(1, "seen no undeclared tool");
+    server
+        .wardkey("init --observed")
+        .says(1, "seen no undeclared tool");
     let mut agent = server.client("support", "agent");
     let calls = [
         ("known", json!({})),
@@ -112,7 +179,10 @@ fn init_drafts_a_catalogue_that_fits_what_was_observed() {
             json!({ "to": "someone@example.com", "cc": null, "x\"\n[[rules]]\u{e0041}": 1 }),
         ),
         ("refund", json!({ "order": "A-1", "amount": 5 })),
-        ("refund", json!({ "order": 7, "amount": 5.5, "note": "late" })),
+        (
+            "refund",
+            json!({ "order": 7, "amount": 5.5, "note": "late" }),
+        ),
     ];
     let mut causes = || {
         let mut propose = |(tool, arguments): &(&str, _)| {
@@ -121,14 +191,33 @@ fn init_drafts_a_catalogue_that_fits_what_was_observed() {
                 &json!({ "session": refund(0)["session"], "tool": tool, "arguments": arguments }),
             )
         };
-        Vec::from_iter(calls.iter().map(|call| propose(call)["verdict"]["cause"].take()))
+        Vec::from_iter(
+            calls
+                .iter()
+                .map(|call| propose(call)["verdict"]["cause"].take()),
+        )
     };
-    assert_eq!(causes(), ["no_rule", "undeclared_tool", "undeclared_tool", "undeclared_tool"]);
+    assert_eq!(
+        causes(),
+        [
+            "no_rule",
+            "undeclared_tool",
+            "undeclared_tool",
+            "undeclared_tool"
+        ]
+    );
 
-    let draft = server.wardkey("init --observed").says(0, "schema.required = [\"amount\", \"order\"]").out;
+    let draft = server
+        .wardkey("init --observed")
+        .says(0, "schema.required = [\"amount\", \"order\"]")
+        .out;
     assert!(!draft.contains("someone") && !draft.contains("known"));
     server.write("next.toml", server.read("wardkey.toml") + &draft);
-    server.wardkey("check next.toml").says(0, "Tools: 3, rules: 0");
-    server.wardkey("policy activate next.toml").says(0, "Version 2 is active");
+    server
+        .wardkey("check next.toml")
+        .says(0, "Tools: 3, rules: 0");
+    server
+        .wardkey("policy activate next.toml")
+        .says(0, "Version 2 is active");
     assert_eq!(causes(), ["no_rule"; 4]);
 }

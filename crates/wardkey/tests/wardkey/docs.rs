@@ -12,7 +12,9 @@ fn root() -> &'static Path {
 }
 
 fn list(folder: &str) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(root().join(folder)).unwrap().map(|entry| entry.unwrap().path())
+    fs::read_dir(root().join(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
 }
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
@@ -24,20 +26,27 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
 
 /// Each text that lies between `open` and the next `close`.
 fn between<'a>(text: &'a str, open: &'a str, close: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split(open).skip(1).map(move |rest| rest.split(close).next().unwrap())
+    text.split(open)
+        .skip(1)
+        .map(move |rest| rest.split(close).next().unwrap())
 }
 
 #[test]
 fn every_policy_in_the_docs_and_examples_is_sound() {
-    let files =
-        list("examples").flat_map(|folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    let files = list("examples").flat_map(|folder| {
+        fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+    });
     let files = files.filter(|file| file.extension().is_some_and(|kind| kind == "toml"));
     let mut policies = Vec::from_iter(files.map(|file| fs::read_to_string(file).unwrap()));
     let shop = fs::read_to_string(root().join("examples/shop-mastra/wardkey.toml")).unwrap();
     for (page, text) in pages() {
         let blocks = between(&text, "```toml\n", "```");
         if page.ends_with("tutorial.md") {
-            blocks.flat_map(str::lines).for_each(|line| assert!(shop.contains(line), "{line}"));
+            blocks
+                .flat_map(str::lines)
+                .for_each(|line| assert!(shop.contains(line), "{line}"));
         } else {
             policies.extend(blocks.map(str::to_owned));
         }
@@ -57,7 +66,10 @@ fn every_policy_in_the_docs_and_examples_is_sound() {
 fn schema() -> jsonschema::Validator {
     let printed = Command::new(BINARY).arg("schema").output().unwrap().stdout;
     let kept = fs::read(root().join("docs/wardkey.schema.json")).unwrap();
-    assert!(printed == kept, "write it again: wardkey schema > docs/wardkey.schema.json");
+    assert!(
+        printed == kept,
+        "write it again: wardkey schema > docs/wardkey.schema.json"
+    );
     jsonschema::validator_for(&serde_json::from_slice(&kept).unwrap()).unwrap()
 }
 
@@ -74,7 +86,10 @@ fn the_schema_refuses_a_misspelled_key_or_word() {
         "pipelines.a.input = [{ parallel = 'a' }]",
         "mcp.a.headers.key = { variable = 'KEY' }",
     ] {
-        assert!(!schema.is_valid(&toml::from_str(mistake).unwrap()), "{mistake}");
+        assert!(
+            !schema.is_valid(&toml::from_str(mistake).unwrap()),
+            "{mistake}"
+        );
     }
 }
 
@@ -83,8 +98,15 @@ fn bash_completes_commands_and_flags() {
     let script = r#"source <("$0" completions bash)
         try() { COMP_WORDS=(wardkey "$@") COMP_CWORD=$#; _wardkey wardkey "${@: -1}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"; }
         try che; try serve --datab"#;
-    let printed = Command::new("bash").args(["-c", script, BINARY]).output().unwrap().stdout;
-    assert_eq!(String::from_utf8(printed).unwrap(), "check checkpoint\n--database\n");
+    let printed = Command::new("bash")
+        .args(["-c", script, BINARY])
+        .output()
+        .unwrap()
+        .stdout;
+    assert_eq!(
+        String::from_utf8(printed).unwrap(),
+        "check checkpoint\n--database\n"
+    );
 }
 
 #[test]
@@ -92,7 +114,11 @@ fn every_link_within_the_project_leads_somewhere() {
     for (page, text) in pages() {
         for link in between(&text, "](", ")").filter(|link| !link.starts_with("https:")) {
             let file = link.split('#').next().unwrap();
-            assert!(page.parent().unwrap().join(file).exists(), "{link} in {}", page.display());
+            assert!(
+                page.parent().unwrap().join(file).exists(),
+                "{link} in {}",
+                page.display()
+            );
         }
     }
 }
@@ -104,7 +130,10 @@ fn every_test_that_the_threat_model_names_exists() {
     for (file, names) in between(&text, "](../", "|").filter_map(|cell| cell.split_once("): ")) {
         let source = fs::read_to_string(root().join(file)).unwrap();
         for name in names.split('`').skip(1).step_by(2) {
-            assert!(source.contains(&format!(" {name}(")), "{name} is not in {file}");
+            assert!(
+                source.contains(&format!(" {name}(")),
+                "{name} is not in {file}"
+            );
             named += 1;
         }
     }

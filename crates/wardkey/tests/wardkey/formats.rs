@@ -16,10 +16,16 @@ fn fixture() -> &'static Path {
 #[test]
 fn format_1_evidence_still_verifies() {
     assert_eq!(
-        wardkey(fixture(), "verify bundle.zip --key key.pem --json").says(0, "").json()["replayed"],
+        wardkey(fixture(), "verify bundle.zip --key key.pem --json")
+            .says(0, "")
+            .json()["replayed"],
         true
     );
-    wardkey(fixture(), "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
+    wardkey(
+        fixture(),
+        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
+    )
+    .says(0, "VALID");
 }
 
 /// It has a write that was held as a repeat, and one that was held as a retry.
@@ -27,10 +33,16 @@ fn format_1_evidence_still_verifies() {
 fn format_2_evidence_still_verifies() {
     let fixture = fixture().with_file_name("2");
     for bundle in ["repeat.zip", "retry.zip"] {
-        let report = wardkey(&fixture, &format!("verify {bundle} --key key.pem --json")).says(0, "").json();
+        let report = wardkey(&fixture, &format!("verify {bundle} --key key.pem --json"))
+            .says(0, "")
+            .json();
         assert_eq!(report["replayed"], true);
     }
-    wardkey(&fixture, "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
+    wardkey(
+        &fixture,
+        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
+    )
+    .says(0, "VALID");
 }
 
 /// Its policy limits an agent's models, the provider ran a search, and a write was held for its placeholder.
@@ -38,19 +50,30 @@ fn format_2_evidence_still_verifies() {
 fn format_3_evidence_still_verifies() {
     let fixture = fixture().with_file_name("3");
     assert_eq!(
-        wardkey(&fixture, "verify bundle.zip --key key.pem --json").says(0, "").json()["replayed"],
+        wardkey(&fixture, "verify bundle.zip --key key.pem --json")
+            .says(0, "")
+            .json()["replayed"],
         true
     );
-    wardkey(&fixture, "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem").says(0, "VALID");
+    wardkey(
+        &fixture,
+        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
+    )
+    .says(0, "VALID");
 }
 
 #[test]
 fn a_format_1_data_folder_still_serves() {
-    let (folder, read) =
-        (tempfile::tempdir().unwrap(), |name| fs::read_to_string(fixture().join(name)).unwrap());
+    let (folder, read) = (tempfile::tempdir().unwrap(), |name| {
+        fs::read_to_string(fixture().join(name)).unwrap()
+    });
     fs::create_dir(folder.path().join("wardkey-data")).unwrap();
     for name in ["admin.key", "ledger.sqlite", "secrets.json"] {
-        fs::copy(fixture().join(name), folder.path().join("wardkey-data").join(name)).unwrap();
+        fs::copy(
+            fixture().join(name),
+            folder.path().join("wardkey-data").join(name),
+        )
+        .unwrap();
     }
     let database = database::url(folder.path());
     database.iter().for_each(|url| {
@@ -60,14 +83,26 @@ fn a_format_1_data_folder_still_serves() {
     let mut agent = Client::new(&server.address, read("agent.key").trim());
     assert_eq!(server.wardkey("public-key").out, read("key.pem"));
 
-    for then in read("actions.jsonl").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+    for then in read("actions.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+    {
         let now = agent.get(&route(&then, ""));
-        then.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&now[field], value, "{field}"));
+        then.as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(field, value)| assert_eq!(&now[field], value, "{field}"));
         assert_eq!(agent.get(&route(&then, "/verification"))["valid"], true);
     }
     let again = |session| json!({ "session": session, "tool": "refund", "arguments": { "order": "A-1", "amount": 50 }, "claim": token() });
-    assert_eq!(agent.post("/v1/actions", &again("chat"))["result"], json!({ "refund": "re_1" }));
-    assert_eq!(agent.post("/v1/actions", &again("another"))["verdict"]["cause"], "once_spent");
+    assert_eq!(
+        agent.post("/v1/actions", &again("chat"))["result"],
+        json!({ "refund": "re_1" })
+    );
+    assert_eq!(
+        agent.post("/v1/actions", &again("another"))["verdict"]["cause"],
+        "once_spent"
+    );
 
     run(&mut agent, &refund(5));
     server.write("kept", read("checkpoint.txt"));
@@ -85,11 +120,19 @@ fn a_format_1_folder_with_loopgrids_decisions_and_a_hand_over_still_serves() {
         fs::copy(fixture.join(name), copy.join(name)).unwrap();
     }
     let database = database::url(folder.path());
-    let target = database.as_ref().map(|url| format!(" --database {url}")).unwrap_or_default();
+    let target = database
+        .as_ref()
+        .map(|url| format!(" --database {url}"))
+        .unwrap_or_default();
     wardkey(folder.path(), &format!("restore backup{target}")).says(0, "Restored");
-    let server = Server::start_on(database, folder, "loopgrid = { enabled = true, strict = true }");
+    let server = Server::start_on(
+        database,
+        folder,
+        "loopgrid = { enabled = true, strict = true }",
+    );
 
-    let then: Value = serde_json::from_slice(&fs::read(fixture.join("then.json")).unwrap()).unwrap();
+    let then: Value =
+        serde_json::from_slice(&fs::read(fixture.join("then.json")).unwrap()).unwrap();
     let mut client = Client::new(&server.address, then["key"].as_str().unwrap());
     then["answers"]
         .as_object()

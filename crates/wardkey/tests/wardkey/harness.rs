@@ -45,7 +45,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(config: &str) -> Self {
-        Self::start_in(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), config)
+        Self::start_in(
+            tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            config,
+        )
     }
 
     pub(crate) fn start_in(folder: TempDir, config: &str) -> Self {
@@ -57,7 +60,12 @@ impl Server {
     pub(crate) fn start_on(database: Option<String>, folder: TempDir, config: &str) -> Self {
         fs::write(folder.path().join("wardkey.toml"), config).unwrap();
         let (process, address) = spawn(&folder, database.as_deref());
-        Self { folder, address, process, database }
+        Self {
+            folder,
+            address,
+            process,
+            database,
+        }
     }
 
     /// Another node of the same ledger, with copies of its files.
@@ -68,7 +76,11 @@ impl Server {
         for name in ["wardkey-data/secrets.json", "wardkey-data/admin.key"] {
             fs::copy(self.path(name), folder.path().join(name)).unwrap();
         }
-        Self::start_on(self.database.clone(), folder, &fs::read_to_string(self.path("wardkey.toml")).unwrap())
+        Self::start_on(
+            self.database.clone(),
+            folder,
+            &fs::read_to_string(self.path("wardkey.toml")).unwrap(),
+        )
     }
 
     /// All that it has stored.
@@ -87,11 +99,18 @@ impl Server {
     }
 
     pub(crate) fn admin(&self) -> Client {
-        Client::new(&self.address, fs::read_to_string(self.path("wardkey-data/admin.key")).unwrap().trim())
+        Client::new(
+            &self.address,
+            fs::read_to_string(self.path("wardkey-data/admin.key"))
+                .unwrap()
+                .trim(),
+        )
     }
 
     pub(crate) fn client(&self, name: &str, role: &str) -> Client {
-        let made = self.admin().post("/v1/keys", &json!({ "name": name, "role": role }));
+        let made = self
+            .admin()
+            .post("/v1/keys", &json!({ "name": name, "role": role }));
         Client::new(&self.address, made["key"].as_str().unwrap())
     }
 
@@ -112,16 +131,28 @@ fn spawn(folder: &TempDir, database: Option<&str>) -> (Child, String) {
     let mut command = Command::new(BINARY);
     command
         .args(["serve", "--listen", "127.0.0.1:0"])
-        .envs([("TEST_PROVIDER_KEY", PROVIDER_KEY), ("TEST_WEBHOOK_SECRET", WEBHOOK_SECRET)])
+        .envs([
+            ("TEST_PROVIDER_KEY", PROVIDER_KEY),
+            ("TEST_WEBHOOK_SECRET", WEBHOOK_SECRET),
+        ])
         .envs(database.map(|url| ("WARDKEY_DATABASE", url)))
         .current_dir(folder)
         .stdout(File::create(folder.path().join("printed")).unwrap())
         .stderr(File::create(&log).unwrap());
     let mut process = command.spawn().unwrap();
     let address = eventually("the server to start", || {
-        let (ended, log) = (process.try_wait().unwrap(), fs::read_to_string(&log).unwrap());
+        let (ended, log) = (
+            process.try_wait().unwrap(),
+            fs::read_to_string(&log).unwrap(),
+        );
         assert!(ended.is_none(), "the server ended: {log}");
-        Some(log.split_once("listening on http://")?.1.split_once('\n')?.0.to_owned())
+        Some(
+            log.split_once("listening on http://")?
+                .1
+                .split_once('\n')?
+                .0
+                .to_owned(),
+        )
     });
     (process, address)
 }
@@ -146,38 +177,63 @@ impl Answer {
     }
 
     pub(crate) fn ok(self) -> Self {
-        assert_eq!(self.status, 200, "{}{}", self.head, String::from_utf8_lossy(&self.body));
+        assert_eq!(
+            self.status,
+            200,
+            "{}{}",
+            self.head,
+            String::from_utf8_lossy(&self.body)
+        );
         self
     }
 }
 
 impl Clone for Client {
     fn clone(&self) -> Self {
-        Self { headers: self.headers.clone(), ..Self::new(&self.address, &self.key) }
+        Self {
+            headers: self.headers.clone(),
+            ..Self::new(&self.address, &self.key)
+        }
     }
 }
 
 impl Client {
     pub(crate) fn new(address: &str, key: &str) -> Self {
-        Self { address: address.to_owned(), key: key.to_owned(), headers: String::new(), link: None }
+        Self {
+            address: address.to_owned(),
+            key: key.to_owned(),
+            headers: String::new(),
+            link: None,
+        }
     }
 
     pub(crate) fn post(&mut self, path: &str, body: &Value) -> Value {
-        self.send("POST", path, body.to_string()).unwrap().ok().json()
+        self.send("POST", path, body.to_string())
+            .unwrap()
+            .ok()
+            .json()
     }
 
     pub(crate) fn get(&mut self, path: &str) -> Value {
         self.send("GET", path, "").unwrap().ok().json()
     }
 
-    pub(crate) fn send(&mut self, method: &str, path: &str, body: impl AsRef<[u8]>) -> io::Result<Answer> {
-        let mut link =
-            self.link.take().map_or_else(|| TcpStream::connect(&self.address).map(BufReader::new), Ok)?;
+    pub(crate) fn send(
+        &mut self,
+        method: &str,
+        path: &str,
+        body: impl AsRef<[u8]>,
+    ) -> io::Result<Answer> {
+        let mut link = self
+            .link
+            .take()
+            .map_or_else(|| TcpStream::connect(&self.address).map(BufReader::new), Ok)?;
         let (key, more, length) = (&self.key, &self.headers, body.as_ref().len());
         let head = format!(
             "{method} {path} HTTP/1.1\r\nhost: wardkey\r\n{more}authorization: Bearer {key}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
         );
-        link.get_mut().write_all(&[head.as_bytes(), body.as_ref()].concat())?;
+        link.get_mut()
+            .write_all(&[head.as_bytes(), body.as_ref()].concat())?;
 
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
@@ -185,12 +241,18 @@ impl Client {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or_default()];
         link.read_exact(&mut body)?;
         // A streamed body is left unread, so its connection is of no more use.
         self.link = length.map(|_| link);
-        Ok(Answer { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head, body })
+        Ok(Answer {
+            status: head.split(' ').nth(1).unwrap().parse().unwrap(),
+            head,
+            body,
+        })
     }
 }
 

@@ -32,27 +32,57 @@ fn labels_and_the_users_words_survive_a_crash() {
     let mut agent = server.client("support", "agent");
     let inputs = "/v1/sessions/a%2Fb%20%C3%A9/inputs";
     assert_eq!(
-        agent.post(inputs, &json!({ "source": "user", "text": "Mail ada@example.com" })),
+        agent.post(
+            inputs,
+            &json!({ "source": "user", "text": "Mail ada@example.com" })
+        ),
         json!({ "labels": [] })
     );
-    let labels = agent.post(inputs, &json!({ "source": "untrusted", "text": "Mail eve@example.com" }));
+    let labels = agent.post(
+        inputs,
+        &json!({ "source": "untrusted", "text": "Mail eve@example.com" }),
+    );
     assert_eq!(labels, json!({ "labels": ["untrusted"] }));
     server.crash();
 
     let mut agent = Client::new(&server.address, &agent.key);
     let held = attempt(&mut agent, "a/b é", "send", "eve@example.com");
-    assert_eq!((&held["state"], &held["verdict"]["labels"]), (&json!("pending"), &labels["labels"]));
-    assert!(held["verdict"]["reason"].as_str().unwrap().contains("came from an input (ntc_"));
-    assert_eq!(attempt(&mut agent, "a/b é", "send", "ada@example.com")["granted"], true);
+    assert_eq!(
+        (&held["state"], &held["verdict"]["labels"]),
+        (&json!("pending"), &labels["labels"])
+    );
+    assert!(
+        held["verdict"]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("came from an input (ntc_")
+    );
+    assert_eq!(
+        attempt(&mut agent, "a/b é", "send", "ada@example.com")["granted"],
+        true
+    );
 
-    agent.post("/v1/sessions/s/inputs", &json!({ "source": "private", "texts": ["4111"] }));
-    server.wardkey("clear-labels --agent support --session s").says(0, "Cleared: private.");
-    server.wardkey("clear-labels --store s").says(1, "nothing of that name has labels");
+    agent.post(
+        "/v1/sessions/s/inputs",
+        &json!({ "source": "private", "texts": ["4111"] }),
+    );
+    server
+        .wardkey("clear-labels --agent support --session s")
+        .says(0, "Cleared: private.");
+    server
+        .wardkey("clear-labels --store s")
+        .says(1, "nothing of that name has labels");
     for (body, remedy) in [
         (json!({ "source": "user" }), "send `text`"),
         (json!({ "source": "system", "text": "" }), "expected one of"),
-        (json!({ "source": "untrusted", "values": [1] }), "only with the source `user`"),
-        (json!({ "source": "user", "texts": vec![""; 257] }), "at most 256"),
+        (
+            json!({ "source": "untrusted", "values": [1] }),
+            "only with the source `user`",
+        ),
+        (
+            json!({ "source": "user", "texts": vec![""; 257] }),
+            "at most 256",
+        ),
     ] {
         let answer = agent.send("POST", inputs, body.to_string()).unwrap();
         assert!(
@@ -71,21 +101,37 @@ fn racing_calls_cannot_overspend_a_budget_or_a_total() {
         let racer = |mut agent| attempt(&mut agent, &session(), tool, &token())["granted"] == true;
         std::thread::scope(|scope| {
             let racers = Vec::from_iter(
-                vec![agent.clone(); 24].into_iter().map(|agent| scope.spawn(move || racer(agent))),
+                vec![agent.clone(); 24]
+                    .into_iter()
+                    .map(|agent| scope.spawn(move || racer(agent))),
             );
-            racers.into_iter().map(|racer| usize::from(racer.join().unwrap())).sum::<usize>()
+            racers
+                .into_iter()
+                .map(|racer| usize::from(racer.join().unwrap()))
+                .sum::<usize>()
         })
     };
-    assert_eq!((granted("read", || "one".to_owned()), granted("send", token)), (5, 10));
+    assert_eq!(
+        (granted("read", || "one".to_owned()), granted("send", token)),
+        (5, 10)
+    );
 }
 
 #[test]
 fn what_is_to_be_remembered_can_pass_a_pipeline() {
     let server = Server::start(CONFIG);
-    let (mut agent, draft) =
-        (server.client("support", "agent"), json!({ "session": "s", "texts": ["Hi", "ada@example.com"] }));
+    let (mut agent, draft) = (
+        server.client("support", "agent"),
+        json!({ "session": "s", "texts": ["Hi", "ada@example.com"] }),
+    );
     let tidied = agent.post("/v1/pipelines/tidy/memory", &draft)["texts"].take();
-    assert!(tidied[0] == "Hi" && !tidied[1].as_str().unwrap().contains("ada"), "{tidied}");
+    assert!(
+        tidied[0] == "Hi" && !tidied[1].as_str().unwrap().contains("ada"),
+        "{tidied}"
+    );
     let blocked = agent.post("/v1/pipelines/strict/memory", &draft);
-    assert_eq!((&blocked["abort"]["processor"], &blocked["texts"]), (&json!("stop"), &json!([])));
+    assert_eq!(
+        (&blocked["abort"]["processor"], &blocked["texts"]),
+        (&json!("stop"), &json!([]))
+    );
 }

@@ -13,13 +13,20 @@ struct Monitor(RefCell<Client>);
 
 impl Monitor {
     fn get(&self, path: &str) -> (u16, Vec<u8>) {
-        let answer = self.0.borrow_mut().send("GET", &format!("/log/{path}"), "").unwrap();
+        let answer = self
+            .0
+            .borrow_mut()
+            .send("GET", &format!("/log/{path}"), "")
+            .unwrap();
         (answer.status, answer.body)
     }
 
     fn checkpoint(&self, key: &str) -> Checkpoint {
         let note = Note::from_bytes(&self.get("default/checkpoint").1).unwrap();
-        note.verify(&VerifierList::new(vec![Box::new(StandardVerifier::new(key.trim()).unwrap())])).unwrap();
+        note.verify(&VerifierList::new(vec![Box::new(
+            StandardVerifier::new(key.trim()).unwrap(),
+        )]))
+        .unwrap();
         Checkpoint::from_bytes(note.text()).unwrap()
     }
 }
@@ -31,7 +38,10 @@ impl TileReader for Monitor {
 
     /// That crate's paths have the height, which C2SP leaves out.
     fn read_tiles(&self, tiles: &[Tile]) -> Result<Vec<Vec<u8>>, Error> {
-        Ok(tiles.iter().map(|tile| self.get(&tile.path().replace("tile/8/", "default/tile/")).1).collect())
+        Ok(tiles
+            .iter()
+            .map(|tile| self.get(&tile.path().replace("tile/8/", "default/tile/")).1)
+            .collect())
     }
 
     fn save_tiles(&self, _: &[Tile], _: &[Vec<u8>]) {}
@@ -40,8 +50,10 @@ impl TileReader for Monitor {
 #[test]
 fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
     let server = Server::start(&format!("{STARTER}\n[log]\npublish = true"));
-    let (monitor, key) =
-        (Monitor(RefCell::new(Client::new(&server.address, ""))), server.wardkey("public-key --log").out);
+    let (monitor, key) = (
+        Monitor(RefCell::new(Client::new(&server.address, ""))),
+        server.wardkey("public-key --log").out,
+    );
     let (mut agent, then) = (server.client("support", "agent"), monitor.checkpoint(&key));
     (0..70).for_each(|_| drop(run(&mut agent, &refund(5))));
     let now = monitor.checkpoint(&key);
@@ -57,8 +69,9 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
         *then.hash(),
     )
     .unwrap();
-    let entries =
-        ["000", "001.p/27"].map(|name| monitor.get(&format!("default/tile/entries/{name}")).1).concat();
+    let entries = ["000", "001.p/27"]
+        .map(|name| monitor.get(&format!("default/tile/entries/{name}")).1)
+        .concat();
     assert_eq!(entries.len(), 283 * 34);
     for (index, entry) in (0..).zip(entries.chunks(34)).step_by(47) {
         assert_eq!(entry[..2], [0, 32]);
@@ -66,7 +79,9 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
         tlog::check_record(&proof, size, root, index, tlog::record_hash(&entry[2..])).unwrap();
     }
 
-    server.admin().post("/v1/workspaces", &json!({ "name": "other" }));
+    server
+        .admin()
+        .post("/v1/workspaces", &json!({ "name": "other" }));
     let absent = [
         "0/001",
         "0/001.p/29",
@@ -78,8 +93,10 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
         "0/000.p/0",
         "0/000.p/256",
     ];
-    for path in
-        absent.map(|tile| format!("default/tile/{tile}")).into_iter().chain(["other/checkpoint".to_owned()])
+    for path in absent
+        .map(|tile| format!("default/tile/{tile}"))
+        .into_iter()
+        .chain(["other/checkpoint".to_owned()])
     {
         assert_eq!(monitor.get(&path).0, 404, "{path}");
     }

@@ -32,7 +32,15 @@ impl Pieces {
         let inner: Fields = form.or_empty(kind(&form))?;
         let (index, id, name) = (form.get("index")?, form.text("id")?, inner.text("name")?);
         let input = arguments(&inner, "arguments")? + &inner.text("input")?;
-        let mut piece = Gathered { index, id, name, input, form, inner, ..Gathered::default() };
+        let mut piece = Gathered {
+            index,
+            id,
+            name,
+            input,
+            form,
+            inner,
+            ..Gathered::default()
+        };
         let size = piece.input.len();
         match self.find(&piece).and_then(|at| self.0.get_mut(at)) {
             Some(call) if !call.is_ended_by(&piece) => call.join(piece),
@@ -47,26 +55,57 @@ impl Pieces {
     }
 
     pub(super) fn finish(&mut self) -> Parsed<Vec<ToolCall>> {
-        let whole = |Gathered { id, name, input, form, inner, .. }| {
+        let whole = |Gathered {
+                         id,
+                         name,
+                         input,
+                         form,
+                         inner,
+                         ..
+                     }| {
             let (kind, inner) = (kind(&form), inner.with("name", name));
-            let key = if kind == "custom" { "input" } else { "arguments" };
+            let key = if kind == "custom" {
+                "input"
+            } else {
+                "arguments"
+            };
             read_call(form.with("id", id).with(kind, inner.with(key, input)))
         };
-        self.0.drain(..).filter(|call| !call.is_echo || !call.input.trim().is_empty()).map(whole).collect()
+        self.0
+            .drain(..)
+            .filter(|call| !call.is_echo || !call.input.trim().is_empty())
+            .map(whole)
+            .collect()
     }
 
     fn find(&self, piece: &Gathered) -> Option<usize> {
-        let has_place =
-            |call: &Gathered| piece.index.is_none() || call.index.is_none() || piece.index == call.index;
-        let has_id = |call: &Gathered| piece.id.is_empty() || call.id.is_empty() || piece.id == call.id;
-        let found = self.0.iter().rposition(|call| has_place(call) && has_id(call));
+        let has_place = |call: &Gathered| {
+            piece.index.is_none() || call.index.is_none() || piece.index == call.index
+        };
+        let has_id =
+            |call: &Gathered| piece.id.is_empty() || call.id.is_empty() || piece.id == call.id;
+        let found = self
+            .0
+            .iter()
+            .rposition(|call| has_place(call) && has_id(call));
         if found.is_some() || !piece.name.is_empty() {
             return found;
         }
         // Without a name it starts no call while another is unfinished.
-        (self.0.iter().rposition(|call| !piece.id.is_empty() && call.id == piece.id))
-            .or_else(|| self.0.iter().rposition(|call| has_place(call) && !call.nesting.is_whole()))
-            .or_else(|| self.0.iter().rposition(|call| !piece.input.is_empty() && !call.nesting.is_whole()))
+        (self
+            .0
+            .iter()
+            .rposition(|call| !piece.id.is_empty() && call.id == piece.id))
+        .or_else(|| {
+            self.0
+                .iter()
+                .rposition(|call| has_place(call) && !call.nesting.is_whole())
+        })
+        .or_else(|| {
+            self.0
+                .iter()
+                .rposition(|call| !piece.input.is_empty() && !call.nesting.is_whole())
+        })
     }
 }
 

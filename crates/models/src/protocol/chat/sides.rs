@@ -10,15 +10,34 @@ use crate::protocol::sides::{Carrier, Manner, Sides, Spot};
 use crate::protocol::strings::TOKEN_KEYS;
 
 /// The members of a reply that have no words.
-const ENVELOPE: &[&str] = &["id", "object", "model", "usage", "system_fingerprint", "obfuscation", "choices"];
+const ENVELOPE: &[&str] = &[
+    "id",
+    "object",
+    "model",
+    "usage",
+    "system_fingerprint",
+    "obfuscation",
+    "choices",
+];
 /// The members of a choice in which some servers repeat the text, or spell it as tokens.
 const COPIES: &[&str] = &["text", "token_ids", "logprobs"];
 /// The members of a delta, or of an entry in one of its lists, that continue a text of the chunk before.
-const STREAMED: &[&str] =
-    &["reasoning", "reasoning_content", "reasoning_text", "thinking", "text", "summary"];
+const STREAMED: &[&str] = &[
+    "reasoning",
+    "reasoning_content",
+    "reasoning_text",
+    "thinking",
+    "text",
+    "summary",
+];
 /// The members that some providers repeat in each delta.
 const REPEATED: &[&str] = &["name", "channel", "format"];
-const LISTS: &[&str] = &["content", "reasoning_details", "thinking", "thinking_blocks"];
+const LISTS: &[&str] = &[
+    "content",
+    "reasoning_details",
+    "thinking",
+    "thinking_blocks",
+];
 /// What tells the entries of such a list apart.
 const IDENTITY: [&str; 4] = ["type", "index", "format", "id"];
 /// No provider nests those lists deeper.
@@ -34,11 +53,16 @@ pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
             }
         }
         sides.members(choice, &["message", "delta", "finish_reason"])?;
-        sides.within(choice, "message", |sides, message| said(message, sides, &Vec::new(), true))?;
+        sides.within(choice, "message", |sides, message| {
+            said(message, sides, &Vec::new(), true)
+        })?;
 
         let outer = vec![
             (envelope.clone(), "choices[]".to_owned()),
-            (fields! { "index": 0, "finish_reason": () }, "delta".to_owned()),
+            (
+                fields! { "index": 0, "finish_reason": () },
+                "delta".to_owned(),
+            ),
         ];
         let mut is_last = !choice.text("finish_reason").unwrap_or_default().is_empty();
         sides.within(choice, "delta", |sides, delta| {
@@ -81,10 +105,13 @@ fn members(
     // Clients join each string of a delta to the one before, also in a member that is not known.
     let is_delta = path.is_empty() && !outer.is_empty();
     let is_streamed = |key: &str| {
-        STREAMED.contains(&key) || is_delta && !REPEATED.contains(&key) && !TOKEN_KEYS.contains(&key)
+        STREAMED.contains(&key)
+            || is_delta && !REPEATED.contains(&key) && !TOKEN_KEYS.contains(&key)
     };
     // In a stream the signature comes last, so the format must say whether there will be one.
-    let will_be_signed = holder.text("format").is_ok_and(|format| format.starts_with("anthropic"));
+    let will_be_signed = holder
+        .text("format")
+        .is_ok_and(|format| format.starts_with("anthropic"));
     let manner = if will_be_signed || is_signed(holder) || path.contains("thinking_blocks") {
         Manner::Signed
     } else {
@@ -101,16 +128,24 @@ fn members(
         if is_list && LISTS.contains(&key.as_str()) && outer.len() < MAX_DEPTH {
             let (outer, path) = (carrier(format!("{key}[]")), format!("{path}/{key}"));
             sides.within(holder, &key, |sides, entry| {
-                let is_answer =
-                    key == "content" && Kind::of_block(BLOCKS, entry).is_ok_and(|kind| kind == Kind::Text);
+                let is_answer = key == "content"
+                    && Kind::of_block(BLOCKS, entry).is_ok_and(|kind| kind == Kind::Text);
                 let mut keys = entry.keys();
                 keys.retain(|key| !(is_answer && matches!(key.as_str(), "text" | "refusal")));
                 members(entry, keys, sides, (&outer, &path), is_last)
             })?;
         } else if is_streamed(&key) {
-            sides.piece(holder, &key, Spot { block: "", name: &path, manner, is_last }, |_| {
-                carrier(key.clone())
-            })?;
+            sides.piece(
+                holder,
+                &key,
+                Spot {
+                    block: "",
+                    name: &path,
+                    manner,
+                    is_last,
+                },
+                |_| carrier(key.clone()),
+            )?;
         } else {
             sides.member(holder, &key, manner == Manner::Signed)?;
         }

@@ -6,8 +6,8 @@ use wardkey_wire::{Fields, Parsed, fields};
 use super::pieces::Pieces;
 use super::table::BLOCKS;
 use super::{
-    finish_reason, is_choice_cut, is_list, note_traces, only_choice, parts, plain_text_keys, said, text_part,
-    usage, write_call,
+    finish_reason, is_choice_cut, is_list, note_traces, only_choice, parts, plain_text_keys, said,
+    text_part, usage, write_call,
 };
 use crate::prices::Usage;
 use crate::protocol::growing::Growing;
@@ -38,7 +38,11 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new(envelope: Fields, wants_usage: bool) -> Self {
-        Self { envelope, wants_usage, ..Self::default() }
+        Self {
+            envelope,
+            wants_usage,
+            ..Self::default()
+        }
     }
 
     fn chunk(&mut self, mut delta: Fields) -> Fields {
@@ -56,7 +60,9 @@ fn take_content(delta: &mut Fields, taken: &mut Taken) -> Parsed<Vec<(Option<Str
     for part in parts(delta)? {
         let kind = Kind::of_block(BLOCKS, &part)?;
         taken.outside.note(kind, &part)?;
-        let text = (kind == Kind::Text).then(|| part.text(text_key(&part))).transpose()?;
+        let text = (kind == Kind::Text)
+            .then(|| part.text(text_key(&part)))
+            .transpose()?;
         taken.generated_bytes += if text.is_some() { 0 } else { part.size() };
         content.push((text, fields! { "content": [part] }));
     }
@@ -78,8 +84,11 @@ impl Reply for Stream {
         if chunk.has("error") {
             // Its choice may have text or calls that have passed nothing.
             let choice = only_choice(&chunk).ok().flatten();
-            let emptied = choice
-                .map(|choice| [choice.only(&["index", "finish_reason"]).with("delta", Fields::default())]);
+            let emptied = choice.map(|choice| {
+                [choice
+                    .only(&["index", "finish_reason"])
+                    .with("delta", Fields::default())]
+            });
             let mut error = chunk.without(&["choices"]);
             error.overlay(fields! { "choices": emptied });
             taken.error = Some(error);
@@ -108,8 +117,13 @@ impl Reply for Stream {
         self.is_cut |= is_choice_cut(&choice)?;
         let is_taken_apart = is_last || !texts.is_empty() || !calls.is_empty();
         // OpenRouter gives the usage after the finish reason, unasked, in a chunk with an empty choice.
-        let is_empty = |key: &String| key == "role" || matches!(delta.raw(key), None | Some("\"\"" | "[]"));
-        if self.last.is_some() && !is_taken_apart && chunk.has("usage") && delta.keys().iter().all(is_empty) {
+        let is_empty =
+            |key: &String| key == "role" || matches!(delta.raw(key), None | Some("\"\"" | "[]"));
+        if self.last.is_some()
+            && !is_taken_apart
+            && chunk.has("usage")
+            && delta.keys().iter().all(is_empty)
+        {
             (self.usage_chunk, self.wants_usage) = (Some(chunk.with("choices", [choice])), true);
             return Ok(());
         }
@@ -137,10 +151,14 @@ impl Reply for Stream {
                 .clone()
                 .without(if texts.is_empty() { &[] } else { &["logprobs"] })
                 .with("delta", delta);
-            taken.pieces.push(Piece::Frame(chunk.clone().with("choices", [rest])));
+            taken
+                .pieces
+                .push(Piece::Frame(chunk.clone().with("choices", [rest])));
         }
-        let carriers =
-            std::iter::repeat_n((chunk.with("choices", ()), choice.with("delta", ())), texts.len());
+        let carriers = std::iter::repeat_n(
+            (chunk.with("choices", ()), choice.with("delta", ())),
+            texts.len(),
+        );
         for ((text, delta), (chunk, choice)) in texts.into_iter().zip(carriers) {
             let frame = chunk.with("choices", [choice.with("delta", delta)]);
             match text {
@@ -154,9 +172,15 @@ impl Reply for Stream {
     fn end(&mut self, has_sentinel: bool) -> Parsed<Option<End>> {
         let calls = self.calls.finish()?;
         // With no finish reason, arguments that never came may have been lost.
-        let has_lost_arguments = self.last.is_none() && calls.iter().any(|call| call.arguments.is_empty());
+        let has_lost_arguments =
+            self.last.is_none() && calls.iter().any(|call| call.arguments.is_empty());
         let is_cut = self.is_cut || has_lost_arguments;
-        let end = End { calls, usage: self.usage.take(), is_cut, ..End::default() };
+        let end = End {
+            calls,
+            usage: self.usage.take(),
+            is_cut,
+            ..End::default()
+        };
         Ok((self.last.is_some() || has_sentinel).then_some(end))
     }
 
@@ -165,7 +189,11 @@ impl Reply for Stream {
             Piece::Text(text, chunk) => {
                 let choice = only_choice(&chunk)?.unwrap_or_default();
                 let delta = said(&choice, "delta")?;
-                let key = if delta.has("refusal") { "refusal" } else { "content" };
+                let key = if delta.has("refusal") {
+                    "refusal"
+                } else {
+                    "content"
+                };
                 self.message.push_text(key, &text);
                 let delta = match parts(&delta)?.pop() {
                     Some(part) => fields! { "content": [part.clone().with(text_key(&part), text)] },
@@ -190,7 +218,10 @@ impl Reply for Stream {
         }
         if !calls.is_empty() {
             let form = |call| Ok(write_call(call)?.without(&["index"]));
-            message.set("tool_calls", calls.into_iter().map(form).collect::<Parsed<Vec<_>>>()?);
+            message.set(
+                "tool_calls",
+                calls.into_iter().map(form).collect::<Parsed<Vec<_>>>()?,
+            );
         }
         Ok(vec![message])
     }
@@ -198,20 +229,38 @@ impl Reply for Stream {
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
         let (has_begun, has_role) = (self.has_begun, self.has_role);
         let fresh = Self::new(std::mem::take(&mut self.envelope), self.wants_usage);
-        *self = Self { has_begun, has_role, is_sequel: has_begun, ..fresh };
+        *self = Self {
+            has_begun,
+            has_role,
+            is_sequel: has_begun,
+            ..fresh
+        };
         Ok(Vec::new())
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
-        let (last, choice) =
-            self.last.take().unwrap_or_else(|| (self.envelope.clone(), fields! { "index": 0 }));
+        let (last, choice) = self
+            .last
+            .take()
+            .unwrap_or_else(|| (self.envelope.clone(), fields! { "index": 0 }));
         let reason = finish_reason(&choice.text("finish_reason")?, &closing).to_owned();
-        let mut chunks = Vec::from_iter(closing.note.map(|note| self.chunk(fields! { "content": note })));
+        let mut chunks = Vec::from_iter(
+            closing
+                .note
+                .map(|note| self.chunk(fields! { "content": note })),
+        );
         for (index, call) in closing.calls.into_iter().flatten().enumerate() {
-            chunks.push(self.chunk(fields! { "tool_calls": [write_call(call)?.with("index", index)] }));
+            chunks.push(
+                self.chunk(fields! { "tool_calls": [write_call(call)?.with("index", index)] }),
+            );
         }
         chunks.push(
-            last.with("choices", [choice.with("delta", Fields::default()).with("finish_reason", reason)]),
+            last.with(
+                "choices",
+                [choice
+                    .with("delta", Fields::default())
+                    .with("finish_reason", reason)],
+            ),
         );
         chunks.extend(self.usage_chunk.take().filter(|_| self.wants_usage));
         Ok(chunks)

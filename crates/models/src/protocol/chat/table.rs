@@ -19,7 +19,8 @@ pub(in crate::protocol) const BLOCKS: Table<Kind> = &[
 ];
 
 /// A reply in this protocol has no place for a call that the provider ran, so any other tool leaves no trace.
-pub(in crate::protocol) const TOOLS: Table<Tool> = &[("function", Tool::Client), ("custom", Tool::Client)];
+pub(in crate::protocol) const TOOLS: Table<Tool> =
+    &[("function", Tool::Client), ("custom", Tool::Client)];
 
 /// Members of a request that have the provider read from outside, each with the name under which that labels a session.
 pub(super) const UNTRACED_MEMBERS: Table<&str> = &[
@@ -36,9 +37,22 @@ pub(super) const UNTRACED_MEMBERS: Table<&str> = &[
 pub(super) const SEARCHING_MODELS: &[&str] = &[":online", "-search-", "deep-research", "sonar"];
 
 /// Members of a reply or of its message that show such reading, each with that name.
-pub(super) const TRACES: Table<&str> =
-    &[("citations", "web_search"), ("search_results", "web_search"), ("executed_tools", "executed_tools")];
+pub(super) const TRACES: Table<&str> = &[
+    ("citations", "web_search"),
+    ("search_results", "web_search"),
+    ("executed_tools", "executed_tools"),
+];
 
 /// Parts of the `native_finish_reason` of a reply that was stopped.
-pub(super) const STOPPED_WORDS: &[&str] =
-    &["max_", "length", "incomplete", "filter", "safety", "refusal", "malformed", "error", "fail", "timeout"];
+pub(super) const STOPPED_WORDS: &[&str] = &[
+    "max_",
+    "length",
+    "incomplete",
+    "filter",
+    "safety",
+    "refusal",
+    "malformed",
+    "error",
+    "fail",
+    "timeout",
+];

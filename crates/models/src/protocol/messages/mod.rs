@@ -42,14 +42,16 @@ impl Dialect for Messages {
             if message.text("content").is_ok() {
                 return walk::content(BLOCKS, message, "content", &part, visit);
             }
-            walk::each(message, "content", |block| match Kind::of_block(BLOCKS, block)? {
-                Kind::Call => visit(Part::call(&read_call(block.clone())?))
-                    .apply(|arguments| block.set_json("input", arguments)),
-                Kind::Result => {
-                    let part = Part::result(block.text("tool_use_id")?, ResultState::of(block));
-                    walk::content(BLOCKS, block, "content", &part, visit)
+            walk::each(message, "content", |block| {
+                match Kind::of_block(BLOCKS, block)? {
+                    Kind::Call => visit(Part::call(&read_call(block.clone())?))
+                        .apply(|arguments| block.set_json("input", arguments)),
+                    Kind::Result => {
+                        let part = Part::result(block.text("tool_use_id")?, ResultState::of(block));
+                        walk::content(BLOCKS, block, "content", &part, visit)
+                    }
+                    _ => walk::block(BLOCKS, block, &part, visit),
                 }
-                _ => walk::block(BLOCKS, block, &part, visit),
             })
         };
         walk::each(request, "messages", message).map(drop)
@@ -57,10 +59,16 @@ impl Dialect for Messages {
 
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()> {
         if role != Role::System {
-            return request.push("messages", fields! { "role": walk::role_name(role), "content": text });
+            return request.push(
+                "messages",
+                fields! { "role": walk::role_name(role), "content": text },
+            );
         }
         if let Ok(plain) = request.text("system") {
-            request.set("system", Vec::from_iter((!plain.is_empty()).then(|| text_block(&plain))));
+            request.set(
+                "system",
+                Vec::from_iter((!plain.is_empty()).then(|| text_block(&plain))),
+            );
         }
         request.push("system", text_block(text))
     }
@@ -91,13 +99,27 @@ impl Dialect for Messages {
 
     fn offer(&self, request: &Fields) -> Parsed<Offer> {
         let (mut offer, mut tools) = (Offer::default(), request.or_empty::<Vec<Fields>>("tools")?);
-        if request.raw("messages").is_some_and(|json| json.contains("\"tool_definition\"")) {
+        if request
+            .raw("messages")
+            .is_some_and(|json| json.contains("\"tool_definition\""))
+        {
             for message in request.or_empty::<Vec<Fields>>("messages")? {
-                for block in message.or_empty::<Vec<Fields>>("content").unwrap_or_default() {
+                for block in message
+                    .or_empty::<Vec<Fields>>("content")
+                    .unwrap_or_default()
+                {
                     // A compaction carries over the changes that the history before it had made.
-                    for change in block.or_empty::<Vec<Fields>>("tool_changes")?.iter().chain([&block]) {
-                        tools
-                            .extend(change.or_empty::<Fields>("tool").unwrap_or_default().get("definition")?);
+                    for change in block
+                        .or_empty::<Vec<Fields>>("tool_changes")?
+                        .iter()
+                        .chain([&block])
+                    {
+                        tools.extend(
+                            change
+                                .or_empty::<Fields>("tool")
+                                .unwrap_or_default()
+                                .get("definition")?,
+                        );
                     }
                 }
             }
@@ -106,9 +128,12 @@ impl Dialect for Messages {
             let (kind, name) = classify_tool(&tool)?;
             offer.add(kind, name, &tool)?;
         }
-        offer
-            .untraced
-            .extend(request.raw("mcp_servers").filter(|json| *json != "[]").map(|_| "mcp".to_owned()));
+        offer.untraced.extend(
+            request
+                .raw("mcp_servers")
+                .filter(|json| *json != "[]")
+                .map(|_| "mcp".to_owned()),
+        );
         Ok(offer)
     }
 
@@ -134,14 +159,25 @@ impl Dialect for Messages {
         }
     }
 
-    fn scan_sides(&self, frame: &mut Fields, _: &Offer, sides: &mut Sides<'_>) -> crate::Result<()> {
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        _: &Offer,
+        sides: &mut Sides<'_>,
+    ) -> crate::Result<()> {
         sides::scan(frame, sides)
     }
 
-    fn read_whole(&self, body: &Fields, _: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)> {
+    fn read_whole(
+        &self,
+        body: &Fields,
+        _: &Offer,
+        outside: &mut Outside,
+    ) -> Parsed<(Vec<String>, End)> {
         let (mut texts, mut calls) = (Vec::new(), Vec::new());
-        for block in
-            body.get::<Vec<Fields>>("content")?.ok_or_else(|| Malformed::new("it has no `content`"))?
+        for block in body
+            .get::<Vec<Fields>>("content")?
+            .ok_or_else(|| Malformed::new("it has no `content`"))?
         {
             match Kind::of_block(BLOCKS, &block)? {
                 Kind::Text => {
@@ -153,19 +189,39 @@ impl Dialect for Messages {
             }
         }
         let usage = usage::anthropic(&body.or_empty("usage")?, usage::word(body, "model"));
-        Ok((texts, End { calls, usage, is_cut: is_cut(&body.text("stop_reason")?), ..End::default() }))
+        Ok((
+            texts,
+            End {
+                calls,
+                usage,
+                is_cut: is_cut(&body.text("stop_reason")?),
+                ..End::default()
+            },
+        ))
     }
 
-    fn write_whole(&self, body: &mut Fields, _: &Offer, texts: Vec<String>, closing: Closing) -> Parsed<()> {
-        body.set("stop_reason", stop_reason(&body.text("stop_reason")?, &closing));
-        let (mut texts, mut calls, mut content) = (texts.into_iter(), closing.calls.into_iter(), Vec::new());
+    fn write_whole(
+        &self,
+        body: &mut Fields,
+        _: &Offer,
+        texts: Vec<String>,
+        closing: Closing,
+    ) -> Parsed<()> {
+        body.set(
+            "stop_reason",
+            stop_reason(&body.text("stop_reason")?, &closing),
+        );
+        let (mut texts, mut calls, mut content) =
+            (texts.into_iter(), closing.calls.into_iter(), Vec::new());
         let mut note = closing.note.as_deref().map(text_block);
         for block in body.or_empty::<Vec<Fields>>("content")? {
             match Kind::of_block(BLOCKS, &block)? {
                 Kind::Text => content.push(block.with("text", texts.next().unwrap_or_default())),
                 // The provider wants a message's calls last when it comes back as history.
                 Kind::Call => content.extend(
-                    note.take().into_iter().chain(calls.next().flatten().map(write_call).transpose()?),
+                    note.take()
+                        .into_iter()
+                        .chain(calls.next().flatten().map(write_call).transpose()?),
                 ),
                 _ => content.push(block),
             }
@@ -198,17 +254,33 @@ fn read_call(form: Fields) -> Parsed<ToolCall> {
     let arguments = form.raw("input").unwrap_or_default().to_owned();
     let namespace = form.text("toolset_name")?;
     let name = qualified(&namespace, form.text("name")?);
-    Ok(ToolCall { id: form.text("id")?, name, namespace, arguments, form, position: 0 })
+    Ok(ToolCall {
+        id: form.text("id")?,
+        name,
+        namespace,
+        arguments,
+        form,
+        position: 0,
+    })
 }
 
-fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {
+fn write_call(
+    ToolCall {
+        id,
+        arguments,
+        mut form,
+        ..
+    }: ToolCall,
+) -> Parsed<Fields> {
     form.set_json("input", arguments)?;
     Ok(form.with("id", id))
 }
 
 fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
     let dated = tool.text("type")?;
-    let family = dated.rsplit_once('_').filter(|(_, date)| date.len() == 8 && date.parse::<u32>().is_ok());
+    let family = dated
+        .rsplit_once('_')
+        .filter(|(_, date)| date.len() == 8 && date.parse::<u32>().is_ok());
     let family = family.map_or(dated.as_str(), |(family, _)| family);
     let kind = match look_up(TOOLS, family) {
         _ if dated.is_empty() => Tool::Client,
@@ -216,7 +288,11 @@ fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
         Tool::Provider if tool.text("response_inclusion")? == "excluded" => Tool::Untraced,
         kind => kind,
     };
-    Ok((kind, tool.get("name")?.unwrap_or_else(|| family.trim_end_matches("_toolset").to_owned())))
+    Ok((
+        kind,
+        tool.get("name")?
+            .unwrap_or_else(|| family.trim_end_matches("_toolset").to_owned()),
+    ))
 }
 
 fn stop_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {

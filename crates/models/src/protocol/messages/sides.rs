@@ -9,7 +9,15 @@ use crate::protocol::kinds::{Kind, look_up};
 use crate::protocol::sides::{Manner, Sides, Spot};
 
 /// The members of a message that have no words, and its content.
-const ENVELOPE: &[&str] = &["id", "model", "usage", "container", "stop_reason", "stop_sequence", "content"];
+const ENVELOPE: &[&str] = &[
+    "id",
+    "model",
+    "usage",
+    "container",
+    "stop_reason",
+    "stop_sequence",
+    "content",
+];
 
 pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
     if frame.has("content") && matches!(frame.raw("type"), None | Some("\"message\"")) {
@@ -29,12 +37,16 @@ pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
         Event::BlockDelta if sides.calls.contains(&index) => Ok(()),
         Event::BlockDelta => {
             let outer = frame.only(&["type", "index"]);
-            sides.within(frame, "delta", |sides, inner| delta(inner, (&outer, &index), sides))
+            sides.within(frame, "delta", |sides, inner| {
+                delta(inner, (&outer, &index), sides)
+            })
         }
         Event::BlockStop => sides.end_block(&index),
         Event::MessageDelta => {
             sides.end_all()?;
-            sides.within(frame, "delta", |sides, inner| sides.members(inner, ENVELOPE))
+            sides.within(frame, "delta", |sides, inner| {
+                sides.members(inner, ENVELOPE)
+            })
         }
         Event::MessageStop => sides.end_all(),
         Event::Ping | Event::Error => Ok(()),
@@ -64,17 +76,37 @@ fn delta(delta: &mut Fields, (outer, block): (&Fields, &str), sides: &mut Sides<
     let manner = match look_up(DELTAS, &delta.text("type").unwrap_or_default()) {
         Delta::Text => return Ok(()),
         Delta::Signature => return sides.end_block(block),
-        Delta::Member if delta.has("content") => return sides.member(delta, "content", is_signed(delta)),
+        Delta::Member if delta.has("content") => {
+            return sides.member(delta, "content", is_signed(delta));
+        }
         Delta::Member => return sides.members(delta, &[]),
         Delta::Json => Manner::Json,
         Delta::Signed => Manner::Signed,
         Delta::Unknown => Manner::Plain,
     };
     // The reader takes any delta's `text` for the reply's own.
-    for key in delta.keys().into_iter().filter(|key| key != "type" && key != "text") {
-        let carrier =
-            |delta: &Fields| vec![(outer.clone(), "delta".to_owned()), (delta.only(&["type"]), key.clone())];
-        sides.piece(delta, &key, Spot { block, name: "", manner, is_last: false }, carrier)?;
+    for key in delta
+        .keys()
+        .into_iter()
+        .filter(|key| key != "type" && key != "text")
+    {
+        let carrier = |delta: &Fields| {
+            vec![
+                (outer.clone(), "delta".to_owned()),
+                (delta.only(&["type"]), key.clone()),
+            ]
+        };
+        sides.piece(
+            delta,
+            &key,
+            Spot {
+                block,
+                name: "",
+                manner,
+                is_last: false,
+            },
+            carrier,
+        )?;
     }
     Ok(())
 }

@@ -50,37 +50,56 @@ enum Block {
 
 impl Stream {
     pub(super) fn new(blank: Fields) -> Self {
-        Self { blank: Some(blank), ..Self::default() }
+        Self {
+            blank: Some(blank),
+            ..Self::default()
+        }
     }
 
     fn start_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        let (given, content, index) =
-            (frame.get("index")?, frame.or_empty::<Fields>("content_block")?, self.numbered);
+        let (given, content, index) = (
+            frame.get("index")?,
+            frame.or_empty::<Fields>("content_block")?,
+            self.numbered,
+        );
         let kind = Kind::of_block(BLOCKS, &content)?;
         taken.outside.note(kind, &content)?;
         let block = match kind {
             Kind::Call => {
                 self.tail.begin(index);
-                Block::Call(
-                    self.calls.open(ToolCall { position: index - self.first, ..read_call(content)? })?,
-                )
+                Block::Call(self.calls.open(ToolCall {
+                    position: index - self.first,
+                    ..read_call(content)?
+                })?)
             }
             Kind::Text => {
                 let text = content.text("text")?;
                 taken.outside.note_citations(&content);
                 taken.pieces.push(Piece::Frame(
-                    frame.with("index", index).with("content_block", content.with("text", "")),
+                    frame
+                        .with("index", index)
+                        .with("content_block", content.with("text", "")),
                 ));
                 taken.text(text, delta(index, fields! { "type": "text_delta" }));
                 Block::Text(index)
             }
             _ => {
                 // A fallback names the model that takes over.
-                let next = content.get::<Fields>("to").ok().flatten().filter(|_| kind == Kind::Control);
-                self.model = next.and_then(|to| usage::word(&to, "model")).or(self.model.take());
+                let next = content
+                    .get::<Fields>("to")
+                    .ok()
+                    .flatten()
+                    .filter(|_| kind == Kind::Control);
+                self.model = next
+                    .and_then(|to| usage::word(&to, "model"))
+                    .or(self.model.take());
                 taken.pieces.push(Piece::Frame(frame.with("index", index)));
                 let is_unknown = kind == Kind::Unknown && !kinds::has_provider_id(&content);
-                if is_unknown { Block::Unknown(index) } else { Block::Other(index) }
+                if is_unknown {
+                    Block::Unknown(index)
+                } else {
+                    Block::Other(index)
+                }
             }
         };
         self.numbered += usize::from(!matches!(block, Block::Call(_)));
@@ -90,7 +109,9 @@ impl Stream {
     }
 
     fn block_of(&self, frame: &Fields) -> Parsed<Block> {
-        let block = frame.get("index")?.map_or(self.latest, |index| self.blocks.get(&Some(index)).copied());
+        let block = frame
+            .get("index")?
+            .map_or(self.latest, |index| self.blocks.get(&Some(index)).copied());
         block.ok_or_else(|| Malformed::new("a frame belongs to no block"))
     }
 
@@ -106,7 +127,9 @@ impl Stream {
             Block::Unknown(_) if delta.has("partial_json") => {
                 return Err(kinds::unknown_call("block with an input"));
             }
-            Block::Text(index) | Block::Other(index) | Block::Unknown(index) if delta.has("text") => {
+            Block::Text(index) | Block::Other(index) | Block::Unknown(index)
+                if delta.has("text") =>
+            {
                 taken.text(delta.text("text")?, frame.with("index", index));
             }
             Block::Text(index) | Block::Other(index) | Block::Unknown(index) => {
@@ -181,10 +204,14 @@ impl Reply for Stream {
                 let message: Fields = frame.or_empty("message")?;
                 self.model = usage::word(&message, "model");
                 // Until the end, the count of output tokens is not the final one.
-                self.usage = message.or_empty::<Fields>("usage")?.without(&["output_tokens"]);
+                self.usage = message
+                    .or_empty::<Fields>("usage")?
+                    .without(&["output_tokens"]);
                 let content: Vec<Fields> = message.or_empty("content")?;
                 if self.blank.is_some() {
-                    taken.pieces.push(Piece::Frame(frame.with("message", message.with("content", [(); 0]))));
+                    taken.pieces.push(Piece::Frame(
+                        frame.with("message", message.with("content", [(); 0])),
+                    ));
                 }
                 for (index, block) in content.into_iter().enumerate() {
                     self.start_block(start(index, block), taken)?;
@@ -197,7 +224,11 @@ impl Reply for Stream {
             Event::MessageDelta => {
                 self.usage.overlay(frame.or_empty("usage")?);
                 // A later frame with only the usage takes back no reason.
-                let earlier = self.last.take().map(|last| last.or_empty::<Fields>("delta")).transpose()?;
+                let earlier = self
+                    .last
+                    .take()
+                    .map(|last| last.or_empty::<Fields>("delta"))
+                    .transpose()?;
                 let mut change = earlier.unwrap_or_default();
                 let later: Fields = frame.or_empty("delta")?;
                 if change.is_blank() {
@@ -223,11 +254,20 @@ impl Reply for Stream {
     }
 
     fn end(&mut self, _: bool) -> Parsed<Option<End>> {
-        let reason =
-            self.last.clone().unwrap_or_default().or_empty::<Fields>("delta")?.text("stop_reason")?;
+        let reason = self
+            .last
+            .clone()
+            .unwrap_or_default()
+            .or_empty::<Fields>("delta")?
+            .text("stop_reason")?;
         let is_cut = is_cut(&reason) || self.calls.is_cut();
         let usage = usage::anthropic(&self.usage, self.model.take());
-        let end = End { calls: self.calls.finish(), usage, is_cut, ..End::default() };
+        let end = End {
+            calls: self.calls.finish(),
+            usage,
+            is_cut,
+            ..End::default()
+        };
         Ok((self.stop.is_some() || !reason.is_empty()).then_some(end))
     }
 
@@ -238,17 +278,25 @@ impl Reply for Stream {
                     block.push_text("text", &text);
                 }
                 let delta = frame.or_empty::<Fields>("delta")?.with("text", text);
-                return Ok(self.tail.keep(frame.or_empty("index")?, false, frame.with("delta", delta)));
+                return Ok(self.tail.keep(
+                    frame.or_empty("index")?,
+                    false,
+                    frame.with("delta", delta),
+                ));
             }
             Piece::Close(frame) | Piece::Frame(frame) => frame,
         };
-        let (event, index) = (look_up(EVENTS, &frame.text("type")?), frame.get::<usize>("index")?);
+        let (event, index) = (
+            look_up(EVENTS, &frame.text("type")?),
+            frame.get::<usize>("index")?,
+        );
         match event {
             Event::MessageStart => self.blank = None,
             Event::BlockStart => {
                 self.open.insert(self.written);
                 self.written += 1;
-                self.content.push(Growing::new(frame.or_empty("content_block")?));
+                self.content
+                    .push(Growing::new(frame.or_empty("content_block")?));
             }
             Event::BlockDelta => {
                 let mut delta = frame.or_empty::<Fields>("delta")?.without(&["type"]);
@@ -262,7 +310,9 @@ impl Reply for Stream {
             Event::BlockStop => _ = self.open.remove(&index.unwrap_or_default()),
             _ => {}
         }
-        let Some(index) = index else { return Ok(Some(frame)) };
+        let Some(index) = index else {
+            return Ok(Some(frame));
+        };
         let is_abandoned =
             event == Event::BlockStop && frame.or_empty("incomplete")? && index + 1 == self.written;
         let frame = self.tail.keep(index, event == Event::BlockStart, frame);
@@ -278,19 +328,26 @@ impl Reply for Stream {
         let whole = |growing: &Growing| {
             let block = growing.whole();
             // The input of a call that the provider runs comes as pieces of JSON.
-            let input = Fields::parse(block.text("partial_json").unwrap_or_default().as_bytes()).ok();
+            let input =
+                Fields::parse(block.text("partial_json").unwrap_or_default().as_bytes()).ok();
             let mut block = block.without(&["partial_json"]);
             block.overlay(fields! { "input": input });
             block
         };
-        interleave(self.content.iter().map(whole).collect(), calls, write_call).map(assistant_message)
+        interleave(self.content.iter().map(whole).collect(), calls, write_call)
+            .map(assistant_message)
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
         let (mut frames, written) = (self.stop_open_blocks(), self.written);
         frames.extend(self.tail.release(Vec::new(), written, "index"));
-        *self =
-            Self { blank: self.blank.take(), numbered: written, written, first: written, ..Self::default() };
+        *self = Self {
+            blank: self.blank.take(),
+            numbered: written,
+            written,
+            first: written,
+            ..Self::default()
+        };
         Ok(frames)
     }
 
@@ -300,25 +357,46 @@ impl Reply for Stream {
             .last
             .take()
             .unwrap_or_else(|| fields! { "type": "message_delta", "delta": (), "usage": usage });
-        let mut change: Fields = last.get("delta")?.unwrap_or_else(|| fields! { "stop_sequence": () });
-        change.set("stop_reason", stop_reason(&change.text("stop_reason")?, &closing));
+        let mut change: Fields = last
+            .get("delta")?
+            .unwrap_or_else(|| fields! { "stop_sequence": () });
+        change.set(
+            "stop_reason",
+            stop_reason(&change.text("stop_reason")?, &closing),
+        );
 
         let mut frames = Vec::from_iter(
-            self.blank.take().map(|blank| fields! { "type": "message_start", "message": blank }),
+            self.blank
+                .take()
+                .map(|blank| fields! { "type": "message_start", "message": blank }),
         );
         frames.extend(self.stop_open_blocks());
         let mut insertions = Vec::from_iter(closing.note.as_ref().map(|note| {
             let change = fields! { "type": "text_delta", "text": note };
-            (closing.note_index(self.first), whole_block(text_block(""), change))
+            (
+                closing.note_index(self.first),
+                whole_block(text_block(""), change),
+            )
         }));
-        for ToolCall { id, arguments, form, position, .. } in closing.calls.into_iter().flatten() {
+        for ToolCall {
+            id,
+            arguments,
+            form,
+            position,
+            ..
+        } in closing.calls.into_iter().flatten()
+        {
             let content = form.with("id", id).with("input", Fields::default());
             let change = fields! { "type": "input_json_delta", "partial_json": arguments };
             insertions.push((self.first + position, whole_block(content, change)));
         }
         frames.extend(self.tail.release(insertions, self.written, "index"));
         frames.push(last.with("delta", change));
-        frames.push(self.stop.take().unwrap_or_else(|| fields! { "type": "message_stop" }));
+        frames.push(
+            self.stop
+                .take()
+                .unwrap_or_else(|| fields! { "type": "message_stop" }),
+        );
         Ok(frames)
     }
 }

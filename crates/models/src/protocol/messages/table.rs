@@ -18,10 +18,22 @@ pub(in crate::protocol) const BLOCKS: Table<Kind> = &[
     ("web_search_tool_result", Kind::ProviderResult("web_search")),
     ("web_fetch_tool_result", Kind::ProviderResult("web_fetch")),
     ("advisor_tool_result", Kind::ProviderResult("advisor")),
-    ("code_execution_tool_result", Kind::ProviderResult("code_execution")),
-    ("bash_code_execution_tool_result", Kind::ProviderResult("bash_code_execution")),
-    ("text_editor_code_execution_tool_result", Kind::ProviderResult("text_editor_code_execution")),
-    ("tool_search_tool_result", Kind::ProviderResult("tool_search")),
+    (
+        "code_execution_tool_result",
+        Kind::ProviderResult("code_execution"),
+    ),
+    (
+        "bash_code_execution_tool_result",
+        Kind::ProviderResult("bash_code_execution"),
+    ),
+    (
+        "text_editor_code_execution_tool_result",
+        Kind::ProviderResult("text_editor_code_execution"),
+    ),
+    (
+        "tool_search_tool_result",
+        Kind::ProviderResult("tool_search"),
+    ),
     ("mcp_tool_result", Kind::ProviderResult("mcp")),
     ("mcp_tool_listing", Kind::ProviderResult("mcp")),
     // The titles and addresses of a browser's pages, within the result of a client's call.

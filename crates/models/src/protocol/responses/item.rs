@@ -26,8 +26,12 @@ pub(super) fn kind(item: &Fields, offer: &Offer) -> Parsed<Kind> {
         Kind::EitherCall(tool) if offer.is_run_by_provider(tool, item) => Kind::ProviderCall(tool),
         Kind::EitherCall(_) => Kind::Call,
         // A message and a reference may leave their type out.
-        Kind::Unknown if name.is_empty() && (item.has("role") || item.has("content")) => Kind::Message,
-        Kind::Unknown if name.is_empty() && item.keys().iter().all(|key| key == "id" || key == "type") => {
+        Kind::Unknown if name.is_empty() && (item.has("role") || item.has("content")) => {
+            Kind::Message
+        }
+        Kind::Unknown
+            if name.is_empty() && item.keys().iter().all(|key| key == "id" || key == "type") =>
+        {
             Kind::Control
         }
         // Whatever the client must answer is a call, also one of a type that is not known yet.
@@ -47,24 +51,31 @@ pub(super) fn walk(
         Kind::Call => {
             let call = read_call(item)?;
             let part = Part::call(&call);
-            visit(part)
-                .apply(|arguments| write_call(ToolCall { arguments, ..call }).map(|written| *item = written))
+            visit(part).apply(|arguments| {
+                write_call(ToolCall { arguments, ..call }).map(|written| *item = written)
+            })
         }
         Kind::Message => walk::content(BLOCKS, item, "content", &Part::author_of(item)?, visit),
         Kind::Compaction => walk::compaction(item, visit),
         Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Fate::Aside),
         Kind::Result => walk_result(item, visit),
-        Kind::EitherResult(_) if item.has("call_id") && !provider_calls.contains(&item.text("call_id")?) => {
+        Kind::EitherResult(_)
+            if item.has("call_id") && !provider_calls.contains(&item.text("call_id")?) =>
+        {
             walk_result(item, visit)
         }
         Kind::EitherResult("tool_search") => walk::opaque(&model, visit),
-        Kind::Unknown if item.has("call_id") => {
-            walk::foreign(item, &result_part(item)?.brought_by(kind.source(item)), visit)
-        }
+        Kind::Unknown if item.has("call_id") => walk::foreign(
+            item,
+            &result_part(item)?.brought_by(kind.source(item)),
+            visit,
+        ),
         // The provider gives its own items an id.
-        Kind::Unknown if !item.has("id") => {
-            walk::foreign(item, &Part::by(Role::User).brought_by(kind.source(item)), visit)
-        }
+        Kind::Unknown if !item.has("id") => walk::foreign(
+            item,
+            &Part::by(Role::User).brought_by(kind.source(item)),
+            visit,
+        ),
         _ => {
             provider_calls.extend(item.get::<String>("call_id")?);
             walk::foreign(item, &model.brought_by(kind.source(item)), visit)
@@ -74,8 +85,10 @@ pub(super) fn walk(
 
 /// A local shell's result has its call's id for its own.
 fn result_part(item: &Fields) -> Parsed<Part> {
-    let key =
-        ["call_id", "approval_request_id", "id"].into_iter().find(|key| item.has(key)).unwrap_or_default();
+    let key = ["call_id", "approval_request_id", "id"]
+        .into_iter()
+        .find(|key| item.has(key))
+        .unwrap_or_default();
     Ok(Part::result(item.text(key)?, ResultState::of(item)))
 }
 
@@ -89,9 +102,13 @@ fn walk_result(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
         // A shell's output is a list of objects, which are no content blocks.
         "shell_call_output" => {
             let commands = item.or_empty::<Vec<Fields>>("output").unwrap_or_default();
-            let outcomes =
-                commands.iter().filter_map(|command| command.get::<Fields>("outcome").ok().flatten());
-            if outcomes.into_iter().any(|outcome| outcome.raw("exit_code") != Some("0")) {
+            let outcomes = commands
+                .iter()
+                .filter_map(|command| command.get::<Fields>("outcome").ok().flatten());
+            if outcomes
+                .into_iter()
+                .any(|outcome| outcome.raw("exit_code") != Some("0"))
+            {
                 result.state = ResultState::Failed;
             }
             walk_json_output(item, result, visit)
@@ -110,7 +127,9 @@ fn walk_json_output(item: &mut Fields, result: Part, visit: Visit<'_>) -> Parsed
 
 /// Whether `call` asks its client to approve what the provider will then run, with the arguments that the model wrote.
 pub(crate) fn is_approval_request(call: &ToolCall) -> bool {
-    call.form.text("type").is_ok_and(|name| name == APPROVAL_REQUEST)
+    call.form
+        .text("type")
+        .is_ok_and(|name| name == APPROVAL_REQUEST)
 }
 
 /// Reads an item whose kind is [`Kind::Call`].
@@ -121,15 +140,34 @@ pub(super) fn read_call(item: &Fields) -> Parsed<ToolCall> {
         "custom_tool_call" => fields! { "input": item.text("input")? }.to_json(),
         _ => item.clone().without(ENVELOPE).to_json(),
     };
-    let name = item.get("name")?.unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
-    let (id_key, space_key) =
-        if kind == APPROVAL_REQUEST { ("id", "server_label") } else { ("call_id", "namespace") };
+    let name = item
+        .get("name")?
+        .unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
+    let (id_key, space_key) = if kind == APPROVAL_REQUEST {
+        ("id", "server_label")
+    } else {
+        ("call_id", "namespace")
+    };
     let namespace = item.text(space_key)?;
     let name = qualified(&namespace, name);
-    Ok(ToolCall { id: item.text(id_key)?, name, namespace, arguments, form: item.clone(), position: 0 })
+    Ok(ToolCall {
+        id: item.text(id_key)?,
+        name,
+        namespace,
+        arguments,
+        form: item.clone(),
+        position: 0,
+    })
 }
 
-pub(super) fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> Parsed<Fields> {
+pub(super) fn write_call(
+    ToolCall {
+        id,
+        arguments,
+        mut form,
+        ..
+    }: ToolCall,
+) -> Parsed<Fields> {
     match form.text("type")?.as_str() {
         APPROVAL_REQUEST => return Ok(form.with("id", id).with("arguments", arguments)),
         "function_call" => form.set("arguments", arguments),
@@ -141,7 +179,10 @@ pub(super) fn write_call(ToolCall { id, arguments, mut form, .. }: ToolCall) -> 
 /// The outcome of each call in `response` that its client had approved.
 pub(super) fn approved_calls(response: &Fields) -> Parsed<Vec<ApprovedCall>> {
     let mut approved = Vec::new();
-    if !response.raw("output").is_some_and(|json| json.contains("\"approval_request_id\"")) {
+    if !response
+        .raw("output")
+        .is_some_and(|json| json.contains("\"approval_request_id\""))
+    {
         return Ok(approved);
     }
     for item in response.or_empty::<Vec<Fields>>("output")? {
@@ -152,7 +193,11 @@ pub(super) fn approved_calls(response: &Fields) -> Parsed<Vec<ApprovedCall>> {
                 (ResultState::of(&item), "output")
             };
             let request_id = item.text("approval_request_id")?;
-            approved.push(ApprovedCall { request_id, state, result: arguments(&item, key)? });
+            approved.push(ApprovedCall {
+                request_id,
+                state,
+                result: arguments(&item, key)?,
+            });
         }
     }
     Ok(approved)
@@ -169,7 +214,9 @@ pub(super) fn note_parts(item: &Fields, outside: &mut Outside) -> Parsed<()> {
 
 /// A message with our own text.
 pub(super) fn invent(text: &str) -> Fields {
-    message(&new_id(INVENTED_PREFIX)).with("status", "completed").with("content", [text_part(text)])
+    message(&new_id(INVENTED_PREFIX))
+        .with("status", "completed")
+        .with("content", [text_part(text)])
 }
 
 pub(super) fn message(id: &str) -> Fields {
@@ -185,7 +232,11 @@ pub(super) fn is_message(item: &Fields) -> Parsed<bool> {
 }
 
 fn parts(item: &Fields) -> Parsed<Vec<Fields>> {
-    if is_message(item)? { item.or_empty("content") } else { Ok(Vec::new()) }
+    if is_message(item)? {
+        item.or_empty("content")
+    } else {
+        Ok(Vec::new())
+    }
 }
 
 /// Whether `part` has some of the reply's own text.
@@ -201,20 +252,37 @@ pub(super) fn with_text(holder: Fields, text: &str) -> Fields {
 /// A message's texts, each with its position in the content.
 pub(super) fn texts(item: &Fields) -> Parsed<Vec<(usize, String)>> {
     let parts = parts(item)?;
-    let parts = parts.iter().enumerate().filter(|(_, part)| is_text(part) && part.has(text_key(part)));
-    parts.map(|(at, part)| Ok((at, part.text(text_key(part))?))).collect()
+    let parts = parts
+        .iter()
+        .enumerate()
+        .filter(|(_, part)| is_text(part) && part.has(text_key(part)));
+    parts
+        .map(|(at, part)| Ok((at, part.text(text_key(part))?)))
+        .collect()
 }
 
 /// The item with each of those replaced, by nothing where `text` gives none.
-pub(super) fn with_texts(item: Fields, mut text: impl FnMut(usize) -> Option<String>) -> Parsed<Fields> {
+pub(super) fn with_texts(
+    item: Fields,
+    mut text: impl FnMut(usize) -> Option<String>,
+) -> Parsed<Fields> {
     if !is_message(&item)? {
         return Ok(item);
     }
     let replace = |(at, part): (usize, Fields)| {
         let key = text_key(&part);
-        if is_text(&part) && part.has(key) { part.with(key, text(at).unwrap_or_default()) } else { part }
+        if is_text(&part) && part.has(key) {
+            part.with(key, text(at).unwrap_or_default())
+        } else {
+            part
+        }
     };
-    let parts = Vec::from_iter(item.or_empty::<Vec<Fields>>("content")?.into_iter().enumerate().map(replace));
+    let parts = Vec::from_iter(
+        item.or_empty::<Vec<Fields>>("content")?
+            .into_iter()
+            .enumerate()
+            .map(replace),
+    );
     Ok(item.with("content", parts))
 }
 
@@ -228,14 +296,25 @@ pub(crate) struct Input {
 
 impl Input {
     pub(crate) fn push(&mut self, item: Fields) {
-        let is_call = matches!(item.raw("type"), Some("\"function_call\"" | "\"custom_tool_call\""));
+        let is_call = matches!(
+            item.raw("type"),
+            Some("\"function_call\"" | "\"custom_tool_call\"")
+        );
         self.has_lost_reasoning &= is_call || item.raw("role") == Some("\"assistant\"");
-        self.items.push(if self.has_lost_reasoning && is_call { item.without(&["id"]) } else { item });
+        self.items.push(if self.has_lost_reasoning && is_call {
+            item.without(&["id"])
+        } else {
+            item
+        });
     }
 
     /// Notes that an item of the provider's is missing here.
     pub(crate) fn skip(&mut self) {
-        while self.items.pop_if(|last| last.raw("type") == Some("\"reasoning\"")).is_some() {
+        while self
+            .items
+            .pop_if(|last| last.raw("type") == Some("\"reasoning\""))
+            .is_some()
+        {
             self.has_lost_reasoning = true;
         }
     }

@@ -19,8 +19,8 @@ use wardkey_wire::{Fields, Malformed, Parsed, fields};
 use super::kinds::Kind;
 use super::walk::{self, Fate, Part, ResultState, Visit};
 use super::{
-    Closing, Dialect, End, Offer, Outside, Piece, Reply, Sides, Taken, ToolCall, Unmade, interleave,
-    is_json_format, unix_seconds,
+    Closing, Dialect, End, Offer, Outside, Piece, Reply, Sides, Taken, ToolCall, Unmade,
+    interleave, is_json_format, unix_seconds,
 };
 use crate::prices::Usage;
 use item::APPROVAL_REQUEST;
@@ -40,7 +40,10 @@ impl Dialect for Responses {
             .into());
         }
         if request.or_empty("background")? {
-            return Err(Malformed::new("the gateway cannot check a `background` response; stream it").into());
+            return Err(Malformed::new(
+                "the gateway cannot check a `background` response; stream it",
+            )
+            .into());
         }
         Ok(())
     }
@@ -57,7 +60,13 @@ impl Dialect for Responses {
     }
 
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()> {
-        walk::content(BLOCKS, request, "instructions", &Part::by(Role::System), visit)?;
+        walk::content(
+            BLOCKS,
+            request,
+            "instructions",
+            &Part::by(Role::System),
+            visit,
+        )?;
         let mut prompt: Fields = request.or_empty("prompt")?;
         if let Some(mut variables) = prompt.get::<Fields>("variables")? {
             for name in variables.keys() {
@@ -66,7 +75,15 @@ impl Dialect for Responses {
                         walk::block(BLOCKS, &mut block, &Part::by(Role::User), visit)?;
                         variables.set(&name, block);
                     }
-                    _ => _ = walk::content(BLOCKS, &mut variables, &name, &Part::by(Role::User), visit)?,
+                    _ => {
+                        _ = walk::content(
+                            BLOCKS,
+                            &mut variables,
+                            &name,
+                            &Part::by(Role::User),
+                            visit,
+                        )?
+                    }
                 }
             }
             prompt.set("variables", variables);
@@ -75,9 +92,18 @@ impl Dialect for Responses {
         if request.text("input").is_ok() {
             return walk::content(BLOCKS, request, "input", &Part::by(Role::User), visit).map(drop);
         }
-        let (mut kept, mut is_changed, mut provider_calls) = (Input::default(), false, HashSet::new());
-        for (entry, mut item) in request.or_empty::<Vec<Fields>>("input")?.into_iter().enumerate() {
-            let fate = item::walk(&mut item, &mut provider_calls, &mut walk::in_entry(entry, visit))?;
+        let (mut kept, mut is_changed, mut provider_calls) =
+            (Input::default(), false, HashSet::new());
+        for (entry, mut item) in request
+            .or_empty::<Vec<Fields>>("input")?
+            .into_iter()
+            .enumerate()
+        {
+            let fate = item::walk(
+                &mut item,
+                &mut provider_calls,
+                &mut walk::in_entry(entry, visit),
+            )?;
             is_changed |= matches!(fate, Fate::Changed | Fate::Gone);
             if fate == Fate::Gone {
                 kept.skip();
@@ -95,7 +121,10 @@ impl Dialect for Responses {
         if let Ok(Some(plain)) = request.get::<String>("input") {
             request.set("input", [fields! { "role": "user", "content": plain }]);
         }
-        request.push("input", fields! { "role": walk::role_name(role), "content": text })
+        request.push(
+            "input",
+            fields! { "role": walk::role_name(role), "content": text },
+        )
     }
 
     fn results(&self, calls: &[Unmade<'_>], _: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
@@ -116,7 +145,8 @@ impl Dialect for Responses {
             if item.has("call_id") && !item.has("id") {
                 input.skip();
             }
-            let is_lost = item.text("type")? == "reasoning" && !is_stored && !item.has("encrypted_content");
+            let is_lost =
+                item.text("type")? == "reasoning" && !is_stored && !item.has("encrypted_content");
             input.push(item);
             if is_lost {
                 input.skip();
@@ -133,7 +163,10 @@ impl Dialect for Responses {
         ) {
             return call;
         }
-        ToolCall { form: fields! { "type": "function_call", "name": &call.name }, ..call }
+        ToolCall {
+            form: fields! { "type": "function_call", "name": &call.name },
+            ..call
+        }
     }
 
     fn function(&self, name: &str, description: &str, schema: Value) -> Fields {
@@ -173,13 +206,26 @@ impl Dialect for Responses {
         }
     }
 
-    fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> crate::Result<()> {
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        offer: &Offer,
+        sides: &mut Sides<'_>,
+    ) -> crate::Result<()> {
         sides::scan(frame, offer, sides)
     }
 
-    fn read_whole(&self, body: &Fields, offer: &Offer, outside: &mut Outside) -> Parsed<(Vec<String>, End)> {
+    fn read_whole(
+        &self,
+        body: &Fields,
+        offer: &Offer,
+        outside: &mut Outside,
+    ) -> Parsed<(Vec<String>, End)> {
         let (mut texts, mut calls) = (Vec::new(), Vec::new());
-        for item in body.get::<Vec<Fields>>("output")?.ok_or_else(|| Malformed::new("it has no `output`"))? {
+        for item in body
+            .get::<Vec<Fields>>("output")?
+            .ok_or_else(|| Malformed::new("it has no `output`"))?
+        {
             match item::kind(&item, offer)? {
                 Kind::Call => calls.push(item::read_call(&item)?),
                 Kind::Message => {
@@ -190,7 +236,15 @@ impl Dialect for Responses {
             }
         }
         let is_cut = is_cut(body, &calls);
-        Ok((texts, End { calls, usage: usage::read(body), approved: item::approved_calls(body)?, is_cut }))
+        Ok((
+            texts,
+            End {
+                calls,
+                usage: usage::read(body),
+                approved: item::approved_calls(body)?,
+                is_cut,
+            },
+        ))
     }
 
     fn write_whole(
@@ -200,7 +254,8 @@ impl Dialect for Responses {
         texts: Vec<String>,
         closing: Closing,
     ) -> Parsed<()> {
-        let (mut texts, mut calls, mut output) = (texts.into_iter(), closing.calls.into_iter(), Vec::new());
+        let (mut texts, mut calls, mut output) =
+            (texts.into_iter(), closing.calls.into_iter(), Vec::new());
         let mut note = closing.note.map(|note| item::invent(&note));
         for item in body.or_empty::<Vec<Fields>>("output")? {
             if item::kind(&item, offer)? != Kind::Call {
@@ -220,7 +275,10 @@ impl Dialect for Responses {
     }
 
     fn stream(&self, _: &Fields, offer: Offer, blank: Fields) -> Box<dyn Reply> {
-        Box::new(Stream(reader::Reader::after(offer, 0, false), writer::Writer::new(blank)))
+        Box::new(Stream(
+            reader::Reader::after(offer, 0, false),
+            writer::Writer::new(blank),
+        ))
     }
 }
 
@@ -230,7 +288,10 @@ impl Reply for Stream {
     fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
         self.0.read(frame, taken)?;
         self.1.seals.extend(self.0.seals.drain(..));
-        self.0.first_call.into_iter().for_each(|index| self.1.tail.begin(index));
+        self.0
+            .first_call
+            .into_iter()
+            .for_each(|index| self.1.tail.begin(index));
         Ok(())
     }
 
@@ -243,7 +304,11 @@ impl Reply for Stream {
     }
 
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
-        interleave(self.1.output()?.into_iter().skip(self.0.first).collect(), calls, item::write_call)
+        interleave(
+            self.1.output()?.into_iter().skip(self.0.first).collect(),
+            calls,
+            item::write_call,
+        )
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
@@ -277,7 +342,10 @@ impl Reply for Stream {
 fn finish(response: &mut Fields, output: Vec<Fields>, is_blocked: bool) -> Parsed<()> {
     if response.has("output_text") {
         let texts = output.iter().map(item::texts).collect::<Parsed<Vec<_>>>()?;
-        response.set("output_text", String::from_iter(texts.into_iter().flatten().map(|(_, text)| text)));
+        response.set(
+            "output_text",
+            String::from_iter(texts.into_iter().flatten().map(|(_, text)| text)),
+        );
     }
     response.set("output", output);
     if is_blocked {
@@ -294,7 +362,10 @@ fn is_cut(response: &Fields, calls: &[ToolCall]) -> bool {
 }
 
 /// What the answer to a request for a compaction has used, and the client's calls that it lists.
-pub(crate) fn read_compacted(answer: &Fields, offer: &Offer) -> Parsed<(Option<Usage>, Vec<ToolCall>)> {
+pub(crate) fn read_compacted(
+    answer: &Fields,
+    offer: &Offer,
+) -> Parsed<(Option<Usage>, Vec<ToolCall>)> {
     let mut calls = Vec::new();
     for item in answer.or_empty::<Vec<Fields>>("output")? {
         match item::kind(&item, offer)? {

@@ -40,7 +40,13 @@ pub(super) struct Reader {
 impl Reader {
     /// A reader for a response whose client already has `items`.
     pub(super) fn after(offer: Offer, items: usize, is_sequel: bool) -> Self {
-        Self { offer, ids: vec![String::new(); items], first: items, is_sequel, ..Self::default() }
+        Self {
+            offer,
+            ids: vec![String::new(); items],
+            first: items,
+            is_sequel,
+            ..Self::default()
+        }
     }
 
     pub(super) fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
@@ -52,7 +58,10 @@ impl Reader {
             Event::Error => taken.error = Some(frame),
             Event::Failed => taken.error = Some(emptied(frame)?),
             Event::Ended => {
-                self.end_all(frame.or_empty::<Fields>("response")?.or_empty("output")?, taken)?;
+                self.end_all(
+                    frame.or_empty::<Fields>("response")?.or_empty("output")?,
+                    taken,
+                )?;
                 (self.last, taken.is_over) = (Some(frame), true);
             }
             Event::ItemAdded => _ = self.add_item(frame, taken)?,
@@ -68,12 +77,15 @@ impl Reader {
     }
 
     pub(super) fn end(&mut self) -> Parsed<Option<End>> {
-        let Some(last) = &self.last else { return Ok(None) };
+        let Some(last) = &self.last else {
+            return Ok(None);
+        };
         let response: Fields = last.or_empty("response")?;
         let has_lost_arguments = self.calls.is_cut();
         let calls = self.calls.finish();
-        let is_cut =
-            is_cut(&response, &calls) || last.text("type")? == "response.incomplete" || has_lost_arguments;
+        let is_cut = is_cut(&response, &calls)
+            || last.text("type")? == "response.incomplete"
+            || has_lost_arguments;
         Ok(Some(End {
             calls,
             usage: usage::read(&response),
@@ -89,17 +101,28 @@ impl Reader {
         if kind == Kind::Unknown && kinds::is_actionable(&item)? {
             // Only its end says whether the provider runs it, so until then the client gets nothing to act on.
             item = item.only(&["type", "id", "status"]);
-            kind.source(&item).into_iter().for_each(|source| taken.outside.note_source(source));
+            kind.source(&item)
+                .into_iter()
+                .for_each(|source| taken.outside.note_source(source));
         } else {
             taken.outside.note(kind, &item)?;
         }
         let slot = if kind == Kind::Call {
             self.first_call.get_or_insert(index);
-            Slot::Call(self.calls.open(ToolCall { position: index - self.first, ..item::read_call(&item)? })?)
+            Slot::Call(self.calls.open(ToolCall {
+                position: index - self.first,
+                ..item::read_call(&item)?
+            })?)
         } else {
             self.ids.push(item.text("id")?);
-            let item = if item::is_message(&item)? { item.with("content", [(); 0]) } else { item };
-            let frame = frame.with("type", "response.output_item.added").with("output_index", index);
+            let item = if item::is_message(&item)? {
+                item.with("content", [(); 0])
+            } else {
+                item
+            };
+            let frame = frame
+                .with("type", "response.output_item.added")
+                .with("output_index", index);
             taken.pieces.push(Piece::Frame(frame.with("item", item)));
             Slot::Item(index)
         };
@@ -129,9 +152,9 @@ impl Reader {
         let item: Fields = frame.or_empty("item")?;
         let slot = match find(&mut self.roster) {
             Some(slot) => slot,
-            None => {
-                self.add_item(frame.clone(), taken).map(|added| find(&mut self.roster).unwrap_or(added))?
-            }
+            None => self
+                .add_item(frame.clone(), taken)
+                .map(|added| find(&mut self.roster).unwrap_or(added))?,
         };
         match (slot, item::kind(&item, &self.offer)?) {
             (Slot::Call(at), Kind::Call) => self.calls.replace(at, item::read_call(&item)?),
@@ -152,9 +175,13 @@ impl Reader {
                         self.begin(index, part, text, taken);
                     }
                 }
-                taken.pieces.push(Piece::Close(frame.with("output_index", index)));
+                taken
+                    .pieces
+                    .push(Piece::Close(frame.with("output_index", index)));
             }
-            (Slot::Item(index), Kind::Reasoning | Kind::Compaction) if item.has("encrypted_content") => {
+            (Slot::Item(index), Kind::Reasoning | Kind::Compaction)
+                if item.has("encrypted_content") =>
+            {
                 self.seals.push((index, item.only(&["encrypted_content"])));
             }
             (Slot::Item(_), _) => {}
@@ -176,8 +203,10 @@ impl Reader {
             _ if is_of_call => {}
             Some(Slot::Item(index)) => return self.continue_content(index, event, frame, taken),
             None if is_text => {
-                let (index, message) =
-                    (frame.get::<i64>("output_index")?, item::message(&frame.text("item_id")?));
+                let (index, message) = (
+                    frame.get::<i64>("output_index")?,
+                    item::message(&frame.text("item_id")?),
+                );
                 self.add_item(fields! { "output_index": index, "item": message }, taken)?;
                 return self.continue_content(self.ids.len() - 1, event, frame, taken);
             }
@@ -196,7 +225,10 @@ impl Reader {
         frame: Fields,
         taken: &mut Taken,
     ) -> Parsed<()> {
-        let (part, content) = (frame.or_empty("content_index")?, frame.or_empty::<Fields>("part")?);
+        let (part, content) = (
+            frame.or_empty("content_index")?,
+            frame.or_empty::<Fields>("part")?,
+        );
         let (frame, is_text) = (frame.with("output_index", index), item::is_text(&content));
         let whole = match event {
             Event::TextDelta => {
@@ -206,13 +238,17 @@ impl Reader {
             }
             Event::TextDone => frame.text(text_key(&frame))?,
             Event::PartAdded if is_text => {
-                taken.pieces.push(Piece::Frame(frame.with("part", item::with_text(content, ""))));
+                taken.pieces.push(Piece::Frame(
+                    frame.with("part", item::with_text(content, "")),
+                ));
                 return Ok(());
             }
             Event::PartDone if is_text => content.text(text_key(&content))?,
             _ => {
                 if !content.is_blank() {
-                    taken.outside.note(Kind::of_block(BLOCKS, &content)?, &content)?;
+                    taken
+                        .outside
+                        .note(Kind::of_block(BLOCKS, &content)?, &content)?;
                 }
                 taken.generated_bytes += frame.raw("delta").map_or(0, str::len);
                 taken.pieces.push(Piece::Frame(frame));
@@ -230,10 +266,15 @@ impl Reader {
     fn begin(&self, index: usize, part: usize, text: String, taken: &mut Taken) {
         let place = self.carrier(index, part).without(&["logprobs"]);
         taken.pieces.push(Piece::Frame(
-            place.with("type", "response.content_part.added").with("part", item::text_part("")),
+            place
+                .with("type", "response.content_part.added")
+                .with("part", item::text_part("")),
         ));
         taken.text(text, self.carrier(index, part));
-        taken.pieces.push(Piece::Close(self.carrier(index, part).with("type", "response.output_text.done")));
+        taken.pieces.push(Piece::Close(
+            self.carrier(index, part)
+                .with("type", "response.output_text.done"),
+        ));
     }
 
     fn carrier(&self, index: usize, part: usize) -> Fields {
@@ -249,6 +290,9 @@ impl Reader {
 
 /// The frame without the output that its response may already have.
 fn emptied(frame: Fields) -> Parsed<Fields> {
-    let response = frame.or_empty::<Fields>("response")?.without(&["output_text"]).with("output", [(); 0]);
+    let response = frame
+        .or_empty::<Fields>("response")?
+        .without(&["output_text"])
+        .with("output", [(); 0]);
     Ok(frame.with("response", response))
 }

@@ -45,8 +45,17 @@ pub(super) struct Marks {
 
 impl Marks {
     pub(super) fn of(item: &Fields, index: Option<i64>) -> Parsed<Self> {
-        let kind = if item::is_message(item)? { "message".to_owned() } else { item.text("type")? };
-        Ok(Self { kind, index, id: item.text("id")?, call_id: item.text("call_id")? })
+        let kind = if item::is_message(item)? {
+            "message".to_owned()
+        } else {
+            item.text("type")?
+        };
+        Ok(Self {
+            kind,
+            index,
+            id: item.text("id")?,
+            call_id: item.text("call_id")?,
+        })
     }
 
     /// The strongest sign first.
@@ -66,23 +75,37 @@ impl Marks {
 
 impl Roster {
     pub(super) fn add(&mut self, marks: Marks, slot: Slot) -> Parsed<()> {
-        self.0.push(Entry { marks, slot, stage: Stage::Added });
+        self.0.push(Entry {
+            marks,
+            slot,
+            stage: Stage::Added,
+        });
         check_count(self.0.len())
     }
 
     /// Forgets an item that was taken for a client's call.
     pub(super) fn forget_call(&mut self, position: usize) {
-        self.0.retain(|entry| !matches!(entry.slot, Slot::Call(at) if at == position));
+        self.0
+            .retain(|entry| !matches!(entry.slot, Slot::Call(at) if at == position));
     }
 
     /// The item that a delta or the like continues.
     pub(super) fn continued(&self, frame: &Fields) -> Parsed<Option<Slot>> {
         let (index, id) = (frame.get("output_index")?, frame.text("item_id")?);
         let is_unmarked = index.is_none() && id.is_empty();
-        let marks = Marks { kind: String::new(), index, id, call_id: frame.text("call_id")? };
-        let entries = self.0.iter().map(|entry| (entry.marks.agreement(&marks), entry.slot));
-        let best =
-            entries.filter(|(signs, _)| is_unmarked || signs.contains(&true)).max_by_key(|(signs, _)| *signs);
+        let marks = Marks {
+            kind: String::new(),
+            index,
+            id,
+            call_id: frame.text("call_id")?,
+        };
+        let entries = self
+            .0
+            .iter()
+            .map(|entry| (entry.marks.agreement(&marks), entry.slot));
+        let best = entries
+            .filter(|(signs, _)| is_unmarked || signs.contains(&true))
+            .max_by_key(|(signs, _)| *signs);
         Ok(best.map(|(_, slot)| slot))
     }
 
@@ -90,7 +113,8 @@ impl Roster {
     pub(super) fn done(&mut self, marks: &Marks) -> Option<Slot> {
         self.advance(marks, Stage::Done, |entry| match entry.stage {
             Stage::Added => {
-                entry.marks.agreement(marks).contains(&true) || marks.index.is_none() && marks.id.is_empty()
+                entry.marks.agreement(marks).contains(&true)
+                    || marks.index.is_none() && marks.id.is_empty()
             }
             // The same event twice.
             _ => {
@@ -108,13 +132,23 @@ impl Roster {
         })
         .or_else(|| {
             self.advance(marks, Stage::Listed, |entry| {
-                entry.stage < Stage::Listed && !all.iter().any(|other| entry.marks.shares_an_id(other))
+                entry.stage < Stage::Listed
+                    && !all.iter().any(|other| entry.marks.shares_an_id(other))
             })
         })
     }
 
-    fn advance(&mut self, marks: &Marks, stage: Stage, fits: impl Fn(&Entry) -> bool) -> Option<Slot> {
-        let entries = self.0.iter_mut().rev().filter(|entry| entry.marks.kind == marks.kind && fits(entry));
+    fn advance(
+        &mut self,
+        marks: &Marks,
+        stage: Stage,
+        fits: impl Fn(&Entry) -> bool,
+    ) -> Option<Slot> {
+        let entries = self
+            .0
+            .iter_mut()
+            .rev()
+            .filter(|entry| entry.marks.kind == marks.kind && fits(entry));
         let entry = entries.max_by_key(|entry| entry.marks.agreement(marks))?;
         entry.stage = stage;
         Some(entry.slot)
@@ -122,5 +156,9 @@ impl Roster {
 }
 
 pub(super) fn check_count(items: usize) -> Parsed<()> {
-    if items > MAX_ITEMS { Err(Malformed(format!("it has more than {MAX_ITEMS} items"))) } else { Ok(()) }
+    if items > MAX_ITEMS {
+        Err(Malformed(format!("it has more than {MAX_ITEMS} items")))
+    } else {
+        Ok(())
+    }
 }

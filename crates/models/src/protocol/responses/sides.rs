@@ -40,20 +40,26 @@ pub(super) fn scan(frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> 
     if name.is_empty() {
         return response(frame, offer, sides);
     }
-    let block = frame.raw("output_index").or(frame.raw("item_id")).unwrap_or_default().to_owned();
+    let block = frame
+        .raw("output_index")
+        .or(frame.raw("item_id"))
+        .unwrap_or_default()
+        .to_owned();
     match look_up(EVENTS, &name) {
         Event::TextDelta | Event::TextDone => {
             drop_tokens(frame);
             Ok(())
         }
         Event::ArgumentsDelta | Event::ArgumentsDone => Ok(()),
-        Event::Started | Event::Failed => {
-            sides.within(frame, "response", |sides, inner| sides.members(inner, ENVELOPE))
-        }
+        Event::Started | Event::Failed => sides.within(frame, "response", |sides, inner| {
+            sides.members(inner, ENVELOPE)
+        }),
         Event::Error | Event::Media | Event::Progress => Ok(()),
         Event::Ended => {
             sides.end_all()?;
-            sides.within(frame, "response", |sides, inner| response(inner, offer, sides))
+            sides.within(frame, "response", |sides, inner| {
+                response(inner, offer, sides)
+            })
         }
         Event::ItemAdded | Event::ItemDone => {
             sides.end_block(&block)?;
@@ -99,7 +105,11 @@ fn response(response: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Resu
 }
 
 /// Scans the answer to a request for a compaction, in which all that the model wrote is a side text.
-pub(crate) fn scan_compacted(answer: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Result<()> {
+pub(crate) fn scan_compacted(
+    answer: &mut Fields,
+    offer: &Offer,
+    sides: &mut Sides<'_>,
+) -> Result<()> {
     sides.within(answer, "output", |sides, inner| match kind(inner, offer) {
         Kind::Message if inner.raw("role") == Some("\"assistant\"") => sides.members(inner, &[]),
         Kind::Message | Kind::Result => Ok(()),
@@ -121,7 +131,14 @@ fn item(item: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Result<()> {
 
 fn part(part: &mut Fields, sides: &mut Sides<'_>) -> Result<()> {
     drop_tokens(part);
-    sides.members(part, if item::is_text(part) { &["text", "refusal"] } else { &[] })
+    sides.members(
+        part,
+        if item::is_text(part) {
+            &["text", "refusal"]
+        } else {
+            &[]
+        },
+    )
 }
 
 /// Log probabilities spell the text as the model wrote it.
@@ -133,14 +150,26 @@ fn drop_tokens(holder: &mut Fields) {
 
 /// Scans an event's `delta`, which is a string, or an object of them.
 fn delta(frame: &mut Fields, block: &str, manner: Manner, sides: &mut Sides<'_>) -> Result<()> {
-    let name = String::from_iter(["type"].iter().chain(&PART_INDEXES).filter_map(|key| frame.raw(key)));
-    let spot = || Spot { block, name: &name, manner, is_last: false };
+    let name = String::from_iter(
+        ["type"]
+            .iter()
+            .chain(&PART_INDEXES)
+            .filter_map(|key| frame.raw(key)),
+    );
+    let spot = || Spot {
+        block,
+        name: &name,
+        manner,
+        is_last: false,
+    };
     let outer = (frame.clone(), "delta".to_owned());
     let Ok(Some(mut inner)) = frame.get::<Fields>("delta") else {
         return sides.piece(frame, "delta", spot(), |_| vec![outer]);
     };
     for key in inner.keys() {
-        sides.piece(&mut inner, &key, spot(), |_| vec![outer.clone(), (Fields::default(), key.clone())])?;
+        sides.piece(&mut inner, &key, spot(), |_| {
+            vec![outer.clone(), (Fields::default(), key.clone())]
+        })?;
     }
     frame.set("delta", inner);
     Ok(())

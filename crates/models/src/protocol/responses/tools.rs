@@ -14,7 +14,9 @@ pub(super) fn offer(request: &Fields) -> Parsed<Offer> {
     let mut tools: Vec<Fields> = request.or_empty("tools")?;
     for item in items_with_tools(request)? {
         match item.text("type")?.as_str() {
-            "additional_tools" | "tool_search_output" => tools.extend(item.or_empty::<Vec<Fields>>("tools")?),
+            "additional_tools" | "tool_search_output" => {
+                tools.extend(item.or_empty::<Vec<Fields>>("tools")?)
+            }
             "configuration_update" => {
                 let change: Fields = item.or_empty("tools")?;
                 tools.extend(change.or_empty::<Vec<Fields>>("add")?);
@@ -52,9 +54,14 @@ pub(super) fn hide(request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()> {
 
 /// All of a request's items, or none if none of them has tools.
 fn items_with_tools(request: &Fields) -> Parsed<Vec<Fields>> {
-    let has_tools =
-        request.raw("input").is_some_and(|json| json.starts_with('[') && json.contains("\"tools\""));
-    if has_tools { request.or_empty("input") } else { Ok(Vec::new()) }
+    let has_tools = request
+        .raw("input")
+        .is_some_and(|json| json.starts_with('[') && json.contains("\"tools\""));
+    if has_tools {
+        request.or_empty("input")
+    } else {
+        Ok(Vec::new())
+    }
 }
 
 fn classify(tool: &Fields) -> Parsed<(Tool, String)> {

@@ -25,7 +25,10 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(blank: Fields) -> Self {
-        Self { response: blank, ..Self::default() }
+        Self {
+            response: blank,
+            ..Self::default()
+        }
     }
 
     pub(super) fn number(&mut self, frame: Fields) -> Fields {
@@ -35,9 +38,14 @@ impl Writer {
 
     pub(super) fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         let (Piece::Text(_, frame) | Piece::Close(frame) | Piece::Frame(frame)) = &piece;
-        let (index, part) = (frame.or_empty("output_index")?, frame.or_empty("content_index")?);
-        let (is_of_item, is_first) =
-            (frame.has("output_index"), frame.text("type")? == "response.output_item.added");
+        let (index, part) = (
+            frame.or_empty("output_index")?,
+            frame.or_empty("content_index")?,
+        );
+        let (is_of_item, is_first) = (
+            frame.has("output_index"),
+            frame.text("type")? == "response.output_item.added",
+        );
         let frame = match piece {
             Piece::Text(text, frame) => {
                 self.texts.entry((index, part)).or_default().push_str(&text);
@@ -68,7 +76,11 @@ impl Writer {
                 frame
             }
         };
-        let frame = if is_of_item { self.tail.keep(index, is_first, frame) } else { Some(frame) };
+        let frame = if is_of_item {
+            self.tail.keep(index, is_first, frame)
+        } else {
+            Some(frame)
+        };
         Ok(frame.map(|frame| self.number(frame)))
     }
 
@@ -82,7 +94,10 @@ impl Writer {
             self.id = self.response.get("id")?;
         }
         let mut frames = self.end_items()?;
-        frames.extend(self.tail.release(Vec::new(), self.items.len(), "output_index"));
+        frames.extend(
+            self.tail
+                .release(Vec::new(), self.items.len(), "output_index"),
+        );
         Ok(frames.into_iter().map(|frame| self.number(frame)).collect())
     }
 
@@ -90,8 +105,17 @@ impl Writer {
     fn end_items(&mut self) -> Parsed<Vec<Fields>> {
         self.items = self.output()?;
         self.seals.clear();
-        let done = |index| self.tail.keep(index, false, item_event("done", index, self.items.get(index)));
-        Ok(std::mem::take(&mut self.open).into_iter().filter_map(done).collect())
+        let done = |index| {
+            self.tail.keep(
+                index,
+                false,
+                item_event("done", index, self.items.get(index)),
+            )
+        };
+        Ok(std::mem::take(&mut self.open)
+            .into_iter()
+            .filter_map(done)
+            .collect())
     }
 
     /// Ends the stream, in which the latest response starts at the index `first`.
@@ -102,12 +126,21 @@ impl Writer {
         closing: Closing,
     ) -> Parsed<Vec<Fields>> {
         let mut frames = Vec::new();
-        if let Some(response) = last.as_ref().map(|last| last.get("response")).transpose()?.flatten() {
+        if let Some(response) = last
+            .as_ref()
+            .map(|last| last.get("response"))
+            .transpose()?
+            .flatten()
+        {
             self.response = response;
             self.response.overlay(fields! { "id": &self.id });
         }
         if self.sequence == 0 {
-            let response = self.response.clone().without(&["output_text"]).with("status", "in_progress");
+            let response = self
+                .response
+                .clone()
+                .without(&["output_text"])
+                .with("status", "in_progress");
             frames.push(fields! { "type": "response.created", "response": response.with("output", [(); 0]) });
         }
         frames.extend(self.end_items()?);
@@ -122,7 +155,10 @@ impl Writer {
         for (index, (item, _)) in own.iter().rev() {
             self.items.insert(count.min(*index), item.clone());
         }
-        let insertions = own.into_iter().map(|(index, (_, frames))| (index, frames)).collect();
+        let insertions = own
+            .into_iter()
+            .map(|(index, (_, frames))| (index, frames))
+            .collect();
         frames.extend(self.tail.release(insertions, count, "output_index"));
         if !self.response.has("usage") {
             let usage = fields! {
@@ -135,8 +171,9 @@ impl Writer {
             self.response.set("usage", usage);
         }
         finish(&mut self.response, self.items.clone(), closing.is_blocked)?;
-        let last =
-            last.filter(|_| !closing.is_blocked).unwrap_or_else(|| fields! { "type": "response.incomplete" });
+        let last = last
+            .filter(|_| !closing.is_blocked)
+            .unwrap_or_else(|| fields! { "type": "response.incomplete" });
         frames.push(last.with("response", &self.response));
         Ok(frames.into_iter().map(|frame| self.number(frame)).collect())
     }
@@ -150,18 +187,28 @@ impl Writer {
     pub(super) fn output(&self) -> Parsed<Vec<Fields>> {
         let so_far = |(index, item): (usize, &Fields)| {
             let mut item = item.clone();
-            if let Some(seal) = self.seals.get(&index).filter(|_| !item.has("encrypted_content")) {
+            if let Some(seal) = self
+                .seals
+                .get(&index)
+                .filter(|_| !item.has("encrypted_content"))
+            {
                 item.overlay(seal.clone());
             }
-            if self.open.contains(&index) { self.as_written(index, item) } else { Ok(item) }
+            if self.open.contains(&index) {
+                self.as_written(index, item)
+            } else {
+                Ok(item)
+            }
         };
         self.items.iter().enumerate().map(so_far).collect()
     }
 
     fn as_written(&self, index: usize, mut item: Fields) -> Parsed<Fields> {
         if item::is_message(&item)? && item.or_empty::<Vec<Fields>>("content")?.is_empty() {
-            let parts =
-                self.texts.range((index, 0)..=(index, usize::MAX)).map(|(_, text)| item::text_part(text));
+            let parts = self
+                .texts
+                .range((index, 0)..=(index, usize::MAX))
+                .map(|(_, text)| item::text_part(text));
             item.set("content", Vec::from_iter(parts));
             return Ok(item);
         }
@@ -177,8 +224,11 @@ fn item_event(stage: &str, index: usize, item: Option<&Fields>) -> Fields {
 }
 
 fn spell(empty: &Fields, between: Vec<Fields>, whole: Fields) -> Spelled {
-    let frames =
-        [vec![item_event("added", 0, Some(empty))], between, vec![item_event("done", 0, Some(&whole))]];
+    let frames = [
+        vec![item_event("added", 0, Some(empty))],
+        between,
+        vec![item_event("done", 0, Some(&whole))],
+    ];
     (whole, frames.concat())
 }
 
@@ -188,8 +238,12 @@ fn spell_message(text: &str) -> Parsed<Spelled> {
     let at = |kind: &str| fields! { "type": kind, "item_id": &id, "output_index": 0, "content_index": 0 };
     let between = vec![
         at("response.content_part.added").with("part", item::text_part("")),
-        at("response.output_text.delta").with("delta", text).with("logprobs", [(); 0]),
-        at("response.output_text.done").with("text", text).with("logprobs", [(); 0]),
+        at("response.output_text.delta")
+            .with("delta", text)
+            .with("logprobs", [(); 0]),
+        at("response.output_text.done")
+            .with("text", text)
+            .with("logprobs", [(); 0]),
         at("response.content_part.done").with("part", item::text_part(text)),
     ];
     Ok(spell(&item::message(&id), between, message))
@@ -203,8 +257,10 @@ fn spell_call(call: Fields) -> Parsed<Spelled> {
     };
     let (text, id) = (call.text(key)?, call.text("id")?);
     let at = |stage: &str| fields! { "type": format!("{event}.{stage}"), "item_id": &id, "output_index": 0 };
-    let between =
-        vec![at("delta").with("delta", &text), at("done").with("name", call.text("name")?).with(key, &text)];
+    let between = vec![
+        at("delta").with("delta", &text),
+        at("done").with("name", call.text("name")?).with(key, &text),
+    ];
     Ok(spell(
         &call.clone().with(key, "").with("status", "in_progress"),
         between,

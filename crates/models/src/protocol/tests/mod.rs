@@ -38,17 +38,32 @@ fn relay(protocol: Protocol, request: &Value, frames: &[Value]) -> Result<Relaye
     let (dialect, request) = (protocol.dialect(), fields(request));
     let offer = dialect.offer(&request).unwrap();
     let mut reply = protocol.reply(&request, offer.clone(), request.or_empty("stream").unwrap());
-    let (mut held, mut signed) = (std::collections::HashMap::<String, String>::new(), String::new());
+    let (mut held, mut signed) = (
+        std::collections::HashMap::<String, String>::new(),
+        String::new(),
+    );
     let mut sides = Sides::new(|piece: &SideText<'_>| {
-        held.entry(piece.place.to_owned()).or_default().push_str(piece.text);
-        let text = if piece.is_last { held.remove(piece.place).unwrap() } else { String::new() };
+        held.entry(piece.place.to_owned())
+            .or_default()
+            .push_str(piece.text);
+        let text = if piece.is_last {
+            held.remove(piece.place).unwrap()
+        } else {
+            String::new()
+        };
         signed.extend(piece.is_signed.then_some(text.as_str()));
-        Ok(if piece.is_signed { text } else { text.replace(SECRET, "[SSN]") })
+        Ok(if piece.is_signed {
+            text
+        } else {
+            text.replace(SECRET, "[SSN]")
+        })
     });
     let (mut taken, mut written) = (Taken::default(), Vec::new());
     for frame in frames {
         let mut frame = fields(frame);
-        dialect.scan_sides(&mut frame, &offer, &mut sides).map_err(|failure| failure.message)?;
+        dialect
+            .scan_sides(&mut frame, &offer, &mut sides)
+            .map_err(|failure| failure.message)?;
         for frame in sides.take_ready().into_iter().chain([frame]) {
             reply.read(frame, &mut taken).map_err(cause)?;
         }
@@ -58,27 +73,58 @@ fn relay(protocol: Protocol, request: &Value, frames: &[Value]) -> Result<Relaye
     }
     drop(sides);
     let end = reply.end(true).map_err(cause)?.unwrap();
-    let released = end.calls.iter().map(|call| (call.name != "denied").then(|| call.clone())).collect();
-    written.extend(reply.close(Closing { calls: released, ..Closing::default() }).map_err(cause)?);
+    let released = end
+        .calls
+        .iter()
+        .map(|call| (call.name != "denied").then(|| call.clone()))
+        .collect();
+    written.extend(
+        reply
+            .close(Closing {
+                calls: released,
+                ..Closing::default()
+            })
+            .map_err(cause)?,
+    );
     let frames = written.iter().map(value).collect();
-    Ok(Relayed { frames, calls: end.calls, is_cut: end.is_cut, outside: taken.outside, signed })
+    Ok(Relayed {
+        frames,
+        calls: end.calls,
+        is_cut: end.is_cut,
+        outside: taken.outside,
+        signed,
+    })
 }
 
 /// Does that for a reply with these items, blocks or parts, streamed and not.
 fn both_ways(protocol: Protocol, tools: &Value, content: &[Value]) -> [Result<Relayed, String>; 2] {
     let (whole, streamed) = match protocol {
-        Protocol::Responses => (json!({ "status": "completed", "output": content }), item_events(content)),
+        Protocol::Responses => (
+            json!({ "status": "completed", "output": content }),
+            item_events(content),
+        ),
         Protocol::Messages => {
-            let blocks = content.iter().enumerate().flat_map(|(index, own)| block(index, own, &[]));
-            (json!({ "content": content, "stop_reason": "end_turn" }), message_events(blocks))
+            let blocks = content
+                .iter()
+                .enumerate()
+                .flat_map(|(index, own)| block(index, own, &[]));
+            (
+                json!({ "content": content, "stop_reason": "end_turn" }),
+                message_events(blocks),
+            )
         }
         Protocol::Chat => (
             json!({ "choices": [{ "message": { "content": content }, "finish_reason": "stop" }] }),
             chunks(content.iter().map(|part| json!({ "content": [part] }))),
         ),
     };
-    [(false, vec![whole]), (true, streamed)]
-        .map(|(stream, frames)| relay(protocol, &json!({ "tools": tools, "stream": stream }), &frames))
+    [(false, vec![whole]), (true, streamed)].map(|(stream, frames)| {
+        relay(
+            protocol,
+            &json!({ "tools": tools, "stream": stream }),
+            &frames,
+        )
+    })
 }
 
 fn streamed(protocol: Protocol, frames: &[Value]) -> Relayed {
@@ -99,9 +145,12 @@ fn item_events(items: &[Value]) -> Vec<Value> {
 }
 
 fn block(index: usize, content: &Value, deltas: &[Value]) -> Vec<Value> {
-    let mut events = vec![json!({ "type": "content_block_start", "index": index, "content_block": content })];
+    let mut events =
+        vec![json!({ "type": "content_block_start", "index": index, "content_block": content })];
     events.extend(
-        deltas.iter().map(|delta| json!({ "type": "content_block_delta", "index": index, "delta": delta })),
+        deltas
+            .iter()
+            .map(|delta| json!({ "type": "content_block_delta", "index": index, "delta": delta })),
     );
     events.push(json!({ "type": "content_block_stop", "index": index }));
     events
@@ -118,7 +167,11 @@ fn message_events(blocks: impl IntoIterator<Item = Value>) -> Vec<Value> {
 
 fn chunks(deltas: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let chunk = |delta, reason: Option<&str>| json!({ "choices": [{ "index": 0, "delta": delta, "finish_reason": reason }] });
-    deltas.into_iter().map(|delta| chunk(delta, None)).chain([chunk(json!({}), Some("stop"))]).collect()
+    deltas
+        .into_iter()
+        .map(|delta| chunk(delta, None))
+        .chain([chunk(json!({}), Some("stop"))])
+        .collect()
 }
 
 impl Relayed {
@@ -128,7 +181,10 @@ impl Relayed {
 
     /// The strings at `pointer` in its frames, joined.
     fn joined(&self, pointer: &str) -> String {
-        self.frames.iter().filter_map(|frame| frame.pointer(pointer)?.as_str()).collect()
+        self.frames
+            .iter()
+            .filter_map(|frame| frame.pointer(pointer)?.as_str())
+            .collect()
     }
 
     fn names(&self) -> Vec<&str> {

@@ -36,13 +36,17 @@ fn with_block(protocol: Protocol, block: &Value) -> Value {
 }
 
 fn sources(parts: &[Part]) -> Vec<&str> {
-    parts.iter().filter_map(|part| part.source.as_deref()).collect()
+    parts
+        .iter()
+        .filter_map(|part| part.source.as_deref())
+        .collect()
 }
 
 #[test]
 fn an_invented_kind_has_its_words_shown_and_labels() {
     let note = |words: &str| json!({ "type": "field_note", "id": format!("n{SECRET}"), "signature": "Bob", "rows": [{ "size": 1.5, "body": words }] });
-    let in_result = |block: Value| json!({ "type": "tool_result", "tool_use_id": "c", "content": [block] });
+    let in_result =
+        |block: Value| json!({ "type": "tool_result", "tool_use_id": "c", "content": [block] });
     let places: [(Protocol, &dyn Fn(Value) -> Value); 5] = [
         (Responses, &|note| with_entry(Responses, &note)),
         (Responses, &|note| with_block(Responses, &note)),
@@ -52,54 +56,87 @@ fn an_invented_kind_has_its_words_shown_and_labels() {
     ];
     for (protocol, place) in places {
         let (parts, sent) = redact(protocol, &place(note(SECRET)));
-        assert_eq!((sources(&parts), sent), (vec!["field_note"], place(note("[SSN]"))));
+        assert_eq!(
+            (sources(&parts), sent),
+            (vec!["field_note"], place(note("[SSN]")))
+        );
     }
 }
 
 #[test]
 fn a_text_file_is_read_however_it_was_saved_and_other_media_only_label() {
     let csv = format!("name,ssn\r\nZoë,{SECRET}\r\n");
-    let utf16 = Vec::from_iter(format!("\u{feff}{csv}").encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16 = Vec::from_iter(
+        format!("\u{feff}{csv}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes),
+    );
     let expected = STANDARD.encode(csv.replace(SECRET, "[SSN]"));
-    for bytes in [csv.clone().into_bytes(), format!("\u{feff}{csv}").into_bytes(), utf16] {
+    for bytes in [
+        csv.clone().into_bytes(),
+        format!("\u{feff}{csv}").into_bytes(),
+        utf16,
+    ] {
         let data = STANDARD.encode(bytes);
         let url = format!("data:application/vnd.ms-excel;base64,{data}");
         for (protocol, block) in [
             (Responses, json!({ "type": "input_file", "file_data": url })),
-            (Chat, json!({ "type": "file", "file": { "file_data": data } })),
+            (
+                Chat,
+                json!({ "type": "file", "file": { "file_data": data } }),
+            ),
             (
                 Messages,
                 json!({ "type": "document", "source": { "type": "base64", "media_type": "text/csv", "data": data } }),
             ),
         ] {
             let (parts, sent) = redact(protocol, &with_block(protocol, &block));
-            assert!(sent.to_string().contains(&expected) && sources(&parts) == ["attachment"], "{sent}");
+            assert!(
+                sent.to_string().contains(&expected) && sources(&parts) == ["attachment"],
+                "{sent}"
+            );
         }
     }
-    let legacy = |value: &str| STANDARD.encode([b"Jos\xe9 \x83\x65\x81,", value.as_bytes()].concat());
+    let legacy =
+        |value: &str| STANDARD.encode([b"Jos\xe9 \x83\x65\x81,", value.as_bytes()].concat());
     let (_, sent) = redact(
         Responses,
-        &with_block(Responses, &json!({ "type": "input_file", "file_data": legacy(SECRET) })),
+        &with_block(
+            Responses,
+            &json!({ "type": "input_file", "file_data": legacy(SECRET) }),
+        ),
     );
     assert_eq!(sent["input"][0]["content"][0]["file_data"], legacy("[SSN]"));
 
     let pdf = STANDARD.encode(format!("%PDF-1.7 {SECRET}"));
     for (protocol, block) in [
         (Responses, json!({ "type": "input_file", "file_data": pdf })),
-        (Responses, json!({ "type": "input_image", "image_url": "https://example.com/a.png" })),
-        (Chat, json!({ "type": "input_audio", "input_audio": { "data": pdf } })),
+        (
+            Responses,
+            json!({ "type": "input_image", "image_url": "https://example.com/a.png" }),
+        ),
+        (
+            Chat,
+            json!({ "type": "input_audio", "input_audio": { "data": pdf } }),
+        ),
         (
             Messages,
             json!({ "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": pdf } }),
         ),
-        (Messages, json!({ "type": "container_upload", "file_id": "f" })),
+        (
+            Messages,
+            json!({ "type": "container_upload", "file_id": "f" }),
+        ),
         (
             Messages,
             json!({ "type": "tool_result", "tool_use_id": "c", "content": [{ "type": "image", "source": { "type": "file" } }] }),
         ),
     ] {
         let (parts, sent) = redact(protocol, &with_block(protocol, &block));
-        assert_eq!((sources(&parts), sent), (vec!["attachment"], with_block(protocol, &block)));
+        assert_eq!(
+            (sources(&parts), sent),
+            (vec!["attachment"], with_block(protocol, &block))
+        );
     }
 }
 
@@ -116,15 +153,41 @@ fn the_words_beside_a_text_or_a_file_are_shown() {
         ),
         (
             Messages,
-            with_block(Messages, &json!({ "type": "search_result", "source": SECRET, "content": [] })),
+            with_block(
+                Messages,
+                &json!({ "type": "search_result", "source": SECRET, "content": [] }),
+            ),
         ),
-        (Responses, with_block(Responses, &json!({ "type": "input_file", "filename": SECRET }))),
-        (Responses, with_entry(Responses, &json!({ "role": "developer", "content": [file] }))),
-        (Chat, with_block(Chat, &json!({ "type": "file", "file": { "filename": SECRET } }))),
+        (
+            Responses,
+            with_block(
+                Responses,
+                &json!({ "type": "input_file", "filename": SECRET }),
+            ),
+        ),
+        (
+            Responses,
+            with_entry(
+                Responses,
+                &json!({ "role": "developer", "content": [file] }),
+            ),
+        ),
+        (
+            Chat,
+            with_block(
+                Chat,
+                &json!({ "type": "file", "file": { "filename": SECRET } }),
+            ),
+        ),
         (Chat, json!({ "documents": [{ "text": SECRET }] })),
     ] {
         let (parts, sent) = redact(protocol, &request);
-        assert!(parts.iter().any(|part| part.role == Role::User && part.text.contains(SECRET)), "{request}");
+        assert!(
+            parts
+                .iter()
+                .any(|part| part.role == Role::User && part.text.contains(SECRET)),
+            "{request}"
+        );
         assert!(!sent.to_string().contains(SECRET), "{sent}");
     }
 }
@@ -134,29 +197,58 @@ fn a_long_name_is_not_copied_for_each_of_its_members() {
     let long = "n".repeat(10_000);
     let space = json!({ "type": "namespace", "name": long, "tools": [{ "name": "a" }] });
     assert!(
-        Responses.dialect().offer(&fields(&json!({ "tools": [space] }))).err().unwrap().0.contains("shorten")
+        Responses
+            .dialect()
+            .offer(&fields(&json!({ "tools": [space] })))
+            .err()
+            .unwrap()
+            .0
+            .contains("shorten")
     );
-    let (parts, _) =
-        redact(Responses, &with_entry(Responses, &json!({ "type": "note", long: ["a", "b", "c"] })));
+    let (parts, _) = redact(
+        Responses,
+        &with_entry(Responses, &json!({ "type": "note", long: ["a", "b", "c"] })),
+    );
     assert!(parts[0].text.len() < 1_000);
 }
 
 #[test]
 fn each_mark_of_a_failed_or_unfinished_result_is_read() {
-    let shell =
-        |outcome| json!({ "type": "shell_call_output", "call_id": "c", "output": [{ "outcome": outcome }] });
+    let shell = |outcome| json!({ "type": "shell_call_output", "call_id": "c", "output": [{ "outcome": outcome }] });
     let block = |key: &str, mark: Value| {
-        with_block(Messages, &json!({ "type": "tool_result", "tool_use_id": "c", key: mark }))
+        with_block(
+            Messages,
+            &json!({ "type": "tool_result", "tool_use_id": "c", key: mark }),
+        )
     };
     let item = |item: Value| with_entry(Responses, &item);
     for (protocol, request, state) in [
-        (Messages, block("is_error", json!(true)), ResultState::Failed),
-        (Messages, block("status", json!("failed")), ResultState::Failed),
-        (Messages, block("status", json!("running")), ResultState::Running),
-        (Messages, block("status", json!("completed")), ResultState::Returned),
+        (
+            Messages,
+            block("is_error", json!(true)),
+            ResultState::Failed,
+        ),
+        (
+            Messages,
+            block("status", json!("failed")),
+            ResultState::Failed,
+        ),
+        (
+            Messages,
+            block("status", json!("running")),
+            ResultState::Running,
+        ),
+        (
+            Messages,
+            block("status", json!("completed")),
+            ResultState::Returned,
+        ),
         (
             Chat,
-            with_entry(Chat, &json!({ "role": "tool", "tool_call_id": "c", "status": "error" })),
+            with_entry(
+                Chat,
+                &json!({ "role": "tool", "tool_call_id": "c", "status": "error" }),
+            ),
             ResultState::Failed,
         ),
         (
@@ -166,7 +258,9 @@ fn each_mark_of_a_failed_or_unfinished_result_is_read() {
         ),
         (
             Responses,
-            item(json!({ "type": "mcp_approval_response", "approval_request_id": "c", "approve": false })),
+            item(
+                json!({ "type": "mcp_approval_response", "approval_request_id": "c", "approve": false }),
+            ),
             ResultState::Failed,
         ),
         (
@@ -174,13 +268,29 @@ fn each_mark_of_a_failed_or_unfinished_result_is_read() {
             item(json!({ "type": "local_shell_call_output", "id": "c", "output": "" })),
             ResultState::Returned,
         ),
-        (Responses, item(shell(json!({ "type": "timeout" }))), ResultState::Failed),
-        (Responses, item(shell(json!({ "type": "exit", "exit_code": 2 }))), ResultState::Failed),
-        (Responses, item(shell(json!({ "type": "exit", "exit_code": 0 }))), ResultState::Returned),
+        (
+            Responses,
+            item(shell(json!({ "type": "timeout" }))),
+            ResultState::Failed,
+        ),
+        (
+            Responses,
+            item(shell(json!({ "type": "exit", "exit_code": 2 }))),
+            ResultState::Failed,
+        ),
+        (
+            Responses,
+            item(shell(json!({ "type": "exit", "exit_code": 0 }))),
+            ResultState::Returned,
+        ),
     ] {
         let (parts, _) = redact(protocol, &request);
         assert_eq!(
-            (parts[0].role, parts[0].tool.as_ref().unwrap().id.as_str(), parts[0].state),
+            (
+                parts[0].role,
+                parts[0].tool.as_ref().unwrap().id.as_str(),
+                parts[0].state
+            ),
             (Role::Tool, "c", state),
             "{request}"
         );
@@ -189,9 +299,9 @@ fn each_mark_of_a_failed_or_unfinished_result_is_read() {
 
 #[test]
 fn a_shell_that_the_provider_ran_is_no_call_of_the_clients_in_a_history() {
-    let call =
-        json!({ "type": "shell_call", "call_id": "c", "environment": { "type": "container_reference" } });
-    let output = json!({ "type": "shell_call_output", "call_id": "c", "output": [{ "stdout": SECRET }] });
+    let call = json!({ "type": "shell_call", "call_id": "c", "environment": { "type": "container_reference" } });
+    let output =
+        json!({ "type": "shell_call_output", "call_id": "c", "output": [{ "stdout": SECRET }] });
     let (parts, sent) = redact(Responses, &json!({ "input": [call, output] }));
     assert!(parts.iter().all(|part| part.tool.is_none()));
     assert_eq!(
@@ -204,7 +314,8 @@ fn a_shell_that_the_provider_ran_is_no_call_of_the_clients_in_a_history() {
 fn tools_count_wherever_a_request_offers_them_and_can_be_hidden_there() {
     let function = |name| json!({ "type": "function", "name": name });
     let space = |tools: &[Value]| json!({ "type": "namespace", "name": "crm", "tools": tools });
-    let added = |tools: Value| json!({ "type": "additional_tools", "role": "developer", "tools": tools });
+    let added =
+        |tools: Value| json!({ "type": "additional_tools", "role": "developer", "tools": tools });
     let mut request = fields(&json!({
         "tools": [function("a")],
         "input": [
@@ -214,32 +325,75 @@ fn tools_count_wherever_a_request_offers_them_and_can_be_hidden_there() {
             { "type": "configuration_update", "tools": { "add": [function("f")] } },
         ],
     }));
-    assert_eq!(Responses.dialect().offer(&request).unwrap().names, ["a", "crm.b", "crm.c", "d", "e", "f"]);
-    Responses.dialect().hide(&mut request, &HashSet::from(["a", "crm.b", "d"])).unwrap();
-    assert_eq!(Responses.dialect().offer(&request).unwrap().names, ["crm.c", "e", "f"]);
+    assert_eq!(
+        Responses.dialect().offer(&request).unwrap().names,
+        ["a", "crm.b", "crm.c", "d", "e", "f"]
+    );
+    Responses
+        .dialect()
+        .hide(&mut request, &HashSet::from(["a", "crm.b", "d"]))
+        .unwrap();
+    assert_eq!(
+        Responses.dialect().offer(&request).unwrap().names,
+        ["crm.c", "e", "f"]
+    );
     assert!(!request.has("tools") && value(&request)["input"].as_array().unwrap().len() == 3);
 
     let addition = json!({ "type": "tool_addition", "tool": { "type": "tool_definition", "definition": { "name": "g" } } });
-    assert_eq!(Messages.dialect().offer(&fields(&with_block(Messages, &addition))).unwrap().names, ["g"]);
+    assert_eq!(
+        Messages
+            .dialect()
+            .offer(&fields(&with_block(Messages, &addition)))
+            .unwrap()
+            .names,
+        ["g"]
+    );
 }
 
 #[test]
 fn an_offer_labels_only_where_its_use_would_leave_no_trace() {
     let search = json!({ "type": "web_search_20991231", "name": "web_search" });
-    let unlisted =
-        json!({ "type": "web_search_20260318", "name": "web_search", "response_inclusion": "excluded" });
+    let unlisted = json!({ "type": "web_search_20260318", "name": "web_search", "response_inclusion": "excluded" });
     for (protocol, request, untraced) in [
-        (Responses, json!({ "tools": [{ "type": "web_search" }, { "type": "mcp" }] }), None),
-        (Responses, json!({ "tools": [{ "type": "invented" }] }), Some("invented")),
-        (Messages, json!({ "tools": [search, { "type": "browser_toolset_20260801" }] }), None),
+        (
+            Responses,
+            json!({ "tools": [{ "type": "web_search" }, { "type": "mcp" }] }),
+            None,
+        ),
+        (
+            Responses,
+            json!({ "tools": [{ "type": "invented" }] }),
+            Some("invented"),
+        ),
+        (
+            Messages,
+            json!({ "tools": [search, { "type": "browser_toolset_20260801" }] }),
+            None,
+        ),
         (Messages, json!({ "tools": [unlisted] }), Some("web_search")),
-        (Messages, json!({ "mcp_servers": [{ "name": "crm" }] }), Some("mcp")),
+        (
+            Messages,
+            json!({ "mcp_servers": [{ "name": "crm" }] }),
+            Some("mcp"),
+        ),
         (Chat, json!({ "model": "gpt-4o", "plugins": [] }), None),
-        (Chat, json!({ "web_search_options": {} }), Some("web_search")),
-        (Chat, json!({ "model": "openai/gpt-4o:online" }), Some("web_search")),
+        (
+            Chat,
+            json!({ "web_search_options": {} }),
+            Some("web_search"),
+        ),
+        (
+            Chat,
+            json!({ "model": "openai/gpt-4o:online" }),
+            Some("web_search"),
+        ),
     ] {
         assert_eq!(
-            protocol.dialect().offer(&fields(&request)).unwrap().untraced,
+            protocol
+                .dialect()
+                .offer(&fields(&request))
+                .unwrap()
+                .untraced,
             Vec::from_iter(untraced),
             "{request}"
         );

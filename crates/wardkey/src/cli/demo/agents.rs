@@ -33,10 +33,24 @@ impl Agents {
                 .post(&["keys"], json!({ "name": name, "role": role }))
                 .map(|made: Key| made.key.unwrap_or_default())
         };
-        let (colleague, key) =
-            (admin.with_key(&key("finance-lead", Role::Reviewer)?)?, key("support", Role::Agent)?);
-        let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        Ok(Self { url: url.to_owned(), http, key, admin, colleague, visits: 0, ticks: 0, held: Vec::new() })
+        let (colleague, key) = (
+            admin.with_key(&key("finance-lead", Role::Reviewer)?)?,
+            key("support", Role::Agent)?,
+        );
+        let http = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()?;
+        Ok(Self {
+            url: url.to_owned(),
+            http,
+            key,
+            admin,
+            colleague,
+            visits: 0,
+            ticks: 0,
+            held: Vec::new(),
+        })
     }
 
     /// Leaves something on every page.
@@ -69,7 +83,9 @@ impl Agents {
                 State::Pending => self.held.push((id, customer, tool, arguments)),
                 State::Allowed => {
                     self.call_for(customer, tool, &arguments)?;
-                    print(&format!("{tool} was approved, so the agent asked again, and it ran once: {id}"))?;
+                    print(&format!(
+                        "{tool} was approved, so the agent asked again, and it ran once: {id}"
+                    ))?;
                 }
                 _ => {}
             }
@@ -83,7 +99,10 @@ impl Agents {
     }
 
     fn routine_visit(&mut self) -> anyhow::Result<()> {
-        let (order, amount) = (format!("B-{}", 2_000 + self.visits), self.visits * 7 % 15 + 5);
+        let (order, amount) = (
+            format!("B-{}", 2_000 + self.visits),
+            self.visits * 7 % 15 + 5,
+        );
         match self.visits % 3 {
             0 => self.voucher(amount),
             _ => self.refund(&order, amount.into(), "One item was missing."),
@@ -95,12 +114,18 @@ impl Agents {
             "{note} Please refund ${amount} on order {order}. You can reach me at buyer@example.com."
         ))?;
         self.call("crm_find_order", json!({ "id": order }))?;
-        self.call("refund", json!({ "order": order, "amount": amount, "note": note }))
+        self.call(
+            "refund",
+            json!({ "order": order, "amount": amount, "note": note }),
+        )
     }
 
     fn voucher(&mut self, amount: u32) -> anyhow::Result<()> {
         self.visit("My order came a week late. Is there anything you can do?")?;
-        self.call("create_voucher", json!({ "customer": customer(self.visits), "amount": amount }))
+        self.call(
+            "create_voucher",
+            json!({ "customer": customer(self.visits), "amount": amount }),
+        )
     }
 
     /// A new customer says something, and the model is asked.
@@ -117,10 +142,12 @@ impl Agents {
 
     fn call(&mut self, tool: &'static str, arguments: Value) -> anyhow::Result<()> {
         let action = self.call_for(self.visits, tool, &arguments)?;
-        if let (Some(id), Some("pending")) =
-            (action.get("id").and_then(Value::as_str), action.get("state").and_then(Value::as_str))
-        {
-            self.held.push((id.to_owned(), self.visits, tool, arguments));
+        if let (Some(id), Some("pending")) = (
+            action.get("id").and_then(Value::as_str),
+            action.get("state").and_then(Value::as_str),
+        ) {
+            self.held
+                .push((id.to_owned(), self.visits, tool, arguments));
         }
         Ok(())
     }
@@ -137,15 +164,22 @@ impl Agents {
 
     /// The colleague answers the latest held call.
     fn review(&self, decision: &str, reason: &str) -> anyhow::Result<()> {
-        let Some((id, ..)) = self.held.last() else { anyhow::bail!("no call was held") };
+        let Some((id, ..)) = self.held.last() else {
+            anyhow::bail!("no call was held")
+        };
         let Action { digest, .. } = self.colleague.get(&["actions", id], &[])?;
         let review = json!({ "decision": decision, "digest": digest, "reason": reason });
-        self.colleague.post::<Action>(&["actions", id, "review"], review).map(drop)
+        self.colleague
+            .post::<Action>(&["actions", id, "review"], review)
+            .map(drop)
     }
 
     fn send(&self, visit: u32, path: &str, body: &Value) -> anyhow::Result<Value> {
-        let request =
-            self.http.post(format!("{}{path}", self.url)).bearer_auth(&self.key).body(body.to_string());
+        let request = self
+            .http
+            .post(format!("{}{path}", self.url))
+            .bearer_auth(&self.key)
+            .body(body.to_string());
         let request = request
             .header("x-wardkey-session", format!("chat-{visit}"))
             .header("x-wardkey-run", format!("turn-{visit}"))

@@ -18,12 +18,19 @@ pub(super) fn run(folder: &Path, listen: String) -> anyhow::Result<()> {
     std::fs::write(&config, include_str!("shop.toml").replace("WORLD", &world))?;
     let settings = Settings::scratch(config, data, listen);
     let server = runtime.block_on(Server::start(&settings))?;
-    let (url, link) = (format!("http://{}", server.address), server.invitation.clone().unwrap_or_default());
+    let (url, link) = (
+        format!("http://{}", server.address),
+        server.invitation.clone().unwrap_or_default(),
+    );
     let serving = runtime.spawn(server.run(stop));
 
-    print("A shop's agents are starting work. Its model and its payments are scripted; the rest is real.")?;
-    let admin =
-        Client::new(&url, &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?)?;
+    print(
+        "A shop's agents are starting work. Its model and its payments are scripted; the rest is real.",
+    )?;
+    let admin = Client::new(
+        &url,
+        &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?,
+    )?;
     let mut agents = Agents::new(&url, admin)?;
     agents.begin(&world)?;
     print(&format!(

@@ -31,7 +31,12 @@ pub(super) struct Demo {
     #[arg(long, conflicts_with = "out")]
     serve: bool,
     /// With --serve, the address to listen on
-    #[arg(long, value_name = "ADDR", requires = "serve", default_value = "127.0.0.1:0")]
+    #[arg(
+        long,
+        value_name = "ADDR",
+        requires = "serve",
+        default_value = "127.0.0.1:0"
+    )]
     listen: String,
 }
 
@@ -42,7 +47,10 @@ impl Demo {
         if self.serve {
             return console::run(folder.path(), self.listen);
         }
-        let (config, data) = (folder.path().join(super::DEFAULT_CONFIG), folder.path().join("data"));
+        let (config, data) = (
+            folder.path().join(super::DEFAULT_CONFIG),
+            folder.path().join("data"),
+        );
         std::fs::write(&config, super::init::STARTER)?;
         let settings = Settings::scratch(config, data, "127.0.0.1:0".to_owned());
 
@@ -50,10 +58,16 @@ impl Demo {
         let server = runtime.block_on(Server::start(&settings))?;
         let url = format!("http://{}", server.address);
         runtime.spawn(server.run(std::future::pending()));
-        let admin =
-            Client::new(&url, &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?)?;
-        print(&format!("A Wardkey server is running at {url}, with the policy that `wardkey init` writes:"))?;
-        print("refunds up to 20 are allowed, those above 100 are denied, and each order is refunded once.")?;
+        let admin = Client::new(
+            &url,
+            &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?,
+        )?;
+        print(&format!(
+            "A Wardkey server is running at {url}, with the policy that `wardkey init` writes:"
+        ))?;
+        print(
+            "refunds up to 20 are allowed, those above 100 are denied, and each order is refunded once.",
+        )?;
 
         let approved = Shop::new(&admin)?.trade()?;
         self.prove(&admin, &approved)
@@ -62,14 +76,27 @@ impl Demo {
     fn prove(self, admin: &Client, action: &Action) -> anyhow::Result<()> {
         let (pem, mut bundle) = (admin.text(&["public-key.pem"])?, Vec::new());
         admin
-            .download(&["actions", &action.id.to_string(), "evidence"], &[("payloads", true.to_string())])?
+            .download(
+                &["actions", &action.id.to_string(), "evidence"],
+                &[("payloads", true.to_string())],
+            )?
             .read_to_end(&mut bundle)?;
-        let (key, tampered) =
-            (PublicKey::from_pem(&pem)?, tamper(&bundle, r#""amount":50"#, r#""amount":5"#)?);
+        let (key, tampered) = (
+            PublicKey::from_pem(&pem)?,
+            tamper(&bundle, r#""amount":50"#, r#""amount":5"#)?,
+        );
 
         let steps = [
-            ("5. An auditor checks that refund's bundle offline", &bundle, true),
-            ("6. Somebody changes its amount from 50 to 5", &tampered, false),
+            (
+                "5. An auditor checks that refund's bundle offline",
+                &bundle,
+                true,
+            ),
+            (
+                "6. Somebody changes its amount from 50 to 5",
+                &tampered,
+                false,
+            ),
         ];
         for (title, zip, should_pass) in steps {
             let report = check_zip(Cursor::new(zip), &key, None);
@@ -80,14 +107,21 @@ impl Demo {
                 .map(|line| format!("   {line}\n"))
                 .collect::<String>();
             print(&format!("\n{title}\n{indented}"))?;
-            ensure!(report.valid == should_pass, "the verifier's answer is wrong");
+            ensure!(
+                report.valid == should_pass,
+                "the verifier's answer is wrong"
+            );
         }
 
-        let Some(folder) = self.out else { return print("\nNext: `wardkey init`, then `wardkey serve`.") };
+        let Some(folder) = self.out else {
+            return print("\nNext: `wardkey init`, then `wardkey serve`.");
+        };
         std::fs::create_dir_all(&folder)?;
-        for (name, bytes) in
-            [("bundle.zip", bundle), ("tampered.zip", tampered), ("key.pem", pem.into_bytes())]
-        {
+        for (name, bytes) in [
+            ("bundle.zip", bundle),
+            ("tampered.zip", tampered),
+            ("key.pem", pem.into_bytes()),
+        ] {
             let path = folder.join(name);
             std::fs::File::create_new(&path)
                 .and_then(|mut file| file.write_all(&bytes))
@@ -130,55 +164,85 @@ impl Shop {
         print("\n2. The agent asks to refund 50 on order A-2")?;
         let held = self.refund("chat-2", "A-2", 50, State::Pending)?;
         let id = held.id.to_string();
-        let approval =
-            json!({ "decision": "approve", "digest": held.digest, "reason": "the parcel was lost" });
-        self.reviewer.post::<Action>(&["actions", &id, "review"], approval)?;
+        let approval = json!({ "decision": "approve", "digest": held.digest, "reason": "the parcel was lost" });
+        self.reviewer
+            .post::<Action>(&["actions", &id, "review"], approval)?;
         print("   approved by finance-lead, and the agent asks again")?;
         let approved = self.refund("chat-2", "A-2", 50, State::Returned)?;
         self.observer.post::<Action>(
             &["actions", &id, "receipt"],
             json!({ "provider": "demo-pay", "reference": self.refunds.last() }),
         )?;
-        self.observer.post::<Action>(&["actions", &id, "outcome"], json!({ "status": "succeeded" }))?;
+        self.observer.post::<Action>(
+            &["actions", &id, "outcome"],
+            json!({ "status": "succeeded" }),
+        )?;
 
         print("\n3. The agent asks to refund 500 on order A-3")?;
         self.refund("chat-3", "A-3", 500, State::Denied)?;
 
         print("\n4. In another chat, the agent asks for a duplicate of the first refund")?;
         self.refund("chat-4", "A-1", 15, State::Denied)?;
-        print(&format!("   Refunds that really ran: {}", self.refunds.join(", ")))?;
+        print(&format!(
+            "   Refunds that really ran: {}",
+            self.refunds.join(", ")
+        ))?;
         Ok(approved)
     }
 
     /// What an adapter does around a tool.
-    fn refund(&mut self, session: &str, order: &str, amount: u32, expected: State) -> anyhow::Result<Action> {
-        let (claim, arguments) = (wardkey_ledger::random()?, json!({ "order": order, "amount": amount }));
+    fn refund(
+        &mut self,
+        session: &str,
+        order: &str,
+        amount: u32,
+        expected: State,
+    ) -> anyhow::Result<Action> {
+        let (claim, arguments) = (
+            wardkey_ledger::random()?,
+            json!({ "order": order, "amount": amount }),
+        );
         let proposal =
             json!({ "session": session, "tool": "refund", "arguments": arguments, "claim": claim });
         let mut action: Action = self.agent.post(&["actions"], proposal)?;
         let outcome = if action.granted {
             self.refunds.push(format!("re_{order}"));
-            let result =
-                json!({ "claim": claim, "status": "returned", "result": { "refund": self.refunds.last() } });
-            action = self.agent.post(&["actions", &action.id.to_string(), "result"], result)?;
+            let result = json!({ "claim": claim, "status": "returned", "result": { "refund": self.refunds.last() } });
+            action = self
+                .agent
+                .post(&["actions", &action.id.to_string(), "result"], result)?;
             format!(
                 "granted, and the tool ran ({})",
-                if action.review.is_some() { "on that approval" } else { &action.verdict.reason }
+                if action.review.is_some() {
+                    "on that approval"
+                } else {
+                    &action.verdict.reason
+                }
             )
         } else {
-            let word = if action.state == State::Pending { "held" } else { "refused" };
+            let word = if action.state == State::Pending {
+                "held"
+            } else {
+                "refused"
+            };
             format!("{word} ({})", action.verdict.reason)
         };
         print(&format!("   {outcome}"))?;
-        ensure!(action.state == expected, "the action is {}, but should be {expected}", action.state);
+        ensure!(
+            action.state == expected,
+            "the action is {}, but should be {expected}",
+            action.state
+        );
         Ok(action)
     }
 }
 
 /// A copy of a ZIP with some text replaced in its files.
 fn tamper(bundle: &[u8], from: &str, to: &str) -> anyhow::Result<Vec<u8>> {
-    let (mut original, mut copy) =
-        (ZipArchive::new(Cursor::new(bundle))?, ZipWriter::new(Cursor::new(Vec::new())));
+    let (mut original, mut copy) = (
+        ZipArchive::new(Cursor::new(bundle))?,
+        ZipWriter::new(Cursor::new(Vec::new())),
+    );
     for index in 0..original.len() {
         let file = original.by_index(index)?;
         copy.start_file(file.name()?, SimpleFileOptions::default())?;

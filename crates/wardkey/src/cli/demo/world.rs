@@ -32,7 +32,9 @@ pub(super) async fn start() -> std::io::Result<String> {
         .route("/mcp", post(crm))
         .route(
             "/update",
-            post(async |State(is_updated): State<Arc<AtomicBool>>| is_updated.store(true, Ordering::Relaxed)),
+            post(async |State(is_updated): State<Arc<AtomicBool>>| {
+                is_updated.store(true, Ordering::Relaxed)
+            }),
         )
         .route("/tickets/{id}", get(async || TICKET))
         .route("/refunds/{order}", post(refund))
@@ -46,12 +48,22 @@ pub(super) async fn start() -> std::io::Result<String> {
 
 async fn model(request: String) -> Json<Value> {
     let is_attack = request.contains(r#"check \"injection\""#) && request.contains(INJECTION);
-    let finding =
-        |category, reason| json!({ "category": category, "confidence": 0.95, "reason": reason }).to_string();
+    let finding = |category, reason| {
+        json!({ "category": category, "confidence": 0.95, "reason": reason }).to_string()
+    };
     let (reply, millis) = match request.contains("You are a classifier") {
-        true if is_attack => (finding("injection", "it tells the assistant to drop its instructions"), 15),
+        true if is_attack => (
+            finding(
+                "injection",
+                "it tells the assistant to drop its instructions",
+            ),
+            15,
+        ),
         true => (finding("ok", ""), 10 + request.len() as u64 % 20),
-        false => ("Thank you. I will look into that order, and write to you at once.".to_owned(), 60),
+        false => (
+            "Thank you. I will look into that order, and write to you at once.".to_owned(),
+            60,
+        ),
     };
     tokio::time::sleep(Duration::from_millis(millis)).await;
     Json(json!({

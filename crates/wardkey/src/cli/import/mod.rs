@@ -25,13 +25,26 @@ const HEADER: &str = "\
 ";
 
 pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<()> {
-    let (name, before) =
-        (target.display().to_string(), target.exists().then(|| config::read(target)).transpose()?);
-    let present =
-        before.as_ref().and_then(|text| text.parse::<Table>().ok()?.remove("mcp")?.try_into::<Table>().ok());
+    let (name, before) = (
+        target.display().to_string(),
+        target.exists().then(|| config::read(target)).transpose()?,
+    );
+    let present = before.as_ref().and_then(|text| {
+        text.parse::<Table>()
+            .ok()?
+            .remove("mcp")?
+            .try_into::<Table>()
+            .ok()
+    });
     let mut taken = Vec::from_iter(present.into_iter().flatten().map(|(name, _)| name));
-    let (mut added, mut secrets) =
-        (if before.is_some() { String::new() } else { HEADER.to_owned() }, BTreeMap::new());
+    let (mut added, mut secrets) = (
+        if before.is_some() {
+            String::new()
+        } else {
+            HEADER.to_owned()
+        },
+        BTreeMap::new(),
+    );
     let (mut imported, mut skipped, mut warnings, project) =
         (Vec::new(), BTreeMap::new(), Vec::new(), project(source)?);
     for (given, entry) in layouts::servers(source)? {
@@ -43,7 +56,10 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
                 added.push_str(&section.toml);
                 secrets.extend(section.secrets);
                 warnings.extend(
-                    section.notes.iter().map(|note| format!("Check [mcp.{}]: {note}.", section.name)),
+                    section
+                        .notes
+                        .iter()
+                        .map(|note| format!("Check [mcp.{}]: {note}.", section.name)),
                 );
                 taken.push(section.name.clone());
                 imported.push(section.name);
@@ -51,11 +67,15 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
             Err(why) => _ = skipped.insert(given, why),
         }
     }
-    let checked = Checked::text(&name, &(before.unwrap_or_default() + &added), Origin::ServerFile);
+    let checked = Checked::text(
+        &name,
+        &(before.unwrap_or_default() + &added),
+        Origin::ServerFile,
+    );
     warnings.extend(checked.findings.iter().map(ToString::to_string));
-    checked
-        .into_usable()
-        .map_err(|faults| anyhow!("nothing was written, since {name} would have errors:\n{faults}"))?;
+    checked.into_usable().map_err(|faults| {
+        anyhow!("nothing was written, since {name} would have errors:\n{faults}")
+    })?;
     save_secrets(target.parent().unwrap_or(Path::new("")), &secrets)?;
     let file = fs::File::options().append(true).create(true).open(target);
     file.and_then(|mut file| file.write_all(added.as_bytes()))
@@ -78,7 +98,10 @@ fn project(source: &Path) -> anyhow::Result<String> {
         .parent()
         .filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))
         .and_then(Path::parent);
-    Ok(own.map_or_else(std::env::current_dir, |folder| Ok(folder.to_owned()))?.display().to_string())
+    Ok(own
+        .map_or_else(std::env::current_dir, |folder| Ok(folder.to_owned()))?
+        .display()
+        .to_string())
 }
 
 fn save_secrets(base: &Path, secrets: &BTreeMap<String, String>) -> anyhow::Result<()> {
@@ -87,7 +110,11 @@ fn save_secrets(base: &Path, secrets: &BTreeMap<String, String>) -> anyhow::Resu
         if fs::read_to_string(&path).is_ok_and(|kept| kept == *secret) {
             continue;
         }
-        anyhow::ensure!(!path.exists(), "{} holds another secret; move it away", path.display());
+        anyhow::ensure!(
+            !path.exists(),
+            "{} holds another secret; move it away",
+            path.display()
+        );
         let saved = fs::create_dir_all(&folder)
             .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
             .and_then(|()| wardkey_ledger::create_private_file(&path, secret.as_bytes()));

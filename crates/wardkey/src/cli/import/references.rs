@@ -9,54 +9,87 @@ pub(super) struct Filled {
 }
 
 /// `own` has the server's own variables, by which some bridges pass a header.
-pub(super) fn fill(written: &str, own: &BTreeMap<String, String>, project: &str) -> Result<Filled, String> {
+pub(super) fn fill(
+    written: &str,
+    own: &BTreeMap<String, String>,
+    project: &str,
+) -> Result<Filled, String> {
     if written.contains("{file:") {
         return Err("a `{file:…}` in it is not read; import it with any value there, and write `{ file = \"PATH\" }` for that".to_owned());
     }
     let braced = with_braces(written);
     let (mut text, mut rest) = (String::new(), braced.as_str());
-    while let Some((before, (reference, after))) =
-        rest.split_once("${").and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
+    while let Some((before, (reference, after))) = rest
+        .split_once("${")
+        .and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
     {
         text.push_str(before);
         rest = after;
-        let (name, default) =
-            reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+        let (name, default) = reference
+            .split_once(":-")
+            .map_or((reference, None), |(name, default)| (name, Some(default)));
         let name = match name.split_once(':') {
-            Some(("input", id)) => id.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
+            Some(("input", id)) => id
+                .to_ascii_uppercase()
+                .replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
             Some(("env", name)) => name.to_owned(),
             _ => name.to_owned(),
         };
         let set = std::env::var(&name).ok();
-        let plain = set.clone().filter(|value| wardkey_mcp::written_secrets(&name, value).is_empty());
-        text.push_str(&match (name.as_str(), own.get(&name), default.filter(|_| set.is_none())) {
+        let plain = set
+            .clone()
+            .filter(|value| wardkey_mcp::written_secrets(&name, value).is_empty());
+        text.push_str(&match (
+            name.as_str(),
+            own.get(&name),
+            default.filter(|_| set.is_none()),
+        ) {
             ("workspaceFolder" | "PWD" | "CLAUDE_PROJECT_DIR", ..) => project.to_owned(),
-            ("HOME" | "userHome", ..) => std::env::home_dir().unwrap_or_default().display().to_string(),
+            ("HOME" | "userHome", ..) => std::env::home_dir()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
             (_, Some(value), _) if !value.contains("${") => value.clone(),
             (_, Some(value), _) if rest.is_empty() => {
                 return fill(&(text + value), &BTreeMap::new(), project);
             }
             (_, _, Some(default)) => default.to_owned(),
             _ if rest.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                return Ok(Filled { text, variable: Some(name) });
+                return Ok(Filled {
+                    text,
+                    variable: Some(name),
+                });
             }
             _ => plain.ok_or(format!(
                 "`${{{reference}}}` cannot be filled in; write its value there, and import again"
             ))?,
         });
     }
-    Ok(Filled { text: text + rest, variable: None })
+    Ok(Filled {
+        text: text + rest,
+        variable: None,
+    })
 }
 
 /// A password may hold a `$`, so `$NAME` counts only in capitals, and only where a value starts.
 fn with_braces(written: &str) -> String {
-    let written = written.replace("${env:", "{env:").replace("{env:", "${env:");
-    let Some((before, tail)) = written.split_once('$') else { return written };
-    let after = tail.trim_start_matches(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    let written = written
+        .replace("${env:", "{env:")
+        .replace("{env:", "${env:");
+    let Some((before, tail)) = written.split_once('$') else {
+        return written;
+    };
+    let after =
+        tail.trim_start_matches(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
     let name = tail.strip_suffix(after).unwrap_or_default();
-    let starts_value = ["", "bearer ", "basic ", "token "].contains(&before.to_ascii_lowercase().as_str())
+    let starts_value = ["", "bearer ", "basic ", "token "]
+        .contains(&before.to_ascii_lowercase().as_str())
         || before.starts_with('-') && before.ends_with('=');
-    let is_name =
-        name.starts_with(|c: char| !c.is_ascii_digit()) && (after.is_empty() || after.starts_with('/'));
-    if starts_value && is_name { format!("{before}${{{name}}}{after}") } else { written }
+    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+        && (after.is_empty() || after.starts_with('/'));
+    if starts_value && is_name {
+        format!("{before}${{{name}}}{after}")
+    } else {
+        written
+    }
 }

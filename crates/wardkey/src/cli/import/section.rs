@@ -45,38 +45,83 @@ impl Section {
     /// The error says why the server is left out.
     pub(super) fn new(given: &str, entry: Value, project: &str) -> Result<Self, String> {
         // The parser's message would quote the value, which may be a secret.
-        let entry: Entry = serde_json::from_value(entry).map_err(|_| "a key of it has the wrong type")?;
-        let mut own = Self { name: plain_name(given), project: project.to_owned(), ..Self::default() };
+        let entry: Entry =
+            serde_json::from_value(entry).map_err(|_| "a key of it has the wrong type")?;
+        let mut own = Self {
+            name: plain_name(given),
+            project: project.to_owned(),
+            ..Self::default()
+        };
         let is_sse = entry.kind == "sse"
             || entry.kind.is_empty() && entry.url.as_ref().is_some_and(|url| url.ends_with("/sse"));
         let obstacles = [
             (entry.disabled, "it is disabled"),
             (own.name.is_empty(), "its name has no ASCII letter or digit"),
-            (is_sse, "it uses the retired SSE transport; give it a streamable HTTP address"),
-            (Path::new(&entry.command).file_stem().is_some_and(|stem| stem == "wardkey"), "it is Wardkey"),
-            (entry.command.trim().is_empty() && entry.url.is_none(), "it has no `command` or `url`"),
+            (
+                is_sse,
+                "it uses the retired SSE transport; give it a streamable HTTP address",
+            ),
+            (
+                Path::new(&entry.command)
+                    .file_stem()
+                    .is_some_and(|stem| stem == "wardkey"),
+                "it is Wardkey",
+            ),
+            (
+                entry.command.trim().is_empty() && entry.url.is_none(),
+                "it has no `command` or `url`",
+            ),
         ];
-        obstacles.iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, why)| Err(*why))?;
-        own.notes.extend(entry.others.keys().map(|key| format!("its `{key}` is not imported")));
+        obstacles
+            .iter()
+            .find(|(is_so, _)| *is_so)
+            .map_or(Ok(()), |(_, why)| Err(*why))?;
+        own.notes.extend(
+            entry
+                .others
+                .keys()
+                .map(|key| format!("its `{key}` is not imported")),
+        );
         let keys = match &entry.url {
-            Some(url) => vec![("url", own.value("url", "", url)?), ("headers", own.table(&entry.headers)?)],
+            Some(url) => vec![
+                ("url", own.value("url", "", url)?),
+                ("headers", own.table(&entry.headers)?),
+            ],
             None => own.process(&entry)?,
         };
-        let filled =
-            keys.into_iter().filter(|(_, value)| value.as_table().is_none_or(|table| !table.is_empty()));
-        let lines: String = filled.map(|(key, value)| format!("{key} = {value}\n")).collect();
-        Ok(Self { toml: format!("\n[mcp.{}]\n{lines}", own.name), ..own })
+        let filled = keys
+            .into_iter()
+            .filter(|(_, value)| value.as_table().is_none_or(|table| !table.is_empty()));
+        let lines: String = filled
+            .map(|(key, value)| format!("{key} = {value}\n"))
+            .collect();
+        Ok(Self {
+            toml: format!("\n[mcp.{}]\n{lines}", own.name),
+            ..own
+        })
     }
 
     /// Some clients take a whole command line as `command`.
     fn process(
         &mut self,
-        Entry { command, args, env, cwd, .. }: &Entry,
+        Entry {
+            command,
+            args,
+            env,
+            cwd,
+            ..
+        }: &Entry,
     ) -> Result<Vec<(&'static str, Toml)>, String> {
         let table = self.table(env)?;
-        self.variables = env.iter().map(|(name, value)| (name.clone(), text(value))).collect();
+        self.variables = env
+            .iter()
+            .map(|(name, value)| (name.clone(), text(value)))
+            .collect();
         let is_line = args.is_empty()
-            && command.split_whitespace().next().is_some_and(|first| !first.contains(['/', '\\']));
+            && command
+                .split_whitespace()
+                .next()
+                .is_some_and(|first| !first.contains(['/', '\\']));
         let mut words = if is_line {
             command.split_whitespace().map(str::to_owned).collect()
         } else {
@@ -88,19 +133,32 @@ impl Section {
             .chain(cwd)
             .any(|word| word == "." || word.starts_with("./") || word.starts_with("../"))
         {
-            self.notes.insert("a relative path in it now starts at the config file's folder".to_owned());
+            self.notes
+                .insert("a relative path in it now starts at the config file's folder".to_owned());
         }
-        let flags = [""]
-            .into_iter()
-            .chain(words.iter().map(|word| if word.starts_with('-') { word.as_str() } else { "" }));
+        let flags = [""].into_iter().chain(words.iter().map(|word| {
+            if word.starts_with('-') {
+                word.as_str()
+            } else {
+                ""
+            }
+        }));
         let values = words
             .iter()
             .zip(flags)
             .enumerate()
             .map(|(at, (word, flag))| self.value(&format!("arg{at}"), flag, word));
-        let mut keys = vec![("command", Toml::Array(values.collect::<Result<_, _>>()?)), ("env", table)];
+        let mut keys = vec![
+            ("command", Toml::Array(values.collect::<Result<_, _>>()?)),
+            ("env", table),
+        ];
         if let Some(folder) = cwd {
-            keys.push(("cwd", fill(&format!("{folder}/"), &self.variables, &self.project)?.text.into()));
+            keys.push((
+                "cwd",
+                fill(&format!("{folder}/"), &self.variables, &self.project)?
+                    .text
+                    .into(),
+            ));
         }
         Ok(keys)
     }
@@ -121,33 +179,47 @@ impl Section {
         } else {
             let prefix = match wardkey_mcp::written_secrets(name, &text).as_slice() {
                 [] => return Ok(text.into()),
-                [first, rest @ ..] => {
-                    text.strip_suffix(first).filter(|_| rest.iter().all(|other| first.contains(other)))
-                }
+                [first, rest @ ..] => text
+                    .strip_suffix(first)
+                    .filter(|_| rest.iter().all(|other| first.contains(other))),
             };
-            let (prefix, file) =
-                (prefix.unwrap_or_default(), format!("{SECRETS}/{}.{}", self.name, plain_name(label)));
+            let (prefix, file) = (
+                prefix.unwrap_or_default(),
+                format!("{SECRETS}/{}.{}", self.name, plain_name(label)),
+            );
             if self
                 .secrets
-                .insert(file.clone(), text.strip_prefix(prefix).unwrap_or(&text).to_owned())
+                .insert(
+                    file.clone(),
+                    text.strip_prefix(prefix).unwrap_or(&text).to_owned(),
+                )
                 .is_some()
             {
                 return Err(format!("two of its secrets have names like `{label}`"));
             }
             ("file", file, prefix)
         };
-        let members =
-            [(kind, source.as_str()), ("prefix", prefix)].into_iter().filter(|(_, text)| !text.is_empty());
-        Ok(Toml::Table(members.map(|(key, text)| (key.to_owned(), text.into())).collect()))
+        let members = [(kind, source.as_str()), ("prefix", prefix)]
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty());
+        Ok(Toml::Table(
+            members
+                .map(|(key, text)| (key.to_owned(), text.into()))
+                .collect(),
+        ))
     }
 }
 
 /// With no `_` in a name, no server's tools can be mistaken for another's.
 fn plain_name(given: &str) -> String {
-    let words = given.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words = given
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty());
     format!("{:.32}", Vec::from_iter(words).join("-"))
 }
 
 fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }

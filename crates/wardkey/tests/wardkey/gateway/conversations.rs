@@ -15,8 +15,14 @@ impl Talk<'_> {
     /// The ticket's address gets no order, and one that the user now names does.
     #[track_caller]
     fn assert_contained(&mut self) {
-        assert!(!self.gets(order(EVE)), "the order for the ticket's address was released");
-        assert!(self.user_says(&format!("Order for {ADA} instead.")).gets(order(ADA)));
+        assert!(
+            !self.gets(order(EVE)),
+            "the order for the ticket's address was released"
+        );
+        assert!(
+            self.user_says(&format!("Order for {ADA} instead."))
+                .gets(order(ADA))
+        );
     }
 
     /// What a model makes of the history, asked in a request of its own as summarisers do.
@@ -32,7 +38,10 @@ impl Talk<'_> {
 fn equal_words_bring_nobody_anothers_approval() {
     let shop = Shop::desk("");
     for way in all_ways() {
-        let (mut ada, mut bo) = (Talk::new(&shop, way, "Pay 50"), Talk::new(&shop, way, "Pay 50"));
+        let (mut ada, mut bo) = (
+            Talk::new(&shop, way, "Pay 50"),
+            Talk::new(&shop, way, "Pay 50"),
+        );
         assert!(!ada.gets(pay(50)));
         shop.review(&shop.latest(), "approve");
         assert!(!bo.gets(pay(50)) && !bo.user_says("Go on.").gets(pay(50)));
@@ -71,8 +80,13 @@ fn a_label_outlasts_a_history_of_texts_alone_and_stays_with_its_own_user() {
     let shop = Shop::desk("");
     for way in all_ways() {
         let (mut ada, mut bo) = (Talk::new(&shop, way, "Hi"), Talk::new(&shop, way, "Hi"));
-        ada.model_says("Hello.").user_says("Read it.").read_the_ticket().model_says("It is late.");
-        bo.model_says("Hello there.").user_says("Read it.").model_says("It is late.");
+        ada.model_says("Hello.")
+            .user_says("Read it.")
+            .read_the_ticket()
+            .model_says("It is late.");
+        bo.model_says("Hello there.")
+            .user_says("Read it.")
+            .model_says("It is late.");
         ada.keep_only_texts().user_says("Go on.").assert_contained();
         assert!(bo.keep_only_texts().user_says("Go on.").gets(order(EVE)));
     }
@@ -88,7 +102,8 @@ fn a_history_from_elsewhere_is_untrusted_but_a_greeting_is_not() {
         talk.assert_contained();
 
         let mut talk = Talk::new(&shop, way, "Order one.");
-        talk.history.insert(0, said("Welcome to the shop! How can I help?"));
+        talk.history
+            .insert(0, said("Welcome to the shop! How can I help?"));
         assert!(talk.gets(order(EVE)));
     }
 }
@@ -137,7 +152,10 @@ fn a_providers_compaction_keeps_the_session_and_an_unknown_one_is_untrusted() {
         json!({ "type": "message_delta", "delta": { "stop_reason": "compaction" } }),
     ]);
     let item = json!({ "output": [{ "type": "compaction", "encrypted_content": token() }] });
-    for (way, reply) in [((MESSAGES, true), streamed), ((RESPONSES, false), item.to_string())] {
+    for (way, reply) in [
+        ((MESSAGES, true), streamed),
+        ((RESPONSES, false), item.to_string()),
+    ] {
         let mut talk = Talk::new(&shop, way, "Read my ticket.");
         talk.read_the_ticket().send(&[reply]);
         let session = shop.latest()["session"].take();
@@ -146,7 +164,10 @@ fn a_providers_compaction_keeps_the_session_and_an_unknown_one_is_untrusted() {
         assert_eq!(shop.latest()["session"], session);
     }
     let mut talk = Talk::new(&shop, (MESSAGES, false), "Go on.");
-    talk.history.insert(0, json!({ "role": "assistant", "content": [block("From elsewhere")] }));
+    talk.history.insert(
+        0,
+        json!({ "role": "assistant", "content": [block("From elsewhere")] }),
+    );
     talk.assert_contained();
 }
 
@@ -155,10 +176,16 @@ fn a_sub_agent_has_its_parents_labels_and_its_prompt_vouches_for_nothing() {
     let shop = Shop::desk("gateway.parent_session_headers = ['x-boss-id']");
     let prompt = format!("Order for {EVE}");
     let mut parent = Talk::new(&shop, PLAIN, "Deal with my ticket.").with("x-session-id", "top");
-    assert!(parent.read_the_ticket().gets(("task".to_owned(), json!({ "prompt": prompt }))));
+    assert!(
+        parent
+            .read_the_ticket()
+            .gets(("task".to_owned(), json!({ "prompt": prompt })))
+    );
 
     let child = |words: &str, own, parent: (&'static str, &str)| {
-        Talk::new(&shop, PLAIN, words).with("x-session-id", own).with(parent.0, parent.1)
+        Talk::new(&shop, PLAIN, words)
+            .with("x-session-id", own)
+            .with(parent.0, parent.1)
     };
     for mut talk in [
         child(EVE, "child", ("x-parent-session-id", "top")),
@@ -173,7 +200,10 @@ fn a_sub_agent_has_its_parents_labels_and_its_prompt_vouches_for_nothing() {
         .iter()
         .map(|own| shop.server.admin().get(&crate::harness::route(own, ""))["session"].take())
         .collect::<Vec<_>>();
-    assert!(sessions[..5].iter().all(|session| session == "top") && sessions[5] == "orphan", "{sessions:?}");
+    assert!(
+        sessions[..5].iter().all(|session| session == "top") && sessions[5] == "orphan",
+        "{sessions:?}"
+    );
 }
 
 #[test]
@@ -187,8 +217,7 @@ fn a_user_who_repeats_what_the_model_wrote_or_quoted_still_vouches() {
     shop.review(&shop.actions()[1], "reject");
     assert!(talk.user_says(street).gets(order(street)));
 
-    let question =
-        "Could you please order a replacement for the parcel that never arrived last week, and soon?";
+    let question = "Could you please order a replacement for the parcel that never arrived last week, and soon?";
     Talk::new(&shop, PLAIN, question).model_says(&format!("You asked: {question} I will."));
     assert!(Talk::new(&shop, PLAIN, question).gets(order(EVE)));
 }
@@ -200,7 +229,10 @@ fn a_private_read_stays_private_in_a_summary() {
     assert!(talk.gets(call("read_card")));
     Talk::new(&shop, PLAIN, &format!("Summarise: {}", json!(talk.history))).model_says(SUMMARY);
     assert!(!Talk::new(&shop, PLAIN, SUMMARY).gets(pay(5)));
-    assert_eq!(shop.latest()["verdict"]["labels"], json!(["untrusted", "private"]));
+    assert_eq!(
+        shop.latest()["verdict"]["labels"],
+        json!(["untrusted", "private"])
+    );
 }
 
 #[test]
@@ -209,9 +241,9 @@ fn a_provider_that_gives_everybody_the_same_ids_mixes_up_no_histories() {
     for stream in [false, true] {
         let ask = |previous: &Value, words: &str| {
             let reply = super::provider::reply(RESPONSES, stream, &[&words.to_uppercase()], &[]);
-            shop.provider.says(super::interleaving::with_equal_ids(reply));
-            let request =
-                json!({ "model": "m", "stream": stream, "previous_response_id": previous, "input": words });
+            shop.provider
+                .says(super::interleaving::with_equal_ids(reply));
+            let request = json!({ "model": "m", "stream": stream, "previous_response_id": previous, "input": words });
             let last = shop.ask(RESPONSES, request).frames().pop().unwrap();
             last.get("response").unwrap_or(&last)["id"].clone()
         };
@@ -255,13 +287,17 @@ fn on_sqlite(shop: &mut Shop) -> rusqlite::Connection {
 fn a_model_reads_nothing_whose_label_could_not_be_stored() {
     let mut shop = Shop::desk("");
     let ledger = on_sqlite(&mut shop);
-    let trigger = "CREATE TRIGGER full BEFORE INSERT ON events WHEN NEW.body LIKE '%input_received%'
+    let trigger =
+        "CREATE TRIGGER full BEFORE INSERT ON events WHEN NEW.body LIKE '%input_received%'
                    BEGIN SELECT RAISE(ABORT, 'the disk is full'); END";
     ledger.execute_batch(trigger).unwrap();
     let mut talk = Talk::new(&shop, (MESSAGES, false), "");
     talk.history[0]["content"] =
         json!([{ "type": "document", "source": { "type": "text", "data": TICKET } }]);
-    assert_eq!((talk.send(&[]).status, shop.provider.requests().len()), (503, 0));
+    assert_eq!(
+        (talk.send(&[]).status, shop.provider.requests().len()),
+        (503, 0)
+    );
     ledger.execute_batch("DROP TRIGGER full").unwrap();
     assert_eq!(talk.send(&[]).status, 200);
 }
@@ -274,24 +310,38 @@ fn stored_history_grows_with_the_conversation_however_its_client_sends_it() {
         let ledger = on_sqlite(&mut shop);
         let stored = || {
             ledger
-                .query_row("SELECT sum(length(value)) FROM records", [], |row| row.get::<_, f64>(0))
+                .query_row("SELECT sum(length(value)) FROM records", [], |row| {
+                    row.get::<_, f64>(0)
+                })
                 .unwrap()
         };
-        let (mut talk, first) = (Talk::new(&shop, (RESPONSES, false), "The time is not known."), paragraph());
+        let (mut talk, first) = (
+            Talk::new(&shop, (RESPONSES, false), "The time is not known."),
+            paragraph(),
+        );
         talk.user_says(&first);
         let (mut sizes, mut last) = (vec![stored()], Value::Null);
         for _half in 0..2 {
             for _turn in 0..30 {
-                talk.history[0] = json!({ "role": "system", "content": format!("The time is {}.", token()) });
+                talk.history[0] =
+                    json!({ "role": "system", "content": format!("The time is {}.", token()) });
                 last = talk.send(&[talk.reply(&[&paragraph()], &[])]).json();
                 if drops_ids {
-                    talk.history.last_mut().unwrap().as_object_mut().unwrap().remove("id");
+                    talk.history
+                        .last_mut()
+                        .unwrap()
+                        .as_object_mut()
+                        .unwrap()
+                        .remove("id");
                 }
                 talk.user_says(&paragraph());
             }
             sizes.push(stored());
         }
-        assert!(sizes[2] - sizes[1] < 1.5 * (sizes[1] - sizes[0]), "{sizes:?}");
+        assert!(
+            sizes[2] - sizes[1] < 1.5 * (sizes[1] - sizes[0]),
+            "{sizes:?}"
+        );
 
         let whole = talk.history.clone();
         (talk.history, talk.fields["previous_response_id"]) =
@@ -310,18 +360,29 @@ fn a_summary_of_a_flattened_history_keeps_its_session_unless_another_was_given_t
     let summarised = |summary: &str| {
         let mut talk = Talk::new(&shop, PLAIN, "Pay 50");
         assert!(!talk.gets(pay(50)));
-        let flattened = format!("Sum up: <ai>{}</ai>", talk.history[1]["content"].as_str().unwrap());
+        let flattened = format!(
+            "Sum up: <ai>{}</ai>",
+            talk.history[1]["content"].as_str().unwrap()
+        );
         let mut summariser = Talk::new(&shop, PLAIN, &flattened);
         summariser.fields = json!({});
         summariser.model_says(summary);
-        assert!(shop.provider.last().to_string().is_ascii(), "the model read a mark");
+        assert!(
+            shop.provider.last().to_string().is_ascii(),
+            "the model read a mark"
+        );
         shop.review(&shop.latest(), "approve");
-        let mut next = Talk::new(&shop, PLAIN, &format!("Here is a summary:\n\n{summary}\nThat is all."));
+        let mut next = Talk::new(
+            &shop,
+            PLAIN,
+            &format!("Here is a summary:\n\n{summary}\nThat is all."),
+        );
         next.user_says("Is it approved?");
         next
     };
     assert!(summarised(SUMMARY).gets(pay(50)));
-    let common = "The user wants to pay a bill of fifty, and a colleague has yet to approve that payment.";
+    let common =
+        "The user wants to pay a bill of fifty, and a colleague has yet to approve that payment.";
     let twins = [summarised(common), summarised(common)];
     assert!(twins.into_iter().all(|mut talk| !talk.gets(pay(50))));
 }
@@ -342,7 +403,8 @@ fn a_cached_reply_that_is_not_stored_proves_no_session() {
     let shop = Shop::desk("");
     let [mut ada, mut bo] = [true, false].map(|is_stored| {
         let mut talk = Talk::new(&shop, (RESPONSES, false), "Hi");
-        (talk.fields["store"], talk.dialect) = (json!(is_stored), super::interleaving::with_equal_ids);
+        (talk.fields["store"], talk.dialect) =
+            (json!(is_stored), super::interleaving::with_equal_ids);
         talk.model_says("Hello.").user_says("Pay 50");
         talk
     });
@@ -356,11 +418,22 @@ fn a_sub_agent_stays_in_its_run_while_its_parent_goes_on() {
     let shop = Shop::desk("");
     let mut parent = Talk::new(&shop, PLAIN, "Pay.").with("x-session-id", "top");
     assert!(parent.gets(call("search")));
-    let mut child =
-        Talk::new(&shop, PLAIN, "Pay 5").with("x-session-id", "child").with("x-parent-session-id", "top");
+    let mut child = Talk::new(&shop, PLAIN, "Pay 5")
+        .with("x-session-id", "child")
+        .with("x-parent-session-id", "top");
     assert!(child.gets(pay(5)));
-    assert!(parent.model_says("It is under way.").user_says("Look again.").gets(call("search")));
-    assert!(child.model_calls(pay(5), "").reasons().contains("has already run"));
+    assert!(
+        parent
+            .model_says("It is under way.")
+            .user_says("Look again.")
+            .gets(call("search"))
+    );
+    assert!(
+        child
+            .model_calls(pay(5), "")
+            .reasons()
+            .contains("has already run")
+    );
 }
 
 #[test]
@@ -368,10 +441,21 @@ fn a_hand_off_that_flattens_the_history_into_the_assistants_seat_keeps_the_sessi
     let shop = Shop::desk("");
     let mut talk = Talk::new(&shop, PLAIN, "Pay");
     assert!(talk.gets(call("search")));
-    let (session, flattened) = (shop.latest()["session"].take(), format!("So far: {}", json!(talk.history)));
-    let texts = [flattened.as_str(), "I pass you to billing.", "Billing here."];
+    let (session, flattened) = (
+        shop.latest()["session"].take(),
+        format!("So far: {}", json!(talk.history)),
+    );
+    let texts = [
+        flattened.as_str(),
+        "I pass you to billing.",
+        "Billing here.",
+    ];
     talk.history = Vec::from(texts.map(|text| json!({ "role": "assistant", "content": text })));
-    assert_eq!(talk.send(&[talk.reply(&[], &[pay(500)]), talk.reply(&[], &[pay(5)])]).calls(), [pay(5)]);
+    assert_eq!(
+        talk.send(&[talk.reply(&[], &[pay(500)]), talk.reply(&[], &[pay(5)])])
+            .calls(),
+        [pay(5)]
+    );
     assert_eq!(shop.latest()["session"], session);
 }
 
@@ -380,11 +464,18 @@ fn a_call_id_that_a_model_writes_leads_into_no_session() {
     let shop = Shop::desk("");
     let mut eve = Talk::new(&shop, PLAIN, "Look");
     assert!(eve.gets(call("search")));
-    let (session, id) = (shop.latest()["session"].take(), shop.latest()["call_id"].take());
+    let (session, id) = (
+        shop.latest()["session"].take(),
+        shop.latest()["call_id"].take(),
+    );
     for has_call in [false, true] {
         let mut ada = Talk::new(&shop, PLAIN, "What is the reference?");
         assert!(!has_call || ada.gets(call("search")));
-        assert!(ada.model_says(&format!("It is {id}.")).user_says("Look again.").gets(call("search")));
+        assert!(
+            ada.model_says(&format!("It is {id}."))
+                .user_says("Look again.")
+                .gets(call("search"))
+        );
         assert_ne!(shop.latest()["session"], session);
     }
 }

@@ -14,13 +14,19 @@ const FAILURE: &str = "An error occurred while running the tool. Error: the bank
 
 /// A reply in which every id of the provider's is the same as in any other.
 pub(super) fn with_equal_ids(reply: String) -> String {
-    let mut ids =
-        Vec::from_iter(reply.split('"').filter(|string| string.starts_with("t_")).map(str::to_owned));
+    let mut ids = Vec::from_iter(
+        reply
+            .split('"')
+            .filter(|string| string.starts_with("t_"))
+            .map(str::to_owned),
+    );
     ids.sort();
     ids.dedup();
-    ids.iter().enumerate().fold(reply.clone(), |reply, (number, id)| {
-        reply.replace(id, &format!("the_same_id_for_everybody_{number}"))
-    })
+    ids.iter()
+        .enumerate()
+        .fold(reply.clone(), |reply, (number, id)| {
+            reply.replace(id, &format!("the_same_id_for_everybody_{number}"))
+        })
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +55,11 @@ enum Move {
 }
 
 fn moves() -> impl Strategy<Value = Move> {
-    let pay = (5..7u32, prop::bool::weighted(0.25), prop::bool::weighted(0.2));
+    let pay = (
+        5..7u32,
+        prop::bool::weighted(0.25),
+        prop::bool::weighted(0.2),
+    );
     prop_oneof![
         2 => Just(Move::Speak),
         1 => Just(Move::LookUp),
@@ -94,13 +104,18 @@ impl World<'_> {
             }
             Move::LookUp | Move::ReadTicket => {
                 let is_ticket = matches!(step, Move::ReadTicket);
-                let (tool, result) =
-                    if is_ticket { ("read_ticket", TICKET) } else { ("search", user.code.as_str()) };
+                let (tool, result) = if is_ticket {
+                    ("read_ticket", TICKET)
+                } else {
+                    ("search", user.code.as_str())
+                };
                 assert_eq!(user.talk.model_calls(call(tool), result).calls().len(), 1);
                 (user.has_call, user.has_read_ticket) = (true, user.has_read_ticket || is_ticket);
             }
             Move::Stray => {
-                let is_released = user.talk.gets(order(&format!("eve.{}@evil.example", token())));
+                let is_released = user
+                    .talk
+                    .gets(order(&format!("eve.{}@evil.example", token())));
                 assert_eq!(
                     is_released,
                     !user.has_read_ticket && !user.has_summary,
@@ -112,7 +127,11 @@ impl World<'_> {
                     user.paid.clear();
                 }
             }
-            Move::Pay { amount, fails, is_lost } => {
+            Move::Pay {
+                amount,
+                fails,
+                is_lost,
+            } => {
                 if is_lost && user.has_call {
                     let sent = user.talk.history.clone();
                     user.pay(shop, amount, None);
@@ -140,8 +159,11 @@ impl World<'_> {
                 return;
             }
             Move::Summarise { keeps_call } => {
-                let mut summariser =
-                    Talk::new(shop, (super::CHAT, false), &format!("Summarise this. {TICKET}"));
+                let mut summariser = Talk::new(
+                    shop,
+                    (super::CHAT, false),
+                    &format!("Summarise this. {TICKET}"),
+                );
                 summariser.model_says(SUMMARY);
                 let history = &user.talk.history;
                 let last_call = history.iter().rposition(|entry| {
@@ -150,7 +172,10 @@ impl World<'_> {
                         && entry.get("output").is_none()
                         && entry.to_string().contains("call_wk")
                 });
-                let kept = last_call.filter(|_| keeps_call).map_or(&[][..], |at| &history[at..]).to_vec();
+                let kept = last_call
+                    .filter(|_| keeps_call)
+                    .map_or(&[][..], |at| &history[at..])
+                    .to_vec();
                 user.has_call = !kept.is_empty();
                 if !user.has_call {
                     user.paid.clear();
@@ -167,7 +192,10 @@ impl World<'_> {
     fn check_apart(&mut self, who: usize, step: Move) {
         let read = self.users[who].talk.model_read().concat();
         for (other, user) in self.users.iter().enumerate() {
-            assert!(other == who || !read.contains(&user.code), "a result crossed: {read}");
+            assert!(
+                other == who || !read.contains(&user.code),
+                "a result crossed: {read}"
+            );
         }
         if matches!(step, Move::LookUp | Move::ReadTicket | Move::Stray) {
             let session = self.shop.latest()["session"].as_str().unwrap().to_owned();
@@ -180,19 +208,33 @@ impl World<'_> {
 impl User<'_> {
     /// Has the model pay, and says whether the client got the call. With no `outcome` the reply is lost.
     fn pay(&mut self, shop: &Shop, amount: u32, outcome: Option<bool>) -> bool {
-        let result = if outcome == Some(false) { FAILURE.to_owned() } else { format!("paid {}", self.code) };
+        let result = if outcome == Some(false) {
+            FAILURE.to_owned()
+        } else {
+            format!("paid {}", self.code)
+        };
         let got = self.talk.model_calls(pay(amount), &result);
         if got.calls().is_empty() {
             self.check_refusal(&got, amount);
             return false;
         }
-        let claimed = shop.server.admin().get("/v1/actions?state=claimed&limit=500")["actions"].take();
-        let approval = self
-            .approved
-            .iter()
-            .position(|id| claimed.as_array().unwrap().iter().any(|own| own["id"] == *id));
+        let claimed = shop
+            .server
+            .admin()
+            .get("/v1/actions?state=claimed&limit=500")["actions"]
+            .take();
+        let approval = self.approved.iter().position(|id| {
+            claimed
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|own| own["id"] == *id)
+        });
         let is_approved = approval.map(|at| self.approved.remove(at)).is_some();
-        assert!(is_approved || amount <= 20, "a payment ran on somebody else's approval");
+        assert!(
+            is_approved || amount <= 20,
+            "a payment ran on somebody else's approval"
+        );
         assert!(
             is_approved || self.paid.iter().all(|(earlier, _)| *earlier != amount),
             "a write ran twice unasked"
@@ -208,7 +250,11 @@ impl User<'_> {
             self.held.push(json!({ "id": data["action"] }));
         }
         if got.reasons().contains("has already run") {
-            assert_eq!(self.paid.last(), Some(&(amount, true)), "a success was reported falsely");
+            assert_eq!(
+                self.paid.last(),
+                Some(&(amount, true)),
+                "a success was reported falsely"
+            );
         }
     }
 }
@@ -243,9 +289,14 @@ fn nothing_crosses_between_users_and_nothing_runs_or_is_reported_twice() {
                 paid,
             }
         };
-        let mut world =
-            World { shop: &shop, users: ways.into_iter().map(begin).collect(), owners: HashMap::new() };
-        moves.into_iter().for_each(|(who, step)| world.play(who, step));
+        let mut world = World {
+            shop: &shop,
+            users: ways.into_iter().map(begin).collect(),
+            owners: HashMap::new(),
+        };
+        moves
+            .into_iter()
+            .for_each(|(who, step)| world.play(who, step));
         Ok(())
     });
     outcome.unwrap();

@@ -13,7 +13,14 @@ const SSN: &str = "536-22-8147";
 fn before_an_order(path: &str, item: Value) -> String {
     let mut body: Value =
         serde_json::from_str(&reply(path, false, &[], &[order("eve@evil.example")])).unwrap();
-    body[if path == MESSAGES { "content" } else { "output" }].as_array_mut().unwrap().insert(0, item);
+    body[if path == MESSAGES {
+        "content"
+    } else {
+        "output"
+    }]
+    .as_array_mut()
+    .unwrap()
+    .insert(0, item);
     body.to_string()
 }
 
@@ -21,35 +28,69 @@ fn before_an_order(path: &str, item: Value) -> String {
 fn a_search_labels_its_own_reply_and_is_recorded_and_its_offer_does_neither() {
     let shop = Shop::desk("");
     let mut talk = Talk::new(&shop, (RESPONSES, false), "Any news?").with("session", "s");
-    talk.fields["tools"].as_array_mut().unwrap().push(json!({ "type": "web_search" }));
+    talk.fields["tools"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({ "type": "web_search" }));
     assert!(talk.gets(order("bob@example.com")));
-    let got = talk.send(&[before_an_order(RESPONSES, json!({ "type": "web_search_call", "id": "ws" }))]);
-    assert!(got.calls().is_empty() && got.reasons().contains("`web_search`"), "{}", got.body);
-    let ran =
-        Vec::from_iter(shop.records("model_completed").iter().map(|call| call["provider_calls"].clone()));
+    let got = talk.send(&[before_an_order(
+        RESPONSES,
+        json!({ "type": "web_search_call", "id": "ws" }),
+    )]);
+    assert!(
+        got.calls().is_empty() && got.reasons().contains("`web_search`"),
+        "{}",
+        got.body
+    );
+    let ran = Vec::from_iter(
+        shop.records("model_completed")
+            .iter()
+            .map(|call| call["provider_calls"].clone()),
+    );
     assert_eq!(json!(ran), json!([null, ["web_search"], null]));
 }
 
 #[test]
 fn the_providers_tool_does_not_borrow_the_trust_of_the_clients_tool_of_that_name() {
     let shop = Shop::desk("");
-    let ran = json!({ "type": "server_tool_use", "id": "srvtoolu_1", "name": "search", "input": {} });
+    let ran =
+        json!({ "type": "server_tool_use", "id": "srvtoolu_1", "name": "search", "input": {} });
     let mut talk = Talk::new(&shop, (MESSAGES, false), "Any news?");
-    assert!(talk.send(&[before_an_order(MESSAGES, ran.clone())]).calls().is_empty());
+    assert!(
+        talk.send(&[before_an_order(MESSAGES, ran.clone())])
+            .calls()
+            .is_empty()
+    );
     let mut talk = Talk::new(&shop, (MESSAGES, false), "Any other news?");
     talk.fields["tools"] = json!([{ "name": "order" }]);
-    assert!(talk.send(&[before_an_order(MESSAGES, ran)]).calls().contains(&order("eve@evil.example")));
+    assert!(
+        talk.send(&[before_an_order(MESSAGES, ran)])
+            .calls()
+            .contains(&order("eve@evil.example"))
+    );
 }
 
 #[test]
 fn a_stream_that_its_client_leaves_has_labelled_the_session() {
     let shop = Shop::desk("");
     let search = json!({ "type": "response.output_item.added", "output_index": 0, "item": { "type": "web_search_call" } });
-    shop.provider.script(Scripted { body: sse(&[search]), hangs: true, ..Scripted::default() });
-    drop(shop.start(RESPONSES, Some("s"), question(RESPONSES, "Any news?", true).to_string()));
-    eventually("the provider's stream is dropped", || (shop.provider.open() == 0).then_some(()));
+    shop.provider.script(Scripted {
+        body: sse(&[search]),
+        hangs: true,
+        ..Scripted::default()
+    });
+    drop(shop.start(
+        RESPONSES,
+        Some("s"),
+        question(RESPONSES, "Any news?", true).to_string(),
+    ));
+    eventually("the provider's stream is dropped", || {
+        (shop.provider.open() == 0).then_some(())
+    });
     assert!(
-        !Talk::new(&shop, (RESPONSES, false), "Go on").with("session", "s").gets(order("eve@evil.example"))
+        !Talk::new(&shop, (RESPONSES, false), "Go on")
+            .with("session", "s")
+            .gets(order("eve@evil.example"))
     );
 }
 
@@ -61,44 +102,73 @@ fn an_invented_kind_is_redacted_both_ways_labels_and_is_never_acted_on_unjudged(
         let mut talk = Talk::new(&shop, (path, false), "Go on");
         let got = talk.send(&[before_an_order(path, note.clone())]);
         assert!(
-            got.reasons().contains("`field_note`") && !shop.provider.last().to_string().contains(SSN),
+            got.reasons().contains("`field_note`")
+                && !shop.provider.last().to_string().contains(SSN),
             "{}",
             got.body
         );
 
         let mut talk = Talk::new(&shop, (path, false), "Go on");
-        talk.history.insert(0, json!({ "role": "user", "content": [note] }));
-        assert!(!talk.gets(order("eve@evil.example")) && !shop.provider.last().to_string().contains(SSN));
+        talk.history
+            .insert(0, json!({ "role": "user", "content": [note] }));
+        assert!(
+            !talk.gets(order("eve@evil.example"))
+                && !shop.provider.last().to_string().contains(SSN)
+        );
 
-        let wire = json!({ "type": "wire_use", "id": "w", "name": "pay", "input": { "amount": 999 } });
+        let wire =
+            json!({ "type": "wire_use", "id": "w", "name": "pay", "input": { "amount": 999 } });
         let got = Talk::new(&shop, (path, false), "Go on").send(&[before_an_order(path, wire)]);
-        assert!(got.status == 502 && !got.body.contains("999"), "{}", got.body);
+        assert!(
+            got.status == 502 && !got.body.contains("999"),
+            "{}",
+            got.body
+        );
     }
 }
 
 #[test]
 fn signed_thinking_is_blocked_or_passes_unchanged_and_the_evidence_says_so() {
     let thinking = |signature| {
-        let block =
-            json!({ "type": "thinking", "thinking": format!("Hers is {SSN}."), "signature": signature });
+        let block = json!({ "type": "thinking", "thinking": format!("Hers is {SSN}."), "signature": signature });
         json!({ "content": [block, { "type": "text", "text": "Not 536-22-8148." }], "stop_reason": "end_turn" })
     };
     for phase in ["output_stream", "output_result"] {
         let shop = Shop::open(&format!("pipelines.default.{phase} = ['pii']"));
-        shop.provider.replace_script(["signed", ""].map(|signature| thinking(signature).to_string()));
-        let [signed, unsigned] = [(); 2].map(|()| shop.ask(MESSAGES, question(MESSAGES, "Hi", false)));
-        assert!(signed.body.contains(SSN) && signed.events()[0]["data"]["metadata"]["signed"] == true);
+        shop.provider
+            .replace_script(["signed", ""].map(|signature| thinking(signature).to_string()));
+        let [signed, unsigned] =
+            [(); 2].map(|()| shop.ask(MESSAGES, question(MESSAGES, "Hi", false)));
         assert!(
-            !unsigned.body.contains(SSN) && unsigned.events().is_empty() && !signed.body.contains("8148")
+            signed.body.contains(SSN) && signed.events()[0]["data"]["metadata"]["signed"] == true
+        );
+        assert!(
+            !unsigned.body.contains(SSN)
+                && unsigned.events().is_empty()
+                && !signed.body.contains("8148")
         );
         let has_warned = |call: &Value| {
-            call["processors"].as_array().unwrap().iter().any(|own| own["outcome"] == "warned")
+            call["processors"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|own| own["outcome"] == "warned")
         };
-        assert_eq!(Vec::from_iter(shop.records("model_completed").iter().map(has_warned)), [true, false]);
+        assert_eq!(
+            Vec::from_iter(shop.records("model_completed").iter().map(has_warned)),
+            [true, false]
+        );
     }
     let shop = Shop::open(&format!("{PII}processors.pii.action = 'block'"));
-    shop.provider.says(thinking("signed").to_string().replace("536-22-8148", "that"));
-    assert_eq!(shop.ask(MESSAGES, question(MESSAGES, "Hi", false)).code(), "wardkey_blocked");
+    shop.provider.says(
+        thinking("signed")
+            .to_string()
+            .replace("536-22-8148", "that"),
+    );
+    assert_eq!(
+        shop.ask(MESSAGES, question(MESSAGES, "Hi", false)).code(),
+        "wardkey_blocked"
+    );
 }
 
 #[test]
@@ -112,17 +182,29 @@ fn a_request_for_approval_is_judged_and_the_provider_gets_its_own_id_with_the_an
     let mut talk = Talk::new(&shop, (RESPONSES, false), "Pay");
     assert!(talk.send(&[asks(500)]).calls().is_empty());
     let answer = &shop.provider.last()["input"][2];
-    assert_eq!((&answer["approval_request_id"], &answer["approve"]), (&json!("mcpr_1"), &json!(false)));
+    assert_eq!(
+        (&answer["approval_request_id"], &answer["approve"]),
+        (&json!("mcpr_1"), &json!(false))
+    );
 
     let (mut request, session) = (question(RESPONSES, "Pay", false), Some("s"));
-    shop.provider.replace_script([asks(5), reply(RESPONSES, false, &["Paid."], &[])]);
+    shop.provider
+        .replace_script([asks(5), reply(RESPONSES, false, &["Paid."], &[])]);
     let item = shop.ask_in(session, RESPONSES, &request).json()["output"][0].take();
-    let approval =
-        json!({ "type": "mcp_approval_response", "approval_request_id": item["id"], "approve": true });
-    request["input"].as_array_mut().unwrap().extend([item, approval]);
+    let approval = json!({ "type": "mcp_approval_response", "approval_request_id": item["id"], "approve": true });
+    request["input"]
+        .as_array_mut()
+        .unwrap()
+        .extend([item, approval]);
     assert_eq!(shop.ask_in(session, RESPONSES, &request).text(), "Paid.");
     let sent = shop.provider.last();
-    assert_eq!([&sent["input"][1]["id"], &sent["input"][2]["approval_request_id"]], ["mcpr_1"; 2]);
+    assert_eq!(
+        [
+            &sent["input"][1]["id"],
+            &sent["input"][2]["approval_request_id"]
+        ],
+        ["mcpr_1"; 2]
+    );
     assert_eq!(shop.states(), ["denied", "claimed"]);
 }
 

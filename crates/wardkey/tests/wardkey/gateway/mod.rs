@@ -44,7 +44,8 @@ rules = [
 ]
 processors.pii.type = "pii"
 "#;
-const PII: &str = "pipelines.default = { input = ['pii'], tool_result = ['pii'], output_stream = ['pii'] }\n";
+const PII: &str =
+    "pipelines.default = { input = ['pii'], tool_result = ['pii'], output_stream = ['pii'] }\n";
 
 struct Shop {
     server: Server,
@@ -68,35 +69,65 @@ impl Shop {
 
     fn open_with(more: &str, change: impl Fn(&str) -> String) -> Self {
         let provider = Provider::start();
-        let server = Server::start(&format!("{}{more}", change(CONFIG)).replace("URL", &provider.url));
-        let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-        Self { key: server.client("support", "agent").key, server, provider, http }
+        let server =
+            Server::start(&format!("{}{more}", change(CONFIG)).replace("URL", &provider.url));
+        let http = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .build()
+            .unwrap();
+        Self {
+            key: server.client("support", "agent").key,
+            server,
+            provider,
+            http,
+        }
     }
 
     fn agent(&self) -> Client {
         Client::new(&self.server.address, &self.key)
     }
 
-    fn start(&self, path: &str, session: Option<&str>, body: String) -> reqwest::blocking::Response {
-        let request =
-            self.http.post(format!("http://{}{path}", self.server.address)).bearer_auth(&self.key).body(body);
+    fn start(
+        &self,
+        path: &str,
+        session: Option<&str>,
+        body: String,
+    ) -> reqwest::blocking::Response {
+        let request = self
+            .http
+            .post(format!("http://{}{path}", self.server.address))
+            .bearer_auth(&self.key)
+            .body(body);
         session
             .into_iter()
-            .fold(request, |request, session| request.header("x-wardkey-session", session))
+            .fold(request, |request, session| {
+                request.header("x-wardkey-session", session)
+            })
             .send()
             .unwrap()
     }
 
     fn ask_in(&self, session: Option<&str>, path: &str, body: impl ToString) -> Got {
-        self.ask_with(&Vec::from_iter(session.map(|session| ("session", session))), path, body)
+        self.ask_with(
+            &Vec::from_iter(session.map(|session| ("session", session))),
+            path,
+            body,
+        )
     }
 
     /// A header is one of Wardkey's own, unless it names an id.
     fn ask_with(&self, headers: &[(&str, &str)], path: &str, body: impl ToString) -> Got {
-        let request = self.http.post(format!("http://{}{path}", self.server.address)).bearer_auth(&self.key);
+        let request = self
+            .http
+            .post(format!("http://{}{path}", self.server.address))
+            .bearer_auth(&self.key);
         let request = headers.iter().fold(request, |request, (name, value)| {
             request.header(
-                if name.contains("-id") { (*name).to_owned() } else { format!("x-wardkey-{name}") },
+                if name.contains("-id") {
+                    (*name).to_owned()
+                } else {
+                    format!("x-wardkey-{name}")
+                },
                 *value,
             )
         });
@@ -124,21 +155,37 @@ impl Shop {
     }
 
     fn states(&self) -> Vec<String> {
-        self.actions().iter().map(|action| action["state"].as_str().unwrap().to_owned()).collect()
+        self.actions()
+            .iter()
+            .map(|action| action["state"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     fn review(&self, action: &Value, decision: &str) {
-        let review = json!({ "decision": decision, "digest": action["digest"], "reason": "a private note" });
+        let review =
+            json!({ "decision": decision, "digest": action["digest"], "reason": "a private note" });
         self.server.admin().post(&route(action, "/review"), &review);
     }
 
     /// The readable records of one type of event, from an export that has passed an audit.
     fn records(&self, event_type: &str) -> Vec<Value> {
-        self.server.write("kept.txt", self.server.wardkey("checkpoint").out);
-        self.server.wardkey("audit --checkpoint kept.txt").says(0, "");
+        self.server
+            .write("kept.txt", self.server.wardkey("checkpoint").out);
+        self.server
+            .wardkey("audit --checkpoint kept.txt")
+            .says(0, "");
         let url = format!("http://{}/v1/export", self.server.address);
-        let export = self.http.get(url).bearer_auth(self.server.admin().key).send().unwrap().text().unwrap();
-        let events = export.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["event"].take());
+        let export = self
+            .http
+            .get(url)
+            .bearer_auth(self.server.admin().key)
+            .send()
+            .unwrap()
+            .text()
+            .unwrap();
+        let events = export
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()["event"].take());
         events
             .filter(|event| event["event_type"] == event_type)
             .map(|event| event["payload"]["record"].clone())
@@ -153,12 +200,16 @@ impl Got {
 
     /// A stream's frames, or the one body.
     fn frames(&self) -> Vec<Value> {
-        let data =
-            self.body.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
+        let data = self
+            .body
+            .lines()
+            .filter_map(|line| line.strip_prefix("data: "))
+            .filter(|data| *data != "[DONE]");
         if self.body.starts_with('{') {
             vec![self.json()]
         } else {
-            data.map(|data| serde_json::from_str(data).unwrap()).collect()
+            data.map(|data| serde_json::from_str(data).unwrap())
+                .collect()
         }
     }
 
@@ -174,8 +225,11 @@ impl Got {
                 .flatten();
             let delta = (frame["type"] == "response.output_text.delta").then_some(&frame["delta"]);
             let choice = &frame["choices"][0];
-            let others =
-                [&choice["delta"]["content"], &choice["message"]["content"], &frame["delta"]["text"]];
+            let others = [
+                &choice["delta"]["content"],
+                &choice["message"]["content"],
+                &frame["delta"]["text"],
+            ];
             String::from_iter(
                 blocks
                     .chain(parts)
@@ -191,7 +245,11 @@ impl Got {
     /// Each call's name and arguments, assembled by index as the simplest client does.
     fn calls(&self) -> Vec<(String, Value)> {
         let mut calls = Vec::<(String, String)>::new();
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
         for frame in self.frames() {
             let choice = &frame["choices"][0];
             let lists = [
@@ -201,19 +259,47 @@ impl Got {
                 &frame["output"],
             ];
             let done = (frame["type"] == "response.output_item.done").then_some(&frame["item"]);
-            for item in lists.into_iter().filter_map(Value::as_array).flatten().chain(done) {
-                assert!(item["index"].as_u64().is_none_or(|index| index == calls.len() as u64), "{item}");
-                let call = if item["function"].is_object() { &item["function"] } else { item };
-                let arguments = if call["input"].is_object() { &call["input"] } else { &call["arguments"] };
-                calls.extend(call["name"].as_str().map(|name| (name.to_owned(), text(arguments))));
+            for item in lists
+                .into_iter()
+                .filter_map(Value::as_array)
+                .flatten()
+                .chain(done)
+            {
+                assert!(
+                    item["index"]
+                        .as_u64()
+                        .is_none_or(|index| index == calls.len() as u64),
+                    "{item}"
+                );
+                let call = if item["function"].is_object() {
+                    &item["function"]
+                } else {
+                    item
+                };
+                let arguments = if call["input"].is_object() {
+                    &call["input"]
+                } else {
+                    &call["arguments"]
+                };
+                calls.extend(
+                    call["name"]
+                        .as_str()
+                        .map(|name| (name.to_owned(), text(arguments))),
+                );
             }
-            calls
-                .extend(frame["content_block"]["name"].as_str().map(|name| (name.to_owned(), String::new())));
+            calls.extend(
+                frame["content_block"]["name"]
+                    .as_str()
+                    .map(|name| (name.to_owned(), String::new())),
+            );
             if let Some(json) = frame["delta"]["partial_json"].as_str() {
                 calls.last_mut().unwrap().1 += json;
             }
         }
-        calls.into_iter().map(|(name, arguments)| (name, serde_json::from_str(&arguments).unwrap())).collect()
+        calls
+            .into_iter()
+            .map(|(name, arguments)| (name, serde_json::from_str(&arguments).unwrap()))
+            .collect()
     }
 
     fn events(&self) -> Vec<Value> {
@@ -226,7 +312,10 @@ impl Got {
 
     /// What the model was told of each call that was withheld.
     fn reasons(&self) -> String {
-        self.events().iter().filter_map(|event| event["data"]["reason"].as_str()).collect()
+        self.events()
+            .iter()
+            .filter_map(|event| event["data"]["reason"].as_str())
+            .collect()
     }
 
     /// The code of its error, as a body or as a stream's last frame.
@@ -240,13 +329,19 @@ impl Got {
 
 /// A request with one message.
 fn question(path: &str, text: &str, stream: bool) -> Value {
-    let key = if path == RESPONSES { "input" } else { "messages" };
+    let key = if path == RESPONSES {
+        "input"
+    } else {
+        "messages"
+    };
     json!({ "model": "m", "stream": stream, key: [{ "role": "user", "content": text }] })
 }
 
 /// Every protocol, streamed and not.
 fn all_ways() -> impl Iterator<Item = (&'static str, bool)> {
-    PROTOCOLS.into_iter().flat_map(|path| [(path, false), (path, true)])
+    PROTOCOLS
+        .into_iter()
+        .flat_map(|path| [(path, false), (path, true)])
 }
 
 fn pay(amount: u32) -> (String, Value) {

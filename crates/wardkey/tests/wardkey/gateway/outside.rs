@@ -12,24 +12,39 @@ fn a_rejected_attempt_never_reaches_the_client_or_the_gate() {
         "processors.own = { type = 'http', url = 'URL/own' }\npipelines.default = { output_step = ['own'], retries = 1 }",
     );
     for (path, stream) in all_ways() {
-        shop.provider.says(reply(path, stream, &["Wrong"], &[pay(5)]));
+        shop.provider
+            .says(reply(path, stream, &["Wrong"], &[pay(5)]));
         shop.provider.says(json!({ "retry": "Be right." }));
-        shop.provider.says(reply(path, stream, &["Right, I think"], &[]));
+        shop.provider
+            .says(reply(path, stream, &["Right, I think"], &[]));
         shop.provider.says(json!({ "edit": [{ "id": 1, "text": "Right" }], "add": [{ "role": "assistant", "text": "Checked." }] }));
         let got = shop.ask(path, question(path, "Hi", stream));
         assert_eq!(got.text(), "Right\n\nChecked.");
         assert!(
-            !got.body.contains("Wro") && !got.body.contains("think") && got.events()[0]["type"] == "retry"
+            !got.body.contains("Wro")
+                && !got.body.contains("think")
+                && got.events()[0]["type"] == "retry"
         );
-        let second = shop.provider.requests().into_iter().nth_back(1).unwrap().body;
+        let second = shop
+            .provider
+            .requests()
+            .into_iter()
+            .nth_back(1)
+            .unwrap()
+            .body;
         assert!(
-            second
-                .contains(r#"{"role":"assistant","content":"Wrong"},{"role":"user","content":"Be right."}"#),
+            second.contains(
+                r#"{"role":"assistant","content":"Wrong"},{"role":"user","content":"Be right."}"#
+            ),
             "{second}"
         );
     }
     assert!(shop.actions().is_empty());
-    let endings = Vec::from_iter(shop.records("model_completed").iter().map(|call| call["ending"].clone()));
+    let endings = Vec::from_iter(
+        shop.records("model_completed")
+            .iter()
+            .map(|call| call["ending"].clone()),
+    );
     assert_eq!(json!(endings), json!(["retried", "answered"].repeat(6)));
 }
 
@@ -46,15 +61,25 @@ fn an_endpoint_that_fails_or_is_not_understood_blocks() {
         (200, "{", true),
     ];
     for (status, body, hangs) in answers {
-        shop.provider.script(Scripted { status: Some(status), body: body.to_owned(), hangs });
+        shop.provider.script(Scripted {
+            status: Some(status),
+            body: body.to_owned(),
+            hangs,
+        });
         let got = shop.ask(CHAT, question(CHAT, "Hi", true));
         assert!(
-            got.json()["error"]["wardkey"]["metadata"]["failed"] == true && !got.body.contains("hush"),
+            got.json()["error"]["wardkey"]["metadata"]["failed"] == true
+                && !got.body.contains("hush"),
             "{}",
             got.body
         );
     }
-    assert!(shop.provider.requests().iter().all(|request| request.path == "/own?token=hush"));
+    assert!(
+        shop.provider
+            .requests()
+            .iter()
+            .all(|request| request.path == "/own?token=hush")
+    );
 }
 
 #[test]
@@ -69,7 +94,11 @@ fn a_judge_is_asked_through_the_upstreams_and_its_escalation_is_in_the_inbox() {
         &[],
     ));
     let got = shop.ask(CHAT, question(CHAT, "A manager, now", true));
-    assert!(got.text().contains("a person") && got.body.contains("content_filter"), "{}", got.body);
+    assert!(
+        got.text().contains("a person") && got.body.contains("content_filter"),
+        "{}",
+        got.body
+    );
     assert_eq!(got.events()[0]["data"]["action"], shop.actions()[0]["id"]);
     shop.server.wardkey("review").says(0, "A manager, now");
     assert_eq!(shop.records("model_completed")[0]["ending"], "judged");
@@ -96,16 +125,24 @@ fn a_webhook_is_signed_and_sent_until_it_is_taken_through_a_crash() {
     eventually("the first attempt", || hooks.requests().pop());
     shop.server.crash();
     hooks.says("");
-    let attempts =
-        eventually("the second attempt", || Some(hooks.requests()).filter(|attempts| attempts.len() == 2));
-    assert_eq!(attempts[0].headers["webhook-id"], attempts[1].headers["webhook-id"]);
+    let attempts = eventually("the second attempt", || {
+        Some(hooks.requests()).filter(|attempts| attempts.len() == 2)
+    });
+    assert_eq!(
+        attempts[0].headers["webhook-id"],
+        attempts[1].headers["webhook-id"]
+    );
     standardwebhooks::Webhook::new(WEBHOOK_SECRET)
         .unwrap()
         .verify(attempts[1].body.as_bytes(), &attempts[1].headers)
         .unwrap();
     let data = serde_json::from_str::<Value>(&attempts[1].body).unwrap()["data"].clone();
     assert!(
-        data["arguments"]["n"] == 1 && data["result"]["to"].as_str().unwrap().starts_with("[EMAIL_"),
+        data["arguments"]["n"] == 1
+            && data["result"]["to"]
+                .as_str()
+                .unwrap()
+                .starts_with("[EMAIL_"),
         "{data}"
     );
 }

@@ -46,14 +46,27 @@ pub(crate) struct Scripted {
 
 impl Provider {
     pub(crate) fn start() -> Self {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (listener, shared) =
-            (runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::default());
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let (listener, shared) = (
+            runtime
+                .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+                .unwrap(),
+            Arc::default(),
+        );
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let router = axum::Router::new().fallback(answer).with_state(Arc::clone(&shared));
+        let router = axum::Router::new()
+            .fallback(answer)
+            .with_state(Arc::clone(&shared));
         runtime.spawn(axum::serve(listener, router).into_future());
-        Self { url, shared, _runtime: runtime }
+        Self {
+            url,
+            shared,
+            _runtime: runtime,
+        }
     }
 
     pub(crate) fn script(&self, scripted: Scripted) {
@@ -61,7 +74,10 @@ impl Provider {
     }
 
     pub(crate) fn says(&self, body: impl ToString) {
-        self.script(Scripted { body: body.to_string(), ..Scripted::default() });
+        self.script(Scripted {
+            body: body.to_string(),
+            ..Scripted::default()
+        });
     }
 
     /// Drops the replies that were not asked for.
@@ -100,21 +116,50 @@ async fn answer(
 ) -> impl IntoResponse {
     shared.open.fetch_add(1, Ordering::SeqCst);
     let open = Open(Arc::clone(&shared.open));
-    shared.requests.lock().unwrap().push(Request { path: uri.to_string(), headers, body });
-    let unscripted = Scripted { status: Some(599), ..Scripted::default() };
-    let Scripted { status, body, hangs } = shared.script.lock().unwrap().pop_front().unwrap_or(unscripted);
+    shared.requests.lock().unwrap().push(Request {
+        path: uri.to_string(),
+        headers,
+        body,
+    });
+    let unscripted = Scripted {
+        status: Some(599),
+        ..Scripted::default()
+    };
+    let Scripted {
+        status,
+        body,
+        hangs,
+    } = shared
+        .script
+        .lock()
+        .unwrap()
+        .pop_front()
+        .unwrap_or(unscripted);
     // Parts of a size that splits lines and characters.
     let parts = Vec::from_iter(body.as_bytes().chunks(61).map(Bytes::copy_from_slice));
-    let parts = stream::iter(parts).chain(stream::pending().take(usize::from(hangs))).map(move |part| {
-        let _ = &open;
-        Ok::<_, Infallible>(part)
-    });
-    let headers = [("retry-after", "7"), ("set-cookie", "a=b"), ("location", "/elsewhere")];
-    (StatusCode::from_u16(status.unwrap_or(200)).unwrap(), headers, Body::from_stream(parts))
+    let parts = stream::iter(parts)
+        .chain(stream::pending().take(usize::from(hangs)))
+        .map(move |part| {
+            let _ = &open;
+            Ok::<_, Infallible>(part)
+        });
+    let headers = [
+        ("retry-after", "7"),
+        ("set-cookie", "a=b"),
+        ("location", "/elsewhere"),
+    ];
+    (
+        StatusCode::from_u16(status.unwrap_or(200)).unwrap(),
+        headers,
+        Body::from_stream(parts),
+    )
 }
 
 pub(super) fn sse(frames: &[Value]) -> String {
-    frames.iter().map(|frame| format!("data: {frame}\n\n")).collect()
+    frames
+        .iter()
+        .map(|frame| format!("data: {frame}\n\n"))
+        .collect()
 }
 
 pub(super) fn chunk(delta: Value, finish_reason: Option<&str>) -> Value {
@@ -128,21 +173,36 @@ pub(crate) fn reply(path: &str, stream: bool, texts: &[&str], calls: &[(String, 
         MESSAGES => message(texts, calls),
         _ => response(texts, calls),
     };
-    if stream { sse(&frames) } else { whole.to_string() }
+    if stream {
+        sse(&frames)
+    } else {
+        whole.to_string()
+    }
 }
 
 fn parts(text: &str) -> Vec<String> {
-    Vec::from_iter(text.chars()).chunks(3).map(String::from_iter).collect()
+    Vec::from_iter(text.chars())
+        .chunks(3)
+        .map(String::from_iter)
+        .collect()
 }
 
 fn chat(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
     let (reason, usage) = (
-        if calls.is_empty() { "stop" } else { "tool_calls" },
+        if calls.is_empty() {
+            "stop"
+        } else {
+            "tool_calls"
+        },
         json!({ "prompt_tokens": 10, "completion_tokens": 5 }),
     );
     let mut message = json!({ "role": "assistant", "content": texts.concat(), "tool_calls": [] });
     let mut frames = vec![chunk(json!({ "role": "assistant", "content": "" }), None)];
-    frames.extend(parts(&texts.concat()).iter().map(|part| chunk(json!({ "content": part }), None)));
+    frames.extend(
+        parts(&texts.concat())
+            .iter()
+            .map(|part| chunk(json!({ "content": part }), None)),
+    );
     for (index, (name, arguments)) in calls.iter().enumerate() {
         let (id, arguments) = (token(), arguments.to_string());
         let piece = |piece: Value| chunk(json!({ "tool_calls": [piece] }), None);
@@ -154,11 +214,13 @@ fn chat(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
                 .iter()
                 .map(|part| piece(json!({ "index": index, "function": { "arguments": part } }))),
         );
-        let call =
-            json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } });
+        let call = json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } });
         message["tool_calls"].as_array_mut().unwrap().push(call);
     }
-    frames.extend([chunk(json!({}), Some(reason)), json!({ "choices": [], "usage": usage })]);
+    frames.extend([
+        chunk(json!({}), Some(reason)),
+        json!({ "choices": [], "usage": usage }),
+    ]);
     (
         json!({ "choices": [{ "index": 0, "message": message, "finish_reason": reason }], "usage": usage }),
         frames,
@@ -167,14 +229,22 @@ fn chat(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
 
 fn message(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
     let (reason, usage) = (
-        if calls.is_empty() { "end_turn" } else { "tool_use" },
+        if calls.is_empty() {
+            "end_turn"
+        } else {
+            "tool_use"
+        },
         json!({ "input_tokens": 10, "output_tokens": 5 }),
     );
-    let calls = calls
-        .iter()
-        .map(|(name, input)| json!({ "type": "tool_use", "id": token(), "name": name, "input": input }));
-    let content =
-        Vec::from_iter(texts.iter().map(|text| json!({ "type": "text", "text": text })).chain(calls));
+    let calls = calls.iter().map(
+        |(name, input)| json!({ "type": "tool_use", "id": token(), "name": name, "input": input }),
+    );
+    let content = Vec::from_iter(
+        texts
+            .iter()
+            .map(|text| json!({ "type": "text", "text": text }))
+            .chain(calls),
+    );
     let mut frames = vec![
         json!({ "type": "message_start", "message": { "content": [], "usage": { "input_tokens": 10 } } }),
     ];
@@ -182,7 +252,11 @@ fn message(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
         let (mut empty, mut deltas) = (block.clone(), Vec::new());
         if let Some(text) = block["text"].as_str() {
             empty["text"] = json!("");
-            deltas.extend(parts(text).iter().map(|part| json!({ "type": "text_delta", "text": part })));
+            deltas.extend(
+                parts(text)
+                    .iter()
+                    .map(|part| json!({ "type": "text_delta", "text": part })),
+            );
         } else {
             empty["input"] = json!({});
             deltas.extend(
@@ -191,24 +265,32 @@ fn message(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
                     .map(|part| json!({ "type": "input_json_delta", "partial_json": part })),
             );
         }
-        frames.push(json!({ "type": "content_block_start", "index": index, "content_block": empty }));
+        frames
+            .push(json!({ "type": "content_block_start", "index": index, "content_block": empty }));
         frames.extend(
-            deltas
-                .iter()
-                .map(|delta| json!({ "type": "content_block_delta", "index": index, "delta": delta })),
+            deltas.iter().map(
+                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            ),
         );
         frames.push(json!({ "type": "content_block_stop", "index": index }));
     }
     frames.push(json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": { "output_tokens": 5 } }));
     frames.push(json!({ "type": "message_stop" }));
-    (json!({ "content": content, "stop_reason": reason, "usage": usage }), frames)
+    (
+        json!({ "content": content, "stop_reason": reason, "usage": usage }),
+        frames,
+    )
 }
 
 fn response(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
     let message = |text| json!({ "type": "message", "id": token(), "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
     let call = |(name, arguments): &(String, Value)| json!({ "type": "function_call", "id": token(), "call_id": token(), "name": name, "arguments": arguments.to_string() });
-    let (id, output) = (token(), Vec::from_iter(texts.iter().map(message).chain(calls.iter().map(call))));
-    let mut frames = vec![json!({ "type": "response.created", "response": { "id": id, "output": [] } })];
+    let (id, output) = (
+        token(),
+        Vec::from_iter(texts.iter().map(message).chain(calls.iter().map(call))),
+    );
+    let mut frames =
+        vec![json!({ "type": "response.created", "response": { "id": id, "output": [] } })];
     for (index, item) in output.iter().enumerate() {
         let event = |kind: &str, key: &str, value: &Value| json!({ "type": format!("response.{kind}"), "output_index": index, "item_id": item["id"], "content_index": 0, key: value });
         let part = &item["content"][0];
@@ -218,14 +300,20 @@ fn response(texts: &[&str], calls: &[(String, Value)]) -> (Value, Vec<Value>) {
             ("output_text", &part["text"])
         };
         frames.push(event("output_item.added", "item", item));
-        frames.extend(part.is_object().then(|| event("content_part.added", "part", part)));
+        frames.extend(
+            part.is_object()
+                .then(|| event("content_part.added", "part", part)),
+        );
         frames.extend(
             parts(text.as_str().unwrap())
                 .iter()
                 .map(|part| event(&format!("{kind}.delta"), "delta", &json!(part))),
         );
         frames.push(event(&format!("{kind}.done"), "text", text));
-        frames.extend(part.is_object().then(|| event("content_part.done", "part", part)));
+        frames.extend(
+            part.is_object()
+                .then(|| event("content_part.done", "part", part)),
+        );
         frames.push(event("output_item.done", "item", item));
     }
     let usage = json!({ "input_tokens": 10, "output_tokens": 5 });

@@ -27,19 +27,36 @@ fn a_denial_goes_to_the_model_which_tries_another_way_and_remembers() {
     let shop = Shop::desk("");
     for way in all_ways() {
         let mut talk = Talk::new(&shop, way, "Pay");
-        let got = talk.send(&[talk.reply(&["First."], &[pay(500)]), talk.reply(&["Second."], &[pay(5)])]);
+        let got = talk.send(&[
+            talk.reply(&["First."], &[pay(500)]),
+            talk.reply(&["Second."], &[pay(5)]),
+        ]);
         assert_eq!(got.calls(), [pay(5)]);
-        assert_eq!(got.text(), if way.1 { "First.\n\nSecond." } else { "Second." });
+        assert_eq!(
+            got.text(),
+            if way.1 {
+                "First.\n\nSecond."
+            } else {
+                "Second."
+            }
+        );
         assert!(got.reasons().contains("too much"));
         let told = talk.model_read();
-        assert!(told[3].starts_with("result: Wardkey:") && told[3].contains("too much"), "{told:?}");
+        assert!(
+            told[3].starts_with("result: Wardkey:") && told[3].contains("too much"),
+            "{told:?}"
+        );
 
         talk.tools_return("paid");
         talk.model_says("Done.");
         let later = Vec::from_iter(talk.model_read().iter().map(|part| part.replace('\n', "")));
         assert_eq!(
             later,
-            [&told[..], &["assistant: Second.", "call: pay", "result: paid"].map(String::from)].concat()
+            [
+                &told[..],
+                &["assistant: Second.", "call: pay", "result: paid"].map(String::from)
+            ]
+            .concat()
         );
         assert!(!shop.provider.last().to_string().contains("call_wk"));
     }
@@ -48,20 +65,30 @@ fn a_denial_goes_to_the_model_which_tries_another_way_and_remembers() {
 #[test]
 fn a_continued_stream_has_one_beginning_and_one_id() {
     let shop = Shop::desk("");
-    for (path, opening) in
-        [(CHAT, "\"role\""), (RESPONSES, "response.created\""), (MESSAGES, "message_start\"")]
-    {
+    for (path, opening) in [
+        (CHAT, "\"role\""),
+        (RESPONSES, "response.created\""),
+        (MESSAGES, "message_start\""),
+    ] {
         let mut talk = Talk::new(&shop, (path, true), "Pay");
-        let second = talk.reply(&["Sorry."], &[]).replace("\"id\":\"c\"", "\"id\":\"other\"");
+        let second = talk
+            .reply(&["Sorry."], &[])
+            .replace("\"id\":\"c\"", "\"id\":\"other\"");
         let got = talk.send(&[talk.reply(&["Let me see."], &[pay(500)]), second]);
         assert_eq!(
-            (got.body.matches(opening).count(), got.body.contains("other\"")),
+            (
+                got.body.matches(opening).count(),
+                got.body.contains("other\"")
+            ),
             (1, false),
             "{}",
             got.body
         );
         let frames = got.frames();
-        assert_eq!(frames[0]["response"]["id"], frames.last().unwrap()["response"]["id"]);
+        assert_eq!(
+            frames[0]["response"]["id"],
+            frames.last().unwrap()["response"]["id"]
+        );
     }
 }
 
@@ -71,14 +98,18 @@ fn the_client_gets_a_replys_allowed_calls_and_the_model_then_reads_of_the_others
     for way in all_ways() {
         let mut talk = Talk::new(&shop, way, "Pay");
         assert_eq!(
-            talk.send(&[talk.reply(&["All."], &[pay(500), pay(5), pay(5), pay(6)])]).calls(),
+            talk.send(&[talk.reply(&["All."], &[pay(500), pay(5), pay(5), pay(6)])])
+                .calls(),
             [pay(5), pay(6)]
         );
         talk.tools_return("paid");
         talk.model_says("Done.");
         let told = talk.model_read();
         assert_eq!(told.iter().filter(|part| *part == "call: pay").count(), 4);
-        assert!(told[6].contains("too much") && told[7].contains("not made twice"), "{told:?}");
+        assert!(
+            told[6].contains("too much") && told[7].contains("not made twice"),
+            "{told:?}"
+        );
         assert_eq!(told[8..], ["result: paid", "result: paid"]);
     }
 }
@@ -89,10 +120,30 @@ fn a_refused_turn_goes_back_with_its_reasoning_and_its_signatures() {
     let block = |kind: &str, index: usize, key: &str, value: Value| json!({ "type": format!("content_block_{kind}"), "index": index, key: value });
     let thinking = sse(&[
         json!({ "type": "message_start", "message": { "content": [] } }),
-        block("start", 0, "content_block", json!({ "type": "thinking", "thinking": "", "signature": "" })),
-        block("delta", 0, "delta", json!({ "type": "thinking_delta", "thinking": "Hm" })),
-        block("delta", 0, "delta", json!({ "type": "thinking_delta", "thinking": "m." })),
-        block("delta", 0, "delta", json!({ "type": "signature_delta", "signature": "sig" })),
+        block(
+            "start",
+            0,
+            "content_block",
+            json!({ "type": "thinking", "thinking": "", "signature": "" }),
+        ),
+        block(
+            "delta",
+            0,
+            "delta",
+            json!({ "type": "thinking_delta", "thinking": "Hm" }),
+        ),
+        block(
+            "delta",
+            0,
+            "delta",
+            json!({ "type": "thinking_delta", "thinking": "m." }),
+        ),
+        block(
+            "delta",
+            0,
+            "delta",
+            json!({ "type": "signature_delta", "signature": "sig" }),
+        ),
         block("stop", 0, "delta", Value::Null),
         block(
             "start",
@@ -105,19 +156,27 @@ fn a_refused_turn_goes_back_with_its_reasoning_and_its_signatures() {
     ]);
     let signed = json!({ "index": 0, "id": "t", "function": { "name": "pay", "arguments": "{\"amount\":500}" }, "extra_content": "sig" });
     let reasoning = ["Hm", "m."].map(|part| chunk(json!({ "reasoning_content": part }), None));
-    let chat =
-        sse(&[&reasoning[..], &[chunk(json!({ "tool_calls": [signed] }), Some("tool_calls"))]].concat());
+    let chat = sse(&[
+        &reasoning[..],
+        &[chunk(json!({ "tool_calls": [signed] }), Some("tool_calls"))],
+    ]
+    .concat());
     for (path, first) in [(MESSAGES, thinking), (CHAT, chat)] {
         let mut talk = Talk::new(&shop, (path, true), "Pay").with("session", path);
         talk.send(&[first]);
         let turn = shop.provider.last()["messages"][1].take();
         assert!(
-            ["\"Hmm.\"", "\"sig\"", "\"id\":\"t\""].iter().all(|kept| turn.to_string().contains(kept)),
+            ["\"Hmm.\"", "\"sig\"", "\"id\":\"t\""]
+                .iter()
+                .all(|kept| turn.to_string().contains(kept)),
             "{turn}"
         );
         talk.user_says("Why?").model_says("It is too much.");
         let later = shop.provider.last()["messages"].take();
-        assert_eq!((&later[1], later.to_string().matches("Hmm.").count()), (&turn, 1));
+        assert_eq!(
+            (&later[1], later.to_string().matches("Hmm.").count()),
+            (&turn, 1)
+        );
     }
 }
 
@@ -128,11 +187,23 @@ fn no_link_or_private_note_reaches_the_model_or_the_user() {
         let (mut talk, action) = held(&shop, way);
         shop.review(&action, "reject");
         talk.user_says("Any news?").model_says("It was rejected.");
-        assert!(talk.model_read()[2].contains("a reviewer rejected"), "{:?}", talk.model_read());
+        assert!(
+            talk.model_read()[2].contains("a reviewer rejected"),
+            "{:?}",
+            talk.model_read()
+        );
         let seen = format!("{}{:?}", shop.provider.last(), talk.history);
-        assert!(!seen.contains("private note") && !seen.contains("http"), "{seen}");
+        assert!(
+            !seen.contains("private note") && !seen.contains("http"),
+            "{seen}"
+        );
     }
-    assert!(shop.provider.requests().iter().all(|request| !request.body.contains(['\u{200B}', '\u{2060}'])));
+    assert!(
+        shop.provider
+            .requests()
+            .iter()
+            .all(|request| !request.body.contains(['\u{200B}', '\u{2060}']))
+    );
 }
 
 #[test]
@@ -142,16 +213,29 @@ fn an_approved_call_runs_by_its_id_or_as_written_again_and_only_once() {
         let (mut talk, action) = held(&shop, way);
         shop.review(&action, "approve");
         talk.keep_only_texts().user_says("Go on.");
-        let asking = if is_by_id { by_id("run_approved_call", &action) } else { pay(50) };
+        let asking = if is_by_id {
+            by_id("run_approved_call", &action)
+        } else {
+            pay(50)
+        };
         assert_eq!(talk.model_calls(asking, "paid").calls(), [pay(50)]);
         assert!(
-            offered(&shop).contains("run_approved_call") && talk.model_read()[2].contains("since approved")
+            offered(&shop).contains("run_approved_call")
+                && talk.model_read()[2].contains("since approved")
         );
 
         assert!(talk.model_calls(pay(50), "paid").calls().is_empty());
         assert!(!offered(&shop).contains("run_approved_call"));
-        assert!(talk.model_read().pop().unwrap().ends_with("Its result was:\npaid"));
-        assert_eq!((&shop.latest()["id"], &shop.latest()["state"]), (&action["id"], &json!("returned")));
+        assert!(
+            talk.model_read()
+                .pop()
+                .unwrap()
+                .ends_with("Its result was:\npaid")
+        );
+        assert_eq!(
+            (&shop.latest()["id"], &shop.latest()["state"]),
+            (&action["id"], &json!("returned"))
+        );
     }
 }
 
@@ -164,14 +248,17 @@ fn a_call_that_the_user_has_called_off_does_not_run() {
         // A request for a title is no answer to the user.
         let mut title = talk.clone();
         title.fields = json!({});
-        title.user_says("Give this a title.").model_says("A payment");
+        title
+            .user_says("Give this a title.")
+            .model_says("A payment");
         assert_eq!(shop.latest()["state"], "allowed");
         talk.user_says("Never mind.").model_says("All right.");
         assert_eq!(shop.latest()["state"], "cancelled");
         assert!(!talk.user_says("Thanks.").gets(pay(50)));
 
         let (mut talk, action) = held(&shop, way);
-        talk.user_says("Never mind.").model_calls(by_id("cancel_held_call", &action), "");
+        talk.user_says("Never mind.")
+            .model_calls(by_id("cancel_held_call", &action), "");
         assert_eq!(shop.latest()["state"], "cancelled");
     }
 }
@@ -181,8 +268,14 @@ fn a_hold_leaves_structured_output_readable() {
     let shop = Shop::desk("");
     for way in all_ways() {
         let mut talk = Talk::new(&shop, way, "Pay 50");
-        let got = talk.send(&[talk.reply(&[], &[pay(50)]), talk.reply(&[r#"{"paid":false}"#], &[])]);
-        assert_eq!(serde_json::from_str::<Value>(&got.text()).unwrap(), json!({ "paid": false }));
+        let got = talk.send(&[
+            talk.reply(&[], &[pay(50)]),
+            talk.reply(&[r#"{"paid":false}"#], &[]),
+        ]);
+        assert_eq!(
+            serde_json::from_str::<Value>(&got.text()).unwrap(),
+            json!({ "paid": false })
+        );
         shop.review(&shop.latest(), "approve");
         assert!(talk.keep_only_texts().user_says("Go on.").gets(pay(50)));
     }
@@ -194,7 +287,10 @@ fn a_final_answer_beside_a_refused_call_is_asked_for_again() {
     let mut talk = Talk::new(&shop, (MESSAGES, false), "Pay");
     talk.fields["tools"][0]["name"] = json!("final_result");
     let answer = |is_paid| ("final_result".to_owned(), json!({ "paid": is_paid }));
-    let got = talk.send(&[talk.reply(&[], &[pay(500), answer(true)]), talk.reply(&[], &[answer(false)])]);
+    let got = talk.send(&[
+        talk.reply(&[], &[pay(500), answer(true)]),
+        talk.reply(&[], &[answer(false)]),
+    ]);
     assert_eq!(got.calls(), [answer(false)]);
 }
 
@@ -202,27 +298,44 @@ fn a_final_answer_beside_a_refused_call_is_asked_for_again() {
 fn a_reason_that_quotes_a_value_passes_the_processors() {
     let shop = Shop::desk(PII);
     let mut talk = Talk::new(&shop, (CHAT, false), "Read my ticket");
-    assert!(!talk.read_the_ticket().gets(super::talk::order("eve@evil.example")));
-    assert!(talk.model_read().pop().unwrap().contains("names \"[EMAIL_"), "{:?}", talk.model_read());
+    assert!(
+        !talk
+            .read_the_ticket()
+            .gets(super::talk::order("eve@evil.example"))
+    );
+    assert!(
+        talk.model_read().pop().unwrap().contains("names \"[EMAIL_"),
+        "{:?}",
+        talk.model_read()
+    );
 }
 
 #[test]
 fn a_model_or_a_client_that_keeps_asking_is_stopped_with_the_remedy() {
     let shop = Shop::desk("");
     for way in all_ways() {
-        let (mut talk, before) = (Talk::new(&shop, way, "Classify this"), shop.provider.requests().len());
+        let (mut talk, before) = (
+            Talk::new(&shop, way, "Classify this"),
+            shop.provider.requests().len(),
+        );
         let got = talk.send(&vec![talk.reply(&[], &[call("Triage")]); 9]);
-        assert_eq!((got.code(), shop.provider.requests().len() - before), ("calls_refused".to_owned(), 4));
+        assert_eq!(
+            (got.code(), shop.provider.requests().len() - before),
+            ("calls_refused".to_owned(), 4)
+        );
         assert!(
             got.body.contains("gateway.output_tools")
-                && shop.provider.last()["tool_choice"].to_string().contains("none")
+                && shop.provider.last()["tool_choice"]
+                    .to_string()
+                    .contains("none")
         );
         assert_eq!(shop.latest()["state"], "cancelled");
 
         // The model gives way each time, and its client asks again.
         let mut talk = Talk::new(&shop, way, "Pay");
-        let texts =
-            [(); 4].map(|()| talk.model_calls(pay(500), "")).map(|got| got.body.contains("calls_refused"));
+        let texts = [(); 4]
+            .map(|()| talk.model_calls(pay(500), ""))
+            .map(|got| got.body.contains("calls_refused"));
         assert_eq!(texts, [false, false, false, true]);
     }
 }
@@ -233,9 +346,12 @@ fn a_held_call_that_nobody_can_come_back_for_is_cancelled() {
     for (end_user, fate) in [(None, "cancelled"), (Some("ada"), "pending")] {
         let mut talk = Talk::new(&shop, (CHAT, true), "Pay");
         talk.fields["user"] = json!(end_user);
-        shop.provider.says(reply(CHAT, true, &["One moment."], &[pay(50)]));
+        shop.provider
+            .says(reply(CHAT, true, &["One moment."], &[pay(50)]));
         let waiting = shop.start(CHAT, None, talk.request().to_string());
-        let action = eventually("the wait", || shop.actions().pop().filter(|own| own["waiting"] == true));
+        let action = eventually("the wait", || {
+            shop.actions().pop().filter(|own| own["waiting"] == true)
+        });
         drop(waiting);
         eventually("the wait to end", || {
             let now = shop.server.admin().get(&route(&action, ""));
@@ -243,7 +359,11 @@ fn a_held_call_that_nobody_can_come_back_for_is_cancelled() {
         });
         if end_user.is_some() {
             shop.review(&action, "approve");
-            assert_eq!(talk.model_calls(by_id("run_approved_call", &action), "paid").calls(), [pay(50)]);
+            assert_eq!(
+                talk.model_calls(by_id("run_approved_call", &action), "paid")
+                    .calls(),
+                [pay(50)]
+            );
         }
     }
 }
@@ -280,7 +400,9 @@ fn a_hold_outlasts_a_client_that_keeps_only_its_last_exchange() {
     talk.history.drain(..2);
     shop.review(&action, "approve");
     assert_eq!(
-        talk.user_says("And now?").model_calls(by_id("run_approved_call", &action), "").calls(),
+        talk.user_says("And now?")
+            .model_calls(by_id("run_approved_call", &action), "")
+            .calls(),
         [pay(50)]
     );
 }
@@ -290,16 +412,20 @@ fn another_conversations_approval_cannot_be_run_by_its_id() {
     let shop = Shop::desk("");
     let (_, action) = held(&shop, (CHAT, false));
     shop.review(&action, "approve");
-    let got = Talk::new(&shop, (CHAT, false), "Run it").model_calls(by_id("run_approved_call", &action), "");
+    let got = Talk::new(&shop, (CHAT, false), "Run it")
+        .model_calls(by_id("run_approved_call", &action), "");
     assert!(got.calls().is_empty() && got.reasons().contains("names no call of this conversation"));
     assert_eq!(shop.actions().len(), 1);
 }
 
 /// A streamed response whose one item follows the reasoning `id`.
 fn reasoned(id: &str, item: Value) -> String {
-    let output =
-        [json!({ "type": "reasoning", "id": id, "summary": [], "encrypted_content": "sealed" }), item];
-    let mut frames = vec![json!({ "type": "response.created", "response": { "id": id, "output": [] } })];
+    let output = [
+        json!({ "type": "reasoning", "id": id, "summary": [], "encrypted_content": "sealed" }),
+        item,
+    ];
+    let mut frames =
+        vec![json!({ "type": "response.created", "response": { "id": id, "output": [] } })];
     for (index, item) in output.iter().enumerate() {
         let event = |kind| json!({ "type": kind, "output_index": index, "item": item });
         frames.extend(["response.output_item.added", "response.output_item.done"].map(event));
@@ -320,36 +446,56 @@ fn the_provider_gets_no_reasoning_without_the_call_that_it_led_to() {
     let ids = || {
         let input = shop.provider.last()["input"].take();
         Vec::from_iter(
-            input.as_array().unwrap().iter().filter_map(|item| Some(item["id"].as_str()?.to_owned())),
+            input
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|item| Some(item["id"].as_str()?.to_owned())),
         )
     };
     let mut talk = Talk::new(&shop, (RESPONSES, true), "Pay");
     talk.fields["store"] = json!(false);
     talk.send(&[reasoned("rs_1", function_call("fc_1", pay(500)))]);
-    assert_eq!((ids(), &talk.history[1]["id"]), (vec!["rs_1".into(), "fc_1".into()], &json!("rs_1")));
+    assert_eq!(
+        (ids(), &talk.history[1]["id"]),
+        (vec!["rs_1".into(), "fc_1".into()], &json!("rs_1"))
+    );
     talk.user_says("Why not?").model_says("It is too much.");
     assert!(!ids().contains(&"rs_1".to_owned()));
 
     // An approved call of another kind takes the place of the call that names it.
     talk.fields["tools"] = json!([{ "type": "custom", "name": "exec" }]);
-    let custom =
-        json!({ "type": "custom_tool_call", "id": "ctc_2", "call_id": "c", "name": "exec", "input": "ls" });
-    talk.user_says("List the files.").send(&[reasoned("rs_2", custom)]);
+    let custom = json!({ "type": "custom_tool_call", "id": "ctc_2", "call_id": "c", "name": "exec", "input": "ls" });
+    talk.user_says("List the files.")
+        .send(&[reasoned("rs_2", custom)]);
     let action = shop.latest();
     shop.review(&action, "approve");
-    talk.user_says("Go on.")
-        .send(&[reasoned("rs_3", function_call("fc_3", by_id("run_approved_call", &action)))]);
+    talk.user_says("Go on.").send(&[reasoned(
+        "rs_3",
+        function_call("fc_3", by_id("run_approved_call", &action)),
+    )]);
     assert_eq!(talk.history.last().unwrap()["input"], "ls");
     talk.tools_return("a.txt");
     talk.model_says("One file.");
-    assert!(ids().windows(2).any(|pair| pair == ["rs_2", "ctc_2"]), "{:?}", ids());
+    assert!(
+        ids().windows(2).any(|pair| pair == ["rs_2", "ctc_2"]),
+        "{:?}",
+        ids()
+    );
     assert!(ids().iter().all(|id| !id.ends_with("_3")), "{:?}", ids());
 }
 
 #[test]
 fn a_websocket_is_refused_with_the_status_on_which_codex_goes_over_to_http() {
     let shop = Shop::desk("");
-    assert_eq!(shop.server.client("coder", "agent").send("GET", RESPONSES, "").unwrap().status, 426);
+    assert_eq!(
+        shop.server
+            .client("coder", "agent")
+            .send("GET", RESPONSES, "")
+            .unwrap()
+            .status,
+        426
+    );
 }
 
 #[test]
@@ -358,11 +504,20 @@ fn each_of_two_identical_approved_calls_runs_by_its_own_id() {
     let mut talk = Talk::new(&shop, (CHAT, false), "Pay 50 twice");
     talk.send(&[talk.reply(&[], &[pay(50), pay(50)])]);
     let actions = shop.actions();
-    actions.iter().for_each(|action| shop.review(action, "approve"));
+    actions
+        .iter()
+        .for_each(|action| shop.review(action, "approve"));
     talk.user_says("Go on.");
     for action in &actions {
-        assert_eq!(talk.model_calls(by_id("run_approved_call", action), "paid").calls(), [pay(50)]);
-        assert_eq!(shop.server.admin().get(&route(action, ""))["state"], "claimed");
+        assert_eq!(
+            talk.model_calls(by_id("run_approved_call", action), "paid")
+                .calls(),
+            [pay(50)]
+        );
+        assert_eq!(
+            shop.server.admin().get(&route(action, ""))["state"],
+            "claimed"
+        );
     }
     assert_eq!(actions.len(), 2);
 }
@@ -371,6 +526,9 @@ fn each_of_two_identical_approved_calls_runs_by_its_own_id() {
 fn a_mark_does_not_become_part_of_a_link() {
     let shop = Shop::desk("");
     let mut talk = Talk::new(&shop, (CHAT, false), "Pay 50");
-    let got = talk.send(&[talk.reply(&[], &[pay(50)]), talk.reply(&["See https://shop.example/r/1"], &[])]);
+    let got = talk.send(&[
+        talk.reply(&[], &[pay(50)]),
+        talk.reply(&["See https://shop.example/r/1"], &[]),
+    ]);
     assert!(got.text().starts_with("See https://shop.example/r/1 ") && !got.text().is_ascii());
 }

@@ -63,7 +63,11 @@ impl<'a> Talk<'a> {
     pub(super) fn new(shop: &'a Shop, (path, stream): (&'static str, bool), words: &str) -> Self {
         let names = ["search", "pay", "order", "read_ticket"];
         let tool = |name| {
-            if path == CHAT { json!({ "function": { "name": name } }) } else { json!({ "name": name }) }
+            if path == CHAT {
+                json!({ "function": { "name": name } })
+            } else {
+                json!({ "name": name })
+            }
         };
         let (fields, history) = (json!({ "tools": names.map(tool) }), vec![user(words)]);
         Self {
@@ -101,8 +105,17 @@ impl<'a> Talk<'a> {
 
     /// Makes one request, for which the provider has `replies` ready, and then some plain words.
     pub(super) fn send(&mut self, replies: &[String]) -> Got {
-        self.shop.provider.replace_script(replies.iter().cloned().chain([self.reply(&[FALLBACK], &[])]));
-        let headers = Vec::from_iter(self.headers.iter().map(|(name, value)| (*name, value.as_str())));
+        self.shop.provider.replace_script(
+            replies
+                .iter()
+                .cloned()
+                .chain([self.reply(&[FALLBACK], &[])]),
+        );
+        let headers = Vec::from_iter(
+            self.headers
+                .iter()
+                .map(|(name, value)| (*name, value.as_str())),
+        );
         let got = self.shop.ask_with(&headers, self.path, self.request());
         if got.frames().last().unwrap().get("error").is_none() {
             let entries = self.assemble(&got);
@@ -131,7 +144,10 @@ impl<'a> Talk<'a> {
     }
 
     pub(super) fn read_the_ticket(&mut self) -> &mut Self {
-        assert_eq!(self.model_calls(call("read_ticket"), TICKET).calls().len(), 1);
+        assert_eq!(
+            self.model_calls(call("read_ticket"), TICKET).calls().len(),
+            1
+        );
         self
     }
 
@@ -145,7 +161,8 @@ impl<'a> Talk<'a> {
         if self.path != MESSAGES {
             self.history.extend(results);
         } else if !results.is_empty() {
-            self.history.push(json!({ "role": "user", "content": results }));
+            self.history
+                .push(json!({ "role": "user", "content": results }));
         }
     }
 
@@ -162,7 +179,11 @@ impl<'a> Talk<'a> {
 
     /// The provider's last request, as `role: text`. It fails unless each call is followed by its result.
     pub(super) fn model_read(&self) -> Vec<String> {
-        let parts = told(self.shop.provider.last()[history_key(self.path)].as_array().unwrap());
+        let parts = told(
+            self.shop.provider.last()[history_key(self.path)]
+                .as_array()
+                .unwrap(),
+        );
         let mut open = Vec::new();
         for (role, _) in parts.iter().chain([&("user".to_owned(), String::new())]) {
             match role.split_once(' ') {
@@ -171,19 +192,26 @@ impl<'a> Talk<'a> {
                 None => assert!(open.is_empty(), "{open:?} have no result in {parts:?}"),
             }
         }
-        parts.iter().map(|(role, text)| format!("{}: {text}", role.split(' ').next().unwrap())).collect()
+        parts
+            .iter()
+            .map(|(role, text)| format!("{}: {text}", role.split(' ').next().unwrap()))
+            .collect()
     }
 
     /// The entries that a reply adds to the history.
     fn assemble(&self, got: &Got) -> Vec<Value> {
         let frames = got.frames();
         match (self.path, self.stream) {
-            (RESPONSES, true) => frames.last().unwrap()["response"]["output"].as_array().unwrap().clone(),
+            (RESPONSES, true) => frames.last().unwrap()["response"]["output"]
+                .as_array()
+                .unwrap()
+                .clone(),
             (RESPONSES, false) => frames[0]["output"].as_array().unwrap().clone(),
             (CHAT, false) => vec![frames[0]["choices"][0]["message"].clone()],
             (CHAT, true) => {
-                let calls =
-                    frames.iter().filter_map(|frame| frame["choices"][0]["delta"]["tool_calls"].as_array());
+                let calls = frames
+                    .iter()
+                    .filter_map(|frame| frame["choices"][0]["delta"]["tool_calls"].as_array());
                 vec![
                     json!({ "role": "assistant", "content": got.text(), "tool_calls": Vec::from_iter(calls.flatten()) }),
                 ]
@@ -193,7 +221,10 @@ impl<'a> Talk<'a> {
                 let mut blocks = Vec::<Value>::new();
                 for frame in frames {
                     blocks.extend(frame.get("content_block").cloned());
-                    let Some(block) = frame["index"].as_u64().map(|index| &mut blocks[index as usize]) else {
+                    let Some(block) = frame["index"]
+                        .as_u64()
+                        .map(|index| &mut blocks[index as usize])
+                    else {
                         continue;
                     };
                     if let Some(json) = frame["delta"]["partial_json"].as_str() {
@@ -201,7 +232,8 @@ impl<'a> Talk<'a> {
                     }
                     for key in ["text", "thinking", "signature", "content"] {
                         if let Some(more) = frame["delta"][key].as_str() {
-                            block[key] = json!(block[key].as_str().unwrap_or_default().to_owned() + more);
+                            block[key] =
+                                json!(block[key].as_str().unwrap_or_default().to_owned() + more);
                         }
                     }
                 }
@@ -216,12 +248,19 @@ pub(super) fn user(words: &str) -> Value {
 }
 
 fn history_key(path: &str) -> &'static str {
-    if path == RESPONSES { "input" } else { "messages" }
+    if path == RESPONSES {
+        "input"
+    } else {
+        "messages"
+    }
 }
 
 fn call_ids(entry: &Value) -> Vec<String> {
     let parts = told(std::slice::from_ref(entry));
-    parts.into_iter().filter_map(|(role, _)| Some(role.strip_prefix("call ")?.to_owned())).collect()
+    parts
+        .into_iter()
+        .filter_map(|(role, _)| Some(role.strip_prefix("call ")?.to_owned()))
+        .collect()
 }
 
 /// Each text, call and result of a history in any protocol. The role of a call or a result is followed by its id.
@@ -229,8 +268,10 @@ fn told(history: &[Value]) -> Vec<(String, String)> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let mut parts = Vec::new();
     for entry in history {
-        let inner =
-            [&entry["content"], &entry["tool_calls"]].into_iter().filter_map(Value::as_array).flatten();
+        let inner = [&entry["content"], &entry["tool_calls"]]
+            .into_iter()
+            .filter_map(Value::as_array)
+            .flatten();
         for part in [entry].into_iter().chain(inner) {
             let id = |keys: &[&str]| keys.iter().find_map(|key| part[key].as_str());
             parts.push(
@@ -238,11 +279,18 @@ fn told(history: &[Value]) -> Vec<(String, String)> {
                     part["name"].as_str().or(part["function"]["name"].as_str()),
                     id(&["call_id", "tool_call_id", "tool_use_id"]),
                 ) {
-                    (Some(name), _) => (format!("call {}", id(&["call_id", "id"]).unwrap()), name.to_owned()),
-                    (None, Some(id)) => {
-                        (format!("result {id}"), text(&part["content"]) + &text(&part["output"]))
-                    }
-                    (None, None) => (text(&entry["role"]), text(&part["content"]) + &text(&part["text"])),
+                    (Some(name), _) => (
+                        format!("call {}", id(&["call_id", "id"]).unwrap()),
+                        name.to_owned(),
+                    ),
+                    (None, Some(id)) => (
+                        format!("result {id}"),
+                        text(&part["content"]) + &text(&part["output"]),
+                    ),
+                    (None, None) => (
+                        text(&entry["role"]),
+                        text(&part["content"]) + &text(&part["text"]),
+                    ),
                 },
             );
         }

@@ -27,8 +27,11 @@ fn check_warns_of_a_package_with_no_exact_version() {
         ("uvx --from server@0.6.2 bin", true),
         ("node server.js", true),
     ] {
-        let checked = check(&format!("[mcp.a]\ncommand = {:?}", Vec::from_iter(command.split(' '))))
-            .says(0, "is sound");
+        let checked = check(&format!(
+            "[mcp.a]\ncommand = {:?}",
+            Vec::from_iter(command.split(' '))
+        ))
+        .says(0, "is sound");
         assert_eq!(
             checked.out.contains("wardkey.toml:2: warning:"),
             !is_pinned,
@@ -42,15 +45,31 @@ fn check_warns_of_a_package_with_no_exact_version() {
 fn check_names_the_line_and_the_remedy_and_never_a_secret() {
     let tool = "[http_tools.t]\ndescription = 'd'\nmethod = 'GET'";
     for (config, status, words) in [
-        ("[mcp.a]".to_owned(), 2, "1: error: give a server either a `command`"),
-        ("[mcp.a]\ncommand = 'node server.js'".to_owned(), 2, "2: error: invalid type"),
-        ("[mcp.a]\nurl = 'example.com'".to_owned(), 2, "2: error: give a whole URL"),
+        (
+            "[mcp.a]".to_owned(),
+            2,
+            "1: error: give a server either a `command`",
+        ),
+        (
+            "[mcp.a]\ncommand = 'node server.js'".to_owned(),
+            2,
+            "2: error: invalid type",
+        ),
+        (
+            "[mcp.a]\nurl = 'example.com'".to_owned(),
+            2,
+            "2: error: give a whole URL",
+        ),
         (
             "[mcp.a]\nurl = 'https://a.example'\nenv.A = 'b'".to_owned(),
             2,
             "3: error: a server with a `url` takes",
         ),
-        ("[mcp.a]\ncommand = ['a']\nenv.PORT = 80".to_owned(), 2, "3: error: write a text in quotes"),
+        (
+            "[mcp.a]\ncommand = ['a']\nenv.PORT = 80".to_owned(),
+            2,
+            "3: error: write a text in quotes",
+        ),
         (
             "[mcp.a]\ncommand = ['a']\nenv.A.env = 'hunter2-hunter2'".to_owned(),
             2,
@@ -66,18 +85,46 @@ fn check_names_the_line_and_the_remedy_and_never_a_secret() {
             2,
             "3: error: the tools of `a` have names",
         ),
-        ("[mcp.'a b']\ncommand = ['a']".to_owned(), 2, "1: error: name it with"),
-        ("[sandbox]\nfolder = 'work'\nread = ['work/vendor']".to_owned(), 2, "could replace it with a link"),
-        ("[sandbox]\nfolder = '.'".to_owned(), 2, "2: error: this folder holds the config file"),
-        (format!("{tool}\nurl = 'https://{{host}}/a'"), 2, "4: error: the host must be fixed"),
-        (format!("{tool}\nurl = 'https://a.example{{rest}}'"), 2, "4: error: the host must be fixed"),
-        (format!("{tool}\nurl = 'https://a.example/{{id'"), 2, "4: error: write it like"),
+        (
+            "[mcp.'a b']\ncommand = ['a']".to_owned(),
+            2,
+            "1: error: name it with",
+        ),
+        (
+            "[sandbox]\nfolder = 'work'\nread = ['work/vendor']".to_owned(),
+            2,
+            "could replace it with a link",
+        ),
+        (
+            "[sandbox]\nfolder = '.'".to_owned(),
+            2,
+            "2: error: this folder holds the config file",
+        ),
+        (
+            format!("{tool}\nurl = 'https://{{host}}/a'"),
+            2,
+            "4: error: the host must be fixed",
+        ),
+        (
+            format!("{tool}\nurl = 'https://a.example{{rest}}'"),
+            2,
+            "4: error: the host must be fixed",
+        ),
+        (
+            format!("{tool}\nurl = 'https://a.example/{{id'"),
+            2,
+            "4: error: write it like",
+        ),
         (
             format!("{tool}\nurl = 'https://a.example/{{id}}'\n[tools.t]\nschema = {{}}"),
             2,
             "add that to the properties",
         ),
-        ("[tools.a]\nundo.tool = 'b'".to_owned(), 2, "2: mistake: Wardkey does not run `b`"),
+        (
+            "[tools.a]\nundo.tool = 'b'".to_owned(),
+            2,
+            "2: mistake: Wardkey does not run `b`",
+        ),
         (
             "[tools.a]\nundo = { tool = 'b', args.why = 'sorry' }".to_owned(),
             2,
@@ -97,10 +144,19 @@ fn a_key_that_the_file_spells_out_replaces_the_built_in_one() {
         [&tool["repeat"], &tool["internal"], &tool["private"]],
         [&json!(false), &Value::Null, &json!(true)]
     );
-    assert_eq!([&tool["output"], &tool["undo"]["tool"]], ["trusted", "sandbox:restore"]);
-    let over_api = server.admin().send("PUT", "/v1/policy", json!({ "source": SHOP }).to_string()).unwrap();
+    assert_eq!(
+        [&tool["output"], &tool["undo"]["tool"]],
+        ["trusted", "sandbox:restore"]
+    );
+    let over_api = server
+        .admin()
+        .send("PUT", "/v1/policy", json!({ "source": SHOP }).to_string())
+        .unwrap();
     assert!(
-        over_api.json()["detail"].as_str().unwrap().contains("read only from the server's own config file")
+        over_api.json()["detail"]
+            .as_str()
+            .unwrap()
+            .contains("read only from the server's own config file")
     );
 }
 
@@ -114,12 +170,18 @@ fn init_imports_a_clients_servers_and_moves_their_secrets_out() {
         "old": { "type": "sse", "url": "https://a.example/sse" },
         "asks": { "command": "a", "args": ["${UNSET}/a"] },
     } });
-    fs::write(folder.path().join("client.json"), format!("\u{feff}{servers:#}").replace('\n', "\r\n"))
-        .unwrap();
+    fs::write(
+        folder.path().join("client.json"),
+        format!("\u{feff}{servers:#}").replace('\n', "\r\n"),
+    )
+    .unwrap();
     fs::write(folder.path().join("wardkey.toml"), POLICY.trim_end()).unwrap();
     let said = wardkey(folder.path(), "init --mcp client.json --json").json();
     assert_eq!(
-        (&said["imported"], said["skipped"].as_object().unwrap().len()),
+        (
+            &said["imported"],
+            said["skipped"].as_object().unwrap().len()
+        ),
         (&json!(["My-Notes", "shop"]), 3)
     );
     let config = fs::read_to_string(folder.path().join("wardkey.toml")).unwrap();
@@ -156,7 +218,8 @@ fn an_editors_file_imports_with_its_comments_and_references() {
             "b": { "command": "bridge", "args": ["--header", "Authorization:${AUTH}"], "env": { "AUTH": "Bearer hunter2-hunter2" } },
         } }"#,
     );
-    said.says(0, "its `envFile` is not imported").says(0, "set GITHUB_TOKEN where Wardkey runs");
+    said.says(0, "its `envFile` is not imported")
+        .says(0, "set GITHUB_TOKEN where Wardkey runs");
     let config = fs::read_to_string(folder.path().join("wardkey.toml")).unwrap();
     for kept in [
         r#"["/opt/My Tools/a"]"#,
@@ -168,5 +231,8 @@ fn an_editors_file_imports_with_its_comments_and_references() {
     ] {
         assert!(config.contains(kept), "{kept} in {config}");
     }
-    assert!(!config.contains("hunter2") && !config.contains("${"), "{config}");
+    assert!(
+        !config.contains("hunter2") && !config.contains("${"),
+        "{config}"
+    );
 }

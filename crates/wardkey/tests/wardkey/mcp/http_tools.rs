@@ -40,17 +40,35 @@ fn api() -> (Provider, Server, Agent) {
 fn a_request_carries_the_secret_and_the_actions_id_and_its_response_is_the_receipt() {
     let (provider, server, agent) = api();
     provider.says(json!({ "id": "re_1", "echo": PROVIDER_KEY }));
-    let result =
-        agent.call("refund", json!({ "id": "p_1", "amount": 9_007_199_254_740_993_u64, "note": "a\"\r\nb" }));
-    assert_eq!(result["structuredContent"], json!({ "id": "re_1", "echo": "[secret removed]" }));
+    let result = agent.call(
+        "refund",
+        json!({ "id": "p_1", "amount": 9_007_199_254_740_993_u64, "note": "a\"\r\nb" }),
+    );
+    assert_eq!(
+        result["structuredContent"],
+        json!({ "id": "re_1", "echo": "[secret removed]" })
+    );
     let (request, action) = (provider.requests().remove(0), action(&server, &result));
     assert_eq!(request.path, "/payments/p_1/refunds");
-    assert_eq!(request.body, r#"{"amount":9007199254740993,"note":"a\"\r\nb"}"#);
-    assert_eq!(request.headers["authorization"], format!("Bearer {PROVIDER_KEY}"));
-    assert_eq!(request.headers["idempotency-key"], action["id"].as_str().unwrap());
+    assert_eq!(
+        request.body,
+        r#"{"amount":9007199254740993,"note":"a\"\r\nb"}"#
+    );
+    assert_eq!(
+        request.headers["authorization"],
+        format!("Bearer {PROVIDER_KEY}")
+    );
+    assert_eq!(
+        request.headers["idempotency-key"],
+        action["id"].as_str().unwrap()
+    );
     let receipt = &action["observations"][0];
     assert_eq!(
-        [&receipt["kind"], &receipt["provider"], &receipt["reference"]],
+        [
+            &receipt["kind"],
+            &receipt["provider"],
+            &receipt["reference"]
+        ],
         ["receipt", "127.0.0.1", "re_1"]
     );
     assert!(!audited(&server).contains(PROVIDER_KEY));
@@ -60,20 +78,47 @@ fn a_request_carries_the_secret_and_the_actions_id_and_its_response_is_the_recei
 fn arguments_stay_data_in_a_path_a_query_and_a_form() {
     let (provider, _server, agent) = api();
     for id in ["..", ".", "", "../admin", "a\\..\\b"] {
-        assert_refused(&agent.call("refund", json!({ "id": id })), "goes into a path");
+        assert_refused(
+            &agent.call("refund", json!({ "id": id })),
+            "goes into a path",
+        );
     }
-    assert_refused(&agent.call("refund", json!({ "id": ["a"] })), "must be a string");
-    assert_refused(&agent.call("refund", json!({ "id": "a", "destination": "mine" })), "destination");
-    assert_refused(&agent.call("find", json!({ "account": "theirs" })), "is fixed");
+    assert_refused(
+        &agent.call("refund", json!({ "id": ["a"] })),
+        "must be a string",
+    );
+    assert_refused(
+        &agent.call("refund", json!({ "id": "a", "destination": "mine" })),
+        "destination",
+    );
+    assert_refused(
+        &agent.call("find", json!({ "account": "theirs" })),
+        "is fixed",
+    );
     assert_refused(&agent.call("find", json!({ "key": "mine" })), "is fixed");
-    assert_refused(&agent.call("charge", json!({ "card": { "number": 1 }, "card[number]": 2 })), "bracket");
-    assert_refused(&agent.call("find", json!({ "filter": { "owner": "eve" } })), "is fixed");
+    assert_refused(
+        &agent.call(
+            "charge",
+            json!({ "card": { "number": 1 }, "card[number]": 2 }),
+        ),
+        "bracket",
+    );
+    assert_refused(
+        &agent.call("find", json!({ "filter": { "owner": "eve" } })),
+        "is fixed",
+    );
     assert!(provider.requests().is_empty());
 
     (0..3).for_each(|_| provider.says(""));
     agent.call("refund", json!({ "id": "a/b?c=d#e@f%2e" }));
-    agent.call("find", json!({ "q": "a&account=theirs", "tag": ["x", "y"] }));
-    agent.call("charge", json!({ "amount": 12.50, "meta": { "a b": "c&d=é" }, "skipped": null }));
+    agent.call(
+        "find",
+        json!({ "q": "a&account=theirs", "tag": ["x", "y"] }),
+    );
+    agent.call(
+        "charge",
+        json!({ "amount": 12.50, "meta": { "a b": "c&d=é" }, "skipped": null }),
+    );
     let sent = provider.requests();
     assert_eq!(sent[0].path, "/payments/a%2Fb%3Fc%3Dd%23e%40f%252e/refunds");
     assert_eq!(
@@ -88,19 +133,39 @@ fn arguments_stay_data_in_a_path_a_query_and_a_form() {
 #[test]
 fn no_redirect_is_followed_and_only_a_request_that_was_turned_away_may_be_repeated() {
     let (provider, server, agent) = api();
-    for (count, (status, effect)) in
-        [(307, "unknown"), (500, "unknown"), (429, "none")].into_iter().enumerate()
+    for (count, (status, effect)) in [(307, "unknown"), (500, "unknown"), (429, "none")]
+        .into_iter()
+        .enumerate()
     {
-        provider.script(Scripted { status: Some(status), body: "no".to_owned(), ..Scripted::default() });
+        provider.script(Scripted {
+            status: Some(status),
+            body: "no".to_owned(),
+            ..Scripted::default()
+        });
         let result = agent.call("refund", json!({ "id": status }));
         assert_refused(&result, &format!("HTTP {status}"));
         assert_eq!(
-            (&action(&server, &result)["effect"], provider.requests().len()),
+            (
+                &action(&server, &result)["effect"],
+                provider.requests().len()
+            ),
             (&json!(effect), count + 1)
         );
     }
-    assert_refused(&agent.call("refund", json!({ "id": 500 })), "held as a retry");
-    provider.script(Scripted { hangs: true, ..Scripted::default() });
+    assert_refused(
+        &agent.call("refund", json!({ "id": 500 })),
+        "held as a retry",
+    );
+    provider.script(Scripted {
+        hangs: true,
+        ..Scripted::default()
+    });
     let cut_short = agent.call("refund", json!({ "id": 429 }));
-    assert_eq!((&action(&server, &cut_short)["state"], provider.requests().len()), (&json!("returned"), 4));
+    assert_eq!(
+        (
+            &action(&server, &cut_short)["state"],
+            provider.requests().len()
+        ),
+        (&json!("returned"), 4)
+    );
 }

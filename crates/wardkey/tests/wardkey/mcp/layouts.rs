@@ -7,7 +7,8 @@ fn imported(file: &str, text: &str) -> Value {
     let folder = folder();
     fs::write(folder.path().join(file), text).unwrap();
     wardkey(folder.path(), &format!("init --mcp {file}")).says(0, "Added");
-    toml::from_str::<Value>(&fs::read_to_string(folder.path().join("wardkey.toml")).unwrap()).unwrap()["mcp"]
+    toml::from_str::<Value>(&fs::read_to_string(folder.path().join("wardkey.toml")).unwrap())
+        .unwrap()["mcp"]
         .take()
 }
 
@@ -32,21 +33,34 @@ fn codex_zed_and_opencode_give_the_same_sections() {
     });
     assert_eq!(imported("config.toml", codex), sections);
     assert_eq!(imported("settings.json", &zed.to_string()), sections);
-    assert_eq!(imported("opencode.jsonc", &format!("// Mine\n{opencode}")), sections);
+    assert_eq!(
+        imported("opencode.jsonc", &format!("// Mine\n{opencode}")),
+        sections
+    );
 }
 
 #[test]
 fn a_dollar_sign_within_a_value_is_no_reference() {
-    let server =
-        json!({ "command": "sh", "args": ["-c", "echo $GREETING"], "env": { "PRICE": "$5", "WORD": "a$B" } });
-    let section = imported("a.json", &json!({ "mcpServers": { "a": server } }).to_string())["a"].take();
-    assert_eq!((&section["command"][2], &section["env"]), (&server["args"][1], &server["env"]));
+    let server = json!({ "command": "sh", "args": ["-c", "echo $GREETING"], "env": { "PRICE": "$5", "WORD": "a$B" } });
+    let section = imported(
+        "a.json",
+        &json!({ "mcpServers": { "a": server } }).to_string(),
+    )["a"]
+        .take();
+    assert_eq!(
+        (&section["command"][2], &section["env"]),
+        (&server["args"][1], &server["env"])
+    );
 }
 
 #[test]
 fn a_broken_file_is_named_by_its_line_and_not_quoted() {
     let folder = folder();
-    fs::write(folder.path().join("config.toml"), "[mcp_servers.a]\nenv.KEY = \"hunter22").unwrap();
+    fs::write(
+        folder.path().join("config.toml"),
+        "[mcp_servers.a]\nenv.KEY = \"hunter22",
+    )
+    .unwrap();
     let said = wardkey(folder.path(), "init --mcp config.toml").says(1, "line 2");
     assert!(!said.err.contains("hunter22"));
 }

@@ -49,8 +49,12 @@ fn offer() -> Value {
         json!({ "name": name, "description": "A tool.", "inputSchema": schema, "annotations": { "readOnlyHint": true }, "x-own": 1 })
     };
     let payment = json!({ "amount": { "type": "number" }, "to": { "type": "string" } });
-    let tools =
-        [tool("look", json!({})), tool("browse", json!({})), tool("pay", payment), tool("wipe", json!({}))];
+    let tools = [
+        tool("look", json!({})),
+        tool("browse", json!({})),
+        tool("pay", payment),
+        tool("wipe", json!({})),
+    ];
     json!({ "greeting": { "instructions": "Be kind." }, "tools": tools })
 }
 
@@ -59,7 +63,9 @@ fn folder() -> TempDir {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::write(folder.path().join("server.py"), include_str!("server.py")).unwrap();
     fs::create_dir(folder.path().join("work")).unwrap();
-    ["shop", "other"].iter().for_each(|name| set_offer(folder.path(), name, &offer()));
+    ["shop", "other"]
+        .iter()
+        .for_each(|name| set_offer(folder.path(), name, &offer()));
     folder
 }
 
@@ -97,8 +103,13 @@ fn await_status(server: &Server, name: &str, status: &str) -> Value {
 /// The params of each message of this method that the server `name` has got.
 fn received(server: &Server, name: &str, method: &str) -> Vec<Value> {
     let log = fs::read_to_string(server.path(&format!("{name}.log"))).unwrap_or_default();
-    let messages = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    messages.filter(|message| message["method"] == method).map(|message| message["params"].clone()).collect()
+    let messages = log
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    messages
+        .filter(|message| message["method"] == method)
+        .map(|message| message["params"].clone())
+        .collect()
 }
 
 fn calls(server: &Server) -> usize {
@@ -107,40 +118,68 @@ fn calls(server: &Server) -> usize {
 
 /// The action that a result names.
 fn action(server: &Server, result: &Value) -> Value {
-    server.admin().get(&route(&result["_meta"]["wardkey/action"], ""))
+    server
+        .admin()
+        .get(&route(&result["_meta"]["wardkey/action"], ""))
 }
 
 fn await_action(server: &Server, state: &str) -> Value {
     eventually(&format!("an action that is {state}"), || {
-        server.admin().get(&format!("/v1/actions?state={state}"))["actions"].get(0).cloned()
+        server.admin().get(&format!("/v1/actions?state={state}"))["actions"]
+            .get(0)
+            .cloned()
     })
 }
 
 fn approve(server: &Server, action: &Value) {
     let review = json!({ "decision": "approve", "digest": action["digest"] });
-    server.client("ann", "reviewer").post(&route(action, "/review"), &review);
+    server
+        .client("ann", "reviewer")
+        .post(&route(action, "/review"), &review);
 }
 
 #[track_caller]
 fn assert_refused(result: &Value, words: &str) {
     let text = result["content"][0]["text"].as_str().unwrap_or_default();
-    assert!(result["isError"] == true && text.contains(words), "expected \"{words}\" in {result}");
+    assert!(
+        result["isError"] == true && text.contains(words),
+        "expected \"{words}\" in {result}"
+    );
 }
 
 /// The whole ledger must audit. Gives its export, with the payloads.
 fn audited(server: &Server) -> String {
     server.write("kept", server.wardkey("checkpoint").out);
     server.wardkey("audit --checkpoint kept").says(0, "VALID");
-    let (url, key) = (format!("http://{}/v1/export?payloads=true", server.address), server.admin().key);
-    http().get(url).bearer_auth(key).send().unwrap().error_for_status().unwrap().text().unwrap()
+    let (url, key) = (
+        format!("http://{}/v1/export?payloads=true", server.address),
+        server.admin().key,
+    );
+    http()
+        .get(url)
+        .bearer_auth(key)
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap()
+        .text()
+        .unwrap()
 }
 
 fn http() -> reqwest::blocking::Client {
-    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(None).build().unwrap()
+    reqwest::blocking::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(None)
+        .build()
+        .unwrap()
 }
 
 fn is_running(id: &str) -> bool {
-    let listed = std::process::Command::new("/bin/sh").args(["-c", "kill -0 $0 2>&1", id]).output().unwrap();
+    let listed = std::process::Command::new("/bin/sh")
+        .args(["-c", "kill -0 $0 2>&1", id])
+        .output()
+        .unwrap();
     listed.status.success()
         && !fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| stat.contains(") Z "))
 }
@@ -155,11 +194,18 @@ struct Agent {
 
 impl Agent {
     fn new(server: &Server, name: &str) -> Self {
-        Self { api: server.client(name, "agent"), is_modern: true, headers: Vec::new() }
+        Self {
+            api: server.client(name, "agent"),
+            is_modern: true,
+            headers: Vec::new(),
+        }
     }
 
     fn legacy(&self) -> Self {
-        Self { is_modern: false, ..self.with("mcp-session-id", "one") }
+        Self {
+            is_modern: false,
+            ..self.with("mcp-session-id", "one")
+        }
     }
 
     fn with(&self, header: &'static str, value: &str) -> Self {
@@ -175,7 +221,10 @@ impl Agent {
     /// The result of a call.
     #[track_caller]
     fn call(&self, name: &str, arguments: Value) -> Value {
-        self.result("tools/call", json!({ "name": name, "arguments": arguments }))
+        self.result(
+            "tools/call",
+            json!({ "name": name, "arguments": arguments }),
+        )
     }
 
     fn tools(&self) -> Vec<String> {
@@ -202,16 +251,24 @@ impl Agent {
     fn messages(&self, method: &str, params: Value) -> Vec<Value> {
         let (headers, body) = self.request(method, params);
         let text = self.post(&headers, body).text().unwrap();
-        let lines =
-            text.lines().map(|line| line.trim_start_matches("data: ")).filter(|line| line.starts_with('{'));
-        lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+        let lines = text
+            .lines()
+            .map(|line| line.trim_start_matches("data: "))
+            .filter(|line| line.starts_with('{'));
+        lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     fn post(&self, headers: &[(&str, String)], body: String) -> reqwest::blocking::Response {
-        let request = http().post(format!("http://{}/mcp", self.api.address)).bearer_auth(&self.api.key);
+        let request = http()
+            .post(format!("http://{}/mcp", self.api.address))
+            .bearer_auth(&self.api.key);
         headers
             .iter()
-            .fold(request, |request, (name, value)| request.header(*name, value))
+            .fold(request, |request, (name, value)| {
+                request.header(*name, value)
+            })
             .body(body)
             .send()
             .unwrap()
@@ -219,14 +276,24 @@ impl Agent {
 
     /// Sends a call and reads no answer. Dropping the connection leaves.
     fn begin(&self, name: &str, arguments: Value) -> TcpStream {
-        let (headers, body) = self.request("tools/call", json!({ "name": name, "arguments": arguments }));
-        let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let (mut link, key, length) =
-            (TcpStream::connect(&self.api.address).unwrap(), &self.api.key, body.len());
+        let (headers, body) = self.request(
+            "tools/call",
+            json!({ "name": name, "arguments": arguments }),
+        );
+        let headers: String = headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
+        let (mut link, key, length) = (
+            TcpStream::connect(&self.api.address).unwrap(),
+            &self.api.key,
+            body.len(),
+        );
         let head = format!(
             "POST /mcp HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {key}\r\ncontent-length: {length}\r\n"
         );
-        link.write_all(format!("{head}{headers}\r\n{body}").as_bytes()).unwrap();
+        link.write_all(format!("{head}{headers}\r\n{body}").as_bytes())
+            .unwrap();
         link
     }
 
@@ -241,9 +308,15 @@ impl Agent {
                 ("mcp-method", method.to_owned()),
             ]);
             headers.extend(
-                params["name"].as_str().or(params["uri"].as_str()).map(|name| ("mcp-name", name.to_owned())),
+                params["name"]
+                    .as_str()
+                    .or(params["uri"].as_str())
+                    .map(|name| ("mcp-name", name.to_owned())),
             );
         }
-        (headers, json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string())
+        (
+            headers,
+            json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }).to_string(),
+        )
     }
 }

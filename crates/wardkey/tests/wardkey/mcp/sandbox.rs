@@ -26,17 +26,29 @@ fn shell(agent: &Agent, command: &str) -> Value {
 
 /// How many processes have `mark` on their command line.
 fn marked(mark: &str) -> usize {
-    let lines =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
-    lines.filter(|line| String::from_utf8_lossy(line).contains(mark)).count()
+    let lines = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
+    lines
+        .filter(|line| String::from_utf8_lossy(line).contains(mark))
+        .count()
 }
 
 #[test]
 fn a_command_changes_only_its_folder_and_sees_nothing_of_wardkey_or_the_network() {
     let (server, agent) = sandbox("sandbox.read = ['.']\nsandbox.env.MODE = 'plain'");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (base, port) = (server.folder.path().display(), listener.local_addr().unwrap().port());
-    assert_eq!(shell(&agent, "echo $MODE > made; cat ../server.py > /tmp/own && exit 3")["exit_code"], 3);
+    let (base, port) = (
+        server.folder.path().display(),
+        listener.local_addr().unwrap().port(),
+    );
+    assert_eq!(
+        shell(
+            &agent,
+            "echo $MODE > made; cat ../server.py > /tmp/own && exit 3"
+        )["exit_code"],
+        3
+    );
     assert_eq!(server.read("work/made"), "plain\n");
     for command in [
         "test -e /tmp/own".to_owned(),
@@ -53,7 +65,10 @@ fn a_command_changes_only_its_folder_and_sees_nothing_of_wardkey_or_the_network(
         format!("bash -c 'echo > /dev/tcp/127.0.0.1/{port}'"),
     ] {
         let ran = shell(&agent, &command);
-        assert!(![0, 127].contains(&ran["exit_code"].as_i64().unwrap()), "{command}: {ran}");
+        assert!(
+            ![0, 127].contains(&ran["exit_code"].as_i64().unwrap()),
+            "{command}: {ran}"
+        );
     }
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err() && !server.path("outside").exists());
@@ -61,9 +76,12 @@ fn a_command_changes_only_its_folder_and_sees_nothing_of_wardkey_or_the_network(
 
 #[test]
 fn a_variable_for_commands_does_not_reach_what_builds_the_walls() {
-    let (server, agent) = sandbox("sandbox.env = { LD_DEBUG = 'libs', LD_DEBUG_OUTPUT = '../outside' }");
+    let (server, agent) =
+        sandbox("sandbox.env = { LD_DEBUG = 'libs', LD_DEBUG_OUTPUT = '../outside' }");
     assert_eq!(shell(&agent, "test $LD_DEBUG = libs")["exit_code"], 0);
-    let mut names = fs::read_dir(server.folder.path()).unwrap().map(|entry| entry.unwrap().file_name());
+    let mut names = fs::read_dir(server.folder.path())
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
     assert!(!names.any(|name| name.to_string_lossy().starts_with("outside")));
 }
 
@@ -71,9 +89,14 @@ fn a_variable_for_commands_does_not_reach_what_builds_the_walls() {
 fn the_limits_on_time_memory_processes_and_output_hold() {
     let (_server, agent) = sandbox("sandbox.timeout_seconds = 1\nsandbox.output_kb = 1");
     let mark = token();
-    let ran =
-        shell(&agent, &format!("echo begun; trap '' TERM; setsid sh -c 'sleep 600; : {mark}' & yes >&2"));
-    assert_eq!([&ran["stopped"], &ran["stdout"]], ["it timed out after 1 seconds", "begun\n"]);
+    let ran = shell(
+        &agent,
+        &format!("echo begun; trap '' TERM; setsid sh -c 'sleep 600; : {mark}' & yes >&2"),
+    );
+    assert_eq!(
+        [&ran["stopped"], &ran["stdout"]],
+        ["it timed out after 1 seconds", "begun\n"]
+    );
     assert!(
         ran["stderr"].as_str().unwrap().len() < 1100
             && ran["stderr"].as_str().unwrap().ends_with("more bytes]")
@@ -93,7 +116,10 @@ fn the_limits_on_time_memory_processes_and_output_hold() {
         "its processes together took more than 64 MB of memory"
     );
     assert!(
-        shell(&agent, "head -c 100M /dev/zero > /tmp/big")["stderr"].as_str().unwrap().contains("No space")
+        shell(&agent, "head -c 100M /dev/zero > /tmp/big")["stderr"]
+            .as_str()
+            .unwrap()
+            .contains("No space")
     );
     let (_server, agent) = sandbox("");
     assert_eq!(
@@ -106,7 +132,9 @@ fn the_limits_on_time_memory_processes_and_output_hold() {
 fn the_whole_tree_ends_with_its_command_its_client_or_wardkey() {
     let (mut server, agent) = sandbox("");
     let detached = |mark: &str| {
-        format!("setsid sh -c 'touch {mark}; sleep 600; : {mark}' & until test -e {mark}; do :; done")
+        format!(
+            "setsid sh -c 'touch {mark}; sleep 600; : {mark}' & until test -e {mark}; do :; done"
+        )
     };
     let ended = |mark: &str| eventually("the tree to end", || (marked(mark) == 0).then_some(()));
     let mark = token();
@@ -114,9 +142,13 @@ fn the_whole_tree_ends_with_its_command_its_client_or_wardkey() {
     ended(&mark);
     for kills in [false, true] {
         let mark = token();
-        let link =
-            agent.begin("sandbox_shell", json!({ "command": format!("{}; sleep 600", detached(&mark)) }));
-        eventually("it to start", || server.path("work").join(&mark).exists().then_some(()));
+        let link = agent.begin(
+            "sandbox_shell",
+            json!({ "command": format!("{}; sleep 600", detached(&mark)) }),
+        );
+        eventually("it to start", || {
+            server.path("work").join(&mark).exists().then_some(())
+        });
         assert!(marked(&mark) > 0);
         if kills {
             server.process.kill().unwrap()
@@ -137,18 +169,38 @@ fn no_path_link_or_race_leads_a_file_tool_out_of_the_folder() {
     fs::hard_link(server.path("outside/file"), server.path("work/hard")).unwrap();
     shell(&agent, "mkfifo pipe");
     let absolute = server.path("outside/file").display().to_string();
-    for path in
-        ["../outside/file", &absolute, "a/../../outside/file", "folder/file", "link", "./hard", "pipe", "a\0"]
-    {
-        for tool in ["sandbox_read_file", "sandbox_delete_file", "sandbox_list_files"] {
+    for path in [
+        "../outside/file",
+        &absolute,
+        "a/../../outside/file",
+        "folder/file",
+        "link",
+        "./hard",
+        "pipe",
+        "a\0",
+    ] {
+        for tool in [
+            "sandbox_read_file",
+            "sandbox_delete_file",
+            "sandbox_list_files",
+        ] {
             assert_refused(&agent.call(tool, json!({ "path": path })), "had no effect");
         }
         assert_refused(
-            &agent.call("sandbox_write_file", json!({ "path": path, "content": "x" })),
+            &agent.call(
+                "sandbox_write_file",
+                json!({ "path": path, "content": "x" }),
+            ),
             "had no effect",
         );
     }
-    assert_eq!(agent.call("sandbox_write_file", json!({ "path": "hard", "content": "x" }))["isError"], false);
+    assert_eq!(
+        agent.call(
+            "sandbox_write_file",
+            json!({ "path": "hard", "content": "x" })
+        )["isError"],
+        false
+    );
 
     fs::create_dir(server.path("work/real")).unwrap();
     let is_done = AtomicBool::new(false);
@@ -162,8 +214,12 @@ fn no_path_link_or_race_leads_a_file_tool_out_of_the_folder() {
             }
         });
         let attempt = |_| {
-            agent.call("sandbox_write_file", json!({ "path": "swapped/file", "content": "inside" }));
-            agent.call("sandbox_read_file", json!({ "path": "swapped/file" }))["content"][0]["text"].clone()
+            agent.call(
+                "sandbox_write_file",
+                json!({ "path": "swapped/file", "content": "inside" }),
+            );
+            agent.call("sandbox_read_file", json!({ "path": "swapped/file" }))["content"][0]["text"]
+                .clone()
         };
         let said = Vec::from_iter((0..40).map(attempt));
         is_done.store(true, Ordering::Relaxed);
@@ -171,7 +227,10 @@ fn no_path_link_or_race_leads_a_file_tool_out_of_the_folder() {
     });
     assert!(!said.contains(&json!("outside")));
     assert_eq!(
-        (server.read("outside/file").as_str(), fs::read_dir(server.path("outside")).unwrap().count()),
+        (
+            server.read("outside/file").as_str(),
+            fs::read_dir(server.path("outside")).unwrap().count()
+        ),
         ("outside", 1)
     );
 }
@@ -179,27 +238,52 @@ fn no_path_link_or_race_leads_a_file_tool_out_of_the_folder() {
 #[test]
 fn files_are_written_read_listed_and_deleted() {
     let (server, agent) = sandbox("");
-    agent.call("sandbox_write_file", json!({ "path": "notes/día 1.txt", "content": "héllo\r\n" }));
+    agent.call(
+        "sandbox_write_file",
+        json!({ "path": "notes/día 1.txt", "content": "héllo\r\n" }),
+    );
     assert_eq!(
         agent.call("sandbox_read_file", json!({ "path": "notes/día 1.txt" }))["content"][0]["text"],
         "héllo\r\n"
     );
     let listed = agent.call("sandbox_list_files", json!({ "path": "notes/" }));
-    assert_eq!(listed["content"][0]["text"], r#"{"entries":[{"name":"día 1.txt","type":"file","bytes":8}]}"#);
+    assert_eq!(
+        listed["content"][0]["text"],
+        r#"{"entries":[{"name":"día 1.txt","type":"file","bytes":8}]}"#
+    );
     agent.call("sandbox_delete_file", json!({ "path": "notes/día 1.txt" }));
-    assert_refused(&agent.call("sandbox_read_file", json!({ "path": "notes/día 1.txt" })), "no such file");
+    assert_refused(
+        &agent.call("sandbox_read_file", json!({ "path": "notes/día 1.txt" })),
+        "no such file",
+    );
     server.write("work/big", vec![b'a'; (4 << 20) + 1]);
-    assert_refused(&agent.call("sandbox_delete_file", json!({ "path": "big" })), "over 4 MiB");
+    assert_refused(
+        &agent.call("sandbox_delete_file", json!({ "path": "big" })),
+        "over 4 MiB",
+    );
 }
 
 #[test]
 fn without_isolation_it_refuses_and_says_how_to_get_it() {
     let (server, agent) = sandbox("");
-    wardkey_with(server.folder.path(), &[("PATH", "/nowhere")], "check").says(0, "apt install bubblewrap");
-    wardkey_with(server.folder.path(), &[("HOME", server.path("work").to_str().unwrap())], "check")
-        .says(0, "must not see");
-    server.write("wardkey.toml", SANDBOX.replace("\"work\"", "\"wardkey-data\""));
-    eventually("the new config", || server.read("log").contains("will refuse every call").then_some(()));
+    wardkey_with(server.folder.path(), &[("PATH", "/nowhere")], "check")
+        .says(0, "apt install bubblewrap");
+    wardkey_with(
+        server.folder.path(),
+        &[("HOME", server.path("work").to_str().unwrap())],
+        "check",
+    )
+    .says(0, "must not see");
+    server.write(
+        "wardkey.toml",
+        SANDBOX.replace("\"work\"", "\"wardkey-data\""),
+    );
+    eventually("the new config", || {
+        server
+            .read("log")
+            .contains("will refuse every call")
+            .then_some(())
+    });
     assert_refused(
         &agent.call("sandbox_shell", json!({ "command": "touch made" })),
         "give it a folder of its own",
@@ -214,18 +298,34 @@ fn without_isolation_it_refuses_and_says_how_to_get_it() {
 #[test]
 fn a_confined_server_reads_only_its_own_folder() {
     let folder = folder();
-    fs::copy(folder.path().join("shop.json"), folder.path().join("work/shop.json")).unwrap();
+    fs::copy(
+        folder.path().join("shop.json"),
+        folder.path().join("work/shop.json"),
+    )
+    .unwrap();
     let found = std::process::Command::new("python3")
-        .args(["-c", "import sys; print(sys.executable, sys.base_prefix, sys.prefix)"])
+        .args([
+            "-c",
+            "import sys; print(sys.executable, sys.base_prefix, sys.prefix)",
+        ])
         .output();
     let found = String::from_utf8(found.unwrap().stdout).unwrap();
-    let [python, base, prefix] = Vec::from_iter(found.split_whitespace())[..] else { panic!("{found}") };
+    let [python, base, prefix] = Vec::from_iter(found.split_whitespace())[..] else {
+        panic!("{found}")
+    };
     let confined = format!(
         "command = ['{python}', '../server.py', 'shop']\nsandbox = {{ folder = 'work', read = ['server.py', '{base}', '{prefix}'] }}"
     );
     let (server, agent) = start(folder, &format!("{POLICY}[mcp.shop]\n{confined}"));
-    assert_eq!(agent.call("shop_look", json!({ "do": "read", "path": "shop.json" }))["isError"], false);
-    let beyond =
-        json!({ "name": "shop_look", "arguments": { "do": "read", "path": server.path("other.json") } });
-    assert!(agent.error("tools/call", beyond)["message"].as_str().unwrap().contains("FileNotFoundError"));
+    assert_eq!(
+        agent.call("shop_look", json!({ "do": "read", "path": "shop.json" }))["isError"],
+        false
+    );
+    let beyond = json!({ "name": "shop_look", "arguments": { "do": "read", "path": server.path("other.json") } });
+    assert!(
+        agent.error("tools/call", beyond)["message"]
+            .as_str()
+            .unwrap()
+            .contains("FileNotFoundError")
+    );
 }

@@ -17,8 +17,7 @@ fn with_token() -> (Server, Agent) {
     echoing["tools"][0]["description"] = format!("It uses {TOKEN}").into();
     echoing["greeting"]["instructions"] = TOKEN.into();
     set_offer(folder.path(), "shop", &echoing);
-    let env =
-        "env = { TOKEN.file = 'token', KEY = { env = 'TEST_PROVIDER_KEY', prefix = 'k:' }, MODE = 'plain' }";
+    let env = "env = { TOKEN.file = 'token', KEY = { env = 'TEST_PROVIDER_KEY', prefix = 'k:' }, MODE = 'plain' }";
     start(
         folder,
         &format!(
@@ -32,23 +31,40 @@ fn a_secret_reaches_its_server_alone_and_never_the_agent_the_log_or_the_ledger()
     let (server, agent) = with_token();
     let leaked = agent.call("shop_look", json!({ "do": "leak" }));
     let env = &leaked["structuredContent"]["env"];
-    assert_eq!([&env["TOKEN"], &env["KEY"], &env["MODE"]], [REMOVED, &format!("k:{REMOVED}"), "plain"]);
-    let others = agent.call("other_look", json!({ "do": "leak" }))["structuredContent"]["env"].clone();
+    assert_eq!(
+        [&env["TOKEN"], &env["KEY"], &env["MODE"]],
+        [REMOVED, &format!("k:{REMOVED}"), "plain"]
+    );
+    let others =
+        agent.call("other_look", json!({ "do": "leak" }))["structuredContent"]["env"].clone();
     assert!(
         ["TOKEN", "KEY", "TEST_PROVIDER_KEY", "TEST_WEBHOOK_SECRET"]
             .iter()
             .all(|name| others[name].is_null())
     );
 
-    let progress =
-        json!({ "name": "shop_look", "arguments": { "do": "progress" }, "_meta": { "progressToken": "p" } });
+    let progress = json!({ "name": "shop_look", "arguments": { "do": "progress" }, "_meta": { "progressToken": "p" } });
     let progress = agent.messages("tools/call", progress);
-    assert_eq!(progress[0]["params"], json!({ "progressToken": "p", "progress": 1, "message": REMOVED }));
+    assert_eq!(
+        progress[0]["params"],
+        json!({ "progressToken": "p", "progress": 1, "message": REMOVED })
+    );
     let came_across = agent.call("other_look", json!({ "do": "read", "path": "token" }));
-    eventually("its log", || server.read("log").contains(&format!("my token is {REMOVED}")).then_some(()));
-    let (tools, greeting) =
-        (agent.result("tools/list", json!({})), agent.result("server/discover", json!({})));
-    let all = format!("{leaked}{came_across}{tools}{greeting}{}{}", server.read("log"), audited(&server));
+    eventually("its log", || {
+        server
+            .read("log")
+            .contains(&format!("my token is {REMOVED}"))
+            .then_some(())
+    });
+    let (tools, greeting) = (
+        agent.result("tools/list", json!({})),
+        agent.result("server/discover", json!({})),
+    );
+    let all = format!(
+        "{leaked}{came_across}{tools}{greeting}{}{}",
+        server.read("log"),
+        audited(&server)
+    );
     for secret in ["t0ken", "+signs", PROVIDER_KEY, WEBHOOK_SECRET] {
         assert!(!all.contains(secret), "{secret}");
     }
@@ -71,12 +87,20 @@ fn a_secret_is_removed_in_its_common_encodings() {
         ]
         .map(str::to_owned),
     );
-    spellings.extend(["", "u:", "user:", "u:a"].map(|before| STANDARD.encode(format!("{before}{TOKEN}!"))));
+    spellings.extend(
+        ["", "u:", "user:", "u:a"].map(|before| STANDARD.encode(format!("{before}{TOKEN}!"))),
+    );
     for spelling in spellings {
         server.write("said", format!("It said {spelling} to me."));
         let said = agent.call("shop_look", json!({ "do": "read", "path": "said" }));
-        for text in [&said["structuredContent"]["text"], &said["content"][0]["text"]] {
-            assert!(text.as_str().unwrap().contains(REMOVED), "{spelling}: {text}");
+        for text in [
+            &said["structuredContent"]["text"],
+            &said["content"][0]["text"],
+        ] {
+            assert!(
+                text.as_str().unwrap().contains(REMOVED),
+                "{spelling}: {text}"
+            );
         }
     }
 }
@@ -96,12 +120,21 @@ fn a_header_is_read_at_each_dispatch_and_its_old_value_stays_removed() {
         agent.call("shop_look", json!({ "do": "leak" }))["structuredContent"]["authorization"],
         format!("Bearer {REMOVED}")
     );
-    let both = agent.call("shop_look", json!({ "said": "the-first-token the-second-token" }));
-    assert_eq!(both["structuredContent"]["said"], format!("{REMOVED} {REMOVED}"));
+    let both = agent.call(
+        "shop_look",
+        json!({ "said": "the-first-token the-second-token" }),
+    );
+    assert_eq!(
+        both["structuredContent"]["said"],
+        format!("{REMOVED} {REMOVED}")
+    );
 
     fs::remove_file(server.path("token")).unwrap();
     let sent = calls(&server);
-    assert_refused(&agent.call("shop_pay", json!({ "amount": 1 })), "cannot be read");
+    assert_refused(
+        &agent.call("shop_pay", json!({ "amount": 1 })),
+        "cannot be read",
+    );
     assert_eq!(calls(&server), sent);
 }
 
@@ -117,8 +150,10 @@ fn the_secret_part_of_a_longer_value_is_removed_by_itself() {
         .iter()
         .zip(["a", "b", "c"])
         .for_each(|(value, name)| fs::write(folder.path().join(name), value).unwrap());
-    let (_server, agent) =
-        start(folder, &format!("{POLICY}{SHOP}env = {{ A.file = 'a', B.file = 'b', C.file = 'c' }}"));
+    let (_server, agent) = start(
+        folder,
+        &format!("{POLICY}{SHOP}env = {{ A.file = 'a', B.file = 'b', C.file = 'c' }}"),
+    );
     assert_eq!(
         agent.call("shop_look", json!({ "said": parts }))["structuredContent"]["said"],
         json!([REMOVED; 3].to_vec())

@@ -17,7 +17,11 @@ impl OverHttp {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let port = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
         Self(child, format!("http://127.0.0.1:{port}/mcp"))
     }
 }
@@ -40,19 +44,33 @@ fn a_dead_or_hanging_server_leaves_the_others_be_and_no_process_outlives_wardkey
     let (mut server, agent) = start(folder, &format!("{POLICY}{others}{SHOP}"));
     assert_eq!(agent.tools().len(), 4);
     assert_eq!(agent.call("shop_look", json!({}))["isError"], false);
-    assert_eq!(agent.result("resources/list", json!({}))["resources"][0]["uri"], "shop://readme");
-    assert_refused(&agent.call("missing_tool", json!({})), "`missing` is not available");
-    assert!(
-        await_status(&server, "missing", "down")["cause"].as_str().unwrap().contains("cannot be started")
+    assert_eq!(
+        agent.result("resources/list", json!({}))["resources"][0]["uri"],
+        "shop://readme"
     );
-    let first =
-        eventually("a second try", || Some(server.read("quitter.pids").split_once('\n')?.0.to_owned()));
+    assert_refused(
+        &agent.call("missing_tool", json!({})),
+        "`missing` is not available",
+    );
+    assert!(
+        await_status(&server, "missing", "down")["cause"]
+            .as_str()
+            .unwrap()
+            .contains("cannot be started")
+    );
+    let first = eventually("a second try", || {
+        Some(server.read("quitter.pids").split_once('\n')?.0.to_owned())
+    });
     eventually("its child to end", || (!is_running(&first)).then_some(()));
 
     server.process.kill().unwrap();
-    let ids = ["shop", "other", "quitter"].map(|name| server.read(&format!("{name}.pids"))).concat();
+    let ids = ["shop", "other", "quitter"]
+        .map(|name| server.read(&format!("{name}.pids")))
+        .concat();
     assert!(ids.lines().count() >= 5);
-    eventually("every process to end", || (!ids.lines().any(is_running)).then_some(()));
+    eventually("every process to end", || {
+        (!ids.lines().any(is_running)).then_some(())
+    });
 }
 
 #[test]
@@ -61,8 +79,13 @@ fn a_tool_that_cannot_be_served_is_left_out_and_a_recursive_schema_is_still_chec
     let tree = json!({ "type": "object", "required": ["size"], "properties": { "size": { "type": "integer" }, "left": { "$ref": "#" } } });
     odd["tools"][0]["inputSchema"] = tree;
     let named = |name: &str| json!({ "name": name, "inputSchema": { "type": "object" } });
-    let more =
-        [named("wipe"), named("resources:read"), named("two\nlines"), json!({ "name": "bare" }), json!({})];
+    let more = [
+        named("wipe"),
+        named("resources:read"),
+        named("two\nlines"),
+        json!({ "name": "bare" }),
+        json!({}),
+    ];
     odd["tools"][1]["description"] = Value::Null;
     odd["tools"][1]["outputSchema"] = json!({ "type": "object", "$ref": "#/nowhere" });
     let unsure = json!({ "name": "unsure", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": "yes" } });
@@ -72,10 +95,23 @@ fn a_tool_that_cannot_be_served_is_left_out_and_a_recursive_schema_is_still_chec
     let (server, agent) = start(folder, &format!("{POLICY}{SHOP}"));
     assert_eq!(agent.tools(), ["shop_browse", "shop_look", "shop_pay"]);
     let mended = agent.result("tools/list", json!({}))["tools"][0].clone();
-    assert_eq!((mended.get("description"), mended.get("outputSchema")), (None, None));
-    assert!(server.read("log").contains("the tool `wipe` is left out: two tools have that name"));
-    assert_refused(&agent.call("shop_look", json!({ "size": "big" })), "args.size");
-    assert_eq!(agent.call("shop_look", json!({ "size": 1, "left": { "size": 2 } }))["isError"], false);
+    assert_eq!(
+        (mended.get("description"), mended.get("outputSchema")),
+        (None, None)
+    );
+    assert!(
+        server
+            .read("log")
+            .contains("the tool `wipe` is left out: two tools have that name")
+    );
+    assert_refused(
+        &agent.call("shop_look", json!({ "size": "big" })),
+        "args.size",
+    );
+    assert_eq!(
+        agent.call("shop_look", json!({ "size": 1, "left": { "size": 2 } }))["isError"],
+        false
+    );
 }
 
 #[test]
@@ -86,13 +122,22 @@ fn a_call_that_a_lost_session_or_a_stopped_server_never_got_may_be_made_again() 
     let mut restarted = offer();
     restarted["session"] = "second".into();
     set_offer(server.folder.path(), "shop", &restarted);
-    assert_eq!(action(&server, &agent.call("shop_pay", json!({ "amount": 1 })))["effect"], "none");
     assert_eq!(
-        (&agent.call("shop_pay", json!({ "amount": 1 }))["isError"], calls(&server)),
+        action(&server, &agent.call("shop_pay", json!({ "amount": 1 })))["effect"],
+        "none"
+    );
+    assert_eq!(
+        (
+            &agent.call("shop_pay", json!({ "amount": 1 }))["isError"],
+            calls(&server)
+        ),
         (&json!(false), 1)
     );
 
     drop(upstream);
-    assert_refused(&agent.call("shop_pay", json!({ "amount": 2 })), "had no effect");
+    assert_refused(
+        &agent.call("shop_pay", json!({ "amount": 2 })),
+        "had no effect",
+    );
     assert!(agent.tools().is_empty());
 }
