@@ -13,8 +13,8 @@ use wardkey_evidence::bundle::{Archive, DecisionBundle};
 use wardkey_evidence::checkpoint::{Checkpoint, Note, NoteKey};
 use wardkey_evidence::passkey::{Assertion, Bytes, Ceremony, Passkey};
 use wardkey_evidence::{Hash, Json, PublicKey, SigningKey, Timestamp};
+use wardkey_http::sse;
 use wardkey_verify::Audit;
-use wardkey_wire::sse;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 

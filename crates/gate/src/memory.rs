@@ -11,11 +11,11 @@ use wardkey_policy::{Marks, Permission};
 use crate::dossier::Dossier;
 use crate::gate::on_behalf;
 use crate::runs::Run;
-use crate::sessions::Session;
+use crate::sessions::{self, Session};
 use crate::summary::Detail;
 use crate::{
     ActionId, ActivePolicy, Caller, Gate, GateError, Pending, Result, Summary, Turn, budgets,
-    court, halts, names, sessions, tags,
+    court, halts, names, tags,
 };
 
 /// The status under which a session's memos are listed.

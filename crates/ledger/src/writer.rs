@@ -11,7 +11,7 @@ use wardkey_evidence::Hash;
 use crate::database::{Changes, Result, Source};
 use crate::lanes::{Job, Lanes};
 use crate::ledger::Shared;
-use crate::{LedgerError, Transaction, View, Workspace, forecast, lock};
+use crate::{LedgerError, Transaction, View, Workspace, lock, prefetch};
 
 const MAX_BATCH: usize = 256;
 /// A batch starts no further write after this, so that other nodes and workspaces get their turn.
@@ -133,7 +133,7 @@ impl Crew {
         self.notice_rollback(&mut transaction)?;
         let mut jobs = self.lanes.take(workspace, MAX_BATCH);
         if self.shared.database.is_shared() {
-            forecast::fulfil(
+            prefetch::fulfil(
                 &transaction,
                 jobs.iter_mut().map(|job| std::mem::take(&mut job.forecast)),
             )?;

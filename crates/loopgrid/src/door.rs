@@ -4,10 +4,10 @@ use std::time::Instant;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_gate::{Gate, GateError};
+use wardkey_http::intake::Intake;
+use wardkey_http::rate::RateLimiter;
 use wardkey_ledger::{Ledger, Workspace};
 use wardkey_policy::{Finding, Place};
-use wardkey_wire::intake::Intake;
-use wardkey_wire::rate::RateLimiter;
 
 use crate::admin::policies;
 use crate::integrity::Patrols;

@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
-use wardkey_wire::Fields;
-use wardkey_wire::http::{Address, describe};
+use wardkey_fields::Fields;
+use wardkey_http::client::{Address, describe};
 
 use crate::door::BRIDGE_HEADER;
 use crate::mirror::{self, Mirrored};

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 use tokio::sync::{Semaphore, broadcast};
+use wardkey_fields::Fields;
 use wardkey_gate::{Caller, Change, Gate, GateError};
 use wardkey_policy::record::Part;
-use wardkey_wire::Fields;
 
 use crate::config::Text;
 use crate::door::Sessions;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
+use wardkey_fields::Fields;
 use wardkey_gate::{ActionId, Answer, Permit, Runner, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
-use wardkey_wire::Fields;
 
 use crate::Gateway;
 use crate::door::{Client, Visit};

@@ -6,7 +6,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 use crate::rpc::{self, code};
 

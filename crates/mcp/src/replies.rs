@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
-use wardkey_wire::{http, sse};
+use wardkey_http::{client, sse};
 
 use crate::MAX_MESSAGE_BYTES;
 
@@ -40,13 +40,13 @@ impl Replies {
                 break;
             };
             let Some(events) = &mut self.events else {
-                return Ok(Some(http::body(response, MAX_MESSAGE_BYTES).await?)
+                return Ok(Some(client::body(response, MAX_MESSAGE_BYTES).await?)
                     .filter(|body| !body.is_empty()));
             };
             let Some(chunk) = response
                 .chunk()
                 .await
-                .map_err(|error| http::describe(&error))?
+                .map_err(|error| client::describe(&error))?
             else {
                 break;
             };

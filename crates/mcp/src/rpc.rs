@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use wardkey_fields::{Fields, Malformed, Parsed, fields};
 use wardkey_gate::GateError;
-use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 /// The stateless revision.
 pub(crate) const MODERN: &str = "2026-07-28";

@@ -1,10 +1,10 @@
 //! Passes what a tool said through the agent's `tool_result` processors, and keeps the way back from their
 //! placeholders. A client sends no history, so that is kept with the session.
 
+use wardkey_fields::{Fields, Malformed, Parsed, fields};
 use wardkey_gate::{ActionId, GateError, Memo};
 use wardkey_policy::Call;
 use wardkey_processors::{ToolUse, Vault};
-use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use crate::Gateway;
 use crate::door::Visit;

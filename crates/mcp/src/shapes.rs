@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use wardkey_evidence::json;
+use wardkey_fields::Fields;
 use wardkey_policy::Schema;
-use wardkey_wire::Fields;
 
 use crate::upstream::Listing;
 

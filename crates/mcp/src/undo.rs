@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wardkey_evidence::Json;
+use wardkey_fields::fields;
 use wardkey_gate::{ActionId, Answer, Caller, GateError, Reversal, Summary, Toolbox};
-use wardkey_wire::fields;
 
 use crate::Gateway;
 use crate::gateway::{Absence, Running};

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use wardkey_fields::{Fields, has_more_values};
+use wardkey_http::sse;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
-use wardkey_wire::{Fields, has_more_values, sse};
 
 use crate::continuity::Continuity;
 use crate::delivery::Delivering;

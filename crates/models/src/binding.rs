@@ -11,8 +11,8 @@ use std::collections::HashMap;
 use axum::http::{HeaderMap, HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Memo, Memory};
-use wardkey_wire::{Fields, fields};
 
 use crate::request::Request;
 use crate::upstream::{Refusal, add_beta};

@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::{self, Object};
+use wardkey_fields::{Malformed, Parsed};
 use wardkey_gate::{ActionId, Answer, GateError, Outcome, Runner, Submission, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault};
-use wardkey_wire::{Malformed, Parsed};
 
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::{Continuity, marks};

@@ -1,15 +1,16 @@
 //! What the client has been sent of a reply, which may be made of several replies of the provider's.
 
 use axum::http::HeaderMap;
-use wardkey_wire::{Fields, fields, sse};
+use wardkey_fields::{Fields, fields};
+use wardkey_http::sse;
 
 use crate::continuity::marks::TextMark;
 use crate::desk::Events;
 use crate::history::Ids;
 use crate::outlet::Outlet;
-use crate::protocol::{Closing, Offer, Piece, Protocol, Reply};
+use crate::protocol::{Closing, Offer, Piece, Reply};
 use crate::request::Request;
-use crate::{Failure, Result};
+use crate::{Failure, Protocol, Result};
 
 const PARAGRAPH_GAP: &str = "\n\n";
 

@@ -5,8 +5,8 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::Response;
 use sha2::Sha256;
+use wardkey_http::client::{self, Address};
 use wardkey_processors::{Settings, SettingsError};
-use wardkey_wire::http::{self, Address};
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
@@ -31,14 +31,14 @@ impl Endpoint {
     ) -> Result<Self, SettingsError> {
         for (key, variable) in [("url_env", url_env), ("secret_env", secret_env)] {
             variable
-                .map_or(Ok(()), http::check_variable)
+                .map_or(Ok(()), client::check_variable)
                 .map_err(|fault| SettingsError::new(key, fault))?;
         }
         let address = match (url, url_env) {
             (Some(url), None) => {
                 Ok(Address::new(url).map_err(|fault| SettingsError::new("url", fault))?)
             }
-            (None, Some(variable)) => http::secret(variable)
+            (None, Some(variable)) => client::secret(variable)
                 .and_then(|url| Address::new(&url).map_err(|fault| format!("{variable}: {fault}"))),
             _ => {
                 return Err(SettingsError::new(
@@ -87,7 +87,7 @@ impl Endpoint {
             .body(body)
             .send()
             .await
-            .map_err(|error| http::describe(&error))?;
+            .map_err(|error| client::describe(&error))?;
         if response.status().is_success() {
             Ok(response)
         } else {
@@ -97,7 +97,7 @@ impl Endpoint {
 }
 
 fn signer(variable: &str) -> Result<Hmac<Sha256>, String> {
-    let secret = http::secret(variable)?;
+    let secret = client::secret(variable)?;
     let key = STANDARD_NO_PAD
         .decode(secret.trim_start_matches("whsec_").trim_end_matches('='))
         .ok();

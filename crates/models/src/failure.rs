@@ -5,9 +5,9 @@ use std::fmt::Display;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
+use wardkey_fields::{Malformed, fields};
 use wardkey_gate::GateError;
 use wardkey_processors::{Abort, Interruption};
-use wardkey_wire::{Malformed, fields};
 
 /// On this code Anthropic's SDKs send their request again, without the `thread` that their tool runner adds by itself.
 pub(crate) const THREAD_UNSUPPORTED: &str = "thread_unsupported_request";

@@ -2,9 +2,9 @@
 
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
+use wardkey_fields::{Fields, fields};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Role, estimate_tokens};
-use wardkey_wire::{Fields, fields};
 
 use crate::attempt::Halt;
 use crate::desk::Desk;

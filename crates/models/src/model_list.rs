@@ -7,8 +7,9 @@ use axum::Json;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::Caller;
-use wardkey_wire::{Fields, fields, http};
+use wardkey_http::client;
 
 use crate::admission::{refuse_if_halted, refuse_unless_granted};
 use crate::attempt::Halt;
@@ -114,7 +115,7 @@ async fn fetch(upstream: &Upstream, path: &[&str], headers: &HeaderMap) -> Resul
     if !response.status().is_success() {
         return Err(Halt::Refused(Box::new(upstream.refusal(response).await?)));
     }
-    let body = http::body(response, MAX_BODY_BYTES)
+    let body = client::body(response, MAX_BODY_BYTES)
         .await
         .map_err(Failure::upstream)?;
     Ok(Fields::parse(&body).map_err(Failure::unreadable)?)

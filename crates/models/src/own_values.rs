@@ -3,8 +3,8 @@
 //! Only a value that the user typed is restored, and only where the model wrote its placeholder: one that a processor has just
 //! put there stands for something that was to be kept from the client.
 
+use wardkey_fields::Fields;
 use wardkey_processors::{Conversation, Vault};
-use wardkey_wire::Fields;
 
 use crate::protocol::Piece;
 

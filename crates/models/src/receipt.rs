@@ -7,11 +7,12 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 use wardkey_evidence::Hash;
+use wardkey_fields::Fields;
 use wardkey_gate::{Charge, GateError, ModelCall, Pending, Reservation};
+use wardkey_http::client;
 use wardkey_policy::budget::{Estimate, Limit, Spend};
 use wardkey_policy::record::{Ending, Exchange};
 use wardkey_processors::Meter;
-use wardkey_wire::{Fields, http};
 
 use crate::Failure;
 use crate::admission::Admission;
@@ -189,7 +190,7 @@ impl<'a> Receipt<'a> {
                 return Err(Halt::Refused(Box::new(refusal)));
             }
             let headers = returned(response.headers());
-            let bytes = http::body(response, limit)
+            let bytes = client::body(response, limit)
                 .await
                 .map_err(Failure::upstream)?;
             self.receive(&bytes);

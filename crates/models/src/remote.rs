@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::json;
+use wardkey_http::client;
 use wardkey_processors::{
     Context, Conversation, Event, Phase, Processor, Role, Settings, SettingsError, Stop,
     async_trait,
 };
-use wardkey_wire::http;
 
 use crate::endpoint::Endpoint;
 
@@ -84,7 +84,7 @@ impl Processor for Remote {
             .post(&wardkey_ledger::new_id("msg"), question.to_string())
             .await
             .map_err(Stop::Failed)?;
-        let body = http::body(response, MAX_ANSWER_BYTES)
+        let body = client::body(response, MAX_ANSWER_BYTES)
             .await
             .map_err(Stop::Failed)?;
         let body = String::from_utf8_lossy(&body);

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, fields};
 use wardkey_processors::{Conversation, Message, Role, ToolUse};
-use wardkey_wire::{Fields, fields};
 
 use crate::calls::MAX_ID_BYTES;
-use crate::protocol::{Edit, Offer, Part, Protocol, ResultState};
-use crate::{Failure, Result, binding};
+use crate::protocol::{Edit, Offer, Part, ResultState};
+use crate::{Failure, Protocol, Result, binding};
 
 /// A small value takes many times its text's size in memory.
 const MAX_VALUES: usize = 1_000_000;
@@ -58,7 +58,7 @@ impl Reading {
 
 impl Request {
     pub(crate) fn parse(protocol: Protocol, bytes: &[u8]) -> Result<Self> {
-        if wardkey_wire::has_more_values(bytes, MAX_VALUES) {
+        if wardkey_fields::has_more_values(bytes, MAX_VALUES) {
             return Err(Failure::invalid(format_args!(
                 "the request holds more than {MAX_VALUES} values; send less"
             )));

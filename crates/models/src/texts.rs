@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::http::HeaderMap;
+use wardkey_fields::{Fields, LossyText, Parsed};
 use wardkey_gate::Caller;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Phase, Role, estimate_tokens};
-use wardkey_wire::{Fields, LossyText, Parsed};
 
 use crate::admission::Ticket;
 use crate::attempt::Halt;

@@ -8,8 +8,8 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header}
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use wardkey_http::client::{self, Address};
 use wardkey_policy::{Finding, Place};
-use wardkey_wire::http::{self, Address};
 use wildmatch::WildMatch;
 
 use crate::{Failure, MAX_BODY_BYTES, Protocol, Result, prices};
@@ -106,7 +106,7 @@ impl Upstream {
         }
         let mut checked = Vec::new();
         if let Some(env) = key_env {
-            http::check_variable(&env).map_err(|fault| place.key("key_env").error(fault))?;
+            client::check_variable(&env).map_err(|fault| place.key("key_env").error(fault))?;
             checked.push(match api {
                 Api::Openai => (
                     header::AUTHORIZATION,
@@ -247,7 +247,7 @@ impl Upstream {
         Failure::upstream(format_args!(
             "the upstream `{}` failed: {}",
             self.name,
-            http::describe(error)
+            client::describe(error)
         ))
     }
 
@@ -264,7 +264,7 @@ impl Upstream {
         headers.extend(pick(response.headers(), |name| {
             name == header::CONTENT_TYPE
         }));
-        let body = http::body(response, MAX_BODY_BYTES)
+        let body = client::body(response, MAX_BODY_BYTES)
             .await
             .map_err(Failure::upstream)?;
         Ok(Refusal {
@@ -291,7 +291,7 @@ fn check_header(name: &str, text: &HeaderText) -> std::result::Result<HeaderName
     }
     let written = match text {
         HeaderText::Plain(written) => written,
-        HeaderText::Secret { env, prefix } => http::check_variable(env).map(|()| prefix)?,
+        HeaderText::Secret { env, prefix } => client::check_variable(env).map(|()| prefix)?,
     };
     HeaderValue::try_from(written)
         .map(|_| name)
@@ -308,7 +308,7 @@ fn read_headers(
         let text = match text {
             HeaderText::Plain(text) => text,
             HeaderText::Secret { env, prefix } => {
-                let secret = http::secret(&env)?;
+                let secret = client::secret(&env)?;
                 secrets.push(secret.clone());
                 prefix + &secret
             }

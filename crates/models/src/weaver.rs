@@ -3,8 +3,8 @@
 //! One client shows a reply's blocks of text apart, and another joins them. So each block is filtered to
 //! its end, and the filters are told what it follows.
 
+use wardkey_fields::Fields;
 use wardkey_processors::{Filters, Interruption};
-use wardkey_wire::Fields;
 
 use crate::protocol::Piece;
 

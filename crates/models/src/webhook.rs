@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
 use wardkey_evidence::Json;
+use wardkey_fields::fields;
 use wardkey_gate::{GateError, Letter};
 use wardkey_ledger::{Clock, Workspace};
 use wardkey_processors::{
     Context, Conversation, Phase, Processor, Role, Settings, SettingsError, Stop, async_trait,
 };
-use wardkey_wire::fields;
 use wildmatch::WildMatch;
 
 use crate::endpoint::Endpoint;

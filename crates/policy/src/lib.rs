@@ -6,16 +6,15 @@
 pub mod action;
 pub mod budget;
 pub mod document;
-pub mod loopgrid;
 pub mod provenance;
 pub mod record;
 
 mod call;
 mod compile;
 mod containment;
+mod evaluation;
 mod expression;
 mod finding;
-mod inquiry;
 mod labels;
 mod lint;
 mod memory;
@@ -30,9 +29,9 @@ mod undo;
 mod verdict;
 
 pub use call::{Call, CallDigest};
+pub use evaluation::Inquiry;
 pub use expression::Condition;
 pub use finding::{Finding, Place, Severity, Turn, remedy};
-pub use inquiry::Inquiry;
 pub use labels::{Label, Labels, Marks, Source};
 pub use memory::MEMORY_TOOL;
 pub use placeholder::SECRET_REMOVED;
@@ -45,6 +44,7 @@ pub use totals::{Share, Totals};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
 
 /// Gives a plain enum one spelling for JSON, the command line and prose.
+#[macro_export]
 macro_rules! worded {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
@@ -83,4 +83,3 @@ macro_rules! worded {
         }
     };
 }
-use worded;

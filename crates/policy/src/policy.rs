@@ -10,10 +10,9 @@ use crate::compile::{self, Parts, whole};
 use crate::document::{Access, Document, Rule, Tool, Trust};
 use crate::expression::Expression;
 use crate::provenance::Book;
-use crate::schema::Schema;
 use crate::totals::CompiledTotal;
 use crate::undo::CompiledUndo;
-use crate::{Call, Cause, Decision, Finding, Inquiry, Label, MEMORY_TOOL, Marks, Verdict};
+use crate::{Call, Cause, Decision, Finding, Inquiry, Label, MEMORY_TOOL, Marks, Schema, Verdict};
 
 /// A policy that is ready to judge.
 pub struct Policy {

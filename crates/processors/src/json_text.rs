@@ -3,7 +3,7 @@
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use wardkey_wire::LossyText;
+use wardkey_fields::LossyText;
 
 /// A key is context for its value up to this length.
 const MAX_CONTEXT_BYTES: usize = 64;

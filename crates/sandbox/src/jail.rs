@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Ending, Environment, Excess, Folder, Launch, Limits, census};
+use crate::{Ending, Environment, Excess, Folder, Launch, Limits, process_usage};
 
 /// What programs need to run. The rest of `/etc` may hold secrets.
 const SYSTEM: &[&str] = &[
@@ -198,7 +198,7 @@ impl Jail {
 
     /// Returns when the long-lived tree under the process `root` is past a limit.
     pub async fn watch(&self, root: u32) -> Excess {
-        census::watch(root, self.memory_mb, SERVER_CENSUS_INTERVAL).await
+        process_usage::watch(root, self.memory_mb, SERVER_CENSUS_INTERVAL).await
     }
 
     /// Its folder, for the file tools.

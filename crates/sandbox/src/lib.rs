@@ -2,14 +2,14 @@
 //!
 //! It builds everywhere. Where isolation is missing, [`Jail::new`] or [`Jail::probe`] says how to get it.
 
-mod census;
 mod folder;
 mod jail;
+mod process_usage;
 mod shell;
 mod tree;
 
-pub use census::Excess;
 pub use folder::{Entry, File, FileError, Folder, MAX_FILE_BYTES};
 pub use jail::{Jail, Walls};
+pub use process_usage::Excess;
 pub use shell::{Captured, Ending, Limits, Ran};
 pub use tree::{Environment, Launch, Pipes, Tree};

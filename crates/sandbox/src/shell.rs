@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Environment, Excess, Jail, Pipes, Tree, census};
+use crate::{Environment, Excess, Jail, Pipes, Tree, process_usage};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const CENSUS_INTERVAL: Duration = Duration::from_millis(50);
@@ -82,7 +82,7 @@ impl Jail {
                 let ending = tokio::select! {
                     status = tree.wait() => Ending::Exited(status?.code().unwrap_or(-1)),
                     () = tokio::time::sleep(limits.time) => Ending::TimedOut,
-                    excess = census::watch(root, self.memory_mb(), CENSUS_INTERVAL) => Ending::Exceeded(excess),
+                    excess = process_usage::watch(root, self.memory_mb(), CENSUS_INTERVAL) => Ending::Exceeded(excess),
                 };
                 tree.kill();
                 Ok::<_, io::Error>(ending)

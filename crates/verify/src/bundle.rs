@@ -9,10 +9,10 @@ use wardkey_evidence::{Hash, PublicKey};
 use wardkey_policy::action::{Action, Exhibit, Violation};
 use wardkey_policy::record::{Approval, Notice, Record, Step};
 
+use crate::action_replay::Trail;
 use crate::fault::Fault;
 use crate::policies::Policies;
 use crate::reviewers::Reviewers;
-use crate::trail::Trail;
 use crate::{Pins, Report, signers, story};
 
 /// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP counts only if that one

@@ -4,8 +4,9 @@ use wardkey_evidence::json::JsonError;
 use wardkey_evidence::passkey::PasskeyError;
 use wardkey_policy::Decision;
 use wardkey_policy::action::Violation;
-use wardkey_policy::loopgrid::Refusal;
 use wardkey_policy::record::RecordError;
+
+use crate::loopgrid::rules::Refusal;
 
 /// Why one event makes the evidence invalid. Each message follows the event's name.
 #[derive(Debug, thiserror::Error)]

@@ -5,13 +5,14 @@
 //! policy engine, and evidence that is validly signed can still be invalid.
 
 pub mod cli;
+pub mod loopgrid;
 
+mod action_replay;
 mod audit;
 mod bundle;
 mod export;
 mod fault;
 mod html;
-mod loopgrid;
 mod policies;
 mod report;
 mod reviewers;
@@ -19,8 +20,9 @@ mod sessions;
 mod signers;
 mod story;
 mod table;
-mod trail;
 mod workspace;
+
+use signers::Quorum;
 
 pub use audit::Audit;
 pub use bundle::{check_bundle, check_zip};
@@ -29,5 +31,3 @@ pub use loopgrid::check_decision;
 pub use report::Report;
 pub use reviewers::Pins;
 pub use table::Shelf;
-
-use signers::Quorum;

@@ -3,7 +3,8 @@ use std::fmt;
 use serde::Serialize;
 use wardkey_evidence::visible;
 use wardkey_policy::action::State;
-use wardkey_policy::loopgrid::Stage;
+
+use crate::loopgrid::rules::Stage;
 
 /// What a check found. It keeps apart what was proved, what was only asserted, and what could not
 /// be checked.

@@ -8,8 +8,9 @@ use wardkey_policy::provenance::{Basis, Origin};
 use wardkey_policy::record::Status;
 use wardkey_policy::{Label, Labels, Marks, Policy, Source};
 
-use crate::table::{Shelf, Table};
-use crate::trail::Trail;
+use crate::Shelf;
+use crate::action_replay::Trail;
+use crate::table::Table;
 
 pub(crate) struct Sessions<'a> {
     /// Only those that have had any.

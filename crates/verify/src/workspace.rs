@@ -5,18 +5,18 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
 use wardkey_policy::action::{Action, Violation};
-use wardkey_policy::loopgrid::Course;
 use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
 
-use crate::Pins;
+use crate::action_replay::Trail;
 use crate::fault::Fault;
 use crate::loopgrid::Seen;
+use crate::loopgrid::rules::Course;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;
-use crate::table::{Shelf, Table};
-use crate::trail::Trail;
+use crate::table::Table;
+use crate::{Pins, Shelf};
 
 pub(crate) struct Workspace<'a> {
     pub(crate) reviewers: Reviewers<'a>,

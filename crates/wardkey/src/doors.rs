@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wardkey_gate::{Caller, Gate, GateError, Turn};
+use wardkey_http::rate::RateLimiter;
 use wardkey_ledger::{Ledger, Workspace};
 use wardkey_mcp::{Host, Site};
 use wardkey_policy::Policy;
 use wardkey_processors::{ToolUse, Vault, async_trait};
-use wardkey_wire::rate::RateLimiter;
 
 use crate::config::Sections;
 
@@ -19,7 +19,7 @@ pub(crate) struct Doors {
     pub(crate) models: Arc<wardkey_models::Gateway>,
     pub(crate) mcp: Arc<wardkey_mcp::Gateway>,
     pub(crate) loopgrid: Arc<wardkey_loopgrid::Door>,
-    pub(crate) log: Arc<wardkey_log::Log>,
+    pub(crate) log: Arc<wardkey_transparency::Log>,
     pub(crate) rates: Arc<RateLimiter>,
 }
 
@@ -46,7 +46,7 @@ impl Doors {
                 Arc::clone(&ledger),
                 Arc::clone(&rates),
             )),
-            log: Arc::new(wardkey_log::Log::new(Arc::clone(&ledger))),
+            log: Arc::new(wardkey_transparency::Log::new(Arc::clone(&ledger))),
             ledger,
             gate,
             models,

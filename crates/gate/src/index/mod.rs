@@ -19,15 +19,15 @@ use wardkey_ledger::{Snapshot, Tagger, Wanted, Workspace};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Notice, Record, Step};
 
+use crate::dossier::Dossier;
+use crate::{Caller, Gate, GateError, Result, names};
+
 pub use alerts::{Alert, AlertKind};
 pub use figures::{Figures, Period, Span};
 pub use history::{Activation, Difference, Replay};
 pub(crate) use runs::run_of;
 pub use runs::{RunStep, RunSummary};
 pub use search::{Found, Row, Search};
-
-use crate::dossier::Dossier;
-use crate::{Caller, Gate, GateError, Result, names};
 
 /// The position of the last event that is indexed. All of the index's keys start with `index/`.
 const CURSOR: &str = "index/cursor";

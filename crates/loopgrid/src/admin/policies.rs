@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, Timestamp, object};
 use wardkey_ledger::{LedgerError, Snapshot, Transaction, View};
-use wardkey_policy::loopgrid::{self, Ruling, Threshold};
+use wardkey_verify::loopgrid::rules::{self, Ruling, Threshold};
 
 use super::journal;
 use super::tally::Tally;
@@ -176,7 +176,7 @@ impl Policy {
     /// What names this version, with its digest.
     fn citation(&self, view: &View<'_>) -> Object {
         let own = object! { "policy_id": self.id.as_str(), "version": self.version.as_str(), "rule": self.rule.clone() };
-        let digest = loopgrid::digest(view.workspace().as_str(), &own);
+        let digest = rules::digest(view.workspace().as_str(), &own);
         own.with(object! { "policy_digest": digest })
     }
 }

@@ -7,7 +7,7 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_gate::is_halted;
 use wardkey_ledger::{Draft, Form, Private, Transaction};
-use wardkey_policy::loopgrid::{Course, Kind};
+use wardkey_verify::loopgrid::rules::{Course, Kind};
 
 use super::decision::Part;
 use super::event::Slot;

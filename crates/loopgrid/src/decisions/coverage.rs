@@ -3,10 +3,11 @@
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
-use wardkey_policy::loopgrid::{Review, Verdict};
+use wardkey_verify::loopgrid::rules::{Review, Verdict};
 
 use super::decision::Part;
-use super::{Summary, is_given};
+use super::is_given;
+use crate::Summary;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Status {

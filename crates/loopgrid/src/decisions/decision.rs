@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_ledger::{Index, Transaction, View};
-use wardkey_policy::loopgrid::{Course, Kind};
+use wardkey_verify::loopgrid::rules::{Course, Kind};
 
 use crate::{DecisionId, Result, names};
 

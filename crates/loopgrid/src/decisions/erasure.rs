@@ -3,7 +3,7 @@
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_evidence::{Timestamp, object};
 use wardkey_ledger::Transaction;
-use wardkey_policy::loopgrid::Kind;
+use wardkey_verify::loopgrid::rules::Kind;
 
 use super::event::Slot;
 use super::{Decision, Entry};

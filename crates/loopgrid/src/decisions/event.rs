@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Body;
-use wardkey_evidence::export;
 use wardkey_evidence::json::Object;
-use wardkey_evidence::{Json, Timestamp, object};
+use wardkey_evidence::{Json, Timestamp, export, object};
 use wardkey_ledger::{LedgerError, Snapshot, View, Wanted};
 
 use super::Decision;

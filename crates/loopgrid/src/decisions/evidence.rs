@@ -5,15 +5,15 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, PublicKey, export, object};
 use wardkey_gate::BundleOptions;
 use wardkey_ledger::{LedgerError, Snapshot};
-use wardkey_policy::loopgrid;
+use wardkey_verify::loopgrid::rules;
 use wardkey_verify::{Report, check_decision, report_page};
 
-use super::{Coverage, Decision, Event, Summary, is_given};
+use super::{Coverage, Decision, Event, is_given};
 use crate::admin::checkpoints::Checkpoint;
 use crate::admin::policies::Policy;
 use crate::desk::Desk;
 use crate::integrity::{Flaw, verification};
-use crate::{DecisionId, Error, Result};
+use crate::{DecisionId, Error, Result, Summary};
 
 /// A bundle leaves out a checkpoint that lies more than this many events past the decision's last.
 const MAX_LINKS_TO_CHECKPOINT: u64 = 10_000;
@@ -177,7 +177,7 @@ fn policy_document(view: &Snapshot<'_>, verdict: &Object) -> Result<Object> {
         .map(|policy| verdict.clone().with(object! { "rule": policy.rule }));
     let workspace = view.workspace().as_str();
     let fits = |document: &Object| {
-        *digest == loopgrid::digest(workspace, document).into()
+        *digest == rules::digest(workspace, document).into()
             && document
                 .get("workspace_id")
                 .is_none_or(|named| named.as_str() == Some(workspace))

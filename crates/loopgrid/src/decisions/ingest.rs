@@ -4,7 +4,7 @@ use wardkey_evidence::event::{ActorKind, PrivacyMode};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_ledger::Transaction;
-use wardkey_policy::loopgrid::Kind;
+use wardkey_verify::loopgrid::rules::Kind;
 
 use super::{Decision, Entry, Opening, Submission, as_name, is_given};
 use crate::desk::{Clerk, Desk};

@@ -5,7 +5,7 @@ use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::{self, Object};
 use wardkey_evidence::{Json, object};
 use wardkey_ledger::{LedgerError, Rotation, Sealed, Transaction, View, Workspace};
-use wardkey_policy::loopgrid::{Kind, Verdict};
+use wardkey_verify::loopgrid::rules::{Kind, Verdict};
 
 use super::{Decision, Entry, Opening};
 use crate::admin::policies::Policy;

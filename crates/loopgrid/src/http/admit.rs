@@ -10,8 +10,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use wardkey_evidence::object;
-use wardkey_wire::intake::{Refused, discard};
-use wardkey_wire::rate::TooFast;
+use wardkey_http::intake::{Refused, discard};
+use wardkey_http::rate::TooFast;
 
 use super::call::Admitted;
 use crate::access::{Access, unknown_key};

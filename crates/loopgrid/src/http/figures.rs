@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
-use wardkey_policy::loopgrid::{Review, Verdict};
+use wardkey_verify::loopgrid::rules::{Review, Verdict};
 
 use super::call::Call;
 use super::{Reply, reply};

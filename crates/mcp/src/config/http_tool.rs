@@ -5,8 +5,8 @@ use std::time::Duration;
 use reqwest::Method;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use wardkey_http::client::Address;
 use wardkey_policy::Place;
-use wardkey_wire::http::Address;
 
 use super::MAX_TIMEOUT_SECONDS;
 use super::text::{Survey, Text, Texts};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wardkey_http::client::Address;
 use wardkey_policy::Place;
-use wardkey_wire::http::Address;
 
 use super::sandbox::Confinement;
 use super::text::{Survey, Text, Texts};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use reqwest::header::HeaderName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wardkey_http::client;
 use wardkey_policy::{Finding, Place};
-use wardkey_wire::http;
 
 use crate::written_secrets;
 
@@ -74,7 +74,7 @@ impl Survey<'_> {
                 return self.secrets.extend(written.into_iter().map(Text::Plain));
             }
             Text::Env(from) => self.findings.extend(
-                http::check_variable(&from.env)
+                client::check_variable(&from.env)
                     .err()
                     .map(|fault| place.error(fault)),
             ),

@@ -7,7 +7,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use tracing::Instrument;
 use wardkey_evidence::json::{self, Object};
-use wardkey_wire::{Fields, fields};
+use wardkey_fields::{Fields, fields};
 
 use super::{BRIDGE_HEADER, Client, Era, Visit, sessions};
 use crate::Gateway;

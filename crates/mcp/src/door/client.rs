@@ -10,7 +10,8 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
-use wardkey_wire::{Fields, sse};
+use wardkey_fields::Fields;
+use wardkey_http::sse;
 
 use super::Era;
 use crate::replies::EVENT_STREAM;

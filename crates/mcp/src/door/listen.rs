@@ -6,7 +6,7 @@ use axum::response::Response;
 use serde_json::Value;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
-use wardkey_wire::{Fields, fields};
+use wardkey_fields::{Fields, fields};
 
 use super::sessions::Wishes;
 use super::{Client, Visit};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
-use wardkey_wire::{Fields, fields};
+use wardkey_fields::{Fields, fields};
 
 use super::{Era, Visit};
 use crate::rpc::{self, Error, LEGACY, LEGACY_VERSIONS, MODERN, Reply, code};

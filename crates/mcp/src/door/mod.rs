@@ -3,10 +3,10 @@
 
 mod calls;
 mod client;
-mod era;
 mod listen;
 mod listing;
 mod sessions;
+mod version;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,19 +16,19 @@ use axum::response::{IntoResponse, Response};
 use reqwest::Url;
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
+use wardkey_fields::Fields;
 use wardkey_gate::{Caller, GateError, Turn};
 use wardkey_policy::{Permission, Policy};
-use wardkey_wire::Fields;
-
-pub(crate) use client::Client;
-pub(crate) use sessions::Sessions;
 
 use crate::gateway::ROOM_BYTES;
 use crate::rpc::{self, Error, Message, Note, Reply, code};
 use crate::upstream::Listing;
 use crate::{Gateway, mirror};
-use era::Era;
 use sessions::Peer;
+use version::Era;
+
+pub(crate) use client::Client;
+pub(crate) use sessions::Sessions;
 
 /// The bridge has no way to know which arguments a tool wants in headers.
 pub(crate) const BRIDGE_HEADER: &str = "x-wardkey-bridge";

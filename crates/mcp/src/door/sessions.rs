@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use wardkey_evidence::Hash;
+use wardkey_fields::Fields;
 use wardkey_gate::Caller;
-use wardkey_wire::Fields;
 
 use super::client::Presence;
 use crate::rpc::{Error, code};

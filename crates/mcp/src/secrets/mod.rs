@@ -11,12 +11,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use wardkey_fields::{Fields, Parsed};
+use wardkey_http::client;
 use wardkey_processors::json_text;
-use wardkey_wire::{Fields, Parsed, http};
 
 use crate::config::{Text, Texts};
 use crate::lock;
 use finder::Finder;
+
 pub use guess::written_secrets;
 
 pub(crate) const REMOVED: &str = wardkey_policy::SECRET_REMOVED;
@@ -42,7 +44,7 @@ impl Secrets {
     pub(crate) fn reveal(&self, text: &Text) -> Result<String, String> {
         let (prefix, secret) = match text {
             Text::Plain(text) => return Ok(text.clone()),
-            Text::Env(from) => (&from.prefix, http::secret(&from.env)?),
+            Text::Env(from) => (&from.prefix, client::secret(&from.env)?),
             Text::File(from) => (&from.prefix, read(&from.file)?),
         };
         self.learn(&secret)?;

@@ -8,12 +8,12 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::{self, Object};
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, Permit};
 use wardkey_policy::document::Rule;
 use wardkey_policy::record::Status;
 use wardkey_policy::{Decision, Marks};
 use wardkey_sandbox::{Captured, Ending, Entry, File, FileError, Folder, Jail, Ran};
-use wardkey_wire::{Fields, fields};
 
 use super::snapshot::{self, Snapshot};
 use super::{Definition, Outcome};

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
+use wardkey_fields::{Fields, Malformed};
 use wardkey_policy::Schema;
-use wardkey_wire::{Fields, Malformed};
 
 use super::coercion;
 use crate::mirror::Marked;

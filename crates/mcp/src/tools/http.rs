@@ -7,16 +7,16 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Map, Value, json};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::Permit;
+use wardkey_http::client::{self, Address};
 use wardkey_policy::record::{Observation, Status};
-use wardkey_wire::http::{self, Address};
-use wardkey_wire::{Fields, fields};
 
 use super::{Definition, Outcome, encode};
-use crate::config::{Encoding, HttpToolConfig};
-use crate::rpc;
+use crate::config::Encoding;
 use crate::secrets::Secrets;
 use crate::upstream::Fault;
+use crate::{HttpToolConfig, rpc};
 
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
 /// As for a receipt sent to the action API. A larger body is kept as its hash.
@@ -108,7 +108,7 @@ impl HttpTool {
             .map_err(Fault::Unsent)?;
         let response = request.send().await?;
         let (status, headers) = (response.status(), response.headers().clone());
-        let body = http::body(response, MAX_RESPONSE_BYTES).await;
+        let body = client::body(response, MAX_RESPONSE_BYTES).await;
         let body = body.map(|body| secrets.scrub(String::from_utf8_lossy(&body).into_owned()));
         if !status.is_success() {
             let note = if status.is_redirection() {

@@ -14,16 +14,16 @@ use serde_json::json;
 use tracing::Instrument;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Conclusion, GateError, Permit};
 use wardkey_policy::record::{Observation, Output, Status};
-use wardkey_wire::{Fields, fields};
-
-pub(crate) use definition::{Definition, MAX_LISTED_NAME_BYTES, lookalike};
-pub(crate) use http::{HttpTool, TURNED_AWAY};
 
 use crate::Gateway;
 use crate::rpc::{self, Reply, code, meta};
 use crate::upstream::{Connection, Extras, Fault, Relay};
+
+pub(crate) use definition::{Definition, MAX_LISTED_NAME_BYTES, lookalike};
+pub(crate) use http::{HttpTool, TURNED_AWAY};
 
 /// As on the action API. A larger result is recorded as its hash.
 const MAX_RECORDED_BYTES: usize = 4 << 20;

@@ -9,7 +9,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
-use wardkey_wire::{Fields, fields};
+use wardkey_fields::{Fields, fields};
 
 use super::http::Http;
 use super::offer::cause;

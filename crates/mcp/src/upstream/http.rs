@@ -7,8 +7,8 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use wardkey_wire::Fields;
-use wardkey_wire::http::Address;
+use wardkey_fields::Fields;
+use wardkey_http::client::Address;
 
 use super::connection::answer;
 use super::{Context, Fault, Relay};

@@ -44,7 +44,7 @@ pub(crate) enum Fault {
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        let cause = wardkey_wire::http::describe(&error);
+        let cause = wardkey_http::client::describe(&error);
         match () {
             () if error.is_connect() || error.is_builder() => {
                 Self::Unsent(format!("its server cannot be reached ({cause})"))

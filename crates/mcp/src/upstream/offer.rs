@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use wardkey_evidence::{Json, visible};
+use wardkey_fields::{Fields, Malformed};
 use wardkey_policy::record::Part;
-use wardkey_wire::{Fields, Malformed};
 
 use super::{Connection, Context, Listing};
 use crate::tools::{self, Definition};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
-use wardkey_wire::{Fields, fields};
+use wardkey_fields::{Fields, fields};
 use wildmatch::WildMatch;
 
 use super::{Connection, Listing, State, Status};

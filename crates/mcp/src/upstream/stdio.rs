@@ -12,8 +12,8 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use wardkey_evidence::visible;
+use wardkey_fields::Fields;
 use wardkey_sandbox::{Environment, Jail, Launch, Pipes, Tree};
-use wardkey_wire::Fields;
 
 use super::connection::answer;
 use super::{Context, Fault, Relay};

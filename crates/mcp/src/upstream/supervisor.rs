@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use wardkey_evidence::visible;
+use wardkey_fields::Fields;
 use wardkey_policy::record::Part;
-use wardkey_wire::Fields;
 
 use super::{
     Connection, Context, Demand, LIST_PATIENCE, News, Offer, Relay, START_PATIENCE, State, Status,

@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::{ActionId, GateError, Memo, Memory};
 use wardkey_policy::action::State;
-use wardkey_wire::{Fields, fields};
 
 use crate::protocol::{Dialect, ToolCall};
 

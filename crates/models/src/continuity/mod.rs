@@ -20,18 +20,15 @@ mod withheld;
 use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::{Hash, Timestamp};
+use wardkey_fields::{Fields, Malformed, Parsed};
 use wardkey_gate::{Memo, Memory};
 use wardkey_policy::{Label, Marks, Policy};
-use wardkey_processors::Role;
-use wardkey_wire::Fields;
-
-use wardkey_processors::json_text;
-use wardkey_wire::{Malformed, Parsed};
+use wardkey_processors::{Role, json_text};
 
 use crate::history::History;
-use crate::protocol::{Edit, Protocol, ToolCall};
+use crate::protocol::{Edit, ToolCall};
 use crate::request::{Reading, Request};
-use crate::{Result, Setup, routes};
+use crate::{Protocol, Result, Setup, routes};
 use authors::Authors;
 use fingerprints::Writing;
 use held::HeldCall;

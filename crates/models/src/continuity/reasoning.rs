@@ -5,8 +5,8 @@
 
 use std::collections::HashMap;
 
+use wardkey_fields::Fields;
 use wardkey_gate::{Memo, Memory};
-use wardkey_wire::Fields;
 
 use super::marks::provider_item_id;
 use crate::Result;

@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, Parsed};
 use wardkey_gate::{ActionId, Memo, Memory};
 use wardkey_policy::action::State;
 use wardkey_processors::Role;
-use wardkey_wire::{Fields, Parsed};
 
 use super::held::RUN_TOOL;
 use super::replies::TextReply;

@@ -15,9 +15,10 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::Caller;
+use wardkey_http::sse;
 use wardkey_processors::{Conversation, Delivery, Event, Host};
-use wardkey_wire::{Fields, fields, sse};
 
 use crate::admission::{Admission, Ticket, is_slight, premature};
 use crate::attempt::Halt;

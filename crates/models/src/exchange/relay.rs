@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
+use wardkey_fields::{Fields, Malformed, fields};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Role, ToolUse, estimate_tokens};
-use wardkey_wire::{Fields, Malformed, fields};
 
 use super::Exchange;
 use crate::attempt::Halt;

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use serde_json::json;
+use wardkey_fields::Fields;
 use wardkey_processors::{Conversation, Role};
-use wardkey_wire::Fields;
 
 use super::Exchange;
 use crate::attempt::{Accepted, Attempt, Ended, Halt};

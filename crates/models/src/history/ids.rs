@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use wardkey_fields::{Fields, Parsed};
 use wardkey_gate::{Caller, Gate};
-use wardkey_wire::{Fields, Parsed};
 
 use super::{id, key};
 use crate::continuity::marks;

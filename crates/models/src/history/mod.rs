@@ -9,14 +9,14 @@ mod nodes;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, GateError, Memo, Memory};
 use wardkey_processors::Role;
-use wardkey_wire::{Fields, fields};
 
 use crate::continuity::marks::unless_shared;
-use crate::protocol::{INVENTED_PREFIX, Input, Protocol};
+use crate::protocol::{INVENTED_PREFIX, Input};
 use crate::request::{Reading, Request};
-use crate::{Failure, MAX_BODY_BYTES, Result};
+use crate::{Failure, MAX_BODY_BYTES, Protocol, Result};
 
 pub(crate) use ids::Ids;
 

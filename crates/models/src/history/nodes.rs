@@ -4,8 +4,8 @@
 //! adding, changing or dropping an item makes only the few nodes above that item new.
 
 use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, fields};
 use wardkey_gate::{GateError, Memo, Memory};
-use wardkey_wire::{Fields, fields};
 
 use super::{Kept, key};
 

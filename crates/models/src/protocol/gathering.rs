@@ -1,6 +1,6 @@
 //! The calls of a streamed reply, while their pieces arrive.
 
-use wardkey_wire::Parsed;
+use wardkey_fields::Parsed;
 
 use super::ToolCall;
 use crate::calls::check_count;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 #[derive(Default)]
 pub(super) struct Growing {

@@ -2,7 +2,7 @@
 //!
 //! What a table lacks is unknown: its strings are scanned, it labels its session, and no client gets to act on it unjudged.
 
-use wardkey_wire::{Fields, Malformed, Parsed};
+use wardkey_fields::{Fields, Malformed, Parsed};
 
 /// The name under which an image, a sound or a file labels a session.
 pub(super) const ATTACHMENT: &str = "attachment";

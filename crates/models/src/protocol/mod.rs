@@ -25,8 +25,8 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use wardkey_fields::{Fields, Parsed};
 use wardkey_processors::Role;
-use wardkey_wire::{Fields, Parsed};
 
 use crate::prices::Usage;
 use kinds::{Kind, Tool};
@@ -219,7 +219,7 @@ pub(crate) trait Reply: Send + Sync {
 
     /// The frame for an error.
     fn error(&mut self, detail: Value) -> Fields {
-        wardkey_wire::fields! { "type": "error", "error": detail }
+        wardkey_fields::fields! { "type": "error", "error": detail }
     }
 
     /// The reply as its client has it so far, where a later request can refer to it.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wardkey_wire::{Fields, Malformed, Parsed};
+use wardkey_fields::{Fields, Malformed, Parsed};
 
 use super::kinds::{self, Tool};
 use crate::calls::MAX_ID_BYTES;

@@ -5,8 +5,8 @@
 
 use std::collections::HashSet;
 
+use wardkey_fields::{Fields, Malformed};
 use wardkey_processors::{Interruption, SideText, json_text};
-use wardkey_wire::{Fields, Malformed};
 
 use super::{is_signed, strings};
 use crate::{Failure, Result};

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 #[derive(Default)]
 pub(super) struct Tail {

@@ -1,6 +1,6 @@
 //! Reads what a provider says that a reply has used.
 
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 use crate::prices::{Counts, Usage};
 

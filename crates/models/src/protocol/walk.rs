@@ -2,8 +2,8 @@
 //! on which part is which.
 
 use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, Malformed, Parsed};
 use wardkey_processors::{Role, ToolUse};
-use wardkey_wire::{Fields, Malformed, Parsed};
 
 use super::files::TextFile;
 use super::kinds::{ATTACHMENT, Kind, Table};

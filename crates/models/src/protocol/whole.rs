@@ -1,6 +1,6 @@
 //! A reply that is not streamed, as a stream of one frame. So both kinds take the same way.
 
-use wardkey_wire::{Fields, Parsed, fields};
+use wardkey_fields::{Fields, Parsed, fields};
 
 use super::{Closing, Dialect, End, Offer, Piece, Reply, Taken, ToolCall};
 

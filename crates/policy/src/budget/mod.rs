@@ -1,12 +1,12 @@
 //! What a run may use, and what it has used.
 
 mod cycles;
-mod tab;
+mod run_usage;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use tab::{Allowance, Estimate, Spend, Tab};
+pub use run_usage::{Allowance, Estimate, Spend, Tab};
 
 const NANO: f64 = 1e9;
 

@@ -2,17 +2,18 @@
 
 mod bridge;
 mod pattern;
-mod sieve;
+mod prefilter;
 mod threads;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-pub(crate) use bridge::Bridge;
 use pattern::After;
+
+pub(crate) use bridge::Bridge;
 pub(crate) use pattern::{Candidate, Pattern, Starts};
-pub(crate) use sieve::Sieve;
+pub(crate) use prefilter::Sieve;
 pub(crate) use threads::{MATCH, Threads};
 
 /// How much of the text before a candidate its check may read.

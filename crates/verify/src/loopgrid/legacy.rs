@@ -3,9 +3,9 @@
 use wardkey_evidence::bundle::{BundleError, DecisionBundle, Documents};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, PublicKey, object};
-use wardkey_policy::loopgrid::{Course, Kind, Verdict};
 
 use super::Seen;
+use super::rules::{Course, Kind, Verdict};
 
 pub(super) fn check(
     bundle: &DecisionBundle,

@@ -2,21 +2,22 @@
 //! than an action's does, and the report says so.
 
 mod legacy;
+mod replay;
+pub mod rules;
 mod story;
 mod timestamp;
-mod trail;
 
 use std::path::Path;
 
 use wardkey_evidence::bundle::{DecisionBundle, Origin};
 use wardkey_evidence::event::VerifiedEvent;
 use wardkey_evidence::{Json, PublicKey};
-use wardkey_policy::loopgrid::{Course, Kind, Verdict};
 
 use crate::fault::Fault;
 use crate::{Pins, Report};
+use rules::{Course, Kind, Verdict};
 
-pub(crate) use trail::Seen;
+pub(crate) use replay::Seen;
 
 /// Judges a decision's bundle against a key that the auditor trusts.
 pub fn check_decision(bundle: &DecisionBundle, key: &PublicKey, pins: Option<&Pins>) -> Report {

@@ -2,9 +2,9 @@
 
 use wardkey_evidence::Json;
 use wardkey_evidence::event::Voucher;
-use wardkey_policy::loopgrid::Kind;
 
 use super::Seen;
+use super::rules::Kind;
 use crate::story::quoted;
 
 pub(super) fn line(

@@ -7,9 +7,9 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use wardkey_gate::{ActionId, GateError};
+use wardkey_http::intake::{Refused, discard};
 use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
-use wardkey_wire::intake::{Refused, discard};
 
 use super::{Problem, Shared, mcp, models};
 

@@ -30,9 +30,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_console::Site;
 use wardkey_gate::Gate;
+use wardkey_http::intake::Intake;
+use wardkey_http::rate::RateLimiter;
 use wardkey_models::Gateway;
-use wardkey_wire::intake::Intake;
-use wardkey_wire::rate::RateLimiter;
 
 use crate::doors::Doors;
 use problem::Problem;
@@ -45,7 +45,7 @@ pub(crate) struct Api {
     gate: Arc<Gate>,
     gateway: Arc<Gateway>,
     mcp: Arc<wardkey_mcp::Gateway>,
-    log: Arc<wardkey_log::Log>,
+    log: Arc<wardkey_transparency::Log>,
     rates: Arc<RateLimiter>,
     status: Arc<Status>,
     /// Where people reach this server, without a final slash.

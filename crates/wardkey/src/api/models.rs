@@ -10,8 +10,8 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use wardkey_fields::Fields;
 use wardkey_models::{Failure, Protocol, Route};
-use wardkey_wire::Fields;
 
 use super::admit::Received;
 use super::extract::By;

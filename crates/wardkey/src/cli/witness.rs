@@ -33,7 +33,7 @@ pub(super) struct Witness {
 impl Witness {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let _traces = self.logging.start()?;
-        let witness = wardkey_log::Witness::open(&self.data, self.name, self.logs)?;
+        let witness = wardkey_transparency::Witness::open(&self.data, self.name, self.logs)?;
         let key = witness.verifier_key();
         server::runtime()?.block_on(async {
             let (stop, listener) = (stop_signal()?, listen::bind(&self.listen).await?);

@@ -15,12 +15,12 @@ use anyhow::{Context, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use wardkey_http::rate::RateLimits;
 use wardkey_mcp::{HttpToolConfig, SandboxConfig, ServerConfig};
 use wardkey_models::{Config, NoticeConfig, Options, Price, Setup, UpstreamConfig};
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool, Total};
 use wardkey_policy::{Place, Policy, Severity};
 use wardkey_processors::{Catalog, PipelineConfig};
-use wardkey_wire::rate::RateLimits;
 
 use examples::Example;
 use locate::Source;
@@ -70,7 +70,7 @@ struct File {
     sandbox: Option<SandboxConfig>,
     notices: BTreeMap<String, NoticeConfig>,
     loopgrid: Option<wardkey_loopgrid::Settings>,
-    log: Option<wardkey_log::Config>,
+    log: Option<wardkey_transparency::Config>,
     rate_limits: Option<RateLimits>,
 }
 
@@ -118,7 +118,7 @@ pub(crate) struct Sections {
     pub(crate) models: Setup,
     pub(crate) tools: wardkey_mcp::Setup,
     pub(crate) loopgrid: wardkey_loopgrid::Settings,
-    pub(crate) log: wardkey_log::Setup,
+    pub(crate) log: wardkey_transparency::Setup,
     pub(crate) rates: RateLimits,
 }
 
@@ -290,7 +290,7 @@ impl Checked {
 
         let loopgrid = file.loopgrid.unwrap_or_default();
         findings.extend(loopgrid.lint());
-        let log = wardkey_log::Setup::compile(file.log.unwrap_or_default(), &mut findings);
+        let log = wardkey_transparency::Setup::compile(file.log.unwrap_or_default(), &mut findings);
         let rates = file.rate_limits.unwrap_or_default();
 
         let usable = policy.zip(setup).map(|(policy, models)| Usable {

@@ -107,7 +107,7 @@ impl Server {
         )?
         .merge(doors.console(console.clone()))
         .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)))
-        .merge(wardkey_log::router(Arc::clone(&doors.log)))
+        .merge(wardkey_transparency::router(Arc::clone(&doors.log)))
         .layer(middleware::from_fn(observe::observe));
         let [linger, grace] =
             [settings.linger, settings.grace].map(|seconds| Duration::from_secs(seconds.into()));

@@ -3,7 +3,7 @@
 //! Providers omit the index, give every call the same one, count every piece, repeat the id and the name
 //! in each piece, or make up a new id for each.
 
-use wardkey_wire::{Fields, Parsed};
+use wardkey_fields::{Fields, Parsed};
 
 use super::{kind, read_call};
 use crate::calls::check_count;

@@ -1,6 +1,6 @@
 //! The texts beside a chat completion's own. Each provider has members of its own for them, so all are scanned but the known few.
 
-use wardkey_wire::{Fields, fields};
+use wardkey_fields::{Fields, fields};
 
 use super::table::BLOCKS;
 use crate::Result;

@@ -1,7 +1,7 @@
 //! A streamed chat completion.
 
 use serde_json::Value;
-use wardkey_wire::{Fields, Parsed, fields};
+use wardkey_fields::{Fields, Parsed, fields};
 
 use super::pieces::Pieces;
 use super::table::BLOCKS;

@@ -7,9 +7,9 @@ pub(super) mod table;
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
+use wardkey_fields::{Fields, Malformed, Parsed, fields};
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
-use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::kinds::{Kind, Tool, look_up};
 use super::offer::qualified;

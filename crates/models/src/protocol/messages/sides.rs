@@ -1,6 +1,6 @@
 //! The texts beside a message's own.
 
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
 use crate::Result;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use wardkey_wire::{Fields, Malformed, Parsed, fields};
+use wardkey_fields::{Fields, Malformed, Parsed, fields};
 
 use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
 use super::{assistant_message, read_call, stop_reason, text_block, write_call};

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
+use wardkey_fields::{Fields, Parsed, fields};
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
-use wardkey_wire::{Fields, Parsed, fields};
 
 use super::table::{BLOCKS, ITEMS};
 use crate::protocol::kinds::{ATTACHMENT, Kind, look_up};

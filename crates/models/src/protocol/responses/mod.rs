@@ -12,9 +12,9 @@ mod writer;
 use std::collections::HashSet;
 
 use serde_json::Value;
+use wardkey_fields::{Fields, Malformed, Parsed, fields};
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
-use wardkey_wire::{Fields, Malformed, Parsed, fields};
 
 use super::kinds::Kind;
 use super::walk::{self, Fate, Part, ResultState, Visit};

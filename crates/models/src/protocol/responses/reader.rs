@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use wardkey_wire::{Fields, Parsed, fields};
+use wardkey_fields::{Fields, Parsed, fields};
 
 use super::roster::{self, Marks, Roster, Slot};
 use super::table::{BLOCKS, EVENTS, Event};

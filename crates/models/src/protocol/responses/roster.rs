@@ -3,7 +3,7 @@
 //! An item has an index and up to two ids. Providers leave out, repeat or change each of them, so the item
 //! that agrees in the most is taken.
 
-use wardkey_wire::{Fields, Malformed, Parsed};
+use wardkey_fields::{Fields, Malformed, Parsed};
 
 use super::item;
 

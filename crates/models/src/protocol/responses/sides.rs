@@ -1,6 +1,6 @@
 //! The texts beside a response's own.
 
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 use super::item;
 use super::table::{EVENTS, Event};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wardkey_wire::{Fields, Parsed};
+use wardkey_fields::{Fields, Parsed};
 
 use super::table::TOOLS;
 use crate::protocol::kinds::{Tool, look_up};

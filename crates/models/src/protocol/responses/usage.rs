@@ -1,6 +1,6 @@
 //! What a response has used. Its searches and images are billed apart from its tokens.
 
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 use crate::prices::{Counts, Usage};
 use crate::protocol::usage::{count, openai, word};

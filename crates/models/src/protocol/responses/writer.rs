@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wardkey_wire::{Fields, Parsed, fields};
+use wardkey_fields::{Fields, Parsed, fields};
 
 use super::{finish, item};
 use crate::protocol::tail::Tail;

@@ -5,10 +5,11 @@ mod requests;
 mod side_texts;
 
 use serde_json::{Value, json};
+use wardkey_fields::{Fields, Malformed};
 use wardkey_processors::SideText;
-use wardkey_wire::{Fields, Malformed};
 
-use super::{Closing, Outside, Protocol, Sides, Taken, ToolCall};
+use super::{Closing, Outside, Sides, Taken, ToolCall};
+use crate::Protocol;
 
 /// What the stand-in for the processors redacts.
 const SECRET: &str = "536-22-8147";

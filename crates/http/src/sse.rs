@@ -1,6 +1,6 @@
 //! Server-sent events, as the HTML standard defines them.
 
-use crate::Fields;
+use wardkey_fields::Fields;
 
 /// One event's name and data.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
-use wardkey_wire::Fields;
+use wardkey_fields::Fields;
 
 use super::client;
 use crate::mirror::{self, Mirrored};

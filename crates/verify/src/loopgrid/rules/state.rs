@@ -6,7 +6,7 @@ use wardkey_evidence::Json;
 /// The `metadata.source` of LoopGrid's Mastra adapter, which runs a tool whenever its request is accepted.
 const MASTRA: &str = "mastra-native";
 
-crate::worded! {
+wardkey_policy::worded! {
     /// The type of a decision's event.
     #[expect(missing_docs, reason = "the words say it")]
     Kind {
@@ -53,7 +53,7 @@ impl Kind {
     }
 }
 
-crate::worded! {
+wardkey_policy::worded! {
     /// What a policy said.
     Verdict {
         /// It may run.
@@ -98,7 +98,7 @@ pub enum Review {
     Adjudicated,
 }
 
-crate::worded! {
+wardkey_policy::worded! {
     /// Where a decision stands.
     #[expect(missing_docs, reason = "the words say it")]
     Stage {

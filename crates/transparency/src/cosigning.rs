@@ -9,8 +9,8 @@ use tokio::time::timeout;
 use wardkey_evidence::checkpoint::{MAX_NOTE_BYTES, Note, NoteKey};
 use wardkey_evidence::merkle::consistency_path;
 use wardkey_gate::{Cosigned, GateError};
+use wardkey_http::client::{self, Address};
 use wardkey_ledger::{LedgerError, Workspace};
-use wardkey_wire::http::{self, Address};
 
 use crate::protocol::decimal;
 use crate::{Log, Submission};
@@ -157,9 +157,9 @@ impl Log {
             }
             .to_string();
             let sent = address.request(Method::POST).body(body).send().await;
-            let response = sent.map_err(|error| Refusal::Other(http::describe(&error)))?;
+            let response = sent.map_err(|error| Refusal::Other(client::describe(&error)))?;
             let status = response.status();
-            let answer = http::body(response, MAX_NOTE_BYTES)
+            let answer = client::body(response, MAX_NOTE_BYTES)
                 .await
                 .map_err(Refusal::Other)?;
             let answer = String::from_utf8_lossy(&answer);

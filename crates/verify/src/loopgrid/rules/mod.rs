@@ -1,7 +1,7 @@
 //! The rules of LoopGrid's decisions. They share nothing with those of the gate's actions.
 
-mod course;
+mod state;
 mod threshold;
 
-pub use course::{Course, Kind, Refusal, Review, Stage, Verdict};
+pub use state::{Course, Kind, Refusal, Review, Stage, Verdict};
 pub use threshold::{Ruling, Threshold, amount, digest};

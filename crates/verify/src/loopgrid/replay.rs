@@ -2,8 +2,8 @@
 
 use wardkey_evidence::Json;
 use wardkey_evidence::event::{PrivacyMode, VerifiedEvent};
-use wardkey_policy::loopgrid::{Course, Kind, Refusal};
 
+use super::rules::{Course, Kind, Refusal};
 use crate::fault::Fault;
 
 /// An event, with as much of its payload as the evidence shows.

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use wardkey_evidence::checkpoint::NoteKey;
+use wardkey_http::client::Address;
 use wardkey_ledger::Workspace;
 use wardkey_policy::{Finding, Place};
-use wardkey_wire::http::Address;
 
 const MAX_WITNESSES: usize = 32;
 

@@ -15,10 +15,10 @@ use tokio::sync::Semaphore;
 use wardkey_evidence::checkpoint::{Checkpoint, MAX_NOTE_BYTES, Note, NoteKey};
 use wardkey_evidence::merkle::{Frontier, is_consistent};
 use wardkey_evidence::{Hash, SigningKey, json};
+use wardkey_http::intake::Intake;
 use wardkey_ledger::{
     Clock, OpenError, create_private_file, lock_folder, random, replace_private_file,
 };
-use wardkey_wire::intake::Intake;
 
 use crate::Submission;
 
