@@ -21,7 +21,7 @@ impl Fault {
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
         Self {
             status,
-            message: crate::parts::sentence(&message.to_string()),
+            message: crate::text::sentence(&message.to_string()),
         }
     }
 

@@ -9,6 +9,7 @@ mod pages;
 mod parts;
 mod person;
 mod site;
+mod text;
 
 use std::sync::Arc;
 

@@ -7,7 +7,6 @@ use ed25519_dalek::VerifyingKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePublicKey, EncodePublicKey};
 
-use crate::event::Proof;
 use crate::{Handover, Hash, Succession, SuccessionError};
 
 /// The private half of a ledger's Ed25519 key.
@@ -17,7 +16,7 @@ use crate::{Handover, Hash, Succession, SuccessionError};
 pub struct SigningKey {
     /// AWS-LC signs in about half of the time that dalek takes.
     secret: Ed25519KeyPair,
-    succession: Succession,
+    pub(crate) succession: Succession,
 }
 
 impl SigningKey {
@@ -44,17 +43,6 @@ impl SigningKey {
         &self.succession
     }
 
-    /// Signs again what an earlier key has signed, so that a bundle is under one key. No hash changes.
-    pub fn endorse(&self, proof: &mut Proof) {
-        let signer = self.succession.signer_of(proof);
-        if signer != self.public() && proof.verify(signer).is_ok() {
-            (proof.signature, proof.key_id) = (
-                self.sign(proof.chain_hash.as_bytes()),
-                self.public().id.clone(),
-            );
-        }
-    }
-
     /// The public half.
     pub fn public(&self) -> &PublicKey {
         self.succession.last()
@@ -76,7 +64,7 @@ impl SigningKey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey {
     key: VerifyingKey,
-    id: String,
+    pub(crate) id: String,
 }
 
 /// A text that does not hold a public key.

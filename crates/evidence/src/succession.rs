@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::Proof;
 use crate::{PublicKey, Signature, SigningKey, Timestamp};
 
 /// One key's word that another takes its place. Nothing about it is checked.
@@ -38,7 +37,7 @@ fn statement(to: &PublicKey, at: Timestamp) -> String {
 #[derive(Clone, Debug)]
 pub struct Succession {
     handovers: Vec<Handover>,
-    last: PublicKey,
+    pub(crate) last: PublicKey,
 }
 
 /// Hand-overs that do not lead to a key.
@@ -98,13 +97,6 @@ impl Succession {
     /// How many keys came before the one with this id, if it is among them.
     pub fn position(&self, key_id: &str) -> Option<usize> {
         self.keys().position(|key| key.id() == key_id)
-    }
-
-    /// The key to check `proof` against: the one that it names, or else the newest.
-    pub fn signer_of(&self, proof: &Proof) -> &PublicKey {
-        self.keys()
-            .find(|key| key.id() == proof.key_id)
-            .unwrap_or(&self.last)
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use wardkey_evidence::bundle::{Bundle, MAX_WITNESSES, Witness};
-use wardkey_evidence::export::{self, Entry, Header};
+use wardkey_evidence::event::entry::Entry;
+use wardkey_evidence::export::{self, Header};
 use wardkey_evidence::merkle;
 use wardkey_ledger::{Snapshot, Wanted};
 use wardkey_policy::Permission;

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::View;
 use wardkey_policy::document::Access;
-use wardkey_policy::provenance::{Origin, Reading, Tracer};
+use wardkey_policy::provenance::Origin;
 use wardkey_policy::record::{Channel, Input, Notice, Output, Proposal, Record, Status};
-use wardkey_policy::{CallDigest, Policy, Source};
+use wardkey_policy::{CallDigest, Policy, Reading, Source, Tracer};
 
 use crate::dossier::Dossier;
 use crate::request::Request;

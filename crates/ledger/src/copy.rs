@@ -8,7 +8,8 @@ use wardkey_evidence::Hash;
 
 use crate::database::{self, Changes, Database, Identity, PAGE_ROWS, Source};
 use crate::files::{make_folder, sync_folder};
-use crate::open::{Purpose, Result, apart, keyring};
+use crate::location::{Purpose, Result};
+use crate::open::{apart, keyring};
 use crate::secrets::Secrets;
 use crate::sqlite::{self, Sqlite};
 use crate::{Ledger, LedgerError, Location, OpenError, Workspace};

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::bundle::Witness;
 use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::SignedEvent;
-use wardkey_evidence::export::Entry;
+use wardkey_evidence::event::entry::Entry;
 use wardkey_evidence::json;
 
 use crate::View;

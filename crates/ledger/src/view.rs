@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
+use wardkey_evidence::event::entry::Entry;
 use wardkey_evidence::event::{Payload, SignedEvent};
-use wardkey_evidence::export::Entry;
 use wardkey_evidence::{Hash, SigningKey, Timestamp, json};
 
 use crate::database::{Changes, Head, Result, Source, StoredEvent};

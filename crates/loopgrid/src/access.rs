@@ -1,37 +1,13 @@
 //! Who is asking, and what they may do.
 
 use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Actor, ActorKind, Voucher};
-use wardkey_gate::{Caller, GateError};
+use wardkey_gate::Caller;
 use wardkey_ledger::{View, Workspace};
 use wardkey_policy::{Permission, Role};
 
-use crate::admin::keys::{self, Key};
-use crate::{Door, Error, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Scope {
-    Ingest,
-    Read,
-    Review,
-    /// Implies the others.
-    Admin,
-}
-
-impl Scope {
-    pub(crate) const ALL: [Self; 4] = [Self::Ingest, Self::Read, Self::Review, Self::Admin];
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Ingest => "ingest",
-            Self::Read => "read",
-            Self::Review => "review",
-            Self::Admin => "admin",
-        }
-    }
-}
+use crate::scope::Scope;
+use crate::{Error, Result, key};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Access {
@@ -46,35 +22,6 @@ pub(crate) enum Access {
     },
     /// The holder of one of the gate's keys, or a person in the console.
     Caller(Caller),
-}
-
-impl Door {
-    pub(crate) async fn authenticate(&self, secret: &str) -> Result<Access> {
-        if secret.starts_with(keys::PREFIX) {
-            let (
-                workspace,
-                Key {
-                    id, name, scopes, ..
-                },
-            ) = keys::find(&self.ledger, secret)
-                .await?
-                .ok_or_else(unknown_key)?;
-            return Ok(Access::Key {
-                workspace,
-                id,
-                name,
-                scopes,
-            });
-        }
-        let confirmed = async {
-            let caller = self.gate.authenticate(secret).await?;
-            self.gate.confirm(&caller).await.map(|()| caller)
-        };
-        match confirmed.await {
-            Err(GateError::Unauthenticated) => Err(unknown_key()),
-            other => Ok(Access::Caller(other?)),
-        }
-    }
 }
 
 pub(crate) fn unknown_key() -> Error {
@@ -130,7 +77,7 @@ impl Access {
     pub(crate) fn confirm(&self, view: &View<'_>) -> Result<()> {
         match self {
             Self::Key { workspace, id, .. } if workspace == view.workspace() => {
-                keys::live(view, id)?.map(drop).ok_or_else(unknown_key)
+                key::live(view, id)?.map(drop).ok_or_else(unknown_key)
             }
             Self::Caller(caller) if caller.workspace() == view.workspace() => {
                 Ok(caller.confirm(view)?)

@@ -6,7 +6,7 @@ use wardkey_evidence::passkey::PasskeyError;
 use wardkey_evidence::{Json, object};
 use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
-use wardkey_verify::loopgrid::rules::Refusal;
+use wardkey_verify::loopgrid_rules::Refusal;
 
 /// Why the door refused a request, in one of the shapes that Core's clients expect.
 #[derive(Debug)]

@@ -16,9 +16,9 @@ use wardkey_evidence::{Hash, Json, object};
 use wardkey_gate::GateError;
 use wardkey_ledger::{LedgerError, Snapshot, Workspace};
 
-use crate::admin::tally::Tally;
-use crate::desk::Desk;
-use crate::{Door, Error, Result, names};
+use crate::tally::Tally;
+use crate::workspace_access::Desk;
+use crate::{Door, Error, Result, record_keys};
 
 const EVENTS_PER_STEP: u64 = 64;
 const MAX_FLAWS: usize = 100;
@@ -128,7 +128,7 @@ impl Door {
             for workspace in self.ledger.workspaces().await? {
                 if self
                     .ledger
-                    .read(&workspace, |view| view.has(names::TALLY))
+                    .read(&workspace, |view| view.has(record_keys::TALLY))
                     .await?
                 {
                     self.catch_up(&workspace).await?;

@@ -6,15 +6,20 @@
 
 mod access;
 mod admin;
+mod authentication;
 mod decisions;
-mod desk;
 mod door;
 mod error;
 mod http;
 mod id;
 mod integrity;
-mod names;
+mod key;
 mod people;
+mod record_keys;
+mod scope;
+mod tally;
+mod workspace_access;
+mod write_context;
 
 pub use decisions::{Listing, Summary, reseal};
 pub use door::{Door, Settings};

@@ -4,9 +4,10 @@ use wardkey_evidence::passkey::Assertion;
 use wardkey_gate::{BundleOptions, Caller};
 use wardkey_verify::Report;
 
-use crate::access::{Access, Scope};
+use crate::access::Access;
 use crate::decisions::{Decision, Selection, evidence};
-use crate::desk::Desk;
+use crate::scope::Scope;
+use crate::workspace_access::Desk;
 use crate::{DecisionId, Door, Error, Listing, Result, Summary};
 
 const PAGE: usize = 20;

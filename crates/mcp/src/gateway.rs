@@ -11,13 +11,14 @@ use wardkey_gate::{Caller, Change, Gate, GateError};
 use wardkey_policy::record::Part;
 
 use crate::config::Text;
-use crate::door::Sessions;
+use crate::definition::MAX_LISTED_NAME_BYTES;
 use crate::rpc::Note;
 use crate::secrets::Secrets;
+use crate::sessions::Sessions;
 use crate::tools::builtin::{Kind, Sandbox};
-use crate::tools::{self, MAX_LISTED_NAME_BYTES, Runner, Tool};
+use crate::tools::{Runner, Tool};
 use crate::upstream::{Context, News, Server, Status};
-use crate::{Host, Setup, lock};
+use crate::{Host, Setup, lock, names};
 
 /// For the requests and streams in progress, each of which takes at least a share.
 pub(crate) const ROOM_BYTES: usize = 512 << 20;
@@ -288,6 +289,6 @@ impl Running {
     pub(crate) fn owner<'a>(&self, name: &'a str) -> Option<(&Arc<Server>, &'a str)> {
         self.servers
             .values()
-            .find_map(|server| Some((server, tools::own_name(&server.name, name)?)))
+            .find_map(|server| Some((server, names::own_name(&server.name, name)?)))
     }
 }

@@ -7,27 +7,33 @@
 pub mod bridge;
 
 mod config;
+mod definition;
+mod dispatch;
 mod door;
 mod gateway;
-mod guarded;
 mod host;
 mod lines;
+mod listing;
 mod mirror;
+mod names;
 mod replies;
 mod rpc;
-mod screen;
 mod secrets;
+mod sessions;
+mod setup;
 mod shapes;
 mod tools;
 mod undo;
 mod upstream;
+mod written_secrets;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use config::{Config, HttpToolConfig, SandboxConfig, ServerConfig, Setup};
+pub use config::{HttpToolConfig, SandboxConfig, ServerConfig};
 pub use gateway::{Gateway, Health, Site};
 pub use host::Host;
-pub use secrets::written_secrets;
+pub use setup::{Config, Setup};
+pub use written_secrets::written_secrets;
 
 /// The most that one message from a tool server may have.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
+use reqwest::{Response, StatusCode};
 use wardkey_http::{client, sse};
 
 use crate::MAX_MESSAGE_BYTES;
@@ -60,3 +60,11 @@ impl Replies {
         Ok(self.ready.pop_front())
     }
 }
+
+/// These turn a request away before it is looked at. Any other failure may have had an effect.
+pub(crate) const TURNED_AWAY: [StatusCode; 4] = [
+    StatusCode::UNAUTHORIZED,
+    StatusCode::FORBIDDEN,
+    StatusCode::METHOD_NOT_ALLOWED,
+    StatusCode::TOO_MANY_REQUESTS,
+];

@@ -8,7 +8,7 @@ use wardkey_evidence::json;
 use wardkey_fields::Fields;
 use wardkey_policy::Schema;
 
-use crate::upstream::Listing;
+use crate::listing::Listing;
 
 /// The item without its nulls, which clients refuse where a field is optional, or what is wrong with it.
 pub(crate) fn conform(listing: Listing, item: Fields) -> Result<Fields, String> {

@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use wardkey_evidence::Json;
-use wardkey_policy::provenance::Reading;
-use wardkey_policy::{Label, Marks};
+use wardkey_policy::{Label, Marks, Reading};
 use wardkey_processors::{Message, Role};
 
 use crate::Result;

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use crate::document::{Access, Mode, Rule, Tool};
 use crate::expression::Scope;
 use crate::policy::CompiledTool;
-use crate::provenance::{self, Reference, Tracer};
+use crate::provenance::{self, Reference};
 use crate::{
     Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Source,
-    Terms, Totals, Verdict, containment,
+    Terms, Totals, Tracer, Verdict, containment,
 };
 
 // A recorded policy is replayed with these, so they cannot change.

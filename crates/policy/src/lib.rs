@@ -25,12 +25,14 @@ mod repeat;
 mod role;
 mod schema;
 mod totals;
+mod tracer;
 mod undo;
 mod verdict;
 
 pub use call::{Call, CallDigest};
 pub use evaluation::Inquiry;
 pub use expression::Condition;
+pub use expression::scope::Totals;
 pub use finding::{Finding, Place, Severity, Turn, remedy};
 pub use labels::{Label, Labels, Marks, Source};
 pub use memory::MEMORY_TOOL;
@@ -40,7 +42,8 @@ pub use quorum::{Approver, Demand, Quorum};
 pub use repeat::Repeat;
 pub use role::{Permission, Role};
 pub use schema::Schema;
-pub use totals::{Share, Totals};
+pub use totals::Share;
+pub use tracer::{Reading, Tracer};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
 
 /// Gives a plain enum one spelling for JSON, the command line and prose.

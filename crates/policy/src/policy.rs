@@ -214,11 +214,6 @@ impl Policy {
                 || verdict.cause == Cause::Rule && self.rules.iter().any(is_outright))
     }
 
-    /// Mistakes that do not stop the policy from working, such as a rule that can never match.
-    pub fn lint(&self) -> Vec<Finding> {
-        crate::lint::run(self)
-    }
-
     /// What its author wrote.
     pub fn document(&self) -> &Document {
         &self.document

@@ -1,16 +1,11 @@
 //! Running totals, which let a rule speak of many calls.
 
-use std::collections::BTreeMap;
-
 use wildmatch::WildMatch;
 
 use crate::document::Total;
 use crate::expression::{Expression, Scope};
 
 const WINDOW_SECONDS: u32 = 24 * 60 * 60;
-
-/// What each total that counts a call stood at before it, by name.
-pub type Totals = BTreeMap<String, f64>;
 
 /// What one call adds to one total.
 #[derive(Clone, Debug)]

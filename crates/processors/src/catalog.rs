@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use wardkey_policy::remedy;
 
-use crate::{Processor, builtin};
+use crate::Processor;
 
 /// Makes a processor from its table in the config. Any key that it does not ask for is an error.
 pub type Build = fn(&mut Settings) -> Result<Box<dyn Processor>, SettingsError>;
@@ -18,9 +18,8 @@ pub type Build = fn(&mut Settings) -> Result<Box<dyn Processor>, SettingsError>;
 pub struct Catalog(BTreeMap<&'static str, Build>);
 
 impl Catalog {
-    /// Those of this crate.
-    pub fn builtin() -> Self {
-        Self(builtin::ALL.iter().copied().collect())
+    pub(crate) fn of(types: &[(&'static str, Build)]) -> Self {
+        Self(types.iter().copied().collect())
     }
 
     /// Adds a type, or replaces one.

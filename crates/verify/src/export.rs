@@ -6,8 +6,9 @@ use std::num::NonZero;
 use std::thread;
 
 use wardkey_evidence::Succession;
+use wardkey_evidence::event::entry::Entry;
 use wardkey_evidence::event::{SignedEvent, VerifiedEvent};
-use wardkey_evidence::export::{Entry, MAX_LINE_BYTES};
+use wardkey_evidence::export::MAX_LINE_BYTES;
 
 const LINES_PER_BATCH: usize = 512;
 /// A batch takes no further line past this. It is also each thread's share of the text that is in memory.

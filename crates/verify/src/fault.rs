@@ -6,7 +6,7 @@ use wardkey_policy::Decision;
 use wardkey_policy::action::Violation;
 use wardkey_policy::record::RecordError;
 
-use crate::loopgrid::rules::Refusal;
+use crate::loopgrid_rules::Refusal;
 
 /// Why one event makes the evidence invalid. Each message follows the event's name.
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@
 //! policy engine, and evidence that is validly signed can still be invalid.
 
 pub mod cli;
-pub mod loopgrid;
+mod loopgrid;
 
 mod action_replay;
 mod audit;
@@ -13,6 +13,7 @@ mod bundle;
 mod export;
 mod fault;
 mod html;
+pub mod loopgrid_rules;
 mod policies;
 mod report;
 mod reviewers;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use wardkey_evidence::visible;
 use wardkey_policy::action::State;
 
-use crate::loopgrid::rules::Stage;
+use crate::loopgrid_rules::Stage;
 
 /// What a check found. It keeps apart what was proved, what was only asserted, and what could not
 /// be checked.

@@ -11,7 +11,7 @@ use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
 use crate::action_replay::Trail;
 use crate::fault::Fault;
 use crate::loopgrid::Seen;
-use crate::loopgrid::rules::Course;
+use crate::loopgrid_rules::Course;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;

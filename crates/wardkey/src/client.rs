@@ -4,7 +4,8 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::Context;
+use anyhow::{anyhow, bail, ensure};
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Url};
@@ -33,7 +34,7 @@ impl Client {
         )?;
         Self::new(
             &variable("WARDKEY_URL")
-                .unwrap_or_else(|| format!("http://{}", crate::cli::DEFAULT_ADDRESS)),
+                .unwrap_or_else(|| format!("http://{}", crate::defaults::DEFAULT_ADDRESS)),
             &key,
         )
     }

@@ -7,6 +7,7 @@ mod api;
 mod cli;
 mod client;
 mod config;
+mod defaults;
 mod doors;
 mod server;
 

@@ -17,8 +17,9 @@ use wardkey_processors::{Outline, Phase, Role};
 
 use crate::fault::Result;
 use crate::layout::{Page, Section};
-use crate::parts::{alert, conduct, duration, empty, heading, link, sentence, text};
+use crate::parts::{alert, conduct, duration, empty, heading, link, text};
 use crate::person::Person;
+use crate::text::sentence;
 
 const QUEUED_EFFECTS: usize = 2_048;
 /// Ends each piece of a stream. No text has it, since it is shown as its number.

@@ -6,7 +6,7 @@ use wardkey_evidence::event::{PrivacyMode, Voucher};
 use wardkey_evidence::json::Object;
 use wardkey_loopgrid::Summary;
 use wardkey_policy::Permission;
-use wardkey_verify::loopgrid::rules::{Kind, Review, Stage, Verdict};
+use wardkey_verify::loopgrid_rules::{Kind, Review, Stage, Verdict};
 
 use super::case::{MAX_LISTED_BYTES, Setting};
 use super::value::members;

@@ -15,6 +15,8 @@ use wardkey_policy::Decision;
 use wardkey_policy::action::{Action, State};
 use wardkey_policy::record::Conduct;
 
+use crate::text::sentence;
+
 const BRAILLE_BLANK: char = '\u{2800}';
 
 /// A text that somebody else wrote. What could hide in it is spelled out, and it cannot reorder what is around it.
@@ -42,19 +44,6 @@ pub(crate) fn text(text: &str) -> Markup {
 /// A reason or a message of ours, which has names in backticks.
 pub(crate) fn prose(words: &str) -> Markup {
     html! { @for (at, part) in sentence(words).split('`').enumerate() { @if at % 2 == 1 { code { (text(part)) } } @else { (text(part)) } } }
-}
-
-pub(crate) fn sentence(words: &str) -> String {
-    let (first, rest) = words.split_at_checked(1).unwrap_or(("", words));
-    format!(
-        "{}{rest}{}",
-        first.to_uppercase(),
-        if words.ends_with(['.', '?', '!']) {
-            ""
-        } else {
-            "."
-        }
-    )
 }
 
 /// A page's title, and a line that says what it is for.

@@ -11,7 +11,7 @@ use super::files::{self, CHECKPOINT, MANIFEST, WITNESSES, file, lines, read, rea
 use super::{Archive, BundleError, FORMAT, Witness, verify_chain};
 use crate::checkpoint::Checkpoint;
 use crate::event::VerifiedEvent;
-use crate::export::Entry;
+use crate::event::entry::Entry;
 use crate::json::{self, encoded_line};
 use crate::{Hash, PublicKey, SigningKey, merkle};
 

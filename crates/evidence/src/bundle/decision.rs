@@ -10,7 +10,7 @@ use super::files::{
 };
 use super::{Archive, BundleError, FORMAT, Witness, verify_chain};
 use crate::event::VerifiedEvent;
-use crate::export::Entry;
+use crate::event::entry::Entry;
 use crate::json::{self, Object};
 use crate::{Hash, Json, PublicKey, Signature, SigningKey, object};
 

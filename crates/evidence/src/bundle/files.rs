@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::archive::Files;
 use super::{BundleError, Witness};
+use crate::event::entry::Entry;
 use crate::event::{Payload, SignedEvent};
-use crate::export::Entry;
 use crate::json::{self, JsonError, encoded_line};
 use crate::{Json, SigningKey};
 

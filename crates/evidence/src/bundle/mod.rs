@@ -8,8 +8,8 @@ mod files;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::CheckpointError;
+use crate::event::entry::Entry;
 use crate::event::{EventError, Proof};
-use crate::export::Entry;
 use crate::json::JsonError;
 use crate::{PublicKey, SuccessionError};
 

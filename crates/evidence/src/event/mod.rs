@@ -1,13 +1,14 @@
 //! Events: a body that is hashed, chained to the one before and signed.
 
 mod actor;
+pub mod entry;
 mod payload;
 
 use serde::{Deserialize, Serialize};
 
-use crate::export::Entry;
 use crate::json::{self, JsonError, Object};
 use crate::{Hash, Json, PublicKey, Signature, SigningKey, Succession, Timestamp};
+use entry::Entry;
 
 pub use actor::{Actor, ActorKind, Voucher};
 pub use payload::Payload;
@@ -330,5 +331,27 @@ impl Link {
             number: self.number.saturating_add(1),
             previous: chain_hash,
         }
+    }
+}
+
+impl SigningKey {
+    /// Signs again what an earlier key has signed, so that a bundle is under one key. No hash changes.
+    pub fn endorse(&self, proof: &mut Proof) {
+        let signer = self.succession.signer_of(proof);
+        if signer != self.public() && proof.verify(signer).is_ok() {
+            (proof.signature, proof.key_id) = (
+                self.sign(proof.chain_hash.as_bytes()),
+                self.public().id.clone(),
+            );
+        }
+    }
+}
+
+impl Succession {
+    /// The key to check `proof` against: the one that it names, or else the newest.
+    pub fn signer_of(&self, proof: &Proof) -> &PublicKey {
+        self.keys()
+            .find(|key| key.id() == proof.key_id)
+            .unwrap_or(&self.last)
     }
 }

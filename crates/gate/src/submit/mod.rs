@@ -12,8 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use wardkey_evidence::json::Object;
 use wardkey_policy::action::State;
-use wardkey_policy::provenance::Reading;
-use wardkey_policy::{Call, Permission};
+use wardkey_policy::{Call, Permission, Reading};
 
 use crate::dossier::Dossier;
 use crate::provenance::Trail;

@@ -6,8 +6,9 @@ use std::io::Cursor;
 
 use wardkey_evidence::bundle::Bundle;
 use wardkey_evidence::checkpoint::Checkpoint;
+use wardkey_evidence::event::entry::Entry;
 use wardkey_evidence::event::{Body, Link, Payload, SignedEvent};
-use wardkey_evidence::export::{Entry, Header};
+use wardkey_evidence::export::Header;
 use wardkey_evidence::merkle::{self, Frontier, Node};
 use wardkey_evidence::{Hash, Json, SigningKey, json};
 use wardkey_gate::ActionId;

@@ -11,9 +11,8 @@ use tokio::time::timeout;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Error, NoTls, Row, Statement};
 
-use super::DatabaseUrl;
-use crate::LedgerError;
 use crate::database::Result;
+use crate::{DatabaseUrl, LedgerError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// For one round trip. It outlasts the wait for a lock.

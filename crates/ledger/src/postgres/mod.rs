@@ -4,8 +4,6 @@ mod connection;
 mod presence;
 mod source;
 mod store;
-mod tls;
-mod url;
 
 use std::sync::{Arc, Mutex};
 
@@ -14,13 +12,14 @@ use tokio_postgres::types::ToSql;
 use wardkey_evidence::Hash;
 
 use crate::database::{Changes, Database, Identity, Result, Source};
-use crate::open::Purpose;
+use crate::location::Purpose;
 use crate::watch::Watchers;
 use crate::{Clock, LedgerError, Location, OpenError, Workspace, keyring, lock};
 use connection::Connection;
 use presence::Presence;
 use source::{PostgresSource, hash};
-pub use url::DatabaseUrl;
+
+use crate::DatabaseUrl;
 
 /// The table `wardkey_format` has the number of these that a database has had. None may ever be edited.
 const MIGRATIONS: &[&str] = &[include_str!("001.sql")];

@@ -10,10 +10,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
-use super::{DatabaseUrl, Locks, first};
-use crate::LedgerError;
+use super::{Locks, first};
 use crate::database::Result;
 use crate::watch::{Name, Watchers};
+use crate::{DatabaseUrl, LedgerError};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

@@ -12,9 +12,11 @@ use std::time::Duration;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
 use crate::database::{Changes, Database, Identity, Result, Source};
-use crate::files::{create_private_file, inode, lock_folder};
-use crate::open::Purpose;
-use crate::{Clock, LedgerError, Location, OpenError, Workspace, lock};
+use crate::files::inode;
+use crate::location::Purpose;
+use crate::{
+    Clock, LedgerError, Location, OpenError, Workspace, create_private_file, lock, lock_folder,
+};
 use source::SqliteSource;
 
 pub(crate) const FILE: &str = "ledger.sqlite";

@@ -6,9 +6,9 @@ use wardkey_evidence::{Json, Timestamp, object};
 use wardkey_ledger::{Transaction, View};
 
 use super::journal;
-use super::tally::Tally;
-use crate::desk::Clerk;
-use crate::{Result, id, names};
+use crate::tally::Tally;
+use crate::write_context::Clerk;
+use crate::{Result, id, record_keys};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -28,7 +28,7 @@ impl Checkpoint {
             seq: tx.size(),
             created_at: tx.now(),
         };
-        tx.put(names::CHECKPOINT.to_owned(), &made)?;
+        tx.put(record_keys::CHECKPOINT.to_owned(), &made)?;
         journal::note(
             tx,
             clerk,
@@ -40,7 +40,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn newest(view: &View<'_>) -> Result<Option<Self>> {
-        Ok(view.get(names::CHECKPOINT)?)
+        Ok(view.get(record_keys::CHECKPOINT)?)
     }
 
     pub(crate) fn to_json(&self, view: &View<'_>) -> Result<Object> {

@@ -4,9 +4,9 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::object;
 use wardkey_ledger::{Snapshot, Transaction};
 
-use super::tally::Tally;
-use crate::desk::Clerk;
-use crate::{Result, names};
+use crate::tally::Tally;
+use crate::write_context::Clerk;
+use crate::{Result, record_keys};
 
 /// Notes an action, such as `key.create`, on a target of some type and id.
 pub(crate) fn note(
@@ -27,9 +27,9 @@ pub(crate) fn note(
         "detail": detail,
         "created_at": tx.now(),
     };
-    Ok(tx.put(names::journal(number), &entry)?)
+    Ok(tx.put(record_keys::journal(number), &entry)?)
 }
 
 pub(crate) fn newest(view: &Snapshot<'_>, limit: usize) -> Result<Vec<Object>> {
-    Ok(view.under(names::JOURNAL, limit)?)
+    Ok(view.under(record_keys::JOURNAL, limit)?)
 }

@@ -1,39 +1,20 @@
 //! The door's own keys, which open nothing of the gate's.
 
-use serde::{Deserialize, Serialize};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, Timestamp, object};
-use wardkey_ledger::{Forecast, Index, Ledger, LedgerError, Transaction, View, Workspace};
+use wardkey_ledger::{Forecast, Ledger, Transaction, View, Workspace};
 
 use super::journal;
-use super::tally::Tally;
-use crate::access::Scope;
-use crate::desk::Clerk;
-use crate::{Error, Result, names};
+use crate::key::{ID_DIGITS, Key, PREFIX, live};
+use crate::scope::Scope;
+use crate::tally::Tally;
+use crate::write_context::Clerk;
+use crate::{Error, Result, record_keys};
 
-/// A secret is `lg_live_WORKSPACE_`, the 16 digits of its key's id, and 64 random ones.
-pub(crate) const PREFIX: &str = "lg_live_";
-const ID_DIGITS: usize = 16;
 const MAX_LIVE_KEYS: usize = 10_000;
 const MAX_LISTED_REVOKED: usize = 1_000;
 /// A key's last use is noted at most this often, so that it costs a request no write.
 const LAST_USE_SECONDS: u32 = 60;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Key {
-    /// Later keys have greater ids.
-    pub(crate) id: String,
-    pub(crate) name: String,
-    pub(crate) scopes: Vec<Scope>,
-    pub(crate) expires_at: Option<Timestamp>,
-    description: String,
-    hash: Hash,
-    created_at: Timestamp,
-    created_by: String,
-    last_used_at: Option<Timestamp>,
-    is_revoked: bool,
-    rotated_from: Option<String>,
-}
 
 /// What a new key is to be.
 pub(crate) struct Order {
@@ -79,12 +60,6 @@ pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Worksp
         let _ = ledger.queue(&workspace, Forecast::default(), note_use);
     }
     Ok(Some((workspace, key)))
-}
-
-pub(crate) fn live(view: &View<'_>, id: &str) -> std::result::Result<Option<Key>, LedgerError> {
-    Ok(view
-        .get::<Key>(&names::key(id))?
-        .filter(|key| !key.is_revoked && !key.is_expired(view.now())))
 }
 
 /// Gives the key and its secret, which is not kept.
@@ -145,8 +120,18 @@ pub(crate) fn revoke(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Resul
 
 /// Every key that is not revoked and the latest that are, the newest first.
 pub(crate) fn list(view: &View<'_>) -> Result<Json> {
-    let mut records = view.list(&[names::LIVE_KEY], None, names::END, MAX_LIVE_KEYS)?;
-    records.extend(view.list(&[names::REVOKED_KEY], None, names::END, MAX_LISTED_REVOKED)?);
+    let mut records = view.list(
+        &[record_keys::LIVE_KEY],
+        None,
+        record_keys::END,
+        MAX_LIVE_KEYS,
+    )?;
+    records.extend(view.list(
+        &[record_keys::REVOKED_KEY],
+        None,
+        record_keys::END,
+        MAX_LISTED_REVOKED,
+    )?);
     records.sort_by(|a, b| b.cmp(a));
     records
         .iter()
@@ -155,7 +140,7 @@ pub(crate) fn list(view: &View<'_>) -> Result<Json> {
 }
 
 fn load(view: &View<'_>, id: &str) -> Result<Key> {
-    view.get(&names::key(id))?.ok_or_else(|| {
+    view.get(&record_keys::key(id))?.ok_or_else(|| {
         Error::not_found("this workspace has no such key; list them to see their ids")
     })
 }
@@ -205,50 +190,4 @@ fn issue(
         object! { "scopes": key.scopes() },
     )?;
     Ok((key, secret))
-}
-
-impl Key {
-    pub(crate) fn scopes(&self) -> Json {
-        self.scopes.iter().map(|scope| scope.as_str()).collect()
-    }
-
-    fn is_expired(&self, now: Timestamp) -> bool {
-        self.expires_at.is_some_and(|end| end <= now)
-    }
-
-    fn save(&self, tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerError> {
-        let status = if self.is_revoked {
-            names::REVOKED_KEY
-        } else {
-            names::LIVE_KEY
-        };
-        tx.put_indexed(
-            names::key(&self.id),
-            self,
-            Index {
-                status: status.into(),
-                owner: String::new(),
-                due: None,
-            },
-        )
-    }
-
-    fn to_json(&self, view: &View<'_>) -> Object {
-        let is_expired = self.is_expired(view.now());
-        object! {
-            "key_id": self.id.as_str(),
-            "name": self.name.as_str(),
-            "description": self.description.as_str(),
-            "prefix": format!("{PREFIX}{}_{}", view.workspace(), self.id.trim_start_matches("key_")),
-            "scopes": self.scopes(),
-            "created_at": self.created_at,
-            "created_by": self.created_by.as_str(),
-            "expires_at": self.expires_at,
-            "last_used_at": self.last_used_at,
-            "revoked": self.is_revoked,
-            "expired": is_expired,
-            "status": if self.is_revoked { "revoked" } else if is_expired { "expired" } else { "active" },
-            "rotated_from_key_id": self.rotated_from.as_deref(),
-        }
-    }
 }

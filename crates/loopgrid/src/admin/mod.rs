@@ -5,4 +5,3 @@ pub(crate) mod journal;
 pub(crate) mod keys;
 pub(crate) mod policies;
 pub(crate) mod profile;
-pub(crate) mod tally;

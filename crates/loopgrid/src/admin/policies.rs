@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, Timestamp, object};
 use wardkey_ledger::{LedgerError, Snapshot, Transaction, View};
-use wardkey_verify::loopgrid::rules::{self, Ruling, Threshold};
+use wardkey_verify::loopgrid_rules::{self, Ruling, Threshold};
 
 use super::journal;
-use super::tally::Tally;
-use crate::desk::Clerk;
-use crate::{Error, Result, names};
+use crate::tally::Tally;
+use crate::write_context::Clerk;
+use crate::{Error, Result, record_keys};
 
 const MAX_VERSIONS: usize = 10_000;
 const MAX_RULE_BYTES: usize = 16 << 10;
@@ -82,7 +82,7 @@ pub(crate) fn register(
             format_args!("a rule has at most {MAX_RULE_BYTES} bytes"),
         ));
     }
-    if tx.has(&names::policy(&policy.id, &policy.version))? {
+    if tx.has(&record_keys::policy(&policy.id, &policy.version))? {
         return Err(Error::conflict(
             "this policy has that version already, and a version never changes; give it a new one",
         ));
@@ -103,10 +103,10 @@ fn store(
     is_active: bool,
 ) -> std::result::Result<Stored, LedgerError> {
     if is_active {
-        tx.put(names::active(&policy.id), &policy.version)?;
+        tx.put(record_keys::active(&policy.id), &policy.version)?;
     }
     let (key, number) = (
-        names::policy(&policy.id, &policy.version),
+        record_keys::policy(&policy.id, &policy.version),
         Tally::update(tx, |tally| tally.policies += 1)?.policies,
     );
     let stored = Stored {
@@ -119,7 +119,7 @@ fn store(
 
 /// The newest first.
 pub(crate) fn list(view: &Snapshot<'_>) -> Result<Json> {
-    let mut all: Vec<Stored> = view.under(names::POLICIES, MAX_VERSIONS)?;
+    let mut all: Vec<Stored> = view.under(record_keys::POLICIES, MAX_VERSIONS)?;
     all.sort_by_key(|stored| Reverse(stored.number));
     all.iter().map(|stored| stored.to_json(view)).collect()
 }
@@ -132,7 +132,7 @@ impl Stored {
         Ok(self.policy.citation(view).with(object! {
             "workspace_id": view.workspace().as_str(),
             "name": name.as_str(),
-            "active": view.get::<String>(&names::active(id))?.as_ref() == Some(version),
+            "active": view.get::<String>(&record_keys::active(id))?.as_ref() == Some(version),
             "created_at": self.created_at,
         }))
     }
@@ -141,12 +141,12 @@ impl Stored {
 impl Policy {
     pub(crate) fn find(view: &View<'_>, id: &str, version: &str) -> Result<Option<Self>> {
         Ok(view
-            .get::<Stored>(&names::policy(id, version))?
+            .get::<Stored>(&record_keys::policy(id, version))?
             .map(|stored| stored.policy))
     }
 
     pub(crate) fn active(view: &View<'_>, id: &str) -> Result<Option<Self>> {
-        view.get::<String>(&names::active(id))?
+        view.get::<String>(&record_keys::active(id))?
             .map_or(Ok(None), |version| Self::find(view, id, &version))
     }
 
@@ -176,7 +176,7 @@ impl Policy {
     /// What names this version, with its digest.
     fn citation(&self, view: &View<'_>) -> Object {
         let own = object! { "policy_id": self.id.as_str(), "version": self.version.as_str(), "rule": self.rule.clone() };
-        let digest = rules::digest(view.workspace().as_str(), &own);
+        let digest = loopgrid_rules::digest(view.workspace().as_str(), &own);
         own.with(object! { "policy_digest": digest })
     }
 }

@@ -5,8 +5,8 @@ use wardkey_evidence::{Json, object};
 use wardkey_ledger::{Transaction, View};
 
 use super::journal;
-use crate::desk::Clerk;
-use crate::{Result, names};
+use crate::write_context::Clerk;
+use crate::{Result, record_keys};
 
 /// A workspace's settings, which govern only this door.
 #[derive(Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub(crate) struct Changes {
 
 impl Profile {
     pub(crate) fn load(view: &View<'_>) -> Result<Self> {
-        Ok(view.get(names::PROFILE)?.unwrap_or_else(|| Self {
+        Ok(view.get(record_keys::PROFILE)?.unwrap_or_else(|| Self {
             name: view.workspace().to_string(),
             environment: "development".to_owned(),
             privacy_mode: PrivacyMode::Full,
@@ -56,7 +56,7 @@ impl Profile {
             retention_days: changes.retention_days.unwrap_or(old.retention_days),
             redaction_fields: changes.redaction_fields.unwrap_or(old.redaction_fields),
         };
-        tx.put(names::PROFILE.to_owned(), &new)?;
+        tx.put(record_keys::PROFILE.to_owned(), &new)?;
         journal::note(
             tx,
             clerk,

@@ -7,15 +7,15 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_gate::is_halted;
 use wardkey_ledger::{Draft, Form, Private, Transaction};
-use wardkey_verify::loopgrid::rules::{Course, Kind};
+use wardkey_verify::loopgrid_rules::{Course, Kind};
 
 use super::decision::Part;
 use super::event::Slot;
 use super::{Decision, Event, as_name, privacy, strict};
 use crate::admin::profile::Profile;
-use crate::admin::tally::Tally;
-use crate::desk::Clerk;
-use crate::{DecisionId, Error, Result, id, names};
+use crate::tally::Tally;
+use crate::write_context::Clerk;
+use crate::{DecisionId, Error, Result, id, record_keys};
 
 /// Reading a decision takes in all its events.
 const MAX_EVENTS: u32 = 10_000;
@@ -71,8 +71,9 @@ struct Repeat(Option<String>);
 
 impl Repeat {
     fn new(clerk: &Clerk, key: Option<&str>) -> Self {
-        let tag =
-            |key: &str| names::repeat(&clerk.tagger.tag("loopgrid idempotency", &[key.as_bytes()]));
+        let tag = |key: &str| {
+            record_keys::repeat(&clerk.tagger.tag("loopgrid idempotency", &[key.as_bytes()]))
+        };
         Self(key.filter(|key| !key.is_empty()).map(tag))
     }
 
@@ -281,10 +282,10 @@ impl Decision {
 
         let expires_at = is_kept.then(|| tx.now().plus_days(profile.retention_days));
         if let Some(at) = expires_at {
-            tx.put(names::expiry(at, seq), &(at, &self.id, self.events))?;
+            tx.put(record_keys::expiry(at, seq), &(at, &self.id, self.events))?;
         }
         tx.put(
-            names::slot(&self.id, self.events),
+            record_keys::slot(&self.id, self.events),
             &Slot {
                 seq,
                 expires_at,
@@ -292,7 +293,7 @@ impl Decision {
             },
         )?;
         if kind == Kind::PolicyEvaluated {
-            tx.remove(names::basis(&self.id));
+            tx.remove(record_keys::basis(&self.id));
         }
         Tally::update(tx, |tally| {
             tally.events += 1;

@@ -3,7 +3,7 @@
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
-use wardkey_verify::loopgrid::rules::{Review, Verdict};
+use wardkey_verify::loopgrid_rules::{Review, Verdict};
 
 use super::decision::Part;
 use super::is_given;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_ledger::{Index, Transaction, View};
-use wardkey_verify::loopgrid::rules::{Course, Kind};
+use wardkey_verify::loopgrid_rules::{Course, Kind};
 
-use crate::{DecisionId, Result, names};
+use crate::{DecisionId, Result, record_keys};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Decision {
@@ -54,18 +54,18 @@ impl Part {
 
 impl Decision {
     pub(crate) fn load(view: &View<'_>, id: &DecisionId) -> Result<Self> {
-        view.get(&names::decision(id))?
+        view.get(&record_keys::decision(id))?
             .ok_or_else(DecisionId::not_found)
     }
 
     pub(super) fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
         let status = if self.course.is_waiting() {
-            names::WAITING
+            record_keys::WAITING
         } else {
-            names::NOT_WAITING
+            record_keys::NOT_WAITING
         };
         Ok(tx.put_indexed(
-            names::decision(&self.id),
+            record_keys::decision(&self.id),
             self,
             Index {
                 status: status.into(),

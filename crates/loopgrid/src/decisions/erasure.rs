@@ -3,13 +3,14 @@
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_evidence::{Timestamp, object};
 use wardkey_ledger::Transaction;
-use wardkey_verify::loopgrid::rules::Kind;
+use wardkey_verify::loopgrid_rules::Kind;
 
 use super::event::Slot;
 use super::{Decision, Entry};
 use crate::admin::journal;
-use crate::desk::{Clerk, Desk};
-use crate::{DecisionId, Result, names};
+use crate::workspace_access::Desk;
+use crate::write_context::Clerk;
+use crate::{DecisionId, Result, record_keys};
 
 /// So that requests get their turn in between.
 const ERASURES_PER_WRITE: usize = 256;
@@ -25,7 +26,7 @@ pub(crate) fn erase(
     for number in 1..=decision.events {
         erased += usize::from(erase_one(tx, id, number, reason)?);
     }
-    tx.remove(names::basis(id));
+    tx.remove(record_keys::basis(id));
     journal::note(
         tx,
         clerk,
@@ -59,7 +60,7 @@ pub(crate) async fn retire(desk: &Desk<'_>) -> Result<usize> {
     loop {
         let due = desk.read(|view| {
             let oldest: Vec<(Timestamp, DecisionId, u32)> =
-                view.under(names::EXPIRIES, ERASURES_PER_WRITE)?;
+                view.under(record_keys::EXPIRIES, ERASURES_PER_WRITE)?;
             Ok(Vec::from_iter(
                 oldest.into_iter().take_while(|(at, ..)| *at <= view.now()),
             ))
@@ -96,12 +97,12 @@ fn erase_one(tx: &mut Transaction<'_>, id: &DecisionId, number: u32, reason: &st
         return Ok(false);
     };
     tx.erase(slot.seq);
-    tx.remove(names::expiry(expires_at, slot.seq));
+    tx.remove(record_keys::expiry(expires_at, slot.seq));
     if number == 1 {
-        tx.remove(names::basis(id));
+        tx.remove(record_keys::basis(id));
     }
     tx.put(
-        names::slot(id, number),
+        record_keys::slot(id, number),
         &Slot {
             erased: Some((tx.now(), reason.to_owned())),
             ..slot

@@ -1,14 +1,14 @@
 //! A decision's event, read back.
 
 use serde::{Deserialize, Serialize};
-use wardkey_evidence::event::Body;
+use wardkey_evidence::event::{Body, entry};
 use wardkey_evidence::json::Object;
-use wardkey_evidence::{Json, Timestamp, export, object};
+use wardkey_evidence::{Json, Timestamp, object};
 use wardkey_ledger::{LedgerError, Snapshot, View, Wanted};
 
 use super::Decision;
 use crate::integrity::{Flaw, hash_before};
-use crate::{DecisionId, Result, names};
+use crate::{DecisionId, Result, record_keys};
 
 const MAX_PREFETCHED: usize = 256;
 
@@ -25,14 +25,16 @@ pub(super) struct Slot {
 impl Slot {
     pub(super) fn load(view: &View<'_>, id: &DecisionId, number: u32) -> Result<Self> {
         let missing = || LedgerError::Damaged(format!("event {number} of {id} is not listed"));
-        Ok(view.get(&names::slot(id, number))?.ok_or_else(missing)?)
+        Ok(view
+            .get(&record_keys::slot(id, number))?
+            .ok_or_else(missing)?)
     }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Event {
     pub(super) number: u32,
-    pub(super) entry: export::Entry,
+    pub(super) entry: entry::Entry,
     pub(crate) body: Body,
     slot: Slot,
     /// The payload as it was sent, if that is encrypted and not erased.
@@ -111,7 +113,11 @@ impl Decision {
         let (mut events, mut flaws) = (Vec::new(), Vec::new());
         let numbers = Vec::from_iter(numbers);
         view.prefetch(|| {
-            Wanted::records(numbers.iter().map(|number| names::slot(&self.id, *number)))
+            Wanted::records(
+                numbers
+                    .iter()
+                    .map(|number| record_keys::slot(&self.id, *number)),
+            )
         })?;
         let seqs = numbers
             .iter()
@@ -141,7 +147,7 @@ impl Decision {
         let (events, mut flaws) = self.some_events(view, 1..=self.events)?;
         let id = self.id.to_string();
         for Event {
-            entry: export::Entry { event, .. },
+            entry: entry::Entry { event, .. },
             body,
             ..
         } in &events

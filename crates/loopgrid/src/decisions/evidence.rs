@@ -1,18 +1,18 @@
 //! A decision's bundle, in the layout that `loopgrid-verify` reads.
 
 use wardkey_evidence::bundle::{DecisionBundle, Documents, MAX_WITNESSES, Origin, Witness};
+use wardkey_evidence::event::entry;
 use wardkey_evidence::json::Object;
-use wardkey_evidence::{Json, PublicKey, export, object};
+use wardkey_evidence::{Json, PublicKey, object};
 use wardkey_gate::BundleOptions;
 use wardkey_ledger::{LedgerError, Snapshot};
-use wardkey_verify::loopgrid::rules;
-use wardkey_verify::{Report, check_decision, report_page};
+use wardkey_verify::{Report, check_decision, loopgrid_rules, report_page};
 
 use super::{Coverage, Decision, Event, is_given};
 use crate::admin::checkpoints::Checkpoint;
 use crate::admin::policies::Policy;
-use crate::desk::Desk;
 use crate::integrity::{Flaw, verification};
+use crate::workspace_access::Desk;
 use crate::{DecisionId, Error, Result, Summary};
 
 /// A bundle leaves out a checkpoint that lies more than this many events past the decision's last.
@@ -126,7 +126,7 @@ fn gather(
     };
     let disclose = |Event { mut entry, .. }| {
         view.signing_key().endorse(&mut entry.event.proof);
-        export::Entry {
+        entry::Entry {
             payload: entry.payload.filter(|_| options.payloads),
             ..entry
         }
@@ -177,7 +177,7 @@ fn policy_document(view: &Snapshot<'_>, verdict: &Object) -> Result<Object> {
         .map(|policy| verdict.clone().with(object! { "rule": policy.rule }));
     let workspace = view.workspace().as_str();
     let fits = |document: &Object| {
-        *digest == rules::digest(workspace, document).into()
+        *digest == loopgrid_rules::digest(workspace, document).into()
             && document
                 .get("workspace_id")
                 .is_none_or(|named| named.as_str() == Some(workspace))

@@ -4,10 +4,11 @@ use wardkey_evidence::event::{ActorKind, PrivacyMode};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_ledger::Transaction;
-use wardkey_verify::loopgrid::rules::Kind;
+use wardkey_verify::loopgrid_rules::Kind;
 
 use super::{Decision, Entry, Opening, Submission, as_name, is_given};
-use crate::desk::{Clerk, Desk};
+use crate::workspace_access::Desk;
+use crate::write_context::Clerk;
 use crate::{DecisionId, Error, Result};
 
 const MAX_SPANS: usize = 10_000;

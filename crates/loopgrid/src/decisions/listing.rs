@@ -2,8 +2,8 @@
 
 use wardkey_ledger::View;
 
-use super::{Decision, Summary};
-use crate::{DecisionId, Result, names};
+use super::Decision;
+use crate::{DecisionId, Result, Summary, record_keys};
 
 /// A listing ends early once its payloads come to this.
 const MAX_BYTES: usize = 32 << 20;
@@ -36,14 +36,14 @@ impl Selection {
     /// Their records' keys, and one more if there is one.
     pub(crate) fn keys(&self, view: &View<'_>) -> Result<Vec<String>> {
         let statuses: &[_] = if self.only_waiting {
-            &[names::WAITING]
+            &[record_keys::WAITING]
         } else {
-            &[names::WAITING, names::NOT_WAITING]
+            &[record_keys::WAITING, record_keys::NOT_WAITING]
         };
         let before = self
             .before
             .as_ref()
-            .map_or_else(|| names::END.to_owned(), names::decision);
+            .map_or_else(|| record_keys::END.to_owned(), record_keys::decision);
         Ok(view.list(statuses, None, &before, self.limit + 1)?)
     }
 

@@ -3,10 +3,10 @@
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_ledger::Transaction;
-use wardkey_verify::loopgrid::rules::{self, Kind, Threshold};
+use wardkey_verify::loopgrid_rules::{self, Kind, Threshold};
 
 use super::{Decision, Entry};
-use crate::desk::Clerk;
+use crate::write_context::Clerk;
 use crate::{DecisionId, Result, Summary};
 
 const DEFAULT_THRESHOLD: f64 = 500.0;
@@ -70,7 +70,7 @@ fn compare(summary: &Summary, asked: Option<f64>) -> Object {
         )
     };
     let side = |threshold: f64, decision: &Json, version: Json| {
-        object! { "threshold": threshold, "amount": rules::amount(value), "decision": decision, "policy_version": version }
+        object! { "threshold": threshold, "amount": loopgrid_rules::amount(value), "decision": decision, "policy_version": version }
     };
     let hidden = || {
         summary

@@ -5,11 +5,11 @@ use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::{self, Object};
 use wardkey_evidence::{Json, object};
 use wardkey_ledger::{LedgerError, Rotation, Sealed, Transaction, View, Workspace};
-use wardkey_verify::loopgrid::rules::{Kind, Verdict};
+use wardkey_verify::loopgrid_rules::{Kind, Verdict};
 
 use super::{Decision, Entry, Opening};
 use crate::admin::policies::Policy;
-use crate::{DecisionId, Error, Result, names};
+use crate::{DecisionId, Error, Result, record_keys};
 
 /// All that a rule can look at in a decision, which its privacy mode may keep out of its events. It is encrypted, and
 /// dropped with the verdict or an erasure.
@@ -46,7 +46,7 @@ pub(super) fn keep_basis(
         authority: object! { "limit_usd": opening.authority.get("limit_usd").map(number) },
         is_hashed: action.get("arguments_sha256").is_some(),
     };
-    let key = names::basis(id);
+    let key = record_keys::basis(id);
     let sealed = tx.seal(&key, &Json::encode(&basis)?.canonical())?;
     Ok(tx.put(key, &sealed)?)
 }
@@ -57,7 +57,7 @@ pub async fn reseal(
     workspace: &Workspace,
 ) -> std::result::Result<(), LedgerError> {
     rotation
-        .reseal_records(workspace, names::BASES, |key, basis: &mut Sealed| {
+        .reseal_records(workspace, record_keys::BASES, |key, basis: &mut Sealed| {
             (key, basis)
         })
         .await
@@ -75,7 +75,7 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
     }
     let refusal =
         |why: &str| Error::out_of_turn("verdict_not_given", format_args!("in strict mode {why}"));
-    let (claimed, key) = (&entry.payload, names::basis(&decision.id));
+    let (claimed, key) = (&entry.payload, record_keys::basis(&decision.id));
     let id = claimed
         .get("policy_id")
         .and_then(Json::as_str)

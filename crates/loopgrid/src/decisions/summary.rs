@@ -4,7 +4,7 @@ use wardkey_evidence::event::{Actor, PrivacyMode};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, Timestamp, object};
 use wardkey_ledger::{View, Workspace};
-use wardkey_verify::loopgrid::rules::{Course, Kind, Stage};
+use wardkey_verify::loopgrid_rules::{Course, Kind, Stage};
 
 use super::decision::Part;
 use super::{Decision, Event};

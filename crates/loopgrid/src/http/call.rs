@@ -12,8 +12,9 @@ use wardkey_evidence::{Json, object};
 use wardkey_ledger::Workspace;
 
 use super::fields::Fields;
-use crate::access::{Access, Scope, unknown_key};
-use crate::desk::Desk;
+use crate::access::{Access, unknown_key};
+use crate::scope::Scope;
+use crate::workspace_access::Desk;
 use crate::{DecisionId, Door, Error, Result};
 
 #[derive(Clone)]

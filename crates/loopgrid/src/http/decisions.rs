@@ -6,16 +6,16 @@ use wardkey_evidence::event::ActorKind;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_gate::BundleOptions;
-use wardkey_verify::loopgrid::rules::Kind;
+use wardkey_verify::loopgrid_rules::Kind;
 
 use super::call::Call;
 use super::{Reply, reply};
-use crate::access::Scope;
 use crate::decisions::{
     Coverage, Decision, Entry, Event, Opening, Selection, Submission, erasure, replay,
 };
 use crate::integrity::verification;
 use crate::people::MAX_REASON_CHARS;
+use crate::scope::Scope;
 use crate::{Error, Result, Summary};
 
 const MAX_LISTED: u32 = 500;

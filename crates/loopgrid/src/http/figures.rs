@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
-use wardkey_verify::loopgrid::rules::{Review, Verdict};
+use wardkey_verify::loopgrid_rules::{Review, Verdict};
 
 use super::call::Call;
 use super::{Reply, reply};
 use crate::Summary;
-use crate::access::Scope;
 use crate::admin::journal;
 use crate::admin::profile::Profile;
-use crate::admin::tally::Tally;
 use crate::decisions::{Coverage, Selection};
 use crate::integrity::verification;
+use crate::scope::Scope;
+use crate::tally::Tally;
 
 /// The dashboard counts all decisions and events. Its other figures are of the newest decisions.
 const DASHBOARD_DECISIONS: usize = 500;

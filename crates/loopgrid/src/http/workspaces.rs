@@ -8,14 +8,14 @@ use wardkey_ledger::{LedgerError, Workspace};
 use super::call::Call;
 use super::fields::Fields;
 use super::{Reply, reply};
-use crate::access::Scope;
 use crate::admin::checkpoints::Checkpoint;
 use crate::admin::keys::{self, Order};
 use crate::admin::policies::{self, Policy};
 use crate::admin::profile::{Changes, Profile};
 use crate::decisions::erasure;
 use crate::decisions::evidence::signer;
-use crate::desk::Desk;
+use crate::scope::Scope;
+use crate::workspace_access::Desk;
 use crate::{Error, Result, id};
 
 const MAX_DAYS: u32 = 3_650;

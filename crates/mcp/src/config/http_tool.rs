@@ -39,7 +39,7 @@ pub(crate) enum Encoding {
 }
 
 impl HttpToolConfig {
-    pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
+    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
         if self.method().is_none() {
             survey.error(&place.key("method"), "use GET, POST, PUT, PATCH or DELETE");
         }

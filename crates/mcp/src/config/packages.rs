@@ -62,7 +62,7 @@ const RUNNERS: &[Runner] = &[
 ];
 
 /// Advice, if these words run a package with no exact version. The runner may follow a wrapper, as in `cmd /c npx`.
-pub(super) fn unpinned(words: &[&str]) -> Option<String> {
+pub(crate) fn unpinned(words: &[&str]) -> Option<String> {
     let words = Vec::from_iter(words.iter().flat_map(|word| word.split_whitespace()));
     let (runner, arguments) = (0..words.len()).find_map(|start| {
         let (program, rest) = words.get(start..)?.split_first()?;

@@ -45,7 +45,7 @@ pub(crate) struct Confinement {
 }
 
 impl SandboxConfig {
-    pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
+    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
         survey.range(
             &place.key("timeout_seconds"),
             self.timeout_seconds.unwrap_or(1),
@@ -80,7 +80,7 @@ impl SandboxConfig {
 
 impl Confinement {
     /// What this machine lacks is only a warning, since the file may be meant for another.
-    pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
+    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
         survey.range(
             &place.key("memory_mb"),
             self.memory_mb.unwrap_or(MEMORY_MB),
@@ -104,12 +104,12 @@ impl Confinement {
         jail.probe().await.map(|()| jail)
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 
     /// A path that leads through a sandbox's folder can be made to lead anywhere, by a link left there.
-    pub(super) fn check_nesting(&self, place: &Place, writable: &[PathBuf]) -> Option<Finding> {
+    pub(crate) fn check_nesting(&self, place: &Place, writable: &[PathBuf]) -> Option<Finding> {
         let is_exposed = |path: &&PathBuf| {
             let real = path.canonicalize().ok();
             let mut way = path

@@ -11,7 +11,7 @@ use wardkey_policy::Place;
 use super::sandbox::Confinement;
 use super::text::{Survey, Text, Texts};
 use super::{MAX_TIMEOUT_SECONDS, packages};
-use crate::secrets::REMOVED;
+use crate::written_secrets::REMOVED;
 
 const TIMEOUT_SECONDS: u32 = 300;
 
@@ -40,7 +40,7 @@ pub struct ServerConfig {
 }
 
 impl ServerConfig {
-    pub(super) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
+    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
         let (written, known) = (
             serde_json::to_string(self).unwrap_or_default(),
             survey.secrets.len(),

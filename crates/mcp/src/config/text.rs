@@ -52,17 +52,17 @@ impl Text {
 pub(crate) type Texts = BTreeMap<String, Text>;
 
 /// Goes through the texts of one server or tool.
-pub(super) struct Survey<'a> {
+pub(crate) struct Survey<'a> {
     /// The folder of the config file.
-    pub(super) base: &'a Path,
-    pub(super) findings: &'a mut Vec<Finding>,
+    pub(crate) base: &'a Path,
+    pub(crate) findings: &'a mut Vec<Finding>,
     /// Every secret that they name or spell out.
-    pub(super) secrets: &'a mut Vec<Text>,
+    pub(crate) secrets: &'a mut Vec<Text>,
 }
 
 impl Survey<'_> {
     /// Checks a text, and makes its path absolute.
-    pub(super) fn text(&mut self, place: &Place, name: &str, text: &mut Text) {
+    pub(crate) fn text(&mut self, place: &Place, name: &str, text: &mut Text) {
         match text {
             Text::Plain(plain) => {
                 let written = written_secrets(name, plain);
@@ -83,27 +83,27 @@ impl Survey<'_> {
         self.secrets.push(text.clone());
     }
 
-    pub(super) fn texts(&mut self, place: &Place, texts: &mut Texts) {
+    pub(crate) fn texts(&mut self, place: &Place, texts: &mut Texts) {
         texts
             .iter_mut()
             .for_each(|(name, text)| self.text(&place.key(name), name, text));
     }
 
-    pub(super) fn headers(&mut self, place: &Place, headers: &mut Texts) {
+    pub(crate) fn headers(&mut self, place: &Place, headers: &mut Texts) {
         headers
             .keys()
             .for_each(|name| self.header_name(&place.key(name), name));
         self.texts(place, headers);
     }
 
-    pub(super) fn header_name(&mut self, place: &Place, name: &str) {
+    pub(crate) fn header_name(&mut self, place: &Place, name: &str) {
         if HeaderName::try_from(name).is_err() {
             self.error(place, "name a header with letters, digits and `-`");
         }
     }
 
     /// A path is relative to the config file, or starts with `~`.
-    pub(super) fn path(&self, path: &Path) -> PathBuf {
+    pub(crate) fn path(&self, path: &Path) -> PathBuf {
         let in_home = path
             .strip_prefix("~")
             .ok()
@@ -115,7 +115,7 @@ impl Survey<'_> {
             .collect()
     }
 
-    pub(super) fn range(
+    pub(crate) fn range(
         &mut self,
         place: &Place,
         value: u32,
@@ -129,7 +129,7 @@ impl Survey<'_> {
         }
     }
 
-    pub(super) fn error(&mut self, place: &Place, message: impl std::fmt::Display) {
+    pub(crate) fn error(&mut self, place: &Place, message: impl std::fmt::Display) {
         self.findings.push(place.error(message));
     }
 }

@@ -9,14 +9,15 @@ use tracing::Instrument;
 use wardkey_evidence::json::{self, Object};
 use wardkey_fields::{Fields, fields};
 
-use super::{BRIDGE_HEADER, Client, Era, Visit, sessions};
-use crate::Gateway;
+use super::guarded::Refusal;
+use super::{BRIDGE_HEADER, Client, Era, Visit};
+use crate::definition::{MAX_LISTED_NAME_BYTES, lookalike};
 use crate::gateway::Absence;
-use crate::guarded::Refusal;
 use crate::replies::EVENT_STREAM;
 use crate::rpc::{self, Error, Note, Reply, code, meta};
-use crate::tools::{self, Job, MAX_LISTED_NAME_BYTES, Runner, Tool, lookalike};
+use crate::tools::{Job, Runner, Tool};
 use crate::upstream::{Relay, Server};
+use crate::{Gateway, names, sessions};
 
 /// These would carry on an earlier exchange with the server, which the gate has not seen.
 const NOT_RELAYED: &[&str] = &["inputResponses", "requestState", "task"];
@@ -124,7 +125,7 @@ impl Gateway {
         self.guard(
             visit,
             client,
-            tools::prompts_of(&server.name),
+            names::prompts_of(&server.name),
             Job { arguments, ..job },
             find,
         )
@@ -152,7 +153,7 @@ impl Gateway {
             ..job
         };
         let find = || self.upstream(&server.name, "resources/read", None);
-        self.guard(visit, client, tools::resources_of(&server.name), job, find)
+        self.guard(visit, client, names::resources_of(&server.name), job, find)
             .await
     }
 
@@ -188,7 +189,7 @@ impl Gateway {
         let running = self.running();
         let found = running
             .owner(name)
-            .filter(|(server, _)| visit.may_use(&tools::prompts_of(&server.name)));
+            .filter(|(server, _)| visit.may_use(&names::prompts_of(&server.name)));
         let found = found.map(|(server, own)| (Arc::clone(server), own.to_owned()));
         found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
     }

@@ -16,6 +16,7 @@ use wardkey_http::sse;
 use super::Era;
 use crate::replies::EVENT_STREAM;
 use crate::rpc::Note;
+use crate::sessions::Presence;
 
 /// Proxies and clients give up on a response that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -25,16 +26,6 @@ const QUEUED_MESSAGES: usize = 256;
 
 /// A message, with the status of a response that consists of it alone if it is the last.
 type Outgoing = (Fields, Option<StatusCode>);
-
-/// What a client of the older revision has said of a request.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(super) enum Presence {
-    #[default]
-    Waiting,
-    /// It has ended its session.
-    Left,
-    Cancelled,
-}
 
 /// The task's end.
 #[derive(Clone)]

@@ -8,9 +8,9 @@ use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use wardkey_fields::{Fields, fields};
 
-use super::sessions::Wishes;
 use super::{Client, Visit};
 use crate::rpc::{self, Error, Note, code, meta};
+use crate::sessions::Wishes;
 use crate::upstream::News;
 use crate::{Gateway, lock};
 

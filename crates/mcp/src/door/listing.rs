@@ -10,9 +10,10 @@ use tokio::time::timeout;
 use wardkey_fields::{Fields, fields};
 
 use super::{Era, Visit};
+use crate::listing::Listing;
 use crate::rpc::{self, Error, LEGACY, LEGACY_VERSIONS, MODERN, Reply, code};
-use crate::upstream::{Fit, Listing, Offer, Server};
-use crate::{Gateway, shapes, tools};
+use crate::upstream::{Fit, Offer, Server};
+use crate::{Gateway, names, shapes};
 
 /// A server that takes longer to list its prompts or resources is left out of that answer.
 const LIST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,7 +46,7 @@ impl Gateway {
             |(server, offer)| {
                 let (name, text) = (&server.name, offer.instructions.trim());
                 let is_told = !text.is_empty()
-                    && (is_in_use(&offer) || visit.may_use(&tools::resources_of(name)));
+                    && (is_in_use(&offer) || visit.may_use(&names::resources_of(name)));
                 is_told
                     .then(|| format!("About the tools whose names start with `{name}_`:\n\n{text}"))
             },
@@ -94,9 +95,9 @@ impl Gateway {
     /// servers that list the same one the first by name has it.
     async fn gather(&self, visit: &Visit, listing: Listing) -> Vec<Fields> {
         let (grant, key): (fn(&str) -> String, _) = match listing {
-            Listing::Resources => (tools::resources_of, "uri"),
-            Listing::Templates => (tools::resources_of, "uriTemplate"),
-            Listing::Prompts | Listing::Tools => (tools::prompts_of, "name"),
+            Listing::Resources => (names::resources_of, "uri"),
+            Listing::Templates => (names::resources_of, "uriTemplate"),
+            Listing::Prompts | Listing::Tools => (names::prompts_of, "name"),
         };
         let offers = self
             .offers(|server| visit.may_use(&grant(&server.name)))
@@ -118,7 +119,7 @@ impl Gateway {
                     continue;
                 };
                 if listing == Listing::Prompts {
-                    own = tools::full_name(&server.name, &own);
+                    own = names::full_name(&server.name, &own);
                     item.set(key, &own);
                 }
                 items.extend(keys.insert(own).then_some(item));
@@ -140,7 +141,7 @@ impl Gateway {
             )));
         }
         let (running, is_granted) = (self.running(), |server: &Server| {
-            visit.may_use(&tools::resources_of(&server.name))
+            visit.may_use(&names::resources_of(&server.name))
         });
         let best = || {
             let fits = running.servers.values().filter(|server| is_granted(server));

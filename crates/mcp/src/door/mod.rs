@@ -3,9 +3,10 @@
 
 mod calls;
 mod client;
+pub(crate) mod guarded;
 mod listen;
 mod listing;
-mod sessions;
+pub(crate) mod screen;
 mod version;
 
 use std::net::IpAddr;
@@ -21,14 +22,13 @@ use wardkey_gate::{Caller, GateError, Turn};
 use wardkey_policy::{Permission, Policy};
 
 use crate::gateway::ROOM_BYTES;
+use crate::listing::Listing;
 use crate::rpc::{self, Error, Message, Note, Reply, code};
-use crate::upstream::Listing;
+use crate::sessions::Peer;
 use crate::{Gateway, mirror};
-use sessions::Peer;
 use version::Era;
 
 pub(crate) use client::Client;
-pub(crate) use sessions::Sessions;
 
 /// The bridge has no way to know which arguments a tool wants in headers.
 pub(crate) const BRIDGE_HEADER: &str = "x-wardkey-bridge";

@@ -8,7 +8,8 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
 use super::escapes::Escaping::{self, Backslash, Entity, Percent};
 use super::escapes::Unescaped;
-use super::{REMOVED, written_secrets};
+use crate::written_secrets::REMOVED;
+use crate::written_secrets::written_secrets;
 
 /// A piece of a secret, or of its encoding, is looked for if it is this long.
 const LEAST_PIECE_BYTES: usize = 8;

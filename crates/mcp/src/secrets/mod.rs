@@ -2,7 +2,6 @@
 
 mod escapes;
 mod finder;
-mod guess;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -17,14 +16,9 @@ use wardkey_processors::json_text;
 
 use crate::config::{Text, Texts};
 use crate::lock;
+use crate::written_secrets::LEAST_BYTES;
 use finder::Finder;
 
-pub use guess::written_secrets;
-
-pub(crate) const REMOVED: &str = wardkey_policy::SECRET_REMOVED;
-
-/// A shorter one would be found all over.
-const LEAST_BYTES: usize = 4;
 const MAX_BYTES: u64 = 64 << 10;
 /// A secret that was replaced is still removed, until this many others have been used since.
 const MAX_KNOWN: usize = 1_024;

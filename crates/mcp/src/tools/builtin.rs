@@ -15,8 +15,9 @@ use wardkey_policy::record::Status;
 use wardkey_policy::{Decision, Marks};
 use wardkey_sandbox::{Captured, Ending, Entry, File, FileError, Folder, Jail, Ran};
 
+use super::Outcome;
 use super::snapshot::{self, Snapshot};
-use super::{Definition, Outcome};
+use crate::definition::Definition;
 use crate::upstream::Fault;
 use crate::{SandboxConfig, rpc};
 
@@ -188,7 +189,7 @@ impl Sandbox {
             .await
     }
 
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         kind: Kind,
         gate: &Gate,

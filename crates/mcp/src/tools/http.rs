@@ -12,8 +12,10 @@ use wardkey_gate::Permit;
 use wardkey_http::client::{self, Address};
 use wardkey_policy::record::{Observation, Status};
 
-use super::{Definition, Outcome, encode};
+use super::{Outcome, encode};
 use crate::config::Encoding;
+use crate::definition::Definition;
+use crate::replies::TURNED_AWAY;
 use crate::secrets::Secrets;
 use crate::upstream::Fault;
 use crate::{HttpToolConfig, rpc};
@@ -22,13 +24,6 @@ const MAX_RESPONSE_BYTES: usize = 8 << 20;
 /// As for a receipt sent to the action API. A larger body is kept as its hash.
 const MAX_RECEIPT_BYTES: usize = 60 << 10;
 const MAX_REFERENCE_CHARS: usize = 128;
-/// These turn a request away before it is looked at. Any other failure may have had an effect.
-pub(crate) const TURNED_AWAY: [StatusCode; 4] = [
-    StatusCode::UNAUTHORIZED,
-    StatusCode::FORBIDDEN,
-    StatusCode::METHOD_NOT_ALLOWED,
-    StatusCode::TOO_MANY_REQUESTS,
-];
 
 #[derive(Clone)]
 pub(crate) struct HttpTool {
@@ -97,7 +92,7 @@ impl HttpTool {
         Ok(())
     }
 
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         secrets: &Secrets,
         permit: &Permit,

@@ -16,6 +16,7 @@ use super::offer::cause;
 use super::stdio::Stdio;
 use super::{Context, Demand, Fault, Relay};
 use crate::ServerConfig;
+use crate::listing::Listing;
 use crate::mirror::{self, Mirrored};
 use crate::rpc::{self, LEGACY, LEGACY_VERSIONS, MODERN, Note, Reply, code, meta};
 
@@ -32,26 +33,6 @@ pub(crate) struct Extras {
     pub(crate) mirrored: Mirrored,
     /// For its progress and its log.
     pub(crate) relay: Option<Relay>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Listing {
-    Tools,
-    Prompts,
-    Resources,
-    Templates,
-}
-
-impl Listing {
-    /// The capability that it needs, its method, and the key of its items.
-    pub(crate) fn names(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Tools => ("tools", "tools/list", "tools"),
-            Self::Prompts => ("prompts", "prompts/list", "prompts"),
-            Self::Resources => ("resources", "resources/list", "resources"),
-            Self::Templates => ("resources", "resources/templates/list", "resourceTemplates"),
-        }
-    }
 }
 
 #[derive(Clone)]

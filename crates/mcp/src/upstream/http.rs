@@ -13,10 +13,9 @@ use wardkey_http::client::Address;
 use super::connection::answer;
 use super::{Context, Fault, Relay};
 use crate::config::{Text, Texts};
-use crate::replies::{BOTH_FORMS, EVENT_STREAM, Replies};
+use crate::replies::{BOTH_FORMS, EVENT_STREAM, Replies, TURNED_AWAY};
 use crate::rpc::{Message, Note, Reply};
 use crate::secrets::Secrets;
-use crate::tools::TURNED_AWAY;
 use crate::{MAX_NOTE_BYTES, ServerConfig, mirror};
 
 /// For a message that gets no answer.

@@ -17,15 +17,15 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use wardkey_gate::Gate;
 
-pub(crate) use connection::{Connection, Extras, Listing};
-pub(crate) use offer::Offer;
-pub(crate) use resources::{Fit, Watch};
-
 use crate::rpc::Note;
 use crate::secrets::Secrets;
 use crate::{ServerConfig, Task};
 use resources::Resources;
 use supervisor::Supervisor;
+
+pub(crate) use connection::{Connection, Extras};
+pub(crate) use offer::Offer;
+pub(crate) use resources::{Fit, Watch};
 
 /// For how long a client's listing waits for a server that is starting, and for one that is asked for its tools.
 const START_PATIENCE: Duration = Duration::from_secs(5);

@@ -7,8 +7,10 @@ use wardkey_evidence::{Json, visible};
 use wardkey_fields::{Fields, Malformed};
 use wardkey_policy::record::Part;
 
-use super::{Connection, Context, Listing};
-use crate::tools::{self, Definition};
+use super::{Connection, Context};
+use crate::definition::Definition;
+use crate::listing::Listing;
+use crate::names;
 
 const MAX_TOOLS: usize = 2_000;
 /// With the longest name of a server, this is the longest name of a tool that the gate takes.
@@ -139,7 +141,7 @@ fn compile_one(
         .canonical();
     Ok((
         json,
-        Definition::new(tools::full_name(server, name), fields)?,
+        Definition::new(names::full_name(server, name), fields)?,
     ))
 }
 

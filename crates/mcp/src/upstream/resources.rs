@@ -10,7 +10,8 @@ use tokio::time::{sleep, timeout};
 use wardkey_fields::{Fields, fields};
 use wildmatch::WildMatch;
 
-use super::{Connection, Listing, State, Status};
+use super::{Connection, State, Status};
+use crate::listing::Listing;
 use crate::lock;
 
 const MAX_WATCHES: usize = 1_000;

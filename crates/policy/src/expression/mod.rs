@@ -2,7 +2,7 @@
 
 mod functions;
 mod rewrite;
-mod scope;
+pub(crate) mod scope;
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The variables that an expression sees.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cel::Context;
@@ -12,7 +12,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::json::{Number, Object};
 
 use super::functions::{ENV, METER, Meter};
-use crate::{Call, Label, Labels, Totals};
+use crate::{Call, Label, Labels};
 
 /// What any expression over a call sees, and what a rule's sees.
 pub(crate) const VARIABLES: &[&str] = &["args", "tool", "agent", "authority", "context", "session"];
@@ -142,3 +142,6 @@ fn map<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>) -> Box<dyn Val> {
     let members = members.map(|(key, member)| (CelMapKey::from(key.to_owned()), value(member)));
     Box::new(CelMap::from(members.collect::<HashMap<_, _>>()))
 }
+
+/// What each total that counts a call stood at before it, by name.
+pub type Totals = BTreeMap<String, f64>;

@@ -12,10 +12,10 @@ use wildmatch::WildMatch;
 
 use crate::document::{Rule, Tool};
 use crate::expression::Expression;
-use crate::finding::{nearest, remedy};
+use crate::finding::nearest;
 use crate::policy::CompiledRule;
 use crate::totals::CompiledTotal;
-use crate::{Decision, Finding, Place, Policy, Severity, schema};
+use crate::{Decision, Finding, Place, Policy, Severity, remedy, schema};
 
 pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
     let (document, mut findings) = (policy.document(), Vec::new());
@@ -257,4 +257,11 @@ fn shadowed(
         rule.entry.id, winner.id, winner.then, rule.entry.then
     );
     Some(place.key("id").finding(Severity::Mistake, message))
+}
+
+impl Policy {
+    /// Mistakes that do not stop the policy from working, such as a rule that can never match.
+    pub fn lint(&self) -> Vec<Finding> {
+        crate::lint::run(self)
+    }
 }

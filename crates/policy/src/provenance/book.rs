@@ -65,7 +65,7 @@ impl Book {
         book
     }
 
-    pub(super) fn has(&self, value: &str, spellings: &Spellings) -> bool {
+    pub(crate) fn has(&self, value: &str, spellings: &Spellings) -> bool {
         let values = if spellings.ignores_case {
             &self.lowercased
         } else {

@@ -10,7 +10,7 @@ const LEAST_CONTAINED_BYTES: usize = 6;
 
 /// The letters and digits of a call's arguments. Tools change case and punctuation, and join their arguments.
 #[derive(Default)]
-pub(super) struct Handed {
+pub(crate) struct Handed {
     pieces: HashSet<String>,
     /// Those that are not from prose.
     parts: HashSet<String>,
@@ -18,19 +18,19 @@ pub(super) struct Handed {
 }
 
 impl Handed {
-    pub(super) fn of(arguments: &Json) -> Self {
+    pub(crate) fn of(arguments: &Json) -> Self {
         let mut handed = Self::default();
         handed.add(arguments, 0);
         handed
     }
 
     /// Whether the tool could have made `value` of them.
-    pub(super) fn could_give(&self, value: &str) -> bool {
+    pub(crate) fn could_give(&self, value: &str) -> bool {
         self.could_make(value, &self.pieces)
     }
 
     /// Whether a write could have stored `value`. The words of a long text would add up to anything.
-    pub(super) fn could_keep(&self, value: &str) -> bool {
+    pub(crate) fn could_keep(&self, value: &str) -> bool {
         self.could_make(value, &self.parts)
     }
 

@@ -8,18 +8,18 @@ use super::spelling::Text;
 const MAX_EMBEDDINGS: usize = 2;
 
 /// The object or list that a string holds, where `depth` strings have been opened around it.
-pub(super) fn embedded(text: &str, depth: usize) -> Option<Json> {
+pub(crate) fn embedded(text: &str, depth: usize) -> Option<Json> {
     (depth < MAX_EMBEDDINGS && text.trim_start().starts_with(['{', '[']))
         .then(|| Json::parse(text).ok())?
 }
 
 /// Whether a key may be a value in its own right, since it does not look like the name of a field.
-pub(super) fn is_data(key: &str) -> bool {
+pub(crate) fn is_data(key: &str) -> bool {
     !key.chars().all(|c| c.is_alphabetic() || c == '_')
 }
 
 /// Visits each string and number, and each key that is data.
-pub(super) fn leaves(json: &Json, visit: &mut dyn FnMut(&Text<'_>)) {
+pub(crate) fn leaves(json: &Json, visit: &mut dyn FnMut(&Text<'_>)) {
     under("", json, 0, visit);
 }
 

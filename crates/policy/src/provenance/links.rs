@@ -37,7 +37,7 @@ const NATIVE_DOMAINS: &[&str] = &[
 ];
 
 /// Gives `found` each link and mail address in `text`.
-pub(super) fn find(text: &str, found: &mut dyn FnMut(&str)) {
+pub(crate) fn find(text: &str, found: &mut dyn FnMut(&str)) {
     in_prose(&spaced(text), found);
     // A browser drops line breaks and tabs from an attribute's address.
     for rest in text
@@ -137,7 +137,7 @@ fn spaced(text: &str) -> Cow<'_, str> {
 }
 
 /// The domain of what is plainly one mail address, and nothing more.
-pub(super) fn mail_domain(text: &str) -> Option<&str> {
+pub(crate) fn mail_domain(text: &str) -> Option<&str> {
     let (local, domain) = text.split_once('@')?;
     let is_plain = !local.is_empty()
         && local
@@ -147,7 +147,7 @@ pub(super) fn mail_domain(text: &str) -> Option<&str> {
 }
 
 /// Whether it is a host's name, and nothing more.
-pub(super) fn is_host(text: &str) -> bool {
+pub(crate) fn is_host(text: &str) -> bool {
     let is_label =
         |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-');
     text.contains('.') && text.split('.').all(is_label)

@@ -4,12 +4,11 @@
 //! A write must name a target, and all in it that points somewhere must have been chosen by somebody else.
 
 mod book;
-mod echo;
-mod leaves;
+pub(crate) mod echo;
+pub(crate) mod leaves;
 mod links;
 mod references;
-mod spelling;
-mod tracer;
+pub(crate) mod spelling;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +16,6 @@ use crate::Source;
 
 pub(crate) use book::{Book, check_entry};
 pub(crate) use references::{MAX_REFERENCES, Reference, references};
-pub use tracer::{Reading, Tracer};
 
 crate::worded! {
     /// The best that can be said for a value, from the weakest to the strongest.

@@ -7,8 +7,8 @@ use iban::{BaseIban, IbanLike};
 use super::links::{is_host, mail_domain};
 
 /// What may stand around a word without being part of it.
-pub(super) const OPENERS: &[char] = &['\'', '‘', '*', '#'];
-pub(super) const CLOSERS: &[char] = &['\'', '’', '*', '.', ':', '!', '?', '…', '。'];
+pub(crate) const OPENERS: &[char] = &['\'', '‘', '*', '#'];
+pub(crate) const CLOSERS: &[char] = &['\'', '’', '*', '.', ':', '!', '?', '…', '。'];
 /// More of those in a row are not punctuation.
 const MAX_MARKS: usize = 4;
 /// Only a text made to waste time has a value as a fragment more often than this before it has it whole.
@@ -19,17 +19,17 @@ const MAX_KEY_CHARS: usize = 64;
 const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "reference"];
 
 /// No address or id holds one of these.
-pub(super) fn is_separator(c: char) -> bool {
+pub(crate) fn is_separator(c: char) -> bool {
     c.is_whitespace() || "\"`,;|<>()[]{}“”„«»—–،؛؟，、；：。！？（）「」『』".contains(c)
 }
 
 /// Whether it is a letter of a script that puts no space around a word of another.
-pub(super) fn is_unspaced(c: char) -> bool {
+pub(crate) fn is_unspaced(c: char) -> bool {
     c.is_alphabetic() && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
 }
 
 /// A text to search.
-pub(super) struct Text<'a> {
+pub(crate) struct Text<'a> {
     /// The name of the field that it is the value of, if any.
     key: &'a str,
     text: &'a str,
@@ -37,7 +37,7 @@ pub(super) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub(super) fn new(key: &'a str, text: &'a str) -> Self {
+    pub(crate) fn new(key: &'a str, text: &'a str) -> Self {
         Self {
             key,
             text,
@@ -63,16 +63,16 @@ enum Shape {
 }
 
 /// The ways in which people write one value.
-pub(super) struct Spellings {
-    pub(super) forms: Vec<String>,
+pub(crate) struct Spellings {
+    pub(crate) forms: Vec<String>,
     /// If so, the forms are in lowercase.
-    pub(super) ignores_case: bool,
+    pub(crate) ignores_case: bool,
     is_mail: bool,
     shape: Shape,
 }
 
 impl Spellings {
-    pub(super) fn of(value: &str) -> Self {
+    pub(crate) fn of(value: &str) -> Self {
         let bare = value
             .strip_prefix("https://")
             .or(value.strip_prefix("http://"))
@@ -114,19 +114,19 @@ impl Spellings {
     }
 
     /// Whether a person's words give it.
-    pub(super) fn is_said_in(&self, prose: &Text<'_>) -> bool {
+    pub(crate) fn is_said_in(&self, prose: &Text<'_>) -> bool {
         self.shape != Shape::Number
             && self.occurs(prose, |before, after| self.is_word(before, after))
     }
 
     /// Whether it is all of `text`.
-    pub(super) fn is(&self, text: &Text<'_>) -> bool {
+    pub(crate) fn is(&self, text: &Text<'_>) -> bool {
         self.occurs(text, |before, after| before.is_empty() && after.is_empty())
     }
 
     /// Whether a tool's result gives it for `argument`. A result has many more words than a user says, and
     /// nobody chose them, so only a token counts in the middle of a sentence.
-    pub(super) fn is_given_in(&self, result: &Text<'_>, argument: &str) -> bool {
+    pub(crate) fn is_given_in(&self, result: &Text<'_>, argument: &str) -> bool {
         self.occurs(result, |before, after| match self.shape {
             Shape::Token => self.is_word(before, after),
             Shape::Words => is_field(before, after),
@@ -141,7 +141,7 @@ impl Spellings {
     }
 
     /// Whether `text` could have put it into a model's head. This vouches for nothing.
-    pub(super) fn is_mentioned_in(&self, text: &Text<'_>) -> bool {
+    pub(crate) fn is_mentioned_in(&self, text: &Text<'_>) -> bool {
         let is_apart = |before: &str, after: &str| {
             !before.ends_with(|c: char| c.is_ascii_digit())
                 && !after.starts_with(|c: char| c.is_ascii_digit())

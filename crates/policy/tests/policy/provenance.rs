@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
-use wardkey_policy::provenance::Reading;
-use wardkey_policy::{Cause, Decision, Facts, Label, Labels, Ruling, Source, Totals};
+use wardkey_policy::{Cause, Decision, Facts, Label, Labels, Reading, Ruling, Source, Totals};
 
 use crate::{call, compile, policy};
 

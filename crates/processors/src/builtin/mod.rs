@@ -12,11 +12,11 @@ mod steering;
 mod token_limit;
 mod unicode;
 
-use crate::{Build, Processor, SettingsError};
+use crate::{Build, Catalog, Processor, SettingsError};
 
 type Built = Result<Box<dyn Processor>, SettingsError>;
 
-pub(crate) const ALL: &[(&str, Build)] = &[
+const ALL: &[(&str, Build)] = &[
     ("pii", patterns::pii),
     ("regex", patterns::regex),
     ("system_prompt", prompt_leak::build),
@@ -36,3 +36,10 @@ pub(crate) const ALL: &[(&str, Build)] = &[
     ("footer", steering::footer),
     ("cost", cost::build),
 ];
+
+impl Catalog {
+    /// The catalog of this crate's processor types.
+    pub fn builtin() -> Self {
+        Self::of(ALL)
+    }
+}

@@ -5,7 +5,7 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, PublicKey, object};
 
 use super::Seen;
-use super::rules::{Course, Kind, Verdict};
+use crate::loopgrid_rules::{Course, Kind, Verdict};
 
 pub(super) fn check(
     bundle: &DecisionBundle,

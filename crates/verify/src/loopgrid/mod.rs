@@ -3,7 +3,6 @@
 
 mod legacy;
 mod replay;
-pub mod rules;
 mod story;
 mod timestamp;
 
@@ -14,8 +13,8 @@ use wardkey_evidence::event::VerifiedEvent;
 use wardkey_evidence::{Json, PublicKey};
 
 use crate::fault::Fault;
+use crate::loopgrid_rules::{Course, Kind, Verdict};
 use crate::{Pins, Report};
-use rules::{Course, Kind, Verdict};
 
 pub(crate) use replay::Seen;
 

@@ -3,8 +3,8 @@
 use wardkey_evidence::Json;
 use wardkey_evidence::event::{PrivacyMode, VerifiedEvent};
 
-use super::rules::{Course, Kind, Refusal};
 use crate::fault::Fault;
+use crate::loopgrid_rules::{Course, Kind, Refusal};
 
 /// An event, with as much of its payload as the evidence shows.
 pub(crate) struct Seen<'a> {

@@ -4,7 +4,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::event::Voucher;
 
 use super::Seen;
-use super::rules::Kind;
+use crate::loopgrid_rules::Kind;
 use crate::story::quoted;
 
 pub(super) fn line(

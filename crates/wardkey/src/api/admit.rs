@@ -12,8 +12,8 @@ use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
 
 use super::{Problem, Shared, mcp, models};
+use crate::defaults::MAX_BODY_BYTES;
 
-pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
 
 /// A request's whole body.

@@ -30,7 +30,7 @@ pub(crate) struct Key {
     #[schema(value_type = KeyRole)]
     pub(crate) role: Role,
     #[schema(value_type = String, format = DateTime)]
-    pub(crate) created_at: Timestamp,
+    pub created_at: Timestamp,
     /// For a person's account, the fingerprint of its passkey.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) passkey: Option<String>,

@@ -37,7 +37,6 @@ use wardkey_models::Gateway;
 use crate::doors::Doors;
 use problem::Problem;
 
-pub(crate) use admit::MAX_BODY_BYTES;
 pub(crate) use status::Status;
 
 /// What every handler shares.

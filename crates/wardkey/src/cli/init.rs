@@ -29,13 +29,17 @@ impl Init {
         if let Some(source) = self.mcp {
             return import::run(
                 &source,
-                &self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()),
+                &self
+                    .file
+                    .unwrap_or_else(|| crate::defaults::DEFAULT_CONFIG.into()),
                 out,
             );
         }
         if !self.observed {
             return write(
-                &self.file.unwrap_or_else(|| super::DEFAULT_CONFIG.into()),
+                &self
+                    .file
+                    .unwrap_or_else(|| crate::defaults::DEFAULT_CONFIG.into()),
                 STARTER,
                 out,
             );

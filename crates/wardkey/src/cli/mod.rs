@@ -33,9 +33,6 @@ use wardkey_verify::cli::{Verify, print as print_report};
 use crate::server::logging::redacted;
 use output::Output;
 
-pub(crate) const DEFAULT_CONFIG: &str = "wardkey.toml";
-pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7341";
-
 /// A gate between an AI agent and the world, with evidence that anyone can check
 #[derive(Parser)]
 #[command(

@@ -17,7 +17,7 @@ use crate::config::{self, Checked, Origin};
 #[derive(clap::Args)]
 pub(super) struct Check {
     /// The policy file
-    #[arg(default_value = super::DEFAULT_CONFIG)]
+    #[arg(default_value = crate::defaults::DEFAULT_CONFIG)]
     file: PathBuf,
 }
 

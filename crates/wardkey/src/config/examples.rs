@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::JsonError;
-use wardkey_policy::provenance::Reading;
 use wardkey_policy::{
-    Call, Cause, Decision, Facts, Finding, Marks, Place, Policy, Ruling, Severity, Source, Totals,
+    Call, Cause, Decision, Facts, Finding, Marks, Place, Policy, Reading, Ruling, Severity, Source,
+    Totals,
 };
 
 #[derive(Deserialize, JsonSchema)]

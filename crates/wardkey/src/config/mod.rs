@@ -24,10 +24,11 @@ use wardkey_processors::{Catalog, PipelineConfig};
 
 use examples::Example;
 use locate::Source;
+
 pub(crate) use schema::schema;
 
 /// As large as a policy sent over the API can be.
-const MAX_FILE_BYTES: usize = crate::api::MAX_BODY_BYTES;
+const MAX_FILE_BYTES: usize = crate::defaults::MAX_BODY_BYTES;
 
 /// The types of processor that this binary has.
 pub(crate) static CATALOG: OnceLock<Catalog> = OnceLock::new();

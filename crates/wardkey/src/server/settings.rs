@@ -8,12 +8,12 @@ use wardkey_ledger::Location;
 #[derive(clap::Args)]
 pub(crate) struct Settings {
     /// The policy of the default workspace. Changes apply without a restart
-    #[arg(long, value_name = "FILE", default_value = crate::cli::DEFAULT_CONFIG)]
+    #[arg(long, value_name = "FILE", default_value = crate::defaults::DEFAULT_CONFIG)]
     pub(crate) config: PathBuf,
     #[command(flatten)]
     pub(crate) storage: Storage,
     /// The address to serve plain HTTP on. Put a TLS proxy before any but a loopback one
-    #[arg(long, value_name = "ADDR", default_value = crate::cli::DEFAULT_ADDRESS)]
+    #[arg(long, value_name = "ADDR", default_value = crate::defaults::DEFAULT_ADDRESS)]
     pub(crate) listen: String,
     /// Where people reach this server, for the links that it gives [default: http://ADDR]
     #[arg(long, value_name = "URL")]

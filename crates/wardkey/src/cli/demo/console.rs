@@ -14,7 +14,10 @@ pub(super) fn run(folder: &Path, listen: String) -> anyhow::Result<()> {
     let runtime = server::runtime()?;
     let stop = runtime.block_on(async { stop_signal() })?;
     let world = runtime.block_on(world::start())?;
-    let (config, data) = (folder.join(crate::cli::DEFAULT_CONFIG), folder.join("data"));
+    let (config, data) = (
+        folder.join(crate::defaults::DEFAULT_CONFIG),
+        folder.join("data"),
+    );
     std::fs::write(&config, include_str!("shop.toml").replace("WORLD", &world))?;
     let settings = Settings::scratch(config, data, listen);
     let server = runtime.block_on(Server::start(&settings))?;

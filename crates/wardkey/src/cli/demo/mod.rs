@@ -48,7 +48,7 @@ impl Demo {
             return console::run(folder.path(), self.listen);
         }
         let (config, data) = (
-            folder.path().join(super::DEFAULT_CONFIG),
+            folder.path().join(crate::defaults::DEFAULT_CONFIG),
             folder.path().join("data"),
         );
         std::fs::write(&config, super::init::STARTER)?;

@@ -9,13 +9,13 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::tls::{self, Check};
+use crate::tls::{self, Check};
 
 /// A `postgres://` URL. Neither it nor its errors show a password.
 #[derive(Clone)]
 pub struct DatabaseUrl {
-    pub(super) config: Box<Config>,
-    pub(super) tls: Option<MakeRustlsConnect>,
+    pub(crate) config: Box<Config>,
+    pub(crate) tls: Option<MakeRustlsConnect>,
 }
 
 impl FromStr for DatabaseUrl {

@@ -13,7 +13,6 @@ use wardkey_evidence::Hash;
 use wardkey_fields::Fields;
 use wardkey_gate::Caller;
 
-use super::client::Presence;
 use crate::rpc::{Error, code};
 use crate::upstream::Watch;
 use crate::{lock, mirror};
@@ -34,10 +33,10 @@ const LEVELS: [&str; 8] = [
 
 /// One client: a key, and the session id that it sends.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Peer(Hash);
+pub(crate) struct Peer(Hash);
 
 impl Peer {
-    pub(super) fn new(caller: &Caller, headers: &HeaderMap) -> Self {
+    pub(crate) fn new(caller: &Caller, headers: &HeaderMap) -> Self {
         let session = headers
             .get(mirror::SESSION)
             .map(|id| id.as_bytes())
@@ -51,13 +50,13 @@ impl Peer {
 
 /// What a client wants to be told.
 #[derive(Default)]
-pub(super) struct Wishes {
+pub(crate) struct Wishes {
     /// By their URIs.
-    pub(super) watches: BTreeMap<String, Arc<Watch>>,
+    pub(crate) watches: BTreeMap<String, Arc<Watch>>,
     level: Option<&'static str>,
 }
 
-pub(super) type SharedWishes = Arc<Mutex<Wishes>>;
+pub(crate) type SharedWishes = Arc<Mutex<Wishes>>;
 
 #[derive(Default)]
 pub(crate) struct Sessions {
@@ -70,7 +69,7 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    pub(super) fn wishes(&self, peer: &Peer) -> Result<SharedWishes, Error> {
+    pub(crate) fn wishes(&self, peer: &Peer) -> Result<SharedWishes, Error> {
         let mut all = lock(&self.wishes);
         if !all.contains_key(peer) {
             all.retain(|_, (used, wishes)| used.elapsed() < IDLE || Arc::strong_count(wishes) > 1);
@@ -88,7 +87,7 @@ impl Sessions {
         Ok(Arc::clone(wishes))
     }
 
-    pub(super) fn end(&self, peer: &Peer) {
+    pub(crate) fn end(&self, peer: &Peer) {
         lock(&self.wishes)
             .remove(peer)
             .inspect(|(_, wishes)| lock(wishes).watches.clear());
@@ -102,11 +101,11 @@ impl Sessions {
         latest.insert(*peer);
     }
 
-    pub(super) fn has_ended(&self, peer: &Peer) -> bool {
+    pub(crate) fn has_ended(&self, peer: &Peer) -> bool {
         lock(&self.ended).iter().any(|ended| ended.contains(peer))
     }
 
-    pub(super) fn set_level(&self, peer: &Peer, params: &Fields) -> Result<(), Error> {
+    pub(crate) fn set_level(&self, peer: &Peer, params: &Fields) -> Result<(), Error> {
         let asked = params.text("level")?;
         let level = LEVELS.into_iter().find(|level| *level == asked);
         let level =
@@ -116,32 +115,42 @@ impl Sessions {
     }
 
     /// The least level of the log messages that it wants, if it has said.
-    pub(super) fn level(&self, peer: &Peer) -> Option<&'static str> {
+    pub(crate) fn level(&self, peer: &Peer) -> Option<&'static str> {
         lock(&lock(&self.wishes).get(peer)?.1).level
     }
 
     /// Tells whether the request `id` is cancelled. Follow it with [`Self::tidy`] once the receivers are dropped.
-    pub(super) fn begin(&self, peer: &Peer, id: &Value) -> watch::Receiver<Presence> {
+    pub(crate) fn begin(&self, peer: &Peer, id: &Value) -> watch::Receiver<Presence> {
         lock(&self.calls)
             .entry((*peer, Hash::of(id.to_string())))
             .or_default()
             .subscribe()
     }
 
-    pub(super) fn tidy(&self, peer: &Peer, id: &Value) {
+    pub(crate) fn tidy(&self, peer: &Peer, id: &Value) {
         let (mut calls, key) = (lock(&self.calls), (*peer, Hash::of(id.to_string())));
         if calls.get(&key).is_some_and(watch::Sender::is_closed) {
             calls.remove(&key);
         }
     }
 
-    pub(super) fn cancel(&self, peer: &Peer, id: &Value) {
+    pub(crate) fn cancel(&self, peer: &Peer, id: &Value) {
         lock(&self.calls)
             .remove(&(*peer, Hash::of(id.to_string())))
             .map(|call| call.send_replace(Presence::Cancelled));
     }
 }
 
-pub(super) fn level(name: &str) -> Option<usize> {
+pub(crate) fn level(name: &str) -> Option<usize> {
     LEVELS.iter().position(|level| *level == name)
+}
+
+/// What a client of the older revision has said of a request.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(crate) enum Presence {
+    #[default]
+    Waiting,
+    /// It has ended its session.
+    Left,
+    Cancelled,
 }

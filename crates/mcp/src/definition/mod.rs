@@ -1,15 +1,16 @@
 //! A tool as clients are told of it, and the check of a call against that.
 
+pub(crate) mod coercion;
+
 use serde_json::{Value, json};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
 use wardkey_fields::{Fields, Malformed};
 use wardkey_policy::Schema;
 
-use super::coercion;
+use crate::listing::Listing;
 use crate::mirror::Marked;
 use crate::shapes;
-use crate::upstream::Listing;
 
 /// Providers refuse a whole request for one tool with a longer name.
 pub(crate) const MAX_LISTED_NAME_BYTES: usize = 64;
@@ -59,7 +60,7 @@ impl Definition {
         Some(coercion::coerce(arguments, &self.input)).filter(|coerced| self.check(coerced).is_ok())
     }
 
-    pub(super) fn check(&self, arguments: &Object) -> Result<(), String> {
+    pub(crate) fn check(&self, arguments: &Object) -> Result<(), String> {
         self.schema
             .check(arguments)
             .and_then(|()| check_keys(arguments, &self.input))

@@ -2,24 +2,19 @@
 
 use axum::http::StatusCode;
 use wardkey_gate::has_admin;
-use wardkey_ledger::{Forecast, Snapshot, Tagger, Transaction, Workspace};
+use wardkey_ledger::{Forecast, Snapshot, Transaction, Workspace};
 
-use crate::access::{Access, Scope};
-use crate::admin::tally::Tally;
-use crate::{DecisionId, Door, Error, Result, names};
+use crate::access::Access;
+use crate::scope::Scope;
+use crate::tally::Tally;
+use crate::write_context::Clerk;
+use crate::{DecisionId, Door, Error, Result, record_keys};
 
 /// A workspace, for somebody who has been found to have a scope in it.
 pub(crate) struct Desk<'a> {
     pub(crate) door: &'a Door,
     pub(crate) access: &'a Access,
     pub(crate) workspace: Workspace,
-}
-
-/// What a write knows beside the workspace's state.
-pub(crate) struct Clerk {
-    pub(crate) access: Access,
-    pub(crate) is_strict: bool,
-    pub(crate) tagger: Tagger,
 }
 
 impl Door {
@@ -80,7 +75,7 @@ impl Door {
             .into_iter()
             .filter(|own| id.may_be_in(own))
         {
-            let key = names::decision(id);
+            let key = record_keys::decision(id);
             if self
                 .ledger
                 .read(&workspace, move |view| view.has(&key))

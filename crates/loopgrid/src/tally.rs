@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use wardkey_ledger::{LedgerError, Transaction, View};
 
-use crate::names;
+use crate::record_keys;
 
 /// What a workspace has had so far.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub(crate) fn load(view: &View<'_>) -> Result<Self, LedgerError> {
-        Ok(view.get(names::TALLY)?.unwrap_or_default())
+        Ok(view.get(record_keys::TALLY)?.unwrap_or_default())
     }
 
     /// Gives the new figures.
@@ -31,6 +31,7 @@ impl Tally {
     ) -> Result<Self, LedgerError> {
         let mut tally = Self::load(tx)?;
         change(&mut tally);
-        tx.put(names::TALLY.to_owned(), &tally).map(|()| tally)
+        tx.put(record_keys::TALLY.to_owned(), &tally)
+            .map(|()| tally)
     }
 }

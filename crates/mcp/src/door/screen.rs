@@ -6,8 +6,8 @@ use wardkey_gate::{ActionId, GateError, Memo};
 use wardkey_policy::Call;
 use wardkey_processors::{ToolUse, Vault};
 
+use super::Visit;
 use crate::Gateway;
-use crate::door::Visit;
 use crate::rpc::{Error, Reply};
 
 /// The protocol's own words, and bytes. `data` is bytes too, in a block.

@@ -4,11 +4,11 @@ use std::cell::LazyCell;
 
 use wardkey_evidence::Json;
 
-use super::echo::Handed;
-use super::leaves::leaves;
-use super::spelling::{Spellings, Text};
-use super::{Basis, MAX_REFERENCES, Origin, Reference};
 use crate::document::Tool;
+use crate::provenance::echo::Handed;
+use crate::provenance::leaves::leaves;
+use crate::provenance::spelling::{Spellings, Text};
+use crate::provenance::{Basis, MAX_REFERENCES, Origin, Reference};
 use crate::{Label, Policy, Source};
 
 /// Nothing vouches for a longer value.

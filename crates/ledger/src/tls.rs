@@ -14,14 +14,14 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Check {
+pub(crate) enum Check {
     Nothing,
     Chain,
     ChainAndName,
 }
 
 /// `roots` is the path of a PEM file. Without it, the system's certificates are trusted.
-pub(super) fn connector(check: Check, roots: Option<&str>) -> Result<MakeRustlsConnect, String> {
+pub(crate) fn connector(check: Check, roots: Option<&str>) -> Result<MakeRustlsConnect, String> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier: Arc<dyn ServerCertVerifier> = if check == Check::Nothing || roots.is_some() {
         let trusted = roots

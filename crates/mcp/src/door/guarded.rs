@@ -10,8 +10,8 @@ use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
 
+use super::{Client, Visit};
 use crate::Gateway;
-use crate::door::{Client, Visit};
 use crate::rpc::{self, Error, Reply, code, meta};
 use crate::tools::{Job, Tool};
 use crate::upstream::Fault;

@@ -6,8 +6,6 @@ use reqwest::Url;
 use serde_json::{Map, Value};
 use wardkey_processors::detect;
 
-use super::LEAST_BYTES;
-
 /// The ends of words, as in `PGPASSWORD`.
 const STRONG_ENDS: &[&str] = &["apikey", "passwd", "password", "secret", "token"];
 const STRONG: &[&str] = &["authorization", "cookie", "pass", "pat", "pwd"];
@@ -102,3 +100,8 @@ fn words(name: &str) -> Vec<String> {
         .map(str::to_ascii_lowercase)
         .collect()
 }
+
+pub(crate) const REMOVED: &str = wardkey_policy::SECRET_REMOVED;
+
+/// A shorter one would be found all over.
+pub(crate) const LEAST_BYTES: usize = 4;

@@ -11,7 +11,7 @@ use wardkey_evidence::json::Object;
 const MAX_ALTERNATIVES: usize = 64;
 
 /// `arguments`, with each string converted that `schema` wants to be of another type.
-pub(super) fn coerce(arguments: &Object, schema: &Value) -> Object {
+pub(crate) fn coerce(arguments: &Object, schema: &Value) -> Object {
     coerce_members(arguments, &alternatives(vec![schema], schema), schema)
 }
 

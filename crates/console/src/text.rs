@@ -1,0 +1,14 @@
+//! Turns a message into a sentence for a page.
+
+pub(crate) fn sentence(words: &str) -> String {
+    let (first, rest) = words.split_at_checked(1).unwrap_or(("", words));
+    format!(
+        "{}{rest}{}",
+        first.to_uppercase(),
+        if words.ends_with(['.', '?', '!']) {
+            ""
+        } else {
+            "."
+        }
+    )
+}
