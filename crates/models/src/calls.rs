@@ -27,6 +27,8 @@ pub(crate) const MAX_ID_BYTES: usize = 512;
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
 /// How much of a recorded result is repeated to a model, which has read it before.
 const MAX_REPEATED_CHARS: usize = 16_000;
+const SPLIT_RULES: &str = "the policy has rules for it under one name, and a running total or a `once` key under another; \
+    write them all for one name";
 
 pub(crate) fn check_count(calls: usize) -> Parsed<()> {
     if calls > MAX_CALLS {
@@ -119,9 +121,19 @@ impl Release<'_> {
                         Some(Fate::Delivered)
                     }
                     Ok(arguments) => {
-                        proposals.push(self.proposal(call, arguments).await?);
-                        submitted.push(call.clone());
-                        None
+                        let (proposal, runner) = self.proposal(call, arguments).await?;
+                        if self
+                            .desk
+                            .admission
+                            .routes
+                            .escapes_a_limit(call.tool_name(), &proposal.tool)
+                        {
+                            Some(self.refuse(call, SPLIT_RULES))
+                        } else {
+                            proposals.push((proposal, runner));
+                            submitted.push(call.clone());
+                            None
+                        }
                     }
                 },
             };
@@ -260,10 +272,6 @@ impl Release<'_> {
         let is_premature = self.desk.admission.step.premature.contains(&call.name);
         if self.hidden.contains(&call.name) && !is_premature {
             Err("that tool is not available in this step")
-        } else if self.desk.admission.routes.escapes_a_total(call.tool_name()) {
-            Err(
-                "the policy limits a running total under another of its names; write that rule and its total for this one",
-            )
         } else if is_approval_request(call)
             && !self.conversation.vault.for_text(&call.arguments).is_empty()
         {

@@ -44,6 +44,8 @@ pub(crate) struct Usage {
 pub(crate) struct Counts {
     /// Absent: the reply's.
     pub(crate) model: Option<String>,
+    /// Whether its model took over from the one that was asked for.
+    pub(crate) is_fallback: bool,
     pub(crate) input: u64,
     pub(crate) output: u64,
     pub(crate) cache_read: u64,
@@ -225,7 +227,8 @@ impl Prices {
                 .as_deref()
                 .or(usage.model.as_deref())
                 .unwrap_or(model);
-            let is_other_model = part.model.is_some() && !served.starts_with(model);
+            let is_other_model =
+                part.model.is_some() && (part.is_fallback || part.model != usage.model);
             let asked = if is_other_model { served } else { model };
             let cost = self.cost_of_part([asked, served], provider, usage, &part.consistent());
             total.nanousd = total.nanousd.saturating_add(cost.nanousd);

@@ -168,35 +168,30 @@ impl Desk {
             output,
         } in results
         {
-            let (routes, mut call) = (
-                &self.admission.routes,
-                self.call(String::new(), Some(tool.id), arguments),
-            );
-            let runner = routes.route(
-                routes.namespaces.name(&tool.name),
-                &self.labels(),
-                false,
-                &mut call,
-            );
-            // An outsider who could word a result could have its call run again unasked.
-            let harmless = harmless
-                && !self
-                    .admission
-                    .policy
-                    .marks(&call.tool)
-                    .contains(&Label::Untrusted);
-            let reported = match runner {
-                Runner::Client => Reported::Ran {
-                    status,
-                    harmless,
-                    output,
-                },
-                Runner::ServerThroughClient => Reported::PassedOn {
-                    name: tool.name.clone(),
-                },
-                Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
-            };
-            own.push((call, reported));
+            for (name, runner) in self.admission.routes.possible_routes(&tool.name) {
+                // An outsider who could word a result could have its call run again unasked.
+                let harmless = harmless
+                    && !self
+                        .admission
+                        .policy
+                        .marks(&name)
+                        .contains(&Label::Untrusted);
+                let reported = match runner {
+                    Runner::Client => Reported::Ran {
+                        status,
+                        harmless,
+                        output: output.clone(),
+                    },
+                    Runner::ServerThroughClient => Reported::PassedOn {
+                        name: tool.name.clone(),
+                    },
+                    Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
+                };
+                own.push((
+                    self.call(name, Some(tool.id.clone()), arguments.clone()),
+                    reported,
+                ));
+            }
         }
         if own.is_empty() {
             return Ok(false);

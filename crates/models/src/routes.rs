@@ -32,10 +32,10 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    /// Gives `call` the policy's name for the tool `name`, and says who runs that tool.
+    /// Gives `call` the name under which the policy is to judge the tool `name`, and says who runs that tool.
     ///
-    /// A tool in a namespace has up to three names. If the policy denies the call under one of them, that one is used,
-    /// so that no namespace turns a denial into anything else.
+    /// A tool in a namespace has up to three names. If a rule is stricter under another than its usual one, that name
+    /// is used, so that no namespace weakens a verdict.
     pub(crate) fn route(
         &self,
         name: ToolName<'_>,
@@ -43,28 +43,57 @@ impl Routes {
         is_premature: bool,
         call: &mut Call,
     ) -> Runner {
-        let usual = self.name_in_policy(name);
-        let other_names = self.other_names(name, &usual);
+        let (policy, usual) = (&self.policy, self.name_in_policy(name));
         let declared_name = self.declared_name(name, &usual);
-        call.tool.clone_from(&usual);
-        if is_premature {
-            declared_name.clone_into(&mut call.tool);
-        } else if !other_names.is_empty() {
-            let is_denied = |candidate: &&str| {
-                let call = Call {
-                    tool: (*candidate).to_owned(),
-                    ..call.clone()
-                };
-                self.policy
-                    .denies_as_named(&self.agent, &call, labels, *candidate == declared_name)
-            };
-            let denied = [usual.as_str()]
-                .into_iter()
-                .chain(other_names)
-                .find(is_denied);
-            denied.unwrap_or(&usual).clone_into(&mut call.tool);
+        let other_names = self.other_names(name, &usual);
+        let mut chosen = usual.as_str();
+        if declared_name != usual
+            && (is_premature || policy.breaks_schema(declared_name, &call.arguments))
+        {
+            chosen = declared_name;
+        } else if !other_names.is_empty()
+            && !is_premature
+            && !policy.breaks_schema(&usual, &call.arguments)
+        {
+            call.tool.clone_from(&usual);
+            let mut strictest = policy.strictest_decision(&self.agent, call, labels, None);
+            for other in other_names {
+                other.clone_into(&mut call.tool);
+                let decision = policy.strictest_decision(&self.agent, call, labels, Some(&usual));
+                if decision > strictest {
+                    (chosen, strictest) = (other, decision);
+                }
+            }
         }
-        self.runner(&call.tool)
+        chosen.clone_into(&mut call.tool);
+        self.runner(chosen)
+    }
+
+    /// Each name under which a call of the request's tool `name` may have been judged, with who runs it under that name.
+    pub(crate) fn possible_routes(&self, name: &str) -> Vec<(String, Runner)> {
+        let name = self.namespaces.name(name);
+        let usual = self.name_in_policy(name);
+        let names = [usual.as_str()]
+            .into_iter()
+            .chain(self.other_names(name, &usual));
+        names
+            .map(|name| (name.to_owned(), self.runner(name)))
+            .collect()
+    }
+
+    /// Whether judging the tool `name` as `chosen` would leave out a running total or a `once` key that is kept under
+    /// another of its names.
+    pub(crate) fn escapes_a_limit(&self, name: ToolName<'_>, chosen: &str) -> bool {
+        let usual = self.name_in_policy(name);
+        let has_once_key = self
+            .policy
+            .tool(&usual)
+            .is_some_and(|tool| tool.once.is_some());
+        let mut names = [usual.as_str()]
+            .into_iter()
+            .chain(self.other_names(name, &usual));
+        has_once_key && chosen != usual
+            || names.any(|other| self.policy.denies_by_totals(other, chosen))
     }
 
     fn runner(&self, tool: &str) -> Runner {
@@ -88,14 +117,6 @@ impl Routes {
     /// The policy's name for a tool that the request offers or has called.
     pub(crate) fn policy_name(&self, name: &str) -> String {
         self.name_in_policy(self.namespaces.name(name))
-    }
-
-    /// Whether a rule could deny the tool `name` by a running total, which is not kept under the name that the tool has here.
-    pub(crate) fn escapes_a_total(&self, name: ToolName<'_>) -> bool {
-        let usual = self.name_in_policy(name);
-        self.other_names(name, &usual)
-            .iter()
-            .any(|other| self.policy.denies_by_totals(other, &usual))
     }
 
     /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.

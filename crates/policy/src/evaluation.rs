@@ -162,25 +162,26 @@ impl<'a> Inquiry<'a> {
         Ruling { verdict, reason }
     }
 
-    /// See [`Policy::denies_as_named`].
-    pub(crate) fn is_denied_early(&self, labels: &Marks, checks_schema: bool) -> bool {
-        let schema = self
-            .tool
-            .and_then(|tool| tool.schema.as_ref())
-            .filter(|_| checks_schema);
-        if schema.is_some_and(|schema| schema.check(&self.call.arguments).is_err()) {
-            return true;
+    /// See [`Policy::strictest_decision`].
+    pub(crate) fn strictest_decision(&self, labels: &Marks, other_name: Option<&str>) -> Decision {
+        let source = Source::History { tool: None };
+        let labels = Labels::from_iter(labels.iter().map(|label| (*label, source.clone())));
+        let scope = self.scope().with_facts(self.call, &labels, &Totals::new());
+        let mut strictest = Decision::Allow;
+        for rule in &self.policy.rules {
+            let applies =
+                rule.covers(&self.call.tool) && !other_name.is_some_and(|other| rule.covers(other));
+            // A condition that cannot be evaluated counts as met.
+            if applies
+                && rule
+                    .when
+                    .as_ref()
+                    .is_none_or(|when| when.holds(&scope) != Ok(false))
+            {
+                strictest = strictest.max(rule.entry.then);
+            }
         }
-        let labels = Labels::from_iter(
-            labels
-                .iter()
-                .map(|label| (*label, Source::History { tool: None })),
-        );
-        self.matching_rules(&labels, &Totals::new())
-            .is_some_and(|grounds| {
-                grounds.decision == Decision::Deny
-                    && grounds.rules.iter().any(|rule| rule.then == Decision::Deny)
-            })
+        strictest
     }
 
     fn grounds(&self, facts: &Facts, totals: &Totals) -> Grounds<'a> {

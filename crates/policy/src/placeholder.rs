@@ -18,7 +18,10 @@ impl Call {
         )]
         static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(
-                r"(?-u)\[?\b(?:EMAIL|PHONE|CREDIT\\*_CARD|SSN|IBAN|IP|SECRET|MATCH)\\*_[0-9a-f]{8}\b\]?|\[secret removed\]",
+                concat!(
+                    r"(?-u)\[secret removed\]|\[(?:IP|MATCH)\\*_[0-9a-f]{8}\]",
+                    r"|(?:\[|%5B|\\[nrt]|\b)(?:EMAIL|PHONE|CREDIT\\*_CARD|SSN|IBAN|SECRET)\\*_[0-9a-f]{8}\b\]?",
+                ),
             )
             .expect("it is valid")
         });
@@ -26,7 +29,7 @@ impl Call {
         let mut found = PATTERN
             .find_iter(&arguments)
             .filter_map(|found| arguments.get(found.range()));
-        // Models drop the brackets, or escape the underscore. A name such as `MATCH_20260101` is no placeholder.
+        // Models drop the brackets, or escape the underscore. A name such as `SECRET_20260101` is no placeholder.
         found
             .find(|text| text.ends_with(']') || text.contains(|c: char| c.is_ascii_lowercase()))
             .map(str::to_owned)
@@ -53,7 +56,8 @@ mod tests {
         assert!(
             [
                 "[IP_12345678]",
-                "to EMAIL_5deec930.",
+                "to:\nEMAIL_5deec930.",
+                "%5BEMAIL_5deec930%5D",
                 r"[EMAIL\_5deec930]",
                 "a\n[SSN_5deec930]"
             ]
@@ -61,9 +65,14 @@ mod tests {
             .all(has_one)
         );
         assert!(
-            !["MATCH_20260101", "SHIP_5deec930", "EMAIL_5deec930ff"]
-                .into_iter()
-                .any(has_one)
+            ![
+                "SECRET_20260101",
+                "IP_0a000001",
+                "SHIP_5deec930",
+                "EMAIL_5deec930ff"
+            ]
+            .into_iter()
+            .any(has_one)
         );
     }
 }

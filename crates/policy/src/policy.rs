@@ -145,17 +145,23 @@ impl Policy {
         globs.is_none_or(|globs| globs.iter().any(|glob| WildMatch::new(glob).matches(model)))
     }
 
-    /// Whether a rule denies `call` in a session with `labels`, before any running total has begun. With
-    /// `checks_schema`, arguments that break its tool's schema count too.
-    pub fn denies_as_named(
+    /// The strictest decision among the rules that match `call` in a session with `labels`, as far as that can be told
+    /// without the ledger. Rules that also cover `other_name` are left out.
+    pub fn strictest_decision(
         &self,
         agent: &str,
         call: &Call,
         labels: &Marks,
-        checks_schema: bool,
-    ) -> bool {
+        other_name: Option<&str>,
+    ) -> Decision {
         self.examine(agent, call)
-            .is_denied_early(labels, checks_schema)
+            .strictest_decision(labels, other_name)
+    }
+
+    /// Whether `arguments` break the schema of `tool`.
+    pub fn breaks_schema(&self, tool: &str, arguments: &Object) -> bool {
+        let schema = self.tools.get(tool).and_then(|tool| tool.schema.as_ref());
+        schema.is_some_and(|schema| schema.check(arguments).is_err())
     }
 
     /// Whether a deny rule that reads a running total covers `tool` and does not cover `other`.

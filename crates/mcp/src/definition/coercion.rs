@@ -18,9 +18,12 @@ pub(crate) fn coerce(arguments: &Object, schema: &Value) -> Object {
 fn coerce_members(object: &Object, schemas: &[&Value], root: &Value) -> Object {
     let mut members = Vec::new();
     for (key, value) in object.iter() {
-        let own = schemas
-            .iter()
-            .filter_map(|schema| schema.get("properties")?.get(key));
+        let own = schemas.iter().filter_map(|schema| {
+            let named = schema.get("properties").and_then(|all| all.get(key));
+            named.or(schema
+                .get("additionalProperties")
+                .filter(|own| own.is_object()))
+        });
         members.push((
             key.to_owned(),
             coerce_value(value, &alternatives(own.collect(), root), root),

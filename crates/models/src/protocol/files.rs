@@ -45,7 +45,10 @@ impl<'a> TextFile<'a> {
                 text: encoded.to_owned(),
             });
         };
-        let (text, _, is_legacy) = UTF_8.decode(&bytes);
+        let (text, encoding, _) = UTF_8.decode(&bytes);
+        let faults = text.matches(char::REPLACEMENT_CHARACTER).count();
+        let beyond_ascii = text.chars().filter(|c| !c.is_ascii()).count();
+        let is_legacy = encoding == UTF_8 && 2 * faults > beyond_ascii;
         let text = if is_legacy {
             WINDOWS_1252.decode_without_bom_handling(&bytes).0
         } else {

@@ -144,7 +144,11 @@ pub(super) fn has_provider_id(call: &Fields) -> bool {
 /// The name under which `citation` labels its session.
 pub(super) fn cited_source(citation: &Fields) -> Option<String> {
     let name = citation.text("type").unwrap_or_default();
-    let source = look_up(CITATIONS, &name).unwrap_or(&name);
+    let source = if name.is_empty() {
+        "citation"
+    } else {
+        look_up(CITATIONS, &name).unwrap_or(&name)
+    };
     (!source.is_empty()).then(|| format!("{source:.128}"))
 }
 

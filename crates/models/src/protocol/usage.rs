@@ -97,6 +97,7 @@ fn anthropic_counts(usage: &Fields) -> Option<Counts> {
     let cache_write = count(usage, &["cache_creation_input_tokens"]);
     Some(Counts {
         model: word(usage, "model"),
+        is_fallback: usage.raw("type") == Some("\"fallback_message\""),
         input: usage
             .get::<u64>("input_tokens")
             .ok()??

@@ -358,8 +358,8 @@ fn attachment(
     } else {
         &unreadable
     };
-    let mut fate = Fate::Aside;
-    for key in ["title", "context", "filename", "source"] {
+    let mut fate = filename(block, readable, visit)?;
+    for key in ["title", "context", "source"] {
         if block.raw(key).is_some_and(|json| json.starts_with('"')) {
             fate = fate.and(text(block, key, readable, visit)?);
         }
@@ -407,11 +407,7 @@ fn attachment(
         return Ok(fate.and(walk_body(block, visit)?));
     };
     let mut body: Fields = block.or_empty(key)?;
-    let named = if body.has("filename") {
-        text(&mut body, "filename", readable, visit)?
-    } else {
-        Fate::Aside
-    };
+    let named = filename(&mut body, readable, visit)?;
     let inner = walk_body(&mut body, visit)?;
     let inner = if inner == Fate::Gone {
         inner
@@ -426,6 +422,22 @@ fn attachment(
         inner
     } else {
         fate.and(inner)
+    })
+}
+
+/// Walks a file's name. Its extension stays, since providers go by that.
+fn filename(file: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+    let Ok(Some(name)) = file.get::<String>("filename") else {
+        return Ok(Fate::Aside);
+    };
+    let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
+    visit(Part {
+        text: stem.to_owned(),
+        ..part.clone()
+    })
+    .apply(|stem| {
+        file.set("filename", stem + extension);
+        Ok(())
     })
 }
 

@@ -357,8 +357,15 @@ fn finish(response: &mut Fields, output: Vec<Fields>, is_blocked: bool) -> Parse
 
 /// Whether the provider says that it did not finish `response`, or one of its `calls`.
 fn is_cut(response: &Fields, calls: &[ToolCall]) -> bool {
-    let is_unfinished = |holder: &Fields| ResultState::of(holder) != ResultState::Returned;
-    is_unfinished(response) || calls.iter().any(|call| is_unfinished(&call.form))
+    // OpenAI marks a shell's call `in_progress` until its client has run it.
+    let is_unfinished = |call: &ToolCall| match ResultState::of(&call.form) {
+        ResultState::Failed => true,
+        ResultState::Running => {
+            call.form.has("arguments") && !call.form.has("execution") || call.form.has("input")
+        }
+        ResultState::Returned => false,
+    };
+    ResultState::of(response) != ResultState::Returned || calls.iter().any(is_unfinished)
 }
 
 /// What the answer to a request for a compaction has used, and the client's calls that it lists.

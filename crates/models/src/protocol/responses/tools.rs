@@ -26,6 +26,10 @@ pub(super) fn offer(request: &Fields) -> Parsed<Offer> {
         }
     }
     let mut offer = Offer::default();
+    // A stored prompt can offer a server, which then shows only in the history.
+    offer.has_hosted_mcp = request
+        .raw("input")
+        .is_some_and(|json| json.contains("\"mcp_approval_response\""));
     for tool in tools {
         let (kind, name) = classify(&tool)?;
         offer.has_hosted_mcp |= name == "mcp";

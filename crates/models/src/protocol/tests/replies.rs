@@ -365,6 +365,13 @@ fn each_sign_that_a_call_must_not_run_is_honoured() {
                 .all(|got| got.unwrap().is_cut)
         );
     }
+    let shell =
+        json!({ "type": "shell_call", "call_id": "c", "action": {}, "status": "in_progress" });
+    assert!(
+        both_ways(Responses, &json!([]), &[shell])
+            .into_iter()
+            .all(|got| !got.unwrap().is_cut)
+    );
     let native = json!({ "message": {}, "finish_reason": "tool_calls", "native_finish_reason": "max_output_tokens" });
     assert!(is_cut(Chat, json!({ "choices": [native] })));
 }

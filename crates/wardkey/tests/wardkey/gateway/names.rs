@@ -52,6 +52,20 @@ fn a_namespace_changes_no_verdict_unless_the_policy_or_the_request_needs_it() {
             5,
             Some("pay claimed"),
         ),
+        (
+            "{ id = 'r', tools = ['crm'], then = 'review' },",
+            "",
+            &one,
+            5,
+            Some("crm pending"),
+        ),
+        (
+            "{ id = 'd', tools = ['*'], when = 'tool != \"pay\"', then = 'deny' },",
+            "",
+            &one,
+            5,
+            Some("pay claimed"),
+        ),
         ("", "", &two, 5, Some("crm.pay pending")),
         (
             "",
