@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::{DOCTYPE, Markup, html};
-use wardkey_gate::Pulse;
+use wardkey_gate::InboxCounts;
 use wardkey_ledger::Workspace;
 
 use crate::fault::{Fault, Result};
@@ -77,7 +77,7 @@ pub(crate) fn fragment(markup: Markup) -> Html<String> {
 
 impl Person {
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let (Pulse { held, events, .. }, halts) =
+        let (InboxCounts { held, events, .. }, halts) =
             (self.pulse().await?, self.gate().halts(&self.caller).await?);
         let (key, workspace) = (self.caller.key(), self.caller.workspace());
         let passkey = key.account.as_ref().map(|account| &account.passkey);

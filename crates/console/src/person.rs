@@ -6,7 +6,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, StatusCode, header};
 use wardkey_evidence::Hash;
-use wardkey_gate::{Caller, Gate, Pulse};
+use wardkey_gate::{Caller, Gate, InboxCounts};
 use wardkey_loopgrid::Door;
 use wardkey_policy::Permission;
 
@@ -35,9 +35,9 @@ impl Person {
     }
 
     /// How the inbox stands, with LoopGrid's decisions counted among what is held.
-    pub(crate) async fn pulse(&self) -> Result<Pulse> {
+    pub(crate) async fn pulse(&self) -> Result<InboxCounts> {
         let pulse = self.gate().pulse(&self.caller).await?;
-        Ok(Pulse {
+        Ok(InboxCounts {
             held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?,
             ..pulse
         })

@@ -52,7 +52,7 @@ impl Invitation {
 /// One chance to sign in. Nothing is stored until it is taken, so a stranger can fill no disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Knock {
+pub struct SignInChallenge {
     nonce: Hash,
     expires_at: Timestamp,
 }
@@ -133,24 +133,24 @@ impl Gate {
     }
 
     /// A chance to sign in, and the challenge that a passkey must sign to take it.
-    pub async fn knock(&self) -> Result<(Knock, Hash)> {
+    pub async fn begin_sign_in(&self) -> Result<(SignInChallenge, Hash)> {
         let now = self
             .ledger
             .read(&Workspace::default(), |view| Ok::<_, GateError>(view.now()))
             .await?;
-        let knock = Knock {
+        let begin_sign_in = SignInChallenge {
             nonce: wardkey_ledger::random()?,
             expires_at: now.plus_seconds(CHALLENGE_SECONDS),
         };
-        let challenge = self.challenge(&knock);
-        Ok((knock, challenge))
+        let challenge = self.challenge(&begin_sign_in);
+        Ok((begin_sign_in, challenge))
     }
 
     /// Gives the token that stands for the account with this handle, for twelve hours.
     pub async fn sign_in(
         &self,
         handle: &str,
-        knock: Knock,
+        begin_sign_in: SignInChallenge,
         assertion: &Assertion,
     ) -> Result<Secret> {
         let unknown = || {
@@ -175,10 +175,10 @@ impl Gate {
             .as_ref()
             .ok_or_else(unknown)?
             .passkey
-            .check(assertion, &self.challenge(&knock))?;
+            .check(assertion, &self.challenge(&begin_sign_in))?;
         let write = self.ledger.write(&workspace, move |tx| {
-            let taken = place("knock", &knock.nonce);
-            if knock.expires_at <= tx.now() || tx.has(&taken)? {
+            let taken = place("knock", &begin_sign_in.nonce);
+            if begin_sign_in.expires_at <= tx.now() || tx.has(&taken)? {
                 return Err(PasskeyError::WrongChallenge.into());
             }
             keep(tx, taken, CHALLENGE_SECONDS, &())?;
@@ -212,7 +212,7 @@ impl Gate {
     }
 
     /// Keyed, so that the server cannot be made to ask a passkey for an approval in its place.
-    fn challenge(&self, Knock { nonce, expires_at }: &Knock) -> Hash {
+    fn challenge(&self, SignInChallenge { nonce, expires_at }: &SignInChallenge) -> Hash {
         self.ledger.tagger(&Workspace::default()).tag(
             "knock",
             &[nonce.as_bytes(), &expires_at.as_micros().to_be_bytes()],

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use wardkey_ledger::{LedgerError, Transaction, View};
-use wardkey_policy::budget::{Allowance, Budget, Estimate, Limit, Spend, Tab};
+use wardkey_policy::budget::{Allowance, Budget, Estimate, Limit, RunUsage, Spend};
 use wardkey_policy::document::Mode;
 use wardkey_policy::record::Channel;
 use wardkey_policy::{Marks, Permission, Policy, Source};
@@ -138,8 +138,8 @@ impl Gate {
             turn.tags(&self.tagger(caller), caller),
             self.policies.clone(),
         );
-        let forecast = self.forecast(|| [names::session(&turn.session)]);
-        let labelling = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
+        let prefetch = self.prefetch(|| [names::session(&turn.session)]);
+        let labelling = self.queue(caller, Permission::Act, prefetch, move |tx, caller| {
             sessions::enter(tx, &turn)?;
             sessions::expose_to_history(
                 tx,
@@ -176,28 +176,29 @@ impl Gate {
         let queued = self.queue(
             caller,
             Permission::Act,
-            self.forecast(|| turn.records(caller.name())).unhurried(),
+            self.prefetch(|| turn.records(caller.name()))
+                .deferred_commit(),
             move |tx, caller| {
                 sessions::enter(tx, &turn)?;
                 let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
                 if follows_person {
-                    run.tab.resume(tx.now());
+                    run.usage.resume(tx.now());
                 }
                 let (day, policy, now) = (
                     Day::today(tx, agent)?,
                     policies.active(tx)?.policy,
                     tx.now(),
                 );
-                let room = |tab: &Tab, today| {
+                let room = |usage: &RunUsage, today| {
                     allowance(&policy, agent, |budget| {
-                        tab.allows(budget, &call, today, now)
+                        usage.allows(budget, &call, today, now)
                     })
                 };
-                let allowance = room(&run.tab, day.nanousd).map_err(|refusal| {
+                let allowance = room(&run.usage, day.nanousd).map_err(|refusal| {
                     match (
                         refusal,
                         room(
-                            &run.tab.clone().settled(),
+                            &run.usage.clone().settled(),
                             day.nanousd.saturating_sub(day.held),
                         ),
                     ) {
@@ -211,10 +212,10 @@ impl Gate {
                     spend,
                     allowance,
                 };
-                run.tab.tick(tx.now());
-                run.tab.reserve(spend);
+                run.usage.tick(tx.now());
+                run.usage.reserve(spend);
                 if call.is_step {
-                    run.tab.count_step();
+                    run.usage.count_step();
                 }
                 run.save(tx)?;
                 day.reserve(spend.nanousd).save(tx, agent)?;
@@ -246,9 +247,9 @@ impl Charge {
             reservation,
             is_step,
         } = self;
-        Run::update(tx, turn, |tab, now| {
-            tab.tick(now);
-            tab.settle(
+        Run::update(tx, turn, |usage, now| {
+            usage.tick(now);
+            usage.settle(
                 reservation
                     .as_ref()
                     .map(Reservation::spend)
@@ -256,7 +257,7 @@ impl Charge {
                 spend,
             );
             if is_step {
-                tab.count_step();
+                usage.count_step();
             }
         })?;
         let day = Day::today(tx, agent)?;

@@ -8,8 +8,8 @@ use wardkey_policy::document::{Access, Door};
 use wardkey_policy::record::{Judgement, Reasoning, Step};
 use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Source, Totals};
 
-use crate::dossier::{Dossier, Ruled};
-use crate::provenance::Trail;
+use crate::dossier::{ActionRecord, Ruled};
+use crate::provenance::ProvenanceCache;
 use crate::runs::Run;
 use crate::sessions::{self, Session};
 use crate::turn::TurnTags;
@@ -19,27 +19,27 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub(crate) struct Court<'a> {
+pub(crate) struct Authorizer<'a> {
     /// The agent whose call it is, or the person whose undo.
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
     /// Who claims.
     pub(crate) door: Door,
-    pub(crate) trail: &'a Trail,
+    pub(crate) provenance_cache: &'a ProvenanceCache,
     /// What the earlier calls of the same reply will add to the totals once they are claimed.
     pub(crate) promised: &'a [Share],
 }
 
 /// What a claim uses up, as the verdict of the same commit found it.
-pub(crate) struct Dues {
+pub(crate) struct ClaimCharges {
     pub(crate) turn: TurnTags,
     pub(crate) shares: Vec<Share>,
     /// For a write to long-term memory, the parts that it goes to.
     stores: Option<Vec<Hash>>,
 }
 
-impl Court<'_> {
+impl Authorizer<'_> {
     /// Gathers the facts that the policy asks for, and has it rule. What the model read after it made a call
     /// cannot have shaped that call, so the labels of an `earlier` verdict stand.
     pub(crate) fn rule(
@@ -49,13 +49,13 @@ impl Court<'_> {
         digest: CallDigest,
         repeat: Option<Repeat>,
         earlier: Option<&Judgement>,
-    ) -> Result<(Ruled, Dues)> {
+    ) -> Result<(Ruled, ClaimCharges)> {
         let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
-        let (inquiry, turn) = (
+        let (evaluation, turn) = (
             policy.examine(agent, call),
             Turn::of(call)?.tags(self.tagger, self.caller),
         );
-        let once = once::tag(self.tagger, call, &inquiry);
+        let once = once::tag(self.tagger, call, &evaluation);
         let (labels, origins) = match earlier {
             Some(Judgement { policy, facts, .. }) if policy == id => {
                 (facts.labels.clone(), facts.origins.clone())
@@ -66,10 +66,10 @@ impl Court<'_> {
                     .map_or(&session.labels, |earlier| &earlier.facts.labels)
                     .clone();
                 let trace = |tracer| {
-                    self.trail
+                    self.provenance_cache
                         .origins(view, (id.digest, digest), tracer, &session)
                 };
-                let origins = inquiry
+                let origins = evaluation
                     .tracer(&labels)
                     .map(trace)
                     .transpose()?
@@ -85,7 +85,7 @@ impl Court<'_> {
                 budgets::today(view, agent)?,
             );
             Run::open(view, &turn)?
-                .tab
+                .usage
                 .forbids(&budget, digest, today, view.now())
         };
         let facts = Facts {
@@ -113,13 +113,13 @@ impl Court<'_> {
                 promised.map(|own| own.amount).fold(claimed, Share::sum),
             ))
         };
-        let totals = inquiry
+        let totals = evaluation
             .shares()
             .iter()
             .map(total)
             .collect::<Result<Totals>>()?;
 
-        let Ruling { verdict, reason } = inquiry.rule(&facts, &totals);
+        let Ruling { verdict, reason } = evaluation.rule(&facts, &totals);
         let judgement = Judgement {
             policy: *id,
             facts,
@@ -138,9 +138,9 @@ impl Court<'_> {
         };
         Ok((
             ruled,
-            Dues {
+            ClaimCharges {
                 turn,
-                shares: inquiry.shares().to_vec(),
+                shares: evaluation.shares().to_vec(),
                 stores,
             },
         ))
@@ -150,10 +150,10 @@ impl Court<'_> {
     pub(crate) fn claim_afresh(
         self,
         tx: &mut Transaction<'_>,
-        dossier: &mut Dossier,
+        record: &mut ActionRecord,
         claim: Hash,
     ) -> Result<bool> {
-        let action = dossier.action();
+        let action = record.action();
         match action.state() {
             // The winner's answer may have been lost.
             State::Claimed => {
@@ -162,37 +162,37 @@ impl Court<'_> {
             State::Allowed => {}
             _ => return Ok(false),
         }
-        let proposal = dossier
+        let proposal = record
             .proposal(tx)?
             .ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
         let (digest, earlier) = (action.subject().digest, action.judgement());
-        let (ruled, dues) = self.rule(
+        let (ruled, charges) = self.rule(
             tx,
             &proposal.call,
             digest,
             earlier.facts.repeat.clone(),
             Some(earlier),
         )?;
-        if !dossier.has_verdict(tx, &ruled)? {
-            dossier.rejudge(tx, ruled)?;
-            review::reuse_approval(tx, dossier)?;
+        if !record.has_verdict(tx, &ruled)? {
+            record.rejudge(tx, ruled)?;
+            review::reuse_approval(tx, record)?;
         }
-        self.claim(tx, dossier, claim, dues)
+        self.claim(tx, record, claim, charges)
     }
 
     /// Claims an action whose verdict holds in this commit.
     pub(crate) fn claim(
         self,
         tx: &mut Transaction<'_>,
-        dossier: &mut Dossier,
+        record: &mut ActionRecord,
         claim: Hash,
-        dues: Dues,
+        charges: ClaimCharges,
     ) -> Result<bool> {
-        review::withdraw_revoked(tx, dossier)?;
-        if dossier.action().state() != State::Allowed {
+        review::withdraw_revoked(tx, record)?;
+        if record.action().state() != State::Allowed {
             return Ok(false);
         }
-        let subject = dossier.action().subject().clone();
+        let subject = record.action().subject().clone();
         // Its result would be the host's word, and could unlock a call that the server makes with its own credentials.
         if self.door == Door::Adapter
             && self
@@ -210,13 +210,13 @@ impl Court<'_> {
             self.policy.policy.marks(&subject.tool),
             Session::load(tx, &subject.session)?,
         );
-        if dues.stores.is_none()
-            && dossier.action().judgement().verdict.terms.access == Access::Write
+        if charges.stores.is_none()
+            && record.action().judgement().verdict.terms.access == Access::Write
         {
-            dossier.follow(session.last_write.replace(dossier.id().clone()));
+            record.follow(session.last_write.replace(record.id().clone()));
         }
         if self.door == Door::Mcp {
-            dossier.run_on(tx.node());
+            record.run_on(tx.node());
         }
         let step = Step::ToolRequested {
             digest: subject.digest,
@@ -230,12 +230,13 @@ impl Court<'_> {
         } else {
             self.caller.actor()
         };
-        let seq = dossier.record(tx, step, actor, None)?;
-        dues.shares
+        let seq = record.record(tx, step, actor, None)?;
+        charges
+            .shares
             .iter()
             .try_for_each(|share| totals::add(tx, self.tagger, share))?;
 
-        if let Some(stores) = dues.stores {
+        if let Some(stores) = charges.stores {
             return stores
                 .iter()
                 .try_for_each(|store| stores::mark(tx, store, &session.labels))
@@ -245,15 +246,15 @@ impl Court<'_> {
         session.mark(
             &marks,
             &Source::Action {
-                id: dossier.id().to_string(),
+                id: record.id().to_string(),
                 tool: subject.tool,
             },
         );
         sessions::note(&mut session.calls, seq);
         session.save(tx, &subject.session)?;
-        Run::update(tx, &dues.turn, |tab, now| {
-            tab.tick(now);
-            tab.count_call(subject.digest);
+        Run::update(tx, &charges.turn, |usage, now| {
+            usage.tick(now);
+            usage.count_call(subject.digest);
         })?;
         Ok(true)
     }

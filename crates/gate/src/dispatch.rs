@@ -8,7 +8,7 @@ use wardkey_ledger::{Private, Transaction, View, Wanted};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Observation, Output, Status, Step};
 
-use crate::dossier::{DISPATCHED, Dossier, remark};
+use crate::dossier::{ActionRecord, DISPATCHED, remark};
 use crate::{Caller, Gate, GateError, Permit, Result, names};
 
 const ABANDONED_PER_WRITE: usize = 256;
@@ -70,10 +70,10 @@ impl Gate {
             receipt.as_ref().map(Private::erasable).transpose()?,
         );
         let write = self.ledger.write(caller.workspace(), move |tx| {
-            let mut dossier = Dossier::load(tx, &key)?;
-            dossier.lapse(tx)?;
-            let claim = dossier.action().claim().ok_or(GateError::ClaimMismatch)?;
-            dossier.record(
+            let mut record = ActionRecord::load(tx, &key)?;
+            record.apply_deadline(tx)?;
+            let claim = record.action().claim().ok_or(GateError::ClaimMismatch)?;
+            record.record(
                 tx,
                 Step::ToolResult {
                     claim,
@@ -84,7 +84,7 @@ impl Gate {
                 Some(output),
             )?;
             if receipt.is_some() {
-                dossier.record(tx, Step::ToolExecuted {}, Actor::server(), receipt)?;
+                record.record(tx, Step::ToolExecuted {}, Actor::server(), receipt)?;
             }
             Ok(())
         });
@@ -132,15 +132,15 @@ fn running(view: &View<'_>, before: &str) -> Result<Vec<(String, Option<u64>)>> 
     let keys = view.list(&[DISPATCHED], None, before, ABANDONED_PER_WRITE)?;
     view.prefetch(|| Wanted::records(keys.clone()))?;
     keys.into_iter()
-        .map(|key| Dossier::load(view, &key).map(|dossier| (key, dossier.node())))
+        .map(|key| ActionRecord::load(view, &key).map(|record| (key, record.node())))
         .collect()
 }
 
 fn lose(tx: &mut Transaction<'_>, key: &str, reason: String) -> Result<()> {
-    let mut dossier = Dossier::load(tx, key)?;
-    dossier.lapse(tx)?;
-    if dossier.action().state() == State::Claimed {
-        dossier.record(
+    let mut record = ActionRecord::load(tx, key)?;
+    record.apply_deadline(tx)?;
+    if record.action().state() == State::Claimed {
+        record.record(
             tx,
             Step::DispatchLost {},
             Actor::server(),

@@ -11,7 +11,7 @@ use wardkey_ledger::{Snapshot, Wanted};
 use wardkey_policy::Permission;
 use wardkey_verify::Report;
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::{ActionId, Caller, Cosigned, Gate, GateError, Result};
 
 /// An export is read in pages of this many events, cut short at this many bytes.
@@ -137,9 +137,9 @@ impl Gate {
 }
 
 fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -> Result<Bundle> {
-    let dossier = Dossier::load_for(view, caller, id)?;
-    let model = dossier.model_event(view)?;
-    let (own, related) = (&dossier.events().all, &dossier.events().related);
+    let record = ActionRecord::load_for(view, caller, id)?;
+    let model = record.model_event(view)?;
+    let (own, related) = (&record.events().all, &record.events().related);
     let (size, checkpoint) = Cosigned::covering(
         view,
         own.iter().chain(&model).copied().max().unwrap_or_default(),
@@ -158,7 +158,7 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
         workspace: view.workspace().to_string(),
         action: id.to_string(),
         checkpoint,
-        last: dossier.last_hash(),
+        last: record.last_hash(),
         events: own.iter().map(&mut entry).collect::<Result<_>>()?,
         related: related
             .iter()

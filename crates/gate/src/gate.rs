@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use wardkey_evidence::PublicKey;
-use wardkey_ledger::{Forecast, Ledger, Snapshot, Tagger, Transaction, Wanted};
+use wardkey_ledger::{Ledger, Prefetch, Snapshot, Tagger, Transaction, Wanted};
 use wardkey_policy::Permission;
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::keys::KnownCallers;
 use crate::policies::PolicyCache;
 use crate::summary::Detail;
@@ -71,31 +71,31 @@ impl Gate {
         &self,
         caller: &Caller,
         permission: Permission,
-        forecast: Forecast,
+        prefetch: Prefetch,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<Pending<T>> {
         caller.require(permission)?;
         let own = caller.clone();
-        let forecast = forecast.with(
+        let prefetch = prefetch.with(
             self.ledger
                 .is_shared()
                 .then(|| names::key(&caller.key().id)),
         );
-        Ok(self.ledger.queue(caller.workspace(), forecast, move |tx| {
+        Ok(self.ledger.queue(caller.workspace(), prefetch, move |tx| {
             own.confirm(tx).and_then(|()| job(tx, &own))
         })?)
     }
 
     /// A forecast that a write will read these records and the policy. Only a database across a network needs one.
-    pub(crate) fn forecast<K: IntoIterator<Item = String>>(
+    pub(crate) fn prefetch<K: IntoIterator<Item = String>>(
         &self,
         keys: impl FnOnce() -> K,
-    ) -> Forecast {
+    ) -> Prefetch {
         let keys = self
             .ledger
             .is_shared()
             .then(|| keys().into_iter().chain([names::POLICY.to_owned()]));
-        Forecast::default().with(keys.into_iter().flatten())
+        Prefetch::default().with(keys.into_iter().flatten())
     }
 
     pub(crate) async fn write<T: Send + 'static>(
@@ -104,7 +104,7 @@ impl Gate {
         permission: Permission,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.queue(caller, permission, Forecast::default(), job)?
+        self.queue(caller, permission, Prefetch::default(), job)?
             .committed()
             .await
     }
@@ -133,27 +133,29 @@ impl Gate {
         caller: &Caller,
         permission: Permission,
         id: ActionId,
-        job: impl FnOnce(&mut Transaction<'_>, &Caller, &mut Dossier) -> Result<()> + Send + 'static,
+        job: impl FnOnce(&mut Transaction<'_>, &Caller, &mut ActionRecord) -> Result<()>
+        + Send
+        + 'static,
     ) -> Result<Summary> {
         let write = self.queue(
             caller,
             permission,
-            self.forecast_for(&id),
+            self.prefetch_for(&id),
             move |tx, caller| {
-                let mut dossier = Dossier::load_for(tx, caller, &id)?;
-                dossier.lapse(tx)?;
-                job(tx, caller, &mut dossier)?;
-                Summary::new(tx, dossier, Detail::Result)
+                let mut record = ActionRecord::load_for(tx, caller, &id)?;
+                record.apply_deadline(tx)?;
+                job(tx, caller, &mut record)?;
+                Summary::new(tx, record, Detail::Result)
             },
         );
         write?.committed().await
     }
 
     /// For a write that reads an action, and tells its verdict's reason.
-    pub(crate) fn forecast_for(&self, id: &ActionId) -> Forecast {
+    pub(crate) fn prefetch_for(&self, id: &ActionId) -> Prefetch {
         let key = names::action(id);
-        self.forecast(|| [key.clone()]).then(move |view| {
-            let verdict = view.get::<Dossier>(&key).ok()??.events().verdict;
+        self.prefetch(|| [key.clone()]).then(move |view| {
+            let verdict = view.get::<ActionRecord>(&key).ok()??.events().verdict;
             Some(Wanted {
                 entries: vec![verdict],
                 ..Wanted::default()

@@ -10,7 +10,7 @@ use wardkey_ledger::{Tagger, Transaction};
 use wardkey_policy::action::State;
 use wardkey_policy::{Call, CallDigest, Permission};
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::request::Request;
 use crate::{ActionId, Caller, Gate, GateError, Result, memory, names, review};
 
@@ -53,7 +53,7 @@ impl Handovers {
     }
 
     /// Notes that the call of an allowed action is about to reach its client.
-    pub(crate) fn add(mut self, tx: &mut Transaction<'_>, allowed: &Dossier) -> Result<()> {
+    pub(crate) fn add(mut self, tx: &mut Transaction<'_>, allowed: &ActionRecord) -> Result<()> {
         if self.notes.len() == MAX_ON_THE_WAY {
             self.notes.remove(0);
         }
@@ -71,7 +71,7 @@ impl Handovers {
         mut self,
         tx: &mut Transaction<'_>,
         request: &Request,
-    ) -> Result<Option<Dossier>> {
+    ) -> Result<Option<ActionRecord>> {
         let Call {
             window_seconds,
             end_user,
@@ -82,9 +82,9 @@ impl Handovers {
             if window_seconds.is_none() && note.session != *request.session() {
                 continue;
             }
-            let dossier = Dossier::load_current(tx, &note.action)?;
+            let record = ActionRecord::load_current(tx, &note.action)?;
             let owner = if end_user.is_some() {
-                dossier.proposal(tx)?
+                record.proposal(tx)?
             } else {
                 None
             };
@@ -92,17 +92,17 @@ impl Handovers {
                 .and_then(|own| own.call.end_user)
                 .is_none_or(|owner| Some(owner) == *end_user)
             {
-                fitting.push((at, dossier));
+                fitting.push((at, record));
             }
         }
         // An action that was delivered twice leaves a second note, which must not stand in for a waiting one.
         if fitting
             .iter()
-            .any(|(_, dossier)| dossier.action().state() == State::Allowed)
+            .any(|(_, record)| record.action().state() == State::Allowed)
         {
-            fitting.retain(|(_, dossier)| dossier.action().state() == State::Allowed);
+            fitting.retain(|(_, record)| record.action().state() == State::Allowed);
         }
-        let session = |(_, dossier): &(usize, Dossier)| dossier.action().subject().session;
+        let session = |(_, record): &(usize, ActionRecord)| record.action().subject().session;
         if fitting
             .iter()
             .any(|other| Some(session(other)) != fitting.first().map(session))
@@ -112,21 +112,21 @@ impl Handovers {
                 .for_each(|note| note.is_interchangeable = true);
         }
         // The newest is taken, since an old one's client has probably left.
-        let Some((at, mut dossier)) = fitting.pop() else {
+        let Some((at, mut record)) = fitting.pop() else {
             return Ok(None);
         };
-        dossier.is_interchangeable |= self.notes.remove(at).is_interchangeable;
+        record.is_interchangeable |= self.notes.remove(at).is_interchangeable;
         for second in self
             .notes
             .iter_mut()
-            .filter(|note| note.action == *dossier.id())
+            .filter(|note| note.action == *record.id())
         {
             second.until = second
                 .until
                 .min(tx.now().plus_seconds(SECOND_ARRIVAL_SECONDS));
         }
         self.save(tx)?;
-        Ok(Some(dossier))
+        Ok(Some(record))
     }
 
     /// Forgets the notes for `action`, and says whether there were any.
@@ -166,8 +166,8 @@ impl Gate {
             move |tx, caller| match Handovers::load(tx, &tagger, caller.name(), request.digest())?
                 .take(tx, &request)?
             {
-                Some(mut dossier) if dossier.action().is_unclaimed() => {
-                    review::cancel(tx, &mut dossier, Actor::server(), reason)
+                Some(mut record) if record.action().is_unclaimed() => {
+                    review::cancel(tx, &mut record, Actor::server(), reason)
                 }
                 _ => Ok(()),
             },

@@ -9,7 +9,7 @@ use wardkey_policy::provenance::Origin;
 use wardkey_policy::record::Consent;
 use wardkey_policy::{Permission, Policy};
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::summary::Detail;
 use crate::{
     ActionId, ActivePolicy, Caller, Gate, GateError, Result, Summary, index, names, query, waiting,
@@ -52,7 +52,7 @@ pub struct Inbox {
 
 /// How the inbox stands.
 #[derive(Debug)]
-pub struct Pulse {
+pub struct InboxCounts {
     /// How many actions wait for a review, up to 100.
     pub held: usize,
     /// Those of them that a client is waiting for.
@@ -76,20 +76,20 @@ impl Case {
         .challenge())
     }
 
-    fn new(view: &View<'_>, active: &ActivePolicy, dossier: Dossier) -> Result<Self> {
+    fn new(view: &View<'_>, active: &ActivePolicy, record: ActionRecord) -> Result<Self> {
         let (judgement, call) = (
-            dossier.action().judgement(),
-            dossier.proposal(view)?.map(|proposal| proposal.call),
+            record.action().judgement(),
+            record.proposal(view)?.map(|proposal| proposal.call),
         );
         let mut traced = Vec::new();
         if let Some(call) = call
             .as_ref()
             .filter(|_| !judgement.facts.origins.is_empty())
         {
-            let policy = judge_of(view, active, &dossier)?;
-            let inquiry = policy.examine(dossier.action().agent(), call);
+            let policy = judge_of(view, active, &record)?;
+            let evaluation = policy.examine(record.action().agent(), call);
             let high_stakes = policy.tool(&call.tool).is_some_and(|tool| tool.high_stakes);
-            traced.extend(inquiry.traced().zip(&judgement.facts.origins).map(
+            traced.extend(evaluation.traced().zip(&judgement.facts.origins).map(
                 |((argument, value), origin)| Traced {
                     argument: argument.to_owned(),
                     value: value.to_owned(),
@@ -98,9 +98,9 @@ impl Case {
                 },
             ));
         }
-        let run = index::run_of(view, &dossier, call.as_ref())?;
+        let run = index::run_of(view, &record, call.as_ref())?;
         Ok(Self {
-            summary: Summary::new(view, dossier, Detail::Call)?,
+            summary: Summary::new(view, record, Detail::Call)?,
             traced,
             run,
         })
@@ -114,7 +114,7 @@ impl Gate {
         self.read(caller, Permission::ReadAll, move |view, _| {
             let keys = query::keys(view, Some(State::Pending), None, before.as_ref(), PAGE + 1)?;
             let active = policies.active(view)?;
-            let case = |key: &String| Case::new(view, &active, Dossier::load(view, key)?);
+            let case = |key: &String| Case::new(view, &active, ActionRecord::load(view, key)?);
             let cases = keys
                 .iter()
                 .take(PAGE)
@@ -138,14 +138,14 @@ impl Gate {
             Case::new(
                 view,
                 &policies.active(view)?,
-                Dossier::load_for(view, caller, &id)?,
+                ActionRecord::load_for(view, caller, &id)?,
             )
         })
         .await
     }
 
     /// The figures by which a page tells that the inbox has changed.
-    pub async fn pulse(&self, caller: &Caller) -> Result<Pulse> {
+    pub async fn pulse(&self, caller: &Caller) -> Result<InboxCounts> {
         self.read(caller, Permission::ReadAll, |view, _| {
             let keys = query::keys(view, Some(State::Pending), None, None, MAX_COUNTED)?;
             let ids = Vec::from_iter(
@@ -160,7 +160,7 @@ impl Gate {
                     awaited.push(id);
                 }
             }
-            Ok(Pulse {
+            Ok(InboxCounts {
                 held: keys.len(),
                 awaited,
                 events: view.size(),
@@ -171,8 +171,8 @@ impl Gate {
 }
 
 /// The policy that gave an action's latest verdict.
-fn judge_of(view: &View<'_>, active: &ActivePolicy, dossier: &Dossier) -> Result<Arc<Policy>> {
-    let digest = dossier.action().judgement().policy.digest;
+fn judge_of(view: &View<'_>, active: &ActivePolicy, record: &ActionRecord) -> Result<Arc<Policy>> {
+    let digest = record.action().judgement().policy.digest;
     if digest == active.id.digest {
         return Ok(Arc::clone(&active.policy));
     }
@@ -181,7 +181,7 @@ fn judge_of(view: &View<'_>, active: &ActivePolicy, dossier: &Dossier) -> Result
             .ok()
             .filter(|policy| policy.digest() == digest)
     };
-    dossier
+    record
         .events()
         .related
         .iter()

@@ -83,11 +83,11 @@ impl Gate {
                 session.last_words = Some(tx.size());
             }
             if is_from_user {
-                Run::update(tx, &turn, |tab, now| {
+                Run::update(tx, &turn, |usage, now| {
                     if is_new_message && turn.named_run.is_none() {
-                        tab.restart();
+                        usage.restart();
                     }
-                    tab.resume(now);
+                    usage.resume(now);
                 })?;
             }
             session.save(tx, &turn.session)?;

@@ -7,17 +7,17 @@ use wardkey_policy::document::{Access, Door, Mode};
 use wardkey_policy::record::Subject;
 use wardkey_policy::{Call, CallDigest, Repeat};
 
-use crate::court::Court;
-use crate::dossier::Dossier;
+use crate::court::Authorizer;
+use crate::dossier::ActionRecord;
 use crate::sessions::Session;
 use crate::{ActionId, Result, names, tags};
 
 /// What an earlier action with the same call means for a proposal.
 pub(crate) enum Precedent {
     /// The proposal asks for this action again.
-    Same(Dossier),
+    Same(ActionRecord),
     /// The proposal is a new action, which a person must allow because of this one.
-    Repeated(Dossier, Repeat),
+    Repeated(ActionRecord, Repeat),
 }
 
 /// The writes that the same reply asked for before a call, and that are yet to be claimed.
@@ -25,7 +25,7 @@ pub(crate) type EarlierWrites<'a> = &'a [(ActionId, CallDigest)];
 
 /// The keys of the records that can lead from a proposal to an action for the same agent, session,
 /// tool and arguments.
-pub(crate) struct Leads {
+pub(crate) struct DedupKeys {
     claim: Option<String>,
     call_id: Option<String>,
     session: String,
@@ -34,7 +34,7 @@ pub(crate) struct Leads {
     pub(crate) run_tag: Hash,
 }
 
-impl Leads {
+impl DedupKeys {
     pub(crate) fn new(
         tagger: &Tagger,
         subject: &Subject,
@@ -70,29 +70,29 @@ impl Leads {
     pub(crate) fn follow(
         &self,
         tx: &mut Transaction<'_>,
-        court: Court<'_>,
+        authorizer: Authorizer<'_>,
         call: &Call,
         earlier: EarlierWrites<'_>,
     ) -> Result<Option<Precedent>> {
-        for lead in self.claim.iter().chain(&self.call_id) {
-            if let Some(dossier) = load(tx, lead)? {
-                return Ok(Some(Precedent::Same(dossier)));
+        for dedup_key in self.claim.iter().chain(&self.call_id) {
+            if let Some(record) = load(tx, dedup_key)? {
+                return Ok(Some(Precedent::Same(record)));
             }
         }
-        let policy = &court.policy.policy;
+        let policy = &authorizer.policy.policy;
         // Joining withholds a call, which observe mode promises not to do. An undo is found by its original.
         if policy.document().mode == Mode::Observe || call.undoes.is_some() {
             return Ok(None);
         }
         if !policy.writes(&call.tool) {
             // A gateway's client has no call id by which it could come back for a read that was held.
-            let held = if court.door == Door::Adapter {
+            let held = if authorizer.door == Door::Adapter {
                 None
             } else {
                 load(tx, &self.session)?
             };
             return Ok(held
-                .filter(|dossier| dossier.action().is_unclaimed())
+                .filter(|record| record.action().is_unclaimed())
                 .map(Precedent::Same));
         }
         let may_repeat = policy.tool(&call.tool).is_some_and(|tool| tool.repeat);
@@ -103,11 +103,11 @@ impl Leads {
             earlier,
         };
         // The run's own comes first: having run it once, a run must not take over another's.
-        for lead in [&self.run, &self.revived, &self.session] {
-            let Some(dossier) = load(tx, lead)? else {
+        for dedup_key in [&self.run, &self.revived, &self.session] {
+            let Some(record) = load(tx, dedup_key)? else {
                 continue;
             };
-            match write.compare(tx, dossier, *lead == self.run)? {
+            match write.compare(tx, record, *dedup_key == self.run)? {
                 None => {}
                 Some(Precedent::Repeated(attempt, repeat)) if repeat.is_retry => {
                     let held = attempt
@@ -123,20 +123,20 @@ impl Leads {
         Ok(None)
     }
 
-    pub(crate) fn follow_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
+    pub(crate) fn follow_id(&self, tx: &mut Transaction<'_>) -> Result<Option<ActionRecord>> {
         self.call_id
             .as_ref()
-            .map_or(Ok(None), |lead| load(tx, lead))
+            .map_or(Ok(None), |dedup_key| load(tx, dedup_key))
     }
 
     /// Makes every lead point at a new action.
     pub(crate) fn point_at_new(
         self,
         tx: &mut Transaction<'_>,
-        dossier: &Dossier,
+        record: &ActionRecord,
         door: Door,
     ) -> Result<()> {
-        let action = dossier.action();
+        let action = record.action();
         let may_be_joined = action.judgement().verdict.terms.access == Access::Write
             || door != Door::Adapter && action.state() == State::Pending;
         let implicit = [self.session, self.run]
@@ -146,20 +146,24 @@ impl Leads {
             .into_iter()
             .chain(self.call_id)
             .chain(implicit)
-            .try_for_each(|lead| Ok(tx.put(lead, dossier.id())?))
+            .try_for_each(|dedup_key| Ok(tx.put(dedup_key, record.id())?))
     }
 
     /// Makes this proposal's token, call id and run name the action that it joined. Asking once
     /// more then writes nothing.
-    pub(crate) fn point_at_joined(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
-        if dossier.action().absorbs(false)
-            && load(tx, &self.run)?.is_none_or(|own| !own.action().absorbs(true))
+    pub(crate) fn point_at_joined(
+        self,
+        tx: &mut Transaction<'_>,
+        record: &ActionRecord,
+    ) -> Result<()> {
+        if record.action().deduplicates(false)
+            && load(tx, &self.run)?.is_none_or(|own| !own.action().deduplicates(true))
         {
-            tx.put(self.run, dossier.id())?;
+            tx.put(self.run, record.id())?;
         }
-        for lead in self.claim.into_iter().chain(self.call_id) {
-            if !tx.has(&lead)? {
-                tx.put(lead, dossier.id())?;
+        for dedup_key in self.claim.into_iter().chain(self.call_id) {
+            if !tx.has(&dedup_key)? {
+                tx.put(dedup_key, record.id())?;
             }
         }
         Ok(())
@@ -179,7 +183,7 @@ impl Write<'_> {
     fn compare(
         &self,
         tx: &mut Transaction<'_>,
-        twin: Dossier,
+        twin: ActionRecord,
         is_listed_for_run: bool,
     ) -> Result<Option<Precedent>> {
         let action = twin.action();
@@ -202,7 +206,7 @@ impl Write<'_> {
             let Some(repeat) = &action.judgement().facts.repeat else {
                 return Ok(None);
             };
-            let before = Dossier::load_current(tx, &repeat.of)?;
+            let before = ActionRecord::load_current(tx, &repeat.of)?;
             return self.compare(tx, before, is_listed_for_run && !repeat.is_retry);
         }
         let is_reported_failure = action.state() == State::Failed && !action.is_disputed();
@@ -221,7 +225,7 @@ impl Write<'_> {
     }
 
     /// Another write may have changed what `twin` did, so its old result would then report a false success.
-    fn join_or_hold(&self, tx: &Transaction<'_>, twin: Dossier) -> Result<Precedent> {
+    fn join_or_hold(&self, tx: &Transaction<'_>, twin: ActionRecord) -> Result<Precedent> {
         let subject = twin.action().subject();
         let last_write = match (
             self.earlier.last(),
@@ -229,7 +233,7 @@ impl Write<'_> {
         ) {
             (Some((_, digest)), _) => *digest,
             (None, Some(id)) => {
-                Dossier::load(tx, &names::action(id))?
+                ActionRecord::load(tx, &names::action(id))?
                     .action()
                     .subject()
                     .digest
@@ -247,7 +251,7 @@ impl Write<'_> {
     fn is_in_same_run(
         &self,
         tx: &Transaction<'_>,
-        twin: &Dossier,
+        twin: &ActionRecord,
         is_listed_for_run: bool,
     ) -> Result<bool> {
         if self.call.run.is_none() {
@@ -263,7 +267,7 @@ impl Write<'_> {
     }
 }
 
-fn repeated(tx: &Transaction<'_>, twin: Dossier, is_retry: bool) -> Result<Precedent> {
+fn repeated(tx: &Transaction<'_>, twin: ActionRecord, is_retry: bool) -> Result<Precedent> {
     let repeat = Repeat {
         of: twin.id().to_string(),
         at: twin.last_changed(tx)?,
@@ -283,8 +287,8 @@ pub(crate) fn by_claim(subject: &Subject, claim: &Hash) -> String {
     names::of_call(subject, format_args!("claim/{claim:.32}"))
 }
 
-fn load(tx: &mut Transaction<'_>, lead: &str) -> Result<Option<Dossier>> {
-    tx.get::<ActionId>(lead)?
-        .map(|id| Dossier::load_current(tx, id))
+fn load(tx: &mut Transaction<'_>, dedup_key: &str) -> Result<Option<ActionRecord>> {
+    tx.get::<ActionId>(dedup_key)?
+        .map(|id| ActionRecord::load_current(tx, id))
         .transpose()
 }

@@ -54,7 +54,7 @@ mod upkeep;
 mod waiting;
 mod workspaces;
 
-pub use accounts::{Account, Invitation, Knock};
+pub use accounts::{Account, Invitation, SignInChallenge};
 pub use answer::{Answer, Next};
 pub use budgets::{Charge, Prompt, Reservation};
 pub use caller::Caller;
@@ -66,16 +66,16 @@ pub use evidence::{BundleOptions, Export};
 pub use gate::Gate;
 pub use halts::{Halt, is_halted};
 pub use id::ActionId;
-pub use inbox::{Case, Inbox, Pulse, Traced};
+pub use inbox::{Case, Inbox, InboxCounts, Traced};
 pub use index::{
     Activation, Alert, AlertKind, Difference, Figures, Found, Period, Replay, Row, RunStep,
     RunSummary, Search, Span,
 };
 pub use inputs::{Labelled, Recall};
 pub use keys::{Key, Secret};
-pub use memory::{Memo, Memory, Merge};
+pub use memory::{Memory, Merge, SessionValue};
 pub use model::ModelCall;
-pub use outbox::Letter;
+pub use outbox::OutboxMessage;
 pub use pins::Change;
 pub use policies::ActivePolicy;
 pub use query::{Filter, MAX_WAIT, Page};

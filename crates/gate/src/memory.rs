@@ -8,7 +8,7 @@ use wardkey_ledger::{Index, Sealed, Tagger, Transaction, View, Wanted};
 use wardkey_policy::budget::{Estimate, Spend};
 use wardkey_policy::{Marks, Permission};
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::gate::on_behalf;
 use crate::runs::Run;
 use crate::sessions::{self, Session};
@@ -24,7 +24,7 @@ const MAX_MEMOS_IN_A_SESSION: usize = 1_000_000;
 
 /// A change to what is remembered for an agent.
 #[derive(Debug)]
-pub struct Memo {
+pub struct SessionValue {
     /// Only a keyed hash of it is stored.
     key: String,
     value: String,
@@ -38,7 +38,7 @@ fn placeholder_key(session: &str, placeholder: &str) -> String {
     format!("placeholder/{placeholder}/{session}")
 }
 
-impl Memo {
+impl SessionValue {
     /// The value behind a placeholder that the MCP gateway gave to `session`.
     pub fn placeholder(session: &str, placeholder: &str, value: &str) -> Self {
         Self::new(placeholder_key(session, placeholder), value.to_owned())
@@ -141,7 +141,7 @@ impl Memory<'_> {
     pub fn action(&self, id: &ActionId) -> Result<Summary> {
         Summary::new(
             self.view,
-            Dossier::load_for(self.view, self.caller, id)?,
+            ActionRecord::load_for(self.view, self.caller, id)?,
             Detail::Listing,
         )
     }
@@ -157,17 +157,17 @@ impl Memory<'_> {
         let turn = turn.tags(&self.tagger, self.caller);
         sessions::confirm_owner(self.view, &turn)?;
         // A settlement may still be on its way to the disk, so all else is left to the reservation.
-        let tab = Run::open(self.view, &turn)?.tab.settled();
+        let usage = Run::open(self.view, &turn)?.usage.settled();
         if is_step {
             let step = Estimate {
                 is_step,
                 ..Estimate::default()
             };
             budgets::allowance(&self.policy.policy, self.caller.name(), |budget| {
-                tab.allows(budget, &step, 0, self.view.now())
+                usage.allows(budget, &step, 0, self.view.now())
             })?;
         }
-        Ok(tab.spent())
+        Ok(usage.spent())
     }
 
     /// Whether `tool` requires another that has not returned in the session.
@@ -206,7 +206,7 @@ impl Gate {
         })?;
         // Compiling a policy is not slight.
         if is_slight && self.policies.last(caller.workspace()).is_some() {
-            self.ledger.glance(caller.workspace(), job).await
+            self.ledger.read_inline(caller.workspace(), job).await
         } else {
             self.ledger.read(caller.workspace(), job).await
         }
@@ -218,7 +218,7 @@ impl Gate {
         caller: &Caller,
         turn: &Turn,
         days: u32,
-        memos: Vec<Memo>,
+        memos: Vec<SessionValue>,
     ) -> Result<Pending<()>> {
         let (tagger, policies) = (self.tagger(caller), self.policies.clone());
         let session = tags::session(&tagger, caller, turn.session());
@@ -228,8 +228,8 @@ impl Gate {
                 .map(|memo| (name(&tagger, caller, &memo.key), memo)),
         );
         let merged = memos.iter().filter(|(_, memo)| memo.merge.is_some());
-        let forecast = self.forecast(|| merged.map(|(name, _)| name.clone()));
-        self.queue(caller, Permission::Act, forecast, move |tx, _| {
+        let prefetch = self.prefetch(|| merged.map(|(name, _)| name.clone()));
+        self.queue(caller, Permission::Act, prefetch, move |tx, _| {
             let days = policies
                 .active(tx)?
                 .policy
@@ -238,7 +238,7 @@ impl Gate {
                 .map_or(days, |most| most.min(days));
             for (
                 name,
-                Memo {
+                SessionValue {
                     mut value, merge, ..
                 },
             ) in memos

@@ -69,15 +69,15 @@ impl Gate {
             processors,
             provider_calls,
         });
-        let forecast = self.forecast(|| turn.records(caller.name()));
+        let prefetch = self.prefetch(|| turn.records(caller.name()));
         self.queue(
             caller,
             Permission::Act,
             // The gateway does not hold a reply back for its record.
             if charge.reservation.is_some() {
-                forecast.unhurried()
+                prefetch.deferred_commit()
             } else {
-                forecast
+                prefetch
             },
             move |tx, caller| {
                 let (id, seq) = announce(
@@ -115,7 +115,7 @@ impl Gate {
         self.queue(
             caller,
             Permission::Act,
-            self.forecast(|| turn.records(caller.name())),
+            self.prefetch(|| turn.records(caller.name())),
             move |tx, caller| {
                 announce(tx, notice, caller.actor(), None)?;
                 charge.map_or(Ok(()), |charge| charge.settle(tx, caller.name(), &turn))

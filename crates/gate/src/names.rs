@@ -11,14 +11,14 @@ pub(crate) const KEYS: &str = "key/";
 pub(crate) const HALTS: &str = "halt/";
 pub(crate) const MEMOS: &str = "memo/";
 pub(crate) const INPUTS: &str = "input/";
-pub(crate) const LETTERS: &str = "letter/";
+pub(crate) const OUTBOX: &str = "letter/";
 pub(crate) const PINS: &str = "pins/";
 pub(crate) const COSIGNED: &str = "cosigned";
 pub(crate) const POLICY: &str = "policy";
 /// The id of the key with which the console tries pipelines.
 pub(crate) const PLAYGROUND: &str = "playground";
 pub(crate) const KEY_COUNT: &str = "count/keys";
-pub(crate) const LETTER_COUNT: &str = "count/letters";
+pub(crate) const OUTBOX_COUNT: &str = "count/letters";
 pub(crate) const WORKSPACE_COUNT: &str = "count/workspaces";
 
 pub(crate) fn action(id: impl Display) -> String {
@@ -86,8 +86,8 @@ pub(crate) fn memo(tag: &Hash) -> String {
 }
 
 /// Letters sort by when they are due.
-pub(crate) fn letter(due: Timestamp, id: &str) -> String {
-    format!("{LETTERS}{:020}/{id}", due.as_micros())
+pub(crate) fn outbox_message(due: Timestamp, id: &str) -> String {
+    format!("{OUTBOX}{:020}/{id}", due.as_micros())
 }
 
 /// Something kept about one call in one session. Such keys sort together, and so share a page.

@@ -3,13 +3,13 @@
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction, View};
-use wardkey_policy::{Call, Inquiry};
+use wardkey_policy::{Call, Evaluation};
 
 use crate::{Result, names};
 
 /// The name under which a call's key is kept, if it has one.
-pub(crate) fn tag(tagger: &Tagger, call: &Call, inquiry: &Inquiry<'_>) -> Option<Hash> {
-    inquiry
+pub(crate) fn tag(tagger: &Tagger, call: &Call, evaluation: &Evaluation<'_>) -> Option<Hash> {
+    evaluation
         .once_key()
         .map(|key| tagger.tag("once", &[call.tool.as_bytes(), key.as_bytes()]))
 }

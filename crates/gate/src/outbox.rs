@@ -7,9 +7,9 @@ use wardkey_policy::Permission;
 
 use crate::{Caller, Gate, GateError, Result, Turn, limits, memory, names, tags};
 
-const MAX_LETTERS: usize = 100_000;
+const MAX_MESSAGES: usize = 100_000;
 const MAX_ATTEMPTS: u32 = 12;
-const LETTERS_PER_ROUND: usize = 32;
+const MESSAGES_PER_ROUND: usize = 32;
 /// The wait after the first attempt. Each later one is three times as long, up to a day.
 const FIRST_WAIT_SECONDS: u32 = 5;
 const MAX_WAIT_SECONDS: u32 = 24 * 60 * 60;
@@ -18,7 +18,7 @@ const DAYS_REMEMBERED: u32 = 30;
 
 /// A message to send now.
 #[derive(Debug)]
-pub struct Letter {
+pub struct OutboxMessage {
     /// The same in every attempt.
     pub id: String,
     /// Whoever posted it knows the address by this name.
@@ -29,7 +29,7 @@ pub struct Letter {
     next: Option<String>,
 }
 
-impl Letter {
+impl OutboxMessage {
     /// Whether it is lost if this attempt fails.
     pub fn is_last_attempt(&self) -> bool {
         self.next.is_none()
@@ -47,7 +47,7 @@ pub(crate) struct Stored {
 
 impl Stored {
     fn name(&self) -> String {
-        names::letter(self.due, &self.id)
+        names::outbox_message(self.due, &self.id)
     }
 }
 
@@ -79,12 +79,12 @@ impl Gate {
 
     /// Takes some of the letters that are due. Each will be due again, unless it is [`Self::delivered`]. One node
     /// takes them all, so that no other sends a letter again while its receiver is slow to answer.
-    pub async fn collect_letters(&self, workspace: &Workspace) -> Result<Vec<Letter>> {
+    pub async fn due_messages(&self, workspace: &Workspace) -> Result<Vec<OutboxMessage>> {
         if !self.ledger.is_leader() {
             return Ok(Vec::new());
         }
         let read = self.ledger.read(workspace, |view| {
-            let first = view.under::<Stored>(names::LETTERS, LETTERS_PER_ROUND)?;
+            let first = view.under::<Stored>(names::OUTBOX, MESSAGES_PER_ROUND)?;
             Ok::<_, GateError>(Vec::from_iter(
                 first
                     .iter()
@@ -106,15 +106,19 @@ impl Gate {
     }
 
     /// Ends a letter's attempts.
-    pub async fn delivered(&self, workspace: &Workspace, letter: Letter) -> Result<()> {
-        let Some(name) = letter.next else {
+    pub async fn delivered(
+        &self,
+        workspace: &Workspace,
+        outbox_message: OutboxMessage,
+    ) -> Result<()> {
+        let Some(name) = outbox_message.next else {
             return Ok(());
         };
         self.ledger
             .write(workspace, move |tx| {
                 if tx.has(&name)? {
                     tx.remove(name);
-                    limits::count_down(tx, names::LETTER_COUNT)?;
+                    limits::count_down(tx, names::OUTBOX_COUNT)?;
                 }
                 Ok(())
             })
@@ -125,21 +129,21 @@ impl Gate {
 pub(crate) fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> Result<()> {
     limits::count_up(
         tx,
-        names::LETTER_COUNT,
-        MAX_LETTERS,
+        names::OUTBOX_COUNT,
+        MAX_MESSAGES,
         "webhooks waiting to be delivered",
     )?;
-    let letter = Stored {
+    let outbox_message = Stored {
         body: tx.seal(&id, body)?,
         id,
         to,
         attempts: 0,
         due: tx.now(),
     };
-    Ok(tx.put(letter.name(), &letter)?)
+    Ok(tx.put(outbox_message.name(), &outbox_message)?)
 }
 
-fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<Letter>> {
+fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<OutboxMessage>> {
     let Some(mut stored) = tx.get::<Stored>(&name)? else {
         return Ok(None);
     };
@@ -151,9 +155,9 @@ fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<Letter>> {
     let next = (stored.attempts < MAX_ATTEMPTS).then(|| stored.name());
     match &next {
         Some(next) => tx.put(next.clone(), &stored)?,
-        None => limits::count_down(tx, names::LETTER_COUNT)?,
+        None => limits::count_down(tx, names::OUTBOX_COUNT)?,
     }
-    Ok(Some(Letter {
+    Ok(Some(OutboxMessage {
         body: tx.unseal(&stored.id, &stored.body)?,
         id: stored.id,
         to: stored.to,

@@ -10,7 +10,7 @@ use wardkey_policy::provenance::Origin;
 use wardkey_policy::record::{Channel, Input, Notice, Output, Proposal, Record, Status};
 use wardkey_policy::{CallDigest, Policy, Reading, Source, Tracer};
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::request::Request;
 use crate::sessions::Session;
 use crate::{ActivePolicy, GateError, Result, limits, names};
@@ -20,14 +20,14 @@ const LOOKBACK_BYTES: usize = 8 << 20;
 
 /// What is known of where some calls' values came from.
 #[derive(Default)]
-pub(crate) struct Trail {
+pub(crate) struct ProvenanceCache {
     /// What a door has seen of the conversation, which may be more than the ledger has.
     transcript: Vec<(Reading, Source)>,
     /// The origins that were found beforehand, by the policy and the call.
     traced: HashMap<(Hash, CallDigest), Vec<Origin>>,
 }
 
-impl Trail {
+impl ProvenanceCache {
     /// Whether [`Self::follow`] might search.
     pub(crate) fn is_needed(view: &View<'_>, policy: &Policy, request: &Request) -> Result<bool> {
         Ok(policy.writes(&request.call().tool)
@@ -43,7 +43,7 @@ impl Trail {
         readings: Vec<Reading>,
         requests: impl IntoIterator<Item = &'a Request>,
     ) -> Result<Self> {
-        let mut trail = Self {
+        let mut provenance_cache = Self {
             transcript: within_lookback(readings, policy, agent),
             ..Self::default()
         };
@@ -51,18 +51,18 @@ impl Trail {
             .into_iter()
             .filter(|request| policy.writes(&request.call().tool))
         {
-            let (session, inquiry) = (
+            let (session, evaluation) = (
                 Session::load(view, request.session())?,
                 policy.examine(agent, request.call()),
             );
-            if let Some(tracer) = inquiry.tracer(&session.labels) {
-                trail.traced.insert(
+            if let Some(tracer) = evaluation.tracer(&session.labels) {
+                provenance_cache.traced.insert(
                     (id.digest, request.digest()),
-                    trace(view, tracer, &session, &trail.transcript)?,
+                    trace(view, tracer, &session, &provenance_cache.transcript)?,
                 );
             }
         }
-        Ok(trail)
+        Ok(provenance_cache)
     }
 
     /// It searches only if the policy or the labels have changed since [`Self::follow`].
@@ -189,12 +189,12 @@ fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Readin
     };
     for claim in &session.calls {
         let id = view.event(*claim)?.unverified_body()?.subject;
-        let dossier = Dossier::load(view, &names::action(&id))?;
+        let record = ActionRecord::load(view, &names::action(&id))?;
         // Without the arguments, nobody can tell what in the result is their echo.
-        let Some(proposal) = payload(dossier.events().all.first().copied())? else {
+        let Some(proposal) = payload(record.events().all.first().copied())? else {
             continue;
         };
-        let output = payload(dossier.events().result)?;
+        let output = payload(record.events().result)?;
         if !room.takes(
             proposal.as_str().len() + output.as_ref().map_or(0, |output| output.as_str().len()),
         ) {
@@ -208,7 +208,7 @@ fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Readin
             },
             Json::Object(call.arguments),
         );
-        if dossier.action().judgement().verdict.terms.access == Access::Write {
+        if record.action().judgement().verdict.terms.access == Access::Write {
             let (tool, arguments) = (call.tool.clone(), arguments.clone());
             calls.insert(
                 *claim,
@@ -223,9 +223,9 @@ fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Readin
                 ),
             );
         }
-        if let Some((seq, output)) = dossier.events().result.zip(output) {
+        if let Some((seq, output)) = record.events().result.zip(output) {
             let result = output.content::<Output>()?.result;
-            let has_returned = dossier.action().status() == Some(Status::Returned);
+            let has_returned = record.action().status() == Some(Status::Returned);
             calls.insert(
                 seq,
                 (

@@ -7,7 +7,7 @@ use wardkey_ledger::{View, Wanted};
 use wardkey_policy::Permission;
 use wardkey_policy::action::State;
 
-use crate::dossier::{DISPATCHED, Dossier};
+use crate::dossier::{ActionRecord, DISPATCHED};
 use crate::summary::Detail;
 use crate::waiting::{Awaiting, LEASE_SECONDS};
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, names};
@@ -87,7 +87,7 @@ impl Gate {
             };
             view.prefetch(|| Wanted::records(keys.clone()))?;
             let summary =
-                |key: &String| Summary::new(view, Dossier::load(view, key)?, Detail::Listing);
+                |key: &String| Summary::new(view, ActionRecord::load(view, key)?, Detail::Listing);
             let actions = keys
                 .iter()
                 .take(limit)
@@ -108,21 +108,21 @@ impl Gate {
     async fn current(&self, caller: &Caller, id: &ActionId, detail: Detail) -> Result<Summary> {
         let (read_id, write_id) = (id.clone(), id.clone());
         let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
-            let dossier = Dossier::load_for(view, caller, &read_id)?;
-            dossier
+            let record = ActionRecord::load_for(view, caller, &read_id)?;
+            record
                 .action()
-                .lapse(view.now())
+                .overdue_step(view.now())
                 .is_none()
-                .then(|| Summary::new(view, dossier, detail))
+                .then(|| Summary::new(view, record, detail))
                 .transpose()
         });
         if let Some(summary) = read.await? {
             return Ok(summary);
         }
         self.write(caller, Permission::ReadOwn, move |tx, caller| {
-            let mut dossier = Dossier::load_for(tx, caller, &write_id)?;
-            dossier.lapse(tx)?;
-            Summary::new(tx, dossier, detail)
+            let mut record = ActionRecord::load_for(tx, caller, &write_id)?;
+            record.apply_deadline(tx)?;
+            Summary::new(tx, record, detail)
         })
         .await
     }

@@ -6,10 +6,10 @@ use wardkey_policy::document::Door;
 use wardkey_policy::record::{Output, Status, Step};
 use wardkey_policy::{Call, Permission};
 
-use crate::court::Court;
-use crate::dossier::Dossier;
+use crate::court::Authorizer;
+use crate::dossier::ActionRecord;
 use crate::handover::Handovers;
-use crate::provenance::Trail;
+use crate::provenance::ProvenanceCache;
 use crate::request::Request;
 use crate::{ActionId, Caller, Gate, Result, sessions};
 
@@ -37,8 +37,8 @@ impl Gate {
     pub async fn name_action(&self, caller: &Caller, id: ActionId, call: Call) -> Result<()> {
         let request = Request::new(&self.tagger(caller), caller, call, None)?;
         self.write(caller, Permission::Act, move |tx, caller| {
-            let dossier = Dossier::load_for(tx, caller, &id)?;
-            request.point_at(tx, &dossier)
+            let record = ActionRecord::load_for(tx, caller, &id)?;
+            request.point_at(tx, &record)
         })
         .await
     }
@@ -56,10 +56,10 @@ impl Gate {
         let results = Vec::from_iter(results.into_iter().filter_map(prepare));
         self.write(caller, Permission::Act, move |tx, caller| {
             for (request, reported) in results {
-                let Some(mut dossier) = request.find_by_id(tx)? else {
+                let Some(mut record) = request.find_by_id(tx)? else {
                     continue;
                 };
-                let action = dossier.action();
+                let action = record.action();
                 match (reported, action.claim()) {
                     (
                         Reported::Ran {
@@ -74,7 +74,7 @@ impl Gate {
                             status,
                             harmless,
                         };
-                        dossier.record(
+                        record.record(
                             tx,
                             step,
                             caller.actor(),
@@ -88,19 +88,20 @@ impl Gate {
                     (Reported::PassedOn { name }, None) => {
                         let handovers =
                             Handovers::load(tx, &tagger, caller.name(), request.digest())?;
-                        if !handovers.remove(tx, dossier.id())? {
+                        if !handovers.remove(tx, record.id())? {
                             continue;
                         }
-                        let (policy, trail) = (&policies.active(tx)?, &Trail::default());
-                        let court = Court {
+                        let (policy, provenance_cache) =
+                            (&policies.active(tx)?, &ProvenanceCache::default());
+                        let authorizer = Authorizer {
                             caller,
                             tagger: &tagger,
                             policy,
                             door: Door::Gateway,
-                            trail,
+                            provenance_cache,
                             promised: &[],
                         };
-                        court.claim_afresh(tx, &mut dossier, wardkey_ledger::random()?)?;
+                        authorizer.claim_afresh(tx, &mut record, wardkey_ledger::random()?)?;
                         sessions::expose_to_history(
                             tx,
                             caller,

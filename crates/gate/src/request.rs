@@ -8,9 +8,9 @@ use wardkey_policy::document::Door;
 use wardkey_policy::record::{Channel, Proposal, Subject};
 use wardkey_policy::{Call, CallDigest, Policy, Source};
 
-use crate::court::{Court, Dues};
-use crate::dossier::{Dossier, Origin};
-use crate::joining::{EarlierWrites, Leads, Precedent};
+use crate::court::{Authorizer, ClaimCharges};
+use crate::dossier::{ActionRecord, Origin};
+use crate::joining::{DedupKeys, EarlierWrites, Precedent};
 use crate::runs::Run;
 use crate::turn::TurnTags;
 use crate::{Caller, GateError, Result, Turn, limits, names, once, review, sessions, tags};
@@ -22,7 +22,7 @@ pub(crate) struct Request {
     subject: Subject,
     turn: TurnTags,
     private: Private,
-    leads: Leads,
+    dedup_keys: DedupKeys,
     call_tag: Option<Hash>,
 }
 
@@ -52,7 +52,7 @@ impl Request {
             session: turn.session,
             undoes: call.undoes.clone(),
         };
-        let leads = Leads::new(tagger, &subject, &call, claim);
+        let dedup_keys = DedupKeys::new(tagger, &subject, &call, claim);
         let call_tag = call
             .call_id
             .as_deref()
@@ -63,7 +63,7 @@ impl Request {
             call: proposal.call,
             subject,
             turn,
-            leads,
+            dedup_keys,
             call_tag,
         })
     }
@@ -94,7 +94,7 @@ impl Request {
             self.call_tag.as_ref().map(names::model),
         ];
         let halts = [None, Some(agent)].map(names::halt);
-        self.leads
+        self.dedup_keys
             .keys()
             .chain(self.turn.records(agent))
             .chain(halts)
@@ -103,79 +103,88 @@ impl Request {
     }
 
     /// The action that its call id names.
-    pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<Dossier>> {
-        self.leads.follow_id(tx)
+    pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<ActionRecord>> {
+        self.dedup_keys.follow_id(tx)
     }
 
-    /// Makes its call id name `dossier`, which must have the same session and call.
-    pub(crate) fn point_at(self, tx: &mut Transaction<'_>, dossier: &Dossier) -> Result<()> {
-        if *dossier.action().subject() != self.subject {
+    /// Makes its call id name `record`, which must have the same session and call.
+    pub(crate) fn point_at(self, tx: &mut Transaction<'_>, record: &ActionRecord) -> Result<()> {
+        if *record.action().subject() != self.subject {
             return Err(GateError::CallMismatch);
         }
-        self.leads.point_at_joined(tx, dossier)
+        self.dedup_keys.point_at_joined(tx, record)
     }
 
     /// Joins the action that this asks for again, or opens one. A new action comes with what claiming it would use up.
     pub(crate) fn enter(
         self,
         tx: &mut Transaction<'_>,
-        court: Court<'_>,
+        authorizer: Authorizer<'_>,
         earlier: EarlierWrites<'_>,
-    ) -> Result<(Dossier, Option<Dues>)> {
+    ) -> Result<(ActionRecord, Option<ClaimCharges>)> {
         sessions::enter(tx, &self.turn)?;
         sessions::expose_to_history(
             tx,
-            court.caller,
-            &court.policy.policy,
+            authorizer.caller,
+            &authorizer.policy.policy,
             &self.turn.session,
             &[],
         )?;
-        let (retried, repeat) = match self.leads.follow(tx, court, &self.call, earlier)? {
-            Some(Precedent::Same(dossier)) => {
-                return self.join(tx, court, &dossier).map(|()| (dossier, None));
+        let (retried, repeat) = match self
+            .dedup_keys
+            .follow(tx, authorizer, &self.call, earlier)?
+        {
+            Some(Precedent::Same(record)) => {
+                return self.join(tx, authorizer, &record).map(|()| (record, None));
             }
             Some(Precedent::Repeated(twin, repeat)) => {
                 (repeat.is_retry.then_some(twin), Some(repeat))
             }
             None => (None, None),
         };
-        let (ruled, dues) = court.rule(tx, &self.call, self.subject.digest, repeat, None)?;
+        let (ruled, charges) =
+            authorizer.rule(tx, &self.call, self.subject.digest, repeat, None)?;
         let origin = Origin::find(tx, self.call_tag)?;
-        let mut dossier = Dossier::open(
+        let mut record = ActionRecord::open(
             tx,
-            court.caller,
+            authorizer.caller,
             self.subject,
             self.private,
             ruled,
             origin,
-            self.leads.run_tag,
+            self.dedup_keys.run_tag,
         )?;
-        self.leads.point_at_new(tx, &dossier, court.door)?;
+        self.dedup_keys.point_at_new(tx, &record, authorizer.door)?;
         if let Some(mut attempt) = retried {
-            attempt.set_retry(tx, dossier.id().clone())?;
+            attempt.set_retry(tx, record.id().clone())?;
         }
-        Run::update(tx, &dues.turn, |tab, now| {
-            tab.tick(now);
-            if dossier.action().state() == State::Pending {
-                tab.pause();
+        Run::update(tx, &charges.turn, |usage, now| {
+            usage.tick(now);
+            if record.action().state() == State::Pending {
+                usage.pause();
             }
         })?;
-        review::reuse_approval(tx, &mut dossier)?;
-        Ok((dossier, Some(dues)))
+        review::reuse_approval(tx, &mut record)?;
+        Ok((record, Some(charges)))
     }
 
-    fn join(self, tx: &mut Transaction<'_>, court: Court<'_>, dossier: &Dossier) -> Result<()> {
-        self.leads.point_at_joined(tx, dossier)?;
-        if court.door != Door::Adapter && dossier.action().claim().is_some() {
+    fn join(
+        self,
+        tx: &mut Transaction<'_>,
+        authorizer: Authorizer<'_>,
+        record: &ActionRecord,
+    ) -> Result<()> {
+        self.dedup_keys.point_at_joined(tx, record)?;
+        if authorizer.door != Door::Adapter && record.action().claim().is_some() {
             // Its result is about to be read again, and the labels may have been cleared since.
             let source = Source::Action {
-                id: dossier.id().to_string(),
+                id: record.id().to_string(),
                 tool: self.call.tool.clone(),
             };
-            let text = (court.policy.policy.marks(&self.call.tool), source);
+            let text = (authorizer.policy.policy.marks(&self.call.tool), source);
             sessions::expose(
                 tx,
-                court.caller,
+                authorizer.caller,
                 &self.turn.session,
                 Channel::History,
                 [text],

@@ -5,20 +5,20 @@ use wardkey_ledger::Transaction;
 use wardkey_policy::action::{Action, State};
 use wardkey_policy::record::Step;
 
-use crate::dossier::{Dossier, remark};
+use crate::dossier::{ActionRecord, remark};
 use crate::{Result, review};
 
 /// Reconciles the attempt before `retry`, in the name of the reviewer whose approval has allowed that retry.
 pub(crate) fn settle_attempt(
     tx: &mut Transaction<'_>,
-    retry: &Dossier,
+    retry: &ActionRecord,
     reviewer: Actor,
 ) -> Result<()> {
     let repeat = retry.action().judgement().facts.repeat.as_ref();
     let Some(repeat) = repeat.filter(|repeat| repeat.is_retry) else {
         return Ok(());
     };
-    let mut attempt = Dossier::load_current(tx, &repeat.of)?;
+    let mut attempt = ActionRecord::load_current(tx, &repeat.of)?;
     if attempt.action().is_in_doubt() {
         let step = Step::ActionReconciled {
             happened: attempt.action().is_said_to_succeed(),
@@ -34,7 +34,7 @@ pub(crate) fn settle_attempt(
 pub(crate) fn withdraw_if_answered(
     tx: &mut Transaction<'_>,
     before: &Action,
-    attempt: &Dossier,
+    attempt: &ActionRecord,
 ) -> Result<()> {
     let Some(mut retry) = attempt.retry(tx)? else {
         return Ok(());

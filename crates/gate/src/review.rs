@@ -8,7 +8,7 @@ use wardkey_policy::action::State;
 use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
 use wardkey_policy::{CallDigest, Permission};
 
-use crate::dossier::{Dossier, recorded, remark};
+use crate::dossier::{ActionRecord, recorded, remark};
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, names, retries};
 
 /// A reviewer's answer.
@@ -53,58 +53,53 @@ impl Gate {
             .reviewer
             .as_deref()
             .map_or(Ok(()), |name| limits::name("reviewer", name))?;
-        self.update(
-            caller,
-            Permission::Review,
-            id,
-            move |tx, caller, dossier| {
-                let action = dossier.action();
-                if caller.name() == action.agent() {
-                    return Err(GateError::SelfReview);
+        self.update(caller, Permission::Review, id, move |tx, caller, record| {
+            let action = record.action();
+            if caller.name() == action.agent() {
+                return Err(GateError::SelfReview);
+            }
+            if review.digest != action.subject().digest {
+                return Err(GateError::CallMismatch);
+            }
+            let has_approved = action
+                .approvers()
+                .iter()
+                .any(|approver| approver.name == caller.name());
+            let is_repeat = match (review.decision, action.state()) {
+                (decision, State::Rejected) => decision == ReviewDecision::Reject,
+                (ReviewDecision::Approve, State::Pending) => has_approved,
+                (decision, _) => {
+                    decision == ReviewDecision::Approve && record.events().review.is_some()
                 }
-                if review.digest != action.subject().digest {
-                    return Err(GateError::CallMismatch);
+            };
+            if is_repeat {
+                return Ok(());
+            }
+            let actor = match &review.reviewer {
+                Some(person) => Actor {
+                    id: person.clone(),
+                    vouched_by: Voucher::Host,
+                    ..caller.actor()
+                },
+                None => caller.actor(),
+            };
+            match review.decision {
+                ReviewDecision::Approve => approve(tx, caller, record, review, actor),
+                ReviewDecision::Reject => {
+                    tx.remove(standing_key(record));
+                    record
+                        .record(
+                            tx,
+                            Step::HumanRejected {
+                                digest: review.digest,
+                            },
+                            actor,
+                            Some(remark(review.reason)?),
+                        )
+                        .map(drop)
                 }
-                let has_approved = action
-                    .approvers()
-                    .iter()
-                    .any(|approver| approver.name == caller.name());
-                let is_repeat = match (review.decision, action.state()) {
-                    (decision, State::Rejected) => decision == ReviewDecision::Reject,
-                    (ReviewDecision::Approve, State::Pending) => has_approved,
-                    (decision, _) => {
-                        decision == ReviewDecision::Approve && dossier.events().review.is_some()
-                    }
-                };
-                if is_repeat {
-                    return Ok(());
-                }
-                let actor = match &review.reviewer {
-                    Some(person) => Actor {
-                        id: person.clone(),
-                        vouched_by: Voucher::Host,
-                        ..caller.actor()
-                    },
-                    None => caller.actor(),
-                };
-                match review.decision {
-                    ReviewDecision::Approve => approve(tx, caller, dossier, review, actor),
-                    ReviewDecision::Reject => {
-                        tx.remove(standing_key(dossier));
-                        dossier
-                            .record(
-                                tx,
-                                Step::HumanRejected {
-                                    digest: review.digest,
-                                },
-                                actor,
-                                Some(remark(review.reason)?),
-                            )
-                            .map(drop)
-                    }
-                }
-            },
-        )
+            }
+        })
         .await
     }
 
@@ -115,9 +110,9 @@ impl Gate {
             caller,
             Permission::Cancel,
             id,
-            move |tx, caller, dossier| match dossier.action().state() {
+            move |tx, caller, record| match record.action().state() {
                 State::Cancelled => Ok(()),
-                _ => cancel(tx, dossier, caller.actor(), reason),
+                _ => cancel(tx, record, caller.actor(), reason),
             },
         )
         .await
@@ -127,13 +122,13 @@ impl Gate {
 fn approve(
     tx: &mut Transaction<'_>,
     caller: &Caller,
-    dossier: &mut Dossier,
+    record: &mut ActionRecord,
     review: Review,
     actor: Actor,
 ) -> Result<()> {
     let (judgement, session) = (
-        dossier.action().judgement(),
-        dossier.action().subject().session,
+        record.action().judgement(),
+        record.action().subject().session,
     );
     let (policy, terms) = (judgement.policy, judgement.verdict.terms);
     let uses = review.uses.unwrap_or(terms.uses);
@@ -149,7 +144,7 @@ fn approve(
             .account
             .as_ref()
             .ok_or(PasskeyError::BadSignature)?;
-        let (action, verdict) = (&dossier.id().to_string(), judgement.hash()?);
+        let (action, verdict) = (&record.id().to_string(), judgement.hash()?);
         account.passkey.check(
             &assertion,
             &Consent {
@@ -175,18 +170,18 @@ fn approve(
         expires_at,
         signed: signed.transpose()?,
     };
-    let seq = dossier.record(
+    let seq = record.record(
         tx,
         Step::HumanApproved(approval.clone()),
         actor.clone(),
         Some(remark(review.reason)?),
     )?;
-    if dossier.action().state() == State::Allowed {
-        retries::settle_attempt(tx, dossier, actor)?;
+    if record.action().state() == State::Allowed {
+        retries::settle_attempt(tx, record, actor)?;
     }
     if uses > 1 {
         tx.put(
-            standing_key(dossier),
+            standing_key(record),
             &Standing {
                 last_use: Reuse {
                     seq,
@@ -202,18 +197,18 @@ fn approve(
 
 /// Lets a pending action through on an identical call's approval, if that has a use left and was
 /// given under the same policy. A retry asks what no earlier approval has answered.
-pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
-    let is_retry = dossier
+pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord) -> Result<()> {
+    let is_retry = record
         .action()
         .judgement()
         .facts
         .repeat
         .as_ref()
         .is_some_and(|repeat| repeat.is_retry);
-    if dossier.action().state() != State::Pending || is_retry {
+    if record.action().state() != State::Pending || is_retry {
         return Ok(());
     }
-    let Some(Standing { last_use, policy }) = tx.get(&standing_key(dossier))? else {
+    let Some(Standing { last_use, policy }) = tx.get(&standing_key(record))? else {
         return Ok(());
     };
     let (reuse, judgement) = (
@@ -221,35 +216,32 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, dossier: &mut Dossier) ->
             number: last_use.number + 1,
             ..last_use
         },
-        dossier.action().judgement(),
+        record.action().judgement(),
     );
     let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
     if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
         tx.put(
-            standing_key(dossier),
+            standing_key(record),
             &Standing {
                 last_use: reuse.clone(),
                 policy,
             },
         )?;
-        dossier.record(tx, Step::ApprovalReused(reuse), Actor::server(), None)?;
+        record.record(tx, Step::ApprovalReused(reuse), Actor::server(), None)?;
     }
     Ok(())
 }
 
 /// Cancels an approved action if a key that approved it has been revoked, since that may have been stolen.
-pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, dossier: &mut Dossier) -> Result<()> {
-    let Some(seq) = dossier
+pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionRecord) -> Result<()> {
+    let Some(seq) = record
         .events()
         .review
-        .filter(|_| dossier.action().state() == State::Allowed)
+        .filter(|_| record.action().state() == State::Allowed)
     else {
         return Ok(());
     };
-    let (last, earlier) = (
-        recorded(tx, seq)?.1.key,
-        dossier.action().approvers().iter(),
-    );
+    let (last, earlier) = (recorded(tx, seq)?.1.key, record.action().approvers().iter());
     let keys = Vec::from_iter(
         earlier
             .filter_map(|approver| approver.key.clone())
@@ -259,7 +251,7 @@ pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, dossier: &mut Dossier) 
         if !tx.has(&names::key(&key))? {
             return cancel(
                 tx,
-                dossier,
+                record,
                 Actor::server(),
                 "a key that approved it has been revoked".to_owned(),
             );
@@ -271,16 +263,16 @@ pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, dossier: &mut Dossier) 
 /// Cancelling a call also withdraws what is left of its approval.
 pub(crate) fn cancel(
     tx: &mut Transaction<'_>,
-    dossier: &mut Dossier,
+    record: &mut ActionRecord,
     actor: Actor,
     reason: String,
 ) -> Result<()> {
-    tx.remove(standing_key(dossier));
-    dossier
+    tx.remove(standing_key(record));
+    record
         .record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?))
         .map(drop)
 }
 
-fn standing_key(dossier: &Dossier) -> String {
-    names::of_call(dossier.action().subject(), "approval")
+fn standing_key(record: &ActionRecord) -> String {
+    names::of_call(record.action().subject(), "approval")
 }

@@ -19,7 +19,7 @@ impl Halt {
 impl Gate {
     /// Halts a workspace whose chain does not begin with the events of a checkpoint that was kept of it, once for each
     /// such checkpoint. Says whether it does begin with them.
-    pub async fn confront(&self, kept: Checkpoint) -> Result<bool> {
+    pub async fn check_for_rollback(&self, kept: Checkpoint) -> Result<bool> {
         let workspace = kept.workspace().parse().unwrap_or_default();
         let read = self.ledger.read(&workspace, move |view| {
             if view.origin() != kept.origin {
@@ -46,7 +46,7 @@ impl Gate {
         Ok(is_whole)
     }
 
-    /// Halts a workspace that comes from a backup, unless [`Self::confront`] has. No checkpoint can show that nothing came after it.
+    /// Halts a workspace that comes from a backup, unless [`Self::check_for_rollback`] has. No checkpoint can show that nothing came after it.
     pub async fn halt_restored(&self, workspace: &Workspace) -> Result<()> {
         Ok(self
             .ledger

@@ -34,7 +34,7 @@ pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> Result<usize>
         })
         .await?;
     rotation
-        .reseal_records(workspace, names::LETTERS, |_, own: &mut outbox::Stored| {
+        .reseal_records(workspace, names::OUTBOX, |_, own: &mut outbox::Stored| {
             (own.id.clone(), &mut own.body)
         })
         .await?;

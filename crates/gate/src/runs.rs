@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Transaction, View};
-use wardkey_policy::budget::Tab;
+use wardkey_policy::budget::RunUsage;
 
 use crate::turn::TurnTags;
 use crate::{GateError, Result, names};
@@ -15,7 +15,8 @@ const MAX_LINKS: usize = 64;
 #[serde(rename_all = "snake_case")]
 enum Stored {
     Own {
-        tab: Tab,
+        #[serde(rename = "tab")]
+        usage: RunUsage,
         /// A session that names no runs may never end, so it gets a new tab each day.
         renews_at: Option<Timestamp>,
     },
@@ -25,7 +26,7 @@ enum Stored {
 /// The run at the top of a family.
 pub(crate) struct Run {
     tag: Hash,
-    pub(crate) tab: Tab,
+    pub(crate) usage: RunUsage,
     renews_at: Option<Timestamp>,
     /// A run that is yet to be recorded as part of this one.
     adopted: Option<Hash>,
@@ -39,7 +40,7 @@ impl Run {
             own.renews_at.get_or_insert(view.now().plus_days(1));
         }
         if let Some(seconds) = turn.window_seconds {
-            own.tab.slide(seconds, view.now());
+            own.usage.slide(seconds, view.now());
         }
         match turn
             .parent_run
@@ -47,7 +48,7 @@ impl Run {
             .transpose()?
         {
             Some(mut parent) if parent.tag != own.tag => {
-                parent.tab.absorb(&own.tab);
+                parent.usage.absorb(&own.usage);
                 Ok(Self {
                     adopted: Some(own.tag),
                     ..parent
@@ -60,17 +61,17 @@ impl Run {
     pub(crate) fn update(
         tx: &mut Transaction<'_>,
         turn: &TurnTags,
-        change: impl FnOnce(&mut Tab, Timestamp),
+        change: impl FnOnce(&mut RunUsage, Timestamp),
     ) -> Result<()> {
         let mut run = Self::open(tx, turn)?;
-        change(&mut run.tab, tx.now());
+        change(&mut run.usage, tx.now());
         run.save(tx)
     }
 
     /// Takes the time around a review off the clock of the run with this tag.
     pub(crate) fn pause(tx: &mut Transaction<'_>, tag: Hash) -> Result<()> {
         let mut run = Self::find(tx, tag)?;
-        run.tab.pause();
+        run.usage.pause();
         run.save(tx)
     }
 
@@ -86,7 +87,7 @@ impl Run {
         Ok(tx.put(
             names::run(&self.tag),
             &Stored::Own {
-                tab: self.tab,
+                usage: self.usage,
                 renews_at: self.renews_at,
             },
         )?)
@@ -96,12 +97,12 @@ impl Run {
         for _ in 0..MAX_LINKS {
             match view.get(&names::run(&tag))? {
                 Some(Stored::PartOf(parent)) => tag = parent,
-                Some(Stored::Own { tab, renews_at })
+                Some(Stored::Own { usage, renews_at })
                     if renews_at.is_none_or(|at| view.now() < at) =>
                 {
                     return Ok(Self {
                         tag,
-                        tab,
+                        usage,
                         renews_at,
                         adopted: None,
                     });
@@ -109,7 +110,7 @@ impl Run {
                 _ => {
                     return Ok(Self {
                         tag,
-                        tab: Tab::default(),
+                        usage: RunUsage::default(),
                         renews_at: None,
                         adopted: None,
                     });

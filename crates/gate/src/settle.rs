@@ -51,12 +51,12 @@ impl Gate {
             harmless,
         };
         let private = Private::erasable(&output)?;
-        self.update(caller, Permission::Act, id, move |tx, caller, dossier| {
-            if dossier.action().is_dispatched() {
+        self.update(caller, Permission::Act, id, move |tx, caller, record| {
+            if record.action().is_dispatched() {
                 return Err(GateError::ClaimMismatch);
             }
-            if !is_recorded(tx, dossier.events().result, &step, &output)? {
-                dossier.record(tx, step, caller.actor(), Some(private))?;
+            if !is_recorded(tx, record.events().result, &step, &output)? {
+                record.record(tx, step, caller.actor(), Some(private))?;
             }
             Ok(())
         })
@@ -117,15 +117,15 @@ impl Gate {
             caller,
             Permission::Reconcile,
             id,
-            move |tx, caller, dossier| {
-                let action = dossier.action();
+            move |tx, caller, record| {
+                let action = record.action();
                 if action.state() == State::Reconciled
                     && (action.effect() == Some(Effect::Happened)) == happened
                 {
                     return Ok(());
                 }
 
-                dossier
+                record
                     .record(
                         tx,
                         Step::ActionReconciled { happened },
@@ -155,10 +155,10 @@ impl Gate {
             0,
             MAX_DETAILS_BYTES,
         )?;
-        self.update(caller, Permission::Observe, id, move |tx, caller, dossier| {
-            let earlier = &dossier.events().observations;
+        self.update(caller, Permission::Observe, id, move |tx, caller, record| {
+            let earlier = &record.events().observations;
             // The latest outcome counts, so only a repeat of that one is no news.
-            let is_news = matches!(step, Step::OutcomeObserved { status } if dossier.action().outcome() != Some(status));
+            let is_news = matches!(step, Step::OutcomeObserved { status } if record.action().outcome() != Some(status));
             if !is_news && is_recorded(tx, earlier.iter().copied(), &step, &observation)? {
                 return Ok(());
             }
@@ -167,7 +167,7 @@ impl Gate {
                     "an action holds at most {MAX_OBSERVATIONS} receipts and outcomes"
                 )));
             }
-            dossier.record(tx, step, caller.actor(), Some(Private::erasable(&observation)?)).map(drop)
+            record.record(tx, step, caller.actor(), Some(Private::erasable(&observation)?)).map(drop)
         })
         .await
     }

@@ -2,10 +2,10 @@ use wardkey_evidence::Json;
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::View;
 use wardkey_policy::Call;
-use wardkey_policy::action::{Action, Effect, Exhibit, State};
+use wardkey_policy::action::{Action, Effect, EvidenceKind, State};
 use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
 
-use crate::dossier::{Dossier, recorded};
+use crate::dossier::{ActionRecord, recorded};
 use crate::{ActionId, Result, ReviewDecision, names, waiting};
 
 /// An action, as a door shows it.
@@ -38,7 +38,7 @@ pub struct Summary {
 #[derive(Clone, Debug)]
 pub struct ObservationSummary {
     /// Which of the three.
-    pub kind: Exhibit,
+    pub kind: EvidenceKind,
     /// Who recorded it.
     pub by: String,
     /// An outcome's status, or the effect that a reconciliation found.
@@ -67,8 +67,8 @@ pub(crate) enum Detail {
 }
 
 impl Summary {
-    pub(crate) fn new(view: &View<'_>, dossier: Dossier, detail: Detail) -> Result<Self> {
-        let events = dossier.events();
+    pub(crate) fn new(view: &View<'_>, record: ActionRecord, detail: Detail) -> Result<Self> {
+        let events = record.events();
         let reason = view
             .private::<Reasoning>(events.verdict)?
             .map(|reasoning| reasoning.reason);
@@ -80,7 +80,7 @@ impl Summary {
             .transpose()?
             .flatten();
         let call = if detail == Detail::Call {
-            dossier.proposal(view)?.map(|proposal| proposal.call)
+            record.proposal(view)?.map(|proposal| proposal.call)
         } else {
             None
         };
@@ -91,20 +91,20 @@ impl Summary {
         let observations = observed
             .map(|seq| observation(view, *seq))
             .collect::<Result<_>>()?;
-        let undo = dossier
+        let undo = record
             .undo(view)?
             .map(|undo| (undo.id().clone(), undo.action().state()));
-        let earlier = match &dossier.action().judgement().facts.repeat {
+        let earlier = match &record.action().judgement().facts.repeat {
             Some(repeat) if detail == Detail::Call => {
-                let earlier = Dossier::load(view, &names::action(&repeat.of))?;
+                let earlier = ActionRecord::load(view, &names::action(&repeat.of))?;
                 Some(Box::new(Self::new(view, earlier, Detail::Result)?))
             }
             _ => None,
         };
         let is_awaited =
-            dossier.action().state() == State::Pending && waiting::is_awaited(view, dossier.id())?;
-        let is_interchangeable = dossier.is_interchangeable;
-        let (id, action) = dossier.into_parts();
+            record.action().state() == State::Pending && waiting::is_awaited(view, record.id())?;
+        let is_interchangeable = record.is_interchangeable;
+        let (id, action) = record.into_parts();
         Ok(Self {
             reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
             id,
@@ -134,7 +134,7 @@ fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
                 Effect::None
             };
             (
-                Exhibit::Reconciliation,
+                EvidenceKind::Reconciliation,
                 Some(effect.as_str()),
                 Some(Observation {
                     details,
@@ -142,10 +142,12 @@ fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
                 }),
             )
         }
-        Step::OutcomeObserved { status } => {
-            (Exhibit::Outcome, Some(status.as_str()), view.private(seq)?)
-        }
-        _ => (Exhibit::Receipt, None, view.private(seq)?),
+        Step::OutcomeObserved { status } => (
+            EvidenceKind::Outcome,
+            Some(status.as_str()),
+            view.private(seq)?,
+        ),
+        _ => (EvidenceKind::Receipt, None, view.private(seq)?),
     };
     Ok(ObservationSummary {
         kind,

@@ -9,9 +9,9 @@ use wardkey_policy::document::{Access, Door};
 use wardkey_policy::record::Output;
 use wardkey_policy::{Call, Permission, Policy};
 
-use crate::court::Court;
-use crate::dossier::Dossier;
-use crate::provenance::Trail;
+use crate::court::Authorizer;
+use crate::dossier::ActionRecord;
+use crate::provenance::ProvenanceCache;
 use crate::request::Request;
 use crate::runs::Run;
 use crate::sessions::Session;
@@ -54,7 +54,7 @@ impl Gate {
         let policies = self.policies.clone();
         self.read(caller, Permission::ReadAll, move |view, caller| {
             let (named, policy) = (
-                Dossier::load_for(view, caller, &id)?,
+                ActionRecord::load_for(view, caller, &id)?,
                 policies.active(view)?.policy,
             );
             let originals = if whole_run {
@@ -88,32 +88,36 @@ impl Gate {
             wardkey_ledger::random()?,
         );
         let write = self.write(caller, Permission::Undo, move |tx, caller| {
-            let (mut original, policy) =
-                (Dossier::load_for(tx, caller, &id)?, &policies.active(tx)?);
-            let court = Court {
+            let (mut original, policy) = (
+                ActionRecord::load_for(tx, caller, &id)?,
+                &policies.active(tx)?,
+            );
+            let authorizer = Authorizer {
                 caller,
                 tagger: &tagger,
                 policy,
                 door: Door::Mcp,
-                trail: &Trail::default(),
+                provenance_cache: &ProvenanceCache::default(),
                 promised: &[],
             };
             let mut earlier = original.undo(tx)?;
-            earlier.iter_mut().try_for_each(|undo| undo.lapse(tx))?;
-            let stands = |undo: &Dossier| {
-                undo.action().absorbs(true) && undo.action().state() != State::Rejected
+            earlier
+                .iter_mut()
+                .try_for_each(|undo| undo.apply_deadline(tx))?;
+            let stands = |undo: &ActionRecord| {
+                undo.action().deduplicates(true) && undo.action().state() != State::Rejected
             };
             let (undo, is_granted) = if let Some(mut undo) = earlier.filter(stands) {
                 let is_own = undo.action().agent() == caller.name();
-                let is_granted = is_own && court.claim_afresh(tx, &mut undo, claim)?;
+                let is_granted = is_own && authorizer.claim_afresh(tx, &mut undo, claim)?;
                 (undo, is_granted)
             } else {
                 let call = compensation(tx, &policy.policy, &original, toolbox.as_ref())?
                     .map_err(|why| GateError::Conflict(format!("{id} cannot be undone: {why}")))?;
                 let (mut undo, _) =
-                    Request::new(&tagger, caller, call, None)?.enter(tx, court, &[])?;
+                    Request::new(&tagger, caller, call, None)?.enter(tx, authorizer, &[])?;
                 original.set_undo(tx, undo.id().clone())?;
-                let is_granted = court.claim_afresh(tx, &mut undo, claim)?;
+                let is_granted = authorizer.claim_afresh(tx, &mut undo, claim)?;
                 (undo, is_granted)
             };
             Ok((Summary::new(tx, undo, Detail::Call)?, is_granted))
@@ -140,7 +144,7 @@ impl Gate {
                 .document()
                 .retention_days
                 .unwrap_or(KEPT_DAYS);
-            let session = Dossier::load(tx, &key)?.action().subject().session;
+            let session = ActionRecord::load(tx, &key)?.action().subject().session;
             memory::put(tx, name, &session, days.min(KEPT_DAYS), &snapshot)
         })
         .await
@@ -163,7 +167,7 @@ fn kept(tagger: &Tagger, id: &ActionId) -> String {
 fn compensation(
     view: &View<'_>,
     policy: &Policy,
-    original: &Dossier,
+    original: &ActionRecord,
     toolbox: &dyn Toolbox,
 ) -> Result<std::result::Result<Call, String>> {
     let action = original.action();
@@ -212,7 +216,7 @@ fn compensation(
     }))
 }
 
-fn writes_of_run(view: &View<'_>, named: &Dossier) -> Result<Vec<Dossier>> {
+fn writes_of_run(view: &View<'_>, named: &ActionRecord) -> Result<Vec<ActionRecord>> {
     let is_window = named
         .proposal(view)?
         .is_some_and(|proposal| proposal.call.window_seconds.is_some());
@@ -223,7 +227,7 @@ fn writes_of_run(view: &View<'_>, named: &Dossier) -> Result<Vec<Dossier>> {
     );
     for _ in 0..MAX_SEARCHED {
         let Some(id) = next else { break };
-        let write = Dossier::load(view, &names::action(id))?;
+        let write = ActionRecord::load(view, &names::action(id))?;
         next = write.previous_write().cloned();
         if Run::top(view, write.run())? == run
             && (!is_window || write.events().all.first() >= since)

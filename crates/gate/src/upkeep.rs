@@ -5,7 +5,7 @@ use wardkey_ledger::{Snapshot, Transaction, Workspace};
 use wardkey_policy::Permission;
 use wardkey_policy::record::Step;
 
-use crate::dossier::{Dossier, recorded};
+use crate::dossier::{ActionRecord, recorded};
 use crate::policies::PolicyCache;
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, inputs, memory, names, review};
 
@@ -15,10 +15,10 @@ const CHORES_PER_WRITE: usize = 64;
 impl Gate {
     /// Erases an action's private payloads and its session's memos and inputs, and cancels it if it is not claimed yet.
     pub async fn erase(&self, caller: &Caller, id: ActionId) -> Result<Summary> {
-        self.update(caller, Permission::Administer, id, |tx, caller, dossier| {
-            memory::erase(tx, &dossier.action().subject().session)?;
-            inputs::erase(tx, &dossier.action().subject().session)?;
-            erase(tx, dossier, caller.actor())
+        self.update(caller, Permission::Administer, id, |tx, caller, record| {
+            memory::erase(tx, &record.action().subject().session)?;
+            inputs::erase(tx, &record.action().subject().session)?;
+            erase(tx, record, caller.actor())
         })
         .await
     }
@@ -47,7 +47,7 @@ impl Gate {
             let is_all = due.len().max(old.len()) < CHORES_PER_WRITE;
             self.ledger
                 .write(workspace, move |tx| {
-                    due.iter().try_for_each(|key| lapse(tx, key))?;
+                    due.iter().try_for_each(|key| apply_deadline(tx, key))?;
                     old.into_iter()
                         .try_for_each(|(seq, subject)| retire(tx, seq, &subject))
                 })
@@ -59,11 +59,11 @@ impl Gate {
     }
 }
 
-fn lapse(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
+fn apply_deadline(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
     if key.starts_with(names::MEMOS) {
         memory::expire(tx, key)
     } else {
-        Dossier::load(tx, key)?.lapse(tx)
+        ActionRecord::load(tx, key)?.apply_deadline(tx)
     }
 }
 
@@ -88,18 +88,18 @@ fn chores(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<Chores> {
 /// An action is erased whole when its oldest payload is too old.
 fn retire(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
     tx.erase(seq);
-    let Some(mut dossier) = tx.get::<Dossier>(&names::action(subject))? else {
+    let Some(mut record) = tx.get::<ActionRecord>(&names::action(subject))? else {
         return Ok(());
     };
-    dossier.lapse(tx)?;
-    erase(tx, &mut dossier, Actor::server())
+    record.apply_deadline(tx)?;
+    erase(tx, &mut record, Actor::server())
 }
 
-fn erase(tx: &mut Transaction<'_>, dossier: &mut Dossier, actor: Actor) -> Result<()> {
-    if let Some(model_event) = dossier.model_event(tx)? {
+fn erase(tx: &mut Transaction<'_>, record: &mut ActionRecord, actor: Actor) -> Result<()> {
+    if let Some(model_event) = record.model_event(tx)? {
         tx.erase(model_event);
     }
-    let last = dossier
+    let last = record
         .events()
         .all
         .last()
@@ -108,11 +108,11 @@ fn erase(tx: &mut Transaction<'_>, dossier: &mut Dossier, actor: Actor) -> Resul
     if matches!(last, Some((Step::PayloadErased {}, _))) {
         return Ok(());
     }
-    if dossier.action().is_unclaimed() {
-        review::cancel(tx, dossier, actor.clone(), String::new())?;
+    if record.action().is_unclaimed() {
+        review::cancel(tx, record, actor.clone(), String::new())?;
     }
-    dossier.events().all.iter().for_each(|seq| tx.erase(*seq));
-    dossier
+    record.events().all.iter().for_each(|seq| tx.erase(*seq));
+    record
         .record(tx, Step::PayloadErased {}, actor, None)
         .map(drop)
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
-use wardkey_ledger::{Forecast, Transaction, View};
+use wardkey_ledger::{Prefetch, Transaction, View};
 
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, memory, names};
 
@@ -42,10 +42,10 @@ impl<'a> Awaiting<'a> {
     /// The note only informs reviewers, so nobody waits for it, and a ledger that cannot take it stops nothing.
     fn note(&self, is_waiting: bool) {
         let (name, session, request) = (name(&self.action), self.session, self.request.clone());
-        let forecast = Forecast::default().with([name.clone()]).unhurried();
+        let prefetch = Prefetch::default().with([name.clone()]).deferred_commit();
         let _ = self.gate.ledger.queue(
             self.caller.workspace(),
-            forecast,
+            prefetch,
             move |tx: &mut Transaction<'_>| {
                 let (mut leases, until) = (load(tx, &name)?, tx.now().plus_seconds(LEASE_SECONDS));
                 leases.retain(|lease| lease.request != request);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use metrics::Gauge;
 
 use crate::writer::Done;
-use crate::{Forecast, LedgerError, Transaction, Workspace, lock};
+use crate::{LedgerError, Prefetch, Transaction, Workspace, lock};
 
 const MAX_IN_A_LANE: usize = 4_096;
 const MAX_IN_ALL: usize = 16_384;
@@ -17,15 +17,15 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 type Run = Box<dyn FnOnce(&mut Transaction<'_>) -> Done + Send>;
 
 pub(crate) struct Job {
-    pub(crate) forecast: Forecast,
+    pub(crate) prefetch_plan: Prefetch,
     pub(crate) run: Run,
     since: Instant,
 }
 
 impl Job {
-    pub(crate) fn new(forecast: Forecast, run: Run) -> Self {
+    pub(crate) fn new(prefetch_plan: Prefetch, run: Run) -> Self {
         Self {
-            forecast,
+            prefetch_plan,
             run,
             since: Instant::now(),
         }

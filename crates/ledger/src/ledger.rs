@@ -11,7 +11,7 @@ use crate::keyring::Keyring;
 use crate::lanes::Job;
 use crate::watch::Watchers;
 use crate::writer::{Done, Writer};
-use crate::{Forecast, LedgerError, Snapshot, Tagger, Transaction, View, Watch, Workspace};
+use crate::{LedgerError, Prefetch, Snapshot, Tagger, Transaction, View, Watch, Workspace};
 
 const MAX_RUNNING_READS: usize = 8;
 /// As many as there can be watches, which may all wake at once, and as many again.
@@ -103,7 +103,7 @@ impl Ledger {
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        self.queue(workspace, Forecast::default(), job)?
+        self.queue(workspace, Prefetch::default(), job)?
             .committed()
             .await
     }
@@ -113,7 +113,7 @@ impl Ledger {
     pub fn queue<T, E>(
         &self,
         workspace: &Workspace,
-        forecast: Forecast,
+        prefetch_plan: Prefetch,
         job: impl FnOnce(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
     ) -> Result<Queued<T, E>, LedgerError>
     where
@@ -129,7 +129,7 @@ impl Ledger {
             }
         };
         self.writer
-            .submit(workspace, Job::new(forecast, Box::new(run)))?;
+            .submit(workspace, Job::new(prefetch_plan, Box::new(run)))?;
         Ok(Queued(receiver))
     }
 
@@ -150,7 +150,7 @@ impl Ledger {
 
     /// The same for a job that reads only a few records. On SQLite it runs on this thread, since that takes less time
     /// than waking another.
-    pub async fn glance<T, E>(
+    pub async fn read_inline<T, E>(
         &self,
         workspace: &Workspace,
         job: impl FnOnce(&Snapshot<'_>) -> Result<T, E> + Send + 'static,

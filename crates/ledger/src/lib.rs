@@ -38,7 +38,7 @@ pub use error::{LedgerError, OpenError};
 pub use files::{create_private_file, lock_folder, replace_private_file};
 pub use ledger::{Ledger, Queued};
 pub use location::Location;
-pub use prefetch::{Forecast, Wanted};
+pub use prefetch::{Prefetch, Wanted};
 pub use rotation::{KeyKind, Rotation};
 pub use sealed::Sealed;
 pub use secrets::{Tagger, new_id, random};

@@ -33,13 +33,13 @@ type Sequel = Box<dyn FnOnce(&View<'_>) -> Option<Wanted> + Send>;
 
 /// What one write expects to read, and whether its caller will wait for the disk.
 #[derive(Default)]
-pub struct Forecast {
+pub struct Prefetch {
     records: Vec<String>,
     sequel: Option<Sequel>,
-    pub(crate) is_unhurried: bool,
+    pub(crate) has_deferred_commit: bool,
 }
 
-impl Forecast {
+impl Prefetch {
     /// Adds the records with these keys.
     #[must_use]
     pub fn with(mut self, keys: impl IntoIterator<Item = String>) -> Self {
@@ -49,9 +49,9 @@ impl Forecast {
 
     /// Says that nobody will wait for its commit, which may then be put off for a moment and shared with later writes.
     #[must_use]
-    pub fn unhurried(self) -> Self {
+    pub fn deferred_commit(self) -> Self {
         Self {
-            is_unhurried: true,
+            has_deferred_commit: true,
             ..self
         }
     }
@@ -69,12 +69,12 @@ impl Forecast {
 /// Fetches all of them, in two round trips at most.
 pub(crate) fn fulfil(
     view: &View<'_>,
-    forecasts: impl Iterator<Item = Forecast>,
+    prefetch_plans: impl Iterator<Item = Prefetch>,
 ) -> Result<(), LedgerError> {
     let (mut first, mut second, mut sequels) = (Wanted::default(), Wanted::default(), Vec::new());
-    for Forecast {
+    for Prefetch {
         records, sequel, ..
-    } in forecasts
+    } in prefetch_plans
     {
         first.records.extend(records);
         sequels.extend(sequel);

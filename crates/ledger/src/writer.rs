@@ -135,12 +135,16 @@ impl Crew {
         if self.shared.database.is_shared() {
             prefetch::fulfil(
                 &transaction,
-                jobs.iter_mut().map(|job| std::mem::take(&mut job.forecast)),
+                jobs.iter_mut()
+                    .map(|job| std::mem::take(&mut job.prefetch_plan)),
             )?;
         }
         let (jobs, began) = (batch.unrun.insert(jobs), Instant::now());
         let mut may_linger = !self.shared.database.is_shared();
-        while let Some(Job { run, forecast, .. }) = jobs.pop_front() {
+        while let Some(Job {
+            run, prefetch_plan, ..
+        }) = jobs.pop_front()
+        {
             // A job that panics loses its own changes, and no others.
             let done = catch_unwind(AssertUnwindSafe(|| run(&mut transaction))).ok();
             let is_kept = done.as_ref().is_some_and(|done| done.keep);
@@ -149,7 +153,7 @@ impl Crew {
             if began.elapsed() > MAX_BATCH_TIME {
                 break;
             }
-            may_linger &= is_kept && forecast.is_unhurried;
+            may_linger &= is_kept && prefetch_plan.has_deferred_commit;
             if let Some(left) = LINGER
                 .checked_sub(began.elapsed())
                 .filter(|_| may_linger && jobs.is_empty())

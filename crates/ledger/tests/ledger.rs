@@ -13,7 +13,7 @@ use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Json, Timestamp, merkle};
 use wardkey_ledger::{
-    Clock, Draft, Forecast, Index, Ledger, LedgerError, Location, OpenError, Private, Snapshot,
+    Clock, Draft, Index, Ledger, LedgerError, Location, OpenError, Prefetch, Private, Snapshot,
     Transaction, Workspace,
 };
 
@@ -447,19 +447,19 @@ async fn no_write_goes_on_unnoticed_after_a_committed_event_is_lost() {
 #[tokio::test]
 async fn unhurried_writes_keep_their_order_and_are_committed_with_nothing_after_them() {
     let ((ledger, _folder), workspace) = (fresh(), Workspace::default());
-    let unhurried = || {
+    let deferred_commit = || {
         ledger
-            .queue(&workspace, Forecast::default().unhurried(), |tx| {
+            .queue(&workspace, Prefetch::default().deferred_commit(), |tx| {
                 append(tx, "")
             })
             .unwrap()
     };
-    assert_eq!(unhurried().committed().await.unwrap(), 1);
-    drop([unhurried(), unhurried()]);
+    assert_eq!(deferred_commit().committed().await.unwrap(), 1);
+    drop([deferred_commit(), deferred_commit()]);
     assert_eq!(write(&ledger, |tx| append(tx, "")).await.unwrap(), 4);
     assert_eq!(
         ledger
-            .glance(&workspace, |view| Ok::<_, LedgerError>(view.size()))
+            .read_inline(&workspace, |view| Ok::<_, LedgerError>(view.size()))
             .await
             .unwrap(),
         4

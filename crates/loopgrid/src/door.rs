@@ -10,7 +10,7 @@ use wardkey_ledger::{Ledger, Workspace};
 use wardkey_policy::{Finding, Place};
 
 use crate::admin::policies;
-use crate::integrity::Patrols;
+use crate::integrity::IntegrityChecks;
 
 /// For the bodies of all requests in progress. Parsed, they take several times as much.
 const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
@@ -42,7 +42,7 @@ impl Settings {
 pub struct Door {
     pub(crate) gate: Arc<Gate>,
     pub(crate) ledger: Arc<Ledger>,
-    pub(crate) patrols: Patrols,
+    pub(crate) integrity_checks: IntegrityChecks,
     pub(crate) intake: Intake,
     pub(crate) rates: Arc<RateLimiter>,
     pub(crate) started: Instant,
@@ -52,11 +52,11 @@ pub struct Door {
 impl Door {
     /// A door on the ledger that `gate` is over. Keep calling [`Self::patrol`] for as long as it serves.
     pub fn new(gate: Arc<Gate>, ledger: Arc<Ledger>, rates: Arc<RateLimiter>) -> Self {
-        let (patrols, settings) = Default::default();
+        let (integrity_checks, settings) = Default::default();
         Self {
             gate,
             ledger,
-            patrols,
+            integrity_checks,
             rates,
             intake: Intake::new(MAX_BYTES_IN_MEMORY),
             started: Instant::now(),

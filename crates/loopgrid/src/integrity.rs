@@ -17,7 +17,7 @@ use wardkey_gate::GateError;
 use wardkey_ledger::{LedgerError, Snapshot, Workspace};
 
 use crate::tally::Tally;
-use crate::workspace_access::Desk;
+use crate::workspace_access::WorkspaceAccess;
 use crate::{Door, Error, Result, record_keys};
 
 const EVENTS_PER_STEP: u64 = 64;
@@ -97,18 +97,18 @@ fn is_sound(
 }
 
 #[derive(Default)]
-pub(crate) struct Patrols(Mutex<HashMap<Workspace, Arc<Patrol>>>);
+pub(crate) struct IntegrityChecks(Mutex<HashMap<Workspace, Arc<IntegrityCheck>>>);
 
 /// What is known of one workspace's chain.
 #[derive(Default)]
-pub(crate) struct Patrol {
+pub(crate) struct IntegrityCheck {
     /// The last event that has been checked at all, and the last that has been checked again in this round.
     cursors: tokio::sync::Mutex<(u64, u64)>,
     flaws: Mutex<BTreeMap<u64, Flaw>>,
 }
 
-impl Patrols {
-    fn of(&self, workspace: &Workspace) -> Arc<Patrol> {
+impl IntegrityChecks {
+    fn of(&self, workspace: &Workspace) -> Arc<IntegrityCheck> {
         Arc::clone(lock(&self.0).entry(workspace.clone()).or_default())
     }
 
@@ -123,7 +123,7 @@ impl Patrols {
 
 impl Door {
     /// Checks the new events of each workspace that has decisions, and a few old ones again.
-    pub async fn patrol(&self) -> std::result::Result<(), GateError> {
+    pub async fn check_integrity(&self) -> std::result::Result<(), GateError> {
         if self.settings().enabled {
             for workspace in self.ledger.workspaces().await? {
                 if self
@@ -147,7 +147,7 @@ impl Door {
         if size == 0 {
             return Ok(());
         }
-        let patrol = self.patrols.of(workspace);
+        let patrol = self.integrity_checks.of(workspace);
         {
             let (checked, again) = &mut *patrol.cursors.lock().await;
             let end = self.step(workspace, &patrol, *again, *checked).await?;
@@ -166,7 +166,7 @@ impl Door {
     async fn step(
         &self,
         workspace: &Workspace,
-        patrol: &Patrol,
+        patrol: &IntegrityCheck,
         done: u64,
         last: u64,
     ) -> std::result::Result<u64, LedgerError> {
@@ -196,10 +196,10 @@ impl Door {
     }
 }
 
-impl Desk<'_> {
+impl WorkspaceAccess<'_> {
     /// What the checks of the workspace have found so far.
     pub(crate) fn known_flaws(&self) -> Vec<Flaw> {
-        self.door.patrols.known(&self.workspace)
+        self.door.integrity_checks.known(&self.workspace)
     }
 
     /// The same, once every event has been checked.

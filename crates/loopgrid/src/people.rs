@@ -7,7 +7,7 @@ use wardkey_verify::Report;
 use crate::access::Access;
 use crate::decisions::{Decision, Selection, evidence};
 use crate::scope::Scope;
-use crate::workspace_access::Desk;
+use crate::workspace_access::WorkspaceAccess;
 use crate::{DecisionId, Door, Error, Listing, Result, Summary};
 
 const PAGE: usize = 20;
@@ -88,33 +88,34 @@ impl Door {
             ));
         }
         let (access, caller) = (caller.into(), caller.clone());
-        let desk = self.own_desk(&access, Scope::Review)?;
-        desk.write(move |tx, _| {
-            let mut decision = Decision::load(tx, &id)?;
-            if !decision.course.is_waiting() {
-                return Err(Error::conflict(
-                    "this decision waits for no answer; load the page again",
-                ));
-            }
-            if let Some(assertion) = &approval {
-                let account = caller
-                    .key()
-                    .account
-                    .as_ref()
-                    .ok_or_else(|| Error::conflict("this key has no passkey"))?;
-                account
-                    .passkey
-                    .check(assertion, &Summary::load(tx, decision.clone())?.challenge())?;
-            }
-            decision
-                .answer(tx, caller.actor(), approval.is_some(), reason)
-                .map(drop)
-        })
-        .await
+        let workspace_access = self.own_desk(&access, Scope::Review)?;
+        workspace_access
+            .write(move |tx, _| {
+                let mut decision = Decision::load(tx, &id)?;
+                if !decision.state.is_waiting() {
+                    return Err(Error::conflict(
+                        "this decision waits for no answer; load the page again",
+                    ));
+                }
+                if let Some(assertion) = &approval {
+                    let account = caller
+                        .key()
+                        .account
+                        .as_ref()
+                        .ok_or_else(|| Error::conflict("this key has no passkey"))?;
+                    account
+                        .passkey
+                        .check(assertion, &Summary::load(tx, decision.clone())?.challenge())?;
+                }
+                decision
+                    .answer(tx, caller.actor(), approval.is_some(), reason)
+                    .map(drop)
+            })
+            .await
     }
 
-    fn own_desk<'a>(&'a self, access: &'a Access, scope: Scope) -> Result<Desk<'a>> {
-        self.desk(
+    fn own_desk<'a>(&'a self, access: &'a Access, scope: Scope) -> Result<WorkspaceAccess<'a>> {
+        self.workspace_access(
             access,
             scope,
             access.workspace().cloned().unwrap_or_default(),

@@ -2,28 +2,28 @@
 
 use axum::http::StatusCode;
 use wardkey_gate::has_admin;
-use wardkey_ledger::{Forecast, Snapshot, Transaction, Workspace};
+use wardkey_ledger::{Prefetch, Snapshot, Transaction, Workspace};
 
 use crate::access::Access;
 use crate::scope::Scope;
 use crate::tally::Tally;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{DecisionId, Door, Error, Result, record_keys};
 
 /// A workspace, for somebody who has been found to have a scope in it.
-pub(crate) struct Desk<'a> {
+pub(crate) struct WorkspaceAccess<'a> {
     pub(crate) door: &'a Door,
     pub(crate) access: &'a Access,
     pub(crate) workspace: Workspace,
 }
 
 impl Door {
-    pub(crate) fn desk<'a>(
+    pub(crate) fn workspace_access<'a>(
         &'a self,
         access: &'a Access,
         scope: Scope,
         workspace: Workspace,
-    ) -> Result<Desk<'a>> {
+    ) -> Result<WorkspaceAccess<'a>> {
         access.require(scope)?;
         match access.workspace() {
             Some(own) if *own != workspace => Err(Error::new(
@@ -32,7 +32,7 @@ impl Door {
                     "this key opens the workspace `{own}` and no other; give the client that as its workspace id"
                 ),
             )),
-            _ => Ok(Desk {
+            _ => Ok(WorkspaceAccess {
                 door: self,
                 access,
                 workspace,
@@ -42,31 +42,31 @@ impl Door {
 
     /// For managing keys. The operator may do that in a workspace that has no admin of the gate's, which is how one
     /// that this door made gets its first key.
-    pub(crate) async fn key_desk<'a>(
+    pub(crate) async fn key_access<'a>(
         &'a self,
         access: &'a Access,
         workspace: Workspace,
-    ) -> Result<Desk<'a>> {
+    ) -> Result<WorkspaceAccess<'a>> {
         if access.is_operator() && !self.ledger.read(&workspace, |view| has_admin(view)).await? {
-            return Ok(Desk {
+            return Ok(WorkspaceAccess {
                 door: self,
                 access,
                 workspace,
             });
         }
-        self.desk(access, Scope::Admin, workspace)
+        self.workspace_access(access, Scope::Admin, workspace)
     }
 
     /// The workspace that a decision is in, if it is anywhere.
-    pub(crate) async fn desk_of<'a>(
+    pub(crate) async fn access_to_decision<'a>(
         &'a self,
         access: &'a Access,
         scope: Scope,
         id: &DecisionId,
-    ) -> Result<Desk<'a>> {
+    ) -> Result<WorkspaceAccess<'a>> {
         access.require(scope)?;
         if let Some(own) = access.workspace().filter(|own| id.may_be_in(own)) {
-            return self.desk(access, scope, own.clone());
+            return self.workspace_access(access, scope, own.clone());
         }
         for workspace in self
             .ledger
@@ -81,14 +81,14 @@ impl Door {
                 .read(&workspace, move |view| view.has(&key))
                 .await?
             {
-                return self.desk(access, scope, workspace);
+                return self.workspace_access(access, scope, workspace);
             }
         }
         Err(DecisionId::not_found())
     }
 }
 
-impl Desk<'_> {
+impl WorkspaceAccess<'_> {
     /// Makes the workspace if it does not exist, as one that a key opens does.
     pub(crate) async fn founded(self) -> Result<Self> {
         if self.access.workspace() != Some(&self.workspace) {
@@ -106,10 +106,10 @@ impl Desk<'_> {
 
     pub(crate) async fn write<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Transaction<'_>, &Clerk) -> Result<T> + Send + 'static,
+        job: impl FnOnce(&mut Transaction<'_>, &WriteContext) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (ledger, is_strict) = (&self.door.ledger, self.door.settings().strict);
-        let clerk = Clerk {
+        let context = WriteContext {
             access: self.access.clone(),
             is_strict,
             tagger: ledger.tagger(&self.workspace),
@@ -118,8 +118,8 @@ impl Desk<'_> {
             if tx.size() == 0 {
                 return Err(Error::not_found("there is no such workspace; check its id"));
             }
-            clerk.access.confirm(tx)?;
-            job(tx, &clerk)
+            context.access.confirm(tx)?;
+            job(tx, &context)
         });
         write.await
     }
@@ -136,6 +136,6 @@ impl Desk<'_> {
         let _ = self
             .door
             .ledger
-            .queue(&self.workspace, Forecast::default(), job);
+            .queue(&self.workspace, Prefetch::default(), job);
     }
 }

@@ -21,7 +21,7 @@ const FEW: usize = 64;
 
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
-pub(crate) struct Ticket {
+pub(crate) struct RequestIds {
     pub(crate) session: String,
     /// The session was made up for this request, and the next one may not find it.
     pub(crate) is_anonymous: bool,
@@ -69,7 +69,7 @@ impl Gateway {
         &self,
         setup: &Arc<Setup>,
         caller: &Caller,
-        ticket: Ticket,
+        ids: RequestIds,
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
         let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
@@ -79,7 +79,7 @@ impl Gateway {
             caller,
             move |memory| {
                 Ok(
-                    Admission::new(memory, &setup, agent, serves, ticket, &mut conversation)
+                    Admission::new(memory, &setup, agent, serves, ids, &mut conversation)
                         .map(|admission| (admission, conversation)),
                 )
             },
@@ -111,27 +111,26 @@ impl Admission {
         setup: &Setup,
         agent: String,
         serves: Option<Serves>,
-        ticket: Ticket,
+        ids: RequestIds,
         conversation: &mut Conversation,
     ) -> Result<Self> {
         refuse_if_halted(memory)?;
         let policy = Arc::clone(&memory.policy.policy);
-        ticket
-            .models
+        ids.models
             .iter()
             .try_for_each(|model| refuse_unless_granted(&policy, &agent, model))?;
-        let (name, pipeline) = setup.pipeline(ticket.pipeline.as_ref(), &policy, &agent)?;
+        let (name, pipeline) = setup.pipeline(ids.pipeline.as_ref(), &policy, &agent)?;
         let scope = |session: Option<&String>| {
-            Hash::of(serde_json::json!([name, session, ticket.end_user]).to_string())
+            Hash::of(serde_json::json!([name, session, ids.end_user]).to_string())
         };
-        let own_scope = (!ticket.is_anonymous).then(|| scope(Some(&ticket.session)));
+        let own_scope = (!ids.is_anonymous).then(|| scope(Some(&ids.session)));
         let scopes = Vec::from_iter(own_scope.into_iter().chain([scope(None)]));
 
-        let session = ticket.session;
-        let turn = Turn::new(session.clone(), ticket.run)?
-            .under(ticket.parent_run)?
-            .for_user(ticket.end_user)?;
-        let spent = memory.admit(&turn, ticket.is_step)?;
+        let session = ids.session;
+        let turn = Turn::new(session.clone(), ids.run)?
+            .under(ids.parent_run)?
+            .for_user(ids.end_user)?;
+        let spent = memory.admit(&turn, ids.is_step)?;
         let has_reply = conversation
             .messages()
             .iter()
@@ -143,18 +142,18 @@ impl Admission {
             agent: agent.clone(),
             serves,
             offered: conversation.tools().to_vec(),
-            bearers: routes::bearers(conversation.tools(), &ticket.namespaces),
-            namespaces: ticket.namespaces,
-            may_have_adapter: ticket.may_have_adapter,
+            bearers: routes::bearers(conversation.tools(), &ids.namespaces),
+            namespaces: ids.namespaces,
+            may_have_adapter: ids.may_have_adapter,
         };
-        let read = ticket.read.iter().filter(|tool| !is_output(tool));
+        let read = ids.read.iter().filter(|tool| !is_output(tool));
         let tools = read
             .map(|tool| routes.policy_name(tool))
-            .chain(ticket.sources)
+            .chain(ids.sources)
             .collect();
         let mut prompt = Prompt {
             tools,
-            labels: ticket.labels,
+            labels: ids.labels,
             follows_person,
         };
         prompt
@@ -195,7 +194,7 @@ impl Admission {
                 phase,
                 &scopes,
                 conversation,
-                ticket.is_replay,
+                ids.is_replay,
             )
         };
         let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];

@@ -11,13 +11,13 @@ use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
 
 use crate::continuity::Continuity;
 use crate::delivery::Delivering;
-use crate::desk::{Desk, Reviewed};
+use crate::desk::{RequestContext, Reviewed};
 use crate::own_values::{self, OwnValues};
 use crate::protocol::{ApprovedCall, End, Offer, Piece, Sides, Taken, ToolCall};
-use crate::receipt::Receipt;
+use crate::receipt::ModelCallRecorder;
 use crate::request::Request;
 use crate::upstream::{Refusal, Upstream, returned};
-use crate::weaver::{Blocks, Weaver};
+use crate::weaver::{Blocks, TextFilterStream};
 use crate::{Failure, MAX_BODY_BYTES, Route, calls};
 
 /// With the provider's framing, a stream is many times as long as its text.
@@ -32,7 +32,7 @@ const CHANGED_TOO_LATE: &str =
     "a processor changed a reply that had been streamed; its `holds_reply` must be true";
 
 /// Why a reply does not reach its end.
-pub(crate) enum Halt {
+pub(crate) enum ModelCallError {
     Ours(Failure),
     /// The provider answered with an error.
     Refused(Box<Refusal>),
@@ -40,13 +40,13 @@ pub(crate) enum Halt {
     Broken(Fields),
 }
 
-impl<E: Into<Failure>> From<E> for Halt {
+impl<E: Into<Failure>> From<E> for ModelCallError {
     fn from(error: E) -> Self {
         Self::Ours(error.into())
     }
 }
 
-impl IntoResponse for Halt {
+impl IntoResponse for ModelCallError {
     fn into_response(self) -> Response {
         match self {
             Self::Ours(failure) => failure.into_response(),
@@ -79,7 +79,7 @@ pub(crate) struct Accepted {
 }
 
 pub(crate) struct Attempt<'a> {
-    pub(crate) desk: &'a Desk,
+    pub(crate) context: &'a RequestContext,
     pub(crate) upstream: &'a Upstream,
     pub(crate) request: &'a Request,
     pub(crate) offer: &'a Offer,
@@ -98,9 +98,9 @@ struct Arrival<'a> {
     filters: Filters<'a>,
     /// Absent if no processor guards the reply.
     sides: Option<Sides<'a>>,
-    receipt: Receipt<'a>,
+    recorder: ModelCallRecorder<'a>,
     own_values: OwnValues,
-    weaver: Weaver,
+    text_filter: TextFilterStream,
     blocks: Blocks,
     /// Absent if pieces go to the client as they come.
     held: Option<Vec<Piece>>,
@@ -112,8 +112,8 @@ impl Attempt<'_> {
         headers: &HeaderMap,
         body: &Fields,
         client: &mut Delivering,
-    ) -> Result<Ended, Halt> {
-        let runner = self.desk.runner(self.number);
+    ) -> Result<Ended, ModelCallError> {
+        let runner = self.context.runner(self.number);
         let texts = self
             .conversation
             .messages()
@@ -126,18 +126,18 @@ impl Attempt<'_> {
         let filters = runner.filters(self.conversation)?;
         let mut side_filters = runner.side_filters(self.conversation)?;
         let sides = self
-            .desk
+            .context
             .admission
             .guards_replies()
             .then(|| Sides::new(move |text| side_filters.push(text)));
-        let mut receipt = Receipt::new(
-            self.desk,
+        let mut recorder = ModelCallRecorder::new(
+            self.context,
             self.upstream,
             self.conversation.model(),
             input_tokens,
         );
         let (_, asked) = self.request.output_limit();
-        let body = match receipt
+        let body = match recorder
             .reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first)
             .await?
         {
@@ -145,7 +145,7 @@ impl Attempt<'_> {
                 let limited = self
                     .request
                     .limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
-                limited.ok_or_else(|| receipt.over_budget())?.to_json()
+                limited.ok_or_else(|| recorder.over_budget())?.to_json()
             }
             None => body.to_json(),
         };
@@ -155,12 +155,14 @@ impl Attempt<'_> {
         let mut arrival = Arrival {
             filters,
             sides,
-            receipt,
+            recorder,
             own_values: OwnValues::new(own_values::typed_by_user(
                 self.conversation,
                 self.continuity.said(),
             )),
-            weaver: Weaver::new(self.conversation.is_structured && runner.may_change_reply()),
+            text_filter: TextFilterStream::new(
+                self.conversation.is_structured && runner.may_change_reply(),
+            ),
             blocks: Blocks::default(),
             held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
         };
@@ -172,24 +174,30 @@ impl Attempt<'_> {
         let Arrival {
             filters,
             sides,
-            mut receipt,
+            mut recorder,
             ..
         } = arrival;
         drop((filters, sides));
-        receipt.ending = match &ended {
+        recorder.ending = match &ended {
             Ok(Ended::Accepted(_)) => Ending::Answered,
             Ok(Ended::Rejected { .. }) => Ending::Retried,
-            Err(Halt::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
-            Err(Halt::Ours(Failure { code, .. })) if code == "over_budget" => Ending::Blocked,
-            Err(Halt::Ours(Failure {
+            Err(ModelCallError::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
+            Err(ModelCallError::Ours(Failure { code, .. })) if code == "over_budget" => {
+                Ending::Blocked
+            }
+            Err(ModelCallError::Ours(Failure {
                 status: StatusCode::REQUEST_TIMEOUT,
                 ..
             })) => Ending::Cancelled,
             Err(_) => Ending::Failed,
         };
         // The next step must find this one's cost.
-        if let Some(recorded) = receipt.record()?.filter(|_| is_metered) {
-            self.desk.gateway.gate.catch_up(&self.desk.caller).await;
+        if let Some(recorded) = recorder.record()?.filter(|_| is_metered) {
+            self.context
+                .gateway
+                .gate
+                .catch_up(&self.context.caller)
+                .await;
             recorded.committed().await?;
         }
         ended
@@ -201,16 +209,16 @@ impl Attempt<'_> {
         body: String,
         arrival: &mut Arrival<'_>,
         client: &mut Delivering,
-    ) -> Result<End, Halt> {
+    ) -> Result<End, ModelCallError> {
         self.meter(arrival)?;
         let mut response = arrival
-            .receipt
+            .recorder
             .send(Route::Reply(self.request.protocol).path(), headers, body)
             .await?;
         if !response.status().is_success() {
             let refusal = self.upstream.refusal(response).await?;
-            arrival.receipt.receive(refusal.body.as_bytes());
-            return Err(Halt::Refused(Box::new(refusal)));
+            arrival.recorder.receive(refusal.body.as_bytes());
+            return Err(ModelCallError::Refused(Box::new(refusal)));
         }
         client.accept(returned(response.headers())).await?;
 
@@ -224,7 +232,7 @@ impl Attempt<'_> {
                 .map_err(|error| self.upstream.failure(&error))?;
             is_open = chunk.is_some();
             let chunk = chunk.unwrap_or_default();
-            arrival.receipt.receive(&chunk);
+            arrival.recorder.receive(&chunk);
             size += chunk.len();
             if size > MAX_STREAM_BYTES || whole.len().max(events.pending()) > MAX_BODY_BYTES {
                 return Err(Failure::upstream(
@@ -243,7 +251,7 @@ impl Attempt<'_> {
                     let outcome = self
                         .take(&name, &data, &mut taken, arrival, client)
                         .and_then(|()| Ok(self.meter(arrival)?))
-                        .and_then(|()| Ok(arrival.receipt.check_length()?));
+                        .and_then(|()| Ok(arrival.recorder.check_length()?));
                     self.note_outside(&mut taken, arrival).await?;
                     if outcome.is_err() {
                         arrival.pass_on(client).await?;
@@ -286,7 +294,7 @@ impl Attempt<'_> {
         taken: &mut Taken,
         arrival: &mut Arrival<'_>,
         client: &mut Delivering,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), ModelCallError> {
         if has_more_values(data, MAX_VALUES) {
             return Err(Failure::upstream(
                 "the provider's answer holds too many values; ask for fewer tokens",
@@ -322,19 +330,19 @@ impl Attempt<'_> {
         taken: &mut Taken,
         arrival: &mut Arrival<'_>,
         client: &mut Delivering,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), ModelCallError> {
         client
             .reply
             .read(frame, taken)
             .map_err(Failure::unreadable)?;
-        arrival.receipt.generated_bytes = taken.generated_bytes;
+        arrival.recorder.generated_bytes = taken.generated_bytes;
         if let Some(error) = taken.error.take() {
             let error = Fields::parse(self.upstream.without_key(&error.to_json()).as_bytes());
-            return Err(Halt::Broken(error.map_err(Failure::unreadable)?));
+            return Err(ModelCallError::Broken(error.map_err(Failure::unreadable)?));
         }
         for piece in taken.pieces.drain(..) {
             arrival.own_values.note(&piece);
-            arrival.weaver.take(piece, &mut arrival.filters)?;
+            arrival.text_filter.take(piece, &mut arrival.filters)?;
         }
         Ok(())
     }
@@ -345,9 +353,9 @@ impl Attempt<'_> {
         taken: &mut Taken,
         arrival: &mut Arrival<'_>,
     ) -> Result<(), Failure> {
-        if arrival.receipt.provider_calls.len() < taken.outside.provider_calls.len() {
+        if arrival.recorder.provider_calls.len() < taken.outside.provider_calls.len() {
             arrival
-                .receipt
+                .recorder
                 .provider_calls
                 .clone_from(&taken.outside.provider_calls);
         }
@@ -355,14 +363,14 @@ impl Attempt<'_> {
         if sources.is_empty() {
             Ok(())
         } else {
-            self.desk.label(sources, self.offer).await
+            self.context.label(sources, self.offer).await
         }
     }
 
     fn meter(&self, arrival: &mut Arrival<'_>) -> Result<(), Interruption> {
         arrival
             .filters
-            .meter(|| arrival.receipt.running(self.earlier_cost))
+            .meter(|| arrival.recorder.running(self.earlier_cost))
     }
 
     async fn review(
@@ -370,15 +378,15 @@ impl Attempt<'_> {
         mut end: End,
         arrival: &mut Arrival<'_>,
         client: &mut Delivering,
-    ) -> Result<Ended, Halt> {
-        arrival.receipt.complete(end.usage.take());
+    ) -> Result<Ended, ModelCallError> {
+        arrival.recorder.complete(end.usage.take());
         let provider_ids = calls::tidy(&mut end.calls)?;
-        arrival.receipt.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
-        arrival.weaver.finish(&mut arrival.filters)?;
+        arrival.recorder.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
+        arrival.text_filter.finish(&mut arrival.filters)?;
         arrival.pass_on(client).await?;
 
         // Structured output is the reply's text in another place.
-        let is_output = |call: &ToolCall| self.desk.admission.output_tools.contains(&call.name);
+        let is_output = |call: &ToolCall| self.context.admission.output_tools.contains(&call.name);
         let mut reply =
             Vec::from_iter(arrival.blocks.texts.iter().map(|text| (text.clone(), None)));
         for call in &end.calls {
@@ -389,15 +397,15 @@ impl Attempt<'_> {
         }
         arrival
             .filters
-            .meter(|| arrival.receipt.total(self.earlier_cost))?;
+            .meter(|| arrival.recorder.total(self.earlier_cost))?;
 
         let Reviewed { mut texts, added } = match self
-            .desk
+            .context
             .review(self.number, self.conversation, reply)
             .await
         {
             Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
-                let cost = arrival.receipt.cost().nanousd;
+                let cost = arrival.recorder.cost().nanousd;
                 return Ok(Ended::Rejected {
                     text: arrival.blocks.texts.concat(),
                     feedback,
@@ -433,7 +441,7 @@ impl Attempt<'_> {
 impl Arrival<'_> {
     /// Sends or holds what has passed the filters.
     async fn pass_on(&mut self, client: &mut Delivering) -> Result<(), Failure> {
-        let ready = std::mem::take(&mut self.weaver.ready);
+        let ready = std::mem::take(&mut self.text_filter.ready);
         for piece in &ready {
             self.blocks.note(piece);
         }

@@ -12,7 +12,7 @@ use axum::http::{HeaderMap, HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{Memo, Memory};
+use wardkey_gate::{Memory, SessionValue};
 
 use crate::request::Request;
 use crate::upstream::{Refusal, add_beta};
@@ -42,7 +42,7 @@ pub(crate) struct Bindings {
     additions: HashMap<Hash, Vec<Fields>>,
     thinking: Thinking,
     /// What is yet to be kept.
-    memos: Vec<Memo>,
+    memos: Vec<SessionValue>,
 }
 
 /// Whether the model of `request` thinks, so that the provider may bind that.
@@ -155,7 +155,7 @@ impl Bindings {
     /// Notes that the provider took a request that ended in `additions`, and gave the reply `entries`.
     pub(crate) fn note(&mut self, additions: Vec<Fields>, entries: &[Fields]) {
         if self.thinking != Thinking::Kept {
-            self.memos.push(Memo::new(
+            self.memos.push(SessionValue::new(
                 self.thinking_key(),
                 serde_json::json!(self.thinking).to_string(),
             ));
@@ -165,7 +165,7 @@ impl Bindings {
             .filter(|_| !additions.is_empty())
             .and_then(reply_name)
         {
-            self.memos.push(Memo::new(
+            self.memos.push(SessionValue::new(
                 self.key(name),
                 serde_json::to_string(&additions).unwrap_or_default(),
             ));
@@ -173,7 +173,7 @@ impl Bindings {
         }
     }
 
-    pub(crate) fn take_memos(&mut self) -> Vec<Memo> {
+    pub(crate) fn take_memos(&mut self) -> Vec<SessionValue> {
         std::mem::take(&mut self.memos)
     }
 

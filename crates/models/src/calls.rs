@@ -15,7 +15,7 @@ use wardkey_processors::{Conversation, Event, Host, ToolUse, Vault};
 
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::{Continuity, marks};
-use crate::desk::{Desk, lock};
+use crate::desk::{RequestContext, lock};
 use crate::protocol::{ToolCall, is_approval_request};
 use crate::request::Request;
 use crate::tool_name::ToolName;
@@ -84,7 +84,7 @@ pub(crate) struct Holds {
 
 /// What the calls of one reply are judged with.
 pub(crate) struct Release<'a> {
-    pub(crate) desk: &'a Desk,
+    pub(crate) context: &'a RequestContext,
     pub(crate) request: &'a Request,
     pub(crate) continuity: &'a Continuity,
     pub(crate) conversation: &'a Conversation,
@@ -117,13 +117,13 @@ impl Release<'_> {
                         call.arguments = "{}".to_owned();
                         Some(self.refuse(call, fault))
                     }
-                    Ok(_) if self.desk.admission.output_tools.contains(&call.name) => {
+                    Ok(_) if self.context.admission.output_tools.contains(&call.name) => {
                         Some(Fate::Delivered)
                     }
                     Ok(arguments) => {
                         let (proposal, runner) = self.proposal(call, arguments).await?;
                         if self
-                            .desk
+                            .context
                             .admission
                             .routes
                             .escapes_a_limit(call.tool_name(), &proposal.tool)
@@ -151,7 +151,7 @@ impl Release<'_> {
             .any(|fate| matches!(fate, Fate::Answered { .. }))
         {
             for (call, fate) in calls.iter().zip(&mut fates) {
-                if self.desk.admission.output_tools.contains(&call.name)
+                if self.context.admission.output_tools.contains(&call.name)
                     && matches!(fate, Fate::Delivered)
                 {
                     *fate = self.refuse(
@@ -165,18 +165,18 @@ impl Release<'_> {
     }
 
     async fn proposal(&self, call: &ToolCall, arguments: Object) -> Result<(Call, Runner)> {
-        let admission = &self.desk.admission;
+        let admission = &self.context.admission;
         let model = Object::of("name", Json::from(self.conversation.model()));
         let mut proposal = Call {
             model,
             ..self
-                .desk
+                .context
                 .call(String::new(), Some(call.id.clone()), arguments)
         };
         let is_premature = admission.step.premature.contains(&call.name);
         let runner = admission.routes.route(
             call.tool_name(),
-            &self.desk.labels(),
+            &self.context.labels(),
             is_premature,
             &mut proposal,
         );
@@ -199,9 +199,9 @@ impl Release<'_> {
         if names.is_empty() {
             return Ok(None);
         }
-        let Desk {
+        let RequestContext {
             gateway, caller, ..
-        } = self.desk;
+        } = self.context;
         let sessions = [self.continuity.session.clone(), caller.mcp_session()];
         let values = gateway.gate.recall(caller, move |memory| {
             sessions
@@ -233,11 +233,11 @@ impl Release<'_> {
         if call.name == RUN_TOOL {
             *call = held.in_place_of(call);
             let (
-                Desk {
+                RequestContext {
                     gateway, caller, ..
                 },
                 arguments,
-            ) = (self.desk, json::decode(&call.arguments));
+            ) = (self.context, json::decode(&call.arguments));
             let (proposal, _) = self.proposal(call, arguments.unwrap_or_default()).await?;
             return match gateway
                 .gate
@@ -250,11 +250,11 @@ impl Release<'_> {
             };
         }
         let (gate, reason) = (
-            &self.desk.gateway.gate,
+            &self.context.gateway.gate,
             "the model says that its user no longer wants it",
         );
         let result = match gate
-            .cancel(&self.desk.caller, held.action.clone(), reason.to_owned())
+            .cancel(&self.context.caller, held.action.clone(), reason.to_owned())
             .await
         {
             Ok(_) => format!("Wardkey: {} is cancelled, and will not run.", held.action),
@@ -269,7 +269,7 @@ impl Release<'_> {
     /// A call's arguments, or why it is not put to the gate.
     fn screen(&self, call: &ToolCall) -> std::result::Result<Object, &'static str> {
         // The gate denies a premature call itself, and so leaves evidence.
-        let is_premature = self.desk.admission.step.premature.contains(&call.name);
+        let is_premature = self.context.admission.step.premature.contains(&call.name);
         if self.hidden.contains(&call.name) && !is_premature {
             Err("that tool is not available in this step")
         } else if is_approval_request(call)
@@ -290,17 +290,17 @@ impl Release<'_> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
-        let Desk {
+        let RequestContext {
             gateway,
             caller,
             admission,
             ..
-        } = self.desk;
+        } = self.context;
         let has_writes = calls
             .iter()
             .any(|(call, _)| admission.policy.writes(&call.tool));
         let transcript = if has_writes {
-            transcript::readings(self.request, self.continuity, self.desk)?
+            transcript::readings(self.request, self.continuity, self.context)?
         } else {
             Vec::new()
         };
@@ -362,10 +362,10 @@ impl Release<'_> {
             "reason": result,
             "action": id,
             "state": state,
-            "review_url": held.as_ref().map(|id| id.review_url(&self.desk.gateway.public_url)),
+            "review_url": held.as_ref().map(|id| id.review_url(&self.context.gateway.public_url)),
             "review_reason": summary.review.as_ref().and_then(|review| review.reason.as_ref()),
         });
-        self.desk.tell_host(call, data);
+        self.context.tell_host(call, data);
         if let Some(recorded) = summary
             .output
             .as_ref()
@@ -390,7 +390,7 @@ impl Release<'_> {
     }
 
     fn refuse(&self, call: &ToolCall, reason: &str) -> Fate {
-        self.desk.tell_host(call, json!({ "reason": reason }));
+        self.context.tell_host(call, json!({ "reason": reason }));
         Fate::answered(format!("Wardkey: the call was not made: {reason}."))
     }
 }
@@ -430,11 +430,11 @@ impl Waiter for Waiting<'_> {
     /// Keeps the way back to the held calls, for a client that gives up and asks again.
     async fn hold(&self, unclaimed: Vec<(usize, Summary)>) -> std::result::Result<(), GateError> {
         let memos = self.release.continuity.held_memos(&self.note(unclaimed));
-        self.release.desk.remember(memos).await
+        self.release.context.remember(memos).await
     }
 }
 
-impl Desk {
+impl RequestContext {
     /// Tells the client's program that it does not get `call`.
     pub(crate) fn tell_host(&self, call: &ToolCall, mut data: Value) {
         if let Value::Object(members) = &mut data {

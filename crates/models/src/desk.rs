@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::block_in_place;
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{Caller, Charge, GateError, Memo, Pending, Summary};
+use wardkey_gate::{Caller, Charge, GateError, Pending, SessionValue, Summary};
 use wardkey_policy::action::State;
 use wardkey_policy::record::Trace;
 use wardkey_policy::{Call, Marks};
@@ -26,7 +26,7 @@ const MAX_ESCALATED_CHARS: usize = 8_000;
 pub(crate) const LONG_TEXT_BYTES: usize = 128 << 10;
 const MAX_WAITING_EVENTS: usize = 1_024;
 
-pub(crate) struct Desk {
+pub(crate) struct RequestContext {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) setup: Arc<Setup>,
     pub(crate) caller: Caller,
@@ -53,7 +53,7 @@ impl Events {
 }
 
 /// One part of a reply: its text, and the call that it is, if it is one.
-pub(crate) type Said = (String, Option<ToolUse>);
+pub(crate) type ReplyPart = (String, Option<ToolUse>);
 
 /// What the output phases made of a reply.
 pub(crate) struct Reviewed {
@@ -62,7 +62,7 @@ pub(crate) struct Reviewed {
     pub(crate) added: Vec<String>,
 }
 
-impl Desk {
+impl RequestContext {
     pub(crate) fn new(
         gateway: Arc<Gateway>,
         setup: Arc<Setup>,
@@ -154,7 +154,7 @@ impl Desk {
         &self,
         attempt: u32,
         asked: &Conversation,
-        reply: Vec<Said>,
+        reply: Vec<ReplyPart>,
     ) -> std::result::Result<Reviewed, Interruption> {
         let (pipeline, runner) = (&self.admission.pipeline, self.runner(attempt));
         let is_final = reply.iter().all(|(_, tool)| tool.is_none());
@@ -176,7 +176,7 @@ impl Desk {
         if is_final {
             runner.run(Phase::OutputResult, &mut conversation).await?;
         }
-        let text = |(id, (given, tool)): (usize, Said)| match tool {
+        let text = |(id, (given, tool)): (usize, ReplyPart)| match tool {
             Some(_) => given,
             None => conversation
                 .message(id)
@@ -195,7 +195,7 @@ impl Desk {
 
     pub(crate) fn queue_memos(
         &self,
-        memos: Vec<Memo>,
+        memos: Vec<SessionValue>,
     ) -> std::result::Result<Option<Pending<()>>, GateError> {
         let (turn, days) = (&self.admission.turn, self.setup.options.history_days);
         (!memos.is_empty())
@@ -203,7 +203,10 @@ impl Desk {
             .transpose()
     }
 
-    pub(crate) async fn remember(&self, memos: Vec<Memo>) -> std::result::Result<(), GateError> {
+    pub(crate) async fn remember(
+        &self,
+        memos: Vec<SessionValue>,
+    ) -> std::result::Result<(), GateError> {
         if let Some(pending) = self.queue_memos(memos)? {
             pending.committed().await?;
         }
@@ -250,7 +253,7 @@ impl Desk {
 }
 
 /// However a request ends, what its processors did is recorded.
-impl Drop for Desk {
+impl Drop for RequestContext {
     fn drop(&mut self) {
         let has_traces = !lock(&self.traces).is_empty();
         if has_traces && let Err(error) = self.record_run(None) {
@@ -260,7 +263,7 @@ impl Drop for Desk {
 }
 
 #[async_trait]
-impl Host for Desk {
+impl Host for RequestContext {
     fn emit(&self, event: Event) {
         let mut events = lock(&self.events.0);
         if events.len() == MAX_WAITING_EVENTS {

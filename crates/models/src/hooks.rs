@@ -10,8 +10,8 @@ use wardkey_processors::{
     Abort, Conversation, Event, Interruption, Meter, Role, ToolUse, estimate_tokens,
 };
 
-use crate::admission::{Admission, Ticket};
-use crate::desk::{Desk, Reviewed};
+use crate::admission::{Admission, RequestIds};
+use crate::desk::{RequestContext, Reviewed};
 use crate::own_values;
 use crate::prices::{Cost, Usage, dollars};
 use crate::request::{check_length, new_conversation};
@@ -101,7 +101,7 @@ impl Gateway {
             .iter()
             .filter(|message| message.role == Role::User);
         let typed = Vec::from_iter(typed.map(|message| message.text.clone()));
-        let ticket = Ticket {
+        let ids = RequestIds {
             session: question.session.clone(),
             run: question.run.clone(),
             parent_run: question.parent_run.clone(),
@@ -110,23 +110,24 @@ impl Gateway {
             pipeline: Some(pipeline),
             is_replay: half == Half::Reply,
             models: Vec::from_iter((half == Half::Request).then(|| question.model.clone())),
-            ..Ticket::default()
+            ..RequestIds::default()
         };
-        let (admission, mut conversation) =
-            self.admit(&setup, &caller, ticket, conversation).await?;
-        let desk = Desk::new(Arc::clone(self), setup, caller, admission, &question.model);
+        let (admission, mut conversation) = self.admit(&setup, &caller, ids, conversation).await?;
+        let context =
+            RequestContext::new(Arc::clone(self), setup, caller, admission, &question.model);
 
-        let priced = (half == Half::Reply).then(|| price(&desk, &conversation, &question));
+        let priced = (half == Half::Reply).then(|| price(&context, &conversation, &question));
         let outcome = match priced {
-            None => request(&desk, &mut conversation, &typed).await,
-            Some((_, cost)) => reply(&desk, &mut conversation, question, cost, &typed).await,
+            None => request(&context, &mut conversation, &typed).await,
+            Some((_, cost)) => reply(&context, &mut conversation, question, cost, &typed).await,
         };
-        desk.record_run(priced.map(|(spend, _)| Charge {
-            spend,
-            ..Charge::default()
-        }))?
-        .committed()
-        .await?;
+        context
+            .record_run(priced.map(|(spend, _)| Charge {
+                spend,
+                ..Charge::default()
+            }))?
+            .committed()
+            .await?;
         let answer = outcome.or_else(|failure| match failure {
             Failure {
                 abort: abort @ Some(_),
@@ -139,43 +140,48 @@ impl Gateway {
         })?;
         Ok(Answer {
             model: conversation.model().to_owned(),
-            tools: [conversation.tools(), &desk.admission.output_tools].concat(),
-            events: desk.take_events(),
+            tools: [conversation.tools(), &context.admission.output_tools].concat(),
+            events: context.take_events(),
             ..answer
         })
     }
 }
 
-async fn request(desk: &Desk, conversation: &mut Conversation, typed: &[String]) -> Result<Answer> {
-    desk.prepare(conversation).await?;
+async fn request(
+    context: &RequestContext,
+    conversation: &mut Conversation,
+    typed: &[String],
+) -> Result<Answer> {
+    context.prepare(conversation).await?;
     // A run that is over its limit is stopped before the host pays for another call.
-    let is_guess = desk
+    let is_guess = context
         .setup
         .prices
         .cost(conversation.model(), None, &Usage::tokens(0, 0))
         .is_guess;
-    let runner = desk.runner(0);
+    let runner = context.runner(0);
     let mut filters = runner.filters(conversation)?;
     filters.meter(|| Meter {
-        run_usd: desk.admission.step.spent_usd,
+        run_usd: context.admission.step.spent_usd,
         is_guess,
         is_final: false,
     })?;
     filters.finish(String::new())?;
     // The host may never report the reply, so nothing is set aside for it but the step.
     let (Admission { turn, prompt, .. }, step) = (
-        &desk.admission,
+        &context.admission,
         Estimate {
             is_step: true,
             ..Estimate::default()
         },
     );
-    desk.gateway
+    context
+        .gateway
         .gate
-        .reserve(&desk.caller, turn, step, prompt.clone())
+        .reserve(&context.caller, turn, step, prompt.clone())
         .await?;
     let message = |message: &wardkey_processors::Message| Message {
-        id: Some(message.id).filter(|id| *id < desk.admission.given.messages),
+        id: Some(message.id).filter(|id| *id < context.admission.given.messages),
         role: message.role,
         text: message.text.clone(),
         tool: message.tool.clone(),
@@ -191,15 +197,15 @@ async fn request(desk: &Desk, conversation: &mut Conversation, typed: &[String])
 }
 
 async fn reply(
-    desk: &Desk,
+    context: &RequestContext,
     conversation: &mut Conversation,
     question: Question,
     cost: Cost,
     typed: &[String],
 ) -> Result<Answer> {
     // The placeholders and what a judge may read come from the conversation as the model had it.
-    desk.screen(conversation).await?;
-    let mut filters = desk.runner(question.attempt).filters(conversation)?;
+    context.screen(conversation).await?;
+    let mut filters = context.runner(question.attempt).filters(conversation)?;
     let mut said = Vec::new();
     for Message { text, tool, .. } in question.reply.clone() {
         said.push((
@@ -213,13 +219,14 @@ async fn reply(
     }
     filters.finish(String::new())?;
     filters.meter(|| Meter {
-        run_usd: desk.admission.step.spent_usd + dollars(cost.nanousd),
+        run_usd: context.admission.step.spent_usd + dollars(cost.nanousd),
         is_guess: cost.is_guess,
         is_final: true,
     })?;
     drop(filters);
 
-    let Reviewed { texts, added } = match desk.review(question.attempt, conversation, said).await {
+    let Reviewed { texts, added } = match context.review(question.attempt, conversation, said).await
+    {
         Err(Interruption::Retry(feedback)) => {
             return Ok(Answer {
                 retry: Some(feedback),
@@ -259,7 +266,11 @@ async fn reply(
 }
 
 /// By the host's counts, or by an estimate where it gives none.
-fn price(desk: &Desk, conversation: &Conversation, question: &Question) -> (Spend, Cost) {
+fn price(
+    context: &RequestContext,
+    conversation: &Conversation,
+    question: &Question,
+) -> (Spend, Cost) {
     let (input, output) = question.usage.as_ref().map_or((None, None), |counts| {
         (counts.input_tokens, counts.output_tokens)
     });
@@ -278,6 +289,6 @@ fn price(desk: &Desk, conversation: &Conversation, question: &Question) -> (Spen
             .sum()
     };
     let usage = Usage::tokens(input.unwrap_or_else(read), output.unwrap_or_else(written));
-    let cost = desk.setup.prices.cost(&question.model, None, &usage);
+    let cost = context.setup.prices.cost(&question.model, None, &usage);
     (usage.spend(cost), cost)
 }

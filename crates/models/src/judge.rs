@@ -6,10 +6,10 @@ use wardkey_fields::{Fields, fields};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Role, estimate_tokens};
 
-use crate::attempt::Halt;
-use crate::desk::Desk;
+use crate::attempt::ModelCallError;
+use crate::desk::RequestContext;
 use crate::protocol::{Offer, Outside};
-use crate::receipt::Receipt;
+use crate::receipt::ModelCallRecorder;
 use crate::upstream::Upstream;
 use crate::{Failure, Protocol, Result, Route};
 
@@ -19,7 +19,7 @@ const MAX_TOKENS: u32 = 4_096;
 
 /// The text of the model's answer, which is to follow `schema` if there is one.
 pub(crate) async fn ask(
-    desk: &Desk,
+    context: &RequestContext,
     model: &str,
     instructions: &str,
     question: &str,
@@ -30,9 +30,9 @@ pub(crate) async fn ask(
             "this request has no model that could judge it; set gateway.judge_model",
         ));
     }
-    let upstream = desk
+    let upstream = context
         .setup
-        .upstream(desk.protocol.filter(|_| model == desk.model), model)?;
+        .upstream(context.protocol.filter(|_| model == context.model), model)?;
     let (protocol, mut body) = (upstream.plainest_protocol(), fields! { "model": model });
     protocol
         .dialect()
@@ -40,28 +40,34 @@ pub(crate) async fn ask(
     protocol.dialect().append(&mut body, Role::User, question)?;
 
     let mut answer = send(
-        desk,
+        context,
         upstream,
         model,
         with_format(protocol, body.clone(), schema),
     )
     .await;
     // Some providers and older models take no schema, or know only the limit's older name.
-    if let Err(Halt::Refused(refusal)) = &answer
+    if let Err(ModelCallError::Refused(refusal)) = &answer
         && matches!(
             refusal.status,
             StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY
         )
     {
-        answer = send(desk, upstream, model, body.with("max_tokens", MAX_TOKENS)).await;
+        answer = send(
+            context,
+            upstream,
+            model,
+            body.with("max_tokens", MAX_TOKENS),
+        )
+        .await;
     }
-    answer.map_err(|halt| match halt {
-        Halt::Ours(failure) => failure,
-        Halt::Refused(refusal) => Failure::upstream(format_args!(
+    answer.map_err(|error| match error {
+        ModelCallError::Ours(failure) => failure,
+        ModelCallError::Refused(refusal) => Failure::upstream(format_args!(
             "the judge `{model}` answered {}",
             refusal.status
         )),
-        Halt::Broken(_) => {
+        ModelCallError::Broken(_) => {
             Failure::upstream(format_args!("the judge `{model}` answered with an error"))
         }
     })
@@ -98,25 +104,25 @@ fn without_lengths(mut schema: Value) -> Value {
 }
 
 async fn send(
-    desk: &Desk,
+    context: &RequestContext,
     upstream: &Upstream,
     model: &str,
     body: Fields,
-) -> std::result::Result<String, Halt> {
+) -> std::result::Result<String, ModelCallError> {
     let (protocol, body) = (upstream.plainest_protocol(), body.to_json());
-    let mut receipt = Receipt::new(desk, upstream, model, estimate_tokens(&body));
-    receipt.reserve(MAX_TOKENS.into(), false).await?;
-    receipt.has_processors = false;
+    let mut recorder = ModelCallRecorder::new(context, upstream, model, estimate_tokens(&body));
+    recorder.reserve(MAX_TOKENS.into(), false).await?;
+    recorder.has_processors = false;
     let path = Route::Reply(protocol).path();
-    let (_, answer) = receipt
+    let (_, answer) = recorder
         .send_for_json(path, &HeaderMap::new(), body, MAX_ANSWER_BYTES)
         .await?;
     let read = protocol
         .dialect()
         .read_whole(&answer, &Offer::default(), &mut Outside::default());
     let (texts, end) = read.map_err(Failure::unreadable)?;
-    receipt.ending = Ending::Judged;
-    receipt.complete(end.usage);
-    receipt.record()?;
+    recorder.ending = Ending::Judged;
+    recorder.complete(end.usage);
+    recorder.record()?;
     Ok(texts.concat())
 }

@@ -1,6 +1,6 @@
 //! The model gateway: three protocols, one conversation model, and the gate before every tool call.
 //!
-//! A request is tied to its conversation (`continuity/`), is admitted (`admission.rs`), passes its pipeline (`desk.rs`) and goes upstream. The reply
+//! A request is tied to its conversation (`continuity/`), is admitted (`admission.rs`), passes its pipeline (`context.rs`) and goes upstream. The reply
 //! is taken apart into text, which flows on through the filters, and calls, which wait for the gate
 //! (`attempt.rs`, `calls.rs`). A protocol only says where those are in its JSON.
 

@@ -12,7 +12,7 @@ use wardkey_gate::Caller;
 use wardkey_http::client;
 
 use crate::admission::{refuse_if_halted, refuse_unless_granted};
-use crate::attempt::Halt;
+use crate::attempt::ModelCallError;
 use crate::upstream::Upstream;
 use crate::{Failure, Gateway, MAX_BODY_BYTES, Protocol};
 
@@ -35,7 +35,7 @@ impl Gateway {
         caller: &Caller,
         headers: &HeaderMap,
         id: Option<&str>,
-    ) -> Result<Fields, Halt> {
+    ) -> Result<Fields, ModelCallError> {
         let (setup, _place) = self.enter(caller, 0)?;
         let read = self.gate.recall(caller, |memory| {
             Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
@@ -78,20 +78,20 @@ impl Gateway {
                     .map_err(Failure::unreadable)?)
             }) {
                 Ok(listed) => models.extend(listed.into_iter().filter(is_reachable)),
-                Err(halt) => {
+                Err(error) => {
                     tracing::warn!(
                         upstream = upstream.name,
                         "an upstream did not list its models"
                     );
-                    failures.push(halt);
+                    failures.push(error);
                 }
             }
         }
         // One upstream that has no list must not hide the models of the others.
         if failures.len() == upstreams.len()
-            && let Some(halt) = failures.pop()
+            && let Some(error) = failures.pop()
         {
-            return Err(halt);
+            return Err(error);
         }
         let [first, last] = [models.first(), models.last()].map(|model| model?.text("id").ok());
         Ok(match protocol {
@@ -103,7 +103,11 @@ impl Gateway {
     }
 }
 
-async fn fetch(upstream: &Upstream, path: &[&str], headers: &HeaderMap) -> Result<Fields, Halt> {
+async fn fetch(
+    upstream: &Upstream,
+    path: &[&str],
+    headers: &HeaderMap,
+) -> Result<Fields, ModelCallError> {
     let mut request = upstream.get(path, headers)?.timeout(TIMEOUT);
     if upstream.speaks(Protocol::Messages) && path.len() == 1 {
         request = request.query(&[("limit", PAGE_SIZE)]);
@@ -113,7 +117,9 @@ async fn fetch(upstream: &Upstream, path: &[&str], headers: &HeaderMap) -> Resul
         .await
         .map_err(|error| upstream.failure(&error))?;
     if !response.status().is_success() {
-        return Err(Halt::Refused(Box::new(upstream.refusal(response).await?)));
+        return Err(ModelCallError::Refused(Box::new(
+            upstream.refusal(response).await?,
+        )));
     }
     let body = client::body(response, MAX_BODY_BYTES)
         .await

@@ -14,8 +14,8 @@ use wardkey_processors::{
     async_trait,
 };
 
-use crate::admission::Ticket;
-use crate::desk::Desk;
+use crate::admission::RequestIds;
+use crate::desk::RequestContext;
 use crate::{Failure, Gateway, Result, judge};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
@@ -58,7 +58,7 @@ pub enum Effect {
 pub type Phases = Vec<(Phase, Vec<Outline>)>;
 
 struct Stage<'a> {
-    desk: &'a Desk,
+    context: &'a RequestContext,
     effects: &'a mpsc::Sender<Effect>,
 }
 
@@ -108,17 +108,17 @@ impl Gateway {
             .admit(
                 &setup,
                 &agent,
-                Ticket {
+                RequestIds {
                     session,
                     pipeline,
-                    ..Ticket::default()
+                    ..RequestIds::default()
                 },
                 empty,
             )
             .await?;
-        let desk = Desk::new(Arc::clone(self), setup, agent, admission, &trial.model);
+        let context = RequestContext::new(Arc::clone(self), setup, agent, admission, &trial.model);
         Stage {
-            desk: &desk,
+            context: &context,
             effects,
         }
         .play(trial, conversation)
@@ -163,7 +163,7 @@ impl Stage<'_> {
     }
 
     async fn phase(&self, phase: Phase, conversation: &mut Conversation) -> Result<()> {
-        if !self.desk.admission.pipeline.has(phase) {
+        if !self.context.admission.pipeline.has(phase) {
             return Ok(());
         }
         let before = conversation.clone();
@@ -193,7 +193,7 @@ impl Stage<'_> {
         let question = Vec::from_iter(said.map(|message| message.text.as_str())).join("\n\n");
         let instructions = format!("{INSTRUCTIONS}\n{}", conversation.instructions());
         judge::ask(
-            self.desk,
+            self.context,
             conversation.model(),
             &instructions,
             &question,
@@ -205,7 +205,7 @@ impl Stage<'_> {
     fn runner(&self) -> Runner<'_> {
         Runner {
             host: self,
-            ..self.desk.runner(0)
+            ..self.context.runner(0)
         }
     }
 
@@ -221,16 +221,16 @@ impl Host for Stage<'_> {
     }
 
     fn trace(&self, trace: Trace) {
-        self.desk.trace(trace.clone());
+        self.context.trace(trace.clone());
         self.tell(Effect::Ran(trace));
     }
 
     fn pseudonym(&self, value: &str) -> Hash {
-        self.desk.pseudonym(value)
+        self.context.pseudonym(value)
     }
 
     async fn ask(&self, question: Question<'_>) -> std::result::Result<String, String> {
-        self.desk.ask(question).await
+        self.context.ask(question).await
     }
 
     async fn post(&self, processor: &str, _: &str, _: String) -> std::result::Result<(), String> {

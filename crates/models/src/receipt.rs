@@ -16,8 +16,8 @@ use wardkey_processors::Meter;
 
 use crate::Failure;
 use crate::admission::Admission;
-use crate::attempt::Halt;
-use crate::desk::Desk;
+use crate::attempt::ModelCallError;
+use crate::desk::RequestContext;
 use crate::prices::{Cost, Usage, dollars};
 use crate::upstream::{Upstream, returned};
 
@@ -39,8 +39,8 @@ enum Progress {
 }
 
 /// It is recorded when it is dropped, so a call that is cancelled leaves evidence and is not free.
-pub(crate) struct Receipt<'a> {
-    desk: &'a Desk,
+pub(crate) struct ModelCallRecorder<'a> {
+    context: &'a RequestContext,
     upstream: &'a Upstream,
     model: String,
     /// Absent until it is sent.
@@ -62,18 +62,18 @@ pub(crate) struct Receipt<'a> {
     span: Span,
 }
 
-impl<'a> Receipt<'a> {
+impl<'a> ModelCallRecorder<'a> {
     pub(crate) fn new(
-        desk: &'a Desk,
+        context: &'a RequestContext,
         upstream: &'a Upstream,
         model: &str,
         input_tokens: u64,
     ) -> Self {
-        let price = |usage| desk.setup.prices.cost(model, upstream.provider(), usage);
+        let price = |usage| context.setup.prices.cost(model, upstream.provider(), usage);
         let (input, million) = (Usage::tokens(input_tokens, 0), Usage::tokens(0, MILLION));
         let (input_cost, rate) = (price(&input), price(&million));
         Self {
-            desk,
+            context,
             upstream,
             model: model.to_owned(),
             request_hash: None,
@@ -109,7 +109,7 @@ impl<'a> Receipt<'a> {
         is_step: bool,
     ) -> Result<Option<u64>, GateError> {
         let (
-            Desk {
+            RequestContext {
                 gateway,
                 caller,
                 admission,
@@ -117,7 +117,7 @@ impl<'a> Receipt<'a> {
             },
             call,
         ) = (
-            self.desk,
+            self.context,
             Estimate {
                 output_tokens,
                 is_step,
@@ -181,13 +181,13 @@ impl<'a> Receipt<'a> {
         headers: &HeaderMap,
         body: String,
         limit: usize,
-    ) -> Result<(HeaderMap, Fields), Halt> {
+    ) -> Result<(HeaderMap, Fields), ModelCallError> {
         let answer = async {
             let response = self.send(path, headers, body).await?;
             if !response.status().is_success() {
                 let refusal = self.upstream.refusal(response).await?;
                 self.receive(refusal.body.as_bytes());
-                return Err(Halt::Refused(Box::new(refusal)));
+                return Err(ModelCallError::Refused(Box::new(refusal)));
             }
             let headers = returned(response.headers());
             let bytes = client::body(response, limit)
@@ -216,7 +216,7 @@ impl<'a> Receipt<'a> {
 
     /// Names the limit that leaves its reply the least room.
     pub(crate) fn over_budget(&self) -> GateError {
-        let Admission { policy, step, .. } = &self.desk.admission;
+        let Admission { policy, step, .. } = &self.context.admission;
         let limit = self
             .reservation
             .as_ref()
@@ -253,7 +253,7 @@ impl<'a> Receipt<'a> {
 
     /// By the provider's counts, or by an estimate if it gave none.
     pub(crate) fn cost(&self) -> Cost {
-        self.desk
+        self.context
             .setup
             .prices
             .cost(&self.model, self.upstream.provider(), &self.counts())
@@ -286,7 +286,7 @@ impl<'a> Receipt<'a> {
             output_tokens: self.usage.as_ref().map(Usage::output),
             ending: Some(self.ending),
             processors: if self.has_processors {
-                self.desk.take_traces()
+                self.context.take_traces()
             } else {
                 Vec::new()
             },
@@ -296,15 +296,16 @@ impl<'a> Receipt<'a> {
                 call_ids: std::mem::take(&mut self.call_ids),
             },
         };
-        self.desk
+        self.context
             .gateway
             .gate
-            .record_model_call(&self.desk.caller, &self.desk.admission.turn, call)
+            .record_model_call(&self.context.caller, &self.context.admission.turn, call)
             .map(Some)
     }
 
     fn meter(&self, earlier: u64, Cost { nanousd, is_guess }: Cost, is_final: bool) -> Meter {
-        let run_usd = self.desk.admission.step.spent_usd + dollars(earlier.saturating_add(nanousd));
+        let run_usd =
+            self.context.admission.step.spent_usd + dollars(earlier.saturating_add(nanousd));
         Meter {
             run_usd,
             is_guess,
@@ -323,7 +324,7 @@ impl<'a> Receipt<'a> {
     }
 }
 
-impl Drop for Receipt<'_> {
+impl Drop for ModelCallRecorder<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.record() {
             tracing::error!(%error, "a model call was not recorded");

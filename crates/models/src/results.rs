@@ -12,7 +12,7 @@ use wardkey_processors::{Conversation, Role, ToolUse};
 use crate::Result;
 use crate::calls::{MAX_CALLS, MAX_VALUE_BYTES};
 use crate::continuity::RETRY_ENDING;
-use crate::desk::Desk;
+use crate::desk::RequestContext;
 use crate::protocol::{ApprovedCall, ResultState};
 use crate::request::Request;
 
@@ -156,7 +156,7 @@ impl Returned {
     }
 }
 
-impl Desk {
+impl RequestContext {
     /// Records them, and says whether there were any of the gateway's.
     pub(crate) async fn settle(&self, results: Vec<Returned>) -> Result<bool> {
         let mut own = Vec::new();

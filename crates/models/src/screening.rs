@@ -8,8 +8,8 @@ use wardkey_gate::{Caller, Turn};
 use wardkey_policy::{Call, Policy};
 use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role, ToolUse, Vault};
 
-use crate::admission::Ticket;
-use crate::desk::{Desk, aside_if_long};
+use crate::admission::RequestIds;
+use crate::desk::{RequestContext, aside_if_long};
 use crate::request::check_length;
 use crate::{Gateway, Result};
 
@@ -50,24 +50,27 @@ impl Gateway {
         let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
         let (setup, _place) = self.enter(&caller, bytes)?;
         check_length(count)?;
-        let ticket = Ticket {
+        let ids = RequestIds {
             session,
             run,
             end_user,
             pipeline: Some(pipeline),
-            ..Ticket::default()
+            ..RequestIds::default()
         };
         let (admission, mut conversation) = self
-            .admit(&setup, &caller, ticket, Conversation::default())
+            .admit(&setup, &caller, ids, Conversation::default())
             .await?;
-        let desk = Desk::new(Arc::clone(self), setup, caller, admission, "");
+        let context = RequestContext::new(Arc::clone(self), setup, caller, admission, "");
 
         texts
             .into_iter()
             .for_each(|text| conversation.push(Role::User, text, None));
-        let outcome =
-            aside_if_long(bytes, desk.runner(0).run(Phase::Input, &mut conversation)).await;
-        desk.record_run(None)?.committed().await?;
+        let outcome = aside_if_long(
+            bytes,
+            context.runner(0).run(Phase::Input, &mut conversation),
+        )
+        .await;
+        context.record_run(None)?.committed().await?;
         let text = |id| {
             conversation
                 .message(id)
@@ -81,7 +84,7 @@ impl Gateway {
         };
         Ok(Screened {
             texts,
-            events: desk.take_events(),
+            events: context.take_events(),
             abort,
         })
     }
@@ -111,17 +114,17 @@ impl Gateway {
             end_user,
             ..
         } = turn.call();
-        let ticket = Ticket {
+        let ids = RequestIds {
             session,
             run,
             parent_run,
             end_user,
-            ..Ticket::default()
+            ..RequestIds::default()
         };
         let (admission, mut conversation) = self
-            .admit(&setup, caller, ticket, Conversation::default())
+            .admit(&setup, caller, ids, Conversation::default())
             .await?;
-        let desk = Desk::new(Arc::clone(self), setup, caller.clone(), admission, "");
+        let context = RequestContext::new(Arc::clone(self), setup, caller.clone(), admission, "");
 
         conversation.push(Role::Assistant, arguments, Some(tool.clone()));
         texts
@@ -130,10 +133,10 @@ impl Gateway {
         conversation.mark_new(|message| message.role == Role::Tool);
         let outcome = aside_if_long(
             bytes,
-            desk.runner(0).run(Phase::ToolResult, &mut conversation),
+            context.runner(0).run(Phase::ToolResult, &mut conversation),
         )
         .await;
-        desk.record_run(None)?;
+        context.record_run(None)?;
         outcome?;
         let text = |id| {
             conversation

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Vault};
 
 const WITHHELD: &str = "[This was blocked, and is withheld.]";
@@ -161,7 +161,7 @@ impl Seen {
     }
 
     /// What to remember of a phase that passed.
-    pub(crate) fn passed(&self, conversation: &Conversation) -> Vec<Memo> {
+    pub(crate) fn passed(&self, conversation: &Conversation) -> Vec<SessionValue> {
         let memo = |(id, entry): (&usize, &Entry)| {
             entry.memo(
                 &match conversation.message(*id).map(|message| &message.text) {
@@ -182,7 +182,7 @@ impl Seen {
     }
 
     /// What to remember of a phase that blocked.
-    pub(crate) fn blocked(&self) -> Vec<Memo> {
+    pub(crate) fn blocked(&self) -> Vec<SessionValue> {
         let suspects = Vec::from_iter(self.new.values().filter(|entry| entry.is_suspect));
         let Some((last, others)) = suspects.split_last() else {
             return Vec::new();
@@ -194,8 +194,8 @@ impl Seen {
 }
 
 impl Entry {
-    fn memo(&self, outcome: &Outcome) -> Memo {
-        Memo::new(
+    fn memo(&self, outcome: &Outcome) -> SessionValue {
+        SessionValue::new(
             self.key.clone(),
             serde_json::to_string(outcome).unwrap_or_default(),
         )

@@ -9,13 +9,13 @@ use wardkey_gate::Caller;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Phase, Role, estimate_tokens};
 
-use crate::admission::Ticket;
-use crate::attempt::Halt;
+use crate::admission::RequestIds;
+use crate::attempt::ModelCallError;
 use crate::continuity::Names;
-use crate::desk::{Desk, aside_if_long};
+use crate::desk::{RequestContext, aside_if_long};
 use crate::prices::Usage;
 use crate::protocol::strings;
-use crate::receipt::Receipt;
+use crate::receipt::ModelCallRecorder;
 use crate::request::{Request, check_length, new_conversation};
 use crate::{Failure, Gateway, Protocol, Result, Route};
 
@@ -84,7 +84,7 @@ impl Gateway {
         route: Route,
         headers: &HeaderMap,
         bytes: &[u8],
-    ) -> std::result::Result<(HeaderMap, Json<Fields>), Halt> {
+    ) -> std::result::Result<(HeaderMap, Json<Fields>), ModelCallError> {
         let (setup, _place) = self.enter(&caller, bytes.len())?;
         let request = Request::parse(Protocol::Chat, bytes)?;
         let (names, mut body) = (
@@ -100,7 +100,7 @@ impl Gateway {
         let texts = input.texts();
         check_length(texts.len())?;
 
-        let ticket = Ticket {
+        let ids = RequestIds {
             session: names
                 .any_session()
                 .unwrap_or_else(|| wardkey_ledger::new_id("ses")),
@@ -108,13 +108,13 @@ impl Gateway {
             parent_run: names.parent_run,
             end_user: names.end_user,
             models: vec![model.clone()],
-            ..Ticket::default()
+            ..RequestIds::default()
         };
         let (admission, mut conversation) = self
             .admit(
                 &setup,
                 &caller,
-                ticket,
+                ids,
                 new_conversation(model.clone(), Vec::new())?,
             )
             .await?;
@@ -122,8 +122,8 @@ impl Gateway {
             return Err(Failure::invalid(TOKENS_ARE_UNREADABLE).into());
         }
         // Its own model cannot judge.
-        let desk = Desk::new(Arc::clone(self), setup, caller, admission, "");
-        let upstream = desk.setup.upstream(Some(Protocol::Chat), &model)?;
+        let context = RequestContext::new(Arc::clone(self), setup, caller, admission, "");
+        let upstream = context.setup.upstream(Some(Protocol::Chat), &model)?;
 
         let count = texts.len();
         texts
@@ -132,7 +132,7 @@ impl Gateway {
         let revision = conversation.revision();
         aside_if_long(
             bytes.len(),
-            desk.runner(0).run(Phase::Input, &mut conversation),
+            context.runner(0).run(Phase::Input, &mut conversation),
         )
         .await?;
         if conversation.revision() != revision {
@@ -150,17 +150,17 @@ impl Gateway {
         } else {
             estimate_tokens(body.raw("input").unwrap_or_default())
         };
-        let mut receipt = Receipt::new(&desk, upstream, &model, input_tokens);
-        receipt.reserve(0, false).await?;
-        let (headers, answer) = receipt
+        let mut recorder = ModelCallRecorder::new(&context, upstream, &model, input_tokens);
+        recorder.reserve(0, false).await?;
+        let (headers, answer) = recorder
             .send_for_json(route.path(), headers, body.to_json(), MAX_ANSWER_BYTES)
             .await?;
-        receipt.complete(if is_free {
+        recorder.complete(if is_free {
             Some(Usage::default())
         } else {
             used(&answer)
         });
-        receipt.ending = Ending::Answered;
+        recorder.ending = Ending::Answered;
         Ok((headers, Json(answer)))
     }
 }

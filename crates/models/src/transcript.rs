@@ -8,7 +8,7 @@ use wardkey_processors::{Message, Role};
 
 use crate::Result;
 use crate::continuity::Continuity;
-use crate::desk::Desk;
+use crate::desk::RequestContext;
 use crate::protocol::{Offer, ResultState};
 use crate::request::{self, Request};
 
@@ -55,11 +55,11 @@ pub(crate) fn ambiguous_labels(sources: &[String], offer: &Offer) -> Marks {
 pub(crate) fn readings(
     request: &Request,
     continuity: &Continuity,
-    desk: &Desk,
+    context: &RequestContext,
 ) -> Result<Vec<Reading>> {
-    let Desk {
+    let RequestContext {
         setup, admission, ..
-    } = desk;
+    } = context;
     let request::Reading {
         conversation,
         states,

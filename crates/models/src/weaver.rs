@@ -12,7 +12,7 @@ use crate::protocol::Piece;
 const TAIL_BYTES: usize = 512;
 
 #[derive(Default)]
-pub(crate) struct Weaver {
+pub(crate) struct TextFilterStream {
     /// Whether a block that starts as JSON is gathered and filtered as that, so that it stays valid.
     guards_json: bool,
     /// What carries the text of the block that is still growing.
@@ -25,7 +25,7 @@ pub(crate) struct Weaver {
     pub(crate) ready: Vec<Piece>,
 }
 
-impl Weaver {
+impl TextFilterStream {
     pub(crate) fn new(guards_json: bool) -> Self {
         Self {
             guards_json,

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use wardkey_evidence::Json;
 use wardkey_fields::fields;
-use wardkey_gate::{GateError, Letter};
+use wardkey_gate::{GateError, OutboxMessage};
 use wardkey_ledger::{Clock, Workspace};
 use wardkey_processors::{
     Context, Conversation, Phase, Processor, Role, Settings, SettingsError, Stop, async_trait,
@@ -121,7 +121,7 @@ impl Gateway {
         setup: &Setup,
         workspace: &Workspace,
     ) -> Result<usize, GateError> {
-        let send = async |letter: Letter| {
+        let send = async |letter: OutboxMessage| {
             let endpoint = setup
                 .endpoints
                 .get(&letter.to)
@@ -153,7 +153,7 @@ impl Gateway {
         };
         let sent = join_all(
             self.gate
-                .collect_letters(workspace)
+                .due_messages(workspace)
                 .await?
                 .into_iter()
                 .map(send),

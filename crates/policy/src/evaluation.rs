@@ -22,7 +22,7 @@ const MAX_CITED_RULES: usize = 32;
 const MAX_REASON_CHARS: usize = 1_000;
 
 /// One call before one policy. It names the facts that it needs, and then rules on them.
-pub struct Inquiry<'a> {
+pub struct Evaluation<'a> {
     policy: &'a Policy,
     agent: &'a str,
     call: &'a Call,
@@ -73,7 +73,7 @@ impl Grounds<'_> {
     }
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> Evaluation<'a> {
     pub(crate) fn new(policy: &'a Policy, agent: &'a str, call: &'a Call) -> Self {
         Self {
             policy,

@@ -30,7 +30,7 @@ mod undo;
 mod verdict;
 
 pub use call::{Call, CallDigest};
-pub use evaluation::Inquiry;
+pub use evaluation::Evaluation;
 pub use expression::Condition;
 pub use expression::scope::Totals;
 pub use finding::{Finding, Place, Severity, Turn, remedy};

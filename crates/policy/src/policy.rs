@@ -12,7 +12,9 @@ use crate::expression::Expression;
 use crate::provenance::Book;
 use crate::totals::CompiledTotal;
 use crate::undo::CompiledUndo;
-use crate::{Call, Cause, Decision, Finding, Inquiry, Label, MEMORY_TOOL, Marks, Schema, Verdict};
+use crate::{
+    Call, Cause, Decision, Evaluation, Finding, Label, MEMORY_TOOL, Marks, Schema, Verdict,
+};
 
 /// A policy that is ready to judge.
 pub struct Policy {
@@ -117,8 +119,8 @@ impl Policy {
     }
 
     /// Starts to judge `agent`'s call.
-    pub fn examine<'a>(&'a self, agent: &'a str, call: &'a Call) -> Inquiry<'a> {
-        Inquiry::new(self, agent, call)
+    pub fn examine<'a>(&'a self, agent: &'a str, call: &'a Call) -> Evaluation<'a> {
+        Evaluation::new(self, agent, call)
     }
 
     /// The catalogue's entry for `name`.

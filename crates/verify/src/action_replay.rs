@@ -11,7 +11,7 @@ use crate::fault::Fault;
 use crate::policies::{Policies, Replay};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Trail {
+pub(crate) struct ActionReplay {
     next: Link,
     last: (u64, Timestamp),
     stage: Stage,
@@ -27,7 +27,7 @@ enum Stage {
     Judged(Box<Action>),
 }
 
-impl Trail {
+impl ActionReplay {
     pub(crate) fn start(event: &VerifiedEvent, link: Link, step: &Step) -> Result<Self, Fault> {
         let (Link::FIRST, Step::DecisionCreated(subject)) = (link, step) else {
             return Err(if link == Link::FIRST {

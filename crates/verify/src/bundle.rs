@@ -6,10 +6,10 @@ use std::io::{Read, Seek};
 use wardkey_evidence::bundle::{Archive, Bundle, BundleError, VerifiedBundle};
 use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 use wardkey_evidence::{Hash, PublicKey};
-use wardkey_policy::action::{Action, Exhibit, Violation};
+use wardkey_policy::action::{Action, EvidenceKind, Violation};
 use wardkey_policy::record::{Approval, Notice, Record, Step};
 
-use crate::action_replay::Trail;
+use crate::action_replay::ActionReplay;
 use crate::fault::Fault;
 use crate::policies::Policies;
 use crate::reviewers::Reviewers;
@@ -60,7 +60,7 @@ struct Case<'a> {
     reused: BTreeSet<u64>,
     /// Other actions' approvals, by position.
     approvals: BTreeMap<u64, Approval>,
-    trail: Option<Trail>,
+    replayed: Option<ActionReplay>,
     /// By position.
     story: BTreeMap<u64, String>,
 
@@ -87,7 +87,7 @@ impl Case<'_> {
         for event in &bundle.events {
             self.own(event).map_err(|fault| fault.at(event))?;
         }
-        let action = self.trail.as_ref().and_then(Trail::action);
+        let action = self.replayed.as_ref().and_then(ActionReplay::action);
         let action = action.ok_or("an event was left out: the action has no verdict")?;
         Ok(Report {
             valid: true,
@@ -141,9 +141,9 @@ impl Case<'_> {
         if let Step::HumanApproved(approval) = step {
             self.reviewers.check(event, approval)?;
         }
-        match &mut self.trail {
-            Some(trail) => _ = trail.follow(event, *link, step, &self.policies)?,
-            None => self.trail = Some(Trail::start(event, *link, step)?),
+        match &mut self.replayed {
+            Some(replayed) => _ = replayed.follow(event, *link, step, &self.policies)?,
+            None => self.replayed = Some(ActionReplay::start(event, *link, step)?),
         }
         self.tell(event, &record)
     }
@@ -184,9 +184,9 @@ impl Case<'_> {
     }
 
     fn is_replayed(&self) -> bool {
-        self.trail
+        self.replayed
             .as_ref()
-            .is_some_and(|trail| trail.unreplayed == 0)
+            .is_some_and(|replayed| replayed.unreplayed == 0)
     }
 
     fn proved(&self, bundle: &VerifiedBundle, action: &Action, key: &PublicKey) -> Vec<String> {
@@ -209,7 +209,7 @@ impl Case<'_> {
             );
         }
         let (is_reviewed, verdict) = (
-            action.exhibits().0.contains(&Exhibit::Review),
+            action.exhibits().0.contains(&EvidenceKind::Review),
             &action.judgement().verdict,
         );
         let claim = match action.claim() {

@@ -20,7 +20,7 @@ pub(crate) enum Fault {
     #[error("it may not follow the events before it: {0}")]
     Step(#[from] Violation),
     #[error("it may not follow the events before it: {0}")]
-    Course(#[from] Refusal),
+    DecisionState(#[from] Refusal),
     #[error("no LoopGrid event has that type")]
     UnknownType,
     #[error("an event of its action was left out before it")]

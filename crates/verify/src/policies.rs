@@ -96,17 +96,17 @@ impl Policies {
             return Ok(Replay::Impossible);
         };
 
-        let inquiry = policy.examine(agent, call);
+        let evaluation = policy.examine(agent, call);
         let totals = match event
             .payload()
             .map(|payload| payload.content())
             .transpose()?
         {
             Some(Reasoning { totals, .. }) => totals,
-            None if inquiry.shares().is_empty() => Totals::new(),
+            None if evaluation.shares().is_empty() => Totals::new(),
             None => return Ok(Replay::Impossible),
         };
-        let ruling = inquiry.rule(facts, &totals);
+        let ruling = evaluation.rule(facts, &totals);
         if ruling.verdict.decision != verdict.decision {
             let (recorded, replayed) = (verdict.decision, ruling.verdict.decision);
             return Err(Fault::WrongDecision {
@@ -115,10 +115,10 @@ impl Policies {
                 reason: ruling.reason,
             });
         }
-        if ruling.verdict != *verdict || inquiry.once_key().is_some() != once.is_some() {
+        if ruling.verdict != *verdict || evaluation.once_key().is_some() != once.is_some() {
             return Err(Fault::WrongGrounds);
         }
-        let once = inquiry
+        let once = evaluation
             .once_key()
             .map(|key| Hash::of_parts(&[Hash::of(&call.tool).as_bytes(), key.as_bytes()]));
         Ok(Replay::Same { once })

@@ -9,7 +9,7 @@ use wardkey_policy::record::Status;
 use wardkey_policy::{Label, Labels, Marks, Policy, Source};
 
 use crate::Shelf;
-use crate::action_replay::Trail;
+use crate::action_replay::ActionReplay;
 use crate::table::Table;
 
 pub(crate) struct Sessions<'a> {
@@ -73,7 +73,7 @@ impl<'a> Sessions<'a> {
         session: &Hash,
         origin: &Origin,
         policy: Option<&Policy>,
-        trails: &Table<'_, Trail>,
+        replays: &Table<'_, ActionReplay>,
     ) -> io::Result<bool> {
         let is_trusted = |tool: &str| {
             policy.is_none_or(|policy| !policy.marks(tool).contains(&Label::Untrusted))
@@ -93,10 +93,10 @@ impl<'a> Sessions<'a> {
             (Basis::Result, Some(Source::History { tool })) => {
                 tool.as_deref().is_none_or(is_trusted)
             }
-            (Basis::Result, Some(Source::Action { id, .. })) => trails
+            (Basis::Result, Some(Source::Action { id, .. })) => replays
                 .get(id)?
                 .as_deref()
-                .and_then(Trail::action)
+                .and_then(ActionReplay::action)
                 .is_some_and(vouches),
             _ => false,
         })

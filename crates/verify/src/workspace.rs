@@ -8,10 +8,10 @@ use wardkey_policy::action::{Action, Violation};
 use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
 
-use crate::action_replay::Trail;
+use crate::action_replay::ActionReplay;
 use crate::fault::Fault;
 use crate::loopgrid::Seen;
-use crate::loopgrid_rules::Course;
+use crate::loopgrid_rules::DecisionState;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;
@@ -21,9 +21,9 @@ use crate::{Pins, Shelf};
 pub(crate) struct Workspace<'a> {
     pub(crate) reviewers: Reviewers<'a>,
     pub(crate) tally: Tally,
-    trails: Table<'a, Trail>,
+    replays: Table<'a, ActionReplay>,
     unjudged: BTreeSet<String>,
-    decisions: Table<'a, Course>,
+    decisions: Table<'a, DecisionState>,
     /// Only the active one.
     policy: Policies,
     /// The name and role of each live key.
@@ -59,7 +59,7 @@ impl<'a> Workspace<'a> {
         Self {
             reviewers: Reviewers::new(pins),
             tally: Tally::default(),
-            trails: Table::new('t', shelf),
+            replays: Table::new('t', shelf),
             unjudged: BTreeSet::new(),
             decisions: Table::new('d', shelf),
             policy: Policies::default(),
@@ -92,13 +92,13 @@ impl<'a> Workspace<'a> {
     /// Nothing that a LoopGrid client wrote reaches the state that actions are checked against.
     fn decision_event(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
         let (seen, id) = (Seen::new(event)?, &event.body().subject);
-        let course = if let Some(mut course) = self.decisions.lend(id)? {
-            seen.follow(&mut course).map(|()| course)?
+        let state = if let Some(mut state) = self.decisions.lend(id)? {
+            seen.follow(&mut state).map(|()| state)?
         } else {
             self.tally.decisions += 1;
             seen.start()?
         };
-        Ok(self.decisions.put(id.clone(), course)?)
+        Ok(self.decisions.put(id.clone(), state)?)
     }
 
     fn check_key(&self, actor: &Actor, record: &Record) -> Result<(), Fault> {
@@ -168,30 +168,33 @@ impl<'a> Workspace<'a> {
             ..
         }) = step
             && !self
-                .trails
+                .replays
                 .get(original)?
                 .as_deref()
-                .and_then(Trail::action)
+                .and_then(ActionReplay::action)
                 .is_some_and(Action::took_effect)
         {
             return Err(Fault::WrongFacts);
         }
-        let Some(mut trail) = self.trails.lend(id)? else {
-            self.trails
-                .put(id.clone(), Trail::start(event, link, step)?)?;
+        let Some(mut replayed) = self.replays.lend(id)? else {
+            self.replays
+                .put(id.clone(), ActionReplay::start(event, link, step)?)?;
             self.unjudged.insert(id.clone());
             self.tally.actions += 1;
             return Ok(());
         };
-        let (held, withheld) = (trail.action().and_then(Action::held_key), trail.withheld());
-        let proposed_under = trail
+        let (held, withheld) = (
+            replayed.action().and_then(Action::held_key),
+            replayed.withheld(),
+        );
+        let proposed_under = replayed
             .action()
             .map(|action| action.judgement().facts.labels.clone());
-        let replay = trail.follow(event, link, step, &self.policy)?;
+        let replay = replayed.follow(event, link, step, &self.policy)?;
         self.unjudged.remove(id);
-        self.tally.withheld = self.tally.withheld + trail.withheld() - withheld;
+        self.tally.withheld = self.tally.withheld + replayed.withheld() - withheld;
 
-        let action = trail.action().ok_or(Fault::Unjudged)?;
+        let action = replayed.action().ok_or(Fault::Unjudged)?;
         let (subject, judgement) = (action.subject(), action.judgement());
         if action.unlocks() {
             self.sessions.add_return(&subject.session, &subject.tool)?;
@@ -225,7 +228,7 @@ impl<'a> Workspace<'a> {
             (Some(key), None) => self.count_holder(key, -1)?,
             (None, None) | (Some(_), Some(_)) => {}
         }
-        Ok(self.trails.put(id.clone(), trail)?)
+        Ok(self.replays.put(id.clone(), replayed)?)
     }
 
     /// An approval covers further calls only under the policy that it was given under.
@@ -327,7 +330,7 @@ impl<'a> Workspace<'a> {
         for origin in &facts.origins {
             holds &= self
                 .sessions
-                .bears_out(session, origin, policy, &self.trails)?;
+                .bears_out(session, origin, policy, &self.replays)?;
         }
         if holds {
             Ok(())
@@ -341,10 +344,10 @@ impl<'a> Workspace<'a> {
         let Some(repeat) = &facts.repeat else {
             return Ok(());
         };
-        let earlier = self.trails.get(&repeat.of)?;
+        let earlier = self.replays.get(&repeat.of)?;
         let is_same = earlier
             .as_deref()
-            .and_then(Trail::action)
+            .and_then(ActionReplay::action)
             .is_some_and(|own| own.subject() == subject);
         if is_same {
             Ok(())

@@ -8,7 +8,7 @@ use maud::html;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::passkey::{ALGORITHMS, Assertion, Bytes, Ceremony, Passkey};
-use wardkey_gate::Knock;
+use wardkey_gate::SignInChallenge;
 use wardkey_policy::record::Enrolment;
 
 use crate::Shared;
@@ -111,17 +111,17 @@ pub(super) async fn join(
     Ok((StatusCode::NO_CONTENT, cookie(Some(signed_in.expose()))))
 }
 
-pub(super) async fn knock(State(console): Shared, attempt: Attempt) -> Result<Json<Value>> {
-    let (knock, challenge) = console.doors.gate.knock().await?;
+pub(super) async fn begin_sign_in(State(console): Shared, attempt: Attempt) -> Result<Json<Value>> {
+    let (begin_sign_in, challenge) = console.doors.gate.begin_sign_in().await?;
     attempt.succeeded();
     Ok(Json(
-        json!({ "knock": knock, "challenge": challenge, "site": console.site.host }),
+        json!({ "knock": begin_sign_in, "challenge": challenge, "site": console.site.host }),
     ))
 }
 
 #[derive(Deserialize)]
 pub(super) struct SigningIn {
-    knock: Knock,
+    begin_sign_in: SignInChallenge,
     handle: String,
     assertion: Assertion,
 }
@@ -132,7 +132,7 @@ pub(super) async fn sign_in(
     Json(signing): Json<SigningIn>,
 ) -> Result<impl IntoResponse> {
     let SigningIn {
-        knock,
+        begin_sign_in,
         handle,
         assertion,
     } = signing;
@@ -140,7 +140,7 @@ pub(super) async fn sign_in(
     let signed_in = console
         .doors
         .gate
-        .sign_in(&handle, knock, &assertion)
+        .sign_in(&handle, begin_sign_in, &assertion)
         .await?;
     attempt.succeeded();
     Ok((StatusCode::NO_CONTENT, cookie(Some(signed_in.expose()))))

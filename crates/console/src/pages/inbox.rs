@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::passkey::Assertion;
-use wardkey_gate::{ActionId, Change, Found, Pulse, Review, ReviewDecision, Search};
+use wardkey_gate::{ActionId, Change, Found, InboxCounts, Review, ReviewDecision, Search};
 use wardkey_ledger::Workspace;
 use wardkey_loopgrid::Listing;
 use wardkey_policy::record::Part;
@@ -107,7 +107,7 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
 }
 
 pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
-    let Pulse {
+    let InboxCounts {
         held,
         awaited,
         events,

@@ -28,7 +28,7 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
     let long = || DefaultBodyLimit::max(MAX_TEXT_BYTES);
     Router::new()
         .route("/sign-in", get(entry::sign_in_page).post(entry::sign_in))
-        .route("/sign-in/challenge", post(entry::knock))
+        .route("/sign-in/challenge", post(entry::begin_sign_in))
         .route("/sign-out", post(entry::sign_out))
         .route("/join", get(entry::join_page).post(entry::join))
         .route("/join/invitation", post(entry::invitation))

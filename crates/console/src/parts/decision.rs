@@ -33,13 +33,13 @@ pub(crate) fn title(summary: &Summary) -> Markup {
 }
 
 pub(crate) fn stage(summary: &Summary) -> Markup {
-    let course = summary.course();
-    let (tone, word) = match course.stage() {
-        _ if course.verdict() == Some(Verdict::Blocked) => ("bad", "blocked"),
-        _ if course.review() == Some(Review::Rejected) => ("bad", "rejected"),
+    let state = summary.state();
+    let (tone, word) = match state.stage() {
+        _ if state.verdict() == Some(Verdict::Blocked) => ("bad", "blocked"),
+        _ if state.review() == Some(Review::Rejected) => ("bad", "rejected"),
         Stage::AwaitingReview => ("wait", "pending"),
         Stage::Authorized => ("good", "allowed"),
-        Stage::Approved if course.review() == Some(Review::Approved) => ("good", "approved"),
+        Stage::Approved if state.review() == Some(Review::Approved) => ("good", "approved"),
         Stage::AwaitingOutcome => ("good", "ran"),
         Stage::Complete => ("good", "complete"),
         _ => ("plain", "recorded"),
@@ -51,7 +51,7 @@ pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Mark
     let (id, action, is_waiting) = (
         summary.id(),
         summary.part("proposed_action"),
-        summary.course().is_waiting(),
+        summary.state().is_waiting(),
     );
     let background = BACKGROUND.map(|(name, label)| (label, summary.part(name)));
     let size = action.exact().len()
@@ -65,7 +65,7 @@ pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Mark
     );
     html! {
         article.card.case.answered[!is_waiting && setting == Setting::Inbox] id=(id) tabindex="-1" data-card={ (page) "/card" }
-            data-version={ (summary.challenge()) "/" (summary.course().stage()) } aria-labelledby={ (id) "-title" } {
+            data-version={ (summary.challenge()) "/" (summary.state().stage()) } aria-labelledby={ (id) "-title" } {
             header {
                 div {
                     h2 id={ (id) "-title" } { @if setting == Setting::Inbox { a href=(page) { (title(summary)) } } @else { (title(summary)) } }
@@ -126,9 +126,9 @@ fn reason(payload: &Json) -> Option<&str> {
 
 fn verdict(summary: &Summary) -> Markup {
     html! {
-        @if let Some(((author, said), verdict)) = summary.verdict().zip(summary.course().verdict()) {
+        @if let Some(((author, said), verdict)) = summary.verdict().zip(summary.state().verdict()) {
             p.why {
-                strong { @if summary.course().is_waiting() { "Why it waits" } @else { "Verdict" } }
+                strong { @if summary.state().is_waiting() { "Why it waits" } @else { "Verdict" } }
                 span {
                     @if author.vouched_by == Voucher::Server { "The policy " code { (text(&author.id)) } " gives " } @else { "Its host reports the verdict " }
                     code { (text(said.get("decision").and_then(Json::as_str).unwrap_or(verdict.as_str()))) }

@@ -20,7 +20,7 @@ pub(crate) const DISPATCHED: &str = "dispatched";
 
 /// Its state changes only in [`Self::record`], together with the event that says so.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Dossier {
+pub(crate) struct ActionRecord {
     id: ActionId,
     action: Action,
     events: Events,
@@ -52,7 +52,7 @@ pub(crate) struct Ruled {
     pub(crate) policy_seq: u64,
 }
 
-impl Dossier {
+impl ActionRecord {
     /// Records a new action and its first verdict.
     pub(crate) fn open(
         tx: &mut Transaction<'_>,
@@ -84,7 +84,7 @@ impl Dossier {
             server,
             Some(Private::erasable(&ruled.reasoning)?),
         )?;
-        let dossier = Self {
+        let record = Self {
             id,
             action,
             events,
@@ -96,8 +96,8 @@ impl Dossier {
             retry: None,
             is_interchangeable: false,
         };
-        dossier.save(tx)?;
-        Ok(dossier)
+        record.save(tx)?;
+        Ok(record)
     }
 
     /// The action stored under a record's key.
@@ -108,17 +108,17 @@ impl Dossier {
 
     /// The action with this id, with any passed deadline applied.
     pub(crate) fn load_current(tx: &mut Transaction<'_>, id: impl Display) -> Result<Self> {
-        let mut dossier = Self::load(tx, &names::action(id))?;
-        dossier.lapse(tx)?;
-        Ok(dossier)
+        let mut record = Self::load(tx, &names::action(id))?;
+        record.apply_deadline(tx)?;
+        Ok(record)
     }
 
     /// An action that the caller may see.
     pub(crate) fn load_for(view: &View<'_>, caller: &Caller, id: &ActionId) -> Result<Self> {
-        let is_visible = |dossier: &Self| {
+        let is_visible = |record: &Self| {
             caller
                 .confined_to()
-                .is_none_or(|agent| agent == dossier.owner())
+                .is_none_or(|agent| agent == record.owner())
         };
         view.get(&names::action(id))?
             .filter(is_visible)
@@ -133,7 +133,7 @@ impl Dossier {
         actor: Actor,
         private: Option<Private>,
     ) -> Result<u64> {
-        let (held, was_void) = (self.action.held_key(), !self.action.absorbs(true));
+        let (held, was_void) = (self.action.held_key(), !self.action.deduplicates(true));
         let was_pending = self.action.state() == State::Pending;
         let retried = self.retry.is_some().then(|| self.action.clone());
         self.action.apply(&step, &actor, tx.now())?;
@@ -145,7 +145,7 @@ impl Dossier {
             (Some(key), None) => once::set_held(tx, &key, false)?,
             (None, None) | (Some(_), Some(_)) => {}
         }
-        if was_void && self.action.absorbs(true) {
+        if was_void && self.action.deduplicates(true) {
             tx.put(joining::revived(self.action.subject()), &self.id)?;
         }
         if self.action.unlocks() {
@@ -198,8 +198,8 @@ impl Dossier {
     }
 
     /// Records that a deadline has passed, if one has.
-    pub(crate) fn lapse(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
-        self.action.lapse(tx.now()).map_or(Ok(()), |step| {
+    pub(crate) fn apply_deadline(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
+        self.action.overdue_step(tx.now()).map_or(Ok(()), |step| {
             self.record(tx, step, Actor::server(), None).map(drop)
         })
     }

@@ -10,7 +10,7 @@ use wardkey_policy::record::Step;
 
 use super::Batch;
 use super::search::{UNSETTLED, row_key};
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::{ActionId, Gate, GateError, Result, names, outbox};
 
 const ALERTS: &str = "index/alert/";
@@ -97,11 +97,11 @@ fn post(
         return Ok(());
     }
     tx.remove(due.key());
-    let dossier = Dossier::load(tx, &names::action(&due.id))?;
-    let action = dossier.action();
+    let record = ActionRecord::load(tx, &names::action(&due.id))?;
+    let action = record.action();
     let is_so = match due.kind {
         AlertKind::Held | AlertKind::Expiring => {
-            action.state() == State::Pending && action.lapse(tx.now()).is_none()
+            action.state() == State::Pending && action.overdue_step(tx.now()).is_none()
         }
         AlertKind::Unknown => action.is_unsettled(),
     };
@@ -124,8 +124,8 @@ fn post(
 
 impl Batch<'_> {
     /// It goes by where the action stands now, so indexing an old ledger brings up only what is still open.
-    pub(super) fn watch(&mut self, step: &Step, dossier: &Dossier) -> Result<()> {
-        let (action, id) = (dossier.action(), dossier.id());
+    pub(super) fn watch(&mut self, step: &Step, record: &ActionRecord) -> Result<()> {
+        let (action, id) = (record.action(), record.id());
         if action.is_unsettled() {
             self.put(row_key(UNSETTLED, id), id)?;
         } else if matches!(

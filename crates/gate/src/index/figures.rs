@@ -10,7 +10,7 @@ use wardkey_policy::record::Step;
 use wardkey_policy::{Decision, Permission};
 
 use super::{Batch, CURSOR};
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::{Caller, Gate, Result};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
@@ -154,9 +154,9 @@ impl Batch<'_> {
         seq: u64,
         at: Timestamp,
         step: &Step,
-        dossier: &Dossier,
+        record: &ActionRecord,
     ) -> Result<()> {
-        let events = dossier.events();
+        let events = record.events();
         match step {
             Step::PolicyEvaluated(judgement) if events.all.get(1) == Some(&seq) => {
                 self.count(at, |period| {
@@ -168,7 +168,7 @@ impl Batch<'_> {
                 })
             }
             Step::HumanApproved(_) | Step::HumanRejected { .. } if events.review == Some(seq) => {
-                let waited = at.as_micros() - dossier.action().created_at().as_micros();
+                let waited = at.as_micros() - record.action().created_at().as_micros();
                 self.count(at, |period| {
                     period.reviews += 1;
                     period.review_micros += waited.unsigned_abs();

@@ -8,7 +8,7 @@ use wardkey_policy::record::{PolicyId, Reasoning, Step};
 use wardkey_policy::{Decision, Facts, Permission, Policy, Ruling};
 
 use super::{Batch, Row, descending};
-use crate::dossier::{Dossier, recorded};
+use crate::dossier::{ActionRecord, recorded};
 use crate::{Caller, Gate, GateError, Result, query};
 
 const ACTIVATIONS: &str = "index/policy/";
@@ -84,7 +84,7 @@ impl Gate {
         self.read(caller, Permission::ReadAll, move |view, _| {
             let mut replay = Replay::default();
             for key in query::keys(view, None, None, None, count)? {
-                replay.take(view, &draft, Dossier::load(view, &key)?)?;
+                replay.take(view, &draft, ActionRecord::load(view, &key)?)?;
             }
             replay.changes.sort();
             Ok(replay)
@@ -94,17 +94,16 @@ impl Gate {
 }
 
 impl Replay {
-    fn take(&mut self, view: &View<'_>, draft: &Policy, dossier: Dossier) -> Result<()> {
-        let Some((proposal, &seq)) = dossier.proposal(view)?.zip(dossier.events().all.get(1))
-        else {
+    fn take(&mut self, view: &View<'_>, draft: &Policy, record: ActionRecord) -> Result<()> {
+        let Some((proposal, &seq)) = record.proposal(view)?.zip(record.events().all.get(1)) else {
             self.erased += 1;
             return Ok(());
         };
         let (Step::PolicyEvaluated(first), _) = recorded(view, seq)? else {
             return Err(GateError::damaged("an action has no verdict"));
         };
-        let (inquiry, was) = (
-            draft.examine(dossier.action().agent(), &proposal.call),
+        let (evaluation, was) = (
+            draft.examine(record.action().agent(), &proposal.call),
             first.verdict.decision,
         );
         let may_repeat = draft
@@ -112,7 +111,7 @@ impl Replay {
             .is_some_and(|tool| tool.repeat);
         // A fact about a limit that the draft drops is no fact under it.
         let facts = Facts {
-            once_spent: first.facts.once_spent && inquiry.once_key().is_some(),
+            once_spent: first.facts.once_spent && evaluation.once_key().is_some(),
             premature: first.facts.premature
                 && !draft
                     .document()
@@ -124,7 +123,7 @@ impl Replay {
                 .filter(|repeat| repeat.is_retry || !may_repeat),
             ..first.facts
         };
-        let mut ruling = inquiry.rule(
+        let mut ruling = evaluation.rule(
             &facts,
             &view
                 .private::<Reasoning>(seq)?
@@ -148,7 +147,7 @@ impl Replay {
         }
         if self.differences.len() < MAX_DIFFERENCES {
             self.differences.push(Difference {
-                row: Row::new(view, dossier)?,
+                row: Row::new(view, record)?,
                 was,
                 ruling,
             });

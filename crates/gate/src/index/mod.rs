@@ -19,7 +19,7 @@ use wardkey_ledger::{Snapshot, Tagger, Wanted, Workspace};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Notice, Record, Step};
 
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::{Caller, Gate, GateError, Result, names};
 
 pub use alerts::{Alert, AlertKind};
@@ -41,7 +41,7 @@ struct Batch<'a> {
     rows: BTreeMap<String, Option<Value>>,
     runs: HashMap<Hash, RunSummary>,
     periods: HashMap<String, Period>,
-    actions: HashMap<String, Dossier>,
+    actions: HashMap<String, ActionRecord>,
 }
 
 impl Gate {
@@ -126,18 +126,18 @@ impl Batch<'_> {
         match Record::of(body).map_err(GateError::damaged)? {
             Record::Step(_, step) => {
                 let known = self.actions.remove(&body.subject);
-                let dossier = known.map_or_else(
-                    || Dossier::load(self.view, &names::action(&body.subject)),
+                let record = known.map_or_else(
+                    || ActionRecord::load(self.view, &names::action(&body.subject)),
                     Ok,
                 )?;
                 if let Step::DecisionCreated(_) = step {
-                    let call = dossier.proposal(self.view)?.map(|proposal| proposal.call);
-                    self.add_terms(&dossier, call.as_ref())?;
-                    self.add_call_to_run(seq, &dossier, call.as_ref())?;
+                    let call = record.proposal(self.view)?.map(|proposal| proposal.call);
+                    self.add_terms(&record, call.as_ref())?;
+                    self.add_call_to_run(seq, &record, call.as_ref())?;
                 }
-                self.count_step(seq, body.occurred_at, &step, &dossier)?;
-                self.watch(&step, &dossier)?;
-                self.actions.insert(body.subject.clone(), dossier);
+                self.count_step(seq, body.occurred_at, &step, &record)?;
+                self.watch(&step, &record)?;
+                self.actions.insert(body.subject.clone(), record);
                 Ok(())
             }
             Record::Notice(Notice::ModelCompleted(call)) => {
@@ -198,9 +198,11 @@ fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
         records: actions().collect(),
         entries: proposals().map(|(seq, _)| *seq).collect(),
     })?;
-    let dossiers = proposals()
-        .filter_map(|(_, body)| view.get::<Dossier>(&names::action(&body.subject)).ok()?);
-    let runs = dossiers.flat_map(|own| {
+    let records = proposals().filter_map(|(_, body)| {
+        view.get::<ActionRecord>(&names::action(&body.subject))
+            .ok()?
+    });
+    let runs = records.flat_map(|own| {
         [
             names::run(&own.run()),
             runs::summary_key(&own.run()),

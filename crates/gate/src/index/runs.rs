@@ -11,7 +11,7 @@ use wardkey_policy::record::{Completion, Conduct, Notice, PipelineRun, Proposal,
 use wardkey_policy::{Call, Permission};
 
 use super::{Batch, Row, descending};
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::runs::Run;
 use crate::{Caller, Gate, GateError, Result, names};
 
@@ -127,21 +127,21 @@ fn step(view: &View<'_>, seq: u64) -> Result<(Timestamp, RunStep)> {
         Record::Notice(Notice::PipelineRan(run)) => RunStep::Pipeline(run),
         _ => RunStep::Action(Box::new(Row::new(
             view,
-            Dossier::load(view, &names::action(&body.subject))?,
+            ActionRecord::load(view, &names::action(&body.subject))?,
         )?)),
     };
     Ok((body.occurred_at, step))
 }
 
 /// The run that an action is listed in. A model's event knows a run with no name only by its session.
-pub(crate) fn run_of(view: &View<'_>, dossier: &Dossier, call: Option<&Call>) -> Result<Hash> {
+pub(crate) fn run_of(view: &View<'_>, record: &ActionRecord, call: Option<&Call>) -> Result<Hash> {
     match call {
         Some(Call {
             run: None,
             parent_run: None,
             ..
-        }) => Ok(dossier.action().subject().session),
-        _ => Run::top(view, dossier.run()),
+        }) => Ok(record.action().subject().session),
+        _ => Run::top(view, record.run()),
     }
 }
 
@@ -149,12 +149,12 @@ impl Batch<'_> {
     pub(super) fn add_call_to_run(
         &mut self,
         seq: u64,
-        dossier: &Dossier,
+        record: &ActionRecord,
         call: Option<&Call>,
     ) -> Result<()> {
-        let action = dossier.action();
+        let action = record.action();
         let run = self.enter(
-            run_of(self.view, dossier, call)?,
+            run_of(self.view, record, call)?,
             seq,
             action.agent(),
             action.created_at(),

@@ -8,7 +8,7 @@ use wardkey_policy::action::State;
 use wardkey_policy::{Call, Permission};
 
 use super::{Batch, descending};
-use crate::dossier::Dossier;
+use crate::dossier::ActionRecord;
 use crate::summary::Detail;
 use crate::{ActionId, Caller, Gate, Result, Summary, names, query};
 
@@ -55,13 +55,13 @@ pub struct Found {
 }
 
 impl Row {
-    pub(super) fn new(view: &View<'_>, dossier: Dossier) -> Result<Self> {
+    pub(super) fn new(view: &View<'_>, record: ActionRecord) -> Result<Self> {
         let preview = |call: Call| format!("{:.PREVIEW_CHARS$}", call.arguments.exact());
-        let preview = dossier
+        let preview = record
             .proposal(view)?
             .map(|proposal| preview(proposal.call));
         Ok(Self {
-            summary: Summary::new(view, dossier, Detail::Listing)?,
+            summary: Summary::new(view, record, Detail::Listing)?,
             preview,
         })
     }
@@ -86,10 +86,10 @@ impl Gate {
                             ..found
                         });
                     }
-                    let dossier = Dossier::load(view, key)?;
-                    before = Some(dossier.id().clone());
-                    if search.matches(&dossier) {
-                        found.rows.push(Row::new(view, dossier)?);
+                    let record = ActionRecord::load(view, key)?;
+                    before = Some(record.id().clone());
+                    if search.matches(&record) {
+                        found.rows.push(Row::new(view, record)?);
                     }
                 }
                 if keys.len() <= PAGE {
@@ -140,12 +140,12 @@ impl Search {
     }
 
     /// An erased action is not found by what it no longer says.
-    fn matches(&self, dossier: &Dossier) -> bool {
-        let action = dossier.action();
+    fn matches(&self, record: &ActionRecord) -> bool {
+        let action = record.action();
         let readable = [
             &action.subject().tool,
             action.agent(),
-            &dossier.id().to_string(),
+            &record.id().to_string(),
         ]
         .map(fold);
         self.word
@@ -165,8 +165,8 @@ impl Search {
 }
 
 impl Batch<'_> {
-    pub(super) fn add_terms(&mut self, dossier: &Dossier, call: Option<&Call>) -> Result<()> {
-        let action = dossier.action();
+    pub(super) fn add_terms(&mut self, record: &ActionRecord, call: Option<&Call>) -> Result<()> {
+        let action = record.action();
         let mut words = BTreeSet::from([action.subject().tool.clone(), action.agent().to_owned()]);
         if let Some(call) = call {
             words.extend(
@@ -182,10 +182,7 @@ impl Batch<'_> {
             words.extend(values(call));
         }
         words.iter().try_for_each(|word| {
-            self.put(
-                row_key(&term(self.tagger, word), dossier.id()),
-                dossier.id(),
-            )
+            self.put(row_key(&term(self.tagger, word), record.id()), record.id())
         })
     }
 }

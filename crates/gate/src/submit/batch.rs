@@ -7,10 +7,10 @@ use wardkey_policy::document::Door;
 use wardkey_policy::{Call, Policy, Share};
 
 use super::{Outcome, Runner};
-use crate::court::{Court, Dues};
-use crate::dossier::Dossier;
+use crate::court::{Authorizer, ClaimCharges};
+use crate::dossier::ActionRecord;
 use crate::handover::Handovers;
-use crate::provenance::Trail;
+use crate::provenance::ProvenanceCache;
 use crate::request::Request;
 use crate::summary::Detail;
 use crate::{ActivePolicy, Answer, Caller, Result, Summary, joining};
@@ -86,18 +86,18 @@ impl Proposed {
 
 /// A call that has its action.
 pub(super) struct Entered {
-    dossier: Dossier,
+    record: ActionRecord,
     claimant: Claimant,
     /// Present if the action was opened in this write.
-    dues: Option<Dues>,
+    charges: Option<ClaimCharges>,
 }
 
 impl Entered {
-    pub(super) fn new(dossier: Dossier, claimant: Claimant) -> Self {
+    pub(super) fn new(record: ActionRecord, claimant: Claimant) -> Self {
         Self {
-            dossier,
+            record,
             claimant,
-            dues: None,
+            charges: None,
         }
     }
 }
@@ -149,7 +149,7 @@ impl Round {
     pub(super) fn reopen(self, tx: &mut Transaction<'_>) -> Result<Vec<Slot<Entered>>> {
         let reopen = |slot: Slot<Standing>| match slot {
             Ok(own) => Ok(Ok(Entered::new(
-                Dossier::load_current(tx, &own.summary.id)?,
+                ActionRecord::load_current(tx, &own.summary.id)?,
                 own.claimant,
             ))),
             Err(outcome) => Ok(Err(outcome)),
@@ -181,7 +181,7 @@ pub(super) struct Batch<'a> {
     pub(super) caller: &'a Caller,
     pub(super) tagger: &'a Tagger,
     pub(super) policy: &'a ActivePolicy,
-    pub(super) trail: &'a Trail,
+    pub(super) provenance_cache: &'a ProvenanceCache,
 }
 
 impl Batch<'_> {
@@ -200,29 +200,30 @@ impl Batch<'_> {
                     continue;
                 }
             };
-            let (court, digest) = (self.court(claimant, &promised), request.digest());
-            if claimant == Claimant::HostThroughClient && !is_denied_outright(tx, court, &request)?
+            let (authorizer, digest) = (self.authorizer(claimant, &promised), request.digest());
+            if claimant == Claimant::HostThroughClient
+                && !is_denied_outright(tx, authorizer, &request)?
             {
                 entered.push(Err(Outcome::PassedOn));
                 continue;
             }
             if claimant == Claimant::Server
-                && let Some(dossier) = Handovers::load(tx, self.tagger, self.caller.name(), digest)?
+                && let Some(record) = Handovers::load(tx, self.tagger, self.caller.name(), digest)?
                     .take(tx, &request)?
             {
-                entered.push(Ok(Entered::new(dossier, claimant)));
+                entered.push(Ok(Entered::new(record, claimant)));
                 continue;
             }
             let is_write = self.policy.policy.writes(&request.call().tool);
-            let (dossier, dues) = request.enter(tx, court, &writes)?;
-            if dossier.action().is_unclaimed() {
-                promised.extend(dues.iter().flat_map(|dues| dues.shares.clone()));
-                writes.extend(is_write.then(|| (dossier.id().clone(), digest)));
+            let (record, charges) = request.enter(tx, authorizer, &writes)?;
+            if record.action().is_unclaimed() {
+                promised.extend(charges.iter().flat_map(|charges| charges.shares.clone()));
+                writes.extend(is_write.then(|| (record.id().clone(), digest)));
             }
             entered.push(Ok(Entered {
-                dossier,
+                record,
                 claimant,
-                dues,
+                charges,
             }));
         }
         Ok(entered)
@@ -235,7 +236,7 @@ impl Batch<'_> {
         entered: Vec<Slot<Entered>>,
         is_patient: bool,
     ) -> Result<Round> {
-        let is_held = |own: &Entered| own.dossier.action().state() == State::Pending;
+        let is_held = |own: &Entered| own.record.action().state() == State::Pending;
         let (must_wait, is_alone) = (
             is_patient && entered.iter().flatten().any(is_held),
             entered.len() == 1,
@@ -251,14 +252,17 @@ impl Batch<'_> {
             };
             if !is_alone {
                 // An earlier claim has changed the facts, and may have been of this very action.
-                own = Entered::new(Dossier::load_current(tx, own.dossier.id())?, own.claimant);
+                own = Entered::new(
+                    ActionRecord::load_current(tx, own.record.id())?,
+                    own.claimant,
+                );
             }
             let is_twin = calls
                 .iter()
                 .flatten()
-                .any(|earlier| earlier.summary.id == *own.dossier.id());
+                .any(|earlier| earlier.summary.id == *own.record.id());
             let is_granted = !must_wait && !is_twin && self.grant(tx, &mut own)?;
-            let summary = Summary::new(tx, own.dossier, Detail::Result)?;
+            let summary = Summary::new(tx, own.record, Detail::Result)?;
             calls.push(Ok(Standing {
                 summary,
                 claimant: own.claimant,
@@ -274,58 +278,62 @@ impl Batch<'_> {
 
     fn grant(&self, tx: &mut Transaction<'_>, entered: &mut Entered) -> Result<bool> {
         let Entered {
-            dossier,
+            record,
             claimant,
-            dues,
+            charges,
         } = entered;
         let claim = match *claimant {
             Claimant::Host(Some(token)) => token,
             Claimant::Client | Claimant::Server => wardkey_ledger::random()?,
-            Claimant::ServerThroughClient if dossier.action().state() == State::Allowed => {
-                let digest = dossier.action().subject().digest;
-                Handovers::load(tx, self.tagger, self.caller.name(), digest)?.add(tx, dossier)?;
+            Claimant::ServerThroughClient if record.action().state() == State::Allowed => {
+                let digest = record.action().subject().digest;
+                Handovers::load(tx, self.tagger, self.caller.name(), digest)?.add(tx, record)?;
                 return Ok(true);
             }
             Claimant::Host(None) | Claimant::ServerThroughClient | Claimant::HostThroughClient => {
                 return Ok(false);
             }
         };
-        let court = self.court(*claimant, &[]);
-        if let Some(dues) = dues.take() {
-            return court.claim(tx, dossier, claim, dues);
+        let authorizer = self.authorizer(*claimant, &[]);
+        if let Some(charges) = charges.take() {
+            return authorizer.claim(tx, record, claim, charges);
         }
-        let is_granted = court.claim_afresh(tx, dossier, claim)?;
-        if is_granted && court.door == Door::Adapter {
+        let is_granted = authorizer.claim_afresh(tx, record, claim)?;
+        if is_granted && authorizer.door == Door::Adapter {
             tx.put(
-                joining::by_claim(dossier.action().subject(), &claim),
-                dossier.id(),
+                joining::by_claim(record.action().subject(), &claim),
+                record.id(),
             )?;
         }
         Ok(is_granted)
     }
 
-    fn court<'a>(&'a self, claimant: Claimant, promised: &'a [Share]) -> Court<'a> {
+    fn authorizer<'a>(&'a self, claimant: Claimant, promised: &'a [Share]) -> Authorizer<'a> {
         let Self {
             caller,
             tagger,
             policy,
-            trail,
+            provenance_cache,
         } = *self;
-        Court {
+        Authorizer {
             caller,
             tagger,
             policy,
             door: claimant.door(),
-            trail,
+            provenance_cache,
             promised,
         }
     }
 }
 
 /// A host never sees a call that the gateway drops, so the gateway records that denial.
-fn is_denied_outright(tx: &Transaction<'_>, court: Court<'_>, request: &Request) -> Result<bool> {
-    let (ruled, _) = court.rule(tx, request.call(), request.digest(), None, None)?;
-    Ok(court
+fn is_denied_outright(
+    tx: &Transaction<'_>,
+    authorizer: Authorizer<'_>,
+    request: &Request,
+) -> Result<bool> {
+    let (ruled, _) = authorizer.rule(tx, request.call(), request.digest(), None, None)?;
+    Ok(authorizer
         .policy
         .policy
         .denies_outright(&ruled.judgement.verdict))

@@ -14,8 +14,8 @@ use wardkey_evidence::json::Object;
 use wardkey_policy::action::State;
 use wardkey_policy::{Call, Permission, Reading};
 
-use crate::dossier::Dossier;
-use crate::provenance::Trail;
+use crate::dossier::ActionRecord;
+use crate::provenance::ProvenanceCache;
 use crate::request::digest;
 use crate::{ActionId, Answer, Caller, ClaimToken, Gate, GateError, Result, Summary};
 use batch::{Batch, Claimant, Entered, Proposed, Round};
@@ -135,22 +135,22 @@ impl Gate {
         let write = self.queue(
             caller,
             Permission::Act,
-            self.forecast_for(&id),
+            self.prefetch_for(&id),
             move |tx, caller| {
-                let mut dossier = Dossier::load_for(tx, caller, &id)?;
-                let subject = dossier.action().subject();
+                let mut record = ActionRecord::load_for(tx, caller, &id)?;
+                let subject = record.action().subject();
                 if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0
                     != subject.digest
                 {
                     return Err(GateError::CallMismatch);
                 }
-                dossier.lapse(tx)?;
-                let entered = Entered::new(dossier, Claimant::Host(Some(token.hash(&tagger))));
+                record.apply_deadline(tx)?;
+                let entered = Entered::new(record, Claimant::Host(Some(token.hash(&tagger))));
                 let batch = Batch {
                     caller,
                     tagger: &tagger,
                     policy: &policies.active(tx)?,
-                    trail: &Trail::default(),
+                    provenance_cache: &ProvenanceCache::default(),
                 };
                 batch.claim(tx, vec![Ok(entered)], !wait.is_zero())
             },
@@ -167,22 +167,24 @@ impl Gate {
         transcript: Vec<Reading>,
         is_patient: bool,
     ) -> Result<Round> {
-        let mut trail = None;
+        let mut provenance_cache = None;
         if !transcript.is_empty() {
-            (trail, proposed) = self.trace(caller, proposed, transcript).await?;
+            (provenance_cache, proposed) = self.trace(caller, proposed, transcript).await?;
         }
         loop {
             let (tagger, policies) = (self.tagger(caller), self.policies.clone());
-            let forecast = self.forecast(|| {
+            let prefetch = self.prefetch(|| {
                 let policy = policies.last(caller.workspace());
                 let records =
                     |own: &Proposed| own.records(&tagger, caller.name(), policy.as_deref());
                 Vec::from_iter(proposed.iter().flatten().flat_map(records))
             });
-            let write = self.queue(caller, Permission::Act, forecast, move |tx, caller| {
+            let write = self.queue(caller, Permission::Act, prefetch, move |tx, caller| {
                 let policy = &policies.active(tx)?;
                 for own in proposed.iter().flatten() {
-                    if trail.is_none() && Trail::is_needed(tx, &policy.policy, &own.request)? {
+                    if provenance_cache.is_none()
+                        && ProvenanceCache::is_needed(tx, &policy.policy, &own.request)?
+                    {
                         return Ok(ControlFlow::Continue(proposed));
                     }
                 }
@@ -190,7 +192,7 @@ impl Gate {
                     caller,
                     tagger: &tagger,
                     policy,
-                    trail: &trail.unwrap_or_default(),
+                    provenance_cache: &provenance_cache.unwrap_or_default(),
                 };
                 let entered = batch.enter(tx, proposed)?;
                 batch.claim(tx, entered, is_patient).map(ControlFlow::Break)
@@ -198,7 +200,7 @@ impl Gate {
             match write?.committed().await? {
                 ControlFlow::Break(round) => return Ok(round),
                 ControlFlow::Continue(untraced) => {
-                    (trail, proposed) = self.trace(caller, untraced, Vec::new()).await?
+                    (provenance_cache, proposed) = self.trace(caller, untraced, Vec::new()).await?
                 }
             }
         }
@@ -209,18 +211,18 @@ impl Gate {
         caller: &Caller,
         proposed: Vec<Result<Proposed>>,
         transcript: Vec<Reading>,
-    ) -> Result<(Option<Trail>, Vec<Result<Proposed>>)> {
+    ) -> Result<(Option<ProvenanceCache>, Vec<Result<Proposed>>)> {
         let policies = self.policies.clone();
         self.read(caller, Permission::Act, move |view, caller| {
             let requests = proposed.iter().flatten().map(|own| &own.request);
-            let trail = Trail::follow(
+            let provenance_cache = ProvenanceCache::follow(
                 view,
                 &policies.active(view)?,
                 caller.name(),
                 transcript,
                 requests,
             )?;
-            Ok((Some(trail), proposed))
+            Ok((Some(provenance_cache), proposed))
         })
         .await
     }
@@ -269,7 +271,7 @@ impl Gate {
                     caller,
                     tagger: &tagger,
                     policy: &policies.active(tx)?,
-                    trail: &Trail::default(),
+                    provenance_cache: &ProvenanceCache::default(),
                 };
                 let entered = round.reopen(tx)?;
                 batch.claim(tx, entered, is_patient)

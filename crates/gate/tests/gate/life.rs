@@ -5,7 +5,7 @@ use std::time::Duration;
 use wardkey_evidence::{Hash, Json, json};
 use wardkey_gate::ReviewDecision::{Approve, Reject};
 use wardkey_gate::{Filter, GateError, ModelCall, Review, ToolResult, Turn};
-use wardkey_policy::action::{Effect, Exhibit, State};
+use wardkey_policy::action::{Effect, EvidenceKind, State};
 use wardkey_policy::record::{Exchange, Outcome, Output, Status};
 use wardkey_policy::{Call, Cause, Decision};
 
@@ -263,7 +263,7 @@ async fn no_effect_cannot_overrule_an_observer_and_can_be_corrected() {
             .action
             .exhibits()
             .1
-            .contains(&Exhibit::Reconciliation)
+            .contains(&EvidenceKind::Reconciliation)
     );
     assert!(shop.verified(&id).await.unchecked[0].contains("conflict"));
     assert_eq!(retried(&shop.refused(call("refund", 5)).await), id);
@@ -539,7 +539,7 @@ async fn observe_mode_holds_nothing_says_so_and_still_obeys_a_halt() {
 
 #[tokio::test]
 async fn an_action_shows_the_evidence_that_it_still_lacks() {
-    use Exhibit::{Claim, Outcome as Seen, Receipt, Result, Review};
+    use EvidenceKind::{Claim, Outcome as Seen, Receipt, Result, Review};
     let shop = Shop::open().await;
     let missing = async |id| shop.read(id).await.action.exhibits().1;
     let held = shop.propose(call("pay", 50)).await;
@@ -586,7 +586,7 @@ async fn an_action_shows_the_evidence_that_it_still_lacks() {
     );
     assert_eq!(
         (missing(&read).await, missing(&failed).await),
-        (vec![], vec![Exhibit::Reconciliation, Receipt, Seen])
+        (vec![], vec![EvidenceKind::Reconciliation, Receipt, Seen])
     );
 }
 

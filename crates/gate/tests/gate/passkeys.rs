@@ -378,20 +378,22 @@ async fn an_invitation_and_a_challenge_work_once_and_for_a_time() {
         gate.authenticate(&ann.token).await.is_err()
             && gate.signed_in(late.expose()).await.is_err()
     );
-    let ((knock, challenge), (slow, slow_challenge)) =
-        (gate.knock().await.unwrap(), gate.knock().await.unwrap());
+    let ((begin_sign_in, challenge), (slow, slow_challenge)) = (
+        gate.begin_sign_in().await.unwrap(),
+        gate.begin_sign_in().await.unwrap(),
+    );
     assert_refused(
-        gate.sign_in(&ann.handle, knock.clone(), &device.sign(&challenge))
+        gate.sign_in(&ann.handle, begin_sign_in.clone(), &device.sign(&challenge))
             .await,
         "not valid",
     );
     let assertion = ann.device.sign(&challenge);
     let token = gate
-        .sign_in(&ann.handle, knock.clone(), &assertion)
+        .sign_in(&ann.handle, begin_sign_in.clone(), &assertion)
         .await
         .unwrap();
     assert_refused(
-        gate.sign_in(&ann.handle, knock, &assertion).await,
+        gate.sign_in(&ann.handle, begin_sign_in, &assertion).await,
         "another challenge",
     );
     gate.sign_out(&ann.caller, token.expose()).await.unwrap();

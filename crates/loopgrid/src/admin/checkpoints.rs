@@ -7,7 +7,7 @@ use wardkey_ledger::{Transaction, View};
 
 use super::journal;
 use crate::tally::Tally;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{Result, id, record_keys};
 
 #[derive(Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     /// Makes one, unless the workspace has no decision.
-    pub(crate) fn make(tx: &mut Transaction<'_>, clerk: &Clerk) -> Result<Option<Self>> {
+    pub(crate) fn make(tx: &mut Transaction<'_>, context: &WriteContext) -> Result<Option<Self>> {
         if Tally::update(tx, |tally| tally.checkpoints += 1)?.events == 0 {
             return Ok(None);
         }
@@ -31,7 +31,7 @@ impl Checkpoint {
         tx.put(record_keys::CHECKPOINT.to_owned(), &made)?;
         journal::note(
             tx,
-            clerk,
+            context,
             "checkpoint.create",
             ("checkpoint", &made.id),
             object! { "ledger_seq": made.seq },

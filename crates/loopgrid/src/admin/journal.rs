@@ -5,13 +5,13 @@ use wardkey_evidence::object;
 use wardkey_ledger::{Snapshot, Transaction};
 
 use crate::tally::Tally;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{Result, record_keys};
 
 /// Notes an action, such as `key.create`, on a target of some type and id.
 pub(crate) fn note(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     action: &str,
     (target_type, target_id): (&str, &str),
     detail: Object,
@@ -20,7 +20,7 @@ pub(crate) fn note(
     let entry = object! {
         "audit_id": number,
         "workspace_id": tx.workspace().as_str(),
-        "actor": clerk.access.name(),
+        "actor": context.access.name(),
         "action": action,
         "target_type": target_type,
         "target_id": target_id,

@@ -2,13 +2,13 @@
 
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, Timestamp, object};
-use wardkey_ledger::{Forecast, Ledger, Transaction, View, Workspace};
+use wardkey_ledger::{Ledger, Prefetch, Transaction, View, Workspace};
 
 use super::journal;
 use crate::key::{ID_DIGITS, Key, PREFIX, live};
 use crate::scope::Scope;
 use crate::tally::Tally;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{Error, Result, record_keys};
 
 const MAX_LIVE_KEYS: usize = 10_000;
@@ -57,7 +57,7 @@ pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Worksp
             .save(tx),
             None => Ok(()),
         };
-        let _ = ledger.queue(&workspace, Forecast::default(), note_use);
+        let _ = ledger.queue(&workspace, Prefetch::default(), note_use);
     }
     Ok(Some((workspace, key)))
 }
@@ -65,7 +65,7 @@ pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Worksp
 /// Gives the key and its secret, which is not kept.
 pub(crate) fn create(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     order: Order,
 ) -> Result<(Key, String)> {
     let Order {
@@ -75,28 +75,32 @@ pub(crate) fn create(
         days,
     } = order;
     let expires_at = days.map(|days| tx.now().plus_days(days));
-    issue(tx, clerk, (name, description, scopes), expires_at, None)
+    issue(tx, context, (name, description, scopes), expires_at, None)
 }
 
 /// Revokes a key, and makes one like it.
-pub(crate) fn rotate(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Result<(Key, String)> {
+pub(crate) fn rotate(
+    tx: &mut Transaction<'_>,
+    context: &WriteContext,
+    id: &str,
+) -> Result<(Key, String)> {
     let old = load(tx, id)?;
     if old.is_revoked || old.is_expired(tx.now()) {
         return Err(Error::conflict(
             "that key is revoked or expired; make a new one",
         ));
     }
-    revoke(tx, clerk, id)?;
+    revoke(tx, context, id)?;
     issue(
         tx,
-        clerk,
+        context,
         (old.name, old.description, old.scopes),
         old.expires_at,
         Some(old.id),
     )
 }
 
-pub(crate) fn revoke(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Result<()> {
+pub(crate) fn revoke(tx: &mut Transaction<'_>, context: &WriteContext, id: &str) -> Result<()> {
     let key = load(tx, id)?;
     if !key.is_revoked {
         Tally::update(tx, |tally| {
@@ -104,7 +108,7 @@ pub(crate) fn revoke(tx: &mut Transaction<'_>, clerk: &Clerk, id: &str) -> Resul
         })?;
         journal::note(
             tx,
-            clerk,
+            context,
             "api_key.revoke",
             ("api_key", id),
             Object::default(),
@@ -147,7 +151,7 @@ fn load(view: &View<'_>, id: &str) -> Result<Key> {
 
 fn issue(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     (name, description, scopes): (String, String, Vec<Scope>),
     expires_at: Option<Timestamp>,
     rotated_from: Option<String>,
@@ -176,7 +180,7 @@ fn issue(
         description,
         hash: Hash::of(&secret),
         created_at: tx.now(),
-        created_by: clerk.access.name().to_owned(),
+        created_by: context.access.name().to_owned(),
         last_used_at: None,
         is_revoked: false,
         rotated_from,
@@ -184,7 +188,7 @@ fn issue(
     key.save(tx)?;
     journal::note(
         tx,
-        clerk,
+        context,
         "api_key.create",
         ("api_key", &key.id),
         object! { "scopes": key.scopes() },

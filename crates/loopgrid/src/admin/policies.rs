@@ -10,7 +10,7 @@ use wardkey_verify::loopgrid_rules::{self, Ruling, Threshold};
 
 use super::journal;
 use crate::tally::Tally;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{Error, Result, record_keys};
 
 const MAX_VERSIONS: usize = 10_000;
@@ -61,7 +61,7 @@ pub(crate) fn seed(tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerEr
 
 pub(crate) fn register(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     policy: Policy,
     is_active: bool,
 ) -> Result<Object> {
@@ -93,7 +93,7 @@ pub(crate) fn register(
         )));
     }
     let detail = object! { "version": policy.version.as_str(), "active": is_active };
-    journal::note(tx, clerk, "policy.create", ("policy", &policy.id), detail)?;
+    journal::note(tx, context, "policy.create", ("policy", &policy.id), detail)?;
     store(tx, policy, is_active)?.to_json(tx)
 }
 

@@ -5,7 +5,7 @@ use wardkey_evidence::{Json, object};
 use wardkey_ledger::{Transaction, View};
 
 use super::journal;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{Result, record_keys};
 
 /// A workspace's settings, which govern only this door.
@@ -40,7 +40,7 @@ impl Profile {
 
     pub(crate) fn change(
         tx: &mut Transaction<'_>,
-        clerk: &Clerk,
+        context: &WriteContext,
         changes: Changes,
     ) -> Result<Object> {
         let (old, workspace) = (Self::load(tx)?, tx.workspace().clone());
@@ -59,7 +59,7 @@ impl Profile {
         tx.put(record_keys::PROFILE.to_owned(), &new)?;
         journal::note(
             tx,
-            clerk,
+            context,
             action,
             ("workspace", workspace.as_str()),
             Json::encode(&new)?.into_object()?,

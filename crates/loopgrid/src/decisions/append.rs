@@ -7,14 +7,14 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
 use wardkey_gate::is_halted;
 use wardkey_ledger::{Draft, Form, Private, Transaction};
-use wardkey_verify::loopgrid_rules::{Course, Kind};
+use wardkey_verify::loopgrid_rules::{DecisionState, Kind};
 
 use super::decision::Part;
 use super::event::Slot;
 use super::{Decision, Event, as_name, privacy, strict};
 use crate::admin::profile::Profile;
 use crate::tally::Tally;
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{DecisionId, Error, Result, id, record_keys};
 
 /// Reading a decision takes in all its events.
@@ -70,9 +70,13 @@ pub(crate) struct Submission {
 struct Repeat(Option<String>);
 
 impl Repeat {
-    fn new(clerk: &Clerk, key: Option<&str>) -> Self {
+    fn new(context: &WriteContext, key: Option<&str>) -> Self {
         let tag = |key: &str| {
-            record_keys::repeat(&clerk.tagger.tag("loopgrid idempotency", &[key.as_bytes()]))
+            record_keys::repeat(
+                &context
+                    .tagger
+                    .tag("loopgrid idempotency", &[key.as_bytes()]),
+            )
         };
         Self(key.filter(|key| !key.is_empty()).map(tag))
     }
@@ -114,15 +118,15 @@ impl Repeat {
 impl Decision {
     pub(crate) fn open(
         tx: &mut Transaction<'_>,
-        clerk: &Clerk,
+        context: &WriteContext,
         opening: Opening,
     ) -> Result<Submission> {
-        let repeat = Repeat::new(clerk, opening.idempotency_key.as_deref());
+        let repeat = Repeat::new(context, opening.idempotency_key.as_deref());
         if let Some(earlier) = repeat.earlier(tx)? {
             return Ok(earlier);
         }
         let id = DecisionId::next(tx);
-        if clerk.is_strict {
+        if context.is_strict {
             strict::keep_basis(tx, &id, &opening)?;
         }
         let agent = as_name(opening.agent.get("id")).unwrap_or_else(|| "unknown-agent".to_owned());
@@ -144,13 +148,13 @@ impl Decision {
             privacy_mode: opening
                 .privacy_mode
                 .map_or_else(|| Profile::load(tx).map(|own| own.privacy_mode), Ok)?,
-            course: Course::new(Some(&payload)),
+            state: DecisionState::new(Some(&payload)),
             agent: agent.clone(),
             events: 0,
             bytes: 0,
             latest: BTreeMap::new(),
         };
-        let actor = clerk.access.asserts(ActorKind::Agent, agent);
+        let actor = context.access.asserts(ActorKind::Agent, agent);
         let event = decision.record(
             tx,
             Entry::new(Kind::DecisionCreated, actor, payload.into_object()?),
@@ -162,7 +166,7 @@ impl Decision {
     pub(crate) fn submit(
         mut self,
         tx: &mut Transaction<'_>,
-        clerk: &Clerk,
+        context: &WriteContext,
         mut entry: Entry,
         idempotency_key: Option<&str>,
     ) -> Result<Submission> {
@@ -173,7 +177,7 @@ impl Decision {
                 "a halt stops this agent's tools, until an admin lifts it",
             ));
         }
-        let repeat = Repeat::new(clerk, idempotency_key);
+        let repeat = Repeat::new(context, idempotency_key);
         match repeat.earlier(tx)? {
             Some(earlier) if earlier.decision == self.id => return Ok(earlier),
             Some(_) => {
@@ -181,9 +185,9 @@ impl Decision {
                     "another decision of this workspace holds that idempotency key; use a new one";
                 return Err(Error::out_of_turn("idempotency_conflict", message));
             }
-            None => self.course.admits(entry.kind)?,
+            None => self.state.admits(entry.kind)?,
         }
-        if clerk.is_strict {
+        if context.is_strict {
             strict::check(tx, &self, &mut entry)?;
         }
         let event = self.append(tx, entry)?;
@@ -203,7 +207,7 @@ impl Decision {
         } else {
             Kind::HumanRejected
         };
-        self.course.admits(kind).map_err(Error::conflict)?;
+        self.state.admits(kind).map_err(Error::conflict)?;
         Tally::update(tx, |tally| tally.reviews += 1)?;
         let payload =
             object! { "approved": approves, "reviewer": reviewer.id.as_str(), "reason": reason };
@@ -212,7 +216,7 @@ impl Decision {
 
     /// Appends an event if it may follow, and if there is room. A full decision can still be rejected.
     pub(super) fn append(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
-        self.course.admits(entry.kind)?;
+        self.state.admits(entry.kind)?;
         if (self.events >= MAX_EVENTS || self.bytes >= MAX_BYTES)
             && entry.kind != Kind::HumanRejected
         {
@@ -274,7 +278,7 @@ impl Decision {
             private,
         };
         let seq = tx.append_as(draft, form)?.seq;
-        self.course.take(kind, Some(&payload));
+        self.state.take(kind, Some(&payload));
         (self.events, self.bytes) = (self.events + 1, self.bytes + kept.len());
         self.latest
             .extend(Part::of(kind).map(|part| (part, self.events)));

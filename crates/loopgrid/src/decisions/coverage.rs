@@ -32,14 +32,12 @@ pub(crate) struct Coverage {
 
 impl Coverage {
     pub(crate) fn of(summary: &Summary, is_valid: bool) -> Self {
-        let course = summary.course();
-        let (is_waiting, is_approved) = (
-            course.is_waiting(),
-            course.review() == Some(Review::Approved),
-        );
+        let state = summary.state();
+        let (is_waiting, is_approved) =
+            (state.is_waiting(), state.review() == Some(Review::Approved));
         let (is_blocked, is_rejected) = (
-            course.verdict() == Some(Verdict::Blocked),
-            course.review() == Some(Review::Rejected),
+            state.verdict() == Some(Verdict::Blocked),
+            state.review() == Some(Review::Rejected),
         );
         let is_hidden = summary.privacy_mode() == PrivacyMode::ProofOnly;
         let has = |value: Option<&Json>| value.is_some_and(is_given);
@@ -96,7 +94,7 @@ impl Coverage {
             check(
                 ("human_oversight", "Human oversight"),
                 has(summary.payload(Part::Approval)),
-                course.needs_review(),
+                state.needs_review(),
                 is_waiting,
             ),
             later(

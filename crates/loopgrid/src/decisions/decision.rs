@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_ledger::{Index, Transaction, View};
-use wardkey_verify::loopgrid_rules::{Course, Kind};
+use wardkey_verify::loopgrid_rules::{DecisionState, Kind};
 
 use crate::{DecisionId, Result, record_keys};
 
@@ -16,7 +16,8 @@ pub(crate) struct Decision {
     pub(crate) created_at: Timestamp,
     /// That of its first event.
     pub(crate) privacy_mode: PrivacyMode,
-    pub(crate) course: Course,
+    #[serde(rename = "course")]
+    pub(crate) state: DecisionState,
     /// As its first event names it.
     pub(super) agent: String,
     /// How many events it has. They are numbered from 1.
@@ -59,7 +60,7 @@ impl Decision {
     }
 
     pub(super) fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
-        let status = if self.course.is_waiting() {
+        let status = if self.state.is_waiting() {
             record_keys::WAITING
         } else {
             record_keys::NOT_WAITING

@@ -8,8 +8,8 @@ use wardkey_verify::loopgrid_rules::Kind;
 use super::event::Slot;
 use super::{Decision, Entry};
 use crate::admin::journal;
-use crate::workspace_access::Desk;
-use crate::write_context::Clerk;
+use crate::workspace_access::WorkspaceAccess;
+use crate::write_context::WriteContext;
 use crate::{DecisionId, Result, record_keys};
 
 /// So that requests get their turn in between.
@@ -18,7 +18,7 @@ const ERASURES_PER_WRITE: usize = 256;
 /// Erases a decision's payloads, and gives their number.
 pub(crate) fn erase(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     id: &DecisionId,
     reason: &str,
 ) -> Result<usize> {
@@ -29,7 +29,7 @@ pub(crate) fn erase(
     tx.remove(record_keys::basis(id));
     journal::note(
         tx,
-        clerk,
+        context,
         "payload.erase",
         ("decision", &id.to_string()),
         object! { "erased_payloads": erased },
@@ -38,7 +38,7 @@ pub(crate) fn erase(
         object! { "erased_payload_count": erased, "reason": reason, "proof_preserved": true };
     let entry = Entry::new(
         Kind::PayloadErased,
-        clerk.access.asks("retention-engine"),
+        context.access.asks("retention-engine"),
         payload,
     );
     let entry = Entry {
@@ -55,10 +55,10 @@ pub(crate) fn erase(
 }
 
 /// Erases the payloads that are past the expiry that they were written with, and gives their number.
-pub(crate) async fn retire(desk: &Desk<'_>) -> Result<usize> {
+pub(crate) async fn retire(workspace_access: &WorkspaceAccess<'_>) -> Result<usize> {
     let mut erased = 0;
     loop {
-        let due = desk.read(|view| {
+        let due = workspace_access.read(|view| {
             let oldest: Vec<(Timestamp, DecisionId, u32)> =
                 view.under(record_keys::EXPIRIES, ERASURES_PER_WRITE)?;
             Ok(Vec::from_iter(
@@ -67,7 +67,7 @@ pub(crate) async fn retire(desk: &Desk<'_>) -> Result<usize> {
         });
         let due = due.await?;
         let is_last = due.len() < ERASURES_PER_WRITE;
-        let write = desk.write(move |tx, clerk| {
+        let write = workspace_access.write(move |tx, context| {
             for (_, id, number) in due {
                 erased += usize::from(erase_one(tx, &id, number, "retention_policy")?);
             }
@@ -75,7 +75,7 @@ pub(crate) async fn retire(desk: &Desk<'_>) -> Result<usize> {
                 let workspace = tx.workspace().clone();
                 journal::note(
                     tx,
-                    clerk,
+                    context,
                     "retention.run",
                     ("workspace", workspace.as_str()),
                     object! { "erased_payloads": erased },

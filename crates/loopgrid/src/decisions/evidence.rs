@@ -12,7 +12,7 @@ use super::{Coverage, Decision, Event, is_given};
 use crate::admin::checkpoints::Checkpoint;
 use crate::admin::policies::Policy;
 use crate::integrity::{Flaw, verification};
-use crate::workspace_access::Desk;
+use crate::workspace_access::WorkspaceAccess;
 use crate::{DecisionId, Error, Result, Summary};
 
 /// A bundle leaves out a checkpoint that lies more than this many events past the decision's last.
@@ -31,7 +31,7 @@ pub(crate) fn signer(key: &PublicKey) -> Object {
     }
 }
 
-impl Desk<'_> {
+impl WorkspaceAccess<'_> {
     /// The signed ZIP.
     pub(crate) async fn bundle(&self, id: DecisionId, options: BundleOptions) -> Result<Vec<u8>> {
         let flaws = self.known_flaws();

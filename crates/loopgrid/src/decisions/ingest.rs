@@ -7,8 +7,8 @@ use wardkey_ledger::Transaction;
 use wardkey_verify::loopgrid_rules::Kind;
 
 use super::{Decision, Entry, Opening, Submission, as_name, is_given};
-use crate::workspace_access::Desk;
-use crate::write_context::Clerk;
+use crate::workspace_access::WorkspaceAccess;
+use crate::write_context::WriteContext;
 use crate::{DecisionId, Error, Result};
 
 const MAX_SPANS: usize = 10_000;
@@ -150,15 +150,15 @@ fn any_value(value: &Json) -> Json {
 
 /// Records spans. If that fails part of the way, sending them all again repeats none that has its ids.
 pub(crate) async fn record_spans(
-    desk: &Desk<'_>,
+    workspace_access: &WorkspaceAccess<'_>,
     openings: Vec<Opening>,
 ) -> Result<Vec<DecisionId>> {
     let (mut ids, mut rest) = (Vec::new(), openings.into_iter().peekable());
     while rest.peek().is_some() {
         let some = Vec::from_iter(rest.by_ref().take(SPANS_PER_WRITE));
-        let write = desk.write(|tx, clerk| {
+        let write = workspace_access.write(|tx, context| {
             some.into_iter()
-                .map(|opening| Ok(Decision::open(tx, clerk, opening)?.decision))
+                .map(|opening| Ok(Decision::open(tx, context, opening)?.decision))
                 .collect::<Result<Vec<_>>>()
         });
         ids.extend(write.await?);
@@ -179,7 +179,7 @@ pub(crate) struct McpCall {
 
 pub(crate) fn record_mcp(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     call: McpCall,
 ) -> Result<Submission> {
     let McpCall {
@@ -221,13 +221,13 @@ pub(crate) fn record_mcp(
         )),
         ..Opening::default()
     };
-    let opened = Decision::open(tx, clerk, opening)?;
+    let opened = Decision::open(tx, context, opening)?;
     if opened.is_repeat {
         return Ok(opened);
     }
     let mut decision = Decision::load(tx, &opened.decision)?;
     let by_server = || {
-        clerk
+        context
             .access
             .asserts(ActorKind::Integration, server_name.clone())
     };
@@ -250,7 +250,7 @@ pub(crate) fn record_mcp(
                 object! { "server": server, "response": response },
             ),
         )?;
-        let observer = clerk
+        let observer = context
             .access
             .asserts(ActorKind::System, "mcp-outcome".to_owned());
         let outcome = object! { "status": status, "verified_against": server, "protocol": "MCP" };

@@ -6,7 +6,7 @@ use wardkey_ledger::Transaction;
 use wardkey_verify::loopgrid_rules::{self, Kind, Threshold};
 
 use super::{Decision, Entry};
-use crate::write_context::Clerk;
+use crate::write_context::WriteContext;
 use crate::{DecisionId, Result, Summary};
 
 const DEFAULT_THRESHOLD: f64 = 500.0;
@@ -21,7 +21,7 @@ pub(crate) struct Request {
 /// Answers, and records both the question and the answer.
 pub(crate) fn replay(
     tx: &mut Transaction<'_>,
-    clerk: &Clerk,
+    context: &WriteContext,
     id: &DecisionId,
     request: Request,
 ) -> Result<Object> {
@@ -39,7 +39,7 @@ pub(crate) fn replay(
         tx,
         Entry::new(
             Kind::ReplayExecuted,
-            clerk.access.asks("replay-engine"),
+            context.access.asks("replay-engine"),
             payload,
         ),
     )?;
@@ -74,7 +74,7 @@ fn compare(summary: &Summary, asked: Option<f64>) -> Object {
     };
     let hidden = || {
         summary
-            .course()
+            .state()
             .verdict()
             .map(|verdict| verdict.as_str().into())
     };

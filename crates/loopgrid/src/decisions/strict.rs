@@ -65,7 +65,7 @@ pub async fn reseal(
 
 /// Refuses what strict mode does not take on the host's word. A verdict that the server could check becomes its own.
 pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> Result<()> {
-    if (entry.kind.is_request() || entry.kind.is_execution()) && decision.course.verdict().is_none()
+    if (entry.kind.is_request() || entry.kind.is_execution()) && decision.state.verdict().is_none()
     {
         let message = "in strict mode no tool runs without a verdict; evaluate a policy, and append what it says";
         return Err(Error::out_of_turn("policy_required", message));

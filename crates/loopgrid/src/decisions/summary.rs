@@ -4,7 +4,7 @@ use wardkey_evidence::event::{Actor, PrivacyMode};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json, Timestamp, object};
 use wardkey_ledger::{View, Workspace};
-use wardkey_verify::loopgrid_rules::{Course, Kind, Stage};
+use wardkey_verify::loopgrid_rules::{DecisionState, Kind, Stage};
 
 use super::decision::Part;
 use super::{Decision, Event};
@@ -61,8 +61,8 @@ impl Summary {
     }
 
     /// What its events have settled.
-    pub fn course(&self) -> &Course {
-        &self.decision.course
+    pub fn state(&self) -> &DecisionState {
+        &self.decision.state
     }
 
     /// Its agent, as the host names it.
@@ -194,7 +194,7 @@ impl Summary {
             McpToolResult,
             OutcomeObserved,
         ];
-        let stage = self.course().stage();
+        let stage = self.state().stage();
         let (label, next): (_, &[Kind]) = match stage {
             Stage::Captured => (
                 "Decision captured",

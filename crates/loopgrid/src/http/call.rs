@@ -14,7 +14,7 @@ use wardkey_ledger::Workspace;
 use super::fields::Fields;
 use crate::access::{Access, unknown_key};
 use crate::scope::Scope;
-use crate::workspace_access::Desk;
+use crate::workspace_access::WorkspaceAccess;
 use crate::{DecisionId, Door, Error, Result};
 
 #[derive(Clone)]
@@ -97,28 +97,34 @@ impl Call {
             .map_err(|error| Error::invalid_at(&["path", "workspace_id"], error))
     }
 
-    pub(super) fn workspace(&self, scope: Scope) -> Result<Desk<'_>> {
-        self.door.desk(&self.access, scope, self.named_workspace()?)
+    pub(super) fn workspace(&self, scope: Scope) -> Result<WorkspaceAccess<'_>> {
+        self.door
+            .workspace_access(&self.access, scope, self.named_workspace()?)
     }
 
     /// The workspace that the query names.
-    pub(super) fn queried(&self, scope: Scope) -> Result<Desk<'_>> {
+    pub(super) fn queried(&self, scope: Scope) -> Result<WorkspaceAccess<'_>> {
         self.door
-            .desk(&self.access, scope, self.query(Fields::workspace)?)
+            .workspace_access(&self.access, scope, self.query(Fields::workspace)?)
     }
 
     /// The workspace in which a new decision is to be, which is made if need be.
-    pub(super) async fn ingesting(&self, workspace: Workspace) -> Result<Desk<'_>> {
+    pub(super) async fn ingesting(&self, workspace: Workspace) -> Result<WorkspaceAccess<'_>> {
         self.door
-            .desk(&self.access, Scope::Ingest, workspace)?
+            .workspace_access(&self.access, Scope::Ingest, workspace)?
             .founded()
             .await
     }
 
     /// The decision that the path names.
-    pub(super) async fn decision(&self, scope: Scope) -> Result<(Desk<'_>, DecisionId)> {
+    pub(super) async fn decision(&self, scope: Scope) -> Result<(WorkspaceAccess<'_>, DecisionId)> {
         self.access.require(scope)?;
         let id = self.segment("decision").parse()?;
-        Ok((self.door.desk_of(&self.access, scope, &id).await?, id))
+        Ok((
+            self.door
+                .access_to_decision(&self.access, scope, &id)
+                .await?,
+            id,
+        ))
     }
 }

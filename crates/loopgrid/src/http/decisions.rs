@@ -46,13 +46,13 @@ pub(super) async fn create(call: Call) -> Reply {
         };
         (body.workspace(), opening)
     })?;
-    let desk = call.ingesting(workspace).await?;
+    let workspace_access = call.ingesting(workspace).await?;
     let Submission {
         decision,
         event,
         is_repeat,
-    } = desk
-        .write(|tx, clerk| Decision::open(tx, clerk, opening))
+    } = workspace_access
+        .write(|tx, context| Decision::open(tx, context, opening))
         .await?;
     reply(
         object! { "decision_id": decision.to_string(), "event": event.to_json()?, "idempotent_replay": is_repeat.then_some(true) },
@@ -92,11 +92,13 @@ pub(super) async fn append(call: Call) -> Reply {
     } else {
         Scope::Ingest
     };
-    let (desk, id) = call.decision(scope).await?;
+    let (workspace_access, id) = call.decision(scope).await?;
     let Submission {
         event, is_repeat, ..
-    } = desk
-        .write(move |tx, clerk| Decision::load(tx, &id)?.submit(tx, clerk, entry, key.as_deref()))
+    } = workspace_access
+        .write(move |tx, context| {
+            Decision::load(tx, &id)?.submit(tx, context, entry, key.as_deref())
+        })
         .await?;
     reply(event.to_json()?.with(if is_repeat {
         object! { "idempotent_replay": true }
@@ -106,7 +108,7 @@ pub(super) async fn append(call: Call) -> Reply {
 }
 
 pub(super) async fn review(call: Call) -> Reply {
-    let (desk, id) = call.decision(Scope::Review).await?;
+    let (workspace_access, id) = call.decision(Scope::Review).await?;
     let (approves, reviewer, reason) = call.body(|body| {
         body.require(&["action", "reviewer"]);
         (
@@ -119,7 +121,7 @@ pub(super) async fn review(call: Call) -> Reply {
             body.text_or("reason", MAX_REASON_CHARS, ""),
         )
     })?;
-    let event = desk
+    let event = workspace_access
         .write(move |tx, _| Decision::load(tx, &id)?.answer(tx, reviewer, approves, reason))
         .await?;
     let state = if approves { "approve" } else { "reject" };
@@ -129,28 +131,29 @@ pub(super) async fn review(call: Call) -> Reply {
 }
 
 pub(super) async fn read(call: Call) -> Reply {
-    let (desk, id) = call.decision(Scope::Read).await?;
-    let known = desk.known_flaws();
-    desk.read(move |view| {
-        let decision = Decision::load(view, &id)?;
-        let (events, flaws) = decision.checked_events(view)?;
-        let flaws = [known, flaws].concat();
-        let verification = verification(view, Some(decision.events), &flaws)?;
-        let summary = Summary::new(view, decision, &events);
-        reply(object! {
-            "summary": summary.to_json()?,
-            "events": events.iter().map(Event::to_json).collect::<Result<Json>>()?,
-            "verification": verification,
-            "coverage": Coverage::of(&summary, flaws.is_empty()).to_json(),
+    let (workspace_access, id) = call.decision(Scope::Read).await?;
+    let known = workspace_access.known_flaws();
+    workspace_access
+        .read(move |view| {
+            let decision = Decision::load(view, &id)?;
+            let (events, flaws) = decision.checked_events(view)?;
+            let flaws = [known, flaws].concat();
+            let verification = verification(view, Some(decision.events), &flaws)?;
+            let summary = Summary::new(view, decision, &events);
+            reply(object! {
+                "summary": summary.to_json()?,
+                "events": events.iter().map(Event::to_json).collect::<Result<Json>>()?,
+                "verification": verification,
+                "coverage": Coverage::of(&summary, flaws.is_empty()).to_json(),
+            })
         })
-    })
-    .await
+        .await
 }
 
 pub(super) async fn verify(call: Call) -> Reply {
-    let (desk, id) = call.decision(Scope::Read).await?;
-    let known = desk.all_flaws().await?;
-    let checked = desk.read(move |view| {
+    let (workspace_access, id) = call.decision(Scope::Read).await?;
+    let known = workspace_access.all_flaws().await?;
+    let checked = workspace_access.read(move |view| {
         let decision = Decision::load(view, &id)?;
         reply(verification(
             view,
@@ -160,37 +163,38 @@ pub(super) async fn verify(call: Call) -> Reply {
     });
     checked
         .await
-        .inspect(|_| desk.count(|tally| tally.verifications += 1))
+        .inspect(|_| workspace_access.count(|tally| tally.verifications += 1))
 }
 
 pub(super) async fn list(call: Call) -> Reply {
     let limit = call
         .query(|query| query.whole("limit", 1..=MAX_LISTED))?
         .unwrap_or(100) as usize;
-    let desk = call.queried(Scope::Read)?;
-    let is_valid = desk.known_flaws().is_empty();
-    desk.read(move |view| {
-        let listing = Selection::newest(limit).list(view)?;
-        let listed = listing.decisions.len();
-        if listing.next.is_some() && listed < limit {
-            return Err(Error::too_large(format_args!(
-                "these decisions are too large to list together; ask for {listed} or fewer"
-            )));
-        }
-        let row = |summary: &Summary| {
-            Ok(summary
-                .to_json()?
-                .with(object! { "coverage": Coverage::of(summary, is_valid).to_json() }))
-        };
-        reply(
-            listing
-                .decisions
-                .iter()
-                .map(row)
-                .collect::<Result<Json>>()?,
-        )
-    })
-    .await
+    let workspace_access = call.queried(Scope::Read)?;
+    let is_valid = workspace_access.known_flaws().is_empty();
+    workspace_access
+        .read(move |view| {
+            let listing = Selection::newest(limit).list(view)?;
+            let listed = listing.decisions.len();
+            if listing.next.is_some() && listed < limit {
+                return Err(Error::too_large(format_args!(
+                    "these decisions are too large to list together; ask for {listed} or fewer"
+                )));
+            }
+            let row = |summary: &Summary| {
+                Ok(summary
+                    .to_json()?
+                    .with(object! { "coverage": Coverage::of(summary, is_valid).to_json() }))
+            };
+            reply(
+                listing
+                    .decisions
+                    .iter()
+                    .map(row)
+                    .collect::<Result<Json>>()?,
+            )
+        })
+        .await
 }
 
 pub(super) async fn waiting(call: Call) -> Reply {
@@ -218,7 +222,7 @@ pub(super) async fn waiting(call: Call) -> Reply {
 }
 
 pub(super) async fn evidence(call: Call) -> Result<impl IntoResponse> {
-    let (desk, id) = call.decision(Scope::Read).await?;
+    let (workspace_access, id) = call.decision(Scope::Read).await?;
     let options = call.query(|query| BundleOptions {
         payloads: query.flag("include_payloads", true),
         chain: query.flag("chain", true),
@@ -230,11 +234,11 @@ pub(super) async fn evidence(call: Call) -> Result<impl IntoResponse> {
             format!("attachment; filename=\"{id}.zip\""),
         ),
     ];
-    Ok((headers, desk.bundle(id, options).await?))
+    Ok((headers, workspace_access.bundle(id, options).await?))
 }
 
 pub(super) async fn replay(call: Call) -> Reply {
-    let (desk, id) = call.decision(Scope::Ingest).await?;
+    let (workspace_access, id) = call.decision(Scope::Ingest).await?;
     let request = call.body(|body| {
         let mode = body
             .choice(
@@ -252,27 +256,28 @@ pub(super) async fn replay(call: Call) -> Reply {
         }
     })?;
     reply(
-        desk.write(move |tx, clerk| replay::replay(tx, clerk, &id, request))
+        workspace_access
+            .write(move |tx, context| replay::replay(tx, context, &id, request))
             .await?,
     )
 }
 
 pub(super) async fn erase(call: Call) -> Reply {
-    let (desk, id) = call.decision(Scope::Admin).await?;
+    let (workspace_access, id) = call.decision(Scope::Admin).await?;
     let (reason, name) = (
         call.body(|body| body.text_or("reason", 160, "customer_request"))?,
         id.to_string(),
     );
-    let erased = desk
-        .write(move |tx, clerk| erasure::erase(tx, clerk, &id, &reason))
+    let erased = workspace_access
+        .write(move |tx, context| erasure::erase(tx, context, &id, &reason))
         .await?;
     reply(
-        object! { "decision_id": name, "erased_payloads": erased, "ledger_integrity_valid": desk.known_flaws().is_empty() },
+        object! { "decision_id": name, "erased_payloads": erased, "ledger_integrity_valid": workspace_access.known_flaws().is_empty() },
     )
 }
 
 pub(super) async fn payload_status(call: Call) -> Reply {
-    let (desk, id) = call.decision(Scope::Read).await?;
+    let (workspace_access, id) = call.decision(Scope::Read).await?;
     let row = |event: &Event| {
         Ok(object! {
             "event_id": event.body.event_id.as_str(),
@@ -281,7 +286,7 @@ pub(super) async fn payload_status(call: Call) -> Reply {
             "payload": event.status(),
         })
     };
-    desk.read(move |view| {
+    workspace_access.read(move |view| {
         let (events, _) = Decision::load(view, &id)?.checked_events(view)?;
         reply(object! { "decision_id": id.to_string(), "events": events.iter().map(row).collect::<Result<Json>>()? })
     })

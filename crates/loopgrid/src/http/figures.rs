@@ -20,22 +20,23 @@ use crate::tally::Tally;
 const DASHBOARD_DECISIONS: usize = 500;
 
 pub(super) async fn verify(call: Call) -> Reply {
-    let desk = call.queried(Scope::Read)?;
-    let flaws = desk.all_flaws().await?;
-    desk.read(move |view| reply(verification(view, None, &flaws)?))
+    let workspace_access = call.queried(Scope::Read)?;
+    let flaws = workspace_access.all_flaws().await?;
+    workspace_access
+        .read(move |view| reply(verification(view, None, &flaws)?))
         .await
-        .inspect(|_| desk.count(|tally| tally.verifications += 1))
+        .inspect(|_| workspace_access.count(|tally| tally.verifications += 1))
 }
 
 pub(super) async fn dashboard(call: Call) -> Reply {
-    let desk = call.queried(Scope::Read)?;
-    let is_valid = desk.known_flaws().is_empty();
-    desk.read(move |view| {
+    let workspace_access = call.queried(Scope::Read)?;
+    let is_valid = workspace_access.known_flaws().is_empty();
+    workspace_access.read(move |view| {
         let (profile, tally) = (Profile::load(view)?, Tally::load(view)?);
         let newest = Selection::newest(DASHBOARD_DECISIONS).list(view)?.decisions;
         let count = |holds: &dyn Fn(&Summary) -> bool| newest.iter().filter(|summary| holds(summary)).count();
-        let [approvals, rejections] = [Review::Approved, Review::Rejected].map(|own| count(&|it| it.course().review() == Some(own)));
-        let [blocks, allowed] = [Verdict::Blocked, Verdict::AutoAllowed].map(|own| count(&|it| it.course().verdict() == Some(own)));
+        let [approvals, rejections] = [Review::Approved, Review::Rejected].map(|own| count(&|it| it.state().review() == Some(own)));
+        let [blocks, allowed] = [Verdict::Blocked, Verdict::AutoAllowed].map(|own| count(&|it| it.state().verdict() == Some(own)));
         let mut outcomes = BTreeMap::<_, u32>::new();
         for summary in &newest {
             *outcomes.entry(summary.outcome().and_then(|own| own.get("status")?.as_str()).unwrap_or("pending")).or_default() += 1;
@@ -51,7 +52,7 @@ pub(super) async fn dashboard(call: Call) -> Reply {
             "human_approvals": approvals,
             "human_rejections": rejections,
             "completed_reviews": approvals + rejections,
-            "pending_reviews": count(&|summary| summary.course().is_waiting()),
+            "pending_reviews": count(&|summary| summary.state().is_waiting()),
             "policy_blocks": blocks,
             "outcomes": Object::from_iter(outcomes.into_iter().map(|(status, count)| (status.to_owned(), count.into()))),
             "outcome_verified": count(&|summary| summary.outcome().is_some()),
@@ -64,9 +65,9 @@ pub(super) async fn dashboard(call: Call) -> Reply {
 }
 
 pub(super) async fn usage(call: Call) -> Reply {
-    let desk = call.workspace(Scope::Read)?;
+    let workspace_access = call.workspace(Scope::Read)?;
     // Only a write waits for the counts that are still queued.
-    let tally = desk.write(|tx, _| Ok(Tally::load(tx)?)).await?;
+    let tally = workspace_access.write(|tx, _| Ok(Tally::load(tx)?)).await?;
     let totals = [
         ("checkpoint", tally.checkpoints),
         ("decision", tally.decisions),
@@ -76,7 +77,7 @@ pub(super) async fn usage(call: Call) -> Reply {
     ];
     let used = totals.into_iter().filter(|(_, count)| *count > 0);
     reply(object! {
-        "workspace_id": desk.workspace.as_str(),
+        "workspace_id": workspace_access.workspace.as_str(),
         "billing_unit": "consequential_decision",
         "billable_decisions": tally.decisions,
         "totals": Object::from_iter(used.map(|(name, count)| (name.to_owned(), count.into()))),
@@ -85,13 +86,14 @@ pub(super) async fn usage(call: Call) -> Reply {
 }
 
 pub(super) async fn audit(call: Call) -> Reply {
-    let (desk, limit) = (
+    let (workspace_access, limit) = (
         call.workspace(Scope::Admin)?,
         call.query(|query| query.whole("limit", 1..=500))?
             .unwrap_or(100),
     );
     reply(Json::from_iter(
-        desk.read(move |view| journal::newest(view, limit as usize))
+        workspace_access
+            .read(move |view| journal::newest(view, limit as usize))
             .await?,
     ))
 }

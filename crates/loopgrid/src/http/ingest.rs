@@ -66,13 +66,13 @@ pub(super) async fn mcp(call: Call) -> Reply {
         };
         (body.workspace(), mcp)
     })?;
-    let desk = call.ingesting(workspace).await?;
+    let workspace_access = call.ingesting(workspace).await?;
     let Submission {
         decision,
         is_repeat,
         ..
-    } = desk
-        .write(|tx, clerk| ingest::record_mcp(tx, clerk, mcp))
+    } = workspace_access
+        .write(|tx, context| ingest::record_mcp(tx, context, mcp))
         .await?;
     reply(
         object! { "decision_id": decision.to_string(), "idempotent_replay": is_repeat, "protocol": "MCP" },

@@ -15,7 +15,7 @@ use crate::admin::profile::{Changes, Profile};
 use crate::decisions::erasure;
 use crate::decisions::evidence::signer;
 use crate::scope::Scope;
-use crate::workspace_access::Desk;
+use crate::workspace_access::WorkspaceAccess;
 use crate::{Error, Result, id};
 
 const MAX_DAYS: u32 = 3_650;
@@ -57,7 +57,7 @@ pub(super) async fn create(call: Call) -> Reply {
     let workspace = id::random("ws", 16)?
         .parse()
         .map_err(|error: &str| LedgerError::Damaged(error.to_owned()))?;
-    let desk = Desk {
+    let workspace_access = WorkspaceAccess {
         door: &call.door,
         access: &call.access,
         workspace,
@@ -65,7 +65,8 @@ pub(super) async fn create(call: Call) -> Reply {
     .founded()
     .await?;
     reply(
-        desk.write(|tx, clerk| Profile::change(tx, clerk, changes))
+        workspace_access
+            .write(|tx, context| Profile::change(tx, context, changes))
             .await?,
     )
 }
@@ -88,9 +89,10 @@ pub(super) async fn list(call: Call) -> Reply {
 }
 
 pub(super) async fn change(call: Call) -> Reply {
-    let (desk, changes) = (call.workspace(Scope::Admin)?, call.body(changes)?);
+    let (workspace_access, changes) = (call.workspace(Scope::Admin)?, call.body(changes)?);
     reply(
-        desk.write(|tx, clerk| Profile::change(tx, clerk, changes))
+        workspace_access
+            .write(|tx, context| Profile::change(tx, context, changes))
             .await?,
     )
 }
@@ -100,7 +102,7 @@ pub(super) async fn policies(call: Call) -> Reply {
 }
 
 pub(super) async fn register(call: Call) -> Reply {
-    let desk = call.workspace(Scope::Admin)?;
+    let workspace_access = call.workspace(Scope::Admin)?;
     let (policy, is_active) = call.body(|body| {
         body.require(&["policy_id", "name", "version", "rule"]);
         let [id, name, version] = [("policy_id", 96), ("name", 160), ("version", 48)]
@@ -116,15 +118,16 @@ pub(super) async fn register(call: Call) -> Reply {
         )
     })?;
     reply(
-        desk.founded()
+        workspace_access
+            .founded()
             .await?
-            .write(move |tx, clerk| policies::register(tx, clerk, policy, is_active))
+            .write(move |tx, context| policies::register(tx, context, policy, is_active))
             .await?,
     )
 }
 
 pub(super) async fn evaluate(call: Call) -> Reply {
-    let desk = call.workspace(Scope::Ingest)?;
+    let workspace_access = call.workspace(Scope::Ingest)?;
     let (id, [action, authority, context]) = call.body(|body| {
         body.require(&["policy_id", "proposed_action"]);
         (
@@ -132,32 +135,40 @@ pub(super) async fn evaluate(call: Call) -> Reply {
             ["proposed_action", "authority", "context"].map(|name| body.object_or_empty(name)),
         )
     })?;
-    desk.read(move |view| {
-        let policy = Policy::active(view, &id)?;
-        let policy = policy.ok_or_else(|| {
-            Error::not_found("this workspace has no active policy of that id; list its policies")
-        })?;
-        let verdict = policy.verdict(view, &action, &authority);
-        let input = Json::from(
-            object! { "proposed_action": action, "authority": authority, "context": context },
-        );
-        reply(verdict.with(object! { "input_commitment": input.hash() }))
-    })
-    .await
+    workspace_access
+        .read(move |view| {
+            let policy = Policy::active(view, &id)?;
+            let policy = policy.ok_or_else(|| {
+                Error::not_found(
+                    "this workspace has no active policy of that id; list its policies",
+                )
+            })?;
+            let verdict = policy.verdict(view, &action, &authority);
+            let input = Json::from(
+                object! { "proposed_action": action, "authority": authority, "context": context },
+            );
+            reply(verdict.with(object! { "input_commitment": input.hash() }))
+        })
+        .await
 }
 
-async fn key_desk(call: &Call) -> Result<Desk<'_>> {
+async fn key_access(call: &Call) -> Result<WorkspaceAccess<'_>> {
     call.door
-        .key_desk(&call.access, call.named_workspace()?)
+        .key_access(&call.access, call.named_workspace()?)
         .await
 }
 
 pub(super) async fn keys(call: Call) -> Reply {
-    reply(key_desk(&call).await?.read(|view| keys::list(view)).await?)
+    reply(
+        key_access(&call)
+            .await?
+            .read(|view| keys::list(view))
+            .await?,
+    )
 }
 
 pub(super) async fn create_key(call: Call) -> Reply {
-    let desk = key_desk(&call).await?;
+    let workspace_access = key_access(&call).await?;
     let order = call.body(|body| Order {
         name: body.text_or("name", 160, "API key"),
         description: body.text_or("description", 1_000, ""),
@@ -166,10 +177,10 @@ pub(super) async fn create_key(call: Call) -> Reply {
             .unwrap_or(vec![Scope::Ingest, Scope::Read]),
         days: body.whole("expires_in_days", 1..=MAX_DAYS),
     })?;
-    let (key, secret) = desk
+    let (key, secret) = workspace_access
         .founded()
         .await?
-        .write(|tx, clerk| keys::create(tx, clerk, order))
+        .write(|tx, context| keys::create(tx, context, order))
         .await?;
     reply(object! {
         "scopes": key.scopes(),
@@ -183,9 +194,9 @@ pub(super) async fn create_key(call: Call) -> Reply {
 
 pub(super) async fn rotate_key(call: Call) -> Reply {
     let old = call.segment("key").to_owned();
-    let (key, secret) = key_desk(&call)
+    let (key, secret) = key_access(&call)
         .await?
-        .write(move |tx, clerk| keys::rotate(tx, clerk, &old))
+        .write(move |tx, context| keys::rotate(tx, context, &old))
         .await?;
     reply(object! {
         "scopes": key.scopes(),
@@ -200,18 +211,18 @@ pub(super) async fn rotate_key(call: Call) -> Reply {
 
 pub(super) async fn revoke_key(call: Call) -> Reply {
     let id = call.segment("key").to_owned();
-    key_desk(&call)
+    key_access(&call)
         .await?
-        .write(move |tx, clerk| keys::revoke(tx, clerk, &id))
+        .write(move |tx, context| keys::revoke(tx, context, &id))
         .await?;
     reply(object! { "ok": true, "key_id": call.segment("key"), "revoked": true })
 }
 
 pub(super) async fn checkpoint(call: Call) -> Reply {
-    let desk = call.workspace(Scope::Admin)?;
-    let made = desk
-        .write(|tx, clerk| {
-            Checkpoint::make(tx, clerk)?
+    let workspace_access = call.workspace(Scope::Admin)?;
+    let made = workspace_access
+        .write(|tx, context| {
+            Checkpoint::make(tx, context)?
                 .map(|made| made.to_json(tx))
                 .transpose()
         })
@@ -227,7 +238,7 @@ pub(super) async fn checkpoint(call: Call) -> Reply {
         ];
         return reply(
             Object::from_iter(unset.map(|name| (name.to_owned(), Json::Null))).with(object! {
-                "workspace_id": desk.workspace.as_str(),
+                "workspace_id": workspace_access.workspace.as_str(),
                 "status": "empty",
                 "external_timestamp": false,
                 "signer": signer(&call.door.ledger.public_key()),
@@ -244,10 +255,10 @@ pub(super) async fn checkpoint(call: Call) -> Reply {
 }
 
 pub(super) async fn retire(call: Call) -> Reply {
-    let desk = call.workspace(Scope::Admin)?;
+    let workspace_access = call.workspace(Scope::Admin)?;
     reply(object! {
-        "erased_payloads": erasure::retire(&desk).await?,
-        "workspace_id": desk.workspace.as_str(),
-        "ledger_integrity_valid": desk.known_flaws().is_empty(),
+        "erased_payloads": erasure::retire(&workspace_access).await?,
+        "workspace_id": workspace_access.workspace.as_str(),
+        "ledger_integrity_valid": workspace_access.known_flaws().is_empty(),
     })
 }

@@ -10,7 +10,7 @@ use wardkey_evidence::json::{self, Object};
 use wardkey_fields::{Fields, fields};
 
 use super::guarded::Refusal;
-use super::{BRIDGE_HEADER, Client, Era, Visit};
+use super::{BRIDGE_HEADER, Client, ProtocolVersion, RequestContext};
 use crate::definition::{MAX_LISTED_NAME_BYTES, lookalike};
 use crate::gateway::Absence;
 use crate::replies::EVENT_STREAM;
@@ -26,13 +26,16 @@ impl Gateway {
     /// A call has a task of its own, so that its claim is followed up even if its client leaves.
     pub(super) async fn call(
         self: &Arc<Self>,
-        visit: Visit,
+        context: RequestContext,
         id: Value,
         method: String,
         params: Fields,
     ) -> Response {
-        let (client, inlet) = Client::new(visit.era, self.sessions.begin(&visit.peer, &id));
-        let accepts = visit
+        let (client, inlet) = Client::new(
+            context.protocol_version,
+            self.sessions.begin(&context.peer, &id),
+        );
+        let accepts = context
             .headers
             .get(header::ACCEPT)
             .and_then(|kinds| kinds.to_str().ok());
@@ -42,18 +45,18 @@ impl Gateway {
         );
         let work = async move {
             let outcome = match method.as_str() {
-                "tools/call" => gateway.call_tool(&visit, &client, params).await,
-                "prompts/get" => gateway.get_prompt(&visit, &client, params).await,
-                _ => gateway.read_resource(&visit, &client, params).await,
+                "tools/call" => gateway.call_tool(&context, &client, params).await,
+                "prompts/get" => gateway.get_prompt(&context, &client, params).await,
+                _ => gateway.read_resource(&context, &client, params).await,
             };
             let reply =
                 outcome.unwrap_or_else(|refusal| refusal.into_reply(method == "tools/call"));
-            let status = visit.era.status(&reply);
+            let status = context.protocol_version.status(&reply);
             client
-                .answer(visit.era.frame(&id, &method, reply), status)
+                .answer(context.protocol_version.frame(&id, &method, reply), status)
                 .await;
             drop(client);
-            gateway.sessions.tidy(&visit.peer, &id);
+            gateway.sessions.tidy(&context.peer, &id);
         };
         tokio::spawn(work.in_current_span());
         inlet.respond(takes_stream).await
@@ -61,7 +64,7 @@ impl Gateway {
 
     async fn call_tool(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         client: &Client,
         params: Fields,
     ) -> Result<Reply, Refusal> {
@@ -80,12 +83,12 @@ impl Gateway {
                 "there is no tool `{name:.200}`; list the tools again"
             ))
         };
-        if name.contains(':') || !visit.may_use(&name) {
+        if name.contains(':') || !context.may_use(&name) {
             return Err(unknown().into());
         }
         // The client's headers repeat the arguments as it wrote them, with their placeholders.
         let arguments = json::decode(params.raw("arguments").unwrap_or("{}")).unwrap_or_default();
-        let mut job = self.job(visit, client, params).await?;
+        let mut job = self.job(context, client, params).await?;
         let definition = self.tool(&name).await.ok().and_then(|tool| tool.definition);
         if let Some(coerced) = definition.and_then(|definition| definition.coerced(&job.arguments))
         {
@@ -100,30 +103,30 @@ impl Gateway {
             if let Some(definition) = tool
                 .definition
                 .as_ref()
-                .filter(|_| visit.era == Era::Modern)
+                .filter(|_| context.protocol_version == ProtocolVersion::Modern)
             {
-                definition
-                    .marked
-                    .in_call(&arguments)
-                    .check(&visit.headers, visit.headers.contains_key(BRIDGE_HEADER))?;
+                definition.marked.in_call(&arguments).check(
+                    &context.headers,
+                    context.headers.contains_key(BRIDGE_HEADER),
+                )?;
             }
             Ok(tool)
         };
-        self.guard(visit, client, name.clone(), job, find).await
+        self.guard(context, client, name.clone(), job, find).await
     }
 
     async fn get_prompt(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         client: &Client,
         params: Fields,
     ) -> Result<Reply, Refusal> {
-        let (server, own) = self.prompt_owner(visit, &params.text("name")?)?;
-        let job = self.job(visit, client, params).await?;
+        let (server, own) = self.prompt_owner(context, &params.text("name")?)?;
+        let job = self.job(context, client, params).await?;
         let arguments = subject(&fields! { "name": &own, "arguments": &job.arguments })?;
         let find = || self.upstream(&server.name, "prompts/get", Some(own.clone()));
         self.guard(
-            visit,
+            context,
             client,
             names::prompts_of(&server.name),
             Job { arguments, ..job },
@@ -134,37 +137,43 @@ impl Gateway {
 
     async fn read_resource(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         client: &Client,
         mut params: Fields,
     ) -> Result<Reply, Refusal> {
         params.set_json(
             "uri",
-            self.restore(visit, params.raw("uri").unwrap_or("null").to_owned())
+            self.restore(context, params.raw("uri").unwrap_or("null").to_owned())
                 .await?,
         )?;
         let uri = params.text("uri")?;
-        let server = self.resource_owner(visit, &uri).await?;
+        let server = self.resource_owner(context, &uri).await?;
         let job = self
-            .job(visit, client, params.without(&["arguments", "name"]))
+            .job(context, client, params.without(&["arguments", "name"]))
             .await?;
         let job = Job {
             arguments: subject(&fields! { "uri": uri })?,
             ..job
         };
         let find = || self.upstream(&server.name, "resources/read", None);
-        self.guard(visit, client, names::resources_of(&server.name), job, find)
-            .await
+        self.guard(
+            context,
+            client,
+            names::resources_of(&server.name),
+            job,
+            find,
+        )
+        .await
     }
 
     /// Completions are for a person's form and reach no model, so they are not actions.
-    pub(super) async fn complete(&self, visit: &Visit, params: Fields) -> Reply {
-        self.refuse_if_halted(visit).await?;
+    pub(super) async fn complete(&self, context: &RequestContext, params: Fields) -> Reply {
+        self.refuse_if_halted(context).await?;
         let mut reference: Fields = params.or_empty("ref")?;
         let server = match reference.get::<String>("uri")? {
-            Some(uri) => self.resource_owner(visit, &uri).await?,
+            Some(uri) => self.resource_owner(context, &uri).await?,
             None => {
-                let (server, own) = self.prompt_owner(visit, &reference.text("name")?)?;
+                let (server, own) = self.prompt_owner(context, &reference.text("name")?)?;
                 reference.set("name", own);
                 server
             }
@@ -185,25 +194,34 @@ impl Gateway {
         }
     }
 
-    fn prompt_owner(&self, visit: &Visit, name: &str) -> Result<(Arc<Server>, String), Error> {
+    fn prompt_owner(
+        &self,
+        context: &RequestContext,
+        name: &str,
+    ) -> Result<(Arc<Server>, String), Error> {
         let running = self.running();
         let found = running
             .owner(name)
-            .filter(|(server, _)| visit.may_use(&names::prompts_of(&server.name)));
+            .filter(|(server, _)| context.may_use(&names::prompts_of(&server.name)));
         let found = found.map(|(server, own)| (Arc::clone(server), own.to_owned()));
         found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
     }
 
-    async fn job(&self, visit: &Visit, client: &Client, mut params: Fields) -> Result<Job, Error> {
+    async fn job(
+        &self,
+        context: &RequestContext,
+        client: &Client,
+        mut params: Fields,
+    ) -> Result<Job, Error> {
         if let Some(level) = self
             .sessions
-            .level(&visit.peer)
-            .filter(|_| visit.era == Era::Legacy)
+            .level(&context.peer)
+            .filter(|_| context.protocol_version == ProtocolVersion::Legacy)
         {
             params = rpc::edit_meta(params, |own| own.with(meta::LOG_LEVEL, level));
         }
         let (relay, mut params) = (
-            self.relay(visit, client, &params.or_empty("_meta")?)?,
+            self.relay(context, client, &params.or_empty("_meta")?)?,
             for_server(params)?,
         );
         let Some(written) = params.raw("arguments") else {
@@ -213,7 +231,7 @@ impl Gateway {
                 relay: Some(relay),
             });
         };
-        let written = self.restore(visit, written.to_owned()).await?;
+        let written = self.restore(context, written.to_owned()).await?;
         let arguments = json::decode(&written).map_err(|error| {
             Error::invalid(format_args!(
                 "`arguments` is refused: {:.300}",
@@ -254,12 +272,17 @@ impl Gateway {
 
     /// Passes on a call's progress and log, as far as its client asked for them. No processor reads those, so an
     /// agent that has processors gets only the numbers.
-    fn relay(&self, visit: &Visit, client: &Client, asked: &Fields) -> Result<Relay, Error> {
+    fn relay(
+        &self,
+        context: &RequestContext,
+        client: &Client,
+        asked: &Fields,
+    ) -> Result<Relay, Error> {
         let token: Option<Value> = asked.get(meta::PROGRESS)?;
         // In the older revision a client that has set no level may be told all.
         let least = sessions::level(&asked.text(meta::LOG_LEVEL)?)
-            .or((visit.era == Era::Legacy).then_some(0));
-        let is_screened = self.host.screens(&visit.policy, visit.agent());
+            .or((context.protocol_version == ProtocolVersion::Legacy).then_some(0));
+        let is_screened = self.host.screens(&context.policy, context.agent());
         let least = least.filter(|_| !is_screened);
         let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
         Ok(Arc::new(move |Note { method, params }| {

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use wardkey_fields::Fields;
 use wardkey_http::sse;
 
-use super::Era;
+use super::ProtocolVersion;
 use crate::replies::EVENT_STREAM;
 use crate::rpc::Note;
 use crate::sessions::Presence;
@@ -39,12 +39,15 @@ pub(crate) struct Client {
 pub(super) struct Inlet(mpsc::Receiver<Outgoing>);
 
 impl Client {
-    pub(super) fn new(era: Era, cancel: watch::Receiver<Presence>) -> (Self, Inlet) {
+    pub(super) fn new(
+        protocol_version: ProtocolVersion,
+        cancel: watch::Receiver<Presence>,
+    ) -> (Self, Inlet) {
         let (outlet, inlet) = mpsc::channel(QUEUED_MESSAGES);
         (
             Self {
                 outlet,
-                cancel: (era == Era::Legacy).then_some(cancel),
+                cancel: (protocol_version == ProtocolVersion::Legacy).then_some(cancel),
             },
             Inlet(inlet),
         )

@@ -10,7 +10,7 @@ use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
 
-use super::{Client, Visit};
+use super::{Client, RequestContext};
 use crate::Gateway;
 use crate::rpc::{self, Error, Reply, code, meta};
 use crate::tools::{Job, Tool};
@@ -95,7 +95,7 @@ impl Gateway {
     /// Has the gate judge a call of `name`, waits a while if it is held, and runs it if it is permitted.
     pub(crate) async fn guard<T: Future<Output = Result<Tool, Refusal>> + Send>(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         client: &Client,
         name: String,
         job: Job,
@@ -104,7 +104,7 @@ impl Gateway {
         let call = Call {
             tool: name,
             arguments: job.arguments.clone(),
-            ..visit.turn.call()
+            ..context.turn.call()
         };
         let waiting = Waiting {
             client,
@@ -116,14 +116,20 @@ impl Gateway {
             let reason = "the MCP gateway could not send it to its tool".to_owned();
             let _ = self
                 .gate
-                .decline_handover(&visit.caller, call.clone(), reason)
+                .decline_handover(&context.caller, call.clone(), reason)
                 .await;
             return Err(refusal);
         }
         let wait = self.host.hold().min(MAX_HOLD);
         let answer = self
             .gate
-            .propose(&visit.caller, call.clone(), Runner::Server, wait, &waiting)
+            .propose(
+                &context.caller,
+                call.clone(),
+                Runner::Server,
+                wait,
+                &waiting,
+            )
             .await?;
         match answer {
             Answer {
@@ -135,7 +141,7 @@ impl Gateway {
                     .await
                     .map_err(|_| "its client left, or its tool went out of service");
                 self.carry_out(
-                    visit,
+                    context,
                     client,
                     &call,
                     permit,
@@ -151,14 +157,14 @@ impl Gateway {
                 if summary.action.is_unclaimed() {
                     waiting.tool().await?;
                 }
-                self.recount(visit, &call, summary).await
+                self.recount(context, &call, summary).await
             }
         }
     }
 
     async fn carry_out(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         client: &Client,
         call: &Call,
         permit: Permit,
@@ -168,10 +174,10 @@ impl Gateway {
         let id = permit.action().clone();
         let said = |text, state| Refusal::Said(text, Some(json!({ "id": id, "state": state })));
         match self
-            .spend(&visit.caller, permit, tool, job, client.cancelled())
+            .spend(&context.caller, permit, tool, job, client.cancelled())
             .await
         {
-            Ok(Ok(reply)) => self.show(visit, &id, call, reply).await,
+            Ok(Ok(reply)) => self.show(context, &id, call, reply).await,
             Ok(Err(Fault::Unsent(why))) => Err(said(
                 format!("The call had no effect: {why}."),
                 State::Failed,
@@ -195,7 +201,7 @@ impl Gateway {
     /// The answer to a call that this request may not run: the recorded result if there is one.
     async fn recount(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         call: &Call,
         summary: Summary,
     ) -> Result<Reply, Refusal> {
@@ -215,7 +221,7 @@ impl Gateway {
                 result.push("content", rpc::text_block(note))?;
             }
             return self
-                .show(visit, id, call, (Ok(result), Status::Returned))
+                .show(context, id, call, (Ok(result), Status::Returned))
                 .await;
         }
         // The person at an MCP client is often its reviewer, and no other channel reaches them.
@@ -232,13 +238,13 @@ impl Gateway {
 
     async fn show(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         id: &ActionId,
         call: &Call,
         (reply, status): (Reply, Status),
     ) -> Result<Reply, Refusal> {
         let action = Some(json!({ "id": id, "state": status }));
-        match self.screen(visit, id, call, reply).await {
+        match self.screen(context, id, call, reply).await {
             Ok(reply) => Ok(reply.map(|result| naming(result, action))),
             Err(why) => Err(Refusal::Said(
                 format!("The call ran, but its result is withheld: {why}"),

@@ -8,7 +8,7 @@ use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use wardkey_fields::{Fields, fields};
 
-use super::{Client, Visit};
+use super::{Client, RequestContext};
 use crate::rpc::{self, Error, Note, code, meta};
 use crate::sessions::Wishes;
 use crate::upstream::News;
@@ -33,7 +33,7 @@ impl Gateway {
     /// `subscriptions/listen`
     pub(super) async fn subscription(
         self: &Arc<Self>,
-        visit: Visit,
+        context: RequestContext,
         id: Value,
         params: Fields,
     ) -> Response {
@@ -51,7 +51,7 @@ impl Gateway {
             let uris: Vec<String> = asked.or_empty("resourceSubscriptions")?;
             for uri in uris.iter().take(MAX_WATCHES) {
                 // The acknowledgement leaves out what cannot be had.
-                let _ = self.watch(&visit, &wishes, uri).await;
+                let _ = self.watch(&context, &wishes, uri).await;
             }
             if !uris.is_empty() {
                 agreed.set(
@@ -75,17 +75,17 @@ impl Gateway {
                     "notifications/subscriptions/acknowledged",
                     fields! { "notifications": agreed },
                 );
-                self.listen(visit, listener, Some(first))
+                self.listen(context, listener, Some(first))
             }
-            Err(error) => visit.era.respond(&id, "", Err(error)),
+            Err(error) => context.protocol_version.respond(&id, "", Err(error)),
         }
     }
 
     /// The older revision's one stream for a session.
-    pub(super) async fn stream_news(self: &Arc<Self>, visit: Visit) -> Response {
-        let wishes = self.sessions.wishes(&visit.peer).unwrap_or_default();
+    pub(super) async fn stream_news(self: &Arc<Self>, context: RequestContext) -> Response {
+        let wishes = self.sessions.wishes(&context.peer).unwrap_or_default();
         self.listen(
-            visit,
+            context,
             Listener {
                 lists: LISTS.map(|(_, method)| method).into(),
                 wishes,
@@ -95,23 +95,36 @@ impl Gateway {
         )
     }
 
-    pub(super) async fn subscribe(&self, visit: &Visit, params: &Fields) -> Result<(), Error> {
+    pub(super) async fn subscribe(
+        &self,
+        context: &RequestContext,
+        params: &Fields,
+    ) -> Result<(), Error> {
         self.watch(
-            visit,
-            &*self.sessions.wishes(&visit.peer)?,
+            context,
+            &*self.sessions.wishes(&context.peer)?,
             &params.text("uri")?,
         )
         .await
     }
 
-    pub(super) fn unsubscribe(&self, visit: &Visit, params: &Fields) -> Result<(), Error> {
-        let (wishes, uri) = (self.sessions.wishes(&visit.peer)?, params.text("uri")?);
+    pub(super) fn unsubscribe(
+        &self,
+        context: &RequestContext,
+        params: &Fields,
+    ) -> Result<(), Error> {
+        let (wishes, uri) = (self.sessions.wishes(&context.peer)?, params.text("uri")?);
         lock(&wishes).watches.remove(&uri);
         Ok(())
     }
 
-    async fn watch(&self, visit: &Visit, wishes: &Mutex<Wishes>, uri: &str) -> Result<(), Error> {
-        self.refuse_if_halted(visit).await?;
+    async fn watch(
+        &self,
+        context: &RequestContext,
+        wishes: &Mutex<Wishes>,
+        uri: &str,
+    ) -> Result<(), Error> {
+        self.refuse_if_halted(context).await?;
         let refused = |why| Error::new(code::REFUSED, why);
         if lock(wishes).watches.len() >= MAX_WATCHES {
             return Err(refused(format!(
@@ -119,7 +132,7 @@ impl Gateway {
             )));
         }
         let watch = self
-            .resource_owner(visit, uri)
+            .resource_owner(context, uri)
             .await?
             .watch(uri)
             .map_err(refused)?;
@@ -130,22 +143,30 @@ impl Gateway {
         Ok(())
     }
 
-    fn listen(self: &Arc<Self>, visit: Visit, listener: Listener, first: Option<Note>) -> Response {
+    fn listen(
+        self: &Arc<Self>,
+        context: RequestContext,
+        listener: Listener,
+        first: Option<Note>,
+    ) -> Response {
         // No request has a null id, so that stands for the one stream of a session, which a new one replaces.
         let id = listener.id.clone().unwrap_or_default();
         if id.is_null() {
-            self.sessions.cancel(&visit.peer, &id);
+            self.sessions.cancel(&context.peer, &id);
         }
-        let (client, inlet) = Client::new(visit.era, self.sessions.begin(&visit.peer, &id));
+        let (client, inlet) = Client::new(
+            context.protocol_version,
+            self.sessions.begin(&context.peer, &id),
+        );
         let (gateway, news) = (Arc::clone(self), self.news.subscribe());
         tokio::spawn(async move {
             tokio::select! {
                 () = client.left() => {}
                 () = gateway.gate.stopping() => {}
-                () = gateway.pass_on(&visit, &listener, &client, news) => {}
+                () = gateway.pass_on(&context, &listener, &client, news) => {}
             }
             drop(client);
-            gateway.sessions.tidy(&visit.peer, &id);
+            gateway.sessions.tidy(&context.peer, &id);
         });
         inlet.stream(first.as_ref().map(Note::frame))
     }
@@ -153,7 +174,7 @@ impl Gateway {
     /// Returns when the key is revoked.
     async fn pass_on(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         listener: &Listener,
         client: &Client,
         mut news: Receiver<News>,
@@ -164,7 +185,7 @@ impl Gateway {
                 Err(RecvError::Lagged(_)) => listener.all(),
                 Err(RecvError::Closed) => return,
             };
-            if !notes.is_empty() && self.gate.confirm(&visit.caller).await.is_err() {
+            if !notes.is_empty() && self.gate.confirm(&context.caller).await.is_err() {
                 return;
             }
             notes.iter().for_each(|note| client.notify(note));

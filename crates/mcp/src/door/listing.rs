@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use wardkey_fields::{Fields, fields};
 
-use super::{Era, Visit};
+use super::{ProtocolVersion, RequestContext};
 use crate::listing::Listing;
 use crate::rpc::{self, Error, LEGACY, LEGACY_VERSIONS, MODERN, Reply, code};
 use crate::upstream::{Fit, Offer, Server};
@@ -21,7 +21,7 @@ const MAX_URI_BYTES: usize = 8 << 10;
 
 impl Gateway {
     /// The result of `initialize` or `server/discover`. Servers come and go, so it declares all that any may have.
-    pub(super) async fn greet(&self, visit: &Visit, params: &Fields) -> Reply {
+    pub(super) async fn greet(&self, context: &RequestContext, params: &Fields) -> Reply {
         let changing = json!({ "listChanged": true });
         let capabilities = json!({
             "tools": changing,
@@ -30,9 +30,9 @@ impl Gateway {
             "completions": {},
             "logging": {},
         });
-        let mut greeting = match visit.era {
-            Era::Modern => fields! { "supportedVersions": [MODERN] },
-            Era::Legacy => {
+        let mut greeting = match context.protocol_version {
+            ProtocolVersion::Modern => fields! { "supportedVersions": [MODERN] },
+            ProtocolVersion::Legacy => {
                 let asked = params.text("protocolVersion")?;
                 let version = LEGACY_VERSIONS
                     .iter()
@@ -41,12 +41,13 @@ impl Gateway {
                 fields! { "protocolVersion": version, "serverInfo": rpc::identity() }
             }
         };
-        let is_in_use = |offer: &Offer| offer.tools.values().any(|tool| visit.may_use(&tool.name));
+        let is_in_use =
+            |offer: &Offer| offer.tools.values().any(|tool| context.may_use(&tool.name));
         let instructions = Vec::from_iter(self.offers(|_| true).await.into_iter().filter_map(
             |(server, offer)| {
                 let (name, text) = (&server.name, offer.instructions.trim());
                 let is_told = !text.is_empty()
-                    && (is_in_use(&offer) || visit.may_use(&names::resources_of(name)));
+                    && (is_in_use(&offer) || context.may_use(&names::resources_of(name)));
                 is_told
                     .then(|| format!("About the tools whose names start with `{name}_`:\n\n{text}"))
             },
@@ -58,20 +59,25 @@ impl Gateway {
     }
 
     /// All in one page.
-    pub(super) async fn list(&self, visit: &Visit, listing: Listing, params: &Fields) -> Reply {
+    pub(super) async fn list(
+        &self,
+        context: &RequestContext,
+        listing: Listing,
+        params: &Fields,
+    ) -> Reply {
         if !params.text("cursor")?.is_empty() {
             return Err(Error::invalid(
                 "Wardkey gives each list whole, so there is no such cursor",
             ));
         }
         let items = match listing {
-            Listing::Tools => self.tools(visit).await,
-            _ => self.gather(visit, listing).await,
+            Listing::Tools => self.tools(context).await,
+            _ => self.gather(context, listing).await,
         };
         Ok(Fields::default().with(listing.names().2, items))
     }
 
-    async fn tools(&self, visit: &Visit) -> Vec<Fields> {
+    async fn tools(&self, context: &RequestContext) -> Vec<Fields> {
         let (offers, running) = (self.offers(|_| true).await, self.running());
         let upstream = offers.iter().flat_map(|(_, offer)| offer.tools.values());
         let requests = running
@@ -84,23 +90,23 @@ impl Gateway {
             .iter()
             .flat_map(|sandbox| &sandbox.definitions)
             .map(|(_, tool)| tool);
-        let is_screened = self.host.screens(&visit.policy, visit.agent());
+        let is_screened = self.host.screens(&context.policy, context.agent());
         let all = upstream.chain(requests).chain(builtin);
-        all.filter(|tool| !tool.name.contains(':') && visit.may_use(&tool.name))
-            .map(|tool| visit.era.tool(&tool.fields, is_screened))
+        all.filter(|tool| !tool.name.contains(':') && context.may_use(&tool.name))
+            .map(|tool| context.protocol_version.tool(&tool.fields, is_screened))
             .collect()
     }
 
     /// A prompt gets its server's prefix. A resource keeps its URI, which results may mention, so of two
     /// servers that list the same one the first by name has it.
-    async fn gather(&self, visit: &Visit, listing: Listing) -> Vec<Fields> {
+    async fn gather(&self, context: &RequestContext, listing: Listing) -> Vec<Fields> {
         let (grant, key): (fn(&str) -> String, _) = match listing {
             Listing::Resources => (names::resources_of, "uri"),
             Listing::Templates => (names::resources_of, "uriTemplate"),
             Listing::Prompts | Listing::Tools => (names::prompts_of, "name"),
         };
         let offers = self
-            .offers(|server| visit.may_use(&grant(&server.name)))
+            .offers(|server| context.may_use(&grant(&server.name)))
             .await;
         let lists = join_all(
             offers
@@ -132,7 +138,7 @@ impl Gateway {
     /// else has others of its scheme, as a link in a result may be.
     pub(super) async fn resource_owner(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         uri: &str,
     ) -> Result<Arc<Server>, Error> {
         if !(1..=MAX_URI_BYTES).contains(&uri.len()) {
@@ -141,7 +147,7 @@ impl Gateway {
             )));
         }
         let (running, is_granted) = (self.running(), |server: &Server| {
-            visit.may_use(&names::resources_of(&server.name))
+            context.may_use(&names::resources_of(&server.name))
         });
         let best = || {
             let fits = running.servers.values().filter(|server| is_granted(server));
@@ -150,8 +156,8 @@ impl Gateway {
         };
         if best().is_none_or(|(fit, _)| fit == Fit::Scheme) {
             tokio::join!(
-                self.gather(visit, Listing::Resources),
-                self.gather(visit, Listing::Templates)
+                self.gather(context, Listing::Resources),
+                self.gather(context, Listing::Templates)
             );
         }
         let missing = || {

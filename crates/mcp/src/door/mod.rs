@@ -26,7 +26,7 @@ use crate::listing::Listing;
 use crate::rpc::{self, Error, Message, Note, Reply, code};
 use crate::sessions::Peer;
 use crate::{Gateway, mirror};
-use version::Era;
+use version::ProtocolVersion;
 
 pub(crate) use client::Client;
 
@@ -35,17 +35,17 @@ pub(crate) const BRIDGE_HEADER: &str = "x-wardkey-bridge";
 const SHARE_BYTES: usize = ROOM_BYTES / 8_192;
 
 /// One agent's request, and the policy of that moment.
-pub(crate) struct Visit {
+pub(crate) struct RequestContext {
     pub(crate) caller: Caller,
     pub(crate) turn: Turn,
     pub(crate) policy: Arc<Policy>,
-    era: Era,
+    protocol_version: ProtocolVersion,
     peer: Peer,
     headers: HeaderMap,
     _place: OwnedSemaphorePermit,
 }
 
-impl Visit {
+impl RequestContext {
     pub(crate) fn agent(&self) -> &str {
         &self.caller.key().name
     }
@@ -87,15 +87,15 @@ impl Gateway {
         body: &[u8],
     ) -> Result<Response, GateError> {
         let bad = |error| Rejection::Http(StatusCode::BAD_REQUEST, error);
-        let mut visit = match self.enter(caller, headers, body.len()).await {
-            Ok(visit) => visit,
+        let mut context = match self.enter(caller, headers, body.len()).await {
+            Ok(context) => context,
             Err(rejection) => return rejection.answer(&Value::Null),
         };
         let (id, method, params) = match Message::parse(body) {
             Ok(Message::Request { id, method, params }) => (id, method, params),
             Ok(Message::Notification(Note { method, params })) if method == Note::CANCELLED => {
                 self.sessions.cancel(
-                    &visit.peer,
+                    &context.peer,
                     &params.or_empty("requestId").unwrap_or_default(),
                 );
                 return Ok(StatusCode::ACCEPTED.into_response());
@@ -105,11 +105,11 @@ impl Gateway {
             }
             Err(error) => return bad(error).answer(&Value::Null),
         };
-        visit.era = match Era::of(&visit.headers, &method, &params) {
-            Ok(era) => era,
+        context.protocol_version = match ProtocolVersion::of(&context.headers, &method, &params) {
+            Ok(protocol_version) => protocol_version,
             Err(error) => return bad(error).answer(&id),
         };
-        Ok(self.route(visit, id, method, params).await)
+        Ok(self.route(context, id, method, params).await)
     }
 
     /// Answers `GET /mcp`, which opens the older revision's stream of notifications.
@@ -119,8 +119,8 @@ impl Gateway {
         headers: HeaderMap,
     ) -> Result<Response, GateError> {
         match self.enter(caller, headers, 0).await {
-            Ok(visit) if visit.headers.contains_key(mirror::SESSION) => {
-                Ok(self.stream_news(visit).await)
+            Ok(context) if context.headers.contains_key(mirror::SESSION) => {
+                Ok(self.stream_news(context).await)
             }
             Ok(_) => {
                 Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response())
@@ -132,8 +132,8 @@ impl Gateway {
     /// Answers `DELETE /mcp`, which ends a session of the older revision.
     pub async fn delete(&self, caller: Caller, headers: HeaderMap) -> Result<Response, GateError> {
         match self.enter(caller, headers, 0).await {
-            Ok(visit) if visit.headers.contains_key(mirror::SESSION) => {
-                self.sessions.end(&visit.peer);
+            Ok(context) if context.headers.contains_key(mirror::SESSION) => {
+                self.sessions.end(&context.peer);
                 Ok(StatusCode::OK.into_response())
             }
             Ok(_) => {
@@ -145,21 +145,22 @@ impl Gateway {
 
     async fn route(
         self: &Arc<Self>,
-        visit: Visit,
+        context: RequestContext,
         id: Value,
         method: String,
         params: Fields,
     ) -> Response {
-        let (era, none) = (visit.era, || Ok(Fields::default()));
-        let reply: Reply = match (method.as_str(), era) {
+        let (protocol_version, none) = (context.protocol_version, || Ok(Fields::default()));
+        let reply: Reply = match (method.as_str(), protocol_version) {
             ("tools/call" | "resources/read" | "prompts/get", _) => {
-                return self.call(visit, id, method, params).await;
+                return self.call(context, id, method, params).await;
             }
-            ("subscriptions/listen", Era::Modern) => {
-                return self.subscription(visit, id, params).await;
+            ("subscriptions/listen", ProtocolVersion::Modern) => {
+                return self.subscription(context, id, params).await;
             }
-            ("initialize", Era::Legacy) => {
-                let mut response = era.respond(&id, &method, self.greet(&visit, &params).await);
+            ("initialize", ProtocolVersion::Legacy) => {
+                let mut response =
+                    protocol_version.respond(&id, &method, self.greet(&context, &params).await);
                 let session = wardkey_ledger::random()
                     .ok()
                     .and_then(|id| HeaderValue::try_from(id.to_string()).ok());
@@ -168,26 +169,29 @@ impl Gateway {
                     .extend(session.map(|session| (mirror::SESSION, session)));
                 return response;
             }
-            ("server/discover", Era::Modern) => self.greet(&visit, &params).await,
-            ("tools/list", _) => self.list(&visit, Listing::Tools, &params).await,
-            ("prompts/list", _) => self.list(&visit, Listing::Prompts, &params).await,
-            ("resources/list", _) => self.list(&visit, Listing::Resources, &params).await,
-            ("resources/templates/list", _) => self.list(&visit, Listing::Templates, &params).await,
-            ("completion/complete", _) => self.complete(&visit, params).await,
-            ("ping", Era::Legacy) => none(),
-            ("logging/setLevel", Era::Legacy) => self
-                .sessions
-                .set_level(&visit.peer, &params)
-                .and_then(|()| none()),
-            ("resources/subscribe", Era::Legacy) => {
-                self.subscribe(&visit, &params).await.and_then(|()| none())
+            ("server/discover", ProtocolVersion::Modern) => self.greet(&context, &params).await,
+            ("tools/list", _) => self.list(&context, Listing::Tools, &params).await,
+            ("prompts/list", _) => self.list(&context, Listing::Prompts, &params).await,
+            ("resources/list", _) => self.list(&context, Listing::Resources, &params).await,
+            ("resources/templates/list", _) => {
+                self.list(&context, Listing::Templates, &params).await
             }
-            ("resources/unsubscribe", Era::Legacy) => {
-                self.unsubscribe(&visit, &params).and_then(|()| none())
+            ("completion/complete", _) => self.complete(&context, params).await,
+            ("ping", ProtocolVersion::Legacy) => none(),
+            ("logging/setLevel", ProtocolVersion::Legacy) => self
+                .sessions
+                .set_level(&context.peer, &params)
+                .and_then(|()| none()),
+            ("resources/subscribe", ProtocolVersion::Legacy) => self
+                .subscribe(&context, &params)
+                .await
+                .and_then(|()| none()),
+            ("resources/unsubscribe", ProtocolVersion::Legacy) => {
+                self.unsubscribe(&context, &params).and_then(|()| none())
             }
             _ => Err(Error::no_method(&method)),
         };
-        era.respond(&id, &method, reply)
+        protocol_version.respond(&id, &method, reply)
     }
 
     async fn enter(
@@ -195,7 +199,7 @@ impl Gateway {
         caller: Caller,
         headers: HeaderMap,
         bytes: usize,
-    ) -> Result<Visit, Rejection> {
+    ) -> Result<RequestContext, Rejection> {
         let refuse =
             |status, message: &str| Rejection::Http(status, Error::new(code::REFUSED, message));
         caller.require(Permission::Act)?;
@@ -251,22 +255,22 @@ impl Gateway {
             .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
             .under(parent_run)?
             .for_user(named("x-wardkey-end-user")?)?;
-        Ok(Visit {
+        Ok(RequestContext {
             peer,
             caller,
             turn,
             policy,
-            era: Era::Legacy,
+            protocol_version: ProtocolVersion::Legacy,
             headers,
             _place: place,
         })
     }
 
     /// For the few requests that reach a server and are no actions.
-    async fn refuse_if_halted(&self, visit: &Visit) -> Result<(), Error> {
+    async fn refuse_if_halted(&self, context: &RequestContext) -> Result<(), Error> {
         match self
             .gate
-            .recall(&visit.caller, |memory| memory.is_halted())
+            .recall(&context.caller, |memory| memory.is_halted())
             .await?
         {
             true => Err(Error::new(

@@ -2,11 +2,11 @@
 //! placeholders. A client sends no history, so that is kept with the session.
 
 use wardkey_fields::{Fields, Malformed, Parsed, fields};
-use wardkey_gate::{ActionId, GateError, Memo};
+use wardkey_gate::{ActionId, GateError, SessionValue};
 use wardkey_policy::Call;
 use wardkey_processors::{ToolUse, Vault};
 
-use super::Visit;
+use super::RequestContext;
 use crate::Gateway;
 use crate::rpc::{Error, Reply};
 
@@ -27,12 +27,12 @@ impl Gateway {
     /// The reply as the agent may see it, or why it may not.
     pub(crate) async fn screen(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         id: &ActionId,
         call: &Call,
         mut reply: Reply,
     ) -> Result<Reply, String> {
-        if !self.host.screens(&visit.policy, visit.agent()) {
+        if !self.host.screens(&context.policy, context.agent()) {
             return Ok(reply);
         }
         let unreadable = |Malformed(cause)| format!("it could not be checked ({cause})");
@@ -51,15 +51,16 @@ impl Gateway {
         );
         let (texts, vault) = self
             .host
-            .screen(&visit.caller, &visit.turn, asked, texts)
+            .screen(&context.caller, &context.turn, asked, texts)
             .await?;
         if !vault.is_empty() {
-            let memo =
-                |(placeholder, value)| Memo::placeholder(visit.turn.session(), placeholder, value);
+            let memo = |(placeholder, value)| {
+                SessionValue::placeholder(context.turn.session(), placeholder, value)
+            };
             let memos = vault.entries().map(memo).collect();
             let kept = async {
                 self.gate
-                    .remember(&visit.caller, &visit.turn, PLACEHOLDER_DAYS, memos)?
+                    .remember(&context.caller, &context.turn, PLACEHOLDER_DAYS, memos)?
                     .committed()
                     .await
             };
@@ -73,20 +74,20 @@ impl Gateway {
     /// The JSON of some arguments, with the values in place of the placeholders that this session was given.
     pub(crate) async fn restore(
         &self,
-        visit: &Visit,
+        context: &RequestContext,
         arguments: String,
     ) -> Result<String, GateError> {
-        if !self.host.screens(&visit.policy, visit.agent()) {
+        if !self.host.screens(&context.policy, context.agent()) {
             return Ok(arguments);
         }
-        let (turn, named) = (visit.turn.clone(), Vault::candidates(&arguments));
+        let (turn, named) = (context.turn.clone(), Vault::candidates(&arguments));
         if named.len() > Vault::MAX_IN_A_CALL {
             return Err(GateError::TooLarge(format!(
                 "the arguments hold over {} placeholders; send fewer",
                 Vault::MAX_IN_A_CALL
             )));
         }
-        let values = self.gate.recall(&visit.caller, move |memory| {
+        let values = self.gate.recall(&context.caller, move |memory| {
             memory.placeholders(turn.session(), named)
         });
         Ok(Vault::from_iter(values.await?).restore_json(arguments))

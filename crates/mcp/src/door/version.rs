@@ -10,14 +10,14 @@ use crate::mirror::{self, Mirrored};
 use crate::rpc::{self, Error, LEGACY_VERSIONS, MODERN, Reply, code, meta};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Era {
+pub(super) enum ProtocolVersion {
     /// Each request says all about itself.
     Modern,
     /// It began with `initialize`.
     Legacy,
 }
 
-impl Era {
+impl ProtocolVersion {
     /// Refuses a stateless request that lacks what it must say, or says it in two ways.
     pub(super) fn of(headers: &HeaderMap, method: &str, params: &Fields) -> Result<Self, Error> {
         let own: Fields = params.or_empty("_meta")?;

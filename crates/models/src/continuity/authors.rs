@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::Marks;
 use wardkey_processors::{Message, Role};
 
@@ -36,7 +36,7 @@ pub(super) struct Authors {
     pub(super) new_message: Option<usize>,
     /// What a model's texts among them bring.
     pub(super) labels: Marks,
-    pub(super) memos: Vec<Memo>,
+    pub(super) memos: Vec<SessionValue>,
 }
 
 impl Authors {
@@ -108,9 +108,10 @@ impl Authors {
                         None if found.is_proven => (own_key, Author::Client),
                         None => continue,
                     };
-                    authors
-                        .memos
-                        .push(Memo::new(key, serde_json::json!(author).to_string()));
+                    authors.memos.push(SessionValue::new(
+                        key,
+                        serde_json::json!(author).to_string(),
+                    ));
                     author
                 }
             };
@@ -158,7 +159,7 @@ impl Authors {
         {
             match fingerprints::recognise_in_prompt(memory, text)? {
                 Some(labels) => self.labels.extend(labels),
-                None => self.memos.push(Memo::new(key, true.to_string())),
+                None => self.memos.push(SessionValue::new(key, true.to_string())),
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Json, Timestamp};
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::{Label, Marks};
 use wardkey_processors::{Conversation, Role};
 
@@ -95,7 +95,7 @@ pub(super) struct Writing<'a> {
 
 impl Writing<'_> {
     /// The memos that remember a reply's `text`, and the strings in that and in its `calls`.
-    pub(super) fn remember(&self, text: &str, calls: &[ToolCall]) -> Vec<Memo> {
+    pub(super) fn remember(&self, text: &str, calls: &[ToolCall]) -> Vec<SessionValue> {
         let structured = Json::parse(text).ok().map(|json| (json, Seat::Field));
         let arguments = calls
             .iter()
@@ -207,7 +207,7 @@ impl Writing<'_> {
 }
 
 /// The memos that know a private tool's result again in a flattened history, so that a summary of that is private too.
-pub(super) fn remember_private(result: &str) -> Vec<Memo> {
+pub(super) fn remember_private(result: &str) -> Vec<SessionValue> {
     let written = Written {
         labels: Marks::from([Label::Private]),
         until: None,
@@ -312,8 +312,8 @@ fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Written {
-    fn memo(&self, piece: &[u8]) -> Memo {
-        Memo::merged(
+    fn memo(&self, piece: &[u8]) -> SessionValue {
+        SessionValue::merged(
             key(piece, self.place == Place::Flat),
             serde_json::to_string(self).unwrap_or_default(),
             Self::merge,

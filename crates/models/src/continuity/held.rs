@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{ActionId, GateError, Memo, Memory};
+use wardkey_gate::{ActionId, GateError, Memory, SessionValue};
 use wardkey_policy::action::State;
 
 use crate::protocol::{Dialect, ToolCall};
@@ -34,7 +34,7 @@ pub(super) fn open_calls(memory: &Memory<'_>, session: &str) -> Result<Vec<HeldC
         .unwrap_or_default()
     {
         let action = memory.action(&held.action)?.action;
-        if action.is_unclaimed() && action.lapse(memory.now()).is_none() {
+        if action.is_unclaimed() && action.overdue_step(memory.now()).is_none() {
             open.push(HeldCall {
                 is_approved: action.state() == State::Allowed,
                 ..held
@@ -44,11 +44,11 @@ pub(super) fn open_calls(memory: &Memory<'_>, session: &str) -> Result<Vec<HeldC
     Ok(open)
 }
 
-pub(super) fn memo(session: &str, held: &[HeldCall]) -> Memo {
+pub(super) fn memo(session: &str, held: &[HeldCall]) -> SessionValue {
     let latest = held
         .get(held.len().saturating_sub(MAX_HELD)..)
         .unwrap_or_default();
-    Memo::new(
+    SessionValue::new(
         key(session),
         serde_json::to_string(latest).unwrap_or_default(),
     )

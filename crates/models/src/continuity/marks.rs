@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo};
+use wardkey_gate::{GateError, SessionValue};
 
 use super::letters::has_pointer;
 use super::withheld::Withheld;
@@ -43,8 +43,8 @@ impl Mark {
     }
 
     /// A provider's compaction serves as a mark too, unless two sessions were given the same one.
-    pub(super) fn memo(&self, token: &str) -> Memo {
-        Memo::merged(
+    pub(super) fn memo(&self, token: &str) -> SessionValue {
+        SessionValue::merged(
             Self::key(token),
             serde_json::to_string(self).unwrap_or_default(),
             unless_shared,

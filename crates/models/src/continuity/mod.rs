@@ -21,7 +21,7 @@ use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_fields::{Fields, Malformed, Parsed};
-use wardkey_gate::{Memo, Memory};
+use wardkey_gate::{Memory, SessionValue};
 use wardkey_policy::{Label, Marks, Policy};
 use wardkey_processors::{Role, json_text};
 
@@ -75,7 +75,7 @@ pub(crate) struct Continuity {
     resent_key: Option<String>,
     now: Timestamp,
     /// What was learned from the request, and is yet to be kept.
-    learned: Vec<Memo>,
+    learned: Vec<SessionValue>,
 }
 
 /// A reply as its client got it.
@@ -259,12 +259,12 @@ impl Continuity {
     }
 
     /// The memos that let a later request find the held calls, with `more` among them.
-    pub(crate) fn held_memos(&self, more: &[HeldCall]) -> Vec<Memo> {
+    pub(crate) fn held_memos(&self, more: &[HeldCall]) -> Vec<SessionValue> {
         let mut memos = vec![held::memo(&self.session, &self.held_with(more))];
         memos.extend(
             self.resent_key
                 .clone()
-                .map(|key| Memo::new(key, self.session.clone())),
+                .map(|key| SessionValue::new(key, self.session.clone())),
         );
         memos
     }
@@ -275,7 +275,7 @@ impl Continuity {
         protocol: Protocol,
         delivered: Delivered,
         labels: &Marks,
-    ) -> Result<Vec<Memo>> {
+    ) -> Result<Vec<SessionValue>> {
         let Delivered {
             text,
             text_mark,
@@ -421,7 +421,7 @@ fn run_of(
 }
 
 /// The fingerprints of the request's new results of private tools, under any prefix that its client gave those.
-fn private_results(policy: &Policy, reading: &Reading) -> Vec<Memo> {
+fn private_results(policy: &Policy, reading: &Reading) -> Vec<SessionValue> {
     let is_private =
         |name: &str| routes::tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
     let results = reading

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use wardkey_fields::Fields;
-use wardkey_gate::{Memo, Memory};
+use wardkey_gate::{Memory, SessionValue};
 
 use super::marks::provider_item_id;
 use crate::Result;
@@ -58,10 +58,10 @@ impl Unfollowed {
         Self(unfollowed)
     }
 
-    pub(super) fn memos(&self) -> impl Iterator<Item = Memo> {
+    pub(super) fn memos(&self) -> impl Iterator<Item = SessionValue> {
         self.0
             .iter()
-            .map(|(id, call)| Memo::new(key(id), serde_json::json!(call).to_string()))
+            .map(|(id, call)| SessionValue::new(key(id), serde_json::json!(call).to_string()))
     }
 
     /// Takes out of `request` each of these items that its call does not follow. Says whether there was one.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_processors::{Message, Role};
 
 use super::letters::Letters;
@@ -135,8 +135,8 @@ impl Asked {
 }
 
 /// The memo for a reply that followed a refusal, and had no call.
-pub(super) fn fruitless_memo(name: Hash) -> Memo {
-    Memo::new(fruitless_key(name), true.to_string())
+pub(super) fn fruitless_memo(name: Hash) -> SessionValue {
+    SessionValue::new(fruitless_key(name), true.to_string())
 }
 
 /// How many such replies end the history. A framework that wants a call asks again with nothing added.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::{Label, Marks};
 use wardkey_processors::Message;
 
@@ -23,7 +23,7 @@ const MAX_CANNED_BYTES: usize = 200;
 const MAX_SEARCHED: usize = 16;
 
 /// The memos that say which `labels` the model had that wrote a reply with these `words`.
-pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<Memo> {
+pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<SessionValue> {
     fn union(stored: &str, new: &str) -> String {
         let read = |json| {
             serde_json::from_str::<Marks>(json).unwrap_or_else(|_| Marks::from([Label::Untrusted]))
@@ -35,7 +35,7 @@ pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<Memo> 
         .chain(asked.opening(words));
     names
         .map(|name| {
-            Memo::merged(
+            SessionValue::merged(
                 labels_key(name),
                 serde_json::json!(labels).to_string(),
                 union,
@@ -46,10 +46,15 @@ pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<Memo> 
 
 /// The memos by which `session` knows a reply as its own: by its words, and by its place, since clients cut, join and
 /// serialise replies anew.
-pub(super) fn remember_own(session: &str, asked: &Asked, words: Hash, letters: usize) -> [Memo; 2] {
-    let place = Memo::new(answered_key(session, asked.follows), letters.to_string());
+pub(super) fn remember_own(
+    session: &str,
+    asked: &Asked,
+    words: Hash,
+    letters: usize,
+) -> [SessionValue; 2] {
+    let place = SessionValue::new(answered_key(session, asked.follows), letters.to_string());
     [
-        Memo::new(accounted_key(session, words), false.to_string()),
+        SessionValue::new(accounted_key(session, words), false.to_string()),
         place,
     ]
 }
@@ -62,7 +67,7 @@ pub(super) fn find(
     messages: &[Message],
     replies: &[TextReply],
     trusts_unknown: bool,
-) -> Result<(Marks, Vec<Memo>), GateError> {
+) -> Result<(Marks, Vec<SessionValue>), GateError> {
     let own = || replies.iter().filter(|_| !found.is_new);
     // Whether the labels that the session has for a text cover the history before it too.
     let accounted = look_up::<bool>(memory, own().map(|reply| reply.words), |words| {
@@ -91,7 +96,7 @@ pub(super) fn find(
     let (mut labels, mut memos, openings) = (Marks::new(), Vec::new(), replies::openings(messages));
     let account = |whole: &TextReply, covers_earlier: bool| {
         found.is_proven.then(|| {
-            Memo::new(
+            SessionValue::new(
                 accounted_key(&found.session, whole.words),
                 covers_earlier.to_string(),
             )

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::{Label, Marks};
 use wardkey_processors::Role;
 
@@ -31,12 +31,12 @@ impl Known {
     }
 
     /// Without a run, it leaves the stored one as it is.
-    pub(super) fn memo(&self, session: &str) -> Memo {
+    pub(super) fn memo(&self, session: &str) -> SessionValue {
         let (key, json) = (Self::key(session), serde_json::json!(self).to_string());
         if self.run.is_some() {
-            Memo::new(key, json)
+            SessionValue::new(key, json)
         } else {
-            Memo::merged(key, json, |stored, _| stored.to_owned())
+            SessionValue::merged(key, json, |stored, _| stored.to_owned())
         }
     }
 }
@@ -57,7 +57,7 @@ pub(super) struct Found {
     pub(super) source: Option<Source>,
     /// What the history brings from other sessions, or from nobody knows where.
     pub(super) labels: Marks,
-    pub(super) memos: Vec<Memo>,
+    pub(super) memos: Vec<SessionValue>,
 }
 
 impl Found {
@@ -204,8 +204,8 @@ fn flattened_mark(
 }
 
 /// The memos that keep the call ids in a model's `text` from proving anything there.
-pub(super) fn echo_memos(text: &str) -> impl Iterator<Item = Memo> {
-    marks::call_ids(text).map(|token| Memo::new(echo_key(token), String::new()))
+pub(super) fn echo_memos(text: &str) -> impl Iterator<Item = SessionValue> {
+    marks::call_ids(text).map(|token| SessionValue::new(echo_key(token), String::new()))
 }
 
 fn echo_key(token: &str) -> String {
@@ -217,7 +217,7 @@ fn named(
     memory: &Memory<'_>,
     names: &Names,
     labels: &mut Marks,
-    memos: &mut Vec<Memo>,
+    memos: &mut Vec<SessionValue>,
 ) -> Result<Option<String>, GateError> {
     if names.session.is_some() {
         return Ok(names.session.clone());
@@ -241,7 +241,7 @@ fn named(
         return Ok(names.client_session.clone());
     };
     let child = names.client_session.iter().filter(|id| **id != session);
-    memos.extend(child.map(|id| Memo::new(alias_key(id), session.clone())));
+    memos.extend(child.map(|id| SessionValue::new(alias_key(id), session.clone())));
     Ok(Some(session))
 }
 

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_processors::{Conversation, Role};
 
 use super::fingerprints::Place;
@@ -57,12 +57,13 @@ impl Source {
         )
     }
 
-    pub(super) fn memo(&self, summary: &str) -> Option<Memo> {
+    pub(super) fn memo(&self, summary: &str) -> Option<SessionValue> {
         let (letters, json) = (
             Letters::of(summary).bytes,
             serde_json::to_string(self).ok()?,
         );
-        (letters.len() >= PASSAGE_BYTES).then(|| Memo::merged(key(&letters), json, unless_shared))
+        (letters.len() >= PASSAGE_BYTES)
+            .then(|| SessionValue::merged(key(&letters), json, unless_shared))
     }
 
     /// The source of a summary with which `conversation` opens.

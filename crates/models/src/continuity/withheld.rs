@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, Parsed};
-use wardkey_gate::{ActionId, Memo, Memory};
+use wardkey_gate::{ActionId, Memory, SessionValue};
 use wardkey_policy::action::State;
 use wardkey_processors::Role;
 
@@ -70,8 +70,8 @@ impl Turn {
 
 impl Withheld {
     /// The memo for a reply that has no call whose mark could carry this.
-    pub(super) fn memo(&self, session: &str, reply: Hash) -> Memo {
-        Memo::new(
+    pub(super) fn memo(&self, session: &str, reply: Hash) -> SessionValue {
+        SessionValue::new(
             key(session, reply),
             serde_json::to_string(self).unwrap_or_default(),
         )

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use wardkey_gate::{ActionId, Caller, Gate, GateError, Memo};
+use wardkey_gate::{ActionId, Caller, Gate, GateError, SessionValue};
 
 use super::Exchange;
 use crate::Result;
@@ -29,10 +29,10 @@ impl Exchange {
         };
         let kept = async {
             let memos = self.memos(calls)?;
-            self.desk.remember(memos).await?;
+            self.context.remember(memos).await?;
             Ok(cancel(
-                &self.desk.gateway.gate,
-                &self.desk.caller,
+                &self.context.gateway.gate,
+                &self.context.caller,
                 unreachable,
                 UNREACHABLE,
             )
@@ -63,14 +63,22 @@ impl Exchange {
     ) -> Result<()> {
         let mut calls = delivered.iter().flatten().peekable();
         let has_answer = calls.peek().is_some() || !self.client.text.is_empty();
-        if !has_answer || !calls.all(|call| self.desk.admission.output_tools.contains(&call.name)) {
+        if !has_answer
+            || !calls.all(|call| self.context.admission.output_tools.contains(&call.name))
+        {
             return Ok(());
         }
         let passed_over = offered
             .iter()
             .filter(|held| held.is_approved && held.run != self.continuity.run);
         let ids = passed_over.map(|held| held.action.clone()).collect();
-        Ok(cancel(&self.desk.gateway.gate, &self.desk.caller, ids, PASSED_OVER).await?)
+        Ok(cancel(
+            &self.context.gateway.gate,
+            &self.context.caller,
+            ids,
+            PASSED_OVER,
+        )
+        .await?)
     }
 
     /// The actions that this request has left unclaimed, if no later request could find their session.
@@ -83,7 +91,7 @@ impl Exchange {
         }
     }
 
-    fn memos(&mut self, calls: Vec<ToolCall>) -> Result<Vec<Memo>> {
+    fn memos(&mut self, calls: Vec<ToolCall>) -> Result<Vec<SessionValue>> {
         self.is_kept = true;
         let response = self.client.response()?;
         let mut memos = self.bindings.take_memos();
@@ -109,7 +117,7 @@ impl Exchange {
         memos.extend(self.continuity.memos(
             self.request.protocol,
             delivered,
-            &self.desk.labels(),
+            &self.context.labels(),
         )?);
         Ok(memos)
     }
@@ -129,10 +137,10 @@ impl Exchange {
         let unreachable = self.take_unreachable();
         let queued = self
             .memos(Vec::new())
-            .and_then(|memos| Ok(self.desk.queue_memos(memos)?));
+            .and_then(|memos| Ok(self.context.queue_memos(memos)?));
         let (gate, caller) = (
-            Arc::clone(&self.desk.gateway.gate),
-            self.desk.caller.clone(),
+            Arc::clone(&self.context.gateway.gate),
+            self.context.caller.clone(),
         );
         Some(async move {
             let work = async {

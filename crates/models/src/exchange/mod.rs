@@ -20,13 +20,13 @@ use wardkey_gate::Caller;
 use wardkey_http::sse;
 use wardkey_processors::{Conversation, Delivery, Event, Host};
 
-use crate::admission::{Admission, Ticket, is_slight, premature};
-use crate::attempt::Halt;
+use crate::admission::{Admission, RequestIds, is_slight, premature};
+use crate::attempt::ModelCallError;
 use crate::binding::Bindings;
 use crate::calls::Holds;
 use crate::continuity::{Continuity, Names, Turn};
 use crate::delivery::Delivering;
-use crate::desk::Desk;
+use crate::desk::RequestContext;
 use crate::history::{History, Ids};
 use crate::outlet::Outlet;
 use crate::protocol::{Closing, Offer};
@@ -38,7 +38,7 @@ const SLIGHT_BYTES: usize = 8 << 10;
 
 /// A request that is admitted.
 pub(crate) struct Exchange {
-    desk: Desk,
+    context: RequestContext,
     /// With the history that its model has, which may be more than its client sent.
     request: Request,
     offer: Offer,
@@ -116,30 +116,30 @@ impl Exchange {
         let (admission, conversation) =
             admit(gateway, &setup, &caller, &request, &continuity, reading).await?;
         let wait = setup.hold(request.is_streamed);
-        let mut desk = Desk::new(
+        let mut context = RequestContext::new(
             Arc::clone(gateway),
             setup,
             caller,
             admission,
             conversation.model(),
         );
-        desk.protocol = Some(protocol);
-        if desk.settle(results).await? && !desk.admission.step.premature.is_empty() {
+        context.protocol = Some(protocol);
+        if context.settle(results).await? && !context.admission.step.premature.is_empty() {
             let Admission {
                 turn, routes, step, ..
-            } = &desk.admission;
+            } = &context.admission;
             let (turn, tools) = (turn.clone(), routes.with_requirements(&step.premature));
-            let still = gateway
-                .gate
-                .recall(&desk.caller, move |memory| premature(memory, &turn, tools));
-            desk.admission.step.premature = still.await?;
+            let still = gateway.gate.recall(&context.caller, move |memory| {
+                premature(memory, &turn, tools)
+            });
+            context.admission.step.premature = still.await?;
         }
         let ids = history
             .is_stored()
-            .then(|| Ids::new(Arc::clone(&gateway.gate), desk.caller.clone()));
+            .then(|| Ids::new(Arc::clone(&gateway.gate), context.caller.clone()));
         Ok(Self {
-            client: Delivering::new(&request, offer.clone(), desk.events.clone(), ids),
-            desk,
+            client: Delivering::new(&request, offer.clone(), context.events.clone(), ids),
+            context,
             request,
             offer,
             headers,
@@ -165,14 +165,14 @@ impl Exchange {
                 let (headers, body) = self.client.take_whole();
                 (headers, [(header::CONTENT_TYPE, "application/json")], body).into_response()
             }
-            Err(halt) => self.error(halt).0,
+            Err(error) => self.error(error).0,
         }
     }
 
     pub(crate) async fn stream(mut self, outlet: Outlet) {
         self.client.outlet = Some(outlet);
-        if let Err(halt) = self.run().await {
-            let (response, frame) = self.error(halt);
+        if let Err(error) = self.run().await {
+            let (response, frame) = self.error(error);
             let mut event = String::new();
             sse::write(&frame, self.request.protocol.names_events(), &mut event);
             if let Some(outlet) = self.client.outlet.take() {
@@ -181,13 +181,13 @@ impl Exchange {
         }
     }
 
-    async fn run(&mut self) -> std::result::Result<(), Halt> {
+    async fn run(&mut self) -> std::result::Result<(), ModelCallError> {
         let outcome = match self.take_steps().await {
-            Err(Halt::Ours(Failure {
+            Err(ModelCallError::Ours(Failure {
                 abort: Some(abort), ..
             })) if abort.deliver == Delivery::Text => {
                 let data = json!({ "phase": abort.phase, "reason": abort.reason, "metadata": abort.metadata });
-                self.desk.emit(Event {
+                self.context.emit(Event {
                     kind: "abort".to_owned(),
                     processor: Some(abort.processor),
                     data,
@@ -215,15 +215,15 @@ impl Exchange {
     /// Admits the request once more, now that its history has grown.
     async fn readmit(&mut self) -> Result<()> {
         let (
-            Desk {
+            RequestContext {
                 gateway,
                 setup,
                 caller,
                 ..
             },
             reading,
-        ) = (&self.desk, self.request.read()?);
-        (self.desk.admission, self.conversation) = admit(
+        ) = (&self.context, self.request.read()?);
+        (self.context.admission, self.conversation) = admit(
             gateway,
             setup,
             caller,
@@ -236,21 +236,21 @@ impl Exchange {
     }
 
     /// An error as a response of its own, and as the last frame of a stream that has begun.
-    fn error(&mut self, halt: Halt) -> (Response, Fields) {
-        match halt {
-            Halt::Ours(failure) => {
+    fn error(&mut self, error: ModelCallError) -> (Response, Fields) {
+        match error {
+            ModelCallError::Ours(failure) => {
                 let (mut body, mut frame) = (
                     fields! { "type": "error", "error": failure.detail(false) },
                     self.client.error(&failure),
                 );
-                let events = self.desk.take_events();
+                let events = self.context.take_events();
                 if !events.is_empty() {
                     body.set("wardkey", fields! { "events": &events });
                     frame.set("wardkey", fields! { "events": &events });
                 }
                 ((failure.status, axum::Json(body)).into_response(), frame)
             }
-            Halt::Refused(refusal) => {
+            ModelCallError::Refused(refusal) => {
                 let message = format_args!(
                     "the provider answered {}: {:.2000}",
                     refusal.status, refusal.body
@@ -258,11 +258,11 @@ impl Exchange {
                 let frame = self.client.error(&Failure::upstream(message));
                 (refusal.into_response(), frame)
             }
-            Halt::Broken(frame) if !self.request.is_streamed => (
+            ModelCallError::Broken(frame) if !self.request.is_streamed => (
                 (StatusCode::BAD_GATEWAY, axum::Json(&frame)).into_response(),
                 frame,
             ),
-            Halt::Broken(frame) => {
+            ModelCallError::Broken(frame) => {
                 let mut event = String::new();
                 sse::write(&frame, self.request.protocol.names_events(), &mut event);
                 (
@@ -288,7 +288,7 @@ async fn admit(
     reading: Reading,
 ) -> Result<(Admission, Conversation)> {
     let sources = transcript::sources(&reading);
-    let ticket = Ticket {
+    let ids = RequestIds {
         session: continuity.session.clone(),
         is_anonymous: !continuity.is_proven,
         may_have_adapter: continuity.names.session.is_some(),
@@ -301,9 +301,9 @@ async fn admit(
         namespaces: reading.offer.namespaces.clone(),
         models: request.models(),
         is_step: true,
-        ..Ticket::default()
+        ..RequestIds::default()
     };
     gateway
-        .admit(setup, caller, ticket, reading.into_conversation())
+        .admit(setup, caller, ids, reading.into_conversation())
         .await
 }

@@ -9,11 +9,11 @@ use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Role, ToolUse, estimate_tokens};
 
 use super::Exchange;
-use crate::attempt::Halt;
+use crate::attempt::ModelCallError;
 use crate::continuity::{Delivered, Turn};
 use crate::prices::Usage;
 use crate::protocol::{Edit, Sides, ToolCall, read_compacted, scan_compacted};
-use crate::receipt::Receipt;
+use crate::receipt::ModelCallRecorder;
 use crate::{Failure, MAX_BODY_BYTES, Protocol, Result, Route, own_values};
 
 /// What is reserved for a compaction.
@@ -23,34 +23,38 @@ impl Exchange {
     pub(crate) async fn relay_history(mut self, route: Route) -> Response {
         match self.relay(route).await {
             Ok((headers, answer)) => (headers, axum::Json(answer)).into_response(),
-            Err(halt) => self.error(halt).0,
+            Err(error) => self.error(error).0,
         }
     }
 
-    async fn relay(&mut self, route: Route) -> std::result::Result<(HeaderMap, Fields), Halt> {
+    async fn relay(
+        &mut self,
+        route: Route,
+    ) -> std::result::Result<(HeaderMap, Fields), ModelCallError> {
         let mut conversation = std::mem::take(&mut self.conversation);
-        self.desk.screen(&mut conversation).await?;
+        self.context.screen(&mut conversation).await?;
         let body = self
             .request
-            .render(self.desk.admission.given, &conversation, &[], false)?;
+            .render(self.context.admission.given, &conversation, &[], false)?;
         let (body, headers) = self.bindings.apply(&body, &self.headers)?;
         let body = self.continuity.for_provider(body.to_json());
 
         let is_compaction = route == Route::Compact;
         let upstream = self
-            .desk
+            .context
             .setup
             .upstream(Some(self.request.protocol), conversation.model())?;
         let texts = conversation.messages().iter().filter(|_| is_compaction);
         let input_tokens = texts.map(|message| estimate_tokens(&message.text)).sum();
-        let mut receipt = Receipt::new(&self.desk, upstream, conversation.model(), input_tokens);
-        receipt
+        let mut recorder =
+            ModelCallRecorder::new(&self.context, upstream, conversation.model(), input_tokens);
+        recorder
             .reserve(
                 if is_compaction { SUMMARY_TOKENS } else { 0 },
                 is_compaction,
             )
             .await?;
-        let (headers, mut answer) = receipt
+        let (headers, mut answer) = recorder
             .send_for_json(route.path(), &headers, body, MAX_BODY_BYTES)
             .await?;
         let (usage, calls) = if is_compaction {
@@ -58,10 +62,10 @@ impl Exchange {
         } else {
             (Some(Usage::default()), Vec::new())
         };
-        receipt.complete(usage);
+        recorder.complete(usage);
         self.refuse_new_calls(&conversation, &calls)?;
-        if is_compaction && self.desk.admission.guards_replies() {
-            let runner = self.desk.runner(0);
+        if is_compaction && self.context.admission.guards_replies() {
+            let runner = self.context.runner(0);
             let mut filters = runner.side_filters(&conversation)?;
             scan_compacted(
                 &mut answer,
@@ -69,8 +73,8 @@ impl Exchange {
                 &mut Sides::new(|text| filters.push(text)),
             )?;
         }
-        receipt.ending = Ending::Answered;
-        drop(receipt);
+        recorder.ending = Ending::Answered;
+        drop(recorder);
 
         if is_compaction {
             self.keep_compaction(&conversation, &mut answer).await?;
@@ -132,9 +136,9 @@ impl Exchange {
             }],
             ..Delivered::default()
         };
-        let memos = self
-            .continuity
-            .memos(Protocol::Responses, delivered, &self.desk.labels())?;
-        Ok(self.desk.remember(memos).await?)
+        let memos =
+            self.continuity
+                .memos(Protocol::Responses, delivered, &self.context.labels())?;
+        Ok(self.context.remember(memos).await?)
     }
 }

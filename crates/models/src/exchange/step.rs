@@ -8,7 +8,7 @@ use wardkey_fields::Fields;
 use wardkey_processors::{Conversation, Role};
 
 use super::Exchange;
-use crate::attempt::{Accepted, Attempt, Ended, Halt};
+use crate::attempt::{Accepted, Attempt, Ended, ModelCallError};
 use crate::calls::{Fate, Release};
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
@@ -23,11 +23,11 @@ const MAX_FRUITLESS_REPLIES: usize = 3;
 
 impl Exchange {
     /// Asks the model until it gives a reply that the client can have, and ends that reply.
-    pub(super) async fn take_steps(&mut self) -> std::result::Result<(), Halt> {
+    pub(super) async fn take_steps(&mut self) -> std::result::Result<(), ModelCallError> {
         loop {
             let mut conversation = std::mem::take(&mut self.conversation);
             let mut hidden = conversation.tools().to_vec();
-            self.desk.prepare(&mut conversation).await?;
+            self.context.prepare(&mut conversation).await?;
             let shown = HashSet::<&String>::from_iter(conversation.tools());
             hidden.retain(|tool| !shown.contains(tool));
             let offered = self.held_calls_to_offer(&conversation);
@@ -49,7 +49,7 @@ impl Exchange {
             ) = self.ask(&conversation, body).await?;
             self.continuity.provider_ids.extend(provider_ids);
             let returned = results::of_approved(&self.request, approved)?;
-            self.desk.settle(returned).await?;
+            self.context.settle(returned).await?;
             self.client.write(held).await?;
             self.client.end_text().await?;
             if is_cut && !calls.is_empty() {
@@ -59,7 +59,7 @@ impl Exchange {
             let (
                 began,
                 Self {
-                    desk,
+                    context,
                     request,
                     continuity,
                     holds,
@@ -69,7 +69,7 @@ impl Exchange {
             ) = (Instant::now(), &*self);
             let (conversation, hidden, offered) = (&conversation, &hidden[..], &offered[..]);
             let release = Release {
-                desk,
+                context,
                 request,
                 continuity,
                 conversation,
@@ -124,9 +124,9 @@ impl Exchange {
         &mut self,
         conversation: &Conversation,
         mut body: Fields,
-    ) -> std::result::Result<(Accepted, Vec<Fields>), Halt> {
+    ) -> std::result::Result<(Accepted, Vec<Fields>), ModelCallError> {
         let Self {
-            desk,
+            context,
             request,
             offer,
             continuity,
@@ -135,12 +135,12 @@ impl Exchange {
             client,
             ..
         } = self;
-        let upstream = desk
+        let upstream = context
             .setup
             .upstream(Some(request.protocol), conversation.model())?;
         let (dialect, is_bound) = (request.protocol.dialect(), binding::is_bound(request));
         let mut attempt = Attempt {
-            desk,
+            context,
             upstream,
             request,
             offer,
@@ -172,8 +172,9 @@ impl Exchange {
                     );
                     client.drop_unsent().await?;
                 }
-                Err(Halt::Refused(refusal)) if is_bound && bindings.loosen(&refusal, &body) => {}
-                Err(halt) => return Err(halt),
+                Err(ModelCallError::Refused(refusal))
+                    if is_bound && bindings.loosen(&refusal, &body) => {}
+                Err(error) => return Err(error),
             }
             attempt.is_first = false;
         };
@@ -181,7 +182,7 @@ impl Exchange {
         let added = conversation
             .messages()
             .iter()
-            .filter(|message| message.id >= desk.admission.given.messages);
+            .filter(|message| message.id >= context.admission.given.messages);
         let count = if is_bound {
             added.count() + attempt.number as usize
         } else {
@@ -204,7 +205,7 @@ impl Exchange {
         hidden: &[String],
         offered: &[HeldCall],
     ) -> Result<Fields> {
-        let (admission, dialect) = (&self.desk.admission, self.request.protocol.dialect());
+        let (admission, dialect) = (&self.context.admission, self.request.protocol.dialect());
         let mut body = self.request.render(
             admission.given,
             conversation,
@@ -235,7 +236,7 @@ impl Exchange {
             return Vec::new();
         }
         // A toolset is offered by its own name, and a call may leave its namespace out.
-        let namespaces = &self.desk.admission.routes.namespaces;
+        let namespaces = &self.context.admission.routes.namespaces;
         let is_on_offer = |name: ToolName<'_>| {
             tools
                 .iter()
@@ -243,7 +244,7 @@ impl Exchange {
         };
         let may_take_up = |held: &&HeldCall| {
             let is_this_runs = held.run == self.continuity.run;
-            let is_own = is_this_runs || !self.desk.admission.turn.is_delegated();
+            let is_own = is_this_runs || !self.context.admission.turn.is_delegated();
             is_own
                 && (held.is_approved || !is_this_runs)
                 && is_on_offer(held.call.tool_name())
@@ -316,7 +317,7 @@ impl Exchange {
     async fn end_cut_short(&mut self, mut notes: Vec<String>, calls: &[ToolCall]) -> Result<()> {
         let reason = "the model's reply was cut short";
         for call in calls {
-            self.desk.tell_host(call, json!({ "reason": reason }));
+            self.context.tell_host(call, json!({ "reason": reason }));
             notes.push(format!(
                 "The call to `{:.128}` was not made: {reason}.",
                 call.name
@@ -337,10 +338,10 @@ impl Exchange {
     fn give_up(&self, calls: &[ToolCall], turn: &Turn) -> Failure {
         let name = calls.first().map_or("", |call| &call.name);
         let remedy = if self
-            .desk
+            .context
             .admission
             .policy
-            .tool(&self.desk.admission.routes.policy_name(name))
+            .tool(&self.context.admission.routes.policy_name(name))
             .is_none()
         {
             format!(

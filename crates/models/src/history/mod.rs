@@ -10,7 +10,7 @@ mod nodes;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{Caller, Gate, GateError, Memo, Memory};
+use wardkey_gate::{Caller, Gate, GateError, Memory, SessionValue};
 use wardkey_processors::Role;
 
 use crate::continuity::marks::unless_shared;
@@ -141,7 +141,7 @@ impl History {
         is_proven: bool,
         session: &str,
         reading: &Reading,
-    ) -> Result<Vec<Memo>> {
+    ) -> Result<Vec<SessionValue>> {
         let Some((_, items)) = &mut self.own else {
             return Ok(Vec::new());
         };
@@ -162,7 +162,7 @@ impl History {
     }
 
     /// What lets a later request refer to `response`.
-    pub(crate) fn memos(&mut self, session: &str, response: &Fields) -> Vec<Memo> {
+    pub(crate) fn memos(&mut self, session: &str, response: &Fields) -> Vec<SessionValue> {
         let Some((previous, mut items)) = self.own.take() else {
             return Vec::new();
         };
@@ -176,7 +176,7 @@ impl History {
                 previous,
                 items,
             };
-            Memo::merged(
+            SessionValue::merged(
                 key(id),
                 serde_json::to_string(&kept).unwrap_or_default(),
                 unless_shared,

@@ -5,7 +5,7 @@
 
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{GateError, Memo, Memory};
+use wardkey_gate::{GateError, Memory, SessionValue};
 
 use super::{Kept, key};
 
@@ -56,7 +56,7 @@ pub(super) fn share(
     owner: Hash,
     session: &str,
     items: Vec<Fields>,
-) -> Result<(Vec<Fields>, Vec<Memo>), GateError> {
+) -> Result<(Vec<Fields>, Vec<SessionValue>), GateError> {
     let leaf = |json: Fields| match (json.size(), Branch::item(json)) {
         (..LEAST_OWN_BYTES, item) => item,
         (_, item) => Branch::node(owner, vec![item]),
@@ -80,7 +80,7 @@ pub(super) fn share(
                 previous: None,
                 items,
             };
-            memos.push(Memo::new(
+            memos.push(SessionValue::new(
                 key(&id),
                 serde_json::to_string(&kept).unwrap_or_default(),
             ));

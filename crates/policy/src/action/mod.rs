@@ -13,7 +13,7 @@ use crate::document::Access;
 use crate::record::{Judgement, Outcome, Status, Step, Subject};
 use crate::{Approver, Decision};
 
-pub use standing::Exhibit;
+pub use standing::EvidenceKind;
 
 crate::worded! {
     /// Where an action stands.
@@ -171,7 +171,10 @@ impl Action {
             Violation::WrongActor,
         )?;
         let is_lapse = matches!(step, Step::ActionExpired {} | Step::ResultOverdue {});
-        ensure(self.lapse(at).is_some() == is_lapse, Violation::Untimely)?;
+        ensure(
+            self.overdue_step(at).is_some() == is_lapse,
+            Violation::Untimely,
+        )?;
 
         match step {
             Step::DecisionCreated(_) => self.require(&[])?,
@@ -245,7 +248,7 @@ impl Action {
     }
 
     /// The step that must come before any other at this time.
-    pub fn lapse(&self, now: Timestamp) -> Option<Step> {
+    pub fn overdue_step(&self, now: Timestamp) -> Option<Step> {
         self.due.filter(|due| *due <= now)?;
         Some(if self.state == State::Claimed {
             Step::ResultOverdue {}

@@ -9,7 +9,7 @@ use crate::record::{Judgement, Outcome, Status, Subject};
 crate::worded! {
     /// A kind of evidence that an action can have.
     #[expect(missing_docs, reason = "each is the event of that name")]
-    Exhibit {
+    EvidenceKind {
         Decision = "decision",
         Verdict = "verdict",
         Review = "review",
@@ -94,7 +94,7 @@ impl Action {
 
     /// Whether it stands in the way of the same write under a new call id, which then joins it or is held.
     /// `is_repeat` is true within this action's run, unless the tool may be repeated.
-    pub fn absorbs(&self, is_repeat: bool) -> bool {
+    pub fn deduplicates(&self, is_repeat: bool) -> bool {
         match self.state {
             // It has no deadline, so it would otherwise hold its call back for ever.
             State::Claimed if self.released => is_repeat,
@@ -129,7 +129,7 @@ impl Action {
     }
 
     /// The evidence that it has, and the evidence that is still to come.
-    pub fn exhibits(&self) -> (Vec<Exhibit>, Vec<Exhibit>) {
+    pub fn exhibits(&self) -> (Vec<EvidenceKind>, Vec<EvidenceKind>) {
         let may_act =
             self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
         let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
@@ -137,18 +137,26 @@ impl Action {
             self.is_unclaimed() || matches!(self.state, State::Claimed | State::Unknown);
         let is_open = self.is_unsettled();
         let all = [
-            (Exhibit::Decision, true, true),
-            (Exhibit::Verdict, true, true),
-            (Exhibit::Review, self.reviewed, self.state == State::Pending),
-            (Exhibit::Claim, self.claim.is_some(), self.is_unclaimed()),
-            (Exhibit::Result, self.status.is_some(), awaits_result),
+            (EvidenceKind::Decision, true, true),
+            (EvidenceKind::Verdict, true, true),
             (
-                Exhibit::Reconciliation,
+                EvidenceKind::Review,
+                self.reviewed,
+                self.state == State::Pending,
+            ),
+            (
+                EvidenceKind::Claim,
+                self.claim.is_some(),
+                self.is_unclaimed(),
+            ),
+            (EvidenceKind::Result, self.status.is_some(), awaits_result),
+            (
+                EvidenceKind::Reconciliation,
                 self.state == State::Reconciled && !is_open,
                 is_open,
             ),
-            (Exhibit::Receipt, self.has_receipt, may_write),
-            (Exhibit::Outcome, self.outcome.is_some(), may_write),
+            (EvidenceKind::Receipt, self.has_receipt, may_write),
+            (EvidenceKind::Outcome, self.outcome.is_some(), may_write),
         ];
         let present = all
             .iter()

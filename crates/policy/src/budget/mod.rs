@@ -6,7 +6,7 @@ mod run_usage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use run_usage::{Allowance, Estimate, Spend, Tab};
+pub use run_usage::{Allowance, Estimate, RunUsage, Spend};
 
 const NANO: f64 = 1e9;
 

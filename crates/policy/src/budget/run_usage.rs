@@ -83,7 +83,7 @@ pub struct Allowance {
 
 /// What a run and its sub-agents have used.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tab {
+pub struct RunUsage {
     steps: u64,
     tool_calls: u64,
     spent: Spend,
@@ -98,7 +98,7 @@ pub struct Tab {
     slices: VecDeque<(Timestamp, u64)>,
 }
 
-impl Tab {
+impl RunUsage {
     /// What its finished model calls came to.
     pub fn spent(&self) -> Spend {
         self.spent

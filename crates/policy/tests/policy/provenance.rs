@@ -27,11 +27,11 @@ fn judge_under(labels: &[Label], readings: &[Reading], tool: &str, arguments: &V
         id: "act_1".to_owned(),
         tool: tool.to_owned(),
     };
-    let (inquiry, labels) = (
+    let (evaluation, labels) = (
         policy.examine("support", &call),
         Labels::from_iter(labels.iter().map(|label| (*label, source("read")))),
     );
-    let origins = inquiry.tracer(&labels).map(|mut tracer| {
+    let origins = evaluation.tracer(&labels).map(|mut tracer| {
         for reading in readings {
             tracer.read(
                 reading,
@@ -44,7 +44,7 @@ fn judge_under(labels: &[Label], readings: &[Reading], tool: &str, arguments: &V
         }
         tracer.finish()
     });
-    inquiry.rule(
+    evaluation.rule(
         &Facts {
             labels,
             origins: origins.unwrap_or_default(),

@@ -14,7 +14,7 @@ mod token;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use crate::scan::{Candidate, Finder, Pattern, Scan, Sieve, Starts, Stretch};
+use crate::scan::{Candidate, Finder, Pattern, Prefilter, Scan, Starts, Stretch};
 
 const EMAIL: &str = "email";
 const PHONE: &str = "phone";
@@ -57,8 +57,8 @@ pub fn scan(text: &str) -> Vec<Finding> {
 
 /// Finders for `types`. One that finds several may also report others.
 pub(crate) fn finders(types: &[&str]) -> Vec<Box<dyn Finder>> {
-    let (finds, sieve) = &*DETECTORS;
-    vec![sieve.finder(|index| {
+    let (finds, prefilter) = &*DETECTORS;
+    vec![prefilter.finder(|index| {
         finds
             .get(index)
             .is_some_and(|own| own.iter().any(|kind| types.contains(kind)))
@@ -72,7 +72,7 @@ type Found = Option<(&'static str, Range<usize>)>;
     clippy::expect_used,
     reason = "the patterns are constants, and every test of a scan compiles them"
 )]
-static DETECTORS: LazyLock<(Vec<&[&str]>, Sieve)> = LazyLock::new(|| {
+static DETECTORS: LazyLock<(Vec<&[&str]>, Prefilter)> = LazyLock::new(|| {
     let pattern = |source: &str, starts, lookahead, check: fn(Candidate<'_>) -> Found| {
         Pattern::new(source)
             .expect("a built-in pattern is valid")
@@ -123,5 +123,5 @@ static DETECTORS: LazyLock<(Vec<&[&str]>, Sieve)> = LazyLock::new(|| {
         ),
     ];
     let (finds, patterns) = detectors.into_iter().unzip();
-    (finds, Sieve::new(patterns))
+    (finds, Prefilter::new(patterns))
 });

@@ -13,7 +13,7 @@ use pattern::After;
 
 pub(crate) use bridge::Bridge;
 pub(crate) use pattern::{Candidate, Pattern, Starts};
-pub(crate) use prefilter::Sieve;
+pub(crate) use prefilter::Prefilter;
 pub(crate) use threads::{MATCH, Threads};
 
 /// How much of the text before a candidate its check may read.

@@ -28,7 +28,7 @@ const IDLE: [After; 5] = [
 ];
 
 /// Patterns that do not look behind their start.
-pub(crate) struct Sieve {
+pub(crate) struct Prefilter {
     patterns: Vec<Pattern>,
     /// A row for each state. An entry is where the next state's row starts, plus a bit for each pattern to wake.
     table: OnceLock<Vec<u32>>,
@@ -37,7 +37,7 @@ pub(crate) struct Sieve {
 /// The place in a token, and each young thread with the index of its pattern.
 type State = (After, Vec<(usize, StateID)>);
 
-impl Sieve {
+impl Prefilter {
     pub(crate) fn new(patterns: Vec<Pattern>) -> Self {
         Self {
             patterns,
@@ -55,8 +55,8 @@ impl Sieve {
         let finders = patterns
             .map(|(index, pattern)| (bit(index), Threads::new(pattern)))
             .collect();
-        Box::new(Sifted {
-            sieve: self,
+        Box::new(Prefiltered {
+            prefilter: self,
             finders,
             read: 0,
         })
@@ -162,17 +162,17 @@ fn young_states(pattern: &Pattern) -> HashSet<StateID> {
     all
 }
 
-struct Sifted<'a> {
-    sieve: &'a Sieve,
+struct Prefiltered<'a> {
+    prefilter: &'a Prefilter,
     finders: Vec<(u32, Threads<'a>)>,
     read: usize,
 }
 
-impl Finder for Sifted<'_> {
+impl Finder for Prefiltered<'_> {
     fn advance(&mut self, text: &Window, found: &mut dyn FnMut(Span)) -> usize {
         let (start, mut rest) = (self.read, self.read);
         if text.end() - start >= MIN_SIFTED_BYTES {
-            rest += self.sieve.sift(
+            rest += self.prefilter.sift(
                 text.after(start),
                 text.bytes_from(start),
                 |woken, from, until| {

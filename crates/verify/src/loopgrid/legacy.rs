@@ -5,12 +5,12 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, PublicKey, object};
 
 use super::Seen;
-use crate::loopgrid_rules::{Course, Kind, Verdict};
+use crate::loopgrid_rules::{DecisionState, Kind, Verdict};
 
 pub(super) fn check(
     bundle: &DecisionBundle,
     events: &[Seen<'_>],
-    course: &Course,
+    progress: &DecisionState,
     key: &PublicKey,
 ) -> Result<(), BundleError> {
     let Documents {
@@ -71,11 +71,11 @@ pub(super) fn check(
     });
     // Core words some states in its own way, and may know a verdict that the bundle hides.
     let is_plain = !matches!(
-        course.verdict(),
+        progress.verdict(),
         Some(Verdict::Hidden | Verdict::ManualReview)
     ) && latest(&[Kind::HumanAdjudicated]).is_none();
     let state = if is_plain {
-        object! { "state": course.stage().as_str() }
+        object! { "state": progress.stage().as_str() }
     } else {
         Object::default()
     };
@@ -115,7 +115,7 @@ pub(super) fn check(
         (
             "policy/policy.json",
             policy.is_empty()
-                || verdict.map_or(course.verdict().is_some(), |own| {
+                || verdict.map_or(progress.verdict().is_some(), |own| {
                     own.canonical() == policy.canonical()
                 }),
         ),

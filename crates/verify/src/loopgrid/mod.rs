@@ -13,7 +13,7 @@ use wardkey_evidence::event::VerifiedEvent;
 use wardkey_evidence::{Json, PublicKey};
 
 use crate::fault::Fault;
-use crate::loopgrid_rules::{Course, Kind, Verdict};
+use crate::loopgrid_rules::{DecisionState, Kind, Verdict};
 use crate::{Pins, Report};
 
 pub(crate) use replay::Seen;
@@ -90,12 +90,12 @@ fn judge(
         .map(|event| Seen::new(event).map_err(|fault| fault.at(event)));
     let events = events.collect::<Result<Vec<_>, _>>()?;
     let (first, later) = events.split_first().ok_or("the bundle has no event")?;
-    let mut course = first.start().map_err(|fault| fault.at(first.event))?;
+    let mut state = first.start().map_err(|fault| fault.at(first.event))?;
     let mut irregular = Vec::new();
     for seen in later {
         match seen
-            .follow(&mut course)
-            .map_err(|refusal| Fault::Course(refusal).at(seen.event))
+            .follow(&mut state)
+            .map_err(|refusal| Fault::DecisionState(refusal).at(seen.event))
         {
             Err(fault) if bundle.origin == Origin::Wardkey => return Err(fault),
             Err(fault) => irregular.push(format!(
@@ -108,7 +108,7 @@ fn judge(
         }
     }
     if bundle.origin == Origin::LegacyCore {
-        legacy::check(bundle, &events, &course, key).map_err(|error| error.to_string())?;
+        legacy::check(bundle, &events, &state, key).map_err(|error| error.to_string())?;
     }
 
     let mut asserted = Vec::new();
@@ -124,17 +124,16 @@ fn judge(
         .get("state")
         .and_then(Json::as_str)
         .and_then(|state| state.parse().ok());
-    let is_hidden =
-        course.verdict() == Some(Verdict::Hidden) && bundle.origin != Origin::LegacyCore;
+    let is_hidden = state.verdict() == Some(Verdict::Hidden) && bundle.origin != Origin::LegacyCore;
     Ok(Report {
         valid: true,
-        stage: Some(stated.filter(|_| is_hidden).unwrap_or(course.stage())),
+        stage: Some(stated.filter(|_| is_hidden).unwrap_or(state.stage())),
         story: events.iter().map(story::line).collect(),
         proved: proved(bundle, key),
         asserted,
         unchecked: irregular
             .into_iter()
-            .chain(unchecked(bundle, &course))
+            .chain(unchecked(bundle, &state))
             .collect(),
         ..Report::default()
     })
@@ -159,7 +158,7 @@ fn proved(bundle: &DecisionBundle, key: &PublicKey) -> Vec<String> {
     proved
 }
 
-fn unchecked(bundle: &DecisionBundle, course: &Course) -> impl Iterator<Item = String> {
+fn unchecked(bundle: &DecisionBundle, state: &DecisionState) -> impl Iterator<Item = String> {
     let gaps = [
         (
             bundle.origin == Origin::LegacyCore,
@@ -167,7 +166,7 @@ fn unchecked(bundle: &DecisionBundle, course: &Course) -> impl Iterator<Item = S
              agrees, but anybody could have changed the rest, such as report.html, or left out later events.",
         ),
         (
-            course.verdict() == Some(Verdict::Hidden),
+            state.verdict() == Some(Verdict::Hidden),
             "Whether the verdict allowed what followed, because the bundle does not disclose it.",
         ),
         (

@@ -4,7 +4,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::event::{PrivacyMode, VerifiedEvent};
 
 use crate::fault::Fault;
-use crate::loopgrid_rules::{Course, Kind, Refusal};
+use crate::loopgrid_rules::{DecisionState, Kind, Refusal};
 
 /// An event, with as much of its payload as the evidence shows.
 pub(crate) struct Seen<'a> {
@@ -28,24 +28,24 @@ impl<'a> Seen<'a> {
     }
 
     /// The course that a decision's first event starts.
-    pub(crate) fn start(&self) -> Result<Course, Fault> {
+    pub(crate) fn start(&self) -> Result<DecisionState, Fault> {
         if self.kind == Kind::DecisionCreated {
-            Ok(Course::new(self.payload.as_ref()))
+            Ok(DecisionState::new(self.payload.as_ref()))
         } else {
             Err(Fault::LeftOut)
         }
     }
 
-    /// Takes a later event into `course`, and says whether it was allowed to follow.
-    pub(crate) fn follow(&self, course: &mut Course) -> Result<(), Refusal> {
-        let admitted = course.admits(self.kind);
+    /// Takes a later event into `state`, and says whether it was allowed to follow.
+    pub(crate) fn follow(&self, state: &mut DecisionState) -> Result<(), Refusal> {
+        let admitted = state.admits(self.kind);
         // A workspace can have the verdict itself redacted.
         let is_plain = |payload: &&Json| {
             payload
                 .get("decision")
                 .is_none_or(|word| word.as_object().is_none())
         };
-        course.take(self.kind, self.payload.as_ref().filter(is_plain));
+        state.take(self.kind, self.payload.as_ref().filter(is_plain));
         admitted
     }
 }

@@ -3,5 +3,5 @@
 mod state;
 mod threshold;
 
-pub use state::{Course, Kind, Refusal, Review, Stage, Verdict};
+pub use state::{DecisionState, Kind, Refusal, Review, Stage, Verdict};
 pub use threshold::{Ruling, Threshold, amount, digest};

@@ -166,7 +166,7 @@ impl Refusal {
 /// What a decision's events have settled. It is kept apart from their payloads, so hiding or erasing those changes
 /// nothing about what may follow.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Course {
+pub struct DecisionState {
     verdict: Option<Verdict>,
     review: Option<Review>,
     /// How many more times its tool may be requested, if that is limited.
@@ -176,7 +176,7 @@ pub struct Course {
     has_outcome: bool,
 }
 
-impl Course {
+impl DecisionState {
     /// The course of a decision that was created with this payload.
     pub fn new(payload: Option<&Json>) -> Self {
         let source = payload.and_then(|payload| payload.get("metadata")?.get("source")?.as_str());

@@ -6,13 +6,14 @@ use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{ActionId, Answer, Next, ObservationSummary, ReviewDecision, Summary};
-use wardkey_policy::action::{Effect, Exhibit, State};
+use wardkey_policy::action::{Effect, State};
 use wardkey_policy::{CallDigest, Cause, Decision, Marks};
 
 use super::Api;
+use super::spec::EvidenceKind;
 use super::spec::{
-    ActionEffect, ActionState, EvidenceKind, NextStep, ReviewAnswer, SessionLabel, VerdictCause,
-    VerdictDecision, VouchedBy,
+    ActionEffect, ActionState, NextStep, ReviewAnswer, SessionLabel, VerdictCause, VerdictDecision,
+    VouchedBy,
 };
 
 /// One proposed call, and where it stands.
@@ -162,7 +163,7 @@ pub(crate) struct Undo {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Observation {
     #[schema(value_type = EvidenceKind)]
-    pub(crate) kind: Exhibit,
+    pub(crate) kind: wardkey_policy::action::EvidenceKind,
     pub(crate) by: String,
     /// An outcome's status, or the effect that a reconciliation found.
     pub(crate) finding: Option<String>,
@@ -232,9 +233,9 @@ pub(crate) struct Review {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Evidence {
     #[schema(value_type = Vec<EvidenceKind>)]
-    pub(crate) present: Vec<Exhibit>,
+    pub(crate) present: Vec<wardkey_policy::action::EvidenceKind>,
     #[schema(value_type = Vec<EvidenceKind>)]
-    pub(crate) missing: Vec<Exhibit>,
+    pub(crate) missing: Vec<wardkey_policy::action::EvidenceKind>,
 }
 
 /// Some actions, newest first.

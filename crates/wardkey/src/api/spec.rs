@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, ObjectBuilder, Ref, ResponseBuilder, Type};
 use utoipa::{Modify, OpenApi};
-use wardkey_policy::action::{self, Effect, Exhibit};
+use wardkey_policy::action::{self, Effect};
 use wardkey_policy::document::Mode;
 use wardkey_policy::record::{Outcome, Status};
 use wardkey_policy::{Cause, Decision, Label, Role};
@@ -89,7 +89,7 @@ macro_rules! words {
 words! {
     ActionState = action::State::ALL;
     ActionEffect = Effect::ALL;
-    EvidenceKind = Exhibit::ALL;
+    EvidenceKind = action::EvidenceKind::ALL;
     FindingType = wardkey_processors::detect::TYPES;
     KeyRole = Role::ALL;
     OutcomeStatus = Outcome::ALL;

@@ -5,7 +5,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::Object;
 use wardkey_gate::ReviewDecision;
-use wardkey_policy::action::{Exhibit, State};
+use wardkey_policy::action::{EvidenceKind, State};
 use wardkey_policy::record::Outcome;
 
 use super::output::{Output, fields, table};
@@ -180,7 +180,7 @@ pub(super) fn describe(action: &Action) -> String {
             .filter(|object| !object.is_empty())
             .map(Object::exact)
     };
-    let list = |exhibits: &[Exhibit]| {
+    let list = |exhibits: &[EvidenceKind]| {
         Some(Vec::from_iter(exhibits.iter().map(|exhibit| exhibit.as_str())).join(", "))
             .filter(|list| !list.is_empty())
     };

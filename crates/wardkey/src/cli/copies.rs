@@ -57,8 +57,8 @@ impl Restore {
         );
         let lost = server::runtime()?.block_on(async {
             let lost = [
-                keeper::confront_files(&gate, &self.checkpoint).await?,
-                keeper.confront(&gate).await?,
+                keeper::check_files_for_rollback(&gate, &self.checkpoint).await?,
+                keeper.check_for_rollback(&gate).await?,
             ]
             .concat();
             for workspace in restoration.ledger.workspaces().await? {

@@ -69,7 +69,7 @@ impl Example {
             context: object(&self.context)?,
             ..Call::default()
         };
-        let (inquiry, source) = (
+        let (evaluation, source) = (
             policy.examine(&self.agent, &call),
             Source::History { tool: None },
         );
@@ -78,11 +78,11 @@ impl Example {
             .iter()
             .map(|label| (*label, source.clone()))
             .collect();
-        let origins = inquiry.tracer(&labels).map(|mut tracer| {
+        let origins = evaluation.tracer(&labels).map(|mut tracer| {
             tracer.read(&Reading::Words(self.user.clone()), &source);
             tracer.finish()
         });
-        Ok(inquiry.rule(
+        Ok(evaluation.rule(
             &Facts {
                 labels,
                 origins: origins.unwrap_or_default(),

@@ -42,7 +42,7 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
             || true,
             || keeper.renew(gate, ledger)
         ),
-        repeat("patrol", SECOND, || true, || loopgrid.patrol()),
+        repeat("patrol", SECOND, || true, || loopgrid.check_integrity()),
         repeat("policy", SECOND, || ledger.is_shared(), follow_policy),
         repeat(
             "dispatches",

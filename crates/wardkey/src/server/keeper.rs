@@ -62,13 +62,16 @@ impl Keeper {
     }
 
     /// Halts each workspace that has lost events, and gives the checkpoints that show that.
-    pub(crate) async fn confront(&self, gate: &Gate) -> Result<Vec<Checkpoint>, GateError> {
+    pub(crate) async fn check_for_rollback(
+        &self,
+        gate: &Gate,
+    ) -> Result<Vec<Checkpoint>, GateError> {
         let (kept, mut lost) = (self.kept.lock().await, Vec::new());
         for note in kept.checkpoints.values() {
             let Ok(Note { checkpoint, .. }) = note.parse() else {
                 continue;
             };
-            match gate.confront(checkpoint.clone()).await {
+            match gate.check_for_rollback(checkpoint.clone()).await {
                 // The second is of an earlier ledger in this folder.
                 Ok(true) | Err(GateError::Invalid(_)) => {}
                 outcome => outcome.map(|_| lost.push(checkpoint))?,
@@ -79,7 +82,7 @@ impl Keeper {
 
     /// Does that, and then keeps the newest. If the folder cannot be written, they are kept only in memory.
     pub(crate) async fn renew(&self, gate: &Gate, ledger: &Ledger) -> Result<(), GateError> {
-        self.confront(gate).await?;
+        self.check_for_rollback(gate).await?;
         let mut newest = self.kept.lock().await.clone();
         for workspace in ledger.workspaces().await? {
             newest.checkpoints.extend(
@@ -102,14 +105,14 @@ impl Keeper {
 }
 
 /// The same for checkpoints that an operator has kept. Their signatures are not checked: a false one can only halt.
-pub(crate) async fn confront_files(
+pub(crate) async fn check_files_for_rollback(
     gate: &Gate,
     paths: &[PathBuf],
 ) -> anyhow::Result<Vec<Checkpoint>> {
     let mut lost = Vec::new();
     for (path, checkpoint) in paths.iter().zip(read_files(paths)?) {
         let is_whole = gate
-            .confront(checkpoint.clone())
+            .check_for_rollback(checkpoint.clone())
             .await
             .with_context(|| path.display().to_string())?;
         lost.extend((!is_whole).then_some(checkpoint));

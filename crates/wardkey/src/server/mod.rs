@@ -84,8 +84,8 @@ impl Server {
         };
         let doors = Doors::new(Ledger::open(&settings.storage.location()?)?, site);
         let (gate, keeper) = (&doors.gate, Keeper::open(data)?);
-        keeper::confront_files(gate, &settings.checkpoint).await?;
-        keeper.confront(gate).await?;
+        keeper::check_files_for_rollback(gate, &settings.checkpoint).await?;
+        keeper.check_for_rollback(gate).await?;
         doors
             .configure(sections, reload::activate(gate, policy, None))
             .await?;
