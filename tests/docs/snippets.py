@@ -1,7 +1,9 @@
 """The docs' Python blocks in their settings. test_docs.py says how this file is filled in and run."""
 
 import asyncio
+import json
 import os
+import re
 import sys
 from pathlib import Path
 from unittest import TestCase, mock
@@ -125,8 +127,41 @@ async def main():
     assert_refunded()
 
 
-if sys.argv[1:] == ["loopgrid"]:
-    loopgrid()
+def shows(expected_file, actual_file):
+    """Checks that the expected lines appear in order. Spacing is ignored, and … stands for any text."""
+    actual = Path(actual_file).read_text()
+    remaining = (" ".join(line.split()) for line in actual.splitlines())
+    for expected in Path(expected_file).read_text().splitlines():
+        pattern = ".*".join(map(re.escape, " ".join(expected.split()).split("…")))
+        assert any(re.fullmatch(pattern, line) for line in remaining), f"no {expected!r} in:\n{actual}"
+
+
+def opencode(prompt):
+    """Talks to the gateway as opencode does with this opencode.json, but runs none of the calls."""
+    from openai import OpenAI
+
+    provider = json.loads(Path("opencode.json").read_text())["provider"]["wardkey"]
+    key = provider["options"]["apiKey"].replace("{env:CODER_KEY}", ENV["CODER_KEY"])
+    client = OpenAI(base_url=provider["options"]["baseURL"], api_key=key)
+    [model] = provider["models"]
+    names = ["read", "bash", "apply_patch", "webfetch"]
+    tools = [{"type": "function", "function": {"name": name}} for name in names]
+    messages = [{"role": "user", "content": prompt}]
+    while True:
+        chunks = client.chat.completions.create(
+            model=model, messages=messages, tools=tools, stream=True, extra_headers={"x-session-id": "task"}
+        )
+        deltas = [choice.delta for chunk in chunks for choice in chunk.choices]
+        calls = [call.to_dict() for delta in deltas for call in delta.tool_calls or []]
+        if not calls:
+            return
+        messages.append({"role": "assistant", "tool_calls": calls})
+        messages += [{"role": "tool", "tool_call_id": call["id"], "content": "It ran."} for call in calls]
+
+
+if sys.argv[1:]:
+    commands = {"loopgrid": loopgrid, "shows": shows, "opencode": opencode}
+    commands[sys.argv[1]](*sys.argv[2:])
 else:
     import wardkey_pydantic_ai
     from pydantic_ai import Agent

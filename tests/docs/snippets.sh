@@ -41,6 +41,7 @@ wardkey() {
 # The binary is built already, and this is one of the checks.
 cargo() { if [ "$1" = run ]; then all="$*" && wardkey ${all#* -- }; fi; }
 scripts/test() { :; }
+scripts/test-quick() { :; }
 scripts/test-long() { :; }
 
 as_admin() { export WARDKEY_KEY=$(cat wardkey-data/admin.key); }
@@ -104,6 +105,7 @@ scenario_types() {
 
 scenario_demos() {
   # <- README.md: -- demo
+  # <- CONTRIBUTING.md: cargo build
   # <- console.md: demo --serve
 }
 
@@ -131,16 +133,14 @@ scenario_gateway() {
       -d '{"model": "gpt-5.2", "messages": [{"role": "user", "content": "Hello"}]}'
     unset OPENAI_BASE_URL OPENAI_API_KEY
   }
-  # <- README.md: OPENAI_BASE_URL
-  ask
   # <- gateway.md: OPENAI_BASE_URL
   ask
 }
 
 scenario_tools() {
-  shop && desktop_config
+  shop
   act book '{}'
-  # <- README.md: --mcp
+  wardkey undo "$ID" --run
   has release wardkey actions --state returned
   act book '{}'
   # <- undo.md: --dry-run
@@ -217,6 +217,160 @@ scenario_loopgrid() {
   as_admin && wardkey public-key >key.pem
   LOOPGRID_KEY=$(field api_key <answer) python snippets.py loopgrid
   # <- loopgrid.md: wardkey verify
+}
+
+# shows FILE: FILE has the lines of the file `expected`, in their order. There, … stands for any text.
+shows() { python snippets.py shows expected "$1"; }
+
+# model_says REPLIES: starts a provider that gives those replies in turn, and makes it the upstream in
+# wardkey.toml. A request finds its replies by having MODEL as its model's name.
+model_says() {
+  background provider node -e "import('$ROOT/tests/support/provider/server.js')
+    .then((server) => server.startProvider()).then(({ url }) => console.log(url))"
+  PROVIDER=$(cat provider.log)
+  SCRIPT=$(curl -sS "$PROVIDER/scripts" -d "{\"replies\": [$1]}" | field id)
+  MODEL=gpt-5.2-$SCRIPT
+  sed -i "s|https://api.openai.com|$PROVIDER|" wardkey.toml
+  export OPENAI_API_KEY=provider-key
+}
+
+calls() { echo "{\"calls\": [{\"name\": \"$1\", \"arguments\": $2}]}"; }
+says() { echo "{\"text\": \"$1\"}"; }
+
+# Waits until a call is held. ID is then its action.
+await_held() {
+  eventually has act_ wardkey actions --state pending
+  ID=$(wardkey actions --state pending --json | field id)
+}
+
+scenario_support_chat() {
+  # <- support-chat.md: wardkey init
+  # added.toml <- support-chat.md: [upstreams.openai]
+  cat added.toml >>wardkey.toml
+  printf '[gateway]\nhold_seconds = 0\n' >>wardkey.toml
+  model_says "
+    $(calls refund '{"order": "A-1", "amount": 15}'), $(says 'I have refunded $15.'),
+    $(calls refund '{"order": "A-2", "amount": 500}'), $(says 'That is more than I may refund.'),
+    $(calls refund '{"order": "A-3", "amount": 80}'), $(says 'A colleague has to approve that refund.'),
+    $(calls refund '{"order": "A-3", "amount": 80}'), $(says 'Yes, and I have refunded $80.'),
+    $(calls read_ticket '{"ticket": "T-1"}'), $(calls refund '{"order": "B-7", "amount": 19}'),
+    $(says 'The refund that the ticket asks for needs an approval.'),
+    $(calls refund '{"order": "A-4", "amount": 10}'), $(says 'Done.')"
+  # <- support-chat.md: wardkey serve
+  # <- support-chat.md: key create
+  # chat.py <- support-chat.md: import json
+  sed -i "s/gpt-5.2/$MODEL/" chat.py
+
+  # The chat keeps running, and reads what `converse` types.
+  mkfifo keyboard && exec 3<>keyboard
+  pip() { :; }
+  python() { command python -u "$@" <keyboard >>screen & }
+  # <- support-chat.md: python chat.py
+  unset -f python
+  # Types each line of `expected` that begins with >, and checks that the other lines come back.
+  converse() {
+    local line
+    : >screen
+    while read -r line <&4; do
+      if [[ $line == '> '* ]]; then echo "$line" >>screen && echo "${line#> }" >&3; fi
+      if [[ $line == agent:* ]]; then eventually has "$line" cat screen; fi
+    done 4<expected
+    shows screen
+  }
+
+  # expected <- support-chat.md: > Refund $15
+  converse
+  # expected <- support-chat.md: > Refund $80
+  converse
+  await_held
+  # <- support-chat.md: --approve
+  # expected <- support-chat.md: > Is it approved
+  converse
+  # expected <- support-chat.md: > Please deal
+  converse
+  await_held
+  wardkey review >printed
+  # expected <- support-chat.md: held after untrusted input
+  sed -i 's/^/…/; s/$/…/' expected
+  shows printed
+  # <- support-chat.md: --reject
+  printf '%s\n' '> Refund $10 for order A-4' '[paid $10 for A-4]' 'agent: Done.' >expected
+  converse
+
+  curl -sS "$PROVIDER/scripts/$SCRIPT" >seen.json
+  has '[EMAIL_' cat seen.json
+  if grep pat@example.com seen.json; then false; fi
+}
+
+scenario_coding_agent() {
+  # wardkey.toml <- coding-agent.md: [upstreams.openai]
+  local patch='*** Begin Patch\n*** Update File: sum.js\n@@\n-a - b\n+a + b\n*** End Patch'
+  model_says "
+    $(calls read '{"filePath": "sum.js"}'), $(calls bash '{"command": "npm test"}'),
+    $(calls apply_patch '{"patchText": "'"$patch"'"}'), $(calls bash '{"command": "npm test"}'),
+    $(calls bash "{\"command\": \"git commit -am 'Fix the sum'\"}"), $(says Committed.),
+    $(calls bash '{"command": "git push --force"}'), $(calls webfetch '{"url": "'"$WARDKEY_URL"'/healthz"}'),
+    $(says Stopped.)"
+  # <- coding-agent.md: wardkey serve
+  {
+    # <- coding-agent.md: key create
+  } >coder.key
+  export CODER_KEY=$(cat coder.key)
+  # opencode.json <- coding-agent.md: "provider"
+  sed -i "s/gpt-5.2/$MODEL/" opencode.json
+
+  # The real opencode belongs to the long tier, in tests/agents. This stands in for it.
+  opencode() { python snippets.py opencode "${@: -1}" & }
+  # <- coding-agent.md: Make the tests pass
+  await_held
+  {
+    # <- coding-agent.md: what waits
+  } >printed
+  # expected <- coding-agent.md: Arguments
+  shows printed
+  # <- coding-agent.md: --approve
+  wait $!
+  {
+    # <- coding-agent.md: wardkey actions
+  } >printed
+  # expected <- coding-agent.md: PROPOSED
+  shows printed
+
+  # <- coding-agent.md: --continue
+  await_held
+  has 'held after untrusted input' wardkey review "$ID" --reject
+  wait $!
+  has bash wardkey actions --state denied
+
+  # codex.toml <- coding-agent.md: args.cmd in
+  wardkey check codex.toml
+}
+
+scenario_audit() {
+  # <- audit.md: wardkey serve
+  # <- audit.md: key create
+  # <- audit.md: wardkey public-key
+  # <- audit.md: openssl rand
+  await_held
+  # <- audit.md: --approve
+  # <- audit.md: wardkey export ID
+  {
+    # <- audit.md: wardkey verify
+  } >printed
+  # expected <- audit.md: What happened
+  shows printed
+  {
+    # <- audit.md: wardkey audit ledger.jsonl
+  } >printed
+  # expected <- audit.md: Not checked
+  shows printed
+  {
+    # <- audit.md: forged.jsonl
+  } >printed
+  # expected <- audit.md: INVALID
+  shows printed
+  # <- audit.md: next.txt
+  test ! -e next.txt
 }
 
 "$1"

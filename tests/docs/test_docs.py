@@ -1,7 +1,8 @@
-"""Runs the sh, ts and python blocks of README.md and docs/*.md against the built binary.
+"""Runs the sh, ts and python blocks of README.md, CONTRIBUTING.md and docs/ against the built binary.
 
 The files `snippets.*` hold what the prose assumes, and check what it promises. There, a comment
-`<- PAGE: TEXT` stands for the one block of that page and language that contains TEXT. Each
+`<- PAGE: TEXT` stands for the one block of that page and language that contains TEXT. In
+snippets.sh, `FILE <- PAGE: TEXT` saves a block that is not shell, such as a config, as FILE. Each
 `scenario_*` function of snippets.sh runs in an empty folder, with free ports of its own.
 """
 
@@ -29,7 +30,6 @@ NOT_RUN = {
     ("agentdojo.md", "cargo bench"): "a benchmark, which needs AgentDojo's traces",
     ("performance.md", "cargo bench"): "benchmarks, which take minutes",
     ("performance.md", "scripts/bench"): "a benchmark, which takes minutes",
-    ("README.md", "postgres://"): "needs PostgreSQL; tests/cluster serves from it",
     ("deployment.md", "postgres://"): "needs PostgreSQL and that network; tests/cluster serves from it",
     ("recovery.md", "postgres://"): "needs PostgreSQL; tests/cluster migrates to it",
     ("install.md", "cargo install"): "compiles; scripts/install-check does it",
@@ -68,14 +68,12 @@ class Block:
 def read_blocks(page):
     text = page.read_text()
     for fence in re.finditer(r"^ *(```+)(\w*).*\n((?:.*\n)*?) *\1$", text, re.M):
-        if fence[2] not in DATA:
-            yield Block(
-                page.name, text.count("\n", 0, fence.start()) + 1, fence[2], textwrap.dedent(fence[3])
-            )
+        yield Block(page.name, text.count("\n", 0, fence.start()) + 1, fence[2], textwrap.dedent(fence[3]))
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCKS = [block for page in PAGES for block in read_blocks(page)]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+ALL_BLOCKS = [block for page in PAGES for block in read_blocks(page)]
+BLOCKS = [block for block in ALL_BLOCKS if block.language not in DATA]
 SCENARIOS = re.findall(r"^scenario_(\w+)\(\)", (HERE / "snippets.sh").read_text(), re.M)
 
 
@@ -96,7 +94,15 @@ def render(language):
         assert len(found) == 1, f"{len(found)} {language} blocks of {page} contain {text!r}"
         return textwrap.indent(runnable(found[0]), indent)
 
-    return re.sub(r"^( *)(?:#|//) <- (\S+): (.+)$", fill, (HERE / SCRIPTS[language]).read_text(), flags=re.M)
+    def save(marker):
+        file, page, text = marker.groups()
+        found = [b for b in ALL_BLOCKS if b.language != "sh" and b.has(page, text)]
+        assert len(found) == 1, f"{len(found)} blocks of {page} contain {text!r}"
+        return f"printf %s {shlex.quote(found[0].code)} >{file} && ran {found[0]}"
+
+    script = (HERE / SCRIPTS[language]).read_text()
+    script = re.sub(r"^( *)(?:#|//) <- (\S+): (.+)$", fill, script, flags=re.M)
+    return re.sub(r"# (\S+) <- (\S+): (.+)$", save, script, flags=re.M)
 
 
 @contextlib.contextmanager
