@@ -32,8 +32,7 @@ impl Fault {
 
 impl From<GateError> for Fault {
     fn from(error: GateError) -> Self {
-        let status = StatusCode::from_u16(error.status_and_code().0)
-            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = error.status_and_code().0;
         match error {
             GateError::Unauthenticated => {
                 Self::new(status, "you are signed out; load the page again to sign in")

@@ -1,5 +1,6 @@
 //! What a caller does after a proposal or a claim, and the words in which its model is told.
 
+use wardkey_policy::Call;
 use wardkey_policy::action::{Effect, State};
 
 use crate::{Permit, Summary};
@@ -31,12 +32,10 @@ pub enum Next {
 }
 
 impl Answer {
-    /// Takes what a write returned, and so comes after its commit.
-    pub(crate) fn committed((summary, is_granted): (Summary, bool)) -> Self {
-        Self {
-            permit: is_granted.then(|| Permit::committed(&summary)),
-            summary,
-        }
+    /// Makes the answer once its write is committed. `granted` is the call, if that write claimed it.
+    pub(crate) fn committed(summary: Summary, granted: Option<Call>) -> Self {
+        let permit = granted.map(|call| Permit::committed(&summary, call));
+        Self { summary, permit }
     }
 
     /// What the caller does next.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::Tagger;
-use wardkey_policy::CallDigest;
+use wardkey_policy::Call;
 
 use crate::{ActionId, Result, Summary, limits};
 
@@ -34,17 +34,19 @@ impl fmt::Debug for ClaimToken {
 #[derive(Debug)]
 pub struct Permit {
     action: ActionId,
-    digest: CallDigest,
+    call: Call,
     /// Whether the request that holds it may have been meant for another session's identical call.
     pub(crate) is_interchangeable: bool,
 }
 
 impl Permit {
-    /// Takes the action as a write returned it, and so comes after that write's commit.
-    pub(crate) fn committed(claimed: &Summary) -> Self {
+    /// Makes the permit for `call`, whose action a committed write has returned as `claimed`.
+    pub(crate) fn committed(claimed: &Summary, mut call: Call) -> Self {
+        // A claim by id need not name its tool.
+        call.tool.clone_from(&claimed.action.subject().tool);
         Self {
             action: claimed.id.clone(),
-            digest: claimed.action.subject().digest,
+            call,
             is_interchangeable: claimed.is_interchangeable,
         }
     }
@@ -54,8 +56,8 @@ impl Permit {
         &self.action
     }
 
-    /// The call that it permits.
-    pub fn digest(&self) -> CallDigest {
-        self.digest
+    /// The call that may run, with the arguments that were judged.
+    pub fn call(&self) -> &Call {
+        &self.call
     }
 }

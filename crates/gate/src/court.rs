@@ -4,7 +4,7 @@ use wardkey_evidence::Hash;
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
-use wardkey_policy::document::{Access, Door};
+use wardkey_policy::document::Access;
 use wardkey_policy::record::{Judgement, Reasoning, Step};
 use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Source, Totals};
 
@@ -18,14 +18,25 @@ use crate::{
     totals,
 };
 
+/// Who runs the tool once its action is claimed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RunBy {
+    /// A host that holds a claim token, and reports the result with it.
+    Host,
+    /// A model's client, which is given the call once and asserts the result in its next request.
+    Client,
+    /// Wardkey itself.
+    Server,
+}
+
+/// Judges and claims calls for one caller, under the policy of one commit.
 #[derive(Clone, Copy)]
 pub(crate) struct Authorizer<'a> {
     /// The agent whose call it is, or the person whose undo.
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
-    /// Who claims.
-    pub(crate) door: Door,
+    pub(crate) run_by: RunBy,
     pub(crate) provenance_cache: &'a ProvenanceCache,
     /// What the earlier calls of the same reply will add to the totals once they are claimed.
     pub(crate) promised: &'a [Share],
@@ -194,13 +205,7 @@ impl Authorizer<'_> {
         }
         let subject = record.action().subject().clone();
         // Its result would be the host's word, and could unlock a call that the server makes with its own credentials.
-        if self.door == Door::Adapter
-            && self
-                .policy
-                .policy
-                .tool(&subject.tool)
-                .is_some_and(|tool| tool.door == Some(Door::Mcp))
-        {
+        if self.run_by == RunBy::Host && self.policy.policy.is_run_by_server(&subject.tool) {
             return Err(GateError::Conflict(format!(
                 "Wardkey runs `{}` itself, so no host may claim it; call it through /mcp, or set its `door`",
                 subject.tool
@@ -215,14 +220,14 @@ impl Authorizer<'_> {
         {
             record.follow(session.last_write.replace(record.id().clone()));
         }
-        if self.door == Door::Mcp {
+        if self.run_by == RunBy::Server {
             record.run_on(tx.node());
         }
         let step = Step::ToolRequested {
             digest: subject.digest,
             claim,
-            released: self.door == Door::Gateway,
-            dispatched: self.door == Door::Mcp,
+            released: self.run_by == RunBy::Client,
+            dispatched: self.run_by == RunBy::Server,
             labels: Some(marks.clone()),
         };
         let actor = if subject.undoes.is_some() {

@@ -1,3 +1,4 @@
+use http::StatusCode;
 use wardkey_evidence::json::JsonError;
 use wardkey_evidence::passkey::PasskeyError;
 use wardkey_ledger::LedgerError;
@@ -74,29 +75,33 @@ fn roles_with(permission: Permission) -> String {
 
 impl GateError {
     /// Its HTTP status and its stable code, which are the same through every door.
-    pub fn status_and_code(&self) -> (u16, &'static str) {
+    pub fn status_and_code(&self) -> (StatusCode, &'static str) {
         match self {
-            Self::Invalid(_) => (400, "invalid_request"),
-            Self::Unauthenticated => (401, "unauthenticated"),
+            Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
             Self::Forbidden(..)
             | Self::SelfReview
             | Self::NotAsked(_)
             | Self::Passkey(_)
-            | Self::NotOperator(_) => (403, "forbidden"),
-            Self::ForeignSession => (403, "foreign_session"),
+            | Self::NotOperator(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::ForeignSession => (StatusCode::FORBIDDEN, "foreign_session"),
             // Clients would retry a 429.
-            Self::OverBudget(_) | Self::Reserved(_) => (400, "over_budget"),
-            Self::NotFound(_) => (404, "not_found"),
-            Self::CallMismatch => (409, "call_mismatch"),
-            Self::ClaimMismatch => (409, "claim_mismatch"),
-            Self::WrongState(_) => (409, "wrong_state"),
-            Self::Conflict(_) => (409, "conflict"),
-            Self::TooLarge(_) => (413, "too_large"),
-            Self::Ledger(LedgerError::Overloaded) => (503, "overloaded"),
-            Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => {
-                (503, "unavailable")
+            Self::OverBudget(_) | Self::Reserved(_) => (StatusCode::BAD_REQUEST, "over_budget"),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::CallMismatch => (StatusCode::CONFLICT, "call_mismatch"),
+            Self::ClaimMismatch => (StatusCode::CONFLICT, "claim_mismatch"),
+            Self::WrongState(_) => (StatusCode::CONFLICT, "wrong_state"),
+            Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Ledger(LedgerError::Overloaded) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }
-            Self::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => (500, "internal"),
+            Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
+            Self::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "internal")
+            }
         }
     }
 
@@ -107,7 +112,7 @@ impl GateError {
             return "the server cannot use its database, and changed nothing; try again shortly"
                 .to_owned();
         }
-        if self.status_and_code().0 != 500 {
+        if self.status_and_code().0 != StatusCode::INTERNAL_SERVER_ERROR {
             return self.to_string();
         }
         tracing::error!(cause = ?self.to_string(), "a request failed");

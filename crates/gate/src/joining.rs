@@ -3,11 +3,12 @@
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction};
 use wardkey_policy::action::State;
-use wardkey_policy::document::{Access, Door, Mode};
+use wardkey_policy::document::{Access, Mode};
 use wardkey_policy::record::Subject;
 use wardkey_policy::{Call, CallDigest, Repeat};
 
 use crate::court::Authorizer;
+use crate::court::RunBy;
 use crate::dossier::ActionRecord;
 use crate::sessions::Session;
 use crate::{ActionId, Result, names, tags};
@@ -86,7 +87,7 @@ impl DedupKeys {
         }
         if !policy.writes(&call.tool) {
             // A gateway's client has no call id by which it could come back for a read that was held.
-            let held = if authorizer.door == Door::Adapter {
+            let held = if authorizer.run_by == RunBy::Host {
                 None
             } else {
                 load(tx, &self.session)?
@@ -134,11 +135,11 @@ impl DedupKeys {
         self,
         tx: &mut Transaction<'_>,
         record: &ActionRecord,
-        door: Door,
+        run_by: RunBy,
     ) -> Result<()> {
         let action = record.action();
         let may_be_joined = action.judgement().verdict.terms.access == Access::Write
-            || door != Door::Adapter && action.state() == State::Pending;
+            || run_by != RunBy::Host && action.state() == State::Pending;
         let implicit = [self.session, self.run]
             .into_iter()
             .filter(|_| may_be_joined);

@@ -2,11 +2,11 @@
 
 use wardkey_ledger::Private;
 use wardkey_policy::action::State;
-use wardkey_policy::document::Door;
 use wardkey_policy::record::{Output, Status, Step};
 use wardkey_policy::{Call, Permission};
 
 use crate::court::Authorizer;
+use crate::court::RunBy;
 use crate::dossier::ActionRecord;
 use crate::handover::Handovers;
 use crate::provenance::ProvenanceCache;
@@ -97,7 +97,7 @@ impl Gate {
                             caller,
                             tagger: &tagger,
                             policy,
-                            door: Door::Gateway,
+                            run_by: RunBy::Client,
                             provenance_cache,
                             promised: &[],
                         };

@@ -4,10 +4,10 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::{Private, Tagger, Transaction};
 use wardkey_policy::action::State;
-use wardkey_policy::document::Door;
 use wardkey_policy::record::{Channel, Proposal, Subject};
 use wardkey_policy::{Call, CallDigest, Policy, Source};
 
+use crate::court::RunBy;
 use crate::court::{Authorizer, ClaimCharges};
 use crate::dossier::{ActionRecord, Origin};
 use crate::joining::{DedupKeys, EarlierWrites, Precedent};
@@ -154,7 +154,8 @@ impl Request {
             origin,
             self.dedup_keys.run_tag,
         )?;
-        self.dedup_keys.point_at_new(tx, &record, authorizer.door)?;
+        self.dedup_keys
+            .point_at_new(tx, &record, authorizer.run_by)?;
         if let Some(mut attempt) = retried {
             attempt.set_retry(tx, record.id().clone())?;
         }
@@ -175,7 +176,7 @@ impl Request {
         record: &ActionRecord,
     ) -> Result<()> {
         self.dedup_keys.point_at_joined(tx, record)?;
-        if authorizer.door != Door::Adapter && record.action().claim().is_some() {
+        if authorizer.run_by != RunBy::Host && record.action().claim().is_some() {
             // Its result is about to be read again, and the labels may have been cleared since.
             let source = Source::Action {
                 id: record.id().to_string(),

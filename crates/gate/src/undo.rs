@@ -5,11 +5,12 @@ use std::sync::Arc;
 use wardkey_evidence::Json;
 use wardkey_ledger::{Tagger, View};
 use wardkey_policy::action::{Effect, State};
-use wardkey_policy::document::{Access, Door};
+use wardkey_policy::document::Access;
 use wardkey_policy::record::Output;
 use wardkey_policy::{Call, Permission, Policy};
 
 use crate::court::Authorizer;
+use crate::court::RunBy;
 use crate::dossier::ActionRecord;
 use crate::provenance::ProvenanceCache;
 use crate::request::Request;
@@ -96,7 +97,7 @@ impl Gate {
                 caller,
                 tagger: &tagger,
                 policy,
-                door: Door::Mcp,
+                run_by: RunBy::Server,
                 provenance_cache: &ProvenanceCache::default(),
                 promised: &[],
             };
@@ -122,7 +123,9 @@ impl Gate {
             };
             Ok((Summary::new(tx, undo, Detail::Call)?, is_granted))
         });
-        write.await.map(Answer::committed)
+        let (summary, is_granted) = write.await?;
+        let granted = summary.call.clone().filter(|_| is_granted);
+        Ok(Answer::committed(summary, granted))
     }
 
     /// Keeps what a write is about to replace. It is encrypted, and erased with any action of its session.

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
+use axum::http::StatusCode;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::{BodyExt, Limited};
 use ruzstd::decoding::StreamingDecoder;
@@ -39,6 +40,19 @@ pub enum Refused {
     UnknownEncoding,
     #[error("the body is not compressed as its `content-encoding` says; send it plain")]
     Corrupt,
+}
+
+impl Refused {
+    /// The HTTP status and the stable code of this refusal, which are the same at every door.
+    pub fn status_and_code(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::Late => (StatusCode::REQUEST_TIMEOUT, "request_timeout"),
+            Self::UnknownEncoding => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding"),
+            Self::Broken(_) | Self::Corrupt => (StatusCode::BAD_REQUEST, "invalid_request"),
+        }
+    }
 }
 
 impl Intake {
@@ -84,7 +98,7 @@ impl Intake {
     }
 
     /// Does the same for a body with this `content-encoding`. The limit holds for it both as it is sent and as it is meant.
-    pub async fn receive_encoded(
+    pub(crate) async fn receive_encoded(
         &self,
         body: &mut Body,
         encoding: &str,

@@ -1,6 +1,23 @@
 //! Server-sent events, as the HTML standard defines them.
 
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
+use tokio::time::timeout;
 use wardkey_fields::Fields;
+
+/// The media type of a stream of events.
+pub const MEDIA_TYPE: &str = "text/event-stream";
+/// How long a response may be silent. Proxies and clients give up on one that is silent for longer.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// How long a sender waits for a client that has stopped reading.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The comment that is sent in a silence.
+pub const COMMENT: &str = ": keep-alive\n\n";
 
 /// One event's name and data.
 #[derive(Default)]
@@ -77,4 +94,22 @@ pub fn write(frame: &Fields, is_named: bool, out: &mut String) {
     // JSON has line ends only as spacing.
     out.extend(frame.to_json().split(['\r', '\n']));
     out.push_str("\n\n");
+}
+
+/// A response that sends `first` and then `events`, with a [`COMMENT`] in each long silence. Dropping
+/// the response drops `events`.
+pub fn respond(first: String, events: impl Stream<Item = String> + Send + 'static) -> Response {
+    let rest = stream::unfold(Box::pin(events), async |mut events| {
+        let next = match timeout(KEEP_ALIVE, events.next()).await {
+            Ok(next) => next?,
+            Err(_) => COMMENT.to_owned(),
+        };
+        Some((next, events))
+    });
+    let body = Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>));
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), MEDIA_TYPE),
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, body).into_response()
 }

@@ -88,8 +88,7 @@ impl From<Refusal> for Error {
 
 impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
-        let status = StatusCode::from_u16(error.status_and_code().0)
-            .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = error.status_and_code().0;
         Self::new(status, error.for_caller())
     }
 }

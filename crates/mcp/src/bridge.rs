@@ -14,10 +14,11 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use wardkey_fields::Fields;
 use wardkey_http::client::{Address, describe};
+use wardkey_http::sse;
 
 use crate::door::BRIDGE_HEADER;
 use crate::mirror::{self, Mirrored};
-use crate::replies::{BOTH_FORMS, EVENT_STREAM, Replies};
+use crate::replies::{BOTH_FORMS, Replies};
 use crate::rpc::{self, Error, Message, Note, code, meta};
 use crate::{Task, lines};
 
@@ -170,7 +171,7 @@ impl Bridge {
                 .address
                 .request(Method::GET)
                 .headers(self.headers.clone())
-                .header(ACCEPT, EVENT_STREAM);
+                .header(ACCEPT, sse::MEDIA_TYPE);
             if let Ok(response) = request
                 .send()
                 .await

@@ -83,17 +83,12 @@ impl Gateway {
         tool: Tool,
         job: Job,
     ) -> Result<Outcome, Fault> {
-        let Job {
-            arguments,
-            mut params,
-            relay,
-        } = job;
+        let Job { mut params, relay } = job;
+        let arguments = &permit.call().arguments;
         let (connection, method) = match tool.runner {
-            Runner::Http(tool) => return tool.run(&self.secrets, permit, &arguments).await,
+            Runner::Http(tool) => return tool.run(&self.secrets, permit).await,
             Runner::Builtin(sandbox, kind) => {
-                return sandbox
-                    .run(kind, &self.gate, caller, permit, &arguments)
-                    .await;
+                return sandbox.run(kind, &self.gate, caller, permit).await;
             }
             Runner::Upstream {
                 connection,
@@ -109,7 +104,7 @@ impl Gateway {
         });
         let mirrored = tool
             .definition
-            .map(|definition| definition.marked.in_call(&arguments))
+            .map(|definition| definition.marked.in_call(arguments))
             .unwrap_or_default();
         let reply = connection
             .call(method, params, Extras { mirrored, relay })

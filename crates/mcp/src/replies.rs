@@ -8,7 +8,6 @@ use wardkey_http::{client, sse};
 
 use crate::MAX_MESSAGE_BYTES;
 
-pub(crate) const EVENT_STREAM: &str = "text/event-stream";
 pub(crate) const BOTH_FORMS: &str = "application/json, text/event-stream";
 
 pub(crate) struct Replies {
@@ -26,7 +25,7 @@ impl Replies {
             .get(CONTENT_TYPE)
             .and_then(|kind| kind.to_str().ok());
         let is_stream =
-            kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM));
+            kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(sse::MEDIA_TYPE));
         Self {
             response: Some(response),
             events: is_stream.then(sse::Reader::default),

@@ -92,7 +92,7 @@ impl From<Malformed> for Error {
 impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
         let (status, name) = error.status_and_code();
-        let code = if status < 500 {
+        let code = if status.is_client_error() {
             code::REFUSED
         } else {
             code::INTERNAL

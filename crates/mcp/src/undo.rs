@@ -87,10 +87,9 @@ impl Gateway {
             .await
     }
 
-    async fn run_undo(&self, caller: &Caller, Answer { summary, permit }: Answer) {
-        let Some((permit, call)) = permit.zip(summary.call) else {
-            return;
-        };
+    async fn run_undo(&self, caller: &Caller, answer: Answer) {
+        let Some(permit) = answer.permit else { return };
+        let call = permit.call();
         let tool = self
             .tool(&call.tool)
             .await
@@ -101,7 +100,6 @@ impl Gateway {
         let tool = tool.and_then(|tool| tool.check(&call.arguments).map(|()| tool));
         let job = Job {
             params: fields! { "arguments": &call.arguments },
-            arguments: call.arguments,
             relay: None,
         };
         if let Err(error) = self.spend(caller, permit, tool, job, pending()).await {

@@ -327,10 +327,14 @@ impl Release<'_> {
                 Outcome::PassedOn => Fate::Delivered,
                 Outcome::Invalid(error) => self.refuse(call, &error.to_string()),
                 Outcome::Judged(answer) => match *answer {
-                    // This door dispatches by handing the call to its client, so here is where its permit is spent.
+                    // This door runs a call by handing it to its client, which is where the permit is spent.
+                    Answer {
+                        permit: Some(permit),
+                        ..
+                    } if permit.call().call_id.as_ref() == Some(&call.id) => Fate::Delivered,
                     Answer {
                         permit: Some(_), ..
-                    } => Fate::Delivered,
+                    } => self.refuse(call, "its permit is for another call"),
                     Answer { summary, .. } if summary.action.state() == State::Allowed => self
                         .refuse(
                             call,

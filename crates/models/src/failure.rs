@@ -77,11 +77,7 @@ impl Failure {
 impl From<GateError> for Failure {
     fn from(error: GateError) -> Self {
         let (status, code) = error.status_and_code();
-        Self::new(
-            StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
-            code,
-            error.for_caller(),
-        )
+        Self::new(status, code, error.for_caller())
     }
 }
 

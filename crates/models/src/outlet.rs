@@ -3,33 +3,25 @@
 //! The status line waits for the first frame, so that whatever goes wrong before then is an ordinary
 //! HTTP error. Dropping the response ends the task, and with it the call to the provider.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
-use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::Instrument;
+use wardkey_http::sse;
 
 use crate::Failure;
 
-/// Proxies and clients give up on a stream that is silent for long.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-const COMMENT: &[u8] = b": keep-alive\n\n";
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const QUEUED_WRITES: usize = 8;
 
 enum Message {
     /// The provider has accepted the request, and sent these headers.
     Accepted(HeaderMap),
-    Events(Bytes),
+    Events(String),
     /// The response if none has begun, and the event that ends the stream if one has.
-    Error(Box<Response>, Bytes),
+    Error(Box<Response>, String),
 }
 
 /// The task's end.
@@ -41,17 +33,15 @@ impl Outlet {
     }
 
     pub(crate) async fn write(&self, events: String) -> Result<(), Failure> {
-        self.send(Message::Events(events.into())).await
+        self.send(Message::Events(events)).await
     }
 
     pub(crate) async fn fail(&self, response: Response, event: String) {
-        let _ = self
-            .send(Message::Error(Box::new(response), event.into()))
-            .await;
+        let _ = self.send(Message::Error(Box::new(response), event)).await;
     }
 
     async fn send(&self, message: Message) -> Result<(), Failure> {
-        let sent = self.0.send_timeout(message, STALL_TIMEOUT).await;
+        let sent = self.0.send_timeout(message, sse::STALL_TIMEOUT).await;
         sent.map_err(|_| {
             Failure::new(
                 StatusCode::REQUEST_TIMEOUT,
@@ -85,7 +75,7 @@ pub(crate) async fn stream<F: Future<Output = ()> + Send + 'static>(
     };
     let mut headers = None;
     let first = loop {
-        match timeout(KEEP_ALIVE, inlet.messages.recv()).await {
+        match timeout(sse::KEEP_ALIVE, inlet.messages.recv()).await {
             Ok(Some(Message::Accepted(given))) => headers = Some(given),
             Ok(Some(Message::Events(events))) => break events,
             Ok(Some(Message::Error(response, _))) => return *response,
@@ -97,24 +87,16 @@ pub(crate) async fn stream<F: Future<Output = ()> + Send + 'static>(
                 )
                 .into_response();
             }
-            Err(_) if headers.is_some() => break Bytes::from_static(COMMENT),
+            Err(_) if headers.is_some() => break sse::COMMENT.to_owned(),
             Err(_) => {}
         }
     };
     let rest = stream::unfold(inlet, async |mut inlet| {
-        let bytes = match timeout(KEEP_ALIVE, inlet.messages.recv()).await {
-            Ok(message) => match message? {
-                Message::Events(events) | Message::Error(_, events) => events,
-                Message::Accepted(_) => Bytes::new(),
-            },
-            Err(_) => Bytes::from_static(COMMENT),
+        let events = match inlet.messages.recv().await? {
+            Message::Events(events) | Message::Error(_, events) => events,
+            Message::Accepted(_) => String::new(),
         };
-        Some((bytes, inlet))
+        Some((events, inlet))
     });
-    let body = Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>));
-    let own = [
-        (header::CONTENT_TYPE.as_str(), "text/event-stream"),
-        ("x-accel-buffering", "no"),
-    ];
-    (headers.unwrap_or_default(), own, body).into_response()
+    (headers.unwrap_or_default(), sse::respond(first, rest)).into_response()
 }

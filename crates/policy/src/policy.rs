@@ -180,6 +180,12 @@ impl Policy {
         })
     }
 
+    /// Whether the catalogue says that Wardkey runs `tool` itself, so that no host may claim a call of it.
+    pub fn is_run_by_server(&self, tool: &str) -> bool {
+        self.tool(tool)
+            .is_some_and(|tool| tool.door == Some(crate::document::Door::Mcp))
+    }
+
     /// Whether a call of `tool` may change anything.
     pub fn writes(&self, tool: &str) -> bool {
         self.tool(tool)

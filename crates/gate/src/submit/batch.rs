@@ -3,10 +3,10 @@
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction};
 use wardkey_policy::action::State;
-use wardkey_policy::document::Door;
 use wardkey_policy::{Call, Policy, Share};
 
 use super::{Outcome, Runner};
+use crate::court::RunBy;
 use crate::court::{Authorizer, ClaimCharges};
 use crate::dossier::ActionRecord;
 use crate::handover::Handovers;
@@ -26,11 +26,11 @@ pub(super) enum Claimant {
 }
 
 impl Claimant {
-    fn door(self) -> Door {
+    fn run_by(self) -> RunBy {
         match self {
-            Self::Host(_) => Door::Adapter,
-            Self::Server => Door::Mcp,
-            Self::Client | Self::ServerThroughClient | Self::HostThroughClient => Door::Gateway,
+            Self::Host(_) => RunBy::Host,
+            Self::Server => RunBy::Server,
+            Self::Client | Self::ServerThroughClient | Self::HostThroughClient => RunBy::Client,
         }
     }
 }
@@ -157,9 +157,9 @@ impl Round {
         self.calls.into_iter().map(reopen).collect()
     }
 
-    /// Makes the permits, and so must come after the commit.
-    pub(super) fn into_outcomes(self) -> Vec<Outcome> {
-        let outcome = |slot| match slot {
+    /// Makes the permits for the submission's `calls`, and so must come after the commit.
+    pub(super) fn into_outcomes(self, calls: Vec<Call>) -> Vec<Outcome> {
+        let outcome = |(slot, call)| match slot {
             Ok(Standing {
                 claimant: Claimant::ServerThroughClient,
                 is_granted: true,
@@ -169,10 +169,13 @@ impl Round {
                 summary,
                 is_granted,
                 ..
-            }) => Outcome::Judged(Box::new(Answer::committed((summary, is_granted)))),
+            }) => Outcome::Judged(Box::new(Answer::committed(
+                summary,
+                is_granted.then_some(call),
+            ))),
             Err(outcome) => outcome,
         };
-        self.calls.into_iter().map(outcome).collect()
+        self.calls.into_iter().zip(calls).map(outcome).collect()
     }
 }
 
@@ -299,7 +302,7 @@ impl Batch<'_> {
             return authorizer.claim(tx, record, claim, charges);
         }
         let is_granted = authorizer.claim_afresh(tx, record, claim)?;
-        if is_granted && authorizer.door == Door::Adapter {
+        if is_granted && authorizer.run_by == RunBy::Host {
             tx.put(
                 joining::by_claim(record.action().subject(), &claim),
                 record.id(),
@@ -319,7 +322,7 @@ impl Batch<'_> {
             caller,
             tagger,
             policy,
-            door: claimant.door(),
+            run_by: claimant.run_by(),
             provenance_cache,
             promised,
         }

@@ -91,13 +91,15 @@ impl Gate {
             wait,
         } = submission;
         let (deadline, tagger) = (Instant::now() + wait, self.tagger(caller));
+        let for_permits = Vec::from_iter(calls.iter().map(|(call, _)| call.clone()));
         let proposed = calls
             .into_iter()
             .map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
         let round = self
             .enter(caller, proposed.collect(), transcript, !wait.is_zero())
             .await?;
-        self.see_through(caller, round, deadline, waiter).await
+        let round = self.wait_and_claim(caller, round, deadline, waiter).await?;
+        Ok(round.into_outcomes(for_permits))
     }
 
     /// Submits one call.
@@ -132,6 +134,10 @@ impl Gate {
             self.tagger(caller),
             self.policies.clone(),
         );
+        let for_permit = Call {
+            arguments: arguments.clone(),
+            ..Call::default()
+        };
         let write = self.queue(
             caller,
             Permission::Act,
@@ -156,7 +162,8 @@ impl Gate {
             },
         );
         let round = write?.committed().await?;
-        only_answer(self.see_through(caller, round, deadline, &()).await?)
+        let round = self.wait_and_claim(caller, round, deadline, &()).await?;
+        only_answer(round.into_outcomes(vec![for_permit]))
     }
 
     /// Most calls need no search for their values. Those that do are sent back for it, and come a second time.
@@ -228,13 +235,13 @@ impl Gate {
     }
 
     /// Waits and claims in turn, until a round leaves nothing to wait for.
-    async fn see_through(
+    async fn wait_and_claim(
         &self,
         caller: &Caller,
         mut round: Round,
         deadline: Instant,
         waiter: &impl Waiter,
-    ) -> Result<Vec<Outcome>> {
+    ) -> Result<Round> {
         while round.is_deferred {
             if round
                 .summaries()
@@ -278,7 +285,7 @@ impl Gate {
             });
             round = write.await?;
         }
-        Ok(round.into_outcomes())
+        Ok(round)
     }
 
     /// Waits until the action is neither held nor running, the deadline has come, or the server stops.

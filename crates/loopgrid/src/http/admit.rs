@@ -6,10 +6,11 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use wardkey_evidence::object;
+use wardkey_http::admission::{Admission, Rejection, forbid_caching};
 use wardkey_http::intake::{Refused, discard};
 use wardkey_http::rate::TooFast;
 
@@ -33,37 +34,33 @@ pub(super) async fn if_enabled(
         )
         .into_response()
     };
-    response
-        .headers_mut()
-        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
+    forbid_caching(&mut response);
     response
 }
 
 pub(super) async fn admit(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
-    let (mut parts, mut body) = request.into_parts();
-    let admitted = async {
-        let access = access(&door, &parts.headers).await?;
-        access
-            .key()
-            .map_or(Ok(()), |(id, name)| door.rates.admit(id, name))?;
-        Ok::<_, Error>((
-            access,
-            door.intake.receive(&mut body, MAX_BODY_BYTES).await?,
-        ))
+    let (mut parts, body) = request.into_parts();
+    let admission = Admission {
+        rates: Some(&door.rates),
+        intake: &door.intake,
+        max_body_bytes: MAX_BODY_BYTES,
+        encoding: "",
     };
-    match admitted.await {
-        Ok((access, (body, _room))) => {
-            parts.extensions.insert(Admitted { access, body });
+    match admission
+        .admit(body, access(&door, &parts.headers), Access::key)
+        .await
+    {
+        Ok(admitted) => {
+            let _room = admitted.room;
+            parts.extensions.insert(Admitted {
+                access: admitted.sender,
+                body: admitted.body,
+            });
             next.run(Request::from_parts(parts, Body::empty())).await
         }
-        Err(error) => {
-            discard(body).await;
-            error.into_response()
-        }
+        Err(Rejection::Unidentified(error)) => error.into_response(),
+        Err(Rejection::TooFast(refusal)) => Error::from(refusal).into_response(),
+        Err(Rejection::Body(refused)) => Error::from(refused).into_response(),
     }
 }
 
@@ -128,11 +125,7 @@ impl From<Refused> for Error {
                 error.body = error.body.with(object! { "max_bytes": MAX_BODY_BYTES });
                 error
             }
-            Refused::Overloaded => Self::new(StatusCode::SERVICE_UNAVAILABLE, refused),
-            Refused::Late => Self::new(StatusCode::REQUEST_TIMEOUT, refused),
-            Refused::Broken(_) | Refused::UnknownEncoding | Refused::Corrupt => {
-                Self::new(StatusCode::BAD_REQUEST, refused)
-            }
+            _ => Self::new(refused.status_and_code().0, refused),
         }
     }
 }

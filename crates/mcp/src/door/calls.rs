@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use tracing::Instrument;
 use wardkey_evidence::json::{self, Object};
 use wardkey_fields::{Fields, fields};
+use wardkey_http::sse;
 
 use super::guarded::Refusal;
 use super::{BRIDGE_HEADER, Client, ProtocolVersion, RequestContext};
 use crate::definition::{MAX_LISTED_NAME_BYTES, lookalike};
 use crate::gateway::Absence;
-use crate::replies::EVENT_STREAM;
 use crate::rpc::{self, Error, Note, Reply, code, meta};
 use crate::tools::{Job, Runner, Tool};
 use crate::upstream::{Relay, Server};
@@ -40,7 +40,7 @@ impl Gateway {
             .get(header::ACCEPT)
             .and_then(|kinds| kinds.to_str().ok());
         let (takes_stream, gateway) = (
-            accepts.is_some_and(|kinds| kinds.contains(EVENT_STREAM)),
+            accepts.is_some_and(|kinds| kinds.contains(sse::MEDIA_TYPE)),
             Arc::clone(self),
         );
         let work = async move {
@@ -88,12 +88,11 @@ impl Gateway {
         }
         // The client's headers repeat the arguments as it wrote them, with their placeholders.
         let arguments = json::decode(params.raw("arguments").unwrap_or("{}")).unwrap_or_default();
-        let mut job = self.job(context, client, params).await?;
+        let (mut restored, mut job) = self.job(context, client, params).await?;
         let definition = self.tool(&name).await.ok().and_then(|tool| tool.definition);
-        if let Some(coerced) = definition.and_then(|definition| definition.coerced(&job.arguments))
-        {
+        if let Some(coerced) = definition.and_then(|definition| definition.coerced(&restored)) {
             job.params.set("arguments", &coerced);
-            job.arguments = coerced;
+            restored = coerced;
         }
         let find = || async {
             let tool = self.tool(&name).await.map_err(|absence| match absence {
@@ -112,7 +111,8 @@ impl Gateway {
             }
             Ok(tool)
         };
-        self.guard(context, client, name.clone(), job, find).await
+        self.guard(context, client, (name.clone(), restored), job, find)
+            .await
     }
 
     async fn get_prompt(
@@ -122,14 +122,14 @@ impl Gateway {
         params: Fields,
     ) -> Result<Reply, Refusal> {
         let (server, own) = self.prompt_owner(context, &params.text("name")?)?;
-        let job = self.job(context, client, params).await?;
-        let arguments = subject(&fields! { "name": &own, "arguments": &job.arguments })?;
+        let (restored, job) = self.job(context, client, params).await?;
+        let arguments = subject(&fields! { "name": &own, "arguments": &restored })?;
         let find = || self.upstream(&server.name, "prompts/get", Some(own.clone()));
         self.guard(
             context,
             client,
-            names::prompts_of(&server.name),
-            Job { arguments, ..job },
+            (names::prompts_of(&server.name), arguments),
+            job,
             find,
         )
         .await
@@ -148,18 +148,15 @@ impl Gateway {
         )?;
         let uri = params.text("uri")?;
         let server = self.resource_owner(context, &uri).await?;
-        let job = self
+        let (_, job) = self
             .job(context, client, params.without(&["arguments", "name"]))
             .await?;
-        let job = Job {
-            arguments: subject(&fields! { "uri": uri })?,
-            ..job
-        };
+        let arguments = subject(&fields! { "uri": uri })?;
         let find = || self.upstream(&server.name, "resources/read", None);
         self.guard(
             context,
             client,
-            names::resources_of(&server.name),
+            (names::resources_of(&server.name), arguments),
             job,
             find,
         )
@@ -207,12 +204,13 @@ impl Gateway {
         found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
     }
 
+    /// A request's arguments with their placeholders restored, and what goes to a server with them.
     async fn job(
         &self,
         context: &RequestContext,
         client: &Client,
         mut params: Fields,
-    ) -> Result<Job, Error> {
+    ) -> Result<(Object, Job), Error> {
         if let Some(level) = self
             .sessions
             .level(&context.peer)
@@ -225,11 +223,13 @@ impl Gateway {
             for_server(params)?,
         );
         let Some(written) = params.raw("arguments") else {
-            return Ok(Job {
-                arguments: Object::default(),
-                params,
-                relay: Some(relay),
-            });
+            return Ok((
+                Object::default(),
+                Job {
+                    params,
+                    relay: Some(relay),
+                },
+            ));
         };
         let written = self.restore(context, written.to_owned()).await?;
         let arguments = json::decode(&written).map_err(|error| {
@@ -239,11 +239,13 @@ impl Gateway {
             ))
         })?;
         params.set_json("arguments", written)?;
-        Ok(Job {
+        Ok((
             arguments,
-            params,
-            relay: Some(relay),
-        })
+            Job {
+                params,
+                relay: Some(relay),
+            },
+        ))
     }
 
     /// The config may have changed while the request was held, so the server is found by its name.

@@ -1,27 +1,19 @@
 //! Carries messages from the task that serves a request to its client, and tells that task when the client is gone.
 
-use std::convert::Infallible;
 use std::future::pending;
-use std::time::Duration;
 
-use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use wardkey_fields::Fields;
 use wardkey_http::sse;
 
 use super::ProtocolVersion;
-use crate::replies::EVENT_STREAM;
 use crate::rpc::Note;
 use crate::sessions::Presence;
 
-/// Proxies and clients give up on a response that is silent for long.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-const COMMENT: &str = ": keep-alive\n\n";
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const QUEUED_MESSAGES: usize = 256;
 
 /// A message, with the status of a response that consists of it alone if it is the last.
@@ -94,7 +86,7 @@ impl Client {
         if !self.has_left() {
             let _ = self
                 .outlet
-                .send_timeout((frame, Some(status)), STALL_TIMEOUT)
+                .send_timeout((frame, Some(status)), sse::STALL_TIMEOUT)
                 .await;
         }
     }
@@ -104,7 +96,7 @@ impl Inlet {
     /// One JSON object if the answer comes first and soon, or if the client `takes_stream` not. Otherwise a stream.
     pub(super) async fn respond(mut self, takes_stream: bool) -> Response {
         loop {
-            match timeout(KEEP_ALIVE, self.0.recv()).await {
+            match timeout(sse::KEEP_ALIVE, self.0.recv()).await {
                 Ok(Some((frame, Some(status)))) => return (status, json(&frame)).into_response(),
                 Ok(Some(_)) | Err(_) if !takes_stream => {}
                 first => return self.stream(first.ok().flatten().map(|(frame, _)| frame)),
@@ -112,33 +104,26 @@ impl Inlet {
         }
     }
 
+    /// A stream of `first` and the messages that follow it, up to the answer.
     pub(super) fn stream(self, first: Option<Fields>) -> Response {
         let rest = stream::unfold(Some(self), async |inlet| {
             let mut inlet = inlet?;
-            let Ok(next) = timeout(KEEP_ALIVE, inlet.0.recv()).await else {
-                return Some((None, Some(inlet)));
-            };
-            next.map(|(frame, last)| (Some(frame), last.is_none().then_some(inlet)))
+            let (frame, final_status) = inlet.0.recv().await?;
+            Some((event(&frame), final_status.is_none().then_some(inlet)))
         });
-        let event = |frame: Option<Fields>| {
-            let mut event = if frame.is_some() {
-                String::new()
-            } else {
-                COMMENT.to_owned()
-            };
-            frame.inspect(|frame| sse::write(frame, false, &mut event));
-            Ok::<_, Infallible>(event)
-        };
-        let headers = [
-            (header::CONTENT_TYPE.as_str(), EVENT_STREAM),
-            ("x-accel-buffering", "no"),
-        ];
-        (
-            headers,
-            Body::from_stream(stream::iter([first]).chain(rest).map(event)),
+        sse::respond(
+            first
+                .as_ref()
+                .map_or_else(|| sse::COMMENT.to_owned(), event),
+            rest,
         )
-            .into_response()
     }
+}
+
+fn event(frame: &Fields) -> String {
+    let mut event = String::new();
+    sse::write(frame, false, &mut event);
+    event
 }
 
 pub(super) fn json(frame: &Fields) -> impl IntoResponse + use<> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
+use wardkey_evidence::json::Object;
 use wardkey_fields::Fields;
 use wardkey_gate::{ActionId, Answer, Permit, Runner, Summary, Waiter};
 use wardkey_policy::Call;
@@ -97,13 +98,13 @@ impl Gateway {
         &self,
         context: &RequestContext,
         client: &Client,
-        name: String,
+        (tool, arguments): (String, Object),
         job: Job,
         find: impl Fn() -> T + Sync,
     ) -> Result<Reply, Refusal> {
         let call = Call {
-            tool: name,
-            arguments: job.arguments.clone(),
+            tool,
+            arguments,
             ..context.turn.call()
         };
         let waiting = Waiting {

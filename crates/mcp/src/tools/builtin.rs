@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
-use wardkey_evidence::Json;
-use wardkey_evidence::json::{self, Object};
+use wardkey_evidence::{Json, json};
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, Permit};
 use wardkey_policy::document::Rule;
@@ -195,8 +194,8 @@ impl Sandbox {
         gate: &Gate,
         caller: &Caller,
         permit: &Permit,
-        arguments: &Object,
     ) -> Result<Outcome, Fault> {
+        let arguments = &permit.call().arguments;
         let text = |name| {
             if let Some(Json::String(text)) = arguments.get(name) {
                 Some(text.clone())

@@ -92,12 +92,8 @@ impl HttpTool {
         Ok(())
     }
 
-    pub(crate) async fn run(
-        &self,
-        secrets: &Secrets,
-        permit: &Permit,
-        arguments: &Object,
-    ) -> Result<Outcome, Fault> {
+    pub(crate) async fn run(&self, secrets: &Secrets, permit: &Permit) -> Result<Outcome, Fault> {
+        let arguments = &permit.call().arguments;
         let (request, host) = self
             .request(secrets, permit, arguments)
             .map_err(Fault::Unsent)?;

@@ -36,9 +36,8 @@ pub(crate) enum Runner {
     Builtin(Arc<builtin::Sandbox>, builtin::Kind),
 }
 
-/// One call, as it is to be sent.
+/// What goes to an upstream server with a permitted call.
 pub(crate) struct Job {
-    pub(crate) arguments: Object,
     /// The request's params, which hold the same arguments as their sender wrote them.
     pub(crate) params: Fields,
     pub(crate) relay: Option<Relay>,

@@ -9,11 +9,12 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use wardkey_fields::Fields;
 use wardkey_http::client::Address;
+use wardkey_http::sse;
 
 use super::connection::answer;
 use super::{Context, Fault, Relay};
 use crate::config::{Text, Texts};
-use crate::replies::{BOTH_FORMS, EVENT_STREAM, Replies, TURNED_AWAY};
+use crate::replies::{BOTH_FORMS, Replies, TURNED_AWAY};
 use crate::rpc::{Message, Note, Reply};
 use crate::secrets::Secrets;
 use crate::{MAX_NOTE_BYTES, ServerConfig, mirror};
@@ -130,7 +131,7 @@ impl Http {
         let Ok(request) = self.request(Method::GET) else {
             return true;
         };
-        match request.header(ACCEPT, EVENT_STREAM).send().await {
+        match request.header(ACCEPT, sse::MEDIA_TYPE).send().await {
             Ok(response) if response.status().is_success() => {
                 drop(self.follow(response, None, None).await)
             }

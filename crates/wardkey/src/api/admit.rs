@@ -7,6 +7,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use wardkey_gate::{ActionId, GateError};
+use wardkey_http::admission::{Admission, Admitted, Rejection, forbid_caching};
 use wardkey_http::intake::{Refused, discard};
 use wardkey_ledger::LedgerError;
 use wardkey_models::Failure;
@@ -21,7 +22,7 @@ pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
 pub(super) struct Received(pub(super) Bytes);
 
 pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
-    let (mut parts, mut body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
     let path = parts.uri.path();
     if let Some(page) = page_for_browser(&parts) {
         return Redirect::temporary(&page).into_response();
@@ -41,47 +42,37 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     };
     // Refusing a result would leave its action unknown, and a halt must work when an agent has run wild.
     let is_counted = !path.ends_with("/result") && path != "/v1/halts";
-    let admitted = async {
-        let caller = api
-            .gate
-            .authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?)
-            .await?;
-        if is_counted {
-            let too_fast = |why| Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", why);
-            api.rates
-                .admit(&caller.key().id, &caller.key().name)
-                .map_err(too_fast)?;
-        }
-        let encoding = parts
-            .headers
-            .get(header::CONTENT_ENCODING)
-            .map_or(Ok(""), HeaderValue::to_str)
-            .unwrap_or("?");
-        let received = room.receive_encoded(&mut body, encoding, limit).await;
-        Ok::<_, Problem>((caller, received.map_err(|refused| refusal(refused, limit))?))
+    let encoding = parts.headers.get(header::CONTENT_ENCODING);
+    let admission = Admission {
+        rates: is_counted.then_some(&api.rates),
+        intake: room,
+        max_body_bytes: limit,
+        encoding: encoding.map_or(Ok(""), HeaderValue::to_str).unwrap_or("?"),
     };
-    let mut response = match admitted.await {
-        Ok((caller, (received, _room))) => {
-            parts.extensions.insert(caller);
-            parts.extensions.insert(Received(received));
+    let identify = async {
+        api.gate
+            .authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?)
+            .await
+    };
+    let admitted = admission
+        .admit(body, identify, |caller| {
+            Some((&caller.key().id, &caller.key().name))
+        })
+        .await;
+    let mut response = match admitted {
+        Ok(Admitted {
+            sender,
+            body,
+            room: _room,
+        }) => {
+            parts.extensions.insert(sender);
+            parts.extensions.insert(Received(body));
             next.run(Request::from_parts(parts, Body::empty())).await
         }
-        Err(problem) => {
-            discard(body).await;
-            if is_model_call {
-                Failure::from(problem).into_response()
-            } else {
-                problem.into_response()
-            }
-        }
+        Err(rejection) if is_model_call => Failure::from(problem(rejection, limit)).into_response(),
+        Err(rejection) => problem(rejection, limit).into_response(),
     };
-    response
-        .headers_mut()
-        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
+    forbid_caching(&mut response);
     response
 }
 
@@ -123,23 +114,21 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| key.trim())
 }
 
-fn refusal(refused: Refused, limit: usize) -> Problem {
-    match refused {
-        Refused::TooLarge => Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "too_large",
-            format_args!(
-                "the body is over {} MiB; send less, or a result's hash alone",
-                limit >> 20
-            ),
-        ),
-        Refused::Overloaded => GateError::from(LedgerError::Overloaded).into(),
-        Refused::Late => Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", refused),
-        Refused::UnknownEncoding => Problem::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "unsupported_encoding",
-            refused,
-        ),
-        Refused::Broken(_) | Refused::Corrupt => Problem::invalid(refused),
+fn problem(rejection: Rejection<GateError>, limit: usize) -> Problem {
+    match rejection {
+        Rejection::Unidentified(error) => error.into(),
+        Rejection::TooFast(why) => Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", why),
+        Rejection::Body(Refused::Overloaded) => GateError::from(LedgerError::Overloaded).into(),
+        Rejection::Body(refused) => {
+            let (status, code) = refused.status_and_code();
+            let detail = match refused {
+                Refused::TooLarge => format!(
+                    "the body is over {} MiB; send less, or a result's hash alone",
+                    limit >> 20
+                ),
+                other => other.to_string(),
+            };
+            Problem::new(status, code, detail)
+        }
     }
 }

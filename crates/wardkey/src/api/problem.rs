@@ -1,4 +1,4 @@
-//! The one place where an error becomes HTTP.
+//! The form in which the action API answers an error. Each error says its own status and code.
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -53,7 +53,8 @@ impl Problem {
 
 impl From<GateError> for Problem {
     fn from(error: GateError) -> Self {
-        Failure::from(error).into()
+        let (status, code) = error.status_and_code();
+        Self::new(status, code, error.for_caller())
     }
 }
 

@@ -1,0 +1,79 @@
+//! What every request passes first, at every door: who sends it, their rate, and the limits on its body.
+
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderValue, header};
+use axum::response::Response;
+use tokio::sync::SemaphorePermit;
+
+use crate::intake::{Intake, Refused, discard};
+use crate::rate::{RateLimiter, TooFast};
+
+/// The limits under which one request is admitted.
+pub struct Admission<'a> {
+    /// Absent if the request does not count toward its key's rate.
+    pub rates: Option<&'a RateLimiter>,
+    /// The memory that the body shares with those of other requests.
+    pub intake: &'a Intake,
+    /// The most that the body may have, as it is sent and as it is meant.
+    pub max_body_bytes: usize,
+    /// The body's `content-encoding`. Empty: none.
+    pub encoding: &'a str,
+}
+
+/// A request that may go on.
+pub struct Admitted<'a, T> {
+    /// Who sends it.
+    pub sender: T,
+    /// Its whole body.
+    pub body: Bytes,
+    /// The body's share of the intake, which is taken until this is dropped.
+    pub room: SemaphorePermit<'a>,
+}
+
+/// Why a request was not admitted.
+pub enum Rejection<E> {
+    /// The door does not know the sender.
+    Unidentified(E),
+    /// The sender's key is over its rate.
+    TooFast(TooFast),
+    /// The body could not be taken in.
+    Body(Refused),
+}
+
+impl<'a> Admission<'a> {
+    /// Identifies the sender, counts the request, and only then reads the body. `key_of` gives the id
+    /// and the name of a sender's key, if they have one.
+    pub async fn admit<T, E>(
+        self,
+        mut body: Body,
+        identify: impl Future<Output = Result<T, E>>,
+        key_of: fn(&T) -> Option<(&str, &str)>,
+    ) -> Result<Admitted<'a, T>, Rejection<E>> {
+        let admitted = async {
+            let sender = identify.await.map_err(Rejection::Unidentified)?;
+            if let Some((rates, (id, name))) = self.rates.zip(key_of(&sender)) {
+                rates.admit(id, name).map_err(Rejection::TooFast)?;
+            }
+            let received =
+                self.intake
+                    .receive_encoded(&mut body, self.encoding, self.max_body_bytes);
+            let (body, room) = received.await.map_err(Rejection::Body)?;
+            Ok(Admitted { sender, body, room })
+        };
+        let admitted = admitted.await;
+        if admitted.is_err() {
+            discard(body).await;
+        }
+        admitted
+    }
+}
+
+/// Tells browsers and proxies neither to store an API's response nor to guess its type.
+pub fn forbid_caching(response: &mut Response) {
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+}
