@@ -19,8 +19,8 @@ PROTOCOLS = Path(__file__).resolve().parents[3] / "crates/models/src/protocol"
 
 def table(protocol, name):
     source = (PROTOCOLS / protocol / "table.rs").read_text()
-    entries = re.search(rf"const {name}: Table<\w+> = &\[(.*?)\];", source, re.DOTALL).group(1)
-    return set(re.findall(r'\("([^"]+)", ', entries))
+    entries = re.search(rf"const {name}: Table<\w+> =\s*&\[(.*?)\];", source, re.DOTALL).group(1)
+    return set(re.findall(r'\(\s*"([^"]+)",\s', entries))
 
 
 def fields(cls):
