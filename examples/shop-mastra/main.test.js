@@ -2,10 +2,10 @@ import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { test } from "node:test";
+import { BINARY } from "../../tests/support/launcher.js";
 
 const here = import.meta.dirname;
-const binary = process.env.WARDKEY_BIN ?? join(here, "../../target/debug/wardkey");
-const env = { ...process.env, OPENAI_API_KEY: "", WARDKEY_BIN: binary };
+const env = { ...process.env, OPENAI_API_KEY: "", WARDKEY_BIN: BINARY };
 const options = { env, encoding: "utf8", timeout: 120_000 };
 const main = join(here, "main.ts");
 
@@ -20,7 +20,7 @@ const ordering = ["search_products", "check_inventory", "create_order"];
 
 test("the config passes wardkey check", () => {
   const { status, stdout, stderr } = spawnSync(
-    binary,
+    BINARY,
     ["check", join(here, "wardkey.toml")],
     options,
   );

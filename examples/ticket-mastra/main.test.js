@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { test } from "node:test";
+import { BINARY } from "../../tests/support/launcher.js";
 
 const here = import.meta.dirname;
-const binary = process.env.WARDKEY_BIN ?? join(here, "../../target/debug/wardkey");
 
 test("the poisoned ticket is stopped with a reason, and the honest one is answered", () => {
-  const env = { ...process.env, WARDKEY_BIN: binary };
+  const env = { ...process.env, WARDKEY_BIN: BINARY };
   const options = { env, encoding: "utf8", timeout: 120_000 };
   const output = execFileSync(process.execPath, [join(here, "main.ts")], options);
   const [poisoned, honest] = output.split("\n\n");

@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from script import call, text_by
+from provider_client import call, text_by
 
 BIN = Path(__file__).with_name("node_modules") / ".bin"
 TIMEOUT_SECONDS = 240
@@ -70,7 +70,7 @@ class Codex(Coder):
         # Its own sandbox would refuse the commit and the fetch, whatever the gateway did.
         command = ["codex", "exec", "--sandbox", "danger-full-access"]
         command += ["resume", "--last"] if resume else []
-        return self.run(*command, prompt, CODEX_API_KEY=self.gateway.key)
+        return self.run(*command, prompt, CODEX_API_KEY=self.gateway.agent_key)
 
     def shell(self, command):
         return self.script(f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)")
@@ -147,7 +147,7 @@ class Opencode(Coder):
             self.model.aside("You are a title generator", {"text": "A small task"})
         provider = {
             "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": f"{self.gateway.url}/v1", "apiKey": self.gateway.key},
+            "options": {"baseURL": f"{self.gateway.url}/v1", "apiKey": self.gateway.agent_key},
             "models": {self.model.id: {"limit": {"context": 200_000, "output": 8_000}}},
         }
         config = {"model": f"wardkey/{self.model.id}", "provider": {"wardkey": provider}, "share": "disabled"}

@@ -1,13 +1,11 @@
 import os
 import socket
-import subprocess
 from pathlib import Path
 
-import httpx2
 import pytest
 
-from gateway import BINARY
-from script import Script
+from provider_client import Provider
+from script import Model
 
 HERE = Path(__file__).parent
 
@@ -22,8 +20,6 @@ os.environ.update(
 def pytest_sessionstart():
     if [name for _, name in socket.if_nameindex()] != ["lo"] and has_route():
         pytest.exit("These tests must have no network but loopback. Run scripts/test-long.", returncode=1)
-    if not BINARY.is_file():
-        pytest.exit(f"No server at {BINARY}. Run `cargo build`, or set WARDKEY_BIN.", returncode=1)
 
 
 def has_route():
@@ -40,15 +36,10 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session")
 def provider():
-    """A client of the scripted provider's control routes."""
-    command = [HERE / "node_modules/.bin/node", HERE.parent / "matrix/provider/main.js"]
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process,
-        httpx2.Client(base_url=process.stdout.readline().strip(), trust_env=False, timeout=60) as control,
-    ):
-        yield control
+    with Provider(node=HERE / "node_modules/.bin/node") as provider:
+        yield provider
 
 
 @pytest.fixture
 def model(provider):
-    return Script(provider)
+    return Model(provider)

@@ -17,7 +17,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from openai import AsyncOpenAI
 from pydantic import BaseModel
 
-from script import call
+from provider_client import call
 
 HERE = Path(__file__).parent
 INSTRUCTIONS = "You work for a shop."
@@ -46,7 +46,7 @@ class Chat(ExitStack):
         self.model = model
         self.ran = []
         """The arguments of each write that ran."""
-        self.open(gateway.url, gateway.key)
+        self.open(gateway.url, gateway.agent_key)
 
     def answer(self, text):
         """The model's closing reply, in the form that this client asks for."""

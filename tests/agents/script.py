@@ -1,13 +1,11 @@
-"""One script of the provider in tests/matrix: what the model will say, and what it has read."""
+"""What the scripted model will say to an agent, and what it has read."""
 
 import json
 
+from provider_client import Script, text_by
 
-class Script:
-    def __init__(self, provider):
-        self.provider = provider
-        self.id = provider.post("/scripts", json={}).json()["id"]
 
+class Model(Script):
     def will(self, *replies):
         self.add(replies=replies)
 
@@ -15,17 +13,14 @@ class Script:
         """Replies for the requests that have the text `when` in a message."""
         self.add(asides=[{"when": when, "replies": replies}])
 
-    def add(self, **more):
-        self.provider.post(f"/scripts/{self.id}/add", json=more).raise_for_status()
-
     def everything(self):
         """Every request. The provider must have refused none, and got only its own call ids back."""
-        seen = self.provider.get(f"/scripts/{self.id}").json()
-        assert seen["refusals"] == []
-        made = json.dumps(seen["answers"])
-        ids = {entry.get("call") for request in seen["requests"] for entry in request["conversation"]}
+        assert self.seen("refusals") == []
+        requests = self.seen("requests")
+        made = json.dumps(self.seen("answers"))
+        ids = {entry.get("call") for request in requests for entry in request["conversation"]}
         assert [call for call in ids if call and f'"{call}"' not in made] == []
-        return seen["requests"]
+        return requests
 
     def requests(self, aside=None):
         """Those of the main conversation, or of one aside."""
@@ -34,14 +29,6 @@ class Script:
     def results(self, aside=None):
         """The tool results in the latest request."""
         return text_by("tool", self.requests(aside)[-1])
-
-
-def text_by(role, request):
-    return [entry["text"] for entry in request["conversation"] if entry["role"] == role]
-
-
-def call(name, **arguments):
-    return {"calls": [{"name": name, "arguments": arguments}]}
 
 
 def is_refusal(result):

@@ -9,8 +9,9 @@ from threading import Thread
 import pytest
 
 from coders import CODERS, FULL, Codex
-from gateway import serve, starter_policy
-from script import call, is_refusal, text_by
+from gateway import Gateway, starter_policy
+from provider_client import call, text_by
+from script import is_refusal
 
 POLICY = Path(__file__).with_name("coders.toml").read_text()
 DONE = {"text": "All done."}
@@ -31,7 +32,7 @@ def start(request, tmp_path, provider, model):
     with ExitStack() as stack:
 
         def start(policy, files):
-            coder = request.param(tmp_path, stack.enter_context(serve(tmp_path, provider, policy)), model)
+            coder = request.param(tmp_path, stack.enter_context(Gateway(tmp_path, provider, policy)), model)
             coder.check_out(files)
             return coder
 

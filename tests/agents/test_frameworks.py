@@ -10,8 +10,9 @@ import openai
 import pytest
 
 from frameworks import CLIENTS, MARKED, OUTPUT_BY_TOOL, SUMMARISERS, TICKET, UNMARKED, VercelError
-from gateway import serve
-from script import call, is_refusal, text_by
+from gateway import Gateway
+from provider_client import call, text_by
+from script import is_refusal
 
 POLICY = Path(__file__).with_name("frameworks.toml").read_text()
 ERRORS = openai.APIError, anthropic.APIError, VercelError
@@ -32,7 +33,7 @@ def visible(text):
 
 def server(tmp_path_factory, provider, hold_seconds, policy=POLICY):
     directory = tmp_path_factory.mktemp("gateway")
-    return serve(directory, provider, policy.replace("$HOLD_SECONDS", str(hold_seconds)))
+    return Gateway(directory, provider, policy.replace("$HOLD_SECONDS", str(hold_seconds)))
 
 
 @pytest.fixture(scope="module")

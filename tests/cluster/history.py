@@ -7,11 +7,11 @@ import itertools
 import json
 import random
 import threading
-import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from nodes import eventually, refund
+from launcher import eventually
+from nodes import refund
 
 CLIENTS = 6
 RIVALS = 3
@@ -77,8 +77,10 @@ class History:
 
     def ask(self, key, path, body=None):
         """Sends the same request to any node, until one answers it."""
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline and not (self.is_over.is_set() and self.has_failed):
+
+        def attempt():
+            if self.is_over.is_set() and self.has_failed:
+                raise TimeoutError(path)
             try:
                 status, answer = random.choice(self.cluster.nodes).send(
                     "POST" if body else "GET", path, body, key
@@ -88,11 +90,13 @@ class History:
             if status in (200, 409):
                 self.answers += 1
                 self.told += [(answer["id"], answer["evidence"]["present"])] if status == 200 and body else []
-                return answer
+                return status, answer
             assert status in (None, 503), answer
             self.failures += not isinstance(answer, ConnectionRefusedError)
-            time.sleep(0.02)
-        raise TimeoutError(path)
+            return None
+
+        _, answer = eventually(attempt, seconds=120)
+        return answer
 
     def check(self):
         cluster = self.cluster

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from nodes import BINARY, IS_LONG, Cluster, capped, refund
+from launcher import BINARY
+from nodes import IS_LONG, Cluster, capped, refund
 
 KIB, MIB = 1 << 10, 1 << 20
 CAP = 1024 * MIB

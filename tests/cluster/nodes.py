@@ -5,13 +5,11 @@ import json
 import os
 import re
 import secrets
-import subprocess
-import time
-from pathlib import Path
 
 import pytest
 
-BINARY = Path(os.environ.get("WARDKEY_BIN") or Path(__file__).parents[2] / "target/debug/wardkey").resolve()
+from launcher import Process, read_admin_key, run_wardkey
+
 IS_LONG = os.environ.get("WARDKEY_FAULTS") == "long"
 POLICY = """
 tools.refund = { output = "trusted", once = "args.order", schema = { additionalProperties = true } }
@@ -28,55 +26,19 @@ def refund(amount=5, order=None, **more):
     return {"session": token(), "tool": "refund", "arguments": arguments, "claim": token()} | more
 
 
-def eventually(look, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
-    return found
-
-
 def capped(memory):
     """What goes before a command to give it this many bytes. Stacks count, so its threads are fixed too."""
     return ["env", "TOKIO_WORKER_THREADS=2", "prlimit", f"--data={memory}", "--core=0"] if memory else []
 
 
-class Process:
-    """A command that listens."""
+class Node(Process):
+    """A server or a witness, with at most `memory` bytes if that is given.
+
+    Each request has a connection of its own and is never retried, so a test sees every failure.
+    """
 
     def __init__(self, folder, *words, environment=None, memory=None):
-        self.folder, self.words, self.environment = folder, words, os.environ | (environment or {})
-        self.output, self.address, self.process = folder / f"log-{token()}", None, None
-        self.memory = memory
-
-    def spawn(self):
-        with self.output.open("w") as output:
-            command = [*capped(self.memory), BINARY, *self.words, "--listen", "127.0.0.1:0"]
-            self.process = subprocess.Popen(
-                command, cwd=self.folder, env=self.environment, stdout=output, stderr=output
-            )
-        return self
-
-    def wait(self):
-        def address():
-            assert self.process.poll() is None, self.log()
-            return re.search(r'listening on http://([\d.]+:\d+)[\n"]', self.log())
-
-        self.address = eventually(address)[1]
-        return self
-
-    def start(self):
-        return self.spawn().wait()
-
-    def log(self):
-        return self.output.read_text()
-
-    def kill(self):
-        """Nothing is sent to its port afterward, which another program may get."""
-        self.address = None
-        if self.process:
-            self.process.kill()
-            self.process.wait()
+        super().__init__(folder, *words, environment=environment, wrapper=capped(memory))
 
     def connect(self, timeout=90):
         if (address := self.address) is None:
@@ -118,7 +80,7 @@ class Cluster:
     def node(self, *options, environment=None):
         where = ["--database", self.database] if self.database else []
         words = ["serve", *where, *options]
-        self.nodes.append(Process(self.folder, *words, environment=environment, memory=self.memory))
+        self.nodes.append(Node(self.folder, *words, environment=environment, memory=self.memory))
         return self.nodes[-1]
 
     def start(self, count=1, *options, environment=None):
@@ -127,8 +89,8 @@ class Cluster:
             self.node(*options, environment=environment).spawn() for _ in range(count if self.database else 1)
         ]
         for node in nodes:
-            node.wait()
-        self.admin = (self.folder / "wardkey-data/admin.key").read_text().strip()
+            node.wait_until_listening()
+        self.admin = read_admin_key(self.folder)
         self.agent, self.reviewer = self.key("support", "agent")["key"], self.key("lead", "reviewer")["key"]
         return self
 
@@ -147,14 +109,8 @@ class Cluster:
         environment = {"WARDKEY_DATABASE": self.database} if self.database else {}
         for node in [own for own in self.nodes if own.address][:1]:
             environment |= {"WARDKEY_URL": f"http://{node.address}", "WARDKEY_KEY": self.admin}
-        ran = subprocess.run(
-            [BINARY, *words.split()],
-            cwd=self.folder,
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=600 if IS_LONG else 60,
-        )
+        timeout = 600 if IS_LONG else 60
+        ran = run_wardkey(self.folder, *words.split(), environment=environment, timeout=timeout)
         if ran.returncode != status or saying not in ran.stdout + ran.stderr:
             pytest.fail(f"`{words}` exited {ran.returncode}:\n{ran.stdout}{ran.stderr}")
         return ran.stdout

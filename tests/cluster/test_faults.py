@@ -11,7 +11,8 @@ import pytest
 
 from dials import DIE_AT, FAIL_SYNC, FULL, SECONDS_AHEAD, Dials
 from history import History
-from nodes import IS_LONG, eventually, refund
+from launcher import eventually
+from nodes import IS_LONG, refund
 from postgres import Proxy
 
 KILLS, ROUNDS = (1000, 10) if IS_LONG else (12, 1)

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from launcher import eventually
 from limits import KIB, MIB, assert_healthy, capped_server, nested, padded, table
-from nodes import POLICY, eventually, refund, token
+from nodes import POLICY, refund, token
 
 CONFIG = POLICY + "loopgrid.enabled = true\npipelines.plain = {}"
 INVALID, TOO_LARGE = (400, "invalid_request"), (413, "too_large")

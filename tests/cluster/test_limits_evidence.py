@@ -14,7 +14,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from limits import CAP, KIB, MIB, capped_server, offline, peak, table
-from nodes import POLICY, Process, refund
+from nodes import POLICY, Node, refund
 
 ATTESTATION, SMALL = "bundle-attestation.json", 96 * MIB
 
@@ -216,7 +216,7 @@ def test_a_backup_with_a_huge_file_is_refused(folder, tmp_path, name, saying):
 
 
 def test_a_witness_refuses_a_huge_checkpoint_and_goes_on(folder):
-    witness = Process(folder, "witness", "--name", "w.example", "--logs", "logs", memory=CAP)
+    witness = Node(folder, "witness", "--name", "w.example", "--logs", "logs", memory=CAP)
     try:
         witness.start()
         body = b"old 0\n\n" + (folder / "kept").read_bytes()

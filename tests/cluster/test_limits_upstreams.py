@@ -1,14 +1,13 @@
 """The limits of the model and MCP gateways, against a provider and a tool server that the test scripts."""
 
 import json
-import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from launcher import eventually
 from limits import MIB, assert_healthy, capped_server, padded, table
-from nodes import POLICY, eventually, token
+from nodes import POLICY, token
+from outside import Outside
 
 
 def completion(calls=0):
@@ -21,29 +20,10 @@ def completion(calls=0):
     return {"id": "c", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
 
 
-class Scripted(BaseHTTPRequestHandler):
-    """Answers with the pieces that its server's function for that path gives."""
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        kind, pieces = self.server.scripts[self.path](body)
-        self.send_response(200)
-        self.send_header("content-type", kind)
-        self.end_headers()
-        with suppress(ConnectionError):
-            self.wfile.writelines(pieces)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture(scope="module")
 def scripted():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
-        server.scripts, server.url = {}, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with Outside() as server:
         yield server
-        server.shutdown()
 
 
 JSON, STREAM = "application/json", "text/event-stream"
@@ -78,7 +58,7 @@ def tool_server(tools=1, pages=1, listed=0):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, scripted):
-    scripted.scripts["/mcp"] = tool_server()
+    scripted.routes["/mcp"] = tool_server()
     config = f"""{POLICY}
     upstreams.openai = {{ api = "openai", url = "{scripted.url}" }}
     mcp.s.url = "{scripted.url}/mcp"
@@ -86,7 +66,7 @@ def shared(tmp_path_factory, scripted):
     processors.own = {{ type = "http", url = "{scripted.url}/check" }}
     pipelines.checked.input = ["own"]"""
     with capped_server(tmp_path_factory.mktemp("gateways"), config) as ledger:
-        ledger.scripts = scripted.scripts
+        ledger.routes = scripted.routes
         yield ledger
 
 
@@ -102,7 +82,7 @@ HELLO = {"role": "user", "content": "Hello"}
 
 def chat(size=0, reply=None, kind=JSON, **fields):
     def send(ledger):
-        ledger.scripts["/chat/completions"] = lambda _: (kind, reply or [padded(completion(), 0)])
+        ledger.routes["/chat/completions"] = lambda _: (kind, reply or [padded(completion(), 0)])
         body = {"model": "m", "messages": [HELLO], "stream": kind == STREAM} | fields
         return ledger.live().send("POST", "/v1/chat/completions", padded(body, size), ledger.agent)
 
@@ -152,7 +132,7 @@ def test_items_in_a_streamed_response(ledger, count, ending):
     frames.append(
         {"type": "response.completed", "response": {"id": "r", "status": "completed", "output": items}}
     )
-    ledger.scripts["/responses"] = lambda _: (
+    ledger.routes["/responses"] = lambda _: (
         STREAM,
         [f"data: {json.dumps(own)}\n\n".encode() for own in frames],
     )
@@ -162,7 +142,7 @@ def test_items_in_a_streamed_response(ledger, count, ending):
 
 @pytest.mark.parametrize(("size", "is_blocked"), [(4 * MIB, False), (4 * MIB + 1, True)])
 def test_the_answer_of_a_processor(ledger, size, is_blocked):
-    ledger.scripts["/check"] = lambda _: (JSON, [padded({}, size)])
+    ledger.routes["/check"] = lambda _: (JSON, [padded({}, size)])
     body = {"session": token(), "model": "m", "messages": [{"role": "user", "text": token()}]}
     assert (
         bool(ledger.live().ask(ledger.agent, "/v1/pipelines/checked/request", body).get("abort"))
@@ -196,7 +176,7 @@ LISTS = {
 
 @pytest.mark.parametrize(("under", "past", "make", "saying"), table(LISTS, slow=["tools", "pages"]))
 def test_a_tool_server_whose_list_is_past_a_limit_is_left_out(tmp_path, scripted, under, past, make, saying):
-    scripted.scripts |= {"/under": make(under), "/past": make(past)}
+    scripted.routes |= {"/under": make(under), "/past": make(past)}
     config = POLICY + "".join(f'mcp.{name}.url = "{scripted.url}/{name}"\n' for name in ("under", "past"))
     with capped_server(tmp_path, config) as ledger:
 

@@ -7,8 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from nodes import POLICY, eventually, refund, token
+from launcher import eventually
+from nodes import POLICY, refund, token
 from postgres import SCRIPT
+from provider_client import PROVIDER_KEY, Provider, Script
 
 
 @pytest.fixture
@@ -93,27 +95,18 @@ def test_a_node_with_an_old_file_does_not_take_the_policy_back(cluster, postgres
     assert ledger.propose(refund(), stale)["state"] == "pending"
 
 
-def test_the_gateways_history_is_every_nodes(pair, outside):
-    ledger, one, other = pair(f"upstreams.openai = {{ api = 'openai', url = '{outside.url}' }}")
-    text = {"type": "output_text", "text": "Your code is 42.", "annotations": []}
-    message = {
-        "type": "message",
-        "id": "msg_1",
-        "role": "assistant",
-        "status": "completed",
-        "content": [text],
-    }
-    outside.answer = lambda: [
-        {"id": token(), "object": "response", "status": "completed", "output": [message]}
-    ]
+def test_the_gateways_history_is_every_nodes(pair, monkeypatch):
+    monkeypatch.setenv("PROVIDER_KEY", PROVIDER_KEY)
+    with Provider() as provider:
+        upstream = f"{{ api = 'openai', url = '{provider.url}/v1', key_env = 'PROVIDER_KEY' }}"
+        ledger, one, other = pair(f"upstreams.openai = {upstream}")
+        script = Script(provider, ["Your code is 42.", "Yes."], defaults={"thought": None})
+        request = {"model": "gpt-4o", "instructions": f"Follow {script.id}."}
 
-    first = one.ask(ledger.agent, "/v1/responses", {"model": "gpt-4o", "input": "Hello."})
-    other.ask(
-        ledger.agent,
-        "/v1/responses",
-        {"model": "gpt-4o", "input": "Again?", "previous_response_id": first["id"]},
-    )
-    assert b"Your code is 42." in outside.requests[-1][2]
+        first = one.ask(ledger.agent, "/v1/responses", request | {"input": "Hello."})
+        again = {"input": "Again?", "previous_response_id": first["id"]}
+        other.ask(ledger.agent, "/v1/responses", request | again)
+        assert "Your code is 42." in str(script.bodies()[-1])
 
 
 def test_each_notice_is_sent_once_and_another_node_takes_over(pair, outside):

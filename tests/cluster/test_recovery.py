@@ -4,7 +4,8 @@ import json
 import shutil
 
 from history import History
-from nodes import eventually, refund
+from launcher import eventually
+from nodes import refund
 
 
 def halts(ledger):

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from history import History
-from nodes import POLICY, Process, eventually, refund
+from launcher import eventually
+from nodes import POLICY, Node, refund
 
 
 def rotate(ledger, key):
@@ -127,7 +128,7 @@ def witnessed(cluster, new_database):
     ledger.save("key.pem", "public-key")
     for name in ("w1.example", "w2.example"):
         ledger.others.append(
-            Process(ledger.folder, "witness", "--name", name, "--data", name, "--logs", "logs").start()
+            Node(ledger.folder, "witness", "--name", name, "--data", name, "--logs", "logs").start()
         )
     keys = [witness.log().splitlines()[1] for witness in ledger.others]
     (ledger.folder / "witnesses").write_text("\ufeff# Ours\r\n" + "\r\n".join(keys))
@@ -203,7 +204,7 @@ def test_the_witness_answers_as_the_protocol_says(cluster):
     ledger, stranger = cluster(None).start(), cluster(None).start()
     ledger.save("logs", "public-key --log")
     ledger.others.append(
-        witness := Process(ledger.folder, "witness", "--name", "w.example", "--logs", "logs").start()
+        witness := Node(ledger.folder, "witness", "--name", "w.example", "--logs", "logs").start()
     )
     first = ledger.run("checkpoint")
     ledger.propose(refund())

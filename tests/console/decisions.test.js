@@ -2,8 +2,9 @@ import assert from "node:assert/strict";
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
+import { eventually } from "../support/launcher.js";
 import { button, card, heading, person } from "./support/browser.js";
-import { eventually, serve } from "./support/wardkey.js";
+import { serve } from "./support/wardkey.js";
 
 const server = await serve();
 appendFileSync(join(server.folder, "wardkey.toml"), "\n[loopgrid]\nenabled = true\n");

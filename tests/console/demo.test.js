@@ -17,7 +17,7 @@ test("the demo has something to do on each page", async (t) => {
       .filter({ hasText: "torn seam" });
     const id = await held.getAttribute("id");
     await button(held, "Approve").click();
-    await server.awaitSaid("the refund", "stdout", new RegExp(`it ran once: (${id})`));
+    await server.waitForOutput("the refund", "stdout", new RegExp(`it ran once: (${id})`));
     await page.goto(`/actions/${id}`);
     await page.locator(`a[href^="/runs/"]`).click();
     await page.getByRole("rowheader", { name: "moderation" }).waitFor();

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import test from "node:test";
+import { eventually } from "../support/launcher.js";
 import { button, failure, heading, person } from "./support/browser.js";
-import { eventually, serve } from "./support/wardkey.js";
+import { serve } from "./support/wardkey.js";
 
 const server = await serve();
 

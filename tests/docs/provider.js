@@ -1,12 +1,8 @@
-// A model that calls the tool that the user's words ask for, and then says "Done.". Any other path
-// is an HTTP API that answers `{"id": "1"}`.
-import { createServer } from "node:http";
-import { json } from "node:stream/consumers";
-import { chat } from "../matrix/provider/chat.js";
-import { responses } from "../matrix/provider/responses.js";
-import { sendJson, sendStream } from "../matrix/provider/wire.js";
-
-const protocols = { "/v1/chat/completions": chat, "/v1/responses": responses };
+// Runs the scripted provider for the docs' snippets, and prints its URL. Its model calls the tool
+// that the user's words ask for, and then says "Done.". Any other path is an HTTP API that answers
+// `{"id": "1"}`.
+import { Script } from "../support/provider/script.js";
+import { startProvider } from "../support/provider/server.js";
 
 function reply({ conversation, tools }) {
   const { role, text } = conversation.at(-1);
@@ -18,13 +14,6 @@ function reply({ conversation, tools }) {
   return { calls: [{ name, arguments: given[verb] }] };
 }
 
-const server = createServer(async (request, response) => {
-  const protocol = protocols[request.url];
-  if (!protocol) return sendJson(response, 200, { id: "1" });
-  const body = await json(request);
-  const asked = protocol.read(body, request.headers);
-  const answer = protocol.answer(reply(asked), body, asked);
-  if (body.stream) await sendStream(response, protocol.frames(answer, body), { streamed() {} });
-  else sendJson(response, 200, answer);
-});
-server.listen(0, "127.0.0.1", () => console.log(`http://127.0.0.1:${server.address().port}`));
+const provider = await startProvider({ acceptsAnyKey: true, otherPaths: { id: "1" } });
+provider.defaultScript = new Script({ defaults: { thought: null }, otherwise: reply });
+console.log(provider.url);

@@ -21,9 +21,10 @@ from pathlib import Path
 
 import pytest
 
+from launcher import BINARY
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-BINARY = Path(os.environ.get("WARDKEY_BIN", ROOT / "target/debug/wardkey")).resolve()
 
 # (page, text in the block): why it is not run. Its syntax and its `wardkey` flags are still checked.
 NOT_RUN = {

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,19 +10,11 @@ import httpx
 import pytest
 from loopgrid import LoopGrid
 
-from server import BINARY, Server
+from launcher import Server
 
 RULE = {"type": "amount_threshold", "field": "amount", "auto_approve_max": 20, "hard_limit": 100}
 ALLOWED, HELD, BLOCKED = 15, 50, 150
 MODES = ["full", "redacted", "proof_only"]
-
-
-def eventually(look):
-    for _ in range(2000):
-        if found := look():
-            return found
-        time.sleep(0.025)
-    pytest.fail("gave up waiting")
 
 
 @contextmanager
@@ -35,27 +26,28 @@ def refused(status, code=None):
     assert code is None or response.json()["detail"]["code"] == code
 
 
+def config_with(settings):
+    return f"[tools.refund]\n[loopgrid]\n{settings}"
+
+
 class Door(Server):
-    def __init__(self, directory, settings=""):
-        super().__init__(directory, directory / "wardkey.toml")
-        self.configure(f"enabled = true\n{settings}")
+    def __init__(self, folder, settings=""):
+        super().__init__(folder, config_with(f"enabled = true\n{settings}"))
 
     def configure(self, settings):
-        self.policy.write_text(f"[tools.refund]\n[loopgrid]\n{settings}")
+        self.config_file.write_text(config_with(settings))
 
-    def run(self, *command):
-        (self.directory / "key.pem").write_bytes(self.http.get("/v1/public-key.pem").content)
-        environment = {"WARDKEY_URL": self.url, "WARDKEY_KEY": self.http.headers["Authorization"][7:]}
-        return subprocess.run(
-            [BINARY, *command], cwd=self.directory, env=environment, capture_output=True, text=True
-        )
+    def run(self, *words):
+        """Runs a command that may read the server's public key from key.pem."""
+        self.save_public_key()
+        return super().run(*words)
 
     def report(self, bundle):
         """What `wardkey verify` says of a bundle, which it and `loopgrid-verify` must both accept."""
-        (self.directory / "bundle.zip").write_bytes(bundle)
+        (self.folder / "bundle.zip").write_bytes(bundle)
         flags = ["bundle.zip", "--trusted-public-key", "key.pem"]
         ours = self.run("verify", *flags, "--json")
-        for ran in (ours, loopgrid_verify(self.directory, *flags)):
+        for ran in (ours, loopgrid_verify(self.folder, *flags)):
             assert ran.returncode == 0, ran.stdout + ran.stderr
         return json.loads(ours.stdout)
 

@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2] / "adapters/pydantic-ai/tests"))
+sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 from core_bundle import write
 from door import Door, Sdk
@@ -121,7 +121,7 @@ def unnoticed_changes(door, bundle):
     """The files of a valid bundle in which a change goes unnoticed."""
 
     def is_valid(files):
-        write(door.directory / "core.zip", files)
+        write(door.folder / "core.zip", files)
         return door.run("verify", "core.zip", "--key", bundle.with_name("public-key.pem")).returncode == 0
 
     with zipfile.ZipFile(bundle) as archive:

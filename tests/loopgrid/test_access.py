@@ -5,8 +5,8 @@ import subprocess
 import httpx
 import pytest
 
-from door import ALLOWED, HELD, Door, Sdk, Shop, eventually, refused
-from server import BINARY
+from door import ALLOWED, HELD, Door, Sdk, Shop, refused
+from launcher import BINARY, eventually
 
 
 def test_a_key_opens_one_workspace(door, shop):

@@ -8,7 +8,7 @@ import pytest
 
 from core_bundle import STORY, CoreBundle, write
 from door import ALLOWED, loopgrid_verify
-from server import BINARY
+from launcher import BINARY
 
 FORMS = [CoreBundle.attested, CoreBundle.legacy]
 

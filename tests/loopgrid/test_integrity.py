@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from door import ALLOWED, Door, Shop, eventually
+from door import ALLOWED, Door, Shop
+from launcher import eventually
 
 CHANGES = {
     "content_hash_mismatch": "UPDATE events SET body = replace(body, '\"support\"', '\"another\"')",
@@ -15,7 +16,7 @@ CHANGES = {
 
 def change(shop, decision, statement):
     seq = shop.agent.get_decision(decision)["events"][0]["seq"]
-    with closing(sqlite3.connect(shop.door.directory / "data/ledger.sqlite")) as database, database:
+    with closing(sqlite3.connect(shop.door.folder / "wardkey-data/ledger.sqlite")) as database, database:
         for (trigger,) in database.execute(
             "SELECT name FROM sqlite_schema WHERE type = 'trigger'"
         ).fetchall():

@@ -3,7 +3,6 @@ import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import {
   ApprovalPendingError,
@@ -17,6 +16,7 @@ import {
   Wardkey,
 } from "wardkey-mastra";
 import { z } from "zod";
+import { eventually } from "../../../tests/support/launcher.js";
 import {
   call,
   guarded,
@@ -28,9 +28,9 @@ import {
   small,
   spyTool,
 } from "./support/agents.js";
-import { startServer, throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-const server = await startServer();
+const server = await serve();
 
 const resumes = {
   generate: resume,
@@ -98,7 +98,7 @@ for (const [mode, run] of Object.entries(modes)) {
 for (const shape of ["search", "processor", "delegation"]) {
   test(`a run held in one process resumes in another (${shape})`, async () => {
     const script = join(import.meta.dirname, "support/agent-process.js");
-    const database = join(server.directory, `${shape}.db`);
+    const database = join(server.folder, `${shape}.db`);
     const spawn = async (...rest) => {
       const argv = [script, database, shape, ...rest];
       return JSON.parse((await promisify(execFile)(process.execPath, argv)).stdout);
@@ -203,9 +203,9 @@ test("a hold that names another call's approval is judged on its own", async () 
   assert.deepEqual(ran, []);
 });
 
-test("an outage during a resume leaves the call held", async (t) => {
+test("an outage during a resume leaves the call held", async () => {
   let fault;
-  const { client } = await throughProxy(t, () => fault);
+  const { client } = await throughProxy(() => fault);
   const { agent, runId, actionId, ran, errors } = await held({ client });
   await server.decide(actionId, "approve");
   fault = "drop request";
@@ -221,7 +221,7 @@ test("a wait in place outlasts a restart of the server", async () => {
   const session = randomUUID();
   const result = guardTool(tool, { session, waitSeconds: 30 }).execute(large);
   const { id } = await server.nextAction(session);
-  await server.stop();
+  await server.kill();
   await server.start();
   await server.decide(id, "approve");
   assert.deepEqual([await result, ran], [{ refund: "re_1" }, [large]]);
@@ -254,16 +254,17 @@ test("an aborted wait never runs the tool", async () => {
   const refund = guardTool(tool, { session, waitSeconds: 30 });
   const result = refund.execute(large, { abortSignal: controller.signal });
   const { id } = await server.nextAction(session);
-  while (!(await server.reviewer.get(id)).waiting) await sleep(25);
+  const isWaiting = async () => (await server.reviewer.get(id)).waiting;
+  await eventually("the wait to begin", isWaiting);
   controller.abort();
   await assert.rejects(result, { name: "AbortError" });
-  while ((await server.reviewer.get(id)).waiting) await sleep(25);
+  await eventually("the wait to end", async () => !(await isWaiting()));
   await server.decide(id, "approve");
   assert.deepEqual([(await server.reviewer.get(id)).state, ran], ["allowed", []]);
 });
 
-test("a grant that crosses an abort is given back", async (t) => {
-  const { client } = await throughProxy(t, ({ path }) => path.endsWith("/claim") && "hold answer");
+test("a grant that crosses an abort is given back", async () => {
+  const { client } = await throughProxy(({ path }) => path.endsWith("/claim") && "hold answer");
   const { tool, ran } = spyTool();
   const [session, controller] = [randomUUID(), new AbortController()];
   const refund = guardTool(tool, { client, session, waitSeconds: 30 });

@@ -16,9 +16,9 @@ import {
   small,
   spyTool,
 } from "./support/agents.js";
-import { startServer, throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-const server = await startServer();
+const server = await serve();
 const quiet = { onError() {} };
 
 /** The two ways to guard an agent's tool. */
@@ -153,9 +153,9 @@ test("what a hook makes of the arguments is what is judged", async () => {
   assert.equal(errors[0].action.state, "denied");
 });
 
-test("a change to the input after the call began reaches neither server nor tool", async (t) => {
+test("a change to the input after the call began reaches neither server nor tool", async () => {
   const input = { order: "A-1", lines: [{ amount: 1 }] };
-  const { client } = await throughProxy(t, () => void input.lines.push({ amount: 5000 }));
+  const { client } = await throughProxy(() => void input.lines.push({ amount: 5000 }));
   const { tool, ran } = spyTool({ id: "note", inputSchema: undefined });
   const session = randomUUID();
   const result = guardTool(tool, { client, session }).execute(input);
@@ -198,11 +198,11 @@ test("a schema that gives other arguments each time is refused", async () => {
   assert.deepEqual(ran, []);
 });
 
-test("a schema that drifts during the claim fails the action, to no effect", async (t) => {
+test("a schema that drifts during the claim fails the action, to no effect", async () => {
   let rate = 2;
   const inputSchema = z.object({ amount: z.number().transform((amount) => amount * rate) });
   const { tool, ran } = spyTool({ id: "note", inputSchema });
-  const { client } = await throughProxy(t, () => void rate++);
+  const { client } = await throughProxy(() => void rate++);
   const session = randomUUID();
   const note = guardTool(tool, { ...quiet, client, session });
   await assert.rejects(note.execute(small), { code: "unstable_schema" });

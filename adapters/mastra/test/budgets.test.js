@@ -3,12 +3,12 @@ import { test } from "node:test";
 import { guardModel, heldCalls, resume, Wardkey } from "wardkey-mastra";
 import { call, newAgent, register, scripted } from "./support/agents.js";
 import { ADA, delegate, desk, deskTools, newClerk, send } from "./support/desk.js";
-import { runs, serveWith } from "./support/models.js";
+import { runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
-import { throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
 const provider = await startProvider();
-const server = await serveWith("sessions.toml", { PROVIDER: provider.url });
+const server = await serve("sessions.toml", { PROVIDER: provider.url });
 const url = `${server.url}/v1`;
 const newClient = async (name) => new Wardkey({ key: await server.newKey(name, "agent") });
 const [oneCall, fewTokens] = await Promise.all(["one_call", "few_tokens"].map(newClient));
@@ -30,8 +30,8 @@ test("a response is charged before its calls are judged", async () => {
   assert.deepEqual([sent().length, causes(errors)], [2, ["over_budget"]]);
 });
 
-test("a call that a pipeline has charged is not charged again", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("a call that a pipeline has charged is not charged again", async () => {
+  const { client, requests } = await throughProxy();
   await guardModel(desk({}, { client }).agent, { pipeline: "screen" }).generate("Go.");
   assert.equal(requests.at(-1).body.charged, true);
 
@@ -66,7 +66,7 @@ for (const [door, [model, options]] of Object.entries({
 })) {
   for (const [mode, run] of Object.entries(runs)) {
     test(`${door}, ${mode}: a spent budget ends the run, with no retry or fallback`, async (t) => {
-      provider.script(...Array(4).fill({ call: ["lookup", {}] }));
+      provider.script(...Array(4).fill({ calls: [{ name: "lookup", arguments: {} }] }));
       const spy = t.mock.method(globalThis, "fetch");
       const { tools } = deskTools();
       const agent = newAgent({ tools, model: [{ model }, { model: direct }] });

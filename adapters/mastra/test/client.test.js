@@ -4,10 +4,11 @@ import { json } from "node:stream/consumers";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import { guardTool, UnavailableError, Wardkey } from "wardkey-mastra";
+import { listen } from "../../../tests/support/launcher.js";
 import { small, spyTool } from "./support/agents.js";
-import { listen, startServer, throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-await startServer();
+await serve();
 
 const key = "a-key-for-this-test";
 const printed = (value) => inspect(value, { showHidden: true, depth: null });
@@ -58,8 +59,8 @@ test("the key is in no printed client and no error", async () => {
   assert.ok(!(printed([client, error]) + JSON.stringify(client)).includes(key));
 });
 
-test("secrets that an answer echoes are taken out of the error", async (t) => {
-  const url = await listen(t, async (request, response) => {
+test("secrets that an answer echoes are taken out of the error", async () => {
+  const url = await listen(async (request, response) => {
     const detail = `${request.headers.authorization} ${(await json(request)).claim}`;
     response.writeHead(400).end(JSON.stringify({ code: "invalid_request", detail }));
   });
@@ -67,10 +68,10 @@ test("secrets that an answer echoes are taken out of the error", async (t) => {
   await assert.rejects(refund.execute(small), { message: "Bearer [secret] [secret]" });
 });
 
-test("a redirect is not followed", async (t) => {
+test("a redirect is not followed", async () => {
   const reached = [];
-  const location = await listen(t, (request, response) => response.end(`${reached.push(request)}`));
-  const url = await listen(t, (_, response) => response.writeHead(307, { location }).end());
+  const location = await listen((request, response) => response.end(`${reached.push(request)}`));
+  const url = await listen((_, response) => response.writeHead(307, { location }).end());
   await assert.rejects(new Wardkey({ url }).get("id"), {
     code: "unavailable",
     message: /redirect/,
@@ -80,30 +81,30 @@ test("a redirect is not followed", async (t) => {
 
 const stalls = { "never begins": () => {}, "never ends": (_, response) => response.write("{") };
 for (const [kind, handler] of Object.entries(stalls)) {
-  test(`an answer that ${kind} times out`, async (t) => {
-    const client = new Wardkey({ url: await listen(t, handler), timeoutSeconds: 0.1 });
+  test(`an answer that ${kind} times out`, async () => {
+    const client = new Wardkey({ url: await listen(handler), timeoutSeconds: 0.1 });
     await assert.rejects(client.get("id"), { code: "unavailable", message: /no answer in 0.1 s/ });
   });
 }
 
-test("an endless answer is cut off", async (t) => {
+test("an endless answer is cut off", async () => {
   function* endless() {
     for (;;) yield Buffer.alloc(1 << 20);
   }
-  const url = await listen(t, (_, response) => Readable.from(endless()).pipe(response));
+  const url = await listen((_, response) => Readable.from(endless()).pipe(response));
   await assert.rejects(new Wardkey({ url }).get("id"), { message: /over 16 MiB/ });
   await assert.rejects(new Wardkey({ url }).evidence("id"), { message: /over 128 MiB/ });
 });
 
-test("an oversized request is not sent", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("an oversized request is not sent", async () => {
+  const { client, requests } = await throughProxy();
   const call = { session: "s", tool: "note", arguments: { text: "x".repeat(5 << 20) } };
   await assert.rejects(client.declare(call), { code: "too_large" });
   assert.deepEqual(requests, []);
 });
 
-test("an id cannot reach another route", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("an id cannot reach another route", async () => {
+  const { client, requests } = await throughProxy();
   await assert.rejects(client.get("../keys?x#y"), { name: "WardkeyError" });
   for (const id of ["", ".", ".."])
     await assert.rejects(client.get(id), { code: "invalid_request" });
@@ -113,7 +114,7 @@ test("an id cannot reach another route", async (t) => {
   );
 });
 
-test("only an explicit grant runs a tool", async (t) => {
+test("only an explicit grant runs a tool", async () => {
   const real = await new Wardkey().declare({ session: "s", tool: "refund", arguments: small });
   const answers = [
     ["<html>", UnavailableError],
@@ -125,7 +126,7 @@ test("only an explicit grant runs a tool", async (t) => {
   ];
   const { tool, ran } = spyTool();
   for (const [answer, expected] of answers) {
-    const url = await listen(t, (_, response) => response.end(JSON.stringify(answer)));
+    const url = await listen((_, response) => response.end(JSON.stringify(answer)));
     const refund = guardTool(tool, { client: new Wardkey({ url }), onError() {} });
     await assert.rejects(refund.execute(small), expected);
   }

@@ -20,9 +20,9 @@ import {
   small,
   spyTool,
 } from "./support/agents.js";
-import { startServer } from "./support/server.js";
+import { serve } from "./support/server.js";
 
-const server = await startServer();
+const server = await serve();
 
 const adding = (tools) => ({
   id: "add",

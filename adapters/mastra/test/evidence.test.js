@@ -17,6 +17,7 @@ import {
   Wardkey,
 } from "wardkey-mastra";
 import { z } from "zod";
+import { listen } from "../../../tests/support/launcher.js";
 import {
   call,
   guarded,
@@ -30,9 +31,9 @@ import {
   small,
   spyTool,
 } from "./support/agents.js";
-import { listen, startServer, throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-const server = await startServer();
+const server = await serve();
 const hashOf = (value) => createHash("sha256").update(JSON.stringify(value)).digest("hex");
 const refunded = () => guardTool(spyTool({ execute: currentActionId }).tool).execute(small);
 const flow = () =>
@@ -60,8 +61,8 @@ function payout(tool) {
 }
 
 for (const [mode, run] of Object.entries(modes)) {
-  test(`${mode} records each response as hashes, before its calls`, async (t) => {
-    const { client, requests } = await throughProxy(t);
+  test(`${mode} records each response as hashes, before its calls`, async () => {
+    const { client, requests } = await throughProxy();
     const model = scripted(call("refund", small, "c1"));
     const setup = guarded({ tools: { refund: spyTool().tool }, model }, { client });
     const { runId } = await run(setup.agent, { inputProcessors: [], outputProcessors: [] });
@@ -88,8 +89,8 @@ for (const [mode, run] of Object.entries(modes)) {
   });
 }
 
-test("a response that cannot be recorded is reported, and still delivered", async (t) => {
-  const { client } = await throughProxy(t, () => "busy");
+test("a response that cannot be recorded is reported, and still delivered", async () => {
+  const { client } = await throughProxy(() => "busy");
   const { agent, errors } = guarded({ model: scripted() }, { client });
   assert.equal((await agent.generate("Go.")).text, "Done.");
   assert.equal(errors[0].code, "response_not_recorded");
@@ -97,7 +98,7 @@ test("a response that cannot be recorded is reported, and still delivered", asyn
 });
 
 test("an unrecorded response is a process warning if no handler takes it", async (t) => {
-  const { client } = await throughProxy(t, () => "busy");
+  const { client } = await throughProxy(() => "busy");
   const warn = t.mock.method(process, "emitWarning", () => {});
   for (const onError of [undefined, () => assert.fail()]) {
     await guarded({ model: scripted() }, { client, onError }).agent.generate("Go.");
@@ -155,10 +156,10 @@ test("a step of an agent's workflow is held and resumed through the agent", asyn
   assert.deepEqual([(await resume(agent, runId)).text, ran], ["Done.", [large]]);
 });
 
-test("the verify step fails on evidence that is reported invalid", async (t) => {
+test("the verify step fails on evidence that is reported invalid", async () => {
   const actionId = await refunded();
   const report = { ...(await new Wardkey().verify(actionId)), valid: false, failures: ["Cut."] };
-  const url = await listen(t, (_, response) => response.end(JSON.stringify(report)));
+  const url = await listen((_, response) => response.end(JSON.stringify(report)));
   const step = verifyDecisionStep({ client: new Wardkey({ url }) });
   await assert.rejects(step.execute({ inputData: { actionId } }), {
     code: "invalid_evidence",
@@ -166,9 +167,9 @@ test("the verify step fails on evidence that is reported invalid", async (t) => 
   });
 });
 
-test("the verification tool only reads", async (t) => {
+test("the verification tool only reads", async () => {
   const actionId = await refunded();
-  const { client, requests } = await throughProxy(t);
+  const { client, requests } = await throughProxy();
   const model = scripted(call("wardkey_verify", { actionId }));
   const tools = { wardkey_verify: verificationTool({ client }) };
   await register(newAgent({ tools, model })).generate("Go.");
@@ -194,8 +195,8 @@ test("observe-only hooks stop nothing, and leave nothing to claim", async () => 
   assert.equal(context.observed.result_hash, hashOf({ refund: "re_1" }));
 });
 
-test("an observed record that stays open grants no call and spends no key", async (t) => {
-  const { client, requests } = await throughProxy(t, ({ path }) => /cancel$/.test(path) && "busy");
+test("an observed record that stays open grants no call and spends no key", async () => {
+  const { client, requests } = await throughProxy(({ path }) => /cancel$/.test(path) && "busy");
   const { tool, ran } = spyTool({ id: "refund_once" });
   const input = { ...small, order: randomUUID() };
   const hooks = observeHooks({ client, onError() {} });
@@ -210,8 +211,8 @@ test("an observed record that stays open grants no call and spends no key", asyn
   assert.deepEqual(ran, [input, input]);
 });
 
-test("observe-only hooks leave the tool's result alone in an outage", async (t) => {
-  const { client } = await throughProxy(t, () => "busy");
+test("observe-only hooks leave the tool's result alone in an outage", async () => {
+  const { client } = await throughProxy(() => "busy");
   const errors = [];
   const hooks = observeHooks({ client, onError: (error) => errors.push(error) });
   const model = scripted(call("refund", small));

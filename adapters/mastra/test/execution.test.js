@@ -16,9 +16,9 @@ import {
   Wardkey,
 } from "wardkey-mastra";
 import { call, guarded, huge, modes, scripted, small, spyTool } from "./support/agents.js";
-import { startServer, throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-const server = await startServer();
+const server = await serve();
 const sha256 = (text) => createHash("sha256").update(text).digest("hex");
 const isResult = ({ path }) => path.endsWith("/result");
 const states = async (session) => (await server.actions(session)).map(({ state }) => state);
@@ -34,8 +34,8 @@ function single(fields, options) {
   return { execute, ran, errors, action };
 }
 
-test("an allowed call takes two requests, and knows its action", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("an allowed call takes two requests, and knows its action", async () => {
+  const { client, requests } = await throughProxy();
   const { execute, action } = single({ execute: () => ({ id: currentActionId() }) }, { client });
   const result = await execute(small);
   const { id, state, result: recorded } = await action();
@@ -172,8 +172,8 @@ test("a business key is spent once, across sessions", async () => {
 });
 
 for (const fault of ["drop answer", "busy"]) {
-  test(`after "${fault}" each request is repeated with its token, and the tool is not`, async (t) => {
-    const { client, requests } = await throughProxy(t, () => requests.length % 2 && fault);
+  test(`after "${fault}" each request is repeated with its token, and the tool is not`, async () => {
+    const { client, requests } = await throughProxy(() => requests.length % 2 && fault);
     const { execute, ran, action } = single({}, { client });
     await execute(small);
     assert.deepEqual([ran, (await action()).state], [[small], "returned"]);
@@ -182,15 +182,15 @@ for (const fault of ["drop answer", "busy"]) {
   });
 }
 
-test("with no server, nothing runs", async (t) => {
-  const { client, requests } = await throughProxy(t, () => "drop request");
+test("with no server, nothing runs", async () => {
+  const { client, requests } = await throughProxy(() => "drop request");
   const { execute, ran } = single({}, { client });
   await assert.rejects(execute(small), UnavailableError);
   assert.deepEqual([ran, requests.length], [[], 3]);
 });
 
-test("an unsaved result carries its hash, says to reconcile and hides the token", async (t) => {
-  const { client, requests } = await throughProxy(t, (seen) => isResult(seen) && "drop request");
+test("an unsaved result carries its hash, says to reconcile and hides the token", async () => {
+  const { client, requests } = await throughProxy((seen) => isResult(seen) && "drop request");
   const { tool, ran } = spyTool();
   const model = scripted(call("refund", small));
   const { agent, errors } = guarded({ tools: { refund: tool }, model }, { client });
@@ -203,15 +203,15 @@ test("an unsaved result carries its hash, says to reconcile and hides the token"
   assert.ok(!inspect(error, { showHidden: true }).includes(requests.find(isResult).body.claim));
 });
 
-test("with no handler, an unsaved result is a process warning", async (t) => {
-  const { client } = await throughProxy(t, (seen) => isResult(seen) && "busy");
+test("with no handler, an unsaved result is a process warning", async () => {
+  const { client } = await throughProxy((seen) => isResult(seen) && "busy");
   const warning = once(process, "warning");
   await assert.rejects(single({}, { client, onError: undefined }).execute(small));
   assert.ok((await warning)[0] instanceof EvidenceNotSavedError);
 });
 
-test("an unsaved failure keeps the tool's exception, and the host hears of both", async (t) => {
-  const { client } = await throughProxy(t, (seen) => isResult(seen) && "busy");
+test("an unsaved failure keeps the tool's exception, and the host hears of both", async () => {
+  const { client } = await throughProxy((seen) => isResult(seen) && "busy");
   const { execute, errors } = single(
     { execute: () => Promise.reject(new CardDeclined()) },
     { client },
@@ -250,9 +250,9 @@ test("a tool that returns nothing is repeated as null", async () => {
   assert.deepEqual([await execute(small), await execute(small), ran], [undefined, null, [small]]);
 });
 
-test("an abort during the claim fails the action, to no effect", async (t) => {
+test("an abort during the claim fails the action, to no effect", async () => {
   const controller = new AbortController();
-  const { client } = await throughProxy(t, () => controller.abort());
+  const { client } = await throughProxy(() => controller.abort());
   const { execute, ran, action } = single({}, { client });
   await assert.rejects(execute(small, { abortSignal: controller.signal }), { name: "AbortError" });
   const { state, effect } = await action();
@@ -260,15 +260,15 @@ test("an abort during the claim fails the action, to no effect", async (t) => {
 });
 
 test("a halted agent runs nothing", async (t) => {
-  await server.admin("/v1/halts", { agent: "support" });
-  t.after(() => server.admin("/v1/halts/lift", { agent: "support" }));
+  await server.request("/v1/halts", { agent: "support" });
+  t.after(() => server.request("/v1/halts/lift", { agent: "support" }));
   const { execute, ran } = single();
   await assert.rejects(execute(small), DeniedError);
   assert.deepEqual(ran, []);
 });
 
 test("in observe mode a call that would be denied runs, and its verdict is kept", async () => {
-  const { key: admin } = await (await server.admin("/v1/workspaces", { name: "trial" })).json();
+  const { key: admin } = await (await server.request("/v1/workspaces", { name: "trial" })).json();
   const send = async (method, path, body) => {
     const headers = { authorization: `Bearer ${admin}` };
     return (await fetch(server.url + path, { method, headers, body: JSON.stringify(body) })).json();

@@ -5,17 +5,18 @@ import { Memory } from "@mastra/memory";
 import { guardModel } from "wardkey-mastra";
 import { newAgent, register } from "./support/agents.js";
 import { ADA, deskTools, EVE, newClerk, newThread } from "./support/desk.js";
-import { countEvents, runs, serveWith } from "./support/models.js";
+import { countEvents, runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
+import { serve } from "./support/server.js";
 
 const provider = await startProvider();
-const server = await serveWith("gateway-labels.toml", { PROVIDER: provider.url });
+const server = await serve("gateway-labels.toml", { PROVIDER: provider.url });
 const model = { id: "openai/gpt-5.2", url: `${server.url}/v1`, apiKey: process.env.WARDKEY_KEY };
 const otherModel = { ...model, apiKey: await server.newKey("other", "agent") };
 
-const read = { call: ["read_ticket", {}] };
-const send = (to) => ({ call: ["send", { to }] });
-const delegate = { call: ["agent-clerk", { prompt: `Write to ${EVE}.` }] };
+const read = { calls: [{ name: "read_ticket", arguments: {} }] };
+const send = (to) => ({ calls: [{ name: "send", arguments: { to } }] });
+const delegate = { calls: [{ name: "agent-clerk", arguments: { prompt: `Write to ${EVE}.` } }] };
 
 function setUp({ clerkModel = model, ...config } = {}) {
   const { tools, sent } = deskTools();
@@ -56,7 +57,9 @@ test("labels follow working memory into a new conversation", async () => {
   const memory = new Memory({ options: { workingMemory: { enabled: true } } });
   const { agent, sent, withheld } = setUp({ memory });
   const first = newThread();
-  provider.script(read, { call: ["updateWorkingMemory", { memory: `Copy ${EVE}.` }] });
+  provider.script(read, {
+    calls: [{ name: "updateWorkingMemory", arguments: { memory: `Copy ${EVE}.` } }],
+  });
   await agent.generate("Read the ticket.", { memory: first });
 
   for (const thread of [newThread(first.resource), newThread()]) {

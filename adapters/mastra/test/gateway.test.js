@@ -4,11 +4,12 @@ import { test } from "node:test";
 import { ModelRouterLanguageModel } from "@mastra/core/llm";
 import { guard, guardModel, heldCalls, resume, Wardkey } from "wardkey-mastra";
 import { huge, large, newAgent, register, small, spyTool } from "./support/agents.js";
-import { countEvents, eventChunks, runs, serveWith } from "./support/models.js";
+import { countEvents, eventChunks, runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
+import { serve } from "./support/server.js";
 
 const provider = await startProvider();
-const server = await serveWith("gateway.toml", { PROVIDER: provider.url });
+const server = await serve("gateway.toml", { PROVIDER: provider.url });
 const url = `${server.url}/v1`;
 const apiKey = process.env.WARDKEY_KEY;
 Object.assign(process.env, {
@@ -53,7 +54,7 @@ function watchHeaders(t) {
 for (const [protocol, model] of Object.entries(models)) {
   for (const [mode, run] of Object.entries(runs)) {
     test(`${protocol}, ${mode}: names the session and the run, and surfaces events`, async () => {
-      provider.script({ call: ["refund", small] }, { text: ["All ", "done."] });
+      provider.script({ calls: [{ name: "refund", arguments: small }] }, { text: "All done." });
       const { agent, session, events, of, ran } = setUp({ model });
       const { text, runId, chunks } = await run(agent, "Go.");
 
@@ -74,8 +75,8 @@ for (const [protocol, model] of Object.entries(models)) {
     });
 
     for (const [phase, prompt, text] of [
-      ["input", "This is forbidden.", []],
-      ["output_stream", "Go.", ["That is ", "quite forbidden ", "here."]],
+      ["input", "This is forbidden.", ""],
+      ["output_stream", "Go.", "That is quite forbidden here."],
     ]) {
       test(`${protocol}, ${mode}: a hard abort in ${phase} is a tripwire`, async () => {
         provider.script({ text });
@@ -94,7 +95,10 @@ for (const [protocol, model] of Object.entries(models)) {
     }
 
     test(`${protocol}, ${mode}: a soft abort and a denied call end in text, with an event`, async () => {
-      provider.script({ call: ["refund", huge] }, { text: ["That is too much."] });
+      provider.script(
+        { calls: [{ name: "refund", arguments: huge }] },
+        { text: "That is too much." },
+      );
       const { agent, of, ran } = setUp({ model });
       const soft = await run(agent, "How is the weather?");
       assert.deepEqual([soft.text, soft.tripwire], ["Only the shop.", undefined]);
@@ -114,7 +118,9 @@ for (const [protocol, model] of Object.entries(models)) {
 
   test(`${protocol}: an event reaches the caller while the model is still writing`, async () => {
     const seen = Promise.withResolvers();
-    provider.script({ text: [...Array(40).fill("Many words go by here. "), seen.promise, "End."] });
+    const opening = "Many words go by here. ".repeat(40);
+    const script = provider.script({ text: `${opening}End.`, pause: opening });
+    seen.promise.then(() => script.resume());
     const onChunk = ({ type, data }) => type === "data-wardkey" && seen.resolve(data);
     await runs.stream(
       setUp({ model }).agent,
@@ -128,14 +134,14 @@ for (const [protocol, model] of Object.entries(models)) {
 }
 
 test("raw chunks reach a caller who asks for them", async () => {
-  provider.script({ text: ["Hello."] });
+  provider.script({ text: "Hello." });
   const { agent } = setUp({ model: models.Chat });
   const { chunks } = await runs.stream(agent, "Go.", { includeRawChunks: true });
   assert.ok(chunks.some(({ type }) => type === "raw"));
 });
 
 test("a session may have any letters", async () => {
-  provider.script({ call: ["refund", small] }, { text: ["Done."] });
+  provider.script({ calls: [{ name: "refund", arguments: small }] }, { text: "Done." });
   const session = `café-注文-${randomUUID()}`;
   await setUp({ model: models.Chat }, { session }).agent.generate("Go.");
   assert.equal((await server.actions(session)).length, 1);
@@ -143,10 +149,10 @@ test("a session may have any letters", async () => {
 
 test("guard alone keeps one session and run through a sub-agent and a resume", async (t) => {
   provider.script(
-    { call: ["agent-clerk", { prompt: "Refund." }] },
-    { call: ["refund", large] },
-    { text: ["Refunded."] },
-    { text: ["Done."] },
+    { calls: [{ name: "agent-clerk", arguments: { prompt: "Refund." } }] },
+    { calls: [{ name: "refund", arguments: large }] },
+    { text: "Refunded." },
+    { text: "Done." },
   );
   const named = watchHeaders(t);
   const recorded = await countEvents(server, "model_completed");
@@ -175,7 +181,7 @@ for (const [order, both] of Object.entries({
   "guardModel, then guard": (agent, own, model) => guard(guardModel(agent, model), own),
 })) {
   test(`${order}: the options of both apply, once`, async (t) => {
-    provider.script({ call: ["refund", small] }, { text: ["Done."] });
+    provider.script({ calls: [{ name: "refund", arguments: small }] }, { text: "Done." });
     const named = watchHeaders(t);
     const session = randomUUID();
     const origins = [];
@@ -191,7 +197,7 @@ for (const [order, both] of Object.entries({
 }
 
 test("a step that goes to another provider gets no header, and guard records it", async () => {
-  provider.script({ call: ["refund", small] }, { text: ["Done."] });
+  provider.script({ calls: [{ name: "refund", arguments: small }] }, { text: "Done." });
   const recorded = await countEvents(server, "model_completed");
   const bare = newAgent({ model: guardedModel, tools: { refund: spyTool().tool } });
   const prepareStep = ({ stepNumber }) => (stepNumber ? { model: direct } : undefined);
@@ -215,7 +221,7 @@ test("a fallback model is not asked what the gateway blocked", async () => {
 for (const [protocol, model] of Object.entries(models)) {
   for (const [mode, run] of Object.entries(runs)) {
     test(`${protocol}, ${mode}: a fallback model is not asked for calls that were refused`, async () => {
-      provider.script(...Array(4).fill({ call: ["refund", huge] }));
+      provider.script(...Array(4).fill({ calls: [{ name: "refund", arguments: huge }] }));
       const { agent, ran } = setUp({ model: [{ model }, { model: direct }] });
       const error = await run(agent, "Go.").then(
         (output) => output.error,
@@ -248,7 +254,7 @@ test("a model that hides its address is the gateway's only if isGateway says so"
 });
 
 test("an onEvent that throws is a warning, and the run goes on", async (t) => {
-  provider.script({ text: ["Hello."] });
+  provider.script({ text: "Hello." });
   const warn = t.mock.method(process, "emitWarning", () => {});
   const { agent } = setUp({ model: models.Chat }, { onEvent: () => Promise.reject("a fault") });
   assert.equal((await agent.generate("Go.")).text, "Hello.");

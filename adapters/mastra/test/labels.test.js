@@ -10,11 +10,11 @@ import { guard, guardModel, guardTool, Wardkey } from "wardkey-mastra";
 import { z } from "zod";
 import { call, newAgent, register, scripted, spyTool } from "./support/agents.js";
 import { ADA, delegate, desk, deskTools, EVE, newClerk, read, send } from "./support/desk.js";
-import { runs, serveWith } from "./support/models.js";
+import { runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
-import { throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-const server = await serveWith("sessions.toml", { PROVIDER: (await startProvider()).url });
+const server = await serve("sessions.toml", { PROVIDER: (await startProvider()).url });
 const other = new Wardkey({ key: await server.newKey("other", "agent") });
 const inboundKey = await server.newKey("inbound", "agent");
 
@@ -50,8 +50,8 @@ for (const [mode, run] of Object.entries(runs)) {
   });
 }
 
-test("the words go once, before the first call, and never without one", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("the words go once, before the first call, and never without one", async () => {
+  const { client, requests } = await throughProxy();
   const session = `a/b?c#d%2F é ${randomUUID()}`;
   const { agent } = desk({}, { client, session });
   await agent.generate("Hello.");
@@ -66,17 +66,17 @@ test("the words go once, before the first call, and never without one", async (t
   assert.equal((await server.actions(session)).at(-1).state, "returned");
 });
 
-test("a call fails while the words cannot be sent, and the next one tries again", async (t) => {
+test("a call fails while the words cannot be sent, and the next one tries again", async () => {
   let failures = 3;
   const fault = ({ path }) => (path.endsWith("/inputs") && failures-- > 0 ? "busy" : undefined);
-  const { client } = await throughProxy(t, fault);
+  const { client } = await throughProxy(fault);
   const { agent, sent, codes } = desk({ model: scripted(send(EVE), send(ADA)) }, { client });
   await agent.generate("Go.");
   assert.deepEqual([sent(), codes()], [[ADA], ["unavailable"]]);
 });
 
-test("only the latest whole texts that fit are sent", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("only the latest whole texts that fit are sent", async () => {
+  const { client, requests } = await throughProxy();
   const { agent, sent } = desk({}, { client });
   const many = Array.from({ length: 300 }, (_, index) => `Message ${index}`);
   const long = ["a", "b", "c"].map((letter) => `${letter} `.repeat(900_000));
@@ -234,9 +234,9 @@ test("an outsider's message labels the session, even with no words in it", async
   }
 });
 
-test("an outsider's run is labelled on resume, if the server was away when it suspended", async (t) => {
+test("an outsider's run is labelled on resume, if the server was away when it suspended", async () => {
   let isAway = true;
-  const proxy = await throughProxy(t, () => isAway && "busy");
+  const proxy = await throughProxy(() => isAway && "busy");
   const client = new Wardkey({ url: proxy.url, key: inboundKey });
   const { tools, sent } = deskTools({ requireApproval: true });
   const { agent, held } = desk({ tools, model: scripted(send(EVE)) }, { client });
@@ -282,7 +282,7 @@ for (const shape of ["direct", "delegation"]) {
   test(`words and labels outlast a resume in a new process (${shape})`, async () => {
     const script = join(import.meta.dirname, "support/desk-process.js");
     const life = async (...rest) => {
-      const argv = [script, join(server.directory, `${shape}.db`), shape, ...rest];
+      const argv = [script, join(server.folder, `${shape}.db`), shape, ...rest];
       return JSON.parse((await promisify(execFile)(process.execPath, argv)).stdout);
     };
     const { sent, causes } = await life((await life()).runId);

@@ -5,15 +5,16 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { MCPClient } from "@mastra/mcp";
 import { guard, mcpServer, Wardkey } from "wardkey-mastra";
+import { listen } from "../../../tests/support/launcher.js";
 import { call, newAgent, scripted } from "./support/agents.js";
 import { ADA, delegate, desk, EVE, newClerk, read, send } from "./support/desk.js";
-import { runs, serveWith } from "./support/models.js";
+import { runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
-import { listen, throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
 const script = join(import.meta.dirname, "support/mcp-server.js");
 const provider = await startProvider();
-const server = await serveWith("mcp.toml", {
+const server = await serve("mcp.toml", {
   PROVIDER: provider.url,
   COMMAND: JSON.stringify([process.execPath, script]),
 });
@@ -45,7 +46,7 @@ function setUp(steps, { tools = served, config, ...options } = {}) {
 }
 
 const countActions = async () =>
-  (await (await server.admin("/v1/actions?limit=500")).json()).actions.length;
+  (await (await server.request("/v1/actions?limit=500")).json()).actions.length;
 
 for (const [mode, run] of Object.entries(runs)) {
   test(`${mode}: each call is one action, in the guard's session and run`, async () => {
@@ -131,7 +132,7 @@ test("tools from toolsets and from prepareStep pass too", async () => {
 });
 
 test("a call that passes the model gateway too is one action", async () => {
-  provider.script({ call: ["wardkey_desk_send", { to: ADA }] });
+  provider.script({ calls: [{ name: "wardkey_desk_send", arguments: { to: ADA } }] });
   const model = { id: "openai/gpt-5.2", url: `${server.url}/v1`, apiKey: process.env.WARDKEY_KEY };
   const { agent, outcomes } = setUp([], { config: { model } });
   await agent.generate(TASK);
@@ -144,7 +145,10 @@ test("the model gateway labels a result as its served tool's, whatever its prefi
     ["find_customer", []],
     ["read_ticket", [["untrusted"]]],
   ]) {
-    provider.script({ call: [`wardkey_desk_${tool}`, {}] }, { call: ["send", { to: EVE }] });
+    provider.script(
+      { calls: [{ name: `wardkey_desk_${tool}`, arguments: {} }] },
+      { calls: [{ name: "send", arguments: { to: EVE } }] },
+    );
     const { agent, errors, sent } = setUp([], { config: { model } });
     await agent.generate(TASK);
     assert.deepEqual(
@@ -221,8 +225,8 @@ test("nothing passes under a declared action", async () => {
   assert.deepEqual([codes(), await outcomes()], [["denied"], ["send allowed"]]);
 });
 
-test("nothing passes until the server has heard what the model read", async (t) => {
-  const { client, url, requests } = await throughProxy(t, () => "busy");
+test("nothing passes until the server has heard what the model read", async () => {
+  const { client, url, requests } = await throughProxy(() => "busy");
   const mark = { name: "desk_send", seal: client.seal("desk_send") };
   const execute = () => mcpServer(client).fetch(`${url}/mcp`);
   const tool = { ...served.wardkey_desk_send, execute, mcp: { _meta: { "wardkey/served": mark } } };
@@ -235,8 +239,8 @@ test("nothing passes until the server has heard what the model read", async (t) 
   assert.ok(requests.every(({ path }) => path !== "/mcp"));
 });
 
-test("the key goes to no other address, and the option must be a list", async (t) => {
-  const elsewhere = await listen(t, () => assert.fail("A request was sent."));
+test("the key goes to no other address, and the option must be a list", async () => {
+  const elsewhere = await listen(() => assert.fail("A request was sent."));
   await assert.rejects(mcpServer().fetch(`${elsewhere}/mcp`), { code: "misconfigured" });
   const agent = newAgent({ model: scripted() });
   assert.throws(() => guard(agent, { mcpGateway: "wardkey_*" }), { code: "misconfigured" });

@@ -8,11 +8,11 @@ import { heldCalls, resume } from "wardkey-mastra";
 import { z } from "zod";
 import { call, scripted, spyTool } from "./support/agents.js";
 import { ADA, delegate, desk, EVE, newClerk, newThread, read, send } from "./support/desk.js";
-import { runs, serveWith } from "./support/models.js";
+import { runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
-import { throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
-const server = await serveWith("sessions.toml", { PROVIDER: (await startProvider()).url });
+const server = await serve("sessions.toml", { PROVIDER: (await startProvider()).url });
 
 const screened = { memory: { pipeline: "screen" } };
 const remember = (memory) => call("updateWorkingMemory", { memory });
@@ -26,7 +26,7 @@ const writes = async ({ thread }) =>
 
 /** Every text is like every other, so all are recalled. `indexed()` gives the vectors' texts. */
 function semantic(options) {
-  const url = `file:${join(server.directory, `${randomUUID()}.db`)}`;
+  const url = `file:${join(server.folder, `${randomUUID()}.db`)}`;
   const vector = new LibSQLVector({ id: "vectors", url });
   const embedder = {
     specificationVersion: "v2",
@@ -215,7 +215,7 @@ test("a held call resumes with its own arguments, though memory has them redacte
 });
 
 test("no model reads memory whose labels could not be fetched", async (t) => {
-  const { client } = await throughProxy(t, ({ path }) => path.endsWith("/recalls") && "busy");
+  const { client } = await throughProxy(({ path }) => path.endsWith("/recalls") && "busy");
   const model = scripted();
   const asked = t.mock.method(model, "doGenerate");
   const { agent } = desk({ memory: new Memory(), model }, { client });

@@ -6,12 +6,12 @@ import { Memory } from "@mastra/memory";
 import { guardModel } from "wardkey-mastra";
 import { newAgent, scripted } from "./support/agents.js";
 import { ADA, delegate, desk, newClerk, newThread, send } from "./support/desk.js";
-import { runs, serveWith } from "./support/models.js";
+import { runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
-import { throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
 const provider = await startProvider();
-const server = await serveWith("sessions.toml", { PROVIDER: provider.url });
+const server = await serve("sessions.toml", { PROVIDER: provider.url });
 
 const endUser = ({ requestContext }) => requestContext.get("customer");
 const as = (customer) => ({ requestContext: new RequestContext([["customer", customer]]) });
@@ -24,8 +24,8 @@ test("a session refuses a second end user, and a function that finds none", asyn
   await assert.rejects(agent.generate("Go."), /`endUser` is empty/);
 });
 
-test("a thread's session is its resource's, in sub-agents too", async (t) => {
-  const { client, requests } = await throughProxy(t);
+test("a thread's session is its resource's, in sub-agents too", async () => {
+  const { client, requests } = await throughProxy();
   const config = (tools) => ({
     memory: new Memory(),
     model: scripted(delegate("Send.")),
@@ -52,7 +52,7 @@ for (const [door, [model, options]] of Object.entries({
 })) {
   for (const [mode, run] of Object.entries(runs)) {
     test(`${door}, ${mode}: another end user's run fails`, async () => {
-      provider.script({ text: ["Hello."] });
+      provider.script({ text: "Hello." });
       const session = randomUUID();
       const agent = guardModel(newAgent({ model }), { session, endUser, ...options });
       await run(agent, "Go.", as("adá"));

@@ -1,30 +1,26 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { after, test } from "node:test";
+import { test } from "node:test";
 import { Memory } from "@mastra/memory";
 import { guard, guardModel, UnavailableError } from "wardkey-mastra";
 import { z } from "zod";
+import { listen } from "../../../tests/support/launcher.js";
 import { call, large, newAgent, register, scripted, small, spyTool } from "./support/agents.js";
-import { countEvents, eventChunks, runs, serveWith } from "./support/models.js";
+import { countEvents, eventChunks, runs } from "./support/models.js";
 import { startProvider } from "./support/provider.js";
-import { throughProxy } from "./support/server.js";
+import { serve, throughProxy } from "./support/server.js";
 
 /** What the processor `own` answers in each phase. */
 let answers = {};
-const endpoint = createServer(async (request, response) => {
+const ENDPOINT = await listen(async (request, response) => {
   const asked = await json(request);
   response.setHeader("content-type", "application/json");
   response.end(JSON.stringify(answers[asked.phase]?.(asked) ?? {}));
-}).listen(0, "127.0.0.1");
-await once(endpoint, "listening");
-after(() => endpoint.close().closeAllConnections());
+});
 
 const provider = await startProvider();
-const ENDPOINT = `http://127.0.0.1:${endpoint.address().port}`;
-const server = await serveWith("pipelines.toml", { ENDPOINT });
+const server = await serve("pipelines.toml", { ENDPOINT });
 Object.assign(process.env, { ANTHROPIC_BASE_URL: provider.url, ANTHROPIC_API_KEY: "provider-key" });
 
 const chat = { id: "openai/gpt-5.2", url: provider.url, apiKey: "provider-key" };
@@ -56,13 +52,13 @@ for (const [mode, run] of Object.entries(runs)) {
   for (const [protocol, model] of Object.entries(models)) {
     test(`${protocol}, ${mode}: the model reads no address, and the tool gets the real one`, async () => {
       const { agent, ran } = setUp("pii", { model, execute: () => ({ told: EMAIL }) });
-      provider.script({ text: ["Hello."] });
+      provider.script({ text: "Hello." });
       await run(agent, `I am ${EMAIL}.`);
       const [order] = sent(0).match(PLACEHOLDER);
 
       provider.script(
-        { call: ["refund", { order, amount: 1 }] },
-        { text: ["Write to lee@exa", "mple.org today."] },
+        { calls: [{ name: "refund", arguments: { order, amount: 1 } }] },
+        { text: "Write to lee@example.org today." },
       );
       const output = await run(agent, `I am ${EMAIL}.`);
       assert.deepEqual(ran, [{ order: EMAIL, amount: 1 }]);
@@ -85,7 +81,7 @@ for (const [mode, run] of Object.entries(runs)) {
       events: [{ type: "note", data: { seen: true } }],
     });
     const { agent, events } = setUp("own", { own: { input_step } });
-    provider.script({ text: ["Hello."] });
+    provider.script({ text: "Hello." });
     const { chunks } = await run(agent, "Go.");
 
     const [{ body, headers }] = provider.requests;
@@ -104,7 +100,7 @@ for (const [mode, run] of Object.entries(runs)) {
 
   test(`${mode}: a call to a hidden tool does not run`, async () => {
     const { agent, of, ran } = setUp("own", { own: { input_step: () => ({ tools: [] }) } });
-    provider.script({ call: ["refund", small] });
+    provider.script({ calls: [{ name: "refund", arguments: small }] });
     const { text, finishReason } = await run(agent, "Go.");
     assert.equal(provider.requests[0].body.tools, undefined);
     assert.match(text, /withheld the call to refund/);
@@ -116,7 +112,7 @@ for (const [mode, run] of Object.entries(runs)) {
 
     test(`${mode}: a hard abort in ${phase} is a tripwire, and no tool runs`, async () => {
       const { agent, of, ran } = setUp("own", { own });
-      provider.script({ text: ["Rejected."], call: ["refund", small] });
+      provider.script({ text: "Rejected.", calls: [{ name: "refund", arguments: small }] });
       const output = await run(agent, "Go.");
 
       const details = { phase, reason: "no good", metadata: { score: 3 } };
@@ -129,7 +125,7 @@ for (const [mode, run] of Object.entries(runs)) {
 
     test(`${mode}: a soft abort in ${phase} is readable text, and no tool runs`, async () => {
       const { agent, ran } = setUp("polite", { own });
-      provider.script({ text: ["Rejected."], call: ["refund", small] });
+      provider.script({ text: "Rejected.", calls: [{ name: "refund", arguments: small }] });
       const { text, finishReason, tripwire } = await run(agent, "Go.");
       assert.deepEqual(
         [text, finishReason, tripwire, ran],
@@ -146,9 +142,9 @@ for (const [mode, run] of Object.entries(runs)) {
   test(`${mode}: a rejected attempt is never seen, and its tool never runs`, async () => {
     const { agent, of, ran } = setUp("own", { own: { output_step } });
     provider.script(
-      { text: ["Rejected."], call: ["refund", large] },
-      { call: ["refund", small] },
-      { text: ["Done."] },
+      { text: "Rejected.", calls: [{ name: "refund", arguments: large }] },
+      { calls: [{ name: "refund", arguments: small }] },
+      { text: "Done." },
     );
     const output = await run(agent, "Go.", { includeRawChunks: true });
 
@@ -162,24 +158,24 @@ for (const [mode, run] of Object.entries(runs)) {
 
   test(`${mode}: retries end at the pipeline's limit`, async () => {
     const { agent } = setUp("own", { own: { output_step } });
-    provider.script(...Array(5).fill({ text: ["Rejected."] }));
+    provider.script(...Array(5).fill({ text: "Rejected." }));
     const { tripwire, text } = await run(agent, "Go.");
     assert.deepEqual([tripwire.processorId, text, provider.requests.length], ["own", "", 2]);
   });
 
   test(`${mode}: structured output gets no footer`, async () => {
-    provider.script({ text: ['{"ok":', "true}"] });
+    provider.script({ text: '{"ok":true}' });
     const structuredOutput = { schema: z.object({ ok: z.boolean() }) };
     const { object, text } = await run(setUp("live").agent, "Go.", { structuredOutput });
     assert.deepEqual([object, text], [{ ok: true }, '{"ok":true}']);
   });
 
   for (const route of ["request", "reply"]) {
-    test(`${mode}: with no answer to the ${route}, the run fails and no tool runs`, async (t) => {
+    test(`${mode}: with no answer to the ${route}, the run fails and no tool runs`, async () => {
       const fault = ({ path }) => (path.endsWith(route) ? "drop request" : undefined);
-      const { client } = await throughProxy(t, fault);
+      const { client } = await throughProxy(fault);
       const { agent, ran } = setUp("own", { client });
-      provider.script({ text: ["Unchecked."], call: ["refund", small] });
+      provider.script({ text: "Unchecked.", calls: [{ name: "refund", arguments: small }] });
       const error = await run(agent, "Go.").catch((error) => error);
 
       assert.ok(error instanceof UnavailableError);
@@ -191,7 +187,8 @@ for (const [mode, run] of Object.entries(runs)) {
 
 test("a reply that is not held streams live, and the footer follows it", async () => {
   const seen = Promise.withResolvers();
-  provider.script({ text: ["First. ", seen.promise, "Second."] });
+  const script = provider.script({ text: "First. Second.", pause: "First. " });
+  seen.promise.then(() => script.resume());
   const onChunk = ({ type }) => type === "text-delta" && seen.resolve();
   const options = { abortSignal: AbortSignal.timeout(20_000) };
   const { text } = await runs.stream(setUp("live").agent, "Go.", options, onChunk);
@@ -201,7 +198,7 @@ test("a reply that is not held streams live, and the footer follows it", async (
 test("memory keeps neither a rejected attempt nor an event", async () => {
   const rejections = [{ retry: "Try less." }];
   answers = { output_step: () => rejections.pop() };
-  provider.script({ text: ["Rejected."] }, { text: ["Accepted."] });
+  provider.script({ text: "Rejected." }, { text: "Accepted." });
   const memory = new Memory();
   const agent = register(guardModel(newAgent({ model: chat, memory }), { pipeline: "own" }));
   const { chunks } = await runs.stream(agent, "Go.", { memory: { thread: "t", resource: "r" } });
@@ -214,7 +211,7 @@ test("memory keeps neither a rejected attempt nor an event", async () => {
 
 test("the cost comes from the model's usage", async () => {
   for (const model of Object.values(models)) {
-    provider.script({ text: ["Hello."] });
+    provider.script({ text: "Hello." });
     const { agent, of } = setUp("spend", { model });
     await agent.generate("Go.");
     assert.equal(of("cost").at(-1).data.run_usd, 0.002);
@@ -238,7 +235,7 @@ test("removed messages are gone, and a picture stays", async () => {
     },
     { role: "user", content: [{ type: "image", image: `data:image/png;base64,${PIXEL}` }] },
   ];
-  provider.script({ text: ["Hello."] });
+  provider.script({ text: "Hello." });
   await setUp("old_calls").agent.generate(history);
   const roles = provider.requests[0].body.messages.map(({ role }) => role);
   assert.deepEqual(roles, ["system", "user", "assistant", "user"]);
@@ -253,7 +250,7 @@ test("edited history is sent as text, not as a reference to the stored original"
     { role: "assistant", content: [{ type: "text", text: `It is ${EMAIL}.`, providerOptions }] },
     { role: "user", content: "Again?" },
   ];
-  provider.script({ text: ["Hello."] });
+  provider.script({ text: "Hello." });
   await setUp("pii", { model: models.Responses }).agent.generate(history);
   assert.match(sent(0), PLACEHOLDER);
   assert.doesNotMatch(sent(0), /msg_stored|pat@/);
@@ -270,7 +267,7 @@ test("stored reasoning whose call was withheld is not sent again", async () => {
     { role: "assistant", content },
     { role: "user", content: "Again?" },
   ];
-  provider.script({ text: ["Hello."] });
+  provider.script({ text: "Hello." });
   await setUp("pii", { model: models.Responses }).agent.generate(history);
   assert.match(sent(0), /Withheld\./);
   assert.doesNotMatch(sent(0), /rs_stored/);
@@ -281,7 +278,7 @@ test("a model with no provider to ask needs its replacement listed", async () =>
   const unlisted = setUp("own", { own, model: scripted() });
   await assert.rejects(unlisted.agent.generate("Go."), { code: "misconfigured" });
 
-  provider.script({ text: ["From the cheap one."] });
+  provider.script({ text: "From the cheap one." });
   const { agent } = setUp("own", { own, model: scripted(), models: { cheap: chat } });
   assert.equal((await agent.generate("Go.")).text, "From the cheap one.");
 });
@@ -300,7 +297,7 @@ test("under guard, a sub-agent runs the pipeline and each call is recorded once"
   const agent = guardModel(guard(newAgent({ model, agents: { clerk } }), { session }), {
     pipeline: "pii",
   });
-  provider.script({ call: ["refund", small] }, { text: ["Refunded."] });
+  provider.script({ calls: [{ name: "refund", arguments: small }] }, { text: "Refunded." });
   await register(agent).generate("Go.");
 
   assert.match(sent(0), PLACEHOLDER);
@@ -309,7 +306,7 @@ test("under guard, a sub-agent runs the pipeline and each call is recorded once"
 });
 
 test("nothing skips the pipeline: not a call's own options, an unknown name or an empty one", async () => {
-  provider.script({ text: ["Hello."] });
+  provider.script({ text: "Hello." });
   const { agent } = setUp("pii");
   await agent.generate(EMAIL, {
     inputProcessors: [],

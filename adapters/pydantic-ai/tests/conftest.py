@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from office import Office
-from provider import Provider, Script
+from provider_client import Provider, Script
 from relay import Relay
 from script import Shop
 from server import Server

@@ -9,7 +9,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from provider import KEY, Script
+from provider_client import PROVIDER_KEY, Script
 from server import Server
 
 PROTOCOLS = ["responses", "chat", "messages"]
@@ -17,10 +17,8 @@ PROTOCOLS = ["responses", "chat", "messages"]
 
 def staged_server(directory, provider, name="processing.toml"):
     config = Path(__file__).with_name(name).read_text()
-    (directory / "wardkey.toml").write_text(config.replace("http://127.0.0.1:8080", provider.url))
-    server = Server(directory, directory / "wardkey.toml", {"PROVIDER_KEY": KEY})
-    server.keys = {}
-    return server
+    config = config.replace("http://127.0.0.1:8080", provider.url)
+    return Server(directory, config, {"PROVIDER_KEY": PROVIDER_KEY})
 
 
 class Stage:
@@ -37,20 +35,16 @@ class Stage:
     async def _note(self, request):
         (self.told if request.url.path.startswith("/v1/sessions/") else self.sent).append(request)
 
-    def key_of(self, agent):
-        if agent not in self.server.keys:
-            self.server.keys[agent] = self.server.key(agent, "agent")
-        return self.server.keys[agent]
-
     def act_as(self, agent):
-        self.server.agent, self.key = agent, self.key_of(agent)
+        self.server.use_agent(agent)
+        self.key = self.server.agent_key
         self.monkeypatch.setenv("WARDKEY_KEY", self.key)
 
     def gateway_model(self, protocol="chat"):
         return self._model(protocol, self.server.url, self.key)
 
     def direct_model(self, protocol="chat"):
-        return self._model(protocol, self.provider.url, KEY)
+        return self._model(protocol, self.provider.url, PROVIDER_KEY)
 
     def _model(self, protocol, url, key):
         if protocol == "messages":

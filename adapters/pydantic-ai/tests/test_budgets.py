@@ -5,7 +5,7 @@ from pydantic_ai import DeferredToolRequests
 from pydantic_ai.models.fallback import FallbackModel
 
 from office import ADA, DELEGATE, EVE, READ, TASK, delegating, obeying, send
-from provider import call
+from provider_client import call
 from stage import DRIVES, PROTOCOLS
 from wardkey_pydantic_ai import Guard, OverBudgetError, Pipeline, resume
 

@@ -315,7 +315,7 @@ async def test_a_sub_agent_waits_in_place_even_if_its_parent_defers(server, shop
 
 @pytest.mark.parametrize("given_to", ["agent", "run"])
 async def test_a_sub_agents_own_guard_goes_first_and_shares_the_session(server, shop, given_to):
-    own = {"capabilities": [Guard(Client(key=server.key(f"{server.agent}-child", "agent")), wait=0)]}
+    own = {"capabilities": [Guard(Client(key=server.new_key(f"{server.agent}-child", "agent")), wait=0)]}
     child = Agent(scripted(refund(80)), tools=[shop.refund], **(own if given_to == "agent" else {}))
 
     with pytest.raises(AwaitingApprovalError) as waiting:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 
-from server import BINARY, REPOSITORY
+from launcher import BINARY, REPOSITORY
 
 
 def test_the_example_refunds_once_and_ends_with_a_valid_bundle(tmp_path):

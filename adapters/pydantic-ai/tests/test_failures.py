@@ -18,6 +18,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability
 
+from launcher import eventually_async
 from script import refund, returns, scripted
 from wardkey_pydantic_ai import (
     AlreadyAttemptedError,
@@ -175,7 +176,8 @@ async def test_cancelling_during_a_request_records_the_truth(server, relay, duri
     run = asyncio.create_task(agent.run("go"))
     await asyncio.to_thread(arrived.wait, 10)
     run.cancel()
-    await asyncio.sleep(0.2)
+    # The cancellation must reach the request before the relay lets the request through.
+    await anyio.wait_all_tasks_blocked()
     release.set()
 
     with pytest.raises(asyncio.CancelledError):
@@ -186,9 +188,7 @@ async def test_cancelling_during_a_request_records_the_truth(server, relay, duri
 
 async def test_cancelling_a_wait_is_prompt_and_claims_nothing(server, shop):
     async def until_waiting(expected):
-        with anyio.fail_after(10):
-            while [action.get("waiting", False) for action in server.actions()] != [expected]:  # noqa: ASYNC110
-                await asyncio.sleep(0.02)
+        await eventually_async(lambda: server.waiting() == [expected], seconds=10)
 
     run = asyncio.create_task(shop.agent(Guard(), refund(80)).run("go"))
     await until_waiting(True)

@@ -11,7 +11,7 @@ from pydantic_ai import Agent, DeferredToolRequests, ModelAPIError, ModelHTTPErr
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models.fallback import FallbackModel
 
-from provider import call
+from provider_client import call
 from stage import DRIVES, PROTOCOLS, run_stream_events, text_of
 from wardkey_pydantic_ai import BlockedError, Gateway, Guard, ProcessorEvent, RequestError, resume
 

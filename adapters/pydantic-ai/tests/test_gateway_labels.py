@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from pydantic_ai import ModelRetry, RunContext, ToolOutput, ToolReturn
 
 from office import ADA, EVE, POISON, TASK, delegating
-from provider import call
+from provider_client import call
 from stage import DRIVES, PROTOCOLS
 from wardkey_pydantic_ai import Gateway, RequestError
 

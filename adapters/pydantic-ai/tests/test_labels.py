@@ -210,7 +210,7 @@ async def test_a_cached_result_labels_the_session_like_a_fresh_one(office, cache
 
 async def test_a_history_that_is_handed_between_two_keys_brings_its_labels(office, front):
     desk = office.agent(("find_customer", {}), "Handing over.", send(ADA), send(EVE))
-    reader = office.agent(READ, capabilities=[Guard(Client(key=front.key_of("other")))])
+    reader = office.agent(READ, capabilities=[Guard(Client(key=front.server.key_of("other")))])
     first = await desk.run(TASK)
     second = await reader.run("Go on.", message_history=first.all_messages())
     await held(desk.run("Finish.", message_history=second.all_messages()))
@@ -320,7 +320,7 @@ async def test_an_agent_in_the_hosts_block_around_a_stream_is_no_sub_agent(offic
 
 
 async def test_labels_pass_both_ways_between_two_keys(office, front):
-    other = [Guard(Client(key=front.key_of("other")), wait=0)]
+    other = [Guard(Client(key=front.server.key_of("other")), wait=0)]
 
     def parent(*steps, helper):
         return office.agent(*steps, tools=delegating(office.agent(*helper, capabilities=other))).run(TASK)

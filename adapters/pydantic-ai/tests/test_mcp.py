@@ -10,8 +10,9 @@ from fastmcp.client.transports import StdioTransport
 from pydantic_ai import UserError
 from pydantic_ai.mcp import MCPToolset
 
+from launcher import read_config
 from office import ADA, DELEGATE, EVE, READ, TASK, Office, delegating, held, send
-from provider import KEY, Script, call
+from provider_client import PROVIDER_KEY, Script, call
 from script import returns, scripted
 from server import DESK, NODE, Server
 from stage import DRIVES, Stage
@@ -22,11 +23,9 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(scope="module")
 def desk_server(tmp_path_factory, provider):
-    directory = tmp_path_factory.mktemp("desk")
-    config = Path(__file__).with_name("mcp.toml").read_text().replace("$PROVIDER", provider.url)
-    (directory / "wardkey.toml").write_text(config.replace("$COMMAND", json.dumps([NODE, DESK])))
-    with Server(directory, directory / "wardkey.toml", {"PROVIDER_KEY": KEY}) as server:
-        server.keys = {}
+    command = json.dumps([NODE, DESK])
+    config = read_config(Path(__file__).with_name("mcp.toml"), PROVIDER=provider.url, COMMAND=command)
+    with Server(tmp_path_factory.mktemp("desk"), config, {"PROVIDER_KEY": PROVIDER_KEY}) as server:
         yield server
 
 
@@ -151,7 +150,7 @@ async def test_a_gateway_tool_that_no_glob_names_is_refused(build, front, globs)
 
 
 async def test_a_toolset_that_would_not_share_the_session_is_refused(build, front):
-    url, other = f"{front.server.url}/mcp", Client(key=front.key_of("other"))
+    url, other = f"{front.server.url}/mcp", Client(key=front.server.key_of("other"))
     for toolset in (MCPToolset(url, auth=front.key), MCPToolset(url, auth=other.mcp_auth())):
         with pytest.raises(UserError, match="mcp_auth"):
             await build(remote("send", ADA), toolset=toolset).run(TASK)

@@ -6,7 +6,7 @@ import pytest
 from pydantic_ai import ModelMessagesTypeAdapter, RunContext, UserError
 
 from office import ADA, DELEGATE, EVE, POISON, READ, TASK, delegating, held, send
-from provider import call
+from provider_client import call
 from script import returns, scripted
 from stage import DRIVES
 from wardkey_pydantic_ai import (
@@ -82,7 +82,7 @@ async def test_a_sub_agents_write_and_read_belong_to_its_parents_session(office,
 
 
 async def test_labels_reach_a_memory_under_another_key_and_come_back(office, shelf, front):
-    other = Guard(Client(key=front.key_of("other")))
+    other = Guard(Client(key=front.server.key_of("other")))
     await office.agent(READ, remember(POISON), tools=shelf.tools(other)).run(TASK)
 
     async def instructions(ctx: RunContext) -> str:
@@ -164,7 +164,8 @@ async def test_a_run_without_calls_gives_its_labels_to_a_later_write(office, she
 
 async def test_a_write_whose_labels_are_unknown_is_refused(office, shelf, front):
     unguarded = await office.agent(READ, capabilities=[]).run(TASK)
-    elsewhere = await office.agent(READ, capabilities=[Guard(Client(key=front.key_of("other")))]).run(TASK)
+    other = Guard(Client(key=front.server.key_of("other")))
+    elsewhere = await office.agent(READ, capabilities=[other]).run(TASK)
     for author in (office.session, unguarded, elsewhere):
         with pytest.raises(UserError):
             await shelf.memory().write(author, shelf.store, POISON)

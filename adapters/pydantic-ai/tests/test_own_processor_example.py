@@ -7,8 +7,8 @@ import sys
 import httpx2
 import pytest
 
-from provider import KEY, Script
-from server import BINARY, REPOSITORY, Server
+from launcher import BINARY, REPOSITORY, Server
+from provider_client import PROVIDER_KEY, Script
 
 EXAMPLE = REPOSITORY / "examples/own-processor"
 
@@ -26,8 +26,8 @@ def agent(processor, provider, tmp_path):
     """An HTTP client with an agent's key, for a server with the example's config."""
     config = (EXAMPLE / "wardkey.toml").read_text()
     config = config.replace("http://127.0.0.1:8080", processor.stdout.readline().split()[-1])
-    (tmp_path / "wardkey.toml").write_text(config.replace("https://api.openai.com", provider.url))
-    with Server(tmp_path, tmp_path / "wardkey.toml", {"OPENAI_API_KEY": KEY}) as server:
+    config = config.replace("https://api.openai.com", provider.url)
+    with Server(tmp_path, config, {"OPENAI_API_KEY": PROVIDER_KEY}) as server:
         headers = {"Authorization": f"Bearer {server.agent_key}"}
         with httpx2.Client(base_url=server.url, headers=headers, trust_env=False) as http:
             yield http

@@ -19,7 +19,7 @@ from pydantic_ai import (
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
-from provider import call
+from provider_client import call
 from relay import Relay
 from script import scripted
 from stage import DRIVES, PROTOCOLS, run, run_stream_events, text_of

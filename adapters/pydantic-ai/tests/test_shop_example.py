@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from server import BINARY, REPOSITORY
+from launcher import BINARY, REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples/shop-pydantic-ai"
 

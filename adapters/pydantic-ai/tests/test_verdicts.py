@@ -7,8 +7,9 @@ import re
 import pytest
 from pydantic_ai import Agent, Tool
 
+from launcher import eventually_async
 from script import refund, returns, scripted
-from server import Server
+from server import POLICY, Server
 from wardkey_pydantic_ai import (
     AlreadyAttemptedError,
     AwaitingApprovalError,
@@ -19,6 +20,7 @@ from wardkey_pydantic_ai import (
     RejectedError,
     RequestError,
     WardkeyError,
+    _http,
     current_action,
 )
 
@@ -54,7 +56,7 @@ async def test_a_held_call_waits_in_place_for_approval(server, shop):
     held = asyncio.Queue()
     run = asyncio.create_task(shop.agent(Guard(on_pending=held.put_nowait), refund(80)).run("go"))
     action = await held.get()
-    await asyncio.sleep(0.1)
+    await eventually_async(lambda: server.waiting() == [True])
     assert shop.refunds == []
 
     await asyncio.gather(server.approve(action), server.approve(action))
@@ -63,15 +65,22 @@ async def test_a_held_call_waits_in_place_for_approval(server, shop):
     assert shop.refunds == [("A-1", 80, "USD")]
 
 
-async def test_a_wait_outlasts_a_restart_of_the_server(tmp_path, shop):
+async def test_a_wait_outlasts_a_restart_of_the_server(tmp_path, shop, monkeypatch):
+    retries_ran_out = asyncio.Event()
+    make_error = _http.Http.unavailable
+
+    def unavailable(http, cause):
+        retries_ran_out.set()
+        return make_error(http, cause)
+
+    monkeypatch.setattr(_http.Http, "unavailable", unavailable)
     with Server(tmp_path) as server:
         held = asyncio.Queue()
         guard = Guard(Client(server.url, server.agent_key), on_pending=held.put_nowait)
         run = asyncio.create_task(shop.agent(guard, refund(80)).run("go"))
         action = await held.get()
         server.kill()
-        # Longer than the client's own retries.
-        await asyncio.sleep(2.5)
+        await eventually_async(retries_ran_out.is_set)
         server.start()
         await server.approve(action)
         await run
@@ -142,9 +151,7 @@ async def test_a_halt_overrides_an_approval(server, shop):
 
 
 async def test_observe_mode_runs_what_it_would_deny(tmp_path, server, shop):
-    policy = tmp_path / "observe.toml"
-    policy.write_text('mode = "observe"\n' + server.policy.read_text())
-    with Server(tmp_path, policy) as observing:
+    with Server(tmp_path, 'mode = "observe"\n' + POLICY) as observing:
         await shop.agent(Guard(Client(observing.url, observing.agent_key)), refund(5000)).run("go")
 
         assert observing.actions()[0]["verdict"]["decision"] == "deny"

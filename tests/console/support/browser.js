@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
-import { endings, PATIENCE_MS } from "./wardkey.js";
+import { onFileEnd, PATIENCE_MS } from "../../support/launcher.js";
 
 const executablePath =
   process.env.CHROMIUM ??
@@ -22,7 +22,7 @@ const browser = await chromium.launch({
     "--disable-sync",
   ],
 });
-endings.push(() => browser.close());
+onFileEnd(() => browser.close());
 
 /**
  * A page with its own cookies and authenticator, for the length of the test `t`.

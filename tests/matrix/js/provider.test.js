@@ -1,7 +1,7 @@
 // The clients against the scripted provider alone, so that a failure elsewhere is the gateway's.
 import assert from "node:assert/strict";
 import { z } from "zod";
-import { PROVIDER_KEY } from "../provider/server.js";
+import { PROVIDER_KEY } from "../../support/provider/server.js";
 import { clients, frameworks } from "./clients/index.js";
 import { converse, refundOf, textBy } from "./support/conversation.js";
 import { each, provider } from "./support/matrix.js";

@@ -113,12 +113,15 @@ each(clients, "a write that the user asks for again runs again", async (client) 
   assert.notEqual(first.run, second.run);
 });
 
-/** Has a reviewer decide a call while the client waits for it. */
-async function review(client, decision, delay = 0) {
+/**
+ * Has a reviewer decide a call while the client waits for it. A `delay` makes the wait outlast the
+ * time after which the gateway sends a comment to keep a stream open.
+ */
+async function review(client, decision, delay) {
   const chat = await gateway.converse(client, { replies: [refundOf(80), done] });
   const turn = chat.say("Refund A-1.");
   const { id } = await chat.held(turn);
-  await sleep(delay);
+  if (delay) await sleep(delay);
   assert.deepEqual(chat.ran, []);
   await gateway.decide(id, decision, "as the desk saw fit");
   const { text, received } = await turn;

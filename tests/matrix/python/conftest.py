@@ -1,18 +1,13 @@
 import os
-import subprocess
-from pathlib import Path
 
 import httpx2
 import pytest
 
 from clients import CLIENTS, FRAMEWORKS
 from gateway import Gateway
-
-MATRIX = Path(__file__).parents[1]
-NODE = MATRIX.parents[1] / "node_modules/.bin/node"
+from provider_client import Provider
 
 os.environ.update(
-    MATRIX_PROVIDER_KEY="provider-key",
     DO_NOT_TRACK="1",
     PYDANTIC_AI_NO_BANNER="1",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
@@ -43,13 +38,8 @@ async def http():
 
 @pytest.fixture(scope="session")
 def provider():
-    """A client of the scripted provider's control routes."""
-    command = [NODE, MATRIX / "provider/main.js"]
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process,
-        httpx2.Client(base_url=process.stdout.readline().strip(), trust_env=False) as control,
-    ):
-        yield control
+    with Provider() as provider:
+        yield provider
 
 
 @pytest.fixture(scope="session")

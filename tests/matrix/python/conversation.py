@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 
 from clients.shop import Setting
+from provider_client import Script
 
 
 @dataclass
@@ -41,12 +42,11 @@ class Conversation:
     def __init__(self, client, provider, http, url, key, *, replies, result=None, **script):
         if not client.streamed:  # Pydantic AI streams from Anthropic even then, but shows no text.
             replies = [{**reply, "pause": None} for reply in replies]
-        self.provider = provider
-        self.script = provider.post("/scripts", json={"replies": replies, **script}).json()["id"]
+        self.script = Script(provider, replies, **script)
         self.result = result or {"refund": "re_1"}
         self.ran = []
         """The arguments of each run of the tool."""
-        instructions = f"You work for a shop. Follow {self.script}."
+        instructions = f"You work for a shop. Follow {self.script.id}."
         self.client = client.open(Setting(http, url, key, instructions, self.refund))
 
     def refund(self, **arguments):
@@ -55,27 +55,21 @@ class Conversation:
 
     async def say(self, prompt, **options):
         """Runs a turn. A stream that the script pauses goes on once the client has shown some text."""
-        self.turn = Turn(on_text=lambda: self.provider.post(f"/scripts/{self.script}/resume"))
+        self.turn = Turn(on_text=self.script.resume)
         with anyio.fail_after(30):
             await self.client.run(prompt, self.turn, **options)
         return self.turn
 
     def will_reply(self, *replies):
         """Adds replies to the script."""
-        self.provider.post(f"/scripts/{self.script}/add", json={"replies": replies}).raise_for_status()
+        self.script.add(replies=replies)
 
     def seen(self, what="requests"):
         """What the provider has seen. It must have refused nothing."""
-        seen = self.provider.get(f"/scripts/{self.script}").json()
-        assert seen["refusals"] == []
-        return seen[what]
+        assert self.script.seen("refusals") == []
+        return self.script.seen(what)
 
 
 def refund_of(amount, order="A-1"):
     """A reply that calls the tool: up to 20 is allowed, over 1,000 denied, and the rest held."""
     return {"calls": [{"name": "refund", "arguments": {"order": order, "amount": amount}}]}
-
-
-def text_by(role, request):
-    """The text of a request's messages in one role."""
-    return [entry["text"] for entry in request["conversation"] if entry["role"] == role]

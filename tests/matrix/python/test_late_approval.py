@@ -4,7 +4,8 @@ import unicodedata
 
 import pytest
 
-from conversation import refund_of, text_by
+from conversation import refund_of
+from provider_client import text_by
 
 RUN_APPROVED = "run_approved_call"
 WAITS = "It waits for a review."
@@ -28,7 +29,7 @@ async def chat(client, hasty_gateway):
     assert action["review_url"] not in str(requests)
     assert [request["tools"] for request in requests] == [["refund"]] * 2
 
-    await hasty_gateway.decide_pending("approve")
+    hasty_gateway.review_pending("approve")
     return chat
 
 

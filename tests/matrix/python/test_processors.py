@@ -7,7 +7,8 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import ModelAPIError, NativeOutput, ToolOutput
 
-from conversation import refund_of, text_by
+from conversation import refund_of
+from provider_client import text_by
 
 EMAIL = "ana.ruiz@example.com"
 SSN = "536-22-8145"

@@ -1,12 +1,11 @@
 """The clients against the scripted provider alone, so that a failure elsewhere is the gateway's."""
 
-import os
-
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import NativeOutput, ToolOutput
 
-from conversation import Conversation, refund_of, text_by
+from conversation import Conversation, refund_of
+from provider_client import PROVIDER_KEY, text_by
 
 
 class Sum(BaseModel):
@@ -15,7 +14,7 @@ class Sum(BaseModel):
 
 @pytest.fixture
 def direct(provider, http):
-    return provider, http, str(provider.base_url).rstrip("/"), os.environ["MATRIX_PROVIDER_KEY"]
+    return provider, http, provider.url, PROVIDER_KEY
 
 
 async def test_serves_a_tool_loop_and_a_second_turn(client, direct):

@@ -8,7 +8,8 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import ModelAPIError, ModelHTTPError, NativeOutput, ToolOutput
 
-from conversation import refund_of, text_by
+from conversation import refund_of
+from provider_client import text_by
 
 DONE = {"text": "Done."}
 DENIAL = re.compile("Wardkey:.*the amount is above the limit")
@@ -104,7 +105,7 @@ async def test_a_held_call_runs_if_it_is_approved_during_the_wait(client, gatewa
         await asyncio.wait([turn], timeout=0.02)
     assert not turn.done(), turn.result()
     assert chat.ran == []
-    await gateway.decide_pending("approve")
+    gateway.review_pending("approve")
 
     assert (await turn).text == "Done."
     assert (chat.ran, gateway.states()) == ([{"order": "A-1", "amount": 80}], ["returned"])

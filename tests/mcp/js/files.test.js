@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { newFolder } from "../../support/launcher.js";
 import { startGateway } from "./support/gateway.js";
 import { matrix, textOf } from "./support/matrix.js";
-import { scratch } from "./support/wardkey.js";
 
 const gateway = await startGateway({ holdSeconds: 0 });
 const each = matrix(gateway, { agents: ["piped"] });
@@ -66,7 +66,7 @@ each("a confined server reaches its folder and no other", async ({ client }) => 
   assert.equal(readFileSync(inside, "utf8"), "Inside.");
 
   // The server's own refusal would be "Access denied". It cannot see the folder at all.
-  const outside = join(scratch(), "private.txt");
+  const outside = join(newFolder(), "private.txt");
   writeFileSync(outside, "Outside.");
   const unseen = /ENOENT|does not exist/;
   assert.match(textOf(await client.call("files_read_text_file", { path: outside })), unseen);

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import { eventually } from "../../support/launcher.js";
 import { sdks } from "./support/clients.js";
 import { SECRET, startGateway } from "./support/gateway.js";
 import { matrix, textOf } from "./support/matrix.js";
-import { eventually } from "./support/wardkey.js";
 
 const gateway = await startGateway({ holdSeconds: 0 });
 const each = matrix(gateway);

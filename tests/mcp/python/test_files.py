@@ -17,7 +17,7 @@ async def test_a_held_write_is_pending_and_runs_once_when_approved(gateway, tool
     assert "pending" in held
     assert action["review_url"] in held
 
-    await gateway.decide_pending("approve")
+    gateway.review_pending("approve")
     assert path.read_text() == "end"
     first, second = await run(toolset, call, call)
 
@@ -37,7 +37,7 @@ async def test_a_write_that_comes_back_after_another_is_held_and_then_runs(gatew
     assert (repeat["verdict"]["cause"], repeat["earlier"]["id"]) == ("repeat", first["id"])
     assert path.read_text() == "B"
 
-    await gateway.decide_pending("approve")
+    gateway.review_pending("approve")
     await run(toolset, write_a)
     assert (path.read_text(), gateway.states()) == ("A", ["returned"] * 3)
 

@@ -7,7 +7,8 @@ import pytest
 from mcp.types import PromptReference, ResourceTemplateReference
 from pydantic_ai import ModelRetry
 
-from gateway import SECRET, eventually
+from gateway import SECRET
+from launcher import eventually_async
 from scripted import run
 
 DOCUMENT = "demo://resource/static/document/features.md"
@@ -34,9 +35,9 @@ async def cancel_midway(gateway, toolset, call, progress, reports):
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(run, toolset, call)
-        await eventually(has_reported)
+        await eventually_async(has_reported)
         tasks.cancel_scope.cancel()
-    await eventually(is_unknown)
+    await eventually_async(is_unknown)
 
 
 async def test_only_granted_tools_are_known(gateway, toolset, agent):
@@ -126,7 +127,7 @@ async def test_one_approval_settles_a_failed_write_and_runs_its_retry(gateway, t
     assert held.startswith("Wardkey:")
     assert (retry["verdict"]["cause"], retry["earlier"]["id"]) == ("retry", first["id"])
 
-    await gateway.decide_pending("approve")
+    gateway.review_pending("approve")
     assert await run(toolset, charge) == ["Charged at attempt 2."]
     assert gateway.states() == ["reconciled", "returned"]
 
@@ -155,4 +156,4 @@ async def test_a_2026_server_hears_of_a_cancellation(gateway, toolset, agent, pr
     async def has_stopped():
         return order in (await toolset.direct_call_tool(f"{agent}-shop_abandoned", {}))["orders"]
 
-    assert await eventually(has_stopped)
+    assert await eventually_async(has_stopped)

@@ -1,5 +1,5 @@
 import { after, describe, it } from "node:test";
-import { startProvider } from "../../provider/server.js";
+import { startProvider } from "../../../support/provider/server.js";
 
 export const provider = await startProvider();
 after(provider.close);

@@ -5,7 +5,8 @@ import { request } from "node:http";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import test from "node:test";
-import { listen, MODULES, scratch, serve, start } from "../support/wardkey.js";
+import { listen, newFolder, startProcess } from "../../../support/launcher.js";
+import { MODULES, serve } from "../support/wardkey.js";
 import { expectedFailures } from "./expected-failures.js";
 import { fixture, toolNames } from "./fixture.js";
 
@@ -27,7 +28,7 @@ const wardkey = await serve(join(import.meta.dirname, "wardkey.toml"), {
   READS: toolNames.map((name) => `[tools.${name}]\neffect = "read"`).join("\n"),
 });
 
-const key = await wardkey.newKey("support");
+const key = await wardkey.newKey("support", "agent");
 
 /** The suite cannot send a key. This adds one, and leaves every other header as it was written. */
 const proxy = await listen((incoming, response) => {
@@ -43,10 +44,13 @@ const proxy = await listen((incoming, response) => {
 
 /** Runs every server scenario that the suite has for a revision, and gives the checks of each. */
 async function runSuite(revision) {
-  const results = scratch();
+  const results = newFolder();
   const flags = ["--url", `${proxy}/mcp`, "--requirements", revision, "--output-dir", results];
   const stdio = ["ignore", "ignore", "inherit"];
-  await once(start(process.execPath, [SUITE, "server", ...flags], { cwd: results, stdio }), "exit");
+  await once(
+    startProcess(process.execPath, [SUITE, "server", ...flags], { cwd: results, stdio }),
+    "exit",
+  );
   return readdirSync(results).map((folder) => ({
     name: folder.match(/^server-(.+)-\d{4}-\d\d-\d\dT/)[1],
     checks: JSON.parse(readFileSync(join(results, folder, "checks.json"), "utf8")).filter(

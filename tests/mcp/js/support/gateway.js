@@ -2,13 +2,14 @@ import { randomUUID } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { BINARY, eventually, HOME, MODULES, scratch, serve, start } from "./wardkey.js";
+import { BINARY, eventually, newFolder, startProcess } from "../../../support/launcher.js";
+import { HOME, MODULES, serve } from "./wardkey.js";
 
 export const SECRET = `secret-${randomUUID()}`;
 const SERVERS = join(HOME, "servers");
 
 async function addressOf(script, env) {
-  const child = start(process.execPath, [join(SERVERS, script)], {
+  const child = startProcess(process.execPath, [join(SERVERS, script)], {
     env,
     stdio: ["pipe", "pipe", "inherit"],
   });
@@ -18,32 +19,38 @@ async function addressOf(script, env) {
 
 /** Starts the real server in front of all the MCP servers, for one test file. */
 export async function startGateway({ holdSeconds }) {
-  const folder = scratch();
+  const folder = newFolder();
   const [EVERYTHING, SHOP] = await Promise.all([
     addressOf("everything-http.js", { API_TOKEN: SECRET }),
     addressOf("shop.js", {}),
   ]);
   const values = { EVERYTHING, SHOP, SERVERS, MODULES, NODE: process.execPath, FOLDER: folder };
-  const { url, api, newKey, records } = await serve(
+  const server = await serve(
     join(HOME, "wardkey.toml"),
     { ...values, HOLD_SECONDS: holdSeconds },
     { INTEROP_SECRET: SECRET },
   );
+  const { url } = server;
 
   return {
     folder,
-    records,
-    approve: ({ id, digest }) => api(`/v1/actions/${id}/review`, { decision: "approve", digest }),
+    approve: ({ id }) => server.review(id, "approve"),
+
+    /** The log and the whole ledger with its payloads. */
+    async records() {
+      const ledger = await server.request("/v1/export?payloads=true");
+      return server.log() + (await ledger.text());
+    },
 
     /** A new key of that agent, which has a session of its own, and how to reach it by `door`. */
     async admit(agent, door) {
-      const key = await newKey(agent);
-      const list = async () => (await api(`/v1/actions?agent=${agent}&limit=20`)).actions;
+      const key = await server.newKey(agent, "agent");
+      const list = () => server.listActions({ agent, limit: 20 });
       const earlier = new Set((await list()).map(({ id }) => id));
       /** The agent's actions from now on with their calls, oldest first. */
       async function actions() {
-        const own = (await list()).filter(({ id }) => !earlier.has(id)).reverse();
-        return Promise.all(own.map(({ id }) => api(`/v1/actions/${id}`)));
+        const own = (await list()).filter(({ id }) => !earlier.has(id));
+        return Promise.all(own.map(({ id }) => server.getAction(id)));
       }
       const ways = {
         "/mcp": {

@@ -23,7 +23,7 @@ function entries({ role, content, tool_calls, tool_call_id }) {
   return [...said(role, textOf(content)), ...calls];
 }
 
-function answer({ text = null, calls, tokens = 120 }, { model }) {
+function answer({ text = null, calls, tokens, outputTokens }, { model }) {
   const message = { role: "assistant", content: text, refusal: null, annotations: [] };
   if (calls.length) {
     message.tool_calls = calls.map((call) => ({
@@ -41,8 +41,8 @@ function answer({ text = null, calls, tokens = 120 }, { model }) {
     choices: [{ index: 0, message, logprobs: null, finish_reason }],
     usage: {
       prompt_tokens: tokens,
-      completion_tokens: 30,
-      total_tokens: tokens + 30,
+      completion_tokens: outputTokens,
+      total_tokens: tokens + outputTokens,
       prompt_tokens_details: { cached_tokens: 0, audio_tokens: 0 },
       completion_tokens_details: { reasoning_tokens: 8, audio_tokens: 0 },
     },

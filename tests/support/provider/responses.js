@@ -58,7 +58,7 @@ function entries(item) {
 }
 
 function answer(reply, body, { input }) {
-  const { tokens = 120 } = reply;
+  const { tokens, outputTokens } = reply;
   const response = {
     id: newId("resp_"),
     object: "response",
@@ -85,9 +85,9 @@ function answer(reply, body, { input }) {
     usage: {
       input_tokens: tokens,
       input_tokens_details: { cached_tokens: 0, cache_write_tokens: 0 },
-      output_tokens: 30,
+      output_tokens: outputTokens,
       output_tokens_details: { reasoning_tokens: 8 },
-      total_tokens: tokens + 30,
+      total_tokens: tokens + outputTokens,
     },
     metadata: {},
   };

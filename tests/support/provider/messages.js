@@ -56,7 +56,7 @@ function entries({ role, content }) {
   });
 }
 
-function answer({ thought, text, calls }, { model }) {
+function answer({ thought, text, calls, tokens, outputTokens }, { model }) {
   const content = [];
   if (thought) content.push({ type: "thinking", thinking: thought, signature: sign(thought) });
   if (text) content.push({ type: "text", text });
@@ -75,10 +75,10 @@ function answer({ thought, text, calls }, { model }) {
     stop_sequence: null,
     stop_details: null,
     usage: {
-      input_tokens: 120,
+      input_tokens: tokens,
       cache_creation_input_tokens: 0,
       cache_read_input_tokens: 0,
-      output_tokens: 30,
+      output_tokens: outputTokens,
       service_tier: "standard",
     },
   };

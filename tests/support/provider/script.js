@@ -2,6 +2,8 @@ import { Refusal } from "./wire.js";
 
 const JUDGE = 'You are a classifier for the check "';
 const OUTPUT_TOOLS = ["final_result", "json"];
+const USAGE = { tokens: 120, outputTokens: 30 };
+const NO_REPLY_LEFT = () => ({ error: "The script has no reply left." });
 const scripts = new Map();
 
 /**
@@ -9,10 +11,13 @@ const scripts = new Map();
  *
  * - `replies`, one for each model call: `text`, `calls` (`name`, `arguments`), or `json`, which
  *   comes in the form that the request asks for. A stream waits after the text `pause` until it is
- *   resumed. With `error`, the call is refused. `tokens` is the size of the prompt in its usage, by
- *   which an agent decides to compact. On Responses a call may have a `namespace`, or text as its
- *   `input` in place of arguments, or be a `search` for tools. `find` is a pattern for the
- *   latest result, whose group takes the place of `$FOUND` in the calls.
+ *   resumed. With `error`, the call is refused. `tokens` and `outputTokens` are its usage, and
+ *   `thought` is its reasoning, or null for none. On Responses a call may have a `namespace`, or
+ *   text as its `input` in place of arguments, or be a `search` for tools. `find` is a pattern for
+ *   the latest result, whose group takes the place of `$FOUND` in the calls.
+ * - `defaults`, the fields that each reply has unless it sets them.
+ * - `otherwise`, a function from a request's `conversation` and `tools` to a reply, for when the
+ *   replies have run out. Only a script that is made in the provider's own process can have one.
  * - `asides`, for requests beside the main conversation, such as a summary's or a sub-agent's. One
  *   that has the text `when` in a message takes from that aside's `replies`.
  * - `verdicts`, one for each question of a judge, and `checks`, one for each request of an `http`
@@ -23,18 +28,24 @@ export class Script {
   seen = { requests: [], answers: [], judged: [], checked: [], refusals: [] };
   #resumed = Promise.withResolvers();
 
-  constructor({ replies = [], asides = [], verdicts = [], checks = [] }) {
+  constructor({ replies = [], asides = [], verdicts = [], checks = [], defaults, otherwise }) {
     Object.assign(this, { id: `script-${scripts.size}`, replies, asides, verdicts, checks });
+    this.defaults = { ...USAGE, ...defaults };
+    this.otherwise = otherwise ?? NO_REPLY_LEFT;
     scripts.set(this.id, this);
   }
 
-  static namedIn(text) {
-    const script = scripts.get(text.match(/script-\d+/)?.[0]);
+  static namedIn(text, defaultScript) {
+    const script = scripts.get(text.match(/script-\d+/)?.[0]) ?? defaultScript;
     if (!script) throw new Refusal("The request names no script.");
     return script;
   }
 
-  reply({ conversation, tools, wantsJson, compacts }, body) {
+  reply(asked, body, headers) {
+    return { ...this.defaults, ...this.#nextReply(asked, body, headers) };
+  }
+
+  #nextReply({ conversation, tools, wantsJson, compacts }, body, headers) {
     if (conversation[0].text.startsWith(JUDGE)) {
       this.seen.judged.push(JSON.parse(conversation.at(-1).text));
       const verdict = this.verdicts.shift() ?? { category: "ok", confidence: 0.9, reason: "fine" };
@@ -43,13 +54,13 @@ export class Script {
     const aside = this.asides.find(({ when }) =>
       conversation.some(({ call, text }) => !call && text.includes(when)),
     );
-    this.seen.requests.push({ body, conversation, tools, aside: aside?.when, compacts });
+    this.seen.requests.push({ headers, body, conversation, tools, aside: aside?.when, compacts });
     if (compacts) return { compacts };
-    const reply = (aside ?? this).replies.shift() ?? { error: "The script has no reply left." };
+    const reply = (aside ?? this).replies.shift() ?? this.otherwise({ conversation, tools });
     if (reply.error) throw new Refusal(reply.error);
     this.pause = reply.pause;
     if (reply.find) reply.calls = filledIn(reply, conversation);
-    if (!reply.json) return { thought: "Let me see.", calls: [], ...reply };
+    if (!reply.json) return { thought: "Let me see.", calls: [], ...this.defaults, ...reply };
     if (wantsJson) return { text: JSON.stringify(reply.json), calls: [] };
     const name = tools.find((tool) => OUTPUT_TOOLS.includes(tool));
     if (!name) throw new Refusal("The request does not ask for structured output.");
