@@ -3,8 +3,8 @@
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::{DOCTYPE, Markup, html};
-use wardkey_gate::InboxCounts;
 use wardkey_ledger::Workspace;
+use wardkey_query::InboxCounts;
 
 use crate::fault::{Fault, Result};
 use crate::parts::{link, text};
@@ -77,8 +77,10 @@ pub(crate) fn fragment(markup: Markup) -> Html<String> {
 
 impl Person {
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let (InboxCounts { held, events, .. }, halts) =
-            (self.pulse().await?, self.gate().halts(&self.caller).await?);
+        let (InboxCounts { held, events, .. }, halts) = (
+            self.pulse().await?,
+            self.gate().for_people().halts(&self.caller).await?,
+        );
         let (key, workspace) = (self.caller.key(), self.caller.workspace());
         let passkey = key.account.as_ref().map(|account| &account.passkey);
         let is_shown = |own: Section| own != Section::Decisions || self.loopgrid().is_some();

@@ -6,9 +6,11 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, StatusCode, header};
 use wardkey_evidence::Hash;
-use wardkey_gate::{Caller, Gate, InboxCounts};
+use wardkey_gate::{Caller, Gate};
 use wardkey_loopgrid::Door;
 use wardkey_policy::Permission;
+use wardkey_query::GateQueries;
+use wardkey_query::InboxCounts;
 
 use crate::Console;
 use crate::fault::{Fault, Result};
@@ -36,7 +38,7 @@ impl Person {
 
     /// How the inbox stands, with LoopGrid's decisions counted among what is held.
     pub(crate) async fn pulse(&self) -> Result<InboxCounts> {
-        let pulse = self.gate().pulse(&self.caller).await?;
+        let pulse = self.gate().queries().pulse(&self.caller).await?;
         Ok(InboxCounts {
             held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?,
             ..pulse
@@ -78,7 +80,7 @@ impl FromRequestParts<Arc<Console>> for Person {
         };
         let token = cookies.filter_map(own).next().unwrap_or_default();
         let person = Self {
-            caller: console.doors.gate.signed_in(&token).await?,
+            caller: console.doors.gate.for_people().signed_in(&token).await?,
             token,
             console: Arc::clone(console),
         };

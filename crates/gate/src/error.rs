@@ -119,7 +119,7 @@ impl GateError {
         "the server failed and changed nothing; its log has the cause".to_owned()
     }
 
-    pub(crate) fn damaged(cause: impl ToString) -> Self {
+    pub fn damaged(cause: impl ToString) -> Self {
         Self::Ledger(LedgerError::Damaged(cause.to_string()))
     }
 }

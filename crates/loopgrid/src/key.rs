@@ -16,7 +16,7 @@ pub(crate) struct Key {
     pub(crate) scopes: Vec<Scope>,
     pub(crate) expires_at: Option<Timestamp>,
     pub(crate) description: String,
-    pub(crate) hash: Hash,
+    pub hash: Hash,
     pub(crate) created_at: Timestamp,
     pub(crate) created_by: String,
     pub(crate) last_used_at: Option<Timestamp>,

@@ -1,7 +1,8 @@
 //! What the console does with decisions, for a person who is signed in.
 
 use wardkey_evidence::passkey::Assertion;
-use wardkey_gate::{BundleOptions, Caller};
+use wardkey_gate::Caller;
+use wardkey_query::BundleOptions;
 use wardkey_verify::Report;
 
 use crate::access::Access;

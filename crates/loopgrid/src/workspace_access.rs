@@ -92,7 +92,11 @@ impl WorkspaceAccess<'_> {
     /// Makes the workspace if it does not exist, as one that a key opens does.
     pub(crate) async fn founded(self) -> Result<Self> {
         if self.access.workspace() != Some(&self.workspace) {
-            self.door.gate.found_workspace(&self.workspace).await?;
+            self.door
+                .gate
+                .for_admins()
+                .found_workspace(&self.workspace)
+                .await?;
         }
         Ok(self)
     }

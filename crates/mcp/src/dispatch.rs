@@ -71,6 +71,7 @@ impl Gateway {
             }
         };
         self.gate
+            .for_agents()
             .conclude(caller, permit, conclusion)
             .await
             .map(|()| answer)

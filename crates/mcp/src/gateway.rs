@@ -160,7 +160,7 @@ impl Gateway {
     /// Looks at every server again, and gives how each is doing and the changes that wait for a person.
     pub async fn survey(&self, caller: &Caller) -> Result<(Vec<Health>, Vec<Change>), GateError> {
         let running = self.running();
-        self.gate.changes(caller, Vec::new()).await?;
+        self.gate.for_admins().changes(caller, Vec::new()).await?;
         join_all(running.servers.values().map(|server| server.refreshed())).await;
         let health = |server: &Arc<Server>| {
             let (status, cause, tools) = match server.status() {
@@ -187,6 +187,7 @@ impl Gateway {
     /// The changes that were waiting when each server was last looked at.
     pub async fn changes(&self, caller: &Caller) -> Result<Vec<Change>, GateError> {
         self.gate
+            .for_admins()
             .changes(caller, self.running().servers.keys().cloned().collect())
             .await
     }
@@ -200,6 +201,7 @@ impl Gateway {
         let running = self.running();
         let approved = self
             .gate
+            .for_admins()
             .approve_changes(caller, running.servers.keys().cloned().collect(), digests)
             .await?;
         let is_changed = |server: &&Arc<Server>| {

@@ -52,6 +52,7 @@ impl Gateway {
         whole_run: bool,
     ) -> Result<Vec<Reversal>, GateError> {
         self.gate
+            .for_people()
             .plan_undo(caller, id, whole_run, self.toolbox(caller))
             .await
     }
@@ -66,7 +67,11 @@ impl Gateway {
         let (opened, undo) = tokio::sync::oneshot::channel();
         // A claim must be followed up even if whoever asked has left.
         tokio::spawn(async move {
-            let answer = gateway.gate.undo(&own, id, gateway.toolbox(&own)).await;
+            let answer = gateway
+                .gate
+                .for_people()
+                .undo(&own, id, gateway.toolbox(&own))
+                .await;
             match answer {
                 Ok(answer) => {
                     let _ = opened.send(Ok((answer.summary.id.clone(), answer.permit.is_some())));

@@ -74,7 +74,7 @@ impl Gateway {
     ) -> Result<(Admission, Conversation)> {
         let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
         let serves = self.serves.get().cloned();
-        let read = self.gate.recall_if(
+        let read = self.gate.for_agents().recall_if(
             is_slight(&conversation, LONG_TEXT_BYTES),
             caller,
             move |memory| {

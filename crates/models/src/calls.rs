@@ -203,7 +203,7 @@ impl Release<'_> {
             gateway, caller, ..
         } = self.context;
         let sessions = [self.continuity.session.clone(), caller.mcp_session()];
-        let values = gateway.gate.recall(caller, move |memory| {
+        let values = gateway.gate.for_agents().recall(caller, move |memory| {
             sessions
                 .iter()
                 .map(|session| memory.placeholders(session, names.clone()))
@@ -241,6 +241,7 @@ impl Release<'_> {
             let (proposal, _) = self.proposal(call, arguments.unwrap_or_default()).await?;
             return match gateway
                 .gate
+                .for_agents()
                 .name_action(caller, held.action.clone(), proposal)
                 .await
             {
@@ -310,6 +311,7 @@ impl Release<'_> {
         };
         let outcomes = gateway
             .gate
+            .for_agents()
             .submit(
                 caller,
                 Submission {

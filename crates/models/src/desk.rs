@@ -111,6 +111,7 @@ impl RequestContext {
             lock(&self.reply_labels).extend(labels);
             self.gateway
                 .gate
+                .for_agents()
                 .label(&self.caller, turn, sources, ambiguous)
                 .await?;
         }
@@ -199,7 +200,12 @@ impl RequestContext {
     ) -> std::result::Result<Option<Pending<()>>, GateError> {
         let (turn, days) = (&self.admission.turn, self.setup.options.history_days);
         (!memos.is_empty())
-            .then(|| self.gateway.gate.remember(&self.caller, turn, days, memos))
+            .then(|| {
+                self.gateway
+                    .gate
+                    .for_agents()
+                    .remember(&self.caller, turn, days, memos)
+            })
             .transpose()
     }
 
@@ -243,7 +249,7 @@ impl RequestContext {
         &self,
         charge: Option<Charge>,
     ) -> std::result::Result<Pending<()>, GateError> {
-        self.gateway.gate.record_pipeline_run(
+        self.gateway.gate.for_agents().record_pipeline_run(
             &self.caller,
             &self.admission.turn,
             self.take_traces(),
@@ -280,7 +286,10 @@ impl Host for RequestContext {
     }
 
     fn pseudonym(&self, value: &str) -> Hash {
-        self.gateway.gate.pseudonym(&self.caller, value)
+        self.gateway
+            .gate
+            .for_agents()
+            .pseudonym(&self.caller, value)
     }
 
     async fn ask(
@@ -309,6 +318,7 @@ impl Host for RequestContext {
         let posted = self
             .gateway
             .gate
+            .for_agents()
             .post(
                 &self.caller,
                 &self.admission.turn,
@@ -331,6 +341,7 @@ impl Host for RequestContext {
         let answer = self
             .gateway
             .gate
+            .for_agents()
             .propose(
                 &self.caller,
                 call,

@@ -12,10 +12,9 @@ use wardkey_processors::{
 
 use crate::admission::{Admission, RequestIds};
 use crate::desk::{RequestContext, Reviewed};
-use crate::own_values;
 use crate::prices::{Cost, Usage, dollars};
 use crate::request::{check_length, new_conversation};
-use crate::{Failure, Gateway, Result};
+use crate::{Failure, Gateway, Result, own_values};
 
 /// One step of the host's loop.
 #[derive(Deserialize)]
@@ -178,6 +177,7 @@ async fn request(
     context
         .gateway
         .gate
+        .for_agents()
         .reserve(&context.caller, turn, step, prompt.clone())
         .await?;
     let message = |message: &wardkey_processors::Message| Message {

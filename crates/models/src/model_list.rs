@@ -37,7 +37,7 @@ impl Gateway {
         id: Option<&str>,
     ) -> Result<Fields, ModelCallError> {
         let (setup, _place) = self.enter(caller, 0)?;
-        let read = self.gate.recall(caller, |memory| {
+        let read = self.gate.for_agents().recall(caller, |memory| {
             Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
         });
         let (policy, agent) = (read.await??, &caller.key().name);

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wardkey_gate::{Alert, AlertKind, GateError};
+use wardkey_gate::GateError;
 use wardkey_policy::{Finding, Place};
+use wardkey_query::GateQueries;
+use wardkey_query::{Alert, AlertKind};
 
 use crate::endpoint::Endpoint;
 use crate::{Gateway, Setup};
@@ -73,6 +75,7 @@ impl Gateway {
     pub async fn post_notices(&self) -> Result<(), GateError> {
         let (setup, public_url) = (self.setup(), Arc::<str>::from(self.public_url.as_str()));
         self.gate
+            .queries()
             .post_alerts(move |alert| compose(&setup, &public_url, alert))
             .await
     }

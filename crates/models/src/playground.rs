@@ -97,7 +97,7 @@ impl Gateway {
                 "write a message, and keep each text under 64 KiB",
             ));
         }
-        let agent = self.gate.playground(reviewer).await?;
+        let agent = self.gate.for_people().playground(reviewer).await?;
         let (setup, _place) = self.enter(&agent, 0)?;
         let (session, pipeline) = (
             wardkey_ledger::new_id("trial"),

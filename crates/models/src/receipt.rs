@@ -131,6 +131,7 @@ impl<'a> ModelCallRecorder<'a> {
         let reservation = loop {
             match gateway
                 .gate
+                .for_agents()
                 .reserve(
                     caller,
                     &admission.turn,
@@ -299,6 +300,7 @@ impl<'a> ModelCallRecorder<'a> {
         self.context
             .gateway
             .gate
+            .for_agents()
             .record_model_call(&self.context.caller, &self.context.admission.turn, call)
             .map(Some)
     }

@@ -196,7 +196,11 @@ impl RequestContext {
         if own.is_empty() {
             return Ok(false);
         }
-        self.gateway.gate.settle_released(&self.caller, own).await?;
+        self.gateway
+            .gate
+            .for_agents()
+            .settle_released(&self.caller, own)
+            .await?;
         Ok(true)
     }
 }

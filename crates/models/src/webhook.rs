@@ -131,7 +131,7 @@ impl Gateway {
                 .await
                 .unwrap_or_else(|_| Err("it took too long".to_owned()))
             {
-                Ok(_) => return self.gate.delivered(workspace, letter).await,
+                Ok(_) => return self.gate.for_server().delivered(workspace, letter).await,
                 Err(cause) if letter.is_last_attempt() => {
                     tracing::error!(
                         to = letter.to,
@@ -153,6 +153,7 @@ impl Gateway {
         };
         let sent = join_all(
             self.gate
+                .for_server()
                 .due_messages(workspace)
                 .await?
                 .into_iter()

@@ -6,9 +6,11 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_gate::{ActionId, Case, Reversal, Summary};
+use wardkey_gate::{ActionId, Reversal, Summary};
 use wardkey_policy::Permission;
 use wardkey_policy::action::{Action, Effect, State};
+use wardkey_query::Case;
+use wardkey_query::GateQueries;
 
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section};
@@ -21,8 +23,8 @@ use crate::person::Person;
 pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
     let (id, gate, caller): (ActionId, _, _) = (id.parse()?, person.gate(), &person.caller);
     let (case, report) = (
-        gate.case(caller, id.clone()).await?,
-        gate.verify(caller, id.clone()).await?,
+        gate.queries().case(caller, id.clone()).await?,
+        gate.queries().verify(caller, id.clone()).await?,
     );
     let reversal = person
         .console
@@ -150,6 +152,7 @@ pub(super) async fn reconcile(
     };
     person
         .gate()
+        .for_people()
         .reconcile(&person.caller, id.parse()?, happened, reason)
         .await?;
     Ok(StatusCode::NO_CONTENT)
@@ -176,6 +179,7 @@ pub(super) async fn download(
         &id,
         person
             .gate()
+            .queries()
             .bundle(&person.caller, id.clone(), disclosure.options(false))
             .await?,
     ))

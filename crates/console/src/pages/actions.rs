@@ -3,8 +3,9 @@
 use axum::extract::Query;
 use maud::html;
 use serde::Deserialize;
-use wardkey_gate::Search;
 use wardkey_policy::action::State;
+use wardkey_query::GateQueries;
+use wardkey_query::Search;
 
 use crate::fault::Fault;
 use crate::layout::{Page, Section};
@@ -42,9 +43,17 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
         before: given(before).map(|id| id.parse()).transpose()?,
         is_unsettled: false,
     };
-    let behind = person.gate().refresh_index(&person.caller).await?;
+    let behind = person
+        .gate()
+        .queries()
+        .refresh_index(&person.caller)
+        .await?;
     let (found, active) = (
-        person.gate().search(&person.caller, search).await?,
+        person
+            .gate()
+            .queries()
+            .search(&person.caller, search)
+            .await?,
         person.gate().policy(&person.caller).await?,
     );
     let next = found.next.as_ref().map(|id| {

@@ -56,7 +56,7 @@ pub(super) async fn invitation(
     attempt: Attempt,
     Json(Token { token }): Json<Token>,
 ) -> Result<Json<Value>> {
-    let invitation = console.doors.gate.invitation(&token).await?;
+    let invitation = console.doors.gate.for_people().invitation(&token).await?;
     attempt.succeeded();
     Ok(Json(json!({
         "name": invitation.name,
@@ -101,6 +101,7 @@ pub(super) async fn join(
     let signed_in = console
         .doors
         .gate
+        .for_people()
         .accept_invitation(
             &token,
             name.trim().to_owned(),
@@ -112,7 +113,7 @@ pub(super) async fn join(
 }
 
 pub(super) async fn begin_sign_in(State(console): Shared, attempt: Attempt) -> Result<Json<Value>> {
-    let (begin_sign_in, challenge) = console.doors.gate.begin_sign_in().await?;
+    let (begin_sign_in, challenge) = console.doors.gate.for_people().begin_sign_in().await?;
     attempt.succeeded();
     Ok(Json(
         json!({ "knock": begin_sign_in, "challenge": challenge, "site": console.site.host }),
@@ -140,6 +141,7 @@ pub(super) async fn sign_in(
     let signed_in = console
         .doors
         .gate
+        .for_people()
         .sign_in(&handle, begin_sign_in, &assertion)
         .await?;
     attempt.succeeded();
@@ -149,6 +151,7 @@ pub(super) async fn sign_in(
 pub(super) async fn sign_out(person: Person) -> Result<impl IntoResponse> {
     person
         .gate()
+        .for_people()
         .sign_out(&person.caller, &person.token)
         .await?;
     Ok((StatusCode::NO_CONTENT, cookie(None)))

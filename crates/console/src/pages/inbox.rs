@@ -7,11 +7,13 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wardkey_evidence::passkey::Assertion;
-use wardkey_gate::{ActionId, Change, Found, InboxCounts, Review, ReviewDecision, Search};
+use wardkey_gate::{ActionId, Change, Review, ReviewDecision};
 use wardkey_ledger::Workspace;
 use wardkey_loopgrid::Listing;
 use wardkey_policy::record::Part;
 use wardkey_policy::{CallDigest, Permission};
+use wardkey_query::GateQueries;
+use wardkey_query::{Found, InboxCounts, Search};
 
 use super::action::reconciliation;
 use super::decisions;
@@ -41,9 +43,10 @@ fn older(path: &str, next: Option<ActionId>) -> Markup {
 
 async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Found> {
     // Reviews need no index, and the server's own updates of it report a failure.
-    let _ = person.gate().refresh_index(&person.caller).await;
+    let _ = person.gate().queries().refresh_index(&person.caller).await;
     Ok(person
         .gate()
+        .queries()
         .search(
             &person.caller,
             Search {
@@ -88,6 +91,7 @@ async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) 
 pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
     let inbox = person
         .gate()
+        .queries()
         .inbox(&person.caller, paging.before()?)
         .await?;
     let waiting = match person.loopgrid().filter(|_| paging.before.is_none()) {
@@ -120,7 +124,11 @@ pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
 pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
     case::card(
         &person,
-        &person.gate().case(&person.caller, id.parse()?).await?,
+        &person
+            .gate()
+            .queries()
+            .case(&person.caller, id.parse()?)
+            .await?,
         Setting::Inbox,
     )
     .map(fragment)
@@ -169,6 +177,7 @@ pub(super) async fn review(
     };
     person
         .gate()
+        .for_people()
         .review(&person.caller, id.parse()?, review)
         .await?;
     card(person, Path(id)).await

@@ -15,7 +15,7 @@ use crate::person::Person;
 
 pub(super) async fn list(person: Person) -> Page {
     let keys = if person.may(Permission::Audit) {
-        person.gate().keys(&person.caller).await?
+        person.gate().for_admins().keys(&person.caller).await?
     } else {
         Vec::new()
     };
@@ -86,7 +86,7 @@ pub(super) async fn create(
     let (gate, name) = (person.gate(), name.trim().to_owned());
     let (hint, secret) = match kind {
         Kind::Invitation => {
-            let token = gate.invite(&person.caller, name, role).await?;
+            let token = gate.for_people().invite(&person.caller, name, role).await?;
             (
                 "Send them this link. It works once, within a week.",
                 person.console.site.invitation_link(token.expose()),
@@ -94,7 +94,8 @@ pub(super) async fn create(
         }
         Kind::Secret => (
             "Copy the key now. It is not shown again.",
-            gate.create_key(&person.caller, name, role)
+            gate.for_admins()
+                .create_key(&person.caller, name, role)
                 .await?
                 .1
                 .expose()
@@ -105,7 +106,11 @@ pub(super) async fn create(
 }
 
 pub(super) async fn revoke(person: Person, Path(id): Path<String>) -> Result<StatusCode> {
-    person.gate().revoke_key(&person.caller, id).await?;
+    person
+        .gate()
+        .for_admins()
+        .revoke_key(&person.caller, id)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

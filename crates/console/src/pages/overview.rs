@@ -5,8 +5,10 @@ use axum::extract::Query;
 use axum::http::StatusCode;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_gate::{Figures, Halt, Period, Span};
+use wardkey_gate::Halt;
 use wardkey_policy::Permission;
+use wardkey_query::GateQueries;
+use wardkey_query::{Figures, Period, Span};
 
 use crate::fault::Result;
 use crate::layout::{Page, Section};
@@ -27,8 +29,11 @@ pub(super) struct Chosen {
 
 pub(super) async fn show(person: Person, Query(Chosen { span }): Query<Chosen>) -> Page {
     let (gate, caller) = (person.gate(), &person.caller);
-    gate.refresh_index(caller).await?;
-    let (figures, halts) = (gate.figures(caller, span).await?, gate.halts(caller).await?);
+    gate.queries().refresh_index(caller).await?;
+    let (figures, halts) = (
+        gate.queries().figures(caller, span).await?,
+        gate.for_people().halts(caller).await?,
+    );
     person.page(Section::Overview, "Overview", html! {
         header.top { h1 { "Overview" } }
         nav.tabs aria-label="Span" {
@@ -131,10 +136,17 @@ pub(super) async fn switch(
         Some(_) => {
             person
                 .gate()
+                .for_people()
                 .lift_halt(&person.caller, agent, reason)
                 .await?
         }
-        None => person.gate().halt(&person.caller, agent, reason).await?,
+        None => {
+            person
+                .gate()
+                .for_people()
+                .halt(&person.caller, agent, reason)
+                .await?
+        }
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,8 +4,10 @@ use axum::Json;
 use axum::extract::Query;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_gate::{Difference, GateError, Replay};
+use wardkey_gate::GateError;
 use wardkey_policy::document::{Access, Document, Mode, Rule, Trust};
+use wardkey_query::GateQueries;
+use wardkey_query::{Difference, Replay};
 
 use crate::fault::Fault;
 use crate::layout::{Page, Section, fragment};
@@ -19,19 +21,23 @@ pub(super) struct Chosen {
 
 pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen>) -> Page {
     let (gate, caller) = (person.gate(), &person.caller);
-    gate.refresh_index(caller).await?;
+    gate.queries().refresh_index(caller).await?;
     let active = gate.policy(caller).await?;
     let version = version.unwrap_or(active.id.version);
     let recorded = if version == active.id.version {
         Some(active.policy.json().clone())
     } else {
-        gate.past_policy(caller, version).await?
+        gate.queries().past_policy(caller, version).await?
     };
     let recorded = recorded.ok_or(GateError::NotFound("there is no policy of that version"))?;
     let document: Document = recorded.decode().map_err(GateError::from)?;
     let (history, before) = (
-        gate.activations(caller, version.saturating_add(25)).await?,
-        gate.past_policy(caller, version.saturating_sub(1)).await?,
+        gate.queries()
+            .activations(caller, version.saturating_add(25))
+            .await?,
+        gate.queries()
+            .past_policy(caller, version.saturating_sub(1))
+            .await?,
     );
     let source = |document: &Document| {
         toml::to_string(document)
@@ -146,6 +152,7 @@ pub(super) async fn replay(person: Person, Json(Draft { source, count }): Json<D
         differences,
     } = person
         .gate()
+        .queries()
         .replay(
             &person.caller,
             draft,

@@ -4,8 +4,9 @@ use axum::extract::{Path, Query};
 use maud::{Markup, html};
 use serde::Deserialize;
 use wardkey_evidence::{Hash, Timestamp};
-use wardkey_gate::{RunStep, RunSummary};
 use wardkey_policy::record::{Completion, Ending};
+use wardkey_query::GateQueries;
+use wardkey_query::{RunStep, RunSummary};
 
 use crate::layout::{Page, Section};
 use crate::parts::chart::waterfall;
@@ -20,8 +21,12 @@ pub(super) struct Paging {
 }
 
 pub(super) async fn list(person: Person, Query(Paging { before, .. }): Query<Paging>) -> Page {
-    person.gate().refresh_index(&person.caller).await?;
-    let (runs, next) = person.gate().runs(&person.caller, before).await?;
+    person
+        .gate()
+        .queries()
+        .refresh_index(&person.caller)
+        .await?;
+    let (runs, next) = person.gate().queries().runs(&person.caller, before).await?;
     person.page(Section::Runs, "Runs", html! {
         (heading("Runs", "Each turn of an agent, with its sub-agents: what it asked of models and tools, and what that cost."))
         @if runs.is_empty() { (empty("No run yet", html! { "A run appears with its first model call or tool call." })) }
@@ -46,8 +51,16 @@ pub(super) async fn show(
     Path(id): Path<Hash>,
     Query(Paging { after, .. }): Query<Paging>,
 ) -> Page {
-    person.gate().refresh_index(&person.caller).await?;
-    let (run, steps, next) = person.gate().run(&person.caller, id, after).await?;
+    person
+        .gate()
+        .queries()
+        .refresh_index(&person.caller)
+        .await?;
+    let (run, steps, next) = person
+        .gate()
+        .queries()
+        .run(&person.caller, id, after)
+        .await?;
     let totals = [
         ("Model calls", number(run.model_calls)),
         ("Tool calls", number(run.tool_calls)),

@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 use wardkey_evidence::Timestamp;
-use wardkey_gate::{Case, ReviewDecision, Summary};
+use wardkey_gate::{ReviewDecision, Summary};
 use wardkey_ledger::Clock;
 use wardkey_policy::Permission;
 use wardkey_policy::action::{State, Violation};
+use wardkey_query::Case;
 
 use super::value::{members, value};
 use super::{alert, prose, state, text, time};

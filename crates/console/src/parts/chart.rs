@@ -1,8 +1,8 @@
 //! Charts, as SVG with no style of its own, which the content security policy would refuse.
 
 use maud::{Markup, html};
-use wardkey_gate::Period;
 use wardkey_policy::record::Trace;
+use wardkey_query::Period;
 
 use super::{conduct, duration, text, time, tone};
 

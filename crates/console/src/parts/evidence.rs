@@ -6,7 +6,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_gate::BundleOptions;
+use wardkey_query::BundleOptions;
 use wardkey_verify::Report;
 
 use super::text;

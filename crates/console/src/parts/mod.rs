@@ -10,10 +10,10 @@ use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use similar::{ChangeTag, TextDiff};
 use wardkey_evidence::{Timestamp, is_hidden};
-use wardkey_gate::Row;
 use wardkey_policy::Decision;
 use wardkey_policy::action::{Action, State};
 use wardkey_policy::record::Conduct;
+use wardkey_query::Row;
 
 use crate::text::sentence;
 

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
-use wardkey_gate::Traced;
 use wardkey_policy::provenance::Basis;
+use wardkey_query::Traced;
 
 use super::text;
 

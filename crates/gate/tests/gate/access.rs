@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use wardkey_gate::ReviewDecision::Approve;
-use wardkey_gate::{BundleOptions, Caller, Filter, GateError, Review};
+use wardkey_gate::{Caller, Filter, GateError, Review};
 use wardkey_policy::Role;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
+use wardkey_query::BundleOptions;
+use wardkey_query::GateQueries;
 
 use crate::shop::{Shop, answer, call, caller, propose, result, token};
 
@@ -15,6 +17,7 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
     let shop = Shop::open().await;
     let gate = &shop.gate;
     let (_, secret) = gate
+        .for_admins()
         .create_workspace(&shop.admin, "other".parse().unwrap())
         .await
         .unwrap();
@@ -32,23 +35,26 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
         let id = || allowed.id.clone();
         let refusals = [
             gate.action(stranger, &id(), Duration::ZERO).await.map(drop),
-            gate.claim(
-                stranger,
-                id(),
-                (None, call("pay", 5).arguments),
-                token(),
-                Duration::ZERO,
-            )
-            .await
-            .map(drop),
-            gate.settle(stranger, running.clone(), result(&winner, Status::Returned))
+            gate.for_agents()
+                .claim(
+                    stranger,
+                    id(),
+                    (None, call("pay", 5).arguments),
+                    token(),
+                    Duration::ZERO,
+                )
+                .await
+                .map(drop),
+            gate.for_agents()
+                .settle(stranger, running.clone(), result(&winner, Status::Returned))
                 .await
                 .map(drop),
             gate.cancel(stranger, id(), String::new()).await.map(drop),
-            gate.bundle(stranger, id(), BundleOptions::default())
+            gate.queries()
+                .bundle(stranger, id(), BundleOptions::default())
                 .await
                 .map(drop),
-            gate.verify(stranger, id()).await.map(drop),
+            gate.queries().verify(stranger, id()).await.map(drop),
         ];
         assert!(
             refusals
@@ -81,26 +87,30 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
         );
     }
     assert!(matches!(
-        gate.erase(&foreign_admin, running).await,
+        gate.for_admins().erase(&foreign_admin, running).await,
         Err(GateError::NotFound(_))
     ));
     assert!(matches!(
-        gate.revoke_key(&foreign_admin, shop.agent.key().id.clone())
+        gate.for_admins()
+            .revoke_key(&foreign_admin, shop.agent.key().id.clone())
             .await,
         Err(GateError::NotFound(_))
     ));
     assert!(matches!(
-        gate.create_workspace(&foreign_admin, "third".parse().unwrap())
+        gate.for_admins()
+            .create_workspace(&foreign_admin, "third".parse().unwrap())
             .await,
         Err(GateError::NotOperator(_))
     ));
     assert!(matches!(
-        gate.create_workspace(&shop.admin, "other".parse().unwrap())
+        gate.for_admins()
+            .create_workspace(&shop.admin, "other".parse().unwrap())
             .await,
         Err(GateError::Conflict(_))
     ));
 
-    gate.halt(&foreign_admin, None, String::new())
+    gate.for_people()
+        .halt(&foreign_admin, None, String::new())
         .await
         .unwrap();
     shop.start(call("pay", 5)).await;
@@ -115,6 +125,7 @@ async fn the_proposer_cannot_review_under_any_key_or_name() {
     );
     let review = async |by: &Caller, person: Option<&str>| {
         shop.gate
+            .for_people()
             .review(
                 by,
                 held.id.clone(),
@@ -154,6 +165,7 @@ async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
     let shop = Shop::open().await;
     let allowed = shop.propose(call("pay", 5)).await;
     shop.gate
+        .for_admins()
         .revoke_key(&shop.admin, shop.agent.key().id.clone())
         .await
         .unwrap();
@@ -162,11 +174,12 @@ async fn a_revoked_key_fails_even_if_it_was_already_authenticated() {
         Err(GateError::Unauthenticated)
     ));
     assert!(matches!(
-        shop.gate.checkpoint(&shop.agent, None).await,
+        shop.gate.queries().checkpoint(&shop.agent, None).await,
         Err(GateError::Unauthenticated)
     ));
     assert!(matches!(
         shop.gate
+            .for_admins()
             .revoke_key(&shop.admin, shop.admin.key().id.clone())
             .await,
         Err(GateError::Conflict(_))

@@ -50,6 +50,7 @@ impl Shop {
 
     async fn reserve(&self, run: &str) -> Result<Reservation, GateError> {
         self.gate
+            .for_agents()
             .reserve(&self.agent, &turn(run), STEP, Prompt::default())
             .await
     }
@@ -61,6 +62,7 @@ impl Shop {
             reservation,
         };
         self.gate
+            .for_agents()
             .record_pipeline_run(&self.agent, &turn(run), Vec::new(), Some(charge))
             .unwrap()
             .committed()
@@ -119,6 +121,7 @@ async fn time_counts_except_while_a_person_is_awaited() {
     shop.pass_seconds(500);
     let chat = Turn::new("chat".to_owned(), None).unwrap();
     shop.gate
+        .for_agents()
         .inform(&shop.agent, &chat, Channel::User, Vec::new())
         .await
         .unwrap();
@@ -139,6 +142,7 @@ async fn a_loop_of_any_short_length_is_stopped_and_progress_is_not() {
         assert_eq!(shop.limit(look(0)).await, Some(Limit::Repeats), "{length}");
     }
     shop.gate
+        .for_agents()
         .inform(
             &shop.agent,
             &turn("loop-1"),
@@ -252,7 +256,11 @@ async fn a_total_spans_sessions_is_checked_at_the_claim_and_slides() {
     let first = shop.run(refund(1, "777.1"), Status::Returned).await;
     let last = shop.run(refund(1, "0.2"), Status::Returned).await;
     shop.start(refund(2, "777")).await;
-    shop.gate.erase(&shop.admin, first).await.unwrap();
+    shop.gate
+        .for_admins()
+        .erase(&shop.admin, first)
+        .await
+        .unwrap();
     assert_eq!(shop.refused(refund(1, "0.15")).await.id, waiting.id);
     for bad in ["-5", "\"5\""] {
         assert_eq!(

@@ -1,8 +1,8 @@
 //! Calls that the server runs itself, in a session that never ends.
 
 use std::time::Duration;
-use wardkey_evidence::event::Actor;
 
+use wardkey_evidence::event::Actor;
 use wardkey_gate::{Answer, Conclusion, Runner};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Output, Status, Step};
@@ -19,6 +19,7 @@ async fn dispatch(shop: &Shop, tool: &str, amount: u32) -> (Answer, bool) {
     };
     let mut answer = shop
         .gate
+        .for_agents()
         .propose(&shop.agent, call, Runner::Server, Duration::ZERO, &())
         .await
         .unwrap();
@@ -32,6 +33,7 @@ async fn dispatch(shop: &Shop, tool: &str, amount: u32) -> (Answer, bool) {
         receipt: None,
     };
     shop.gate
+        .for_agents()
         .conclude(&shop.agent, permit, ended)
         .await
         .unwrap();
@@ -90,6 +92,7 @@ async fn a_result_is_recorded_even_after_its_agents_key_is_revoked() {
     let shop = Shop::open().await;
     let Answer { summary, permit } = shop
         .gate
+        .for_agents()
         .propose(
             &shop.agent,
             call("pay", 5),
@@ -100,10 +103,12 @@ async fn a_result_is_recorded_even_after_its_agents_key_is_revoked() {
         .await
         .unwrap();
     shop.gate
+        .for_admins()
         .revoke_key(&shop.admin, shop.agent.key().id.clone())
         .await
         .unwrap();
     shop.gate
+        .for_agents()
         .conclude(
             &shop.agent,
             permit.unwrap(),

@@ -34,6 +34,7 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
     };
     let held = shop.propose(call.clone()).await;
     shop.gate
+        .for_people()
         .review(
             &shop.reviewer,
             held.id.clone(),
@@ -50,6 +51,7 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
         result_hash: None,
     };
     shop.gate
+        .for_agents()
         .settle(
             &shop.agent,
             id.clone(),
@@ -61,6 +63,7 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
         .await
         .unwrap();
     shop.gate
+        .for_agents()
         .record_receipt(
             &shop.observer,
             id.clone(),
@@ -80,7 +83,11 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
     );
     assert!(shop.export().await.contains(SECRET));
 
-    shop.gate.erase(&shop.admin, id.clone()).await.unwrap();
+    shop.gate
+        .for_admins()
+        .erase(&shop.admin, id.clone())
+        .await
+        .unwrap();
     assert!(!format!("{} {:?}", shop.export().await, shop.read(&id).await).contains(SECRET));
     let report = shop.verified(&id).await;
     assert!(
@@ -106,6 +113,7 @@ async fn erasing_an_unclaimed_action_cancels_it() {
     let approved = shop.approved(call("pay", 50)).await;
     let erased = shop
         .gate
+        .for_admins()
         .erase(&shop.admin, approved.id.clone())
         .await
         .unwrap();
@@ -115,6 +123,7 @@ async fn erasing_an_unclaimed_action_cancels_it() {
     );
     let before = shop.checkpoint().await;
     shop.gate
+        .for_admins()
         .erase(&shop.admin, approved.id.clone())
         .await
         .unwrap();
@@ -137,12 +146,12 @@ async fn retention_erases_what_is_old_and_keeps_the_policy() {
     shop.pass_seconds(36 * 60 * 60);
     let young = shop.run(call("pay", 5), Status::Returned).await;
     shop.pass_seconds(12 * 60 * 60);
-    shop.gate.upkeep().await.unwrap();
+    shop.gate.for_server().upkeep().await.unwrap();
     assert!(shop.read(&old[0]).await.call.is_some());
 
     shop.activate(&format!("retention_days = 2\n{POLICY}"))
         .await;
-    shop.gate.upkeep().await.unwrap();
+    shop.gate.for_server().upkeep().await.unwrap();
     for id in &old {
         let erased = shop.read(id).await;
         assert!(erased.action.is_erased() && erased.call.is_none() && erased.output.is_none());

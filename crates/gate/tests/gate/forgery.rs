@@ -251,11 +251,13 @@ async fn an_audit_shows_a_once_key_spent_twice() {
 async fn an_audit_shows_a_claim_past_a_halt_a_new_policy_or_a_revocation() {
     let (shop, _) = approved_refund().await;
     shop.gate
+        .for_people()
         .halt(&shop.admin, None, String::new())
         .await
         .unwrap();
     shop.activate(&POLICY.replace("> 100", "> 40")).await;
     shop.gate
+        .for_admins()
         .revoke_key(&shop.admin, shop.agent.key().id.clone())
         .await
         .unwrap();

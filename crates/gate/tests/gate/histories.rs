@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use wardkey_gate::{GateError, ReviewDecision, Summary};
 use wardkey_policy::record::{Outcome, Status};
+use wardkey_query::GateQueries;
 
 use crate::shop::{POLICY, Shop, call, in_run, in_session, propose, result, token, with_id};
 
@@ -35,6 +36,7 @@ async fn play(moves: Vec<[u8; 4]>) {
                 .await
                 .map(drop),
             (3..=5, _, Some((id, token))) => gate
+                .for_agents()
                 .settle(
                     &shop.agent,
                     id,
@@ -51,6 +53,7 @@ async fn play(moves: Vec<[u8; 4]>) {
                 .map(drop),
             (6, _, Some((id, _))) => shop.reconcile(&id, coin).await.map(drop),
             (11, _, Some((id, _))) => gate
+                .for_agents()
                 .record_outcome(
                     &shop.observer,
                     id,
@@ -67,12 +70,28 @@ async fn play(moves: Vec<[u8; 4]>) {
                 .cancel(&shop.agent, action.id, String::new())
                 .await
                 .map(drop),
-            (7, Some(action), _) => gate.erase(&shop.admin, action.id).await.map(drop),
-            (8, ..) if b % 4 == 0 => gate.halt(&shop.admin, None, String::new()).await,
-            (8, ..) => gate.lift_halt(&shop.admin, None, String::new()).await,
+            (7, Some(action), _) => gate
+                .for_admins()
+                .erase(&shop.admin, action.id)
+                .await
+                .map(drop),
+            (8, ..) if b % 4 == 0 => {
+                gate.for_people()
+                    .halt(&shop.admin, None, String::new())
+                    .await
+            }
+            (8, ..) => {
+                gate.for_people()
+                    .lift_halt(&shop.admin, None, String::new())
+                    .await
+            }
             (9, ..) => {
                 shop.pass_seconds(i64::from(c % 60));
-                if coin { gate.upkeep().await } else { Ok(()) }
+                if coin {
+                    gate.for_server().upkeep().await
+                } else {
+                    Ok(())
+                }
             }
             (10, ..) => {
                 let policies = [
@@ -124,7 +143,12 @@ async fn play(moves: Vec<[u8; 4]>) {
     actions.sort_by_key(|action| action.id.to_string());
     actions.dedup_by_key(|action| action.id.to_string());
     for action in actions {
-        let report = shop.gate.verify(&shop.admin, action.id).await.unwrap();
+        let report = shop
+            .gate
+            .queries()
+            .verify(&shop.admin, action.id)
+            .await
+            .unwrap();
         assert!(report.valid, "{report}");
     }
 }

@@ -2,18 +2,21 @@
 
 use std::sync::{Arc, Mutex};
 
-use wardkey_gate::{ActionId, AlertKind, Search};
+use wardkey_gate::ActionId;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
+use wardkey_query::GateQueries;
+use wardkey_query::{AlertKind, Search};
 
 use crate::shop::{Shop, call, in_run, in_session};
 
 async fn find(shop: &Shop, mut search: Search) -> Vec<ActionId> {
-    shop.gate.update_index().await.unwrap();
+    shop.gate.queries().update_index().await.unwrap();
     let mut ids = Vec::new();
     loop {
         let found = shop
             .gate
+            .queries()
             .search(&shop.reviewer, search.clone())
             .await
             .unwrap();
@@ -35,8 +38,8 @@ fn word(word: &str) -> Search {
 async fn alerts(shop: &Shop) -> Vec<(AlertKind, ActionId)> {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let shared = Arc::clone(&seen);
-    shop.gate.update_index().await.unwrap();
-    let post = shop.gate.post_alerts(move |alert| {
+    shop.gate.queries().update_index().await.unwrap();
+    let post = shop.gate.queries().post_alerts(move |alert| {
         shared.lock().unwrap().push((alert.kind, alert.id.clone()));
         Vec::new()
     });
@@ -74,6 +77,7 @@ async fn a_search_pages_through_every_match_once_and_the_newest_first() {
     assert_eq!(find(&shop, word("cha")).await, []);
     assert!(
         shop.gate
+            .queries()
             .search(&shop.agent, Search::default())
             .await
             .is_err()
@@ -85,14 +89,24 @@ async fn runs_and_figures_count_each_action_once() {
     let shop = Shop::open().await;
     for (run, amount) in [("first", 5), ("first", 50), ("second", 500)] {
         shop.propose(in_run(run, call("pay", amount))).await;
-        shop.gate.update_index().await.unwrap();
+        shop.gate.queries().update_index().await.unwrap();
     }
-    let (runs, _) = shop.gate.runs(&shop.reviewer, None).await.unwrap();
+    let (runs, _) = shop
+        .gate
+        .queries()
+        .runs(&shop.reviewer, None)
+        .await
+        .unwrap();
     assert_eq!(
         Vec::from_iter(runs.iter().map(|run| run.tool_calls)),
         [1, 2]
     );
-    let figures = shop.gate.figures(&shop.reviewer, None).await.unwrap();
+    let figures = shop
+        .gate
+        .queries()
+        .figures(&shop.reviewer, None)
+        .await
+        .unwrap();
     let now = figures.periods.last().unwrap();
     assert_eq!(
         (

@@ -118,6 +118,7 @@ async fn a_write_that_turns_out_to_have_happened_is_not_hidden_by_a_later_one() 
         .unwrap();
 
     shop.gate
+        .for_agents()
         .settle(&shop.agent, id.clone(), result(&token, Status::Returned))
         .await
         .unwrap();
@@ -172,6 +173,7 @@ async fn reads_repeatable_writes_and_harmless_failures_run_again() {
 
     let (id, token) = shop.start(call("pay", 5)).await;
     shop.gate
+        .for_agents()
         .settle(
             &shop.agent,
             id,

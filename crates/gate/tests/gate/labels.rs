@@ -51,11 +51,16 @@ impl Shop {
         let (id, token) = self.start(call).await;
         let mut result = result(&token, Status::Returned);
         result.output.result = Some(Json::from(text));
-        self.gate.settle(&self.agent, id, result).await.unwrap();
+        self.gate
+            .for_agents()
+            .settle(&self.agent, id, result)
+            .await
+            .unwrap();
     }
 
     async fn hears(&self, words: &str) {
         self.gate
+            .for_agents()
             .inform(&self.agent, &turn("chat"), Channel::User, text(words))
             .await
             .unwrap();
@@ -70,6 +75,7 @@ impl Shop {
             ..Recall::default()
         };
         self.gate
+            .for_agents()
             .inherit(&self.agent, &turn(session), recall)
             .await
             .unwrap()
@@ -160,7 +166,11 @@ async fn a_read_that_overlaps_a_write_does_not_vouch_for_what_that_wrote() {
         .await;
     let mut result = result(&token, Status::Returned);
     result.output.result = Some(Json::from("bob@example.com, eve@example.com"));
-    shop.gate.settle(&shop.agent, id, result).await.unwrap();
+    shop.gate
+        .for_agents()
+        .settle(&shop.agent, id, result)
+        .await
+        .unwrap();
     shop.start(call("read", "{}")).await;
     shop.start(send("bob")).await;
     shop.refused(send("eve")).await;
@@ -177,6 +187,7 @@ async fn a_tool_that_ran_with_no_claim_labels_a_session_that_has_made_calls() {
     };
     assert_eq!(
         shop.gate
+            .for_agents()
             .inherit(&shop.agent, &turn("chat"), recall)
             .await
             .unwrap(),
@@ -220,6 +231,7 @@ async fn a_session_is_one_agents_and_one_end_users() {
     let foreign = turn("chat").for_user(Some("eve".to_owned())).unwrap();
     let informed = shop
         .gate
+        .for_agents()
         .inform(
             &shop.agent,
             &foreign,
@@ -237,6 +249,7 @@ async fn a_session_is_one_agents_and_one_end_users() {
 
     shop.start(call("read", "{}")).await;
     shop.gate
+        .for_agents()
         .inform(
             &other,
             &turn("chat"),
@@ -259,6 +272,7 @@ async fn an_outsider_in_the_users_place_vouches_for_nothing() {
     };
     let labels = shop
         .gate
+        .for_agents()
         .inform(&mailbot, &turn("chat"), Channel::User, vec![input])
         .await
         .unwrap();
@@ -315,7 +329,11 @@ async fn labels_go_with_memory_and_history_until_a_person_clears_them() {
         session: "later".to_owned(),
     };
     for what in [later, Labelled::Store("notes".to_owned())] {
-        let clear = |by| shop.gate.clear_labels(by, what.clone(), String::new());
+        let clear = |by| {
+            shop.gate
+                .for_people()
+                .clear_labels(by, what.clone(), String::new())
+        };
         assert!(matches!(
             clear(&shop.agent).await,
             Err(GateError::Forbidden(..))
@@ -342,7 +360,11 @@ async fn an_input_is_kept_once_and_erasure_takes_its_text_but_no_label() {
     }
     let read = shop.run(call("read", "{}"), Status::Returned).await;
     assert_eq!(shop.export().await.matches("ada@").count(), 1);
-    shop.gate.erase(&shop.admin, read).await.unwrap();
+    shop.gate
+        .for_admins()
+        .erase(&shop.admin, read)
+        .await
+        .unwrap();
     assert!(!shop.export().await.contains("ada@"));
     shop.refused(send("ada")).await;
     shop.assert_sound().await;

@@ -25,7 +25,11 @@ async fn a_token_is_granted_again_only_while_its_action_is_claimed() {
     );
     assert_eq!(shop.refused(call("ping", 5)).await.id, id);
 
-    let settle = |result| shop.gate.settle(&shop.agent, id.clone(), result);
+    let settle = |result| {
+        shop.gate
+            .for_agents()
+            .settle(&shop.agent, id.clone(), result)
+    };
     assert!(matches!(
         settle(result(&token(), Status::Returned)).await,
         Err(GateError::ClaimMismatch)
@@ -61,13 +65,14 @@ async fn an_approval_covers_exactly_the_call_that_was_seen() {
     );
     let stale = shop
         .gate
+        .for_people()
         .review(&shop.reviewer, held.id.clone(), answer(&other, Approve))
         .await;
     assert!(matches!(stale, Err(GateError::CallMismatch)));
     shop.review(&held, Approve).await.unwrap();
 
     let claim = |tool: &str, arguments| {
-        shop.gate.claim(
+        shop.gate.for_agents().claim(
             &shop.agent,
             held.id.clone(),
             (Some(tool.to_owned()), json::decode(arguments).unwrap()),
@@ -168,7 +173,7 @@ async fn silence_becomes_unknown_and_a_late_result_settles_it() {
     let shop = Shop::open().await;
     let (id, winner) = shop.start(call("pay", 5)).await;
     shop.pass_seconds(10);
-    shop.gate.upkeep().await.unwrap();
+    shop.gate.for_server().upkeep().await.unwrap();
     let unknown = shop
         .gate
         .actions(
@@ -185,6 +190,7 @@ async fn silence_becomes_unknown_and_a_late_result_settles_it() {
 
     let settled = shop
         .gate
+        .for_agents()
         .settle(&shop.agent, id.clone(), result(&winner, Status::Returned))
         .await
         .unwrap();
@@ -214,6 +220,7 @@ async fn a_once_key_is_spent_at_the_claim_and_freed_only_by_reconciling_to_no_ef
 
     // The agent's own word that nothing happened does not free it.
     shop.gate
+        .for_agents()
         .settle(
             &shop.agent,
             id.clone(),
@@ -247,6 +254,7 @@ async fn no_effect_cannot_overrule_an_observer_and_can_be_corrected() {
     let id = shop.run(call("refund", 5), Status::Failed).await;
     let observe = |status| {
         shop.gate
+            .for_agents()
             .record_outcome(&shop.observer, id.clone(), status, None)
     };
     observe(Outcome::Succeeded).await.unwrap();
@@ -347,6 +355,7 @@ async fn an_unchanged_file_does_not_undo_a_later_activation() {
     shop.activate("# the same").await;
     assert_eq!(
         shop.gate
+            .for_admins()
             .follow_file(policy(POLICY), None)
             .await
             .unwrap()
@@ -356,6 +365,7 @@ async fn an_unchanged_file_does_not_undo_a_later_activation() {
     );
     assert_eq!(
         shop.gate
+            .for_admins()
             .follow_file(policy("tools.other = {}"), None)
             .await
             .unwrap()
@@ -373,10 +383,14 @@ async fn a_halt_stops_proposals_claims_and_resent_claims_but_not_results() {
         let ((running, winner), approved) =
             (shop.start(call(5)).await, shop.approved(call(50)).await);
         shop.gate
+            .for_people()
             .halt(&shop.reviewer, agent.clone(), "odd refunds".to_owned())
             .await
             .unwrap();
-        assert_eq!(shop.gate.halts(&shop.admin).await.unwrap()[0].agent, agent);
+        assert_eq!(
+            shop.gate.for_people().halts(&shop.admin).await.unwrap()[0].agent,
+            agent
+        );
 
         assert!(shop.attempt(call(5), &winner).await.permit.is_none());
         assert_eq!(
@@ -391,11 +405,13 @@ async fn a_halt_stops_proposals_claims_and_resent_claims_but_not_results() {
             (approved.id, State::Denied)
         );
         shop.gate
+            .for_agents()
             .settle(&shop.agent, running, result(&winner, Status::Returned))
             .await
             .unwrap();
 
         shop.gate
+            .for_people()
             .lift_halt(&shop.admin, agent.clone(), String::new())
             .await
             .unwrap();
@@ -403,6 +419,7 @@ async fn a_halt_stops_proposals_claims_and_resent_claims_but_not_results() {
     }
     assert!(matches!(
         shop.gate
+            .for_people()
             .halt(&shop.admin, Some("suport".to_owned()), String::new())
             .await,
         Err(GateError::NotFound(_))
@@ -432,7 +449,7 @@ async fn one_approval_covers_as_many_identical_calls_as_the_rule_and_the_reviewe
 
     let fourth = shop.refused(call("ping", 50)).await;
     let approve = |uses| {
-        shop.gate.review(
+        shop.gate.for_people().review(
             &shop.reviewer,
             fourth.id.clone(),
             Review {
@@ -521,11 +538,13 @@ async fn observe_mode_holds_nothing_says_so_and_still_obeys_a_halt() {
 
     let unclaimed = shop.propose(with_id("2", call("pay", 500))).await;
     shop.gate
+        .for_people()
         .halt(&shop.admin, None, String::new())
         .await
         .unwrap();
     shop.refused(call("pay", 6)).await;
     shop.gate
+        .for_people()
         .lift_halt(&shop.admin, None, String::new())
         .await
         .unwrap();
@@ -544,7 +563,7 @@ async fn an_action_shows_the_evidence_that_it_still_lacks() {
     let missing = async |id| shop.read(id).await.action.exhibits().1;
     let held = shop.propose(call("pay", 50)).await;
     let receipt = || {
-        shop.gate.record_receipt(
+        shop.gate.for_agents().record_receipt(
             &shop.observer,
             held.id.clone(),
             "bank".to_owned(),
@@ -564,6 +583,7 @@ async fn an_action_shows_the_evidence_that_it_still_lacks() {
     receipt().await.unwrap();
     receipt().await.unwrap();
     shop.gate
+        .for_agents()
         .record_outcome(
             &shop.observer,
             held.id.clone(),
@@ -639,6 +659,7 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
         };
         let turn = Turn::new("chat".to_owned(), None).unwrap();
         shop.gate
+            .for_agents()
             .record_model_call(&shop.agent, &turn, call)
             .unwrap()
             .committed()
@@ -662,6 +683,7 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
                 .contains("answer's hash")
         );
         shop.gate
+            .for_admins()
             .erase(&shop.admin, action.id.clone())
             .await
             .unwrap();

@@ -8,6 +8,7 @@ use wardkey_gate::{Caller, GateError, Review, ReviewDecision, Summary};
 use wardkey_policy::Role;
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Approval, Notice, Record, Status, Step};
+use wardkey_query::GateQueries;
 use wardkey_verify::{Pins, Report};
 
 use crate::device::Device;
@@ -27,20 +28,31 @@ impl Person {
     async fn join(shop: &Shop, name: &str) -> Self {
         let link = shop
             .gate
+            .for_people()
             .invite(&shop.admin, name.to_owned(), Role::Reviewer)
             .await
             .unwrap();
         let (invitation, device) = (
-            shop.gate.invitation(link.expose()).await.unwrap(),
+            shop.gate
+                .for_people()
+                .invitation(link.expose())
+                .await
+                .unwrap(),
             Device::new(ORIGIN),
         );
         let enrolment = device.create(&invitation.challenge());
         let token = shop
             .gate
+            .for_people()
             .accept_invitation(link.expose(), "another".to_owned(), enrolment)
             .await
             .unwrap();
-        let caller = shop.gate.signed_in(token.expose()).await.unwrap();
+        let caller = shop
+            .gate
+            .for_people()
+            .signed_in(token.expose())
+            .await
+            .unwrap();
         assert_eq!(caller.key().name, name);
         Self {
             caller,
@@ -70,6 +82,7 @@ impl Person {
             ..answer(action, ReviewDecision::Approve)
         };
         shop.gate
+            .for_people()
             .review(&self.caller, action.id.clone(), review)
             .await
     }
@@ -87,6 +100,7 @@ impl Person {
 
 async fn challenge(shop: &Shop, action: &Summary, uses: u32) -> Hash {
     shop.gate
+        .queries()
         .case(&shop.admin, action.id.clone())
         .await
         .unwrap()
@@ -158,6 +172,7 @@ async fn a_passkey_approves_only_what_it_signed() {
     assert_eq!(shop.run(call("pay", 50), Status::Returned).await, held.id);
     assert_eq!(shop.state(&twin.id).await, State::Pending);
     shop.gate
+        .for_admins()
         .revoke_key(&shop.admin, ann.caller.key().id.clone())
         .await
         .unwrap();
@@ -246,6 +261,7 @@ async fn an_approval_ends_with_the_key_that_gave_it() {
         reusable.id
     );
     shop.gate
+        .for_admins()
         .revoke_key(&shop.admin, shop.reviewer.key().id.clone())
         .await
         .unwrap();
@@ -266,6 +282,7 @@ async fn an_approval_ends_with_the_key_that_gave_it() {
     let held = shop.propose(call("pay", 50)).await;
     thief.approve(&shop, &held).await.unwrap();
     shop.gate
+        .for_admins()
         .revoke_key(&shop.admin, thief.caller.key().id.clone())
         .await
         .unwrap();
@@ -300,6 +317,7 @@ async fn a_quorum_needs_different_members_with_keys_of_their_own() {
     };
     assert_refused(
         shop.gate
+            .for_people()
             .review(&shop.reviewer, held.id.clone(), vouched)
             .await,
         "a key of their own",
@@ -359,16 +377,27 @@ async fn an_invitation_and_a_challenge_work_once_and_for_a_time() {
     let shop = Shop::open().await;
     let (gate, device) = (&shop.gate, Device::new(ORIGIN));
     assert!(
-        gate.invite(&shop.reviewer, "bo".to_owned(), Role::Admin)
+        gate.for_people()
+            .invite(&shop.reviewer, "bo".to_owned(), Role::Admin)
             .await
             .is_err()
     );
     let (used, late) = (
-        gate.invite_operator().await.unwrap(),
-        gate.invite_operator().await.unwrap(),
+        gate.for_people().invite_operator().await.unwrap(),
+        gate.for_people().invite_operator().await.unwrap(),
     );
-    let enrolment = device.create(&gate.invitation(used.expose()).await.unwrap().challenge());
-    let accept = |link| gate.accept_invitation(link, "root".to_owned(), enrolment.clone());
+    let enrolment = device.create(
+        &gate
+            .for_people()
+            .invitation(used.expose())
+            .await
+            .unwrap()
+            .challenge(),
+    );
+    let accept = |link| {
+        gate.for_people()
+            .accept_invitation(link, "root".to_owned(), enrolment.clone())
+    };
     assert_refused(accept(late.expose()).await, "another challenge");
     accept(used.expose()).await.unwrap();
     assert_refused(accept(used.expose()).await, "has been used");
@@ -376,41 +405,54 @@ async fn an_invitation_and_a_challenge_work_once_and_for_a_time() {
     let ann = Person::join(&shop, "ann").await;
     assert!(
         gate.authenticate(&ann.token).await.is_err()
-            && gate.signed_in(late.expose()).await.is_err()
+            && gate.for_people().signed_in(late.expose()).await.is_err()
     );
     let ((begin_sign_in, challenge), (slow, slow_challenge)) = (
-        gate.begin_sign_in().await.unwrap(),
-        gate.begin_sign_in().await.unwrap(),
+        gate.for_people().begin_sign_in().await.unwrap(),
+        gate.for_people().begin_sign_in().await.unwrap(),
     );
     assert_refused(
-        gate.sign_in(&ann.handle, begin_sign_in.clone(), &device.sign(&challenge))
+        gate.for_people()
+            .sign_in(&ann.handle, begin_sign_in.clone(), &device.sign(&challenge))
             .await,
         "not valid",
     );
     let assertion = ann.device.sign(&challenge);
     let token = gate
+        .for_people()
         .sign_in(&ann.handle, begin_sign_in.clone(), &assertion)
         .await
         .unwrap();
     assert_refused(
-        gate.sign_in(&ann.handle, begin_sign_in, &assertion).await,
+        gate.for_people()
+            .sign_in(&ann.handle, begin_sign_in, &assertion)
+            .await,
         "another challenge",
     );
-    gate.sign_out(&ann.caller, token.expose()).await.unwrap();
+    gate.for_people()
+        .sign_out(&ann.caller, token.expose())
+        .await
+        .unwrap();
     assert!(
-        gate.signed_in(token.expose()).await.is_err() && gate.signed_in(&ann.token).await.is_ok()
+        gate.for_people().signed_in(token.expose()).await.is_err()
+            && gate.for_people().signed_in(&ann.token).await.is_ok()
     );
 
     shop.pass_seconds(5 * 60);
     assert_refused(
-        gate.sign_in(&ann.handle, slow, &ann.device.sign(&slow_challenge))
+        gate.for_people()
+            .sign_in(&ann.handle, slow, &ann.device.sign(&slow_challenge))
             .await,
         "another challenge",
     );
     shop.pass_seconds(12 * 60 * 60);
     assert!(
-        gate.signed_in(&ann.token).await.is_err() && gate.invitation(late.expose()).await.is_ok()
+        gate.for_people().signed_in(&ann.token).await.is_err()
+            && gate.for_people().invitation(late.expose()).await.is_ok()
     );
     shop.pass_seconds(7 * 24 * 60 * 60);
-    assert_refused(gate.invitation(late.expose()).await, "has expired");
+    assert_refused(
+        gate.for_people().invitation(late.expose()).await,
+        "has expired",
+    );
 }

@@ -18,6 +18,7 @@ impl Shop {
             },
         );
         self.gate
+            .for_agents()
             .inform(&self.agent, &chat, Channel::User, vec![input])
             .await
             .unwrap();
@@ -150,6 +151,7 @@ async fn news_of_an_attempt_withdraws_its_retry() {
     shop.pass_seconds(10);
     let approved = shop.approved(call("pay", 2)).await;
     shop.gate
+        .for_agents()
         .settle(&shop.agent, slow.clone(), result(&token, Status::Returned))
         .await
         .unwrap();

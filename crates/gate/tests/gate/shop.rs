@@ -8,13 +8,15 @@ use std::time::Duration;
 use tempfile::TempDir;
 use wardkey_evidence::{Json, Timestamp, json};
 use wardkey_gate::{
-    ActionId, Answer, BundleOptions, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision,
-    Runner, Secret, Summary, ToolResult,
+    ActionId, Answer, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision, Runner, Secret,
+    Summary, ToolResult,
 };
 use wardkey_ledger::{Clock, Ledger, Workspace};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Output, Status};
 use wardkey_policy::{Call, Policy, Role};
+use wardkey_query::BundleOptions;
+use wardkey_query::GateQueries;
 use wardkey_verify::Report;
 
 use crate::audit::audit;
@@ -125,12 +127,17 @@ pub(crate) async fn propose(
     call: Call,
     token: Option<ClaimToken>,
 ) -> Result<Answer, GateError> {
-    gate.propose(agent, call, Runner::Host(token), Duration::ZERO, &())
+    gate.for_agents()
+        .propose(agent, call, Runner::Host(token), Duration::ZERO, &())
         .await
 }
 
 pub(crate) async fn caller(gate: &Gate, admin: &Caller, name: &str, role: Role) -> Caller {
-    let (_, secret) = gate.create_key(admin, name.to_owned(), role).await.unwrap();
+    let (_, secret) = gate
+        .for_admins()
+        .create_key(admin, name.to_owned(), role)
+        .await
+        .unwrap();
     gate.authenticate(secret.expose()).await.unwrap()
 }
 
@@ -144,12 +151,16 @@ impl Shop {
         let clock = Clock::new(move || Timestamp::from_micros(clock.load(Ordering::SeqCst)));
         let gate =
             Gate::new(Ledger::open(&database::location(folder.path(), Some(clock))).unwrap());
-        gate.follow_file(policy(POLICY), None).await.unwrap();
+        gate.for_admins()
+            .follow_file(policy(POLICY), None)
+            .await
+            .unwrap();
         let secret = Secret::generate(Workspace::default())
             .unwrap()
             .expose()
             .to_owned();
-        gate.enrol_operator(Secret::parse(&secret).unwrap())
+        gate.for_admins()
+            .enrol_operator(Secret::parse(&secret).unwrap())
             .await
             .unwrap();
         let admin = gate.authenticate(&secret).await.unwrap();
@@ -170,6 +181,7 @@ impl Shop {
 
     pub(crate) async fn activate(&self, source: &str) {
         self.gate
+            .for_admins()
             .activate(&self.admin, policy(source))
             .await
             .unwrap();
@@ -201,6 +213,7 @@ impl Shop {
     pub(crate) async fn run(&self, call: Call, status: Status) -> ActionId {
         let (id, token) = self.start(call).await;
         self.gate
+            .for_agents()
             .settle(&self.agent, id, result(&token, status))
             .await
             .unwrap()
@@ -220,6 +233,7 @@ impl Shop {
         decision: ReviewDecision,
     ) -> Result<Summary, GateError> {
         self.gate
+            .for_people()
             .review(&self.reviewer, action.id.clone(), answer(action, decision))
             .await
     }
@@ -236,6 +250,7 @@ impl Shop {
         happened: bool,
     ) -> Result<Summary, GateError> {
         self.gate
+            .for_people()
             .reconcile(
                 &self.observer,
                 id.clone(),
@@ -258,6 +273,7 @@ impl Shop {
 
     pub(crate) async fn zip(&self, id: &ActionId, payloads: bool) -> Vec<u8> {
         self.gate
+            .queries()
             .bundle(
                 &self.admin,
                 id.clone(),
@@ -283,11 +299,16 @@ impl Shop {
 
     pub(crate) async fn export(&self) -> String {
         let (mut export, mut text) = (
-            self.gate.export(&self.admin, true, None).await.unwrap(),
+            self.gate
+                .queries()
+                .export(&self.admin, true, None)
+                .await
+                .unwrap(),
             String::new(),
         );
         while let Some(page) = self
             .gate
+            .queries()
             .export_page(&self.admin, &mut export)
             .await
             .unwrap()
@@ -298,7 +319,11 @@ impl Shop {
     }
 
     pub(crate) async fn checkpoint(&self) -> String {
-        self.gate.checkpoint(&self.admin, None).await.unwrap()
+        self.gate
+            .queries()
+            .checkpoint(&self.admin, None)
+            .await
+            .unwrap()
     }
 
     /// Whatever the gate has done must pass an audit.

@@ -10,6 +10,7 @@ use wardkey_gate::{
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Output, Status};
+use wardkey_query::GateQueries;
 
 use crate::shop::{POLICY, Shop, call, in_session, retried, with_id};
 
@@ -55,6 +56,7 @@ impl Shop {
             other => panic!("{other:?}"),
         };
         self.gate
+            .for_agents()
             .submit(&self.agent, submission, waiter)
             .await
             .unwrap()
@@ -65,6 +67,7 @@ impl Shop {
 
     async fn held(&self) -> Summary {
         self.gate
+            .queries()
             .inbox(&self.admin, None)
             .await
             .unwrap()
@@ -82,6 +85,7 @@ impl Shop {
         };
         let outcomes = self
             .gate
+            .for_agents()
             .submit(&self.agent, submission, &())
             .await
             .unwrap();
@@ -96,6 +100,7 @@ impl Shop {
         };
         let answer = self
             .gate
+            .for_agents()
             .propose(&self.agent, call, Runner::Server, Duration::ZERO, &())
             .await
             .unwrap();
@@ -110,6 +115,7 @@ impl Shop {
             receipt: None,
         };
         self.gate
+            .for_agents()
             .conclude(&self.agent, answer.permit.unwrap(), ended)
             .await
             .unwrap();
@@ -240,6 +246,7 @@ async fn a_call_that_is_handed_over_and_run_elsewhere_spends_its_once_key() {
     let (shop, refund) = (Shop::open().await, with_id("1", call("refund", 5)));
     shop.hand_over(refund.clone()).await;
     shop.gate
+        .for_agents()
         .settle_released(
             &shop.agent,
             vec![(

@@ -4,8 +4,8 @@ use wardkey_evidence::bundle::{DecisionBundle, Documents, MAX_WITNESSES, Origin,
 use wardkey_evidence::event::entry;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, PublicKey, object};
-use wardkey_gate::BundleOptions;
 use wardkey_ledger::{LedgerError, Snapshot};
+use wardkey_query::BundleOptions;
 use wardkey_verify::{Report, check_decision, loopgrid_rules, report_page};
 
 use super::{Coverage, Decision, Event, is_given};

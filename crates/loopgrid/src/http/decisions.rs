@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use wardkey_evidence::event::ActorKind;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, object};
-use wardkey_gate::BundleOptions;
+use wardkey_query::BundleOptions;
 use wardkey_verify::loopgrid_rules::Kind;
 
 use super::call::Call;

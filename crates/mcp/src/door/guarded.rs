@@ -117,6 +117,7 @@ impl Gateway {
             let reason = "the MCP gateway could not send it to its tool".to_owned();
             let _ = self
                 .gate
+                .for_agents()
                 .decline_handover(&context.caller, call.clone(), reason)
                 .await;
             return Err(refusal);
@@ -124,6 +125,7 @@ impl Gateway {
         let wait = self.host.hold().min(MAX_HOLD);
         let answer = self
             .gate
+            .for_agents()
             .propose(
                 &context.caller,
                 call.clone(),

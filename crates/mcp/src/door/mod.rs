@@ -235,6 +235,7 @@ impl Gateway {
         })?;
         let policy = self
             .gate
+            .for_agents()
             .recall(&caller, |memory| Ok(Arc::clone(&memory.policy.policy)))
             .await?;
 
@@ -270,6 +271,7 @@ impl Gateway {
     async fn refuse_if_halted(&self, context: &RequestContext) -> Result<(), Error> {
         match self
             .gate
+            .for_agents()
             .recall(&context.caller, |memory| memory.is_halted())
             .await?
         {

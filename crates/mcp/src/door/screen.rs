@@ -60,6 +60,7 @@ impl Gateway {
             let memos = vault.entries().map(memo).collect();
             let kept = async {
                 self.gate
+                    .for_agents()
                     .remember(&context.caller, &context.turn, PLACEHOLDER_DAYS, memos)?
                     .committed()
                     .await
@@ -87,9 +88,12 @@ impl Gateway {
                 Vault::MAX_IN_A_CALL
             )));
         }
-        let values = self.gate.recall(&context.caller, move |memory| {
-            memory.placeholders(turn.session(), named)
-        });
+        let values = self
+            .gate
+            .for_agents()
+            .recall(&context.caller, move |memory| {
+                memory.placeholders(turn.session(), named)
+            });
         Ok(Vault::from_iter(values.await?).restore_json(arguments))
     }
 }

@@ -319,7 +319,8 @@ async fn change(
     });
     let kept = serde_json::to_string(&Snapshot::new(&path, before.as_ref(), after.as_ref()))
         .map_err(unsent)?;
-    gate.keep_for_undo(caller, permit, kept)
+    gate.for_people()
+        .keep_for_undo(caller, permit, kept)
         .await
         .map_err(|error| unsent(error.for_caller()))?;
     unblocked(move || snapshot::put(&folder, &path, after.as_ref()))
@@ -335,6 +336,7 @@ async fn restore(
     action: &str,
 ) -> Result<String, Fault> {
     let kept = gate
+        .for_people()
         .kept_for_undo(caller, &action.parse().map_err(unsent)?)
         .await;
     let kept = kept.map_err(|error| unsent(error.for_caller()))?;

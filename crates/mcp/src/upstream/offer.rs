@@ -65,6 +65,7 @@ impl Offer {
             .collect();
         let held = context
             .gate
+            .for_admins()
             .compare_pins(server, parts)
             .await
             .map_err(|error| error.to_string())?;

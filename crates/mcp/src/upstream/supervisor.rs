@@ -70,7 +70,12 @@ impl Supervisor {
     /// Serves until the server fails. It returns at once if its launch is not the pinned one.
     async fn serve(&self, asked: &mut watch::Receiver<u64>) -> Result<(), String> {
         let launch = BTreeMap::from([(Part::Launch, self.config.launch.clone())]);
-        let differing = self.context.gate.compare_pins(&self.name, launch).await;
+        let differing = self
+            .context
+            .gate
+            .for_admins()
+            .compare_pins(&self.name, launch)
+            .await;
         if !differing.map_err(|error| error.to_string())?.is_empty() {
             return Ok(());
         }

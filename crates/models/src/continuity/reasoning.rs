@@ -9,9 +9,9 @@ use wardkey_fields::Fields;
 use wardkey_gate::{Memory, SessionValue};
 
 use super::marks::provider_item_id;
-use crate::Result;
-use crate::protocol::{Input, Protocol, ToolCall};
+use crate::protocol::{Input, ToolCall};
 use crate::request::Request;
+use crate::{Protocol, Result};
 
 /// The ids of the reasoning items that led to a call which the client did not get, each with that call's item's id.
 #[derive(Default)]

@@ -6,11 +6,11 @@ use tokio::runtime::Handle;
 use wardkey_gate::{ActionId, Caller, Gate, GateError, SessionValue};
 
 use super::Exchange;
-use crate::Result;
 use crate::continuity::Delivered;
 use crate::continuity::held::HeldCall;
 use crate::desk::lock;
-use crate::protocol::{Closing, Protocol, ToolCall};
+use crate::protocol::{Closing, ToolCall};
+use crate::{Protocol, Result};
 
 const UNREACHABLE: &str = "its client has left, and has nothing by which it could come back for it";
 const PASSED_OVER: &str =

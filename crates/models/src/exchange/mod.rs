@@ -80,7 +80,7 @@ impl Exchange {
         )
         .await?;
         let (reading, own_setup) = (request.read()?, Arc::clone(&setup));
-        let recognised = gateway.gate.recall_if(
+        let recognised = gateway.gate.for_agents().recall_if(
             is_slight(&reading.conversation, SLIGHT_BYTES),
             &caller,
             move |memory| {
@@ -129,9 +129,12 @@ impl Exchange {
                 turn, routes, step, ..
             } = &context.admission;
             let (turn, tools) = (turn.clone(), routes.with_requirements(&step.premature));
-            let still = gateway.gate.recall(&context.caller, move |memory| {
-                premature(memory, &turn, tools)
-            });
+            let still = gateway
+                .gate
+                .for_agents()
+                .recall(&context.caller, move |memory| {
+                    premature(memory, &turn, tools)
+                });
             context.admission.step.premature = still.await?;
         }
         let ids = history

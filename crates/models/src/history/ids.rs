@@ -39,18 +39,21 @@ impl Ids {
         };
         each_id(frame, &mut note).map_err(Failure::unreadable)?;
         if !new.is_empty() {
-            let read = self.gate.recall_if(true, &self.caller, move |memory| {
-                let stand_in = |id: String| {
-                    let other = memory
-                        .has(&key(&id))?
-                        .then(|| marks::renamed(&id))
-                        .transpose()?;
-                    Ok((id, other))
-                };
-                new.into_iter()
-                    .map(stand_in)
-                    .collect::<std::result::Result<Vec<_>, _>>()
-            });
+            let read = self
+                .gate
+                .for_agents()
+                .recall_if(true, &self.caller, move |memory| {
+                    let stand_in = |id: String| {
+                        let other = memory
+                            .has(&key(&id))?
+                            .then(|| marks::renamed(&id))
+                            .transpose()?;
+                        Ok((id, other))
+                    };
+                    new.into_iter()
+                        .map(stand_in)
+                        .collect::<std::result::Result<Vec<_>, _>>()
+                });
             self.seen.extend(read.await?);
         }
         self.apply(frame)

@@ -87,7 +87,7 @@ impl History {
         {
             return Ok(history);
         }
-        let read = gate.recall(caller, move |memory| {
+        let read = gate.for_agents().recall(caller, move |memory| {
             let mut expansion = Expansion {
                 memory,
                 allows_unseen,

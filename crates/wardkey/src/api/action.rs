@@ -10,10 +10,9 @@ use wardkey_policy::action::{Effect, State};
 use wardkey_policy::{CallDigest, Cause, Decision, Marks};
 
 use super::Api;
-use super::spec::EvidenceKind;
 use super::spec::{
-    ActionEffect, ActionState, NextStep, ReviewAnswer, SessionLabel, VerdictCause, VerdictDecision,
-    VouchedBy,
+    ActionEffect, ActionState, EvidenceKind, NextStep, ReviewAnswer, SessionLabel, VerdictCause,
+    VerdictDecision, VouchedBy,
 };
 
 /// One proposed call, and where it stands.

@@ -42,12 +42,15 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     };
     // Refusing a result would leave its action unknown, and a halt must work when an agent has run wild.
     let is_counted = !path.ends_with("/result") && path != "/v1/halts";
-    let encoding = parts.headers.get(header::CONTENT_ENCODING);
+    let encoding = parts.headers.get(header::CONTENT_ENCODING).cloned();
     let admission = Admission {
         rates: is_counted.then_some(&api.rates),
         intake: room,
         max_body_bytes: limit,
-        encoding: encoding.map_or(Ok(""), HeaderValue::to_str).unwrap_or("?"),
+        encoding: encoding
+            .as_ref()
+            .map_or(Ok(""), HeaderValue::to_str)
+            .unwrap_or("?"),
     };
     let identify = async {
         api.gate

@@ -102,6 +102,7 @@ async fn propose(
     let runner = Runner::Host(claim.map(ClaimToken::new).transpose()?);
     Ok(api.answer(
         api.gate
+            .for_agents()
             .propose(&caller, call, runner, waiting_time(wait)?, &())
             .await?,
     ))
@@ -140,6 +141,7 @@ async fn claim(
     let (token, wait) = (ClaimToken::new(claim)?, waiting_time(wait)?);
     Ok(api.answer(
         api.gate
+            .for_agents()
             .claim(&caller, id, (tool, arguments), token, wait)
             .await?,
     ))
@@ -195,7 +197,7 @@ async fn result(
             result_hash,
         },
     };
-    Ok(api.show(api.gate.settle(&caller, id, result).await?))
+    Ok(api.show(api.gate.for_agents().settle(&caller, id, result).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -294,6 +296,7 @@ async fn model_call(
     };
     let id = api
         .gate
+        .for_agents()
         .record_model_call(&caller, &Turn::new(session, run)?.under(parent_run)?, call)?
         .committed()
         .await?;

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use wardkey_gate::Replay;
 use wardkey_policy::{Decision, Permission};
+use wardkey_query::GateQueries;
+use wardkey_query::Replay;
 
 use super::action::Action;
 use super::extract::{By, Fields};
@@ -75,9 +76,10 @@ async fn try_policy(
         differences,
     } = api
         .gate
+        .queries()
         .replay(&caller, draft, limit.unwrap_or(DEFAULT_LIMIT))
         .await?;
-    let difference = |wardkey_gate::Difference { row, was, ruling }| Difference {
+    let difference = |wardkey_query::Difference { row, was, ruling }| Difference {
         action: api.action(row.summary),
         was,
         would_be: ruling.verdict.decision,

@@ -11,7 +11,9 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use wardkey_gate::{BundleOptions, Caller, GateError};
+use wardkey_gate::{Caller, GateError};
+use wardkey_query::BundleOptions;
+use wardkey_query::GateQueries;
 use wardkey_verify::Report;
 
 use super::extract::{By, Id, Options};
@@ -64,6 +66,7 @@ async fn bundle(
     Ok((
         headers,
         api.gate
+            .queries()
             .bundle(&caller, id, BundleOptions { payloads, chain })
             .await?,
     ))
@@ -73,7 +76,7 @@ async fn bundle(
 #[utoipa::path(get, path = "/v1/actions/{id}/verification", tag = "evidence", params(("id" = String, Path)),
     responses((status = OK, description = "What `wardkey verify --json` prints", body = Object)))]
 async fn verification(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<Report> {
-    Ok(axum::Json(api.gate.verify(&caller, id).await?))
+    Ok(axum::Json(api.gate.queries().verify(&caller, id).await?))
 }
 
 /// Get the workspace's signed checkpoint
@@ -81,6 +84,7 @@ async fn verification(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<R
 async fn checkpoint(State(api): Shared, By(caller): By) -> Result<String, Problem> {
     Ok(api
         .gate
+        .queries()
         .checkpoint(&caller, cosign(&api, &caller).await)
         .await?)
 }
@@ -110,11 +114,12 @@ async fn export(
 ) -> Result<impl IntoResponse, Problem> {
     let export = api
         .gate
+        .queries()
         .export(&caller, contents.payloads, cosign(&api, &caller).await)
         .await?;
     // An error in mid-stream cuts the connection, so a client cannot take a part for the whole.
     let pages = stream::try_unfold((api, caller, export), async |(api, caller, mut export)| {
-        let page = api.gate.export_page(&caller, &mut export).await;
+        let page = api.gate.queries().export_page(&caller, &mut export).await;
         let page = page.inspect_err(|error| tracing::warn!(%error, "an export was cut short"))?;
         Ok::<_, GateError>(page.map(|page| (page, (api, caller, export))))
     });

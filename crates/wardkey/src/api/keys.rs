@@ -92,6 +92,7 @@ async fn create_key(
 ) -> Reply<Key> {
     Ok(with_secret(
         api.gate
+            .for_admins()
             .create_key(&caller, request.name, request.role)
             .await?,
     ))
@@ -103,6 +104,7 @@ async fn list_keys(State(api): Shared, By(caller): By) -> Reply<Keys> {
     Ok(axum::Json(Keys {
         keys: api
             .gate
+            .for_admins()
             .keys(&caller)
             .await?
             .into_iter()
@@ -115,7 +117,9 @@ async fn list_keys(State(api): Shared, By(caller): By) -> Reply<Keys> {
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path)),
     responses((status = OK, description = "The key that was revoked", body = Key)))]
 async fn revoke_key(State(api): Shared, By(caller): By, Id(id): Id<String>) -> Reply<Key> {
-    Ok(axum::Json(api.gate.revoke_key(&caller, id).await?.into()))
+    Ok(axum::Json(
+        api.gate.for_admins().revoke_key(&caller, id).await?.into(),
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -135,6 +139,7 @@ async fn create_workspace(
 ) -> Reply<Key> {
     Ok(with_secret(
         api.gate
+            .for_admins()
             .create_workspace(&caller, request.name.parse().map_err(Problem::invalid)?)
             .await?,
     ))
@@ -154,7 +159,7 @@ async fn invite(
     By(caller): By,
     Fields(KeyRequest { name, role }): Fields<KeyRequest>,
 ) -> Reply<Invitation> {
-    let token = api.gate.invite(&caller, name, role).await?;
+    let token = api.gate.for_people().invite(&caller, name, role).await?;
     Ok(axum::Json(Invitation {
         url: api.console.invitation_link(token.expose()),
     }))

@@ -66,7 +66,7 @@ async fn review(
         reviewer,
         assertion: None,
     };
-    Ok(api.show(api.gate.review(&caller, id, review).await?))
+    Ok(api.show(api.gate.for_people().review(&caller, id, review).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -118,6 +118,7 @@ async fn reconcile(
     let happened = request.effect == FoundEffect::Happened;
     Ok(api.show(
         api.gate
+            .for_people()
             .reconcile(&caller, id, happened, request.reason.unwrap_or_default())
             .await?,
     ))
@@ -144,6 +145,7 @@ async fn receipt(
 ) -> Reply<Action> {
     Ok(api.show(
         api.gate
+            .for_agents()
             .record_receipt(
                 &caller,
                 id,
@@ -175,6 +177,7 @@ async fn outcome(
 ) -> Reply<Action> {
     Ok(api.show(
         api.gate
+            .for_agents()
             .record_outcome(&caller, id, request.status, request.details)
             .await?,
     ))
@@ -184,5 +187,5 @@ async fn outcome(
 #[utoipa::path(post, path = "/v1/actions/{id}/erase", tag = "actions", params(("id" = String, Path)),
     responses((status = OK, description = "The action", body = Action)))]
 async fn erase(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<Action> {
-    Ok(api.show(api.gate.erase(&caller, id).await?))
+    Ok(api.show(api.gate.for_admins().erase(&caller, id).await?))
 }

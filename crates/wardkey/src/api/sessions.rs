@@ -94,7 +94,11 @@ async fn inputs(
     };
     let turn = Turn::new(session, run)?.for_user(end_user)?;
     Ok(axum::Json(Labels {
-        labels: api.gate.inform(&caller, &turn, channel, inputs).await?,
+        labels: api
+            .gate
+            .for_agents()
+            .inform(&caller, &turn, channel, inputs)
+            .await?,
     }))
 }
 
@@ -128,6 +132,7 @@ async fn recalls(
     let [tools, unclaimed, stores] = [tools, unclaimed, stores].map(Option::unwrap_or_default);
     let labels = api
         .gate
+        .for_agents()
         .inherit(
             &caller,
             &turn,
@@ -172,6 +177,7 @@ async fn clear(
     Ok(axum::Json(Labels {
         labels: api
             .gate
+            .for_people()
             .clear_labels(&caller, what, request.reason.unwrap_or_default())
             .await?,
     }))

@@ -85,7 +85,11 @@ async fn activate_policy(
     let usable = checked
         .into_usable()
         .map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
-    let active = api.gate.activate(&caller, usable.policy).await?;
+    let active = api
+        .gate
+        .for_admins()
+        .activate(&caller, usable.policy)
+        .await?;
     api.mcp.announce_tools();
     Ok(show(active))
 }
@@ -116,7 +120,7 @@ struct HaltRequest {
 }
 
 async fn halts(api: &Api, caller: &Caller) -> Reply<Halts> {
-    let halts = api.gate.halts(caller).await?.into_iter();
+    let halts = api.gate.for_people().halts(caller).await?.into_iter();
     Ok(axum::Json(Halts {
         halts: halts
             .map(
@@ -151,6 +155,7 @@ async fn halt(
     Fields(request): Fields<HaltRequest>,
 ) -> Reply<Halts> {
     api.gate
+        .for_people()
         .halt(&caller, request.agent, request.reason.unwrap_or_default())
         .await?;
     halts(&api, &caller).await
@@ -165,6 +170,7 @@ async fn lift_halt(
     Fields(request): Fields<HaltRequest>,
 ) -> Reply<Halts> {
     api.gate
+        .for_people()
         .lift_halt(&caller, request.agent, request.reason.unwrap_or_default())
         .await?;
     halts(&api, &caller).await

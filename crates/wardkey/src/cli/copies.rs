@@ -62,7 +62,7 @@ impl Restore {
             ]
             .concat();
             for workspace in restoration.ledger.workspaces().await? {
-                gate.halt_restored(&workspace).await?;
+                gate.for_server().halt_restored(&workspace).await?;
             }
             anyhow::Ok(lost)
         })?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use wardkey_gate::GateError;
+use wardkey_query::GateQueries;
 
 use super::keeper::Keeper;
 use crate::doors::Doors;
@@ -48,10 +49,12 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
             "dispatches",
             SECOND,
             || ledger.is_shared() && leads(),
-            || gate.abandon_dispatches()
+            || gate.for_server().abandon_dispatches()
         ),
-        repeat("deadlines and retention", SECOND, leads, || gate.upkeep()),
-        repeat("index", SECOND, leads, || gate.update_index()),
+        repeat("deadlines and retention", SECOND, leads, || gate
+            .for_server()
+            .upkeep()),
+        repeat("index", SECOND, leads, || gate.queries().update_index()),
         repeat("notices", SECOND, leads, || models.post_notices()),
         repeat("cosignatures", COSIGNING_INTERVAL, leads, || log
             .keep_cosigned()),

@@ -71,7 +71,11 @@ impl Keeper {
             let Ok(Note { checkpoint, .. }) = note.parse() else {
                 continue;
             };
-            match gate.check_for_rollback(checkpoint.clone()).await {
+            match gate
+                .for_server()
+                .check_for_rollback(checkpoint.clone())
+                .await
+            {
                 // The second is of an earlier ledger in this folder.
                 Ok(true) | Err(GateError::Invalid(_)) => {}
                 outcome => outcome.map(|_| lost.push(checkpoint))?,
@@ -86,7 +90,8 @@ impl Keeper {
         let mut newest = self.kept.lock().await.clone();
         for workspace in ledger.workspaces().await? {
             newest.checkpoints.extend(
-                gate.checkpoint_to_keep(&workspace)
+                gate.for_server()
+                    .checkpoint_to_keep(&workspace)
                     .await?
                     .map(|note| (workspace.to_string(), note)),
             );
@@ -112,6 +117,7 @@ pub(crate) async fn check_files_for_rollback(
     let mut lost = Vec::new();
     for (path, checkpoint) in paths.iter().zip(read_files(paths)?) {
         let is_whole = gate
+            .for_server()
             .check_for_rollback(checkpoint.clone())
             .await
             .with_context(|| path.display().to_string())?;

@@ -29,6 +29,7 @@ use crate::config::Usable;
 use crate::doors::Doors;
 use keeper::Keeper;
 use reload::ConfigFile;
+
 pub(crate) use settings::{Settings, Storage};
 
 /// Checking a bundle evaluates a policy, whose evaluators recurse.
@@ -89,14 +90,16 @@ impl Server {
         doors
             .configure(sections, reload::activate(gate, policy, None))
             .await?;
-        gate.abandon_dispatches().await?;
+        gate.for_server().abandon_dispatches().await?;
         let admin_file = data.join(ADMIN_KEY_FILE);
         let invitation = if admin_file.exists() {
             None
         } else {
-            Some(gate.invite_operator().await?)
+            Some(gate.for_people().invite_operator().await?)
         };
-        gate.enrol_operator(admin_key(&admin_file)?).await?;
+        gate.for_admins()
+            .enrol_operator(admin_key(&admin_file)?)
+            .await?;
 
         let invitation = invitation.map(|token| console.invitation_link(token.expose()));
         let router = api::router(

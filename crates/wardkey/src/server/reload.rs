@@ -100,7 +100,7 @@ pub(super) async fn activate(
     edited: Option<Hash>,
 ) -> Result<(), GateError> {
     let in_file = policy.digest();
-    let active = gate.follow_file(policy, edited).await?;
+    let active = gate.for_admins().follow_file(policy, edited).await?;
     tracing::info!(version = active.id.version, digest = %active.id.digest, "the policy is active");
     if active.id.digest != in_file {
         tracing::warn!(

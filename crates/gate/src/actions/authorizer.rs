@@ -1,0 +1,282 @@
+//! Judges an agent's call by the policy and the facts of one commit, and grants its claim.
+
+use wardkey_evidence::Hash;
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::{Tagger, Transaction, View};
+use wardkey_policy::action::State;
+use wardkey_policy::document::Access;
+use wardkey_policy::record::{Judgement, Reasoning, Step};
+use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Source, Totals};
+
+use super::record::ActionRecord;
+use crate::actions::provenance::ProvenanceCache;
+use crate::actions::record::Ruled;
+use crate::actions::{approvals, once, totals};
+use crate::controls::halts;
+use crate::sessions::runs::Run;
+use crate::sessions::session::{self, Session};
+use crate::sessions::turn::TurnTags;
+use crate::sessions::{budgets, stores};
+use crate::{ActivePolicy, Caller, GateError, Result, Turn, record_keys};
+
+/// Who runs the tool once its action is claimed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RunBy {
+    /// A host that holds a claim token, and reports the result with it.
+    Host,
+    /// A model's client, which is given the call once and asserts the result in its next request.
+    Client,
+    /// Wardkey itself.
+    Server,
+}
+
+/// Judges and claims calls for one caller, under the policy of one commit.
+#[derive(Clone, Copy)]
+pub(crate) struct Authorizer<'a> {
+    /// The agent whose call it is, or the person whose undo.
+    pub(crate) caller: &'a Caller,
+    pub(crate) tagger: &'a Tagger,
+    pub(crate) policy: &'a ActivePolicy,
+    pub(crate) run_by: RunBy,
+    pub(crate) provenance_cache: &'a ProvenanceCache,
+    /// What the earlier calls of the same reply will add to the totals once they are claimed.
+    pub(crate) promised: &'a [Share],
+}
+
+/// What a claim uses up, as the verdict of the same commit found it.
+pub(crate) struct ClaimCharges {
+    pub(crate) turn: TurnTags,
+    pub(crate) shares: Vec<Share>,
+    /// For a write to long-term memory, the parts that it goes to.
+    stores: Option<Vec<Hash>>,
+}
+
+impl Authorizer<'_> {
+    /// Gathers the facts that the policy asks for, and has it rule. What the model read after it made a call
+    /// cannot have shaped that call, so the labels of an `earlier` verdict stand.
+    pub(crate) fn rule(
+        self,
+        view: &View<'_>,
+        call: &Call,
+        digest: CallDigest,
+        repeat: Option<Repeat>,
+        earlier: Option<&Judgement>,
+    ) -> Result<(Ruled, ClaimCharges)> {
+        let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
+        let (evaluation, turn) = (
+            policy.examine(agent, call),
+            Turn::of(call)?.tags(self.tagger, self.caller),
+        );
+        let once = once::tag(self.tagger, call, &evaluation);
+        let (labels, origins) = match earlier {
+            Some(Judgement { policy, facts, .. }) if policy == id => {
+                (facts.labels.clone(), facts.origins.clone())
+            }
+            _ => {
+                let session = Session::load(view, &turn.session)?;
+                let labels = earlier
+                    .map_or(&session.labels, |earlier| &earlier.facts.labels)
+                    .clone();
+                let trace = |tracer| {
+                    self.provenance_cache
+                        .origins(view, (id.digest, digest), tracer, &session)
+                };
+                let origins = evaluation
+                    .tracer(&labels)
+                    .map(trace)
+                    .transpose()?
+                    .unwrap_or_default();
+                (labels, origins)
+            }
+        };
+        let over_budget = if call.is_memory_write() {
+            None
+        } else {
+            let (budget, today) = (
+                policy.document().budget(agent),
+                budgets::today(view, agent)?,
+            );
+            Run::open(view, &turn)?
+                .usage
+                .forbids(&budget, digest, today, view.now())
+        };
+        let facts = Facts {
+            halted: halts::is_halted(view, agent)?,
+            once_spent: once.map_or(Ok(false), |key| once::is_spent(view, &key))?,
+            premature: call.undoes.is_none()
+                && is_premature(view, policy, &call.tool, || turn.session)?,
+            over_budget,
+            labels,
+            origins,
+            repeat,
+            // Memory keeps what its model read, placeholders and all.
+            placeholder: policy.writes(&call.tool)
+                && !call.is_memory_write()
+                && call.placeholder().is_some(),
+        };
+        let total = |share: &Share| {
+            let promised = self
+                .promised
+                .iter()
+                .filter(|own| own.name == share.name && own.key == share.key);
+            let claimed = totals::current(view, self.tagger, share)?;
+            Ok((
+                share.name.clone(),
+                promised.map(|own| own.amount).fold(claimed, Share::sum),
+            ))
+        };
+        let totals = evaluation
+            .shares()
+            .iter()
+            .map(total)
+            .collect::<Result<Totals>>()?;
+
+        let Ruling { verdict, reason } = evaluation.rule(&facts, &totals);
+        let judgement = Judgement {
+            policy: *id,
+            facts,
+            once,
+            verdict,
+        };
+        let stores = call.is_memory_write().then(|| {
+            call.stores()
+                .map(|store| stores::tag(self.tagger, store))
+                .collect()
+        });
+        let ruled = Ruled {
+            judgement,
+            reasoning: Reasoning { reason, totals },
+            policy_seq: *seq,
+        };
+        Ok((
+            ruled,
+            ClaimCharges {
+                turn,
+                shares: evaluation.shares().to_vec(),
+                stores,
+            },
+        ))
+    }
+
+    /// Claims an action from an earlier commit, by the policy and the facts of this one.
+    pub(crate) fn claim_afresh(
+        self,
+        tx: &mut Transaction<'_>,
+        record: &mut ActionRecord,
+        claim: Hash,
+    ) -> Result<bool> {
+        let action = record.action();
+        match action.state() {
+            // The winner's answer may have been lost.
+            State::Claimed => {
+                return Ok(action.claim() == Some(claim) && !halts::is_halted(tx, action.agent())?);
+            }
+            State::Allowed => {}
+            _ => return Ok(false),
+        }
+        let proposal = record
+            .proposal(tx)?
+            .ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
+        let (digest, earlier) = (action.subject().digest, action.judgement());
+        let (ruled, charges) = self.rule(
+            tx,
+            &proposal.call,
+            digest,
+            earlier.facts.repeat.clone(),
+            Some(earlier),
+        )?;
+        if !record.has_verdict(tx, &ruled)? {
+            record.rejudge(tx, ruled)?;
+            approvals::reuse_approval(tx, record)?;
+        }
+        self.claim(tx, record, claim, charges)
+    }
+
+    /// Claims an action whose verdict holds in this commit.
+    pub(crate) fn claim(
+        self,
+        tx: &mut Transaction<'_>,
+        record: &mut ActionRecord,
+        claim: Hash,
+        charges: ClaimCharges,
+    ) -> Result<bool> {
+        approvals::withdraw_revoked(tx, record)?;
+        if record.action().state() != State::Allowed {
+            return Ok(false);
+        }
+        let subject = record.action().subject().clone();
+        // Its result would be the host's word, and could unlock a call that the server makes with its own credentials.
+        if self.run_by == RunBy::Host && self.policy.policy.is_run_by_server(&subject.tool) {
+            return Err(GateError::Conflict(format!(
+                "Wardkey runs `{}` itself, so no host may claim it; call it through /mcp, or set its `door`",
+                subject.tool
+            )));
+        }
+        let (marks, mut session) = (
+            self.policy.policy.marks(&subject.tool),
+            Session::load(tx, &subject.session)?,
+        );
+        if charges.stores.is_none()
+            && record.action().judgement().verdict.terms.access == Access::Write
+        {
+            record.follow(session.last_write.replace(record.id().clone()));
+        }
+        if self.run_by == RunBy::Server {
+            record.run_on(tx.node());
+        }
+        let step = Step::ToolRequested {
+            digest: subject.digest,
+            claim,
+            released: self.run_by == RunBy::Client,
+            dispatched: self.run_by == RunBy::Server,
+            labels: Some(marks.clone()),
+        };
+        let actor = if subject.undoes.is_some() {
+            Actor::server()
+        } else {
+            self.caller.actor()
+        };
+        let seq = record.record(tx, step, actor, None)?;
+        charges
+            .shares
+            .iter()
+            .try_for_each(|share| totals::add(tx, self.tagger, share))?;
+
+        if let Some(stores) = charges.stores {
+            return stores
+                .iter()
+                .try_for_each(|store| stores::mark(tx, store, &session.labels))
+                .map(|()| true);
+        }
+        // The model may read the result whether or not the host reports it.
+        session.mark(
+            &marks,
+            &Source::Action {
+                id: record.id().to_string(),
+                tool: subject.tool,
+            },
+        );
+        session::note(&mut session.calls, seq);
+        session.save(tx, &subject.session)?;
+        Run::update(tx, &charges.turn, |usage, now| {
+            usage.tick(now);
+            usage.count_call(subject.digest);
+        })?;
+        Ok(true)
+    }
+}
+
+/// Whether `tool` requires another that has not returned in the session.
+pub(crate) fn is_premature(
+    view: &View<'_>,
+    policy: &Policy,
+    tool: &str,
+    session: impl Fn() -> Hash,
+) -> Result<bool> {
+    for required in policy.document().requirements(tool) {
+        if !view.has(&record_keys::returned(&session(), required))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,248 @@
+//! Shows the policy's tracer what a session has read. The texts are the payloads of the session's own events,
+//! so nothing is stored twice, and what is erased vouches for nothing.
+
+use std::collections::{BTreeMap, HashMap};
+
+use wardkey_evidence::{Hash, Json};
+use wardkey_ledger::View;
+use wardkey_policy::document::Access;
+use wardkey_policy::provenance::Origin;
+use wardkey_policy::record::{Channel, Input, Notice, Output, Proposal, Record, Status};
+use wardkey_policy::{CallDigest, Policy, Reading, Source, Tracer};
+
+use super::record::ActionRecord;
+use crate::actions::request::Request;
+use crate::sessions::session::{Session, in_history};
+use crate::{ActivePolicy, GateError, Result, record_keys};
+
+/// How much of a session's inputs is searched for one call, from the newest back, and as much of its calls.
+const LOOKBACK_BYTES: usize = 8 << 20;
+
+/// What is known of where some calls' values came from.
+#[derive(Default)]
+pub(crate) struct ProvenanceCache {
+    /// What a door has seen of the conversation, which may be more than the ledger has.
+    transcript: Vec<(Reading, Source)>,
+    /// The origins that were found beforehand, by the policy and the call.
+    traced: HashMap<(Hash, CallDigest), Vec<Origin>>,
+}
+
+impl ProvenanceCache {
+    /// Whether [`Self::follow`] might search.
+    pub(crate) fn is_needed(view: &View<'_>, policy: &Policy, request: &Request) -> Result<bool> {
+        Ok(policy.writes(&request.call().tool)
+            && !Session::load(view, request.session())?.labels.is_empty())
+    }
+
+    /// A search grows with its session, so it is made on a snapshot, before the workspace's lock is taken. What
+    /// the snapshot lacks came after the model had chosen these calls.
+    pub(crate) fn follow<'a>(
+        view: &View<'_>,
+        ActivePolicy { id, policy, .. }: &ActivePolicy,
+        agent: &str,
+        readings: Vec<Reading>,
+        requests: impl IntoIterator<Item = &'a Request>,
+    ) -> Result<Self> {
+        let mut provenance_cache = Self {
+            transcript: within_lookback(readings, policy, agent),
+            ..Self::default()
+        };
+        for request in requests
+            .into_iter()
+            .filter(|request| policy.writes(&request.call().tool))
+        {
+            let (session, evaluation) = (
+                Session::load(view, request.session())?,
+                policy.examine(agent, request.call()),
+            );
+            if let Some(tracer) = evaluation.tracer(&session.labels) {
+                provenance_cache.traced.insert(
+                    (id.digest, request.digest()),
+                    trace(view, tracer, &session, &provenance_cache.transcript)?,
+                );
+            }
+        }
+        Ok(provenance_cache)
+    }
+
+    /// It searches only if the policy or the labels have changed since [`Self::follow`].
+    pub(crate) fn origins(
+        &self,
+        view: &View<'_>,
+        key: (Hash, CallDigest),
+        tracer: Tracer<'_>,
+        session: &Session,
+    ) -> Result<Vec<Origin>> {
+        self.traced
+            .get(&key)
+            .cloned()
+            .map_or_else(|| trace(view, tracer, session, &self.transcript), Ok)
+    }
+}
+
+/// The latest readings, taken as the policy says for `agent`.
+fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<(Reading, Source)> {
+    let size = |json: &Json| {
+        if let Json::String(text) = json {
+            text.len()
+        } else {
+            0
+        }
+    };
+    let (mut words, mut calls) = (Room::default(), Room::default());
+    let take = |reading| match reading {
+        Reading::Call {
+            ref tool,
+            ref arguments,
+            ref result,
+            ..
+        } => {
+            let source = in_history(tool);
+            calls
+                .takes(size(arguments) + result.as_ref().map_or(0, size))
+                .then_some((reading, source))
+        }
+        Reading::Words(text) if !words.takes(text.len()) => None,
+        Reading::Words(text) if !policy.document().trusts_input(agent) => {
+            Some((Reading::Untrusted(text), Source::History { tool: None }))
+        }
+        _ => Some((reading, Source::History { tool: None })),
+    };
+    let mut kept = Vec::from_iter(readings.into_iter().rev().filter_map(take));
+    kept.reverse();
+    kept
+}
+
+/// The user's words come first, since they are short and settle most calls.
+fn trace(
+    view: &View<'_>,
+    mut tracer: Tracer<'_>,
+    session: &Session,
+    transcript: &[(Reading, Source)],
+) -> Result<Vec<Origin>> {
+    let (calls, words): (Vec<_>, Vec<_>) = transcript
+        .iter()
+        .partition(|(reading, _)| matches!(reading, Reading::Call { .. }));
+    words
+        .into_iter()
+        .for_each(|(reading, source)| tracer.read(reading, source));
+    let mut room = Room::default();
+    for seq in &session.inputs {
+        if tracer.is_done() || !read_input(view, *seq, &mut room, &mut tracer)? {
+            break;
+        }
+    }
+    if !tracer.is_done() {
+        for (reading, source) in own_calls(view, session)?.values().chain(calls) {
+            tracer.read(reading, source);
+            if tracer.is_done() {
+                break;
+            }
+        }
+    }
+    Ok(tracer.finish())
+}
+
+/// Says whether there was room for it.
+fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_>) -> Result<bool> {
+    let entry = view.entry(seq)?;
+    let Some(payload) = entry.payload else {
+        return Ok(true);
+    };
+    if !room.takes(payload.as_str().len()) {
+        return Ok(false);
+    }
+    let (body, Input { text, values }) = (entry.event.unverified_body()?, payload.content()?);
+    let record = Record::of(&body).map_err(GateError::damaged)?;
+    let source = Source::Input { id: body.subject };
+    tracer.read(&Reading::Choice(Json::Array(values)), &source);
+    match record {
+        Record::Notice(Notice::InputReceived {
+            source: Channel::User,
+            ..
+        }) => tracer.read(&Reading::Words(text), &source),
+        Record::Notice(Notice::InputReceived {
+            source: Channel::Untrusted,
+            ..
+        }) => tracer.read(&Reading::Untrusted(text), &source),
+        _ => {}
+    }
+    Ok(true)
+}
+
+/// Each call at the position of its result, and each write at that of its claim too.
+fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Reading, Source)>> {
+    let (mut calls, mut room) = (BTreeMap::new(), Room::default());
+    let payload = |seq: Option<u64>| {
+        Ok::<_, GateError>(
+            seq.map(|seq| view.entry(seq))
+                .transpose()?
+                .and_then(|entry| entry.payload),
+        )
+    };
+    for claim in &session.calls {
+        let id = view.event(*claim)?.unverified_body()?.subject;
+        let record = ActionRecord::load(view, &record_keys::action(&id))?;
+        // Without the arguments, nobody can tell what in the result is their echo.
+        let Some(proposal) = payload(record.events().all.first().copied())? else {
+            continue;
+        };
+        let output = payload(record.events().result)?;
+        if !room.takes(
+            proposal.as_str().len() + output.as_ref().map_or(0, |output| output.as_str().len()),
+        ) {
+            break;
+        }
+        let Proposal { call, .. } = proposal.content()?;
+        let (source, arguments) = (
+            Source::Action {
+                id,
+                tool: call.tool.clone(),
+            },
+            Json::Object(call.arguments),
+        );
+        if record.action().judgement().verdict.terms.access == Access::Write {
+            let (tool, arguments) = (call.tool.clone(), arguments.clone());
+            calls.insert(
+                *claim,
+                (
+                    Reading::Call {
+                        tool,
+                        arguments,
+                        result: None,
+                        has_returned: false,
+                    },
+                    source.clone(),
+                ),
+            );
+        }
+        if let Some((seq, output)) = record.events().result.zip(output) {
+            let result = output.content::<Output>()?.result;
+            let has_returned = record.action().status() == Some(Status::Returned);
+            calls.insert(
+                seq,
+                (
+                    Reading::Call {
+                        tool: call.tool,
+                        arguments,
+                        result,
+                        has_returned,
+                    },
+                    source,
+                ),
+            );
+        }
+    }
+    Ok(calls)
+}
+
+/// How much of the lookback is used.
+#[derive(Default)]
+struct Room(usize);
+
+impl Room {
+    fn takes(&mut self, bytes: usize) -> bool {
+        self.0 += bytes;
+        self.0 <= LOOKBACK_BYTES
+    }
+}

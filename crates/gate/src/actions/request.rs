@@ -1,0 +1,205 @@
+//! A proposal on its way to the ledger.
+
+use wardkey_evidence::json::Object;
+use wardkey_evidence::{Hash, Json};
+use wardkey_ledger::{Private, Tagger, Transaction};
+use wardkey_policy::action::State;
+use wardkey_policy::record::{Channel, Proposal, Subject};
+use wardkey_policy::{Call, CallDigest, Policy, Source};
+
+use super::record::ActionRecord;
+use crate::actions::authorizer::{Authorizer, ClaimCharges, RunBy};
+use crate::actions::joining::{DedupKeys, EarlierWrites, Precedent};
+use crate::actions::record::Origin;
+use crate::actions::{approvals, once};
+use crate::sessions::runs::Run;
+use crate::sessions::turn::TurnTags;
+use crate::sessions::{session, tags};
+use crate::{Caller, GateError, Result, Turn, limits, record_keys};
+
+/// A call that is checked and hashed. That work grows with the arguments, so it is done before the
+/// workspace's lock is taken.
+pub(crate) struct Request {
+    call: Call,
+    subject: Subject,
+    turn: TurnTags,
+    private: Private,
+    dedup_keys: DedupKeys,
+    call_tag: Option<Hash>,
+}
+
+impl Request {
+    pub(crate) fn new(
+        tagger: &Tagger,
+        agent: &Caller,
+        call: Call,
+        claim: Option<&Hash>,
+    ) -> Result<Self> {
+        limits::name("tool", &call.tool)?;
+        let turn = Turn::of(&call)?.tags(tagger, agent);
+        limits::label("call_id", &call.call_id)?;
+        limits::label(
+            "model",
+            &call
+                .model
+                .get("name")
+                .and_then(Json::as_str)
+                .map(str::to_owned),
+        )?;
+
+        let (digest, digest_salt) = digest(tagger, &call.tool, &call.arguments);
+        let subject = Subject {
+            tool: call.tool.clone(),
+            digest,
+            session: turn.session,
+            undoes: call.undoes.clone(),
+        };
+        let dedup_keys = DedupKeys::new(tagger, &subject, &call, claim);
+        let call_tag = call
+            .call_id
+            .as_deref()
+            .map(|id| tags::call(tagger, &subject.session, id));
+        let proposal = Proposal { call, digest_salt };
+        Ok(Self {
+            private: Private::erasable(&proposal)?,
+            call: proposal.call,
+            subject,
+            turn,
+            dedup_keys,
+            call_tag,
+        })
+    }
+
+    pub(crate) fn call(&self) -> &Call {
+        &self.call
+    }
+
+    pub(crate) fn digest(&self) -> CallDigest {
+        self.subject.digest
+    }
+
+    pub(crate) fn session(&self) -> &Hash {
+        &self.subject.session
+    }
+
+    /// The records that judging it will probably read, if `policy` is still the active one.
+    pub(crate) fn records(
+        &self,
+        tagger: &Tagger,
+        agent: &str,
+        policy: Option<&Policy>,
+    ) -> Vec<String> {
+        let once = policy
+            .and_then(|policy| once::tag(tagger, &self.call, &policy.examine(agent, &self.call)));
+        let optional = [
+            once.as_ref().map(record_keys::once),
+            self.call_tag.as_ref().map(record_keys::model),
+        ];
+        let halts = [None, Some(agent)].map(record_keys::halt);
+        self.dedup_keys
+            .keys()
+            .chain(self.turn.records(agent))
+            .chain(halts)
+            .chain(optional.into_iter().flatten())
+            .collect()
+    }
+
+    /// The action that its call id names.
+    pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<ActionRecord>> {
+        self.dedup_keys.follow_id(tx)
+    }
+
+    /// Makes its call id name `record`, which must have the same session and call.
+    pub(crate) fn point_at(self, tx: &mut Transaction<'_>, record: &ActionRecord) -> Result<()> {
+        if *record.action().subject() != self.subject {
+            return Err(GateError::CallMismatch);
+        }
+        self.dedup_keys.point_at_joined(tx, record)
+    }
+
+    /// Joins the action that this asks for again, or opens one. A new action comes with what claiming it would use up.
+    pub(crate) fn enter(
+        self,
+        tx: &mut Transaction<'_>,
+        authorizer: Authorizer<'_>,
+        earlier: EarlierWrites<'_>,
+    ) -> Result<(ActionRecord, Option<ClaimCharges>)> {
+        session::enter(tx, &self.turn)?;
+        session::expose_to_history(
+            tx,
+            authorizer.caller,
+            &authorizer.policy.policy,
+            &self.turn.session,
+            &[],
+        )?;
+        let (retried, repeat) = match self
+            .dedup_keys
+            .follow(tx, authorizer, &self.call, earlier)?
+        {
+            Some(Precedent::Same(record)) => {
+                return self.join(tx, authorizer, &record).map(|()| (record, None));
+            }
+            Some(Precedent::Repeated(twin, repeat)) => {
+                (repeat.is_retry.then_some(twin), Some(repeat))
+            }
+            None => (None, None),
+        };
+        let (ruled, charges) =
+            authorizer.rule(tx, &self.call, self.subject.digest, repeat, None)?;
+        let origin = Origin::find(tx, self.call_tag)?;
+        let mut record = ActionRecord::open(
+            tx,
+            authorizer.caller,
+            self.subject,
+            self.private,
+            ruled,
+            origin,
+            self.dedup_keys.run_tag,
+        )?;
+        self.dedup_keys
+            .point_at_new(tx, &record, authorizer.run_by)?;
+        if let Some(mut attempt) = retried {
+            attempt.set_retry(tx, record.id().clone())?;
+        }
+        Run::update(tx, &charges.turn, |usage, now| {
+            usage.tick(now);
+            if record.action().state() == State::Pending {
+                usage.pause();
+            }
+        })?;
+        approvals::reuse_approval(tx, &mut record)?;
+        Ok((record, Some(charges)))
+    }
+
+    fn join(
+        self,
+        tx: &mut Transaction<'_>,
+        authorizer: Authorizer<'_>,
+        record: &ActionRecord,
+    ) -> Result<()> {
+        self.dedup_keys.point_at_joined(tx, record)?;
+        if authorizer.run_by != RunBy::Host && record.action().claim().is_some() {
+            // Its result is about to be read again, and the labels may have been cleared since.
+            let source = Source::Action {
+                id: record.id().to_string(),
+                tool: self.call.tool.clone(),
+            };
+            let text = (authorizer.policy.policy.marks(&self.call.tool), source);
+            session::expose(
+                tx,
+                authorizer.caller,
+                &self.turn.session,
+                Channel::History,
+                [text],
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// A call's digest and its salt. The salt is keyed, so equal calls in a workspace have equal digests.
+pub(crate) fn digest(tagger: &Tagger, tool: &str, arguments: &Object) -> (CallDigest, Hash) {
+    let identity = Call::identity(tool, arguments);
+    let salt = tagger.tag("digest", &[identity.as_bytes()]);
+    (CallDigest::new(&salt, &identity), salt)
+}

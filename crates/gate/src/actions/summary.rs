@@ -1,0 +1,173 @@
+use wardkey_evidence::Json;
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::View;
+use wardkey_policy::Call;
+use wardkey_policy::action::{Action, Effect, EvidenceKind, State};
+use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
+
+use super::record::{ActionRecord, recorded};
+use super::waiting;
+use crate::{ActionId, Result, ReviewDecision, record_keys};
+
+/// An action, as a door shows it.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// Its id.
+    pub id: ActionId,
+    /// Its state.
+    pub action: Action,
+    /// The reason for its verdict; a general one once it is erased.
+    pub reason: String,
+    /// Its review.
+    pub review: Option<ReviewSummary>,
+    /// What its tool gave. Listings leave this out.
+    pub output: Option<Output>,
+    /// What it calls. Only [`crate::Gate::action`] gives this.
+    pub call: Option<Call>,
+    /// What was found out after its claim, in order. Only [`crate::Gate::action`] gives this.
+    pub observations: Vec<ObservationSummary>,
+    /// The latest action that was proposed to take it back, and where that stands.
+    pub undo: Option<(ActionId, State)>,
+    /// The action that it repeats, with its result. Only [`crate::Gate::action`] gives this.
+    pub earlier: Option<Box<Summary>>,
+    /// Whether it is pending, and a request of its agent's is waiting for the review.
+    pub is_awaited: bool,
+    pub(crate) is_interchangeable: bool,
+}
+
+/// A receipt, an outcome or a reconciliation.
+#[derive(Clone, Debug)]
+pub struct ObservationSummary {
+    /// Which of the three.
+    pub kind: EvidenceKind,
+    /// Who recorded it.
+    pub by: String,
+    /// An outcome's status, or the effect that a reconciliation found.
+    pub finding: Option<&'static str>,
+    /// Its private part, unless that is erased. A reconciliation's reason is in the details.
+    pub content: Observation,
+}
+
+/// Who answered a held call, and how.
+#[derive(Clone, Debug)]
+pub struct ReviewSummary {
+    /// Yes or no.
+    pub decision: ReviewDecision,
+    /// Who.
+    pub reviewer: Actor,
+    /// Why, unless that is erased.
+    pub reason: Option<String>,
+}
+
+/// How many of the parts that can be large to decrypt.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Detail {
+    Listing,
+    Result,
+    Call,
+}
+
+impl Summary {
+    pub fn new(view: &View<'_>, record: ActionRecord, detail: Detail) -> Result<Self> {
+        let events = record.events();
+        let reason = view
+            .private::<Reasoning>(events.verdict)?
+            .map(|reasoning| reasoning.reason);
+        let review = events.review.map(|seq| review(view, seq)).transpose()?;
+        let output = events
+            .result
+            .filter(|_| detail >= Detail::Result)
+            .map(|seq| view.private(seq))
+            .transpose()?
+            .flatten();
+        let call = if detail == Detail::Call {
+            record.proposal(view)?.map(|proposal| proposal.call)
+        } else {
+            None
+        };
+        let observed = events
+            .observations
+            .iter()
+            .filter(|_| detail == Detail::Call);
+        let observations = observed
+            .map(|seq| observation(view, *seq))
+            .collect::<Result<_>>()?;
+        let undo = record
+            .undo(view)?
+            .map(|undo| (undo.id().clone(), undo.action().state()));
+        let earlier = match &record.action().judgement().facts.repeat {
+            Some(repeat) if detail == Detail::Call => {
+                let earlier = ActionRecord::load(view, &record_keys::action(&repeat.of))?;
+                Some(Box::new(Self::new(view, earlier, Detail::Result)?))
+            }
+            _ => None,
+        };
+        let is_awaited =
+            record.action().state() == State::Pending && waiting::is_awaited(view, record.id())?;
+        let is_interchangeable = record.is_interchangeable;
+        let (id, action) = record.into_parts();
+        Ok(Self {
+            reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
+            id,
+            action,
+            review,
+            output,
+            call,
+            observations,
+            undo,
+            earlier,
+            is_awaited,
+            is_interchangeable,
+        })
+    }
+}
+
+fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
+    let (step, actor) = recorded(view, seq)?;
+    let (kind, finding, content) = match step {
+        Step::ActionReconciled { happened } => {
+            let details = view
+                .private::<Remark>(seq)?
+                .map(|remark| Json::String(remark.reason));
+            let effect = if happened {
+                Effect::Happened
+            } else {
+                Effect::None
+            };
+            (
+                EvidenceKind::Reconciliation,
+                Some(effect.as_str()),
+                Some(Observation {
+                    details,
+                    ..Observation::default()
+                }),
+            )
+        }
+        Step::OutcomeObserved { status } => (
+            EvidenceKind::Outcome,
+            Some(status.as_str()),
+            view.private(seq)?,
+        ),
+        _ => (EvidenceKind::Receipt, None, view.private(seq)?),
+    };
+    Ok(ObservationSummary {
+        kind,
+        by: actor.id,
+        finding,
+        content: content.unwrap_or_default(),
+    })
+}
+
+fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
+    let (step, reviewer) = recorded(view, seq)?;
+    let decision = if matches!(step, Step::HumanApproved(_)) {
+        ReviewDecision::Approve
+    } else {
+        ReviewDecision::Reject
+    };
+    Ok(ReviewSummary {
+        decision,
+        reviewer,
+        reason: view.private::<Remark>(seq)?.map(|remark| remark.reason),
+    })
+}

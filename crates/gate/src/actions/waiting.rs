@@ -1,0 +1,32 @@
+//! Which held actions have a client waiting for them. It is kept in the ledger, so that every node's reviewers see it.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_ledger::View;
+
+use crate::sessions::values;
+use crate::{ActionId, Result, record_keys};
+
+/// A note of a waiting request ends by itself after this long, in case its process has died.
+pub(crate) const LEASE_SECONDS: u32 = 60;
+pub(crate) const MAX_NOTED: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub(crate) request: String,
+    pub(crate) until: Timestamp,
+}
+
+pub fn is_awaited(view: &View<'_>, action: &ActionId) -> Result<bool> {
+    Ok(!load(view, &name(action))?.is_empty())
+}
+
+pub fn name(action: impl std::fmt::Display) -> String {
+    record_keys::memo(&Hash::of(format!("waiting/{action}")))
+}
+
+pub(crate) fn load(view: &View<'_>, name: &str) -> Result<Vec<Lease>> {
+    let mut leases: Vec<Lease> = values::get_json(view, name)?.unwrap_or_default();
+    leases.retain(|lease| view.now() < lease.until);
+    Ok(leases)
+}

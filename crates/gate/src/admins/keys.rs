@@ -1,0 +1,89 @@
+//! Making, listing and revoking keys.
+
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::Workspace;
+use wardkey_policy::record::Notice;
+use wardkey_policy::{Permission, Role};
+
+use crate::identity::keys::{MAX_KEYS, enrol};
+use crate::notices::announce;
+use crate::{AdminOperations, Caller, GateError, Key, Result, Secret, limits, record_keys};
+
+impl AdminOperations<'_> {
+    /// Enrols the operator's admin key, unless it has been before: a revoked one stays revoked.
+    pub async fn enrol_operator(self, secret: Secret) -> Result<()> {
+        self.gate
+            .ledger
+            .write(&Workspace::default(), move |tx| {
+                let marker = record_keys::operator(&secret.id());
+                if !tx.has(&marker)? {
+                    tx.put(marker, &true)?;
+                    enrol(
+                        tx,
+                        secret.hash(),
+                        "admin".to_owned(),
+                        Role::Admin,
+                        Actor::server(),
+                    )?;
+                }
+                Ok(())
+            })
+            .await
+    }
+
+    /// Makes a key for the caller's workspace. Its secret is not kept.
+    pub async fn create_key(
+        self,
+        caller: &Caller,
+        name: String,
+        role: Role,
+    ) -> Result<(Key, Secret)> {
+        limits::name("name", &name)?;
+        let secret = Secret::generate(caller.workspace().clone())?;
+        self.gate
+            .write(caller, Permission::Administer, move |tx, caller| {
+                Ok((
+                    enrol(tx, secret.hash(), name, role, caller.actor())?,
+                    secret,
+                ))
+            })
+            .await
+    }
+
+    /// Revokes a key. The chain keeps its history.
+    pub async fn revoke_key(self, caller: &Caller, id: String) -> Result<Key> {
+        let write = self
+            .gate
+            .write(caller, Permission::Administer, move |tx, caller| {
+                if id == caller.key().id {
+                    return Err(GateError::Conflict(
+                        "a key may not revoke itself, lest no admin be left; use another admin key"
+                            .to_owned(),
+                    ));
+                }
+                let key = tx.get::<Key>(&record_keys::key(&id))?;
+                let key = key.ok_or(GateError::NotFound(
+                    "there is no such live key; `wardkey key list` shows their ids",
+                ))?;
+                limits::count_down(tx, record_keys::KEY_COUNT)?;
+                tx.remove(record_keys::key(&id));
+                announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
+                Ok(key)
+            });
+        write
+            .await
+            .inspect(|key| drop(self.gate.callers.lock().remove(&key.hash)))
+    }
+
+    /// The workspace's live keys, oldest first.
+    pub async fn keys(self, caller: &Caller) -> Result<Vec<Key>> {
+        let mut keys: Vec<Key> = self
+            .gate
+            .read(caller, Permission::Audit, |view, _| {
+                Ok(view.under(record_keys::KEYS, MAX_KEYS)?)
+            })
+            .await?;
+        keys.sort_by_key(|key| key.created_at);
+        Ok(keys)
+    }
+}

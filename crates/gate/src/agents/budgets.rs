@@ -1,0 +1,140 @@
+//! Labels a model call's session, and reserves its share of the budgets.
+
+use tokio::sync::oneshot;
+use wardkey_ledger::LedgerError;
+use wardkey_policy::budget::{Estimate, RunUsage};
+use wardkey_policy::record::Channel;
+use wardkey_policy::{Marks, Permission, Source};
+
+use crate::sessions::budgets::{Day, allowance};
+use crate::sessions::runs::Run;
+use crate::sessions::session;
+use crate::{AgentOperations, Caller, GateError, Reservation, Result, Turn, record_keys};
+
+/// What a step's request shows of its session.
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    /// The tools whose results the model is about to read.
+    pub tools: Vec<String>,
+    /// The labels of whatever else it is about to read.
+    pub labels: Marks,
+    /// Whether the run has been waiting for its user.
+    pub follows_person: bool,
+}
+
+impl AgentOperations<'_> {
+    /// Labels a session whose model reads results of `tools`, and other texts with `labels`. That is on disk when this
+    /// returns.
+    pub async fn label(
+        self,
+        caller: &Caller,
+        turn: &Turn,
+        tools: Vec<String>,
+        labels: Marks,
+    ) -> Result<()> {
+        if tools.is_empty() && labels.is_empty() {
+            return Ok(());
+        }
+        let (turn, policies) = (
+            turn.tags(&self.gate.tagger(caller), caller),
+            self.gate.policies.clone(),
+        );
+        let prefetch = self.gate.prefetch(|| [record_keys::session(&turn.session)]);
+        let labelling = self
+            .gate
+            .queue(caller, Permission::Act, prefetch, move |tx, caller| {
+                session::enter(tx, &turn)?;
+                session::expose_to_history(
+                    tx,
+                    caller,
+                    &policies.active(tx)?.policy,
+                    &turn.session,
+                    &tools,
+                )?;
+                let rest = [(labels, Source::History { tool: None })];
+                session::expose(tx, caller, &turn.session, Channel::History, rest)
+            });
+        labelling?.committed().await
+    }
+
+    /// Sets aside what a model call may come to, or refuses it, and labels the session for its `prompt`.
+    ///
+    /// The labels are on disk first, in a write of their own. The reservation does not wait for the disk: its turn under
+    /// the workspace's lock is enough to keep calls from overspending together, and a crash in the next few milliseconds forgets one estimate.
+    pub async fn reserve(
+        self,
+        caller: &Caller,
+        turn: &Turn,
+        call: Estimate,
+        prompt: Prompt,
+    ) -> Result<Reservation> {
+        self.label(caller, turn, prompt.tools, prompt.labels)
+            .await?;
+        let (turn, policies) = (
+            turn.tags(&self.gate.tagger(caller), caller),
+            self.gate.policies.clone(),
+        );
+        let follows_person = prompt.follows_person;
+        let (sender, receiver) = oneshot::channel();
+        let queued = self.gate.queue(
+            caller,
+            Permission::Act,
+            self.gate
+                .prefetch(|| turn.records(caller.name()))
+                .deferred_commit(),
+            move |tx, caller| {
+                session::enter(tx, &turn)?;
+                let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
+                if follows_person {
+                    run.usage.resume(tx.now());
+                }
+                let (day, policy, now) = (
+                    Day::today(tx, agent)?,
+                    policies.active(tx)?.policy,
+                    tx.now(),
+                );
+                let room = |usage: &RunUsage, today| {
+                    allowance(&policy, agent, |budget| {
+                        usage.allows(budget, &call, today, now)
+                    })
+                };
+                let allowance = room(&run.usage, day.nanousd).map_err(|refusal| {
+                    match (
+                        refusal,
+                        room(
+                            &run.usage.clone().settled(),
+                            day.nanousd.saturating_sub(day.held),
+                        ),
+                    ) {
+                        (GateError::OverBudget(reason), Ok(_)) => GateError::Reserved(reason),
+                        (refusal, _) => refusal,
+                    }
+                })?;
+                let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
+                let reservation = Reservation {
+                    day: day.number,
+                    spend,
+                    allowance,
+                };
+                run.usage.tick(tx.now());
+                run.usage.reserve(spend);
+                if call.is_step {
+                    run.usage.count_step();
+                }
+                run.save(tx)?;
+                day.reserve(spend.nanousd).save(tx, agent)?;
+                // A caller that has left would never settle it, and an error undoes it.
+                sender
+                    .send(reservation)
+                    .map_err(|_| LedgerError::Uncertain.into())
+            },
+        )?;
+        match receiver.await {
+            Ok(reservation) => Ok(reservation),
+            Err(_) => queued
+                .committed()
+                .await
+                .and(Err(LedgerError::Uncertain.into())),
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! What a door knows of an agent between its requests. Memos are encrypted, expire, and are erased
+//! with any action of their session.
+
+use serde::de::DeserializeOwned;
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_ledger::{Tagger, View, Wanted};
+use wardkey_policy::budget::{Estimate, Spend};
+use wardkey_policy::{Marks, Permission};
+
+use crate::actions::authorizer;
+use crate::actions::record::ActionRecord;
+use crate::actions::summary::Detail;
+use crate::controls::halts;
+use crate::gate::on_behalf;
+use crate::sessions::runs::Run;
+use crate::sessions::session::{self, Session};
+use crate::sessions::values::{Stored, get, put};
+use crate::sessions::{budgets, tags};
+use crate::{
+    ActionId, ActivePolicy, AgentOperations, Caller, Pending, Result, Summary, Turn, record_keys,
+};
+
+/// A change to what is remembered for an agent.
+#[derive(Debug)]
+pub struct SessionValue {
+    /// Only a keyed hash of it is stored.
+    key: String,
+    value: String,
+    merge: Option<Merge>,
+}
+
+/// Gives what to keep in place of a stored value and a new one.
+pub type Merge = fn(stored: &str, new: &str) -> String;
+
+fn placeholder_key(session: &str, placeholder: &str) -> String {
+    format!("placeholder/{placeholder}/{session}")
+}
+
+impl SessionValue {
+    /// The value behind a placeholder that the MCP gateway gave to `session`.
+    pub fn placeholder(session: &str, placeholder: &str, value: &str) -> Self {
+        Self::new(placeholder_key(session, placeholder), value.to_owned())
+    }
+
+    /// A memo that replaces whatever its key has.
+    pub fn new(key: String, value: String) -> Self {
+        Self {
+            key,
+            value,
+            merge: None,
+        }
+    }
+
+    /// A memo that is merged with what its key has, under the workspace's lock.
+    pub fn merged(key: String, value: String, merge: Merge) -> Self {
+        Self {
+            key,
+            value,
+            merge: Some(merge),
+        }
+    }
+}
+
+/// One agent's part of the ledger, at one moment.
+pub struct Memory<'a> {
+    view: &'a View<'a>,
+    caller: &'a Caller,
+    tagger: Tagger,
+    /// The policy of that moment.
+    pub policy: ActivePolicy,
+}
+
+impl Memory<'_> {
+    /// The memo under `key`.
+    pub fn get(&self, key: &str) -> Result<Option<String>> {
+        get(self.view, &name(&self.tagger, self.caller, key))
+    }
+
+    /// Whether there is a memo under `key`.
+    pub fn has(&self, key: &str) -> Result<bool> {
+        let stored = self
+            .view
+            .get::<Stored>(&name(&self.tagger, self.caller, key))?;
+        Ok(stored.is_some_and(|stored| self.view.now() < stored.expires_at))
+    }
+
+    /// The memo under `key`, read as JSON. One that has another shape counts as absent.
+    pub fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self
+            .get(key)?
+            .and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    /// The same for many keys, in one round trip.
+    pub fn get_all<T: DeserializeOwned>(&self, keys: &[String]) -> Result<Vec<Option<T>>> {
+        self.view.prefetch(|| {
+            Wanted::records(keys.iter().map(|key| name(&self.tagger, self.caller, key)))
+        })?;
+        keys.iter().map(|key| self.get_json(key)).collect()
+    }
+
+    /// Those of `names` that are [placeholders](Memo::placeholder) of `session`, each with its value.
+    pub fn placeholders(
+        &self,
+        session: &str,
+        names: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<(String, String)>> {
+        let entry = |name: String| {
+            Some(
+                self.get(&placeholder_key(session, &name))
+                    .transpose()?
+                    .map(|value| (name, value)),
+            )
+        };
+        names.into_iter().filter_map(entry).collect()
+    }
+
+    /// The ledger's time.
+    pub fn now(&self) -> Timestamp {
+        self.view.now()
+    }
+
+    /// The labels of one of the agent's sessions.
+    pub fn labels(&self, session: &str) -> Result<Marks> {
+        let session = Session::load(
+            self.view,
+            &tags::session(&self.tagger, self.caller, session),
+        )?;
+        Ok(session.labels.into_keys().collect())
+    }
+
+    /// One of the agent's actions. A deadline that has passed may be yet to be recorded.
+    pub fn action(&self, id: &ActionId) -> Result<Summary> {
+        Summary::new(
+            self.view,
+            ActionRecord::load_for(self.view, self.caller, id)?,
+            Detail::Listing,
+        )
+    }
+
+    /// Whether the agent is halted.
+    pub fn is_halted(&self) -> Result<bool> {
+        halts::is_halted(self.view, self.caller.name())
+    }
+
+    /// Refuses a step in another end user's session, or in a run that plainly has no room for it. Gives what the
+    /// run's model calls have come to.
+    pub fn admit(&self, turn: &Turn, is_step: bool) -> Result<Spend> {
+        let turn = turn.tags(&self.tagger, self.caller);
+        session::confirm_owner(self.view, &turn)?;
+        // A settlement may still be on its way to the disk, so all else is left to the reservation.
+        let usage = Run::open(self.view, &turn)?.usage.settled();
+        if is_step {
+            let step = Estimate {
+                is_step,
+                ..Estimate::default()
+            };
+            budgets::allowance(&self.policy.policy, self.caller.name(), |budget| {
+                usage.allows(budget, &step, 0, self.view.now())
+            })?;
+        }
+        Ok(usage.spent())
+    }
+
+    /// Whether `tool` requires another that has not returned in the session.
+    pub fn is_premature(&self, turn: &Turn, tool: &str) -> Result<bool> {
+        authorizer::is_premature(self.view, &self.policy.policy, tool, || {
+            tags::session(&self.tagger, self.caller, turn.session())
+        })
+    }
+}
+
+impl AgentOperations<'_> {
+    /// Runs `reader` on the calling agent's memory.
+    pub async fn recall<T: Send + 'static>(
+        self,
+        caller: &Caller,
+        reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.recall_if(false, caller, reader).await
+    }
+
+    /// The same, sooner if the reader `is_slight`: it reads few memos, and works on little text.
+    pub async fn recall_if<T: Send + 'static>(
+        self,
+        is_slight: bool,
+        caller: &Caller,
+        reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        let job = on_behalf(caller, Permission::Act, move |view, caller| {
+            reader(&Memory {
+                view,
+                caller,
+                tagger,
+                policy: policies.active(view)?,
+            })
+        })?;
+        // Compiling a policy is not slight.
+        if is_slight && self.gate.policies.last(caller.workspace()).is_some() {
+            self.gate.ledger.read_inline(caller.workspace(), job).await
+        } else {
+            self.gate.ledger.read(caller.workspace(), job).await
+        }
+    }
+
+    /// Keeps `memos` for `days`, or for as long as the policy retains payloads if that is less.
+    pub fn remember(
+        self,
+        caller: &Caller,
+        turn: &Turn,
+        days: u32,
+        memos: Vec<SessionValue>,
+    ) -> Result<Pending<()>> {
+        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        let session = tags::session(&tagger, caller, turn.session());
+        let memos = Vec::from_iter(
+            memos
+                .into_iter()
+                .map(|memo| (name(&tagger, caller, &memo.key), memo)),
+        );
+        let merged = memos.iter().filter(|(_, memo)| memo.merge.is_some());
+        let prefetch = self.gate.prefetch(|| merged.map(|(name, _)| name.clone()));
+        self.gate
+            .queue(caller, Permission::Act, prefetch, move |tx, _| {
+                let days = policies
+                    .active(tx)?
+                    .policy
+                    .document()
+                    .retention_days
+                    .map_or(days, |most| most.min(days));
+                for (
+                    name,
+                    SessionValue {
+                        mut value, merge, ..
+                    },
+                ) in memos
+                {
+                    if let Some(merge) = merge
+                        && let Some(stored) = get(tx, &name)?
+                    {
+                        value = merge(&stored, &value);
+                    }
+                    put(tx, name, &session, days, &value)?;
+                }
+                Ok(())
+            })
+    }
+
+    /// A hash that only this ledger can make, and that differs for each agent.
+    pub fn pseudonym(self, caller: &Caller, value: &str) -> Hash {
+        self.gate
+            .tagger(caller)
+            .tag("pseudonym", &[caller.name().as_bytes(), value.as_bytes()])
+    }
+}
+
+pub(crate) fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
+    record_keys::memo(&tagger.tag("memo", &[caller.name().as_bytes(), key.as_bytes()]))
+}

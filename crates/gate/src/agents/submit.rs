@@ -1,0 +1,285 @@
+//! The one way to put calls to the gate: judge them together, wait for their reviews, and claim those that may run.
+//!
+//! No call is claimed while another of its submission is waited for, and nothing is waited for after a claim. So a
+//! client that leaves during the wait has spent nothing, and every permit that is won reaches the caller.
+
+use std::future::pending;
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use wardkey_evidence::json::Object;
+use wardkey_policy::action::State;
+use wardkey_policy::{Call, Permission, Reading};
+
+use crate::actions::batch::{Batch, Claimant, Entered, Proposed, Round};
+use crate::actions::provenance::ProvenanceCache;
+use crate::actions::record::ActionRecord;
+use crate::actions::request::digest;
+use crate::{
+    ActionId, AgentOperations, Answer, Caller, ClaimToken, GateError, Outcome, Result, Runner,
+    Submission, Summary,
+};
+
+/// The client that a submission waits for. `()` is one that needs no attention.
+pub trait Waiter: Sync {
+    /// Hears, before a wait for a review, of the actions that are left unclaimed, each with its call's position.
+    fn hold(&self, _unclaimed: Vec<(usize, Summary)>) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Waits until the client has left. The wait then ends, and nothing is claimed.
+    fn left(&self) -> impl Future<Output = ()> + Send {
+        pending()
+    }
+
+    /// Whether the calls could still be carried out after a wait. If not, nothing is claimed.
+    fn is_ready(&self) -> impl Future<Output = bool> + Send {
+        async { true }
+    }
+}
+
+impl Waiter for () {}
+
+impl AgentOperations<'_> {
+    /// Finds or opens an action for each call, waits for those that are held, and claims those that are allowed.
+    pub async fn submit(
+        self,
+        caller: &Caller,
+        submission: Submission,
+        waiter: &impl Waiter,
+    ) -> Result<Vec<Outcome>> {
+        let Submission {
+            calls,
+            transcript,
+            wait,
+        } = submission;
+        let (deadline, tagger) = (Instant::now() + wait, self.gate.tagger(caller));
+        let for_permits = Vec::from_iter(calls.iter().map(|(call, _)| call.clone()));
+        let proposed = calls
+            .into_iter()
+            .map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
+        let round = self
+            .enter(caller, proposed.collect(), transcript, !wait.is_zero())
+            .await?;
+        let round = self.wait_and_claim(caller, round, deadline, waiter).await?;
+        Ok(round.into_outcomes(for_permits))
+    }
+
+    /// Submits one call.
+    pub async fn propose(
+        self,
+        caller: &Caller,
+        call: Call,
+        runner: Runner,
+        wait: Duration,
+        waiter: &impl Waiter,
+    ) -> Result<Answer> {
+        let submission = Submission {
+            calls: vec![(call, runner)],
+            transcript: Vec::new(),
+            wait,
+        };
+        only_answer(self.submit(caller, submission, waiter).await?)
+    }
+
+    /// Claims an action for the call that a host is about to run, which must be the one proposed. It waits as
+    /// [`Self::submit`] does.
+    pub async fn claim(
+        self,
+        caller: &Caller,
+        id: ActionId,
+        (tool, arguments): (Option<String>, Object),
+        token: ClaimToken,
+        wait: Duration,
+    ) -> Result<Answer> {
+        let (deadline, tagger, policies) = (
+            Instant::now() + wait,
+            self.gate.tagger(caller),
+            self.gate.policies.clone(),
+        );
+        let for_permit = Call {
+            arguments: arguments.clone(),
+            ..Call::default()
+        };
+        let write = self.gate.queue(
+            caller,
+            Permission::Act,
+            self.gate.prefetch_for(&id),
+            move |tx, caller| {
+                let mut record = ActionRecord::load_for(tx, caller, &id)?;
+                let subject = record.action().subject();
+                if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0
+                    != subject.digest
+                {
+                    return Err(GateError::CallMismatch);
+                }
+                record.apply_deadline(tx)?;
+                let entered = Entered::new(record, Claimant::Host(Some(token.hash(&tagger))));
+                let batch = Batch {
+                    caller,
+                    tagger: &tagger,
+                    policy: &policies.active(tx)?,
+                    provenance_cache: &ProvenanceCache::default(),
+                };
+                batch.claim(tx, vec![Ok(entered)], !wait.is_zero())
+            },
+        );
+        let round = write?.committed().await?;
+        let round = self.wait_and_claim(caller, round, deadline, &()).await?;
+        only_answer(round.into_outcomes(vec![for_permit]))
+    }
+
+    /// Most calls need no search for their values. Those that do are sent back for it, and come a second time.
+    async fn enter(
+        self,
+        caller: &Caller,
+        mut proposed: Vec<Result<Proposed>>,
+        transcript: Vec<Reading>,
+        is_patient: bool,
+    ) -> Result<Round> {
+        let mut provenance_cache = None;
+        if !transcript.is_empty() {
+            (provenance_cache, proposed) = self.trace(caller, proposed, transcript).await?;
+        }
+        loop {
+            let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+            let prefetch = self.gate.prefetch(|| {
+                let policy = policies.last(caller.workspace());
+                let records =
+                    |own: &Proposed| own.records(&tagger, caller.name(), policy.as_deref());
+                Vec::from_iter(proposed.iter().flatten().flat_map(records))
+            });
+            let write = self
+                .gate
+                .queue(caller, Permission::Act, prefetch, move |tx, caller| {
+                    let policy = &policies.active(tx)?;
+                    for own in proposed.iter().flatten() {
+                        if provenance_cache.is_none()
+                            && ProvenanceCache::is_needed(tx, &policy.policy, &own.request)?
+                        {
+                            return Ok(ControlFlow::Continue(proposed));
+                        }
+                    }
+                    let batch = Batch {
+                        caller,
+                        tagger: &tagger,
+                        policy,
+                        provenance_cache: &provenance_cache.unwrap_or_default(),
+                    };
+                    let entered = batch.enter(tx, proposed)?;
+                    batch.claim(tx, entered, is_patient).map(ControlFlow::Break)
+                });
+            match write?.committed().await? {
+                ControlFlow::Break(round) => return Ok(round),
+                ControlFlow::Continue(untraced) => {
+                    (provenance_cache, proposed) = self.trace(caller, untraced, Vec::new()).await?
+                }
+            }
+        }
+    }
+
+    async fn trace(
+        self,
+        caller: &Caller,
+        proposed: Vec<Result<Proposed>>,
+        transcript: Vec<Reading>,
+    ) -> Result<(Option<ProvenanceCache>, Vec<Result<Proposed>>)> {
+        let policies = self.gate.policies.clone();
+        self.gate
+            .read(caller, Permission::Act, move |view, caller| {
+                let requests = proposed.iter().flatten().map(|own| &own.request);
+                let provenance_cache = ProvenanceCache::follow(
+                    view,
+                    &policies.active(view)?,
+                    caller.name(),
+                    transcript,
+                    requests,
+                )?;
+                Ok((Some(provenance_cache), proposed))
+            })
+            .await
+    }
+
+    /// Waits and claims in turn, until a round leaves nothing to wait for.
+    async fn wait_and_claim(
+        self,
+        caller: &Caller,
+        mut round: Round,
+        deadline: Instant,
+        waiter: &impl Waiter,
+    ) -> Result<Round> {
+        while round.is_deferred {
+            if round
+                .summaries()
+                .any(|(_, summary)| summary.action.state() == State::Pending)
+            {
+                let unclaimed = round
+                    .summaries()
+                    .filter(|(_, summary)| summary.action.is_unclaimed());
+                waiter
+                    .hold(
+                        unclaimed
+                            .map(|(at, summary)| (at, summary.clone()))
+                            .collect(),
+                    )
+                    .await?;
+            }
+            let waits = Vec::from_iter(
+                round
+                    .awaited()
+                    .map(|summary| self.wait_out(caller, summary, deadline)),
+            );
+            tokio::select! {
+                biased;
+                () = waiter.left() => break,
+                waited = futures_util::future::try_join_all(waits) => waited?,
+            };
+            if !waiter.is_ready().await {
+                break;
+            }
+            let is_patient = Instant::now() < deadline && !self.gate.is_stopping();
+            let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+            let write = self.gate.write(caller, Permission::Act, move |tx, caller| {
+                let batch = Batch {
+                    caller,
+                    tagger: &tagger,
+                    policy: &policies.active(tx)?,
+                    provenance_cache: &ProvenanceCache::default(),
+                };
+                let entered = round.reopen(tx)?;
+                batch.claim(tx, entered, is_patient)
+            });
+            round = write.await?;
+        }
+        Ok(round)
+    }
+
+    /// Waits until the action is neither held nor running, the deadline has come, or the server stops.
+    async fn wait_out(self, caller: &Caller, summary: &Summary, deadline: Instant) -> Result<()> {
+        let mut state = summary.action.state();
+        while matches!(state, State::Pending | State::Claimed) && !self.gate.is_stopping() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                break;
+            }
+            state = self
+                .gate
+                .action(caller, &summary.id, left)
+                .await?
+                .action
+                .state();
+        }
+        Ok(())
+    }
+}
+
+fn only_answer(mut outcomes: Vec<Outcome>) -> Result<Answer> {
+    match outcomes.pop() {
+        Some(Outcome::Judged(answer)) => Ok(*answer),
+        Some(Outcome::Invalid(error)) => Err(error),
+        Some(Outcome::PassedOn) | None => Err(GateError::Invalid(
+            "the call was left to another door".to_owned(),
+        )),
+    }
+}

@@ -1,0 +1,26 @@
+//! The switch that stops every claim of an agent or a workspace.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Timestamp;
+use wardkey_ledger::View;
+
+use crate::{Result, record_keys};
+
+/// A halt that is in force.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Halt {
+    /// Whom it stops. Absent: the whole workspace.
+    pub agent: Option<String>,
+    /// Who started it.
+    pub by: String,
+    /// When.
+    pub since: Timestamp,
+    /// Whether the server started it, because the ledger has lost events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
+}
+
+/// Whether a halt stops the agent of this name.
+pub fn is_halted(view: &View<'_>, agent: &str) -> Result<bool> {
+    Ok(view.has(&record_keys::halt(None))? || view.has(&record_keys::halt(Some(agent)))?)
+}

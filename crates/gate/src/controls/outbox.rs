@@ -1,0 +1,87 @@
+//! Messages that must reach somebody outside, at least once, through restarts.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Timestamp;
+use wardkey_ledger::{Sealed, Transaction};
+
+use crate::{Result, limits, record_keys};
+
+const MAX_MESSAGES: usize = 100_000;
+const MAX_ATTEMPTS: u32 = 12;
+/// The wait after the first attempt. Each later one is three times as long, up to a day.
+const FIRST_WAIT_SECONDS: u32 = 5;
+const MAX_WAIT_SECONDS: u32 = 24 * 60 * 60;
+
+/// A message to send now.
+#[derive(Debug)]
+pub struct OutboxMessage {
+    /// The same in every attempt.
+    pub id: String,
+    /// Whoever posted it knows the address by this name.
+    pub to: String,
+    /// What it says.
+    pub body: String,
+    /// Where its next attempt waits. Absent: this is the last.
+    pub(crate) next: Option<String>,
+}
+
+impl OutboxMessage {
+    /// Whether it is lost if this attempt fails.
+    pub fn is_last_attempt(&self) -> bool {
+        self.next.is_none()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stored {
+    pub(crate) id: String,
+    to: String,
+    pub(crate) body: Sealed,
+    attempts: u32,
+    pub(crate) due: Timestamp,
+}
+
+impl Stored {
+    pub(crate) fn name(&self) -> String {
+        record_keys::outbox_message(self.due, &self.id)
+    }
+}
+
+pub fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> Result<()> {
+    limits::count_up(
+        tx,
+        record_keys::OUTBOX_COUNT,
+        MAX_MESSAGES,
+        "webhooks waiting to be delivered",
+    )?;
+    let outbox_message = Stored {
+        body: tx.seal(&id, body)?,
+        id,
+        to,
+        attempts: 0,
+        due: tx.now(),
+    };
+    Ok(tx.put(outbox_message.name(), &outbox_message)?)
+}
+
+pub(crate) fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<OutboxMessage>> {
+    let Some(mut stored) = tx.get::<Stored>(&name)? else {
+        return Ok(None);
+    };
+    tx.remove(name);
+    let wait = FIRST_WAIT_SECONDS
+        .saturating_mul(3u32.saturating_pow(stored.attempts))
+        .min(MAX_WAIT_SECONDS);
+    (stored.attempts, stored.due) = (stored.attempts + 1, tx.now().plus_seconds(wait));
+    let next = (stored.attempts < MAX_ATTEMPTS).then(|| stored.name());
+    match &next {
+        Some(next) => tx.put(next.clone(), &stored)?,
+        None => limits::count_down(tx, record_keys::OUTBOX_COUNT)?,
+    }
+    Ok(Some(OutboxMessage {
+        body: tx.unseal(&stored.id, &stored.body)?,
+        id: stored.id,
+        to: stored.to,
+        next,
+    }))
+}

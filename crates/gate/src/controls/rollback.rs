@@ -1,0 +1,69 @@
+//! A ledger that has lost its latest events has forgotten claims, and would grant them again. So it is halted.
+
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::{LedgerError, Transaction, View};
+use wardkey_policy::record::Notice;
+
+use crate::notices::{announce, remark};
+use crate::{Halt, Result, record_keys};
+
+impl Halt {
+    /// What an operator must do about a halt that [`Self::is_rollback`].
+    pub const ROLLBACK_REMEDY: &str = "The ledger has lost its latest events, so a call that has run could be granted again. \
+        Compare it with your providers' records, cancel the open actions, and repeat the revocations and erasures since. \
+        Then run `wardkey halt --lift`, with each workspace's admin key. docs/recovery.md has the steps.";
+}
+
+pub(crate) fn is_halted_for_rollback(view: &View<'_>) -> std::result::Result<bool, LedgerError> {
+    Ok(view
+        .get::<Halt>(&record_keys::halt(None))?
+        .is_some_and(|halt| halt.is_rollback))
+}
+
+/// `had` is how many events the chain is known to have had.
+pub(crate) fn record(
+    tx: &mut Transaction<'_>,
+    had: Option<u64>,
+) -> std::result::Result<(), LedgerError> {
+    let is_gone = tx.size() == 0;
+    if is_gone && is_halted_for_rollback(tx)? {
+        return Ok(());
+    }
+    tracing::error!(workspace = %tx.workspace(), had, has = tx.size(), "halted. {}", Halt::ROLLBACK_REMEDY);
+    metrics::counter!("wardkey_rollbacks_total").increment(1);
+    tx.put(
+        record_keys::halt(None),
+        &Halt {
+            agent: None,
+            by: Actor::server().id,
+            since: tx.now(),
+            is_rollback: true,
+        },
+    )?;
+    if is_gone {
+        Ok(())
+    } else {
+        announce_halt(tx, had).map_err(|error| LedgerError::Damaged(error.to_string()))
+    }
+}
+
+/// A workspace that was lost whole has no chain to say that it is halted, until it is made again.
+pub(crate) fn announce_earlier_loss(tx: &mut Transaction<'_>) -> Result<()> {
+    if is_halted_for_rollback(tx)? {
+        announce_halt(tx, None)
+    } else {
+        Ok(())
+    }
+}
+
+fn announce_halt(tx: &mut Transaction<'_>, had: Option<u64>) -> Result<()> {
+    let remedy = remark(Halt::ROLLBACK_REMEDY.to_owned())?;
+    announce(tx, Notice::RollbackDetected { had }, Actor::server(), None)?;
+    announce(
+        tx,
+        Notice::HaltStarted { agent: None },
+        Actor::server(),
+        Some(remedy),
+    )
+    .map(drop)
+}

@@ -1,0 +1,174 @@
+//! Reading and cancelling actions, which agents and people both do.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use wardkey_ledger::{View, Wanted};
+use wardkey_policy::Permission;
+use wardkey_policy::action::State;
+
+use super::awaiting::Awaiting;
+use crate::actions::approvals::cancel;
+use crate::actions::record::ActionRecord;
+use crate::actions::record::DISPATCHED;
+use crate::actions::summary::Detail;
+use crate::actions::waiting::LEASE_SECONDS;
+use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, record_keys};
+
+/// The longest that one request of the action API waits.
+pub const MAX_WAIT: Duration = Duration::from_secs(LEASE_SECONDS as u64);
+const DEFAULT_PAGE: usize = 50;
+const MAX_PAGE: usize = 500;
+
+/// Which actions to list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only those in this state.
+    pub state: Option<State>,
+    /// Only this agent's.
+    pub agent: Option<String>,
+    /// Only those older than this one.
+    pub before: Option<ActionId>,
+    /// How many at most.
+    pub limit: Option<usize>,
+}
+
+/// Some actions, newest first.
+#[derive(Debug)]
+pub struct Page {
+    /// The actions.
+    pub actions: Vec<Summary>,
+    /// If there are more, the [`Filter::before`] that gives them.
+    pub next: Option<ActionId>,
+}
+
+impl Gate {
+    /// An action with its call. If it is pending or claimed, waits up to `wait`, and at most a
+    /// minute, for its state to change. It does not wait while the server stops.
+    pub async fn action(&self, caller: &Caller, id: &ActionId, wait: Duration) -> Result<Summary> {
+        if !wait.is_zero() {
+            let deadline = Instant::now() + wait.min(MAX_WAIT);
+            let mut watch = self
+                .ledger
+                .watch(caller.workspace(), record_keys::action(id))?;
+            let first = self.current(caller, id, Detail::Listing).await?;
+            let state = first.action.state();
+            let is_client = state == State::Pending && caller.confined_to().is_some();
+            let _awaiting = is_client.then(|| Awaiting::begin(self, caller, &first));
+            let mut is_waiting = matches!(state, State::Pending | State::Claimed);
+            while is_waiting {
+                tokio::select! {
+                    biased;
+                    () = self.stopping() => break,
+                    () = sleep_until(deadline) => break,
+                    () = watch.changed() => {}
+                }
+                is_waiting = self
+                    .current(caller, id, Detail::Listing)
+                    .await?
+                    .action
+                    .state()
+                    == state;
+            }
+        }
+        self.current(caller, id, Detail::Call).await
+    }
+
+    /// Lists the actions that the caller may see.
+    pub async fn actions(&self, caller: &Caller, filter: Filter) -> Result<Page> {
+        let limit = filter.limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=MAX_PAGE).contains(&limit) {
+            return Err(GateError::Invalid(format!(
+                "`limit` is 1 to {MAX_PAGE}; ask for older ones with `before`"
+            )));
+        }
+        self.read(caller, Permission::ReadOwn, move |view, caller| {
+            let agent = filter.agent.as_deref().or(caller.confined_to());
+            let is_allowed = caller.confined_to().is_none_or(|own| agent == Some(own));
+            let keys = if is_allowed {
+                keys(view, filter.state, agent, filter.before.as_ref(), limit + 1)?
+            } else {
+                Vec::new()
+            };
+            view.prefetch(|| Wanted::records(keys.clone()))?;
+            let summary =
+                |key: &String| Summary::new(view, ActionRecord::load(view, key)?, Detail::Listing);
+            let actions = keys
+                .iter()
+                .take(limit)
+                .map(summary)
+                .collect::<Result<Vec<_>>>()?;
+            Ok(Page {
+                next: actions
+                    .last()
+                    .filter(|_| keys.len() > limit)
+                    .map(|last| last.id.clone()),
+                actions,
+            })
+        })
+        .await
+    }
+
+    /// An action whose deadline has passed is never shown as if it had not.
+    async fn current(&self, caller: &Caller, id: &ActionId, detail: Detail) -> Result<Summary> {
+        let (read_id, write_id) = (id.clone(), id.clone());
+        let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
+            let record = ActionRecord::load_for(view, caller, &read_id)?;
+            record
+                .action()
+                .overdue_step(view.now())
+                .is_none()
+                .then(|| Summary::new(view, record, detail))
+                .transpose()
+        });
+        if let Some(summary) = read.await? {
+            return Ok(summary);
+        }
+        self.write(caller, Permission::ReadOwn, move |tx, caller| {
+            let mut record = ActionRecord::load_for(tx, caller, &write_id)?;
+            record.apply_deadline(tx)?;
+            Summary::new(tx, record, detail)
+        })
+        .await
+    }
+}
+
+/// The keys of some actions, newest first.
+pub fn keys(
+    view: &View<'_>,
+    state: Option<State>,
+    agent: Option<&str>,
+    before: Option<&ActionId>,
+    limit: usize,
+) -> Result<Vec<String>> {
+    let states = State::ALL
+        .iter()
+        .filter(|own| state.is_none_or(|only| only == **own));
+    let running = state
+        .is_none_or(|only| only == State::Claimed)
+        .then_some(DISPATCHED);
+    let statuses = Vec::from_iter(states.map(|state| state.as_str()).chain(running));
+    Ok(view.list(
+        &statuses,
+        agent,
+        &before.map_or_else(|| record_keys::action(char::MAX), record_keys::action),
+        limit,
+    )?)
+}
+
+impl Gate {
+    /// Withdraws an action that has not been claimed.
+    pub async fn cancel(&self, caller: &Caller, id: ActionId, reason: String) -> Result<Summary> {
+        limits::reason(&reason)?;
+        self.update(
+            caller,
+            Permission::Cancel,
+            id,
+            move |tx, caller, record| match record.action().state() {
+                State::Cancelled => Ok(()),
+                _ => cancel(tx, record, caller.actor(), reason),
+            },
+        )
+        .await
+    }
+}

@@ -1,0 +1,83 @@
+//! Starting, lifting and listing halts.
+
+use wardkey_ledger::View;
+use wardkey_policy::Permission;
+use wardkey_policy::record::Notice;
+
+use crate::identity::keys::MAX_KEYS;
+use crate::notices::{announce, remark};
+use crate::{Caller, GateError, Halt, PeopleOperations, Result, limits, record_keys};
+
+impl PeopleOperations<'_> {
+    /// Denies every proposal and claim of `agent`, or of all agents, until the halt is lifted.
+    pub async fn halt(self, caller: &Caller, agent: Option<String>, reason: String) -> Result<()> {
+        limits::reason(&reason)?;
+        self.gate
+            .write(caller, Permission::Halt, move |tx, caller| {
+                let key = checked_key(tx, agent.as_deref())?;
+                if !tx.has(&key)? {
+                    tx.put(
+                        key,
+                        &Halt {
+                            agent: agent.clone(),
+                            by: caller.name().to_owned(),
+                            since: tx.now(),
+                            is_rollback: false,
+                        },
+                    )?;
+                    announce(
+                        tx,
+                        Notice::HaltStarted { agent },
+                        caller.actor(),
+                        Some(remark(reason)?),
+                    )?;
+                }
+                Ok(())
+            })
+            .await
+    }
+
+    /// Ends the halt of `agent`, or that of the whole workspace. Each must be lifted by itself.
+    pub async fn lift_halt(
+        self,
+        caller: &Caller,
+        agent: Option<String>,
+        reason: String,
+    ) -> Result<()> {
+        limits::reason(&reason)?;
+        self.gate
+            .write(caller, Permission::Administer, move |tx, caller| {
+                let key = checked_key(tx, agent.as_deref())?;
+                if tx.has(&key)? {
+                    tx.remove(key);
+                    announce(
+                        tx,
+                        Notice::HaltLifted { agent },
+                        caller.actor(),
+                        Some(remark(reason)?),
+                    )?;
+                }
+                Ok(())
+            })
+            .await
+    }
+
+    /// The halts in force.
+    pub async fn halts(self, caller: &Caller) -> Result<Vec<Halt>> {
+        self.gate
+            .read(caller, Permission::ReadAll, |view, _| {
+                Ok(view.under(record_keys::HALTS, MAX_KEYS)?)
+            })
+            .await
+    }
+}
+
+/// In an emergency, a mistyped name must not look like a halt that worked.
+fn checked_key(view: &View<'_>, agent: Option<&str>) -> Result<String> {
+    match agent {
+        Some(agent) if !view.has(&record_keys::agent(agent))? => Err(GateError::NotFound(
+            "no agent key has had that name; `wardkey key list` shows the names",
+        )),
+        _ => Ok(record_keys::halt(agent)),
+    }
+}

@@ -1,0 +1,37 @@
+//! The agent as which a reviewer tries a pipeline.
+
+use wardkey_evidence::event::Actor;
+use wardkey_policy::{Permission, Role};
+
+use crate::identity::keys::enrol;
+use crate::{Caller, Key, PeopleOperations, Result, record_keys};
+
+const PLAYGROUND: &str = "console playground";
+
+impl PeopleOperations<'_> {
+    /// The agent as which a reviewer tries a pipeline. Nobody has its secret. What it asks of a model is
+    /// budgeted and recorded like any agent's.
+    pub async fn playground(self, caller: &Caller) -> Result<Caller> {
+        self.gate
+            .write(caller, Permission::TryPipelines, |tx, _| {
+                let known = tx
+                    .get::<String>(record_keys::PLAYGROUND)?
+                    .map(|id| tx.get(&record_keys::key(&id)))
+                    .transpose()?
+                    .flatten();
+                let make = || {
+                    enrol(
+                        tx,
+                        wardkey_ledger::random()?,
+                        PLAYGROUND.to_owned(),
+                        Role::Agent,
+                        Actor::server(),
+                    )
+                };
+                let key: Key = known.map_or_else(make, Ok)?;
+                tx.put(record_keys::PLAYGROUND.to_owned(), &key.id)?;
+                Ok(Caller::new(tx.workspace().clone(), key))
+            })
+            .await
+    }
+}

@@ -1,0 +1,120 @@
+//! The keys of the gate's records. With the types stored under them, they are part of the
+//! database's format.
+
+use std::fmt::Display;
+
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_policy::record::Subject;
+
+pub const ACTIONS: &str = "action/";
+pub(crate) const KEYS: &str = "key/";
+pub(crate) const HALTS: &str = "halt/";
+pub(crate) const MEMOS: &str = "memo/";
+pub(crate) const INPUTS: &str = "input/";
+pub(crate) const OUTBOX: &str = "letter/";
+pub(crate) const PINS: &str = "pins/";
+pub(crate) const COSIGNED: &str = "cosigned";
+pub(crate) const POLICY: &str = "policy";
+/// The id of the key with which the console tries pipelines.
+pub(crate) const PLAYGROUND: &str = "playground";
+pub(crate) const KEY_COUNT: &str = "count/keys";
+pub(crate) const OUTBOX_COUNT: &str = "count/letters";
+pub(crate) const WORKSPACE_COUNT: &str = "count/workspaces";
+
+pub fn action(id: impl Display) -> String {
+    format!("{ACTIONS}{id}")
+}
+
+pub(crate) fn key(id: &str) -> String {
+    format!("{KEYS}{id}")
+}
+
+/// Present once an agent of this name has had a key.
+pub(crate) fn agent(name: &str) -> String {
+    format!("agent/{name}")
+}
+
+/// No agent's name is empty, so that stands for the whole workspace.
+pub(crate) fn halt(agent: Option<&str>) -> String {
+    format!("{HALTS}{}", agent.unwrap_or_default())
+}
+
+/// How many actions hold a `once` key. Observe mode and corrections can make that more than one.
+pub(crate) fn once(tag: &Hash) -> String {
+    format!("once/{tag}")
+}
+
+/// The model event that asked for a call id.
+pub(crate) fn model(tag: &Hash) -> String {
+    format!("model/{tag:.32}")
+}
+
+pub(crate) fn session(session: &Hash) -> String {
+    format!("session/{session:.32}")
+}
+
+pub fn run(run: &Hash) -> String {
+    format!("run/{run:.32}")
+}
+
+/// What an agent's model calls have cost on the last day that it made one.
+pub(crate) fn day(agent: &str) -> String {
+    format!("day/{agent}")
+}
+
+/// The event in which a session was told a text.
+pub(crate) fn input(tag: &Hash) -> String {
+    format!("{INPUTS}{tag:.32}")
+}
+
+/// The labels of a part of long-term memory.
+pub(crate) fn store(tag: &Hash) -> String {
+    format!("store/{tag:.32}")
+}
+
+/// Present once a tool that others require has returned in a session.
+pub(crate) fn returned(session: &Hash, tool: &str) -> String {
+    format!("returned/{session:.32}/{tool}")
+}
+
+pub(crate) fn pins(server: &str) -> String {
+    format!("{PINS}{server}")
+}
+
+pub(crate) fn memo(tag: &Hash) -> String {
+    format!("{MEMOS}{tag:.32}")
+}
+
+/// Letters sort by when they are due.
+pub(crate) fn outbox_message(due: Timestamp, id: &str) -> String {
+    format!("{OUTBOX}{:020}/{id}", due.as_micros())
+}
+
+/// Something kept about one call in one session. Such keys sort together, and so share a page.
+/// Half a hash is enough because its inputs are keyed: no caller can search for a collision.
+pub(crate) fn of_call(subject: &Subject, what: impl Display) -> String {
+    format!(
+        "call/{:.32}/{what}",
+        Hash::of_parts(&[subject.session.as_bytes(), subject.digest.as_bytes()])
+    )
+}
+
+/// Present once the key file with this id has been enrolled.
+pub(crate) fn operator(id: &str) -> String {
+    format!("operator/{id}")
+}
+
+/// Present, in the default workspace, once another of this name has been counted.
+pub(crate) fn workspace(name: &str) -> String {
+    format!("workspace/{name}")
+}
+
+/// Present once a config file has had the policy with this digest.
+pub(crate) fn policy_file(digest: &Hash) -> String {
+    format!("policy/file/{digest}")
+}
+
+/// Present once the chain has been halted for lacking the checkpoint with this root.
+pub(crate) fn rollback(root: &Hash) -> String {
+    format!("rollback/{root}")
+}

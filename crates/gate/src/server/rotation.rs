@@ -1,0 +1,50 @@
+//! The gate's part in the change of a ledger's key.
+
+use wardkey_evidence::event::Actor;
+use wardkey_ledger::{Rotation, Sealed, Transaction, Workspace};
+use wardkey_policy::record::Notice;
+
+use crate::controls::outbox;
+use crate::notices::announce;
+use crate::sessions::values;
+use crate::{Result, record_keys};
+
+/// Puts the new key in use, and records that.
+pub async fn switch_key(rotation: &Rotation) -> Result<()> {
+    let record = |tx: &mut Transaction<'_>, handover: Option<_>| {
+        announce(
+            tx,
+            Notice::KeyRotated {
+                handover: handover.map(Box::new),
+            },
+            Actor::server(),
+            None,
+        )
+        .map(drop)
+    };
+    rotation.switch(record).await
+}
+
+/// Encrypts a workspace's payloads and the gate's records there under the new key. Gives the number of payloads.
+pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> Result<usize> {
+    rotation
+        .reseal_records(workspace, record_keys::PINS, |key, pins: &mut Sealed| {
+            (key, pins)
+        })
+        .await?;
+    rotation
+        .reseal_records(
+            workspace,
+            record_keys::MEMOS,
+            |key, memo: &mut values::Stored| (key, &mut memo.value),
+        )
+        .await?;
+    rotation
+        .reseal_records(
+            workspace,
+            record_keys::OUTBOX,
+            |_, own: &mut outbox::Stored| (own.id.clone(), &mut own.body),
+        )
+        .await?;
+    Ok(rotation.reseal_payloads(workspace).await?)
+}

@@ -1,0 +1,142 @@
+//! A model call takes from its budgets before it is made, and gives back after what it did not use.
+
+use serde::{Deserialize, Serialize};
+use wardkey_ledger::{Transaction, View};
+use wardkey_policy::Policy;
+use wardkey_policy::budget::{Allowance, Budget, Limit, Spend};
+use wardkey_policy::document::Mode;
+
+use super::runs::Run;
+use super::turn::TurnTags;
+use crate::{GateError, Result, record_keys};
+
+const MICROS_PER_DAY: i64 = 24 * 60 * 60 * 1_000_000;
+
+/// What is set aside for one model call. It cannot be cloned, so it is settled at most once; and until it
+/// is, it counts as spent.
+#[derive(Debug)]
+pub struct Reservation {
+    pub(crate) day: i64,
+    pub(crate) spend: Spend,
+    pub(crate) allowance: Allowance,
+}
+
+impl Reservation {
+    /// How much it is.
+    pub fn spend(&self) -> Spend {
+        self.spend
+    }
+
+    /// The longest reply that the budgets had room for.
+    pub fn allowance(&self) -> Allowance {
+        self.allowance
+    }
+}
+
+/// What a finished model call takes from its budgets.
+#[derive(Debug, Default)]
+pub struct Charge {
+    /// What it came to.
+    pub spend: Spend,
+    /// What was set aside for it.
+    pub reservation: Option<Reservation>,
+    /// Whether it is a step that has not been counted yet.
+    pub is_step: bool,
+}
+
+/// What an agent has spent and reserved on one UTC day.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Day {
+    pub(crate) number: i64,
+    pub(crate) nanousd: u64,
+    /// The part of that which is reserved.
+    pub(crate) held: u64,
+}
+
+impl Day {
+    pub(crate) fn today(view: &View<'_>, agent: &str) -> Result<Self> {
+        let number = view.now().as_micros() / MICROS_PER_DAY;
+        Ok(view
+            .get(&record_keys::day(agent))?
+            .filter(|day: &Self| day.number == number)
+            .unwrap_or(Self {
+                number,
+                nanousd: 0,
+                held: 0,
+            }))
+    }
+
+    pub(crate) fn reserve(self, nanousd: u64) -> Self {
+        Self {
+            nanousd: self.nanousd.saturating_add(nanousd),
+            held: self.held.saturating_add(nanousd),
+            ..self
+        }
+    }
+
+    fn settle(self, reserved: u64, spent: u64) -> Self {
+        let nanousd = self.nanousd.saturating_sub(reserved).saturating_add(spent);
+        Self {
+            nanousd,
+            held: self.held.saturating_sub(reserved),
+            ..self
+        }
+    }
+
+    pub(crate) fn save(&self, tx: &mut Transaction<'_>, agent: &str) -> Result<()> {
+        Ok(tx.put(record_keys::day(agent), self)?)
+    }
+}
+
+pub(crate) fn today(view: &View<'_>, agent: &str) -> Result<u64> {
+    Day::today(view, agent).map(|day| day.nanousd)
+}
+
+/// Refuses a model call that `agent`'s budget has no `room` for, unless the policy only observes.
+pub(crate) fn allowance(
+    policy: &Policy,
+    agent: &str,
+    room: impl FnOnce(&Budget) -> std::result::Result<Allowance, Limit>,
+) -> Result<Allowance> {
+    if policy.document().mode == Mode::Observe {
+        return Ok(Allowance {
+            output_tokens: u64::MAX,
+            limit: Limit::Tokens,
+        });
+    }
+    let budget = policy.document().budget(agent);
+    room(&budget).map_err(|limit| GateError::OverBudget(budget.explain(limit)))
+}
+
+impl Charge {
+    pub(crate) fn settle(
+        self,
+        tx: &mut Transaction<'_>,
+        agent: &str,
+        turn: &TurnTags,
+    ) -> Result<()> {
+        let Self {
+            spend,
+            reservation,
+            is_step,
+        } = self;
+        Run::update(tx, turn, |usage, now| {
+            usage.tick(now);
+            usage.settle(
+                reservation
+                    .as_ref()
+                    .map(Reservation::spend)
+                    .unwrap_or_default(),
+                spend,
+            );
+            if is_step {
+                usage.count_step();
+            }
+        })?;
+        let day = Day::today(tx, agent)?;
+        let reserved = reservation
+            .filter(|reservation| reservation.day == day.number)
+            .map_or(0, |reservation| reservation.spend.nanousd);
+        day.settle(reserved, spend.nanousd).save(tx, agent)
+    }
+}

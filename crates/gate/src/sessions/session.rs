@@ -1,0 +1,156 @@
+//! What is kept of a session: whose it is, its labels, and where to find what its model has read.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Hash;
+use wardkey_ledger::{Transaction, View};
+use wardkey_policy::record::{Channel, Notice};
+use wardkey_policy::{Label, Labels, Marks, Policy, Source};
+
+use super::turn::TurnTags;
+use crate::notices::announce;
+use crate::{ActionId, Caller, GateError, Result, limits, record_keys};
+
+/// How many of a session's latest inputs can vouch for a value, and as many of its latest calls.
+pub(crate) const LOOKBACK: usize = 256;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Session {
+    /// A keyed hash of the first end user that a request named.
+    end_user: Option<Hash>,
+    pub(crate) labels: Labels,
+    /// The positions of its `input_received` events, the newest first.
+    pub(crate) inputs: VecDeque<u64>,
+    /// The positions of its claims, the newest first.
+    pub(crate) calls: VecDeque<u64>,
+    /// The latest write that was claimed. Each names the one before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_write: Option<ActionId>,
+    /// The position of the latest input in which its user said something new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_words: Option<u64>,
+}
+
+impl Session {
+    pub(crate) fn load(view: &View<'_>, tag: &Hash) -> Result<Self> {
+        Ok(view.get(&record_keys::session(tag))?.unwrap_or_default())
+    }
+
+    pub(crate) fn save(&self, tx: &mut Transaction<'_>, tag: &Hash) -> Result<()> {
+        Ok(tx.put(record_keys::session(tag), self)?)
+    }
+
+    /// Labels it for a text that came from `source`.
+    pub(crate) fn mark(&mut self, marks: &Marks, source: &Source) {
+        for label in marks {
+            self.labels.entry(*label).or_insert_with(|| source.clone());
+        }
+    }
+
+    pub(crate) fn lacks(&self, marks: &Marks) -> bool {
+        marks.iter().any(|label| !self.labels.contains_key(label))
+    }
+}
+
+pub(crate) fn note(list: &mut VecDeque<u64>, seq: u64) {
+    list.push_front(seq);
+    list.truncate(LOOKBACK);
+}
+
+/// Refuses a request that names another end user than its session's.
+pub(crate) fn confirm_owner(view: &View<'_>, turn: &TurnTags) -> Result<()> {
+    unowned(view, turn).map(drop)
+}
+
+/// Does that, and gives a session that has no end user the request's.
+pub(crate) fn enter(tx: &mut Transaction<'_>, turn: &TurnTags) -> Result<()> {
+    unowned(tx, turn)?.map_or(Ok(()), |session| {
+        Session {
+            end_user: turn.end_user,
+            ..session
+        }
+        .save(tx, &turn.session)
+    })
+}
+
+fn unowned(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>> {
+    let Some(asking) = turn.end_user else {
+        return Ok(None);
+    };
+    let session = Session::load(view, &turn.session)?;
+    match session.end_user {
+        Some(owner) if owner != asking => Err(GateError::ForeignSession),
+        Some(_) => Ok(None),
+        None => Ok(Some(session)),
+    }
+}
+
+/// Labels a session for texts that the ledger does not have. It is an event only if it is news.
+pub(crate) fn expose(
+    tx: &mut Transaction<'_>,
+    caller: &Caller,
+    tag: &Hash,
+    channel: Channel,
+    texts: impl IntoIterator<Item = (Marks, Source)>,
+) -> Result<()> {
+    let mut session = Session::load(tx, tag)?;
+    let known = Marks::from_iter(session.labels.keys().copied());
+    texts
+        .into_iter()
+        .for_each(|(marks, source)| session.mark(&marks, &source));
+    let labels = Marks::from_iter(
+        session
+            .labels
+            .keys()
+            .copied()
+            .filter(|label| !known.contains(label)),
+    );
+    if labels.is_empty() {
+        return Ok(());
+    }
+    announce(
+        tx,
+        Notice::InputReceived {
+            session: *tag,
+            source: channel,
+            labels,
+        },
+        caller.actor(),
+        None,
+    )?;
+    session.save(tx, tag)
+}
+
+/// Does that for a conversation with results of `tools`, and for its "user" if that is an outsider.
+pub(crate) fn expose_to_history(
+    tx: &mut Transaction<'_>,
+    caller: &Caller,
+    policy: &Policy,
+    tag: &Hash,
+    tools: &[String],
+) -> Result<()> {
+    let mut texts = Vec::from_iter(
+        tools
+            .iter()
+            .map(|tool| (policy.marks(tool), in_history(tool))),
+    );
+    if !policy.document().trusts_input(caller.name()) {
+        texts.push((
+            Marks::from([Label::Untrusted]),
+            Source::History { tool: None },
+        ));
+    }
+    if texts.is_empty() {
+        Ok(())
+    } else {
+        expose(tx, caller, tag, Channel::History, texts)
+    }
+}
+
+/// A source can never be erased, so it names only what could be a tool's name.
+pub(crate) fn in_history(tool: &str) -> Source {
+    Source::History {
+        tool: limits::name("tool", tool).is_ok().then(|| tool.to_owned()),
+    }
+}

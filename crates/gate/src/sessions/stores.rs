@@ -1,0 +1,26 @@
+//! The labels of long-term memory. Agents can share a store, so these are the workspace's: all that one
+//! agent can do to another through them is to have more of its calls held.
+
+use wardkey_evidence::Hash;
+use wardkey_ledger::{Tagger, Transaction, View};
+use wardkey_policy::{Labels, Marks};
+
+use crate::{Result, record_keys};
+
+pub(crate) fn tag(tagger: &Tagger, store: &str) -> Hash {
+    tagger.tag("store", &[store.as_bytes()])
+}
+
+pub(crate) fn marks(view: &View<'_>, store: &Hash) -> Result<Marks> {
+    Ok(view.get(&record_keys::store(store))?.unwrap_or_default())
+}
+
+/// A write never removes a label, since the model may have copied the old text into the new.
+pub(crate) fn mark(tx: &mut Transaction<'_>, store: &Hash, labels: &Labels) -> Result<()> {
+    if labels.is_empty() {
+        return Ok(());
+    }
+    let mut marks = marks(tx, store)?;
+    marks.extend(labels.keys());
+    Ok(tx.put(record_keys::store(store), &marks)?)
+}

@@ -1,0 +1,168 @@
+//! The actions that need a person, and when to say so.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::Timestamp;
+use wardkey_gate::stored::{ActionRecord, action_key, enqueue};
+use wardkey_gate::{ActionId, GateError};
+use wardkey_ledger::{Transaction, Workspace};
+use wardkey_policy::Decision;
+use wardkey_policy::action::{Action, State};
+use wardkey_policy::record::Step;
+
+use super::Batch;
+use super::search::{UNSETTLED, row_key};
+use crate::{Queries, Result};
+
+const ALERTS: &str = "index/alert/";
+const ALERTS_PER_WRITE: usize = 64;
+/// A held action is expiring for the last quarter of its time, or for this long if that is less.
+const MAX_WARNING_SECONDS: u32 = 60 * 60;
+
+/// Why an action needs a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertKind {
+    /// It waits for a review.
+    Held,
+    /// It still does, and its time is nearly up.
+    Expiring,
+    /// It got no result, and may have taken effect.
+    Unknown,
+}
+
+/// Something to tell people. It has nothing of the call's arguments.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Alert<'a> {
+    pub kind: AlertKind,
+    pub workspace: &'a Workspace,
+    pub id: &'a ActionId,
+    pub action: &'a Action,
+    pub at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Due {
+    at: Timestamp,
+    id: ActionId,
+    kind: AlertKind,
+}
+
+impl Due {
+    fn key(&self) -> String {
+        format!(
+            "{ALERTS}{:020}/{}/{:?}",
+            self.at.as_micros(),
+            self.id,
+            self.kind
+        )
+    }
+}
+
+impl Queries<'_> {
+    /// Turns each alert that is due, and still so, into the letters that `compose` gives: whom to, and what.
+    pub async fn post_alerts<F>(self, compose: F) -> Result<()>
+    where
+        F: Fn(&Alert<'_>) -> Vec<(String, String)> + Clone + Send + 'static,
+    {
+        for workspace in self.gate.ledger.workspaces().await? {
+            loop {
+                let read = self.gate.ledger.read(&workspace, |view| {
+                    let first = view.under::<Due>(ALERTS, ALERTS_PER_WRITE)?;
+                    Ok::<_, GateError>(Vec::from_iter(
+                        first.into_iter().filter(|due| due.at <= view.now()),
+                    ))
+                });
+                let (due, compose) = (read.await?, compose.clone());
+                if due.is_empty() {
+                    break;
+                }
+                self.gate
+                    .ledger
+                    .write(&workspace, move |tx| {
+                        due.iter().try_for_each(|due| post(tx, due, &compose))
+                    })
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn post(
+    tx: &mut Transaction<'_>,
+    due: &Due,
+    compose: impl Fn(&Alert<'_>) -> Vec<(String, String)>,
+) -> Result<()> {
+    if !tx.has(&due.key())? {
+        return Ok(());
+    }
+    tx.remove(due.key());
+    let record = ActionRecord::load(tx, &action_key(&due.id))?;
+    let action = record.action();
+    let is_so = match due.kind {
+        AlertKind::Held | AlertKind::Expiring => {
+            action.state() == State::Pending && action.overdue_step(tx.now()).is_none()
+        }
+        AlertKind::Unknown => action.is_unsettled(),
+    };
+    let alert = Alert {
+        kind: due.kind,
+        workspace: tx.workspace(),
+        id: &due.id,
+        action,
+        at: tx.now(),
+    };
+    for (to, body) in if is_so { compose(&alert) } else { Vec::new() } {
+        match enqueue(tx, wardkey_ledger::new_id("msg"), to, &body) {
+            // A receiver that has been down for long must not hold up the alerts for ever.
+            Err(GateError::Conflict(cause)) => tracing::error!(cause, "a notice is dropped"),
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+impl Batch<'_> {
+    /// It goes by where the action stands now, so indexing an old ledger brings up only what is still open.
+    pub(super) fn watch(&mut self, step: &Step, record: &ActionRecord) -> Result<()> {
+        let (action, id) = (record.action(), record.id());
+        if action.is_unsettled() {
+            self.put(row_key(UNSETTLED, id), id)?;
+        } else if matches!(
+            step,
+            Step::ToolResult { .. } | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. }
+        ) && self.view.has(&row_key(UNSETTLED, id))?
+        {
+            self.rows.insert(row_key(UNSETTLED, id), None);
+        }
+        let alerts = match (step, action.due()) {
+            (Step::PolicyEvaluated(judgement), Some(end))
+                if action.state() == State::Pending
+                    && judgement.verdict.effective() == Decision::Review =>
+            {
+                let warning = i64::from(
+                    (judgement.verdict.terms.review_seconds / 4).min(MAX_WARNING_SECONDS),
+                );
+                let late = Timestamp::from_micros(end.as_micros() - warning * 1_000_000);
+                vec![
+                    (action.created_at(), AlertKind::Held),
+                    (late, AlertKind::Expiring),
+                ]
+            }
+            (Step::ResultOverdue {} | Step::DispatchLost {}, _) if action.is_unsettled() => {
+                vec![(action.created_at(), AlertKind::Unknown)]
+            }
+            _ => Vec::new(),
+        };
+        alerts
+            .into_iter()
+            .map(|(at, kind)| Due {
+                at,
+                id: id.clone(),
+                kind,
+            })
+            .try_for_each(|due| self.put(due.key(), &due))
+    }
+}

@@ -1,0 +1,180 @@
+//! The policies that a workspace has had, and what another would have made of its actions.
+
+use serde::{Deserialize, Serialize};
+use wardkey_evidence::event::Body;
+use wardkey_evidence::{Json, Timestamp};
+use wardkey_gate::stored::{ActionRecord, action_keys, recorded};
+use wardkey_gate::{Caller, GateError};
+use wardkey_ledger::View;
+use wardkey_policy::record::{PolicyId, Reasoning, Step};
+use wardkey_policy::{Decision, Facts, Permission, Policy, Ruling};
+
+use super::{Batch, descending};
+use crate::{Queries, Result, Row};
+
+const ACTIVATIONS: &str = "index/policy/";
+const ACTIVATIONS_PER_PAGE: usize = 50;
+const MAX_REPLAYED: usize = 10_000;
+const MAX_DIFFERENCES: usize = 100;
+
+/// When a policy took over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activation {
+    /// Its version and digest.
+    pub id: PolicyId,
+    /// The admin who activated it. Absent: it came from the config file.
+    pub by: Option<String>,
+    /// When.
+    pub at: Timestamp,
+    seq: u64,
+}
+
+/// What a draft would have made of the latest actions.
+#[derive(Debug, Default)]
+pub struct Replay {
+    /// How many it judged.
+    pub judged: usize,
+    /// How many it could not, because they are erased.
+    pub erased: usize,
+    /// How many would have gone from one decision to another.
+    pub changes: Vec<(Decision, Decision, usize)>,
+    /// The newest 100 of those.
+    pub differences: Vec<Difference>,
+}
+
+/// An action that a draft would have judged otherwise.
+#[derive(Debug)]
+pub struct Difference {
+    /// The action.
+    pub row: Row,
+    /// Its first verdict's decision.
+    pub was: Decision,
+    /// The draft's.
+    pub ruling: Ruling,
+}
+
+impl Queries<'_> {
+    /// The latest activations up to `version`, the newest first.
+    pub async fn activations(self, caller: &Caller, version: u32) -> Result<Vec<Activation>> {
+        let after = version.checked_add(1).map(key).unwrap_or_default();
+        self.gate
+            .read(caller, Permission::ReadAll, move |view, _| {
+                Ok(view.under_after(ACTIVATIONS, &after, ACTIVATIONS_PER_PAGE)?)
+            })
+            .await
+    }
+
+    /// The policy of a version, as it was recorded.
+    pub async fn past_policy(self, caller: &Caller, version: u32) -> Result<Option<Json>> {
+        self.gate
+            .read(caller, Permission::ReadAll, move |view, _| {
+                Ok(view
+                    .get::<Activation>(&key(version))?
+                    .map(|own| view.private(own.seq))
+                    .transpose()?
+                    .flatten())
+            })
+            .await
+    }
+
+    /// Judges the latest `count` actions by `draft`, each on the facts of its first verdict. Nothing is recorded.
+    pub async fn replay(self, caller: &Caller, draft: Policy, count: usize) -> Result<Replay> {
+        if !(1..=MAX_REPLAYED).contains(&count) {
+            return Err(GateError::Invalid(format!(
+                "a draft is tried on 1 to {MAX_REPLAYED} actions"
+            )));
+        }
+        self.gate
+            .read(caller, Permission::ReadAll, move |view, _| {
+                let mut replay = Replay::default();
+                for key in action_keys(view, None, None, None, count)? {
+                    replay.take(view, &draft, ActionRecord::load(view, &key)?)?;
+                }
+                replay.changes.sort();
+                Ok(replay)
+            })
+            .await
+    }
+}
+
+impl Replay {
+    fn take(&mut self, view: &View<'_>, draft: &Policy, record: ActionRecord) -> Result<()> {
+        let Some((proposal, &seq)) = record.proposal(view)?.zip(record.events().all.get(1)) else {
+            self.erased += 1;
+            return Ok(());
+        };
+        let (Step::PolicyEvaluated(first), _) = recorded(view, seq)? else {
+            return Err(GateError::damaged("an action has no verdict"));
+        };
+        let (evaluation, was) = (
+            draft.examine(record.action().agent(), &proposal.call),
+            first.verdict.decision,
+        );
+        let may_repeat = draft
+            .tool(&proposal.call.tool)
+            .is_some_and(|tool| tool.repeat);
+        // A fact about a limit that the draft drops is no fact under it.
+        let facts = Facts {
+            once_spent: first.facts.once_spent && evaluation.once_key().is_some(),
+            premature: first.facts.premature
+                && !draft
+                    .document()
+                    .requirements(&proposal.call.tool)
+                    .is_empty(),
+            repeat: first
+                .facts
+                .repeat
+                .filter(|repeat| repeat.is_retry || !may_repeat),
+            ..first.facts
+        };
+        let mut ruling = evaluation.rule(
+            &facts,
+            &view
+                .private::<Reasoning>(seq)?
+                .map(|own| own.totals)
+                .unwrap_or_default(),
+        );
+        self.judged += 1;
+        if ruling.verdict.decision == was {
+            if ruling.verdict.quorum == first.verdict.quorum {
+                return Ok(());
+            }
+            ruling.reason = format!("it would need other approvals; {}", ruling.reason);
+        }
+        match self
+            .changes
+            .iter_mut()
+            .find(|(from, to, _)| (*from, *to) == (was, ruling.verdict.decision))
+        {
+            Some((.., count)) => *count += 1,
+            None => self.changes.push((was, ruling.verdict.decision, 1)),
+        }
+        if self.differences.len() < MAX_DIFFERENCES {
+            self.differences.push(Difference {
+                row: Row::new(view, record)?,
+                was,
+                ruling,
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Batch<'_> {
+    pub(super) fn add_activation(&mut self, seq: u64, body: &Body, id: PolicyId) -> Result<()> {
+        let by = body.actor.key.as_ref().map(|_| body.actor.id.clone());
+        self.put(
+            key(id.version),
+            &Activation {
+                id,
+                by,
+                at: body.occurred_at,
+                seq,
+            },
+        )
+    }
+}
+
+fn key(version: u32) -> String {
+    format!("{ACTIVATIONS}{}", descending(&format!("{version:08x}")))
+}
