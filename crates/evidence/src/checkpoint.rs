@@ -22,22 +22,22 @@ pub struct Checkpoint {
     pub origin: String,
     /// How many events the log held.
     pub size: u64,
-    /// The root over those events.
+    /// The Merkle root over the log's first `size` events.
     pub root: Hash,
 }
 
 /// Why a note is not accepted.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CheckpointError {
-    /// It does not have the form of a checkpoint.
+    /// The text does not have the form of a checkpoint.
     #[error("this is not a signed checkpoint; `wardkey checkpoint` prints one")]
     Malformed,
-    /// Something follows its signatures, such as a later checkpoint that would go unchecked.
+    /// Something follows the note's signatures, such as a later checkpoint that would go unchecked.
     #[error(
         "there is more text after the checkpoint; if the file holds several, give the newest alone"
     )]
     TrailingText,
-    /// No signature on it is the key's.
+    /// The note is not signed by the key with this id.
     #[error(
         "the checkpoint is not signed by the key {0}: it was changed, or belongs to another ledger"
     )]
@@ -45,7 +45,7 @@ pub enum CheckpointError {
 }
 
 impl Checkpoint {
-    /// The signed note.
+    /// Signs the checkpoint, and returns it as a note.
     pub fn sign(&self, key: &SigningKey) -> String {
         let text = self.text();
         let signer = NoteKey::of_log(self.origin.clone(), key.public().clone());
@@ -94,7 +94,7 @@ impl Checkpoint {
 /// A checkpoint with its signatures, none of which is checked.
 #[derive(Clone, Debug)]
 pub struct Note {
-    /// What it says.
+    /// The checkpoint that the note states.
     pub checkpoint: Checkpoint,
     /// The lines that are signed.
     pub(crate) text: String,
@@ -103,7 +103,7 @@ pub struct Note {
 }
 
 impl Note {
-    /// Whether `key` signed it as its log's.
+    /// Whether `key` signed the note as the key of the log that it names.
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         let signer = NoteKey::of_log(self.checkpoint.origin.clone(), key.clone());
         let mut signatures = self
@@ -128,7 +128,7 @@ impl FromStr for Note {
         if note.len() > MAX_NOTE_BYTES {
             return Err(CheckpointError::Malformed);
         }
-        // People keep these in mail and editors, which change line ends but not the signed lines.
+        // People keep notes in mail and editors, which change line ends but not the signed lines.
         let lines: Vec<&str> = note
             .trim_start_matches('\u{feff}')
             .trim()
@@ -160,7 +160,8 @@ impl FromStr for Note {
     }
 }
 
-/// A key under the name by which it signs notes. As text it is a C2SP verifier key: `NAME+HINT+KEY`.
+/// A key under the name by which it signs notes. As text it is a C2SP verifier key:
+/// `NAME+HINT+KEY`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NoteKey {
     /// A log's origin, or a witness's name.
@@ -186,7 +187,7 @@ impl NoteKey {
             && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
     }
 
-    /// Reads one from each line of a file, apart from blank lines and those that start with `#`.
+    /// Reads a key from each line of a file, apart from blank lines and those that start with `#`.
     pub fn read_all(text: &str) -> Result<Vec<Self>, String> {
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
         let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
@@ -236,13 +237,13 @@ impl FromStr for NoteKey {
             let bytes = BASE64_STANDARD.decode(key).ok()?;
             let (&algorithm, key) = bytes
                 .split_first()
-                .filter(|(own, _)| [ED25519, COSIGNATURE].contains(own))?;
+                .filter(|(first, _)| [ED25519, COSIGNATURE].contains(first))?;
             Some(Self {
                 name: name.to_owned(),
                 key: PublicKey::from_bytes(key)?,
                 algorithm,
             })
-            .filter(|own| hex::encode(own.hint()) == hint)
+            .filter(|parsed| hex::encode(parsed.hint()) == hint)
         };
         read().ok_or("this is not an Ed25519 verifier key; copy all of it, as NAME+HINT+KEY")
     }

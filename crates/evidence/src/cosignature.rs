@@ -1,16 +1,17 @@
-//! A witness's word that a checkpoint extends all that it has seen of that log: C2SP `tlog-cosignature`, with Ed25519.
+//! A witness's signed statement that a checkpoint extends all that it has seen of that log: C2SP
+//! `tlog-cosignature`, with Ed25519.
 
 use crate::checkpoint::{COSIGNATURE, Note, NoteKey};
 use crate::{PublicKey, SigningKey, Timestamp};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
-/// A cosignature that holds.
+/// A cosignature that has been verified.
 #[derive(Clone, Debug)]
 pub struct Cosignature {
-    /// When the witness says that it was made.
+    /// When the witness says that it cosigned.
     pub at: Timestamp,
-    /// Its line in a note, with its end.
+    /// The cosignature's line in a note, ending in a newline.
     pub line: String,
 }
 
@@ -26,7 +27,7 @@ impl NoteKey {
 }
 
 impl Note {
-    /// The line by which the witness `name` cosigns it.
+    /// The line by which the witness `name` cosigns this note.
     pub fn cosign(&self, name: &str, key: &SigningKey, now: Timestamp) -> String {
         let seconds = (now.as_micros() / MICROS_PER_SECOND).max(0).cast_unsigned();
         let signature = key.sign(self.statement(seconds).as_bytes());
@@ -34,15 +35,14 @@ impl Note {
         witness.line(&[&seconds.to_be_bytes()[..], signature.as_bytes()].concat())
     }
 
-    /// The cosignature of `witness`, if it has one. Some witnesses publish their key as a plain Ed25519 one.
+    /// The valid cosignature of `witness`, if the note has one. Some witnesses publish their key as
+    /// a plain Ed25519 one.
     pub fn cosignature(&self, witness: &NoteKey) -> Option<Cosignature> {
         let witness = NoteKey::of_witness(witness.name.clone(), witness.key.clone());
         self.signatures_of(&witness).find_map(|bytes| {
             let (seconds, signature) = bytes.split_first_chunk()?;
-            let (seconds, signature) = (
-                u64::from_be_bytes(*seconds),
-                <[u8; 64]>::try_from(signature).ok()?,
-            );
+            let seconds = u64::from_be_bytes(*seconds);
+            let signature = <[u8; 64]>::try_from(signature).ok()?;
             let at = Timestamp::from_micros(
                 i64::try_from(seconds)
                     .ok()?

@@ -10,7 +10,7 @@ pub const FORMAT: u32 = 1;
 /// The longest line: an event with the largest payload, every character escaped.
 pub const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// The first line.
+/// The first line of an export.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Header {
     /// The [`FORMAT`] that the file was written in.
@@ -19,13 +19,13 @@ pub struct Header {
     pub checkpoint: String,
     /// The ledger's public key, as PEM. It proves nothing until something else pins it.
     pub public_key: String,
-    /// How that key came to be the ledger's, if it is not the first.
+    /// The hand-overs that lead to `public_key`, if it is not the ledger's first key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub succession: Vec<Handover>,
 }
 
 impl Header {
-    /// The line, with its end.
+    /// The header as one line of JSON, ending in a newline.
     pub fn to_line(&self) -> Result<String, JsonError> {
         json::encoded_line(self)
     }

@@ -1,3 +1,5 @@
+//! SHA-256 values, and their hex and base64 spellings.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,7 +11,7 @@ use sha2::{Digest, Sha256};
 pub struct Hash([u8; 32]);
 
 impl Hash {
-    /// What the first event of a chain follows.
+    /// The previous hash of a chain's first event.
     pub const ZERO: Self = Self([0; 32]);
 
     /// Hashes `bytes`.
@@ -28,12 +30,12 @@ impl Hash {
         )
     }
 
-    /// As the C2SP formats write it.
+    /// The hash in padded base64, as the C2SP formats write it.
     pub fn to_base64(&self) -> String {
         BASE64_STANDARD.encode(self.0)
     }
 
-    /// Reads that.
+    /// Reads a hash from padded base64.
     pub fn from_base64(text: &str) -> Option<Self> {
         BASE64_STANDARD.decode(text).ok()?.try_into().ok().map(Self)
     }

@@ -1,3 +1,5 @@
+//! A ledger's Ed25519 keys, and their signatures.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -11,8 +13,9 @@ use crate::{Handover, Hash, Succession, SuccessionError};
 
 /// The private half of a ledger's Ed25519 key.
 ///
-/// It signs four things that cannot be taken for one another: a chain hash (of 64 bytes), a bundle's digest (of a
-/// longer JSON text), a checkpoint (a text whose second line is a number) and a hand-over (one whose second is not).
+/// It signs four things that cannot be taken for one another: a chain hash (of 64 bytes), a
+/// bundle's digest (of a longer JSON text), a checkpoint (a text whose second line is a number) and
+/// a hand-over (one whose second is not).
 pub struct SigningKey {
     /// AWS-LC signs in about half of the time that dalek takes.
     secret: Ed25519KeyPair,
@@ -30,7 +33,7 @@ impl SigningKey {
         }
     }
 
-    /// The same key, as the last of those that these hand-overs pass through.
+    /// Gives the key its predecessors, and fails unless `handovers` lead to it.
     pub fn after(self, handovers: Vec<Handover>) -> Result<Self, SuccessionError> {
         Ok(Self {
             succession: Succession::new(handovers, self.public().clone())?,
@@ -38,7 +41,7 @@ impl SigningKey {
         })
     }
 
-    /// The keys that came before it, and itself.
+    /// The ledger's keys, from the first up to this one.
     pub fn succession(&self) -> &Succession {
         &self.succession
     }
@@ -114,7 +117,8 @@ impl PublicKey {
 
     /// Whether each key signed its message, found several times as fast as one by one.
     ///
-    /// Unlike [`Self::signed`], it may accept a signature with a component of small order. Only the key's holder can make one.
+    /// Unlike [`Self::signed`], it may accept a signature with a component of small order. Only the
+    /// key's holder can make one.
     pub(crate) fn all_signed<'a>(
         all: impl Iterator<Item = (&'a Self, &'a [u8], &'a Signature)>,
     ) -> bool {
@@ -132,7 +136,8 @@ impl PublicKey {
             && ed25519_dalek::verify_batch(&messages, &signatures, &keys).is_ok()
     }
 
-    /// Strict, because the plain check accepts forgeries under a weak key.
+    /// Whether this key signed `message`. The check is strict, because the plain check accepts
+    /// forgeries under a weak key.
     pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
         self.key
             .verify_strict(message, &ed25519_dalek::Signature::from_bytes(&signature.0))

@@ -2,6 +2,18 @@
 //!
 //! Nothing here reads a clock, a database or a source of randomness, so an auditor's verifier
 //! builds on this crate alone. `docs/evidence.md` specifies the formats.
+//!
+//! - [`json`] reads JSON without losing digits, and writes the canonical text that is hashed.
+//! - [`event`] hashes an event's body, chains it to the event before and signs it.
+//! - [`merkle`] builds a tree over a chain. [`checkpoint`] signs that tree's size and root, and
+//!   [`cosignature`] adds the signatures of witnesses to a checkpoint.
+//! - [`bundle`] packs the events of one action or LoopGrid decision into a signed ZIP, and
+//!   [`export`] defines the file that holds a whole chain.
+//! - [`passkey`] checks the WebAuthn signature on a reviewer's approval.
+//! - `hash`, `keys`, `succession`, `time` and `text` hold what those share: SHA-256 values, Ed25519
+//!   keys, the hand-overs between keys, timestamps, and the escaping of hidden characters.
+//!
+//! This crate checks hashes and signatures. `wardkey-verify` judges whether the events make sense.
 
 pub mod bundle;
 pub mod checkpoint;

@@ -59,7 +59,8 @@ impl Frontier {
 
 /// The leaves under each hash of the audit path of leaf `index`, in a tree of `size` leaves.
 pub fn inclusion_path(index: u64, size: u64) -> Vec<Range<u64>> {
-    let (mut start, mut end) = (0, size);
+    let mut start = 0;
+    let mut end = size;
     let mut siblings = Vec::new();
     while end - start > 1 {
         let split = start + (1 << (end - start - 1).ilog2());
@@ -80,19 +81,22 @@ pub fn consistency_path(old: u64, size: u64) -> Vec<Range<u64>> {
     if old == 0 || old >= size {
         return Vec::new();
     }
-    // It is the audit path of the old tree's last peak, after that peak itself unless that is all of the old tree.
+    // The proof is the audit path of the old tree's last peak, after that peak itself unless that
+    // is all of the old tree.
     let peak = old - (1 << old.trailing_zeros())..old;
     let above = inclusion_path(old - 1, size)
         .into_iter()
         .filter(|sibling| !peak.contains(&sibling.start));
-    Some(peak.clone())
-        .filter(|peak| peak.start > 0)
-        .into_iter()
-        .chain(above)
-        .collect()
+    let mut path = Vec::new();
+    if peak.start > 0 {
+        path.push(peak.clone());
+    }
+    path.extend(above);
+    path
 }
 
-/// The perfect subtrees that make up a range of one of those paths, or a tree's first leaves.
+/// The perfect subtrees that make up one range of an inclusion or consistency path, or a tree's
+/// first leaves.
 pub fn peaks(leaves: &Range<u64>) -> impl Iterator<Item = Node> + use<> {
     let Range {
         start: mut end,
@@ -105,7 +109,7 @@ pub fn peaks(leaves: &Range<u64>) -> impl Iterator<Item = Node> + use<> {
     })
 }
 
-/// The hash over each of those ranges, from stored subtrees.
+/// The hash over each range of leaves in `path`, computed from stored subtrees.
 pub fn hashes<E>(
     path: &[Range<u64>],
     mut stored: impl FnMut(Node) -> Result<Hash, E>,

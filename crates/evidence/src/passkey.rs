@@ -1,4 +1,5 @@
-//! Checks what a passkey signed, as WebAuthn Level 3 describes it, for a challenge that the caller chooses.
+//! Checks what a passkey signed, as WebAuthn Level 3 describes it, for a challenge that the caller
+//! chooses.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,7 +20,7 @@ const RS256: i32 = -257;
 const MAX_BYTES: usize = 4 << 10;
 const USER_PRESENT: u8 = 0x01;
 const USER_VERIFIED: u8 = 0x04;
-/// The hash of the site, the flags and the counter.
+/// The length of the authenticator data's header: the site's hash, the flags and the counter.
 const HEADER_BYTES: usize = 37;
 const AAGUID_BYTES: usize = 16;
 
@@ -31,9 +32,9 @@ pub struct Bytes(pub Vec<u8>);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Passkey {
-    /// The host name that it is bound to.
+    /// The host name that the passkey is bound to.
     pub site: String,
-    /// Its authenticator's id for it.
+    /// The authenticator's id for the passkey.
     pub credential: Bytes,
     /// One of [`ALGORITHMS`].
     pub algorithm: i32,
@@ -89,12 +90,13 @@ struct ClientData {
 }
 
 impl Passkey {
-    /// The SHA-256 of its public key, by which an auditor pins it.
+    /// The SHA-256 of the passkey's public key, by which an auditor pins it.
     pub fn fingerprint(&self) -> Hash {
         Hash::of(&self.public_key.0)
     }
 
-    /// Checks the ceremony that made it. Nothing signs that, so it shows only that its parts agree.
+    /// Checks the ceremony that created the passkey. Nothing signs that ceremony, so the check
+    /// shows only that its parts agree.
     pub fn check_creation(
         &self,
         ceremony: &Ceremony,
@@ -112,7 +114,7 @@ impl Passkey {
         )
     }
 
-    /// Checks that its holder signed `challenge`.
+    /// Checks that the passkey's holder signed `challenge`.
     pub fn check(
         &self,
         Assertion {
@@ -132,8 +134,9 @@ impl Passkey {
             .map_err(|_| PasskeyError::BadSignature)
     }
 
-    /// Gives what follows the header of the authenticator's data. A server may move to another port, so of the
-    /// origin only the host counts here.
+    /// Checks a ceremony's type, challenge, site and flags, and returns what follows the header of
+    /// the authenticator's data. A server may move to another port, so of the origin only the host
+    /// counts here.
     fn check_ceremony<'a>(
         &self,
         ceremony: &'a Ceremony,
@@ -163,8 +166,8 @@ impl Passkey {
         ensure(
             flags & USER_PRESENT != 0 && flags & USER_VERIFIED != 0,
             PasskeyError::Unverified,
-        )
-        .map(|()| rest)
+        )?;
+        Ok(rest)
     }
 
     fn key(&self) -> Result<ParsedPublicKey, PasskeyError> {
@@ -179,7 +182,7 @@ impl Passkey {
 }
 
 impl Ceremony {
-    /// Refuses one that took place on a page of another origin.
+    /// Refuses a ceremony that took place on a page of another origin.
     pub fn check_origin(&self, origin: &str) -> Result<(), PasskeyError> {
         ensure(self.client()?.origin == origin, PasskeyError::WrongSite)
     }

@@ -4,21 +4,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{PublicKey, Signature, SigningKey, Timestamp};
 
-/// One key's word that another takes its place. Nothing about it is checked.
+/// One key's signed statement that another takes its place. Nothing about it is checked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Handover {
-    /// The key that signed it.
+    /// The outgoing key, which signed the hand-over.
     pub from: PublicKey,
     /// The key that signs from then on.
     pub to: PublicKey,
-    /// When.
+    /// When the hand-over took place.
     pub at: Timestamp,
     signature: Signature,
 }
 
 impl Handover {
-    /// Has `from` name its successor.
+    /// Signs, with `from`, a hand-over that names `to` as its successor.
     pub fn sign(from: &SigningKey, to: PublicKey, at: Timestamp) -> Self {
         Self {
             signature: from.sign(statement(&to, at).as_bytes()),

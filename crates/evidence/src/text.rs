@@ -1,3 +1,5 @@
+//! Makes hidden characters visible before untrusted text is shown to a person.
+
 use std::fmt::Write;
 
 /// Spells out each character that could hide or reorder text, or drive a terminal, as `\uXXXX`.
@@ -17,7 +19,8 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
-/// Controls, line and paragraph separators, and Unicode's default-ignorable code points.
+/// Whether `c` is a control, a line or paragraph separator, or one of Unicode's default-ignorable
+/// code points.
 pub fn is_hidden(c: char) -> bool {
     c.is_control()
         || matches!(c,

@@ -1,3 +1,5 @@
+//! Timestamps, and their spelling in events.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -42,10 +44,10 @@ impl Timestamp {
 
     /// The instant to the second, for people: `2026-01-02 03:04:05 UTC`.
     pub fn readable(self) -> String {
-        self.civil().strftime("%F %T UTC").to_string()
+        self.to_jiff().strftime("%F %T UTC").to_string()
     }
 
-    fn civil(self) -> jiff::Timestamp {
+    fn to_jiff(self) -> jiff::Timestamp {
         jiff::Timestamp::from_microsecond(self.0).unwrap_or(jiff::Timestamp::MAX)
     }
 }
@@ -53,7 +55,7 @@ impl Timestamp {
 /// The event format's spelling, which leaves out a zero fraction.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let seconds = self.civil().strftime("%FT%T");
+        let seconds = self.to_jiff().strftime("%FT%T");
         match self.0 % MICROS_PER_SECOND {
             0 => write!(f, "{seconds}+00:00"),
             fraction => write!(f, "{seconds}.{fraction:06}+00:00"),

@@ -1,7 +1,11 @@
 //! A JSON object that is read one level at a time.
 //!
-//! What is not asked for keeps its bytes, and keys keep their order. So unknown fields, long numbers,
-//! signed blocks and the order of a schema's properties all pass untouched.
+//! What is not asked for keeps its bytes, and keys keep their order. So unknown fields, long
+//! numbers, signed blocks and the order of a schema's properties all pass untouched.
+//!
+//! [`Fields`] is that object, and [`fields!`] builds one. Reading fails with [`Malformed`], which
+//! quotes no value. [`has_more_values`] bounds a text before it is parsed, and [`LossyText`] reads
+//! a string that was cut within a character.
 
 use std::fmt;
 
@@ -10,18 +14,19 @@ use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-/// Why some JSON is not what its protocol says. It quotes no value, which may not have passed a processor.
+/// Why some JSON is not what its protocol says. It quotes no value, which may not have passed a
+/// processor.
 #[derive(Debug)]
 pub struct Malformed(pub String);
 
 impl Malformed {
-    /// One with this cause.
+    /// An error with `cause` as its message.
     pub fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string())
     }
 }
 
-/// What reading JSON gives.
+/// The result of reading JSON.
 pub type Parsed<T> = Result<T, Malformed>;
 
 /// A JSON object whose values are not parsed until they are asked for.
@@ -40,7 +45,8 @@ impl Fields {
     /// Reads one object, and refuses a repeated key.
     pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         serde_json::from_slice(bytes).map_err(|error| {
-            let (line, column) = (error.line(), error.column());
+            let line = error.line();
+            let column = error.column();
             Malformed(format!(
                 "it is not one JSON object in UTF-8 with distinct keys (line {line}, column {column})"
             ))
@@ -57,12 +63,13 @@ impl Fields {
         })
     }
 
-    /// The same, with an empty value in place of none.
+    /// The member `key`, or the type's default if it is absent or null.
     pub fn or_empty<T: DeserializeOwned + Default>(&self, key: &str) -> Parsed<T> {
         self.get(key).map(Option::unwrap_or_default)
     }
 
-    /// The string at `key`, or an empty one. JavaScript can cut a text within a character, whose half is read as U+FFFD.
+    /// The string at `key`, or an empty one. JavaScript can cut a text within a character, whose
+    /// half is read as U+FFFD.
     pub fn text(&self, key: &str) -> Parsed<String> {
         self.or_empty(key).map(|LossyText(text)| text)
     }
@@ -80,17 +87,17 @@ impl Fields {
         self.raw(key).is_some()
     }
 
-    /// Its keys, in order.
+    /// The object's keys, in order.
     pub fn keys(&self) -> Vec<String> {
         self.0.keys().cloned().collect()
     }
 
-    /// Whether it has nothing but nulls.
+    /// Whether the object has nothing but nulls.
     pub fn is_blank(&self) -> bool {
         self.0.values().all(|value| value.get() == "null")
     }
 
-    /// The size of its values' JSON.
+    /// The total length of the values' JSON, in bytes.
     pub fn size(&self) -> usize {
         self.0.values().map(|value| value.get().len()).sum()
     }
@@ -110,7 +117,7 @@ impl Fields {
         Ok(())
     }
 
-    /// Itself, with `key` set.
+    /// Returns the object with `key` set.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.set(key, value);
@@ -122,7 +129,7 @@ impl Fields {
         self.0.shift_remove(key);
     }
 
-    /// Itself, without these keys.
+    /// Returns the object without `keys`.
     #[must_use]
     pub fn without(mut self, keys: &[&str]) -> Self {
         self.0.retain(|key, _| !keys.contains(&key.as_str()));
@@ -142,7 +149,7 @@ impl Fields {
         )
     }
 
-    /// Takes each member of `other` that is not null.
+    /// Sets each member of `other` that is not null, replacing any with the same key.
     pub fn overlay(&mut self, other: Self) {
         self.0.extend(
             other
@@ -160,21 +167,27 @@ impl Fields {
         Ok(())
     }
 
-    /// Its text.
+    /// The object as JSON text.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 }
 
-/// Whether some JSON has more than `limit` values, found without keeping any. An empty list or object counts twice.
+/// Whether some JSON has more than `limit` values, found without keeping any. An empty list or
+/// object counts twice.
 pub fn has_more_values(json: &[u8], limit: usize) -> bool {
     if json.len() < limit {
         return false;
     }
-    let (mut count, mut is_quoted, mut bytes) = (1, false, json.iter());
+    let mut count = 1;
+    let mut is_quoted = false;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match byte {
-            b'\\' => _ = bytes.next(),
+            b'\\' => {
+                // Skip the escaped byte, which may be a quote.
+                bytes.next();
+            }
             b'"' => is_quoted = !is_quoted,
             b',' | b'[' | b'{' if !is_quoted => count += 1,
             _ => {}
@@ -210,7 +223,8 @@ impl<'de> Deserialize<'de> for Fields {
     }
 }
 
-/// A string in which half a character is read as U+FFFD. `serde_json` takes one only in a string that is read as bytes.
+/// A string in which half a character is read as U+FFFD. `serde_json` accepts half a character only
+/// in a string that is read as bytes.
 #[derive(Default)]
 pub struct LossyText(pub String);
 

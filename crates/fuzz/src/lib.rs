@@ -1,4 +1,9 @@
-//! What must hold of our own parsers for any bytes: no panic, and whatever each target asserts.
+//! Fuzz targets for Wardkey's own parsers. For any bytes, a parser must not panic, and whatever its
+//! target asserts must hold.
+//!
+//! [`targets`] lists each [`Target`] with its seeds, most of which are the fixtures of format 1.
+//! `bin/fuzz.rs` runs one target under libFuzzer, for `scripts/fuzz`. The test at the end of this
+//! file runs every target on its seeds and on small changes to them.
 #![allow(
     clippy::indexing_slicing,
     clippy::unwrap_used,
@@ -24,7 +29,8 @@ macro_rules! fixture {
     };
 }
 
-/// The fixtures' key, with which a target signs what it has changed, so as to get past the first check.
+/// The fixtures' key, with which a target signs what it has changed, so as to get past the first
+/// check.
 static KEY: LazyLock<SigningKey> =
     LazyLock::new(|| SigningKey::from_seed(seed(fixture!("secrets.json")).as_bytes()));
 
@@ -36,17 +42,17 @@ fn seed(secrets: &[u8]) -> Hash {
         .unwrap()
 }
 
-/// One parser.
+/// The fuzz target of one parser.
 pub struct Target {
-    /// What `scripts/fuzz` calls it.
+    /// The target's name in `scripts/fuzz`.
     pub name: &'static str,
     /// Panics if the parser misbehaves, and says whether it accepted the input.
     pub check: fn(&[u8]) -> bool,
-    /// Inputs that it accepts.
+    /// Inputs that the parser accepts.
     pub seeds: Vec<Vec<u8>>,
 }
 
-/// All of them.
+/// Every fuzz target.
 pub fn targets() -> Vec<Target> {
     let target = |name, check, seeds: &[&[u8]]| Target {
         name,
@@ -61,7 +67,8 @@ pub fn targets() -> Vec<Target> {
             .cosign("w", &KEY, Timestamp::from_micros(1 << 50));
     let numbers = r#"{"a":[0,-0,1.0,1E2,1e-7,5e-324,18446744073709551616,0.1000000000000000055],"\u00e9\n":{"":[null,true,"\ud83d\ude00"]}}"#;
     let stream = "\u{feff}: ping\r\nevent: a\rdata: {\ndata:}\n\nid: 1\ndata\n\n";
-    let [action, decision] = [&fixture!("bundle.zip")[..], fixture!("loopgrid/bundle.zip")];
+    let action: &[u8] = fixture!("bundle.zip");
+    let decision: &[u8] = fixture!("loopgrid/bundle.zip");
     vec![
         target("json", canonical_json, &[numbers.as_bytes()]),
         target("sse", events, &[stream.as_bytes()]),
@@ -86,7 +93,8 @@ pub fn targets() -> Vec<Target> {
     ]
 }
 
-/// It accepts only what serde_json does, and both spellings read back as they were written.
+/// `Json::parse` accepts only what serde_json does, and the canonical and exact spellings read back
+/// as they were written.
 fn canonical_json(bytes: &[u8]) -> bool {
     let Some(value) = str::from_utf8(bytes)
         .ok()
@@ -113,24 +121,25 @@ fn events(bytes: &[u8]) -> bool {
         )
     };
     let whole = read(usize::MAX);
-    [1, 2, 7]
-        .into_iter()
-        .for_each(|size| assert_eq!(read(size), whole));
+    for size in [1, 2, 7] {
+        assert_eq!(read(size), whole);
+    }
     !whole.is_empty()
 }
 
 /// Only the checkpoint that was signed is accepted, and a verifier key has one spelling.
 fn checkpoint(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    let key = text
-        .parse::<NoteKey>()
-        .inspect(|key| assert_eq!(key.to_string(), text));
+    let key = text.parse::<NoteKey>();
+    if let Ok(key) = &key {
+        assert_eq!(key.to_string(), text);
+    }
     let Ok(note) = text.parse::<Note>() else {
         return key.is_ok();
     };
     let cosignature = note.cosignature(&NoteKey::of_witness("w".into(), KEY.public().clone()));
     let is_accepted = note.is_signed_by(KEY.public())
-        || cosignature.is_some_and(|own| !own.at.readable().is_empty());
+        || cosignature.is_some_and(|cosignature| !cosignature.at.readable().is_empty());
     assert!(
         !is_accepted
             || Ok(note.checkpoint)
@@ -142,7 +151,7 @@ fn checkpoint(bytes: &[u8]) -> bool {
     is_accepted
 }
 
-/// As an action's bundle, and as a decision's under the key that it has.
+/// Checks a ZIP as an action's bundle, and as a decision's bundle under the key inside it.
 fn bundle(zip: &[u8]) -> bool {
     let decision = || {
         let mut archive = Archive::open(Cursor::new(zip)).ok()?;
@@ -167,7 +176,8 @@ fn bundle(zip: &[u8]) -> bool {
         .any(|report| !wardkey_verify::report_page(report).is_empty() && report.valid)
 }
 
-/// A bundle's names and files with a zero byte after each, which is zipped and attested anew.
+/// Reads the input as a bundle's names and files with a zero byte after each, then attests, zips
+/// and checks them.
 fn attested_files(bytes: &[u8]) -> bool {
     let parts = Vec::from_iter(bytes.split(|byte| *byte == 0));
     let files = parts
@@ -197,20 +207,18 @@ fn attested_files(bytes: &[u8]) -> bool {
         "files": hashes,
         "signer": { "key_id": SigningKey::from_seed(seed.as_bytes()).public().id(), "algorithm": "Ed25519" },
     });
-    let Ok(digest) = Json::encode(&attestation).map(|own| own.hash()) else {
+    let Ok(digest) = Json::encode(&attestation).map(|encoded| encoded.hash()) else {
         return false;
     };
     let key = ed25519_dalek::SigningKey::from_bytes(seed.as_bytes());
     let signature = wardkey_evidence::Signature::from(
         ed25519_dalek::Signer::sign(&key, digest.as_bytes()).to_bytes(),
     );
-    (attestation["attestation_digest"], attestation["signature"]) =
-        (json!(digest), json!(signature));
+    attestation["attestation_digest"] = json!(digest);
+    attestation["signature"] = json!(signature);
 
-    let (mut zip, attestation) = (
-        ZipWriter::new(Cursor::new(Vec::new())),
-        attestation.to_string(),
-    );
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    let attestation = attestation.to_string();
     for (name, content) in files.chain([("bundle-attestation.json".into(), attestation.as_bytes())])
     {
         if zip
@@ -228,7 +236,8 @@ fn attested_files(bytes: &[u8]) -> bool {
 }
 
 fn unpack(zip: &[u8]) -> Vec<u8> {
-    let (mut zip, mut bytes) = (ZipArchive::new(Cursor::new(zip)).unwrap(), Vec::new());
+    let mut zip = ZipArchive::new(Cursor::new(zip)).unwrap();
+    let mut bytes = Vec::new();
     for at in 0..zip.len() {
         let mut file = zip.by_index(at).unwrap();
         let name = file.name().unwrap().into_owned();
@@ -251,8 +260,8 @@ fn export(bytes: &[u8]) -> bool {
     .valid
 }
 
-/// The client's data, the authenticator's, a signature and a public key, with the byte 255 between them. No assertion that
-/// is made up holds.
+/// No made-up assertion passes. The input is the client's data, the authenticator's, a signature
+/// and a public key, with the byte 255 between them.
 fn webauthn(bytes: &[u8]) -> bool {
     let mut parts = bytes
         .splitn(4, |byte| *byte == 255)
@@ -314,9 +323,9 @@ fn every_target_accepts_its_seeds_and_survives_changes_to_them() {
             };
             let change = |changes: Vec<(Index, u8)>| {
                 let mut bytes = seed.clone();
-                changes
-                    .into_iter()
-                    .for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+                for (at, byte) in changes {
+                    *at.get_mut(&mut bytes) = byte;
+                }
                 check(&bytes);
                 Ok(())
             };

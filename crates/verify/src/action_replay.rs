@@ -1,4 +1,5 @@
-//! Follows one action through its events. A bundle has one trail; an audit has one for each action.
+//! Follows one action through its events. A bundle needs one replay, and an audit needs one for
+//! each action.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
@@ -15,9 +16,9 @@ pub(crate) struct ActionReplay {
     next: Link,
     last: (u64, Timestamp),
     stage: Stage,
-    /// Kept only while another verdict can come.
+    /// The disclosed call, kept only while another verdict can come.
     call: Option<Box<Call>>,
-    /// How many of its verdicts could not be replayed.
+    /// How many of the action's verdicts could not be replayed.
     pub(crate) unreplayed: u64,
 }
 
@@ -50,7 +51,7 @@ impl ActionReplay {
         })
     }
 
-    /// Takes the next event. If it is a verdict, says whether that could be replayed.
+    /// Applies the action's next event. For a verdict, returns whether it could be replayed.
     pub(crate) fn follow(
         &mut self,
         event: &VerifiedEvent,
@@ -58,14 +59,16 @@ impl ActionReplay {
         step: &Step,
         policies: &Policies,
     ) -> Result<Option<Replay>, Fault> {
-        let (actor, at) = (&event.body().actor, event.body().occurred_at);
+        let actor = &event.body().actor;
+        let at = event.body().occurred_at;
         if link != self.next {
             return Err(Fault::LeftOut);
         }
         if event.seq() <= self.last.0 || at < self.last.1 {
             return Err(Fault::OutOfOrder);
         }
-        (self.next, self.last) = (link.next(event.proof().chain_hash), (event.seq(), at));
+        self.next = link.next(event.proof().chain_hash);
+        self.last = (event.seq(), at);
         match (&mut self.stage, step) {
             (Stage::Judged(action), _) => action.apply(step, actor, at)?,
             (Stage::Proposed(proposed), Step::PolicyEvaluated(judgement)) => {
@@ -88,11 +91,13 @@ impl ActionReplay {
         if !action.is_unclaimed() {
             self.call = None;
         }
-        self.unreplayed += u64::from(matches!(replay, Some(Replay::Impossible)));
+        if matches!(replay, Some(Replay::Impossible)) {
+            self.unreplayed += 1;
+        }
         Ok(replay)
     }
 
-    /// How many of its verdicts could not be replayed, although its call was not erased.
+    /// How many of the action's verdicts could not be replayed, although its call was not erased.
     pub(crate) fn withheld(&self) -> u64 {
         if self.action().is_some_and(Action::is_erased) {
             0

@@ -10,7 +10,7 @@ use wardkey_evidence::merkle::Frontier;
 use wardkey_evidence::{Hash, PublicKey, Succession, Timestamp, json};
 
 use crate::export::Lines;
-use crate::workspace::{Tally, Workspace};
+use crate::workspace::{Counts, Workspace};
 use crate::{Pins, Report, Shelf, signers};
 
 type Failure = Box<dyn Error>;
@@ -22,11 +22,13 @@ const REMEDY: &str = "Calls that it has forgotten could run again: halt it, and 
 pub struct Audit<'a> {
     /// A checkpoint that was kept earlier.
     pub kept: &'a str,
-    /// Without one, the export's own is used. That is sound because it, or one that handed over to it, must have signed `kept`.
+    /// The ledger's key that the auditor pinned. Without it, the export's own key is used. That is
+    /// sound because that key, or one that handed over to it, must have signed `kept`.
     pub key: Option<&'a PublicKey>,
     /// The only passkeys whose approvals count.
     pub pins: Option<&'a Pins>,
-    /// Without one, memory grows with the number of actions.
+    /// Where the audit keeps state outside memory. Without it, memory grows with the number of
+    /// actions.
     pub shelf: Option<&'a dyn Shelf>,
 }
 
@@ -59,7 +61,7 @@ fn run(
         .into());
     }
     let keys = Succession::new(header.succession, PublicKey::from_pem(&header.public_key)?)?;
-    if let Some(pinned) = key.filter(|pinned| keys.keys().all(|own| own != *pinned)) {
+    if let Some(pinned) = key.filter(|pinned| keys.keys().all(|known| known != *pinned)) {
         return Err(format!(
             "the ledger's checkpoint: {}",
             CheckpointError::NotSigned(pinned.id().to_owned())
@@ -77,7 +79,8 @@ fn run(
         .into());
     }
     if kept.size > current.size {
-        let (then, now) = (kept.size, current.size);
+        let then = kept.size;
+        let now = current.size;
         return Err(format!(
             "the ledger had {then} events and this has {now}: its tail was cut, or this is an older copy. {REMEDY}"
         )
@@ -98,13 +101,14 @@ fn run(
                 "the first {seq} events are not those of the kept checkpoint: the past was rewritten, or this is an older copy that has grown since. {REMEDY}"
             ));
         }
-        workspace.take(&event).map_err(|fault| fault.at(&event))?;
+        workspace.apply(&event).map_err(|fault| fault.at(&event))?;
         progress(seq, current.size);
         Ok(())
     })?;
 
     if (chain.tree.size(), chain.tree.root()) != (current.size, current.root) {
-        let (found, signed) = (chain.tree.size(), current.size);
+        let found = chain.tree.size();
+        let signed = current.size;
         return Err(format!(
             "the export's {found} events are not the {signed} that its checkpoint signs"
         )
@@ -113,7 +117,7 @@ fn run(
     if let Some(action) = workspace.unjudged() {
         return Err(format!("the action {action} has no verdict").into());
     }
-    let mut report = report(keys.last(), &kept, &current, workspace.tally);
+    let mut report = report(keys.last(), &kept, &current, workspace.counts);
     report.proved.extend(signers::handovers(&keys));
     report.checkpoint = Some(header.checkpoint);
     report.proved.extend(workspace.reviewers.proved());
@@ -124,9 +128,11 @@ fn run(
 fn open_kept(note: &str, keys: &Succession) -> Result<Checkpoint, CheckpointError> {
     let note: Note = note.parse()?;
     let is_signed = keys.keys().any(|key| note.is_signed_by(key));
-    is_signed
-        .then_some(note.checkpoint)
-        .ok_or_else(|| CheckpointError::NotSigned(keys.last().id().to_owned()))
+    if is_signed {
+        Ok(note.checkpoint)
+    } else {
+        Err(CheckpointError::NotSigned(keys.last().id().to_owned()))
+    }
 }
 
 struct Chain {
@@ -145,7 +151,9 @@ impl Chain {
         keys: &Succession,
         log: &Checkpoint,
     ) -> Result<u64, String> {
-        let (seq, body, proof) = (self.tree.size() + 1, event.body(), event.proof());
+        let seq = self.tree.size() + 1;
+        let body = event.body();
+        let proof = event.proof();
         let signer = keys.position(&proof.key_id);
         if signer < self.signer {
             return Err(format!(
@@ -162,14 +170,16 @@ impl Chain {
                 "event {seq} is of another workspace, or dated before the one that it follows"
             ));
         }
-        (self.hash, self.time, self.signer) = (proof.chain_hash, body.occurred_at, signer);
+        self.hash = proof.chain_hash;
+        self.time = body.occurred_at;
+        self.signer = signer;
         self.tree.push(&self.hash);
         Ok(seq)
     }
 }
 
-fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally) -> Report {
-    let Tally {
+fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, counts: Counts) -> Report {
+    let Counts {
         actions,
         decisions,
         claims,
@@ -178,7 +188,7 @@ fn report(key: &PublicKey, kept: &Checkpoint, current: &Checkpoint, tally: Tally
         replayed,
         withheld,
         rollbacks,
-    } = tally;
+    } = counts;
     let mut unchecked = Vec::new();
     for (count, why) in [
         (

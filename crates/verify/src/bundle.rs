@@ -15,8 +15,8 @@ use crate::policies::Policies;
 use crate::reviewers::Reviewers;
 use crate::{Pins, Report, signers, story};
 
-/// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP counts only if that one
-/// has handed over to it.
+/// Judges a bundle's ZIP against a key that the auditor trusts. The key inside the ZIP counts only
+/// if it is the trusted key or a successor of it.
 pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) -> Report {
     let check = || {
         let mut archive = Archive::open(zip)?;
@@ -35,11 +35,13 @@ pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) ->
 pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Report {
     let report = match bundle.verify(key) {
         Ok(verified) => {
-            let case = Case {
+            let checker = BundleChecker {
                 reviewers: Reviewers::new(pins),
-                ..Case::default()
+                ..BundleChecker::default()
             };
-            case.judge(&verified, key).unwrap_or_else(Report::invalid)
+            checker
+                .judge(&verified, key)
+                .unwrap_or_else(Report::invalid)
         }
         Err(error) => Report::invalid(error),
     };
@@ -53,21 +55,21 @@ pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Re
 
 /// What has been learned from a bundle so far.
 #[derive(Default)]
-struct Case<'a> {
+struct BundleChecker<'a> {
     reviewers: Reviewers<'a>,
     policies: Policies,
-    /// The positions of the approvals that it says it reuses.
+    /// The `seq` of each approval that the action says it reuses.
     reused: BTreeSet<u64>,
-    /// Other actions' approvals, by position.
+    /// Other actions' approvals, by `seq`.
     approvals: BTreeMap<u64, Approval>,
     replayed: Option<ActionReplay>,
-    /// By position.
+    /// The story's line for each event, by `seq`.
     story: BTreeMap<u64, String>,
 
     asserted: Vec<String>,
 }
 
-impl Case<'_> {
+impl BundleChecker<'_> {
     fn judge(mut self, bundle: &VerifiedBundle, key: &PublicKey) -> Result<Report, String> {
         let session = match bundle.events.first().map(|first| Record::of(first.body())) {
             Some(Ok(Record::Step(_, Step::DecisionCreated(subject)))) => Some(subject.session),
@@ -81,11 +83,12 @@ impl Case<'_> {
         let mut related = Vec::from_iter(&bundle.related);
         related.sort_by_key(|event| event.seq());
         for event in related {
-            self.related(event, session)
+            self.apply_related_event(event, session)
                 .map_err(|fault| fault.at(event))?;
         }
         for event in &bundle.events {
-            self.own(event).map_err(|fault| fault.at(event))?;
+            self.apply_action_event(event)
+                .map_err(|fault| fault.at(event))?;
         }
         let action = self.replayed.as_ref().and_then(ActionReplay::action);
         let action = action.ok_or("an event was left out: the action has no verdict")?;
@@ -105,7 +108,11 @@ impl Case<'_> {
         })
     }
 
-    fn related(&mut self, event: &VerifiedEvent, session: Option<Hash>) -> Result<(), Fault> {
+    fn apply_related_event(
+        &mut self,
+        event: &VerifiedEvent,
+        session: Option<Hash>,
+    ) -> Result<(), Fault> {
         let record = Record::of(event.body())?;
         if !record.authors().admit(&event.body().actor) {
             return Err(Violation::WrongActor.into());
@@ -125,10 +132,10 @@ impl Case<'_> {
             }
             Record::Notice(_) | Record::Step(..) => return Err(Fault::Unrelated),
         }
-        self.tell(event, &record)
+        self.add_to_report(event, &record)
     }
 
-    fn own(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+    fn apply_action_event(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
         let record = Record::of(event.body())?;
         let Record::Step(link, step) = &record else {
             return Err(Fault::Unrelated);
@@ -142,13 +149,15 @@ impl Case<'_> {
             self.reviewers.check(event, approval)?;
         }
         match &mut self.replayed {
-            Some(replayed) => _ = replayed.follow(event, *link, step, &self.policies)?,
+            Some(replayed) => {
+                replayed.follow(event, *link, step, &self.policies)?;
+            }
             None => self.replayed = Some(ActionReplay::start(event, *link, step)?),
         }
-        self.tell(event, &record)
+        self.add_to_report(event, &record)
     }
 
-    fn tell(&mut self, event: &VerifiedEvent, record: &Record) -> Result<(), Fault> {
+    fn add_to_report(&mut self, event: &VerifiedEvent, record: &Record) -> Result<(), Fault> {
         self.story.insert(event.seq(), story::line(event, record)?);
         let actor = &event.body().actor;
         let assertion = match record {
@@ -208,10 +217,8 @@ impl Case<'_> {
                     .to_owned(),
             );
         }
-        let (is_reviewed, verdict) = (
-            action.exhibits().0.contains(&EvidenceKind::Review),
-            &action.judgement().verdict,
-        );
+        let is_reviewed = action.exhibits().0.contains(&EvidenceKind::Review);
+        let verdict = &action.judgement().verdict;
         let claim = match action.claim() {
             None => "The call was not claimed.",
             Some(_) if !verdict.enforced => {
@@ -250,7 +257,7 @@ impl Case<'_> {
                     .to_owned(),
             );
         }
-        let missing = Vec::from_iter(action.exhibits().1.iter().map(|exhibit| exhibit.as_str()));
+        let missing = Vec::from_iter(action.exhibits().1.iter().map(|kind| kind.as_str()));
         if !missing.is_empty() {
             unchecked.push(format!(
                 "The action still lacks this evidence: {}.",

@@ -12,7 +12,8 @@ use wardkey_evidence::checkpoint::{MAX_NOTE_BYTES, NoteKey};
 use crate::loopgrid::check_timestamp;
 use crate::{Pins, Quorum, Report, check_bundle, check_decision, signers};
 
-/// Enough for as many keys as a workspace can have.
+/// The most that is read of a file of reviewers or witnesses: enough for as many keys as a
+/// workspace can have.
 const MAX_PINS_BYTES: u64 = 4 << 20;
 
 /// Check the evidence of an action or a LoopGrid decision offline. Exits 0 if it is valid, and 2 if not
@@ -49,15 +50,18 @@ pub struct Demands {
 }
 
 impl Demands {
-    /// Reads the files that are named, and holds what `check` reports to them.
+    /// Reads the files of reviewers and witnesses, runs `check` with the reviewers' pins, and makes
+    /// its report invalid if too few witnesses cosigned.
     pub fn apply(&self, check: impl FnOnce(Option<&Pins>) -> Report) -> Result<Report, String> {
         let pins = read_list(self.reviewers.as_deref(), str::parse)?;
         let quorum = read_list(self.witnesses.as_deref(), |text| {
             Quorum::new(NoteKey::read_all(text)?, self.cosignatures)
         })?;
-        Ok(quorum
-            .iter()
-            .fold(check(pins.as_ref()), |report, quorum| quorum.demand(report)))
+        let report = check(pins.as_ref());
+        match quorum {
+            Some(quorum) => Ok(quorum.demand(report)),
+            None => Ok(report),
+        }
     }
 }
 
@@ -77,10 +81,8 @@ impl Verify {
     /// Checks the bundle.
     pub fn run(&self) -> Report {
         let run = || {
-            let (key, zip) = (
-                self.key.as_deref().map(read_key).transpose()?,
-                open(&self.bundle)?,
-            );
+            let key = self.key.as_deref().map(read_key).transpose()?;
+            let zip = open(&self.bundle)?;
             self.demands.apply(|pins| {
                 self.check(zip, key.as_ref(), pins)
                     .unwrap_or_else(Report::invalid)
@@ -95,17 +97,17 @@ impl Verify {
         pinned: Option<&PublicKey>,
         pins: Option<&Pins>,
     ) -> Result<Report, BundleError> {
-        let (mut archive, is_pinned) = (
-            Archive::open(zip)?,
-            pinned.is_some() || self.expected_key_id.is_some(),
-        );
+        let mut archive = Archive::open(zip)?;
+        let is_pinned = pinned.is_some() || self.expected_key_id.is_some();
         if archive.is_of_action() && !is_pinned {
             return Ok(Report::unreadable(
                 "give the ledger's public key with --key; `wardkey public-key` prints it",
             ));
         }
         let keys = archive.succession()?;
-        pinned.map_or(Ok(()), |pinned| signers::confirm(&keys, pinned))?;
+        if let Some(pinned) = pinned {
+            signers::confirm(&keys, pinned)?;
+        }
         if let Some(expected) = self
             .expected_key_id
             .as_ref()
@@ -124,9 +126,9 @@ impl Verify {
                 self.tsa_ca_file.as_deref(),
             )
         };
-        report
-            .proved
-            .extend(signers::handovers(&keys).filter(|_| report.valid));
+        if report.valid {
+            report.proved.extend(signers::handovers(&keys));
+        }
         if report.valid && !is_pinned {
             let gap = "Who signed it: anybody can make a bundle under a key of their own. Give the server's with --key.";
             report.unchecked.insert(0, gap.to_owned());

@@ -11,7 +11,8 @@ use wardkey_evidence::event::{SignedEvent, VerifiedEvent};
 use wardkey_evidence::export::MAX_LINE_BYTES;
 
 const LINES_PER_BATCH: usize = 512;
-/// A batch takes no further line past this. It is also each thread's share of the text that is in memory.
+/// A batch takes no further line once it has this many bytes. This is also each thread's share of
+/// the text that is in memory.
 const BYTES_PER_BATCH: usize = 1 << 20;
 const MAX_THREADS: usize = 8;
 
@@ -57,12 +58,17 @@ impl<R: BufRead> Lines<R> {
             .min(MAX_THREADS)
             + 1;
         thread::scope(|scope| {
-            let (mut running, mut bytes, mut seq, mut is_open) = (VecDeque::new(), 0, 1, true);
+            let mut running = VecDeque::new();
+            let mut bytes = 0;
+            let mut seq = 1;
+            let mut is_open = true;
             loop {
                 while is_open && running.len() < threads && bytes < threads * BYTES_PER_BATCH {
                     let batch = self.batch();
-                    let (first, size) = (seq, batch.bytes);
-                    (seq, bytes) = (seq + batch.lines.len(), bytes + size);
+                    let first = seq;
+                    let size = batch.bytes;
+                    seq += batch.lines.len();
+                    bytes += size;
                     is_open = size > 0 && batch.failure.is_none();
                     let check = thread::Builder::new()
                         .spawn_scoped(scope, move || batch.check(first, keys));
@@ -77,7 +83,9 @@ impl<R: BufRead> Lines<R> {
                 let events = check
                     .join()
                     .map_err(|_| "a check of signatures broke off")?;
-                events.into_iter().try_for_each(|event| take(event?))?;
+                for event in events {
+                    take(event?)?;
+                }
                 bytes -= size;
             }
         })
@@ -105,7 +113,8 @@ impl<R: BufRead> Lines<R> {
 
 impl Batch {
     fn check(self, first: usize, keys: &Succession) -> Vec<Result<VerifiedEvent, String>> {
-        let (mut entries, mut failure) = (Vec::with_capacity(self.lines.len()), self.failure);
+        let mut entries = Vec::with_capacity(self.lines.len());
+        let mut failure = self.failure;
         for (seq, line) in (first..).zip(self.lines) {
             match Entry::from_line(&line) {
                 Ok(entry) => entries.push(entry),

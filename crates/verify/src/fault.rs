@@ -1,3 +1,5 @@
+//! The reasons for which one event makes evidence invalid.
+
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::{EventError, VerifiedEvent};
 use wardkey_evidence::json::JsonError;
@@ -70,7 +72,7 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    /// The sentence for a report.
+    /// The sentence by which a report says that `event` has this fault.
     pub(crate) fn at(&self, event: &VerifiedEvent) -> String {
         format!(
             "event {} ({}): {self}",

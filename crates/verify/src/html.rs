@@ -1,3 +1,5 @@
+//! Renders a report as the HTML page inside a bundle.
+
 use maud::{DOCTYPE, PreEscaped, html};
 use wardkey_evidence::visible;
 

@@ -3,6 +3,17 @@
 //!
 //! A signature shows only what the server said. So the checks use the gate's own state machine and
 //! policy engine, and evidence that is validly signed can still be invalid.
+//!
+//! There are three checks, and each gives a [`Report`]:
+//!
+//! - `bundle` judges one action's bundle, and `story` tells its events in plain words.
+//! - `loopgrid` judges a LoopGrid decision's bundle, by the rules in [`loopgrid_rules`].
+//! - `audit` judges a whole ledger. `export` reads its events, `workspace` and `sessions` rebuild
+//!   the state that spans actions, and `table` moves that state out of memory as it grows.
+//!
+//! `action_replay` follows an action's steps, `policies` replays its verdicts, `reviewers` checks
+//! passkeys, and `signers` checks pinned keys and witnesses. `fault` says why an event fails,
+//! `html` renders a report as a page, and [`cli`] is the `verify` command.
 
 pub mod cli;
 mod loopgrid;

@@ -37,9 +37,10 @@ impl Policies {
                 .ok()
                 .filter(|policy| policy.digest() == id.digest)
         };
-        let policy = document
-            .map(|json| compile(json).ok_or(Fault::WrongPolicy))
-            .transpose()?;
+        let policy = match document {
+            Some(json) => Some(compile(json).ok_or(Fault::WrongPolicy)?),
+            None => None,
+        };
         self.0.insert(
             id.version,
             Activation {
@@ -51,12 +52,12 @@ impl Policies {
         Ok(())
     }
 
-    /// The latest activation.
+    /// The id of the policy that was activated last.
     pub(crate) fn latest(&self) -> Option<PolicyId> {
         self.0.values().next_back().map(|activation| activation.id)
     }
 
-    /// Its policy, if that is disclosed.
+    /// The policy that was activated last, if it is disclosed.
     pub(crate) fn latest_disclosed(&self) -> Option<&Policy> {
         self.0.values().next_back()?.policy.as_ref()
     }
@@ -84,7 +85,7 @@ impl Policies {
             .get(&id.version)
             .filter(|activation| activation.id == *id && activation.seq < event.seq());
         let activation = activation.ok_or(Fault::UnknownPolicy(id.version))?;
-        // These follow from the readable facts, under any policy.
+        // The readable facts alone rule out these verdicts, under any policy.
         if facts.halted && verdict.effective() != Decision::Deny
             || (facts.once_spent || facts.premature || facts.over_budget.is_some())
                 && verdict.decision != Decision::Deny
@@ -108,7 +109,8 @@ impl Policies {
         };
         let ruling = evaluation.rule(facts, &totals);
         if ruling.verdict.decision != verdict.decision {
-            let (recorded, replayed) = (verdict.decision, ruling.verdict.decision);
+            let recorded = verdict.decision;
+            let replayed = ruling.verdict.decision;
             return Err(Fault::WrongDecision {
                 recorded,
                 replayed,

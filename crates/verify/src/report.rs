@@ -1,3 +1,5 @@
+//! The result of a check, and its text for a terminal.
+
 use std::fmt;
 
 use serde::Serialize;
@@ -14,12 +16,12 @@ pub struct Report {
     pub valid: bool,
     /// The action that a bundle is about.
     pub action: Option<String>,
-    /// Where that action stood when the bundle was made.
+    /// The action's state when the bundle was made.
     pub state: Option<State>,
     /// The LoopGrid decision that a bundle is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<String>,
-    /// Where that decision stood when the bundle was made.
+    /// The LoopGrid decision's stage when the bundle was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
     /// True if the bundle was checked against its own key, so that anybody could have made it.
@@ -35,12 +37,13 @@ pub struct Report {
     pub asserted: Vec<String>,
     /// What this evidence cannot show.
     pub unchecked: Vec<String>,
-    /// Why it is invalid.
+    /// Why the evidence is invalid.
     pub failures: Vec<String>,
     /// The signed checkpoint that valid evidence rests on.
     #[serde(skip)]
     pub checkpoint: Option<String>,
-    /// True if the evidence could not be reached, so that it is neither valid nor shown to be false.
+    /// True if the evidence could not be reached, so that it is neither valid nor shown to be
+    /// false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreadable: bool,
 }
@@ -100,15 +103,16 @@ impl Report {
     }
 }
 
-/// For a terminal, which no text in the evidence can drive.
+/// The report for a terminal. Hidden characters are escaped, so no text in the evidence can drive
+/// the terminal.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", visible(&self.headline()))?;
         for (title, lines) in self.sections() {
             writeln!(f, "\n{title}")?;
-            lines
-                .iter()
-                .try_for_each(|line| writeln!(f, "  {}", visible(line)))?;
+            for line in lines {
+                writeln!(f, "  {}", visible(line))?;
+            }
         }
         Ok(())
     }

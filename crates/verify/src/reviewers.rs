@@ -1,4 +1,5 @@
-//! Checks the approvals that passkeys signed, and that they are the passkeys that the auditor knows.
+//! Checks the approvals that passkeys signed, and that they are the passkeys that the auditor
+//! knows.
 
 use std::collections::{BTreeSet, HashMap};
 use std::str::FromStr;
@@ -14,7 +15,7 @@ use crate::fault::Fault;
 #[derive(Clone, Debug)]
 pub struct Pins(BTreeSet<(Hash, String)>);
 
-/// One on each line, as `FINGERPRINT NAME`. A line that starts with `#` is a comment.
+/// Reads one pin from each line, as `FINGERPRINT NAME`. A line that starts with `#` is a comment.
 impl FromStr for Pins {
     type Err = String;
 
@@ -43,7 +44,7 @@ impl FromStr for Pins {
 #[derive(Default)]
 pub(crate) struct Reviewers<'a> {
     pins: Option<&'a Pins>,
-    /// By position.
+    /// Each enrolled passkey and its holder, by the `seq` of the enrolment.
     enrolled: HashMap<u64, (Actor, Passkey)>,
     approvals: u64,
     signed: u64,
@@ -72,24 +73,26 @@ impl<'a> Reviewers<'a> {
         Ok(())
     }
 
-    /// With pins, an approval that no pinned passkey signed is one that the operator could have made.
+    /// Checks the passkey's signature on an approval. With pins, an approval that no pinned passkey
+    /// signed fails, because the operator could have made it.
     pub(crate) fn check(
         &mut self,
         event: &VerifiedEvent,
         approval: &Approval,
     ) -> Result<(), Fault> {
-        let (
-            body,
-            &Approval {
-                digest,
-                session,
-                uses,
-                ..
-            },
-        ) = (event.body(), approval);
+        let body = event.body();
+        let &Approval {
+            digest,
+            session,
+            uses,
+            ..
+        } = approval;
         self.approvals += 1;
         let Some(signed) = &approval.signed else {
-            return self.pins.map_or(Ok(()), |_| Err(Fault::Unsigned));
+            if self.pins.is_some() {
+                return Err(Fault::Unsigned);
+            }
+            return Ok(());
         };
         let enrolled = self
             .enrolled

@@ -13,7 +13,7 @@ use crate::action_replay::ActionReplay;
 use crate::table::Table;
 
 pub(crate) struct Sessions<'a> {
-    /// Only those that have had any.
+    /// The labels of each session. A session that never had a label may be absent.
     labels: Table<'a, Marks>,
     /// The session of each input, by its id.
     inputs: Table<'a, Hash>,
@@ -35,8 +35,8 @@ impl<'a> Sessions<'a> {
             return Ok(());
         }
         let key = session.to_string();
-        let own = self.labels.lend(&key)?.unwrap_or_default();
-        self.labels.put(key, &own | marks)
+        let current = self.labels.take_for_update(&key)?.unwrap_or_default();
+        self.labels.put(key, &current | marks)
     }
 
     pub(crate) fn clear(&mut self, session: &Hash) -> io::Result<()> {
@@ -53,13 +53,16 @@ impl<'a> Sessions<'a> {
 
     /// Whether one of `tools` has not returned in the session.
     pub(crate) fn awaits(&self, session: &Hash, tools: &[String]) -> io::Result<bool> {
-        tools.iter().try_fold(false, |any, tool| {
-            Ok(any || self.returned.get(&format!("{session}{tool}"))?.is_none())
-        })
+        for tool in tools {
+            if self.returned.get(&format!("{session}{tool}"))?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
-    /// Whether these are the session's labels now.
-    pub(crate) fn has(&self, session: &Hash, labels: &Labels) -> io::Result<bool> {
+    /// Whether `labels` are exactly the session's labels now.
+    pub(crate) fn has_labels(&self, session: &Hash, labels: &Labels) -> io::Result<bool> {
         Ok(labels.keys().eq(self
             .labels
             .get(&session.to_string())?
@@ -67,8 +70,9 @@ impl<'a> Sessions<'a> {
             .iter()))
     }
 
-    /// Whether what is said to vouch for a value is the session's, and of a kind that can.
-    pub(crate) fn bears_out(
+    /// Whether the source that `origin` cites for a value belongs to the session, and is of a kind
+    /// that can vouch for a value.
+    pub(crate) fn confirms_origin(
         &self,
         session: &Hash,
         origin: &Origin,

@@ -8,15 +8,17 @@ use wardkey_evidence::{Handover, PublicKey, Succession};
 
 use crate::Report;
 
-/// Refuses keys that `pinned` is not among. Only the last may have signed a bundle, so pinning a key shuts out all before it.
+/// Fails unless `pinned` is among `keys`. Only the newest key may have signed a bundle, so pinning
+/// a key shuts out all before it.
 pub(crate) fn confirm(keys: &Succession, pinned: &PublicKey) -> Result<(), BundleError> {
-    keys.keys()
-        .any(|key| key == pinned)
-        .then_some(())
-        .ok_or_else(|| BundleError::NotSigned(pinned.id().to_owned()))
+    if keys.keys().any(|key| key == pinned) {
+        Ok(())
+    } else {
+        Err(BundleError::NotSigned(pinned.id().to_owned()))
+    }
 }
 
-/// What a valid report says of them.
+/// The lines by which a valid report states each hand-over between `keys`.
 pub(crate) fn handovers(keys: &Succession) -> impl Iterator<Item = String> {
     let line = |Handover { from, to, at, .. }: &Handover| {
         format!(
@@ -37,7 +39,8 @@ pub(crate) struct Quorum {
 }
 
 impl Quorum {
-    /// Without `least`, all must. A key counts once, under however many names.
+    /// A quorum of `least` of the witnesses, or of all without `least`. A key counts once, under
+    /// however many names.
     pub(crate) fn new(mut witnesses: Vec<NoteKey>, least: Option<usize>) -> Result<Self, String> {
         let mut keys = BTreeSet::new();
         witnesses.retain(|witness| keys.insert(*witness.key.as_bytes()));
@@ -50,7 +53,7 @@ impl Quorum {
         }
     }
 
-    /// Makes a valid report invalid, unless enough of them have cosigned its checkpoint.
+    /// Makes a valid report invalid, unless enough witnesses have cosigned its checkpoint.
     pub(crate) fn demand(&self, mut report: Report) -> Report {
         let note = report
             .checkpoint

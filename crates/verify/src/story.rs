@@ -22,7 +22,7 @@ pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fau
     let sentence = match record {
         Record::Step(_, step) => step_sentence(event, step, &who)?,
         Record::Notice(Notice::ModelCompleted(completion)) => {
-            let hash = private(event)?.map(|exchange: Exchange| {
+            let hash = disclosed_payload(event)?.map(|exchange: Exchange| {
                 format!(" Its answer's hash is {}.", exchange.response_hash)
             });
             format!(
@@ -48,15 +48,15 @@ pub(crate) fn line(event: &VerifiedEvent, record: &Record) -> Result<String, Fau
 
 fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String, Fault> {
     let because = || -> Result<String, Fault> {
-        let remark = private(event)?.filter(|remark: &Remark| !remark.reason.is_empty());
+        let remark = disclosed_payload(event)?.filter(|remark: &Remark| !remark.reason.is_empty());
         Ok(remark.map_or(".".to_owned(), |remark| {
             format!(": {}", quoted(&format!("\"{}\"", remark.reason)))
         }))
     };
     Ok(match step {
         Step::DecisionCreated(subject) => {
-            let arguments =
-                private(event)?.map(|proposal: Proposal| quoted(&proposal.call.arguments.exact()));
+            let arguments = disclosed_payload(event)?
+                .map(|proposal: Proposal| quoted(&proposal.call.arguments.exact()));
             let arguments =
                 arguments.unwrap_or_else(|| "arguments that are not disclosed".to_owned());
             match &subject.undoes {
@@ -75,8 +75,10 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
         Step::PolicyEvaluated(Judgement {
             policy, verdict, ..
         }) => {
-            let reason =
-                private(event)?.map_or_else(|| verdict.summary(), |own: Reasoning| own.reason);
+            let reason = disclosed_payload(event)?.map_or_else(
+                || verdict.summary(),
+                |reasoning: Reasoning| reasoning.reason,
+            );
             let mode = if verdict.enforced {
                 ""
             } else {
@@ -119,7 +121,7 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
         Step::ToolResult {
             status, harmless, ..
         } => {
-            let result = private(event)?.and_then(|output: Output| output.result);
+            let result = disclosed_payload(event)?.and_then(|output: Output| output.result);
             let result = result
                 .map(|result| format!(" with {}", quoted(&result.canonical())))
                 .unwrap_or_default();
@@ -136,7 +138,7 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
             format!("The {witness} that the tool {status}{result}{effect}.")
         }
         Step::ToolExecuted {} => {
-            let named = private(event)?
+            let named = disclosed_payload(event)?
                 .and_then(|receipt: Observation| receipt.reference.zip(receipt.provider));
             let named = named.map(|(reference, provider)| format!(": {reference} from {provider}"));
             format!(
@@ -159,7 +161,7 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
     })
 }
 
-fn private<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Fault> {
+fn disclosed_payload<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Fault> {
     Ok(event
         .payload()
         .map(|payload| payload.content())

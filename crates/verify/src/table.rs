@@ -1,4 +1,5 @@
-//! What an audit remembers of each action, key and session, in memory that does not grow with the ledger.
+//! What an audit remembers of each action, key and session, in memory that does not grow with the
+//! ledger.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -29,7 +30,7 @@ pub(crate) struct Table<'a, V> {
 }
 
 impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
-    /// Tables that share a shelf need different names.
+    /// An empty table. Tables that share a shelf need different names.
     pub(crate) fn new(name: char, shelf: Option<&'a dyn Shelf>) -> Self {
         Self {
             name,
@@ -46,11 +47,13 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
         }
     }
 
-    /// A value to change, which must then be [`Self::put`] back.
-    pub(crate) fn lend(&mut self, key: &str) -> io::Result<Option<V>> {
-        self.recent
-            .remove(key)
-            .map_or_else(|| self.shelved(key), |value| Ok(Some(value)))
+    /// Takes out a value to change. The caller must [`Self::put`] it back, because the shelf may
+    /// hold an older copy.
+    pub(crate) fn take_for_update(&mut self, key: &str) -> io::Result<Option<V>> {
+        match self.recent.remove(key) {
+            Some(value) => Ok(Some(value)),
+            None => self.shelved(key),
+        }
     }
 
     pub(crate) fn put(&mut self, key: String, value: V) -> io::Result<()> {
@@ -58,7 +61,7 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
             let mut all = Vec::from_iter(self.recent.drain());
             all.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
             for (key, value) in all {
-                shelf.put(&self.place(&key), &serde_json::to_string(&value)?)?;
+                shelf.put(&self.shelf_key(&key), &serde_json::to_string(&value)?)?;
             }
             self.has_shelved = true;
         }
@@ -71,12 +74,12 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
             return Ok(None);
         };
         Ok(shelf
-            .get(&self.place(key))?
+            .get(&self.shelf_key(key))?
             .map(|text| serde_json::from_str(&text))
             .transpose()?)
     }
 
-    fn place(&self, key: &str) -> String {
+    fn shelf_key(&self, key: &str) -> String {
         format!("{}{key}", self.name)
     }
 }

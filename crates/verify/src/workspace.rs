@@ -10,7 +10,7 @@ use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
 
 use crate::action_replay::ActionReplay;
 use crate::fault::Fault;
-use crate::loopgrid::Seen;
+use crate::loopgrid::DecisionEvent;
 use crate::loopgrid_rules::DecisionState;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
@@ -20,15 +20,15 @@ use crate::{Pins, Shelf};
 
 pub(crate) struct Workspace<'a> {
     pub(crate) reviewers: Reviewers<'a>,
-    pub(crate) tally: Tally,
+    pub(crate) counts: Counts,
     replays: Table<'a, ActionReplay>,
     unjudged: BTreeSet<String>,
     decisions: Table<'a, DecisionState>,
-    /// Only the active one.
+    /// The active policy alone.
     policy: Policies,
     /// The name and role of each live key.
     keys: HashMap<String, (String, Role)>,
-    /// `None` stands for everybody.
+    /// The agents that are halted. `None` stands for every agent.
     halts: HashSet<Option<String>>,
     /// How many actions hold each `once` key.
     holders: Table<'a, u64>,
@@ -40,9 +40,9 @@ pub(crate) struct Workspace<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counts {
     pub(crate) actions: u64,
-    /// Those of LoopGrid's clients.
+    /// The decisions of LoopGrid's clients.
     pub(crate) decisions: u64,
     pub(crate) claims: u64,
     /// The claims in observe mode.
@@ -58,7 +58,7 @@ impl<'a> Workspace<'a> {
     pub(crate) fn new(pins: Option<&'a Pins>, shelf: Option<&'a dyn Shelf>) -> Self {
         Self {
             reviewers: Reviewers::new(pins),
-            tally: Tally::default(),
+            counts: Counts::default(),
             replays: Table::new('t', shelf),
             unjudged: BTreeSet::new(),
             decisions: Table::new('d', shelf),
@@ -72,15 +72,15 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    pub(crate) fn take(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+    pub(crate) fn apply(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
         if event.body().is_loopgrid() {
-            return self.decision_event(event);
+            return self.apply_decision_event(event);
         }
         let record = Record::of(event.body())?;
         self.check_key(&event.body().actor, &record)?;
         match record {
-            Record::Notice(notice) => self.notice(event, notice),
-            Record::Step(link, step) => self.step(event, link, &step),
+            Record::Notice(notice) => self.apply_notice(event, notice),
+            Record::Step(link, step) => self.apply_step(event, link, &step),
         }
     }
 
@@ -89,14 +89,17 @@ impl<'a> Workspace<'a> {
         self.unjudged.first()
     }
 
-    /// Nothing that a LoopGrid client wrote reaches the state that actions are checked against.
-    fn decision_event(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
-        let (seen, id) = (Seen::new(event)?, &event.body().subject);
-        let state = if let Some(mut state) = self.decisions.lend(id)? {
-            seen.follow(&mut state).map(|()| state)?
+    /// Applies an event of a LoopGrid decision. Nothing that a LoopGrid client wrote reaches the
+    /// state that actions are checked against.
+    fn apply_decision_event(&mut self, event: &VerifiedEvent) -> Result<(), Fault> {
+        let decision_event = DecisionEvent::new(event)?;
+        let id = &event.body().subject;
+        let state = if let Some(mut state) = self.decisions.take_for_update(id)? {
+            decision_event.follow(&mut state)?;
+            state
         } else {
-            self.tally.decisions += 1;
-            seen.start()?
+            self.counts.decisions += 1;
+            decision_event.start()?
         };
         Ok(self.decisions.put(id.clone(), state)?)
     }
@@ -122,7 +125,7 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    fn notice(&mut self, event: &VerifiedEvent, notice: Notice) -> Result<(), Fault> {
+    fn apply_notice(&mut self, event: &VerifiedEvent, notice: Notice) -> Result<(), Fault> {
         match notice {
             Notice::PolicyActivated(id) => {
                 if id.version.checked_sub(1)
@@ -133,11 +136,19 @@ impl<'a> Workspace<'a> {
                 self.policy.clear();
                 self.policy.add(id, event)?;
             }
-            Notice::KeyCreated { id, name, role } => _ = self.keys.insert(id, (name, role)),
+            Notice::KeyCreated { id, name, role } => {
+                self.keys.insert(id, (name, role));
+            }
             Notice::PasskeyEnrolled(enrolment) => self.reviewers.enrol(event, &enrolment)?,
-            Notice::KeyRevoked { id } => _ = self.keys.remove(&id),
-            Notice::HaltStarted { agent } => _ = self.halts.insert(agent),
-            Notice::HaltLifted { agent } => _ = self.halts.remove(&agent),
+            Notice::KeyRevoked { id } => {
+                self.keys.remove(&id);
+            }
+            Notice::HaltStarted { agent } => {
+                self.halts.insert(agent);
+            }
+            Notice::HaltLifted { agent } => {
+                self.halts.remove(&agent);
+            }
             Notice::InputReceived {
                 session,
                 source,
@@ -150,7 +161,7 @@ impl<'a> Workspace<'a> {
                 }
             }
             Notice::LabelsCleared { of } => self.sessions.clear(&of)?,
-            Notice::RollbackDetected { .. } => self.tally.rollbacks += 1,
+            Notice::RollbackDetected { .. } => self.counts.rollbacks += 1,
             Notice::WorkspaceCreated { .. }
             | Notice::KeyRotated { .. }
             | Notice::ModelCompleted(_)
@@ -161,7 +172,7 @@ impl<'a> Workspace<'a> {
         Ok(())
     }
 
-    fn step(&mut self, event: &VerifiedEvent, link: Link, step: &Step) -> Result<(), Fault> {
+    fn apply_step(&mut self, event: &VerifiedEvent, link: Link, step: &Step) -> Result<(), Fault> {
         let id = &event.body().subject;
         if let Step::DecisionCreated(Subject {
             undoes: Some(original),
@@ -176,26 +187,25 @@ impl<'a> Workspace<'a> {
         {
             return Err(Fault::WrongFacts);
         }
-        let Some(mut replayed) = self.replays.lend(id)? else {
+        let Some(mut replayed) = self.replays.take_for_update(id)? else {
             self.replays
                 .put(id.clone(), ActionReplay::start(event, link, step)?)?;
             self.unjudged.insert(id.clone());
-            self.tally.actions += 1;
+            self.counts.actions += 1;
             return Ok(());
         };
-        let (held, withheld) = (
-            replayed.action().and_then(Action::held_key),
-            replayed.withheld(),
-        );
+        let held = replayed.action().and_then(Action::held_key);
+        let withheld = replayed.withheld();
         let proposed_under = replayed
             .action()
             .map(|action| action.judgement().facts.labels.clone());
         let replay = replayed.follow(event, link, step, &self.policy)?;
         self.unjudged.remove(id);
-        self.tally.withheld = self.tally.withheld + replayed.withheld() - withheld;
+        self.counts.withheld = self.counts.withheld + replayed.withheld() - withheld;
 
         let action = replayed.action().ok_or(Fault::Unjudged)?;
-        let (subject, judgement) = (action.subject(), action.judgement());
+        let subject = action.subject();
+        let judgement = action.judgement();
         if action.unlocks() {
             self.sessions.add_return(&subject.session, &subject.tool)?;
         }
@@ -218,8 +228,10 @@ impl<'a> Workspace<'a> {
                     }
                     self.sessions.mark(&subject.session, labels)?;
                 }
-                self.tally.claims += 1;
-                self.tally.unenforced += u64::from(!judgement.verdict.enforced);
+                self.counts.claims += 1;
+                if !judgement.verdict.enforced {
+                    self.counts.unenforced += 1;
+                }
             }
             _ => self.follow_approvals(event, subject, step)?,
         }
@@ -231,7 +243,8 @@ impl<'a> Workspace<'a> {
         Ok(self.replays.put(id.clone(), replayed)?)
     }
 
-    /// An approval covers further calls only under the policy that it was given under.
+    /// Checks and tracks approvals and their reuse. An approval covers further calls only under the
+    /// policy that it was given under.
     fn follow_approvals(
         &mut self,
         event: &VerifiedEvent,
@@ -252,17 +265,19 @@ impl<'a> Workspace<'a> {
                     number: 1,
                 })
             }
-            Step::ApprovalReused(reuse) => match self.approvals.lend(&key())?.flatten() {
-                Some(last)
-                    if Reuse {
-                        number: last.number + 1,
-                        ..last.clone()
-                    } == *reuse =>
-                {
-                    Some(reuse.clone())
+            Step::ApprovalReused(reuse) => {
+                match self.approvals.take_for_update(&key())?.flatten() {
+                    Some(last)
+                        if Reuse {
+                            number: last.number + 1,
+                            ..last.clone()
+                        } == *reuse =>
+                    {
+                        Some(reuse.clone())
+                    }
+                    _ => return Err(Fault::UnknownApproval),
                 }
-                _ => return Err(Fault::UnknownApproval),
-            },
+            }
             Step::HumanRejected { .. } | Step::ActionCancelled {} => None,
             _ => return Ok(()),
         };
@@ -271,7 +286,7 @@ impl<'a> Workspace<'a> {
 
     fn count_holder(&mut self, once: Hash, change: i64) -> Result<(), Fault> {
         let key = once.to_string();
-        let holders = self.holders.lend(&key)?.unwrap_or_default();
+        let holders = self.holders.take_for_update(&key)?.unwrap_or_default();
         Ok(self
             .holders
             .put(key, holders.saturating_add_signed(change))?)
@@ -279,24 +294,22 @@ impl<'a> Workspace<'a> {
 
     /// A verdict, and a claim under it, must rest on the policy and the facts of that moment.
     fn check_current(&self, action: &Action) -> Result<(), Fault> {
-        let (
-            subject,
-            Judgement {
-                policy,
-                facts,
-                once,
-                ..
-            },
-        ) = (action.subject(), action.judgement());
+        let subject = action.subject();
+        let Judgement {
+            policy,
+            facts,
+            once,
+            ..
+        } = action.judgement();
         if self.policy.latest() != Some(*policy) {
             return Err(Fault::StalePolicy);
         }
         let halted =
             self.halts.contains(&None) || self.halts.contains(&Some(action.agent().to_owned()));
-        let holders = once
-            .map(|once| self.holders.get(&once.to_string()))
-            .transpose()?
-            .flatten();
+        let holders = match once {
+            Some(once) => self.holders.get(&once.to_string())?,
+            None => None,
+        };
         // Only a disclosed policy says what a tool requires.
         let premature = match self.policy.latest_disclosed().map(Policy::document) {
             Some(_) if subject.undoes.is_some() => false,
@@ -315,22 +328,24 @@ impl<'a> Workspace<'a> {
         }
     }
 
-    /// A first verdict has its session's labels, and a later one keeps them.
+    /// Checks a verdict's labels and origins. A first verdict has its session's labels, and a later
+    /// one keeps them.
     fn check_labels(
         &self,
         subject: &Subject,
         facts: &Facts,
         proposed_under: Option<Labels>,
     ) -> Result<(), Fault> {
-        let (session, policy) = (&subject.session, self.policy.latest_disclosed());
+        let session = &subject.session;
+        let policy = self.policy.latest_disclosed();
         let mut holds = match proposed_under {
             Some(labels) => labels == facts.labels,
-            None => self.sessions.has(session, &facts.labels)?,
+            None => self.sessions.has_labels(session, &facts.labels)?,
         };
         for origin in &facts.origins {
             holds &= self
                 .sessions
-                .bears_out(session, origin, policy, &self.replays)?;
+                .confirms_origin(session, origin, policy, &self.replays)?;
         }
         if holds {
             Ok(())
@@ -348,7 +363,7 @@ impl<'a> Workspace<'a> {
         let is_same = earlier
             .as_deref()
             .and_then(ActionReplay::action)
-            .is_some_and(|own| own.subject() == subject);
+            .is_some_and(|action| action.subject() == subject);
         if is_same {
             Ok(())
         } else {
@@ -361,11 +376,11 @@ impl<'a> Workspace<'a> {
         judgement: &Judgement,
         replay: Option<Replay>,
     ) -> Result<(), Fault> {
-        self.tally.verdicts += 1;
+        self.counts.verdicts += 1;
         let Some(Replay::Same { once }) = replay else {
             return Ok(());
         };
-        self.tally.replayed += 1;
+        self.counts.replayed += 1;
         let Some((key, name)) = once.map(|once| once.to_string()).zip(judgement.once) else {
             return Ok(());
         };

@@ -27,11 +27,11 @@ pub struct Bundle {
     pub action: String,
     /// A signed checkpoint that covers every event here.
     pub checkpoint: String,
-    /// The chain hash of the action's last event at that checkpoint.
+    /// The chain hash of the action's last event that `checkpoint` covers.
     pub last: Hash,
     /// The action's events, in order.
     pub events: Vec<Entry>,
-    /// Events of other subjects that those rest on, such as the policy's activation.
+    /// Events of other subjects that the action's events rest on, such as the policy's activation.
     pub related: Vec<Entry>,
     /// The audit path of each event, by `seq`.
     pub inclusion: BTreeMap<u64, Vec<Hash>>,
@@ -113,7 +113,7 @@ impl Bundle {
         })
     }
 
-    /// Checks the cryptography against `key`. Whether the events make sense is the verifier's part.
+    /// Checks the cryptography against `key`. The verifier judges whether the events make sense.
     pub fn verify(&self, key: &PublicKey) -> Result<VerifiedBundle, BundleError> {
         let checkpoint = Checkpoint::open(&self.checkpoint, key)?;
         let verify_all = |entries: &[Entry]| {
@@ -122,7 +122,8 @@ impl Bundle {
                 .map(|entry| self.verify_entry(entry, &checkpoint, key))
                 .collect::<Result<Vec<_>, _>>()
         };
-        let (events, related) = (verify_all(&self.events)?, verify_all(&self.related)?);
+        let events = verify_all(&self.events)?;
+        let related = verify_all(&self.related)?;
         if let Some(foreign) = events
             .iter()
             .find(|event| event.body().subject != self.action)

@@ -14,7 +14,8 @@ use crate::{Hash, Json, PublicKey, Signature, SigningKey, Succession};
 
 /// The most that a bundle may unpack to.
 pub const MAX_BUNDLE_BYTES: u64 = 256 << 20;
-/// The attestation and the key are read before anything is known to be signed, so they get little room.
+/// The attestation and the key are read before anything is known to be signed, so they get little
+/// room.
 const MAX_UNSIGNED_BYTES: u64 = 64 << 10;
 
 pub(super) const BUNDLE_SCHEMA: &str = "loopgrid/evidence-bundle/2";
@@ -28,7 +29,8 @@ pub(super) struct Subject {
     pub(super) decision_id: String,
 }
 
-/// With its last two fields absent, this is the text that they hash and sign.
+/// The signed list of a bundle's files. `attestation_digest` and `signature` cover its canonical
+/// JSON with those two fields absent.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Attestation {
@@ -103,7 +105,7 @@ pub(super) fn write(
 pub struct Archive<R>(ZipArchive<R>);
 
 impl<R: Read + Seek> Archive<R> {
-    /// Reads the list of its files.
+    /// Opens a ZIP and reads its list of files, refusing a repeated name.
     pub fn open(zip: R) -> Result<Self, BundleError> {
         let zip = ZipArchive::new(zip)?;
         if zip.has_duplicate_names() {
@@ -113,18 +115,19 @@ impl<R: Read + Seek> Archive<R> {
         }
     }
 
-    /// Whether it is laid out as the evidence of an action, and not of a LoopGrid decision.
+    /// Whether the ZIP is laid out as the evidence of an action, and not of a LoopGrid decision.
     pub fn is_of_action(&self) -> bool {
         self.has(files::CHECKPOINT)
     }
 
-    /// The key that it says signed it. That proves nothing until something else pins it.
+    /// The key that the bundle names as its signer. That key proves nothing until something else
+    /// pins it.
     pub fn own_key(&mut self) -> Result<PublicKey, BundleError> {
         let pem = self.unpack(files::PUBLIC_KEY, MAX_UNSIGNED_BYTES)?;
         PublicKey::from_pem(&String::from_utf8_lossy(&pem)).map_err(|_| BundleError::UnusableKey)
     }
 
-    /// The hand-overs that lead to that key.
+    /// The hand-overs that lead to the key that the bundle names as its signer.
     pub fn succession(&mut self) -> Result<Succession, BundleError> {
         let key = self.own_key()?;
         if !self.has(files::SUCCESSION) {
@@ -142,7 +145,7 @@ impl<R: Read + Seek> Archive<R> {
         self.0.index_for_name(name).is_some()
     }
 
-    /// Its files, if they are exactly those that `key` signed.
+    /// The bundle's files, if they are exactly those that `key` signed.
     pub(super) fn attested(&mut self, key: &PublicKey) -> Result<Files, BundleError> {
         let text = self.unpack(ATTESTATION, MAX_UNSIGNED_BYTES)?;
         let text = String::from_utf8_lossy(&text);
@@ -177,7 +180,7 @@ impl<R: Read + Seek> Archive<R> {
         }
     }
 
-    /// Those of these files that it has.
+    /// Unpacks each file in `names` that the bundle has, without checking any signature.
     pub(super) fn unattested(&mut self, names: &[&str]) -> Result<Files, BundleError> {
         let present = Vec::from_iter(names.iter().copied().filter(|name| self.has(name)));
         self.unpack_all(present)
@@ -187,7 +190,8 @@ impl<R: Read + Seek> Archive<R> {
         &mut self,
         names: impl IntoIterator<Item = &'a str>,
     ) -> Result<Files, BundleError> {
-        let (mut files, mut room) = (Files::new(), MAX_BUNDLE_BYTES);
+        let mut files = Files::new();
+        let mut room = MAX_BUNDLE_BYTES;
         for name in names {
             let bytes = self.unpack(name, room)?;
             room -= bytes.len() as u64;
@@ -209,7 +213,8 @@ impl<R: Read + Seek> Archive<R> {
                 BundleError::TooLarge
             });
         }
-        // The stated size may be a lie. One byte more shows that, and reaching the end checks the CRC.
+        // The stated size may be a lie. One byte more shows that, and reaching the end checks the
+        // CRC.
         let mut bytes = Vec::new();
         match file.take(size + 1).read_to_end(&mut bytes) {
             Ok(length) if length as u64 == size => Ok(bytes),

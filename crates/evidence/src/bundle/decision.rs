@@ -22,7 +22,7 @@ const VERIFICATION: &str = "verification.json";
 const TIMESTAMP: &str = "timestamp.tsr";
 const README: &str = "README.txt";
 
-/// All that is read of a bundle that has no attestation.
+/// The only files that are read from a bundle that has no attestation.
 const LEGACY_FILES: [&str; 10] = [
     MANIFEST,
     EVENTS,
@@ -51,11 +51,12 @@ pub struct DecisionBundle {
     pub workspace: String,
     /// The decision's id.
     pub decision: String,
-    /// Who made it.
+    /// Which server made the bundle.
     pub origin: Origin,
     /// The decision's events, in order.
     pub events: Vec<Entry>,
-    /// The proof of each other event from the first to the last, or on to a checkpoint. `None` if they were left out.
+    /// The proof of each other event from the first to the last, or on to a checkpoint. `None` if
+    /// they were left out.
     pub witnesses: Option<Vec<Witness>>,
     /// What the server says of the events.
     pub documents: Documents,
@@ -70,11 +71,11 @@ pub enum Origin {
     Wardkey,
     /// A LoopGrid Core that signs every file.
     Core,
-    /// An earlier Core, which signs only the events.
+    /// An older LoopGrid Core, which signs only the events.
     LegacyCore,
 }
 
-/// The files that describe a decision. One that a bundle lacks is empty.
+/// The files that describe a decision. A file that a bundle lacks is an empty object.
 #[derive(Clone, Debug, Default)]
 #[expect(missing_docs, reason = "they are named as their files are")]
 pub struct Documents {
@@ -130,7 +131,7 @@ impl DecisionBundle {
             .into_iter()
             .filter(|(_, document)| !document.is_empty());
         files.extend(present.map(|(name, document)| file(name, json::line(&document.canonical()))));
-        files.extend([file(README, INSTRUCTIONS)]);
+        files.insert(README.to_owned(), INSTRUCTIONS.into());
         let subject = Subject {
             workspace_id: self.workspace.clone(),
             decision_id: self.decision.clone(),
@@ -138,7 +139,7 @@ impl DecisionBundle {
         archive::write(&files, subject, key)
     }
 
-    /// The given manifest, with all that follows from the bundle itself.
+    /// The manifest in `documents`, completed with the fields that the bundle's contents determine.
     fn manifest(&self) -> Object {
         let disclosures = self
             .events
@@ -180,7 +181,7 @@ impl DecisionBundle {
         })
     }
 
-    /// The stretch of the chain that it covers, as its manifest words that.
+    /// The stretch of the chain that the bundle covers, as the manifest's `ledger_span` states it.
     pub fn span(&self) -> Object {
         object! {
             "first_seq": self.events.first().map(|entry| entry.event.seq),
@@ -236,37 +237,41 @@ impl DecisionBundle {
         let events = files::read_events(&files)?;
         if !is_attested
             && (documents.manifest.get("bundle_integrity").is_some()
-                || events.iter().any(is_wardkeys))
+                || events.iter().any(is_written_by_wardkey))
         {
             return Err(BundleError::MissingFile(ATTESTATION.to_owned()));
         }
         let checkpoint = manifest.checkpoint;
         if checkpoint
             .as_ref()
-            .is_some_and(|own| !key.signed(own.chain_hash.as_bytes(), &own.signature))
+            .is_some_and(|head| !key.signed(head.chain_hash.as_bytes(), &head.signature))
         {
             return Err(BundleError::Contradiction(MANIFEST));
         }
         let stamped = |token: &Vec<u8>| {
             checkpoint
-                .map(|own| (token.clone(), own.chain_hash))
+                .map(|head| (token.clone(), head.chain_hash))
                 .ok_or(BundleError::Contradiction(TIMESTAMP))
         };
         let has_chain = !(manifest.witnesses_omitted && origin == Origin::Wardkey);
+        let witnesses = if has_chain {
+            Some(read_lines(&files, WITNESSES, json::decode)?)
+        } else {
+            None
+        };
         Ok(Self {
             workspace: manifest.workspace_id,
             decision: manifest.decision_id,
             origin,
             events,
-            witnesses: has_chain
-                .then(|| read_lines(&files, WITNESSES, json::decode))
-                .transpose()?,
+            witnesses,
             documents,
             timestamp: files.get(TIMESTAMP).map(stamped).transpose()?,
         })
     }
 
-    /// Checks the events and their links against `key`. Whether they make sense is the verifier's part.
+    /// Checks the events and their links against `key`. The verifier judges whether they make
+    /// sense.
     pub fn verify(&self, key: &PublicKey) -> Result<Vec<VerifiedEvent>, BundleError> {
         let mut events = Vec::<VerifiedEvent>::new();
         for Entry { event, payload } in &self.events {
@@ -293,8 +298,9 @@ impl DecisionBundle {
     }
 }
 
-/// Wardkey attests every bundle, so one of its events in a bundle without an attestation shows that it was removed.
-fn is_wardkeys(entry: &Entry) -> bool {
+/// Whether Wardkey wrote this event. Wardkey attests every bundle, so such an event in a bundle
+/// without an attestation shows that the attestation was removed.
+fn is_written_by_wardkey(entry: &Entry) -> bool {
     Json::parse_document(&entry.event.body).is_ok_and(|body| {
         body.get("actor")
             .and_then(|actor| actor.get("vouched_by"))

@@ -22,7 +22,8 @@ pub(super) const WITNESSES: &str = "chain-witness.jsonl";
 
 pub(super) type File = (String, Vec<u8>);
 
-/// The events with their disclosures, the links between them, the key and the readable page.
+/// Makes the files that both kinds of bundle have: the events with their disclosures, the links
+/// between them, the key and the readable page.
 pub(super) fn common(
     events: &[Entry],
     witnesses: &[Witness],
@@ -50,21 +51,21 @@ pub(super) fn common(
     Ok(files)
 }
 
-/// The events, each with its disclosure.
+/// Reads the events, each with its disclosure.
 pub(super) fn read_events(files: &Files) -> Result<Vec<Entry>, BundleError> {
     let disclosure = |line: &str| {
         let mut fields = Json::parse_document(line)?.into_object()?;
-        let (id, commitment) = (
-            fields.take("event_id")?.decode()?,
-            fields.take("payload_commitment")?.decode()?,
-        );
+        let id = fields.take("event_id")?.decode()?;
+        let commitment = fields.take("payload_commitment")?.decode()?;
         Ok((id, commitment, Payload::from(&fields.take("payload")?)))
     };
-    let listed = files
-        .contains_key(DISCLOSURES)
-        .then(|| read_lines(files, DISCLOSURES, disclosure));
+    let listed = if files.contains_key(DISCLOSURES) {
+        read_lines(files, DISCLOSURES, disclosure)?
+    } else {
+        Vec::new()
+    };
     let mut disclosures = BTreeMap::<String, Payload>::new();
-    for (id, commitment, payload) in listed.transpose()?.unwrap_or_default() {
+    for (id, commitment, payload) in listed {
         if payload.commitment() != commitment || disclosures.insert(id, payload).is_some() {
             return Err(BundleError::WrongDisclosure);
         }
@@ -85,7 +86,8 @@ pub(super) fn read_events(files: &Files) -> Result<Vec<Entry>, BundleError> {
 
 fn disclosure_line((event, payload): (&SignedEvent, &Payload)) -> Result<String, JsonError> {
     let id = Json::String(event.unverified_body()?.event_id).canonical();
-    let (commitment, payload) = (payload.commitment(), payload.as_str());
+    let commitment = payload.commitment();
+    let payload = payload.as_str();
     Ok(json::line(&format!(
         r#"{{"event_id":{id},"payload_commitment":"{commitment}","payload":{payload}}}"#
     )))

@@ -26,9 +26,9 @@ pub const MAX_WITNESSES: u64 = 100_000;
 /// The proof of an unrelated event, without its body.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Witness {
-    /// Its position in the chain.
+    /// The event's position in the chain.
     pub seq: u64,
-    /// Its hashes and signature.
+    /// The event's hashes and signature.
     pub proof: Proof,
 }
 

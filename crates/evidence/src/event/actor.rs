@@ -1,4 +1,4 @@
-//! Who caused an event, and whose word that is.
+//! Who caused an event, and who vouches for that name.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Actor {
-    /// What kind of party it is.
+    /// What kind of party the actor is.
     #[serde(rename = "type")]
     pub kind: ActorKind,
-    /// Its name.
+    /// The actor's name.
     pub id: String,
-    /// The id of the key that it presented. The server itself has none.
+    /// The id of the key that the actor presented. The server itself has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Whose word the name is. LoopGrid Core does not say, and takes the host's.
+    /// Who vouches for the name. LoopGrid Core omits this field, and takes the host's word.
     #[serde(default)]
     pub vouched_by: Voucher,
 }
@@ -37,13 +37,13 @@ pub enum ActorKind {
     Policy,
 }
 
-/// Whose word an actor's name is.
+/// Who vouches for an actor's name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Voucher {
-    /// It is the name of a key that the server authenticated.
+    /// The name is that of a key that the server authenticated.
     Server,
-    /// The holder of a key says so.
+    /// The holder of a key states the name, and the server has not checked it.
     #[default]
     Host,
 }

@@ -9,12 +9,12 @@ use crate::json::{self, JsonError};
 pub struct Entry {
     /// The event.
     pub event: SignedEvent,
-    /// Its private payload.
+    /// The event's private payload, if disclosed.
     pub payload: Option<Payload>,
 }
 
 impl Entry {
-    /// The line, with its end.
+    /// The entry as one line of JSON, ending in a newline.
     pub fn to_line(&self) -> Result<String, JsonError> {
         let event = self.event.to_json()?;
         Ok(json::line(&match &self.payload {
@@ -23,7 +23,7 @@ impl Entry {
         }))
     }
 
-    /// Reads a line.
+    /// Reads a line that [`Self::to_line`] wrote.
     pub fn from_line(line: &str) -> Result<Self, JsonError> {
         let mut fields = Json::parse_document(line)?.into_object()?;
         let event = SignedEvent::from_json(fields.take("event")?.into_object()?)?;

@@ -32,18 +32,18 @@ pub struct Body {
     pub actor: Actor,
     /// Whether a private payload belongs to the event.
     pub privacy_mode: PrivacyMode,
-    /// The hash of the private payload, or of `payload` if there is none. In a LoopGrid event, the hash of the
-    /// payload as it was sent.
+    /// The hash of the private payload, or of `payload` if there is none. In a LoopGrid event, the
+    /// hash of the payload as it was sent.
     pub payload_commitment: Hash,
     /// What stays readable for ever.
     pub payload: Json,
 }
 
-/// How the id of a LoopGrid decision starts. No subject of the gate's starts so.
+/// The prefix of a LoopGrid decision's id. No subject of the gate's has this prefix.
 pub const DECISION_PREFIX: &str = "dec_";
 
 impl Body {
-    /// The payload is most of it, and is written as it stands.
+    /// The body's canonical JSON. The payload is most of it, so it is written without re-encoding.
     fn canonical(&self) -> Result<String, JsonError> {
         Ok(json::canonical_members([
             ("actor", &Json::encode(&self.actor)?),
@@ -58,7 +58,8 @@ impl Body {
         ]))
     }
 
-    /// Whether a LoopGrid client wrote it, so that its payload is the client's and means nothing to the gate.
+    /// Whether a LoopGrid client wrote the event, so that its payload is the client's and means
+    /// nothing to the gate.
     pub fn is_loopgrid(&self) -> bool {
         self.subject.starts_with(DECISION_PREFIX)
     }
@@ -68,7 +69,7 @@ impl Body {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PrivacyMode {
-    /// It has one, encrypted apart from the chain.
+    /// The event has a private payload, encrypted apart from the chain.
     Full,
     /// The readable payload is all there is.
     Redacted,
@@ -84,11 +85,11 @@ pub struct Proof {
     pub content_hash: Hash,
     /// The chain hash of the event before.
     pub previous_chain_hash: Hash,
-    /// The hash of the two above.
+    /// The hash of `previous_chain_hash` followed by `content_hash`.
     pub chain_hash: Hash,
-    /// Over the chain hash.
+    /// The signature over the chain hash.
     pub signature: Signature,
-    /// The key that signed.
+    /// The id of the key that signed.
     pub key_id: String,
     signature_algorithm: Algorithm,
 }
@@ -99,7 +100,7 @@ enum Algorithm {
 }
 
 impl Proof {
-    /// The proof that these parts make.
+    /// Assembles a proof, computing its chain hash from the two hashes given.
     pub fn new(
         content_hash: Hash,
         previous_chain_hash: Hash,
@@ -140,16 +141,16 @@ fn chain(previous: &Hash, content: &Hash) -> Hash {
 /// Why an event is not accepted.
 #[derive(Debug, thiserror::Error)]
 pub enum EventError {
-    /// It does not have the form of an event.
+    /// The JSON does not have the form of an event.
     #[error("it is malformed: {0}")]
     Malformed(#[from] JsonError),
-    /// Its hashes do not match its content.
+    /// The event's hashes do not match its content.
     #[error("it was changed after it was signed")]
     Changed,
-    /// Its signature is not the key's.
+    /// The event is not signed by the key with this id.
     #[error("it is not signed by the key {0}")]
     NotSigned(String),
-    /// The payload shown with it is not the one that it committed to.
+    /// The payload shown with the event is not the one that it committed to.
     #[error("its disclosed payload is not the one that was signed")]
     WrongPayload,
 }
@@ -157,11 +158,12 @@ pub enum EventError {
 /// An event as stored or received. Nothing about it is checked.
 #[derive(Clone, Debug)]
 pub struct SignedEvent {
-    /// Its position in the workspace's chain, from 1. The tree proves it; the signature does not.
+    /// The event's position in the workspace's chain, from 1. The tree proves it; the signature
+    /// does not.
     pub seq: u64,
-    /// The canonical JSON of its [`Body`].
+    /// The canonical JSON of the event's [`Body`].
     pub body: String,
-    /// Its hashes and signature.
+    /// The event's hashes and signature.
     pub proof: Proof,
 }
 
@@ -183,7 +185,7 @@ impl SignedEvent {
         })
     }
 
-    /// Checks its hashes and its signature, without reading its body.
+    /// Checks the event's hashes and signature, without reading its body.
     pub fn check(&self, key: &PublicKey) -> Result<(), EventError> {
         if Hash::of(&self.body) != self.proof.content_hash {
             return Err(EventError::Changed);
@@ -191,7 +193,8 @@ impl SignedEvent {
         self.proof.verify(key)
     }
 
-    /// Whether each event passes [`Self::check`] under the key that it names. This is several times as fast.
+    /// Whether each event passes [`Self::check`] under the key that it names. Checking them as a
+    /// batch is several times as fast as one by one.
     pub fn check_all<'a>(
         events: impl Iterator<Item = &'a Self> + Clone,
         keys: &'a Succession,
@@ -211,18 +214,19 @@ impl SignedEvent {
         events.clone().all(is_whole) && PublicKey::all_signed(events.map(signed))
     }
 
-    /// Does [`Self::verify`] for many, each under the key that it names.
+    /// Verifies many events as [`Self::verify`] does, each under the key that it names.
     pub fn verify_all(
         entries: Vec<Entry>,
         keys: &Succession,
     ) -> impl Iterator<Item = Result<VerifiedEvent, EventError>> {
         let are_signed = Self::check_all(entries.iter().map(|entry| &entry.event), keys);
-        entries
-            .into_iter()
-            .map(move |Entry { event, payload }| match are_signed {
-                true => event.open(payload),
-                false => event.verify(keys.signer_of(&event.proof), payload),
-            })
+        entries.into_iter().map(move |Entry { event, payload }| {
+            if are_signed {
+                event.open(payload)
+            } else {
+                event.verify(keys.signer_of(&event.proof), payload)
+            }
+        })
     }
 
     /// Checks the event against `key`, and a disclosed payload against the event.
@@ -231,7 +235,8 @@ impl SignedEvent {
         key: &PublicKey,
         payload: Option<Payload>,
     ) -> Result<VerifiedEvent, EventError> {
-        self.check(key).and_then(|()| self.open(payload))
+        self.check(key)?;
+        self.open(payload)
     }
 
     fn open(&self, payload: Option<Payload>) -> Result<VerifiedEvent, EventError> {
@@ -296,24 +301,25 @@ impl VerifiedEvent {
         &self.body
     }
 
-    /// Its hashes and signature.
+    /// The event's hashes and signature.
     pub fn proof(&self) -> &Proof {
         &self.proof
     }
 
-    /// Its private payload, if disclosed.
+    /// The event's private payload, if disclosed.
     pub fn payload(&self) -> Option<&Payload> {
         self.payload.as_ref()
     }
 }
 
-/// An event's place among those of its subject. Signing it shows any that is left out.
+/// An event's place among those of its subject. The link is signed, so an event that is left out
+/// shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Link {
-    /// Its number within the subject, from 1.
+    /// The event's number within the subject, from 1.
     pub number: u32,
-    /// The chain hash of the subject's event before it.
+    /// The chain hash of the subject's previous event.
     pub previous: Hash,
 }
 
@@ -335,14 +341,13 @@ impl Link {
 }
 
 impl SigningKey {
-    /// Signs again what an earlier key has signed, so that a bundle is under one key. No hash changes.
+    /// Signs again a proof that an earlier key has signed, so that a bundle is under one key. No
+    /// hash changes.
     pub fn endorse(&self, proof: &mut Proof) {
         let signer = self.succession.signer_of(proof);
         if signer != self.public() && proof.verify(signer).is_ok() {
-            (proof.signature, proof.key_id) = (
-                self.sign(proof.chain_hash.as_bytes()),
-                self.public().id.clone(),
-            );
+            proof.signature = self.sign(proof.chain_hash.as_bytes());
+            proof.key_id = self.public().id.clone();
         }
     }
 }

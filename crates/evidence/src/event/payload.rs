@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::json::{self, JsonError};
 use crate::{Hash, Json};
 
-/// An event's private part, as canonical JSON. The salt inside keeps its commitment from being guessed.
+/// An event's private part, as canonical JSON. The salt inside keeps its commitment from being
+/// guessed.
 #[derive(Clone, Debug)]
 pub struct Payload(String);
 
@@ -18,7 +19,7 @@ struct Salted<T> {
 }
 
 impl Payload {
-    /// Salts `content`.
+    /// Makes a payload of `content` and `salt`.
     pub fn new(content: &impl Serialize, salt: Hash) -> Result<Self, JsonError> {
         Ok(Self::from(&Json::encode(&Salted { content, salt })?))
     }
@@ -28,12 +29,12 @@ impl Payload {
         Self(text)
     }
 
-    /// What was put in.
+    /// The payload's content, without its salt.
     pub fn content<T: DeserializeOwned>(&self) -> Result<T, JsonError> {
         json::decode(&self.0).map(|salted: Salted<T>| salted.content)
     }
 
-    /// Whether `content` is what was put in.
+    /// Whether the payload's content equals `content`.
     pub fn holds(&self, content: &impl Serialize) -> Result<bool, JsonError> {
         let Salted::<IgnoredAny> { salt, .. } = json::decode(&self.0)?;
         Ok(Self::new(content, salt)?.0 == self.0)

@@ -1,4 +1,5 @@
-//! Makes values in code. `serde_json::json!` would round the long numbers of a user's value put into it.
+//! Builds JSON values in code. `serde_json::json!` would round the long numbers of a user's value
+//! put into it.
 
 use super::{Json, Number, Object};
 use crate::{Hash, Timestamp};
@@ -49,7 +50,7 @@ impl<T: Into<Self>> FromIterator<T> for Json {
 }
 
 impl Object {
-    /// These members and those of `other`, which win.
+    /// Merges `other` into this object. Where both have a key, the value of `other` wins.
     #[must_use]
     pub fn with(self, other: Self) -> Self {
         self.into_iter().chain(other).collect()

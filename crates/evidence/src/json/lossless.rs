@@ -1,12 +1,12 @@
 //! For `#[serde(with)]`: an [`Object`] that must come through [`Json::canonical`] with every digit.
-//! One that holds a fraction finer than a double is written as a string of its exact form.
+//! An object that holds a fraction finer than a double is written as a string of its exact form.
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Json, Object};
 
-/// Writes the object.
+/// Writes the object as it is, or as a string if the canonical form would round a number in it.
 pub fn serialize<S: Serializer>(object: &Object, serializer: S) -> Result<S::Ok, S::Error> {
     if object.iter().all(|(_, value)| survives(value)) {
         object.serialize(serializer)
@@ -15,7 +15,7 @@ pub fn serialize<S: Serializer>(object: &Object, serializer: S) -> Result<S::Ok,
     }
 }
 
-/// Reads either form.
+/// Reads an object, or a string that holds one.
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
     match Json::deserialize(deserializer)? {
         Json::String(exact) => super::decode(&exact),

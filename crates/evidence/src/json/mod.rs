@@ -89,21 +89,22 @@ impl Json {
         self.as_object()?.get(key)
     }
 
-    /// A member that must be there.
+    /// The member `key`, or an error that names it as missing.
     pub fn require(&self, key: &str) -> Result<&Self, JsonError> {
         self.get(key).ok_or_else(|| missing(key))
     }
 
-    /// Refuses a member whose key is not one of these.
+    /// Refuses a member whose key is not in `keys`.
     pub fn refuse_others(&self, keys: &[&str]) -> Result<(), JsonError> {
         let other = self
             .as_object()
             .into_iter()
             .flat_map(Object::iter)
             .find(|(key, _)| !keys.contains(key));
-        other.map_or(Ok(()), |(key, _)| {
-            Err(JsonError(format!("unknown field `{key:.80}`")))
-        })
+        match other {
+            Some((key, _)) => Err(JsonError(format!("unknown field `{key:.80}`"))),
+            None => Ok(()),
+        }
     }
 
     /// The object, if this is one.
@@ -133,7 +134,7 @@ impl Json {
         }
     }
 
-    /// The object that this must be.
+    /// Converts the value into an object, and fails if it is of another type.
     pub fn into_object(self) -> Result<Object, JsonError> {
         match self {
             Self::Object(object) => Ok(object),
@@ -174,7 +175,7 @@ pub(crate) fn line(json: &str) -> String {
         + "\n"
 }
 
-/// A typed value as one such line.
+/// A typed value as one line of canonical JSON, for a JSON Lines file.
 pub(crate) fn encoded_line(value: impl Serialize) -> Result<String, JsonError> {
     Ok(line(&Json::encode(&value)?.canonical()))
 }
@@ -192,7 +193,8 @@ impl Serialize for Json {
     }
 }
 
-/// Needs the raw text, so it works only under `serde_json`, outside `flatten` and untagged enums.
+/// Reading a [`Json`] needs the raw text, so it works only under `serde_json`, outside `flatten`
+/// and untagged enums.
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)

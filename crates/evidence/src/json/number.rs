@@ -1,3 +1,5 @@
+//! JSON numbers that keep their digits, and their canonical and exact spellings.
+
 use std::fmt::Write;
 
 use serde::ser::Error as _;
@@ -16,9 +18,9 @@ pub struct Number(Repr);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Repr {
-    /// An integer literal that fits.
+    /// An integer literal that fits an `i64`.
     Small(i64),
-    /// Any other literal, known to be well formed and within a double's range.
+    /// A literal that is not a small integer, known to be well formed and within a double's range.
     Literal(Box<str>),
 }
 
@@ -63,25 +65,29 @@ impl Number {
         }
     }
 
-    /// Whether it was written with a fraction or an exponent.
+    /// Whether the number was written with a fraction or an exponent.
     pub fn is_float(&self) -> bool {
         matches!(&self.0, Repr::Literal(literal) if literal.contains(['.', 'e', 'E']))
     }
 
-    /// Python's spelling: integers as they are, anything else as the shortest text that gives the
-    /// same double.
+    /// Writes the number as Python does: integers as they are, anything else as the shortest text
+    /// that gives the same double.
     pub(super) fn write_canonical(&self, out: &mut String) {
         match &self.0 {
             _ if self.is_float() => write_double(self.as_f64(), out),
             Repr::Literal(integer) => out.push_str(integer),
-            Repr::Small(small) => _ = write!(out, "{small}"),
+            Repr::Small(small) => {
+                let _ = write!(out, "{small}");
+            }
         }
     }
 
     pub(super) fn write_exact(&self, out: &mut String) {
         match &self.0 {
             Repr::Literal(literal) => Decimal::new(literal).write_exact(out),
-            Repr::Small(small) => _ = write!(out, "{small}"),
+            Repr::Small(small) => {
+                let _ = write!(out, "{small}");
+            }
         }
     }
 

@@ -1,3 +1,5 @@
+//! A JSON object whose members are sorted by key.
+
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -21,7 +23,7 @@ impl Object {
         self.0.get(self.position(key).ok()?).map(|(_, value)| value)
     }
 
-    /// Takes out a member that must be there.
+    /// Removes and returns the member `key`, and fails if it is missing.
     pub(crate) fn take(&mut self, key: &str) -> Result<Json, JsonError> {
         let at = self.position(key).map_err(|_| missing(key))?;
         Ok(self.0.remove(at).1)

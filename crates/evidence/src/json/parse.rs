@@ -123,10 +123,11 @@ impl Parser<'_> {
     #[inline]
     fn take(&mut self, token: &str) -> bool {
         self.skip_spaces();
-        self.rest
-            .strip_prefix(token)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
     fn skip_spaces(&mut self) {

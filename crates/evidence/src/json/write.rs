@@ -59,7 +59,8 @@ fn object<'a>(
     out.push('}');
 }
 
-/// The escapes are part of the signed format, so they are fixed here rather than left to a library.
+/// Writes a quoted string. The escapes are part of the signed format, so they are fixed here rather
+/// than left to a library.
 fn string(mut text: &str, out: &mut String) {
     out.push('"');
     loop {
@@ -76,7 +77,9 @@ fn string(mut text: &str, out: &mut String) {
             "\n" => out.push_str("\\n"),
             "\r" => out.push_str("\\r"),
             "\t" => out.push_str("\\t"),
-            control => _ = write!(out, "\\u00{}", hex::encode(control)),
+            control => {
+                let _ = write!(out, "\\u00{}", hex::encode(control));
+            }
         }
         text = rest;
     }

@@ -1,4 +1,5 @@
-//! Runs the target that `TARGET` names under libFuzzer. Its seeds are first written to the folder `CORPUS`.
+//! Runs the target that `TARGET` names under libFuzzer. Its seeds are first written to the folder
+//! `CORPUS`.
 #![no_main]
 #![allow(
     clippy::unwrap_used,

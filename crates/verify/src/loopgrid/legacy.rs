@@ -4,12 +4,12 @@ use wardkey_evidence::bundle::{BundleError, DecisionBundle, Documents};
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Json, PublicKey, object};
 
-use super::Seen;
+use super::DecisionEvent;
 use crate::loopgrid_rules::{DecisionState, Kind, Verdict};
 
 pub(super) fn check(
     bundle: &DecisionBundle,
-    events: &[Seen<'_>],
+    events: &[DecisionEvent<'_>],
     progress: &DecisionState,
     key: &PublicKey,
 ) -> Result<(), BundleError> {
@@ -21,12 +21,10 @@ pub(super) fn check(
         signer,
         verification,
     } = &bundle.documents;
-    let latest = |kinds: &[Kind]| events.iter().rfind(|seen| kinds.contains(&seen.kind));
+    let latest = |kinds: &[Kind]| events.iter().rfind(|event| kinds.contains(&event.kind));
     let shown = |kinds: &[Kind]| latest(kinds)?.payload.as_ref()?.as_object().cloned();
-    let (created, verdict) = (
-        shown(&[Kind::DecisionCreated]).unwrap_or_default(),
-        shown(&[Kind::PolicyEvaluated]),
-    );
+    let created = shown(&[Kind::DecisionCreated]).unwrap_or_default();
+    let verdict = shown(&[Kind::PolicyEvaluated]);
     let reviews = [
         Kind::HumanApproved,
         Kind::HumanRejected,
@@ -39,9 +37,9 @@ pub(super) fn check(
         "key_id": key.id(),
         "event_count": events.len(),
         "created_at": events.first().map(|first| first.event.body().occurred_at),
-        "approval_event": latest(&reviews).map(|seen| seen.kind.as_str()),
+        "approval_event": latest(&reviews).map(|event| event.kind.as_str()),
     };
-    facts = facts.with(events.first().and_then(mode).unwrap_or_default());
+    facts = facts.with(events.first().and_then(privacy_mode).unwrap_or_default());
     let mut summary = facts.clone();
     if decision.get("payload_disclosure").is_none() {
         let parts: [(&str, &[Kind]); 4] = [
@@ -60,14 +58,14 @@ pub(super) fn check(
         let known = parts.into_iter().filter_map(|(name, kinds)| {
             Some((
                 name.to_owned(),
-                latest(kinds).map_or(Some(Json::Null), |seen| seen.payload.clone())?,
+                latest(kinds).map_or(Some(Json::Null), |event| event.payload.clone())?,
             ))
         });
         summary = summary.with(created.clone()).with(known.collect());
     }
-    let cited = verdict.as_ref().map(|own| {
-        let [id, version, digest] = ["policy_id", "version", "policy_digest"].map(|name| own.get(name));
-        object! { "id": id, "version": version, "policy_digest": digest, "input_commitment": own.get("input_commitment") }
+    let cited = verdict.as_ref().map(|payload| {
+        let [id, version, digest] = ["policy_id", "version", "policy_digest"].map(|name| payload.get(name));
+        object! { "id": id, "version": version, "policy_digest": digest, "input_commitment": payload.get("input_commitment") }
     });
     // Core words some states in its own way, and may know a verdict that the bundle hides.
     let is_plain = !matches!(
@@ -83,13 +81,13 @@ pub(super) fn check(
         lifecycle.is_empty()
             || document
                 .get("lifecycle")
-                .is_none_or(|own| own.as_object() == Some(lifecycle))
+                .is_none_or(|stated| stated.as_object() == Some(lifecycle))
     };
-    let is_typed = manifest.get("decision_type").is_none_or(|own| {
-        *own == Json::Null
+    let is_typed = manifest.get("decision_type").is_none_or(|stated| {
+        *stated == Json::Null
             || created
                 .get("decision_type")
-                .is_none_or(|signed| signed == own)
+                .is_none_or(|signed| signed == stated)
     });
 
     let files = [
@@ -115,18 +113,20 @@ pub(super) fn check(
         (
             "policy/policy.json",
             policy.is_empty()
-                || verdict.map_or(progress.verdict().is_some(), |own| {
-                    own.canonical() == policy.canonical()
+                || verdict.map_or(progress.verdict().is_some(), |signed| {
+                    signed.canonical() == policy.canonical()
                 }),
         ),
     ];
-    files
-        .into_iter()
-        .find(|(_, holds)| !holds)
-        .map_or(Ok(()), |(name, _)| Err(BundleError::Contradiction(name)))
+    for (name, holds) in files {
+        if !holds {
+            return Err(BundleError::Contradiction(name));
+        }
+    }
+    Ok(())
 }
 
-fn mode(first: &Seen<'_>) -> Option<Object> {
+fn privacy_mode(first: &DecisionEvent<'_>) -> Option<Object> {
     Some(Object::of(
         "privacy_mode",
         Json::encode(&first.event.body().privacy_mode).ok()?,
@@ -138,7 +138,7 @@ fn agrees(document: &Object, facts: &Object) -> bool {
     facts.iter().all(|(name, fact)| {
         document
             .get(name)
-            .is_none_or(|own| own.canonical() == fact.canonical())
+            .is_none_or(|stated| stated.canonical() == fact.canonical())
     })
 }
 

@@ -1,5 +1,5 @@
-//! Judges the bundle of a LoopGrid decision. Its clients write their own verdicts and approvals, so it proves less
-//! than an action's does, and the report says so.
+//! Judges the bundle of a LoopGrid decision. Its clients write their own verdicts and approvals, so
+//! it proves less than an action's does, and the report says so.
 
 mod legacy;
 mod replay;
@@ -16,7 +16,7 @@ use crate::fault::Fault;
 use crate::loopgrid_rules::{DecisionState, Kind, Verdict};
 use crate::{Pins, Report};
 
-pub(crate) use replay::Seen;
+pub(crate) use replay::DecisionEvent;
 
 /// Judges a decision's bundle against a key that the auditor trusts.
 pub fn check_decision(bundle: &DecisionBundle, key: &PublicKey, pins: Option<&Pins>) -> Report {
@@ -36,8 +36,10 @@ pub(crate) fn check_timestamp(
     bundle: &DecisionBundle,
     authorities: Option<&Path>,
 ) -> Report {
+    if !report.valid {
+        return report;
+    }
     match (&bundle.timestamp, authorities) {
-        _ if !report.valid => {}
         (None, None) => {}
         (None, Some(_)) => report
             .unchecked
@@ -62,7 +64,7 @@ pub(crate) fn check_timestamp(
                 .last()
                 .map(|last| (last.event.seq, &last.event.proof));
             if later.chain(last).any(|(seq, proof)| {
-                proof.chain_hash == *digest && Some(seq) >= last.map(|own| own.0)
+                proof.chain_hash == *digest && Some(seq) >= last.map(|(last_seq, _)| last_seq)
             }) {
                 report.proved.push(
                     "A timestamp authority that you trust stamped a checkpoint that covers them."
@@ -87,15 +89,15 @@ fn judge(
 ) -> Result<Report, String> {
     let events = events
         .iter()
-        .map(|event| Seen::new(event).map_err(|fault| fault.at(event)));
+        .map(|event| DecisionEvent::new(event).map_err(|fault| fault.at(event)));
     let events = events.collect::<Result<Vec<_>, _>>()?;
     let (first, later) = events.split_first().ok_or("the bundle has no event")?;
     let mut state = first.start().map_err(|fault| fault.at(first.event))?;
     let mut irregular = Vec::new();
-    for seen in later {
-        match seen
+    for next in later {
+        match next
             .follow(&mut state)
-            .map_err(|refusal| Fault::DecisionState(refusal).at(seen.event))
+            .map_err(|refusal| Fault::DecisionState(refusal).at(next.event))
         {
             Err(fault) if bundle.origin == Origin::Wardkey => return Err(fault),
             Err(fault) => irregular.push(format!(
@@ -103,8 +105,8 @@ fn judge(
             )),
             Ok(()) => {}
         }
-        if seen.kind == Kind::HumanApproved && pins.is_some() {
-            return Err(Fault::Unsigned.at(seen.event));
+        if next.kind == Kind::HumanApproved && pins.is_some() {
+            return Err(Fault::Unsigned.at(next.event));
         }
     }
     if bundle.origin == Origin::LegacyCore {
@@ -150,7 +152,8 @@ fn proved(bundle: &DecisionBundle, key: &PublicKey) -> Vec<String> {
         key.id()
     )];
     if bundle.witnesses.is_some() {
-        let (count, workspace) = (bundle.events.len(), &bundle.workspace);
+        let count = bundle.events.len();
+        let workspace = &bundle.workspace;
         proved.push(format!(
             "The decision's {count} events stand in this order in the chain of the workspace {workspace}."
         ));

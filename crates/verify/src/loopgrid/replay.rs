@@ -1,4 +1,4 @@
-//! Follows one decision through its events. A bundle has one trail; an audit has one for each decision.
+//! Follows one decision through its events. The check of a bundle and the audit both use it.
 
 use wardkey_evidence::Json;
 use wardkey_evidence::event::{PrivacyMode, VerifiedEvent};
@@ -6,14 +6,14 @@ use wardkey_evidence::event::{PrivacyMode, VerifiedEvent};
 use crate::fault::Fault;
 use crate::loopgrid_rules::{DecisionState, Kind, Refusal};
 
-/// An event, with as much of its payload as the evidence shows.
-pub(crate) struct Seen<'a> {
+/// An event of a LoopGrid decision, with as much of its payload as the evidence shows.
+pub(crate) struct DecisionEvent<'a> {
     pub(super) event: &'a VerifiedEvent,
     pub(super) kind: Kind,
     pub(super) payload: Option<Json>,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> DecisionEvent<'a> {
     pub(crate) fn new(event: &'a VerifiedEvent) -> Result<Self, Fault> {
         let body = event.body();
         let payload = match event.payload() {
@@ -27,7 +27,7 @@ impl<'a> Seen<'a> {
         })
     }
 
-    /// The course that a decision's first event starts.
+    /// The state of a decision that starts with this event, which must be `decision_created`.
     pub(crate) fn start(&self) -> Result<DecisionState, Fault> {
         if self.kind == Kind::DecisionCreated {
             Ok(DecisionState::new(self.payload.as_ref()))
@@ -36,7 +36,8 @@ impl<'a> Seen<'a> {
         }
     }
 
-    /// Takes a later event into `state`, and says whether it was allowed to follow.
+    /// Applies this event to `state` even if it is refused, and says whether it was allowed to
+    /// follow.
     pub(crate) fn follow(&self, state: &mut DecisionState) -> Result<(), Refusal> {
         let admitted = state.admits(self.kind);
         // A workspace can have the verdict itself redacted.

@@ -3,23 +3,24 @@
 use wardkey_evidence::Json;
 use wardkey_evidence::event::Voucher;
 
-use super::Seen;
+use super::DecisionEvent;
 use crate::loopgrid_rules::Kind;
 use crate::story::quoted;
 
 pub(super) fn line(
-    Seen {
+    DecisionEvent {
         event,
         kind,
         payload,
-    }: &Seen<'_>,
+    }: &DecisionEvent<'_>,
 ) -> String {
-    let (body, actor) = (event.body(), &event.body().actor);
+    let body = event.body();
+    let actor = &event.body().actor;
     let who = match actor.vouched_by {
         Voucher::Server => actor.id.clone(),
         Voucher::Host => format!("{} (as named by the host)", actor.id),
     };
-    let (deed, member) = match kind {
+    let (verb_phrase, member) = match kind {
         Kind::DecisionCreated => ("proposed an action", Some("proposed_action")),
         Kind::ModelCompleted => ("reported a model's answer", None),
         Kind::PolicyEvaluated => ("gave the verdict", Some("decision")),
@@ -52,10 +53,13 @@ pub(super) fn line(
     } else {
         detail
     };
-    format!("{}  {who} {deed}{detail}.", body.occurred_at.readable())
+    format!(
+        "{}  {who} {verb_phrase}{detail}.",
+        body.occurred_at.readable()
+    )
 }
 
-pub(super) fn assertion(Seen { event, kind, .. }: &Seen<'_>) -> Option<String> {
+pub(super) fn assertion(DecisionEvent { event, kind, .. }: &DecisionEvent<'_>) -> Option<String> {
     let actor = &event.body().actor;
     Some(match (kind, actor.vouched_by) {
         (Kind::DecisionCreated, _) => {

@@ -8,7 +8,8 @@ use wardkey_evidence::Hash;
 
 use crate::Report;
 
-/// Far above any real token, and within what a pipe holds, so writing it never waits.
+/// The longest token that is checked: far above any real one, and within what a pipe holds, so
+/// writing it never waits.
 const MAX_TOKEN_BYTES: usize = 60 << 10;
 
 /// Checks that an authority under `authorities`, a PEM file, stamped `digest`.
@@ -24,11 +25,9 @@ pub(super) fn check(token: &[u8], digest: Hash, authorities: &Path) -> Result<()
     if output.status.success() {
         return Ok(());
     }
-    let said = String::from_utf8_lossy(&output.stderr);
-    let (name, cause) = (
-        authorities.display(),
-        said.lines().last().unwrap_or_default(),
-    );
+    let stderr_text = String::from_utf8_lossy(&output.stderr);
+    let name = authorities.display();
+    let cause = stderr_text.lines().last().unwrap_or_default();
     Err(Report::invalid(format_args!(
         "no authority under {name} stamped the bundle's checkpoint: {cause}"
     ))
@@ -53,7 +52,9 @@ fn openssl(token: &[u8], digest: Hash, authorities: &Path) -> io::Result<Output>
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()?;
-    // If it has ended early, its own message says why.
-    let _ = child.stdin.take().map(|mut input| input.write_all(token));
+    if let Some(mut input) = child.stdin.take() {
+        // If OpenSSL has ended early, its own message says why.
+        let _ = input.write_all(token);
+    }
     child.wait_with_output()
 }

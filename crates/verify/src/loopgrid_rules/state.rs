@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Json;
 
-/// The `metadata.source` of LoopGrid's Mastra adapter, which runs a tool whenever its request is accepted.
+/// The `metadata.source` of LoopGrid's Mastra adapter, which runs a tool whenever its request is
+/// accepted.
 const MASTRA: &str = "mastra-native";
 
 wardkey_policy::worded! {
@@ -31,12 +32,12 @@ wardkey_policy::worded! {
 }
 
 impl Kind {
-    /// Whether it says that a tool is about to run.
+    /// Whether the event says that a tool is about to run.
     pub fn is_request(self) -> bool {
         matches!(self, Self::ToolRequested | Self::McpToolRequested)
     }
 
-    /// Whether it says that a tool has run.
+    /// Whether the event says that a tool has run.
     pub fn is_execution(self) -> bool {
         matches!(
             self,
@@ -44,7 +45,7 @@ impl Kind {
         )
     }
 
-    /// Whether it is a person's answer.
+    /// Whether the event is a person's answer.
     pub fn is_review(self) -> bool {
         matches!(
             self,
@@ -79,7 +80,7 @@ impl Verdict {
             Some(Json::String(word)) => word
                 .parse()
                 .ok()
-                .filter(|own| *own != Self::Hidden)
+                .filter(|verdict| *verdict != Self::Hidden)
                 .unwrap_or(Self::Other),
             _ => Self::Other,
         }
@@ -90,11 +91,11 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Review {
-    /// It may run.
+    /// The decision's tool may run.
     Approved,
-    /// It may never run, whatever is said later.
+    /// The decision's tool may never run, whatever is said later.
     Rejected,
-    /// Somebody has ruled on it. An earlier approval no longer stands.
+    /// Somebody has ruled on the decision. An earlier approval no longer stands.
     Adjudicated,
 }
 
@@ -146,7 +147,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Its code on the wire.
+    /// The refusal's error code on the wire.
     pub fn code(self) -> &'static str {
         match self {
             Self::Created => "decision_already_created",
@@ -163,13 +164,13 @@ impl Refusal {
     }
 }
 
-/// What a decision's events have settled. It is kept apart from their payloads, so hiding or erasing those changes
-/// nothing about what may follow.
+/// What a decision's events have settled. It is kept apart from their payloads, so hiding or
+/// erasing those changes nothing about what may follow.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct DecisionState {
     verdict: Option<Verdict>,
     review: Option<Review>,
-    /// How many more times its tool may be requested, if that is limited.
+    /// How many more times the decision's tool may be requested, if that is limited.
     requests_left: Option<u8>,
     has_model: bool,
     has_run: bool,
@@ -177,7 +178,7 @@ pub struct DecisionState {
 }
 
 impl DecisionState {
-    /// The course of a decision that was created with this payload.
+    /// The first state of a decision that was created with this payload.
     pub fn new(payload: Option<&Json>) -> Self {
         let source = payload.and_then(|payload| payload.get("metadata")?.get("source")?.as_str());
         Self {
@@ -186,17 +187,17 @@ impl DecisionState {
         }
     }
 
-    /// Its verdict, once it has one.
+    /// The decision's verdict, once it has one.
     pub fn verdict(&self) -> Option<Verdict> {
         self.verdict
     }
 
-    /// What people have said.
+    /// The decision's review, once it has one.
     pub fn review(&self) -> Option<Review> {
         self.review
     }
 
-    /// Whether its verdict asks for a person.
+    /// Whether the decision's verdict asks for a person.
     pub fn needs_review(&self) -> bool {
         matches!(
             self.verdict,
@@ -204,17 +205,15 @@ impl DecisionState {
         )
     }
 
-    /// Whether it waits for that person's answer. One that has been adjudicated has had a person's attention.
+    /// Whether the decision needs a review and has none. An adjudication counts as a review here.
     pub fn is_waiting(&self) -> bool {
         self.needs_review() && self.review.is_none()
     }
 
     /// Whether an event of this kind may come next.
     pub fn admits(&self, kind: Kind) -> Result<(), Refusal> {
-        let (is_blocked, is_rejected) = (
-            self.verdict == Some(Verdict::Blocked),
-            self.review == Some(Review::Rejected),
-        );
+        let is_blocked = self.verdict == Some(Verdict::Blocked);
+        let is_rejected = self.review == Some(Review::Rejected);
         let is_hidden = self.verdict == Some(Verdict::Hidden);
         let refusals: &[(bool, Refusal)] = match kind {
             Kind::DecisionCreated => &[(true, Refusal::Created)],
@@ -248,13 +247,15 @@ impl DecisionState {
             ],
             _ => &[],
         };
-        refusals
-            .iter()
-            .find(|(holds, _)| *holds)
-            .map_or(Ok(()), |(_, refusal)| Err(*refusal))
+        for &(applies, refusal) in refusals {
+            if applies {
+                return Err(refusal);
+            }
+        }
+        Ok(())
     }
 
-    /// Takes in an event, whose payload is `None` if the reader may not see it.
+    /// Updates the state with an event, whose payload is `None` if the reader may not see it.
     pub fn take(&mut self, kind: Kind, payload: Option<&Json>) {
         match kind {
             Kind::ModelCompleted => self.has_model = true,
@@ -273,7 +274,7 @@ impl DecisionState {
         }
     }
 
-    /// Where it stands.
+    /// The stage that the decision has reached.
     pub fn stage(&self) -> Stage {
         let stages = [
             (self.has_outcome, Stage::Complete),

@@ -10,9 +10,9 @@ use super::Verdict;
 pub struct Threshold<'a> {
     /// The member of the proposed action that holds the amount.
     pub field: &'a str,
-    /// Above this, a person must approve.
+    /// Above this amount, a person must approve.
     pub auto_approve_max: f64,
-    /// Above this, it is blocked. Zero stands for no limit.
+    /// Above this amount, the action is blocked. Zero stands for no limit.
     pub hard_limit: f64,
 }
 
@@ -21,14 +21,14 @@ pub struct Threshold<'a> {
 pub struct Ruling {
     /// The verdict.
     pub verdict: Verdict,
-    /// Why, as a code.
+    /// The reason for the verdict, as a code.
     pub reason: &'static str,
     /// The limit that applied, if the amount was usable.
     pub limit: Option<f64>,
 }
 
 impl Ruling {
-    /// What a rule of any other type says.
+    /// The ruling of a rule whose type is not `amount_threshold`.
     pub const UNSUPPORTED: Self = Self {
         verdict: Verdict::ManualReview,
         reason: "unsupported_policy_rule",
@@ -37,7 +37,8 @@ impl Ruling {
 }
 
 impl<'a> Threshold<'a> {
-    /// Reads a rule: `None` if it is of another type. The error is the member that has the wrong type.
+    /// Reads a rule: `None` if it is of another type. The error is the member that has the wrong
+    /// type.
     pub fn of(rule: &'a Object) -> Result<Option<Self>, &'static str> {
         if rule.get("type").and_then(Json::as_str) != Some("amount_threshold") {
             return Ok(None);
@@ -63,8 +64,8 @@ impl<'a> Threshold<'a> {
             };
         };
         let limit = match limit_usd.and_then(Json::as_f64) {
-            Some(own) if self.hard_limit == 0.0 => own,
-            Some(own) => own.min(self.hard_limit),
+            Some(agent_limit) if self.hard_limit == 0.0 => agent_limit,
+            Some(agent_limit) => agent_limit.min(self.hard_limit),
             None => self.hard_limit,
         };
         let (verdict, reason) = if limit != 0.0 && amount > limit {
@@ -88,7 +89,7 @@ impl<'a> Threshold<'a> {
     }
 }
 
-/// The amount that a value is. A negative one would pass every threshold, so it is none.
+/// Reads a value as an amount. A negative number would pass every threshold, so it gives `None`.
 pub fn amount(value: &Json) -> Option<f64> {
     value.as_f64().filter(|amount| *amount >= 0.0)
 }
