@@ -1,3 +1,5 @@
+//! The call that an agent asks to make, and the salted digest that binds it.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -10,14 +12,14 @@ use wardkey_evidence::json::{Object, lossless};
 pub struct Call {
     /// The tool's name.
     pub tool: String,
-    /// Its arguments.
+    /// The tool's arguments.
     #[serde(with = "lossless")]
     pub arguments: Object,
-    /// Everything that shares the model's context.
+    /// The session's name. A session is everything that shares the model's context.
     pub session: String,
-    /// One turn of the session.
+    /// The run's name. A run is one turn of the session.
     pub run: Option<String>,
-    /// The run that started this one.
+    /// The run that started the call's run.
     pub parent_run: Option<String>,
     /// Whom the agent acts for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,16 +34,16 @@ pub struct Call {
     pub context: Object,
     /// What the host says of the model.
     pub model: Object,
-    /// In a session that never ends, how far back its run reaches.
+    /// In a session that never ends, how far back the call's run reaches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window_seconds: Option<u32>,
-    /// The action that a person wants it to take back.
+    /// The action that a person wants this call to take back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
 }
 
 impl Call {
-    /// Its run. Without one, the whole session is one run.
+    /// The call's run. Without a named run, the whole session is one run.
     pub fn run_or_session(&self) -> &str {
         self.run.as_ref().unwrap_or(&self.session)
     }
@@ -52,8 +54,8 @@ impl Call {
     }
 }
 
-/// Binds a tool and its arguments. Without its salt, which is erased with them, it cannot be
-/// matched against a guess.
+/// A salted hash of a tool and its arguments. Without the salt, which is erased with the call, the
+/// digest cannot be matched against a guess.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CallDigest(Hash);
 

@@ -20,52 +20,56 @@ const MAX_RETENTION_DAYS: u32 = 36_500;
 const MAX_USES: u32 = 10_000;
 const MAX_RULES: usize = 10_000;
 const MAX_ID_BYTES: usize = 128;
-/// For a new policy. One that is recorded must keep compiling, however its patterns are measured.
+/// The memory that the patterns of a new policy may take. A recorded policy has no such limit,
+/// since it must keep compiling however its patterns come to be measured.
 pub(crate) const MAX_PATTERN_BYTES: usize = 256 << 20;
 const MAX_TOTALS: usize = 256;
 const MAX_DOLLARS: f64 = 1e9;
 
+/// The compiled tools, rules and totals of a policy.
 pub(crate) struct Parts {
     pub(crate) tools: BTreeMap<String, CompiledTool>,
     pub(crate) rules: Vec<CompiledRule>,
     pub(crate) totals: Vec<CompiledTotal>,
 }
 
+/// Compiles `document`, or lists every error in it. Its patterns may take `pattern_room` bytes.
 pub(crate) fn parts(document: &Document, pattern_room: usize) -> Result<Parts, Vec<Finding>> {
     if document.rules.len() > MAX_RULES || document.totals.len() > MAX_TOTALS {
-        return Err(whole(format_args!(
+        return Err(document_error(format_args!(
             "a policy has at most {MAX_RULES} rules and {MAX_TOTALS} totals; merge some"
         )));
     }
-    let mut errors = Errors {
-        found: Vec::new(),
+    let mut compiler = Compiler {
+        errors: Vec::new(),
         pattern_room,
         pattern_bytes: 0,
     };
-    errors.range(
+    compiler.check_range(
         &Place::of("retention_days"),
         document.retention_days,
         MAX_RETENTION_DAYS,
     );
-    errors.deadlines(&Place::of("deadlines"), document.deadlines);
-    errors.address_books(document);
+    compiler.deadlines(&Place::of("deadlines"), document.deadlines);
+    compiler.address_books(document);
     for (name, agent) in &document.agents {
         let place = Place::of("agents").key(name).key("window_seconds");
-        errors.range(&place, agent.window_seconds, MAX_WINDOW_SECONDS);
+        compiler.check_range(&place, agent.window_seconds, MAX_WINDOW_SECONDS);
     }
     let parts = expression::with_deep_stack(|| Parts {
-        tools: errors.tools(document),
-        rules: errors.rules(document),
-        totals: errors.totals(document),
+        tools: compiler.tools(document),
+        rules: compiler.rules(document),
+        totals: compiler.totals(document),
     });
-    if errors.found.is_empty() {
-        parts.map_err(whole)
+    if compiler.errors.is_empty() {
+        parts.map_err(document_error)
     } else {
-        Err(errors.found)
+        Err(compiler.errors)
     }
 }
 
-/// JSON has no word for an infinite budget, so this comes before the document is written as that.
+/// Checks the numbers in each agent's budget. JSON cannot express an infinite budget, so this check
+/// runs before the document is written as JSON.
 pub(crate) fn check_budgets(document: &Document) -> Result<(), Vec<Finding>> {
     let mut errors = Vec::new();
     for (name, budget) in document
@@ -118,7 +122,8 @@ fn unmeetable(document: &Document, tool: &str) -> Option<String> {
             "`{tool}` requires `{unknown}`, which is not declared; {remedy}"
         ));
     }
-    let (mut seen, mut open) = (BTreeSet::new(), Vec::from_iter(direct));
+    let mut seen = BTreeSet::new();
+    let mut open = Vec::from_iter(direct);
     while let Some(name) = open.pop() {
         if name == tool {
             return Some(format!(
@@ -139,25 +144,27 @@ pub(crate) fn globs(patterns: &[String]) -> Vec<WildMatch> {
         .collect()
 }
 
-pub(crate) fn whole(error: impl std::fmt::Display) -> Vec<Finding> {
+/// An error about the document as a whole, and not about one place in it.
+pub(crate) fn document_error(error: impl std::fmt::Display) -> Vec<Finding> {
     vec![Place::default().error(error)]
 }
 
-struct Errors {
-    found: Vec<Finding>,
+/// Compiles the parts of one document, and collects the errors that it finds.
+struct Compiler {
+    errors: Vec<Finding>,
     pattern_room: usize,
     pattern_bytes: usize,
 }
 
-impl Errors {
+impl Compiler {
     fn tools(&mut self, document: &Document) -> BTreeMap<String, CompiledTool> {
         let compile = |(name, entry): (&String, &Tool)| {
             let place = Place::of("tools").key(name);
             self.deadlines(&place.key("deadlines"), entry.deadlines);
             if let Some(fault) = unmeetable(document, name) {
-                self.found.push(place.key("requires").error(fault));
+                self.errors.push(place.key("requires").error(fault));
             }
-            let schema = self.keep(
+            let schema = self.ok_or_report(
                 &place.key("schema"),
                 entry.schema.as_ref().map(Schema::compile),
             );
@@ -180,7 +187,8 @@ impl Errors {
                 },
             )
         };
-        let (name, entry) = (MEMORY_TOOL.to_owned(), memory::entry());
+        let name = MEMORY_TOOL.to_owned();
+        let entry = memory::entry();
         let tools = document
             .tools
             .iter()
@@ -191,7 +199,7 @@ impl Errors {
             let message = format_args!(
                 "`{MEMORY_TOOL}` is built in; remove this entry, and write a rule for it"
             );
-            self.found
+            self.errors
                 .push(Place::of("tools").key(MEMORY_TOOL).error(message));
         }
         tools
@@ -221,26 +229,28 @@ impl Errors {
         for (index, entry) in document.rules.iter().enumerate() {
             let place = Place::of("rules").index(index);
             if !(1..=MAX_ID_BYTES).contains(&entry.id.len()) {
-                self.found.push(place.key("id").error(format_args!(
+                self.errors.push(place.key("id").error(format_args!(
                     "give the rule an id of 1 to {MAX_ID_BYTES} bytes"
                 )));
             } else if !ids.insert(&entry.id) {
-                self.found.push(place.key("id").error(format_args!(
+                self.errors.push(place.key("id").error(format_args!(
                     "two rules have the id `{}`; rename one",
                     entry.id
                 )));
             }
             if entry.uses.is_some() && entry.then != Decision::Review {
-                self.found.push(
+                self.errors.push(
                     place
                         .key("uses")
                         .error("`uses` counts approvals, so it needs `then = \"review\"`"),
                 );
             }
-            self.range(&place.key("uses"), entry.uses, MAX_USES);
-            self.found.extend(entry.check_quorum(document, &place));
+            self.check_range(&place.key("uses"), entry.uses, MAX_USES);
+            if let Some(finding) = entry.check_quorum(document, &place) {
+                self.errors.push(finding);
+            }
             if !entry.waive.is_empty() && entry.then != Decision::Allow {
-                self.found.push(
+                self.errors.push(
                     place
                         .key("waive")
                         .error("`waive` lets a call pass, so it needs `then = \"allow\"`"),
@@ -263,13 +273,13 @@ impl Errors {
             if name.starts_with(|c: char| c.is_ascii_digit())
                 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
             {
-                self.found.push(
+                self.errors.push(
                     place.error(
                         "a rule reads a total as `totals.NAME`, so name it with letters, digits and `_`",
                     ),
                 );
             }
-            self.range(
+            self.check_range(
                 &place.key("window_seconds"),
                 entry.window_seconds,
                 MAX_DEADLINE_SECONDS,
@@ -289,16 +299,12 @@ impl Errors {
 
     fn address_books(&mut self, document: &Document) {
         for (name, entries) in &document.address_books {
-            let faults = entries
-                .iter()
-                .enumerate()
-                .filter_map(|(index, entry)| Some((index, provenance::check_entry(entry).err()?)));
-            self.found.extend(faults.map(|(index, fault)| {
-                Place::of("address_books")
-                    .key(name)
-                    .index(index)
-                    .error(fault)
-            }));
+            for (index, entry) in entries.iter().enumerate() {
+                if let Err(fault) = provenance::check_entry(entry) {
+                    let place = Place::of("address_books").key(name).index(index);
+                    self.errors.push(place.error(fault));
+                }
+            }
         }
         for (name, tool) in &document.tools {
             let place = Place::of("tools").key(name).key("address_books");
@@ -312,12 +318,12 @@ impl Errors {
                     document.address_books.keys().map(String::as_str),
                     "list it under [address_books]",
                 );
-                self.found.push(place.error(format_args!(
+                self.errors.push(place.error(format_args!(
                     "there is no address book `{unknown}`; {remedy}"
                 )));
             }
             if tool.high_stakes && !tool.address_books.is_empty() {
-                self.found.push(place.error(
+                self.errors.push(place.error(
                     "a `high_stakes` tool takes its targets from the user only; remove one of the two, or let a rule `waive` the check for known targets",
                 ));
             }
@@ -325,39 +331,40 @@ impl Errors {
     }
 
     fn deadlines(&mut self, place: &Place, deadlines: Deadlines) {
-        self.range(
+        self.check_range(
             &place.key("review_seconds"),
             deadlines.review_seconds,
             MAX_DEADLINE_SECONDS,
         );
-        self.range(
+        self.check_range(
             &place.key("claim_seconds"),
             deadlines.claim_seconds,
             MAX_DEADLINE_SECONDS,
         );
-        self.range(
+        self.check_range(
             &place.key("result_seconds"),
             deadlines.result_seconds,
             MAX_DEADLINE_SECONDS,
         );
     }
 
-    fn range(&mut self, place: &Place, value: Option<u32>, most: u32) {
+    fn check_range(&mut self, place: &Place, value: Option<u32>, most: u32) {
         if value.is_some_and(|value| !(1..=most).contains(&value)) {
-            self.found.push(place.error(format_args!(
+            self.errors.push(place.error(format_args!(
                 "use a number from 1 to {most}, or leave the key out"
             )));
         }
     }
 
-    /// Once the policy's patterns are past their room, no further one is compiled.
+    /// Compiles `source`, if there is one. Once the policy's patterns take more than
+    /// `pattern_room`, no further expression is compiled.
     fn expression(
         &mut self,
         place: &Place,
         source: Option<&str>,
         compile: impl FnOnce(&str) -> Result<Expression, String>,
     ) -> Option<Expression> {
-        let compiled = self.keep(
+        let compiled = self.ok_or_report(
             place,
             source
                 .filter(|_| self.pattern_bytes <= self.pattern_room)
@@ -366,14 +373,19 @@ impl Errors {
         self.pattern_bytes += compiled.pattern_bytes();
         if self.pattern_bytes > self.pattern_room {
             let message = "the policy's patterns take more than 256 MiB by here; write [a-z0-9_] for \\w, or repeat less";
-            self.found.push(place.error(message));
+            self.errors.push(place.error(message));
         }
         Some(compiled)
     }
 
-    fn keep<T>(&mut self, place: &Place, compiled: Option<Result<T, String>>) -> Option<T> {
-        compiled?
-            .map_err(|message| self.found.push(place.error(message)))
-            .ok()
+    /// Returns what was compiled, or records its error at `place`.
+    fn ok_or_report<T>(&mut self, place: &Place, compiled: Option<Result<T, String>>) -> Option<T> {
+        match compiled? {
+            Ok(value) => Some(value),
+            Err(message) => {
+                self.errors.push(place.error(message));
+                None
+            }
+        }
     }
 }

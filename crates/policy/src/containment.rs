@@ -1,4 +1,4 @@
-//! What a session's labels say against a write.
+//! The reasons that a session's labels give for holding a write.
 
 use wardkey_evidence::visible;
 
@@ -6,7 +6,7 @@ use crate::document::Tool;
 use crate::provenance::{Basis, MAX_REFERENCES, Origin, Reference};
 use crate::{Facts, Label, Source};
 
-/// Each label that speaks against the write, and why.
+/// Each label that is a reason to hold the write, with a sentence that says why.
 pub(crate) fn concerns(
     tool: Option<&Tool>,
     references: &[Reference],
@@ -27,7 +27,9 @@ pub(crate) fn concerns(
     facts.labels.iter().filter_map(concern).collect()
 }
 
-/// The verdict rests on the recorded origins and not on a new search for links, whose list of domains ages.
+/// Why a write after untrusted text is not vouched for, or `None` if it is. The answer rests on the
+/// recorded origins and not on a new search for links, because the list of domains that such a
+/// search uses changes over time.
 fn unvouched(
     tool: Option<&Tool>,
     references: &[Reference],
@@ -36,13 +38,13 @@ fn unvouched(
 ) -> Option<String> {
     let exposure = format!("the session has read {taint}, which is untrusted");
     let high_stakes = tool.is_some_and(|tool| tool.high_stakes);
-    let doubted = origins
+    let unvouched_origins = origins
         .iter()
         .enumerate()
         .filter(|(_, origin)| !origin.vouches(high_stakes));
-    // One that is known to be an outsider's tells a reviewer the most.
+    // An origin that is known to be untrusted tells a reviewer the most, so it is preferred.
     if let Some((index, origin)) =
-        doubted.min_by_key(|(_, origin)| origin.basis != Basis::Untrusted)
+        unvouched_origins.min_by_key(|(_, origin)| origin.basis != Basis::Untrusted)
     {
         let Some(reference) = references
             .get(index)
@@ -52,7 +54,7 @@ fn unvouched(
                 "the call has more than {MAX_REFERENCES} targets and links to trace, and {exposure}"
             ));
         };
-        return Some(doubt(reference, origin, high_stakes, &exposure));
+        return Some(explain_origin(reference, origin, high_stakes, &exposure));
     }
     let targets = references
         .iter()
@@ -74,7 +76,8 @@ fn unvouched(
     }
 }
 
-fn doubt(
+/// Says where `value` came from, and why that does not vouch for it.
+fn explain_origin(
     Reference {
         argument, value, ..
     }: &Reference,

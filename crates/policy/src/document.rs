@@ -22,28 +22,30 @@ pub struct Document {
     pub retention_days: Option<u32>,
     /// The deadlines of tools that set none.
     pub deadlines: Deadlines,
-    /// By the name of the agent's key.
+    /// What the policy says of each agent, by the name of the agent's key.
     pub agents: BTreeMap<String, Agent>,
-    /// The catalogue.
+    /// The catalogue of tools, by name.
     pub tools: BTreeMap<String, Tool>,
-    /// Values that may be targets although nobody in the session gave them, by the name of their list.
+    /// Values that may be targets although nobody in the session gave them, by the name of their
+    /// list.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub address_books: BTreeMap<String, Vec<String>>,
     /// The names of some reviewers, by the name of their group.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub groups: BTreeMap<String, BTreeSet<String>>,
-    /// By the names under which rules read them.
+    /// The running totals, by the names under which rules read them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub totals: BTreeMap<String, Total>,
-    /// Their order has no meaning.
+    /// The rules. Their order has no meaning.
     pub rules: Vec<Rule>,
 }
 
 impl Document {
     /// Who claims `agent`'s calls of `tool`.
     pub fn door(&self, agent: &str, tool: &str) -> Door {
-        let own = self.tools.get(tool).and_then(|tool| tool.door);
-        own.or_else(|| self.agents.get(agent)?.door)
+        let tool_door = self.tools.get(tool).and_then(|tool| tool.door);
+        tool_door
+            .or_else(|| self.agents.get(agent)?.door)
             .unwrap_or_default()
     }
 
@@ -55,7 +57,7 @@ impl Document {
             .unwrap_or_default()
     }
 
-    /// Whether what reaches `agent` as its user's words is its user's.
+    /// Whether the user messages that reach `agent` can be trusted to come from its user.
     pub fn trusts_input(&self, agent: &str) -> bool {
         self.agents.get(agent).and_then(|agent| agent.input) != Some(Trust::Untrusted)
     }

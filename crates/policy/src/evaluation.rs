@@ -12,16 +12,18 @@ use crate::{
     Terms, Totals, Tracer, Verdict, containment,
 };
 
-// A recorded policy is replayed with these, so they cannot change.
+// The default deadlines. A recorded policy is replayed with them, so they cannot change.
 const REVIEW_SECONDS: u32 = 24 * 60 * 60;
 const CLAIM_SECONDS: u32 = 60 * 60;
 const RESULT_SECONDS: u32 = 15 * 60;
 
-/// A verdict names this many rules at most, and its reason has this many characters.
+/// The most rules that a verdict names.
 const MAX_CITED_RULES: usize = 32;
+/// The most characters of detail in a verdict's reason.
 const MAX_REASON_CHARS: usize = 1_000;
 
-/// One call before one policy. It names the facts that it needs, and then rules on them.
+/// The evaluation of one call under one policy. It tells the caller which facts to look up, and
+/// [`Self::rule`] turns those facts into a verdict.
 pub struct Evaluation<'a> {
     policy: &'a Policy,
     agent: &'a str,
@@ -53,7 +55,8 @@ impl Grounds<'_> {
         }
     }
 
-    /// Holds an allowed write for this cause, if there is one. A reviewer who is asked anyway is told too.
+    /// Turns an allowed write into one for review, if there is an `objection`. If the write needs
+    /// review anyway, the objection is added to what the reviewer is told.
     fn hold(self, objection: Option<(Cause, String)>) -> Self {
         let Some((cause, why)) = objection else {
             return self;
@@ -103,7 +106,8 @@ impl<'a> Evaluation<'a> {
         matters.then(|| Tracer::new(self.policy, self.entry(), self.references()))
     }
 
-    /// The targets and links whose origins a verdict records, in that order: each one's argument and value.
+    /// The argument and the value of each target and then each link, in the order in which a
+    /// verdict records their origins.
     pub fn traced(&self) -> impl Iterator<Item = (&str, &str)> {
         self.references()
             .iter()
@@ -116,7 +120,12 @@ impl<'a> Evaluation<'a> {
             .repeat
             .as_ref()
             .map(|repeat| (repeat.cause(), repeat.explain()));
-        let placeholder = facts.placeholder.then(|| self.call.placeholder()).flatten().map(|placeholder| {
+        let found = if facts.placeholder {
+            self.call.placeholder()
+        } else {
+            None
+        };
+        let placeholder = found.map(|placeholder| {
             let why = "stands for a value that is hidden from the model, and would be written as it is; change only the parts around it";
             (Cause::Placeholder, format!("{placeholder} {why}"))
         });
@@ -184,6 +193,8 @@ impl<'a> Evaluation<'a> {
         strictest
     }
 
+    /// The decision before labels, repeats and placeholders are considered. The first check that
+    /// denies the call gives the cause.
     fn grounds(&self, facts: &Facts, totals: &Totals) -> Grounds<'a> {
         let deny = |cause, detail: &str| Grounds::new(Decision::Deny, cause, detail);
         if facts.halted {
@@ -243,18 +254,20 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// Holds an allowed write that the session's labels speak against. A reviewer who is asked anyway is told too.
+    /// Holds an allowed write if one of the session's labels objects to it and no deciding rule
+    /// waives that label. If the write needs review anyway, the reviewer is told the objections
+    /// too.
     fn contain(&self, mut grounds: Grounds<'a>, facts: &Facts) -> Grounds<'a> {
         if facts.labels.is_empty() || grounds.decision == Decision::Deny || !self.is_contained() {
             return grounds;
         }
-        let (waived, standing): (Vec<_>, Vec<_>) =
+        let (waived, unwaived): (Vec<_>, Vec<_>) =
             containment::concerns(self.entry(), self.references(), facts)
                 .into_iter()
                 .partition(|(label, _)| {
                     grounds.rules.iter().any(|rule| rule.waive.contains(label))
                 });
-        match standing.first() {
+        match unwaived.first() {
             None => grounds.waived = waived.into_iter().map(|(label, _)| label).collect(),
             Some(_) if grounds.decision == Decision::Review => {}
             Some((Label::Untrusted, _)) => {
@@ -266,14 +279,15 @@ impl<'a> Evaluation<'a> {
         }
         let sentences = [grounds.detail]
             .into_iter()
-            .chain(standing.into_iter().map(|(_, sentence)| sentence));
+            .chain(unwaived.into_iter().map(|(_, sentence)| sentence));
         Grounds {
             detail: Vec::from_iter(sentences.filter(|sentence| !sentence.is_empty())).join("; "),
             ..grounds
         }
     }
 
-    /// Every rule for the tool is evaluated, so that their order cannot matter.
+    /// The decision of the rules that match the call, if any do. Every rule for the tool is
+    /// evaluated, so that their order cannot matter.
     fn matching_rules(&self, labels: &Labels, totals: &Totals) -> Option<Grounds<'a>> {
         let with_call = |Share { name, amount, .. }: &Share| {
             (
@@ -288,18 +302,20 @@ impl<'a> Evaluation<'a> {
                 &self.shares().iter().map(with_call).collect(),
             )
         });
-        let (mut matched, mut erring, mut faults) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut matched = Vec::new();
+        let mut erring = Vec::new();
+        let mut faults = BTreeSet::new();
         for rule in self
             .policy
             .rules
             .iter()
             .filter(|rule| rule.covers(&self.call.tool))
         {
-            match rule
-                .when
-                .as_ref()
-                .map_or(Ok(true), |when| when.holds(&scope))
-            {
+            let holds = match &rule.when {
+                Some(when) => when.holds(&scope),
+                None => Ok(true),
+            };
+            match holds {
                 Ok(true) => matched.push(&rule.entry),
                 Ok(false) => {}
                 Err(fault) => {
@@ -327,7 +343,7 @@ impl<'a> Evaluation<'a> {
     }
 
     fn terms(&self, uses: u32) -> Terms {
-        let own = self
+        let of_tool = self
             .tool
             .map(|tool| tool.entry.deadlines)
             .unwrap_or_default();
@@ -335,15 +351,15 @@ impl<'a> Evaluation<'a> {
         Terms {
             access: self.tool.map_or(Access::Write, |tool| tool.entry.effect),
             uses,
-            review_seconds: own
+            review_seconds: of_tool
                 .review_seconds
                 .or(shared.review_seconds)
                 .unwrap_or(REVIEW_SECONDS),
-            claim_seconds: own
+            claim_seconds: of_tool
                 .claim_seconds
                 .or(shared.claim_seconds)
                 .unwrap_or(CLAIM_SECONDS),
-            result_seconds: own
+            result_seconds: of_tool
                 .result_seconds
                 .or(shared.result_seconds)
                 .unwrap_or(RESULT_SECONDS),

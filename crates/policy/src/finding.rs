@@ -1,11 +1,13 @@
+//! Errors and warnings about a policy, each with its place in the document.
+
 use std::fmt;
 
 /// Something wrong or doubtful in a policy.
 #[derive(Clone, Debug)]
 pub struct Finding {
-    /// How much it matters.
+    /// How much the finding matters.
     pub severity: Severity,
-    /// Where in the document it is.
+    /// Where in the document the finding is.
     pub place: Place,
     /// The cause and the remedy.
     pub message: String,
@@ -23,16 +25,16 @@ crate::worded! {
     }
 }
 
-/// The way from a document's root to one of its values.
+/// The path from a document's root to one of its values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Place(pub Vec<Turn>);
 
 /// One step of a [`Place`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Turn {
-    /// Into a table.
+    /// A step into a table, by key.
     Key(String),
-    /// Into a list.
+    /// A step into a list, by position.
     Index(usize),
 }
 
@@ -78,17 +80,17 @@ impl Place {
     }
 }
 
-/// The known word that `word` is most likely a slip for.
+/// The known word that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let slips = if word.len() < 6 { 1 } else { 2 };
+    let max_distance = if word.len() < 6 { 1 } else { 2 };
     let distance = |other: &str| strsim::osa_distance(&word.to_lowercase(), &other.to_lowercase());
     let initial = |word: &str| word.chars().next().map(|c| c.to_ascii_lowercase());
-    // `set_user` is no slip for `get_user`.
+    // The first letters must agree: `set_user` is no misspelling of `get_user`.
     known
         .into_iter()
         .filter(|other| initial(other) == initial(word))
         .map(|other| (distance(other), other))
-        .filter(|(far, _)| *far <= slips)
+        .filter(|(edits, _)| *edits <= max_distance)
         .min()
         .map(|(_, other)| other)
 }

@@ -21,28 +21,28 @@ pub type Marks = BTreeSet<Label>;
 /// A session's labels, each with what first brought it.
 pub type Labels = BTreeMap<Label, Source>;
 
-/// How a text entered a session. It holds nothing of the text.
+/// How a text entered a session. A source holds nothing of the text itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Source {
-    /// As the result of an action.
+    /// The text is the result of an action.
     Action {
         /// The action's id.
         id: String,
-        /// Its tool.
+        /// The action's tool.
         tool: String,
     },
-    /// The host reported it.
+    /// The host reported the text.
     Input {
         /// The subject of the `input_received` event.
         id: String,
     },
-    /// It was in the conversation that the client sent.
+    /// The text was in the conversation that the client sent.
     History {
-        /// The tool whose result it is, if it is one.
+        /// The tool that returned the text, if it is a tool's result.
         tool: Option<String>,
     },
-    /// It was recalled from long-term memory.
+    /// The text was recalled from long-term memory.
     Memory {},
 }
 

@@ -2,6 +2,17 @@
 //!
 //! [`Policy`] turns a call and some facts into a verdict. [`action::Action`] says which step may
 //! follow which. The gate uses both to act, and the verifier uses both to check that it did.
+//!
+//! - [`document`] is a policy as its author writes it. `compile` turns it into a [`Policy`], with
+//!   `expression` for CEL and `schema` for JSON Schema. `lint` finds mistakes in a valid policy,
+//!   and both report them as a [`Finding`].
+//! - `evaluation` judges one [`Call`] on the [`Facts`] that the ledger knows, and gives a
+//!   [`Verdict`]. It draws on [`budget`], `totals`, `repeat`, `placeholder` and `quorum`.
+//! - `labels` says what a session has read, and `containment` holds a write because of that.
+//!   `tracer` and [`provenance`] find where the write's targets and links came from.
+//! - [`record`] defines what each event in the ledger says, and `role` who may cause it.
+//!   [`action`] is the state machine that an action's events drive.
+//! - `memory` is the built-in tool for long-term memory, and `undo` builds compensating calls.
 
 pub mod action;
 pub mod budget;
@@ -60,7 +71,7 @@ macro_rules! worded {
             /// Every value, in order.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// Its spelling.
+            /// The value's spelling.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word,)+

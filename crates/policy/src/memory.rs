@@ -6,9 +6,11 @@ use wardkey_evidence::Json;
 use crate::Call;
 use crate::document::{Tool, Trust};
 
-/// Its name. Providers allow no colon in a tool's, so no model's call is mistaken for it.
+/// The name of the built-in tool that writes to long-term memory. Providers allow no colon in a
+/// tool's name, so no model's call is mistaken for it.
 pub const MEMORY_TOOL: &str = "memory:write";
 
+/// The catalogue's entry for [`MEMORY_TOOL`].
 pub(crate) fn entry() -> Tool {
     let store = json!({ "type": "string", "minLength": 1, "maxLength": 512 });
     let stores = json!({ "type": "array", "minItems": 1, "maxItems": 256, "items": store });
@@ -27,13 +29,13 @@ pub(crate) fn entry() -> Tool {
 }
 
 impl Call {
-    /// Whether it writes to long-term memory. Such a call is not held for its session's labels, since
-    /// they are stored with it, and it is no work of the run's to be counted against a budget.
+    /// Whether the call writes to long-term memory. Such a call is not held for its session's
+    /// labels, since they are stored with it, and it does not count against the run's budget.
     pub fn is_memory_write(&self) -> bool {
         self.tool == MEMORY_TOOL
     }
 
-    /// The parts of long-term memory that it writes to.
+    /// The parts of long-term memory that the call writes to.
     pub fn stores(&self) -> impl Iterator<Item = &str> {
         let stores = match self.arguments.get("stores") {
             Some(Json::Array(stores)) if self.is_memory_write() => stores.as_slice(),

@@ -1,4 +1,5 @@
-//! The texts that a model is given in the place of a value, which must not be written anywhere as if they were it.
+//! Finds placeholders in a call. A model is given a placeholder in the place of a hidden value, and
+//! it must not be written anywhere as if it were that value.
 
 use std::sync::LazyLock;
 
@@ -10,7 +11,8 @@ use crate::Call;
 pub const SECRET_REMOVED: &str = "[secret removed]";
 
 impl Call {
-    /// The first placeholder in its arguments. A door restores those that it can before the call is judged.
+    /// The first placeholder in the call's arguments. A door restores the placeholders that it can
+    /// before the call is judged.
     pub fn placeholder(&self) -> Option<String> {
         #[expect(
             clippy::expect_used,
@@ -29,7 +31,8 @@ impl Call {
         let mut found = PATTERN
             .find_iter(&arguments)
             .filter_map(|found| arguments.get(found.range()));
-        // Models drop the brackets, or escape the underscore. A name such as `SECRET_20260101` is no placeholder.
+        // Models drop the brackets, or escape the underscore. A name such as `SECRET_20260101` is
+        // no placeholder.
         found
             .find(|text| text.ends_with(']') || text.contains(|c: char| c.is_ascii_lowercase()))
             .map(str::to_owned)

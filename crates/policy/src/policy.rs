@@ -1,4 +1,4 @@
-//! A policy that is compiled.
+//! A compiled policy, and the questions that it answers about tools and agents.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,10 +6,10 @@ use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
 use wildmatch::WildMatch;
 
-use crate::compile::{self, Parts, whole};
+use crate::compile::{self, Parts, document_error};
 use crate::document::{Access, Document, Rule, Tool, Trust};
 use crate::expression::Expression;
-use crate::provenance::Book;
+use crate::provenance::AddressBook;
 use crate::totals::CompiledTotal;
 use crate::undo::CompiledUndo;
 use crate::{
@@ -22,13 +22,13 @@ pub struct Policy {
     json: Json,
     digest: Hash,
     pub(crate) authorities: BTreeMap<String, Object>,
-    /// Only for the agents that do not have every tool.
+    /// Globs over the tools that each agent may call. An agent that has every tool is absent.
     pub(crate) grants: BTreeMap<String, Vec<WildMatch>>,
     pub(crate) tools: BTreeMap<String, CompiledTool>,
     pub(crate) rules: Vec<CompiledRule>,
     pub(crate) totals: Vec<CompiledTotal>,
-    pub(crate) books: BTreeMap<String, Book>,
-    /// The tools that others require.
+    pub(crate) books: BTreeMap<String, AddressBook>,
+    /// The tools that other tools require.
     pub(crate) required: BTreeSet<String>,
 }
 
@@ -55,17 +55,17 @@ impl Policy {
     /// Compiles a document, or lists every error in it.
     pub fn compile(document: Document) -> Result<Self, Vec<Finding>> {
         compile::check_budgets(&document)?;
-        let text = serde_json::to_string(&document).map_err(whole)?;
+        let text = serde_json::to_string(&document).map_err(document_error)?;
         Self::from_parts(
             document,
-            Json::parse(&text).map_err(whole)?,
+            Json::parse(&text).map_err(document_error)?,
             compile::MAX_PATTERN_BYTES,
         )
     }
 
     /// Compiles a policy as the ledger recorded it.
     pub fn from_json(json: Json) -> Result<Self, Vec<Finding>> {
-        Self::from_parts(json.decode().map_err(whole)?, json, usize::MAX)
+        Self::from_parts(json.decode().map_err(document_error)?, json, usize::MAX)
     }
 
     fn from_parts(
@@ -81,7 +81,7 @@ impl Policy {
         let books = document
             .address_books
             .iter()
-            .map(|(name, entries)| (name.clone(), Book::new(entries)))
+            .map(|(name, entries)| (name.clone(), AddressBook::new(entries)))
             .collect();
         let agents = json
             .get("agents")
@@ -96,7 +96,9 @@ impl Policy {
                 ))
             })
             .collect();
-        let grants = (document.agents.iter())
+        let grants = document
+            .agents
+            .iter()
             .filter_map(|(name, agent)| Some((name.clone(), compile::globs(agent.tools.as_ref()?))))
             .collect();
         let required = document
@@ -147,8 +149,8 @@ impl Policy {
         globs.is_none_or(|globs| globs.iter().any(|glob| WildMatch::new(glob).matches(model)))
     }
 
-    /// The strictest decision among the rules that match `call` in a session with `labels`, as far as that can be told
-    /// without the ledger. Rules that also cover `other_name` are left out.
+    /// The strictest decision among the rules that match `call` in a session with `labels`, as far
+    /// as that can be told without the ledger. Rules that also cover `other_name` are left out.
     pub fn strictest_decision(
         &self,
         agent: &str,
@@ -204,17 +206,14 @@ impl Policy {
     /// The labels that a result of `tool` brings.
     pub fn marks(&self, tool: &str) -> Marks {
         let entry = self.tool(tool);
-        let untrusted = entry
-            .is_none_or(|tool| tool.output == Trust::Untrusted)
-            .then_some(Label::Untrusted);
-        untrusted
-            .into_iter()
-            .chain(
-                entry
-                    .is_some_and(|tool| tool.private)
-                    .then_some(Label::Private),
-            )
-            .collect()
+        let mut marks = Marks::new();
+        if entry.is_none_or(|tool| tool.output == Trust::Untrusted) {
+            marks.insert(Label::Untrusted);
+        }
+        if entry.is_some_and(|tool| tool.private) {
+            marks.insert(Label::Private);
+        }
+        marks
     }
 
     /// Whether `verdict` denies its call whatever a host might add to it as authority or context.
@@ -228,17 +227,17 @@ impl Policy {
                 || verdict.cause == Cause::Rule && self.rules.iter().any(is_outright))
     }
 
-    /// What its author wrote.
+    /// The policy as its author wrote it.
     pub fn document(&self) -> &Document {
         &self.document
     }
 
-    /// The form that the ledger records.
+    /// The policy in the form that the ledger records.
     pub fn json(&self) -> &Json {
         &self.json
     }
 
-    /// The hash of that form. Comments, layout and the order of keys do not change it.
+    /// The hash of [`Self::json`]. Comments, layout and the order of keys do not change it.
     pub fn digest(&self) -> Hash {
         self.digest
     }

@@ -16,7 +16,8 @@ const MAX_MEMBERS: usize = 256;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quorum {
-    /// Each must be met. One approval counts toward all that its reviewer may answer.
+    /// The demands, all of which must be met. One approval counts toward every demand that admits
+    /// its reviewer.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub demands: BTreeSet<Demand>,
     /// Whether only approvals that a passkey signed count.
@@ -24,24 +25,25 @@ pub struct Quorum {
     pub passkey: bool,
 }
 
-/// A number of different reviewers.
+/// A demand for approvals by a number of different reviewers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Demand {
-    /// How many.
+    /// How many reviewers must approve.
     pub reviewers: u32,
-    /// The name and the members of their group. Absent: any will do.
+    /// The name and the members of the group that the reviewers must be in. Absent: any reviewer
+    /// will do.
     pub group: Option<(String, BTreeSet<String>)>,
 }
 
 /// Somebody who has approved, with a key of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Approver {
-    /// Their key's name.
+    /// The name of the approver's key.
     pub name: String,
-    /// Their key's id.
+    /// The id of the approver's key.
     pub key: Option<String>,
-    /// Whether their passkey signed it.
+    /// Whether the approver's passkey signed the approval.
     pub signed: bool,
 }
 
@@ -73,9 +75,9 @@ impl Quorum {
     /// What is left to meet after these approvals.
     pub fn lacking(&self, approvers: &[Approver]) -> Vec<Demand> {
         let left = |demand: &Demand| {
-            let given = approvers
-                .iter()
-                .filter(|own| demand.admits(&own.name) && (own.signed || !self.passkey));
+            let given = approvers.iter().filter(|approver| {
+                demand.admits(&approver.name) && (approver.signed || !self.passkey)
+            });
             let reviewers = demand
                 .reviewers
                 .saturating_sub(given.count().try_into().unwrap_or(u32::MAX));
@@ -89,7 +91,7 @@ impl Quorum {
 }
 
 impl Demand {
-    /// Whether an approval by this name counts toward it.
+    /// Whether an approval by the reviewer `name` counts toward this demand.
     pub fn admits(&self, name: &str) -> bool {
         self.group
             .as_ref()
@@ -105,9 +107,10 @@ impl fmt::Display for Demand {
             self.reviewers,
             if self.reviewers == 1 { "" } else { "s" }
         )?;
-        self.group
-            .as_ref()
-            .map_or(Ok(()), |(name, _)| write!(f, " of the group `{name}`"))
+        if let Some((name, _)) = &self.group {
+            write!(f, " of the group `{name}`")?;
+        }
+        Ok(())
     }
 }
 
@@ -116,37 +119,39 @@ impl Rule {
         self.passkey || self.group.is_some() || self.reviewers.is_some_and(|count| count != 1)
     }
 
-    /// Why its quorum could never be met, or means nothing.
+    /// An error if the rule's quorum could never be met, or means nothing.
     pub(crate) fn check_quorum(&self, document: &Document, place: &Place) -> Option<Finding> {
-        let (count, key) = (self.reviewers.unwrap_or(1), |key: &str| place.key(key));
-        let group = self
-            .group
-            .as_ref()
-            .map(|name| (name, document.groups.get(name)));
-        Some(match group {
-            _ if !self.has_quorum() => return None,
-            _ if self.then != Decision::Review => {
-                key("then").error("`reviewers`, `group` and `passkey` need `then = \"review\"`")
-            }
-            _ if self.uses.is_some() => key("uses").error(
-                "with `reviewers`, `group` or `passkey`, each call needs its own approvals; remove `uses`",
-            ),
-            _ if !(1..=MAX_REVIEWERS).contains(&count) => {
-                key("reviewers").error(format_args!("use a number from 1 to {MAX_REVIEWERS}"))
-            }
-            Some((name, None)) => {
-                let remedy = remedy(
-                    name,
-                    document.groups.keys().map(String::as_str),
-                    "list its members under [groups]",
-                );
-                key("group").error(format_args!("there is no group `{name}`; {remedy}"))
-            }
-            Some((name, Some(members))) if !(count as usize..=MAX_MEMBERS).contains(&members.len()) => key(
-                "group",
-            )
-            .error(format_args!("give the group `{name}` from {count} to {MAX_MEMBERS} different names")),
-            _ => return None,
-        })
+        if !self.has_quorum() {
+            return None;
+        }
+        if self.then != Decision::Review {
+            let message = "`reviewers`, `group` and `passkey` need `then = \"review\"`";
+            return Some(place.key("then").error(message));
+        }
+        if self.uses.is_some() {
+            let message = "with `reviewers`, `group` or `passkey`, each call needs its own approvals; remove `uses`";
+            return Some(place.key("uses").error(message));
+        }
+        let count = self.reviewers.unwrap_or(1);
+        if !(1..=MAX_REVIEWERS).contains(&count) {
+            let message = format!("use a number from 1 to {MAX_REVIEWERS}");
+            return Some(place.key("reviewers").error(message));
+        }
+        let name = self.group.as_ref()?;
+        let Some(members) = document.groups.get(name) else {
+            let remedy = remedy(
+                name,
+                document.groups.keys().map(String::as_str),
+                "list its members under [groups]",
+            );
+            let message = format!("there is no group `{name}`; {remedy}");
+            return Some(place.key("group").error(message));
+        };
+        if !(count as usize..=MAX_MEMBERS).contains(&members.len()) {
+            let message =
+                format!("give the group `{name}` from {count} to {MAX_MEMBERS} different names");
+            return Some(place.key("group").error(message));
+        }
+        None
     }
 }

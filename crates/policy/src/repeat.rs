@@ -13,12 +13,13 @@ pub struct Repeat {
     pub of: String,
     /// When the earlier action ended, or was last heard of.
     pub at: Timestamp,
-    /// Whether the earlier action failed or never reported. Otherwise another write has followed it.
+    /// Whether the earlier action failed or never reported. Otherwise another write has followed
+    /// it.
     pub is_retry: bool,
 }
 
 impl Repeat {
-    /// The cause of a hold that rests on this alone.
+    /// The verdict's cause when this repeat is the only reason to hold the call.
     pub(crate) fn cause(&self) -> Cause {
         if self.is_retry {
             Cause::Retry
@@ -29,7 +30,8 @@ impl Repeat {
 
     /// What a reviewer must know of the earlier action.
     pub(crate) fn explain(&self) -> String {
-        let (id, at) = (&self.of, self.at.readable());
+        let id = &self.of;
+        let at = self.at.readable();
         if self.is_retry {
             format!(
                 "the same call was tried at {at} ({id}) and may have taken effect; approving settles that \

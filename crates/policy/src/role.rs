@@ -1,3 +1,5 @@
+//! The roles of keys, and what each role may do.
+
 use wardkey_evidence::event::ActorKind;
 
 crate::worded! {
@@ -37,7 +39,7 @@ crate::worded! {
 }
 
 impl Permission {
-    /// The roles that have it.
+    /// The roles that have this permission.
     pub fn roles(self) -> &'static [Role] {
         use Role::{Admin, Agent, Auditor, Observer, Reviewer};
         match self {

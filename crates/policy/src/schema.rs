@@ -1,4 +1,4 @@
-//! A tool's JSON Schema.
+//! Checks a call's arguments against its tool's JSON Schema, in bounded time.
 
 use serde_json::{Map, Value, json};
 use wardkey_evidence::json::Object;
@@ -33,6 +33,7 @@ const MAPPING: &[&str] = &[
     "patternProperties",
     "properties",
 ];
+/// Keywords whose value holds no schema.
 const PLAIN: &[&str] = &[
     "$anchor",
     "$comment",
@@ -75,25 +76,28 @@ const PLAIN: &[&str] = &[
     "writeOnly",
 ];
 
-/// With every `$ref` written out. These bound the validator's time and its stack.
+/// The most subschemas in a schema, with every `$ref` written out. It bounds the validator's time.
 const MAX_SUBSCHEMAS: usize = 10_000;
+/// The deepest nesting in a schema, with every `$ref` written out. It bounds the validator's stack.
 const MAX_DEPTH: usize = 64;
-/// Each `unevaluated…` keyword checks again what lies below it.
+/// How deep `unevaluated…` keywords may nest. Each checks again what lies below it.
 const MAX_RESCANS: usize = 4;
-/// Saying what is wrong can take memory for every item, so it is done only for calls up to this size.
+/// The most items in a call whose fault is explained. Saying what is wrong can take memory for
+/// every item.
 const MAX_EXPLAINED_ITEMS: usize = 5_000;
 
 /// A schema that is ready to check calls, in bounded time.
 pub struct Schema(Option<jsonschema::Validator>);
 
 impl Schema {
-    /// One that a policy declares.
+    /// Compiles a schema that a policy declares.
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
         Self::build(schema, true)
     }
 
-    /// One that a tool server publishes, for which a `format` is only a hint. Its author cannot be asked to
-    /// change it. So where it cannot be checked whole, each argument is checked as far as it can be alone.
+    /// Compiles a schema that a tool server publishes, in which a `format` is only a hint. Its
+    /// author cannot be asked to change it. So where it cannot be checked whole, each argument is
+    /// checked as far as it can be alone.
     pub fn published(schema: &Value) -> Self {
         let mut schema = schema.clone();
         widen(&mut schema);
@@ -105,22 +109,19 @@ impl Schema {
                 .into_iter()
                 .flatten();
             let properties = Map::from_iter(properties.map(|(name, part)| {
-                let kind = Map::from_iter(
+                let type_only = Value::Object(Map::from_iter(
                     part.get("type")
                         .map(|kind| ("type".to_owned(), kind.clone())),
-                );
+                ));
                 let refers = part.to_string().contains("\"$ref\"");
-                let choices = (!refers)
-                    .then(|| part.clone())
-                    .into_iter()
-                    .chain([kind.into()]);
-                (
-                    name.clone(),
-                    choices
-                        .into_iter()
-                        .find(Self::is_checkable)
-                        .unwrap_or(Value::Bool(true)),
-                )
+                let checkable = if !refers && Self::is_checkable(part) {
+                    part.clone()
+                } else if Self::is_checkable(&type_only) {
+                    type_only
+                } else {
+                    Value::Bool(true)
+                };
+                (name.clone(), checkable)
             }));
             let required = schema.get("required").cloned().unwrap_or_else(|| json!([]));
             Self::build(
@@ -133,7 +134,7 @@ impl Schema {
             .unwrap_or(Self(None))
     }
 
-    /// Whether a published one can be checked whole.
+    /// Whether a published schema can be checked whole.
     pub fn is_checkable(schema: &Value) -> bool {
         Self::build(schema, false).is_ok()
     }
@@ -165,19 +166,21 @@ impl Schema {
             })
     }
 
-    /// The first fault, without the value at fault, which may be large.
+    /// Checks `arguments`. The error gives the first fault, without the value at fault, which may
+    /// be large.
     pub fn check(&self, arguments: &Object) -> Result<(), String> {
         let Some(validator) = &self.0 else {
             return Ok(());
         };
-        // From the exact form, so that calls with one digest get one answer.
+        // Validate the exact form, so that calls with one digest get one answer.
         let text = arguments.exact();
         let arguments = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-        if items(&arguments) > MAX_EXPLAINED_ITEMS {
-            return validator
-                .is_valid(&arguments)
-                .then_some(())
-                .ok_or_else(String::new);
+        if count_items(&arguments) > MAX_EXPLAINED_ITEMS {
+            return if validator.is_valid(&arguments) {
+                Ok(())
+            } else {
+                Err(String::new())
+            };
         }
         validator.validate(&arguments).map_err(|error| {
             let path = error.instance_path().to_string();
@@ -188,14 +191,18 @@ impl Schema {
     }
 }
 
-/// Makes a published schema accept what its server's own library may. Pydantic takes a list with repeats for a set, and
-/// allows for rounding in a multiple.
+/// Makes a published schema accept what its server's own library may. Pydantic takes a list with
+/// repeats for a set, and allows for rounding in a multiple.
 ///
-/// Each `pattern` takes what it does in JavaScript, where `\w` and `\d` are ASCII, or in Python and Rust, where they
-/// are of any script. Nothing says which the server uses.
+/// Each `pattern` accepts what it matches in JavaScript, where `\w` and `\d` are ASCII, or in
+/// Python and Rust, where they are of any script. Nothing says which the server uses.
 fn widen(schema: &mut Value) {
     match schema {
-        Value::Array(items) => items.iter_mut().for_each(widen),
+        Value::Array(items) => {
+            for item in items {
+                widen(item);
+            }
+        }
         Value::Object(members) => {
             members.remove("uniqueItems");
             if members.get("multipleOf").is_some_and(Value::is_f64) {
@@ -210,7 +217,9 @@ fn widen(schema: &mut Value) {
                         }
                     }
                     (keyword, Value::Object(named)) if MAPPING.contains(&keyword) => {
-                        named.values_mut().for_each(widen)
+                        for inner in named.values_mut() {
+                            widen(inner);
+                        }
                     }
                     (keyword, inner) if NESTING.contains(&keyword) && keyword != "not" => {
                         widen(inner)
@@ -223,10 +232,14 @@ fn widen(schema: &mut Value) {
     }
 }
 
+/// Rewrites `pattern` so that `\w` and `\d` match letters and digits of any script.
 fn with_unicode_classes(pattern: &str) -> String {
-    let (mut written, mut chars, mut is_in_class) = (String::new(), pattern.chars(), false);
+    let mut written = String::new();
+    let mut chars = pattern.chars();
+    let mut is_in_class = false;
     while let Some(c) = chars.next() {
-        match (c, (c == '\\').then(|| chars.next()).flatten()) {
+        let escaped = if c == '\\' { chars.next() } else { None };
+        match (c, escaped) {
             (_, Some('w')) if is_in_class => written.push_str(r"_\p{L}\p{M}\p{N}"),
             (_, Some('w')) => written.push_str(r"[_\p{L}\p{M}\p{N}]"),
             (_, Some('d')) => written.push_str(r"\p{Nd}"),
@@ -240,17 +253,19 @@ fn with_unicode_classes(pattern: &str) -> String {
     written
 }
 
-fn items(value: &Value) -> usize {
+/// Counts `value` and all the values inside it.
+fn count_items(value: &Value) -> usize {
     let inner = value
         .as_array()
         .into_iter()
         .flatten()
         .chain(value.as_object().into_iter().flat_map(Map::values));
-    1 + inner.map(items).sum::<usize>()
+    1 + inner.map(count_items).sum::<usize>()
 }
 
-/// Follows a schema's references. One that refers to itself can take twice as long for each level
-/// of the arguments, so a few hundred bytes from a model could stall the server.
+/// Follows a schema's references, to refuse a schema that is too costly. A schema that refers to
+/// itself can take twice as long for each level of the arguments, so a few hundred bytes from a
+/// model could stall the server.
 struct Expansion<'a> {
     root: &'a Value,
     subschemas: usize,
@@ -298,13 +313,14 @@ impl Expansion<'_> {
             };
             self.visit(target.ok_or_else(missing)?, depth + 1, rescans)?;
         }
-        subschemas(schema)
-            .into_iter()
-            .try_for_each(|(_, inner)| self.visit(inner, depth + 1, rescans))
+        for (_, inner) in subschemas(schema) {
+            self.visit(inner, depth + 1, rescans)?;
+        }
+        Ok(())
     }
 }
 
-/// The schemas directly inside one, each with the way to it.
+/// The schemas directly inside `schema`, each with the path to it.
 fn subschemas(schema: &Value) -> Vec<(Place, &Value)> {
     let mut found = Vec::new();
     for (keyword, value) in schema.as_object().into_iter().flatten() {
@@ -333,7 +349,8 @@ fn at(pointer: &str) -> String {
     }
 }
 
-/// JSON Schema ignores a keyword that it does not know, so a misspelled limit would limit nothing.
+/// Reports each unknown keyword in `schema`. JSON Schema ignores a keyword that it does not know,
+/// so a misspelled limit would limit nothing.
 pub(crate) fn unknown_keywords(schema: &Value, place: &Place, findings: &mut Vec<Finding>) {
     let known = || [NESTING, MAPPING, PLAIN].into_iter().flatten().copied();
     for keyword in schema.as_object().into_iter().flat_map(Map::keys) {

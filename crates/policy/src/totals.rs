@@ -12,16 +12,16 @@ const WINDOW_SECONDS: u32 = 24 * 60 * 60;
 pub struct Share {
     /// The total's name.
     pub name: String,
-    /// Whose total it is.
+    /// Whose total the call adds to: the value of the total's `per`, or empty if it has none.
     pub key: String,
-    /// Never negative.
+    /// The amount that the call adds. It is never negative.
     pub amount: f64,
-    /// How long it counts for.
+    /// How long the amount counts toward the total.
     pub window_seconds: u32,
 }
 
 impl Share {
-    /// A sum to the millionth, so that 0.1 and 0.2 do not exceed 0.3.
+    /// Adds two amounts and rounds to the millionth, so that 0.1 and 0.2 do not exceed 0.3.
     pub fn sum(a: f64, b: f64) -> f64 {
         (((a + b) * 1e6).round() / 1e6).min(f64::MAX)
     }
@@ -42,18 +42,18 @@ impl CompiledTotal {
 
     pub(crate) fn share(&self, scope: &Scope<'_>) -> Result<Share, String> {
         let named = |fault| format!("the total `{}`: {fault}", self.name);
+        let key = match &self.per {
+            Some(per) => per.key(scope).map_err(named)?,
+            None => String::new(),
+        };
+        let amount = match &self.sum {
+            Some(sum) => sum.amount(scope).map_err(named)?,
+            None => 1.0,
+        };
         Ok(Share {
             name: self.name.clone(),
-            key: self
-                .per
-                .as_ref()
-                .map_or(Ok(String::new()), |per| per.key(scope))
-                .map_err(named)?,
-            amount: self
-                .sum
-                .as_ref()
-                .map_or(Ok(1.0), |sum| sum.amount(scope))
-                .map_err(named)?,
+            key,
+            amount,
             window_seconds: self.entry.window_seconds.unwrap_or(WINDOW_SECONDS),
         })
     }

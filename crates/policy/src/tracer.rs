@@ -5,13 +5,13 @@ use std::cell::LazyCell;
 use wardkey_evidence::Json;
 
 use crate::document::Tool;
-use crate::provenance::echo::Handed;
+use crate::provenance::echo::ArgumentPieces;
 use crate::provenance::leaves::leaves;
 use crate::provenance::spelling::{Spellings, Text};
 use crate::provenance::{Basis, MAX_REFERENCES, Origin, Reference};
 use crate::{Label, Policy, Source};
 
-/// Nothing vouches for a longer value.
+/// The longest value that is traced. Nothing vouches for a longer one.
 const MAX_VALUE_BYTES: usize = 4096;
 
 /// Something that a session's model has read.
@@ -23,16 +23,17 @@ pub enum Reading {
     Choice(Json),
     /// An outsider's words.
     Untrusted(String),
-    /// A tool call. Its arguments and its result may each be JSON in a string. Calls may overlap, so give a write
-    /// without its result where it began, and any call with its result where that came.
+    /// A tool call. Its arguments and its result may each be JSON in a string. Calls may overlap,
+    /// so the tracer should read a write without its result at the point where it began, and any
+    /// call with its result at the point where the result came.
     Call {
         /// The tool's name.
         tool: String,
-        /// What the model handed it.
+        /// The arguments that the model gave the tool.
         arguments: Json,
-        /// What it returned or threw, if that is known.
+        /// What the tool returned or threw, if that is known.
         result: Option<Json>,
-        /// Whether it returned.
+        /// Whether the tool returned.
         has_returned: bool,
     },
 }
@@ -41,15 +42,16 @@ pub enum Reading {
 pub struct Tracer<'a> {
     policy: &'a Policy,
     high_stakes: bool,
-    sought: Vec<Sought<'a>>,
+    traced: Vec<TracedReference<'a>>,
 }
 
-struct Sought<'a> {
+/// One reference, with the best origin that has been found for it so far.
+struct TracedReference<'a> {
     reference: &'a Reference,
-    /// Absent if nothing can vouch for it.
+    /// The ways to write the value. Absent if nothing can vouch for it.
     spellings: Option<Spellings>,
     origin: Origin,
-    /// The model has put it into a write, from which any later result may have it.
+    /// Whether the model has put the value into a write, from which any later result may have it.
     is_planted: bool,
 }
 
@@ -60,7 +62,7 @@ impl<'a> Tracer<'a> {
         references: &'a [Reference],
     ) -> Self {
         let names = tool.map_or(&[][..], |tool| &tool.address_books);
-        let seek = |(index, reference): (usize, &'a Reference)| {
+        let start_trace = |(index, reference): (usize, &'a Reference)| {
             let Reference {
                 value, is_target, ..
             } = reference;
@@ -79,7 +81,7 @@ impl<'a> Tracer<'a> {
             } else {
                 Basis::Unknown
             };
-            Sought {
+            TracedReference {
                 reference,
                 spellings,
                 origin: Origin {
@@ -90,22 +92,22 @@ impl<'a> Tracer<'a> {
                 is_planted: false,
             }
         };
-        let sought = references.iter().enumerate().map(seek).collect();
+        let traced = references.iter().enumerate().map(start_trace).collect();
         Self {
             policy,
             high_stakes: tool.is_some_and(|tool| tool.high_stakes),
-            sought,
+            traced,
         }
     }
 
     /// Whether reading on could change nothing that matters.
     pub fn is_done(&self) -> bool {
-        self.sought
+        self.traced
             .iter()
-            .all(|sought| sought.spellings.is_none() || sought.origin.vouches(self.high_stakes))
+            .all(|traced| traced.spellings.is_none() || traced.origin.vouches(self.high_stakes))
     }
 
-    /// Takes in one more text.
+    /// Searches one more text that the session has read, and updates the origins.
     pub fn read(&mut self, reading: &Reading, source: &Source) {
         match reading {
             Reading::Words(text) => {
@@ -117,7 +119,7 @@ impl<'a> Tracer<'a> {
             Reading::Choice(value) => leaves(value, &mut |text| {
                 self.raise(Basis::User, source, |spellings, _| spellings.is(text));
             }),
-            Reading::Untrusted(text) => self.suspect(&Text::new("", text), source),
+            Reading::Untrusted(text) => self.read_untrusted(&Text::new("", text), source),
             Reading::Call {
                 tool,
                 arguments,
@@ -125,65 +127,75 @@ impl<'a> Tracer<'a> {
                 has_returned,
             } => {
                 let is_trusted = !self.policy.marks(tool).contains(&Label::Untrusted);
-                let handed = LazyCell::new(|| Handed::of(arguments));
+                let argument_pieces = LazyCell::new(|| ArgumentPieces::of(arguments));
                 match result {
                     Some(result) if !is_trusted => {
-                        leaves(result, &mut |text| self.suspect(text, source))
+                        leaves(result, &mut |text| self.read_untrusted(text, source))
                     }
-                    Some(result) if *has_returned => self.credit(result, &handed, source),
+                    Some(result) if *has_returned => {
+                        self.read_trusted_result(result, &argument_pieces, source)
+                    }
                     _ => {}
                 }
                 if self.policy.writes(tool) {
-                    for sought in self.sought.iter_mut().filter(|sought| sought.is_open()) {
-                        sought.is_planted = handed.could_keep(&sought.reference.value);
+                    for traced in self.traced.iter_mut().filter(|traced| traced.is_open()) {
+                        traced.is_planted = argument_pieces.could_keep(&traced.reference.value);
                     }
                 }
             }
         }
     }
 
-    /// One for each reference, in order.
+    /// The origin of each reference, in order.
     pub fn finish(self) -> Vec<Origin> {
-        self.sought
+        self.traced
             .into_iter()
-            .map(|sought| sought.origin)
+            .map(|traced| traced.origin)
             .collect()
     }
 
-    fn credit(&mut self, result: &Json, handed: &Handed, source: &Source) {
-        let is_no_echo = |sought: &&mut Sought<'_>| {
-            sought.is_open() && !handed.could_give(&sought.reference.value)
+    /// Lets a trusted tool's result vouch for the values in it that the tool was not given.
+    fn read_trusted_result(
+        &mut self,
+        result: &Json,
+        argument_pieces: &ArgumentPieces,
+        source: &Source,
+    ) {
+        let is_no_echo = |traced: &&mut TracedReference<'_>| {
+            traced.is_open() && !argument_pieces.could_give(&traced.reference.value)
         };
-        let mut open = Vec::from_iter(self.sought.iter_mut().filter(is_no_echo));
+        let mut open = Vec::from_iter(self.traced.iter_mut().filter(is_no_echo));
         leaves(result, &mut |text| {
-            for sought in &mut open {
-                sought.raise(Basis::Result, source, |spellings, argument| {
+            for traced in &mut open {
+                traced.raise(Basis::Result, source, |spellings, argument| {
                     spellings.is_given_in(text, argument)
                 });
             }
         });
     }
 
-    fn suspect(&mut self, text: &Text<'_>, source: &Source) {
+    /// Marks the values that an untrusted text mentions, unless they have a better origin.
+    fn read_untrusted(&mut self, text: &Text<'_>, source: &Source) {
         self.raise(Basis::Untrusted, source, |spellings, _| {
             spellings.is_mentioned_in(text)
         });
     }
 
+    /// Raises to `basis` the origin of each value that `is_found` accepts.
     fn raise(
         &mut self,
         basis: Basis,
         source: &Source,
         is_found: impl Fn(&Spellings, &str) -> bool,
     ) {
-        self.sought
-            .iter_mut()
-            .for_each(|sought| sought.raise(basis, source, &is_found));
+        for traced in &mut self.traced {
+            traced.raise(basis, source, &is_found);
+        }
     }
 }
 
-impl Sought<'_> {
-    /// Whether a later result could still vouch for it.
+impl TracedReference<'_> {
+    /// Whether a later result could still vouch for the value.
     fn is_open(&self) -> bool {
         self.spellings.is_some() && !self.is_planted && self.origin.basis < Basis::Result
     }
@@ -200,7 +212,8 @@ impl Sought<'_> {
                 .as_ref()
                 .is_some_and(|spellings| is_found(spellings, &self.reference.argument))
         {
-            (self.origin.basis, self.origin.source) = (basis, Some(source.clone()));
+            self.origin.basis = basis;
+            self.origin.source = Some(source.clone());
         }
     }
 }

@@ -15,8 +15,8 @@ pub(crate) struct CompiledUndo {
 }
 
 impl Policy {
-    /// The call that takes back `original`, which `agent` made as the action `id`. It has the authority and
-    /// the context that the original was judged with, and a session of its own.
+    /// The call that takes back `original`, which `agent` made as the action `id`. It has the
+    /// authority and the context that the original was judged with, and a session of its own.
     pub fn compensation(
         &self,
         id: &str,

@@ -1,3 +1,5 @@
+//! A policy's answer to a call, and the facts that the answer rests on.
+
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Limit;
@@ -65,13 +67,13 @@ pub struct Facts {
     pub halted: bool,
     /// Another action holds the call's `once` key.
     pub once_spent: bool,
-    /// A tool that the call's requires has not returned in its session.
+    /// A tool that the call's tool requires has not returned in the session.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub premature: bool,
-    /// The limit of its budget that the call would break.
+    /// The limit of the agent's budget that the call would break.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_budget: Option<Limit>,
-    /// Its session's, when it was proposed.
+    /// The labels that the session had when the call was proposed.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
     /// For a write after untrusted text: where each distinct target came from, and then each link.
@@ -91,11 +93,11 @@ pub struct Facts {
 pub struct Verdict {
     /// What was decided.
     pub decision: Decision,
-    /// What that rests on.
+    /// What the decision rests on.
     pub cause: Cause,
     /// The rules that decided, by id.
     pub rules: Vec<String>,
-    /// The labels that would have held the call, had one of those rules not waived them.
+    /// The labels that would have held the call, had a deciding rule not waived them.
     #[serde(default, skip_serializing_if = "Marks::is_empty")]
     pub waived: Marks,
     /// Who must approve, if not just any one reviewer.
@@ -121,10 +123,10 @@ pub struct Terms {
     pub claim_seconds: u32,
     /// The time for the result.
     pub result_seconds: u32,
-    /// Whether another tool requires this one.
+    /// Whether another tool requires the call's tool.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
-    /// Whether its tool declares a call that takes it back.
+    /// Whether the call's tool declares an `undo`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub undoable: bool,
 }
@@ -134,7 +136,7 @@ pub struct Terms {
 pub struct Ruling {
     /// The verdict.
     pub verdict: Verdict,
-    /// It may quote the call, so it is erased with the call.
+    /// The reason in full. It may quote the call, so it is erased with the call.
     pub reason: String,
 }
 

@@ -8,17 +8,17 @@ use crate::record::{Approval, Reuse};
 use crate::{Approver, CallDigest, Demand};
 
 impl Action {
-    /// Those who have approved it with keys of their own, in order.
+    /// The reviewers who have approved the action with keys of their own, in order.
     pub fn approvers(&self) -> &[Approver] {
         &self.approvers
     }
 
-    /// What its verdict's quorum still asks.
+    /// The demands of the verdict's quorum that are not met yet.
     pub fn lacking(&self) -> Vec<Demand> {
         self.judgement.verdict.quorum.lacking(&self.approvers)
     }
 
-    /// The same in words, while it is pending.
+    /// Says in words which approvals the quorum still needs, while the action is pending.
     pub fn needs(&self) -> Option<String> {
         let demands = Vec::from_iter(self.lacking().iter().map(Demand::to_string)).join(" and ");
         let how = if self.judgement.verdict.quorum.passkey {
@@ -29,7 +29,7 @@ impl Action {
         (self.state == State::Pending && !demands.is_empty()).then(|| demands + how)
     }
 
-    /// Whether an approval by this name would count now.
+    /// Checks that an approval by the reviewer `name` would count now.
     pub fn admits_approval(&self, name: &str) -> Result<(), Violation> {
         ensure(name != self.agent, Violation::SelfReview)?;
         self.require(&[State::Pending])?;
@@ -48,10 +48,8 @@ impl Action {
         at: Timestamp,
     ) -> Result<(), Violation> {
         self.require_review(approval.digest, reviewer)?;
-        let (verdict, is_own_key) = (
-            &self.judgement.verdict,
-            reviewer.vouched_by == Voucher::Server,
-        );
+        let verdict = &self.judgement.verdict;
+        let is_own_key = reviewer.vouched_by == Voucher::Server;
         let is_timely = approval.expires_at == at.plus_seconds(verdict.terms.claim_seconds);
         ensure(
             is_timely && approval.uses <= verdict.terms.uses,
@@ -59,7 +57,8 @@ impl Action {
         )?;
         self.require_cover(approval, 1, at)?;
         self.admits_approval(&reviewer.id)?;
-        // One key of a host's could name any number of people.
+        // A quorum or a signature needs the reviewer's own key, since a host's key could name any
+        // number of people.
         ensure(
             is_own_key || verdict.quorum.is_empty() && approval.signed.is_none(),
             Violation::NotAsked,
@@ -71,11 +70,13 @@ impl Action {
             )?,
             None => ensure(!verdict.quorum.passkey, Violation::Unsigned)?,
         }
-        self.approvers.extend(is_own_key.then(|| Approver {
-            name: reviewer.id.clone(),
-            key: reviewer.key.clone(),
-            signed: approval.signed.is_some(),
-        }));
+        if is_own_key {
+            self.approvers.push(Approver {
+                name: reviewer.id.clone(),
+                key: reviewer.key.clone(),
+                signed: approval.signed.is_some(),
+            });
+        }
         if self.lacking().is_empty() {
             self.allow(approval);
         }
@@ -94,8 +95,9 @@ impl Action {
             *number > 1 && self.judgement.verdict.quorum.is_empty(),
             Violation::BeyondTerms,
         )?;
-        self.require_cover(approval, *number, at)
-            .map(|()| self.allow(approval))
+        self.require_cover(approval, *number, at)?;
+        self.allow(approval);
+        Ok(())
     }
 
     pub(super) fn reject(&mut self, digest: CallDigest, reviewer: &Actor) -> Result<(), Violation> {
@@ -105,7 +107,8 @@ impl Action {
         Ok(())
     }
 
-    /// A later verdict may ask more than the one that was answered. The approvals that still count stay.
+    /// Reopens the review if the latest verdict asks for more than the one that was approved. The
+    /// approvals that still count stay.
     pub(super) fn reconsider_review(&mut self) {
         if !self.lacking().is_empty() {
             self.reviewed = false;
@@ -119,6 +122,7 @@ impl Action {
         self.enter(State::Allowed, Some(approval.expires_at));
     }
 
+    /// Checks that `approval` is for this call and session, and allows use number `number` at `at`.
     fn require_cover(
         &self,
         approval: &Approval,

@@ -1,5 +1,5 @@
-//! An action's life. The gate records only steps that [`Action::apply`] accepts, and the verifier
-//! accepts only evidence that it does.
+//! The state machine of an action. The gate records only steps that [`Action::apply`] accepts, and
+//! the verifier accepts only evidence whose steps it accepts.
 
 mod approval;
 mod standing;
@@ -71,7 +71,7 @@ pub struct Action {
     created_at: Timestamp,
     judgement: Judgement,
     state: State,
-    /// When the wait of this state ends.
+    /// The deadline of the current state, if it has one.
     due: Option<Timestamp>,
     reviewed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -84,7 +84,7 @@ pub struct Action {
     status: Option<Status>,
     effect: Option<Effect>,
     has_receipt: bool,
-    /// The latest that was observed.
+    /// The latest outcome that was observed.
     outcome: Option<Outcome>,
     erased: bool,
 }
@@ -118,7 +118,7 @@ pub enum Violation {
 }
 
 impl Proposed {
-    /// The first step.
+    /// Takes an action's first step, `decision_created`.
     pub fn new(subject: Subject, actor: &Actor, at: Timestamp) -> Result<Self, Violation> {
         ensure(
             Step::DecisionCreated(subject.clone())
@@ -133,7 +133,7 @@ impl Proposed {
         })
     }
 
-    /// The second step.
+    /// Takes an action's second step, `policy_evaluated`.
     pub fn judge(
         self,
         judgement: Judgement,
@@ -164,7 +164,7 @@ impl Proposed {
 }
 
 impl Action {
-    /// Takes a step, or changes nothing.
+    /// Applies `step` to the action. A step that is refused changes nothing.
     pub fn apply(&mut self, step: &Step, actor: &Actor, at: Timestamp) -> Result<(), Violation> {
         ensure(
             step.authors().admit(actor) && self.is_party(step, actor),
@@ -191,8 +191,9 @@ impl Action {
             } => {
                 self.require(&[State::Allowed])?;
                 ensure(*digest == self.subject.digest, Violation::WrongCall)?;
-                (self.claim, self.released, self.dispatched) =
-                    (Some(*claim), *released, *dispatched);
+                self.claim = Some(*claim);
+                self.released = *released;
+                self.dispatched = *dispatched;
                 let due = at.plus_seconds(self.judgement.verdict.terms.result_seconds);
                 self.enter(State::Claimed, (!released).then_some(due));
             }
@@ -201,9 +202,13 @@ impl Action {
                 status,
                 harmless,
             } => self.settle(claim, *status, *harmless)?,
-            Step::ToolExecuted {} => self.has_receipt = self.require_claim().map(|()| true)?,
+            Step::ToolExecuted {} => {
+                self.require_claim()?;
+                self.has_receipt = true;
+            }
             Step::OutcomeObserved { status } => {
-                self.outcome = self.require_claim().map(|()| Some(*status))?
+                self.require_claim()?;
+                self.outcome = Some(*status);
             }
             Step::ActionExpired {} => {
                 self.require(&[State::Pending, State::Allowed])?;
@@ -211,7 +216,7 @@ impl Action {
             }
             Step::ResultOverdue {} | Step::DispatchLost {} => {
                 self.require(&[State::Claimed])?;
-                self.effect = Some(self.doubt());
+                self.effect = Some(self.presumed_effect());
                 self.enter(State::Unknown, None);
             }
             Step::ActionCancelled {} => {
@@ -227,12 +232,12 @@ impl Action {
         Ok(())
     }
 
-    /// Only the server speaks of what it dispatched, and of nothing else. Only its own agent speaks of the rest.
+    /// Whether `actor` may take `step` for this action. Only the server reports on a call that it
+    /// dispatched, and it reports on no other. An agent acts only on its own actions, and never on
+    /// an undo.
     fn is_party(&self, step: &Step, actor: &Actor) -> bool {
-        let (is_server, is_undo) = (
-            actor.kind == ActorKind::System,
-            self.subject.undoes.is_some(),
-        );
+        let is_server = actor.kind == ActorKind::System;
+        let is_undo = self.subject.undoes.is_some();
         let is_stranger = actor.kind == ActorKind::Agent && (is_undo || actor.id != self.agent);
         !is_stranger
             && match step {
@@ -247,7 +252,8 @@ impl Action {
             }
     }
 
-    /// The step that must come before any other at this time.
+    /// The step that records a missed deadline, if one has passed by `now`. It must come before any
+    /// other step.
     pub fn overdue_step(&self, now: Timestamp) -> Option<Step> {
         self.due.filter(|due| *due <= now)?;
         Some(if self.state == State::Claimed {
@@ -257,7 +263,8 @@ impl Action {
         })
     }
 
-    /// A claim is judged afresh. An approval of this very call still answers a call for review, if it meets its quorum.
+    /// Applies a new verdict, since each claim is judged afresh. If the verdict asks for review, an
+    /// earlier approval of this very call still counts, provided that it meets the new quorum.
     fn rejudge(&mut self, judgement: &Judgement, at: Timestamp) -> Result<(), Violation> {
         self.require(&[State::Allowed])?;
         self.judgement = judgement.clone();
@@ -275,7 +282,8 @@ impl Action {
         Ok(())
     }
 
-    /// A result that comes after a reconciliation is kept, but does not overrule it.
+    /// Records the tool's result. A result that comes after a reconciliation is kept, but does not
+    /// overrule it.
     fn settle(&mut self, claim: &Hash, status: Status, harmless: bool) -> Result<(), Violation> {
         self.require_claim()?;
         ensure(self.claim == Some(*claim), Violation::WrongClaim)?;
@@ -285,7 +293,7 @@ impl Action {
             let (state, effect) = match status {
                 Status::Returned => (State::Returned, None),
                 Status::Failed if harmless => (State::Failed, Some(Effect::None)),
-                Status::Failed => (State::Failed, Some(self.doubt())),
+                Status::Failed => (State::Failed, Some(self.presumed_effect())),
             };
             self.effect = effect;
             self.enter(state, None);
@@ -293,7 +301,8 @@ impl Action {
         Ok(())
     }
 
-    /// "No effect" lets the call run again. So it may not overrule an observer, and it can be corrected.
+    /// Records whether the call took effect. "No effect" lets the call run again, so it may not
+    /// overrule an observer, and it can be corrected later.
     fn reconcile(&mut self, happened: bool) -> Result<(), Violation> {
         let is_correction =
             happened && self.state == State::Reconciled && self.effect == Some(Effect::None);
@@ -314,7 +323,9 @@ impl Action {
         Ok(())
     }
 
-    fn doubt(&self) -> Effect {
+    /// The effect of a call that failed or never reported: none for a read, and unknown for a
+    /// write.
+    fn presumed_effect(&self) -> Effect {
         match self.judgement.verdict.terms.access {
             Access::Read => Effect::None,
             Access::Write => Effect::Unknown,
@@ -322,7 +333,8 @@ impl Action {
     }
 
     fn enter(&mut self, state: State, due: Option<Timestamp>) {
-        (self.state, self.due) = (state, due);
+        self.state = state;
+        self.due = due;
     }
 
     fn require(&self, states: &[State]) -> Result<(), Violation> {

@@ -1,4 +1,5 @@
-//! Where an action stands, and what follows from that: what joins it, what it holds, and which evidence it lacks.
+//! Queries on an action's state: which calls it deduplicates, which key it holds, and which
+//! evidence it lacks.
 
 use wardkey_evidence::{Hash, Timestamp};
 
@@ -22,62 +23,62 @@ crate::worded! {
 }
 
 impl Action {
-    /// Whether it may still come to be claimed.
+    /// Whether the action may still come to be claimed.
     pub fn is_unclaimed(&self) -> bool {
         matches!(self.state, State::Pending | State::Allowed)
     }
 
-    /// Whether the model gateway released it to a client that has not said what came of it.
+    /// Whether the model gateway released the call to a client that has not said what came of it.
     pub fn is_out(&self) -> bool {
         self.released && self.state == State::Claimed
     }
 
-    /// Whether the server ran its tool.
+    /// Whether the server ran the action's tool.
     pub fn is_dispatched(&self) -> bool {
         self.dispatched
     }
 
-    /// The name of the key that proposed it.
+    /// The name of the key that proposed the action.
     pub fn agent(&self) -> &str {
         &self.agent
     }
 
-    /// What it calls.
+    /// What the action calls.
     pub fn subject(&self) -> &Subject {
         &self.subject
     }
 
-    /// When it was proposed.
+    /// When the action was proposed.
     pub fn created_at(&self) -> Timestamp {
         self.created_at
     }
 
-    /// Its latest verdict.
+    /// The action's latest verdict.
     pub fn judgement(&self) -> &Judgement {
         &self.judgement
     }
 
-    /// Where it stands.
+    /// The action's current state.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// When the wait of its state ends.
+    /// The deadline of the current state, if it has one.
     pub fn due(&self) -> Option<Timestamp> {
         self.due
     }
 
-    /// The hash of the token that won it.
+    /// The hash of the token that claimed the action.
     pub fn claim(&self) -> Option<Hash> {
         self.claim
     }
 
-    /// How its tool ended, if that was reported.
+    /// How the action's tool ended, if that was reported.
     pub fn status(&self) -> Option<Status> {
         self.status
     }
 
-    /// What it did, if it was claimed and did not simply return.
+    /// What the action did, if it was claimed and did not simply return.
     pub fn effect(&self) -> Option<Effect> {
         self.effect
     }
@@ -87,16 +88,17 @@ impl Action {
         self.outcome
     }
 
-    /// Whether its payloads were erased.
+    /// Whether the action's payloads were erased.
     pub fn is_erased(&self) -> bool {
         self.erased
     }
 
-    /// Whether it stands in the way of the same write under a new call id, which then joins it or is held.
-    /// `is_repeat` is true within this action's run, unless the tool may be repeated.
+    /// Whether the action stands in the way of the same write under a new call id, which then joins
+    /// it or is held. `is_repeat` is true within this action's run, unless the tool may be
+    /// repeated.
     pub fn deduplicates(&self, is_repeat: bool) -> bool {
         match self.state {
-            // It has no deadline, so it would otherwise hold its call back for ever.
+            // A released claim has no deadline, so it would otherwise block its call for ever.
             State::Claimed if self.released => is_repeat,
             State::Pending | State::Allowed | State::Claimed => true,
             State::Failed | State::Unknown => {
@@ -110,17 +112,17 @@ impl Action {
         }
     }
 
-    /// Whether it is known to have done what it was meant to.
+    /// Whether the action is known to have done what it was meant to.
     pub fn took_effect(&self) -> bool {
         self.state == State::Returned || self.effect == Some(Effect::Happened)
     }
 
-    /// Whether it meets another tool's requirement, for its session.
+    /// Whether the action meets another tool's `requires`, for its session.
     pub fn unlocks(&self) -> bool {
         self.judgement.verdict.terms.required && self.status == Some(Status::Returned)
     }
 
-    /// The `once` key that it holds.
+    /// The `once` key that the action holds.
     pub fn held_key(&self) -> Option<Hash> {
         let is_freed = self.state == State::Reconciled && self.effect == Some(Effect::None);
         self.judgement
@@ -128,7 +130,7 @@ impl Action {
             .filter(|_| self.claim.is_some() && !is_freed)
     }
 
-    /// The evidence that it has, and the evidence that is still to come.
+    /// The evidence that the action has, and the evidence that is still to come.
     pub fn exhibits(&self) -> (Vec<EvidenceKind>, Vec<EvidenceKind>) {
         let may_act =
             self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
@@ -161,25 +163,26 @@ impl Action {
         let present = all
             .iter()
             .filter(|(_, present, _)| *present)
-            .map(|(exhibit, ..)| *exhibit);
+            .map(|(kind, ..)| *kind);
         let missing = all
             .iter()
             .filter(|(_, present, wanted)| !present && *wanted)
-            .map(|(exhibit, ..)| *exhibit);
+            .map(|(kind, ..)| *kind);
         (present.collect(), missing.collect())
     }
 
-    /// Whether somebody must still find out what it did.
+    /// Whether somebody must still find out what the action did.
     pub fn is_unsettled(&self) -> bool {
         self.effect == Some(Effect::Unknown) || self.is_disputed()
     }
 
-    /// Whether it was claimed, nobody is known to be running it, and what it did is not known.
+    /// Whether the action was claimed, nobody is known to be running it, and what it did is not
+    /// known.
     pub fn is_in_doubt(&self) -> bool {
         self.is_unsettled() || self.is_out()
     }
 
-    /// Whether its claimant, an observer or a person has said that it succeeded.
+    /// Whether the claimant, an observer or a person has said that the action succeeded.
     pub fn is_said_to_succeed(&self) -> bool {
         self.status == Some(Status::Returned)
             || self.outcome == Some(Outcome::Succeeded)

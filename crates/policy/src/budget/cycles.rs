@@ -1,4 +1,4 @@
-//! Notices a run that goes round in a circle.
+//! Detects a run that repeats the same call, or the same few calls, in a loop.
 
 use std::collections::VecDeque;
 
@@ -13,10 +13,10 @@ const LONGEST: usize = 8;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cycles(VecDeque<Lookback>);
 
-/// The entry at position `n` is about rounds of `n + 1` calls.
+/// One recent call. The entry at position `n` of [`Cycles`] tracks rounds of `n + 1` calls.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Lookback(
-    /// The call that the next would repeat.
+    /// The shortened digest of the call that the next call would repeat.
     u32,
     /// How many calls in a row have repeated the one a round before them.
     u64,
@@ -44,7 +44,8 @@ impl Cycles {
     }
 }
 
-/// Digests are keyed, so nobody can aim for a collision, and one by chance is harmless.
+/// The first four bytes of a digest. Digests are keyed, so nobody can aim for a collision, and one
+/// by chance is harmless.
 fn short(call: CallDigest) -> u32 {
     let [a, b, c, d, ..] = *call.as_bytes();
     u32::from_be_bytes([a, b, c, d])

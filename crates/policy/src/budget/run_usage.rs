@@ -10,7 +10,8 @@ use super::{Budget, Limit};
 use crate::CallDigest;
 
 const MILLION: u128 = 1_000_000;
-/// With room for fewer tokens than this, a model is not asked. OpenAI refuses a lower limit.
+/// A model is not asked if the budget has room for fewer tokens of reply than this. OpenAI refuses
+/// a lower limit.
 const LEAST_OUTPUT: u64 = 16;
 /// A window moves in this many steps, so a claim counts for up to one step longer than the window.
 const SLICES: u32 = 16;
@@ -25,13 +26,13 @@ pub struct Spend {
 }
 
 impl Spend {
-    /// The greater of each.
+    /// The greater number of tokens and the greater cost of the two.
     #[must_use]
     pub fn at_least(self, other: Self) -> Self {
         self.each(other, u64::max)
     }
 
-    /// The sum of each.
+    /// The sum of the tokens and the sum of the costs.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
         self.each(other, u64::saturating_add)
@@ -45,21 +46,21 @@ impl Spend {
     }
 }
 
-/// What a model call may come to.
+/// What a model call may spend.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
-    /// Its request.
+    /// The tokens and the cost of the request.
     pub input: Spend,
-    /// The longest reply that it asks for.
+    /// The longest reply that the call asks for.
     pub output_tokens: u64,
     /// The cost of a million tokens of reply.
     pub output_rate: u64,
-    /// Whether it is a step of the run, and not a retry or a judge's.
+    /// Whether the call is a step of the run, and not a retry or a judge's call.
     pub is_step: bool,
 }
 
 impl Estimate {
-    /// What it comes to with a reply of this length.
+    /// What the call spends if its reply has this many tokens.
     pub fn with_output(&self, tokens: u64) -> Spend {
         let cost = (u128::from(tokens) * u128::from(self.output_rate)).div_ceil(MILLION);
         self.input.each(
@@ -75,9 +76,9 @@ impl Estimate {
 /// The longest reply that a budget has room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Allowance {
-    /// Its length.
+    /// The reply's length, in tokens.
     pub output_tokens: u64,
-    /// What a longer one would exceed.
+    /// The limit that a longer reply would exceed.
     pub limit: Limit,
 }
 
@@ -87,10 +88,12 @@ pub struct RunUsage {
     steps: u64,
     tool_calls: u64,
     spent: Spend,
-    /// For the model calls in progress. What a crash leaves here stays counted.
+    /// What is reserved for the model calls in progress. What a crash leaves here stays counted.
     held: Spend,
+    /// The run's time up to its last tick.
     micros: u64,
-    /// Since when the clock has run on top of that. Absent while the run waits for a person.
+    /// When the time that `micros` does not count yet began. Absent while the run waits for a
+    /// person.
     since: Option<Timestamp>,
     cycles: Cycles,
     /// If the run is a sliding window: when each part of it began, and how many claims it has.
@@ -99,12 +102,13 @@ pub struct RunUsage {
 }
 
 impl RunUsage {
-    /// What its finished model calls came to.
+    /// What the run's finished model calls spent.
     pub fn spent(&self) -> Spend {
         self.spent
     }
 
-    /// What it has used beyond doubt: without its reservations, and without the time since its last tick.
+    /// What the run has used beyond doubt: without its reservations, and without the time since its
+    /// last tick.
     #[must_use]
     pub fn settled(self) -> Self {
         Self {
@@ -114,7 +118,8 @@ impl RunUsage {
         }
     }
 
-    /// The limit that forbids this tool call. A run that has used exactly its steps may still act on the last.
+    /// The limit that forbids this tool call, if any. A run that has used exactly its steps may
+    /// still make the calls that its last step asked for.
     pub fn forbids(
         &self,
         budget: &Budget,
@@ -122,7 +127,7 @@ impl RunUsage {
         today: u64,
         now: Timestamp,
     ) -> Option<Limit> {
-        first([
+        first_reached([
             (Limit::ToolCalls, self.tool_calls >= budget.tool_calls),
             (Limit::Seconds, self.is_out_of_time(budget, now)),
             (
@@ -136,7 +141,8 @@ impl RunUsage {
         ])
     }
 
-    /// How long a reply this model call may have, given what its agent has spent and reserved `today`.
+    /// How long a reply this model call may have, given what its agent has spent and reserved
+    /// `today`.
     pub fn allows(
         &self,
         budget: &Budget,
@@ -144,16 +150,18 @@ impl RunUsage {
         today: u64,
         now: Timestamp,
     ) -> Result<Allowance, Limit> {
-        let reached = first([
+        let reached = first_reached([
             (Limit::Steps, call.is_step && self.steps >= budget.steps),
             (Limit::Seconds, self.is_out_of_time(budget, now)),
         ]);
-        reached.map_or(Ok(()), Err)?;
+        if let Some(limit) = reached {
+            return Err(limit);
+        }
         let used = self
             .spent
             .each(self.held, u64::saturating_add)
             .each(call.input, u64::saturating_add);
-        let bought = |most: u64, used: u64| {
+        let affordable_tokens = |most: u64, used: u64| {
             let tokens = most
                 .checked_sub(used)
                 .map(|left| (u128::from(left) * MILLION).checked_div(call.output_rate.into()));
@@ -170,11 +178,11 @@ impl RunUsage {
         let least = room(Limit::Tokens, budget.tokens.saturating_sub(used.tokens))
             .min(room(
                 Limit::Cost,
-                bought(budget.most().nanousd, used.nanousd),
+                affordable_tokens(budget.most().nanousd, used.nanousd),
             ))
             .min(room(
                 Limit::DailyCost,
-                bought(
+                affordable_tokens(
                     budget.most_daily(),
                     today.saturating_add(call.input.nanousd),
                 ),
@@ -195,7 +203,8 @@ impl RunUsage {
         }
     }
 
-    /// Keeps only the claims of the last `seconds`. Such a run never ends, so its clock does not run.
+    /// Keeps only the claims of the last `seconds`. Such a run never ends, so its clock does not
+    /// run.
     pub fn slide(&mut self, seconds: u32, now: Timestamp) {
         let step = seconds.div_ceil(SLICES);
         self.slices
@@ -208,7 +217,8 @@ impl RunUsage {
             self.slices.push_back((now, 0));
         }
         self.tool_calls = self.slices.iter().map(|(_, claims)| claims).sum();
-        (self.micros, self.since) = (0, None);
+        self.micros = 0;
+        self.since = None;
     }
 
     /// Begins a new run. The model calls in progress keep what they have set aside.
@@ -229,7 +239,7 @@ impl RunUsage {
         self.held = self.held.each(spend, u64::saturating_add);
     }
 
-    /// Replaces what was set aside with what the call came to.
+    /// Replaces what was reserved for a model call with what the call spent.
     pub fn settle(&mut self, reserved: Spend, spent: Spend) {
         self.held = self.held.each(reserved, u64::saturating_sub);
         self.spent = self.spent.each(spent, u64::saturating_add);
@@ -246,17 +256,21 @@ impl RunUsage {
 
     /// Counts the time up to `now`, and runs the clock from then.
     pub fn tick(&mut self, now: Timestamp) {
-        (self.micros, self.since) = (self.elapsed(now), Some(now));
+        self.micros = self.elapsed(now);
+        self.since = Some(now);
     }
 
-    /// Leaves out the time from the last tick to the next, which is a person's.
+    /// Stops the clock while the run waits for a person. The time from the last tick to the next is
+    /// not counted.
     pub fn pause(&mut self) {
         self.since = None;
     }
 
-    /// The user has spoken, at `now`. The time since the last tick was theirs, and what they ask again is no loop.
+    /// Restarts the clock because the user has spoken, at `now`. The time since the last tick is
+    /// not counted. Recent calls are forgotten, since what the user asks for again is no loop.
     pub fn resume(&mut self, now: Timestamp) {
-        (self.since, self.cycles) = (Some(now), Cycles::default());
+        self.since = Some(now);
+        self.cycles = Cycles::default();
     }
 
     fn elapsed(&self, now: Timestamp) -> u64 {
@@ -274,7 +288,7 @@ impl RunUsage {
     }
 }
 
-fn first<const N: usize>(limits: [(Limit, bool); N]) -> Option<Limit> {
+fn first_reached<const N: usize>(limits: [(Limit, bool); N]) -> Option<Limit> {
     limits
         .into_iter()
         .find(|(_, is_reached)| *is_reached)

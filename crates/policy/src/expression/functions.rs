@@ -29,7 +29,7 @@ const COST_PER_TURN: usize = 25;
 
 type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-/// CEL's operator, and our function's name and code.
+/// Each CEL operator that is replaced, with the name and the code of the function that replaces it.
 const OPERATORS: &[(&str, &str, Function)] = &[
     (operators::ADD, "@add", add),
     (operators::SUBSTRACT, "@subtract", |args| {
@@ -118,7 +118,8 @@ fn arithmetic<'b, 'v>(
 }
 
 fn equal(left: &dyn Val, right: &dyn Val) -> Result<bool, ExecutionError> {
-    refuse_twins(left, [right]).map(|()| left.equals(right))
+    refuse_ambiguous_comparison(left, [right])?;
+    Ok(left.equals(right))
 }
 
 fn within<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
@@ -139,11 +140,12 @@ fn within<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
         .into_iter()
         .flat_map(|map| map.inner().keys())
         .map(|key| key.inner());
-    refuse_twins(needle, items.chain(keys)).map(|()| truth(false))
+    refuse_ambiguous_comparison(needle, items.chain(keys))?;
+    Ok(truth(false))
 }
 
 /// Errs if `value` and one of `others` are a string and the number or boolean that it spells.
-fn refuse_twins<'a, 'v: 'a>(
+fn refuse_ambiguous_comparison<'a, 'v: 'a>(
     value: &dyn Val,
     others: impl IntoIterator<Item = &'a (dyn Val + 'v)>,
 ) -> Result<(), ExecutionError> {
@@ -161,27 +163,27 @@ fn refuse_twins<'a, 'v: 'a>(
 
 /// How a lenient tool would read a value.
 #[derive(PartialEq)]
-enum Reading {
+enum LenientValue {
     Boolean(bool),
     Number(f64),
 }
 
-fn lenient(value: &dyn Val) -> Option<Reading> {
+fn lenient(value: &dyn Val) -> Option<LenientValue> {
     let Some(text) = value
         .downcast_ref::<CelString>()
         .map(|text| text.inner().trim())
     else {
         let boolean = value
             .downcast_ref::<CelBool>()
-            .map(|truth| Reading::Boolean(*truth.inner()));
-        return boolean.or_else(|| real(value).map(Reading::Number));
+            .map(|truth| LenientValue::Boolean(*truth.inner()));
+        return boolean.or_else(|| real(value).map(LenientValue::Number));
     };
     let boolean = [(true, "true"), (false, "false")]
         .into_iter()
         .find(|(_, word)| text.eq_ignore_ascii_case(word));
     boolean
-        .map(|(truth, _)| Reading::Boolean(truth))
-        .or_else(|| text.parse().ok().map(Reading::Number))
+        .map(|(truth, _)| LenientValue::Boolean(truth))
+        .or_else(|| text.parse().ok().map(LenientValue::Number))
 }
 
 fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
@@ -198,12 +200,13 @@ fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     }
 }
 
-/// Pays for a value, and passes it on.
+/// Charges the meter for reading a value, and returns the value.
 fn spend<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     charge(args, weight)
 }
 
-/// Pays for a loop. A map's keys are put in order, which its hash table would leave to chance.
+/// Charges the meter for a loop, and returns what the loop runs over. A map's keys are sorted,
+/// since its hash table would leave their order to chance.
 fn items<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let turns = |range: &dyn Val| {
         range
@@ -223,6 +226,7 @@ fn items<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     )))
 }
 
+/// Takes a meter and a value, adds the value's `price` to the meter, and returns the value.
 fn charge<'b, 'v>(
     mut args: Vec<CowVal<'b, 'v>>,
     price: impl Fn(&dyn Val) -> usize,
@@ -238,6 +242,7 @@ fn charge<'b, 'v>(
     Ok(args.swap_remove(1))
 }
 
+/// What it costs a loop to read `value`.
 fn weight(value: &dyn Val) -> usize {
     let inner = if let Some(text) = value.downcast_ref::<CelString>() {
         text.inner().len() / 64
@@ -314,7 +319,7 @@ impl Meter {
 #[derive(Clone, Debug)]
 pub(super) struct Pattern(pub(super) Arc<Regex>);
 
-/// Lets a Rust value ride in a CEL variable that only our functions read.
+/// Lets a Rust value be stored in a CEL variable that only this module's functions read.
 macro_rules! opaque {
     ($($name:ty),+) => {$(
         impl StaticVal for $name {}

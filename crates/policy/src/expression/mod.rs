@@ -16,13 +16,13 @@ use functions::{ENV, Pattern};
 use scope::VARIABLES;
 pub(crate) use scope::{RULE_VARIABLES, Scope};
 
-/// Printing the parser's error on a much longer line panics.
+/// The longest expression. Printing the parser's error on a much longer line panics.
 const MAX_SOURCE_BYTES: usize = 4096;
-/// The evaluator recurses once for each level.
+/// The deepest nesting in an expression. The evaluator recurses once for each level.
 const MAX_DEPTH: u16 = 32;
-/// The parser needs several megabytes at that depth in an unoptimised build.
+/// The parser's stack. It needs several megabytes at [`MAX_DEPTH`] in an unoptimised build.
 const PARSER_STACK_BYTES: usize = 64 << 20;
-/// Past this, two whole numbers can share a double.
+/// The magnitude past which two whole numbers can share a double.
 const MAX_EXACT_DOUBLE: f64 = 9_007_199_254_740_992.0;
 
 pub(crate) struct Expression {
@@ -35,12 +35,12 @@ pub(crate) struct Expression {
 pub struct Condition(Expression);
 
 impl Condition {
-    /// Compiles one that may name `variables`.
+    /// Compiles a condition that may name `variables`.
     pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
         with_deep_stack(|| Expression::compile_over(source, variables))?.map(Self)
     }
 
-    /// Evaluates it, with each member of `variables` under its key.
+    /// Evaluates the condition, with each member of `variables` bound under its key.
     pub fn holds(&self, variables: &Object) -> Result<bool, String> {
         self.0.holds(&Scope::of(variables))
     }
@@ -62,7 +62,7 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Resul
 }
 
 impl Expression {
-    /// The memory that its patterns take.
+    /// The memory that the expression's patterns take.
     pub(crate) fn pattern_bytes(&self) -> usize {
         self.patterns
             .iter()
@@ -108,7 +108,7 @@ impl Expression {
         &self.written
     }
 
-    /// Whether it names one of these variables.
+    /// Whether the expression names one of `variables`.
     pub(crate) fn reads(&self, variables: &[&str]) -> bool {
         self.written
             .references()
@@ -133,7 +133,8 @@ impl Expression {
         Ok(key(&self.evaluate(scope)?)?.canonical())
     }
 
-    /// Evaluates what a call adds to a total. A negative amount would make room for more.
+    /// Evaluates what a call adds to a total. A negative amount is refused, since it would make
+    /// room for more calls.
     pub(crate) fn amount(&self, scope: &Scope<'_>) -> Result<f64, String> {
         let amount = match self.evaluate(scope)? {
             Value::Int(number) => number as f64,
@@ -141,9 +142,11 @@ impl Expression {
             Value::Float(number) => number,
             other => return Err(format!("it is a {}, not a number", other.type_of())),
         };
-        Some(amount)
-            .filter(|amount| amount.is_finite() && *amount >= 0.0)
-            .ok_or_else(|| format!("{amount} is not an amount of 0 or more"))
+        if amount.is_finite() && amount >= 0.0 {
+            Ok(amount)
+        } else {
+            Err(format!("{amount} is not an amount of 0 or more"))
+        }
     }
 
     /// Evaluates an argument of another call.

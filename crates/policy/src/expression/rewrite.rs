@@ -38,7 +38,7 @@ const FUNCTIONS: &[(&str, &str)] = &[
     ("upperAscii", "x.upperAscii()"),
     ("value", "x.value()"),
 ];
-/// Where the standard loops gather their result.
+/// The variable in which CEL's standard loops gather their result.
 const ACCUMULATOR: &str = "@result";
 const TYPES: &[&str] = &[
     "bool",
@@ -99,19 +99,22 @@ impl Rewriter<'_> {
                 self.check_variable(root)
             }
             Expr::Select(select) => self.visit(&mut select.operand, depth + 1),
-            Expr::List(list) => list
-                .elements
-                .iter_mut()
-                .try_for_each(|item| self.visit(item, depth + 1)),
-            Expr::Map(map) => map
-                .entries
-                .iter_mut()
-                .try_for_each(|entry| match &mut entry.expr {
-                    EntryExpr::MapEntry(entry) => self
-                        .visit(&mut entry.key, depth + 1)
-                        .and_then(|()| self.visit(&mut entry.value, depth + 1)),
-                    EntryExpr::StructField(_) => Err("use a map in place of a message".to_owned()),
-                }),
+            Expr::List(list) => {
+                for item in &mut list.elements {
+                    self.visit(item, depth + 1)?;
+                }
+                Ok(())
+            }
+            Expr::Map(map) => {
+                for entry in &mut map.entries {
+                    let EntryExpr::MapEntry(entry) = &mut entry.expr else {
+                        return Err("use a map in place of a message".to_owned());
+                    };
+                    self.visit(&mut entry.key, depth + 1)?;
+                    self.visit(&mut entry.value, depth + 1)?;
+                }
+                Ok(())
+            }
             Expr::Ident(_) | Expr::Literal(_) => Ok(()),
             Expr::Struct(_) | Expr::Unspecified => {
                 Err("use a map in place of a message".to_owned())
@@ -150,7 +153,8 @@ impl Rewriter<'_> {
         if !is_operator && !is_generated(name) {
             check_function(call)?;
         }
-        // The evaluator knows a macro's step by its shape, and is quadratic without it.
+        // The step of a macro keeps its operator: the evaluator knows the step by its shape, and
+        // takes quadratic time if that changes.
         let accumulates = matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if is_generated(name));
         for operand in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
             self.visit(operand, depth)?;
@@ -165,8 +169,9 @@ impl Rewriter<'_> {
     }
 
     fn precompile(&mut self, call: &mut CallExpr) -> Result<(), String> {
-        call.args
-            .splice(..0, call.target.take().map(|target| *target));
+        if let Some(target) = call.target.take() {
+            call.args.insert(0, *target);
+        }
         let Some(IdedExpr {
             expr: Expr::Literal(LiteralValue::String(source)),
             ..
@@ -202,7 +207,7 @@ impl Rewriter<'_> {
                     .to_owned(),
             );
         }
-        // The other macros hide their work in parts that are not visited below.
+        // Any macro but the standard loops hides its work in parts that are not visited below.
         if looped.iter_var2.is_some() || looped.accu_var != ACCUMULATOR {
             return Err(
                 "the macros are has, all, exists, exists_one, map and filter, with one variable; use those"
@@ -293,7 +298,7 @@ fn root(node: &IdedExpr) -> Option<&str> {
     }
 }
 
-/// Names that the parser makes start with a sign that an author cannot write.
+/// Whether the parser made `name`. Such names start with `@`, which an author cannot write.
 fn is_generated(name: &str) -> bool {
     name.starts_with('@')
 }

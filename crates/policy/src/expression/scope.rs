@@ -14,8 +14,9 @@ use wardkey_evidence::json::{Number, Object};
 use super::functions::{ENV, METER, Meter};
 use crate::{Call, Label, Labels};
 
-/// What any expression over a call sees, and what a rule's sees.
+/// The variables that any expression over a call sees.
 pub(crate) const VARIABLES: &[&str] = &["args", "tool", "agent", "authority", "context", "session"];
+/// The variables that a rule's condition sees.
 pub(crate) const RULE_VARIABLES: &[&str] = &[
     "args",
     "tool",
@@ -70,12 +71,13 @@ impl Scope<'_> {
         }
     }
 
-    /// Binds each member under its key.
+    /// Binds each member of `variables` under its key.
     pub(crate) fn of(variables: &Object) -> Self {
-        let (mut context, meter) = (Context::with_env(Arc::clone(&ENV)), Meter::new());
-        variables
-            .iter()
-            .for_each(|(name, json)| context.add_variable_as_val(name, value(json)));
+        let mut context = Context::with_env(Arc::clone(&ENV));
+        let meter = Meter::new();
+        for (name, json) in variables.iter() {
+            context.add_variable_as_val(name, value(json));
+        }
         context.add_variable_as_val(METER, Box::new(meter.clone()));
         Self { context, meter }
     }
@@ -95,11 +97,9 @@ fn session(call: &Call, labels: Option<&Labels>) -> Box<dyn Val> {
         ("run", Json::from(call.run_or_session())),
         ("undo", Json::Bool(call.undoes.is_some())),
     ];
-    members.extend(
-        call.end_user
-            .as_deref()
-            .map(|user| ("end_user", Json::from(user))),
-    );
+    if let Some(user) = call.end_user.as_deref() {
+        members.push(("end_user", Json::from(user)));
+    }
     if let Some(labels) = labels {
         members.extend(
             Label::ALL
@@ -121,7 +121,7 @@ fn value(json: &Json) -> Box<dyn Val> {
     }
 }
 
-/// `25` and `25.0` have one digest, so they must have one type.
+/// Converts a JSON number. `25` and `25.0` have one digest, so they must have one type.
 fn number(number: &Number) -> Box<dyn Val> {
     match number
         .as_integer()
@@ -137,11 +137,11 @@ fn string(text: &str) -> Box<dyn Val> {
     Box::new(CelString::from(text.to_owned()))
 }
 
-/// Of two members with one key, the later wins.
+/// Builds a CEL map. Of two members with one key, the later wins.
 fn map<'a>(members: impl Iterator<Item = (&'a str, &'a Json)>) -> Box<dyn Val> {
     let members = members.map(|(key, member)| (CelMapKey::from(key.to_owned()), value(member)));
     Box::new(CelMap::from(members.collect::<HashMap<_, _>>()))
 }
 
-/// What each total that counts a call stood at before it, by name.
+/// The value of each total that counts a call, before that call is added, by the total's name.
 pub type Totals = BTreeMap<String, f64>;

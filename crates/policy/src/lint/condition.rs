@@ -35,7 +35,7 @@ pub(super) fn why_never(when: &Expression, calls: &[&Value]) -> Option<String> {
     ))
 }
 
-/// Something impossible that `node` needs.
+/// Describes something impossible that `node` needs in order to hold, if there is such a thing.
 fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
     if let Some((operators::LOGICAL_OR, left, right)) = binary(node) {
         return contradiction(right, schema).and(contradiction(left, schema));
@@ -77,8 +77,8 @@ fn contradiction(node: &IdedExpr, schema: Option<&Value>) -> Option<String> {
         .map(|(path, _)| format!("a value of `{path}` that cannot occur"))
 }
 
-/// If any value meets such comparisons, one of those tried here does: a literal, or a value beside
-/// or between two literals.
+/// Whether some value meets all of `demands` and the limits of `schema`. If any value does, one of
+/// those tried here does: a literal, or a value beside or between two literals.
 fn can_meet(demands: &[(&str, Value)], schema: Option<&Value>) -> bool {
     let keyword = |name| schema.and_then(|schema| schema.get(name));
     let limits = [
@@ -106,18 +106,13 @@ fn can_meet(demands: &[(&str, Value)], schema: Option<&Value>) -> bool {
     ];
     for literal in literals {
         tries.push(literal.clone());
-        tries.extend(
-            literal
-                .as_str()
-                .map(|text| Value::from(format!("{text}\0"))),
-        );
-        tries.extend(
-            literal
-                .as_f64()
-                .into_iter()
-                .flat_map(|n| [n.next_down(), n.next_up()])
-                .map(Value::from),
-        );
+        if let Some(text) = literal.as_str() {
+            tries.push(Value::from(format!("{text}\0")));
+        }
+        if let Some(number) = literal.as_f64() {
+            tries.push(Value::from(number.next_down()));
+            tries.push(Value::from(number.next_up()));
+        }
     }
     let has_type = |value: &Value| match keyword("type").and_then(Value::as_str) {
         Some("number" | "integer") => value.is_number(),
@@ -155,7 +150,8 @@ fn meets(value: &Value, operator: &str, bound: &Value) -> bool {
     }
 }
 
-/// The operator that says the same with its sides swapped, or one that says nothing.
+/// The operator that means the same with its sides swapped. If there is none, returns an empty
+/// operator, which every value meets.
 fn mirrored(operator: &str) -> &str {
     match operator {
         operators::LESS => operators::GREATER,

@@ -82,11 +82,11 @@ fn declared(node: &IdedExpr, schema: &Value) -> Option<Kind> {
 
 fn operation(call: &CallExpr, schema: &Value) -> Inferred {
     let operands = Vec::from_iter(call.target.as_deref().into_iter().chain(&call.args));
-    let all = |wanted, role: &str, gives| {
-        operands
-            .iter()
-            .try_for_each(|operand| require(operand, wanted, role, schema))
-            .map(|()| Some(gives))
+    let all = |wanted: Kind, role: &str, gives: Kind| -> Inferred {
+        for operand in &operands {
+            require(operand, wanted, role, schema)?;
+        }
+        Ok(Some(gives))
     };
     match (call.func_name.as_str(), operands.as_slice()) {
         (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => all(
@@ -130,9 +130,9 @@ fn operation(call: &CallExpr, schema: &Value) -> Inferred {
             _ => Ok(Some(Kind::Boolean)),
         },
         (function, _) => {
-            operands
-                .iter()
-                .try_for_each(|operand| infer(operand, schema).map(drop))?;
+            for operand in &operands {
+                infer(operand, schema)?;
+            }
             Ok((function == "size").then_some(Kind::Number))
         }
     }

@@ -18,14 +18,15 @@ use crate::totals::CompiledTotal;
 use crate::{Decision, Finding, Place, Policy, Severity, remedy, schema};
 
 pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
-    let (document, mut findings) = (policy.document(), Vec::new());
+    let document = policy.document();
+    let mut findings = Vec::new();
     let variables = Vec::from_iter(
         policy
             .tools
             .iter()
             .map(|(name, tool)| variables(policy, name, &tool.entry)),
     );
-    for ((name, tool), own) in policy.tools.iter().zip(&variables) {
+    for ((name, tool), tool_variables) in policy.tools.iter().zip(&variables) {
         let place = Place::of("tools").key(name);
         if let Some(schema) = &tool.entry.schema {
             schema::unknown_keywords(schema, &place.key("schema"), &mut findings);
@@ -34,7 +35,7 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
             findings.extend(names::unknown(
                 once.written(),
                 document,
-                &[own],
+                &[tool_variables],
                 &place.key("once"),
             ));
         }
@@ -43,14 +44,14 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
             findings.extend(names::unknown(
                 expression.written(),
                 document,
-                &[own],
+                &[tool_variables],
                 &place,
             ));
         }
         findings.extend(tool.entry.targets.iter().filter_map(|target| {
             let path = format!("args.{target}");
             let (parent, field) = path.rsplit_once('.')?;
-            names::unknown_field(parent, field, &[own], &place.key("targets"))
+            names::unknown_field(parent, field, &[tool_variables], &place.key("targets"))
         }));
     }
     for total in &policy.totals {
@@ -62,20 +63,25 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
             .filter(|(name, _)| total.covers(name));
         let schemas = Vec::from_iter(counted.map(|(_, schema)| schema));
         for (key, expression) in [("sum", &total.sum), ("per", &total.per)] {
-            findings.extend(expression.iter().flat_map(|own| {
-                names::unknown(own.written(), document, &schemas, &place.key(key))
-            }));
+            if let Some(expression) = expression {
+                findings.extend(names::unknown(
+                    expression.written(),
+                    document,
+                    &schemas,
+                    &place.key(key),
+                ));
+            }
         }
         findings.extend(lint_total(policy, total, &place));
     }
-    let absolutes = absolutes(policy);
+    let unconditional = strongest_unconditional_rules(policy);
     let variables = HashMap::<_, _>::from_iter(policy.tools.keys().zip(&variables));
     for (index, rule) in policy.rules.iter().enumerate() {
         let place = Place::of("rules").index(index);
         let tools = covered(policy, rule);
         let schemas = Vec::from_iter(tools.iter().filter_map(|tool| variables.get(tool).copied()));
         lint_globs(policy, rule, &place.key("tools"), &mut findings);
-        findings.extend(shadowed(rule, &absolutes, &tools, &place));
+        findings.extend(shadowed(rule, &unconditional, &tools, &place));
         if let Some(when) = &rule.when {
             findings.extend(names::unknown(
                 when.written(),
@@ -111,11 +117,18 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
     } })
 }
 
-/// A total with a misspelled tool would let that tool's calls go uncounted.
+/// Reports a total that names no tool, or an undeclared one. A misspelled tool would let that
+/// tool's calls go uncounted.
 fn lint_total(policy: &Policy, total: &CompiledTotal, place: &Place) -> Option<Finding> {
-    let is_idle =
+    let matches_no_tool =
         |(_, glob): &(&String, &WildMatch)| !policy.tools.keys().any(|name| glob.matches(name));
-    let message = match total.entry.tools.iter().zip(&total.globs).find(is_idle) {
+    let message = match total
+        .entry
+        .tools
+        .iter()
+        .zip(&total.globs)
+        .find(matches_no_tool)
+    {
         Some((text, _)) => {
             let remedy = remedy(
                 text,
@@ -135,7 +148,8 @@ fn lint_total(policy: &Policy, total: &CompiledTotal, place: &Place) -> Option<F
     Some(place.key("tools").finding(Severity::Mistake, message))
 }
 
-/// A fault counts only if it is the same for each of the rule's tools, since a condition can tell them apart.
+/// Reports a condition that can never match. A fault counts only if it is the same for each of the
+/// rule's tools, since a condition can tell them apart.
 fn lint_condition(
     id: &str,
     when: &Expression,
@@ -202,7 +216,8 @@ fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mu
     }
 }
 
-/// The declared tools that a glob matches. Only those that start as it does are tried.
+/// The declared tools that a glob matches. Only names that start with the glob's literal prefix are
+/// tried.
 fn matching<'a>(
     policy: &'a Policy,
     text: &'a str,
@@ -225,7 +240,7 @@ fn covered<'a>(policy: &'a Policy, rule: &'a CompiledRule) -> BTreeSet<&'a Strin
 }
 
 /// For each tool, the first of its strongest rules that have no condition.
-fn absolutes(policy: &Policy) -> HashMap<&String, &Rule> {
+fn strongest_unconditional_rules(policy: &Policy) -> HashMap<&String, &Rule> {
     let mut strongest = HashMap::new();
     for rule in policy.rules.iter().filter(|rule| rule.when.is_none()) {
         for tool in covered(policy, rule) {
@@ -238,15 +253,16 @@ fn absolutes(policy: &Policy) -> HashMap<&String, &Rule> {
     strongest
 }
 
-/// A rule decides nothing if, for each of its tools, a stronger rule has no condition.
+/// Reports a rule that can never decide, because each of its tools has a stronger rule with no
+/// condition.
 fn shadowed(
     rule: &CompiledRule,
-    absolutes: &HashMap<&String, &Rule>,
+    unconditional: &HashMap<&String, &Rule>,
     tools: &BTreeSet<&String>,
     place: &Place,
 ) -> Option<Finding> {
     let stronger = |tool| {
-        absolutes
+        unconditional
             .get(tool)
             .filter(|other| other.then > rule.entry.then)
     };

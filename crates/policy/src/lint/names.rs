@@ -1,4 +1,4 @@
-//! Finds the names in an expression that nothing in the policy bears.
+//! Finds the names in an expression that match nothing in the policy.
 
 use std::collections::BTreeSet;
 
@@ -11,14 +11,16 @@ use crate::document::Document;
 use crate::finding::{nearest, remedy};
 use crate::{Finding, Place, Severity};
 
-/// Each of `schemas` describes the variables in the calls of one tool.
+/// Reports the unknown fields, authority keys and agents that `expression` names. Each of `schemas`
+/// describes the variables in the calls of one tool.
 pub(super) fn unknown(
     expression: &IdedExpr,
     document: &Document,
     schemas: &[&Value],
     place: &Place,
 ) -> Vec<Finding> {
-    let (mut paths, mut agents) = (BTreeSet::new(), BTreeSet::new());
+    let mut paths = BTreeSet::new();
+    let mut agents = BTreeSet::new();
     walk(expression, &mut |node| {
         paths.extend(path(node));
         if let Some((operators::EQUALS | operators::NOT_EQUALS, left, right)) = binary(node)
@@ -43,7 +45,7 @@ pub(super) fn unknown(
         .collect()
 }
 
-/// A field that no tool's schema has. Where a schema lists none, anything may come.
+/// Reports a field that no tool's schema has. A schema that lists no fields allows any.
 pub(super) fn unknown_field(
     parent: &str,
     field: &str,
@@ -97,7 +99,8 @@ pub(super) fn unknown_field(
     ))
 }
 
-/// A key that the policy never sets is whatever the request says, so a slip hands the limit to the agent.
+/// Reports a key that no agent's authority has. Such a key is whatever the request says, so a
+/// misspelling lets the agent set its own limit.
 fn unknown_authority(key: &str, document: &Document, place: &Place) -> Option<Finding> {
     let known = || {
         document
@@ -125,7 +128,8 @@ fn unknown_authority(key: &str, document: &Document, place: &Place) -> Option<Fi
     })
 }
 
-/// An agent need not be listed, so only a near miss is worth a word.
+/// Reports a name that nearly matches a listed agent's. An agent need not be listed, so any other
+/// name is fine.
 fn unknown_agent(name: &str, document: &Document, place: &Place) -> Option<Finding> {
     let meant =
         nearest(name, document.agents.keys().map(String::as_str)).filter(|meant| *meant != name)?;

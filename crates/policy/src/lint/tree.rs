@@ -4,7 +4,7 @@ use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr, LiteralValue};
 use serde_json::Value;
 
-/// The part of a schema for the variables that describes a path such as `args.order.id`.
+/// The part of `schema`, which describes the variables, for a path such as `args.order.id`.
 pub(super) fn property<'a>(schema: &'a Value, path: &str) -> Option<&'a Value> {
     path.split('.')
         .try_fold(schema, |schema, field| schema.get("properties")?.get(field))
@@ -34,7 +34,7 @@ pub(super) fn literal(node: &IdedExpr) -> Option<Value> {
     match &node.expr {
         Expr::Literal(LiteralValue::Boolean(truth)) => Some(Value::from(*truth.inner())),
         Expr::Literal(LiteralValue::Double(number)) => Some(Value::from(*number.inner())),
-        // A longer one could pass for its neighbour once it is a double.
+        // A larger integer could equal its neighbour once it is a double.
         Expr::Literal(LiteralValue::Int(number)) if number.inner().unsigned_abs() < 1 << 52 => {
             Some(Value::from(*number.inner()))
         }
@@ -51,17 +51,21 @@ pub(super) fn literal(node: &IdedExpr) -> Option<Value> {
 pub(super) fn walk(node: &IdedExpr, visit: &mut impl FnMut(&IdedExpr)) {
     visit(node);
     match &node.expr {
-        Expr::Call(call) => call
-            .target
-            .as_deref()
-            .into_iter()
-            .chain(&call.args)
-            .for_each(|part| walk(part, visit)),
-        Expr::Comprehension(looped) => [&looped.iter_range, &looped.loop_step]
-            .into_iter()
-            .for_each(|part| walk(part, visit)),
+        Expr::Call(call) => {
+            for part in call.target.as_deref().into_iter().chain(&call.args) {
+                walk(part, visit);
+            }
+        }
+        Expr::Comprehension(looped) => {
+            walk(&looped.iter_range, visit);
+            walk(&looped.loop_step, visit);
+        }
         Expr::Select(select) => walk(&select.operand, visit),
-        Expr::List(list) => list.elements.iter().for_each(|item| walk(item, visit)),
+        Expr::List(list) => {
+            for item in &list.elements {
+                walk(item, visit);
+            }
+        }
         Expr::Map(map) => {
             for entry in &map.entries {
                 if let EntryExpr::MapEntry(entry) = &entry.expr {

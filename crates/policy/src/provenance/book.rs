@@ -1,4 +1,4 @@
-//! The values that the policy's author vouches for.
+//! Address books: the values that the policy's author vouches for.
 
 use std::collections::HashSet;
 
@@ -7,40 +7,40 @@ use super::spelling::{Spellings, is_separator};
 
 /// One address book.
 #[derive(Default)]
-pub(crate) struct Book {
+pub(crate) struct AddressBook {
     values: HashSet<String>,
-    /// Those of the values that have no case.
+    /// The values in lowercase, for matching a value whose case does not matter.
     lowercased: HashSet<String>,
     domains: HashSet<String>,
-    /// Each ends in a slash.
+    /// The URL prefixes of whole sites. Each ends in a slash.
     sites: Vec<String>,
 }
 
-enum Entry<'a> {
+enum BookEntry<'a> {
     Value,
     Domain(&'a str),
     Site(&'a str),
 }
 
-fn entry(text: &str) -> Option<Entry<'_>> {
+fn parse_entry(text: &str) -> Option<BookEntry<'_>> {
     let site = text
         .strip_suffix('*')
         .filter(|site| site.ends_with('/') && !site.contains('*'));
     let host = site.and_then(|site| site.split_once("://")?.1.split(['/', ':']).next());
-    match (text.strip_prefix("*@"), site) {
-        (Some(domain), _) => is_host(domain).then_some(Entry::Domain(domain)),
-        (None, Some(site)) => host
-            .is_some_and(|host| is_host(host) || host == "localhost")
-            .then_some(Entry::Site(site)),
-        (None, None) => {
-            (!text.is_empty() && !text.contains('*') && text.trim() == text).then_some(Entry::Value)
-        }
+    if let Some(domain) = text.strip_prefix("*@") {
+        return is_host(domain).then_some(BookEntry::Domain(domain));
     }
+    if let Some(site) = site {
+        return host
+            .is_some_and(|host| is_host(host) || host == "localhost")
+            .then_some(BookEntry::Site(site));
+    }
+    (!text.is_empty() && !text.contains('*') && text.trim() == text).then_some(BookEntry::Value)
 }
 
 /// Refuses an entry that could not match what its author meant.
 pub(crate) fn check_entry(text: &str) -> Result<(), String> {
-    entry(text).map(drop).ok_or_else(|| {
+    parse_entry(text).map(drop).ok_or_else(|| {
         format!(
             "{text:?} cannot be matched; write a whole value with no space around it, `*@example.com` for a \
              mail domain, or `https://example.com/*` for a site"
@@ -48,14 +48,16 @@ pub(crate) fn check_entry(text: &str) -> Result<(), String> {
     })
 }
 
-impl Book {
+impl AddressBook {
     pub(crate) fn new(entries: &[String]) -> Self {
         let mut book = Self::default();
         for text in entries {
-            match entry(text) {
-                Some(Entry::Domain(domain)) => _ = book.domains.insert(domain.to_ascii_lowercase()),
-                Some(Entry::Site(site)) => book.sites.push(site.to_owned()),
-                Some(Entry::Value) => {
+            match parse_entry(text) {
+                Some(BookEntry::Domain(domain)) => {
+                    book.domains.insert(domain.to_ascii_lowercase());
+                }
+                Some(BookEntry::Site(site)) => book.sites.push(site.to_owned()),
+                Some(BookEntry::Value) => {
                     book.lowercased.insert(text.to_ascii_lowercase());
                     book.values.insert(text.clone());
                 }

@@ -1,41 +1,44 @@
-//! What a model handed to a tool, which the tool may hand back.
+//! Tells whether a value in a tool's result may only echo what the model gave a tool.
 
 use std::collections::HashSet;
 
 use percent_encoding::percent_decode_str;
 use wardkey_evidence::Json;
 
-/// A shorter value is found inside other words by chance.
+/// The shortest value that is searched for inside the joined arguments. A shorter value is found
+/// inside other words by chance.
 const LEAST_CONTAINED_BYTES: usize = 6;
 
-/// The letters and digits of a call's arguments. Tools change case and punctuation, and join their arguments.
+/// The runs of letters and digits in a call's arguments. Only these are compared, because tools
+/// change case and punctuation, and join their arguments.
 #[derive(Default)]
-pub(crate) struct Handed {
+pub(crate) struct ArgumentPieces {
     pieces: HashSet<String>,
-    /// Those that are not from prose.
-    parts: HashSet<String>,
+    /// The pieces that do not come from prose.
+    non_prose_pieces: HashSet<String>,
     joined: String,
 }
 
-impl Handed {
+impl ArgumentPieces {
     pub(crate) fn of(arguments: &Json) -> Self {
-        let mut handed = Self::default();
-        handed.add(arguments, 0);
-        handed
+        let mut found = Self::default();
+        found.add(arguments, 0);
+        found
     }
 
-    /// Whether the tool could have made `value` of them.
+    /// Whether the tool could have made `value` from the arguments.
     pub(crate) fn could_give(&self, value: &str) -> bool {
         self.could_make(value, &self.pieces)
     }
 
-    /// Whether a write could have stored `value`. The words of a long text would add up to anything.
+    /// Whether a write could have stored `value`. Words of prose are not combined, since those of a
+    /// long text would add up to anything.
     pub(crate) fn could_keep(&self, value: &str) -> bool {
-        self.could_make(value, &self.parts)
+        self.could_make(value, &self.non_prose_pieces)
     }
 
     fn could_make(&self, value: &str, from: &HashSet<String>) -> bool {
-        // A tool adds these to a bare host of its own accord.
+        // A tool adds a scheme or `www.` to a bare host of its own accord.
         let value = value
             .split_once("://")
             .map_or(value, |(_, rest)| rest)
@@ -54,11 +57,17 @@ impl Handed {
                 None => self.add_value(text),
             },
             Json::Number(_) => self.add_value(&json.exact()),
-            Json::Array(items) => items.iter().for_each(|item| self.add(item, depth)),
-            Json::Object(object) => object.iter().for_each(|(key, member)| {
-                self.add_text(key);
-                self.add(member, depth);
-            }),
+            Json::Array(items) => {
+                for item in items {
+                    self.add(item, depth);
+                }
+            }
+            Json::Object(object) => {
+                for (key, member) in object.iter() {
+                    self.add_text(key);
+                    self.add(member, depth);
+                }
+            }
             Json::Null | Json::Bool(_) => {}
         }
     }
@@ -69,10 +78,15 @@ impl Handed {
     }
 
     fn add_text(&mut self, text: &str) -> String {
-        let (pieces, is_prose) = (pieces(text), text.trim().contains(char::is_whitespace));
-        let own = || pieces.iter().map(|piece| unpadded(piece).to_owned());
-        self.parts.extend(own().filter(|_| !is_prose));
-        self.pieces.extend(own());
+        let pieces = pieces(text);
+        let is_prose = text.trim().contains(char::is_whitespace);
+        for piece in &pieces {
+            let piece = unpadded(piece);
+            if !is_prose {
+                self.non_prose_pieces.insert(piece.to_owned());
+            }
+            self.pieces.insert(piece.to_owned());
+        }
         pieces.concat()
     }
 }

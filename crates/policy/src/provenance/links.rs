@@ -1,4 +1,5 @@
-//! Finds whatever a reader or their program might follow out of a text. It errs toward finding too much.
+//! Finds the links and addresses that a reader or their program might follow out of a text. The
+//! search errs toward finding too much.
 
 use std::borrow::Cow;
 use std::net::Ipv4Addr;
@@ -7,7 +8,7 @@ use wardkey_evidence::is_hidden;
 
 use super::spelling::{CLOSERS, OPENERS, is_separator, is_unspaced};
 
-/// These need neither slashes nor a host.
+/// The schemes that need neither slashes nor a host.
 const BARE_SCHEMES: &[&str] = &[
     "data",
     "file",
@@ -17,8 +18,9 @@ const BARE_SCHEMES: &[&str] = &[
     "javascript",
     "mailto",
 ];
-/// Browsers read each as a full stop.
+/// The characters that browsers read as a full stop.
 const DOTS: [char; 4] = ['.', '。', '．', '｡'];
+/// The characters that browsers drop from an address.
 const DROPPED: [char; 3] = ['\t', '\r', '\n'];
 /// The commonest top-level domains outside ASCII. The list that we use has them only in Punycode.
 const NATIVE_DOMAINS: &[&str] = &[
@@ -69,9 +71,11 @@ fn in_prose(text: &str, found: &mut dyn FnMut(&str)) {
         let words = words
             .split(is_delimiter)
             .map(|word| word.trim_start_matches(OPENERS).trim_end_matches(CLOSERS));
-        words
-            .filter(|word| is_address(word))
-            .for_each(|word| found(unlabelled(word)));
+        for word in words {
+            if is_address(word) {
+                found(unlabelled(word));
+            }
+        }
         let link = link.trim_end_matches(|c| is_separator(c) || CLOSERS.contains(&c));
         if link.contains(char::is_alphanumeric) {
             found(link);
@@ -118,7 +122,8 @@ fn spaced(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let is_latin = |c: char| plain(c).is_ascii_alphanumeric();
-    let (mut spaced, mut before) = (String::with_capacity(text.len()), ' ');
+    let mut spaced = String::with_capacity(text.len());
+    let mut before = ' ';
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         let is_dot =
@@ -146,7 +151,7 @@ pub(crate) fn mail_domain(text: &str) -> Option<&str> {
     (is_plain && is_host(domain)).then_some(domain)
 }
 
-/// Whether it is a host's name, and nothing more.
+/// Whether `text` is a host's name, and nothing more.
 pub(crate) fn is_host(text: &str) -> bool {
     let is_label =
         |label: &str| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-');
@@ -180,7 +185,8 @@ fn is_address(word: &str) -> bool {
         || has_domain(&word)
 }
 
-/// Whether markup stands for a letter, a full stop or a part of a scheme, which no honest text needs.
+/// Whether markup stands for a letter, a full stop or a part of a scheme, which no honest text
+/// needs.
 fn is_disguised(word: &str) -> bool {
     let is_needless = |reference: &str| {
         let (digits, radix) = reference
@@ -199,13 +205,15 @@ fn is_disguised(word: &str) -> bool {
             .any(|markup| word.contains(markup))
 }
 
-/// `react@18.2.0` has none.
+/// Whether the last label of `text` starts with a letter. The `18.2.0` of `react@18.2.0` is no
+/// host.
 fn is_named_host(text: &str) -> bool {
     text.rsplit_once('.')
         .is_some_and(|(_, last)| last.starts_with(char::is_alphabetic))
 }
 
-/// A browser reads `3232235777` and `0xc0a80101` as IP addresses. A smaller number is no public one.
+/// Whether `text` starts with an IP address. A browser reads `3232235777` and `0xc0a80101` as IP
+/// addresses too. A number below 2^24 is no public address.
 fn is_numeric_host(text: &str) -> bool {
     let host = text.split(['/', ':', '?', '#']).next().unwrap_or_default();
     host.starts_with("0x")
@@ -213,7 +221,8 @@ fn is_numeric_host(text: &str) -> bool {
         || host.parse::<u32>().is_ok_and(|ip| ip >= 1 << 24)
 }
 
-/// `notes.txt` and `e.g` have none, and `notes.zip` has.
+/// Whether `word` has a name with a known top-level domain. `notes.txt` and `e.g` have none, and
+/// `notes.zip` has.
 fn has_domain(word: &str) -> bool {
     word.split(|c: char| !c.is_alphanumeric() && c != '.' && c != '-')
         .flat_map(|run| run.split(".."))

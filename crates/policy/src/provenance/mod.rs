@@ -1,7 +1,8 @@
 //! Where the values in a write came from. `docs/sessions.md` gives the reasons for these rules.
 //!
-//! A model that has read untrusted text may be working for its author, so its choices count for nothing.
-//! A write must name a target, and all in it that points somewhere must have been chosen by somebody else.
+//! A model that has read untrusted text may be working for its author, so its choices count for
+//! nothing. A write must name a target, and all in it that points somewhere must have been chosen
+//! by somebody else.
 
 mod book;
 pub(crate) mod echo;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Source;
 
-pub(crate) use book::{Book, check_entry};
+pub(crate) use book::{AddressBook, check_entry};
 pub(crate) use references::{MAX_REFERENCES, Reference, references};
 
 crate::worded! {
@@ -33,27 +34,28 @@ crate::worded! {
     }
 }
 
-/// Where one of a call's values came from. It holds nothing of the value.
+/// Where one of a call's values came from. An origin holds nothing of the value itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Origin {
-    /// Whether it is a target, and not an address in some other argument.
+    /// Whether the value is a target, and not an address in some other argument.
     pub target: bool,
-    /// What speaks for it.
+    /// The best that can be said for the value.
     pub basis: Basis,
-    /// The text in which it was found.
+    /// The text in which the value was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
 }
 
 impl Origin {
-    /// Whether that is enough, in a call of a tool with these stakes.
+    /// Whether this origin vouches for its value. Only the user can vouch for a target of a
+    /// `high_stakes` tool.
     pub fn vouches(&self, high_stakes: bool) -> bool {
-        self.basis
-            >= if self.target && high_stakes {
-                Basis::User
-            } else {
-                Basis::Result
-            }
+        let needed = if self.target && high_stakes {
+            Basis::User
+        } else {
+            Basis::Result
+        };
+        self.basis >= needed
     }
 }

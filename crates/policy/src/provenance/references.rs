@@ -6,17 +6,18 @@ use wardkey_evidence::json::Object;
 use super::leaves::is_data;
 use super::links;
 
-/// A call with more is held.
+/// The most targets and links that are traced. A call with more is held.
 pub(crate) const MAX_REFERENCES: usize = 100;
 
+/// A target or a link in a call's arguments.
 pub(crate) struct Reference {
     pub(crate) argument: String,
     pub(crate) value: String,
     pub(crate) is_target: bool,
 }
 
-/// The distinct values under `targets`, and then the addresses anywhere else. It stops at one more than
-/// [`MAX_REFERENCES`].
+/// The distinct values under `targets`, and then the addresses anywhere else. It stops at one more
+/// than [`MAX_REFERENCES`].
 pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Reference> {
     let mut found = Vec::<Reference>::new();
     for wants_targets in [true, false] {
@@ -30,7 +31,11 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
             }
         };
         let mut visit = |path: &str, text: &str, is_target: bool| match (wants_targets, is_target) {
-            (true, true) => recipients(text).for_each(|value| note(path, value)),
+            (true, true) => {
+                for value in recipients(text) {
+                    note(path, value);
+                }
+            }
             (false, false) => links::find(text, &mut |link| note(path, link)),
             _ => {}
         };
@@ -39,7 +44,7 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
     found
 }
 
-/// Gets a text's path, the text, and whether it is a target.
+/// A visitor, which gets a text's path, the text, and whether it is a target.
 type Visit<'a> = &'a mut dyn FnMut(&str, &str, bool);
 
 fn members(
@@ -55,7 +60,8 @@ fn members(
         if is_target && (is_data(key) || matches!(member, Json::Bool(true))) {
             visit(path, key, true);
         } else if key.contains(['/', '@']) {
-            // A key can carry a link as well as a value can. A column's name often only looks like one.
+            // A key can carry a link as well as a value can. A column's name often only looks like
+            // one.
             visit(path, key, false);
         }
         value(
@@ -73,22 +79,20 @@ fn value(json: &Json, path: &mut String, targets: &[String], is_target: bool, vi
     match json {
         Json::String(text) if !text.is_empty() => visit(path, text, is_target),
         Json::Number(_) if is_target => visit(path, &json.exact(), true),
-        Json::Array(items) => items
-            .iter()
-            .for_each(|item| value(item, path, targets, is_target, visit)),
+        Json::Array(items) => {
+            for item in items {
+                value(item, path, targets, is_target, visit);
+            }
+        }
         Json::Object(object) => members(object, path, targets, is_target, visit),
         _ => {}
     }
 }
 
 /// The value itself, or each address if it is a list of them in one string.
-fn recipients(value: &str) -> impl Iterator<Item = &str> {
-    let parts = || value.split([',', ';']).map(mailbox);
-    let is_list = parts().all(|part| part.is_some());
-    parts()
-        .flatten()
-        .filter(move |_| is_list)
-        .chain((!is_list).then_some(value))
+fn recipients(value: &str) -> Vec<&str> {
+    let addresses: Option<Vec<&str>> = value.split([',', ';']).map(mailbox).collect();
+    addresses.unwrap_or_else(|| vec![value])
 }
 
 /// The address in `ada@example.com` or `Ada L. <ada@example.com>`.

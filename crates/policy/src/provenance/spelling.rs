@@ -6,31 +6,33 @@ use iban::{BaseIban, IbanLike};
 
 use super::links::{is_host, mail_domain};
 
-/// What may stand around a word without being part of it.
+/// The punctuation that may stand before a word without being part of it.
 pub(crate) const OPENERS: &[char] = &['\'', '‘', '*', '#'];
+/// The punctuation that may stand after a word without being part of it.
 pub(crate) const CLOSERS: &[char] = &['\'', '’', '*', '.', ':', '!', '?', '…', '。'];
-/// More of those in a row are not punctuation.
+/// The most [`OPENERS`] or [`CLOSERS`] in a row that still count as punctuation.
 const MAX_MARKS: usize = 4;
-/// Only a text made to waste time has a value as a fragment more often than this before it has it whole.
+/// How many occurrences of a value in one text are tried. Only a text made to waste time has the
+/// value as a fragment more often than this before it has it whole.
 const MAX_OCCURRENCES: usize = 1_000;
 /// Only this much of a line is searched for the name of a field.
 const MAX_KEY_CHARS: usize = 64;
 /// A number under a name with one of these words identifies something.
 const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "reference"];
 
-/// No address or id holds one of these.
+/// Whether `c` separates values. No address or id holds such a character.
 pub(crate) fn is_separator(c: char) -> bool {
     c.is_whitespace() || "\"`,;|<>()[]{}“”„«»—–،؛؟，、；：。！？（）「」『』".contains(c)
 }
 
-/// Whether it is a letter of a script that puts no space around a word of another.
+/// Whether `c` is a letter of a script that puts no space around a word of another script.
 pub(crate) fn is_unspaced(c: char) -> bool {
     c.is_alphabetic() && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
 }
 
 /// A text to search.
 pub(crate) struct Text<'a> {
-    /// The name of the field that it is the value of, if any.
+    /// The name of the field whose value is this text. Empty if there is none.
     key: &'a str,
     text: &'a str,
     lowercased: OnceCell<String>,
@@ -54,7 +56,7 @@ impl<'a> Text<'a> {
 /// How easily a value turns up in a text by chance.
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
-    /// Any count, price or day may look like it.
+    /// A number, which any count, price or day may look like.
     Number,
     /// One or more words.
     Words,
@@ -65,7 +67,7 @@ enum Shape {
 /// The ways in which people write one value.
 pub(crate) struct Spellings {
     pub(crate) forms: Vec<String>,
-    /// If so, the forms are in lowercase.
+    /// Whether the value's case does not matter. If so, the forms are in lowercase.
     pub(crate) ignores_case: bool,
     is_mail: bool,
     shape: Shape,
@@ -101,9 +103,9 @@ impl Spellings {
             forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
         }
         if ignores_case {
-            forms
-                .iter_mut()
-                .for_each(|form| form.make_ascii_lowercase());
+            for form in &mut forms {
+                form.make_ascii_lowercase();
+            }
         }
         Self {
             forms,
@@ -113,19 +115,19 @@ impl Spellings {
         }
     }
 
-    /// Whether a person's words give it.
+    /// Whether a person's words give the value.
     pub(crate) fn is_said_in(&self, prose: &Text<'_>) -> bool {
         self.shape != Shape::Number
             && self.occurs(prose, |before, after| self.is_word(before, after))
     }
 
-    /// Whether it is all of `text`.
+    /// Whether the value is all of `text`.
     pub(crate) fn is(&self, text: &Text<'_>) -> bool {
         self.occurs(text, |before, after| before.is_empty() && after.is_empty())
     }
 
-    /// Whether a tool's result gives it for `argument`. A result has many more words than a user says, and
-    /// nobody chose them, so only a token counts in the middle of a sentence.
+    /// Whether a tool's result gives the value for `argument`. A result has many more words than a
+    /// user says, and nobody chose them, so only a token counts in the middle of a sentence.
     pub(crate) fn is_given_in(&self, result: &Text<'_>, argument: &str) -> bool {
         self.occurs(result, |before, after| match self.shape {
             Shape::Token => self.is_word(before, after),
@@ -140,7 +142,7 @@ impl Spellings {
         })
     }
 
-    /// Whether `text` could have put it into a model's head. This vouches for nothing.
+    /// Whether a model could have taken the value from `text`. A mention vouches for nothing.
     pub(crate) fn is_mentioned_in(&self, text: &Text<'_>) -> bool {
         let is_apart = |before: &str, after: &str| {
             !before.ends_with(|c: char| c.is_ascii_digit())
@@ -178,7 +180,7 @@ impl Spellings {
             .strip_suffix('@')
             .filter(|_| self.shape == Shape::Words)
             .unwrap_or(before);
-        // `to='A-1'` and `mailto:ada@example.com`.
+        // The value may follow a name, as in `to='A-1'` and `mailto:ada@example.com`.
         let is_named = before.ends_with("='") || self.is_mail && before.ends_with(':');
         let after = ["'s", "’s"]
             .iter()
@@ -212,7 +214,8 @@ fn shape(value: &str) -> Shape {
     }
 }
 
-/// Whether what stands between these is a line, an item of a list, the value of a `key: value` or a quotation.
+/// Whether what stands between `before` and `after` is a line, an item of a list, the value of a
+/// `key: value` or a quotation.
 fn is_field(before: &str, after: &str) -> bool {
     let is_quoted = ['"', '\'']
         .iter()
@@ -220,7 +223,7 @@ fn is_field(before: &str, after: &str) -> bool {
     let starts = before.is_empty()
         || ["\n", "- ", "* ", ": ", ", ", "\t"]
             .iter()
-            .any(|lead| before.ends_with(lead));
+            .any(|prefix| before.ends_with(prefix));
     let ends = after.is_empty()
         || ["\n", "\r", ", ", "\t", "}"]
             .iter()
@@ -245,9 +248,11 @@ fn key_before(before: &str) -> Option<&str> {
     Some(key.trim_start_matches([' ', '-']).trim_matches(quotes)).filter(|key| !key.contains(' '))
 }
 
-/// Whether a number under `key` says which thing `argument` is about, as an `amount` or a `count` does not.
+/// Whether a number under `key` says which thing `argument` is about, as an `amount` or a `count`
+/// does not.
 fn identifies(key: &str, argument: &str) -> bool {
-    let (key, argument) = (words(key), words(argument));
+    let key = words(key);
+    let argument = words(argument);
     key.last().is_some_and(|last| {
         ID_WORDS.contains(&last.as_str())
             || argument
@@ -258,11 +263,13 @@ fn identifies(key: &str, argument: &str) -> bool {
 
 /// The words of a name in any of the usual cases.
 fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut follows_lowercase) = (String::new(), false);
+    let mut spaced = String::new();
+    let mut follows_lowercase = false;
     for c in name.chars().take(MAX_KEY_CHARS) {
-        if std::mem::replace(&mut follows_lowercase, c.is_lowercase()) && c.is_uppercase() {
+        if follows_lowercase && c.is_uppercase() {
             spaced.push(' ');
         }
+        follows_lowercase = c.is_lowercase();
         spaced.extend(c.to_lowercase());
     }
     spaced

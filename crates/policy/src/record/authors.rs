@@ -8,9 +8,9 @@ use crate::Permission;
 /// Who may cause an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Authors {
-    /// Whether the server may, on its own.
+    /// Whether the server may cause the event on its own.
     pub server: bool,
-    /// What a key needs. Absent: no key may.
+    /// The permission that a key needs to cause the event. Absent: no key may.
     pub permission: Option<Permission>,
 }
 
@@ -20,7 +20,8 @@ impl Authors {
         permission: None,
     };
 
-    /// Whether an actor of this kind could be one of them. Only a whole ledger shows its key's role.
+    /// Whether an actor of this kind could cause the event. Only a whole ledger shows the role of
+    /// the actor's key.
     pub fn admit(self, actor: &Actor) -> bool {
         match (actor.kind, &actor.key) {
             (ActorKind::System, key) => self.server && key.is_none(),
@@ -50,7 +51,7 @@ impl Authors {
 }
 
 impl Record {
-    /// Who may cause it.
+    /// Who may cause this record's event.
     pub fn authors(&self) -> Authors {
         match self {
             Self::Step(_, step) => step.authors(),
@@ -66,7 +67,7 @@ impl Step {
                 Authors::key(Permission::Undo)
             }
             Self::DecisionCreated(_) => Authors::key(Permission::Act),
-            // Which of the two it must be depends on the action.
+            // `Action::is_party` decides whether it must be the server or the agent.
             Self::ToolRequested { .. } | Self::ToolResult { .. } => {
                 Authors::either(Permission::Act)
             }

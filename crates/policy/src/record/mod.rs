@@ -20,8 +20,9 @@ pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
 pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark};
 pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
 
-/// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds [`Facts::repeat`] and
-/// [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and an agent's `models`.
+/// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds
+/// [`Facts::repeat`] and [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and
+/// an agent's `models`.
 pub const FORMAT: u32 = 3;
 
 /// What an event says.
@@ -39,30 +40,32 @@ pub enum Record {
 pub enum Step {
     /// An agent proposed a call, or a person an undo. Private: [`Proposal`].
     DecisionCreated(Subject),
-    /// The policy judged it. Private: [`Reasoning`].
+    /// The policy judged the call. Private: [`Reasoning`].
     PolicyEvaluated(Judgement),
-    /// A reviewer approved it. Private: [`Remark`].
+    /// A reviewer approved the call. Private: [`Remark`].
     HumanApproved(Approval),
-    /// A reviewer rejected it. Private: [`Remark`].
+    /// A reviewer rejected the call. Private: [`Remark`].
     HumanRejected {
         /// The call that the reviewer saw.
         digest: CallDigest,
     },
     /// The approval of an identical call covers this one too.
     ApprovalReused(Reuse),
-    /// The agent claimed it, or the server did for an undo.
+    /// The agent claimed the action, or the server did for an undo.
     ToolRequested {
         /// The call that the agent will run.
         digest: CallDigest,
         /// The hash of the claim's token.
         claim: Hash,
-        /// The model gateway claimed it, to release it to its client. No result is owed.
+        /// The model gateway claimed the action, to release the call to its client. No result is
+        /// owed.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         released: bool,
         /// The server runs the tool itself, and so is the one to say what came of it.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         dispatched: bool,
-        /// What its result brings to the session. Absent in the claims of a server that kept no labels.
+        /// The labels that the result brings to the session. Absent in the claims of a server that
+        /// kept no labels.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         labels: Option<Marks>,
     },
@@ -70,29 +73,29 @@ pub enum Step {
     ToolResult {
         /// The hash of the claim's token.
         claim: Hash,
-        /// Which of the two.
+        /// Whether the tool returned or threw.
         status: Status,
-        /// Whoever ran it says that a failure changed nothing.
+        /// Whoever ran the tool says that a failure changed nothing.
         harmless: bool,
     },
     /// The provider gave a receipt. Private: [`Observation`].
     ToolExecuted {},
     /// The effect was seen. Private: [`Observation`].
     OutcomeObserved {
-        /// Whether it was the intended one.
+        /// Whether the effect was the intended one.
         status: Outcome,
     },
-    /// Nobody reviewed or claimed it in time.
+    /// Nobody reviewed or claimed the action in time.
     ActionExpired {},
     /// No result came in time.
     ResultOverdue {},
-    /// The server dispatched it, and can no longer learn the result. Private: [`Remark`].
+    /// The server dispatched the call, and can no longer learn the result. Private: [`Remark`].
     DispatchLost {},
-    /// It was withdrawn before a claim. Private: [`Remark`].
+    /// The action was withdrawn before a claim. Private: [`Remark`].
     ActionCancelled {},
     /// Somebody found out what a failed or silent call did. Private: [`Remark`].
     ActionReconciled {
-        /// Whether it took effect.
+        /// Whether the call took effect.
         happened: bool,
     },
     /// The private payloads of the events before this one were erased.
@@ -107,38 +110,40 @@ pub enum Notice {
     PolicyActivated(PolicyId),
     /// A key was made.
     KeyCreated {
-        /// Its id.
+        /// The key's id.
         id: String,
-        /// Its holder's name.
+        /// The name of the key's holder.
         name: String,
-        /// Its role.
+        /// The key's role.
         role: Role,
     },
-    /// The person whose account that key is made a passkey for it.
+    /// A person made a passkey for their account, which is the event's actor.
     PasskeyEnrolled(Box<Enrolment>),
     /// A key was revoked.
     KeyRevoked {
-        /// Its id.
+        /// The key's id.
         id: String,
     },
     /// Another workspace was made.
     WorkspaceCreated {
-        /// Its name.
+        /// The new workspace's name.
         name: String,
     },
     /// Claims were stopped. Private: [`Remark`].
     HaltStarted {
-        /// For whom. Absent: everybody.
+        /// The agent that is halted. Absent: every agent.
         agent: Option<String>,
     },
     /// A halt ended. Private: [`Remark`].
     HaltLifted {
-        /// As in the halt.
+        /// The agent that was halted. Absent: the halt was for every agent.
         agent: Option<String>,
     },
-    /// The chain was found to lack events that it once had, or was restored from a backup. A halt comes with it.
+    /// The chain was found to lack events that it once had, or was restored from a backup. A halt
+    /// comes with it.
     RollbackDetected {
-        /// How many events it is known to have had. Absent: it was restored, and nothing says how many.
+        /// How many events the chain is known to have had. Absent: it was restored, and nothing
+        /// says how many.
         had: Option<u64>,
     },
     /// The ledger changed one of its own keys. This event is still signed by the old one.
@@ -150,24 +155,28 @@ pub enum Notice {
     ModelCompleted(Completion),
     /// Processors ran, and the server called no model for the agent.
     PipelineRan(PipelineRun),
-    /// Text entered a session other than as an action's result. Private: [`Input`], if the host sent the text.
+    /// Text entered a session other than as an action's result. Private: [`Input`], if the host
+    /// sent the text.
     InputReceived {
-        /// As in [`Subject::session`].
+        /// The session's keyed hash, as in [`Subject::session`].
         session: Hash,
         /// What kind of text.
         source: Channel,
-        /// What it brings to the session.
+        /// The labels that the text brings to the session.
         labels: Marks,
     },
-    /// A person removed the labels of a session or of a part of long-term memory. Private: [`Remark`].
+    /// A person removed the labels of a session or of a part of long-term memory. Private:
+    /// [`Remark`].
     LabelsCleared {
-        /// As in [`Subject::session`], or a keyed hash of the store's name.
+        /// The session's keyed hash, as in [`Subject::session`], or a keyed hash of the store's
+        /// name.
         of: Hash,
     },
-    /// A part of a tool server was seen for the first time, or a person approved it. Private: its definition,
-    /// which is never erased.
+    /// A part of a tool server was seen for the first time, or a person approved it. Private: its
+    /// definition, which is never erased.
     DefinitionPinned(Definition),
-    /// A part of a tool server is not as it was pinned, and is out of service. Private: what it is now.
+    /// A part of a tool server is not as it was pinned, and is out of service. Private: what it is
+    /// now.
     DefinitionChanged(Definition),
 }
 
@@ -177,9 +186,9 @@ pub enum Notice {
 pub struct Definition {
     /// The server's name in the config.
     pub server: String,
-    /// Which part.
+    /// Which part of the server.
     pub part: Part,
-    /// A keyed hash of those two and the content.
+    /// A keyed hash of the server's name, the part and the part's content.
     pub digest: Hash,
 }
 
@@ -187,11 +196,11 @@ pub struct Definition {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
-    /// Its command or address.
+    /// The server's command or address.
     Launch,
-    /// What it tells models about itself.
+    /// What the server tells models about itself.
     Instructions,
-    /// All that it says of the tool that it gives this name.
+    /// All that the server says of its tool with this name.
     Tool(String),
 }
 
@@ -217,11 +226,11 @@ crate::worded! {
 pub struct Subject {
     /// The tool.
     pub tool: String,
-    /// The tool and its arguments.
+    /// The digest of the tool and its arguments.
     pub digest: CallDigest,
     /// A keyed hash of the agent's name and its session.
     pub session: Hash,
-    /// The action that it takes back.
+    /// The action that the call takes back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
 }
@@ -236,7 +245,7 @@ pub struct PolicyId {
     pub digest: Hash,
 }
 
-/// A verdict, with all but the call that is needed to reach it again.
+/// A verdict, with all that is needed to reach it again except the call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Judgement {
@@ -273,13 +282,13 @@ crate::worded! {
 /// An event that this version cannot read.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
-    /// A later version wrote it.
+    /// A later version wrote the event.
     #[error("it is in format {0}, which needs a newer Wardkey")]
     Newer(u32),
-    /// A LoopGrid client wrote it, and could make it look like any record.
+    /// A LoopGrid client wrote the event, and could make it look like any record.
     #[error("it belongs to a LoopGrid decision, and means nothing to the gate")]
     LoopGrid,
-    /// It is not one of ours.
+    /// The event is not a valid Wardkey record.
     #[error("it is malformed: {0}")]
     Malformed(#[from] JsonError),
 }
@@ -309,7 +318,8 @@ impl Record {
         ))
     }
 
-    /// The oldest version that can say this record, so that older verifiers read all that they can.
+    /// The oldest format that can express this record, so that older verifiers read all that they
+    /// can.
     fn format(&self) -> u32 {
         match self {
             Self::Step(_, Step::PolicyEvaluated(judgement))
@@ -332,7 +342,8 @@ impl Record {
             payload,
             ..
         } = body;
-        let (format, link) = (payload.require("format")?.decode()?, payload.get("link"));
+        let format = payload.require("format")?.decode()?;
+        let link = payload.get("link");
         if !(1..=FORMAT).contains(&format) {
             return Err(RecordError::Newer(format));
         }

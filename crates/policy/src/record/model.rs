@@ -9,28 +9,29 @@ use crate::budget::Spend;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Completion {
-    /// As in [`super::Subject::session`].
+    /// The session's keyed hash, as in [`super::Subject::session`].
     pub session: Hash,
-    /// A keyed hash of that and the run.
+    /// A keyed hash of the session and the run.
     pub run: Option<Hash>,
     /// The model's name.
     pub model: String,
-    /// Who serves it.
+    /// Who serves the model.
     pub provider: Option<String>,
     /// Tokens sent.
     pub input_tokens: Option<u64>,
     /// Tokens received.
     pub output_tokens: Option<u64>,
-    /// In billionths of a dollar, if its price is known.
+    /// The call's cost in billionths of a dollar, if the model's price is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_nanousd: Option<u64>,
-    /// What the run's budget was charged, which is more where the price or the counts are not known.
+    /// What the run's budget was charged, which is more where the price or the counts are not
+    /// known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charged: Option<Spend>,
-    /// Present if the server made the call, and absent if a host reported it.
+    /// How the call ended. Present if the server made the call, and absent if a host reported it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
-    /// The processors that ran for it, in the order in which they ended.
+    /// The processors that ran for the call, in the order in which they ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processors: Vec<Trace>,
     /// The tool of each call that the provider ran itself, unjudged.
@@ -60,14 +61,15 @@ crate::worded! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PipelineRun {
-    /// As in [`Completion::session`].
+    /// The session's keyed hash, as in [`Completion::session`].
     pub session: Hash,
-    /// As in [`Completion::run`].
+    /// The run's keyed hash, as in [`Completion::run`].
     pub run: Option<Hash>,
-    /// As in [`Completion::charged`], for a call that the host made.
+    /// What the run's budget was charged for a call that the host made, as in
+    /// [`Completion::charged`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charged: Option<Spend>,
-    /// As in [`Completion::processors`].
+    /// The processors that ran, in the order in which they ended.
     pub processors: Vec<Trace>,
 }
 
@@ -75,15 +77,15 @@ pub struct PipelineRun {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trace {
-    /// Its name in the config.
+    /// The processor's name in the config.
     pub name: String,
-    /// When it ran.
+    /// The phase in which the processor ran.
     pub phase: Phase,
-    /// What it did.
+    /// What the processor did.
     pub outcome: Conduct,
-    /// How long it took.
+    /// How long the processor took.
     pub micros: u64,
-    /// When it ended, from the start of its request.
+    /// When the processor ended, counted from the start of the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_micros: Option<u64>,
 }

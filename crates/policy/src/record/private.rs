@@ -11,7 +11,7 @@ use crate::{Call, Totals};
 pub struct Proposal {
     /// The call.
     pub call: Call,
-    /// The salt of its digest.
+    /// The salt of the call's digest.
     pub digest_salt: Hash,
 }
 
@@ -29,7 +29,7 @@ pub struct Remark {
 pub struct Reasoning {
     /// The verdict's reason in full.
     pub reason: String,
-    /// The facts that are sums of arguments.
+    /// The running totals that the rules saw. They are private because they are sums of arguments.
     #[serde(default, skip_serializing_if = "Totals::is_empty")]
     pub totals: Totals,
 }
@@ -56,7 +56,7 @@ pub struct Output {
         skip_serializing_if = "Option::is_none"
     )]
     pub result: Option<Json>,
-    /// The host's hash of that.
+    /// The host's hash of the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result_hash: Option<Hash>,
 }

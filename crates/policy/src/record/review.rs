@@ -14,13 +14,13 @@ use crate::CallDigest;
 pub struct Approval {
     /// The call that the reviewer saw.
     pub digest: CallDigest,
-    /// The agent and session that it is for, as in [`super::Subject::session`].
+    /// The agent and session that the approval is for, as in [`super::Subject::session`].
     pub session: Hash,
-    /// How many such calls it covers, this one included.
+    /// How many identical calls the approval covers, this one included.
     pub uses: u32,
-    /// When it lapses.
+    /// When the approval lapses.
     pub expires_at: Timestamp,
-    /// Present if the reviewer's passkey signed it.
+    /// The signature, if the reviewer's passkey signed the approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed: Option<Box<Signed>>,
 }
@@ -31,9 +31,9 @@ pub struct Approval {
 pub struct Signed {
     /// The position of the `passkey_enrolled` event in the chain.
     pub enrolment: u64,
-    /// See [`Judgement::hash`].
+    /// The [`Judgement::hash`] of the verdict that was approved.
     pub verdict: Hash,
-    /// Over [`Consent::challenge`].
+    /// The passkey's assertion over [`Consent::challenge`].
     pub assertion: Assertion,
 }
 
@@ -43,7 +43,7 @@ pub struct Signed {
 pub struct Reuse {
     /// The position of the `human_approved` event in the chain.
     pub seq: u64,
-    /// What that event says.
+    /// What the `human_approved` event says.
     pub approval: Approval,
     /// Which use this is, from 2.
     pub number: u32,
@@ -53,20 +53,21 @@ pub struct Reuse {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Enrolment {
-    /// Its public half.
+    /// The passkey's public half.
     pub passkey: Passkey,
-    /// Over [`Self::challenge`].
+    /// The ceremony that made the passkey, over [`Self::challenge`].
     pub ceremony: Ceremony,
 }
 
 impl Enrolment {
-    /// What a passkey for the account with this key id is made for.
+    /// The challenge for enrolling a passkey for the account with this key id.
     pub fn challenge(account: &str) -> Hash {
         Hash::of(format!("wardkey enrolment 1\n{account}"))
     }
 }
 
-/// All that a passkey's approval is bound to. An action is approved once by one person, so its id is the nonce.
+/// All that a passkey's approval is bound to. An action is approved once by one person, so its id
+/// is the nonce.
 #[derive(Clone, Copy, Debug)]
 #[expect(
     missing_docs,
@@ -97,7 +98,7 @@ impl Consent<'_> {
 }
 
 impl Judgement {
-    /// The hash of its record, in canonical JSON.
+    /// The hash of the judgement's record, in canonical JSON.
     pub fn hash(&self) -> Result<Hash, JsonError> {
         Ok(Hash::of(Json::encode(self)?.canonical()))
     }
