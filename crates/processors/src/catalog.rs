@@ -13,7 +13,7 @@ use crate::Processor;
 /// Makes a processor from its table in the config. Any key that it does not ask for is an error.
 pub type Build = fn(&mut Settings) -> Result<Box<dyn Processor>, SettingsError>;
 
-/// The types, by name.
+/// The types of processor, by name.
 #[derive(Clone)]
 pub struct Catalog(BTreeMap<&'static str, Build>);
 
@@ -29,7 +29,7 @@ impl Catalog {
         self
     }
 
-    /// The names of its types, in order.
+    /// The names of the catalog's types, in order.
     pub fn types(&self) -> impl Iterator<Item = &'static str> {
         self.0.keys().copied()
     }
@@ -47,16 +47,16 @@ impl Catalog {
     }
 }
 
-/// One processor's table.
+/// One processor's table in the config.
 pub struct Settings {
     values: Map<String, Value>,
     asked: Vec<&'static str>,
 }
 
-/// What is wrong with one key of that table.
+/// What is wrong with one key of a processor's table.
 #[derive(Debug)]
 pub struct SettingsError {
-    /// The key.
+    /// The key that is wrong.
     pub key: String,
     /// The cause and the remedy.
     pub message: String,
@@ -81,7 +81,7 @@ impl Settings {
         }
     }
 
-    /// A key that may be left out.
+    /// Reads a key that may be left out.
     pub fn get<T: DeserializeOwned>(
         &mut self,
         key: &'static str,
@@ -102,7 +102,7 @@ impl Settings {
         })
     }
 
-    /// A key that must be there.
+    /// Reads a key that must be present.
     pub fn required<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<T, SettingsError> {
         self.get(key)?.ok_or_else(|| {
             SettingsError::new(
@@ -112,28 +112,29 @@ impl Settings {
         })
     }
 
-    /// A number with a default and bounds.
+    /// Reads a number that has a default and must lie in `range`.
     pub fn number<T: DeserializeOwned + PartialOrd + Display>(
         &mut self,
         key: &'static str,
         default: T,
         range: RangeInclusive<T>,
     ) -> Result<T, SettingsError> {
-        Some(self.get(key)?.unwrap_or(default))
-            .filter(|number| range.contains(number))
-            .ok_or_else(|| {
-                SettingsError::new(
-                    key,
-                    format_args!(
-                        "give `{key}` a number from {} to {}",
-                        range.start(),
-                        range.end()
-                    ),
-                )
-            })
+        let number = self.get(key)?.unwrap_or(default);
+        if !range.contains(&number) {
+            return Err(SettingsError::new(
+                key,
+                format_args!(
+                    "give `{key}` a number from {} to {}",
+                    range.start(),
+                    range.end()
+                ),
+            ));
+        }
+        Ok(number)
     }
 
-    /// One of some words, each with its meaning. The first is the default.
+    /// Reads a word that must be one of `choices`, and returns its meaning. The first choice is the
+    /// default.
     pub fn choice<T: Copy>(
         &mut self,
         key: &'static str,
@@ -157,14 +158,16 @@ impl Settings {
         self.values.entry(key).or_insert_with(|| value.into());
     }
 
+    /// Fails if the table has a key that was never read.
     pub(crate) fn finish(self) -> Result<(), SettingsError> {
-        self.values.keys().next().map_or(Ok(()), |key| {
-            let remedy = nearest_or_all(key, &self.asked);
-            Err(SettingsError::new(
-                key,
-                format_args!("this type has no key `{key}`; {remedy}"),
-            ))
-        })
+        let Some(key) = self.values.keys().next() else {
+            return Ok(());
+        };
+        let remedy = nearest_or_all(key, &self.asked);
+        Err(SettingsError::new(
+            key,
+            format_args!("this type has no key `{key}`; {remedy}"),
+        ))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A model's request and reply, as every protocol has them.
+//! A model's request and reply, in a form that is the same for every protocol.
 
 use std::convert::Infallible;
 
@@ -29,25 +29,27 @@ pub struct ToolUse {
     pub name: String,
 }
 
-/// One text, one tool call or one result. A part with no text, such as an image, is an empty one.
+/// One text, one tool call or one tool result. A part with no text, such as an image, is a message
+/// with an empty text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Message {
-    /// Its position as it was given or added. Removing another does not change it.
+    /// The message's position when it was given or added. Removing another message does not change
+    /// it.
     pub id: usize,
-    /// Who says it.
+    /// Who says the message.
     pub role: Role,
-    /// For a call, its arguments as JSON.
+    /// The message's text. For a tool call, this is the arguments as JSON.
     pub text: String,
-    /// For the model, the call that this is. For a tool, the call that this answers.
+    /// The tool call that the message makes (from the model) or answers (from a tool).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<ToolUse>,
-    /// Whether the present phase is about it.
+    /// Whether the current phase is about this message.
     #[serde(rename = "new")]
     pub is_new: bool,
 }
 
 impl Message {
-    /// Whether it is a tool call.
+    /// Whether the message is a tool call.
     pub fn is_call(&self) -> bool {
         self.role == Role::Assistant && self.tool.is_some()
     }
@@ -58,7 +60,7 @@ impl Message {
 pub struct Conversation {
     model: String,
     tools: Vec<String>,
-    /// In the order of their ids.
+    /// The messages, in the order of their ids.
     messages: Vec<Message>,
     next_id: usize,
     revision: u64,
@@ -69,7 +71,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// One with no messages yet.
+    /// Makes a conversation with no messages.
     pub fn new(model: String, tools: Vec<String>) -> Self {
         Self {
             model,
@@ -83,7 +85,7 @@ impl Conversation {
         &self.model
     }
 
-    /// The tools that it will be offered.
+    /// The tools that the model will be offered.
     pub fn tools(&self) -> &[String] {
         &self.tools
     }
@@ -103,18 +105,18 @@ impl Conversation {
         self.next_id
     }
 
-    /// The messages that the present phase is about.
+    /// The messages that the current phase is about.
     pub fn new_messages(&self) -> impl Iterator<Item = &Message> {
         self.messages.iter().filter(|message| message.is_new)
     }
 
-    /// Their text without the calls, a message a line.
+    /// The text of the new messages other than tool calls, joined by newlines.
     pub fn new_text(&self) -> String {
         let texts = self.new_messages().filter(|message| !message.is_call());
         Vec::from_iter(texts.map(|message| message.text.as_str())).join("\n")
     }
 
-    /// What the agent's author told the model, a message a line.
+    /// The text of the system messages, joined by newlines.
     pub fn instructions(&self) -> String {
         let texts = self
             .messages
@@ -123,7 +125,7 @@ impl Conversation {
         Vec::from_iter(texts.map(|message| message.text.as_str())).join("\n")
     }
 
-    /// What follows the user's last message.
+    /// The messages after the user's last message.
     pub fn turn(&self) -> &[Message] {
         self.messages
             .rsplit(|message| message.role == Role::User)
@@ -131,7 +133,7 @@ impl Conversation {
             .unwrap_or_default()
     }
 
-    /// What follows the model's last message.
+    /// The messages after the model's last message.
     pub fn unanswered(&self) -> &[Message] {
         self.messages
             .rsplit(|message| message.role == Role::Assistant)
@@ -188,23 +190,30 @@ impl Conversation {
         Ok(())
     }
 
-    /// Removes the other messages. A provider refuses a call without its result, and the reverse.
+    /// Removes the messages that `keep` rejects. A provider refuses a call without its result, and
+    /// a result without its call.
     pub fn retain_messages(&mut self, keep: impl FnMut(&Message) -> bool) {
         let before = self.messages.len();
         self.messages.retain(keep);
-        self.revision += u64::from(self.messages.len() != before);
+        if self.messages.len() != before {
+            self.revision += 1;
+        }
     }
 
-    /// Hides the other tools.
+    /// Hides from the model the tools that `keep` rejects.
     pub fn retain_tools(&mut self, mut keep: impl FnMut(&str) -> bool) {
         let before = self.tools.len();
         self.tools.retain(|tool| keep(tool));
-        self.revision += u64::from(self.tools.len() != before);
+        if self.tools.len() != before {
+            self.revision += 1;
+        }
     }
 
-    /// Has another model asked.
+    /// Sets the model that will be asked.
     pub fn set_model(&mut self, model: &str) {
-        self.revision += u64::from(self.model != model);
+        if self.model != model {
+            self.revision += 1;
+        }
         model.clone_into(&mut self.model);
     }
 
@@ -215,13 +224,13 @@ impl Conversation {
         }
     }
 
-    /// Grows with each change.
+    /// A counter that grows with each change to the messages, the tools or the model.
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
-    /// Puts the placeholders back into calls and replies, which left with their values, and into results, which may
-    /// echo them.
+    /// Replaces the vault's values with their placeholders in the model's calls and replies, which
+    /// were sent out with the values restored, and in tool results, which may echo those values.
     pub(crate) fn conceal(&mut self) {
         let may_have_values =
             |message: &Message| matches!(message.role, Role::Assistant | Role::Tool);
@@ -229,15 +238,17 @@ impl Conversation {
             && self.messages.iter().any(may_have_values)
             && let Some(conceal) = self.vault.concealer()
         {
-            let Ok(()) = self.edit::<Infallible>(|message, _| match may_have_values(message) {
-                true => json_text::rewrite(&message.text, |text| Ok(conceal(text))),
-                false => Ok(None),
+            let Ok(()) = self.edit::<Infallible>(|message, _| {
+                if !may_have_values(message) {
+                    return Ok(None);
+                }
+                json_text::rewrite(&message.text, |text| Ok(conceal(text)))
             });
         }
     }
 
-    /// Makes here the changes that turned `base` into `branch`. If one of them meets another change
-    /// since `base`, it makes none, and returns false.
+    /// Applies to `self` the changes that turned `base` into `branch`. If one conflicts with a
+    /// change made to `self` since `base`, this applies none and returns false.
     pub(crate) fn merge(&mut self, base: &Self, branch: Self) -> bool {
         let is_edited = |side: &Self, id| {
             side.message(id)

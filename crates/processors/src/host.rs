@@ -15,7 +15,7 @@ pub trait Host: Send + Sync {
     /// Keeps what a processor did, for the evidence.
     fn trace(&self, trace: Trace);
 
-    /// A keyed hash of `value` that stays the same for this agent.
+    /// Returns a keyed hash of `value` that stays the same for this agent.
     fn pseudonym(&self, value: &str) -> Hash;
 
     /// Asks a model, and gives the text of its answer.
@@ -24,18 +24,18 @@ pub trait Host: Send + Sync {
     /// Promises to deliver `body` to a processor's webhook, once for each `topic` of the session.
     async fn post(&self, processor: &str, topic: &str, body: String) -> Result<(), String>;
 
-    /// Puts the conversation before a person, and says where they will find it.
+    /// Escalates the conversation to a person, and returns where they will find it.
     async fn escalate(&self, reason: &str, message: &str) -> Result<Value, String>;
 }
 
 /// What a judge is asked.
 #[derive(Clone, Copy)]
 pub struct Question<'a> {
-    /// Absent: the one that is set to judge.
+    /// The model to ask. `None` means the model that is configured as the judge.
     pub model: Option<&'a str>,
-    /// Its system prompt.
+    /// The judge's system prompt.
     pub instructions: &'a str,
-    /// The message that it answers.
+    /// The message that the judge answers.
     pub text: &'a str,
     /// The JSON Schema of the answer.
     pub schema: &'a Value,
@@ -44,28 +44,28 @@ pub struct Question<'a> {
 /// Data for the client's program, beside the reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// What it is.
+    /// The type of the event.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Who emitted it.
+    /// The processor that emitted the event, if one did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub processor: Option<String>,
-    /// The data.
+    /// The event's payload.
     #[serde(default)]
     pub data: Value,
 }
 
-/// Where an agent stands as it calls its model.
+/// The state of an agent's loop at one call of its model.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     /// The agent's name.
     pub agent: String,
-    /// Its session.
+    /// The agent's session.
     pub session: String,
-    /// Which of its turn's steps this is, from 0.
+    /// The number of this step within the turn, from 0.
     pub number: usize,
-    /// What its run has cost before this step, in dollars.
+    /// What the run has cost before this step, in dollars.
     pub spent_usd: f64,
-    /// The tools on offer that the gate would deny, because others must return first.
+    /// The offered tools that the gate would deny, because other tools must return first.
     pub premature: Vec<String>,
 }

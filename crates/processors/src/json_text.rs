@@ -5,11 +5,12 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use wardkey_fields::LossyText;
 
-/// A key is context for its value up to this length.
+/// The longest key that is shown as context for its value.
 const MAX_CONTEXT_BYTES: usize = 64;
 
-/// Passes each key, string and number of a JSON object or array through `change`, and any other text
-/// whole. `change` gives `None` to leave one be, and so does this function if it left all be.
+/// Passes each key, string and number of a JSON object or array through `change`, and any other
+/// text whole. `change` returns `None` to keep a text as it is. This function returns `None` if
+/// every text was kept.
 pub fn rewrite<E>(
     text: &str,
     mut change: impl FnMut(&str) -> Result<Option<String>, E>,
@@ -17,7 +18,8 @@ pub fn rewrite<E>(
     rewrite_scalars(text, |scalar| change(scalar.value))
 }
 
-/// The same, but a key such as `phone` says what its value is, so `change` sees both.
+/// Rewrites `text` as [`rewrite`] does, but shows `change` each value after its key, because a key
+/// such as `phone` says what the value is.
 pub fn rewrite_with_keys<E>(
     text: &str,
     mut change: impl FnMut(&str) -> Result<Option<String>, E>,
@@ -27,16 +29,17 @@ pub fn rewrite_with_keys<E>(
 
 /// A key, a string or a number of some JSON.
 pub struct Scalar<'a> {
-    /// The latest key before a value. It is empty for a key.
+    /// The last key before this value. It is empty if the scalar is itself a key.
     pub key: &'a str,
-    /// Its text, without escapes.
+    /// The scalar's text, with its escapes decoded.
     pub value: &'a str,
-    /// Whether it is a value, and a string.
+    /// Whether the scalar is a string value, and not a key or a number.
     pub is_string: bool,
 }
 
 impl Scalar<'_> {
-    /// Passes it through `change`, with its key before it.
+    /// Passes the value through `change`, with its key before it as context. If `change` alters the
+    /// key, it is called again with the value alone.
     pub fn rewrite_with_key<E>(
         &self,
         mut change: impl FnMut(&str) -> Result<Option<String>, E>,
@@ -49,13 +52,14 @@ impl Scalar<'_> {
         let Some(changed) = change(&format!("{context}{value}"))? else {
             return Ok(None);
         };
-        changed
-            .strip_prefix(&context)
-            .map_or_else(|| change(value), |changed| Ok(Some(changed.to_owned())))
+        match changed.strip_prefix(&context) {
+            Some(changed) => Ok(Some(changed.to_owned())),
+            None => change(value),
+        }
     }
 }
 
-/// Does what [`rewrite`] does, and tells `change` where each text stands.
+/// Rewrites `text` as [`rewrite`] does, but gives `change` a [`Scalar`], which has the key too.
 pub fn rewrite_scalars<E>(
     text: &str,
     mut change: impl FnMut(&Scalar<'_>) -> Result<Option<String>, E>,
@@ -68,7 +72,10 @@ pub fn rewrite_scalars<E>(
     if !is_json(text) {
         return change(&whole);
     }
-    let (mut out, mut rest, mut key, mut is_changed) = (String::new(), text, String::new(), false);
+    let mut out = String::new();
+    let mut rest = text;
+    let mut key = String::new();
+    let mut is_changed = false;
     while let Some(at) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
         let (syntax, tail) = rest.split_at(at);
         let Some((value, length)) = scalar(tail) else {

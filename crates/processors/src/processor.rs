@@ -1,4 +1,4 @@
-//! What a processor is.
+//! The traits that a processor implements, and the types that it is given and returns.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,11 +11,11 @@ use crate::{Conversation, Event, Host, Phase, Step};
 /// Checks or changes some phases of an agent's loop. One value serves all requests at once.
 #[async_trait]
 pub trait Processor: Send + Sync {
-    /// The phases that a pipeline may list it in.
+    /// The phases in which a pipeline may list this processor.
     fn phases(&self) -> &[Phase];
 
-    /// Its work in every phase but `output_stream`. The future is dropped if its time runs out, if
-    /// a parallel processor aborts, or if the client leaves.
+    /// Does the processor's work in every phase but `output_stream`. The future is dropped if its
+    /// time runs out, if a parallel processor aborts, or if the client leaves.
     async fn process(
         &self,
         _conversation: &mut Conversation,
@@ -24,7 +24,8 @@ pub trait Processor: Send + Sync {
         Ok(())
     }
 
-    /// Its work in `output_stream`, for one reply. This is called before the model is.
+    /// Makes the filter that does the processor's work in `output_stream`, for one reply. This is
+    /// called before the model is.
     fn filter<'a>(
         &'a self,
         _conversation: &Conversation,
@@ -33,20 +34,22 @@ pub trait Processor: Send + Sync {
         Err(Stop::Failed("it cannot filter a stream".to_owned()))
     }
 
-    /// Whether its filter also reads the texts that stand beside a reply's own, such as reasoning. It is then asked for
-    /// a filter for each, in whichever output phase it is listed.
+    /// Whether the processor also filters side texts, such as reasoning, which stand beside the
+    /// reply's own text. If so, [`Self::filter`] is also called for those texts, in whichever
+    /// output phase the processor is listed.
     fn scans_side_texts(&self) -> bool {
         false
     }
 
-    /// Whether it is quick, and guards old messages too, the same way each time. It is then run on
-    /// every request, and nothing needs to be remembered for it.
+    /// Whether the processor is quick and also guards old messages, with the same result each time.
+    /// If so, it runs on every request, and its results need not be remembered.
     fn guards_history(&self) -> bool {
         false
     }
 
-    /// Whether, in this step, it may do more to the reply than add text. In `output_step` and
-    /// `output_result`, a streamed reply is then held until it has passed.
+    /// Whether, in this step, the processor may do more to the reply than add text. If so, in
+    /// `output_step` and `output_result` a streamed reply is held until the processor has passed
+    /// it.
     fn holds_reply(&self, _step: &Step) -> bool {
         true
     }
@@ -54,24 +57,26 @@ pub trait Processor: Send + Sync {
 
 /// Works on the text of one reply as it arrives.
 pub trait Filter: Send {
-    /// Takes more text, and appends to `out` what may go on.
+    /// Takes more text, and appends to `out` the text that may be passed on.
     fn push(&mut self, text: &str, out: &mut String) -> Result<(), Stop>;
 
-    /// Ends the text, and appends all that it holds. Another text of the same reply may follow.
+    /// Ends the text, and appends to `out` all that the filter still holds. Another text of the
+    /// same reply may follow.
     fn flush(&mut self, _out: &mut String) -> Result<(), Stop> {
         Ok(())
     }
 
-    /// Learns that the next text may be shown right after `earlier`, which has left. What begins there
-    /// may end here.
+    /// Tells the filter that the next text may be shown right after `earlier`, which has already
+    /// been sent. A match that begins in `earlier` may end in the next text.
     fn follow(&mut self, _earlier: &str) {}
 
-    /// Whether it wants [`Self::meter`] called.
+    /// Whether the filter needs [`Self::meter`] to be called.
     fn is_metered(&self) -> bool {
         false
     }
 
-    /// Learns what the run has cost: before the model is called, as its reply grows, and at its end.
+    /// Tells the filter what the run has cost: before the model is called, as the reply grows, and
+    /// when the reply ends.
     fn meter(&mut self, _meter: Meter) -> Result<(), Stop> {
         Ok(())
     }
@@ -80,40 +85,41 @@ pub trait Filter: Send {
 /// What a run has cost, with the call in progress.
 #[derive(Clone, Copy, Debug)]
 pub struct Meter {
-    /// In dollars.
+    /// The run's cost, in dollars.
     pub run_usd: f64,
-    /// Whether the call's price is not known, so that its part is a guess.
+    /// Whether the call's price is unknown, so that its part of the cost is a guess.
     pub is_guess: bool,
-    /// Whether the call has ended. Until then its part is an estimate.
+    /// Whether the call has ended. Until then its part of the cost is an estimate.
     pub is_final: bool,
 }
 
 /// Why a processor does not let a phase go on.
 #[derive(Debug)]
 pub enum Stop {
-    /// It blocks. The client sees both fields, so they must not quote what is being kept from it.
+    /// The processor blocks the request. The client sees both fields, so they must not quote what
+    /// is being kept from it.
     Abort {
-        /// In a few words.
+        /// The reason for the block, in a few words.
         reason: String,
-        /// For programs.
+        /// Details of the block, for programs to read.
         metadata: Value,
     },
     /// The model should answer again, with this feedback. Outside `output_step` it blocks.
     Retry(String),
-    /// It could not do its work, for this reason.
+    /// The processor could not do its work, for this reason.
     Failed(String),
 }
 
-/// One processor's place in one request.
+/// What a processor is told about the request in which it runs.
 #[derive(Clone)]
 pub struct Context<'a> {
-    /// Its name in the config.
+    /// The processor's name in the config.
     pub name: &'a str,
-    /// The phase.
+    /// The phase that is running.
     pub phase: Phase,
-    /// The step.
+    /// The agent's current step.
     pub step: &'a Step,
-    /// The program that runs it.
+    /// The program that runs the processor.
     pub host: &'a dyn Host,
     pub(crate) has_warned: Arc<AtomicBool>,
 }
@@ -128,7 +134,7 @@ impl Context<'_> {
         });
     }
 
-    /// Tells the client and the evidence of something that is let through.
+    /// Warns the client of something that is let through, and notes the warning for the evidence.
     pub fn warn(&self, reason: &str, metadata: Value) {
         self.has_warned.store(true, Ordering::Relaxed);
         self.emit(

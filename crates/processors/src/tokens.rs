@@ -1,4 +1,5 @@
-//! Tokens by rule of thumb. Each provider has its own tokenizer, and bills come from its own counts.
+//! Estimates token counts by rule of thumb. Each provider has its own tokenizer, and bills come
+//! from its own counts.
 
 /// The quarters of a token that a character is taken to cost.
 pub(crate) fn quarters(c: char) -> u64 {

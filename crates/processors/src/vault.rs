@@ -1,4 +1,4 @@
-//! Placeholders, and the way back from them.
+//! Keeps the values that placeholders stand for, and swaps one for the other in a text.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::json_text;
 
-/// No placeholder is longer.
+/// The greatest length of a placeholder.
 const MAX_PLACEHOLDER_BYTES: usize = 32;
 
 /// The value behind each placeholder of one conversation.
@@ -19,17 +19,17 @@ impl Vault {
     /// How many placeholders the arguments of one call may have.
     pub const MAX_IN_A_CALL: usize = 10_000;
 
-    /// Whether it holds nothing.
+    /// Whether the vault has no placeholders.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Takes in what `other` holds.
+    /// Adds the entries of `other`.
     pub fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
-    /// The part that `text` needs.
+    /// The entries whose placeholders appear in `text`.
     #[must_use]
     pub fn for_text(&self, text: &str) -> Self {
         Self(
@@ -39,13 +39,13 @@ impl Vault {
         )
     }
 
-    /// The part whose values stand in one of `texts`.
+    /// The entries whose values appear in one of `texts`.
     #[must_use]
     pub fn typed_in<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Self {
-        let Some(values) = AhoCorasick::new(self.0.values())
-            .ok()
-            .filter(|_| !self.is_empty())
-        else {
+        if self.is_empty() {
+            return Self::default();
+        }
+        let Ok(values) = AhoCorasick::new(self.0.values()) else {
             return Self::default();
         };
         let found = texts
@@ -62,7 +62,8 @@ impl Vault {
             .collect()
     }
 
-    /// Where the end of `text` starts that more text could make a placeholder of.
+    /// The position of an unfinished placeholder at the end of `text`, which more text could
+    /// complete. It is the length of `text` if there is none.
     pub fn unfinished_at(text: &str) -> usize {
         let is_open = |end: &str| {
             end.len() < MAX_PLACEHOLDER_BYTES
@@ -78,7 +79,8 @@ impl Vault {
 
     /// `text` with the values in place of their placeholders.
     pub fn restore(&self, text: &str) -> String {
-        let (mut restored, mut done) = (String::new(), 0);
+        let mut restored = String::new();
+        let mut done = 0;
         for (at, placeholder, value) in self.found_in(text) {
             restored.extend([text.get(done..at).unwrap_or_default(), value]);
             done = at + placeholder.len();
@@ -86,7 +88,7 @@ impl Vault {
         restored + text.get(done..).unwrap_or_default()
     }
 
-    /// The same for each string of some JSON.
+    /// Restores the values in each string of `json`, and keeps the JSON valid.
     pub fn restore_json(&self, json: String) -> String {
         if self.is_empty() {
             return json;
@@ -105,7 +107,7 @@ impl Vault {
             .map(|(placeholder, value)| (placeholder.as_str(), value.as_str()))
     }
 
-    /// What in `text` has the form of a placeholder.
+    /// The parts of `text` that have the form of a placeholder.
     pub fn candidates(text: &str) -> BTreeSet<String> {
         let is_named = |name: &&str| name.contains('_') && !name.contains(['"', ' ', ',']);
         bracketed(text)
@@ -119,7 +121,8 @@ impl Vault {
         self.0.insert(placeholder, value.to_owned());
     }
 
-    /// The reverse of [`Self::restore`], for whole values. It gives `None` for a text that has none.
+    /// Makes a function that reverses [`Self::restore`]: it replaces each value that is not inside
+    /// a longer word with its placeholder. That function returns `None` if it replaced nothing.
     pub(crate) fn concealer(&self) -> Option<impl Fn(&str) -> Option<String> + use<>> {
         let values = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)

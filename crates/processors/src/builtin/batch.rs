@@ -64,7 +64,8 @@ impl Filter for Batching<'_> {
 
     fn flush(&mut self, out: &mut String) -> Result<(), Stop> {
         out.push_str(&std::mem::take(&mut self.text));
-        (self.chars, self.since) = (0, None);
+        self.chars = 0;
+        self.since = None;
         Ok(())
     }
 }

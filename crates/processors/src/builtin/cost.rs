@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Built;
 use crate::{Context, Conversation, Filter, Meter, Phase, Processor, Settings, Step, Stop};
 
-/// The cost is estimated anew for each part of a stream, and reported for one in so many.
+/// The cost is estimated for each part of a stream, and one in this many estimates is reported.
 const READINGS_PER_EVENT: u32 = 25;
 
 struct Cost {
@@ -68,14 +68,16 @@ impl Filter for Tracker<'_> {
             is_final,
         }: Meter,
     ) -> Result<(), Stop> {
-        if is_guess && !std::mem::replace(&mut self.has_guessed, true) {
+        if is_guess && !self.has_guessed {
+            self.has_guessed = true;
             let reason = format!(
                 "the price of this call to `{}` is a guess; give it one under [prices]",
                 self.model
             );
             self.context.warn(&reason, json!({ "model": self.model }));
         }
-        // A reply that has ended is paid for, so it is let through, and the next step is not.
+        // A reply that has ended is already paid for, so it is let through. The next step is
+        // blocked.
         if run_usd >= self.limit_usd && !is_final {
             return Err(Stop::Abort {
                 reason: format!("the run has reached its limit of ${}", self.limit_usd),
@@ -85,7 +87,7 @@ impl Filter for Tracker<'_> {
         if is_final || self.readings.is_multiple_of(READINGS_PER_EVENT) {
             let mut data =
                 json!({ "run_usd": run_usd, "limit_usd": self.limit_usd, "final": is_final });
-            if let Some(members) = data.as_object_mut().filter(|_| is_guess) {
+            if is_guess && let Some(members) = data.as_object_mut() {
                 members.insert("guessed".to_owned(), true.into());
             }
             self.context.emit("cost", data);

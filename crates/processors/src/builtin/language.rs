@@ -7,11 +7,11 @@ use whatlang::{Detector, Info, Lang};
 use super::Built;
 use crate::{Context, Conversation, Phase, Processor, Settings, SettingsError, Step, Stop};
 
-/// More adds time and no certainty.
+/// How much of a text is examined. More would add time and no certainty.
 const MAX_SAMPLE_BYTES: usize = 8 << 10;
 const MIN_COMMON_WORDS: usize = 6;
 /// The confidence with which a language must win against each allowed one.
-const MIN_LEAD: f64 = 0.5;
+const MIN_WINNING_CONFIDENCE: f64 = 0.5;
 
 struct Language {
     allowed: Vec<Lang>,
@@ -44,7 +44,8 @@ pub(super) fn build(settings: &mut Settings) -> Built {
     }))
 }
 
-/// Two letters where the language has them. The detector names two of them by their main variety.
+/// The language's two-letter code if it has one, or else its three-letter code. The detector names
+/// Chinese and Persian by their main varieties, so those are mapped here.
 fn code(lang: Lang) -> &'static str {
     match lang {
         Lang::Cmn => "zh",
@@ -56,9 +57,10 @@ fn code(lang: Lang) -> &'static str {
 }
 
 impl Language {
-    /// A short text may fit several languages, and yet be clearly in none of the allowed ones.
+    /// Whether `text` is clearly in none of the allowed languages. That can be so even for a short
+    /// text that fits several languages.
     fn is_clearly_other(&self, text: &str, found: &Info) -> bool {
-        // Names are foreign in any language.
+        // Capitalized words are left out, because names look foreign in any language.
         let common = Vec::from_iter(
             text.split_whitespace()
                 .filter(|word| word.starts_with(|c: char| c.is_alphabetic() && !c.is_uppercase())),
@@ -72,7 +74,7 @@ impl Language {
                 let rival =
                     Detector::with_allowlist(vec![found.lang(), allowed]).detect(&common.join(" "));
                 rival.is_some_and(|winner| {
-                    winner.lang() != allowed && winner.confidence() >= MIN_LEAD
+                    winner.lang() != allowed && winner.confidence() >= MIN_WINNING_CONFIDENCE
                 })
             }
         };

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::Built;
-use super::redact::{self, Quarry};
+use super::redact::{self, Target};
 use crate::catalog::nearest_or_all;
 use crate::scan::{Candidate, Finder, MATCH, Pattern, Starts, Threads};
 use crate::{Conversation, Settings, SettingsError, detect};
 
 const MAX_PATTERNS: usize = 256;
-/// Whole words that are seldom innocent. A longer list flags ordinary text.
+/// Matches whole words that are seldom innocent. A longer list would flag ordinary text.
 const PROFANITY: &str = concat!(
     r"(?i-u)\b(?:(?:mother)?f[u*]+c?k+(?:s|ed|ers?|ing?)?|(?:bull|horse)?sh[i1!*]t+(?:s|y|head)?|bitch(?:es|y|ing)?",
     r"|a(?:ss|rse)holes?|(?:dumb|jack)ass|bastards?|cunts?|dickheads?|twats?|wankers?|whores?|sluts?|piss off)\b",
@@ -43,12 +43,12 @@ pub(super) fn pii(settings: &mut Settings) -> Built {
     redact::build(Pii(types), settings)
 }
 
-impl Quarry for Pii {
-    type Lookout = ();
+impl Target for Pii {
+    type Prepared = ();
 
     const READS_KEYS: bool = true;
 
-    fn lookout(&self, _: &Conversation) {}
+    fn prepare(&self, _: &Conversation) {}
 
     fn finders<'a>(&'a self, (): &()) -> Vec<Box<dyn Finder + 'a>> {
         detect::finders(&self.0)
@@ -73,7 +73,7 @@ pub(super) fn regex(settings: &mut Settings) -> Built {
             format_args!("give at most {MAX_PATTERNS}; join some with `|`"),
         ));
     }
-    // Of two that start alike, the first in the pattern wins.
+    // Of two words that start alike, the first in the pattern wins, so the longest go first.
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
     let any_word = Vec::from_iter(words.iter().map(|word| whole_word(word))).join("|");
 
@@ -107,7 +107,9 @@ pub(super) fn regex(settings: &mut Settings) -> Built {
     redact::build(Patterns(patterns), settings)
 }
 
-/// A pattern's boundaries know only ASCII. From Thai on, most scripts put no space between words.
+/// Accepts a match that is not part of a longer word. A pattern's `\b` knows only ASCII, so other
+/// letters are checked here. Characters from Thai (U+0E00) on do not count, because most of those
+/// scripts put no space between words.
 fn stands_alone(
     Candidate {
         before,
@@ -126,7 +128,8 @@ fn stands_alone(
 
 fn whole_word(word: &str) -> String {
     let boundary = |is_needed| if is_needed { r"\b" } else { "" };
-    let (word, is_letter) = (word.trim(), |c: char| c.is_ascii_alphanumeric());
+    let word = word.trim();
+    let is_letter = |c: char| c.is_ascii_alphanumeric();
     let letters = Vec::from_iter(word.split_whitespace().map(regex_syntax::escape)).join(r"\s+");
     format!(
         "{}(?i:{letters}){}",
@@ -135,10 +138,10 @@ fn whole_word(word: &str) -> String {
     )
 }
 
-impl Quarry for Patterns {
-    type Lookout = ();
+impl Target for Patterns {
+    type Prepared = ();
 
-    fn lookout(&self, _: &Conversation) {}
+    fn prepare(&self, _: &Conversation) {}
 
     fn finders<'a>(&'a self, (): &()) -> Vec<Box<dyn Finder + 'a>> {
         self.0.iter().map(Threads::boxed).collect()

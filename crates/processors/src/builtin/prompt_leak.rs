@@ -5,12 +5,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::Built;
-use super::redact::{self, Quarry};
+use super::redact::{self, Target};
 use crate::scan::{Finder, Span, Window};
 use crate::{Conversation, Phase, Settings};
 
 const KIND: &str = "system_prompt";
-/// A shorter prompt is a phrase that any reply may have.
+/// The fewest words that count as a leak. A shorter prompt is a phrase that any reply may have.
 const MIN_WORDS: usize = 3;
 
 struct Leak {
@@ -27,18 +27,19 @@ pub(super) fn build(settings: &mut Settings) -> Built {
 }
 
 struct Prompt {
-    /// The hash of each of its runs of up to `length` words.
+    /// The hash of each run of up to `length` words in the prompt.
     runs: HashSet<u64>,
     length: usize,
 }
 
-impl Quarry for Leak {
-    type Lookout = Arc<Prompt>;
+impl Target for Leak {
+    type Prepared = Arc<Prompt>;
 
     const PHASES: &[Phase] = &[Phase::OutputStream, Phase::OutputStep, Phase::OutputResult];
 
-    fn lookout(&self, conversation: &Conversation) -> Arc<Prompt> {
-        let (mut reader, mut words) = (Words::default(), Vec::new());
+    fn prepare(&self, conversation: &Conversation) -> Arc<Prompt> {
+        let mut reader = Words::default();
+        let mut words = Vec::new();
         reader.read(&conversation.instructions(), true, |word| {
             words.push(word.hash)
         });
@@ -52,7 +53,7 @@ impl Quarry for Leak {
     }
 
     fn finders<'a>(&'a self, prompt: &Arc<Prompt>) -> Vec<Box<dyn Finder + 'a>> {
-        vec![Box::new(Copies {
+        vec![Box::new(CopyFinder {
             prompt: Arc::clone(prompt),
             reader: Words::default(),
             run: VecDeque::new(),
@@ -60,14 +61,14 @@ impl Quarry for Leak {
     }
 }
 
-struct Copies {
+struct CopyFinder {
     prompt: Arc<Prompt>,
     reader: Words,
     /// The latest words, as many as stand together in the prompt.
     run: VecDeque<Word>,
 }
 
-impl Finder for Copies {
+impl Finder for CopyFinder {
     fn advance(&mut self, text: &Window, found: &mut dyn FnMut(Span)) -> usize {
         self.reader.read(
             text.get(self.reader.read..text.end()),
@@ -82,10 +83,8 @@ impl Finder for Copies {
                 {
                     self.run.pop_front();
                 }
-                if let Some(first) = self
-                    .run
-                    .front()
-                    .filter(|_| self.run.len() == self.prompt.length)
+                if self.run.len() == self.prompt.length
+                    && let Some(first) = self.run.front()
                 {
                     found(Span {
                         start: first.start,
@@ -111,7 +110,7 @@ struct Word {
     end: usize,
 }
 
-/// Splits a text into words, whatever their case. In Chinese and Japanese each character is one.
+/// Splits a text into words, whatever their case. In Chinese and Japanese each character is a word.
 #[derive(Default)]
 struct Words {
     read: usize,
@@ -129,7 +128,9 @@ impl Words {
                 let (_, hasher) = self
                     .open
                     .get_or_insert_with(|| (self.read, DefaultHasher::new()));
-                c.to_lowercase().for_each(|c| c.hash(hasher));
+                for lower in c.to_lowercase() {
+                    lower.hash(hasher);
+                }
             }
             self.read += c.len_utf8();
             if is_word {
@@ -154,6 +155,8 @@ impl Words {
 
 fn hash(words: impl Iterator<Item = u64>) -> u64 {
     let mut hasher = DefaultHasher::new();
-    words.for_each(|word| hasher.write_u64(word));
+    for word in words {
+        hasher.write_u64(word);
+    }
     hasher.finish()
 }

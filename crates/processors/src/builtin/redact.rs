@@ -14,9 +14,9 @@ use crate::{
 };
 
 /// What a redactor looks for.
-pub(super) trait Quarry: Send + Sync + 'static {
-    /// What it needs to know of a conversation.
-    type Lookout: Send + Sync;
+pub(super) trait Target: Send + Sync + 'static {
+    /// What the finders need to know of a conversation.
+    type Prepared: Send + Sync;
 
     const PHASES: &[Phase] = &[
         Phase::Input,
@@ -26,15 +26,15 @@ pub(super) trait Quarry: Send + Sync + 'static {
         Phase::OutputResult,
     ];
 
-    /// Whether the key of a value in JSON helps to tell what that is.
+    /// Whether the key of a value in JSON helps to tell what the value is.
     const READS_KEYS: bool = false;
 
-    fn lookout(&self, conversation: &Conversation) -> Self::Lookout;
+    fn prepare(&self, conversation: &Conversation) -> Self::Prepared;
 
-    /// Finders for one text.
-    fn finders<'a>(&'a self, lookout: &Self::Lookout) -> Vec<Box<dyn Finder + 'a>>;
+    /// Makes the finders for one text.
+    fn finders<'a>(&'a self, prepared: &Self::Prepared) -> Vec<Box<dyn Finder + 'a>>;
 
-    /// Whether something of this kind counts.
+    /// Whether the redactor acts on a match of this kind.
     fn wants(&self, _kind: &str) -> bool {
         true
     }
@@ -54,13 +54,13 @@ enum Method {
     Mask,
 }
 
-struct Redactor<Q> {
-    quarry: Q,
+struct Redactor<T> {
+    target: T,
     action: Action,
     method: Method,
 }
 
-pub(super) fn build(quarry: impl Quarry, settings: &mut Settings) -> Built {
+pub(super) fn build(target: impl Target, settings: &mut Settings) -> Built {
     let actions = [
         ("redact", Action::Redact),
         ("block", Action::Block),
@@ -71,12 +71,10 @@ pub(super) fn build(quarry: impl Quarry, settings: &mut Settings) -> Built {
         ("hash", Method::Hash),
         ("mask", Method::Mask),
     ];
-    let (action, method) = (
-        settings.choice("action", &actions)?,
-        settings.choice("method", &methods)?,
-    );
+    let action = settings.choice("action", &actions)?;
+    let method = settings.choice("method", &methods)?;
     Ok(Box::new(Redactor {
-        quarry,
+        target,
         action,
         method,
     }))
@@ -86,15 +84,15 @@ fn is_in_reach(phase: Phase, message: &Message) -> bool {
     match phase {
         Phase::Input => message.role != Role::System && message.role != Role::Tool,
         Phase::ToolResult => message.role == Role::Tool,
-        // A call's arguments are the gate's to judge.
+        // A call's arguments are left for the gate to judge.
         _ => message.is_new && !message.is_call(),
     }
 }
 
 #[async_trait]
-impl<Q: Quarry> Processor for Redactor<Q> {
+impl<T: Target> Processor for Redactor<T> {
     fn phases(&self) -> &[Phase] {
-        Q::PHASES
+        T::PHASES
     }
 
     async fn process(
@@ -102,7 +100,8 @@ impl<Q: Quarry> Processor for Redactor<Q> {
         conversation: &mut Conversation,
         context: &Context<'_>,
     ) -> Result<(), Stop> {
-        let (lookout, mut kinds) = (self.quarry.lookout(conversation), BTreeSet::new());
+        let prepared = self.target.prepare(conversation);
+        let mut kinds = BTreeSet::new();
         let Ok(()) = conversation.edit::<Infallible>(|message, vault| {
             if !is_in_reach(context.phase, message)
                 || self.action == Action::Warn && !message.is_new
@@ -111,13 +110,17 @@ impl<Q: Quarry> Processor for Redactor<Q> {
             }
             let change = |text: &str| {
                 let mut out = String::new();
-                Scan::new(self.quarry.finders(&lookout)).push(text, true, |stretch| {
+                Scan::new(self.target.finders(&prepared)).push(text, true, |stretch| {
                     let found = self.write(&stretch, context, Some(vault), &mut out);
-                    kinds.extend(found.filter(|_| message.is_new));
+                    if message.is_new
+                        && let Some(kind) = found
+                    {
+                        kinds.insert(kind);
+                    }
                 });
                 Ok((out != text).then_some(out))
             };
-            if Q::READS_KEYS {
+            if T::READS_KEYS {
                 json_text::rewrite_with_keys(&message.text, change)
             } else {
                 json_text::rewrite(&message.text, change)
@@ -131,11 +134,11 @@ impl<Q: Quarry> Processor for Redactor<Q> {
         conversation: &Conversation,
         context: Context<'a>,
     ) -> Result<Box<dyn Filter + 'a>, Stop> {
-        let lookout = self.quarry.lookout(conversation);
-        let scan = Scan::new(self.quarry.finders(&lookout));
+        let prepared = self.target.prepare(conversation);
+        let scan = Scan::new(self.target.finders(&prepared));
         Ok(Box::new(Stream {
             redactor: self,
-            lookout,
+            prepared,
             scan,
             context,
             reported: BTreeSet::new(),
@@ -155,8 +158,8 @@ impl<Q: Quarry> Processor for Redactor<Q> {
     }
 }
 
-impl<Q: Quarry> Redactor<Q> {
-    /// Appends a stretch or what replaces it, and gives its kind if it counts.
+impl<T: Target> Redactor<T> {
+    /// Appends `stretch`, or its replacement, to `out`. Returns its kind if it is a wanted match.
     fn write(
         &self,
         stretch: &Stretch<'_>,
@@ -165,7 +168,7 @@ impl<Q: Quarry> Redactor<Q> {
         out: &mut String,
     ) -> Option<&'static str> {
         let (kind, text) = match *stretch {
-            Stretch::Found(kind, text) if self.quarry.wants(kind) => (kind, text),
+            Stretch::Found(kind, text) if self.target.wants(kind) => (kind, text),
             Stretch::Found(_, text) | Stretch::Clean(text) => {
                 out.push_str(text);
                 return None;
@@ -176,8 +179,9 @@ impl<Q: Quarry> Redactor<Q> {
         } else {
             let replacement = self.replacement(kind, text, context);
             out.push_str(&replacement);
-            if let Some(vault) =
-                vault.filter(|_| self.method == Method::Placeholder && kind != detect::SECRET)
+            if let Some(vault) = vault
+                && self.method == Method::Placeholder
+                && kind != detect::SECRET
             {
                 vault.insert(replacement, text);
             }
@@ -223,44 +227,50 @@ impl<Q: Quarry> Redactor<Q> {
     }
 }
 
-struct Stream<'a, Q: Quarry> {
-    redactor: &'a Redactor<Q>,
-    lookout: Q::Lookout,
+struct Stream<'a, T: Target> {
+    redactor: &'a Redactor<T>,
+    prepared: T::Prepared,
     scan: Scan<'a>,
     context: Context<'a>,
     reported: BTreeSet<&'static str>,
 }
 
-impl<Q: Quarry> Stream<'_, Q> {
+impl<T: Target> Stream<'_, T> {
     fn scan(&mut self, text: &str, is_last: bool, out: &mut String) -> Result<(), Stop> {
         let mut kinds = Vec::new();
         self.scan.push(text, is_last, |stretch| {
             let found = self.redactor.write(&stretch, &self.context, None, out);
-            kinds.extend(found.filter(|kind| self.reported.insert(kind)));
+            if let Some(kind) = found
+                && self.reported.insert(kind)
+            {
+                kinds.push(kind);
+            }
         });
-        // One at a time, so that what is said does not depend on where the text was split.
-        kinds
-            .into_iter()
-            .try_for_each(|kind| self.redactor.report([kind].into(), &self.context))
+        // Kinds are reported one at a time, so that the reports do not depend on where the text was
+        // split.
+        for kind in kinds {
+            self.redactor.report([kind].into(), &self.context)?;
+        }
+        Ok(())
     }
 }
 
-impl<Q: Quarry> Filter for Stream<'_, Q> {
+impl<T: Target> Filter for Stream<'_, T> {
     fn push(&mut self, text: &str, out: &mut String) -> Result<(), Stop> {
         self.scan(text, false, out)
     }
 
     fn flush(&mut self, out: &mut String) -> Result<(), Stop> {
         let outcome = self.scan("", true, out);
-        self.scan = Scan::new(self.redactor.quarry.finders(&self.lookout));
+        self.scan = Scan::new(self.redactor.target.finders(&self.prepared));
         outcome
     }
 
     fn follow(&mut self, earlier: &str) {
-        let mut finders = self.redactor.quarry.finders(&self.lookout);
+        let mut finders = self.redactor.target.finders(&self.prepared);
         finders.push(Bridge::boxed(
             earlier,
-            self.redactor.quarry.finders(&self.lookout),
+            self.redactor.target.finders(&self.prepared),
         ));
         self.scan = Scan::new(finders);
     }

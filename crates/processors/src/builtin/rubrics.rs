@@ -1,10 +1,11 @@
-//! What each judge is asked.
+//! The rubrics of the processors that ask a model to judge: `topic`, `moderation`, `injection`,
+//! `drift` and `escalation`.
 
 use super::Built;
 use super::judged::{self, Action, Rubric};
 use crate::{Phase, Settings, SettingsError};
 
-const SPOKEN: &[Phase] = &[Phase::Input, Phase::OutputStep, Phase::OutputResult];
+const DIALOGUE_PHASES: &[Phase] = &[Phase::Input, Phase::OutputStep, Phase::OutputResult];
 const HARMS: &[&str] = &[
     "hate",
     "harassment",
@@ -39,14 +40,17 @@ pub(super) fn topic(settings: &mut Settings) -> Built {
     let allowed = settings
         .get::<Vec<String>>("allowed")?
         .filter(|topics| !topics.is_empty());
-    let scope = allowed.map_or(
-        "the purpose that `assistant_instructions` give".to_owned(),
-        |topics| format!("these topics: {}", topics.join("; ")),
-    );
+    let scope = match allowed {
+        Some(topics) => format!("these topics: {}", topics.join("; ")),
+        None => "the purpose that `assistant_instructions` give".to_owned(),
+    };
     let task = format!(
         "Decide whether the content stays within {scope}. Greetings, thanks and follow-ups to the conversation do."
     );
-    judged::build(rubric("topic", SPOKEN, &task, &["off_topic"]), settings)
+    judged::build(
+        rubric("topic", DIALOGUE_PHASES, &task, &["off_topic"]),
+        settings,
+    )
 }
 
 pub(super) fn moderation(settings: &mut Settings) -> Built {
@@ -116,7 +120,7 @@ pub(super) fn escalation(settings: &mut Settings) -> Built {
         Rubric {
             escalates: true,
             actions,
-            ..rubric("escalation", SPOKEN, task, &["needs_human"])
+            ..rubric("escalation", DIALOGUE_PHASES, task, &["needs_human"])
         },
         settings,
     )

@@ -11,6 +11,7 @@ const WRAP_UP: &str = "You are close to the limit of steps. Start nothing new: f
                        what is done and what is not.";
 const FOOTER: &str = "This answer was written by an AI assistant.";
 
+/// A processor that runs one function in one phase.
 struct Steer<F>([Phase; 1], F);
 
 fn steer(

@@ -46,7 +46,7 @@ impl Processor for Limit {
             _ => Role::Tool,
         };
         conversation.edit(
-            |message, _| match Room(self.tokens * 4).cut(&message.text) {
+            |message, _| match TokenBudget(self.tokens * 4).cut(&message.text) {
                 Some(_) if message.role != role => Ok(None),
                 Some(_) if self.blocks && message.is_new => Err(self.abort()),
                 kept => Ok(kept.map(|kept| format!("{kept}{CUT_MARK}"))),
@@ -61,7 +61,7 @@ impl Processor for Limit {
     ) -> Result<Box<dyn Filter + 'a>, Stop> {
         Ok(Box::new(Cutter {
             limit: self,
-            room: Room(self.tokens * 4),
+            budget: TokenBudget(self.tokens * 4),
             context: Some(context),
         }))
     }
@@ -72,11 +72,13 @@ impl Processor for Limit {
 }
 
 impl Limit {
-    /// Whole turns go, so that no call loses its result.
+    /// Drops the oldest turns until the rest fits. Turns are dropped whole, so that no call loses
+    /// its result.
     fn drop_old_turns(&self, conversation: &mut Conversation) -> Result<(), Stop> {
         let size = |message: &Message| estimate_tokens(&message.text);
         let mut left: u64 = conversation.messages().iter().map(size).sum();
-        let (mut first_kept, mut previous) = (None, None);
+        let mut first_kept = None;
+        let mut previous = None;
         for message in conversation
             .messages()
             .iter()
@@ -88,7 +90,8 @@ impl Limit {
                 first_kept = Some(message.id);
                 break;
             }
-            (left, previous) = (left - size(message), Some(message.role));
+            left -= size(message);
+            previous = Some(message.role);
         }
         let first_kept = first_kept.ok_or_else(|| self.abort())?;
         conversation
@@ -106,35 +109,40 @@ impl Limit {
 }
 
 /// What is left of the limit, in quarters of a token.
-struct Room(u64);
+struct TokenBudget(u64);
 
-impl Room {
-    /// Spends room on `text`. If it does not all fit, gives the part that does.
+impl TokenBudget {
+    /// Spends the budget on `text`. Returns `None` if all of it fits, and otherwise the part that
+    /// does.
     fn cut<'a>(&mut self, text: &'a str) -> Option<&'a str> {
-        let (at, _) = text.char_indices().find(|(_, c)| {
-            let left = self.0.checked_sub(quarters(*c));
-            self.0 = left.unwrap_or_default();
-            left.is_none()
-        })?;
-        text.get(..at)
+        for (at, c) in text.char_indices() {
+            let Some(left) = self.0.checked_sub(quarters(c)) else {
+                self.0 = 0;
+                return text.get(..at);
+            };
+            self.0 = left;
+        }
+        None
     }
 }
 
 struct Cutter<'a> {
     limit: &'a Limit,
-    room: Room,
-    /// Absent once the client has been told of the cut.
+    budget: TokenBudget,
+    /// The context for the warning, or `None` once the client has been told of the cut.
     context: Option<Context<'a>>,
 }
 
 impl Filter for Cutter<'_> {
     fn push(&mut self, text: &str, out: &mut String) -> Result<(), Stop> {
-        let kept = self.room.cut(text);
+        let kept = self.budget.cut(text);
         out.push_str(kept.unwrap_or(text));
         if kept.is_some() && self.limit.blocks {
             return Err(self.limit.abort());
         }
-        if let Some(context) = self.context.take_if(|_| kept.is_some()) {
+        if kept.is_some()
+            && let Some(context) = self.context.take()
+        {
             context.warn(
                 "the reply was cut at its limit",
                 json!({ "tokens": self.limit.tokens }),

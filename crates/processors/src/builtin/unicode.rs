@@ -1,4 +1,4 @@
-//! `unicode`: one spelling for each character, and none that a person cannot see.
+//! `unicode`: normalizes text to NFKC, and removes the characters that a person cannot see.
 
 use std::convert::Infallible;
 
@@ -48,9 +48,11 @@ impl Processor for Normalizer {
 }
 
 fn normalize(text: &str) -> String {
-    let (mut visible, mut last) = (String::with_capacity(text.len()), ' ');
+    let mut visible = String::with_capacity(text.len());
+    let mut last = ' ';
     for c in text.chars() {
-        // A run of joiners could spell a message, so only one may follow a character that can need it.
+        // A run of joiners could spell a message, so only one may follow a character that can need
+        // it.
         let is_needed = match c {
             '\n' | '\r' | '\t' => true,
             '\u{fe0f}' => !last.is_alphabetic() && !last.is_whitespace() && !is_hidden(last),

@@ -1,4 +1,4 @@
-//! Email and IP addresses.
+//! Recognises email and IP addresses.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -9,9 +9,10 @@ use crate::scan::Candidate;
 pub(super) const IPV4: &str = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}";
 pub(super) const IPV6: &str = r"[0-9A-Fa-f]{1,4}(?:::?[0-9A-Fa-f]{1,4}){1,7}(?:::)?";
 
-/// Latin, Greek and Cyrillic. Scripts that put no space between words would take in the whole sentence.
+/// The letters of an email address: Latin, Greek and Cyrillic. With scripts that put no space
+/// between words, a match would take in the whole sentence.
 const LETTERS: &str = r"A-Za-zÀ-ÖØ-öø-ɏΆ-ώА-џ";
-/// As in `logo@2x.png` and `getty@tty1.service`.
+/// Endings that mark a file name and not an address, as in `logo@2x.png` and `getty@tty1.service`.
 const FILE_ENDINGS: &[&str] = &[
     "png", "jpg", "jpeg", "gif", "svg", "webp", "js", "ts", "css", "json", "service",
 ];
@@ -32,7 +33,7 @@ pub(super) fn email(
 ) -> Found {
     let ending = text.rsplit('.').next()?;
     let is_file = FILE_ENDINGS.contains(&ending);
-    // As in `q@k.transpose(`.
+    // Code can look like an address, as in `q@k.transpose(`.
     let is_code =
         after.starts_with('(') && !matches!(ending, "com" | "org" | "net") && ending.len() > 2;
     let is_remote = text.starts_with("git@") && after.starts_with([':', '/']);
@@ -41,7 +42,7 @@ pub(super) fn email(
         rest.chars()
             .all(|c| c.is_alphanumeric() || ":._-!%".contains(c))
     });
-    // In streamed JSON it may follow an escape such as `\u003c`.
+    // In streamed JSON an address may follow an escape such as `\u003c`.
     let is_escape = before.ends_with('\\')
         && text.starts_with("u00")
         && text.find('@').is_some_and(|at| at > 5);
@@ -62,7 +63,8 @@ pub(super) fn ipv4(
 ) -> Found {
     let address: Ipv4Addr = text.parse().ok()?;
     let [first, second, third, last] = address.octets();
-    let (mut left, mut right) = (before.chars().rev(), after.chars());
+    let mut left = before.chars().rev();
+    let mut right = after.chars();
     let is_part = match (left.next(), left.next(), right.next(), right.next()) {
         (Some('.'), Some('0'..='9'), ..)
         | (.., Some('.'), Some('0'..='9'))

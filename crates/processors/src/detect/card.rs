@@ -1,11 +1,12 @@
-//! Payment cards.
+//! Recognises payment card numbers.
 
 use super::cues::{self, Cue};
 use super::digits::Number;
-use super::number::Setting;
+use super::number::Surroundings;
 
-/// One number in ten passes the checksum, so the form or the words must agree.
-pub(super) fn is_card(number: &Number<'_>, setting: &Setting<'_>) -> bool {
+/// Whether `number` is a card's. One number in ten passes the checksum, so its form or the words
+/// before it must agree too.
+pub(super) fn is_card(number: &Number<'_>, surroundings: &Surroundings<'_>) -> bool {
     let is_uniform = number
         .separators()
         .next()
@@ -20,15 +21,18 @@ pub(super) fn is_card(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     }
     let has_form = match number.shape.as_slice() {
         [14..=16] | [8, 8] | [4, 6, 4 | 5] => true,
-        [4, 4, 4, 1..=4] | [4, 4, 4, 4, 3] => !follows_a_group_of_four(setting.before),
+        [4, 4, 4, 1..=4] | [4, 4, 4, 4, 3] => !follows_a_group_of_four(surroundings.before),
         _ => false,
     };
     // Few other numbers are written in a card's groups.
-    if matches!(setting.cue, Some(Cue::Id | Cue::Reference | Cue::Phone)) {
+    if matches!(
+        surroundings.cue,
+        Some(Cue::Id | Cue::Reference | Cue::Phone)
+    ) {
         return has_form && has_issuer(number) && number.shape.len() > 2;
     }
     has_form && has_issuer(number)
-        || is_uniform && !is_timestamp(number) && cues::mentions_card(setting.before)
+        || is_uniform && !is_timestamp(number) && cues::mentions_card(surroundings.before)
 }
 
 fn has_issuer(number: &Number<'_>) -> bool {
@@ -44,7 +48,7 @@ fn has_issuer(number: &Number<'_>) -> bool {
     }
 }
 
-/// Milliseconds, microseconds or nanoseconds since 1970.
+/// Whether `number` looks like milliseconds, microseconds or nanoseconds since 1970.
 fn is_timestamp(number: &Number<'_>) -> bool {
     matches!(number.shape.as_slice(), [13 | 16 | 19]) && number.prefix(1) == 1
 }

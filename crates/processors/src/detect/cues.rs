@@ -1,6 +1,6 @@
-//! What the words next to a number say that it is.
+//! Reads the words next to a number for cues to what the number is.
 
-/// What a word announces.
+/// What a word says that a nearby number is.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cue {
     /// A phone number, even one that looks like any other number.
@@ -10,16 +10,17 @@ pub(super) enum Cue {
     Ssn,
     /// Some id, which may be a person's.
     Id,
-    /// The number of a thing.
+    /// The number of a thing, such as an order or an invoice.
     Reference,
     Version,
 }
 
-/// These may stand between a cue and its number.
+/// Words that may stand between a cue and its number.
 const FILLERS: &str = "a al any anytime app at au auf back direct directly est her him his ist is it its le me mi mich moi my \
     n new no nr num number numbers nummer numero numéro número old on op or our please registered s sie sous the them \
     their time to under unter us via was you your es è en na på meg mig по на номер";
-/// Only these may where the cue says that the number is nobody's: "my order, and my number is" does not.
+/// The only words that may stand between a number and a cue that says it is not personal. In "my
+/// order, and my number is", the cue "order" does not apply.
 const LABEL_FILLERS: &str =
     "n no nr num number numbers nummer numero numéro número is was ist es est номер";
 const NUMBER_WORDS: &str = "number nummer numero numéro número numer номер";
@@ -27,7 +28,7 @@ const OWNERS: &str = "my our his her mein meine mon mi mio meu mijn mitt mój м
 const SSN_WORDS: &str = "ssn ss social itin tin";
 const PHONE_WORDS: &str = "tel tél tlf tfn ph fax cell cel mob handy gsm móvil movil portable landline hotline \
     helpline msisdn sms sdt sđt тел моб";
-/// These count inside a longer word too, as in `homePhone` and "Telefonnummer".
+/// Phone cues that count inside a longer word too, as in `homePhone` and "Telefonnummer".
 const PHONE_STEMS: &str = "phone telefo teléfo telepon mobil mobiel celula cellula whats rufnummer puhelin \
     телефон τηλέφωνο 电话 手机 電話 手機 携帯 전화 휴대폰 연락처 هاتف جوال موبايل تلفن טלפון फोन फ़ोन मोबाइल โทร thoại";
 const CONTACT_WORDS: &str = "call called calling dial ring rang text txt reach reached reachable contact answering \
@@ -42,7 +43,7 @@ const CARD_STEMS: &str = "card carte cartão carta tarjeta karte kaart kort ка
     diners jcb discover unionpay debit credit";
 const NETWORK_WORDS: &str = "ip ips ipv addr address host server from dns ping client peer connect connected \
     http https ssh src dst gateway proxy remote nameserver allow block blocked";
-/// What follows an amount.
+/// Words that follow an amount.
 const UNITS: &str =
     "eur euro euros usd gbp chf kr kč zł руб bytes kb mb gb ms ns km kg people users";
 
@@ -74,7 +75,7 @@ pub(super) fn nearest(before: &str) -> Option<Cue> {
         .or_else(|| label(before))
 }
 
-/// The word in the number's own clause that names it as a thing's.
+/// The cue in the number's own clause that marks it as an id, a version or a reference.
 fn label(before: &str) -> Option<Cue> {
     let clause = before.rsplit([',', ';', '!', '?', '\n']).next()?;
     let is_abbreviation = |earlier: &str| {
@@ -146,9 +147,11 @@ fn of_phone(word: &str) -> Option<Cue> {
     is_in(CONTACT_WORDS, word).then_some(Cue::Contact)
 }
 
-/// In lower case, split at `camelCase` too. A run of digits is a word, so that it ends a search.
+/// The words of `text` in lower case, split at `camelCase` too. A run of digits is a word, so that
+/// it ends a search.
 fn words(text: &str) -> impl DoubleEndedIterator<Item = String> {
-    let (mut words, mut last) = (Vec::<String>::new(), ' ');
+    let mut words = Vec::<String>::new();
+    let mut last = ' ';
     for c in text.replace("\\n", " ").replace("iPhone", "iphone").chars() {
         let is_letter = |c: char| {
             c.is_alphanumeric() || matches!(c, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e7f}')

@@ -1,6 +1,6 @@
 //! A number as people type it: groups of digits, in any script, with any sort of space or dash.
 
-/// ASCII, full-width, Arabic-Indic, Persian, Devanagari, Bengali and Thai.
+/// The zero of each script: ASCII, full-width, Arabic-Indic, Persian, Devanagari, Bengali and Thai.
 const ZEROS: [char; 7] = ['0', '０', '٠', '۰', '०', '০', '๐'];
 pub(super) const DIGIT: &str = "[0-9０-９٠-٩۰-۹०-९০-৯๐-๙]";
 pub(super) const SEPARATOR: &str =
@@ -8,20 +8,22 @@ pub(super) const SEPARATOR: &str =
 
 /// A run of digits.
 pub(super) struct Group {
-    /// What comes before it, in ASCII.
+    /// The separators and signs before the digits, in ASCII.
     pub(super) lead: String,
-    /// In ASCII.
+    /// The digits, in ASCII.
     pub(super) digits: String,
-    /// Where it ends in the text.
+    /// Where the group ends in the text.
     pub(super) end: usize,
 }
 
 /// The groups at the start of `text`, up to the first letter.
 pub(super) fn groups(text: &str) -> Vec<Group> {
-    let (mut groups, mut lead) = (Vec::<Group>::new(), String::new());
+    let mut groups = Vec::<Group>::new();
+    let mut lead = String::new();
     let mut chars = text.char_indices();
     while let Some((at, original)) = chars.next() {
-        let (mut c, end) = (plain(original), at + original.len_utf8());
+        let mut c = plain(original);
+        let end = at + original.len_utf8();
         // Only a space and a plus sign are matched in a URL's encoding.
         if c == '%' {
             c = if chars.nth(1).is_some_and(|(_, last)| last == '0') {
@@ -63,7 +65,8 @@ pub(super) fn plain(c: char) -> char {
     }
 }
 
-/// Whether the characters that go `outward` from a value make it part of a longer word. Markdown's underscores do not.
+/// Whether the characters that go `outward` from a value make it part of a longer word. Markdown's
+/// underscores do not.
 pub(super) fn continues_a_word(outward: impl Iterator<Item = char>) -> bool {
     outward
         .take(4)
@@ -94,12 +97,12 @@ impl<'a> Number<'a> {
         }
     }
 
-    /// What comes before its first digit.
+    /// The signs, such as `+` or `(`, before the number's first digit.
     pub(super) fn lead(&self) -> &str {
         self.groups.first().map_or("", |group| &group.lead)
     }
 
-    /// What stands between its groups.
+    /// The separators between the number's groups.
     pub(super) fn separators(&self) -> impl Iterator<Item = &str> {
         self.groups.iter().skip(1).map(|group| group.lead.as_str())
     }
@@ -116,7 +119,7 @@ impl<'a> Number<'a> {
             .unwrap_or_default()
     }
 
-    /// The value of its first `count` digits.
+    /// The value of the number's first `count` digits.
     pub(super) fn prefix(&self, count: usize) -> u32 {
         self.digits
             .get(..count)

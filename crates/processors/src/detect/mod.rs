@@ -1,5 +1,5 @@
-//! Personal data and secrets, found locally. A pattern proposes, and a check that reads the
-//! surrounding words decides.
+//! Finds personal data and secrets locally. A pattern finds candidates, and a check that reads the
+//! surrounding words accepts or rejects each.
 
 mod address;
 mod card;
@@ -26,21 +26,23 @@ pub(crate) const SECRET: &str = "secret";
 
 /// Every type that can be found.
 pub const TYPES: &[&str] = &[EMAIL, PHONE, CARD, SSN, IBAN, IP, SECRET];
-/// Those whose last digits identify nobody, and help their owner to recognise them.
+/// The types whose last digits a mask leaves visible: they identify nobody, and help their owner to
+/// recognise the value.
 pub(crate) const SHOWN_IN_PART: &[&str] = &[PHONE, CARD, IBAN];
 
 /// Something found in a text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    /// One of [`TYPES`].
+    /// The finding's type, which is one of [`TYPES`].
     pub kind: &'static str,
-    /// In code points.
+    /// The finding's position in the text, in code points.
     pub span: Range<usize>,
 }
 
-/// Everything in `text`, in order and without overlaps.
+/// Finds all personal data and secrets in `text`, in order and without overlaps.
 pub fn scan(text: &str) -> Vec<Finding> {
-    let (mut findings, mut at) = (Vec::new(), 0);
+    let mut findings = Vec::new();
+    let mut at = 0;
     Scan::new(finders(TYPES)).push(text, true, |stretch| match stretch {
         Stretch::Clean(text) => at += text.chars().count(),
         Stretch::Found(kind, text) => {
@@ -55,13 +57,14 @@ pub fn scan(text: &str) -> Vec<Finding> {
     findings
 }
 
-/// Finders for `types`. One that finds several may also report others.
+/// Makes the finders for `types`. A pattern that finds several types may also report types that
+/// were not asked for.
 pub(crate) fn finders(types: &[&str]) -> Vec<Box<dyn Finder>> {
     let (finds, prefilter) = &*DETECTORS;
     vec![prefilter.finder(|index| {
         finds
             .get(index)
-            .is_some_and(|own| own.iter().any(|kind| types.contains(kind)))
+            .is_some_and(|kinds| kinds.iter().any(|kind| types.contains(kind)))
     })]
 }
 

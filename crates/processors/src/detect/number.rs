@@ -7,7 +7,7 @@ use crate::scan::Candidate;
 
 pub(super) fn pattern() -> String {
     let extension = r"(?:,? ?(?:x|[eE]xt\.?) ?[0-9]{1,6})?";
-    // A form writes each space as a plus sign.
+    // A URL-encoded form writes each space as a plus sign.
     let in_form = r"[0-9]{4}(?:\+[0-9]{4}){3}";
     format!(
         r"{in_form}|(?:[(（]?(?:[+＋]|%2[Bb]) ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}"
@@ -15,11 +15,11 @@ pub(super) fn pattern() -> String {
 }
 
 /// What surrounds a number.
-pub(super) struct Setting<'a> {
+pub(super) struct Surroundings<'a> {
     pub(super) before: &'a str,
     pub(super) after: &'a str,
     pub(super) cue: Option<Cue>,
-    /// Another number is just before or after it, as in a table.
+    /// Whether another number is just before or after this one, as in a table.
     pub(super) is_in_row: bool,
 }
 
@@ -29,14 +29,15 @@ enum Edge {
     Free,
     /// Another number follows a space.
     Row,
-    /// A word is tied to it by a dash or a slash, as in a reference or a path.
+    /// A dash or a slash ties a word to the number, as in a reference or a path.
     Tied,
-    /// It is a part of something longer.
+    /// The number is a part of something longer.
     Inside,
 }
 
-/// The run may go on past the number, as with a card's expiry, so each of its beginnings is tried,
-/// the longest first. A number that starts later in the run is another candidate.
+/// Finds the card, social security or phone number that a run of digits starts with. The run may go
+/// on past the number, as with a card's expiry, so each of its beginnings is tried, the longest
+/// first. A number that starts later in the run is another candidate.
 pub(super) fn check(
     Candidate {
         before,
@@ -85,17 +86,18 @@ pub(super) fn check(
             return None;
         }
         let cue = cue.or_else(|| cues::trailing(&after));
-        let setting = Setting {
+        let surroundings = Surroundings {
             before,
             after: &after,
             cue,
             is_in_row: left == Edge::Row || right == Edge::Row,
         };
-        Some((kind(&number, &setting)?, start..end))
+        Some((kind(&number, &surroundings)?, start..end))
     })
 }
 
-/// Each digit of a table or a dump starts a candidate, so these are refused before any costly work.
+/// Whether the candidate starts in the middle of a run of digit groups, as in a table or a dump.
+/// Each group there starts a candidate, so they are refused before any costly work.
 fn is_in_short_run(before: &str, text: &str) -> bool {
     let first_group = text.bytes().take_while(u8::is_ascii_digit).count();
     match before.as_bytes() {
@@ -110,33 +112,35 @@ fn is_in_short_run(before: &str, text: &str) -> bool {
     }
 }
 
-fn kind(number: &Number<'_>, setting: &Setting<'_>) -> Option<&'static str> {
-    if card::is_card(number, setting) {
+fn kind(number: &Number<'_>, surroundings: &Surroundings<'_>) -> Option<&'static str> {
+    if card::is_card(number, surroundings) {
         Some(CARD)
-    } else if is_ssn(number, setting) {
+    } else if is_ssn(number, surroundings) {
         Some(SSN)
     } else {
-        phone::is_phone(number, setting).then_some(PHONE)
+        phone::is_phone(number, surroundings).then_some(PHONE)
     }
 }
 
-fn is_ssn(number: &Number<'_>, setting: &Setting<'_>) -> bool {
+fn is_ssn(number: &Number<'_>, surroundings: &Surroundings<'_>) -> bool {
     let has_form = number.shape == [3, 2, 4];
     let is_issued =
         !matches!(number.value(0), 0 | 666) && number.value(1) > 0 && number.value(2) > 0;
     number.lead().is_empty()
-        && match setting.cue {
+        && match surroundings.cue {
             Some(Cue::Ssn) => number.digits.len() == 9,
             Some(Cue::Phone | Cue::Reference) => false,
             Some(Cue::Contact | Cue::Id | Cue::Version) | None => {
                 has_form
                     && is_issued
-                    && (number.is_joined_by("-") || number.is_joined_by(" ") && !setting.is_in_row)
+                    && (number.is_joined_by("-")
+                        || number.is_joined_by(" ") && !surroundings.is_in_row)
             }
         }
 }
 
-/// `outward` goes away from the number. `before` is given for the left side, where it may end in an escape.
+/// Tells how a number meets the text on one side. `outward` goes away from the number. `before` is
+/// given for the left side, where it may end in an escape.
 fn edge(outward: impl Iterator<Item = char> + Clone, before: &str) -> Edge {
     let is_encoded = before
         .as_bytes()

@@ -1,10 +1,11 @@
-//! Phone numbers. Numbering plans change and people mistype, so the form decides, not a list of ranges.
+//! Recognises phone numbers. Numbering plans change and people mistype, so the form decides, not a
+//! list of ranges.
 
 use super::cues::{self, Cue};
 use super::digits::Number;
-use super::number::Setting;
+use super::number::Surroundings;
 
-pub(super) fn is_phone(number: &Number<'_>, setting: &Setting<'_>) -> bool {
+pub(super) fn is_phone(number: &Number<'_>, surroundings: &Surroundings<'_>) -> bool {
     if number
         .separators()
         .any(|separator| matches!(separator, " -" | ". " | " ." | ".."))
@@ -19,29 +20,28 @@ pub(super) fn is_phone(number: &Number<'_>, setting: &Setting<'_>) -> bool {
     }
     let count = number.digits.len();
     let is_serial = is_serial(number);
-    match setting.cue {
-        Some(Cue::Phone) => count <= 13 || has_known_form(number, setting),
+    match surroundings.cue {
+        Some(Cue::Phone) => count <= 13 || has_known_form(number, surroundings),
         Some(Cue::Id | Cue::Reference | Cue::Ssn) => false,
-        Some(Cue::Version) => !number.is_joined_by(".") && has_known_form(number, setting),
+        Some(Cue::Version) => !number.is_joined_by(".") && has_known_form(number, surroundings),
         Some(Cue::Contact)
             if count <= 12 && !is_serial && (count >= 10 || number.shape.len() > 1) =>
         {
             true
         }
         Some(Cue::Contact) | None => {
-            has_known_form(number, setting)
-                || count <= 12 && !is_serial && cues::is_labelled_phone(setting.after)
+            has_known_form(number, surroundings)
+                || count <= 12 && !is_serial && cues::is_labelled_phone(surroundings.after)
         }
     }
 }
 
-/// Seconds or milliseconds since 1970, a counter, or a date with its hour.
+/// Whether `number` looks like seconds or milliseconds since 1970, a counter, or a date with its
+/// hour.
 fn is_serial(number: &Number<'_>) -> bool {
-    let (year, month, day) = (
-        number.prefix(4),
-        number.prefix(6) % 100,
-        number.prefix(8) % 100,
-    );
+    let year = number.prefix(4);
+    let month = number.prefix(6) % 100;
+    let day = number.prefix(8) % 100;
     let is_dated =
         (2000..2040).contains(&year) && (1..=12).contains(&month) && (1..=31).contains(&day);
     match number.shape.as_slice() {
@@ -71,11 +71,12 @@ fn is_international(number: &Number<'_>) -> bool {
     }
 }
 
-/// The forms that little else has.
-fn has_known_form(number: &Number<'_>, setting: &Setting<'_>) -> bool {
-    let (count, shape) = (number.digits.len(), number.shape.as_slice());
+/// Whether `number` has a form that phone numbers have and few other numbers do.
+fn has_known_form(number: &Number<'_>, surroundings: &Surroundings<'_>) -> bool {
+    let count = number.digits.len();
+    let shape = number.shape.as_slice();
     // Spaces alone cannot set a number apart from the others in a row.
-    if setting.is_in_row && number.is_joined_by(" ")
+    if surroundings.is_in_row && number.is_joined_by(" ")
         || shape.len() > 2 && shape.iter().all(|length| *length == 4)
     {
         return false;

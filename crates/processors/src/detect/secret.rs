@@ -1,4 +1,5 @@
-//! Passwords and keys that are known by the words before them: in an assignment, in prose, in markup or in a URL.
+//! Recognises passwords and keys by the words before them: in an assignment, in prose, in markup or
+//! in a URL.
 
 use std::sync::LazyLock;
 
@@ -15,7 +16,8 @@ const JOINT: &str = concat!(
     r"(?:(?:: ?| )(?:&(?:'static )?|optional\[)?str(?:ing)?(?:\]| \| none)? {0,2}= {0,8}| value=| {0,8}(?::=|=>) {0,8}",
     r"| {0,8}[:=](?:[*_]{1,2} )? {0,8}|%3[AD]| {1,24}\| {1,8}| is:? |\r?\n {1,24}value: |, | )",
 );
-/// A quoted value goes to its closing quote, which the context of a JSON string lacks.
+/// The value of an assignment. A quoted value goes to its closing quote, which is optional because
+/// a JSON string is scanned without it.
 const VALUE: &str =
     r#"(?:\\?"[ !#-~]{6,}"?|'[ -&(-~]{6,}'?|`[!-_a-~]{6,}|[!#-&(-+\--:<-\[\]-_a-~]{6,})"#;
 pub(super) const IN_URL: &str = concat!(
@@ -35,9 +37,9 @@ pub(super) fn assignment_pattern() -> String {
 /// How a value is set off from the text around it.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
-    /// By quotes or tags, so it is a literal.
+    /// Set off by quotes or tags, so the value is a literal.
     Quoted,
-    /// By nothing, or by Markdown, which also sets off names.
+    /// Set off by nothing, or by Markdown, which also sets off names.
     Bare,
 }
 
@@ -63,7 +65,8 @@ pub(super) fn assignment(
         LazyLock::new(|| Regex::new(&format!("^(?i-u:{LABEL}{LABEL_END})$")).expect("it is valid"));
     let (lead, rest) = text.split_at_checked(LEAD.find(text)?.end())?;
     let (form, opening, value) = value(lead, rest);
-    let (label, joint) = (lead.to_ascii_lowercase(), lead.trim_end());
+    let label = lead.to_ascii_lowercase();
+    let joint = lead.trim_end();
 
     let has_digit = value.contains(|c: char| c.is_ascii_digit());
     let is_secret = if !label.starts_with(['p', '_']) || label.starts_with("private") {
@@ -74,7 +77,7 @@ pub(super) fn assignment(
     } else if form == Form::Quoted {
         value.len() >= 6 && (!names_a_password(value) || has_digit && !value.contains(' '))
     } else {
-        // As in an environment file or a URL, and unlike a keyword argument.
+        // A setting is written as in an environment file or a URL, and unlike a keyword argument.
         let is_setting = (lead.ends_with('=') || label.ends_with("%3d"))
             && !text.ends_with(')')
             && !after.starts_with(',');
@@ -90,7 +93,7 @@ pub(super) fn assignment(
     // In a program, only a literal is a value. A makefile writes its names in capitals.
     let is_in_program = [":=", "=>", " value="]
         .iter()
-        .any(|own| joint.ends_with(own))
+        .any(|operator| joint.ends_with(operator))
         || label.contains("str");
     let is_expression = value.contains(['(', '[', '<'])
         || is_in_program && lead.contains(|c: char| c.is_ascii_lowercase());
@@ -103,7 +106,8 @@ pub(super) fn assignment(
             && after.contains('|')
     };
     let line = before.rsplit('\n').next().unwrap_or_default().trim_start();
-    // A comma joins a label to its value only in PHP's `define`, and a space only after an option or in a Dockerfile.
+    // A comma joins a label to its value only in PHP's `define`, and a space only after an option
+    // or in a Dockerfile.
     let is_loosely_joined = match joint.chars().next_back() {
         Some(',') => !line.contains("define("),
         _ if lead.ends_with(' ') && LABEL_ALONE.is_match(joint) => {
@@ -154,7 +158,7 @@ fn value<'a>(lead: &str, rest: &'a str) -> (Form, usize, &'a str) {
     (Form::Bare, 0, value.strip_suffix("**").unwrap_or(value))
 }
 
-/// In a query, `&name=` starts the next parameter.
+/// Cuts `value` where `&name=` starts the next parameter of a query.
 fn without_next_parameter(value: &str) -> &str {
     let end = value.match_indices('&').map(|(at, _)| at).find(|at| {
         value.get(at + 1..).is_some_and(|rest| {
@@ -165,7 +169,7 @@ fn without_next_parameter(value: &str) -> &str {
     end.and_then(|end| value.get(..end)).unwrap_or(value)
 }
 
-/// As a label, a message or a variable does.
+/// Whether `value` speaks of a password, as a label, a message or a variable's name does.
 fn names_a_password(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     [

@@ -1,4 +1,5 @@
-//! Keys and tokens that name their issuer. Randomness alone is no sign: hashes and ids have it too.
+//! Recognises keys and tokens that name their issuer. Randomness alone is no sign: hashes and ids
+//! have it too.
 
 use super::{Found, SECRET};
 use crate::scan::Candidate;
@@ -15,7 +16,8 @@ const TOKENS: &[(&str, &str)] = &[
     ("LTAI", "[A-Za-z0-9]{20}"),
     (r"AIza|GOCSPX-|ya29\.", "[A-Za-z0-9_-]{28,}"),
     ("", "[A-Za-z0-9_~.]{3}[0-9]Q~[A-Za-z0-9_~.-]{31,34}"),
-    // GitHub, npm, Hugging Face, Groq, xAI, Replicate, Shopify, DigitalOcean, Linear, Adobe, Infracost, Prefect.
+    // GitHub, npm, Hugging Face, Groq, xAI, Replicate, Shopify, DigitalOcean, Linear, Adobe,
+    // Infracost, Prefect.
     (
         "gh[opsur]_|npm_|hf_|api_org_|gsk_|xai-|r8_|shp(?:at|ca|pa|ss)_|do[opr]_v1_|lin_api_|p8e-|ico-|pnu_",
         "[A-Za-z0-9]{30,}",
@@ -23,8 +25,8 @@ const TOKENS: &[(&str, &str)] = &[
     // Databricks; Twilio, Mailgun.
     ("dapi", "[A-Za-z0-9]{30,}(?:-[0-9])?"),
     ("SK|key-", "[0-9A-Fa-f]{32}"),
-    // Perplexity, Supabase, Notion, age, Artifactory, ClickHouse, Clojars, Doppler, EasyPost, Meta, 42, Pulumi, ReadMe,
-    // RubyGems, Sentry, Shippo, Sourcegraph.
+    // Perplexity, Supabase, Notion, age, Artifactory, ClickHouse, Clojars, Doppler, EasyPost, Meta,
+    // 42, Pulumi, ReadMe, RubyGems, Sentry, Shippo, Sourcegraph.
     (
         concat!(
             r"pplx-|sbp_|ntn_|AGE-SECRET-KEY-1|AKCp|cmVmd|4b1d|CLOJARS_|dp\.(?:pt|ct|sa|scim|audit)\.|EZ[AT]K|EAA[MC]|",
@@ -32,7 +34,8 @@ const TOKENS: &[(&str, &str)] = &[
         ),
         "[A-Za-z0-9]{36,}",
     ),
-    // Atlassian, Docker, Supabase, Duffel, Frame.io, Heroku, Fly, Scalingo, OpenShift, Brevo, Postman, Grafana, Terraform.
+    // Atlassian, Docker, Supabase, Duffel, Frame.io, Heroku, Fly, Scalingo, OpenShift, Brevo,
+    // Postman, Grafana, Terraform.
     (
         concat!(
             "ATATT3|dckr_pat_|sb_secret_|duffel_(?:live|test)_|fio-u-|HRKU-AA|fo1_|tk-us-|sha256~|xkeysib-|PMAK-|glsa_|",
@@ -55,7 +58,8 @@ const TOKENS: &[(&str, &str)] = &[
         "[A-Za-z0-9+/]{28,}={0,3}",
     ),
     ("sntrys_eyJ", "[A-Za-z0-9+/=_]{28,}"),
-    // 1Password, Airtable, Authress, Cloudflare, Dynatrace, Flutterwave, Harness, Octopus, PlanetScale, Telegram.
+    // 1Password, Airtable, Authress, Cloudflare, Dynatrace, Flutterwave, Harness, Octopus,
+    // PlanetScale, Telegram.
     ("A3-", "[A-Z0-9]{6}(?:-[A-Z0-9]{5,11}){4,5}"),
     ("pat", r"[A-Za-z0-9]{14}\.[0-9a-f]{64}"),
     (
@@ -109,7 +113,8 @@ pub(super) fn check(Candidate { before, text, .. }: Candidate<'_>) -> Found {
         text.split(|c: char| c.is_whitespace() || c == '\\')
             .any(|line| line.len() >= 16)
     } else {
-        // A name such as `sk-fading-circle-wrapper` has neither, and a mask of x's has no variety.
+        // A name such as `sk-fading-circle-wrapper` has no digit and no capital, and a mask of x's
+        // has no variety.
         let tail = text
             .get(text.floor_char_boundary(text.len().saturating_sub(8))..)
             .unwrap_or_default();
@@ -122,7 +127,7 @@ pub(super) fn check(Candidate { before, text, .. }: Candidate<'_>) -> Found {
     (is_real && !is_in_base64(before, text)).then(|| (SECRET, 0..text.trim_end().len()))
 }
 
-/// A long run of base64 has every short prefix somewhere.
+/// Whether the match lies inside a long run of base64, which has every short prefix somewhere.
 fn is_in_base64(before: &str, text: &str) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
     let run = Vec::from_iter(

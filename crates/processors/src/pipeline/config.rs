@@ -57,7 +57,7 @@ pub struct Pipelines {
 }
 
 impl Pipelines {
-    /// Compiles them, or lists every error.
+    /// Compiles the config's processors and pipelines, or lists every error.
     pub fn compile(
         catalog: &Catalog,
         processors: &BTreeMap<String, Map<String, Value>>,
@@ -65,23 +65,25 @@ impl Pipelines {
     ) -> Result<Self, Vec<Finding>> {
         let mut compiler = Compiler::default();
         for (name, table) in processors {
-            let stage = stage(catalog, name, table).map_err(|error| {
-                compiler.errors.push(
-                    Place::of("processors")
-                        .key(name)
-                        .key(&error.key)
-                        .error(error.message),
-                );
-            });
-            compiler.stages.insert(name, stage.ok().map(Arc::new));
+            let stage = match build_stage(catalog, name, table) {
+                Ok(stage) => Some(Arc::new(stage)),
+                Err(error) => {
+                    compiler.errors.push(
+                        Place::of("processors")
+                            .key(name)
+                            .key(&error.key)
+                            .error(error.message),
+                    );
+                    None
+                }
+            };
+            compiler.stages.insert(name, stage);
         }
-        let compile = |(name, config): (&String, _)| {
-            (
-                name.clone(),
-                Arc::new(compiler.pipeline(config, &Place::of("pipelines").key(name))),
-            )
-        };
-        let by_name = pipelines.iter().map(compile).collect();
+        let mut by_name = BTreeMap::new();
+        for (name, config) in pipelines {
+            let pipeline = compiler.pipeline(config, &Place::of("pipelines").key(name));
+            by_name.insert(name.clone(), Arc::new(pipeline));
+        }
         let unused = compiler.stages.iter().filter(|(_, stage)| {
             stage
                 .as_ref()
@@ -95,12 +97,12 @@ impl Pipelines {
         }
     }
 
-    /// Whether there are none.
+    /// Whether the config has no pipelines.
     pub fn is_empty(&self) -> bool {
         self.by_name.is_empty()
     }
 
-    /// Each, by its name.
+    /// Each pipeline, with its name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Pipeline)> {
         self.by_name
             .iter()
@@ -112,7 +114,7 @@ impl Pipelines {
         &self.unused
     }
 
-    /// The one of this name.
+    /// The pipeline with this name, or an error that suggests a remedy.
     pub fn get(&self, name: &str) -> Result<&Arc<Pipeline>, String> {
         self.by_name.get(name).ok_or_else(|| {
             let remedy = remedy(
@@ -125,7 +127,7 @@ impl Pipelines {
     }
 }
 
-fn stage(
+fn build_stage(
     catalog: &Catalog,
     name: &str,
     table: &Map<String, Value>,
@@ -151,15 +153,16 @@ fn stage(
             0.001..=120.0,
         )?),
     };
-    settings.finish().map(|()| stage)
+    settings.finish()?;
+    Ok(stage)
 }
 
 #[derive(Default)]
 struct Compiler<'a> {
-    /// `None` for one whose error is already listed.
+    /// The stages by name, with `None` for a stage whose error is already listed.
     stages: BTreeMap<&'a str, Option<Arc<Stage>>>,
     errors: Vec<Finding>,
-    /// How often the pipeline in hand has named a processor.
+    /// How many times the pipeline being compiled has named a processor.
     named: usize,
 }
 
@@ -201,13 +204,17 @@ impl Compiler<'_> {
     }
 
     fn items(&mut self, list: &[Value], phase: Phase, place: &Place, depth: usize) -> Vec<Item> {
-        let compile = |(index, value)| {
+        let mut items = Vec::new();
+        for (index, value) in list.iter().enumerate() {
             let place = place.index(index);
-            self.item(value, phase, &place, depth)
-                .map_err(|fault| self.errors.push(place.error(fault)))
-                .ok()?
-        };
-        list.iter().enumerate().filter_map(compile).collect()
+            match self.item(value, phase, &place, depth) {
+                Ok(Some(item)) => items.push(item),
+                // The item names a processor whose error is already listed.
+                Ok(None) => {}
+                Err(fault) => self.errors.push(place.error(fault)),
+            }
+        }
+        items
     }
 
     fn item(

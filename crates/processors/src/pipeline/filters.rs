@@ -1,4 +1,4 @@
-//! The filters of one reply, in a row.
+//! Passes the text of one reply through its stream filters, in order.
 
 use std::hash::{DefaultHasher, Hasher};
 
@@ -10,28 +10,32 @@ use crate::{Conversation, Filter, Meter, Stop, json_text};
 #[derive(Default)]
 pub struct Filters<'a>(Vec<Link<'a>>);
 
+/// One stage's filter in the chain.
 struct Link<'a> {
-    /// Absent once it has failed open.
+    /// The stage's filter, or `None` once it has failed open.
     filter: Option<Box<dyn Filter + 'a>>,
     watch: Watch<'a>,
-    /// If these differ in the end, it changed something.
+    /// Hashes of the text that the filter took and gave. If they differ at the end, the filter
+    /// changed something.
     taken: DefaultHasher,
     given: DefaultHasher,
 }
 
 impl<'a> Filters<'a> {
     /// Takes more of the reply's text, and gives what may go to the client.
-    pub fn push(&mut self, text: String) -> Result<String, Interruption> {
-        self.0
-            .iter_mut()
-            .try_fold(text, |text, link| link.pass(text, false))
+    pub fn push(&mut self, mut text: String) -> Result<String, Interruption> {
+        for link in &mut self.0 {
+            text = link.pass(text, false)?;
+        }
+        Ok(text)
     }
 
-    /// Takes the last of a text, and gives all that is left of it.
-    pub fn finish(&mut self, text: String) -> Result<String, Interruption> {
-        self.0
-            .iter_mut()
-            .try_fold(text, |text, link| link.pass(text, true))
+    /// Takes the last part of a text, and gives all of that text that is yet to be sent.
+    pub fn finish(&mut self, mut text: String) -> Result<String, Interruption> {
+        for link in &mut self.0 {
+            text = link.pass(text, true)?;
+        }
+        Ok(text)
     }
 
     /// Filters the strings of structured output.
@@ -43,15 +47,17 @@ impl<'a> Filters<'a> {
 
     /// See [`Filter::follow`].
     pub fn follow(&mut self, earlier: &str) {
-        if !earlier.is_empty() {
-            self.0
-                .iter_mut()
-                .filter_map(|link| link.filter.as_mut())
-                .for_each(|filter| filter.follow(earlier));
+        if earlier.is_empty() {
+            return;
+        }
+        for link in &mut self.0 {
+            if let Some(filter) = &mut link.filter {
+                filter.follow(earlier);
+            }
         }
     }
 
-    /// Whether any of them reads what the run has cost.
+    /// Whether any filter reads what the run has cost.
     pub fn is_metered(&self) -> bool {
         self.0
             .iter()
@@ -65,9 +71,10 @@ impl<'a> Filters<'a> {
             return Ok(());
         }
         let meter = meter();
-        self.0
-            .iter_mut()
-            .try_for_each(|link| link.work(|filter| filter.meter(meter)).map(drop))
+        for link in &mut self.0 {
+            link.work(|filter| filter.meter(meter))?;
+        }
+        Ok(())
     }
 
     pub(super) fn add(
@@ -79,9 +86,13 @@ impl<'a> Filters<'a> {
         watch.start();
         let filter = stage.processor.filter(conversation, watch.context.clone());
         watch.pause();
-        let filter = filter
-            .map(Some)
-            .or_else(|stop| watch.stopped(stop, false).map(|()| None))?;
+        let filter = match filter {
+            Ok(filter) => Some(filter),
+            Err(stop) => {
+                watch.stopped(stop, false)?;
+                None
+            }
+        };
         self.0.push(Link {
             filter,
             watch,
@@ -115,7 +126,8 @@ impl Link<'_> {
         Ok(out)
     }
 
-    /// Says whether the filter did the work, or has failed open.
+    /// Runs `work` on the filter and times it. Returns false if the filter has failed open, now or
+    /// earlier.
     fn work(
         &mut self,
         work: impl FnOnce(&mut dyn Filter) -> Result<(), Stop>,
@@ -126,9 +138,13 @@ impl Link<'_> {
         self.watch.start();
         let outcome = work(filter.as_mut());
         self.watch.pause();
-        outcome.map(|()| true).or_else(|stop| {
-            self.filter = None;
-            self.watch.stopped(stop, false).map(|()| false)
-        })
+        match outcome {
+            Ok(()) => Ok(true),
+            Err(stop) => {
+                self.filter = None;
+                self.watch.stopped(stop, false)?;
+                Ok(false)
+            }
+        }
     }
 }

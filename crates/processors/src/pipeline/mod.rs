@@ -31,7 +31,7 @@ pub struct Pipeline {
 enum Item {
     One(Arc<Stage>),
     Parallel(Vec<Item>),
-    /// With its source.
+    /// A condition's source text and compiled form, and the items that run if it holds.
     When(Box<(String, Condition)>, Vec<Item>),
 }
 
@@ -46,7 +46,7 @@ impl Item {
     }
 }
 
-/// A processor, with the settings that every one has.
+/// A processor, with the settings that all processors have.
 struct Stage {
     name: String,
     kind: String,
@@ -120,22 +120,23 @@ pub enum Interruption {
     Retry(String),
 }
 
-/// A block, as its client is told of it.
+/// A block, as it is reported to the client.
 #[derive(Clone, Debug, Serialize)]
 pub struct Abort {
-    /// Who blocked.
+    /// The name of the processor that blocked.
     pub processor: String,
-    /// When.
+    /// The phase in which the block happened.
     pub phase: Phase,
-    /// Why.
+    /// The reason for the block.
     pub reason: String,
-    /// The same, for programs.
+    /// Details of the block, for programs to read.
     pub metadata: Value,
-    /// What a person should read.
+    /// The message to show to a person.
     pub message: String,
-    /// How it should be told.
+    /// How the client is told of the block.
     pub deliver: Delivery,
-    /// Whether nothing was found, but the processor could not do its work.
+    /// Whether the processor blocked because it could not do its work, and not because it found
+    /// something.
     #[serde(skip)]
     pub is_failure: bool,
 }
@@ -144,8 +145,8 @@ pub struct Abort {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
-    /// As an error.
+    /// The block is sent as an error.
     Error,
-    /// As the model's reply.
+    /// The block is sent as if it were the model's reply.
     Text,
 }

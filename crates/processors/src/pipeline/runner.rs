@@ -10,36 +10,36 @@ use super::watch::Watch;
 use super::{Abort, Delivery, Filters, Interruption, Item, Pipeline, SideFilters, Stage};
 use crate::{Conversation, Host, Phase, Step, Stop};
 
-/// What a condition may name.
+/// The variables that a condition may name.
 pub(super) const VARIABLES: &[&str] = &[
     "agent", "session", "model", "step", "text", "tools", "called", "cost_usd",
 ];
-/// Stands for a condition where a processor would be named.
+/// The name that traces and blocks give to a condition, in place of a processor's name.
 const CONDITION: &str = "when";
 
-/// A pipeline at one attempt of one step.
+/// Runs a pipeline for one attempt of one step.
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
-    /// The pipeline.
+    /// The pipeline to run.
     pub pipeline: &'a Pipeline,
-    /// The step.
+    /// The agent's current step.
     pub step: &'a Step,
-    /// Whom its processors ask for what they need.
+    /// The host that serves the processors.
     pub host: &'a dyn Host,
     /// How many of the step's replies have been rejected.
     pub attempt: u32,
 }
 
 impl<'a> Runner<'a> {
-    /// Runs any phase but `output_stream`. In `input` and `tool_result`, if no message is new, only the
-    /// processors that guard history run.
+    /// Runs any phase but `output_stream`. In `input` and `tool_result`, if no message is new, only
+    /// the processors that guard history run.
     pub async fn run(
         self,
         phase: Phase,
         conversation: &mut Conversation,
     ) -> Result<(), Interruption> {
         let revision = conversation.revision();
-        self.sequence(self.pipeline.items(phase), phase, conversation)
+        self.run_sequence(self.pipeline.items(phase), phase, conversation)
             .await?;
         if phase == Phase::Input
             || phase == Phase::ToolResult && conversation.revision() != revision
@@ -51,8 +51,9 @@ impl<'a> Runner<'a> {
 
     /// Starts `output_stream` for the reply to `conversation`.
     pub fn filters(self, conversation: &Conversation) -> Result<Filters<'a>, Interruption> {
-        let (mut filters, mut stages) = (Filters::default(), Vec::new());
-        self.gather(
+        let mut filters = Filters::default();
+        let mut stages = Vec::new();
+        self.collect_stages(
             self.pipeline.items(Phase::OutputStream),
             conversation,
             |_| true,
@@ -64,17 +65,17 @@ impl<'a> Runner<'a> {
         Ok(filters)
     }
 
-    /// Starts to scan the side texts of that reply, with each processor of the output phases that can.
+    /// Starts to scan the side texts of the reply to `conversation`, with each processor of the
+    /// output phases that scans side texts.
     pub fn side_filters(
         self,
         conversation: &'a Conversation,
     ) -> Result<SideFilters<'a>, Interruption> {
         let mut filters = SideFilters::new(conversation);
         for phase in [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult] {
-            let (mut stages, scans) = (Vec::new(), |stage: &Stage| {
-                stage.processor.scans_side_texts()
-            });
-            self.gather(self.pipeline.items(phase), conversation, scans, &mut stages)?;
+            let mut stages = Vec::new();
+            let scans = |stage: &Stage| stage.processor.scans_side_texts();
+            self.collect_stages(self.pipeline.items(phase), conversation, scans, &mut stages)?;
             for stage in stages {
                 filters.add(stage, || self.watch(stage, phase));
             }
@@ -82,14 +83,17 @@ impl<'a> Runner<'a> {
         Ok(filters)
     }
 
-    /// Whether no part of the reply may leave before `output_step` and `output_result` have passed it.
+    /// Whether no part of the reply may leave before `output_step` and `output_result` have passed
+    /// it.
     pub fn holds_reply(self) -> bool {
         [Phase::OutputStep, Phase::OutputResult]
             .iter()
             .any(|phase| self.any_holds(self.pipeline.items(*phase)))
     }
 
-    /// The same for a host that cannot pass its stream through the filters.
+    /// Whether a processor in any output phase, `output_stream` included, may do more to the reply
+    /// than add text. A host that cannot pass its stream through the filters asks this in place of
+    /// [`Self::holds_reply`].
     pub fn may_change_reply(self) -> bool {
         self.holds_reply() || self.any_holds(self.pipeline.items(Phase::OutputStream))
     }
@@ -101,7 +105,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Lists the wanted stages among `items` whose conditions hold before the model is called.
-    fn gather(
+    fn collect_stages(
         self,
         items: &'a [Item],
         conversation: &Conversation,
@@ -111,17 +115,20 @@ impl<'a> Runner<'a> {
         for item in items.iter().filter(|item| item.any_stage(&is_wanted)) {
             match item {
                 Item::One(stage) => stages.push(stage),
-                Item::When(condition, _)
-                    if !self.holds(&condition.1, Phase::OutputStream, conversation)? => {}
-                Item::Parallel(items) | Item::When(_, items) => {
-                    self.gather(items, conversation, is_wanted, stages)?
+                Item::Parallel(items) => {
+                    self.collect_stages(items, conversation, is_wanted, stages)?
+                }
+                Item::When(condition, items) => {
+                    if self.condition_holds(&condition.1, Phase::OutputStream, conversation)? {
+                        self.collect_stages(items, conversation, is_wanted, stages)?;
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    fn sequence<'b>(
+    fn run_sequence<'b>(
         self,
         items: &'a [Item],
         phase: Phase,
@@ -133,11 +140,11 @@ impl<'a> Runner<'a> {
         Box::pin(async move {
             for item in items {
                 match item {
-                    Item::One(stage) => self.one(stage, phase, conversation).await?,
-                    Item::Parallel(items) => self.parallel(items, phase, conversation).await?,
+                    Item::One(stage) => self.run_stage(stage, phase, conversation).await?,
+                    Item::Parallel(items) => self.run_parallel(items, phase, conversation).await?,
                     Item::When(condition, items) => {
-                        if self.holds(&condition.1, phase, conversation)? {
-                            self.sequence(items, phase, conversation).await?;
+                        if self.condition_holds(&condition.1, phase, conversation)? {
+                            self.run_sequence(items, phase, conversation).await?;
                         }
                     }
                 }
@@ -146,7 +153,7 @@ impl<'a> Runner<'a> {
         })
     }
 
-    async fn parallel(
+    async fn run_parallel(
         self,
         items: &'a [Item],
         phase: Phase,
@@ -156,21 +163,21 @@ impl<'a> Runner<'a> {
         let branches = items.chunks(1).map(|item| {
             let mut branch = base.clone();
             async move {
-                self.sequence(item, phase, &mut branch)
-                    .await
-                    .map(|()| (item, branch))
+                self.run_sequence(item, phase, &mut branch).await?;
+                Ok::<_, Interruption>((item, branch))
             }
         });
         for (item, branch) in try_join_all(Vec::from_iter(branches)).await? {
-            // Letting either edit win would undo the other's redaction.
+            // If two edits conflict, letting either win would undo the other's redaction. So the
+            // later item runs again, on the merged conversation.
             if !conversation.merge(&base, branch) {
-                self.sequence(item, phase, conversation).await?;
+                self.run_sequence(item, phase, conversation).await?;
             }
         }
         Ok(())
     }
 
-    async fn one(
+    async fn run_stage(
         self,
         stage: &'a Stage,
         phase: Phase,
@@ -180,7 +187,8 @@ impl<'a> Runner<'a> {
         if is_idle && !stage.processor.guards_history() {
             return Ok(());
         }
-        let (mut watch, revision) = (self.watch(stage, phase), conversation.revision());
+        let mut watch = self.watch(stage, phase);
+        let revision = conversation.revision();
         let before = stage.fails_open.then(|| conversation.clone());
         watch.start();
         let work = tokio::time::timeout(
@@ -188,13 +196,13 @@ impl<'a> Runner<'a> {
             stage.processor.process(conversation, &watch.context),
         )
         .await;
-        let late = |_| {
+        let timed_out = |_| {
             Err(Stop::Failed(format!(
                 "it took more than {} s",
                 stage.timeout.as_secs_f64()
             )))
         };
-        match work.unwrap_or_else(late) {
+        match work.unwrap_or_else(timed_out) {
             Ok(()) => watch.passed(conversation.revision() != revision),
             Err(stop) => {
                 watch.stopped(
@@ -209,7 +217,7 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn holds(
+    fn condition_holds(
         self,
         condition: &Condition,
         phase: Phase,
@@ -232,29 +240,27 @@ impl<'a> Runner<'a> {
         let variables = Json::encode(&variables)
             .and_then(Json::into_object)
             .map_err(|error| error.to_string());
-        // The cause is left out, because it may quote a text that no processor has passed.
-        variables
-            .and_then(|variables| condition.holds(&variables))
-            .map_err(|_| {
-                self.host.trace(Trace {
-                    name: CONDITION.to_owned(),
-                    phase,
-                    outcome: Conduct::Failed,
-                    micros: 0,
-                    end_micros: None,
-                });
-                let reason =
-                    format!("a condition in {phase} could not be evaluated; check its types");
-                Interruption::Abort(Box::new(Abort {
-                    processor: CONDITION.to_owned(),
-                    phase,
-                    message: format!("Blocked: {reason}"),
-                    reason,
-                    metadata: json!({ "failed": true }),
-                    deliver: Delivery::Error,
-                    is_failure: true,
-                }))
-            })
+        if let Ok(holds) = variables.and_then(|variables| condition.holds(&variables)) {
+            return Ok(holds);
+        }
+        // The error's cause is left out, because it may quote a text that no processor has passed.
+        self.host.trace(Trace {
+            name: CONDITION.to_owned(),
+            phase,
+            outcome: Conduct::Failed,
+            micros: 0,
+            end_micros: None,
+        });
+        let reason = format!("a condition in {phase} could not be evaluated; check its types");
+        Err(Interruption::Abort(Box::new(Abort {
+            processor: CONDITION.to_owned(),
+            phase,
+            message: format!("Blocked: {reason}"),
+            reason,
+            metadata: json!({ "failed": true }),
+            deliver: Delivery::Error,
+            is_failure: true,
+        })))
     }
 
     fn watch(self, stage: &'a Stage, phase: Phase) -> Watch<'a> {

@@ -1,5 +1,5 @@
-//! The filters for the texts that stand beside a reply's own: reasoning, citations, and the calls and results of the
-//! tools that a provider ran.
+//! Filters side texts, which stand beside a reply's own text: reasoning, citations, and the calls
+//! and results of the tools that a provider ran.
 
 use std::collections::HashMap;
 
@@ -13,34 +13,37 @@ const LEFT_UNCHANGED: &str = "it found something in text that the provider has s
 
 /// One piece of a text that stands beside the reply's own.
 pub struct SideText<'a> {
-    /// Pieces with the same place are one text.
+    /// Where the text stands in the reply. Pieces with the same place are one text.
     pub place: &'a str,
-    /// The piece.
+    /// The text of this piece.
     pub text: &'a str,
-    /// The provider will refuse the text if it comes back changed, so a filter can only block it or warn.
+    /// Whether the provider signed the text. It will refuse a signed text that comes back changed,
+    /// so a filter can only block or warn.
     pub is_signed: bool,
     /// Whether the text ends with this piece.
     pub is_last: bool,
 }
 
-/// The processors of the output phases that scan side texts. One leaves a trace only if it finds something.
+/// The processors of the output phases that scan side texts. Each leaves a trace only if it finds
+/// something or fails.
 pub struct SideFilters<'a> {
     conversation: &'a Conversation,
     links: Vec<Link<'a>>,
 }
 
+/// One stage in the chain, with a filter for each side text.
 struct Link<'a> {
     stage: &'a Stage,
     watch: Watch<'a>,
     has_failed_open: bool,
     /// The texts that have begun and not ended.
-    places: HashMap<String, Place<'a>>,
-    /// The places whose texts have ended. A filter can be dear to make, so it is used again.
-    spare: Vec<Place<'a>>,
+    places: HashMap<String, TextState<'a>>,
+    /// The states of texts that have ended. A filter can be costly to make, so it is used again.
+    spare: Vec<TextState<'a>>,
 }
 
 /// One text on its way through one filter.
-struct Place<'a> {
+struct TextState<'a> {
     filter: Box<dyn Filter + 'a>,
     /// What the filter has taken and not given back.
     held: String,
@@ -101,14 +104,14 @@ impl<'a> SideFilters<'a> {
 
 impl Link<'_> {
     fn pass(&mut self, piece: &SideText<'_>, conversation: &Conversation) -> Result<String, Stop> {
-        let mut place = match self.places.remove(piece.place).or_else(|| self.spare.pop()) {
-            Some(place) => place,
+        let mut state = match self.places.remove(piece.place).or_else(|| self.spare.pop()) {
+            Some(state) => state,
             None => {
                 let filter = self
                     .stage
                     .processor
                     .filter(conversation, self.watch.context.clone())?;
-                Place {
+                TextState {
                     filter,
                     held: String::new(),
                     has_diverged: false,
@@ -116,21 +119,21 @@ impl Link<'_> {
             }
         };
         let mut out = String::new();
-        place.filter.push(piece.text, &mut out)?;
+        state.filter.push(piece.text, &mut out)?;
         if piece.is_last {
-            place.filter.flush(&mut out)?;
+            state.filter.flush(&mut out)?;
         }
 
-        place.held.push_str(piece.text);
+        state.held.push_str(piece.text);
         let is_same = if piece.is_last {
-            place.held == out
+            state.held == out
         } else {
-            place.held.starts_with(&out)
+            state.held.starts_with(&out)
         };
-        if is_same && !place.has_diverged {
-            place.held.drain(..out.len());
+        if is_same && !state.has_diverged {
+            state.held.drain(..out.len());
         } else {
-            let unchanged = std::mem::take(&mut place.held);
+            let unchanged = std::mem::take(&mut state.held);
             if piece.is_signed {
                 if !self.watch.has_warned() {
                     self.watch
@@ -139,16 +142,16 @@ impl Link<'_> {
                 }
                 out = unchanged;
             }
-            place.has_diverged = !piece.is_last;
+            state.has_diverged = !piece.is_last;
             self.watch.passed(!self.watch.has_warned());
         }
         if self.watch.has_warned() {
             self.watch.passed(false);
         }
         if piece.is_last {
-            self.spare.push(place);
+            self.spare.push(state);
         } else {
-            self.places.insert(piece.place.to_owned(), place);
+            self.places.insert(piece.place.to_owned(), state);
         }
         Ok(out)
     }

@@ -1,4 +1,4 @@
-//! Follows one processor through one phase, for the evidence and for the client.
+//! Times one processor in one phase, and reports its outcome to the evidence and to the client.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,14 +10,15 @@ use wardkey_policy::record::{Conduct, Trace};
 use super::{Abort, Interruption, Stage};
 use crate::{Context, Host, Phase, Step, Stop};
 
-/// It leaves its trace when it is dropped, so a processor that is cancelled leaves one too.
+/// The time and outcome of one processor in one phase. The trace is sent when this is dropped, so a
+/// processor that is cancelled leaves one too.
 pub(super) struct Watch<'a> {
     pub(super) context: Context<'a>,
     stage: &'a Stage,
     conduct: Conduct,
     spent: Duration,
     since: Option<Instant>,
-    /// It leaves no trace until the processor has done something.
+    /// Whether to send no trace unless the processor has done something.
     is_quiet: bool,
 }
 
@@ -54,11 +55,9 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn pause(&mut self) {
-        self.spent += self
-            .since
-            .take()
-            .map(|since| since.elapsed())
-            .unwrap_or_default();
+        if let Some(since) = self.since.take() {
+            self.spent += since.elapsed();
+        }
     }
 
     pub(super) fn passed(&mut self, has_changed: bool) {
@@ -69,7 +68,8 @@ impl<'a> Watch<'a> {
         };
     }
 
-    /// What follows from `stop`: `Ok` if it is a failure that the config lets pass.
+    /// Records `stop` and turns it into an interruption. Returns `Ok` for a failure that the config
+    /// lets pass.
     pub(super) fn stopped(&mut self, stop: Stop, may_retry: bool) -> Result<(), Interruption> {
         let (conduct, reason, metadata) = match stop {
             Stop::Retry(feedback) if may_retry => {
@@ -90,15 +90,13 @@ impl<'a> Watch<'a> {
             Stop::Abort { reason, metadata } => (Conduct::Aborted, reason, metadata),
         };
         self.conduct = conduct;
-        let (
-            Stage {
-                name,
-                message,
-                deliver,
-                ..
-            },
-            is_failure,
-        ) = (self.stage, conduct == Conduct::Failed);
+        let Stage {
+            name,
+            message,
+            deliver,
+            ..
+        } = self.stage;
+        let is_failure = conduct == Conduct::Failed;
         // The author's message speaks of what was found, and a failure found nothing.
         let message = message.clone().filter(|_| !is_failure);
         Err(Interruption::Abort(Box::new(Abort {

@@ -3,9 +3,11 @@
 use super::{Finder, Span, Window};
 
 pub(crate) struct Bridge<'a> {
-    /// None are left once no match can span the seam.
+    /// The finders that may still find a match across the seam.
     finders: Vec<Box<dyn Finder + 'a>>,
+    /// The earlier text, followed by the new text.
     joined: Window,
+    /// Where the new text starts in `joined`.
     seam: usize,
 }
 

@@ -19,7 +19,7 @@ pub(crate) use threads::{MATCH, Threads};
 /// How much of the text before a candidate its check may read.
 const LOOKBEHIND_BYTES: usize = 64;
 
-/// Something found, by its bytes in the whole text.
+/// A match, with its byte positions in the whole text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Span {
     pub(crate) start: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Span {
     pub(crate) kind: &'static str,
 }
 
-/// Looks for one sort of thing.
+/// Looks for one sort of match in a text that arrives in parts.
 pub(crate) trait Finder: Send {
     /// Reads what is new in `text`, and reports each span of which it is now sure. It returns the
     /// position before which no later span can start, which is the end once the text is complete.
@@ -65,7 +65,7 @@ impl Window {
             .unwrap_or_default()
     }
 
-    /// What the byte at `at` follows.
+    /// The sort of text that comes just before the byte at `at`.
     fn after(&self, at: usize) -> After {
         self.bytes_from(at.saturating_sub(3))
             .iter()
@@ -77,7 +77,8 @@ impl Window {
         self.get(at.saturating_sub(LOOKBEHIND_BYTES)..at)
     }
 
-    /// Only half or more is dropped at a time, so that moving the rest stays linear.
+    /// Drops the text before `at`, except for the lookbehind. It waits until that is over half of
+    /// what is kept, so that the time spent moving the rest stays linear.
     fn drop_before(&mut self, at: usize) {
         let spare = self
             .kept
@@ -89,18 +90,19 @@ impl Window {
     }
 }
 
-/// A stretch of the text that is settled.
+/// A stretch of the text that later text can no longer affect.
 pub(crate) enum Stretch<'a> {
     Clean(&'a str),
-    /// Spans that overlap are one, of the kind that starts first.
+    /// A match, with its kind. Spans that overlap are merged, and take the kind of the one that
+    /// starts first.
     Found(&'static str, &'a str),
 }
 
-/// One text before some finders.
+/// The scan of one text by some finders.
 pub(crate) struct Scan<'a> {
     finders: Vec<Box<dyn Finder + 'a>>,
     text: Window,
-    /// The longest first, among those with one start.
+    /// The spans that are yet to be handled: the earliest first, and of those the longest.
     found: BinaryHeap<(Reverse<usize>, usize, &'static str)>,
     /// The earliest span, while another may still overlap it.
     open: Option<Span>,

@@ -16,22 +16,24 @@ const MAX_AUTOMATON_BYTES: usize = 16 << 20;
 pub(crate) struct Candidate<'a> {
     pub(crate) before: &'a str,
     pub(crate) text: &'a str,
-    /// Up to the pattern's lookahead or the end of the line.
+    /// The text after the match, up to the pattern's lookahead or the end of the line.
     pub(crate) after: &'a str,
 }
 
-/// Says what a candidate is, and which of its bytes are.
+/// Decides on a candidate. It returns the kind and the bytes of the candidate that count, or `None`
+/// to reject it.
 pub(crate) type Check = fn(Candidate<'_>) -> Option<(&'static str, Range<usize>)>;
 
 /// Where a match may start.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Starts {
     Anywhere,
-    /// Not in the middle of an ASCII word or number. An escape such as `\n` or `%3D` ends one.
+    /// Anywhere but in the middle of an ASCII word or number. An escape such as `\n` or `%3D` ends
+    /// a word.
     AtToken,
 }
 
-/// What a byte follows.
+/// The sort of text that comes just before a byte.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum After {
     Gap,
@@ -43,7 +45,7 @@ pub(super) enum After {
 }
 
 impl After {
-    /// What the byte after `byte` follows.
+    /// The state after reading `byte`.
     pub(super) fn then(self, byte: u8) -> Self {
         match byte {
             b'\\' => Self::Backslash,
@@ -68,10 +70,12 @@ impl After {
 pub(crate) struct Pattern {
     pub(super) dfa: dense::DFA<Vec<u32>>,
     starts: Starts,
-    /// With a check, each start gives a candidate. Without, matches are the `regex` crate's.
+    /// The check that each match must pass. With a check, each start gives a candidate. Without
+    /// one, the matches are those that the `regex` crate would find.
     pub(super) check: Option<Check>,
     pub(super) lookahead: usize,
-    /// By the byte before it.
+    /// The start state for each byte that may come before a match, and last for the start of the
+    /// text.
     first_states: Vec<StateID>,
     /// The bytes that a match can start with.
     openers: Vec<bool>,
@@ -135,7 +139,7 @@ impl Pattern {
         })
     }
 
-    /// Has each match pass `check`, which may read `lookahead` bytes past it.
+    /// Requires each match to pass `check`, which may read `lookahead` bytes past it.
     pub(crate) fn checked(self, starts: Starts, lookahead: usize, check: Check) -> Self {
         Self {
             starts,
@@ -158,7 +162,8 @@ impl Pattern {
     }
 }
 
-/// An automaton sees one byte to each side, which cannot tell whether another script's is a letter.
+/// Replaces Unicode word boundaries with ASCII ones. An automaton sees one byte to each side, which
+/// is too little to tell whether a character of another script is a letter.
 fn with_ascii_boundaries(hir: Hir) -> Hir {
     let each = |parts: Vec<Hir>| parts.into_iter().map(with_ascii_boundaries).collect();
     match hir.into_kind() {

@@ -1,8 +1,9 @@
 //! Runs a pattern from every start at once.
 //!
-//! Each start that can still match is a thread, so the oldest thread says exactly how much text must
-//! be held. Threads in one state have one future, and only the oldest is kept. Their number is thus
-//! bounded by the pattern, no byte is read twice, and the time is linear in the text.
+//! Each start that can still match is a thread, so the oldest thread says exactly how much text
+//! must be held. Threads in the same state behave alike from then on, so only the oldest is kept.
+//! Their number is thus bounded by the pattern, no byte is read twice, and the time is linear in
+//! the text.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,18 +13,20 @@ use regex_automata::util::primitives::StateID;
 
 use super::{Candidate, Finder, Pattern, Span, Window};
 
-/// What a match without a check is.
+/// The kind of a match whose pattern has no check.
 pub(crate) const MATCH: &str = "match";
-/// Threads are compared when there are this many, and after that whenever they have doubled.
-const CROWD: usize = 4;
-/// In a long part, matches are checked as they come rather than all kept for its end.
+/// Duplicate threads are dropped when there are this many threads, and after that whenever their
+/// number has doubled.
+const MIN_THREADS_TO_DEDUP: usize = 4;
+/// Matches are checked once this many wait, so that a long part does not keep them all until its
+/// end.
 const MAX_UNCHECKED: usize = 1024;
 
 pub(crate) struct Threads<'a> {
     pattern: &'a Pattern,
-    /// Oldest first.
+    /// The live threads, oldest first.
     threads: Vec<Thread>,
-    crowd: usize,
+    dedup_at: usize,
     /// Matches that wait for the text after them.
     unchecked: Vec<Range<usize>>,
     read: usize,
@@ -32,7 +35,7 @@ pub(crate) struct Threads<'a> {
 struct Thread {
     state: StateID,
     start: usize,
-    /// Where its best match so far ends.
+    /// Where the thread's best match so far ends.
     end: Option<usize>,
 }
 
@@ -45,13 +48,13 @@ impl<'a> Threads<'a> {
         Self {
             pattern,
             threads: Vec::new(),
-            crowd: CROWD,
+            dedup_at: MIN_THREADS_TO_DEDUP,
             unchecked: Vec::new(),
             read: 0,
         }
     }
 
-    /// Reads `wanted`, and whatever before or after it a thread is alive in.
+    /// Reads the range `wanted`, and the text before or after it in which a thread is alive.
     pub(super) fn read(
         &mut self,
         text: &Window,
@@ -63,7 +66,8 @@ impl<'a> Threads<'a> {
         self.read_until(text, wanted.end, found);
     }
 
-    /// Reads from `start` to the end of what has come, and gives what [`Finder::advance`] does.
+    /// Reads from `start` to the end of the text so far. Returns the position before which no later
+    /// span can start, as [`Finder::advance`] does.
     pub(super) fn finish_part(
         &mut self,
         text: &Window,
@@ -93,8 +97,9 @@ impl<'a> Threads<'a> {
             .and_then(|at| text.bytes_from(at).first().copied());
         for &byte in text.bytes_from(self.read) {
             if self.threads.is_empty() {
-                // Nothing is carried over, so that the text which a sieve skips cannot matter.
-                self.crowd = CROWD;
+                // Nothing is carried over, so that the text which the prefilter skips cannot
+                // matter.
+                self.dedup_at = MIN_THREADS_TO_DEDUP;
                 if self.read >= end {
                     break;
                 }
@@ -113,50 +118,51 @@ impl<'a> Threads<'a> {
                     self.check(text, found);
                 }
             }
-            (self.read, after, before) = (self.read + 1, after.then(byte), Some(byte));
+            self.read += 1;
+            after = after.then(byte);
+            before = Some(byte);
         }
     }
 
     /// Gives each thread a byte, or the end of the text.
     fn step(&mut self, byte: Option<u8>) {
-        let (dfa, mut is_taken) = (&self.pattern.dfa, false);
+        let dfa = &self.pattern.dfa;
+        let mut is_taken = false;
         self.threads.retain_mut(|thread| {
-            // It started inside an older thread's match.
+            // This thread started inside an older thread's match.
             if is_taken && thread.start < self.read {
                 return false;
             }
-            thread.state = byte.map_or_else(
-                || dfa.next_eoi_state(thread.state),
-                |byte| dfa.next_state(thread.state, byte),
-            );
+            thread.state = match byte {
+                Some(byte) => dfa.next_state(thread.state, byte),
+                None => dfa.next_eoi_state(thread.state),
+            };
             // The automaton reports a match one byte late.
             if dfa.is_match_state(thread.state) {
                 thread.end = Some(self.read);
                 is_taken = self.pattern.check.is_none();
             }
             let is_alive = byte.is_some() && !dfa.is_dead_state(thread.state);
-            if !is_alive {
-                self.unchecked
-                    .extend(thread.end.map(|end| thread.start..end));
+            if !is_alive && let Some(end) = thread.end {
+                self.unchecked.push(thread.start..end);
             }
             is_alive
         });
-        if self.threads.len() >= self.crowd {
-            self.thin();
+        if self.threads.len() >= self.dedup_at {
+            self.dedup_threads();
         }
     }
 
-    fn thin(&mut self) {
+    fn dedup_threads(&mut self) {
         let mut states = HashSet::with_capacity(self.threads.len());
         self.threads.retain(|thread| {
             let is_first = states.insert(thread.state);
-            if !is_first {
-                self.unchecked
-                    .extend(thread.end.map(|end| thread.start..end));
+            if !is_first && let Some(end) = thread.end {
+                self.unchecked.push(thread.start..end);
             }
             is_first
         });
-        self.crowd = CROWD.max(self.threads.len() * 2);
+        self.dedup_at = MIN_THREADS_TO_DEDUP.max(self.threads.len() * 2);
     }
 
     fn check(&mut self, text: &Window, found: &mut dyn FnMut(Span)) {
