@@ -1,3 +1,5 @@
+//! A source of the time that a caller can replace.
+
 use std::sync::Arc;
 use std::time::SystemTime;
 

@@ -1,4 +1,5 @@
-//! Copies a ledger from one database to another, byte for byte: a backup, a restore and a move are all that.
+//! Copies a ledger from one database to another, byte for byte. A backup, a restore and a migration
+//! are each such a copy.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,35 +10,37 @@ use wardkey_evidence::Hash;
 use crate::database::{self, Changes, Database, Identity, PAGE_ROWS, Source};
 use crate::files::{make_folder, sync_folder};
 use crate::location::{Purpose, Result};
-use crate::open::{apart, keyring};
+use crate::open::{keyring, on_new_thread};
 use crate::secrets::Secrets;
 use crate::sqlite::{self, Sqlite};
 use crate::{Ledger, LedgerError, Location, OpenError, Workspace};
 
-/// A server does not open a file of this name, so a backup serves only by way of [`restore`].
+/// The name of a backup's database file. A server does not open a file of this name, so a backup
+/// serves only by way of [`restore`].
 const BACKUP: &str = "backup.sqlite";
 
 /// A restored ledger, which no server will open until it is [`Self::complete`].
 pub struct Restoration {
     /// The ledger.
     pub ledger: Arc<Ledger>,
-    /// How many events it has.
+    /// How many events the restored ledger has.
     pub events: u64,
     identity: Identity,
 }
 
 impl Restoration {
-    /// Lets servers open it.
+    /// Lets servers open the restored ledger.
     pub fn complete(self) -> Result<()> {
-        Ok(apart(|| {
+        Ok(on_new_thread(|| {
             self.ledger.shared.database.set_identity(&self.identity)
         })?)
     }
 }
 
-/// Copies a ledger that may be in use, with its keys, into `folder`. Gives the number of its events.
+/// Copies a ledger that may be in use, with its keys, into `folder`. Gives the number of its
+/// events.
 pub fn back_up(location: &Location, folder: &Path) -> Result<u64> {
-    apart(|| {
+    on_new_thread(|| {
         let (source, identity) =
             location.connect(Purpose::Visit, None, |source| location.identity(source))?;
         keyring(location, &*source, &identity)?;
@@ -58,7 +61,7 @@ pub fn back_up(location: &Location, folder: &Path) -> Result<u64> {
 
 /// Copies the backup in `folder` to a place that has no ledger.
 pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
-    apart(|| {
+    on_new_thread(|| {
         let backup = in_folder(folder);
         let source = Sqlite::open(&backup, BACKUP, Purpose::Visit)?;
         let identity = backup.identity(&source)?;
@@ -78,18 +81,21 @@ pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
             Ok(copy(&source, target)?)
         })?;
         Ok(Restoration {
-            ledger: Arc::new(Ledger::over(location, target, identity.clone())?),
+            ledger: Arc::new(Ledger::without_serving(location, target, identity.clone())?),
             events,
             identity,
         })
     })
 }
 
-/// Moves the SQLite ledger in the folder of `location` to its database. Gives the number of its events.
+/// Moves the SQLite ledger in the folder of `location` to its database. Gives the number of its
+/// events.
 pub fn migrate(location: &Location) -> Result<u64> {
-    apart(|| {
-        let (folder, old) = (&location.folder, in_folder(&location.folder));
-        // Only one of the two may ever serve, so the old one is renamed before the new one is complete.
+    on_new_thread(|| {
+        let folder = &location.folder;
+        let old = in_folder(folder);
+        // Only one of the two databases may ever serve, so the old one is renamed before the new
+        // one is complete.
         let is_renamed = !folder.join(sqlite::FILE).exists();
         let source = Sqlite::open(
             &old,
@@ -103,8 +109,8 @@ pub fn migrate(location: &Location) -> Result<u64> {
         let identity = old.identity(&source)?;
         keyring(&old, &source, &identity)?;
         let (_, events) = location.connect(Purpose::Fill, None, |target| {
-            if is_renamed && target.identity()?.is_none_or(|own| own.id != identity.id) {
-                // Its tables exist now, and no server may take them for a new ledger's.
+            if is_renamed && target.identity()?.is_none_or(|existing| existing.id != identity.id) {
+                // The target's tables exist now, and no server may take them for a new ledger's.
                 reserve(location, target, &Identity { id: String::new(), ..identity })?;
                 return Err(OpenError::Refused(
                     "this ledger has been moved to another database; back that up, and restore it here",
@@ -131,11 +137,12 @@ fn in_folder(folder: &Path) -> Location {
     }
 }
 
-/// Marks `target` as an unfinished copy, unless it has a ledger. An earlier such copy is thrown away.
+/// Marks `target` as an unfinished copy, unless it has a ledger. An earlier such copy is thrown
+/// away.
 fn reserve(location: &Location, target: &dyn Database, identity: &Identity) -> Result<()> {
     if target
         .identity()?
-        .is_some_and(|own| own.fingerprint != Hash::ZERO)
+        .is_some_and(|existing| existing.fingerprint != Hash::ZERO)
     {
         return Err(OpenError::Occupied(location.name()));
     }
@@ -155,9 +162,11 @@ fn copy_secrets(from: &Location, to: &Location) -> Result<()> {
     }
 }
 
-/// Copies each workspace as of one moment, and reads it back. The default one is last, since it names the keys.
+/// Copies each workspace as of one moment, and reads it back. The default workspace is last, since
+/// it names the keys.
 fn copy(source: &dyn Database, target: &dyn Database) -> database::Result<u64> {
-    let (mut workspaces, mut events) = (source.workspaces()?, 0);
+    let mut workspaces = source.workspaces()?;
+    let mut events = 0;
     workspaces.sort_by_key(|workspace| *workspace == Workspace::default());
     for workspace in workspaces {
         let written = walk(source, &workspace, |mut page| {
@@ -182,9 +191,9 @@ fn walk(
     let mut digest = Sha256::new();
     database.read(workspace, &mut |source| {
         pages(source, |page| {
-            page.head
-                .iter()
-                .for_each(|head| digest.update(format!("{head:?}")));
+            if let Some(head) = &page.head {
+                digest.update(format!("{head:?}"));
+            }
             for stored in page.events.values() {
                 digest.update(format!(
                     "{}{:?}{:?}",
@@ -214,13 +223,17 @@ fn pages(
     source: &dyn Source,
     mut visit: impl FnMut(Changes) -> database::Result<()>,
 ) -> database::Result<()> {
-    let (head, mut next) = (source.head()?, 1);
+    let head = source.head()?;
+    let mut next = 1;
     while next <= head.tree.size() {
         let end = next + u64::from(PAGE_ROWS);
         let page = source.events(next..end)?;
         next = page.last().map_or(end, |last| last.event.seq + 1);
         visit(Changes {
-            events: page.into_iter().map(|own| (own.event.seq, own)).collect(),
+            events: page
+                .into_iter()
+                .map(|stored| (stored.event.seq, stored))
+                .collect(),
             ..Changes::default()
         })?;
     }
@@ -239,7 +252,7 @@ fn pages(
         visit(Changes {
             records: page
                 .into_iter()
-                .map(|(key, own)| (key, Some(own)))
+                .map(|(key, record)| (key, Some(record)))
                 .collect(),
             ..Changes::default()
         })?;

@@ -1,5 +1,5 @@
-//! What a database must do. Each implements these natively; batching, chaining, signing and
-//! encryption are shared, above this line.
+//! The traits that each database implements, and the rows that they pass. Batching, chaining,
+//! signing and encryption are the same for all databases, and are done by the traits' callers.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use crate::{LedgerError, Wanted, Workspace};
 pub(crate) type Result<T> = std::result::Result<T, LedgerError>;
 
 pub(crate) trait Database: Send + Sync {
-    /// What was last given to [`Self::set_identity`].
+    /// The identity that was last given to [`Self::set_identity`].
     fn identity(&self) -> Result<Option<Identity>>;
     fn set_identity(&self, identity: &Identity) -> Result<()>;
     /// Removes everything but the identity.
@@ -38,12 +38,14 @@ pub(crate) trait Database: Send + Sync {
     /// Every workspace that has an event.
     fn workspaces(&self) -> Result<Vec<Workspace>>;
 
-    /// Removes the copies of erased payloads that a write could not, if it can now.
+    /// Removes the copies of erased payloads that a write could not remove, if that is possible
+    /// now.
     fn tidy(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it is across a network, where other nodes may use it too. The rest matters only if it is.
+    /// Whether the database is across a network, where other nodes may use it too. `is_leader`,
+    /// `set_usable` and `has_node` matter only if it is.
     fn is_shared(&self) -> bool {
         false
     }
@@ -52,8 +54,9 @@ pub(crate) trait Database: Send + Sync {
         true
     }
 
-    /// Says whether this process can use the ledger. One that cannot leaves the lead to another.
-    fn set_fit(&self, _is_fit: bool) {}
+    /// Says whether this process can use the ledger. A process that cannot use it lets another node
+    /// be the leader.
+    fn set_usable(&self, _is_usable: bool) {}
 
     /// Whether another node with this id is connected.
     fn has_node(&self, _node: u64) -> Result<bool> {
@@ -66,7 +69,8 @@ pub(crate) trait Database: Send + Sync {
 pub(crate) struct Identity {
     /// The id in checkpoints' origins.
     pub(crate) id: String,
-    /// That of its first keys. It is zero while a copy into the database is unfinished.
+    /// The fingerprint of the ledger's first keys. It is zero while a copy into the database is
+    /// unfinished.
     pub(crate) fingerprint: Hash,
 }
 
@@ -77,12 +81,13 @@ pub(crate) trait Source {
     fn head(&self) -> Result<Head>;
     /// The default workspace's record [`crate::keyring::RECORD`].
     fn keyring(&self) -> Result<Option<String>>;
-    /// A hint that these are about to be read.
+    /// Hints that the wanted records and events are about to be read.
     fn prefetch(&self, _wanted: Wanted) -> Result<()> {
         Ok(())
     }
     fn record(&self, key: &str) -> Result<Option<String>>;
-    /// The values whose keys start with `prefix`, in the order of their keys, from the first after `after`.
+    /// The values whose keys start with `prefix`, in the order of their keys, from the first after
+    /// `after`.
     fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>>;
     /// The keys of the records with this status, and this owner if one is given, from the greatest
     /// below `before` downward.
@@ -95,9 +100,10 @@ pub(crate) trait Source {
     ) -> Result<Vec<String>>;
     /// The keys of the records that are due by `now`.
     fn keys_due(&self, now: Timestamp, limit: usize) -> Result<Vec<String>>;
-    /// The first events of a range: at least one, and none more once their bodies come to [`PAGE_BYTES`].
+    /// The first events of a range: at least one, and none more once their bodies come to
+    /// [`PAGE_BYTES`].
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>>;
-    /// Those of these events that exist, without their bodies, in order.
+    /// The events at `seqs` that exist, without their bodies, in order.
     fn links(&self, seqs: &[u64]) -> Result<Vec<Link>>;
     fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>>;
     /// The oldest events that still have an erasable payload.
@@ -108,11 +114,12 @@ pub(crate) trait Source {
     fn page_of_payloads(&self, erasable: bool, after: u64) -> Result<Vec<(u64, StoredPayload)>>;
 }
 
-/// A page has this many rows at most, and ends once they come to this many bytes.
+/// The most rows that a page has.
 pub(crate) const PAGE_ROWS: u32 = 512;
+/// A page ends once its rows come to this many bytes.
 pub(crate) const PAGE_BYTES: u32 = 4 << 20;
 
-/// Hashes as both databases store them.
+/// Joins hashes end to end, as both databases store them.
 pub(crate) fn joined(hashes: &[Hash]) -> Vec<u8> {
     hashes.iter().flat_map(Hash::as_bytes).copied().collect()
 }
@@ -127,7 +134,8 @@ pub(crate) fn split(bytes: &[u8]) -> Vec<Hash> {
         .collect()
 }
 
-/// The bounds of the keys that start with `prefix` and come after `after`: the first, and one past the last.
+/// The bounds of the keys that start with `prefix` and come after `after`: the first, and one past
+/// the last.
 pub(crate) fn key_range(prefix: &str, after: &str) -> [String; 2] {
     [
         if after < prefix {
@@ -178,6 +186,7 @@ pub(crate) struct StoredEvent {
     pub(crate) nodes: Vec<Hash>,
 }
 
+/// An event's place in the chain and the tree, without its body.
 #[derive(Debug)]
 pub(crate) struct Link {
     pub(crate) seq: u64,
@@ -214,11 +223,11 @@ pub(crate) struct Changes {
     /// The new head, if there are events.
     pub(crate) head: Option<Head>,
     pub(crate) events: BTreeMap<u64, StoredEvent>,
-    /// Each replaces any that its event has.
+    /// The payloads to store, by position. Each replaces any payload that its event already has.
     pub(crate) payloads: BTreeMap<u64, StoredPayload>,
-    /// The payloads to drop, after those above are stored.
+    /// The payloads to drop, after `payloads` are stored.
     pub(crate) erased: BTreeSet<u64>,
-    /// `None` removes the record.
+    /// The changed records, by key. `None` removes the record.
     pub(crate) records: BTreeMap<String, Option<StoredRecord>>,
 }
 

@@ -28,26 +28,30 @@ impl FromStr for DatabaseUrl {
         }
         // The driver knows only some of libpq's modes, and reads no certificates.
         let (base, query) = url.rsplit_once('?').unwrap_or((url, ""));
-        let (own, others): (Vec<_>, Vec<_>) = query
+        let (tls_options, driver_options): (Vec<_>, Vec<_>) = query
             .split('&')
             .filter(|pair| !pair.is_empty())
             .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
         let option = |name| {
-            let value = own.iter().rev().find_map(|pair| pair.strip_prefix(name));
+            let value = tls_options
+                .iter()
+                .rev()
+                .find_map(|pair| pair.strip_prefix(name));
             value.map(|value| percent_decode_str(value).decode_utf8_lossy())
         };
-        let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|_| {
+        let mut config: Config = format!("{base}?{}", driver_options.join("&")).parse().map_err(|_| {
             "the URL is malformed or has an unknown option; in a password, write characters such as @ / ? as %XX"
         })?;
         let roots = option("sslrootcert=").filter(|path| path != "system");
-        let is_near = config.get_hosts().iter().all(is_local)
+        let is_on_this_machine = config.get_hosts().iter().all(is_local)
             && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let is_plain = is_near && own.is_empty();
-        let (mode, check) = match option("sslmode=").as_deref().unwrap_or(if is_plain {
+        let defaults_to_plaintext = is_on_this_machine && tls_options.is_empty();
+        let default_mode = if defaults_to_plaintext {
             "disable"
         } else {
             "verify-full"
-        }) {
+        };
+        let (mode, check) = match option("sslmode=").as_deref().unwrap_or(default_mode) {
             "disable" => (SslMode::Disable, None),
             "allow" | "prefer" => (SslMode::Prefer, Some(Check::Nothing)),
             "require" if option("sslrootcert=").is_none() => {
@@ -77,7 +81,7 @@ impl FromStr for DatabaseUrl {
         config
             .ssl_mode(mode)
             .target_session_attrs(TargetSessionAttrs::ReadWrite);
-        // So that a host that is gone leaves time to try the next.
+        // A short timeout leaves time to try the next host when one is gone.
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(std::time::Duration::from_secs(3));
         }

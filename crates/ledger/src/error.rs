@@ -1,3 +1,5 @@
+//! The errors of opening, reading and writing a ledger.
+
 use std::path::PathBuf;
 
 use wardkey_evidence::json::JsonError;
@@ -11,7 +13,8 @@ pub enum LedgerError {
     /// A write may or may not be on disk.
     #[error("the ledger could not confirm the write; send the same request again")]
     Uncertain,
-    /// The database cannot be reached, or this node lacks a key. A write that meets this changes nothing.
+    /// The database cannot be reached, or this node lacks a key. A write that meets this changes
+    /// nothing.
     #[error("the ledger is unavailable: {0}")]
     Unavailable(String),
     /// The database refused. A write that meets this changes nothing.

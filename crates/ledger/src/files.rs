@@ -8,12 +8,13 @@ use tempfile::{NamedTempFile, PersistError};
 
 use crate::OpenError;
 
-/// Writes a new file with mode 0600, and returns its length. After a crash it is either absent or whole.
+/// Writes a new file with mode 0600, and returns its length. After a crash it is either absent or
+/// whole.
 pub fn create_private_file(path: &Path, contents: impl Read) -> io::Result<u64> {
     write(path, contents, |file| file.persist_noclobber(path))
 }
 
-/// The same, in place of any that is there.
+/// Like [`create_private_file`], but replaces any file that is at `path`.
 pub fn replace_private_file(path: &Path, contents: impl Read) -> io::Result<u64> {
     write(path, contents, |file| file.persist(path))
 }
@@ -31,7 +32,8 @@ fn write(
     let length = io::copy(&mut contents, &mut file)?;
     file.as_file().sync_all()?;
     persist(file)?;
-    sync_folder(folder).map(|()| length)
+    sync_folder(folder)?;
+    Ok(length)
 }
 
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
@@ -42,7 +44,8 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-/// Tells a file from another of its name, without opening it: closing it again would drop SQLite's locks.
+/// The file's inode, which tells it from another file of the same name. The file is not opened,
+/// because closing it again would drop SQLite's locks.
 #[cfg(unix)]
 pub(crate) fn inode(path: &Path) -> Option<u64> {
     fs::metadata(path)
@@ -51,7 +54,7 @@ pub(crate) fn inode(path: &Path) -> Option<u64> {
         .map(std::os::unix::fs::MetadataExt::ino)
 }
 
-/// Windows does not let an open database be moved.
+/// Gives no inode. None is needed, since Windows does not let an open database be moved.
 #[cfg(not(unix))]
 pub(crate) fn inode(_: &Path) -> Option<u64> {
     None
@@ -72,7 +75,7 @@ pub(crate) fn make_folder(folder: &Path) -> Result<(), OpenError> {
     made.map_err(|error| OpenError::Io(folder.to_owned(), error))
 }
 
-/// Makes the folder if need be, and keeps other processes out until the file is dropped.
+/// Makes the folder if need be, and keeps other processes out until the returned file is dropped.
 pub fn lock_folder(folder: &Path) -> Result<File, OpenError> {
     make_folder(folder)?;
     lock_file(folder, "lock")

@@ -1,4 +1,5 @@
-//! Which keys are in use. The database names them by a fingerprint, so every node changes keys at the same commit.
+//! Which keys are in use. The database names them by a fingerprint, so every node changes keys at
+//! the same commit.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,14 +12,16 @@ use wardkey_evidence::{Handover, Hash, SigningKey, json};
 use crate::secrets::{KeySet, Secrets, random_bytes};
 use crate::{LedgerError, OpenError, Tagger, Workspace, lock};
 
-/// The default workspace's record with a [`Stated`]. It is absent until the first rotation.
+/// The default workspace's record that holds a [`KeyringRecord`]. The record is absent until the
+/// first rotation.
 pub(crate) const RECORD: &str = "ledger/keyring";
 /// The first byte of an encrypted payload: XChaCha20-Poly1305 under a payload key.
 const SEAL_FORMAT: u8 = 1;
 const NONCE_BYTES: usize = 24;
 
+/// Names the keys in use, and lists the handovers that led to the signing key.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Stated {
+pub(crate) struct KeyringRecord {
     pub(crate) fingerprint: Hash,
     pub(crate) succession: Vec<Handover>,
 }
@@ -26,15 +29,15 @@ pub(crate) struct Stated {
 pub(crate) struct Keyring {
     path: PathBuf,
     /// The fingerprint of the ledger's first keys.
-    first: Hash,
+    first_fingerprint: Hash,
     tagger: Tagger,
-    /// Those last used, and others that a transaction may still name.
+    /// The keys last used, and other keys that a transaction may still name.
     known: Mutex<(Arc<Keys>, Vec<Arc<Keys>>)>,
 }
 
-/// The keys of one moment.
+/// The keys that are in use at one moment.
 pub(crate) struct Keys {
-    stated: Option<String>,
+    record: Option<String>,
     pub(crate) set: KeySet,
     pub(crate) signing: SigningKey,
     cipher: XChaCha20Poly1305,
@@ -43,30 +46,31 @@ pub(crate) struct Keys {
 }
 
 impl Keyring {
-    /// `stated` is the record [`RECORD`].
+    /// Reads the secrets file at `path`, and finds the keys that `record`, the value of [`RECORD`],
+    /// names.
     pub(crate) fn open(
         path: &Path,
-        first: Hash,
-        stated: Option<String>,
+        first_fingerprint: Hash,
+        record: Option<String>,
     ) -> Result<Self, OpenError> {
         let secrets = Secrets::read(path)?;
-        let found = Keys::find(&secrets, first, stated)?.zip(secrets.tagger());
+        let found = Keys::find(&secrets, first_fingerprint, record)?.zip(secrets.tagger());
         let (keys, tagger) = found.ok_or_else(|| OpenError::WrongSecrets(path.to_owned()))?;
         Ok(Self {
             path: path.to_owned(),
-            first,
+            first_fingerprint,
             tagger,
             known: Mutex::new((Arc::new(keys), Vec::new())),
         })
     }
 
     /// The keys that a transaction's record names. If they are new, the file is read again.
-    pub(crate) fn keys(&self, stated: Option<String>) -> Result<Arc<Keys>, LedgerError> {
+    pub(crate) fn keys(&self, record: Option<String>) -> Result<Arc<Keys>, LedgerError> {
         let (latest, others) = &mut *lock(&self.known);
-        if latest.stated != stated {
-            let found = match others.iter().position(|keys| keys.stated == stated) {
+        if latest.record != record {
+            let found = match others.iter().position(|keys| keys.record == record) {
                 Some(at) => others.swap_remove(at),
-                None => Arc::new(self.load(stated)?),
+                None => Arc::new(self.load(record)?),
             };
             others.push(std::mem::replace(latest, found));
         }
@@ -85,10 +89,10 @@ impl Keyring {
         &self.path
     }
 
-    fn load(&self, stated: Option<String>) -> Result<Keys, LedgerError> {
+    fn load(&self, record: Option<String>) -> Result<Keys, LedgerError> {
         let secrets = Secrets::read(&self.path)
             .map_err(|error| LedgerError::Unavailable(error.to_string()))?;
-        Keys::find(&secrets, self.first, stated)?.ok_or_else(|| {
+        Keys::find(&secrets, self.first_fingerprint, record)?.ok_or_else(|| {
             let path = self.path.display();
             LedgerError::Unavailable(format!(
                 "its keys have changed; replace {path} with the file that `wardkey rotate` wrote"
@@ -100,26 +104,26 @@ impl Keyring {
 impl Keys {
     fn find(
         secrets: &Secrets,
-        first: Hash,
-        stated: Option<String>,
+        first_fingerprint: Hash,
+        record: Option<String>,
     ) -> Result<Option<Self>, LedgerError> {
-        let Stated {
+        let KeyringRecord {
             fingerprint,
             succession,
-        } = stated.as_deref().map_or(
-            Ok(Stated {
-                fingerprint: first,
+        } = match record.as_deref() {
+            Some(text) => json::decode::<KeyringRecord>(text)?,
+            None => KeyringRecord {
+                fingerprint: first_fingerprint,
                 succession: Vec::new(),
-            }),
-            json::decode,
-        )?;
+            },
+        };
         let Some(set) = secrets.find(&fingerprint) else {
             return Ok(None);
         };
         let signing = SigningKey::from_seed(set.signing.as_bytes()).after(succession);
         let cipher = |key: &Hash| XChaCha20Poly1305::new(key.as_bytes().into());
         Ok(Some(Self {
-            stated,
+            record,
             set,
             signing: signing.map_err(|error| LedgerError::Damaged(error.to_string()))?,
             cipher: cipher(&set.payload),

@@ -1,4 +1,5 @@
-//! The writes that wait, in one lane for each workspace. A lane has one writer at a time, and lanes take turns.
+//! The writes that wait, in one queue (a lane) for each workspace. A lane has one writer at a time,
+//! and lanes take turns.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -6,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use metrics::Gauge;
 
-use crate::writer::Done;
+use crate::writer::FinishedJob;
 use crate::{LedgerError, Prefetch, Transaction, Workspace, lock};
 
 const MAX_IN_A_LANE: usize = 4_096;
@@ -14,12 +15,12 @@ const MAX_IN_ALL: usize = 16_384;
 /// A lane whose oldest write has waited this long takes no more.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
-type Run = Box<dyn FnOnce(&mut Transaction<'_>) -> Done + Send>;
+type Run = Box<dyn FnOnce(&mut Transaction<'_>) -> FinishedJob + Send>;
 
 pub(crate) struct Job {
     pub(crate) prefetch_plan: Prefetch,
     pub(crate) run: Run,
-    since: Instant,
+    queued_at: Instant,
 }
 
 impl Job {
@@ -27,7 +28,7 @@ impl Job {
         Self {
             prefetch_plan,
             run,
-            since: Instant::now(),
+            queued_at: Instant::now(),
         }
     }
 }
@@ -39,7 +40,7 @@ pub(crate) struct Lanes {
 }
 
 struct State {
-    /// Each is either in `ready`, or has a writer.
+    /// The waiting writes of each workspace. Each lane is either in `ready`, or has a writer.
     lanes: HashMap<Workspace, VecDeque<Job>>,
     ready: VecDeque<Workspace>,
     waiting: usize,
@@ -72,13 +73,13 @@ impl State {
 impl Lanes {
     pub(crate) fn push(&self, workspace: &Workspace, job: Job) -> Result<(), LedgerError> {
         let mut state = lock(&self.state);
-        let is_jammed = |lane: &VecDeque<Job>| {
+        let is_overloaded = |lane: &VecDeque<Job>| {
             lane.len() >= MAX_IN_A_LANE
                 || lane
                     .front()
-                    .is_some_and(|first| job.since - first.since > MAX_WAIT)
+                    .is_some_and(|first| job.queued_at - first.queued_at > MAX_WAIT)
         };
-        if state.waiting >= MAX_IN_ALL || state.lanes.get(workspace).is_some_and(is_jammed) {
+        if state.waiting >= MAX_IN_ALL || state.lanes.get(workspace).is_some_and(is_overloaded) {
             return Err(LedgerError::Overloaded);
         }
         state.count(1);
@@ -96,7 +97,8 @@ impl Lanes {
         Ok(())
     }
 
-    /// Waits for a lane that has writes and no writer. After [`Self::close`], gives those that are left.
+    /// Waits for a lane that has writes and no writer. After [`Self::close`], gives the lanes that
+    /// are left, and then `None`.
     pub(crate) fn claim(&self) -> Option<Workspace> {
         let is_idle = |state: &mut State| state.ready.is_empty() && !state.is_closed;
         self.has_work
@@ -106,7 +108,8 @@ impl Lanes {
             .pop_front()
     }
 
-    /// Waits for more writes in a claimed lane, unless another lane has some. It is for a ledger with one writer.
+    /// Waits for more writes in a claimed lane, unless another lane has some. Use this only in a
+    /// ledger with one writer thread.
     pub(crate) fn linger(&self, workspace: &Workspace, time: Duration) {
         let mut state = lock(&self.state);
         state.is_lingering = true;
@@ -122,7 +125,7 @@ impl Lanes {
             .is_lingering = false;
     }
 
-    /// The oldest writes of a claimed lane.
+    /// Removes and returns the oldest writes of a claimed lane.
     pub(crate) fn take(&self, workspace: &Workspace, most: usize) -> VecDeque<Job> {
         let mut state = lock(&self.state);
         let lane = state.lanes.get_mut(workspace);
@@ -133,7 +136,7 @@ impl Lanes {
         jobs
     }
 
-    /// Ends a claim, and puts back the writes that it took and did not run.
+    /// Ends a claim, and puts back the writes that the writer took and did not run.
     pub(crate) fn release(&self, workspace: Workspace, mut jobs: VecDeque<Job>) {
         let mut state = lock(&self.state);
         state.count(jobs.len().cast_signed());

@@ -1,3 +1,5 @@
+//! The handle to an open ledger. It queues writes, and limits how many reads run at once.
+
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,11 +12,11 @@ use crate::database::Database;
 use crate::keyring::Keyring;
 use crate::lanes::Job;
 use crate::watch::Watchers;
-use crate::writer::{Done, Writer};
+use crate::writer::{FinishedJob, Writer};
 use crate::{LedgerError, Prefetch, Snapshot, Tagger, Transaction, View, Watch, Workspace};
 
 const MAX_RUNNING_READS: usize = 8;
-/// As many as there can be watches, which may all wake at once, and as many again.
+/// The limit on queued reads is twice the limit on watches, which may all wake at once.
 const MAX_QUEUED_READS: usize = 20_000;
 const MAX_READ_WAIT: Duration = Duration::from_secs(10);
 
@@ -30,7 +32,7 @@ pub struct Ledger {
 pub struct Queued<T, E>(oneshot::Receiver<Result<T, E>>);
 
 impl<T, E: From<LedgerError>> Queued<T, E> {
-    /// Waits until it is on disk, or has done nothing.
+    /// Waits until the write is on disk, or has done nothing.
     pub async fn committed(self) -> Result<T, E> {
         let span = if Span::current().is_none() {
             Span::none()
@@ -44,7 +46,8 @@ impl<T, E: From<LedgerError>> Queued<T, E> {
     }
 }
 
-/// What a batch starts with if the chain has lost events. It is told how many the chain had.
+/// A function that runs at the start of a batch if the chain has lost events. It is told how many
+/// the chain had.
 pub(crate) type RollbackHandler = fn(&mut Transaction<'_>, u64) -> Result<(), LedgerError>;
 
 pub(crate) struct Shared {
@@ -54,7 +57,7 @@ pub(crate) struct Shared {
     pub(crate) on_rollback: OnceLock<RollbackHandler>,
     /// Names the ledger in its checkpoints.
     pub(crate) id: String,
-    /// Names this process among those that have served it.
+    /// Names this process among those that have served the ledger.
     pub(crate) node: u64,
 }
 
@@ -64,7 +67,8 @@ impl Shared {
         workspace: &Workspace,
         job: impl FnOnce(&Snapshot<'_>) -> T,
     ) -> Result<T, LedgerError> {
-        let (mut job, mut outcome) = (Some(job), None);
+        let mut job = Some(job);
+        let mut outcome = None;
         self.database.read(workspace, &mut |source| {
             let snapshot = Snapshot(View::open(workspace, self, source)?);
             outcome = job.take().map(|job| job(&snapshot));
@@ -86,8 +90,9 @@ impl Ledger {
         })
     }
 
-    /// Sets what to do, before any other write, in a chain that no longer has an event that this process committed.
-    /// That follows a failover to a standby that was behind. Without a handler, every such write fails.
+    /// Sets what to do, before any other write, in a chain that no longer has an event that this
+    /// process committed. Such a loss follows a failover to a standby that was behind. Without a
+    /// handler, every such write fails.
     pub fn on_rollback(&self, handler: RollbackHandler) {
         self.shared.on_rollback.get_or_init(|| handler);
     }
@@ -123,7 +128,7 @@ impl Ledger {
         let (sender, receiver) = oneshot::channel();
         let run = move |transaction: &mut Transaction<'_>| {
             let outcome = job(transaction);
-            Done {
+            FinishedJob {
                 keep: outcome.is_ok(),
                 answer: Box::new(move || drop(sender.send(outcome))),
             }
@@ -148,8 +153,8 @@ impl Ledger {
             .await?
     }
 
-    /// The same for a job that reads only a few records. On SQLite it runs on this thread, since that takes less time
-    /// than waking another.
+    /// Like [`Self::read`], for a job that reads only a few records. On SQLite the job runs on this
+    /// thread, since that takes less time than waking another.
     pub async fn read_inline<T, E>(
         &self,
         workspace: &Workspace,
@@ -159,9 +164,10 @@ impl Ledger {
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        match self.running_reads.try_acquire() {
-            Ok(_running) if !self.is_shared() => return self.shared.read(workspace, job)?,
-            _ => {}
+        if let Ok(_running) = self.running_reads.try_acquire()
+            && !self.is_shared()
+        {
+            return self.shared.read(workspace, job)?;
         }
         self.read(workspace, job).await
     }
@@ -191,17 +197,18 @@ impl Ledger {
         self.shared.keyring.latest().signing.public().clone()
     }
 
-    /// Whether other processes may be serving it too.
+    /// Whether other processes may be serving the ledger too.
     pub fn is_shared(&self) -> bool {
         self.shared.database.is_shared()
     }
 
-    /// Whether this process should do the chores that one is enough for. For a moment, two may both think so.
+    /// Whether this process should do the background jobs that only one node needs to do. For a
+    /// moment, two nodes may both think so.
     pub fn is_leader(&self) -> bool {
         self.shared.database.is_leader()
     }
 
-    /// Whether the process with this [`View::node`] still serves it.
+    /// Whether the process with this [`View::node`] still serves the ledger.
     pub async fn is_serving(&self, node: u64) -> Result<bool, LedgerError> {
         Ok(node == self.shared.node
             || self

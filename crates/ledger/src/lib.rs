@@ -3,6 +3,18 @@
 //! A write locks its workspace's chain, runs the caller's function over the current state, and
 //! commits what that function appended and stored. The ledger knows no rule: records are opaque
 //! JSON, so a database needs only the two traits of `database.rs`.
+//!
+//! - `ledger` has the handle, [`Ledger`]. `open` makes one from a `location` and a `database_url`.
+//! - A write waits in its workspace's queue in `lanes`. `writer` runs the waiting writes as one
+//!   batch and commits them together, after `prefetch` has fetched what they expect to read.
+//!   `watch` then wakes the tasks that wait for a changed record.
+//! - The caller's function gets a `transaction` in a write and a `snapshot` in a read. Both build
+//!   on `view`, to which `tree` adds Merkle proofs and `sealed` adds encrypted texts for records.
+//! - `sqlite` and `postgres` implement the traits of `database`. `tls` checks PostgreSQL's
+//!   certificate.
+//! - `secrets` is the file of keys, `keyring` finds the keys in use, and `rotation` changes one.
+//! - `copy` backs up, restores and migrates a ledger.
+//! - `clock`, `error`, `files` and `workspace` hold the small types and helpers that the rest use.
 
 mod clock;
 mod copy;
@@ -48,7 +60,8 @@ pub use view::View;
 pub use watch::Watch;
 pub use workspace::Workspace;
 
-/// A panic inside a transaction rolls it back, so what a lock guards is sound afterward.
+/// Locks `mutex`, even if it is poisoned. A panic inside a transaction rolls it back, so what a
+/// lock guards is sound afterward.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()

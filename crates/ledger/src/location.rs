@@ -8,11 +8,11 @@ use crate::{Clock, DatabaseUrl, OpenError, secrets};
 /// Where a ledger is.
 #[derive(Clone)]
 pub struct Location {
-    /// Has its keys, and its database unless that is PostgreSQL.
+    /// The folder with the ledger's keys, and with its database unless that is PostgreSQL.
     pub folder: PathBuf,
-    /// Its PostgreSQL database.
+    /// The ledger's PostgreSQL database. Without one, the ledger uses SQLite.
     pub database: Option<DatabaseUrl>,
-    /// What tells the time in place of the database.
+    /// A clock to use in place of the database's.
     pub clock: Option<Clock>,
 }
 
@@ -21,13 +21,13 @@ pub(crate) type Result<T> = std::result::Result<T, OpenError>;
 /// Why a database is opened.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// It is made, unless there are secrets that it should go with.
+    /// To serve the ledger. A missing database is made, unless the folder already has secrets.
     Serve,
-    /// It must exist, and a server may be using it.
+    /// To run a command. The database must exist, and a server may be using it.
     Visit,
-    /// It must exist, and no server may be using it.
+    /// To move the ledger out. The database must exist, and no server may be using it.
     Drain,
-    /// It is made if need be.
+    /// To copy a ledger in. The database is made if need be.
     Fill,
 }
 
@@ -36,7 +36,7 @@ impl Location {
         self.folder.join(secrets::FILE)
     }
 
-    /// How messages name its database.
+    /// The name that messages give the location's database.
     pub(crate) fn name(&self) -> String {
         self.database
             .as_ref()

@@ -16,7 +16,8 @@ use crate::watch::Watchers;
 use crate::{Ledger, Location, OpenError, Workspace, random};
 
 impl Location {
-    /// Opens its database, and runs `prepare` on it while no other process that is starting can.
+    /// Opens the location's database, and runs `prepare` on it while no other process that is
+    /// starting can.
     pub(crate) fn connect<T>(
         &self,
         purpose: Purpose,
@@ -25,16 +26,20 @@ impl Location {
     ) -> Result<(Box<dyn Database>, T)> {
         let Some(url) = &self.database else {
             let database = Sqlite::open(self, sqlite::FILE, purpose)?;
-            return prepare(&database).map(|prepared| (Box::new(database) as _, prepared));
+            let prepared = prepare(&database)?;
+            return Ok((Box::new(database), prepared));
         };
-        let (mut database, setup) = Postgres::open(url, self, purpose)?;
+        let (mut database, setup_lock) = Postgres::open(url, self, purpose)?;
         let prepared = prepare(&database)?;
-        drop(setup);
-        node.map_or(Ok(()), |(node, watchers)| database.join(node, watchers))?;
+        drop(setup_lock);
+        if let Some((node, watchers)) = node {
+            database.join(node, watchers)?;
+        }
         Ok((Box::new(database), prepared))
     }
 
-    /// The identity of a whole ledger.
+    /// The identity of the ledger in `database`. Fails if there is none, or if a copy into the
+    /// database is unfinished.
     pub(crate) fn identity(&self, database: &dyn Database) -> Result<Identity> {
         match database.identity()? {
             Some(identity) if identity.fingerprint == Hash::ZERO => {
@@ -45,7 +50,8 @@ impl Location {
         }
     }
 
-    fn found(&self, database: &dyn Database) -> Result<()> {
+    /// Gives an empty database an identity, and makes the secrets file if there is none.
+    fn create_ledger(&self, database: &dyn Database) -> Result<()> {
         if self.database.is_some() && self.folder.join(sqlite::FILE).exists() {
             return Err(OpenError::LostDatabase(self.folder.clone()));
         }
@@ -67,15 +73,16 @@ impl Location {
 impl Ledger {
     /// Opens the ledger to serve it, or makes one. The time taken does not grow with its size.
     pub fn open(location: &Location) -> Result<Self> {
-        apart(|| {
-            let (node, watchers) = (u64::from_be_bytes(random_bytes()?), Watchers::new());
+        on_new_thread(|| {
+            let node = u64::from_be_bytes(random_bytes()?);
+            let watchers = Watchers::new();
             let (database, identity) = location.connect(
                 Purpose::Serve,
                 Some((node, Arc::clone(&watchers))),
                 |database| {
-                    database
-                        .identity()?
-                        .map_or_else(|| location.found(database), |_| Ok(()))?;
+                    if database.identity()?.is_none() {
+                        location.create_ledger(database)?;
+                    }
                     location.identity(database)
                 },
             )?;
@@ -84,16 +91,16 @@ impl Ledger {
     }
 
     /// Opens a ledger that a server may be using, for a command.
-    pub(crate) fn visit(location: &Location) -> Result<Self> {
-        apart(|| {
+    pub(crate) fn open_for_command(location: &Location) -> Result<Self> {
+        on_new_thread(|| {
             let (database, identity) =
                 location.connect(Purpose::Visit, None, |database| location.identity(database))?;
-            Self::over(location, database, identity)
+            Self::without_serving(location, database, identity)
         })
     }
 
-    /// One that takes no part in serving.
-    pub(crate) fn over(
+    /// Makes a ledger over an open database, without joining the nodes that serve it.
+    pub(crate) fn without_serving(
         location: &Location,
         database: Box<dyn Database>,
         identity: Identity,
@@ -124,15 +131,17 @@ pub(crate) fn keyring(
     database: &dyn Database,
     identity: &Identity,
 ) -> Result<Keyring> {
-    let mut stated = None;
+    let mut record = None;
     database.read(&Workspace::default(), &mut |source| {
-        source.keyring().map(|own| stated = own)
+        record = source.keyring()?;
+        Ok(())
     })?;
-    Keyring::open(&location.secrets(), identity.fingerprint, stated)
+    Keyring::open(&location.secrets(), identity.fingerprint, record)
 }
 
-/// Runs `work` on a thread of its own. A connection to PostgreSQL blocks, which a runtime's thread may not.
-pub(crate) fn apart<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+/// Runs `work` on a thread of its own. A connection to PostgreSQL blocks, which a runtime's thread
+/// may not.
+pub(crate) fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

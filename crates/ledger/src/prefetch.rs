@@ -1,11 +1,11 @@
 //! What a write expects to read.
 //!
-//! With a database across a network, each read under a chain's lock holds up every node. So a batch fetches what all
-//! its writes expect at once. A forecast that is wrong costs time, and changes no result.
+//! With a database across a network, each read under a chain's lock holds up every node. So a batch
+//! fetches what all its writes expect at once. A wrong prefetch costs time, and changes no result.
 
 use crate::{LedgerError, View};
 
-/// Things to fetch together.
+/// Records and events to fetch together.
 #[derive(Debug, Default)]
 pub struct Wanted {
     /// The keys of records.
@@ -15,7 +15,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// These records, and no event.
+    /// Asks for the records under `keys`, and for no event.
     pub fn records(keys: impl IntoIterator<Item = String>) -> Self {
         Self {
             records: Vec::from_iter(keys),
@@ -29,13 +29,13 @@ impl Wanted {
     }
 }
 
-type Sequel = Box<dyn FnOnce(&View<'_>) -> Option<Wanted> + Send>;
+type FollowUp = Box<dyn FnOnce(&View<'_>) -> Option<Wanted> + Send>;
 
 /// What one write expects to read, and whether its caller will wait for the disk.
 #[derive(Default)]
 pub struct Prefetch {
     records: Vec<String>,
-    sequel: Option<Sequel>,
+    follow_up: Option<FollowUp>,
     pub(crate) has_deferred_commit: bool,
 }
 
@@ -47,7 +47,8 @@ impl Prefetch {
         self
     }
 
-    /// Says that nobody will wait for its commit, which may then be put off for a moment and shared with later writes.
+    /// Says that nobody will wait for the write's commit, which may then be put off for a moment
+    /// and shared with later writes.
     #[must_use]
     pub fn deferred_commit(self) -> Self {
         Self {
@@ -56,33 +57,42 @@ impl Prefetch {
         }
     }
 
-    /// Adds what those records will lead to.
+    /// Sets a second step. Once the records given to [`Self::with`] are fetched, `follow_up` reads
+    /// them and says what else to fetch.
     #[must_use]
-    pub fn then(self, sequel: impl FnOnce(&View<'_>) -> Option<Wanted> + Send + 'static) -> Self {
+    pub fn then(
+        self,
+        follow_up: impl FnOnce(&View<'_>) -> Option<Wanted> + Send + 'static,
+    ) -> Self {
         Self {
-            sequel: Some(Box::new(sequel)),
+            follow_up: Some(Box::new(follow_up)),
             ..self
         }
     }
 }
 
-/// Fetches all of them, in two round trips at most.
-pub(crate) fn fulfil(
+/// Fetches what all of a batch's writes expect to read, in two round trips at most.
+pub(crate) fn fetch_all(
     view: &View<'_>,
     prefetch_plans: impl Iterator<Item = Prefetch>,
 ) -> Result<(), LedgerError> {
-    let (mut first, mut second, mut sequels) = (Wanted::default(), Wanted::default(), Vec::new());
+    let mut first = Wanted::default();
+    let mut second = Wanted::default();
+    let mut follow_ups = Vec::new();
     for Prefetch {
-        records, sequel, ..
+        records, follow_up, ..
     } in prefetch_plans
     {
         first.records.extend(records);
-        sequels.extend(sequel);
+        if let Some(follow_up) = follow_up {
+            follow_ups.push(follow_up);
+        }
     }
     view.source.prefetch(first)?;
-    sequels
-        .into_iter()
-        .filter_map(|sequel| sequel(view))
-        .for_each(|wanted| second.extend(wanted));
+    for follow_up in follow_ups {
+        if let Some(wanted) = follow_up(view) {
+            second.extend(wanted);
+        }
+    }
     view.source.prefetch(second)
 }

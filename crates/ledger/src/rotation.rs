@@ -1,7 +1,8 @@
 //! Changing a key, beside servers that keep running.
 //!
-//! The new key is first added to the file, then named in the database, and only then is the old one taken out of the
-//! file. So a rotation that is cut short leaves a ledger that works, and doing it again finishes it.
+//! The new key is first added to the file, then named in the database, and only then is the old one
+//! taken out of the file. So a rotation that is cut short leaves a ledger that works, and doing it
+//! again finishes it.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -13,24 +14,25 @@ use wardkey_evidence::{Handover, Hash, PublicKey, SigningKey, Succession, json};
 
 use crate::database::{PAGE_BYTES, PAGE_ROWS, Result, StoredPayload};
 use crate::files::lock_file;
-use crate::keyring::{self, Stated};
+use crate::keyring::{self, KeyringRecord};
 use crate::secrets::{KeySet, Secrets};
 use crate::{
     Clock, Ledger, LedgerError, Location, OpenError, Sealed, Transaction, Workspace, random,
 };
 
-/// A key that can be changed. The third, for keyed hashes, cannot: what it has hashed is gone.
+/// A key that can be changed. The key for keyed hashes cannot be changed: what it has hashed is
+/// gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyKind {
     /// Signs events, checkpoints and bundles.
     Signing,
-    /// Encrypts payloads and memos.
+    /// Encrypts payloads, and the [`Sealed`] texts in records.
     Payload,
 }
 
 /// The change of one key.
 pub struct Rotation {
-    /// The ledger whose key it is.
+    /// The ledger whose key is being changed.
     pub ledger: Arc<Ledger>,
     kind: KeyKind,
     secrets: Secrets,
@@ -38,9 +40,10 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    /// Takes up the one that is under way, if any is.
+    /// Opens the ledger for a rotation, and resumes the rotation that is under way, if there is
+    /// one.
     pub fn open(location: &Location, kind: KeyKind) -> std::result::Result<Self, OpenError> {
-        let ledger = Arc::new(Ledger::visit(location)?);
+        let ledger = Arc::new(Ledger::open_for_command(location)?);
         let lock = lock_file(&location.folder, "rotation.lock")?;
         Ok(Self {
             secrets: Secrets::read(ledger.shared.keyring.path())?,
@@ -50,15 +53,14 @@ impl Rotation {
         })
     }
 
-    /// Whether the file has the new key.
+    /// Whether the secrets file has the new key.
     pub fn is_prepared(&self) -> bool {
-        (if self.kind == KeyKind::Signing {
+        let keys = if self.kind == KeyKind::Signing {
             &self.secrets.signing
         } else {
             &self.secrets.payload
-        })
-        .len()
-            > 1
+        };
+        keys.len() > 1
     }
 
     /// Whether the file's new key is in use already, so that all that is left is to finish.
@@ -67,12 +69,14 @@ impl Rotation {
         self.is_prepared() && self.target()(keys).fingerprint() == keys.fingerprint()
     }
 
-    /// Adds a new key to the file, unless it has one.
+    /// Adds a new key to the secrets file, unless it has one.
     pub fn prepare(&mut self) -> std::result::Result<(), OpenError> {
         let keys = self.ledger.shared.keyring.latest();
         let handovers = keys.signing.succession().handovers().len();
+        if self.is_prepared() {
+            return Ok(());
+        }
         match self.kind {
-            _ if self.is_prepared() => return Ok(()),
             KeyKind::Signing if handovers >= Succession::MAX_HANDOVERS => {
                 return Err(OpenError::Refused(
                     "the signing key has been changed as often as it can be",
@@ -84,26 +88,36 @@ impl Rotation {
         self.secrets.replace(self.ledger.shared.keyring.path())
     }
 
-    /// The signing key as it will be afterward.
+    /// The public half of the signing key that will be in use after the rotation.
     pub fn public_key(&self) -> PublicKey {
         public_half(&self.target()(self.ledger.shared.keyring.latest().set))
     }
 
-    /// Puts the new key in use, unless it is, and has `announce` record that under the old.
+    /// Puts the new key in use, unless it is in use already, and has `announce` record the change
+    /// under the old key.
     pub async fn switch<E: From<LedgerError> + Send + 'static>(
         &self,
         announce: impl FnOnce(&mut Transaction<'_>, Option<Handover>) -> std::result::Result<(), E>
         + Send
         + 'static,
     ) -> std::result::Result<(), E> {
-        let (target, workspace) = (self.target(), Workspace::default());
+        let target = self.target();
+        let workspace = Workspace::default();
         let write = self.ledger.write(&workspace, move |tx| {
-            let (old, new) = (tx.keys.set, target(tx.keys.set));
+            let old = tx.keys.set;
+            let new = target(old);
             if old.fingerprint() == new.fingerprint() {
                 return Ok(());
             }
-            let handover = (old.signing != new.signing)
-                .then(|| Handover::sign(&tx.keys.signing, public_half(&new), tx.now()));
+            let handover = if old.signing == new.signing {
+                None
+            } else {
+                Some(Handover::sign(
+                    &tx.keys.signing,
+                    public_half(&new),
+                    tx.now(),
+                ))
+            };
             let succession = tx
                 .keys
                 .signing
@@ -115,7 +129,7 @@ impl Rotation {
                 .collect();
             tx.put(
                 keyring::RECORD.to_owned(),
-                &Stated {
+                &KeyringRecord {
                     fingerprint: new.fingerprint(),
                     succession,
                 },
@@ -128,22 +142,24 @@ impl Rotation {
     /// Encrypts a workspace's payloads again, under the key in use, and gives their number.
     pub async fn reseal_payloads(&self, workspace: &Workspace) -> Result<usize> {
         // What comes after this write is under the new key already.
-        let (end, mut count) = (self.step(workspace, |tx| Ok(tx.size())).await?, 0);
+        let end = self.write_then_pause(workspace, |tx| Ok(tx.size())).await?;
+        let mut count = 0;
         for erasable in [false, true] {
             let mut after = 0;
             while after < end
                 && let (Some(last), more) = self
-                    .step(workspace, move |tx| reseal_payloads(tx, erasable, after))
+                    .write_then_pause(workspace, move |tx| reseal_payloads(tx, erasable, after))
                     .await?
             {
-                (after, count) = (last, count + more);
+                after = last;
+                count += more;
             }
         }
         Ok(count)
     }
 
-    /// The same for the records whose keys start with `prefix`. `find` gives what is sealed in one, and the key that it
-    /// was sealed for.
+    /// Encrypts again, under the key in use, the sealed text of each record whose key starts with
+    /// `prefix`. `find` gives the record key that the text was sealed for, and the text itself.
     pub async fn reseal_records<T: Serialize + DeserializeOwned + 'static>(
         &self,
         workspace: &Workspace,
@@ -153,23 +169,26 @@ impl Rotation {
         let mut after = Some(String::new());
         while let Some(start) = after {
             let page = move |tx: &mut Transaction<'_>| {
-                let (page, mut last) = (tx.source.page_of_records(prefix, &start)?, None);
+                let page = tx.source.page_of_records(prefix, &start)?;
+                let mut last = None;
                 let bytes: usize = page.iter().map(|(_, stored)| stored.value.len()).sum();
                 let is_full = page.len() == PAGE_ROWS as usize || bytes >= PAGE_BYTES as usize;
                 for (key, stored) in page {
                     let mut record = json::decode(&stored.value)?;
                     let (place, sealed) = find(key.clone(), &mut record);
                     *sealed = tx.seal(&place, &tx.unseal(&place, sealed)?)?;
-                    tx.store(last.insert(key).clone(), &record, stored.index)?;
+                    tx.store(key.clone(), &record, stored.index)?;
+                    last = Some(key);
                 }
-                Ok(last.filter(|_| is_full))
+                Ok(if is_full { last } else { None })
             };
-            after = self.step(workspace, page).await?;
+            after = self.write_then_pause(workspace, page).await?;
         }
         Ok(())
     }
 
-    /// Takes the old key out of the file. Older backups need it, so the file as it was is kept, at the path returned.
+    /// Takes the old key out of the secrets file. Older backups need that key, so the file as it
+    /// was is kept, at the path returned.
     pub fn finish(mut self) -> std::result::Result<PathBuf, OpenError> {
         let path = self.ledger.shared.keyring.path();
         let retired = path.with_file_name(format!(
@@ -183,27 +202,26 @@ impl Rotation {
             &mut self.secrets.payload
         };
         *keys = Vec::from_iter(keys.pop());
-        self.secrets.replace(path).map(|()| retired)
+        self.secrets.replace(path)?;
+        Ok(retired)
     }
 
-    /// What it makes of the keys in use.
+    /// A function from the keys in use to the keys that will be in use after the rotation.
     fn target(&self) -> impl Fn(KeySet) -> KeySet + Send + use<> {
         let newest = |kind, keys: &[Hash]| keys.last().copied().filter(|_| self.kind == kind);
-        let (signing, payload) = (
-            newest(KeyKind::Signing, &self.secrets.signing),
-            newest(KeyKind::Payload, &self.secrets.payload),
-        );
+        let signing = newest(KeyKind::Signing, &self.secrets.signing);
+        let payload = newest(KeyKind::Payload, &self.secrets.payload);
         move |mut set| {
-            (set.signing, set.payload) = (
-                signing.unwrap_or(set.signing),
-                payload.unwrap_or(set.payload),
-            );
+            set.signing = signing.unwrap_or(set.signing);
+            set.payload = payload.unwrap_or(set.payload);
             set
         }
     }
 
-    /// Each write is alone in its batch, so it may read past that. A pause after it leaves the servers their turn.
-    async fn step<T: Send + 'static>(
+    /// Runs one write, and then pauses for as long as it took, to leave the servers their turn. The
+    /// write is alone in its batch, so `job` may read the database directly and miss no uncommitted
+    /// change.
+    async fn write_then_pause<T: Send + 'static>(
         &self,
         workspace: &Workspace,
         job: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
@@ -220,7 +238,7 @@ fn public_half(keys: &KeySet) -> PublicKey {
     key.public().clone()
 }
 
-/// Does one page, and gives its last position and its length.
+/// Encrypts one page of payloads again, and gives the page's last position and its length.
 fn reseal_payloads(
     tx: &mut Transaction<'_>,
     erasable: bool,

@@ -1,4 +1,5 @@
-//! Users' data in a record. Unlike an event's payload it proves nothing, and can simply be removed.
+//! Encrypts users' data for a record. Unlike an event's payload, such data proves nothing, and can
+//! simply be removed.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -13,7 +13,8 @@ use crate::{LedgerError, OpenError, Workspace, create_private_file, replace_priv
 
 pub(crate) const FILE: &str = "secrets.json";
 
-/// During a rotation it has two keys of a kind, the older first. The database says which is in use.
+/// The contents of the secrets file. During a rotation the file has two keys of a kind, the older
+/// first. The database says which is in use.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Secrets {
     pub(crate) signing: Vec<Hash>,
@@ -21,7 +22,7 @@ pub(crate) struct Secrets {
     tagging: Hash,
 }
 
-/// Format 1, which has one key of each kind.
+/// One key of each kind. This is also format 1 of the secrets file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct KeySet {
     pub(crate) signing: Hash,
@@ -112,7 +113,7 @@ impl Secrets {
             .all(|set| self.find(&set.fingerprint()).is_some())
     }
 
-    /// What [`Tagger::within`] starts from.
+    /// The ledger's root tagger, from which [`Tagger::within`] derives each workspace's.
     pub(crate) fn tagger(&self) -> Option<Tagger> {
         Hmac::new_from_slice(self.tagging.as_bytes())
             .ok()

@@ -1,3 +1,5 @@
+//! A read of a workspace's committed state: checkpoints, ranges of events and listings of records.
+
 use std::ops::{Deref, Range};
 
 use serde::de::DeserializeOwned;
@@ -10,8 +12,8 @@ use wardkey_evidence::json;
 use crate::View;
 use crate::database::{PAGE_ROWS, Result};
 
-/// Committed state only. That is why it alone can sign a checkpoint: none may cover an event that
-/// a crash could still take back.
+/// A view of committed state only. It alone can sign a checkpoint, because no checkpoint may cover
+/// an event that a crash could still take back.
 pub struct Snapshot<'a>(pub(crate) View<'a>);
 
 impl Snapshot<'_> {
@@ -25,7 +27,8 @@ impl Snapshot<'_> {
         .sign(self.signing_key()))
     }
 
-    /// The first events in a range of positions. It stops early if they are large, but gives at least one.
+    /// The first events in a range of positions. It stops early if they are large, but gives at
+    /// least one.
     pub fn events(&self, seqs: Range<u64>) -> Result<Vec<SignedEvent>> {
         Ok(self
             .source
@@ -35,7 +38,8 @@ impl Snapshot<'_> {
             .collect())
     }
 
-    /// The proofs of the events that lie between these positions, which are in order, all under the key in use.
+    /// The proofs of the events that lie between the positions in `seqs`, which must be in order.
+    /// Each proof is signed with the key in use.
     pub fn witnesses(&self, seqs: &[u64]) -> Result<Vec<Witness>> {
         let between = Vec::from_iter(
             seqs.array_windows()
@@ -48,9 +52,9 @@ impl Snapshot<'_> {
                 proof: link.proof,
             }));
         }
-        witnesses
-            .iter_mut()
-            .for_each(|witness| self.signing_key().endorse(&mut witness.proof));
+        for witness in &mut witnesses {
+            self.signing_key().endorse(&mut witness.proof);
+        }
         Ok(witnesses)
     }
 
@@ -71,7 +75,8 @@ impl Snapshot<'_> {
         self.under_after(prefix, "", limit)
     }
 
-    /// The same, from the first whose key comes after `after`.
+    /// The records whose keys start with `prefix`, in the order of their keys, from the first whose
+    /// key comes after `after`.
     pub fn under_after<T: DeserializeOwned>(
         &self,
         prefix: &str,

@@ -20,15 +20,15 @@ pub(crate) enum Check {
     ChainAndName,
 }
 
-/// `roots` is the path of a PEM file. Without it, the system's certificates are trusted.
+/// Makes a TLS connector that checks the server's certificate as `check` says. `roots` is the path
+/// of a PEM file. Without it, the system's certificates are trusted.
 pub(crate) fn connector(check: Check, roots: Option<&str>) -> Result<MakeRustlsConnect, String> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier: Arc<dyn ServerCertVerifier> = if check == Check::Nothing || roots.is_some() {
-        let trusted = roots
-            .filter(|_| check != Check::Nothing)
-            .map(read)
-            .transpose()?
-            .unwrap_or_default();
+        let trusted = match roots {
+            Some(path) if check != Check::Nothing => read(path)?,
+            _ => Vec::new(),
+        };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         Arc::new(Verifier {
@@ -73,16 +73,17 @@ struct Verifier {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.check != Check::Nothing {
-            let parsed = ParsedCertificate::try_from(own)?;
-            // A self-signed one is its own root, which the library would not take as a server's.
-            if !self.trusted.contains(own) {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            // A self-signed certificate is its own root, which the library would not take as a
+            // server's.
+            if !self.trusted.contains(certificate) {
                 verify_server_cert_signed_by_trust_anchor(
                     &parsed,
                     &self.roots,

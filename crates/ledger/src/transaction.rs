@@ -1,3 +1,5 @@
+//! A write in progress: it appends signed events, changes records and erases payloads.
+
 use std::ops::Deref;
 
 use serde::Serialize;
@@ -13,19 +15,20 @@ pub struct Transaction<'a>(View<'a>);
 /// An event before the ledger gives it an id, a time and a place.
 #[derive(Debug)]
 pub struct Draft {
-    /// What it is about.
+    /// What the event is about.
     pub subject: String,
     /// What happened.
     pub event_type: String,
-    /// Who caused it.
+    /// Who caused the event.
     pub actor: Actor,
-    /// What stays readable for ever.
+    /// The content that stays readable for ever.
     pub readable: Json,
-    /// What is encrypted apart from the chain.
+    /// The content that is encrypted apart from the chain.
     pub private: Option<Private>,
 }
 
-/// What the ledger works out by itself, unless an event is in another's format.
+/// The fields of an event that the ledger works out by itself, unless the event is in another
+/// system's format.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "they are the fields of an event's body")]
 pub struct Form {
@@ -42,7 +45,7 @@ pub struct Private {
 }
 
 impl Private {
-    /// One that retention finds when it is old enough.
+    /// Makes a payload that retention finds when it is old enough.
     pub fn erasable(content: &impl Serialize) -> Result<Self> {
         Ok(Self {
             payload: Payload::new(content, random()?)?,
@@ -50,7 +53,7 @@ impl Private {
         })
     }
 
-    /// One that retention passes over.
+    /// Makes a payload that retention passes over.
     pub fn lasting(content: &impl Serialize) -> Result<Self> {
         Ok(Self {
             erasable: false,
@@ -58,7 +61,8 @@ impl Private {
         })
     }
 
-    /// One without a salt, for a client that recomputes its hash. Retention passes over it.
+    /// Makes a payload without a salt, for a client that recomputes its hash. Retention passes over
+    /// it.
     pub fn unsalted(payload: Payload) -> Self {
         Self {
             payload,
@@ -70,9 +74,9 @@ impl Private {
 /// Where an event landed.
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
-    /// Its position in the chain.
+    /// The event's position in the chain.
     pub seq: u64,
-    /// Its chain hash.
+    /// The event's chain hash.
     pub chain_hash: Hash,
 }
 
@@ -97,7 +101,7 @@ impl<'a> Transaction<'a> {
         )
     }
 
-    /// The same, in a given form.
+    /// Like [`Self::append`], but takes the event's id, privacy mode and commitment from `form`.
     pub fn append_as(&mut self, draft: Draft, form: Form) -> Result<Appended> {
         let Form {
             event_id,
@@ -123,15 +127,16 @@ impl<'a> Transaction<'a> {
             let bytes = self.keys.seal(payload.as_str(), &chain_hash)?;
             self.store_payload(seq, StoredPayload { bytes, erasable });
         }
-        self.0.own.events.insert(
+        self.0.current.events.insert(
             seq,
             StoredEvent {
                 event,
                 nodes: head.tree.push(&chain_hash),
             },
         );
-        (head.chain_hash, head.time) = (chain_hash, self.now());
-        self.0.own.head = Some(head);
+        head.chain_hash = chain_hash;
+        head.time = self.now();
+        self.0.current.head = Some(head);
         Ok(Appended { seq, chain_hash })
     }
 
@@ -147,16 +152,16 @@ impl<'a> Transaction<'a> {
 
     /// Removes the record under `key`.
     pub fn remove(&mut self, key: String) {
-        self.0.own.records.insert(key, None);
+        self.0.current.records.insert(key, None);
     }
 
     /// Drops the private payload of the event at `seq`, if it has one.
     pub fn erase(&mut self, seq: u64) {
-        self.0.own.erased.insert(seq);
+        self.0.current.erased.insert(seq);
     }
 
     pub(crate) fn store_payload(&mut self, seq: u64, payload: StoredPayload) {
-        self.0.own.payloads.insert(seq, payload);
+        self.0.current.payloads.insert(seq, payload);
     }
 
     pub(crate) fn store(
@@ -168,7 +173,7 @@ impl<'a> Transaction<'a> {
         let value = serde_json::to_string(value)
             .map_err(|error| LedgerError::Damaged(error.to_string()))?;
         self.0
-            .own
+            .current
             .records
             .insert(key, Some(StoredRecord { value, index }));
         Ok(())
@@ -176,9 +181,9 @@ impl<'a> Transaction<'a> {
 
     /// Ends the write in progress, and readies this transaction for the next of its batch.
     pub(crate) fn end_write(&mut self, keep: bool) {
-        let own = std::mem::take(&mut self.0.own);
+        let changes = std::mem::take(&mut self.0.current);
         if keep {
-            self.0.batch.extend(own);
+            self.0.batch.extend(changes);
         }
     }
 

@@ -17,10 +17,13 @@ impl View<'_> {
 
     /// Whether the committed chain begins with exactly the events of `checkpoint`.
     pub fn extends(&self, checkpoint: &Checkpoint) -> Result<bool> {
-        match (checkpoint.size <= self.committed.tree.size()).then(|| self.root_at(checkpoint.size))
-        {
-            None | Some(Err(LedgerError::Damaged(_))) => Ok(false),
-            Some(root) => Ok(root? == checkpoint.root),
+        if checkpoint.size > self.committed.tree.size() {
+            return Ok(false);
+        }
+        match self.root_at(checkpoint.size) {
+            Ok(root) => Ok(root == checkpoint.root),
+            Err(LedgerError::Damaged(_)) => Ok(false),
+            Err(error) => Err(error),
         }
     }
 
@@ -30,7 +33,7 @@ impl View<'_> {
             .nodes(&Vec::from_iter(path.iter().flat_map(merkle::peaks)))?
             .into_iter();
         merkle::hashes(path, |Node { end, .. }| {
-            stored.next().ok_or_else(|| lacking(end))
+            stored.next().ok_or_else(|| missing_nodes(end))
         })
     }
 
@@ -49,7 +52,7 @@ impl View<'_> {
         };
         nodes
             .iter()
-            .map(|node| find(node).ok_or_else(|| lacking(node.end)))
+            .map(|node| find(node).ok_or_else(|| missing_nodes(node.end)))
             .collect()
     }
 
@@ -80,22 +83,21 @@ impl View<'_> {
         }
         self.proof(std::slice::from_ref(&(0..size)))?
             .pop()
-            .ok_or_else(|| lacking(size))
+            .ok_or_else(|| missing_nodes(size))
     }
 
-    /// One for each of `seqs`, which are in order.
+    /// The link of each event in `seqs`, which must be in order. Fails if an event is missing.
     pub(crate) fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
         let links = self.source.links(seqs)?;
-        match (0..)
-            .zip(seqs)
-            .find(|(at, seq)| links.get(*at).is_none_or(|link: &Link| link.seq != **seq))
-        {
-            Some((_, seq)) => Err(LedgerError::Damaged(format!("event {seq} is missing"))),
-            None => Ok(links),
+        for (at, seq) in seqs.iter().enumerate() {
+            if links.get(at).is_none_or(|link| link.seq != *seq) {
+                return Err(LedgerError::Damaged(format!("event {seq} is missing")));
+            }
         }
+        Ok(links)
     }
 }
 
-fn lacking(seq: u64) -> LedgerError {
+fn missing_nodes(seq: u64) -> LedgerError {
     LedgerError::Damaged(format!("event {seq} lacks its tree nodes"))
 }

@@ -1,3 +1,6 @@
+//! Reads a workspace's records and events, with a batch's uncommitted changes laid over what is
+//! stored.
+
 use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -18,9 +21,10 @@ pub struct View<'a> {
     pub(crate) source: &'a dyn Source,
     pub(crate) committed: Head,
     now: Timestamp,
-    /// The earlier writes of this batch, and the write in progress.
+    /// The changes of the earlier writes of this batch.
     pub(crate) batch: Changes,
-    pub(crate) own: Changes,
+    /// The changes of the write in progress.
+    pub(crate) current: Changes,
 }
 
 impl<'a> View<'a> {
@@ -32,7 +36,7 @@ impl<'a> View<'a> {
         let committed = source.head()?;
         let now = source.now()?.max(committed.time);
         let keys = shared.keyring.keys(source.keyring()?);
-        shared.database.set_fit(keys.is_ok());
+        shared.database.set_usable(keys.is_ok());
         Ok(Self {
             workspace,
             shared,
@@ -41,7 +45,7 @@ impl<'a> View<'a> {
             committed,
             now,
             batch: Changes::default(),
-            own: Changes::default(),
+            current: Changes::default(),
         })
     }
 
@@ -50,7 +54,7 @@ impl<'a> View<'a> {
         self.workspace
     }
 
-    /// The database's time. It is never before the chain's last event, whatever the clock does.
+    /// The database's time, which is never before the chain's last event, whatever the clock does.
     pub fn now(&self) -> Timestamp {
         self.now
     }
@@ -65,7 +69,7 @@ impl<'a> View<'a> {
         self.shared.node
     }
 
-    /// The key that signs, with those that came before it.
+    /// The key that signs, with the handovers from the keys that came before it.
     pub fn signing_key(&self) -> &SigningKey {
         &self.keys.signing
     }
@@ -93,8 +97,9 @@ impl<'a> View<'a> {
         Ok(self.get::<IgnoredAny>(key)?.is_some())
     }
 
-    /// The keys of the committed records with one of `statuses`, and with `owner` if one is given, from
-    /// the greatest below `before` downward. The cost depends on `limit`, not on the ledger's size.
+    /// The keys of the committed records with one of `statuses`, and with `owner` if one is given,
+    /// from the greatest below `before` downward. The cost depends on `limit`, not on the ledger's
+    /// size.
     pub fn list(
         &self,
         statuses: &[&str],
@@ -179,8 +184,8 @@ impl<'a> View<'a> {
             .unwrap_or(&self.committed)
     }
 
-    /// Newest first.
+    /// The uncommitted changes, newest first.
     fn layers(&self) -> impl Iterator<Item = &Changes> {
-        [&self.own, &self.batch].into_iter()
+        [&self.current, &self.batch].into_iter()
     }
 }

@@ -9,31 +9,31 @@ use crate::{LedgerError, Workspace, lock};
 
 const MAX_WATCHES: usize = 10_000;
 
-pub(crate) type Name = (Workspace, String);
+pub(crate) type RecordName = (Workspace, String);
 
 pub(crate) struct Watchers {
-    senders: Mutex<HashMap<Name, watch::Sender<()>>>,
-    room: Arc<Semaphore>,
+    senders: Mutex<HashMap<RecordName, watch::Sender<()>>>,
+    permits: Arc<Semaphore>,
 }
 
-/// Sees each change of one record that is committed after it was made.
+/// Sees each change of one record that is committed after the watch was made.
 pub struct Watch {
     watchers: Arc<Watchers>,
-    name: Name,
+    name: RecordName,
     receiver: watch::Receiver<()>,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Watchers {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             senders: Mutex::default(),
-            room: Arc::new(Semaphore::new(MAX_WATCHES)),
+            permits: Arc::new(Semaphore::new(MAX_WATCHES)),
         })
     }
 
-    pub(crate) fn watch(self: &Arc<Self>, name: Name) -> Result<Watch, LedgerError> {
-        let room = Arc::clone(&self.room)
+    pub(crate) fn watch(self: &Arc<Self>, name: RecordName) -> Result<Watch, LedgerError> {
+        let permit = Arc::clone(&self.permits)
             .try_acquire_owned()
             .map_err(|_| LedgerError::Overloaded)?;
         let receiver = self.senders().entry(name.clone()).or_default().subscribe();
@@ -41,7 +41,7 @@ impl Watchers {
             watchers: Arc::clone(self),
             name,
             receiver,
-            _room: room,
+            _permit: permit,
         })
     }
 
@@ -56,11 +56,11 @@ impl Watchers {
     }
 
     /// The records that are being watched.
-    pub(crate) fn names(&self) -> Vec<Name> {
+    pub(crate) fn names(&self) -> Vec<RecordName> {
         self.senders().keys().cloned().collect()
     }
 
-    fn senders(&self) -> MutexGuard<'_, HashMap<Name, watch::Sender<()>>> {
+    fn senders(&self) -> MutexGuard<'_, HashMap<RecordName, watch::Sender<()>>> {
         lock(&self.senders)
     }
 }

@@ -1,3 +1,5 @@
+//! The checked name of a workspace.
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use std::sync::Arc;
 pub struct Workspace(Arc<str>);
 
 impl Workspace {
-    /// The name.
+    /// The workspace's name.
     pub fn as_str(&self) -> &str {
         &self.0
     }

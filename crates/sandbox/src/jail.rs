@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::{Ending, Environment, Excess, Folder, Launch, Limits, process_usage};
 
-/// What programs need to run. The rest of `/etc` may hold secrets.
+/// The system paths that programs need to run. The rest of `/etc` may hold secrets.
 const SYSTEM: &[&str] = &[
     "/usr",
     "/bin",
@@ -42,38 +42,41 @@ const ISOLATION: &[&str] = &[
     "--dev",
     "/dev",
 ];
-/// `--die-with-parent` follows the parent's thread, and a runtime's threads come and go. So a shell stays
-/// between the two, which it would not if bubblewrap were its last command.
+/// The shell script that sets resource limits and runs bubblewrap. `--die-with-parent` follows the
+/// parent's thread, and a runtime's threads come and go. So a shell stays between the two, which it
+/// would not if bubblewrap were its last command.
 const WRAPPER: &str = r#"ulimit -c 0 && ulimit -d "$0" && "$@"; exit $?"#;
 const PROBE: Limits = Limits {
     time: Duration::from_secs(10),
     output_bytes: 4096,
 };
-const SERVER_CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+const SERVER_USAGE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a confined command may reach.
 #[derive(Clone, Debug, Default)]
 pub struct Walls {
-    /// The one place whose changes last.
+    /// The only folder in which the command's changes last.
     pub folder: PathBuf,
-    /// What it may read, beside the system's programs.
+    /// The paths that the command may read, beside the system's programs.
     pub read: Vec<PathBuf>,
-    /// Whether it shares the host's network.
+    /// Whether the command shares the host's network.
     pub network: bool,
-    /// For all of its processes together, and as much again for its `/tmp`.
+    /// The memory limit for all of the command's processes together. Its `/tmp` may hold as much
+    /// again.
     pub memory_mb: u32,
-    /// What it must never see any part of.
+    /// The paths of which the command must never see any part.
     pub secret: Vec<PathBuf>,
-    /// What it must not see whole, though `folder` and `read` may lie inside: the user's home.
+    /// The paths that the command must not see whole, such as the user's home. `folder` and `read`
+    /// may lie inside them.
     pub private: Vec<PathBuf>,
 }
 
-/// Walls that have been checked, and the way to put a command inside them.
+/// Confines commands to [`Walls`] that have been checked.
 #[derive(Clone, Debug)]
 pub struct Jail {
     folder: PathBuf,
     memory_mb: u32,
-    /// All that comes before the command.
+    /// The part of the command line that comes before the confined command.
     prefix: Vec<OsString>,
 }
 
@@ -85,7 +88,8 @@ enum Mount {
 }
 
 impl Jail {
-    /// Refuses walls that would not hold, with the cause and the remedy.
+    /// Checks `walls`, and makes a jail from them. If they would not confine a command, the error
+    /// gives the cause and the remedy.
     pub fn new(walls: &Walls) -> Result<Self, String> {
         if !cfg!(target_os = "linux") {
             return Err(
@@ -104,12 +108,10 @@ impl Jail {
             (u64::from(walls.memory_mb) << 10).to_string().into(),
             bubblewrap()?.into(),
         ]);
-        prefix.extend(
-            ISOLATION
-                .iter()
-                .chain(walls.network.then_some(&"--share-net"))
-                .map(OsString::from),
-        );
+        prefix.extend(ISOLATION.iter().map(OsString::from));
+        if walls.network {
+            prefix.push("--share-net".into());
+        }
         prefix.extend(
             [
                 "--size", &memory, "--tmpfs", "/tmp", "--size", "67108864", "--tmpfs", "/dev/shm",
@@ -118,26 +120,25 @@ impl Jail {
         );
 
         // The kernel lets root change its settings in /proc/sys without any capability.
-        let mut sealed = Vec::from(["/proc", "/dev", "/"].map(PathBuf::from));
+        let mut read_only = Vec::from(["/proc", "/dev", "/"].map(PathBuf::from));
         for (path, mount) in mounts {
             let (option, source) = match mount {
                 Mount::Read => ("--ro-bind", Some(path.as_path())),
                 Mount::Write => ("--bind", Some(path.as_path())),
                 Mount::Mask if path.is_dir() => {
-                    sealed.push(path.clone());
+                    read_only.push(path.clone());
                     ("--tmpfs", None)
                 }
                 Mount::Mask => ("--ro-bind", Some(Path::new("/dev/null"))),
             };
-            prefix.extend(
-                [option.into()]
-                    .into_iter()
-                    .chain(source.map(Into::into))
-                    .chain([path.clone().into()]),
-            );
+            prefix.push(option.into());
+            if let Some(source) = source {
+                prefix.push(source.into());
+            }
+            prefix.push(path.into());
         }
         prefix.extend(
-            sealed
+            read_only
                 .into_iter()
                 .flat_map(|path| ["--remount-ro".into(), path.into()]),
         );
@@ -149,7 +150,7 @@ impl Jail {
         })
     }
 
-    /// Finds out whether this machine lets the walls be built, and if not, how to fix that.
+    /// Finds out whether this machine can confine a command, and if not, how to fix that.
     pub async fn probe(&self) -> Result<(), String> {
         let ran = self
             .run("true", Environment::new(), PROBE)
@@ -158,8 +159,8 @@ impl Jail {
         if ran.ending == Ending::Exited(0) {
             return Ok(());
         }
-        let said = String::from_utf8_lossy(&ran.stderr.bytes);
-        let remedy = if said.contains("Unknown option") {
+        let stderr = String::from_utf8_lossy(&ran.stderr.bytes);
+        let remedy = if stderr.contains("Unknown option") {
             "install bubblewrap 0.8 or later"
         } else {
             "let this user make user namespaces: on Ubuntu 24.04 and later, give bwrap an AppArmor profile with \
@@ -168,17 +169,19 @@ impl Jail {
         };
         Err(format!(
             "bubblewrap cannot isolate a command here ({}); {remedy}",
-            said.trim()
+            stderr.trim()
         ))
     }
 
-    /// The launch that runs `command` inside the walls.
+    /// The launch that runs `command` inside the jail.
     ///
-    /// A variable such as `LD_LIBRARY_PATH` would make bubblewrap itself load what a command has left in the folder,
-    /// and anybody can read a command line. So each passes under another name, and a shell inside sets it.
+    /// A variable such as `LD_LIBRARY_PATH` would make bubblewrap itself load what a command has
+    /// left in the folder, and anybody can read a command line. So each variable passes under
+    /// another name, and a shell inside sets it.
     pub fn confine(&self, command: Vec<OsString>, mut env: Environment) -> Launch {
         env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())));
-        let (mut script, mut wrapped) = (String::new(), Environment::new());
+        let mut script = String::new();
+        let mut wrapped = Environment::new();
         for (index, (name, value)) in env.into_iter().enumerate() {
             script += &format!("export \"$WARDKEY_ENV_{index}\"; unset WARDKEY_ENV_{index}; ");
             wrapped.insert(
@@ -196,12 +199,12 @@ impl Jail {
         }
     }
 
-    /// Returns when the long-lived tree under the process `root` is past a limit.
+    /// Waits until the long-lived process tree under the process `root` is past a limit.
     pub async fn watch(&self, root: u32) -> Excess {
-        process_usage::watch(root, self.memory_mb, SERVER_CENSUS_INTERVAL).await
+        process_usage::watch(root, self.memory_mb, SERVER_USAGE_CHECK_INTERVAL).await
     }
 
-    /// Its folder, for the file tools.
+    /// The jail's folder, for the file tools.
     pub fn folder(&self) -> Folder {
         Folder::new(self.folder.clone())
     }
@@ -211,12 +214,14 @@ impl Jail {
     }
 }
 
-/// In the order of their paths, so that an inner mount comes after the one that it lies in.
+/// The mounts that `walls` call for, in the order of their paths, so that an inner mount comes
+/// after the one that it lies in.
 fn mounts(walls: &Walls, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, String> {
     let existing = |paths: &[PathBuf]| {
         Vec::from_iter(paths.iter().filter_map(|path| path.canonicalize().ok()))
     };
-    let (secret, private) = (existing(&walls.secret), existing(&walls.private));
+    let secret = existing(&walls.secret);
+    let private = existing(&walls.private);
     let read = walls
         .read
         .iter()
@@ -236,14 +241,14 @@ fn mounts(walls: &Walls, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, Stri
     }
     for shown in read.iter().map(PathBuf::as_path).chain([folder]) {
         let outer = secret.iter().find(|path| shown.starts_with(path));
-        let own = ["/", "/proc", "/dev"]
+        let reserved = ["/", "/proc", "/dev"]
             .into_iter()
             .map(Path::new)
             .find(|path| shown == *path);
         if let Some(outer) = outer
             .or(private.iter().find(|path| shown == *path))
             .map(PathBuf::as_path)
-            .or(own)
+            .or(reserved)
         {
             return Err(format!(
                 "{} would show {}, {remedy}",
@@ -284,7 +289,8 @@ fn resolve(path: &Path) -> Result<PathBuf, String> {
         .map_err(|error| format!("{} cannot be used ({error}); make it first", path.display()))
 }
 
-/// A relative entry of `PATH` could lead into the folder, where a confined command can put a program.
+/// Finds `bwrap` in the absolute entries of `PATH`. A relative entry could lead into the folder,
+/// where a confined command can put a program.
 fn bubblewrap() -> Result<PathBuf, String> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut candidates = std::env::split_paths(&path).map(|folder| folder.join("bwrap"));

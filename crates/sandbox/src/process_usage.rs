@@ -1,5 +1,5 @@
-//! Counts a tree's processes and their memory. A limit of the kernel's covers one process, and a cgroup
-//! needs rights that a user seldom has.
+//! Counts a tree's processes and their memory. A limit of the kernel's covers one process, and a
+//! cgroup needs rights that a user seldom has.
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,7 +17,7 @@ pub enum Excess {
     Processes,
 }
 
-/// Returns when the tree under `root` is found past a limit.
+/// Waits until the process tree under `root` is found past a limit.
 pub(crate) async fn watch(root: u32, memory_mb: u32, interval: Duration) -> Excess {
     loop {
         tokio::time::sleep(interval).await;
@@ -40,18 +40,21 @@ fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
             .push(id);
     }
     // An orphan passes to the first process of its namespace, and so stays in the tree.
-    let (mut open, mut members) = (vec![root], Vec::new());
-    while let Some(id) = open.pop() {
+    let mut unvisited = vec![root];
+    let mut members = Vec::new();
+    while let Some(id) = unvisited.pop() {
         members.push(id);
-        open.extend(children.remove(&id).into_iter().flatten());
+        if let Some(child_ids) = children.remove(&id) {
+            unvisited.extend(child_ids);
+        }
     }
     if members.len() > MAX_PROCESSES {
         return Some(Excess::Processes);
     }
-    // Processes that share a page each count it as resident. Dividing it among them is exact, and slow.
-    let (room, resident) = (u64::from(memory_mb) << 10, |id: &u32| {
-        kilobytes(*id, "status", &["RssAnon", "RssShmem", "VmSwap"])
-    });
+    // Processes that share a page each count it as resident. Dividing it among them is exact, and
+    // slow.
+    let limit_kb = u64::from(memory_mb) << 10;
+    let resident = |id: &u32| kilobytes(*id, "status", &["RssAnon", "RssShmem", "VmSwap"]);
     let divided = |id: &u32| {
         kilobytes(*id, "smaps_rollup", &["Pss_Anon", "Pss_Shmem", "SwapPss"])
             .or_else(|| resident(id))
@@ -60,12 +63,17 @@ fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
         .values()
         .sum();
     let is_over = |measure: &dyn Fn(&u32) -> Option<u64>| {
-        members.iter().filter_map(measure).sum::<u64>() + files > room
+        members.iter().filter_map(measure).sum::<u64>() + files > limit_kb
     };
-    (is_over(&resident) && is_over(&divided)).then_some(Excess::Memory(memory_mb))
+    if is_over(&resident) && is_over(&divided) {
+        Some(Excess::Memory(memory_mb))
+    } else {
+        None
+    }
 }
 
-/// A process chooses its own name, which may hold brackets and any bytes.
+/// The id of a process's parent. The `stat` line is split from its end, because a process chooses
+/// its own name, which may hold brackets and any bytes.
 fn parent(id: u32) -> Option<u32> {
     String::from_utf8_lossy(&fs::read(format!("/proc/{id}/stat")).ok()?)
         .rsplit_once(')')?
@@ -76,7 +84,8 @@ fn parent(id: u32) -> Option<u32> {
         .ok()
 }
 
-/// The sum of some lines of one of a process's files, if it has the first.
+/// The sum of the lines called `names` in one of a process's `/proc` files, if the file has the
+/// first of those lines.
 fn kilobytes(id: u32, file: &str, names: &[&str]) -> Option<u64> {
     let text = String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{file}")).ok()?).into_owned();
     let amount = |name: &&str| {
@@ -88,7 +97,8 @@ fn kilobytes(id: u32, file: &str, names: &[&str]) -> Option<u64> {
     amount(names.first()?).map(|_| names.iter().filter_map(amount).sum())
 }
 
-/// The identity and the kilobytes of each open file that is only in memory, and so is in nobody's count.
+/// The identity and the kilobytes of each open file that is only in memory, and so counts toward no
+/// process's memory.
 #[cfg(unix)]
 fn memory_files(id: u32) -> impl Iterator<Item = (u64, u64)> {
     use std::os::unix::fs::MetadataExt;

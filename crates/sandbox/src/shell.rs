@@ -8,16 +8,16 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::{Environment, Excess, Jail, Pipes, Tree, process_usage};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const CENSUS_INTERVAL: Duration = Duration::from_millis(50);
-/// For the last output of a tree that has been ended.
+const USAGE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// How long to wait for the last output of a tree that has been ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What one command may take.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// After this it is ended.
+    /// How long the command may run before it is ended.
     pub time: Duration,
-    /// This much of each of its two streams is kept.
+    /// How many bytes are kept of each of the command's two output streams.
     pub output_bytes: usize,
 }
 
@@ -33,25 +33,26 @@ pub struct Ran {
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// By itself, with this status.
+    /// The command exited by itself, with this status.
     Exited(i32),
-    /// Its time was up.
+    /// The command's time was up.
     TimedOut,
-    /// It went past another limit.
+    /// The command went past the limit on memory or on processes.
     Exceeded(Excess),
 }
 
 /// The start of a stream.
 #[derive(Debug, Default)]
 pub struct Captured {
-    /// What was kept.
+    /// The bytes that were kept.
     pub bytes: Vec<u8>,
-    /// How many more there were.
+    /// How many more bytes the stream had.
     pub dropped: u64,
 }
 
 impl Jail {
-    /// Runs `script` with `sh`. Nothing that it starts outlives this, even if the future is dropped.
+    /// Runs `script` with `sh`. Nothing that the script starts outlives this call, even if the
+    /// future is dropped.
     pub async fn run(&self, script: &str, mut env: Environment, limits: Limits) -> io::Result<Ran> {
         env.entry("PATH".into()).or_insert_with(|| PATH.into());
         env.entry("LANG".into()).or_insert_with(|| "C.UTF-8".into());
@@ -66,11 +67,9 @@ impl Jail {
         ) = Tree::spawn(&launch)?;
         drop(stdin);
 
-        let (mut out, mut err, root) = (
-            Captured::default(),
-            Captured::default(),
-            tree.id().unwrap_or_default(),
-        );
+        let mut out = Captured::default();
+        let mut err = Captured::default();
+        let root = tree.id().unwrap_or_default();
         let ending = {
             let mut capture = std::pin::pin!(async {
                 tokio::join!(
@@ -82,7 +81,7 @@ impl Jail {
                 let ending = tokio::select! {
                     status = tree.wait() => Ending::Exited(status?.code().unwrap_or(-1)),
                     () = tokio::time::sleep(limits.time) => Ending::TimedOut,
-                    excess = process_usage::watch(root, self.memory_mb(), CENSUS_INTERVAL) => Ending::Exceeded(excess),
+                    excess = process_usage::watch(root, self.memory_mb(), USAGE_CHECK_INTERVAL) => Ending::Exceeded(excess),
                 };
                 tree.kill();
                 Ok::<_, io::Error>(ending)
@@ -104,7 +103,8 @@ impl Jail {
 }
 
 impl Captured {
-    /// The rest is read too, so that a full pipe does not stop the command halfway through its work.
+    /// Keeps the first `limit` bytes of `stream`. The rest is read too, so that a full pipe does
+    /// not stop the command halfway through its work.
     async fn fill(&mut self, mut stream: impl AsyncRead + Unpin, limit: usize) {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(count @ 1..) = stream.read(&mut buffer).await {

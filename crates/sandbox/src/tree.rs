@@ -16,9 +16,9 @@ pub type Environment = BTreeMap<OsString, OsString>;
 pub struct Launch {
     /// The program, and then its arguments.
     pub command: Vec<OsString>,
-    /// Nothing else is inherited.
+    /// The child's environment. Nothing else is inherited.
     pub env: Environment,
-    /// Where it starts.
+    /// The child's working folder.
     pub folder: PathBuf,
 }
 
@@ -30,7 +30,8 @@ pub struct Pipes {
     pub stderr: ChildStderr,
 }
 
-/// A running child. On Unix its whole process group ends when this is dropped, or when this process dies.
+/// A running child. On Unix its whole process group ends when the `Tree` is dropped, or when this
+/// process dies.
 pub struct Tree {
     child: Child,
     #[cfg(unix)]
@@ -38,7 +39,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// Starts one.
+    /// Starts the child that `launch` describes, with pipes for its standard streams.
     pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
         let (program, arguments) = launch
             .command
@@ -85,8 +86,9 @@ impl Tree {
 
 #[cfg(unix)]
 impl Tree {
-    /// The guard leads the group, and reads a pipe that only this process can write to. However that closes,
-    /// even by SIGKILL, the guard ends the group.
+    /// Starts `command` in a new process group. A guard process leads the group, and reads a pipe
+    /// that only this process can write to. However the pipe closes, even by SIGKILL, the guard
+    /// ends the group.
     fn start(command: &mut Command) -> io::Result<Self> {
         const GUARD: &str = "trap '' TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
         let mut guard = Command::new("/bin/sh");
@@ -110,7 +112,7 @@ impl Tree {
         })
     }
 
-    /// Ends it at once, with no time to clean up.
+    /// Ends the whole process group at once, with no time to clean up.
     pub fn kill(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
         // The guard has not been waited for, so no other group can have its id.
@@ -132,7 +134,7 @@ impl Tree {
         })
     }
 
-    /// Ends it at once, with no time to clean up.
+    /// Ends the child at once, with no time to clean up.
     pub fn kill(&mut self) {
         let _ = self.child.start_kill();
     }

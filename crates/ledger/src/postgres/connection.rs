@@ -1,4 +1,5 @@
-//! One connection, driven by the thread that uses it. Statements that are sent together share a round trip.
+//! One connection, driven by the thread that uses it. Statements that are sent together share a
+//! round trip.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -15,11 +16,12 @@ use crate::database::Result;
 use crate::{DatabaseUrl, LedgerError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For one round trip. It outlasts the wait for a lock.
+/// The time limit for one round trip. It outlasts the wait for a lock.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A commit must be synced, and reach any synchronous standby. Every query has an index that fits it, which a plan that
-/// was made while the tables were small might pass over. A node that is gone loses its locks within a minute.
+/// The settings of every connection. A commit must be synced, and reach any synchronous standby.
+/// Every query has an index that fits it, which a plan that was made while the tables were small
+/// might pass over. A node that is gone loses its locks within a minute.
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply';
     SET lock_timeout = '15s'; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
@@ -31,9 +33,10 @@ pub(super) type Query<'a> = (&'static str, &'a [&'a (dyn ToSql + Sync)]);
 pub(super) struct Connection {
     client: Client,
     statements: RefCell<HashMap<&'static str, Statement>>,
-    /// After any failure the state of its transaction is not known, so it is not used again.
+    /// After any failure the state of the transaction is not known, so the connection is not used
+    /// again.
     is_broken: Cell<bool>,
-    /// Absent only while it is dropped.
+    /// The runtime that drives the connection. Absent only while the connection is being dropped.
     runtime: Option<Runtime>,
 }
 
@@ -43,13 +46,17 @@ impl Connection {
         let runtime = runtime.map_err(|error| LedgerError::Unavailable(error.to_string()))?;
         let connect = async {
             let client = match url.tls.clone() {
-                Some(tls) => url.config.connect(tls).await.map(driven),
-                None => url.config.connect(NoTls).await.map(driven),
+                Some(tls) => url.config.connect(tls).await.map(spawn_driver),
+                None => url.config.connect(NoTls).await.map(spawn_driver),
             }?;
-            client.batch_execute(SETTINGS).await.map(|()| client)
+            client.batch_execute(SETTINGS).await?;
+            Ok::<_, Error>(client)
         };
         let client = runtime.block_on(async { timeout(CONNECT_TIMEOUT, connect).await });
-        match client.map_err(|_| silence()).and_then(|client| Ok(client?)) {
+        match client
+            .map_err(|_| timeout_error())
+            .and_then(|client| Ok(client?))
+        {
             Ok(client) => Ok(Self {
                 client,
                 statements: RefCell::default(),
@@ -73,11 +80,11 @@ impl Connection {
         sql: &'static str,
         params: &[&(dyn ToSql + Sync)],
     ) -> Result<Vec<Row>> {
-        self.together([(sql, params)]).map(|[rows]| rows)
+        self.pipeline([(sql, params)]).map(|[rows]| rows)
     }
 
-    /// Sends all of them before it waits for any, and gives the rows of each.
-    pub(super) fn together<const N: usize>(
+    /// Sends all of the queries before it waits for any, and gives the rows of each.
+    pub(super) fn pipeline<const N: usize>(
         &self,
         queries: [Query<'_>; N],
     ) -> Result<[Vec<Row>; N]> {
@@ -85,11 +92,12 @@ impl Connection {
             .iter()
             .map(|(sql, _)| self.prepare(sql))
             .collect::<Result<Vec<_>>>()?;
-        // The driver sends a query when it is first polled, and so few as these are polled in order.
+        // The driver sends a query when it is first polled, and `try_join_all` polls so few futures
+        // in order.
         let sent = prepared
             .iter()
             .zip(queries)
-            .map(|(own, (_, params))| self.client.query(own, params));
+            .map(|(statement, (_, params))| self.client.query(statement, params));
         let mut answers = self.wait(try_join_all(sent))?.into_iter();
         Ok(std::array::from_fn(|_| answers.next().unwrap_or_default()))
     }
@@ -109,29 +117,33 @@ impl Connection {
             .ok_or_else(|| LedgerError::Unavailable("the connection has failed".to_owned()))?;
         metrics::counter!("wardkey_database_round_trips_total").increment(1);
         let outcome = runtime.block_on(async { timeout(TIMEOUT, work).await });
+        let outcome = match outcome {
+            Ok(answer) => answer.map_err(LedgerError::from),
+            Err(_) => Err(timeout_error()),
+        };
+        if outcome.is_err() {
+            self.is_broken.set(true);
+        }
         outcome
-            .map_err(|_| silence())
-            .and_then(|outcome| Ok(outcome?))
-            .inspect_err(|_| self.is_broken.set(true))
     }
 }
 
-/// Closing the socket ends any transaction. This may happen on another runtime's thread, which must not block.
+/// Closing the socket ends any transaction. This may happen on another runtime's thread, which must
+/// not block.
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
-fn driven((client, driver): (Client, impl Future<Output: Send> + Send + 'static)) -> Client {
+fn spawn_driver((client, driver): (Client, impl Future<Output: Send> + Send + 'static)) -> Client {
     tokio::spawn(driver);
     client
 }
 
-fn silence() -> LedgerError {
+fn timeout_error() -> LedgerError {
     LedgerError::Unavailable("PostgreSQL did not answer in time".to_owned())
 }
 
@@ -140,14 +152,14 @@ impl From<Error> for LedgerError {
     fn from(error: Error) -> Self {
         match error.as_db_error() {
             // Bad data, a broken constraint, and a schema or privileges that are not as expected.
-            Some(own)
+            Some(db_error)
                 if ["22", "23", "42"]
                     .iter()
-                    .any(|class| own.code().code().starts_with(class)) =>
+                    .any(|class| db_error.code().code().starts_with(class)) =>
             {
-                Self::Database(format!("PostgreSQL says: {}", own.message()))
+                Self::Database(format!("PostgreSQL says: {}", db_error.message()))
             }
-            Some(own) => Self::Unavailable(format!("PostgreSQL says: {}", own.message())),
+            Some(db_error) => Self::Unavailable(format!("PostgreSQL says: {}", db_error.message())),
             None => Self::Unavailable(
                 error
                     .source()

@@ -1,4 +1,5 @@
-//! The ledger in PostgreSQL, which any number of nodes can share. A chain's lock is an advisory lock.
+//! The ledger in PostgreSQL, which any number of nodes can share. A chain's lock is an advisory
+//! lock.
 
 mod connection;
 mod presence;
@@ -21,31 +22,35 @@ use source::{PostgresSource, hash};
 
 use crate::DatabaseUrl;
 
-/// The table `wardkey_format` has the number of these that a database has had. None may ever be edited.
+/// The schema's migrations. The table `wardkey_format` says how many a database has had. No
+/// migration may ever be edited.
 const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
 
 const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY";
-/// Each statement after the lock must see all that the lock's last holder committed.
+/// Begins a write. Each statement after the chain's lock must see all that the lock's last holder
+/// committed.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-/// A node that freezes while it has the lock loses it.
+/// Takes a chain's lock. A node that freezes while it has the lock loses it.
 const LOCK: &str = "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock($1)";
 
 pub(crate) struct Postgres {
     url: DatabaseUrl,
     clock: Option<Clock>,
-    locks: Locks,
-    /// It stays small because the ledger limits how many reads and writes run at once.
+    locks: LockKeys,
+    /// The pool of idle connections. It stays small because the ledger limits how many reads and
+    /// writes run at once.
     idle: Mutex<Vec<Connection>>,
     presence: Option<Presence>,
     /// The fingerprint of the ledger that this process serves, if it is a node.
     served: Option<Hash>,
 }
 
-/// The keys of advisory locks. They belong to a whole database, which may have a ledger in each of its schemas.
+/// The keys of advisory locks. They belong to a whole database, which may have a ledger in each of
+/// its schemas.
 #[derive(Clone, Copy)]
-struct Locks(Hash);
+struct LockKeys(Hash);
 
-impl Locks {
+impl LockKeys {
     fn key(self, name: &str) -> i64 {
         let [a, b, c, d, e, f, g, h, ..] =
             *Hash::of_parts(&[self.0.as_bytes(), name.as_bytes()]).as_bytes();
@@ -58,7 +63,8 @@ impl Locks {
 }
 
 impl Postgres {
-    /// Also gives a lock that keeps other processes from starting until it is dropped.
+    /// Connects to the database and brings its schema up to date. Also gives a lock that keeps
+    /// other processes from starting until it is dropped.
     pub(crate) fn open(
         url: &DatabaseUrl,
         location: &Location,
@@ -77,7 +83,7 @@ impl Postgres {
                 "PostgreSQL has `fsync` or `full_page_writes` off, so a power cut could reopen spent claims"
             );
         }
-        let locks = Locks(Hash::of(format!("wardkey/{schema}")));
+        let locks = LockKeys(Hash::of(format!("wardkey/{schema}")));
         setup.query("SELECT pg_advisory_lock($1)", &[&locks.key("setup")])?;
 
         let sql = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'wardkey_format')";
@@ -87,7 +93,8 @@ impl Postgres {
                 |row| Ok(row.try_get(0)?),
             )?
         } else {
-            location.allow_new(purpose).map(|()| 0)?
+            location.allow_new(purpose)?;
+            0
         };
         if found as usize > MIGRATIONS.len() {
             return Err(OpenError::Newer(url.to_string(), found.cast_unsigned()));
@@ -123,8 +130,9 @@ impl Postgres {
         Ok(())
     }
 
-    /// Runs `begin`, which must be safe to repeat, and then `rest`. A connection is kept only if both succeed.
-    fn with<B, T>(
+    /// Runs `begin`, which must be safe to repeat, and then `rest`. A connection is kept only if
+    /// both succeed.
+    fn with_connection<B, T>(
         &self,
         begin: impl Fn(&Connection) -> Result<B>,
         rest: impl FnOnce(&Connection, B) -> Result<T>,
@@ -134,14 +142,20 @@ impl Postgres {
         let (connection, begun) = match pooled.map(|connection| (begin(&connection), connection)) {
             Some((Ok(begun), connection)) => (connection, begun),
             Some((Err(error), _)) if began.elapsed().as_secs() > 0 => return Err(error),
-            // One that fails at once was closed while it was idle, as by a restart.
-            _ => Connection::open(&self.url)
-                .and_then(|fresh| begin(&fresh).map(|begun| (fresh, begun)))?,
+            // A pooled connection that fails at once was closed while it was idle, as by a restart.
+            _ => {
+                let fresh = Connection::open(&self.url)?;
+                let begun = begin(&fresh)?;
+                (fresh, begun)
+            }
         };
-        rest(&connection, begun).inspect(|_| lock(&self.idle).push(connection))
+        let outcome = rest(&connection, begun)?;
+        lock(&self.idle).push(connection);
+        Ok(outcome)
     }
 
-    /// A node that runs on during a restore must not serve the half-made copy.
+    /// Makes a transaction's source, after checking that the database still holds this node's
+    /// ledger. A node that runs on during a restore must not serve the half-made copy.
     fn source<'a>(
         &self,
         connection: &'a Connection,
@@ -149,8 +163,11 @@ impl Postgres {
         state: &[Row],
     ) -> Result<PostgresSource<'a>> {
         let found: Option<&[u8]> = first(state, |row| Ok(row.try_get(6)?))?;
-        if self.served.is_some_and(|own| found != Some(own.as_bytes())) {
-            self.set_fit(false);
+        if self
+            .served
+            .is_some_and(|served| found != Some(served.as_bytes()))
+        {
+            self.set_usable(false);
             return Err(LedgerError::Unavailable(
                 "the database no longer has this node's ledger, or a restore of it has not finished"
                     .to_owned(),
@@ -160,7 +177,7 @@ impl Postgres {
     }
 
     fn query(&self, sql: &'static str, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
-        self.with(
+        self.with_connection(
             |connection| connection.query(sql, params),
             |_, rows| Ok(rows),
         )
@@ -199,10 +216,11 @@ impl Database for Postgres {
         workspace: &Workspace,
         reader: &mut dyn FnMut(&dyn Source) -> Result<()>,
     ) -> Result<()> {
-        let (name, keyring) = (workspace.as_str(), keyring::RECORD.as_bytes());
-        self.with(
+        let name = workspace.as_str();
+        let keyring = keyring::RECORD.as_bytes();
+        self.with_connection(
             |connection| {
-                connection.together([(BEGIN_READ, &[]), (source::STATE, &[&name, &keyring])])
+                connection.pipeline([(BEGIN_READ, &[]), (source::STATE, &[&name, &keyring])])
             },
             |connection, [_, state]| {
                 reader(&self.source(connection, name, &state)?)?;
@@ -216,11 +234,12 @@ impl Database for Postgres {
         workspace: &Workspace,
         batch: &mut dyn FnMut(&dyn Source) -> Result<Changes>,
     ) -> Result<()> {
-        let (name, keyring) = (workspace.as_str(), keyring::RECORD.as_bytes());
+        let name = workspace.as_str();
+        let keyring = keyring::RECORD.as_bytes();
         let key = self.locks.key(&format!("chain/{name}"));
-        self.with(
+        self.with_connection(
             |connection| {
-                connection.together([
+                connection.pipeline([
                     (BEGIN_WRITE, &[]),
                     (LOCK, &[&key]),
                     (source::STATE, &[&name, &keyring]),
@@ -253,10 +272,10 @@ impl Database for Postgres {
         self.presence.as_ref().is_some_and(Presence::is_leader)
     }
 
-    fn set_fit(&self, is_fit: bool) {
-        self.presence
-            .iter()
-            .for_each(|presence| presence.set_fit(is_fit));
+    fn set_usable(&self, is_usable: bool) {
+        if let Some(presence) = &self.presence {
+            presence.set_usable(is_usable);
+        }
     }
 
     fn has_node(&self, node: u64) -> Result<bool> {

@@ -1,4 +1,5 @@
-//! The queries. Each is answered from an index, and what is small is asked for only once in a transaction.
+//! The queries that read a workspace from PostgreSQL. Each is answered from an index. Small records
+//! and prefetched events are cached for the rest of the transaction.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -16,15 +17,17 @@ use crate::database::{
 };
 use crate::{Clock, Index, LedgerError, Wanted};
 
-/// What every transaction starts with: the time, the keys in use, the chain's head, and whose ledger it is.
+/// The query that every transaction starts with. It reads the time, the keys in use, the chain's
+/// head, and whose ledger it is.
 pub(super) const STATE: &str = "
     SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
            (SELECT value FROM wardkey_records WHERE workspace = 'default' AND key = $2),
            size, peaks, chain_hash, time, (SELECT fingerprint FROM wardkey_ledger WHERE is_only)
     FROM (SELECT) AS always LEFT JOIN wardkey_heads ON workspace = $1";
 
-/// Anything larger is fetched when it is read, and is not kept.
-const MAX_KEPT_BYTES: i32 = 16 << 10;
+/// The size of the largest record or event that is cached. A larger one is fetched each time it is
+/// read.
+const MAX_CACHED_BYTES: i32 = 16 << 10;
 
 pub(super) struct PostgresSource<'a> {
     connection: &'a Connection,
@@ -32,18 +35,19 @@ pub(super) struct PostgresSource<'a> {
     now: Timestamp,
     keyring: Option<String>,
     head: Head,
-    kept: RefCell<Kept>,
+    cache: RefCell<Cache>,
 }
 
-/// `None` stands for what is known to be absent.
+/// The records and events that a transaction has fetched. `None` stands for what is known to be
+/// absent.
 #[derive(Default)]
-struct Kept {
+struct Cache {
     records: HashMap<String, Option<String>>,
     entries: HashMap<u64, (StoredEvent, Option<Vec<u8>>)>,
 }
 
 impl<'a> PostgresSource<'a> {
-    /// `state` is the answer to [`STATE`].
+    /// Makes the source of one transaction. `state` is the answer to [`STATE`].
     pub(super) fn new(
         connection: &'a Connection,
         workspace: &'a str,
@@ -69,7 +73,7 @@ impl<'a> PostgresSource<'a> {
                     .map(head)
                     .transpose()?
                     .unwrap_or_default(),
-                kept: RefCell::default(),
+                cache: RefCell::default(),
             })
         })
     }
@@ -120,29 +124,31 @@ impl Source for PostgresSource<'_> {
                 SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable IN (false, true) AND seq = event.seq LIMIT 1
             ) AS payload ON true
             WHERE workspace = $1 AND seq = ANY($2) AND octet_length(body) + coalesce(octet_length(sealed), 0) <= $3";
-        let mut kept = self.kept.borrow_mut();
-        records.retain(|key| !kept.records.contains_key(key));
-        entries.retain(|seq| !kept.entries.contains_key(seq));
+        let mut cache = self.cache.borrow_mut();
+        records.retain(|key| !cache.records.contains_key(key));
+        entries.retain(|seq| !cache.entries.contains_key(seq));
         if !records.is_empty() {
             let keys = Vec::from_iter(records.iter().map(String::as_bytes));
             let rows = self
                 .connection
-                .query(RECORDS, &[&self.workspace, &keys, &MAX_KEPT_BYTES])?;
-            kept.records
+                .query(RECORDS, &[&self.workspace, &keys, &MAX_CACHED_BYTES])?;
+            cache
+                .records
                 .extend(records.into_iter().map(|key| (key, None)));
             for row in rows {
                 match row.try_get::<_, Option<_>>(1)? {
-                    Some(value) => kept.records.insert(text(&row, 0)?, Some(utf8(value)?)),
-                    None => kept.records.remove(&text(&row, 0)?),
+                    Some(value) => cache.records.insert(text(&row, 0)?, Some(utf8(value)?)),
+                    None => cache.records.remove(&text(&row, 0)?),
                 };
             }
         }
         if !entries.is_empty() {
             for row in self.connection.query(
                 ENTRIES,
-                &[&self.workspace, &signed_all(&entries), &MAX_KEPT_BYTES],
+                &[&self.workspace, &signed_all(&entries), &MAX_CACHED_BYTES],
             )? {
-                kept.entries
+                cache
+                    .entries
                     .insert(unsigned(&row, 0)?, (event(&row)?, row.try_get(7)?));
             }
         }
@@ -150,15 +156,15 @@ impl Source for PostgresSource<'_> {
     }
 
     fn record(&self, key: &str) -> Result<Option<String>> {
-        if let Some(value) = self.kept.borrow().records.get(key) {
+        if let Some(value) = self.cache.borrow().records.get(key) {
             return Ok(value.clone());
         }
         let sql = "SELECT value FROM wardkey_records WHERE workspace = $1 AND key = $2";
         let value = self
             .texts((sql, &[&self.workspace, &key.as_bytes()]))?
             .pop();
-        if value.as_ref().map_or(0, String::len) <= MAX_KEPT_BYTES as usize {
-            self.kept
+        if value.as_ref().map_or(0, String::len) <= MAX_CACHED_BYTES as usize {
+            self.cache
                 .borrow_mut()
                 .records
                 .insert(key.to_owned(), value.clone());
@@ -188,7 +194,9 @@ impl Source for PostgresSource<'_> {
         limit: usize,
     ) -> Result<Vec<String>> {
         // Compared as rows, the columns fit one index only.
-        let (workspace, before, limit) = (&self.workspace, &before.as_bytes(), &signed(limit));
+        let workspace = &self.workspace;
+        let before = &before.as_bytes();
+        let limit = &signed(limit);
         match owner {
             Some(owner) => self.texts((
                 "SELECT key FROM wardkey_records WHERE workspace = $1 AND owner = $2
@@ -210,12 +218,8 @@ impl Source for PostgresSource<'_> {
     }
 
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>> {
-        if let Some((event, _)) = self
-            .kept
-            .borrow()
-            .entries
-            .get(&seqs.start)
-            .filter(|_| seqs.end - seqs.start == 1)
+        if let Some((event, _)) = self.cache.borrow().entries.get(&seqs.start)
+            && seqs.end - seqs.start == 1
         {
             return Ok(vec![event.clone()]);
         }
@@ -245,7 +249,7 @@ impl Source for PostgresSource<'_> {
     }
 
     fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>> {
-        if let Some((_, sealed)) = self.kept.borrow().entries.get(&seq) {
+        if let Some((_, sealed)) = self.cache.borrow().entries.get(&seq) {
             return Ok(sealed.clone());
         }
         let sql = "SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable IN (false, true) AND seq = $2";
@@ -330,7 +334,8 @@ impl Source for PostgresSource<'_> {
     }
 }
 
-/// As a `bigint`. What is too large for one is past every row.
+/// Converts a number to a `bigint`. A number that is too large becomes the maximum, which is past
+/// every row.
 pub(super) fn signed(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }

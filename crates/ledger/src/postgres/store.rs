@@ -1,4 +1,5 @@
-//! Stores a batch's changes and commits them, in one round trip. Each table's rows go as one array for each column.
+//! Stores a batch's changes and commits them, in one round trip. Each table's rows go as one array
+//! for each column.
 
 use tokio_postgres::types::ToSql;
 use wardkey_evidence::event::Proof;
@@ -7,10 +8,12 @@ use super::connection::Connection;
 use super::source::signed;
 use crate::database::{Changes, Head, Result, StoredRecord, joined};
 
-/// It is one statement, so that no `COMMIT` can follow a part of it.
+/// Stores all of a batch's changes. It is one statement, so that no `COMMIT` can follow a part of
+/// it.
 ///
-/// The head's row is written even if nothing has changed. What a batch has read may be the commit of a node that was cut
-/// off while it waited for a standby, and only a commit of its own makes this one wait for that too.
+/// The head's row is written even if nothing has changed. What a batch has read may be the commit
+/// of a node that was cut off while it waited for a standby, and only a commit that writes
+/// something makes this batch wait for the standby too.
 const STORE: &str = "
     WITH events AS (
         INSERT INTO wardkey_events SELECT $1, * FROM
@@ -42,7 +45,7 @@ pub(super) fn commit(connection: &Connection, workspace: &str, changes: &Changes
     } = changes;
     let head = head.as_ref();
     let proofs = |part: fn(&Proof) -> &[u8]| {
-        Vec::from_iter(events.values().map(|own| part(&own.event.proof)))
+        Vec::from_iter(events.values().map(|stored| part(&stored.event.proof)))
     };
     let payloads = || payloads.iter().filter(|(seq, _)| !erased.contains(seq));
     let kept = || {
@@ -58,29 +61,29 @@ pub(super) fn commit(connection: &Connection, workspace: &str, changes: &Changes
         &head.map(|Head { chain_hash, .. }| &chain_hash.as_bytes()[..]),
         &head.map(|Head { time, .. }| time.as_micros()),
         &Vec::from_iter(events.keys().copied().map(signed)),
-        &Vec::from_iter(events.values().map(|own| own.event.body.as_bytes())),
+        &Vec::from_iter(events.values().map(|stored| stored.event.body.as_bytes())),
         &proofs(|proof| proof.content_hash.as_bytes()),
         &proofs(|proof| proof.previous_chain_hash.as_bytes()),
         &proofs(|proof| proof.signature.as_bytes()),
-        &Vec::from_iter(events.values().map(|own| &own.event.proof.key_id)),
-        &Vec::from_iter(events.values().map(|own| joined(&own.nodes))),
-        &Vec::from_iter(payloads().map(|(_, own)| own.erasable)),
+        &Vec::from_iter(events.values().map(|stored| &stored.event.proof.key_id)),
+        &Vec::from_iter(events.values().map(|stored| joined(&stored.nodes))),
+        &Vec::from_iter(payloads().map(|(_, payload)| payload.erasable)),
         &Vec::from_iter(payloads().map(|(seq, _)| signed(*seq))),
-        &Vec::from_iter(payloads().map(|(_, own)| &own.bytes)),
+        &Vec::from_iter(payloads().map(|(_, payload)| &payload.bytes)),
         &Vec::from_iter(erased.iter().copied().map(signed)),
         &Vec::from_iter(kept().map(|(key, _)| key.as_bytes())),
-        &Vec::from_iter(indexes().map(|index| index.map(|own| &*own.status))),
-        &Vec::from_iter(indexes().map(|index| index.map(|own| own.owner.as_bytes()))),
+        &Vec::from_iter(indexes().map(|index| index.map(|index| &*index.status))),
+        &Vec::from_iter(indexes().map(|index| index.map(|index| index.owner.as_bytes()))),
         &Vec::from_iter(indexes().map(|index| Some(index?.due?.as_micros()))),
-        &Vec::from_iter(kept().map(|(_, own)| own.value.as_bytes())),
+        &Vec::from_iter(kept().map(|(_, record)| record.value.as_bytes())),
         &Vec::from_iter(
             records
                 .iter()
-                .filter(|(_, own)| own.is_none())
+                .filter(|(_, record)| record.is_none())
                 .map(|(key, _)| key.as_bytes()),
         ),
     ];
     connection
-        .together([(STORE, &params), ("COMMIT", &[])])
+        .pipeline([(STORE, &params), ("COMMIT", &[])])
         .map(drop)
 }

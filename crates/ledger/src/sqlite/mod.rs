@@ -20,13 +20,15 @@ use crate::{
 use source::SqliteSource;
 
 pub(crate) const FILE: &str = "ledger.sqlite";
-/// What that is renamed to once its ledger is in PostgreSQL.
+/// The name that [`FILE`] gets once its ledger is in PostgreSQL.
 pub(crate) const MOVED: &str = "moved.sqlite";
 
-/// A database's `user_version` is the number of these that it has had. None may ever be edited.
+/// The schema's migrations. A database's `user_version` says how many it has had. No migration may
+/// ever be edited.
 const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
 
-/// A command may write beside the server. SQLite's own pauses grow so long that it would seldom find the lock free.
+/// The pause between tries for the write lock. A command may write beside the server, and SQLite's
+/// own pauses grow so long that the command would seldom find the lock free.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 const MAX_BUSY_PAUSES: i32 = 5_000;
 /// How long a commit waits for readers to leave the log, so that it can be emptied.
@@ -34,12 +36,12 @@ const SCRUB_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(crate) struct Sqlite {
     path: PathBuf,
-    /// Of the file that the connections have open.
+    /// The inode of the file that the connections have open.
     inode: Option<u64>,
     clock: Clock,
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
-    /// The write-ahead log may still hold a payload that was erased.
+    /// Whether the write-ahead log may still hold a payload that was erased.
     needs_scrub: AtomicBool,
     lock: Option<File>,
 }
@@ -55,9 +57,11 @@ impl Sqlite {
         if !path.exists() {
             location.allow_new(purpose)?;
         }
-        let lock = (purpose != Purpose::Visit)
-            .then(|| lock_folder(&location.folder))
-            .transpose()?;
+        let lock = if purpose == Purpose::Visit {
+            None
+        } else {
+            Some(lock_folder(&location.folder)?)
+        };
         if !path.exists() {
             // SQLite gives its other files the mode of this one.
             create_private_file(&path, std::io::empty())
@@ -76,7 +80,8 @@ impl Sqlite {
         let needs_scrub =
             AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
         let clock = location.clock.clone().unwrap_or_else(Clock::system);
-        let (inode, writer) = (inode(&path), Mutex::new(connection));
+        let inode = inode(&path);
+        let writer = Mutex::new(connection);
         Ok(Self {
             path,
             inode,
@@ -88,7 +93,8 @@ impl Sqlite {
         })
     }
 
-    /// Leaves all of it in its one file. Gives that file's path, and the folder's lock.
+    /// Closes the database, leaving all of its data in the main file. Gives that file's path, and
+    /// the folder's lock.
     pub(crate) fn close(self) -> Result<(PathBuf, Option<File>)> {
         lock(&self.readers).clear();
         let is_whole = scrub(&mut lock(&self.writer))?;
@@ -97,7 +103,8 @@ impl Sqlite {
             .ok_or_else(|| LedgerError::Database("it is being read".to_owned()))
     }
 
-    /// An open file outlives its name, but the next start would not find the claims that were written to it.
+    /// Fails if the database file was moved, replaced or removed. An open file outlives its name,
+    /// but the next start would not find the claims that were written to it.
     fn check_in_place(&self) -> Result<()> {
         if inode(&self.path) == self.inode {
             return Ok(());
@@ -108,12 +115,15 @@ impl Sqlite {
         )))
     }
 
-    /// The pool stays small because the ledger limits how many reads run at once.
+    /// Runs `work` in a transaction on a pooled read-only connection. The pool stays small because
+    /// the ledger limits how many reads run at once.
     fn with_reader<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         self.check_in_place()?;
         let pooled = lock(&self.readers).pop();
-        let mut connection =
-            pooled.map_or_else(|| connect(&self.path, "PRAGMA query_only = ON;"), Ok)?;
+        let mut connection = match pooled {
+            Some(connection) => connection,
+            None => connect(&self.path, "PRAGMA query_only = ON;")?,
+        };
         let outcome = work(&*connection.transaction()?)?;
         lock(&self.readers).push(connection);
         Ok(outcome)
@@ -135,9 +145,8 @@ impl Database for Sqlite {
 
     fn set_identity(&self, Identity { id, fingerprint }: &Identity) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO ledger (rowid, id, fingerprint) VALUES (1, ?, ?)";
-        Ok(lock(&self.writer)
-            .execute(sql, (id, fingerprint.as_bytes()))
-            .map(drop)?)
+        lock(&self.writer).execute(sql, (id, fingerprint.as_bytes()))?;
+        Ok(())
     }
 
     fn clear(&self) -> Result<()> {
@@ -222,9 +231,9 @@ fn connect(path: &Path, pragmas: &str) -> Result<Connection> {
     Ok(connection)
 }
 
-fn pause(earlier: i32) -> bool {
+fn pause(earlier_pauses: i32) -> bool {
     std::thread::sleep(BUSY_PAUSE);
-    earlier < MAX_BUSY_PAUSES
+    earlier_pauses < MAX_BUSY_PAUSES
 }
 
 /// Brings an older database up to date, and returns the version that it had.

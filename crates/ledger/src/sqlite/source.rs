@@ -1,4 +1,5 @@
-//! The queries. Each is answered from an index, whatever the ledger's size.
+//! The queries that read a workspace from SQLite. Each is answered from an index, whatever the
+//! ledger's size.
 
 use std::ops::Range;
 
@@ -33,7 +34,7 @@ impl SqliteSource<'_> {
             .collect::<rusqlite::Result<_>>()?)
     }
 
-    /// The first rows, until their values in `column` come to a page.
+    /// The first rows of a query, until their values in `column` come to [`PAGE_BYTES`].
     fn page<T>(
         &self,
         sql: &str,
@@ -42,7 +43,9 @@ impl SqliteSource<'_> {
         read: impl Fn(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         let mut statement = self.connection.prepare_cached(sql)?;
-        let (mut rows, mut page, mut bytes) = (statement.query(params)?, Vec::new(), 0);
+        let mut rows = statement.query(params)?;
+        let mut page = Vec::new();
+        let mut bytes = 0;
         while bytes < PAGE_BYTES as usize
             && let Some(row) = rows.next()?
         {
@@ -179,10 +182,8 @@ impl Source for SqliteSource<'_> {
                    WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
         let [first, end] = key_range(prefix, after);
         self.page(sql, (self.workspace, first, end, PAGE_ROWS), 1, |row| {
-            let (listed, due) = (
-                row.get::<_, Option<String>>(2)?.zip(row.get(3)?),
-                row.get::<_, Option<i64>>(4)?,
-            );
+            let listed = row.get::<_, Option<String>>(2)?.zip(row.get(3)?);
+            let due = row.get::<_, Option<i64>>(4)?;
             let index = listed.map(|(status, owner)| Index {
                 status: status.into(),
                 owner,

@@ -1,4 +1,4 @@
-//! Writes a batch's changes.
+//! Writes a batch's changes to SQLite.
 
 use rusqlite::Connection;
 

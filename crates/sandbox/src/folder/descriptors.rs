@@ -1,5 +1,5 @@
-//! Opens a path one name at a time, each from the descriptor of the folder before it, and follows no link.
-//! No name is checked first and used later, so there is no race to win.
+//! Opens a path one name at a time, each from the descriptor of the folder before it, and follows
+//! no link. No name is checked first and used later, so there is no race to win.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -14,19 +14,19 @@ use rustix::io::Errno;
 
 use super::{Entry, File, FileError, MAX_ENTRIES, MAX_FILE_BYTES, Result};
 
-/// Without `NONBLOCK`, opening a named pipe would wait for ever.
-const SAFELY: OFlags = OFlags::NOFOLLOW
+/// The flags of every open. Without `NONBLOCK`, opening a named pipe would wait for ever.
+const SAFE_FLAGS: OFlags = OFlags::NOFOLLOW
     .union(OFlags::CLOEXEC)
     .union(OFlags::NONBLOCK)
     .union(OFlags::NOCTTY);
-/// Not the set-id bits.
+/// The mode bits that are read and written. The set-id bits are left out.
 const PERMISSIONS: u32 = 0o777;
 
 pub(super) fn read(root: &Path, folders: &[&str], name: &str) -> Result<File> {
     let file = fs::File::from(openat(
         descend(root, folders, false)?,
         name,
-        SAFELY,
+        SAFE_FLAGS,
         Mode::empty(),
     )?);
     let metadata = file.metadata()?;
@@ -47,21 +47,29 @@ pub(super) fn read(root: &Path, folders: &[&str], name: &str) -> Result<File> {
     })
 }
 
-/// Renaming replaces a name, and so never writes through a hard link to a file elsewhere.
+/// Writes a temporary file and renames it to `name`. Renaming replaces a name, and so never writes
+/// through a hard link to a file elsewhere.
 pub(super) fn write(root: &Path, folders: &[&str], name: &str, content: &File) -> Result<()> {
-    let (folder, draft) = (
-        descend(root, folders, true)?,
-        format!(".wardkey-{}", uuid::Uuid::now_v7()),
-    );
-    let flags = SAFELY | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-    let mut file = fs::File::from(openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+    let folder = descend(root, folders, true)?;
+    let temporary_name = format!(".wardkey-{}", uuid::Uuid::now_v7());
+    let flags = SAFE_FLAGS | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+    let mut file = fs::File::from(openat(
+        &folder,
+        &temporary_name,
+        flags,
+        Mode::RUSR | Mode::WUSR,
+    )?);
     let mut finish = || {
         file.write_all(&content.bytes)?;
         file.set_permissions(fs::Permissions::from_mode(content.mode & PERMISSIONS))?;
         file.sync_all()?;
-        Ok(renameat(&folder, &draft, &folder, name)?)
+        Ok(renameat(&folder, &temporary_name, &folder, name)?)
     };
-    finish().inspect_err(|_| _ = unlinkat(&folder, &draft, AtFlags::empty()))
+    let outcome: Result<()> = finish();
+    if outcome.is_err() {
+        let _ = unlinkat(&folder, &temporary_name, AtFlags::empty());
+    }
+    outcome
 }
 
 pub(super) fn delete(root: &Path, folders: &[&str], name: &str) -> Result<()> {
@@ -73,7 +81,8 @@ pub(super) fn delete(root: &Path, folders: &[&str], name: &str) -> Result<()> {
 }
 
 pub(super) fn list(root: &Path, folders: &[&str]) -> Result<Vec<Entry>> {
-    let (folder, mut entries) = (descend(root, folders, false)?, Vec::new());
+    let folder = descend(root, folders, false)?;
+    let mut entries = Vec::new();
     for entry in Dir::read_from(&folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
@@ -95,19 +104,19 @@ pub(super) fn list(root: &Path, folders: &[&str]) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn descend(root: &Path, folders: &[&str], makes: bool) -> Result<OwnedFd> {
-    let flags = SAFELY | OFlags::DIRECTORY;
-    folders
-        .iter()
-        .try_fold(open(root, flags, Mode::empty())?, |outer, name| {
-            if makes
-                && let Err(error) = mkdirat(&outer, *name, Mode::RWXU | Mode::RWXG | Mode::RWXO)
-                && error != Errno::EXIST
-            {
-                return Err(error.into());
-            }
-            Ok(openat(&outer, *name, flags, Mode::empty())?)
-        })
+fn descend(root: &Path, folders: &[&str], create_missing: bool) -> Result<OwnedFd> {
+    let flags = SAFE_FLAGS | OFlags::DIRECTORY;
+    let mut folder = open(root, flags, Mode::empty())?;
+    for name in folders {
+        if create_missing
+            && let Err(error) = mkdirat(&folder, *name, Mode::RWXU | Mode::RWXG | Mode::RWXO)
+            && error != Errno::EXIST
+        {
+            return Err(error.into());
+        }
+        folder = openat(&folder, *name, flags, Mode::empty())?;
+    }
+    Ok(folder)
 }
 
 impl From<Errno> for FileError {

@@ -1,4 +1,5 @@
-//! Stands in where there are no descriptors. No [`super::Folder`] is made there, since no jail is.
+//! Stands in for `descriptors.rs` on systems other than Unix. No [`super::Folder`] is made there,
+//! since no jail is.
 
 use std::io::ErrorKind;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The files of one folder.
+//! Reads, writes, deletes and lists the files of one folder, and refuses paths that lead out of it.
 
 #[cfg_attr(not(unix), path = "elsewhere.rs")]
 mod descriptors;
@@ -18,18 +18,18 @@ pub struct Folder(PathBuf);
 /// A regular file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
-    /// Its content.
+    /// The file's content.
     pub bytes: Vec<u8>,
-    /// Its permission bits.
+    /// The file's permission bits.
     pub mode: u32,
 }
 
 /// One name in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
-    /// The name.
+    /// The entry's name.
     pub name: String,
-    /// `file`, `folder`, `link` or `other`.
+    /// The entry's kind: `file`, `folder`, `link` or `other`.
     pub kind: &'static str,
     /// A file's size.
     pub bytes: Option<u64>,
@@ -107,7 +107,8 @@ impl Folder {
     }
 }
 
-/// A file has one spelling, so a rule about its path cannot be evaded with another.
+/// Splits a path into its names, and refuses a path that is not plain. A file thus has one
+/// spelling, so a rule about its path cannot be evaded with another.
 fn names(path: &str) -> Result<Vec<&str>> {
     let names = Vec::from_iter(path.split('/'));
     let is_plain = |name: &&str| !matches!(*name, "" | "." | "..") && !name.contains('\0');
