@@ -31,7 +31,7 @@ const ICON: &str = include_str!("../assets/icon.svg");
 #[expect(missing_docs, reason = "the types say it")]
 pub struct Doors {
     pub gate: Arc<Gate>,
-    pub models: Arc<wardkey_models::Gateway>,
+    pub runtime: Arc<wardkey_runtime::Runtime>,
     pub mcp: Arc<wardkey_mcp::Gateway>,
     pub loopgrid: Arc<wardkey_loopgrid::Door>,
     /// Compiles the policy in a config file's text, or lists its faults.

@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, broadcast};
 use wardkey_fields::Fields;
 use wardkey_gate::{Caller, Change, Gate, GateError};
 use wardkey_policy::record::Part;
+use wardkey_runtime::Runtime;
 
 use crate::config::Text;
 use crate::definition::MAX_LISTED_NAME_BYTES;
@@ -18,7 +19,7 @@ use crate::sessions::Sessions;
 use crate::tools::builtin::{Kind, Sandbox};
 use crate::tools::{Runner, Tool};
 use crate::upstream::{Context, News, Server, Status};
-use crate::{Host, Setup, lock, names};
+use crate::{Setup, lock, names};
 
 /// For the requests and streams in progress, each of which takes at least a share.
 pub(crate) const ROOM_BYTES: usize = 512 << 20;
@@ -47,7 +48,7 @@ pub struct Health {
 /// The MCP gateway over one gate.
 pub struct Gateway {
     pub(crate) gate: Arc<Gate>,
-    pub(crate) host: Box<dyn Host>,
+    pub(crate) runtime: Arc<Runtime>,
     pub(crate) site: Site,
     pub(crate) secrets: Arc<Secrets>,
     pub(crate) news: broadcast::Sender<News>,
@@ -73,10 +74,10 @@ pub(crate) enum Absence {
 
 impl Gateway {
     /// One that serves nothing until it is configured.
-    pub fn new(gate: Arc<Gate>, host: impl Host + 'static, site: Site) -> Self {
+    pub fn new(gate: Arc<Gate>, runtime: Arc<Runtime>, site: Site) -> Self {
         Self {
             gate,
-            host: Box::new(host),
+            runtime,
             site,
             secrets: Arc::default(),
             news: broadcast::Sender::new(QUEUED_NEWS),

@@ -11,7 +11,6 @@ mod definition;
 mod dispatch;
 mod door;
 mod gateway;
-mod host;
 mod lines;
 mod listing;
 mod mirror;
@@ -31,7 +30,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use config::{HttpToolConfig, SandboxConfig, ServerConfig};
 pub use gateway::{Gateway, Health, Site};
-pub use host::Host;
 pub use setup::{Config, Setup};
 pub use written_secrets::written_secrets;
 

@@ -114,7 +114,7 @@ impl Gateway {
 
     /// A workspace that may not use the gateway has no tools here.
     fn toolbox(&self, caller: &Caller) -> Arc<Running> {
-        if self.host.admits(caller.workspace()) {
+        if self.runtime.admits(caller.workspace()) {
             self.running()
         } else {
             Arc::default()

@@ -10,97 +10,100 @@ use futures_util::future::join_all;
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::Caller;
 use wardkey_http::client;
-
-use crate::admission::{refuse_if_halted, refuse_unless_granted};
-use crate::attempt::ModelCallError;
-use crate::upstream::Upstream;
-use crate::{Failure, Gateway, MAX_BODY_BYTES, Protocol};
+use wardkey_protocols::Protocol;
+use wardkey_runtime::{
+    Failure, MAX_BODY_BYTES, ModelCallError, Runtime, Upstream, refuse_if_halted,
+    refuse_unless_granted,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// Anthropic lists in pages, of at most this many.
 const PAGE_SIZE: &str = "1000";
 
-impl Gateway {
-    /// Lists the models, or describes the one with this `id`. Anthropic's clients are told by their version header, and get
-    /// those of the upstreams with that API.
-    pub async fn models(&self, caller: Caller, headers: &HeaderMap, id: Option<&str>) -> Response {
-        self.find_models(&caller, headers, id)
-            .await
-            .map(Json)
-            .into_response()
+/// Lists the models, or describes the one with this `id`. Anthropic's clients are told by their version header, and get
+/// those of the upstreams with that API.
+pub async fn list_models(
+    runtime: &Runtime,
+    caller: Caller,
+    headers: &HeaderMap,
+    id: Option<&str>,
+) -> Response {
+    find_models(runtime, &caller, headers, id)
+        .await
+        .map(Json)
+        .into_response()
+}
+
+async fn find_models(
+    runtime: &Runtime,
+    caller: &Caller,
+    headers: &HeaderMap,
+    id: Option<&str>,
+) -> Result<Fields, ModelCallError> {
+    let (setup, _place) = runtime.enter(caller, 0)?;
+    let read = runtime.gate.for_agents().recall(caller, |memory| {
+        Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
+    });
+    let (policy, agent) = (read.await??, &caller.key().name);
+    let protocol = if headers.contains_key("anthropic-version") {
+        Protocol::Messages
+    } else {
+        Protocol::Chat
+    };
+    if let Some(id) = id {
+        refuse_unless_granted(&policy, agent, id)?;
+        let path = Vec::from_iter(["models"].into_iter().chain(id.split('/')));
+        return fetch(setup.upstream(Some(protocol), id)?, &path, headers).await;
     }
 
-    async fn find_models(
-        &self,
-        caller: &Caller,
-        headers: &HeaderMap,
-        id: Option<&str>,
-    ) -> Result<Fields, ModelCallError> {
-        let (setup, _place) = self.enter(caller, 0)?;
-        let read = self.gate.for_agents().recall(caller, |memory| {
-            Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
-        });
-        let (policy, agent) = (read.await??, &caller.key().name);
-        let protocol = if headers.contains_key("anthropic-version") {
-            Protocol::Messages
-        } else {
-            Protocol::Chat
+    let upstreams = Vec::from_iter(
+        setup
+            .upstreams
+            .iter()
+            .filter(|upstream| upstream.speaks(protocol)),
+    );
+    let lists = join_all(
+        upstreams
+            .iter()
+            .map(|upstream| fetch(upstream, &["models"], headers)),
+    )
+    .await;
+    let (mut models, mut failures) = (Vec::new(), Vec::new());
+    for (upstream, list) in upstreams.iter().zip(lists) {
+        let is_reachable = |model: &Fields| {
+            let id = model.text("id").unwrap_or_default();
+            let serving = setup.upstream(Some(protocol), &id);
+            policy.grants_model(agent, &id)
+                && serving.is_ok_and(|serving| serving.name == upstream.name)
         };
-        if let Some(id) = id {
-            refuse_unless_granted(&policy, agent, id)?;
-            let path = Vec::from_iter(["models"].into_iter().chain(id.split('/')));
-            return fetch(setup.upstream(Some(protocol), id)?, &path, headers).await;
-        }
-
-        let upstreams = Vec::from_iter(
-            setup
-                .upstreams
-                .iter()
-                .filter(|upstream| upstream.speaks(protocol)),
-        );
-        let lists = join_all(
-            upstreams
-                .iter()
-                .map(|upstream| fetch(upstream, &["models"], headers)),
-        )
-        .await;
-        let (mut models, mut failures) = (Vec::new(), Vec::new());
-        for (upstream, list) in upstreams.iter().zip(lists) {
-            let is_reachable = |model: &Fields| {
-                let id = model.text("id").unwrap_or_default();
-                let serving = setup.upstream(Some(protocol), &id);
-                policy.grants_model(agent, &id)
-                    && serving.is_ok_and(|serving| serving.name == upstream.name)
-            };
-            match list.and_then(|list| {
-                Ok(list
-                    .or_empty::<Vec<Fields>>("data")
-                    .map_err(Failure::unreadable)?)
-            }) {
-                Ok(listed) => models.extend(listed.into_iter().filter(is_reachable)),
-                Err(error) => {
-                    tracing::warn!(
-                        upstream = upstream.name,
-                        "an upstream did not list its models"
-                    );
-                    failures.push(error);
-                }
+        match list.and_then(|list| {
+            Ok(list
+                .or_empty::<Vec<Fields>>("data")
+                .map_err(Failure::unreadable)?)
+        }) {
+            Ok(listed) => models.extend(listed.into_iter().filter(is_reachable)),
+            Err(error) => {
+                tracing::warn!(
+                    upstream = upstream.name,
+                    "an upstream did not list its models"
+                );
+                failures.push(error);
             }
         }
-        // One upstream that has no list must not hide the models of the others.
-        if failures.len() == upstreams.len()
-            && let Some(error) = failures.pop()
-        {
-            return Err(error);
-        }
-        let [first, last] = [models.first(), models.last()].map(|model| model?.text("id").ok());
-        Ok(match protocol {
-            Protocol::Messages => {
-                fields! { "data": &models, "has_more": false, "first_id": first, "last_id": last }
-            }
-            _ => fields! { "object": "list", "data": &models },
-        })
     }
+    // One upstream that has no list must not hide the models of the others.
+    if failures.len() == upstreams.len()
+        && let Some(error) = failures.pop()
+    {
+        return Err(error);
+    }
+    let [first, last] = [models.first(), models.last()].map(|model| model?.text("id").ok());
+    Ok(match protocol {
+        Protocol::Messages => {
+            fields! { "data": &models, "has_more": false, "first_id": first, "last_id": last }
+        }
+        _ => fields! { "object": "list", "data": &models },
+    })
 }
 
 async fn fetch(

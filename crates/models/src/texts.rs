@@ -8,16 +8,15 @@ use wardkey_fields::{Fields, LossyText, Parsed};
 use wardkey_gate::Caller;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Phase, Role, estimate_tokens};
+use wardkey_protocols::{Protocol, Usage, strings};
+use wardkey_runtime::{
+    Failure, ModelCallError, ModelCallRecorder, RequestContext, RequestIds, Route, Runtime,
+    aside_if_long, check_length, new_conversation,
+};
 
-use crate::admission::RequestIds;
-use crate::attempt::ModelCallError;
+use crate::Result;
 use crate::continuity::Names;
-use crate::desk::{RequestContext, aside_if_long};
-use crate::prices::Usage;
-use crate::protocol::strings;
-use crate::receipt::ModelCallRecorder;
-use crate::request::{Request, check_length, new_conversation};
-use crate::{Failure, Gateway, Protocol, Result, Route};
+use crate::request::Request;
 
 /// OpenAI's most is 2,048 vectors of 3,072 numbers, each on a line of its own.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -76,93 +75,91 @@ impl Input {
     }
 }
 
-impl Gateway {
-    /// Passes the texts through the agent's `input` processors, and the provider's answer back.
-    pub(crate) async fn relay_texts(
-        self: &Arc<Self>,
-        caller: Caller,
-        route: Route,
-        headers: &HeaderMap,
-        bytes: &[u8],
-    ) -> std::result::Result<(HeaderMap, Json<Fields>), ModelCallError> {
-        let (setup, _place) = self.enter(&caller, bytes.len())?;
-        let request = Request::parse(Protocol::Chat, bytes)?;
-        let (names, mut body) = (
-            Names::read(headers, &request, &setup.options)?,
-            request.body,
-        );
-        let is_free = route == Route::Moderations;
-        let model = body
-            .get("model")?
-            .or(is_free.then(|| MODERATION_MODEL.to_owned()))
-            .unwrap_or_default();
-        let input = Input::read(&body)?;
-        let texts = input.texts();
-        check_length(texts.len())?;
+/// Passes the texts through the agent's `input` processors, and the provider's answer back.
+pub(crate) async fn relay_texts(
+    runtime: &Arc<Runtime>,
+    caller: Caller,
+    route: Route,
+    headers: &HeaderMap,
+    bytes: &[u8],
+) -> std::result::Result<(HeaderMap, Json<Fields>), ModelCallError> {
+    let (setup, _place) = runtime.enter(&caller, bytes.len())?;
+    let request = Request::parse(Protocol::Chat, bytes)?;
+    let (names, mut body) = (
+        Names::read(headers, &request, &setup.options)?,
+        request.body,
+    );
+    let is_free = route == Route::Moderations;
+    let model = body
+        .get("model")?
+        .or(is_free.then(|| MODERATION_MODEL.to_owned()))
+        .unwrap_or_default();
+    let input = Input::read(&body)?;
+    let texts = input.texts();
+    check_length(texts.len())?;
 
-        let ids = RequestIds {
-            session: names
-                .any_session()
-                .unwrap_or_else(|| wardkey_ledger::new_id("ses")),
-            run: names.run,
-            parent_run: names.parent_run,
-            end_user: names.end_user,
-            models: vec![model.clone()],
-            ..RequestIds::default()
-        };
-        let (admission, mut conversation) = self
-            .admit(
-                &setup,
-                &caller,
-                ids,
-                new_conversation(model.clone(), Vec::new())?,
-            )
-            .await?;
-        if matches!(input, Input::Tokens) && admission.pipeline.has(Phase::Input) {
-            return Err(Failure::invalid(TOKENS_ARE_UNREADABLE).into());
-        }
-        // Its own model cannot judge.
-        let context = RequestContext::new(Arc::clone(self), setup, caller, admission, "");
-        let upstream = context.setup.upstream(Some(Protocol::Chat), &model)?;
-
-        let count = texts.len();
-        texts
-            .into_iter()
-            .for_each(|text| conversation.push(Role::User, text, None));
-        let revision = conversation.revision();
-        aside_if_long(
-            bytes.len(),
-            context.runner(0).run(Phase::Input, &mut conversation),
+    let ids = RequestIds {
+        session: names
+            .any_session()
+            .unwrap_or_else(|| wardkey_ledger::new_id("ses")),
+        run: names.run,
+        parent_run: names.parent_run,
+        end_user: names.end_user,
+        models: vec![model.clone()],
+        ..RequestIds::default()
+    };
+    let (admission, mut conversation) = runtime
+        .admit(
+            &setup,
+            &caller,
+            ids,
+            new_conversation(model.clone(), Vec::new())?,
         )
         .await?;
-        if conversation.revision() != revision {
-            let text = |id| {
-                conversation
-                    .message(id)
-                    .map(|message| message.text.clone())
-                    .unwrap_or_default()
-            };
-            input.write((0..count).map(text).collect(), &mut body)?;
-        }
-
-        let input_tokens = if is_free {
-            0
-        } else {
-            estimate_tokens(body.raw("input").unwrap_or_default())
-        };
-        let mut recorder = ModelCallRecorder::new(&context, upstream, &model, input_tokens);
-        recorder.reserve(0, false).await?;
-        let (headers, answer) = recorder
-            .send_for_json(route.path(), headers, body.to_json(), MAX_ANSWER_BYTES)
-            .await?;
-        recorder.complete(if is_free {
-            Some(Usage::default())
-        } else {
-            used(&answer)
-        });
-        recorder.ending = Ending::Answered;
-        Ok((headers, Json(answer)))
+    if matches!(input, Input::Tokens) && admission.pipeline.has(Phase::Input) {
+        return Err(Failure::invalid(TOKENS_ARE_UNREADABLE).into());
     }
+    // Its own model cannot judge.
+    let context = RequestContext::new(Arc::clone(runtime), setup, caller, admission, "");
+    let upstream = context.setup.upstream(Some(Protocol::Chat), &model)?;
+
+    let count = texts.len();
+    texts
+        .into_iter()
+        .for_each(|text| conversation.push(Role::User, text, None));
+    let revision = conversation.revision();
+    aside_if_long(
+        bytes.len(),
+        context.runner(0).run(Phase::Input, &mut conversation),
+    )
+    .await?;
+    if conversation.revision() != revision {
+        let text = |id| {
+            conversation
+                .message(id)
+                .map(|message| message.text.clone())
+                .unwrap_or_default()
+        };
+        input.write((0..count).map(text).collect(), &mut body)?;
+    }
+
+    let input_tokens = if is_free {
+        0
+    } else {
+        estimate_tokens(body.raw("input").unwrap_or_default())
+    };
+    let mut recorder = ModelCallRecorder::new(&context, upstream, &model, input_tokens);
+    recorder.reserve(0, false).await?;
+    let (headers, answer) = recorder
+        .send_for_json(route.path(), headers, body.to_json(), MAX_ANSWER_BYTES)
+        .await?;
+    recorder.complete(if is_free {
+        Some(Usage::default())
+    } else {
+        used(&answer)
+    });
+    recorder.ending = Ending::Answered;
+    Ok((headers, Json(answer)))
 }
 
 fn used(answer: &Fields) -> Option<Usage> {

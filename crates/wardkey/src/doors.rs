@@ -1,14 +1,11 @@
 //! The gate, and every way in to it and its ledger.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use wardkey_gate::{Caller, Gate, GateError, Turn};
+use wardkey_gate::{Gate, GateError};
 use wardkey_http::rate::RateLimiter;
-use wardkey_ledger::{Ledger, Workspace};
-use wardkey_mcp::{Host, Site};
-use wardkey_policy::Policy;
-use wardkey_processors::{ToolUse, Vault, async_trait};
+use wardkey_ledger::Ledger;
+use wardkey_mcp::Site;
 
 use crate::config::Sections;
 
@@ -16,7 +13,7 @@ use crate::config::Sections;
 pub(crate) struct Doors {
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) gate: Arc<Gate>,
-    pub(crate) models: Arc<wardkey_models::Gateway>,
+    pub(crate) runtime: Arc<wardkey_runtime::Runtime>,
     pub(crate) mcp: Arc<wardkey_mcp::Gateway>,
     pub(crate) loopgrid: Arc<wardkey_loopgrid::Door>,
     pub(crate) log: Arc<wardkey_transparency::Log>,
@@ -28,17 +25,17 @@ impl Doors {
     pub(crate) fn new(ledger: Ledger, site: Site) -> Self {
         let (ledger, rates) = (Arc::new(ledger), Arc::default());
         let gate = Arc::new(Gate::new(Arc::clone(&ledger)));
-        let models = Arc::new(wardkey_models::Gateway::new(
+        let runtime = Arc::new(wardkey_runtime::Runtime::new(
             Arc::clone(&gate),
             site.public_url.clone(),
         ));
         let mcp = Arc::new(wardkey_mcp::Gateway::new(
             Arc::clone(&gate),
-            Models(Arc::clone(&models)),
+            Arc::clone(&runtime),
             site,
         ));
         let served = Arc::downgrade(&mcp);
-        models.know_served_tools(move |tool| served.upgrade()?.serves(tool));
+        runtime.know_served_tools(move |tool| served.upgrade()?.serves(tool));
         Self {
             mcp,
             loopgrid: Arc::new(wardkey_loopgrid::Door::new(
@@ -49,7 +46,7 @@ impl Doors {
             log: Arc::new(wardkey_transparency::Log::new(Arc::clone(&ledger))),
             ledger,
             gate,
-            models,
+            runtime,
             rates,
         }
     }
@@ -67,7 +64,7 @@ impl Doors {
         }: Sections,
         activation: impl Future<Output = Result<(), GateError>>,
     ) -> Result<(), GateError> {
-        self.models.reconfigure(models);
+        self.runtime.reconfigure(models);
         self.log.configure(log);
         self.rates.configure(rates);
         let activated = activation.await.map(|()| self.mcp.reconfigure(tools));
@@ -77,7 +74,7 @@ impl Doors {
     pub(crate) fn console(&self, site: wardkey_console::Site) -> axum::Router {
         let Self {
             gate,
-            models,
+            runtime,
             mcp,
             loopgrid,
             ..
@@ -85,43 +82,12 @@ impl Doors {
         wardkey_console::router(
             wardkey_console::Doors {
                 gate,
-                models,
+                runtime,
                 mcp,
                 loopgrid,
                 compile_draft: crate::config::draft,
             },
             site,
         )
-    }
-}
-
-/// The model gateway has the pipelines, and the models that their processors ask.
-struct Models(Arc<wardkey_models::Gateway>);
-
-#[async_trait]
-impl Host for Models {
-    fn admits(&self, workspace: &Workspace) -> bool {
-        self.0.admits(workspace)
-    }
-
-    fn hold(&self) -> Duration {
-        self.0.hold()
-    }
-
-    fn screens(&self, policy: &Policy, agent: &str) -> bool {
-        self.0.screens_results(policy, agent)
-    }
-
-    async fn screen(
-        &self,
-        caller: &Caller,
-        turn: &Turn,
-        call: (ToolUse, String),
-        texts: Vec<String>,
-    ) -> Result<(Vec<String>, Vault), String> {
-        self.0
-            .screen_result(caller, turn, call, texts)
-            .await
-            .map_err(|failure| failure.message)
     }
 }

@@ -11,11 +11,11 @@ mod defaults;
 mod doors;
 mod server;
 
-pub use wardkey_models::catalog;
 pub use wardkey_processors::{
     Build, Catalog, Context, Conversation, Filter, Message, Meter, Phase, Processor, Role,
     Settings, SettingsError, Step, Stop, ToolUse, async_trait,
 };
+pub use wardkey_runtime::catalog;
 
 /// Runs the command line, with the types of processor in `catalog`.
 pub fn run(catalog: Catalog) -> std::process::ExitCode {

@@ -14,7 +14,7 @@ import pytest
 import typing_extensions as typing
 from openai.types import chat, responses
 
-PROTOCOLS = Path(__file__).resolve().parents[3] / "crates/models/src/protocol"
+PROTOCOLS = Path(__file__).resolve().parents[3] / "crates/protocols/src"
 
 
 def table(protocol, name):

@@ -11,9 +11,9 @@ use futures_util::stream;
 use maud::{Markup, html};
 use serde::Deserialize;
 use tokio::sync::mpsc;
-use wardkey_models::playground::{Effect, Trial};
 use wardkey_policy::Permission;
 use wardkey_processors::{Outline, Phase, Role};
+use wardkey_runtime::playground::{Effect, Trial};
 
 use crate::fault::Result;
 use crate::layout::{Page, Section};
@@ -32,7 +32,7 @@ pub(super) struct Chosen {
 
 pub(super) async fn show(person: Person, Query(Chosen { name }): Query<Chosen>) -> Page {
     let (all, active) = (
-        person.console.doors.models.outlines(&person.caller),
+        person.console.doors.runtime.outlines(&person.caller),
         person.gate().policy(&person.caller).await?,
     );
     let chosen = all
@@ -109,7 +109,7 @@ pub(super) async fn rehearse(
     let (sender, effects) = mpsc::channel(QUEUED_EFFECTS);
     tokio::spawn(async move {
         let end = tokio::select! {
-            outcome = person.console.doors.models.rehearse(&person.caller, trial, &sender) => outcome,
+            outcome = person.console.doors.runtime.rehearse(&person.caller, trial, &sender) => outcome,
             () = sender.closed() => return,
         };
         let _ = sender

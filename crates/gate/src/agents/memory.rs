@@ -32,16 +32,7 @@ pub struct SessionValue {
 /// Gives what to keep in place of a stored value and a new one.
 pub type Merge = fn(stored: &str, new: &str) -> String;
 
-fn placeholder_key(session: &str, placeholder: &str) -> String {
-    format!("placeholder/{placeholder}/{session}")
-}
-
 impl SessionValue {
-    /// The value behind a placeholder that the MCP gateway gave to `session`.
-    pub fn placeholder(session: &str, placeholder: &str, value: &str) -> Self {
-        Self::new(placeholder_key(session, placeholder), value.to_owned())
-    }
-
     /// A memo that replaces whatever its key has.
     pub fn new(key: String, value: String) -> Self {
         Self {
@@ -97,22 +88,6 @@ impl Memory<'_> {
             Wanted::records(keys.iter().map(|key| name(&self.tagger, self.caller, key)))
         })?;
         keys.iter().map(|key| self.get_json(key)).collect()
-    }
-
-    /// Those of `names` that are [placeholders](Memo::placeholder) of `session`, each with its value.
-    pub fn placeholders(
-        &self,
-        session: &str,
-        names: impl IntoIterator<Item = String>,
-    ) -> Result<Vec<(String, String)>> {
-        let entry = |name: String| {
-            Some(
-                self.get(&placeholder_key(session, &name))
-                    .transpose()?
-                    .map(|value| (name, value)),
-            )
-        };
-        names.into_iter().filter_map(entry).collect()
     }
 
     /// The ledger's time.

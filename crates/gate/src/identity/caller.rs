@@ -13,11 +13,6 @@ use crate::{GateError, Key, Result, record_keys};
 pub struct Caller(Arc<(Workspace, Key)>);
 
 impl Caller {
-    /// The session of its MCP requests that name none.
-    pub fn mcp_session(&self) -> String {
-        format!("mcp/{}", self.key().id)
-    }
-
     pub(crate) fn new(workspace: Workspace, key: Key) -> Self {
         Self(Arc::new((workspace, key)))
     }

@@ -284,7 +284,9 @@ impl Gateway {
         // In the older revision a client that has set no level may be told all.
         let least = sessions::level(&asked.text(meta::LOG_LEVEL)?)
             .or((context.protocol_version == ProtocolVersion::Legacy).then_some(0));
-        let is_screened = self.host.screens(&context.policy, context.agent());
+        let is_screened = self
+            .runtime
+            .screens_results(&context.policy, context.agent());
         let least = least.filter(|_| !is_screened);
         let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
         Ok(Arc::new(move |Note { method, params }| {

@@ -122,7 +122,7 @@ impl Gateway {
                 .await;
             return Err(refusal);
         }
-        let wait = self.host.hold().min(MAX_HOLD);
+        let wait = self.runtime.hold().min(MAX_HOLD);
         let answer = self
             .gate
             .for_agents()

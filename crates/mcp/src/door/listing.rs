@@ -90,7 +90,9 @@ impl Gateway {
             .iter()
             .flat_map(|sandbox| &sandbox.definitions)
             .map(|(_, tool)| tool);
-        let is_screened = self.host.screens(&context.policy, context.agent());
+        let is_screened = self
+            .runtime
+            .screens_results(&context.policy, context.agent());
         let all = upstream.chain(requests).chain(builtin);
         all.filter(|tool| !tool.name.contains(':') && context.may_use(&tool.name))
             .map(|tool| context.protocol_version.tool(&tool.fields, is_screened))

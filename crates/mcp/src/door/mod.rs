@@ -36,7 +36,7 @@ const SHARE_BYTES: usize = ROOM_BYTES / 8_192;
 
 /// One agent's request, and the policy of that moment.
 pub(crate) struct RequestContext {
-    pub(crate) caller: Caller,
+    pub caller: Caller,
     pub(crate) turn: Turn,
     pub(crate) policy: Arc<Policy>,
     protocol_version: ProtocolVersion,
@@ -203,7 +203,7 @@ impl Gateway {
         let refuse =
             |status, message: &str| Rejection::Http(status, Error::new(code::REFUSED, message));
         caller.require(Permission::Act)?;
-        if !self.host.admits(caller.workspace()) {
+        if !self.runtime.admits(caller.workspace()) {
             return Err(refuse(
                 StatusCode::FORBIDDEN,
                 "this workspace may not use the gateway; add it to gateway.workspaces",
@@ -252,10 +252,13 @@ impl Gateway {
             named("x-wardkey-parent-run")?,
         );
         let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
-        let turn = Turn::new(session.unwrap_or_else(|| caller.mcp_session()), run)?
-            .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
-            .under(parent_run)?
-            .for_user(named("x-wardkey-end-user")?)?;
+        let turn = Turn::new(
+            session.unwrap_or_else(|| wardkey_runtime::placeholders::default_mcp_session(&caller)),
+            run,
+        )?
+        .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
+        .under(parent_run)?
+        .for_user(named("x-wardkey-end-user")?)?;
         Ok(RequestContext {
             peer,
             caller,

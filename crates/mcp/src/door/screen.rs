@@ -2,7 +2,7 @@
 //! placeholders. A client sends no history, so that is kept with the session.
 
 use wardkey_fields::{Fields, Malformed, Parsed, fields};
-use wardkey_gate::{ActionId, GateError, SessionValue};
+use wardkey_gate::{ActionId, GateError};
 use wardkey_policy::Call;
 use wardkey_processors::{ToolUse, Vault};
 
@@ -21,7 +21,6 @@ const OPAQUE: &[&str] = &[
     "blob",
 ];
 const NESTING: &[&str] = &["content", "contents", "messages", "resource"];
-const PLACEHOLDER_DAYS: u32 = 30;
 
 impl Gateway {
     /// The reply as the agent may see it, or why it may not.
@@ -32,7 +31,10 @@ impl Gateway {
         call: &Call,
         mut reply: Reply,
     ) -> Result<Reply, String> {
-        if !self.host.screens(&context.policy, context.agent()) {
+        if !self
+            .runtime
+            .screens_results(&context.policy, context.agent())
+        {
             return Ok(reply);
         }
         let unreadable = |Malformed(cause)| format!("it could not be checked ({cause})");
@@ -50,21 +52,14 @@ impl Gateway {
             call.arguments.canonical(),
         );
         let (texts, vault) = self
-            .host
-            .screen(&context.caller, &context.turn, asked, texts)
-            .await?;
+            .runtime
+            .screen_result(&context.caller, &context.turn, asked, texts)
+            .await
+            .map_err(|failure| failure.message)?;
         if !vault.is_empty() {
-            let memo = |(placeholder, value)| {
-                SessionValue::placeholder(context.turn.session(), placeholder, value)
-            };
-            let memos = vault.entries().map(memo).collect();
-            let kept = async {
-                self.gate
-                    .for_agents()
-                    .remember(&context.caller, &context.turn, PLACEHOLDER_DAYS, memos)?
-                    .committed()
-                    .await
-            };
+            let kept = self
+                .runtime
+                .keep_placeholders(&context.caller, &context.turn, &vault);
             kept.await.map_err(|error| error.for_caller())?;
         }
         let mut texts = texts.into_iter();
@@ -78,23 +73,24 @@ impl Gateway {
         context: &RequestContext,
         arguments: String,
     ) -> Result<String, GateError> {
-        if !self.host.screens(&context.policy, context.agent()) {
+        if !self
+            .runtime
+            .screens_results(&context.policy, context.agent())
+        {
             return Ok(arguments);
         }
-        let (turn, named) = (context.turn.clone(), Vault::candidates(&arguments));
+        let named = Vault::candidates(&arguments);
         if named.len() > Vault::MAX_IN_A_CALL {
             return Err(GateError::TooLarge(format!(
                 "the arguments hold over {} placeholders; send fewer",
                 Vault::MAX_IN_A_CALL
             )));
         }
-        let values = self
-            .gate
-            .for_agents()
-            .recall(&context.caller, move |memory| {
-                memory.placeholders(turn.session(), named)
-            });
-        Ok(Vault::from_iter(values.await?).restore_json(arguments))
+        let sessions = vec![context.turn.session().to_owned()];
+        let kept = self
+            .runtime
+            .kept_placeholders(&context.caller, sessions, Vec::from_iter(named));
+        Ok(kept.await?.restore_json(arguments))
     }
 }
 

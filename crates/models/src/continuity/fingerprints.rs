@@ -9,9 +9,9 @@ use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::{Label, Marks};
 use wardkey_processors::{Conversation, Role};
+use wardkey_protocols::ToolCall;
 
 use super::letters::{Letters, PASSAGE_BYTES, has_pointer};
-use crate::protocol::ToolCall;
 
 const PASSAGES_OF_A_TEXT: usize = 4;
 /// A text that is shorter than a passage is remembered whole. People do write those alike, so a model's is remembered only

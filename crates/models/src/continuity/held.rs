@@ -8,8 +8,7 @@ use serde_json::json;
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{ActionId, GateError, Memory, SessionValue};
 use wardkey_policy::action::State;
-
-use crate::protocol::{Dialect, ToolCall};
+use wardkey_protocols::{Dialect, ToolCall};
 
 pub(crate) const RUN_TOOL: &str = "run_approved_call";
 pub(crate) const CANCEL_TOOL: &str = "cancel_held_call";

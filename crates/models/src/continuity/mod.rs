@@ -7,6 +7,7 @@
 mod authors;
 mod fingerprints;
 pub(crate) mod held;
+pub(crate) mod history;
 mod letters;
 pub(crate) mod marks;
 mod names;
@@ -24,14 +25,15 @@ use wardkey_fields::{Fields, Malformed, Parsed};
 use wardkey_gate::{Memory, SessionValue};
 use wardkey_policy::{Label, Marks, Policy};
 use wardkey_processors::{Role, json_text};
+use wardkey_protocols::{Edit, Protocol, ToolCall};
+use wardkey_runtime::{Setup, tails};
 
-use crate::history::History;
-use crate::protocol::{Edit, ToolCall};
+use crate::Result;
 use crate::request::{Reading, Request};
-use crate::{Protocol, Result, Setup, routes};
 use authors::Authors;
 use fingerprints::Writing;
 use held::HeldCall;
+use history::History;
 use letters::Letters;
 use marks::{Mark, TextMark};
 use replies::Asked;
@@ -423,7 +425,7 @@ fn run_of(
 /// The fingerprints of the request's new results of private tools, under any prefix that its client gave those.
 fn private_results(policy: &Policy, reading: &Reading) -> Vec<SessionValue> {
     let is_private =
-        |name: &str| routes::tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
+        |name: &str| tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
     let results = reading
         .conversation
         .unanswered()

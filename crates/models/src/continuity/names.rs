@@ -1,10 +1,10 @@
 //! The ids that a client gives in its headers.
 
 use axum::http::HeaderMap;
+use wardkey_runtime::{Failure, Options};
 
+use crate::Result;
 use crate::request::Request;
-use crate::setup::Options;
-use crate::{Failure, Result};
 
 /// Where Codex, opencode and Claude Code name their sessions.
 const SESSION_HEADERS: &[&str] = &[

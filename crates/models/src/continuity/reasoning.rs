@@ -7,11 +7,11 @@ use std::collections::HashMap;
 
 use wardkey_fields::Fields;
 use wardkey_gate::{Memory, SessionValue};
+use wardkey_protocols::{Input, Protocol, ToolCall};
 
 use super::marks::provider_item_id;
-use crate::protocol::{Input, ToolCall};
+use crate::Result;
 use crate::request::Request;
-use crate::{Protocol, Result};
 
 /// The ids of the reasoning items that led to a call which the client did not get, each with that call's item's id.
 #[derive(Default)]

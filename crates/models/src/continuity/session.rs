@@ -9,10 +9,10 @@ use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::{Label, Marks};
 use wardkey_processors::Role;
 
+use super::history::History;
 use super::marks::{self, Mark, TextMark};
 use super::summaries::Source;
 use super::{Names, held};
-use crate::history::History;
 use crate::request::{Reading, Request};
 
 /// How many marks of one request are looked up. No conversation has more parts.

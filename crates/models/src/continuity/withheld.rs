@@ -11,12 +11,12 @@ use wardkey_fields::{Fields, Parsed};
 use wardkey_gate::{ActionId, Memory, SessionValue};
 use wardkey_policy::action::State;
 use wardkey_processors::Role;
+use wardkey_protocols::{Dialect, Unmade};
 
 use super::held::RUN_TOOL;
 use super::replies::TextReply;
 use super::session::Found;
 use crate::Result;
-use crate::protocol::{Dialect, Unmade};
 use crate::request::{Reading, Request};
 
 /// All that the provider said for one reply to a client, where that is more than the client got.

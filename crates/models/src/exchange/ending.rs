@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use wardkey_gate::{ActionId, Caller, Gate, GateError, SessionValue};
+use wardkey_protocols::{Closing, Protocol, ToolCall};
+use wardkey_runtime::lock;
 
 use super::Exchange;
+use crate::Result;
 use crate::continuity::Delivered;
 use crate::continuity::held::HeldCall;
-use crate::desk::lock;
-use crate::protocol::{Closing, ToolCall};
-use crate::{Protocol, Result};
 
 const UNREACHABLE: &str = "its client has left, and has nothing by which it could come back for it";
 const PASSED_OVER: &str =
@@ -31,7 +31,7 @@ impl Exchange {
             let memos = self.memos(calls)?;
             self.context.remember(memos).await?;
             Ok(cancel(
-                &self.context.gateway.gate,
+                &self.context.runtime.gate,
                 &self.context.caller,
                 unreachable,
                 UNREACHABLE,
@@ -73,7 +73,7 @@ impl Exchange {
             .filter(|held| held.is_approved && held.run != self.continuity.run);
         let ids = passed_over.map(|held| held.action.clone()).collect();
         Ok(cancel(
-            &self.context.gateway.gate,
+            &self.context.runtime.gate,
             &self.context.caller,
             ids,
             PASSED_OVER,
@@ -139,7 +139,7 @@ impl Exchange {
             .memos(Vec::new())
             .and_then(|memos| Ok(self.context.queue_memos(memos)?));
         let (gate, caller) = (
-            Arc::clone(&self.context.gateway.gate),
+            Arc::clone(&self.context.runtime.gate),
             self.context.caller.clone(),
         );
         Some(async move {

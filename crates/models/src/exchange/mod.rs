@@ -4,9 +4,13 @@
 //! gateway gives the model their results itself, and asks it again. `ending.rs` keeps what later requests need.
 //! `relay.rs` serves a request that has a history, and asks for a count or a compaction in place of a reply.
 
+pub(crate) mod attempt;
+pub(crate) mod calls;
 mod ending;
 mod relay;
+pub(crate) mod results;
 mod step;
+pub(crate) mod transcript;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -19,19 +23,20 @@ use wardkey_fields::{Fields, fields};
 use wardkey_gate::Caller;
 use wardkey_http::sse;
 use wardkey_processors::{Conversation, Delivery, Event, Host};
+use wardkey_protocols::{Closing, Offer, Protocol};
+use wardkey_runtime::{
+    Admission, Failure, ModelCallError, RequestContext, RequestIds, Route, Runtime, Setup,
+    ambiguous_labels, is_slight, premature,
+};
 
-use crate::admission::{Admission, RequestIds, is_slight, premature};
-use crate::attempt::ModelCallError;
-use crate::binding::Bindings;
-use crate::calls::Holds;
+use crate::Result;
+use crate::continuity::history::{History, Ids};
 use crate::continuity::{Continuity, Names, Turn};
-use crate::delivery::Delivering;
-use crate::desk::RequestContext;
-use crate::history::{History, Ids};
-use crate::outlet::Outlet;
-use crate::protocol::{Closing, Offer};
+use crate::reply::delivery::Delivering;
+use crate::reply::outlet::Outlet;
+use crate::request::binding::Bindings;
 use crate::request::{Reading, Request};
-use crate::{Failure, Gateway, Protocol, Result, Route, Setup, results, transcript};
+use calls::Holds;
 
 /// Each sentence of a new message costs a lookup, so a longer conversation is recognised on a thread of its own.
 const SLIGHT_BYTES: usize = 8 << 10;
@@ -61,26 +66,26 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(crate) async fn open(
-        gateway: &Arc<Gateway>,
+        runtime: &Arc<Runtime>,
         caller: Caller,
         (route, protocol): (Route, Protocol),
         headers: HeaderMap,
         body: &[u8],
     ) -> Result<Self> {
-        let (setup, place) = gateway.enter(&caller, body.len())?;
+        let (setup, place) = runtime.enter(&caller, body.len())?;
         let mut request = Request::parse(protocol, body)?;
         // What the gateway cannot serve is refused before a judge is paid to read it.
         protocol.dialect().refuse_unseeable(&request.body)?;
         let names = Names::read(&headers, &request, &setup.options)?;
         let mut history = History::expand(
-            &gateway.gate,
+            &runtime.gate,
             &caller,
             &mut request,
             setup.allows_unseen_history(),
         )
         .await?;
         let (reading, own_setup) = (request.read()?, Arc::clone(&setup));
-        let recognised = gateway.gate.for_agents().recall_if(
+        let recognised = runtime.gate.for_agents().recall_if(
             is_slight(&reading.conversation, SLIGHT_BYTES),
             &caller,
             move |memory| {
@@ -114,22 +119,23 @@ impl Exchange {
             !continuity.refused.contains(own.id()) && !continuity.inherited.contains(own.id())
         });
         let (admission, conversation) =
-            admit(gateway, &setup, &caller, &request, &continuity, reading).await?;
+            admit(runtime, &setup, &caller, &request, &continuity, reading).await?;
         let wait = setup.hold(request.is_streamed);
         let mut context = RequestContext::new(
-            Arc::clone(gateway),
+            Arc::clone(runtime),
             setup,
             caller,
             admission,
             conversation.model(),
         );
         context.protocol = Some(protocol);
-        if context.settle(results).await? && !context.admission.step.premature.is_empty() {
+        if results::settle(&context, results).await? && !context.admission.step.premature.is_empty()
+        {
             let Admission {
                 turn, routes, step, ..
             } = &context.admission;
             let (turn, tools) = (turn.clone(), routes.with_requirements(&step.premature));
-            let still = gateway
+            let still = runtime
                 .gate
                 .for_agents()
                 .recall(&context.caller, move |memory| {
@@ -139,7 +145,7 @@ impl Exchange {
         }
         let ids = history
             .is_stored()
-            .then(|| Ids::new(Arc::clone(&gateway.gate), context.caller.clone()));
+            .then(|| Ids::new(Arc::clone(&runtime.gate), context.caller.clone()));
         Ok(Self {
             client: Delivering::new(&request, offer.clone(), context.events.clone(), ids),
             context,
@@ -219,7 +225,7 @@ impl Exchange {
     async fn readmit(&mut self) -> Result<()> {
         let (
             RequestContext {
-                gateway,
+                runtime,
                 setup,
                 caller,
                 ..
@@ -227,7 +233,7 @@ impl Exchange {
             reading,
         ) = (&self.context, self.request.read()?);
         (self.context.admission, self.conversation) = admit(
-            gateway,
+            runtime,
             setup,
             caller,
             &self.request,
@@ -283,7 +289,7 @@ impl Exchange {
 }
 
 async fn admit(
-    gateway: &Gateway,
+    runtime: &Runtime,
     setup: &Arc<Setup>,
     caller: &Caller,
     request: &Request,
@@ -298,7 +304,7 @@ async fn admit(
         run: continuity.run.clone(),
         parent_run: continuity.parent_run.clone(),
         end_user: continuity.names.end_user.clone(),
-        labels: &continuity.labels | &transcript::ambiguous_labels(&sources, &reading.offer),
+        labels: &continuity.labels | &ambiguous_labels(&sources, &reading.offer),
         read: transcript::tools(&reading, continuity),
         sources,
         namespaces: reading.offer.namespaces.clone(),
@@ -306,7 +312,7 @@ async fn admit(
         is_step: true,
         ..RequestIds::default()
     };
-    gateway
+    runtime
         .admit(setup, caller, ids, reading.into_conversation())
         .await
 }

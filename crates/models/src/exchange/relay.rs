@@ -7,14 +7,14 @@ use axum::response::{IntoResponse, Response};
 use wardkey_fields::{Fields, Malformed, fields};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Role, ToolUse, estimate_tokens};
+use wardkey_protocols::{Edit, Protocol, Sides, ToolCall, Usage, read_compacted, scan_compacted};
+use wardkey_runtime::{
+    Failure, MAX_BODY_BYTES, ModelCallError, ModelCallRecorder, Route, placeholders,
+};
 
 use super::Exchange;
-use crate::attempt::ModelCallError;
+use crate::Result;
 use crate::continuity::{Delivered, Turn};
-use crate::prices::Usage;
-use crate::protocol::{Edit, Sides, ToolCall, read_compacted, scan_compacted};
-use crate::receipt::ModelCallRecorder;
-use crate::{Failure, MAX_BODY_BYTES, Protocol, Result, Route, own_values};
 
 /// What is reserved for a compaction.
 const SUMMARY_TOKENS: u64 = 16_384;
@@ -117,7 +117,7 @@ impl Exchange {
         answer: &mut Fields,
     ) -> Result<()> {
         let entries: Vec<Fields> = answer.or_empty("output")?;
-        let own = own_values::typed_by_user(conversation, self.continuity.said());
+        let own = placeholders::typed_by_user(conversation, self.continuity.said());
         if !own.is_empty() {
             let mut history = fields! { "input": &entries };
             Protocol::Responses

@@ -6,17 +6,17 @@ use std::time::Instant;
 use serde_json::json;
 use wardkey_fields::Fields;
 use wardkey_processors::{Conversation, Role};
+use wardkey_protocols::{Closing, Protocol, ToolCall, ToolName, is_approval_request};
+use wardkey_runtime::{Failure, ModelCallError, lock};
 
-use super::Exchange;
-use crate::attempt::{Accepted, Attempt, Ended, ModelCallError};
-use crate::calls::{Fate, Release};
+use super::attempt::{Accepted, Attempt, Ended};
+use super::calls::{Fate, Release};
+use super::{Exchange, results};
+use crate::Result;
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
 use crate::continuity::{Refusal, Turn, Unfollowed};
-use crate::desk::lock;
-use crate::protocol::{Closing, Protocol, ToolCall, is_approval_request};
-use crate::tool_name::ToolName;
-use crate::{Failure, Result, binding, results};
+use crate::request::binding;
 
 /// How many replies in a row may have all their calls refused, and still have the model asked again.
 const MAX_FRUITLESS_REPLIES: usize = 3;
@@ -49,7 +49,7 @@ impl Exchange {
             ) = self.ask(&conversation, body).await?;
             self.continuity.provider_ids.extend(provider_ids);
             let returned = results::of_approved(&self.request, approved)?;
-            self.context.settle(returned).await?;
+            results::settle(&self.context, returned).await?;
             self.client.write(held).await?;
             self.client.end_text().await?;
             if is_cut && !calls.is_empty() {

@@ -3,6 +3,7 @@
 
 mod expressions;
 mod lint;
+mod placeholders;
 mod provenance;
 mod verdicts;
 

@@ -10,7 +10,7 @@ use wardkey_gate::{ActionId, GateError};
 use wardkey_http::admission::{Admission, Admitted, Rejection, forbid_caching};
 use wardkey_http::intake::{Refused, discard};
 use wardkey_ledger::LedgerError;
-use wardkey_models::Failure;
+use wardkey_runtime::Failure;
 
 use super::{Problem, Shared, mcp, models};
 use crate::defaults::MAX_BODY_BYTES;
@@ -34,7 +34,7 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     let is_model_call = models::is_served(path);
     // A model or a tool takes its time, and must not use up the room of those who report a result.
     let (limit, room) = if is_model_call || path.starts_with("/v1/pipelines/") {
-        (wardkey_models::MAX_BODY_BYTES, &api.model_room)
+        (wardkey_runtime::MAX_BODY_BYTES, &api.model_room)
     } else if path == mcp::PATH {
         (MAX_BODY_BYTES, &api.model_room)
     } else {

@@ -263,7 +263,7 @@ async fn model_call(
         response_hash,
         call_ids: call_ids.unwrap_or_default(),
     };
-    let (spend, cost) = api.gateway.price(
+    let (spend, cost) = api.runtime.price(
         &model,
         input_tokens.unwrap_or_default(),
         output_tokens.unwrap_or_default(),

@@ -32,7 +32,7 @@ use wardkey_console::Site;
 use wardkey_gate::Gate;
 use wardkey_http::intake::Intake;
 use wardkey_http::rate::RateLimiter;
-use wardkey_models::Gateway;
+use wardkey_runtime::Runtime;
 
 use crate::doors::Doors;
 use problem::Problem;
@@ -42,7 +42,7 @@ pub(crate) use status::Status;
 /// What every handler shares.
 pub(crate) struct Api {
     gate: Arc<Gate>,
-    gateway: Arc<Gateway>,
+    runtime: Arc<Runtime>,
     mcp: Arc<wardkey_mcp::Gateway>,
     log: Arc<wardkey_transparency::Log>,
     rates: Arc<RateLimiter>,
@@ -61,7 +61,7 @@ type Reply<T> = Result<axum::Json<T>, Problem>;
 pub(crate) fn router(
     Doors {
         gate,
-        models,
+        runtime,
         mcp,
         log,
         rates,
@@ -94,7 +94,7 @@ pub(crate) fn router(
 
     let api = Arc::new(Api {
         gate,
-        gateway: models,
+        runtime,
         mcp,
         log,
         rates,

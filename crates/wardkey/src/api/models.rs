@@ -11,7 +11,8 @@ use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_fields::Fields;
-use wardkey_models::{Failure, Protocol, Route};
+use wardkey_protocols::Protocol;
+use wardkey_runtime::{Failure, Route};
 
 use super::admit::Received;
 use super::extract::By;
@@ -167,7 +168,7 @@ async fn call(
     headers: HeaderMap,
     Extension(Received(body)): Extension<Received>,
 ) -> Response {
-    api.gateway.call(caller, route, headers, &body).await
+    wardkey_models::call(&api.runtime, caller, route, headers, &body).await
 }
 
 /// List the models that this agent can use
@@ -175,7 +176,7 @@ async fn call(
     (status = OK, description = "In Anthropic's form if the request has `anthropic-version`, and otherwise in OpenAI's", body = Object),
     (status = "default", description = "The provider's error, or ours in the same form", body = Object)))]
 async fn list_models(State(api): Shared, By(caller): By, headers: HeaderMap) -> Response {
-    api.gateway.models(caller, &headers, None).await
+    wardkey_models::list_models(&api.runtime, caller, &headers, None).await
 }
 
 async fn describe_model(
@@ -184,7 +185,7 @@ async fn describe_model(
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Response {
-    api.gateway.models(caller, &headers, Some(&id)).await
+    wardkey_models::list_models(&api.runtime, caller, &headers, Some(&id)).await
 }
 
 macro_rules! door {

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use wardkey_models::hooks::{Answer, Half, Question};
-use wardkey_models::screening::{Draft, Screened};
 use wardkey_processors::detect;
+use wardkey_runtime::hooks::{Answer, Half, Question};
+use wardkey_runtime::screening::{Draft, Screened};
 
 use super::extract::{By, Fields, Id};
 use super::spec::FindingType;
@@ -33,7 +33,7 @@ async fn pipeline_request(
     Fields(question): Fields<Question>,
 ) -> Reply<Answer> {
     Ok(axum::Json(
-        api.gateway
+        api.runtime
             .run_pipeline(caller, name, Half::Request, question)
             .await?,
     ))
@@ -49,7 +49,7 @@ async fn pipeline_reply(
     Fields(question): Fields<Question>,
 ) -> Reply<Answer> {
     Ok(axum::Json(
-        api.gateway
+        api.runtime
             .run_pipeline(caller, name, Half::Reply, question)
             .await?,
     ))
@@ -65,7 +65,7 @@ async fn pipeline_memory(
     Fields(draft): Fields<Draft>,
 ) -> Reply<Screened> {
     Ok(axum::Json(
-        api.gateway.screen_memory(caller, name, draft).await?,
+        api.runtime.screen_memory(caller, name, draft).await?,
     ))
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
-use wardkey_models::Failure;
+use wardkey_runtime::Failure;
 
 /// A parser's message can quote all of what it was sent.
 const MAX_DETAIL_CHARS: usize = 8_000;

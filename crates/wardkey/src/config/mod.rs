@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use wardkey_http::rate::RateLimits;
 use wardkey_mcp::{HttpToolConfig, SandboxConfig, ServerConfig};
-use wardkey_models::{Config, NoticeConfig, Options, Price, Setup, UpstreamConfig};
 use wardkey_policy::document::{Agent, Deadlines, Document, Mode, Rule, Tool, Total};
 use wardkey_policy::{Place, Policy, Severity};
 use wardkey_processors::{Catalog, PipelineConfig};
+use wardkey_runtime::{Config, NoticeConfig, Options, Price, Setup, UpstreamConfig};
 
 use examples::Example;
 use locate::Source;
@@ -278,7 +278,7 @@ impl Checked {
         };
         let setup = Setup::compile(
             config,
-            CATALOG.get_or_init(wardkey_models::catalog),
+            CATALOG.get_or_init(wardkey_runtime::catalog),
             own_policy,
         );
         let setup = setup.map_err(|errors| findings.extend(errors)).ok();

@@ -14,7 +14,7 @@ pub(crate) fn schema() -> Schema {
 
 /// A type reads its own keys in code, so only those that all types share are listed.
 pub(super) fn processors(_: &mut SchemaGenerator) -> Schema {
-    let types = Vec::from_iter(CATALOG.get_or_init(wardkey_models::catalog).types());
+    let types = Vec::from_iter(CATALOG.get_or_init(wardkey_runtime::catalog).types());
     json_schema!({
         "type": "object",
         "additionalProperties": {

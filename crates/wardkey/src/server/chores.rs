@@ -19,7 +19,7 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
     let Doors {
         ledger,
         gate,
-        models,
+        runtime,
         mcp,
         loopgrid,
         log,
@@ -36,7 +36,7 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
     };
     let leads = || ledger.is_leader();
     tokio::join!(
-        models.deliver(),
+        runtime.deliver(),
         repeat(
             "checkpoints",
             SECOND,
@@ -55,7 +55,7 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
             .for_server()
             .upkeep()),
         repeat("index", SECOND, leads, || gate.queries().update_index()),
-        repeat("notices", SECOND, leads, || models.post_notices()),
+        repeat("notices", SECOND, leads, || runtime.post_notices()),
         repeat("cosignatures", COSIGNING_INTERVAL, leads, || log
             .keep_cosigned()),
     );

@@ -1,0 +1,429 @@
+//! One call to the provider, and the output phases on its reply.
+
+use std::collections::HashMap;
+
+use axum::http::{HeaderMap, StatusCode};
+use wardkey_fields::{Fields, has_more_values};
+use wardkey_http::sse;
+use wardkey_policy::record::Ending;
+use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
+use wardkey_protocols::{ApprovedCall, End, Offer, Piece, Sides, Taken, ToolCall};
+use wardkey_runtime::{
+    Failure, MAX_BODY_BYTES, ModelCallError, ModelCallRecorder, RequestContext, Reviewed, Route,
+    Upstream, placeholders, returned,
+};
+
+use super::calls;
+use crate::continuity::Continuity;
+use crate::reply::delivery::Delivering;
+use crate::reply::own_values::OwnValues;
+use crate::reply::text_filter::{Blocks, TextFilterStream};
+use crate::request::Request;
+
+/// With the provider's framing, a stream is many times as long as its text.
+const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
+/// In a response or a frame. Log probabilities bring many.
+const MAX_VALUES: usize = 3_000_000;
+/// What is reserved for the reply to a request that sets no limit.
+const LONG_OUTPUT_TOKENS: u64 = 16_384;
+/// The highest limit that such a request is given, since every model accepts it.
+const SAFE_OUTPUT_TOKENS: u64 = 4_096;
+const CHANGED_TOO_LATE: &str =
+    "a processor changed a reply that had been streamed; its `holds_reply` must be true";
+
+pub(crate) enum Ended {
+    Accepted(Accepted),
+    Rejected {
+        text: String,
+        feedback: String,
+        cost: u64,
+    },
+}
+
+/// A reply that has passed the processors.
+pub(crate) struct Accepted {
+    /// What the client has not been sent yet.
+    pub(crate) held: Vec<Piece>,
+    pub(crate) calls: Vec<ToolCall>,
+    /// The provider's own id for each of those, by ours.
+    pub(crate) provider_ids: HashMap<String, String>,
+    pub(crate) approved: Vec<ApprovedCall>,
+    pub(crate) is_cut: bool,
+    /// Text from the processors.
+    pub(crate) added: Vec<String>,
+}
+
+pub(crate) struct Attempt<'a> {
+    pub(crate) context: &'a RequestContext,
+    pub(crate) upstream: &'a Upstream,
+    pub(crate) request: &'a Request,
+    pub(crate) offer: &'a Offer,
+    pub(crate) continuity: &'a Continuity,
+    pub(crate) conversation: &'a Conversation,
+    /// How many of the step's replies a processor has rejected.
+    pub(crate) number: u32,
+    /// Whether it is the step's first call to the provider.
+    pub(crate) is_first: bool,
+    /// Of the attempts that were rejected.
+    pub(crate) earlier_cost: u64,
+}
+
+/// A reply as it arrives. The fields drop in order, so the filters' traces are there for the receipt.
+struct Arrival<'a> {
+    filters: Filters<'a>,
+    /// Absent if no processor guards the reply.
+    sides: Option<Sides<'a>>,
+    recorder: ModelCallRecorder<'a>,
+    own_values: OwnValues,
+    text_filter: TextFilterStream,
+    blocks: Blocks,
+    /// Absent if pieces go to the client as they come.
+    held: Option<Vec<Piece>>,
+}
+
+impl Attempt<'_> {
+    pub(crate) async fn run(
+        &self,
+        headers: &HeaderMap,
+        body: &Fields,
+        client: &mut Delivering,
+    ) -> Result<Ended, ModelCallError> {
+        let runner = self.context.runner(self.number);
+        let texts = self
+            .conversation
+            .messages()
+            .iter()
+            .map(|message| message.text.as_str());
+        let input_tokens = texts
+            .chain(self.request.body.raw("tools"))
+            .map(estimate_tokens)
+            .sum();
+        let filters = runner.filters(self.conversation)?;
+        let mut side_filters = runner.side_filters(self.conversation)?;
+        let sides = self
+            .context
+            .admission
+            .guards_replies()
+            .then(|| Sides::new(move |text| side_filters.push(text)));
+        let mut recorder = ModelCallRecorder::new(
+            self.context,
+            self.upstream,
+            self.conversation.model(),
+            input_tokens,
+        );
+        let (_, asked) = self.request.output_limit();
+        let body = match recorder
+            .reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first)
+            .await?
+        {
+            Some(room) => {
+                let limited = self
+                    .request
+                    .limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
+                limited.ok_or_else(|| recorder.over_budget())?.to_json()
+            }
+            None => body.to_json(),
+        };
+        let body = self.continuity.for_provider(body);
+        // A filter that aborts is gone afterward.
+        let is_metered = filters.is_metered();
+        let mut arrival = Arrival {
+            filters,
+            sides,
+            recorder,
+            own_values: OwnValues::new(placeholders::typed_by_user(
+                self.conversation,
+                self.continuity.said(),
+            )),
+            text_filter: TextFilterStream::new(
+                self.conversation.is_structured && runner.may_change_reply(),
+            ),
+            blocks: Blocks::default(),
+            held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
+        };
+        let ended = async {
+            let end = self.receive(headers, body, &mut arrival, client).await?;
+            self.review(end, &mut arrival, client).await
+        };
+        let ended = ended.await;
+        let Arrival {
+            filters,
+            sides,
+            mut recorder,
+            ..
+        } = arrival;
+        drop((filters, sides));
+        recorder.ending = match &ended {
+            Ok(Ended::Accepted(_)) => Ending::Answered,
+            Ok(Ended::Rejected { .. }) => Ending::Retried,
+            Err(ModelCallError::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
+            Err(ModelCallError::Ours(Failure { code, .. })) if code == "over_budget" => {
+                Ending::Blocked
+            }
+            Err(ModelCallError::Ours(Failure {
+                status: StatusCode::REQUEST_TIMEOUT,
+                ..
+            })) => Ending::Cancelled,
+            Err(_) => Ending::Failed,
+        };
+        // The next step must find this one's cost.
+        if let Some(recorded) = recorder.record()?.filter(|_| is_metered) {
+            self.context
+                .runtime
+                .gate
+                .catch_up(&self.context.caller)
+                .await;
+            recorded.committed().await?;
+        }
+        ended
+    }
+
+    async fn receive(
+        &self,
+        headers: &HeaderMap,
+        body: String,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering,
+    ) -> Result<End, ModelCallError> {
+        self.meter(arrival)?;
+        let mut response = arrival
+            .recorder
+            .send(Route::Reply(self.request.protocol).path(), headers, body)
+            .await?;
+        if !response.status().is_success() {
+            let refusal = self.upstream.refusal(response).await?;
+            arrival.recorder.receive(refusal.body.as_bytes());
+            return Err(ModelCallError::Refused(Box::new(refusal)));
+        }
+        client.accept(returned(response.headers())).await?;
+
+        let (mut taken, mut events, mut whole, mut size) =
+            (Taken::default(), sse::Reader::default(), Vec::new(), 0);
+        let (mut has_sentinel, mut is_open) = (false, true);
+        while is_open && !taken.is_over && !has_sentinel {
+            let chunk = response
+                .chunk()
+                .await
+                .map_err(|error| self.upstream.failure(&error))?;
+            is_open = chunk.is_some();
+            let chunk = chunk.unwrap_or_default();
+            arrival.recorder.receive(&chunk);
+            size += chunk.len();
+            if size > MAX_STREAM_BYTES || whole.len().max(events.pending()) > MAX_BODY_BYTES {
+                return Err(Failure::upstream(
+                    "the provider's answer is too large; ask for fewer tokens",
+                )
+                .into());
+            }
+            if !self.request.is_streamed {
+                whole.extend_from_slice(&chunk);
+                continue;
+            }
+            // Some providers leave out the empty line after their last event.
+            for sse::Event { name, data } in events.read(if is_open { &chunk } else { b"\n\n" }) {
+                has_sentinel |= data.trim_ascii() == b"[DONE]";
+                if !has_sentinel && !taken.is_over {
+                    let outcome = self
+                        .take(&name, &data, &mut taken, arrival, client)
+                        .and_then(|()| Ok(self.meter(arrival)?))
+                        .and_then(|()| Ok(arrival.recorder.check_length()?));
+                    self.note_outside(&mut taken, arrival).await?;
+                    if outcome.is_err() {
+                        arrival.pass_on(client).await?;
+                    }
+                    outcome?;
+                }
+            }
+            arrival.pass_on(client).await?;
+        }
+        if is_open {
+            // A connection is used again only if its response was read to the end.
+            tokio::spawn(tokio::time::timeout(
+                std::time::Duration::from_secs(1),
+                async move { response.chunk().await.is_ok() },
+            ));
+        }
+        if !self.request.is_streamed {
+            let outcome = self.take("", &whole, &mut taken, arrival, client);
+            self.note_outside(&mut taken, arrival).await?;
+            outcome?;
+        }
+        if let Some(sides) = arrival.sides.as_mut().filter(|_| !taken.is_over) {
+            sides.end_all()?;
+            sides
+                .take_ready()
+                .into_iter()
+                .try_for_each(|frame| self.read(frame, &mut taken, arrival, client))?;
+        }
+        let end = client
+            .reply
+            .end(has_sentinel)
+            .map_err(Failure::unreadable)?;
+        Ok(end.ok_or_else(|| Failure::upstream("the provider's stream ended early; ask again"))?)
+    }
+
+    fn take(
+        &self,
+        name: &str,
+        data: &[u8],
+        taken: &mut Taken,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering,
+    ) -> Result<(), ModelCallError> {
+        if has_more_values(data, MAX_VALUES) {
+            return Err(Failure::upstream(
+                "the provider's answer holds too many values; ask for fewer tokens",
+            )
+            .into());
+        }
+        let mut frame = Fields::parse(data).map_err(Failure::unreadable)?;
+        if self.offer.has_hosted_mcp {
+            frame = self
+                .continuity
+                .with_own_approval_ids(frame)
+                .map_err(Failure::unreadable)?;
+        }
+        if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
+            frame.set("type", name);
+        }
+        if let Some(sides) = &mut arrival.sides {
+            self.request
+                .protocol
+                .dialect()
+                .scan_sides(&mut frame, self.offer, sides)?;
+            sides
+                .take_ready()
+                .into_iter()
+                .try_for_each(|earlier| self.read(earlier, taken, arrival, client))?;
+        }
+        self.read(frame, taken, arrival, client)
+    }
+
+    fn read(
+        &self,
+        frame: Fields,
+        taken: &mut Taken,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering,
+    ) -> Result<(), ModelCallError> {
+        client
+            .reply
+            .read(frame, taken)
+            .map_err(Failure::unreadable)?;
+        arrival.recorder.generated_bytes = taken.generated_bytes;
+        if let Some(error) = taken.error.take() {
+            let error = Fields::parse(self.upstream.without_key(&error.to_json()).as_bytes());
+            return Err(ModelCallError::Broken(error.map_err(Failure::unreadable)?));
+        }
+        for piece in taken.pieces.drain(..) {
+            arrival.own_values.note(&piece);
+            arrival.text_filter.take(piece, &mut arrival.filters)?;
+        }
+        Ok(())
+    }
+
+    /// Labels the session for what the model has read from outside, before the client gets anything that it wrote after.
+    async fn note_outside(
+        &self,
+        taken: &mut Taken,
+        arrival: &mut Arrival<'_>,
+    ) -> Result<(), Failure> {
+        if arrival.recorder.provider_calls.len() < taken.outside.provider_calls.len() {
+            arrival
+                .recorder
+                .provider_calls
+                .clone_from(&taken.outside.provider_calls);
+        }
+        let sources = std::mem::take(&mut taken.outside.sources);
+        if sources.is_empty() {
+            Ok(())
+        } else {
+            self.context.label(sources, self.offer).await
+        }
+    }
+
+    fn meter(&self, arrival: &mut Arrival<'_>) -> Result<(), Interruption> {
+        arrival
+            .filters
+            .meter(|| arrival.recorder.running(self.earlier_cost))
+    }
+
+    async fn review(
+        &self,
+        mut end: End,
+        arrival: &mut Arrival<'_>,
+        client: &mut Delivering,
+    ) -> Result<Ended, ModelCallError> {
+        arrival.recorder.complete(end.usage.take());
+        let provider_ids = calls::tidy(&mut end.calls)?;
+        arrival.recorder.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
+        arrival.text_filter.finish(&mut arrival.filters)?;
+        arrival.pass_on(client).await?;
+
+        // Structured output is the reply's text in another place.
+        let is_output = |call: &ToolCall| self.context.admission.output_tools.contains(&call.name);
+        let mut reply =
+            Vec::from_iter(arrival.blocks.texts.iter().map(|text| (text.clone(), None)));
+        for call in &end.calls {
+            reply.push(match is_output(call) {
+                true => (arrival.filters.finish_json(call.arguments.clone())?, None),
+                false => (call.arguments.clone(), Some(call.tool_use())),
+            });
+        }
+        arrival
+            .filters
+            .meter(|| arrival.recorder.total(self.earlier_cost))?;
+
+        let Reviewed { mut texts, added } = match self
+            .context
+            .review(self.number, self.conversation, reply)
+            .await
+        {
+            Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
+                let cost = arrival.recorder.cost().nanousd;
+                return Ok(Ended::Rejected {
+                    text: arrival.blocks.texts.concat(),
+                    feedback,
+                    cost,
+                });
+            }
+            reviewed => reviewed?,
+        };
+        for (call, arguments) in end
+            .calls
+            .iter_mut()
+            .zip(texts.split_off(arrival.blocks.texts.len()))
+        {
+            call.arguments = arguments;
+        }
+        let held = match arrival.held.take() {
+            held if texts == arrival.blocks.texts => held.unwrap_or_default(),
+            Some(held) => Blocks::rewrite(held, &texts),
+            None => return Err(Failure::refused("wardkey_blocked", CHANGED_TOO_LATE).into()),
+        };
+        let held = arrival.own_values.restore(held, true);
+        Ok(Ended::Accepted(Accepted {
+            held,
+            calls: end.calls,
+            provider_ids,
+            approved: end.approved,
+            is_cut: end.is_cut,
+            added,
+        }))
+    }
+}
+
+impl Arrival<'_> {
+    /// Sends or holds what has passed the filters.
+    async fn pass_on(&mut self, client: &mut Delivering) -> Result<(), Failure> {
+        let ready = std::mem::take(&mut self.text_filter.ready);
+        for piece in &ready {
+            self.blocks.note(piece);
+        }
+        match &mut self.held {
+            Some(held) => held.extend(ready),
+            None => client.write(self.own_values.restore(ready, false)).await?,
+        }
+        Ok(())
+    }
+}

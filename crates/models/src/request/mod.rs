@@ -1,0 +1,322 @@
+//! A client's request, and the way between it and the neutral conversation.
+
+pub(crate) mod binding;
+
+use std::collections::{HashMap, HashSet};
+
+use wardkey_evidence::Hash;
+use wardkey_fields::{Fields, fields};
+use wardkey_processors::{Conversation, Message, Role, ToolUse};
+use wardkey_protocols::{Edit, MAX_ID_BYTES, Offer, Part, Protocol, ResultState};
+use wardkey_runtime::{Failure, Given, MAX_MESSAGES, check_length, new_conversation};
+
+use crate::Result;
+
+/// A small value takes many times its text's size in memory.
+const MAX_VALUES: usize = 1_000_000;
+/// Anthropic refuses less.
+const LEAST_THINKING_TOKENS: u64 = 1_024;
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) protocol: Protocol,
+    pub(crate) body: Fields,
+    pub(crate) is_streamed: bool,
+}
+
+/// What a request says.
+pub(crate) struct Reading {
+    pub(crate) conversation: Conversation,
+    pub(crate) offer: Offer,
+    /// What the latest result of each call says of it, by the call's id.
+    pub(crate) states: HashMap<String, ResultState>,
+    /// The text of each part that has [`Part::is_side_text`], with its message's id. That message is empty.
+    side_texts: Vec<(usize, String)>,
+    /// Each [`Part::source`], by its message's id.
+    pub(crate) sources: HashMap<usize, String>,
+    /// Each [`Part::entry`], by its message's id.
+    pub(crate) entries: Vec<Option<usize>>,
+    /// Each [`Part::compaction`], with its message's id.
+    pub(crate) compactions: Vec<(usize, Hash)>,
+}
+
+impl Reading {
+    /// The conversation as the processors are to have it.
+    pub(crate) fn into_conversation(mut self) -> Conversation {
+        for (id, text) in self.side_texts {
+            self.conversation.set_text(id, text);
+        }
+        self.conversation
+    }
+
+    /// The position in the request's history of the entry that holds `message`.
+    pub(crate) fn entry(&self, message: &Message) -> Option<usize> {
+        self.entries.get(message.id).copied().flatten()
+    }
+}
+
+impl Request {
+    pub(crate) fn parse(protocol: Protocol, bytes: &[u8]) -> Result<Self> {
+        if wardkey_fields::has_more_values(bytes, MAX_VALUES) {
+            return Err(Failure::invalid(format_args!(
+                "the request holds more than {MAX_VALUES} values; send less"
+            )));
+        }
+        let body = Fields::parse(bytes)?;
+        Ok(Self {
+            protocol,
+            is_streamed: body.or_empty("stream")?,
+            body,
+        })
+    }
+
+    /// Whom the client says that it acts for, in any of the providers' ways.
+    pub(crate) fn end_user(&self) -> Option<String> {
+        let metadata = self.body.or_empty::<Fields>("metadata").unwrap_or_default();
+        let raw = self
+            .body
+            .raw("safety_identifier")
+            .or(self.body.raw("user"))
+            .or(metadata.raw("user_id"))?;
+        let name = serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned());
+        (!name.is_empty()).then(|| {
+            if name.len() > MAX_ID_BYTES {
+                Hash::of(name).to_string()
+            } else {
+                name
+            }
+        })
+    }
+
+    /// The most tokens that it lets the reply have, and the member that says so.
+    pub(crate) fn output_limit(&self) -> (&'static str, Option<u64>) {
+        let (usual, older) = match self.protocol {
+            Protocol::Chat => ("max_completion_tokens", "max_tokens"),
+            Protocol::Responses => ("max_output_tokens", "max_output_tokens"),
+            Protocol::Messages => ("max_tokens", "max_tokens"),
+        };
+        let key = if self.body.has(older) && !self.body.has(usual) {
+            older
+        } else {
+            usual
+        };
+        (
+            key,
+            self.body
+                .get::<f64>(key)
+                .ok()
+                .flatten()
+                .map(|tokens| tokens as u64),
+        )
+    }
+
+    /// `body` with a lower limit on its reply, unless that leaves no room for the thinking that it asks for.
+    pub(crate) fn limited(&self, body: &Fields, tokens: u64) -> Option<Fields> {
+        let (body, thinking) = (
+            body.clone(),
+            body.or_empty::<Fields>("thinking").unwrap_or_default(),
+        );
+        let body = body.with(self.output_limit().0, tokens);
+        if thinking
+            .or_empty::<u64>("budget_tokens")
+            .unwrap_or_default()
+            < tokens
+        {
+            return Some(body);
+        }
+        let thinking = thinking.with("budget_tokens", LEAST_THINKING_TOKENS.max(tokens / 2));
+        (tokens > LEAST_THINKING_TOKENS).then(|| body.with("thinking", thinking))
+    }
+
+    /// The messages or items of its history. A plain text stands for one message of the user's.
+    pub(crate) fn history(&self) -> Result<Vec<Fields>> {
+        let key = self.protocol.history_key();
+        Ok(match self.body.get::<String>(key) {
+            Ok(plain) => {
+                Vec::from_iter(plain.map(|text| fields! { "role": "user", "content": text }))
+            }
+            Err(_) => self.body.or_empty(key)?,
+        })
+    }
+
+    /// The JSON of its history.
+    pub(crate) fn raw_history(&self) -> &str {
+        self.body
+            .raw(self.protocol.history_key())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn set_history(&mut self, entries: Vec<Fields>) {
+        self.body.set(self.protocol.history_key(), entries);
+    }
+
+    /// Its `tool_choice` as one word: `auto`, `none`, or another that demands a call.
+    pub(crate) fn tool_choice(&self) -> String {
+        let kind = || self.body.or_empty::<Fields>("tool_choice")?.text("type");
+        let word = self
+            .body
+            .text("tool_choice")
+            .or_else(|_| kind())
+            .unwrap_or_default();
+        if word.is_empty() {
+            "auto".to_owned()
+        } else {
+            word
+        }
+    }
+
+    pub(crate) fn read(&mut self) -> Result<Reading> {
+        let dialect = self.protocol.dialect();
+        let mut offer = dialect.offer(&self.body)?;
+        let mut conversation = new_conversation(self.body.text("model")?, offer.names.clone())?;
+        conversation.is_structured = dialect.wants_json(&self.body)?;
+        let (mut names, mut states, mut sources) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let (mut entries, mut compactions, mut side_texts) = (Vec::new(), Vec::new(), Vec::new());
+        dialect.walk(&mut self.body, &mut |part| {
+            let Part {
+                role,
+                mut text,
+                tool,
+                namespace,
+                state,
+                source,
+                is_side_text,
+                entry,
+                compaction,
+            } = part;
+            let tool = tool.map(|ToolUse { id, name }| {
+                if role == Role::Assistant {
+                    offer.namespaces.insert(&name, &namespace);
+                    names.insert(id.clone(), name);
+                } else if states.get(&id) != Some(&ResultState::Failed) {
+                    states.insert(id.clone(), state);
+                }
+                ToolUse {
+                    name: names.get(&id).cloned().unwrap_or_default(),
+                    id,
+                }
+            });
+            let id = conversation.next_id();
+            if id <= MAX_MESSAGES {
+                sources.extend(source.map(|source| (id, source)));
+                compactions.extend(compaction.map(|hash| (id, hash)));
+                side_texts.extend(is_side_text.then(|| (id, std::mem::take(&mut text))));
+                entries.push(entry);
+                conversation.push(role, text, tool);
+            }
+            Edit::Keep
+        })?;
+        check_length(conversation.next_id())?;
+        Ok(Reading {
+            conversation,
+            offer,
+            states,
+            side_texts,
+            sources,
+            entries,
+            compactions,
+        })
+    }
+
+    /// The model that it asks for, and those that it names to take over from that one, or to advise it.
+    pub(crate) fn models(&self) -> Vec<String> {
+        let mut models = Vec::from_iter(self.body.text("model").ok());
+        models.extend(
+            self.body
+                .or_empty::<Vec<String>>("models")
+                .unwrap_or_default(),
+        );
+        // The provider then chooses, so only an agent that may use any model can ask for that.
+        models.extend(
+            self.body
+                .get::<String>("fallbacks")
+                .ok()
+                .flatten()
+                .map(|_| "(any fallback)".to_owned()),
+        );
+        for key in ["fallbacks", "tools"] {
+            if self
+                .body
+                .raw(key)
+                .is_some_and(|json| json.contains("\"model\""))
+            {
+                let holders = self.body.or_empty::<Vec<Fields>>(key).unwrap_or_default();
+                models.extend(
+                    holders
+                        .iter()
+                        .filter_map(|holder| holder.get("model").ok().flatten()),
+                );
+            }
+        }
+        models
+    }
+
+    /// The body for the provider. `conversation` is what processors made of the one that was read, whose
+    /// `given` messages and `revision` tell whether they did anything.
+    pub(crate) fn render(
+        &self,
+        given: Given,
+        conversation: &Conversation,
+        hidden: &[String],
+        is_guarded: bool,
+    ) -> Result<Fields> {
+        let (dialect, mut body) = (self.protocol.dialect(), self.body.clone());
+        dialect.prepare(&mut body, is_guarded)?;
+        if conversation.revision() == given.revision {
+            return Ok(body);
+        }
+        let mut ids = 0..;
+        dialect.walk(&mut body, &mut |part| match ids
+            .next()
+            .and_then(|id| conversation.message(id))
+        {
+            Some(message) if message.text == part.text => Edit::Keep,
+            Some(message) => Edit::Replace(message.text.clone()),
+            None => Edit::Remove,
+        })?;
+        for added in conversation
+            .messages()
+            .iter()
+            .filter(|message| message.id >= given.messages)
+        {
+            // A system prompt is part of what thinking is bound to, so an addition to it goes at the history's end.
+            let role = if added.role == Role::System && binding::is_bound(self) {
+                Role::User
+            } else {
+                added.role
+            };
+            dialect.append(&mut body, role, &added.text)?;
+        }
+        body.set("model", conversation.model());
+        if !hidden.is_empty() {
+            self.hide(&mut body, hidden)?;
+        }
+        Ok(body)
+    }
+
+    /// Withdraws the `hidden` tools. One that must stay in the request is refused if the model calls it.
+    fn hide(&self, body: &mut Fields, hidden: &[String]) -> Result<()> {
+        let (dialect, hidden) = (
+            self.protocol.dialect(),
+            HashSet::from_iter(hidden.iter().map(String::as_str)),
+        );
+        if !binding::is_bound(self) {
+            dialect.hide(body, &hidden)?;
+        }
+        // Providers refuse a choice of a tool that is not there.
+        let (left, choice) = (
+            dialect.offer(body)?.names,
+            body.raw("tool_choice").unwrap_or_default(),
+        );
+        let names_hidden = choice.split('"').any(|word| hidden.contains(word));
+        if left.is_empty() {
+            body.remove("tool_choice");
+            body.remove("parallel_tool_calls");
+        } else if left.iter().all(|name| hidden.contains(name.as_str())) {
+            body.set("tool_choice", dialect.no_tool());
+        } else if names_hidden {
+            body.remove("tool_choice");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! The texts beside a chat completion's own. Each provider has members of its own for them, so all are scanned but the known few.
+
+use wardkey_fields::{Fields, fields};
+
+use super::table::BLOCKS;
+use crate::Sides;
+use crate::error::Scanned;
+use crate::kinds::Kind;
+use crate::sides::{Carrier, Manner, Spot};
+use crate::signals::is_signed;
+use crate::strings::TOKEN_KEYS;
+
+/// The members of a reply that have no words.
+const ENVELOPE: &[&str] = &[
+    "id",
+    "object",
+    "model",
+    "usage",
+    "system_fingerprint",
+    "obfuscation",
+    "choices",
+];
+/// The members of a choice in which some servers repeat the text, or spell it as tokens.
+const COPIES: &[&str] = &["text", "token_ids", "logprobs"];
+/// The members of a delta, or of an entry in one of its lists, that continue a text of the chunk before.
+const STREAMED: &[&str] = &[
+    "reasoning",
+    "reasoning_content",
+    "reasoning_text",
+    "thinking",
+    "text",
+    "summary",
+];
+/// The members that some providers repeat in each delta.
+const REPEATED: &[&str] = &["name", "channel", "format"];
+const LISTS: &[&str] = &[
+    "content",
+    "reasoning_details",
+    "thinking",
+    "thinking_blocks",
+];
+/// What tells the entries of such a list apart.
+const IDENTITY: [&str; 4] = ["type", "index", "format", "id"];
+/// No provider nests those lists deeper.
+const MAX_DEPTH: usize = 5;
+
+pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
+    sides.members(frame, ENVELOPE)?;
+    let envelope = frame.only(&["id", "object", "created", "model"]);
+    sides.within(frame, "choices", |sides, choice| {
+        for key in COPIES {
+            if choice.has(key) {
+                choice.remove(key);
+            }
+        }
+        sides.members(choice, &["message", "delta", "finish_reason"])?;
+        sides.within(choice, "message", |sides, message| {
+            said(message, sides, &Vec::new(), true)
+        })?;
+
+        let outer = vec![
+            (envelope.clone(), "choices[]".to_owned()),
+            (
+                fields! { "index": 0, "finish_reason": () },
+                "delta".to_owned(),
+            ),
+        ];
+        let mut is_last = !choice.text("finish_reason").unwrap_or_default().is_empty();
+        sides.within(choice, "delta", |sides, delta| {
+            is_last |= ends_reasoning(delta);
+            said(delta, sides, &outer, is_last)
+        })?;
+        if is_last { sides.end_all() } else { Ok(()) }
+    })
+}
+
+/// Whether a delta has the answer, a call, or the signature that ends a model's reasoning.
+fn ends_reasoning(delta: &Fields) -> bool {
+    let entries = |key| delta.or_empty::<Vec<Fields>>(key).unwrap_or_default();
+    let is_text = |part: &Fields| Kind::of_block(BLOCKS, part).is_ok_and(|kind| kind == Kind::Text);
+    delta.text("content").is_ok_and(|text| !text.is_empty())
+        || entries("content").iter().any(is_text)
+        || !entries("tool_calls").is_empty()
+        || entries("reasoning_details").iter().any(is_signed)
+}
+
+/// Scans a message or a delta.
+fn said(said: &mut Fields, sides: &mut Sides<'_>, outer: &Carrier, is_last: bool) -> Scanned<()> {
+    said.remove("token_id");
+    let is_own = |key: &str| match key {
+        "content" => said.text(key).is_ok(),
+        _ => matches!(key, "role" | "refusal" | "tool_calls"),
+    };
+    let keys = Vec::from_iter(said.keys().into_iter().filter(|key| !is_own(key)));
+    members(said, keys, sides, (outer, ""), is_last)
+}
+
+fn members(
+    holder: &mut Fields,
+    keys: Vec<String>,
+    sides: &mut Sides<'_>,
+    (outer, path): (&Carrier, &str),
+    is_last: bool,
+) -> Scanned<()> {
+    let identity = holder.only(&IDENTITY);
+    // Clients join each string of a delta to the one before, also in a member that is not known.
+    let is_delta = path.is_empty() && !outer.is_empty();
+    let is_streamed = |key: &str| {
+        STREAMED.contains(&key)
+            || is_delta && !REPEATED.contains(&key) && !TOKEN_KEYS.contains(&key)
+    };
+    // In a stream the signature comes last, so the format must say whether there will be one.
+    let will_be_signed = holder
+        .text("format")
+        .is_ok_and(|format| format.starts_with("anthropic"));
+    let manner = if will_be_signed || is_signed(holder) || path.contains("thinking_blocks") {
+        Manner::Signed
+    } else {
+        Manner::Plain
+    };
+    let path = format!(
+        "{path}/{}{}",
+        holder.raw("type").unwrap_or_default(),
+        holder.raw("index").unwrap_or_default()
+    );
+    for key in keys {
+        let carrier = |key: String| [outer.clone(), vec![(identity.clone(), key)]].concat();
+        let is_list = holder.raw(&key).is_some_and(|json| json.starts_with('['));
+        if is_list && LISTS.contains(&key.as_str()) && outer.len() < MAX_DEPTH {
+            let (outer, path) = (carrier(format!("{key}[]")), format!("{path}/{key}"));
+            sides.within(holder, &key, |sides, entry| {
+                let is_answer = key == "content"
+                    && Kind::of_block(BLOCKS, entry).is_ok_and(|kind| kind == Kind::Text);
+                let mut keys = entry.keys();
+                keys.retain(|key| !(is_answer && matches!(key.as_str(), "text" | "refusal")));
+                members(entry, keys, sides, (&outer, &path), is_last)
+            })?;
+        } else if is_streamed(&key) {
+            sides.piece(
+                holder,
+                &key,
+                Spot {
+                    block: "",
+                    name: &path,
+                    manner,
+                    is_last,
+                },
+                |_| carrier(key.clone()),
+            )?;
+        } else {
+            sides.member(holder, &key, manner == Manner::Signed)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! A reply on its way from the provider to the client, as pieces that filters can work on.
+
+use serde_json::Value;
+use wardkey_fields::{Fields, Parsed};
+
+use crate::{Outside, ResultState, ToolCall, Usage};
+
+/// One reply on its way from the provider to the client. Its tool calls never become pieces, so none
+/// can reach the client but through [`Self::close`], whole and numbered afresh.
+pub trait Reply: Send + Sync {
+    /// Takes apart the provider's next frame. A reply that is not streamed is one frame.
+    fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()>;
+
+    /// What the provider ended with. `None`: it never ended.
+    fn end(&mut self, has_sentinel: bool) -> Parsed<Option<End>>;
+
+    /// The client's frame for a piece.
+    fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>>;
+
+    /// What the provider's latest reply adds to a history: all that was written of it, and `calls` in their places.
+    fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>>;
+
+    /// Readies it for another reply of the provider's, which goes on from what the client has been sent. Gives the
+    /// frames that end what is open.
+    fn restart(&mut self) -> Parsed<Vec<Fields>>;
+
+    /// The client's last frames, whatever has been written so far.
+    fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>>;
+
+    /// The frame for an error.
+    fn error(&mut self, detail: Value) -> Fields {
+        wardkey_fields::fields! { "type": "error", "error": detail }
+    }
+
+    /// The reply as its client has it so far, where a later request can refer to it.
+    fn delivered(&self) -> Option<Fields> {
+        None
+    }
+}
+
+/// What some frames held.
+#[derive(Default)]
+pub struct Taken {
+    pub pieces: Vec<Piece>,
+    /// The size of all that the model has produced, with its reasoning and its arguments.
+    pub generated_bytes: usize,
+    pub outside: Outside,
+    /// The provider's own error, for the client.
+    pub error: Option<Fields>,
+    /// Nothing will follow.
+    pub is_over: bool,
+}
+
+impl Taken {
+    pub(crate) fn text(&mut self, text: String, carrier: Fields) {
+        self.generated_bytes += text.len();
+        self.pieces.push(Piece::Text(text, carrier));
+    }
+}
+
+pub enum Piece {
+    /// Some of the reply's text, and a frame that can carry any text to the same place.
+    Text(String, Fields),
+    /// A frame after which that place takes no more.
+    Close(Fields),
+    /// Any other frame.
+    Frame(Fields),
+}
+
+/// A stream's other blocks or items, with each of `calls` in its place among them.
+pub(crate) fn interleave(
+    others: Vec<Fields>,
+    calls: Vec<ToolCall>,
+    write_call: fn(ToolCall) -> Parsed<Fields>,
+) -> Parsed<Vec<Fields>> {
+    let (mut all, mut calls) = (Vec::new(), calls.into_iter().peekable());
+    for (position, other) in others.into_iter().enumerate() {
+        while let Some(call) = calls.next_if(|call| call.position <= position) {
+            all.push(write_call(call)?);
+        }
+        all.push(other);
+    }
+    for call in calls {
+        all.push(write_call(call)?);
+    }
+    Ok(all)
+}
+
+/// What is known of a reply only once it has ended.
+#[derive(Default)]
+pub struct End {
+    pub calls: Vec<ToolCall>,
+    /// Absent if the provider gave no counts that can be read.
+    pub usage: Option<Usage>,
+    /// What became of the calls that the provider ran once its client had approved them.
+    pub approved: Vec<ApprovedCall>,
+    /// The model was stopped, so arguments that look whole may not be.
+    pub is_cut: bool,
+}
+
+/// The outcome of a call of a hosted MCP server's tool.
+pub struct ApprovedCall {
+    /// The id of its request for approval.
+    pub request_id: String,
+    pub state: ResultState,
+    pub result: String,
+}
+
+/// How a reply ends for its client.
+#[derive(Default)]
+pub struct Closing {
+    /// Our own text, after the model's.
+    pub note: Option<String>,
+    /// For each of [`End::calls`], what is released in its place.
+    pub calls: Vec<Option<ToolCall>>,
+    pub is_blocked: bool,
+}
+
+impl Closing {
+    pub(crate) fn has_calls(&self) -> bool {
+        self.calls.iter().any(Option::is_some)
+    }
+
+    /// Where the note goes in a stream whose latest reply starts at the index `first`: before the calls, or at the end.
+    pub(crate) fn note_index(&self, first: usize) -> usize {
+        self.calls
+            .iter()
+            .flatten()
+            .next()
+            .map_or(usize::MAX, |call| first + call.position)
+    }
+}

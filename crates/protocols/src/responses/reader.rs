@@ -1,0 +1,299 @@
+//! Takes a streamed response apart.
+//!
+//! The stream says everything up to five times: in deltas, and whole at the end of a text, a part, an
+//! item and the response. Each text is taken once, from the first of those that has it.
+
+use std::collections::HashSet;
+
+use wardkey_fields::{Fields, Parsed, fields};
+
+use super::roster::{self, Marks, Roster, Slot};
+use super::table::{BLOCKS, EVENTS, Event};
+use super::{is_cut, item, usage};
+use crate::dialect::arguments;
+use crate::gathering::Gathering;
+use crate::kinds::{self, Kind, look_up};
+use crate::walk::text_key;
+use crate::{End, Offer, Piece, Taken, ToolCall};
+
+#[derive(Default)]
+pub(super) struct Reader {
+    pub(super) offer: Offer,
+    roster: Roster,
+    /// The id of each item that the client gets, by the client's index.
+    ids: Vec<String>,
+    done: HashSet<usize>,
+    /// The item and the part of each text that has begun.
+    begun: HashSet<(usize, usize)>,
+    calls: Gathering,
+    /// The client's index for the item that follows the first call.
+    pub(super) first_call: Option<usize>,
+    /// The seals that the response's last event gives its items, by the client's index. Some providers give them only there.
+    pub(super) seals: Vec<(usize, Fields)>,
+    /// The frame that ended the response.
+    pub(super) last: Option<Fields>,
+    /// The client's index for this response's first item.
+    pub(super) first: usize,
+    /// Whether the client has been sent an earlier response of the provider's, which this one continues.
+    is_sequel: bool,
+}
+
+impl Reader {
+    /// A reader for a response whose client already has `items`.
+    pub(super) fn after(offer: Offer, items: usize, is_sequel: bool) -> Self {
+        Self {
+            offer,
+            ids: vec![String::new(); items],
+            first: items,
+            is_sequel,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+        let event = look_up(EVENTS, &frame.text("type")?);
+        if event == Event::Unknown {
+            taken.outside.note(Kind::Unknown, &frame)?;
+        }
+        match event {
+            Event::Error => taken.error = Some(frame),
+            Event::Failed => taken.error = Some(emptied(frame)?),
+            Event::Ended => {
+                self.end_all(
+                    frame.or_empty::<Fields>("response")?.or_empty("output")?,
+                    taken,
+                )?;
+                (self.last, taken.is_over) = (Some(frame), true);
+            }
+            Event::ItemAdded => _ = self.add_item(frame, taken)?,
+            Event::ItemDone => {
+                let marks = Marks::of(&frame.or_empty("item")?, frame.get("output_index")?)?;
+                self.end_item(frame, |roster| roster.done(&marks), taken)?;
+            }
+            _ if frame.has("response") && self.is_sequel => {}
+            _ if frame.has("response") => taken.pieces.push(Piece::Frame(emptied(frame)?)),
+            _ => self.continue_item(event, frame, taken)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn end(&mut self) -> Parsed<Option<End>> {
+        let Some(last) = &self.last else {
+            return Ok(None);
+        };
+        let response: Fields = last.or_empty("response")?;
+        let has_lost_arguments = self.calls.is_cut();
+        let calls = self.calls.finish();
+        let is_cut = is_cut(&response, &calls)
+            || last.text("type")? == "response.incomplete"
+            || has_lost_arguments;
+        Ok(Some(End {
+            calls,
+            usage: usage::read(&response),
+            approved: item::approved_calls(&response)?,
+            is_cut,
+        }))
+    }
+
+    fn add_item(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<Slot> {
+        let mut item: Fields = frame.or_empty("item")?;
+        let marks = Marks::of(&item, frame.get("output_index")?)?;
+        let (kind, index) = (item::kind(&item, &self.offer)?, self.ids.len());
+        if kind == Kind::Unknown && kinds::is_actionable(&item)? {
+            // Only its end says whether the provider runs it, so until then the client gets nothing to act on.
+            item = item.only(&["type", "id", "status"]);
+            kind.source(&item)
+                .into_iter()
+                .for_each(|source| taken.outside.note_source(source));
+        } else {
+            taken.outside.note(kind, &item)?;
+        }
+        let slot = if kind == Kind::Call {
+            self.first_call.get_or_insert(index);
+            Slot::Call(self.calls.open(ToolCall {
+                position: index - self.first,
+                ..item::read_call(&item)?
+            })?)
+        } else {
+            self.ids.push(item.text("id")?);
+            let item = if item::is_message(&item)? {
+                item.with("content", [(); 0])
+            } else {
+                item
+            };
+            let frame = frame
+                .with("type", "response.output_item.added")
+                .with("output_index", index);
+            taken.pieces.push(Piece::Frame(frame.with("item", item)));
+            Slot::Item(index)
+        };
+        self.roster.add(marks, slot).map(|()| slot)
+    }
+
+    fn end_all(&mut self, output: Vec<Fields>, taken: &mut Taken) -> Parsed<()> {
+        roster::check_count(output.len())?;
+        let all = output
+            .iter()
+            .zip(0..)
+            .map(|(item, index)| Marks::of(item, Some(index)))
+            .collect::<Parsed<Vec<_>>>()?;
+        for (index, (item, marks)) in output.into_iter().zip(&all).enumerate() {
+            let frame = fields! { "type": "response.output_item.done", "output_index": index, "item": item };
+            self.end_item(frame, |roster| roster.listed(marks, &all), taken)?;
+        }
+        Ok(())
+    }
+
+    fn end_item(
+        &mut self,
+        frame: Fields,
+        find: impl Fn(&mut Roster) -> Option<Slot>,
+        taken: &mut Taken,
+    ) -> Parsed<()> {
+        let item: Fields = frame.or_empty("item")?;
+        let slot = match find(&mut self.roster) {
+            Some(slot) => slot,
+            None => self
+                .add_item(frame.clone(), taken)
+                .map(|added| find(&mut self.roster).unwrap_or(added))?,
+        };
+        match (slot, item::kind(&item, &self.offer)?) {
+            (Slot::Call(at), Kind::Call) => self.calls.replace(at, item::read_call(&item)?),
+            // Only its end says that the provider ran it.
+            (Slot::Call(at), _) => {
+                self.calls.abandon(at);
+                self.roster.forget_call(at);
+                return self.end_item(frame, find, taken);
+            }
+            (Slot::Item(_), Kind::Call) => return Err(kinds::unknown_call(&item.text("type")?)),
+            (Slot::Item(index), kind) if self.done.insert(index) => {
+                if kind == Kind::Unknown {
+                    kinds::refuse_if_actionable(&item)?;
+                }
+                item::note_parts(&item, &mut taken.outside)?;
+                for (part, text) in item::texts(&item)? {
+                    if !self.begun.contains(&(index, part)) {
+                        self.begin(index, part, text, taken);
+                    }
+                }
+                taken
+                    .pieces
+                    .push(Piece::Close(frame.with("output_index", index)));
+            }
+            (Slot::Item(index), Kind::Reasoning | Kind::Compaction)
+                if item.has("encrypted_content") =>
+            {
+                self.seals.push((index, item.only(&["encrypted_content"])));
+            }
+            (Slot::Item(_), _) => {}
+        }
+        Ok(())
+    }
+
+    fn continue_item(&mut self, event: Event, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+        let is_of_call = matches!(event, Event::ArgumentsDelta | Event::ArgumentsDone);
+        let is_text = matches!(event, Event::TextDelta | Event::TextDone);
+        let is_of_item = is_text || is_of_call || frame.has("item_id") || frame.has("output_index");
+        let delta = frame.text("delta").unwrap_or_default();
+        match self.roster.continued(&frame)?.filter(|_| is_of_item) {
+            Some(Slot::Call(at)) if event == Event::ArgumentsDone => {
+                self.calls.close(at, arguments(&frame, "arguments")?)
+            }
+            Some(Slot::Call(at)) if event == Event::ArgumentsDelta => self.calls.extend(at, &delta),
+            Some(Slot::Call(_)) => {}
+            _ if is_of_call => {}
+            Some(Slot::Item(index)) => return self.continue_content(index, event, frame, taken),
+            None if is_text => {
+                let (index, message) = (
+                    frame.get::<i64>("output_index")?,
+                    item::message(&frame.text("item_id")?),
+                );
+                self.add_item(fields! { "output_index": index, "item": message }, taken)?;
+                return self.continue_content(self.ids.len() - 1, event, frame, taken);
+            }
+            // The text in it will come again, in an event that can be placed.
+            None if matches!(event, Event::PartAdded | Event::PartDone) => {}
+            None => taken.pieces.push(Piece::Frame(frame)),
+        }
+        taken.generated_bytes += delta.len();
+        Ok(())
+    }
+
+    fn continue_content(
+        &mut self,
+        index: usize,
+        event: Event,
+        frame: Fields,
+        taken: &mut Taken,
+    ) -> Parsed<()> {
+        let (part, content) = (
+            frame.or_empty("content_index")?,
+            frame.or_empty::<Fields>("part")?,
+        );
+        let (frame, is_text) = (frame.with("output_index", index), item::is_text(&content));
+        let whole = match event {
+            Event::TextDelta => {
+                self.begun.insert((index, part));
+                taken.text(frame.text("delta")?, frame);
+                return Ok(());
+            }
+            Event::TextDone => frame.text(text_key(&frame))?,
+            Event::PartAdded if is_text => {
+                taken.pieces.push(Piece::Frame(
+                    frame.with("part", item::with_text(content, "")),
+                ));
+                return Ok(());
+            }
+            Event::PartDone if is_text => content.text(text_key(&content))?,
+            _ => {
+                if !content.is_blank() {
+                    taken
+                        .outside
+                        .note(Kind::of_block(BLOCKS, &content)?, &content)?;
+                }
+                taken.generated_bytes += frame.raw("delta").map_or(0, str::len);
+                taken.pieces.push(Piece::Frame(frame));
+                return Ok(());
+            }
+        };
+        if self.begun.insert((index, part)) {
+            taken.text(whole, self.carrier(index, part));
+        }
+        taken.pieces.push(Piece::Close(frame));
+        Ok(())
+    }
+
+    /// A text that only its item's end has.
+    fn begin(&self, index: usize, part: usize, text: String, taken: &mut Taken) {
+        let place = self.carrier(index, part).without(&["logprobs"]);
+        taken.pieces.push(Piece::Frame(
+            place
+                .with("type", "response.content_part.added")
+                .with("part", item::text_part("")),
+        ));
+        taken.text(text, self.carrier(index, part));
+        taken.pieces.push(Piece::Close(
+            self.carrier(index, part)
+                .with("type", "response.output_text.done"),
+        ));
+    }
+
+    fn carrier(&self, index: usize, part: usize) -> Fields {
+        fields! {
+            "type": "response.output_text.delta",
+            "item_id": self.ids.get(index),
+            "output_index": index,
+            "content_index": part,
+            "logprobs": [(); 0],
+        }
+    }
+}
+
+/// The frame without the output that its response may already have.
+fn emptied(frame: Fields) -> Parsed<Fields> {
+    let response = frame
+        .or_empty::<Fields>("response")?
+        .without(&["output_text"])
+        .with("output", [(); 0]);
+    Ok(frame.with("response", response))
+}

@@ -1,0 +1,77 @@
+//! What a response has used. Its searches and images are billed apart from its tokens.
+
+use wardkey_fields::Fields;
+
+use crate::usage::{count, openai, word};
+use crate::{Counts, Usage};
+
+/// The model that draws where the tool names none.
+const IMAGE_MODEL: &str = "gpt-image-1";
+
+pub(super) fn read(response: &Fields) -> Option<Usage> {
+    let mut usage = openai(response, "input_tokens", "output_tokens")?;
+    if !response
+        .raw("output")
+        .is_some_and(|json| json.contains("_call\""))
+    {
+        return Some(usage);
+    }
+    let output: Vec<Fields> = response.or_empty("output").unwrap_or_default();
+    let of_type = |name: &'static str| {
+        output
+            .iter()
+            .filter(move |item| item.text("type").is_ok_and(|own| own == name))
+    };
+    // Opening a page that a search has found is free.
+    let is_search = |call: &&Fields| {
+        let action = call.or_empty::<Fields>("action").unwrap_or_default();
+        word(&action, "type").is_none_or(|action| action == "search")
+    };
+    if let Some(own) = usage.parts.first_mut() {
+        let stated = count(response, &["tool_usage", "web_search", "num_requests"]);
+        own.web_searches = if stated > 0 {
+            stated
+        } else {
+            of_type("web_search_call").filter(is_search).count() as u64
+        };
+        own.file_searches = of_type("file_search_call").count() as u64;
+    }
+    usage.parts.extend(images(response));
+    for call in of_type("image_generation_call") {
+        usage.parts.extend(
+            call.get::<Fields>("svg_usage")
+                .ok()
+                .flatten()
+                .map(|used| Counts {
+                    model: word(&used, "model"),
+                    input: count(&used, &["input_tokens"]),
+                    output: count(&used, &["output_tokens"]),
+                    ..Counts::default()
+                }),
+        );
+    }
+    Some(usage)
+}
+
+fn images(response: &Fields) -> Option<Counts> {
+    let used: Fields = response
+        .get::<Fields>("tool_usage")
+        .ok()??
+        .get("image_gen")
+        .ok()??;
+    let tools: Vec<Fields> = response.or_empty("tools").unwrap_or_default();
+    let tool = tools
+        .iter()
+        .find(|tool| tool.raw("type") == Some("\"image_generation\""));
+    let counts = Counts {
+        model: tool
+            .and_then(|tool| word(tool, "model"))
+            .or_else(|| Some(IMAGE_MODEL.to_owned())),
+        input: count(&used, &["input_tokens"]),
+        output: count(&used, &["output_tokens"]),
+        input_image: count(&used, &["input_tokens_details", "image_tokens"]),
+        output_image: count(&used, &["output_tokens_details", "image_tokens"]),
+        ..Counts::default()
+    };
+    (counts.output > 0).then_some(counts)
+}

@@ -1,0 +1,194 @@
+//! Fills the outbox with notices, and delivers its messages.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use wardkey_gate::{GateError, OutboxMessage};
+use wardkey_ledger::Workspace;
+use wardkey_query::GateQueries;
+use wardkey_query::{Alert, AlertKind};
+
+use crate::outbound::recipient::{Format, Recipient};
+use crate::{Runtime, Setup};
+
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Runtime {
+    /// Delivers the outbox for as long as it is polled.
+    pub async fn deliver(&self) {
+        loop {
+            let (setup, mut has_worked) = (self.setup(), false);
+            for workspace in &setup.workspaces {
+                match self.deliver_round(&setup, workspace).await {
+                    Ok(count) => has_worked |= count > 0,
+                    Err(error) => {
+                        tracing::error!(%error, "the outbox could not be read or written")
+                    }
+                }
+            }
+            if !has_worked {
+                let _ = timeout(POLL_INTERVAL, self.has_mail.notified()).await;
+            }
+        }
+    }
+
+    async fn deliver_round(
+        &self,
+        setup: &Setup,
+        workspace: &Workspace,
+    ) -> Result<usize, GateError> {
+        let send = async |letter: OutboxMessage| {
+            let endpoint = setup
+                .endpoints
+                .get(&letter.to)
+                .ok_or("the config no longer has it".to_owned());
+            let attempt = async { endpoint?.post(&letter.id, letter.body.clone()).await };
+            match timeout(DELIVERY_TIMEOUT, attempt)
+                .await
+                .unwrap_or_else(|_| Err("it took too long".to_owned()))
+            {
+                Ok(_) => return self.gate.for_server().delivered(workspace, letter).await,
+                Err(cause) if letter.is_last_attempt() => {
+                    tracing::error!(
+                        to = letter.to,
+                        id = letter.id,
+                        cause,
+                        "a webhook is given up"
+                    );
+                }
+                Err(cause) => {
+                    tracing::warn!(
+                        to = letter.to,
+                        id = letter.id,
+                        cause,
+                        "a webhook will be sent again"
+                    )
+                }
+            }
+            Ok(())
+        };
+        let sent = join_all(
+            self.gate
+                .for_server()
+                .due_messages(workspace)
+                .await?
+                .into_iter()
+                .map(send),
+        )
+        .await;
+        sent.into_iter()
+            .collect::<Result<Vec<()>, _>>()
+            .map(|sent| sent.len())
+    }
+}
+
+impl Runtime {
+    /// Puts the notices that are due in the outbox.
+    pub async fn post_notices(&self) -> Result<(), GateError> {
+        let (setup, public_url) = (self.setup(), Arc::<str>::from(self.public_url.as_str()));
+        self.gate
+            .queries()
+            .post_alerts(move |alert| compose(&setup, &public_url, alert))
+            .await
+    }
+}
+
+fn compose(setup: &Setup, public_url: &str, alert: &Alert<'_>) -> Vec<(String, String)> {
+    let link = format!("{public_url}/actions/{}", alert.id);
+    let is_wanted = |recipient: &&Recipient| {
+        setup.workspaces.contains(alert.workspace)
+            && recipient
+                .events
+                .as_ref()
+                .is_none_or(|kinds| kinds.contains(&alert.kind))
+    };
+    let letter = |recipient: &Recipient| {
+        let body = if recipient.format == Format::Slack {
+            slack(alert, &link)
+        } else {
+            webhook(alert, &link)
+        };
+        (recipient.address.clone(), body.to_string())
+    };
+    setup
+        .recipients
+        .iter()
+        .filter(is_wanted)
+        .map(letter)
+        .collect()
+}
+
+/// The verdict's full reason may quote an argument, so only its summary goes out.
+pub(crate) fn webhook(
+    Alert {
+        kind,
+        workspace,
+        id,
+        action,
+        at,
+    }: &Alert<'_>,
+    link: &str,
+) -> Value {
+    let data = json!({
+        "id": id,
+        "workspace": workspace.as_str(),
+        "agent": action.agent(),
+        "tool": action.subject().tool,
+        "state": action.state(),
+        "reason": action.judgement().verdict.summary(),
+        "expires_at": action.due(),
+        "url": link,
+        "earlier": action.judgement().facts.repeat.as_ref().map(|repeat| json!({ "id": repeat.of, "at": repeat.at })),
+    });
+    json!({ "type": format!("action.{}", json!(kind).as_str().unwrap_or_default()), "timestamp": at, "data": data })
+}
+
+/// A model chooses a tool's name, so that is only ever plain text, where it can neither link nor mention.
+fn slack(Alert { kind, action, .. }: &Alert<'_>, link: &str) -> Value {
+    let (reason, until) = (
+        action.judgement().verdict.summary(),
+        action.due().map(|at| at.readable()).unwrap_or_default(),
+    );
+    let earlier = action.judgement().facts.repeat.as_ref().map(|repeat| {
+        format!(
+            " The same call was tried at {}, as {}.",
+            repeat.at.readable(),
+            repeat.of
+        )
+    });
+    let waiting = format!(
+        "Why it waits: {reason}.{} It expires at {until}.",
+        earlier.unwrap_or_default()
+    );
+    let (headline, detail) = match kind {
+        AlertKind::Held => ("An action waits for review", waiting),
+        AlertKind::Expiring => ("A held action is about to expire", waiting),
+        AlertKind::Unknown => (
+            "An action's outcome is unknown",
+            "Find out whether it took effect.".to_owned(),
+        ),
+    };
+    let escape = |text: &str| {
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    };
+    let title = format!("<{}|{headline}>", escape(link));
+    let plain = escape(&format!(
+        "{} called {}. {detail}",
+        action.agent(),
+        action.subject().tool
+    ));
+    json!({
+        "text": title,
+        "blocks": [
+            { "type": "section", "text": { "type": "mrkdwn", "text": format!("*{title}*") } },
+            { "type": "section", "text": { "type": "plain_text", "text": format!("{plain:.3000}"), "emoji": false } },
+        ],
+    })
+}

@@ -1,0 +1,408 @@
+//! One admitted request: the host of its processors, and the phases that every door runs alike.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use serde_json::json;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
+use wardkey_evidence::{Hash, Json};
+use wardkey_gate::{Caller, Charge, GateError, Pending, SessionValue, Summary};
+use wardkey_policy::action::State;
+use wardkey_policy::record::Trace;
+use wardkey_policy::{Call, Label, Marks};
+use wardkey_processors::{
+    Conversation, Event, Host, Interruption, Phase, Question, Role, Runner, ToolUse, async_trait,
+};
+use wardkey_protocols::{Offer, Protocol, ToolCall};
+
+use super::judge;
+use crate::{Admission, Failure, Result, Runtime, Setup};
+
+const ESCALATION_TOOL: &str = "escalate_to_human";
+const MAX_ESCALATED_CHARS: usize = 8_000;
+pub(crate) const LONG_TEXT_BYTES: usize = 128 << 10;
+const MAX_WAITING_EVENTS: usize = 1_024;
+
+pub struct RequestContext {
+    pub runtime: Arc<Runtime>,
+    pub setup: Arc<Setup>,
+    pub caller: Caller,
+    pub admission: Admission,
+    /// The one that the client asked for.
+    pub(crate) model: String,
+    /// The one that it asked in, if it asked the gateway's own.
+    pub protocol: Option<Protocol>,
+    pub events: Events,
+    /// The labels of what its replies have shown that their model read.
+    reply_labels: Mutex<Marks>,
+    traces: Mutex<Vec<Trace>>,
+    began: Instant,
+}
+
+/// The events that a client has yet to get.
+#[derive(Clone, Default)]
+pub struct Events(Arc<Mutex<Vec<Event>>>);
+
+impl Events {
+    pub fn take(&self) -> Vec<Event> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+/// One part of a reply: its text, and the call that it is, if it is one.
+pub(crate) type ReplyPart = (String, Option<ToolUse>);
+
+/// What the output phases made of a reply.
+pub struct Reviewed {
+    /// The text of each part. That of a call is as it was.
+    pub texts: Vec<String>,
+    pub added: Vec<String>,
+}
+
+impl RequestContext {
+    pub fn new(
+        runtime: Arc<Runtime>,
+        setup: Arc<Setup>,
+        caller: Caller,
+        admission: Admission,
+        model: &str,
+    ) -> Self {
+        Self {
+            runtime,
+            setup,
+            caller,
+            admission,
+            model: model.to_owned(),
+            protocol: None,
+            events: Events::default(),
+            reply_labels: Mutex::default(),
+            traces: Mutex::default(),
+            began: Instant::now(),
+        }
+    }
+
+    pub fn runner(&self, attempt: u32) -> Runner<'_> {
+        Runner {
+            pipeline: &self.admission.pipeline,
+            step: &self.admission.step,
+            host: self,
+            attempt,
+        }
+    }
+
+    /// The labels that its session has.
+    pub fn labels(&self) -> Marks {
+        &self.admission.labels | &lock(&self.reply_labels)
+    }
+
+    /// Labels its session for `sources`, which a reply shows that its model has read. That is on disk when this returns.
+    pub async fn label(&self, sources: Vec<String>, offer: &Offer) -> Result<()> {
+        let Admission { policy, turn, .. } = &self.admission;
+        let ambiguous = ambiguous_labels(&sources, offer);
+        let labels = &ambiguous
+            | &sources
+                .iter()
+                .flat_map(|source| policy.marks(source))
+                .collect();
+        if !labels.is_subset(&self.labels()) {
+            lock(&self.reply_labels).extend(labels);
+            self.runtime
+                .gate
+                .for_agents()
+                .label(&self.caller, turn, sources, ambiguous)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Runs `input` and `tool_result`, and remembers what they did.
+    pub async fn screen(&self, conversation: &mut Conversation) -> Result<()> {
+        for seen in &self.admission.seen {
+            conversation.mark_new(|message| seen.is_new(message.id));
+            let size = conversation
+                .messages()
+                .iter()
+                .map(|message| message.text.len())
+                .sum();
+            let outcome = aside_if_long(size, self.runner(0).run(seen.phase, conversation)).await;
+            let memos = match &outcome {
+                Ok(()) => seen.passed(conversation),
+                Err(Interruption::Abort(abort)) if abort.is_failure => Vec::new(),
+                Err(_) => seen.blocked(),
+            };
+            self.remember(memos).await?;
+            outcome?;
+        }
+        Ok(())
+    }
+
+    /// Runs every phase before the model's call.
+    pub async fn prepare(&self, conversation: &mut Conversation) -> Result<()> {
+        self.screen(conversation).await?;
+        let first = conversation
+            .unanswered()
+            .first()
+            .map_or(usize::MAX, |message| message.id);
+        conversation.mark_new(|message| message.id >= first && message.role != Role::System);
+        Ok(self.runner(0).run(Phase::InputStep, conversation).await?)
+    }
+
+    /// Runs `output_step` on a reply, and `output_result` if it calls no tool.
+    pub async fn review(
+        &self,
+        attempt: u32,
+        asked: &Conversation,
+        reply: Vec<ReplyPart>,
+    ) -> std::result::Result<Reviewed, Interruption> {
+        let (pipeline, runner) = (&self.admission.pipeline, self.runner(attempt));
+        let is_final = reply.iter().all(|(_, tool)| tool.is_none());
+        if !(pipeline.has(Phase::OutputStep) || is_final && pipeline.has(Phase::OutputResult)) {
+            return Ok(Reviewed {
+                texts: reply.into_iter().map(|(text, _)| text).collect(),
+                added: Vec::new(),
+            });
+        }
+        let (mut conversation, ids) = (
+            asked.clone(),
+            asked.next_id()..asked.next_id() + reply.len(),
+        );
+        conversation.mark_new(|_| false);
+        reply.iter().for_each(|(text, tool)| {
+            conversation.push(Role::Assistant, text.clone(), tool.clone())
+        });
+        runner.run(Phase::OutputStep, &mut conversation).await?;
+        if is_final {
+            runner.run(Phase::OutputResult, &mut conversation).await?;
+        }
+        let text = |(id, (given, tool)): (usize, ReplyPart)| match tool {
+            Some(_) => given,
+            None => conversation
+                .message(id)
+                .map(|message| message.text.clone())
+                .unwrap_or_default(),
+        };
+        let added = conversation
+            .messages()
+            .iter()
+            .filter(|message| message.id >= ids.end && message.role == Role::Assistant);
+        Ok(Reviewed {
+            added: added.map(|message| message.text.clone()).collect(),
+            texts: ids.zip(reply).map(text).collect(),
+        })
+    }
+
+    pub fn queue_memos(
+        &self,
+        memos: Vec<SessionValue>,
+    ) -> std::result::Result<Option<Pending<()>>, GateError> {
+        let (turn, days) = (&self.admission.turn, self.setup.options.history_days);
+        (!memos.is_empty())
+            .then(|| {
+                self.runtime
+                    .gate
+                    .for_agents()
+                    .remember(&self.caller, turn, days, memos)
+            })
+            .transpose()
+    }
+
+    pub async fn remember(&self, memos: Vec<SessionValue>) -> std::result::Result<(), GateError> {
+        if let Some(pending) = self.queue_memos(memos)? {
+            pending.committed().await?;
+        }
+        Ok(())
+    }
+
+    /// A call of this request's session and run.
+    pub fn call(
+        &self,
+        tool: String,
+        call_id: Option<String>,
+        arguments: wardkey_evidence::json::Object,
+    ) -> Call {
+        Call {
+            tool,
+            call_id,
+            arguments,
+            ..self.admission.turn.call()
+        }
+    }
+
+    /// The events that the client has yet to get.
+    pub fn take_events(&self) -> Vec<Event> {
+        self.events.take()
+    }
+
+    /// The traces that no event of the ledger has yet.
+    pub(crate) fn take_traces(&self) -> Vec<Trace> {
+        std::mem::take(&mut lock(&self.traces))
+    }
+
+    /// Records those, with the charge for a call that the host made.
+    pub(crate) fn record_run(
+        &self,
+        charge: Option<Charge>,
+    ) -> std::result::Result<Pending<()>, GateError> {
+        self.runtime.gate.for_agents().record_pipeline_run(
+            &self.caller,
+            &self.admission.turn,
+            self.take_traces(),
+            charge,
+        )
+    }
+}
+
+/// However a request ends, what its processors did is recorded.
+impl Drop for RequestContext {
+    fn drop(&mut self) {
+        let has_traces = !lock(&self.traces).is_empty();
+        if has_traces && let Err(error) = self.record_run(None) {
+            tracing::error!(%error, "a pipeline's run was not recorded");
+        }
+    }
+}
+
+#[async_trait]
+impl Host for RequestContext {
+    fn emit(&self, event: Event) {
+        let mut events = lock(&self.events.0);
+        if events.len() == MAX_WAITING_EVENTS {
+            events.remove(0);
+        }
+        events.push(event);
+    }
+
+    fn trace(&self, trace: Trace) {
+        lock(&self.traces).push(Trace {
+            end_micros: self.began.elapsed().as_micros().try_into().ok(),
+            ..trace
+        });
+    }
+
+    fn pseudonym(&self, value: &str) -> Hash {
+        self.runtime
+            .gate
+            .for_agents()
+            .pseudonym(&self.caller, value)
+    }
+
+    async fn ask(
+        &self,
+        Question {
+            model,
+            instructions,
+            text,
+            schema,
+        }: Question<'_>,
+    ) -> std::result::Result<String, String> {
+        let model = model
+            .or(self.setup.options.judge_model.as_deref())
+            .unwrap_or(&self.model);
+        judge::ask(self, model, instructions, text, Some(schema))
+            .await
+            .map_err(|failure| failure.message)
+    }
+
+    async fn post(
+        &self,
+        processor: &str,
+        topic: &str,
+        body: String,
+    ) -> std::result::Result<(), String> {
+        let posted = self
+            .runtime
+            .gate
+            .for_agents()
+            .post(
+                &self.caller,
+                &self.admission.turn,
+                processor.to_owned(),
+                topic,
+                body,
+            )
+            .await;
+        self.runtime.has_mail.notify_one();
+        posted.map_err(|error| error.for_caller())
+    }
+
+    async fn escalate(&self, reason: &str, message: &str) -> std::result::Result<Value, String> {
+        let arguments =
+            json!({ "reason": reason, "message": format!("{message:.MAX_ESCALATED_CHARS$}") });
+        let arguments = Json::encode(&arguments)
+            .and_then(Json::into_object)
+            .map_err(|error| error.to_string())?;
+        let call = self.call(ESCALATION_TOOL.to_owned(), None, arguments);
+        let answer = self
+            .runtime
+            .gate
+            .for_agents()
+            .propose(
+                &self.caller,
+                call,
+                wardkey_gate::Runner::Host(None),
+                Duration::ZERO,
+                &(),
+            )
+            .await;
+        let Summary {
+            id, action, review, ..
+        } = answer
+            .map_err(|error| Failure::from(error).message)?
+            .summary;
+        // The user must not be promised a person who will never be asked.
+        if review.is_none() && action.state() != State::Pending {
+            return Err(format!(
+                "no reviewer would see it; have the policy hold `{ESCALATION_TOOL}` for review"
+            ));
+        }
+        Ok(
+            json!({ "action": id, "review_url": id.review_url(&self.runtime.public_url), "reason": reason }),
+        )
+    }
+}
+
+/// Scanning a long text would stall the other requests of this thread, so they are moved to another.
+pub async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if bytes < LONG_TEXT_BYTES || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
+        return work.await;
+    }
+    poll_fn(|context| block_in_place(|| work.as_mut().poll(context))).await
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A source that has the name of one of the client's own tools is untrusted, since what the policy says of that name is
+/// meant for the tool.
+pub fn ambiguous_labels(sources: &[String], offer: &Offer) -> Marks {
+    Marks::from_iter(
+        sources
+            .iter()
+            .any(|source| offer.client_names.contains(source))
+            .then_some(Label::Untrusted),
+    )
+}
+
+impl RequestContext {
+    /// Tells the client's program that it does not get `call`.
+    pub fn tell_host(&self, call: &ToolCall, mut data: Value) {
+        if let Value::Object(members) = &mut data {
+            members.extend(
+                [("tool", &call.name), ("call_id", &call.id)]
+                    .map(|(key, own)| (key.to_owned(), json!(own))),
+            );
+            members.retain(|_, value| !value.is_null());
+        }
+        self.emit(Event {
+            kind: "withheld".to_owned(),
+            processor: None,
+            data,
+        });
+    }
+}

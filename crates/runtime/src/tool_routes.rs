@@ -1,0 +1,242 @@
+//! Which door claims a call that passes the model gateway, and under which name the policy knows its tool.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wardkey_gate::Runner;
+use wardkey_policy::document::Door;
+use wardkey_policy::{Call, Marks, Policy};
+use wardkey_protocols::{Namespaces, ToolName};
+
+/// What clients put between a server's name and its tool's.
+const SEPARATORS: [char; 5] = ['_', '-', '.', '/', ':'];
+/// A longer name is no served tool's with a prefix.
+const MAX_PREFIXED_BYTES: usize = 256;
+
+/// Gives the policy's name for the tool that the MCP gateway lists under some name.
+pub type Serves = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+
+/// The doors for the tools of one request.
+pub struct Routes {
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) agent: String,
+    pub(crate) serves: Option<Serves>,
+    /// The names of the tools that the request offers.
+    pub(crate) offered: Vec<String>,
+    pub namespaces: Namespaces,
+    /// The full names of the offered tools that have each own name. Two are enough to show a clash.
+    pub(crate) bearers: HashMap<String, Vec<String>>,
+    /// Whether the request names its session as an adapter does. One that does not has no adapter behind it.
+    pub(crate) may_have_adapter: bool,
+}
+
+impl Routes {
+    /// Gives `call` the name under which the policy is to judge the tool `name`, and says who runs that tool.
+    ///
+    /// A tool in a namespace has up to three names. If a rule is stricter under another than its usual one, that name
+    /// is used, so that no namespace weakens a verdict.
+    pub fn route(
+        &self,
+        name: ToolName<'_>,
+        labels: &Marks,
+        is_premature: bool,
+        call: &mut Call,
+    ) -> Runner {
+        let (policy, usual) = (&self.policy, self.name_in_policy(name));
+        let declared_name = self.declared_name(name, &usual);
+        let other_names = self.other_names(name, &usual);
+        let mut chosen = usual.as_str();
+        if declared_name != usual
+            && (is_premature || policy.breaks_schema(declared_name, &call.arguments))
+        {
+            chosen = declared_name;
+        } else if !other_names.is_empty()
+            && !is_premature
+            && !policy.breaks_schema(&usual, &call.arguments)
+        {
+            call.tool.clone_from(&usual);
+            let mut strictest = policy.strictest_decision(&self.agent, call, labels, None);
+            for other in other_names {
+                other.clone_into(&mut call.tool);
+                let decision = policy.strictest_decision(&self.agent, call, labels, Some(&usual));
+                if decision > strictest {
+                    (chosen, strictest) = (other, decision);
+                }
+            }
+        }
+        chosen.clone_into(&mut call.tool);
+        self.runner(chosen)
+    }
+
+    /// Each name under which a call of the request's tool `name` may have been judged, with who runs it under that name.
+    pub fn possible_routes(&self, name: &str) -> Vec<(String, Runner)> {
+        let name = self.namespaces.name(name);
+        let usual = self.name_in_policy(name);
+        let names = [usual.as_str()]
+            .into_iter()
+            .chain(self.other_names(name, &usual));
+        names
+            .map(|name| (name.to_owned(), self.runner(name)))
+            .collect()
+    }
+
+    /// Whether judging the tool `name` as `chosen` would leave out a running total or a `once` key that is kept under
+    /// another of its names.
+    pub fn escapes_a_limit(&self, name: ToolName<'_>, chosen: &str) -> bool {
+        let usual = self.name_in_policy(name);
+        let has_once_key = self
+            .policy
+            .tool(&usual)
+            .is_some_and(|tool| tool.once.is_some());
+        let mut names = [usual.as_str()]
+            .into_iter()
+            .chain(self.other_names(name, &usual));
+        has_once_key && chosen != usual
+            || names.any(|other| self.policy.denies_by_totals(other, chosen))
+    }
+
+    fn runner(&self, tool: &str) -> Runner {
+        let document = self.policy.document();
+        let own_door = self.policy.tool(tool).and_then(|entry| entry.door);
+        let agents_door = document
+            .agents
+            .get(&self.agent)
+            .and_then(|agent| agent.door);
+        let has_adapter =
+            own_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
+        if has_adapter && self.may_have_adapter {
+            Runner::HostThroughClient
+        } else if self.served(tool).is_some() && own_door.is_none_or(|door| door == Door::Mcp) {
+            Runner::ServerThroughClient
+        } else {
+            Runner::Client
+        }
+    }
+
+    /// The policy's name for a tool that the request offers or has called.
+    pub fn policy_name(&self, name: &str) -> String {
+        self.name_in_policy(self.namespaces.name(name))
+    }
+
+    /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.
+    pub fn is_served_under_prefix(&self, name: &str) -> bool {
+        self.served(self.listed_name(name))
+            .is_some_and(|own| own != name)
+    }
+
+    /// Those of `tools` that require others, each with the policy's name for it.
+    pub fn with_requirements(&self, tools: &[String]) -> Vec<(String, String)> {
+        let document = self.policy.document();
+        if document.tools.values().all(|tool| tool.requires.is_empty()) {
+            return Vec::new();
+        }
+        let named = tools.iter().map(|tool| {
+            let usual = self.policy_name(tool);
+            (
+                tool.clone(),
+                self.declared_name(self.namespaces.name(tool), &usual)
+                    .to_owned(),
+            )
+        });
+        named
+            .filter(|(_, name)| !document.requirements(name).is_empty())
+            .collect()
+    }
+
+    /// A tool in a namespace has its own name, unless the policy or the request needs the namespace to tell it from another.
+    fn name_in_policy(&self, name: ToolName<'_>) -> String {
+        if let Some(served) = self.served(self.listed_name(name.full)) {
+            return served;
+        }
+        let (policy, full, own) = (&self.policy, name.full, name.own());
+        let has_namesake = self
+            .bearers
+            .get(own)
+            .is_some_and(|bearers| bearers.iter().any(|other| other != full));
+        let needs_namespace = own == full
+            || has_namesake
+            || policy.tool(full).is_some()
+            || policy.singles_out(full, own) && !policy.singles_out(own, full)
+            || policy.grants(&self.agent, full) && !policy.grants(&self.agent, own);
+        if needs_namespace { full } else { own }.to_owned()
+    }
+
+    /// The names beside `usual` by which a rule can deny a tool in a namespace.
+    fn other_names<'a>(&self, name: ToolName<'a>, usual: &str) -> Vec<&'a str> {
+        if name.own() == name.full || self.served(usual).is_some() {
+            return Vec::new();
+        }
+        [name.own(), name.full, name.namespace]
+            .into_iter()
+            .filter(|other| *other != usual)
+            .collect()
+    }
+
+    /// The name whose schema and requirements bind the tool: `usual`, or its own name if the policy does not declare `usual`.
+    fn declared_name<'a>(&self, name: ToolName<'a>, usual: &'a str) -> &'a str {
+        if usual == name.full && self.policy.tool(usual).is_none() {
+            name.own()
+        } else {
+            usual
+        }
+    }
+
+    /// `name` without the prefix that its client gave it, if it is a tool that Wardkey runs.
+    fn listed_name<'a>(&self, name: &'a str) -> &'a str {
+        let Some(served) = self.unprefixed(name).filter(|served| *served != name) else {
+            return name;
+        };
+        // Of several tools that end alike only one can be Wardkey's, and the others must not borrow its rules.
+        let is_rival = |other: &&String| {
+            *other != name && other.ends_with(served) && self.unprefixed(other) == Some(served)
+        };
+        let is_ours = |name: &str| name.to_ascii_lowercase().contains("wardkey");
+        let mut rivals = self.offered.iter().filter(is_rival);
+        if rivals.any(|other| !is_ours(name) || is_ours(other)) {
+            name
+        } else {
+            served
+        }
+    }
+
+    /// The served tool that `name` ends in. One that the policy declares comes first.
+    fn unprefixed<'a>(&self, name: &'a str) -> Option<&'a str> {
+        if name.len() > MAX_PREFIXED_BYTES {
+            return None;
+        }
+        let served = Vec::from_iter(tails(name).filter(|tail| self.served(tail).is_some()));
+        let served = *served
+            .iter()
+            .find(|tail| self.policy.tool(tail).is_some())
+            .or(served.first())?;
+        let is_sent_to_mcp = self.policy.document().door(&self.agent, name) == Door::Mcp;
+        (served == name || is_sent_to_mcp || !self.policy.singles_out(name, served))
+            .then_some(served)
+    }
+
+    fn served(&self, listed: &str) -> Option<String> {
+        self.serves.as_ref()?(listed)
+    }
+}
+
+/// `name`, and each name that it would have without a prefix.
+pub fn tails(name: &str) -> impl Iterator<Item = &str> {
+    [name].into_iter().chain(
+        name.match_indices(SEPARATORS)
+            .filter_map(|(at, _)| name.get(at + 1..)),
+    )
+}
+
+/// The value for [`Routes::bearers`].
+pub(crate) fn bearers(tools: &[String], namespaces: &Namespaces) -> HashMap<String, Vec<String>> {
+    let mut bearers = HashMap::<String, Vec<String>>::new();
+    for tool in tools {
+        let known = bearers
+            .entry(namespaces.name(tool).own().to_owned())
+            .or_default();
+        if known.len() < 2 {
+            known.push(tool.clone());
+        }
+    }
+    bearers
+}
