@@ -9,6 +9,7 @@ use wardkey_policy::{Permission, Role};
 use crate::scope::Scope;
 use crate::{Error, Result, key};
 
+/// The authenticated sender of a request.
 #[derive(Clone, Debug)]
 pub(crate) enum Access {
     /// Somebody on this machine, in open mode.
@@ -32,7 +33,7 @@ pub(crate) fn unknown_key() -> Error {
 }
 
 impl Access {
-    /// The one workspace that it opens, if it does not open all.
+    /// The workspace that the sender's key is bound to, or `None` in open mode, which opens all.
     pub(crate) fn workspace(&self) -> Option<&Workspace> {
         match self {
             Self::Open => None,
@@ -41,7 +42,7 @@ impl Access {
         }
     }
 
-    /// Whether it stands for whoever runs the server, as Core's platform key does.
+    /// Whether the sender stands for whoever runs the server, as Core's platform key does.
     pub(crate) fn is_operator(&self) -> bool {
         match self {
             Self::Open => true,
@@ -52,9 +53,10 @@ impl Access {
         }
     }
 
-    /// An agent's key of the gate's has no scope: it may see only that agent's own actions.
+    /// Refuses a sender who lacks `scope`. An agent's key of the gate's has no scope: it may see
+    /// only that agent's own actions.
     pub(crate) fn require(&self, scope: Scope) -> Result<()> {
-        let has = match self {
+        let has_scope = match self {
             Self::Open => true,
             Self::Key { scopes, .. } => scopes.contains(&scope) || scopes.contains(&Scope::Admin),
             Self::Caller(caller) => caller.key().role.may(match scope {
@@ -63,21 +65,25 @@ impl Access {
                 Scope::Ingest | Scope::Admin => Permission::Administer,
             }),
         };
-        let lack = || {
-            let remedy = "an admin makes one that has it with POST /api/v1/workspaces/{id}/keys";
-            Error::new(
-                StatusCode::UNAUTHORIZED,
-                format_args!("this key lacks the scope `{}`; {remedy}", scope.as_str()),
-            )
-        };
-        has.then_some(()).ok_or_else(lack)
+        if has_scope {
+            return Ok(());
+        }
+        let remedy = "an admin makes one that has it with POST /api/v1/workspaces/{id}/keys";
+        Err(Error::new(
+            StatusCode::UNAUTHORIZED,
+            format_args!("this key lacks the scope `{}`; {remedy}", scope.as_str()),
+        ))
     }
 
-    /// Every write asks this of its own view, so nothing is recorded after a revocation.
+    /// Refuses a key that is no longer live. Every write checks this in its own view, so nothing is
+    /// recorded after a revocation.
     pub(crate) fn confirm(&self, view: &View<'_>) -> Result<()> {
         match self {
             Self::Key { workspace, id, .. } if workspace == view.workspace() => {
-                key::live(view, id)?.map(drop).ok_or_else(unknown_key)
+                match key::live(view, id)? {
+                    Some(_) => Ok(()),
+                    None => Err(unknown_key()),
+                }
             }
             Self::Caller(caller) if caller.workspace() == view.workspace() => {
                 Ok(caller.confirm(view)?)
@@ -86,8 +92,8 @@ impl Access {
         }
     }
 
-    /// An actor whom its holder names.
-    pub(crate) fn asserts(&self, kind: ActorKind, id: String) -> Actor {
+    /// An actor whom the sender names, and for whom only the host vouches.
+    pub(crate) fn asserted_actor(&self, kind: ActorKind, id: String) -> Actor {
         Actor {
             kind,
             id,
@@ -96,20 +102,20 @@ impl Access {
         }
     }
 
-    /// A part of the server, at its holder's request.
-    pub(crate) fn asks(&self, part: &str) -> Actor {
+    /// An actor for a part of the server that acts at the sender's request.
+    pub(crate) fn system_actor(&self, part: &str) -> Actor {
         Actor {
             vouched_by: Voucher::Server,
-            ..self.asserts(ActorKind::System, part.to_owned())
+            ..self.asserted_actor(ActorKind::System, part.to_owned())
         }
     }
 
-    /// How the journal names it.
+    /// The sender's name in the journal.
     pub(crate) fn name(&self) -> &str {
         self.key_id().unwrap_or("local-demo")
     }
 
-    /// The id and the name of its key.
+    /// The id and the name of the sender's key.
     pub(crate) fn key(&self) -> Option<(&str, &str)> {
         match self {
             Self::Open => None,

@@ -1,4 +1,4 @@
-//! Finds who holds a key.
+//! Finds who holds a secret, which may be of one of the door's keys or one of the gate's.
 
 use wardkey_gate::GateError;
 
@@ -10,14 +10,12 @@ use crate::{Door, Result};
 impl Door {
     pub(crate) async fn authenticate(&self, secret: &str) -> Result<Access> {
         if secret.starts_with(key::PREFIX) {
-            let (
-                workspace,
-                Key {
-                    id, name, scopes, ..
-                },
-            ) = keys::find(&self.ledger, secret)
+            let (workspace, key) = keys::find(&self.ledger, secret)
                 .await?
                 .ok_or_else(unknown_key)?;
+            let Key {
+                id, name, scopes, ..
+            } = key;
             return Ok(Access::Key {
                 workspace,
                 id,
@@ -27,7 +25,8 @@ impl Door {
         }
         let confirmed = async {
             let caller = self.gate.authenticate(secret).await?;
-            self.gate.confirm(&caller).await.map(|()| caller)
+            self.gate.confirm(&caller).await?;
+            Ok::<_, GateError>(caller)
         };
         match confirmed.await {
             Err(GateError::Unauthenticated) => Err(unknown_key()),

@@ -1,3 +1,5 @@
+//! The settings of LoopGrid's API, and the state that its requests share.
+
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Instant;
 
@@ -12,7 +14,7 @@ use wardkey_policy::{Finding, Place};
 use crate::admin::policies;
 use crate::integrity::IntegrityChecks;
 
-/// For the bodies of all requests in progress. Parsed, they take several times as much.
+/// The memory for the bodies of all requests in progress. Parsed, they take several times as much.
 const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
 
 /// The config file's `[loopgrid]`.
@@ -29,7 +31,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What is probably not meant.
+    /// Warns if `open` and `strict` are both on, which is probably a mistake.
     pub fn lint(&self) -> Option<Finding> {
         let message = "with `open`, a client that sends no key has the review scope, so `strict` does not stop it \
             from approving its own decisions; remove `open`";
@@ -38,7 +40,7 @@ impl Settings {
     }
 }
 
-/// The door. It is shut until [`Self::configure`] opens it.
+/// LoopGrid's API on one ledger. It is off until [`Self::configure`] enables it.
 pub struct Door {
     pub(crate) gate: Arc<Gate>,
     pub(crate) ledger: Arc<Ledger>,
@@ -50,17 +52,17 @@ pub struct Door {
 }
 
 impl Door {
-    /// A door on the ledger that `gate` is over. Keep calling [`Self::patrol`] for as long as it serves.
+    /// Makes a door on the ledger that `gate` uses. Keep calling [`Self::check_integrity`] for as
+    /// long as the door serves.
     pub fn new(gate: Arc<Gate>, ledger: Arc<Ledger>, rates: Arc<RateLimiter>) -> Self {
-        let (integrity_checks, settings) = Default::default();
         Self {
             gate,
             ledger,
-            integrity_checks,
+            integrity_checks: IntegrityChecks::default(),
             rates,
             intake: Intake::new(MAX_BYTES_IN_MEMORY),
             started: Instant::now(),
-            settings,
+            settings: RwLock::default(),
         }
     }
 

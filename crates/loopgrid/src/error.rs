@@ -1,3 +1,5 @@
+//! The door's error, and the JSON bodies in which Core's clients expect it.
+
 use std::fmt::{self, Display};
 
 use axum::http::StatusCode;
@@ -35,8 +37,8 @@ impl Error {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     }
 
-    /// An event that may not follow those before it.
-    pub(crate) fn out_of_turn(code: &str, message: impl Display) -> Self {
+    /// A 409 with a code that clients can match, for an event that may not follow those before it.
+    pub(crate) fn coded_conflict(code: &str, message: impl Display) -> Self {
         let detail = object! { "code": code, "message": message.to_string() };
         Self {
             status: StatusCode::CONFLICT,
@@ -44,7 +46,7 @@ impl Error {
         }
     }
 
-    /// Fields that are missing or malformed.
+    /// A 422 that lists the fields that are missing or malformed.
     pub(crate) fn invalid(faults: impl IntoIterator<Item = Object>) -> Self {
         Self {
             status: StatusCode::UNPROCESSABLE_ENTITY,
@@ -52,7 +54,7 @@ impl Error {
         }
     }
 
-    /// One such field.
+    /// A 422 for the one field at `place`.
     pub(crate) fn invalid_at(place: &[&str], message: impl Display) -> Self {
         let place = Json::from_iter(place.iter().copied());
         Self::invalid([
@@ -60,13 +62,13 @@ impl Error {
         ])
     }
 
-    /// Its HTTP status.
+    /// The HTTP status of the response.
     pub fn status(&self) -> StatusCode {
         self.status
     }
 }
 
-/// Its first message.
+/// Writes the first message in the error's body.
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message = self.body.get("detail").and_then(|detail| match detail {
@@ -82,7 +84,7 @@ impl std::error::Error for Error {}
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        Self::out_of_turn(refusal.code(), refusal)
+        Self::coded_conflict(refusal.code(), refusal)
     }
 }
 
@@ -105,7 +107,7 @@ impl From<PasskeyError> for Error {
     }
 }
 
-/// Requests are parsed elsewhere, so this is stored data that does not read.
+/// Requests are parsed elsewhere, so a JSON error here means that stored data cannot be parsed.
 impl From<JsonError> for Error {
     fn from(error: JsonError) -> Self {
         GateError::from(error).into()

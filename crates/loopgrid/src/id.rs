@@ -10,24 +10,24 @@ use wardkey_ledger::{LedgerError, View, Workspace};
 
 use crate::Error;
 
-/// Names a decision: its time, its first event's position and a hint of its workspace, in 13, 7 and 4 digits. So later
-/// decisions have greater ids, and a request that names no workspace finds one without a table of them all.
+/// Names a decision: its time, its first event's position and a hint of its workspace, in 13, 7 and
+/// 4 digits. So later decisions have greater ids, and a request that names no workspace finds one
+/// without a table of them all.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DecisionId(String);
 
 impl DecisionId {
     /// The id of the decision that the chain's next event creates.
     pub(crate) fn next(view: &View<'_>) -> Self {
-        let (time, position) = (
-            view.now().as_micros() % (1 << 52),
-            (view.size() + 1) % (1 << 28),
-        );
+        let time = view.now().as_micros() % (1 << 52);
+        let position = (view.size() + 1) % (1 << 28);
         Self(format!(
             "{DECISION_PREFIX}{time:013x}{position:07x}{}",
             hint(view.workspace())
         ))
     }
 
+    /// Whether the id's hint fits `workspace`. Several workspaces may share a hint.
     pub(crate) fn may_be_in(&self, workspace: &Workspace) -> bool {
         self.0.ends_with(&hint(workspace))
     }
@@ -48,10 +48,11 @@ impl FromStr for DecisionId {
         let is_hex = |digits: &str| {
             digits.len() == 24 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
         };
-        text.strip_prefix(DECISION_PREFIX)
-            .is_some_and(is_hex)
-            .then(|| Self(text.to_owned()))
-            .ok_or_else(Self::not_found)
+        if text.strip_prefix(DECISION_PREFIX).is_some_and(is_hex) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err(Self::not_found())
+        }
     }
 }
 
@@ -61,6 +62,7 @@ impl fmt::Display for DecisionId {
     }
 }
 
+/// Makes an id of `prefix`, an underscore and `digits` random hex digits.
 pub(crate) fn random(prefix: &str, digits: usize) -> Result<String, LedgerError> {
     Ok(format!("{prefix}_{:.digits$}", wardkey_ledger::random()?))
 }

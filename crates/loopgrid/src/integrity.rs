@@ -1,8 +1,10 @@
-//! What `valid` means, without a pass over the whole chain for each request.
+//! Checks each workspace's chain, so that an answer can say `valid` without a pass over the whole
+//! chain for each request.
 //!
-//! A decision's own events are checked whenever it is read. Every event of its workspace is checked once after the
-//! server starts or the event is written, and then again and again by a slow patrol. What those find is remembered
-//! until the server stops, and makes every answer in that workspace invalid.
+//! A decision's own events are checked whenever it is read. Every event of its workspace is checked
+//! once after the server starts or the event is written, and then again and again, a few events at
+//! a time. A flaw that these workspace checks find is remembered until the server stops, and makes
+//! every answer in that workspace invalid.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -20,16 +22,17 @@ use crate::tally::Tally;
 use crate::workspace_access::WorkspaceAccess;
 use crate::{Door, Error, Result, record_keys};
 
-const EVENTS_PER_STEP: u64 = 64;
+const EVENTS_PER_BATCH: u64 = 64;
 const MAX_FLAWS: usize = 100;
-/// Within the 15 seconds that the LangChain and LangGraph clients wait.
+/// How long a request waits for the chain to be checked. It is within the 15 seconds that the
+/// LangChain and LangGraph clients wait.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An event that is not as it was written.
 #[derive(Clone, Debug)]
 pub(crate) struct Flaw {
     seq: u64,
-    /// Its id and its subject's, if its body still reads.
+    /// The ids of the event and of its subject, if the event's body can still be parsed.
     ids: Option<(String, String)>,
     reason: &'static str,
 }
@@ -78,7 +81,8 @@ pub(crate) fn hash_before(
     }
 }
 
-/// Whether these events have no flaw. That is quicker to find than which of them has one.
+/// Whether the events at `seqs` are all present and have no flaw. This is quicker than finding
+/// which of them has one.
 fn is_sound(
     view: &Snapshot<'_>,
     seqs: Range<u64>,
@@ -96,13 +100,15 @@ fn is_sound(
         && SignedEvent::check_all(events.iter(), view.signing_key().succession()))
 }
 
+/// The state of the chain's check in each workspace.
 #[derive(Default)]
 pub(crate) struct IntegrityChecks(Mutex<HashMap<Workspace, Arc<IntegrityCheck>>>);
 
 /// What is known of one workspace's chain.
 #[derive(Default)]
 pub(crate) struct IntegrityCheck {
-    /// The last event that has been checked at all, and the last that has been checked again in this round.
+    /// The last event that has been checked at all, and the last that has been checked again in
+    /// this round.
     cursors: tokio::sync::Mutex<(u64, u64)>,
     flaws: Mutex<BTreeMap<u64, Flaw>>,
 }
@@ -112,11 +118,12 @@ impl IntegrityChecks {
         Arc::clone(lock(&self.0).entry(workspace.clone()).or_default())
     }
 
-    /// For a reader, who may name a workspace that does not exist.
+    /// The flaws found so far in a workspace. Adds no entry to the map, because a reader may name a
+    /// workspace that does not exist.
     pub(crate) fn known(&self, workspace: &Workspace) -> Vec<Flaw> {
-        let patrol = lock(&self.0).get(workspace).cloned();
-        patrol
-            .map(|patrol| lock(&patrol.flaws).values().cloned().collect())
+        let check = lock(&self.0).get(workspace).cloned();
+        check
+            .map(|check| lock(&check.flaws).values().cloned().collect())
             .unwrap_or_default()
     }
 }
@@ -124,21 +131,23 @@ impl IntegrityChecks {
 impl Door {
     /// Checks the new events of each workspace that has decisions, and a few old ones again.
     pub async fn check_integrity(&self) -> std::result::Result<(), GateError> {
-        if self.settings().enabled {
-            for workspace in self.ledger.workspaces().await? {
-                if self
-                    .ledger
-                    .read(&workspace, |view| view.has(record_keys::TALLY))
-                    .await?
-                {
-                    self.catch_up(&workspace).await?;
-                }
+        if !self.settings().enabled {
+            return Ok(());
+        }
+        for workspace in self.ledger.workspaces().await? {
+            let has_tally = self
+                .ledger
+                .read(&workspace, |view| view.has(record_keys::TALLY))
+                .await?;
+            if has_tally {
+                self.catch_up(&workspace).await?;
             }
         }
         Ok(())
     }
 
-    /// Takes the patrol one step on, and returns once each event that is there now has been checked.
+    /// Rechecks one batch of old events, then checks new ones until each event that is in the chain
+    /// now has been checked.
     async fn catch_up(&self, workspace: &Workspace) -> std::result::Result<(), LedgerError> {
         let size = self
             .ledger
@@ -147,47 +156,54 @@ impl Door {
         if size == 0 {
             return Ok(());
         }
-        let patrol = self.integrity_checks.of(workspace);
+        let check = self.integrity_checks.of(workspace);
         {
-            let (checked, again) = &mut *patrol.cursors.lock().await;
-            let end = self.step(workspace, &patrol, *again, *checked).await?;
-            *again = if end < *checked { end } else { 0 };
+            let (checked, rechecked) = &mut *check.cursors.lock().await;
+            let end = self
+                .check_batch(workspace, &check, *rechecked, *checked)
+                .await?;
+            *rechecked = if end < *checked { end } else { 0 };
         }
         loop {
-            let (checked, _) = &mut *patrol.cursors.lock().await;
+            let (checked, _) = &mut *check.cursors.lock().await;
             if *checked >= size {
                 return Ok(());
             }
-            *checked = self.step(workspace, &patrol, *checked, size).await?;
+            *checked = self.check_batch(workspace, &check, *checked, size).await?;
         }
     }
 
-    /// Checks some events after `done`, up to `last`, and gives the position of the last one.
-    async fn step(
+    /// Checks one batch of the events after `done`, up to `last`, and returns the position at which
+    /// the batch ends.
+    async fn check_batch(
         &self,
         workspace: &Workspace,
-        patrol: &IntegrityCheck,
+        check: &IntegrityCheck,
         done: u64,
         last: u64,
     ) -> std::result::Result<u64, LedgerError> {
-        let end = last.min(done + EVENTS_PER_STEP);
+        let end = last.min(done + EVENTS_PER_BATCH);
         let found = self.ledger.read(workspace, move |view| {
-            let (mut previous, mut found) = (hash_before(view, done + 1)?, Vec::new());
+            let mut previous = hash_before(view, done + 1)?;
+            let mut found = Vec::new();
             if is_sound(view, done + 1..end + 1, previous)? {
                 return Ok(found);
             }
             for seq in done + 1..=end {
                 let event = view.events(seq..seq + 1)?.pop();
-                found.extend(match &event {
+                let flaw = match &event {
                     Some(event) => Flaw::find(view, event, previous),
                     None => Some(Flaw::new(seq, None, "event_missing")),
-                });
+                };
+                if let Some(flaw) = flaw {
+                    found.push(flaw);
+                }
                 previous = event.map(|event| event.proof.chain_hash);
             }
             Ok::<_, LedgerError>(found)
         });
         for flaw in found.await? {
-            let mut flaws = lock(&patrol.flaws);
+            let mut flaws = lock(&check.flaws);
             if flaws.len() < MAX_FLAWS && flaws.insert(flaw.seq, flaw.clone()).is_none() {
                 tracing::error!(%workspace, seq = flaw.seq, reason = flaw.reason, "an event is not as it was written");
             }
@@ -202,7 +218,8 @@ impl WorkspaceAccess<'_> {
         self.door.integrity_checks.known(&self.workspace)
     }
 
-    /// The same, once every event has been checked.
+    /// Waits until every event of the workspace has been checked, and returns the flaws found.
+    /// Fails with 503 after `CATCH_UP_TIMEOUT`.
     pub(crate) async fn all_flaws(&self) -> Result<Vec<Flaw>> {
         let late = |_| {
             let message = "the server is still checking this workspace's chain, as it does once after each start; try again shortly";
@@ -215,7 +232,8 @@ impl WorkspaceAccess<'_> {
     }
 }
 
-/// Core's account of a check: of a decision with this many events, or else of the workspace.
+/// Builds Core's `verification` object. `events` is the number of a decision's events, or `None`
+/// for a check of the whole workspace.
 pub(crate) fn verification(
     view: &Snapshot<'_>,
     events: Option<u32>,

@@ -8,6 +8,7 @@ use wardkey_ledger::{Index, LedgerError, Transaction, View};
 use crate::record_keys;
 use crate::scope::Scope;
 
+/// An API key. Only the hash of its secret is stored.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Key {
     /// Later keys have greater ids.
@@ -16,6 +17,7 @@ pub(crate) struct Key {
     pub(crate) scopes: Vec<Scope>,
     pub(crate) expires_at: Option<Timestamp>,
     pub(crate) description: String,
+    /// The hash of the key's secret.
     pub hash: Hash,
     pub(crate) created_at: Timestamp,
     pub(crate) created_by: String,
@@ -24,6 +26,7 @@ pub(crate) struct Key {
     pub(crate) rotated_from: Option<String>,
 }
 
+/// Loads a key, unless it is unknown, revoked or expired.
 pub(crate) fn live(view: &View<'_>, id: &str) -> std::result::Result<Option<Key>, LedgerError> {
     Ok(view
         .get::<Key>(&record_keys::key(id))?
@@ -76,7 +79,9 @@ impl Key {
     }
 }
 
-/// A secret is `lg_live_WORKSPACE_`, the 16 digits of its key's id, and 64 random ones.
+/// How each secret starts. A secret is `lg_live_WORKSPACE_`, the 16 digits of its key's id, and 64
+/// random digits.
 pub(crate) const PREFIX: &str = "lg_live_";
 
+/// The number of hex digits in a key's id.
 pub(crate) const ID_DIGITS: usize = 16;

@@ -12,7 +12,7 @@ use crate::workspace_access::WorkspaceAccess;
 use crate::{DecisionId, Door, Error, Listing, Result, Summary};
 
 const PAGE: usize = 20;
-/// Those that wait are counted up to this many.
+/// Waiting decisions are counted up to this many.
 const MAX_COUNTED: usize = 100;
 pub(crate) const MAX_REASON_CHARS: usize = 1_000;
 
@@ -29,12 +29,13 @@ impl Door {
             before,
             limit: PAGE,
         };
-        self.own_desk(&caller.into(), Scope::Read)?
+        self.access_to_own_workspace(&caller.into(), Scope::Read)?
             .read(move |view| selection.list(view))
             .await
     }
 
-    /// How many of them wait for a person. While the door is shut, none does.
+    /// Counts the decisions in the caller's workspace that wait for a person. The count is zero
+    /// while the API is off.
     pub async fn waiting(&self, caller: &Caller) -> Result<usize> {
         if !self.settings().enabled {
             return Ok(0);
@@ -43,38 +44,39 @@ impl Door {
             only_waiting: true,
             ..Selection::newest(MAX_COUNTED)
         };
-        self.own_desk(&caller.into(), Scope::Read)?
+        self.access_to_own_workspace(&caller.into(), Scope::Read)?
             .read(move |view| Ok(selection.keys(view)?.len()))
             .await
     }
 
-    /// One decision.
+    /// The summary of one decision in the caller's workspace.
     pub async fn summary(&self, caller: &Caller, id: DecisionId) -> Result<Summary> {
-        self.own_desk(&caller.into(), Scope::Read)?
+        self.access_to_own_workspace(&caller.into(), Scope::Read)?
             .read(move |view| Summary::load(view, Decision::load(view, &id)?))
             .await
     }
 
-    /// The server's own check of its evidence.
+    /// The server's own check of a decision's evidence.
     pub async fn report(&self, caller: &Caller, id: DecisionId) -> Result<Report> {
-        self.own_desk(&caller.into(), Scope::Read)?
+        self.access_to_own_workspace(&caller.into(), Scope::Read)?
             .read(move |view| evidence::report(view, &id))
             .await
     }
 
-    /// Its evidence, as a signed ZIP.
+    /// A decision's evidence, as a signed ZIP.
     pub async fn bundle(
         &self,
         caller: &Caller,
         id: DecisionId,
         options: BundleOptions,
     ) -> Result<Vec<u8>> {
-        self.own_desk(&caller.into(), Scope::Read)?
+        self.access_to_own_workspace(&caller.into(), Scope::Read)?
             .bundle(id, options)
             .await
     }
 
-    /// Approves a decision, given the answer of the caller's passkey to its [`Summary::challenge`], or else rejects it.
+    /// Approves a decision if `approval` is given, and otherwise rejects it. `approval` is the
+    /// answer of the caller's passkey to the decision's [`Summary::challenge`].
     pub async fn answer(
         &self,
         caller: &Caller,
@@ -88,8 +90,9 @@ impl Door {
                 format_args!("a reason has at most {MAX_REASON_CHARS} characters"),
             ));
         }
-        let (access, caller) = (caller.into(), caller.clone());
-        let workspace_access = self.own_desk(&access, Scope::Review)?;
+        let access = Access::from(caller);
+        let caller = caller.clone();
+        let workspace_access = self.access_to_own_workspace(&access, Scope::Review)?;
         workspace_access
             .write(move |tx, _| {
                 let mut decision = Decision::load(tx, &id)?;
@@ -108,14 +111,17 @@ impl Door {
                         .passkey
                         .check(assertion, &Summary::load(tx, decision.clone())?.challenge())?;
                 }
-                decision
-                    .answer(tx, caller.actor(), approval.is_some(), reason)
-                    .map(drop)
+                decision.answer(tx, caller.actor(), approval.is_some(), reason)?;
+                Ok(())
             })
             .await
     }
 
-    fn own_desk<'a>(&'a self, access: &'a Access, scope: Scope) -> Result<WorkspaceAccess<'a>> {
+    fn access_to_own_workspace<'a>(
+        &'a self,
+        access: &'a Access,
+        scope: Scope,
+    ) -> Result<WorkspaceAccess<'a>> {
         self.workspace_access(
             access,
             scope,

@@ -1,5 +1,5 @@
-//! The keys of the door's records, and the statuses that they are listed by. With the types stored under them, they
-//! are part of the database's format.
+//! The keys of the door's records, and the statuses that they are listed by. With the types stored
+//! under them, they are part of the database's format.
 
 use wardkey_evidence::{Hash, Timestamp};
 
@@ -7,7 +7,7 @@ use crate::DecisionId;
 
 pub(crate) const PROFILE: &str = "loopgrid/profile";
 pub(crate) const TALLY: &str = "loopgrid/tally";
-/// The newest.
+/// The workspace's newest checkpoint.
 pub(crate) const CHECKPOINT: &str = "loopgrid/checkpoint";
 pub(crate) const DECISIONS: &str = "loopgrid/decision/";
 pub(crate) const EXPIRIES: &str = "loopgrid/expiry/";
@@ -15,20 +15,21 @@ pub(crate) const BASES: &str = "loopgrid/basis/";
 pub(crate) const POLICIES: &str = "loopgrid/policy/";
 pub(crate) const JOURNAL: &str = "loopgrid/journal/";
 
-/// A decision that waits for a person, and any other.
+/// The status of a decision that waits for a person.
 pub(crate) const WAITING: &str = "loopgrid/waiting";
+/// The status of a decision that waits for nobody.
 pub(crate) const NOT_WAITING: &str = "loopgrid/decision";
 pub(crate) const LIVE_KEY: &str = "loopgrid/key";
 pub(crate) const REVOKED_KEY: &str = "loopgrid/revoked";
 
-/// Comes after each of the door's keys.
+/// A bound for listings, which sorts after each of the door's record keys.
 pub(crate) const END: &str = "loopgrid0";
 
 pub(crate) fn decision(id: &DecisionId) -> String {
     format!("{DECISIONS}{id}")
 }
 
-/// Where a decision's event with this number is.
+/// The record that locates a decision's event with this number in the chain.
 pub(crate) fn slot(id: &DecisionId, number: u32) -> String {
     format!("loopgrid/slot/{id}/{number}")
 }
@@ -43,7 +44,7 @@ pub(crate) fn repeat(tag: &Hash) -> String {
     format!("loopgrid/repeat/{tag:.32}")
 }
 
-/// These sort by when their payloads expire.
+/// The record of when a payload expires. These keys sort by that time.
 pub(crate) fn expiry(at: Timestamp, seq: u64) -> String {
     format!("{EXPIRIES}{:020}/{seq}", at.as_micros())
 }
@@ -64,7 +65,7 @@ pub(crate) fn key(id: &str) -> String {
     format!("loopgrid/key/{id}")
 }
 
-/// The newest entry sorts first.
+/// An entry of the journal. The newest entry sorts first.
 pub(crate) fn journal(number: u64) -> String {
     format!("{JOURNAL}{:020}", u64::MAX - number)
 }

@@ -8,7 +8,7 @@ pub(crate) enum Scope {
     Ingest,
     Read,
     Review,
-    /// Implies the others.
+    /// The admin scope implies all other scopes.
     Admin,
 }
 

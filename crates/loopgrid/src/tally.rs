@@ -1,14 +1,16 @@
+//! Counts a workspace's decisions, events, keys and other uses of LoopGrid's API.
+
 use serde::{Deserialize, Serialize};
 use wardkey_ledger::{LedgerError, Transaction, View};
 
 use crate::record_keys;
 
-/// What a workspace has had so far.
+/// The running counts of one workspace.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Tally {
     pub(crate) decisions: u64,
-    /// Those of decisions. The chain also has the gate's.
+    /// The number of events that belong to decisions. The chain also holds the gate's events.
     pub(crate) events: u64,
     pub(crate) reviews: u64,
     pub(crate) checkpoints: u64,
@@ -24,14 +26,14 @@ impl Tally {
         Ok(view.get(record_keys::TALLY)?.unwrap_or_default())
     }
 
-    /// Gives the new figures.
+    /// Applies `change` to the stored tally, and returns the new counts.
     pub(crate) fn update(
         tx: &mut Transaction<'_>,
         change: impl FnOnce(&mut Self),
     ) -> Result<Self, LedgerError> {
         let mut tally = Self::load(tx)?;
         change(&mut tally);
-        tx.put(record_keys::TALLY.to_owned(), &tally)
-            .map(|()| tally)
+        tx.put(record_keys::TALLY.to_owned(), &tally)?;
+        Ok(tally)
     }
 }

@@ -18,6 +18,7 @@ pub(crate) struct WorkspaceAccess<'a> {
 }
 
 impl Door {
+    /// Opens `workspace`, if `access` has `scope` and is not bound to another workspace.
     pub(crate) fn workspace_access<'a>(
         &'a self,
         access: &'a Access,
@@ -40,8 +41,9 @@ impl Door {
         }
     }
 
-    /// For managing keys. The operator may do that in a workspace that has no admin of the gate's, which is how one
-    /// that this door made gets its first key.
+    /// Opens a workspace for managing its keys, which needs the admin scope. The operator may also
+    /// open any workspace that has no admin of the gate's, which is how a workspace that this door
+    /// made gets its first key.
     pub(crate) async fn key_access<'a>(
         &'a self,
         access: &'a Access,
@@ -57,7 +59,8 @@ impl Door {
         self.workspace_access(access, Scope::Admin, workspace)
     }
 
-    /// The workspace that a decision is in, if it is anywhere.
+    /// Finds the workspace that holds a decision, and opens it. The key's own workspace is opened
+    /// without a search if it fits the id's hint.
     pub(crate) async fn access_to_decision<'a>(
         &'a self,
         access: &'a Access,
@@ -65,16 +68,16 @@ impl Door {
         id: &DecisionId,
     ) -> Result<WorkspaceAccess<'a>> {
         access.require(scope)?;
-        if let Some(own) = access.workspace().filter(|own| id.may_be_in(own)) {
-            return self.workspace_access(access, scope, own.clone());
-        }
-        for workspace in self
-            .ledger
-            .workspaces()
-            .await?
-            .into_iter()
-            .filter(|own| id.may_be_in(own))
+        if let Some(workspace) = access
+            .workspace()
+            .filter(|workspace| id.may_be_in(workspace))
         {
+            return self.workspace_access(access, scope, workspace.clone());
+        }
+        for workspace in self.ledger.workspaces().await? {
+            if !id.may_be_in(&workspace) {
+                continue;
+            }
             let key = record_keys::decision(id);
             if self
                 .ledger
@@ -89,8 +92,8 @@ impl Door {
 }
 
 impl WorkspaceAccess<'_> {
-    /// Makes the workspace if it does not exist, as one that a key opens does.
-    pub(crate) async fn founded(self) -> Result<Self> {
+    /// Makes the workspace if it does not exist. A key's own workspace always exists.
+    pub(crate) async fn create_if_missing(self) -> Result<Self> {
         if self.access.workspace() != Some(&self.workspace) {
             self.door
                 .gate
@@ -101,6 +104,7 @@ impl WorkspaceAccess<'_> {
         Ok(self)
     }
 
+    /// Runs `job` on a snapshot of the workspace.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Snapshot<'_>) -> Result<T> + Send + 'static,
@@ -108,11 +112,14 @@ impl WorkspaceAccess<'_> {
         self.door.ledger.read(&self.workspace, job).await
     }
 
+    /// Runs `job` in a transaction, after checking there that the workspace exists and the key is
+    /// still live.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Transaction<'_>, &WriteContext) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (ledger, is_strict) = (&self.door.ledger, self.door.settings().strict);
+        let ledger = &self.door.ledger;
+        let is_strict = self.door.settings().strict;
         let context = WriteContext {
             access: self.access.clone(),
             is_strict,
@@ -128,7 +135,8 @@ impl WorkspaceAccess<'_> {
         write.await
     }
 
-    /// Counts a read. Nobody waits for that, so evidence stays readable when the disk is full.
+    /// Queues a change to the tally that counts a read. Nobody waits for the write, so evidence
+    /// stays readable when the disk is full.
     pub(crate) fn count(&self, change: fn(&mut Tally)) {
         let job = move |tx: &mut Transaction<'_>| {
             if tx.size() > 0 {

@@ -1,10 +1,10 @@
-//! What a write knows beside its workspace's state.
+//! The context that each write receives with its transaction.
 
 use wardkey_ledger::Tagger;
 
 use crate::access::Access;
 
-/// What a write knows beside the workspace's state.
+/// Who asked for a write, whether strict mode is on, and the tagger for idempotency keys.
 pub(crate) struct WriteContext {
     pub(crate) access: Access,
     pub(crate) is_strict: bool,

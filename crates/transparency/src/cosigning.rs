@@ -16,13 +16,16 @@ use crate::protocol::decimal;
 use crate::{Log, Submission};
 
 const WITNESS_TIMEOUT: Duration = Duration::from_secs(3);
-/// For a round, with its wait for the one before it.
+/// The time limit for a round of cosigning, including its wait for the previous round.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
-/// A witness says where it stands, and another node may move it on before the next request arrives.
+/// The most requests to one witness in a round. A witness answers a stale request with the size
+/// that it has cosigned, and another node may advance that size before the retry arrives.
 const MAX_REQUESTS: usize = 3;
 
+/// The last cosigned size, by workspace and witness key.
 pub(crate) type Sizes = HashMap<(Workspace, String), u64>;
 
+/// Why a witness did not cosign.
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
     #[error(
@@ -30,7 +33,7 @@ enum Refusal {
     )]
     Fork,
     #[error("it does not know this log's key; give it what `wardkey public-key --log` prints")]
-    Stranger,
+    UnknownLog,
     #[error("another node is ahead")]
     Overtaken,
     #[error("{0}")]
@@ -44,7 +47,7 @@ impl From<LedgerError> for Refusal {
 }
 
 impl Log {
-    /// Has every witnessed log cosigned, if it has grown.
+    /// Asks the witnesses to cosign each witnessed log that has grown.
     pub async fn keep_cosigned(&self) -> Result<(), GateError> {
         for workspace in &self.setup().workspaces {
             self.cosign(workspace).await?;
@@ -52,7 +55,9 @@ impl Log {
         Ok(())
     }
 
-    /// Does that for one. If it has witnesses, gives its size now: a checkpoint that is as large will do for the newest.
+    /// Asks the witnesses to cosign one workspace's log, if it has grown. Returns the log's size at
+    /// the call, or `None` if it has no witnesses. A checkpoint of at least that size counts as the
+    /// newest.
     pub async fn cosign(&self, workspace: &Workspace) -> Result<Option<u64>, GateError> {
         let setup = self.setup();
         if setup.witnesses.is_empty() || !setup.workspaces.contains(workspace) {
@@ -62,12 +67,16 @@ impl Log {
             .ledger
             .read(workspace, |view| Ok::<_, GateError>(view.size()))
             .await?;
-        timeout(ROUND_TIMEOUT, self.round(workspace, &setup.witnesses, size))
-            .await
-            .unwrap_or(Ok(()))
-            .map(|()| Some(size))
+        let round = self.round(workspace, &setup.witnesses, size);
+        // A round that runs out of time is not an error.
+        if let Ok(outcome) = timeout(ROUND_TIMEOUT, round).await {
+            outcome?;
+        }
+        Ok(Some(size))
     }
 
+    /// Sends the newest checkpoint to all witnesses at once, and stores their cosignatures. Does
+    /// nothing if the log is empty, or if all have cosigned at least `least` events already.
     async fn round(
         &self,
         workspace: &Workspace,
@@ -118,7 +127,7 @@ impl Log {
                 Err(Refusal::Overtaken) => continue,
                 Err(refusal) => {
                     tracing::error!(%workspace, witness = key.name, "a witness did not cosign: {refusal}");
-                    // Its operator may have it forget what it has seen.
+                    // The witness's operator may reset it, so its last size is no longer known.
                     sizes.remove(&(workspace.clone(), key.to_string()));
                     if matches!(refusal, Refusal::Fork) {
                         "fork"
@@ -136,7 +145,8 @@ impl Log {
         }
     }
 
-    /// The line of a witness's cosignature on `note`, the checkpoint of `size` events.
+    /// Asks one witness to cosign `note`, the checkpoint of `size` events, and returns the line of
+    /// its cosignature. `old` is the size that the witness is thought to have cosigned last.
     async fn ask(
         &self,
         workspace: &Workspace,
@@ -145,10 +155,14 @@ impl Log {
         note: &str,
     ) -> Result<String, Refusal> {
         for _ in 0..MAX_REQUESTS {
-            let read = self.ledger.read(workspace, move |view| match old {
-                _ if old > view.size() => Err(Refusal::Fork),
-                _ if old > size => Err(Refusal::Overtaken),
-                _ => Ok(view.proof(&consistency_path(old, size))?),
+            let read = self.ledger.read(workspace, move |view| {
+                if old > view.size() {
+                    return Err(Refusal::Fork);
+                }
+                if old > size {
+                    return Err(Refusal::Overtaken);
+                }
+                Ok(view.proof(&consistency_path(old, size))?)
             });
             let body = Submission {
                 old,
@@ -174,15 +188,17 @@ impl Log {
                             "its answer is not signed by its `key` in the config file".to_owned(),
                         )
                     };
-                    return cosignature.map(|own| own.line).ok_or_else(wrong);
+                    return cosignature
+                        .map(|cosignature| cosignature.line)
+                        .ok_or_else(wrong);
                 }
                 StatusCode::CONFLICT => {
                     old = decimal(answer.trim_end())
-                        .filter(|own| *own != old)
+                        .filter(|reported| *reported != old)
                         .ok_or(Refusal::Fork)?
                 }
                 StatusCode::UNPROCESSABLE_ENTITY => return Err(Refusal::Fork),
-                StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => return Err(Refusal::Stranger),
+                StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => return Err(Refusal::UnknownLog),
                 other => return Err(Refusal::Other(format!("it answered {other}"))),
             }
         }

@@ -1,5 +1,15 @@
-//! The ledger as a transparency log, in the C2SP formats: its tiles, the cosignatures that witnesses give it, and a
-//! witness to run elsewhere. `docs/trust.md` says what each is for.
+//! The ledger as a transparency log, in the C2SP formats. `docs/trust.md` says what each part is
+//! for.
+//!
+//! A server holds one [`Log`], which covers all of its workspaces:
+//!
+//! - `settings` checks the config file's `[log]` and turns it into a [`Setup`].
+//! - `tiles` serves a workspace's checkpoint and Merkle tiles to anybody.
+//! - `cosigning` asks the configured witnesses to cosign each new checkpoint, and stores their
+//!   cosignatures.
+//!
+//! `witness` is the other side: a [`Witness`] runs elsewhere, and cosigns only a checkpoint that
+//! extends the last one that it saw. `protocol` has the request that a log sends to a witness.
 
 mod cosigning;
 mod protocol;
@@ -16,16 +26,18 @@ pub use settings::{Config, Setup};
 pub use tiles::router;
 pub use witness::Witness;
 
-/// The logs of one ledger's workspaces. Keep calling [`Self::keep_cosigned`] for as long as it serves.
+/// The logs of one ledger's workspaces. Keep calling [`Self::keep_cosigned`] for as long as it
+/// serves.
 pub struct Log {
     ledger: Arc<Ledger>,
     setup: RwLock<Arc<Setup>>,
-    /// How many events each witness is known to have cosigned of each log. One round at a time holds it.
+    /// How many events each witness is known to have cosigned of each log. A round of cosigning
+    /// holds this lock, so rounds run one at a time.
     sizes: tokio::sync::Mutex<cosigning::Sizes>,
 }
 
 impl Log {
-    /// One that publishes nothing and has no witness, until it is configured.
+    /// Makes a log that publishes nothing and has no witness until [`Self::configure`] is called.
     pub fn new(ledger: Arc<Ledger>) -> Self {
         Self {
             ledger,

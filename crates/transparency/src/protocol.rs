@@ -7,7 +7,7 @@ use wardkey_evidence::Hash;
 
 const MAX_PROOF_LINES: usize = 63;
 
-/// A checkpoint, with the proof that it extends the last that a witness has cosigned.
+/// A checkpoint, with the proof that it extends the last one that a witness has cosigned.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Submission {
     pub(crate) old: u64,
@@ -18,9 +18,9 @@ pub struct Submission {
 impl fmt::Display for Submission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "old {}", self.old)?;
-        self.proof
-            .iter()
-            .try_for_each(|hash| writeln!(f, "{}", hash.to_base64()))?;
+        for hash in &self.proof {
+            writeln!(f, "{}", hash.to_base64())?;
+        }
         write!(f, "\n{}", self.note)
     }
 }
@@ -46,7 +46,7 @@ impl FromStr for Submission {
     }
 }
 
-/// A number in its one spelling.
+/// Parses a decimal number in its canonical spelling, with no sign and no leading zeros.
 pub(crate) fn decimal(text: &str) -> Option<u64> {
     text.parse()
         .ok()

@@ -1,4 +1,4 @@
-//! The config file's `[log]`.
+//! Reads and checks the config file's `[log]`.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,7 +29,7 @@ struct WitnessConfig {
     key: NoteKey,
 }
 
-/// The section, checked.
+/// The config file's `[log]`, checked and ready to use.
 #[derive(Default)]
 pub struct Setup {
     pub(crate) publish: bool,
@@ -38,15 +38,13 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Adds what is wrong with `config` to `findings`.
+    /// Checks `config`, and adds what is wrong with it to `findings`.
     pub fn compile(config: Config, findings: &mut Vec<Finding>) -> Self {
-        let (place, mut setup) = (
-            Place::of("log"),
-            Self {
-                publish: config.publish,
-                ..Self::default()
-            },
-        );
+        let place = Place::of("log");
+        let mut setup = Self {
+            publish: config.publish,
+            ..Self::default()
+        };
         for name in config
             .workspaces
             .unwrap_or_else(|| vec![Workspace::default().to_string()])
@@ -58,16 +56,24 @@ impl Setup {
         }
         for (at, WitnessConfig { url, key }) in config.witnesses.into_iter().enumerate() {
             let place = place.key("witnesses").index(at);
+            if at == MAX_WITNESSES {
+                findings
+                    .push(place.error(format_args!("a log has at most {MAX_WITNESSES} witnesses")));
+                continue;
+            }
+            if setup
+                .witnesses
+                .iter()
+                .any(|(known, _)| known.key == key.key)
+            {
+                findings.push(
+                    place
+                        .key("key")
+                        .error("another witness has this key; remove one of them"),
+                );
+                continue;
+            }
             match Address::new(&url) {
-                _ if at == MAX_WITNESSES => findings
-                    .push(place.error(format_args!("a log has at most {MAX_WITNESSES} witnesses"))),
-                _ if setup.witnesses.iter().any(|(own, _)| own.key == key.key) => {
-                    findings.push(
-                        place
-                            .key("key")
-                            .error("another witness has this key; remove one of them"),
-                    );
-                }
                 Ok(address) => setup
                     .witnesses
                     .push((key, address.join(&["add-checkpoint"]))),

@@ -1,4 +1,5 @@
-//! Serves a log as C2SP `tlog-tiles`. An entry is an event's chain hash, so it tells only how many there are.
+//! Serves a log as C2SP `tlog-tiles`. An entry is an event's chain hash, so the log reveals only
+//! how many events there are.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::protocol::decimal;
 
 const HEIGHT: u32 = 8;
 const WIDTH: u64 = 1 << HEIGHT;
-/// Anybody may ask, so they get only a few of the ledger's readers.
+/// Anybody may request tiles, so those requests get only a few of the ledger's readers.
 const MAX_RUNNING: usize = 2;
 const MAX_WAITING: usize = 256;
 
@@ -45,26 +46,16 @@ async fn serve(
     State(publisher): State<Arc<Publisher>>,
     Path((name, resource)): Path<(String, String)>,
 ) -> Response {
-    let (
-        Publisher {
-            log,
-            waiting,
-            running,
-        },
-        refuse,
-    ) = (&*publisher, |status, why: &str| {
-        (
-            status,
-            [(header::CACHE_CONTROL, "no-store")],
-            format!("{why}\n"),
-        )
-            .into_response()
-    });
+    let Publisher {
+        log,
+        waiting,
+        running,
+    } = &*publisher;
     let setup = log.setup();
     let Some(workspace) = name
         .parse::<Workspace>()
         .ok()
-        .filter(|own| setup.publish && setup.workspaces.contains(own))
+        .filter(|workspace| setup.publish && setup.workspaces.contains(workspace))
     else {
         return refuse(
             StatusCode::NOT_FOUND,
@@ -77,7 +68,8 @@ async fn serve(
             "too many are reading the log; try again shortly",
         );
     };
-    let (_running, is_witnessed) = (running.acquire().await, !setup.witnesses.is_empty());
+    let _running = running.acquire().await;
+    let is_witnessed = !setup.witnesses.is_empty();
     let read = log
         .ledger
         .read(&workspace, move |view| -> Result<_, GateError> {
@@ -116,10 +108,20 @@ async fn serve(
     }
 }
 
+fn refuse(status: StatusCode, why: &str) -> Response {
+    (
+        status,
+        [(header::CACHE_CONTROL, "no-store")],
+        format!("{why}\n"),
+    )
+        .into_response()
+}
+
+/// The tile that a request's path names.
 struct Tile {
-    /// Absent for a bundle of entries.
+    /// The tile's level, or `None` for a bundle of entries.
     level: Option<u32>,
-    /// Its hashes or entries, counted along their level.
+    /// The positions of the tile's hashes or entries, counted along their level.
     places: Range<u64>,
 }
 
@@ -142,7 +144,7 @@ impl Tile {
             .replace(['x', '/'], "")
             .parse()
             .ok()
-            .filter(|index| spelled(*index) == digits)?;
+            .filter(|index| index_path(*index) == digits)?;
         let first = index.checked_mul(WIDTH)?;
         Some(Self {
             level,
@@ -175,11 +177,14 @@ impl Tile {
     }
 }
 
-/// In groups of three digits, each but the last after an `x`.
-fn spelled(index: u64) -> String {
-    let above = std::iter::successors(Some(index / 1_000), |rest| Some(rest / 1_000))
-        .take_while(|rest| *rest > 0);
-    above.fold(format!("{:03}", index % 1_000), |path, rest| {
-        format!("x{:03}/{path}", rest % 1_000)
-    })
+/// Writes a tile's index as a path: groups of three digits, each but the last after an `x`. So
+/// 1234067 is `x001/x234/067`.
+fn index_path(index: u64) -> String {
+    let mut path = format!("{:03}", index % 1_000);
+    let mut rest = index / 1_000;
+    while rest > 0 {
+        path = format!("x{:03}/{path}", rest % 1_000);
+        rest /= 1_000;
+    }
+    path
 }

@@ -1,4 +1,5 @@
-//! A C2SP witness. It keeps the latest checkpoint of each log in a file, and cosigns only one that extends it.
+//! A C2SP witness. It keeps the latest checkpoint of each log in a file, and cosigns only one that
+//! extends it.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -22,7 +23,7 @@ use wardkey_ledger::{
 
 use crate::Submission;
 
-/// The version of its folder.
+/// The format version of a witness's folder.
 const FORMAT: u32 = 1;
 const KEY_FILE: &str = "witness.json";
 const MAX_LOGS_BYTES: u64 = 1 << 20;
@@ -41,7 +42,8 @@ pub struct Witness {
     key: SigningKey,
     folder: PathBuf,
     logs: PathBuf,
-    /// Comparing a checkpoint with the stored one and storing it are one step.
+    /// Held while a checkpoint is compared with the stored one and then stored, so that the two are
+    /// one step.
     storing: Mutex<()>,
     intake: Intake,
     running: Semaphore,
@@ -49,21 +51,22 @@ pub struct Witness {
 }
 
 enum Refusal {
-    /// The request starts from another size than this, the stored one.
+    /// The request does not start from the stored checkpoint, whose size this variant holds.
     Stale(u64),
     Other(StatusCode, String),
 }
 
 impl Witness {
-    /// Opens the witness in `folder`, or makes one. The file `logs` has the verifier keys of the logs that it serves, and is
-    /// read for each request.
+    /// Opens the witness in `folder`, or makes one. The file `logs` has the verifier keys of the
+    /// logs that it serves, and is read for each request.
     pub fn open(folder: &Path, name: String, logs: PathBuf) -> Result<Self, OpenError> {
         if !NoteKey::is_name(&name) {
             return Err(OpenError::Refused(
                 "a witness's name has 1 to 255 bytes, and no space or `+`",
             ));
         }
-        let (lock, path) = (lock_folder(folder)?, folder.join(KEY_FILE));
+        let lock = lock_folder(folder)?;
+        let path = folder.join(KEY_FILE);
         let failed = |error| OpenError::Io(path.clone(), error);
         if !path.exists() {
             let text = serde_json::to_vec(&KeyFile {
@@ -95,12 +98,12 @@ impl Witness {
         Ok(witness)
     }
 
-    /// What a log's config and an auditor need to know it by.
+    /// The key by which a log's config and an auditor know this witness.
     pub fn verifier_key(&self) -> NoteKey {
         NoteKey::of_witness(self.name.clone(), self.key.public().clone())
     }
 
-    /// Its one route.
+    /// The witness's only route, `POST /add-checkpoint`.
     pub fn router(self) -> Router {
         Router::new()
             .route("/add-checkpoint", post(add_checkpoint))
@@ -110,13 +113,12 @@ impl Witness {
     fn known_logs(&self) -> io::Result<Vec<NoteKey>> {
         let text = io::read_to_string(File::open(&self.logs)?.take(MAX_LOGS_BYTES + 1))?;
         if text.len() as u64 > MAX_LOGS_BYTES {
-            Err("it is over 1 MiB".to_owned())
-        } else {
-            NoteKey::read_all(&text)
+            return Err(io::Error::other("it is over 1 MiB"));
         }
-        .map_err(io::Error::other)
+        NoteKey::read_all(&text).map_err(io::Error::other)
     }
 
+    /// Checks a submitted checkpoint, stores it, and returns the line of its cosignature.
     fn cosign(&self, body: &[u8]) -> Result<String, Refusal> {
         let malformed =
             |why: &dyn ToString| Refusal::Other(StatusCode::BAD_REQUEST, why.to_string());
@@ -161,10 +163,10 @@ impl Witness {
         }
         if !is_consistent((old, &old_root), (*size, root), &submission.proof) {
             tracing::error!(checkpoint = ?submission.note, "a log has signed a checkpoint that it cannot prove to extend its last");
-            let is_twin = old == *size && old_root != *root;
+            let is_fork_of_same_size = old == *size && old_root != *root;
             let why =
                 "the checkpoint does not extend the one that this witness has cosigned".to_owned();
-            return Err(if is_twin {
+            return Err(if is_fork_of_same_size {
                 Refusal::Stale(old)
             } else {
                 Refusal::Other(StatusCode::UNPROCESSABLE_ENTITY, why)
@@ -193,11 +195,9 @@ async fn add_checkpoint(
             "this witness is too busy; try again shortly".to_owned(),
         )
     };
-    let (_running, own) = (
-        witness.running.try_acquire().map_err(busy)?,
-        Arc::clone(&witness),
-    );
-    tokio::task::spawn_blocking(move || own.cosign(&body))
+    let _running = witness.running.try_acquire().map_err(busy)?;
+    let signer = Arc::clone(&witness);
+    tokio::task::spawn_blocking(move || signer.cosign(&body))
         .await
         .map_err(io::Error::other)?
 }

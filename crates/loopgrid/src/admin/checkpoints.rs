@@ -1,4 +1,5 @@
-//! Core's checkpoint is the signature of a chain's head. `wardkey checkpoint` gives a stronger one.
+//! Makes Core's checkpoints, each of which is the signature of a chain's head. `wardkey checkpoint`
+//! gives a stronger kind.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::json::Object;
@@ -18,7 +19,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Makes one, unless the workspace has no decision.
+    /// Makes a checkpoint of the chain's head, unless the workspace has no decision.
     pub(crate) fn make(tx: &mut Transaction<'_>, context: &WriteContext) -> Result<Option<Self>> {
         if Tally::update(tx, |tally| tally.checkpoints += 1)?.events == 0 {
             return Ok(None);

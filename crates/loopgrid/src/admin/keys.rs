@@ -16,15 +16,15 @@ const MAX_LISTED_REVOKED: usize = 1_000;
 /// A key's last use is noted at most this often, so that it costs a request no write.
 const LAST_USE_SECONDS: u32 = 60;
 
-/// What a new key is to be.
-pub(crate) struct Order {
+/// What a request gives to create a key.
+pub(crate) struct NewKey {
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) scopes: Vec<Scope>,
     pub(crate) days: Option<u32>,
 }
 
-/// The live key that a secret is of.
+/// Finds the live key that has this secret, with its workspace, and notes the key's use.
 pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Workspace, Key)>> {
     let parts = || {
         let (workspace, digits) = secret.strip_prefix(PREFIX)?.rsplit_once('_')?;
@@ -62,23 +62,23 @@ pub(crate) async fn find(ledger: &Ledger, secret: &str) -> Result<Option<(Worksp
     Ok(Some((workspace, key)))
 }
 
-/// Gives the key and its secret, which is not kept.
+/// Creates a key. Returns it with its secret, which is not stored.
 pub(crate) fn create(
     tx: &mut Transaction<'_>,
     context: &WriteContext,
-    order: Order,
+    new_key: NewKey,
 ) -> Result<(Key, String)> {
-    let Order {
+    let NewKey {
         name,
         description,
         scopes,
         days,
-    } = order;
+    } = new_key;
     let expires_at = days.map(|days| tx.now().plus_days(days));
     issue(tx, context, (name, description, scopes), expires_at, None)
 }
 
-/// Revokes a key, and makes one like it.
+/// Revokes a key, and makes a new one with the same name, description, scopes and expiry.
 pub(crate) fn rotate(
     tx: &mut Transaction<'_>,
     context: &WriteContext,
@@ -122,7 +122,7 @@ pub(crate) fn revoke(tx: &mut Transaction<'_>, context: &WriteContext, id: &str)
     Ok(())
 }
 
-/// Every key that is not revoked and the latest that are, the newest first.
+/// Lists every key that is not revoked and the newest revoked keys, the newest first.
 pub(crate) fn list(view: &View<'_>) -> Result<Json> {
     let mut records = view.list(
         &[record_keys::LIVE_KEY],

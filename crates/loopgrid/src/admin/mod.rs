@@ -1,4 +1,4 @@
-//! What a workspace has beside its decisions.
+//! What a workspace has beside its decisions: checkpoints, a journal, keys, policies and a profile.
 
 pub(crate) mod checkpoints;
 pub(crate) mod journal;

@@ -28,7 +28,7 @@ pub(crate) struct Policy {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     policy: Policy,
-    /// Counts the workspace's versions.
+    /// The position of this version among all that the workspace has registered, from 1.
     number: u64,
     created_at: Timestamp,
 }
@@ -55,8 +55,8 @@ pub(crate) fn seed(tx: &mut Transaction<'_>) -> std::result::Result<(), LedgerEr
             rule,
         },
         true,
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }
 
 pub(crate) fn register(
@@ -105,19 +105,18 @@ fn store(
     if is_active {
         tx.put(record_keys::active(&policy.id), &policy.version)?;
     }
-    let (key, number) = (
-        record_keys::policy(&policy.id, &policy.version),
-        Tally::update(tx, |tally| tally.policies += 1)?.policies,
-    );
+    let key = record_keys::policy(&policy.id, &policy.version);
+    let number = Tally::update(tx, |tally| tally.policies += 1)?.policies;
     let stored = Stored {
         policy,
         number,
         created_at: tx.now(),
     };
-    tx.put(key, &stored).map(|()| stored)
+    tx.put(key, &stored)?;
+    Ok(stored)
 }
 
-/// The newest first.
+/// Lists every version of every policy, the newest first.
 pub(crate) fn list(view: &Snapshot<'_>) -> Result<Json> {
     let mut all: Vec<Stored> = view.under(record_keys::POLICIES, MAX_VERSIONS)?;
     all.sort_by_key(|stored| Reverse(stored.number));
@@ -146,15 +145,17 @@ impl Policy {
     }
 
     pub(crate) fn active(view: &View<'_>, id: &str) -> Result<Option<Self>> {
-        view.get::<String>(&record_keys::active(id))?
-            .map_or(Ok(None), |version| Self::find(view, id, &version))
+        match view.get::<String>(&record_keys::active(id))? {
+            Some(version) => Self::find(view, id, &version),
+            None => Ok(None),
+        }
     }
 
     pub(crate) fn threshold(&self) -> Option<Threshold<'_>> {
         Threshold::of(&self.rule).ok().flatten()
     }
 
-    /// What it says of an action, without the commitment to its input.
+    /// The policy's verdict on an action, without the commitment to its input.
     pub(crate) fn verdict(&self, view: &View<'_>, action: &Object, authority: &Object) -> Object {
         let threshold = self.threshold();
         let amount = threshold.and_then(|threshold| action.get(threshold.field));
@@ -173,10 +174,10 @@ impl Policy {
             .with(figures.unwrap_or_default())
     }
 
-    /// What names this version, with its digest.
+    /// The id, version and rule of this policy, with their digest.
     fn citation(&self, view: &View<'_>) -> Object {
-        let own = object! { "policy_id": self.id.as_str(), "version": self.version.as_str(), "rule": self.rule.clone() };
-        let digest = loopgrid_rules::digest(view.workspace().as_str(), &own);
-        own.with(object! { "policy_digest": digest })
+        let citation = object! { "policy_id": self.id.as_str(), "version": self.version.as_str(), "rule": self.rule.clone() };
+        let digest = loopgrid_rules::digest(view.workspace().as_str(), &citation);
+        citation.with(object! { "policy_digest": digest })
     }
 }

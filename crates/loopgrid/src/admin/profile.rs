@@ -1,3 +1,5 @@
+//! A workspace's name, privacy mode, retention and redaction fields.
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_evidence::json::Object;
@@ -19,7 +21,7 @@ pub(crate) struct Profile {
 }
 
 /// The settings that a request gives.
-pub(crate) struct Changes {
+pub(crate) struct ProfileChanges {
     pub(crate) name: Option<String>,
     pub(crate) environment: Option<&'static str>,
     pub(crate) privacy_mode: Option<PrivacyMode>,
@@ -41,9 +43,10 @@ impl Profile {
     pub(crate) fn change(
         tx: &mut Transaction<'_>,
         context: &WriteContext,
-        changes: Changes,
+        changes: ProfileChanges,
     ) -> Result<Object> {
-        let (old, workspace) = (Self::load(tx)?, tx.workspace().clone());
+        let old = Self::load(tx)?;
+        let workspace = tx.workspace().clone();
         let action = if changes.name.is_some() {
             "workspace.create"
         } else {
@@ -69,8 +72,8 @@ impl Profile {
 
     pub(crate) fn to_json(&self, view: &View<'_>) -> Result<Object> {
         let created_at = view.event(1)?.unverified_body()?.occurred_at;
-        let own = Json::encode(self)?.into_object()?;
-        Ok(own
+        let settings = Json::encode(self)?.into_object()?;
+        Ok(settings
             .with(object! { "workspace_id": view.workspace().as_str(), "created_at": created_at }))
     }
 }

@@ -1,4 +1,5 @@
-//! Recording: each event is judged and signed in one write, so of two that race only one can win.
+//! Records a decision's events. Each is checked and signed in one write, so of two that race only
+//! one can win.
 
 use std::collections::BTreeMap;
 
@@ -17,14 +18,14 @@ use crate::tally::Tally;
 use crate::write_context::WriteContext;
 use crate::{DecisionId, Error, Result, id, record_keys};
 
-/// Reading a decision takes in all its events.
+/// A decision's size is limited, because reading it loads all its events.
 const MAX_EVENTS: u32 = 10_000;
 const MAX_BYTES: usize = 32 << 20;
 const MAX_ACTOR_CHARS: usize = 1_000;
 
-/// What a decision starts with.
+/// What a client gives to create a decision.
 #[derive(Default)]
-pub(crate) struct Opening {
+pub(crate) struct NewDecision {
     pub(crate) decision_type: String,
     pub(crate) service_name: String,
     pub(crate) agent: Object,
@@ -34,21 +35,21 @@ pub(crate) struct Opening {
     pub(crate) input: Object,
     pub(crate) proposed_action: Object,
     pub(crate) metadata: Object,
-    /// Absent: the workspace's.
+    /// `None` means the workspace's privacy mode.
     pub(crate) privacy_mode: Option<PrivacyMode>,
     pub(crate) idempotency_key: Option<String>,
 }
 
 /// An event that is to be recorded.
-pub(crate) struct Entry {
+pub(crate) struct NewEvent {
     pub(crate) kind: Kind,
     pub(crate) actor: Actor,
     pub(crate) payload: Object,
-    /// Absent: the decision's.
+    /// `None` means the decision's privacy mode.
     pub(crate) privacy_mode: Option<PrivacyMode>,
 }
 
-impl Entry {
+impl NewEvent {
     pub(crate) fn new(kind: Kind, actor: Actor, payload: Object) -> Self {
         Self {
             kind,
@@ -59,17 +60,19 @@ impl Entry {
     }
 }
 
-/// What came of a request that may have been made before.
+/// The result of a request to record an event. If the request repeats an earlier one, `event` is
+/// the earlier request's.
 pub(crate) struct Submission {
     pub(crate) decision: DecisionId,
     pub(crate) event: Event,
     pub(crate) is_repeat: bool,
 }
 
-/// The record of an idempotency key. Decisions and events share them, and their bodies are never compared.
-struct Repeat(Option<String>);
+/// The record key for a request's idempotency key, if it has one. Decisions and events share one
+/// set of idempotency keys, and the requests' bodies are never compared.
+struct IdempotencyRecord(Option<String>);
 
-impl Repeat {
+impl IdempotencyRecord {
     fn new(context: &WriteContext, key: Option<&str>) -> Self {
         let tag = |key: &str| {
             record_keys::repeat(
@@ -81,14 +84,12 @@ impl Repeat {
         Self(key.filter(|key| !key.is_empty()).map(tag))
     }
 
+    /// The result of the earlier request with this idempotency key, if there was one.
     fn earlier(&self, tx: &Transaction<'_>) -> Result<Option<Submission>> {
-        let Some((decision, number)) = self
-            .0
-            .as_ref()
-            .map(|key| tx.get(key))
-            .transpose()?
-            .flatten()
-        else {
+        let Some(key) = &self.0 else {
+            return Ok(None);
+        };
+        let Some((decision, number)) = tx.get(key)? else {
             return Ok(None);
         };
         Ok(Some(Submission {
@@ -98,7 +99,8 @@ impl Repeat {
         }))
     }
 
-    fn first(
+    /// Stores `event` as the result for this idempotency key.
+    fn save(
         self,
         tx: &mut Transaction<'_>,
         decision: DecisionId,
@@ -116,13 +118,14 @@ impl Repeat {
 }
 
 impl Decision {
+    /// Creates a decision and records its first event, unless the request is a repeat.
     pub(crate) fn open(
         tx: &mut Transaction<'_>,
         context: &WriteContext,
-        opening: Opening,
+        opening: NewDecision,
     ) -> Result<Submission> {
-        let repeat = Repeat::new(context, opening.idempotency_key.as_deref());
-        if let Some(earlier) = repeat.earlier(tx)? {
+        let idempotency = IdempotencyRecord::new(context, opening.idempotency_key.as_deref());
+        if let Some(earlier) = idempotency.earlier(tx)? {
             return Ok(earlier);
         }
         let id = DecisionId::next(tx);
@@ -145,21 +148,22 @@ impl Decision {
         let mut decision = Self {
             id,
             created_at: tx.now(),
-            privacy_mode: opening
-                .privacy_mode
-                .map_or_else(|| Profile::load(tx).map(|own| own.privacy_mode), Ok)?,
+            privacy_mode: match opening.privacy_mode {
+                Some(mode) => mode,
+                None => Profile::load(tx)?.privacy_mode,
+            },
             state: DecisionState::new(Some(&payload)),
             agent: agent.clone(),
             events: 0,
             bytes: 0,
             latest: BTreeMap::new(),
         };
-        let actor = context.access.asserts(ActorKind::Agent, agent);
+        let actor = context.access.asserted_actor(ActorKind::Agent, agent);
         let event = decision.record(
             tx,
-            Entry::new(Kind::DecisionCreated, actor, payload.into_object()?),
+            NewEvent::new(Kind::DecisionCreated, actor, payload.into_object()?),
         )?;
-        repeat.first(tx, decision.id, event)
+        idempotency.save(tx, decision.id, event)
     }
 
     /// Appends an event that a client wrote.
@@ -167,23 +171,23 @@ impl Decision {
         mut self,
         tx: &mut Transaction<'_>,
         context: &WriteContext,
-        mut entry: Entry,
+        mut entry: NewEvent,
         idempotency_key: Option<&str>,
     ) -> Result<Submission> {
-        // Some clients take the answer to a repeat as leave to run the tool.
+        // Some clients take the answer to a repeat as permission to run the tool.
         if entry.kind.is_request() && is_halted(tx, &self.agent)? {
-            return Err(Error::out_of_turn(
+            return Err(Error::coded_conflict(
                 "halted",
                 "a halt stops this agent's tools, until an admin lifts it",
             ));
         }
-        let repeat = Repeat::new(context, idempotency_key);
-        match repeat.earlier(tx)? {
+        let idempotency = IdempotencyRecord::new(context, idempotency_key);
+        match idempotency.earlier(tx)? {
             Some(earlier) if earlier.decision == self.id => return Ok(earlier),
             Some(_) => {
                 let message =
                     "another decision of this workspace holds that idempotency key; use a new one";
-                return Err(Error::out_of_turn("idempotency_conflict", message));
+                return Err(Error::coded_conflict("idempotency_conflict", message));
             }
             None => self.state.admits(entry.kind)?,
         }
@@ -191,7 +195,7 @@ impl Decision {
             strict::check(tx, &self, &mut entry)?;
         }
         let event = self.append(tx, entry)?;
-        repeat.first(tx, self.id, event)
+        idempotency.save(tx, self.id, event)
     }
 
     /// Appends a person's answer to a decision that waits for one.
@@ -211,11 +215,12 @@ impl Decision {
         Tally::update(tx, |tally| tally.reviews += 1)?;
         let payload =
             object! { "approved": approves, "reviewer": reviewer.id.as_str(), "reason": reason };
-        self.append(tx, Entry::new(kind, reviewer, payload))
+        self.append(tx, NewEvent::new(kind, reviewer, payload))
     }
 
-    /// Appends an event if it may follow, and if there is room. A full decision can still be rejected.
-    pub(super) fn append(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
+    /// Appends an event if it may follow, and if there is room. A full decision can still be
+    /// rejected.
+    pub(super) fn append(&mut self, tx: &mut Transaction<'_>, entry: NewEvent) -> Result<Event> {
         self.state.admits(entry.kind)?;
         if (self.events >= MAX_EVENTS || self.bytes >= MAX_BYTES)
             && entry.kind != Kind::HumanRejected
@@ -224,13 +229,15 @@ impl Decision {
                 "a decision holds at most {MAX_EVENTS} events or {} MiB; record a new one",
                 MAX_BYTES >> 20
             );
-            return Err(Error::out_of_turn("decision_full", message));
+            return Err(Error::coded_conflict("decision_full", message));
         }
         self.record(tx, entry)
     }
 
-    pub(super) fn record(&mut self, tx: &mut Transaction<'_>, entry: Entry) -> Result<Event> {
-        let Entry {
+    /// Writes an event to the chain and updates the decision's records, without checking the order
+    /// of events or the decision's size.
+    pub(super) fn record(&mut self, tx: &mut Transaction<'_>, entry: NewEvent) -> Result<Event> {
+        let NewEvent {
             kind,
             actor,
             payload,
@@ -242,11 +249,10 @@ impl Decision {
                 format_args!("an agent's or actor's id has at most {MAX_ACTOR_CHARS} characters"),
             ));
         }
-        let (payload, profile) = (Json::from(payload), Profile::load(tx)?);
-        let (original, privacy_mode) = (
-            Payload::from(&payload),
-            privacy_mode.unwrap_or(self.privacy_mode),
-        );
+        let payload = Json::from(payload);
+        let profile = Profile::load(tx)?;
+        let original = Payload::from(&payload);
+        let privacy_mode = privacy_mode.unwrap_or(self.privacy_mode);
         let form = Form {
             event_id: id::random("evt", 24)?,
             privacy_mode,
@@ -279,9 +285,11 @@ impl Decision {
         };
         let seq = tx.append_as(draft, form)?.seq;
         self.state.take(kind, Some(&payload));
-        (self.events, self.bytes) = (self.events + 1, self.bytes + kept.len());
-        self.latest
-            .extend(Part::of(kind).map(|part| (part, self.events)));
+        self.events += 1;
+        self.bytes += kept.len();
+        if let Some(part) = Part::of(kind) {
+            self.latest.insert(part, self.events);
+        }
         self.save(tx)?;
 
         let expires_at = is_kept.then(|| tx.now().plus_days(profile.retention_days));

@@ -26,19 +26,17 @@ struct Check {
 
 pub(crate) struct Coverage {
     checks: [Check; 9],
-    /// With its label.
+    /// The overall state's code, and its label.
     state: (&'static str, &'static str),
 }
 
 impl Coverage {
     pub(crate) fn of(summary: &Summary, is_valid: bool) -> Self {
         let state = summary.state();
-        let (is_waiting, is_approved) =
-            (state.is_waiting(), state.review() == Some(Review::Approved));
-        let (is_blocked, is_rejected) = (
-            state.verdict() == Some(Verdict::Blocked),
-            state.review() == Some(Review::Rejected),
-        );
+        let is_waiting = state.is_waiting();
+        let is_approved = state.review() == Some(Review::Approved);
+        let is_blocked = state.verdict() == Some(Verdict::Blocked);
+        let is_rejected = state.review() == Some(Review::Rejected);
         let is_hidden = summary.privacy_mode() == PrivacyMode::ProofOnly;
         let has = |value: Option<&Json>| value.is_some_and(is_given);
         let cites = |name| {
@@ -130,7 +128,7 @@ impl Coverage {
         Self { checks, state }
     }
 
-    /// Out of 100, rounded as Python does.
+    /// The percentage of the applicable checks that pass, rounded as Python does.
     pub(crate) fn score(&self) -> u32 {
         (100.0 * self.count(Status::Present) as f64 / self.total() as f64).round_ties_even() as u32
     }

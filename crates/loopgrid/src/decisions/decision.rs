@@ -10,19 +10,20 @@ use wardkey_verify::loopgrid_rules::{DecisionState, Kind};
 
 use crate::{DecisionId, Result, record_keys};
 
+/// The stored record of one decision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Decision {
     pub(crate) id: DecisionId,
     pub(crate) created_at: Timestamp,
-    /// That of its first event.
+    /// The privacy mode of the decision's first event.
     pub(crate) privacy_mode: PrivacyMode,
     #[serde(rename = "course")]
     pub(crate) state: DecisionState,
-    /// As its first event names it.
+    /// The agent's id, as the decision's first event gives it.
     pub(super) agent: String,
-    /// How many events it has. They are numbered from 1.
+    /// How many events the decision has. They are numbered from 1.
     pub(crate) events: u32,
-    /// The size of their payloads.
+    /// The total size of the events' payloads.
     pub(super) bytes: usize,
     /// The number of the latest event of each part.
     pub(super) latest: BTreeMap<Part, u32>,

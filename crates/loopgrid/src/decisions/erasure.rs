@@ -1,4 +1,4 @@
-//! Dropping encrypted payloads. No proof breaks, and what the decision may still do does not change.
+//! Erases encrypted payloads. No proof breaks, and what the decision may still do does not change.
 
 use wardkey_evidence::event::PrivacyMode;
 use wardkey_evidence::{Timestamp, object};
@@ -6,13 +6,13 @@ use wardkey_ledger::Transaction;
 use wardkey_verify::loopgrid_rules::Kind;
 
 use super::event::Slot;
-use super::{Decision, Entry};
+use super::{Decision, NewEvent};
 use crate::admin::journal;
 use crate::workspace_access::WorkspaceAccess;
 use crate::write_context::WriteContext;
 use crate::{DecisionId, Result, record_keys};
 
-/// So that requests get their turn in between.
+/// Expired payloads are erased in batches of this size, so that requests get their turn in between.
 const ERASURES_PER_WRITE: usize = 256;
 
 /// Erases a decision's payloads, and gives their number.
@@ -22,7 +22,8 @@ pub(crate) fn erase(
     id: &DecisionId,
     reason: &str,
 ) -> Result<usize> {
-    let (mut decision, mut erased) = (Decision::load(tx, id)?, 0);
+    let mut decision = Decision::load(tx, id)?;
+    let mut erased = 0;
     for number in 1..=decision.events {
         erased += usize::from(erase_one(tx, id, number, reason)?);
     }
@@ -36,26 +37,27 @@ pub(crate) fn erase(
     )?;
     let payload =
         object! { "erased_payload_count": erased, "reason": reason, "proof_preserved": true };
-    let entry = Entry::new(
+    let entry = NewEvent::new(
         Kind::PayloadErased,
-        context.access.asks("retention-engine"),
+        context.access.system_actor("retention-engine"),
         payload,
     );
-    let entry = Entry {
+    let entry = NewEvent {
         privacy_mode: Some(PrivacyMode::Redacted),
         ..entry
     };
     // No limit on a decision's size may stand in the way of an erasure.
     if erased > 0 {
-        decision.record(tx, entry)
+        decision.record(tx, entry)?;
     } else {
-        decision.append(tx, entry)
+        decision.append(tx, entry)?;
     }
-    .map(|_| erased)
+    Ok(erased)
 }
 
-/// Erases the payloads that are past the expiry that they were written with, and gives their number.
-pub(crate) async fn retire(workspace_access: &WorkspaceAccess<'_>) -> Result<usize> {
+/// Erases the payloads that are past the expiry that they were written with, and gives their
+/// number.
+pub(crate) async fn erase_expired(workspace_access: &WorkspaceAccess<'_>) -> Result<usize> {
     let mut erased = 0;
     loop {
         let due = workspace_access.read(|view| {
@@ -90,7 +92,7 @@ pub(crate) async fn retire(workspace_access: &WorkspaceAccess<'_>) -> Result<usi
     }
 }
 
-/// Says whether there was a payload.
+/// Erases the encrypted payload of one event, and returns whether there was one.
 fn erase_one(tx: &mut Transaction<'_>, id: &DecisionId, number: u32, reason: &str) -> Result<bool> {
     let slot = Slot::load(tx, id, number)?;
     let Some(expires_at) = slot.expires_at.filter(|_| slot.erased.is_none()) else {

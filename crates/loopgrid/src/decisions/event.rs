@@ -16,9 +16,9 @@ const MAX_PREFETCHED: usize = 256;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Slot {
     pub(super) seq: u64,
-    /// Present if it was recorded in the mode `full`.
+    /// When the encrypted payload expires. Only an event recorded in the mode `full` has one.
     pub(super) expires_at: Option<Timestamp>,
-    /// When and why.
+    /// When and why the encrypted payload was erased.
     pub(super) erased: Option<(Timestamp, String)>,
 }
 
@@ -62,7 +62,7 @@ impl Event {
         })
     }
 
-    /// The most of its payload that can be read.
+    /// The payload as it was sent if that can be read, or else the signed payload.
     pub(super) fn payload(&self) -> &Json {
         self.original.as_ref().unwrap_or(&self.body.payload)
     }
@@ -85,7 +85,7 @@ impl Event {
         })
     }
 
-    /// What became of its encrypted payload.
+    /// What became of the event's encrypted payload.
     pub(crate) fn status(&self) -> Object {
         let Some(expires_at) = self.slot.expires_at else {
             return object! { "mode": "not_vaulted", "available": false };
@@ -110,7 +110,8 @@ impl Decision {
         view: &View<'_>,
         numbers: impl IntoIterator<Item = u32>,
     ) -> Result<(Vec<Event>, Vec<Flaw>)> {
-        let (mut events, mut flaws) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut flaws = Vec::new();
         let numbers = Vec::from_iter(numbers);
         view.prefetch(|| {
             Wanted::records(
@@ -142,7 +143,7 @@ impl Decision {
         Ok((events, flaws))
     }
 
-    /// All its events, and what is wrong with them.
+    /// Loads and checks all of the decision's events, and returns them with their flaws.
     pub(crate) fn checked_events(&self, view: &Snapshot<'_>) -> Result<(Vec<Event>, Vec<Flaw>)> {
         let (events, mut flaws) = self.some_events(view, 1..=self.events)?;
         let id = self.id.to_string();
@@ -152,11 +153,15 @@ impl Decision {
             ..
         } in &events
         {
-            let foreign = || {
-                (body.subject != id)
-                    .then(|| Flaw::new(event.seq, Some(event), "event_of_another_decision"))
-            };
-            flaws.extend(Flaw::find(view, event, hash_before(view, event.seq)?).or_else(foreign));
+            if let Some(flaw) = Flaw::find(view, event, hash_before(view, event.seq)?) {
+                flaws.push(flaw);
+            } else if body.subject != id {
+                flaws.push(Flaw::new(
+                    event.seq,
+                    Some(event),
+                    "event_of_another_decision",
+                ));
+            }
         }
         Ok((events, flaws))
     }

@@ -32,18 +32,20 @@ pub(crate) fn signer(key: &PublicKey) -> Object {
 }
 
 impl WorkspaceAccess<'_> {
-    /// The signed ZIP.
+    /// Builds a decision's bundle as a signed ZIP, and counts the export.
     pub(crate) async fn bundle(&self, id: DecisionId, options: BundleOptions) -> Result<Vec<u8>> {
         let flaws = self.known_flaws();
         let zip = self.read(move |view| {
-            let (bundle, key) = (gather(view, &id, options, flaws)?, view.signing_key());
+            let bundle = gather(view, &id, options, flaws)?;
+            let key = view.signing_key();
             let page = report_page(&check_decision(&bundle, key.public(), None));
             Ok(bundle
                 .to_zip(&page, key)
                 .map_err(|error| LedgerError::Damaged(error.to_string()))?)
         });
-        zip.await
-            .inspect(|_| self.count(|tally| tally.exports += 1))
+        let zip = zip.await?;
+        self.count(|tally| tally.exports += 1);
+        Ok(zip)
     }
 }
 
@@ -78,13 +80,14 @@ fn gather(
     let integrity = verification(view, Some(decision.events), &flaws)?;
     let summary = Summary::new(view, decision, &events);
     let coverage = Coverage::of(&summary, flaws.is_empty()).to_json();
-    let (witnesses, checkpoint) = options
-        .chain
-        .then(|| links(view, &events))
-        .transpose()?
-        .unzip();
+    let chain = if options.chain {
+        Some(links(view, &events)?)
+    } else {
+        None
+    };
+    let (witnesses, checkpoint) = chain.unzip();
 
-    let shown = Some(&summary).filter(|_| options.payloads);
+    let shown = options.payloads.then_some(&summary);
     let verdict = shown.and_then(|summary| summary.verdict()?.1.as_object());
     let cited = verdict.map(|verdict| {
         let [id, version, digest, input] =
@@ -108,7 +111,10 @@ fn gather(
             "evidence_coverage": coverage.clone(),
             "checkpoint": checkpoint.flatten().map(|checkpoint| checkpoint.to_json(view)).transpose()?,
         },
-        decision: shown.map_or_else(|| Ok(summary.outline()?.with(withheld)), Summary::to_json)?,
+        decision: match shown {
+            Some(summary) => summary.to_json()?,
+            None => summary.outline()?.with(withheld),
+        },
         lifecycle: summary.lifecycle(),
         policy: verdict
             .map(|verdict| policy_document(view, verdict))
@@ -142,7 +148,8 @@ fn gather(
     })
 }
 
-/// The chain from the decision's first event to its last, and on to the newest checkpoint if that is near.
+/// The chain from the decision's first event to its last, and on to the newest checkpoint if that
+/// is near.
 fn links(view: &Snapshot<'_>, events: &[Event]) -> Result<(Vec<Witness>, Option<Checkpoint>)> {
     let mut seqs = Vec::from_iter(events.iter().map(|event| event.entry.event.seq));
     let others: u64 = seqs
@@ -157,13 +164,16 @@ fn links(view: &Snapshot<'_>, events: &[Event]) -> Result<(Vec<Witness>, Option<
     }
     let last = seqs.last().copied().unwrap_or_default();
     let checkpoint = Checkpoint::newest(view)?
-        .filter(|own| (last..=last + MAX_LINKS_TO_CHECKPOINT).contains(&own.seq));
-    seqs.extend(checkpoint.as_ref().map(|own| own.seq + 1));
+        .filter(|checkpoint| (last..=last + MAX_LINKS_TO_CHECKPOINT).contains(&checkpoint.seq));
+    if let Some(checkpoint) = &checkpoint {
+        seqs.push(checkpoint.seq + 1);
+    }
     Ok((view.witnesses(&seqs)?, checkpoint))
 }
 
-/// `loopgrid-verify` fails a verdict whose digest is not that of its rule, and the Mastra adapter writes a digest and no
-/// rule. So the rule comes from the registered policy, and if that does not fit either, the file is left out.
+/// The policy file of a bundle. `loopgrid-verify` fails a verdict whose digest is not that of its
+/// rule, and the Mastra adapter writes a digest and no rule. So the rule then comes from the
+/// registered policy, and if that does not fit either, the file is left out.
 fn policy_document(view: &Snapshot<'_>, verdict: &Object) -> Result<Object> {
     let Some(digest) = verdict
         .get("policy_digest")
@@ -182,9 +192,8 @@ fn policy_document(view: &Snapshot<'_>, verdict: &Object) -> Result<Object> {
                 .get("workspace_id")
                 .is_none_or(|named| named.as_str() == Some(workspace))
     };
-    Ok([verdict.clone()]
-        .into_iter()
-        .chain(completed)
-        .find(fits)
-        .unwrap_or_default())
+    if fits(verdict) {
+        return Ok(verdict.clone());
+    }
+    Ok(completed.filter(fits).unwrap_or_default())
 }

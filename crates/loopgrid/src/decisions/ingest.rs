@@ -1,4 +1,5 @@
-//! Telemetry as decisions: one for each span or MCP call. These record what has happened, and authorize nothing.
+//! Telemetry as decisions: one for each span or MCP call. These record what has happened, and
+//! authorize nothing.
 
 use wardkey_evidence::event::{ActorKind, PrivacyMode};
 use wardkey_evidence::json::Object;
@@ -6,19 +7,20 @@ use wardkey_evidence::{Json, object};
 use wardkey_ledger::Transaction;
 use wardkey_verify::loopgrid_rules::Kind;
 
-use super::{Decision, Entry, Opening, Submission, as_name, is_given};
+use super::{Decision, NewDecision, NewEvent, Submission, as_name, is_given};
 use crate::workspace_access::WorkspaceAccess;
 use crate::write_context::WriteContext;
 use crate::{DecisionId, Error, Result};
 
 const MAX_SPANS: usize = 10_000;
-/// Each span gets a copy of its resource's attributes, so a small request could stand for much more.
+/// Each span gets a copy of its resource's attributes, so a small request could stand for much
+/// more.
 const MAX_COPIED_BYTES: usize = 32 << 20;
-/// So that requests get their turn in between.
+/// Spans are written in batches of this size, so that requests get their turn in between.
 const SPANS_PER_WRITE: usize = 64;
 
 /// The spans of `ingest/otel`, whose attributes are plain JSON.
-pub(crate) fn plain_spans(spans: &[Object]) -> Result<Vec<Opening>> {
+pub(crate) fn plain_spans(spans: &[Object]) -> Result<Vec<NewDecision>> {
     check_size(spans.len(), 0)?;
     let opening = |span: &Object| {
         let attributes = span
@@ -26,12 +28,12 @@ pub(crate) fn plain_spans(spans: &[Object]) -> Result<Vec<Opening>> {
             .and_then(Json::as_object)
             .cloned()
             .unwrap_or_default();
-        let prompt = Json::from(first(
+        let prompt = Json::from(first_given(
             &attributes,
             &["gen_ai.prompt", "gen_ai.input.messages"],
         ));
         let ids = ["trace_id", "span_id", "name"].map(|name| span.get(name));
-        Opening {
+        NewDecision {
             input: object! { "prompt": prompt },
             ..span_opening("otel", ids, attributes, ("opentelemetry", "otel-mapping"))
         }
@@ -40,17 +42,18 @@ pub(crate) fn plain_spans(spans: &[Object]) -> Result<Vec<Opening>> {
 }
 
 /// The spans of an OTLP export request, in its JSON encoding.
-pub(crate) fn otlp_spans(resources: &[Object]) -> Result<Vec<Opening>> {
-    let (mut openings, mut bytes) = (Vec::new(), 0);
+pub(crate) fn otlp_spans(resources: &[Object]) -> Result<Vec<NewDecision>> {
+    let mut openings = Vec::new();
+    let mut bytes = 0;
     for resource in resources {
         let shared = key_values(
             resource
                 .get("resource")
-                .and_then(|own| own.get("attributes")),
+                .and_then(|resource| resource.get("attributes")),
         );
         let shared_bytes = shared.canonical().len();
         for scope in items(resource.get("scopeSpans")) {
-            let name = Json::from(scope.get("scope").and_then(|own| own.get("name")));
+            let name = Json::from(scope.get("scope").and_then(|scope| scope.get("name")));
             let copied = shared_bytes + name.canonical().len();
             for span in items(scope.get("spans")) {
                 bytes += copied;
@@ -63,7 +66,7 @@ pub(crate) fn otlp_spans(resources: &[Object]) -> Result<Vec<Opening>> {
                     attributes,
                     ("otlp-http-json", "otlp-http-json"),
                 );
-                openings.push(Opening {
+                openings.push(NewDecision {
                     context: opening.context.with(object! { "scope": &name }),
                     ..opening
                 });
@@ -91,17 +94,17 @@ fn span_opening(
     [trace, span, name]: [Option<&Json>; 3],
     attributes: Object,
     (source, capture_source): (&str, &str),
-) -> Opening {
+) -> NewDecision {
     let named = |keys: &[&str], otherwise: &str| {
-        as_name(first(&attributes, keys)).unwrap_or_else(|| otherwise.to_owned())
+        as_name(first_given(&attributes, keys)).unwrap_or_else(|| otherwise.to_owned())
     };
-    Opening {
+    NewDecision {
         decision_type: named(&["loopgrid.decision.type"], "genai_operation"),
         service_name: named(&["service.name"], "ai-agent"),
         agent: object! { "id": named(&["gen_ai.agent.name", "service.name"], "unknown-agent") },
         model: object! {
             "provider": attributes.get("gen_ai.provider.name"),
-            "name": first(&attributes, &["gen_ai.request.model", "gen_ai.response.model"]),
+            "name": first_given(&attributes, &["gen_ai.request.model", "gen_ai.response.model"]),
         },
         context: object! { "trace_id": trace, "span_id": span, "span_name": name },
         proposed_action: object! { "tool": attributes.get("gen_ai.tool.name") },
@@ -110,11 +113,11 @@ fn span_opening(
             .zip(as_name(span))
             .map(|(trace, span)| format!("{prefix}:{trace}:{span}")),
         metadata: object! { "source": source, "capture_source": capture_source, "attributes": attributes },
-        ..Opening::default()
+        ..NewDecision::default()
     }
 }
 
-fn first<'a>(attributes: &'a Object, keys: &[&str]) -> Option<&'a Json> {
+fn first_given<'a>(attributes: &'a Object, keys: &[&str]) -> Option<&'a Json> {
     keys.iter()
         .filter_map(|key| attributes.get(key))
         .find(|value| is_given(value))
@@ -142,22 +145,25 @@ fn key_values(list: Option<&Json>) -> Object {
 /// OTLP's `AnyValue`, as plain JSON. An integer that is written as a string stays one, as in Core.
 fn any_value(value: &Json) -> Json {
     match value.as_object().and_then(|members| members.iter().next()) {
-        Some(("arrayValue", own)) => items(own.get("values")).iter().map(any_value).collect(),
-        Some(("kvlistValue", own)) => key_values(own.get("values")).into(),
-        other => other.map(|(_, own)| own).into(),
+        Some(("arrayValue", inner)) => items(inner.get("values")).iter().map(any_value).collect(),
+        Some(("kvlistValue", inner)) => key_values(inner.get("values")).into(),
+        other => other.map(|(_, inner)| inner).into(),
     }
 }
 
-/// Records spans. If that fails part of the way, sending them all again repeats none that has its ids.
+/// Records a decision for each span. If this fails part of the way, the client can send them all
+/// again: a span that has its ids is recorded only once.
 pub(crate) async fn record_spans(
     workspace_access: &WorkspaceAccess<'_>,
-    openings: Vec<Opening>,
+    openings: Vec<NewDecision>,
 ) -> Result<Vec<DecisionId>> {
-    let (mut ids, mut rest) = (Vec::new(), openings.into_iter().peekable());
+    let mut ids = Vec::new();
+    let mut rest = openings.into_iter().peekable();
     while rest.peek().is_some() {
-        let some = Vec::from_iter(rest.by_ref().take(SPANS_PER_WRITE));
+        let batch = Vec::from_iter(rest.by_ref().take(SPANS_PER_WRITE));
         let write = workspace_access.write(|tx, context| {
-            some.into_iter()
+            batch
+                .into_iter()
                 .map(|opening| Ok(Decision::open(tx, context, opening)?.decision))
                 .collect::<Result<Vec<_>>>()
         });
@@ -191,7 +197,8 @@ pub(crate) fn record_mcp(
         server_name,
         privacy_mode,
     } = call;
-    let (server, method) = (server_name.as_str(), request.get("method"));
+    let server = server_name.as_str();
+    let method = request.get("method");
     let params = request
         .get("params")
         .filter(|params| is_given(params))
@@ -204,9 +211,9 @@ pub(crate) fn record_mcp(
     };
     let trace = trace_id
         .clone()
-        .filter(|own| !own.is_empty())
+        .filter(|id| !id.is_empty())
         .unwrap_or_else(|| format!("{:.20}", Json::from(request.clone()).hash()));
-    let opening = Opening {
+    let opening = NewDecision {
         decision_type: "mcp_tool_call".to_owned(),
         service_name,
         agent: object! { "id": agent_id },
@@ -219,7 +226,7 @@ pub(crate) fn record_mcp(
             "mcp:{trace}:{}",
             as_name(request.get("id")).as_deref().unwrap_or("noid")
         )),
-        ..Opening::default()
+        ..NewDecision::default()
     };
     let opened = Decision::open(tx, context, opening)?;
     if opened.is_repeat {
@@ -229,12 +236,12 @@ pub(crate) fn record_mcp(
     let by_server = || {
         context
             .access
-            .asserts(ActorKind::Integration, server_name.clone())
+            .asserted_actor(ActorKind::Integration, server_name.clone())
     };
     let requested = object! { "server": server, "method": method, "tool": tool };
     decision.append(
         tx,
-        Entry::new(Kind::McpToolRequested, by_server(), requested),
+        NewEvent::new(Kind::McpToolRequested, by_server(), requested),
     )?;
     if let Some(response) = response {
         let status = if response.get("error").is_some_and(is_given) {
@@ -244,7 +251,7 @@ pub(crate) fn record_mcp(
         };
         decision.append(
             tx,
-            Entry::new(
+            NewEvent::new(
                 Kind::McpToolResult,
                 by_server(),
                 object! { "server": server, "response": response },
@@ -252,9 +259,9 @@ pub(crate) fn record_mcp(
         )?;
         let observer = context
             .access
-            .asserts(ActorKind::System, "mcp-outcome".to_owned());
+            .asserted_actor(ActorKind::System, "mcp-outcome".to_owned());
         let outcome = object! { "status": status, "verified_against": server, "protocol": "MCP" };
-        decision.append(tx, Entry::new(Kind::OutcomeObserved, observer, outcome))?;
+        decision.append(tx, NewEvent::new(Kind::OutcomeObserved, observer, outcome))?;
     }
     Ok(opened)
 }

@@ -1,11 +1,12 @@
-//! A workspace's decisions, the newest first. The cost depends on how many are asked for, not on how many there are.
+//! A workspace's decisions, the newest first. The cost depends on how many are asked for, not on
+//! how many there are.
 
 use wardkey_ledger::View;
 
 use super::Decision;
 use crate::{DecisionId, Result, Summary, record_keys};
 
-/// A listing ends early once its payloads come to this.
+/// A listing ends early once its payloads reach this size.
 const MAX_BYTES: usize = 32 << 20;
 
 /// Which decisions to list.
@@ -15,12 +16,12 @@ pub(crate) struct Selection {
     pub(crate) limit: usize,
 }
 
-/// Some decisions.
+/// One page of decisions.
 #[derive(Debug, Default)]
 pub struct Listing {
-    /// The newest first.
+    /// The page's decisions, the newest first.
     pub decisions: Vec<Summary>,
-    /// If there are more, the id before which they come.
+    /// If there are more decisions, the id to pass as `before` for the next page.
     pub next: Option<DecisionId>,
 }
 
@@ -33,7 +34,7 @@ impl Selection {
         }
     }
 
-    /// Their records' keys, and one more if there is one.
+    /// The record keys of the selected decisions, and one key past the limit if there are more.
     pub(crate) fn keys(&self, view: &View<'_>) -> Result<Vec<String>> {
         let statuses: &[_] = if self.only_waiting {
             &[record_keys::WAITING]
@@ -48,7 +49,9 @@ impl Selection {
     }
 
     pub(crate) fn list(&self, view: &View<'_>) -> Result<Listing> {
-        let (keys, mut decisions, mut bytes) = (self.keys(view)?, Vec::new(), 0);
+        let keys = self.keys(view)?;
+        let mut decisions = Vec::new();
+        let mut bytes = 0;
         for key in keys.iter().take(self.limit) {
             let Some(decision) = view.get::<Decision>(key)?.filter(|_| bytes < MAX_BYTES) else {
                 break;

@@ -14,7 +14,7 @@ mod privacy;
 mod strict;
 mod summary;
 
-pub(crate) use append::{Entry, Opening, Submission};
+pub(crate) use append::{NewDecision, NewEvent, Submission};
 pub(crate) use coverage::Coverage;
 pub(crate) use decision::Decision;
 pub(crate) use event::Event;
@@ -37,7 +37,8 @@ pub(crate) fn is_given(value: &Json) -> bool {
     }
 }
 
-/// A value that names something, as text.
+/// Turns a value into a name: a string as it is, and any other as canonical JSON. Returns `None`
+/// unless the value [`is_given`].
 pub(crate) fn as_name(value: Option<&Json>) -> Option<String> {
     value.filter(|value| is_given(value)).map(|value| {
         value

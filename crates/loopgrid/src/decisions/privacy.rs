@@ -12,8 +12,8 @@ const SENSITIVE: [&str; 16] = [
     "token", "secret", "password", "ssn", "dob", "content", "body",
 ];
 
-/// The payload that is signed for `payload`, whose hash is `commitment`. `fields` are the workspace's own sensitive
-/// keys and paths.
+/// The payload that is signed for `payload`, whose hash is `commitment`. `fields` are the
+/// workspace's own sensitive keys and paths.
 pub(super) fn project(
     payload: &Json,
     commitment: Hash,
@@ -29,7 +29,8 @@ pub(super) fn project(
     })
 }
 
-/// `path` is where the value stands, as in `input.lines[].sku`. It is the same again on return.
+/// Replaces each sensitive member of `value` with a marker. `path` is where the value stands, as in
+/// `input.lines[].sku`, and is the same again on return.
 fn redact(value: &Json, path: &mut String, fields: &[String]) -> Json {
     let length = path.len();
     let redacted = match value {
@@ -50,7 +51,7 @@ fn redact(value: &Json, path: &mut String, fields: &[String]) -> Json {
                 (
                     key.to_owned(),
                     if is_sensitive {
-                        envelope(member)
+                        redaction_marker(member)
                     } else {
                         redact(member, path, fields)
                     },
@@ -64,7 +65,8 @@ fn redact(value: &Json, path: &mut String, fields: &[String]) -> Json {
     redacted
 }
 
-fn envelope(value: &Json) -> Json {
+/// What stands in place of a redacted value: its hash and its Python type.
+fn redaction_marker(value: &Json) -> Json {
     let python_type = match value {
         Json::Null => "NoneType",
         Json::Bool(_) => "bool",

@@ -5,7 +5,7 @@ use wardkey_evidence::{Json, object};
 use wardkey_ledger::Transaction;
 use wardkey_verify::loopgrid_rules::{self, Kind, Threshold};
 
-use super::{Decision, Entry};
+use super::{Decision, NewEvent};
 use crate::write_context::WriteContext;
 use crate::{DecisionId, Result, Summary};
 
@@ -14,11 +14,11 @@ const DEFAULT_THRESHOLD: f64 = 500.0;
 pub(crate) struct Request {
     pub(crate) mode: &'static str,
     pub(crate) threshold: Option<f64>,
-    /// What only a live replay would use.
+    /// The request's other fields, which are recorded but which only a live replay would use.
     pub(crate) rest: Object,
 }
 
-/// Answers, and records both the question and the answer.
+/// Replays a decision, records both the request and the result as an event, and returns the result.
 pub(crate) fn replay(
     tx: &mut Transaction<'_>,
     context: &WriteContext,
@@ -37,9 +37,9 @@ pub(crate) fn replay(
     let payload = object! { "request": asked, "result": result.clone() };
     decision.append(
         tx,
-        Entry::new(
+        NewEvent::new(
             Kind::ReplayExecuted,
-            context.access.asks("replay-engine"),
+            context.access.system_actor("replay-engine"),
             payload,
         ),
     )?;
@@ -48,10 +48,11 @@ pub(crate) fn replay(
 
 fn compare(summary: &Summary, asked: Option<f64>) -> Object {
     let recorded = |name| summary.verdict()?.1.get(name);
-    let was = recorded("human_approval_threshold")
+    let recorded_threshold = recorded("human_approval_threshold")
         .and_then(Json::as_f64)
         .unwrap_or(DEFAULT_THRESHOLD);
-    let (zero, threshold) = (Json::from(0.0), asked.unwrap_or(was));
+    let zero = Json::from(0.0);
+    let threshold = asked.unwrap_or(recorded_threshold);
     let value = summary
         .part("proposed_action")
         .get("amount")
@@ -79,13 +80,14 @@ fn compare(summary: &Summary, asked: Option<f64>) -> Object {
             .map(|verdict| verdict.as_str().into())
     };
     let original = recorded("decision")
-        .filter(|own| own.as_str().is_some())
+        .filter(|verdict| verdict.as_str().is_some())
         .cloned()
         .or_else(hidden);
-    let (original, other) = (original.unwrap_or_else(|| judge(was)), judge(threshold));
+    let original = original.unwrap_or_else(|| judge(recorded_threshold));
+    let other = judge(threshold);
     object! {
         "mode": "policy",
-        "original": side(was, &original, recorded("version").into()),
+        "original": side(recorded_threshold, &original, recorded("version").into()),
         "counterfactual": side(threshold, &other, "counterfactual".into()),
         "changed": original != other,
         "explanation": format!("With a threshold of {threshold}, the verdict would be {}.", other.canonical()),

@@ -1,4 +1,5 @@
-//! Strict mode: no tool runs without a verdict, and a verdict is what a registered policy gives for that decision.
+//! Strict mode: no tool runs without a verdict, and a verdict is what a registered policy gives for
+//! that decision.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Voucher;
@@ -7,26 +8,29 @@ use wardkey_evidence::{Json, object};
 use wardkey_ledger::{LedgerError, Rotation, Sealed, Transaction, View, Workspace};
 use wardkey_verify::loopgrid_rules::{Kind, Verdict};
 
-use super::{Decision, Entry, Opening};
+use super::{Decision, NewDecision, NewEvent};
 use crate::admin::policies::Policy;
 use crate::{DecisionId, Error, Result, record_keys};
 
-/// All that a rule can look at in a decision, which its privacy mode may keep out of its events. It is encrypted, and
-/// dropped with the verdict or an erasure.
+/// All that a rule can look at in a decision, which its privacy mode may keep out of its events. It
+/// is encrypted, and dropped with the verdict or an erasure.
 #[derive(Serialize, Deserialize)]
 struct Basis {
-    /// The members of the proposed action and of its `arguments`. Any that is no number is null.
+    /// The members of the proposed action. Any that is not a number is null.
     action: Object,
+    /// The members of the action's `arguments`. Any that is not a number is null.
     arguments: Object,
     authority: Object,
-    /// The LangChain and LangGraph clients send only a hash of the arguments.
+    /// Whether the action has a hash of its arguments, which is all that the LangChain and
+    /// LangGraph clients send of them.
     is_hashed: bool,
 }
 
+/// Encrypts and stores the [`Basis`] of a new decision.
 pub(super) fn keep_basis(
     tx: &mut Transaction<'_>,
     id: &DecisionId,
-    opening: &Opening,
+    opening: &NewDecision,
 ) -> Result<()> {
     let number = |value: &Json| Json::from(value.as_f64().and(Some(value)));
     let numbers = |members: &Object| {
@@ -51,7 +55,8 @@ pub(super) fn keep_basis(
     Ok(tx.put(key, &sealed)?)
 }
 
-/// Encrypts the door's records in a workspace under a new key. Its payloads are the ledger's own.
+/// Encrypts the door's records in a workspace under a new key. The ledger itself does so for the
+/// payloads of the door's events.
 pub async fn reseal(
     rotation: &Rotation,
     workspace: &Workspace,
@@ -63,19 +68,22 @@ pub async fn reseal(
         .await
 }
 
-/// Refuses what strict mode does not take on the host's word. A verdict that the server could check becomes its own.
-pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> Result<()> {
+/// Refuses an event that strict mode does not take on the host's word. If the server can check all
+/// of a verdict, it vouches for the verdict and names the policy as its actor.
+pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut NewEvent) -> Result<()> {
     if (entry.kind.is_request() || entry.kind.is_execution()) && decision.state.verdict().is_none()
     {
         let message = "in strict mode no tool runs without a verdict; evaluate a policy, and append what it says";
-        return Err(Error::out_of_turn("policy_required", message));
+        return Err(Error::coded_conflict("policy_required", message));
     }
     if entry.kind != Kind::PolicyEvaluated {
         return Ok(());
     }
-    let refusal =
-        |why: &str| Error::out_of_turn("verdict_not_given", format_args!("in strict mode {why}"));
-    let (claimed, key) = (&entry.payload, record_keys::basis(&decision.id));
+    let refusal = |why: &str| {
+        Error::coded_conflict("verdict_not_given", format_args!("in strict mode {why}"))
+    };
+    let claimed = &entry.payload;
+    let key = record_keys::basis(&decision.id);
     let id = claimed
         .get("policy_id")
         .and_then(Json::as_str)
@@ -89,20 +97,21 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
     let basis: Basis = json::decode(&view.unseal(&key, &sealed)?)?;
 
     let field = policy.threshold().map_or("", |threshold| threshold.field);
-    let (own, argument) = (basis.action.get(field), basis.arguments.get(field));
-    if own
+    let direct = basis.action.get(field);
+    let argument = basis.arguments.get(field);
+    if direct
         .zip(argument)
-        .is_some_and(|(own, argument)| own.exact() != argument.exact())
+        .is_some_and(|(direct, argument)| direct.exact() != argument.exact())
     {
         return Err(refusal(
             "an action whose amount differs from the one in its `arguments` cannot be judged; send one amount",
         ));
     }
-    let is_asserted = basis.is_hashed && own.or(argument).is_none();
+    let is_asserted = basis.is_hashed && direct.or(argument).is_none();
     let amount = if is_asserted {
         claimed.get("amount")
     } else {
-        own.or(argument)
+        direct.or(argument)
     };
     let given = policy.verdict(view, &Object::of(field, amount.into()), &basis.authority);
 
@@ -120,7 +129,7 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
         *name != "decision"
             && claimed
                 .get(name)
-                .is_some_and(|own| *own != Json::Null && own.exact() != value.exact())
+                .is_some_and(|stated| *stated != Json::Null && stated.exact() != value.exact())
     };
     let (reason, facts): (Vec<_>, Vec<_>) = given
         .iter()
@@ -131,9 +140,10 @@ pub(super) fn check(view: &View<'_>, decision: &Decision, entry: &mut Entry) -> 
             "the verdict's `{name}` must be what the active policy gives for this decision; evaluate it again"
         )));
     }
-    // A reviewer reads the reason, so the server does not put its name under the host's.
+    // A reviewer reads the reason, so the server does not vouch for one that the host wrote.
     if !is_asserted && reason.is_empty() {
-        (entry.actor.id, entry.actor.vouched_by) = (policy.id, Voucher::Server);
+        entry.actor.id = policy.id;
+        entry.actor.vouched_by = Voucher::Server;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A decision at a glance.
+//! The summary of a decision, which listings, the console and bundles show.
 
 use wardkey_evidence::event::{Actor, PrivacyMode};
 use wardkey_evidence::json::Object;
@@ -30,7 +30,7 @@ impl Summary {
         })
     }
 
-    /// From events that are at hand.
+    /// Builds a summary from events that are already loaded.
     pub(crate) fn new(view: &View<'_>, decision: Decision, events: &[Event]) -> Self {
         let is_shown = |event: &&Event| {
             decision
@@ -45,61 +45,63 @@ impl Summary {
         }
     }
 
-    /// Its id.
+    /// The decision's id.
     pub fn id(&self) -> &DecisionId {
         &self.decision.id
     }
 
-    /// When it was recorded.
+    /// When the decision was recorded.
     pub fn created_at(&self) -> Timestamp {
         self.decision.created_at
     }
 
-    /// How much of it was kept.
+    /// The decision's privacy mode, which says how much of its payloads was kept.
     pub fn privacy_mode(&self) -> PrivacyMode {
         self.decision.privacy_mode
     }
 
-    /// What its events have settled.
+    /// What the decision's events have settled.
     pub fn state(&self) -> &DecisionState {
         &self.decision.state
     }
 
-    /// Its agent, as the host names it.
+    /// The decision's agent, as the host names it.
     pub fn agent(&self) -> &str {
         &self.decision.agent
     }
 
-    /// Its type, unless that is hidden or erased.
+    /// The decision's type, unless that is hidden or erased.
     pub fn decision_type(&self) -> Option<&str> {
         self.payload(Part::Opening)?.get("decision_type")?.as_str()
     }
 
-    /// One of the objects that it was created with, such as `proposed_action`. It is empty if hidden or erased.
+    /// One of the objects that the decision was created with, such as `proposed_action`. The object
+    /// is empty if hidden or erased.
     pub fn part(&self, name: &str) -> &Object {
         self.payload(Part::Opening)
             .and_then(|opening| opening.get(name)?.as_object())
             .unwrap_or(EMPTY)
     }
 
-    /// Who gave its verdict, and what can be read of that.
+    /// Who gave the decision's verdict, and what can be read of the verdict.
     pub fn verdict(&self) -> Option<(&Actor, &Json)> {
         self.event(Part::Policy)
             .map(|event| (&event.body.actor, event.payload()))
     }
 
-    /// Who reviewed it last, and what can be read of that.
+    /// Who reviewed the decision last, and what can be read of the review.
     pub fn review(&self) -> Option<(&Actor, &Json)> {
         self.event(Part::Approval)
             .map(|event| (&event.body.actor, event.payload()))
     }
 
-    /// The type of that review's event.
+    /// The event type of the decision's latest review.
     pub fn review_kind(&self) -> Option<Kind> {
         self.event(Part::Approval)?.body.event_type.parse().ok()
     }
 
-    /// What a passkey signs to approve it: its events so far, by the chain hashes of those that a reviewer reads.
+    /// What a passkey signs to approve the decision. It binds the events that a reviewer reads, by
+    /// their chain hashes: the first event, the verdict and the latest review.
     pub fn challenge(&self) -> Hash {
         let [opening, verdict, review] =
             [Part::Opening, Part::Policy, Part::Approval].map(|part| {
@@ -122,10 +124,14 @@ impl Summary {
         self.event(part).map(Event::payload)
     }
 
-    /// About how much memory it takes.
+    /// About how many bytes of memory the summary takes.
     pub(super) fn size(&self) -> usize {
         let size = |Event { entry, .. }: &Event| {
-            entry.event.body.len() + entry.payload.as_ref().map_or(0, |own| own.as_str().len())
+            entry.event.body.len()
+                + entry
+                    .payload
+                    .as_ref()
+                    .map_or(0, |payload| payload.as_str().len())
         };
         self.events.iter().map(size).sum()
     }
@@ -135,7 +141,7 @@ impl Summary {
         self.events.iter().find(|event| event.number == *number)
     }
 
-    /// What is said of it without its payloads.
+    /// The fields of the summary that need no payload.
     pub(super) fn outline(&self) -> Result<Object> {
         Ok(object! {
             "decision_id": self.id().to_string(),

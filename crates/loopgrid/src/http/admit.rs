@@ -1,4 +1,5 @@
-//! What a request passes first: that the door is open at all, a key, and the limit on its body.
+//! The checks that a request passes first: that the API is on, its key, its rate and the size of
+//! its body.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -91,7 +92,8 @@ async fn access(door: &Door, headers: &HeaderMap) -> Result<Access> {
     }
 }
 
-/// The server is open only on a loopback address, but a web page or a proxy can reach that for anybody.
+/// Whether a request names a loopback host and has no header of a browser or a proxy. Open mode
+/// runs only on a loopback address, but a web page or a proxy can reach that for anybody.
 fn is_direct(headers: &HeaderMap) -> bool {
     let authority = headers
         .get(header::HOST)

@@ -1,4 +1,4 @@
-//! An admitted request.
+//! An admitted request, from which a handler takes its fields and its workspace.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,12 +17,14 @@ use crate::scope::Scope;
 use crate::workspace_access::WorkspaceAccess;
 use crate::{DecisionId, Door, Error, Result};
 
+/// The sender and body of a request, as the `admit` middleware passes them on.
 #[derive(Clone)]
 pub(super) struct Admitted {
     pub(super) access: Access,
     pub(super) body: Bytes,
 }
 
+/// The extractor that each handler behind the `admit` middleware takes.
 pub(super) struct Call {
     pub(super) door: Arc<Door>,
     pub(super) access: Access,
@@ -103,16 +105,19 @@ impl Call {
     }
 
     /// The workspace that the query names.
-    pub(super) fn queried(&self, scope: Scope) -> Result<WorkspaceAccess<'_>> {
+    pub(super) fn queried_workspace(&self, scope: Scope) -> Result<WorkspaceAccess<'_>> {
         self.door
             .workspace_access(&self.access, scope, self.query(Fields::workspace)?)
     }
 
     /// The workspace in which a new decision is to be, which is made if need be.
-    pub(super) async fn ingesting(&self, workspace: Workspace) -> Result<WorkspaceAccess<'_>> {
+    pub(super) async fn workspace_for_ingest(
+        &self,
+        workspace: Workspace,
+    ) -> Result<WorkspaceAccess<'_>> {
         self.door
             .workspace_access(&self.access, Scope::Ingest, workspace)?
-            .founded()
+            .create_if_missing()
             .await
     }
 

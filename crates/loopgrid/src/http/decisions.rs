@@ -1,4 +1,4 @@
-//! `decisions` and `reviews`
+//! The routes under `decisions` and `reviews`.
 
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -11,7 +11,7 @@ use wardkey_verify::loopgrid_rules::Kind;
 use super::call::Call;
 use super::{Reply, reply};
 use crate::decisions::{
-    Coverage, Decision, Entry, Event, Opening, Selection, Submission, erasure, replay,
+    Coverage, Decision, Event, NewDecision, NewEvent, Selection, Submission, erasure, replay,
 };
 use crate::integrity::verification;
 use crate::people::MAX_REASON_CHARS;
@@ -31,7 +31,7 @@ const ACTORS: [(&str, ActorKind); 6] = [
 pub(super) async fn create(call: Call) -> Reply {
     let (workspace, opening) = call.body(|body| {
         body.require(&["decision_type"]);
-        let opening = Opening {
+        let opening = NewDecision {
             decision_type: body.text("decision_type", 1..=120).unwrap_or_default(),
             service_name: body.text_or("service_name", 120, "ai-agent"),
             agent: body.object_or_empty("agent"),
@@ -46,7 +46,7 @@ pub(super) async fn create(call: Call) -> Reply {
         };
         (body.workspace(), opening)
     })?;
-    let workspace_access = call.ingesting(workspace).await?;
+    let workspace_access = call.workspace_for_ingest(workspace).await?;
     let Submission {
         decision,
         event,
@@ -76,9 +76,9 @@ pub(super) async fn append(call: Call) -> Reply {
             .unwrap_or(ActorKind::System);
         let actor = call
             .access
-            .asserts(actor_kind, body.text_or("actor_id", usize::MAX, "loopgrid"));
+            .asserted_actor(actor_kind, body.text_or("actor_id", usize::MAX, "loopgrid"));
         (
-            Entry {
+            NewEvent {
                 kind,
                 actor,
                 payload: body.object_or_empty("payload"),
@@ -114,7 +114,7 @@ pub(super) async fn review(call: Call) -> Reply {
         (
             body.choice("action", &[("approve", true), ("reject", false)])
                 .unwrap_or_default(),
-            call.access.asserts(
+            call.access.asserted_actor(
                 ActorKind::Human,
                 body.text("reviewer", 1..=160).unwrap_or_default(),
             ),
@@ -161,16 +161,16 @@ pub(super) async fn verify(call: Call) -> Reply {
             &[known, decision.checked_events(view)?.1].concat(),
         )?)
     });
-    checked
-        .await
-        .inspect(|_| workspace_access.count(|tally| tally.verifications += 1))
+    let response = checked.await?;
+    workspace_access.count(|tally| tally.verifications += 1);
+    Ok(response)
 }
 
 pub(super) async fn list(call: Call) -> Reply {
     let limit = call
         .query(|query| query.whole("limit", 1..=MAX_LISTED))?
         .unwrap_or(100) as usize;
-    let workspace_access = call.queried(Scope::Read)?;
+    let workspace_access = call.queried_workspace(Scope::Read)?;
     let is_valid = workspace_access.known_flaws().is_empty();
     workspace_access
         .read(move |view| {
@@ -212,7 +212,7 @@ pub(super) async fn waiting(call: Call) -> Reply {
         only_waiting: true,
         ..Selection::newest(MAX_LISTED as usize)
     };
-    call.queried(Scope::Review)?
+    call.queried_workspace(Scope::Review)?
         .read(move |view| {
             reply(Json::from_iter(
                 selection.list(view)?.decisions.iter().map(row),
@@ -264,10 +264,8 @@ pub(super) async fn replay(call: Call) -> Reply {
 
 pub(super) async fn erase(call: Call) -> Reply {
     let (workspace_access, id) = call.decision(Scope::Admin).await?;
-    let (reason, name) = (
-        call.body(|body| body.text_or("reason", 160, "customer_request"))?,
-        id.to_string(),
-    );
+    let reason = call.body(|body| body.text_or("reason", 160, "customer_request"))?;
+    let name = id.to_string();
     let erased = workspace_access
         .write(move |tx, context| erasure::erase(tx, context, &id, &reason))
         .await?;

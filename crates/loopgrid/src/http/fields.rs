@@ -1,4 +1,5 @@
-//! Reads a request's fields, and lists what is wrong with them as Core's framework does. Unknown ones are ignored.
+//! Reads a request's fields, and lists what is wrong with them as Core's framework does. Unknown
+//! ones are ignored.
 
 use std::ops::RangeInclusive;
 
@@ -15,7 +16,8 @@ const PRIVACY_MODES: [(&str, PrivacyMode); 3] = [
     ("proof_only", PrivacyMode::ProofOnly),
 ];
 
-/// Each reader gives `None` for a field that is absent, null or wrong. In the last case the request is refused.
+/// The fields of a body or a query. A method that reads a field gives `None`, or its default, if
+/// the field is absent, null or wrong. A wrong field also makes [`Self::read`] refuse the request.
 pub(super) struct Fields {
     place: &'static str,
     members: Object,
@@ -50,7 +52,7 @@ impl Fields {
         }
     }
 
-    /// Demands that these fields are there.
+    /// Notes a fault for each of the named fields that is absent or null.
     pub(super) fn require(&mut self, names: &[&str]) {
         for name in names {
             if self.given(name).is_none() {
@@ -63,7 +65,7 @@ impl Fields {
         }
     }
 
-    /// A text of so many characters.
+    /// Reads a text whose number of characters is within `length`.
     pub(super) fn text(&mut self, name: &str, length: RangeInclusive<usize>) -> Option<String> {
         self.field(name, |value| text(value, &length))
     }
@@ -86,14 +88,14 @@ impl Fields {
             .unwrap_or_default()
     }
 
-    /// At most `most` texts, each of at most `length` characters.
+    /// Reads a list of at most `most` texts, each of at most `length` characters.
     pub(super) fn texts(&mut self, name: &str, most: usize, length: usize) -> Option<Vec<String>> {
         self.field(name, |value| {
             list(value, most, |item| text(item, &(0..=length)))
         })
     }
 
-    /// The meaning of one of some words.
+    /// Reads one of `words`, and returns the value that is paired with it.
     pub(super) fn choice<T: Copy>(&mut self, name: &str, words: &[(&str, T)]) -> Option<T> {
         self.field(name, |value| choice(value, words))
     }
@@ -168,21 +170,22 @@ impl Fields {
 
     fn field<T>(&mut self, name: &str, check: impl FnOnce(&Json) -> Checked<T>) -> Option<T> {
         let value = self.given(name)?;
-        check(value)
-            .map_err(|fault| (fault, value.clone()))
-            .map_err(|(fault, input)| self.refuse(name, fault, input))
-            .ok()
+        match check(value) {
+            Ok(checked) => Some(checked),
+            Err(fault) => {
+                let input = value.clone();
+                self.refuse(name, fault, input);
+                None
+            }
+        }
     }
 
     fn refuse(&mut self, name: &str, Fault(code, message, bound): Fault, input: Json) {
-        let fault = object! { "type": code, "loc": Json::from_iter([self.place, name]), "msg": message, "input": input };
-        self.faults.push(
-            fault.with(
-                bound
-                    .map(|bound| object! { "ctx": bound })
-                    .unwrap_or_default(),
-            ),
-        );
+        let mut fault = object! { "type": code, "loc": Json::from_iter([self.place, name]), "msg": message, "input": input };
+        if let Some(bound) = bound {
+            fault = fault.with(object! { "ctx": bound });
+        }
+        self.faults.push(fault);
     }
 }
 
@@ -190,7 +193,8 @@ fn text(value: &Json, length: &RangeInclusive<usize>) -> Checked<String> {
     let text = value
         .as_str()
         .ok_or_else(|| wrong_type("string_type", "a string"))?;
-    let (least, most) = (*length.start(), *length.end());
+    let least = *length.start();
+    let most = *length.end();
     match text.chars().count() {
         count if count < least => Err(Fault(
             "string_too_short",
@@ -245,7 +249,8 @@ fn choice<T: Copy>(value: &Json, words: &[(&str, T)]) -> Checked<T> {
         })
 }
 
-/// A query has only strings, and Core takes one for a number in a body too.
+/// Reads a finite number, or a string that spells one. A query has only strings, and Core takes a
+/// string for a number in a body too.
 fn number(value: &Json) -> Option<f64> {
     value
         .as_f64()

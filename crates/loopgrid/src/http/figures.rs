@@ -1,4 +1,4 @@
-//! What is said of a whole workspace: its integrity, dashboard, usage and journal.
+//! The routes that report on a whole workspace: its integrity, dashboard, usage and journal.
 
 use std::collections::BTreeMap;
 
@@ -20,26 +20,31 @@ use crate::tally::Tally;
 const DASHBOARD_DECISIONS: usize = 500;
 
 pub(super) async fn verify(call: Call) -> Reply {
-    let workspace_access = call.queried(Scope::Read)?;
+    let workspace_access = call.queried_workspace(Scope::Read)?;
     let flaws = workspace_access.all_flaws().await?;
-    workspace_access
+    let response = workspace_access
         .read(move |view| reply(verification(view, None, &flaws)?))
-        .await
-        .inspect(|_| workspace_access.count(|tally| tally.verifications += 1))
+        .await?;
+    workspace_access.count(|tally| tally.verifications += 1);
+    Ok(response)
 }
 
 pub(super) async fn dashboard(call: Call) -> Reply {
-    let workspace_access = call.queried(Scope::Read)?;
+    let workspace_access = call.queried_workspace(Scope::Read)?;
     let is_valid = workspace_access.known_flaws().is_empty();
     workspace_access.read(move |view| {
-        let (profile, tally) = (Profile::load(view)?, Tally::load(view)?);
+        let profile = Profile::load(view)?;
+        let tally = Tally::load(view)?;
         let newest = Selection::newest(DASHBOARD_DECISIONS).list(view)?.decisions;
         let count = |holds: &dyn Fn(&Summary) -> bool| newest.iter().filter(|summary| holds(summary)).count();
-        let [approvals, rejections] = [Review::Approved, Review::Rejected].map(|own| count(&|it| it.state().review() == Some(own)));
-        let [blocks, allowed] = [Verdict::Blocked, Verdict::AutoAllowed].map(|own| count(&|it| it.state().verdict() == Some(own)));
+        let approvals = count(&|summary| summary.state().review() == Some(Review::Approved));
+        let rejections = count(&|summary| summary.state().review() == Some(Review::Rejected));
+        let blocks = count(&|summary| summary.state().verdict() == Some(Verdict::Blocked));
+        let allowed = count(&|summary| summary.state().verdict() == Some(Verdict::AutoAllowed));
         let mut outcomes = BTreeMap::<_, u32>::new();
         for summary in &newest {
-            *outcomes.entry(summary.outcome().and_then(|own| own.get("status")?.as_str()).unwrap_or("pending")).or_default() += 1;
+            let status = summary.outcome().and_then(|outcome| outcome.get("status")?.as_str());
+            *outcomes.entry(status.unwrap_or("pending")).or_default() += 1;
         }
         let scores: u32 = newest.iter().map(|summary| Coverage::of(summary, is_valid).score()).sum();
         reply(object! {
@@ -66,7 +71,7 @@ pub(super) async fn dashboard(call: Call) -> Reply {
 
 pub(super) async fn usage(call: Call) -> Reply {
     let workspace_access = call.workspace(Scope::Read)?;
-    // Only a write waits for the counts that are still queued.
+    // The tally is loaded in a write, because only a write waits for the queued counts.
     let tally = workspace_access.write(|tx, _| Ok(Tally::load(tx)?)).await?;
     let totals = [
         ("checkpoint", tally.checkpoints),
@@ -86,11 +91,10 @@ pub(super) async fn usage(call: Call) -> Reply {
 }
 
 pub(super) async fn audit(call: Call) -> Reply {
-    let (workspace_access, limit) = (
-        call.workspace(Scope::Admin)?,
-        call.query(|query| query.whole("limit", 1..=500))?
-            .unwrap_or(100),
-    );
+    let workspace_access = call.workspace(Scope::Admin)?;
+    let limit = call
+        .query(|query| query.whole("limit", 1..=500))?
+        .unwrap_or(100);
     reply(Json::from_iter(
         workspace_access
             .read(move |view| journal::newest(view, limit as usize))

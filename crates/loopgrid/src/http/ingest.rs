@@ -1,4 +1,4 @@
-//! `ingest/otel`, `ingest/mcp` and `/v1/traces`
+//! The routes that take telemetry: `ingest/otel`, `ingest/mcp` and `/v1/traces`.
 
 use axum::http::StatusCode;
 use wardkey_evidence::json::Object;
@@ -8,7 +8,7 @@ use wardkey_ledger::Workspace;
 use super::call::Call;
 use super::{Reply, reply};
 use crate::decisions::ingest::{self, McpCall};
-use crate::decisions::{Opening, Submission};
+use crate::decisions::{NewDecision, Submission};
 use crate::{Error, Result};
 
 const WORKSPACE_HEADER: &str = "x-loopgrid-workspace";
@@ -28,7 +28,7 @@ pub(super) async fn otlp(call: Call) -> Reply {
             .map(|value| value.to_str().unwrap_or_default())
     };
     if header("content-type").is_some_and(|kind| kind.contains("protobuf"))
-        || header("content-encoding").is_some_and(|own| own != "identity")
+        || header("content-encoding").is_some_and(|encoding| encoding != "identity")
     {
         let message = "this route takes OTLP as uncompressed JSON; set the exporter's protocol to http/json, and its compression to none";
         return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
@@ -45,8 +45,8 @@ pub(super) async fn otlp(call: Call) -> Reply {
     )
 }
 
-async fn record(call: &Call, workspace: Workspace, spans: Vec<Opening>) -> Result<Object> {
-    let ids = ingest::record_spans(&call.ingesting(workspace).await?, spans).await?;
+async fn record(call: &Call, workspace: Workspace, spans: Vec<NewDecision>) -> Result<Object> {
+    let ids = ingest::record_spans(&call.workspace_for_ingest(workspace).await?, spans).await?;
     Ok(
         object! { "accepted": ids.len(), "decision_ids": Json::from_iter(ids.iter().map(ToString::to_string)) },
     )
@@ -66,7 +66,7 @@ pub(super) async fn mcp(call: Call) -> Reply {
         };
         (body.workspace(), mcp)
     })?;
-    let workspace_access = call.ingesting(workspace).await?;
+    let workspace_access = call.workspace_for_ingest(workspace).await?;
     let Submission {
         decision,
         is_repeat,

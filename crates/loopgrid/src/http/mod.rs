@@ -1,4 +1,4 @@
-//! Core's routes. They read a request's fields, and word the answer.
+//! Core's routes. Each handler reads a request's fields, and builds the JSON of the answer.
 
 mod admit;
 mod call;
@@ -19,7 +19,7 @@ use wardkey_evidence::Json;
 
 use crate::{Door, Error, Result};
 
-/// The door's routes, which answer 404 while it is shut.
+/// The door's routes, which answer 404 while the API is off.
 pub fn router(door: Arc<Door>) -> Router {
     let decision = Router::new()
         .route("/", get(decisions::read))
@@ -41,7 +41,7 @@ pub fn router(door: Arc<Door>) -> Router {
         .route("/keys/{key}", delete(workspaces::revoke_key))
         .route("/keys/{key}/rotate", post(workspaces::rotate_key))
         .route("/checkpoint", post(workspaces::checkpoint))
-        .route("/retention/run", post(workspaces::retire))
+        .route("/retention/run", post(workspaces::erase_expired))
         .route("/usage", get(figures::usage))
         .route("/audit", get(figures::audit));
     let api = Router::new()
@@ -89,16 +89,17 @@ pub fn router(door: Arc<Door>) -> Router {
         .with_state(door)
 }
 
-/// JSON in Python's spelling, so that a float stays one and an integer keeps its digits.
-struct Answer(Json);
+/// A response of JSON in Python's spelling, so that a float stays one and an integer keeps its
+/// digits.
+struct JsonResponse(Json);
 
-type Reply = Result<Answer>;
+type Reply = Result<JsonResponse>;
 
 fn reply(value: impl Into<Json>) -> Reply {
-    Ok(Answer(value.into()))
+    Ok(JsonResponse(value.into()))
 }
 
-impl IntoResponse for Answer {
+impl IntoResponse for JsonResponse {
     fn into_response(self) -> Response {
         (
             [(header::CONTENT_TYPE, "application/json")],
@@ -110,6 +111,6 @@ impl IntoResponse for Answer {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        (self.status(), Answer(self.body.into())).into_response()
+        (self.status(), JsonResponse(self.body.into())).into_response()
     }
 }

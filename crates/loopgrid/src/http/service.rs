@@ -1,4 +1,4 @@
-//! What the server says of itself, to anybody.
+//! The routes that need no key: health, readiness, system information and the public key.
 
 use std::sync::Arc;
 

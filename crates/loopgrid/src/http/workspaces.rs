@@ -1,4 +1,4 @@
-//! `workspaces`, with their policies, keys, checkpoints and retention
+//! The routes under `workspaces`, with those for policies, keys, checkpoints and retention.
 
 use axum::http::StatusCode;
 use wardkey_evidence::json::Object;
@@ -9,9 +9,9 @@ use super::call::Call;
 use super::fields::Fields;
 use super::{Reply, reply};
 use crate::admin::checkpoints::Checkpoint;
-use crate::admin::keys::{self, Order};
+use crate::admin::keys::{self, NewKey};
 use crate::admin::policies::{self, Policy};
-use crate::admin::profile::{Changes, Profile};
+use crate::admin::profile::{Profile, ProfileChanges};
 use crate::decisions::erasure;
 use crate::decisions::evidence::signer;
 use crate::scope::Scope;
@@ -22,8 +22,8 @@ const MAX_DAYS: u32 = 3_650;
 const MAX_REDACTION_FIELDS: usize = 256;
 const SHOWN_ONCE: &str = "This key is shown only now. Keep it secret.";
 
-fn changes(body: &mut Fields) -> Changes {
-    Changes {
+fn changes(body: &mut Fields) -> ProfileChanges {
+    ProfileChanges {
         name: None,
         environment: None,
         privacy_mode: body.privacy_mode(),
@@ -32,7 +32,8 @@ fn changes(body: &mut Fields) -> Changes {
     }
 }
 
-/// Whether the caller may see and make workspaces. In open mode an admin could do so by sending no key.
+/// Whether the caller may see and make workspaces. In open mode an admin could do so by sending no
+/// key.
 fn is_platform(call: &Call) -> Result<bool> {
     call.access.require(Scope::Admin)?;
     Ok(call.access.is_operator() || call.door.settings().open)
@@ -48,7 +49,7 @@ pub(super) async fn create(call: Call) -> Reply {
     let changes = call.body(|body| {
         body.require(&["name"]);
         let environments = ["development", "staging", "production"].map(|word| (word, word));
-        Changes {
+        ProfileChanges {
             name: body.text("name", 1..=160),
             environment: body.choice("environment", &environments),
             ..changes(body)
@@ -62,7 +63,7 @@ pub(super) async fn create(call: Call) -> Reply {
         access: &call.access,
         workspace,
     }
-    .founded()
+    .create_if_missing()
     .await?;
     reply(
         workspace_access
@@ -72,13 +73,14 @@ pub(super) async fn create(call: Call) -> Reply {
 }
 
 pub(super) async fn list(call: Call) -> Reply {
-    let (ledger, mut listed) = (&call.door.ledger, Vec::new());
-    let own = Vec::<Workspace>::from_iter(call.access.workspace().cloned());
-    for workspace in if is_platform(&call)? {
+    let ledger = &call.door.ledger;
+    let workspaces = if is_platform(&call)? {
         ledger.workspaces().await?
     } else {
-        own
-    } {
+        Vec::<Workspace>::from_iter(call.access.workspace().cloned())
+    };
+    let mut listed = Vec::new();
+    for workspace in workspaces {
         listed.push(
             ledger
                 .read(&workspace, |view| Profile::load(view)?.to_json(view))
@@ -89,7 +91,8 @@ pub(super) async fn list(call: Call) -> Reply {
 }
 
 pub(super) async fn change(call: Call) -> Reply {
-    let (workspace_access, changes) = (call.workspace(Scope::Admin)?, call.body(changes)?);
+    let workspace_access = call.workspace(Scope::Admin)?;
+    let changes = call.body(changes)?;
     reply(
         workspace_access
             .write(|tx, context| Profile::change(tx, context, changes))
@@ -119,7 +122,7 @@ pub(super) async fn register(call: Call) -> Reply {
     })?;
     reply(
         workspace_access
-            .founded()
+            .create_if_missing()
             .await?
             .write(move |tx, context| policies::register(tx, context, policy, is_active))
             .await?,
@@ -169,7 +172,7 @@ pub(super) async fn keys(call: Call) -> Reply {
 
 pub(super) async fn create_key(call: Call) -> Reply {
     let workspace_access = key_access(&call).await?;
-    let order = call.body(|body| Order {
+    let new_key = call.body(|body| NewKey {
         name: body.text_or("name", 160, "API key"),
         description: body.text_or("description", 1_000, ""),
         scopes: body
@@ -178,9 +181,9 @@ pub(super) async fn create_key(call: Call) -> Reply {
         days: body.whole("expires_in_days", 1..=MAX_DAYS),
     })?;
     let (key, secret) = workspace_access
-        .founded()
+        .create_if_missing()
         .await?
-        .write(|tx, context| keys::create(tx, context, order))
+        .write(|tx, context| keys::create(tx, context, new_key))
         .await?;
     reply(object! {
         "scopes": key.scopes(),
@@ -254,10 +257,10 @@ pub(super) async fn checkpoint(call: Call) -> Reply {
     reply(made.with(object! { "status": Json::Null, "timestamp_detail": timestamp }))
 }
 
-pub(super) async fn retire(call: Call) -> Reply {
+pub(super) async fn erase_expired(call: Call) -> Reply {
     let workspace_access = call.workspace(Scope::Admin)?;
     reply(object! {
-        "erased_payloads": erasure::retire(&workspace_access).await?,
+        "erased_payloads": erasure::erase_expired(&workspace_access).await?,
         "workspace_id": workspace_access.workspace.as_str(),
         "ledger_integrity_valid": workspace_access.known_flaws().is_empty(),
     })
