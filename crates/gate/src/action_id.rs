@@ -12,16 +12,18 @@ use crate::GateError;
 pub struct ActionId(String);
 
 impl ActionId {
+    /// Makes the id for a new action.
     pub(crate) fn new() -> Self {
         Self(wardkey_ledger::new_id("act"))
     }
 
-    /// Where a reviewer finds it, on the server that people reach at `public_url`.
+    /// The URL at which a reviewer finds the action, on the server that people reach at
+    /// `public_url`.
     pub fn review_url(&self, public_url: &str) -> String {
         format!("{public_url}/v1/actions/{self}")
     }
 
-    /// The same for an id that never was and one that the caller may not see.
+    /// The error for an unknown id. An id that the caller may not see gets the same error.
     pub(crate) fn not_found() -> GateError {
         GateError::NotFound("there is no such action, or this key may not see it; check the id")
     }
@@ -34,10 +36,11 @@ impl FromStr for ActionId {
         let is_hex = |digits: &str| {
             digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
         };
-        text.strip_prefix("act_")
-            .is_some_and(is_hex)
-            .then(|| Self(text.to_owned()))
-            .ok_or_else(Self::not_found)
+        if text.strip_prefix("act_").is_some_and(is_hex) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err(Self::not_found())
+        }
     }
 }
 

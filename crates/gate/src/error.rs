@@ -1,3 +1,5 @@
+//! The gate's errors, with their HTTP statuses and what a caller is told of them.
+
 use http::StatusCode;
 use wardkey_evidence::json::JsonError;
 use wardkey_evidence::passkey::PasskeyError;
@@ -11,7 +13,7 @@ pub enum GateError {
     /// A field is malformed or past its limit.
     #[error("{0}")]
     Invalid(String),
-    /// The key is not a live one.
+    /// The key is missing, unknown or revoked.
     #[error(
         "the key is missing, unknown or revoked; send a live one as `Authorization: Bearer KEY`"
     )]
@@ -30,7 +32,7 @@ pub enum GateError {
     /// A passkey's answer is not accepted.
     #[error("{0}; load the page anew, and try again")]
     Passkey(#[from] PasskeyError),
-    /// What concerns the whole server is for the first workspace alone.
+    /// The request concerns the whole server, and its key is not of the default workspace.
     #[error("only a key of the workspace `default` may {0}")]
     NotOperator(&'static str),
     /// The request names another end user than its session's.
@@ -39,7 +41,7 @@ pub enum GateError {
     /// A model call does not fit its budgets.
     #[error("over budget: {0}")]
     OverBudget(String),
-    /// It would fit, but for what the calls in progress have reserved.
+    /// A model call would fit its budgets, but for what the calls in progress have reserved.
     #[error("over budget, with what calls in progress have reserved: {0}")]
     Reserved(String),
     /// There is no such thing, or the caller may not see it.
@@ -69,12 +71,8 @@ pub enum GateError {
     Ledger(#[from] LedgerError),
 }
 
-fn roles_with(permission: Permission) -> String {
-    Vec::from_iter(permission.roles().iter().map(|role| role.as_str())).join(" or ")
-}
-
 impl GateError {
-    /// Its HTTP status and its stable code, which are the same through every door.
+    /// The error's HTTP status and stable code, which are the same through every door.
     pub fn status_and_code(&self) -> (StatusCode, &'static str) {
         match self {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
@@ -105,8 +103,8 @@ impl GateError {
         }
     }
 
-    /// What its caller may be told. The cause of an internal error goes to the log, since it may say
-    /// more than the caller should learn.
+    /// The message that the caller may be told. The cause of an internal error goes to the log,
+    /// since it may say more than the caller should learn.
     pub fn for_caller(&self) -> String {
         if let Self::Ledger(LedgerError::Unavailable(_)) = self {
             return "the server cannot use its database, and changed nothing; try again shortly"
@@ -119,6 +117,7 @@ impl GateError {
         "the server failed and changed nothing; its log has the cause".to_owned()
     }
 
+    /// The error for stored data that is missing or is not what the gate wrote.
     pub fn damaged(cause: impl ToString) -> Self {
         Self::Ledger(LedgerError::Damaged(cause.to_string()))
     }
@@ -145,4 +144,9 @@ impl From<JsonError> for GateError {
     fn from(error: JsonError) -> Self {
         Self::Ledger(error.into())
     }
+}
+
+/// The roles that have `permission`, joined with "or".
+fn roles_with(permission: Permission) -> String {
+    Vec::from_iter(permission.roles().iter().map(|role| role.as_str())).join(" or ")
 }

@@ -1,7 +1,23 @@
-//! The gate that every door shares: who is calling, and what may happen to an action.
+//! The gate that every door shares. It decides who is calling and what may happen to an action, and
+//! it makes sure that a call runs at most once.
 //!
-//! Each operation is one ledger write that reads the state, asks the policy crate, and records the
-//! steps. The right to run a tool leaves it only as a [`Permit`], after that write is on disk.
+//! A step of an action is taken in one ledger write that reads the state, asks the policy crate and
+//! records the events. The right to run a tool leaves the gate only as a [`Permit`], after that
+//! write is on disk. A [`Runner`] says who runs a call: a host, a model's client or the server.
+//!
+//! The surface is [`Gate`] (in `gate`), with what any caller may do, and four groups of operations:
+//! - [`Gate::for_agents`] (in `agents`): submitting calls, results, budgets and labels.
+//! - [`Gate::for_people`] (in `people`): signing in, reviewing, halting and undoing.
+//! - [`Gate::for_admins`] (in `admins`): workspaces, keys, policies, pins and erasure.
+//! - [`Gate::for_server`] (in `server`): deadlines, retention, rollback checks and the outbox.
+//!
+//! The folders below that surface hold records, with no import circle between them:
+//! - `actions`: an action's life, from proposal to result. It builds on the other three.
+//! - `sessions`: each session's owner, labels and values, and each run's usage. It uses `identity`.
+//! - `controls`: a workspace's policy, halts, outbox and cosigned checkpoint.
+//! - `identity`: keys, and the callers that hold them.
+//!
+//! `record_keys` names the records, and [`stored`] opens some of them to the crate that lists them.
 
 mod action_id;
 mod actions;
@@ -53,7 +69,7 @@ pub use server::rotation::{reseal, switch_key};
 pub use sessions::budgets::{Charge, Reservation};
 pub use sessions::turn::Turn;
 
-/// A write that runs in its turn, whether or not anybody waits for it.
+/// A queued write. It runs in its turn, whether or not anybody waits for it.
 pub type Pending<T> = wardkey_ledger::Queued<T, GateError>;
 
 type Result<T> = std::result::Result<T, GateError>;

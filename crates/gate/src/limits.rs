@@ -9,7 +9,7 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_LABEL_BYTES: usize = 512;
 const MAX_REASON_BYTES: usize = 4096;
 
-/// A name that people will read and that can never be erased, so it may hide nothing.
+/// Checks a name that people will read. It can never be erased, so it may hide nothing.
 pub(crate) fn name(field: &str, text: &str) -> Result<()> {
     length(field, text, 1, MAX_NAME_BYTES)?;
     if visible(text) != text || text.trim() != text {
@@ -20,16 +20,20 @@ pub(crate) fn name(field: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// An id that comes from another system.
+/// Checks the length of an id that comes from another system, if one is given.
 pub(crate) fn label<'a>(field: &str, text: impl Into<Option<&'a String>>) -> Result<()> {
-    text.into()
-        .map_or(Ok(()), |text| length(field, text, 1, MAX_LABEL_BYTES))
+    match text.into() {
+        Some(text) => length(field, text, 1, MAX_LABEL_BYTES),
+        None => Ok(()),
+    }
 }
 
+/// Checks the length of the reason that a caller gives for a step.
 pub(crate) fn reason(text: &str) -> Result<()> {
     length("reason", text, 0, MAX_REASON_BYTES)
 }
 
+/// Checks that `text` has from `least` to `most` bytes.
 pub(crate) fn length(field: &str, text: &str, least: usize, most: usize) -> Result<()> {
     if (least..=most).contains(&text.len()) {
         return Ok(());
@@ -40,6 +44,7 @@ pub(crate) fn length(field: &str, text: &str, least: usize, most: usize) -> Resu
     )))
 }
 
+/// Checks that the list in `field` has at most `most` items.
 pub(crate) fn count(field: &str, count: usize, most: usize) -> Result<()> {
     if count > most {
         return Err(GateError::Invalid(format!(
@@ -49,6 +54,7 @@ pub(crate) fn count(field: &str, count: usize, most: usize) -> Result<()> {
     Ok(())
 }
 
+/// Adds one to a stored counter, or refuses if it has reached `most`. The refusal names `things`.
 pub(crate) fn count_up(
     tx: &mut Transaction<'_>,
     counter: &str,
@@ -64,6 +70,7 @@ pub(crate) fn count_up(
     Ok(tx.put(counter.to_owned(), &(count + 1))?)
 }
 
+/// Takes one from a stored counter.
 pub(crate) fn count_down(tx: &mut Transaction<'_>, counter: &str) -> Result<()> {
     let count = tx.get::<usize>(counter)?.unwrap_or_default();
     Ok(tx.put(counter.to_owned(), &count.saturating_sub(1))?)

@@ -1,4 +1,4 @@
-//! Appends the events that are no step of an action.
+//! Appends notices: the events that are not steps of an action.
 
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::{Appended, Draft, Private, Transaction, new_id};
@@ -25,7 +25,7 @@ pub(crate) fn announce(
     Ok((subject, seq))
 }
 
-/// A reason as a private payload.
+/// Wraps a reason as an erasable private payload.
 pub(crate) fn remark(reason: String) -> Result<Private> {
     Ok(Private::erasable(&Remark { reason })?)
 }

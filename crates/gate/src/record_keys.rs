@@ -6,9 +6,11 @@ use std::fmt::Display;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_policy::record::Subject;
 
+/// The prefix of every action's key.
 pub const ACTIONS: &str = "action/";
 pub(crate) const KEYS: &str = "key/";
 pub(crate) const HALTS: &str = "halt/";
+/// The prefix of the encrypted, expiring values that `sessions::values` stores.
 pub(crate) const MEMOS: &str = "memo/";
 pub(crate) const INPUTS: &str = "input/";
 pub(crate) const OUTBOX: &str = "letter/";
@@ -21,10 +23,12 @@ pub(crate) const KEY_COUNT: &str = "count/keys";
 pub(crate) const OUTBOX_COUNT: &str = "count/letters";
 pub(crate) const WORKSPACE_COUNT: &str = "count/workspaces";
 
+/// The record of the action with this id.
 pub fn action(id: impl Display) -> String {
     format!("{ACTIONS}{id}")
 }
 
+/// The record of the live key with this id.
 pub(crate) fn key(id: &str) -> String {
     format!("{KEYS}{id}")
 }
@@ -34,7 +38,8 @@ pub(crate) fn agent(name: &str) -> String {
     format!("agent/{name}")
 }
 
-/// No agent's name is empty, so that stands for the whole workspace.
+/// The halt of one agent, or of the whole workspace. The workspace's halt has the empty name, which
+/// no agent has.
 pub(crate) fn halt(agent: Option<&str>) -> String {
     format!("{HALTS}{}", agent.unwrap_or_default())
 }
@@ -49,10 +54,12 @@ pub(crate) fn model(tag: &Hash) -> String {
     format!("model/{tag:.32}")
 }
 
+/// The record of the session with this tag.
 pub(crate) fn session(session: &Hash) -> String {
     format!("session/{session:.32}")
 }
 
+/// The usage of the run with this tag, or a link to the run whose usage it shares.
 pub fn run(run: &Hash) -> String {
     format!("run/{run:.32}")
 }
@@ -77,15 +84,17 @@ pub(crate) fn returned(session: &Hash, tool: &str) -> String {
     format!("returned/{session:.32}/{tool}")
 }
 
+/// The pins of the upstream server with this name.
 pub(crate) fn pins(server: &str) -> String {
     format!("{PINS}{server}")
 }
 
+/// The encrypted, expiring value with this tag.
 pub(crate) fn memo(tag: &Hash) -> String {
     format!("{MEMOS}{tag:.32}")
 }
 
-/// Letters sort by when they are due.
+/// A message in the outbox. These keys sort by when their messages are due.
 pub(crate) fn outbox_message(due: Timestamp, id: &str) -> String {
     format!("{OUTBOX}{:020}/{id}", due.as_micros())
 }
@@ -104,7 +113,7 @@ pub(crate) fn operator(id: &str) -> String {
     format!("operator/{id}")
 }
 
-/// Present, in the default workspace, once another of this name has been counted.
+/// Present in the default workspace once another workspace with this name has been counted.
 pub(crate) fn workspace(name: &str) -> String {
     format!("workspace/{name}")
 }

@@ -32,7 +32,8 @@ pub enum Next {
 }
 
 impl Answer {
-    /// Makes the answer once its write is committed. `granted` is the call, if that write claimed it.
+    /// Makes the answer once its write is committed. `granted` is the call, if that write claimed
+    /// it.
     pub(crate) fn committed(summary: Summary, granted: Option<Call>) -> Self {
         let permit = granted.map(|call| Permit::committed(&summary, call));
         Self { summary, permit }
@@ -67,8 +68,8 @@ impl Answer {
 }
 
 impl Summary {
-    /// What a model is told by an attempt that got no permit. A model may repeat anything to its user, so these
-    /// words have no link and nothing that a reviewer wrote.
+    /// What a model is told by an attempt that got no permit. A model may repeat anything to its
+    /// user, so the message has no link and nothing that a reviewer wrote.
     pub fn message(&self) -> String {
         let Self {
             id, action, reason, ..

@@ -1,4 +1,4 @@
-//! A person's answer to a held call, and withdrawing one.
+//! Approving a held call, reusing an approval for identical calls, and withdrawing one.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
@@ -16,11 +16,11 @@ use crate::{Caller, GateError, Result, record_keys};
 /// A reviewer's answer.
 #[derive(Clone, Debug)]
 pub struct Review {
-    /// Yes or no.
+    /// Whether the reviewer approves or rejects the call.
     pub decision: ReviewDecision,
-    /// The call that the reviewer saw.
+    /// The digest of the call that the reviewer saw.
     pub digest: CallDigest,
-    /// Why.
+    /// The reviewer's reason.
     pub reason: String,
     /// How many identical calls an approval covers. Absent: as many as the rule allows.
     pub uses: Option<u32>,
@@ -30,23 +30,25 @@ pub struct Review {
     pub assertion: Option<Assertion>,
 }
 
-/// Yes or no.
+/// What a reviewer decides about a held call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReviewDecision {
-    /// Yes.
+    /// The reviewer approves the call.
     Approve,
-    /// No.
+    /// The reviewer rejects the call.
     Reject,
 }
 
-/// An approval that has uses left.
+/// An approval that covers several identical calls, with its latest use.
 #[derive(Serialize, Deserialize)]
-struct Standing {
+struct ReusableApproval {
     last_use: Reuse,
     policy: PolicyId,
 }
 
+/// Records an approval, after checking its passkey's signature if it has one. An approval with more
+/// than one use is kept for identical calls in the session.
 pub(crate) fn approve(
     tx: &mut Transaction<'_>,
     caller: &Caller,
@@ -54,11 +56,10 @@ pub(crate) fn approve(
     review: Review,
     actor: Actor,
 ) -> Result<()> {
-    let (judgement, session) = (
-        record.action().judgement(),
-        record.action().subject().session,
-    );
-    let (policy, terms) = (judgement.policy, judgement.verdict.terms);
+    let judgement = record.action().judgement();
+    let session = record.action().subject().session;
+    let policy = judgement.policy;
+    let terms = judgement.verdict.terms;
     let uses = review.uses.unwrap_or(terms.uses);
     if !(1..=terms.uses).contains(&uses) {
         return Err(GateError::Invalid(format!(
@@ -66,37 +67,38 @@ pub(crate) fn approve(
             terms.uses
         )));
     }
-    let signed = review.assertion.map(|assertion| {
-        let account = caller
-            .key()
-            .account
-            .as_ref()
-            .ok_or(PasskeyError::BadSignature)?;
-        let (action, verdict) = (&record.id().to_string(), judgement.hash()?);
-        account.passkey.check(
-            &assertion,
-            &Consent {
-                action,
+    let signed = match review.assertion {
+        Some(assertion) => {
+            let account = caller
+                .key()
+                .account
+                .as_ref()
+                .ok_or(PasskeyError::BadSignature)?;
+            let action = record.id().to_string();
+            let verdict = judgement.hash()?;
+            let consent = Consent {
+                action: &action,
                 digest: review.digest,
                 session,
                 verdict,
                 uses,
-            }
-            .challenge(),
-        )?;
-        Ok::<_, GateError>(Box::new(Signed {
-            enrolment: account.enrolment,
-            verdict,
-            assertion,
-        }))
-    });
+            };
+            account.passkey.check(&assertion, &consent.challenge())?;
+            Some(Box::new(Signed {
+                enrolment: account.enrolment,
+                verdict,
+                assertion,
+            }))
+        }
+        None => None,
+    };
     let expires_at = tx.now().plus_seconds(terms.claim_seconds);
     let approval = Approval {
         digest: review.digest,
         session,
         uses,
         expires_at,
-        signed: signed.transpose()?,
+        signed,
     };
     let seq = record.record(
         tx,
@@ -110,7 +112,7 @@ pub(crate) fn approve(
     if uses > 1 {
         tx.put(
             standing_key(record),
-            &Standing {
+            &ReusableApproval {
                 last_use: Reuse {
                     seq,
                     approval,
@@ -123,8 +125,9 @@ pub(crate) fn approve(
     Ok(())
 }
 
-/// Lets a pending action through on an identical call's approval, if that has a use left and was
-/// given under the same policy. A retry asks what no earlier approval has answered.
+/// Lets a pending action through on an identical call's approval, if that approval has a use left,
+/// has not expired and was given under the same policy. A retry never reuses one, since it asks
+/// what no earlier approval has answered.
 pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord) -> Result<()> {
     let is_retry = record
         .action()
@@ -136,21 +139,19 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
     if record.action().state() != State::Pending || is_retry {
         return Ok(());
     }
-    let Some(Standing { last_use, policy }) = tx.get(&standing_key(record))? else {
+    let Some(ReusableApproval { last_use, policy }) = tx.get(&standing_key(record))? else {
         return Ok(());
     };
-    let (reuse, judgement) = (
-        Reuse {
-            number: last_use.number + 1,
-            ..last_use
-        },
-        record.action().judgement(),
-    );
+    let reuse = Reuse {
+        number: last_use.number + 1,
+        ..last_use
+    };
+    let judgement = record.action().judgement();
     let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
     if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
         tx.put(
             standing_key(record),
-            &Standing {
+            &ReusableApproval {
                 last_use: reuse.clone(),
                 policy,
             },
@@ -160,7 +161,8 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
     Ok(())
 }
 
-/// Cancels an approved action if a key that approved it has been revoked, since that may have been stolen.
+/// Cancels an approved action if a key that approved it has been revoked, since that key may have
+/// been stolen.
 pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionRecord) -> Result<()> {
     let Some(seq) = record
         .events()
@@ -169,11 +171,12 @@ pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionReco
     else {
         return Ok(());
     };
-    let (last, earlier) = (recorded(tx, seq)?.1.key, record.action().approvers().iter());
+    let (_, last_approver) = recorded(tx, seq)?;
+    let earlier = record.action().approvers().iter();
     let keys = Vec::from_iter(
         earlier
             .filter_map(|approver| approver.key.clone())
-            .chain(last),
+            .chain(last_approver.key),
     );
     for key in keys {
         if !tx.has(&record_keys::key(&key))? {
@@ -188,7 +191,7 @@ pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionReco
     Ok(())
 }
 
-/// Cancelling a call also withdraws what is left of its approval.
+/// Cancels an action, and withdraws the uses that are left of its call's approval.
 pub(crate) fn cancel(
     tx: &mut Transaction<'_>,
     record: &mut ActionRecord,
@@ -196,11 +199,11 @@ pub(crate) fn cancel(
     reason: String,
 ) -> Result<()> {
     tx.remove(standing_key(record));
-    record
-        .record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?))
-        .map(drop)
+    record.record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?))?;
+    Ok(())
 }
 
+/// The key of the reusable approval for this action's call and session.
 pub(crate) fn standing_key(record: &ActionRecord) -> String {
     record_keys::of_call(record.action().subject(), "approval")
 }

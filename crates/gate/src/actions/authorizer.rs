@@ -10,7 +10,7 @@ use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Sou
 
 use super::record::ActionRecord;
 use crate::actions::provenance::ProvenanceCache;
-use crate::actions::record::Ruled;
+use crate::actions::record::NewVerdict;
 use crate::actions::{approvals, once, totals};
 use crate::controls::halts;
 use crate::sessions::runs::Run;
@@ -33,7 +33,7 @@ pub(crate) enum RunBy {
 /// Judges and claims calls for one caller, under the policy of one commit.
 #[derive(Clone, Copy)]
 pub(crate) struct Authorizer<'a> {
-    /// The agent whose call it is, or the person whose undo.
+    /// The agent that proposed the call, or the person who proposed the undo.
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
@@ -47,13 +47,14 @@ pub(crate) struct Authorizer<'a> {
 pub(crate) struct ClaimCharges {
     pub(crate) turn: TurnTags,
     pub(crate) shares: Vec<Share>,
-    /// For a write to long-term memory, the parts that it goes to.
+    /// For a write to long-term memory, the tags of the stores that it goes to.
     stores: Option<Vec<Hash>>,
 }
 
 impl Authorizer<'_> {
-    /// Gathers the facts that the policy asks for, and has it rule. What the model read after it made a call
-    /// cannot have shaped that call, so the labels of an `earlier` verdict stand.
+    /// Gathers the facts that the policy asks for, and has the policy judge the call. What the
+    /// model read after it made a call cannot have shaped that call, so the labels of an `earlier`
+    /// verdict stand.
     pub(crate) fn rule(
         self,
         view: &View<'_>,
@@ -61,12 +62,11 @@ impl Authorizer<'_> {
         digest: CallDigest,
         repeat: Option<Repeat>,
         earlier: Option<&Judgement>,
-    ) -> Result<(Ruled, ClaimCharges)> {
-        let (agent, ActivePolicy { id, policy, seq }) = (self.caller.name(), self.policy);
-        let (evaluation, turn) = (
-            policy.examine(agent, call),
-            Turn::of(call)?.tags(self.tagger, self.caller),
-        );
+    ) -> Result<(NewVerdict, ClaimCharges)> {
+        let agent = self.caller.name();
+        let ActivePolicy { id, policy, seq } = self.policy;
+        let evaluation = policy.examine(agent, call);
+        let turn = Turn::of(call)?.tags(self.tagger, self.caller);
         let once = once::tag(self.tagger, call, &evaluation);
         let (labels, origins) = match earlier {
             Some(Judgement { policy, facts, .. }) if policy == id => {
@@ -92,24 +92,25 @@ impl Authorizer<'_> {
         let over_budget = if call.is_memory_write() {
             None
         } else {
-            let (budget, today) = (
-                policy.document().budget(agent),
-                budgets::today(view, agent)?,
-            );
+            let budget = policy.document().budget(agent);
+            let today = budgets::today(view, agent)?;
             Run::open(view, &turn)?
                 .usage
                 .forbids(&budget, digest, today, view.now())
         };
         let facts = Facts {
             halted: halts::is_halted(view, agent)?,
-            once_spent: once.map_or(Ok(false), |key| once::is_spent(view, &key))?,
+            once_spent: match once {
+                Some(key) => once::is_spent(view, &key)?,
+                None => false,
+            },
             premature: call.undoes.is_none()
                 && is_premature(view, policy, &call.tool, || turn.session)?,
             over_budget,
             labels,
             origins,
             repeat,
-            // Memory keeps what its model read, placeholders and all.
+            // A write to memory may hold placeholders, since it keeps what the model read.
             placeholder: policy.writes(&call.tool)
                 && !call.is_memory_write()
                 && call.placeholder().is_some(),
@@ -118,11 +119,11 @@ impl Authorizer<'_> {
             let promised = self
                 .promised
                 .iter()
-                .filter(|own| own.name == share.name && own.key == share.key);
+                .filter(|other| other.name == share.name && other.key == share.key);
             let claimed = totals::current(view, self.tagger, share)?;
             Ok((
                 share.name.clone(),
-                promised.map(|own| own.amount).fold(claimed, Share::sum),
+                promised.map(|other| other.amount).fold(claimed, Share::sum),
             ))
         };
         let totals = evaluation
@@ -143,13 +144,13 @@ impl Authorizer<'_> {
                 .map(|store| stores::tag(self.tagger, store))
                 .collect()
         });
-        let ruled = Ruled {
+        let new_verdict = NewVerdict {
             judgement,
             reasoning: Reasoning { reason, totals },
             policy_seq: *seq,
         };
         Ok((
-            ruled,
+            new_verdict,
             ClaimCharges {
                 turn,
                 shares: evaluation.shares().to_vec(),
@@ -158,7 +159,8 @@ impl Authorizer<'_> {
         ))
     }
 
-    /// Claims an action from an earlier commit, by the policy and the facts of this one.
+    /// Claims an action from an earlier commit, after judging it again by the policy and the facts
+    /// of this commit. Returns whether the claim is granted.
     pub(crate) fn claim_afresh(
         self,
         tx: &mut Transaction<'_>,
@@ -167,7 +169,8 @@ impl Authorizer<'_> {
     ) -> Result<bool> {
         let action = record.action();
         match action.state() {
-            // The winner's answer may have been lost.
+            // The attempt that won the claim may have lost its answer, so the same token is granted
+            // again, unless the agent is halted.
             State::Claimed => {
                 return Ok(action.claim() == Some(claim) && !halts::is_halted(tx, action.agent())?);
             }
@@ -177,22 +180,24 @@ impl Authorizer<'_> {
         let proposal = record
             .proposal(tx)?
             .ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
-        let (digest, earlier) = (action.subject().digest, action.judgement());
-        let (ruled, charges) = self.rule(
+        let digest = action.subject().digest;
+        let earlier = action.judgement();
+        let (new_verdict, charges) = self.rule(
             tx,
             &proposal.call,
             digest,
             earlier.facts.repeat.clone(),
             Some(earlier),
         )?;
-        if !record.has_verdict(tx, &ruled)? {
-            record.rejudge(tx, ruled)?;
+        if !record.has_verdict(tx, &new_verdict)? {
+            record.rejudge(tx, new_verdict)?;
             approvals::reuse_approval(tx, record)?;
         }
         self.claim(tx, record, claim, charges)
     }
 
-    /// Claims an action whose verdict holds in this commit.
+    /// Claims an action whose verdict holds in this commit, and applies its `charges`. Returns
+    /// whether the claim is granted, which it is only if the action is allowed.
     pub(crate) fn claim(
         self,
         tx: &mut Transaction<'_>,
@@ -205,24 +210,23 @@ impl Authorizer<'_> {
             return Ok(false);
         }
         let subject = record.action().subject().clone();
-        // Its result would be the host's word, and could unlock a call that the server makes with its own credentials.
+        // If a host claimed the server's tool, the result would be the host's word, and could
+        // unlock a call that the server makes with its own credentials.
         if self.run_by == RunBy::Host && self.policy.policy.is_run_by_server(&subject.tool) {
             return Err(GateError::Conflict(format!(
                 "Wardkey runs `{}` itself, so no host may claim it; call it through /mcp, or set its `door`",
                 subject.tool
             )));
         }
-        let (marks, mut session) = (
-            self.policy.policy.marks(&subject.tool),
-            Session::load(tx, &subject.session)?,
-        );
+        let marks = self.policy.policy.marks(&subject.tool);
+        let mut session = Session::load(tx, &subject.session)?;
         if charges.stores.is_none()
             && record.action().judgement().verdict.terms.access == Access::Write
         {
-            record.follow(session.last_write.replace(record.id().clone()));
+            record.set_previous_write(session.last_write.replace(record.id().clone()));
         }
         if self.run_by == RunBy::Server {
-            record.run_on(tx.node());
+            record.set_node(tx.node());
         }
         let step = Step::ToolRequested {
             digest: subject.digest,
@@ -237,16 +241,15 @@ impl Authorizer<'_> {
             self.caller.actor()
         };
         let seq = record.record(tx, step, actor, None)?;
-        charges
-            .shares
-            .iter()
-            .try_for_each(|share| totals::add(tx, self.tagger, share))?;
+        for share in &charges.shares {
+            totals::add(tx, self.tagger, share)?;
+        }
 
         if let Some(stores) = charges.stores {
-            return stores
-                .iter()
-                .try_for_each(|store| stores::mark(tx, store, &session.labels))
-                .map(|()| true);
+            for store in &stores {
+                stores::mark(tx, store, &session.labels)?;
+            }
+            return Ok(true);
         }
         // The model may read the result whether or not the host reports it.
         session.mark(

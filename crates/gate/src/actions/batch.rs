@@ -14,6 +14,9 @@ use crate::actions::provenance::ProvenanceCache;
 use crate::actions::request::Request;
 use crate::{ActivePolicy, Answer, Caller, Outcome, Result, Runner, Summary};
 
+/// A call on its way to a claim, or the outcome of one that has no action.
+type Slot<T> = std::result::Result<T, Outcome>;
+
 /// A [`Runner`], with a host's token hashed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Claimant {
@@ -34,7 +37,7 @@ impl Claimant {
     }
 }
 
-/// A call that is checked and hashed.
+/// A call that is checked and hashed, with who would claim it.
 pub(crate) struct Proposed {
     pub(crate) request: Request,
     claimant: Claimant,
@@ -54,10 +57,9 @@ impl Proposed {
             Runner::ServerThroughClient => Claimant::ServerThroughClient,
             Runner::HostThroughClient => Claimant::HostThroughClient,
         };
-        let token = if let Claimant::Host(token) = &claimant {
-            token.as_ref()
-        } else {
-            None
+        let token = match &claimant {
+            Claimant::Host(token) => token.as_ref(),
+            _ => None,
         };
         Ok(Self {
             request: Request::new(tagger, caller, call, token)?,
@@ -65,7 +67,7 @@ impl Proposed {
         })
     }
 
-    /// The records that entering it will probably read.
+    /// The keys of the records that [`Batch::enter`] will probably read for this call.
     pub(crate) fn records(
         &self,
         tagger: &Tagger,
@@ -83,11 +85,11 @@ impl Proposed {
     }
 }
 
-/// A call that has its action.
+/// A call whose action has been found or opened.
 pub(crate) struct Entered {
     record: ActionRecord,
     claimant: Claimant,
-    /// Present if the action was opened in this write.
+    /// What a claim would use up. Present if the action was opened in this write.
     charges: Option<ClaimCharges>,
 }
 
@@ -101,28 +103,27 @@ impl Entered {
     }
 }
 
-/// A call on its way to a claim, or the outcome of one that has no action.
-type Slot<T> = std::result::Result<T, Outcome>;
-
 /// A call's action as a write left it.
-struct Standing {
+struct CallState {
     summary: Summary,
     claimant: Claimant,
-    /// Whether the call was claimed, or handed over to the MCP gateway.
+    /// Whether the call was claimed, or handed over for the server to claim when the client passes
+    /// it on.
     is_granted: bool,
 }
 
-impl Standing {
-    /// A released call reports only with its client's next request, so nobody waits for it.
+impl CallState {
+    /// Whether the action is worth waiting for: it is held, or it is running. A model's client
+    /// reports a released call only with its next request, so nobody waits for such a call.
     fn is_awaited(&self) -> bool {
         let action = &self.summary.action;
         action.state() == State::Pending || action.state() == State::Claimed && !action.is_out()
     }
 }
 
-/// What one write made of a submission.
+/// The state of a submission's calls after one write.
 pub(crate) struct Round {
-    calls: Vec<Slot<Standing>>,
+    calls: Vec<Slot<CallState>>,
     /// Whether nothing was granted, and there is something to wait for.
     pub(crate) is_deferred: bool,
 }
@@ -136,35 +137,37 @@ impl Round {
             .filter_map(|(at, slot)| Some((at, &slot.as_ref().ok()?.summary)))
     }
 
+    /// The actions that are worth waiting for.
     pub(crate) fn awaited(&self) -> impl Iterator<Item = &Summary> {
         self.calls
             .iter()
             .flatten()
-            .filter(|own| own.is_awaited())
-            .map(|own| &own.summary)
+            .filter(|call| call.is_awaited())
+            .map(|call| &call.summary)
     }
 
     /// Reads the actions again, after a wait.
     pub(crate) fn reopen(self, tx: &mut Transaction<'_>) -> Result<Vec<Slot<Entered>>> {
-        let reopen = |slot: Slot<Standing>| match slot {
-            Ok(own) => Ok(Ok(Entered::new(
-                ActionRecord::load_current(tx, &own.summary.id)?,
-                own.claimant,
+        let reopen = |slot: Slot<CallState>| match slot {
+            Ok(call) => Ok(Ok(Entered::new(
+                ActionRecord::load_current(tx, &call.summary.id)?,
+                call.claimant,
             ))),
             Err(outcome) => Ok(Err(outcome)),
         };
         self.calls.into_iter().map(reopen).collect()
     }
 
-    /// Makes the permits for the submission's `calls`, and so must come after the commit.
+    /// Gives each of the submission's `calls` its outcome. This makes the permits, so it must come
+    /// after the commit.
     pub(crate) fn into_outcomes(self, calls: Vec<Call>) -> Vec<Outcome> {
         let outcome = |(slot, call)| match slot {
-            Ok(Standing {
+            Ok(CallState {
                 claimant: Claimant::ServerThroughClient,
                 is_granted: true,
                 ..
             }) => Outcome::PassedOn,
-            Ok(Standing {
+            Ok(CallState {
                 summary,
                 is_granted,
                 ..
@@ -187,22 +190,26 @@ pub(crate) struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Finds or opens each call's action. A call is judged as if the open ones before it had been claimed.
+    /// Finds or opens each call's action. A call is judged as if the unclaimed calls before it had
+    /// been claimed.
     pub(crate) fn enter(
         &self,
         tx: &mut Transaction<'_>,
         proposed: Vec<Result<Proposed>>,
     ) -> Result<Vec<Slot<Entered>>> {
-        let (mut entered, mut promised, mut writes) = (Vec::new(), Vec::new(), Vec::new());
-        for own in proposed {
-            let Proposed { request, claimant } = match own {
-                Ok(own) => own,
+        let mut entered = Vec::new();
+        let mut promised = Vec::new();
+        let mut writes = Vec::new();
+        for checked in proposed {
+            let Proposed { request, claimant } = match checked {
+                Ok(call) => call,
                 Err(error) => {
                     entered.push(Err(Outcome::Invalid(error)));
                     continue;
                 }
             };
-            let (authorizer, digest) = (self.authorizer(claimant, &promised), request.digest());
+            let authorizer = self.authorizer(claimant, &promised);
+            let digest = request.digest();
             if claimant == Claimant::HostThroughClient
                 && !is_denied_outright(tx, authorizer, &request)?
             {
@@ -219,8 +226,12 @@ impl Batch<'_> {
             let is_write = self.policy.policy.writes(&request.call().tool);
             let (record, charges) = request.enter(tx, authorizer, &writes)?;
             if record.action().is_unclaimed() {
-                promised.extend(charges.iter().flat_map(|charges| charges.shares.clone()));
-                writes.extend(is_write.then(|| (record.id().clone(), digest)));
+                if let Some(charges) = &charges {
+                    promised.extend(charges.shares.clone());
+                }
+                if is_write {
+                    writes.push((record.id().clone(), digest));
+                }
             }
             entered.push(Ok(Entered {
                 record,
@@ -231,22 +242,21 @@ impl Batch<'_> {
         Ok(entered)
     }
 
-    /// Claims the calls that are allowed, in order. If `is_patient`, it claims none while one is held.
+    /// Claims the calls that are allowed, in order. If `is_patient`, it claims none while one is
+    /// held.
     pub(crate) fn claim(
         &self,
         tx: &mut Transaction<'_>,
         entered: Vec<Slot<Entered>>,
         is_patient: bool,
     ) -> Result<Round> {
-        let is_held = |own: &Entered| own.record.action().state() == State::Pending;
-        let (must_wait, is_alone) = (
-            is_patient && entered.iter().flatten().any(is_held),
-            entered.len() == 1,
-        );
-        let mut calls: Vec<Slot<Standing>> = Vec::new();
+        let is_held = |call: &Entered| call.record.action().state() == State::Pending;
+        let must_wait = is_patient && entered.iter().flatten().any(is_held);
+        let is_alone = entered.len() == 1;
+        let mut calls: Vec<Slot<CallState>> = Vec::new();
         for slot in entered {
-            let mut own = match slot {
-                Ok(own) => own,
+            let mut call = match slot {
+                Ok(call) => call,
                 Err(outcome) => {
                     calls.push(Err(outcome));
                     continue;
@@ -254,30 +264,32 @@ impl Batch<'_> {
             };
             if !is_alone {
                 // An earlier claim has changed the facts, and may have been of this very action.
-                own = Entered::new(
-                    ActionRecord::load_current(tx, own.record.id())?,
-                    own.claimant,
+                call = Entered::new(
+                    ActionRecord::load_current(tx, call.record.id())?,
+                    call.claimant,
                 );
             }
-            let is_twin = calls
+            let is_duplicate = calls
                 .iter()
                 .flatten()
-                .any(|earlier| earlier.summary.id == *own.record.id());
-            let is_granted = !must_wait && !is_twin && self.grant(tx, &mut own)?;
-            let summary = Summary::new(tx, own.record, Detail::Result)?;
-            calls.push(Ok(Standing {
+                .any(|earlier| earlier.summary.id == *call.record.id());
+            let is_granted = !must_wait && !is_duplicate && self.grant(tx, &mut call)?;
+            let summary = Summary::new(tx, call.record, Detail::Result)?;
+            calls.push(Ok(CallState {
                 summary,
-                claimant: own.claimant,
+                claimant: call.claimant,
                 is_granted,
             }));
         }
-        let standing = || calls.iter().flatten();
+        let states = || calls.iter().flatten();
         let is_deferred = is_patient
-            && !standing().any(|own| own.is_granted)
-            && standing().any(Standing::is_awaited);
+            && !states().any(|call| call.is_granted)
+            && states().any(CallState::is_awaited);
         Ok(Round { calls, is_deferred })
     }
 
+    /// Claims one call for its claimant, or hands it over if the server will run it once the client
+    /// passes it on. Returns whether it did either.
     fn grant(&self, tx: &mut Transaction<'_>, entered: &mut Entered) -> Result<bool> {
         let Entered {
             record,
@@ -328,15 +340,16 @@ impl Batch<'_> {
     }
 }
 
-/// A host never sees a call that the gateway drops, so the gateway records that denial.
+/// Whether the policy denies a call so that no host could get it allowed. A host never sees a call
+/// that is withheld from the model's client, so that denial must be recorded now.
 fn is_denied_outright(
     tx: &Transaction<'_>,
     authorizer: Authorizer<'_>,
     request: &Request,
 ) -> Result<bool> {
-    let (ruled, _) = authorizer.rule(tx, request.call(), request.digest(), None, None)?;
+    let (new_verdict, _) = authorizer.rule(tx, request.call(), request.digest(), None, None)?;
     Ok(authorizer
         .policy
         .policy
-        .denies_outright(&ruled.judgement.verdict))
+        .denies_outright(&new_verdict.judgement.verdict))
 }

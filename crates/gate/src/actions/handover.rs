@@ -1,7 +1,8 @@
-//! Calls that the model gateway has judged, on their way through the client to the MCP gateway.
+//! Allowed calls on their way through a model's client to the server, which will run them.
 //!
-//! An MCP request names neither the model's call nor its conversation. So each allowed action is noted under its agent
-//! and its digest, and the request that brings the same call claims that action, in that action's session.
+//! The client's request to run a call (an MCP request, for example) names neither the model's call
+//! nor its conversation. So each allowed action is noted under its agent and its digest, and the
+//! request that brings the same call claims that action, in that action's session.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
@@ -16,12 +17,13 @@ use crate::{ActionId, GateError, Result, record_keys};
 
 /// How many identical calls of one agent can be on their way. Past that, the oldest is forgotten.
 const MAX_ON_THE_WAY: usize = 256;
-/// A call that was delivered twice may arrive twice. After so long, its second delivery is taken as lost.
+/// A call that was delivered twice may arrive twice. After so long, its second delivery is taken as
+/// lost.
 const SECOND_ARRIVAL_SECONDS: u32 = 60;
 
 /// One delivery of a call to a client.
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct Delivery {
     action: ActionId,
     session: Hash,
     until: Timestamp,
@@ -29,17 +31,19 @@ struct Note {
     is_interchangeable: bool,
 }
 
-/// The notes for one call of one agent, the oldest first.
+/// The deliveries of one call of one agent, the oldest first.
 pub(crate) struct Handovers {
     name: String,
-    notes: Vec<Note>,
+    deliveries: Vec<Delivery>,
 }
 
 impl Handovers {
+    /// The key of the record that holds the deliveries of this agent's call.
     pub(crate) fn name(tagger: &Tagger, agent: &str, digest: CallDigest) -> String {
         record_keys::memo(&tagger.tag("handover", &[agent.as_bytes(), digest.as_bytes()]))
     }
 
+    /// Loads the deliveries of this agent's call that have not expired.
     pub(crate) fn load(
         tx: &Transaction<'_>,
         tagger: &Tagger,
@@ -47,17 +51,17 @@ impl Handovers {
         digest: CallDigest,
     ) -> Result<Self> {
         let name = Self::name(tagger, agent, digest);
-        let mut notes: Vec<Note> = values::get_json(tx, &name)?.unwrap_or_default();
-        notes.retain(|note| tx.now() < note.until);
-        Ok(Self { name, notes })
+        let mut deliveries: Vec<Delivery> = values::get_json(tx, &name)?.unwrap_or_default();
+        deliveries.retain(|delivery| tx.now() < delivery.until);
+        Ok(Self { name, deliveries })
     }
 
     /// Notes that the call of an allowed action is about to reach its client.
     pub(crate) fn add(mut self, tx: &mut Transaction<'_>, allowed: &ActionRecord) -> Result<()> {
-        if self.notes.len() == MAX_ON_THE_WAY {
-            self.notes.remove(0);
+        if self.deliveries.len() == MAX_ON_THE_WAY {
+            self.deliveries.remove(0);
         }
-        self.notes.push(Note {
+        self.deliveries.push(Delivery {
             action: allowed.id().clone(),
             session: allowed.action().subject().session,
             until: allowed.action().due().unwrap_or(tx.now()),
@@ -66,7 +70,8 @@ impl Handovers {
         self.save(tx)
     }
 
-    /// Takes the action that an MCP request is for. A request that names a session or an end user gets only theirs.
+    /// Takes the action that a client's request to run the call is for. A request that names a
+    /// session or an end user gets only theirs.
     pub(crate) fn take(
         mut self,
         tx: &mut Transaction<'_>,
@@ -78,24 +83,25 @@ impl Handovers {
             ..
         } = request.call();
         let mut fitting = Vec::new();
-        for (at, note) in self.notes.iter().enumerate() {
-            if window_seconds.is_none() && note.session != *request.session() {
+        for (at, delivery) in self.deliveries.iter().enumerate() {
+            if window_seconds.is_none() && delivery.session != *request.session() {
                 continue;
             }
-            let record = ActionRecord::load_current(tx, &note.action)?;
-            let owner = if end_user.is_some() {
+            let record = ActionRecord::load_current(tx, &delivery.action)?;
+            let proposal = if end_user.is_some() {
                 record.proposal(tx)?
             } else {
                 None
             };
-            if owner
-                .and_then(|own| own.call.end_user)
+            if proposal
+                .and_then(|proposal| proposal.call.end_user)
                 .is_none_or(|owner| Some(owner) == *end_user)
             {
                 fitting.push((at, record));
             }
         }
-        // An action that was delivered twice leaves a second note, which must not stand in for a waiting one.
+        // An action that was delivered twice leaves a second delivery behind, which must not stand
+        // in for an action that still waits to be claimed.
         if fitting
             .iter()
             .any(|(_, record)| record.action().state() == State::Allowed)
@@ -107,19 +113,19 @@ impl Handovers {
             .iter()
             .any(|other| Some(session(other)) != fitting.first().map(session))
         {
-            self.notes
-                .iter_mut()
-                .for_each(|note| note.is_interchangeable = true);
+            for delivery in &mut self.deliveries {
+                delivery.is_interchangeable = true;
+            }
         }
-        // The newest is taken, since an old one's client has probably left.
+        // The newest delivery is taken, since an old one's client has probably left.
         let Some((at, mut record)) = fitting.pop() else {
             return Ok(None);
         };
-        record.is_interchangeable |= self.notes.remove(at).is_interchangeable;
+        record.is_interchangeable |= self.deliveries.remove(at).is_interchangeable;
         for second in self
-            .notes
+            .deliveries
             .iter_mut()
-            .filter(|note| note.action == *record.id())
+            .filter(|delivery| delivery.action == *record.id())
         {
             second.until = second
                 .until
@@ -129,11 +135,11 @@ impl Handovers {
         Ok(Some(record))
     }
 
-    /// Forgets the notes for `action`, and says whether there were any.
+    /// Forgets the deliveries of `action`, and says whether there were any.
     pub(crate) fn remove(mut self, tx: &mut Transaction<'_>, action: &ActionId) -> Result<bool> {
-        let count = self.notes.len();
-        self.notes.retain(|note| note.action != *action);
-        let is_found = self.notes.len() < count;
+        let count = self.deliveries.len();
+        self.deliveries.retain(|delivery| delivery.action != *action);
+        let is_found = self.deliveries.len() < count;
         if is_found {
             self.save(tx)?;
         }
@@ -141,11 +147,11 @@ impl Handovers {
     }
 
     fn save(self, tx: &mut Transaction<'_>) -> Result<()> {
-        let Some(until) = self.notes.iter().map(|note| note.until).max() else {
+        let Some(until) = self.deliveries.iter().map(|delivery| delivery.until).max() else {
             tx.remove(self.name);
             return Ok(());
         };
-        let text = serde_json::to_string(&self.notes).map_err(GateError::damaged)?;
+        let text = serde_json::to_string(&self.deliveries).map_err(GateError::damaged)?;
         values::put_until(tx, self.name, &Hash::ZERO, until, &text)
     }
 }

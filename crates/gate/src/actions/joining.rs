@@ -1,4 +1,5 @@
-//! What a proposal has to do with the earlier actions of its session that have the same call.
+//! Decides whether a proposal joins or repeats an earlier action of its session that has the same
+//! call.
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction};
@@ -27,10 +28,15 @@ pub(crate) type EarlierWrites<'a> = &'a [(ActionId, CallDigest)];
 /// The keys of the records that can lead from a proposal to an action for the same agent, session,
 /// tool and arguments.
 pub(crate) struct DedupKeys {
+    /// Leads to the action that the host's token was sent for.
     claim: Option<String>,
+    /// Leads to the action that the call id asked for.
     call_id: Option<String>,
+    /// Leads to the session's latest action with this call that may be joined.
     session: String,
+    /// Leads to the action with this call that the run has proposed or joined.
     run: String,
+    /// Leads to an action that was thought to have had no effect, and then turned out otherwise.
     revived: String,
     pub(crate) run_tag: Hash,
 }
@@ -67,8 +73,9 @@ impl DedupKeys {
             .cloned()
     }
 
-    /// The earlier action that bears on this proposal, if there is one. `docs/actions.md` has the rules.
-    pub(crate) fn follow(
+    /// Finds the earlier action that bears on this proposal, if there is one. `docs/actions.md` has
+    /// the rules.
+    pub(crate) fn find_precedent(
         &self,
         tx: &mut Transaction<'_>,
         authorizer: Authorizer<'_>,
@@ -81,12 +88,14 @@ impl DedupKeys {
             }
         }
         let policy = &authorizer.policy.policy;
-        // Joining withholds a call, which observe mode promises not to do. An undo is found by its original.
+        // Joining withholds a call, which observe mode promises not to do. An undo is found by its
+        // original.
         if policy.document().mode == Mode::Observe || call.undoes.is_some() {
             return Ok(None);
         }
         if !policy.writes(&call.tool) {
-            // A gateway's client has no call id by which it could come back for a read that was held.
+            // Unlike a host, a client has no call id by which it could come back for a read that
+            // was held.
             let held = if authorizer.run_by == RunBy::Host {
                 None
             } else {
@@ -97,13 +106,14 @@ impl DedupKeys {
                 .map(Precedent::Same));
         }
         let may_repeat = policy.tool(&call.tool).is_some_and(|tool| tool.repeat);
-        let write = Write {
+        let write = ProposedWrite {
             call,
             run_tag: self.run_tag,
             may_repeat,
             earlier,
         };
-        // The run's own comes first: having run it once, a run must not take over another's.
+        // The run's own action comes first: a run that has made the call once must not take over
+        // another run's action.
         for dedup_key in [&self.run, &self.revived, &self.session] {
             let Some(record) = load(tx, dedup_key)? else {
                 continue;
@@ -114,9 +124,10 @@ impl DedupKeys {
                     let held = attempt
                         .retry(tx)?
                         .filter(|retry| retry.action().is_unclaimed());
-                    return Ok(Some(
-                        held.map_or(Precedent::Repeated(attempt, repeat), Precedent::Same),
-                    ));
+                    return Ok(Some(match held {
+                        Some(retry) => Precedent::Same(retry),
+                        None => Precedent::Repeated(attempt, repeat),
+                    }));
                 }
                 precedent => return Ok(precedent),
             }
@@ -124,13 +135,16 @@ impl DedupKeys {
         Ok(None)
     }
 
-    pub(crate) fn follow_id(&self, tx: &mut Transaction<'_>) -> Result<Option<ActionRecord>> {
-        self.call_id
-            .as_ref()
-            .map_or(Ok(None), |dedup_key| load(tx, dedup_key))
+    /// Finds the action that the proposal's call id names.
+    pub(crate) fn find_by_call_id(&self, tx: &mut Transaction<'_>) -> Result<Option<ActionRecord>> {
+        match &self.call_id {
+            Some(dedup_key) => load(tx, dedup_key),
+            None => Ok(None),
+        }
     }
 
-    /// Makes every lead point at a new action.
+    /// Points the keys for the token and the call id at a new action. The keys for the session and
+    /// the run follow if a later proposal may join that action.
     pub(crate) fn point_at_new(
         self,
         tx: &mut Transaction<'_>,
@@ -140,14 +154,14 @@ impl DedupKeys {
         let action = record.action();
         let may_be_joined = action.judgement().verdict.terms.access == Access::Write
             || run_by != RunBy::Host && action.state() == State::Pending;
-        let implicit = [self.session, self.run]
-            .into_iter()
-            .filter(|_| may_be_joined);
-        self.claim
-            .into_iter()
-            .chain(self.call_id)
-            .chain(implicit)
-            .try_for_each(|dedup_key| Ok(tx.put(dedup_key, record.id())?))
+        for dedup_key in self.claim.into_iter().chain(self.call_id) {
+            tx.put(dedup_key, record.id())?;
+        }
+        if may_be_joined {
+            tx.put(self.session, record.id())?;
+            tx.put(self.run, record.id())?;
+        }
+        Ok(())
     }
 
     /// Makes this proposal's token, call id and run name the action that it joined. Asking once
@@ -158,7 +172,7 @@ impl DedupKeys {
         record: &ActionRecord,
     ) -> Result<()> {
         if record.action().deduplicates(false)
-            && load(tx, &self.run)?.is_none_or(|own| !own.action().deduplicates(true))
+            && load(tx, &self.run)?.is_none_or(|listed| !listed.action().deduplicates(true))
         {
             tx.put(self.run, record.id())?;
         }
@@ -172,35 +186,36 @@ impl DedupKeys {
 }
 
 /// A proposed write, while it is compared with the earlier actions that have its call.
-struct Write<'a> {
+struct ProposedWrite<'a> {
     call: &'a Call,
     run_tag: Hash,
     may_repeat: bool,
     earlier: EarlierWrites<'a>,
 }
 
-impl Write<'_> {
-    /// What `twin` means for this write. `is_listed_for_run` says that the write's run has proposed or joined it.
+impl ProposedWrite<'_> {
+    /// What `prior`, an earlier action with the same call, means for this write.
+    /// `is_listed_for_run` says that the write's run has proposed or joined `prior`.
     fn compare(
         &self,
         tx: &mut Transaction<'_>,
-        twin: ActionRecord,
+        prior: ActionRecord,
         is_listed_for_run: bool,
     ) -> Result<Option<Precedent>> {
-        let action = twin.action();
-        if self.earlier.iter().any(|(id, _)| id == twin.id()) {
+        let action = prior.action();
+        if self.earlier.iter().any(|(id, _)| id == prior.id()) {
             return if self.may_repeat {
                 Ok(None)
             } else {
-                self.join_or_hold(tx, twin).map(Some)
+                self.join_or_hold(tx, prior).map(Some)
             };
         }
         if action.is_unclaimed() || action.state() == State::Claimed && !action.is_out() {
-            return Ok(Some(Precedent::Same(twin)));
+            return Ok(Some(Precedent::Same(prior)));
         }
-        let is_binding = !self.may_repeat && self.is_in_same_run(tx, &twin, is_listed_for_run)?;
+        let is_binding = !self.may_repeat && self.is_in_same_run(tx, &prior, is_listed_for_run)?;
         if action.state() == State::Rejected && is_binding {
-            return Ok(Some(Precedent::Same(twin)));
+            return Ok(Some(Precedent::Same(prior)));
         }
         if action.claim().is_none() {
             // A repeat that never ran leaves the action before it as it was.
@@ -214,20 +229,22 @@ impl Write<'_> {
         if action.is_unsettled() && !(self.may_repeat && is_reported_failure)
             || action.is_out() && is_binding
         {
-            return repeated(tx, twin, true).map(Some);
+            return repeated(tx, prior, true).map(Some);
         }
-        let is_undone = twin
+        let is_undone = prior
             .undo(tx)?
             .is_some_and(|undo| undo.action().took_effect());
         if is_binding && action.took_effect() && !is_undone {
-            return self.join_or_hold(tx, twin).map(Some);
+            return self.join_or_hold(tx, prior).map(Some);
         }
         Ok(None)
     }
 
-    /// Another write may have changed what `twin` did, so its old result would then report a false success.
-    fn join_or_hold(&self, tx: &Transaction<'_>, twin: ActionRecord) -> Result<Precedent> {
-        let subject = twin.action().subject();
+    /// Joins `prior` if the session's latest write has the same call, and otherwise makes this
+    /// write a repeat for a person to review. Another write may have changed what `prior` did, so
+    /// its old result would then report a false success.
+    fn join_or_hold(&self, tx: &Transaction<'_>, prior: ActionRecord) -> Result<Precedent> {
+        let subject = prior.action().subject();
         let last_write = match (
             self.earlier.last(),
             Session::load(tx, &subject.session)?.last_write,
@@ -242,52 +259,55 @@ impl Write<'_> {
             (None, None) => subject.digest,
         };
         if last_write == subject.digest {
-            Ok(Precedent::Same(twin))
+            Ok(Precedent::Same(prior))
         } else {
-            repeated(tx, twin, false)
+            repeated(tx, prior, false)
         }
     }
 
-    /// Where the client names no run, one lasts until the user's next words.
+    /// Whether this write and `prior` belong to one run. Where the client names no run, a run lasts
+    /// until the user's next words.
     fn is_in_same_run(
         &self,
         tx: &Transaction<'_>,
-        twin: &ActionRecord,
+        prior: &ActionRecord,
         is_listed_for_run: bool,
     ) -> Result<bool> {
         if self.call.run.is_none() {
-            let last_words = Session::load(tx, &twin.action().subject().session)?.last_words;
-            if last_words > twin.events().result.or(twin.events().all.last().copied()) {
+            let last_words = Session::load(tx, &prior.action().subject().session)?.last_words;
+            if last_words > prior.events().result.or(prior.events().all.last().copied()) {
                 return Ok(false);
             }
         }
         Ok(match self.call.window_seconds {
-            Some(seconds) => tx.now() < twin.last_changed(tx)?.plus_seconds(seconds),
-            None => is_listed_for_run || twin.run() == self.run_tag,
+            Some(seconds) => tx.now() < prior.last_changed(tx)?.plus_seconds(seconds),
+            None => is_listed_for_run || prior.run() == self.run_tag,
         })
     }
 }
 
-fn repeated(tx: &Transaction<'_>, twin: ActionRecord, is_retry: bool) -> Result<Precedent> {
+/// The precedent for a proposal that repeats or retries `prior`.
+fn repeated(tx: &Transaction<'_>, prior: ActionRecord, is_retry: bool) -> Result<Precedent> {
     let repeat = Repeat {
-        of: twin.id().to_string(),
-        at: twin.last_changed(tx)?,
+        of: prior.id().to_string(),
+        at: prior.last_changed(tx)?,
         is_retry,
     };
-    Ok(Precedent::Repeated(twin, repeat))
+    Ok(Precedent::Repeated(prior, repeat))
 }
 
-/// The lead to an action that was thought to have had no effect, and then turned out otherwise. By
-/// that time the other leads may point at a later action.
+/// The key that leads to an action that was thought to have had no effect, and then turned out
+/// otherwise. By that time the other keys may point at a later action.
 pub(crate) fn revived(subject: &Subject) -> String {
     record_keys::of_call(subject, "revived")
 }
 
-/// The lead from a token to the action that it was sent for.
+/// The key that leads from a token to the action that it was sent for.
 pub(crate) fn by_claim(subject: &Subject, claim: &Hash) -> String {
     record_keys::of_call(subject, format_args!("claim/{claim:.32}"))
 }
 
+/// Loads the action that `dedup_key` leads to, and applies any deadline that has passed.
 fn load(tx: &mut Transaction<'_>, dedup_key: &str) -> Result<Option<ActionRecord>> {
     tx.get::<ActionId>(dedup_key)?
         .map(|id| ActionRecord::load_current(tx, id))

@@ -1,7 +1,15 @@
 //! An action's life, as steps within one ledger write: joining, judging, claiming and settling.
 //!
-//! `batch` takes a submission's calls through `request`, `joining` and `authorizer`. Every change of
-//! an action's state goes through `record`.
+//! `batch` takes each call of a `submission` through these steps:
+//! - `request` checks and hashes the call, and then joins or opens its action.
+//! - `joining` finds the earlier action that the call asks for again, or repeats.
+//! - `authorizer` gathers the facts (from `once`, `totals` and `provenance`, among others), has the
+//!   policy judge the call, and claims it.
+//! - `answer` and `permit` tell the caller, after the commit, whether the call may run.
+//!
+//! Every change of an action's state goes through `record`, and `summary` shows that state.
+//! `approvals`, `retries` and `waiting` deal with held calls. `handover` follows a call that
+//! reaches the server through a model's client.
 
 pub(crate) mod answer;
 pub(crate) mod approvals;

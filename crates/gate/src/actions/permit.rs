@@ -15,10 +15,11 @@ pub struct ClaimToken(String);
 impl ClaimToken {
     /// Accepts a token that is long enough to be random.
     pub fn new(token: String) -> Result<Self> {
-        limits::length("claim", &token, 16, 256).map(|()| Self(token))
+        limits::length("claim", &token, 16, 256)?;
+        Ok(Self(token))
     }
 
-    /// All that is ever stored of it.
+    /// The token's keyed hash, which is all that is ever stored of it.
     pub(crate) fn hash(&self, tagger: &Tagger) -> Hash {
         tagger.tag("claim", &[self.0.as_bytes()])
     }
@@ -35,7 +36,8 @@ impl fmt::Debug for ClaimToken {
 pub struct Permit {
     action: ActionId,
     call: Call,
-    /// Whether the request that holds it may have been meant for another session's identical call.
+    /// Whether the request that holds the permit may have been meant for another session's
+    /// identical call.
     pub(crate) is_interchangeable: bool,
 }
 

@@ -1,5 +1,5 @@
-//! Shows the policy's tracer what a session has read. The texts are the payloads of the session's own events,
-//! so nothing is stored twice, and what is erased vouches for nothing.
+//! Shows the policy's tracer what a session has read. The texts are the payloads of the session's
+//! own events, so nothing is stored twice, and what is erased vouches for nothing.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,7 +15,8 @@ use crate::actions::request::Request;
 use crate::sessions::session::{Session, in_history};
 use crate::{ActivePolicy, GateError, Result, record_keys};
 
-/// How much of a session's inputs is searched for one call, from the newest back, and as much of its calls.
+/// How many bytes of a session's inputs are searched for one call, from the newest back. The
+/// session's calls have a limit of the same size.
 const LOOKBACK_BYTES: usize = 8 << 20;
 
 /// What is known of where some calls' values came from.
@@ -28,14 +29,15 @@ pub(crate) struct ProvenanceCache {
 }
 
 impl ProvenanceCache {
-    /// Whether [`Self::follow`] might search.
+    /// Whether [`Self::follow`] might have to search for the values of `request`.
     pub(crate) fn is_needed(view: &View<'_>, policy: &Policy, request: &Request) -> Result<bool> {
         Ok(policy.writes(&request.call().tool)
             && !Session::load(view, request.session())?.labels.is_empty())
     }
 
-    /// A search grows with its session, so it is made on a snapshot, before the workspace's lock is taken. What
-    /// the snapshot lacks came after the model had chosen these calls.
+    /// Finds where the values of each write in `requests` came from. A search grows with its
+    /// session, so it is made on a snapshot, before the workspace's lock is taken. What the
+    /// snapshot lacks came after the model had chosen these calls.
     pub(crate) fn follow<'a>(
         view: &View<'_>,
         ActivePolicy { id, policy, .. }: &ActivePolicy,
@@ -51,10 +53,8 @@ impl ProvenanceCache {
             .into_iter()
             .filter(|request| policy.writes(&request.call().tool))
         {
-            let (session, evaluation) = (
-                Session::load(view, request.session())?,
-                policy.examine(agent, request.call()),
-            );
+            let session = Session::load(view, request.session())?;
+            let evaluation = policy.examine(agent, request.call());
             if let Some(tracer) = evaluation.tracer(&session.labels) {
                 provenance_cache.traced.insert(
                     (id.digest, request.digest()),
@@ -65,7 +65,8 @@ impl ProvenanceCache {
         Ok(provenance_cache)
     }
 
-    /// It searches only if the policy or the labels have changed since [`Self::follow`].
+    /// The origins of one call's values. This searches only if the policy or the labels have
+    /// changed since [`Self::follow`].
     pub(crate) fn origins(
         &self,
         view: &View<'_>,
@@ -73,14 +74,27 @@ impl ProvenanceCache {
         tracer: Tracer<'_>,
         session: &Session,
     ) -> Result<Vec<Origin>> {
-        self.traced
-            .get(&key)
-            .cloned()
-            .map_or_else(|| trace(view, tracer, session, &self.transcript), Ok)
+        match self.traced.get(&key) {
+            Some(origins) => Ok(origins.clone()),
+            None => trace(view, tracer, session, &self.transcript),
+        }
     }
 }
 
-/// The latest readings, taken as the policy says for `agent`.
+/// How many bytes have been counted against [`LOOKBACK_BYTES`].
+#[derive(Default)]
+struct LookbackBytes(usize);
+
+impl LookbackBytes {
+    /// Counts `bytes`, and returns whether the sum is still within the limit.
+    fn add_and_check(&mut self, bytes: usize) -> bool {
+        self.0 += bytes;
+        self.0 <= LOOKBACK_BYTES
+    }
+}
+
+/// The latest `readings` that fit the lookback, each with its source. The user's words become
+/// untrusted if the policy does not trust `agent`'s input.
 fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<(Reading, Source)> {
     let size = |json: &Json| {
         if let Json::String(text) = json {
@@ -89,7 +103,8 @@ fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<
             0
         }
     };
-    let (mut words, mut calls) = (Room::default(), Room::default());
+    let mut words = LookbackBytes::default();
+    let mut calls = LookbackBytes::default();
     let take = |reading| match reading {
         Reading::Call {
             ref tool,
@@ -99,10 +114,10 @@ fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<
         } => {
             let source = in_history(tool);
             calls
-                .takes(size(arguments) + result.as_ref().map_or(0, size))
+                .add_and_check(size(arguments) + result.as_ref().map_or(0, size))
                 .then_some((reading, source))
         }
-        Reading::Words(text) if !words.takes(text.len()) => None,
+        Reading::Words(text) if !words.add_and_check(text.len()) => None,
         Reading::Words(text) if !policy.document().trusts_input(agent) => {
             Some((Reading::Untrusted(text), Source::History { tool: None }))
         }
@@ -113,7 +128,8 @@ fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<
     kept
 }
 
-/// The user's words come first, since they are short and settle most calls.
+/// Shows `tracer` what the session has read, and returns the origins that it finds. The user's
+/// words come first, since they are short and settle most calls.
 fn trace(
     view: &View<'_>,
     mut tracer: Tracer<'_>,
@@ -123,17 +139,17 @@ fn trace(
     let (calls, words): (Vec<_>, Vec<_>) = transcript
         .iter()
         .partition(|(reading, _)| matches!(reading, Reading::Call { .. }));
-    words
-        .into_iter()
-        .for_each(|(reading, source)| tracer.read(reading, source));
-    let mut room = Room::default();
+    for (reading, source) in words {
+        tracer.read(reading, source);
+    }
+    let mut searched = LookbackBytes::default();
     for seq in &session.inputs {
-        if tracer.is_done() || !read_input(view, *seq, &mut room, &mut tracer)? {
+        if tracer.is_done() || !read_input(view, *seq, &mut searched, &mut tracer)? {
             break;
         }
     }
     if !tracer.is_done() {
-        for (reading, source) in own_calls(view, session)?.values().chain(calls) {
+        for (reading, source) in recorded_calls(view, session)?.values().chain(calls) {
             tracer.read(reading, source);
             if tracer.is_done() {
                 break;
@@ -143,16 +159,18 @@ fn trace(
     Ok(tracer.finish())
 }
 
-/// Says whether there was room for it.
-fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_>) -> Result<bool> {
+/// Shows `tracer` the input at `seq`, unless it is erased. Returns false if the input does not fit
+/// the lookback.
+fn read_input(view: &View<'_>, seq: u64, searched: &mut LookbackBytes, tracer: &mut Tracer<'_>) -> Result<bool> {
     let entry = view.entry(seq)?;
     let Some(payload) = entry.payload else {
         return Ok(true);
     };
-    if !room.takes(payload.as_str().len()) {
+    if !searched.add_and_check(payload.as_str().len()) {
         return Ok(false);
     }
-    let (body, Input { text, values }) = (entry.event.unverified_body()?, payload.content()?);
+    let body = entry.event.unverified_body()?;
+    let Input { text, values } = payload.content()?;
     let record = Record::of(&body).map_err(GateError::damaged)?;
     let source = Source::Input { id: body.subject };
     tracer.read(&Reading::Choice(Json::Array(values)), &source);
@@ -170,9 +188,11 @@ fn read_input(view: &View<'_>, seq: u64, room: &mut Room, tracer: &mut Tracer<'_
     Ok(true)
 }
 
-/// Each call at the position of its result, and each write at that of its claim too.
-fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Reading, Source)>> {
-    let (mut calls, mut room) = (BTreeMap::new(), Room::default());
+/// The session's latest calls, each at the position of its result. A write is also at the position
+/// of its claim.
+fn recorded_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Reading, Source)>> {
+    let mut calls = BTreeMap::new();
+    let mut searched = LookbackBytes::default();
     let payload = |seq: Option<u64>| {
         Ok::<_, GateError>(
             seq.map(|seq| view.entry(seq))
@@ -188,21 +208,20 @@ fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Readin
             continue;
         };
         let output = payload(record.events().result)?;
-        if !room.takes(
+        if !searched.add_and_check(
             proposal.as_str().len() + output.as_ref().map_or(0, |output| output.as_str().len()),
         ) {
             break;
         }
         let Proposal { call, .. } = proposal.content()?;
-        let (source, arguments) = (
-            Source::Action {
-                id,
-                tool: call.tool.clone(),
-            },
-            Json::Object(call.arguments),
-        );
+        let source = Source::Action {
+            id,
+            tool: call.tool.clone(),
+        };
+        let arguments = Json::Object(call.arguments);
         if record.action().judgement().verdict.terms.access == Access::Write {
-            let (tool, arguments) = (call.tool.clone(), arguments.clone());
+            let tool = call.tool.clone();
+            let arguments = arguments.clone();
             calls.insert(
                 *claim,
                 (
@@ -234,15 +253,4 @@ fn own_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Readin
         }
     }
     Ok(calls)
-}
-
-/// How much of the lookback is used.
-#[derive(Default)]
-struct Room(usize);
-
-impl Room {
-    fn takes(&mut self, bytes: usize) -> bool {
-        self.0 += bytes;
-        self.0 <= LOOKBACK_BYTES
-    }
 }

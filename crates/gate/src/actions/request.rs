@@ -1,4 +1,4 @@
-//! A proposal on its way to the ledger.
+//! Checks and hashes a proposed call, and then joins or opens its action.
 
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
@@ -82,7 +82,8 @@ impl Request {
         &self.subject.session
     }
 
-    /// The records that judging it will probably read, if `policy` is still the active one.
+    /// The keys of the records that judging the call will probably read, if `policy` is still the
+    /// active one.
     pub(crate) fn records(
         &self,
         tagger: &Tagger,
@@ -104,12 +105,12 @@ impl Request {
             .collect()
     }
 
-    /// The action that its call id names.
+    /// Finds the action that the request's call id names.
     pub(crate) fn find_by_id(&self, tx: &mut Transaction<'_>) -> Result<Option<ActionRecord>> {
-        self.dedup_keys.follow_id(tx)
+        self.dedup_keys.find_by_call_id(tx)
     }
 
-    /// Makes its call id name `record`, which must have the same session and call.
+    /// Makes the request's call id name `record`, which must have the same session and call.
     pub(crate) fn point_at(self, tx: &mut Transaction<'_>, record: &ActionRecord) -> Result<()> {
         if *record.action().subject() != self.subject {
             return Err(GateError::CallMismatch);
@@ -117,7 +118,8 @@ impl Request {
         self.dedup_keys.point_at_joined(tx, record)
     }
 
-    /// Joins the action that this asks for again, or opens one. A new action comes with what claiming it would use up.
+    /// Joins the action that the request asks for again, or opens a new one. A new action comes
+    /// with what claiming it would use up.
     pub(crate) fn enter(
         self,
         tx: &mut Transaction<'_>,
@@ -134,17 +136,18 @@ impl Request {
         )?;
         let (retried, repeat) = match self
             .dedup_keys
-            .follow(tx, authorizer, &self.call, earlier)?
+            .find_precedent(tx, authorizer, &self.call, earlier)?
         {
             Some(Precedent::Same(record)) => {
-                return self.join(tx, authorizer, &record).map(|()| (record, None));
+                self.join(tx, authorizer, &record)?;
+                return Ok((record, None));
             }
-            Some(Precedent::Repeated(twin, repeat)) => {
-                (repeat.is_retry.then_some(twin), Some(repeat))
+            Some(Precedent::Repeated(prior, repeat)) => {
+                (repeat.is_retry.then_some(prior), Some(repeat))
             }
             None => (None, None),
         };
-        let (ruled, charges) =
+        let (new_verdict, charges) =
             authorizer.rule(tx, &self.call, self.subject.digest, repeat, None)?;
         let origin = Origin::find(tx, self.call_tag)?;
         let mut record = ActionRecord::open(
@@ -152,7 +155,7 @@ impl Request {
             authorizer.caller,
             self.subject,
             self.private,
-            ruled,
+            new_verdict,
             origin,
             self.dedup_keys.run_tag,
         )?;
@@ -171,6 +174,8 @@ impl Request {
         Ok((record, Some(charges)))
     }
 
+    /// Joins the request to `record`. If that action was claimed and no host runs the call, the
+    /// session gets the tool's labels again.
     fn join(
         self,
         tx: &mut Transaction<'_>,
@@ -179,7 +184,8 @@ impl Request {
     ) -> Result<()> {
         self.dedup_keys.point_at_joined(tx, record)?;
         if authorizer.run_by != RunBy::Host && record.action().claim().is_some() {
-            // Its result is about to be read again, and the labels may have been cleared since.
+            // The action's result is about to be read again, and the labels may have been cleared
+            // since.
             let source = Source::Action {
                 id: record.id().to_string(),
                 tool: self.call.tool.clone(),
@@ -197,7 +203,8 @@ impl Request {
     }
 }
 
-/// A call's digest and its salt. The salt is keyed, so equal calls in a workspace have equal digests.
+/// A call's digest and its salt. The salt is keyed, so equal calls in a workspace have equal
+/// digests.
 pub(crate) fn digest(tagger: &Tagger, tool: &str, arguments: &Object) -> (CallDigest, Hash) {
     let identity = Call::identity(tool, arguments);
     let salt = tagger.tag("digest", &[identity.as_bytes()]);

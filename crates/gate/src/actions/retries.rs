@@ -1,4 +1,5 @@
-//! Keeps a held retry and the attempt before it in step: an answer about either one settles the other.
+//! Keeps a held retry and the attempt before it in step: an answer about either one settles the
+//! other.
 
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::Transaction;
@@ -10,7 +11,8 @@ use crate::Result;
 use crate::actions::approvals;
 use crate::notices::remark;
 
-/// Reconciles the attempt before `retry`, in the name of the reviewer whose approval has allowed that retry.
+/// Reconciles the attempt before `retry`, in the name of the reviewer whose approval has allowed
+/// that retry.
 pub(crate) fn settle_attempt(
     tx: &mut Transaction<'_>,
     retry: &ActionRecord,
@@ -31,8 +33,9 @@ pub(crate) fn settle_attempt(
     Ok(())
 }
 
-/// Cancels the retry of `attempt` if the step that followed `before` has made the reviewer's question moot, or
-/// their approval mistaken. The next proposal of the call is then judged by what is known.
+/// Cancels the retry of `attempt` if the attempt's latest step has made the reviewer's question
+/// moot, or their approval mistaken. `before` is the attempt as it was before that step. The next
+/// proposal of the call is then judged by what is known.
 pub(crate) fn withdraw_if_answered(
     tx: &mut Transaction<'_>,
     before: &Action,

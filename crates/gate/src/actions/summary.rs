@@ -1,3 +1,5 @@
+//! An action as callers see it, with as many of its private parts decrypted as they need.
+
 use wardkey_evidence::Json;
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::View;
@@ -12,62 +14,69 @@ use crate::{ActionId, Result, ReviewDecision, record_keys};
 /// An action, as a door shows it.
 #[derive(Clone, Debug)]
 pub struct Summary {
-    /// Its id.
+    /// The action's id.
     pub id: ActionId,
-    /// Its state.
+    /// The action's subject, verdict and state.
     pub action: Action,
-    /// The reason for its verdict; a general one once it is erased.
+    /// The reason for the verdict; a general one once the action is erased.
     pub reason: String,
-    /// Its review.
+    /// The approval or rejection that answered the action.
     pub review: Option<ReviewSummary>,
-    /// What its tool gave. Listings leave this out.
+    /// What the tool gave. Listings leave this out.
     pub output: Option<Output>,
-    /// What it calls. Only [`crate::Gate::action`] gives this.
+    /// The call that was proposed. Only [`crate::Gate::action`] gives this.
     pub call: Option<Call>,
-    /// What was found out after its claim, in order. Only [`crate::Gate::action`] gives this.
+    /// What was found out after the claim, in order. Only [`crate::Gate::action`] gives this.
     pub observations: Vec<ObservationSummary>,
-    /// The latest action that was proposed to take it back, and where that stands.
+    /// The latest action that was proposed to take this one back, with its state.
     pub undo: Option<(ActionId, State)>,
-    /// The action that it repeats, with its result. Only [`crate::Gate::action`] gives this.
+    /// The action that this one repeats, with its result. Only [`crate::Gate::action`] gives this.
     pub earlier: Option<Box<Summary>>,
-    /// Whether it is pending, and a request of its agent's is waiting for the review.
+    /// Whether the action is pending, and a request of its agent's is waiting for the review.
     pub is_awaited: bool,
+    /// Whether the request that ran the tool may have been meant for another session's identical
+    /// call.
     pub(crate) is_interchangeable: bool,
 }
 
 /// A receipt, an outcome or a reconciliation.
 #[derive(Clone, Debug)]
 pub struct ObservationSummary {
-    /// Which of the three.
+    /// Whether this is a receipt, an outcome or a reconciliation.
     pub kind: EvidenceKind,
-    /// Who recorded it.
+    /// Who recorded the observation.
     pub by: String,
     /// An outcome's status, or the effect that a reconciliation found.
     pub finding: Option<&'static str>,
-    /// Its private part, unless that is erased. A reconciliation's reason is in the details.
+    /// The observation's private part, unless that is erased. A reconciliation's reason is in the
+    /// details.
     pub content: Observation,
 }
 
 /// Who answered a held call, and how.
 #[derive(Clone, Debug)]
 pub struct ReviewSummary {
-    /// Yes or no.
+    /// Whether the call was approved or rejected.
     pub decision: ReviewDecision,
-    /// Who.
+    /// Who decided.
     pub reviewer: Actor,
-    /// Why, unless that is erased.
+    /// The reviewer's reason, unless it is erased.
     pub reason: Option<String>,
 }
 
-/// How many of the parts that can be large to decrypt.
+/// Which of an action's large private parts a [`Summary`] decrypts.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
+    /// Neither the result nor the call.
     Listing,
+    /// The result.
     Result,
+    /// The result, the call, the observations and the action that is repeated.
     Call,
 }
 
 impl Summary {
+    /// Summarises `record`, decrypting the parts that `detail` asks for.
     pub fn new(view: &View<'_>, record: ActionRecord, detail: Detail) -> Result<Self> {
         let events = record.events();
         let reason = view
@@ -122,6 +131,7 @@ impl Summary {
     }
 }
 
+/// Summarises the receipt, outcome or reconciliation at `seq`.
 fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
     let (step, actor) = recorded(view, seq)?;
     let (kind, finding, content) = match step {
@@ -158,6 +168,7 @@ fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
     })
 }
 
+/// Summarises the approval or rejection at `seq`.
 fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
     let (step, reviewer) = recorded(view, seq)?;
     let decision = if matches!(step, Step::HumanApproved(_)) {

@@ -9,13 +9,13 @@ use crate::{Result, record_keys};
 /// A halt that is in force.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Halt {
-    /// Whom it stops. Absent: the whole workspace.
+    /// The agent that the halt stops. Absent: the whole workspace.
     pub agent: Option<String>,
-    /// Who started it.
+    /// Who started the halt.
     pub by: String,
-    /// When.
+    /// When the halt started.
     pub since: Timestamp,
-    /// Whether the server started it, because the ledger has lost events.
+    /// Whether the server started the halt, because the ledger has lost events.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_rollback: bool,
 }

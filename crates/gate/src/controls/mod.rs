@@ -1,4 +1,4 @@
-//! What governs a whole workspace: its policy, its halts and its outbox.
+//! What governs a whole workspace: its policy, halts, outbox and cosigned checkpoint.
 
 pub(crate) mod cosigned;
 pub(crate) mod halts;

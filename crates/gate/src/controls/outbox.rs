@@ -15,23 +15,24 @@ const MAX_WAIT_SECONDS: u32 = 24 * 60 * 60;
 /// A message to send now.
 #[derive(Debug)]
 pub struct OutboxMessage {
-    /// The same in every attempt.
+    /// The message's id, which is the same in every attempt.
     pub id: String,
-    /// Whoever posted it knows the address by this name.
+    /// The name by which whoever enqueued the message knows its destination.
     pub to: String,
-    /// What it says.
+    /// The text to send.
     pub body: String,
-    /// Where its next attempt waits. Absent: this is the last.
+    /// The key of the record that waits for the next attempt. Absent: this attempt is the last.
     pub(crate) next: Option<String>,
 }
 
 impl OutboxMessage {
-    /// Whether it is lost if this attempt fails.
+    /// Whether the message is lost if this attempt fails.
     pub fn is_last_attempt(&self) -> bool {
         self.next.is_none()
     }
 }
 
+/// A message as it waits in the outbox, with its body encrypted.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub(crate) id: String,
@@ -42,11 +43,13 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
+    /// The key of the message's record.
     pub(crate) fn name(&self) -> String {
         record_keys::outbox_message(self.due, &self.id)
     }
 }
 
+/// Adds a message that is due at once, or refuses if the outbox is full.
 pub fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> Result<()> {
     limits::count_up(
         tx,
@@ -64,6 +67,8 @@ pub fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> 
     Ok(tx.put(outbox_message.name(), &outbox_message)?)
 }
 
+/// Takes the message under the key `name` for one attempt. Unless that attempt is the last, the
+/// message is stored again for the next, so a crash while sending does not lose it.
 pub(crate) fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<OutboxMessage>> {
     let Some(mut stored) = tx.get::<Stored>(&name)? else {
         return Ok(None);
@@ -72,7 +77,8 @@ pub(crate) fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<Outb
     let wait = FIRST_WAIT_SECONDS
         .saturating_mul(3u32.saturating_pow(stored.attempts))
         .min(MAX_WAIT_SECONDS);
-    (stored.attempts, stored.due) = (stored.attempts + 1, tx.now().plus_seconds(wait));
+    stored.attempts += 1;
+    stored.due = tx.now().plus_seconds(wait);
     let next = (stored.attempts < MAX_ATTEMPTS).then(|| stored.name());
     match &next {
         Some(next) => tx.put(next.clone(), &stored)?,

@@ -1,4 +1,5 @@
-//! Which policy governs a workspace. The ledger says; memory only saves compiling it again.
+//! Which policy governs a workspace. The ledger decides that; the cache only saves compiling the
+//! policy again.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,17 +14,18 @@ use wardkey_policy::record::{Notice, PolicyId};
 use crate::notices::announce;
 use crate::{GateError, Result, record_keys};
 
-/// A workspace's policy of the moment.
+/// The policy that governs a workspace now.
 #[derive(Clone)]
 pub struct ActivePolicy {
-    /// Its version and digest.
+    /// The policy's version and digest.
     pub id: PolicyId,
-    /// The policy.
+    /// The compiled policy.
     pub policy: Arc<Policy>,
-    /// Where its activation is.
+    /// The position of the event that activated the policy.
     pub(crate) seq: u64,
 }
 
+/// The record that says which policy is active.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub(crate) id: PolicyId,
@@ -37,6 +39,7 @@ pub(crate) struct Stored {
 pub struct PolicyCache(Arc<Mutex<HashMap<Workspace, Arc<Policy>>>>);
 
 impl PolicyCache {
+    /// The policy that is active in `view`. It is compiled only if the cache does not have it.
     pub fn active(&self, view: &View<'_>) -> Result<ActivePolicy> {
         let Stored { id, seq, .. } = view
             .get(record_keys::POLICY)?
@@ -58,11 +61,13 @@ impl PolicyCache {
         Ok(ActivePolicy { id, policy, seq })
     }
 
-    /// The one that was active when this process last looked.
+    /// The policy that was active when this process last looked. It may be out of date.
     pub(crate) fn last(&self, workspace: &Workspace) -> Option<Arc<Policy>> {
         self.lock().get(workspace).cloned()
     }
 
+    /// Makes `policy` the active one. Only a changed policy gets a new version and an event.
+    /// `file`, if given, replaces the stored digest of the config file.
     pub(crate) fn activate(
         &self,
         tx: &mut Transaction<'_>,
@@ -70,7 +75,8 @@ impl PolicyCache {
         actor: Actor,
         file: Option<Hash>,
     ) -> Result<ActivePolicy> {
-        let (before, digest) = (tx.get::<Stored>(record_keys::POLICY)?, policy.digest());
+        let before = tx.get::<Stored>(record_keys::POLICY)?;
+        let digest = policy.digest();
         let (id, seq) = match &before {
             Some(before) if before.id.digest == digest => (before.id, before.seq),
             _ => {
@@ -78,16 +84,9 @@ impl PolicyCache {
                     version: before.as_ref().map_or(1, |before| before.id.version + 1),
                     digest,
                 };
-                (
-                    id,
-                    announce(
-                        tx,
-                        Notice::PolicyActivated(id),
-                        actor,
-                        Some(Private::lasting(policy.json())?),
-                    )?
-                    .1,
-                )
+                let private = Private::lasting(policy.json())?;
+                let (_, seq) = announce(tx, Notice::PolicyActivated(id), actor, Some(private))?;
+                (id, seq)
             }
         };
         tx.put(
@@ -102,13 +101,17 @@ impl PolicyCache {
         self.active(tx)
     }
 
+    /// Caches and returns `policy` if it has this digest.
     pub(crate) fn keep_if(
         &self,
         workspace: &Workspace,
         policy: Policy,
         digest: Hash,
     ) -> Option<Arc<Policy>> {
-        let policy = Some(Arc::new(policy)).filter(|policy| policy.digest() == digest)?;
+        if policy.digest() != digest {
+            return None;
+        }
+        let policy = Arc::new(policy);
         self.lock().insert(workspace.clone(), Arc::clone(&policy));
         Some(policy)
     }

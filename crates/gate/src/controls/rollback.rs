@@ -1,4 +1,5 @@
-//! A ledger that has lost its latest events has forgotten claims, and would grant them again. So it is halted.
+//! Halts a workspace whose ledger has lost its latest events. Such a ledger has forgotten claims,
+//! and would grant them again.
 
 use wardkey_evidence::event::Actor;
 use wardkey_ledger::{LedgerError, Transaction, View};
@@ -8,18 +9,20 @@ use crate::notices::{announce, remark};
 use crate::{Halt, Result, record_keys};
 
 impl Halt {
-    /// What an operator must do about a halt that [`Self::is_rollback`].
+    /// What an operator must do about a halt with [`Self::is_rollback`] set.
     pub const ROLLBACK_REMEDY: &str = "The ledger has lost its latest events, so a call that has run could be granted again. \
         Compare it with your providers' records, cancel the open actions, and repeat the revocations and erasures since. \
         Then run `wardkey halt --lift`, with each workspace's admin key. docs/recovery.md has the steps.";
 }
 
+/// Whether the server has halted the workspace because it lost events.
 pub(crate) fn is_halted_for_rollback(view: &View<'_>) -> std::result::Result<bool, LedgerError> {
     Ok(view
         .get::<Halt>(&record_keys::halt(None))?
         .is_some_and(|halt| halt.is_rollback))
 }
 
+/// Halts the workspace for a rollback, and announces that in its chain unless the chain is empty.
 /// `had` is how many events the chain is known to have had.
 pub(crate) fn record(
     tx: &mut Transaction<'_>,
@@ -47,7 +50,8 @@ pub(crate) fn record(
     }
 }
 
-/// A workspace that was lost whole has no chain to say that it is halted, until it is made again.
+/// Announces the halt of a workspace that was lost whole and is being made again. Until now it had
+/// no chain in which to say that it is halted.
 pub(crate) fn announce_earlier_loss(tx: &mut Transaction<'_>) -> Result<()> {
     if is_halted_for_rollback(tx)? {
         announce_halt(tx, None)
@@ -64,6 +68,6 @@ fn announce_halt(tx: &mut Transaction<'_>, had: Option<u64>) -> Result<()> {
         Notice::HaltStarted { agent: None },
         Actor::server(),
         Some(remedy),
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The holder of a key.
+//! The authenticated holder of a key, and what it may do and see.
 
 use std::sync::Arc;
 
@@ -17,12 +17,12 @@ impl Caller {
         Self(Arc::new((workspace, key)))
     }
 
-    /// The one workspace that its key opens.
+    /// The one workspace that the caller's key opens.
     pub fn workspace(&self) -> &Workspace {
         &self.0.0
     }
 
-    /// Its key.
+    /// The key that the caller holds.
     pub fn key(&self) -> &Key {
         &self.0.1
     }
@@ -41,7 +41,7 @@ impl Caller {
         &self.key().name
     }
 
-    /// How events name it.
+    /// The caller as events name it.
     pub fn actor(&self) -> Actor {
         let Key { id, name, role, .. } = self.key();
         Actor {
@@ -52,12 +52,18 @@ impl Caller {
         }
     }
 
+    /// The session for this caller's MCP requests that name none.
+    pub fn mcp_session(&self) -> String {
+        format!("mcp/{}", self.key().id)
+    }
+
     /// The only agent whose actions this caller may see, if it may not see all.
     pub(crate) fn confined_to(&self) -> Option<&str> {
         (self.key().role == Role::Agent).then(|| self.name())
     }
 
-    /// Every operation asks this of its own view, so nothing is recorded after a revocation.
+    /// Refuses a caller whose key has been revoked. Every operation checks this in its own view, so
+    /// nothing is recorded after a revocation.
     pub fn confirm(&self, view: &View<'_>) -> Result<()> {
         if view.has(&record_keys::key(&self.key().id))? {
             Ok(())

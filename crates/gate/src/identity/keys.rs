@@ -15,6 +15,7 @@ use wardkey_policy::record::Notice;
 use crate::notices::announce;
 use crate::{Caller, Result, limits, record_keys};
 
+/// How many live keys a workspace may have.
 pub(crate) const MAX_KEYS: usize = 10_000;
 
 /// A key as its holder has it: `wk_WORKSPACE_RANDOM`. With 256 random bits, a plain hash is enough
@@ -25,7 +26,7 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// A new one, which opens nothing until it is enrolled.
+    /// Makes a new secret, which opens nothing until it is enrolled.
     pub fn generate(workspace: Workspace) -> Result<Self> {
         Ok(Self {
             text: format!("wk_{workspace}_{}", wardkey_ledger::random()?),
@@ -33,7 +34,7 @@ impl Secret {
         })
     }
 
-    /// Reads one that has the right form.
+    /// Reads a secret, if `text` has the right form. The key need not exist.
     pub fn parse(text: &str) -> Option<Self> {
         let (workspace, random) = text.strip_prefix("wk_")?.rsplit_once('_')?;
         random.parse::<Hash>().ok()?;
@@ -43,7 +44,7 @@ impl Secret {
         })
     }
 
-    /// The text to hand to its holder.
+    /// The secret's text, to hand to its holder.
     pub fn expose(&self) -> &str {
         &self.text
     }
@@ -61,10 +62,6 @@ impl Secret {
     }
 }
 
-pub(crate) fn id_of(hash: &Hash) -> String {
-    format!("key_{hash:.20}")
-}
-
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Secret({})", self.id())
@@ -74,21 +71,32 @@ impl fmt::Debug for Secret {
 /// A live key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {
-    /// Names it in events.
+    /// The id by which events name the key.
     pub id: String,
-    /// Its holder. Agent keys of one name are one agent, so a key can be replaced.
+    /// The holder's name. Agent keys of one name are one agent, so a key can be replaced.
     pub name: String,
-    /// What it may do.
+    /// What the key may do.
     pub role: Role,
-    /// When it was made.
+    /// When the key was made.
     pub created_at: Timestamp,
-    /// Present if it is a person's account, which no secret opens.
+    /// Present if the key is a person's account, which no secret opens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<Account>,
+    /// The hash of the key's secret.
     pub(crate) hash: Hash,
 }
 
-/// Saves a read for each request. It cannot keep a revoked key alive: see [`Caller::confirm`].
+/// What makes a key a person's account.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Account {
+    /// The one passkey that opens the account.
+    pub passkey: Passkey,
+    /// The position of the account's `passkey_enrolled` event.
+    pub(crate) enrolment: u64,
+}
+
+/// A cache of callers by the hash of their secret, which saves a read for each request. It cannot
+/// keep a revoked key alive: see [`Caller::confirm`].
 #[derive(Default)]
 pub(crate) struct KnownCallers(Mutex<HashMap<Hash, Caller>>);
 
@@ -96,6 +104,11 @@ impl KnownCallers {
     pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<Hash, Caller>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The id of the key whose secret has this hash.
+pub(crate) fn id_of(hash: &Hash) -> String {
+    format!("key_{hash:.20}")
 }
 
 /// Records the key whose secret has this hash.
@@ -135,15 +148,6 @@ pub(crate) fn enrol(
         None,
     )?;
     Ok(key)
-}
-
-/// What makes a key a person's account.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Account {
-    /// The one passkey that opens it.
-    pub passkey: Passkey,
-    /// The position of its `passkey_enrolled` event.
-    pub(crate) enrolment: u64,
 }
 
 /// Whether the workspace has been given its first key, which is an admin's.

@@ -1,4 +1,5 @@
-//! A model call takes from its budgets before it is made, and gives back after what it did not use.
+//! Reserving from budgets before a model call is made, and giving back afterwards what it did not
+//! use.
 
 use serde::{Deserialize, Serialize};
 use wardkey_ledger::{Transaction, View};
@@ -12,8 +13,8 @@ use crate::{GateError, Result, record_keys};
 
 const MICROS_PER_DAY: i64 = 24 * 60 * 60 * 1_000_000;
 
-/// What is set aside for one model call. It cannot be cloned, so it is settled at most once; and until it
-/// is, it counts as spent.
+/// What is set aside for one model call. It cannot be cloned, so it is settled at most once; and
+/// until it is, it counts as spent.
 #[derive(Debug)]
 pub struct Reservation {
     pub(crate) day: i64,
@@ -22,7 +23,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// How much it is.
+    /// How much is set aside.
     pub fn spend(&self) -> Spend {
         self.spend
     }
@@ -36,24 +37,61 @@ impl Reservation {
 /// What a finished model call takes from its budgets.
 #[derive(Debug, Default)]
 pub struct Charge {
-    /// What it came to.
+    /// What the call used.
     pub spend: Spend,
-    /// What was set aside for it.
+    /// What was set aside for the call.
     pub reservation: Option<Reservation>,
-    /// Whether it is a step that has not been counted yet.
+    /// Whether the call is a step that has not been counted yet.
     pub is_step: bool,
+}
+
+impl Charge {
+    /// Replaces the reservation with what the call used, in the run's usage and the agent's day. A
+    /// reservation from an earlier day gives nothing back to today.
+    pub(crate) fn settle(
+        self,
+        tx: &mut Transaction<'_>,
+        agent: &str,
+        turn: &TurnTags,
+    ) -> Result<()> {
+        let Self {
+            spend,
+            reservation,
+            is_step,
+        } = self;
+        Run::update(tx, turn, |usage, now| {
+            usage.tick(now);
+            usage.settle(
+                reservation
+                    .as_ref()
+                    .map(Reservation::spend)
+                    .unwrap_or_default(),
+                spend,
+            );
+            if is_step {
+                usage.count_step();
+            }
+        })?;
+        let day = Day::today(tx, agent)?;
+        let reserved = reservation
+            .filter(|reservation| reservation.day == day.number)
+            .map_or(0, |reservation| reservation.spend.nanousd);
+        day.settle(reserved, spend.nanousd).save(tx, agent)
+    }
 }
 
 /// What an agent has spent and reserved on one UTC day.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Day {
+    /// The day, counted from the Unix epoch.
     pub(crate) number: i64,
     pub(crate) nanousd: u64,
-    /// The part of that which is reserved.
+    /// The part of `nanousd` that is reserved, and not yet spent.
     pub(crate) held: u64,
 }
 
 impl Day {
+    /// Loads the agent's record for today. A record of an earlier day counts as empty.
     pub(crate) fn today(view: &View<'_>, agent: &str) -> Result<Self> {
         let number = view.now().as_micros() / MICROS_PER_DAY;
         Ok(view
@@ -88,6 +126,7 @@ impl Day {
     }
 }
 
+/// What `agent` has spent and reserved today, in billionths of a dollar.
 pub(crate) fn today(view: &View<'_>, agent: &str) -> Result<u64> {
     Day::today(view, agent).map(|day| day.nanousd)
 }
@@ -106,37 +145,4 @@ pub(crate) fn allowance(
     }
     let budget = policy.document().budget(agent);
     room(&budget).map_err(|limit| GateError::OverBudget(budget.explain(limit)))
-}
-
-impl Charge {
-    pub(crate) fn settle(
-        self,
-        tx: &mut Transaction<'_>,
-        agent: &str,
-        turn: &TurnTags,
-    ) -> Result<()> {
-        let Self {
-            spend,
-            reservation,
-            is_step,
-        } = self;
-        Run::update(tx, turn, |usage, now| {
-            usage.tick(now);
-            usage.settle(
-                reservation
-                    .as_ref()
-                    .map(Reservation::spend)
-                    .unwrap_or_default(),
-                spend,
-            );
-            if is_step {
-                usage.count_step();
-            }
-        })?;
-        let day = Day::today(tx, agent)?;
-        let reserved = reservation
-            .filter(|reservation| reservation.day == day.number)
-            .map_or(0, |reservation| reservation.spend.nanousd);
-        day.settle(reserved, spend.nanousd).save(tx, agent)
-    }
 }

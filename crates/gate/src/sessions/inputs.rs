@@ -12,14 +12,12 @@ const MAX_INPUTS_IN_A_SESSION: usize = 1_000_000;
 
 /// Erases the texts that a session was told. Its labels stay.
 pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
-    let (owner, end) = (
-        format!("{session:.32}"),
-        format!("{}{}", record_keys::INPUTS, char::MAX),
-    );
+    let owner = format!("{session:.32}");
+    let end = format!("{}{}", record_keys::INPUTS, char::MAX);
     for name in tx.list(&[STATUS], Some(&owner), &end, MAX_INPUTS_IN_A_SESSION)? {
-        tx.get::<u64>(&name)?
-            .into_iter()
-            .for_each(|seq| tx.erase(seq));
+        if let Some(seq) = tx.get::<u64>(&name)? {
+            tx.erase(seq);
+        }
         tx.remove(name);
     }
     Ok(())

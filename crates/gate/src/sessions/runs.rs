@@ -1,4 +1,4 @@
-//! Finds the tab that a run shares with its sub-agents.
+//! Finds and updates the usage that a run shares with the runs of its sub-agents.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
@@ -8,56 +8,63 @@ use wardkey_policy::budget::RunUsage;
 use super::turn::TurnTags;
 use crate::{GateError, Result, record_keys};
 
-/// How many runs may lie between one and its tab. A run whose parent is known points straight at it.
+/// How many links may lie between a run and the top run that holds its usage. A run whose parent is
+/// known links straight to the top.
 const MAX_LINKS: usize = 64;
 
+/// A run's record.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Stored {
+enum StoredRun {
+    /// The run is a top run, and holds the usage.
     Own {
         #[serde(rename = "tab")]
         usage: RunUsage,
-        /// A session that names no runs may never end, so it gets a new tab each day.
+        /// When the usage starts again from zero. A session that names no runs may never end, so
+        /// its usage is renewed each day.
         renews_at: Option<Timestamp>,
     },
+    /// The run shares the usage of the run with this tag.
     PartOf(Hash),
 }
 
-/// The run at the top of a family.
+/// A top run: one that holds the usage of itself and of all the runs under it.
 pub struct Run {
     tag: Hash,
     pub(crate) usage: RunUsage,
     renews_at: Option<Timestamp>,
-    /// A run that is yet to be recorded as part of this one.
+    /// A run that `save` has yet to record as part of this one.
     adopted: Option<Hash>,
 }
 
 impl Run {
-    /// A run that names a parent brings along what it has used, so that no choice of parent gains it anything.
+    /// Loads the top run for `turn`. A run that names a parent brings along what it has used, so
+    /// that no choice of parent gains it anything.
     pub(crate) fn open(view: &View<'_>, turn: &TurnTags) -> Result<Self> {
-        let mut own = Self::find(view, turn.run)?;
-        if turn.named_run.is_none() && own.tag == turn.run {
-            own.renews_at.get_or_insert(view.now().plus_days(1));
+        let mut run = Self::find(view, turn.run)?;
+        if turn.named_run.is_none() && run.tag == turn.run {
+            run.renews_at.get_or_insert(view.now().plus_days(1));
         }
         if let Some(seconds) = turn.window_seconds {
-            own.usage.slide(seconds, view.now());
+            run.usage.slide(seconds, view.now());
         }
         match turn
             .parent_run
             .map(|parent| Self::find(view, parent))
             .transpose()?
         {
-            Some(mut parent) if parent.tag != own.tag => {
-                parent.usage.absorb(&own.usage);
+            Some(mut parent) if parent.tag != run.tag => {
+                parent.usage.absorb(&run.usage);
                 Ok(Self {
-                    adopted: Some(own.tag),
+                    adopted: Some(run.tag),
                     ..parent
                 })
             }
-            _ => Ok(own),
+            _ => Ok(run),
         }
     }
 
+    /// Applies `change` to the usage of `turn`'s top run, and saves it.
     pub(crate) fn update(
         tx: &mut Transaction<'_>,
         turn: &TurnTags,
@@ -75,29 +82,31 @@ impl Run {
         run.save(tx)
     }
 
-    /// The run at the top of the family of the one with this tag.
+    /// The tag of the top run for the run with this tag, which may be that run itself.
     pub fn top(view: &View<'_>, tag: Hash) -> Result<Hash> {
         Self::find(view, tag).map(|run| run.tag)
     }
 
     pub(crate) fn save(self, tx: &mut Transaction<'_>) -> Result<()> {
-        self.adopted.map_or(Ok(()), |child| {
-            tx.put(record_keys::run(&child), &Stored::PartOf(self.tag))
-        })?;
+        if let Some(child) = self.adopted {
+            tx.put(record_keys::run(&child), &StoredRun::PartOf(self.tag))?;
+        }
         Ok(tx.put(
             record_keys::run(&self.tag),
-            &Stored::Own {
+            &StoredRun::Own {
                 usage: self.usage,
                 renews_at: self.renews_at,
             },
         )?)
     }
 
+    /// Follows the links from `tag` to its top run. A run that is unknown or due for renewal has no
+    /// usage.
     fn find(view: &View<'_>, mut tag: Hash) -> Result<Self> {
         for _ in 0..MAX_LINKS {
             match view.get(&record_keys::run(&tag))? {
-                Some(Stored::PartOf(parent)) => tag = parent,
-                Some(Stored::Own { usage, renews_at })
+                Some(StoredRun::PartOf(parent)) => tag = parent,
+                Some(StoredRun::Own { usage, renews_at })
                     if renews_at.is_none_or(|at| view.now() < at) =>
                 {
                     return Ok(Self {

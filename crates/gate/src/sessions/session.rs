@@ -12,22 +12,23 @@ use super::turn::TurnTags;
 use crate::notices::announce;
 use crate::{ActionId, Caller, GateError, Result, limits, record_keys};
 
-/// How many of a session's latest inputs can vouch for a value, and as many of its latest calls.
+/// How many of a session's latest inputs, and how many of its latest calls, can vouch for a value.
 pub(crate) const LOOKBACK: usize = 256;
 
+/// A session's record.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Session {
     /// A keyed hash of the first end user that a request named.
     end_user: Option<Hash>,
     pub(crate) labels: Labels,
-    /// The positions of its `input_received` events, the newest first.
+    /// The positions of the session's `input_received` events, the newest first.
     pub(crate) inputs: VecDeque<u64>,
-    /// The positions of its claims, the newest first.
+    /// The positions of the session's claims, the newest first.
     pub(crate) calls: VecDeque<u64>,
-    /// The latest write that was claimed. Each names the one before it.
+    /// The latest write that was claimed. Each write's record names the write before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_write: Option<ActionId>,
-    /// The position of the latest input in which its user said something new.
+    /// The position of the latest input in which the user said something new.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_words: Option<u64>,
 }
@@ -41,18 +42,20 @@ impl Session {
         Ok(tx.put(record_keys::session(tag), self)?)
     }
 
-    /// Labels it for a text that came from `source`.
+    /// Labels the session for a text that came from `source`. A label keeps its first source.
     pub(crate) fn mark(&mut self, marks: &Marks, source: &Source) {
         for label in marks {
             self.labels.entry(*label).or_insert_with(|| source.clone());
         }
     }
 
+    /// Whether any of `marks` is not yet a label of the session.
     pub(crate) fn lacks(&self, marks: &Marks) -> bool {
         marks.iter().any(|label| !self.labels.contains_key(label))
     }
 }
 
+/// Puts `seq` first in a session's list of inputs or calls, and keeps the latest [`LOOKBACK`].
 pub(crate) fn note(list: &mut VecDeque<u64>, seq: u64) {
     list.push_front(seq);
     list.truncate(LOOKBACK);
@@ -60,21 +63,23 @@ pub(crate) fn note(list: &mut VecDeque<u64>, seq: u64) {
 
 /// Refuses a request that names another end user than its session's.
 pub(crate) fn confirm_owner(view: &View<'_>, turn: &TurnTags) -> Result<()> {
-    unowned(view, turn).map(drop)
+    load_if_unowned(view, turn)?;
+    Ok(())
 }
 
-/// Does that, and gives a session that has no end user the request's.
+/// Refuses a request that names another end user than its session's. A session that has no end user
+/// yet gets the request's.
 pub(crate) fn enter(tx: &mut Transaction<'_>, turn: &TurnTags) -> Result<()> {
-    unowned(tx, turn)?.map_or(Ok(()), |session| {
-        Session {
-            end_user: turn.end_user,
-            ..session
-        }
-        .save(tx, &turn.session)
-    })
+    if let Some(mut session) = load_if_unowned(tx, turn)? {
+        session.end_user = turn.end_user;
+        session.save(tx, &turn.session)?;
+    }
+    Ok(())
 }
 
-fn unowned(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>> {
+/// Loads the session if the request names an end user and the session has none yet. Refuses the
+/// request if the session has another end user.
+fn load_if_unowned(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>> {
     let Some(asking) = turn.end_user else {
         return Ok(None);
     };
@@ -86,7 +91,8 @@ fn unowned(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>> {
     }
 }
 
-/// Labels a session for texts that the ledger does not have. It is an event only if it is news.
+/// Labels a session for texts that the ledger does not have. An event is recorded only if the
+/// session gains a label.
 pub(crate) fn expose(
     tx: &mut Transaction<'_>,
     caller: &Caller,
@@ -96,9 +102,9 @@ pub(crate) fn expose(
 ) -> Result<()> {
     let mut session = Session::load(tx, tag)?;
     let known = Marks::from_iter(session.labels.keys().copied());
-    texts
-        .into_iter()
-        .for_each(|(marks, source)| session.mark(&marks, &source));
+    for (marks, source) in texts {
+        session.mark(&marks, &source);
+    }
     let labels = Marks::from_iter(
         session
             .labels
@@ -122,7 +128,8 @@ pub(crate) fn expose(
     session.save(tx, tag)
 }
 
-/// Does that for a conversation with results of `tools`, and for its "user" if that is an outsider.
+/// Labels a session for a conversation that holds results of `tools`, and as untrusted if the
+/// policy does not trust the input of this agent's user.
 pub(crate) fn expose_to_history(
     tx: &mut Transaction<'_>,
     caller: &Caller,
@@ -148,7 +155,8 @@ pub(crate) fn expose_to_history(
     }
 }
 
-/// A source can never be erased, so it names only what could be a tool's name.
+/// The source for a result of `tool` in a conversation's history. A source can never be erased, so
+/// it names `tool` only if that is a valid name.
 pub(crate) fn in_history(tool: &str) -> Source {
     Source::History {
         tool: limits::name("tool", tool).is_ok().then(|| tool.to_owned()),

@@ -5,19 +5,23 @@ use wardkey_ledger::Tagger;
 
 use crate::Caller;
 
-/// Two agents that use one session name do not share a session.
+/// The tag of one of the caller's sessions. Two agents that use one session name do not share a
+/// session.
 pub(crate) fn session(tagger: &Tagger, agent: &Caller, session: &str) -> Hash {
     session_of(tagger, agent.name(), session)
 }
 
+/// The tag of a session of the agent with this name.
 pub(crate) fn session_of(tagger: &Tagger, agent: &str, session: &str) -> Hash {
     tagger.tag("session", &[agent.as_bytes(), session.as_bytes()])
 }
 
+/// The tag of a run in a session.
 pub(crate) fn run(tagger: &Tagger, session: &Hash, run: &str) -> Hash {
     tagger.tag("run", &[session.as_bytes(), run.as_bytes()])
 }
 
+/// The tag of a call id in a session, under which the model event that asked for the call is found.
 pub(crate) fn call(tagger: &Tagger, session: &Hash, call_id: &str) -> Hash {
     tagger.tag("model", &[session.as_bytes(), call_id.as_bytes()])
 }

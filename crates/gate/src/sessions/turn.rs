@@ -1,4 +1,4 @@
-//! Where a request belongs.
+//! Where a request belongs: its session, its run and its end user.
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::Tagger;
@@ -7,8 +7,8 @@ use wardkey_policy::Call;
 use super::tags;
 use crate::{Caller, Result, limits, record_keys};
 
-/// A session, a run in it, and whom that is for. Only keyed hashes of it are kept, since a request may
-/// belong to no action that could be erased.
+/// The session, run and end user of a request. Only keyed hashes of them are kept, since a request
+/// may belong to no action that could be erased.
 #[derive(Clone, Debug)]
 pub struct Turn {
     session: String,
@@ -19,7 +19,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// Without a run, the whole session is one.
+    /// Makes a turn in `session`. Without a `run`, the whole session is one run.
     pub fn new(session: String, run: Option<String>) -> Result<Self> {
         limits::label("session", &session)?;
         limits::label("run", &run)?;
@@ -32,17 +32,19 @@ impl Turn {
         })
     }
 
-    /// Makes it a sub-agent's, if there is a run that started it.
+    /// Makes the turn a sub-agent's, if `parent_run` names the run that started it.
     pub fn under(self, parent_run: Option<String>) -> Result<Self> {
-        limits::label("parent_run", &parent_run).map(|()| Self { parent_run, ..self })
+        limits::label("parent_run", &parent_run)?;
+        Ok(Self { parent_run, ..self })
     }
 
-    /// Says whom it is for, if that is known.
+    /// Sets the end user whom the turn is for, if that is known.
     pub fn for_user(self, end_user: Option<String>) -> Result<Self> {
-        limits::label("end_user", &end_user).map(|()| Self { end_user, ..self })
+        limits::label("end_user", &end_user)?;
+        Ok(Self { end_user, ..self })
     }
 
-    /// Makes its run a sliding window, if there is a length for that.
+    /// Makes the turn's run a sliding window of `window_seconds`, if that is given.
     #[must_use]
     pub fn within(self, window_seconds: Option<u32>) -> Self {
         Self {
@@ -51,6 +53,7 @@ impl Turn {
         }
     }
 
+    /// The turn that `call` belongs to.
     pub(crate) fn of(call: &Call) -> Result<Self> {
         Self::new(call.session.clone(), call.run.clone())?
             .within(call.window_seconds)
@@ -58,17 +61,17 @@ impl Turn {
             .for_user(call.end_user.clone())
     }
 
-    /// The session.
+    /// The session's name.
     pub fn session(&self) -> &str {
         &self.session
     }
 
-    /// Whether another run started it.
+    /// Whether another run started the turn's run.
     pub fn is_delegated(&self) -> bool {
         self.parent_run.is_some()
     }
 
-    /// A call that belongs here, and says nothing else yet.
+    /// A call that belongs to this turn, with its other fields left at their defaults.
     pub fn call(&self) -> Call {
         let Self {
             session,
@@ -87,6 +90,8 @@ impl Turn {
         }
     }
 
+    /// Hashes the turn's names for storage. A sub-agent that names no run of its own uses its
+    /// parent's.
     pub(crate) fn tags(&self, tagger: &Tagger, caller: &Caller) -> TurnTags {
         let session = tags::session(tagger, caller, &self.session);
         let run = |name: &String| tags::run(tagger, &session, name);
@@ -105,6 +110,7 @@ impl Turn {
     }
 }
 
+/// A [`Turn`] with keyed hashes in place of its names.
 #[derive(Clone, Copy)]
 pub(crate) struct TurnTags {
     pub(crate) session: Hash,

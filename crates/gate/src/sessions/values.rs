@@ -1,5 +1,5 @@
-//! Values that are kept for a session. They are encrypted, expire, and are erased with any action of
-//! their session.
+//! Values that are kept for a session. They are encrypted, expire, and are erased with any action
+//! of their session.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -8,17 +8,19 @@ use wardkey_ledger::{Index, Sealed, Transaction, View};
 
 use crate::{GateError, Result, record_keys};
 
-/// The status under which a session's memos are listed.
+/// The status under which a session's values are listed.
 const STATUS: &str = "memo";
 
-const MAX_MEMOS_IN_A_SESSION: usize = 1_000_000;
+const MAX_VALUES_IN_A_SESSION: usize = 1_000_000;
 
+/// A value's record.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub(crate) expires_at: Timestamp,
     pub(crate) value: Sealed,
 }
 
+/// Decrypts the value under `name`, unless it is missing or has expired.
 pub(crate) fn get(view: &View<'_>, name: &str) -> Result<Option<String>> {
     let stored = view
         .get::<Stored>(name)?
@@ -28,12 +30,14 @@ pub(crate) fn get(view: &View<'_>, name: &str) -> Result<Option<String>> {
         .transpose()?)
 }
 
+/// Decrypts the value under `name` and parses it as JSON, unless it is missing or has expired.
 pub(crate) fn get_json<T: DeserializeOwned>(view: &View<'_>, name: &str) -> Result<Option<T>> {
     get(view, name)?
         .map(|text| serde_json::from_str(&text).map_err(GateError::damaged))
         .transpose()
 }
 
+/// Stores a value for `session`, to expire after `days`.
 pub(crate) fn put(
     tx: &mut Transaction<'_>,
     name: String,
@@ -44,6 +48,7 @@ pub(crate) fn put(
     put_until(tx, name, session, tx.now().plus_days(days), value)
 }
 
+/// Stores a value for `session`, to expire at `expires_at`.
 pub(crate) fn put_until(
     tx: &mut Transaction<'_>,
     name: String,
@@ -63,7 +68,7 @@ pub(crate) fn put_until(
     Ok(tx.put_indexed(name, &stored, index)?)
 }
 
-/// Removes a memo that was found due, unless it has been renewed since.
+/// Removes a value that was found due, unless it has been renewed since.
 pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
     if tx
         .get::<Stored>(name)?
@@ -74,12 +79,11 @@ pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Removes all of a session's values.
 pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
-    let (owner, end) = (
-        format!("{session:.32}"),
-        format!("{}{}", record_keys::MEMOS, char::MAX),
-    );
-    for name in tx.list(&[STATUS], Some(&owner), &end, MAX_MEMOS_IN_A_SESSION)? {
+    let owner = format!("{session:.32}");
+    let end = format!("{}{}", record_keys::MEMOS, char::MAX);
+    for name in tx.list(&[STATUS], Some(&owner), &end, MAX_VALUES_IN_A_SESSION)? {
         tx.remove(name);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Where an action's events are.
+//! Appends an action's events, and keeps their positions in the chain.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Actor, Link};
@@ -7,25 +7,30 @@ use wardkey_policy::record::{Approval, Record, Step};
 
 use crate::{ActionId, Result};
 
-/// Positions in the chain.
+/// The positions in the chain of an action's events, and of the events that it depends on.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Events {
     /// The link that the next event will sign.
     pub(super) next: Link,
-    /// The action's own, in order.
+    /// The action's own events, in order.
     pub all: Vec<u64>,
-    /// The policies, passkeys and reused approval that it rests on.
+    /// The events that the action depends on: policy activations, passkey enrolments and a reused
+    /// approval.
     pub related: Vec<u64>,
+    /// The latest verdict.
     pub(crate) verdict: u64,
-    /// It may be another action's.
+    /// The approval or rejection that answered the action. A reused approval is another action's
+    /// event.
     pub review: Option<u64>,
+    /// The tool's result.
     pub(crate) result: Option<u64>,
     /// Receipts, outcomes and reconciliations.
     pub(crate) observations: Vec<u64>,
 }
 
 impl Events {
-    /// None yet, under the policy that was activated at `policy_seq`.
+    /// The positions for an action that has no events yet, under the policy that was activated at
+    /// `policy_seq`.
     pub(super) fn under(policy_seq: u64) -> Self {
         Self {
             next: Link::FIRST,
@@ -38,6 +43,8 @@ impl Events {
         }
     }
 
+    /// Appends the event for `step`, linked to the action's previous event, and returns its
+    /// position.
     pub(super) fn append(
         &mut self,
         tx: &mut Transaction<'_>,
@@ -60,9 +67,9 @@ impl Events {
         match step {
             Step::PolicyEvaluated(_) => self.verdict = seq,
             Step::HumanRejected { .. } => self.review = Some(seq),
-            Step::HumanApproved(approval) => self.rest_on(seq, &approval),
+            Step::HumanApproved(approval) => self.set_approval(seq, &approval),
             Step::ApprovalReused(reuse) => {
-                self.rest_on(reuse.seq, &reuse.approval);
+                self.set_approval(reuse.seq, &reuse.approval);
                 self.relate(reuse.seq);
             }
             Step::ToolResult { .. } => self.result = Some(seq),
@@ -74,14 +81,16 @@ impl Events {
         Ok(seq)
     }
 
-    fn rest_on(&mut self, seq: u64, approval: &Approval) {
+    /// Makes the approval at `seq` the action's review, and relates the enrolment of the passkey
+    /// that signed it.
+    fn set_approval(&mut self, seq: u64, approval: &Approval) {
         self.review = Some(seq);
-        approval
-            .signed
-            .iter()
-            .for_each(|signed| self.relate(signed.enrolment));
+        if let Some(signed) = &approval.signed {
+            self.relate(signed.enrolment);
+        }
     }
 
+    /// Adds `seq` to the related events, unless it is there already.
     pub(super) fn relate(&mut self, seq: u64) {
         if !self.related.contains(&seq) {
             self.related.push(seq);

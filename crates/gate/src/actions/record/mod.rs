@@ -20,38 +20,40 @@ use events::Events;
 /// The status under which a claimed action is listed while the server runs its tool.
 pub(crate) const DISPATCHED: &str = "dispatched";
 
-/// Its state changes only in [`Self::record`], together with the event that says so.
+/// A verdict that is yet to be recorded.
+pub(crate) struct NewVerdict {
+    pub(crate) judgement: Judgement,
+    pub(crate) reasoning: Reasoning,
+    /// The position of the event that activated the policy.
+    pub(crate) policy_seq: u64,
+}
+
+/// An action's record. The action's state changes only in the method `record`, together with the
+/// event that says so.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ActionRecord {
     id: ActionId,
     action: Action,
     events: Events,
     origin: Origin,
-    /// A keyed hash of the run that proposed it.
+    /// A keyed hash of the run that proposed the action.
     run: Hash,
-    /// The write that its session claimed before this one.
+    /// The write that the session claimed before this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     previous_write: Option<ActionId>,
-    /// The latest action that was proposed to take it back.
+    /// The latest action that was proposed to take this one back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     undo: Option<ActionId>,
-    /// The process that runs its tool, if the server does.
+    /// The process that runs the tool, if the server runs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     node: Option<u64>,
-    /// The latest action that was proposed to try its call again.
+    /// The latest action that was proposed to try this one's call again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     retry: Option<ActionId>,
-    /// Whether the request that ran its tool may have been meant for another session's identical call.
+    /// Whether the request that ran the tool may have been meant for another session's identical
+    /// call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_interchangeable: bool,
-}
-
-/// A verdict that is yet to be recorded.
-pub(crate) struct Ruled {
-    pub(crate) judgement: Judgement,
-    pub(crate) reasoning: Reasoning,
-    /// Where the policy's activation is.
-    pub(crate) policy_seq: u64,
 }
 
 impl ActionRecord {
@@ -61,17 +63,19 @@ impl ActionRecord {
         caller: &Caller,
         subject: Subject,
         proposal: Private,
-        ruled: Ruled,
+        new_verdict: NewVerdict,
         origin: Origin,
         run: Hash,
     ) -> Result<Self> {
-        let (id, actor, server) = (ActionId::new(), caller.actor(), Actor::server());
+        let id = ActionId::new();
+        let actor = caller.actor();
+        let server = Actor::server();
         let action = Proposed::new(subject.clone(), &actor, tx.now())?.judge(
-            ruled.judgement.clone(),
+            new_verdict.judgement.clone(),
             &server,
             tx.now(),
         )?;
-        let mut events = Events::under(ruled.policy_seq);
+        let mut events = Events::under(new_verdict.policy_seq);
         events.append(
             tx,
             &id,
@@ -82,9 +86,9 @@ impl ActionRecord {
         events.append(
             tx,
             &id,
-            Step::PolicyEvaluated(ruled.judgement),
+            Step::PolicyEvaluated(new_verdict.judgement),
             server,
-            Some(Private::erasable(&ruled.reasoning)?),
+            Some(Private::erasable(&new_verdict.reasoning)?),
         )?;
         let record = Self {
             id,
@@ -102,20 +106,21 @@ impl ActionRecord {
         Ok(record)
     }
 
-    /// The action stored under a record's key.
+    /// Loads the action stored under a record's key. A missing record means that the ledger is
+    /// damaged.
     pub fn load(view: &View<'_>, key: &str) -> Result<Self> {
         view.get(key)?
             .ok_or_else(|| GateError::damaged(format_args!("the record {key} is missing")))
     }
 
-    /// The action with this id, with any passed deadline applied.
+    /// Loads the action with this id, and applies any deadline that has passed.
     pub(crate) fn load_current(tx: &mut Transaction<'_>, id: impl Display) -> Result<Self> {
         let mut record = Self::load(tx, &record_keys::action(id))?;
         record.apply_deadline(tx)?;
         Ok(record)
     }
 
-    /// An action that the caller may see.
+    /// Loads an action that the caller may see. Any other is reported as not found.
     pub fn load_for(view: &View<'_>, caller: &Caller, id: &ActionId) -> Result<Self> {
         let is_visible = |record: &Self| {
             caller
@@ -135,7 +140,8 @@ impl ActionRecord {
         actor: Actor,
         private: Option<Private>,
     ) -> Result<u64> {
-        let (held, was_void) = (self.action.held_key(), !self.action.deduplicates(true));
+        let held = self.action.held_key();
+        let was_void = !self.action.deduplicates(true);
         let was_pending = self.action.state() == State::Pending;
         let retried = self.retry.is_some().then(|| self.action.clone());
         self.action.apply(&step, &actor, tx.now())?;
@@ -166,52 +172,44 @@ impl ActionRecord {
         Ok(seq)
     }
 
-    /// Whether its latest verdict is this one, on the same facts.
-    pub(crate) fn has_verdict(
-        &self,
-        view: &View<'_>,
-        Ruled {
-            judgement,
-            reasoning,
-            ..
-        }: &Ruled,
-    ) -> Result<bool> {
-        let has_totals = || {
-            Ok(view
-                .private::<Reasoning>(self.events.verdict)?
-                .is_some_and(|own| own.totals == reasoning.totals))
-        };
-        match judgement == self.action.judgement() {
-            true if !reasoning.totals.is_empty() => has_totals(),
-            is_same => Ok(is_same),
+    /// Whether the action's latest verdict equals `new_verdict`, on the same facts and totals.
+    pub(crate) fn has_verdict(&self, view: &View<'_>, new_verdict: &NewVerdict) -> Result<bool> {
+        if new_verdict.judgement != *self.action.judgement() {
+            return Ok(false);
         }
+        if new_verdict.reasoning.totals.is_empty() {
+            return Ok(true);
+        }
+        let stored = view.private::<Reasoning>(self.events.verdict)?;
+        Ok(stored.is_some_and(|stored| stored.totals == new_verdict.reasoning.totals))
     }
 
     /// Records a later verdict.
-    pub(crate) fn rejudge(&mut self, tx: &mut Transaction<'_>, ruled: Ruled) -> Result<()> {
-        self.events.relate(ruled.policy_seq);
+    pub(crate) fn rejudge(&mut self, tx: &mut Transaction<'_>, new_verdict: NewVerdict) -> Result<()> {
+        self.events.relate(new_verdict.policy_seq);
         self.record(
             tx,
-            Step::PolicyEvaluated(ruled.judgement),
+            Step::PolicyEvaluated(new_verdict.judgement),
             Actor::server(),
-            Some(Private::erasable(&ruled.reasoning)?),
-        )
-        .map(drop)
+            Some(Private::erasable(&new_verdict.reasoning)?),
+        )?;
+        Ok(())
     }
 
     /// Records that a deadline has passed, if one has.
     pub(crate) fn apply_deadline(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
-        self.action.overdue_step(tx.now()).map_or(Ok(()), |step| {
-            self.record(tx, step, Actor::server(), None).map(drop)
-        })
+        if let Some(step) = self.action.overdue_step(tx.now()) {
+            self.record(tx, step, Actor::server(), None)?;
+        }
+        Ok(())
     }
 
     /// What was proposed, unless it is erased.
     pub fn proposal(&self, view: &View<'_>) -> Result<Option<Proposal>> {
-        self.events
-            .all
-            .first()
-            .map_or(Ok(None), |first| Ok(view.private(*first)?))
+        match self.events.all.first() {
+            Some(first) => Ok(view.private(*first)?),
+            None => Ok(None),
+        }
     }
 
     /// The position of the model event that asked for this call, if one is recorded.
@@ -223,22 +221,21 @@ impl ActionRecord {
         }
     }
 
-    /// When its latest event happened.
+    /// When the action's latest event happened.
     pub(crate) fn last_changed(&self, view: &View<'_>) -> Result<Timestamp> {
-        let time = |seq: &u64| Ok(view.event(*seq)?.unverified_body()?.occurred_at);
-        self.events
-            .all
-            .last()
-            .map_or(Ok(self.action.created_at()), time)
+        match self.events.all.last() {
+            Some(last) => Ok(view.event(*last)?.unverified_body()?.occurred_at),
+            None => Ok(self.action.created_at()),
+        }
     }
 
-    /// Notes the write before it, to be saved with its claim.
-    pub(crate) fn follow(&mut self, previous_write: Option<ActionId>) {
+    /// Notes the session's previous write. It is saved with the action's claim.
+    pub(crate) fn set_previous_write(&mut self, previous_write: Option<ActionId>) {
         self.previous_write = previous_write;
     }
 
-    /// Notes which process runs its tool, to be saved with its claim.
-    pub(crate) fn run_on(&mut self, node: u64) {
+    /// Notes which process runs the tool. It is saved with the action's claim.
+    pub(crate) fn set_node(&mut self, node: u64) {
         self.node = Some(node);
     }
 
@@ -255,6 +252,7 @@ impl ActionRecord {
         self.save(tx)
     }
 
+    /// Loads the latest action that was proposed to take this one back.
     pub(crate) fn undo(&self, view: &View<'_>) -> Result<Option<Self>> {
         self.undo
             .as_ref()
@@ -267,6 +265,7 @@ impl ActionRecord {
         self.save(tx)
     }
 
+    /// Loads the latest retry of this action, and applies any deadline that has passed.
     pub(crate) fn retry(&self, tx: &mut Transaction<'_>) -> Result<Option<Self>> {
         self.retry
             .as_ref()
@@ -274,23 +273,27 @@ impl ActionRecord {
             .transpose()
     }
 
+    /// The keyed hash of the run that proposed the action.
     pub fn run(&self) -> Hash {
         self.run
     }
 
+    /// The action's id.
     pub fn id(&self) -> &ActionId {
         &self.id
     }
 
+    /// The action's subject, verdict and state.
     pub fn action(&self) -> &Action {
         &self.action
     }
 
+    /// The positions of the action's events.
     pub fn events(&self) -> &Events {
         &self.events
     }
 
-    /// The chain hash of its last event.
+    /// The chain hash of the action's last event.
     pub fn last_hash(&self) -> Hash {
         self.events.next.previous
     }
@@ -299,7 +302,8 @@ impl ActionRecord {
         (self.id, self.action)
     }
 
-    /// The agent that may see it. An undo is a person's, even if an agent has the same name.
+    /// The agent that may see the action. An undo is a person's, even if an agent has the same
+    /// name, so its owner is empty.
     fn owner(&self) -> &str {
         if self.action.subject().undoes.is_some() {
             ""
@@ -331,11 +335,13 @@ pub(crate) enum Origin {
     Unknown,
     /// The model event is at this position.
     Event(u64),
-    /// A tool can start while its response still streams. The event will be found under this tag.
+    /// The model event is not recorded yet, since a tool can start while its response still
+    /// streams. The event will be found under this tag.
     Awaited(Hash),
 }
 
 impl Origin {
+    /// Looks for the model event that asked for the call with this tag.
     pub(crate) fn find(view: &View<'_>, call_tag: Option<Hash>) -> Result<Self> {
         let Some(tag) = call_tag else {
             return Ok(Self::Unknown);
@@ -357,6 +363,8 @@ pub fn recorded(view: &View<'_>, seq: u64) -> Result<(Step, Actor)> {
     }
 }
 
+/// Records that no result will come for a call that the server was running, if its action is still
+/// claimed.
 pub(crate) fn lose(tx: &mut Transaction<'_>, key: &str, reason: String) -> Result<()> {
     let mut record = ActionRecord::load(tx, key)?;
     record.apply_deadline(tx)?;
