@@ -1,4 +1,5 @@
-//! What every request passes first, at every door: who sends it, their rate, and the limits on its body.
+//! What every request passes first, at every door: who sends it, their rate, and the limits on its
+//! body.
 
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, header};
@@ -10,11 +11,12 @@ use crate::rate::{RateLimiter, TooFast};
 
 /// The limits under which one request is admitted.
 pub struct Admission<'a> {
-    /// Absent if the request does not count toward its key's rate.
+    /// The limiter that counts the request. Absent if the request does not count toward its key's
+    /// rate.
     pub rates: Option<&'a RateLimiter>,
     /// The memory that the body shares with those of other requests.
     pub intake: &'a Intake,
-    /// The most that the body may have, as it is sent and as it is meant.
+    /// The most bytes that the body may have, both as it is sent and once it is decoded.
     pub max_body_bytes: usize,
     /// The body's `content-encoding`. Empty: none.
     pub encoding: &'a str,
@@ -22,9 +24,9 @@ pub struct Admission<'a> {
 
 /// A request that may go on.
 pub struct Admitted<'a, T> {
-    /// Who sends it.
+    /// Who sends the request.
     pub sender: T,
-    /// Its whole body.
+    /// The request's whole body, decoded.
     pub body: Bytes,
     /// The body's share of the intake, which is taken until this is dropped.
     pub room: SemaphorePermit<'a>,
@@ -41,8 +43,8 @@ pub enum Rejection<E> {
 }
 
 impl<'a> Admission<'a> {
-    /// Identifies the sender, counts the request, and only then reads the body. `key_of` gives the id
-    /// and the name of a sender's key, if they have one.
+    /// Identifies the sender, counts the request, and only then reads the body. `key_of` gives the
+    /// id and the name of a sender's key, if they have one.
     pub async fn admit<T, E>(
         self,
         mut body: Body,

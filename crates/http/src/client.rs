@@ -49,42 +49,39 @@ impl Address {
         }
     }
 
-    /// Starts a request to it.
+    /// Starts a request to this address.
     pub fn request(&self, method: Method) -> RequestBuilder {
         self.client.request(method, self.url.clone())
     }
 
-    /// Starts to post JSON to it.
+    /// Starts a request that posts JSON to this address.
     pub fn post(&self) -> RequestBuilder {
         self.request(Method::POST)
             .header("content-type", "application/json")
     }
 }
 
-/// The environment's proxy is honoured, except for loopback, which it could not reach. Both clients
-/// outlive a change of the config, and so do their connections.
+/// The shared client for loopback, or the one for all other addresses. Only the latter honours the
+/// environment's proxy, which could not reach loopback. Both clients outlive a change of the
+/// config, and so do their connections.
 fn client(is_loopback: bool) -> Result<Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 2] = [OnceLock::new(), OnceLock::new()];
     let [direct, proxied] = &CLIENTS;
     let build = || {
-        let builder = Client::builder()
+        let mut builder = Client::builder()
             .redirect(Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT);
-        let builder = builder.user_agent(concat!("wardkey/", env!("CARGO_PKG_VERSION")));
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("wardkey/", env!("CARGO_PKG_VERSION")));
         if is_loopback {
-            builder.no_proxy()
-        } else {
-            builder
+            builder = builder.no_proxy();
         }
-        .build()
-        .map_err(|error| describe(&error))
+        builder.build().map_err(|error| describe(&error))
     };
-    if is_loopback { direct } else { proxied }
-        .get_or_init(build)
-        .clone()
+    let shared = if is_loopback { direct } else { proxied };
+    shared.get_or_init(build).clone()
 }
 
-/// The whole body, if it is within `limit`.
+/// Reads a response's whole body, and fails if it has more than `limit` bytes.
 pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| describe(&error))? {
@@ -96,14 +93,16 @@ pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, Strin
     Ok(body)
 }
 
-/// The error's root cause. The error itself names the URL, which may hold a secret.
+/// Describes an error by its root cause alone. The error itself names the URL, which may hold a
+/// secret.
 pub fn describe(error: &reqwest::Error) -> String {
     let root =
         std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
     root.map_or_else(|| "the request failed".to_owned(), ToString::to_string)
 }
 
-/// The secret in an environment variable. A value pasted from a file often ends in a line break.
+/// Reads the secret in an environment variable, and trims it, because a value pasted from a file
+/// often ends in a line break.
 pub fn secret(variable: &str) -> Result<String, String> {
     let value = std::env::var(variable)
         .ok()
@@ -114,7 +113,8 @@ pub fn secret(variable: &str) -> Result<String, String> {
     })
 }
 
-/// Refuses what is likely the secret itself, without quoting it.
+/// Checks that `name` can be the name of an environment variable. Refuses what is likely the secret
+/// itself, without quoting it.
 pub fn check_variable(name: &str) -> Result<(), &'static str> {
     let is_name = (1..=64).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

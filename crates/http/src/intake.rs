@@ -1,4 +1,5 @@
-//! Takes in requests' bodies, within limits on their size, their time and the memory of all together.
+//! Takes in requests' bodies, within limits on their size, their time and the memory of all
+//! together.
 
 use std::io::Read;
 use std::time::Duration;
@@ -56,7 +57,7 @@ impl Refused {
 }
 
 impl Intake {
-    /// One with room for this many bytes.
+    /// Makes an intake with room for this many bytes.
     pub fn new(bytes: usize) -> Self {
         Self {
             room: Semaphore::new(bytes),
@@ -64,7 +65,8 @@ impl Intake {
         }
     }
 
-    /// A whole body of at most `limit` bytes, and its room, which is taken until it is dropped.
+    /// Reads a whole body of at most `limit` bytes. Also gives the body's share of the intake's
+    /// memory, which is taken until it is dropped.
     pub async fn receive(
         &self,
         body: &mut Body,
@@ -79,7 +81,8 @@ impl Intake {
                 .map_err(|_| Refused::Overloaded)
         };
         let whole = async {
-            let (mut bytes, mut taken) = (Vec::new(), reserve(0)?);
+            let mut bytes = Vec::new();
+            let mut taken = reserve(0)?;
             while let Some(frame) = body.frame().await.transpose().map_err(Refused::Broken)? {
                 let Some(chunk) = frame.data_ref() else {
                     continue;
@@ -97,7 +100,8 @@ impl Intake {
             .map_err(|_| Refused::Late)?
     }
 
-    /// Does the same for a body with this `content-encoding`. The limit holds for it both as it is sent and as it is meant.
+    /// Reads a body as [`Self::receive`] does, and decodes it by its `content-encoding`. The limit
+    /// holds both for the bytes that are sent and for the decoded ones.
     pub(crate) async fn receive_encoded(
         &self,
         body: &mut Body,
@@ -114,7 +118,7 @@ impl Intake {
             };
         let (sent, _sent_room) = self.receive(body, limit).await?;
         // Nobody knows a body's size before it is decoded, so few are decoded at once.
-        let _turn = timeout(BODY_TIMEOUT, self.decoders.acquire())
+        let _decoder_permit = timeout(BODY_TIMEOUT, self.decoders.acquire())
             .await
             .map_err(|_| Refused::Overloaded)?;
         let decoded = tokio::task::spawn_blocking(move || {
@@ -122,8 +126,8 @@ impl Intake {
             decode(&sent)?
                 .take(limit as u64 + 1)
                 .read_to_end(&mut decoded)
-                .ok()
-                .map(|_| decoded)
+                .ok()?;
+            Some(decoded)
         });
         let decoded = decoded.await.ok().flatten().ok_or(Refused::Corrupt)?;
         if decoded.len() > limit {
@@ -137,8 +141,8 @@ impl Intake {
     }
 }
 
-/// Many clients read no answer until they have sent all of their body, so that of a refused request is read and
-/// thrown away.
+/// Reads the body of a refused request and throws it away, because many clients read no answer
+/// until they have sent all of their body.
 pub async fn discard(body: Body) {
     let mut body = Limited::new(body, MAX_DISCARDED_BYTES);
     let _ = timeout(DISCARD_TIMEOUT, async {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// A key that has been idle may send this long's worth of requests at once.
+/// A key that has been idle may send at once as many requests as its rate allows in this time.
 const BURST: Duration = Duration::from_secs(2);
-/// Past this many keys, those that are idle are forgotten.
+/// Once this many keys are tracked, the idle ones are forgotten.
 const TIDY_AT: usize = 10_000;
 
 /// The config file's `[rate_limits]`.
@@ -30,7 +30,7 @@ pub struct RateLimits {
 )]
 pub struct TooFast(NonZeroU32);
 
-/// The limits, and what each key has used of its own.
+/// The rate limits, and how much of its limit each key has used.
 #[derive(Default)]
 pub struct RateLimiter(Mutex<State>);
 
@@ -38,7 +38,7 @@ pub struct RateLimiter(Mutex<State>);
 struct State {
     limits: RateLimits,
     /// When each key will have its whole burst again.
-    rested_at: HashMap<String, Instant>,
+    refilled_at: HashMap<String, Instant>,
 }
 
 impl RateLimiter {
@@ -49,21 +49,23 @@ impl RateLimiter {
 
     /// Counts a request of the key with this id and name, or refuses it.
     pub fn admit(&self, id: &str, name: &str) -> Result<(), TooFast> {
-        let State { limits, rested_at } =
-            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let State {
+            limits,
+            refilled_at,
+        } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(rate) = limits.keys.get(name).copied().or(limits.per_second) else {
             return Ok(());
         };
         let now = Instant::now();
-        if rested_at.len() >= TIDY_AT.max(rested_at.capacity()) {
-            rested_at.retain(|_, at| *at > now);
+        if refilled_at.len() >= TIDY_AT.max(refilled_at.capacity()) {
+            refilled_at.retain(|_, at| *at > now);
         }
-        let next =
-            rested_at.get(id).map_or(now, |at| now.max(*at)) + Duration::from_secs(1) / rate.get();
+        let next = refilled_at.get(id).map_or(now, |at| now.max(*at))
+            + Duration::from_secs(1) / rate.get();
         if next > now + BURST {
             return Err(TooFast(rate));
         }
-        rested_at.insert(id.to_owned(), next);
+        refilled_at.insert(id.to_owned(), next);
         Ok(())
     }
 }

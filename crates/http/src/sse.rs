@@ -16,15 +16,15 @@ pub const MEDIA_TYPE: &str = "text/event-stream";
 pub const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// How long a sender waits for a client that has stopped reading.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// The comment that is sent in a silence.
+/// The comment that keeps a silent response alive.
 pub const COMMENT: &str = ": keep-alive\n\n";
 
 /// One event's name and data.
 #[derive(Default)]
 pub struct Event {
-    /// Empty if it has none.
+    /// The event's name, or empty if it has none.
     pub name: String,
-    /// Its lines of data, each with its line end.
+    /// The event's lines of data, each with its line end.
     pub data: Vec<u8>,
 }
 
@@ -33,7 +33,8 @@ pub struct Event {
 pub struct Reader {
     line: Vec<u8>,
     event: Event,
-    /// A line feed that comes next belongs to the line that has just ended.
+    /// Whether the last byte was a carriage return. A line feed that comes next then belongs to the
+    /// line that has just ended.
     is_after_return: bool,
 }
 
@@ -53,7 +54,9 @@ impl Reader {
                 b"\n" if was_after_return => {}
                 [line @ .., b'\n' | b'\r'] => {
                     self.line.extend_from_slice(line);
-                    events.extend(self.end_line());
+                    if let Some(event) = self.end_line() {
+                        events.push(event);
+                    }
                 }
                 _ => self.line.extend_from_slice(part),
             }
@@ -61,10 +64,15 @@ impl Reader {
         events
     }
 
+    /// Takes in the line that has just ended. A blank line ends the event, which is returned if it
+    /// has data.
     fn end_line(&mut self) -> Option<Event> {
         if self.line.is_empty() {
-            return Some(std::mem::take(&mut self.event))
-                .filter(|event| !event.data.trim_ascii().is_empty());
+            let event = std::mem::take(&mut self.event);
+            if event.data.trim_ascii().is_empty() {
+                return None;
+            }
+            return Some(event);
         }
         let line = self
             .line
@@ -81,12 +89,12 @@ impl Reader {
     }
 }
 
-/// Appends `frame` as an event. A name comes from its `type`, so the two cannot disagree.
+/// Appends `frame` to `out` as an event. If `is_named`, the event's name is the frame's `type`, so
+/// the two cannot disagree.
 pub fn write(frame: &Fields, is_named: bool, out: &mut String) {
-    if let Some(name) = frame
-        .text("type")
-        .ok()
-        .filter(|name| is_named && !name.contains(['\r', '\n']))
+    if is_named
+        && let Ok(name) = frame.text("type")
+        && !name.contains(['\r', '\n'])
     {
         out.extend(["event: ", &name, "\n"]);
     }
@@ -96,8 +104,8 @@ pub fn write(frame: &Fields, is_named: bool, out: &mut String) {
     out.push_str("\n\n");
 }
 
-/// A response that sends `first` and then `events`, with a [`COMMENT`] in each long silence. Dropping
-/// the response drops `events`.
+/// A response that sends `first` and then `events`, with a [`COMMENT`] in each long silence.
+/// Dropping the response drops `events`.
 pub fn respond(first: String, events: impl Stream<Item = String> + Send + 'static) -> Response {
     let rest = stream::unfold(Box::pin(events), async |mut events| {
         let next = match timeout(KEEP_ALIVE, events.next()).await {

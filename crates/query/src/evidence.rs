@@ -1,4 +1,4 @@
-//! Evidence on its way out: bundles, checkpoints and exports.
+//! Makes the evidence that leaves a ledger: bundles, checkpoints and exports.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,8 +15,9 @@ use wardkey_verify::Report;
 
 use crate::{Queries, Result};
 
-/// An export is read in pages of this many events, cut short at this many bytes.
+/// The most events in one page of an export.
 const PAGE_EVENTS: u64 = 512;
+/// A page of an export ends early once it has this many bytes.
 const PAGE_BYTES: usize = 1 << 20;
 
 /// What a bundle holds beside the action's events.
@@ -72,8 +73,8 @@ impl Queries<'_> {
             .await
     }
 
-    /// The signed checkpoint of the caller's workspace. With `least`, it may be an earlier one of that many events or more,
-    /// if witnesses have cosigned that.
+    /// The signed checkpoint of the caller's workspace. With `least`, it may be an earlier
+    /// checkpoint of at least that many events, if witnesses have cosigned one.
     pub async fn checkpoint(self, caller: &Caller, least: Option<u64>) -> Result<String> {
         self.gate
             .read(caller, Permission::ReadOwn, move |view, _| {
@@ -82,7 +83,8 @@ impl Queries<'_> {
             .await
     }
 
-    /// Starts an export of the caller's workspace, up to that checkpoint.
+    /// Starts an export of the caller's workspace, up to the checkpoint that [`Self::checkpoint`]
+    /// gives for `least`.
     pub async fn export(
         self,
         caller: &Caller,
@@ -91,11 +93,10 @@ impl Queries<'_> {
     ) -> Result<Export> {
         self.gate
             .read(caller, Permission::Audit, move |view, _| {
-                let ((size, checkpoint), keys) = (
-                    Cosigned::covering(view, least.unwrap_or(view.size()))?,
-                    view.signing_key().succession(),
-                );
-                let (public_key, succession) = (keys.last().to_pem(), keys.handovers().to_vec());
+                let (size, checkpoint) = Cosigned::covering(view, least.unwrap_or(view.size()))?;
+                let keys = view.signing_key().succession();
+                let public_key = keys.last().to_pem();
+                let succession = keys.handovers().to_vec();
                 let header = Header {
                     wardkey_export: export::FORMAT,
                     checkpoint,
@@ -116,9 +117,11 @@ impl Queries<'_> {
         if export.header.is_some() || export.remaining.is_empty() {
             return Ok(export.header.take());
         }
-        let (Range { start, end }, payloads) = (export.remaining.clone(), export.payloads);
+        let Range { start, end } = export.remaining.clone();
+        let payloads = export.payloads;
         let read = self.gate.read(caller, Permission::Audit, move |view, _| {
-            let (mut lines, mut next) = (String::new(), end.min(start + PAGE_EVENTS));
+            let mut lines = String::new();
+            let mut next = end.min(start + PAGE_EVENTS);
             view.prefetch(|| Wanted {
                 entries: (start..next).filter(|_| payloads).collect(),
                 ..Wanted::default()
@@ -138,13 +141,21 @@ impl Queries<'_> {
     }
 }
 
+/// Collects an action's events and the related ones, each with its proof of inclusion in a
+/// checkpoint.
 fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -> Result<Bundle> {
     let record = ActionRecord::load_for(view, caller, id)?;
     let model = record.model_event(view)?;
-    let (own, related) = (&record.events().all, &record.events().related);
+    let action_events = &record.events().all;
+    let related = &record.events().related;
     let (size, checkpoint) = Cosigned::covering(
         view,
-        own.iter().chain(&model).copied().max().unwrap_or_default(),
+        action_events
+            .iter()
+            .chain(&model)
+            .copied()
+            .max()
+            .unwrap_or_default(),
     )?;
     let mut inclusion = BTreeMap::new();
     let mut entry = |seq: &u64| -> Result<Entry> {
@@ -161,7 +172,10 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
         action: id.to_string(),
         checkpoint,
         last: record.last_hash(),
-        events: own.iter().map(&mut entry).collect::<Result<_>>()?,
+        events: action_events
+            .iter()
+            .map(&mut entry)
+            .collect::<Result<_>>()?,
         related: related
             .iter()
             .chain(&model)
@@ -172,6 +186,7 @@ fn gather(view: &Snapshot<'_>, caller: &Caller, id: &ActionId, payloads: bool) -
     })
 }
 
+/// The proofs of the other events that lie between an action's `events` in the chain.
 fn witnesses(view: &Snapshot<'_>, events: &[Entry]) -> Result<Vec<Witness>> {
     let seqs = Vec::from_iter(events.iter().map(|entry| entry.event.seq));
     let links: u64 = seqs

@@ -1,4 +1,4 @@
-//! An action with all that a reviewer needs to answer it.
+//! Gathers the actions that wait for a review, each with all that a reviewer needs to answer it.
 
 use std::sync::Arc;
 
@@ -19,53 +19,56 @@ const PAGE: usize = 20;
 /// The held actions are counted up to this many.
 const MAX_COUNTED: usize = 100;
 
-/// An action, for a person.
+/// An action, with what a person needs to judge it.
 #[derive(Debug)]
 pub struct Case {
-    /// With its call.
+    /// The action, with its call.
     pub summary: Summary,
-    /// If its session had read untrusted text: each target and link, with where it came from.
+    /// Each target and link in the call, with where it came from. Empty unless the session had read
+    /// untrusted text.
     pub traced: Vec<Traced>,
-    /// The run that it is listed in.
+    /// The run that the action is listed in.
     pub run: Hash,
 }
 
-/// A value that points somewhere.
+/// A target or a link in a call's arguments, with where it came from.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Traced {
     pub argument: String,
     pub value: String,
     pub origin: Origin,
-    /// Whether that origin is good enough for the tool.
+    /// Whether the value's origin is trusted enough for the tool.
     pub is_vouched: bool,
 }
 
 /// The actions that wait for a review.
 #[derive(Debug)]
 pub struct Inbox {
-    /// The newest first.
+    /// One page of the held actions, the newest first.
     pub cases: Vec<Case>,
-    /// If there are more, the id before which they come.
+    /// The `before` that gives the next page, if there is one.
     pub next: Option<ActionId>,
 }
 
-/// How the inbox stands.
+/// The counts by which a page tells that the inbox has changed.
 #[derive(Debug)]
 pub struct InboxCounts {
     /// How many actions wait for a review, up to 100.
     pub held: usize,
-    /// Those of them that a client is waiting for.
+    /// The counted actions that a client is waiting for.
     pub awaited: Vec<ActionId>,
-    /// How many events there are.
+    /// How many events the workspace's chain has.
     pub events: u64,
 }
 
 impl Case {
-    /// What a passkey signs to approve it for this many uses.
+    /// What a passkey signs to approve the action for this many uses.
     pub fn challenge(&self, uses: u32) -> Result<Hash> {
-        let (action, id) = (&self.summary.action, self.summary.id.to_string());
-        let (subject, verdict) = (action.subject(), action.judgement().hash()?);
+        let action = &self.summary.action;
+        let id = self.summary.id.to_string();
+        let subject = action.subject();
+        let verdict = action.judgement().hash()?;
         Ok(Consent {
             action: &id,
             digest: subject.digest,
@@ -77,16 +80,13 @@ impl Case {
     }
 
     fn new(view: &View<'_>, active: &ActivePolicy, record: ActionRecord) -> Result<Self> {
-        let (judgement, call) = (
-            record.action().judgement(),
-            record.proposal(view)?.map(|proposal| proposal.call),
-        );
+        let judgement = record.action().judgement();
+        let call = record.proposal(view)?.map(|proposal| proposal.call);
         let mut traced = Vec::new();
-        if let Some(call) = call
-            .as_ref()
-            .filter(|_| !judgement.facts.origins.is_empty())
+        if let Some(call) = &call
+            && !judgement.facts.origins.is_empty()
         {
-            let policy = judge_of(view, active, &record)?;
+            let policy = policy_of_verdict(view, active, &record)?;
             let evaluation = policy.examine(record.action().agent(), call);
             let high_stakes = policy.tool(&call.tool).is_some_and(|tool| tool.high_stakes);
             traced.extend(evaluation.traced().zip(&judgement.facts.origins).map(
@@ -133,7 +133,7 @@ impl Queries<'_> {
             .await
     }
 
-    /// One action, in any state.
+    /// The [`Case`] of one action, in any state.
     pub async fn case(self, caller: &Caller, id: ActionId) -> Result<Case> {
         let policies = self.gate.policies.clone();
         self.gate
@@ -147,7 +147,7 @@ impl Queries<'_> {
             .await
     }
 
-    /// The figures by which a page tells that the inbox has changed.
+    /// Counts the held actions and the events, so that a page can tell that the inbox has changed.
     pub async fn pulse(self, caller: &Caller) -> Result<InboxCounts> {
         self.gate
             .read(caller, Permission::ReadAll, |view, _| {
@@ -175,7 +175,11 @@ impl Queries<'_> {
 }
 
 /// The policy that gave an action's latest verdict.
-fn judge_of(view: &View<'_>, active: &ActivePolicy, record: &ActionRecord) -> Result<Arc<Policy>> {
+fn policy_of_verdict(
+    view: &View<'_>,
+    active: &ActivePolicy,
+    record: &ActionRecord,
+) -> Result<Arc<Policy>> {
     let digest = record.action().judgement().policy.digest;
     if digest == active.id.digest {
         return Ok(Arc::clone(&active.policy));

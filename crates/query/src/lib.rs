@@ -1,8 +1,12 @@
 //! What people look up in a ledger. Nothing here decides whether a call may run.
 //!
-//! Start from [`GateQueries::queries`]. `inbox` gathers what a reviewer needs to answer a held call.
-//! `index` follows the chain in batches, off any agent's path, and serves searches, runs, figures,
-//! alerts and the history of policies. `evidence` makes bundles, checkpoints and exports.
+//! Start from [`GateQueries::queries`], which gives the [`Queries`] of a gate.
+//!
+//! - `queries` defines that entry point. The other modules add its methods.
+//! - `inbox` gathers what a reviewer needs to answer a held call.
+//! - `index` follows the chain in batches, off any agent's path, and serves searches, runs,
+//!   figures, alerts and the history of policies.
+//! - `evidence` makes bundles, checkpoints and exports.
 
 mod evidence;
 mod inbox;

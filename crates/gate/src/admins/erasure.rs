@@ -7,7 +7,8 @@ use crate::sessions::{inputs, values};
 use crate::{ActionId, AdminOperations, Caller, Result, Summary};
 
 impl AdminOperations<'_> {
-    /// Erases an action's private payloads and its session's memos and inputs, and cancels it if it is not claimed yet.
+    /// Erases an action's private payloads and its session's stored values and inputs, and cancels
+    /// the action if it is not claimed yet.
     pub async fn erase(self, caller: &Caller, id: ActionId) -> Result<Summary> {
         self.gate
             .update(caller, Permission::Administer, id, |tx, caller, record| {

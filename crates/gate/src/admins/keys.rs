@@ -10,7 +10,8 @@ use crate::notices::announce;
 use crate::{AdminOperations, Caller, GateError, Key, Result, Secret, limits, record_keys};
 
 impl AdminOperations<'_> {
-    /// Enrols the operator's admin key, unless it has been before: a revoked one stays revoked.
+    /// Enrols the operator's admin key, unless it has been enrolled before: a revoked key stays
+    /// revoked.
     pub async fn enrol_operator(self, secret: Secret) -> Result<()> {
         self.gate
             .ledger
@@ -42,10 +43,8 @@ impl AdminOperations<'_> {
         let secret = Secret::generate(caller.workspace().clone())?;
         self.gate
             .write(caller, Permission::Administer, move |tx, caller| {
-                Ok((
-                    enrol(tx, secret.hash(), name, role, caller.actor())?,
-                    secret,
-                ))
+                let key = enrol(tx, secret.hash(), name, role, caller.actor())?;
+                Ok((key, secret))
             })
             .await
     }
@@ -70,9 +69,9 @@ impl AdminOperations<'_> {
                 announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
                 Ok(key)
             });
-        write
-            .await
-            .inspect(|key| drop(self.gate.callers.lock().remove(&key.hash)))
+        let key = write.await?;
+        self.gate.callers.lock().remove(&key.hash);
+        Ok(key)
     }
 
     /// The workspace's live keys, oldest first.

@@ -1,5 +1,5 @@
-//! What each tool server was first seen to be, or approved as. The servers are the operator's, so their pins
-//! are in the default workspace.
+//! Pins each tool server to what it was first seen to be, or was approved as, and finds what has
+//! changed since. The servers are the operator's, so their pins are in the default workspace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,19 +13,23 @@ use wardkey_policy::record::{Definition, Notice, Part};
 use crate::notices::announce;
 use crate::{AdminOperations, Caller, GateError, Result, record_keys};
 
-/// In this time a part that keeps changing is one event, and a server is this many. The rest follow later.
+/// A part that keeps changing is reported by at most one event in this time.
 const REPORT_SECONDS: u32 = 60;
+/// The most changes of one server that are reported within [`REPORT_SECONDS`]. The rest follow
+/// later.
 const MAX_REPORTS: usize = 100;
-/// Half of a digest is too long to be aimed at.
+/// The shortest prefix of a digest that may name a change. Half of a digest is too long for anyone
+/// to craft another change that matches it.
 const LEAST_DIGEST_CHARS: usize = 32;
-/// The keywords of JSON Schema whose list is a set, and those whose value is data.
+/// The keywords of JSON Schema whose list is a set, so that its order means nothing.
 const SCHEMA_SETS: &[&str] = &["required", "enum", "type", "anyOf", "oneOf", "allOf"];
+/// The keywords of JSON Schema whose value is data, in which order matters.
 const SCHEMA_LITERALS: &[&str] = &["const", "default", "examples"];
 
 /// A part of a server that is out of service until a person approves it.
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// Names what is offered now.
+    /// The server, the part and the digest of what is offered now.
     pub definition: Definition,
     /// The JSON that is pinned. Absent: the part is new.
     pub pinned: Option<String>,
@@ -36,9 +40,9 @@ pub struct Change {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Pin {
     pinned: Option<Version>,
-    /// Present while it differs.
+    /// What the server offers, for as long as that differs from what is pinned.
     offered: Option<Version>,
-    /// When a difference was last an event, and its digest.
+    /// When a difference was last reported by an event, and the digest that was reported.
     reported: Option<(Timestamp, Hash)>,
 }
 
@@ -50,15 +54,19 @@ struct Version {
 
 impl Version {
     /// Whether two definitions of a tool differ in no more than the order of a schema's sets.
-    fn means(&self, other: &Self) -> bool {
-        let meaning = |own: &Self| {
-            Json::parse(&own.json)
+    fn is_equivalent(&self, other: &Self) -> bool {
+        if self == other {
+            return true;
+        }
+        if self.json.len() != other.json.len() {
+            return false;
+        }
+        let normalized = |version: &Self| {
+            Json::parse(&version.json)
                 .map(|json| with_sorted_sets(json).canonical())
                 .ok()
         };
-        self == other
-            || self.json.len() == other.json.len()
-                && meaning(self).is_some_and(|own| Some(own) == meaning(other))
+        normalized(self).is_some_and(|json| Some(json) == normalized(other))
     }
 }
 
@@ -86,14 +94,16 @@ fn with_sorted_sets(json: Json) -> Json {
 type Pins = BTreeMap<Part, Pin>;
 
 impl AdminOperations<'_> {
-    /// Compares the JSON of a server's launch, or of its instructions and all of its tools, with their pins, and
-    /// names the parts that differ. Each of the two is pinned when it is first seen.
+    /// Compares the JSON of a server's launch, or of its instructions and all of its tools, with
+    /// their pins, and names the parts that differ. The launch is pinned when it is first seen, and
+    /// so are the instructions with the tools.
     pub async fn compare_pins(
         self,
         server: &str,
         offered: BTreeMap<Part, String>,
     ) -> Result<BTreeSet<Part>> {
-        let (workspace, server) = (Workspace::default(), server.to_owned());
+        let workspace = Workspace::default();
+        let server = server.to_owned();
         let tagger = self.gate.ledger.tagger(&workspace);
         let version = |(part, json): (Part, String)| {
             let name = Hash::of(serde_json::json!([server, part]).to_string());
@@ -139,30 +149,55 @@ impl AdminOperations<'_> {
                 "name each change by its digest, or by the first {LEAST_DIGEST_CHARS} characters of that"
             )));
         }
-        self.gate.write(caller, Permission::ApproveTools, move |tx, caller| {
-            let is_named = |change: &Change, digest: &str| change.definition.digest.to_string().starts_with(digest);
-            let mut approved = changes(tx, &servers)?;
-            if !digests.iter().all(|digest| approved.iter().any(|change| is_named(change, digest))) {
-                return Err(GateError::NotFound(
-                    "no waiting change has that digest; it may have changed again, so read the differences anew",
-                ));
-            }
-            approved.retain(|change| digests.iter().any(|digest| is_named(change, digest)));
-            for of_server in approved.chunk_by(|a, b| a.definition.server == b.definition.server) {
-                let Some(server) = of_server.first().map(|first| &first.definition.server) else { continue };
-                let mut pins = load(tx, server)?;
-                for Change { definition, offered, .. } in of_server {
-                    let version = Version { digest: definition.digest, json: offered.clone() };
-                    pins.insert(definition.part.clone(), pin(tx, definition.clone(), version, caller.actor())?);
-                }
-                save(tx, server, &pins)?;
-            }
-            Ok(approved)
-        })
-        .await
+        self.gate
+            .write(caller, Permission::ApproveTools, move |tx, caller| {
+                approve(tx, caller, &servers, &digests)
+            })
+            .await
     }
 }
 
+/// Pins the waiting changes of `servers` that `digests` name. Fails if a digest names none.
+fn approve(
+    tx: &mut Transaction<'_>,
+    caller: &Caller,
+    servers: &[String],
+    digests: &[String],
+) -> Result<Vec<Change>> {
+    let is_named =
+        |change: &Change, digest: &str| change.definition.digest.to_string().starts_with(digest);
+    let mut approved = changes(tx, servers)?;
+    for digest in digests {
+        if !approved.iter().any(|change| is_named(change, digest)) {
+            return Err(GateError::NotFound(
+                "no waiting change has that digest; it may have changed again, so read the differences anew",
+            ));
+        }
+    }
+    approved.retain(|change| digests.iter().any(|digest| is_named(change, digest)));
+    for of_server in approved.chunk_by(|a, b| a.definition.server == b.definition.server) {
+        let Some(server) = of_server.first().map(|first| &first.definition.server) else {
+            continue;
+        };
+        let mut pins = load(tx, server)?;
+        for change in of_server {
+            let definition = &change.definition;
+            let version = Version {
+                digest: definition.digest,
+                json: change.offered.clone(),
+            };
+            pins.insert(
+                definition.part.clone(),
+                pin(tx, definition.clone(), version, caller.actor())?,
+            );
+        }
+        save(tx, server, &pins)?;
+    }
+    Ok(approved)
+}
+
+/// Updates a server's pins for what it offers, reports new differences, and gives the parts that
+/// differ.
 fn compare(
     tx: &mut Transaction<'_>,
     server: &str,
@@ -176,7 +211,7 @@ fn compare(
         if let Some(pinned) = before
             .get(part)
             .and_then(|pin| pin.pinned.as_ref())
-            .filter(|own| own.means(version))
+            .filter(|pinned| pinned.is_equivalent(version))
         {
             version.clone_from(pinned);
         }
@@ -187,21 +222,28 @@ fn compare(
     } else {
         &Part::Instructions
     });
-    let (mut pins, mut differing) = (before.clone(), BTreeSet::new());
+    let mut pins = before.clone();
+    let mut differing = BTreeSet::new();
     let now = tx.now();
-    let is_fresh = |pin: &Pin| {
+    let is_recently_reported = |pin: &Pin| {
         pin.reported
             .is_some_and(|(at, _)| now < at.plus_seconds(REPORT_SECONDS))
     };
-    let mut reports = pins.values().filter(|pin| is_fresh(pin)).count();
+    let mut reports = pins
+        .values()
+        .filter(|pin| is_recently_reported(pin))
+        .count();
     // The pin of a tool that has gone stays, since the tool may come back changed.
     pins.retain(|part, pin| {
         if (*part == Part::Launch) == is_launch
             && offered
                 .get(part)
-                .is_none_or(|own| pin.pinned.as_ref() == Some(own))
+                .is_none_or(|version| pin.pinned.as_ref() == Some(version))
         {
-            (pin.offered, pin.reported) = (None, pin.reported.filter(|_| is_fresh(pin)));
+            pin.offered = None;
+            if !is_recently_reported(pin) {
+                pin.reported = None;
+            }
         }
         *pin != Pin::default()
     });
@@ -211,13 +253,13 @@ fn compare(
             part: part.clone(),
             digest: version.digest,
         };
-        let own = pins.entry(part.clone()).or_default();
+        let current = pins.entry(part.clone()).or_default();
         if is_first_sight {
-            *own = pin(tx, definition, version, Actor::server())?;
-        } else if own.pinned.as_ref() != Some(&version) {
+            *current = pin(tx, definition, version, Actor::server())?;
+        } else if current.pinned.as_ref() != Some(&version) {
             if reports < MAX_REPORTS
-                && !is_fresh(own)
-                && own
+                && !is_recently_reported(current)
+                && current
                     .reported
                     .is_none_or(|(_, digest)| digest != version.digest)
             {
@@ -228,9 +270,10 @@ fn compare(
                     Actor::server(),
                     Some(content),
                 )?;
-                (own.reported, reports) = (Some((now, version.digest)), reports + 1);
+                current.reported = Some((now, version.digest));
+                reports += 1;
             }
-            own.offered = Some(version);
+            current.offered = Some(version);
             differing.insert(part);
         }
     }
@@ -240,6 +283,7 @@ fn compare(
     Ok(differing)
 }
 
+/// Records that `version` is pinned, and gives the pin to store.
 fn pin(
     tx: &mut Transaction<'_>,
     definition: Definition,
@@ -261,26 +305,21 @@ fn pin(
 fn changes(view: &View<'_>, servers: &[String]) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for server in servers {
-        changes.extend(load(view, server)?.into_iter().filter_map(
-            |(
+        for (part, pin) in load(view, server)? {
+            let Some(Version { digest, json }) = pin.offered else {
+                continue;
+            };
+            let definition = Definition {
+                server: server.clone(),
                 part,
-                Pin {
-                    pinned, offered, ..
-                },
-            )| {
-                let Version { digest, json } = offered?;
-                let definition = Definition {
-                    server: server.clone(),
-                    part,
-                    digest,
-                };
-                Some(Change {
-                    definition,
-                    pinned: pinned.map(|version| version.json),
-                    offered: json,
-                })
-            },
-        ));
+                digest,
+            };
+            changes.push(Change {
+                definition,
+                pinned: pin.pinned.map(|version| version.json),
+                offered: json,
+            });
+        }
     }
     Ok(changes)
 }

@@ -11,14 +11,13 @@ use crate::{ActivePolicy, AdminOperations, Caller, Result, record_keys};
 impl AdminOperations<'_> {
     /// Makes `policy` govern the caller's workspace. If it already does, nothing is recorded.
     pub async fn activate(self, caller: &Caller, policy: Policy) -> Result<ActivePolicy> {
-        let (cache, digest, is_shared) = (
-            self.gate.policies.clone(),
-            policy.digest(),
-            self.gate.ledger.is_shared(),
-        );
+        let cache = self.gate.policies.clone();
+        let digest = policy.digest();
+        let is_shared = self.gate.ledger.is_shared();
         self.gate
             .write(caller, Permission::Administer, move |tx, caller| {
-                // A cluster that goes back to an earlier file follows the edits of that one.
+                // If this policy was once a config file's, the cluster goes back to that file, and
+                // follows later edits of it.
                 let file =
                     (is_shared && tx.has(&record_keys::policy_file(&digest))?).then_some(digest);
                 cache.activate(tx, policy, caller.actor(), file)
@@ -26,18 +25,17 @@ impl AdminOperations<'_> {
             .await
     }
 
-    /// Makes the config file's policy govern the default workspace, unless the file says what it said last time. So a
-    /// restart does not undo a later [`Self::activate`].
+    /// Makes the config file's policy govern the default workspace, unless the file says what it
+    /// said last time. So a restart does not undo a later [`Self::activate`].
     ///
-    /// Each node of a cluster has its own file. One that the ledger has left behind is taken again only if it is an edit of
-    /// the latest, whose digest is `edited`. So neither a node that starts with an old file nor one that is late to see
-    /// a change takes the policy back.
+    /// Each node of a cluster has its own file. A file that the ledger has left behind is taken
+    /// again only if it is an edit of the latest file, whose digest is then `edited`. So neither a
+    /// node that starts with an old file nor one that is late to see a change takes the policy
+    /// back.
     pub async fn follow_file(self, policy: Policy, edited: Option<Hash>) -> Result<ActivePolicy> {
-        let (cache, file, is_shared) = (
-            self.gate.policies.clone(),
-            policy.digest(),
-            self.gate.ledger.is_shared(),
-        );
+        let cache = self.gate.policies.clone();
+        let file = policy.digest();
+        let is_shared = self.gate.ledger.is_shared();
         self.gate
             .ledger
             .write(&Workspace::default(), move |tx| {

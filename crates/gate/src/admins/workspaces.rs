@@ -16,8 +16,9 @@ use crate::{
 const MAX_WORKSPACES: usize = 1_000;
 
 impl AdminOperations<'_> {
-    /// Makes a workspace with an empty policy, under which every call needs review, and returns its first admin key.
-    /// A workspace that [`Self::found_workspace`] made gets its first admin key this way too.
+    /// Makes a workspace with an empty policy, under which every call needs review, and returns its
+    /// first admin key. A workspace that [`Self::found_workspace`] made gets its first admin key
+    /// this way too.
     pub async fn create_workspace(
         self,
         caller: &Caller,
@@ -28,7 +29,8 @@ impl AdminOperations<'_> {
             return Err(GateError::NotOperator("make a workspace"));
         }
         self.gate.confirm(caller).await?;
-        self.found(&workspace, Some(caller.clone())).await?;
+        self.create_if_missing(&workspace, Some(caller.clone()))
+            .await?;
         let secret = Secret::generate(workspace.clone())?;
         self.gate
             .ledger
@@ -38,26 +40,26 @@ impl AdminOperations<'_> {
                         "a workspace of that name exists; choose another".to_owned(),
                     ));
                 }
-                Ok((
-                    enrol(
-                        tx,
-                        secret.hash(),
-                        "admin".to_owned(),
-                        Role::Admin,
-                        Actor::server(),
-                    )?,
-                    secret,
-                ))
+                let key = enrol(
+                    tx,
+                    secret.hash(),
+                    "admin".to_owned(),
+                    Role::Admin,
+                    Actor::server(),
+                )?;
+                Ok((key, secret))
             })
             .await
     }
 
-    /// Makes a workspace unless it exists. It has no key of the gate's, so nobody can act in it yet.
+    /// Makes a workspace unless it exists. It has no key of the gate's, so nobody can act in it
+    /// yet.
     pub async fn found_workspace(self, workspace: &Workspace) -> Result<()> {
-        self.found(workspace, None).await
+        self.create_if_missing(workspace, None).await
     }
 
-    async fn found(self, workspace: &Workspace, caller: Option<Caller>) -> Result<()> {
+    /// Registers a workspace and gives it an empty policy, unless it already has events.
+    async fn create_if_missing(self, workspace: &Workspace, caller: Option<Caller>) -> Result<()> {
         if self
             .gate
             .ledger
@@ -79,11 +81,12 @@ impl AdminOperations<'_> {
         let cache = self.gate.policies.clone();
         self.gate
             .ledger
-            .write(workspace, move |tx| match tx.size() {
-                0 => cache
-                    .activate(tx, empty, Actor::server(), None)
-                    .and_then(|_| rollback::announce_earlier_loss(tx)),
-                _ => Ok(()),
+            .write(workspace, move |tx| {
+                if tx.size() > 0 {
+                    return Ok(());
+                }
+                cache.activate(tx, empty, Actor::server(), None)?;
+                rollback::announce_earlier_loss(tx)
             })
             .await
     }
@@ -91,7 +94,9 @@ impl AdminOperations<'_> {
 
 /// Counts and announces a workspace once, however many ask for it at a time.
 fn register(tx: &mut Transaction<'_>, name: String, caller: Option<&Caller>) -> Result<()> {
-    caller.map_or(Ok(()), |caller| caller.confirm(tx))?;
+    if let Some(caller) = caller {
+        caller.confirm(tx)?;
+    }
     if !tx.has(&record_keys::workspace(&name))? {
         tx.put(record_keys::workspace(&name), &true)?;
         limits::count_up(

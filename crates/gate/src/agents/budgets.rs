@@ -16,15 +16,15 @@ use crate::{AgentOperations, Caller, GateError, Reservation, Result, Turn, recor
 pub struct Prompt {
     /// The tools whose results the model is about to read.
     pub tools: Vec<String>,
-    /// The labels of whatever else it is about to read.
+    /// The labels of whatever else the model is about to read.
     pub labels: Marks,
     /// Whether the run has been waiting for its user.
     pub follows_person: bool,
 }
 
 impl AgentOperations<'_> {
-    /// Labels a session whose model reads results of `tools`, and other texts with `labels`. That is on disk when this
-    /// returns.
+    /// Labels a session whose model reads results of `tools`, and other texts with `labels`. The
+    /// labels are on disk when this returns.
     pub async fn label(
         self,
         caller: &Caller,
@@ -35,10 +35,8 @@ impl AgentOperations<'_> {
         if tools.is_empty() && labels.is_empty() {
             return Ok(());
         }
-        let (turn, policies) = (
-            turn.tags(&self.gate.tagger(caller), caller),
-            self.gate.policies.clone(),
-        );
+        let turn = turn.tags(&self.gate.tagger(caller), caller);
+        let policies = self.gate.policies.clone();
         let prefetch = self.gate.prefetch(|| [record_keys::session(&turn.session)]);
         let labelling = self
             .gate
@@ -57,10 +55,12 @@ impl AgentOperations<'_> {
         labelling?.committed().await
     }
 
-    /// Sets aside what a model call may come to, or refuses it, and labels the session for its `prompt`.
+    /// Reserves what a model call may cost, or refuses the call, and labels the session for its
+    /// `prompt`.
     ///
-    /// The labels are on disk first, in a write of their own. The reservation does not wait for the disk: its turn under
-    /// the workspace's lock is enough to keep calls from overspending together, and a crash in the next few milliseconds forgets one estimate.
+    /// The labels are on disk first, in a write of their own. The reservation does not wait for the
+    /// disk: its turn under the workspace's lock is enough to keep calls from overspending
+    /// together, and a crash in the next few milliseconds forgets one estimate.
     pub async fn reserve(
         self,
         caller: &Caller,
@@ -70,10 +70,8 @@ impl AgentOperations<'_> {
     ) -> Result<Reservation> {
         self.label(caller, turn, prompt.tools, prompt.labels)
             .await?;
-        let (turn, policies) = (
-            turn.tags(&self.gate.tagger(caller), caller),
-            self.gate.policies.clone(),
-        );
+        let turn = turn.tags(&self.gate.tagger(caller), caller);
+        let policies = self.gate.policies.clone();
         let follows_person = prompt.follows_person;
         let (sender, receiver) = oneshot::channel();
         let queued = self.gate.queue(
@@ -84,28 +82,26 @@ impl AgentOperations<'_> {
                 .deferred_commit(),
             move |tx, caller| {
                 session::enter(tx, &turn)?;
-                let (agent, mut run) = (caller.name(), Run::open(tx, &turn)?);
+                let agent = caller.name();
+                let mut run = Run::open(tx, &turn)?;
                 if follows_person {
                     run.usage.resume(tx.now());
                 }
-                let (day, policy, now) = (
-                    Day::today(tx, agent)?,
-                    policies.active(tx)?.policy,
-                    tx.now(),
-                );
-                let room = |usage: &RunUsage, today| {
+                let day = Day::today(tx, agent)?;
+                let policy = policies.active(tx)?.policy;
+                let now = tx.now();
+                let check_budget = |usage: &RunUsage, today| {
                     allowance(&policy, agent, |budget| {
                         usage.allows(budget, &call, today, now)
                     })
                 };
-                let allowance = room(&run.usage, day.nanousd).map_err(|refusal| {
-                    match (
-                        refusal,
-                        room(
-                            &run.usage.clone().settled(),
-                            day.nanousd.saturating_sub(day.held),
-                        ),
-                    ) {
+                let allowance = check_budget(&run.usage, day.nanousd).map_err(|refusal| {
+                    // Tell apart a call that is kept out only by other calls' reservations.
+                    let without_reservations = check_budget(
+                        &run.usage.clone().settled(),
+                        day.nanousd.saturating_sub(day.held),
+                    );
+                    match (refusal, without_reservations) {
                         (GateError::OverBudget(reason), Ok(_)) => GateError::Reserved(reason),
                         (refusal, _) => refusal,
                     }
@@ -123,7 +119,8 @@ impl AgentOperations<'_> {
                 }
                 run.save(tx)?;
                 day.reserve(spend.nanousd).save(tx, agent)?;
-                // A caller that has left would never settle it, and an error undoes it.
+                // A caller that has left would never settle the reservation, so the write fails,
+                // which undoes the reservation.
                 sender
                     .send(reservation)
                     .map_err(|_| LedgerError::Uncertain.into())
@@ -131,10 +128,10 @@ impl AgentOperations<'_> {
         )?;
         match receiver.await {
             Ok(reservation) => Ok(reservation),
-            Err(_) => queued
-                .committed()
-                .await
-                .and(Err(LedgerError::Uncertain.into())),
+            Err(_) => {
+                queued.committed().await?;
+                Err(LedgerError::Uncertain.into())
+            }
         }
     }
 }

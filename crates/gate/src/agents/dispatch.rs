@@ -1,4 +1,4 @@
-//! What came of a call that the server ran itself.
+//! Records what came of a call that the server ran itself, or that it cannot run.
 
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::Actor;
@@ -12,26 +12,27 @@ use crate::actions::record::{ActionRecord, lose};
 use crate::actions::request::Request;
 use crate::{AgentOperations, Caller, GateError, Permit, Result, record_keys};
 
-/// What came of a dispatch.
+/// What came of a call that the server ran itself.
 #[derive(Debug)]
 pub enum Conclusion {
     /// The tool answered, or was never reached.
     Ended {
-        /// Whether it returned or failed.
+        /// Whether the tool returned or failed.
         status: Status,
         /// Whether a failure is known to have changed nothing.
         harmless: bool,
-        /// What it gave.
+        /// What the tool gave.
         output: Output,
-        /// What its provider gave as proof.
+        /// What the tool's provider gave as proof of the effect.
         receipt: Option<Observation>,
     },
-    /// It may have run, and no answer will come, for this reason.
+    /// The tool may have run, and no answer will come. Holds the reason.
     Lost(String),
 }
 
 impl AgentOperations<'_> {
-    /// Spends a permit. What happened is recorded even if the caller's key has been revoked meanwhile.
+    /// Spends a permit, and records what came of its call. That is recorded even if the caller's
+    /// key has been revoked meanwhile.
     pub async fn conclude(
         self,
         caller: &Caller,
@@ -54,7 +55,8 @@ impl AgentOperations<'_> {
                     .await;
             }
         };
-        // The result of an interchangeable call may be another user's, so its session must never read it.
+        // The result of an interchangeable call may be another user's, so its session must never
+        // read it.
         let (output, receipt) = match output.result {
             Some(result) if permit.is_interchangeable => (
                 Output {
@@ -65,10 +67,8 @@ impl AgentOperations<'_> {
             ),
             _ => (output, receipt),
         };
-        let (output, receipt) = (
-            Private::erasable(&output)?,
-            receipt.as_ref().map(Private::erasable).transpose()?,
-        );
+        let output = Private::erasable(&output)?;
+        let receipt = receipt.as_ref().map(Private::erasable).transpose()?;
         let write = self.gate.ledger.write(caller.workspace(), move |tx| {
             let mut record = ActionRecord::load(tx, &key)?;
             record.apply_deadline(tx)?;
@@ -90,31 +90,23 @@ impl AgentOperations<'_> {
         });
         write.await
     }
-}
 
-impl AgentOperations<'_> {
-    /// Cancels the action that was handed over for `call`, if there is one, because the server cannot run it.
+    /// Cancels the action that was handed over for `call`, if there is one, because the server
+    /// cannot run it.
     pub async fn decline_handover(self, caller: &Caller, call: Call, reason: String) -> Result<()> {
         let tagger = self.gate.tagger(caller);
         let request = Request::new(&tagger, caller, call, None)?;
         self.gate
-            .write(
-                caller,
-                Permission::Act,
-                move |tx, caller| match Handovers::load(
-                    tx,
-                    &tagger,
-                    caller.name(),
-                    request.digest(),
-                )?
-                .take(tx, &request)?
-                {
+            .write(caller, Permission::Act, move |tx, caller| {
+                let handed_over = Handovers::load(tx, &tagger, caller.name(), request.digest())?
+                    .take(tx, &request)?;
+                match handed_over {
                     Some(mut record) if record.action().is_unclaimed() => {
                         approvals::cancel(tx, &mut record, Actor::server(), reason)
                     }
                     _ => Ok(()),
-                },
-            )
+                }
+            })
             .await
     }
 }

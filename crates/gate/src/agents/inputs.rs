@@ -1,4 +1,4 @@
-//! What enters a session other than through its actions, and a person's clearing of labels.
+//! Records what enters a session other than through its actions, and labels the session for it.
 
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::{Index, Private, Tagger, Transaction};
@@ -21,7 +21,7 @@ pub enum Labelled {
     Session {
         /// The name of the agent's key.
         agent: String,
-        /// Its name for the session.
+        /// The agent's name for the session.
         session: String,
     },
     /// A part of long-term memory.
@@ -33,15 +33,16 @@ pub enum Labelled {
 pub struct Recall {
     /// The tools whose results are in a conversation that may have begun outside the session.
     pub tools: Vec<String>,
-    /// The tools that have run in it with no claim, as a provider's or a browser's do.
+    /// The tools that have run in the conversation with no claim, as a provider's or a browser's
+    /// do.
     pub unclaimed: Vec<String>,
-    /// Parts of long-term memory.
+    /// The parts of long-term memory that the model reads.
     pub stores: Vec<String>,
 }
 
 impl AgentOperations<'_> {
-    /// Records texts that the session's model reads, and gives the session's labels. A text that the session
-    /// already has is not recorded again.
+    /// Records texts that the session's model reads, and gives the session's labels. A text that
+    /// the session already has is not recorded again.
     pub async fn inform(
         self,
         caller: &Caller,
@@ -50,9 +51,10 @@ impl AgentOperations<'_> {
         inputs: Vec<Input>,
     ) -> Result<Marks> {
         limits::count("texts", inputs.len(), LOOKBACK)?;
-        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
         let turn = turn.tags(&tagger, caller);
-        let prepare = |input| Prepared::new(&tagger, &turn.session, channel, &input);
+        let prepare = |input| HashedInput::new(&tagger, &turn.session, channel, &input);
         let inputs = inputs
             .into_iter()
             .map(prepare)
@@ -105,16 +107,18 @@ impl AgentOperations<'_> {
         limits::count("tools", tools.len(), MAX_NAMES)?;
         limits::count("unclaimed", unclaimed.len(), MAX_NAMES)?;
         limits::count("stores", stores.len(), MAX_NAMES)?;
-        stores
-            .iter()
-            .try_for_each(|store| limits::label("stores", store))?;
-        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        for store in &stores {
+            limits::label("stores", store)?;
+        }
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
         let turn = turn.tags(&tagger, caller);
         let stores = Vec::from_iter(stores.iter().map(|store| stores::tag(&tagger, store)));
         self.gate
             .write(caller, Permission::Act, move |tx, caller| {
                 session::enter(tx, &turn)?;
-                // A session that has made calls has the labels of its own history, without those of calls that never ran.
+                // A session that has made calls has the labels of its own history, without those of
+                // calls that never ran.
                 if Session::load(tx, &turn.session)?.calls.is_empty() {
                     unclaimed.extend(tools);
                 }
@@ -134,13 +138,14 @@ impl AgentOperations<'_> {
     }
 }
 
-/// An input that is hashed. That work grows with the text, so it is done before the workspace's lock is taken.
-struct Prepared {
+/// An input that is hashed. That work grows with the text, so it is done before the workspace's
+/// lock is taken.
+struct HashedInput {
     name: String,
     private: Private,
 }
 
-impl Prepared {
+impl HashedInput {
     fn new(tagger: &Tagger, session: &Hash, channel: Channel, input: &Input) -> Result<Self> {
         let values = Json::Array(input.values.clone()).exact();
         let parts = [
@@ -155,6 +160,8 @@ impl Prepared {
         })
     }
 
+    /// Records the input and labels the session for it, unless the session already has both the
+    /// input and its labels.
     fn record(
         self,
         tx: &mut Transaction<'_>,
@@ -175,7 +182,8 @@ impl Prepared {
             {
                 return Ok(());
             }
-            // Erasure finds only the latest copy of a text, which says all that the earlier one did.
+            // Erasure finds only the latest copy of a text, which says all that the earlier one
+            // did.
             tx.erase(seq);
         }
         let notice = Notice::InputReceived {

@@ -1,5 +1,5 @@
-//! What a door knows of an agent between its requests. Memos are encrypted, expire, and are erased
-//! with any action of their session.
+//! What a door knows of an agent between its requests. The values that it stores are encrypted,
+//! expire, and are erased with any action of their session.
 
 use serde::de::DeserializeOwned;
 use wardkey_evidence::{Hash, Timestamp};
@@ -23,7 +23,7 @@ use crate::{
 /// A change to what is remembered for an agent.
 #[derive(Debug)]
 pub struct SessionValue {
-    /// Only a keyed hash of it is stored.
+    /// The value's key. Only a keyed hash of it is stored.
     key: String,
     value: String,
     merge: Option<Merge>,
@@ -33,7 +33,7 @@ pub struct SessionValue {
 pub type Merge = fn(stored: &str, new: &str) -> String;
 
 impl SessionValue {
-    /// A memo that replaces whatever its key has.
+    /// A value that replaces whatever is stored under its key.
     pub fn new(key: String, value: String) -> Self {
         Self {
             key,
@@ -42,7 +42,7 @@ impl SessionValue {
         }
     }
 
-    /// A memo that is merged with what its key has, under the workspace's lock.
+    /// A value that is merged with what is stored under its key, under the workspace's lock.
     pub fn merged(key: String, value: String, merge: Merge) -> Self {
         Self {
             key,
@@ -57,17 +57,17 @@ pub struct Memory<'a> {
     view: &'a View<'a>,
     caller: &'a Caller,
     tagger: Tagger,
-    /// The policy of that moment.
+    /// The policy that was active when the memory was read.
     pub policy: ActivePolicy,
 }
 
 impl Memory<'_> {
-    /// The memo under `key`.
+    /// The value under `key`.
     pub fn get(&self, key: &str) -> Result<Option<String>> {
         get(self.view, &name(&self.tagger, self.caller, key))
     }
 
-    /// Whether there is a memo under `key`.
+    /// Whether there is an unexpired value under `key`.
     pub fn has(&self, key: &str) -> Result<bool> {
         let stored = self
             .view
@@ -75,14 +75,14 @@ impl Memory<'_> {
         Ok(stored.is_some_and(|stored| self.view.now() < stored.expires_at))
     }
 
-    /// The memo under `key`, read as JSON. One that has another shape counts as absent.
+    /// The value under `key`, read as JSON. A value of another shape counts as absent.
     pub fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         Ok(self
             .get(key)?
             .and_then(|json| serde_json::from_str(&json).ok()))
     }
 
-    /// The same for many keys, in one round trip.
+    /// Reads the values under `keys` as [`Self::get_json`] does, in one round trip.
     pub fn get_all<T: DeserializeOwned>(&self, keys: &[String]) -> Result<Vec<Option<T>>> {
         self.view.prefetch(|| {
             Wanted::records(keys.iter().map(|key| name(&self.tagger, self.caller, key)))
@@ -118,8 +118,8 @@ impl Memory<'_> {
         halts::is_halted(self.view, self.caller.name())
     }
 
-    /// Refuses a step in another end user's session, or in a run that plainly has no room for it. Gives what the
-    /// run's model calls have come to.
+    /// Refuses a step in another end user's session, or in a run that plainly has no room for it.
+    /// Gives what the run's model calls have come to.
     pub fn admit(&self, turn: &Turn, is_step: bool) -> Result<Spend> {
         let turn = turn.tags(&self.tagger, self.caller);
         session::confirm_owner(self.view, &turn)?;
@@ -155,14 +155,16 @@ impl AgentOperations<'_> {
         self.recall_if(false, caller, reader).await
     }
 
-    /// The same, sooner if the reader `is_slight`: it reads few memos, and works on little text.
+    /// Runs `reader` on the calling agent's memory, and does so inline, which is sooner, if
+    /// `is_slight`. A slight reader reads few values and works on little text.
     pub async fn recall_if<T: Send + 'static>(
         self,
         is_slight: bool,
         caller: &Caller,
         reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
         let job = on_behalf(caller, Permission::Act, move |view, caller| {
             reader(&Memory {
                 view,
@@ -171,7 +173,8 @@ impl AgentOperations<'_> {
                 policy: policies.active(view)?,
             })
         })?;
-        // Compiling a policy is not slight.
+        // The read would have to compile a policy that is not cached, which is too slow to do
+        // inline.
         if is_slight && self.gate.policies.last(caller.workspace()).is_some() {
             self.gate.ledger.read_inline(caller.workspace(), job).await
         } else {
@@ -179,22 +182,23 @@ impl AgentOperations<'_> {
         }
     }
 
-    /// Keeps `memos` for `days`, or for as long as the policy retains payloads if that is less.
+    /// Keeps `values` for `days`, or for as long as the policy retains payloads if that is less.
     pub fn remember(
         self,
         caller: &Caller,
         turn: &Turn,
         days: u32,
-        memos: Vec<SessionValue>,
+        values: Vec<SessionValue>,
     ) -> Result<Pending<()>> {
-        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
         let session = tags::session(&tagger, caller, turn.session());
-        let memos = Vec::from_iter(
-            memos
+        let values = Vec::from_iter(
+            values
                 .into_iter()
-                .map(|memo| (name(&tagger, caller, &memo.key), memo)),
+                .map(|update| (name(&tagger, caller, &update.key), update)),
         );
-        let merged = memos.iter().filter(|(_, memo)| memo.merge.is_some());
+        let merged = values.iter().filter(|(_, update)| update.merge.is_some());
         let prefetch = self.gate.prefetch(|| merged.map(|(name, _)| name.clone()));
         self.gate
             .queue(caller, Permission::Act, prefetch, move |tx, _| {
@@ -204,13 +208,10 @@ impl AgentOperations<'_> {
                     .document()
                     .retention_days
                     .map_or(days, |most| most.min(days));
-                for (
-                    name,
-                    SessionValue {
+                for (name, update) in values {
+                    let SessionValue {
                         mut value, merge, ..
-                    },
-                ) in memos
-                {
+                    } = update;
                     if let Some(merge) = merge
                         && let Some(stored) = get(tx, &name)?
                     {
@@ -230,6 +231,7 @@ impl AgentOperations<'_> {
     }
 }
 
+/// The key of the record that holds the caller's value under `key`.
 pub(crate) fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
     record_keys::memo(&tagger.tag("memo", &[caller.name().as_bytes(), key.as_bytes()]))
 }

@@ -6,11 +6,11 @@ use crate::controls::outbox::enqueue;
 use crate::sessions::{tags, values};
 use crate::{AgentOperations, Caller, Result, Turn, record_keys};
 
-/// For how long the same letter is not taken again.
+/// For how many days a repeat of a message is ignored.
 const DAYS_REMEMBERED: u32 = 30;
 
 impl AgentOperations<'_> {
-    /// Puts a letter in the outbox, unless the session has sent one to `to` about `topic` before.
+    /// Puts a message in the outbox, unless the session has sent one to `to` about `topic` before.
     pub async fn post(
         self,
         caller: &Caller,

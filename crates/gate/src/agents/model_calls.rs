@@ -1,4 +1,5 @@
-//! A model's answers, recorded as hashes. They authorize nothing.
+//! Records a model's answers, as hashes, and the runs of processors. These records authorize
+//! nothing.
 
 use wardkey_ledger::Private;
 use wardkey_policy::Permission;
@@ -28,7 +29,8 @@ pub struct ModelCall {
 }
 
 impl AgentOperations<'_> {
-    /// Records it, and gives its id. The bundle of each action that it asked for will hold it.
+    /// Records a model call, and gives its event's id. The bundle of each action that the model
+    /// asked for will hold that event.
     pub fn record_model_call(
         self,
         caller: &Caller,
@@ -48,10 +50,9 @@ impl AgentOperations<'_> {
             exchange,
         } = call;
         limits::count("call_ids", exchange.call_ids.len(), MAX_CALL_IDS)?;
-        exchange
-            .call_ids
-            .iter()
-            .try_for_each(|id| limits::label("call_ids", id))?;
+        for id in &exchange.call_ids {
+            limits::label("call_ids", id)?;
+        }
         limits::label("model", &model)?;
         limits::label("provider", &provider)?;
 
@@ -70,17 +71,13 @@ impl AgentOperations<'_> {
             processors,
             provider_calls,
         });
-        let prefetch = self.gate.prefetch(|| turn.records(caller.name()));
-        self.gate.queue(
-            caller,
-            Permission::Act,
-            // The gateway does not hold a reply back for its record.
-            if charge.reservation.is_some() {
-                prefetch.deferred_commit()
-            } else {
-                prefetch
-            },
-            move |tx, caller| {
+        let mut prefetch = self.gate.prefetch(|| turn.records(caller.name()));
+        // The reply to a call that the server made is not held back for its record.
+        if charge.reservation.is_some() {
+            prefetch = prefetch.deferred_commit();
+        }
+        self.gate
+            .queue(caller, Permission::Act, prefetch, move |tx, caller| {
                 let (id, seq) = announce(
                     tx,
                     notice,
@@ -93,12 +90,13 @@ impl AgentOperations<'_> {
                         &seq,
                     )?;
                 }
-                charge.settle(tx, caller.name(), &turn).map(|()| id)
-            },
-        )
+                charge.settle(tx, caller.name(), &turn)?;
+                Ok(id)
+            })
     }
 
-    /// Records processors that ran apart from a call of ours, and the cost of the host's own call.
+    /// Records processors that ran apart from any model call of the server's, and the cost of the
+    /// host's own model call.
     pub fn record_pipeline_run(
         self,
         caller: &Caller,
@@ -119,7 +117,10 @@ impl AgentOperations<'_> {
             self.gate.prefetch(|| turn.records(caller.name())),
             move |tx, caller| {
                 announce(tx, notice, caller.actor(), None)?;
-                charge.map_or(Ok(()), |charge| charge.settle(tx, caller.name(), &turn))
+                if let Some(charge) = charge {
+                    charge.settle(tx, caller.name(), &turn)?;
+                }
+                Ok(())
             },
         )
     }

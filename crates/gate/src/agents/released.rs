@@ -1,4 +1,5 @@
-//! The calls that the model gateway delivers: the ids by which it knows them, and the results that its client asserts.
+//! Calls that are released to a model's client: the ids by which that client knows them, and the
+//! results that it reports.
 
 use wardkey_ledger::Private;
 use wardkey_policy::action::State;
@@ -16,16 +17,16 @@ use crate::{ActionId, AgentOperations, Caller, Result};
 /// What a client says of one call.
 #[derive(Debug)]
 pub enum Reported {
-    /// The client was to run the tool, and it ended so.
+    /// The client was to run the tool itself, and reports how that ended.
     Ran {
-        /// Whether it returned or failed.
+        /// Whether the tool returned or failed.
         status: Status,
         /// Whether a failure changed nothing.
         harmless: bool,
-        /// What it gave.
+        /// What the tool gave.
         output: Output,
     },
-    /// The client was to pass the call to the MCP gateway, and has some result for it.
+    /// The client was to pass the call on for the server to run, and has some result for it.
     PassedOn {
         /// The client's name for the tool.
         name: String,
@@ -33,7 +34,8 @@ pub enum Reported {
 }
 
 impl AgentOperations<'_> {
-    /// Makes `call` ask for the action `id`, by its call id. A session may have several open actions with one call.
+    /// Makes the call id of `call` name the action `id`. The id is needed because a session may
+    /// have several open actions for identical calls.
     pub async fn name_action(self, caller: &Caller, id: ActionId, call: Call) -> Result<()> {
         let request = Request::new(&self.gate.tagger(caller), caller, call, None)?;
         self.gate
@@ -44,14 +46,16 @@ impl AgentOperations<'_> {
             .await
     }
 
-    /// Records the results of the calls that are out, given the newest first. It stops at one whose result
-    /// it has, and passes over any other call.
+    /// Records the results of released calls that still lack one. `results` has the newest first.
+    /// Stops at the first call that is already recorded as returned, and passes over any other
+    /// call.
     pub async fn settle_released(
         self,
         caller: &Caller,
         results: Vec<(Call, Reported)>,
     ) -> Result<()> {
-        let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
         let prepare =
             |(call, reported)| Some((Request::new(&tagger, caller, call, None).ok()?, reported));
         let results = Vec::from_iter(results.into_iter().filter_map(prepare));
@@ -84,17 +88,18 @@ impl AgentOperations<'_> {
                             )?;
                         }
                         (Reported::Ran { .. }, _) if action.state() == State::Returned => break,
-                        // The call never came to the server, so the client may have run a tool of its own under that
-                        // name. It is counted as released, with that name's labels. Its result is not recorded, since
-                        // that could unlock a call that the server makes with its own credentials.
+                        // The call never came to the server, so the client may have run a tool of
+                        // its own under that name. It is counted as released, with that name's
+                        // labels. Its result is not recorded, since that could unlock a call that
+                        // the server makes with its own credentials.
                         (Reported::PassedOn { name }, None) => {
                             let handovers =
                                 Handovers::load(tx, &tagger, caller.name(), request.digest())?;
                             if !handovers.remove(tx, record.id())? {
                                 continue;
                             }
-                            let (policy, provenance_cache) =
-                                (&policies.active(tx)?, &ProvenanceCache::default());
+                            let policy = &policies.active(tx)?;
+                            let provenance_cache = &ProvenanceCache::default();
                             let authorizer = Authorizer {
                                 caller,
                                 tagger: &tagger,

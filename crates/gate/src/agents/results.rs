@@ -1,4 +1,5 @@
-//! What follows a claim: the result, what observers saw, and reconciliation.
+//! Records what follows a host's claim: the tool's result, and the receipts and outcomes that
+//! observers report.
 
 use serde::Serialize;
 use wardkey_evidence::Json;
@@ -15,18 +16,18 @@ const MAX_DETAILS_BYTES: usize = 64 << 10;
 /// What the attempt that won an action reports.
 #[derive(Debug)]
 pub struct ToolResult {
-    /// The token that won.
+    /// The token that won the claim.
     pub token: ClaimToken,
     /// Whether the tool returned or threw.
     pub status: Status,
     /// Whether a failure is known to have changed nothing.
     pub harmless: bool,
-    /// What it returned or threw.
+    /// What the tool returned or threw.
     pub output: Output,
 }
 
 impl AgentOperations<'_> {
-    /// Records the tool's result. It may come after the deadline, and may be sent again.
+    /// Records the tool's result. A result may come after the deadline, and may be sent again.
     pub async fn settle(
         self,
         caller: &Caller,
@@ -103,6 +104,7 @@ impl AgentOperations<'_> {
         .await
     }
 
+    /// Records a receipt or an outcome, unless it repeats one that is already recorded.
     async fn observe(
         self,
         caller: &Caller,
@@ -110,35 +112,52 @@ impl AgentOperations<'_> {
         step: Step,
         observation: Observation,
     ) -> Result<Summary> {
-        limits::length(
-            "details",
-            &observation
-                .details
-                .as_ref()
-                .map(Json::canonical)
-                .unwrap_or_default(),
-            0,
-            MAX_DETAILS_BYTES,
-        )?;
-        self.gate.update(caller, Permission::Observe, id, move |tx, caller, record| {
-            let earlier = &record.events().observations;
-            // The latest outcome counts, so only a repeat of that one is no news.
-            let is_news = matches!(step, Step::OutcomeObserved { status } if record.action().outcome() != Some(status));
-            if !is_news && is_recorded(tx, earlier.iter().copied(), &step, &observation)? {
-                return Ok(());
-            }
-            if earlier.len() >= MAX_OBSERVATIONS {
-                return Err(GateError::Conflict(format!(
-                    "an action holds at most {MAX_OBSERVATIONS} receipts and outcomes"
-                )));
-            }
-            record.record(tx, step, caller.actor(), Some(Private::erasable(&observation)?)).map(drop)
-        })
-        .await
+        let details = observation
+            .details
+            .as_ref()
+            .map(Json::canonical)
+            .unwrap_or_default();
+        limits::length("details", &details, 0, MAX_DETAILS_BYTES)?;
+        self.gate
+            .update(
+                caller,
+                Permission::Observe,
+                id,
+                move |tx, caller, record| {
+                    let earlier = &record.events().observations;
+                    // The latest outcome counts, so an outcome that differs from it is recorded
+                    // even if it repeats an earlier one.
+                    let changes_outcome = match step {
+                        Step::OutcomeObserved { status } => {
+                            record.action().outcome() != Some(status)
+                        }
+                        _ => false,
+                    };
+                    if !changes_outcome
+                        && is_recorded(tx, earlier.iter().copied(), &step, &observation)?
+                    {
+                        return Ok(());
+                    }
+                    if earlier.len() >= MAX_OBSERVATIONS {
+                        return Err(GateError::Conflict(format!(
+                            "an action holds at most {MAX_OBSERVATIONS} receipts and outcomes"
+                        )));
+                    }
+                    record.record(
+                        tx,
+                        step,
+                        caller.actor(),
+                        Some(Private::erasable(&observation)?),
+                    )?;
+                    Ok(())
+                },
+            )
+            .await
     }
 }
 
-/// Whether one of these events already says this. An erased payload is taken to have been the same.
+/// Whether one of the events at `seqs` already records `step` with `content`. An erased payload is
+/// taken to have been the same.
 fn is_recorded(
     view: &View<'_>,
     seqs: impl IntoIterator<Item = u64>,

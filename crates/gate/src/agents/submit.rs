@@ -1,7 +1,9 @@
-//! The one way to put calls to the gate: judge them together, wait for their reviews, and claim those that may run.
+//! The one way to put calls to the gate: judge them together, wait for their reviews, and claim
+//! those that may run.
 //!
-//! No call is claimed while another of its submission is waited for, and nothing is waited for after a claim. So a
-//! client that leaves during the wait has spent nothing, and every permit that is won reaches the caller.
+//! No call is claimed while another of its submission is waited for, and nothing is waited for
+//! after a claim. So a client that leaves during the wait has spent nothing, and every permit that
+//! is won reaches the caller.
 
 use std::future::pending;
 use std::ops::ControlFlow;
@@ -23,7 +25,8 @@ use crate::{
 
 /// The client that a submission waits for. `()` is one that needs no attention.
 pub trait Waiter: Sync {
-    /// Hears, before a wait for a review, of the actions that are left unclaimed, each with its call's position.
+    /// Is told, before a wait for a review, which actions are left unclaimed, each with its call's
+    /// position.
     fn hold(&self, _unclaimed: Vec<(usize, Summary)>) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
@@ -42,7 +45,8 @@ pub trait Waiter: Sync {
 impl Waiter for () {}
 
 impl AgentOperations<'_> {
-    /// Finds or opens an action for each call, waits for those that are held, and claims those that are allowed.
+    /// Finds or opens an action for each call, waits for those that are held, and claims those that
+    /// are allowed.
     pub async fn submit(
         self,
         caller: &Caller,
@@ -54,19 +58,20 @@ impl AgentOperations<'_> {
             transcript,
             wait,
         } = submission;
-        let (deadline, tagger) = (Instant::now() + wait, self.gate.tagger(caller));
+        let deadline = Instant::now() + wait;
+        let tagger = self.gate.tagger(caller);
         let for_permits = Vec::from_iter(calls.iter().map(|(call, _)| call.clone()));
         let proposed = calls
             .into_iter()
             .map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
         let round = self
-            .enter(caller, proposed.collect(), transcript, !wait.is_zero())
+            .judge_and_claim(caller, proposed.collect(), transcript, !wait.is_zero())
             .await?;
         let round = self.wait_and_claim(caller, round, deadline, waiter).await?;
         Ok(round.into_outcomes(for_permits))
     }
 
-    /// Submits one call.
+    /// Submits a single call through [`Self::submit`], and gives its answer.
     pub async fn propose(
         self,
         caller: &Caller,
@@ -83,8 +88,8 @@ impl AgentOperations<'_> {
         only_answer(self.submit(caller, submission, waiter).await?)
     }
 
-    /// Claims an action for the call that a host is about to run, which must be the one proposed. It waits as
-    /// [`Self::submit`] does.
+    /// Claims an action for the call that a host is about to run, which must be the one proposed.
+    /// It waits as [`Self::submit`] does.
     pub async fn claim(
         self,
         caller: &Caller,
@@ -93,11 +98,9 @@ impl AgentOperations<'_> {
         token: ClaimToken,
         wait: Duration,
     ) -> Result<Answer> {
-        let (deadline, tagger, policies) = (
-            Instant::now() + wait,
-            self.gate.tagger(caller),
-            self.gate.policies.clone(),
-        );
+        let deadline = Instant::now() + wait;
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
         let for_permit = Call {
             arguments: arguments.clone(),
             ..Call::default()
@@ -109,9 +112,9 @@ impl AgentOperations<'_> {
             move |tx, caller| {
                 let mut record = ActionRecord::load_for(tx, caller, &id)?;
                 let subject = record.action().subject();
-                if digest(&tagger, tool.as_ref().unwrap_or(&subject.tool), &arguments).0
-                    != subject.digest
-                {
+                let tool = tool.as_ref().unwrap_or(&subject.tool);
+                let (call_digest, _) = digest(&tagger, tool, &arguments);
+                if call_digest != subject.digest {
                     return Err(GateError::CallMismatch);
                 }
                 record.apply_deadline(tx)?;
@@ -130,33 +133,37 @@ impl AgentOperations<'_> {
         only_answer(round.into_outcomes(vec![for_permit]))
     }
 
-    /// Most calls need no search for their values. Those that do are sent back for it, and come a second time.
-    async fn enter(
+    /// Finds or opens each call's action and claims those that may run, in one write. Most calls
+    /// need no search for where their values came from. If one does, the write changes nothing and
+    /// hands the calls back, the search runs in a read, and the write is tried a second time.
+    async fn judge_and_claim(
         self,
         caller: &Caller,
         mut proposed: Vec<Result<Proposed>>,
         transcript: Vec<Reading>,
-        is_patient: bool,
+        may_wait: bool,
     ) -> Result<Round> {
         let mut provenance_cache = None;
         if !transcript.is_empty() {
-            (provenance_cache, proposed) = self.trace(caller, proposed, transcript).await?;
+            (provenance_cache, proposed) =
+                self.trace_provenance(caller, proposed, transcript).await?;
         }
         loop {
-            let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+            let tagger = self.gate.tagger(caller);
+            let policies = self.gate.policies.clone();
             let prefetch = self.gate.prefetch(|| {
                 let policy = policies.last(caller.workspace());
                 let records =
-                    |own: &Proposed| own.records(&tagger, caller.name(), policy.as_deref());
+                    |call: &Proposed| call.records(&tagger, caller.name(), policy.as_deref());
                 Vec::from_iter(proposed.iter().flatten().flat_map(records))
             });
             let write = self
                 .gate
                 .queue(caller, Permission::Act, prefetch, move |tx, caller| {
                     let policy = &policies.active(tx)?;
-                    for own in proposed.iter().flatten() {
+                    for call in proposed.iter().flatten() {
                         if provenance_cache.is_none()
-                            && ProvenanceCache::is_needed(tx, &policy.policy, &own.request)?
+                            && ProvenanceCache::is_needed(tx, &policy.policy, &call.request)?
                         {
                             return Ok(ControlFlow::Continue(proposed));
                         }
@@ -168,18 +175,21 @@ impl AgentOperations<'_> {
                         provenance_cache: &provenance_cache.unwrap_or_default(),
                     };
                     let entered = batch.enter(tx, proposed)?;
-                    batch.claim(tx, entered, is_patient).map(ControlFlow::Break)
+                    batch.claim(tx, entered, may_wait).map(ControlFlow::Break)
                 });
             match write?.committed().await? {
                 ControlFlow::Break(round) => return Ok(round),
                 ControlFlow::Continue(untraced) => {
-                    (provenance_cache, proposed) = self.trace(caller, untraced, Vec::new()).await?
+                    (provenance_cache, proposed) =
+                        self.trace_provenance(caller, untraced, Vec::new()).await?
                 }
             }
         }
     }
 
-    async fn trace(
+    /// Searches for where the calls' values came from, outside the workspace's lock. Hands the
+    /// calls back with what it found.
+    async fn trace_provenance(
         self,
         caller: &Caller,
         proposed: Vec<Result<Proposed>>,
@@ -188,7 +198,7 @@ impl AgentOperations<'_> {
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::Act, move |view, caller| {
-                let requests = proposed.iter().flatten().map(|own| &own.request);
+                let requests = proposed.iter().flatten().map(|call| &call.request);
                 let provenance_cache = ProvenanceCache::follow(
                     view,
                     &policies.active(view)?,
@@ -210,25 +220,21 @@ impl AgentOperations<'_> {
         waiter: &impl Waiter,
     ) -> Result<Round> {
         while round.is_deferred {
-            if round
+            let is_any_held = round
                 .summaries()
-                .any(|(_, summary)| summary.action.state() == State::Pending)
-            {
+                .any(|(_, summary)| summary.action.state() == State::Pending);
+            if is_any_held {
                 let unclaimed = round
                     .summaries()
-                    .filter(|(_, summary)| summary.action.is_unclaimed());
-                waiter
-                    .hold(
-                        unclaimed
-                            .map(|(at, summary)| (at, summary.clone()))
-                            .collect(),
-                    )
-                    .await?;
+                    .filter(|(_, summary)| summary.action.is_unclaimed())
+                    .map(|(at, summary)| (at, summary.clone()))
+                    .collect();
+                waiter.hold(unclaimed).await?;
             }
             let waits = Vec::from_iter(
                 round
                     .awaited()
-                    .map(|summary| self.wait_out(caller, summary, deadline)),
+                    .map(|summary| self.wait_for_action(caller, summary, deadline)),
             );
             tokio::select! {
                 biased;
@@ -238,8 +244,9 @@ impl AgentOperations<'_> {
             if !waiter.is_ready().await {
                 break;
             }
-            let is_patient = Instant::now() < deadline && !self.gate.is_stopping();
-            let (tagger, policies) = (self.gate.tagger(caller), self.gate.policies.clone());
+            let may_wait = Instant::now() < deadline && !self.gate.is_stopping();
+            let tagger = self.gate.tagger(caller);
+            let policies = self.gate.policies.clone();
             let write = self.gate.write(caller, Permission::Act, move |tx, caller| {
                 let batch = Batch {
                     caller,
@@ -248,32 +255,35 @@ impl AgentOperations<'_> {
                     provenance_cache: &ProvenanceCache::default(),
                 };
                 let entered = round.reopen(tx)?;
-                batch.claim(tx, entered, is_patient)
+                batch.claim(tx, entered, may_wait)
             });
             round = write.await?;
         }
         Ok(round)
     }
 
-    /// Waits until the action is neither held nor running, the deadline has come, or the server stops.
-    async fn wait_out(self, caller: &Caller, summary: &Summary, deadline: Instant) -> Result<()> {
+    /// Waits until the action is neither held nor running, the deadline has come, or the server
+    /// stops.
+    async fn wait_for_action(
+        self,
+        caller: &Caller,
+        summary: &Summary,
+        deadline: Instant,
+    ) -> Result<()> {
         let mut state = summary.action.state();
         while matches!(state, State::Pending | State::Claimed) && !self.gate.is_stopping() {
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() {
                 break;
             }
-            state = self
-                .gate
-                .action(caller, &summary.id, left)
-                .await?
-                .action
-                .state();
+            let latest = self.gate.action(caller, &summary.id, left).await?;
+            state = latest.action.state();
         }
         Ok(())
     }
 }
 
+/// The answer to a submission of one call.
 fn only_answer(mut outcomes: Vec<Outcome>) -> Result<Answer> {
     match outcomes.pop() {
         Some(Outcome::Judged(answer)) => Ok(*answer),

@@ -23,28 +23,29 @@ const MAX_PAGE: usize = 500;
 /// Which actions to list.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Only those in this state.
+    /// Only actions in this state.
     pub state: Option<State>,
-    /// Only this agent's.
+    /// Only this agent's actions.
     pub agent: Option<String>,
-    /// Only those older than this one.
+    /// Only actions that are older than the one with this id.
     pub before: Option<ActionId>,
-    /// How many at most.
+    /// The most actions to list.
     pub limit: Option<usize>,
 }
 
-/// Some actions, newest first.
+/// One page of actions, newest first.
 #[derive(Debug)]
 pub struct Page {
     /// The actions.
     pub actions: Vec<Summary>,
-    /// If there are more, the [`Filter::before`] that gives them.
+    /// The [`Filter::before`] that gives the next page, if there is one.
     pub next: Option<ActionId>,
 }
 
 impl Gate {
-    /// An action with its call. If it is pending or claimed, waits up to `wait`, and at most a
-    /// minute, for its state to change. It does not wait while the server stops.
+    /// Reads an action with its call. If the action is pending or claimed, first waits up to
+    /// `wait`, and at most [`MAX_WAIT`], for its state to change. It does not wait while the server
+    /// stops.
     pub async fn action(&self, caller: &Caller, id: &ActionId, wait: Duration) -> Result<Summary> {
         if !wait.is_zero() {
             let deadline = Instant::now() + wait.min(MAX_WAIT);
@@ -54,7 +55,11 @@ impl Gate {
             let first = self.current(caller, id, Detail::Listing).await?;
             let state = first.action.state();
             let is_client = state == State::Pending && caller.confined_to().is_some();
-            let _awaiting = is_client.then(|| Awaiting::begin(self, caller, &first));
+            let _awaiting = if is_client {
+                Some(Awaiting::begin(self, caller, &first))
+            } else {
+                None
+            };
             let mut is_waiting = matches!(state, State::Pending | State::Claimed);
             while is_waiting {
                 tokio::select! {
@@ -63,12 +68,8 @@ impl Gate {
                     () = sleep_until(deadline) => break,
                     () = watch.changed() => {}
                 }
-                is_waiting = self
-                    .current(caller, id, Detail::Listing)
-                    .await?
-                    .action
-                    .state()
-                    == state;
+                let latest = self.current(caller, id, Detail::Listing).await?;
+                is_waiting = latest.action.state() == state;
             }
         }
         self.current(caller, id, Detail::Call).await
@@ -84,7 +85,7 @@ impl Gate {
         }
         self.read(caller, Permission::ReadOwn, move |view, caller| {
             let agent = filter.agent.as_deref().or(caller.confined_to());
-            let is_allowed = caller.confined_to().is_none_or(|own| agent == Some(own));
+            let is_allowed = caller.confined_to().is_none_or(|name| agent == Some(name));
             let keys = if is_allowed {
                 keys(view, filter.state, agent, filter.before.as_ref(), limit + 1)?
             } else {
@@ -109,54 +110,6 @@ impl Gate {
         .await
     }
 
-    /// An action whose deadline has passed is never shown as if it had not.
-    async fn current(&self, caller: &Caller, id: &ActionId, detail: Detail) -> Result<Summary> {
-        let (read_id, write_id) = (id.clone(), id.clone());
-        let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
-            let record = ActionRecord::load_for(view, caller, &read_id)?;
-            record
-                .action()
-                .overdue_step(view.now())
-                .is_none()
-                .then(|| Summary::new(view, record, detail))
-                .transpose()
-        });
-        if let Some(summary) = read.await? {
-            return Ok(summary);
-        }
-        self.write(caller, Permission::ReadOwn, move |tx, caller| {
-            let mut record = ActionRecord::load_for(tx, caller, &write_id)?;
-            record.apply_deadline(tx)?;
-            Summary::new(tx, record, detail)
-        })
-        .await
-    }
-}
-
-/// The keys of some actions, newest first.
-pub fn keys(
-    view: &View<'_>,
-    state: Option<State>,
-    agent: Option<&str>,
-    before: Option<&ActionId>,
-    limit: usize,
-) -> Result<Vec<String>> {
-    let states = State::ALL
-        .iter()
-        .filter(|own| state.is_none_or(|only| only == **own));
-    let running = state
-        .is_none_or(|only| only == State::Claimed)
-        .then_some(DISPATCHED);
-    let statuses = Vec::from_iter(states.map(|state| state.as_str()).chain(running));
-    Ok(view.list(
-        &statuses,
-        agent,
-        &before.map_or_else(|| record_keys::action(char::MAX), record_keys::action),
-        limit,
-    )?)
-}
-
-impl Gate {
     /// Withdraws an action that has not been claimed.
     pub async fn cancel(&self, caller: &Caller, id: ActionId, reason: String) -> Result<Summary> {
         limits::reason(&reason)?;
@@ -171,4 +124,50 @@ impl Gate {
         )
         .await
     }
+
+    /// Reads an action. A deadline that has passed is recorded first, so an overdue action is never
+    /// shown in its earlier state.
+    async fn current(&self, caller: &Caller, id: &ActionId, detail: Detail) -> Result<Summary> {
+        let read_id = id.clone();
+        let write_id = id.clone();
+        let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
+            let record = ActionRecord::load_for(view, caller, &read_id)?;
+            if record.action().overdue_step(view.now()).is_some() {
+                return Ok(None);
+            }
+            Summary::new(view, record, detail).map(Some)
+        });
+        if let Some(summary) = read.await? {
+            return Ok(summary);
+        }
+        self.write(caller, Permission::ReadOwn, move |tx, caller| {
+            let mut record = ActionRecord::load_for(tx, caller, &write_id)?;
+            record.apply_deadline(tx)?;
+            Summary::new(tx, record, detail)
+        })
+        .await
+    }
+}
+
+/// The record keys of up to `limit` actions that match the filters, newest first.
+pub fn keys(
+    view: &View<'_>,
+    state: Option<State>,
+    agent: Option<&str>,
+    before: Option<&ActionId>,
+    limit: usize,
+) -> Result<Vec<String>> {
+    let states = State::ALL
+        .iter()
+        .filter(|candidate| state.is_none_or(|only| only == **candidate));
+    let running = state
+        .is_none_or(|only| only == State::Claimed)
+        .then_some(DISPATCHED);
+    let statuses = Vec::from_iter(states.map(|state| state.as_str()).chain(running));
+    Ok(view.list(
+        &statuses,
+        agent,
+        &before.map_or_else(|| record_keys::action(char::MAX), record_keys::action),
+        limit,
+    )?)
 }

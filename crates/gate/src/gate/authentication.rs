@@ -16,11 +16,10 @@ impl Gate {
             .ledger
             .read(&secret.workspace, move |view| view.get::<Key>(&record))
             .await?;
-        let caller = Caller::new(
-            secret.workspace,
-            key.filter(|key| key.hash == hash)
-                .ok_or(GateError::Unauthenticated)?,
-        );
+        let key = key
+            .filter(|key| key.hash == hash)
+            .ok_or(GateError::Unauthenticated)?;
+        let caller = Caller::new(secret.workspace, key);
         let mut known = self.callers.lock();
         if known.len() >= MAX_KEYS {
             known.clear();

@@ -7,7 +7,7 @@ use crate::actions::waiting::{LEASE_SECONDS, Lease, MAX_NOTED, load, name};
 use crate::sessions::values;
 use crate::{ActionId, Caller, Gate, GateError, Summary};
 
-/// Shows a held action as awaited until it is dropped.
+/// A guard that shows a held action as awaited by a client, until the guard is dropped.
 pub(crate) struct Awaiting<'a> {
     gate: &'a Gate,
     caller: &'a Caller,
@@ -17,8 +17,10 @@ pub(crate) struct Awaiting<'a> {
 }
 
 impl<'a> Awaiting<'a> {
+    /// Notes that a request of `caller` has begun to wait for the review of `held`.
     pub(crate) fn begin(gate: &'a Gate, caller: &'a Caller, held: &Summary) -> Self {
-        let (action, session) = (held.id.clone(), held.action.subject().session);
+        let action = held.id.clone();
+        let session = held.action.subject().session;
         let awaiting = Self {
             gate,
             caller,
@@ -26,19 +28,23 @@ impl<'a> Awaiting<'a> {
             session,
             request: wardkey_ledger::new_id("wait"),
         };
-        awaiting.note(true);
+        awaiting.write_lease(true);
         awaiting
     }
 
-    /// The note only informs reviewers, so nobody waits for it, and a ledger that cannot take it stops nothing.
-    fn note(&self, is_waiting: bool) {
-        let (name, session, request) = (name(&self.action), self.session, self.request.clone());
+    /// Adds or removes this request's lease on the action. A lease only informs reviewers, so
+    /// nobody waits for the write, and a ledger that cannot take it stops nothing.
+    fn write_lease(&self, is_waiting: bool) {
+        let name = name(&self.action);
+        let session = self.session;
+        let request = self.request.clone();
         let prefetch = Prefetch::default().with([name.clone()]).deferred_commit();
         let _ = self.gate.ledger.queue(
             self.caller.workspace(),
             prefetch,
             move |tx: &mut Transaction<'_>| {
-                let (mut leases, until) = (load(tx, &name)?, tx.now().plus_seconds(LEASE_SECONDS));
+                let mut leases = load(tx, &name)?;
+                let until = tx.now().plus_seconds(LEASE_SECONDS);
                 leases.retain(|lease| lease.request != request);
                 if is_waiting {
                     leases.insert(0, Lease { request, until });
@@ -57,6 +63,6 @@ impl<'a> Awaiting<'a> {
 
 impl Drop for Awaiting<'_> {
     fn drop(&mut self) {
-        self.note(false);
+        self.write_lease(false);
     }
 }

@@ -21,37 +21,40 @@ use crate::{ActionId, Caller, Pending, Result, Summary, record_keys};
 
 /// The gate over one ledger.
 pub struct Gate {
+    /// The ledger that holds all of the gate's state.
     pub ledger: Arc<Ledger>,
+    /// The compiled policy of each workspace.
     pub policies: PolicyCache,
     pub(crate) callers: KnownCallers,
     is_stopping: watch::Sender<bool>,
 }
 
 impl Gate {
-    /// Puts a gate over `ledger`. Keep calling [`Self::upkeep`] for as long as it serves.
+    /// Puts a gate over `ledger`. Keep calling [`crate::ServerOperations::upkeep`] for as long as
+    /// the gate serves.
     pub fn new(ledger: impl Into<Arc<Ledger>>) -> Self {
-        let (ledger, (policies, callers, is_stopping)): (Arc<Ledger>, _) =
-            (ledger.into(), Default::default());
+        let ledger: Arc<Ledger> = ledger.into();
         ledger.on_rollback(|tx, had| rollback::record(tx, Some(had)));
         Self {
             ledger,
-            policies,
-            callers,
-            is_stopping,
+            policies: PolicyCache::default(),
+            callers: KnownCallers::default(),
+            is_stopping: watch::Sender::default(),
         }
     }
 
-    /// Ends every wait for a review or a result, now and from now on, since the server is about to stop.
+    /// Ends every wait for a review or a result, now and from now on, since the server is about to
+    /// stop.
     pub fn stop_waiting(&self) {
         self.is_stopping.send_replace(true);
     }
 
-    /// Whether that has been called.
+    /// Whether [`Self::stop_waiting`] has been called.
     pub fn is_stopping(&self) -> bool {
         *self.is_stopping.borrow()
     }
 
-    /// Returns once it has.
+    /// Waits until [`Self::stop_waiting`] is called.
     pub async fn stopping(&self) {
         let _ = self
             .is_stopping
@@ -70,42 +73,44 @@ impl Gate {
         self.read(caller, Permission::ReadOwn, |_, _| Ok(())).await
     }
 
+    /// The maker of keyed hashes for the caller's workspace.
     pub fn tagger(&self, caller: &Caller) -> Tagger {
         self.ledger.tagger(caller.workspace())
     }
 
-    /// Every write on a caller's behalf goes through here.
+    /// Queues a write on a caller's behalf. Every such write goes through here, which checks the
+    /// caller's permission first, and checks inside the write that its key has not been revoked.
     pub(crate) fn queue<T: Send + 'static>(
         &self,
         caller: &Caller,
         permission: Permission,
-        prefetch: Prefetch,
+        mut prefetch: Prefetch,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<Pending<T>> {
         caller.require(permission)?;
-        let own = caller.clone();
-        let prefetch = prefetch.with(
-            self.ledger
-                .is_shared()
-                .then(|| record_keys::key(&caller.key().id)),
-        );
+        let job_caller = caller.clone();
+        if self.ledger.is_shared() {
+            prefetch = prefetch.with([record_keys::key(&caller.key().id)]);
+        }
         Ok(self.ledger.queue(caller.workspace(), prefetch, move |tx| {
-            own.confirm(tx).and_then(|()| job(tx, &own))
+            job_caller.confirm(tx)?;
+            job(tx, &job_caller)
         })?)
     }
 
-    /// A forecast that a write will read these records and the policy. Only a database across a network needs one.
+    /// Plans to fetch these records and the policy ahead of a write. Only a database across a
+    /// network needs that, so the plan is empty for any other.
     pub(crate) fn prefetch<K: IntoIterator<Item = String>>(
         &self,
         keys: impl FnOnce() -> K,
     ) -> Prefetch {
-        let keys = self
-            .ledger
-            .is_shared()
-            .then(|| keys().into_iter().chain([record_keys::POLICY.to_owned()]));
-        Prefetch::default().with(keys.into_iter().flatten())
+        if !self.ledger.is_shared() {
+            return Prefetch::default();
+        }
+        Prefetch::default().with(keys().into_iter().chain([record_keys::POLICY.to_owned()]))
     }
 
+    /// Runs a write on a caller's behalf, and waits until it is committed.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         caller: &Caller,
@@ -117,13 +122,13 @@ impl Gate {
             .await
     }
 
-    /// Waits for the writes that are queued, so that a read will see them. Evidence must stay readable
-    /// when the queue is full or the disk is, so a failure here is passed over.
+    /// Waits for the writes that are queued, so that a read will see them. Evidence must stay
+    /// readable when the queue is full or the disk is, so a failure here is passed over.
     pub async fn catch_up(&self, caller: &Caller) {
         let _ = self.write(caller, Permission::ReadOwn, |_, _| Ok(())).await;
     }
 
-    /// A read on a caller's behalf.
+    /// Runs a read on a caller's behalf.
     pub async fn read<T: Send + 'static>(
         &self,
         caller: &Caller,
@@ -135,7 +140,8 @@ impl Gate {
             .await
     }
 
-    /// A write to one action that the caller may see, with any passed deadline applied first.
+    /// Runs a write to one action that the caller may see, after applying any deadline that has
+    /// passed.
     pub(crate) async fn update(
         &self,
         caller: &Caller,
@@ -159,7 +165,7 @@ impl Gate {
         write?.committed().await
     }
 
-    /// For a write that reads an action, and tells its verdict's reason.
+    /// The prefetch for a write that reads an action and reports its verdict's reason.
     pub(crate) fn prefetch_for(&self, id: &ActionId) -> Prefetch {
         let key = record_keys::action(id);
         self.prefetch(|| [key.clone()]).then(move |view| {
@@ -172,22 +178,28 @@ impl Gate {
     }
 }
 
-/// Every read on a caller's behalf goes through here.
+/// Wraps a read in the checks of the caller's permission and key. Every read on a caller's behalf
+/// goes through here.
 pub(crate) fn on_behalf<T, J: FnOnce(&Snapshot<'_>, &Caller) -> Result<T>>(
     caller: &Caller,
     permission: Permission,
     job: J,
 ) -> Result<impl FnOnce(&Snapshot<'_>) -> Result<T> + use<T, J>> {
     caller.require(permission)?;
-    let own = caller.clone();
+    let job_caller = caller.clone();
     Ok(move |view: &Snapshot<'_>| {
-        let halts = || [None, Some(own.name())].map(record_keys::halt).into_iter();
+        let halts = || {
+            [None, Some(job_caller.name())]
+                .map(record_keys::halt)
+                .into_iter()
+        };
         view.prefetch(|| {
             Wanted::records(halts().chain([
                 record_keys::POLICY.to_owned(),
-                record_keys::key(&own.key().id),
+                record_keys::key(&job_caller.key().id),
             ]))
         })?;
-        own.confirm(view).and_then(|()| job(view, &own))
+        job_caller.confirm(view)?;
+        job(view, &job_caller)
     })
 }

@@ -1,5 +1,5 @@
-//! People's accounts. One is a key that no secret opens: an invitation makes it, and its passkey signs in. So it
-//! has a name and a role, and is revoked, like any key.
+//! People's accounts. An account is a key that no secret opens: an invitation makes it, and its
+//! passkey signs in. So it has a name and a role, and is revoked, like any key.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,31 +20,33 @@ use crate::{
 const INVITATION_SECONDS: u32 = 7 * 24 * 60 * 60;
 const CHALLENGE_SECONDS: u32 = 5 * 60;
 const SIGN_IN_SECONDS: u32 = 12 * 60 * 60;
-/// Of the hash of a workspace's name, which may itself be too long for a passkey to hold.
+/// How many digits of the hash of a workspace's name start a handle. The name itself may be too
+/// long for a passkey to hold.
 const HANDLE_DIGITS: usize = 16;
 
 /// An invitation that has not been used.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invitation {
-    /// Absent: its holder chooses one.
+    /// The account's name. Absent: the invitation's holder chooses one.
     pub name: Option<String>,
-    /// What the account will be allowed.
+    /// The role that the account will have.
     pub role: Role,
-    /// What the account's passkey will know it by.
+    /// The user handle by which the passkey will know the account.
     pub handle: String,
-    /// Stands for the hash of a secret.
+    /// A random value that the account's key has in place of the hash of a secret.
     seed: Hash,
     by: Actor,
 }
 
 impl Invitation {
-    /// What its passkey must be made for.
+    /// The challenge for which the account's passkey must be made.
     pub fn challenge(&self) -> Hash {
         Enrolment::challenge(&keys::id_of(&self.seed))
     }
 }
 
-/// One chance to sign in. Nothing is stored until it is taken, so a stranger can fill no disk.
+/// A challenge that allows one sign-in. Nothing is stored until it is used, so a stranger can fill
+/// no disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SignInChallenge {
@@ -53,7 +55,8 @@ pub struct SignInChallenge {
 }
 
 impl PeopleOperations<'_> {
-    /// Makes the token of an invitation to the caller's workspace, which can be used once within a week.
+    /// Makes the token of an invitation to the caller's workspace, which can be used once within a
+    /// week.
     pub async fn invite(self, caller: &Caller, name: String, role: Role) -> Result<Secret> {
         limits::name("name", &name)?;
         if role == Role::Agent {
@@ -68,7 +71,8 @@ impl PeopleOperations<'_> {
             .await
     }
 
-    /// Makes one for the first admin of the default workspace, who chooses their own name.
+    /// Makes the token of an invitation for the first admin of the default workspace, who chooses
+    /// their own name.
     pub async fn invite_operator(self) -> Result<Secret> {
         self.gate
             .ledger
@@ -78,7 +82,7 @@ impl PeopleOperations<'_> {
             .await
     }
 
-    /// What an invitation offers.
+    /// Finds the unused invitation that `token` stands for.
     pub async fn invitation(self, token: &str) -> Result<Invitation> {
         let token = Secret::parse(token).ok_or_else(no_invitation)?;
         self.gate
@@ -100,20 +104,16 @@ impl PeopleOperations<'_> {
         enrolment
             .passkey
             .check_creation(&enrolment.ceremony, &offered.challenge())?;
-        let (token, name) = (
-            Secret::parse(token).ok_or_else(no_invitation)?,
-            offered.name.unwrap_or(name),
-        );
+        let token = Secret::parse(token).ok_or_else(no_invitation)?;
+        let name = offered.name.unwrap_or(name);
         limits::name("name", &name)?;
         let workspace = token.workspace().clone();
         let write = self.gate.ledger.write(&workspace, move |tx| {
             let Invitation { role, seed, by, .. } = invitation(tx, &token)?;
-            tx.remove(place("invitation", &token.hash()));
+            tx.remove(value_key("invitation", &token.hash()));
             let mut key = keys::enrol(tx, seed, name, role, by)?;
-            let (passkey, actor) = (
-                enrolment.passkey.clone(),
-                Caller::new(tx.workspace().clone(), key.clone()).actor(),
-            );
+            let passkey = enrolment.passkey.clone();
+            let actor = Caller::new(tx.workspace().clone(), key.clone()).actor();
             let (_, seq) = announce(
                 tx,
                 Notice::PasskeyEnrolled(Box::new(enrolment)),
@@ -130,26 +130,28 @@ impl PeopleOperations<'_> {
         write.await
     }
 
-    /// A chance to sign in, and the challenge that a passkey must sign to take it.
+    /// Starts a sign-in. Gives the value to hand back to [`Self::sign_in`], and the hash that a
+    /// passkey must sign.
     pub async fn begin_sign_in(self) -> Result<(SignInChallenge, Hash)> {
         let now = self
             .gate
             .ledger
             .read(&Workspace::default(), |view| Ok::<_, GateError>(view.now()))
             .await?;
-        let begin_sign_in = SignInChallenge {
+        let attempt = SignInChallenge {
             nonce: wardkey_ledger::random()?,
             expires_at: now.plus_seconds(CHALLENGE_SECONDS),
         };
-        let challenge = self.challenge(&begin_sign_in);
-        Ok((begin_sign_in, challenge))
+        let challenge = self.challenge(&attempt);
+        Ok((attempt, challenge))
     }
 
-    /// Gives the token that stands for the account with this handle, for twelve hours.
+    /// Checks a passkey's assertion, and gives a token that stands for the account with this handle
+    /// for twelve hours.
     pub async fn sign_in(
         self,
         handle: &str,
-        begin_sign_in: SignInChallenge,
+        attempt: SignInChallenge,
         assertion: &Assertion,
     ) -> Result<Secret> {
         let unknown = || {
@@ -164,8 +166,9 @@ impl PeopleOperations<'_> {
             .workspaces()
             .await?
             .into_iter()
-            .find(|own| self::handle(own, "") == digits);
-        let (workspace, record) = (workspace.ok_or_else(unknown)?, record_keys::key(id));
+            .find(|workspace| self::handle(workspace, "") == digits);
+        let workspace = workspace.ok_or_else(unknown)?;
+        let record = record_keys::key(id);
         let key = self
             .gate
             .ledger
@@ -176,13 +179,13 @@ impl PeopleOperations<'_> {
             .as_ref()
             .ok_or_else(unknown)?
             .passkey
-            .check(assertion, &self.challenge(&begin_sign_in))?;
+            .check(assertion, &self.challenge(&attempt))?;
         let write = self.gate.ledger.write(&workspace, move |tx| {
-            let taken = place("knock", &begin_sign_in.nonce);
-            if begin_sign_in.expires_at <= tx.now() || tx.has(&taken)? {
+            let used_marker = value_key("knock", &attempt.nonce);
+            if attempt.expires_at <= tx.now() || tx.has(&used_marker)? {
                 return Err(PasskeyError::WrongChallenge.into());
             }
-            keep(tx, taken, CHALLENGE_SECONDS, &())?;
+            store_value(tx, used_marker, CHALLENGE_SECONDS, &())?;
             sign_in(tx, &key)
         });
         write.await
@@ -191,9 +194,10 @@ impl PeopleOperations<'_> {
     /// The person for whom a token stands.
     pub async fn signed_in(self, token: &str) -> Result<Caller> {
         let token = Secret::parse(token).ok_or(GateError::Unauthenticated)?;
-        let (workspace, place) = (token.workspace().clone(), place("sign-in", &token.hash()));
+        let workspace = token.workspace().clone();
+        let record = value_key("sign-in", &token.hash());
         let read = self.gate.ledger.read(&workspace, move |view| {
-            match kept::<String>(view, &place)? {
+            match load_value::<String>(view, &record)? {
                 Some(id) => Ok(view.get::<Key>(&record_keys::key(&id))?),
                 None => Ok::<_, GateError>(None),
             }
@@ -202,18 +206,19 @@ impl PeopleOperations<'_> {
         Ok(Caller::new(workspace, key))
     }
 
-    /// Makes a token of the caller's stand for nobody.
+    /// Ends the sign-in that a token of the caller's stands for.
     pub async fn sign_out(self, caller: &Caller, token: &str) -> Result<()> {
-        let place = place("sign-in", &Hash::of(token));
+        let record = value_key("sign-in", &Hash::of(token));
         self.gate
             .write(caller, Permission::ReadOwn, move |tx, _| {
-                tx.remove(place);
+                tx.remove(record);
                 Ok(())
             })
             .await
     }
 
-    /// Keyed, so that the server cannot be made to ask a passkey for an approval in its place.
+    /// The hash that a passkey signs to sign in. It is keyed, so that the server cannot be made to
+    /// ask a passkey for an approval in its place.
     fn challenge(self, SignInChallenge { nonce, expires_at }: &SignInChallenge) -> Hash {
         self.gate.ledger.tagger(&Workspace::default()).tag(
             "knock",
@@ -223,10 +228,8 @@ impl PeopleOperations<'_> {
 }
 
 fn invite(tx: &mut Transaction<'_>, name: Option<String>, role: Role, by: Actor) -> Result<Secret> {
-    let (token, seed) = (
-        Secret::generate(tx.workspace().clone())?,
-        wardkey_ledger::random()?,
-    );
+    let token = Secret::generate(tx.workspace().clone())?;
+    let seed = wardkey_ledger::random()?;
     let invitation = Invitation {
         name,
         role,
@@ -234,25 +237,26 @@ fn invite(tx: &mut Transaction<'_>, name: Option<String>, role: Role, by: Actor)
         seed,
         by,
     };
-    keep(
+    store_value(
         tx,
-        place("invitation", &token.hash()),
+        value_key("invitation", &token.hash()),
         INVITATION_SECONDS,
         &invitation,
-    )
-    .map(|()| token)
+    )?;
+    Ok(token)
 }
 
-/// An invitation ends with the key that made it.
+/// Loads the invitation that `token` stands for. An invitation ends when the key that made it is
+/// revoked.
 fn invitation(view: &View<'_>, token: &Secret) -> Result<Invitation> {
     let invitation: Invitation =
-        kept(view, &place("invitation", &token.hash()))?.ok_or_else(no_invitation)?;
-    let is_backed = invitation
-        .by
-        .key
-        .as_ref()
-        .map_or(Ok(true), |id| view.has(&record_keys::key(id)))?;
-    is_backed.then_some(invitation).ok_or_else(no_invitation)
+        load_value(view, &value_key("invitation", &token.hash()))?.ok_or_else(no_invitation)?;
+    if let Some(id) = &invitation.by.key
+        && !view.has(&record_keys::key(id))?
+    {
+        return Err(no_invitation());
+    }
+    Ok(invitation)
 }
 
 fn no_invitation() -> GateError {
@@ -263,38 +267,39 @@ fn no_invitation() -> GateError {
 
 fn sign_in(tx: &mut Transaction<'_>, key: &Key) -> Result<Secret> {
     let token = Secret::generate(tx.workspace().clone())?;
-    keep(
+    store_value(
         tx,
-        place("sign-in", &token.hash()),
+        value_key("sign-in", &token.hash()),
         SIGN_IN_SECONDS,
         &key.id,
-    )
-    .map(|()| token)
+    )?;
+    Ok(token)
 }
 
+/// The user handle of the account whose key has this `id`: the start of its workspace's hash, and
+/// then the id.
 fn handle(workspace: &Workspace, id: &str) -> String {
     format!("{:.HANDLE_DIGITS$}{id}", Hash::of(workspace.as_str()))
 }
 
-fn place(kind: &str, hash: &Hash) -> String {
+/// The key of the record that holds an invitation, a sign-in or the mark of a used challenge.
+fn value_key(kind: &str, hash: &Hash) -> String {
     record_keys::memo(&Hash::of(format!("{kind}/{hash}")))
 }
 
-fn keep(
+fn store_value(
     tx: &mut Transaction<'_>,
-    place: String,
+    record: String,
     seconds: u32,
     value: &impl Serialize,
 ) -> Result<()> {
-    let (until, value) = (
-        tx.now().plus_seconds(seconds),
-        serde_json::to_string(value).map_err(GateError::damaged)?,
-    );
-    values::put_until(tx, place, &Hash::ZERO, until, &value)
+    let until = tx.now().plus_seconds(seconds);
+    let value = serde_json::to_string(value).map_err(GateError::damaged)?;
+    values::put_until(tx, record, &Hash::ZERO, until, &value)
 }
 
-fn kept<T: DeserializeOwned>(view: &View<'_>, place: &str) -> Result<Option<T>> {
-    Ok(values::get(view, place)?
+fn load_value<T: DeserializeOwned>(view: &View<'_>, record: &str) -> Result<Option<T>> {
+    Ok(values::get(view, record)?
         .map(|value| json::decode(&value))
         .transpose()?)
 }

@@ -37,7 +37,8 @@ impl PeopleOperations<'_> {
             .await
     }
 
-    /// Ends the halt of `agent`, or that of the whole workspace. Each must be lifted by itself.
+    /// Ends the halt of `agent`, or that of the whole workspace. Each halt must be lifted by
+    /// itself.
     pub async fn lift_halt(
         self,
         caller: &Caller,
@@ -72,7 +73,8 @@ impl PeopleOperations<'_> {
     }
 }
 
-/// In an emergency, a mistyped name must not look like a halt that worked.
+/// The key of the record that halts `agent`, or all agents. An unknown agent is refused, because in
+/// an emergency a mistyped name must not look like a halt that worked.
 fn checked_key(view: &View<'_>, agent: Option<&str>) -> Result<String> {
     match agent {
         Some(agent) if !view.has(&record_keys::agent(agent))? => Err(GateError::NotFound(

@@ -1,4 +1,4 @@
-//! A person's clearing of a session's labels.
+//! Lets a person clear the labels of a session or a store.
 
 use wardkey_policy::record::Notice;
 use wardkey_policy::{Marks, Permission};
@@ -29,7 +29,8 @@ impl PeopleOperations<'_> {
                         let mut session = Session::load(tx, &tag)?;
                         let cleared =
                             Marks::from_iter(std::mem::take(&mut session.labels).into_keys());
-                        session.save(tx, &tag).map(|()| (tag, cleared))?
+                        session.save(tx, &tag)?;
+                        (tag, cleared)
                     }
                     Labelled::Store(name) => {
                         let tag = stores::tag(&tagger, &name);
@@ -49,8 +50,8 @@ impl PeopleOperations<'_> {
                     Notice::LabelsCleared { of },
                     caller.actor(),
                     Some(remark(reason)?),
-                )
-                .map(|_| cleared)
+                )?;
+                Ok(cleared)
             })
             .await
     }

@@ -1,4 +1,5 @@
-//! A person's answer to a held call.
+//! A person's decisions on an action: reviewing a held call, and reconciling a call whose effect is
+//! in doubt.
 
 use wardkey_evidence::event::{Actor, Voucher};
 use wardkey_policy::Permission;
@@ -15,10 +16,9 @@ impl PeopleOperations<'_> {
     /// Approves or rejects a pending action. The same answer again changes nothing.
     pub async fn review(self, caller: &Caller, id: ActionId, review: Review) -> Result<Summary> {
         limits::reason(&review.reason)?;
-        review
-            .reviewer
-            .as_deref()
-            .map_or(Ok(()), |name| limits::name("reviewer", name))?;
+        if let Some(name) = review.reviewer.as_deref() {
+            limits::name("reviewer", name)?;
+        }
         self.gate
             .update(caller, Permission::Review, id, move |tx, caller, record| {
                 let action = record.action();
@@ -54,26 +54,23 @@ impl PeopleOperations<'_> {
                     ReviewDecision::Approve => approve(tx, caller, record, review, actor),
                     ReviewDecision::Reject => {
                         tx.remove(standing_key(record));
-                        record
-                            .record(
-                                tx,
-                                Step::HumanRejected {
-                                    digest: review.digest,
-                                },
-                                actor,
-                                Some(remark(review.reason)?),
-                            )
-                            .map(drop)
+                        record.record(
+                            tx,
+                            Step::HumanRejected {
+                                digest: review.digest,
+                            },
+                            actor,
+                            Some(remark(review.reason)?),
+                        )?;
+                        Ok(())
                     }
                 }
             })
             .await
     }
-}
 
-impl PeopleOperations<'_> {
-    /// Says whether a failed or silent call took effect. Only "no" frees its `once` key, and a later
-    /// "yes" spends it again.
+    /// Says whether a failed or silent call took effect. Only "no" frees its `once` key, and a
+    /// later "yes" spends it again.
     pub async fn reconcile(
         self,
         caller: &Caller,
@@ -95,14 +92,13 @@ impl PeopleOperations<'_> {
                         return Ok(());
                     }
 
-                    record
-                        .record(
-                            tx,
-                            Step::ActionReconciled { happened },
-                            caller.actor(),
-                            Some(remark(reason)?),
-                        )
-                        .map(drop)
+                    record.record(
+                        tx,
+                        Step::ActionReconciled { happened },
+                        caller.actor(),
+                        Some(remark(reason)?),
+                    )?;
+                    Ok(())
                 },
             )
             .await

@@ -23,10 +23,11 @@ use crate::{
 
 /// How many of a session's latest writes are searched for those of one run.
 const MAX_SEARCHED: usize = 10_000;
-/// For how long what a write replaced is kept, unless the policy retains payloads for less.
+/// For how many days the snapshot of what a write replaced is kept, unless the policy retains
+/// payloads for less.
 const KEPT_DAYS: u32 = 30;
 
-/// What the door that would run an undo knows.
+/// What the gate must know about the tools that the server runs, in order to undo a call.
 pub trait Toolbox: Send + Sync {
     /// Whether the server runs `tool` itself.
     fn serves(&self, tool: &str) -> bool;
@@ -40,13 +41,14 @@ pub trait Toolbox: Send + Sync {
 pub struct Reversal {
     /// The write.
     pub original: Summary,
-    /// The call that takes it back, or why there is none.
+    /// The call that takes the write back, or why there is none.
     pub call: std::result::Result<Call, String>,
 }
 
 impl PeopleOperations<'_> {
-    /// How an action would be taken back. With `whole_run`, also the other writes of its run and that run's
-    /// sub-agents, the newest first. Where a run is a sliding window, those are the writes since that action.
+    /// Plans how an action would be taken back. With `whole_run`, the plan also has the other
+    /// writes of its run and of that run's sub-agents, the newest first. Where a run is a sliding
+    /// window, those are the writes since that action.
     pub async fn plan_undo(
         self,
         caller: &Caller,
@@ -57,10 +59,8 @@ impl PeopleOperations<'_> {
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::ReadAll, move |view, caller| {
-                let (named, policy) = (
-                    ActionRecord::load_for(view, caller, &id)?,
-                    policies.active(view)?.policy,
-                );
+                let named = ActionRecord::load_for(view, caller, &id)?;
+                let policy = policies.active(view)?.policy;
                 let originals = if whole_run {
                     writes_of_run(view, &named)?
                 } else {
@@ -78,26 +78,22 @@ impl PeopleOperations<'_> {
             .await
     }
 
-    /// Finds or opens the action that takes `id` back, and claims it if it is allowed and the caller's own.
-    /// With a permit comes the call to run.
+    /// Finds or opens the action that takes `id` back, and claims it if it is allowed and the
+    /// caller's own. With a permit comes the call to run.
     pub async fn undo(
         self,
         caller: &Caller,
         id: ActionId,
         toolbox: Arc<dyn Toolbox>,
     ) -> Result<Answer> {
-        let (tagger, policies, claim) = (
-            self.gate.tagger(caller),
-            self.gate.policies.clone(),
-            wardkey_ledger::random()?,
-        );
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
+        let claim = wardkey_ledger::random()?;
         let write = self
             .gate
             .write(caller, Permission::Undo, move |tx, caller| {
-                let (mut original, policy) = (
-                    ActionRecord::load_for(tx, caller, &id)?,
-                    &policies.active(tx)?,
-                );
+                let mut original = ActionRecord::load_for(tx, caller, &id)?;
+                let policy = &policies.active(tx)?;
                 let authorizer = Authorizer {
                     caller,
                     tagger: &tagger,
@@ -107,15 +103,15 @@ impl PeopleOperations<'_> {
                     promised: &[],
                 };
                 let mut earlier = original.undo(tx)?;
-                earlier
-                    .iter_mut()
-                    .try_for_each(|undo| undo.apply_deadline(tx))?;
-                let stands = |undo: &ActionRecord| {
+                if let Some(undo) = &mut earlier {
+                    undo.apply_deadline(tx)?;
+                }
+                let is_reusable = |undo: &ActionRecord| {
                     undo.action().deduplicates(true) && undo.action().state() != State::Rejected
                 };
-                let (undo, is_granted) = if let Some(mut undo) = earlier.filter(stands) {
-                    let is_own = undo.action().agent() == caller.name();
-                    let is_granted = is_own && authorizer.claim_afresh(tx, &mut undo, claim)?;
+                let (undo, is_granted) = if let Some(mut undo) = earlier.filter(is_reusable) {
+                    let is_callers = undo.action().agent() == caller.name();
+                    let is_granted = is_callers && authorizer.claim_afresh(tx, &mut undo, claim)?;
                     (undo, is_granted)
                 } else {
                     let call = compensation(tx, &policy.policy, &original, toolbox.as_ref())?
@@ -135,17 +131,16 @@ impl PeopleOperations<'_> {
         Ok(Answer::committed(summary, granted))
     }
 
-    /// Keeps what a write is about to replace. It is encrypted, and erased with any action of its session.
+    /// Keeps a snapshot of what a write is about to replace. The snapshot is encrypted, and erased
+    /// with any action of the write's session.
     pub async fn keep_for_undo(
         self,
         caller: &Caller,
         permit: &Permit,
         snapshot: String,
     ) -> Result<()> {
-        let (key, name) = (
-            record_keys::action(permit.action()),
-            kept(&self.gate.tagger(caller), permit.action()),
-        );
+        let key = record_keys::action(permit.action());
+        let name = snapshot_key(&self.gate.tagger(caller), permit.action());
         let policies = self.gate.policies.clone();
         self.gate
             .write(caller, Permission::ReadOwn, move |tx, _| {
@@ -161,9 +156,10 @@ impl PeopleOperations<'_> {
             .await
     }
 
-    /// What was kept for the action `id`, unless that has expired or been erased.
+    /// The snapshot that [`Self::keep_for_undo`] kept for the action `id`, unless it has expired or
+    /// been erased.
     pub async fn kept_for_undo(self, caller: &Caller, id: &ActionId) -> Result<Option<String>> {
-        let name = kept(&self.gate.tagger(caller), id);
+        let name = snapshot_key(&self.gate.tagger(caller), id);
         self.gate
             .read(caller, Permission::Undo, move |view, _| {
                 values::get(view, &name)
@@ -172,10 +168,12 @@ impl PeopleOperations<'_> {
     }
 }
 
-fn kept(tagger: &Tagger, id: &ActionId) -> String {
+/// The key of the record that holds an action's snapshot.
+fn snapshot_key(tagger: &Tagger, id: &ActionId) -> String {
     record_keys::memo(&tagger.tag("kept", &[id.to_string().as_bytes()]))
 }
 
+/// The call that takes `original` back, or the reason why there is none.
 fn compensation(
     view: &View<'_>,
     policy: &Policy,
@@ -192,7 +190,8 @@ fn compensation(
             None => format!("it is {}", action.state()),
         }));
     }
-    // A host could otherwise report any result, and so choose what the server's credentials are used for.
+    // A host could otherwise report any result, and so choose what the server's credentials are
+    // used for.
     if !action.is_dispatched() && toolbox.serves(&action.subject().tool) {
         return Ok(Err(
             "its tool is one that Wardkey runs, but a host claimed it".to_owned(),
@@ -219,24 +218,27 @@ fn compensation(
         proposal.call,
         result,
     );
-    Ok(call.and_then(|call| match toolbox.serves(&call.tool) {
-        true => Ok(call),
-        false => Err(format!(
-            "its `undo` names `{}`, which is not a tool that Wardkey runs",
-            call.tool
-        )),
+    Ok(call.and_then(|call| {
+        if toolbox.serves(&call.tool) {
+            Ok(call)
+        } else {
+            Err(format!(
+                "its `undo` names `{}`, which is not a tool that Wardkey runs",
+                call.tool
+            ))
+        }
     }))
 }
 
+/// The writes of the run that `named` belongs to, with those of its sub-agents, the newest first.
 fn writes_of_run(view: &View<'_>, named: &ActionRecord) -> Result<Vec<ActionRecord>> {
     let is_window = named
         .proposal(view)?
         .is_some_and(|proposal| proposal.call.window_seconds.is_some());
-    let (run, since) = (Run::top(view, named.run())?, named.events().all.first());
-    let (mut next, mut writes) = (
-        Session::load(view, &named.action().subject().session)?.last_write,
-        Vec::new(),
-    );
+    let run = Run::top(view, named.run())?;
+    let since = named.events().all.first();
+    let mut next = Session::load(view, &named.action().subject().session)?.last_write;
+    let mut writes = Vec::new();
     for _ in 0..MAX_SEARCHED {
         let Some(id) = next else { break };
         let write = ActionRecord::load(view, &record_keys::action(id))?;

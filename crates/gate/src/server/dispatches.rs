@@ -11,8 +11,8 @@ use crate::{Result, ServerOperations, record_keys};
 const ABANDONED_PER_WRITE: usize = 256;
 
 impl ServerOperations<'_> {
-    /// Marks as unknown the calls that were running in a process that has stopped. Call it before serving, and from
-    /// time to time if there are other nodes.
+    /// Marks as unknown the calls that were running in a process that has stopped. Call it before
+    /// serving, and from time to time if there are other nodes.
     pub async fn abandon_dispatches(self) -> Result<()> {
         for workspace in self.gate.ledger.workspaces().await? {
             let mut before = Some(record_keys::action(char::MAX));
@@ -25,28 +25,35 @@ impl ServerOperations<'_> {
                 before = running
                     .get(ABANDONED_PER_WRITE - 1)
                     .map(|(key, _)| key.clone());
+                let nodes = HashSet::<u64>::from_iter(running.iter().filter_map(|(_, node)| *node));
+                // A call that names no node counts as lost too.
                 let mut gone = HashSet::from([None]);
-                for node in HashSet::<u64>::from_iter(running.iter().filter_map(|(_, node)| *node))
-                {
-                    gone.extend((!self.gate.ledger.is_serving(node).await?).then_some(Some(node)));
+                for node in nodes {
+                    if !self.gate.ledger.is_serving(node).await? {
+                        gone.insert(Some(node));
+                    }
                 }
                 let lost =
                     Vec::from_iter(running.into_iter().filter(|(_, node)| gone.contains(node)));
-                let abandon = |tx: &mut Transaction<'_>, key: &str| {
-                    lose(tx, key, "the server stopped during the call".to_owned())
-                };
+
                 if !lost.is_empty() {
                     self.gate
                         .ledger
-                        .write(&workspace, move |tx| {
-                            lost.iter().try_for_each(|(key, _)| abandon(tx, key))
-                        })
+                        .write(&workspace, move |tx| abandon(tx, &lost))
                         .await?;
                 }
             }
         }
         Ok(())
     }
+}
+
+/// Records that no result will come for these calls, each given by its action's key and its node.
+fn abandon(tx: &mut Transaction<'_>, lost: &[(String, Option<u64>)]) -> Result<()> {
+    for (key, _) in lost {
+        lose(tx, key, "the server stopped during the call".to_owned())?;
+    }
+    Ok(())
 }
 
 /// A page of the calls that the server is running, each with its node.

@@ -8,8 +8,9 @@ use crate::{GateError, OutboxMessage, Result, ServerOperations, limits, record_k
 const MESSAGES_PER_ROUND: usize = 32;
 
 impl ServerOperations<'_> {
-    /// Takes some of the letters that are due. Each will be due again, unless it is [`Self::delivered`]. One node
-    /// takes them all, so that no other sends a letter again while its receiver is slow to answer.
+    /// Takes some of the messages that are due. Each will be due again while it has attempts left,
+    /// unless it is passed to [`Self::delivered`]. Only the leader takes any, so that no other node
+    /// sends a message again while its receiver is slow to answer.
     pub async fn due_messages(self, workspace: &Workspace) -> Result<Vec<OutboxMessage>> {
         if !self.gate.ledger.is_leader() {
             return Ok(Vec::new());
@@ -19,7 +20,7 @@ impl ServerOperations<'_> {
             Ok::<_, GateError>(Vec::from_iter(
                 first
                     .iter()
-                    .filter(|it| it.due <= view.now())
+                    .filter(|message| message.due <= view.now())
                     .map(Stored::name),
             ))
         });
@@ -30,14 +31,18 @@ impl ServerOperations<'_> {
         self.gate
             .ledger
             .write(workspace, move |tx| {
-                due.into_iter()
-                    .filter_map(|name| take(tx, name).transpose())
-                    .collect()
+                let mut messages = Vec::new();
+                for name in due {
+                    if let Some(message) = take(tx, name)? {
+                        messages.push(message);
+                    }
+                }
+                Ok(messages)
             })
             .await
     }
 
-    /// Ends a letter's attempts.
+    /// Removes a message that was delivered from the outbox, so that it is not sent again.
     pub async fn delivered(
         self,
         workspace: &Workspace,

@@ -7,8 +7,8 @@ use crate::controls::rollback::{is_halted_for_rollback, record};
 use crate::{GateError, Result, ServerOperations, record_keys};
 
 impl ServerOperations<'_> {
-    /// Halts a workspace whose chain does not begin with the events of a checkpoint that was kept of it, once for each
-    /// such checkpoint. Says whether it does begin with them.
+    /// Says whether a workspace's chain begins with the events of a checkpoint that was kept of it.
+    /// If not, halts the workspace, once for each such checkpoint.
     pub async fn check_for_rollback(self, kept: Checkpoint) -> Result<bool> {
         let workspace = kept.workspace().parse().unwrap_or_default();
         let read = self.gate.ledger.read(&workspace, move |view| {
@@ -24,11 +24,10 @@ impl ServerOperations<'_> {
         let halt = move |tx: &mut Transaction<'_>| {
             let marker = record_keys::rollback(&kept.root);
             if tx.has(&marker)? {
-                Ok(())
-            } else {
-                tx.put(marker, &true)
-                    .and_then(|()| record(tx, Some(kept.size)))
+                return Ok(());
             }
+            tx.put(marker, &true)?;
+            record(tx, Some(kept.size))
         };
         if !is_whole {
             self.gate.ledger.write(&workspace, halt).await?;
@@ -36,7 +35,8 @@ impl ServerOperations<'_> {
         Ok(is_whole)
     }
 
-    /// Halts a workspace that comes from a backup, unless [`Self::check_for_rollback`] has. No checkpoint can show that nothing came after it.
+    /// Halts a workspace that comes from a backup, unless [`Self::check_for_rollback`] has halted
+    /// it already. No checkpoint can show that nothing came after the backup.
     pub async fn halt_restored(self, workspace: &Workspace) -> Result<()> {
         Ok(self
             .gate
@@ -51,13 +51,15 @@ impl ServerOperations<'_> {
             .await?)
     }
 
-    /// The workspace's checkpoint, to confront it with later. During such a halt there is none, so that the one from
-    /// before stays, and a newer backup can still be held to that.
+    /// The workspace's checkpoint, to keep for a later [`Self::check_for_rollback`]. There is none
+    /// while the workspace is halted for a rollback, so that the checkpoint from before stays, and
+    /// a newer backup can still be checked against it.
     pub async fn checkpoint_to_keep(self, workspace: &Workspace) -> Result<Option<String>> {
         let read = self.gate.ledger.read(workspace, |view| {
-            (!is_halted_for_rollback(view)?)
-                .then(|| view.checkpoint(view.size()))
-                .transpose()
+            if is_halted_for_rollback(view)? {
+                return Ok(None);
+            }
+            view.checkpoint(view.size()).map(Some)
         });
         Ok(read.await?)
     }

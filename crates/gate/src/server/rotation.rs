@@ -9,23 +9,20 @@ use crate::notices::announce;
 use crate::sessions::values;
 use crate::{Result, record_keys};
 
-/// Puts the new key in use, and records that.
+/// Puts the ledger's new key in use, and records the rotation.
 pub async fn switch_key(rotation: &Rotation) -> Result<()> {
-    let record = |tx: &mut Transaction<'_>, handover: Option<_>| {
-        announce(
-            tx,
-            Notice::KeyRotated {
-                handover: handover.map(Box::new),
-            },
-            Actor::server(),
-            None,
-        )
-        .map(drop)
+    let record = |tx: &mut Transaction<'_>, handover: Option<_>| -> Result<()> {
+        let notice = Notice::KeyRotated {
+            handover: handover.map(Box::new),
+        };
+        announce(tx, notice, Actor::server(), None)?;
+        Ok(())
     };
     rotation.switch(record).await
 }
 
-/// Encrypts a workspace's payloads and the gate's records there under the new key. Gives the number of payloads.
+/// Encrypts a workspace's payloads and the gate's records there under the new key. Gives the number
+/// of payloads.
 pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> Result<usize> {
     rotation
         .reseal_records(workspace, record_keys::PINS, |key, pins: &mut Sealed| {
@@ -36,14 +33,14 @@ pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> Result<usize>
         .reseal_records(
             workspace,
             record_keys::MEMOS,
-            |key, memo: &mut values::Stored| (key, &mut memo.value),
+            |key, stored: &mut values::Stored| (key, &mut stored.value),
         )
         .await?;
     rotation
         .reseal_records(
             workspace,
             record_keys::OUTBOX,
-            |_, own: &mut outbox::Stored| (own.id.clone(), &mut own.body),
+            |_, message: &mut outbox::Stored| (message.id.clone(), &mut message.body),
         )
         .await?;
     Ok(rotation.reseal_payloads(workspace).await?)

@@ -10,8 +10,9 @@ use crate::controls::policies::PolicyCache;
 use crate::sessions::values;
 use crate::{GateError, Result, ServerOperations, record_keys};
 
-/// How many of each chore go into one write, so that requests get their turn in between.
-const CHORES_PER_WRITE: usize = 64;
+/// How many deadlines, and how many old payloads, go into one write, so that requests get their
+/// turn in between.
+const ITEMS_PER_WRITE: usize = 64;
 
 impl ServerOperations<'_> {
     /// Records the deadlines that have passed, and erases what is past its retention. A claim does
@@ -20,32 +21,36 @@ impl ServerOperations<'_> {
         let mut outcome = self.gate.ledger.tidy().await.map_err(GateError::from);
         for workspace in self.gate.ledger.workspaces().await? {
             // One workspace's damage does not hold up the others.
-            outcome = outcome.and(self.keep_up(&workspace).await);
+            outcome = outcome.and(self.upkeep_workspace(&workspace).await);
         }
         outcome
     }
 
-    async fn keep_up(self, workspace: &Workspace) -> Result<()> {
+    async fn upkeep_workspace(self, workspace: &Workspace) -> Result<()> {
         loop {
             let policies = self.gate.policies.clone();
             let (due, old) = self
                 .gate
                 .ledger
-                .read(workspace, move |view| chores(view, &policies))
+                .read(workspace, move |view| due_work(view, &policies))
                 .await?;
             if due.is_empty() && old.is_empty() {
                 return Ok(());
             }
-            let is_all = due.len().max(old.len()) < CHORES_PER_WRITE;
+            let is_last_batch = due.len().max(old.len()) < ITEMS_PER_WRITE;
             self.gate
                 .ledger
                 .write(workspace, move |tx| {
-                    due.iter().try_for_each(|key| apply_deadline(tx, key))?;
-                    old.into_iter()
-                        .try_for_each(|(seq, subject)| retire(tx, seq, &subject))
+                    for key in &due {
+                        apply_deadline(tx, key)?;
+                    }
+                    for (seq, subject) in old {
+                        erase_old_payload(tx, seq, &subject)?;
+                    }
+                    Ok::<_, GateError>(())
                 })
                 .await?;
-            if is_all {
+            if is_last_batch {
                 return Ok(());
             }
         }
@@ -60,14 +65,15 @@ fn apply_deadline(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
     }
 }
 
-/// The keys of the actions and memos that are due, and the position and subject of each payload that is too old.
-type Chores = (Vec<String>, Vec<(u64, String)>);
+/// The keys of the actions and stored values that are due, and the position and subject of each
+/// payload that is too old.
+type DueWork = (Vec<String>, Vec<(u64, String)>);
 
-fn chores(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<Chores> {
+fn due_work(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<DueWork> {
     let mut old = Vec::new();
     if let Some(days) = policies.active(view)?.policy.document().retention_days {
         let cutoff = view.now().minus_days(days);
-        for seq in view.oldest_erasable(CHORES_PER_WRITE)? {
+        for seq in view.oldest_erasable(ITEMS_PER_WRITE)? {
             let body = view.event(seq)?.unverified_body()?;
             if body.occurred_at > cutoff {
                 break;
@@ -75,11 +81,12 @@ fn chores(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<Chores> {
             old.push((seq, body.subject));
         }
     }
-    Ok((view.due(CHORES_PER_WRITE)?, old))
+    Ok((view.due(ITEMS_PER_WRITE)?, old))
 }
 
-/// An action is erased whole when its oldest payload is too old.
-fn retire(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
+/// Erases a payload that is past its retention. If it is an action's, the whole action is erased
+/// with it.
+fn erase_old_payload(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
     tx.erase(seq);
     let Some(mut record) = tx.get::<ActionRecord>(&record_keys::action(subject))? else {
         return Ok(());
@@ -88,6 +95,8 @@ fn retire(tx: &mut Transaction<'_>, seq: u64, subject: &str) -> Result<()> {
     erase(tx, &mut record, Actor::server())
 }
 
+/// Erases the payloads of an action and of the model call that asked for it. An action that is not
+/// claimed yet is cancelled first.
 pub(crate) fn erase(
     tx: &mut Transaction<'_>,
     record: &mut ActionRecord,
@@ -108,8 +117,9 @@ pub(crate) fn erase(
     if record.action().is_unclaimed() {
         approvals::cancel(tx, record, actor.clone(), String::new())?;
     }
-    record.events().all.iter().for_each(|seq| tx.erase(*seq));
-    record
-        .record(tx, Step::PayloadErased {}, actor, None)
-        .map(drop)
+    for seq in &record.events().all {
+        tx.erase(*seq);
+    }
+    record.record(tx, Step::PayloadErased {}, actor, None)?;
+    Ok(())
 }

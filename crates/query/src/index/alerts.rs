@@ -31,7 +31,7 @@ pub enum AlertKind {
     Unknown,
 }
 
-/// Something to tell people. It has nothing of the call's arguments.
+/// A notice to people that an action needs them. It holds nothing of the call's arguments.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Alert<'a> {
@@ -42,6 +42,7 @@ pub struct Alert<'a> {
     pub at: Timestamp,
 }
 
+/// An alert that is scheduled for the time `at`.
 #[derive(Serialize, Deserialize)]
 struct Due {
     at: Timestamp,
@@ -61,7 +62,8 @@ impl Due {
 }
 
 impl Queries<'_> {
-    /// Turns each alert that is due, and still so, into the letters that `compose` gives: whom to, and what.
+    /// Puts messages in the outbox for each alert that is due and still applies. `compose` gives an
+    /// alert's messages, each as its receiver and its body.
     pub async fn post_alerts<F>(self, compose: F) -> Result<()>
     where
         F: Fn(&Alert<'_>) -> Vec<(String, String)> + Clone + Send + 'static,
@@ -74,14 +76,18 @@ impl Queries<'_> {
                         first.into_iter().filter(|due| due.at <= view.now()),
                     ))
                 });
-                let (due, compose) = (read.await?, compose.clone());
+                let due = read.await?;
+                let compose = compose.clone();
                 if due.is_empty() {
                     break;
                 }
                 self.gate
                     .ledger
                     .write(&workspace, move |tx| {
-                        due.iter().try_for_each(|due| post(tx, due, &compose))
+                        for alert in &due {
+                            post(tx, alert, &compose)?;
+                        }
+                        Ok::<_, GateError>(())
                     })
                     .await?;
             }
@@ -90,6 +96,7 @@ impl Queries<'_> {
     }
 }
 
+/// Removes a due alert, and puts its messages in the outbox if it still applies.
 fn post(
     tx: &mut Transaction<'_>,
     due: &Due,
@@ -101,12 +108,15 @@ fn post(
     tx.remove(due.key());
     let record = ActionRecord::load(tx, &action_key(&due.id))?;
     let action = record.action();
-    let is_so = match due.kind {
+    let still_applies = match due.kind {
         AlertKind::Held | AlertKind::Expiring => {
             action.state() == State::Pending && action.overdue_step(tx.now()).is_none()
         }
         AlertKind::Unknown => action.is_unsettled(),
     };
+    if !still_applies {
+        return Ok(());
+    }
     let alert = Alert {
         kind: due.kind,
         workspace: tx.workspace(),
@@ -114,7 +124,7 @@ fn post(
         action,
         at: tx.now(),
     };
-    for (to, body) in if is_so { compose(&alert) } else { Vec::new() } {
+    for (to, body) in compose(&alert) {
         match enqueue(tx, wardkey_ledger::new_id("msg"), to, &body) {
             // A receiver that has been down for long must not hold up the alerts for ever.
             Err(GateError::Conflict(cause)) => tracing::error!(cause, "a notice is dropped"),
@@ -125,9 +135,12 @@ fn post(
 }
 
 impl Batch<'_> {
-    /// It goes by where the action stands now, so indexing an old ledger brings up only what is still open.
-    pub(super) fn watch(&mut self, step: &Step, record: &ActionRecord) -> Result<()> {
-        let (action, id) = (record.action(), record.id());
+    /// Updates the list of unsettled actions for a step, and schedules the step's alerts. It goes
+    /// by where the action stands now, so an index that is catching up raises alerts only for what
+    /// is still open.
+    pub(super) fn add_alerts(&mut self, step: &Step, record: &ActionRecord) -> Result<()> {
+        let action = record.action();
+        let id = record.id();
         if action.is_unsettled() {
             self.put(row_key(UNSETTLED, id), id)?;
         } else if matches!(
@@ -156,13 +169,14 @@ impl Batch<'_> {
             }
             _ => Vec::new(),
         };
-        alerts
-            .into_iter()
-            .map(|(at, kind)| Due {
+        for (at, kind) in alerts {
+            let due = Due {
                 at,
                 id: id.clone(),
                 kind,
-            })
-            .try_for_each(|due| self.put(due.key(), &due))
+            };
+            self.put(due.key(), &due)?;
+        }
+        Ok(())
     }
 }

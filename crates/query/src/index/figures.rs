@@ -1,4 +1,5 @@
-//! Verdicts, spend and review time, by period. Each span reuses its own few records, so they do not grow.
+//! Verdicts, spend and review time, by period. Each span reuses its own few records, so they do not
+//! grow.
 
 use std::collections::hash_map::Entry;
 
@@ -27,10 +28,10 @@ pub enum Span {
 }
 
 impl Span {
-    /// From the shortest.
+    /// Every span, the shortest first.
     pub const ALL: [Self; 3] = [Self::Minutes, Self::Day, Self::Month];
 
-    /// How many periods it has, and the seconds of each.
+    /// How many periods the span has, and how many seconds each lasts.
     fn shape(self) -> (i64, i64) {
         match self {
             Self::Minutes => (30, 30),
@@ -39,16 +40,18 @@ impl Span {
         }
     }
 
-    /// The period that lies `back` before the one of `at`, as it is stored, and its key.
+    /// The key and the stored figures of the period that lies `back` periods before the one that
+    /// holds `at`.
     fn period(self, view: &View<'_>, at: Timestamp, back: i64) -> Result<(String, Period)> {
-        let (key, start) = self.place(at, back);
+        let (key, start) = self.key_and_start(at, back);
         let stored = view
             .get::<Period>(&key)?
             .filter(|stored| stored.start == start);
         Ok((key, stored.unwrap_or_else(|| Period::new(start))))
     }
 
-    fn place(self, at: Timestamp, back: i64) -> (String, Timestamp) {
+    /// The key and the start of the period that lies `back` periods before the one that holds `at`.
+    fn key_and_start(self, at: Timestamp, back: i64) -> (String, Timestamp) {
         let (count, seconds) = self.shape();
         let number = at.as_micros() / MICROS_PER_SECOND / seconds - back;
         (
@@ -67,7 +70,7 @@ pub struct Period {
     pub allowed: u64,
     pub held: u64,
     pub denied: u64,
-    /// As budgets were charged.
+    /// What budgets were charged in the period.
     pub spend: Spend,
     /// The actions that reviewers decided, and how long those had waited in all.
     pub reviews: u64,
@@ -88,18 +91,18 @@ impl Period {
     }
 }
 
-/// A workspace at a glance.
+/// A workspace's figures over one span, and the state of its chain.
 #[derive(Debug)]
 pub struct Figures {
     /// The span of `periods`.
     pub span: Span,
-    /// The oldest first.
+    /// The span's periods, the oldest first.
     pub periods: Vec<Period>,
     /// How many events the chain has.
     pub events: u64,
-    /// How many of those these figures lack.
+    /// How many of the chain's events are not yet counted in these figures.
     pub behind: u64,
-    /// When the last was written.
+    /// When the chain's last event was written.
     pub last_at: Timestamp,
     /// Why the newest events do not verify, if they do not.
     pub fault: Option<String>,
@@ -113,12 +116,11 @@ impl Queries<'_> {
         const CHECKED_EVENTS: u64 = 16;
         self.gate
             .read(caller, Permission::ReadAll, move |view, _| {
-                let (now, events, born) = (
-                    view.now(),
-                    view.size(),
-                    view.event(1)?.unverified_body()?.occurred_at,
-                );
-                let covers = |span: &Span| span.place(now, span.shape().0 - 1).1 <= born;
+                let now = view.now();
+                let events = view.size();
+                let first_at = view.event(1)?.unverified_body()?.occurred_at;
+                let covers =
+                    |span: &Span| span.key_and_start(now, span.shape().0 - 1).1 <= first_at;
                 let span = span
                     .or_else(|| Span::ALL.into_iter().find(covers))
                     .unwrap_or(Span::Month);
@@ -128,9 +130,14 @@ impl Queries<'_> {
                     .array_windows()
                     .all(|[a, b]| a.proof.chain_hash == b.proof.previous_chain_hash);
                 let keys = view.signing_key().succession();
-                let unsigned = newest
+                let signature_error = newest
                     .into_iter()
                     .find_map(|event| event.verify(keys.signer_of(&event.proof), None).err());
+                let fault = match signature_error {
+                    Some(error) => Some(error.to_string()),
+                    None if !is_linked => Some("the chain is broken".to_owned()),
+                    None => None,
+                };
                 Ok(Figures {
                     span,
                     periods: (0..span.shape().0)
@@ -140,9 +147,7 @@ impl Queries<'_> {
                     events,
                     behind: events.saturating_sub(view.get(CURSOR)?.unwrap_or_default()),
                     last_at: view.event(events)?.unverified_body()?.occurred_at,
-                    fault: unsigned
-                        .map(|error| error.to_string())
-                        .or((!is_linked).then(|| "the chain is broken".to_owned())),
+                    fault,
                     checkpoint: view.checkpoint(events)?,
                 })
             })
@@ -151,6 +156,7 @@ impl Queries<'_> {
 }
 
 impl Batch<'_> {
+    /// Counts a step in the figures, if it is an action's first verdict or its deciding review.
     pub(super) fn count_step(
         &mut self,
         seq: u64,
@@ -161,12 +167,10 @@ impl Batch<'_> {
         let events = record.events();
         match step {
             Step::PolicyEvaluated(judgement) if events.all.get(1) == Some(&seq) => {
-                self.count(at, |period| {
-                    *match judgement.verdict.decision {
-                        Decision::Allow => &mut period.allowed,
-                        Decision::Review => &mut period.held,
-                        Decision::Deny => &mut period.denied,
-                    } += 1;
+                self.count(at, |period| match judgement.verdict.decision {
+                    Decision::Allow => period.allowed += 1,
+                    Decision::Review => period.held += 1,
+                    Decision::Deny => period.denied += 1,
                 })
             }
             Step::HumanApproved(_) | Step::HumanRejected { .. } if events.review == Some(seq) => {
@@ -186,12 +190,13 @@ impl Batch<'_> {
         })
     }
 
+    /// Applies `change` to the period that holds `at`, in every span.
     fn count(&mut self, at: Timestamp, change: impl Fn(&mut Period)) -> Result<()> {
         for span in Span::ALL {
-            let (key, start) = span.place(at, 0);
+            let (key, start) = span.key_and_start(at, 0);
             let period = match self.periods.entry(key) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => place.insert(span.period(self.view, at, 0)?.1),
+                Entry::Vacant(vacant) => vacant.insert(span.period(self.view, at, 0)?.1),
             };
             if period.start != start {
                 *period = Period::new(start);

@@ -1,4 +1,4 @@
-//! The policies that a workspace has had, and what another would have made of its actions.
+//! The policies that a workspace has had, and how a draft policy would have judged its actions.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Body;
@@ -20,11 +20,11 @@ const MAX_DIFFERENCES: usize = 100;
 /// When a policy took over.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Activation {
-    /// Its version and digest.
+    /// The policy's version and digest.
     pub id: PolicyId,
-    /// The admin who activated it. Absent: it came from the config file.
+    /// The admin who activated the policy. Absent: it came from the config file.
     pub by: Option<String>,
-    /// When.
+    /// When the policy was activated.
     pub at: Timestamp,
     seq: u64,
 }
@@ -32,13 +32,14 @@ pub struct Activation {
 /// What a draft would have made of the latest actions.
 #[derive(Debug, Default)]
 pub struct Replay {
-    /// How many it judged.
+    /// How many actions the draft judged.
     pub judged: usize,
-    /// How many it could not, because they are erased.
+    /// How many actions the draft could not judge, because they are erased.
     pub erased: usize,
-    /// How many would have gone from one decision to another.
+    /// For each pair of an earlier decision and the draft's, how many actions would have changed
+    /// so.
     pub changes: Vec<(Decision, Decision, usize)>,
-    /// The newest 100 of those.
+    /// The newest 100 of the actions that the draft judges otherwise.
     pub differences: Vec<Difference>,
 }
 
@@ -47,9 +48,9 @@ pub struct Replay {
 pub struct Difference {
     /// The action.
     pub row: Row,
-    /// Its first verdict's decision.
+    /// The decision of the action's first verdict.
     pub was: Decision,
-    /// The draft's.
+    /// The draft's ruling on the action.
     pub ruling: Ruling,
 }
 
@@ -70,14 +71,15 @@ impl Queries<'_> {
             .read(caller, Permission::ReadAll, move |view, _| {
                 Ok(view
                     .get::<Activation>(&key(version))?
-                    .map(|own| view.private(own.seq))
+                    .map(|activation| view.private(activation.seq))
                     .transpose()?
                     .flatten())
             })
             .await
     }
 
-    /// Judges the latest `count` actions by `draft`, each on the facts of its first verdict. Nothing is recorded.
+    /// Judges the latest `count` actions by `draft`, each on the facts of its first verdict.
+    /// Nothing is recorded.
     pub async fn replay(self, caller: &Caller, draft: Policy, count: usize) -> Result<Replay> {
         if !(1..=MAX_REPLAYED).contains(&count) {
             return Err(GateError::Invalid(format!(
@@ -88,7 +90,7 @@ impl Queries<'_> {
             .read(caller, Permission::ReadAll, move |view, _| {
                 let mut replay = Replay::default();
                 for key in action_keys(view, None, None, None, count)? {
-                    replay.take(view, &draft, ActionRecord::load(view, &key)?)?;
+                    replay.judge(view, &draft, ActionRecord::load(view, &key)?)?;
                 }
                 replay.changes.sort();
                 Ok(replay)
@@ -98,7 +100,9 @@ impl Queries<'_> {
 }
 
 impl Replay {
-    fn take(&mut self, view: &View<'_>, draft: &Policy, record: ActionRecord) -> Result<()> {
+    /// Judges one action by `draft`, and counts it if the decision or the approvals that it needs
+    /// would differ.
+    fn judge(&mut self, view: &View<'_>, draft: &Policy, record: ActionRecord) -> Result<()> {
         let Some((proposal, &seq)) = record.proposal(view)?.zip(record.events().all.get(1)) else {
             self.erased += 1;
             return Ok(());
@@ -106,14 +110,12 @@ impl Replay {
         let (Step::PolicyEvaluated(first), _) = recorded(view, seq)? else {
             return Err(GateError::damaged("an action has no verdict"));
         };
-        let (evaluation, was) = (
-            draft.examine(record.action().agent(), &proposal.call),
-            first.verdict.decision,
-        );
+        let evaluation = draft.examine(record.action().agent(), &proposal.call);
+        let was = first.verdict.decision;
         let may_repeat = draft
             .tool(&proposal.call.tool)
             .is_some_and(|tool| tool.repeat);
-        // A fact about a limit that the draft drops is no fact under it.
+        // A fact about a limit does not hold under a draft that drops the limit.
         let facts = Facts {
             once_spent: first.facts.once_spent && evaluation.once_key().is_some(),
             premature: first.facts.premature
@@ -131,7 +133,7 @@ impl Replay {
             &facts,
             &view
                 .private::<Reasoning>(seq)?
-                .map(|own| own.totals)
+                .map(|reasoning| reasoning.totals)
                 .unwrap_or_default(),
         );
         self.judged += 1;

@@ -1,7 +1,8 @@
-//! What people look things up by: search terms, runs, figures over time, and what to tell them of.
+//! The index by which people look things up: search terms, runs, figures over time, alerts and past
+//! policies.
 //!
-//! It follows the chain from a stored position, in batches, so no agent's request pays for it and an older ledger
-//! gains it by itself. It decides nothing. Like any record it holds users' data only as keyed hashes.
+//! The index follows the chain from a stored position, in batches, so no agent's request pays for
+//! it. It decides nothing. Like any record it holds users' data only as keyed hashes.
 
 mod alerts;
 mod figures;
@@ -34,11 +35,11 @@ pub use search::{Found, Row, Search};
 const CURSOR: &str = "index/cursor";
 const EVENTS_PER_BATCH: u64 = 512;
 
-/// The changes for some events, made on a snapshot.
+/// The changes to the index for one batch of events, worked out on a snapshot.
 struct Batch<'a> {
     view: &'a Snapshot<'a>,
     tagger: &'a Tagger,
-    /// `None` removes.
+    /// The rows to write, by key. `None` removes a row.
     rows: BTreeMap<String, Option<Value>>,
     runs: HashMap<Hash, RunSummary>,
     periods: HashMap<String, Period>,
@@ -46,28 +47,34 @@ struct Batch<'a> {
 }
 
 impl Queries<'_> {
-    /// Brings the index of every workspace up to date. Keep calling it for as long as the gate serves.
+    /// Brings the index of every workspace up to date. Keep calling it for as long as the gate
+    /// serves.
     pub async fn update_index(self) -> Result<()> {
         let mut outcome = Ok(());
         for workspace in self.gate.ledger.workspaces().await? {
-            let mut behind = Ok(u64::MAX);
-            while behind
-                .as_ref()
-                .is_ok_and(|behind| *behind >= EVENTS_PER_BATCH)
-            {
-                behind = self.index_batch(&workspace).await;
-            }
-            outcome = outcome.and(behind.map(drop));
+            outcome = outcome.and(self.index_workspace(&workspace).await);
         }
         outcome
     }
 
-    /// Indexes one batch, so that a page shows what has just happened. Gives how many events are left.
+    /// Indexes batch after batch, until less than a full batch of events is left.
+    async fn index_workspace(self, workspace: &Workspace) -> Result<()> {
+        loop {
+            let behind = self.index_batch(workspace).await?;
+            if behind < EVENTS_PER_BATCH {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Indexes one batch, so that a page shows what has just happened. Gives how many events are
+    /// left.
     pub async fn refresh_index(self, caller: &Caller) -> Result<u64> {
         caller.require(Permission::ReadAll)?;
         self.index_batch(caller.workspace()).await
     }
 
+    /// Indexes the next batch of a workspace's events, and gives how many events are left.
     async fn index_batch(self, workspace: &Workspace) -> Result<u64> {
         let tagger = self.gate.ledger.tagger(workspace);
         let read = self.gate.ledger.read(workspace, move |view| {
@@ -84,24 +91,23 @@ impl Queries<'_> {
                 .map(|event| Ok((event.seq, event.unverified_body()?)))
                 .collect::<Result<Vec<_>>>()?;
             prefetch(view, &bodies)?;
-            let (rows, runs, periods, actions) = Default::default();
             let mut batch = Batch {
                 view,
                 tagger: &tagger,
-                rows,
-                runs,
-                periods,
-                actions,
+                rows: BTreeMap::new(),
+                runs: HashMap::new(),
+                periods: HashMap::new(),
+                actions: HashMap::new(),
             };
-            bodies
-                .iter()
-                .try_for_each(|(seq, body)| batch.take(*seq, body))?;
+            for (seq, body) in &bodies {
+                batch.add_event(*seq, body)?;
+            }
             Ok::<_, GateError>((done, end, view.size(), batch.finish()?))
         });
         let (done, end, size, rows) = read.await?;
         if done < end {
             let write = self.gate.ledger.write(workspace, move |tx| {
-                // Another has taken these events meanwhile.
+                // Another task or node has indexed these events meanwhile.
                 if tx.get::<u64>(CURSOR)?.unwrap_or_default() != done {
                     return Ok(());
                 }
@@ -120,24 +126,23 @@ impl Queries<'_> {
 }
 
 impl Batch<'_> {
-    fn take(&mut self, seq: u64, body: &Body) -> Result<()> {
+    fn add_event(&mut self, seq: u64, body: &Body) -> Result<()> {
         if body.is_loopgrid() {
             return Ok(());
         }
         match Record::of(body).map_err(GateError::damaged)? {
             Record::Step(_, step) => {
-                let known = self.actions.remove(&body.subject);
-                let record = known.map_or_else(
-                    || ActionRecord::load(self.view, &action_key(&body.subject)),
-                    Ok,
-                )?;
+                let record = match self.actions.remove(&body.subject) {
+                    Some(record) => record,
+                    None => ActionRecord::load(self.view, &action_key(&body.subject))?,
+                };
                 if let Step::DecisionCreated(_) = step {
                     let call = record.proposal(self.view)?.map(|proposal| proposal.call);
                     self.add_terms(&record, call.as_ref())?;
                     self.add_call_to_run(seq, &record, call.as_ref())?;
                 }
                 self.count_step(seq, body.occurred_at, &step, &record)?;
-                self.watch(&step, &record)?;
+                self.add_alerts(&step, &record)?;
                 self.actions.insert(body.subject.clone(), record);
                 Ok(())
             }
@@ -177,17 +182,17 @@ impl Batch<'_> {
     }
 
     fn finish(mut self) -> Result<BTreeMap<String, Option<Value>>> {
-        std::mem::take(&mut self.runs)
-            .iter()
-            .try_for_each(|(id, run)| self.put(runs::summary_key(id), run))?;
-        std::mem::take(&mut self.periods)
-            .into_iter()
-            .try_for_each(|(key, period)| self.put(key, &period))?;
+        for (id, run) in std::mem::take(&mut self.runs) {
+            self.put(runs::summary_key(&id), &run)?;
+        }
+        for (key, period) in std::mem::take(&mut self.periods) {
+            self.put(key, &period)?;
+        }
         Ok(self.rows)
     }
 }
 
-/// The actions that these events are of, with their calls, and then their runs.
+/// Prefetches the actions that these events belong to, with their calls, and then their runs.
 fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
     let actions = || events.iter().map(|(_, body)| action_key(&body.subject));
     let proposals = || {
@@ -201,17 +206,18 @@ fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
     })?;
     let records = proposals()
         .filter_map(|(_, body)| view.get::<ActionRecord>(&action_key(&body.subject)).ok()?);
-    let runs = records.flat_map(|own| {
+    let runs = records.flat_map(|record| {
         [
-            run_key(&own.run()),
-            runs::summary_key(&own.run()),
-            runs::summary_key(&own.action().subject().session),
+            run_key(&record.run()),
+            runs::summary_key(&record.run()),
+            runs::summary_key(&record.action().subject().session),
         ]
     });
     Ok(view.prefetch(|| Wanted::records(runs))?)
 }
 
-/// Records are read in the order of their keys, so this puts the greatest hexadecimal number first.
+/// Inverts each digit of a hexadecimal number. Records are read in the order of their keys, so this
+/// puts the greatest number first.
 fn descending(digits: &str) -> String {
     digits
         .chars()

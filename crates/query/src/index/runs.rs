@@ -1,4 +1,4 @@
-//! Each run, with its sub-agents': what it came to, and its steps in order.
+//! Indexes each run together with its sub-agents' runs: its totals, and its steps in order.
 
 use std::collections::hash_map::Entry;
 
@@ -23,9 +23,9 @@ const STEPS_PER_PAGE: usize = 100;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct RunSummary {
-    /// A keyed hash.
+    /// The run's id, which is a keyed hash.
     pub id: Hash,
-    /// The position of its first event.
+    /// The position of the run's first event.
     pub seq: u64,
     pub agent: String,
     pub started_at: Timestamp,
@@ -34,11 +34,11 @@ pub struct RunSummary {
     pub tool_calls: u64,
     /// How often a processor blocked.
     pub blocks: u64,
-    /// As its budget was charged.
+    /// What the run's budget was charged.
     pub spend: Spend,
-    /// The position of its first proposal, which alone knows its name.
+    /// The position of the run's first proposal, which is where its name is read from.
     first_call: Option<u64>,
-    /// Its session's name and its own, if it has made a call that is not erased.
+    /// The names of the session and of the run, if the run's first call exists and is not erased.
     #[serde(skip)]
     pub name: Option<String>,
 }
@@ -138,7 +138,8 @@ fn step(view: &View<'_>, seq: u64) -> Result<(Timestamp, RunStep)> {
     Ok((body.occurred_at, step))
 }
 
-/// The run that an action is listed in. A model's event knows a run with no name only by its session.
+/// The run that an action is listed in. A model's event knows a run with no name only by its
+/// session.
 pub(crate) fn run_of(view: &View<'_>, record: &ActionRecord, call: Option<&Call>) -> Result<Hash> {
     match call {
         Some(Call {
@@ -158,7 +159,7 @@ impl Batch<'_> {
         call: Option<&Call>,
     ) -> Result<()> {
         let action = record.action();
-        let run = self.enter(
+        let run = self.list_step(
             run_of(self.view, record, call)?,
             seq,
             action.agent(),
@@ -178,8 +179,11 @@ impl Batch<'_> {
         processors: &[Trace],
         is_model_call: bool,
     ) -> Result<()> {
-        let id = run.map_or(Ok(session), |run| Run::top(self.view, run))?;
-        let run = self.enter(id, seq, &body.actor.id, body.occurred_at)?;
+        let id = match run {
+            Some(run) => Run::top(self.view, run)?,
+            None => session,
+        };
+        let run = self.list_step(id, seq, &body.actor.id, body.occurred_at)?;
         run.model_calls += u64::from(is_model_call);
         run.blocks += u64::from(
             processors
@@ -190,7 +194,15 @@ impl Batch<'_> {
         Ok(())
     }
 
-    fn enter(&mut self, id: Hash, seq: u64, agent: &str, at: Timestamp) -> Result<&mut RunSummary> {
+    /// Lists the event at `seq` as a step of the run `id`, and gives that run's summary, which it
+    /// starts if the run is new.
+    fn list_step(
+        &mut self,
+        id: Hash,
+        seq: u64,
+        agent: &str,
+        at: Timestamp,
+    ) -> Result<&mut RunSummary> {
         self.put(step_key(&id, seq), &seq)?;
         let stored = if self.runs.contains_key(&id) {
             None
@@ -202,19 +214,21 @@ impl Batch<'_> {
         }
         let run = match self.runs.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(stored.flatten().unwrap_or_else(|| RunSummary {
-                id,
-                seq,
-                agent: agent.to_owned(),
-                started_at: at,
-                last_at: at,
-                model_calls: 0,
-                tool_calls: 0,
-                blocks: 0,
-                spend: Spend::default(),
-                first_call: None,
-                name: None,
-            })),
+            Entry::Vacant(vacant) => {
+                vacant.insert(stored.flatten().unwrap_or_else(|| RunSummary {
+                    id,
+                    seq,
+                    agent: agent.to_owned(),
+                    started_at: at,
+                    last_at: at,
+                    model_calls: 0,
+                    tool_calls: 0,
+                    blocks: 0,
+                    spend: Spend::default(),
+                    first_call: None,
+                    name: None,
+                }))
+            }
         };
         run.last_at = at;
         Ok(run)

@@ -1,4 +1,5 @@
-//! Finds actions by a whole word: a tool, an agent, a session, a run, an end user or an argument's value.
+//! Finds actions by a whole word: a tool, an agent, a session, a run, an end user or an argument's
+//! value.
 
 use std::collections::BTreeSet;
 
@@ -15,9 +16,9 @@ use crate::{Queries, Result};
 pub(super) const UNSETTLED: &str = "index/unsettled/";
 
 const PAGE: usize = 50;
-/// How many actions one search looks at. Past that, it says where to go on.
+/// How many actions one search looks at. A search that reaches this limit says where to go on.
 const MAX_CANDIDATES: usize = 500;
-/// Of a call's values, this many of the outermost are found, if they are short.
+/// How many of a call's values are indexed. The outermost come first, and long texts are left out.
 const MAX_VALUES: usize = 8;
 const MAX_WORD_BYTES: usize = 128;
 const PREVIEW_CHARS: usize = 240;
@@ -31,7 +32,7 @@ pub struct Search {
     pub tool: Option<String>,
     pub agent: Option<String>,
     pub state: Option<State>,
-    /// Only those that may have taken effect, and wait for somebody to find out.
+    /// Only actions that may have taken effect, and wait for somebody to find out.
     pub is_unsettled: bool,
     pub before: Option<ActionId>,
 }
@@ -39,18 +40,18 @@ pub struct Search {
 /// An action in a list.
 #[derive(Debug)]
 pub struct Row {
-    /// Without its call and its result.
+    /// The action, without its call and its result.
     pub summary: Summary,
-    /// The start of its arguments' JSON, unless they are erased.
+    /// The start of the JSON of the call's arguments, unless they are erased.
     pub preview: Option<String>,
 }
 
-/// Some actions, newest first.
+/// One page of the actions that a search found, newest first.
 #[derive(Debug)]
 pub struct Found {
     /// The actions.
     pub rows: Vec<Row>,
-    /// If there may be more, the [`Search::before`] that gives them.
+    /// The [`Search::before`] that gives the next page, if there may be one.
     pub next: Option<ActionId>,
 }
 
@@ -107,7 +108,7 @@ impl Queries<'_> {
 }
 
 impl Search {
-    /// The keys of the next actions in the narrowest list that has all that match.
+    /// The keys of the next actions to look at, from the narrowest list that holds every match.
     fn candidates(
         &self,
         view: &Snapshot<'_>,
@@ -120,7 +121,11 @@ impl Search {
             .and_then(|word| word.trim().parse::<ActionId>().ok())
             .map(action_key)
         {
-            return Ok(Vec::from_iter(view.has(&key)?.then_some(key)));
+            return Ok(if view.has(&key)? {
+                vec![key]
+            } else {
+                Vec::new()
+            });
         }
         let is_rare = self.state.is_some_and(|state| state != State::Returned);
         let prefix = match self
@@ -140,7 +145,8 @@ impl Search {
             .collect())
     }
 
-    /// An erased action is not found by what it no longer says.
+    /// Whether an action passes the search's filters. An erased action is not found by a word that
+    /// it no longer holds.
     fn matches(&self, record: &ActionRecord) -> bool {
         let action = record.action();
         let readable = [
@@ -148,10 +154,10 @@ impl Search {
             action.agent(),
             &record.id().to_string(),
         ]
-        .map(fold);
+        .map(normalize);
         self.word
             .as_ref()
-            .is_none_or(|word| !action.is_erased() || readable.contains(&fold(word)))
+            .is_none_or(|word| !action.is_erased() || readable.contains(&normalize(word)))
             && self
                 .tool
                 .as_ref()
@@ -166,33 +172,31 @@ impl Search {
 }
 
 impl Batch<'_> {
+    /// Indexes an action under each word by which it can be found.
     pub(super) fn add_terms(&mut self, record: &ActionRecord, call: Option<&Call>) -> Result<()> {
         let action = record.action();
         let mut words = BTreeSet::from([action.subject().tool.clone(), action.agent().to_owned()]);
         if let Some(call) = call {
-            words.extend(
-                [
-                    Some(&call.session),
-                    call.run.as_ref(),
-                    call.end_user.as_ref(),
-                ]
-                .into_iter()
-                .flatten()
-                .cloned(),
-            );
+            words.insert(call.session.clone());
+            if let Some(run) = &call.run {
+                words.insert(run.clone());
+            }
+            if let Some(end_user) = &call.end_user {
+                words.insert(end_user.clone());
+            }
             words.extend(values(call));
         }
-        words.iter().try_for_each(|word| {
-            self.put(row_key(&term(self.tagger, word), record.id()), record.id())
-        })
+        for word in &words {
+            self.put(row_key(&term(self.tagger, word), record.id()), record.id())?;
+        }
+        Ok(())
     }
 }
 
+/// The short texts and the numbers in a call's arguments that are indexed, the outermost first.
 fn values(call: &Call) -> Vec<String> {
-    let (mut level, mut words) = (
-        Vec::from_iter(call.arguments.iter().map(|(_, value)| value)),
-        Vec::new(),
-    );
+    let mut level = Vec::from_iter(call.arguments.iter().map(|(_, value)| value));
+    let mut words = Vec::new();
     while !level.is_empty() && words.len() < MAX_VALUES {
         for value in std::mem::take(&mut level) {
             match value {
@@ -212,17 +216,19 @@ fn values(call: &Call) -> Vec<String> {
     words
 }
 
-fn fold(word: &str) -> String {
+fn normalize(word: &str) -> String {
     word.trim().to_lowercase()
 }
 
+/// The prefix of the rows that list the actions with `word`.
 fn term(tagger: &Tagger, word: &str) -> String {
     format!(
         "index/term/{:.24}/",
-        tagger.tag("term", &[fold(word).as_bytes()])
+        tagger.tag("term", &[normalize(word).as_bytes()])
     )
 }
 
+/// The key of an action's row in the list under `prefix`, which sorts the newest first.
 pub(super) fn row_key(prefix: &str, id: &ActionId) -> String {
     format!(
         "{prefix}{}",
