@@ -626,7 +626,10 @@ async fn a_waiting_reader_wakes_with_the_review() {
     let (waited, _) = tokio::join!(
         shop.gate.action(&shop.agent, &held.id, Duration::MAX),
         async {
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            // The action shows as awaited once the reader has begun to wait.
+            while !shop.gate.action(&shop.admin, &held.id, Duration::ZERO).await.unwrap().is_awaited {
+                tokio::task::yield_now().await;
+            }
             shop.review(&held, Reject).await.unwrap()
         }
     );

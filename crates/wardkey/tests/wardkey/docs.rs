@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::command::wardkey;
 use crate::harness::{BINARY, STARTER};
 
-fn root() -> &'static Path {
+pub(crate) fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
 }
 
@@ -19,7 +19,8 @@ fn list(folder: &str) -> impl Iterator<Item = PathBuf> {
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let paths = list("docs")
-        .chain([root().join("README.md")])
+        .chain(list("docs/guides"))
+        .chain(["README.md", "CONTRIBUTING.md"].map(|name| root().join(name)))
         .filter(|path| path.extension().is_some_and(|kind| kind == "md"));
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
 }
