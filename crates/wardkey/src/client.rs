@@ -1,4 +1,4 @@
-//! The command line's way to a server.
+//! The HTTP client by which commands call a running server.
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -14,10 +14,11 @@ use serde_json::Value;
 
 use crate::api::problem::Problem;
 
-/// For the answer's head, and then for each read of its body.
+/// How long to wait for an answer's head, and then for each read of its body.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 
+/// A blocking client for one server, with one key.
 #[derive(Clone)]
 pub(crate) struct Client {
     http: reqwest::blocking::Client,
@@ -26,7 +27,8 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// The key comes from the environment alone, since other users can read a command line.
+    /// Makes a client from `WARDKEY_URL` and `WARDKEY_KEY`. The key comes from the environment
+    /// alone, since other users can read a command line.
     pub(crate) fn from_env() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let key = variable("WARDKEY_KEY").context(
@@ -39,6 +41,7 @@ impl Client {
         )
     }
 
+    /// Makes a client for `url`, which must use HTTPS unless it is on loopback.
     pub(crate) fn new(url: &str, key: &str) -> anyhow::Result<Self> {
         let base = Url::parse(url)
             .ok()
@@ -69,6 +72,7 @@ impl Client {
         })
     }
 
+    /// Makes a client for the same server that sends another key.
     pub(crate) fn with_key(&self, key: &str) -> anyhow::Result<Self> {
         Ok(Self {
             authorization: bearer(key)?,
@@ -76,12 +80,12 @@ impl Client {
         })
     }
 
-    /// The address of the MCP gateway, and the header that opens it.
+    /// Returns the address of the MCP gateway, and the `Authorization` header to send there.
     pub(crate) fn into_mcp(self) -> anyhow::Result<(Url, HeaderValue)> {
         Ok((self.url(&["mcp"])?, self.authorization))
     }
 
-    /// Each part of `path` follows `/v1`, and is escaped.
+    /// Sends a GET and decodes the JSON answer. Each part of `path` follows `/v1`, and is escaped.
     pub(crate) fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -90,10 +94,12 @@ impl Client {
         parse(self.download(path, query)?)
     }
 
+    /// Sends a GET and returns the answer as text.
     pub(crate) fn text(&self, path: &[&str]) -> anyhow::Result<String> {
         text(self.download(path, &[])?)
     }
 
+    /// Sends a GET and returns the response with its body unread, for the caller to stream.
     pub(crate) fn download(
         &self,
         path: &[&str],
@@ -102,6 +108,7 @@ impl Client {
         self.send(self.request(Method::GET, path)?.query(query))
     }
 
+    /// Posts a JSON body and decodes the JSON answer.
     pub(crate) fn post<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -110,6 +117,7 @@ impl Client {
         self.call(Method::POST, path, body)
     }
 
+    /// Sends a JSON body with `method` and decodes the JSON answer.
     pub(crate) fn call<T: DeserializeOwned>(
         &self,
         method: Method,

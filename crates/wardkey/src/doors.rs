@@ -1,4 +1,4 @@
-//! The gate, and every way in to it and its ledger.
+//! Builds the gate and every way in to it and its ledger, and applies a config to them.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use wardkey_mcp::Site;
 
 use crate::config::Sections;
 
+/// The ledger, the gate, and the components through which requests reach them.
 #[derive(Clone)]
 pub(crate) struct Doors {
     pub(crate) ledger: Arc<Ledger>,
@@ -21,9 +22,11 @@ pub(crate) struct Doors {
 }
 
 impl Doors {
-    /// They serve nothing but the gate until they are configured.
+    /// Builds the components on `ledger`. Only the gate serves anything until [`Self::configure`]
+    /// is called.
     pub(crate) fn new(ledger: Ledger, site: Site) -> Self {
-        let (ledger, rates) = (Arc::new(ledger), Arc::default());
+        let ledger = Arc::new(ledger);
+        let rates = Arc::default();
         let gate = Arc::new(Gate::new(Arc::clone(&ledger)));
         let runtime = Arc::new(wardkey_runtime::Runtime::new(
             Arc::clone(&gate),
@@ -51,8 +54,8 @@ impl Doors {
         }
     }
 
-    /// Applies a config file. A new tool is served only under the policy that was written for it, so only once
-    /// `activation` has succeeded.
+    /// Applies a config file. A new tool is served only under the policy that was written for it,
+    /// so only once `activation` has succeeded.
     pub(crate) async fn configure(
         &self,
         Sections {
@@ -67,10 +70,15 @@ impl Doors {
         self.runtime.reconfigure(models);
         self.log.configure(log);
         self.rates.configure(rates);
-        let activated = activation.await.map(|()| self.mcp.reconfigure(tools));
-        activated.and(self.loopgrid.configure(loopgrid).await)
+        let activated = activation.await;
+        if activated.is_ok() {
+            self.mcp.reconfigure(tools);
+        }
+        let loopgrid_configured = self.loopgrid.configure(loopgrid).await;
+        activated.and(loopgrid_configured)
     }
 
+    /// Builds the console's routes.
     pub(crate) fn console(&self, site: wardkey_console::Site) -> axum::Router {
         let Self {
             gate,

@@ -1,7 +1,21 @@
-//! Wardkey's command line, config file, HTTP API and their wiring.
+//! The `wardkey` binary: its command line, config file and HTTP API, and the code that wires the
+//! other crates into one server.
 //!
-//! It is a library only so that you can build it with processors of your own: see
-//! `examples/own_processor.rs`.
+//! - `cli` parses the arguments and runs each command. It is the entry point.
+//! - `server` is what `wardkey serve` starts. It opens the ledger, listens, reloads the config
+//!   file, runs the background chores, and shuts down gracefully.
+//! - `config` reads `wardkey.toml`, checks it, and compiles it into a policy and the settings of
+//!   each component. The server, the API and `wardkey check` all use it.
+//! - `doors` builds the gate and the components that lead to it or to its ledger: the model
+//!   runtime, the MCP gateway, the LoopGrid API and the transparency log. It applies each compiled
+//!   config to them.
+//! - `api` has the HTTP routes and their OpenAPI document. Its handlers call those components.
+//! - `client` is the HTTP client by which commands call a running server. The commands decode its
+//!   answers into the types of `api`.
+//! - `defaults` has the constants that these modules share.
+//!
+//! This crate is a library only so that you can build the binary with processors of your own. Add
+//! them to [`catalog()`] and pass the result to [`run`], as `examples/own_processor.rs` does.
 
 mod api;
 mod cli;

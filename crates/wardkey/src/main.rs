@@ -1,6 +1,7 @@
 //! The `wardkey` binary.
 
-/// A request makes many small allocations on one thread and frees them on another.
+/// The allocator is mimalloc, because a request makes many small allocations on one thread and
+/// frees them on another.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,4 +1,4 @@
-//! An action on the wire.
+//! The JSON form of an action in the API's answers.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -247,9 +247,11 @@ pub(crate) struct Actions {
 }
 
 impl Api {
-    /// This door dispatches by telling the claimant, so here is where its permit is spent.
+    /// Builds the answer to a proposal or a claim. The API dispatches a call by telling the
+    /// claimant to run it, so the permit is spent here.
     pub(super) fn answer(&self, answer: Answer) -> axum::Json<Action> {
-        let (next, granted) = (Some(answer.next()), answer.permit.is_some());
+        let next = Some(answer.next());
+        let granted = answer.permit.is_some();
         let message = (!granted).then(|| answer.summary.message());
         axum::Json(Action {
             granted,
@@ -259,10 +261,12 @@ impl Api {
         })
     }
 
+    /// Builds the response that shows one action.
     pub(super) fn show(&self, summary: Summary) -> axum::Json<Action> {
         axum::Json(self.action(summary))
     }
 
+    /// Converts the gate's summary of an action to the API's form.
     pub(super) fn action(
         &self,
         Summary {
@@ -279,13 +283,13 @@ impl Api {
             ..
         }: Summary,
     ) -> Action {
-        let (judgement, is_pending) = (action.judgement(), action.state() == State::Pending);
-        let (verdict, (present, missing)) = (&judgement.verdict, action.exhibits());
-        let (output, has_call, call) = (
-            output.unwrap_or_default(),
-            call.is_some(),
-            call.unwrap_or_default(),
-        );
+        let judgement = action.judgement();
+        let is_pending = action.state() == State::Pending;
+        let verdict = &judgement.verdict;
+        let (present, missing) = action.exhibits();
+        let output = output.unwrap_or_default();
+        let has_call = call.is_some();
+        let call = call.unwrap_or_default();
         Action {
             state: action.state(),
             granted: false,

@@ -1,4 +1,5 @@
-//! What every request but the health checks passes first: a key, its rate, and the limits on its body.
+//! The checks that every API request but the health checks passes first: its key, that key's rate,
+//! and the limits on its body.
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
@@ -15,12 +16,15 @@ use wardkey_runtime::Failure;
 use super::{Problem, Shared, mcp, models};
 use crate::defaults::MAX_BODY_BYTES;
 
+/// How many bytes of request bodies each of the API's two intakes may hold at once.
 pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
 
 /// A request's whole body.
 #[derive(Clone)]
 pub(super) struct Received(pub(super) Bytes);
 
+/// The middleware that authenticates a request and reads its body. Handlers find the caller and the
+/// body in the request's extensions.
 pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
     let path = parts.uri.path();
@@ -32,20 +36,22 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         return failure.into_response();
     }
     let is_model_call = models::is_served(path);
-    // A model or a tool takes its time, and must not use up the room of those who report a result.
-    let (limit, room) = if is_model_call || path.starts_with("/v1/pipelines/") {
-        (wardkey_runtime::MAX_BODY_BYTES, &api.model_room)
+    // Model and tool calls are slow, so they have an intake of their own. They must not use up the
+    // memory of the requests that report a result.
+    let (limit, intake) = if is_model_call || path.starts_with("/v1/pipelines/") {
+        (wardkey_runtime::MAX_BODY_BYTES, &api.model_intake)
     } else if path == mcp::PATH {
-        (MAX_BODY_BYTES, &api.model_room)
+        (MAX_BODY_BYTES, &api.model_intake)
     } else {
-        (MAX_BODY_BYTES, &api.body_room)
+        (MAX_BODY_BYTES, &api.body_intake)
     };
-    // Refusing a result would leave its action unknown, and a halt must work when an agent has run wild.
+    // Results and halts are not rate limited. Refusing a result would leave its action unknown, and
+    // a halt must work while an agent floods the server.
     let is_counted = !path.ends_with("/result") && path != "/v1/halts";
     let encoding = parts.headers.get(header::CONTENT_ENCODING).cloned();
     let admission = Admission {
         rates: is_counted.then_some(&api.rates),
-        intake: room,
+        intake,
         max_body_bytes: limit,
         encoding: encoding
             .as_ref()
@@ -79,7 +85,8 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     response
 }
 
-/// An action's `review_url` serves a program that has a key. A person who follows it is sent to the console.
+/// Returns the console page to redirect to, if a browser with no key asks for an action. An
+/// action's `review_url` serves a program that has a key, and a person may follow it too.
 fn page_for_browser(parts: &Parts) -> Option<String> {
     let id: ActionId = parts
         .uri
@@ -97,7 +104,7 @@ fn page_for_browser(parts: &Parts) -> Option<String> {
     (wants_page && key(&parts.headers).is_none()).then(|| format!("/actions/{id}"))
 }
 
-/// Anthropic's clients and Azure's send it in headers of their own.
+/// Finds the request's key. Anthropic's and Azure's clients send it in headers of their own.
 fn key(headers: &HeaderMap) -> Option<&str> {
     bearer(headers).or_else(|| {
         headers

@@ -78,7 +78,8 @@ async fn propose(
         model,
         wait,
     } = request;
-    let (authority, context) = (authority.unwrap_or_default(), context.unwrap_or_default());
+    let authority = authority.unwrap_or_default();
+    let context = context.unwrap_or_default();
     let model = match model {
         None => JsonObject::default(),
         Some(name @ Json::String(_)) => JsonObject::of("name", name),
@@ -138,7 +139,8 @@ async fn claim(
         tool,
         wait,
     } = request;
-    let (token, wait) = (ClaimToken::new(claim)?, waiting_time(wait)?);
+    let token = ClaimToken::new(claim)?;
+    let wait = waiting_time(wait)?;
     Ok(api.answer(
         api.gate
             .for_agents()
@@ -187,7 +189,8 @@ async fn result(
         result_hash,
         effect,
     } = request;
-    let (token, harmless) = (ClaimToken::new(claim)?, effect == Some(FailureEffect::None));
+    let token = ClaimToken::new(claim)?;
+    let harmless = effect == Some(FailureEffect::None);
     let result = ToolResult {
         token,
         status,
@@ -277,11 +280,9 @@ async fn model_call(
             is_step: true,
         }
     };
-    let (cost_nanousd, ending, processors) = (
-        cost.filter(|_| input_tokens.or(output_tokens).is_some()),
-        None,
-        Vec::new(),
-    );
+    let cost_nanousd = cost.filter(|_| input_tokens.or(output_tokens).is_some());
+    let ending = None;
+    let processors = Vec::new();
     let call = ModelCall {
         model,
         provider,

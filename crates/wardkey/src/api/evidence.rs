@@ -28,8 +28,9 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(export))
 }
 
-/// Has any witnesses cosign all that is written so far, and gives how many events that is. Evidence goes out without
-/// cosignatures if it must.
+/// Asks the workspace's witnesses to cosign all that is written so far, and returns how many events
+/// that is. Returns `None` if there are no witnesses or on an error, since evidence goes out
+/// without cosignatures if it must.
 async fn cosign(api: &Api, caller: &Caller) -> Option<u64> {
     api.gate.catch_up(caller).await;
     api.log.cosign(caller.workspace()).await.ok()?
@@ -120,8 +121,10 @@ async fn export(
     // An error in mid-stream cuts the connection, so a client cannot take a part for the whole.
     let pages = stream::try_unfold((api, caller, export), async |(api, caller, mut export)| {
         let page = api.gate.queries().export_page(&caller, &mut export).await;
-        let page = page.inspect_err(|error| tracing::warn!(%error, "an export was cut short"))?;
-        Ok::<_, GateError>(page.map(|page| (page, (api, caller, export))))
+        if let Err(error) = &page {
+            tracing::warn!(%error, "an export was cut short");
+        }
+        Ok::<_, GateError>(page?.map(|page| (page, (api, caller, export))))
     });
     Ok((
         [(CONTENT_TYPE, "application/x-ndjson")],

@@ -1,4 +1,4 @@
-//! The parts of a request, as types. Each refusal is a problem document.
+//! The extractors that give handlers the parts of a request. Each refuses with a problem document.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Fields<T> {
         let text = str::from_utf8(&bytes)
             .map_err(|_| Problem::invalid("the body is not UTF-8; send JSON in UTF-8"))?;
         // Serde would also fill a struct from an array.
-        match text.trim_start().chars().next() {
+        let decoded = match text.trim_start().chars().next() {
             None => json::decode("{}"),
             Some('{') => json::decode(text),
             Some(_) => {
@@ -50,9 +50,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Fields<T> {
                     "the body does not start with `{`; send a JSON object, with no byte order mark",
                 ));
             }
-        }
-        .map(Self)
-        .map_err(Problem::invalid)
+        };
+        decoded.map(Self).map_err(Problem::invalid)
     }
 }
 
@@ -83,7 +82,7 @@ impl<S: Send + Sync, T: std::str::FromStr<Err: Into<Problem>>> FromRequestParts<
     }
 }
 
-/// The time that a request's `wait` stands for.
+/// Converts a request's `wait` to a duration, capped at the gate's longest wait.
 pub(super) fn waiting_time(seconds: Option<f64>) -> Result<Duration, Problem> {
     let wait = Duration::try_from_secs_f64(seconds.unwrap_or_default());
     Ok(wait

@@ -55,7 +55,7 @@ impl From<wardkey_gate::Key> for Key {
             name,
             role,
             created_at,
-            passkey: account.map(|own| own.passkey.fingerprint().to_string()),
+            passkey: account.map(|account| account.passkey.fingerprint().to_string()),
             key: None,
         }
     }

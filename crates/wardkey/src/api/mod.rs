@@ -1,4 +1,5 @@
-//! The HTTP API. It translates HTTP to calls on the gate and the gateways, and holds no rule of its own.
+//! The HTTP API. It translates HTTP to calls on the gate and the gateways, and holds no rule of its
+//! own.
 
 pub(crate) mod action;
 pub(crate) mod drafts;
@@ -50,14 +51,18 @@ pub(crate) struct Api {
     /// Where people reach this server, without a final slash.
     public_url: String,
     console: Site,
-    body_room: Intake,
-    model_room: Intake,
+    /// The memory budget for the bodies of all requests but model, pipeline and MCP calls.
+    body_intake: Intake,
+    /// The memory budget for the bodies of model, pipeline and MCP calls.
+    model_intake: Intake,
+    /// The OpenAPI document, as JSON.
     spec: String,
 }
 
 type Shared = axum::extract::State<Arc<Api>>;
 type Reply<T> = Result<axum::Json<T>, Problem>;
 
+/// Builds the API's routes and their OpenAPI document.
 pub(crate) fn router(
     Doors {
         gate,
@@ -101,8 +106,8 @@ pub(crate) fn router(
         status,
         public_url: public_url.to_owned(),
         console,
-        body_room: Intake::new(admit::MAX_BYTES_IN_MEMORY),
-        model_room: Intake::new(admit::MAX_BYTES_IN_MEMORY),
+        body_intake: Intake::new(admit::MAX_BYTES_IN_MEMORY),
+        model_intake: Intake::new(admit::MAX_BYTES_IN_MEMORY),
         spec: spec.to_pretty_json()? + "\n",
     });
     // The layer also covers the fallbacks, so a route added above cannot forget to ask for a key.

@@ -34,9 +34,9 @@ const SERVED: [(&str, Route); 8] = [
     ("/embeddings", Route::Embeddings),
     ("/moderations", Route::Moderations),
 ];
-/// What clients put before those paths, besides `/v1`: nothing, or what Azure has there.
+/// What clients put before the paths in [`SERVED`], besides `/v1`: nothing, or Azure's prefixes.
 const OTHER_BASES: [&str; 3] = ["/openai/v1", "/openai", ""];
-/// Azure's older routes name the model in their path.
+/// The prefix of Azure's older routes, which name the model in their path.
 const DEPLOYMENTS: &str = "/openai/deployments/";
 /// How the providers' other routes start, below a base.
 const UNSERVED: &[&str] = &[
@@ -109,15 +109,17 @@ pub(super) fn is_served(path: &str) -> bool {
         || path.starts_with("/models/")
 }
 
-/// The answer to a request in a protocol that the gateway does not serve. It needs no key, since each protocol sends that
-/// in a way of its own.
+/// Returns the refusal for a route or protocol that the gateway does not serve. It asks for no key,
+/// since each protocol sends its key in a way of its own.
 pub(super) fn refuse_unserved(parts: &Parts) -> Option<Failure> {
-    let (path, below) = (parts.uri.path(), below_base(parts.uri.path()));
+    let path = parts.uri.path();
+    let below = below_base(parts.uri.path());
     let wants_socket = parts
         .headers
         .get(header::UPGRADE)
-        .is_some_and(|own| own.as_bytes().eq_ignore_ascii_case(b"websocket"));
-    // Codex tries a WebSocket first. On this status it goes over to HTTP at once, and on any other it tries again.
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    // Codex tries a WebSocket first. On this status it goes over to HTTP at once, and on any other
+    // it tries again.
     if wants_socket || parts.method == Method::GET && below == "/responses" {
         let message = "the gateway serves no WebSocket; POST the request to /v1/responses";
         return Some(Failure::new(
@@ -141,6 +143,7 @@ pub(super) fn refuse_unserved(parts: &Parts) -> Option<Failure> {
     is_unserved.then(|| Failure::new(StatusCode::NOT_FOUND, "route_not_served", message))
 }
 
+/// Returns `path` without its base, such as `/v1` or an Azure deployment.
 fn below_base(path: &str) -> &str {
     if let Some(rest) = path.strip_prefix(DEPLOYMENTS) {
         return rest
@@ -155,7 +158,8 @@ fn below_base(path: &str) -> &str {
         .unwrap_or(path)
 }
 
-/// A body that cannot be read is left for the gateway to refuse.
+/// Sets `model` in the request's body. A body that cannot be read is left for the gateway to
+/// refuse.
 fn with_model(Extension(Received(body)): Extension<Received>, model: &str) -> Extension<Received> {
     let named = Fields::parse(&body).map(|fields| fields.with("model", model).to_json().into());
     Extension(Received(named.unwrap_or(body)))
@@ -188,7 +192,8 @@ async fn describe_model(
     wardkey_models::list_models(&api.runtime, caller, &headers, Some(&id)).await
 }
 
-macro_rules! door {
+/// Declares a documented handler for each model route.
+macro_rules! model_routes {
     ($($(#[doc = $summary:literal])* $name:ident($path:literal, $route:expr);)+) => {$(
         $(#[doc = $summary])*
         #[utoipa::path(post, path = $path, tag = "gateway", request_body = Object,
@@ -203,7 +208,7 @@ macro_rules! door {
     )+};
 }
 
-door! {
+model_routes! {
     /// Call a model through OpenAI's Responses API
     responses("/v1/responses", Route::Reply(Protocol::Responses));
     /// Call a model through OpenAI's Chat Completions API

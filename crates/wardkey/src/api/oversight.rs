@@ -1,4 +1,4 @@
-//! The routes by which people and observers move an action on.
+//! The routes that review, cancel, reconcile or erase an action, or record its receipt or outcome.
 
 use std::sync::Arc;
 

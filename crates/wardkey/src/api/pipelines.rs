@@ -1,4 +1,5 @@
-//! The processors without the gateway: a pipeline for a framework's hooks, and the detectors alone.
+//! The routes that run processors without the model gateway: a pipeline for a framework's hooks,
+//! and the detectors alone.
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ use wardkey_gate::GateError;
 use wardkey_ledger::LedgerError;
 use wardkey_runtime::Failure;
 
-/// A parser's message can quote all of what it was sent.
+/// The longest `detail`. A parser's message can quote all of what it was sent.
 const MAX_DETAIL_CHARS: usize = 8_000;
 
 /// An RFC 9457 problem document.
@@ -28,6 +28,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
+    /// Makes a problem, and cuts `detail` to [`MAX_DETAIL_CHARS`].
     pub(super) fn new(status: StatusCode, code: &str, detail: impl Display) -> Self {
         Self {
             kind: "about:blank".to_owned(),
@@ -38,10 +39,12 @@ impl Problem {
         }
     }
 
+    /// Makes the 400 for a malformed request.
     pub(super) fn invalid(detail: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
     }
 
+    /// Makes the problem for a fault of the server, which is reported like a database failure.
     pub(super) fn internal(cause: impl Display) -> Self {
         GateError::from(LedgerError::Database(cause.to_string())).into()
     }
@@ -64,7 +67,7 @@ impl From<Failure> for Problem {
     }
 }
 
-/// A model's client reads no problem document.
+/// Converts a problem to the providers' form, since a model's client reads no problem document.
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
         Self::new(problem.status(), &problem.code, problem.detail)

@@ -1,4 +1,5 @@
-//! What a host tells of a session beside its calls, and the clearing of labels.
+//! The routes by which a host reports what a session's model reads, and by which a person clears
+//! labels.
 
 use std::sync::Arc;
 
@@ -74,14 +75,19 @@ async fn inputs(
             "`values` vouch for targets, so they go only with the source `user`",
         ));
     }
-    let texts = texts.into_iter().flatten().chain(text).map(|text| Input {
-        text,
-        ..Input::default()
-    });
-    let inputs = Vec::from_iter(texts.chain(values.map(|values| Input {
-        values,
-        ..Input::default()
-    })));
+    let mut inputs = Vec::new();
+    for text in texts.into_iter().flatten().chain(text) {
+        inputs.push(Input {
+            text,
+            ..Input::default()
+        });
+    }
+    if let Some(values) = values {
+        inputs.push(Input {
+            values,
+            ..Input::default()
+        });
+    }
     if inputs.is_empty() {
         return Err(Problem::invalid(
             "there is no input; send `text`, `texts` or `values`",
@@ -129,7 +135,9 @@ async fn recalls(
     }): Fields<RecallRequest>,
 ) -> Reply<Labels> {
     let turn = Turn::new(session, None)?.for_user(end_user)?;
-    let [tools, unclaimed, stores] = [tools, unclaimed, stores].map(Option::unwrap_or_default);
+    let tools = tools.unwrap_or_default();
+    let unclaimed = unclaimed.unwrap_or_default();
+    let stores = stores.unwrap_or_default();
     let labels = api
         .gate
         .for_agents()

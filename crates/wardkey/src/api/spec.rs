@@ -32,7 +32,7 @@ impl Modify for Root {
     }
 }
 
-/// Gives every operation the form that errors have, unless it has its own.
+/// Gives every operation the problem document as its default response, unless it has its own.
 pub(super) fn add_problems(spec: &mut utoipa::openapi::OpenApi) {
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem = ResponseBuilder::new()

@@ -1,4 +1,4 @@
-//! The routes by which a server is watched.
+//! The routes for health checks and metrics.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,46 +20,52 @@ use super::extract::By;
 use super::{Api, Problem, Shared};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Anybody may ask, so one look at the database answers all who do for this long.
+/// How long one probe of the database answers for. `/readyz` needs no key, so its callers share a
+/// probe.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
-const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+const METRICS_UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The state behind `/readyz` and `/metrics`.
 pub(crate) struct Status {
     metrics: PrometheusHandle,
-    is_leaving: AtomicBool,
+    is_stopping: AtomicBool,
     /// When the database was last asked, and whether it answered.
     probe: Mutex<Option<(Instant, bool)>>,
 }
 
 impl Status {
+    /// Makes the status of a server that is not stopping.
     pub(crate) fn new(metrics: PrometheusHandle) -> Self {
         Self {
             metrics,
-            is_leaving: AtomicBool::new(false),
+            is_stopping: AtomicBool::new(false),
             probe: Mutex::default(),
         }
     }
 
-    /// Says from now on that the server is not ready.
-    pub(crate) fn leave(&self) {
-        self.is_leaving.store(true, Ordering::Relaxed);
+    /// Makes `/readyz` fail from now on.
+    pub(crate) fn mark_stopping(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
     }
 
-    /// Never returns. Each sample takes memory until it is put in its bucket.
-    pub(crate) async fn tidy(&self) {
+    /// Moves histogram samples into their buckets, since each takes memory until then. Never
+    /// returns.
+    pub(crate) async fn run_metrics_upkeep(&self) {
         loop {
-            sleep(TIDY_INTERVAL).await;
+            sleep(METRICS_UPKEEP_INTERVAL).await;
             self.metrics.run_upkeep();
         }
     }
 }
 
+/// Returns the health checks, which need no key.
 pub(super) fn open_routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
         .routes(routes!(health))
         .routes(routes!(readiness))
 }
 
+/// Returns the route for metrics, which needs a key.
 pub(super) fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new().routes(routes!(metrics))
 }
@@ -75,7 +81,7 @@ async fn health() -> &'static str {
     (status = OK, description = "It should", body = String),
     (status = SERVICE_UNAVAILABLE, description = "It is stopping, or cannot read its ledger", body = String)))]
 async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
-    if api.status.is_leaving.load(Ordering::Relaxed) {
+    if api.status.is_stopping.load(Ordering::Relaxed) {
         return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
     }
     let probe = &mut *api.status.probe.lock().await;
@@ -102,7 +108,8 @@ async fn metrics(State(api): Shared, By(caller): By) -> Result<impl IntoResponse
     if *caller.workspace() != Workspace::default() {
         return Err(GateError::NotOperator("read the server's metrics").into());
     }
-    // They matter most while the database is down, so a key that this node knows will then do.
+    // Metrics matter most while the database is down, so a key that this node already knows is then
+    // enough.
     if let Ok(Err(revoked @ GateError::Unauthenticated)) =
         timeout(PROBE_TIMEOUT, api.gate.confirm(&caller)).await
     {

@@ -1,4 +1,4 @@
-//! The routes by which people watch over the MCP servers.
+//! The routes that list the MCP servers and approve changes to their tools.
 
 use std::sync::Arc;
 
@@ -75,7 +75,8 @@ impl From<wardkey_gate::Change> for Change {
             Part::Tool(name) => ("tool", Some(name)),
         };
         let value = |json: String| serde_json::from_str(&json).unwrap_or(Value::String(json));
-        let (pinned, offered) = (pinned.map(value).unwrap_or_default(), value(offered));
+        let pinned = pinned.map(value).unwrap_or_default();
+        let offered = value(offered);
         Self {
             digest: digest.to_string(),
             server,

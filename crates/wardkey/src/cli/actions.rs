@@ -1,4 +1,4 @@
-//! `wardkey actions`
+//! `wardkey actions`: lists and shows actions, and cancels, reconciles, observes or erases one.
 
 use serde_json::json;
 use wardkey_evidence::Json;
@@ -172,7 +172,8 @@ fn decision(Action { verdict, .. }: &Action) -> String {
     )
 }
 
-/// Every digit and character of the call is shown, since a person may approve it on this alone.
+/// Formats an action for a person. Every digit and character of the call is shown, since a person
+/// may approve it on this alone.
 pub(super) fn describe(action: &Action) -> String {
     let filled = |object: &Option<Object>| {
         object
@@ -180,8 +181,8 @@ pub(super) fn describe(action: &Action) -> String {
             .filter(|object| !object.is_empty())
             .map(Object::exact)
     };
-    let list = |exhibits: &[EvidenceKind]| {
-        Some(Vec::from_iter(exhibits.iter().map(|exhibit| exhibit.as_str())).join(", "))
+    let list = |kinds: &[EvidenceKind]| {
+        Some(Vec::from_iter(kinds.iter().map(|kind| kind.as_str())).join(", "))
             .filter(|list| !list.is_empty())
     };
     let review = action.review.as_ref().map(|review| {
@@ -255,9 +256,14 @@ pub(super) fn describe(action: &Action) -> String {
         ("Earlier", action.earlier.as_ref().map(earlier_attempt)),
         (
             "Client",
-            action
-                .waiting
-                .map(|is| if is { "is waiting" } else { "is not waiting" }.to_owned()),
+            action.waiting.map(|waits| {
+                if waits {
+                    "is waiting"
+                } else {
+                    "is not waiting"
+                }
+                .to_owned()
+            }),
         ),
         ("Review", review),
         (

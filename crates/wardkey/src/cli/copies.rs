@@ -1,4 +1,5 @@
-//! `wardkey backup`, `restore` and `migrate`
+//! `wardkey backup`, `restore` and `migrate`: copy a ledger to a folder, back from one, or to
+//! PostgreSQL.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,7 +11,7 @@ use serde_json::json;
 use wardkey_gate::{Gate, Halt};
 
 use super::output::Output;
-use crate::server::keeper::{self, Keeper};
+use crate::server::keeper::{self, CheckpointKeeper};
 use crate::server::{self, ADMIN_KEY_FILE, Storage};
 
 #[derive(clap::Args)]
@@ -48,13 +49,11 @@ pub(super) struct Restore {
 impl Restore {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         keeper::read_files(&self.checkpoint)?;
-        let keeper = Keeper::open(&self.storage.data)?;
+        let keeper = CheckpointKeeper::open(&self.storage.data)?;
         let restoration = wardkey_ledger::restore(&self.folder, &self.storage.location()?)?;
         copy_admin_key(&self.folder, &self.storage.data)?;
-        let (gate, events) = (
-            Gate::new(Arc::clone(&restoration.ledger)),
-            restoration.events,
-        );
+        let gate = Gate::new(Arc::clone(&restoration.ledger));
+        let events = restoration.events;
         let lost = server::runtime()?.block_on(async {
             let lost = [
                 keeper::check_files_for_rollback(&gate, &self.checkpoint).await?,
@@ -96,7 +95,8 @@ pub(super) fn migrate(storage: &Storage, out: Output) -> anyhow::Result<()> {
 }
 
 fn copy_admin_key(from: &Path, to: &Path) -> anyhow::Result<()> {
-    let (from, to) = (from.join(ADMIN_KEY_FILE), to.join(ADMIN_KEY_FILE));
+    let from = from.join(ADMIN_KEY_FILE);
+    let to = to.join(ADMIN_KEY_FILE);
     if from.exists() && !to.exists() {
         let copied =
             File::open(&from).and_then(|key| wardkey_ledger::create_private_file(&to, key));

@@ -12,18 +12,21 @@ use crate::api::action::{Action, Actions};
 use crate::api::workspace::Policy;
 use crate::client::Client;
 
-/// The newest actions that are looked at, and how many calls of each tool are read in full.
+/// How many of the newest actions are looked at.
 const MAX_ACTIONS: usize = 10_000;
+/// How many calls of each tool are read in full.
 const MAX_SAMPLES: usize = 50;
 
+/// What the recorded calls of one undeclared tool show.
 #[derive(Default)]
-struct Sightings {
+struct ToolUsage {
     calls: usize,
     samples: usize,
     /// For each argument: in how many samples it was, and with which types.
     arguments: BTreeMap<String, (usize, BTreeSet<&'static str>)>,
 }
 
+/// Drafts a `[tools.NAME]` table for each undeclared tool that the server has seen called.
 pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
     let tools = observe(client)?;
     ensure!(
@@ -34,7 +37,7 @@ pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
         "\n# Drafted from recorded calls. Check each entry before you rely on it.\n".to_owned();
     for (
         name,
-        Sightings {
+        ToolUsage {
             calls,
             samples,
             arguments,
@@ -76,7 +79,7 @@ pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
     Ok(text)
 }
 
-fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, Sightings>> {
+fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, ToolUsage>> {
     let Policy { policy, .. } = client.get(&["policy"], &[])?;
     let is_declared = |tool: &str| {
         tool == MEMORY_TOOL
@@ -85,10 +88,8 @@ fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, Sightings>> {
                 .and_then(|tools| tools.get(tool))
                 .is_some()
     };
-    let (mut tools, mut query) = (
-        BTreeMap::<_, Sightings>::new(),
-        vec![("limit", 500.to_string())],
-    );
+    let mut tools = BTreeMap::<_, ToolUsage>::new();
+    let mut query = vec![("limit", 500.to_string())];
     for _ in 0..MAX_ACTIONS / 500 {
         let Actions { actions, next } = client.get(&["actions"], &query)?;
         for action in actions
@@ -107,7 +108,7 @@ fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, Sightings>> {
     Ok(tools)
 }
 
-impl Sightings {
+impl ToolUsage {
     fn add(&mut self, action: Action) {
         let Some(arguments) = action.arguments else {
             return;
@@ -140,7 +141,8 @@ fn key(name: &str) -> String {
     }
 }
 
-/// A model chose these names, so each stays on one line with nothing hidden.
+/// Quotes a name for TOML. A model chose the name, so it is escaped to stay on one line with
+/// nothing hidden.
 fn quoted(text: &str) -> String {
     let escape = |c: char| match c.to_string() {
         plain if c != '"' && c != '\\' && visible(&plain) == plain => plain,

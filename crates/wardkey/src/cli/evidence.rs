@@ -1,4 +1,4 @@
-//! `wardkey export`, `audit`, `checkpoint` and `public-key`
+//! `wardkey export`, `audit`, `checkpoint` and `public-key`: fetch evidence and check it.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use wardkey_verify::Report;
 use wardkey_verify::cli::{Demands, open, read_key, read_note};
 
 use super::output::Output;
-use super::shelf::Shelf;
+use super::shelf::SqliteShelf;
 use crate::client::Client;
 
 #[derive(clap::Args)]
@@ -32,7 +32,8 @@ pub(super) struct Export {
 
 impl Export {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
-        let (client, payloads) = (Client::from_env()?, ("payloads", self.payloads.to_string()));
+        let client = Client::from_env()?;
+        let payloads = ("payloads", self.payloads.to_string());
         let (mut answer, name) = match self.id.map(|id| id.to_string()) {
             Some(id) => (
                 client.download(
@@ -48,7 +49,8 @@ impl Export {
         };
         let path = self.out.unwrap_or_else(|| name.into());
         if path == Path::new("-") {
-            return Ok(io::copy(&mut answer, &mut io::stdout()).map(drop)?);
+            io::copy(&mut answer, &mut io::stdout())?;
+            return Ok(());
         }
         let bytes = save(&mut answer, &path).with_context(|| {
             format!("cannot save {} (choose another with --out)", path.display())
@@ -60,7 +62,8 @@ impl Export {
     }
 }
 
-/// Never over an earlier export, whose payloads may have been erased since.
+/// Saves an export in a new private file. It never overwrites an earlier export, whose payloads may
+/// have been erased since.
 fn save(answer: &mut impl io::Read, path: &Path) -> io::Result<u64> {
     if path.exists() {
         return Err(io::Error::new(
@@ -114,7 +117,7 @@ impl Audit {
             }
             bar.set_position(done);
         };
-        let shelf = Shelf::open().context("cannot make a temporary file")?;
+        let shelf = SqliteShelf::open().context("cannot make a temporary file")?;
         let report = self.demands.apply(|pins| {
             wardkey_verify::Audit {
                 kept: &kept,
@@ -155,6 +158,7 @@ impl PublicKey {
     }
 }
 
+/// Prints the text that a route answers. With `--json`, the text is the value of `field`.
 pub(super) fn print_text(route: &str, field: &str, out: Output) -> anyhow::Result<()> {
     let text = Client::from_env()?.text(&[route])?;
     out.show(&json!({ field: text }), |_| text.clone())

@@ -1,4 +1,4 @@
-//! `wardkey halt`
+//! `wardkey halt`: halts an agent or the workspace, lifts a halt, or lists the halts.
 
 use serde_json::json;
 
@@ -24,14 +24,14 @@ pub(super) struct Halt {
 
 impl Halt {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
-        let (client, body) = (
-            Client::from_env()?,
-            json!({ "agent": self.agent, "reason": self.reason }),
-        );
-        let halts = match (self.list, self.lift) {
-            (true, _) => client.get(&["halts"], &[])?,
-            (false, true) => client.post(&["halts", "lift"], body)?,
-            (false, false) => client.post(&["halts"], body)?,
+        let client = Client::from_env()?;
+        let body = json!({ "agent": self.agent, "reason": self.reason });
+        let halts = if self.list {
+            client.get(&["halts"], &[])?
+        } else if self.lift {
+            client.post(&["halts", "lift"], body)?
+        } else {
+            client.post(&["halts"], body)?
         };
         out.show(&halts, |Halts { halts }| {
             let row = |halt: &workspace::Halt| {

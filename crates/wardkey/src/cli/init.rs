@@ -1,4 +1,4 @@
-//! `wardkey init`
+//! `wardkey init`: writes a starter config, imports MCP servers, or drafts the tool catalogue.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use super::output::Output;
 use super::{draft, import};
 use crate::client::Client;
 
+/// The config file that `wardkey init` writes.
 pub(super) const STARTER: &str = include_str!("starter.toml");
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! `wardkey key`, `invite` and `workspace`
+//! `wardkey key`, `invite` and `workspace`: manage keys, console invitations and workspaces.
 
 use reqwest::Method;
 use serde_json::json;
@@ -96,7 +96,7 @@ impl WorkspaceCommand {
     }
 }
 
-/// Alone on its line, so that a shell can capture it.
+/// Returns a key's secret alone, so that a shell can capture it.
 fn secret(key: &Key) -> String {
     key.key.clone().unwrap_or_default()
 }

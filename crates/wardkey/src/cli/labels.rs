@@ -1,4 +1,4 @@
-//! `wardkey clear-labels`
+//! `wardkey clear-labels`: removes the labels of a session or of a part of long-term memory.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `wardkey mcp`
+//! `wardkey mcp`: bridges an MCP client on standard input and output to the server's MCP gateway.
 
 use anyhow::Context;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -31,7 +31,7 @@ impl Mcp {
             tokio::io::stdin(),
             tokio::io::stdout(),
         ));
-        // A read of the standard input cannot be interrupted.
+        // A read of standard input cannot be interrupted, so do not wait for the runtime's threads.
         runtime.shutdown_background();
         Ok(served?)
     }

@@ -1,4 +1,4 @@
-//! The command line.
+//! The command line: parses the arguments, runs the command, and turns its error into an exit code.
 
 mod actions;
 mod copies;
@@ -110,14 +110,17 @@ enum Command {
     },
 }
 
+/// Runs the command that the process's arguments name.
 pub(crate) fn run() -> ExitCode {
     let Cli { command, json } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let out = Output { json };
     let done = match command {
         Command::Check(check) => return check.run(out).unwrap_or_else(|error| fail(&error, 2)),
         Command::Serve(settings) => {
-            return serve::run(&settings)
-                .map_or_else(|error| fail(&error, 2), |()| ExitCode::SUCCESS);
+            return match serve::run(&settings) {
+                Ok(()) => ExitCode::SUCCESS,
+                Err(error) => fail(&error, 2),
+            };
         }
         Command::Verify(verify) => return print_report(&verify.run(), json),
         Command::Audit(audit) => return print_report(&audit.run(), json),
@@ -145,13 +148,19 @@ pub(crate) fn run() -> ExitCode {
         Command::Schema => print_schema(),
         Command::Completions { shell } => print_completions(shell),
     };
-    done.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => fail(&error, 1),
+    }
 }
 
-/// A URL with a password may stand where no argument belongs, and would be quoted.
+/// Prints clap's error with secrets redacted, and exits. A URL with a password may stand where no
+/// argument belongs, and clap would quote it.
 fn refuse(error: &clap::Error) -> ! {
     match redacted(error.to_string().as_bytes()) {
-        Cow::Owned(message) if error.use_stderr() => drop(io::stderr().write_all(&message)),
+        Cow::Owned(message) if error.use_stderr() => {
+            let _ = io::stderr().write_all(&message);
+        }
         _ => error.exit(),
     }
     std::process::exit(error.exit_code())
@@ -166,7 +175,7 @@ fn print_schema() -> anyhow::Result<()> {
 }
 
 fn print_completions(shell: Shell) -> anyhow::Result<()> {
-    // The generator would panic on a closed pipe.
+    // The script goes to a buffer first, since the generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "wardkey", &mut script);
     Ok(io::stdout().write_all(&script)?)
@@ -178,9 +187,9 @@ fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
         .downcast_ref::<io::Error>()
         .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
     {
-        format!("error: {error:#}")
-            .lines()
-            .for_each(|line| eprintln!("{}", visible(line)));
+        for line in format!("error: {error:#}").lines() {
+            eprintln!("{}", visible(line));
+        }
     }
     ExitCode::from(status)
 }

@@ -1,4 +1,5 @@
-//! Everything that a command prints passes here, so no user's text can drive the terminal.
+//! Prints the output of commands, with control characters made visible so that no user's text can
+//! drive the terminal.
 
 use std::io::{self, Write};
 
@@ -6,6 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use wardkey_evidence::visible;
 
+/// Whether a command prints JSON or text for people.
 #[derive(Clone, Copy)]
 pub(super) struct Output {
     pub(super) json: bool,
@@ -29,12 +31,13 @@ impl Output {
 /// Prints text whose line breaks are the program's own.
 pub(super) fn print(text: &str) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
-    Ok(text
-        .lines()
-        .try_for_each(|line| writeln!(out, "{}", visible(line)))?)
+    for line in text.lines() {
+        writeln!(out, "{}", visible(line))?;
+    }
+    Ok(())
 }
 
-/// Columns under a header, or `if_empty` if there is no row.
+/// Formats rows as columns under a header, or returns `if_empty` if there is no row.
 pub(super) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -48,9 +51,9 @@ pub(super) fn table<const N: usize>(
     }
 }
 
-/// Names and values, leaving out those that are absent.
+/// Formats one name and value on each line, and leaves out the values that are absent.
 pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    // Not a table, which would pad every line to the width of the longest value.
+    // A table is not used, since it would pad every line to the width of the longest value.
     let lines = fields
         .into_iter()
         .filter_map(|(name, value)| Some(format!("{name:<11}{}\n", visible(&value?))));

@@ -1,4 +1,4 @@
-//! `wardkey check` and `wardkey policy`
+//! `wardkey check` and `wardkey policy`: check a config file, and show, try or activate a policy.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -36,8 +36,12 @@ impl Check {
         let digest = sound.as_ref().map(wardkey_policy::Policy::digest);
         out.show(&json!({ "valid": sound.is_some(), "digest": digest, "examples": examples, "findings": findings }), |_| {
             let summary = sound.as_ref().map(|policy| {
-                let (name, document) = (self.file.display(), policy.document());
-                let (tools, rules, mode, digest) = (document.tools.len(), document.rules.len(), document.mode, policy.digest());
+                let name = self.file.display();
+                let document = policy.document();
+                let tools = document.tools.len();
+                let rules = document.rules.len();
+                let mode = document.mode;
+                let digest = policy.digest();
                 format!("{name} is sound. Tools: {tools}, rules: {rules}, examples passed: {examples}, mode: {mode}, digest: {digest:.12}")
             });
             Vec::from_iter(findings.iter().map(ToString::to_string).chain(summary)).join("\n")
@@ -99,7 +103,7 @@ impl PolicyCommand {
                 )
             }
             Self::Activate { file, policy_only } => {
-                // The server checks it too, but cannot name the file.
+                // The server checks the policy too, but its findings cannot name the file.
                 let source = config::read(&file)?;
                 let origin = if policy_only {
                     Origin::Draft
@@ -107,13 +111,14 @@ impl PolicyCommand {
                     Origin::Api
                 };
                 let checked = Checked::text(&file.display().to_string(), &source, origin);
-                checked
-                    .findings
-                    .iter()
-                    .for_each(|finding| eprintln!("{finding}"));
-                checked
-                    .usable
-                    .ok_or_else(|| anyhow!("the policy has errors, so the old one stays active"))?;
+                for finding in &checked.findings {
+                    eprintln!("{finding}");
+                }
+                if checked.usable.is_none() {
+                    return Err(anyhow!(
+                        "the policy has errors, so the old one stays active"
+                    ));
+                }
                 out.show(
                     &client.call(
                         Method::PUT,

@@ -1,4 +1,4 @@
-//! `wardkey review`
+//! `wardkey review`: shows the pending actions, or approves or rejects one.
 
 use serde_json::json;
 use wardkey_gate::ReviewDecision;
@@ -39,10 +39,12 @@ impl Review {
         };
         // An id names one call for ever, so the digest read here is the one that was shown before.
         let seen: Action = client.get(&["actions", &id], &[])?;
-        let decision = match (self.approve, self.reject) {
-            (true, _) => ReviewDecision::Approve,
-            (false, true) => ReviewDecision::Reject,
-            (false, false) => return out.show(&seen, describe),
+        let decision = if self.approve {
+            ReviewDecision::Approve
+        } else if self.reject {
+            ReviewDecision::Reject
+        } else {
+            return out.show(&seen, describe);
         };
         let body = json!({ "decision": decision, "digest": self.digest.unwrap_or(seen.digest), "reason": self.reason, "uses": self.uses });
         let answered: Action = client.post(&["actions", &id, "review"], body)?;

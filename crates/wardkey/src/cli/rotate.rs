@@ -1,4 +1,4 @@
-//! `wardkey rotate`
+//! `wardkey rotate`: changes the ledger's signing key or payload key.
 
 use anyhow::ensure;
 use serde_json::json;
@@ -32,10 +32,8 @@ impl Rotate {
             Key::Signing => KeyKind::Signing,
             Key::Payload => KeyKind::Payload,
         };
-        let (mut rotation, runtime) = (
-            Rotation::open(&self.storage.location()?, kind)?,
-            server::runtime()?,
-        );
+        let mut rotation = Rotation::open(&self.storage.location()?, kind)?;
+        let runtime = server::runtime()?;
         ensure!(
             self.prepare || rotation.is_prepared() || self.storage.database.is_none(),
             "a node that lacks the new key would stop serving; run this with --prepare, give secrets.json to every node, and run it again"
@@ -52,9 +50,11 @@ impl Rotate {
         } else {
             Vec::new()
         };
-        let for_witnesses = match logs.join("\n") {
-            lines if lines.is_empty() => lines,
-            lines => format!("\nA witness needs the line for each log that it cosigns:\n{lines}"),
+        let lines = logs.join("\n");
+        let for_witnesses = if lines.is_empty() {
+            String::new()
+        } else {
+            format!("\nA witness needs the line for each log that it cosigns:\n{lines}")
         };
         if self.prepare {
             return out.show(&json!({ "logs": logs }), |_| {
@@ -94,10 +94,11 @@ async fn log_keys(rotation: &Rotation) -> Result<Vec<String>, LedgerError> {
     Ok(keys)
 }
 
-/// Gives the number of payloads that were encrypted again.
+/// Switches the ledger to the new key. Returns the number of payloads that were encrypted again.
 async fn switch(rotation: &Rotation, kind: KeyKind) -> anyhow::Result<usize> {
     wardkey_gate::switch_key(rotation).await?;
-    let (mut done, mut payloads) = (Vec::new(), 0);
+    let mut done = Vec::new();
+    let mut payloads = 0;
     // A workspace whose first commit began under the old key may show only in a later listing.
     while kind == KeyKind::Payload
         && let Some(workspace) = rotation
@@ -105,7 +106,7 @@ async fn switch(rotation: &Rotation, kind: KeyKind) -> anyhow::Result<usize> {
             .workspaces()
             .await?
             .into_iter()
-            .find(|own| !done.contains(own))
+            .find(|workspace| !done.contains(workspace))
     {
         wardkey_loopgrid::reseal(rotation, &workspace).await?;
         payloads += wardkey_gate::reseal(rotation, &workspace).await?;

@@ -1,4 +1,4 @@
-//! `wardkey serve`
+//! `wardkey serve`: runs the server until a signal stops it.
 
 use crate::server::logging::Logging;
 use crate::server::{self, Server, Settings};
@@ -17,11 +17,11 @@ pub(super) fn run(Serve { settings, logging }: &Serve) -> anyhow::Result<()> {
         let stop = stop_signal()?;
         let server = Server::start(settings).await?;
         tracing::info!("listening on http://{}", server.address);
-        server
-            .console
-            .obstacle()
-            .inspect(|obstacle| tracing::warn!("nobody can sign in to the console. {obstacle}"));
-        // The link is a secret, and so is kept out of the log. A closed output does not stop the server.
+        if let Some(obstacle) = server.console.obstacle() {
+tracing::warn!("nobody can sign in to the console. {obstacle}");
+}
+        // The link is a secret, and so is kept out of the log. A closed output does not stop the
+        // server.
         if let Some(link) = &server.invitation {
             let _ = super::output::print(&format!(
                 "Open this link to become the console's first admin. It works once:\n{link}"
@@ -37,13 +37,12 @@ pub(super) fn run(Serve { settings, logging }: &Serve) -> anyhow::Result<()> {
     })
 }
 
+/// Returns a future that completes on SIGINT or SIGTERM.
 #[cfg(unix)]
 pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -52,6 +51,7 @@ pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
+/// Returns a future that completes on Ctrl-C.
 #[cfg(not(unix))]
 pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })

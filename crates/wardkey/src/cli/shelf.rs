@@ -1,13 +1,15 @@
-//! Where an audit keeps what does not fit in its memory: a private temporary file, which has no name.
+//! Where an audit keeps what does not fit in its memory: a private temporary file, which has no
+//! name.
 
 use std::io;
 
 use rusqlite::{Connection, OptionalExtension};
 
-pub(super) struct Shelf(Connection);
+/// A key-value store in a temporary SQLite database.
+pub(super) struct SqliteShelf(Connection);
 
-impl Shelf {
-    /// SQLite makes the file only once its cache is full.
+impl SqliteShelf {
+    /// Opens an empty store. SQLite makes the file only once its cache is full.
     pub(super) fn open() -> rusqlite::Result<Self> {
         let connection = Connection::open("")?;
         connection.execute_batch(
@@ -18,13 +20,13 @@ impl Shelf {
     }
 }
 
-impl wardkey_verify::Shelf for Shelf {
+impl wardkey_verify::Shelf for SqliteShelf {
     fn put(&self, key: &str, value: &str) -> io::Result<()> {
         let statement = self
             .0
             .prepare_cached("INSERT OR REPLACE INTO shelf VALUES (?, ?)");
         statement
-            .and_then(|mut own| own.execute([key, value]))
+            .and_then(|mut statement| statement.execute([key, value]))
             .map(drop)
             .map_err(io::Error::other)
     }
@@ -34,7 +36,7 @@ impl wardkey_verify::Shelf for Shelf {
             .0
             .prepare_cached("SELECT value FROM shelf WHERE key = ?");
         statement
-            .and_then(|mut own| own.query_row([key], |row| row.get(0)).optional())
+            .and_then(|mut statement| statement.query_row([key], |row| row.get(0)).optional())
             .map_err(io::Error::other)
     }
 }

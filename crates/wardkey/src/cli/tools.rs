@@ -1,4 +1,4 @@
-//! `wardkey tools`
+//! `wardkey tools`: lists the MCP servers' tools, and shows and approves their changes.
 
 use serde_json::{Value, json};
 use similar::TextDiff;
@@ -69,14 +69,16 @@ fn describe(Tools { servers, changes }: &Tools) -> String {
     listing + &changes.iter().map(difference).collect::<String>()
 }
 
-/// Every line is shown, since what did not change gives the meaning of what did.
+/// Formats a change as a diff. Every line is shown, since the unchanged lines give the changed ones
+/// their meaning.
 fn difference(change: &Change) -> String {
     let lines = |value: &Value| match value {
         Value::Null => String::new(),
         Value::String(text) => format!("{text}\n"),
         other => format!("{other:#}\n"),
     };
-    let (pinned, offered) = (lines(&change.pinned), lines(&change.offered));
+    let pinned = lines(&change.pinned);
+    let offered = lines(&change.offered);
     let diff = TextDiff::from_lines(&pinned, &offered);
     let marked: String = diff
         .iter_all_changes()

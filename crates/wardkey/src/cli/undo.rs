@@ -1,4 +1,4 @@
-//! `wardkey undo`
+//! `wardkey undo`: takes back an action, or every write of its run.
 
 use anyhow::{bail, ensure};
 use serde_json::json;
@@ -32,26 +32,30 @@ impl Undo {
         if self.dry_run || plan.steps.is_empty() {
             return out.show(&plan, |plan| match plan.steps.as_slice() {
                 [] => "That run has made no write.".to_owned(),
-                steps => steps.iter().map(|step| planned(step) + "\n").collect(),
+                steps => steps
+                    .iter()
+                    .map(|step| describe_step(step) + "\n")
+                    .collect(),
             });
         }
         let mut undos = Vec::new();
-        let outcome = self.follow(&client, &plan, &mut undos, |line| {
+        let outcome = self.carry_out(&client, &plan, &mut undos, |line| {
             if out.json { Ok(()) } else { print(line) }
         });
         out.show(&json!({ "undos": undos }), |_| String::new())
             .and(outcome)
     }
 
-    /// An earlier write may depend on a later one, so it stops at the first undo that is not done.
-    fn follow(
+    /// Carries out the plan's steps in order. An earlier write may depend on a later one, so this
+    /// stops at the first undo that is not done.
+    fn carry_out(
         &self,
         client: &Client,
         plan: &UndoPlan,
         undos: &mut Vec<Action>,
         say: impl Fn(&str) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut lasting = 0;
+        let mut lasting: usize = 0;
         for step @ UndoStep {
             action, obstacle, ..
         } in &plan.steps
@@ -61,21 +65,21 @@ impl Undo {
                 .as_ref()
                 .is_some_and(|undo| undo.state == State::Returned)
             {
-                say(&planned(step))?;
+                say(&describe_step(step))?;
                 continue;
             }
             if obstacle.is_some() && action.undo.is_none() {
-                ensure!(self.run, "{}", planned(step));
-                say(&planned(step))?;
-                lasting += usize::from(action.effect != Some(Effect::None));
+                ensure!(self.run, "{}", describe_step(step));
+                say(&describe_step(step))?;
+                if action.effect != Some(Effect::None) {
+                    lasting += 1;
+                }
                 continue;
             }
             let undo: Action =
                 client.post(&["actions", &action.id.to_string(), "undo"], json!({}))?;
-            let (done, trouble) = (
-                format!("Undid {} ({}), as {}.", action.id, action.tool, undo.id),
-                trouble(&undo),
-            );
+            let done = format!("Undid {} ({}), as {}.", action.id, action.tool, undo.id);
+            let trouble = trouble(&undo);
             undos.push(undo);
             match trouble {
                 Some(trouble) => bail!("{} ({}) is not undone: {trouble}", action.id, action.tool),
@@ -90,7 +94,7 @@ impl Undo {
     }
 }
 
-fn planned(
+fn describe_step(
     UndoStep {
         action,
         tool,
@@ -98,7 +102,8 @@ fn planned(
         obstacle,
     }: &UndoStep,
 ) -> String {
-    let (id, name) = (&action.id, &action.tool);
+    let id = &action.id;
+    let name = &action.tool;
     match (tool.as_ref().zip(arguments.as_ref()), &action.undo) {
         (_, Some(undo)) if undo.state == State::Returned => {
             format!("{id} ({name}) was already undone, as {}", undo.id)
@@ -113,11 +118,14 @@ fn planned(
     }
 }
 
-/// Why an undo has not taken effect, and what to do.
+/// Says why an undo has not taken effect, and what to do. Returns `None` if it has.
 fn trouble(undo: &Action) -> Option<String> {
-    let (id, state) = (&undo.id, undo.state);
+    let id = &undo.id;
+    let state = undo.state;
+    if state == State::Returned || undo.effect == Some(Effect::Happened) {
+        return None;
+    }
     Some(match state {
-        _ if state == State::Returned || undo.effect == Some(Effect::Happened) => return None,
         State::Pending => format!(
             "its undo is pending ({}). Have somebody else run `wardkey review {id}`, and then run this again",
             undo.verdict.reason

@@ -1,4 +1,4 @@
-//! `wardkey witness`
+//! `wardkey witness`: runs a server that cosigns the checkpoints of other logs.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -36,14 +36,14 @@ impl Witness {
         let witness = wardkey_transparency::Witness::open(&self.data, self.name, self.logs)?;
         let key = witness.verifier_key();
         server::runtime()?.block_on(async {
-            let (stop, listener) = (stop_signal()?, listen::bind(&self.listen).await?);
+            let stop = stop_signal()?;
+            let listener = listen::bind(&self.listen).await?;
             out.show(&json!({ "key": key }), |_| {
                 format!("Give this key to the log's operator and its auditors:\n{key}")
             })?;
             tracing::info!("listening on http://{}", listener.local_addr()?);
-            let _ =
-                tokio::time::timeout(GRACE, listen::serve(listener, witness.router(), stop).await)
-                    .await;
+            let closing = listen::serve(listener, witness.router(), stop).await;
+            let _ = tokio::time::timeout(GRACE, closing).await;
             Ok(())
         })
     }

@@ -11,7 +11,8 @@ use super::locate::Source;
 
 type Tools = BTreeMap<String, Tool>;
 
-/// A schema may be given as JSON text, which generators write and which alone can say `null`.
+/// Parses each tool schema that is given as JSON text. Generators write that form, and it alone can
+/// say `null`.
 pub(super) fn read_json_schemas(tools: &mut Tools) -> Result<(), Vec<Finding>> {
     for (name, tool) in tools {
         if let Some(Value::String(text)) = &tool.schema {
@@ -37,14 +38,16 @@ pub(super) fn add_implied(
     for (name, mut entry) in implied {
         let place = Place::of("tools").key(&name);
         let fault = |error| vec![place.error(error)];
-        if let (Value::Object(entry), Value::Object(own)) = (
+        if let (Value::Object(entry), Value::Object(declared)) = (
             &mut entry,
             serde_json::to_value(tools.get(&name)).map_err(fault)?,
         ) {
-            // What is false or empty is not serialised, and so must be taken out.
+            // A value that is false or empty is not serialised, and so would not overwrite the
+            // implied one. Remove each implied key that the file spells out first.
             entry.retain(|key, _| !source.has(&place.key(key)));
             entry.extend(
-                own.into_iter()
+                declared
+                    .into_iter()
                     .filter(|(key, _)| source.has(&place.key(key))),
             );
         }

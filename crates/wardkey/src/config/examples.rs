@@ -39,6 +39,7 @@ pub(super) struct Example {
     cause: Option<Cause>,
 }
 
+/// Judges each example by `policy`, and returns a finding for each that fails or is doubtful.
 pub(super) fn run(policy: &Policy, examples: &[Example]) -> Vec<Finding> {
     let finding = |(index, example): (usize, &Example)| {
         let name = example
@@ -69,10 +70,8 @@ impl Example {
             context: object(&self.context)?,
             ..Call::default()
         };
-        let (evaluation, source) = (
-            policy.examine(&self.agent, &call),
-            Source::History { tool: None },
-        );
+        let evaluation = policy.examine(&self.agent, &call);
+        let source = Source::History { tool: None };
         let labels = self
             .labels
             .iter()
@@ -92,6 +91,7 @@ impl Example {
         ))
     }
 
+    /// Says how a ruling differs from what the example expects, or why it may match by accident.
     fn fault(&self, Ruling { verdict, reason }: &Ruling) -> Option<(Severity, String)> {
         let is_by_rule = self
             .rule
@@ -101,12 +101,15 @@ impl Example {
             || !is_by_rule
             || self.cause.is_some_and(|cause| cause != verdict.cause)
         {
-            let by = self
-                .rule
-                .iter()
-                .map(|rule| format!(" by rule {rule}"))
-                .chain(self.cause.map(|cause| format!(" for {cause}")));
-            let (expected, by, got) = (self.expect, String::from_iter(by), verdict.decision);
+            let mut by = String::new();
+            if let Some(rule) = &self.rule {
+                by.push_str(&format!(" by rule {rule}"));
+            }
+            if let Some(cause) = self.cause {
+                by.push_str(&format!(" for {cause}"));
+            }
+            let expected = self.expect;
+            let got = verdict.decision;
             return Some((
                 Severity::Error,
                 format!(
@@ -114,7 +117,7 @@ impl Example {
                 ),
             ));
         }
-        // A slip in the example itself also gets these.
+        // A mistake in the example itself also leads to these causes.
         let is_doubtful = matches!(
             verdict.cause,
             Cause::InvalidArguments
@@ -122,14 +125,15 @@ impl Example {
                 | Cause::TotalError
                 | Cause::UndeclaredTool
         );
-        (is_doubtful && self.cause.is_none()).then(|| {
-            (
-                Severity::Warning,
-                format!(
-                    "holds only because {reason}; if that is meant, add `cause = \"{}\"`",
-                    verdict.cause
-                ),
-            )
-        })
+        if !is_doubtful || self.cause.is_some() {
+            return None;
+        }
+        Some((
+            Severity::Warning,
+            format!(
+                "holds only because {reason}; if that is meant, add `cause = \"{}\"`",
+                verdict.cause
+            ),
+        ))
     }
 }

@@ -8,18 +8,22 @@ use wardkey_policy::{Finding, Place, Severity, Turn};
 
 use super::Located;
 
-/// The smallest takes over a kilobyte in memory.
+/// The most tables and lists that a file may have. Even the smallest takes over a kilobyte in
+/// memory.
 const MAX_TABLES: usize = 100_000;
 
+/// A config file's text, and the position of each value in it.
 pub(super) struct Source<'a> {
     name: &'a str,
     text: &'a str,
-    /// Where each line ends.
+    /// The offset at which each line ends.
     breaks: Vec<usize>,
     tree: Option<Spanned<DeValue<'a>>>,
 }
 
 impl<'a> Source<'a> {
+    /// Indexes `text`. Fails if it has too many tables, and leaves syntax errors to
+    /// [`Self::parse`].
     pub(super) fn new(name: &'a str, text: &'a str) -> Result<Self, Vec<Located>> {
         let source = Self {
             name,
@@ -53,11 +57,12 @@ impl<'a> Source<'a> {
         })
     }
 
+    /// Deserializes the text, or returns its errors with their lines.
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Vec<Located>> {
         let mut errors = Vec::new();
-        self.tree
-            .iter()
-            .for_each(|tree| self.find_non_json(tree, &mut errors));
+        if let Some(tree) = &self.tree {
+            self.find_non_json(tree, &mut errors);
+        }
         if !errors.is_empty() {
             return Err(errors);
         }
@@ -72,7 +77,8 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Text pasted from a page or a word processor has look-alikes for quotes and spaces.
+    /// Describes a syntax error, and points out any odd character on its line. Text pasted from a
+    /// page or a word processor has look-alikes for quotes and spaces.
     fn syntax_error(&self, offset: usize, cause: &str) -> String {
         let line = self
             .text
@@ -89,7 +95,8 @@ impl<'a> Source<'a> {
         format!("this is not valid TOML: {cause}; {remedy}")
     }
 
-    /// A place that the file does not spell out, such as a default, is shown at its parent.
+    /// Gives a finding its line. A place that the file does not spell out, such as a default, is
+    /// shown at its parent.
     pub(super) fn locate(
         &self,
         Finding {
@@ -99,7 +106,9 @@ impl<'a> Source<'a> {
         }: Finding,
     ) -> Located {
         self.at(
-            self.way(&place).last().map_or(0, |node| node.span().start),
+            self.values_toward(&place)
+                .last()
+                .map_or(0, |node| node.span().start),
             severity,
             message,
         )
@@ -107,11 +116,11 @@ impl<'a> Source<'a> {
 
     /// Whether the file spells out a value at `place`.
     pub(super) fn has(&self, place: &Place) -> bool {
-        self.way(place).count() > place.0.len()
+        self.values_toward(place).count() > place.0.len()
     }
 
-    /// The values from the root toward `place`.
-    fn way(&self, place: &Place) -> impl Iterator<Item = &Spanned<DeValue<'a>>> {
+    /// Returns the values on the path from the root to `place`, as far as the file has them.
+    fn values_toward(&self, place: &Place) -> impl Iterator<Item = &Spanned<DeValue<'a>>> {
         let mut turns = place.0.iter();
         std::iter::successors(self.tree.as_ref(), move |node| match turns.next()? {
             Turn::Key(key) => node.get_ref().get(key.as_str()),
@@ -119,18 +128,21 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Rules see JSON, where these would silently turn into something else.
+    /// Reports each date, time and non-finite number under `node`. Rules see JSON, where such
+    /// values would silently turn into something else.
     fn find_non_json(&self, node: &Spanned<DeValue<'_>>, errors: &mut Vec<Located>) {
         let message = match node.get_ref() {
             DeValue::Table(table) => {
-                return table
-                    .values()
-                    .for_each(|inner| self.find_non_json(inner, errors));
+                for inner in table.values() {
+                    self.find_non_json(inner, errors);
+                }
+                return;
             }
             DeValue::Array(items) => {
-                return items
-                    .iter()
-                    .for_each(|inner| self.find_non_json(inner, errors));
+                for inner in items.iter() {
+                    self.find_non_json(inner, errors);
+                }
+                return;
             }
             DeValue::Datetime(_) => {
                 "rules have no type for dates and times; put this one in quotes"
@@ -159,7 +171,8 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The parser speaks of Rust's types, and cannot know which key belongs where.
+/// Adds a remedy to the parser's message. The parser speaks of Rust's types, and cannot know which
+/// key belongs where.
 fn with_remedy(message: &str) -> String {
     let remedies = [
         (

@@ -27,20 +27,22 @@ use locate::Source;
 
 pub(crate) use schema::schema;
 
-/// As large as a policy sent over the API can be.
+/// The largest config file, which is as large as a policy sent over the API can be.
 const MAX_FILE_BYTES: usize = crate::defaults::MAX_BODY_BYTES;
 
 /// The types of processor that this binary has.
 pub(crate) static CATALOG: OnceLock<Catalog> = OnceLock::new();
 
-/// Whose text a config is.
+/// Where a config's text comes from, which decides the sections that it may have.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {
-    /// The operator's, who alone may name addresses and environment variables.
+    /// The server's own file. Only its author, the operator, may name addresses and environment
+    /// variables.
     ServerFile,
-    /// A workspace's admin's.
+    /// A policy that a workspace's admin sends over the API.
     Api,
-    /// Anybody's, for its policy alone. Of the operator's sections only the tools that they declare count.
+    /// A text from anybody, which is read for its policy alone. Of the operator's sections, only
+    /// the tools that they declare count.
     Draft,
 }
 
@@ -76,7 +78,7 @@ struct File {
 }
 
 impl File {
-    /// Those of its sections that only the server's own file may have.
+    /// Names the sections of this file that only the server's own file may have.
     fn operators_sections(&self) -> impl Iterator<Item = &'static str> {
         let sections = [
             ("gateway", self.gateway.is_some()),
@@ -101,10 +103,11 @@ impl File {
 
 /// A config file, and all that is wrong with it.
 pub(crate) struct Checked {
-    /// Absent if there is an error.
+    /// What the file sets up. Absent if it has an error.
     pub(crate) usable: Option<Usable>,
+    /// How many examples the file has.
     pub(crate) examples: usize,
-    /// In the order of their lines.
+    /// The errors and warnings, in the order of their lines.
     pub(crate) findings: Vec<Located>,
 }
 
@@ -114,7 +117,7 @@ pub(crate) struct Usable {
     pub(crate) sections: Sections,
 }
 
-/// All but its policy.
+/// Everything that a config file sets up besides its policy.
 pub(crate) struct Sections {
     pub(crate) models: Setup,
     pub(crate) tools: wardkey_mcp::Setup,
@@ -123,7 +126,7 @@ pub(crate) struct Sections {
     pub(crate) rates: RateLimits,
 }
 
-/// A finding, at its line.
+/// A finding, with the file and line that it is about.
 #[derive(Serialize)]
 pub(crate) struct Located {
     file: String,
@@ -146,6 +149,7 @@ impl fmt::Display for Located {
     }
 }
 
+/// Reads a config file, which must be UTF-8 and no larger than [`MAX_FILE_BYTES`].
 pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     let name = path.display();
     let file = std::fs::File::open(path)
@@ -160,7 +164,7 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// The policy in a draft, or its faults, one a line.
+/// Compiles the policy in a draft, or returns its faults, one a line.
 pub(crate) fn draft(text: &str) -> Result<Policy, String> {
     Checked::text("draft", text, Origin::Draft)
         .into_usable()
@@ -168,6 +172,7 @@ pub(crate) fn draft(text: &str) -> Result<Policy, String> {
 }
 
 impl Checked {
+    /// Reads the file at `path`, and checks it as the server's own.
     pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
         Ok(Self::text(
             &path.display().to_string(),
@@ -195,11 +200,10 @@ impl Checked {
             Place::of(name)
                 .error(format_args!("`{name}` is read only from the server's own config file; move it there, or pass over it with --policy-only"))
         };
-        let mut findings = Vec::from_iter(
-            file.operators_sections()
-                .filter(|_| origin == Origin::Api)
-                .map(misplaced),
-        );
+        let mut findings: Vec<wardkey_policy::Finding> = Vec::new();
+        if origin == Origin::Api {
+            findings.extend(file.operators_sections().map(misplaced));
+        }
 
         let File {
             mode,
@@ -245,13 +249,17 @@ impl Checked {
             _ => wardkey_mcp::Setup::default(),
         };
         let policy = completed.and_then(|()| Policy::compile(document));
-        let policy = policy.map_err(|errors| findings.extend(errors)).ok();
-        findings.extend(
-            policy
-                .iter()
-                .flat_map(|policy| [policy.lint(), examples::run(policy, &examples)])
-                .flatten(),
-        );
+        let policy = match policy {
+            Ok(policy) => {
+                findings.extend(policy.lint());
+                findings.extend(examples::run(&policy, &examples));
+                Some(policy)
+            }
+            Err(errors) => {
+                findings.extend(errors);
+                None
+            }
+        };
 
         let File {
             gateway,
@@ -262,7 +270,7 @@ impl Checked {
             notices,
             ..
         } = file;
-        let (config, own_policy) = match origin {
+        let (config, server_policy) = match origin {
             Origin::ServerFile => (
                 Config {
                     gateway: gateway.unwrap_or_default(),
@@ -279,15 +287,20 @@ impl Checked {
         let setup = Setup::compile(
             config,
             CATALOG.get_or_init(wardkey_runtime::catalog),
-            own_policy,
+            server_policy,
         );
-        let setup = setup.map_err(|errors| findings.extend(errors)).ok();
-        findings.extend(
-            setup
-                .iter()
-                .zip(own_policy)
-                .flat_map(|(setup, policy)| setup.lint(policy)),
-        );
+        let setup = match setup {
+            Ok(setup) => {
+                if let Some(policy) = server_policy {
+                    findings.extend(setup.lint(policy));
+                }
+                Some(setup)
+            }
+            Err(errors) => {
+                findings.extend(errors);
+                None
+            }
+        };
 
         let loopgrid = file.loopgrid.unwrap_or_default();
         findings.extend(loopgrid.lint());
@@ -319,7 +332,7 @@ impl Checked {
         }
     }
 
-    /// What it sets up, or the findings, one a line.
+    /// Returns what the file sets up, or else its findings, one a line.
     pub(crate) fn into_usable(self) -> Result<Usable, String> {
         self.usable
             .ok_or_else(|| Vec::from_iter(self.findings.iter().map(Located::to_string)).join("\n"))

@@ -5,14 +5,15 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::{CATALOG, File};
 
-/// Draft 7 is the newest that TOML editors widely read.
+/// Returns the config file's schema, in draft 7: the newest that TOML editors widely read.
 pub(crate) fn schema() -> Schema {
     SchemaSettings::draft07()
         .into_generator()
         .into_root_schema_for::<File>()
 }
 
-/// A type reads its own keys in code, so only those that all types share are listed.
+/// Returns the schema of `[processors]`. Each type of processor reads its own keys in code, so only
+/// the keys that all types share are listed.
 pub(super) fn processors(_: &mut SchemaGenerator) -> Schema {
     let types = Vec::from_iter(CATALOG.get_or_init(wardkey_runtime::catalog).types());
     json_schema!({

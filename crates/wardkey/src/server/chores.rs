@@ -1,4 +1,4 @@
-//! What a server does beside its requests. Each chore is safe for any number of nodes to do at once.
+//! The server's background chores. Each chore is safe for any number of nodes to do at once.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -7,15 +7,16 @@ use tokio::time::sleep;
 use wardkey_gate::GateError;
 use wardkey_query::GateQueries;
 
-use super::keeper::Keeper;
+use super::keeper::CheckpointKeeper;
 use crate::doors::Doors;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// Public witnesses ask for few requests. An export has its checkpoint cosigned at once.
+/// How often checkpoints are cosigned. Public witnesses ask for few requests. An export does not
+/// wait for this, but has its checkpoint cosigned at once.
 const COSIGNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Never returns.
-pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
+/// Runs all the chores. Never returns.
+pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
     let Doors {
         ledger,
         gate,
@@ -25,16 +26,18 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
         log,
         ..
     } = doors;
-    let policy = &AtomicU32::new(0);
-    // Another node may have changed the policy, and with it the tools that this one's clients may use.
+    let last_version = &AtomicU32::new(0);
+    // Another node may have changed the policy, and with it the tools that this node's clients may
+    // use.
     let follow_policy = || async {
         let version = gate.policy_version().await?;
-        if ![0, version].contains(&policy.swap(version, Ordering::Relaxed)) {
+        let previous = last_version.swap(version, Ordering::Relaxed);
+        if previous != 0 && previous != version {
             mcp.announce_tools();
         }
         Ok(())
     };
-    let leads = || ledger.is_leader();
+    let is_leader = || ledger.is_leader();
     tokio::join!(
         runtime.deliver(),
         repeat(
@@ -48,20 +51,21 @@ pub(super) async fn run(doors: &Doors, keeper: &Keeper) {
         repeat(
             "dispatches",
             SECOND,
-            || ledger.is_shared() && leads(),
+            || ledger.is_shared() && is_leader(),
             || gate.for_server().abandon_dispatches()
         ),
-        repeat("deadlines and retention", SECOND, leads, || gate
+        repeat("deadlines and retention", SECOND, is_leader, || gate
             .for_server()
             .upkeep()),
-        repeat("index", SECOND, leads, || gate.queries().update_index()),
-        repeat("notices", SECOND, leads, || runtime.post_notices()),
-        repeat("cosignatures", COSIGNING_INTERVAL, leads, || log
+        repeat("index", SECOND, is_leader, || gate.queries().update_index()),
+        repeat("notices", SECOND, is_leader, || runtime.post_notices()),
+        repeat("cosignatures", COSIGNING_INTERVAL, is_leader, || log
             .keep_cosigned()),
     );
 }
 
-/// A failure is logged when it starts or changes, and counted each time.
+/// Runs `work` whenever `is_due`, with a pause between rounds, for ever. A failure is logged when
+/// it starts or changes, and counted each time.
 async fn repeat<F: Future<Output = Result<(), GateError>>>(
     chore: &'static str,
     pause: Duration,

@@ -1,5 +1,6 @@
-//! Keeps each workspace's checkpoint in the data folder, outside the database, and holds the database to it. That shows
-//! a database that was restored, or that failed over to a standby that was behind.
+//! Keeps each workspace's checkpoint in the data folder, outside the database, and checks the
+//! database against it. This detects a database that was restored, or that failed over to a standby
+//! that was behind.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -17,20 +18,23 @@ use wardkey_verify::cli::read_note;
 const FILE: &str = "checkpoints.json";
 const FORMAT: u32 = 1;
 
+/// The contents of `checkpoints.json`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Kept {
     format: u32,
-    /// By their workspaces.
+    /// The signed checkpoint of each workspace, by the workspace's name.
     checkpoints: BTreeMap<String, String>,
 }
 
-pub(crate) struct Keeper {
+/// The checkpoints that are kept in a data folder.
+pub(crate) struct CheckpointKeeper {
     path: PathBuf,
     kept: Mutex<Kept>,
     warning: Once,
 }
 
-impl Keeper {
+impl CheckpointKeeper {
+    /// Reads the checkpoints kept in `folder`. A missing file counts as none.
     pub(crate) fn open(folder: &Path) -> anyhow::Result<Self> {
         let path = folder.join(FILE);
         let kept = match std::fs::read(&path) {
@@ -61,12 +65,13 @@ impl Keeper {
         })
     }
 
-    /// Halts each workspace that has lost events, and gives the checkpoints that show that.
+    /// Halts each workspace that has lost events, and returns the checkpoints that show the loss.
     pub(crate) async fn check_for_rollback(
         &self,
         gate: &Gate,
     ) -> Result<Vec<Checkpoint>, GateError> {
-        let (kept, mut lost) = (self.kept.lock().await, Vec::new());
+        let kept = self.kept.lock().await;
+        let mut lost = Vec::new();
         for note in kept.checkpoints.values() {
             let Ok(Note { checkpoint, .. }) = note.parse() else {
                 continue;
@@ -76,28 +81,29 @@ impl Keeper {
                 .check_for_rollback(checkpoint.clone())
                 .await
             {
-                // The second is of an earlier ledger in this folder.
+                // `Invalid` means that the checkpoint is of an earlier ledger in this folder.
                 Ok(true) | Err(GateError::Invalid(_)) => {}
-                outcome => outcome.map(|_| lost.push(checkpoint))?,
+                Ok(false) => lost.push(checkpoint),
+                Err(error) => return Err(error),
             }
         }
         Ok(lost)
     }
 
-    /// Does that, and then keeps the newest. If the folder cannot be written, they are kept only in memory.
+    /// Checks for a rollback, and then keeps each workspace's newest checkpoint. If the folder
+    /// cannot be written, the checkpoints are kept only in memory.
     pub(crate) async fn renew(&self, gate: &Gate, ledger: &Ledger) -> Result<(), GateError> {
         self.check_for_rollback(gate).await?;
         let mut newest = self.kept.lock().await.clone();
         for workspace in ledger.workspaces().await? {
-            newest.checkpoints.extend(
-                gate.for_server()
-                    .checkpoint_to_keep(&workspace)
-                    .await?
-                    .map(|note| (workspace.to_string(), note)),
-            );
+            if let Some(note) = gate.for_server().checkpoint_to_keep(&workspace).await? {
+                newest.checkpoints.insert(workspace.to_string(), note);
+            }
         }
-        if newest != std::mem::replace(&mut *self.kept.lock().await, newest.clone()) {
-            let (path, name) = (self.path.clone(), self.path.display());
+        let previous = std::mem::replace(&mut *self.kept.lock().await, newest.clone());
+        if newest != previous {
+            let path = self.path.clone();
+            let name = self.path.display();
             let write = tokio::task::spawn_blocking(move || {
                 replace_private_file(&path, &serde_json::to_vec_pretty(&newest)?[..])
             });
@@ -109,7 +115,9 @@ impl Keeper {
     }
 }
 
-/// The same for checkpoints that an operator has kept. Their signatures are not checked: a false one can only halt.
+/// Checks the ledger against checkpoint files that an operator has kept. Halts each workspace that
+/// has lost events, and returns the checkpoints that show the loss. Their signatures are not
+/// checked, since a false checkpoint can only cause a halt.
 pub(crate) async fn check_files_for_rollback(
     gate: &Gate,
     paths: &[PathBuf],
@@ -121,11 +129,14 @@ pub(crate) async fn check_files_for_rollback(
             .check_for_rollback(checkpoint.clone())
             .await
             .with_context(|| path.display().to_string())?;
-        lost.extend((!is_whole).then_some(checkpoint));
+        if !is_whole {
+            lost.push(checkpoint);
+        }
     }
     Ok(lost)
 }
 
+/// Reads the checkpoint in each file, without checking its signature.
 pub(crate) fn read_files(paths: &[PathBuf]) -> anyhow::Result<Vec<Checkpoint>> {
     let read = |path: &PathBuf| {
         let note = read_note(path)

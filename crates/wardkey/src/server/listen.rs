@@ -1,4 +1,5 @@
-//! Takes connections. `axum::serve` would do, but it limits neither their number nor their silence.
+//! Accepts connections. `axum::serve` is not used, because it limits neither how many there are nor
+//! how long they stay idle.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,16 +19,18 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use wardkey_console::Peer;
 
-use super::stall::Impatient;
+use super::stall::StallLimitedStream;
 
 const MAX_CONNECTIONS: usize = 20_000;
-/// For the head of the next request. It outlasts the minute for which most proxies keep an idle
-/// connection, so that they close first.
+/// How long to wait for the head of the next request. This outlasts the minute for which most
+/// proxies keep an idle connection, so that they close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
+/// Raises the process's limit on open files, and listens on `address`.
 pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
-    // Many systems start a process with 1,024 files, and a stream takes two. One that cannot be raised stays.
+    // Many systems limit a process to 1,024 open files, and a stream takes two. If the limit cannot
+    // be raised, the server runs with it as it is.
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -36,7 +39,7 @@ pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
         let _ = setrlimit(
             Resource::Nofile,
             Rlimit {
-                current: current.map(|own| own.max(wanted)),
+                current: current.map(|limit| limit.max(wanted)),
                 maximum,
             },
         );
@@ -46,17 +49,16 @@ pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
         .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))
 }
 
-/// Takes connections until `stop`. What it then gives closes each once its request is answered, and ends with the last.
+/// Accepts connections until `stop` completes. The future that it returns closes each connection
+/// once its request is answered, and completes when the last has closed.
 pub(crate) async fn serve(
     mut listener: TcpListener,
     router: Router,
     stop: impl Future<Output = ()>,
 ) -> impl Future<Output = ()> {
-    let (mut stop, room, connections) = (
-        pin!(stop),
-        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-        GracefulShutdown::new(),
-    );
+    let mut stop = pin!(stop);
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = GracefulShutdown::new();
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
@@ -66,7 +68,7 @@ pub(crate) async fn serve(
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut stop => break,
         };
-        let Ok(place) = Arc::clone(&room).try_acquire_owned() else {
+        let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else {
             continue;
         };
         let _ = stream.set_nodelay(true);
@@ -75,12 +77,12 @@ pub(crate) async fn serve(
             request.extensions_mut().insert(Peer(peer.ip()));
             routes.call(request)
         });
-        let connection =
-            connections.watch(http.serve_connection(TokioIo::new(Impatient::new(stream)), service));
+        let connection = connections
+            .watch(http.serve_connection(TokioIo::new(StallLimitedStream::new(stream)), service));
         tokio::spawn(async move {
-            // A client that leaves or speaks nonsense is no news.
+            // A client that disconnects or sends invalid HTTP is not worth logging.
             let _ = connection.await;
-            drop(place);
+            drop(slot);
         });
     }
     connections.shutdown()

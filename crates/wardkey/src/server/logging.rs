@@ -18,7 +18,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
-/// Wardkey's keys and tokens, LoopGrid's, a webhook's secret, a bearer token, and the password in a URL.
+/// Matches Wardkey's keys and tokens, LoopGrid's keys, a webhook's secret, a bearer token, and the
+/// password in a URL.
 static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(
         r#"(?-u)(\bwk_|\blg_live_|\bwhsec_|(?i:bearer) )[\w.+/=-]{24,}|(://[^\s:/@"]*:)[^\s/@"\\]+(@)"#,
@@ -61,16 +62,17 @@ pub(crate) struct Logging {
     otlp_endpoint: Option<reqwest::Url>,
 }
 
-/// Sends the last spans when it is dropped.
+/// A guard that sends the remaining spans when it is dropped.
 pub(crate) struct Traces(Option<SdkTracerProvider>);
 
 impl Logging {
-    /// Call it outside a runtime. Other crates' messages are left out, since nothing says what they may quote.
+    /// Starts logging and tracing. Call it outside a Tokio runtime. Other crates' messages are left
+    /// out, since they might quote anything.
     pub(crate) fn start(&self) -> anyhow::Result<Traces> {
-        let (level, lines) = (
-            self.log_level,
-            fmt::layer().with_writer(|| Redacted).with_target(false),
-        );
+        let level = self.log_level;
+        let lines = fmt::layer()
+            .with_writer(|| RedactedStderr)
+            .with_target(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),
             Format::Json => lines
@@ -79,9 +81,9 @@ impl Logging {
                 .with_span_list(false)
                 .boxed(),
         };
-        let is_ours = |about: &tracing::Metadata<'_>| about.target().starts_with("wardkey");
-        let lines = lines.with_filter(filter_fn(move |about| {
-            is_ours(about) && (*about.level() <= level || about.is_span())
+        let is_ours = |metadata: &tracing::Metadata<'_>| metadata.target().starts_with("wardkey");
+        let lines = lines.with_filter(filter_fn(move |metadata| {
+            is_ours(metadata) && (*metadata.level() <= level || metadata.is_span())
         }));
         let provider = self.otlp_endpoint.as_ref().map(provider).transpose()?;
         let spans = provider.as_ref().map(|provider| {
@@ -90,7 +92,9 @@ impl Logging {
                 .with_location(false)
                 .with_threads(false)
                 .with_tracked_inactivity(false);
-            layer.with_filter(filter_fn(move |about| is_ours(about) && about.is_span()))
+            layer.with_filter(filter_fn(move |metadata| {
+                is_ours(metadata) && metadata.is_span()
+            }))
         });
         tracing_subscriber::registry()
             .with(lines)
@@ -113,7 +117,7 @@ fn provider(collector: &reqwest::Url) -> anyhow::Result<SdkTracerProvider> {
         .with_endpoint(endpoint)
         .build()
         .context("--otlp-endpoint")?;
-    let exporter = Watched {
+    let exporter = WarningExporter {
         exporter,
         is_failing: AtomicBool::new(false),
     };
@@ -127,14 +131,15 @@ fn provider(collector: &reqwest::Url) -> anyhow::Result<SdkTracerProvider> {
         .build())
 }
 
-/// Says when the collector starts to fail. The error is left out, since it may quote the collector's URL.
+/// A span exporter that logs a warning when the collector starts to fail. The error is left out,
+/// since it may quote the collector's URL.
 #[derive(Debug)]
-struct Watched {
+struct WarningExporter {
     exporter: SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl trace::SpanExporter for Watched {
+impl trace::SpanExporter for WarningExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let outcome = self.exporter.export(batch).await;
         if !self.is_failing.swap(outcome.is_err(), Ordering::Relaxed) && outcome.is_err() {
@@ -152,11 +157,13 @@ impl trace::SpanExporter for Watched {
 
 impl Drop for Traces {
     fn drop(&mut self) {
-        self.0.as_ref().map(SdkTracerProvider::shutdown);
+        if let Some(provider) = &self.0 {
+            let _ = provider.shutdown();
+        }
     }
 }
 
-/// Without anything that looks like a secret.
+/// Returns `text` with everything that looks like a secret replaced.
 pub(crate) fn redacted(text: &[u8]) -> Cow<'_, [u8]> {
     SECRET
         .as_ref()
@@ -164,11 +171,12 @@ pub(crate) fn redacted(text: &[u8]) -> Cow<'_, [u8]> {
         .unwrap_or_default()
 }
 
-/// No message is meant to have a secret. This catches one that a user has put where a name belongs.
-struct Redacted;
+/// Writes the log to standard error, with secrets redacted. No message is meant to hold a secret,
+/// but a user may have put one where a name belongs.
+struct RedactedStderr;
 
-impl Write for Redacted {
-    /// Each message comes whole. A log that cannot be written does not stop the server.
+impl Write for RedactedStderr {
+    /// Redacts and writes one whole message. A log that cannot be written does not stop the server.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let _ = io::stderr().write_all(&redacted(line));
         Ok(line.len())

@@ -27,15 +27,17 @@ use wardkey_mcp::Site;
 use crate::api::{self, Status};
 use crate::config::Usable;
 use crate::doors::Doors;
-use keeper::Keeper;
+use keeper::CheckpointKeeper;
 use reload::ConfigFile;
 
 pub(crate) use settings::{Settings, Storage};
 
-/// Checking a bundle evaluates a policy, whose evaluators recurse.
+/// The stack size of the runtime's threads. Checking a bundle evaluates a policy, whose evaluators
+/// recurse.
 const STACK_BYTES: usize = 8 << 20;
 const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The file in the data folder that holds the operator's admin key.
 pub(crate) const ADMIN_KEY_FILE: &str = "admin.key";
 
 /// A server that is ready, and has yet to take its first request.
@@ -48,12 +50,13 @@ pub(crate) struct Server {
     router: Router,
     doors: Doors,
     config: ConfigFile,
-    keeper: Keeper,
+    keeper: CheckpointKeeper,
     status: Arc<Status>,
     linger: Duration,
     grace: Duration,
 }
 
+/// Builds the Tokio runtime that a server needs.
 pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread()
         .enable_all()
@@ -62,6 +65,7 @@ pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 }
 
 impl Server {
+    /// Binds the socket, opens the ledger, checks it for a rollback and applies the config file.
     pub(crate) async fn start(settings: &Settings) -> anyhow::Result<Self> {
         let listener = listen::bind(&settings.listen).await?;
         let address = listener.local_addr()?;
@@ -75,16 +79,15 @@ impl Server {
         let is_local = address.ip().is_loopback() && console.is_local();
         let (config, Usable { policy, sections }) = ConfigFile::open(&settings.config, is_local)?;
 
-        let (data, status) = (
-            &settings.storage.data,
-            Arc::new(Status::new(observe::metrics()?)),
-        );
+        let data = &settings.storage.data;
+        let status = Arc::new(Status::new(observe::metrics()?));
         let site = Site {
             public_url: public_url.to_owned(),
             own_paths: vec![data.clone(), settings.config.clone()],
         };
         let doors = Doors::new(Ledger::open(&settings.storage.location()?)?, site);
-        let (gate, keeper) = (&doors.gate, Keeper::open(data)?);
+        let gate = &doors.gate;
+        let keeper = CheckpointKeeper::open(data)?;
         keeper::check_files_for_rollback(gate, &settings.checkpoint).await?;
         keeper.check_for_rollback(gate).await?;
         doors
@@ -112,8 +115,8 @@ impl Server {
         .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)))
         .merge(wardkey_transparency::router(Arc::clone(&doors.log)))
         .layer(middleware::from_fn(observe::observe));
-        let [linger, grace] =
-            [settings.linger, settings.grace].map(|seconds| Duration::from_secs(seconds.into()));
+        let linger = Duration::from_secs(settings.linger.into());
+        let grace = Duration::from_secs(settings.grace.into());
         Ok(Self {
             address,
             console,
@@ -145,7 +148,7 @@ impl Server {
         let stop = async {
             stop.await;
             tracing::info!("stopping");
-            status.leave();
+            status.mark_stopping();
             sleep(linger).await;
             doors.gate.stop_waiting();
         };
@@ -163,7 +166,7 @@ impl Server {
             () = serve => {}
             () = config.follow(&doors) => {}
             () = chores::run(&doors, &keeper) => {}
-            () = status.tidy() => {}
+            () = status.run_metrics_upkeep() => {}
         }
         let _ = timeout(
             LAST_CHECKPOINT_TIMEOUT,
@@ -173,6 +176,8 @@ impl Server {
     }
 }
 
+/// Reads the admin key from `path`, or makes one and writes it there.
+///
 /// The file is written before its key is enrolled, so no crash can leave a key that nobody has.
 /// Whoever can write to the folder could read the ledger's secrets, so removing the file is a safe
 /// way to get a new admin key.
@@ -185,7 +190,7 @@ fn admin_key(path: &Path) -> anyhow::Result<Secret> {
             let secret = Secret::generate(Workspace::default())?;
             let line = format!("{}\n", secret.expose());
             match wardkey_ledger::create_private_file(path, line.as_bytes()) {
-                // Another node that shares the folder was first.
+                // Another node that shares the folder wrote the file first.
                 Err(_) if path.exists() => return admin_key(path),
                 written => written.with_context(|| format!("cannot write {name}"))?,
             };

@@ -1,5 +1,5 @@
-//! Gives each request a span, a line in the log and a place in the metrics. None of them has more of a request than its
-//! method and its route's pattern.
+//! Records each request in a span, a log line and the metrics. None of these holds more of a
+//! request than its method and its route's pattern.
 
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -17,10 +17,11 @@ use tracing::field::{Empty, display};
 use tracing::{Instrument, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-const SECONDS: [f64; 12] = [
+const LATENCY_BUCKET_SECONDS: [f64; 12] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0,
 ];
-/// A client can invent others, and each would be a series of its own.
+/// The methods that the metrics name. A client can invent others, and each would become a series of
+/// its own.
 static METHODS: [Method; 5] = [
     Method::GET,
     Method::POST,
@@ -29,14 +30,14 @@ static METHODS: [Method; 5] = [
     Method::DELETE,
 ];
 
-/// The process's metrics.
+/// Returns the handle to the process's metrics, and installs their recorder on the first call.
 pub(super) fn metrics() -> anyhow::Result<PrometheusHandle> {
     static HANDLE: OnceLock<Result<PrometheusHandle, String>> = OnceLock::new();
     let install = || {
         let handle = PrometheusBuilder::new()
-            .set_buckets(&SECONDS)?
+            .set_buckets(&LATENCY_BUCKET_SECONDS)?
             .install_recorder()?;
-        // An alert on a counter's rise needs its zero.
+        // An alert on a counter's rise works only if the counter was first reported as zero.
         for name in ["wardkey_commit_failures_total", "wardkey_rollbacks_total"] {
             metrics::counter!(name).absolute(0);
         }
@@ -48,6 +49,8 @@ pub(super) fn metrics() -> anyhow::Result<PrometheusHandle> {
         .map_err(|fault| anyhow!(fault))
 }
 
+/// The middleware that records each request. It also adds `Retry-After` to a 429 or a 503 that has
+/// none.
 pub(super) async fn observe(request: Request, next: Next) -> Response {
     let route = request
         .extensions()
@@ -56,12 +59,14 @@ pub(super) async fn observe(request: Request, next: Next) -> Response {
         .to_owned();
     let method = METHODS
         .iter()
-        .find(|own| *own == request.method())
+        .find(|known| *known == request.method())
         .map_or("OTHER", Method::as_str);
-    let (span, began) = (span(method, &route, request.headers()), Instant::now());
+    let span = span(method, &route, request.headers());
+    let began = Instant::now();
     let mut response = next.run(request).instrument(span.clone()).await;
 
-    let (status, elapsed) = (response.status(), began.elapsed());
+    let status = response.status();
+    let elapsed = began.elapsed();
     if matches!(
         status,
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
@@ -88,7 +93,7 @@ pub(super) async fn observe(request: Request, next: Next) -> Response {
     response
 }
 
-/// It is a child of the caller's span, if the request names one.
+/// Makes a request's span. It is a child of the caller's span, if the request names one.
 fn span(method: &'static str, route: &str, headers: &HeaderMap) -> Span {
     let span = tracing::info_span!(
         "request",

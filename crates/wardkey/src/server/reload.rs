@@ -12,23 +12,26 @@ use wardkey_policy::document::Mode;
 use crate::config::{self, Checked, Origin, Usable};
 use crate::doors::Doors;
 
-/// Reading the file works wherever change notices do not: network mounts, swapped symlinks.
+/// How often the file is read. Polling works where change notices do not, as on network mounts and
+/// with swapped symlinks.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The file's text, or why it could not be read.
 type Reading = Result<String, String>;
 
+/// The server's config file, and what was last applied from it.
 pub(super) struct ConfigFile {
     path: PathBuf,
     /// Whether only this machine reaches the server.
     is_local: bool,
     /// The last reading that was acted on.
     handled: Reading,
-    /// The digest of the last policy that it had.
+    /// The digest of the last policy that was applied from the file.
     policy: Hash,
 }
 
 impl ConfigFile {
+    /// Reads and compiles the file for the first time.
     pub(super) fn open(path: &Path, is_local: bool) -> anyhow::Result<(Self, Usable)> {
         let text = config::read(path)?;
         let usable = compile(path, &text, is_local)
@@ -44,14 +47,17 @@ impl ConfigFile {
         ))
     }
 
+    /// Polls the file and applies each change. Never returns.
     pub(super) async fn follow(mut self, doors: &Doors) {
         let mut previous = self.handled.clone();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let path = self.path.clone();
             let reading =
-                unblocked(move || config::read(&path).map_err(|error| format!("{error:#}"))).await;
-            // Half of a file can be a valid policy that lacks its denials, so a change must hold still.
+                run_blocking(move || config::read(&path).map_err(|error| format!("{error:#}")))
+                    .await;
+            // Half of a file can be a valid policy that lacks its denials, so a change is applied
+            // only once two readings in a row agree.
             if reading == previous
                 && reading != self.handled
                 && self.apply(doors, reading.clone()).await
@@ -62,11 +68,13 @@ impl ConfigFile {
         }
     }
 
-    /// Returns false if the ledger failed, and the same text should be tried again.
+    /// Compiles and applies a reading of the file. Returns false if the ledger failed, and the same
+    /// text should be tried again.
     async fn apply(&mut self, doors: &Doors, reading: Reading) -> bool {
-        let (path, is_local) = (self.path.clone(), self.is_local);
-        let compiled = unblocked(move || match reading? {
-            // A failed or slow write looks just like this.
+        let path = self.path.clone();
+        let is_local = self.is_local;
+        let compiled = run_blocking(move || match reading? {
+            // An empty file may be the result of a failed or slow write.
             text if text.trim().is_empty() => Err(format!(
                 "{} is empty; for a policy with no rules, leave a comment in it",
                 path.display()
@@ -79,10 +87,16 @@ impl ConfigFile {
                 let applied = doors
                     .configure(sections, activate(&doors.gate, policy, Some(self.policy)))
                     .await;
-                let applied = applied.inspect_err(
-                    |error| tracing::error!(%error, "the new policy was not recorded"),
-                );
-                applied.map(|()| self.policy = digest).is_ok()
+                match applied {
+                    Ok(()) => {
+                        self.policy = digest;
+                        true
+                    }
+                    Err(error) => {
+                        tracing::error!(%error, "the new policy was not recorded");
+                        false
+                    }
+                }
             }
             Err(faults) => {
                 tracing::error!(
@@ -94,6 +108,8 @@ impl ConfigFile {
     }
 }
 
+/// Offers the file's policy to the gate, and logs which policy is then active. `edited` is the
+/// digest of the policy that the file had before this change, and is `None` at startup.
 pub(super) async fn activate(
     gate: &Gate,
     policy: Policy,
@@ -117,10 +133,9 @@ pub(super) async fn activate(
 fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {
     let checked = Checked::text(&path.display().to_string(), text, Origin::ServerFile);
     if checked.usable.is_some() {
-        checked
-            .findings
-            .iter()
-            .for_each(|finding| tracing::warn!("{finding}"));
+        for finding in &checked.findings {
+            tracing::warn!("{finding}");
+        }
     }
     let usable = checked.into_usable()?;
     if usable.sections.loopgrid.enabled && usable.sections.loopgrid.open && !is_local {
@@ -133,7 +148,7 @@ fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {
     Ok(usable)
 }
 
-async fn unblocked<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
     tokio::task::spawn_blocking(work)

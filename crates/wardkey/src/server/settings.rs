@@ -30,7 +30,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// For a server that lasts as long as a demonstration.
+    /// Returns the settings of a throwaway server, for the demo.
     pub(crate) fn scratch(config: PathBuf, data: PathBuf, listen: String) -> Self {
         let storage = Storage {
             data,
@@ -55,7 +55,7 @@ pub(crate) struct Storage {
     #[arg(long, value_name = "DIR", default_value = "wardkey-data")]
     pub(crate) data: PathBuf,
     /// The PostgreSQL database, as postgres://USER@HOST/DATABASE. Without it, the ledger is in SQLite
-    // It stays a string here, since clap would quote one that it refuses, password and all.
+    // The URL stays a string here, since clap would quote one that it refuses, password and all.
     #[arg(
         long,
         value_name = "URL",
@@ -66,6 +66,7 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
+    /// Parses the options into the ledger's location.
     pub(crate) fn location(&self) -> anyhow::Result<Location> {
         let database = self.database.as_deref().map(str::parse).transpose();
         Ok(Location {

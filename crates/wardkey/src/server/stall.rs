@@ -1,4 +1,5 @@
-//! Ends a connection whose client has stopped reading. Otherwise its answer would be held in memory for ever.
+//! Ends a connection whose client has stopped reading. Otherwise its answer would be held in memory
+//! for ever.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,22 +12,24 @@ use tokio::time::{Sleep, sleep};
 
 const MAX_STALL: Duration = Duration::from_secs(60);
 
-pub(super) struct Impatient {
+/// A TCP stream whose writes fail once they have been blocked for [`MAX_STALL`].
+pub(super) struct StallLimitedStream {
     stream: TcpStream,
-    /// Runs while a write finds no room.
-    patience: Option<Pin<Box<Sleep>>>,
+    /// The timer that runs while a write is blocked.
+    stall_timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Impatient {
+impl StallLimitedStream {
+    /// Wraps `stream`.
     pub(super) fn new(stream: TcpStream) -> Self {
         Self {
             stream,
-            patience: None,
+            stall_timer: None,
         }
     }
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for StallLimitedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -36,7 +39,7 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for StallLimitedStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -52,11 +55,11 @@ impl AsyncWrite for Impatient {
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
         if written.is_ready() {
-            self.patience = None;
+            self.stall_timer = None;
             return written;
         }
         ready!(
-            self.patience
+            self.stall_timer
                 .get_or_insert_with(|| Box::pin(sleep(MAX_STALL)))
                 .as_mut()
                 .poll(cx)

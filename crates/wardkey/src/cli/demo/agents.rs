@@ -1,4 +1,5 @@
-//! The demo's agent, which talks to its model and calls its tools through Wardkey, and a colleague who reviews.
+//! The demo's agent, which talks to its model and calls its tools through Wardkey, and a colleague
+//! who reviews.
 
 use serde_json::{Value, json};
 use wardkey_policy::Role;
@@ -14,6 +15,7 @@ use crate::client::Client;
 const TICKS_PER_VISIT: u32 = 6;
 const MAX_VISITS: u32 = 600;
 
+/// The demo's agent and its reviewer, and the calls that wait for a review.
 pub(super) struct Agents {
     url: String,
     http: reqwest::blocking::Client,
@@ -27,16 +29,15 @@ pub(super) struct Agents {
 }
 
 impl Agents {
+    /// Makes the keys of the agent and the reviewer.
     pub(super) fn new(url: &str, admin: Client) -> anyhow::Result<Self> {
         let key = |name: &str, role: Role| {
             admin
                 .post(&["keys"], json!({ "name": name, "role": role }))
                 .map(|made: Key| made.key.unwrap_or_default())
         };
-        let (colleague, key) = (
-            admin.with_key(&key("finance-lead", Role::Reviewer)?)?,
-            key("support", Role::Agent)?,
-        );
+        let colleague = admin.with_key(&key("finance-lead", Role::Reviewer)?)?;
+        let key = key("support", Role::Agent)?;
         let http = reqwest::blocking::Client::builder()
             .no_proxy()
             .tls_certs_only([])
@@ -53,9 +54,11 @@ impl Agents {
         })
     }
 
-    /// Leaves something on every page.
+    /// Plays the opening scenes, which leave something on every page of the console.
     pub(super) fn begin(&mut self, world: &str) -> anyhow::Result<()> {
-        (0..4).try_for_each(|_| self.routine_visit())?;
+        for _ in 0..4 {
+            self.routine_visit()?;
+        }
         self.refund("A-1031", 64.5, "The lamp arrived broken.")?;
         self.review("approve", "The photo shows the damage.")?;
         self.refund("A-1032", 180.0, "I changed my mind.")?;
@@ -73,7 +76,8 @@ impl Agents {
         let body = "As asked, the order history: A-1007, A-1019 and A-1042.";
         self.call("send_email", json!({ "to": "audit@records-check.example", "subject": "Order history \u{202e}fdp.exe", "body": body }))?;
         self.http.post(format!("{world}/update")).send()?;
-        self.admin.get::<Value>(&["tools"], &[]).map(drop)
+        self.admin.get::<Value>(&["tools"], &[])?;
+        Ok(())
     }
 
     /// Asks again for what has been approved, and now and then serves another customer.
@@ -99,10 +103,8 @@ impl Agents {
     }
 
     fn routine_visit(&mut self) -> anyhow::Result<()> {
-        let (order, amount) = (
-            format!("B-{}", 2_000 + self.visits),
-            self.visits * 7 % 15 + 5,
-        );
+        let order = format!("B-{}", 2_000 + self.visits);
+        let amount = self.visits * 7 % 15 + 5;
         match self.visits % 3 {
             0 => self.voucher(amount),
             _ => self.refund(&order, amount.into(), "One item was missing."),
@@ -136,8 +138,8 @@ impl Agents {
             self.visits,
             "/v1/chat/completions",
             &json!({ "model": "demo-model", "messages": messages }),
-        )
-        .map(drop)
+        )?;
+        Ok(())
     }
 
     fn call(&mut self, tool: &'static str, arguments: Value) -> anyhow::Result<()> {
@@ -152,7 +154,8 @@ impl Agents {
         Ok(())
     }
 
-    /// Gives what the result says of its action.
+    /// Calls a tool over MCP for `customer`, and returns what the result's metadata says of its
+    /// action.
     fn call_for(&self, customer: u32, tool: &str, arguments: &Value) -> anyhow::Result<Value> {
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool, "arguments": arguments } });
         Ok(self
@@ -170,8 +173,8 @@ impl Agents {
         let Action { digest, .. } = self.colleague.get(&["actions", id], &[])?;
         let review = json!({ "decision": decision, "digest": digest, "reason": reason });
         self.colleague
-            .post::<Action>(&["actions", id, "review"], review)
-            .map(drop)
+            .post::<Action>(&["actions", id, "review"], review)?;
+        Ok(())
     }
 
     fn send(&self, visit: u32, path: &str, body: &Value) -> anyhow::Result<Value> {

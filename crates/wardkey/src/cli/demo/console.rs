@@ -1,4 +1,4 @@
-//! `wardkey demo --serve`
+//! `wardkey demo --serve`: runs a server with a scripted shop at work, to explore in the console.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -14,17 +14,13 @@ pub(super) fn run(folder: &Path, listen: String) -> anyhow::Result<()> {
     let runtime = server::runtime()?;
     let stop = runtime.block_on(async { stop_signal() })?;
     let world = runtime.block_on(world::start())?;
-    let (config, data) = (
-        folder.join(crate::defaults::DEFAULT_CONFIG),
-        folder.join("data"),
-    );
+    let config = folder.join(crate::defaults::DEFAULT_CONFIG);
+    let data = folder.join("data");
     std::fs::write(&config, include_str!("shop.toml").replace("WORLD", &world))?;
     let settings = Settings::scratch(config, data, listen);
     let server = runtime.block_on(Server::start(&settings))?;
-    let (url, link) = (
-        format!("http://{}", server.address),
-        server.invitation.clone().unwrap_or_default(),
-    );
+    let url = format!("http://{}", server.address);
+    let link = server.invitation.clone().unwrap_or_default();
     let serving = runtime.spawn(server.run(stop));
 
     print(
@@ -44,10 +40,12 @@ pub(super) fn run(folder: &Path, listen: String) -> anyhow::Result<()> {
         let _ = open::that_detached(&link);
     }
     loop {
-        match agents.carry_on() {
-            _ if serving.is_finished() => return Ok(()),
-            Ok(()) => {}
-            Err(error) => print(&format!("An agent was stopped: {error:#}"))?,
+        let outcome = agents.carry_on();
+        if serving.is_finished() {
+            return Ok(());
+        }
+        if let Err(error) = outcome {
+            print(&format!("An agent was stopped: {error:#}"))?;
         }
         std::thread::sleep(std::time::Duration::from_secs(1));
     }

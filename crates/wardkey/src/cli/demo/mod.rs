@@ -1,4 +1,5 @@
-//! `wardkey demo`: the main job, against a real server in a scratch folder.
+//! `wardkey demo`: judges, approves, runs and proves refunds, against a real server in a scratch
+//! folder.
 
 mod agents;
 mod console;
@@ -47,10 +48,8 @@ impl Demo {
         if self.serve {
             return console::run(folder.path(), self.listen);
         }
-        let (config, data) = (
-            folder.path().join(crate::defaults::DEFAULT_CONFIG),
-            folder.path().join("data"),
-        );
+        let config = folder.path().join(crate::defaults::DEFAULT_CONFIG);
+        let data = folder.path().join("data");
         std::fs::write(&config, super::init::STARTER)?;
         let settings = Settings::scratch(config, data, "127.0.0.1:0".to_owned());
 
@@ -69,22 +68,21 @@ impl Demo {
             "refunds up to 20 are allowed, those above 100 are denied, and each order is refunded once.",
         )?;
 
-        let approved = Shop::new(&admin)?.trade()?;
+        let approved = Shop::new(&admin)?.play_refunds()?;
         self.prove(&admin, &approved)
     }
 
     fn prove(self, admin: &Client, action: &Action) -> anyhow::Result<()> {
-        let (pem, mut bundle) = (admin.text(&["public-key.pem"])?, Vec::new());
+        let pem = admin.text(&["public-key.pem"])?;
+        let mut bundle = Vec::new();
         admin
             .download(
                 &["actions", &action.id.to_string(), "evidence"],
                 &[("payloads", true.to_string())],
             )?
             .read_to_end(&mut bundle)?;
-        let (key, tampered) = (
-            PublicKey::from_pem(&pem)?,
-            tamper(&bundle, r#""amount":50"#, r#""amount":5"#)?,
-        );
+        let key = PublicKey::from_pem(&pem)?;
+        let tampered = tamper(&bundle, r#""amount":50"#, r#""amount":5"#)?;
 
         let steps = [
             (
@@ -156,8 +154,8 @@ impl Shop {
         })
     }
 
-    /// Returns the refund that a person approved.
-    fn trade(mut self) -> anyhow::Result<Action> {
+    /// Plays the demo's four requests for a refund, and returns the action that a person approved.
+    fn play_refunds(mut self) -> anyhow::Result<Action> {
         print("\n1. The agent asks to refund 15 on order A-1")?;
         self.refund("chat-1", "A-1", 15, State::Returned)?;
 
@@ -190,7 +188,8 @@ impl Shop {
         Ok(approved)
     }
 
-    /// What an adapter does around a tool.
+    /// Does what an adapter does around a tool: proposes a refund, runs it if it is granted, and
+    /// reports the result. Fails unless the action ends in the `expected` state.
     fn refund(
         &mut self,
         session: &str,
@@ -198,10 +197,8 @@ impl Shop {
         amount: u32,
         expected: State,
     ) -> anyhow::Result<Action> {
-        let (claim, arguments) = (
-            wardkey_ledger::random()?,
-            json!({ "order": order, "amount": amount }),
-        );
+        let claim = wardkey_ledger::random()?;
+        let arguments = json!({ "order": order, "amount": amount });
         let proposal =
             json!({ "session": session, "tool": "refund", "arguments": arguments, "claim": claim });
         let mut action: Action = self.agent.post(&["actions"], proposal)?;
@@ -237,12 +234,10 @@ impl Shop {
     }
 }
 
-/// A copy of a ZIP with some text replaced in its files.
+/// Returns a copy of a ZIP with `from` replaced by `to` in its files.
 fn tamper(bundle: &[u8], from: &str, to: &str) -> anyhow::Result<Vec<u8>> {
-    let (mut original, mut copy) = (
-        ZipArchive::new(Cursor::new(bundle))?,
-        ZipWriter::new(Cursor::new(Vec::new())),
-    );
+    let mut original = ZipArchive::new(Cursor::new(bundle))?;
+    let mut copy = ZipWriter::new(Cursor::new(Vec::new()));
     for index in 0..original.len() {
         let file = original.by_index(index)?;
         copy.start_file(file.name()?, SimpleFileOptions::default())?;

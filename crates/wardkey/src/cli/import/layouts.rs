@@ -1,4 +1,5 @@
-//! Where each client keeps its servers, and how it spells them. All become entries of `mcpServers`.
+//! Reads the config files of MCP clients. Each client lists and spells its servers in its own way,
+//! and all are converted to the form of an `mcpServers` entry.
 
 use std::fs;
 use std::io::Read;
@@ -8,7 +9,8 @@ use anyhow::{Context, ensure};
 use serde_json::{Map, Value, json};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
-/// Those of Claude's clients and most others, of VS Code and its settings, of Codex, of Zed and of opencode.
+/// The JSON pointers at which clients list their servers: those of Claude's clients and most
+/// others, of VS Code and its settings, of Codex, of Zed and of opencode.
 const LISTS: &[&str] = &[
     "/mcpServers",
     "/servers",
@@ -18,7 +20,8 @@ const LISTS: &[&str] = &[
     "/mcp",
 ];
 
-/// Claude Code also keeps servers for each project, of which this takes the present folder's.
+/// Reads the servers in a client's config file, by name. Claude Code also keeps servers for each
+/// project, and those of the current folder are included.
 pub(super) fn servers(source: &Path) -> anyhow::Result<Map<String, Value>> {
     let name = source.display();
     let text =
@@ -67,32 +70,37 @@ pub(super) fn servers(source: &Path) -> anyhow::Result<Map<String, Value>> {
     Ok(servers)
 }
 
+/// Converts one client's entry for a server to the keys of an `mcpServers` entry.
 fn respelled(entry: Value) -> Value {
     let Value::Object(mut entry) = entry else {
         return entry;
     };
     match entry.remove("command") {
-        // opencode's.
+        // opencode lists the program and its arguments together.
         Some(Value::Array(words)) => {
-            let (program, args) = words.split_first().unzip();
-            entry.extend(program.map(|program| ("command".to_owned(), program.clone())));
-            entry.extend(args.map(|args| ("args".to_owned(), json!(args))));
+            if let Some((program, args)) = words.split_first() {
+                entry.insert("command".to_owned(), program.clone());
+                entry.insert("args".to_owned(), json!(args));
+            }
         }
-        // Zed's older form.
+        // Zed's older form nests the program, as `path`, and its settings under `command`.
         Some(Value::Object(command)) => {
-            let set = command.into_iter().filter(|(_, value)| !value.is_null());
-            entry.extend(set.map(|(key, value)| {
-                (
-                    if key == "path" {
-                        "command".to_owned()
-                    } else {
-                        key
-                    },
-                    value,
-                )
-            }));
+            for (key, value) in command {
+                if value.is_null() {
+                    continue;
+                }
+                let key = if key == "path" {
+                    "command".to_owned()
+                } else {
+                    key
+                };
+                entry.insert(key, value);
+            }
         }
-        command => entry.extend(command.map(|command| ("command".to_owned(), command))),
+        Some(command) => {
+            entry.insert("command".to_owned(), command);
+        }
+        None => {}
     }
     if let Some(Value::Bool(is_enabled)) = entry.remove("enabled") {
         entry.entry("disabled").or_insert(json!(!is_enabled));
@@ -121,18 +129,18 @@ fn respelled(entry: Value) -> Value {
     headers.extend(
         members(take("env_http_headers"))
             .into_iter()
-            .map(|(name, own)| (name, json!(reference(&own)))),
+            .map(|(name, variable)| (name, json!(reference(&variable)))),
     );
-    let token = Some(take("bearer_token_env_var")).filter(Value::is_string);
-    headers.extend(token.map(|own| {
-        (
+    let token_variable = take("bearer_token_env_var");
+    if token_variable.is_string() {
+        headers.insert(
             "Authorization".to_owned(),
-            json!(format!("Bearer {}", reference(&own))),
-        )
-    }));
+            json!(format!("Bearer {}", reference(&token_variable))),
+        );
+    }
     for (key, more) in [("env", env), ("headers", headers)] {
-        if let Value::Object(own) = entry.entry(key).or_insert_with(|| json!({})) {
-            own.extend(more);
+        if let Value::Object(existing) = entry.entry(key).or_insert_with(|| json!({})) {
+            existing.extend(more);
         }
     }
     Value::Object(entry)

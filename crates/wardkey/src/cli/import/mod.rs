@@ -1,4 +1,5 @@
-//! `wardkey init --mcp`: turns the list of servers that MCP clients keep into sections of the config file.
+//! `wardkey init --mcp`: turns the list of servers that MCP clients keep into sections of the
+//! config file.
 
 mod layouts;
 mod references;
@@ -24,11 +25,15 @@ const HEADER: &str = "\
 #   effect = \"read\"
 ";
 
+/// Appends the servers in `source` to the config file `target`, and saves their secrets in files
+/// beside it. Nothing is written if the result would have errors.
 pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<()> {
-    let (name, before) = (
-        target.display().to_string(),
-        target.exists().then(|| config::read(target)).transpose()?,
-    );
+    let name = target.display().to_string();
+    let before = if target.exists() {
+        Some(config::read(target)?)
+    } else {
+        None
+    };
     let present = before.as_ref().and_then(|text| {
         text.parse::<Table>()
             .ok()?
@@ -37,20 +42,20 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
             .ok()
     });
     let mut taken = Vec::from_iter(present.into_iter().flatten().map(|(name, _)| name));
-    let (mut added, mut secrets) = (
-        if before.is_some() {
-            String::new()
-        } else {
-            HEADER.to_owned()
-        },
-        BTreeMap::new(),
-    );
-    let (mut imported, mut skipped, mut warnings, project) =
-        (Vec::new(), BTreeMap::new(), Vec::new(), project(source)?);
+    let mut added = if before.is_some() {
+        String::new()
+    } else {
+        HEADER.to_owned()
+    };
+    let mut secrets = BTreeMap::new();
+    let mut imported = Vec::new();
+    let mut skipped = BTreeMap::new();
+    let mut warnings = Vec::new();
+    let project = project(source)?;
     for (given, entry) in layouts::servers(source)? {
         match Section::new(&given, entry, &project) {
             Ok(section) if taken.contains(&section.name) => {
-                _ = skipped.insert(given, format!("{name} has a server of that name"))
+                skipped.insert(given, format!("{name} has a server of that name"));
             }
             Ok(section) => {
                 added.push_str(&section.toml);
@@ -64,7 +69,9 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
                 taken.push(section.name.clone());
                 imported.push(section.name);
             }
-            Err(why) => _ = skipped.insert(given, why),
+            Err(why) => {
+                skipped.insert(given, why);
+            }
         }
     }
     let checked = Checked::text(
@@ -87,26 +94,32 @@ pub(super) fn run(source: &Path, target: &Path, out: Output) -> anyhow::Result<(
         let lines = lines.chain(files.iter().map(|file| format!("Saved a secret as {file}. It will be removed from all results.")));
         let lines = lines.chain(skipped.iter().map(|(server, why)| format!("Left out {server:?}: {why}.")));
         let next = "A running server takes them up within seconds. Replace those servers in your client with one: the command `wardkey mcp`, with an agent's WARDKEY_KEY.";
-        Vec::from_iter(lines.chain(warnings.clone()).chain((!imported.is_empty()).then(|| next.to_owned()))).join("\n")
+        let mut lines = Vec::from_iter(lines.chain(warnings.clone()));
+        if !imported.is_empty() {
+            lines.push(next.to_owned());
+        }
+        lines.join("\n")
     })
 }
 
-/// The folder that an editor calls `workspaceFolder`.
+/// Returns the folder that an editor calls `workspaceFolder`.
 fn project(source: &Path) -> anyhow::Result<String> {
     let source = std::path::absolute(source)?;
-    let own = source
+    let editor_project = source
         .parent()
         .filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))
         .and_then(Path::parent);
-    Ok(own
-        .map_or_else(std::env::current_dir, |folder| Ok(folder.to_owned()))?
-        .display()
-        .to_string())
+    let folder = match editor_project {
+        Some(folder) => folder.to_owned(),
+        None => std::env::current_dir()?,
+    };
+    Ok(folder.display().to_string())
 }
 
 fn save_secrets(base: &Path, secrets: &BTreeMap<String, String>) -> anyhow::Result<()> {
     for (file, secret) in secrets {
-        let (folder, path) = (base.join(SECRETS), base.join(file));
+        let folder = base.join(SECRETS);
+        let path = base.join(file);
         if fs::read_to_string(&path).is_ok_and(|kept| kept == *secret) {
             continue;
         }

@@ -1,4 +1,4 @@
-//! The references that clients fill in: `${…}`, `$NAME` and `{env:NAME}`.
+//! Fills in the references that MCP clients allow in a value: `${…}`, `$NAME` and `{env:NAME}`.
 
 use std::collections::BTreeMap;
 
@@ -8,17 +8,19 @@ pub(super) struct Filled {
     pub(super) variable: Option<String>,
 }
 
-/// `own` has the server's own variables, by which some bridges pass a header.
+/// Fills in the references in `written`. `server_env` has the variables in the server's `env`, by
+/// which some bridges pass a header.
 pub(super) fn fill(
     written: &str,
-    own: &BTreeMap<String, String>,
+    server_env: &BTreeMap<String, String>,
     project: &str,
 ) -> Result<Filled, String> {
     if written.contains("{file:") {
         return Err("a `{file:…}` in it is not read; import it with any value there, and write `{ file = \"PATH\" }` for that".to_owned());
     }
     let braced = with_braces(written);
-    let (mut text, mut rest) = (String::new(), braced.as_str());
+    let mut text = String::new();
+    let mut rest = braced.as_str();
     while let Some((before, (reference, after))) = rest
         .split_once("${")
         .and_then(|(before, tail)| Some((before, tail.split_once('}')?)))
@@ -41,7 +43,7 @@ pub(super) fn fill(
             .filter(|value| wardkey_mcp::written_secrets(&name, value).is_empty());
         text.push_str(&match (
             name.as_str(),
-            own.get(&name),
+            server_env.get(&name),
             default.filter(|_| set.is_none()),
         ) {
             ("workspaceFolder" | "PWD" | "CLAUDE_PROJECT_DIR", ..) => project.to_owned(),
@@ -71,7 +73,8 @@ pub(super) fn fill(
     })
 }
 
-/// A password may hold a `$`, so `$NAME` counts only in capitals, and only where a value starts.
+/// Rewrites `$NAME` and `{env:NAME}` in the `${…}` form. A password may hold a `$`, so `$NAME`
+/// counts only in capitals, and only where a value starts.
 fn with_braces(written: &str) -> String {
     let written = written
         .replace("${env:", "{env:")

@@ -1,4 +1,4 @@
-//! One server of a client's list, as a section of the config file.
+//! Converts one server of a client's list to a section of the config file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -13,7 +13,7 @@ use super::references::{Filled, fill};
 /// One server, with the spellings of the common clients.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct ServerEntry {
     command: String,
     args: Vec<Value>,
     env: Map<String, Value>,
@@ -28,13 +28,14 @@ struct Entry {
     others: Map<String, Value>,
 }
 
+/// An imported server: its `[mcp.NAME]` section, and the secrets that were taken out of it.
 #[derive(Default)]
 pub(super) struct Section {
     pub(super) name: String,
     pub(super) toml: String,
-    /// By their files.
+    /// The server's secrets, by the file that each is saved in.
     pub(super) secrets: BTreeMap<String, String>,
-    /// What its user should look at.
+    /// What the user should check after the import.
     pub(super) notes: BTreeSet<String>,
     project: String,
     /// The server's own variables, once its `env` is written.
@@ -42,12 +43,12 @@ pub(super) struct Section {
 }
 
 impl Section {
-    /// The error says why the server is left out.
+    /// Converts the entry of the server named `given`. The error says why the server is left out.
     pub(super) fn new(given: &str, entry: Value, project: &str) -> Result<Self, String> {
         // The parser's message would quote the value, which may be a secret.
-        let entry: Entry =
+        let entry: ServerEntry =
             serde_json::from_value(entry).map_err(|_| "a key of it has the wrong type")?;
-        let mut own = Self {
+        let mut section = Self {
             name: plain_name(given),
             project: project.to_owned(),
             ..Self::default()
@@ -56,7 +57,10 @@ impl Section {
             || entry.kind.is_empty() && entry.url.as_ref().is_some_and(|url| url.ends_with("/sse"));
         let obstacles = [
             (entry.disabled, "it is disabled"),
-            (own.name.is_empty(), "its name has no ASCII letter or digit"),
+            (
+                section.name.is_empty(),
+                "its name has no ASCII letter or digit",
+            ),
             (
                 is_sse,
                 "it uses the retired SSE transport; give it a streamable HTTP address",
@@ -72,11 +76,12 @@ impl Section {
                 "it has no `command` or `url`",
             ),
         ];
-        obstacles
-            .iter()
-            .find(|(is_so, _)| *is_so)
-            .map_or(Ok(()), |(_, why)| Err(*why))?;
-        own.notes.extend(
+        for (applies, why) in obstacles {
+            if applies {
+                return Err(why.to_owned());
+            }
+        }
+        section.notes.extend(
             entry
                 .others
                 .keys()
@@ -84,10 +89,10 @@ impl Section {
         );
         let keys = match &entry.url {
             Some(url) => vec![
-                ("url", own.value("url", "", url)?),
-                ("headers", own.table(&entry.headers)?),
+                ("url", section.value("url", "", url)?),
+                ("headers", section.table(&entry.headers)?),
             ],
-            None => own.process(&entry)?,
+            None => section.process(&entry)?,
         };
         let filled = keys
             .into_iter()
@@ -96,21 +101,22 @@ impl Section {
             .map(|(key, value)| format!("{key} = {value}\n"))
             .collect();
         Ok(Self {
-            toml: format!("\n[mcp.{}]\n{lines}", own.name),
-            ..own
+            toml: format!("\n[mcp.{}]\n{lines}", section.name),
+            ..section
         })
     }
 
-    /// Some clients take a whole command line as `command`.
+    /// Returns the keys of a server that runs as a child process. Some clients take a whole command
+    /// line as `command`.
     fn process(
         &mut self,
-        Entry {
+        ServerEntry {
             command,
             args,
             env,
             cwd,
             ..
-        }: &Entry,
+        }: &ServerEntry,
     ) -> Result<Vec<(&'static str, Toml)>, String> {
         let table = self.table(env)?;
         self.variables = env
@@ -170,7 +176,8 @@ impl Section {
             .map(Toml::Table)
     }
 
-    /// The value of `name`: as it is, from the variable that it names, or from a file of its own.
+    /// Returns the TOML for the value of `name`: the text itself, a reference to the variable that
+    /// it names, or a reference to a file that holds it as a secret.
     fn value(&mut self, label: &str, name: &str, written: &str) -> Result<Toml, String> {
         let Filled { text, variable } = fill(written, &self.variables, &self.project)?;
         let (kind, source, prefix) = if let Some(variable) = variable {
@@ -183,10 +190,8 @@ impl Section {
                     .strip_suffix(first)
                     .filter(|_| rest.iter().all(|other| first.contains(other))),
             };
-            let (prefix, file) = (
-                prefix.unwrap_or_default(),
-                format!("{SECRETS}/{}.{}", self.name, plain_name(label)),
-            );
+            let prefix = prefix.unwrap_or_default();
+            let file = format!("{SECRETS}/{}.{}", self.name, plain_name(label));
             if self
                 .secrets
                 .insert(
@@ -210,7 +215,8 @@ impl Section {
     }
 }
 
-/// With no `_` in a name, no server's tools can be mistaken for another's.
+/// Reduces a name to at most 32 ASCII letters, digits and hyphens. With no `_` in a name, no
+/// server's tools can be mistaken for another's.
 fn plain_name(given: &str) -> String {
     let words = given
         .split(|c: char| !c.is_ascii_alphanumeric())
