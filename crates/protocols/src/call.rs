@@ -9,29 +9,35 @@ use crate::ToolName;
 /// A tool call, as the provider made it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ToolCall {
+    /// The id by which a result refers to the call.
     pub id: String,
-    /// With its namespace, if it has one.
+    /// The tool's name, with its namespace if it has one.
     pub name: String,
+    /// The tool's namespace, or empty if it has none.
     #[serde(default)]
     pub namespace: String,
-    /// Meant to be a JSON object.
+    /// The arguments as text. They should be a JSON object, but the model may have written
+    /// anything.
     pub arguments: String,
-    /// The provider's form of it, for the fields beside those.
+    /// The call in the provider's own JSON, which keeps the members that have no field here.
     pub form: Fields,
-    /// In a stream, how many of the reply's other blocks or items came before it.
+    /// In a stream, how many of the reply's other blocks or items came before the call.
     #[serde(skip)]
     pub position: usize,
 }
 
 /// A call that did not reach the client, and the result that its model reads.
 pub struct Unmade<'a> {
+    /// The id of the call.
     pub id: &'a str,
-    /// The `type` of its form.
+    /// The `type` of the call's [`ToolCall::form`].
     pub kind: &'a str,
+    /// The text that the model reads as the call's result.
     pub result: &'a str,
 }
 
 impl ToolCall {
+    /// The name of the called tool, with its namespace.
     pub fn tool_name(&self) -> ToolName<'_> {
         ToolName {
             full: &self.name,
@@ -39,6 +45,7 @@ impl ToolCall {
         }
     }
 
+    /// The call's id and name, as the processors see them.
     pub fn tool_use(&self) -> ToolUse {
         ToolUse {
             id: self.id.clone(),

@@ -1,4 +1,4 @@
-//! What each protocol must tell: where the texts and the calls are in its requests and replies.
+//! The `Dialect` trait that each protocol implements, and helpers that the implementations share.
 
 use std::collections::HashSet;
 
@@ -12,14 +12,16 @@ use crate::offer;
 use crate::walk::Visit;
 use crate::{Closing, End, Offer, Outside, Reply, Sides, ToolCall, Unmade, Unservable};
 
+/// One protocol's wire format: where the texts and the tool calls are in its requests and replies,
+/// and how to write them.
 pub trait Dialect: Sync {
-    /// Refuses a request for what the gateway could not see.
+    /// Refuses a request that uses a feature whose content the gateway could not see or check.
     fn refuse_unseeable(&self, _request: &Fields) -> Result<(), Unservable> {
         Ok(())
     }
 
-    /// Readies a request for the provider. Where `is_guarded`, that includes removing whatever would give
-    /// the reply's text a second way out.
+    /// Readies a request for the provider. Where `is_guarded`, that includes removing whatever
+    /// would give the reply's text a second way out.
     fn prepare(&self, _request: &mut Fields, _is_guarded: bool) -> Parsed<()> {
         Ok(())
     }
@@ -27,11 +29,13 @@ pub trait Dialect: Sync {
     /// Shows `visit` each part of the conversation in order, and makes the edit that it returns.
     fn walk(&self, request: &mut Fields, visit: Visit<'_>) -> Parsed<()>;
 
-    /// Adds a message at the end.
+    /// Adds a message at the end of the request's history, or of its system prompt where the
+    /// protocol keeps that apart and `role` is the system's.
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()>;
 
-    /// The entries of a history that hold the results of `calls`. Where the protocol wants a turn's results in one
-    /// entry and `next` has its others, they are put into that.
+    /// Builds the history entries that hold the results of `calls`. If the protocol wants all of a
+    /// turn's results in one entry, and `next` has the turn's other results, adds them to `next`
+    /// instead.
     fn results(&self, calls: &[Unmade<'_>], next: Option<&mut Fields>) -> Parsed<Vec<Fields>>;
 
     /// Makes a reply's entries fit to be sent back with `request`.
@@ -39,7 +43,7 @@ pub trait Dialect: Sync {
         Ok(turn)
     }
 
-    /// `call`, in a form whose result can be plain text.
+    /// Returns `call` in a form whose result can be plain text.
     fn answerable(&self, call: ToolCall) -> ToolCall {
         call
     }
@@ -58,16 +62,18 @@ pub trait Dialect: Sync {
     /// Takes the `hidden` tools out of each list of a request that allows it.
     fn hide(&self, request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()>;
 
-    /// Whether it asks for a reply in JSON.
+    /// Whether `request` asks for a reply in JSON.
     fn wants_json(&self, request: &Fields) -> Parsed<bool>;
 
     /// A reply with nothing in it.
     fn blank(&self, model: &str) -> Fields;
 
-    /// Shows `sides` the texts in a frame of the provider's that are neither the reply's own nor a client's call.
+    /// Passes to `sides` each text in a provider's frame that is neither the reply's own text nor a
+    /// call for the client.
     fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()>;
 
-    /// The texts of a reply that is not streamed, and its end.
+    /// Reads the texts and the end of a reply that is not streamed, and notes in `outside` what its
+    /// model read or did beyond the request.
     fn read_whole(
         &self,
         body: &Fields,
@@ -75,7 +81,8 @@ pub trait Dialect: Sync {
         outside: &mut Outside,
     ) -> Parsed<(Vec<String>, End)>;
 
-    /// Puts other texts and calls in the places of those.
+    /// Writes `texts` and `closing` into a reply that is not streamed, in place of the texts and
+    /// the calls that [`Self::read_whole`] found.
     fn write_whole(
         &self,
         body: &mut Fields,
@@ -91,7 +98,8 @@ pub trait Dialect: Sync {
     fn stream(&self, request: &Fields, offer: Offer, blank: Fields) -> Box<dyn Reply>;
 }
 
-/// Providers send arguments as a string of JSON, and some as the JSON itself.
+/// The arguments at `key`, as JSON text. Most providers send a string of JSON, and some send the
+/// JSON itself.
 pub(crate) fn arguments(holder: &Fields, key: &str) -> Parsed<String> {
     match holder.raw(key) {
         Some(json) if !json.starts_with('"') => Ok(json.to_owned()),
@@ -107,6 +115,7 @@ pub(crate) fn is_json_format(holder: &Fields, key: &str) -> Parsed<bool> {
     ))
 }
 
+/// The current time, in seconds since the Unix epoch.
 pub fn unix_seconds() -> u64 {
     std::time::SystemTime::UNIX_EPOCH
         .elapsed()
@@ -114,7 +123,8 @@ pub fn unix_seconds() -> u64 {
         .as_secs()
 }
 
-/// Takes the `hidden` tools out of a request's own `tools`. Providers refuse an empty list.
+/// Takes the `hidden` tools out of a request's own `tools`. Removes the list if it ends up empty,
+/// since providers refuse an empty one.
 pub(crate) fn hide_listed(
     request: &mut Fields,
     hidden: &HashSet<&str>,

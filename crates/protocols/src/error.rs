@@ -6,9 +6,9 @@ use wardkey_processors::Interruption;
 /// Why a request cannot be served.
 #[derive(Debug)]
 pub enum Unservable {
-    /// It is malformed, or asks for something that the gateway could not see.
+    /// The request is malformed, or asks for something that the gateway could not see.
     Malformed(Malformed),
-    /// It has an Anthropic `thread`, whose history only the provider has.
+    /// The request has an Anthropic `thread`, whose history only the provider has.
     Thread,
 }
 

@@ -9,16 +9,17 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
-/// Parts of the media types that are never text. Others say too little: Windows calls a CSV file a spreadsheet, and
-/// TypeScript a video.
+/// Parts of the media types that are never text. Other media types prove nothing: Windows calls a
+/// CSV file a spreadsheet, and TypeScript a video.
 const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/mp4", "/pdf", "officedocument"];
 
 /// A file that is text.
 pub(crate) struct TextFile<'a> {
-    /// What precedes the data in its URL, if it has one. Absent: the file was not encoded at all.
+    /// What precedes the data in the file's data URL, which is empty for bare base64. `None` means
+    /// that the file was not encoded at all.
     head: Option<&'a str>,
-    /// Whether it is not Unicode. Each byte is then read as one character and written back as that byte, which keeps
-    /// any other encoding whole.
+    /// Whether the file is not Unicode. Each byte is then read as one character and written back as
+    /// that byte, which keeps any other encoding whole.
     is_legacy: bool,
     pub(crate) text: String,
 }
@@ -63,7 +64,7 @@ impl<'a> TextFile<'a> {
         })
     }
 
-    /// The same file with another text.
+    /// Encodes `text` the way that this file was encoded.
     pub(crate) fn encode(&self, text: String) -> String {
         match self.head {
             Some(head) if self.is_legacy => {

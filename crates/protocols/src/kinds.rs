@@ -1,18 +1,21 @@
-//! What the items, blocks and tools of a protocol can be. Each protocol's `table.rs` says which is which.
+//! What the items, blocks and tools of a protocol can be. Each protocol's `table.rs` says which is
+//! which.
 //!
-//! What a table lacks is unknown: its strings are scanned, it labels its session, and no client gets to act on it unjudged.
+//! A type that a table lacks is unknown: its strings are scanned, it labels its session, and no
+//! client gets to act on it unjudged.
 
 use wardkey_fields::{Fields, Malformed, Parsed};
 
 /// The name under which an image, a sound or a file labels a session.
 pub(crate) const ATTACHMENT: &str = "attachment";
-/// How the names start of the provider's tools that read nothing from outside: they find the client's own tools, or
-/// tell the time.
+/// The name prefixes of the provider's tools that read nothing from outside: they find the client's
+/// own tools, or tell the time.
 const INWARD_TOOLS: [&str; 2] = ["tool_search", "clock"];
-/// How Anthropic's ids start for the calls that it runs itself.
+/// The prefixes of Anthropic's ids for the calls that it runs itself.
 const PROVIDER_ID_PREFIXES: [&str; 2] = ["srvtoolu_", "mcptoolu_"];
 
-/// The source that each kind of citation shows. It is empty for a place in the request, which has set its own labels.
+/// The source that each kind of citation shows. It is empty for a place in the request, which has
+/// set its own labels.
 const CITATIONS: Table<Option<&str>> = &[
     ("url_citation", Some("web_search")),
     ("web_search_result_location", Some("web_search")),
@@ -26,9 +29,10 @@ const CITATIONS: Table<Option<&str>> = &[
     ("search_result_location", Some("")),
 ];
 
-/// A meaning for each `type`.
+/// Maps each value of a `type` member to its meaning.
 pub(crate) type Table<T> = &'static [(&'static str, T)];
 
+/// The meaning of `name` in `table`, or `T::default()` if the table lacks it.
 pub(crate) fn look_up<T: Copy + Default>(table: Table<T>, name: &str) -> T {
     table
         .iter()
@@ -40,7 +44,7 @@ pub(crate) fn look_up<T: Copy + Default>(table: Table<T>, name: &str) -> T {
 /// What an item of a history or a block of a message is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Blocks, and a role that says who wrote them.
+    /// A message: blocks, and a role that says who wrote them.
     Message,
     /// Words of whoever wrote the message.
     Text,
@@ -50,21 +54,22 @@ pub(crate) enum Kind {
     Attachment,
     /// A call that the client is to run, or to approve.
     Call,
-    /// The client's answer to one.
+    /// The client's answer to a call.
     Result,
-    /// A call of the named tool that the provider ran. With no name here, its own `name` says which.
+    /// A call of the named tool that the provider ran. If the name is empty, the call's own `name`
+    /// member says which tool.
     ProviderCall(&'static str),
-    /// What such a tool returned.
+    /// What the named tool returned when the provider ran it.
     ProviderResult(&'static str),
     /// A call of the named tool, which either side may run.
     EitherCall(&'static str),
-    /// What such a tool returned.
+    /// The result of the named tool, which either side may run.
     EitherResult(&'static str),
     /// The provider's summary of the history before it.
     Compaction,
-    /// Puts tools on offer, or withdraws them.
+    /// An item or a block that offers tools, or withdraws them.
     Offer,
-    /// Steers the provider, and has nobody's words.
+    /// An item or a block that steers the provider, and has nobody's words.
     Control,
     #[default]
     Unknown,
@@ -81,7 +86,8 @@ impl Kind {
         })
     }
 
-    /// The name under which `holder` labels its session, if it brings the model something from outside.
+    /// The name under which `holder` labels its session, if it brings the model something from
+    /// outside.
     pub(crate) fn source(self, holder: &Fields) -> Option<String> {
         let name = match self {
             Self::Attachment => ATTACHMENT.to_owned(),
@@ -101,22 +107,23 @@ impl Kind {
 /// What one of a request's tools is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Tool {
-    /// The client runs it.
+    /// A tool that the client runs.
     Client,
-    /// A list of such tools, under a name.
+    /// A named list of tools that the client runs.
     Namespace,
-    /// A family of such tools that the provider defines.
+    /// A family of tools that the provider defines and the client runs.
     Toolset,
-    /// The provider runs it, and shows each use in its reply.
+    /// A tool that the provider runs, and whose every use shows in the reply.
     Provider,
-    /// Its definition says who runs it.
+    /// A tool that either side may run. Its definition or its calls say which.
     Either,
-    /// The provider may use it with no trace in its reply.
+    /// A tool that the provider may use with no trace in the reply.
     #[default]
     Untraced,
 }
 
-/// Whether an item, a block or a tool's definition says that the provider runs it. `None`: it does not say.
+/// Whether an item, a block or a tool's definition says that the provider runs it. `None`: it does
+/// not say.
 pub(crate) fn says_provider_runs(holder: &Fields) -> Option<bool> {
     let place = holder
         .get::<Fields>("environment")
@@ -152,7 +159,8 @@ pub(crate) fn cited_source(citation: &Fields) -> Option<String> {
     (!source.is_empty()).then(|| format!("{source:.128}"))
 }
 
-/// Whether a client could take something of an unknown kind for a call: it asks for an action, and has no result.
+/// Whether a client could take something of an unknown kind for a call: it asks for an action, and
+/// has no result.
 pub(crate) fn is_actionable(unknown: &Fields) -> Parsed<bool> {
     let name = unknown.text("type")?;
     let is_named_a_call = name.ends_with("_request")

@@ -1,16 +1,29 @@
-//! What each protocol must tell: where the text and the tool calls are in its requests and replies.
+//! Reads and writes the three model protocols, with no I/O: OpenAI Chat Completions (`chat`),
+//! Anthropic Messages (`messages`) and OpenAI Responses (`responses`).
 //!
-//! A protocol's `table.rs` says what each of its items, blocks, events and tools is, in the terms of `kinds.rs`. Its `mod.rs`
-//! walks a request (`walk.rs`) and reads a whole reply, its `sides.rs` finds the texts beside a reply's own, and the rest reads and
-//! writes its streams. Nothing here does I/O.
+//! A [`Protocol`] gives its [`Dialect`], which knows where the texts and the tool calls are. In a
+//! request, `walk` visits each [`Part`] of the conversation and `offer` lists the tools. A
+//! [`Reply`] takes the provider's frames apart and writes the client's, and holds the calls back
+//! until the end. `sides` scans the texts beside a reply's own, such as reasoning, `outside` notes
+//! what the model read beyond its request, and `usage` reads the counts of tokens.
+//!
+//! In a protocol's folder, `mod.rs` implements [`Dialect`], `sides.rs` finds the side texts, and
+//! `stream.rs` (in `responses`, `reader.rs` and `writer.rs`) handles a streamed reply.
+//!
+//! **To classify a new item, block, event or tool**, add a row to its protocol's `table.rs`:
+//! - an item of Responses goes in `ITEMS`, and a block of content in `BLOCKS`, as a `kinds::Kind`;
+//! - a stream's event goes in `EVENTS`, and a delta of Messages in `DELTAS` (Chat has neither);
+//! - a tool goes in `TOOLS`, as a `kinds::Tool`, which says who runs it.
+//!
+//! A type that no table lists is unknown: its strings are scanned, it labels its session, and no
+//! client gets to act on it unjudged.
 
+mod accumulator;
 mod call;
 mod chat;
 mod dialect;
 mod error;
 mod files;
-mod gathering;
-mod growing;
 mod kinds;
 mod limits;
 mod messages;
@@ -21,6 +34,7 @@ mod reply;
 mod responses;
 mod sides;
 mod signals;
+mod streamed_calls;
 pub mod strings;
 mod tail;
 #[cfg(test)]

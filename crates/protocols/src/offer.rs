@@ -10,17 +10,20 @@ use crate::{MAX_ID_BYTES, MAX_TOOLS, Namespaces};
 /// The tools of one request.
 #[derive(Clone, Default)]
 pub struct Offer {
-    /// Each one's name, as a call of it has that.
+    /// The name of each tool, as it appears in a call of that tool.
     pub names: Vec<String>,
+    /// The namespace of each tool that has one.
     pub namespaces: Namespaces,
-    /// Those that the client runs.
+    /// The names of the tools that the client runs.
     pub client_names: HashSet<String>,
-    /// The provider's tools whose use would leave no trace in a reply, and which so label a session at once.
+    /// The provider's tools whose use would leave no trace in a reply. Offering one labels the
+    /// session at once.
     pub untraced: Vec<String>,
     /// Whether the provider may call an MCP server, and ask the client to approve that.
     pub has_hosted_mcp: bool,
     /// The tools that either side could run, and that are offered as the provider's.
     hosted: HashSet<String>,
+    /// The set of `names`, which keeps a name from being listed twice.
     known: HashSet<String>,
 }
 
@@ -51,9 +54,12 @@ impl Offer {
             Tool::Either if kinds::says_provider_runs(definition) == Some(true) => {
                 self.hosted.insert(name.clone());
             }
-            // A shell with no environment is the client's. Any other such tool leaves that to its calls.
+            // A shell with no environment is the client's. For any other tool whose definition does
+            // not say who runs it, each call decides.
             Tool::Either if kinds::says_provider_runs(definition).is_none() && name != "shell" => {}
-            _ => _ = self.client_names.insert(name.clone()),
+            _ => {
+                self.client_names.insert(name.clone());
+            }
         }
         if self.known.insert(name.clone()) {
             self.names.push(name);
@@ -61,8 +67,9 @@ impl Offer {
         Ok(())
     }
 
-    /// Whether the provider has run `call`, a call of a `tool` that either side could run. A client that offered the
-    /// tool as its own would run the call whatever that says.
+    /// Whether the provider has run `call`, a call of a `tool` that either side could run. False if
+    /// the client offered the tool as its own, since it would then run the call whatever the call
+    /// says.
     pub(crate) fn is_run_by_provider(&self, tool: &str, call: &Fields) -> bool {
         let is_hosted = self.hosted.contains(tool);
         if self.client_names.contains(tool) && !is_hosted {
@@ -72,7 +79,8 @@ impl Offer {
     }
 }
 
-/// The name of a tool in a namespace or a toolset. A tool that was loaded late has its own name for a namespace.
+/// The name of a tool in a namespace or a toolset. A tool that was loaded late has its own name for
+/// a namespace.
 pub(crate) fn qualified(space: &str, name: String) -> String {
     if space.is_empty() || space == name {
         name
@@ -81,7 +89,7 @@ pub(crate) fn qualified(space: &str, name: String) -> String {
     }
 }
 
-/// `tools` without the `hidden` ones, also within namespaces.
+/// Returns `tools` without the `hidden` ones, also within namespaces.
 pub(crate) fn without_hidden(
     tools: Vec<Fields>,
     hidden: &HashSet<&str>,
@@ -92,9 +100,12 @@ pub(crate) fn without_hidden(
         let (kind, name) = classify(&tool)?;
         if kind == Tool::Namespace {
             let mut members: Vec<Fields> = tool.or_empty("tools")?;
-            let is_hidden = |own: String| hidden.contains(qualified(&name, own).as_str());
+            let is_hidden =
+                |member_name: String| hidden.contains(qualified(&name, member_name).as_str());
             members.retain(|member| !member.text("name").is_ok_and(is_hidden));
-            shown.extend((!members.is_empty()).then(|| tool.with("tools", members)));
+            if !members.is_empty() {
+                shown.push(tool.with("tools", members));
+            }
         } else if !hidden.contains(name.as_str()) {
             shown.push(tool);
         }

@@ -11,14 +11,15 @@ const MAX_PROVIDER_CALLS: usize = 1_024;
 /// What a reply shows that its model has read or done beyond its request.
 #[derive(Default)]
 pub struct Outside {
-    /// The names under which that labels the session.
+    /// The name of each outside source that the model has read. Each labels the session.
     pub sources: Vec<String>,
     /// The tool of each call that the provider ran.
     pub provider_calls: Vec<String>,
 }
 
 impl Outside {
-    /// Notes an item or a block of a reply, once. Refuses one of an unknown kind that a client could act on.
+    /// Notes the provider's call and the source that an item or a block of a reply shows. Call it
+    /// once for each item or block. Refuses an unknown kind that a client could act on.
     pub(crate) fn note(&mut self, kind: Kind, holder: &Fields) -> Parsed<()> {
         match kind {
             Kind::Unknown => kinds::refuse_if_actionable(holder)?,
@@ -27,9 +28,9 @@ impl Outside {
             }
             _ => {}
         }
-        kind.source(holder)
-            .into_iter()
-            .for_each(|source| self.note_source(source));
+        if let Some(source) = kind.source(holder) {
+            self.note_source(source);
+        }
         Ok(())
     }
 
@@ -56,8 +57,8 @@ impl Outside {
     }
 
     pub(crate) fn note_citation(&mut self, citation: &Fields) {
-        kinds::cited_source(citation)
-            .into_iter()
-            .for_each(|source| self.note_source(source));
+        if let Some(source) = kinds::cited_source(citation) {
+            self.note_source(source);
+        }
     }
 }

@@ -16,6 +16,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// The reader and writer of this protocol's wire format.
     pub fn dialect(self) -> &'static dyn Dialect {
         match self {
             Self::Chat => &chat::Chat,
@@ -24,6 +25,7 @@ impl Protocol {
         }
     }
 
+    /// Whether this protocol's streams name each server-sent event in an `event:` line.
     pub fn names_events(self) -> bool {
         self != Self::Chat
     }
@@ -37,9 +39,11 @@ impl Protocol {
         }
     }
 
-    /// A reply to `request`, which makes `offer`, that has yet to be read.
+    /// An empty [`Reply`], ready to read the provider's answer to `request`. `offer` holds the
+    /// request's tools.
     pub fn reply(self, request: &Fields, offer: Offer, is_streamed: bool) -> Box<dyn Reply> {
-        let (dialect, model) = (self.dialect(), request.text("model").unwrap_or_default());
+        let dialect = self.dialect();
+        let model = request.text("model").unwrap_or_default();
         if is_streamed {
             dialect.stream(request, offer, dialect.blank(&model))
         } else {

@@ -1,7 +1,9 @@
-//! Passes the texts that stand beside a reply's own through the processors: reasoning, citations, the calls and results of the
-//! provider's tools, and all of a kind that is not known.
+//! Passes a reply's side texts through the processors. A side text is any text beside the reply's
+//! own: reasoning, citations, the calls and results of the provider's tools, and everything of an
+//! unknown kind.
 //!
-//! It works on the provider's frames, before they are taken apart. Each protocol's `sides.rs` says where such texts are.
+//! The scan works on the provider's frames, before they are taken apart. Each protocol's `sides.rs`
+//! says where its side texts are.
 
 use std::collections::HashSet;
 
@@ -14,53 +16,56 @@ use crate::{ScanError, strings};
 
 /// How many texts of one reply may be arriving in pieces at once.
 const MAX_OPEN: usize = 64;
-/// The place of each text that is read in one piece.
+/// The `SideText::place` of every text that is read in one piece.
 const WHOLE: &str = "";
 
 type Check<'a> = Box<dyn FnMut(&SideText<'_>) -> Result<String, Interruption> + Send + 'a>;
 
-/// The side texts of one reply.
+/// Scans the side texts of one reply, which are the texts beside the reply's own.
 pub struct Sides<'a> {
     check: Check<'a>,
-    open: Vec<Open>,
+    open: Vec<OpenText>,
     /// The blocks that are a client's calls. Their arguments are the gate's to judge.
     pub(crate) calls: HashSet<String>,
-    /// Frames with the ends of texts, which go before the frame in hand.
+    /// Frames that carry the held-back ends of texts. They go before the frame being scanned.
     ready: Vec<Fields>,
 }
 
 /// How a text that arrives in pieces is read.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Manner {
+pub(crate) enum ScanMode {
     Plain,
     Signed,
-    /// It is gathered, since an escape could hide a match and a replacement could break the syntax.
+    /// JSON, which is scanned only once it is whole, since an escape could hide a match and a
+    /// replacement could break the syntax.
     Json,
 }
 
-/// Where a piece stands.
-pub(crate) struct Spot<'a> {
-    /// The block or item that it belongs to.
+/// Which text a piece belongs to, and how to scan it.
+pub(crate) struct PieceOf<'a> {
+    /// The block or item that the text is in.
     pub(crate) block: &'a str,
-    /// Tells it from that block's other texts.
+    /// Tells the text from the other texts of its block.
     pub(crate) name: &'a str,
-    pub(crate) manner: Manner,
+    pub(crate) mode: ScanMode,
     pub(crate) is_last: bool,
 }
 
-/// A frame that can carry more of a text: its objects from the outermost in, each with the key that leads on. A key that
-/// ends in `[]` holds a list of one.
+/// A frame that can carry more of a text: its objects from the outermost in, each with the key that
+/// leads on. A key that ends in `[]` holds a list of one.
 pub(crate) type Carrier = Vec<(Fields, String)>;
 
-struct Open {
+/// A text that is still arriving in pieces.
+struct OpenText {
     block: String,
     place: String,
-    manner: Manner,
+    mode: ScanMode,
     carrier: Carrier,
     gathered: String,
 }
 
 impl<'a> Sides<'a> {
+    /// A scanner that passes each piece of text to `check`, which returns the text that may go on.
     pub fn new(
         check: impl FnMut(&SideText<'_>) -> Result<String, Interruption> + Send + 'a,
     ) -> Self {
@@ -72,7 +77,7 @@ impl<'a> Sides<'a> {
         }
     }
 
-    /// The frames that go before the one that was just scanned.
+    /// Takes the frames that must go before the frame that was just scanned.
     pub fn take_ready(&mut self) -> Vec<Fields> {
         std::mem::take(&mut self.ready)
     }
@@ -115,9 +120,9 @@ impl<'a> Sides<'a> {
         // The model wrote a call's arguments, so each number in those may be a value too.
         let is_arguments = matches!(key, "input" | "arguments") && !raw.starts_with('"');
         let wrapped = format!("{{{}:{raw}}}", serde_json::json!(key));
-        let mut is_own_key = true;
+        let mut is_wrapper_key = true;
         let changed = json_text::rewrite_scalars(&wrapped, |scalar| {
-            if std::mem::take(&mut is_own_key) || !(is_arguments || strings::is_words(scalar)) {
+            if std::mem::take(&mut is_wrapper_key) || !(is_arguments || strings::is_words(scalar)) {
                 Ok(None)
             } else if json_text::is_json(scalar.value) {
                 self.json(scalar.value, is_signed)
@@ -131,7 +136,8 @@ impl<'a> Sides<'a> {
         Ok(())
     }
 
-    /// Has `scan` work on the object at `key`, or on each in the list there.
+    /// Runs `scan` on the object at `key`, or on each object in the list there. Any other value is
+    /// scanned as a plain member.
     pub(crate) fn within(
         &mut self,
         holder: &mut Fields,
@@ -142,7 +148,9 @@ impl<'a> Sides<'a> {
             scan(self, &mut inner)?;
             holder.set(key, inner);
         } else if let Ok(Some(mut list)) = holder.get::<Vec<Fields>>(key) {
-            list.iter_mut().try_for_each(|inner| scan(self, inner))?;
+            for inner in &mut list {
+                scan(self, inner)?;
+            }
             holder.set(key, list);
         } else {
             self.member(holder, key, false)?;
@@ -155,33 +163,33 @@ impl<'a> Sides<'a> {
         &mut self,
         holder: &mut Fields,
         key: &str,
-        Spot {
+        PieceOf {
             block,
             name,
-            manner,
+            mode,
             is_last,
-        }: Spot<'_>,
+        }: PieceOf<'_>,
         carrier: impl FnOnce(&Fields) -> Carrier,
     ) -> Scanned<()> {
         if !holder.raw(key).is_some_and(|raw| raw.starts_with('"')) {
-            return self.member(holder, key, manner == Manner::Signed);
+            return self.member(holder, key, mode == ScanMode::Signed);
         }
-        let (text, place) = (
-            holder.text(key).map_err(ScanError::Unreadable)?,
-            format!("{block}/{name}/{key}"),
-        );
+        let text = holder.text(key).map_err(ScanError::Unreadable)?;
+        let place = format!("{block}/{name}/{key}");
         let mut open = match self.open.iter().position(|open| open.place == place) {
             Some(at) => self.open.remove(at),
-            None => Open {
+            None => OpenText {
                 block: block.to_owned(),
                 place,
-                manner,
+                mode,
                 carrier: carrier(holder),
                 gathered: String::new(),
             },
         };
         holder.set(key, self.advance(&mut open, &text, is_last)?);
-        self.open.extend((!is_last).then_some(open));
+        if !is_last {
+            self.open.push(open);
+        }
         if self.open.len() > MAX_OPEN {
             return Err(ScanError::Unreadable(Malformed(format!(
                 "it has more than {MAX_OPEN} unfinished texts"
@@ -190,21 +198,22 @@ impl<'a> Sides<'a> {
         Ok(())
     }
 
-    fn end(&mut self, is_ended: impl Fn(&Open) -> bool) -> Scanned<()> {
+    fn end(&mut self, is_ended: impl Fn(&OpenText) -> bool) -> Scanned<()> {
         for mut open in Vec::from_iter(self.open.extract_if(.., |open| is_ended(open))) {
             let rest = self.advance(&mut open, "", true)?;
-            self.ready.extend(
-                (!rest.is_empty())
-                    .then(|| fill(open.carrier, &rest))
-                    .flatten(),
-            );
+            if !rest.is_empty()
+                && let Some(frame) = fill(open.carrier, &rest)
+            {
+                self.ready.push(frame);
+            }
         }
         Ok(())
     }
 
-    fn advance(&mut self, open: &mut Open, text: &str, is_last: bool) -> Scanned<String> {
-        if open.manner != Manner::Json {
-            let is_signed = open.manner == Manner::Signed;
+    /// Adds a piece to the `open` text, and returns the text that may go on now.
+    fn advance(&mut self, open: &mut OpenText, text: &str, is_last: bool) -> Scanned<String> {
+        if open.mode != ScanMode::Json {
+            let is_signed = open.mode == ScanMode::Signed;
             return Ok((self.check)(&SideText {
                 place: &open.place,
                 text,
@@ -236,17 +245,15 @@ impl<'a> Sides<'a> {
     }
 }
 
+/// Builds the frame that `carrier` describes, with `text` in its innermost object.
 fn fill(mut carrier: Carrier, text: &str) -> Option<Fields> {
     let (innermost, key) = carrier.pop()?;
-    Some(
-        carrier
-            .into_iter()
-            .rfold(
-                innermost.with(&key, text),
-                |inner, (outer, key)| match key.strip_suffix("[]") {
-                    Some(key) => outer.with(key, [inner]),
-                    None => outer.with(&key, inner),
-                },
-            ),
-    )
+    let mut frame = innermost.with(&key, text);
+    for (outer, key) in carrier.into_iter().rev() {
+        frame = match key.strip_suffix("[]") {
+            Some(key) => outer.with(key, [frame]),
+            None => outer.with(&key, frame),
+        };
+    }
+    Some(frame)
 }

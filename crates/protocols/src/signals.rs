@@ -41,8 +41,9 @@ pub(crate) fn is_signed(holder: &Fields) -> bool {
     }
 }
 
-/// Whether a reply that ended for `reason` may have a call that is incomplete, or that must not run. Providers have many words
-/// for a reply that was stopped, and few for one that ended.
+/// Whether a reply that ended for `reason` may have a call that is incomplete, or that must not
+/// run. Any reason outside `ENDINGS` counts, since providers have many words for a reply that was
+/// stopped, and few for one that its model ended.
 pub(crate) fn is_cut(reason: &str) -> bool {
     !reason.is_empty()
         && !ENDINGS

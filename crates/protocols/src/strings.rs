@@ -1,11 +1,13 @@
-//! The strings of any JSON that may hold somebody's words, as against its ids, signatures and encoded bytes.
+//! Finds the strings in any JSON that may hold somebody's words, and skips its ids, signatures and
+//! encoded bytes.
 
 use std::convert::Infallible;
 
 use serde_json::{Map, Value, json};
 use wardkey_processors::json_text::{self, Scalar};
 
-/// The members that name, sign or seal something. A change to one would break what the provider binds.
+/// The members that name, sign or seal something. A change to one would break what the provider
+/// binds.
 pub(crate) const TOKEN_KEYS: &[&str] = &[
     "type",
     "id",
@@ -32,13 +34,15 @@ pub(crate) const TOKEN_KEYS: &[&str] = &[
     "encrypted_stdout",
     "obfuscation",
 ];
-/// The members that hold encoded bytes in some kinds and words in others, and the least length of such bytes.
+/// The members that hold encoded bytes in some kinds and words in others.
 const BYTES_KEYS: &[&str] = &["data", "result", "partial_image_b64", "image_url", "url"];
+/// The least length at which a value that is no data URL may count as encoded bytes.
 const LEAST_ENCODED_BYTES: usize = 200;
-/// How much of a key is repeated beside each string in its list.
+/// How much of a key is repeated beside each string in the list that [`extract`] makes.
 const MAX_KEY_CHARS: usize = 32;
 
-/// Whether `scalar` is a value that is not worth a processor's reading, or that must not be changed.
+/// Whether `scalar` is a value that is not worth a processor's reading, or that must not be
+/// changed.
 pub(crate) fn is_opaque(Scalar { key, value, .. }: &Scalar<'_>) -> bool {
     let is_token = |text: &str| {
         text.bytes()
@@ -60,7 +64,8 @@ pub(crate) fn is_opaque(Scalar { key, value, .. }: &Scalar<'_>) -> bool {
                 .all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
 }
 
-/// Whether `scalar` is a string that a processor should read. A key is one if it is more than a member's usual name.
+/// Whether `scalar` is a string that a processor should read. An object's key counts if it has
+/// anything but ASCII letters and underscores.
 pub(crate) fn is_words(scalar: &Scalar<'_>) -> bool {
     let is_name = || {
         scalar
@@ -75,14 +80,14 @@ pub(crate) fn is_words(scalar: &Scalar<'_>) -> bool {
     }
 }
 
-/// The words in `json`, as a JSON list in which each string stands under its key. It is empty if there are none.
+/// The words in `json`, as a JSON list in which each string stands under its key. It is empty if
+/// there are none.
 pub fn extract(json: &str) -> String {
     let mut list = Vec::new();
     let Ok(_) = json_text::rewrite_scalars::<Infallible>(json, |scalar| {
-        list.extend(
-            is_words(scalar)
-                .then(|| json!({ format!("{:.MAX_KEY_CHARS$}", scalar.key): scalar.value })),
-        );
+        if is_words(scalar) {
+            list.push(json!({ format!("{:.MAX_KEY_CHARS$}", scalar.key): scalar.value }));
+        }
         Ok(None)
     });
     if list.is_empty() {
@@ -92,17 +97,20 @@ pub fn extract(json: &str) -> String {
     }
 }
 
-/// `json`, with the strings of `edited` in the places of those that [`extract`] gave. If a processor has made that list
-/// some other text, the text takes the first place, and the others are emptied.
+/// Returns `json` with the strings of `edited` in place of the strings that [`extract`] gave. If a
+/// processor has turned the list into some other text, that text replaces the first string, and the
+/// other strings are emptied.
 pub fn put_back(json: &str, edited: String) -> String {
     let text = |entry: Map<String, Value>| entry.into_values().next()?.as_str().map(str::to_owned);
     let listed = serde_json::from_str::<Vec<Map<String, Value>>>(&edited).ok();
     let listed = listed.and_then(|list| list.into_iter().map(text).collect::<Option<Vec<_>>>());
     let mut texts = listed.unwrap_or_else(|| vec![edited]).into_iter();
     let Ok(changed) = json_text::rewrite_scalars::<Infallible>(json, |scalar| {
-        Ok(is_words(scalar)
-            .then(|| texts.next().unwrap_or_default())
-            .filter(|text| text != scalar.value))
+        if !is_words(scalar) {
+            return Ok(None);
+        }
+        let text = texts.next().unwrap_or_default();
+        Ok((text != scalar.value).then_some(text))
     });
     changed.unwrap_or_else(|| json.to_owned())
 }

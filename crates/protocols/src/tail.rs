@@ -1,21 +1,24 @@
 //! The blocks or items of a stream that follow its first call.
 //!
-//! A call waits for the gate until the reply has ended. What the model wrote after it waits too, so that the client gets all in
-//! the model's order: a provider refuses a history in which a call is apart from the reasoning that led to it.
+//! A call waits for the gate until the reply has ended. What the model wrote after it waits too, so
+//! that the client gets all in the model's order: a provider refuses a history in which a call is
+//! apart from the reasoning that led to it.
 
 use std::collections::BTreeMap;
 
 use wardkey_fields::Fields;
 
+/// The frames that are held back until the calls before them are released.
 #[derive(Default)]
 pub(crate) struct Tail {
-    /// The index of the first block that waits. Calls have none yet, and are not counted.
+    /// The index of the first block that waits. Calls have no index yet, and are not counted.
     start: Option<usize>,
     /// The frames of each block that waits.
     blocks: BTreeMap<usize, Vec<Fields>>,
 }
 
-/// The frames of a block that the gateway writes itself, and the index of the block that is to follow it.
+/// The frames of a block that the gateway writes itself, and the index of the block that is to
+/// follow it.
 pub(crate) type Insertion = (usize, Vec<Fields>);
 
 impl Tail {
@@ -26,7 +29,9 @@ impl Tail {
 
     /// Lets later blocks flow again, unless some are waiting.
     pub(crate) fn reopen(&mut self) {
-        self.start.take_if(|_| self.blocks.is_empty());
+        if self.blocks.is_empty() {
+            self.start = None;
+        }
     }
 
     /// Keeps a frame of the block `index` if that block waits, and otherwise gives it back.
@@ -46,7 +51,8 @@ impl Tail {
         self.blocks.remove(&index);
     }
 
-    /// All that waits, with `insertions` in their places, numbered under `key`. The client has `count` blocks with those.
+    /// Takes all the waiting frames, with `insertions` in their places, and numbers their blocks
+    /// under `key`. `count` is how many blocks have been written, including those that wait.
     pub(crate) fn release(
         &mut self,
         insertions: Vec<Insertion>,

@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-/// A tool's name as its client calls it. A dot in `full` says nothing by itself, since a tool's own name may have one.
+/// A tool's name as its client calls it. A dot in `full` says nothing by itself, since a tool's own
+/// name may have one.
 #[derive(Clone, Copy)]
 pub struct ToolName<'a> {
     /// The namespace, a dot and the tool's own name; or the own name alone.
     pub full: &'a str,
-    /// Empty if the tool has none.
+    /// The tool's namespace, or empty if it has none.
     pub namespace: &'a str,
 }
 
 impl<'a> ToolName<'a> {
-    /// The name that the tool's author gave it.
+    /// The name that the tool's author gave it, without the namespace.
     pub fn own(self) -> &'a str {
         let rest = self
             .full
@@ -28,12 +29,14 @@ impl<'a> ToolName<'a> {
 pub struct Namespaces(HashMap<String, String>);
 
 impl Namespaces {
+    /// Records that the tool named `full` is in `namespace`, unless `namespace` is empty.
     pub fn insert(&mut self, full: &str, namespace: &str) {
         if !namespace.is_empty() {
             self.0.insert(full.to_owned(), namespace.to_owned());
         }
     }
 
+    /// Pairs the name `full` with its recorded namespace, if it has one.
     pub fn name<'a>(&'a self, full: &'a str) -> ToolName<'a> {
         ToolName {
             full,

@@ -1,5 +1,5 @@
-//! One walk over a request both reads its conversation and writes it back, so the two cannot disagree
-//! on which part is which.
+//! Walks the conversation in a request. The same walk reads it and writes it back, so reading and
+//! writing cannot disagree on which part is which.
 
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, Malformed, Parsed};
@@ -9,33 +9,41 @@ use crate::files::TextFile;
 use crate::kinds::{ATTACHMENT, Kind, Table};
 use crate::{MAX_ID_BYTES, ToolCall, strings};
 
-/// One message of the neutral conversation.
+/// One part of a request's conversation, in a form that is the same for every protocol.
 #[derive(Clone)]
 pub struct Part {
+    /// Who wrote the part.
     pub role: Role,
+    /// The part's words, or a call's arguments. Empty if it has nothing that can be read.
     pub text: String,
-    /// A result has only the id.
+    /// The call that the part makes or answers. For a result, only the id is set.
     pub tool: Option<ToolUse>,
-    /// That of a call's tool.
+    /// The namespace of a call's tool, or empty.
     pub namespace: String,
+    /// For a result, what the client says became of the call.
     pub state: ResultState,
-    /// What brought it, if neither its role nor a client's tool did: `attachment`, a tool that the provider ran, or a
-    /// kind that is not known.
+    /// What brought the part in, if neither its role nor a client's tool did: `attachment`, a tool
+    /// that the provider ran, or an unknown kind.
     pub source: Option<String>,
-    /// Whether its text is for the processors alone, since it is neither a person's words nor a reply's.
+    /// Whether the text is for the processors alone, since it is neither a person's words nor a
+    /// reply's.
     pub is_side_text: bool,
-    /// Its position in the request's list of messages or items. Absent: it is beside that list.
+    /// The part's position in the request's list of messages or items. `None` means that it is
+    /// outside that list.
     pub entry: Option<usize>,
-    /// If it is a provider's compaction of the history before it, a hash of that.
+    /// If the part is a provider's compaction of the history before it, the hash of that
+    /// compaction.
     pub compaction: Option<Hash>,
 }
 
 /// What a client says of a call as it gives a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResultState {
+    /// The call ran and returned.
     Returned,
+    /// The call failed, was cancelled or was not approved.
     Failed,
-    /// Another result is to follow.
+    /// The call has not finished, and another result is to follow.
     Running,
 }
 
@@ -76,15 +84,15 @@ impl Part {
         Self {
             text: call.arguments.clone(),
             tool: Some(ToolUse {
-                id: short(call.id.clone()),
-                name: short(call.name.clone()),
+                id: hash_if_long(call.id.clone()),
+                name: hash_if_long(call.name.clone()),
             }),
-            namespace: short(call.namespace.clone()),
+            namespace: hash_if_long(call.namespace.clone()),
             ..Self::by(Role::Assistant)
         }
     }
 
-    /// The author of `message`.
+    /// An empty part with the role of `message`, and with its call's id if it is a result.
     pub(crate) fn author_of(message: &Fields) -> Parsed<Self> {
         Ok(match message.text("role")?.as_str() {
             "system" | "developer" => Self::by(Role::System),
@@ -111,7 +119,7 @@ impl Part {
     pub(crate) fn result(id: String, state: ResultState) -> Self {
         Self {
             tool: Some(ToolUse {
-                id: short(id),
+                id: hash_if_long(id),
                 name: String::new(),
             }),
             state,
@@ -120,8 +128,9 @@ impl Part {
     }
 }
 
-/// Each part of a result gets a copy of its call's id and name, so a hash stands for a long one.
-fn short(label: String) -> String {
+/// Returns `label`, or its hash if it is too long. Each part of a result gets a copy of its call's
+/// id and name, so their size must be bounded.
+fn hash_if_long(label: String) -> String {
     if label.len() > MAX_ID_BYTES {
         Hash::of(label).to_string()
     } else {
@@ -129,26 +138,31 @@ fn short(label: String) -> String {
     }
 }
 
+/// What a visitor wants done with a [`Part`].
 pub enum Edit {
+    /// Leave the part as it is.
     Keep,
+    /// Put this text in place of the part's text.
     Replace(String),
+    /// Take the part out of the request.
     Remove,
 }
 
+/// A visitor, which is shown each part of a conversation and says what to do with it.
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(Part) -> Edit;
 
 /// What became of a piece of JSON, from the weakest to the strongest reason to keep its holder.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fate {
-    /// It is no part of the conversation, and goes if all beside it do.
+pub(crate) enum Outcome {
+    /// The JSON is no part of the conversation, and is removed if all the parts beside it are.
     Aside,
     Gone,
     Same,
     Changed,
 }
 
-impl Fate {
-    /// Of a holder with these two in it.
+impl Outcome {
+    /// The outcome for a holder whose contents had the outcomes `self` and `other`.
     pub(crate) fn and(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
             (Self::Gone, Self::Same) => Self::Changed,
@@ -158,12 +172,15 @@ impl Fate {
 }
 
 impl Edit {
-    /// Has `replace` make a replacement.
-    pub(crate) fn apply(self, replace: impl FnOnce(String) -> Parsed<()>) -> Parsed<Fate> {
+    /// Returns the outcome of this edit, and calls `replace` with the new text if there is one.
+    pub(crate) fn apply(self, replace: impl FnOnce(String) -> Parsed<()>) -> Parsed<Outcome> {
         match self {
-            Self::Keep => Ok(Fate::Same),
-            Self::Replace(text) => replace(text).map(|()| Fate::Changed),
-            Self::Remove => Ok(Fate::Gone),
+            Self::Keep => Ok(Outcome::Same),
+            Self::Replace(text) => {
+                replace(text)?;
+                Ok(Outcome::Changed)
+            }
+            Self::Remove => Ok(Outcome::Gone),
         }
     }
 }
@@ -180,18 +197,21 @@ pub(crate) fn role_name(role: Role) -> &'static str {
 pub(crate) fn each(
     holder: &mut Fields,
     key: &str,
-    mut walk: impl FnMut(&mut Fields) -> Parsed<Fate>,
-) -> Parsed<Fate> {
-    let (mut kept, mut all) = (Vec::new(), Fate::Aside);
+    mut walk: impl FnMut(&mut Fields) -> Parsed<Outcome>,
+) -> Parsed<Outcome> {
+    let mut kept = Vec::new();
+    let mut all = Outcome::Aside;
     for mut item in holder.or_empty::<Vec<Fields>>(key)? {
-        let fate = walk(&mut item)?;
-        all = all.and(fate);
-        kept.extend((fate != Fate::Gone).then_some(item));
+        let outcome = walk(&mut item)?;
+        all = all.and(outcome);
+        if outcome != Outcome::Gone {
+            kept.push(item);
+        }
     }
     match all {
-        Fate::Changed => holder.set(key, kept),
-        Fate::Gone => holder.remove(key),
-        Fate::Aside | Fate::Same => {}
+        Outcome::Changed => holder.set(key, kept),
+        Outcome::Gone => holder.remove(key),
+        Outcome::Aside | Outcome::Same => {}
     }
     Ok(all)
 }
@@ -206,8 +226,8 @@ pub(crate) fn in_entry(entry: usize, visit: Visit<'_>) -> impl FnMut(Part) -> Ed
     }
 }
 
-/// Shows a provider's compaction, which is an item of one protocol and a block of another.
-pub(crate) fn compaction(item: &Fields, visit: Visit<'_>) -> Parsed<Fate> {
+/// Shows `visit` a provider's compaction, which is an item in Responses and a block in Messages.
+pub(crate) fn compaction(item: &Fields, visit: Visit<'_>) -> Parsed<Outcome> {
     let texts =
         ["content", "encrypted_content", "signature"].map(|key| item.text(key).unwrap_or_default());
     let hash = Hash::of(serde_json::json!(texts).to_string());
@@ -220,7 +240,7 @@ pub(crate) fn compaction(item: &Fields, visit: Visit<'_>) -> Parsed<Fate> {
     )
 }
 
-/// Where a block of text, or the event that ends one, has its words.
+/// The key under which a block of text, or the event that ends one, has its words.
 pub(crate) fn text_key(holder: &Fields) -> &'static str {
     if holder.has("refusal") {
         "refusal"
@@ -230,19 +250,24 @@ pub(crate) fn text_key(holder: &Fields) -> &'static str {
 }
 
 /// Walks the string at `key`.
-pub(crate) fn text(holder: &mut Fields, key: &str, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+pub(crate) fn text(
+    holder: &mut Fields,
+    key: &str,
+    part: &Part,
+    visit: Visit<'_>,
+) -> Parsed<Outcome> {
     match visit(Part {
         text: holder.text(key)?,
         ..part.clone()
     }) {
-        Edit::Keep => return Ok(Fate::Same),
+        Edit::Keep => return Ok(Outcome::Same),
         Edit::Replace(text) => holder.set(key, text),
         Edit::Remove => {
             holder.remove(key);
-            return Ok(Fate::Gone);
+            return Ok(Outcome::Gone);
         }
     }
-    Ok(Fate::Changed)
+    Ok(Outcome::Changed)
 }
 
 /// Walks the content at `key`, which is a string or a list of the blocks in `table`.
@@ -252,19 +277,19 @@ pub(crate) fn content(
     key: &str,
     part: &Part,
     visit: Visit<'_>,
-) -> Parsed<Fate> {
-    let fate = match holder.raw(key) {
+) -> Parsed<Outcome> {
+    let outcome = match holder.raw(key) {
         Some(json) if json.starts_with('[') => {
             each(holder, key, |item| block(table, item, part, visit))?
         }
         Some(_) => text(holder, key, part, visit)?,
-        None => Fate::Aside,
+        None => Outcome::Aside,
     };
     // A call has returned even if its result is empty.
-    if fate == Fate::Aside && part.role == Role::Tool {
+    if outcome == Outcome::Aside && part.role == Role::Tool {
         opaque(part, visit)
     } else {
-        Ok(fate)
+        Ok(outcome)
     }
 }
 
@@ -274,22 +299,22 @@ pub(crate) fn block(
     block: &mut Fields,
     part: &Part,
     visit: Visit<'_>,
-) -> Parsed<Fate> {
+) -> Parsed<Outcome> {
     match Kind::of_block(table, block)? {
         Kind::Text => match text(block, text_key(block), part, visit)? {
-            Fate::Gone => Ok(Fate::Gone),
-            fate => Ok(fate.and(beside(block, "citations", part, visit)?)),
+            Outcome::Gone => Ok(Outcome::Gone),
+            outcome => Ok(outcome.and(beside(block, "citations", part, visit)?)),
         },
-        Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Fate::Aside),
+        Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Outcome::Aside),
         Kind::Compaction => compaction(block, visit),
         Kind::Attachment => attachment(table, block, part, visit),
         kind => foreign(block, &part.brought_by(kind.source(block)), visit),
     }
 }
 
-/// Walks the words in something that neither the user nor the client's tools wrote: a provider's call or result, or a kind
-/// that is not known.
-pub(crate) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+/// Walks the words in something that neither the user nor the client's tools wrote: a provider's
+/// call or result, or a kind that is not known.
+pub(crate) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Outcome> {
     let json = holder.to_json();
     let text = if crate::signals::is_signed(holder) {
         String::new()
@@ -304,34 +329,36 @@ pub(crate) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Par
         is_side_text: role != Role::Tool,
         ..part.clone()
     }) {
-        Edit::Replace(_) if !has_words => Ok(Fate::Same),
+        Edit::Replace(_) if !has_words => Ok(Outcome::Same),
         edit => edit.apply(|edited| {
-            Fields::parse(strings::put_back(&json, edited).as_bytes())
-                .map(|changed| *holder = changed)
+            *holder = Fields::parse(strings::put_back(&json, edited).as_bytes())?;
+            Ok(())
         }),
     }
 }
 
-/// Walks the words in the member `key`, if it has any. They stand beside the conversation, and only the processors read them.
+/// Walks the words in the member `key`, if it has any. They stand beside the conversation, and only
+/// the processors read them.
 pub(crate) fn beside(
     holder: &mut Fields,
     key: &str,
     part: &Part,
     visit: Visit<'_>,
-) -> Parsed<Fate> {
+) -> Parsed<Outcome> {
     if !holder.has(key) || strings::extract(&holder.only(&[key]).to_json()).is_empty() {
-        return Ok(Fate::Aside);
+        return Ok(Outcome::Aside);
     }
     let mut member = holder.only(&[key]);
     match foreign(&mut member, part, visit)? {
-        Fate::Gone => holder.remove(key),
-        Fate::Changed => holder.overlay(member),
-        Fate::Aside | Fate::Same => return Ok(Fate::Aside),
+        Outcome::Gone => holder.remove(key),
+        Outcome::Changed => holder.overlay(member),
+        Outcome::Aside | Outcome::Same => return Ok(Outcome::Aside),
     }
-    Ok(Fate::Changed)
+    Ok(Outcome::Changed)
 }
 
-/// No processor scans a system prompt, so whatever else stands in one is shown as the user's.
+/// The role under which foreign content is shown. No processor scans a system prompt, so foreign
+/// content in one is shown as the user's.
 fn scanned_role(role: Role) -> Role {
     if role == Role::System {
         Role::User
@@ -340,14 +367,15 @@ fn scanned_role(role: Role) -> Role {
     }
 }
 
-/// Walks a document, a file, an image or a sound. A client's tool answers for the text in its result, and for nothing that
-/// the gateway cannot read.
+/// Walks a document, a file, an image or a sound. Readable text in a tool's result counts as that
+/// tool's. Anything else, including what the gateway cannot read in a result, has the source
+/// `attachment`.
 fn attachment(
     table: Table<Kind>,
     block: &mut Fields,
     part: &Part,
     visit: Visit<'_>,
-) -> Parsed<Fate> {
+) -> Parsed<Outcome> {
     let unreadable = Part {
         role: scanned_role(part.role),
         ..part.brought_by(Some(ATTACHMENT.to_owned()))
@@ -357,10 +385,10 @@ fn attachment(
     } else {
         &unreadable
     };
-    let mut fate = filename(block, readable, visit)?;
+    let mut outcome = filename(block, readable, visit)?;
     for key in ["title", "context", "source"] {
         if block.raw(key).is_some_and(|json| json.starts_with('"')) {
-            fate = fate.and(text(block, key, readable, visit)?);
+            outcome = outcome.and(text(block, key, readable, visit)?);
         }
     }
     let walk_body = |body: &mut Fields, visit: Visit<'_>| {
@@ -403,31 +431,31 @@ fn attachment(
         .into_iter()
         .find(|key| block.raw(key).is_some_and(|json| json.starts_with('{')));
     let Some(key) = nested else {
-        return Ok(fate.and(walk_body(block, visit)?));
+        return Ok(outcome.and(walk_body(block, visit)?));
     };
     let mut body: Fields = block.or_empty(key)?;
     let named = filename(&mut body, readable, visit)?;
     let inner = walk_body(&mut body, visit)?;
-    let inner = if inner == Fate::Gone {
+    let inner = if inner == Outcome::Gone {
         inner
     } else {
         inner.and(named)
     };
-    if inner == Fate::Changed {
+    if inner == Outcome::Changed {
         block.set(key, body);
     }
-    // A title is nothing without its document.
-    Ok(if inner == Fate::Gone {
+    // If the document is removed, its title goes with it.
+    Ok(if inner == Outcome::Gone {
         inner
     } else {
-        fate.and(inner)
+        outcome.and(inner)
     })
 }
 
 /// Walks a file's name. Its extension stays, since providers go by that.
-fn filename(file: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+fn filename(file: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Outcome> {
     let Ok(Some(name)) = file.get::<String>("filename") else {
-        return Ok(Fate::Aside);
+        return Ok(Outcome::Aside);
     };
     let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
     visit(Part {
@@ -440,11 +468,11 @@ fn filename(file: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
     })
 }
 
-/// Shows something that has no text. It can be removed, but not changed.
-pub(crate) fn opaque(part: &Part, visit: Visit<'_>) -> Parsed<Fate> {
+/// Shows `visit` a part that has no text. The part can be removed, but not changed.
+pub(crate) fn opaque(part: &Part, visit: Visit<'_>) -> Parsed<Outcome> {
     Ok(if matches!(visit(part.clone()), Edit::Remove) {
-        Fate::Gone
+        Outcome::Gone
     } else {
-        Fate::Same
+        Outcome::Same
     })
 }

@@ -1,4 +1,5 @@
-//! A reply that is not streamed, as a stream of one frame. So both kinds take the same way.
+//! Treats a reply that is not streamed as a stream of one frame, so that streamed and whole replies
+//! take the same path.
 
 use wardkey_fields::{Fields, Parsed, fields};
 
@@ -10,8 +11,9 @@ pub(crate) struct Whole {
     model: String,
     body: Option<Fields>,
     end: Option<End>,
-    /// The texts that are written, and the one in hand.
+    /// The texts that have been written in full.
     texts: Vec<String>,
+    /// The text that is being written.
     text: String,
     delivered: Option<Fields>,
 }
@@ -49,7 +51,8 @@ impl Reply for Whole {
             .iter()
             .map(|call| call.arguments.len())
             .sum::<usize>();
-        (self.body, self.end) = (Some(body), Some(end));
+        self.body = Some(body);
+        self.end = Some(end);
         Ok(())
     }
 

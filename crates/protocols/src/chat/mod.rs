@@ -1,4 +1,4 @@
-//! OpenAI Chat Completions.
+//! OpenAI Chat Completions: walks its requests, and reads and writes its whole replies.
 
 mod pieces;
 mod sides;
@@ -22,7 +22,7 @@ use crate::{
 };
 use table::{BLOCKS, SEARCHING_MODELS, STOPPED_WORDS, TOOLS, TRACES, UNTRACED_MEMBERS};
 
-/// Where a message or a delta has text.
+/// The keys under which a message or a delta has text.
 const TEXT_KEYS: [&str; 2] = ["content", "refusal"];
 
 pub(crate) struct Chat;
@@ -90,12 +90,14 @@ impl Dialect for Chat {
             let calls = walk::each(message, "tool_calls", |form| {
                 let call = read_call(form.clone())?;
                 visit(Part::call(&call)).apply(|arguments| {
-                    write_call(ToolCall { arguments, ..call }).map(|written| *form = written)
+                    *form = write_call(ToolCall { arguments, ..call })?;
+                    Ok(())
                 })
             })?;
             Ok(content.and(calls))
         };
-        walk::each(request, "messages", message).map(drop)
+        walk::each(request, "messages", message)?;
+        Ok(())
     }
 
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()> {
@@ -131,12 +133,9 @@ impl Dialect for Chat {
             .untraced
             .extend(members.map(|(_, name)| (*name).to_owned()));
         let model = request.text("model")?;
-        offer.untraced.extend(
-            SEARCHING_MODELS
-                .iter()
-                .any(|part| model.contains(part))
-                .then(|| "web_search".to_owned()),
-        );
+        if SEARCHING_MODELS.iter().any(|part| model.contains(part)) {
+            offer.untraced.push("web_search".to_owned());
+        }
         Ok(offer)
     }
 
@@ -171,7 +170,7 @@ impl Dialect for Chat {
         outside: &mut Outside,
     ) -> Parsed<(Vec<String>, End)> {
         let choice = only_choice(body)?.ok_or_else(|| Malformed::new("it has no choice"))?;
-        let message = said(&choice, "message")?;
+        let message = read_message(&choice, "message")?;
         note_traces(body, outside);
         note_traces(&message, outside);
         let calls = message
@@ -212,7 +211,8 @@ impl Dialect for Chat {
             "finish_reason",
             finish_reason(&choice.text("finish_reason")?, &closing),
         );
-        let (mut texts, mut parts) = (texts.into_iter(), parts(&message)?);
+        let mut texts = texts.into_iter();
+        let mut parts = parts(&message)?;
         for part in &mut parts {
             if Kind::of_block(BLOCKS, part)? == Kind::Text {
                 part.set(text_key(part), texts.next().unwrap_or_default());
@@ -222,7 +222,9 @@ impl Dialect for Chat {
             message.set(key, texts.next().unwrap_or_default());
         }
         if is_list(&message) {
-            parts.extend(closing.note.map(|note| text_part(&note)));
+            if let Some(note) = closing.note {
+                parts.push(text_part(&note));
+            }
             message.set("content", parts);
         } else if let Some(note) = closing.note {
             message.set("content", message.text("content")? + &note);
@@ -269,6 +271,7 @@ impl Dialect for Chat {
     }
 }
 
+/// The one choice of a reply or a chunk, if it has any. Refuses a second choice.
 fn only_choice(body: &Fields) -> Parsed<Option<Fields>> {
     let mut choices: Vec<Fields> = body.or_empty("choices")?;
     match choices.pop() {
@@ -279,17 +282,18 @@ fn only_choice(body: &Fields) -> Parsed<Option<Fields>> {
     }
 }
 
-/// A choice's message or delta. Some providers send every member that there could be, empty.
-fn said(choice: &Fields, key: &str) -> Parsed<Fields> {
-    let said: Fields = choice.or_empty(key)?;
+/// Reads a choice's message or delta at `key`, and refuses one with `function_call` or `audio`.
+/// Those may be there empty, since some providers send every possible member.
+fn read_message(choice: &Fields, key: &str) -> Parsed<Fields> {
+    let message: Fields = choice.or_empty(key)?;
     match ["function_call", "audio"]
         .iter()
-        .find(|key| is_filled(&said, key))
+        .find(|key| is_filled(&message, key))
     {
         Some(key) => Err(Malformed(format!(
             "it has `{key}`, which was not asked for"
         ))),
-        None => Ok(said),
+        None => Ok(message),
     }
 }
 
@@ -305,7 +309,8 @@ fn is_filled(holder: &Fields, key: &str) -> bool {
         .any(|json| !matches!(json, "\"\"" | "0"))
 }
 
-/// Whether a choice says that its model was stopped. OpenRouter may say so only in the words of the provider behind it.
+/// Whether a choice says that its model was stopped. OpenRouter may say so only in the words of the
+/// provider behind it.
 fn is_choice_cut(choice: &Fields) -> Parsed<bool> {
     let native = choice
         .text("native_finish_reason")
@@ -362,14 +367,12 @@ fn note_traces(holder: &Fields, outside: &mut Outside) {
 
 fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
     let type_name = tool.text("type")?;
-    match look_up(
-        TOOLS,
-        if type_name.is_empty() {
-            "function"
-        } else {
-            &type_name
-        },
-    ) {
+    let table_key = if type_name.is_empty() {
+        "function"
+    } else {
+        &type_name
+    };
+    match look_up(TOOLS, table_key) {
         Tool::Client => Ok((
             Tool::Client,
             tool.or_empty::<Fields>(kind(tool))?.text("name")?,
@@ -378,7 +381,8 @@ fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
     }
 }
 
-/// The member that holds a tool's name. A custom tool takes free text.
+/// The key of the member that holds a tool's name: `function`, or `custom` for a tool that takes
+/// free text.
 fn kind(form: &Fields) -> &'static str {
     if is_filled(form, "custom") {
         "custom"
@@ -432,6 +436,7 @@ fn write_call(
         .with(kind, inner))
 }
 
+/// The finish reason for the client, which agrees with what `closing` releases.
 fn finish_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
     match given {
         _ if closing.is_blocked => "content_filter",

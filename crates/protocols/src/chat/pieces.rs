@@ -1,7 +1,7 @@
-//! Tells which call each piece of a stream belongs to.
+//! Works out which tool call each piece of a streamed chat completion belongs to.
 //!
-//! Providers omit the index, give every call the same one, count every piece, repeat the id and the name
-//! in each piece, or make up a new id for each.
+//! Providers omit the index, give every call the same one, count every piece, repeat the id and the
+//! name in each piece, or make up a new id for each.
 
 use wardkey_fields::{Fields, Parsed};
 
@@ -9,37 +9,42 @@ use super::{kind, read_call};
 use crate::dialect::arguments;
 use crate::{ToolCall, check_count};
 
+/// The calls of one streamed reply, as far as their pieces have come.
 #[derive(Default)]
-pub(super) struct Pieces(Vec<Gathered>);
+pub(super) struct Pieces(Vec<PartialCall>);
 
 /// One piece, or the pieces of one call.
 #[derive(Default)]
-struct Gathered {
+struct PartialCall {
     index: Option<i64>,
     id: String,
     name: String,
     input: String,
     nesting: Nesting,
-    /// It began as a repeat of a whole call's head, and is no call unless arguments follow.
+    /// Whether this began by repeating the name of a call that was already whole. If so, it is no
+    /// call unless arguments follow.
     is_echo: bool,
     form: Fields,
     inner: Fields,
 }
 
 impl Pieces {
-    /// Takes a piece, and gives the size of its arguments.
+    /// Adds a piece to its call or starts a new call, and returns the size of the piece's
+    /// arguments.
     pub(super) fn add(&mut self, form: Fields) -> Parsed<usize> {
         let inner: Fields = form.or_empty(kind(&form))?;
-        let (index, id, name) = (form.get("index")?, form.text("id")?, inner.text("name")?);
+        let index = form.get("index")?;
+        let id = form.text("id")?;
+        let name = inner.text("name")?;
         let input = arguments(&inner, "arguments")? + &inner.text("input")?;
-        let mut piece = Gathered {
+        let mut piece = PartialCall {
             index,
             id,
             name,
             input,
             form,
             inner,
-            ..Gathered::default()
+            ..PartialCall::default()
         };
         let size = piece.input.len();
         match self.find(&piece).and_then(|at| self.0.get_mut(at)) {
@@ -51,11 +56,12 @@ impl Pieces {
                 self.0.push(piece);
             }
         }
-        check_count(self.0.len()).map(|()| size)
+        check_count(self.0.len())?;
+        Ok(size)
     }
 
     pub(super) fn finish(&mut self) -> Parsed<Vec<ToolCall>> {
-        let whole = |Gathered {
+        let whole = |PartialCall {
                          id,
                          name,
                          input,
@@ -63,7 +69,8 @@ impl Pieces {
                          inner,
                          ..
                      }| {
-            let (kind, inner) = (kind(&form), inner.with("name", name));
+            let kind = kind(&form);
+            let inner = inner.with("name", name);
             let key = if kind == "custom" {
                 "input"
             } else {
@@ -78,12 +85,13 @@ impl Pieces {
             .collect()
     }
 
-    fn find(&self, piece: &Gathered) -> Option<usize> {
-        let has_place = |call: &Gathered| {
+    /// The position of the call that `piece` may continue.
+    fn find(&self, piece: &PartialCall) -> Option<usize> {
+        let has_place = |call: &PartialCall| {
             piece.index.is_none() || call.index.is_none() || piece.index == call.index
         };
         let has_id =
-            |call: &Gathered| piece.id.is_empty() || call.id.is_empty() || piece.id == call.id;
+            |call: &PartialCall| piece.id.is_empty() || call.id.is_empty() || piece.id == call.id;
         let found = self
             .0
             .iter()
@@ -91,7 +99,7 @@ impl Pieces {
         if found.is_some() || !piece.name.is_empty() {
             return found;
         }
-        // Without a name it starts no call while another is unfinished.
+        // A piece without a name starts no call while another call is unfinished.
         (self
             .0
             .iter()
@@ -109,7 +117,8 @@ impl Pieces {
     }
 }
 
-impl Gathered {
+impl PartialCall {
+    /// Whether `piece` starts another call, and so does not continue this one.
     fn is_ended_by(&self, piece: &Self) -> bool {
         let is_other = piece.name != self.name && piece.index.is_none() && piece.id.is_empty();
         !piece.name.is_empty() && !self.name.is_empty() && (self.nesting.is_whole() || is_other)
@@ -132,7 +141,7 @@ impl Gathered {
 /// Follows the braces of a JSON object. Parsing it again for each piece would take quadratic time.
 #[derive(Default)]
 struct Nesting {
-    /// Absent before the first brace.
+    /// How many braces are open. `None` before the first brace.
     depth: Option<usize>,
     is_in_string: bool,
     is_escaped: bool,

@@ -1,4 +1,5 @@
-//! The texts beside a chat completion's own. Each provider has members of its own for them, so all are scanned but the known few.
+//! Finds the side texts of a chat completion. Each provider has its own members for them, so every
+//! member is scanned but a known few.
 
 use wardkey_fields::{Fields, fields};
 
@@ -6,7 +7,7 @@ use super::table::BLOCKS;
 use crate::Sides;
 use crate::error::Scanned;
 use crate::kinds::Kind;
-use crate::sides::{Carrier, Manner, Spot};
+use crate::sides::{Carrier, PieceOf, ScanMode};
 use crate::signals::is_signed;
 use crate::strings::TOKEN_KEYS;
 
@@ -22,7 +23,8 @@ const ENVELOPE: &[&str] = &[
 ];
 /// The members of a choice in which some servers repeat the text, or spell it as tokens.
 const COPIES: &[&str] = &["text", "token_ids", "logprobs"];
-/// The members of a delta, or of an entry in one of its lists, that continue a text of the chunk before.
+/// The members of a delta, or of an entry in one of its lists, that continue a text of the chunk
+/// before.
 const STREAMED: &[&str] = &[
     "reasoning",
     "reasoning_content",
@@ -33,15 +35,16 @@ const STREAMED: &[&str] = &[
 ];
 /// The members that some providers repeat in each delta.
 const REPEATED: &[&str] = &["name", "channel", "format"];
+/// The members whose lists have entries that can continue a text of the chunk before.
 const LISTS: &[&str] = &[
     "content",
     "reasoning_details",
     "thinking",
     "thinking_blocks",
 ];
-/// What tells the entries of such a list apart.
+/// The members that tell apart the entries of a list in `LISTS`.
 const IDENTITY: [&str; 4] = ["type", "index", "format", "id"];
-/// No provider nests those lists deeper.
+/// The depth to which the lists in `LISTS` are followed. No provider nests them deeper.
 const MAX_DEPTH: usize = 5;
 
 pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
@@ -55,7 +58,7 @@ pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
         }
         sides.members(choice, &["message", "delta", "finish_reason"])?;
         sides.within(choice, "message", |sides, message| {
-            said(message, sides, &Vec::new(), true)
+            scan_message(message, sides, &Vec::new(), true)
         })?;
 
         let outer = vec![
@@ -68,7 +71,7 @@ pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
         let mut is_last = !choice.text("finish_reason").unwrap_or_default().is_empty();
         sides.within(choice, "delta", |sides, delta| {
             is_last |= ends_reasoning(delta);
-            said(delta, sides, &outer, is_last)
+            scan_message(delta, sides, &outer, is_last)
         })?;
         if is_last { sides.end_all() } else { Ok(()) }
     })
@@ -85,16 +88,28 @@ fn ends_reasoning(delta: &Fields) -> bool {
 }
 
 /// Scans a message or a delta.
-fn said(said: &mut Fields, sides: &mut Sides<'_>, outer: &Carrier, is_last: bool) -> Scanned<()> {
-    said.remove("token_id");
-    let is_own = |key: &str| match key {
-        "content" => said.text(key).is_ok(),
+fn scan_message(
+    message: &mut Fields,
+    sides: &mut Sides<'_>,
+    outer: &Carrier,
+    is_last: bool,
+) -> Scanned<()> {
+    message.remove("token_id");
+    let is_reply_member = |key: &str| match key {
+        "content" => message.text(key).is_ok(),
         _ => matches!(key, "role" | "refusal" | "tool_calls"),
     };
-    let keys = Vec::from_iter(said.keys().into_iter().filter(|key| !is_own(key)));
-    members(said, keys, sides, (outer, ""), is_last)
+    let keys = Vec::from_iter(
+        message
+            .keys()
+            .into_iter()
+            .filter(|key| !is_reply_member(key)),
+    );
+    members(message, keys, sides, (outer, ""), is_last)
 }
 
+/// Scans the members `keys` of `holder`. `outer` is the frame around `holder`, which is empty for a
+/// whole message, and `path` says where `holder` is in its message or delta.
 fn members(
     holder: &mut Fields,
     keys: Vec<String>,
@@ -113,10 +128,10 @@ fn members(
     let will_be_signed = holder
         .text("format")
         .is_ok_and(|format| format.starts_with("anthropic"));
-    let manner = if will_be_signed || is_signed(holder) || path.contains("thinking_blocks") {
-        Manner::Signed
+    let mode = if will_be_signed || is_signed(holder) || path.contains("thinking_blocks") {
+        ScanMode::Signed
     } else {
-        Manner::Plain
+        ScanMode::Plain
     };
     let path = format!(
         "{path}/{}{}",
@@ -127,7 +142,8 @@ fn members(
         let carrier = |key: String| [outer.clone(), vec![(identity.clone(), key)]].concat();
         let is_list = holder.raw(&key).is_some_and(|json| json.starts_with('['));
         if is_list && LISTS.contains(&key.as_str()) && outer.len() < MAX_DEPTH {
-            let (outer, path) = (carrier(format!("{key}[]")), format!("{path}/{key}"));
+            let outer = carrier(format!("{key}[]"));
+            let path = format!("{path}/{key}");
             sides.within(holder, &key, |sides, entry| {
                 let is_answer = key == "content"
                     && Kind::of_block(BLOCKS, entry).is_ok_and(|kind| kind == Kind::Text);
@@ -139,16 +155,16 @@ fn members(
             sides.piece(
                 holder,
                 &key,
-                Spot {
+                PieceOf {
                     block: "",
                     name: &path,
-                    manner,
+                    mode,
                     is_last,
                 },
                 |_| carrier(key.clone()),
             )?;
         } else {
-            sides.member(holder, &key, manner == Manner::Signed)?;
+            sides.member(holder, &key, mode == ScanMode::Signed)?;
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! A streamed chat completion.
+//! Reads and writes a streamed chat completion.
 
 use serde_json::Value;
 use wardkey_fields::{Fields, Parsed, fields};
@@ -6,17 +6,17 @@ use wardkey_fields::{Fields, Parsed, fields};
 use super::pieces::Pieces;
 use super::table::BLOCKS;
 use super::{
-    finish_reason, is_choice_cut, is_list, note_traces, only_choice, parts, plain_text_keys, said,
-    text_part, usage, write_call,
+    finish_reason, is_choice_cut, is_list, note_traces, only_choice, parts, plain_text_keys,
+    read_message, text_part, usage, write_call,
 };
-use crate::growing::Growing;
+use crate::accumulator::Accumulator;
 use crate::kinds::Kind;
 use crate::walk::text_key;
 use crate::{Closing, End, Piece, Reply, Taken, ToolCall, Usage};
 
 #[derive(Default)]
 pub(super) struct Stream {
-    /// A chunk of this reply, for those that we add.
+    /// A chunk of this reply, as the template for the chunks that the gateway adds.
     envelope: Fields,
     calls: Pieces,
     /// The chunk with the finish reason, and its choice.
@@ -24,15 +24,17 @@ pub(super) struct Stream {
     /// Whether any chunk has said that the model was stopped.
     is_cut: bool,
     usage: Option<Usage>,
-    /// The chunk that has only the usage. We always ask for it, but a client that did not may break on it.
+    /// The chunk that has only the usage. The gateway always asks for it, but a client that did not
+    /// may break on it.
     usage_chunk: Option<Fields>,
     wants_usage: bool,
     has_begun: bool,
     has_role: bool,
     /// What has been written of the provider's latest reply.
-    message: Growing,
-    /// Whether the client has been sent an earlier reply of the provider's, which this one continues.
-    is_sequel: bool,
+    message: Accumulator,
+    /// Whether the client has been sent an earlier reply of the provider's, which this one
+    /// continues.
+    is_continuation: bool,
 }
 
 impl Stream {
@@ -45,7 +47,8 @@ impl Stream {
     }
 
     fn chunk(&mut self, mut delta: Fields) -> Fields {
-        if !std::mem::replace(&mut self.has_role, true) {
+        if !self.has_role {
+            self.has_role = true;
             delta.set("role", "assistant");
         }
         let choice = fields! { "index": 0, "delta": delta, "finish_reason": () };
@@ -53,16 +56,21 @@ impl Stream {
     }
 }
 
-/// Takes the texts out of `delta`, and the other parts of a content that is a list. Each comes with a delta that carries it alone.
+/// Takes the texts out of `delta`, and the other parts of a content that is a list. Each comes with
+/// a delta that carries it alone.
 fn take_content(delta: &mut Fields, taken: &mut Taken) -> Parsed<Vec<(Option<String>, Fields)>> {
     let mut content = Vec::new();
     for part in parts(delta)? {
         let kind = Kind::of_block(BLOCKS, &part)?;
         taken.outside.note(kind, &part)?;
-        let text = (kind == Kind::Text)
-            .then(|| part.text(text_key(&part)))
-            .transpose()?;
-        taken.generated_bytes += if text.is_some() { 0 } else { part.size() };
+        let text = if kind == Kind::Text {
+            Some(part.text(text_key(&part))?)
+        } else {
+            None
+        };
+        if text.is_none() {
+            taken.generated_bytes += part.size();
+        }
         content.push((text, fields! { "content": [part] }));
     }
     if !content.is_empty() {
@@ -81,7 +89,8 @@ fn take_content(delta: &mut Fields, taken: &mut Taken) -> Parsed<Vec<(Option<Str
 impl Reply for Stream {
     fn read(&mut self, mut chunk: Fields, taken: &mut Taken) -> Parsed<()> {
         if chunk.has("error") {
-            // Its choice may have text or calls that have passed nothing.
+            // The chunk's choice is emptied, since it may have text or calls that nothing has
+            // checked.
             let choice = only_choice(&chunk).ok().flatten();
             let emptied = choice.map(|choice| {
                 [choice
@@ -93,7 +102,7 @@ impl Reply for Stream {
             taken.error = Some(error);
             return Ok(());
         }
-        if self.is_sequel {
+        if self.is_continuation {
             chunk.set("id", self.envelope.text("id")?);
         }
         self.usage = usage(&chunk).or(self.usage.take());
@@ -106,8 +115,9 @@ impl Reply for Stream {
             }
             return Ok(());
         };
+        let mut delta = read_message(&choice, "delta")?;
         // Some clients would take a `message` here in place of the one that they assemble.
-        let (mut delta, mut choice) = (said(&choice, "delta")?, choice.without(&["message"]));
+        let mut choice = choice.without(&["message"]);
         let calls = delta.or_empty::<Vec<Fields>>("tool_calls")?;
         note_traces(&delta, &mut taken.outside);
         let texts = take_content(&mut delta, taken)?;
@@ -115,7 +125,8 @@ impl Reply for Stream {
         let was_cut = self.is_cut;
         self.is_cut |= is_choice_cut(&choice)?;
         let is_taken_apart = is_last || !texts.is_empty() || !calls.is_empty();
-        // OpenRouter gives the usage after the finish reason, unasked, in a chunk with an empty choice.
+        // OpenRouter gives the usage after the finish reason, unasked, in a chunk with an empty
+        // choice.
         let is_empty =
             |key: &String| key == "role" || matches!(delta.raw(key), None | Some("\"\"" | "[]"));
         if self.last.is_some()
@@ -123,7 +134,8 @@ impl Reply for Stream {
             && chunk.has("usage")
             && delta.keys().iter().all(is_empty)
         {
-            (self.usage_chunk, self.wants_usage) = (Some(chunk.with("choices", [choice])), true);
+            self.usage_chunk = Some(chunk.with("choices", [choice]));
+            self.wants_usage = true;
             return Ok(());
         }
         for piece in calls {
@@ -136,11 +148,12 @@ impl Reply for Stream {
             choice.set("finish_reason", ());
             chunk.remove("usage");
         }
-        if !std::mem::replace(&mut self.has_begun, true) {
+        if !self.has_begun {
+            self.has_begun = true;
             self.envelope = chunk.clone().without(&["usage"]);
         }
         delta.remove("tool_calls");
-        if self.is_sequel && self.has_role {
+        if self.is_continuation && self.has_role {
             // Some clients join the strings of all deltas, the role's too.
             delta.remove("role");
         }
@@ -187,7 +200,7 @@ impl Reply for Stream {
         Ok(Some(match piece {
             Piece::Text(text, chunk) => {
                 let choice = only_choice(&chunk)?.unwrap_or_default();
-                let delta = said(&choice, "delta")?;
+                let delta = read_message(&choice, "delta")?;
                 let key = if delta.has("refusal") {
                     "refusal"
                 } else {
@@ -201,7 +214,7 @@ impl Reply for Stream {
                 chunk.with("choices", [choice.with("delta", delta)])
             }
             Piece::Close(chunk) | Piece::Frame(chunk) => {
-                let delta = said(&only_choice(&chunk)?.unwrap_or_default(), "delta")?;
+                let delta = read_message(&only_choice(&chunk)?.unwrap_or_default(), "delta")?;
                 self.has_role |= delta.has("role");
                 self.message.add(&delta.without(&["role"]));
                 chunk
@@ -226,12 +239,13 @@ impl Reply for Stream {
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
-        let (has_begun, has_role) = (self.has_begun, self.has_role);
+        let has_begun = self.has_begun;
+        let has_role = self.has_role;
         let fresh = Self::new(std::mem::take(&mut self.envelope), self.wants_usage);
         *self = Self {
             has_begun,
             has_role,
-            is_sequel: has_begun,
+            is_continuation: has_begun,
             ..fresh
         };
         Ok(Vec::new())
@@ -243,11 +257,10 @@ impl Reply for Stream {
             .take()
             .unwrap_or_else(|| (self.envelope.clone(), fields! { "index": 0 }));
         let reason = finish_reason(&choice.text("finish_reason")?, &closing).to_owned();
-        let mut chunks = Vec::from_iter(
-            closing
-                .note
-                .map(|note| self.chunk(fields! { "content": note })),
-        );
+        let mut chunks = Vec::new();
+        if let Some(note) = closing.note {
+            chunks.push(self.chunk(fields! { "content": note }));
+        }
         for (index, call) in closing.calls.into_iter().flatten().enumerate() {
             chunks.push(
                 self.chunk(fields! { "tool_calls": [write_call(call)?.with("index", index)] }),
@@ -261,7 +274,11 @@ impl Reply for Stream {
                     .with("finish_reason", reason)],
             ),
         );
-        chunks.extend(self.usage_chunk.take().filter(|_| self.wants_usage));
+        if let Some(usage_chunk) = self.usage_chunk.take()
+            && self.wants_usage
+        {
+            chunks.push(usage_chunk);
+        }
         Ok(chunks)
     }
 

@@ -8,7 +8,7 @@ pub(crate) const BLOCKS: Table<Kind> = &[
     ("image_url", Kind::Attachment),
     ("input_audio", Kind::Attachment),
     ("file", Kind::Attachment),
-    // Other providers'.
+    // The types that providers other than OpenAI use.
     ("input_text", Kind::Text),
     ("output_text", Kind::Text),
     ("audio_url", Kind::Attachment),
@@ -18,10 +18,12 @@ pub(crate) const BLOCKS: Table<Kind> = &[
     ("redacted_thinking", Kind::Reasoning),
 ];
 
-/// A reply in this protocol has no place for a call that the provider ran, so any other tool leaves no trace.
+/// The client's tools. Any other tool is untraced, since a reply in this protocol has no place for
+/// a call that the provider ran.
 pub(crate) const TOOLS: Table<Tool> = &[("function", Tool::Client), ("custom", Tool::Client)];
 
-/// Members of a request that have the provider read from outside, each with the name under which that labels a session.
+/// Members of a request that have the provider read from outside, each with the name under which
+/// that labels a session.
 pub(super) const UNTRACED_MEMBERS: Table<&str> = &[
     ("web_search_options", "web_search"),
     ("search_parameters", "web_search"),
@@ -35,7 +37,8 @@ pub(super) const UNTRACED_MEMBERS: Table<&str> = &[
 /// Parts of the names of the models that search the web unasked.
 pub(super) const SEARCHING_MODELS: &[&str] = &[":online", "-search-", "deep-research", "sonar"];
 
-/// Members of a reply or of its message that show such reading, each with that name.
+/// Members of a reply or of its message that show that the provider has read from outside, each
+/// with the name under which that labels a session.
 pub(super) const TRACES: Table<&str> = &[
     ("citations", "web_search"),
     ("search_results", "web_search"),

@@ -1,4 +1,4 @@
-//! Anthropic Messages.
+//! Anthropic Messages: walks its requests, and reads and writes its whole replies.
 
 mod sides;
 mod stream;
@@ -54,7 +54,8 @@ impl Dialect for Messages {
                 }
             })
         };
-        walk::each(request, "messages", message).map(drop)
+        walk::each(request, "messages", message)?;
+        Ok(())
     }
 
     fn append(&self, request: &mut Fields, role: Role, text: &str) -> Parsed<()> {
@@ -65,10 +66,11 @@ impl Dialect for Messages {
             );
         }
         if let Ok(plain) = request.text("system") {
-            request.set(
-                "system",
-                Vec::from_iter((!plain.is_empty()).then(|| text_block(&plain))),
-            );
+            let mut blocks = Vec::new();
+            if !plain.is_empty() {
+                blocks.push(text_block(&plain));
+            }
+            request.set("system", blocks);
         }
         request.push("system", text_block(text))
     }
@@ -98,7 +100,8 @@ impl Dialect for Messages {
     }
 
     fn offer(&self, request: &Fields) -> Parsed<Offer> {
-        let (mut offer, mut tools) = (Offer::default(), request.or_empty::<Vec<Fields>>("tools")?);
+        let mut offer = Offer::default();
+        let mut tools = request.or_empty::<Vec<Fields>>("tools")?;
         if request
             .raw("messages")
             .is_some_and(|json| json.contains("\"tool_definition\""))
@@ -114,12 +117,10 @@ impl Dialect for Messages {
                         .iter()
                         .chain([&block])
                     {
-                        tools.extend(
-                            change
-                                .or_empty::<Fields>("tool")
-                                .unwrap_or_default()
-                                .get("definition")?,
-                        );
+                        let tool = change.or_empty::<Fields>("tool").unwrap_or_default();
+                        if let Some(definition) = tool.get::<Fields>("definition")? {
+                            tools.push(definition);
+                        }
                     }
                 }
             }
@@ -128,12 +129,9 @@ impl Dialect for Messages {
             let (kind, name) = classify_tool(&tool)?;
             offer.add(kind, name, &tool)?;
         }
-        offer.untraced.extend(
-            request
-                .raw("mcp_servers")
-                .filter(|json| *json != "[]")
-                .map(|_| "mcp".to_owned()),
-        );
+        if request.raw("mcp_servers").is_some_and(|json| json != "[]") {
+            offer.untraced.push("mcp".to_owned());
+        }
         Ok(offer)
     }
 
@@ -169,7 +167,8 @@ impl Dialect for Messages {
         _: &Offer,
         outside: &mut Outside,
     ) -> Parsed<(Vec<String>, End)> {
-        let (mut texts, mut calls) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut calls = Vec::new();
         for block in body
             .get::<Vec<Fields>>("content")?
             .ok_or_else(|| Malformed::new("it has no `content`"))?
@@ -183,7 +182,10 @@ impl Dialect for Messages {
                 kind => outside.note(kind, &block)?,
             }
         }
-        let usage = usage::anthropic(&body.or_empty("usage")?, usage::word(body, "model"));
+        let usage = usage::anthropic(
+            &body.or_empty("usage")?,
+            usage::nonempty_text(body, "model"),
+        );
         Ok((
             texts,
             End {
@@ -206,22 +208,28 @@ impl Dialect for Messages {
             "stop_reason",
             stop_reason(&body.text("stop_reason")?, &closing),
         );
-        let (mut texts, mut calls, mut content) =
-            (texts.into_iter(), closing.calls.into_iter(), Vec::new());
+        let mut texts = texts.into_iter();
+        let mut calls = closing.calls.into_iter();
+        let mut content = Vec::new();
         let mut note = closing.note.as_deref().map(text_block);
         for block in body.or_empty::<Vec<Fields>>("content")? {
             match Kind::of_block(BLOCKS, &block)? {
                 Kind::Text => content.push(block.with("text", texts.next().unwrap_or_default())),
                 // The provider wants a message's calls last when it comes back as history.
-                Kind::Call => content.extend(
-                    note.take()
-                        .into_iter()
-                        .chain(calls.next().flatten().map(write_call).transpose()?),
-                ),
+                Kind::Call => {
+                    if let Some(note) = note.take() {
+                        content.push(note);
+                    }
+                    if let Some(call) = calls.next().flatten() {
+                        content.push(write_call(call)?);
+                    }
+                }
                 _ => content.push(block),
             }
         }
-        content.extend(note);
+        if let Some(note) = note {
+            content.push(note);
+        }
         body.set("content", content);
         Ok(())
     }
@@ -235,10 +243,14 @@ impl Dialect for Messages {
     }
 }
 
-/// The provider refuses an empty text, and a message with no block.
+/// The history entry for a reply's `blocks`, if any is left once the empty texts are dropped. The
+/// provider refuses an empty text, and a message with no block.
 fn assistant_message(mut blocks: Vec<Fields>) -> Vec<Fields> {
     blocks.retain(|block| block.raw("text") != Some("\"\""));
-    Vec::from_iter((!blocks.is_empty()).then(|| fields! { "role": "assistant", "content": blocks }))
+    if blocks.is_empty() {
+        return Vec::new();
+    }
+    vec![fields! { "role": "assistant", "content": blocks }]
 }
 
 fn text_block(text: &str) -> Fields {
@@ -290,6 +302,7 @@ fn classify_tool(tool: &Fields) -> Parsed<(Tool, String)> {
     ))
 }
 
+/// The stop reason for the client, which agrees with what `closing` releases.
 fn stop_reason<'a>(given: &'a str, closing: &Closing) -> &'a str {
     match given {
         _ if closing.is_blocked => "refusal",

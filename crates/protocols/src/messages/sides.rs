@@ -1,4 +1,4 @@
-//! The texts beside a message's own.
+//! Finds the side texts of a reply in Anthropic's Messages.
 
 use wardkey_fields::Fields;
 
@@ -6,10 +6,10 @@ use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
 use crate::Sides;
 use crate::error::Scanned;
 use crate::kinds::{Kind, look_up};
-use crate::sides::{Manner, Spot};
+use crate::sides::{PieceOf, ScanMode};
 use crate::signals::is_signed;
 
-/// The members of a message that have no words, and its content.
+/// The members of a message that have no words, and `content`, which is scanned block by block.
 const ENVELOPE: &[&str] = &[
     "id",
     "model",
@@ -29,10 +29,10 @@ pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
         Event::MessageStart => sides.within(frame, "message", |sides, inner| message(inner, sides)),
         Event::BlockStart => sides.within(frame, "content_block", |sides, inner| {
             if kind(inner) == Kind::Call {
-                sides.calls.insert(index.clone())
+                sides.calls.insert(index.clone());
             } else {
-                sides.calls.remove(&index)
-            };
+                sides.calls.remove(&index);
+            }
             block(inner, sides)
         }),
         Event::BlockDelta if sides.calls.contains(&index) => Ok(()),
@@ -78,16 +78,16 @@ fn delta(
     (outer, block): (&Fields, &str),
     sides: &mut Sides<'_>,
 ) -> Scanned<()> {
-    let manner = match look_up(DELTAS, &delta.text("type").unwrap_or_default()) {
+    let mode = match look_up(DELTAS, &delta.text("type").unwrap_or_default()) {
         Delta::Text => return Ok(()),
         Delta::Signature => return sides.end_block(block),
         Delta::Member if delta.has("content") => {
             return sides.member(delta, "content", is_signed(delta));
         }
         Delta::Member => return sides.members(delta, &[]),
-        Delta::Json => Manner::Json,
-        Delta::Signed => Manner::Signed,
-        Delta::Unknown => Manner::Plain,
+        Delta::Json => ScanMode::Json,
+        Delta::Signed => ScanMode::Signed,
+        Delta::Unknown => ScanMode::Plain,
     };
     // The reader takes any delta's `text` for the reply's own.
     for key in delta
@@ -104,10 +104,10 @@ fn delta(
         sides.piece(
             delta,
             &key,
-            Spot {
+            PieceOf {
                 block,
                 name: "",
-                manner,
+                mode,
                 is_last: false,
             },
             carrier,

@@ -1,4 +1,4 @@
-//! A streamed message.
+//! Reads and writes a streamed reply in Anthropic's Messages.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,11 +6,11 @@ use wardkey_fields::{Fields, Malformed, Parsed, fields};
 
 use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
 use super::{assistant_message, read_call, stop_reason, text_block, write_call};
-use crate::gathering::Gathering;
-use crate::growing::Growing;
+use crate::accumulator::Accumulator;
 use crate::kinds::{self, Kind, look_up};
 use crate::reply::interleave;
 use crate::signals::is_cut;
+use crate::streamed_calls::StreamedCalls;
 use crate::tail::Tail;
 use crate::{Closing, End, Piece, Reply, Taken, ToolCall, usage};
 
@@ -18,35 +18,41 @@ use crate::{Closing, End, Piece, Reply, Taken, ToolCall, usage};
 pub(super) struct Stream {
     /// The message to start with, until one has been started.
     blank: Option<Fields>,
-    /// By the provider's index.
+    /// Each block that has started, by the provider's index.
     blocks: HashMap<Option<i64>, Block>,
     latest: Option<Block>,
     /// How many blocks have been given a number for the client.
     numbered: usize,
-    calls: Gathering,
+    calls: StreamedCalls,
     tail: Tail,
-    /// The model that answers, and what it has used.
+    /// The model that answers.
     model: Option<String>,
+    /// The provider's latest counts of what the reply has used.
     usage: Fields,
-    /// The `message_delta`, and the `message_stop`.
+    /// The `message_delta` frame.
     last: Option<Fields>,
+    /// The `message_stop` frame.
     stop: Option<Fields>,
-    /// How many blocks have been written, and which of them are still open.
+    /// How many blocks have been written.
     written: usize,
+    /// The client's indexes of the written blocks that have not ended.
     open: BTreeSet<usize>,
-    /// The client's index for the first block of the provider's latest reply, and what is written of that reply.
+    /// The client's index for the first block of the provider's latest reply.
     first: usize,
-    content: Vec<Growing>,
+    /// What has been written of each block of the provider's latest reply.
+    content: Vec<Accumulator>,
 }
 
 #[derive(Clone, Copy)]
 enum Block {
-    /// By its position among the calls.
+    /// A call, by its position among the calls.
     Call(usize),
-    /// By the client's index.
+    /// A block of the reply's text, by the client's index.
     Text(usize),
+    /// A block that is neither text nor a call for the client, by the client's index.
     Other(usize),
-    /// One of a kind that is not known, which a client could take for a call if it were given an input.
+    /// A block of an unknown kind, by the client's index. A client could take it for a call if it
+    /// were given an input.
     Unknown(usize),
 }
 
@@ -59,11 +65,9 @@ impl Stream {
     }
 
     fn start_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        let (given, content, index) = (
-            frame.get("index")?,
-            frame.or_empty::<Fields>("content_block")?,
-            self.numbered,
-        );
+        let provider_index = frame.get("index")?;
+        let content = frame.or_empty::<Fields>("content_block")?;
+        let index = self.numbered;
         let kind = Kind::of_block(BLOCKS, &content)?;
         taken.outside.note(kind, &content)?;
         let block = match kind {
@@ -93,7 +97,7 @@ impl Stream {
                     .flatten()
                     .filter(|_| kind == Kind::Control);
                 self.model = next
-                    .and_then(|to| usage::word(&to, "model"))
+                    .and_then(|to| usage::nonempty_text(&to, "model"))
                     .or(self.model.take());
                 taken.pieces.push(Piece::Frame(frame.with("index", index)));
                 let is_unknown = kind == Kind::Unknown && !kinds::has_provider_id(&content);
@@ -104,16 +108,19 @@ impl Stream {
                 }
             }
         };
-        self.numbered += usize::from(!matches!(block, Block::Call(_)));
-        self.blocks.insert(given, block);
+        if !matches!(block, Block::Call(_)) {
+            self.numbered += 1;
+        }
+        self.blocks.insert(provider_index, block);
         self.latest = Some(block);
         Ok(())
     }
 
     fn block_of(&self, frame: &Fields) -> Parsed<Block> {
-        let block = frame
-            .get("index")?
-            .map_or(self.latest, |index| self.blocks.get(&Some(index)).copied());
+        let block = match frame.get::<i64>("index")? {
+            Some(index) => self.blocks.get(&Some(index)).copied(),
+            None => self.latest,
+        };
         block.ok_or_else(|| Malformed::new("a frame belongs to no block"))
     }
 
@@ -148,7 +155,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Ends a block. One that the model has abandoned is no part of the message, and the next takes its index.
+    /// Ends a block. A block that the model has abandoned is no part of the message, and the next
+    /// block takes its index.
     fn stop_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
         let is_abandoned = frame.or_empty("incomplete")?;
         match self.block_of(&frame)? {
@@ -168,21 +176,25 @@ impl Stream {
         Ok(())
     }
 
-    fn growing(&mut self, frame: &Fields) -> Parsed<Option<&mut Growing>> {
+    fn written_block(&mut self, frame: &Fields) -> Parsed<Option<&mut Accumulator>> {
         let index = frame.or_empty::<usize>("index")?.checked_sub(self.first);
         Ok(index.and_then(|index| self.content.get_mut(index)))
     }
 
-    /// Ends the open blocks. Gives the frames for those that do not wait in the tail.
+    /// Ends the open blocks, and returns the stop frames of the blocks that do not wait in the
+    /// tail.
     fn stop_open_blocks(&mut self) -> Vec<Fields> {
-        std::mem::take(&mut self.open)
-            .into_iter()
-            .filter_map(|index| self.tail.keep(index, false, stop(index)))
-            .collect()
+        let mut frames = Vec::new();
+        for index in std::mem::take(&mut self.open) {
+            if let Some(frame) = self.tail.keep(index, false, stop(index)) {
+                frames.push(frame);
+            }
+        }
+        frames
     }
 }
 
-/// The frames of a block that has one delta. They are numbered when they leave.
+/// The frames of a block that has one delta. `Tail::release` gives them their index.
 fn whole_block(content: Fields, change: Fields) -> Vec<Fields> {
     vec![start(0, content), delta(0, change), stop(0)]
 }
@@ -204,7 +216,7 @@ impl Reply for Stream {
         match look_up(EVENTS, &frame.text("type")?) {
             Event::MessageStart => {
                 let message: Fields = frame.or_empty("message")?;
-                self.model = usage::word(&message, "model");
+                self.model = usage::nonempty_text(&message, "model");
                 // Until the end, the count of output tokens is not the final one.
                 self.usage = message
                     .or_empty::<Fields>("usage")?
@@ -225,7 +237,7 @@ impl Reply for Stream {
             Event::BlockStop => self.stop_block(frame, taken)?,
             Event::MessageDelta => {
                 self.usage.overlay(frame.or_empty("usage")?);
-                // A later frame with only the usage takes back no reason.
+                // A later frame that has only the usage must not erase an earlier stop reason.
                 let earlier = self
                     .last
                     .take()
@@ -240,7 +252,10 @@ impl Reply for Stream {
                 }
                 self.last = Some(frame.with("delta", change));
             }
-            Event::MessageStop => (self.stop, taken.is_over) = (Some(frame), true),
+            Event::MessageStop => {
+                self.stop = Some(frame);
+                taken.is_over = true;
+            }
             Event::Error => taken.error = Some(frame),
             Event::Ping => taken.pieces.push(Piece::Frame(frame)),
             Event::Unknown => {
@@ -276,7 +291,7 @@ impl Reply for Stream {
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         let frame = match piece {
             Piece::Text(text, frame) => {
-                if let Some(block) = self.growing(&frame)? {
+                if let Some(block) = self.written_block(&frame)? {
                     block.push_text("text", &text);
                 }
                 let delta = frame.or_empty::<Fields>("delta")?.with("text", text);
@@ -288,28 +303,28 @@ impl Reply for Stream {
             }
             Piece::Close(frame) | Piece::Frame(frame) => frame,
         };
-        let (event, index) = (
-            look_up(EVENTS, &frame.text("type")?),
-            frame.get::<usize>("index")?,
-        );
+        let event = look_up(EVENTS, &frame.text("type")?);
+        let index = frame.get::<usize>("index")?;
         match event {
             Event::MessageStart => self.blank = None,
             Event::BlockStart => {
                 self.open.insert(self.written);
                 self.written += 1;
                 self.content
-                    .push(Growing::new(frame.or_empty("content_block")?));
+                    .push(Accumulator::new(frame.or_empty("content_block")?));
             }
             Event::BlockDelta => {
                 let mut delta = frame.or_empty::<Fields>("delta")?.without(&["type"]);
                 if let Some(citation) = delta.get::<Fields>("citation")? {
                     delta = fields! { "citations": [citation] };
                 }
-                if let Some(block) = self.growing(&frame)? {
+                if let Some(block) = self.written_block(&frame)? {
                     block.add(&delta);
                 }
             }
-            Event::BlockStop => _ = self.open.remove(&index.unwrap_or_default()),
+            Event::BlockStop => {
+                self.open.remove(&index.unwrap_or_default());
+            }
             _ => {}
         }
         let Some(index) = index else {
@@ -327,8 +342,8 @@ impl Reply for Stream {
     }
 
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
-        let whole = |growing: &Growing| {
-            let block = growing.whole();
+        let whole = |accumulator: &Accumulator| {
+            let block = accumulator.whole();
             // The input of a call that the provider runs comes as pieces of JSON.
             let input =
                 Fields::parse(block.text("partial_json").unwrap_or_default().as_bytes()).ok();
@@ -341,7 +356,8 @@ impl Reply for Stream {
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
-        let (mut frames, written) = (self.stop_open_blocks(), self.written);
+        let mut frames = self.stop_open_blocks();
+        let written = self.written;
         frames.extend(self.tail.release(Vec::new(), written, "index"));
         *self = Self {
             blank: self.blank.take(),
@@ -367,19 +383,19 @@ impl Reply for Stream {
             stop_reason(&change.text("stop_reason")?, &closing),
         );
 
-        let mut frames = Vec::from_iter(
-            self.blank
-                .take()
-                .map(|blank| fields! { "type": "message_start", "message": blank }),
-        );
+        let mut frames = Vec::new();
+        if let Some(blank) = self.blank.take() {
+            frames.push(fields! { "type": "message_start", "message": blank });
+        }
         frames.extend(self.stop_open_blocks());
-        let mut insertions = Vec::from_iter(closing.note.as_ref().map(|note| {
+        let mut insertions = Vec::new();
+        if let Some(note) = &closing.note {
             let change = fields! { "type": "text_delta", "text": note };
-            (
+            insertions.push((
                 closing.note_index(self.first),
                 whole_block(text_block(""), change),
-            )
-        }));
+            ));
+        }
         for ToolCall {
             id,
             arguments,

@@ -43,7 +43,8 @@ pub(crate) const BLOCKS: Table<Kind> = &[
     ("tool_removal", Kind::Offer),
     ("tool_reference", Kind::Offer),
     ("fallback", Kind::Control),
-    // What a reply's `incomplete_content` lists. No client is to run such a call, or to send it back.
+    // The blocks that a reply's `incomplete_content` lists. No client is to run a call among them,
+    // or to send it back.
     ("incomplete_text", Kind::Control),
     ("incomplete_thinking", Kind::Control),
     ("incomplete_tool_use", Kind::Control),
@@ -51,6 +52,7 @@ pub(crate) const BLOCKS: Table<Kind> = &[
     ("incomplete_mcp_tool_use", Kind::Control),
 ];
 
+/// What an event of a stream is.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Event {
     MessageStart,
@@ -76,6 +78,7 @@ pub(crate) const EVENTS: Table<Event> = &[
     ("error", Event::Error),
 ];
 
+/// What the `delta` of a `content_block_delta` event is.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Delta {
     Text,
@@ -100,7 +103,7 @@ pub(crate) const DELTAS: Table<Delta> = &[
     ("compaction_delta", Delta::Member),
 ];
 
-/// By a tool's type, without the date at its end.
+/// What each tool is, by its type without the date at the end.
 pub(crate) const TOOLS: Table<Tool> = &[
     ("custom", Tool::Client),
     ("bash", Tool::Client),

@@ -10,17 +10,17 @@ use super::table::{BLOCKS, ITEMS};
 use crate::dialect::arguments;
 use crate::kinds::{ATTACHMENT, Kind, look_up};
 use crate::offer::qualified;
-use crate::walk::{self, Fate, Visit, text_key};
+use crate::walk::{self, Outcome, Visit, text_key};
 use crate::{ApprovedCall, Offer, Outside, Part, ResultState, ToolCall};
 
-/// The id of a message that we wrote starts so. The provider knows no such id.
+/// The prefix of the id of a message that the gateway wrote. The provider knows no such id.
 pub const INVENTED_PREFIX: &str = "msg_wardkey";
 
 /// The members of a built-in tool's call that are not its arguments.
 const ENVELOPE: &[&str] = &["type", "id", "call_id", "status"];
 pub(super) const APPROVAL_REQUEST: &str = "mcp_approval_request";
 
-/// What `item` is. A call that either side could run comes out as the one or the other.
+/// The kind of `item`. A call that either side could run comes out as `Call` or as `ProviderCall`.
 pub(super) fn kind(item: &Fields, offer: &Offer) -> Parsed<Kind> {
     let name = item.text("type")?;
     Ok(match look_up(ITEMS, &name) {
@@ -41,24 +41,27 @@ pub(super) fn kind(item: &Fields, offer: &Offer) -> Parsed<Kind> {
     })
 }
 
-/// Walks one item of a history. `provider_calls` has the ids of the earlier calls that the provider ran.
+/// Walks one item of a history. `provider_calls` has the ids of the earlier calls that the provider
+/// ran.
 pub(super) fn walk(
     item: &mut Fields,
     provider_calls: &mut HashSet<String>,
     visit: Visit<'_>,
-) -> Parsed<Fate> {
-    let (kind, model) = (kind(item, &Offer::default())?, Part::by(Role::Assistant));
+) -> Parsed<Outcome> {
+    let kind = kind(item, &Offer::default())?;
+    let model = Part::by(Role::Assistant);
     match kind {
         Kind::Call => {
             let call = read_call(item)?;
             let part = Part::call(&call);
             visit(part).apply(|arguments| {
-                write_call(ToolCall { arguments, ..call }).map(|written| *item = written)
+                *item = write_call(ToolCall { arguments, ..call })?;
+                Ok(())
             })
         }
         Kind::Message => walk::content(BLOCKS, item, "content", &Part::author_of(item)?, visit),
         Kind::Compaction => walk::compaction(item, visit),
-        Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Fate::Aside),
+        Kind::Reasoning | Kind::Offer | Kind::Control => Ok(Outcome::Aside),
         Kind::Result => walk_result(item, visit),
         Kind::EitherResult(_)
             if item.has("call_id") && !provider_calls.contains(&item.text("call_id")?) =>
@@ -78,13 +81,16 @@ pub(super) fn walk(
             visit,
         ),
         _ => {
-            provider_calls.extend(item.get::<String>("call_id")?);
+            if let Some(call_id) = item.get::<String>("call_id")? {
+                provider_calls.insert(call_id);
+            }
             walk::foreign(item, &model.brought_by(kind.source(item)), visit)
         }
     }
 }
 
-/// A local shell's result has its call's id for its own.
+/// An empty part for the result `item`, with its call's id. A local shell's result has that id in
+/// its own `id`.
 fn result_part(item: &Fields) -> Parsed<Part> {
     let key = ["call_id", "approval_request_id", "id"]
         .into_iter()
@@ -93,7 +99,7 @@ fn result_part(item: &Fields) -> Parsed<Part> {
     Ok(Part::result(item.text(key)?, ResultState::of(item)))
 }
 
-fn walk_result(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
+fn walk_result(item: &mut Fields, visit: Visit<'_>) -> Parsed<Outcome> {
     let mut result = result_part(item)?;
     match item.text("type")?.as_str() {
         "mcp_approval_response" => walk::content(BLOCKS, item, "reason", &result, visit),
@@ -121,12 +127,13 @@ fn walk_result(item: &mut Fields, visit: Visit<'_>) -> Parsed<Fate> {
     }
 }
 
-fn walk_json_output(item: &mut Fields, result: Part, visit: Visit<'_>) -> Parsed<Fate> {
+fn walk_json_output(item: &mut Fields, result: Part, visit: Visit<'_>) -> Parsed<Outcome> {
     let text = item.raw("output").unwrap_or_default().to_owned();
     visit(Part { text, ..result }).apply(|json| item.set_json("output", json))
 }
 
-/// Whether `call` asks its client to approve what the provider will then run, with the arguments that the model wrote.
+/// Whether `call` asks its client to approve what the provider will then run, with the arguments
+/// that the model wrote.
 pub fn is_approval_request(call: &ToolCall) -> bool {
     call.form
         .text("type")
@@ -144,12 +151,12 @@ pub(super) fn read_call(item: &Fields) -> Parsed<ToolCall> {
     let name = item
         .get("name")?
         .unwrap_or_else(|| kind.trim_end_matches("_call").to_owned());
-    let (id_key, space_key) = if kind == APPROVAL_REQUEST {
+    let (id_key, namespace_key) = if kind == APPROVAL_REQUEST {
         ("id", "server_label")
     } else {
         ("call_id", "namespace")
     };
-    let namespace = item.text(space_key)?;
+    let namespace = item.text(namespace_key)?;
     let name = qualified(&namespace, name);
     Ok(ToolCall {
         id: item.text(id_key)?,
@@ -213,8 +220,8 @@ pub(super) fn note_parts(item: &Fields, outside: &mut Outside) -> Parsed<()> {
     Ok(())
 }
 
-/// A message with our own text.
-pub(super) fn invent(text: &str) -> Fields {
+/// A finished message with the gateway's own text.
+pub(super) fn gateway_message(text: &str) -> Fields {
     message(&new_id(INVENTED_PREFIX))
         .with("status", "completed")
         .with("content", [text_part(text)])
@@ -262,7 +269,8 @@ pub(super) fn texts(item: &Fields) -> Parsed<Vec<(usize, String)>> {
         .collect()
 }
 
-/// The item with each of those replaced, by nothing where `text` gives none.
+/// Returns `item` with each text of a message replaced by what `text` gives for its position, or
+/// emptied if `text` gives nothing.
 pub(super) fn with_texts(
     item: Fields,
     mut text: impl FnMut(usize) -> Option<String>,
@@ -287,15 +295,17 @@ pub(super) fn with_texts(
     Ok(item.with("content", parts))
 }
 
-/// A request's input, from which items are being taken. The provider refuses reasoning without the
-/// item that it led to, and a call's own id without that reasoning.
+/// A request's input, rebuilt item by item while some items are left out. The provider refuses
+/// reasoning without the item that it led to, and a call's own id without that reasoning.
 #[derive(Default)]
 pub struct Input {
+    /// The items that are kept, in order.
     pub items: Vec<Fields>,
     has_lost_reasoning: bool,
 }
 
 impl Input {
+    /// Keeps `item`. A call loses its own id if the reasoning that led to it was dropped.
     pub fn push(&mut self, item: Fields) {
         let is_call = matches!(
             item.raw("type"),
@@ -309,7 +319,8 @@ impl Input {
         });
     }
 
-    /// Notes that an item of the provider's is missing here.
+    /// Notes that an item of the provider's is left out here, and drops the reasoning that led to
+    /// it.
     pub fn skip(&mut self) {
         while self
             .items

@@ -1,8 +1,9 @@
-//! OpenAI Responses.
+//! OpenAI Responses: walks its requests, reads and writes its whole replies, and joins the reader
+//! and the writer of its streams.
 
 mod item;
+mod item_matcher;
 mod reader;
-mod roster;
 mod sides;
 pub(crate) mod table;
 mod tools;
@@ -20,7 +21,7 @@ use crate::dialect::{is_json_format, unix_seconds};
 use crate::error::Scanned;
 use crate::kinds::Kind;
 use crate::reply::interleave;
-use crate::walk::{self, Fate, Visit};
+use crate::walk::{self, Outcome, Visit};
 use crate::{
     Closing, Dialect, End, Offer, Outside, Part, Piece, Reply, ResultState, Sides, Taken, ToolCall,
     Unmade, Unservable, Usage,
@@ -78,13 +79,7 @@ impl Dialect for Responses {
                         variables.set(&name, block);
                     }
                     _ => {
-                        _ = walk::content(
-                            BLOCKS,
-                            &mut variables,
-                            &name,
-                            &Part::by(Role::User),
-                            visit,
-                        )?
+                        walk::content(BLOCKS, &mut variables, &name, &Part::by(Role::User), visit)?;
                     }
                 }
             }
@@ -92,22 +87,24 @@ impl Dialect for Responses {
             request.set("prompt", prompt);
         }
         if request.text("input").is_ok() {
-            return walk::content(BLOCKS, request, "input", &Part::by(Role::User), visit).map(drop);
+            walk::content(BLOCKS, request, "input", &Part::by(Role::User), visit)?;
+            return Ok(());
         }
-        let (mut kept, mut is_changed, mut provider_calls) =
-            (Input::default(), false, HashSet::new());
+        let mut kept = Input::default();
+        let mut is_changed = false;
+        let mut provider_calls = HashSet::new();
         for (entry, mut item) in request
             .or_empty::<Vec<Fields>>("input")?
             .into_iter()
             .enumerate()
         {
-            let fate = item::walk(
+            let outcome = item::walk(
                 &mut item,
                 &mut provider_calls,
                 &mut walk::in_entry(entry, visit),
             )?;
-            is_changed |= matches!(fate, Fate::Changed | Fate::Gone);
-            if fate == Fate::Gone {
+            is_changed |= matches!(outcome, Outcome::Changed | Outcome::Gone);
+            if outcome == Outcome::Gone {
                 kept.skip();
             } else {
                 kept.push(item);
@@ -139,10 +136,11 @@ impl Dialect for Responses {
         Ok(calls.iter().map(item).collect())
     }
 
-    /// The provider refuses reasoning that it has neither stored nor sealed, and reasoning without the item that
-    /// it led to.
+    /// Drops the reasoning that the provider would refuse: reasoning that it has neither stored nor
+    /// encrypted, and reasoning without the item that it led to.
     fn as_history(&self, turn: Vec<Fields>, request: &Fields) -> Parsed<Vec<Fields>> {
-        let (is_stored, mut input) = (request.get("store")?.unwrap_or(true), Input::default());
+        let is_stored = request.get::<bool>("store")?.unwrap_or(true);
+        let mut input = Input::default();
         for item in turn {
             if item.has("call_id") && !item.has("id") {
                 input.skip();
@@ -157,7 +155,8 @@ impl Dialect for Responses {
         Ok(input.items)
     }
 
-    /// The results of built-in tools have forms of their own, such as a screenshot, with no room for a reason.
+    /// Turns a built-in tool's call into a function call. The results of built-in tools have forms
+    /// of their own, such as a screenshot, with no room for a reason.
     fn answerable(&self, call: ToolCall) -> ToolCall {
         if matches!(
             call.form.text("type").unwrap_or_default().as_str(),
@@ -218,7 +217,8 @@ impl Dialect for Responses {
         offer: &Offer,
         outside: &mut Outside,
     ) -> Parsed<(Vec<String>, End)> {
-        let (mut texts, mut calls) = (Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut calls = Vec::new();
         for item in body
             .get::<Vec<Fields>>("output")?
             .ok_or_else(|| Malformed::new("it has no `output`"))?
@@ -251,19 +251,22 @@ impl Dialect for Responses {
         texts: Vec<String>,
         closing: Closing,
     ) -> Parsed<()> {
-        let (mut texts, mut calls, mut output) =
-            (texts.into_iter(), closing.calls.into_iter(), Vec::new());
-        let mut note = closing.note.map(|note| item::invent(&note));
+        let mut texts = texts.into_iter();
+        let mut calls = closing.calls.into_iter();
+        let mut output = Vec::new();
+        let mut note = closing.note.map(|note| item::gateway_message(&note));
         for item in body.or_empty::<Vec<Fields>>("output")? {
             if item::kind(&item, offer)? != Kind::Call {
                 output.push(item::with_texts(item, |_| texts.next())?);
             } else if let Some(call) = calls.next().flatten() {
                 output.push(item::write_call(call)?);
-            } else {
-                output.extend(note.take());
+            } else if let Some(note) = note.take() {
+                output.push(note);
             }
         }
-        output.extend(note);
+        if let Some(note) = note {
+            output.push(note);
+        }
         finish(body, output, closing.is_blocked)
     }
 
@@ -272,66 +275,79 @@ impl Dialect for Responses {
     }
 
     fn stream(&self, _: &Fields, offer: Offer, blank: Fields) -> Box<dyn Reply> {
-        Box::new(Stream(
-            reader::Reader::after(offer, 0, false),
-            writer::Writer::new(blank),
-        ))
+        Box::new(Stream {
+            reader: reader::Reader::after(offer, 0, false),
+            writer: writer::Writer::new(blank),
+        })
     }
 }
 
-struct Stream(reader::Reader, writer::Writer);
+/// A streamed response. The reader takes the provider's frames apart, and the writer makes the
+/// client's frames.
+struct Stream {
+    reader: reader::Reader,
+    writer: writer::Writer,
+}
 
 impl Reply for Stream {
     fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
-        self.0.read(frame, taken)?;
-        self.1.seals.extend(self.0.seals.drain(..));
-        self.0
-            .first_call
-            .into_iter()
-            .for_each(|index| self.1.tail.begin(index));
+        self.reader.read(frame, taken)?;
+        self.writer
+            .encrypted_contents
+            .extend(self.reader.encrypted_contents.drain(..));
+        if let Some(index) = self.reader.first_call {
+            self.writer.tail.begin(index);
+        }
         Ok(())
     }
 
     fn end(&mut self, _: bool) -> Parsed<Option<End>> {
-        self.0.end()
+        self.reader.end()
     }
 
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
-        self.1.write(piece)
+        self.writer.write(piece)
     }
 
     fn turn(&self, calls: Vec<ToolCall>) -> Parsed<Vec<Fields>> {
         interleave(
-            self.1.output()?.into_iter().skip(self.0.first).collect(),
+            self.writer
+                .output()?
+                .into_iter()
+                .skip(self.reader.first)
+                .collect(),
             calls,
             item::write_call,
         )
     }
 
     fn restart(&mut self) -> Parsed<Vec<Fields>> {
-        let frames = self.1.restart()?;
-        self.0 = reader::Reader::after(
-            std::mem::take(&mut self.0.offer),
-            self.1.output()?.len(),
-            self.1.has_begun(),
+        let frames = self.writer.restart()?;
+        self.reader = reader::Reader::after(
+            std::mem::take(&mut self.reader.offer),
+            self.writer.output()?.len(),
+            self.writer.has_begun(),
         );
         Ok(frames)
     }
 
     fn close(&mut self, closing: Closing) -> Parsed<Vec<Fields>> {
-        self.1.close(self.0.last.take(), self.0.first, closing)
+        self.writer
+            .close(self.reader.last.take(), self.reader.first, closing)
     }
 
-    /// The API's reference has the members at the top, and its clients look in `error`.
+    /// Writes the error's members twice: at the top, where the API's reference has them, and in
+    /// `error`, where its clients look.
     fn error(&mut self, detail: Value) -> Fields {
-        let (code, message) = (detail.get("code"), detail.get("message"));
-        self.1.number(
+        let code = detail.get("code");
+        let message = detail.get("message");
+        self.writer.number(
             fields! { "type": "error", "code": code, "message": message, "param": (), "error": &detail },
         )
     }
 
     fn delivered(&self) -> Option<Fields> {
-        self.1.delivered().ok().flatten()
+        self.writer.delivered().ok().flatten()
     }
 }
 
@@ -365,7 +381,7 @@ fn is_cut(response: &Fields, calls: &[ToolCall]) -> bool {
     ResultState::of(response) != ResultState::Returned || calls.iter().any(is_unfinished)
 }
 
-/// What the answer to a request for a compaction has used, and the client's calls that it lists.
+/// Reads the answer to a request for a compaction: its usage, and the client's calls that it lists.
 pub fn read_compacted(answer: &Fields, offer: &Offer) -> Parsed<(Option<Usage>, Vec<ToolCall>)> {
     let mut calls = Vec::new();
     for item in answer.or_empty::<Vec<Fields>>("output")? {

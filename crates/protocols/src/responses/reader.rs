@@ -1,51 +1,54 @@
 //! Takes a streamed response apart.
 //!
-//! The stream says everything up to five times: in deltas, and whole at the end of a text, a part, an
-//! item and the response. Each text is taken once, from the first of those that has it.
+//! The stream says everything up to five times: in deltas, and whole at the end of a text, a part,
+//! an item and the response. Each text is taken once, from the first event that has it.
 
 use std::collections::HashSet;
 
 use wardkey_fields::{Fields, Parsed, fields};
 
-use super::roster::{self, Marks, Roster, Slot};
+use super::item_matcher::{self, ItemIdentity, ItemMatcher, Slot};
 use super::table::{BLOCKS, EVENTS, Event};
 use super::{is_cut, item, usage};
 use crate::dialect::arguments;
-use crate::gathering::Gathering;
 use crate::kinds::{self, Kind, look_up};
+use crate::streamed_calls::StreamedCalls;
 use crate::walk::text_key;
 use crate::{End, Offer, Piece, Taken, ToolCall};
 
 #[derive(Default)]
 pub(super) struct Reader {
     pub(super) offer: Offer,
-    roster: Roster,
+    item_matcher: ItemMatcher,
     /// The id of each item that the client gets, by the client's index.
     ids: Vec<String>,
+    /// The client's indexes of the items that have ended.
     done: HashSet<usize>,
     /// The item and the part of each text that has begun.
     begun: HashSet<(usize, usize)>,
-    calls: Gathering,
+    calls: StreamedCalls,
     /// The client's index for the item that follows the first call.
     pub(super) first_call: Option<usize>,
-    /// The seals that the response's last event gives its items, by the client's index. Some providers give them only there.
-    pub(super) seals: Vec<(usize, Fields)>,
+    /// The `encrypted_content` that the response's last event gives its items, by the client's
+    /// index. Some providers give it only there.
+    pub(super) encrypted_contents: Vec<(usize, Fields)>,
     /// The frame that ended the response.
     pub(super) last: Option<Fields>,
     /// The client's index for this response's first item.
     pub(super) first: usize,
-    /// Whether the client has been sent an earlier response of the provider's, which this one continues.
-    is_sequel: bool,
+    /// Whether the client has been sent an earlier response of the provider's, which this one
+    /// continues.
+    is_continuation: bool,
 }
 
 impl Reader {
     /// A reader for a response whose client already has `items`.
-    pub(super) fn after(offer: Offer, items: usize, is_sequel: bool) -> Self {
+    pub(super) fn after(offer: Offer, items: usize, is_continuation: bool) -> Self {
         Self {
             offer,
             ids: vec![String::new(); items],
             first: items,
-            is_sequel,
+            is_continuation,
             ..Self::default()
         }
     }
@@ -57,21 +60,25 @@ impl Reader {
         }
         match event {
             Event::Error => taken.error = Some(frame),
-            Event::Failed => taken.error = Some(emptied(frame)?),
+            Event::Failed => taken.error = Some(without_output(frame)?),
             Event::Ended => {
                 self.end_all(
                     frame.or_empty::<Fields>("response")?.or_empty("output")?,
                     taken,
                 )?;
-                (self.last, taken.is_over) = (Some(frame), true);
+                self.last = Some(frame);
+                taken.is_over = true;
             }
-            Event::ItemAdded => _ = self.add_item(frame, taken)?,
+            Event::ItemAdded => {
+                self.add_item(frame, taken)?;
+            }
             Event::ItemDone => {
-                let marks = Marks::of(&frame.or_empty("item")?, frame.get("output_index")?)?;
-                self.end_item(frame, |roster| roster.done(&marks), taken)?;
+                let identity =
+                    ItemIdentity::of(&frame.or_empty("item")?, frame.get("output_index")?)?;
+                self.end_item(frame, |item_matcher| item_matcher.done(&identity), taken)?;
             }
-            _ if frame.has("response") && self.is_sequel => {}
-            _ if frame.has("response") => taken.pieces.push(Piece::Frame(emptied(frame)?)),
+            _ if frame.has("response") && self.is_continuation => {}
+            _ if frame.has("response") => taken.pieces.push(Piece::Frame(without_output(frame)?)),
             _ => self.continue_item(event, frame, taken)?,
         }
         Ok(())
@@ -97,14 +104,16 @@ impl Reader {
 
     fn add_item(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<Slot> {
         let mut item: Fields = frame.or_empty("item")?;
-        let marks = Marks::of(&item, frame.get("output_index")?)?;
-        let (kind, index) = (item::kind(&item, &self.offer)?, self.ids.len());
+        let identity = ItemIdentity::of(&item, frame.get("output_index")?)?;
+        let kind = item::kind(&item, &self.offer)?;
+        let index = self.ids.len();
         if kind == Kind::Unknown && kinds::is_actionable(&item)? {
-            // Only its end says whether the provider runs it, so until then the client gets nothing to act on.
+            // Only the item's end says whether the provider runs it, so until then the client gets
+            // nothing to act on.
             item = item.only(&["type", "id", "status"]);
-            kind.source(&item)
-                .into_iter()
-                .for_each(|source| taken.outside.note_source(source));
+            if let Some(source) = kind.source(&item) {
+                taken.outside.note_source(source);
+            }
         } else {
             taken.outside.note(kind, &item)?;
         }
@@ -127,19 +136,24 @@ impl Reader {
             taken.pieces.push(Piece::Frame(frame.with("item", item)));
             Slot::Item(index)
         };
-        self.roster.add(marks, slot).map(|()| slot)
+        self.item_matcher.add(identity, slot)?;
+        Ok(slot)
     }
 
     fn end_all(&mut self, output: Vec<Fields>, taken: &mut Taken) -> Parsed<()> {
-        roster::check_count(output.len())?;
+        item_matcher::check_count(output.len())?;
         let all = output
             .iter()
             .zip(0..)
-            .map(|(item, index)| Marks::of(item, Some(index)))
+            .map(|(item, index)| ItemIdentity::of(item, Some(index)))
             .collect::<Parsed<Vec<_>>>()?;
-        for (index, (item, marks)) in output.into_iter().zip(&all).enumerate() {
+        for (index, (item, identity)) in output.into_iter().zip(&all).enumerate() {
             let frame = fields! { "type": "response.output_item.done", "output_index": index, "item": item };
-            self.end_item(frame, |roster| roster.listed(marks, &all), taken)?;
+            self.end_item(
+                frame,
+                |item_matcher| item_matcher.listed(identity, &all),
+                taken,
+            )?;
         }
         Ok(())
     }
@@ -147,22 +161,23 @@ impl Reader {
     fn end_item(
         &mut self,
         frame: Fields,
-        find: impl Fn(&mut Roster) -> Option<Slot>,
+        find: impl Fn(&mut ItemMatcher) -> Option<Slot>,
         taken: &mut Taken,
     ) -> Parsed<()> {
         let item: Fields = frame.or_empty("item")?;
-        let slot = match find(&mut self.roster) {
+        let slot = match find(&mut self.item_matcher) {
             Some(slot) => slot,
-            None => self
-                .add_item(frame.clone(), taken)
-                .map(|added| find(&mut self.roster).unwrap_or(added))?,
+            None => {
+                let added = self.add_item(frame.clone(), taken)?;
+                find(&mut self.item_matcher).unwrap_or(added)
+            }
         };
         match (slot, item::kind(&item, &self.offer)?) {
             (Slot::Call(at), Kind::Call) => self.calls.replace(at, item::read_call(&item)?),
-            // Only its end says that the provider ran it.
+            // The item began as a client's call, and only its end says that the provider ran it.
             (Slot::Call(at), _) => {
                 self.calls.abandon(at);
-                self.roster.forget_call(at);
+                self.item_matcher.forget_call(at);
                 return self.end_item(frame, find, taken);
             }
             (Slot::Item(_), Kind::Call) => return Err(kinds::unknown_call(&item.text("type")?)),
@@ -173,7 +188,7 @@ impl Reader {
                 item::note_parts(&item, &mut taken.outside)?;
                 for (part, text) in item::texts(&item)? {
                     if !self.begun.contains(&(index, part)) {
-                        self.begin(index, part, text, taken);
+                        self.add_whole_text(index, part, text, taken);
                     }
                 }
                 taken
@@ -183,7 +198,8 @@ impl Reader {
             (Slot::Item(index), Kind::Reasoning | Kind::Compaction)
                 if item.has("encrypted_content") =>
             {
-                self.seals.push((index, item.only(&["encrypted_content"])));
+                self.encrypted_contents
+                    .push((index, item.only(&["encrypted_content"])));
             }
             (Slot::Item(_), _) => {}
         }
@@ -195,7 +211,7 @@ impl Reader {
         let is_text = matches!(event, Event::TextDelta | Event::TextDone);
         let is_of_item = is_text || is_of_call || frame.has("item_id") || frame.has("output_index");
         let delta = frame.text("delta").unwrap_or_default();
-        match self.roster.continued(&frame)?.filter(|_| is_of_item) {
+        match self.item_matcher.continued(&frame)?.filter(|_| is_of_item) {
             Some(Slot::Call(at)) if event == Event::ArgumentsDone => {
                 self.calls.close(at, arguments(&frame, "arguments")?)
             }
@@ -204,14 +220,12 @@ impl Reader {
             _ if is_of_call => {}
             Some(Slot::Item(index)) => return self.continue_content(index, event, frame, taken),
             None if is_text => {
-                let (index, message) = (
-                    frame.get::<i64>("output_index")?,
-                    item::message(&frame.text("item_id")?),
-                );
+                let index = frame.get::<i64>("output_index")?;
+                let message = item::message(&frame.text("item_id")?);
                 self.add_item(fields! { "output_index": index, "item": message }, taken)?;
                 return self.continue_content(self.ids.len() - 1, event, frame, taken);
             }
-            // The text in it will come again, in an event that can be placed.
+            // The part's text will come again, in an event that can be matched to an item.
             None if matches!(event, Event::PartAdded | Event::PartDone) => {}
             None => taken.pieces.push(Piece::Frame(frame)),
         }
@@ -226,11 +240,10 @@ impl Reader {
         frame: Fields,
         taken: &mut Taken,
     ) -> Parsed<()> {
-        let (part, content) = (
-            frame.or_empty("content_index")?,
-            frame.or_empty::<Fields>("part")?,
-        );
-        let (frame, is_text) = (frame.with("output_index", index), item::is_text(&content));
+        let part: usize = frame.or_empty("content_index")?;
+        let content = frame.or_empty::<Fields>("part")?;
+        let frame = frame.with("output_index", index);
+        let is_text = item::is_text(&content);
         let whole = match event {
             Event::TextDelta => {
                 self.begun.insert((index, part));
@@ -263,8 +276,8 @@ impl Reader {
         Ok(())
     }
 
-    /// A text that only its item's end has.
-    fn begin(&self, index: usize, part: usize, text: String, taken: &mut Taken) {
+    /// Adds the pieces for a text that had no deltas, and first appears at its item's end.
+    fn add_whole_text(&self, index: usize, part: usize, text: String, taken: &mut Taken) {
         let place = self.carrier(index, part).without(&["logprobs"]);
         taken.pieces.push(Piece::Frame(
             place
@@ -278,6 +291,7 @@ impl Reader {
         ));
     }
 
+    /// A delta frame that can carry any text to one part of one item.
     fn carrier(&self, index: usize, part: usize) -> Fields {
         fields! {
             "type": "response.output_text.delta",
@@ -289,8 +303,8 @@ impl Reader {
     }
 }
 
-/// The frame without the output that its response may already have.
-fn emptied(frame: Fields) -> Parsed<Fields> {
+/// Returns `frame` without the output that its response may already have.
+fn without_output(frame: Fields) -> Parsed<Fields> {
     let response = frame
         .or_empty::<Fields>("response")?
         .without(&["output_text"])

@@ -1,4 +1,4 @@
-//! The texts beside a response's own.
+//! Finds the side texts of a reply in OpenAI's Responses.
 
 use wardkey_fields::Fields;
 
@@ -6,10 +6,11 @@ use super::item;
 use super::table::{EVENTS, Event};
 use crate::error::Scanned;
 use crate::kinds::{Kind, look_up};
-use crate::sides::{Manner, Spot};
+use crate::sides::{PieceOf, ScanMode};
 use crate::{Offer, Sides};
 
-/// The members of a response that have no words or repeat the request, and its output.
+/// The members of a response that have no words or repeat the request, and its output, which is
+/// scanned item by item.
 const ENVELOPE: &[&str] = &[
     "id",
     "object",
@@ -47,7 +48,7 @@ pub(super) fn scan(frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> 
         .to_owned();
     match look_up(EVENTS, &name) {
         Event::TextDelta | Event::TextDone => {
-            drop_tokens(frame);
+            clear_logprobs(frame);
             Ok(())
         }
         Event::ArgumentsDelta | Event::ArgumentsDone => Ok(()),
@@ -65,14 +66,14 @@ pub(super) fn scan(frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> 
             sides.end_block(&block)?;
             sides.within(frame, "item", |sides, inner| {
                 if kind(inner, offer) == Kind::Call {
-                    sides.calls.insert(block.clone())
+                    sides.calls.insert(block.clone());
                 } else {
-                    sides.calls.remove(&block)
-                };
+                    sides.calls.remove(&block);
+                }
                 item(inner, offer, sides)
             })
         }
-        // The reader drops such a frame, and writes the call itself.
+        // The reader drops the frames of a client's shell call, which is written whole at the end.
         Event::SideDelta | Event::SideDone
             if name.contains("shell_call_command") && sides.calls.contains(&block) =>
         {
@@ -82,11 +83,11 @@ pub(super) fn scan(frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> 
             sides.end_block(&block)?;
             sides.within(frame, "part", |sides, inner| part(inner, sides))
         }
-        Event::SideDelta => delta(frame, &block, Manner::Plain, sides),
-        Event::SideJsonDelta => delta(frame, &block, Manner::Json, sides),
+        Event::SideDelta => delta(frame, &block, ScanMode::Plain, sides),
+        Event::SideJsonDelta => delta(frame, &block, ScanMode::Json, sides),
         Event::Unknown if frame.has("delta") => {
             sides.members(frame, &["delta"])?;
-            delta(frame, &block, Manner::Plain, sides)
+            delta(frame, &block, ScanMode::Plain, sides)
         }
         Event::SideDone | Event::Unknown => {
             sides.end_block(&block)?;
@@ -104,7 +105,8 @@ fn response(response: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scan
     sides.within(response, "output", |sides, inner| item(inner, offer, sides))
 }
 
-/// Scans the answer to a request for a compaction, in which all that the model wrote is a side text.
+/// Scans the answer to a request for a compaction, in which all that the model wrote is a side
+/// text.
 pub fn scan_compacted(answer: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
     sides.within(answer, "output", |sides, inner| match kind(inner, offer) {
         Kind::Message if inner.raw("role") == Some("\"assistant\"") => sides.members(inner, &[]),
@@ -126,7 +128,7 @@ fn item(item: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> 
 }
 
 fn part(part: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
-    drop_tokens(part);
+    clear_logprobs(part);
     sides.members(
         part,
         if item::is_text(part) {
@@ -137,33 +139,33 @@ fn part(part: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
     )
 }
 
-/// Log probabilities spell the text as the model wrote it.
-fn drop_tokens(holder: &mut Fields) {
+/// Empties the log probabilities, which spell out the text as the model wrote it.
+fn clear_logprobs(holder: &mut Fields) {
     if holder.has("logprobs") {
         holder.set("logprobs", [(); 0]);
     }
 }
 
 /// Scans an event's `delta`, which is a string, or an object of them.
-fn delta(frame: &mut Fields, block: &str, manner: Manner, sides: &mut Sides<'_>) -> Scanned<()> {
+fn delta(frame: &mut Fields, block: &str, mode: ScanMode, sides: &mut Sides<'_>) -> Scanned<()> {
     let name = String::from_iter(
         ["type"]
             .iter()
             .chain(&PART_INDEXES)
             .filter_map(|key| frame.raw(key)),
     );
-    let spot = || Spot {
+    let piece_of = || PieceOf {
         block,
         name: &name,
-        manner,
+        mode,
         is_last: false,
     };
     let outer = (frame.clone(), "delta".to_owned());
     let Ok(Some(mut inner)) = frame.get::<Fields>("delta") else {
-        return sides.piece(frame, "delta", spot(), |_| vec![outer]);
+        return sides.piece(frame, "delta", piece_of(), |_| vec![outer]);
     };
     for key in inner.keys() {
-        sides.piece(&mut inner, &key, spot(), |_| {
+        sides.piece(&mut inner, &key, piece_of(), |_| {
             vec![outer.clone(), (Fields::default(), key.clone())]
         })?;
     }

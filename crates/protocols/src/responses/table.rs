@@ -52,7 +52,8 @@ pub(crate) const ITEMS: Table<Kind> = &[
     ("compaction_trigger", Kind::Control),
     ("current_time_reminder", Kind::Control),
     ("reasoning_deadline", Kind::Control),
-    // `history/` has replaced each that it can, and has labelled the session for any other.
+    // The model gateway has already replaced each reference that it can resolve, and has labelled
+    // the session for any other.
     ("item_reference", Kind::Control),
 ];
 
@@ -70,9 +71,10 @@ pub(crate) const BLOCKS: Table<Kind> = &[
     ("computer_screenshot", Kind::Attachment),
 ];
 
+/// What an event of a stream is.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Event {
-    /// It has the response so far.
+    /// An event that has the response so far.
     Started,
     Ended,
     Failed,
@@ -89,11 +91,11 @@ pub(crate) enum Event {
     SideDelta,
     /// A piece of the JSON arguments of a call that the provider runs.
     SideJsonDelta,
-    /// Such a text, whole.
+    /// A whole text beside the reply's own.
     SideDone,
     /// Some of an image or a sound.
     Media,
-    /// It has nobody's words.
+    /// An event that has nobody's words.
     Progress,
     #[default]
     Unknown,

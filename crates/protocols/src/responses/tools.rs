@@ -1,4 +1,4 @@
-//! The tools of a request, which its items may add to.
+//! Finds and hides the tools that a Responses request offers, in its `tools` and in its items.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,8 @@ use crate::dialect::hide_listed;
 use crate::kinds::{Tool, look_up};
 use crate::offer::without_hidden;
 
-/// A tool that a later item withdraws still counts, since the gate judges its calls all the same.
+/// The tools that `request` offers. A tool that a later item withdraws still counts, since the gate
+/// judges its calls all the same.
 pub(super) fn offer(request: &Fields) -> Parsed<Offer> {
     let mut tools: Vec<Fields> = request.or_empty("tools")?;
     for item in items_with_tools(request)? {
@@ -41,7 +42,8 @@ pub(super) fn offer(request: &Fields) -> Parsed<Offer> {
 
 pub(super) fn hide(request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()> {
     hide_listed(request, hidden, classify)?;
-    let (items, mut kept) = (items_with_tools(request)?, Vec::new());
+    let items = items_with_tools(request)?;
+    let mut kept = Vec::new();
     if items.is_empty() {
         return Ok(());
     }
@@ -51,7 +53,9 @@ pub(super) fn hide(request: &mut Fields, hidden: &HashSet<&str>) -> Parsed<()> {
             continue;
         }
         let tools = without_hidden(item.or_empty("tools")?, hidden, classify)?;
-        kept.extend((!tools.is_empty()).then(|| item.with("tools", tools)));
+        if !tools.is_empty() {
+            kept.push(item.with("tools", tools));
+        }
     }
     request.set("input", kept);
     Ok(())

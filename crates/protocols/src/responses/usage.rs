@@ -2,10 +2,10 @@
 
 use wardkey_fields::Fields;
 
-use crate::usage::{count, openai, word};
+use crate::usage::{count, nonempty_text, openai};
 use crate::{Counts, Usage};
 
-/// The model that draws where the tool names none.
+/// The image model that is assumed if the tool names none.
 const IMAGE_MODEL: &str = "gpt-image-1";
 
 pub(super) fn read(response: &Fields) -> Option<Usage> {
@@ -20,39 +20,37 @@ pub(super) fn read(response: &Fields) -> Option<Usage> {
     let of_type = |name: &'static str| {
         output
             .iter()
-            .filter(move |item| item.text("type").is_ok_and(|own| own == name))
+            .filter(move |item| item.text("type").is_ok_and(|type_name| type_name == name))
     };
     // Opening a page that a search has found is free.
     let is_search = |call: &&Fields| {
         let action = call.or_empty::<Fields>("action").unwrap_or_default();
-        word(&action, "type").is_none_or(|action| action == "search")
+        nonempty_text(&action, "type").is_none_or(|action| action == "search")
     };
-    if let Some(own) = usage.parts.first_mut() {
+    if let Some(counts) = usage.parts.first_mut() {
         let stated = count(response, &["tool_usage", "web_search", "num_requests"]);
-        own.web_searches = if stated > 0 {
+        counts.web_searches = if stated > 0 {
             stated
         } else {
             of_type("web_search_call").filter(is_search).count() as u64
         };
-        own.file_searches = of_type("file_search_call").count() as u64;
+        counts.file_searches = of_type("file_search_call").count() as u64;
     }
     usage.parts.extend(images(response));
     for call in of_type("image_generation_call") {
-        usage.parts.extend(
-            call.get::<Fields>("svg_usage")
-                .ok()
-                .flatten()
-                .map(|used| Counts {
-                    model: word(&used, "model"),
-                    input: count(&used, &["input_tokens"]),
-                    output: count(&used, &["output_tokens"]),
-                    ..Counts::default()
-                }),
-        );
+        if let Ok(Some(used)) = call.get::<Fields>("svg_usage") {
+            usage.parts.push(Counts {
+                model: nonempty_text(&used, "model"),
+                input: count(&used, &["input_tokens"]),
+                output: count(&used, &["output_tokens"]),
+                ..Counts::default()
+            });
+        }
     }
     Some(usage)
 }
 
+/// The tokens that the image generation tool has used, if it made any output.
 fn images(response: &Fields) -> Option<Counts> {
     let used: Fields = response
         .get::<Fields>("tool_usage")
@@ -65,7 +63,7 @@ fn images(response: &Fields) -> Option<Counts> {
         .find(|tool| tool.raw("type") == Some("\"image_generation\""));
     let counts = Counts {
         model: tool
-            .and_then(|tool| word(tool, "model"))
+            .and_then(|tool| nonempty_text(tool, "model"))
             .or_else(|| Some(IMAGE_MODEL.to_owned())),
         input: count(&used, &["input_tokens"]),
         output: count(&used, &["output_tokens"]),

@@ -1,4 +1,5 @@
-//! Puts a streamed response together. Wherever the stream repeats a text, it repeats what was written.
+//! Puts a streamed response together. Wherever the stream repeats a text, it repeats what was
+//! written.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,11 +16,13 @@ pub(super) struct Writer {
     items: Vec<Fields>,
     open: BTreeSet<usize>,
     pub(super) tail: Tail,
-    /// What the last event adds to an item. One that had a seal at its own end keeps that, so that all clients have the same.
-    pub(super) seals: BTreeMap<usize, Fields>,
-    /// By item and part.
+    /// The `encrypted_content` that the response's last event adds to each item, by the client's
+    /// index. An item that had its own when it ended keeps that, so that all clients have the same.
+    pub(super) encrypted_contents: BTreeMap<usize, Fields>,
+    /// The text that has been written, by the index of its item and of its part.
     texts: BTreeMap<(usize, usize), String>,
-    /// The id under which the client knows the response, if that continues over several of the provider's.
+    /// The id under which the client knows the response, if that continues over several of the
+    /// provider's.
     id: Option<String>,
 }
 
@@ -31,6 +34,7 @@ impl Writer {
         }
     }
 
+    /// Gives `frame` the next sequence number.
     pub(super) fn number(&mut self, frame: Fields) -> Fields {
         self.sequence += 1;
         frame.with("sequence_number", self.sequence - 1)
@@ -38,14 +42,10 @@ impl Writer {
 
     pub(super) fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         let (Piece::Text(_, frame) | Piece::Close(frame) | Piece::Frame(frame)) = &piece;
-        let (index, part) = (
-            frame.or_empty("output_index")?,
-            frame.or_empty("content_index")?,
-        );
-        let (is_of_item, is_first) = (
-            frame.has("output_index"),
-            frame.text("type")? == "response.output_item.added",
-        );
+        let index: usize = frame.or_empty("output_index")?;
+        let part: usize = frame.or_empty("content_index")?;
+        let is_of_item = frame.has("output_index");
+        let is_first = frame.text("type")? == "response.output_item.added";
         let frame = match piece {
             Piece::Text(text, frame) => {
                 self.texts.entry((index, part)).or_default().push_str(&text);
@@ -101,21 +101,18 @@ impl Writer {
         Ok(frames.into_iter().map(|frame| self.number(frame)).collect())
     }
 
-    /// Ends the open items. Gives the frames for those that do not wait in the tail.
+    /// Ends the open items, and returns the last frames of the items that do not wait in the tail.
     fn end_items(&mut self) -> Parsed<Vec<Fields>> {
         self.items = self.output()?;
-        self.seals.clear();
-        let done = |index| {
-            self.tail.keep(
-                index,
-                false,
-                item_event("done", index, self.items.get(index)),
-            )
-        };
-        Ok(std::mem::take(&mut self.open)
-            .into_iter()
-            .filter_map(done)
-            .collect())
+        self.encrypted_contents.clear();
+        let mut frames = Vec::new();
+        for index in std::mem::take(&mut self.open) {
+            let done = item_event("done", index, self.items.get(index));
+            if let Some(frame) = self.tail.keep(index, false, done) {
+                frames.push(frame);
+            }
+        }
+        Ok(frames)
     }
 
     /// Ends the stream, in which the latest response starts at the index `first`.
@@ -126,11 +123,8 @@ impl Writer {
         closing: Closing,
     ) -> Parsed<Vec<Fields>> {
         let mut frames = Vec::new();
-        if let Some(response) = last
-            .as_ref()
-            .map(|last| last.get("response"))
-            .transpose()?
-            .flatten()
+        if let Some(last) = &last
+            && let Some(response) = last.get::<Fields>("response")?
         {
             self.response = response;
             self.response.overlay(fields! { "id": &self.id });
@@ -144,18 +138,21 @@ impl Writer {
             frames.push(fields! { "type": "response.created", "response": response.with("output", [(); 0]) });
         }
         frames.extend(self.end_items()?);
-        let mut own = Vec::new();
+        let mut inserted = Vec::new();
         if let Some(note) = &closing.note {
-            own.push((closing.note_index(first), spell_message(note)?));
+            inserted.push((closing.note_index(first), message_with_frames(note)?));
         }
         for call in closing.calls.into_iter().flatten() {
-            own.push((first + call.position, spell_call(item::write_call(call)?)?));
+            inserted.push((
+                first + call.position,
+                call_with_frames(item::write_call(call)?)?,
+            ));
         }
         let count = self.items.len();
-        for (index, (item, _)) in own.iter().rev() {
+        for (index, (item, _)) in inserted.iter().rev() {
             self.items.insert(count.min(*index), item.clone());
         }
-        let insertions = own
+        let insertions = inserted
             .into_iter()
             .map(|(index, (_, frames))| (index, frames))
             .collect();
@@ -187,12 +184,12 @@ impl Writer {
     pub(super) fn output(&self) -> Parsed<Vec<Fields>> {
         let so_far = |(index, item): (usize, &Fields)| {
             let mut item = item.clone();
-            if let Some(seal) = self
-                .seals
+            if let Some(encrypted) = self
+                .encrypted_contents
                 .get(&index)
                 .filter(|_| !item.has("encrypted_content"))
             {
-                item.overlay(seal.clone());
+                item.overlay(encrypted.clone());
             }
             if self.open.contains(&index) {
                 self.as_written(index, item)
@@ -203,6 +200,7 @@ impl Writer {
         self.items.iter().enumerate().map(so_far).collect()
     }
 
+    /// Returns `item` with the texts that were written for it in place of the provider's.
     fn as_written(&self, index: usize, mut item: Fields) -> Parsed<Fields> {
         if item::is_message(&item)? && item.or_empty::<Vec<Fields>>("content")?.is_empty() {
             let parts = self
@@ -216,14 +214,15 @@ impl Writer {
     }
 }
 
-/// An item that the gateway writes itself, and its frames. Those are given their index when they leave.
-type Spelled = (Fields, Vec<Fields>);
+/// An item that the gateway writes itself, and its frames. `Tail::release` gives the frames their
+/// index.
+type ItemWithFrames = (Fields, Vec<Fields>);
 
 fn item_event(stage: &str, index: usize, item: Option<&Fields>) -> Fields {
     fields! { "type": format!("response.output_item.{stage}"), "output_index": index, "item": item }
 }
 
-fn spell(empty: &Fields, between: Vec<Fields>, whole: Fields) -> Spelled {
+fn item_with_frames(empty: &Fields, between: Vec<Fields>, whole: Fields) -> ItemWithFrames {
     let frames = [
         vec![item_event("added", 0, Some(empty))],
         between,
@@ -232,8 +231,8 @@ fn spell(empty: &Fields, between: Vec<Fields>, whole: Fields) -> Spelled {
     (whole, frames.concat())
 }
 
-fn spell_message(text: &str) -> Parsed<Spelled> {
-    let message = item::invent(text);
+fn message_with_frames(text: &str) -> Parsed<ItemWithFrames> {
+    let message = item::gateway_message(text);
     let id = message.text("id")?;
     let at = |kind: &str| fields! { "type": kind, "item_id": &id, "output_index": 0, "content_index": 0 };
     let between = vec![
@@ -246,22 +245,23 @@ fn spell_message(text: &str) -> Parsed<Spelled> {
             .with("logprobs", [(); 0]),
         at("response.content_part.done").with("part", item::text_part(text)),
     ];
-    Ok(spell(&item::message(&id), between, message))
+    Ok(item_with_frames(&item::message(&id), between, message))
 }
 
-fn spell_call(call: Fields) -> Parsed<Spelled> {
+fn call_with_frames(call: Fields) -> Parsed<ItemWithFrames> {
     let (key, event) = match call.text("type")?.as_str() {
         "function_call" => ("arguments", "response.function_call_arguments"),
         "custom_tool_call" => ("input", "response.custom_tool_call_input"),
-        _ => return Ok(spell(&call.clone(), Vec::new(), call)),
+        _ => return Ok(item_with_frames(&call.clone(), Vec::new(), call)),
     };
-    let (text, id) = (call.text(key)?, call.text("id")?);
+    let text = call.text(key)?;
+    let id = call.text("id")?;
     let at = |stage: &str| fields! { "type": format!("{event}.{stage}"), "item_id": &id, "output_index": 0 };
     let between = vec![
         at("delta").with("delta", &text),
         at("done").with("name", call.text("name")?).with(key, &text),
     ];
-    Ok(spell(
+    Ok(item_with_frames(
         &call.clone().with(key, "").with("status", "in_progress"),
         between,
         call.with("status", "completed"),

@@ -4,26 +4,28 @@ use wardkey_fields::Parsed;
 
 use crate::{ToolCall, check_count};
 
+/// The calls of one streamed reply, in the order in which they began.
 #[derive(Default)]
-pub(crate) struct Gathering(Vec<Partial>);
+pub(crate) struct StreamedCalls(Vec<PartialCall>);
 
-struct Partial {
+struct PartialCall {
     call: ToolCall,
     pieces: String,
     is_closed: bool,
     is_abandoned: bool,
 }
 
-impl Gathering {
+impl StreamedCalls {
     /// Starts a call, and gives its position.
     pub(crate) fn open(&mut self, call: ToolCall) -> Parsed<usize> {
-        self.0.push(Partial {
+        self.0.push(PartialCall {
             call,
             pieces: String::new(),
             is_closed: false,
             is_abandoned: false,
         });
-        check_count(self.0.len()).map(|()| self.0.len() - 1)
+        check_count(self.0.len())?;
+        Ok(self.0.len() - 1)
     }
 
     pub(crate) fn extend(&mut self, at: usize, piece: &str) {
@@ -42,15 +44,17 @@ impl Gathering {
         }
     }
 
-    /// Ends a call that the model has given up. Says whether any other is left.
+    /// Ends a call that the model has given up. Returns whether any call is left that was not given
+    /// up.
     pub(crate) fn abandon(&mut self, at: usize) -> bool {
         if let Some(partial) = self.0.get_mut(at) {
-            (partial.is_closed, partial.is_abandoned) = (true, true);
+            partial.is_closed = true;
+            partial.is_abandoned = true;
         }
         self.0.iter().any(|partial| !partial.is_abandoned)
     }
 
-    /// Ends a call with what the provider now says of all of it.
+    /// Ends a call, and replaces it with the whole `call` that the provider has now sent.
     pub(crate) fn replace(&mut self, at: usize, call: ToolCall) {
         self.close(at, call.arguments.clone());
         if let Some(partial) = self.0.get_mut(at) {
@@ -61,15 +65,17 @@ impl Gathering {
         }
     }
 
-    /// Whether some call was never ended and has no pieces. Its arguments are then unknown, not empty.
+    /// Whether some call was never ended and has no pieces. Its arguments are then unknown, not
+    /// empty.
     pub(crate) fn is_cut(&self) -> bool {
         self.0
             .iter()
             .any(|partial| !partial.is_closed && partial.pieces.is_empty())
     }
 
+    /// Takes every call that was not given up, with its arguments joined.
     pub(crate) fn finish(&mut self) -> Vec<ToolCall> {
-        let whole = |Partial { call, pieces, .. }| {
+        let whole = |PartialCall { call, pieces, .. }| {
             if pieces.is_empty() {
                 call
             } else {

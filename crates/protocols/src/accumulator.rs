@@ -1,18 +1,19 @@
-//! A message or a block, while the deltas of a stream add to it.
+//! Builds a whole message or block from the deltas of a stream.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 use wardkey_fields::Fields;
 
+/// A message or a block as it began, and the texts and lists that deltas have added to it.
 #[derive(Default)]
-pub(crate) struct Growing {
+pub(crate) struct Accumulator {
     start: Fields,
     texts: BTreeMap<String, String>,
     lists: BTreeMap<String, Vec<Value>>,
 }
 
-impl Growing {
+impl Accumulator {
     pub(crate) fn new(start: Fields) -> Self {
         Self {
             start,
@@ -24,15 +25,14 @@ impl Growing {
         match self.texts.get_mut(key) {
             Some(so_far) => so_far.push_str(text),
             None => {
-                _ = self.texts.insert(
-                    key.to_owned(),
-                    self.start.text(key).unwrap_or_default() + text,
-                )
+                let joined = self.start.text(key).unwrap_or_default() + text;
+                self.texts.insert(key.to_owned(), joined);
             }
         }
     }
 
-    /// A delta's strings and lists continue those of the same name. Any other member replaces its own.
+    /// Adds a delta. Its strings and lists continue the members of the same name, and any other
+    /// value replaces the member of its name.
     pub(crate) fn add(&mut self, delta: &Fields) {
         for key in delta.keys() {
             match delta.get::<Value>(&key) {
@@ -51,12 +51,12 @@ impl Growing {
 
     pub(crate) fn whole(&self) -> Fields {
         let mut whole = self.start.clone();
-        self.texts
-            .iter()
-            .for_each(|(key, text)| whole.set(key, text));
-        self.lists
-            .iter()
-            .for_each(|(key, items)| whole.set(key, items));
+        for (key, text) in &self.texts {
+            whole.set(key, text);
+        }
+        for (key, items) in &self.lists {
+            whole.set(key, items);
+        }
         whole
     }
 }
