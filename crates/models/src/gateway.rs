@@ -1,4 +1,4 @@
-//! The gateway's door.
+//! The model gateway's entry point, which picks a handler by the request's route.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The models that an agent can use: those that its upstreams list, and that the config and the policy let it reach.
+//! Lists the models that an agent can use: those that an upstream lists, and that the config and
+//! the policy let the agent reach.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +18,11 @@ use wardkey_runtime::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// Anthropic lists in pages, of at most this many.
+/// The largest page of models that Anthropic returns.
 const PAGE_SIZE: &str = "1000";
 
-/// Lists the models, or describes the one with this `id`. Anthropic's clients are told by their version header, and get
-/// those of the upstreams with that API.
+/// Lists the models, or describes the model with this `id`. A client that sends Anthropic's version
+/// header gets the models of the upstreams that speak the Messages API.
 pub async fn list_models(
     runtime: &Runtime,
     caller: Caller,
@@ -42,9 +43,13 @@ async fn find_models(
 ) -> Result<Fields, ModelCallError> {
     let (setup, _place) = runtime.enter(caller, 0)?;
     let read = runtime.gate.for_agents().recall(caller, |memory| {
-        Ok(refuse_if_halted(memory).map(|()| Arc::clone(&memory.policy.policy)))
+        if let Err(failure) = refuse_if_halted(memory) {
+            return Ok(Err(failure));
+        }
+        Ok(Ok(Arc::clone(&memory.policy.policy)))
     });
-    let (policy, agent) = (read.await??, &caller.key().name);
+    let policy = read.await??;
+    let agent = &caller.key().name;
     let protocol = if headers.contains_key("anthropic-version") {
         Protocol::Messages
     } else {
@@ -68,7 +73,8 @@ async fn find_models(
             .map(|upstream| fetch(upstream, &["models"], headers)),
     )
     .await;
-    let (mut models, mut failures) = (Vec::new(), Vec::new());
+    let mut models = Vec::new();
+    let mut failures = Vec::new();
     for (upstream, list) in upstreams.iter().zip(lists) {
         let is_reachable = |model: &Fields| {
             let id = model.text("id").unwrap_or_default();

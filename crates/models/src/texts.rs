@@ -1,4 +1,4 @@
-//! A request that has texts and no conversation: for their embeddings, or for whether they are harmful.
+//! Serves requests for embeddings and moderations, which have texts but no conversation.
 
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ use crate::Result;
 use crate::continuity::Names;
 use crate::request::Request;
 
-/// OpenAI's most is 2,048 vectors of 3,072 numbers, each on a line of its own.
+/// The largest answer that is read. OpenAI's largest has 2,048 vectors of 3,072 numbers, each
+/// number on a line of its own.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 /// The model of a request for moderation that names none.
 const MODERATION_MODEL: &str = "omni-moderation-latest";
@@ -61,7 +62,7 @@ impl Input {
         }
     }
 
-    /// Makes it the `input` of `body`, with `texts` in the places of its own.
+    /// Writes this input into `body`, with `texts` in place of its original texts.
     fn write(self, texts: Vec<String>, body: &mut Fields) -> Parsed<()> {
         match self {
             Self::One(_) => body.set("input", texts.concat()),
@@ -75,7 +76,8 @@ impl Input {
     }
 }
 
-/// Passes the texts through the agent's `input` processors, and the provider's answer back.
+/// Passes a request's texts through the agent's `input` processors to the provider, and returns the
+/// provider's answer.
 pub(crate) async fn relay_texts(
     runtime: &Arc<Runtime>,
     caller: Caller,
@@ -85,10 +87,8 @@ pub(crate) async fn relay_texts(
 ) -> std::result::Result<(HeaderMap, Json<Fields>), ModelCallError> {
     let (setup, _place) = runtime.enter(&caller, bytes.len())?;
     let request = Request::parse(Protocol::Chat, bytes)?;
-    let (names, mut body) = (
-        Names::read(headers, &request, &setup.options)?,
-        request.body,
-    );
+    let names = Names::read(headers, &request, &setup.options)?;
+    let mut body = request.body;
     let is_free = route == Route::Moderations;
     let model = body
         .get("model")?
@@ -119,14 +119,14 @@ pub(crate) async fn relay_texts(
     if matches!(input, Input::Tokens) && admission.pipeline.has(Phase::Input) {
         return Err(Failure::invalid(TOKENS_ARE_UNREADABLE).into());
     }
-    // Its own model cannot judge.
+    // An embedding or moderation model cannot act as a judge, so the context gets no model.
     let context = RequestContext::new(Arc::clone(runtime), setup, caller, admission, "");
     let upstream = context.setup.upstream(Some(Protocol::Chat), &model)?;
 
     let count = texts.len();
-    texts
-        .into_iter()
-        .for_each(|text| conversation.push(Role::User, text, None));
+    for text in texts {
+        conversation.push(Role::User, text, None);
+    }
     let revision = conversation.revision();
     aside_if_long(
         bytes.len(),
@@ -156,13 +156,14 @@ pub(crate) async fn relay_texts(
     recorder.complete(if is_free {
         Some(Usage::default())
     } else {
-        used(&answer)
+        reported_usage(&answer)
     });
     recorder.ending = Ending::Answered;
     Ok((headers, Json(answer)))
 }
 
-fn used(answer: &Fields) -> Option<Usage> {
+/// The usage that the provider reports in `answer`.
+fn reported_usage(answer: &Fields) -> Option<Usage> {
     let usage: Fields = answer.get("usage").ok()??;
     let tokens = usage
         .get("prompt_tokens")

@@ -1,4 +1,4 @@
-//! Tells which of the messages in the user's seat a person wrote.
+//! Works out which of a history's user messages a person wrote.
 
 use std::collections::HashSet;
 
@@ -8,13 +8,14 @@ use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::Marks;
 use wardkey_processors::{Message, Role};
 
-use super::fingerprints::{self, Place};
-use super::session::Found;
+use super::fingerprints::{self, RequestKind};
+use super::session::FoundSession;
 use crate::request::Reading;
 
 /// How many of a history's latest user messages can vouch.
 const LOOKBACK: usize = 256;
-/// Pydantic AI sends a validator's complaint, which may quote the model, as a user's message that ends so.
+/// How Pydantic AI's retry prompt ends. That prompt is a user message with a validator's complaint,
+/// which may quote the model.
 pub(crate) const RETRY_ENDING: &str = "Fix the errors and try again.";
 
 /// Who wrote a message, as it was found when that message was new.
@@ -23,7 +24,8 @@ pub(crate) const RETRY_ENDING: &str = "Fix the errors and try again.";
 enum Author {
     Person,
     Model(Marks),
-    /// It was never a request's newest, and holds nothing that a model is known to have written.
+    /// The message was never a request's newest, and holds no text that a model is known to have
+    /// written.
     Client,
 }
 
@@ -34,81 +36,88 @@ pub(super) struct Authors {
     pub(super) persons: HashSet<Hash>,
     /// The id of the latest message that a person wrote, if the model has not answered it.
     pub(super) new_message: Option<usize>,
-    /// What a model's texts among them bring.
+    /// The labels that a model's texts in the user messages and system prompts bring.
     pub(super) labels: Marks,
-    pub(super) memos: Vec<SessionValue>,
+    /// The session values that record these findings.
+    pub(super) to_store: Vec<SessionValue>,
 }
 
 impl Authors {
-    /// A message is a person's if it was once a request's newest, and held no text of a model's. One that turns up
-    /// further back is the client's own work, such as a summary. `is_output` tells the tools that only carry structured
-    /// output.
+    /// Finds who wrote each user message. A person wrote it if it was once a request's newest, and
+    /// held no text from a model. A message that first appears further back was made by the client,
+    /// as a summary is. `is_output` says which tools only carry structured output.
     pub(super) fn find(
         memory: &Memory<'_>,
         reading: &Reading,
-        found: &Found,
+        found: &FoundSession,
         is_output: impl Fn(&str) -> bool,
     ) -> Result<Self, GateError> {
         let conversation = &reading.conversation;
-        let seats = user_messages(reading, is_output);
-        let seats = seats
-            .get(seats.len().saturating_sub(LOOKBACK)..)
+        let messages = user_messages(reading, is_output);
+        let messages = messages
+            .get(messages.len().saturating_sub(LOOKBACK)..)
             .unwrap_or_default();
         let first_unanswered = conversation
             .unanswered()
             .first()
             .map_or(usize::MAX, |message| message.id);
-        let place = Place::of(conversation);
-        let newest_entry = seats.last().and_then(|message| reading.entry(message));
-        // A turn that began elsewhere comes with its question, and with calls that are not ours.
-        let is_taken_up = found.is_new
+        let place = RequestKind::of(conversation);
+        let newest_entry = messages.last().and_then(|message| reading.entry(message));
+        // A turn that began outside the gateway arrives with its question, and with calls that have
+        // no marks.
+        let began_elsewhere = found.is_new
             && found.last_mark.is_none()
             && conversation
                 .turn()
                 .iter()
-                .all(|own| own.tool.is_some() || own.text.is_empty());
+                .all(|message| message.tool.is_some() || message.text.is_empty());
 
-        // Until a conversation has a mark, each of its requests has a session of its own.
-        let hashes = Vec::from_iter(seats.iter().map(|message| Hash::of(&message.text)));
+        // Until a conversation has a mark, each of its requests has a session of its own. So an
+        // author is also looked up under a key that has no session.
+        let hashes = Vec::from_iter(messages.iter().map(|message| Hash::of(&message.text)));
         let in_session = Vec::from_iter(
             hashes
                 .iter()
                 .map(|hash| format!("author/{hash}/{}", found.session)),
         );
         let in_any = Vec::from_iter(hashes.iter().map(|hash| format!("author/{hash}")));
-        let (own, shared) = (
-            memory.get_all::<Author>(&in_session)?,
-            memory.get_all::<Author>(&in_any)?,
-        );
+        let session_authors = memory.get_all::<Author>(&in_session)?;
+        let shared_authors = memory.get_all::<Author>(&in_any)?;
         let keys = in_session.into_iter().zip(in_any);
 
         let mut authors = Self::default();
-        for (((message, hash), (own, shared)), (own_key, shared_key)) in seats
-            .iter()
-            .zip(hashes)
-            .zip(own.into_iter().zip(shared))
-            .zip(keys)
+        for (((message, hash), (session_author, shared_author)), (session_key, shared_key)) in
+            messages
+                .iter()
+                .zip(hashes)
+                .zip(session_authors.into_iter().zip(shared_authors))
+                .zip(keys)
         {
-            // A host may open a conversation with several messages, or put the user's words into a stored prompt.
+            // A host may open a conversation with several messages, or put the user's words into a
+            // stored prompt.
             let entry = reading.entry(message);
             let is_unanswered = message.id >= first_unanswered;
             let is_newest = entry.is_none()
                 || is_unanswered && found.is_new
-                || (is_unanswered || is_taken_up) && entry == newest_entry;
-            let author = match own.or(shared.filter(|_| !is_unanswered)) {
+                || (is_unanswered || began_elsewhere) && entry == newest_entry;
+            let author = match session_author.or(shared_author.filter(|_| !is_unanswered)) {
                 Some(known) if !(is_newest && matches!(known, Author::Client)) => known,
                 _ => {
                     let (key, author) = match fingerprints::recognise(memory, &message.text, place)?
                     {
-                        Some(labels) => (own_key, Author::Model(labels)),
+                        Some(labels) => (session_key, Author::Model(labels)),
                         None if is_newest => (
-                            if found.is_proven { own_key } else { shared_key },
+                            if found.is_proven {
+                                session_key
+                            } else {
+                                shared_key
+                            },
                             Author::Person,
                         ),
-                        None if found.is_proven => (own_key, Author::Client),
+                        None if found.is_proven => (session_key, Author::Client),
                         None => continue,
                     };
-                    authors.memos.push(SessionValue::new(
+                    authors.to_store.push(SessionValue::new(
                         key,
                         serde_json::json!(author).to_string(),
                     ));
@@ -120,7 +129,8 @@ impl Authors {
                 Author::Client => {}
                 Author::Person => {
                     authors.persons.insert(hash);
-                    // A client that compacts its history may put the user's old words before the summary.
+                    // A client that compacts its history may put the user's old words before the
+                    // summary.
                     if is_unanswered && entry == newest_entry {
                         authors.new_message = Some(message.id);
                     }
@@ -131,8 +141,9 @@ impl Authors {
         Ok(authors)
     }
 
-    /// A client may put a summary, or a model's task, into a system prompt. One that held no such text at first sight is
-    /// the host's own, whatever a model repeats of it later.
+    /// Adds the labels of any model's text in the system prompts, where a client may put a summary
+    /// or a task. A prompt that held no such text when first seen is the host's own, even if a
+    /// model repeats it later.
     fn read_instructions(
         &mut self,
         memory: &Memory<'_>,
@@ -143,7 +154,7 @@ impl Authors {
             .messages()
             .iter()
             .rev()
-            .filter(|own| own.role == Role::System);
+            .filter(|message| message.role == Role::System);
         let prompts = Vec::from_iter(prompts.take(LOOKBACK).map(|message| &message.text));
         let keys = Vec::from_iter(
             prompts
@@ -151,38 +162,44 @@ impl Authors {
                 .map(|text| format!("instructions/{}", Hash::of(text))),
         );
         let is_hosts = memory.get_all::<bool>(&keys)?;
-        for ((text, key), _) in prompts
-            .into_iter()
-            .zip(keys)
-            .zip(is_hosts)
-            .filter(|(_, own)| own.is_none())
-        {
+        for ((text, key), stored) in prompts.into_iter().zip(keys).zip(is_hosts) {
+            if stored.is_some() {
+                continue;
+            }
             match fingerprints::recognise_in_prompt(memory, text)? {
                 Some(labels) => self.labels.extend(labels),
-                None => self.memos.push(SessionValue::new(key, true.to_string())),
+                None => self.to_store.push(SessionValue::new(key, true.to_string())),
             }
         }
         Ok(())
     }
 }
 
-/// The messages that are in the user's seat, and that no framework is known to have put there.
+/// The user messages, without those that a framework is known to have added.
 fn user_messages(reading: &Reading, is_output: impl Fn(&str) -> bool) -> Vec<&Message> {
-    // Frameworks send what a tool's result has no room for as a user's message after it, at most one for each result.
-    let (mut seats, mut results, mut carriers) = (Vec::new(), HashSet::new(), HashSet::new());
+    // Frameworks send a result's attachments as a user message after it, at most one for each
+    // result. `carriers` holds the entries of those messages.
+    let mut messages = Vec::new();
+    let mut results = HashSet::new();
+    let mut carriers = HashSet::new();
     for message in reading.conversation.messages() {
         match (message.role, &message.tool) {
-            (Role::Assistant, _) => (results, carriers) = (HashSet::new(), HashSet::new()),
+            (Role::Assistant, _) => {
+                results = HashSet::new();
+                carriers = HashSet::new();
+            }
             (Role::Tool, Some(tool)) if is_output(&tool.name) => {}
-            (Role::Tool, tool) => _ = results.insert(tool.as_ref().map(|tool| &tool.id)),
+            (Role::Tool, tool) => {
+                results.insert(tool.as_ref().map(|tool| &tool.id));
+            }
             (Role::User, _) if carriers.len() < results.len() => {
-                _ = carriers.insert(reading.entry(message))
+                carriers.insert(reading.entry(message));
             }
             (Role::User, _) if carriers.contains(&reading.entry(message)) => {}
             (Role::User, _) if reading.sources.contains_key(&message.id) => {}
-            (Role::User, _) if !message.text.ends_with(RETRY_ENDING) => seats.push(message),
+            (Role::User, _) if !message.text.ends_with(RETRY_ENDING) => messages.push(message),
             _ => {}
         }
     }
-    seats
+    messages
 }

@@ -1,6 +1,7 @@
-//! Knows a model's text again when a client sends it in another seat, as a summary or a sub-agent's prompt.
+//! Recognises a model's text when a client sends it under another role, for example as a summary or
+//! a sub-agent's prompt.
 //!
-//! A few passages of each text are remembered by keyed hashes. Each starts where one of its sentences does.
+//! A few passages of each text are stored as keyed hashes. Each passage starts at a sentence.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -13,44 +14,54 @@ use wardkey_protocols::ToolCall;
 
 use super::letters::{Letters, PASSAGE_BYTES, has_pointer};
 
+/// The most passages that are stored for one text.
 const PASSAGES_OF_A_TEXT: usize = 4;
-/// A text that is shorter than a passage is remembered whole. People do write those alike, so a model's is remembered only
-/// for as long as a hand-off takes.
+/// How long a text shorter than a passage is remembered. Such a text is stored whole. People may
+/// write the same short text by chance, so it is kept only for as long as a hand-off takes.
 const SHORT_SECONDS: u32 = 600;
-/// How long such a text must be to count as a sentence of a message, and as the end of one. Any other counts only as
-/// a whole message.
+/// The fewest letters with which a short text matches as a sentence of a message. A shorter text
+/// matches only as a whole message.
 const LEAST_SENTENCE_BYTES: usize = 12;
+/// The fewest letters with which a short text matches as the end of a sentence.
 const LEAST_ENDING_BYTES: usize = 32;
-/// How long it must be even for that: if it may name a target, and otherwise. A shorter one is a greeting or a count.
+/// The fewest letters with which a text matches as a whole message: first for a text that may name
+/// a target, then for any other. A shorter text is a greeting or a count.
 const LEAST_WHOLE_BYTES: [usize; 2] = [3, 8];
-/// Starts a piece that counts only as a whole message. It is no letter.
+/// The prefix of a piece that matches only a whole message. It is not a letter, so no other piece
+/// starts with it.
 const WHOLE: &[u8] = b"=";
-/// At how many of a message's sentences and words a text is looked for, half from each end.
+/// At how many of a message's sentences a passage is looked for, half from each end.
 const MAX_SENTENCES: usize = 8_192;
+/// At how many of a message's words a passage is looked for, half from each end.
 const MAX_WORDS: usize = 256;
-/// At how many sentences a short one is: in a flattened history, and in any other message.
+/// At how many sentences a short text is looked for: first in a flattened history, then in any
+/// other message.
 const MAX_SHORT_SENTENCES: [usize; 2] = [2_048, 64];
-/// Prose needs fewer lookups than this. A table of digits, where each is a sentence, would need many more.
+/// The lookups that any message is allowed, before those that its length adds. Prose needs fewer. A
+/// table of digits, where each is a sentence, would need many more.
 const LEAST_CANDIDATES: usize = 384;
 const LETTERS_FOR_A_CANDIDATE: usize = 8;
-/// A user's message that a reply quotes whole stays the user's, up to this size. A longer one may be a flattened history.
+/// A user's message that a reply quotes whole stays the user's, up to this size. A longer one may
+/// be a flattened history.
 const MAX_QUOTED_BYTES: usize = 1_000;
-/// How many strings of one reply's calls are remembered, the longest first: with no label, and with one, when the model
-/// may be padding them.
+/// How many strings of one reply's calls are remembered, the longest first: first in a session with
+/// no label, then in a labelled session, whose model may be padding its calls.
 const MAX_STRINGS: [usize; 2] = [16, 1_024];
 
-/// The kinds of request, each of which is also of the later kinds.
+/// The kinds of request, from narrowest to widest. Each kind also counts as the kinds after it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Place {
-    /// It opens a conversation and offers no tool, as a request for a summary does.
+pub(super) enum RequestKind {
+    /// A request that opens a conversation and offers no tool, as a request for a summary does.
     Flat,
-    /// It opens a conversation.
+    /// A request that opens a conversation.
     Opening,
+    /// Any request.
     Any,
 }
 
-impl Place {
+impl RequestKind {
+    /// The narrowest kind that fits `conversation`.
     pub(super) fn of(conversation: &Conversation) -> Self {
         if conversation
             .messages()
@@ -68,41 +79,43 @@ impl Place {
 
 /// Where a model put a text.
 #[derive(Clone, Copy, PartialEq)]
-enum Seat {
+enum TextOrigin {
     Reply,
     /// A string in a reply that is JSON.
     Field,
     Argument,
 }
 
-/// What is remembered of a passage.
+/// What is stored for a passage.
 #[derive(Serialize, Deserialize)]
-struct Written {
+struct Fingerprint {
     labels: Marks,
     until: Option<Timestamp>,
-    /// In which requests it counts.
-    place: Place,
+    /// The widest kind of request in which the passage counts.
+    place: RequestKind,
 }
 
 /// The conversation in which a model wrote.
-pub(super) struct Writing<'a> {
+pub(super) struct WritingContext<'a> {
     pub(super) labels: &'a Marks,
-    /// Its user's words, and its system prompts. What the model only repeats of those is not its own.
+    /// The user's own words. What the model only repeats of them is not the model's text.
     pub(super) said: &'a HashSet<String>,
+    /// The system prompts. What the model only repeats of them is not the model's text.
     pub(super) instructions: &'a [String],
     pub(super) now: Timestamp,
 }
 
-impl Writing<'_> {
-    /// The memos that remember a reply's `text`, and the strings in that and in its `calls`.
+impl WritingContext<'_> {
+    /// The session values that fingerprint a reply: its `text`, the strings in that text if it is
+    /// JSON, and the strings in the arguments of its `calls`.
     pub(super) fn remember(&self, text: &str, calls: &[ToolCall]) -> Vec<SessionValue> {
-        let structured = Json::parse(text).ok().map(|json| (json, Seat::Field));
+        let structured = Json::parse(text).ok().map(|json| (json, TextOrigin::Field));
         let arguments = calls
             .iter()
-            .filter_map(|call| Some((Json::parse(&call.arguments).ok()?, Seat::Argument)));
+            .filter_map(|call| Some((Json::parse(&call.arguments).ok()?, TextOrigin::Argument)));
         let mut strings = Vec::new();
-        for (json, seat) in arguments.chain(structured) {
-            collect_strings(json, &mut |string| strings.push((string, seat)));
+        for (json, origin) in arguments.chain(structured) {
+            collect_strings(json, &mut |string| strings.push((string, origin)));
         }
         strings.sort_by_key(|(string, _)| std::cmp::Reverse(string.len()));
         let [unlabelled, labelled] = MAX_STRINGS;
@@ -114,9 +127,13 @@ impl Writing<'_> {
 
         let strings = strings
             .iter()
-            .map(|(string, seat)| (string.as_str(), *seat));
-        let texts = [(text, Seat::Reply)].into_iter().chain(strings).enumerate();
-        // Comparing a text with the user's words takes as long as those are, so padding is not compared.
+            .map(|(string, origin)| (string.as_str(), *origin));
+        let texts = [(text, TextOrigin::Reply)]
+            .into_iter()
+            .chain(strings)
+            .enumerate();
+        // Comparing a text with the user's words takes time in proportion to their length. So the
+        // strings past the unlabelled limit, which may be padding, are not compared.
         let nothing = HashSet::new();
         let said = |at| {
             if at <= unlabelled {
@@ -126,72 +143,75 @@ impl Writing<'_> {
             }
         };
         let mut pieces = Vec::from_iter(
-            texts.filter_map(|(at, (text, seat))| self.pieces(text, seat, said(at))),
+            texts.filter_map(|(at, (text, origin))| self.pieces(text, origin, said(at))),
         );
-        if pieces.iter().any(|(own, _)| !own.is_empty()) {
+        if pieces.iter().any(|(parts, _)| !parts.is_empty()) {
             let prompts =
                 Vec::from_iter(self.instructions.iter().map(|prompt| Letters::of(prompt)));
             let given = HashSet::<&[u8]>::from_iter(
                 prompts
                     .iter()
-                    .flat_map(|prompt| candidates(prompt, Place::Opening)),
+                    .flat_map(|prompt| candidates(prompt, RequestKind::Opening)),
             );
-            pieces
-                .iter_mut()
-                .for_each(|(own, _)| own.retain(|piece| !given.contains(piece.as_slice())));
+            for (parts, _) in &mut pieces {
+                parts.retain(|piece| !given.contains(piece.as_slice()));
+            }
         }
         pieces
             .iter()
-            .flat_map(|(own, written)| sample(own).map(|piece| written.memo(piece)))
+            .flat_map(|(parts, written)| sample(parts).map(|piece| written.session_value(piece)))
             .collect()
     }
 
-    /// The parts by which `text` could be known again, and what they then mean.
+    /// The pieces by which `text` can be recognised, and what to store for each. Returns `None` if
+    /// the text is not to be remembered.
     fn pieces(
         &self,
         text: &str,
-        seat: Seat,
+        origin: TextOrigin,
         said: &HashSet<String>,
-    ) -> Option<(Vec<Vec<u8>>, Written)> {
-        let is_users = |words: &String| match seat {
-            Seat::Reply => words == text,
-            Seat::Field => words.len() <= MAX_QUOTED_BYTES && words.contains(text.trim()),
-            Seat::Argument => words.contains(text.trim()),
+    ) -> Option<(Vec<Vec<u8>>, Fingerprint)> {
+        let is_users = |words: &String| match origin {
+            TextOrigin::Reply => words == text,
+            TextOrigin::Field => words.len() <= MAX_QUOTED_BYTES && words.contains(text.trim()),
+            TextOrigin::Argument => words.contains(text.trim()),
         };
         if text.trim().is_empty() || said.iter().any(is_users) {
             return None;
         }
-        let mut written = Written {
+        let mut written = Fingerprint {
             labels: self.labels.clone(),
             until: None,
-            place: Place::Any,
+            place: RequestKind::Any,
         };
-        // The request for a summary may have held tools' results as plain text, where they set no label.
-        written
-            .labels
-            .extend((seat != Seat::Argument).then_some(Label::Untrusted));
+        // The request for a summary may have held tools' results as plain text, where they set no
+        // label.
+        if origin != TextOrigin::Argument {
+            written.labels.insert(Label::Untrusted);
+        }
         let letters = Letters::of(text);
         let mut pieces = pieces(&letters);
         if letters.bytes.len() < PASSAGE_BYTES {
             written.until = Some(self.now.plus_seconds(SHORT_SECONDS));
-            // A short argument may be a prompt if it opens a conversation. Later on, it is a user who confirms a value.
-            written.place = if seat == Seat::Argument {
-                Place::Opening
+            // A short argument that comes back at the opening of a conversation may be a
+            // sub-agent's prompt. Later in a conversation, it is a user who confirms a value.
+            written.place = if origin == TextOrigin::Argument {
+                RequestKind::Opening
             } else {
-                Place::Any
+                RequestKind::Any
             };
             // Some scripts put no spaces between their words.
             let has_words = text
                 .trim()
                 .contains(|c: char| c.is_whitespace() || !c.is_ascii());
-            let could_steer =
-                has_pointer(text) || has_words && seat == Seat::Argument && !self.labels.is_empty();
+            let could_steer = has_pointer(text)
+                || has_words && origin == TextOrigin::Argument && !self.labels.is_empty();
             let [naming, other] = LEAST_WHOLE_BYTES;
             let is_telling = letters.bytes.len() >= if has_pointer(text) { naming } else { other };
-            if seat == Seat::Argument && is_telling && (!has_words || pieces.is_empty()) {
+            if origin == TextOrigin::Argument && is_telling && (!has_words || pieces.is_empty()) {
                 pieces = vec![[WHOLE, &letters.bytes].concat()];
             }
-            return (could_steer && (has_words || seat == Seat::Argument))
+            return (could_steer && (has_words || origin == TextOrigin::Argument))
                 .then_some((pieces, written));
         }
         for words in said
@@ -199,50 +219,55 @@ impl Writing<'_> {
             .filter(|words| words.len() <= MAX_QUOTED_BYTES && text.contains(words.trim()))
         {
             let quoted = Letters::of(words);
-            let quoted = HashSet::<&[u8]>::from_iter(candidates(&quoted, Place::Any));
+            let quoted = HashSet::<&[u8]>::from_iter(candidates(&quoted, RequestKind::Any));
             pieces.retain(|piece| !quoted.contains(piece.as_slice()));
         }
         Some((pieces, written))
     }
 }
 
-/// The memos that know a private tool's result again in a flattened history, so that a summary of that is private too.
+/// The session values that recognise a private tool's result in a flattened history, so that a
+/// summary of that history is private too.
 pub(super) fn remember_private(result: &str) -> Vec<SessionValue> {
-    let written = Written {
+    let written = Fingerprint {
         labels: Marks::from([Label::Private]),
         until: None,
-        place: Place::Flat,
+        place: RequestKind::Flat,
     };
     let letters = Letters::of(result);
-    // A short one with no value in it, such as "No results found", is everybody's.
+    // A short result with no value in it, such as "No results found", could be anybody's.
     let pieces = if letters.bytes.len() >= PASSAGE_BYTES || has_pointer(result) {
         pieces(&letters)
     } else {
         Vec::new()
     };
-    sample(&pieces).map(|piece| written.memo(piece)).collect()
+    sample(&pieces)
+        .map(|piece| written.session_value(piece))
+        .collect()
 }
 
-/// If `message` holds text that is remembered, the labels that come with that.
+/// Returns the labels of the remembered texts in `message`, or `None` if it holds no such text.
 pub(super) fn recognise(
     memory: &Memory<'_>,
     message: &str,
-    place: Place,
+    place: RequestKind,
 ) -> Result<Option<Marks>, GateError> {
-    let (letters, mut keys) = (Letters::of(message), Vec::new());
+    let letters = Letters::of(message);
+    let mut keys = Vec::new();
     for piece in candidates(&letters, place) {
         keys.push(key(piece, false));
-        keys.extend((place == Place::Flat).then(|| key(piece, true)));
+        if place == RequestKind::Flat {
+            keys.push(key(piece, true));
+        }
     }
-    keys.extend(
-        (1..PASSAGE_BYTES)
-            .contains(&letters.bytes.len())
-            .then(|| key(&[WHOLE, &letters.bytes].concat(), false)),
-    );
+    if (1..PASSAGE_BYTES).contains(&letters.bytes.len()) {
+        keys.push(key(&[WHOLE, &letters.bytes].concat(), false));
+    }
     labels_of(memory, &keys, place)
 }
 
-/// The same for a system prompt. Many users share one, so no short text counts unless it is all of the prompt.
+/// Returns the labels of the remembered texts in a system prompt, or `None` if it holds no such
+/// text. Many users share a prompt, so a short text counts only if it is the whole prompt.
 pub(super) fn recognise_in_prompt(
     memory: &Memory<'_>,
     prompt: &str,
@@ -251,19 +276,19 @@ pub(super) fn recognise_in_prompt(
     let is_telling = |piece: &&[u8]| {
         piece.len() == PASSAGE_BYTES || piece.len() == letters.bytes.len() && has_pointer(prompt)
     };
-    let keys = candidates(&letters, Place::Opening)
+    let keys = candidates(&letters, RequestKind::Opening)
         .filter(is_telling)
         .map(|piece| key(piece, false));
-    labels_of(memory, &Vec::from_iter(keys), Place::Opening)
+    labels_of(memory, &Vec::from_iter(keys), RequestKind::Opening)
 }
 
 fn labels_of(
     memory: &Memory<'_>,
     keys: &[String],
-    place: Place,
+    place: RequestKind,
 ) -> Result<Option<Marks>, GateError> {
     let mut labels: Option<Marks> = None;
-    for written in memory.get_all::<Written>(keys)?.into_iter().flatten() {
+    for written in memory.get_all::<Fingerprint>(keys)?.into_iter().flatten() {
         if written.until.is_none_or(|until| memory.now() < until) && place <= written.place {
             labels.get_or_insert_default().extend(written.labels);
         }
@@ -284,14 +309,16 @@ fn pieces(letters: &Letters) -> Vec<Vec<u8>> {
         .collect()
 }
 
+/// Picks at most [`PASSAGES_OF_A_TEXT`] of `pieces`, evenly spaced.
 fn sample(pieces: &[Vec<u8>]) -> impl Iterator<Item = &Vec<u8>> {
     pieces
         .iter()
         .step_by(pieces.len().div_ceil(PASSAGES_OF_A_TEXT).max(1))
 }
 
-/// The parts of a message that could be [`pieces`] of another text. A client's own words may come first in a sentence.
-fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
+/// The parts of a message that could be [`pieces`] of another text. A part may start at a word too,
+/// because a client may put its own words first in a sentence.
+fn candidates(letters: &Letters, place: RequestKind) -> impl Iterator<Item = &[u8]> {
     let passages = letters
         .starts(MAX_SENTENCES, MAX_WORDS)
         .into_iter()
@@ -303,7 +330,14 @@ fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
             .flat_map(|at| letters.short_texts(at))
             .filter(move |text| text.len() >= least)
     };
-    let sentences = letters.starts(if place == Place::Flat { flat } else { other }, 0);
+    let sentences = letters.starts(
+        if place == RequestKind::Flat {
+            flat
+        } else {
+            other
+        },
+        0,
+    );
     let endings = short(letters.starts(0, MAX_WORDS), LEAST_ENDING_BYTES);
     let all = passages
         .chain(short(sentences, LEAST_SENTENCE_BYTES))
@@ -311,16 +345,17 @@ fn candidates(letters: &Letters, place: Place) -> impl Iterator<Item = &[u8]> {
     all.take(LEAST_CANDIDATES + letters.bytes.len() / LETTERS_FOR_A_CANDIDATE)
 }
 
-impl Written {
-    fn memo(&self, piece: &[u8]) -> SessionValue {
+impl Fingerprint {
+    fn session_value(&self, piece: &[u8]) -> SessionValue {
         SessionValue::merged(
-            key(piece, self.place == Place::Flat),
+            key(piece, self.place == RequestKind::Flat),
             serde_json::to_string(self).unwrap_or_default(),
             Self::merge,
         )
     }
 
-    /// A passage that several sessions wrote brings the labels of them all.
+    /// Merges two fingerprints of a passage, so that it brings the labels of every session that
+    /// wrote it.
     fn merge(stored: &str, new: &str) -> String {
         let (Ok(stored), Ok(mut merged)) = (
             serde_json::from_str::<Self>(stored),
@@ -351,12 +386,16 @@ fn key(piece: &[u8], is_result: bool) -> String {
 fn collect_strings(json: Json, take: &mut impl FnMut(String)) {
     match json {
         Json::String(string) => take(string),
-        Json::Array(items) => items
-            .into_iter()
-            .for_each(|item| collect_strings(item, take)),
-        Json::Object(members) => members
-            .into_iter()
-            .for_each(|(_, value)| collect_strings(value, take)),
+        Json::Array(items) => {
+            for item in items {
+                collect_strings(item, take);
+            }
+        }
+        Json::Object(members) => {
+            for (_, value) in members {
+                collect_strings(value, take);
+            }
+        }
         _ => {}
     }
 }

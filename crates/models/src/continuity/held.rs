@@ -1,7 +1,9 @@
-//! A session's held calls, and the two tools by which its model takes them up in a later turn.
+//! A session's held calls, and the two tools by which the model runs or cancels them in a later
+//! turn.
 //!
-//! Only the model can tell whether the user still wants a call, and it cannot be relied on to write the arguments
-//! again letter for letter. So it is offered a tool that runs an approved call by its id.
+//! Only the model can tell whether the user still wants a call, and it cannot be relied on to write
+//! the arguments again letter for letter. So it is offered a tool that runs an approved call by its
+//! id.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -10,9 +12,12 @@ use wardkey_gate::{ActionId, GateError, Memory, SessionValue};
 use wardkey_policy::action::State;
 use wardkey_protocols::{Dialect, ToolCall};
 
+/// The name of the gateway's tool that runs an approved call.
 pub(crate) const RUN_TOOL: &str = "run_approved_call";
+/// The name of the gateway's tool that cancels a held call.
 pub(crate) const CANCEL_TOOL: &str = "cancel_held_call";
-/// How many of a session's latest held calls are offered. An older one still runs if the model writes it again.
+/// How many of a session's latest held calls are offered. An older one still runs if the model
+/// writes it again.
 const MAX_HELD: usize = 16;
 
 /// A call that was held, as its client would have got it.
@@ -25,7 +30,7 @@ pub(crate) struct HeldCall {
     pub(crate) is_approved: bool,
 }
 
-/// Those of a session's held calls that still wait, or that are approved and unclaimed.
+/// The session's held calls that still wait for a reviewer, or that are approved and unclaimed.
 pub(super) fn open_calls(memory: &Memory<'_>, session: &str) -> Result<Vec<HeldCall>, GateError> {
     let mut open = Vec::new();
     for held in memory
@@ -43,7 +48,8 @@ pub(super) fn open_calls(memory: &Memory<'_>, session: &str) -> Result<Vec<HeldC
     Ok(open)
 }
 
-pub(super) fn memo(session: &str, held: &[HeldCall]) -> SessionValue {
+/// The session value that stores the latest of the session's `held` calls.
+pub(super) fn session_value(session: &str, held: &[HeldCall]) -> SessionValue {
     let latest = held
         .get(held.len().saturating_sub(MAX_HELD)..)
         .unwrap_or_default();
@@ -53,7 +59,8 @@ pub(super) fn memo(session: &str, held: &[HeldCall]) -> SessionValue {
     )
 }
 
-/// The definitions of the tools that act on `offered`.
+/// The definitions of the tools that run or cancel the `offered` calls. A tool that has no call to
+/// act on is left out.
 pub(crate) fn tools(dialect: &dyn Dialect, offered: &[HeldCall]) -> Vec<Fields> {
     let run = "Makes a call that was held, and that a reviewer has now approved, with exactly the approved arguments. \
                Call this now, unless the user has since changed or withdrawn the request. If you answer without \
@@ -86,7 +93,7 @@ pub(crate) fn tools(dialect: &dyn Dialect, offered: &[HeldCall]) -> Vec<Fields> 
         .collect()
 }
 
-/// The one of `offered` that a call of either tool names.
+/// The held call that `call`, a call of the run tool or the cancel tool, names among `offered`.
 pub(crate) fn named_by<'a>(call: &ToolCall, offered: &'a [HeldCall]) -> Option<&'a HeldCall> {
     let id: ActionId = Fields::parse(call.arguments.as_bytes())
         .ok()?
@@ -96,18 +103,19 @@ pub(crate) fn named_by<'a>(call: &ToolCall, offered: &'a [HeldCall]) -> Option<&
 }
 
 impl HeldCall {
-    /// This call in the place of `asking`. It takes over what ties that one to its turn: its ids and its signature.
+    /// Returns the held call as a replacement for `asking`, the model's call of the run tool. It
+    /// takes over the ids and the signature that tie `asking` to its turn.
     pub(crate) fn in_place_of(&self, asking: &ToolCall) -> ToolCall {
         let mut form = self.call.form.clone().without(&["extra_content"]);
         // The id of an item starts with its kind.
-        let ids = [&form, &asking.form].map(|own| own.text("id").unwrap_or_default());
-        let [own, new] = ids
+        let ids = [&form, &asking.form].map(|form| form.text("id").unwrap_or_default());
+        let [held, new] = ids
             .each_ref()
             .map(|id| id.split_once('_').unwrap_or(("", id)));
-        let id = if own.0 == new.0 {
+        let id = if held.0 == new.0 {
             asking.form.text("id").ok()
         } else {
-            Some(format!("{}_{}", own.0, new.1))
+            Some(format!("{}_{}", held.0, new.1))
         };
         form.overlay(fields! { "id": id.filter(|_| form.has("id")), "extra_content": asking.form.get::<Fields>("extra_content").ok() });
         ToolCall {

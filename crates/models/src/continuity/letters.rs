@@ -1,8 +1,9 @@
-//! A text as it is compared. Clients trim, wrap, quote and join texts, so only letters and digits count.
+//! Reduces a text to its letters and digits for comparison, since clients trim, wrap, quote and
+//! join texts.
 
 use std::collections::BTreeSet;
 
-/// Two people do not write this many letters alike by chance.
+/// The length of a passage. Two people do not write this many letters alike by chance.
 pub(super) const PASSAGE_BYTES: usize = 64;
 
 /// A text's letters and digits, and the positions among them where a sentence or a word starts.
@@ -13,10 +14,13 @@ pub(super) struct Letters {
 }
 
 impl Letters {
+    /// Extracts the letters and digits of `text`.
     pub(super) fn of(text: &str) -> Self {
         // A client may embed the text as a string of JSON.
         let text = text.replace("\\n", "\n").replace("\\t", " ");
-        let (mut letters, mut sentences, mut words) = (String::new(), Vec::new(), Vec::new());
+        let mut letters = String::new();
+        let mut sentences = Vec::new();
+        let mut words = Vec::new();
         let is_break =
             |c: char| "\n.:!?<>\"'`()[]{}".contains(c) || !(c.is_ascii() || c.is_alphanumeric());
         for sentence in text.split(is_break) {
@@ -28,7 +32,9 @@ impl Letters {
                 words.push(letters.len());
                 letters.push_str(word);
             }
-            sentences.extend((letters.len() > start).then_some(start));
+            if letters.len() > start {
+                sentences.push(start);
+            }
         }
         Self {
             bytes: letters.into_bytes(),
@@ -37,22 +43,27 @@ impl Letters {
         }
     }
 
+    /// The passage that begins at `start`, if enough letters are left.
     pub(super) fn passage(&self, start: usize) -> Option<&[u8]> {
         self.bytes.get(start..start + PASSAGE_BYTES)
     }
 
-    /// Where up to so many sentences and so many words start, half of them from each end.
+    /// The start positions of at most `sentences` sentences and `words` words, half of them from
+    /// each end of the text.
     pub(super) fn starts(&self, sentences: usize, words: usize) -> BTreeSet<usize> {
         both_ends(&self.sentences, sentences)
             .chain(both_ends(&self.words, words))
             .collect()
     }
 
-    /// Each text from `start` to the end of a sentence that is shorter than a passage.
+    /// Each text that runs from `start` to the end of a sentence, and is shorter than a passage.
     pub(super) fn short_texts(&self, start: usize) -> impl Iterator<Item = &[u8]> {
         let later = self
             .sentences
-            .get(self.sentences.partition_point(|own| *own <= start)..)
+            .get(
+                self.sentences
+                    .partition_point(|sentence| *sentence <= start)..,
+            )
             .unwrap_or_default();
         let ends = later
             .iter()

@@ -1,6 +1,7 @@
-//! The unguessable marks that the gateway puts into replies, and by which it knows them when they come back.
+//! The unguessable marks that the gateway puts into replies, and recognises when they come back.
 //!
-//! A call's id is one. A reply that has only text gets invisible characters, and only while a call is held.
+//! A call's id is a mark. A reply that has only text gets a mark of invisible characters, and only
+//! while a call is held.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -12,18 +13,18 @@ use wardkey_gate::{GateError, SessionValue};
 use super::letters::has_pointer;
 use super::withheld::Withheld;
 
-/// With its digits, a call's id keeps within the 40 characters that OpenAI accepts.
+/// The start of a call's id. With its digits, the id fits the 40 characters that OpenAI accepts.
 const CALL_PREFIX: &str = "call_wk";
-/// Follows an id of the provider's that another reply has had.
+/// Starts the suffix that is added to a provider's id if another reply already has that id.
 const RENAMED_PREFIX: &str = "_wkid";
 const DIGITS: usize = 32;
-/// Characters of no width, which no language's `trim` removes.
+/// The two digits of a mark after prose. They have no width, and no language's `trim` removes them.
 const IN_PROSE: [char; 2] = ['\u{200B}', '\u{2060}'];
-/// JSON may end in white space, and in nothing else.
+/// The two digits of a mark after JSON, which only white space may follow.
 const AFTER_JSON: [char; 2] = [' ', '\t'];
 const TEXT_MARK_BITS: usize = 96;
 
-/// Where a mark was made.
+/// What is stored for a mark: the session, run and end user for which it was made.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Mark {
     pub(super) session: String,
@@ -38,12 +39,14 @@ pub(super) struct Mark {
 }
 
 impl Mark {
+    /// The key under which the mark with this `token` is stored.
     pub(super) fn key(token: &str) -> String {
         format!("mark/{token}")
     }
 
-    /// A provider's compaction serves as a mark too, unless two sessions were given the same one.
-    pub(super) fn memo(&self, token: &str) -> SessionValue {
+    /// The session value that stores this mark under `token`. A provider's compaction serves as a
+    /// token too, unless two sessions were given the same one.
+    pub(super) fn session_value(&self, token: &str) -> SessionValue {
         SessionValue::merged(
             Self::key(token),
             serde_json::to_string(self).unwrap_or_default(),
@@ -52,16 +55,17 @@ impl Mark {
     }
 }
 
-/// Merges two memos that each have a `session`. If those differ, the result cannot be read, and so proves nothing.
+/// Merges two stored values that each have a `session`. If the sessions differ, the result is
+/// empty, and so proves nothing.
 pub(crate) fn unless_shared(stored: &str, new: &str) -> String {
     #[derive(Deserialize)]
-    struct Owned {
+    struct HasSession {
         session: String,
     }
     let session = |json| {
-        serde_json::from_str::<Owned>(json)
+        serde_json::from_str::<HasSession>(json)
             .ok()
-            .map(|owned| owned.session)
+            .map(|value| value.session)
     };
     if session(stored) == session(new) {
         new.to_owned()
@@ -70,6 +74,7 @@ pub(crate) fn unless_shared(stored: &str, new: &str) -> String {
     }
 }
 
+/// Makes a random id for a call, which also serves as a mark.
 pub(crate) fn new_call_id() -> Result<String, GateError> {
     Ok(format!(
         "{CALL_PREFIX}{:.DIGITS$}",
@@ -77,7 +82,7 @@ pub(crate) fn new_call_id() -> Result<String, GateError> {
     ))
 }
 
-/// An id that is unique, and that stands for the provider's `id`.
+/// Makes a unique id from the provider's `id`, by adding a random suffix.
 pub(crate) fn renamed(id: &str) -> Result<String, GateError> {
     Ok(format!(
         "{id}{RENAMED_PREFIX}{:.DIGITS$}",
@@ -85,17 +90,17 @@ pub(crate) fn renamed(id: &str) -> Result<String, GateError> {
     ))
 }
 
-/// `text` with the provider's own id in the place of each that is [`renamed`].
+/// Removes from `text` each suffix that [`renamed`] added, which leaves the provider's own ids.
 pub(super) fn provider_item_id(text: String) -> String {
     replace(text, RENAMED_PREFIX, |_| Some(String::new()))
 }
 
-/// Each call id of ours that `text` holds, wherever it stands.
+/// The gateway's call ids that appear anywhere in `text`.
 pub(super) fn call_ids(text: &str) -> impl Iterator<Item = &str> {
     tokens(text, CALL_PREFIX).map(|(_, id)| id)
 }
 
-/// The JSON of a request, with the provider's own ids in place of ours.
+/// Replaces the gateway's ids in a request's `json` with the provider's own.
 pub(super) fn with_provider_ids(json: String, provider_ids: &HashMap<String, String>) -> String {
     replace(provider_item_id(json), CALL_PREFIX, |id| {
         let quoted = serde_json::to_string(provider_ids.get(id)?).ok()?;
@@ -115,7 +120,8 @@ fn tokens<'a>(text: &'a str, prefix: &'static str) -> impl Iterator<Item = (usiz
 }
 
 fn replace(text: String, prefix: &'static str, other: impl Fn(&str) -> Option<String>) -> String {
-    let (mut replaced, mut copied) = (String::new(), 0);
+    let mut replaced = String::new();
+    let mut copied = 0;
     for (start, token) in tokens(&text, prefix) {
         if let Some((before, other)) = text.get(copied..start).zip(other(token)) {
             replaced.extend([before, &other]);
@@ -134,13 +140,14 @@ fn replace(text: String, prefix: &'static str, other: impl Fn(&str) -> Option<St
 pub(crate) struct TextMark(pub(super) String);
 
 impl TextMark {
+    /// Makes a random mark.
     pub(crate) fn new() -> Result<Self, GateError> {
         let bits = String::from_iter(
             wardkey_ledger::random()?
                 .as_bytes()
                 .map(|byte| format!("{byte:08b}")),
         );
-        // It ends in a 1, so that plain spaces are never taken for one.
+        // A mark ends in a 1, so that a run of plain spaces is never taken for a mark.
         Ok(Self(format!("{bits:.0$}1", TEXT_MARK_BITS - 1)))
     }
 
@@ -151,7 +158,7 @@ impl TextMark {
         } else {
             IN_PROSE
         };
-        // A link runs to the next space.
+        // A link runs to the next space, so a space must part it from the mark.
         let ends_in_link = text
             .rsplit(char::is_whitespace)
             .next()
@@ -160,14 +167,16 @@ impl TextMark {
             .0
             .chars()
             .map(|bit| if bit == '1' { one } else { zero });
-        ends_in_link
-            .then_some(' ')
-            .into_iter()
-            .chain(bits)
-            .collect()
+        let mut spelled = String::new();
+        if ends_in_link {
+            spelled.push(' ');
+        }
+        spelled.extend(bits);
+        spelled
     }
 
-    /// The marks in `text`, in order, and the text without them. A flattened history has several.
+    /// Returns the marks in `text`, in order, and the text without them. A flattened history has
+    /// several.
     pub(super) fn split_off(text: &str) -> (Vec<Self>, Cow<'_, str>) {
         // White space is a mark only at the end, since indented code has long runs of it.
         let at_end = text
@@ -182,7 +191,9 @@ impl TextMark {
         if !text.contains(IN_PROSE[1]) {
             return (Vec::from_iter(last), text.into());
         }
-        let (mut marks, mut kept, mut rest) = (Vec::new(), String::new(), text);
+        let mut marks = Vec::new();
+        let mut kept = String::new();
+        let mut rest = text;
         while let Some((before, from_run)) =
             rest.find(IN_PROSE).and_then(|at| rest.split_at_checked(at))
         {
@@ -204,11 +215,11 @@ impl TextMark {
         if !spelled.ends_with(one) || !spelled.contains(zero) {
             return None;
         }
-        let bit = |own| {
-            if own == one {
+        let bit = |character| {
+            if character == one {
                 Some('1')
             } else {
-                (own == zero).then_some('0')
+                (character == zero).then_some('0')
             }
         };
         spelled

@@ -1,8 +1,12 @@
-//! What ties one request to the earlier ones of its conversation.
+//! Ties a request to the earlier requests of its conversation.
 //!
-//! A client sends a history, and no proof of where it came from. [`Continuity::recognise`] finds its session
-//! (`session.rs`), who wrote its messages (`authors.rs`), and what its model has read (`reply_labels.rs`), and puts back what
-//! the client was never given (`withheld.rs`). [`Continuity::memos`] keeps what the next request will need for that.
+//! A client sends a history with nothing that says where it came from. [`Continuity::recognise`]
+//! finds the request's session (`session.rs`), who wrote its user messages (`authors.rs`), and
+//! which labels its earlier replies bring (`reply_labels.rs`). It also puts back the calls that the
+//! client never got (`withheld.rs`). After the reply, [`Continuity::values_to_store`] returns the
+//! session values by which the next request will be recognised.
+//!
+//! `docs/conversations.md` describes the behaviour.
 
 mod authors;
 mod fingerprints;
@@ -31,18 +35,18 @@ use wardkey_runtime::{Setup, tails};
 use crate::Result;
 use crate::request::{Reading, Request};
 use authors::Authors;
-use fingerprints::Writing;
+use fingerprints::WritingContext;
 use held::HeldCall;
 use history::History;
 use letters::Letters;
 use marks::{Mark, TextMark};
-use replies::Asked;
-use session::{Found, Known};
-use summaries::Source;
+use replies::RequestHashes;
+use session::{FoundSession, KnownSession};
+use summaries::SummarySource;
 
 pub(crate) use authors::RETRY_ENDING;
 pub(crate) use names::Names;
-pub(crate) use reasoning::Unfollowed;
+pub(crate) use reasoning::UnfollowedReasoning;
 pub(crate) use withheld::{Refusal, Turn, Withheld};
 
 /// Where a request stands in its conversation.
@@ -51,32 +55,35 @@ pub(crate) struct Continuity {
     pub(crate) session: String,
     pub(crate) run: Option<String>,
     pub(crate) parent_run: Option<String>,
-    /// Whether the request gave proof of its session, as the next one then can.
+    /// Whether the request gave proof of its session. If so, the next request can give it too.
     pub(crate) is_proven: bool,
-    /// What its history brings to the session, beside its tools' results.
+    /// The labels that the history brings to the session, apart from those of tools' results.
     pub(crate) labels: Marks,
     /// The ids of the calls whose results the gateway wrote.
     pub(crate) refused: HashSet<String>,
     /// The ids of the calls whose results are for another agent of the session to report.
     pub(crate) inherited: HashSet<String>,
-    /// How many replies in a row have brought its client no call.
+    /// How many replies in a row have had all their calls refused.
     pub(crate) fruitless_replies: usize,
     /// The session's calls that are held, or approved and unclaimed.
     pub(crate) held: Vec<HeldCall>,
-    /// The provider's id for each of ours.
+    /// The provider's id of each call, by the id that the gateway gave the call.
     pub(crate) provider_ids: HashMap<String, String>,
-    /// The texts in the user's seat that a person wrote.
+    /// The texts of the user messages that a person wrote.
     said: HashSet<String>,
-    /// Its system prompts.
+    /// The request's system prompts.
     instructions: Vec<String>,
-    asked: Asked,
-    source: Option<Source>,
-    /// Whether its client names its session.
+    asked: RequestHashes,
+    /// What the reply summarises, if the request could be asking for a summary.
+    source: Option<SummarySource>,
+    /// Whether a header names the session.
     is_named: bool,
+    /// Whether the session has had no reply yet.
     is_new: bool,
+    /// The key by which the same request, sent again, finds this session.
     resent_key: Option<String>,
     now: Timestamp,
-    /// What was learned from the request, and is yet to be kept.
+    /// The session values that were learned from the request, and are yet to be stored.
     learned: Vec<SessionValue>,
 }
 
@@ -86,14 +93,15 @@ pub(crate) struct Delivered {
     pub(crate) text: String,
     pub(crate) text_mark: Option<TextMark>,
     pub(crate) calls: Vec<ToolCall>,
-    /// Each reply of the provider's that went into it.
+    /// The provider's replies that this reply was made from.
     pub(crate) turns: Vec<Turn>,
-    /// How many entries of a history it takes beside its calls.
+    /// How many history entries the reply takes up, apart from its calls.
     pub(crate) other_entries: usize,
 }
 
 impl Continuity {
-    /// Makes the history of `request` the one that its model had, and gives what that says.
+    /// Finds where `request` stands in its conversation, and rewrites its history to be the one
+    /// that the model saw. Also returns the reading of the rewritten request.
     pub(crate) fn recognise(
         memory: &Memory<'_>,
         setup: &Setup,
@@ -102,37 +110,38 @@ impl Continuity {
         request: &mut Request,
         mut reading: Reading,
     ) -> Result<(Self, Reading)> {
-        let mut found = Found::find(memory, &names, request, &reading, history)?;
+        let mut found = FoundSession::find(memory, &names, request, &reading, history)?;
         let is_output = |tool: &str| setup.is_output_tool(&memory.policy.policy, tool);
         let mut authors = Authors::find(memory, &reading, &found, is_output)?;
-        let (messages, replies) = (reading.conversation.messages(), replies::all(&reading));
+        let messages = reading.conversation.messages();
+        let replies = replies::all(&reading);
         // A host that names its runs reports what its history has read elsewhere.
         let (mut labels, mut learned) =
             reply_labels::find(memory, &found, messages, &replies, names.run.is_some())?;
         labels.extend(&found.labels | &authors.labels);
         let (run, parent_run) = run_of(&names, &reading, &found, authors.new_message);
-        let is_others = |mark: &Mark| names.client_parent.is_some() && mark.run != run;
+        let is_from_other_run = |mark: &Mark| names.client_parent.is_some() && mark.run != run;
         let inherited = found
             .marks
             .iter()
-            .filter(|(_, mark)| is_others(mark))
+            .filter(|(_, mark)| is_from_other_run(mark))
             .map(|(id, _)| id.clone())
             .collect();
 
         let texts = |role| {
             messages
                 .iter()
-                .filter(move |own| own.role == role)
+                .filter(move |message| message.role == role)
                 .map(|message| &message.text)
         };
-        let is_persons =
+        let is_by_person =
             |text: &&String| !names.is_delegated() && authors.persons.contains(&Hash::of(text));
         let is_named = names.session.is_some()
             || names.client_session.is_some()
             || names.client_parent.is_some();
         learned.extend(private_results(&memory.policy.policy, &reading));
-        learned.append(&mut found.memos);
-        learned.append(&mut authors.memos);
+        learned.append(&mut found.to_store);
+        learned.append(&mut authors.to_store);
         learned.extend(history.share(memory, found.is_proven, &found.session, &reading)?);
         let mut continuity = Self {
             session: found.session.clone(),
@@ -140,9 +149,9 @@ impl Continuity {
             is_new: found.is_new,
             is_named,
             source: found.source.take(),
-            said: texts(Role::User).filter(is_persons).cloned().collect(),
+            said: texts(Role::User).filter(is_by_person).cloned().collect(),
             instructions: texts(Role::System).cloned().collect(),
-            asked: Asked::of(messages),
+            asked: RequestHashes::of(messages),
             held: if found.is_proven {
                 held::open_calls(memory, &found.session)?
             } else {
@@ -170,10 +179,10 @@ impl Continuity {
         };
 
         let refusals = withheld::restore(memory, request, &reading, &mut found, &replies)?;
-        refusals
-            .iter()
-            .for_each(|refusal| continuity.note_refusal(refusal));
-        let had_orphans = Unfollowed::recall(memory, request)?.drop_orphans(request)?;
+        for refusal in &refusals {
+            continuity.note_refusal(refusal);
+        }
+        let had_orphans = UnfollowedReasoning::recall(memory, request)?.drop_orphans(request)?;
         let has_text_marks = messages
             .iter()
             .any(|message| !TextMark::split_off(&message.text).0.is_empty());
@@ -184,56 +193,58 @@ impl Continuity {
         Ok((continuity, reading))
     }
 
-    /// Adds to `request` a reply of the provider's that had no call for the client.
+    /// Adds to the history of `request` a turn in which every call was refused, so that the model
+    /// can be asked again.
     pub(crate) fn append(
         &mut self,
         request: &mut Request,
         turn: &Turn,
-        unfollowed: &Unfollowed,
+        unfollowed: &UnfollowedReasoning,
     ) -> Result<()> {
         let mut history = request.history()?;
         history.extend(turn.history(request.protocol.dialect(), None)?);
         request.set_history(history);
         unfollowed.drop_orphans(request)?;
-        turn.refusals
-            .iter()
-            .for_each(|refusal| self.note_refusal(refusal));
+        for refusal in &turn.refusals {
+            self.note_refusal(refusal);
+        }
         self.fruitless_replies += 1;
         remove_text_marks(request)
     }
 
-    /// Keeps `unfollowed` with the reply.
-    pub(crate) fn note_unfollowed(&mut self, unfollowed: &Unfollowed) {
-        self.learned.extend(unfollowed.memos());
+    /// Adds `unfollowed` to what is stored when the reply ends.
+    pub(crate) fn note_unfollowed(&mut self, unfollowed: &UnfollowedReasoning) {
+        self.learned.extend(unfollowed.values_to_store());
     }
 
-    /// The texts in the user's seat that a person wrote.
+    /// The texts of the user messages that a person wrote.
     pub(crate) fn said(&self) -> impl Iterator<Item = &String> {
         self.said.iter()
     }
 
-    /// Whether a person wrote this text, which is in the user's seat.
+    /// Whether a person wrote the user message with this `text`.
     pub(crate) fn is_said(&self, text: &str) -> bool {
         self.said.contains(text)
     }
 
-    /// Whether a call is held that the next request could not find without a mark in this reply's text. Its client may
-    /// keep no more of the history than that.
+    /// Whether the reply's text needs a mark, so that the next request can find a held call. A
+    /// client that names no session may keep nothing of the history but that text.
     pub(crate) fn needs_text_mark(&self) -> bool {
         !self.is_named && !self.held.is_empty()
     }
 
-    /// Whether its client could come back for a held call even if it got nothing of this reply.
+    /// Whether the client could come back for a held call even if it got nothing of this reply.
     pub(crate) fn can_be_resent(&self) -> bool {
         self.is_proven || self.resent_key.is_some()
     }
 
-    /// The JSON of a request, as the provider is to get it.
+    /// Replaces the gateway's ids in a request's `json` with the provider's own.
     pub(crate) fn for_provider(&self, json: String) -> String {
         marks::with_provider_ids(json, &self.provider_ids)
     }
 
-    /// A frame of the provider's, in which a hosted call names its request for approval by the id that the client has.
+    /// Rewrites each `approval_request_id` in a frame from the provider to the id that the client
+    /// has for that approval request.
     pub(crate) fn with_own_approval_ids(&self, frame: Fields) -> Parsed<Fields> {
         let changed = json_text::rewrite_scalars(&frame.to_json(), |scalar| {
             if scalar.key != "approval_request_id" {
@@ -244,10 +255,13 @@ impl Continuity {
                 .find(|(_, theirs)| *theirs == scalar.value)
                 .map(|(ours, _)| ours.clone()))
         })?;
-        changed.map_or(Ok(frame), |json| Fields::parse(json.as_bytes()))
+        match changed {
+            Some(json) => Fields::parse(json.as_bytes()),
+            None => Ok(frame),
+        }
     }
 
-    /// Counts `calls` among the session's held ones.
+    /// Adds `calls` to the session's held calls.
     pub(crate) fn add_held(&mut self, calls: &[HeldCall]) {
         self.held = self.held_with(calls);
     }
@@ -256,23 +270,22 @@ impl Continuity {
         let earlier = self
             .held
             .iter()
-            .filter(|held| more.iter().all(|own| own.action != held.action));
+            .filter(|held| more.iter().all(|added| added.action != held.action));
         earlier.chain(more).cloned().collect()
     }
 
-    /// The memos that let a later request find the held calls, with `more` among them.
-    pub(crate) fn held_memos(&self, more: &[HeldCall]) -> Vec<SessionValue> {
-        let mut memos = vec![held::memo(&self.session, &self.held_with(more))];
-        memos.extend(
-            self.resent_key
-                .clone()
-                .map(|key| SessionValue::new(key, self.session.clone())),
-        );
-        memos
+    /// The session values that let a later request find the session's held calls, including `more`.
+    pub(crate) fn held_values(&self, more: &[HeldCall]) -> Vec<SessionValue> {
+        let mut to_store = vec![held::session_value(&self.session, &self.held_with(more))];
+        if let Some(key) = &self.resent_key {
+            to_store.push(SessionValue::new(key.clone(), self.session.clone()));
+        }
+        to_store
     }
 
-    /// What to keep of the request and of `delivered`, which its model wrote in a session with `labels`.
-    pub(crate) fn memos(
+    /// The session values to store for the request and its reply, `delivered`. `labels` are the
+    /// labels that the session had when the model wrote the reply.
+    pub(crate) fn values_to_store(
         &mut self,
         protocol: Protocol,
         delivered: Delivered,
@@ -285,9 +298,9 @@ impl Continuity {
             turns,
             other_entries,
         } = delivered;
-        let mut memos = std::mem::take(&mut self.learned);
+        let mut to_store = std::mem::take(&mut self.learned);
         if text.is_empty() && turns.is_empty() {
-            return Ok(memos);
+            return Ok(to_store);
         }
         let run = self
             .run
@@ -295,7 +308,7 @@ impl Continuity {
             .filter(|_| !calls.is_empty() && !self.names.is_delegated());
         // A request that was blocked before the provider's call has not labelled its session yet.
         if self.is_new && !turns.is_empty() || run.is_some() {
-            memos.push(Known { run }.memo(&self.session));
+            to_store.push(KnownSession { run }.session_value(&self.session));
         }
         let mark = Mark {
             session: self.session.clone(),
@@ -305,9 +318,11 @@ impl Continuity {
             withheld: None,
         };
         let has_mark = text_mark.is_some() || !calls.is_empty();
-        memos.extend(text_mark.map(|text_mark| mark.memo(&text_mark.0)));
+        if let Some(text_mark) = text_mark {
+            to_store.push(mark.session_value(&text_mark.0));
+        }
         for hash in compactions(protocol, turns.iter().flat_map(|turn| &turn.entries))? {
-            memos.push(mark.memo(&hash.to_string()));
+            to_store.push(mark.session_value(&hash.to_string()));
         }
 
         let has_refusals = turns.iter().any(|turn| !turn.refusals.is_empty());
@@ -319,20 +334,20 @@ impl Continuity {
         });
         for call in &calls {
             let provider_id = self.provider_ids.get(&call.id).cloned();
-            memos.push(
+            to_store.push(
                 Mark {
                     provider_id,
                     withheld: withheld.take(),
                     ..mark.clone()
                 }
-                .memo(&call.id),
+                .session_value(&call.id),
             );
         }
 
         let letters = Letters::of(&text).bytes;
         let words = Hash::of(&letters);
         if self.is_proven || has_mark {
-            memos.extend(reply_labels::remember_own(
+            to_store.extend(reply_labels::remember_own(
                 &self.session,
                 &self.asked,
                 words,
@@ -340,44 +355,44 @@ impl Continuity {
             ));
         }
         if !text.trim().is_empty() {
-            memos.extend(reply_labels::remember(&self.asked, words, labels));
+            to_store.extend(reply_labels::remember(&self.asked, words, labels));
             if let Some(withheld) = withheld {
                 let name = self.asked.name(words);
-                memos.extend([
-                    withheld.memo(&self.session, name),
-                    replies::fruitless_memo(name),
+                to_store.extend([
+                    withheld.session_value(&self.session, name),
+                    replies::remember_fruitless(name),
                 ]);
             }
-            memos.extend(self.source.as_ref().and_then(|source| source.memo(&text)));
-            memos.extend(session::echo_memos(&text));
+            if let Some(source) = &self.source {
+                to_store.extend(source.session_value(&text));
+            }
+            to_store.extend(session::remember_echoed_ids(&text));
         }
-        let writing = Writing {
+        let writing = WritingContext {
             labels,
             said: &self.said,
             instructions: &self.instructions,
             now: self.now,
         };
-        memos.extend(writing.remember(&text, &calls));
-        Ok(memos)
+        to_store.extend(writing.remember(&text, &calls));
+        Ok(to_store)
     }
 
     fn note_refusal(&mut self, refusal: &Refusal) {
         self.refused.insert(refusal.id.clone());
-        self.provider_ids.extend(
-            refusal
-                .provider_id
-                .clone()
-                .map(|id| (refusal.id.clone(), id)),
-        );
+        if let Some(provider_id) = &refusal.provider_id {
+            self.provider_ids
+                .insert(refusal.id.clone(), provider_id.clone());
+        }
     }
 }
 
-/// A request's run, and the run that started that. A person's new message begins a run, which is named by the history
-/// up to that message, so that a request that is sent again stays in it.
+/// Returns a request's run and its parent run. A person's new message begins a run. The run's id is
+/// a hash of the history, so a request that is sent again stays in the same run.
 fn run_of(
     names: &Names,
     reading: &Reading,
-    found: &Found,
+    found: &FoundSession,
     new_message: Option<usize>,
 ) -> (Option<String>, Option<String>) {
     if names.run.is_some() || names.parent_run.is_some() {
@@ -389,9 +404,10 @@ fn run_of(
             .latest_run
             .clone()
             .unwrap_or_else(|| found.session.clone());
-        // Its parent's run may change while it works, and its own must not.
-        let own = serde_json::json!([found.session, names.client_session, names.client_thread]);
-        return (Some(name(Hash::of(own.to_string()))), Some(parent));
+        // The parent's run may change while a sub-agent works, and the sub-agent's run must not.
+        let identity =
+            serde_json::json!([found.session, names.client_session, names.client_thread]);
+        return (Some(name(Hash::of(identity.to_string()))), Some(parent));
     }
     let own_mark = found
         .last_mark
@@ -422,7 +438,8 @@ fn run_of(
     (Some(name(hash)), None)
 }
 
-/// The fingerprints of the request's new results of private tools, under any prefix that its client gave those.
+/// The fingerprints of the request's new results from private tools. A tool is recognised under any
+/// prefix that the client gave its name.
 fn private_results(policy: &Policy, reading: &Reading) -> Vec<SessionValue> {
     let is_private =
         |name: &str| tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
@@ -442,7 +459,8 @@ fn private_results(policy: &Policy, reading: &Reading) -> Vec<SessionValue> {
         .collect()
 }
 
-/// A model that read a mark could be made to write it into another conversation.
+/// Removes the text marks from `request`. A model that read a mark could be made to write it into
+/// another conversation.
 fn remove_text_marks(request: &mut Request) -> Result<()> {
     Ok(request.protocol.dialect().walk(
         &mut request.body,
@@ -453,14 +471,13 @@ fn remove_text_marks(request: &mut Request) -> Result<()> {
     )?)
 }
 
+/// The hashes of the provider's compaction items among `entries`.
 fn compactions<'a>(
     protocol: Protocol,
     entries: impl Iterator<Item = &'a Fields>,
 ) -> Result<Vec<Hash>> {
-    let (mut body, mut hashes) = (
-        Fields::default().with(protocol.history_key(), Vec::from_iter(entries)),
-        Vec::new(),
-    );
+    let mut body = Fields::default().with(protocol.history_key(), Vec::from_iter(entries));
+    let mut hashes = Vec::new();
     if body
         .raw(protocol.history_key())
         .is_some_and(|json| json.contains("\"compaction"))

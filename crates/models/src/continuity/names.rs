@@ -1,4 +1,4 @@
-//! The ids that a client gives in its headers.
+//! Reads the ids of the session, the run and the end user from a request's headers.
 
 use axum::http::HeaderMap;
 use wardkey_runtime::{Failure, Options};
@@ -6,33 +6,34 @@ use wardkey_runtime::{Failure, Options};
 use crate::Result;
 use crate::request::Request;
 
-/// Where Codex, opencode and Claude Code name their sessions.
+/// The headers in which Codex, opencode and Claude Code name their sessions.
 const SESSION_HEADERS: &[&str] = &[
     "session-id",
     "session_id",
     "x-session-id",
     "x-claude-code-session-id",
 ];
-/// Where the sub-agents of opencode and Codex name their parents.
+/// The headers in which the sub-agents of opencode and Codex name their parents.
 const PARENT_HEADERS: &[&str] = &["x-parent-session-id", "x-codex-parent-thread-id"];
-/// Codex's sub-agents share their parent's session id, and are told apart by this.
+/// The header that tells Codex's sub-agents apart, since they share their parent's session id.
 const THREAD_HEADER: &str = "thread-id";
 
-/// What a client says of where its request belongs.
+/// The ids by which a client says where its request belongs.
 #[derive(Clone)]
 pub(crate) struct Names {
-    /// From Wardkey's own header, which an adapter always sends.
+    /// The session in Wardkey's own header, which an adapter always sends.
     pub(crate) session: Option<String>,
     pub(crate) run: Option<String>,
     pub(crate) parent_run: Option<String>,
     pub(crate) end_user: Option<String>,
-    /// From headers that the client sends to any provider.
+    /// The session in a header that the client sends to any provider.
     pub(super) client_session: Option<String>,
     pub(super) client_parent: Option<String>,
     pub(super) client_thread: Option<String>,
 }
 
 impl Names {
+    /// Reads the ids from `headers`. If no header names the end user, the body may.
     pub(crate) fn read(headers: &HeaderMap, request: &Request, options: &Options) -> Result<Self> {
         Ok(Self {
             session: header(headers, "x-wardkey-session")?,
@@ -45,7 +46,7 @@ impl Names {
         })
     }
 
-    /// The session that any of its headers names.
+    /// The session that any header names. Wardkey's own header comes first.
     pub(crate) fn any_session(&self) -> Option<String> {
         self.session.clone().or_else(|| self.client_session.clone())
     }

@@ -1,7 +1,8 @@
-//! Keeps from the provider a reasoning item whose call is not there.
+//! Removes from a request each reasoning item whose call is missing.
 //!
-//! The Responses API refuses reasoning without the item that it led to. A client may have the reasoning of a call that it
-//! never got, since a stream sends it first, and the call cannot always be put back.
+//! The Responses API refuses reasoning without the item that it led to. A client may have the
+//! reasoning of a call that it never got, since a stream sends the reasoning first, and the call
+//! cannot always be put back.
 
 use std::collections::HashMap;
 
@@ -13,12 +14,13 @@ use super::marks::provider_item_id;
 use crate::Result;
 use crate::request::Request;
 
-/// The ids of the reasoning items that led to a call which the client did not get, each with that call's item's id.
+/// The reasoning items that led to a call which the client did not get. Maps each item's id to the
+/// id of the call's item.
 #[derive(Default)]
-pub(crate) struct Unfollowed(HashMap<String, String>);
+pub(crate) struct UnfollowedReasoning(HashMap<String, String>);
 
-impl Unfollowed {
-    /// Those that are kept for the reasoning in `request`.
+impl UnfollowedReasoning {
+    /// Loads the stored entries for the reasoning items in `request`.
     pub(super) fn recall(memory: &Memory<'_>, request: &Request) -> Result<Self> {
         if request.protocol != Protocol::Responses
             || !request.raw_history().contains("\"reasoning\"")
@@ -41,7 +43,8 @@ impl Unfollowed {
         ))
     }
 
-    /// Those of `turn`, as the provider wrote it, of which the client gets the calls `delivered`.
+    /// Finds the reasoning in `turn`, as the provider wrote it, that leads to a call which is not
+    /// among `delivered`.
     pub(crate) fn of(turn: &[Fields], delivered: &[Option<ToolCall>]) -> Self {
         let delivered =
             Vec::from_iter(delivered.iter().flatten().filter_map(|call| id(&call.form)));
@@ -58,18 +61,21 @@ impl Unfollowed {
         Self(unfollowed)
     }
 
-    pub(super) fn memos(&self) -> impl Iterator<Item = SessionValue> {
+    /// The session values that store these entries for later requests.
+    pub(super) fn values_to_store(&self) -> impl Iterator<Item = SessionValue> {
         self.0
             .iter()
             .map(|(id, call)| SessionValue::new(key(id), serde_json::json!(call).to_string()))
     }
 
-    /// Takes out of `request` each of these items that its call does not follow. Says whether there was one.
+    /// Removes from `request` each of these reasoning items that its call does not follow. Returns
+    /// whether any was removed.
     pub(super) fn drop_orphans(&self, request: &mut Request) -> Result<bool> {
         if self.0.is_empty() {
             return Ok(false);
         }
-        let (items, mut input) = (request.history()?, Input::default());
+        let items = request.history()?;
+        let mut input = Input::default();
         for run in items.split_inclusive(|item| !is_reasoning(item)) {
             let follower = run.last().and_then(id);
             for item in run {

@@ -1,4 +1,4 @@
-//! The texts in a history's assistant's seat, and the names by which each is known again.
+//! The assistant's texts in a history, and the hashes by which each is recognised.
 
 use std::ops::RangeInclusive;
 
@@ -9,41 +9,45 @@ use wardkey_processors::{Message, Role};
 use super::letters::Letters;
 use crate::request::Reading;
 
-/// Some text in the assistant's seat.
+/// The text of one assistant entry in a history, or of several adjacent entries joined.
 pub(super) struct TextReply {
     pub(super) text: String,
-    /// The hash of its letters, and their number.
+    /// The hash of the text's letters.
     pub(super) words: Hash,
+    /// The number of the text's letters.
     pub(super) letters: usize,
-    /// Names it by its text and the user's message before it.
+    /// The hash of the text together with the user message before it.
     pub(super) name: Hash,
-    /// Names the message or the result that it follows.
+    /// The hash of the user message or the result that the text follows.
     pub(super) follows: Hash,
-    /// The entries of the history that hold it.
+    /// The entries of the history that hold the text.
     pub(super) entries: RangeInclusive<usize>,
-    /// The id of the first call beside it.
+    /// The id of the first call in the same entries.
     pub(super) call: Option<String>,
-    /// The ids of the first of the assistant's messages that stand together with it, and of its own last.
+    /// The id of the first message in the run of assistant messages that holds the text.
     pub(super) group: usize,
+    /// The id of the last message in the text's entries.
     pub(super) end: usize,
-    /// Whether it comes before the user's first message, or is the history's last.
+    /// Whether the text comes before the first user message, or at the end of the history.
     pub(super) is_at_edge: bool,
 }
 
-/// The text of each of the assistant's entries, in order. Where several stand together they may be one reply, so
-/// their joined text follows them.
+/// The text of each assistant entry, in order. Adjacent entries may be one reply, so their joined
+/// text follows them in the list.
 pub(super) fn all(reading: &Reading) -> Vec<TextReply> {
     let messages = reading.conversation.messages();
-    let (mut replies, mut question, mut follows) = (Vec::new(), None, Hash::ZERO);
+    let mut replies = Vec::new();
+    let mut question = None;
+    let mut follows = Hash::ZERO;
     for group in messages.chunk_by(|a, b| a.role == b.role) {
         let (Some(first), Some(last)) = (group.first(), group.last()) else {
             continue;
         };
         match last.role {
             Role::System => {}
-            Role::Tool => follows = cue(last),
+            Role::Tool => follows = message_hash(last),
             Role::User => {
-                follows = cue(last);
+                follows = message_hash(last);
                 question = Some(follows);
             }
             Role::Assistant => {
@@ -81,9 +85,11 @@ pub(super) fn all(reading: &Reading) -> Vec<TextReply> {
     replies
 }
 
-/// A hash of a history that has nothing but texts, up to and with each of its messages. A result ends the list.
+/// For each message, a hash of the history up to the end of that message's run of one role. The
+/// list stops at the first run that has a call or a result.
 pub(super) fn openings(messages: &[Message]) -> Vec<Hash> {
-    let (mut hashes, mut before) = (Vec::new(), Hash::ZERO);
+    let mut hashes = Vec::new();
+    let mut before = Hash::ZERO;
     for run in messages.chunk_by(|a, b| a.role == b.role) {
         if run.iter().any(|message| message.tool.is_some()) {
             break;
@@ -97,17 +103,19 @@ pub(super) fn openings(messages: &[Message]) -> Vec<Hash> {
     hashes
 }
 
-/// What a reply answers.
-pub(super) struct Asked {
-    /// The hash of the last message in the user's seat.
+/// The hashes of a request's history, by which its reply is recognised later.
+pub(super) struct RequestHashes {
+    /// The hash of the last user message.
     question: Option<Hash>,
-    /// As [`TextReply::follows`].
+    /// The hash of the last user message or result, which becomes the reply's
+    /// [`TextReply::follows`].
     pub(super) follows: Hash,
     /// The hash of the whole history, if that has nothing but texts.
     opening: Option<Hash>,
 }
 
-impl Asked {
+impl RequestHashes {
+    /// Hashes the history in `messages`.
     pub(super) fn of(messages: &[Message]) -> Self {
         let last = messages
             .iter()
@@ -117,8 +125,8 @@ impl Asked {
             question: messages
                 .iter()
                 .rfind(|message| message.role == Role::User)
-                .map(cue),
-            follows: last.map_or(Hash::ZERO, cue),
+                .map(message_hash),
+            follows: last.map_or(Hash::ZERO, message_hash),
             opening: has_only_texts.then(|| openings(messages).pop()).flatten(),
         }
     }
@@ -128,18 +136,19 @@ impl Asked {
         name(self.question, words)
     }
 
-    /// The hash among the next request's [`openings`] that ends with that reply.
+    /// The hash among the next request's [`openings`] that ends with a reply of these `words`.
     pub(super) fn opening(&self, words: Hash) -> Option<Hash> {
         self.opening.map(|before| followed_by(before, words))
     }
 }
 
-/// The memo for a reply that followed a refusal, and had no call.
-pub(super) fn fruitless_memo(name: Hash) -> SessionValue {
+/// The session value that marks a reply as fruitless: it followed a refusal, and had no call.
+pub(super) fn remember_fruitless(name: Hash) -> SessionValue {
     SessionValue::new(fruitless_key(name), true.to_string())
 }
 
-/// How many such replies end the history. A framework that wants a call asks again with nothing added.
+/// Counts the fruitless replies at the end of the history. A framework that wants a call asks again
+/// with nothing added.
 pub(super) fn count_fruitless(
     memory: &Memory<'_>,
     messages: &[Message],
@@ -151,11 +160,11 @@ pub(super) fn count_fruitless(
     else {
         return Ok(0);
     };
-    let own = replies
+    let last_group = replies
         .iter()
         .rev()
         .take_while(|reply| reply.group == last.group);
-    let keys = own
+    let keys = last_group
         .filter(|reply| reply.entries.start() == reply.entries.end())
         .map(|reply| fruitless_key(reply.name));
     Ok(memory
@@ -181,8 +190,8 @@ fn words(text: &str) -> Hash {
     Hash::of(Letters::of(text).bytes)
 }
 
-/// Names a user's message by its words, and a result by its call.
-fn cue(message: &Message) -> Hash {
+/// Hashes a user message by its words, and a result by its call's id.
+fn message_hash(message: &Message) -> Hash {
     words(message.tool.as_ref().map_or(&message.text, |tool| &tool.id))
 }
 

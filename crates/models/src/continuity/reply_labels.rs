@@ -1,7 +1,8 @@
-//! What the models that wrote a history's replies had read.
+//! Finds the labels that a history's replies bring: those of what their models had read.
 //!
-//! Two people can be given the same words, so a reply's labels name no session, and are those of all who were given it.
-//! They are looked up by the most exact name that is known: the whole history, the reply with its question, the reply alone.
+//! Two people can be given the same words. So a reply's labels are stored with no session, and are
+//! the union over all who were given that reply. They are looked up by the most exact hash that is
+//! known: of the whole history, of the reply with its question, or of the reply alone.
 
 use std::collections::HashMap;
 
@@ -11,19 +12,20 @@ use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_policy::{Label, Marks};
 use wardkey_processors::Message;
 
-use super::fingerprints::{self, Place};
+use super::fingerprints::{self, RequestKind};
 use super::letters::has_pointer;
 use super::marks;
-use super::replies::{self, Asked, TextReply};
-use super::session::Found;
+use super::replies::{self, RequestHashes, TextReply};
+use super::session::FoundSession;
 
-/// A host's own greeting, remark, or opening of the model's answer is no longer than this.
+/// The longest text that can count as a host's own greeting, remark or prefill.
 const MAX_CANNED_BYTES: usize = 200;
-/// How many of a request's unknown texts are searched for a model's passages, the latest first. All are untrusted.
+/// How many of a request's unknown texts are searched for a model's passages, the latest first. All
+/// are untrusted.
 const MAX_SEARCHED: usize = 16;
 
-/// The memos that say which `labels` the model had that wrote a reply with these `words`.
-pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<SessionValue> {
+/// The session values that record the `labels` of the model that wrote a reply with these `words`.
+pub(super) fn remember(asked: &RequestHashes, words: Hash, labels: &Marks) -> Vec<SessionValue> {
     fn union(stored: &str, new: &str) -> String {
         let read = |json| {
             serde_json::from_str::<Marks>(json).unwrap_or_else(|_| Marks::from([Label::Untrusted]))
@@ -44,11 +46,11 @@ pub(super) fn remember(asked: &Asked, words: Hash, labels: &Marks) -> Vec<Sessio
         .collect()
 }
 
-/// The memos by which `session` knows a reply as its own: by its words, and by its place, since clients cut, join and
-/// serialise replies anew.
+/// The session values by which `session` recognises its own reply: by its words, and also by its
+/// position, since clients cut, join and reformat replies.
 pub(super) fn remember_own(
     session: &str,
-    asked: &Asked,
+    asked: &RequestHashes,
     words: Hash,
     letters: usize,
 ) -> [SessionValue; 2] {
@@ -59,21 +61,26 @@ pub(super) fn remember_own(
     ]
 }
 
-/// The labels of those `replies` that the session has not accounted for, and the memos that then do. With
-/// `trusts_unknown`, a text that the gateway never delivered brings none.
+/// Returns the labels of the `replies` that the session has not yet accounted for, and the session
+/// values that mark them as accounted for. With `trusts_unknown`, a text that the gateway never
+/// delivered brings no label.
 pub(super) fn find(
     memory: &Memory<'_>,
-    found: &Found,
+    found: &FoundSession,
     messages: &[Message],
     replies: &[TextReply],
     trusts_unknown: bool,
 ) -> Result<(Marks, Vec<SessionValue>), GateError> {
-    let own = || replies.iter().filter(|_| !found.is_new);
-    // Whether the labels that the session has for a text cover the history before it too.
-    let accounted = look_up::<bool>(memory, own().map(|reply| reply.words), |words| {
-        accounted_key(&found.session, words)
-    })?;
-    // A new session has the labels of the session that made a mark, and so of all before that mark.
+    let maybe_accounted = || replies.iter().filter(|_| !found.is_new);
+    // The replies whose labels the session already has. `true` means that those labels cover the
+    // history before the reply too.
+    let accounted = look_up::<bool>(
+        memory,
+        maybe_accounted().map(|reply| reply.words),
+        |words| accounted_key(&found.session, words),
+    )?;
+    // A new session gets the labels of the session that made its last mark, which cover all before
+    // that mark.
     let marked = found
         .last_mark
         .as_ref()
@@ -92,8 +99,11 @@ pub(super) fn find(
         return Ok(Default::default());
     }
 
-    // A history that some session had word for word has that session's labels, whatever others were told alike.
-    let (mut labels, mut memos, openings) = (Marks::new(), Vec::new(), replies::openings(messages));
+    // A history that some session had word for word gets that session's labels, even if other
+    // sessions were given some of the same replies.
+    let mut labels = Marks::new();
+    let mut to_store = Vec::new();
+    let openings = replies::openings(messages);
     let account = |whole: &TextReply, covers_earlier: bool| {
         found.is_proven.then(|| {
             SessionValue::new(
@@ -117,7 +127,7 @@ pub(super) fn find(
         .find_map(|(at, group)| Some((at, group.0, known.get(&opening(group)?)?)));
     if let Some((at, whole, read)) = latest_known {
         labels.extend(read);
-        memos.extend(account(whole, true));
+        to_store.extend(account(whole, true));
         groups.truncate(at);
     }
 
@@ -145,14 +155,15 @@ pub(super) fn find(
     };
     let mut unknown = Vec::new();
     for (whole, parts) in &groups {
-        memos.extend(account(whole, false));
-        if let Some(own) = read(whole) {
-            // Many people are thanked in the same words. Any later reply's model has read those, and answers for them.
+        to_store.extend(account(whole, false));
+        if let Some(stored) = read(whole) {
+            // Many people are thanked in the same words, so a new session takes a plain reply's
+            // labels only if it is the latest. A later reply's model has read the earlier reply,
+            // and that later reply's labels cover it.
             let is_latest = replies.last().is_some_and(|last| last.group == whole.group);
-            labels.extend(
-                own.iter()
-                    .filter(|_| is_latest || !is_plain(whole) || !found.is_new),
-            );
+            if is_latest || !is_plain(whole) || !found.is_new {
+                labels.extend(stored.iter());
+            }
             continue;
         }
         let own_letters = answered.get(&whole.follows);
@@ -174,7 +185,7 @@ pub(super) fn find(
             let is_own = own_letters.is_some_and(|letters| at == 0 || whole.letters <= *letters);
             let is_canned = is_plain(part) && (part.is_at_edge || !found.is_new);
             match read(part) {
-                Some(own) => labels.extend(own),
+                Some(stored) => labels.extend(stored),
                 None if is_own
                     || is_canned
                     || trusts_unknown
@@ -184,14 +195,15 @@ pub(super) fn find(
         }
     }
     for reply in unknown.iter().take(MAX_SEARCHED) {
-        labels
-            .extend(fingerprints::recognise(memory, &reply.text, Place::Any)?.unwrap_or_default());
+        labels.extend(
+            fingerprints::recognise(memory, &reply.text, RequestKind::Any)?.unwrap_or_default(),
+        );
         labels.insert(Label::Untrusted);
     }
-    Ok((labels, memos))
+    Ok((labels, to_store))
 }
 
-/// Whether it is short, and can name no target.
+/// Whether `reply` is short, and names no address, path or id.
 fn is_plain(reply: &TextReply) -> bool {
     reply.text.len() <= MAX_CANNED_BYTES && !has_pointer(&reply.text)
 }

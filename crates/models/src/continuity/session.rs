@@ -1,5 +1,5 @@
-//! Finds a request's session, on proof alone: an id that its client names, a mark that the gateway made, or a summary of
-//! a text that had such marks.
+//! Finds a request's session, on proof alone: an id that its client names, a mark that the gateway
+//! made, or a summary of a text that had such marks.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,28 +11,30 @@ use wardkey_processors::Role;
 
 use super::history::History;
 use super::marks::{self, Mark, TextMark};
-use super::summaries::Source;
+use super::summaries::SummarySource;
 use super::{Names, held};
 use crate::request::{Reading, Request};
 
 /// How many marks of one request are looked up. No conversation has more parts.
 const MAX_MARKS: usize = 20_000;
 
-/// What is kept of a session that has had a reply.
+/// What is stored for a session that has had a reply.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Known {
+pub(super) struct KnownSession {
     /// The latest run that made a call, other than a sub-agent's.
     pub(super) run: Option<String>,
 }
 
-impl Known {
+impl KnownSession {
     fn key(session: &str) -> String {
         format!("known/{session}")
     }
 
-    /// Without a run, it leaves the stored one as it is.
-    pub(super) fn memo(&self, session: &str) -> SessionValue {
-        let (key, json) = (Self::key(session), serde_json::json!(self).to_string());
+    /// The session value that stores this for `session`. Without a run, it leaves an existing value
+    /// as it is.
+    pub(super) fn session_value(&self, session: &str) -> SessionValue {
+        let key = Self::key(session);
+        let json = serde_json::json!(self).to_string();
         if self.run.is_some() {
             SessionValue::new(key, json)
         } else {
@@ -41,26 +43,28 @@ impl Known {
     }
 }
 
-/// A request's session, and what its history shows of others.
-pub(super) struct Found {
+/// A request's session, and what its history shows of other sessions.
+pub(super) struct FoundSession {
     pub(super) session: String,
-    /// Whether the request gave proof of it. Otherwise it has just been made up.
+    /// Whether the request gave proof of the session. Otherwise the session's id is newly made.
     pub(super) is_proven: bool,
-    /// Whether it has had no reply yet.
+    /// Whether the session has had no reply yet.
     pub(super) is_new: bool,
     pub(super) latest_run: Option<String>,
-    /// The history's marks that are the gateway's, by their tokens.
+    /// The gateway's marks in the history, by their tokens.
     pub(super) marks: HashMap<String, Mark>,
-    /// The id of the last message that has one, and that mark.
+    /// The id of the last message that has a mark, and that mark.
     pub(super) last_mark: Option<(usize, Mark)>,
-    /// What its reply will have been written from, if that could be a summary.
-    pub(super) source: Option<Source>,
-    /// What the history brings from other sessions, or from nobody knows where.
+    /// What the reply summarises, if the request could be asking for a summary.
+    pub(super) source: Option<SummarySource>,
+    /// The labels that the history brings from other sessions, or from an unknown origin.
     pub(super) labels: Marks,
-    pub(super) memos: Vec<SessionValue>,
+    pub(super) to_store: Vec<SessionValue>,
 }
 
-impl Found {
+impl FoundSession {
+    /// Finds the request's session by the first proof that it has. With no proof, starts a new
+    /// session.
     pub(super) fn find(
         memory: &Memory<'_>,
         names: &Names,
@@ -72,7 +76,8 @@ impl Found {
         if placed.is_empty() {
             placed.extend(flattened_mark(memory, reading)?);
         }
-        // A mark that stands in another's text proves nothing, but that text may come from the mark's session.
+        // A mark that is only quoted in some text proves nothing. That text may come from the
+        // mark's session, though, so the mark still brings labels.
         let users = reading
             .conversation
             .messages()
@@ -99,32 +104,32 @@ impl Found {
             .rev()
             .find_map(|(id, token)| Some((*id, marks.get(token)?.clone())));
 
-        let (mut labels, mut memos) = (Marks::new(), Vec::new());
-        // Another person who goes on from a shared conversation gets its labels, and nothing else of it.
-        let if_own = |session: &String, owner: Option<Hash>| {
+        let mut labels = Marks::new();
+        let mut to_store = Vec::new();
+        // Another end user who continues a shared conversation gets its labels, but does not join
+        // its session.
+        let if_same_user = |session: &String, owner: Option<Hash>| {
             let is_same_user = owner
                 .zip(names.end_user.as_ref().map(Hash::of))
                 .is_none_or(|(a, b)| a == b);
             is_same_user.then(|| session.clone())
         };
-        let proven = if let Some(session) = named(memory, names, &mut labels, &mut memos)? {
+        let proven = if let Some(session) = named(memory, names, &mut labels, &mut to_store)? {
             Some(session)
         } else if let Some((_, mark)) = &last_mark {
-            if_own(&mark.session, mark.end_user)
+            if_same_user(&mark.session, mark.end_user)
         } else if let Some(session) = history.session(memory)? {
             Some(session)
-        } else if let Some(source) = Source::find(memory, &reading.conversation)? {
+        } else if let Some(source) = SummarySource::find(memory, &reading.conversation)? {
             labels.extend(memory.labels(&source.session)?);
-            if_own(&source.session, source.end_user)
+            if_same_user(&source.session, source.end_user)
         } else {
             resent(memory, names, request)?
         };
-        let (is_proven, session) = (
-            proven.is_some(),
-            proven.unwrap_or_else(|| wardkey_ledger::new_id("ses")),
-        );
+        let is_proven = proven.is_some();
+        let session = proven.unwrap_or_else(|| wardkey_ledger::new_id("ses"));
         let known = if is_proven {
-            memory.get_json::<Known>(&Known::key(&session))?
+            memory.get_json::<KnownSession>(&KnownSession::key(&session))?
         } else {
             None
         };
@@ -140,8 +145,9 @@ impl Found {
         if history.has_unseen || reading.compactions.iter().any(is_unknown) {
             labels.insert(Label::Untrusted);
         }
-        let source = Source::of(&reading.conversation, marks.values(), &session);
-        let (is_new, latest_run) = (known.is_none(), known.and_then(|known| known.run));
+        let source = SummarySource::of(&reading.conversation, marks.values(), &session);
+        let is_new = known.is_none();
+        let latest_run = known.and_then(|known| known.run);
         Ok(Self {
             session,
             is_proven,
@@ -151,12 +157,13 @@ impl Found {
             last_mark,
             source,
             labels,
-            memos,
+            to_store,
         })
     }
 }
 
-/// The marks that stand where only the gateway can have put them, each with its message's id, in order.
+/// The marks that stand where only the gateway can have put them, each with its message's id, in
+/// order.
 fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
     let mut placed = Vec::from_iter(
         reading
@@ -177,14 +184,16 @@ fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
                 .pop()
                 .map(|mark| mark.0),
         };
-        placed.extend(token.map(|token| (message.id, token)));
+        if let Some(token) = token {
+            placed.push((message.id, token));
+        }
     }
     placed.sort();
     placed
 }
 
-/// At a hand-off the Agents SDK can flatten a history into a text of the assistant's. The last call id in such a text
-/// counts, unless a model has ever written that id itself.
+/// The last call id in the assistant's texts, with its message's id. At a hand-off the Agents SDK
+/// can flatten a history into such a text. The id does not count if a model has ever written it.
 fn flattened_mark(
     memory: &Memory<'_>,
     reading: &Reading,
@@ -194,17 +203,18 @@ fn flattened_mark(
         .messages()
         .iter()
         .rev()
-        .filter(|own| own.role == Role::Assistant && !own.is_call());
+        .filter(|message| message.role == Role::Assistant && !message.is_call());
     let Some((id, token)) =
-        texts.find_map(|own| Some((own.id, marks::call_ids(&own.text).last()?)))
+        texts.find_map(|message| Some((message.id, marks::call_ids(&message.text).last()?)))
     else {
         return Ok(None);
     };
     Ok((!memory.has(&echo_key(token))?).then(|| (id, token.to_owned())))
 }
 
-/// The memos that keep the call ids in a model's `text` from proving anything there.
-pub(super) fn echo_memos(text: &str) -> impl Iterator<Item = SessionValue> {
+/// The session values that record the call ids in a model's `text`, so that [`flattened_mark`] does
+/// not take them as proof.
+pub(super) fn remember_echoed_ids(text: &str) -> impl Iterator<Item = SessionValue> {
     marks::call_ids(text).map(|token| SessionValue::new(echo_key(token), String::new()))
 }
 
@@ -212,12 +222,13 @@ fn echo_key(token: &str) -> String {
     format!("echoed/{token}")
 }
 
-/// The session that the client's headers name. A sub-agent's own id leads to the session at the top of its family.
+/// The session that the client's headers name. A sub-agent's id leads to the session of its topmost
+/// parent.
 fn named(
     memory: &Memory<'_>,
     names: &Names,
     labels: &mut Marks,
-    memos: &mut Vec<SessionValue>,
+    to_store: &mut Vec<SessionValue>,
 ) -> Result<Option<String>, GateError> {
     if names.session.is_some() {
         return Ok(names.session.clone());
@@ -225,43 +236,47 @@ fn named(
     let alias_key = |id: &str| format!("alias/{id}");
     let known = |id: &Option<String>| -> Result<Option<String>, GateError> {
         let Some(id) = id else { return Ok(None) };
-        Ok(if memory.has(&Known::key(id))? {
+        Ok(if memory.has(&KnownSession::key(id))? {
             Some(id.clone())
         } else {
             memory.get(&alias_key(id))?
         })
     };
-    let own = known(&names.client_session)?;
+    let client_session = known(&names.client_session)?;
     if names.client_parent.is_none() {
-        return Ok(own.or_else(|| names.client_session.clone()));
+        return Ok(client_session.or_else(|| names.client_session.clone()));
     }
-    let Some(session) = known(&names.client_parent)?.or(own) else {
-        // Nobody knows what its parent had read.
+    let Some(session) = known(&names.client_parent)?.or(client_session) else {
+        // The parent is unknown, so nobody knows what it had read.
         labels.insert(Label::Untrusted);
         return Ok(names.client_session.clone());
     };
-    let child = names.client_session.iter().filter(|id| **id != session);
-    memos.extend(child.map(|id| SessionValue::new(alias_key(id), session.clone())));
+    if let Some(child) = &names.client_session
+        && *child != session
+    {
+        to_store.push(SessionValue::new(alias_key(child), session.clone()));
+    }
     Ok(Some(session))
 }
 
-/// The key under which a request that names its end user finds the session in which its call is held.
+/// The key under which a request that is sent again finds the session in which its call is held.
+/// Only a request that names its end user has such a key.
 pub(super) fn resent_key(names: &Names, request: &Request) -> Option<String> {
     let system = ["system", "instructions"].map(|key| request.body.raw(key));
     let request = Hash::of(serde_json::json!([system, request.raw_history()]).to_string());
     Some(format!("resent/{request}/{}", names.end_user.as_ref()?))
 }
 
+/// The session in which the same request was sent before, if a call is still held there.
 fn resent(
     memory: &Memory<'_>,
     names: &Names,
     request: &Request,
 ) -> Result<Option<String>, GateError> {
-    let session = resent_key(names, request)
-        .map(|key| memory.get(&key))
-        .transpose()?
-        .flatten();
-    let Some(session) = session else {
+    let Some(key) = resent_key(names, request) else {
+        return Ok(None);
+    };
+    let Some(session) = memory.get(&key)? else {
         return Ok(None);
     };
     Ok((!held::open_calls(memory, &session)?.is_empty()).then_some(session))

@@ -1,41 +1,45 @@
-//! Leads from a summary back to the session that it sums up.
+//! Finds the session that a summary was written from.
 //!
-//! A framework asks for a summary in a request of its own, with the history flattened into the user's seat, and then puts
-//! the answer in the place of that history. The marks in the flattened text say whose it was. The summary is known again
-//! only whole, and only if no other conversation was given the same.
+//! A framework asks for a summary in a separate request, with the history flattened into a user
+//! message, and then replaces the history with the answer. The marks in the flattened text say
+//! which session it came from. A summary is recognised only whole, and only if no other
+//! conversation was given the same summary.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_gate::{GateError, Memory, SessionValue};
 use wardkey_processors::{Conversation, Role};
 
-use super::fingerprints::Place;
+use super::fingerprints::RequestKind;
 use super::letters::{Letters, PASSAGE_BYTES};
 use super::marks::{Mark, unless_shared};
 
-/// A summary is looked for in this many of the user's messages, from the first, and in none that is longer than this.
+/// How many user messages, from the first, are searched for a summary.
 const MESSAGES_TRIED: usize = 2;
+/// The longest message that is searched for a summary.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// How many sentences of its own a client may put before a summary, and how many after it.
 const MAX_WRAPPING_SENTENCES: usize = 4;
 
 /// What a summary was written from.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Source {
+pub(super) struct SummarySource {
     pub(super) session: String,
     pub(super) end_user: Option<Hash>,
-    /// A summary of a text with no mark leads nowhere. It is kept so that an equal one of somebody else's does not either.
+    /// Whether the summarised text had marks, all of one session. If not, the summary leads to no
+    /// session. It is still stored, so that somebody else's equal summary leads to none either.
     is_marked: bool,
 }
 
-impl Source {
-    /// For a request that could ask for a summary: the session of its `marks` if they all have one, or else its `own`.
+impl SummarySource {
+    /// The source of the reply, if the request could be asking for a summary. That is the session
+    /// of its `marks` if they all share one, and otherwise `request_session`.
     pub(super) fn of<'a>(
         conversation: &Conversation,
         mut marks: impl Iterator<Item = &'a Mark>,
-        own: &str,
+        request_session: &str,
     ) -> Option<Self> {
-        if Place::of(conversation) != Place::Flat {
+        if RequestKind::of(conversation) != RequestKind::Flat {
             return None;
         }
         Some(
@@ -49,7 +53,7 @@ impl Source {
                     is_marked: true,
                 },
                 None => Self {
-                    session: own.to_owned(),
+                    session: request_session.to_owned(),
                     end_user: None,
                     is_marked: false,
                 },
@@ -57,11 +61,11 @@ impl Source {
         )
     }
 
-    pub(super) fn memo(&self, summary: &str) -> Option<SessionValue> {
-        let (letters, json) = (
-            Letters::of(summary).bytes,
-            serde_json::to_string(self).ok()?,
-        );
+    /// The session value that leads from `summary` to this source. A summary shorter than a passage
+    /// gets none.
+    pub(super) fn session_value(&self, summary: &str) -> Option<SessionValue> {
+        let letters = Letters::of(summary).bytes;
+        let json = serde_json::to_string(self).ok()?;
         (letters.len() >= PASSAGE_BYTES)
             .then(|| SessionValue::merged(key(&letters), json, unless_shared))
     }

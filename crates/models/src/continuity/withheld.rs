@@ -1,7 +1,9 @@
-//! The calls that a model made and its client never got, with the results that the gateway gave them.
+//! The calls that a model made and its client never got, with the results that the gateway gave
+//! them.
 //!
-//! The client's history lacks them. They are put back in their place for each later request, so that the model
-//! remembers what it was told, and the provider finds its own turns as it wrote them.
+//! The client's history lacks them. They are put back in their place for each later request, so
+//! that the model remembers what it was told, and the provider finds its own turns as it wrote
+//! them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,7 +17,7 @@ use wardkey_protocols::{Dialect, Unmade};
 
 use super::held::RUN_TOOL;
 use super::replies::TextReply;
-use super::session::Found;
+use super::session::FoundSession;
 use crate::Result;
 use crate::request::{Reading, Request};
 
@@ -29,7 +31,7 @@ pub(crate) struct Withheld {
     pub(super) other_entries: usize,
 }
 
-/// One reply of the provider's, as entries of a history.
+/// One reply from the provider, as entries of a history.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Turn {
     pub(crate) entries: Vec<Fields>,
@@ -41,15 +43,16 @@ pub(crate) struct Turn {
 pub(crate) struct Refusal {
     pub(crate) id: String,
     pub(crate) provider_id: Option<String>,
-    /// The `type` of its form.
+    /// The `type` of the call's item in the provider's JSON.
     pub(crate) kind: String,
     pub(crate) result: String,
-    /// Its action, if that was waiting for a reviewer.
+    /// The call's action, if it was waiting for a reviewer.
     pub(crate) held: Option<ActionId>,
 }
 
 impl Turn {
-    /// Its entries and its results. `next` is the entry that follows them, if that has the turn's other results.
+    /// The turn's entries, followed by the results of its refused calls. `next` is the entry after
+    /// the turn, which may hold the turn's other results.
     pub(crate) fn history(
         &self,
         dialect: &dyn Dialect,
@@ -57,10 +60,10 @@ impl Turn {
     ) -> Parsed<Vec<Fields>> {
         let mut entries = self.entries.clone();
         if !self.refusals.is_empty() {
-            let unmade = self.refusals.iter().map(|own| Unmade {
-                id: &own.id,
-                kind: &own.kind,
-                result: &own.result,
+            let unmade = self.refusals.iter().map(|refusal| Unmade {
+                id: &refusal.id,
+                kind: &refusal.kind,
+                result: &refusal.result,
             });
             entries.extend(dialect.results(&Vec::from_iter(unmade), next)?);
         }
@@ -69,15 +72,16 @@ impl Turn {
 }
 
 impl Withheld {
-    /// The memo for a reply that has no call whose mark could carry this.
-    pub(super) fn memo(&self, session: &str, reply: Hash) -> SessionValue {
+    /// The session value that stores this for a reply with no call. A reply with a call stores it
+    /// in that call's mark.
+    pub(super) fn session_value(&self, session: &str, reply: Hash) -> SessionValue {
         SessionValue::new(
             key(session, reply),
             serde_json::to_string(self).unwrap_or_default(),
         )
     }
 
-    /// Has each result that told of a hold say what has become of that hold.
+    /// Updates the result of each held call to say what has become of the call since.
     fn refresh(&mut self, memory: &Memory<'_>) -> Result<()> {
         for refusal in self.turns.iter_mut().flat_map(|turn| &mut turn.refusals) {
             let Some(id) = &refusal.held else { continue };
@@ -105,19 +109,20 @@ impl Withheld {
     }
 }
 
-/// Puts what was withheld from the replies in `request` back into its history. Gives the refusals that are now in it.
+/// Puts what was withheld from the replies in `request` back into its history. Returns the refusals
+/// that were put back.
 pub(super) fn restore(
     memory: &Memory<'_>,
     request: &mut Request,
     reading: &Reading,
-    found: &mut Found,
+    found: &mut FoundSession,
     replies: &[TextReply],
 ) -> Result<Vec<Refusal>> {
     let mut places = of_calls(reading, found);
     if !found.is_new {
         let replies = Vec::from_iter(replies.iter().rev().filter(|reply| reply.call.is_none()));
         let keys = Vec::from_iter(replies.iter().map(|reply| key(&found.session, reply.name)));
-        // Of two replies with the same words, the memo is the later one's.
+        // If two replies have the same words, the stored value belongs to the later reply.
         let mut names = HashSet::new();
         for (reply, withheld) in replies.into_iter().zip(memory.get_all::<Withheld>(&keys)?) {
             if let Some(withheld) = withheld.filter(|_| names.insert(reply.name)) {
@@ -130,14 +135,15 @@ pub(super) fn restore(
     }
 
     let mut entries = Vec::from_iter(request.history()?.into_iter().map(Some));
-    let (mut restored, mut refusals) = (HashMap::new(), Vec::new());
-    let is_others = others_entries(reading);
+    let mut restored = HashMap::new();
+    let mut refusals = Vec::new();
+    let excluded = excluded_entries(reading);
     for (mut place, mut withheld) in places {
         widen(
             &mut place,
             &entries,
             withheld.delivered.len() + withheld.other_entries,
-            &is_others,
+            &excluded,
         );
         let Some(first) = place.iter().min().copied() else {
             continue;
@@ -149,13 +155,16 @@ pub(super) fn restore(
             continue;
         }
         for at in place {
-            entries.get_mut(at).and_then(Option::take);
+            if let Some(entry) = entries.get_mut(at) {
+                *entry = None;
+            }
         }
         withheld.refresh(memory)?;
         refusals.extend(withheld.turns.iter().flat_map(|turn| turn.refusals.clone()));
         restored.insert(first, withheld);
     }
-    let (dialect, mut history) = (request.protocol.dialect(), Vec::new());
+    let dialect = request.protocol.dialect();
+    let mut history = Vec::new();
     for at in 0..entries.len() {
         let turns = restored
             .remove(&at)
@@ -176,9 +185,9 @@ pub(super) fn restore(
     Ok(refusals)
 }
 
-/// What was withheld from each reply that has calls, with the entries that hold those calls. A reply from which the
-/// client has dropped a call is left as the client has it.
-fn of_calls(reading: &Reading, found: &mut Found) -> Vec<(Vec<usize>, Withheld)> {
+/// What was withheld from each reply that has calls, with the entries that hold those calls. A
+/// reply from which the client has dropped a call is left as the client has it.
+fn of_calls(reading: &Reading, found: &mut FoundSession) -> Vec<(Vec<usize>, Withheld)> {
     let calls = reading
         .conversation
         .messages()
@@ -202,41 +211,44 @@ fn of_calls(reading: &Reading, found: &mut Found) -> Vec<(Vec<usize>, Withheld)>
         .collect()
 }
 
-/// The entries that are not the assistant's, or that hold a call.
-fn others_entries(reading: &Reading) -> HashSet<usize> {
+/// The entries that [`widen`] must not add to a reply: those that are not the assistant's, or that
+/// hold a call.
+fn excluded_entries(reading: &Reading) -> HashSet<usize> {
     let messages = reading.conversation.messages().iter();
     messages
-        .filter(|own| own.role != Role::Assistant || own.is_call())
-        .filter_map(|own| reading.entry(own))
+        .filter(|message| message.role != Role::Assistant || message.is_call())
+        .filter_map(|message| reading.entry(message))
         .collect()
 }
 
-/// Adds the reasoning and the text that stand around `place`, up to the number of entries that the reply had.
+/// Adds to `place` the entries of reasoning and text that stand around it, up to `most`, the number
+/// of entries that the reply had.
 fn widen(
     place: &mut Vec<usize>,
     entries: &[Option<Fields>],
     most: usize,
-    is_others: &HashSet<usize>,
+    excluded: &HashSet<usize>,
 ) {
-    let is_replys = |at: &usize| {
+    let is_in_reply = |at: &usize| {
         let entry = entries.get(*at).and_then(Option::as_ref);
-        // Each item of a reply has an id. A client may send a reply's message or its reasoning back without one.
-        let is_own = |own: &Fields| match own.raw("role") {
+        // Each item of a reply has an id. A client may send a reply's message or its reasoning back
+        // without one.
+        let is_from_model = |item: &Fields| match item.raw("role") {
             Some(role) => role == "\"assistant\"",
-            None => own.has("id") || own.raw("type") == Some("\"reasoning\""),
+            None => item.has("id") || item.raw("type") == Some("\"reasoning\""),
         };
-        let is_hosted = |own: &Fields| own.text("type").is_ok_and(|kind| kind.ends_with("_call"));
-        !is_others.contains(at) && entry.is_some_and(|own| is_own(own) || is_hosted(own))
+        let is_hosted = |item: &Fields| item.text("type").is_ok_and(|kind| kind.ends_with("_call"));
+        !excluded.contains(at) && entry.is_some_and(|item| is_from_model(item) || is_hosted(item))
     };
     let (Some(first), Some(last)) = (place.iter().min().copied(), place.iter().max().copied())
     else {
         return;
     };
-    let inner = Vec::from_iter((first..last).filter(|at| !place.contains(at) && is_replys(at)));
+    let inner = Vec::from_iter((first..last).filter(|at| !place.contains(at) && is_in_reply(at)));
     let around = (0..first)
         .rev()
-        .take_while(is_replys)
-        .chain((last + 1..entries.len()).take_while(is_replys));
+        .take_while(is_in_reply)
+        .chain((last + 1..entries.len()).take_while(is_in_reply));
     let room = most.saturating_sub(place.len());
     place.extend(inner.into_iter().chain(around).take(room));
 }

@@ -15,23 +15,25 @@ use wardkey_runtime::{
 
 use super::calls;
 use crate::continuity::Continuity;
-use crate::reply::delivery::Delivering;
+use crate::reply::delivery::ReplyWriter;
 use crate::reply::own_values::OwnValues;
 use crate::reply::text_filter::{Blocks, TextFilterStream};
 use crate::request::Request;
 
-/// With the provider's framing, a stream is many times as long as its text.
+/// The most bytes read of a stream. With the provider's framing, a stream is many times as long as
+/// its text.
 const MAX_STREAM_BYTES: usize = 4 * MAX_BODY_BYTES;
-/// In a response or a frame. Log probabilities bring many.
+/// The most JSON values in a response or a frame. Log probabilities bring many.
 const MAX_VALUES: usize = 3_000_000;
 /// What is reserved for the reply to a request that sets no limit.
 const LONG_OUTPUT_TOKENS: u64 = 16_384;
-/// The highest limit that such a request is given, since every model accepts it.
+/// The highest limit that the gateway puts on a request that sets none. Every model accepts it.
 const SAFE_OUTPUT_TOKENS: u64 = 4_096;
 const CHANGED_TOO_LATE: &str =
     "a processor changed a reply that had been streamed; its `holds_reply` must be true";
 
-pub(crate) enum Ended {
+/// Whether the processors accepted a reply, or rejected it with feedback for another attempt.
+pub(crate) enum AttemptOutcome {
     Accepted(Accepted),
     Rejected {
         text: String,
@@ -45,7 +47,7 @@ pub(crate) struct Accepted {
     /// What the client has not been sent yet.
     pub(crate) held: Vec<Piece>,
     pub(crate) calls: Vec<ToolCall>,
-    /// The provider's own id for each of those, by ours.
+    /// The provider's id of each call, by the id that the gateway gave the call.
     pub(crate) provider_ids: HashMap<String, String>,
     pub(crate) approved: Vec<ApprovedCall>,
     pub(crate) is_cut: bool,
@@ -53,6 +55,7 @@ pub(crate) struct Accepted {
     pub(crate) added: Vec<String>,
 }
 
+/// One call to the provider within a step.
 pub(crate) struct Attempt<'a> {
     pub(crate) context: &'a RequestContext,
     pub(crate) upstream: &'a Upstream,
@@ -62,14 +65,15 @@ pub(crate) struct Attempt<'a> {
     pub(crate) conversation: &'a Conversation,
     /// How many of the step's replies a processor has rejected.
     pub(crate) number: u32,
-    /// Whether it is the step's first call to the provider.
+    /// Whether this is the step's first call to the provider.
     pub(crate) is_first: bool,
-    /// Of the attempts that were rejected.
+    /// The cost of the step's rejected attempts, in nanodollars.
     pub(crate) earlier_cost: u64,
 }
 
-/// A reply as it arrives. The fields drop in order, so the filters' traces are there for the receipt.
-struct Arrival<'a> {
+/// A reply as it arrives. The fields drop in order, so the filters have left their traces before
+/// the recorder records the model call.
+struct IncomingReply<'a> {
     filters: Filters<'a>,
     /// Absent if no processor guards the reply.
     sides: Option<Sides<'a>>,
@@ -77,17 +81,19 @@ struct Arrival<'a> {
     own_values: OwnValues,
     text_filter: TextFilterStream,
     blocks: Blocks,
-    /// Absent if pieces go to the client as they come.
+    /// The pieces that are held back from the client. Absent if pieces go to it as they come.
     held: Option<Vec<Piece>>,
 }
 
 impl Attempt<'_> {
+    /// Sends `body` to the provider, passes the reply through the output phases, and records the
+    /// model call.
     pub(crate) async fn run(
         &self,
         headers: &HeaderMap,
         body: &Fields,
-        client: &mut Delivering,
-    ) -> Result<Ended, ModelCallError> {
+        client: &mut ReplyWriter,
+    ) -> Result<AttemptOutcome, ModelCallError> {
         let runner = self.context.runner(self.number);
         let texts = self
             .conversation
@@ -125,9 +131,9 @@ impl Attempt<'_> {
             None => body.to_json(),
         };
         let body = self.continuity.for_provider(body);
-        // A filter that aborts is gone afterward.
+        // This is read now, because a filter that aborts is gone afterward.
         let is_metered = filters.is_metered();
-        let mut arrival = Arrival {
+        let mut incoming = IncomingReply {
             filters,
             sides,
             recorder,
@@ -142,20 +148,20 @@ impl Attempt<'_> {
             held: (!self.request.is_streamed || runner.holds_reply()).then(Vec::new),
         };
         let ended = async {
-            let end = self.receive(headers, body, &mut arrival, client).await?;
-            self.review(end, &mut arrival, client).await
+            let end = self.receive(headers, body, &mut incoming, client).await?;
+            self.review(end, &mut incoming, client).await
         };
         let ended = ended.await;
-        let Arrival {
+        let IncomingReply {
             filters,
             sides,
             mut recorder,
             ..
-        } = arrival;
+        } = incoming;
         drop((filters, sides));
         recorder.ending = match &ended {
-            Ok(Ended::Accepted(_)) => Ending::Answered,
-            Ok(Ended::Rejected { .. }) => Ending::Retried,
+            Ok(AttemptOutcome::Accepted(_)) => Ending::Answered,
+            Ok(AttemptOutcome::Rejected { .. }) => Ending::Retried,
             Err(ModelCallError::Ours(Failure { abort: Some(_), .. })) => Ending::Blocked,
             Err(ModelCallError::Ours(Failure { code, .. })) if code == "over_budget" => {
                 Ending::Blocked
@@ -166,7 +172,7 @@ impl Attempt<'_> {
             })) => Ending::Cancelled,
             Err(_) => Ending::Failed,
         };
-        // The next step must find this one's cost.
+        // A metering filter in the next step must see this step's cost, so wait for the commit.
         if let Some(recorded) = recorder.record()?.filter(|_| is_metered) {
             self.context
                 .runtime
@@ -182,24 +188,27 @@ impl Attempt<'_> {
         &self,
         headers: &HeaderMap,
         body: String,
-        arrival: &mut Arrival<'_>,
-        client: &mut Delivering,
+        incoming: &mut IncomingReply<'_>,
+        client: &mut ReplyWriter,
     ) -> Result<End, ModelCallError> {
-        self.meter(arrival)?;
-        let mut response = arrival
+        self.meter(incoming)?;
+        let mut response = incoming
             .recorder
             .send(Route::Reply(self.request.protocol).path(), headers, body)
             .await?;
         if !response.status().is_success() {
             let refusal = self.upstream.refusal(response).await?;
-            arrival.recorder.receive(refusal.body.as_bytes());
+            incoming.recorder.receive(refusal.body.as_bytes());
             return Err(ModelCallError::Refused(Box::new(refusal)));
         }
         client.accept(returned(response.headers())).await?;
 
-        let (mut taken, mut events, mut whole, mut size) =
-            (Taken::default(), sse::Reader::default(), Vec::new(), 0);
-        let (mut has_sentinel, mut is_open) = (false, true);
+        let mut taken = Taken::default();
+        let mut events = sse::Reader::default();
+        let mut whole = Vec::new();
+        let mut size = 0;
+        let mut has_sentinel = false;
+        let mut is_open = true;
         while is_open && !taken.is_over && !has_sentinel {
             let chunk = response
                 .chunk()
@@ -207,7 +216,7 @@ impl Attempt<'_> {
                 .map_err(|error| self.upstream.failure(&error))?;
             is_open = chunk.is_some();
             let chunk = chunk.unwrap_or_default();
-            arrival.recorder.receive(&chunk);
+            incoming.recorder.receive(&chunk);
             size += chunk.len();
             if size > MAX_STREAM_BYTES || whole.len().max(events.pending()) > MAX_BODY_BYTES {
                 return Err(Failure::upstream(
@@ -224,17 +233,17 @@ impl Attempt<'_> {
                 has_sentinel |= data.trim_ascii() == b"[DONE]";
                 if !has_sentinel && !taken.is_over {
                     let outcome = self
-                        .take(&name, &data, &mut taken, arrival, client)
-                        .and_then(|()| Ok(self.meter(arrival)?))
-                        .and_then(|()| Ok(arrival.recorder.check_length()?));
-                    self.note_outside(&mut taken, arrival).await?;
+                        .take(&name, &data, &mut taken, incoming, client)
+                        .and_then(|()| Ok(self.meter(incoming)?))
+                        .and_then(|()| Ok(incoming.recorder.check_length()?));
+                    self.note_outside(&mut taken, incoming).await?;
                     if outcome.is_err() {
-                        arrival.pass_on(client).await?;
+                        incoming.pass_on(client).await?;
                     }
                     outcome?;
                 }
             }
-            arrival.pass_on(client).await?;
+            incoming.pass_on(client).await?;
         }
         if is_open {
             // A connection is used again only if its response was read to the end.
@@ -244,16 +253,15 @@ impl Attempt<'_> {
             ));
         }
         if !self.request.is_streamed {
-            let outcome = self.take("", &whole, &mut taken, arrival, client);
-            self.note_outside(&mut taken, arrival).await?;
+            let outcome = self.take("", &whole, &mut taken, incoming, client);
+            self.note_outside(&mut taken, incoming).await?;
             outcome?;
         }
-        if let Some(sides) = arrival.sides.as_mut().filter(|_| !taken.is_over) {
+        if let Some(sides) = incoming.sides.as_mut().filter(|_| !taken.is_over) {
             sides.end_all()?;
-            sides
-                .take_ready()
-                .into_iter()
-                .try_for_each(|frame| self.read(frame, &mut taken, arrival, client))?;
+            for frame in sides.take_ready() {
+                self.read(frame, &mut taken, incoming, client)?;
+            }
         }
         let end = client
             .reply
@@ -267,8 +275,8 @@ impl Attempt<'_> {
         name: &str,
         data: &[u8],
         taken: &mut Taken,
-        arrival: &mut Arrival<'_>,
-        client: &mut Delivering,
+        incoming: &mut IncomingReply<'_>,
+        client: &mut ReplyWriter,
     ) -> Result<(), ModelCallError> {
         if has_more_values(data, MAX_VALUES) {
             return Err(Failure::upstream(
@@ -286,50 +294,50 @@ impl Attempt<'_> {
         if self.request.protocol.names_events() && !name.is_empty() && !frame.has("type") {
             frame.set("type", name);
         }
-        if let Some(sides) = &mut arrival.sides {
+        if let Some(sides) = &mut incoming.sides {
             self.request
                 .protocol
                 .dialect()
                 .scan_sides(&mut frame, self.offer, sides)?;
-            sides
-                .take_ready()
-                .into_iter()
-                .try_for_each(|earlier| self.read(earlier, taken, arrival, client))?;
+            for earlier in sides.take_ready() {
+                self.read(earlier, taken, incoming, client)?;
+            }
         }
-        self.read(frame, taken, arrival, client)
+        self.read(frame, taken, incoming, client)
     }
 
     fn read(
         &self,
         frame: Fields,
         taken: &mut Taken,
-        arrival: &mut Arrival<'_>,
-        client: &mut Delivering,
+        incoming: &mut IncomingReply<'_>,
+        client: &mut ReplyWriter,
     ) -> Result<(), ModelCallError> {
         client
             .reply
             .read(frame, taken)
             .map_err(Failure::unreadable)?;
-        arrival.recorder.generated_bytes = taken.generated_bytes;
+        incoming.recorder.generated_bytes = taken.generated_bytes;
         if let Some(error) = taken.error.take() {
             let error = Fields::parse(self.upstream.without_key(&error.to_json()).as_bytes());
             return Err(ModelCallError::Broken(error.map_err(Failure::unreadable)?));
         }
         for piece in taken.pieces.drain(..) {
-            arrival.own_values.note(&piece);
-            arrival.text_filter.take(piece, &mut arrival.filters)?;
+            incoming.own_values.note(&piece);
+            incoming.text_filter.take(piece, &mut incoming.filters)?;
         }
         Ok(())
     }
 
-    /// Labels the session for what the model has read from outside, before the client gets anything that it wrote after.
+    /// Labels the session for what the model has read from outside, before the client gets anything
+    /// that it wrote after.
     async fn note_outside(
         &self,
         taken: &mut Taken,
-        arrival: &mut Arrival<'_>,
+        incoming: &mut IncomingReply<'_>,
     ) -> Result<(), Failure> {
-        if arrival.recorder.provider_calls.len() < taken.outside.provider_calls.len() {
-            arrival
+        if incoming.recorder.provider_calls.len() < taken.outside.provider_calls.len() {
+            incoming
                 .recorder
                 .provider_calls
                 .clone_from(&taken.outside.provider_calls);
@@ -342,47 +350,53 @@ impl Attempt<'_> {
         }
     }
 
-    fn meter(&self, arrival: &mut Arrival<'_>) -> Result<(), Interruption> {
-        arrival
+    fn meter(&self, incoming: &mut IncomingReply<'_>) -> Result<(), Interruption> {
+        incoming
             .filters
-            .meter(|| arrival.recorder.running(self.earlier_cost))
+            .meter(|| incoming.recorder.running(self.earlier_cost))
     }
 
     async fn review(
         &self,
         mut end: End,
-        arrival: &mut Arrival<'_>,
-        client: &mut Delivering,
-    ) -> Result<Ended, ModelCallError> {
-        arrival.recorder.complete(end.usage.take());
-        let provider_ids = calls::tidy(&mut end.calls)?;
-        arrival.recorder.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
-        arrival.text_filter.finish(&mut arrival.filters)?;
-        arrival.pass_on(client).await?;
+        incoming: &mut IncomingReply<'_>,
+        client: &mut ReplyWriter,
+    ) -> Result<AttemptOutcome, ModelCallError> {
+        incoming.recorder.complete(end.usage.take());
+        let provider_ids = calls::assign_ids(&mut end.calls)?;
+        incoming.recorder.call_ids = end.calls.iter().map(|call| call.id.clone()).collect();
+        incoming.text_filter.finish(&mut incoming.filters)?;
+        incoming.pass_on(client).await?;
 
-        // Structured output is the reply's text in another place.
+        // The arguments of an output tool are structured output, so they count as the reply's text.
         let is_output = |call: &ToolCall| self.context.admission.output_tools.contains(&call.name);
-        let mut reply =
-            Vec::from_iter(arrival.blocks.texts.iter().map(|text| (text.clone(), None)));
+        let mut reply = Vec::from_iter(
+            incoming
+                .blocks
+                .texts
+                .iter()
+                .map(|text| (text.clone(), None)),
+        );
         for call in &end.calls {
-            reply.push(match is_output(call) {
-                true => (arrival.filters.finish_json(call.arguments.clone())?, None),
-                false => (call.arguments.clone(), Some(call.tool_use())),
-            });
+            if is_output(call) {
+                reply.push((incoming.filters.finish_json(call.arguments.clone())?, None));
+            } else {
+                reply.push((call.arguments.clone(), Some(call.tool_use())));
+            }
         }
-        arrival
+        incoming
             .filters
-            .meter(|| arrival.recorder.total(self.earlier_cost))?;
+            .meter(|| incoming.recorder.total(self.earlier_cost))?;
 
         let Reviewed { mut texts, added } = match self
             .context
             .review(self.number, self.conversation, reply)
             .await
         {
-            Err(Interruption::Retry(feedback)) if arrival.held.is_some() => {
-                let cost = arrival.recorder.cost().nanousd;
-                return Ok(Ended::Rejected {
-                    text: arrival.blocks.texts.concat(),
+            Err(Interruption::Retry(feedback)) if incoming.held.is_some() => {
+                let cost = incoming.recorder.cost().nanousd;
+                return Ok(AttemptOutcome::Rejected {
+                    text: incoming.blocks.texts.concat(),
                     feedback,
                     cost,
                 });
@@ -392,17 +406,17 @@ impl Attempt<'_> {
         for (call, arguments) in end
             .calls
             .iter_mut()
-            .zip(texts.split_off(arrival.blocks.texts.len()))
+            .zip(texts.split_off(incoming.blocks.texts.len()))
         {
             call.arguments = arguments;
         }
-        let held = match arrival.held.take() {
-            held if texts == arrival.blocks.texts => held.unwrap_or_default(),
+        let held = match incoming.held.take() {
+            held if texts == incoming.blocks.texts => held.unwrap_or_default(),
             Some(held) => Blocks::rewrite(held, &texts),
             None => return Err(Failure::refused("wardkey_blocked", CHANGED_TOO_LATE).into()),
         };
-        let held = arrival.own_values.restore(held, true);
-        Ok(Ended::Accepted(Accepted {
+        let held = incoming.own_values.restore(held, true);
+        Ok(AttemptOutcome::Accepted(Accepted {
             held,
             calls: end.calls,
             provider_ids,
@@ -413,9 +427,9 @@ impl Attempt<'_> {
     }
 }
 
-impl Arrival<'_> {
+impl IncomingReply<'_> {
     /// Sends or holds what has passed the filters.
-    async fn pass_on(&mut self, client: &mut Delivering) -> Result<(), Failure> {
+    async fn pass_on(&mut self, client: &mut ReplyWriter) -> Result<(), Failure> {
         let ready = std::mem::take(&mut self.text_filter.ready);
         for piece in &ready {
             self.blocks.note(piece);

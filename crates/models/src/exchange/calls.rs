@@ -1,4 +1,4 @@
-//! A reply's tool calls on their way through the gate.
+//! Puts a reply's tool calls to the gate, and decides which of them the client gets.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
@@ -20,18 +20,20 @@ use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::{Continuity, marks};
 use crate::request::Request;
 
-/// As on the action API. A larger result is recorded as its hash.
+/// The largest arguments or result of a call, as on the action API. A larger result is recorded as
+/// its hash.
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
 /// How much of a recorded result is repeated to a model, which has read it before.
 const MAX_REPEATED_CHARS: usize = 16_000;
 const SPLIT_RULES: &str = "the policy has rules for it under one name, and a running total or a `once` key under another; \
     write them all for one name";
 
-/// Gives each call arguments, and an id that is a mark of the gateway's. Returns the provider's id for each of those,
-/// unless it gave none, or gave two calls the same.
-pub(crate) fn tidy(calls: &mut [ToolCall]) -> Result<HashMap<String, String>> {
+/// Gives each call an id that is a mark, and `{}` for empty arguments. Returns the provider's id
+/// for each new id, except where the provider gave none, or repeated an earlier call's.
+pub(crate) fn assign_ids(calls: &mut [ToolCall]) -> Result<HashMap<String, String>> {
     check_count(calls.len()).map_err(Failure::unreadable)?;
-    let (mut provider_ids, mut taken) = (HashMap::new(), HashSet::new());
+    let mut provider_ids = HashMap::new();
+    let mut taken = HashSet::new();
     for call in calls {
         let given = std::mem::replace(&mut call.id, marks::new_call_id()?);
         if !given.is_empty() && taken.insert(given.clone()) {
@@ -45,32 +47,33 @@ pub(crate) fn tidy(calls: &mut [ToolCall]) -> Result<HashMap<String, String>> {
 }
 
 /// What becomes of one call.
-pub(crate) enum Fate {
-    /// The client gets it.
+pub(crate) enum Disposition {
+    /// The client gets the call.
     Delivered,
-    /// The model gets this result for it.
+    /// The client does not get the call, and the model gets this result for it.
     Answered {
         result: String,
-        /// Its action, if that waits for a reviewer.
+        /// The call's action, if it waits for a reviewer.
         held: Option<ActionId>,
     },
 }
 
-impl Fate {
+impl Disposition {
     fn answered(result: String) -> Self {
         Self::Answered { result, held: None }
     }
 }
 
-/// The calls that this request has left held, and the other actions of their replies that are still unclaimed.
+/// The calls that this request has left held, and the other actions of their replies that are still
+/// unclaimed.
 #[derive(Default)]
 pub(crate) struct Holds {
     pub(crate) calls: Vec<HeldCall>,
     pub(crate) unclaimed: Vec<ActionId>,
 }
 
-/// What the calls of one reply are judged with.
-pub(crate) struct Release<'a> {
+/// Has the gate judge the calls of one reply.
+pub(crate) struct CallJudge<'a> {
     pub(crate) context: &'a RequestContext,
     pub(crate) request: &'a Request,
     pub(crate) continuity: &'a Continuity,
@@ -79,16 +82,20 @@ pub(crate) struct Release<'a> {
     pub(crate) hidden: &'a [String],
     /// The held calls that the model could run or cancel.
     pub(crate) offered: &'a [HeldCall],
-    /// It is kept up during the wait, since the client may leave at any moment.
+    /// The request's held calls. They are kept current during the wait, since the client may leave
+    /// at any moment.
     pub(crate) holds: &'a Mutex<Holds>,
     pub(crate) wait: Duration,
 }
 
-impl Release<'_> {
-    /// Has the gate judge `calls`, and waits a while for any that it holds. Each call is left as its client or its model
-    /// is to have it: with its placeholders restored, and an approved call in the place of the one that names it.
-    pub(crate) async fn decide(&self, calls: &mut [ToolCall]) -> Result<Vec<Fate>> {
-        let (mut fates, mut submitted, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
+impl CallJudge<'_> {
+    /// Has the gate judge `calls`, and waits a while for any that it holds. Each call is rewritten
+    /// as the client or the model is to get it: its placeholders are restored, and a call of the
+    /// run tool is replaced by the approved call that it names.
+    pub(crate) async fn decide(&self, calls: &mut [ToolCall]) -> Result<Vec<Disposition>> {
+        let mut dispositions = Vec::new();
+        let mut submitted = Vec::new();
+        let mut proposals = Vec::new();
         for call in calls.iter_mut() {
             if !is_approval_request(call) {
                 call.arguments = self
@@ -96,8 +103,8 @@ impl Release<'_> {
                     .vault
                     .restore_json(std::mem::take(&mut call.arguments));
             }
-            let fate = match self.take_up_held(call).await? {
-                Some(fate) => Some(fate),
+            let disposition = match self.take_up_held(call).await? {
+                Some(disposition) => Some(disposition),
                 None => match self.screen(call) {
                     Err(fault) => {
                         // No provider takes back arguments that are not JSON.
@@ -105,7 +112,7 @@ impl Release<'_> {
                         Some(self.refuse(call, fault))
                     }
                     Ok(_) if self.context.admission.output_tools.contains(&call.name) => {
-                        Some(Fate::Delivered)
+                        Some(Disposition::Delivered)
                     }
                     Ok(arguments) => {
                         let (proposal, runner) = self.proposal(call, arguments).await?;
@@ -124,31 +131,31 @@ impl Release<'_> {
                     }
                 },
             };
-            fates.push(fate);
+            dispositions.push(disposition);
         }
         let mut judged = self.judge(proposals, &submitted).await?.into_iter();
-        let mut fates = Vec::from_iter(
-            fates
+        let mut dispositions = Vec::from_iter(
+            dispositions
                 .into_iter()
-                .filter_map(|fate| fate.or_else(|| judged.next())),
+                .filter_map(|disposition| disposition.or_else(|| judged.next())),
         );
         // A final answer that was written beside a refused call may report that call as made.
-        if fates
+        if dispositions
             .iter()
-            .any(|fate| matches!(fate, Fate::Answered { .. }))
+            .any(|disposition| matches!(disposition, Disposition::Answered { .. }))
         {
-            for (call, fate) in calls.iter().zip(&mut fates) {
+            for (call, disposition) in calls.iter().zip(&mut dispositions) {
                 if self.context.admission.output_tools.contains(&call.name)
-                    && matches!(fate, Fate::Delivered)
+                    && matches!(disposition, Disposition::Delivered)
                 {
-                    *fate = self.refuse(
+                    *disposition = self.refuse(
                         call,
                         "another call of this reply was not made, so answer again after reading why",
                     );
                 }
             }
         }
-        Ok(fates)
+        Ok(dispositions)
     }
 
     async fn proposal(&self, call: &ToolCall, arguments: Object) -> Result<(Call, Runner)> {
@@ -175,8 +182,9 @@ impl Release<'_> {
         Ok((proposal, runner))
     }
 
-    /// The MCP gateway puts the values behind its own placeholders into a call, and that is the call to judge. The
-    /// client never had those values, and does not get them.
+    /// Returns `arguments` with the MCP gateway's placeholders restored, since that is the call
+    /// that will run, and so the call to judge. The client never had those values, and does not get
+    /// them.
     async fn as_mcp_will_restore(&self, arguments: &str) -> Result<Option<Object>> {
         let names = Vec::from_iter(
             Vault::candidates(arguments)
@@ -197,8 +205,9 @@ impl Release<'_> {
         Ok(json::decode(&vault.restore_json(arguments.to_owned())).ok())
     }
 
-    /// Carries out a call of one of the gateway's own tools. Gives nothing if `call` is still to be judged.
-    async fn take_up_held(&self, call: &mut ToolCall) -> Result<Option<Fate>> {
+    /// Carries out `call` if it is for one of the gateway's own tools. Returns `None` if the call
+    /// is still to be judged.
+    async fn take_up_held(&self, call: &mut ToolCall) -> Result<Option<Disposition>> {
         let is_clients = self
             .conversation
             .tools()
@@ -216,12 +225,10 @@ impl Release<'_> {
         };
         if call.name == RUN_TOOL {
             *call = held.in_place_of(call);
-            let (
-                RequestContext {
-                    runtime, caller, ..
-                },
-                arguments,
-            ) = (self.context, json::decode(&call.arguments));
+            let RequestContext {
+                runtime, caller, ..
+            } = self.context;
+            let arguments = json::decode(&call.arguments);
             let (proposal, _) = self.proposal(call, arguments.unwrap_or_default()).await?;
             return match runtime
                 .gate
@@ -229,15 +236,14 @@ impl Release<'_> {
                 .name_action(caller, held.action.clone(), proposal)
                 .await
             {
-                // The policy now knows the tool by another name, so the call is judged as a new one.
+                // The policy now knows the tool by another name, so the call is judged as a new
+                // one.
                 Ok(()) | Err(GateError::CallMismatch) => Ok(None),
                 Err(error) => Err(error.into()),
             };
         }
-        let (gate, reason) = (
-            &self.context.runtime.gate,
-            "the model says that its user no longer wants it",
-        );
+        let gate = &self.context.runtime.gate;
+        let reason = "the model says that its user no longer wants it";
         let result = match gate
             .cancel(&self.context.caller, held.action.clone(), reason.to_owned())
             .await
@@ -248,10 +254,10 @@ impl Release<'_> {
             }
             Err(error) => return Err(error.into()),
         };
-        Ok(Some(Fate::answered(result)))
+        Ok(Some(Disposition::answered(result)))
     }
 
-    /// A call's arguments, or why it is not put to the gate.
+    /// Returns a call's decoded arguments, or the reason why the call is not put to the gate.
     fn screen(&self, call: &ToolCall) -> std::result::Result<Object, &'static str> {
         // The gate denies a premature call itself, and so leaves evidence.
         let is_premature = self.context.admission.step.premature.contains(&call.name);
@@ -271,7 +277,11 @@ impl Release<'_> {
         }
     }
 
-    async fn judge(&self, calls: Vec<(Call, Runner)>, submitted: &[ToolCall]) -> Result<Vec<Fate>> {
+    async fn judge(
+        &self,
+        calls: Vec<(Call, Runner)>,
+        submitted: &[ToolCall],
+    ) -> Result<Vec<Disposition>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
@@ -289,8 +299,8 @@ impl Release<'_> {
         } else {
             Vec::new()
         };
-        let waiting = Waiting {
-            release: self,
+        let waiting = HoldTracker {
+            judge: self,
             submitted,
         };
         let outcomes = runtime
@@ -307,17 +317,19 @@ impl Release<'_> {
             )
             .await?;
 
-        let (mut fates, mut unclaimed) = (Vec::new(), Vec::new());
+        let mut dispositions = Vec::new();
+        let mut unclaimed = Vec::new();
         for (at, (outcome, call)) in outcomes.into_iter().zip(submitted).enumerate() {
-            fates.push(match outcome {
-                Outcome::PassedOn => Fate::Delivered,
+            dispositions.push(match outcome {
+                Outcome::PassedOn => Disposition::Delivered,
                 Outcome::Invalid(error) => self.refuse(call, &error.to_string()),
                 Outcome::Judged(answer) => match *answer {
-                    // This door runs a call by handing it to its client, which is where the permit is spent.
+                    // The model gateway runs a call by handing it to the client, so the permit is
+                    // spent here.
                     Answer {
                         permit: Some(permit),
                         ..
-                    } if permit.call().call_id.as_ref() == Some(&call.id) => Fate::Delivered,
+                    } if permit.call().call_id.as_ref() == Some(&call.id) => Disposition::Delivered,
                     Answer {
                         permit: Some(_), ..
                     } => self.refuse(call, "its permit is for another call"),
@@ -330,22 +342,23 @@ impl Release<'_> {
                         summary,
                         permit: None,
                     } => {
-                        let fate = self.report(call, &summary);
-                        unclaimed.extend(
-                            (summary.action.state() == State::Pending).then_some((at, summary)),
-                        );
-                        fate
+                        let disposition = self.report(call, &summary);
+                        if summary.action.state() == State::Pending {
+                            unclaimed.push((at, summary));
+                        }
+                        disposition
                     }
                 },
             });
         }
         waiting.note(unclaimed);
-        Ok(fates)
+        Ok(dispositions)
     }
 
     /// Answers a call that the gate judged, and did not grant.
-    fn report(&self, call: &ToolCall, summary: &Summary) -> Fate {
-        let (id, state) = (&summary.id, summary.action.state());
+    fn report(&self, call: &ToolCall, summary: &Summary) -> Disposition {
+        let id = &summary.id;
+        let state = summary.action.state();
         let held = (state == State::Pending).then(|| id.clone());
         let mut result = summary.message();
         let data = json!({
@@ -370,39 +383,39 @@ impl Release<'_> {
             && self
                 .offered
                 .iter()
-                .any(|own| own.is_approved && own.call.name == call.name)
+                .any(|offered| offered.is_approved && offered.call.name == call.name)
         {
             result = format!(
                 "{result} It differs from the call that is approved. `{RUN_TOOL}` makes that one."
             );
         }
-        Fate::Answered { result, held }
+        Disposition::Answered { result, held }
     }
 
-    fn refuse(&self, call: &ToolCall, reason: &str) -> Fate {
+    fn refuse(&self, call: &ToolCall, reason: &str) -> Disposition {
         self.context.tell_host(call, json!({ "reason": reason }));
-        Fate::answered(format!("Wardkey: the call was not made: {reason}."))
+        Disposition::answered(format!("Wardkey: the call was not made: {reason}."))
     }
 }
 
-/// The client, while its calls wait for their reviews.
-struct Waiting<'a> {
-    release: &'a Release<'a>,
+/// Tracks a reply's held calls while the gate waits for their reviews.
+struct HoldTracker<'a> {
+    judge: &'a CallJudge<'a>,
     submitted: &'a [ToolCall],
 }
 
-impl Waiting<'_> {
-    /// Notes the actions that are unclaimed, each of which comes with the position of its call.
+impl HoldTracker<'_> {
+    /// Notes the unclaimed actions, each with the position of its call. Returns all the calls that
+    /// the request has left held.
     fn note(&self, unclaimed: Vec<(usize, Summary)>) -> Vec<HeldCall> {
-        let mut holds = lock(self.release.holds);
+        let mut holds = lock(self.judge.holds);
         for (at, Summary { id, action, .. }) in unclaimed {
             let is_new = holds.calls.iter().all(|held| held.action != id);
-            if let Some(call) = self
-                .submitted
-                .get(at)
-                .filter(|_| is_new && action.state() == State::Pending)
+            if is_new
+                && action.state() == State::Pending
+                && let Some(call) = self.submitted.get(at)
             {
-                let run = self.release.continuity.run.clone();
+                let run = self.judge.continuity.run.clone();
                 holds.calls.push(HeldCall {
                     action: id.clone(),
                     run,
@@ -416,10 +429,10 @@ impl Waiting<'_> {
     }
 }
 
-impl Waiter for Waiting<'_> {
-    /// Keeps the way back to the held calls, for a client that gives up and asks again.
+impl Waiter for HoldTracker<'_> {
+    /// Stores the held calls, so that a client that gives up and asks again can find them.
     async fn hold(&self, unclaimed: Vec<(usize, Summary)>) -> std::result::Result<(), GateError> {
-        let memos = self.release.continuity.held_memos(&self.note(unclaimed));
-        self.release.context.remember(memos).await
+        let to_store = self.judge.continuity.held_values(&self.note(unclaimed));
+        self.judge.context.remember(to_store).await
     }
 }

@@ -1,4 +1,5 @@
-//! The end of an exchange: what is kept for later requests, and which of its session's actions are withdrawn.
+//! Ends an exchange: stores what later requests need, and cancels the actions that will not be
+//! claimed.
 
 use std::sync::Arc;
 
@@ -17,7 +18,8 @@ const PASSED_OVER: &str =
     "its user has spoken since, and the model, told of the approval, did not make the call";
 
 impl Exchange {
-    /// Ends the reply. The client may send it back as soon as it has it, so what is kept of it is on disk first.
+    /// Ends the reply. The client may send it back at once, so its session values are committed
+    /// before its last frames are sent.
     pub(super) async fn end(&mut self, notes: Vec<String>, closing: Closing) -> Result<()> {
         let calls = Vec::from_iter(closing.calls.iter().flatten().cloned());
         let has_calls = !calls.is_empty();
@@ -28,8 +30,8 @@ impl Exchange {
             self.take_unreachable()
         };
         let kept = async {
-            let memos = self.memos(calls)?;
-            self.context.remember(memos).await?;
+            let to_store = self.values_to_store(calls)?;
+            self.context.remember(to_store).await?;
             Ok(cancel(
                 &self.context.runtime.gate,
                 &self.context.caller,
@@ -39,7 +41,8 @@ impl Exchange {
             .await?)
         };
         match kept.await {
-            // A call that is claimed is delivered. Its next request is then taken as one with a history that is unknown.
+            // A claimed call must be delivered even if storing fails. The next request then counts
+            // as having an unknown history.
             Err(crate::Failure { message, .. }) if has_calls => {
                 tracing::error!(message, "a reply was not kept")
             }
@@ -48,14 +51,16 @@ impl Exchange {
         self.client.finish(frames).await
     }
 
-    /// Keeps what there is of a reply that ends in an error. That error is the answer, whatever becomes of this.
+    /// Stores what there is of a reply that ends in an error. The client gets that error whether or
+    /// not storing succeeds.
     pub(super) async fn keep_unfinished(&mut self) {
         if let Some(work) = self.unfinished_work() {
             work.await;
         }
     }
 
-    /// Withdraws each approval that the model was offered after its user had spoken, and has now answered without.
+    /// Cancels each approved call that the model was offered after its user had spoken again, if
+    /// the model has now answered without making it.
     pub(super) async fn withdraw_passed_over(
         &self,
         offered: &[HeldCall],
@@ -81,7 +86,8 @@ impl Exchange {
         .await?)
     }
 
-    /// The actions that this request has left unclaimed, if no later request could find their session.
+    /// The actions that this request has left unclaimed, if no later request could find their
+    /// session.
     fn take_unreachable(&mut self) -> Vec<ActionId> {
         let unclaimed = std::mem::take(&mut lock(&self.holds).unclaimed);
         if self.continuity.can_be_resent() || self.client.mark.is_some() {
@@ -91,12 +97,12 @@ impl Exchange {
         }
     }
 
-    fn memos(&mut self, calls: Vec<ToolCall>) -> Result<Vec<SessionValue>> {
+    fn values_to_store(&mut self, calls: Vec<ToolCall>) -> Result<Vec<SessionValue>> {
         self.is_kept = true;
         let response = self.client.response()?;
-        let mut memos = self.bindings.take_memos();
+        let mut to_store = self.bindings.take_values_to_store();
         if !lock(&self.holds).calls.is_empty() {
-            memos.extend(self.continuity.held_memos(&[]));
+            to_store.extend(self.continuity.held_values(&[]));
         }
         // Only in the Responses API is a reply several entries of a history.
         let mut other_entries = 0;
@@ -105,7 +111,10 @@ impl Exchange {
                 .or_empty::<Vec<serde::de::IgnoredAny>>("output")?
                 .len();
             other_entries = items.saturating_sub(calls.len());
-            memos.extend(self.history.memos(&self.continuity.session, &response));
+            to_store.extend(
+                self.history
+                    .values_to_store(&self.continuity.session, &response),
+            );
         }
         let delivered = Delivered {
             text: std::mem::take(&mut self.client.text),
@@ -114,34 +123,33 @@ impl Exchange {
             calls,
             other_entries,
         };
-        memos.extend(self.continuity.memos(
+        to_store.extend(self.continuity.values_to_store(
             self.request.protocol,
             delivered,
             &self.context.labels(),
         )?);
-        Ok(memos)
+        Ok(to_store)
     }
 
-    /// Queues the memos of a reply that did not end, since its client may use the part that it got. Gives the rest of
-    /// the work.
+    /// Queues the session values of a reply that did not end, since the client may use the part
+    /// that it got. Returns a future that waits for the commit and cancels unreachable actions.
     fn unfinished_work(&mut self) -> Option<impl Future<Output = ()> + use<>> {
         if self.is_kept {
             return None;
         }
         self.turns.clear();
         if !self.request.is_streamed {
-            (self.client.text, self.client.mark) = (String::new(), None);
+            self.client.text = String::new();
+            self.client.mark = None;
         }
-        // A call that is still being waited for is not yet among the session's.
+        // A call that is still being waited for is not yet among the session's held calls.
         self.continuity.add_held(&lock(&self.holds).calls);
         let unreachable = self.take_unreachable();
         let queued = self
-            .memos(Vec::new())
-            .and_then(|memos| Ok(self.context.queue_memos(memos)?));
-        let (gate, caller) = (
-            Arc::clone(&self.context.runtime.gate),
-            self.context.caller.clone(),
-        );
+            .values_to_store(Vec::new())
+            .and_then(|to_store| Ok(self.context.queue_memos(to_store)?));
+        let gate = Arc::clone(&self.context.runtime.gate);
+        let caller = self.context.caller.clone();
         Some(async move {
             let work = async {
                 if let Some(pending) = queued? {
@@ -156,7 +164,7 @@ impl Exchange {
     }
 }
 
-/// A client that leaves ends its exchange here.
+/// Stores the unfinished reply when a client disconnects, which drops its exchange.
 impl Drop for Exchange {
     fn drop(&mut self) {
         if let Some((work, runtime)) = self.unfinished_work().zip(Handle::try_current().ok()) {

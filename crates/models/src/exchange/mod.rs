@@ -1,8 +1,13 @@
-//! One request of a model's client, from its admission to the end of its reply.
+//! One request from a model's client, from its admission to the end of its reply.
 //!
-//! It is one step of the agent's loop (`step.rs`), or several: when the client can be given none of a reply's calls, the
-//! gateway gives the model their results itself, and asks it again. `ending.rs` keeps what later requests need.
-//! `relay.rs` serves a request that has a history, and asks for a count or a compaction in place of a reply.
+//! An exchange is one step of the agent's loop (`step.rs`), or several: when the client can be
+//! given none of a reply's calls, the gateway gives the model their results itself, and asks it
+//! again.
+//!
+//! A step calls the provider (`attempt.rs`) and puts the reply's calls to the gate (`calls.rs`),
+//! along with what the model has read (`transcript.rs`). `results.rs` records the results that the
+//! client reports, and `ending.rs` stores what later requests need. `relay.rs` serves a request for
+//! a token count or a compaction.
 
 pub(crate) mod attempt;
 pub(crate) mod calls;
@@ -32,19 +37,20 @@ use wardkey_runtime::{
 use crate::Result;
 use crate::continuity::history::{History, Ids};
 use crate::continuity::{Continuity, Names, Turn};
-use crate::reply::delivery::Delivering;
+use crate::reply::delivery::ReplyWriter;
 use crate::reply::outlet::Outlet;
 use crate::request::binding::Bindings;
 use crate::request::{Reading, Request};
 use calls::Holds;
 
-/// Each sentence of a new message costs a lookup, so a longer conversation is recognised on a thread of its own.
+/// The most text that is recognised on the current thread. Each sentence of a new message costs a
+/// lookup, so a longer conversation gets a thread of its own.
 const SLIGHT_BYTES: usize = 8 << 10;
 
 /// A request that is admitted.
 pub(crate) struct Exchange {
     context: RequestContext,
-    /// With the history that its model has, which may be more than its client sent.
+    /// The request, with the history that the model saw, which may be more than the client sent.
     request: Request,
     offer: Offer,
     headers: HeaderMap,
@@ -53,18 +59,20 @@ pub(crate) struct Exchange {
     continuity: Continuity,
     /// What the next step's processors start from.
     conversation: Conversation,
-    client: Delivering,
+    client: ReplyWriter,
     /// The provider's replies so far.
     turns: Vec<Turn>,
     holds: Mutex<Holds>,
-    /// For how much longer it may wait for reviews.
+    /// How much longer the exchange may wait for reviews.
     wait: Duration,
-    /// Whether what later requests need of it has been kept.
+    /// Whether the session values that later requests need have been stored.
     is_kept: bool,
     _place: OwnedSemaphorePermit,
 }
 
 impl Exchange {
+    /// Parses a request, finds its session, admits it, and records the tool results that it
+    /// reports.
     pub(crate) async fn open(
         runtime: &Arc<Runtime>,
         caller: Caller,
@@ -84,14 +92,15 @@ impl Exchange {
             setup.allows_unseen_history(),
         )
         .await?;
-        let (reading, own_setup) = (request.read()?, Arc::clone(&setup));
+        let reading = request.read()?;
+        let shared_setup = Arc::clone(&setup);
         let recognised = runtime.gate.for_agents().recall_if(
             is_slight(&reading.conversation, SLIGHT_BYTES),
             &caller,
             move |memory| {
                 let found = Continuity::recognise(
                     memory,
-                    &own_setup,
+                    &shared_setup,
                     names,
                     &mut history,
                     &mut request,
@@ -105,18 +114,16 @@ impl Exchange {
         );
         let ((continuity, reading), bindings, history, request) = recognised.await??;
 
-        // A count may be of any text, so it says nothing of the conversation, and leaves nothing behind.
-        let (is_count, offer) = (
-            matches!(route, Route::CountTokens(_)),
-            reading.offer.clone(),
-        );
+        // A token count may be of any text, so it reports no results, and nothing is stored for it.
+        let is_count = matches!(route, Route::CountTokens(_));
+        let offer = reading.offer.clone();
         let mut results = if is_count {
             Vec::new()
         } else {
             results::latest(&reading.conversation, &reading.states)
         };
-        results.retain(|own| {
-            !continuity.refused.contains(own.id()) && !continuity.inherited.contains(own.id())
+        results.retain(|result| {
+            !continuity.refused.contains(result.id()) && !continuity.inherited.contains(result.id())
         });
         let (admission, conversation) =
             admit(runtime, &setup, &caller, &request, &continuity, reading).await?;
@@ -134,7 +141,8 @@ impl Exchange {
             let Admission {
                 turn, routes, step, ..
             } = &context.admission;
-            let (turn, tools) = (turn.clone(), routes.with_requirements(&step.premature));
+            let turn = turn.clone();
+            let tools = routes.with_requirements(&step.premature);
             let still = runtime
                 .gate
                 .for_agents()
@@ -147,7 +155,7 @@ impl Exchange {
             .is_stored()
             .then(|| Ids::new(Arc::clone(&runtime.gate), context.caller.clone()));
         Ok(Self {
-            client: Delivering::new(&request, offer.clone(), context.events.clone(), ids),
+            client: ReplyWriter::new(&request, offer.clone(), context.events.clone(), ids),
             context,
             request,
             offer,
@@ -164,10 +172,12 @@ impl Exchange {
         })
     }
 
+    /// Whether the client asked for a stream.
     pub(crate) fn is_streamed(&self) -> bool {
         self.request.is_streamed
     }
 
+    /// Runs the exchange, and returns the whole reply as one response.
     pub(crate) async fn answer(mut self) -> Response {
         match self.run().await {
             Ok(()) => {
@@ -178,6 +188,7 @@ impl Exchange {
         }
     }
 
+    /// Runs the exchange, and streams the reply to `outlet`.
     pub(crate) async fn stream(mut self, outlet: Outlet) {
         self.client.outlet = Some(outlet);
         if let Err(error) = self.run().await {
@@ -223,15 +234,13 @@ impl Exchange {
 
     /// Admits the request once more, now that its history has grown.
     async fn readmit(&mut self) -> Result<()> {
-        let (
-            RequestContext {
-                runtime,
-                setup,
-                caller,
-                ..
-            },
-            reading,
-        ) = (&self.context, self.request.read()?);
+        let RequestContext {
+            runtime,
+            setup,
+            caller,
+            ..
+        } = &self.context;
+        let reading = self.request.read()?;
         (self.context.admission, self.conversation) = admit(
             runtime,
             setup,
@@ -244,14 +253,13 @@ impl Exchange {
         Ok(())
     }
 
-    /// An error as a response of its own, and as the last frame of a stream that has begun.
+    /// Renders `error` in two forms: as a response of its own, and as the last frame of a stream
+    /// that has begun.
     fn error(&mut self, error: ModelCallError) -> (Response, Fields) {
         match error {
             ModelCallError::Ours(failure) => {
-                let (mut body, mut frame) = (
-                    fields! { "type": "error", "error": failure.detail(false) },
-                    self.client.error(&failure),
-                );
+                let mut body = fields! { "type": "error", "error": failure.detail(false) };
+                let mut frame = self.client.error(&failure);
                 let events = self.context.take_events();
                 if !events.is_empty() {
                     body.set("wardkey", fields! { "events": &events });

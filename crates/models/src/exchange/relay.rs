@@ -1,4 +1,5 @@
-//! A request that has a history, and asks for no reply: for the number of its tokens, or for a shorter history.
+//! Serves a request that has a history, but asks for a token count or a compaction instead of a
+//! reply.
 
 use std::collections::HashSet;
 
@@ -20,6 +21,7 @@ use crate::continuity::{Delivered, Turn};
 const SUMMARY_TOKENS: u64 = 16_384;
 
 impl Exchange {
+    /// Relays a request for a token count or a compaction, and returns the provider's answer.
     pub(crate) async fn relay_history(mut self, route: Route) -> Response {
         match self.relay(route).await {
             Ok((headers, answer)) => (headers, axum::Json(answer)).into_response(),
@@ -82,7 +84,8 @@ impl Exchange {
         Ok((headers, answer))
     }
 
-    /// A compaction may keep calls that were made. Any other would reach its client unjudged.
+    /// Refuses a compaction with a call that is not in the history, since that call would reach the
+    /// client unjudged.
     fn refuse_new_calls(&self, conversation: &Conversation, calls: &[ToolCall]) -> Result<()> {
         let mut known = HashSet::new();
         for message in conversation
@@ -109,21 +112,21 @@ impl Exchange {
         )))
     }
 
-    /// Makes the compaction a mark of its session. The user's messages that it keeps get their values back, so that the
-    /// next request brings the same placeholders.
+    /// Stores the compaction as a mark of its session. The user messages in it get their values
+    /// back, so that the next request brings the same placeholders.
     async fn keep_compaction(
         &mut self,
         conversation: &Conversation,
         answer: &mut Fields,
     ) -> Result<()> {
         let entries: Vec<Fields> = answer.or_empty("output")?;
-        let own = placeholders::typed_by_user(conversation, self.continuity.said());
-        if !own.is_empty() {
+        let typed = placeholders::typed_by_user(conversation, self.continuity.said());
+        if !typed.is_empty() {
             let mut history = fields! { "input": &entries };
             Protocol::Responses
                 .dialect()
                 .walk(&mut history, &mut |part| match part.role {
-                    Role::User => Edit::Replace(own.restore(&part.text)),
+                    Role::User => Edit::Replace(typed.restore(&part.text)),
                     _ => Edit::Keep,
                 })?;
             answer.set("output", history.or_empty::<Vec<Fields>>("input")?);
@@ -136,9 +139,11 @@ impl Exchange {
             }],
             ..Delivered::default()
         };
-        let memos =
-            self.continuity
-                .memos(Protocol::Responses, delivered, &self.context.labels())?;
-        Ok(self.context.remember(memos).await?)
+        let to_store = self.continuity.values_to_store(
+            Protocol::Responses,
+            delivered,
+            &self.context.labels(),
+        )?;
+        Ok(self.context.remember(to_store).await?)
     }
 }

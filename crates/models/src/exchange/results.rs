@@ -1,4 +1,4 @@
-//! The results of released calls, as the client's next request asserts them.
+//! Reads and records the results of released calls, as the client's next request reports them.
 
 use std::collections::HashMap;
 
@@ -16,24 +16,28 @@ use crate::Result;
 use crate::continuity::RETRY_ENDING;
 use crate::request::Request;
 
-/// How a result starts that the OpenAI Agents SDK makes of a tool's exception, and how one of LangChain's ends.
+/// The start of the result that the OpenAI Agents SDK makes from a tool's exception.
 const EXCEPTION_OPENING: &str = "An error occurred while running the tool.";
+/// The end of the result that LangChain makes from a tool's exception.
 const EXCEPTION_ENDING: &str = "Please fix your mistakes.";
-/// How a result starts for a call that its host would not run: in the Agents SDK, Vercel's, LangChain and Pydantic AI.
+/// How a result starts for a call that its host would not run: in the Agents SDK, Vercel's,
+/// LangChain and Pydantic AI.
 const DECLINED_OPENINGS: &[&str] = &[
     "Tool execution was not approved.",
     "Tool call execution denied.",
     "User rejected the tool call for `",
     "The tool call was denied.",
 ];
-/// Pydantic AI reports a timeout as it does a `ModelRetry`, but that tool may still be running.
+/// The start of Pydantic AI's result for a timeout. It is reported like a `ModelRetry`, but the
+/// tool may still be running.
 const TIMEOUT_OPENING: &str = "Timed out after";
 
-pub(crate) struct Returned {
+/// A tool's result, with the call that it answers.
+pub(crate) struct ToolResult {
     tool: ToolUse,
     arguments: Object,
     status: Status,
-    /// Whether it says that the tool changed nothing.
+    /// Whether the result says that the tool changed nothing.
     harmless: bool,
     output: Output,
 }
@@ -42,12 +46,13 @@ pub(crate) struct Returned {
 pub(crate) fn latest(
     conversation: &Conversation,
     states: &HashMap<String, ResultState>,
-) -> Vec<Returned> {
+) -> Vec<ToolResult> {
     // Some clients put each result right after its call, so one reply may look like several.
     let answered = conversation.messages().len() - conversation.unanswered().len();
     let recent = conversation.messages().iter().enumerate().rev();
     let recent = recent.take_while(|(at, message)| *at >= answered || message.role != Role::User);
-    let (mut parts, mut results) = (HashMap::<&str, Vec<&str>>::new(), Vec::new());
+    let mut parts = HashMap::<&str, Vec<&str>>::new();
+    let mut results = Vec::new();
     for (_, message) in recent {
         match &message.tool {
             Some(tool) if message.role == Role::Tool => {
@@ -61,11 +66,11 @@ pub(crate) fn latest(
                 let state = states
                     .get(&tool.id)
                     .filter(|state| **state != ResultState::Running);
-                let is_marked_failed = state.map(|state| *state == ResultState::Failed);
-                results.extend(
-                    is_marked_failed
-                        .and_then(|is| Returned::new(tool, &message.text, parts.join("\n"), is)),
-                );
+                if let Some(state) = state {
+                    let is_marked_failed = *state == ResultState::Failed;
+                    let text = parts.join("\n");
+                    results.extend(ToolResult::new(tool, &message.text, text, is_marked_failed));
+                }
             }
             _ => {}
         }
@@ -74,7 +79,10 @@ pub(crate) fn latest(
 }
 
 /// The results of the `approved` calls of a reply to `request`.
-pub(crate) fn of_approved(request: &Request, approved: Vec<ApprovedCall>) -> Result<Vec<Returned>> {
+pub(crate) fn of_approved(
+    request: &Request,
+    approved: Vec<ApprovedCall>,
+) -> Result<Vec<ToolResult>> {
     if approved.is_empty() {
         return Ok(Vec::new());
     }
@@ -92,7 +100,7 @@ pub(crate) fn of_approved(request: &Request, approved: Vec<ApprovedCall>) -> Res
             && let Some(call) = approved.remove(&tool.id)
             && call.state != ResultState::Running
         {
-            results.extend(Returned::new(
+            results.extend(ToolResult::new(
                 tool,
                 &message.text,
                 call.result,
@@ -103,7 +111,8 @@ pub(crate) fn of_approved(request: &Request, approved: Vec<ApprovedCall>) -> Res
     Ok(results)
 }
 
-impl Returned {
+impl ToolResult {
+    /// The id of the call that this result answers.
     pub(crate) fn id(&self) -> &str {
         &self.tool.id
     }
@@ -156,10 +165,11 @@ impl Returned {
     }
 }
 
-/// Records them, and says whether there were any of the gateway's.
-pub(crate) async fn settle(context: &RequestContext, results: Vec<Returned>) -> Result<bool> {
-    let mut own = Vec::new();
-    for Returned {
+/// Reports `results` to the gate. Returns whether any was of a tool whose calls go through the
+/// client.
+pub(crate) async fn settle(context: &RequestContext, results: Vec<ToolResult>) -> Result<bool> {
+    let mut reports = Vec::new();
+    for ToolResult {
         tool,
         arguments,
         status,
@@ -168,7 +178,8 @@ pub(crate) async fn settle(context: &RequestContext, results: Vec<Returned>) -> 
     } in results
     {
         for (name, runner) in context.admission.routes.possible_routes(&tool.name) {
-            // An outsider who could word a result could have its call run again unasked.
+            // An untrusted tool's result never counts as harmless. An outsider who could word it
+            // could otherwise have the call run again unasked.
             let harmless = harmless
                 && !context
                     .admission
@@ -186,20 +197,20 @@ pub(crate) async fn settle(context: &RequestContext, results: Vec<Returned>) -> 
                 },
                 Runner::Host(_) | Runner::Server | Runner::HostThroughClient => continue,
             };
-            own.push((
+            reports.push((
                 context.call(name, Some(tool.id.clone()), arguments.clone()),
                 reported,
             ));
         }
     }
-    if own.is_empty() {
+    if reports.is_empty() {
         return Ok(false);
     }
     context
         .runtime
         .gate
         .for_agents()
-        .settle_released(&context.caller, own)
+        .settle_released(&context.caller, reports)
         .await?;
     Ok(true)
 }

@@ -9,16 +9,17 @@ use wardkey_processors::{Conversation, Role};
 use wardkey_protocols::{Closing, Protocol, ToolCall, ToolName, is_approval_request};
 use wardkey_runtime::{Failure, ModelCallError, lock};
 
-use super::attempt::{Accepted, Attempt, Ended};
-use super::calls::{Fate, Release};
+use super::attempt::{Accepted, Attempt, AttemptOutcome};
+use super::calls::{CallJudge, Disposition};
 use super::{Exchange, results};
 use crate::Result;
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
-use crate::continuity::{Refusal, Turn, Unfollowed};
+use crate::continuity::{Refusal, Turn, UnfollowedReasoning};
 use crate::request::binding;
 
-/// How many replies in a row may have all their calls refused, and still have the model asked again.
+/// How many replies in a row may have all their calls refused, and still have the model asked
+/// again.
 const MAX_FRUITLESS_REPLIES: usize = 3;
 
 impl Exchange {
@@ -36,17 +37,15 @@ impl Exchange {
             }
 
             let body = self.render(&conversation, &hidden, &offered)?;
-            let (
-                Accepted {
-                    held,
-                    mut calls,
-                    provider_ids,
-                    approved,
-                    is_cut,
-                    added,
-                },
-                additions,
-            ) = self.ask(&conversation, body).await?;
+            let (accepted, additions) = self.ask(&conversation, body).await?;
+            let Accepted {
+                held,
+                mut calls,
+                provider_ids,
+                approved,
+                is_cut,
+                added,
+            } = accepted;
             self.continuity.provider_ids.extend(provider_ids);
             let returned = results::of_approved(&self.request, approved)?;
             results::settle(&self.context, returned).await?;
@@ -56,19 +55,19 @@ impl Exchange {
                 return Ok(self.end_cut_short(added, &calls).await?);
             }
 
-            let (
-                began,
-                Self {
-                    context,
-                    request,
-                    continuity,
-                    holds,
-                    wait,
-                    ..
-                },
-            ) = (Instant::now(), &*self);
-            let (conversation, hidden, offered) = (&conversation, &hidden[..], &offered[..]);
-            let release = Release {
+            let began = Instant::now();
+            let Self {
+                context,
+                request,
+                continuity,
+                holds,
+                wait,
+                ..
+            } = &*self;
+            let conversation = &conversation;
+            let hidden = &hidden[..];
+            let offered = &offered[..];
+            let judge = CallJudge {
                 context,
                 request,
                 continuity,
@@ -79,21 +78,22 @@ impl Exchange {
                 wait: *wait,
             };
             let written = calls.clone();
-            let fates = release.decide(&mut calls).await?;
+            let dispositions = judge.decide(&mut calls).await?;
             self.wait = self.wait.saturating_sub(began.elapsed());
-            self.note_holds(&fates);
+            self.note_holds(&dispositions);
 
-            let is_delivered = |(call, fate): (&ToolCall, &Fate)| {
-                matches!(fate, Fate::Delivered).then(|| call.clone())
+            let is_delivered = |(call, disposition): (&ToolCall, &Disposition)| {
+                matches!(disposition, Disposition::Delivered).then(|| call.clone())
             };
-            let delivered = Vec::from_iter(calls.iter().zip(&fates).map(is_delivered));
+            let delivered = Vec::from_iter(calls.iter().zip(&dispositions).map(is_delivered));
             let unfollowed = self.unfollowed(written, &delivered);
             self.continuity.note_unfollowed(&unfollowed);
-            let turn = self.turn(calls.clone(), fates);
+            let turn = self.turn(calls.clone(), dispositions);
             self.bindings
                 .note(additions, turn.as_ref().map_or(&[], |turn| &turn.entries));
             if calls.is_empty() || delivered.iter().any(Option::is_some) {
-                // A call that is claimed is delivered, even if its turn cannot be kept for the model.
+                // A call that is claimed is delivered, even if its turn cannot be kept for the
+                // model.
                 self.turns.extend(turn.ok());
                 self.withdraw_passed_over(offered, &delivered).await?;
                 return Ok(self
@@ -118,8 +118,8 @@ impl Exchange {
         }
     }
 
-    /// Calls the provider, and again for each reply that a processor rejects. Where thinking is bound, also gives the messages
-    /// that the gateway added to the history.
+    /// Calls the provider, and again for each reply that a processor rejects. Where thinking is
+    /// bound, also returns the messages that the gateway added to the history.
     async fn ask(
         &mut self,
         conversation: &Conversation,
@@ -138,7 +138,8 @@ impl Exchange {
         let upstream = context
             .setup
             .upstream(Some(request.protocol), conversation.model())?;
-        let (dialect, is_bound) = (request.protocol.dialect(), binding::is_bound(request));
+        let dialect = request.protocol.dialect();
+        let is_bound = binding::is_bound(request);
         let mut attempt = Attempt {
             context,
             upstream,
@@ -153,23 +154,22 @@ impl Exchange {
         let accepted = loop {
             let (sent, headers) = bindings.apply(&body, headers)?;
             match attempt.run(&headers, &sent, client).await {
-                Ok(Ended::Accepted(accepted)) => break accepted,
-                Ok(Ended::Rejected {
+                Ok(AttemptOutcome::Accepted(accepted)) => break accepted,
+                Ok(AttemptOutcome::Rejected {
                     text,
                     mut feedback,
                     cost,
                 }) => {
                     if is_bound {
-                        // A reply of the model's would need its thinking, so it is quoted.
+                        // An assistant message would need its thinking, so the rejected reply is
+                        // quoted instead.
                         feedback = format!("You were about to reply:\n\n{text}\n\n{feedback}");
                     } else if !text.trim().is_empty() {
                         dialect.append(&mut body, Role::Assistant, &text)?;
                     }
                     dialect.append(&mut body, Role::User, &feedback)?;
-                    (attempt.number, attempt.earlier_cost) = (
-                        attempt.number + 1,
-                        attempt.earlier_cost.saturating_add(cost),
-                    );
+                    attempt.number += 1;
+                    attempt.earlier_cost = attempt.earlier_cost.saturating_add(cost);
                     client.drop_unsent().await?;
                 }
                 Err(ModelCallError::Refused(refusal))
@@ -205,7 +205,8 @@ impl Exchange {
         hidden: &[String],
         offered: &[HeldCall],
     ) -> Result<Fields> {
-        let (admission, dialect) = (&self.context.admission, self.request.protocol.dialect());
+        let admission = &self.context.admission;
+        let dialect = self.request.protocol.dialect();
         let mut body = self.request.render(
             admission.given,
             conversation,
@@ -215,7 +216,8 @@ impl Exchange {
         for tool in held::tools(dialect, offered) {
             body.push("tools", tool)?;
         }
-        // One more refusal would end the request with an error, so the model is asked for words if its client takes them.
+        // One more refusal would end the request with an error, so the model is asked for text if
+        // the client accepts text.
         let is_last =
             !self.turns.is_empty() && self.continuity.fruitless_replies >= MAX_FRUITLESS_REPLIES;
         let has_tools = body.has("tools") || !conversation.tools().is_empty();
@@ -225,14 +227,15 @@ impl Exchange {
         Ok(body)
     }
 
-    /// The session's held calls that this step's model may run or cancel. A request for a title or a summary offers
-    /// no tools, and so gets none of these.
+    /// The session's held calls that this step's model may run or cancel. A request for a title or
+    /// a summary offers no tools, and so is offered no held call.
     fn held_calls_to_offer(&self, conversation: &Conversation) -> Vec<HeldCall> {
         let tools = conversation.tools();
-        let has_own = tools
+        let has_same_name = tools
             .iter()
             .any(|tool| [RUN_TOOL, CANCEL_TOOL].contains(&tool.as_str()));
-        if self.continuity.held.is_empty() || has_own || self.request.tool_choice() == "none" {
+        if self.continuity.held.is_empty() || has_same_name || self.request.tool_choice() == "none"
+        {
             return Vec::new();
         }
         // A toolset is offered by its own name, and a call may leave its namespace out.
@@ -243,10 +246,10 @@ impl Exchange {
                 .any(|tool| namespaces.name(tool).own() == name.own() || tool == name.namespace)
         };
         let may_take_up = |held: &&HeldCall| {
-            let is_this_runs = held.run == self.continuity.run;
-            let is_own = is_this_runs || !self.context.admission.turn.is_delegated();
-            is_own
-                && (held.is_approved || !is_this_runs)
+            let is_from_this_run = held.run == self.continuity.run;
+            let may_act_on = is_from_this_run || !self.context.admission.turn.is_delegated();
+            may_act_on
+                && (held.is_approved || !is_from_this_run)
                 && is_on_offer(held.call.tool_name())
                 && !is_approval_request(&held.call)
         };
@@ -258,35 +261,43 @@ impl Exchange {
             .collect()
     }
 
-    /// Adds to the session's held calls those that this step has left waiting.
-    fn note_holds(&mut self, fates: &[Fate]) {
+    /// Adds the calls that this step has left waiting to the session's held calls.
+    fn note_holds(&mut self, dispositions: &[Disposition]) {
         let is_waiting = |held: &&HeldCall| {
-            fates.iter().any(
-                |fate| matches!(fate, Fate::Answered { held: Some(id), .. } if *id == held.action),
-            )
+            dispositions.iter().any(|disposition| match disposition {
+                Disposition::Answered { held: Some(id), .. } => *id == held.action,
+                _ => false,
+            })
         };
         self.continuity.add_held(&Vec::from_iter(
             lock(&self.holds).calls.iter().filter(is_waiting).cloned(),
         ));
     }
 
-    /// The reasoning in the provider's latest reply that led to one of the calls `written`, and to none of `delivered`.
-    fn unfollowed(&self, written: Vec<ToolCall>, delivered: &[Option<ToolCall>]) -> Unfollowed {
+    /// The reasoning in the provider's latest reply that led to one of the calls `written`, and to
+    /// none of `delivered`.
+    fn unfollowed(
+        &self,
+        written: Vec<ToolCall>,
+        delivered: &[Option<ToolCall>],
+    ) -> UnfollowedReasoning {
         if written.is_empty() || self.request.protocol != Protocol::Responses {
-            return Unfollowed::default();
+            return UnfollowedReasoning::default();
         }
-        Unfollowed::of(
+        UnfollowedReasoning::of(
             &self.client.reply.turn(written).unwrap_or_default(),
             delivered,
         )
     }
 
-    /// The provider's latest reply as a part of the history, with the results that the gateway gives.
-    fn turn(&self, calls: Vec<ToolCall>, fates: Vec<Fate>) -> Result<Turn> {
-        let (dialect, mut made, mut refusals) =
-            (self.request.protocol.dialect(), Vec::new(), Vec::new());
-        for (call, fate) in calls.into_iter().zip(fates) {
-            let Fate::Answered { result, held } = fate else {
+    /// The provider's latest reply as a part of the history, with the results that the gateway
+    /// gives.
+    fn turn(&self, calls: Vec<ToolCall>, dispositions: Vec<Disposition>) -> Result<Turn> {
+        let dialect = self.request.protocol.dialect();
+        let mut made = Vec::new();
+        let mut refusals = Vec::new();
+        for (call, disposition) in calls.into_iter().zip(dispositions) {
+            let Disposition::Answered { result, held } = disposition else {
                 made.push(call);
                 continue;
             };
@@ -313,7 +324,8 @@ impl Exchange {
         })
     }
 
-    /// Ends a reply whose calls may be incomplete. The client is told by the finish reason too, and decides what follows.
+    /// Ends a reply that was cut short, without its calls, which may be incomplete. The finish
+    /// reason tells the client too, and the client decides what follows.
     async fn end_cut_short(&mut self, mut notes: Vec<String>, calls: &[ToolCall]) -> Result<()> {
         let reason = "the model's reply was cut short";
         for call in calls {

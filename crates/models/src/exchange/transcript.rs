@@ -1,4 +1,5 @@
-//! What a request shows of the texts that its model has read, before any processor has changed them.
+//! What a request shows of the texts that its model has read, before any processor has changed
+//! them.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -32,7 +33,8 @@ pub(crate) fn tools(reading: &request::Reading, continuity: &Continuity) -> Vec<
         .collect()
 }
 
-/// The names under which all else that its model reads from outside labels a session.
+/// The names under which other outside content, such as attachments and the provider's own tools,
+/// labels a session.
 pub(crate) fn sources(reading: &request::Reading) -> Vec<String> {
     BTreeSet::from_iter(reading.sources.values().chain(&reading.offer.untraced))
         .into_iter()
@@ -54,7 +56,8 @@ pub(crate) fn readings(
         states,
         ..
     } = request.clone().read()?;
-    let (mut readings, mut arguments) = (Vec::new(), HashMap::new());
+    let mut readings = Vec::new();
+    let mut arguments = HashMap::new();
     let is_one_result =
         |a: &Message, b: &Message| a.role == Role::Tool && b.role == Role::Tool && a.tool == b.tool;
     for parts in conversation.messages().chunk_by(is_one_result) {
@@ -79,8 +82,9 @@ pub(crate) fn readings(
                 let name = admission.routes.policy_name(&tool.name);
                 readings.push(Reading::Call {
                     tool: name.clone(),
-                    // Without its call, nobody can tell what in a result is an echo. A tool with a prefix may be the
-                    // client's own. If it is ours, the ledger has its result.
+                    // Without its call, nobody can tell which part of a result only repeats the
+                    // arguments. A tool with a prefix may be the client's own. If it is Wardkey's,
+                    // the ledger has its result.
                     has_returned: arguments.is_some()
                         && states.get(&tool.id) == Some(&ResultState::Returned)
                         && !admission.routes.is_served_under_prefix(&tool.name),
@@ -91,15 +95,12 @@ pub(crate) fn readings(
                 });
             }
             (_, Some(tool)) => {
-                let (name, handed) = (
-                    admission.routes.policy_name(&tool.name),
-                    Json::from(text.as_str()),
-                );
+                let name = admission.routes.policy_name(&tool.name);
+                let handed = Json::from(text.as_str());
                 if admission.policy.writes(&name) {
-                    let (tool, arguments) = (name, handed.clone());
                     readings.push(Reading::Call {
-                        tool,
-                        arguments,
+                        tool: name,
+                        arguments: handed.clone(),
                         result: None,
                         has_returned: false,
                     });

@@ -1,4 +1,4 @@
-//! What the client has been sent of a reply, which may be made of several replies of the provider's.
+//! Writes one reply to the client. That reply may be made of several replies from the provider.
 
 use axum::http::HeaderMap;
 use wardkey_fields::{Fields, fields};
@@ -15,7 +15,8 @@ use crate::request::Request;
 
 const PARAGRAPH_GAP: &str = "\n\n";
 
-pub(crate) struct Delivering {
+/// Writes a reply to its client, streamed or whole, and tracks what has been written.
+pub(crate) struct ReplyWriter {
     protocol: Protocol,
     pub(crate) reply: Box<dyn Reply>,
     /// Absent if the reply is not streamed.
@@ -27,17 +28,20 @@ pub(crate) struct Delivering {
     body: String,
     /// All the text that has been written.
     pub(crate) text: String,
-    /// Where the open block's text starts in that, and a frame that can carry more of it.
+    /// Where the open block starts in `text`, and a frame that can carry more of that block.
     open: Option<(usize, Fields)>,
-    /// Whether anything has been written of the provider's latest reply, and whether any of its text has.
+    /// Whether any piece of the provider's latest reply has been written.
     has_written: bool,
+    /// Whether any text of the provider's latest reply has been written.
     has_new_text: bool,
-    /// A mark for the end of the next block of text, and the one that has been written.
+    /// The mark to append to the next block of text.
     pub(crate) unwritten_mark: Option<TextMark>,
+    /// The mark that has been written.
     pub(crate) mark: Option<TextMark>,
 }
 
-impl Delivering {
+impl ReplyWriter {
+    /// Makes a writer for the reply to `request`. It streams once `outlet` is set.
     pub(crate) fn new(request: &Request, offer: Offer, events: Events, ids: Option<Ids>) -> Self {
         Self {
             protocol: request.protocol,
@@ -61,10 +65,12 @@ impl Delivering {
     /// Takes the headers of the provider's response.
     pub(crate) async fn accept(&mut self, headers: HeaderMap) -> Result<()> {
         match &self.outlet {
-            Some(outlet) => return outlet.accept(headers).await,
-            None => self.headers = headers,
+            Some(outlet) => outlet.accept(headers).await,
+            None => {
+                self.headers = headers;
+                Ok(())
+            }
         }
-        Ok(())
     }
 
     /// Forgets the provider's latest reply, unless the client has some of it.
@@ -76,25 +82,32 @@ impl Delivering {
         }
     }
 
-    /// Readies it for another reply of the provider's. A stream goes on, and a whole reply starts anew.
+    /// Prepares for another reply from the provider. A stream continues, and a reply that is not
+    /// streamed starts again.
     pub(crate) async fn restart(&mut self) -> Result<()> {
         let frames = self.reply.restart().map_err(Failure::unreadable)?;
-        (self.has_written, self.has_new_text, self.open) = (false, false, None);
+        self.has_written = false;
+        self.has_new_text = false;
+        self.open = None;
         if self.outlet.is_none() {
-            (self.text, self.mark) = (String::new(), None);
+            self.text = String::new();
+            self.mark = None;
         }
         self.send(frames).await
     }
 
+    /// Writes `pieces` to the client. A pending mark goes at the end of the first block that has
+    /// text.
     pub(crate) async fn write(&mut self, pieces: Vec<Piece>) -> Result<()> {
         let mut frames = Vec::new();
         for mut piece in pieces {
             self.has_written = true;
             match &mut piece {
                 Piece::Text(text, carrier) => {
-                    if !std::mem::replace(&mut self.has_new_text, true) && !self.text.is_empty() {
+                    if !self.has_new_text && !self.text.is_empty() {
                         text.insert_str(0, PARAGRAPH_GAP);
                     }
+                    self.has_new_text = true;
                     if self.open.is_none() && self.unwritten_mark.is_some() {
                         self.open = Some((self.text.len(), carrier.clone()));
                     }
@@ -114,7 +127,7 @@ impl Delivering {
         self.send(frames).await
     }
 
-    /// The frames that end the reply, with `notes` as paragraphs after its text.
+    /// Returns the frames that end the reply, with `notes` as paragraphs after its text.
     pub(crate) async fn close(
         &mut self,
         notes: Vec<String>,
@@ -132,7 +145,7 @@ impl Delivering {
         Ok(frames)
     }
 
-    /// Sends what [`Self::close`] gave.
+    /// Sends the frames that [`Self::close`] returned.
     pub(crate) async fn finish(&mut self, frames: Vec<Fields>) -> Result<()> {
         self.emit(
             frames,
@@ -145,17 +158,18 @@ impl Delivering {
         .await
     }
 
-    /// The reply as its client has it so far, where a later request can refer to it.
+    /// The reply as the client has it so far, if a later request can refer to it.
     pub(crate) fn response(&self) -> Result<Option<Fields>> {
         let Some(mut response) = self.reply.delivered() else {
             return Ok(None);
         };
-        self.ids
-            .iter()
-            .try_for_each(|ids| ids.apply(&mut response))?;
+        if let Some(ids) = &self.ids {
+            ids.apply(&mut response)?;
+        }
         Ok(Some(response))
     }
 
+    /// The frame that ends a stream with `failure`.
     pub(crate) fn error(&mut self, failure: &Failure) -> Fields {
         self.reply.error(failure.detail(true))
     }
@@ -196,9 +210,11 @@ impl Delivering {
     }
 
     async fn emit(&mut self, mut frames: Vec<Fields>, sentinel: &str) -> Result<()> {
-        // Only the gateway speaks in this field.
-        frames.iter_mut().for_each(|frame| frame.remove("wardkey"));
-        // Clients drop Anthropic's pings unread.
+        // Only the gateway may write the `wardkey` field.
+        for frame in &mut frames {
+            frame.remove("wardkey");
+        }
+        // Clients drop Anthropic's pings unread, so a ping cannot carry the events.
         if let Some(carrier) = frames
             .iter_mut()
             .find(|frame| frame.raw("type") != Some("\"ping\""))
@@ -213,9 +229,9 @@ impl Delivering {
             return Ok(());
         };
         let mut events = String::new();
-        frames
-            .iter()
-            .for_each(|frame| sse::write(frame, self.protocol.names_events(), &mut events));
+        for frame in &frames {
+            sse::write(frame, self.protocol.names_events(), &mut events);
+        }
         if events.is_empty() {
             Ok(())
         } else {

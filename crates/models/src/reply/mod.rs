@@ -1,4 +1,4 @@
-//! A reply's way out: through the text filters, to the client.
+//! Passes a reply through the text filters, and writes it to the client.
 
 pub(crate) mod delivery;
 pub(crate) mod outlet;

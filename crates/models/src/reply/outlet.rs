@@ -1,7 +1,7 @@
 //! Carries a reply from the task that makes it to its client.
 //!
-//! The status line waits for the first frame, so that whatever goes wrong before then is an ordinary
-//! HTTP error. Dropping the response ends the task, and with it the call to the provider.
+//! The status line waits for the first frame, so that whatever goes wrong before then is an
+//! ordinary HTTP error. Dropping the response ends the task, and with it the call to the provider.
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -19,22 +19,26 @@ enum Message {
     /// The provider has accepted the request, and sent these headers.
     Accepted(HeaderMap),
     Events(String),
-    /// The response if none has begun, and the event that ends the stream if one has.
+    /// An error in two forms: a response for a stream that has not begun, and a last event for a
+    /// stream that has.
     Error(Box<Response>, String),
 }
 
-/// The task's end.
+/// The sending end of the channel, held by the task that makes the reply.
 pub(crate) struct Outlet(mpsc::Sender<Message>);
 
 impl Outlet {
+    /// Reports that the provider has accepted the request, and has sent `headers`.
     pub(crate) async fn accept(&self, headers: HeaderMap) -> Result<(), Failure> {
         self.send(Message::Accepted(headers)).await
     }
 
+    /// Sends encoded server-sent events to the client.
     pub(crate) async fn write(&self, events: String) -> Result<(), Failure> {
         self.send(Message::Events(events)).await
     }
 
+    /// Ends the reply with an error: `response` if the stream has not begun, and `event` if it has.
     pub(crate) async fn fail(&self, response: Response, event: String) {
         let _ = self.send(Message::Error(Box::new(response), event)).await;
     }
@@ -51,7 +55,7 @@ impl Outlet {
     }
 }
 
-/// The response's end.
+/// The receiving end of the channel, held by the response. Dropping it aborts the task.
 struct Inlet {
     messages: mpsc::Receiver<Message>,
     task: JoinHandle<()>,

@@ -1,23 +1,28 @@
-//! Gives a user their own values back, where a model writes the placeholders that it was shown for them.
+//! Restores a user's own values in a reply, where the model writes their placeholders.
 //!
-//! Only a value that the user typed is restored, and only where the model wrote its placeholder: one that a processor has just
-//! put there stands for something that was to be kept from the client.
+//! Only a value that the user typed is restored, and only if the model wrote its placeholder. A
+//! placeholder that an output processor put there stands for something that the client must not
+//! get.
 
 use wardkey_fields::Fields;
 use wardkey_processors::Vault;
 use wardkey_protocols::Piece;
 
-/// Restores them in one reply, however its text is split.
+/// Restores the user's values in one reply, however its text is split into pieces.
 pub(crate) struct OwnValues {
+    /// The values that the user typed.
     typed: Vault,
-    /// Those of them that the model has written, and the end of its text, in which another may have begun.
+    /// The typed values whose placeholders the model has written.
     written: Vault,
+    /// The end of the model's text, in which another placeholder may have begun.
     unfinished: String,
-    /// The end of the text that is on its way out, if a placeholder may have begun there, and its carrier.
+    /// The end of the outgoing text, held back because a placeholder may have begun there, and the
+    /// frame that carries it.
     held: Option<(String, Fields)>,
 }
 
 impl OwnValues {
+    /// Starts a reply in which the values in `typed` may be restored.
     pub(crate) fn new(typed: Vault) -> Self {
         Self {
             typed,
@@ -27,7 +32,7 @@ impl OwnValues {
         }
     }
 
-    /// Reads a piece as the model wrote it.
+    /// Notes the placeholders in a piece as the model wrote it, before any processor.
     pub(crate) fn note(&mut self, piece: &Piece) {
         if let Piece::Text(text, _) = piece
             && !self.typed.is_empty()
@@ -39,7 +44,8 @@ impl OwnValues {
         }
     }
 
-    /// `pieces`, which have passed the processors, with the values in place. With `is_last`, nothing is held back.
+    /// Restores the values in `pieces`, which have passed the processors. With `is_last`, nothing
+    /// is held back.
     pub(crate) fn restore(&mut self, pieces: Vec<Piece>, is_last: bool) -> Vec<Piece> {
         if self.typed.is_empty() {
             return pieces;
@@ -52,12 +58,14 @@ impl OwnValues {
                         self.held.take().map(|(held, _)| held).unwrap_or_default() + &text;
                     let end = text.split_off(Vault::unfinished_at(&text));
                     self.held = (!end.is_empty()).then(|| (end, carrier.clone()));
-                    restored.extend(
-                        (!text.is_empty())
-                            .then(|| Piece::Text(self.written.restore(&text), carrier)),
-                    );
+                    if !text.is_empty() {
+                        restored.push(Piece::Text(self.written.restore(&text), carrier));
+                    }
                 }
-                Piece::Close(_) => restored.extend(self.release().into_iter().chain([piece])),
+                Piece::Close(_) => {
+                    restored.extend(self.release());
+                    restored.push(piece);
+                }
                 Piece::Frame(_) => restored.push(piece),
             }
         }

@@ -1,7 +1,7 @@
 //! Passes a reply's text through the filters, and keeps it in order with the frames around it.
 //!
-//! One client shows a reply's blocks of text apart, and another joins them. So each block is filtered to
-//! its end, and the filters are told what it follows.
+//! Some clients show a reply's blocks of text apart, and others join them. So each block is
+//! filtered to its end, and the filters are also told which text came before it.
 
 use wardkey_fields::Fields;
 use wardkey_processors::{Filters, Interruption};
@@ -10,21 +10,23 @@ use wardkey_protocols::Piece;
 /// How much of the earlier blocks a match may have begun in.
 const TAIL_BYTES: usize = 512;
 
+/// Filters the text of one reply as its pieces arrive.
 #[derive(Default)]
 pub(crate) struct TextFilterStream {
-    /// Whether a block that starts as JSON is gathered and filtered as that, so that it stays valid.
+    /// Whether a block that starts as JSON is gathered and filtered whole, so that it stays valid.
     guards_json: bool,
-    /// What carries the text of the block that is still growing.
+    /// The frame that carries the text of the open block.
     open: Option<Fields>,
-    /// That text, while it may be JSON.
+    /// The open block's text, gathered for as long as it may be JSON.
     gathered: Option<String>,
-    /// The end of the text that has passed.
+    /// The end of the text that has passed the filters.
     tail: String,
-    /// What may go to the client.
+    /// The pieces that may go to the client.
     pub(crate) ready: Vec<Piece>,
 }
 
 impl TextFilterStream {
+    /// Makes a stream. With `guards_json`, a block of JSON is filtered whole.
     pub(crate) fn new(guards_json: bool) -> Self {
         Self {
             guards_json,
@@ -32,6 +34,7 @@ impl TextFilterStream {
         }
     }
 
+    /// Filters `piece`, and adds what passes to `ready`.
     pub(crate) fn take(
         &mut self,
         piece: Piece,
@@ -89,7 +92,9 @@ impl TextFilterStream {
     }
 
     fn release(&mut self, text: String) {
-        if let Some(carrier) = self.open.as_ref().filter(|_| !text.is_empty()) {
+        if !text.is_empty()
+            && let Some(carrier) = &self.open
+        {
             self.tail.push_str(&text);
             self.tail.drain(
                 ..self
@@ -109,7 +114,7 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    /// Notes a piece. If it is the first of a block's text, gives that block's position.
+    /// Notes a piece. If the piece starts a block's text, returns that block's position.
     pub(crate) fn note(&mut self, piece: &Piece) -> Option<usize> {
         match piece {
             Piece::Text(text, _) => match self.texts.last_mut().filter(|_| self.is_open) {
@@ -126,7 +131,7 @@ impl Blocks {
         None
     }
 
-    /// `pieces`, with each block's text replaced by the one in `texts`.
+    /// Returns `pieces` with each block's text replaced by the matching entry of `texts`.
     pub(crate) fn rewrite(pieces: Vec<Piece>, texts: &[String]) -> Vec<Piece> {
         let mut blocks = Self::default();
         let rewrite = |piece| match (blocks.note(&piece), piece) {

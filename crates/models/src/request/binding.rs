@@ -1,9 +1,11 @@
 //! Keeps a model's thinking valid where the provider binds it to all that came before it.
 //!
-//! Anthropic refuses a thinking block whose system prompt, tools or earlier messages have changed. So in such a conversation the
-//! gateway leaves the first two alone, and adds what it has to say at the end of the history. The client never gets those
-//! additions, so they are kept, and put back before the reply that followed them. A change that cannot be made so, such as dropping
-//! old turns, costs the thinking that it unbinds, and not the request.
+//! Anthropic refuses a thinking block whose system prompt, tools or earlier messages have changed.
+//! So in such a conversation the gateway leaves the system prompt and the tools alone, and adds its
+//! own messages at the end of the history. The client never gets those messages, so they are
+//! stored, and put back before the reply that followed them. Some changes cannot be made that way,
+//! such as dropping old turns. The thinking that such a change invalidates is given up, so that the
+//! request still succeeds.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -31,22 +33,23 @@ enum Thinking {
     Kept,
     /// The provider is asked to drop the blocks that are unbound.
     DroppedIfUnbound,
-    /// The gateway takes all of it out, for a provider that cannot be asked that.
+    /// The gateway removes all thinking, for a provider that cannot be asked to drop blocks.
     Removed,
 }
 
-/// What one session's requests need so that the provider takes their thinking.
+/// What one session's requests need so that the provider accepts their thinking.
 #[derive(Default)]
 pub(crate) struct Bindings {
     session: String,
-    /// The messages that the gateway put before a reply, by the name of that reply.
+    /// The messages that the gateway put before a reply, by that reply's [`reply_name`].
     additions: HashMap<Hash, Vec<Fields>>,
     thinking: Thinking,
-    /// What is yet to be kept.
-    memos: Vec<SessionValue>,
+    /// The session values that are yet to be stored.
+    to_store: Vec<SessionValue>,
 }
 
-/// Whether the model of `request` thinks, so that the provider may bind that.
+/// Whether `request` is a Messages request that enables or contains thinking, which the provider
+/// may bind to the history.
 pub(crate) fn is_bound(request: &Request) -> bool {
     let mode = || {
         request
@@ -61,6 +64,7 @@ pub(crate) fn is_bound(request: &Request) -> bool {
 }
 
 impl Bindings {
+    /// Loads what `session` has stored for the thinking in `request`.
     pub(crate) fn recall(memory: &Memory<'_>, session: &str, request: &Request) -> Result<Self> {
         let mut bindings = Self {
             session: session.to_owned(),
@@ -83,35 +87,35 @@ impl Bindings {
         Ok(bindings)
     }
 
-    /// `body` and `headers` as the provider is to get them.
+    /// Returns `body` and `headers` as the provider is to get them: with the gateway's earlier
+    /// additions put back, and with thinking dropped if the session needs that.
     pub(crate) fn apply<'a>(
         &self,
         body: &'a Fields,
         headers: &'a HeaderMap,
     ) -> Result<(Cow<'a, Fields>, Cow<'a, HeaderMap>)> {
-        let (mut body, mut headers) = (Cow::Borrowed(body), Cow::Borrowed(headers));
+        let mut body = Cow::Borrowed(body);
+        let mut headers = Cow::Borrowed(headers);
         if !self.additions.is_empty() || self.thinking == Thinking::Removed {
             let mut messages = Vec::new();
             for message in body.or_empty::<Vec<Fields>>("messages")? {
-                messages.extend(
-                    reply_name(&message)
-                        .and_then(|name| self.additions.get(&name))
-                        .into_iter()
-                        .flatten()
-                        .cloned(),
-                );
-                messages.extend(if self.thinking == Thinking::Removed {
-                    without_thinking(message)
+                if let Some(name) = reply_name(&message)
+                    && let Some(additions) = self.additions.get(&name)
+                {
+                    messages.extend(additions.iter().cloned());
+                }
+                if self.thinking == Thinking::Removed {
+                    messages.extend(without_thinking(message));
                 } else {
-                    Some(message)
-                });
+                    messages.push(message);
+                }
             }
             body.to_mut().set("messages", messages);
         }
         if self.thinking == Thinking::DroppedIfUnbound
             && let Some(thinking) = body
                 .get::<Fields>("thinking")?
-                .filter(|own| own.raw("type") != Some("\"disabled\""))
+                .filter(|thinking| thinking.raw("type") != Some("\"disabled\""))
         {
             body.to_mut().set(
                 "thinking",
@@ -129,15 +133,14 @@ impl Bindings {
         Ok((body, headers))
     }
 
-    /// Gives up some thinking if that may answer the provider's `refusal` of `body`. Says whether to ask again.
+    /// Gives up some thinking if that may resolve the provider's `refusal` of `body`. Returns
+    /// whether to send the request again.
     pub(crate) fn loosen(&mut self, refusal: &Refusal, body: &Fields) -> bool {
-        let (thinking, error) = (
-            body.or_empty::<Fields>("thinking").unwrap_or_default(),
-            refusal.body.to_lowercase(),
-        );
+        let thinking = body.or_empty::<Fields>("thinking").unwrap_or_default();
+        let error = refusal.body.to_lowercase();
         let is_about_binding = error.contains("binding")
             || error.contains("thinking") && MISMATCH_WORDS.iter().any(|word| error.contains(word));
-        // A client that says what is to happen gets the provider's answer.
+        // A client that sets `block_binding` itself gets the provider's refusal unchanged.
         if refusal.status != StatusCode::BAD_REQUEST
             || !is_about_binding
             || !has_thinking(body)
@@ -153,20 +156,19 @@ impl Bindings {
         true
     }
 
-    /// Notes that the provider took a request that ended in `additions`, and gave the reply `entries`.
+    /// Notes that the provider accepted a request that ended in `additions`, and replied with
+    /// `entries`.
     pub(crate) fn note(&mut self, additions: Vec<Fields>, entries: &[Fields]) {
         if self.thinking != Thinking::Kept {
-            self.memos.push(SessionValue::new(
+            self.to_store.push(SessionValue::new(
                 self.thinking_key(),
                 serde_json::json!(self.thinking).to_string(),
             ));
         }
-        if let Some(name) = entries
-            .first()
-            .filter(|_| !additions.is_empty())
-            .and_then(reply_name)
+        if !additions.is_empty()
+            && let Some(name) = entries.first().and_then(reply_name)
         {
-            self.memos.push(SessionValue::new(
+            self.to_store.push(SessionValue::new(
                 self.key(name),
                 serde_json::to_string(&additions).unwrap_or_default(),
             ));
@@ -174,8 +176,9 @@ impl Bindings {
         }
     }
 
-    pub(crate) fn take_memos(&mut self) -> Vec<SessionValue> {
-        std::mem::take(&mut self.memos)
+    /// Takes the session values that are yet to be stored.
+    pub(crate) fn take_values_to_store(&mut self) -> Vec<SessionValue> {
+        std::mem::take(&mut self.to_store)
     }
 
     fn key(&self, reply: Hash) -> String {
@@ -200,7 +203,7 @@ fn is_thinking(block: &Fields) -> bool {
     )
 }
 
-/// Names a reply by the signature of its first thinking.
+/// A hash that identifies a reply by the signature of its first thinking block.
 fn reply_name(message: &Fields) -> Option<Hash> {
     message
         .raw("role")
@@ -214,7 +217,8 @@ fn reply_name(message: &Fields) -> Option<Hash> {
     (!seal.is_empty()).then(|| Hash::of(seal))
 }
 
-/// The provider refuses a message with no block.
+/// Removes the thinking from `message`. Returns `None` if no block is left, since the provider
+/// refuses an empty message.
 fn without_thinking(message: Fields) -> Option<Fields> {
     let Ok(Some(mut blocks)) = message.get::<Vec<Fields>>("content") else {
         return Some(message);

@@ -1,4 +1,4 @@
-//! A client's request, and the way between it and the neutral conversation.
+//! Reads a client's request into a neutral conversation, and renders it again for the provider.
 
 pub(crate) mod binding;
 
@@ -12,11 +12,12 @@ use wardkey_runtime::{Failure, Given, MAX_MESSAGES, check_length, new_conversati
 
 use crate::Result;
 
-/// A small value takes many times its text's size in memory.
+/// The most JSON values in a request. A small value takes many times its text's size in memory.
 const MAX_VALUES: usize = 1_000_000;
-/// Anthropic refuses less.
+/// The smallest thinking budget that Anthropic accepts.
 const LEAST_THINKING_TOKENS: u64 = 1_024;
 
+/// A client's request, in the JSON of its protocol.
 #[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) protocol: Protocol,
@@ -24,13 +25,14 @@ pub(crate) struct Request {
     pub(crate) is_streamed: bool,
 }
 
-/// What a request says.
+/// A request's content, in a form that does not depend on its protocol.
 pub(crate) struct Reading {
     pub(crate) conversation: Conversation,
     pub(crate) offer: Offer,
-    /// What the latest result of each call says of it, by the call's id.
+    /// The state that the results of each call report, by the call's id.
     pub(crate) states: HashMap<String, ResultState>,
-    /// The text of each part that has [`Part::is_side_text`], with its message's id. That message is empty.
+    /// The text of each part that has [`Part::is_side_text`], with its message's id. The message
+    /// stays empty until [`Self::into_conversation`].
     side_texts: Vec<(usize, String)>,
     /// Each [`Part::source`], by its message's id.
     pub(crate) sources: HashMap<usize, String>,
@@ -41,7 +43,7 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    /// The conversation as the processors are to have it.
+    /// Returns the conversation for the processors, with the side texts filled in.
     pub(crate) fn into_conversation(mut self) -> Conversation {
         for (id, text) in self.side_texts {
             self.conversation.set_text(id, text);
@@ -56,6 +58,7 @@ impl Reading {
 }
 
 impl Request {
+    /// Parses a request's body. A body with too many values is refused.
     pub(crate) fn parse(protocol: Protocol, bytes: &[u8]) -> Result<Self> {
         if wardkey_fields::has_more_values(bytes, MAX_VALUES) {
             return Err(Failure::invalid(format_args!(
@@ -70,7 +73,7 @@ impl Request {
         })
     }
 
-    /// Whom the client says that it acts for, in any of the providers' ways.
+    /// The end user that the body names, in any of the providers' fields. A long name is hashed.
     pub(crate) fn end_user(&self) -> Option<String> {
         let metadata = self.body.or_empty::<Fields>("metadata").unwrap_or_default();
         let raw = self
@@ -88,7 +91,8 @@ impl Request {
         })
     }
 
-    /// The most tokens that it lets the reply have, and the member that says so.
+    /// The name of the member that limits the reply's tokens, and the limit if the request sets
+    /// one.
     pub(crate) fn output_limit(&self) -> (&'static str, Option<u64>) {
         let (usual, older) = match self.protocol {
             Protocol::Chat => ("max_completion_tokens", "max_tokens"),
@@ -110,13 +114,11 @@ impl Request {
         )
     }
 
-    /// `body` with a lower limit on its reply, unless that leaves no room for the thinking that it asks for.
+    /// Returns `body` with its reply limited to `tokens`, or `None` if that leaves no room for the
+    /// thinking that it asks for.
     pub(crate) fn limited(&self, body: &Fields, tokens: u64) -> Option<Fields> {
-        let (body, thinking) = (
-            body.clone(),
-            body.or_empty::<Fields>("thinking").unwrap_or_default(),
-        );
-        let body = body.with(self.output_limit().0, tokens);
+        let thinking = body.or_empty::<Fields>("thinking").unwrap_or_default();
+        let body = body.clone().with(self.output_limit().0, tokens);
         if thinking
             .or_empty::<u64>("budget_tokens")
             .unwrap_or_default()
@@ -128,7 +130,7 @@ impl Request {
         (tokens > LEAST_THINKING_TOKENS).then(|| body.with("thinking", thinking))
     }
 
-    /// The messages or items of its history. A plain text stands for one message of the user's.
+    /// The messages or items of the request's history. A plain string counts as one user message.
     pub(crate) fn history(&self) -> Result<Vec<Fields>> {
         let key = self.protocol.history_key();
         Ok(match self.body.get::<String>(key) {
@@ -139,18 +141,19 @@ impl Request {
         })
     }
 
-    /// The JSON of its history.
+    /// The request's history as raw JSON.
     pub(crate) fn raw_history(&self) -> &str {
         self.body
             .raw(self.protocol.history_key())
             .unwrap_or_default()
     }
 
+    /// Replaces the request's history with `entries`.
     pub(crate) fn set_history(&mut self, entries: Vec<Fields>) {
         self.body.set(self.protocol.history_key(), entries);
     }
 
-    /// Its `tool_choice` as one word: `auto`, `none`, or another that demands a call.
+    /// The request's `tool_choice` as one word: `auto`, `none`, or another that demands a call.
     pub(crate) fn tool_choice(&self) -> String {
         let kind = || self.body.or_empty::<Fields>("tool_choice")?.text("type");
         let word = self
@@ -165,13 +168,18 @@ impl Request {
         }
     }
 
+    /// Reads the request's messages and tools into a [`Reading`].
     pub(crate) fn read(&mut self) -> Result<Reading> {
         let dialect = self.protocol.dialect();
         let mut offer = dialect.offer(&self.body)?;
         let mut conversation = new_conversation(self.body.text("model")?, offer.names.clone())?;
         conversation.is_structured = dialect.wants_json(&self.body)?;
-        let (mut names, mut states, mut sources) = (HashMap::new(), HashMap::new(), HashMap::new());
-        let (mut entries, mut compactions, mut side_texts) = (Vec::new(), Vec::new(), Vec::new());
+        let mut names = HashMap::new();
+        let mut states = HashMap::new();
+        let mut sources = HashMap::new();
+        let mut entries = Vec::new();
+        let mut compactions = Vec::new();
+        let mut side_texts = Vec::new();
         dialect.walk(&mut self.body, &mut |part| {
             let Part {
                 role,
@@ -198,9 +206,15 @@ impl Request {
             });
             let id = conversation.next_id();
             if id <= MAX_MESSAGES {
-                sources.extend(source.map(|source| (id, source)));
-                compactions.extend(compaction.map(|hash| (id, hash)));
-                side_texts.extend(is_side_text.then(|| (id, std::mem::take(&mut text))));
+                if let Some(source) = source {
+                    sources.insert(id, source);
+                }
+                if let Some(hash) = compaction {
+                    compactions.push((id, hash));
+                }
+                if is_side_text {
+                    side_texts.push((id, std::mem::take(&mut text)));
+                }
                 entries.push(entry);
                 conversation.push(role, text, tool);
             }
@@ -218,7 +232,7 @@ impl Request {
         })
     }
 
-    /// The model that it asks for, and those that it names to take over from that one, or to advise it.
+    /// The model that the request asks for, and the models that it names as fallbacks or advisers.
     pub(crate) fn models(&self) -> Vec<String> {
         let mut models = Vec::from_iter(self.body.text("model").ok());
         models.extend(
@@ -226,14 +240,11 @@ impl Request {
                 .or_empty::<Vec<String>>("models")
                 .unwrap_or_default(),
         );
-        // The provider then chooses, so only an agent that may use any model can ask for that.
-        models.extend(
-            self.body
-                .get::<String>("fallbacks")
-                .ok()
-                .flatten()
-                .map(|_| "(any fallback)".to_owned()),
-        );
+        // With a string for `fallbacks` the provider chooses the model, so only an agent that may
+        // use any model can ask for that.
+        if let Ok(Some(_)) = self.body.get::<String>("fallbacks") {
+            models.push("(any fallback)".to_owned());
+        }
         for key in ["fallbacks", "tools"] {
             if self
                 .body
@@ -251,8 +262,8 @@ impl Request {
         models
     }
 
-    /// The body for the provider. `conversation` is what processors made of the one that was read, whose
-    /// `given` messages and `revision` tell whether they did anything.
+    /// Renders the body for the provider. `conversation` is the request's conversation after the
+    /// processors. `given` says how it stood before them, and so shows what they changed.
     pub(crate) fn render(
         &self,
         given: Given,
@@ -260,7 +271,8 @@ impl Request {
         hidden: &[String],
         is_guarded: bool,
     ) -> Result<Fields> {
-        let (dialect, mut body) = (self.protocol.dialect(), self.body.clone());
+        let dialect = self.protocol.dialect();
+        let mut body = self.body.clone();
         dialect.prepare(&mut body, is_guarded)?;
         if conversation.revision() == given.revision {
             return Ok(body);
@@ -279,7 +291,8 @@ impl Request {
             .iter()
             .filter(|message| message.id >= given.messages)
         {
-            // A system prompt is part of what thinking is bound to, so an addition to it goes at the history's end.
+            // Thinking is bound to the system prompt too, so an added system message goes at the
+            // end of the history, as a user message.
             let role = if added.role == Role::System && binding::is_bound(self) {
                 Role::User
             } else {
@@ -294,20 +307,17 @@ impl Request {
         Ok(body)
     }
 
-    /// Withdraws the `hidden` tools. One that must stay in the request is refused if the model calls it.
+    /// Removes the `hidden` tools from `body`. Where a hidden tool must stay in the request, a call
+    /// of it is refused later.
     fn hide(&self, body: &mut Fields, hidden: &[String]) -> Result<()> {
-        let (dialect, hidden) = (
-            self.protocol.dialect(),
-            HashSet::from_iter(hidden.iter().map(String::as_str)),
-        );
+        let dialect = self.protocol.dialect();
+        let hidden = HashSet::from_iter(hidden.iter().map(String::as_str));
         if !binding::is_bound(self) {
             dialect.hide(body, &hidden)?;
         }
         // Providers refuse a choice of a tool that is not there.
-        let (left, choice) = (
-            dialect.offer(body)?.names,
-            body.raw("tool_choice").unwrap_or_default(),
-        );
+        let left = dialect.offer(body)?.names;
+        let choice = body.raw("tool_choice").unwrap_or_default();
         let names_hidden = choice.split('"').any(|word| hidden.contains(word));
         if left.is_empty() {
             body.remove("tool_choice");

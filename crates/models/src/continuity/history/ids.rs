@@ -1,7 +1,8 @@
 //! Keeps the ids of stored responses and items unique.
 //!
-//! Some providers count their ids from zero, and a cache gives many users the same reply. A reference to such an id
-//! would lead into another person's conversation, so an id that is taken gets a suffix.
+//! Some providers count their ids from zero, and a cache gives many users the same reply. A
+//! reference to such an id would lead into another person's conversation, so an id that is taken
+//! gets a suffix.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,11 +19,12 @@ use crate::continuity::marks;
 pub(crate) struct Ids {
     gate: Arc<Gate>,
     caller: Caller,
-    /// Each that has been looked up, with the one that stands for it if it was taken.
+    /// Each id that has been looked up, with its replacement if the id was taken.
     seen: HashMap<String, Option<String>>,
 }
 
 impl Ids {
+    /// Starts a reply for `caller`, with no id looked up yet.
     pub(crate) fn new(gate: Arc<Gate>, caller: Caller) -> Self {
         Self {
             gate,
@@ -35,7 +37,9 @@ impl Ids {
     pub(crate) async fn make_unique(&mut self, frame: &mut Fields) -> Result<()> {
         let mut new = Vec::new();
         let mut note = |id: &str| {
-            new.extend((!self.seen.contains_key(id)).then(|| id.to_owned()));
+            if !self.seen.contains_key(id) {
+                new.push(id.to_owned());
+            }
             None
         };
         each_id(frame, &mut note).map_err(Failure::unreadable)?;
@@ -45,10 +49,11 @@ impl Ids {
                 .for_agents()
                 .recall_if(true, &self.caller, move |memory| {
                     let stand_in = |id: String| {
-                        let other = memory
-                            .has(&key(&id))?
-                            .then(|| marks::renamed(&id))
-                            .transpose()?;
+                        let other = if memory.has(&key(&id))? {
+                            Some(marks::renamed(&id)?)
+                        } else {
+                            None
+                        };
                         Ok((id, other))
                     };
                     new.into_iter()
@@ -76,7 +81,8 @@ impl Ids {
     }
 }
 
-/// Shows `replace` the id of the response and of each item in `holder`, and says whether it replaced any.
+/// Calls `replace` on the id of the response and of each item in `holder`. Returns whether any id
+/// was replaced.
 fn each_id(holder: &mut Fields, replace: &mut impl FnMut(&str) -> Option<String>) -> Parsed<bool> {
     let mut is_changed = false;
     if let Some(other) = id(holder).and_then(|id| replace(&id)) {

@@ -1,8 +1,8 @@
-//! The history behind the Responses API's references.
+//! Stores and expands the history behind the Responses API's references.
 //!
 //! The provider has what the model said, not what the client got: it still has the text that was
-//! redacted and the calls that were denied, and lacks the text that we wrote. So a reference is always
-//! replaced by what was delivered under it.
+//! redacted and the calls that were denied, and lacks the text that the gateway wrote. So a
+//! reference is always replaced by what was delivered under its id.
 
 mod ids;
 mod nodes;
@@ -21,15 +21,17 @@ use crate::request::{Reading, Request};
 
 pub(crate) use ids::Ids;
 
-/// A shorter id may be one that the client made up, so an item that is sent whole proves nothing by it.
+/// The shortest id by which an item that is sent whole proves its session. The client may have made
+/// up a shorter id.
 const LEAST_PROVING_ID_BYTES: usize = 20;
 /// How many of the ids of the items that are sent whole are looked up, the latest first.
 const INLINE_IDS_TRIED: usize = 4;
 const MAX_CHAIN: usize = 2_000;
 
-/// An item that was delivered, a node of items, or a response. A response has what it was asked and what it gave.
+/// What is stored under an id: a delivered item, a node of items, or a response. A response holds
+/// its input and then its output.
 #[derive(Serialize, Deserialize)]
-struct Kept {
+struct StoredItems {
     session: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     previous: Option<String>,
@@ -39,21 +41,22 @@ struct Kept {
 /// What a request referred to.
 #[derive(Default)]
 pub(crate) struct History {
-    /// The session in which the latest of that was delivered.
+    /// The session in which the latest referenced response or item was delivered.
     referred_session: Option<String>,
-    /// The ids of the assistant's latest items among those that it sent whole.
+    /// The ids of the latest assistant items that the request sent whole.
     inline_ids: Vec<String>,
-    /// Whether it refers to something that the gateway does not have.
+    /// Whether the request refers to something that the gateway does not have.
     pub(crate) has_unseen: bool,
-    /// What to keep of the request, unless its client wants nothing stored.
-    own: Option<Asked>,
+    /// The request's input, to be stored with its response. Absent if the client wants nothing
+    /// stored.
+    input: Option<RequestInput>,
 }
 
 /// A request's `previous_response_id` and `input`.
-type Asked = (Option<String>, Vec<Fields>);
+type RequestInput = (Option<String>, Vec<Fields>);
 
 impl History {
-    /// Replaces the references in `request`.
+    /// Replaces each reference in `request` with the items that were delivered under its id.
     pub(crate) async fn expand(
         gate: &Gate,
         caller: &Caller,
@@ -63,10 +66,8 @@ impl History {
         if request.protocol != Protocol::Responses {
             return Ok(Self::default());
         }
-        let (previous, items) = (
-            request.body.get::<String>("previous_response_id")?,
-            request.history()?,
-        );
+        let previous = request.body.get::<String>("previous_response_id")?;
+        let items = request.history()?;
         let replies = items
             .iter()
             .rev()
@@ -78,7 +79,7 @@ impl History {
         let is_stored = request.body.get("store")?.unwrap_or(true);
         let mut history = Self {
             inline_ids: ids.filter(|_| is_stored).take(INLINE_IDS_TRIED).collect(),
-            own: is_stored.then(|| (previous.clone(), items.clone())),
+            input: is_stored.then(|| (previous.clone(), items.clone())),
             ..Self::default()
         };
         if previous.is_none()
@@ -100,12 +101,9 @@ impl History {
                 .run(previous, items)
                 .map(|asked| (asked, expansion.session, expansion.has_unseen)))
         });
-        let (unseen, items);
-        (
-            (unseen, items),
-            history.referred_session,
-            history.has_unseen,
-        ) = read.await??;
+        let ((unseen, items), referred_session, has_unseen) = read.await??;
+        history.referred_session = referred_session;
+        history.has_unseen = has_unseen;
         request.body.remove("previous_response_id");
         request
             .body
@@ -113,10 +111,12 @@ impl History {
         Ok(history)
     }
 
+    /// Whether the response is stored, so that a later request can refer to it.
     pub(crate) fn is_stored(&self) -> bool {
-        self.own.is_some()
+        self.input.is_some()
     }
 
+    /// The session in which the latest referenced response or item was delivered.
     pub(crate) fn referred_session(&self) -> Option<&str> {
         self.referred_session.as_deref()
     }
@@ -129,13 +129,13 @@ impl History {
         if self.referred_session.is_some() {
             return Ok(self.referred_session.clone());
         }
-        let kept =
-            memory.get_all::<Kept>(&Vec::from_iter(self.inline_ids.iter().map(|id| key(id))))?;
+        let kept = memory
+            .get_all::<StoredItems>(&Vec::from_iter(self.inline_ids.iter().map(|id| key(id))))?;
         Ok(kept.into_iter().flatten().next().map(|kept| kept.session))
     }
 
-    /// Has the request's input share its storage with the earlier requests of its conversation. Gives the memos for
-    /// the parts that are new.
+    /// Replaces the input that is to be stored with nodes that it shares with the conversation's
+    /// earlier requests. Returns the session values for the new nodes.
     pub(crate) fn share(
         &mut self,
         memory: &Memory<'_>,
@@ -143,10 +143,11 @@ impl History {
         session: &str,
         reading: &Reading,
     ) -> Result<Vec<SessionValue>> {
-        let Some((_, items)) = &mut self.own else {
+        let Some((_, items)) = &mut self.input else {
             return Ok(Vec::new());
         };
-        // A client that drops the ids of replies has a new session with each request, but the same first reply.
+        // A client that drops the ids of replies has a new session with each request, but the same
+        // first reply.
         let first_reply = reading
             .conversation
             .messages()
@@ -157,22 +158,26 @@ impl History {
                 .filter(|_| !is_proven)
                 .map_or(session, |reply| &reply.text),
         );
-        let memos;
-        (*items, memos) = nodes::share(memory, owner, session, std::mem::take(items))?;
-        Ok(memos)
+        let (top, to_store) = nodes::share(memory, owner, session, std::mem::take(items))?;
+        *items = top;
+        Ok(to_store)
     }
 
-    /// What lets a later request refer to `response`.
-    pub(crate) fn memos(&mut self, session: &str, response: &Fields) -> Vec<SessionValue> {
-        let Some((previous, mut items)) = self.own.take() else {
+    /// The session values that let a later request refer to `response` or to its items.
+    pub(crate) fn values_to_store(
+        &mut self,
+        session: &str,
+        response: &Fields,
+    ) -> Vec<SessionValue> {
+        let Some((previous, mut items)) = self.input.take() else {
             return Vec::new();
         };
         let output = response
             .or_empty::<Vec<Fields>>("output")
             .unwrap_or_default();
         // Two replies that were given one id at the same moment both lose it.
-        let memo = |id: &str, previous, items| {
-            let kept = Kept {
+        let session_value = |id: &str, previous, items| {
+            let kept = StoredItems {
                 session: session.to_owned(),
                 previous,
                 items,
@@ -183,17 +188,20 @@ impl History {
                 unless_shared,
             )
         };
-        let mut memos = Vec::from_iter(
+        let mut to_store = Vec::from_iter(
             output
                 .iter()
-                .filter_map(|item| Some(memo(&id(item)?, None, vec![item.clone()]))),
+                .filter_map(|item| Some(session_value(&id(item)?, None, vec![item.clone()]))),
         );
         items.extend(output);
-        memos.extend(id(response).map(|id| memo(&id, previous, items)));
-        memos
+        if let Some(id) = id(response) {
+            to_store.push(session_value(&id, previous, items));
+        }
+        to_store
     }
 }
 
+/// The state of expanding one request's references.
 struct Expansion<'a> {
     memory: &'a Memory<'a>,
     allows_unseen: bool,
@@ -203,9 +211,15 @@ struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    /// The oldest response that is not known, if that is allowed, and every item since.
-    fn run(&mut self, mut previous: Option<String>, own: Vec<Fields>) -> Result<Asked> {
-        let mut turns = vec![own];
+    /// Expands the chain of responses that ends at `previous`, and then `request_items`. Returns
+    /// the id of the unknown response at which the chain stops, if that is allowed, and every item
+    /// after it.
+    fn run(
+        &mut self,
+        mut previous: Option<String>,
+        request_items: Vec<Fields>,
+    ) -> Result<RequestInput> {
+        let mut turns = vec![request_items];
         while let Some(kept) = previous
             .as_deref()
             .map(|id| self.recall(id))
@@ -239,9 +253,9 @@ impl Expansion<'_> {
                 }
             }
             if is_invented(&item) {
-                // It may stand where a call was.
+                // A message that the gateway made up may stand where a call was.
                 input.skip();
-                input.push(fields! { "role": "assistant", "content": spoken(&item)? });
+                input.push(fields! { "role": "assistant", "content": message_text(&item)? });
             } else {
                 input.push(item);
             }
@@ -249,7 +263,7 @@ impl Expansion<'_> {
         Ok((previous, input.items))
     }
 
-    fn recall(&mut self, id: &str) -> Result<Option<Kept>> {
+    fn recall(&mut self, id: &str) -> Result<Option<StoredItems>> {
         let json = self.memory.get(&key(id))?.unwrap_or_default();
         self.bytes += json.len();
         if self.bytes > MAX_BODY_BYTES {
@@ -257,7 +271,7 @@ impl Expansion<'_> {
                 "the history is over 32 MiB; start a new conversation",
             ));
         }
-        let kept = serde_json::from_str::<Kept>(&json).ok();
+        let kept = serde_json::from_str::<StoredItems>(&json).ok();
         if kept.is_none() && (!self.allows_unseen || nodes::is_node(id)) {
             return Err(Failure::refused(
                 "unseen_history",
@@ -280,7 +294,7 @@ fn id(item: &Fields) -> Option<String> {
     item.get("id").ok().flatten()
 }
 
-/// A reference may leave its type out.
+/// The id that `item` refers to, if it is a reference. A reference may leave its type out.
 fn reference(item: &Fields) -> Option<String> {
     let is_reference = item.text("type").is_ok_and(|kind| {
         kind == "item_reference" || kind.is_empty() && !item.has("role") && !item.has("content")
@@ -288,6 +302,7 @@ fn reference(item: &Fields) -> Option<String> {
     item.get("id").ok().flatten().filter(|_| is_reference)
 }
 
+/// Whether `item` is a message that the gateway made up, whose id the provider does not know.
 fn is_invented(item: &Fields) -> bool {
     item.has("content")
         && item
@@ -295,7 +310,7 @@ fn is_invented(item: &Fields) -> bool {
             .is_ok_and(|id| id.starts_with(INVENTED_PREFIX))
 }
 
-fn spoken(message: &Fields) -> Result<String> {
+fn message_text(message: &Fields) -> Result<String> {
     let parts = || {
         message
             .or_empty::<Vec<Fields>>("content")?

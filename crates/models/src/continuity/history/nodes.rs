@@ -1,16 +1,19 @@
-//! Stores a history that its client sends whole with every request, so that each part of it is stored once.
+//! Stores a history that its client sends whole with every request, so that each part of it is
+//! stored once.
 //!
-//! The items form a tree of nodes, each named by a hash of its content. The content also decides where a node ends, so
-//! adding, changing or dropping an item makes only the few nodes above that item new.
+//! The items form a tree of nodes, each named by a hash of its content. The content also decides
+//! where a node ends, so adding, changing or dropping an item makes only the few nodes above that
+//! item new.
 
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{GateError, Memory, SessionValue};
 
-use super::{Kept, key};
+use super::{StoredItems, key};
 
 const PREFIX: &str = "wardkey_node_";
-/// A smaller item is kept in its parent, since a reference to it would be no shorter.
+/// The smallest item that gets a node of its own. A smaller item stays in its parent, since a
+/// reference to it would be no shorter.
 const LEAST_OWN_BYTES: usize = 512;
 /// A node ends after one item in this many, on average, and has at least two.
 const FAN_OUT: u8 = 8;
@@ -20,7 +23,7 @@ const MAX_FAN_OUT: usize = 64;
 struct Branch {
     json: Fields,
     hash: Hash,
-    /// For a reference, the node's id and what is in it.
+    /// For a reference, the node's id and its children.
     node: Option<(String, Vec<Branch>)>,
 }
 
@@ -46,11 +49,13 @@ impl Branch {
     }
 }
 
+/// Whether `id` is the id of a node.
 pub(super) fn is_node(id: &str) -> bool {
     id.starts_with(PREFIX)
 }
 
-/// A short list that stands for `items`, and the memos for those of its nodes that `owner` has not stored yet.
+/// Returns a short list that stands for `items`, and the session values for the nodes that `owner`
+/// has not stored yet.
 pub(super) fn share(
     memory: &Memory<'_>,
     owner: Hash,
@@ -65,33 +70,32 @@ pub(super) fn share(
     while level.len() > usize::from(FAN_OUT) {
         level = group(owner, level);
     }
-    let (top, mut memos) = (
-        level.iter().map(|branch| branch.json.clone()).collect(),
-        Vec::new(),
-    );
+    let top = level.iter().map(|branch| branch.json.clone()).collect();
+    let mut to_store = Vec::new();
     while let Some(branch) = level.pop() {
         let Some((id, children)) = branch.node else {
             continue;
         };
         if !memory.has(&key(&id))? {
             let items = children.iter().map(|child| child.json.clone()).collect();
-            let kept = Kept {
+            let kept = StoredItems {
                 session: session.to_owned(),
                 previous: None,
                 items,
             };
-            memos.push(SessionValue::new(
+            to_store.push(SessionValue::new(
                 key(&id),
                 serde_json::to_string(&kept).unwrap_or_default(),
             ));
             level.extend(children);
         }
     }
-    Ok((top, memos))
+    Ok((top, to_store))
 }
 
 fn group(owner: Hash, level: Vec<Branch>) -> Vec<Branch> {
-    let (mut nodes, mut children) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut children = Vec::new();
     for branch in level {
         let [first_byte, ..] = *branch.hash.as_bytes();
         children.push(branch);
