@@ -30,16 +30,18 @@ impl Attempts {
     }
 }
 
-/// One attempt. It counts from the start, so that many at once gain nothing, until it is known to have succeeded.
+/// One attempt. It counts from the start, so that many at once gain nothing, until it is known to
+/// have succeeded.
 pub(crate) struct Attempt(Arc<Console>, IpAddr);
 
 impl Attempt {
+    /// Takes the attempt off its address's count.
     pub(crate) fn succeeded(self) {
-        self.0
-            .attempts
-            .lock()
-            .entry(self.1)
-            .and_modify(|(_, count)| *count = count.saturating_sub(1));
+        let Self(console, address) = self;
+        let mut all = console.attempts.lock();
+        if let Some((_, count)) = all.get_mut(&address) {
+            *count = count.saturating_sub(1);
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Why a request failed. A script gets that as text, and the guard makes a page of it for a browser.
+//! Why a request failed. A script gets the message as text, and the guard makes a page of it for a
+//! browser.
 
 use std::fmt::Display;
 

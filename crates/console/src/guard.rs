@@ -1,4 +1,5 @@
-//! What every request passes: the right origin, a limit on its time, and the headers that confine its page.
+//! What every request passes: the right origin, a limit on its time, and the headers that confine
+//! its page.
 
 use std::time::Duration;
 
@@ -26,10 +27,8 @@ const HEADERS: [(&str, &str); 6] = [
 ];
 
 pub(crate) async fn guard(State(console): Shared, request: Request, next: Next) -> Response {
-    let (site, is_read) = (
-        &console.site,
-        matches!(*request.method(), Method::GET | Method::HEAD),
-    );
+    let site = &console.site;
+    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let [host, accept, origin] = [header::HOST, header::ACCEPT, header::ORIGIN].map(|name| {
         request
             .headers()

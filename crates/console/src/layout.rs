@@ -12,6 +12,7 @@ use crate::person::Person;
 
 pub(crate) type Page = Result<Html<String>>;
 
+/// An entry of the sidebar.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Section {
     Inbox,
@@ -24,7 +25,7 @@ pub(crate) enum Section {
     Keys,
 }
 
-/// Each with its address, its name and the path of its icon.
+/// The sidebar's sections in order, each with its address, its name and the SVG path of its icon.
 const SECTIONS: [(Section, &str, &str, &str); 8] = [
     (
         Section::Inbox,
@@ -71,33 +72,34 @@ const SECTIONS: [(Section, &str, &str, &str); 8] = [
     ),
 ];
 
+/// A response of `markup` alone, without the frame.
 pub(crate) fn fragment(markup: Markup) -> Html<String> {
     Html(markup.into_string())
 }
 
 impl Person {
+    /// Puts `content` in the frame, with `section` marked in the sidebar and a banner for any halt.
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let (InboxCounts { held, events, .. }, halts) = (
-            self.pulse().await?,
-            self.gate().for_people().halts(&self.caller).await?,
-        );
-        let (key, workspace) = (self.caller.key(), self.caller.workspace());
+        let InboxCounts { held, events, .. } = self.pulse().await?;
+        let halts = self.gate().for_people().halts(&self.caller).await?;
+        let key = self.caller.key();
+        let workspace = self.caller.workspace();
         let passkey = key.account.as_ref().map(|account| &account.passkey);
-        let is_shown = |own: Section| own != Section::Decisions || self.loopgrid().is_some();
+        let is_shown = |listed: Section| listed != Section::Decisions || self.loopgrid().is_some();
         Ok(document(
             title,
             html! {
-                body data-csrf=(self.csrf()) data-held=(held) data-events=(events) data-site=[passkey.map(|own| &own.site)]
-                    data-credential=[passkey.map(|own| &own.credential)] {
+                body data-csrf=(self.csrf()) data-held=(held) data-events=(events) data-site=[passkey.map(|passkey| &passkey.site)]
+                    data-credential=[passkey.map(|passkey| &passkey.credential)] {
                     a.skip href="#main" { "Skip to the content" }
                     header.side {
                         a.brand href="/" { (brand()) }
                         nav aria-label="Sections" {
-                            @for (own, path, name, icon) in SECTIONS.into_iter().filter(|(own, ..)| is_shown(*own)) {
-                                a href=(path) aria-current=[(own == section).then_some("page")] {
+                            @for (listed, path, name, icon) in SECTIONS.into_iter().filter(|(listed, ..)| is_shown(*listed)) {
+                                a href=(path) aria-current=[(listed == section).then_some("page")] {
                                     svg viewBox="0 0 20 20" aria-hidden="true" { path d=(icon) {} }
                                     (name)
-                                    @if own == Section::Inbox {
+                                    @if listed == Section::Inbox {
                                         span #held.count hidden[held == 0] { (held) span.unseen { " waiting" } }
                                     }
                                 }
@@ -137,6 +139,7 @@ pub(crate) fn bare(title: &str, content: Markup) -> Html<String> {
     )
 }
 
+/// The page for a fault at `path`, or a redirect to the sign-in page if nobody is signed in.
 pub(crate) fn failure(Fault { status, message }: &Fault, path: &str) -> Response {
     if *status == StatusCode::UNAUTHORIZED {
         return Redirect::to(&link(

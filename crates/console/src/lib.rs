@@ -1,5 +1,22 @@
-//! The web console. Pages are rendered here, where every text is escaped unless it says otherwise. One script
-//! talks to passkeys, posts forms and keeps the inbox live. Like any door it holds no rule of its own.
+//! The web console, where people review actions and read what agents did. Like any door, it holds
+//! no rule of its own. Pages are rendered on the server, and every text is escaped unless the code
+//! says otherwise. One script talks to passkeys, posts forms and keeps the inbox live.
+//!
+//! `guard` checks each request's origin against the `site`, and sets the security headers. `person`
+//! finds who is signed in, and `attempts` limits failed sign-ins. `pages` has the routes and their
+//! handlers, which build markup from `parts` and put it in the frame of `layout`. A handler fails
+//! with the error in `fault`, and `text` turns a message into a sentence.
+//!
+//! To add a page:
+//!
+//! 1. Write a handler in a new module of `pages`. It takes a `Person`, which requires a sign-in,
+//!    and returns `person.page(section, title, markup).await`. Show each text that somebody else
+//!    wrote with `parts::text`.
+//! 2. Declare the module in `pages/mod.rs`, and add its route to `routes` there.
+//! 3. To list the page in the sidebar, add a `Section` and a row of `SECTIONS` in `layout.rs`.
+//!
+//! A form with `data-post="/path"` is posted as JSON by `assets/console.js`. Styles go in
+//! `assets/console.css`, since the content security policy refuses inline styles and scripts.
 
 mod attempts;
 mod fault;

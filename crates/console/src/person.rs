@@ -15,11 +15,13 @@ use wardkey_query::InboxCounts;
 use crate::Console;
 use crate::fault::{Fault, Result};
 
-/// The prefix makes a browser refuse it from any other host, and over plain HTTP from any but localhost.
+/// The name of the sign-in cookie. Its prefix makes a browser refuse it from any other host, and
+/// over plain HTTP from any but localhost.
 const COOKIE: &str = "__Host-wardkey";
 const CSRF_HEADER: &str = "x-wardkey-csrf";
 
-/// A handler that takes one runs only for somebody who is signed in, and changes nothing for another site's page.
+/// Somebody who is signed in. A handler that takes a `Person` runs only for such a person, and
+/// changes nothing for another site's page.
 pub(crate) struct Person {
     pub(crate) caller: Caller,
     pub(crate) token: String,
@@ -36,7 +38,7 @@ impl Person {
         Some(&*self.console.doors.loopgrid).filter(|door| door.settings().enabled)
     }
 
-    /// How the inbox stands, with LoopGrid's decisions counted among what is held.
+    /// The inbox's counts, with LoopGrid's decisions counted among what is held.
     pub(crate) async fn pulse(&self) -> Result<InboxCounts> {
         let pulse = self.gate().queries().pulse(&self.caller).await?;
         Ok(InboxCounts {
@@ -53,7 +55,8 @@ impl Person {
         self.caller.key().role.may(permission)
     }
 
-    /// What only the console's own pages can read, and must send back with each change.
+    /// The CSRF token, which only the console's own pages can read, and must send back with each
+    /// change.
     pub(crate) fn csrf(&self) -> Hash {
         Hash::of(format!("csrf/{}", self.token))
     }
@@ -68,7 +71,7 @@ impl FromRequestParts<Arc<Console>> for Person {
             .get_all(header::COOKIE)
             .iter()
             .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-        let own = |cookie: &[u8]| {
+        let token_in = |cookie: &[u8]| {
             Some(
                 str::from_utf8(cookie)
                     .ok()?
@@ -78,7 +81,7 @@ impl FromRequestParts<Arc<Console>> for Person {
                     .to_owned(),
             )
         };
-        let token = cookies.filter_map(own).next().unwrap_or_default();
+        let token = cookies.filter_map(token_in).next().unwrap_or_default();
         let person = Self {
             caller: console.doors.gate.for_people().signed_in(&token).await?,
             token,
@@ -97,9 +100,13 @@ impl FromRequestParts<Arc<Console>> for Person {
     }
 }
 
-/// Sets the cookie, or removes it. It is `Lax`, so that the link in a notice opens its action.
+/// The header that sets the sign-in cookie, or removes it if there is no `token`. The cookie is
+/// `Lax`, so that the link in a notice opens its action.
 pub(crate) fn cookie(token: Option<&str>) -> [(HeaderName, String); 1] {
-    let (token, age) = token.map_or(("", "; Max-Age=0"), |token| (token, ""));
+    let (token, age) = match token {
+        Some(token) => (token, ""),
+        None => ("", "; Max-Age=0"),
+    };
     [(
         header::SET_COOKIE,
         format!("{COOKIE}={token}; Path=/; Secure; HttpOnly; SameSite=Lax{age}"),

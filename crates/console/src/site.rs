@@ -13,7 +13,8 @@ pub struct Site {
 }
 
 impl Site {
-    /// A passkey cannot be bound to an IP address, so a loopback one becomes `localhost`.
+    /// The site at `public_url`. A passkey cannot be bound to an IP address, so a loopback address
+    /// becomes `localhost`.
     pub fn new(mut public_url: Url) -> Self {
         if is_local_address(public_url.host_str().unwrap_or_default()) {
             let _ = public_url.set_host(Some("localhost"));
@@ -25,12 +26,13 @@ impl Site {
         }
     }
 
-    /// Whether only this machine's browsers reach it.
+    /// Whether only browsers on the server's own machine reach the console.
     pub fn is_local(&self) -> bool {
         self.host == "localhost"
     }
 
-    /// The link by which an invitation is used. Its token is in the fragment, which no server's log gets.
+    /// The link by which an invitation is used. Its token is in the fragment, which no server's log
+    /// gets.
     pub fn invitation_link(&self, token: &str) -> String {
         format!("{}/join#{token}", self.origin)
     }

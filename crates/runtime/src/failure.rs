@@ -1,4 +1,4 @@
-//! The gateway's own errors, in a form that the clients of all three protocols read.
+//! Wardkey's own errors, in a form that the clients of all three protocols read.
 
 use std::fmt::Display;
 
@@ -10,23 +10,26 @@ use wardkey_gate::GateError;
 use wardkey_processors::{Abort, Interruption};
 use wardkey_protocols::{ScanError, Unservable};
 
-/// On this code Anthropic's SDKs send their request again, without the `thread` that their tool runner adds by itself.
+/// On this code Anthropic's SDKs send their request again, without the `thread` that their tool
+/// runner adds by itself.
 const THREAD_UNSUPPORTED: &str = "thread_unsupported_request";
 
 /// Why a request gets no reply from the model.
 #[derive(Debug)]
 pub struct Failure {
-    /// Clients retry 409, 429 and any 5xx, so a refusal that would only be repeated is a 400.
+    /// The HTTP status. Clients retry 409, 429 and any 5xx, so a refusal that would only be
+    /// repeated is a 400.
     pub status: StatusCode,
-    /// Stable, for programs.
+    /// A stable name for the error, for programs to match on.
     pub code: String,
     /// The cause and the remedy.
     pub message: String,
+    /// The details of the block, if a processor aborted the request.
     pub abort: Option<Box<Abort>>,
 }
 
 impl Failure {
-    /// Any error.
+    /// Makes an error with any status and code.
     pub fn new(status: StatusCode, code: &str, message: impl Display) -> Self {
         Self {
             status,
@@ -36,26 +39,30 @@ impl Failure {
         }
     }
 
+    /// Makes a 400 with `code`, which clients do not retry.
     pub fn refused(code: &str, message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code, message)
     }
 
+    /// Makes a 400 with the code `invalid_request`.
     pub fn invalid(message: impl Display) -> Self {
         Self::refused("invalid_request", message)
     }
 
+    /// Makes a 502 for a provider that failed.
     pub fn upstream(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, "upstream_failed", message)
     }
 
+    /// Makes a 502 for a provider's answer that is withheld because it could not be parsed.
     pub fn unreadable(Malformed(cause): Malformed) -> Self {
         Self::upstream(format_args!(
             "the provider's answer could not be checked, so it is withheld: {cause}"
         ))
     }
 
-    /// The member `error` of a body or a frame. A client would retry a stream's error of any other
-    /// type, and so repeat the text that it has.
+    /// The member `error` of a body or a frame. In a stream its type is always
+    /// `invalid_request_error`: a client would retry any other, and so repeat the text that it has.
     pub fn detail(&self, is_in_stream: bool) -> Value {
         let kind = match self.status.as_u16() {
             _ if is_in_stream => "invalid_request_error",

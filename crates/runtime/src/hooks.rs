@@ -1,5 +1,5 @@
-//! Runs a named pipeline for a host whose model does not pass the gateway. `docs/processors.md` has the
-//! routes.
+//! Runs a named pipeline for a host whose model does not pass the gateway. `docs/processors.md` has
+//! the routes.
 
 use std::sync::Arc;
 
@@ -57,7 +57,7 @@ struct Counts {
     output_tokens: Option<u64>,
 }
 
-/// What the pipeline made of it. After an abort or a retry there are no messages.
+/// What the pipeline made of a step. After an abort or a retry there are no messages.
 #[derive(Default, Serialize)]
 pub struct Answer {
     model: String,
@@ -71,17 +71,17 @@ pub struct Answer {
     retry: Option<String>,
 }
 
-/// Which of a step's two requests.
+/// Which of its two requests a host sends for a step.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Half {
     /// The phases before the model's call.
     Request,
-    /// Those after it.
+    /// The phases after the model's call.
     Reply,
 }
 
 impl Runtime {
-    /// Runs one half of `pipeline`. Its record is on disk when this returns.
+    /// Runs one half of `pipeline`. The record of the run is on disk when this returns.
     pub async fn run_pipeline(
         self: &Arc<Self>,
         caller: Caller,
@@ -93,10 +93,9 @@ impl Runtime {
         check_length(question.messages.len() + question.reply.len())?;
         let mut conversation = new_conversation(question.model.clone(), question.tools.clone())?;
         conversation.is_structured = question.structured;
-        question
-            .messages
-            .drain(..)
-            .for_each(|message| conversation.push(message.role, message.text, message.tool));
+        for message in question.messages.drain(..) {
+            conversation.push(message.role, message.text, message.tool);
+        }
         let typed = conversation
             .messages()
             .iter()
@@ -110,7 +109,10 @@ impl Runtime {
             is_step: half == Half::Request,
             pipeline: Some(pipeline),
             is_replay: half == Half::Reply,
-            models: Vec::from_iter((half == Half::Request).then(|| question.model.clone())),
+            models: match half {
+                Half::Request => vec![question.model.clone()],
+                Half::Reply => Vec::new(),
+            },
             ..RequestIds::default()
         };
         let (admission, mut conversation) = self.admit(&setup, &caller, ids, conversation).await?;
@@ -129,16 +131,14 @@ impl Runtime {
             }))?
             .committed()
             .await?;
-        let answer = outcome.or_else(|failure| match failure {
-            Failure {
-                abort: abort @ Some(_),
-                ..
-            } => Ok(Answer {
-                abort,
+        let answer = match outcome {
+            Ok(answer) => answer,
+            Err(failure) if failure.abort.is_some() => Answer {
+                abort: failure.abort,
                 ..Answer::default()
-            }),
-            other => Err(other),
-        })?;
+            },
+            Err(failure) => return Err(failure),
+        };
         Ok(Answer {
             model: conversation.model().to_owned(),
             tools: [conversation.tools(), &context.admission.output_tools].concat(),
@@ -148,6 +148,7 @@ impl Runtime {
     }
 }
 
+/// Runs the phases before the model's call, and counts the step against the budgets.
 async fn request(
     context: &RequestContext,
     conversation: &mut Conversation,
@@ -169,13 +170,11 @@ async fn request(
     })?;
     filters.finish(String::new())?;
     // The host may never report the reply, so nothing is set aside for it but the step.
-    let (Admission { turn, prompt, .. }, step) = (
-        &context.admission,
-        Estimate {
-            is_step: true,
-            ..Estimate::default()
-        },
-    );
+    let Admission { turn, prompt, .. } = &context.admission;
+    let step = Estimate {
+        is_step: true,
+        ..Estimate::default()
+    };
     context
         .runtime
         .gate
@@ -198,6 +197,7 @@ async fn request(
     })
 }
 
+/// Runs the phases after the model's call, and restores the values behind placeholders.
 async fn reply(
     context: &RequestContext,
     conversation: &mut Conversation,
@@ -237,7 +237,7 @@ async fn reply(
         }
         reviewed => reviewed?,
     };
-    let own = placeholders::typed_by_user(conversation, typed);
+    let users_values = placeholders::typed_by_user(conversation, typed);
     let kept = question
         .reply
         .into_iter()
@@ -247,7 +247,7 @@ async fn reply(
             let text = if message.tool.is_some() {
                 conversation.vault.restore_json(text)
             } else {
-                own.for_text(&message.text).restore(&text)
+                users_values.for_text(&message.text).restore(&text)
             };
             Message {
                 id: Some(id),
@@ -267,7 +267,8 @@ async fn reply(
     })
 }
 
-/// By the host's counts, or by an estimate where it gives none.
+/// What the host's model call takes from the budgets and what it costs, by the host's counts, or by
+/// an estimate where it gives none.
 fn price(
     context: &RequestContext,
     conversation: &Conversation,

@@ -1,4 +1,19 @@
-//! What both gateways run on.
+//! Runs pipelines and calls providers for the model gateway, the MCP gateway and the console.
+//!
+//! `setup` compiles the config file into a [`Setup`]. `runtime` has the [`Runtime`], which holds
+//! the gate and the setup in force, and which all requests share.
+//!
+//! `request` follows one request. [`Runtime::enter`] gives it room, and [`Runtime::admit`] reads
+//! its [`Admission`] from the ledger. A [`RequestContext`] then runs its processors, and a
+//! [`ModelCallRecorder`] reserves budget for each model call and records it. `tool_routes` says
+//! under which name the policy judges a tool, and who runs it. Errors are a [`Failure`].
+//!
+//! Three modules run a pipeline outside the model gateway: [`hooks`] for a host that calls its
+//! model itself, [`screening`] for texts to be stored and for MCP results, and [`playground`] for
+//! a person in the console. [`placeholders`] keeps the values that processors have replaced.
+//!
+//! `providers` calls model providers and prices their calls. `outbound` calls the user's own
+//! endpoints, and `mail` delivers the ledger's outbox to them.
 
 mod failure;
 pub mod hooks;
@@ -31,7 +46,7 @@ pub use runtime::Runtime;
 pub use setup::{Config, Options, Setup, catalog};
 pub use tool_routes::{Serves, tails};
 
-/// The most that a request with its history, a response or one frame of a stream may have.
+/// The size limit of a request with its history, of a response, and of one frame of a stream.
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 
 type Result<T> = std::result::Result<T, Failure>;

@@ -22,7 +22,8 @@ impl Runtime {
     /// Delivers the outbox for as long as it is polled.
     pub async fn deliver(&self) {
         loop {
-            let (setup, mut has_worked) = (self.setup(), false);
+            let setup = self.setup();
+            let mut has_worked = false;
             for workspace in &setup.workspaces {
                 match self.deliver_round(&setup, workspace).await {
                     Ok(count) => has_worked |= count > 0,
@@ -37,34 +38,35 @@ impl Runtime {
         }
     }
 
+    /// Tries once to send each message that is due in `workspace`, and returns how many it tried.
     async fn deliver_round(
         &self,
         setup: &Setup,
         workspace: &Workspace,
     ) -> Result<usize, GateError> {
-        let send = async |letter: OutboxMessage| {
+        let send = async |message: OutboxMessage| {
             let endpoint = setup
                 .endpoints
-                .get(&letter.to)
+                .get(&message.to)
                 .ok_or("the config no longer has it".to_owned());
-            let attempt = async { endpoint?.post(&letter.id, letter.body.clone()).await };
+            let attempt = async { endpoint?.post(&message.id, message.body.clone()).await };
             match timeout(DELIVERY_TIMEOUT, attempt)
                 .await
                 .unwrap_or_else(|_| Err("it took too long".to_owned()))
             {
-                Ok(_) => return self.gate.for_server().delivered(workspace, letter).await,
-                Err(cause) if letter.is_last_attempt() => {
+                Ok(_) => return self.gate.for_server().delivered(workspace, message).await,
+                Err(cause) if message.is_last_attempt() => {
                     tracing::error!(
-                        to = letter.to,
-                        id = letter.id,
+                        to = message.to,
+                        id = message.id,
                         cause,
                         "a webhook is given up"
                     );
                 }
                 Err(cause) => {
                     tracing::warn!(
-                        to = letter.to,
-                        id = letter.id,
+                        to = message.to,
+                        id = message.id,
                         cause,
                         "a webhook will be sent again"
                     )
@@ -85,12 +87,11 @@ impl Runtime {
             .collect::<Result<Vec<()>, _>>()
             .map(|sent| sent.len())
     }
-}
 
-impl Runtime {
     /// Puts the notices that are due in the outbox.
     pub async fn post_notices(&self) -> Result<(), GateError> {
-        let (setup, public_url) = (self.setup(), Arc::<str>::from(self.public_url.as_str()));
+        let setup = self.setup();
+        let public_url = Arc::<str>::from(self.public_url.as_str());
         self.gate
             .queries()
             .post_alerts(move |alert| compose(&setup, &public_url, alert))
@@ -98,6 +99,7 @@ impl Runtime {
     }
 }
 
+/// The address and the body of a notice for each recipient that wants `alert`.
 fn compose(setup: &Setup, public_url: &str, alert: &Alert<'_>) -> Vec<(String, String)> {
     let link = format!("{public_url}/actions/{}", alert.id);
     let is_wanted = |recipient: &&Recipient| {
@@ -107,7 +109,7 @@ fn compose(setup: &Setup, public_url: &str, alert: &Alert<'_>) -> Vec<(String, S
                 .as_ref()
                 .is_none_or(|kinds| kinds.contains(&alert.kind))
     };
-    let letter = |recipient: &Recipient| {
+    let message = |recipient: &Recipient| {
         let body = if recipient.format == Format::Slack {
             slack(alert, &link)
         } else {
@@ -119,11 +121,12 @@ fn compose(setup: &Setup, public_url: &str, alert: &Alert<'_>) -> Vec<(String, S
         .recipients
         .iter()
         .filter(is_wanted)
-        .map(letter)
+        .map(message)
         .collect()
 }
 
-/// The verdict's full reason may quote an argument, so only its summary goes out.
+/// The body of a notice for a webhook. The verdict's full reason may quote an argument, so only its
+/// summary goes out.
 pub(crate) fn webhook(
     Alert {
         kind,
@@ -148,12 +151,11 @@ pub(crate) fn webhook(
     json!({ "type": format!("action.{}", json!(kind).as_str().unwrap_or_default()), "timestamp": at, "data": data })
 }
 
-/// A model chooses a tool's name, so that is only ever plain text, where it can neither link nor mention.
+/// The body of a notice for Slack. A model chooses a tool's name, so the name is only ever plain
+/// text, where it can neither link nor mention.
 fn slack(Alert { kind, action, .. }: &Alert<'_>, link: &str) -> Value {
-    let (reason, until) = (
-        action.judgement().verdict.summary(),
-        action.due().map(|at| at.readable()).unwrap_or_default(),
-    );
+    let reason = action.judgement().verdict.summary();
+    let until = action.due().map(|at| at.readable()).unwrap_or_default();
     let earlier = action.judgement().facts.repeat.as_ref().map(|repeat| {
         format!(
             " The same call was tried at {}, as {}.",

@@ -1,4 +1,5 @@
-//! The values behind placeholders: which of them a user may read again, and those that are kept with a session.
+//! The values behind placeholders: which of them a user may read again, and those that are kept
+//! with a session.
 
 use wardkey_processors::{Conversation, Vault};
 
@@ -8,16 +9,16 @@ use wardkey_gate::{Caller, GateError, SessionValue, Turn};
 /// For how long a session keeps the value behind a placeholder.
 const KEPT_DAYS: u32 = 30;
 
-/// The placeholders of `conversation` for the values in `typed`, its user's messages as they were written. A value that JSON
-/// would escape is left out, since the reply may be JSON.
+/// The placeholders of `conversation` for the values in `typed`, which are the user's messages as
+/// they were written. A value that JSON would escape is left out, since the reply may be JSON.
 pub fn typed_by_user<'a>(
     conversation: &Conversation,
     typed: impl IntoIterator<Item = &'a String>,
 ) -> Vault {
-    let own = conversation
+    let users_values = conversation
         .vault
         .typed_in(typed.into_iter().map(String::as_str));
-    let plain = own
+    let plain = users_values
         .entries()
         .filter(|(_, value)| !value.contains(|c: char| c == '"' || c == '\\' || c.is_control()));
     plain

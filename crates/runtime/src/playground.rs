@@ -1,5 +1,5 @@
-//! Sends a person's own texts through a pipeline, and reports each effect as it happens. A judge is really asked,
-//! but no webhook is sent and nobody is called in.
+//! Sends a person's own texts through a pipeline, and reports each effect as it happens. A judge is
+//! really asked, but no webhook is sent and nothing is escalated to a person.
 
 use std::sync::Arc;
 
@@ -20,16 +20,16 @@ use crate::{Failure, RequestContext, RequestIds, Result, Runtime};
 const MAX_TEXT_BYTES: usize = 64 << 10;
 const INSTRUCTIONS: &str = "You are a helpful assistant.";
 
-/// The texts of one step. An empty one is left out.
+/// The texts of one step. An empty text is left out.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trial {
     pipeline: String,
-    /// The user's.
+    /// The user's message.
     message: String,
-    /// A tool's.
+    /// A tool's result.
     result: String,
-    /// Stands for the model's. Without it, `model` is asked.
+    /// The text that stands for the model's reply. If it is empty, `model` is asked.
     reply: String,
     model: String,
 }
@@ -49,33 +49,36 @@ pub enum Effect {
     Text(Role, String),
     /// The step has been stopped, for this reason.
     Stopped(String),
-    /// It has passed every phase.
+    /// The step has passed every phase.
     Ended,
 }
 
 /// What runs in each phase of a pipeline.
 pub type Phases = Vec<(Phase, Vec<Outline>)>;
 
-struct Stage<'a> {
+/// The host of a trial's processors, which reports what they do as effects.
+struct TrialHost<'a> {
     context: &'a RequestContext,
     effects: &'a mpsc::Sender<Effect>,
 }
 
 impl Runtime {
-    /// Each pipeline's name, and what runs in each phase. A workspace that may not use them has none.
+    /// Each pipeline's name, and what runs in each phase. A workspace that may not use them has
+    /// none.
     pub fn outlines(&self, caller: &Caller) -> Vec<(String, Phases)> {
+        if !self.admits(caller.workspace()) {
+            return Vec::new();
+        }
         let setup = self.setup();
-        let pipelines = setup
-            .pipelines
-            .iter()
-            .filter(|_| self.admits(caller.workspace()));
         let phases = |pipeline: &wardkey_processors::Pipeline| {
             Phase::ALL
                 .iter()
                 .map(|phase| (*phase, pipeline.outline(*phase)))
                 .collect()
         };
-        pipelines
+        setup
+            .pipelines
+            .iter()
             .map(|(name, pipeline)| (name.to_owned(), phases(pipeline)))
             .collect()
     }
@@ -98,10 +101,8 @@ impl Runtime {
         }
         let agent = self.gate.for_people().playground(reviewer).await?;
         let (setup, _place) = self.enter(&agent, 0)?;
-        let (session, pipeline) = (
-            wardkey_ledger::new_id("trial"),
-            Some(trial.pipeline.clone()),
-        );
+        let session = wardkey_ledger::new_id("trial");
+        let pipeline = Some(trial.pipeline.clone());
         let empty = Conversation::new(trial.model.clone(), Vec::new());
         let (admission, conversation) = self
             .admit(
@@ -116,17 +117,17 @@ impl Runtime {
             )
             .await?;
         let context = RequestContext::new(Arc::clone(self), setup, agent, admission, &trial.model);
-        Stage {
+        TrialHost {
             context: &context,
             effects,
         }
-        .play(trial, conversation)
+        .run(trial, conversation)
         .await
     }
 }
 
-impl Stage<'_> {
-    async fn play(&self, trial: Trial, mut conversation: Conversation) -> Result<()> {
+impl TrialHost<'_> {
+    async fn run(&self, trial: Trial, mut conversation: Conversation) -> Result<()> {
         conversation.push(Role::User, trial.message, None);
         self.phase(Phase::Input, &mut conversation).await?;
         if !trial.result.is_empty() {
@@ -141,10 +142,12 @@ impl Stage<'_> {
         }
         self.phase(Phase::InputStep, &mut conversation).await?;
 
-        let reply = match (trial.reply.is_empty(), conversation.model().is_empty()) {
-            (false, _) => trial.reply,
-            (true, true) => return Ok(()),
-            (true, false) => self.ask_model(&conversation).await?,
+        let reply = if !trial.reply.is_empty() {
+            trial.reply
+        } else if conversation.model().is_empty() {
+            return Ok(());
+        } else {
+            self.ask_model(&conversation).await?
         };
         self.tell(Effect::Began(Phase::OutputStream));
         self.tell(Effect::Replied(reply.clone()));
@@ -175,12 +178,12 @@ impl Stage<'_> {
                 abort => abort.into(),
             },
         )?;
-        let changed = conversation.messages().iter().filter(|own| {
-            before
-                .message(own.id)
-                .is_none_or(|old| old.text != own.text)
-        });
-        changed.for_each(|message| self.tell(Effect::Text(message.role, message.text.clone())));
+        for message in conversation.messages() {
+            let old = before.message(message.id);
+            if old.is_none_or(|old| old.text != message.text) {
+                self.tell(Effect::Text(message.role, message.text.clone()));
+            }
+        }
         Ok(())
     }
 
@@ -214,7 +217,7 @@ impl Stage<'_> {
 }
 
 #[async_trait]
-impl Host for Stage<'_> {
+impl Host for TrialHost<'_> {
     fn emit(&self, event: Event) {
         self.tell(Effect::Emitted(event));
     }

@@ -13,16 +13,19 @@ use wardkey_protocols::Usage;
 
 use crate::{Failure, Prices, Result, Serves, Setup};
 
-/// For the requests in progress, each of which takes at least a share.
+/// How many bytes all requests in progress may have together.
 const ROOM_BYTES: usize = 1 << 30;
 
+/// The least that one request takes of `ROOM_BYTES`, which also limits the number of requests.
 const SHARE_BYTES: usize = ROOM_BYTES / 4_096;
 
-/// The model gateway over one gate.
+/// The state that the gateways and the console share, over one gate.
 pub struct Runtime {
+    /// The gate that judges calls and keeps the ledger.
     pub gate: Arc<Gate>,
     /// Where people reach this server, without a final slash.
     pub public_url: String,
+    /// Wakes [`Self::deliver`] when a processor has put a message in the outbox.
     pub(crate) has_mail: Notify,
     pub(crate) serves: OnceLock<Serves>,
     setup: RwLock<Arc<Setup>>,
@@ -30,9 +33,11 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// One with no upstream until it is configured. Keep polling [`Self::deliver`] for as long as it serves.
+    /// Makes a runtime that has no upstream until it is configured. Keep polling [`Self::deliver`]
+    /// for as long as it serves.
     pub fn new(gate: Arc<Gate>, public_url: String) -> Self {
-        let (setup, room) = (RwLock::default(), Arc::new(Semaphore::new(ROOM_BYTES)));
+        let setup = RwLock::default();
+        let room = Arc::new(Semaphore::new(ROOM_BYTES));
         Self {
             gate,
             public_url,
@@ -43,7 +48,8 @@ impl Runtime {
         }
     }
 
-    /// Tells it, once, how to know the tools that the MCP gateway runs.
+    /// Sets how to recognise the tools that the MCP gateway runs. Only the first call has an
+    /// effect.
     pub fn know_served_tools(
         &self,
         serves: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
@@ -51,12 +57,13 @@ impl Runtime {
         self.serves.get_or_init(|| Arc::new(serves));
     }
 
-    /// Serves later requests by `setup`. Those in progress keep theirs.
+    /// Serves later requests by `setup`. Requests in progress keep the setup that they began with.
     pub fn reconfigure(&self, setup: Setup) {
-        *self.setup.write().unwrap_or_else(PoisonError::into_inner) = ready(setup);
+        *self.setup.write().unwrap_or_else(PoisonError::into_inner) = prepare(setup);
     }
 
-    /// What a model call that a host made itself takes from its budgets, and its cost if its model has a price.
+    /// What a model call that a host made itself takes from its budgets, and its cost if its model
+    /// has a price.
     pub fn price(
         &self,
         model: &str,
@@ -78,14 +85,16 @@ impl Runtime {
         self.setup().hold(false)
     }
 
-    /// The config that a caller's request is served by, and its place among those in progress.
+    /// Checks that `caller` may use the gateways, and takes room for a request of `bytes`. Returns
+    /// the setup to serve it by, and a permit that frees the room when it is dropped.
     pub fn enter(
         &self,
         caller: &Caller,
         bytes: usize,
     ) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
         caller.require(Permission::Act)?;
-        let (setup, workspace) = (self.setup(), caller.workspace());
+        let setup = self.setup();
+        let workspace = caller.workspace();
         if !setup.workspaces.contains(workspace) {
             let message = format_args!(
                 "the workspace `{workspace}` may not use the gateway; add it to gateway.workspaces"
@@ -109,10 +118,11 @@ impl Runtime {
     }
 }
 
-fn ready(setup: Setup) -> Arc<Setup> {
-    setup
-        .unset_secrets()
-        .for_each(|fault| tracing::warn!("{fault}"));
+/// Warns of the secrets that `setup` lacks, and loads the price list if it has upstreams.
+fn prepare(setup: Setup) -> Arc<Setup> {
+    for fault in setup.unset_secrets() {
+        tracing::warn!("{fault}");
+    }
     if setup.has_upstreams() {
         Prices::load();
     }

@@ -1,5 +1,5 @@
-//! Runs one phase of a pipeline on texts that are no part of a model's call: those that a host is about to store,
-//! and those of a result that the MCP gateway is about to hand over.
+//! Runs one phase of a pipeline on texts that are no part of a model's call: those that a host is
+//! about to store, and those of a result that the MCP gateway is about to hand over.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role, 
 
 use crate::{RequestContext, RequestIds, Result, Runtime, aside_if_long, check_length};
 
-/// What is to be stored.
+/// The texts that a host is about to store.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Draft {
@@ -20,10 +20,10 @@ pub struct Draft {
     texts: Vec<String>,
 }
 
-/// What may be stored. After an abort, nothing.
+/// The texts that the host may store. After an abort there are none.
 #[derive(Serialize)]
 pub struct Screened {
-    /// One for each that was given. One that a processor removed is empty.
+    /// One text for each that was given. A text that a processor removed is empty.
     texts: Vec<String>,
     events: Vec<Event>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,7 +31,8 @@ pub struct Screened {
 }
 
 impl Runtime {
-    /// Its record is on disk when this returns.
+    /// Runs the `input` phase of `pipeline` on texts that a host is about to store. The record of
+    /// the run is on disk when this returns.
     pub async fn screen_memory(
         self: &Arc<Self>,
         caller: Caller,
@@ -44,7 +45,8 @@ impl Runtime {
             end_user,
             texts,
         } = draft;
-        let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
+        let count = texts.len();
+        let bytes = texts.iter().map(String::len).sum();
         let (setup, _place) = self.enter(&caller, bytes)?;
         check_length(count)?;
         let ids = RequestIds {
@@ -59,9 +61,9 @@ impl Runtime {
             .await?;
         let context = RequestContext::new(Arc::clone(self), setup, caller, admission, "");
 
-        texts
-            .into_iter()
-            .for_each(|text| conversation.push(Role::User, text, None));
+        for text in texts {
+            conversation.push(Role::User, text, None);
+        }
         let outcome = aside_if_long(
             bytes,
             context.runner(0).run(Phase::Input, &mut conversation),
@@ -86,14 +88,17 @@ impl Runtime {
         })
     }
 
-    /// Whether `agent`'s pipeline may have `tool_result` processors. One that cannot be found may.
+    /// Whether `agent`'s pipeline may have `tool_result` processors. True also if the pipeline
+    /// cannot be found.
     pub fn screens_results(&self, policy: &Policy, agent: &str) -> bool {
-        self.setup()
-            .pipeline(None, policy, agent)
-            .map_or(true, |(_, pipeline)| pipeline.has(Phase::ToolResult))
+        match self.setup().pipeline(None, policy, agent) {
+            Ok((_, pipeline)) => pipeline.has(Phase::ToolResult),
+            Err(_) => true,
+        }
     }
 
-    /// Runs those on the `texts` of the result of a call with these arguments.
+    /// Runs the agent's `tool_result` processors on the `texts` of the result of a call with these
+    /// arguments. Returns the screened texts, and the values behind their placeholders.
     pub async fn screen_result(
         self: &Arc<Self>,
         caller: &Caller,
@@ -101,7 +106,8 @@ impl Runtime {
         (tool, arguments): (ToolUse, String),
         texts: Vec<String>,
     ) -> Result<(Vec<String>, Vault)> {
-        let (count, bytes) = (texts.len(), texts.iter().map(String::len).sum());
+        let count = texts.len();
+        let bytes = texts.iter().map(String::len).sum();
         let (setup, _place) = self.enter(caller, bytes)?;
         check_length(count)?;
         let Call {
@@ -124,9 +130,9 @@ impl Runtime {
         let context = RequestContext::new(Arc::clone(self), setup, caller.clone(), admission, "");
 
         conversation.push(Role::Assistant, arguments, Some(tool.clone()));
-        texts
-            .into_iter()
-            .for_each(|text| conversation.push(Role::Tool, text, Some(tool.clone())));
+        for text in texts {
+            conversation.push(Role::Tool, text, Some(tool.clone()));
+        }
         conversation.mark_new(|message| message.role == Role::Tool);
         let outcome = aside_if_long(
             bytes,

@@ -1,4 +1,4 @@
-//! The gateway's part of the config file.
+//! Compiles the runtime's sections of the config file into a [`Setup`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,22 +21,24 @@ use crate::{Failure, NoticeConfig, Price, Prices, Result, Upstream, UpstreamConf
 
 /// The pipeline of an agent that names none.
 const DEFAULT_PIPELINE: &str = "default";
-/// With no bytes at all, clients give up or ask again at 300 s.
+/// The longest hold of a reply that is not streamed. A client that gets no bytes at all gives up or
+/// asks again at 300 s.
 const MAX_HOLD_SECONDS: u32 = 240;
 const HOLD_SECONDS: u32 = 15;
-/// Clients bear ten minutes of a stream's comments, but Codex counts only events, and gives up at 300 s.
+/// The default hold of a streamed reply. Clients bear ten minutes of a stream's comments, but Codex
+/// counts only events, and gives up at 300 s.
 const STREAM_HOLD_SECONDS: u32 = 240;
 const MAX_STREAM_HOLD_SECONDS: u32 = 600;
 const MAX_HISTORY_DAYS: u32 = 3_650;
 
-/// The built-in processors, with those that call out.
+/// The built-in processors, with `http` and `webhook`, which call the user's own endpoints.
 pub fn catalog() -> Catalog {
     Catalog::builtin()
         .with("http", http_processor::build)
         .with("webhook", webhook::build)
 }
 
-/// The file's sections. `docs/runtime.md` explains each key.
+/// The runtime's sections of the config file. `docs/gateway.md` explains each key.
 #[derive(Default)]
 #[expect(missing_docs, reason = "each is the section of that name")]
 pub struct Config {
@@ -54,7 +56,11 @@ pub struct Config {
 pub struct Options {
     hold_seconds: Option<u32>,
     stream_hold_seconds: Option<u32>,
+    /// More headers that name a request's session.
+    #[schemars(description = "")]
     pub session_headers: Vec<String>,
+    /// More headers that name the session of a sub-agent's parent.
+    #[schemars(description = "")]
     pub parent_session_headers: Vec<String>,
     output_tools: Vec<String>,
     pub(crate) judge_model: Option<String>,
@@ -92,6 +98,7 @@ impl Default for Options {
 /// A config that is ready to serve.
 #[derive(Default)]
 pub struct Setup {
+    /// The section `gateway`.
     pub options: Options,
     pub(crate) pipelines: Pipelines,
     pub(crate) prices: Prices,
@@ -99,6 +106,7 @@ pub struct Setup {
     /// The address of each processor that has one, and of each recipient.
     pub(crate) endpoints: BTreeMap<String, Endpoint>,
     pub(crate) recipients: Vec<Recipient>,
+    /// The model providers, in the order of their names.
     pub upstreams: Vec<Upstream>,
     output_tools: Vec<WildMatch>,
 }
@@ -112,13 +120,14 @@ impl Setup {
     ) -> std::result::Result<Self, Vec<Finding>> {
         let Config {
             gateway: options,
-            upstreams,
+            upstreams: upstream_configs,
             prices,
             processors,
             pipelines,
             notices,
         } = config;
-        let (place, mut errors) = (Place::of("gateway"), Vec::new());
+        let place = Place::of("gateway");
+        let mut errors = Vec::new();
         let holds = [
             ("hold_seconds", options.hold_seconds, MAX_HOLD_SECONDS),
             (
@@ -159,28 +168,33 @@ impl Setup {
                     .error(format_args!("use a number from 1 to {MAX_HISTORY_DAYS}")),
             );
         }
-        let workspace = |name: &String| {
-            name.parse()
-                .map_err(|fault| errors.push(place.key("workspaces").error(fault)))
-                .ok()
-        };
-        let workspaces = options.workspaces.iter().filter_map(workspace).collect();
-        let upstream = |(name, config)| {
-            Upstream::new(name, config)
-                .map_err(|error| errors.push(error))
-                .ok()
-        };
-        let upstreams = Vec::from_iter(upstreams.into_iter().filter_map(upstream));
+        let mut workspaces = Vec::new();
+        for name in &options.workspaces {
+            match name.parse::<Workspace>() {
+                Ok(workspace) => workspaces.push(workspace),
+                Err(fault) => errors.push(place.key("workspaces").error(fault)),
+            }
+        }
+        let mut upstreams = Vec::new();
+        for (name, config) in upstream_configs {
+            match Upstream::new(name, config) {
+                Ok(upstream) => upstreams.push(upstream),
+                Err(error) => errors.push(error),
+            }
+        }
         let prices = Prices::new(prices, &mut errors);
 
-        let compiled = Pipelines::compile(catalog, &processors, &pipelines)
-            .map_err(|found| errors.extend(found));
+        let compiled = match Pipelines::compile(catalog, &processors, &pipelines) {
+            Ok(compiled) => Some(compiled),
+            Err(found) => {
+                errors.extend(found);
+                None
+            }
+        };
         for (agent, entry) in policy.iter().flat_map(|policy| &policy.document().agents) {
-            if let Some(Err(fault)) = compiled
-                .as_ref()
-                .ok()
-                .zip(entry.pipeline.as_ref())
-                .map(|(all, name)| all.get(name))
+            if let Some(all) = &compiled
+                && let Some(name) = &entry.pipeline
+                && let Err(fault) = all.get(name)
             {
                 errors.push(Place::of("agents").key(agent).key("pipeline").error(fault));
             }
@@ -188,21 +202,23 @@ impl Setup {
         let endpoint =
             |(name, table)| Some((name, Endpoint::read(&mut Settings::new(table)).ok()?));
         let mut endpoints = BTreeMap::from_iter(processors.into_iter().filter_map(endpoint));
-        let recipient = |(name, config): (String, _)| {
-            let (recipient, endpoint) = Recipient::new(&name, config)
-                .map_err(|error| errors.push(error))
-                .ok()?;
-            endpoints.insert(recipient.address.clone(), endpoint);
-            Some(recipient)
-        };
-        let recipients = notices.into_iter().filter_map(recipient).collect();
+        let mut recipients = Vec::new();
+        for (name, config) in notices {
+            match Recipient::new(&name, config) {
+                Ok((recipient, endpoint)) => {
+                    endpoints.insert(recipient.address.clone(), endpoint);
+                    recipients.push(recipient);
+                }
+                Err(error) => errors.push(error),
+            }
+        }
         let output_tools = options
             .output_tools
             .iter()
             .map(|glob| WildMatch::new(glob))
             .collect();
         match compiled {
-            Ok(pipelines) if errors.is_empty() => Ok(Self {
+            Some(pipelines) if errors.is_empty() => Ok(Self {
                 options,
                 pipelines,
                 prices,
@@ -216,7 +232,7 @@ impl Setup {
         }
     }
 
-    /// What is valid, but leaves a guard idle or failing.
+    /// Warns of settings that are valid, but leave a guard idle or failing.
     pub fn lint(&self, policy: &Policy) -> Vec<Finding> {
         let idle = |name| {
             Place::of("processors").key(name).warning(format_args!(
@@ -239,11 +255,8 @@ impl Setup {
                 "the gateway runs no pipeline; give an agent a `pipeline`, or name one `default`",
             ));
         }
-        if let Some(Err(failure)) = self
-            .options
-            .judge_model
-            .as_ref()
-            .map(|model| self.upstream(None, model))
+        if let Some(model) = &self.options.judge_model
+            && let Err(failure) = self.upstream(None, model)
         {
             findings.push(
                 Place::of("gateway")
@@ -254,7 +267,8 @@ impl Setup {
         findings
     }
 
-    /// What this process's environment lacks. Another process may have it, so it is no error of the file.
+    /// A message for each secret that this process's environment lacks. Another process may have
+    /// it, so it is no error of the file.
     pub(crate) fn unset_secrets(&self) -> impl Iterator<Item = &String> {
         self.upstreams
             .iter()
@@ -266,7 +280,8 @@ impl Setup {
         !self.upstreams.is_empty()
     }
 
-    /// The upstream for `model`, in `protocol` or in any. Of two that name it equally closely, the one with its maker's API wins.
+    /// The upstream for `model`, in `protocol` or in any. Of two upstreams that name the model
+    /// equally closely, the one with its maker's API wins.
     pub fn upstream(&self, protocol: Option<Protocol>, model: &str) -> Result<&Upstream> {
         let fits = self
             .upstreams
@@ -335,10 +350,13 @@ impl Setup {
         Duration::from_secs(seconds.into())
     }
 
+    /// Whether a request may refer to history that the gateway does not have.
     pub fn allows_unseen_history(&self) -> bool {
         self.options.unseen_history == Unseen::Allow
     }
 
+    /// Whether the tool `name` only carries structured output: it matches `gateway.output_tools`,
+    /// and the policy does not declare it.
     pub fn is_output_tool(&self, policy: &Policy, name: &str) -> bool {
         !policy.document().tools.contains_key(name)
             && self.output_tools.iter().any(|glob| glob.matches(name))

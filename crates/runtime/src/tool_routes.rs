@@ -1,4 +1,5 @@
-//! Which door claims a call that passes the model gateway, and under which name the policy knows its tool.
+//! Which door claims a call that passes the model gateway, and under which name the policy knows
+//! its tool.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use wardkey_protocols::{Namespaces, ToolName};
 
 /// What clients put between a server's name and its tool's.
 const SEPARATORS: [char; 5] = ['_', '-', '.', '/', ':'];
-/// A longer name is no served tool's with a prefix.
+/// A name longer than this is never taken for a served tool's name with a prefix.
 const MAX_PREFIXED_BYTES: usize = 256;
 
 /// Gives the policy's name for the tool that the MCP gateway lists under some name.
@@ -23,18 +24,22 @@ pub struct Routes {
     pub(crate) serves: Option<Serves>,
     /// The names of the tools that the request offers.
     pub(crate) offered: Vec<String>,
+    /// The namespaces of the request's tools.
     pub namespaces: Namespaces,
-    /// The full names of the offered tools that have each own name. Two are enough to show a clash.
-    pub(crate) bearers: HashMap<String, Vec<String>>,
-    /// Whether the request names its session as an adapter does. One that does not has no adapter behind it.
+    /// For each name without its namespace, the full names of the offered tools that have it. Two
+    /// are kept, which is enough to show a clash.
+    pub(crate) full_names: HashMap<String, Vec<String>>,
+    /// Whether the request names its session as an adapter does. A request that does not has no
+    /// adapter behind it.
     pub(crate) may_have_adapter: bool,
 }
 
 impl Routes {
-    /// Gives `call` the name under which the policy is to judge the tool `name`, and says who runs that tool.
+    /// Gives `call` the name under which the policy is to judge the tool `name`, and says who runs
+    /// that tool.
     ///
-    /// A tool in a namespace has up to three names. If a rule is stricter under another than its usual one, that name
-    /// is used, so that no namespace weakens a verdict.
+    /// A tool in a namespace has up to three names. If a rule is stricter under another than its
+    /// usual one, that name is used, so that no namespace weakens a verdict.
     pub fn route(
         &self,
         name: ToolName<'_>,
@@ -42,7 +47,8 @@ impl Routes {
         is_premature: bool,
         call: &mut Call,
     ) -> Runner {
-        let (policy, usual) = (&self.policy, self.name_in_policy(name));
+        let policy = &self.policy;
+        let usual = self.name_in_policy(name);
         let declared_name = self.declared_name(name, &usual);
         let other_names = self.other_names(name, &usual);
         let mut chosen = usual.as_str();
@@ -68,7 +74,8 @@ impl Routes {
         self.runner(chosen)
     }
 
-    /// Each name under which a call of the request's tool `name` may have been judged, with who runs it under that name.
+    /// Each name under which a call of the request's tool `name` may have been judged, with who
+    /// runs it under that name.
     pub fn possible_routes(&self, name: &str) -> Vec<(String, Runner)> {
         let name = self.namespaces.name(name);
         let usual = self.name_in_policy(name);
@@ -80,8 +87,8 @@ impl Routes {
             .collect()
     }
 
-    /// Whether judging the tool `name` as `chosen` would leave out a running total or a `once` key that is kept under
-    /// another of its names.
+    /// Whether judging the tool `name` as `chosen` would leave out a running total or a `once` key
+    /// that is kept under another of its names.
     pub fn escapes_a_limit(&self, name: ToolName<'_>, chosen: &str) -> bool {
         let usual = self.name_in_policy(name);
         let has_once_key = self
@@ -97,16 +104,16 @@ impl Routes {
 
     fn runner(&self, tool: &str) -> Runner {
         let document = self.policy.document();
-        let own_door = self.policy.tool(tool).and_then(|entry| entry.door);
+        let tools_door = self.policy.tool(tool).and_then(|entry| entry.door);
         let agents_door = document
             .agents
             .get(&self.agent)
             .and_then(|agent| agent.door);
         let has_adapter =
-            own_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
+            tools_door.filter(|door| *door != Door::Mcp).or(agents_door) == Some(Door::Adapter);
         if has_adapter && self.may_have_adapter {
             Runner::HostThroughClient
-        } else if self.served(tool).is_some() && own_door.is_none_or(|door| door == Door::Mcp) {
+        } else if self.served(tool).is_some() && tools_door.is_none_or(|door| door == Door::Mcp) {
             Runner::ServerThroughClient
         } else {
             Runner::Client
@@ -121,10 +128,10 @@ impl Routes {
     /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.
     pub fn is_served_under_prefix(&self, name: &str) -> bool {
         self.served(self.listed_name(name))
-            .is_some_and(|own| own != name)
+            .is_some_and(|served| served != name)
     }
 
-    /// Those of `tools` that require others, each with the policy's name for it.
+    /// The members of `tools` that require other tools, each with the policy's name for it.
     pub fn with_requirements(&self, tools: &[String]) -> Vec<(String, String)> {
         let document = self.policy.document();
         if document.tools.values().all(|tool| tool.requires.is_empty()) {
@@ -143,16 +150,19 @@ impl Routes {
             .collect()
     }
 
-    /// A tool in a namespace has its own name, unless the policy or the request needs the namespace to tell it from another.
+    /// The usual name of a tool in the policy. A tool in a namespace has its own name, unless the
+    /// policy or the request needs the namespace to tell it from another.
     fn name_in_policy(&self, name: ToolName<'_>) -> String {
         if let Some(served) = self.served(self.listed_name(name.full)) {
             return served;
         }
-        let (policy, full, own) = (&self.policy, name.full, name.own());
+        let policy = &self.policy;
+        let full = name.full;
+        let own = name.own();
         let has_namesake = self
-            .bearers
+            .full_names
             .get(own)
-            .is_some_and(|bearers| bearers.iter().any(|other| other != full));
+            .is_some_and(|full_names| full_names.iter().any(|other| other != full));
         let needs_namespace = own == full
             || has_namesake
             || policy.tool(full).is_some()
@@ -172,7 +182,8 @@ impl Routes {
             .collect()
     }
 
-    /// The name whose schema and requirements bind the tool: `usual`, or its own name if the policy does not declare `usual`.
+    /// The name whose schema and requirements bind the tool: `usual`, or its own name if the policy
+    /// does not declare `usual`.
     fn declared_name<'a>(&self, name: ToolName<'a>, usual: &'a str) -> &'a str {
         if usual == name.full && self.policy.tool(usual).is_none() {
             name.own()
@@ -186,7 +197,8 @@ impl Routes {
         let Some(served) = self.unprefixed(name).filter(|served| *served != name) else {
             return name;
         };
-        // Of several tools that end alike only one can be Wardkey's, and the others must not borrow its rules.
+        // Of several tools that end alike only one can be Wardkey's, and the others must not borrow
+        // its rules.
         let is_rival = |other: &&String| {
             *other != name && other.ends_with(served) && self.unprefixed(other) == Some(served)
         };
@@ -199,7 +211,7 @@ impl Routes {
         }
     }
 
-    /// The served tool that `name` ends in. One that the policy declares comes first.
+    /// The served tool that `name` ends in. A tool that the policy declares comes first.
     fn unprefixed<'a>(&self, name: &'a str) -> Option<&'a str> {
         if name.len() > MAX_PREFIXED_BYTES {
             return None;
@@ -214,6 +226,7 @@ impl Routes {
             .then_some(served)
     }
 
+    /// The policy's name for the tool that the MCP gateway lists as `listed`, if there is one.
     fn served(&self, listed: &str) -> Option<String> {
         self.serves.as_ref()?(listed)
     }
@@ -227,16 +240,19 @@ pub fn tails(name: &str) -> impl Iterator<Item = &str> {
     )
 }
 
-/// The value for [`Routes::bearers`].
-pub(crate) fn bearers(tools: &[String], namespaces: &Namespaces) -> HashMap<String, Vec<String>> {
-    let mut bearers = HashMap::<String, Vec<String>>::new();
+/// Builds [`Routes::full_names`] for the offered `tools`.
+pub(crate) fn full_names(
+    tools: &[String],
+    namespaces: &Namespaces,
+) -> HashMap<String, Vec<String>> {
+    let mut full_names = HashMap::<String, Vec<String>>::new();
     for tool in tools {
-        let known = bearers
+        let known = full_names
             .entry(namespaces.name(tool).own().to_owned())
             .or_default();
         if known.len() < 2 {
             known.push(tool.clone());
         }
     }
-    bearers
+    full_names
 }

@@ -14,18 +14,18 @@ use wardkey_query::GateQueries;
 
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section};
-use crate::parts::case::{self, Setting};
+use crate::parts::case::{self, Placement};
 use crate::parts::evidence::{Disclosure, attachment, proof, timeline};
 use crate::parts::value::{members, value};
 use crate::parts::{alert, link, prose, text};
 use crate::person::Person;
 
 pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
-    let (id, gate, caller): (ActionId, _, _) = (id.parse()?, person.gate(), &person.caller);
-    let (case, report) = (
-        gate.queries().case(caller, id.clone()).await?,
-        gate.queries().verify(caller, id.clone()).await?,
-    );
+    let id: ActionId = id.parse()?;
+    let gate = person.gate();
+    let caller = &person.caller;
+    let case = gate.queries().case(caller, id.clone()).await?;
+    let report = gate.queries().verify(caller, id.clone()).await?;
     let reversal = person
         .console
         .doors
@@ -38,7 +38,7 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
         header.top { p.crumb { a href="/actions" { "Actions" } " / " code { (id) } } h1.unseen { "Action" } }
         div.columns {
             div.stack {
-                (case::card(&person, &case, Setting::Alone)?)
+                (case::card(&person, &case, Placement::Alone)?)
                 @if action.is_unsettled() { section.card.padded { h2 { "Did it take effect?" } (reconciliation(&person, &case.summary)) } }
                 @else if action.state() == State::Reconciled && action.effect() == Some(Effect::None) {
                     section.card.padded { h2 { "Did it take effect after all?" } (reconciliation(&person, &case.summary)) }
@@ -49,25 +49,26 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
                 }
             }
             div.stack {
-                (proof(&format!("/actions/{id}"), &report, exhibits(action)))
-                @if let Some(reversal) = reversal { (undoing(&person, &case.summary, &reversal)) }
+                (proof(&format!("/actions/{id}"), &report, evidence_checklist(action)))
+                @if let Some(reversal) = reversal { (undo_card(&person, &case.summary, &reversal)) }
                 (details(&case))
             }
         }
     }).await
 }
 
-fn exhibits(action: &Action) -> Markup {
+/// The kinds of evidence that `action` has, and those that are missing.
+fn evidence_checklist(action: &Action) -> Markup {
     let (present, missing) = action.exhibits();
     html! {
         ul.exhibits {
-            @for exhibit in present { li.has { (exhibit) } }
-            @for exhibit in missing { li { (exhibit) span.faint { " missing" } } }
+            @for kind in present { li.has { (kind) } }
+            @for kind in missing { li { (kind) span.faint { " missing" } } }
         }
     }
 }
 
-fn undoing(
+fn undo_card(
     person: &Person,
     Summary {
         id, action, undo, ..
@@ -99,7 +100,8 @@ fn undoing(
 }
 
 fn details(Case { summary, run, .. }: &Case) -> Markup {
-    let (action, call) = (&summary.action, summary.call.as_ref());
+    let action = &summary.action;
+    let call = summary.call.as_ref();
     let judgement = action.judgement();
     html! {
         section.card.padded {
@@ -120,6 +122,7 @@ fn details(Case { summary, run, .. }: &Case) -> Markup {
     }
 }
 
+/// The form by which a person says whether an action took effect.
 pub(super) fn reconciliation(person: &Person, Summary { id, action, .. }: &Summary) -> Markup {
     html! {
         @if person.may(Permission::Reconcile) {
@@ -134,6 +137,7 @@ pub(super) fn reconciliation(person: &Person, Summary { id, action, .. }: &Summa
     }
 }
 
+/// The form that reconciles an action.
 #[derive(Deserialize)]
 pub(super) struct Finding {
     effect: String,

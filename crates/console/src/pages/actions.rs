@@ -12,7 +12,7 @@ use crate::layout::{Page, Section};
 use crate::parts::{self, empty, heading, link, more, number, text, time};
 use crate::person::Person;
 
-/// A form sends its empty fields too.
+/// The search form. It sends its empty fields too, so an empty text means no filter.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Filters {
@@ -48,14 +48,12 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
         .queries()
         .refresh_index(&person.caller)
         .await?;
-    let (found, active) = (
-        person
-            .gate()
-            .queries()
-            .search(&person.caller, search)
-            .await?,
-        person.gate().policy(&person.caller).await?,
-    );
+    let found = person
+        .gate()
+        .queries()
+        .search(&person.caller, search)
+        .await?;
+    let active = person.gate().policy(&person.caller).await?;
     let next = found.next.as_ref().map(|id| {
         link(
             "/actions",
@@ -68,12 +66,10 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
             ],
         )
     });
-    let (document, is_filtered) = (
-        active.policy.document(),
-        [q, tool, agent, state]
-            .into_iter()
-            .any(|own| given(own).is_some()),
-    );
+    let document = active.policy.document();
+    let is_filtered = [q, tool, agent, state]
+        .into_iter()
+        .any(|field| given(field).is_some());
     person.page(Section::Actions, "Actions", html! {
         (heading("Actions", "Every call that was proposed, the newest first."))
         form.filters role="search" action="/actions" {
@@ -82,7 +78,7 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
             input name="agent" value=(agent) list="agents" aria-label="Agent" placeholder="Any agent";
             select name="state" aria-label="State" {
                 option value="" { "Any state" }
-                @for own in State::ALL { option selected[own.as_str() == state] { (own) } }
+                @for choice in State::ALL { option selected[choice.as_str() == state] { (choice) } }
             }
             button { "Search" }
             datalist #tools { @for name in document.tools.keys() { option value=(name) {} } }

@@ -11,7 +11,7 @@ use wardkey_loopgrid::{DecisionId, Door};
 
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section, fragment};
-use crate::parts::case::Setting;
+use crate::parts::case::Placement;
 use crate::parts::evidence::{Disclosure, attachment, proof, timeline};
 use crate::parts::{decision, empty, heading, link, more, text, time};
 use crate::person::Person;
@@ -24,10 +24,8 @@ fn door(person: &Person) -> Result<&Door> {
 }
 
 pub(super) fn address(only_waiting: bool, before: Option<DecisionId>) -> String {
-    let (waiting, before) = (
-        only_waiting.then(|| "true".to_owned()),
-        before.map(|id| id.to_string()),
-    );
+    let waiting = only_waiting.then(|| "true".to_owned());
+    let before = before.map(|id| id.to_string());
     link("/decisions", [("waiting", waiting), ("before", before)])
 }
 
@@ -49,8 +47,8 @@ pub(super) async fn list(
     person.page(Section::Decisions, "Decisions", html! {
         (heading("Decisions", "What LoopGrid's clients have recorded, the newest first."))
         nav.tabs aria-label="Decisions" {
-            @for (own, name) in [(false, "All"), (true, "Pending")] {
-                a href=(address(own, None)) aria-current=[(own == waiting).then_some("page")] { (name) }
+            @for (only_waiting, name) in [(false, "All"), (true, "Pending")] {
+                a href=(address(only_waiting, None)) aria-current=[(only_waiting == waiting).then_some("page")] { (name) }
             }
         }
         @if listing.decisions.is_empty() { (empty("No decision here", html! { "Give a LoopGrid client this server's address, and its decisions will appear." })) }
@@ -73,11 +71,11 @@ pub(super) async fn list(
 }
 
 pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
-    let (id, door, caller): (DecisionId, _, _) = (id.parse()?, door(&person)?, &person.caller);
-    let (summary, report) = (
-        door.summary(caller, id.clone()).await?,
-        door.report(caller, id.clone()).await?,
-    );
+    let id: DecisionId = id.parse()?;
+    let door = door(&person)?;
+    let caller = &person.caller;
+    let summary = door.summary(caller, id.clone()).await?;
+    let report = door.report(caller, id.clone()).await?;
     let parts = [
         ("agent", "Agent"),
         ("model", "Model"),
@@ -87,7 +85,7 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
     person.page(Section::Decisions, "Decision", html! {
         header.top { p.crumb { a href="/decisions" { "Decisions" } " / " code { (id) } } h1.unseen { "Decision" } }
         div.columns {
-            div.stack { (decision::card(&person, &summary, Setting::Alone)) (timeline(&report)) }
+            div.stack { (decision::card(&person, &summary, Placement::Alone)) (timeline(&report)) }
             div.stack {
                 (proof(&format!("/decisions/{id}"), &report, html! {}))
                 @if parts.iter().any(|(_, part)| !part.is_empty()) {
@@ -105,7 +103,11 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
 
 pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
     let summary = door(&person)?.summary(&person.caller, id.parse()?).await?;
-    Ok(fragment(decision::card(&person, &summary, Setting::Inbox)))
+    Ok(fragment(decision::card(
+        &person,
+        &summary,
+        Placement::Inbox,
+    )))
 }
 
 #[derive(Deserialize)]
@@ -115,7 +117,8 @@ pub(super) struct Answer {
     assertion: Option<Assertion>,
 }
 
-/// An approval here is always signed, so a stolen cookie approves nothing.
+/// Approves or rejects a decision. An approval here is always signed, so a stolen cookie approves
+/// nothing.
 pub(super) async fn review(
     person: Person,
     Path(id): Path<String>,

@@ -113,10 +113,10 @@ pub(super) async fn join(
 }
 
 pub(super) async fn begin_sign_in(State(console): Shared, attempt: Attempt) -> Result<Json<Value>> {
-    let (begin_sign_in, challenge) = console.doors.gate.for_people().begin_sign_in().await?;
+    let (pending, challenge) = console.doors.gate.for_people().begin_sign_in().await?;
     attempt.succeeded();
     Ok(Json(
-        json!({ "knock": begin_sign_in, "challenge": challenge, "site": console.site.host }),
+        json!({ "knock": pending, "challenge": challenge, "site": console.site.host }),
     ))
 }
 

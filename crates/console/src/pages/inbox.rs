@@ -1,4 +1,5 @@
-//! The three queues: held actions and decisions, actions whose effect is not known, and changed tools.
+//! The three queues: held actions and decisions, actions whose effect is not known, and changed
+//! tools.
 
 use axum::Json;
 use axum::extract::{Path, Query};
@@ -19,7 +20,7 @@ use super::action::reconciliation;
 use super::decisions;
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section, fragment};
-use crate::parts::case::{self, Setting};
+use crate::parts::case::{self, Placement};
 use crate::parts::{self, alert, decision, difference, empty, link, more, text, time};
 use crate::person::Person;
 
@@ -42,7 +43,7 @@ fn older(path: &str, next: Option<ActionId>) -> Markup {
 }
 
 async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Found> {
-    // Reviews need no index, and the server's own updates of it report a failure.
+    // A failure is ignored: reviews need no index, and the server's own updates of it report one.
     let _ = person.gate().queries().refresh_index(&person.caller).await;
     Ok(person
         .gate()
@@ -58,6 +59,7 @@ async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Fou
         .await?)
 }
 
+/// The inbox's page for the queue at `path`: the tabs of all three queues, and `content`.
 async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) -> Page {
     let changes = if *person.caller.workspace() == Workspace::default() {
         person
@@ -78,9 +80,9 @@ async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) 
     person.page(Section::Inbox, "Inbox", html! {
         header.top { h1 { "Inbox" } }
         nav.tabs aria-label="Queues" {
-            @for (own, name, count) in tabs {
-                a href=(own) aria-current=[(own == path).then_some("page")] {
-                    (name) @if count > 0 { " " span.count { (count) @if own == "/unsettled" && unsettled.next.is_some() { "+" } } }
+            @for (tab_path, name, count) in tabs {
+                a href=(tab_path) aria-current=[(tab_path == path).then_some("page")] {
+                    (name) @if count > 0 { " " span.count { (count) @if tab_path == "/unsettled" && unsettled.next.is_some() { "+" } } }
                 }
             }
         }
@@ -100,8 +102,8 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
     };
     queue(&person, "/", &find_unsettled(&person, None).await?, html! {
         div #cases.stack data-live {
-            @for case in &inbox.cases { (case::card(&person, case, Setting::Inbox)?) }
-            @for summary in &waiting.decisions { (decision::card(&person, summary, Setting::Inbox)) }
+            @for case in &inbox.cases { (case::card(&person, case, Placement::Inbox)?) }
+            @for summary in &waiting.decisions { (decision::card(&person, summary, Placement::Inbox)) }
         }
         (empty("Nothing waits for you", html! { "When the policy holds a call, it appears here at once." }))
         p #unlisted .more hidden { a.button href="/" { "More are waiting. Load the list again" } }
@@ -110,6 +112,7 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
     }).await
 }
 
+/// The counts by which the script tells that the inbox has changed.
 pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
     let InboxCounts {
         held,
@@ -129,7 +132,7 @@ pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
             .queries()
             .case(&person.caller, id.parse()?)
             .await?,
-        Setting::Inbox,
+        Placement::Inbox,
     )
     .map(fragment)
 }
@@ -143,7 +146,8 @@ pub(super) struct Answer {
     assertion: Option<Assertion>,
 }
 
-/// An approval here is always signed, so a stolen cookie approves nothing.
+/// Approves or rejects an action. An approval here is always signed, so a stolen cookie approves
+/// nothing.
 pub(super) async fn review(
     person: Person,
     Path(id): Path<String>,
@@ -157,10 +161,10 @@ pub(super) async fn review(
     } = answer;
     let (decision, uses) = match (answer.parse().ok(), &assertion) {
         (None, _) if answer == "reject" => (ReviewDecision::Reject, None),
-        (uses @ Some(_), Some(signed)) => signed
-            .ceremony
-            .check_origin(&person.console.site.origin)
-            .map(|()| (ReviewDecision::Approve, uses))?,
+        (uses @ Some(_), Some(signed)) => {
+            signed.ceremony.check_origin(&person.console.site.origin)?;
+            (ReviewDecision::Approve, uses)
+        }
         _ => {
             return Err(Fault::invalid(
                 "an approval must be signed with your passkey",
@@ -267,6 +271,7 @@ fn change_card(
     }
 }
 
+/// The form that accepts a changed tool.
 #[derive(Deserialize)]
 pub(super) struct Accepted {
     digest: String,

@@ -31,10 +31,8 @@ pub(super) async fn list(person: Person) -> Page {
 }
 
 fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Markup {
-    let (may_change, shown) = (
-        person.may(Permission::Administer),
-        if is_people { "invitation" } else { "secret" },
-    );
+    let may_change = person.may(Permission::Administer);
+    let shown = if is_people { "invitation" } else { "secret" };
     html! { section.card {
         h2.inset { (title) }
         table.list {
@@ -43,7 +41,7 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
                 th scope="row" { (text(&key.name)) }
                 td { (key.role) }
                 td.faint { (time(key.created_at)) }
-                td.wide { code { @match &key.account { Some(own) => { (format!("{:.16}", own.passkey.fingerprint())) "…" }, None => (key.id) } } }
+                td.wide { code { @match &key.account { Some(account) => { (format!("{:.16}", account.passkey.fingerprint())) "…" }, None => (key.id) } } }
                 td.end { @if may_change && key.id != person.caller.key().id {
                     form data-post={ "/keys/" (key.id) "/revoke" } data-confirm="Revoke it for good?" {
                         button.small { "Revoke" span.unseen { " " (text(&key.name)) } } (alert())
@@ -65,6 +63,7 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
     } }
 }
 
+/// The form that asks for an invitation or a secret key.
 #[derive(Deserialize)]
 pub(super) struct Wanted {
     name: String,
@@ -83,7 +82,8 @@ pub(super) async fn create(
     person: Person,
     Json(Wanted { name, role, kind }): Json<Wanted>,
 ) -> Page {
-    let (gate, name) = (person.gate(), name.trim().to_owned());
+    let gate = person.gate();
+    let name = name.trim().to_owned();
     let (hint, secret) = match kind {
         Kind::Invitation => {
             let token = gate.for_people().invite(&person.caller, name, role).await?;

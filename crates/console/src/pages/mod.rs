@@ -1,5 +1,5 @@
-//! The pages. A form is posted as JSON, and answered with a piece of a page, or with nothing if the page should
-//! load again.
+//! The pages. A form is posted as JSON, and answered with a piece of a page, or with nothing if the
+//! page should load again.
 
 mod action;
 mod actions;
@@ -21,7 +21,7 @@ use axum::routing::{get, post};
 use crate::Console;
 
 const MAX_FORM_BYTES: usize = 64 << 10;
-/// For a config file, or a trial's texts, in JSON.
+/// The size limit of a form that holds a config file or a trial's texts, as JSON.
 const MAX_TEXT_BYTES: usize = 8 << 20;
 
 pub(crate) fn routes() -> Router<Arc<Console>> {

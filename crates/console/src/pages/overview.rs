@@ -28,16 +28,15 @@ pub(super) struct Chosen {
 }
 
 pub(super) async fn show(person: Person, Query(Chosen { span }): Query<Chosen>) -> Page {
-    let (gate, caller) = (person.gate(), &person.caller);
+    let gate = person.gate();
+    let caller = &person.caller;
     gate.queries().refresh_index(caller).await?;
-    let (figures, halts) = (
-        gate.queries().figures(caller, span).await?,
-        gate.for_people().halts(caller).await?,
-    );
+    let figures = gate.queries().figures(caller, span).await?;
+    let halts = gate.for_people().halts(caller).await?;
     person.page(Section::Overview, "Overview", html! {
         header.top { h1 { "Overview" } }
         nav.tabs aria-label="Span" {
-            @for (own, word, name) in SPANS { a href={ "/overview?span=" (word) } aria-current=[(own == figures.span).then_some("page")] { (name) } }
+            @for (choice, word, name) in SPANS { a href={ "/overview?span=" (word) } aria-current=[(choice == figures.span).then_some("page")] { (name) } }
         }
         div.charts { (charts(&figures.periods)) }
         div.halves { (ledger(&person, &figures)) (switches(&person, &halts)) }
@@ -47,21 +46,19 @@ pub(super) async fn show(person: Person, Query(Chosen { span }): Query<Chosen>) 
 fn charts(periods: &[Period]) -> Markup {
     let sum = |figure: fn(&Period) -> u64| periods.iter().map(figure).sum::<u64>();
     let verdicts: [Series; 3] = [
-        ("Allowed", "good", |own| own.allowed as f64),
-        ("Held", "wait", |own| own.held as f64),
-        ("Denied", "bad", |own| own.denied as f64),
+        ("Allowed", "good", |period| period.allowed as f64),
+        ("Held", "wait", |period| period.held as f64),
+        ("Denied", "bad", |period| period.denied as f64),
     ];
-    let spend: [Series; 1] = [("Spend", "info", |own| own.spend.nanousd as f64)];
-    let waits: [Series; 1] = [("Mean wait", "wait", |own| {
-        own.review_micros as f64 / 1e6 / own.reviews.max(1) as f64
+    let spend: [Series; 1] = [("Spend", "info", |period| period.spend.nanousd as f64)];
+    let waits: [Series; 1] = [("Mean wait", "wait", |period| {
+        period.review_micros as f64 / 1e6 / period.reviews.max(1) as f64
     })];
-    let (reviews, waited) = (
-        sum(|own| own.reviews),
-        sum(|own| own.review_micros) as f64 / 1e6,
-    );
+    let reviews = sum(|period| period.reviews);
+    let waited = sum(|period| period.review_micros) as f64 / 1e6;
     html! {
-        (bars("Verdicts", &number(sum(|own| own.allowed + own.held + own.denied)), periods, &verdicts, |count| number(count as u64)))
-        (bars("Model spend", &dollars(sum(|own| own.spend.nanousd)), periods, &spend, |nanousd| dollars(nanousd as u64)))
+        (bars("Verdicts", &number(sum(|period| period.allowed + period.held + period.denied)), periods, &verdicts, |count| number(count as u64)))
+        (bars("Model spend", &dollars(sum(|period| period.spend.nanousd)), periods, &spend, |nanousd| dollars(nanousd as u64)))
         (bars("Mean time to a review", &if reviews == 0 { "None".to_owned() } else { duration(waited / reviews as f64) }, periods, &waits, duration))
     }
 }
@@ -123,6 +120,7 @@ pub(super) struct Switch {
     lift: Option<String>,
 }
 
+/// Starts or lifts a halt, of one agent or of all.
 pub(super) async fn switch(
     person: Person,
     Json(Switch {
@@ -132,21 +130,18 @@ pub(super) async fn switch(
     }): Json<Switch>,
 ) -> Result<StatusCode> {
     let agent = Some(agent.trim().to_owned()).filter(|agent| !agent.is_empty());
-    match lift {
-        Some(_) => {
-            person
-                .gate()
-                .for_people()
-                .lift_halt(&person.caller, agent, reason)
-                .await?
-        }
-        None => {
-            person
-                .gate()
-                .for_people()
-                .halt(&person.caller, agent, reason)
-                .await?
-        }
+    if lift.is_some() {
+        person
+            .gate()
+            .for_people()
+            .lift_halt(&person.caller, agent, reason)
+            .await?;
+    } else {
+        person
+            .gate()
+            .for_people()
+            .halt(&person.caller, agent, reason)
+            .await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -22,7 +22,8 @@ use crate::person::Person;
 use crate::text::sentence;
 
 const QUEUED_EFFECTS: usize = 2_048;
-/// Ends each piece of a stream. No text has it, since it is shown as its number.
+/// Ends each piece of the stream of effects. No piece contains it, since `text` shows this
+/// character as its number.
 const SEPARATOR: char = '\u{1e}';
 
 #[derive(Deserialize)]
@@ -31,13 +32,11 @@ pub(super) struct Chosen {
 }
 
 pub(super) async fn show(person: Person, Query(Chosen { name }): Query<Chosen>) -> Page {
-    let (all, active) = (
-        person.console.doors.runtime.outlines(&person.caller),
-        person.gate().policy(&person.caller).await?,
-    );
+    let all = person.console.doors.runtime.outlines(&person.caller);
+    let active = person.gate().policy(&person.caller).await?;
     let chosen = all
         .iter()
-        .find(|(own, _)| Some(own) == name.as_ref())
+        .find(|(listed, _)| Some(listed) == name.as_ref())
         .or(all.first());
     person.page(Section::Pipelines, "Pipelines", html! {
         (heading("Pipelines", "What checks and changes each phase of an agent's loop."))
@@ -45,7 +44,7 @@ pub(super) async fn show(person: Person, Query(Chosen { name }): Query<Chosen>) 
             @let agents = active.policy.document().agents.iter().filter(|(_, agent)| agent.pipeline.as_ref() == Some(name));
             @let users = Vec::from_iter(agents.map(|(agent, _)| agent.as_str()).chain((name == "default").then_some("any agent that names no other")));
             nav.tabs aria-label="Pipelines" {
-                @for (own, _) in &all { a href=(link("/pipelines", [("name", Some(own.clone()))])) aria-current=[(own == name).then_some("page")] { (text(own)) } }
+                @for (listed, _) in &all { a href=(link("/pipelines", [("name", Some(listed.clone()))])) aria-current=[(listed == name).then_some("page")] { (text(listed)) } }
             }
             p.faint { @if users.is_empty() { "No agent names it, but an adapter may." } @else { "It runs for " (text(&users.join(", "))) "." } }
             ol.diagram { @for (phase, items) in phases {
@@ -101,6 +100,7 @@ fn playground(pipeline: &str) -> Markup {
     }
 }
 
+/// Runs a trial in the playground, and streams each effect as a piece of HTML.
 pub(super) async fn rehearse(
     person: Person,
     Json(trial): Json<Trial>,
@@ -112,12 +112,11 @@ pub(super) async fn rehearse(
             outcome = person.console.doors.runtime.rehearse(&person.caller, trial, &sender) => outcome,
             () = sender.closed() => return,
         };
-        let _ = sender
-            .send(end.map_or_else(
-                |failure| Effect::Stopped(failure.message),
-                |()| Effect::Ended,
-            ))
-            .await;
+        let last = match end {
+            Ok(()) => Effect::Ended,
+            Err(failure) => Effect::Stopped(failure.message),
+        };
+        let _ = sender.send(last).await;
     });
     let pieces = stream::unfold(effects, async |mut effects| {
         let piece = format!("{}{SEPARATOR}", effect(effects.recv().await?).into_string());

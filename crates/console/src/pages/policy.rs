@@ -20,7 +20,8 @@ pub(super) struct Chosen {
 }
 
 pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen>) -> Page {
-    let (gate, caller) = (person.gate(), &person.caller);
+    let gate = person.gate();
+    let caller = &person.caller;
     gate.queries().refresh_index(caller).await?;
     let active = gate.policy(caller).await?;
     let version = version.unwrap_or(active.id.version);
@@ -31,14 +32,14 @@ pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen
     };
     let recorded = recorded.ok_or(GateError::NotFound("there is no policy of that version"))?;
     let document: Document = recorded.decode().map_err(GateError::from)?;
-    let (history, before) = (
-        gate.queries()
-            .activations(caller, version.saturating_add(25))
-            .await?,
-        gate.queries()
-            .past_policy(caller, version.saturating_sub(1))
-            .await?,
-    );
+    let history = gate
+        .queries()
+        .activations(caller, version.saturating_add(25))
+        .await?;
+    let before = gate
+        .queries()
+        .past_policy(caller, version.saturating_sub(1))
+        .await?;
     let source = |document: &Document| {
         toml::to_string(document)
             .or_else(|_| serde_json::to_string_pretty(document))
@@ -60,9 +61,9 @@ pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen
             }
             section.card.padded {
                 h2 { "History" }
-                ol.history { @for own in &history { li {
-                    a href={ "/policy?version=" (own.id.version) } aria-current=[(own.id.version == version).then_some("page")] { "Version " (own.id.version) }
-                    span.faint { (time(own.at)) " · " @match &own.by { Some(name) => (text(name)), None => "config file" } }
+                ol.history { @for activation in &history { li {
+                    a href={ "/policy?version=" (activation.id.version) } aria-current=[(activation.id.version == version).then_some("page")] { "Version " (activation.id.version) }
+                    span.faint { (time(activation.at)) " · " @match &activation.by { Some(name) => (text(name)), None => "config file" } }
                 } } }
                 (more(history.last().filter(|last| last.id.version > 1).map(|last| format!("/policy?version={}", last.id.version - 1)), "Older ones"))
             }

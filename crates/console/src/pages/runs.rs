@@ -1,4 +1,4 @@
-//! The runs, and the steps of one.
+//! The list of runs, and the steps of one run.
 
 use axum::extract::{Path, Query};
 use maud::{Markup, html};
@@ -76,7 +76,7 @@ pub(super) async fn show(
                 span.offset { "+" (duration(seconds(run.started_at, *at))) }
                 div.card.padded { @match step {
                     RunStep::Model(call) => (model_call(call)),
-                    RunStep::Pipeline(own) => { header { h2 { "Processors" } } (waterfall(&own.processors)) }
+                    RunStep::Pipeline(pipeline) => { header { h2 { "Processors" } } (waterfall(&pipeline.processors)) }
                     RunStep::Action(row) => {
                         header { h2.call { (parts::call(row)) } (parts::state(&row.summary.action)) }
                         p.faint { (prose(&row.summary.reason)) }
@@ -92,16 +92,21 @@ fn model_call(call: &Completion) -> Markup {
     let tokens = [(call.input_tokens, "in"), (call.output_tokens, "out")].into_iter();
     let charged = call.charged.filter(|charged| charged.nanousd > 0);
     let guessed = charged.map(|charged| format!("{} (a guess)", dollars(charged.nanousd)));
-    let figures = tokens
+    let mut figures: Vec<String> = tokens
         .filter_map(|(count, way)| Some(format!("{} tokens {way}", number(count?))))
-        .chain(call.cost_nanousd.map(dollars).or(guessed))
-        .chain(
-            (!call.provider_calls.is_empty())
-                .then(|| format!("the provider ran {}", call.provider_calls.join(", "))),
-        );
+        .collect();
+    if let Some(cost) = call.cost_nanousd.map(dollars).or(guessed) {
+        figures.push(cost);
+    }
+    if !call.provider_calls.is_empty() {
+        figures.push(format!(
+            "the provider ran {}",
+            call.provider_calls.join(", ")
+        ));
+    }
     html! {
         header {
-            div { h2 { (text(&call.model)) } p.faint { (text(&Vec::from_iter(figures).join(" · "))) } }
+            div { h2 { (text(&call.model)) } p.faint { (text(&figures.join(" · "))) } }
             @match call.ending {
                 Some(ending @ (Ending::Blocked | Ending::Failed)) => span.badge.bad { (ending) },
                 Some(ending) => span.badge.plain { (ending) },

@@ -16,13 +16,14 @@ use crate::person::Person;
 /// Longer arguments are shown, and can be approved, only on the action's own page.
 pub(super) const MAX_LISTED_BYTES: usize = 8 << 10;
 
+/// Where a card is shown: among others in the inbox, or alone on its own page.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Setting {
+pub(crate) enum Placement {
     Inbox,
     Alone,
 }
 
-pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Markup> {
+pub(crate) fn card(person: &Person, case: &Case, placement: Placement) -> Result<Markup> {
     let Summary {
         id,
         action,
@@ -30,14 +31,12 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
         reason,
         ..
     } = &case.summary;
-    let (verdict, is_pending) = (
-        &action.judgement().verdict,
-        action.state() == State::Pending,
-    );
+    let verdict = &action.judgement().verdict;
+    let is_pending = action.state() == State::Pending;
     let is_long = call.as_ref().is_some_and(|call| {
         call.arguments.exact().len() + call.context.exact().len() > MAX_LISTED_BYTES
     });
-    let is_whole = setting == Setting::Alone || !is_long;
+    let is_whole = placement == Placement::Alone || !is_long;
     let version = format!(
         "{}/{}/{}",
         action.state(),
@@ -45,12 +44,12 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
         action.judgement().policy.version
     );
     Ok(html! {
-        article.card.case.answered[!is_pending && setting == Setting::Inbox] id=(id) data-version=(version) tabindex="-1"
+        article.card.case.answered[!is_pending && placement == Placement::Inbox] id=(id) data-version=(version) tabindex="-1"
             data-card={ "/actions/" (id) "/card" }            aria-labelledby={ (id) "-title" } {
             header {
                 div {
                     h2 id={ (id) "-title" } {
-                        @if setting == Setting::Inbox { a href={ "/actions/" (id) } { (text(&action.subject().tool)) } }
+                        @if placement == Placement::Inbox { a href={ "/actions/" (id) } { (text(&action.subject().tool)) } }
                         @else { (text(&action.subject().tool)) }
                     }
                     p.faint {
@@ -74,7 +73,7 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
                     Some(call) => (members(&call.arguments, &case.traced)),
                 }
                 p.why { strong { @if is_pending { "Why it waits" } @else { "Verdict" } } span { (prose(reason)) } }
-                @if let Some(earlier) = &case.summary.earlier { (earlier_attempt(earlier, setting)) }
+                @if let Some(earlier) = &case.summary.earlier { (earlier_attempt(earlier, placement)) }
                 @if is_pending {
                     p.faint.client data-awaited[case.summary.is_awaited] {
                         span.present { "Its client is waiting for your answer." }
@@ -92,7 +91,7 @@ pub(crate) fn card(person: &Person, case: &Case, setting: Setting) -> Result<Mar
                         @if review.decision == ReviewDecision::Approve { "Approved" } @else { "Rejected" }
                         " by "
                         @if review.decision == ReviewDecision::Approve {
-                            @for other in action.approvers().iter().filter(|own| own.name != review.reviewer.id) { strong { (text(&other.name)) } ", " }
+                            @for other in action.approvers().iter().filter(|approver| approver.name != review.reviewer.id) { strong { (text(&other.name)) } ", " }
                         }
                         strong { (text(&review.reviewer.id)) }
                         @if let Some(why) = review.reason.as_ref().filter(|why| !why.is_empty()) { ": " (text(why)) }
@@ -107,11 +106,11 @@ fn earlier_attempt(
     Summary {
         id, action, output, ..
     }: &Summary,
-    setting: Setting,
+    placement: Placement,
 ) -> Markup {
     let result = output.as_ref().and_then(|output| output.result.as_ref());
     let result = result
-        .filter(|result| setting == Setting::Alone || result.exact().len() <= MAX_LISTED_BYTES);
+        .filter(|result| placement == Placement::Alone || result.exact().len() <= MAX_LISTED_BYTES);
     html! {
         p.why {
             strong { "Earlier attempt" }
@@ -121,19 +120,19 @@ fn earlier_attempt(
     }
 }
 
-/// The script counts down from the server's figure, so a wrong clock in the browser misleads nobody.
+/// The badge with the time until `end`. The script counts down from the server's figure, so a wrong
+/// clock in the browser misleads nobody.
 fn time_left(end: Timestamp) -> Markup {
     let seconds = (end.as_micros() - Clock::system().now().as_micros()).max(0) / 1_000_000;
     html! { span.badge.wait data-left=(seconds) title=(end.readable()) { "until " (end.readable()) } }
 }
 
-/// The challenge is in the page, so the passkey signs the call and the verdict that were shown.
+/// The form that approves or rejects an action. The challenge is in the page, so the passkey signs
+/// the call and the verdict that were shown.
 fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
     let Summary { id, action, .. } = &case.summary;
-    let (admitted, uses) = (
-        action.admits_approval(person.name()),
-        action.judgement().verdict.terms.uses,
-    );
+    let admitted = action.admits_approval(person.name());
+    let uses = action.judgement().verdict.terms.uses;
     let has_approved = action
         .approvers()
         .iter()

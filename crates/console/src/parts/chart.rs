@@ -1,4 +1,4 @@
-//! Charts, as SVG with no style of its own, which the content security policy would refuse.
+//! Charts as SVG. They have no inline style, which the content security policy would refuse.
 
 use maud::{Markup, html};
 use wardkey_policy::record::Trace;

@@ -1,4 +1,4 @@
-//! A LoopGrid decision as a card. All that is in it is its host's word.
+//! A LoopGrid decision as a card. Everything in the card is as the decision's host reported it.
 
 use maud::{Markup, html};
 use wardkey_evidence::Json;
@@ -8,7 +8,7 @@ use wardkey_loopgrid::Summary;
 use wardkey_policy::Permission;
 use wardkey_verify::loopgrid_rules::{Kind, Review, Stage, Verdict};
 
-use super::case::{MAX_LISTED_BYTES, Setting};
+use super::case::{MAX_LISTED_BYTES, Placement};
 use super::value::members;
 use super::{alert, badge, text, time};
 use crate::person::Person;
@@ -19,7 +19,7 @@ const BACKGROUND: [(&str, &str); 3] = [
     ("authority", "Authority"),
 ];
 
-/// The tool that it would call, or else its type.
+/// The tool that a decision would call, or else the decision's type.
 pub(crate) fn title(summary: &Summary) -> Markup {
     let tool = summary
         .part("proposed_action")
@@ -47,28 +47,24 @@ pub(crate) fn stage(summary: &Summary) -> Markup {
     badge(tone, word)
 }
 
-pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Markup {
-    let (id, action, is_waiting) = (
-        summary.id(),
-        summary.part("proposed_action"),
-        summary.state().is_waiting(),
-    );
+pub(crate) fn card(person: &Person, summary: &Summary, placement: Placement) -> Markup {
+    let id = summary.id();
+    let action = summary.part("proposed_action");
+    let is_waiting = summary.state().is_waiting();
     let background = BACKGROUND.map(|(name, label)| (label, summary.part(name)));
     let size = action.exact().len()
         + background
             .iter()
             .map(|(_, part)| part.exact().len())
             .sum::<usize>();
-    let (is_whole, page) = (
-        setting == Setting::Alone || size <= MAX_LISTED_BYTES,
-        format!("/decisions/{id}"),
-    );
+    let is_whole = placement == Placement::Alone || size <= MAX_LISTED_BYTES;
+    let page = format!("/decisions/{id}");
     html! {
-        article.card.case.answered[!is_waiting && setting == Setting::Inbox] id=(id) tabindex="-1" data-card={ (page) "/card" }
+        article.card.case.answered[!is_waiting && placement == Placement::Inbox] id=(id) tabindex="-1" data-card={ (page) "/card" }
             data-version={ (summary.challenge()) "/" (summary.state().stage()) } aria-labelledby={ (id) "-title" } {
             header {
                 div {
-                    h2 id={ (id) "-title" } { @if setting == Setting::Inbox { a href=(page) { (title(summary)) } } @else { (title(summary)) } }
+                    h2 id={ (id) "-title" } { @if placement == Placement::Inbox { a href=(page) { (title(summary)) } } @else { (title(summary)) } }
                     p.faint { strong { (text(summary.agent())) } " asked · " (time(summary.created_at())) }
                 }
                 div.marks { span.badge.plain { "LoopGrid" } (stage(summary)) }
@@ -96,12 +92,13 @@ pub(crate) fn card(person: &Person, summary: &Summary, setting: Setting) -> Mark
     }
 }
 
-/// A part of a decision. Redacted members are only named, since their hashes tell a reader nothing.
+/// Shows a part of a decision. Redacted members are only named, since their hashes tell a reader
+/// nothing.
 pub(crate) fn shown(part: &Object) -> Markup {
     let is_redacted = |value: &Json| {
         let names = value
             .as_object()
-            .map(|own| Vec::from_iter(own.iter().map(|(name, _)| name)));
+            .map(|object| Vec::from_iter(object.iter().map(|(name, _)| name)));
         names.is_some_and(|names| names == ["redacted", "sha256", "type"])
     };
     let (redacted, plain): (Vec<_>, Vec<_>) =
@@ -139,7 +136,8 @@ fn verdict(summary: &Summary) -> Markup {
     }
 }
 
-/// The challenge is in the page, so the passkey signs the action and the verdict that were shown.
+/// The form that approves or rejects a decision. The challenge is in the page, so the passkey signs
+/// the action and the verdict that were shown.
 fn answer(person: &Person, summary: &Summary, is_whole: bool) -> Markup {
     html! {
         @if person.may(Permission::Review) {

@@ -11,7 +11,7 @@ use wardkey_verify::Report;
 
 use super::text;
 
-/// The verifier's own story, so that the page says what an auditor will read.
+/// The timeline in the verifier's own words, so that the page says what an auditor will read.
 pub(crate) fn timeline(report: &Report) -> Markup {
     html! {
         section.card.padded {
@@ -23,8 +23,9 @@ pub(crate) fn timeline(report: &Report) -> Markup {
     }
 }
 
-/// `page` is the path of what the report is about.
-pub(crate) fn proof(page: &str, report: &Report, exhibits: Markup) -> Markup {
+/// The card with the verifier's findings and the links to the bundle. `page` is the path of what
+/// the report is about.
+pub(crate) fn proof(page: &str, report: &Report, checklist: Markup) -> Markup {
     let download = |payloads: bool| format!("{page}/evidence?payloads={payloads}");
     let lists = [
         ("Why", &report.failures),
@@ -35,7 +36,7 @@ pub(crate) fn proof(page: &str, report: &Report, exhibits: Markup) -> Markup {
     html! {
         section.card.padded {
             h2 { "Evidence " @if report.valid { span.badge.good { "verified" } } @else { span.badge.bad { "invalid" } } }
-            (exhibits)
+            (checklist)
             @for (title, lines) in lists.into_iter().filter(|(_, lines)| !lines.is_empty()) {
                 details open[!report.valid] { summary { (title) } ul.points { @for line in lines { li { (text(line)) } } } }
             }

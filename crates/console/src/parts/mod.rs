@@ -19,7 +19,8 @@ use crate::text::sentence;
 
 const BRAILLE_BLANK: char = '\u{2800}';
 
-/// A text that somebody else wrote. What could hide in it is spelled out, and it cannot reorder what is around it.
+/// Shows a text that somebody else wrote. Characters that could hide in it are spelled out, and it
+/// cannot reorder what is around it.
 pub(crate) fn text(text: &str) -> Markup {
     let is_odd = |c: char| {
         c != '\n' && c != '\t' && is_hidden(c)
@@ -41,25 +42,27 @@ pub(crate) fn text(text: &str) -> Markup {
     }
 }
 
-/// A reason or a message of ours, which has names in backticks.
+/// Shows a reason or a message of Wardkey's own as a sentence, with its names in backticks as code.
 pub(crate) fn prose(words: &str) -> Markup {
     html! { @for (at, part) in sentence(words).split('`').enumerate() { @if at % 2 == 1 { code { (text(part)) } } @else { (text(part)) } } }
 }
 
 /// A page's title, and a line that says what it is for.
-pub(crate) fn heading(title: &str, lead: &str) -> Markup {
-    html! { header.top { h1 { (title) } p { (lead) } } }
+pub(crate) fn heading(title: &str, subtitle: &str) -> Markup {
+    html! { header.top { h1 { (title) } p { (subtitle) } } }
 }
 
+/// What stands in place of a list that has no items.
 pub(crate) fn empty(title: &str, hint: Markup) -> Markup {
     html! { div.empty { h2 { (title) } p { (hint) } } }
 }
 
-/// Where a form's failure is told.
+/// The place in a form where the script shows the form's failure.
 pub(crate) fn alert() -> Markup {
     html! { p.alert role="alert" {} }
 }
 
+/// The address of `path`, with each parameter of `query` that has a value.
 pub(crate) fn link<const N: usize>(path: &str, query: [(&str, Option<String>); N]) -> String {
     let pair = |(name, value): (&str, Option<String>)| {
         Some(format!(
@@ -75,11 +78,12 @@ pub(crate) fn link<const N: usize>(path: &str, query: [(&str, Option<String>); N
     }
 }
 
+/// The button that leads to a list's next page, if there is one.
 pub(crate) fn more(href: Option<String>, label: &str) -> Markup {
     html! { @if let Some(href) = href { p.more { a.button href=(href) rel="next" { (label) } } } }
 }
 
-/// The script shows it in the reader's own zone.
+/// Shows a time, which the script converts to the reader's own zone.
 pub(crate) fn time(at: Timestamp) -> Markup {
     html! { time datetime=(at) { (at.readable()) } }
 }
@@ -145,6 +149,7 @@ pub(crate) fn decision(decision: Decision) -> Markup {
     badge(tone, decision.as_str())
 }
 
+/// The CSS class that colours a processor's outcome.
 pub(crate) fn tone(conduct: Conduct) -> &'static str {
     match conduct {
         Conduct::Passed => "good",
@@ -174,15 +179,15 @@ pub(crate) fn call(Row { summary, preview }: &Row) -> Markup {
     }
 }
 
-/// Two texts, line by line. With `context`, only that many lines around each change.
+/// Compares two texts line by line. With `context`, shows only that many lines around each change.
 pub(crate) fn difference(before: &str, after: &str, context: Option<usize>) -> Markup {
     let diff = TextDiff::configure()
         .timeout(std::time::Duration::from_secs(1))
         .diff_lines(before, after);
-    let groups = context.map_or_else(
-        || vec![diff.ops().to_vec()],
-        |lines| diff.grouped_ops(lines),
-    );
+    let groups = match context {
+        Some(lines) => diff.grouped_ops(lines),
+        None => vec![diff.ops().to_vec()],
+    };
     html! {
         @for group in groups {
             div.diff {

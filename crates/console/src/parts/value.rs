@@ -8,12 +8,15 @@ use wardkey_query::Traced;
 
 use super::text;
 
-/// Each level takes width from the next, so what is deeper is shown as JSON.
+/// How many levels are shown as nested lists. Each takes width from the next, so what is deeper is
+/// shown as JSON.
 const MAX_LEVELS: usize = 4;
-/// A shorter value could be part of any text by chance.
+/// The shortest traced value that is looked for inside a longer text. A shorter one could be part
+/// of any text by chance.
 const MIN_PART_BYTES: usize = 6;
 
-/// A member that has one of the `traced` values says where that came from.
+/// Shows the members of `object`. A member that has one of the `traced` values says where that
+/// value came from.
 pub(crate) fn members(object: &Object, traced: &[Traced]) -> Markup {
     members_at(1, object, traced)
 }
@@ -28,10 +31,10 @@ fn members_at(level: usize, object: &Object, traced: &[Traced]) -> Markup {
         @else {
             dl.members {
                 @for (key, member) in object.iter() {
-                    @let own = Vec::from_iter(traced.iter().filter(|own| is_in(own, key, member)));
-                    div.doubted[own.iter().any(|own| !own.is_vouched)] {
+                    @let found = Vec::from_iter(traced.iter().filter(|traced| is_in(traced, key, member)));
+                    div.doubted[found.iter().any(|traced| !traced.is_vouched)] {
                         dt { (text(key)) }
-                        dd { (value_at(level + 1, member)) @for traced in own { (origin(traced, member)) } }
+                        dd { (value_at(level + 1, member)) @for traced in found { (origin(traced, member)) } }
                     }
                 }
             }
@@ -52,7 +55,8 @@ fn value_at(level: usize, json: &Json) -> Markup {
     }
 }
 
-/// A value is traced once, where it first stands. A doubted one is marked wherever else it stands too.
+/// Whether the origin of `traced` is shown at this member. A value is traced once, where it first
+/// stands, but a value that nobody vouches for is marked wherever else it stands too.
 fn is_in(traced: &Traced, key: &str, member: &Json) -> bool {
     fn names(words: &str, value: &str) -> bool {
         words == value || value.len() >= MIN_PART_BYTES && words.contains(value)

@@ -8,6 +8,8 @@ use sha2::Sha256;
 use wardkey_http::client::{self, Address};
 use wardkey_processors::{Settings, SettingsError};
 
+/// An address to post to, and the key that signs each request, if there is one. An error in either
+/// field says what this process's environment lacks.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     address: Result<Address, String>,
@@ -16,23 +18,22 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn read(settings: &mut Settings) -> Result<Self, SettingsError> {
-        let (url, secret_env) = (
-            settings.required::<String>("url")?,
-            settings.get::<String>("secret_env")?,
-        );
+        let url = settings.required::<String>("url")?;
+        let secret_env = settings.get::<String>("secret_env")?;
         Self::new(Some(&url), None, secret_env.as_deref())
     }
 
-    /// What the environment lacks is no error here, since another process may have it.
+    /// Makes an endpoint from its settings. A variable that the environment lacks is no error here,
+    /// since another process may have it.
     pub(crate) fn new(
         url: Option<&str>,
         url_env: Option<&str>,
         secret_env: Option<&str>,
     ) -> Result<Self, SettingsError> {
         for (key, variable) in [("url_env", url_env), ("secret_env", secret_env)] {
-            variable
-                .map_or(Ok(()), client::check_variable)
-                .map_err(|fault| SettingsError::new(key, fault))?;
+            if let Some(variable) = variable {
+                client::check_variable(variable).map_err(|fault| SettingsError::new(key, fault))?;
+            }
         }
         let address = match (url, url_env) {
             (Some(url), None) => {
@@ -57,7 +58,7 @@ impl Endpoint {
         self.signer.is_some()
     }
 
-    /// Why it cannot be called, if it cannot.
+    /// Why the endpoint cannot be called, if it cannot.
     pub(crate) fn fault(&self) -> Option<&String> {
         self.address
             .as_ref()

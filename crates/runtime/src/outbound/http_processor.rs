@@ -15,13 +15,14 @@ use super::endpoint::Endpoint;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
-struct Remote(Endpoint);
+struct HttpProcessor(Endpoint);
 
 pub(crate) fn build(settings: &mut Settings) -> Result<Box<dyn Processor>, SettingsError> {
-    Ok(Box::new(Remote(Endpoint::read(settings)?)))
+    Ok(Box::new(HttpProcessor(Endpoint::read(settings)?)))
 }
 
-/// A misspelt `abort` must not pass for consent, so an unknown field is a failure.
+/// What the user's endpoint answers. A misspelt `abort` must not pass for consent, so an unknown
+/// field is a failure.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Answer {
@@ -54,7 +55,7 @@ struct Abort {
 }
 
 #[async_trait]
-impl Processor for Remote {
+impl Processor for HttpProcessor {
     fn phases(&self) -> &[Phase] {
         &[
             Phase::Input,
@@ -89,37 +90,33 @@ impl Processor for Remote {
             .map_err(Stop::Failed)?;
         let body = String::from_utf8_lossy(&body);
         // Serde would also fill a struct from an array.
-        let answer =
-            Some(json::decode::<Answer>(&body)).filter(|_| body.trim_start().starts_with('{'));
-        let answer = answer.and_then(Result::ok).ok_or_else(|| {
-            Stop::Failed(
+        let is_object = body.trim_start().starts_with('{');
+        match json::decode::<Answer>(&body) {
+            Ok(answer) if is_object => answer.apply(conversation, context),
+            _ => Err(Stop::Failed(
                 "its answer is not a JSON object with only edit, add, model, tools, events, abort and retry"
                     .to_owned(),
-            )
-        })?;
-        answer.apply(conversation, context)
+            )),
+        }
     }
 }
 
 impl Answer {
     fn apply(self, conversation: &mut Conversation, context: &Context<'_>) -> Result<(), Stop> {
-        let (
-            phase,
-            Self {
-                edit,
-                add,
-                model,
-                tools,
-                events,
-                abort,
-                retry,
-            },
-        ) = (context.phase, self);
+        let phase = context.phase;
+        let Self {
+            edit,
+            add,
+            model,
+            tools,
+            events,
+            abort,
+            retry,
+        } = self;
         let refuse = |what: &str| Err(Stop::Failed(format!("it cannot {what} in {phase}")));
-        events
-            .into_iter()
-            .flatten()
-            .for_each(|event| context.emit(&event.kind, event.data));
+        for event in events.into_iter().flatten() {
+            context.emit(&event.kind, event.data);
+        }
         if let Some(Abort { reason, metadata }) = abort {
             return Err(Stop::Abort { reason, metadata });
         }
@@ -149,7 +146,9 @@ impl Answer {
         if phase != Phase::InputStep && (model.is_some() || tools.is_some()) {
             return refuse("change the model or the tools");
         }
-        model.iter().for_each(|model| conversation.set_model(model));
+        if let Some(model) = &model {
+            conversation.set_model(model);
+        }
         conversation.retain_tools(|tool| tools.as_ref().is_none_or(|kept| kept.contains(tool)));
         Ok(())
     }

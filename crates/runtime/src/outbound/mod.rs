@@ -1,4 +1,5 @@
-//! The user's own services that Wardkey calls: HTTP processors, webhooks and the recipients of notices.
+//! The user's own services that Wardkey calls: HTTP processors, webhooks and the recipients of
+//! notices.
 
 pub(crate) mod endpoint;
 pub(crate) mod http_processor;

@@ -1,4 +1,5 @@
-//! Tells people of the actions that need them, by signed webhook or in Slack. No notice has a call's arguments.
+//! The recipients of notices, which tell people of the actions that need them, by signed webhook or
+//! in Slack. No notice has a call's arguments.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -28,7 +29,7 @@ pub(crate) enum Format {
 }
 
 pub(crate) struct Recipient {
-    /// The name of its endpoint, which no processor's is mistaken for.
+    /// The name of the recipient's endpoint, in a form that no processor's name is mistaken for.
     pub(crate) address: String,
     pub(crate) format: Format,
     pub(crate) events: Option<Vec<AlertKind>>,
@@ -36,16 +37,14 @@ pub(crate) struct Recipient {
 
 impl Recipient {
     pub(crate) fn new(name: &str, config: NoticeConfig) -> Result<(Self, Endpoint), Finding> {
-        let (
-            NoticeConfig {
-                format,
-                url,
-                url_env,
-                secret_env,
-                events,
-            },
-            place,
-        ) = (config, Place::of("notices").key(name));
+        let NoticeConfig {
+            format,
+            url,
+            url_env,
+            secret_env,
+            events,
+        } = config;
+        let place = Place::of("notices").key(name);
         if (format == Format::Webhook) != secret_env.is_some() {
             return Err(place.error(
                 "a webhook needs `secret_env`, the variable with its signing secret; Slack takes none",

@@ -58,9 +58,9 @@ impl Processor for Webhook {
             if !self.tools.iter().any(|glob| glob.matches(&tool.name)) {
                 continue;
             }
-            self.endpoint
-                .fault()
-                .map_or(Ok(()), |fault| Err(Stop::Failed(fault.clone())))?;
+            if let Some(fault) = self.endpoint.fault() {
+                return Err(Stop::Failed(fault.clone()));
+            }
             let call = conversation
                 .messages()
                 .iter()

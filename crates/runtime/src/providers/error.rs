@@ -8,6 +8,7 @@ use crate::{Failure, Refusal};
 
 /// Why a reply does not reach its end.
 pub enum ModelCallError {
+    /// Wardkey refused the call, or could not complete it.
     Ours(Failure),
     /// The provider answered with an error.
     Refused(Box<Refusal>),

@@ -12,7 +12,7 @@ use wildmatch::WildMatch;
 
 const NANO: f64 = 1e9;
 const MILLION: f64 = 1e6;
-/// A model with no known price is taken to be among the dearest.
+/// The price of a model that has no known price, which is taken to be among the dearest.
 const GUESS: Price = Price {
     input: 15.0,
     output: 75.0,
@@ -21,15 +21,17 @@ const GUESS: Price = Price {
     cache_write_1h: None,
     web_search: Some(0.01),
 };
-/// The tiers that cost more than the usual price, and how much more they are taken to cost where the list does not say.
+/// The service tiers that cost more than the usual price.
 const FASTER_TIERS: [&str; 3] = ["priority", "fast", "ultrafast"];
+/// How much more a faster tier is taken to cost where the price list does not say.
 const FASTER_FACTOR: f64 = 2.0;
-/// What Anthropic charges for inference that stays in the United States.
+/// The factor that Anthropic charges for inference that stays in the United States.
 const US_ONLY_FACTOR: f64 = 1.1;
 
 /// What a call costs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
+    /// The cost in billionths of a dollar.
     pub nanousd: u64,
     pub(crate) is_guess: bool,
 }
@@ -50,6 +52,7 @@ impl Cost {
         }
     }
 
+    /// The cost in billionths of a dollar, unless it is a guess.
     pub(crate) fn known(self) -> Option<u64> {
         (!self.is_guess).then_some(self.nanousd)
     }
@@ -107,7 +110,7 @@ impl Price {
     }
 }
 
-/// The longest glob first.
+/// The prices in the config file, each with its glob of models. The longest glob comes first.
 #[derive(Default)]
 pub struct Prices(Vec<(WildMatch, Price)>);
 
@@ -132,13 +135,13 @@ impl Prices {
         )
     }
 
-    /// Reads the list in the binary now, and not in the first request.
+    /// Reads the price list in the binary now, so that the first request need not.
     pub(crate) fn load() {
         let _ = Calculator::bundled();
     }
 
-    /// The cost of `usage` in a call to `model`, which `provider` serves. The user's own price comes first, then the
-    /// provider's word, then the list.
+    /// The cost of `usage` in a call to `model`, which `provider` serves. The user's own price
+    /// comes first, then the provider's word, then the list.
     pub(crate) fn cost(&self, model: &str, provider: Option<&str>, usage: &Usage) -> Cost {
         if let Some(billed) = usage.billed_usd.filter(|_| self.given(model).is_none()) {
             return Cost::of(billed, false);
@@ -170,14 +173,12 @@ impl Prices {
         if let Some(price) = self.given(asked).or_else(|| self.given(served)) {
             return Cost::of(price.dollars(counts), false);
         }
-        let (tier, factor) = (
-            usage.tier.as_deref(),
-            if usage.is_us_only {
-                US_ONLY_FACTOR
-            } else {
-                1.0
-            },
-        );
+        let tier = usage.tier.as_deref();
+        let factor = if usage.is_us_only {
+            US_ONLY_FACTOR
+        } else {
+            1.0
+        };
         let at = |tier| {
             let usd = listed(served, provider, tier, counts)
                 .or_else(|| listed(asked, provider, tier, counts));
@@ -196,6 +197,7 @@ impl Prices {
         }
     }
 
+    /// The config file's price for `model`.
     fn given(&self, model: &str) -> Option<&Price> {
         self.0
             .iter()
@@ -204,7 +206,7 @@ impl Prices {
     }
 }
 
-/// The list's name for whoever serves at `url`.
+/// The price list's name for the provider that serves at `url`.
 pub(crate) fn provider_at(url: &str) -> Option<&'static str> {
     Some(
         Calculator::bundled()
@@ -214,6 +216,7 @@ pub(crate) fn provider_at(url: &str) -> Option<&'static str> {
     )
 }
 
+/// The cost of `counts` in dollars, by the price list in the binary.
 fn listed(model: &str, provider: Option<&str>, tier: Option<&str>, counts: &Counts) -> Option<f64> {
     let all = [
         (UsageKey::INPUT_TOKENS, counts.input),
@@ -233,9 +236,10 @@ fn listed(model: &str, provider: Option<&str>, tier: Option<&str>, counts: &Coun
         counts.insert(key, count as f64);
     }
     let price = |request: PriceRequest<'_>| {
-        let request = tier.into_iter().fold(request, |request, tier| {
-            request.with_price_context("service_tier", tier)
-        });
+        let request = match tier {
+            Some(tier) => request.with_price_context("service_tier", tier),
+            None => request,
+        };
         Calculator::bundled().calculate(&request).ok()
     };
     let at_provider =

@@ -7,7 +7,7 @@ use wardkey_protocols::Protocol;
 pub enum Route {
     /// A reply.
     Reply(Protocol),
-    /// The number of tokens in a request for one.
+    /// The number of tokens in a request for a reply.
     CountTokens(Protocol),
     /// A shorter history, in the Responses API.
     Compact,
@@ -18,7 +18,7 @@ pub enum Route {
 }
 
 impl Route {
-    /// Where a provider serves it, below its base URL.
+    /// The route's path at a provider, below the base URL.
     pub fn path(self) -> &'static [&'static str] {
         match self {
             Self::Reply(Protocol::Chat) => &["chat", "completions"],

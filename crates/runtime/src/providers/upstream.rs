@@ -19,7 +19,7 @@ use crate::{Failure, MAX_BODY_BYTES, Result};
 const MAX_TIMEOUT_SECONDS: u64 = 3_600;
 /// The client's headers that change what the provider does. Any other may hold its Wardkey key.
 const FORWARDED: &[&str] = &["anthropic-version", "anthropic-beta", "openai-beta"];
-/// How the headers start that a client needs from the provider.
+/// The prefixes of the provider's headers that a client needs.
 const RETURNED: &[&str] = &[
     "retry-after",
     "x-should-retry",
@@ -74,14 +74,18 @@ enum Api {
     Anthropic,
 }
 
+/// A model provider that is ready to be called.
 pub struct Upstream {
+    /// The upstream's name in the config file.
     pub name: String,
     api: Api,
     base: Address,
-    /// Those of its config, with its key. An error says what this process's environment lacks.
+    /// The headers from the config, with the provider's key. An error says what this process's
+    /// environment lacks.
     headers: std::result::Result<HeaderMap, String>,
-    /// The values in those that came from the environment.
+    /// The values in `headers` that came from the environment.
     secrets: Vec<String>,
+    /// The globs of the models that it serves, each with its length without `*`.
     models: Vec<(usize, WildMatch)>,
     timeout: Duration,
     provider: OnceLock<Option<&'static str>>,
@@ -97,10 +101,8 @@ impl Upstream {
             models,
             timeout_seconds,
         } = config;
-        let (place, timeout) = (
-            Place::of("upstreams").key(&name),
-            timeout_seconds.unwrap_or(600),
-        );
+        let place = Place::of("upstreams").key(&name);
+        let timeout = timeout_seconds.unwrap_or(600);
         if !(1..=MAX_TIMEOUT_SECONDS).contains(&timeout) {
             return Err(place
                 .key("timeout_seconds")
@@ -159,19 +161,19 @@ impl Upstream {
         })
     }
 
-    /// Why it cannot be called, if it cannot.
+    /// Why the upstream cannot be called, if it cannot.
     pub(crate) fn fault(&self) -> Option<&String> {
         self.headers.as_ref().err()
     }
 
-    /// Whose prices it has, if its address says so.
+    /// The price list's name for this provider, if the upstream's address tells it.
     pub(crate) fn provider(&self) -> Option<&'static str> {
         *self
             .provider
             .get_or_init(|| prices::provider_at(self.base.url().as_str()))
     }
 
-    /// The one that its judges are asked in.
+    /// The protocol in which a judge at this upstream is asked.
     pub(crate) fn plainest_protocol(&self) -> Protocol {
         if self.api == Api::Anthropic {
             Protocol::Messages
@@ -180,7 +182,7 @@ impl Upstream {
         }
     }
 
-    /// How closely it names `model`, if it serves that in `protocol`.
+    /// How closely the upstream's globs name `model`, if it serves that model in `protocol`.
     pub(crate) fn fit(&self, protocol: Option<Protocol>, model: &str) -> Option<usize> {
         let speaks = protocol.is_none_or(|protocol| self.speaks(protocol));
         self.models
@@ -190,6 +192,7 @@ impl Upstream {
             .max()
     }
 
+    /// Whether the upstream's API has `protocol`.
     pub fn speaks(&self, protocol: Protocol) -> bool {
         (protocol == Protocol::Messages) == (self.api == Api::Anthropic)
     }
@@ -209,6 +212,7 @@ impl Upstream {
             .body(body))
     }
 
+    /// Builds a GET of `path`, below the base URL, for a client that has `given` its headers.
     pub fn get(&self, path: &[&str], given: &HeaderMap) -> Result<reqwest::RequestBuilder> {
         Ok(self
             .base
@@ -217,7 +221,8 @@ impl Upstream {
             .headers(self.headers(given)?))
     }
 
-    /// The headers for a request whose client has `given` its own. The config's replace those, but add to a list of betas.
+    /// The headers for a request whose client has `given` its own. The config's headers replace the
+    /// client's, but add to a list of betas.
     fn headers(&self, given: &HeaderMap) -> Result<HeaderMap> {
         let misconfigured =
             |fault| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", fault);
@@ -237,6 +242,7 @@ impl Upstream {
         Ok(headers)
     }
 
+    /// The error for the client when a request to the upstream has failed or timed out.
     pub fn failure(&self, error: &reqwest::Error) -> Failure {
         if error.is_timeout() && !error.is_connect() {
             let message = format_args!(
@@ -276,7 +282,7 @@ impl Upstream {
         })
     }
 
-    /// An error about a key may quote it.
+    /// Removes the upstream's secrets from `text`, since an error about a key may quote it.
     pub fn without_key(&self, text: &str) -> String {
         let keys = self.secrets.iter().filter(|key| key.len() >= 8);
         keys.fold(text.to_owned(), |text, key| {
@@ -293,11 +299,13 @@ fn check_header(name: &str, text: &HeaderText) -> std::result::Result<HeaderName
     }
     let written = match text {
         HeaderText::Plain(written) => written,
-        HeaderText::Secret { env, prefix } => client::check_variable(env).map(|()| prefix)?,
+        HeaderText::Secret { env, prefix } => {
+            client::check_variable(env)?;
+            prefix
+        }
     };
-    HeaderValue::try_from(written)
-        .map(|_| name)
-        .map_err(|_| "a header's value is one line of text")
+    HeaderValue::try_from(written).map_err(|_| "a header's value is one line of text")?;
+    Ok(name)
 }
 
 /// Reads each secret from the environment, and adds it to `secrets`.
@@ -340,9 +348,12 @@ pub fn add_beta(headers: &mut HeaderMap, name: HeaderName, beta: &[u8]) {
     }
 }
 
+/// A provider's error response, which is passed on to the client.
 pub struct Refusal {
+    /// The provider's HTTP status.
     pub status: StatusCode,
     headers: HeaderMap,
+    /// The provider's body, with the upstream's secrets removed.
     pub body: String,
 }
 

@@ -9,61 +9,74 @@ use wardkey_policy::{Label, Marks, Policy};
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 use wardkey_protocols::Namespaces;
 
-use super::screened::Seen;
+use super::screened::PhaseHistory;
 use crate::providers::prices::dollars;
 use crate::request::context::LONG_TEXT_BYTES;
 use crate::tool_routes::{self, Routes};
 use crate::{Failure, Given, Result, Runtime, Serves, Setup};
 
-/// Each message, and each tool on offer, may cost a lookup.
-const FEW: usize = 64;
+/// The most messages and offered tools in a slight conversation. Each may cost a lookup.
+const MAX_SLIGHT_ITEMS: usize = 64;
 
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
 pub struct RequestIds {
+    /// The id of the request's session.
     pub session: String,
-    /// The session was made up for this request, and the next one may not find it.
+    /// Whether the session was made up for this request, so that the next request may not find it.
     pub is_anonymous: bool,
-    /// An adapter may guard the calls of its reply.
+    /// Whether an adapter may guard the calls in the reply.
     pub may_have_adapter: bool,
+    /// The name of the request's run, if the client gives one.
     pub run: Option<String>,
+    /// The run that delegated to this one, if the agent is a sub-agent.
     pub parent_run: Option<String>,
+    /// The person for whom the agent acts.
     pub end_user: Option<String>,
-    /// What it brings to its session, beside its tools' results.
+    /// The labels that the request brings to its session, beside those of its tools' results.
     pub labels: Marks,
-    /// The client's tools whose results it has.
+    /// The client's tools whose results are in the request.
     pub read: Vec<String>,
-    /// The names under which all else that it has from outside labels a session.
+    /// The names under which the request's other content from outside labels a session.
     pub sources: Vec<String>,
+    /// The namespaces of the request's tools.
     pub namespaces: Namespaces,
-    /// The models that it asks for.
+    /// The models that the request asks for.
     pub models: Vec<String>,
-    /// Absent: the agent's own.
+    /// The name of the pipeline to run. If it is absent, the agent's own runs.
     pub pipeline: Option<String>,
-    /// The conversation has passed its input phases in an earlier request.
+    /// Whether the conversation has passed its input phases in an earlier request.
     pub is_replay: bool,
-    /// A model is yet to be asked.
+    /// Whether a model is yet to be asked.
     pub is_step: bool,
 }
 
 /// A request that may go on to its pipeline.
 pub struct Admission {
+    /// The policy that was active when the request was admitted.
     pub policy: Arc<Policy>,
+    /// The pipeline that runs for the request.
     pub pipeline: Arc<Pipeline>,
+    /// The request's session, run and end user.
     pub turn: Turn,
+    /// The policy's name for each of the request's tools, and who runs it.
     pub routes: Routes,
-    /// Those that its session has once its model has read it.
+    /// The labels that the session has once the model has read the request.
     pub(crate) labels: Marks,
+    /// What processors are told of this step.
     pub step: Step,
-    pub(crate) seen: [Seen; 2],
+    /// What is remembered of the phases `input` and `tool_result`, in that order.
+    pub(crate) histories: [PhaseHistory; 2],
     /// The tools on offer that carry structured output. Processors neither see nor hide them.
     pub output_tools: Vec<String>,
+    /// How the conversation stood before any processor had it.
     pub given: Given,
     pub(crate) prompt: Prompt,
 }
 
 impl Runtime {
-    /// The conversation comes back with what is remembered of it applied.
+    /// Admits a request, or refuses it. The conversation comes back with each old message as the
+    /// processors left it in earlier requests.
     pub async fn admit(
         &self,
         setup: &Arc<Setup>,
@@ -71,7 +84,8 @@ impl Runtime {
         ids: RequestIds,
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
-        let (setup, agent) = (Arc::clone(setup), caller.key().name.clone());
+        let setup = Arc::clone(setup);
+        let agent = caller.key().name.clone();
         let serves = self.serves.get().cloned();
         let read = self.gate.for_agents().recall_if(
             is_slight(&conversation, LONG_TEXT_BYTES),
@@ -94,11 +108,12 @@ pub fn is_slight(conversation: &Conversation, most_bytes: usize) -> bool {
         .iter()
         .map(|message| message.text.len())
         .sum();
-    conversation.messages().len() + conversation.tools().len() <= FEW && bytes < most_bytes
+    conversation.messages().len() + conversation.tools().len() <= MAX_SLIGHT_ITEMS
+        && bytes < most_bytes
 }
 
 impl Admission {
-    /// Whether any processor works on its replies.
+    /// Whether any processor works on the request's replies.
     pub fn guards_replies(&self) -> bool {
         [Phase::OutputStream, Phase::OutputStep, Phase::OutputResult]
             .into_iter()
@@ -115,15 +130,18 @@ impl Admission {
     ) -> Result<Self> {
         refuse_if_halted(memory)?;
         let policy = Arc::clone(&memory.policy.policy);
-        ids.models
-            .iter()
-            .try_for_each(|model| refuse_unless_granted(&policy, &agent, model))?;
+        for model in &ids.models {
+            refuse_unless_granted(&policy, &agent, model)?;
+        }
         let (name, pipeline) = setup.pipeline(ids.pipeline.as_ref(), &policy, &agent)?;
         let scope = |session: Option<&String>| {
             Hash::of(serde_json::json!([name, session, ids.end_user]).to_string())
         };
-        let own_scope = (!ids.is_anonymous).then(|| scope(Some(&ids.session)));
-        let scopes = Vec::from_iter(own_scope.into_iter().chain([scope(None)]));
+        let mut scopes = Vec::new();
+        if !ids.is_anonymous {
+            scopes.push(scope(Some(&ids.session)));
+        }
+        scopes.push(scope(None));
 
         let session = ids.session;
         let turn = Turn::new(session.clone(), ids.run)?
@@ -141,7 +159,7 @@ impl Admission {
             agent: agent.clone(),
             serves,
             offered: conversation.tools().to_vec(),
-            bearers: tool_routes::bearers(conversation.tools(), &ids.namespaces),
+            full_names: tool_routes::full_names(conversation.tools(), &ids.namespaces),
             namespaces: ids.namespaces,
             may_have_adapter: ids.may_have_adapter,
         };
@@ -155,9 +173,9 @@ impl Admission {
             labels: ids.labels,
             follows_person,
         };
-        prompt
-            .labels
-            .extend((!policy.document().trusts_input(&agent)).then_some(Label::Untrusted));
+        if !policy.document().trusts_input(&agent) {
+            prompt.labels.insert(Label::Untrusted);
+        }
         let mut labels = &memory.labels(&session)? | &prompt.labels;
         labels.extend(prompt.tools.iter().flat_map(|tool| policy.marks(tool)));
         let output_tools = Vec::from_iter(
@@ -170,11 +188,9 @@ impl Admission {
         conversation.retain_tools(|tool| !is_output(tool));
         conversation.is_structured |= !output_tools.is_empty();
 
-        let (given, number, spent_usd) = (
-            Given::of(conversation),
-            conversation.step(),
-            dollars(spent.nanousd),
-        );
+        let given = Given::of(conversation);
+        let number = conversation.step();
+        let spent_usd = dollars(spent.nanousd);
         let step = Step {
             agent,
             session,
@@ -187,7 +203,7 @@ impl Admission {
             )?,
         };
         let mut recall = |phase| {
-            Seen::recall(
+            PhaseHistory::recall(
                 memory,
                 &pipeline,
                 phase,
@@ -196,7 +212,7 @@ impl Admission {
                 ids.is_replay,
             )
         };
-        let seen = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
+        let histories = [recall(Phase::Input)?, recall(Phase::ToolResult)?];
         Ok(Self {
             policy,
             pipeline,
@@ -204,7 +220,7 @@ impl Admission {
             routes,
             labels,
             step,
-            seen,
+            histories,
             output_tools,
             given,
             prompt,
@@ -212,6 +228,7 @@ impl Admission {
     }
 }
 
+/// Refuses a request of an agent that is halted, or whose workspace is.
 pub fn refuse_if_halted(memory: &Memory<'_>) -> Result<()> {
     if memory.is_halted()? {
         return Err(Failure::refused(
@@ -222,6 +239,7 @@ pub fn refuse_if_halted(memory: &Memory<'_>) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a request for a model that the policy does not grant to `agent`.
 pub fn refuse_unless_granted(policy: &Policy, agent: &str, model: &str) -> Result<()> {
     if !policy.grants_model(agent, model) {
         let message = format_args!(
@@ -242,11 +260,11 @@ pub fn premature(
     turn: &Turn,
     tools: Vec<(String, String)>,
 ) -> std::result::Result<Vec<String>, GateError> {
-    let check = |(tool, name): (String, String)| {
-        memory
-            .is_premature(turn, &name)
-            .map(|is| is.then_some(tool))
-            .transpose()
-    };
-    tools.into_iter().filter_map(check).collect()
+    let mut unmet = Vec::new();
+    for (tool, name) in tools {
+        if memory.is_premature(turn, &name)? {
+            unmet.push(tool);
+        }
+    }
+    Ok(unmet)
 }

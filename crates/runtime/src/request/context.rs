@@ -24,20 +24,27 @@ use crate::{Admission, Failure, Result, Runtime, Setup};
 
 const ESCALATION_TOOL: &str = "escalate_to_human";
 const MAX_ESCALATED_CHARS: usize = 8_000;
+/// From this size on, work on a text would stall the other requests of its thread.
 pub(crate) const LONG_TEXT_BYTES: usize = 128 << 10;
 const MAX_WAITING_EVENTS: usize = 1_024;
 
+/// One admitted request. It runs the phases of the request's pipeline, and is their [`Host`].
 pub struct RequestContext {
+    /// The state that all requests share.
     pub runtime: Arc<Runtime>,
+    /// The setup that the request began with.
     pub setup: Arc<Setup>,
+    /// The agent that sent the request.
     pub caller: Caller,
+    /// What was read from the ledger when the request was admitted.
     pub admission: Admission,
-    /// The one that the client asked for.
+    /// The model that the client asked for.
     pub(crate) model: String,
-    /// The one that it asked in, if it asked the gateway's own.
+    /// The protocol that the client spoke, if the request came to the model gateway.
     pub protocol: Option<Protocol>,
+    /// The events that wait to be sent to the client.
     pub events: Events,
-    /// The labels of what its replies have shown that their model read.
+    /// The labels of the sources that, as the request's replies show, the model has read.
     reply_labels: Mutex<Marks>,
     traces: Mutex<Vec<Trace>>,
     began: Instant,
@@ -48,6 +55,7 @@ pub struct RequestContext {
 pub struct Events(Arc<Mutex<Vec<Event>>>);
 
 impl Events {
+    /// Removes and returns the waiting events.
     pub fn take(&self) -> Vec<Event> {
         std::mem::take(&mut lock(&self.0))
     }
@@ -58,12 +66,14 @@ pub(crate) type ReplyPart = (String, Option<ToolUse>);
 
 /// What the output phases made of a reply.
 pub struct Reviewed {
-    /// The text of each part. That of a call is as it was.
+    /// The text of each part of the reply. A call's text is unchanged.
     pub texts: Vec<String>,
+    /// The texts that processors added after the reply.
     pub added: Vec<String>,
 }
 
 impl RequestContext {
+    /// Makes the context of a request for `model`, which is empty if the request names none.
     pub fn new(
         runtime: Arc<Runtime>,
         setup: Arc<Setup>,
@@ -85,6 +95,8 @@ impl RequestContext {
         }
     }
 
+    /// A runner of the request's pipeline, with this context as its host. `attempt` counts the
+    /// retries of the step, from 0.
     pub fn runner(&self, attempt: u32) -> Runner<'_> {
         Runner {
             pipeline: &self.admission.pipeline,
@@ -94,12 +106,13 @@ impl RequestContext {
         }
     }
 
-    /// The labels that its session has.
+    /// The labels that the request's session has.
     pub fn labels(&self) -> Marks {
         &self.admission.labels | &lock(&self.reply_labels)
     }
 
-    /// Labels its session for `sources`, which a reply shows that its model has read. That is on disk when this returns.
+    /// Labels the request's session for `sources`, which a reply shows that the model has read. The
+    /// labels are on disk when this returns.
     pub async fn label(&self, sources: Vec<String>, offer: &Offer) -> Result<()> {
         let Admission { policy, turn, .. } = &self.admission;
         let ambiguous = ambiguous_labels(&sources, offer);
@@ -121,20 +134,21 @@ impl RequestContext {
 
     /// Runs `input` and `tool_result`, and remembers what they did.
     pub async fn screen(&self, conversation: &mut Conversation) -> Result<()> {
-        for seen in &self.admission.seen {
-            conversation.mark_new(|message| seen.is_new(message.id));
+        for history in &self.admission.histories {
+            conversation.mark_new(|message| history.is_new(message.id));
             let size = conversation
                 .messages()
                 .iter()
                 .map(|message| message.text.len())
                 .sum();
-            let outcome = aside_if_long(size, self.runner(0).run(seen.phase, conversation)).await;
-            let memos = match &outcome {
-                Ok(()) => seen.passed(conversation),
+            let outcome =
+                aside_if_long(size, self.runner(0).run(history.phase, conversation)).await;
+            let values = match &outcome {
+                Ok(()) => history.passed(conversation),
                 Err(Interruption::Abort(abort)) if abort.is_failure => Vec::new(),
-                Err(_) => seen.blocked(),
+                Err(_) => history.blocked(),
             };
-            self.remember(memos).await?;
+            self.remember(values).await?;
             outcome?;
         }
         Ok(())
@@ -158,7 +172,8 @@ impl RequestContext {
         asked: &Conversation,
         reply: Vec<ReplyPart>,
     ) -> std::result::Result<Reviewed, Interruption> {
-        let (pipeline, runner) = (&self.admission.pipeline, self.runner(attempt));
+        let pipeline = &self.admission.pipeline;
+        let runner = self.runner(attempt);
         let is_final = reply.iter().all(|(_, tool)| tool.is_none());
         if !(pipeline.has(Phase::OutputStep) || is_final && pipeline.has(Phase::OutputResult)) {
             return Ok(Reviewed {
@@ -166,14 +181,12 @@ impl RequestContext {
                 added: Vec::new(),
             });
         }
-        let (mut conversation, ids) = (
-            asked.clone(),
-            asked.next_id()..asked.next_id() + reply.len(),
-        );
+        let mut conversation = asked.clone();
+        let ids = asked.next_id()..asked.next_id() + reply.len();
         conversation.mark_new(|_| false);
-        reply.iter().for_each(|(text, tool)| {
-            conversation.push(Role::Assistant, text.clone(), tool.clone())
-        });
+        for (text, tool) in &reply {
+            conversation.push(Role::Assistant, text.clone(), tool.clone());
+        }
         runner.run(Phase::OutputStep, &mut conversation).await?;
         if is_final {
             runner.run(Phase::OutputResult, &mut conversation).await?;
@@ -195,23 +208,28 @@ impl RequestContext {
         })
     }
 
+    /// Queues `values` to be kept with the session for `gateway.history_days`. Returns `None` if
+    /// there are none.
     pub fn queue_memos(
         &self,
-        memos: Vec<SessionValue>,
+        values: Vec<SessionValue>,
     ) -> std::result::Result<Option<Pending<()>>, GateError> {
-        let (turn, days) = (&self.admission.turn, self.setup.options.history_days);
-        (!memos.is_empty())
-            .then(|| {
-                self.runtime
-                    .gate
-                    .for_agents()
-                    .remember(&self.caller, turn, days, memos)
-            })
-            .transpose()
+        if values.is_empty() {
+            return Ok(None);
+        }
+        let turn = &self.admission.turn;
+        let days = self.setup.options.history_days;
+        self.runtime
+            .gate
+            .for_agents()
+            .remember(&self.caller, turn, days, values)
+            .map(Some)
     }
 
-    pub async fn remember(&self, memos: Vec<SessionValue>) -> std::result::Result<(), GateError> {
-        if let Some(pending) = self.queue_memos(memos)? {
+    /// Keeps `values` with the session for `gateway.history_days`, and waits until they are on
+    /// disk.
+    pub async fn remember(&self, values: Vec<SessionValue>) -> std::result::Result<(), GateError> {
+        if let Some(pending) = self.queue_memos(values)? {
             pending.committed().await?;
         }
         Ok(())
@@ -232,17 +250,34 @@ impl RequestContext {
         }
     }
 
-    /// The events that the client has yet to get.
+    /// Sends the client's program a `withheld` event, which says that it does not get `call`.
+    pub fn tell_host(&self, call: &ToolCall, mut data: Value) {
+        if let Value::Object(members) = &mut data {
+            members.extend(
+                [("tool", &call.name), ("call_id", &call.id)]
+                    .map(|(key, value)| (key.to_owned(), json!(value))),
+            );
+            members.retain(|_, value| !value.is_null());
+        }
+        self.emit(Event {
+            kind: "withheld".to_owned(),
+            processor: None,
+            data,
+        });
+    }
+
+    /// Removes and returns the events that the client has yet to get.
     pub fn take_events(&self) -> Vec<Event> {
         self.events.take()
     }
 
-    /// The traces that no event of the ledger has yet.
+    /// Removes and returns the traces that no event of the ledger has yet.
     pub(crate) fn take_traces(&self) -> Vec<Trace> {
         std::mem::take(&mut lock(&self.traces))
     }
 
-    /// Records those, with the charge for a call that the host made.
+    /// Records the traces that are not yet in the ledger, with the charge for a model call that the
+    /// host made.
     pub(crate) fn record_run(
         &self,
         charge: Option<Charge>,
@@ -365,7 +400,8 @@ impl Host for RequestContext {
     }
 }
 
-/// Scanning a long text would stall the other requests of this thread, so they are moved to another.
+/// Awaits `work` on a text of `bytes`. Scanning a long text would stall the other requests of this
+/// thread, so they are first moved to another.
 pub async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     if bytes < LONG_TEXT_BYTES || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
@@ -374,35 +410,20 @@ pub async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T 
     poll_fn(|context| block_in_place(|| work.as_mut().poll(context))).await
 }
 
+/// Locks `mutex`, even if it is poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A source that has the name of one of the client's own tools is untrusted, since what the policy says of that name is
-/// meant for the tool.
+/// The label `untrusted` if one of `sources` has the name of one of the client's own tools, since
+/// what the policy says of that name is meant for the tool. Otherwise no label.
 pub fn ambiguous_labels(sources: &[String], offer: &Offer) -> Marks {
-    Marks::from_iter(
-        sources
-            .iter()
-            .any(|source| offer.client_names.contains(source))
-            .then_some(Label::Untrusted),
-    )
-}
-
-impl RequestContext {
-    /// Tells the client's program that it does not get `call`.
-    pub fn tell_host(&self, call: &ToolCall, mut data: Value) {
-        if let Value::Object(members) = &mut data {
-            members.extend(
-                [("tool", &call.name), ("call_id", &call.id)]
-                    .map(|(key, own)| (key.to_owned(), json!(own))),
-            );
-            members.retain(|_, value| !value.is_null());
-        }
-        self.emit(Event {
-            kind: "withheld".to_owned(),
-            processor: None,
-            data,
-        });
+    if sources
+        .iter()
+        .any(|source| offer.client_names.contains(source))
+    {
+        Marks::from_iter([Label::Untrusted])
+    } else {
+        Marks::default()
     }
 }

@@ -10,10 +10,12 @@ use wardkey_protocols::{Offer, Outside, Protocol};
 use crate::{Failure, ModelCallError, ModelCallRecorder, RequestContext, Result, Route, Upstream};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// An answer needs a hundred, but a model's reasoning counts too.
+/// The limit on a judge's output. An answer needs a hundred tokens, but a model's reasoning counts
+/// too.
 const MAX_TOKENS: u32 = 4_096;
 
-/// The text of the model's answer, which is to follow `schema` if there is one.
+/// Asks `model` a question, and returns the text of its answer, which is to follow `schema` if
+/// there is one.
 pub(crate) async fn ask(
     context: &RequestContext,
     model: &str,
@@ -29,7 +31,8 @@ pub(crate) async fn ask(
     let upstream = context
         .setup
         .upstream(context.protocol.filter(|_| model == context.model), model)?;
-    let (protocol, mut body) = (upstream.plainest_protocol(), fields! { "model": model });
+    let protocol = upstream.plainest_protocol();
+    let mut body = fields! { "model": model };
     protocol
         .dialect()
         .append(&mut body, Role::System, instructions)?;
@@ -69,13 +72,14 @@ pub(crate) async fn ask(
     })
 }
 
+/// Adds the token limit and the answer's schema to `body`, as `protocol` spells them.
 fn with_format(protocol: Protocol, mut body: Fields, schema: Option<&Value>) -> Fields {
     if protocol == Protocol::Messages {
         let format = schema.map(
             |schema| json!({ "type": "json_schema", "schema": without_lengths(schema.clone()) }),
         );
         body.overlay(
-            fields! { "max_tokens": MAX_TOKENS, "output_config": format.map(|own| json!({ "format": own })) },
+            fields! { "max_tokens": MAX_TOKENS, "output_config": format.map(|format| json!({ "format": format })) },
         );
     } else {
         let named =
@@ -86,7 +90,8 @@ fn with_format(protocol: Protocol, mut body: Fields, schema: Option<&Value>) -> 
     body
 }
 
-/// Anthropic refuses a schema that bounds a string.
+/// Removes `maxLength` from the properties of `schema`, since Anthropic refuses a schema that
+/// bounds a string.
 fn without_lengths(mut schema: Value) -> Value {
     let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
     for property in properties
@@ -105,7 +110,8 @@ async fn send(
     model: &str,
     body: Fields,
 ) -> std::result::Result<String, ModelCallError> {
-    let (protocol, body) = (upstream.plainest_protocol(), body.to_json());
+    let protocol = upstream.plainest_protocol();
+    let body = body.to_json();
     let mut recorder = ModelCallRecorder::new(context, upstream, model, estimate_tokens(&body));
     recorder.reserve(MAX_TOKENS.into(), false).await?;
     recorder.has_processors = false;

@@ -1,4 +1,5 @@
-//! One admitted request: what the ledger knows of it, its processors' host, and its model calls' records.
+//! One admitted request: what the ledger knows of it, the host of its processors, and the records
+//! of its model calls.
 
 pub(crate) mod admission;
 pub(crate) mod context;

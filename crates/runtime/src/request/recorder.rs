@@ -18,7 +18,7 @@ use wardkey_protocols::Usage;
 use crate::providers::prices::{Cost, dollars};
 use crate::{Admission, Failure, ModelCallError, RequestContext, Upstream, returned};
 
-/// In an estimate.
+/// How many bytes of output an estimate counts as one token.
 const BYTES_PER_TOKEN: u64 = 4;
 const MILLION: u64 = 1_000_000;
 /// How long a call waits for others to give back what they have reserved, and how often it looks.
@@ -28,38 +28,48 @@ const CROWDED_INTERVAL: Duration = Duration::from_millis(200);
 /// How far the provider got.
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
-    /// It was not reached, or it refused.
+    /// The provider was not reached, or it refused.
     None,
-    /// It may have begun to work.
+    /// The provider may have begun to work.
     Begun,
+    /// The reply came to its end.
     Whole,
 }
 
-/// It is recorded when it is dropped, so a call that is cancelled leaves evidence and is not free.
+/// Reserves budget for one model call, sends it and records it. Dropping the recorder records the
+/// call too, so a call that is cancelled leaves evidence and is not free.
 pub struct ModelCallRecorder<'a> {
     context: &'a RequestContext,
     upstream: &'a Upstream,
     model: String,
-    /// Absent until it is sent.
+    /// The hash of the request's body. Absent until the request is sent.
     request_hash: Option<Hash>,
     response: Sha256,
     estimate: Estimate,
     is_guess: bool,
-    /// Absent before the call is admitted, and once it is recorded.
+    /// The call's share of the budgets. Absent before the call is admitted, and once it is
+    /// recorded.
     reservation: Option<Reservation>,
-    /// Whether it takes the traces of the processors that have run. A judge's does not.
+    /// Whether the call's record takes the traces of the processors that have run. The record of a
+    /// judge's call does not.
     pub(crate) has_processors: bool,
     progress: Progress,
+    /// How many bytes the model has written so far, from which its output tokens are estimated.
     pub generated_bytes: usize,
     usage: Option<Usage>,
+    /// The ids of the tool calls that the reply asked for.
     pub call_ids: Vec<String>,
+    /// The tool of each call that the provider ran itself.
     pub provider_calls: Vec<String>,
+    /// How the call ended. It is `Cancelled` until something else is known.
     pub ending: Ending,
-    /// Lasts until the reply has ended.
+    /// The call's tracing span, which lasts until the reply has ended.
     span: Span,
 }
 
 impl<'a> ModelCallRecorder<'a> {
+    /// Prepares a call to `model` with an estimated `input_tokens`. Nothing is reserved or sent
+    /// yet.
     pub fn new(
         context: &'a RequestContext,
         upstream: &'a Upstream,
@@ -67,8 +77,10 @@ impl<'a> ModelCallRecorder<'a> {
         input_tokens: u64,
     ) -> Self {
         let price = |usage| context.setup.prices.cost(model, upstream.provider(), usage);
-        let (input, million) = (Usage::tokens(input_tokens, 0), Usage::tokens(0, MILLION));
-        let (input_cost, rate) = (price(&input), price(&million));
+        let input = Usage::tokens(input_tokens, 0);
+        let million = Usage::tokens(0, MILLION);
+        let input_cost = price(&input);
+        let rate = price(&million);
         Self {
             context,
             upstream,
@@ -98,33 +110,26 @@ impl<'a> ModelCallRecorder<'a> {
         }
     }
 
-    /// Takes the call and a reply of `output_tokens` from the budgets. If they have room only for a shorter
-    /// reply, gives its length.
+    /// Reserves the call and a reply of `output_tokens` in the budgets. If they have room only for
+    /// a shorter reply, returns that reply's length in tokens.
     pub async fn reserve(
         &mut self,
         output_tokens: u64,
         is_step: bool,
     ) -> Result<Option<u64>, GateError> {
-        let (
-            RequestContext {
-                runtime,
-                caller,
-                admission,
-                ..
-            },
-            call,
-        ) = (
-            self.context,
-            Estimate {
-                output_tokens,
-                is_step,
-                ..self.estimate
-            },
-        );
-        let (prompt, deadline) = (
-            is_step.then_some(&admission.prompt),
-            Instant::now() + CROWDED_WAIT,
-        );
+        let RequestContext {
+            runtime,
+            caller,
+            admission,
+            ..
+        } = self.context;
+        let call = Estimate {
+            output_tokens,
+            is_step,
+            ..self.estimate
+        };
+        let prompt = is_step.then_some(&admission.prompt);
+        let deadline = Instant::now() + CROWDED_WAIT;
         let reservation = loop {
             match runtime
                 .gate
@@ -151,6 +156,7 @@ impl<'a> ModelCallRecorder<'a> {
         Ok((room < output_tokens).then_some(room))
     }
 
+    /// Posts `body` to the provider, and returns its response whatever the status.
     pub async fn send(
         &mut self,
         path: &[&str],
@@ -161,18 +167,18 @@ impl<'a> ModelCallRecorder<'a> {
         let request = self.upstream.post(path, headers, body)?;
         self.progress = Progress::Begun;
         let sent = request.send().instrument(self.span.clone()).await;
-        if sent
-            .as_ref()
-            .map_or_else(reqwest::Error::is_connect, |response| {
-                !response.status().is_success()
-            })
-        {
+        let did_no_work = match &sent {
+            Ok(response) => !response.status().is_success(),
+            Err(error) => error.is_connect(),
+        };
+        if did_no_work {
             self.progress = Progress::None;
         }
         sent.map_err(|error| self.upstream.failure(&error))
     }
 
-    /// Sends a request whose answer is one JSON object of at most `limit` bytes. Gives that, and the headers for the client.
+    /// Sends a request whose answer is one JSON object of at most `limit` bytes. Returns the
+    /// headers for the client, and the object.
     pub async fn send_for_json(
         &mut self,
         path: &[&str],
@@ -199,8 +205,8 @@ impl<'a> ModelCallRecorder<'a> {
         answer
     }
 
-    /// Refuses a reply that has grown past all the room that the budgets had. The estimate is rough, so it
-    /// must be well past.
+    /// Refuses a reply that has grown past all the room that the budgets had. The estimate is
+    /// rough, so it must be well past.
     pub fn check_length(&self) -> Result<(), GateError> {
         let is_past = |reservation: &Reservation| {
             self.output_tokens() / 2 > reservation.allowance().output_tokens
@@ -212,7 +218,7 @@ impl<'a> ModelCallRecorder<'a> {
         }
     }
 
-    /// Names the limit that leaves its reply the least room.
+    /// The error that names the limit which leaves the reply the least room.
     pub fn over_budget(&self) -> GateError {
         let Admission { policy, step, .. } = &self.context.admission;
         let limit = self
@@ -227,11 +233,13 @@ impl<'a> ModelCallRecorder<'a> {
         (self.usage, self.progress) = (usage, Progress::Whole);
     }
 
+    /// Adds `bytes` to the hash of the response.
     pub fn receive(&mut self, bytes: &[u8]) {
         self.response.update(bytes);
     }
 
-    /// What the run has cost while the call goes on. `earlier` is the cost of this step's rejected attempts.
+    /// What the run has cost while the call goes on. `earlier` is the cost of this step's rejected
+    /// attempts.
     pub fn running(&self, earlier: u64) -> Meter {
         let nanousd = self.estimate.with_output(self.output_tokens()).nanousd;
         self.meter(
@@ -244,12 +252,13 @@ impl<'a> ModelCallRecorder<'a> {
         )
     }
 
-    /// What the run has cost now that it has ended.
+    /// What the run has cost now that the call has ended. `earlier` is the cost of this step's
+    /// rejected attempts.
     pub fn total(&self, earlier: u64) -> Meter {
         self.meter(earlier, self.cost(), true)
     }
 
-    /// By the provider's counts, or by an estimate if it gave none.
+    /// The call's cost, by the provider's counts, or by an estimate if it gave none.
     pub fn cost(&self) -> Cost {
         self.context
             .setup
@@ -257,7 +266,8 @@ impl<'a> ModelCallRecorder<'a> {
             .cost(&self.model, self.upstream.provider(), &self.counts())
     }
 
-    /// Queues the event, if that has not been done. An error means that the ledger cannot take it.
+    /// Queues the call's event, unless it is queued already or the call was never reserved. An
+    /// error means that the ledger cannot take it.
     pub fn record(&mut self) -> Result<Option<Pending<String>>, GateError> {
         let Some(reservation) = self.reservation.take() else {
             return Ok(None);
@@ -266,7 +276,8 @@ impl<'a> ModelCallRecorder<'a> {
         let spend = match self.progress {
             Progress::None => Spend::default(),
             Progress::Whole => cost.spend(&self.counts()),
-            // Nobody knows how far the provider got, least of all with reasoning that it does not show.
+            // Nobody knows how far the provider got, least of all with reasoning that it does not
+            // show.
             Progress::Begun => cost.spend(&self.counts()).at_least(reservation.spend()),
         };
         let response_hash = Hash::from(<[u8; 32]>::from(self.response.finalize_reset()));

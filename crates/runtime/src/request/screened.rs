@@ -1,4 +1,5 @@
-//! What `input` and `tool_result` made of each message, for when the client sends it again as history.
+//! Remembers what the phases `input` and `tool_result` made of each message, for when the client
+//! sends it again as history.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -9,6 +10,7 @@ use wardkey_processors::{Conversation, Phase, Pipeline, Role, Vault};
 
 const WITHHELD: &str = "[This was blocked, and is withheld.]";
 
+/// What a phase made of one message.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Outcome {
@@ -18,30 +20,34 @@ enum Outcome {
         vault: Vault,
     },
     Blocked,
-    /// It was blocked along with the earlier messages that have these hashes, and any of them may be the cause.
+    /// The message was blocked along with the earlier messages that have these hashes, and any of
+    /// them may be the cause.
     BlockedWith(HashSet<Hash>),
 }
 
-/// One phase's share of a conversation.
-pub(crate) struct Seen {
+/// Which messages of a conversation are new to one phase, and how to remember what it makes of
+/// them.
+pub(crate) struct PhaseHistory {
     pub(crate) phase: Phase,
     /// Whether what passes must be remembered, and not only what is blocked.
     remembers_all: bool,
-    /// The messages that the phase is about.
-    new: BTreeMap<usize, Entry>,
+    /// The messages that the phase has yet to judge, by id.
+    new: BTreeMap<usize, MessageRecord>,
 }
 
-struct Entry {
+/// The key under which a message's outcome is remembered, and the hash of its text.
+struct MessageRecord {
     key: String,
     text: Hash,
-    /// Whether a block is laid to it. Older messages are not blamed, and neither is one that has passed,
-    /// which may be in somebody else's conversation.
+    /// Whether the message is blamed for a block. Older messages are not blamed, and neither is one
+    /// that has passed, which may be in somebody else's conversation.
     is_suspect: bool,
 }
 
-impl Seen {
-    /// Gives each old message the text that it was given before. `scopes` keep apart the conversations
-    /// that are known to differ: the request's own, and then the one that it had before its session was known.
+impl PhaseHistory {
+    /// Gives each old message the text that it was given before, and finds the new messages.
+    /// `scopes` keep apart the conversations that are known to differ: first the request's own
+    /// scope, and then the one that it had before its session was known.
     pub(crate) fn recall(
         memory: &Memory<'_>,
         pipeline: &Pipeline,
@@ -50,20 +56,21 @@ impl Seen {
         conversation: &mut Conversation,
         is_replay: bool,
     ) -> Result<Self, GateError> {
-        let mut seen = Self {
+        let mut history = Self {
             phase,
             remembers_all: pipeline.needs_memory(phase),
             new: BTreeMap::new(),
         };
         if !pipeline.has(phase) {
-            return Ok(seen);
+            return Ok(history);
         }
         let first_latest = conversation
             .unanswered()
             .first()
             .map_or(usize::MAX, |message| message.id);
-        let known = seen.look_up(memory, scopes, conversation, first_latest)?;
-        // A client that got an error may send the same again, or leave the blocked message in and add another.
+        let known = history.look_up(memory, scopes, conversation, first_latest)?;
+        // A client that got an error may send the same again, or leave the blocked message in and
+        // add another.
         let last = conversation
             .messages()
             .iter()
@@ -71,7 +78,7 @@ impl Seen {
             .map(|message| message.id);
         let is_resent =
             matches!(known.last(), Some((id, _, Some(Outcome::Blocked))) if Some(*id) == last);
-        for (id, entry, outcome) in known {
+        for (id, record, outcome) in known {
             let is_latest = id >= first_latest && !is_replay;
             match outcome {
                 Some(Outcome::Blocked) if !(is_latest && is_resent) => {
@@ -83,41 +90,46 @@ impl Seen {
                 }
                 Some(Outcome::Passed) if !is_latest => {}
                 _ if is_replay => {}
-                _ => _ = seen.new.insert(id, entry),
+                _ => {
+                    history.new.insert(id, record);
+                }
             }
         }
-        Ok(seen)
+        Ok(history)
     }
 
+    /// The id, the record and the remembered outcome of each message that the phase is about.
     fn look_up(
         &self,
         memory: &Memory<'_>,
         scopes: &[Hash],
         conversation: &Conversation,
         first_latest: usize,
-    ) -> Result<Vec<(usize, Entry, Option<Outcome>)>, GateError> {
+    ) -> Result<Vec<(usize, MessageRecord, Option<Outcome>)>, GateError> {
         let role = if self.phase == Phase::Input {
             Role::User
         } else {
             Role::Tool
         };
-        let (mut known, mut previous): (Vec<(usize, Entry, Option<Outcome>)>, _) = (Vec::new(), "");
+        let mut known: Vec<(usize, MessageRecord, Option<Outcome>)> = Vec::new();
+        let mut previous = "";
         for message in conversation
             .messages()
             .iter()
             .filter(|message| message.role == role)
         {
+            // A message's key includes its call, or else the message before it in its role, since
             // "Yes" means something else after each question.
-            let context = message
-                .tool
-                .as_ref()
-                .map_or(std::mem::replace(&mut previous, &message.text), |tool| {
-                    &tool.id
-                });
+            let context = match &message.tool {
+                Some(tool) => tool.id.as_str(),
+                None => previous,
+            };
+            previous = &message.text;
             if message.id < first_latest && (!self.remembers_all || message.text.is_empty()) {
                 continue;
             }
-            let (text, context) = (Hash::of(&message.text), Hash::of(context));
+            let text = Hash::of(&message.text);
+            let context = Hash::of(context);
             let key = |scope: &Hash| format!("seen/{}/{scope}/{context}/{text}", self.phase);
             let mut outcome = None;
             for scope in scopes {
@@ -126,13 +138,14 @@ impl Seen {
                 }
             }
             if let Some(Outcome::BlockedWith(others)) = &outcome {
-                // A message that many conversations open with must not be blamed for what one user added to it.
+                // A message that many conversations open with must not be blamed for what one user
+                // added to it.
                 let is_same_batch =
-                    others.is_subset(&known.iter().map(|(_, own, _)| own.text).collect());
+                    others.is_subset(&known.iter().map(|(_, earlier, _)| earlier.text).collect());
                 for (_, _, blamed) in known
                     .iter_mut()
                     .rev()
-                    .filter(|(_, own, _)| others.contains(&own.text))
+                    .filter(|(_, earlier, _)| others.contains(&earlier.text))
                 {
                     if is_same_batch {
                         *blamed = Some(Outcome::Blocked);
@@ -145,7 +158,7 @@ impl Seen {
             let key = scopes.first().map(key).unwrap_or_default();
             known.push((
                 message.id,
-                Entry {
+                MessageRecord {
                     key,
                     text,
                     is_suspect,
@@ -162,10 +175,13 @@ impl Seen {
 
     /// What to remember of a phase that passed.
     pub(crate) fn passed(&self, conversation: &Conversation) -> Vec<SessionValue> {
-        let memo = |(id, entry): (&usize, &Entry)| {
-            entry.memo(
+        if !self.remembers_all {
+            return Vec::new();
+        }
+        let session_value = |(id, record): (&usize, &MessageRecord)| {
+            record.session_value(
                 &match conversation.message(*id).map(|message| &message.text) {
-                    Some(text) if Hash::of(text) == entry.text => Outcome::Passed,
+                    Some(text) if Hash::of(text) == record.text => Outcome::Passed,
                     Some(text) => Outcome::Changed {
                         text: text.clone(),
                         vault: conversation.vault.for_text(text),
@@ -174,27 +190,23 @@ impl Seen {
                 },
             )
         };
-        self.new
-            .iter()
-            .filter(|_| self.remembers_all)
-            .map(memo)
-            .collect()
+        self.new.iter().map(session_value).collect()
     }
 
     /// What to remember of a phase that blocked.
     pub(crate) fn blocked(&self) -> Vec<SessionValue> {
-        let suspects = Vec::from_iter(self.new.values().filter(|entry| entry.is_suspect));
+        let suspects = Vec::from_iter(self.new.values().filter(|record| record.is_suspect));
         let Some((last, others)) = suspects.split_last() else {
             return Vec::new();
         };
-        vec![last.memo(&Outcome::BlockedWith(
-            others.iter().map(|entry| entry.text).collect(),
+        vec![last.session_value(&Outcome::BlockedWith(
+            others.iter().map(|record| record.text).collect(),
         ))]
     }
 }
 
-impl Entry {
-    fn memo(&self, outcome: &Outcome) -> SessionValue {
+impl MessageRecord {
+    fn session_value(&self, outcome: &Outcome) -> SessionValue {
         SessionValue::new(
             self.key.clone(),
             serde_json::to_string(outcome).unwrap_or_default(),
