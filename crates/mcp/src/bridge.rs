@@ -1,5 +1,5 @@
-//! Serves a client that speaks MCP over a pair of pipes, by passing each message to a running server's `/mcp`.
-//! It holds the agent's key and nothing else.
+//! Serves a client that speaks MCP over a pair of pipes, by passing each message to a running
+//! server's `/mcp`. The bridge holds the agent's key and no other credential.
 
 use std::collections::HashMap;
 use std::io;
@@ -18,7 +18,7 @@ use wardkey_http::sse;
 
 use crate::door::BRIDGE_HEADER;
 use crate::mirror::{self, Mirrored};
-use crate::replies::{BOTH_FORMS, Replies};
+use crate::replies::{ACCEPT_JSON_OR_STREAM, Replies};
 use crate::rpc::{self, Error, Message, Note, code, meta};
 use crate::{Task, lines};
 
@@ -26,7 +26,7 @@ const MAX_REQUESTS: usize = 1_024;
 const QUEUED_MESSAGES: usize = 64;
 const RELISTEN_PAUSE: Duration = Duration::from_secs(2);
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the listings that are under way when the input ends.
+/// How long to wait for the listings and greetings that are under way when the input ends.
 const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_secs(10);
 
 const GREETINGS: [&str; 3] = ["initialize", "server/discover", "ping"];
@@ -37,7 +37,7 @@ struct Bridge {
     output: mpsc::Sender<Vec<u8>>,
 }
 
-/// Runs until `input` ends. `headers` go with every request to `url`.
+/// Runs the bridge until `input` ends. `headers` go with every request to `url`.
 pub async fn run(
     url: &str,
     mut headers: HeaderMap,
@@ -69,11 +69,9 @@ pub async fn run(
 
 impl Bridge {
     async fn read(self: Arc<Self>, input: impl AsyncRead + Unpin) -> io::Result<()> {
+        let mut input = BufReader::new(input);
         // Each request by its id, with whether it can have an effect.
-        let (mut input, mut requests) = (
-            BufReader::new(input),
-            HashMap::<String, (Task, bool)>::new(),
-        );
+        let mut requests = HashMap::<String, (Task, bool)>::new();
         let mut listener = None;
         while let Some(line) = lines::read(&mut input).await? {
             requests.retain(|_, (task, _)| !task.0.is_finished());
@@ -88,13 +86,9 @@ impl Bridge {
                 Ok(Message::Request { id, method, params }) => {
                     let request = self.post(line).headers(headers_for(&method, &params));
                     let task = Task::spawn(Arc::clone(&self).ask(id.clone(), request));
-                    requests.insert(
-                        id.to_string(),
-                        (
-                            task,
-                            !method.ends_with("/list") && !GREETINGS.contains(&method.as_str()),
-                        ),
-                    );
+                    let can_have_effect =
+                        !method.ends_with("/list") && !GREETINGS.contains(&method.as_str());
+                    requests.insert(id.to_string(), (task, can_have_effect));
                 }
                 Ok(Message::Notification(Note { method, params })) if method == Note::CANCELLED => {
                     let _ = self.post(line).timeout(NOTIFY_TIMEOUT).send().await;
@@ -106,21 +100,23 @@ impl Bridge {
                     );
                 }
                 Ok(Message::Notification(note)) if note.method == Note::INITIALIZED => {
-                    listener.get_or_insert_with(|| Task::spawn(Arc::clone(&self).listen()));
+                    if listener.is_none() {
+                        listener = Some(Task::spawn(Arc::clone(&self).listen()));
+                    }
                 }
                 Ok(Message::Notification(_) | Message::Response { .. }) => {}
                 Err(error) => self.fail(&Value::Null, error).await,
             }
         }
-        // The client has left, so no call of its may be dispatched from now on.
-        requests.retain(|_, (_, is_open_ended)| !*is_open_ended);
+        // The client has left, so none of its calls may be dispatched from now on.
+        requests.retain(|_, (_, can_have_effect)| !*can_have_effect);
         let rest =
             futures_util::future::join_all(requests.values_mut().map(|(task, _)| &mut task.0));
         let _ = timeout(LAST_ANSWERS_TIMEOUT, rest).await;
         Ok(())
     }
 
-    /// Nothing is sent twice: a request that gets no answer gets an error.
+    /// Sends a request once, with no retry. If no answer comes, the client gets an error.
     async fn ask(self: Arc<Self>, id: Value, request: RequestBuilder) {
         if let Err(cause) = self.exchange(&id, request).await {
             self.fail(&id, Error::new(code::INTERNAL, cause)).await;
@@ -131,17 +127,18 @@ impl Bridge {
         let lost = |cause: String| {
             format!("Wardkey gave no answer ({cause}), so a call may or may not have run")
         };
-        let response = request
-            .send()
-            .await
-            .map_err(|error| match error.is_connect() {
-                true => format!(
+        let response = request.send().await.map_err(|error| {
+            if error.is_connect() {
+                format!(
                     "Wardkey cannot be reached ({}); start `wardkey serve`, or set WARDKEY_URL",
                     describe(&error)
-                ),
-                false => lost(describe(&error)),
-            })?;
-        let (status, mut replies) = (response.status(), Replies::new(response));
+                )
+            } else {
+                lost(describe(&error))
+            }
+        })?;
+        let status = response.status();
+        let mut replies = Replies::new(response);
         while let Some(bytes) = replies.next().await.map_err(lost)? {
             match Message::parse(&bytes) {
                 Ok(Message::Response { reply, .. }) => {
@@ -151,7 +148,9 @@ impl Bridge {
                         .await;
                     return Ok(());
                 }
-                Ok(_) => _ = self.output.send(bytes).await,
+                Ok(_) => {
+                    let _ = self.output.send(bytes).await;
+                }
                 Err(_) => {
                     let detail = Fields::parse(&bytes)
                         .and_then(|problem| problem.text("detail"))
@@ -163,9 +162,10 @@ impl Bridge {
         Err(lost(format!("HTTP {status}")))
     }
 
-    /// The server may restart with other tools, so the client is told whenever the stream has been opened anew.
+    /// Passes on the server's notifications. The server may restart with other tools, so the client
+    /// is told that they have changed whenever the stream is reopened.
     async fn listen(self: Arc<Self>) {
-        let mut news = None;
+        let mut tools_changed = None;
         loop {
             let request = self
                 .address
@@ -178,15 +178,14 @@ impl Bridge {
                 .and_then(reqwest::Response::error_for_status)
             {
                 let mut replies = Replies::new(response);
-                while let Some(bytes) = if news.is_some() {
-                    news.take()
-                } else {
-                    replies.next().await.unwrap_or_default()
-                } {
+                if let Some(bytes) = tools_changed.take() {
+                    let _ = self.output.send(bytes).await;
+                }
+                while let Ok(Some(bytes)) = replies.next().await {
                     let _ = self.output.send(bytes).await;
                 }
             }
-            news = Some(
+            tools_changed = Some(
                 Note::new(Note::TOOLS_CHANGED, Fields::default())
                     .frame()
                     .to_json()
@@ -200,7 +199,7 @@ impl Bridge {
         self.address
             .post()
             .headers(self.headers.clone())
-            .header(ACCEPT, BOTH_FORMS)
+            .header(ACCEPT, ACCEPT_JSON_OR_STREAM)
             .body(body)
     }
 
@@ -216,7 +215,7 @@ impl Bridge {
 fn headers_for(method: &str, params: &Fields) -> HeaderMap {
     let version = params
         .or_empty::<Fields>("_meta")
-        .and_then(|own| own.get::<String>(meta::VERSION))
+        .and_then(|metadata| metadata.get::<String>(meta::VERSION))
         .ok()
         .flatten();
     let Some(version) = version.and_then(|version| HeaderValue::try_from(version).ok()) else {

@@ -10,15 +10,15 @@ use wardkey_policy::record::{Output, Status};
 use crate::Gateway;
 use crate::rpc::{self, Reply, code, meta};
 use crate::tools::{Job, Outcome, Runner, Tool};
-use crate::upstream::{Extras, Fault};
+use crate::upstream::{Fault, RequestExtras};
 
-/// As on the action API. A larger result is recorded as its hash.
+/// The size limit of a recorded result, as on the action API. A larger one is recorded as its hash.
 const MAX_RECORDED_BYTES: usize = 4 << 20;
 
 impl Gateway {
-    /// Runs a permitted call until it ends or is `cancelled`, and records what came of it. The answer has no
-    /// secrets left. A fault says whether the call may have been sent.
-    pub(crate) async fn spend(
+    /// Runs a permitted call until it ends or is `cancelled`, and records what came of it. The
+    /// answer has no secrets left. A fault says whether the call may have been sent.
+    pub(crate) async fn run_and_record(
         &self,
         caller: &Caller,
         permit: Permit,
@@ -53,8 +53,8 @@ impl Gateway {
             }
             Err(Fault::Unsent(why)) => {
                 let why = self.secrets.scrub(why);
-                let (status, output) =
-                    (Status::Failed, recorded(&Ok(rpc::text_result(&why, true))));
+                let status = Status::Failed;
+                let output = recorded(&Ok(rpc::text_result(&why, true)));
                 (
                     Err(Fault::Unsent(why)),
                     Conclusion::Ended {
@@ -73,8 +73,8 @@ impl Gateway {
         self.gate
             .for_agents()
             .conclude(caller, permit, conclusion)
-            .await
-            .map(|()| answer)
+            .await?;
+        Ok(answer)
     }
 
     async fn run(
@@ -96,19 +96,21 @@ impl Gateway {
                 method,
                 name,
             } => {
-                name.iter().for_each(|name| params.set("name", name));
+                if let Some(name) = &name {
+                    params.set("name", name);
+                }
                 (connection, method)
             }
         };
-        let params = rpc::edit_meta(params, |own| {
-            own.with(meta::ACTION, json!({ "id": permit.action() }))
+        let params = rpc::edit_meta(params, |metadata| {
+            metadata.with(meta::ACTION, json!({ "id": permit.action() }))
         });
         let mirrored = tool
             .definition
-            .map(|definition| definition.marked.in_call(arguments))
+            .map(|definition| definition.header_arguments.in_call(arguments))
             .unwrap_or_default();
         let reply = connection
-            .call(method, params, Extras { mirrored, relay })
+            .call(method, params, RequestExtras { mirrored, relay })
             .await?;
         Ok(Outcome::of(reply.and_then(
             |result| match result.raw("resultType") {
@@ -135,14 +137,17 @@ impl Gateway {
     }
 }
 
+/// What the record keeps of a reply: its JSON, or its hash if it is too large or cannot be parsed.
 fn recorded(reply: &Reply) -> Output {
     let text = reply.as_ref().map_or_else(
         |error| fields! { "error": &error.0 }.to_json(),
         Fields::to_json,
     );
-    let result = (text.len() <= MAX_RECORDED_BYTES)
-        .then(|| Json::parse(&text).ok())
-        .flatten();
+    let result = if text.len() <= MAX_RECORDED_BYTES {
+        Json::parse(&text).ok()
+    } else {
+        None
+    };
     Output {
         result_hash: result.is_none().then(|| Hash::of(&text)),
         result,

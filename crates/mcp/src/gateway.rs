@@ -1,4 +1,4 @@
-//! The gateway as a whole: what is configured, and what of that is in service.
+//! The gateway's shared state: the current config, and the servers and tools that are in service.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,27 +21,27 @@ use crate::tools::{Runner, Tool};
 use crate::upstream::{Context, News, Server, Status};
 use crate::{Setup, lock, names};
 
-/// For the requests and streams in progress, each of which takes at least a share.
-pub(crate) const ROOM_BYTES: usize = 512 << 20;
+/// The memory budget of the requests and streams in progress. Each takes at least a minimum share.
+pub(crate) const MEMORY_BUDGET_BYTES: usize = 512 << 20;
 const QUEUED_NEWS: usize = 256;
 
-/// Where this server is.
+/// Where this Wardkey server is, on the network and on disk.
 pub struct Site {
-    /// Where people reach it, without a final slash.
+    /// The URL at which people reach the server, without a final slash.
     pub public_url: String,
-    /// Its data folder and its config file, which nothing confined may see.
+    /// The server's data folder and config file, which no confined process may see.
     pub own_paths: Vec<PathBuf>,
 }
 
 /// How one MCP server is doing.
 pub struct Health {
-    /// Its name in the config.
+    /// The server's name in the config.
     pub name: String,
-    /// `starting`, `up`, `down` or `held`.
+    /// One of `starting`, `up`, `down` and `held`.
     pub status: &'static str,
-    /// Why it is down.
+    /// Why the server is down.
     pub cause: Option<String>,
-    /// The tools that it has in service.
+    /// The names of the server's tools that are in service.
     pub tools: Vec<String>,
 }
 
@@ -52,12 +52,12 @@ pub struct Gateway {
     pub(crate) site: Site,
     pub(crate) secrets: Arc<Secrets>,
     pub(crate) news: broadcast::Sender<News>,
-    pub(crate) room: Arc<Semaphore>,
+    pub(crate) memory_budget: Arc<Semaphore>,
     pub(crate) sessions: Sessions,
     running: Mutex<Arc<Running>>,
 }
 
-/// One config, at work.
+/// One config, with the servers and the sandbox that were started for it.
 #[derive(Default)]
 pub(crate) struct Running {
     pub(crate) setup: Setup,
@@ -67,13 +67,13 @@ pub(crate) struct Running {
 }
 
 /// Why a tool cannot be called.
-pub(crate) enum Absence {
+pub(crate) enum Unavailable {
     Unknown,
     OutOfService(String),
 }
 
 impl Gateway {
-    /// One that serves nothing until it is configured.
+    /// Creates a gateway that serves nothing until [`Self::reconfigure`] is called.
     pub fn new(gate: Arc<Gate>, runtime: Arc<Runtime>, site: Site) -> Self {
         Self {
             gate,
@@ -81,7 +81,7 @@ impl Gateway {
             site,
             secrets: Arc::default(),
             news: broadcast::Sender::new(QUEUED_NEWS),
-            room: Arc::new(Semaphore::new(ROOM_BYTES)),
+            memory_budget: Arc::new(Semaphore::new(MEMORY_BUDGET_BYTES)),
             sessions: Sessions::default(),
             running: Mutex::default(),
         }
@@ -89,13 +89,15 @@ impl Gateway {
 
     /// Serves later requests by `setup`. A server whose section is unchanged keeps running.
     pub fn reconfigure(&self, setup: Setup) {
-        // Each is known from the start, since one tool may come across another's.
+        // Every secret is learned at the start, since one tool may come across another's secret.
         for secret in &setup.secrets {
-            let learned = secret.plain().map_or_else(
-                || self.secrets.reveal(secret).map(drop),
-                |own| self.secrets.learn(own),
-            );
-            learned.unwrap_or_else(|fault| tracing::warn!("{fault}"));
+            let learned = match secret.plain() {
+                Some(plain) => self.secrets.learn(plain),
+                None => self.secrets.reveal(secret).map(drop),
+            };
+            if let Err(fault) = learned {
+                tracing::warn!("{fault}");
+            }
         }
         let files = setup.secrets.iter().filter_map(|text| {
             if let Text::File(from) = text {
@@ -113,11 +115,12 @@ impl Gateway {
         };
         let before = self.running();
         let servers = BTreeMap::from_iter(setup.servers.iter().map(|(name, config)| {
-            let has_same_walls = config.sandbox.is_none() || before.secret_paths == secret_paths;
+            let has_same_confinement =
+                config.sandbox.is_none() || before.secret_paths == secret_paths;
             let kept = before
                 .servers
                 .get(name)
-                .filter(|server| server.config == *config && has_same_walls);
+                .filter(|server| server.config == *config && has_same_confinement);
             let start = || Arc::new(Server::start(name.clone(), config.clone(), context.clone()));
             (name.clone(), kept.cloned().unwrap_or_else(start))
         }));
@@ -141,7 +144,7 @@ impl Gateway {
         self.announce_tools();
     }
 
-    /// If it runs the tool that clients know as `name`, the policy's name for that.
+    /// The policy's name for the tool that clients know as `name`, if the gateway runs that tool.
     pub fn serves(&self, name: &str) -> Option<String> {
         let running = self.running();
         running
@@ -158,7 +161,7 @@ impl Gateway {
         });
     }
 
-    /// Looks at every server again, and gives how each is doing and the changes that wait for a person.
+    /// Refreshes every server. Returns the health of each, and the changes that wait for approval.
     pub async fn survey(&self, caller: &Caller) -> Result<(Vec<Health>, Vec<Change>), GateError> {
         let running = self.running();
         self.gate.for_admins().changes(caller, Vec::new()).await?;
@@ -185,7 +188,7 @@ impl Gateway {
         Ok((running.servers.values().map(health).collect(), changes))
     }
 
-    /// The changes that were waiting when each server was last looked at.
+    /// The changes that were waiting for approval when each server was last refreshed.
     pub async fn changes(&self, caller: &Caller) -> Result<Vec<Change>, GateError> {
         self.gate
             .for_admins()
@@ -221,9 +224,13 @@ impl Gateway {
         Ok(approved)
     }
 
-    /// Returns once no call is running, which may be after its client has left. No request is served meanwhile.
+    /// Waits until no call is running. A call may outlast its client. No request is served
+    /// meanwhile.
     pub async fn drained(&self) {
-        let _ = self.room.acquire_many(ROOM_BYTES as u32).await;
+        let _ = self
+            .memory_budget
+            .acquire_many(MEMORY_BUDGET_BYTES as u32)
+            .await;
     }
 
     pub(crate) fn running(&self) -> Arc<Running> {
@@ -231,7 +238,7 @@ impl Gateway {
     }
 
     /// The tool of this name, as it is in service now.
-    pub(crate) async fn tool(&self, name: &str) -> Result<Tool, Absence> {
+    pub(crate) async fn tool(&self, name: &str) -> Result<Tool, Unavailable> {
         let running = self.running();
         if let Some(tool) = running.setup.http_tools.get(name) {
             return Ok(Tool {
@@ -240,31 +247,33 @@ impl Gateway {
             });
         }
         if let Some((sandbox, kind)) = running.sandbox.as_ref().zip(Kind::named(name)) {
-            sandbox.jail().await.map_err(Absence::OutOfService)?;
+            sandbox.jail().await.map_err(Unavailable::OutOfService)?;
             let definition = sandbox
                 .definitions
                 .iter()
-                .find(|(own, _)| *own == kind)
-                .map(|(_, own)| Arc::clone(own));
+                .find(|(defined, _)| *defined == kind)
+                .map(|(_, definition)| Arc::clone(definition));
             return Ok(Tool {
                 definition,
                 runner: Runner::Builtin(Arc::clone(sandbox), kind),
             });
         }
-        let (server, own) = running.owner(name).ok_or(Absence::Unknown)?;
-        let offer = server.ready().await.map_err(Absence::OutOfService)?;
-        if offer.held.contains(&Part::Tool(own.to_owned())) {
+        let (server, upstream_name) = running.owner(name).ok_or(Unavailable::Unknown)?;
+        let offer = server.ready().await.map_err(Unavailable::OutOfService)?;
+        if offer.held.contains(&Part::Tool(upstream_name.to_owned())) {
             let why = "the tool has changed, and is out of service until a person approves that";
-            return Err(Absence::OutOfService(why.to_owned()));
+            return Err(Unavailable::OutOfService(why.to_owned()));
         }
-        let definition = Some(Arc::clone(offer.tools.get(own).ok_or(Absence::Unknown)?));
+        let definition = Some(Arc::clone(
+            offer.tools.get(upstream_name).ok_or(Unavailable::Unknown)?,
+        ));
         let connection = Arc::clone(&offer.connection);
         Ok(Tool {
             definition,
             runner: Runner::Upstream {
                 connection,
                 method: "tools/call",
-                name: Some(own.to_owned()),
+                name: Some(upstream_name.to_owned()),
             },
         })
     }
@@ -288,7 +297,7 @@ impl Running {
             .to_owned()
     }
 
-    /// The server whose tool or prompt this is, and its own name for that.
+    /// The server that has the tool or prompt `name`, and the name without that server's prefix.
     pub(crate) fn owner<'a>(&self, name: &'a str) -> Option<(&Arc<Server>, &'a str)> {
         self.servers
             .values()

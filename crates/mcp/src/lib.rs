@@ -1,8 +1,20 @@
-//! The MCP gateway. Wardkey runs the tools, so an agent holds no credential with which to go around the gate.
+//! The MCP gateway. Wardkey runs the tools, so an agent holds no credential with which to go around
+//! the gate.
 //!
-//! A request comes in by `door/`, which speaks both revisions of the protocol. A call passes the gate in
-//! `guarded.rs`, and its permit is spent in `tools/`: on another MCP server (`upstream/`), an HTTP API or the
-//! sandbox. What comes back loses its secrets (`secrets.rs`), is recorded, and passes the processors (`screen.rs`).
+//! `setup` compiles the sections in `config` into a [`Setup`], which a [`Gateway`] serves. A tool
+//! call then takes this path:
+//!
+//! 1. `door` reads the HTTP request, in the stateless revision of the protocol or the older one.
+//! 2. `definition` checks the arguments against the tool's schema.
+//! 3. `door::guarded` has the gate judge the call.
+//! 4. `dispatch` runs a permitted call on another MCP server (`upstream`), or on an HTTP API or the
+//!    sandbox (`tools`). It removes `secrets` from the answer, and records it.
+//! 5. `door::screen` passes the answer through the agent's processors.
+//!
+//! `undo` runs the calls that take actions back, and [`bridge`] connects a stdio client to a
+//! running gateway. `sessions` holds the older revision's state, and `names` prefixes each server's
+//! tools. `rpc`, `mirror`, `lines`, `replies`, `listing` and `shapes` hold the protocol's wire
+//! formats. `written_secrets` finds the secrets that are spelled out in a config value.
 
 pub mod bridge;
 
@@ -33,17 +45,18 @@ pub use gateway::{Gateway, Health, Site};
 pub use setup::{Config, Setup};
 pub use written_secrets::written_secrets;
 
-/// The most that one message from a tool server may have.
+/// The size limit of one message from a tool server.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
-/// The most that a notification or a request from one may have. Those wait in queues.
+/// The size limit of a notification or a request from a tool server. It is lower because such
+/// messages wait in queues.
 const MAX_NOTE_BYTES: usize = 64 << 10;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A task that ends with its owner.
+/// A spawned task that is aborted when this handle is dropped.
 struct Task(tokio::task::JoinHandle<()>);
 
 impl Task {

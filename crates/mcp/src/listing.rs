@@ -9,7 +9,7 @@ pub(crate) enum Listing {
 }
 
 impl Listing {
-    /// The capability that it needs, its method, and the key of its items.
+    /// The capability that this listing needs, its method, and the key of its items in a result.
     pub(crate) fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Tools => ("tools", "tools/list", "tools"),

@@ -1,4 +1,5 @@
-//! The headers in which the stateless revision repeats parts of a request's body, for proxies to read.
+//! The headers in which the stateless revision repeats parts of a request's body, for proxies to
+//! read.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -21,19 +22,18 @@ const ENCODED: (&str, &str) = ("=?base64?", "?=");
 pub(crate) struct Mirrored(Vec<(HeaderName, Option<String>)>);
 
 impl Mirrored {
-    /// Those that every request has.
+    /// The headers that every stateless request has: its method, and its name or URI if it has one.
     pub(crate) fn standard(method: &str, params: &Fields) -> Self {
         let name = match method {
             "tools/call" | "prompts/get" => params.get("name").ok().flatten(),
             "resources/read" => params.get("uri").ok().flatten(),
             _ => None,
         };
-        Self(
-            [(METHOD, Some(method.to_owned()))]
-                .into_iter()
-                .chain(name.map(|name| (NAME, Some(name))))
-                .collect(),
-        )
+        let mut headers = vec![(METHOD, Some(method.to_owned()))];
+        if let Some(name) = name {
+            headers.push((NAME, Some(name)));
+        }
+        Self(headers)
     }
 
     pub(crate) fn headers(&self) -> HeaderMap {
@@ -46,7 +46,7 @@ impl Mirrored {
         self.0.iter().filter_map(header).collect()
     }
 
-    /// Refuses headers that say something else than the body.
+    /// Refuses headers that disagree with the body.
     pub(crate) fn check(&self, headers: &HeaderMap, may_be_absent: bool) -> Result<(), rpc::Error> {
         let is_wrong = |(name, text): &&(HeaderName, Option<String>)| {
             let given = Vec::from_iter(headers.get_all(name).iter().map(decode));
@@ -56,10 +56,10 @@ impl Mirrored {
                 _ => true,
             }
         };
-        self.0
-            .iter()
-            .find(is_wrong)
-            .map_or(Ok(()), |(name, _)| Err(mismatch(name)))
+        match self.0.iter().find(is_wrong) {
+            Some((name, _)) => Err(mismatch(name)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -72,18 +72,20 @@ pub(crate) fn mismatch(name: &HeaderName) -> rpc::Error {
 
 /// The arguments that a tool's schema marks with `x-mcp-header`, each by its path.
 #[derive(Default)]
-pub(crate) struct Marked(Vec<(HeaderName, Vec<String>)>);
+pub(crate) struct HeaderArguments(Vec<(HeaderName, Vec<String>)>);
 
-impl Marked {
+impl HeaderArguments {
     pub(crate) fn of(schema: &Value) -> Result<Self, &'static str> {
-        let (mut marked, mut open) = (Self::default(), vec![(schema, Vec::new())]);
+        let mut header_arguments = Self::default();
+        let mut open = vec![(schema, Vec::new())];
         while let Some((schema, path)) = open.pop() {
             if let Some(mark) = schema.get("x-mcp-header") {
                 let name = mark.as_str().filter(|name| !name.is_empty());
                 let name =
                     name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
-                let name = name.filter(|name| marked.0.iter().all(|(other, _)| other != name));
-                marked.0.push((
+                let name =
+                    name.filter(|name| header_arguments.0.iter().all(|(other, _)| other != name));
+                header_arguments.0.push((
                     name.ok_or("an `x-mcp-header` in it is not a distinct header name")?,
                     path.clone(),
                 ));
@@ -98,9 +100,10 @@ impl Marked {
                     .map(|(name, inner)| (inner, [path.clone(), vec![name.clone()]].concat())),
             );
         }
-        Ok(marked)
+        Ok(header_arguments)
     }
 
+    /// The headers that repeat the marked arguments of one call.
     pub(crate) fn in_call(&self, arguments: &Object) -> Mirrored {
         let text = |path: &[String]| {
             let (first, rest) = path.split_first()?;
@@ -134,9 +137,10 @@ fn encode(text: &str) -> String {
 
 fn decode(value: &HeaderValue) -> Option<String> {
     let text = value.to_str().ok()?;
-    encoded_part(text).map_or(Some(text.to_owned()), |part| {
-        String::from_utf8(STANDARD.decode(part).ok()?).ok()
-    })
+    match encoded_part(text) {
+        Some(part) => String::from_utf8(STANDARD.decode(part).ok()?).ok(),
+        None => Some(text.to_owned()),
+    }
 }
 
 fn encoded_part(text: &str) -> Option<&str> {

@@ -1,4 +1,5 @@
-//! The messages in the response to a request over HTTP, which is one JSON object or a stream of events.
+//! The messages in the response to a request over HTTP, which is one JSON object or a stream of
+//! events.
 
 use std::collections::VecDeque;
 
@@ -8,12 +9,13 @@ use wardkey_http::{client, sse};
 
 use crate::MAX_MESSAGE_BYTES;
 
-pub(crate) const BOTH_FORMS: &str = "application/json, text/event-stream";
+/// The `Accept` header that takes either one JSON object or a stream of events.
+pub(crate) const ACCEPT_JSON_OR_STREAM: &str = "application/json, text/event-stream";
 
 pub(crate) struct Replies {
-    /// Absent once it has ended.
+    /// Absent once the response has ended.
     response: Option<Response>,
-    /// Absent if it is no stream.
+    /// Absent if the response is not a stream.
     events: Option<sse::Reader>,
     ready: VecDeque<Vec<u8>>,
 }
@@ -60,8 +62,9 @@ impl Replies {
     }
 }
 
-/// These turn a request away before it is looked at. Any other failure may have had an effect.
-pub(crate) const TURNED_AWAY: [StatusCode; 4] = [
+/// The statuses with which a server refuses a request before acting on it. Any other failure may
+/// have had an effect.
+pub(crate) const REFUSAL_STATUSES: [StatusCode; 4] = [
     StatusCode::UNAUTHORIZED,
     StatusCode::FORBIDDEN,
     StatusCode::METHOD_NOT_ALLOWED,

@@ -9,7 +9,8 @@ use wardkey_gate::GateError;
 
 /// The stateless revision.
 pub(crate) const MODERN: &str = "2026-07-28";
-/// The newest of those that begin with `initialize`. They differ only in what passes through untouched.
+/// The newest of the revisions that begin with `initialize`. Those revisions differ only in what
+/// passes through the gateway untouched.
 pub(crate) const LEGACY: &str = "2025-11-25";
 pub(crate) const LEGACY_VERSIONS: &[&str] = &[LEGACY, "2025-06-18", "2025-03-26", "2024-11-05"];
 
@@ -23,7 +24,7 @@ pub(crate) mod meta {
     pub(crate) const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
     pub(crate) const PROGRESS: &str = "progressToken";
     pub(crate) const ACTION: &str = "wardkey/action";
-    /// A server sets it to `none` on an error result, to say that the call changed nothing.
+    /// A server sets this key to `none` on an error result, to say that the call changed nothing.
     pub(crate) const EFFECT: &str = "wardkey/effect";
 }
 
@@ -34,7 +35,7 @@ pub(crate) mod code {
     pub(crate) const NO_METHOD: i64 = -32601;
     pub(crate) const INVALID_PARAMS: i64 = -32602;
     pub(crate) const INTERNAL: i64 = -32603;
-    /// Not the protocol's: the gate or a processor said no.
+    /// Wardkey's own code, for a request that the gate or a processor refused.
     pub(crate) const REFUSED: i64 = -32000;
     pub(crate) const LEGACY_NO_RESOURCE: i64 = -32002;
     pub(crate) const HEADER_MISMATCH: i64 = -32020;
@@ -42,7 +43,7 @@ pub(crate) mod code {
     pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
 }
 
-/// How Wardkey names itself to either side.
+/// How Wardkey names itself to clients and to servers.
 pub(crate) fn identity() -> Value {
     json!({ "name": "wardkey", "version": env!("CARGO_PKG_VERSION") })
 }
@@ -101,7 +102,7 @@ impl From<GateError> for Error {
     }
 }
 
-/// One message of either side.
+/// One message from a client or a server.
 pub(crate) enum Message {
     Request {
         id: Value,
@@ -200,7 +201,7 @@ pub(crate) fn response(id: &Value, reply: &Reply) -> Fields {
     }
 }
 
-/// Changes the `_meta` of some params or a result. One that is no object is replaced.
+/// Changes the `_meta` of some params or a result. A `_meta` that is not an object is replaced.
 pub(crate) fn edit_meta(fields: Fields, edit: impl FnOnce(Fields) -> Fields) -> Fields {
     match edit(fields.or_empty("_meta").unwrap_or_default()) {
         meta if meta.is_blank() => fields.without(&["_meta"]),
@@ -208,7 +209,7 @@ pub(crate) fn edit_meta(fields: Fields, edit: impl FnOnce(Fields) -> Fields) -> 
     }
 }
 
-/// A block of content.
+/// A content block that holds text.
 pub(crate) fn text_block(text: impl Display) -> Fields {
     fields! { "type": "text", "text": text.to_string() }
 }

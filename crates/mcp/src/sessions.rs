@@ -1,5 +1,5 @@
-//! The little that the older revision makes a server remember between requests. It is in memory only, and has
-//! nothing to do with the gate's sessions.
+//! The state that the older revision makes a server keep between requests. It is in memory only,
+//! and has nothing to do with the gate's sessions.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -18,8 +18,8 @@ use crate::upstream::Watch;
 use crate::{lock, mirror};
 
 const MAX_SESSIONS: usize = 10_000;
-/// One with no open stream is forgotten after this, when another needs the room.
-const IDLE: Duration = Duration::from_secs(300);
+/// A session with no open stream is forgotten after this long, when a new session is added.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const LEVELS: [&str; 8] = [
     "debug",
     "info",
@@ -50,29 +50,31 @@ impl Peer {
 
 /// What a client wants to be told.
 #[derive(Default)]
-pub(crate) struct Wishes {
-    /// By their URIs.
+pub(crate) struct Preferences {
+    /// The resources that the client watches, by URI.
     pub(crate) watches: BTreeMap<String, Arc<Watch>>,
     level: Option<&'static str>,
 }
 
-pub(crate) type SharedWishes = Arc<Mutex<Wishes>>;
+pub(crate) type SharedPreferences = Arc<Mutex<Preferences>>;
 
 #[derive(Default)]
 pub(crate) struct Sessions {
-    /// With when each was last used.
-    wishes: Mutex<HashMap<Peer, (Instant, SharedWishes)>>,
-    /// By the hash of a request's id.
+    /// Each client's preferences, with when they were last used.
+    preferences: Mutex<HashMap<Peer, (Instant, SharedPreferences)>>,
+    /// The requests in progress, by client and the hash of the request's id.
     calls: Mutex<HashMap<(Peer, Hash), watch::Sender<Presence>>>,
-    /// The latest that their clients ended, and those before them.
+    /// The sessions that their clients ended, in two generations: the latest, and the one before.
     ended: Mutex<[HashSet<Peer>; 2]>,
 }
 
 impl Sessions {
-    pub(crate) fn wishes(&self, peer: &Peer) -> Result<SharedWishes, Error> {
-        let mut all = lock(&self.wishes);
+    pub(crate) fn preferences(&self, peer: &Peer) -> Result<SharedPreferences, Error> {
+        let mut all = lock(&self.preferences);
         if !all.contains_key(peer) {
-            all.retain(|_, (used, wishes)| used.elapsed() < IDLE || Arc::strong_count(wishes) > 1);
+            all.retain(|_, (used, preferences)| {
+                used.elapsed() < IDLE_TIMEOUT || Arc::strong_count(preferences) > 1
+            });
             if all.len() >= MAX_SESSIONS {
                 return Err(Error::new(
                     code::REFUSED,
@@ -80,20 +82,20 @@ impl Sessions {
                 ));
             }
         }
-        let (used, wishes) = all
+        let (used, preferences) = all
             .entry(*peer)
             .or_insert_with(|| (Instant::now(), Arc::default()));
         *used = Instant::now();
-        Ok(Arc::clone(wishes))
+        Ok(Arc::clone(preferences))
     }
 
     pub(crate) fn end(&self, peer: &Peer) {
-        lock(&self.wishes)
-            .remove(peer)
-            .inspect(|(_, wishes)| lock(wishes).watches.clear());
-        lock(&self.calls)
-            .extract_if(|(own, _), _| own == peer)
-            .for_each(|(_, call)| _ = call.send_replace(Presence::Left));
+        if let Some((_, preferences)) = lock(&self.preferences).remove(peer) {
+            lock(&preferences).watches.clear();
+        }
+        for (_, call) in lock(&self.calls).extract_if(|(owner, _), _| owner == peer) {
+            call.send_replace(Presence::Left);
+        }
         let [latest, before] = &mut *lock(&self.ended);
         if latest.len() == MAX_SESSIONS {
             *before = std::mem::take(latest);
@@ -110,16 +112,18 @@ impl Sessions {
         let level = LEVELS.into_iter().find(|level| *level == asked);
         let level =
             level.ok_or_else(|| Error::invalid(format_args!("`level` is one of {LEVELS:?}")))?;
-        self.wishes(peer)
-            .map(|wishes| lock(&wishes).level = Some(level))
+        let preferences = self.preferences(peer)?;
+        lock(&preferences).level = Some(level);
+        Ok(())
     }
 
-    /// The least level of the log messages that it wants, if it has said.
+    /// The lowest level of log message that the client wants, if it has set one.
     pub(crate) fn level(&self, peer: &Peer) -> Option<&'static str> {
-        lock(&lock(&self.wishes).get(peer)?.1).level
+        lock(&lock(&self.preferences).get(peer)?.1).level
     }
 
-    /// Tells whether the request `id` is cancelled. Follow it with [`Self::tidy`] once the receivers are dropped.
+    /// Registers the request `id`, and returns a receiver that tells whether it is cancelled. Call
+    /// [`Self::forget_request`] once the receivers are dropped.
     pub(crate) fn begin(&self, peer: &Peer, id: &Value) -> watch::Receiver<Presence> {
         lock(&self.calls)
             .entry((*peer, Hash::of(id.to_string())))
@@ -127,20 +131,24 @@ impl Sessions {
             .subscribe()
     }
 
-    pub(crate) fn tidy(&self, peer: &Peer, id: &Value) {
-        let (mut calls, key) = (lock(&self.calls), (*peer, Hash::of(id.to_string())));
+    /// Forgets the request `id`, if none of its receivers is left.
+    pub(crate) fn forget_request(&self, peer: &Peer, id: &Value) {
+        let mut calls = lock(&self.calls);
+        let key = (*peer, Hash::of(id.to_string()));
         if calls.get(&key).is_some_and(watch::Sender::is_closed) {
             calls.remove(&key);
         }
     }
 
     pub(crate) fn cancel(&self, peer: &Peer, id: &Value) {
-        lock(&self.calls)
-            .remove(&(*peer, Hash::of(id.to_string())))
-            .map(|call| call.send_replace(Presence::Cancelled));
+        let key = (*peer, Hash::of(id.to_string()));
+        if let Some(call) = lock(&self.calls).remove(&key) {
+            call.send_replace(Presence::Cancelled);
+        }
     }
 }
 
+/// The rank of a log level, from 0 for `debug` upwards.
 pub(crate) fn level(name: &str) -> Option<usize> {
     LEVELS.iter().position(|level| *level == name)
 }
@@ -150,7 +158,7 @@ pub(crate) fn level(name: &str) -> Option<usize> {
 pub(crate) enum Presence {
     #[default]
     Waiting,
-    /// It has ended its session.
+    /// The client has ended its session.
     Left,
     Cancelled,
 }

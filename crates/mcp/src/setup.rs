@@ -10,7 +10,7 @@ use wardkey_policy::{Finding, Place, Severity, remedy};
 use crate::config::http_tool::HttpToolConfig;
 use crate::config::sandbox::SandboxConfig;
 use crate::config::server::ServerConfig;
-use crate::config::text::{Survey, Text};
+use crate::config::text::{ConfigChecker, Text};
 use crate::names;
 use crate::tools::{HttpTool, builtin};
 
@@ -21,7 +21,7 @@ const MAX_SERVER_NAME: usize = 32;
 
 const MAX_TOOL_NAME: usize = 64;
 
-/// The file's sections.
+/// The gateway's sections of the config file.
 #[derive(Default)]
 #[expect(missing_docs, reason = "each is the section of that name")]
 pub struct Config {
@@ -36,12 +36,13 @@ pub struct Setup {
     pub(crate) servers: BTreeMap<String, ServerConfig>,
     pub(crate) http_tools: BTreeMap<String, HttpTool>,
     pub(crate) sandbox: Option<SandboxConfig>,
-    /// Each that is named, and as plain texts those that are spelled out.
+    /// Every secret that the config names, and as plain texts the secrets that it spells out.
     pub(crate) secrets: Vec<Text>,
 }
 
 impl Config {
-    /// What the policy says of the tools that these sections bring, unless the file says otherwise.
+    /// The default policy entries of the tools that these sections bring. The file may override
+    /// them.
     pub fn catalogue(&self, policy: &Document) -> BTreeMap<String, Value> {
         let is_served = |name: &&String| {
             self.mcp
@@ -65,15 +66,15 @@ impl Config {
             .collect()
     }
 
-    /// The rules that they bring.
+    /// The policy rules that these sections bring.
     pub fn rules(&self) -> impl Iterator<Item = Rule> {
         self.sandbox.iter().map(|_| builtin::restore_rule())
     }
 }
 
 impl Setup {
-    /// Compiles a config from a file in the folder `base`, with that file's policy. It is usable only if
-    /// none of the `findings` is an error.
+    /// Compiles a config from a file in the folder `base`, with that file's policy. It is usable
+    /// only if none of the `findings` is an error.
     pub fn compile(
         config: Config,
         base: &Path,
@@ -86,38 +87,41 @@ impl Setup {
             mut sandbox,
         } = config;
         let mut secrets = Vec::new();
-        let mut survey = Survey {
+        let mut checker = ConfigChecker {
             base,
             findings,
             secrets: &mut secrets,
         };
         if servers.len() > MAX_SERVERS {
-            survey.error(
+            checker.error(
                 &Place::of("mcp"),
                 format_args!("name at most {MAX_SERVERS} servers"),
             );
         }
-        servers
-            .iter_mut()
-            .for_each(|(name, server)| server.compile(&Place::of("mcp").key(name), &mut survey));
-        sandbox
-            .iter_mut()
-            .for_each(|sandbox| sandbox.compile(&Place::of("sandbox"), &mut survey));
-        let http_tool = |(name, mut config): (String, HttpToolConfig)| {
+        for (name, server) in &mut servers {
+            server.compile(&Place::of("mcp").key(name), &mut checker);
+        }
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.compile(&Place::of("sandbox"), &mut checker);
+        }
+        let mut compiled_tools = BTreeMap::new();
+        for (name, mut config) in http_tools {
             let place = Place::of("http_tools").key(&name);
-            config.compile(&place, &mut survey);
+            config.compile(&place, &mut checker);
             let schema = policy
                 .tools
                 .get(&name)
                 .and_then(|tool| tool.schema.as_ref());
-            let tool =
-                HttpTool::new(&name, config, schema).map_err(|fault| survey.error(&place, fault));
-            Some((name, tool.ok()?))
-        };
-        let http_tools = http_tools.into_iter().filter_map(http_tool).collect();
+            match HttpTool::new(&name, config, schema) {
+                Ok(tool) => {
+                    compiled_tools.insert(name, tool);
+                }
+                Err(fault) => checker.error(&place, fault),
+            }
+        }
         let setup = Self {
             servers,
-            http_tools,
+            http_tools: compiled_tools,
             sandbox,
             secrets,
         };
@@ -130,7 +134,7 @@ impl Setup {
         setup
     }
 
-    /// Whether a tool of this name would be one of ours.
+    /// Whether the gateway would be the one to run a tool of this name.
     pub(crate) fn serves(&self, tool: &str) -> bool {
         self.http_tools.contains_key(tool)
             || self.sandbox.is_some() && builtin::Kind::named(tool).is_some()
@@ -140,7 +144,8 @@ impl Setup {
                 .any(|server| names::own_name(server, tool).is_some())
     }
 
-    /// A tool's name must say whose it is, or one server could pose as another.
+    /// Checks that each name is well formed and shows whose tool it is. Otherwise one server could
+    /// pose as another.
     fn check_names(&self) -> impl Iterator<Item = Finding> {
         let servers = self
             .servers
@@ -171,8 +176,9 @@ impl Setup {
         })
     }
 
+    /// Checks that no sandbox is given a path that leads through a sandbox's writable folder.
     fn check_nesting(&self) -> Vec<Finding> {
-        let own = self
+        let builtin_sandbox = self
             .sandbox
             .iter()
             .map(|sandbox| (Place::of("sandbox"), sandbox.confinement()));
@@ -182,16 +188,17 @@ impl Setup {
                 server.sandbox.clone()?,
             ))
         });
-        let all = Vec::from_iter(own.chain(servers));
+        let all = Vec::from_iter(builtin_sandbox.chain(servers));
         let writable = Vec::from_iter(
             all.iter()
-                .filter_map(|(_, walls)| walls.folder().canonicalize().ok()),
+                .filter_map(|(_, confinement)| confinement.folder().canonicalize().ok()),
         );
         all.iter()
-            .filter_map(|(place, walls)| walls.check_nesting(place, &writable))
+            .filter_map(|(place, confinement)| confinement.check_nesting(place, &writable))
             .collect()
     }
 
+    /// Checks that the gateway runs each tool that the policy names as an undo.
     fn check_undos(&self, policy: &Document) -> impl Iterator<Item = Finding> {
         policy.tools.iter().filter_map(|(name, tool)| {
             let undo = &tool

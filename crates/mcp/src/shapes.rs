@@ -1,5 +1,5 @@
-//! The fields that the protocol fixes for what a server lists. A client rejects a whole list for one bad item,
-//! and the gateway's lists hold every server's.
+//! The fields that the protocol fixes for what a server lists. A client rejects a whole list for
+//! one bad item, and the gateway's lists hold every server's.
 
 use std::sync::LazyLock;
 
@@ -10,20 +10,21 @@ use wardkey_policy::Schema;
 
 use crate::listing::Listing;
 
-/// The item without its nulls, which clients refuse where a field is optional, or what is wrong with it.
+/// Checks a listed item against the protocol's shape, and returns it without its nulls, which
+/// clients refuse where a field is optional.
 pub(crate) fn conform(listing: Listing, item: Fields) -> Result<Fields, String> {
     static SCHEMAS: LazyLock<[Schema; 4]> =
         LazyLock::new(|| shapes().map(|shape| Schema::published(&shape)));
     let [tool, prompt, resource, template] = &*SCHEMAS;
-    let mut own = Fields::default();
-    own.overlay(item);
-    let mut arguments: Vec<Fields> = own.or_empty("arguments").unwrap_or_default();
+    let mut cleaned = Fields::default();
+    cleaned.overlay(item);
+    let mut arguments: Vec<Fields> = cleaned.or_empty("arguments").unwrap_or_default();
     if !arguments.is_empty() {
-        arguments.iter_mut().for_each(|argument| {
+        for argument in &mut arguments {
             let given = std::mem::take(argument);
             argument.overlay(given);
-        });
-        own.set("arguments", arguments);
+        }
+        cleaned.set("arguments", arguments);
     }
     let schema = match listing {
         Listing::Tools => tool,
@@ -31,11 +32,11 @@ pub(crate) fn conform(listing: Listing, item: Fields) -> Result<Fields, String> 
         Listing::Resources => resource,
         Listing::Templates => template,
     };
-    schema
-        .check(&json::decode(&own.to_json()).map_err(|error| error.to_string())?)
-        .map(|()| own)
+    schema.check(&json::decode(&cleaned.to_json()).map_err(|error| error.to_string())?)?;
+    Ok(cleaned)
 }
 
+/// The JSON schemas of a tool, a prompt, a resource and a resource template, in that order.
 fn shapes() -> [Value; 4] {
     let [text, truth, number, object] =
         ["string", "boolean", "number", "object"].map(|kind| json!({ "type": kind }));
@@ -46,7 +47,7 @@ fn shapes() -> [Value; 4] {
         json!({ "src": text, "mimeType": text, "sizes": list(&text) }),
     );
     let common = json!({ "name": text, "title": text, "description": text, "icons": list(&icon), "_meta": object });
-    let item = |required: &[&str], own: Value| json!({ "allOf": [of(&["name"], common.clone()), of(required, own)] });
+    let item = |required: &[&str], specific: Value| json!({ "allOf": [of(&["name"], common.clone()), of(required, specific)] });
 
     let members = json!({ "type": "object", "additionalProperties": object });
     let input = of(

@@ -9,18 +9,18 @@ use wardkey_fields::fields;
 use wardkey_gate::{ActionId, Answer, Caller, GateError, Reversal, Summary, Toolbox};
 
 use crate::Gateway;
-use crate::gateway::{Absence, Running};
+use crate::gateway::{Running, Unavailable};
 use crate::tools::Job;
 
-/// A slower undo goes on, and is shown as claimed.
-const PATIENCE: Duration = Duration::from_secs(45);
+/// How long the caller waits for an undo. A slower undo goes on, and is shown as claimed.
+const MAX_WAIT: Duration = Duration::from_secs(45);
 
 impl Toolbox for Running {
     fn serves(&self, tool: &str) -> bool {
         self.setup.serves(tool)
     }
 
-    /// Its structured content, or else its one text, read as JSON if it is that.
+    /// A result's structured content, or else its only text, which is parsed if it is JSON.
     fn value(&self, result: Json) -> Json {
         let text = match result.get("content") {
             Some(Json::Array(blocks)) if blocks.len() == 1 => {
@@ -57,27 +57,31 @@ impl Gateway {
             .await
     }
 
-    /// Proposes to take an action back, and runs that call if it is allowed. Asking again finds the same undo.
+    /// Proposes to take an action back, and runs that call if it is allowed. Asking again finds the
+    /// same undo.
     pub async fn undo(
         self: &Arc<Self>,
         caller: Caller,
         id: ActionId,
     ) -> Result<Summary, GateError> {
-        let (gateway, own) = (Arc::clone(self), caller.clone());
+        let gateway = Arc::clone(self);
+        let task_caller = caller.clone();
         let (opened, undo) = tokio::sync::oneshot::channel();
         // A claim must be followed up even if whoever asked has left.
         tokio::spawn(async move {
             let answer = gateway
                 .gate
                 .for_people()
-                .undo(&own, id, gateway.toolbox(&own))
+                .undo(&task_caller, id, gateway.toolbox(&task_caller))
                 .await;
             match answer {
                 Ok(answer) => {
                     let _ = opened.send(Ok((answer.summary.id.clone(), answer.permit.is_some())));
-                    gateway.run_undo(&own, answer).await;
+                    gateway.run_undo(&task_caller, answer).await;
                 }
-                Err(error) => _ = opened.send(Err(error)),
+                Err(error) => {
+                    let _ = opened.send(Err(error));
+                }
             }
         });
         let (id, is_running) = undo
@@ -87,7 +91,7 @@ impl Gateway {
             .action(
                 &caller,
                 &id,
-                if is_running { PATIENCE } else { Duration::ZERO },
+                if is_running { MAX_WAIT } else { Duration::ZERO },
             )
             .await
     }
@@ -98,21 +102,28 @@ impl Gateway {
         let tool = self
             .tool(&call.tool)
             .await
-            .map_err(|absence| match absence {
-                Absence::Unknown => format!("there is no tool `{}`", call.tool),
-                Absence::OutOfService(why) => why,
+            .map_err(|unavailable| match unavailable {
+                Unavailable::Unknown => format!("there is no tool `{}`", call.tool),
+                Unavailable::OutOfService(why) => why,
             });
-        let tool = tool.and_then(|tool| tool.check(&call.arguments).map(|()| tool));
+        let tool = tool.and_then(|tool| {
+            tool.check(&call.arguments)?;
+            Ok(tool)
+        });
         let job = Job {
             params: fields! { "arguments": &call.arguments },
             relay: None,
         };
-        if let Err(error) = self.spend(caller, permit, tool, job, pending()).await {
+        if let Err(error) = self
+            .run_and_record(caller, permit, tool, job, pending())
+            .await
+        {
             tracing::error!(%error, "the result of an undo was not recorded");
         }
     }
 
-    /// A workspace that may not use the gateway has no tools here.
+    /// The tools that can run an undo for `caller`. A workspace that may not use the gateway has
+    /// none.
     fn toolbox(&self, caller: &Caller) -> Arc<Running> {
         if self.runtime.admits(caller.workspace()) {
             self.running()

@@ -1,16 +1,19 @@
-//! Guesses which parts of a plain value are secrets. A miss leaks one, and a false alarm spoils a word in every
-//! result, so a name that only hints at a secret needs a value that looks like one.
+//! Guesses which parts of a plain value are secrets. A miss leaks one, and a false alarm spoils a
+//! word in every result, so a name that only hints at a secret needs a value that looks like one.
 
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use serde_json::{Map, Value};
 use wardkey_processors::detect;
 
-/// The ends of words, as in `PGPASSWORD`.
+/// The endings of words that mark a name as a secret's, as in `PGPASSWORD`.
 const STRONG_ENDS: &[&str] = &["apikey", "passwd", "password", "secret", "token"];
+/// The whole words that mark a name as a secret's.
 const STRONG: &[&str] = &["authorization", "cookie", "pass", "pat", "pwd"];
+/// The words that only hint at a secret, so that the value must look random too.
 const WEAK: &[&str] = &["auth", "key"];
-/// A name that ends so says something about a secret.
+/// A name that ends in one of these words describes a secret and does not hold one, as in
+/// `TOKEN_FILE`.
 const ABOUT: &[&str] = &[
     "dir", "enabled", "endpoint", "file", "id", "limit", "name", "path", "type", "uri", "url",
 ];
@@ -24,12 +27,14 @@ pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
         .unwrap_or((name, text));
     let mut found = Vec::from_iter(named(name, value));
     if let Ok(url) = Url::parse(value) {
-        found.extend(url.password().into_iter().flat_map(|own| {
-            [
-                own.to_owned(),
-                percent_decode_str(own).decode_utf8_lossy().into_owned(),
-            ]
-        }));
+        if let Some(password) = url.password() {
+            found.push(password.to_owned());
+            found.push(
+                percent_decode_str(password)
+                    .decode_utf8_lossy()
+                    .into_owned(),
+            );
+        }
         found.extend(
             url.query_pairs()
                 .filter_map(|(name, value)| named(&name, &value)),
@@ -40,12 +45,12 @@ pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
         .into_iter()
         .flatten();
     found.extend(members.filter_map(|(name, value)| named(&name, value.as_str()?)));
-    found.extend(
-        value
-            .split_once(':')
-            .filter(|(name, _)| !name.contains(['"', ' ']))
-            .and_then(|(name, value)| named(name, value.trim())),
-    );
+    let header = value
+        .split_once(':')
+        .filter(|(name, _)| !name.contains(['"', ' ']));
+    if let Some(secret) = header.and_then(|(name, value)| named(name, value.trim())) {
+        found.push(secret);
+    }
     let detected = detect::scan(text)
         .into_iter()
         .filter(|finding| finding.kind == "secret");
@@ -59,14 +64,13 @@ pub fn written_secrets(name: &str, text: &str) -> Vec<String> {
     found
 }
 
+/// The secret in `value`, if `name` says that it holds one.
 fn named(name: &str, value: &str) -> Option<String> {
-    let (words, token) = (
-        words(name),
-        value
-            .strip_prefix("Bearer ")
-            .or(value.strip_prefix("Basic "))
-            .unwrap_or(value),
-    );
+    let words = words(name);
+    let token = value
+        .strip_prefix("Bearer ")
+        .or(value.strip_prefix("Basic "))
+        .unwrap_or(value);
     let is_strong = |word: &String| {
         STRONG.contains(&word.as_str()) || STRONG_ENDS.iter().any(|end| word.ends_with(end))
     };
@@ -85,7 +89,7 @@ fn named(name: &str, value: &str) -> Option<String> {
     is_secret.then(|| token.to_owned())
 }
 
-/// Those of `API_KEY`, `--api-key` and `apiKey` alike.
+/// Splits a name into lowercase words, alike for `API_KEY`, `--api-key` and `apiKey`.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for c in name.chars() {
@@ -103,5 +107,5 @@ fn words(name: &str) -> Vec<String> {
 
 pub(crate) const REMOVED: &str = wardkey_policy::SECRET_REMOVED;
 
-/// A shorter one would be found all over.
+/// The least length of a secret. A shorter one would match all over ordinary text.
 pub(crate) const LEAST_BYTES: usize = 4;

@@ -9,7 +9,7 @@ use wardkey_http::client::Address;
 use wardkey_policy::Place;
 
 use super::MAX_TIMEOUT_SECONDS;
-use super::text::{Survey, Text, Texts};
+use super::text::{ConfigChecker, Text, Texts};
 
 const TIMEOUT_SECONDS: u32 = 30;
 
@@ -39,18 +39,18 @@ pub(crate) enum Encoding {
 }
 
 impl HttpToolConfig {
-    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
+    pub(crate) fn compile(&mut self, place: &Place, checker: &mut ConfigChecker<'_>) {
         if self.method().is_none() {
-            survey.error(&place.key("method"), "use GET, POST, PUT, PATCH or DELETE");
+            checker.error(&place.key("method"), "use GET, POST, PUT, PATCH or DELETE");
         }
         if let Err(fault) = self.check_url() {
-            survey.error(&place.key("url"), fault);
+            checker.error(&place.key("url"), fault);
         }
-        survey.text(&place.key("url"), "", &mut Text::Plain(self.url.clone()));
-        survey.headers(&place.key("headers"), &mut self.headers);
-        survey.texts(&place.key("query"), &mut self.query);
-        survey.header_name(&place.key("idempotency_header"), self.idempotency_header());
-        survey.range(
+        checker.text(&place.key("url"), "", &mut Text::Plain(self.url.clone()));
+        checker.headers(&place.key("headers"), &mut self.headers);
+        checker.texts(&place.key("query"), &mut self.query);
+        checker.header_name(&place.key("idempotency_header"), self.idempotency_header());
+        checker.range(
             &place.key("timeout_seconds"),
             self.timeout_seconds.unwrap_or(1),
             1..=MAX_TIMEOUT_SECONDS,

@@ -1,12 +1,13 @@
-//! Finds a command that runs whatever version of a package is newest. A pin of the command cannot see that change.
+//! Finds a command that runs whatever version of a package is newest. A pin of the command cannot
+//! see that change.
 
 /// A program that fetches a package and runs it.
 struct Runner {
     spellings: &'static [&'static [&'static str]],
     /// The flags whose value is the package.
-    naming: &'static [&'static str],
+    package_flags: &'static [&'static str],
     /// The other flags that take a value.
-    valued: &'static [&'static str],
+    value_flags: &'static [&'static str],
     /// What stands between a name and an exact version.
     separators: &'static [&'static str],
     /// How many numbers an exact version has at least.
@@ -24,8 +25,8 @@ const RUNNERS: &[Runner] = &[
             &["yarn", "dlx"],
             &["bun", "x"],
         ],
-        naming: &["-p", "--package"],
-        valued: &[
+        package_flags: &["-p", "--package"],
+        value_flags: &[
             "--registry",
             "--cache",
             "--prefix",
@@ -40,8 +41,8 @@ const RUNNERS: &[Runner] = &[
     },
     Runner {
         spellings: &[&["uvx"], &["uv", "tool", "run"], &["pipx", "run"]],
-        naming: &["--from", "--spec"],
-        valued: &[
+        package_flags: &["--from", "--spec"],
+        value_flags: &[
             "-p",
             "--python",
             "-w",
@@ -61,7 +62,8 @@ const RUNNERS: &[Runner] = &[
     },
 ];
 
-/// Advice, if these words run a package with no exact version. The runner may follow a wrapper, as in `cmd /c npx`.
+/// Returns advice if these words run a package with no exact version. The runner may follow a
+/// wrapper, as in `cmd /c npx`.
 pub(crate) fn unpinned(words: &[&str]) -> Option<String> {
     let words = Vec::from_iter(words.iter().flat_map(|word| word.split_whitespace()));
     let (runner, arguments) = (0..words.len()).find_map(|start| {
@@ -92,10 +94,12 @@ impl Runner {
         let mut arguments = arguments.iter().copied();
         while let Some(word) = arguments.next() {
             match word.split_once('=').filter(|_| word.starts_with('-')) {
-                Some((flag, value)) if self.naming.contains(&flag) => return Some(value),
-                None if self.naming.contains(&word) => return arguments.next(),
-                None if self.valued.contains(&word) => _ = arguments.next(),
-                // With these, npx runs only what is installed already.
+                Some((flag, value)) if self.package_flags.contains(&flag) => return Some(value),
+                None if self.package_flags.contains(&word) => return arguments.next(),
+                None if self.value_flags.contains(&word) => {
+                    arguments.next();
+                }
+                // With these flags, npx runs only what is installed already.
                 None if matches!(word, "--no" | "--no-install") => return None,
                 None if !word.starts_with('-') => return Some(word),
                 _ => {}

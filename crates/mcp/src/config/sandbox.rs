@@ -1,4 +1,4 @@
-//! The section `sandbox`, and the key of that name in a server's.
+//! The section `sandbox`, and the key of that name in a server's section.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use wardkey_policy::{Finding, Place};
 use wardkey_sandbox::{Jail, Limits, Walls};
 
 use super::MAX_TIMEOUT_SECONDS;
-use super::text::Survey;
+use super::text::ConfigChecker;
 
 const MEMORY_MB: u32 = 1_024;
 const TIMEOUT_SECONDS: u32 = 30;
@@ -45,20 +45,21 @@ pub(crate) struct Confinement {
 }
 
 impl SandboxConfig {
-    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
-        survey.range(
+    pub(crate) fn compile(&mut self, place: &Place, checker: &mut ConfigChecker<'_>) {
+        checker.range(
             &place.key("timeout_seconds"),
             self.timeout_seconds.unwrap_or(1),
             1..=MAX_TIMEOUT_SECONDS,
         );
-        survey.range(
+        checker.range(
             &place.key("output_kb"),
             self.output_kb.unwrap_or(1),
             1..=1_024,
         );
         let mut confinement = self.confinement();
-        confinement.compile(place, survey);
-        (self.folder, self.read) = (confinement.folder, confinement.read);
+        confinement.compile(place, checker);
+        self.folder = confinement.folder;
+        self.read = confinement.read;
     }
 
     pub(crate) fn confinement(&self) -> Confinement {
@@ -79,44 +80,46 @@ impl SandboxConfig {
 }
 
 impl Confinement {
-    /// What this machine lacks is only a warning, since the file may be meant for another.
-    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
-        survey.range(
+    /// Checks the section, and makes its paths absolute. What this machine lacks is only a warning,
+    /// since the file may be meant for another machine.
+    pub(crate) fn compile(&mut self, place: &Place, checker: &mut ConfigChecker<'_>) {
+        checker.range(
             &place.key("memory_mb"),
             self.memory_mb.unwrap_or(MEMORY_MB),
             16..=1 << 20,
         );
-        self.folder = survey.path(&self.folder);
-        self.read = self.read.iter().map(|path| survey.path(path)).collect();
-        if survey.base.starts_with(&self.folder) {
+        self.folder = checker.path(&self.folder);
+        self.read = self.read.iter().map(|path| checker.path(path)).collect();
+        if checker.base.starts_with(&self.folder) {
             let message = "this folder holds the config file, which the sandbox must not see; give it a folder of its own";
-            return survey.error(&place.key("folder"), message);
+            return checker.error(&place.key("folder"), message);
         }
-        let fault = Jail::new(&self.walls(Vec::new())).err();
-        survey
-            .findings
-            .extend(fault.map(|fault| place.key("folder").warning(fault)));
+        if let Err(fault) = Jail::new(&self.walls(Vec::new())) {
+            checker.findings.push(place.key("folder").warning(fault));
+        }
     }
 
-    /// Builds the walls, and makes sure that they hold on this machine.
+    /// Builds the jail, and makes sure that it isolates on this machine.
     pub(crate) async fn jail(&self, secret: Vec<PathBuf>) -> Result<Jail, String> {
         let jail = Jail::new(&self.walls(secret))?;
-        jail.probe().await.map(|()| jail)
+        jail.probe().await?;
+        Ok(jail)
     }
 
     pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// A path that leads through a sandbox's folder can be made to lead anywhere, by a link left there.
+    /// Reports a path that leads through one of the `writable` folders of the sandboxes. A link
+    /// left there could make such a path lead anywhere.
     pub(crate) fn check_nesting(&self, place: &Place, writable: &[PathBuf]) -> Option<Finding> {
         let is_exposed = |path: &&PathBuf| {
             let real = path.canonicalize().ok();
-            let mut way = path
+            let mut ancestors = path
                 .ancestors()
                 .skip(1)
                 .chain(real.iter().filter_map(|real| real.parent()));
-            way.any(|outer| {
+            ancestors.any(|outer| {
                 outer
                     .canonicalize()
                     .is_ok_and(|outer| writable.iter().any(|folder| outer.starts_with(folder)))

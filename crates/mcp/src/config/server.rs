@@ -9,7 +9,7 @@ use wardkey_http::client::Address;
 use wardkey_policy::Place;
 
 use super::sandbox::Confinement;
-use super::text::{Survey, Text, Texts};
+use super::text::{ConfigChecker, Text, Texts};
 use super::{MAX_TIMEOUT_SECONDS, packages};
 use crate::written_secrets::REMOVED;
 
@@ -40,15 +40,13 @@ pub struct ServerConfig {
 }
 
 impl ServerConfig {
-    pub(crate) fn compile(&mut self, place: &Place, survey: &mut Survey<'_>) {
-        let (written, known) = (
-            serde_json::to_string(self).unwrap_or_default(),
-            survey.secrets.len(),
-        );
-        self.check_shape(place, survey);
+    pub(crate) fn compile(&mut self, place: &Place, checker: &mut ConfigChecker<'_>) {
+        let written = serde_json::to_string(self).unwrap_or_default();
+        let known = checker.secrets.len();
+        self.check_shape(place, checker);
         let mut flag = String::new();
         for (index, text) in self.command.iter_mut().enumerate() {
-            survey.text(&place.key("command").index(index), &flag, text);
+            checker.text(&place.key("command").index(index), &flag, text);
             flag = text
                 .plain()
                 .filter(|word| word.starts_with('-'))
@@ -56,30 +54,30 @@ impl ServerConfig {
                 .to_owned();
         }
         let words = Vec::from_iter(self.command.iter().map(|text| text.plain().unwrap_or("-")));
-        survey
-            .findings
-            .extend(packages::unpinned(&words).map(|advice| place.key("command").warning(advice)));
-        survey.texts(&place.key("env"), &mut self.env);
-        survey.headers(&place.key("headers"), &mut self.headers);
-        self.url
-            .iter_mut()
-            .for_each(|url| survey.text(&place.key("url"), "", url));
-        self.sandbox
-            .iter_mut()
-            .for_each(|sandbox| sandbox.compile(&place.key("sandbox"), survey));
-        self.cwd = Some(survey.path(self.cwd.as_deref().unwrap_or(".".as_ref())));
+        if let Some(advice) = packages::unpinned(&words) {
+            checker.findings.push(place.key("command").warning(advice));
+        }
+        checker.texts(&place.key("env"), &mut self.env);
+        checker.headers(&place.key("headers"), &mut self.headers);
+        if let Some(url) = &mut self.url {
+            checker.text(&place.key("url"), "", url);
+        }
+        if let Some(sandbox) = &mut self.sandbox {
+            sandbox.compile(&place.key("sandbox"), checker);
+        }
+        self.cwd = Some(checker.path(self.cwd.as_deref().unwrap_or(".".as_ref())));
 
-        let spelled = survey.secrets.iter().skip(known).filter_map(Text::plain);
+        let spelled = checker.secrets.iter().skip(known).filter_map(Text::plain);
         self.launch = spelled.fold(written, |json, secret| {
             let quoted = serde_json::Value::from(secret).to_string();
             json.replace(quoted.get(1..quoted.len() - 1).unwrap_or(secret), REMOVED)
         });
     }
 
-    fn check_shape(&self, place: &Place, survey: &mut Survey<'_>) {
+    fn check_shape(&self, place: &Place, checker: &mut ConfigChecker<'_>) {
         let has_url = self.url.is_some();
         if has_url != self.command.is_empty() {
-            return survey.error(
+            return checker.error(
                 place,
                 "give a server either a `command`, as a list of words, or a `url`",
             );
@@ -112,12 +110,12 @@ impl ServerConfig {
             ),
         ];
         for (key, _, message) in misplaced.into_iter().filter(|(_, is_so, _)| *is_so) {
-            survey.error(&place.key(key), message);
+            checker.error(&place.key(key), message);
         }
         if let Some(Err(fault)) = self.url.as_ref().and_then(Text::plain).map(Address::new) {
-            survey.error(&place.key("url"), fault);
+            checker.error(&place.key("url"), fault);
         }
-        survey.range(
+        checker.range(
             &place.key("timeout_seconds"),
             self.timeout_seconds.unwrap_or(1),
             1..=MAX_TIMEOUT_SECONDS,

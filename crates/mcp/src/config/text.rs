@@ -1,4 +1,4 @@
-//! A value of the config that may be a secret.
+//! Config values that may be secrets, and the checks that the gateway's sections share.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -51,16 +51,16 @@ impl Text {
 /// Variables, headers or parameters, by name.
 pub(crate) type Texts = BTreeMap<String, Text>;
 
-/// Goes through the texts of one server or tool.
-pub(crate) struct Survey<'a> {
+/// Checks the values of the config's sections, and collects the findings and the secrets.
+pub(crate) struct ConfigChecker<'a> {
     /// The folder of the config file.
     pub(crate) base: &'a Path,
     pub(crate) findings: &'a mut Vec<Finding>,
-    /// Every secret that they name or spell out.
+    /// Every secret that the checked values name or spell out.
     pub(crate) secrets: &'a mut Vec<Text>,
 }
 
-impl Survey<'_> {
+impl ConfigChecker<'_> {
     /// Checks a text, and makes its path absolute.
     pub(crate) fn text(&mut self, place: &Place, name: &str, text: &mut Text) {
         match text {
@@ -71,28 +71,29 @@ impl Survey<'_> {
                         "this looks like a secret; keep it out of this file, with { env = \"NAME\" } or { file = \"PATH\" }",
                     ));
                 }
-                return self.secrets.extend(written.into_iter().map(Text::Plain));
+                self.secrets.extend(written.into_iter().map(Text::Plain));
+                return;
             }
-            Text::Env(from) => self.findings.extend(
-                client::check_variable(&from.env)
-                    .err()
-                    .map(|fault| place.error(fault)),
-            ),
+            Text::Env(from) => {
+                if let Err(fault) = client::check_variable(&from.env) {
+                    self.findings.push(place.error(fault));
+                }
+            }
             Text::File(from) => from.file = self.path(&from.file),
         }
         self.secrets.push(text.clone());
     }
 
     pub(crate) fn texts(&mut self, place: &Place, texts: &mut Texts) {
-        texts
-            .iter_mut()
-            .for_each(|(name, text)| self.text(&place.key(name), name, text));
+        for (name, text) in texts {
+            self.text(&place.key(name), name, text);
+        }
     }
 
     pub(crate) fn headers(&mut self, place: &Place, headers: &mut Texts) {
-        headers
-            .keys()
-            .for_each(|name| self.header_name(&place.key(name), name));
+        for name in headers.keys() {
+            self.header_name(&place.key(name), name);
+        }
         self.texts(place, headers);
     }
 
@@ -102,7 +103,7 @@ impl Survey<'_> {
         }
     }
 
-    /// A path is relative to the config file, or starts with `~`.
+    /// Resolves a path that is relative to the config file, or starts with `~`.
     pub(crate) fn path(&self, path: &Path) -> PathBuf {
         let in_home = path
             .strip_prefix("~")

@@ -1,7 +1,7 @@
 //! Reads a value that a model has put in quotes as the type that its tool's schema asks for.
 //!
-//! Pydantic, and so most servers in Python, take `"5"` for an integer and `"[1]"` for a list. The gateway converts such a value
-//! itself, so that the policy judges what the tool will act on.
+//! Pydantic, and so most servers in Python, take `"5"` for an integer and `"[1]"` for a list. The
+//! gateway converts such a value itself, so that the policy judges what the tool will act on.
 
 use serde_json::Value;
 use wardkey_evidence::Json;
@@ -18,15 +18,15 @@ pub(crate) fn coerce(arguments: &Object, schema: &Value) -> Object {
 fn coerce_members(object: &Object, schemas: &[&Value], root: &Value) -> Object {
     let mut members = Vec::new();
     for (key, value) in object.iter() {
-        let own = schemas.iter().filter_map(|schema| {
+        let member_schemas = schemas.iter().filter_map(|schema| {
             let named = schema.get("properties").and_then(|all| all.get(key));
             named.or(schema
                 .get("additionalProperties")
-                .filter(|own| own.is_object()))
+                .filter(|additional| additional.is_object()))
         });
         members.push((
             key.to_owned(),
-            coerce_value(value, &alternatives(own.collect(), root), root),
+            coerce_value(value, &alternatives(member_schemas.collect(), root), root),
         ));
     }
     members.into_iter().collect()
@@ -49,7 +49,7 @@ fn coerce_value(value: &Json, schemas: &[&Value], root: &Value) -> Json {
             Json::Object(coerce_members(object, schemas, root))
         }
         Json::Array(items) if !schemas.is_empty() => {
-            let own = alternatives(
+            let item_schemas = alternatives(
                 schemas
                     .iter()
                     .filter_map(|schema| schema.get("items"))
@@ -58,7 +58,7 @@ fn coerce_value(value: &Json, schemas: &[&Value], root: &Value) -> Json {
             );
             items
                 .iter()
-                .map(|item| coerce_value(item, &own, root))
+                .map(|item| coerce_value(item, &item_schemas, root))
                 .collect()
         }
         Json::String(text) if !allows("string") => {
@@ -86,8 +86,10 @@ fn alternatives<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Val
         let reference = schema
             .get("$ref")
             .and_then(Value::as_str)
-            .and_then(|own| own.strip_prefix('#'));
-        schemas.extend(reference.and_then(|pointer| root.pointer(pointer)));
+            .and_then(|target| target.strip_prefix('#'));
+        if let Some(referenced) = reference.and_then(|pointer| root.pointer(pointer)) {
+            schemas.push(referenced);
+        }
         for keyword in ["anyOf", "oneOf", "allOf"] {
             schemas.extend(
                 schema

@@ -1,4 +1,4 @@
-//! A tool as clients are told of it, and the check of a call against that.
+//! A tool's definition as clients are told it, and the check of a call's arguments against it.
 
 pub(crate) mod coercion;
 
@@ -9,7 +9,7 @@ use wardkey_fields::{Fields, Malformed};
 use wardkey_policy::Schema;
 
 use crate::listing::Listing;
-use crate::mirror::Marked;
+use crate::mirror::HeaderArguments;
 use crate::shapes;
 
 /// Providers refuse a whole request for one tool with a longer name.
@@ -17,12 +17,13 @@ pub(crate) const MAX_LISTED_NAME_BYTES: usize = 64;
 const NAME_HASH_BYTES: usize = 8;
 
 pub(crate) struct Definition {
-    /// The policy's name for it, and the one in clients' lists.
+    /// The policy's name for the tool.
     pub(crate) name: String,
+    /// The name in clients' lists: `name`, shortened if that is too long.
     pub(crate) listed_name: String,
-    /// All that its author says of it, under its listed name.
+    /// All that the tool's author says of it, under its listed name.
     pub(crate) fields: Fields,
-    pub(crate) marked: Marked,
+    pub(crate) header_arguments: HeaderArguments,
     input: Value,
     schema: Schema,
 }
@@ -35,24 +36,26 @@ impl Definition {
                 .or_empty::<Value>(key)
                 .map_err(|Malformed(cause)| cause)
         };
-        let (input, output) = (schema("inputSchema")?, schema("outputSchema")?);
-        // A client compiles this one, and is no worse off without it.
+        let input = schema("inputSchema")?;
+        let output = schema("outputSchema")?;
+        // A client compiles the output schema, and is no worse off without it.
         if !Schema::is_checkable(&output) {
             fields.remove("outputSchema");
         }
-        let (marked, schema) = (Marked::of(&input)?, Schema::published(&input));
+        let header_arguments = HeaderArguments::of(&input)?;
+        let schema = Schema::published(&input);
         let listed_name = listed_name(&name);
         Ok(Self {
             fields: fields.with("name", &listed_name),
             name,
             listed_name,
-            marked,
+            header_arguments,
             input,
             schema,
         })
     }
 
-    /// `arguments` with their quoted values converted, if they fit the schema only so.
+    /// `arguments` with their quoted values converted, if they fit the schema only after that.
     pub(crate) fn coerced(&self, arguments: &Object) -> Option<Object> {
         if self.check(arguments).is_ok() {
             return None;
@@ -78,7 +81,8 @@ fn listed_name(name: &str) -> String {
     )
 }
 
-/// `true` and `false` are schemas too, but some clients refuse a whole list for a property that has one.
+/// Rewrites the property schemas `true` and `false` as objects. They are valid, but some clients
+/// refuse a whole list for a property that has one.
 fn with_object_schemas(mut tool: Fields) -> Fields {
     for key in ["inputSchema", "outputSchema"] {
         let Ok(Some(schema)) = tool.get::<Fields>(key) else {
@@ -99,38 +103,43 @@ fn with_object_schemas(mut tool: Fields) -> Fields {
     tool
 }
 
-/// Go's JSON reader matches keys in any case. Such a server would act on `Amount`, where the policy read `amount`.
+/// The known key from which `key` differs only in case. Go's JSON reader matches keys in any case,
+/// so such a server would act on `Amount` where the policy read `amount`.
 pub(crate) fn lookalike<'a>(
     key: &str,
-    known: impl Iterator<Item = &'a str> + Clone,
+    mut known: impl Iterator<Item = &'a str> + Clone,
 ) -> Option<&'a str> {
     if known.clone().any(|other| other == key) {
         return None;
     }
     let fold = |text: &str| text.to_uppercase().to_lowercase();
     let folded = fold(key);
-    { known }.find(|other| fold(other) == folded)
+    known.find(|other| fold(other) == folded)
 }
 
+/// Refuses a key, at any depth, that differs only in case from a property of `schema`.
 fn check_keys(object: &Object, schema: &Value) -> Result<(), String> {
     let Some(properties) = schema.get("properties").and_then(Value::as_object) else {
         return Ok(());
     };
-    object
-        .iter()
-        .try_for_each(|(key, value)| match properties.get(key) {
-            Some(inner) => check_within(value, inner),
-            None => lookalike(key, properties.keys().map(String::as_str)).map_or(Ok(()), |meant| {
-                Err(format!("`{key:.80}` must be spelled `{meant}`"))
-            }),
-        })
+    for (key, value) in object.iter() {
+        if let Some(inner) = properties.get(key) {
+            check_within(value, inner)?;
+        } else if let Some(meant) = lookalike(key, properties.keys().map(String::as_str)) {
+            return Err(format!("`{key:.80}` must be spelled `{meant}`"));
+        }
+    }
+    Ok(())
 }
 
 fn check_within(value: &Json, schema: &Value) -> Result<(), String> {
     match (value, schema.get("items")) {
         (Json::Object(object), _) => check_keys(object, schema),
         (Json::Array(items), Some(inner)) => {
-            items.iter().try_for_each(|item| check_within(item, inner))
+            for item in items {
+                check_within(item, inner)?;
+            }
+            Ok(())
         }
         _ => Ok(()),
     }

@@ -1,4 +1,5 @@
-//! The requests that pass the gate.
+//! Serves tool calls, prompts and resource reads, which pass the gate, and completions, which do
+//! not.
 
 use std::sync::Arc;
 
@@ -13,17 +14,19 @@ use wardkey_http::sse;
 use super::guarded::Refusal;
 use super::{BRIDGE_HEADER, Client, ProtocolVersion, RequestContext};
 use crate::definition::{MAX_LISTED_NAME_BYTES, lookalike};
-use crate::gateway::Absence;
+use crate::gateway::Unavailable;
 use crate::rpc::{self, Error, Note, Reply, code, meta};
 use crate::tools::{Job, Runner, Tool};
 use crate::upstream::{Relay, Server};
 use crate::{Gateway, names, sessions};
 
-/// These would carry on an earlier exchange with the server, which the gate has not seen.
+/// The params that are never sent to a server. They would continue an earlier exchange with it,
+/// which the gate has not seen.
 const NOT_RELAYED: &[&str] = &["inputResponses", "requestState", "task"];
 
 impl Gateway {
-    /// A call has a task of its own, so that its claim is followed up even if its client leaves.
+    /// Serves a call in a task of its own, so that its claim is followed up even if its client
+    /// leaves.
     pub(super) async fn call(
         self: &Arc<Self>,
         context: RequestContext,
@@ -31,7 +34,7 @@ impl Gateway {
         method: String,
         params: Fields,
     ) -> Response {
-        let (client, inlet) = Client::new(
+        let (client, responder) = Client::new(
             context.protocol_version,
             self.sessions.begin(&context.peer, &id),
         );
@@ -39,10 +42,8 @@ impl Gateway {
             .headers
             .get(header::ACCEPT)
             .and_then(|kinds| kinds.to_str().ok());
-        let (takes_stream, gateway) = (
-            accepts.is_some_and(|kinds| kinds.contains(sse::MEDIA_TYPE)),
-            Arc::clone(self),
-        );
+        let takes_stream = accepts.is_some_and(|kinds| kinds.contains(sse::MEDIA_TYPE));
+        let gateway = Arc::clone(self);
         let work = async move {
             let outcome = match method.as_str() {
                 "tools/call" => gateway.call_tool(&context, &client, params).await,
@@ -56,10 +57,10 @@ impl Gateway {
                 .answer(context.protocol_version.frame(&id, &method, reply), status)
                 .await;
             drop(client);
-            gateway.sessions.tidy(&context.peer, &id);
+            gateway.sessions.forget_request(&context.peer, &id);
         };
         tokio::spawn(work.in_current_span());
-        inlet.respond(takes_stream).await
+        responder.respond(takes_stream).await
     }
 
     async fn call_tool(
@@ -68,12 +69,14 @@ impl Gateway {
         client: &Client,
         params: Fields,
     ) -> Result<Reply, Refusal> {
-        let (listed, running) = (params.text("name")?, self.running());
+        let listed = params.text("name")?;
+        let running = self.running();
         if let Some((server, _)) = running
             .owner(&listed)
             .filter(|_| listed.len() == MAX_LISTED_NAME_BYTES)
         {
-            // Only its list can tell a shortened name. If it is down, finding the tool says so.
+            // Only the server's list can resolve a shortened name. If the server is down, `find`
+            // reports that below.
             let _ = server.ready().await;
         }
         let name = running.unshortened(&listed);
@@ -95,16 +98,19 @@ impl Gateway {
             restored = coerced;
         }
         let find = || async {
-            let tool = self.tool(&name).await.map_err(|absence| match absence {
-                Absence::Unknown => unknown().into(),
-                Absence::OutOfService(why) => Refusal::not_made(why),
-            })?;
+            let tool = self
+                .tool(&name)
+                .await
+                .map_err(|unavailable| match unavailable {
+                    Unavailable::Unknown => unknown().into(),
+                    Unavailable::OutOfService(why) => Refusal::not_made(why),
+                })?;
             if let Some(definition) = tool
                 .definition
                 .as_ref()
                 .filter(|_| context.protocol_version == ProtocolVersion::Modern)
             {
-                definition.marked.in_call(&arguments).check(
+                definition.header_arguments.in_call(&arguments).check(
                     &context.headers,
                     context.headers.contains_key(BRIDGE_HEADER),
                 )?;
@@ -121,10 +127,10 @@ impl Gateway {
         client: &Client,
         params: Fields,
     ) -> Result<Reply, Refusal> {
-        let (server, own) = self.prompt_owner(context, &params.text("name")?)?;
+        let (server, upstream_name) = self.prompt_owner(context, &params.text("name")?)?;
         let (restored, job) = self.job(context, client, params).await?;
-        let arguments = subject(&fields! { "name": &own, "arguments": &restored })?;
-        let find = || self.upstream(&server.name, "prompts/get", Some(own.clone()));
+        let arguments = subject(&fields! { "name": &upstream_name, "arguments": &restored })?;
+        let find = || self.upstream(&server.name, "prompts/get", Some(upstream_name.clone()));
         self.guard(
             context,
             client,
@@ -163,15 +169,17 @@ impl Gateway {
         .await
     }
 
-    /// Completions are for a person's form and reach no model, so they are not actions.
+    /// Answers `completion/complete`. Completions are for a person's form and reach no model, so
+    /// they are not actions.
     pub(super) async fn complete(&self, context: &RequestContext, params: Fields) -> Reply {
         self.refuse_if_halted(context).await?;
         let mut reference: Fields = params.or_empty("ref")?;
         let server = match reference.get::<String>("uri")? {
             Some(uri) => self.resource_owner(context, &uri).await?,
             None => {
-                let (server, own) = self.prompt_owner(context, &reference.text("name")?)?;
-                reference.set("name", own);
+                let (server, upstream_name) =
+                    self.prompt_owner(context, &reference.text("name")?)?;
+                reference.set("name", upstream_name);
                 server
             }
         };
@@ -191,6 +199,8 @@ impl Gateway {
         }
     }
 
+    /// The server that has the prompt `name`, if the agent may use it, and that server's name for
+    /// it.
     fn prompt_owner(
         &self,
         context: &RequestContext,
@@ -200,7 +210,8 @@ impl Gateway {
         let found = running
             .owner(name)
             .filter(|(server, _)| context.may_use(&names::prompts_of(&server.name)));
-        let found = found.map(|(server, own)| (Arc::clone(server), own.to_owned()));
+        let found =
+            found.map(|(server, upstream_name)| (Arc::clone(server), upstream_name.to_owned()));
         found.ok_or_else(|| Error::invalid(format_args!("there is no prompt `{name:.200}`")))
     }
 
@@ -216,12 +227,10 @@ impl Gateway {
             .level(&context.peer)
             .filter(|_| context.protocol_version == ProtocolVersion::Legacy)
         {
-            params = rpc::edit_meta(params, |own| own.with(meta::LOG_LEVEL, level));
+            params = rpc::edit_meta(params, |metadata| metadata.with(meta::LOG_LEVEL, level));
         }
-        let (relay, mut params) = (
-            self.relay(context, client, &params.or_empty("_meta")?)?,
-            for_server(params)?,
-        );
+        let relay = self.relay(context, client, &params.or_empty("_meta")?)?;
+        let mut params = for_server(params)?;
         let Some(written) = params.raw("arguments") else {
             return Ok((
                 Object::default(),
@@ -248,7 +257,8 @@ impl Gateway {
         ))
     }
 
-    /// The config may have changed while the request was held, so the server is found by its name.
+    /// The tool that sends `method` to a server. The config may have changed while the request was
+    /// held, so the server is found by its name.
     async fn upstream(
         &self,
         server: &str,
@@ -272,8 +282,8 @@ impl Gateway {
         })
     }
 
-    /// Passes on a call's progress and log, as far as its client asked for them. No processor reads those, so an
-    /// agent that has processors gets only the numbers.
+    /// Passes on a call's progress and log, as far as its client asked for them. No processor reads
+    /// these notifications, so an agent that has processors gets only the progress numbers.
     fn relay(
         &self,
         context: &RequestContext,
@@ -281,39 +291,45 @@ impl Gateway {
         asked: &Fields,
     ) -> Result<Relay, Error> {
         let token: Option<Value> = asked.get(meta::PROGRESS)?;
-        // In the older revision a client that has set no level may be told all.
-        let least = sessions::level(&asked.text(meta::LOG_LEVEL)?)
+        // In the older revision a client that has set no level may be sent every message.
+        let min_level = sessions::level(&asked.text(meta::LOG_LEVEL)?)
             .or((context.protocol_version == ProtocolVersion::Legacy).then_some(0));
         let is_screened = self
             .runtime
             .screens_results(&context.policy, context.agent());
-        let least = least.filter(|_| !is_screened);
-        let (client, secrets) = (client.clone(), Arc::clone(&self.secrets));
+        let min_level = min_level.filter(|_| !is_screened);
+        let client = client.clone();
+        let secrets = Arc::clone(&self.secrets);
         Ok(Arc::new(move |Note { method, params }| {
             let level = || sessions::level(&params.text("level").ok()?);
             let is_wanted = if method == Note::PROGRESS {
                 token.is_some()
             } else {
-                least.is_some() && level() >= least
+                min_level.is_some() && level() >= min_level
             };
-            if let Some(Ok(mut params)) = is_wanted.then(|| secrets.scrub_fields(params)) {
-                if method == Note::PROGRESS {
-                    if is_screened {
-                        let number = |key| params.get::<serde_json::Number>(key).ok().flatten();
-                        let numbers =
-                            fields! { "progress": number("progress"), "total": number("total") };
-                        params = Fields::default();
-                        params.overlay(numbers);
-                    }
-                    params.set(meta::PROGRESS, &token);
-                }
-                client.notify(&Note { method, params });
+            if !is_wanted {
+                return;
             }
+            let Ok(mut params) = secrets.scrub_fields(params) else {
+                return;
+            };
+            if method == Note::PROGRESS {
+                if is_screened {
+                    let number = |key| params.get::<serde_json::Number>(key).ok().flatten();
+                    let numbers =
+                        fields! { "progress": number("progress"), "total": number("total") };
+                    params = Fields::default();
+                    params.overlay(numbers);
+                }
+                params.set(meta::PROGRESS, &token);
+            }
+            client.notify(&Note { method, params });
         }))
     }
 }
 
-/// A client's params with every field that Wardkey does not know, and without what is between those two.
+/// A client's params as they go to a server. Fields that Wardkey does not know are kept, and those
+/// that concern only the client and Wardkey are removed.
 fn for_server(params: Fields) -> Result<Fields, Error> {
     let known = ["name", "arguments", "uri"]
         .into_iter()
@@ -327,14 +343,14 @@ fn for_server(params: Fields) -> Result<Fields, Error> {
             "`{meant}` must be spelled just so"
         )));
     }
-    let own = [
+    let client_keys = [
         meta::VERSION,
         meta::CAPABILITIES,
         meta::CLIENT,
         meta::ACTION,
     ];
     Ok(rpc::edit_meta(params.without(NOT_RELAYED), |meta| {
-        meta.without(&own)
+        meta.without(&client_keys)
     }))
 }
 

@@ -1,4 +1,5 @@
-//! Carries messages from the task that serves a request to its client, and tells that task when the client is gone.
+//! Carries messages from the task that serves a request to its client, and tells that task when the
+//! client is gone.
 
 use std::future::pending;
 
@@ -16,84 +17,88 @@ use crate::sessions::Presence;
 
 const QUEUED_MESSAGES: usize = 256;
 
-/// A message, with the status of a response that consists of it alone if it is the last.
+/// A message for the client. The last one also has the HTTP status to use if it is the whole
+/// response.
 type Outgoing = (Fields, Option<StatusCode>);
 
-/// The task's end.
+/// The sending end of the channel to a client, which the serving task holds.
 #[derive(Clone)]
 pub(crate) struct Client {
-    outlet: mpsc::Sender<Outgoing>,
+    sender: mpsc::Sender<Outgoing>,
     /// The older revision cancels with a message. The newer one closes the response.
     cancel: Option<watch::Receiver<Presence>>,
 }
 
-/// The response's end.
-pub(super) struct Inlet(mpsc::Receiver<Outgoing>);
+/// The receiving end of the channel to a client, which becomes the HTTP response.
+pub(super) struct Responder(mpsc::Receiver<Outgoing>);
 
 impl Client {
     pub(super) fn new(
         protocol_version: ProtocolVersion,
         cancel: watch::Receiver<Presence>,
-    ) -> (Self, Inlet) {
-        let (outlet, inlet) = mpsc::channel(QUEUED_MESSAGES);
+    ) -> (Self, Responder) {
+        let (sender, responder) = mpsc::channel(QUEUED_MESSAGES);
         (
             Self {
-                outlet,
+                sender,
                 cancel: (protocol_version == ProtocolVersion::Legacy).then_some(cancel),
             },
-            Inlet(inlet),
+            Responder(responder),
         )
     }
 
     /// Whether nobody would read an answer.
     pub(crate) fn has_left(&self) -> bool {
-        self.outlet.is_closed()
+        self.sender.is_closed()
             || self
                 .cancel
                 .as_ref()
                 .is_some_and(|cancel| *cancel.borrow() >= Presence::Left)
     }
 
-    /// Returns when that is so.
+    /// Waits until nobody would read an answer.
     pub(crate) async fn left(&self) {
         tokio::select! {
-            () = self.outlet.closed() => {}
-            () = self.says(Presence::Left) => {}
+            () = self.sender.closed() => {}
+            () = self.wait_for_presence(Presence::Left) => {}
         }
     }
 
-    /// Returns when the client wants its call stopped. In the older revision a lost connection does not say so,
-    /// and a call that has begun is better finished.
+    /// Waits until the client wants its call stopped. In the older revision a lost connection does
+    /// not mean that, and a call that has begun is better finished.
     pub(crate) async fn cancelled(&self) {
-        self.says(Presence::Cancelled).await;
+        self.wait_for_presence(Presence::Cancelled).await;
     }
 
-    async fn says(&self, least: Presence) {
+    /// Waits until the client's presence is `least` or beyond. In the stateless revision, waits
+    /// until the response is closed.
+    async fn wait_for_presence(&self, least: Presence) {
         let Some(mut cancel) = self.cancel.clone() else {
-            return self.outlet.closed().await;
+            return self.sender.closed().await;
         };
         if cancel.wait_for(|said| *said >= least).await.is_err() {
             pending().await
         }
     }
 
-    /// A client that is slow to read loses notifications, and holds up no server.
+    /// Queues a notification. A client that is slow to read loses it, and so holds up no server.
     pub(super) fn notify(&self, note: &Note) {
-        let _ = self.outlet.try_send((note.frame(), None));
+        let _ = self.sender.try_send((note.frame(), None));
     }
 
     pub(super) async fn answer(&self, frame: Fields, status: StatusCode) {
         if !self.has_left() {
             let _ = self
-                .outlet
+                .sender
                 .send_timeout((frame, Some(status)), sse::STALL_TIMEOUT)
                 .await;
         }
     }
 }
 
-impl Inlet {
-    /// One JSON object if the answer comes first and soon, or if the client `takes_stream` not. Otherwise a stream.
+impl Responder {
+    /// Responds with one JSON object if the answer comes first and soon, or if `takes_stream` is
+    /// false. Otherwise responds with a stream.
     pub(super) async fn respond(mut self, takes_stream: bool) -> Response {
         loop {
             match timeout(sse::KEEP_ALIVE, self.0.recv()).await {
@@ -106,10 +111,10 @@ impl Inlet {
 
     /// A stream of `first` and the messages that follow it, up to the answer.
     pub(super) fn stream(self, first: Option<Fields>) -> Response {
-        let rest = stream::unfold(Some(self), async |inlet| {
-            let mut inlet = inlet?;
-            let (frame, final_status) = inlet.0.recv().await?;
-            Some((event(&frame), final_status.is_none().then_some(inlet)))
+        let rest = stream::unfold(Some(self), async |responder| {
+            let mut responder = responder?;
+            let (frame, final_status) = responder.0.recv().await?;
+            Some((event(&frame), final_status.is_none().then_some(responder)))
         });
         sse::respond(
             first

@@ -1,4 +1,4 @@
-//! One call on its way through the gate: a tool's, or the reading of a resource or a prompt.
+//! Takes one call through the gate: a tool call, or the reading of a resource or a prompt.
 
 use std::time::Duration;
 
@@ -17,15 +17,16 @@ use crate::rpc::{self, Error, Reply, code, meta};
 use crate::tools::{Job, Tool};
 use crate::upstream::Fault;
 
-/// Mastra's client gives up after 60 seconds, whatever progress it is told of.
+/// The longest that a held call waits. Mastra's client gives up after 60 seconds, whatever progress
+/// it is told of.
 const MAX_HOLD: Duration = Duration::from_secs(45);
 
 /// Why a call has no result.
 pub(crate) enum Refusal {
     /// The request is at fault, or the server is.
     Error(Error),
-    /// For the model to read, with the action that it is about.
-    Said(String, Option<Value>),
+    /// An explanation for the model to read, and the action that it is about.
+    Explained(String, Option<Value>),
 }
 
 impl<E: Into<Error>> From<E> for Refusal {
@@ -36,22 +37,26 @@ impl<E: Into<Error>> From<E> for Refusal {
 
 impl Refusal {
     pub(crate) fn not_made(why: impl std::fmt::Display) -> Self {
-        Self::Said(format!("The call was not made: {why}."), None)
+        Self::Explained(format!("The call was not made: {why}."), None)
     }
 
-    /// A tool's failure is a result, so that the model reads it. Anything else has only errors.
+    /// Turns the refusal into a reply. For a tool, an explanation becomes a result, so that the
+    /// model reads it. Prompts and resources have only errors.
     pub(crate) fn into_reply(self, is_tool: bool) -> Reply {
         match self {
             Self::Error(error) => Err(error),
-            Self::Said(text, action) if is_tool => Ok(naming(rpc::text_result(text, true), action)),
-            Self::Said(text, action) => {
+            Self::Explained(text, action) if is_tool => {
+                Ok(with_action(rpc::text_result(text, true), action))
+            }
+            Self::Explained(text, action) => {
                 Err(Error::new(code::REFUSED, text).with_data(json!({ meta::ACTION: action })))
             }
         }
     }
 }
 
-/// A call, its client, and the way to find its tool, which may go out of service while the call is held.
+/// A call, its client, and the way to find its tool, which may go out of service while the call is
+/// held.
 struct Waiting<'a, F> {
     client: &'a Client,
     call: &'a Call,
@@ -93,7 +98,8 @@ where
 }
 
 impl Gateway {
-    /// Has the gate judge a call of `name`, waits a while if it is held, and runs it if it is permitted.
+    /// Has the gate judge a call of `tool`, waits a while if it is held, and runs it if it is
+    /// permitted.
     pub(crate) async fn guard<T: Future<Output = Result<Tool, Refusal>> + Send>(
         &self,
         context: &RequestContext,
@@ -113,7 +119,8 @@ impl Gateway {
             find,
         };
         if let Some(refusal) = waiting.tool().await.err() {
-            // The refusal is the answer whether or not the model gateway's action could be cancelled.
+            // The refusal is the answer whether or not the model gateway's action could be
+            // cancelled.
             let reason = "the MCP gateway could not send it to its tool".to_owned();
             let _ = self
                 .gate
@@ -143,7 +150,7 @@ impl Gateway {
                     .tool()
                     .await
                     .map_err(|_| "its client left, or its tool went out of service");
-                self.carry_out(
+                self.run_permitted(
                     context,
                     client,
                     &call,
@@ -160,12 +167,13 @@ impl Gateway {
                 if summary.action.is_unclaimed() {
                     waiting.tool().await?;
                 }
-                self.recount(context, &call, summary).await
+                self.answer_without_running(context, &call, summary).await
             }
         }
     }
 
-    async fn carry_out(
+    /// Runs a permitted call, and words its outcome for the agent.
+    async fn run_permitted(
         &self,
         context: &RequestContext,
         client: &Client,
@@ -175,23 +183,24 @@ impl Gateway {
         job: Job,
     ) -> Result<Reply, Refusal> {
         let id = permit.action().clone();
-        let said = |text, state| Refusal::Said(text, Some(json!({ "id": id, "state": state })));
+        let explained =
+            |text, state| Refusal::Explained(text, Some(json!({ "id": id, "state": state })));
         match self
-            .spend(&context.caller, permit, tool, job, client.cancelled())
+            .run_and_record(&context.caller, permit, tool, job, client.cancelled())
             .await
         {
             Ok(Ok(reply)) => self.show(context, &id, call, reply).await,
-            Ok(Err(Fault::Unsent(why))) => Err(said(
+            Ok(Err(Fault::Unsent(why))) => Err(explained(
                 format!("The call had no effect: {why}."),
                 State::Failed,
             )),
-            Ok(Err(Fault::Lost(why))) => Err(said(
+            Ok(Err(Fault::Lost(why))) => Err(explained(
                 format!(
                     "The outcome of the call is unknown: {why}. It may have taken effect ({id}). If it is made again, a reviewer will be asked."
                 ),
                 State::Unknown,
             )),
-            Err(error) => Err(said(
+            Err(error) => Err(explained(
                 format!(
                     "The call may have taken effect, but its result was not recorded ({}). A person must check {id}.",
                     error.for_caller()
@@ -202,7 +211,7 @@ impl Gateway {
     }
 
     /// The answer to a call that this request may not run: the recorded result if there is one.
-    async fn recount(
+    async fn answer_without_running(
         &self,
         context: &RequestContext,
         call: &Call,
@@ -233,12 +242,13 @@ impl Gateway {
             Some(link) => format!("{} A reviewer can decide at {link} .", summary.message()),
             None => summary.message(),
         };
-        Err(Refusal::Said(
+        Err(Refusal::Explained(
             text,
             Some(json!({ "id": id, "state": state, "review_url": link })),
         ))
     }
 
+    /// Passes a reply through the agent's processors, and adds the action's id and state to it.
     async fn show(
         &self,
         context: &RequestContext,
@@ -248,8 +258,8 @@ impl Gateway {
     ) -> Result<Reply, Refusal> {
         let action = Some(json!({ "id": id, "state": status }));
         match self.screen(context, id, call, reply).await {
-            Ok(reply) => Ok(reply.map(|result| naming(result, action))),
-            Err(why) => Err(Refusal::Said(
+            Ok(reply) => Ok(reply.map(|result| with_action(result, action))),
+            Err(why) => Err(Refusal::Explained(
                 format!("The call ran, but its result is withheld: {why}"),
                 action,
             )),
@@ -257,6 +267,7 @@ impl Gateway {
     }
 }
 
-fn naming(result: Fields, action: Option<Value>) -> Fields {
-    rpc::edit_meta(result, |own| own.with(meta::ACTION, action))
+/// Adds `action` to the `_meta` of a result.
+fn with_action(result: Fields, action: Option<Value>) -> Fields {
+    rpc::edit_meta(result, |metadata| metadata.with(meta::ACTION, action))
 }

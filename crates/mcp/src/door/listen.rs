@@ -10,27 +10,29 @@ use wardkey_fields::{Fields, fields};
 
 use super::{Client, RequestContext};
 use crate::rpc::{self, Error, Note, code, meta};
-use crate::sessions::Wishes;
+use crate::sessions::Preferences;
 use crate::upstream::News;
 use crate::{Gateway, lock};
 
 const MAX_WATCHES: usize = 256;
-/// How the stateless revision asks for each notification.
+/// Each notification of a changed list, after the key by which the stateless revision asks for it.
 const LISTS: [(&str, &str); 3] = [
     ("toolsListChanged", Note::TOOLS_CHANGED),
     ("promptsListChanged", Note::PROMPTS_CHANGED),
     ("resourcesListChanged", Note::RESOURCES_CHANGED),
 ];
 
+/// What one open stream of notifications has subscribed to.
 struct Listener {
     lists: Vec<&'static str>,
-    wishes: Arc<Mutex<Wishes>>,
-    /// The request that opened it, in the stateless revision.
+    preferences: Arc<Mutex<Preferences>>,
+    /// The id of the request that opened the stream, in the stateless revision.
     id: Option<Value>,
 }
 
 impl Gateway {
-    /// `subscriptions/listen`
+    /// Answers `subscriptions/listen`, which opens the stateless revision's stream of
+    /// notifications.
     pub(super) async fn subscription(
         self: &Arc<Self>,
         context: RequestContext,
@@ -38,8 +40,8 @@ impl Gateway {
         params: Fields,
     ) -> Response {
         let agree = async {
-            let (asked, wishes): (Fields, Arc<Mutex<Wishes>>) =
-                (params.or_empty("notifications")?, Arc::default());
+            let asked: Fields = params.or_empty("notifications")?;
+            let preferences: Arc<Mutex<Preferences>> = Arc::default();
             let lists = Vec::from_iter(
                 LISTS
                     .into_iter()
@@ -50,20 +52,20 @@ impl Gateway {
                 .fold(Fields::default(), |agreed, (key, _)| agreed.with(key, true));
             let uris: Vec<String> = asked.or_empty("resourceSubscriptions")?;
             for uri in uris.iter().take(MAX_WATCHES) {
-                // The acknowledgement leaves out what cannot be had.
-                let _ = self.watch(&context, &wishes, uri).await;
+                // The acknowledgement leaves out a resource that cannot be watched.
+                let _ = self.watch(&context, &preferences, uri).await;
             }
             if !uris.is_empty() {
                 agreed.set(
                     "resourceSubscriptions",
-                    Vec::from_iter(lock(&wishes).watches.keys()),
+                    Vec::from_iter(lock(&preferences).watches.keys()),
                 );
             }
             let lists = lists.into_iter().map(|(_, method)| method).collect();
             Ok((
                 Listener {
                     lists,
-                    wishes,
+                    preferences,
                     id: Some(id.clone()),
                 },
                 agreed,
@@ -81,14 +83,14 @@ impl Gateway {
         }
     }
 
-    /// The older revision's one stream for a session.
+    /// Opens the one stream of notifications that a session has in the older revision.
     pub(super) async fn stream_news(self: &Arc<Self>, context: RequestContext) -> Response {
-        let wishes = self.sessions.wishes(&context.peer).unwrap_or_default();
+        let preferences = self.sessions.preferences(&context.peer).unwrap_or_default();
         self.listen(
             context,
             Listener {
                 lists: LISTS.map(|(_, method)| method).into(),
-                wishes,
+                preferences,
                 id: None,
             },
             None,
@@ -102,7 +104,7 @@ impl Gateway {
     ) -> Result<(), Error> {
         self.watch(
             context,
-            &*self.sessions.wishes(&context.peer)?,
+            &*self.sessions.preferences(&context.peer)?,
             &params.text("uri")?,
         )
         .await
@@ -113,20 +115,21 @@ impl Gateway {
         context: &RequestContext,
         params: &Fields,
     ) -> Result<(), Error> {
-        let (wishes, uri) = (self.sessions.wishes(&context.peer)?, params.text("uri")?);
-        lock(&wishes).watches.remove(&uri);
+        let preferences = self.sessions.preferences(&context.peer)?;
+        let uri = params.text("uri")?;
+        lock(&preferences).watches.remove(&uri);
         Ok(())
     }
 
     async fn watch(
         &self,
         context: &RequestContext,
-        wishes: &Mutex<Wishes>,
+        preferences: &Mutex<Preferences>,
         uri: &str,
     ) -> Result<(), Error> {
         self.refuse_if_halted(context).await?;
         let refused = |why| Error::new(code::REFUSED, why);
-        if lock(wishes).watches.len() >= MAX_WATCHES {
+        if lock(preferences).watches.len() >= MAX_WATCHES {
             return Err(refused(format!(
                 "a client may watch {MAX_WATCHES} resources at most"
             )));
@@ -136,7 +139,7 @@ impl Gateway {
             .await?
             .watch(uri)
             .map_err(refused)?;
-        lock(wishes)
+        lock(preferences)
             .watches
             .insert(uri.to_owned(), Arc::clone(&watch));
         watch.placed().await;
@@ -149,16 +152,18 @@ impl Gateway {
         listener: Listener,
         first: Option<Note>,
     ) -> Response {
-        // No request has a null id, so that stands for the one stream of a session, which a new one replaces.
+        // No request has a null id, so that stands for the one stream of a session, which a new one
+        // replaces.
         let id = listener.id.clone().unwrap_or_default();
         if id.is_null() {
             self.sessions.cancel(&context.peer, &id);
         }
-        let (client, inlet) = Client::new(
+        let (client, responder) = Client::new(
             context.protocol_version,
             self.sessions.begin(&context.peer, &id),
         );
-        let (gateway, news) = (Arc::clone(self), self.news.subscribe());
+        let gateway = Arc::clone(self);
+        let news = self.news.subscribe();
         tokio::spawn(async move {
             tokio::select! {
                 () = client.left() => {}
@@ -166,12 +171,12 @@ impl Gateway {
                 () = gateway.pass_on(&context, &listener, &client, news) => {}
             }
             drop(client);
-            gateway.sessions.tidy(&context.peer, &id);
+            gateway.sessions.forget_request(&context.peer, &id);
         });
-        inlet.stream(first.as_ref().map(Note::frame))
+        responder.stream(first.as_ref().map(Note::frame))
     }
 
-    /// Returns when the key is revoked.
+    /// Sends the client the notifications that `listener` wants, until the client's key is revoked.
     async fn pass_on(
         &self,
         context: &RequestContext,
@@ -181,46 +186,49 @@ impl Gateway {
     ) {
         loop {
             let notes = match news.recv().await {
-                Ok(news) => Vec::from_iter(listener.hear(news)),
+                Ok(news) => Vec::from_iter(listener.note_for(news)),
                 Err(RecvError::Lagged(_)) => listener.all(),
                 Err(RecvError::Closed) => return,
             };
             if !notes.is_empty() && self.gate.confirm(&context.caller).await.is_err() {
                 return;
             }
-            notes.iter().for_each(|note| client.notify(note));
+            for note in &notes {
+                client.notify(note);
+            }
         }
     }
 }
 
 impl Listener {
-    /// Nothing that the server wrote is passed on, since no gate has seen it.
-    fn hear(&self, News { server, note }: News) -> Option<Note> {
+    /// The notification to send for this news, if the client wants one. Nothing that the server
+    /// wrote is passed on, since no gate has seen it.
+    fn note_for(&self, News { server, note }: News) -> Option<Note> {
         if note.method != Note::RESOURCE_UPDATED {
             return self
                 .lists
                 .contains(&note.method.as_str())
                 .then(|| self.note(&note.method, Fields::default()));
         }
-        let (uri, wishes) = (note.params.text("uri").ok()?, lock(&self.wishes));
-        let watch = wishes
+        let uri = note.params.text("uri").ok()?;
+        let preferences = lock(&self.preferences);
+        let watch = preferences
             .watches
             .get(&uri)
             .filter(|watch| watch.server == server)?;
         Some(self.note(&note.method, fields! { "uri": &watch.uri }))
     }
 
-    /// All that it could have missed.
+    /// Every notification that a listener which fell behind could have missed.
     fn all(&self) -> Vec<Note> {
-        let (wishes, lists) = (
-            lock(&self.wishes),
-            self.lists
-                .iter()
-                .map(|list| self.note(list, Fields::default())),
-        );
+        let preferences = lock(&self.preferences);
+        let lists = self
+            .lists
+            .iter()
+            .map(|list| self.note(list, Fields::default()));
         lists
             .chain(
-                wishes
+                preferences
                     .watches
                     .keys()
                     .map(|uri| self.note(Note::RESOURCE_UPDATED, fields! { "uri": uri })),
@@ -231,7 +239,9 @@ impl Listener {
     fn note(&self, method: &str, params: Fields) -> Note {
         Note::new(
             method,
-            rpc::edit_meta(params, |own| own.with(meta::SUBSCRIPTION, &self.id)),
+            rpc::edit_meta(params, |metadata| {
+                metadata.with(meta::SUBSCRIPTION, &self.id)
+            }),
         )
     }
 }

@@ -1,4 +1,4 @@
-//! What the gateway says that it has: all that its servers offer and the agent was granted.
+//! Answers greetings and listings with all that the servers offer and the agent was granted.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_URI_BYTES: usize = 8 << 10;
 
 impl Gateway {
-    /// The result of `initialize` or `server/discover`. Servers come and go, so it declares all that any may have.
+    /// The result of `initialize` or `server/discover`. Servers come and go, so it declares every
+    /// capability that a server may have.
     pub(super) async fn greet(&self, context: &RequestContext, params: &Fields) -> Reply {
         let changing = json!({ "listChanged": true });
         let capabilities = json!({
@@ -43,22 +44,25 @@ impl Gateway {
         };
         let is_in_use =
             |offer: &Offer| offer.tools.values().any(|tool| context.may_use(&tool.name));
-        let instructions = Vec::from_iter(self.offers(|_| true).await.into_iter().filter_map(
-            |(server, offer)| {
-                let (name, text) = (&server.name, offer.instructions.trim());
-                let is_told = !text.is_empty()
-                    && (is_in_use(&offer) || context.may_use(&names::resources_of(name)));
-                is_told
-                    .then(|| format!("About the tools whose names start with `{name}_`:\n\n{text}"))
-            },
-        ));
+        let mut instructions = Vec::new();
+        for (server, offer) in self.offers(|_| true).await {
+            let name = &server.name;
+            let text = offer.instructions.trim();
+            let is_told = !text.is_empty()
+                && (is_in_use(&offer) || context.may_use(&names::resources_of(name)));
+            if is_told {
+                instructions.push(format!(
+                    "About the tools whose names start with `{name}_`:\n\n{text}"
+                ));
+            }
+        }
         if !instructions.is_empty() {
             greeting.set("instructions", instructions.join("\n\n"));
         }
         Ok(greeting.with("capabilities", capabilities))
     }
 
-    /// All in one page.
+    /// Answers a listing request, with every item in one page.
     pub(super) async fn list(
         &self,
         context: &RequestContext,
@@ -78,9 +82,10 @@ impl Gateway {
     }
 
     async fn tools(&self, context: &RequestContext) -> Vec<Fields> {
-        let (offers, running) = (self.offers(|_| true).await, self.running());
+        let offers = self.offers(|_| true).await;
+        let running = self.running();
         let upstream = offers.iter().flat_map(|(_, offer)| offer.tools.values());
-        let requests = running
+        let http_tools = running
             .setup
             .http_tools
             .values()
@@ -93,14 +98,15 @@ impl Gateway {
         let is_screened = self
             .runtime
             .screens_results(&context.policy, context.agent());
-        let all = upstream.chain(requests).chain(builtin);
+        let all = upstream.chain(http_tools).chain(builtin);
         all.filter(|tool| !tool.name.contains(':') && context.may_use(&tool.name))
             .map(|tool| context.protocol_version.tool(&tool.fields, is_screened))
             .collect()
     }
 
-    /// A prompt gets its server's prefix. A resource keeps its URI, which results may mention, so of two
-    /// servers that list the same one the first by name has it.
+    /// Lists the prompts, resources or templates of the granted servers. A prompt gets its server's
+    /// prefix. A resource keeps its URI, which results may mention, so if two servers list the same
+    /// URI, the first by name has it.
     async fn gather(&self, context: &RequestContext, listing: Listing) -> Vec<Fields> {
         let (grant, key): (fn(&str) -> String, _) = match listing {
             Listing::Resources => (names::resources_of, "uri"),
@@ -116,28 +122,32 @@ impl Gateway {
                 .map(|(_, offer)| timeout(LIST_TIMEOUT, offer.connection.list(listing))),
         )
         .await;
-        let (mut items, mut keys) = (Vec::new(), HashSet::new());
+        let mut items = Vec::new();
+        let mut keys = HashSet::new();
         for ((server, _), listed) in offers.iter().zip(lists) {
             let Ok(Ok(listed)) = listed else { continue };
             server.resources.note(listing, &listed);
             for mut item in listed.into_iter().filter_map(|item| {
                 shapes::conform(listing, self.secrets.scrub_fields(item).ok()?).ok()
             }) {
-                let Ok(Some(mut own)) = item.get::<String>(key) else {
+                let Ok(Some(mut identifier)) = item.get::<String>(key) else {
                     continue;
                 };
                 if listing == Listing::Prompts {
-                    own = names::full_name(&server.name, &own);
-                    item.set(key, &own);
+                    identifier = names::full_name(&server.name, &identifier);
+                    item.set(key, &identifier);
                 }
-                items.extend(keys.insert(own).then_some(item));
+                if keys.insert(identifier) {
+                    items.push(item);
+                }
             }
         }
         items
     }
 
-    /// A URI can hold data, so it goes to one server alone: the one that lists it, or has a template for it, or
-    /// else has others of its scheme, as a link in a result may be.
+    /// Finds the server for `uri`. A URI can hold data, so it goes to one server alone: the one
+    /// that lists it, or has a template for it, or else has other URIs of its scheme. The last case
+    /// serves a link in a result.
     pub(super) async fn resource_owner(
         &self,
         context: &RequestContext,
@@ -148,9 +158,8 @@ impl Gateway {
                 "give a `uri` of 1 to {MAX_URI_BYTES} bytes"
             )));
         }
-        let (running, is_granted) = (self.running(), |server: &Server| {
-            context.may_use(&names::resources_of(&server.name))
-        });
+        let running = self.running();
+        let is_granted = |server: &Server| context.may_use(&names::resources_of(&server.name));
         let best = || {
             let fits = running.servers.values().filter(|server| is_granted(server));
             fits.filter_map(|server| Some((server.resources.fit(uri)?, server)))

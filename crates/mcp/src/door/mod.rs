@@ -1,5 +1,6 @@
-//! Streamable HTTP, in both revisions. No request depends on an earlier one, so a client carries on after a
-//! restart, and reconnecting changes neither its session nor its labels.
+//! Serves clients over Streamable HTTP, in both revisions. No request depends on an earlier one, so
+//! a client carries on after a restart, and reconnecting changes neither its session nor its
+//! labels.
 
 mod calls;
 mod client;
@@ -21,7 +22,7 @@ use wardkey_fields::Fields;
 use wardkey_gate::{Caller, GateError, Turn};
 use wardkey_policy::{Permission, Policy};
 
-use crate::gateway::ROOM_BYTES;
+use crate::gateway::MEMORY_BUDGET_BYTES;
 use crate::listing::Listing;
 use crate::rpc::{self, Error, Message, Note, Reply, code};
 use crate::sessions::Peer;
@@ -30,11 +31,13 @@ use version::ProtocolVersion;
 
 pub(crate) use client::Client;
 
-/// The bridge has no way to know which arguments a tool wants in headers.
+/// Marks a request from the bridge. Such a request may omit the headers that repeat arguments,
+/// since the bridge cannot know which arguments a tool wants there.
 pub(crate) const BRIDGE_HEADER: &str = "x-wardkey-bridge";
-const SHARE_BYTES: usize = ROOM_BYTES / 8_192;
+/// The least that one request takes of the memory budget.
+const SHARE_BYTES: usize = MEMORY_BUDGET_BYTES / 8_192;
 
-/// One agent's request, and the policy of that moment.
+/// One agent's request, with the policy that was in force when it arrived.
 pub(crate) struct RequestContext {
     pub caller: Caller,
     pub(crate) turn: Turn,
@@ -42,7 +45,7 @@ pub(crate) struct RequestContext {
     protocol_version: ProtocolVersion,
     peer: Peer,
     headers: HeaderMap,
-    _place: OwnedSemaphorePermit,
+    _reservation: OwnedSemaphorePermit,
 }
 
 impl RequestContext {
@@ -55,7 +58,7 @@ impl RequestContext {
     }
 }
 
-/// Why a request is not looked at.
+/// Why a request is refused before it is routed.
 enum Rejection {
     Gate(GateError),
     Http(StatusCode, Error),
@@ -150,7 +153,8 @@ impl Gateway {
         method: String,
         params: Fields,
     ) -> Response {
-        let (protocol_version, none) = (context.protocol_version, || Ok(Fields::default()));
+        let protocol_version = context.protocol_version;
+        let empty_result = || Ok(Fields::default());
         let reply: Reply = match (method.as_str(), protocol_version) {
             ("tools/call" | "resources/read" | "prompts/get", _) => {
                 return self.call(context, id, method, params).await;
@@ -164,9 +168,9 @@ impl Gateway {
                 let session = wardkey_ledger::random()
                     .ok()
                     .and_then(|id| HeaderValue::try_from(id.to_string()).ok());
-                response
-                    .headers_mut()
-                    .extend(session.map(|session| (mirror::SESSION, session)));
+                if let Some(session) = session {
+                    response.headers_mut().insert(mirror::SESSION, session);
+                }
                 return response;
             }
             ("server/discover", ProtocolVersion::Modern) => self.greet(&context, &params).await,
@@ -177,23 +181,24 @@ impl Gateway {
                 self.list(&context, Listing::Templates, &params).await
             }
             ("completion/complete", _) => self.complete(&context, params).await,
-            ("ping", ProtocolVersion::Legacy) => none(),
+            ("ping", ProtocolVersion::Legacy) => empty_result(),
             ("logging/setLevel", ProtocolVersion::Legacy) => self
                 .sessions
                 .set_level(&context.peer, &params)
-                .and_then(|()| none()),
+                .and_then(|()| empty_result()),
             ("resources/subscribe", ProtocolVersion::Legacy) => self
                 .subscribe(&context, &params)
                 .await
-                .and_then(|()| none()),
-            ("resources/unsubscribe", ProtocolVersion::Legacy) => {
-                self.unsubscribe(&context, &params).and_then(|()| none())
-            }
+                .and_then(|()| empty_result()),
+            ("resources/unsubscribe", ProtocolVersion::Legacy) => self
+                .unsubscribe(&context, &params)
+                .and_then(|()| empty_result()),
             _ => Err(Error::no_method(&method)),
         };
         protocol_version.respond(&id, &method, reply)
     }
 
+    /// Admits a request whose body has `bytes` bytes, and builds its context.
     async fn enter(
         &self,
         caller: Caller,
@@ -225,9 +230,9 @@ impl Gateway {
                 "that session was ended; initialize a new one",
             ));
         }
-        let place = Arc::clone(&self.room)
-            .try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32);
-        let place = place.map_err(|_| {
+        let reservation = Arc::clone(&self.memory_budget)
+            .try_acquire_many_owned(bytes.clamp(SHARE_BYTES, MEMORY_BUDGET_BYTES) as u32);
+        let reservation = reservation.map_err(|_| {
             refuse(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "too many MCP requests are in progress; try again shortly",
@@ -239,18 +244,16 @@ impl Gateway {
             .recall(&caller, |memory| Ok(Arc::clone(&memory.policy.policy)))
             .await?;
 
-        let named = |name: &str| {
+        let header_text = |name: &str| {
             let text = headers
                 .get(name)
                 .map(|value| str::from_utf8(value.as_bytes()).map(str::to_owned))
                 .transpose();
             text.map_err(|_| GateError::Invalid(format!("send {name} in UTF-8")))
         };
-        let (session, run, parent_run) = (
-            named("x-wardkey-session")?,
-            named("x-wardkey-run")?,
-            named("x-wardkey-parent-run")?,
-        );
+        let session = header_text("x-wardkey-session")?;
+        let run = header_text("x-wardkey-run")?;
+        let parent_run = header_text("x-wardkey-parent-run")?;
         let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
         let turn = Turn::new(
             session.unwrap_or_else(|| wardkey_runtime::placeholders::default_mcp_session(&caller)),
@@ -258,7 +261,7 @@ impl Gateway {
         )?
         .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
         .under(parent_run)?
-        .for_user(named("x-wardkey-end-user")?)?;
+        .for_user(header_text("x-wardkey-end-user")?)?;
         Ok(RequestContext {
             peer,
             caller,
@@ -266,27 +269,29 @@ impl Gateway {
             policy,
             protocol_version: ProtocolVersion::Legacy,
             headers,
-            _place: place,
+            _reservation: reservation,
         })
     }
 
-    /// For the few requests that reach a server and are no actions.
+    /// Fails if the agent or its workspace is halted. It guards the few requests that reach a
+    /// server without being actions.
     async fn refuse_if_halted(&self, context: &RequestContext) -> Result<(), Error> {
-        match self
+        let is_halted = self
             .gate
             .for_agents()
             .recall(&context.caller, |memory| memory.is_halted())
-            .await?
-        {
-            true => Err(Error::new(
+            .await?;
+        if is_halted {
+            return Err(Error::new(
                 code::REFUSED,
                 "the agent or its workspace is halted",
-            )),
-            false => Ok(()),
+            ));
         }
+        Ok(())
     }
 
-    /// The protocol asks for this, against a page that has its own name resolve to this server.
+    /// Whether `origin` is loopback or the public URL's. The protocol asks for this check, against
+    /// a page that makes its own name resolve to this server (DNS rebinding).
     fn is_own_origin(&self, origin: &HeaderValue) -> bool {
         let Some(origin) = origin
             .to_str()
@@ -301,6 +306,7 @@ impl Gateway {
             .trim_matches(['[', ']']);
         host == "localhost"
             || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-            || Url::parse(&self.site.public_url).is_ok_and(|own| own.origin() == origin.origin())
+            || Url::parse(&self.site.public_url)
+                .is_ok_and(|public| public.origin() == origin.origin())
     }
 }

@@ -1,5 +1,6 @@
-//! Passes what a tool said through the agent's `tool_result` processors, and keeps the way back from their
-//! placeholders. A client sends no history, so that is kept with the session.
+//! Passes a tool's reply through the agent's `tool_result` processors, and restores their
+//! placeholders in later arguments. A client sends no history, so the values behind the
+//! placeholders are kept with the session.
 
 use wardkey_fields::{Fields, Malformed, Parsed, fields};
 use wardkey_gate::{ActionId, GateError};
@@ -10,7 +11,8 @@ use super::RequestContext;
 use crate::Gateway;
 use crate::rpc::{Error, Reply};
 
-/// The protocol's own words, and bytes. `data` is bytes too, in a block.
+/// The keys that processors do not see, since they hold protocol keywords or bytes. Inside a block,
+/// `data` holds bytes too.
 const OPAQUE: &[&str] = &[
     "type",
     "role",
@@ -20,6 +22,7 @@ const OPAQUE: &[&str] = &[
     "cacheScope",
     "blob",
 ];
+/// The keys that hold nested messages, blocks or resources.
 const NESTING: &[&str] = &["content", "contents", "messages", "resource"];
 
 impl Gateway {
@@ -67,7 +70,8 @@ impl Gateway {
         Ok(reply)
     }
 
-    /// The JSON of some arguments, with the values in place of the placeholders that this session was given.
+    /// The JSON of some arguments, with the values in place of the placeholders that this session
+    /// was given.
     pub(crate) async fn restore(
         &self,
         context: &RequestContext,
@@ -100,7 +104,8 @@ fn each_text(reply: &mut Reply, change: &mut impl FnMut(String) -> String) -> Pa
     in_block(fields, 0, change)
 }
 
-/// A result holds messages, a message a block, and a block a resource. Any other object is read as its JSON.
+/// Replaces each text in `block` and in what it nests: a result holds messages, a message a block,
+/// and a block a resource. Any other object is read as its JSON.
 fn in_block(
     block: &mut Fields,
     depth: usize,
@@ -118,9 +123,9 @@ fn in_block(
             (Some(b'"'), _) => block.set(&key, change(block.text(&key)?)),
             (Some(b'['), true) => {
                 let mut blocks: Vec<Fields> = block.or_empty(&key)?;
-                blocks
-                    .iter_mut()
-                    .try_for_each(|inner| in_block(inner, depth + 1, change))?;
+                for inner in &mut blocks {
+                    in_block(inner, depth + 1, change)?;
+                }
                 block.set(&key, blocks);
             }
             (Some(b'{'), true) => {
@@ -129,11 +134,11 @@ fn in_block(
                 block.set(&key, inner);
             }
             (Some(b'[' | b'{'), false) => {
-                // A processor may put plain words in its place.
+                // A processor may put plain words in place of the JSON.
                 let changed = change(json);
-                block
-                    .set_json(&key, changed.clone())
-                    .unwrap_or_else(|_| block.set(&key, fields! { "text": changed }));
+                if block.set_json(&key, changed.clone()).is_err() {
+                    block.set(&key, fields! { "text": changed });
+                }
             }
             _ => {}
         }

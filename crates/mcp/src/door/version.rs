@@ -1,4 +1,5 @@
-//! What differs between the two revisions, for a client. A server of either serves a client of either.
+//! What differs between the two revisions, for a client. A server of either serves a client of
+//! either.
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -11,20 +12,21 @@ use crate::rpc::{self, Error, LEGACY_VERSIONS, MODERN, Reply, code, meta};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ProtocolVersion {
-    /// Each request says all about itself.
+    /// The stateless revision, in which each request carries its version and capabilities.
     Modern,
-    /// It began with `initialize`.
+    /// An older revision, in which a client begins with `initialize`.
     Legacy,
 }
 
 impl ProtocolVersion {
-    /// Refuses a stateless request that lacks what it must say, or says it in two ways.
+    /// Finds a request's revision. Refuses a stateless request that lacks a required field, or
+    /// whose headers and body disagree.
     pub(super) fn of(headers: &HeaderMap, method: &str, params: &Fields) -> Result<Self, Error> {
-        let own: Fields = params.or_empty("_meta")?;
+        let metadata: Fields = params.or_empty("_meta")?;
         let in_header = headers
             .get(mirror::VERSION)
             .map(|version| String::from_utf8_lossy(version.as_bytes()));
-        let in_body: Option<String> = own.get(meta::VERSION)?;
+        let in_body: Option<String> = metadata.get(meta::VERSION)?;
         let is_legacy = |version: &str| LEGACY_VERSIONS.contains(&version);
         let version = match (in_header.as_deref(), in_body.as_deref()) {
             (_, None) if method == "initialize" => return Ok(Self::Legacy),
@@ -52,15 +54,14 @@ impl ProtocolVersion {
             let data = json!({ "supported": [MODERN], "requested": version });
             return Err(Error::new(code::UNSUPPORTED_VERSION, message).with_data(data));
         }
-        if own.get::<Fields>(meta::CAPABILITIES)?.is_none() {
+        if metadata.get::<Fields>(meta::CAPABILITIES)?.is_none() {
             return Err(Error::invalid(format_args!(
                 "`_meta` must have `{}`",
                 meta::CAPABILITIES
             )));
         }
-        Mirrored::standard(method, params)
-            .check(headers, false)
-            .map(|()| Self::Modern)
+        Mirrored::standard(method, params).check(headers, false)?;
+        Ok(Self::Modern)
     }
 
     pub(super) fn respond(self, id: &Value, method: &str, reply: Reply) -> Response {
@@ -94,6 +95,7 @@ impl ProtocolVersion {
         rpc::response(id, &reply)
     }
 
+    /// Adds and removes the fields of a result that only one revision has.
     fn result(self, method: &str, result: Fields) -> Fields {
         if self == Self::Legacy {
             let is_plain = result
@@ -106,12 +108,14 @@ impl ProtocolVersion {
             };
             return rpc::edit_meta(
                 result.without(&["resultType", "ttlMs", "cacheScope"]),
-                |own| own.without(&[meta::SERVER]),
+                |metadata| metadata.without(&[meta::SERVER]),
             );
         }
-        let result = rpc::edit_meta(result, |own| own.with(meta::SERVER, rpc::identity()))
-            .with("resultType", "complete");
-        // What a key may see is its own, and can change at any time.
+        let result = rpc::edit_meta(result, |metadata| {
+            metadata.with(meta::SERVER, rpc::identity())
+        })
+        .with("resultType", "complete");
+        // What a key may see is private to that key, and can change at any time.
         let is_cacheable =
             method.ends_with("/list") || matches!(method, "server/discover" | "resources/read");
         if is_cacheable {
@@ -121,8 +125,9 @@ impl ProtocolVersion {
         }
     }
 
-    /// A tool as this client can be told of it. The older revision knows only objects as structured results,
-    /// and one that processors have changed may no longer fit its schema.
+    /// A tool's definition as this client is told it. The output schema is dropped if it is not an
+    /// object's, for the older revision, or if processors may change a result so that it no longer
+    /// fits.
     pub(super) fn tool(self, tool: &Fields, is_screened: bool) -> Fields {
         let is_object = |schema: Fields| schema.raw("type") == Some("\"object\"");
         let keeps_schema = !is_screened

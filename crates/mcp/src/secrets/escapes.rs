@@ -1,13 +1,13 @@
-//! Undoes one layer of escapes, and keeps the way back. Each encoder chooses for itself what to escape, so the
-//! spellings of a secret cannot be listed beforehand.
+//! Undoes one layer of escapes, and maps positions back to the escaped text. Each encoder chooses
+//! for itself what to escape, so the spellings of a secret cannot be listed beforehand.
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Escaping {
-    /// Of JSON, and of most languages' strings.
+    /// The escapes of JSON, and of most languages' strings.
     Backslash,
-    /// Of URLs.
+    /// The escapes of URLs.
     Percent,
-    /// Of HTML and XML.
+    /// The escapes of HTML and XML.
     Entity,
 }
 
@@ -22,45 +22,50 @@ const MAX_ENTITY_BYTES: usize = 10;
 
 pub(super) struct Unescaped {
     pub(super) bytes: Vec<u8>,
-    /// Where each escape ends, here and in the text that it was in.
+    /// Where each escape ends, in `bytes` and in the escaped text.
     ends: Vec<(u32, u32)>,
 }
 
 impl Unescaped {
-    /// `None` if the text has no such escape.
+    /// Undoes the escapes of one kind. Returns `None` if the text has none.
     pub(super) fn new(text: &[u8], escaping: Escaping) -> Option<Self> {
-        let lead = match escaping {
+        let escape_start = match escaping {
             Escaping::Backslash => b'\\',
             Escaping::Percent => b'%',
             Escaping::Entity => b'&',
         };
-        let (mut own, mut done, mut at) = (
-            Self {
-                bytes: Vec::new(),
-                ends: Vec::new(),
-            },
-            0,
-            0,
-        );
-        while let Some(found) = text.get(at..)?.iter().position(|byte| *byte == lead) {
+        let mut unescaped = Self {
+            bytes: Vec::new(),
+            ends: Vec::new(),
+        };
+        let mut done = 0;
+        let mut at = 0;
+        while let Some(found) = text
+            .get(at..)?
+            .iter()
+            .position(|byte| *byte == escape_start)
+        {
             at += found + 1;
             let mut buffer = [0; 4];
             let Some((meant, length)) = escaping.read(text.get(at..)?, &mut buffer) else {
                 continue;
             };
-            own.bytes.extend_from_slice(text.get(done..at - 1)?);
-            own.bytes.extend_from_slice(meant);
+            unescaped.bytes.extend_from_slice(text.get(done..at - 1)?);
+            unescaped.bytes.extend_from_slice(meant);
             at += length;
             done = at;
-            own.ends
-                .push((own.bytes.len().try_into().ok()?, at.try_into().ok()?));
+            unescaped
+                .ends
+                .push((unescaped.bytes.len().try_into().ok()?, at.try_into().ok()?));
         }
-        own.ends.first()?;
-        own.bytes.extend_from_slice(text.get(done..)?);
-        Some(own)
+        if unescaped.ends.is_empty() {
+            return None;
+        }
+        unescaped.bytes.extend_from_slice(text.get(done..)?);
+        Some(unescaped)
     }
 
-    /// Where a position here is in the text that was unescaped.
+    /// Maps a position in `bytes` to its position in the escaped text.
     pub(super) fn outer(&self, at: usize) -> usize {
         let before = self
             .ends
@@ -73,7 +78,8 @@ impl Unescaped {
 }
 
 impl Escaping {
-    /// What the escape at the start of `rest` stands for, and its length. `rest` follows its leading character.
+    /// What the escape at the start of `rest` stands for, and its length. `rest` follows its
+    /// leading character.
     fn read<'a>(self, rest: &[u8], buffer: &'a mut [u8; 4]) -> Option<(&'a [u8], usize)> {
         let hex = |from: usize, to: usize| {
             u16::from_str_radix(str::from_utf8(rest.get(from..to)?).ok()?, 16).ok()

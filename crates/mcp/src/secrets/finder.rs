@@ -1,4 +1,4 @@
-//! Finds secrets in the ways in which a program that means no harm comes to repeat them.
+//! Finds secrets in a text, in the encodings in which a program that means no harm may repeat them.
 
 use std::ops::Range;
 
@@ -14,14 +14,16 @@ use crate::written_secrets::written_secrets;
 /// A piece of a secret, or of its encoding, is looked for if it is this long.
 const LEAST_PIECE_BYTES: usize = 8;
 const LEAST_LINE_BYTES: usize = 24;
-/// The escapes that are undone, from the outermost in. JSON and URLs are put inside their own kind.
+/// The escapes that are undone, from the outermost in. A kind repeats because JSON is nested in
+/// JSON, and URLs in URLs.
 const LAYERS: &[Escaping] = &[Backslash, Backslash, Backslash, Entity, Percent, Percent];
 
 pub(super) struct Finder(AhoCorasick);
 
 impl Finder {
     pub(super) fn new<'a>(secrets: impl IntoIterator<Item = &'a String>) -> Option<Self> {
-        // A whole header, URL or JSON text may be given, of which a server repeats only the part that is secret.
+        // A whole header, URL or JSON text may be given, of which a server repeats only the part
+        // that is secret.
         let parts = |secret: &String| {
             let token = secret.split_once(' ').map(|(_, token)| token.to_owned());
             let token = token.filter(|token| {
@@ -42,11 +44,13 @@ impl Finder {
         .map(Self)
     }
 
-    /// The text without them, if it has any. Secrets may overlap, and no end of either is left.
+    /// `text` with its secrets replaced, or `None` if it has none. Where secrets overlap, no part
+    /// of either is left.
     pub(super) fn remove(&self, text: &str) -> Option<String> {
         let mut spans = self.spans(text.as_bytes(), LAYERS);
         spans.sort_by_key(|span| span.start);
-        let (mut scrubbed, mut done) = (String::new(), 0);
+        let mut scrubbed = String::new();
+        let mut done = 0;
         for span in &spans {
             if span.start >= done {
                 scrubbed.extend([text.get(done..span.start).unwrap_or_default(), REMOVED]);
@@ -56,7 +60,7 @@ impl Finder {
         (!spans.is_empty()).then(|| scrubbed + text.get(done..).unwrap_or_default())
     }
 
-    /// Where they are, under any of `layers` or none.
+    /// Where the secrets are in `bytes`, either plain or escaped by any of `layers`.
     fn spans(&self, bytes: &[u8], layers: &[Escaping]) -> Vec<Range<usize>> {
         let mut spans: Vec<Range<usize>> = Vec::new();
         for mut span in self
@@ -73,10 +77,10 @@ impl Finder {
             let Some((outer, [_, within @ ..])) = layers.split_at_checked(at) else {
                 continue;
             };
-            let Some(inner) = (!outer.contains(escaping))
-                .then(|| Unescaped::new(bytes, *escaping))
-                .flatten()
-            else {
+            if outer.contains(escaping) {
+                continue;
+            }
+            let Some(inner) = Unescaped::new(bytes, *escaping) else {
                 continue;
             };
             let found = self.spans(&inner.bytes, within);
@@ -90,12 +94,15 @@ impl Finder {
     }
 }
 
+/// The texts to search for: the secret itself, its hex, base64 and form encodings, and its long
+/// lines.
 fn spellings(secret: &str) -> Vec<String> {
     let mut pieces = vec![hex::encode(secret), hex::encode_upper(secret)];
-    // Within a longer text, base64 spells it in one of three ways, and its first and last letters vary.
+    // Within a longer text, base64 spells a secret in one of three ways, and its first and last
+    // letters vary.
     for offset in 0..3_usize {
         let bytes = [vec![0; offset], secret.as_bytes().to_vec()].concat();
-        let own = (offset * 4).div_ceil(3)..bytes.len() * 4 / 3;
+        let stable_range = (offset * 4).div_ceil(3)..bytes.len() * 4 / 3;
         let texts = [
             STANDARD_NO_PAD.encode(&bytes),
             URL_SAFE_NO_PAD.encode(&bytes),
@@ -103,7 +110,7 @@ fn spellings(secret: &str) -> Vec<String> {
         pieces.extend(
             texts
                 .iter()
-                .filter_map(|text| text.get(own.clone()))
+                .filter_map(|text| text.get(stable_range.clone()))
                 .map(str::to_owned),
         );
     }

@@ -28,13 +28,13 @@ pub(crate) struct Secrets(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    /// The one last used is last.
+    /// The secrets in order of use, with the most recent last.
     secrets: VecDeque<String>,
     finder: Option<Arc<Finder>>,
 }
 
 impl Secrets {
-    /// The text, with its secret as that is now. No error quotes one.
+    /// The value of `text`, with its secret read afresh. No error quotes a secret.
     pub(crate) fn reveal(&self, text: &Text) -> Result<String, String> {
         let (prefix, secret) = match text {
             Text::Plain(text) => return Ok(text.clone()),
@@ -59,6 +59,7 @@ impl Secrets {
         texts.iter().map(header).collect()
     }
 
+    /// Adds `secret` to those that are removed from what tools say.
     pub(crate) fn learn(&self, secret: &str) -> Result<(), String> {
         if secret.len() < LEAST_BYTES {
             return Err(format!(
@@ -85,7 +86,8 @@ impl Secrets {
         Ok(())
     }
 
-    /// A text without any secret. In JSON, each string is searched as it reads once its escapes are undone.
+    /// A text without any secret. In JSON, each string is searched as it reads once its escapes are
+    /// undone.
     pub(crate) fn scrub(&self, text: String) -> String {
         let Some(finder) = lock(&self.0).finder.clone() else {
             return text;
@@ -103,7 +105,8 @@ impl Secrets {
     }
 }
 
-/// An editor adds a line end to what is pasted, and some add a byte order mark.
+/// Reads a secret from a file, and trims it: an editor adds a line end to what is pasted, and some
+/// add a byte order mark.
 fn read(path: &Path) -> Result<String, String> {
     let text = std::fs::File::open(path)
         .and_then(|file| std::io::read_to_string(file.take(MAX_BYTES + 1)));

@@ -24,7 +24,8 @@ use crate::{SandboxConfig, rpc};
 pub(crate) const OWNER: &str = "sandbox";
 
 const MAX_COMMANDS: usize = 16;
-/// Linux takes 128 KiB in one argument, and a character has up to four bytes.
+/// The longest shell command. Linux takes 128 KiB in one argument, and a character has up to four
+/// bytes.
 const MAX_COMMAND_CHARS: usize = 32_000;
 const NEW_FILE_MODE: u32 = 0o644;
 
@@ -35,7 +36,7 @@ pub(crate) enum Kind {
     List,
     Write,
     Delete,
-    /// Only an undo calls it.
+    /// Puts a file back as it was. Only an undo calls this tool.
     Restore,
 }
 
@@ -107,7 +108,8 @@ impl Kind {
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
     }
 
-    /// A file or a command's output may hold anybody's words. The same write is often meant twice.
+    /// The tool's default entry in the policy. A file or a command's output may hold anybody's
+    /// words, so neither is trusted. The same write is often meant twice, so it may be repeated.
     fn entry(self) -> Value {
         let undo = json!({ "tool": Self::Restore.name(), "args": { "action": "action", "path": "args.path" } });
         let mut entry = match self {
@@ -151,13 +153,13 @@ pub(crate) fn restore_rule() -> Rule {
 
 pub(crate) struct Sandbox {
     config: SandboxConfig,
-    /// What it must never see.
+    /// The paths that the sandbox must never see.
     secret: Vec<PathBuf>,
     pub(crate) definitions: Vec<(Kind, Arc<Definition>)>,
     /// Set once isolation is known to work.
     jail: OnceCell<Jail>,
     commands: Semaphore,
-    /// Held from a snapshot to its change.
+    /// Locked from the snapshot of a file until the file has been changed.
     changing: Mutex<()>,
 }
 
@@ -203,23 +205,21 @@ impl Sandbox {
                 None
             }
         };
-        let (jail, path) = (
-            self.jail().await.map_err(Fault::Unsent)?,
-            text("path").unwrap_or_else(|| ".".to_owned()),
-        );
+        let jail = self.jail().await.map_err(Fault::Unsent)?;
+        let path = text("path").unwrap_or_else(|| ".".to_owned());
         let folder = jail.folder();
-        let said = match kind {
+        let message = match kind {
             Kind::Shell => return self.shell(jail, &text("command").unwrap_or_default()).await,
-            Kind::Read => unblocked(move || read(&folder, &path)).await?,
+            Kind::Read => run_blocking(move || read(&folder, &path)).await?,
             Kind::List => {
-                unblocked(move || folder.list(&path).map(|entries| listing(&entries))).await?
+                run_blocking(move || folder.list(&path).map(|entries| listing(&entries))).await?
             }
             Kind::Write | Kind::Delete => {
-                let _turn = self.changing.lock().await;
+                let _guard = self.changing.lock().await;
                 change(gate, caller, permit, folder, path, text("content")).await?
             }
             Kind::Restore => {
-                let _turn = self.changing.lock().await;
+                let _guard = self.changing.lock().await;
                 restore(
                     gate,
                     caller,
@@ -230,20 +230,19 @@ impl Sandbox {
                 .await?
             }
         };
-        Ok(Outcome::of(Ok(rpc::text_result(said, false))))
+        Ok(Outcome::of(Ok(rpc::text_result(message, false))))
     }
 
-    /// A command that fails or is stopped has still run, and what it did is known. So each has returned.
+    /// Runs a shell command. A command that fails or is stopped has still run, and what it did is
+    /// known, so its status is `Returned` too.
     async fn shell(&self, jail: &Jail, command: &str) -> Result<Outcome, Fault> {
         let busy = |_| {
             unsent(format_args!(
                 "{MAX_COMMANDS} commands are running already; try again shortly"
             ))
         };
-        let (_place, limits) = (
-            self.commands.try_acquire().map_err(busy)?,
-            self.config.limits(),
-        );
+        let _slot = self.commands.try_acquire().map_err(busy)?;
+        let limits = self.config.limits();
         let env = self
             .config
             .env
@@ -296,7 +295,7 @@ fn listing(entries: &[Entry]) -> String {
     fields! { "entries": Vec::from_iter(entries.iter().map(entry)) }.to_json()
 }
 
-/// Writes `content`, or deletes the file. What it replaces is on disk first.
+/// Writes `content`, or deletes the file. A snapshot of what it replaces is stored first.
 async fn change(
     gate: &Gate,
     caller: &Caller,
@@ -305,9 +304,10 @@ async fn change(
     path: String,
     content: Option<String>,
 ) -> Result<String, Fault> {
-    let (own_folder, own_path) = (folder.clone(), path.clone());
-    let before = unblocked(move || own_folder.read(&own_path)).await?;
-    let said = match (&content, &before) {
+    let folder_to_read = folder.clone();
+    let path_to_read = path.clone();
+    let before = run_blocking(move || folder_to_read.read(&path_to_read)).await?;
+    let message = match (&content, &before) {
         (Some(content), _) => format!("Wrote {} bytes to {path}.", content.len()),
         (None, Some(_)) => format!("Deleted {path}."),
         (None, None) => return Err(unsent(FileError::Missing)),
@@ -323,9 +323,8 @@ async fn change(
         .keep_for_undo(caller, permit, kept)
         .await
         .map_err(|error| unsent(error.for_caller()))?;
-    unblocked(move || snapshot::put(&folder, &path, after.as_ref()))
-        .await
-        .map(|()| said)
+    run_blocking(move || snapshot::put(&folder, &path, after.as_ref())).await?;
+    Ok(message)
 }
 
 async fn restore(
@@ -343,16 +342,14 @@ async fn restore(
     let kept =
         kept.ok_or_else(|| unsent("what that action replaced has expired, or was erased"))?;
     let snapshot: Snapshot = json::decode(&kept).map_err(unsent)?;
-    unblocked(move || {
-        snapshot
-            .restore(&folder, &path)
-            .map(|()| format!("Restored {path}."))
-    })
-    .await
+    let message = format!("Restored {path}.");
+    run_blocking(move || snapshot.restore(&folder, &path)).await?;
+    Ok(message)
 }
 
-/// A file is replaced in one step, so an error has changed none.
-async fn unblocked<T: Send + 'static, E: Display + Send + 'static>(
+/// Runs file work on a blocking thread. A file is replaced in one step, so an error from `work`
+/// means that no file has changed.
+async fn run_blocking<T: Send + 'static, E: Display + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, Fault> {
     tokio::task::spawn_blocking(work)

@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
-/// All that is not unreserved in a URL.
+/// The characters to escape: all but those that are unreserved in a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
@@ -34,12 +34,15 @@ pub(super) fn fill(template: &str, arguments: &Object) -> Result<String, String>
     Ok(url)
 }
 
-/// The pairs of a query or a form. A list of plain values repeats its name, and the rest nests as `a[b]=c`.
+/// The pairs of a query or a form. A list of plain values repeats its name, and the rest nests as
+/// `a[b]=c`.
 pub(super) fn pairs<'a>(
     members: impl Iterator<Item = (&'a str, &'a Json)>,
 ) -> Vec<(String, String)> {
     let mut pairs = Vec::new();
-    members.for_each(|(name, value)| flatten(name.to_owned(), value, &mut pairs));
+    for (name, value) in members {
+        flatten(name.to_owned(), value, &mut pairs);
+    }
     pairs
 }
 
@@ -54,37 +57,48 @@ pub(super) fn form(pairs: &[(String, String)]) -> String {
     Vec::from_iter(pairs.iter().map(pair)).join("&")
 }
 
-/// A key with a bracket could stand for a part of another argument, which the policy did not read there.
+/// Refuses a key with a bracket. It could stand for a part of another argument, which the policy
+/// did not read there.
 pub(super) fn check_keys(value: &Json) -> Result<(), String> {
     match value {
         Json::Object(object) => {
-            object
-                .iter()
-                .try_for_each(|(key, inner)| match key.contains(['[', ']']) {
-                    true => Err(format!("the key `{key:.80}` may not hold a bracket")),
-                    false => check_keys(inner),
-                })
+            for (key, inner) in object.iter() {
+                if key.contains(['[', ']']) {
+                    return Err(format!("the key `{key:.80}` may not hold a bracket"));
+                }
+                check_keys(inner)?;
+            }
         }
-        Json::Array(items) => items.iter().try_for_each(check_keys),
-        _ => Ok(()),
+        Json::Array(items) => {
+            for item in items {
+                check_keys(item)?;
+            }
+        }
+        _ => {}
     }
+    Ok(())
 }
 
 fn flatten(name: String, value: &Json, pairs: &mut Vec<(String, String)>) {
     match value {
-        Json::Object(object) => object
-            .iter()
-            .for_each(|(key, inner)| flatten(format!("{name}[{key}]"), inner, pairs)),
+        Json::Object(object) => {
+            for (key, inner) in object.iter() {
+                flatten(format!("{name}[{key}]"), inner, pairs);
+            }
+        }
         Json::Array(items) => {
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(index, item)| match scalar(item) {
+            for (index, item) in items.iter().enumerate() {
+                match scalar(item) {
                     Some(text) => pairs.push((name.clone(), text)),
                     None => flatten(format!("{name}[{index}]"), item, pairs),
-                })
+                }
+            }
         }
-        _ => pairs.extend(scalar(value).map(|text| (name, text))),
+        _ => {
+            if let Some(text) = scalar(value) {
+                pairs.push((name, text));
+            }
+        }
     }
 }
 

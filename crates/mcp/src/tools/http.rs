@@ -15,13 +15,13 @@ use wardkey_policy::record::{Observation, Status};
 use super::{Outcome, encode};
 use crate::config::Encoding;
 use crate::definition::Definition;
-use crate::replies::TURNED_AWAY;
+use crate::replies::REFUSAL_STATUSES;
 use crate::secrets::Secrets;
 use crate::upstream::Fault;
 use crate::{HttpToolConfig, rpc};
 
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
-/// As for a receipt sent to the action API. A larger body is kept as its hash.
+/// The size limit of a receipt's body, as on the action API. A larger body is kept as its hash.
 const MAX_RECEIPT_BYTES: usize = 60 << 10;
 const MAX_REFERENCE_CHARS: usize = 128;
 
@@ -32,7 +32,8 @@ pub(crate) struct HttpTool {
 }
 
 impl HttpTool {
-    /// An API may act on any parameter that it gets, so a schema is closed unless it says otherwise.
+    /// Builds the tool. An API may act on any parameter that it gets, so the schema refuses
+    /// undeclared properties unless it says otherwise.
     pub(crate) fn new(
         name: &str,
         config: HttpToolConfig,
@@ -98,7 +99,8 @@ impl HttpTool {
             .request(secrets, permit, arguments)
             .map_err(Fault::Unsent)?;
         let response = request.send().await?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = client::body(response, MAX_RESPONSE_BYTES).await;
         let body = body.map(|body| secrets.scrub(String::from_utf8_lossy(&body).into_owned()));
         if !status.is_success() {
@@ -112,7 +114,7 @@ impl HttpTool {
                 true,
             );
             return Ok(Outcome {
-                harmless: TURNED_AWAY.contains(&status),
+                harmless: REFUSAL_STATUSES.contains(&status),
                 ..Outcome::of(Ok(result))
             });
         }
@@ -134,7 +136,7 @@ impl HttpTool {
         let mut receipt = receipt(host, status, &headers, body);
         receipt.reference = receipt
             .reference
-            .map(|own| format!("{:.MAX_REFERENCE_CHARS$}", secrets.scrub(own)));
+            .map(|reference| format!("{:.MAX_REFERENCE_CHARS$}", secrets.scrub(reference)));
         Ok(Outcome {
             reply: Ok(result),
             status: Status::Returned,
@@ -143,7 +145,7 @@ impl HttpTool {
         })
     }
 
-    /// The request, and its host.
+    /// Builds the request for a call, and returns it with its host.
     fn request(
         &self,
         secrets: &Secrets,
@@ -181,9 +183,11 @@ impl HttpTool {
 
     /// The arguments that do not go into the URL's placeholders.
     fn others<'a>(&self, arguments: &'a Object) -> impl Iterator<Item = (&'a str, &'a Json)> {
-        arguments
-            .iter()
-            .filter(|(name, _)| self.config.placeholders().all(|own| own != *name))
+        arguments.iter().filter(|(name, _)| {
+            self.config
+                .placeholders()
+                .all(|placeholder| placeholder != *name)
+        })
     }
 
     fn has_body(&self) -> bool {
@@ -202,17 +206,19 @@ fn close(schema: &mut Map<String, Value>) {
     }
     for (keyword, value) in schema {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(named)) => named
-                .values_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(close),
+            ("properties", Value::Object(named)) => {
+                for property in named.values_mut().filter_map(Value::as_object_mut) {
+                    close(property);
+                }
+            }
             ("items", Value::Object(inner)) => close(inner),
             _ => {}
         }
     }
 }
 
-/// Its reference is the `id` of what the provider made, or else the provider's id for the request.
+/// Builds the receipt of a response. Its reference is the `id` of what the provider made, or else
+/// the provider's id for the request.
 fn receipt(
     host: String,
     status: StatusCode,
@@ -220,12 +226,12 @@ fn receipt(
     body: Option<String>,
 ) -> Observation {
     let parsed = body.as_ref().and_then(|body| Json::parse(body).ok());
-    let made = match parsed.as_ref().and_then(|body| body.get("id")) {
+    let created_id = match parsed.as_ref().and_then(|body| body.get("id")) {
         Some(Json::String(id)) => Some(id.clone()),
         Some(id @ Json::Number(_)) => Some(id.canonical()),
         _ => None,
     };
-    let asked = || {
+    let request_id = || {
         ["request-id", "x-request-id"]
             .iter()
             .find_map(|name| headers.get(*name)?.to_str().ok())
@@ -238,7 +244,7 @@ fn receipt(
     };
     Observation {
         provider: Some(host),
-        reference: made.or_else(|| asked().map(str::to_owned)),
+        reference: created_id.or_else(|| request_id().map(str::to_owned)),
         details: Json::parse(&details.to_json()).ok(),
     }
 }

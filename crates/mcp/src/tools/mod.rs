@@ -1,4 +1,4 @@
-//! What the gateway can run, and the one place where a permit is spent on it.
+//! The kinds of tool that the gateway can run, and what goes into and comes out of a call.
 
 pub(crate) mod builtin;
 
@@ -18,7 +18,7 @@ use crate::upstream::{Connection, Relay};
 
 pub(crate) use http::HttpTool;
 
-/// Something that is in service.
+/// A tool, a prompt or a resource that is in service.
 pub(crate) struct Tool {
     /// Absent for a resource or a prompt.
     pub(crate) definition: Option<Arc<Definition>>,
@@ -77,9 +77,9 @@ impl Outcome {
 impl Tool {
     /// What is wrong with these arguments, before the policy is asked.
     pub(crate) fn check(&self, arguments: &Object) -> Result<(), String> {
-        self.definition
-            .iter()
-            .try_for_each(|definition| definition.check(arguments))?;
+        if let Some(definition) = &self.definition {
+            definition.check(arguments)?;
+        }
         if let Runner::Http(tool) = &self.runner {
             tool.check(arguments)
         } else {

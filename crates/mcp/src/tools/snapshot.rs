@@ -58,5 +58,8 @@ impl Snapshot {
 
 /// Writes the file, or deletes it.
 pub(super) fn put(folder: &Folder, path: &str, file: Option<&File>) -> Result<(), FileError> {
-    file.map_or_else(|| folder.delete(path), |file| folder.write(path, file))
+    match file {
+        Some(file) => folder.write(path, file),
+        None => folder.delete(path),
+    }
 }

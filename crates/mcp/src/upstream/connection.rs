@@ -1,4 +1,4 @@
-//! A connection to a server, in whichever revision that speaks.
+//! A connection to a server, in whichever revision the server speaks.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use wardkey_fields::{Fields, fields};
 use super::http::Http;
 use super::offer::cause;
 use super::stdio::Stdio;
-use super::{Context, Demand, Fault, Relay};
+use super::{Context, Fault, RefreshRequests, Relay};
 use crate::ServerConfig;
 use crate::listing::Listing;
 use crate::mirror::{self, Mirrored};
@@ -29,9 +29,9 @@ const RELISTEN_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Durat
 
 /// What a request has beside its params.
 #[derive(Default)]
-pub(crate) struct Extras {
+pub(crate) struct RequestExtras {
     pub(crate) mirrored: Mirrored,
-    /// For its progress and its log.
+    /// Takes the request's progress and log notifications.
     pub(crate) relay: Option<Relay>,
 }
 
@@ -43,7 +43,7 @@ enum Link {
 
 pub(crate) struct Connection {
     link: Link,
-    /// Why the link is of no more use, once that is so.
+    /// Why the link has closed. `None` while it is open.
     end: watch::Receiver<Option<String>>,
     is_modern: bool,
     /// The result of `initialize` or `server/discover`.
@@ -60,18 +60,16 @@ impl Connection {
         context: &Context,
         news: Relay,
     ) -> Result<Self, String> {
-        let (ender, end) = watch::channel(None);
+        let (end_sender, end) = watch::channel(None);
         let link = match &config.url {
-            Some(url) => Link::Http(Arc::new(Http::new(url, config, context, news, ender))),
+            Some(url) => Link::Http(Arc::new(Http::new(url, config, context, news, end_sender))),
             None => Link::Stdio(Arc::new(
-                Stdio::spawn(name, config, context, news, ender).await?,
+                Stdio::spawn(name, config, context, news, end_sender).await?,
             )),
         };
-        let (ids, calls, timeout) = (
-            AtomicU64::new(1),
-            Semaphore::new(MAX_CALLS),
-            config.timeout(),
-        );
+        let ids = AtomicU64::new(1);
+        let calls = Semaphore::new(MAX_CALLS);
+        let timeout = config.timeout();
         let mut connection = Self {
             link,
             end,
@@ -92,6 +90,7 @@ impl Connection {
         Ok(connection)
     }
 
+    /// Greets the server in the stateless revision. Fails if the server does not speak it.
     async fn discover(&mut self) -> Result<(), String> {
         self.is_modern = true;
         let asking = timeout(
@@ -101,20 +100,21 @@ impl Connection {
         let greeting = asking.await.map_err(|error| error.to_string())??;
         let versions: Vec<String> = greeting.or_empty("supportedVersions").map_err(cause)?;
         self.greeting = greeting;
-        versions
-            .iter()
-            .any(|version| version == MODERN)
-            .then_some(())
-            .ok_or_else(String::new)
+        if versions.iter().any(|version| version == MODERN) {
+            Ok(())
+        } else {
+            Err(String::new())
+        }
     }
 
-    /// The inner error is the server's refusal. Wardkey declares no capability: what a server may ask of a
-    /// client would reach a model or a person around the gate.
+    /// Greets the server in the older revision. The inner error is the server's refusal. Wardkey
+    /// declares no capability: what a server may ask of a client would reach a model or a person
+    /// around the gate.
     async fn initialize(&mut self) -> Result<Result<(), String>, String> {
         self.is_modern = false;
         let params = fields! { "protocolVersion": LEGACY, "capabilities": Fields::default(), "clientInfo": rpc::identity() };
         self.greeting = match self
-            .request("initialize", params, Extras::default())
+            .request("initialize", params, RequestExtras::default())
             .await?
         {
             Ok(greeting) => greeting,
@@ -140,19 +140,19 @@ impl Connection {
             .await?))
     }
 
-    /// A request that an agent made. It is bounded in time and in number.
+    /// Sends a request that an agent made. Such requests are bounded in time and in number.
     pub(crate) async fn call(
         &self,
         method: &str,
         params: Fields,
-        extras: Extras,
+        extras: RequestExtras,
     ) -> Result<Reply, Fault> {
         let busy = |_| {
             Fault::Unsent(format!(
                 "its server has {MAX_CALLS} calls in progress; try again shortly"
             ))
         };
-        let _place = self.calls.try_acquire().map_err(busy)?;
+        let _slot = self.calls.try_acquire().map_err(busy)?;
         let late = |_| {
             Fault::Lost(format!(
                 "its server did not answer in {} seconds",
@@ -164,29 +164,35 @@ impl Connection {
             .map_err(late)?
     }
 
-    /// A request of Wardkey's own.
+    /// Sends a request of Wardkey's own.
     pub(super) async fn ask(&self, method: &str, params: Fields) -> Result<Fields, String> {
-        self.request(method, params, Extras::default())
+        self.request(method, params, RequestExtras::default())
             .await?
             .map_err(|error| error.message())
     }
 
-    /// Dropping the future cancels the request.
-    async fn request(&self, method: &str, params: Fields, extras: Extras) -> Result<Reply, Fault> {
+    /// Sends a request, and waits for its reply. Dropping the future cancels the request.
+    async fn request(
+        &self,
+        method: &str,
+        params: Fields,
+        extras: RequestExtras,
+    ) -> Result<Reply, Fault> {
         // Clients choose their ids and tokens, and two may choose the same.
         let id = self.ids.fetch_add(1, Ordering::Relaxed);
-        let params = rpc::edit_meta(params, |own| {
-            let own = if own.has(meta::PROGRESS) {
-                own.with(meta::PROGRESS, id)
+        let params = rpc::edit_meta(params, |metadata| {
+            let metadata = if metadata.has(meta::PROGRESS) {
+                metadata.with(meta::PROGRESS, id)
             } else {
-                own
+                metadata
             };
-            match self.is_modern {
-                true => own
+            if self.is_modern {
+                metadata
                     .with(meta::VERSION, MODERN)
                     .with(meta::CAPABILITIES, Fields::default())
-                    .with(meta::CLIENT, rpc::identity()),
-                false => own.without(&[meta::LOG_LEVEL]),
+                    .with(meta::CLIENT, rpc::identity())
+            } else {
+                metadata.without(&[meta::LOG_LEVEL])
             }
         });
         let frame = rpc::request(id, method, &params);
@@ -213,13 +219,18 @@ impl Connection {
         reply
     }
 
-    /// Every page of a listing.
+    /// Fetches the items on every page of a listing.
     pub(crate) async fn list(&self, listing: Listing) -> Result<Vec<Fields>, String> {
         let (capability, method, key) = listing.names();
-        let (mut items, mut cursors, mut bytes, mut params) =
-            (Vec::new(), HashSet::new(), 0, Fields::default());
+        let mut items = Vec::new();
+        let mut cursors = HashSet::new();
+        let mut bytes = 0;
+        let mut params = Fields::default();
         while self.offers(capability) {
-            let page = match self.request(method, params, Extras::default()).await? {
+            let page = match self
+                .request(method, params, RequestExtras::default())
+                .await?
+            {
                 Err(error) if error.code() == code::NO_METHOD => break,
                 page => page.map_err(|error| error.message())?,
             };
@@ -244,22 +255,25 @@ impl Connection {
         Ok(items)
     }
 
-    /// A stateless server can change them at any time.
+    /// The server's instructions. A stateless server can change them at any time, so it is asked
+    /// again.
     pub(super) async fn instructions(&self) -> Result<String, String> {
         let greeting = if self.is_modern {
             &self.ask("server/discover", Fields::default()).await?
         } else {
             &self.greeting
         };
-        let instructions = Some(greeting.text("instructions").map_err(cause)?);
-        instructions
-            .filter(|text| text.len() <= MAX_INSTRUCTION_BYTES)
-            .ok_or_else(|| "its instructions are over 256 KiB".to_owned())
+        let instructions = greeting.text("instructions").map_err(cause)?;
+        if instructions.len() > MAX_INSTRUCTION_BYTES {
+            return Err("its instructions are over 256 KiB".to_owned());
+        }
+        Ok(instructions)
     }
 
-    /// Hears of changes to its lists, where they do not come by themselves. One may have been missed when
-    /// the stream breaks, and until it is open again.
-    pub(super) async fn listen(self: Arc<Self>, demand: Arc<Demand>) {
+    /// Keeps a stream open for changes to the server's lists, where the link needs one. A change
+    /// may be missed while the stream is broken, so a refresh is required both when it breaks and
+    /// when it is reopened.
+    pub(super) async fn listen(self: Arc<Self>, refreshes: Arc<RefreshRequests>) {
         let wanted = fields! { "toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true };
         let (mut pause, longest) = RELISTEN_PAUSES;
         loop {
@@ -272,14 +286,14 @@ impl Connection {
             if !may_resume {
                 return;
             }
-            demand.require();
+            refreshes.require();
             pause = if began.elapsed() > longest {
                 RELISTEN_PAUSES.0
             } else {
                 (pause * 2).min(longest)
             };
             sleep(pause).await;
-            demand.require();
+            refreshes.require();
         }
     }
 
@@ -287,13 +301,13 @@ impl Connection {
     pub(super) async fn subscribe(&self, notifications: Fields) -> bool {
         let params = fields! { "notifications": notifications };
         !matches!(
-            self.request("subscriptions/listen", params, Extras::default())
+            self.request("subscriptions/listen", params, RequestExtras::default())
                 .await,
             Ok(Err(_))
         )
     }
 
-    /// Returns when the connection is of no more use, with the cause.
+    /// Waits until the connection is of no more use, and returns the cause.
     pub(super) async fn closed(&self) -> String {
         self.end
             .clone()
@@ -318,7 +332,7 @@ impl Connection {
         self.end.borrow().is_none()
     }
 
-    /// Returns when no call is in progress.
+    /// Waits until no call is in progress.
     pub(super) async fn idle(&self) {
         let _ = self.calls.acquire_many(MAX_CALLS as u32).await;
     }
@@ -355,12 +369,10 @@ impl Drop for Cancellation {
 
 /// Wardkey's answer to a server's own request.
 pub(super) fn answer(id: &serde_json::Value, method: &str) -> Fields {
-    rpc::response(
-        id,
-        &if method == "ping" {
-            Ok(Fields::default())
-        } else {
-            Err(rpc::Error::no_method(method))
-        },
-    )
+    let reply = if method == "ping" {
+        Ok(Fields::default())
+    } else {
+        Err(rpc::Error::no_method(method))
+    };
+    rpc::response(id, &reply)
 }

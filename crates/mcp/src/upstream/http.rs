@@ -14,12 +14,12 @@ use wardkey_http::sse;
 use super::connection::answer;
 use super::{Context, Fault, Relay};
 use crate::config::{Text, Texts};
-use crate::replies::{BOTH_FORMS, Replies, TURNED_AWAY};
+use crate::replies::{ACCEPT_JSON_OR_STREAM, REFUSAL_STATUSES, Replies};
 use crate::rpc::{Message, Note, Reply};
 use crate::secrets::Secrets;
 use crate::{MAX_NOTE_BYTES, ServerConfig, mirror};
 
-/// For a message that gets no answer.
+/// The time limit for sending a message that gets no answer.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Http {
@@ -28,8 +28,9 @@ pub(super) struct Http {
     secrets: Arc<Secrets>,
     news: Relay,
     end: watch::Sender<Option<String>>,
-    /// What `initialize` settled.
+    /// The session id that `initialize` settled.
     session: OnceLock<HeaderValue>,
+    /// The revision that `initialize` settled.
     version: OnceLock<HeaderValue>,
 }
 
@@ -41,11 +42,9 @@ impl Http {
         news: Relay,
         end: watch::Sender<Option<String>>,
     ) -> Self {
-        let (url, headers, secrets) = (
-            url.clone(),
-            config.headers.clone(),
-            Arc::clone(&context.secrets),
-        );
+        let url = url.clone();
+        let headers = config.headers.clone();
+        let secrets = Arc::clone(&context.secrets);
         Self {
             url,
             headers,
@@ -87,7 +86,7 @@ impl Http {
         if status == StatusCode::NOT_FOUND && self.session.get().is_some() {
             return Err(self.give_up("its server has ended the session; try again".to_owned()));
         }
-        if TURNED_AWAY.contains(&status) {
+        if REFUSAL_STATUSES.contains(&status) {
             return Err(Fault::Unsent(format!("its server answered HTTP {status}")));
         }
         if let Some(session) = response
@@ -106,7 +105,7 @@ impl Http {
             None if status.is_success() => Err(Fault::Lost(
                 "its server closed the response without an answer".to_owned(),
             )),
-            // The reference servers say this of a session that they do not know.
+            // The reference servers answer 400 to a session that they do not know.
             None if status == StatusCode::BAD_REQUEST && self.session.get().is_some() => {
                 Err(self.give_up("its server refused the session; try again".to_owned()))
             }
@@ -118,12 +117,8 @@ impl Http {
     }
 
     pub(super) async fn send(&self, frame: &Fields) -> Result<(), Fault> {
-        Ok(self
-            .post(frame)?
-            .timeout(SEND_TIMEOUT)
-            .send()
-            .await
-            .map(drop)?)
+        self.post(frame)?.timeout(SEND_TIMEOUT).send().await?;
+        Ok(())
     }
 
     /// Reads the stream of a session until it breaks. Says whether it may be opened again.
@@ -133,7 +128,7 @@ impl Http {
         };
         match request.header(ACCEPT, sse::MEDIA_TYPE).send().await {
             Ok(response) if response.status().is_success() => {
-                drop(self.follow(response, None, None).await)
+                let _ = self.follow(response, None, None).await;
             }
             Ok(response) => return response.status().is_server_error(),
             Err(_) => {}
@@ -160,11 +155,13 @@ impl Http {
                 Ok(Message::Notification(note))
                     if matches!(note.method.as_str(), Note::PROGRESS | Note::LOG) =>
                 {
-                    relay.as_ref().inspect(|relay| relay(note));
+                    if let Some(relay) = &relay {
+                        relay(note);
+                    }
                 }
                 Ok(Message::Notification(note)) => (self.news)(note),
                 Ok(Message::Request { id, method, .. }) => {
-                    _ = self.send(&answer(&id, &method)).await
+                    let _ = self.send(&answer(&id, &method)).await;
                 }
                 Ok(Message::Response { .. }) | Err(_) => {}
             }
@@ -172,7 +169,7 @@ impl Http {
         Ok(None)
     }
 
-    /// Has the supervisor connect anew.
+    /// Marks the connection as closed, so that the supervisor connects anew.
     fn give_up(&self, cause: String) -> Fault {
         self.end.send_replace(Some(cause.clone()));
         Fault::Unsent(cause)
@@ -181,7 +178,7 @@ impl Http {
     fn post(&self, frame: &Fields) -> Result<RequestBuilder, Fault> {
         let request = self.request(Method::POST).map_err(Fault::Unsent)?;
         Ok(request
-            .header(ACCEPT, BOTH_FORMS)
+            .header(ACCEPT, ACCEPT_JSON_OR_STREAM)
             .header(CONTENT_TYPE, "application/json")
             .body(frame.to_json()))
     }

@@ -1,5 +1,5 @@
-//! The MCP servers behind the gateway. Each has one connection, which Wardkey opens and all agents share, and a
-//! task of its own, so that none can hold up another.
+//! The MCP servers behind the gateway. Each has one connection, which Wardkey opens and all agents
+//! share, and a task of its own, so that none can hold up another.
 
 mod connection;
 mod http;
@@ -23,34 +23,35 @@ use crate::{ServerConfig, Task};
 use resources::Resources;
 use supervisor::Supervisor;
 
-pub(crate) use connection::{Connection, Extras};
+pub(crate) use connection::{Connection, RequestExtras};
 pub(crate) use offer::Offer;
 pub(crate) use resources::{Fit, Watch};
 
-/// For how long a client's listing waits for a server that is starting, and for one that is asked for its tools.
-const START_PATIENCE: Duration = Duration::from_secs(5);
-const LIST_PATIENCE: Duration = Duration::from_secs(2);
-/// For how long a call waits for its own server to start, or to list the tools that it says have changed.
-const CALL_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a client's listing waits for a server that is starting.
+const START_WAIT: Duration = Duration::from_secs(5);
+/// How long a client's listing waits for a server that is asked for its tools.
+const LIST_WAIT: Duration = Duration::from_secs(2);
+/// How long a call waits for its server to start, or to list the tools that it says have changed.
+const CALL_WAIT: Duration = Duration::from_secs(15);
 
 /// Why a request got no answer.
 #[derive(Debug)]
 pub(crate) enum Fault {
-    /// It was not acted on.
+    /// The request was not acted on.
     Unsent(String),
-    /// It may have been.
+    /// The request may have been acted on.
     Lost(String),
 }
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
         let cause = wardkey_http::client::describe(&error);
-        match () {
-            () if error.is_connect() || error.is_builder() => {
-                Self::Unsent(format!("its server cannot be reached ({cause})"))
-            }
-            () if error.is_timeout() => Self::Lost("its server did not answer in time".to_owned()),
-            () => Self::Lost(format!("the connection broke ({cause})")),
+        if error.is_connect() || error.is_builder() {
+            Self::Unsent(format!("its server cannot be reached ({cause})"))
+        } else if error.is_timeout() {
+            Self::Lost("its server did not answer in time".to_owned())
+        } else {
+            Self::Lost(format!("the connection broke ({cause})"))
         }
     }
 }
@@ -61,13 +62,13 @@ impl From<Fault> for String {
     }
 }
 
-/// Takes notifications, without waiting.
+/// A callback that takes notifications, and must not block.
 pub(crate) type Relay = Arc<dyn Fn(Note) + Send + Sync>;
 
 /// A notification for whichever clients listen.
 #[derive(Clone)]
 pub(crate) struct News {
-    /// Empty if it is about the gateway itself.
+    /// The name of the server that the notification is about. Empty for the gateway itself.
     pub(crate) server: String,
     pub(crate) note: Note,
 }
@@ -85,9 +86,9 @@ pub(crate) struct Context {
 #[derive(Clone)]
 pub(crate) enum Status {
     Starting,
-    /// It will be tried again.
+    /// The server failed for this reason, and will be tried again.
     Down(String),
-    /// Its launch or its instructions have changed, and wait for a person.
+    /// The server's launch or instructions have changed, and wait for a person's approval.
     Held,
     Up(Arc<Offer>),
 }
@@ -95,30 +96,34 @@ pub(crate) enum Status {
 #[derive(Clone)]
 struct State {
     status: Status,
-    /// The last of [`Demand::asked`] that this answers.
+    /// The number of the last request in [`RefreshRequests::asked`] that this state answers.
     answers: u64,
-    /// Present while it is slow to answer: when a client's listing gives up on it.
-    patience: Option<Instant>,
+    /// When a client's listing stops waiting for the server. Present while the server is slow to
+    /// answer.
+    listing_deadline: Option<Instant>,
 }
 
-/// Counts the requests to look at a server again.
+/// Counts the requests to refresh what a server offers.
 #[derive(Default)]
-struct Demand {
+struct RefreshRequests {
     asked: watch::Sender<u64>,
-    /// The last that the server made itself. No call is sent until that is answered.
+    /// The number of the last refresh that the server itself prompted. No call is sent until that
+    /// refresh is done.
     required: AtomicU64,
 }
 
-impl Demand {
+impl RefreshRequests {
+    /// Asks for a refresh, and returns the number of this request.
     fn ask(&self) -> u64 {
-        let mut ticket = 0;
+        let mut request_number = 0;
         self.asked.send_modify(|asked| {
             *asked += 1;
-            ticket = *asked;
+            request_number = *asked;
         });
-        ticket
+        request_number
     }
 
+    /// Asks for a refresh that calls must wait for.
     fn require(&self) {
         self.required.fetch_max(self.ask(), Ordering::SeqCst);
     }
@@ -130,7 +135,7 @@ pub(crate) struct Server {
     pub(crate) config: ServerConfig,
     pub(crate) resources: Resources,
     state: watch::Receiver<State>,
-    demand: Arc<Demand>,
+    refreshes: Arc<RefreshRequests>,
     _supervisor: Task,
 }
 
@@ -139,22 +144,23 @@ impl Server {
         let first = State {
             status: Status::Starting,
             answers: 0,
-            patience: Some(Instant::now() + START_PATIENCE),
+            listing_deadline: Some(Instant::now() + START_WAIT),
         };
-        let ((publisher, state), demand) = (watch::channel(first), Arc::<Demand>::default());
+        let (publisher, state) = watch::channel(first);
+        let refreshes = Arc::<RefreshRequests>::default();
         let supervisor = Supervisor {
             name: name.clone(),
             config: config.clone(),
             context,
             state: publisher,
-            demand: Arc::clone(&demand),
+            refreshes: Arc::clone(&refreshes),
         };
         Self {
             name,
             config,
             resources: Resources::default(),
             state,
-            demand,
+            refreshes,
             _supervisor: Task::spawn(supervisor.run()),
         }
     }
@@ -163,17 +169,19 @@ impl Server {
         self.state.borrow().status.clone()
     }
 
-    /// What it offers when asked again now. One that is slow gives what it last offered.
+    /// Asks the server again what it offers. If it is slow to answer, returns what it last offered.
     pub(crate) async fn refreshed(&self) -> Option<Arc<Offer>> {
         let deadline = self
             .state
             .borrow()
-            .patience
-            .unwrap_or_else(|| Instant::now() + LIST_PATIENCE);
-        let ticket = self.demand.ask();
+            .listing_deadline
+            .unwrap_or_else(|| Instant::now() + LIST_WAIT);
+        let request_number = self.refreshes.ask();
         let _ = timeout_at(
             deadline,
-            self.state.clone().wait_for(|state| state.answers >= ticket),
+            self.state
+                .clone()
+                .wait_for(|state| state.answers >= request_number),
         )
         .await;
         if let Status::Up(offer) = self.status() {
@@ -183,12 +191,14 @@ impl Server {
         }
     }
 
-    /// Returns once it has looked at its pins again.
+    /// Waits until the server has been compared with its pins again, or the wait times out.
     pub(crate) async fn reconsider(&self) {
-        let ticket = self.demand.ask();
+        let request_number = self.refreshes.ask();
         let _ = timeout(
-            CALL_PATIENCE,
-            self.state.clone().wait_for(|state| state.answers >= ticket),
+            CALL_WAIT,
+            self.state
+                .clone()
+                .wait_for(|state| state.answers >= request_number),
         )
         .await;
     }
@@ -198,14 +208,15 @@ impl Server {
         if matches!(self.status(), Status::Down(_)) {
             self.refreshed().await;
         }
-        let (name, required) = (&self.name, || self.demand.required.load(Ordering::SeqCst));
+        let name = &self.name;
+        let required = || self.refreshes.required.load(Ordering::SeqCst);
         let is_settled = |state: &State| match &state.status {
             Status::Starting => false,
             Status::Up(offer) => state.answers >= required() && offer.connection.is_open(),
             Status::Down(_) | Status::Held => true,
         };
         let mut state = self.state.clone();
-        let settled = timeout(CALL_PATIENCE, state.wait_for(is_settled)).await;
+        let settled = timeout(CALL_WAIT, state.wait_for(is_settled)).await;
         match settled
             .ok()
             .and_then(Result::ok)
@@ -221,7 +232,7 @@ impl Server {
         }
     }
 
-    /// Has the server report changes to a resource, for as long as the answer is kept.
+    /// Has the server report changes to a resource, for as long as the returned [`Watch`] is kept.
     pub(crate) fn watch(&self, uri: &str) -> Result<Arc<Watch>, String> {
         self.resources.watch(&self.name, uri, self.state.clone())
     }

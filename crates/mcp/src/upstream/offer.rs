@@ -13,16 +13,18 @@ use crate::listing::Listing;
 use crate::names;
 
 const MAX_TOOLS: usize = 2_000;
-/// With the longest name of a server, this is the longest name of a tool that the gate takes.
+/// The longest name that a server may give a tool. With the longest server name before it, it makes
+/// the longest tool name that the gate takes.
 const MAX_NAME_BYTES: usize = 95;
 
 pub(crate) struct Offer {
     pub(crate) connection: Arc<Connection>,
     pub(crate) instructions: String,
-    /// Those in service, by the server's names for them.
+    /// The tools in service, by the server's names for them.
     pub(crate) tools: BTreeMap<String, Arc<Definition>>,
+    /// The parts that differ from their pins, and wait for a person's approval.
     pub(crate) held: BTreeSet<Part>,
-    /// The JSON that was listed.
+    /// The JSON of each tool, as the server listed it but without secrets.
     listed: Vec<String>,
 }
 
@@ -50,9 +52,10 @@ impl Offer {
             return Ok(Arc::clone(last));
         }
 
-        let (name, is_news) = (server.to_owned(), last.is_none());
+        let name = server.to_owned();
+        let has_changed = last.is_none();
         let compiling =
-            tokio::task::spawn_blocking(move || (compile(&name, &listed, is_news), listed));
+            tokio::task::spawn_blocking(move || (compile(&name, &listed, has_changed), listed));
         let (usable, listed) = compiling.await.map_err(|error| error.to_string())?;
         let parts = usable
             .iter()
@@ -84,29 +87,35 @@ impl Offer {
         }))
     }
 
-    /// Instructions speak for every tool, so a change in them takes all out of service.
+    /// Whether the whole server is out of service. Its instructions apply to every tool, so a
+    /// change in them holds all of its tools.
     pub(super) fn is_held(&self) -> bool {
         self.held.contains(&Part::Instructions)
     }
 
     /// Whether clients would be told the same tools.
-    pub(super) fn serves_as(&self, other: &Self) -> bool {
+    pub(super) fn has_same_tools(&self, other: &Self) -> bool {
         self.listed == other.listed && self.held == other.held
     }
 }
 
-/// Each tool that can be served, with the JSON that is pinned. Neither of two with one name can.
+/// Each tool that can be served, with the JSON that is pinned. Tools that share a name are all left
+/// out.
 fn compile(server: &str, listed: &[String], warns: bool) -> BTreeMap<String, (String, Definition)> {
-    let (mut usable, mut names) = (BTreeMap::new(), BTreeSet::new());
+    let mut usable = BTreeMap::new();
+    let mut names = BTreeSet::new();
     for text in listed {
         let fields = Fields::parse(text.as_bytes()).unwrap_or_default();
         let name = fields.text("name").unwrap_or_default();
-        let compiled = match names.insert(name.clone()) {
-            true => compile_one(server, &name, text, fields),
-            false => Err("two tools have that name".to_owned()),
+        let compiled = if names.insert(name.clone()) {
+            compile_one(server, &name, text, fields)
+        } else {
+            Err("two tools have that name".to_owned())
         };
         match compiled {
-            Ok(tool) => _ = usable.insert(name, tool),
+            Ok(tool) => {
+                usable.insert(name, tool);
+            }
             Err(why) => {
                 usable.remove(&name);
                 if warns {

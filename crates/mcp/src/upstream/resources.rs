@@ -37,13 +37,14 @@ pub(crate) enum Fit {
 pub(crate) struct Watch {
     pub(crate) server: String,
     pub(crate) uri: String,
-    /// Whether the server has been told.
+    /// Whether the server has been told of the subscription.
     is_placed: watch::Receiver<bool>,
+    /// Dropping this sender ends the task that keeps the subscription.
     _keeper: oneshot::Sender<()>,
 }
 
 impl Watch {
-    /// Returns when a change would be heard of, or the server is slow to agree.
+    /// Waits until the server has been told of the subscription, or `WATCH_TIMEOUT` has passed.
     pub(crate) async fn placed(&self) {
         let _ = timeout(
             WATCH_TIMEOUT,
@@ -78,21 +79,27 @@ impl Resources {
     }
 
     pub(crate) fn fit(&self, uri: &str) -> Option<Fit> {
-        let (uris, templates) = (lock(&self.uris), lock(&self.templates));
-        // A server might fetch any address of the web, and so send its path and query there.
+        let uris = lock(&self.uris);
+        let templates = lock(&self.templates);
+        // A web address never matches by its scheme alone: a server might fetch it, and so send its
+        // path and query to any host.
         let scheme = uri.split_inclusive(':').next().filter(|scheme| {
             scheme.ends_with(':') && !scheme.to_ascii_lowercase().starts_with("http")
         });
         let has_scheme = |scheme| {
-            uris.iter().any(|own| own.starts_with(scheme))
+            uris.iter().any(|listed| listed.starts_with(scheme))
                 || templates
                     .iter()
-                    .any(|own| own.pattern().starts_with(scheme))
+                    .any(|template| template.pattern().starts_with(scheme))
         };
-        match () {
-            () if uris.contains(uri) => Some(Fit::Listed),
-            () if templates.iter().any(|template| template.matches(uri)) => Some(Fit::Template),
-            () => scheme.is_some_and(has_scheme).then_some(Fit::Scheme),
+        if uris.contains(uri) {
+            Some(Fit::Listed)
+        } else if templates.iter().any(|template| template.matches(uri)) {
+            Some(Fit::Template)
+        } else if scheme.is_some_and(has_scheme) {
+            Some(Fit::Scheme)
+        } else {
+            None
         }
     }
 
@@ -112,7 +119,8 @@ impl Resources {
                 "{MAX_WATCHES} resources of `{server}` are watched already"
             ));
         }
-        let ((keeper, kept), (placed, is_placed)) = (oneshot::channel(), watch::channel(false));
+        let (keeper, kept) = oneshot::channel();
+        let (placed, is_placed) = watch::channel(false);
         tokio::spawn(keep(uri.to_owned(), state, placed, kept));
         let watch = Arc::new(Watch {
             server: server.to_owned(),
@@ -159,7 +167,7 @@ async fn keep(
     }
 }
 
-/// It never returns.
+/// Subscribes to `uri` on `connection`, if there is one. Never returns.
 async fn subscribe(connection: Option<&Connection>, uri: &str, placed: &watch::Sender<bool>) {
     match connection {
         Some(connection) if connection.is_modern() => {

@@ -21,7 +21,8 @@ use crate::rpc::{Message, Note, Reply, meta};
 use crate::secrets::Secrets;
 use crate::{MAX_NOTE_BYTES, ServerConfig, Task, lines, lock};
 
-/// All that a child inherits: what programs need to start, on Unix and then on Windows.
+/// The only variables that a child inherits: what programs need to start, on Unix and then on
+/// Windows.
 const INHERITED: &[&str] = &[
     "HOME",
     "LANG",
@@ -43,7 +44,7 @@ const INHERITED: &[&str] = &[
     "USERPROFILE",
 ];
 const QUEUED_MESSAGES: usize = 1_024;
-/// For the last words of a process that is ending.
+/// How long to wait for the last output and the exit status of a process that is ending.
 const GRACE: Duration = Duration::from_millis(200);
 const MAX_LOG_LINE_BYTES: u64 = 256 << 10;
 const LOG_LINES_A_MINUTE: u32 = 600;
@@ -58,7 +59,7 @@ pub(super) struct Stdio {
 
 struct Shared {
     outbox: mpsc::Sender<Outgoing>,
-    /// Absent once the process has ended.
+    /// The requests that await an answer, by id. Absent once the process has ended.
     waiting: Mutex<Option<HashMap<u64, Waiter>>>,
     news: Relay,
 }
@@ -87,17 +88,15 @@ impl Stdio {
             waiting: Mutex::new(Some(HashMap::new())),
             news,
         });
-        let (own, mut logger) = (
-            Arc::clone(&shared),
-            Task::spawn(log(name.to_owned(), stderr, Arc::clone(&context.secrets))),
-        );
+        let task_shared = Arc::clone(&shared);
+        let mut logger = Task::spawn(log(name.to_owned(), stderr, Arc::clone(&context.secrets)));
         let process = Task::spawn(async move {
-            let cause = own.run(tree, jail, stdin, stdout, queue).await;
+            let cause = task_shared.run(tree, jail, stdin, stdout, queue).await;
             let _ = timeout(GRACE, &mut logger.0).await;
             end.send_replace(Some(cause.clone()));
             for Waiter {
                 answer, is_sent, ..
-            } in lock(&own.waiting)
+            } in lock(&task_shared.waiting)
                 .take()
                 .into_iter()
                 .flat_map(HashMap::into_values)
@@ -118,8 +117,8 @@ impl Stdio {
         frame: &Fields,
         relay: Option<Relay>,
     ) -> Result<Reply, Fault> {
-        let ((answer, answered), ended) =
-            (oneshot::channel(), || "the server has ended".to_owned());
+        let (answer, answered) = oneshot::channel();
+        let ended = || "the server has ended".to_owned();
         let waiter = Waiter {
             answer,
             relay,
@@ -129,7 +128,7 @@ impl Stdio {
             .as_mut()
             .ok_or_else(|| Fault::Unsent(ended()))?
             .insert(id, waiter);
-        let _entry = Entry(&self.shared, id);
+        let _guard = WaiterGuard(&self.shared, id);
         self.shared.queue(Some(id), frame)?;
         answered.await.map_err(|_| Fault::Lost(ended()))?
     }
@@ -139,17 +138,18 @@ impl Stdio {
     }
 }
 
-/// A request that is given up while it is still queued is never written.
-struct Entry<'a>(&'a Shared, u64);
+/// Removes a request's waiter when dropped, so that a request that is given up while it is still
+/// queued is never written.
+struct WaiterGuard<'a>(&'a Shared, u64);
 
-impl Drop for Entry<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.0.take(self.1);
     }
 }
 
 impl Shared {
-    /// Returns why the process is of no more use, and ends it.
+    /// Exchanges messages until the process is of no more use, then ends it and returns the cause.
     async fn run(
         &self,
         mut tree: Tree,
@@ -158,7 +158,8 @@ impl Shared {
         stdout: ChildStdout,
         queue: mpsc::Receiver<Outgoing>,
     ) -> String {
-        let (mut reading, root) = (pin!(self.read(stdout)), tree.id());
+        let mut reading = pin!(self.read(stdout));
+        let root = tree.id();
         let watching = async { Some(jail.as_ref()?.watch(root?).await) };
         let cause = tokio::select! {
             cause = &mut reading => cause,
@@ -186,7 +187,9 @@ impl Shared {
         "the server closed its input".to_owned()
     }
 
-    /// Servers print banners among their messages. A log message cannot be told to be any one agent's.
+    /// Handles the server's messages until its output ends, and returns the cause. A line that is
+    /// no message is skipped, since servers print banners. A log message is relayed to no agent,
+    /// since nothing shows whose call it belongs to.
     async fn read(&self, stdout: ChildStdout) -> String {
         let mut stdout = BufReader::with_capacity(64 << 10, stdout);
         loop {
@@ -197,28 +200,30 @@ impl Shared {
             };
             match Message::parse(&line) {
                 Ok(Message::Response { id, reply }) => {
-                    let _ = id
-                        .as_u64()
-                        .and_then(|id| self.take(id))
-                        .map(|waiter| waiter.answer.send(Ok(reply)));
+                    if let Some(waiter) = id.as_u64().and_then(|id| self.take(id)) {
+                        let _ = waiter.answer.send(Ok(reply));
+                    }
                 }
                 Ok(_) if line.len() > MAX_NOTE_BYTES => {}
                 Ok(Message::Notification(note)) if note.method == Note::PROGRESS => {
                     let id = note.params.get(meta::PROGRESS).ok().flatten();
                     let relay = id.and_then(|id| self.with(id, |waiter| waiter.relay.clone())?);
-                    relay.inspect(|relay| relay(note));
+                    if let Some(relay) = relay {
+                        relay(note);
+                    }
                 }
                 Ok(Message::Notification(note)) => (self.news)(note),
                 Ok(Message::Request { id, method, .. }) => {
-                    _ = self.queue(None, &answer(&id, &method))
+                    let _ = self.queue(None, &answer(&id, &method));
                 }
                 Err(error) => {
                     let message = serde_json::from_slice::<Value>(&line)
                         .ok()
-                        .filter(|own| own.get("method").is_none());
-                    let waiter = message.and_then(|own| self.take(own.get("id")?.as_u64()?));
-                    let _ =
-                        waiter.map(|waiter| waiter.answer.send(Err(Fault::Lost(error.message()))));
+                        .filter(|json| json.get("method").is_none());
+                    let waiter = message.and_then(|json| self.take(json.get("id")?.as_u64()?));
+                    if let Some(waiter) = waiter {
+                        let _ = waiter.answer.send(Err(Fault::Lost(error.message())));
+                    }
                 }
             }
         }
@@ -270,17 +275,21 @@ async fn launch(
     Ok((jail.confine(command, env), Some(jail)))
 }
 
-/// All is read, since a full pipe would stop the server.
+/// Logs the server's stderr at a limited rate. Every line is read, since a full pipe would stop the
+/// server.
 async fn log(server: String, stderr: ChildStderr, secrets: Arc<Secrets>) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    let (mut minute, mut count) = (Instant::now(), 0_u32);
+    let mut stderr = BufReader::new(stderr);
+    let mut line = Vec::new();
+    let mut minute = Instant::now();
+    let mut count = 0_u32;
     while let Ok(1..) = (&mut stderr)
         .take(MAX_LOG_LINE_BYTES)
         .read_until(b'\n', &mut line)
         .await
     {
         if minute.elapsed() > Duration::from_secs(60) {
-            (minute, count) = (Instant::now(), 0);
+            minute = Instant::now();
+            count = 0;
         }
         count = count.saturating_add(1);
         if count <= LOG_LINES_A_MINUTE {

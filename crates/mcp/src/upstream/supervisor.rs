@@ -12,62 +12,68 @@ use wardkey_fields::Fields;
 use wardkey_policy::record::Part;
 
 use super::{
-    Connection, Context, Demand, LIST_PATIENCE, News, Offer, Relay, START_PATIENCE, State, Status,
+    Connection, Context, LIST_WAIT, News, Offer, RefreshRequests, Relay, START_WAIT, State, Status,
 };
 use crate::rpc::Note;
 use crate::{ServerConfig, Task};
 
-/// A package runner may have to download the server first.
+/// The time limit of a handshake. It is long because a package runner may have to download the
+/// server first.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-/// A server need not say that its tools have changed.
+/// How often the tools are listed unprompted, since a server need not say that they have changed.
 const LIST_INTERVAL: Duration = Duration::from_secs(60);
-/// Between two listings. It grows while a server keeps saying that they have.
+/// The shortest time between two listings. The time grows up to `LONGEST_REST` while a server keeps
+/// saying that its tools have changed.
 const LEAST_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server that was up for this long is restarted at once.
-const STEADY: Duration = Duration::from_secs(10);
+const STEADY_UPTIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Supervisor {
     pub(super) name: String,
     pub(super) config: ServerConfig,
     pub(super) context: Context,
     pub(super) state: watch::Sender<State>,
-    pub(super) demand: Arc<Demand>,
+    pub(super) refreshes: Arc<RefreshRequests>,
 }
 
 impl Supervisor {
     pub(super) async fn run(self) {
-        let (mut asked, mut pause) = (self.demand.asked.subscribe(), Duration::ZERO);
+        let mut asked = self.refreshes.asked.subscribe();
+        let mut pause = Duration::ZERO;
         loop {
-            let (began, ticket) = (Instant::now(), *asked.borrow_and_update());
-            let status = self
-                .serve(&mut asked)
-                .await
-                .map_or_else(|cause| self.down(cause), |()| Status::Held);
+            let began = Instant::now();
+            let request_number = *asked.borrow_and_update();
+            let status = match self.serve(&mut asked).await {
+                Ok(()) => Status::Held,
+                Err(cause) => self.down(cause),
+            };
             let was_up = matches!(self.state.borrow().status, Status::Up(_));
-            if was_up && (pause.is_zero() || began.elapsed() > STEADY) {
-                self.publish(Status::Starting, 0, Some(Instant::now() + START_PATIENCE));
+            if was_up && (pause.is_zero() || began.elapsed() > STEADY_UPTIME) {
+                self.publish(Status::Starting, 0, Some(Instant::now() + START_WAIT));
                 pause = FIRST_PAUSE;
                 continue;
             }
-            // A client may prompt another try only where that starts no process, and will not keep it waiting.
+            // A client may prompt another try only where that starts no process, and will not keep
+            // it waiting.
             let is_cheap = matches!(status, Status::Held)
-                || self.config.url.is_some() && began.elapsed() < LIST_PATIENCE;
-            self.publish(status, ticket, (!is_cheap).then(Instant::now));
+                || self.config.url.is_some() && began.elapsed() < LIST_WAIT;
+            self.publish(status, request_number, (!is_cheap).then(Instant::now));
             pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             sleep(if is_cheap { LEAST_INTERVAL } else { pause }).await;
             if is_cheap {
                 let _ = timeout(pause, asked.changed()).await;
                 self.state
-                    .send_modify(|state| state.patience = Some(Instant::now() + LIST_PATIENCE));
+                    .send_modify(|state| state.listing_deadline = Some(Instant::now() + LIST_WAIT));
             }
         }
     }
 
-    /// Serves until the server fails. It returns at once if its launch is not the pinned one.
+    /// Serves until the server fails. Returns `Ok` at once if the server's launch is not the pinned
+    /// one.
     async fn serve(&self, asked: &mut watch::Receiver<u64>) -> Result<(), String> {
         let launch = BTreeMap::from([(Part::Launch, self.config.launch.clone())]);
         let differing = self
@@ -88,7 +94,7 @@ impl Supervisor {
                 .await
                 .map_err(|_| "it did not finish its handshake in 60 seconds")??,
         );
-        let _listener = Task::spawn(Arc::clone(&connection).listen(Arc::clone(&self.demand)));
+        let _listener = Task::spawn(Arc::clone(&connection).listen(Arc::clone(&self.refreshes)));
         tokio::select! {
             biased;
             cause = connection.closed() => Err(cause),
@@ -96,18 +102,21 @@ impl Supervisor {
         }
     }
 
+    /// Lists and publishes the server's tools, when asked and at intervals. Returns why that
+    /// failed.
     async fn keep_current(
         &self,
         connection: &Arc<Connection>,
         asked: &mut watch::Receiver<u64>,
     ) -> String {
-        let (mut last, mut rest): (Option<Arc<Offer>>, _) = (None, LEAST_INTERVAL);
+        let mut last: Option<Arc<Offer>> = None;
+        let mut rest = LEAST_INTERVAL;
         loop {
-            let ticket = *asked.borrow_and_update();
+            let request_number = *asked.borrow_and_update();
             self.state.send_modify(|state| {
-                _ = state
-                    .patience
-                    .get_or_insert_with(|| Instant::now() + LIST_PATIENCE)
+                if state.listing_deadline.is_none() {
+                    state.listing_deadline = Some(Instant::now() + LIST_WAIT);
+                }
             });
             match timeout(
                 LIST_TIMEOUT,
@@ -121,15 +130,16 @@ impl Supervisor {
                     } else {
                         Status::Up(Arc::clone(&offer))
                     };
-                    self.publish(status, ticket, None);
+                    self.publish(status, request_number, None);
                     last = Some(offer);
                 }
                 Ok(Err(cause)) => return format!("its tools could not be listed: {cause}"),
-                // Many servers do one thing at a time. It gets no new call, and another chance after those that it has.
+                // Many servers do one thing at a time. A busy server gets no new call, and is asked
+                // again once its calls have ended.
                 Err(_) if connection.is_busy() => {
                     self.publish(
                         self.down("it does not answer".to_owned()),
-                        ticket,
+                        request_number,
                         Some(Instant::now()),
                     );
                     connection.idle().await;
@@ -138,8 +148,8 @@ impl Supervisor {
                 Err(_) => return "it did not list its tools in 30 seconds".to_owned(),
             }
             sleep(rest).await;
-            let is_restless = self.demand.required.load(Ordering::SeqCst) > ticket;
-            rest = if is_restless {
+            let has_changed_again = self.refreshes.required.load(Ordering::SeqCst) > request_number;
+            rest = if has_changed_again {
                 (rest * 2).min(LONGEST_REST)
             } else {
                 LEAST_INTERVAL
@@ -148,15 +158,13 @@ impl Supervisor {
         }
     }
 
-    /// What becomes of the notifications that belong to no request.
+    /// Builds the handler of the notifications that belong to no request.
     fn relay(&self) -> Relay {
-        let (server, demand, news) = (
-            self.name.clone(),
-            Arc::clone(&self.demand),
-            self.context.news.clone(),
-        );
+        let server = self.name.clone();
+        let refreshes = Arc::clone(&self.refreshes);
+        let news = self.context.news.clone();
         Arc::new(move |note| match note.method.as_str() {
-            Note::TOOLS_CHANGED => demand.require(),
+            Note::TOOLS_CHANGED => refreshes.require(),
             Note::PROMPTS_CHANGED | Note::RESOURCES_CHANGED | Note::RESOURCE_UPDATED => {
                 let _ = news.send(News {
                     server: server.clone(),
@@ -167,6 +175,8 @@ impl Supervisor {
         })
     }
 
+    /// The status of a server that failed, with its cause freed of secrets. Logs a cause that is
+    /// new.
     fn down(&self, cause: String) -> Status {
         let cause = visible(&format!("{:.500}", self.context.secrets.scrub(cause)));
         if !matches!(&self.state.borrow().status, Status::Down(known) if *known == cause) {
@@ -178,21 +188,22 @@ impl Supervisor {
         Status::Down(cause)
     }
 
-    fn publish(&self, status: Status, answers: u64, patience: Option<Instant>) {
+    /// Replaces the server's state, and tells clients if its tools have changed.
+    fn publish(&self, status: Status, answers: u64, listing_deadline: Option<Instant>) {
         let before = self
             .state
             .send_replace(State {
                 status: status.clone(),
                 answers,
-                patience,
+                listing_deadline,
             })
             .status;
-        let is_news = match (&before, &status) {
-            (Status::Up(before), Status::Up(after)) => !before.serves_as(after),
+        let tools_changed = match (&before, &status) {
+            (Status::Up(before), Status::Up(after)) => !before.has_same_tools(after),
             (Status::Up(_), _) | (_, Status::Up(_)) => true,
             _ => false,
         };
-        if is_news {
+        if tools_changed {
             let note = Note::new(Note::TOOLS_CHANGED, Fields::default());
             let _ = self.context.news.send(News {
                 server: self.name.clone(),
