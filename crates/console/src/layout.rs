@@ -80,7 +80,7 @@ pub(crate) fn fragment(markup: Markup) -> Html<String> {
 impl Person {
     /// Puts `content` in the frame, with `section` marked in the sidebar and a banner for any halt.
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let InboxCounts { held, events, .. } = self.pulse().await?;
+        let InboxCounts { held, events, .. } = self.inbox_counts().await?;
         let halts = self.gate().for_people().halts(&self.caller).await?;
         let key = self.caller.key();
         let workspace = self.caller.workspace();

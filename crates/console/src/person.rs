@@ -39,8 +39,8 @@ impl Person {
     }
 
     /// The inbox's counts, with LoopGrid's decisions counted among what is held.
-    pub(crate) async fn pulse(&self) -> Result<InboxCounts> {
-        let pulse = self.gate().queries().pulse(&self.caller).await?;
+    pub(crate) async fn inbox_counts(&self) -> Result<InboxCounts> {
+        let pulse = self.gate().queries().inbox_counts(&self.caller).await?;
         Ok(InboxCounts {
             held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?,
             ..pulse

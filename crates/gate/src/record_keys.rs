@@ -11,7 +11,7 @@ pub const ACTIONS: &str = "action/";
 pub(crate) const KEYS: &str = "key/";
 pub(crate) const HALTS: &str = "halt/";
 /// The prefix of the encrypted, expiring values that `sessions::values` stores.
-pub(crate) const MEMOS: &str = "memo/";
+pub(crate) const VALUES: &str = "memo/";
 pub(crate) const INPUTS: &str = "input/";
 pub(crate) const OUTBOX: &str = "letter/";
 pub(crate) const PINS: &str = "pins/";
@@ -90,8 +90,8 @@ pub(crate) fn pins(server: &str) -> String {
 }
 
 /// The encrypted, expiring value with this tag.
-pub(crate) fn memo(tag: &Hash) -> String {
-    format!("{MEMOS}{tag:.32}")
+pub(crate) fn session_value(tag: &Hash) -> String {
+    format!("{VALUES}{tag:.32}")
 }
 
 /// A message in the outbox. These keys sort by when their messages are due.

@@ -1,7 +1,7 @@
 //! Direct access to the gate's records and its outbox, for the crate that indexes and lists
 //! actions. No door needs it.
 
-pub use crate::actions::record::{ActionRecord, recorded};
+pub use crate::actions::record::{ActionRecord, step_at};
 pub use crate::actions::summary::Detail;
 pub use crate::actions::waiting::{is_awaited, name as waiting_key};
 pub use crate::controls::outbox::enqueue;

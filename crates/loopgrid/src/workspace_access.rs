@@ -98,7 +98,7 @@ impl WorkspaceAccess<'_> {
             self.door
                 .gate
                 .for_admins()
-                .found_workspace(&self.workspace)
+                .ensure_workspace(&self.workspace)
                 .await?;
         }
         Ok(self)

@@ -30,7 +30,7 @@ pub struct Site {
     /// The URL at which people reach the server, without a final slash.
     pub public_url: String,
     /// The server's data folder and config file, which no confined process may see.
-    pub own_paths: Vec<PathBuf>,
+    pub protected_paths: Vec<PathBuf>,
 }
 
 /// How one MCP server is doing.
@@ -106,7 +106,7 @@ impl Gateway {
                 None
             }
         });
-        let secret_paths = Vec::from_iter(self.site.own_paths.iter().chain(files).cloned());
+        let secret_paths = Vec::from_iter(self.site.protected_paths.iter().chain(files).cloned());
         let context = Context {
             gate: Arc::clone(&self.gate),
             secrets: Arc::clone(&self.secrets),
@@ -162,7 +162,10 @@ impl Gateway {
     }
 
     /// Refreshes every server. Returns the health of each, and the changes that wait for approval.
-    pub async fn survey(&self, caller: &Caller) -> Result<(Vec<Health>, Vec<Change>), GateError> {
+    pub async fn refresh_health(
+        &self,
+        caller: &Caller,
+    ) -> Result<(Vec<Health>, Vec<Change>), GateError> {
         let running = self.running();
         self.gate.for_admins().changes(caller, Vec::new()).await?;
         join_all(running.servers.values().map(|server| server.refreshed())).await;

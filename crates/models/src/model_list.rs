@@ -42,7 +42,7 @@ async fn find_models(
     id: Option<&str>,
 ) -> Result<Fields, ModelCallError> {
     let (setup, _place) = runtime.enter(caller, 0)?;
-    let read = runtime.gate.for_agents().recall(caller, |memory| {
+    let read = runtime.gate.for_agents().read_memory(caller, |memory| {
         if let Err(failure) = refuse_if_halted(memory) {
             return Ok(Err(failure));
         }

@@ -11,7 +11,7 @@ use wardkey_processors::{Phase, Role, estimate_tokens};
 use wardkey_protocols::{Protocol, Usage, strings};
 use wardkey_runtime::{
     Failure, ModelCallError, ModelCallRecorder, RequestContext, RequestIds, Route, Runtime,
-    aside_if_long, check_length, new_conversation,
+    check_length, new_conversation, offload_if_long,
 };
 
 use crate::Result;
@@ -128,7 +128,7 @@ pub(crate) async fn relay_texts(
         conversation.push(Role::User, text, None);
     }
     let revision = conversation.revision();
-    aside_if_long(
+    offload_if_long(
         bytes.len(),
         context.runner(0).run(Phase::Input, &mut conversation),
     )

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::budget::Budget;
-use crate::{Decision, Marks};
+use crate::{Decision, LabelSet};
 
 const WINDOW_SECONDS: u32 = 600;
 
@@ -252,8 +252,8 @@ pub struct Rule {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passkey: bool,
     /// The labels that do not hold a call that it allows.
-    #[serde(default, skip_serializing_if = "Marks::is_empty")]
-    pub waive: Marks,
+    #[serde(default, skip_serializing_if = "LabelSet::is_empty")]
+    pub waive: LabelSet,
 }
 
 /// A sum over the recent claims of some tools, by all agents.

@@ -8,7 +8,7 @@ use crate::expression::Scope;
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference};
 use crate::{
-    Call, Cause, Decision, Facts, Label, Labels, Marks, Policy, Quorum, Ruling, Share, Source,
+    Call, Cause, Decision, Facts, Label, LabelSet, Labels, Policy, Quorum, Ruling, Share, Source,
     Terms, Totals, Tracer, Verdict, containment,
 };
 
@@ -40,7 +40,7 @@ struct Grounds<'a> {
     decision: Decision,
     cause: Cause,
     rules: Vec<&'a Rule>,
-    waived: Marks,
+    waived: LabelSet,
     detail: String,
 }
 
@@ -50,7 +50,7 @@ impl Grounds<'_> {
             decision,
             cause,
             rules: Vec::new(),
-            waived: Marks::new(),
+            waived: LabelSet::new(),
             detail: detail.into(),
         }
     }
@@ -172,7 +172,11 @@ impl<'a> Evaluation<'a> {
     }
 
     /// See [`Policy::strictest_decision`].
-    pub(crate) fn strictest_decision(&self, labels: &Marks, other_name: Option<&str>) -> Decision {
+    pub(crate) fn strictest_decision(
+        &self,
+        labels: &LabelSet,
+        other_name: Option<&str>,
+    ) -> Decision {
         let source = Source::History { tool: None };
         let labels = Labels::from_iter(labels.iter().map(|label| (*label, source.clone())));
         let scope = self.scope().with_facts(self.call, &labels, &Totals::new());

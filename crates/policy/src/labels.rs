@@ -16,7 +16,7 @@ crate::worded! {
 }
 
 /// The labels that one text brings.
-pub type Marks = BTreeSet<Label>;
+pub type LabelSet = BTreeSet<Label>;
 
 /// A session's labels, each with what first brought it.
 pub type Labels = BTreeMap<Label, Source>;

@@ -45,7 +45,7 @@ pub use evaluation::Evaluation;
 pub use expression::Condition;
 pub use expression::scope::Totals;
 pub use finding::{Finding, Place, Severity, Turn, remedy};
-pub use labels::{Label, Labels, Marks, Source};
+pub use labels::{Label, LabelSet, Labels, Source};
 pub use memory::MEMORY_TOOL;
 pub use placeholder::SECRET_REMOVED;
 pub use policy::Policy;

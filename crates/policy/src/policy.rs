@@ -13,7 +13,7 @@ use crate::provenance::AddressBook;
 use crate::totals::CompiledTotal;
 use crate::undo::CompiledUndo;
 use crate::{
-    Call, Cause, Decision, Evaluation, Finding, Label, MEMORY_TOOL, Marks, Schema, Verdict,
+    Call, Cause, Decision, Evaluation, Finding, Label, LabelSet, MEMORY_TOOL, Schema, Verdict,
 };
 
 /// A policy that is ready to judge.
@@ -121,7 +121,7 @@ impl Policy {
     }
 
     /// Starts to judge `agent`'s call.
-    pub fn examine<'a>(&'a self, agent: &'a str, call: &'a Call) -> Evaluation<'a> {
+    pub fn evaluation_of<'a>(&'a self, agent: &'a str, call: &'a Call) -> Evaluation<'a> {
         Evaluation::new(self, agent, call)
     }
 
@@ -155,10 +155,10 @@ impl Policy {
         &self,
         agent: &str,
         call: &Call,
-        labels: &Marks,
+        labels: &LabelSet,
         other_name: Option<&str>,
     ) -> Decision {
-        self.examine(agent, call)
+        self.evaluation_of(agent, call)
             .strictest_decision(labels, other_name)
     }
 
@@ -204,9 +204,9 @@ impl Policy {
     }
 
     /// The labels that a result of `tool` brings.
-    pub fn marks(&self, tool: &str) -> Marks {
+    pub fn marks(&self, tool: &str) -> LabelSet {
         let entry = self.tool(tool);
-        let mut marks = Marks::new();
+        let mut marks = LabelSet::new();
         if entry.is_none_or(|tool| tool.output == Trust::Untrusted) {
             marks.insert(Label::Untrusted);
         }

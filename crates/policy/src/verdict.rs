@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Limit;
 use crate::document::Access;
 use crate::provenance::Origin;
-use crate::{Labels, Marks, Quorum, Repeat};
+use crate::{LabelSet, Labels, Quorum, Repeat};
 
 crate::worded! {
     /// What a policy decides, from the weakest to the one that beats the others.
@@ -98,8 +98,8 @@ pub struct Verdict {
     /// The rules that decided, by id.
     pub rules: Vec<String>,
     /// The labels that would have held the call, had a deciding rule not waived them.
-    #[serde(default, skip_serializing_if = "Marks::is_empty")]
-    pub waived: Marks,
+    #[serde(default, skip_serializing_if = "LabelSet::is_empty")]
+    pub waived: LabelSet,
     /// Who must approve, if not just any one reviewer.
     #[serde(default, skip_serializing_if = "Quorum::is_empty")]
     pub quorum: Quorum,

@@ -27,7 +27,7 @@ pub struct ToolCall {
 }
 
 /// A call that did not reach the client, and the result that its model reads.
-pub struct Unmade<'a> {
+pub struct UndeliveredCall<'a> {
     /// The id of the call.
     pub id: &'a str,
     /// The `type` of the call's [`ToolCall::form`].

@@ -10,7 +10,9 @@ use crate::error::Scanned;
 use crate::kinds::Tool;
 use crate::offer;
 use crate::walk::Visit;
-use crate::{Closing, End, Offer, Outside, Reply, Sides, ToolCall, Unmade, Unservable};
+use crate::{
+    Closing, End, Offer, Outside, Reply, SideTextScanner, ToolCall, UndeliveredCall, Unservable,
+};
 
 /// One protocol's wire format: where the texts and the tool calls are in its requests and replies,
 /// and how to write them.
@@ -36,7 +38,11 @@ pub trait Dialect: Sync {
     /// Builds the history entries that hold the results of `calls`. If the protocol wants all of a
     /// turn's results in one entry, and `next` has the turn's other results, adds them to `next`
     /// instead.
-    fn results(&self, calls: &[Unmade<'_>], next: Option<&mut Fields>) -> Parsed<Vec<Fields>>;
+    fn results(
+        &self,
+        calls: &[UndeliveredCall<'_>],
+        next: Option<&mut Fields>,
+    ) -> Parsed<Vec<Fields>>;
 
     /// Makes a reply's entries fit to be sent back with `request`.
     fn as_history(&self, turn: Vec<Fields>, _request: &Fields) -> Parsed<Vec<Fields>> {
@@ -70,7 +76,12 @@ pub trait Dialect: Sync {
 
     /// Passes to `sides` each text in a provider's frame that is neither the reply's own text nor a
     /// call for the client.
-    fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()>;
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        offer: &Offer,
+        sides: &mut SideTextScanner<'_>,
+    ) -> Scanned<()>;
 
     /// Reads the texts and the end of a reply that is not streamed, and notes in `outside` what its
     /// model read or did beyond the request.

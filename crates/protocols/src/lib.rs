@@ -44,16 +44,18 @@ mod usage;
 mod walk;
 mod whole;
 
-pub use call::{ToolCall, Unmade};
+pub use call::{ToolCall, UndeliveredCall};
 pub use dialect::Dialect;
 pub use error::{ScanError, Unservable};
 pub use limits::{MAX_CALLS, MAX_ID_BYTES, MAX_TOOLS, check_count};
 pub use offer::Offer;
 pub use outside::Outside;
 pub use protocol::Protocol;
-pub use reply::{ApprovedCall, Closing, End, Piece, Reply, Taken};
-pub use responses::{INVENTED_PREFIX, Input, is_approval_request, read_compacted, scan_compacted};
-pub use sides::Sides;
+pub use reply::{ApprovedCall, Closing, End, FrameContents, Piece, Reply};
+pub use responses::{
+    GATEWAY_MESSAGE_PREFIX, Input, is_approval_request, read_compacted, scan_compacted,
+};
+pub use sides::SideTextScanner;
 pub use tool_name::{Namespaces, ToolName};
 pub use usage::{Counts, Usage};
 pub use walk::{Edit, Part, ResultState};

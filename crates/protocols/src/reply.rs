@@ -9,7 +9,7 @@ use crate::{Outside, ResultState, ToolCall, Usage};
 /// none can reach the client but through [`Self::close`], whole and numbered afresh.
 pub trait Reply: Send + Sync {
     /// Takes apart the provider's next frame. A reply that is not streamed is one frame.
-    fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()>;
+    fn read(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()>;
 
     /// What the provider's reply ended with, or `None` if it never ended. `has_sentinel` says
     /// whether the stream had a `[DONE]` event.
@@ -42,7 +42,7 @@ pub trait Reply: Send + Sync {
 
 /// What [`Reply::read`] has taken out of the provider's frames.
 #[derive(Default)]
-pub struct Taken {
+pub struct FrameContents {
     /// The texts and other frames that are bound for the client, in order.
     pub pieces: Vec<Piece>,
     /// The size of all that the model has produced, with its reasoning and its arguments.
@@ -55,7 +55,7 @@ pub struct Taken {
     pub is_over: bool,
 }
 
-impl Taken {
+impl FrameContents {
     pub(crate) fn text(&mut self, text: String, carrier: Fields) {
         self.generated_bytes += text.len();
         self.pieces.push(Piece::Text(text, carrier));

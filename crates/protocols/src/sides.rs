@@ -22,7 +22,7 @@ const WHOLE: &str = "";
 type Check<'a> = Box<dyn FnMut(&SideText<'_>) -> Result<String, Interruption> + Send + 'a>;
 
 /// Scans the side texts of one reply, which are the texts beside the reply's own.
-pub struct Sides<'a> {
+pub struct SideTextScanner<'a> {
     check: Check<'a>,
     open: Vec<OpenText>,
     /// The blocks that are a client's calls. Their arguments are the gate's to judge.
@@ -64,7 +64,7 @@ struct OpenText {
     gathered: String,
 }
 
-impl<'a> Sides<'a> {
+impl<'a> SideTextScanner<'a> {
     /// A scanner that passes each piece of text to `check`, which returns the text that may go on.
     pub fn new(
         check: impl FnMut(&SideText<'_>) -> Result<String, Interruption> + Send + 'a,

@@ -3,7 +3,7 @@
 
 use wardkey_fields::{Fields, Parsed, fields};
 
-use crate::{Closing, Dialect, End, Offer, Piece, Reply, Taken, ToolCall};
+use crate::{Closing, Dialect, End, FrameContents, Offer, Piece, Reply, ToolCall};
 
 pub(crate) struct Whole {
     dialect: &'static dyn Dialect,
@@ -34,7 +34,7 @@ impl Whole {
 }
 
 impl Reply for Whole {
-    fn read(&mut self, body: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn read(&mut self, body: Fields, taken: &mut FrameContents) -> Parsed<()> {
         if let Ok(Some(error)) = body.get::<Fields>("error") {
             taken.error = Some(fields! { "type": "error", "error": error });
             return Ok(());

@@ -87,7 +87,7 @@ impl Case {
             && !judgement.facts.origins.is_empty()
         {
             let policy = policy_of_verdict(view, active, &record)?;
-            let evaluation = policy.examine(record.action().agent(), call);
+            let evaluation = policy.evaluation_of(record.action().agent(), call);
             let high_stakes = policy.tool(&call.tool).is_some_and(|tool| tool.high_stakes);
             traced.extend(evaluation.traced().zip(&judgement.facts.origins).map(
                 |((argument, value), origin)| Traced {
@@ -148,7 +148,7 @@ impl Queries<'_> {
     }
 
     /// Counts the held actions and the events, so that a page can tell that the inbox has changed.
-    pub async fn pulse(self, caller: &Caller) -> Result<InboxCounts> {
+    pub async fn inbox_counts(self, caller: &Caller) -> Result<InboxCounts> {
         self.gate
             .read(caller, Permission::ReadAll, |view, _| {
                 let keys = action_keys(view, Some(State::Pending), None, None, MAX_COUNTED)?;

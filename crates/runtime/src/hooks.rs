@@ -12,11 +12,12 @@ use wardkey_processors::{
 use wardkey_protocols::Usage;
 
 use crate::providers::prices::{Cost, dollars};
-pub use crate::request::context::Reviewed;
 use crate::{
-    Admission, Failure, RequestContext, RequestIds, Result, Runtime, check_length,
-    new_conversation, placeholders,
+    Admission, RequestContext, RequestIds, Result, Runtime, check_length, new_conversation,
+    placeholders,
 };
+
+pub use crate::request::context::Reviewed;
 
 /// One step of the host's loop.
 #[derive(Deserialize)]

@@ -35,16 +35,16 @@ pub use providers::prices::{Price, Prices};
 pub use providers::route::Route;
 pub use providers::upstream::{Refusal, Upstream, UpstreamConfig, add_beta, returned};
 pub use request::admission::{
-    Admission, RequestIds, is_slight, premature, refuse_if_halted, refuse_unless_granted,
+    Admission, RequestIds, is_small, premature, refuse_if_halted, refuse_unless_granted,
 };
 pub use request::context::{
-    Events, RequestContext, Reviewed, ambiguous_labels, aside_if_long, lock,
+    Events, RequestContext, Reviewed, ambiguous_labels, lock, offload_if_long,
 };
-pub use request::conversation::{Given, MAX_MESSAGES, check_length, new_conversation};
+pub use request::conversation::{MAX_MESSAGES, OriginalState, check_length, new_conversation};
 pub use request::recorder::ModelCallRecorder;
 pub use runtime::Runtime;
 pub use setup::{Config, Options, Setup, catalog};
-pub use tool_routes::{Serves, tails};
+pub use tool_routes::{ServedToolLookup, name_suffixes};
 
 /// The size limit of a request with its history, of a response, and of one frame of a stream.
 pub const MAX_BODY_BYTES: usize = 32 << 20;

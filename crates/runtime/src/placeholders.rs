@@ -60,7 +60,7 @@ impl Runtime {
         sessions: Vec<String>,
         placeholders: Vec<String>,
     ) -> Result<Vault, GateError> {
-        let read = self.gate.for_agents().recall(caller, move |memory| {
+        let read = self.gate.for_agents().read_memory(caller, move |memory| {
             let mut entries = Vec::new();
             for session in &sessions {
                 for placeholder in &placeholders {

@@ -84,7 +84,7 @@ impl Runtime {
     }
 
     /// Runs a trial for a reviewer. Effects that `effects` has no room for are dropped.
-    pub async fn rehearse(
+    pub async fn run_trial(
         self: &Arc<Self>,
         reviewer: &Caller,
         trial: Trial,

@@ -11,7 +11,7 @@ use wardkey_policy::Permission;
 use wardkey_policy::budget::Spend;
 use wardkey_protocols::Usage;
 
-use crate::{Failure, Prices, Result, Serves, Setup};
+use crate::{Failure, Prices, Result, ServedToolLookup, Setup};
 
 /// How many bytes all requests in progress may have together.
 const ROOM_BYTES: usize = 1 << 30;
@@ -27,7 +27,7 @@ pub struct Runtime {
     pub public_url: String,
     /// Wakes [`Self::deliver`] when a processor has put a message in the outbox.
     pub(crate) has_mail: Notify,
-    pub(crate) serves: OnceLock<Serves>,
+    pub(crate) serves: OnceLock<ServedToolLookup>,
     setup: RwLock<Arc<Setup>>,
     room: Arc<Semaphore>,
 }

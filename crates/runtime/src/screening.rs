@@ -8,7 +8,7 @@ use wardkey_gate::{Caller, Turn};
 use wardkey_policy::{Call, Policy};
 use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role, ToolUse, Vault};
 
-use crate::{RequestContext, RequestIds, Result, Runtime, aside_if_long, check_length};
+use crate::{RequestContext, RequestIds, Result, Runtime, check_length, offload_if_long};
 
 /// The texts that a host is about to store.
 #[derive(Deserialize)]
@@ -64,7 +64,7 @@ impl Runtime {
         for text in texts {
             conversation.push(Role::User, text, None);
         }
-        let outcome = aside_if_long(
+        let outcome = offload_if_long(
             bytes,
             context.runner(0).run(Phase::Input, &mut conversation),
         )
@@ -134,7 +134,7 @@ impl Runtime {
             conversation.push(Role::Tool, text, Some(tool.clone()));
         }
         conversation.mark_new(|message| message.role == Role::Tool);
-        let outcome = aside_if_long(
+        let outcome = offload_if_long(
             bytes,
             context.runner(0).run(Phase::ToolResult, &mut conversation),
         )

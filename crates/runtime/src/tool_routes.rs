@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use wardkey_gate::Runner;
 use wardkey_policy::document::Door;
-use wardkey_policy::{Call, Marks, Policy};
+use wardkey_policy::{Call, LabelSet, Policy};
 use wardkey_protocols::{Namespaces, ToolName};
 
 /// What clients put between a server's name and its tool's.
@@ -15,13 +15,13 @@ const SEPARATORS: [char; 5] = ['_', '-', '.', '/', ':'];
 const MAX_PREFIXED_BYTES: usize = 256;
 
 /// Gives the policy's name for the tool that the MCP gateway lists under some name.
-pub type Serves = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+pub type ServedToolLookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// The doors for the tools of one request.
 pub struct Routes {
     pub(crate) policy: Arc<Policy>,
     pub(crate) agent: String,
-    pub(crate) serves: Option<Serves>,
+    pub(crate) serves: Option<ServedToolLookup>,
     /// The names of the tools that the request offers.
     pub(crate) offered: Vec<String>,
     /// The namespaces of the request's tools.
@@ -43,7 +43,7 @@ impl Routes {
     pub fn route(
         &self,
         name: ToolName<'_>,
-        labels: &Marks,
+        labels: &LabelSet,
         is_premature: bool,
         call: &mut Call,
     ) -> Runner {
@@ -216,7 +216,7 @@ impl Routes {
         if name.len() > MAX_PREFIXED_BYTES {
             return None;
         }
-        let served = Vec::from_iter(tails(name).filter(|tail| self.served(tail).is_some()));
+        let served = Vec::from_iter(name_suffixes(name).filter(|tail| self.served(tail).is_some()));
         let served = *served
             .iter()
             .find(|tail| self.policy.tool(tail).is_some())
@@ -233,7 +233,7 @@ impl Routes {
 }
 
 /// `name`, and each name that it would have without a prefix.
-pub fn tails(name: &str) -> impl Iterator<Item = &str> {
+pub fn name_suffixes(name: &str) -> impl Iterator<Item = &str> {
     [name].into_iter().chain(
         name.match_indices(SEPARATORS)
             .filter_map(|(at, _)| name.get(at + 1..)),

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Ending, Environment, Excess, Folder, Launch, Limits, process_usage};
+use crate::{Ending, Environment, ExceededLimit, Folder, Launch, Limits, process_usage};
 
 /// The system paths that programs need to run. The rest of `/etc` may hold secrets.
 const SYSTEM: &[&str] = &[
@@ -54,7 +54,7 @@ const SERVER_USAGE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a confined command may reach.
 #[derive(Clone, Debug, Default)]
-pub struct Walls {
+pub struct JailConfig {
     /// The only folder in which the command's changes last.
     pub folder: PathBuf,
     /// The paths that the command may read, beside the system's programs.
@@ -71,7 +71,7 @@ pub struct Walls {
     pub private: Vec<PathBuf>,
 }
 
-/// Confines commands to [`Walls`] that have been checked.
+/// Confines commands to [`JailConfig`] that have been checked.
 #[derive(Clone, Debug)]
 pub struct Jail {
     folder: PathBuf,
@@ -90,7 +90,7 @@ enum Mount {
 impl Jail {
     /// Checks `walls`, and makes a jail from them. If they would not confine a command, the error
     /// gives the cause and the remedy.
-    pub fn new(walls: &Walls) -> Result<Self, String> {
+    pub fn new(walls: &JailConfig) -> Result<Self, String> {
         if !cfg!(target_os = "linux") {
             return Err(
                 "the sandbox needs Linux; run Wardkey in a Linux container or virtual machine"
@@ -200,7 +200,7 @@ impl Jail {
     }
 
     /// Waits until the long-lived process tree under the process `root` is past a limit.
-    pub async fn watch(&self, root: u32) -> Excess {
+    pub async fn watch(&self, root: u32) -> ExceededLimit {
         process_usage::watch(root, self.memory_mb, SERVER_USAGE_CHECK_INTERVAL).await
     }
 
@@ -216,7 +216,7 @@ impl Jail {
 
 /// The mounts that `walls` call for, in the order of their paths, so that an inner mount comes
 /// after the one that it lies in.
-fn mounts(walls: &Walls, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, String> {
+fn mounts(walls: &JailConfig, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>, String> {
     let existing = |paths: &[PathBuf]| {
         Vec::from_iter(paths.iter().filter_map(|path| path.canonicalize().ok()))
     };

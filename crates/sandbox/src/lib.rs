@@ -16,7 +16,7 @@ mod shell;
 mod tree;
 
 pub use folder::{Entry, File, FileError, Folder, MAX_FILE_BYTES};
-pub use jail::{Jail, Walls};
-pub use process_usage::Excess;
-pub use shell::{Captured, Ending, Limits, Ran};
-pub use tree::{Environment, Launch, Pipes, Tree};
+pub use jail::{Jail, JailConfig};
+pub use process_usage::ExceededLimit;
+pub use shell::{Captured, CommandOutput, Ending, Limits};
+pub use tree::{Environment, Launch, Pipes, ProcessTree};

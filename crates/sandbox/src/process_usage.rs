@@ -10,7 +10,7 @@ const MAX_PROCESSES: usize = 512;
 /// A limit that a tree went past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
-pub enum Excess {
+pub enum ExceededLimit {
     #[error("its processes together took more than {0} MB of memory")]
     Memory(u32),
     #[error("it started more than {MAX_PROCESSES} processes")]
@@ -18,7 +18,7 @@ pub enum Excess {
 }
 
 /// Waits until the process tree under `root` is found past a limit.
-pub(crate) async fn watch(root: u32, memory_mb: u32, interval: Duration) -> Excess {
+pub(crate) async fn watch(root: u32, memory_mb: u32, interval: Duration) -> ExceededLimit {
     loop {
         tokio::time::sleep(interval).await;
         if let Ok(Some(excess)) = tokio::task::spawn_blocking(move || excess(root, memory_mb)).await
@@ -28,7 +28,7 @@ pub(crate) async fn watch(root: u32, memory_mb: u32, interval: Duration) -> Exce
     }
 }
 
-fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
+fn excess(root: u32, memory_mb: u32) -> Option<ExceededLimit> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
     for id in fs::read_dir("/proc")
         .ok()?
@@ -49,7 +49,7 @@ fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
         }
     }
     if members.len() > MAX_PROCESSES {
-        return Some(Excess::Processes);
+        return Some(ExceededLimit::Processes);
     }
     // Processes that share a page each count it as resident. Dividing it among them is exact, and
     // slow.
@@ -66,7 +66,7 @@ fn excess(root: u32, memory_mb: u32) -> Option<Excess> {
         members.iter().filter_map(measure).sum::<u64>() + files > limit_kb
     };
     if is_over(&resident) && is_over(&divided) {
-        Some(Excess::Memory(memory_mb))
+        Some(ExceededLimit::Memory(memory_mb))
     } else {
         None
     }

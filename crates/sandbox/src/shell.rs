@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Environment, Excess, Jail, Pipes, Tree, process_usage};
+use crate::{Environment, ExceededLimit, Jail, Pipes, ProcessTree, process_usage};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const USAGE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -24,7 +24,7 @@ pub struct Limits {
 /// What a command did.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
-pub struct Ran {
+pub struct CommandOutput {
     pub ending: Ending,
     pub stdout: Captured,
     pub stderr: Captured,
@@ -38,7 +38,7 @@ pub enum Ending {
     /// The command's time was up.
     TimedOut,
     /// The command went past the limit on memory or on processes.
-    Exceeded(Excess),
+    Exceeded(ExceededLimit),
 }
 
 /// The start of a stream.
@@ -53,7 +53,12 @@ pub struct Captured {
 impl Jail {
     /// Runs `script` with `sh`. Nothing that the script starts outlives this call, even if the
     /// future is dropped.
-    pub async fn run(&self, script: &str, mut env: Environment, limits: Limits) -> io::Result<Ran> {
+    pub async fn run(
+        &self,
+        script: &str,
+        mut env: Environment,
+        limits: Limits,
+    ) -> io::Result<CommandOutput> {
         env.entry("PATH".into()).or_insert_with(|| PATH.into());
         env.entry("LANG".into()).or_insert_with(|| "C.UTF-8".into());
         let launch = self.confine(["/bin/sh", "-c", "--", script].map(Into::into).into(), env);
@@ -64,7 +69,7 @@ impl Jail {
                 stdout,
                 stderr,
             },
-        ) = Tree::spawn(&launch)?;
+        ) = ProcessTree::spawn(&launch)?;
         drop(stdin);
 
         let mut out = Captured::default();
@@ -94,7 +99,7 @@ impl Jail {
                 _ = &mut capture => end.await,
             }
         };
-        Ok(Ran {
+        Ok(CommandOutput {
             ending: ending?,
             stdout: out,
             stderr: err,

@@ -30,15 +30,15 @@ pub struct Pipes {
     pub stderr: ChildStderr,
 }
 
-/// A running child. On Unix its whole process group ends when the `Tree` is dropped, or when this
+/// A running child. On Unix its whole process group ends when the `ProcessTree` is dropped, or when this
 /// process dies.
-pub struct Tree {
+pub struct ProcessTree {
     child: Child,
     #[cfg(unix)]
     guard: Child,
 }
 
-impl Tree {
+impl ProcessTree {
     /// Starts the child that `launch` describes, with pipes for its standard streams.
     pub fn spawn(launch: &Launch) -> io::Result<(Self, Pipes)> {
         let (program, arguments) = launch
@@ -85,7 +85,7 @@ impl Tree {
 }
 
 #[cfg(unix)]
-impl Tree {
+impl ProcessTree {
     /// Starts `command` in a new process group. A guard process leads the group, and reads a pipe
     /// that only this process can write to. However the pipe closes, even by SIGKILL, the guard
     /// ends the group.
@@ -127,7 +127,7 @@ impl Tree {
 }
 
 #[cfg(not(unix))]
-impl Tree {
+impl ProcessTree {
     fn start(command: &mut Command) -> io::Result<Self> {
         Ok(Self {
             child: command.kill_on_drop(true).spawn()?,

@@ -48,7 +48,7 @@ impl From<LedgerError> for Refusal {
 
 impl Log {
     /// Asks the witnesses to cosign each witnessed log that has grown.
-    pub async fn keep_cosigned(&self) -> Result<(), GateError> {
+    pub async fn cosign_all(&self) -> Result<(), GateError> {
         for workspace in &self.setup().workspaces {
             self.cosign(workspace).await?;
         }

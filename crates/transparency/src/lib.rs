@@ -26,7 +26,7 @@ pub use settings::{Config, Setup};
 pub use tiles::router;
 pub use witness::Witness;
 
-/// The logs of one ledger's workspaces. Keep calling [`Self::keep_cosigned`] for as long as it
+/// The logs of one ledger's workspaces. Keep calling [`Self::cosign_all`] for as long as it
 /// serves.
 pub struct Log {
     ledger: Arc<Ledger>,

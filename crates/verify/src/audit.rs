@@ -11,7 +11,7 @@ use wardkey_evidence::{Hash, PublicKey, Succession, Timestamp, json};
 
 use crate::export::Lines;
 use crate::workspace::{Counts, Workspace};
-use crate::{Pins, Report, Shelf, signers};
+use crate::{Pins, Report, SpillStore, signers};
 
 type Failure = Box<dyn Error>;
 
@@ -29,7 +29,7 @@ pub struct Audit<'a> {
     pub pins: Option<&'a Pins>,
     /// Where the audit keeps state outside memory. Without it, memory grows with the number of
     /// actions.
-    pub shelf: Option<&'a dyn Shelf>,
+    pub spill_store: Option<&'a dyn SpillStore>,
 }
 
 impl Audit<'_> {
@@ -44,7 +44,7 @@ fn run(
         kept,
         key,
         pins,
-        shelf,
+        spill_store,
     }: Audit<'_>,
     mut lines: Lines<impl BufRead>,
     mut progress: impl FnMut(u64, u64),
@@ -93,7 +93,7 @@ fn run(
         time: Timestamp::from_micros(0),
         signer: None,
     };
-    let mut workspace = Workspace::new(pins, shelf);
+    let mut workspace = Workspace::new(pins, spill_store);
     lines.for_each_event(&keys, |event| {
         let seq = chain.push(&event, &keys, &current)?;
         if seq == kept.size && chain.tree.root() != kept.root {

@@ -217,7 +217,7 @@ impl BundleChecker<'_> {
                     .to_owned(),
             );
         }
-        let is_reviewed = action.exhibits().0.contains(&EvidenceKind::Review);
+        let is_reviewed = action.evidence_kinds().0.contains(&EvidenceKind::Review);
         let verdict = &action.judgement().verdict;
         let claim = match action.claim() {
             None => "The call was not claimed.",
@@ -257,7 +257,7 @@ impl BundleChecker<'_> {
                     .to_owned(),
             );
         }
-        let missing = Vec::from_iter(action.exhibits().1.iter().map(|kind| kind.as_str()));
+        let missing = Vec::from_iter(action.evidence_kinds().1.iter().map(|kind| kind.as_str()));
         if !missing.is_empty() {
             unchecked.push(format!(
                 "The action still lacks this evidence: {}.",

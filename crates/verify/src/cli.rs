@@ -32,12 +32,12 @@ pub struct Verify {
     #[arg(long, value_name = "PEM")]
     tsa_ca_file: Option<PathBuf>,
     #[command(flatten)]
-    demands: Demands,
+    demands: TrustOptions,
 }
 
 /// The options by which an auditor asks for more than the server's word.
 #[derive(Debug, clap::Args)]
-pub struct Demands {
+pub struct TrustOptions {
     /// Accept only approvals that these passkeys signed: lines of `FINGERPRINT NAME`, from the reviewers themselves
     #[arg(long, value_name = "FILE")]
     reviewers: Option<PathBuf>,
@@ -49,7 +49,7 @@ pub struct Demands {
     cosignatures: Option<usize>,
 }
 
-impl Demands {
+impl TrustOptions {
     /// Reads the files of reviewers and witnesses, runs `check` with the reviewers' pins, and makes
     /// its report invalid if too few witnesses cosigned.
     pub fn apply(&self, check: impl FnOnce(Option<&Pins>) -> Report) -> Result<Report, String> {

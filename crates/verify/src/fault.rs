@@ -68,7 +68,7 @@ pub(crate) enum Fault {
     #[error("it rests on facts, about halts or `once` keys, that the ledger contradicts")]
     WrongFacts,
     #[error("it could not be checked, because the temporary file failed: {0}; make room in TMPDIR")]
-    Shelf(#[from] std::io::Error),
+    SpillStore(#[from] std::io::Error),
 }
 
 impl Fault {

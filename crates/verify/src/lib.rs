@@ -42,4 +42,4 @@ pub use html::report_page;
 pub use loopgrid::check_decision;
 pub use report::Report;
 pub use reviewers::Pins;
-pub use table::Shelf;
+pub use table::SpillStore;

@@ -6,15 +6,15 @@ use wardkey_evidence::Hash;
 use wardkey_policy::action::Action;
 use wardkey_policy::provenance::{Basis, Origin};
 use wardkey_policy::record::Status;
-use wardkey_policy::{Label, Labels, Marks, Policy, Source};
+use wardkey_policy::{Label, LabelSet, Labels, Policy, Source};
 
-use crate::Shelf;
+use crate::SpillStore;
 use crate::action_replay::ActionReplay;
 use crate::table::Table;
 
 pub(crate) struct Sessions<'a> {
     /// The labels of each session. A session that never had a label may be absent.
-    labels: Table<'a, Marks>,
+    labels: Table<'a, LabelSet>,
     /// The session of each input, by its id.
     inputs: Table<'a, Hash>,
     /// The sessions in which a tool that others require has returned, with that tool.
@@ -22,15 +22,15 @@ pub(crate) struct Sessions<'a> {
 }
 
 impl<'a> Sessions<'a> {
-    pub(crate) fn new(shelf: Option<&'a dyn Shelf>) -> Self {
+    pub(crate) fn new(spill_store: Option<&'a dyn SpillStore>) -> Self {
         Self {
-            labels: Table::new('l', shelf),
-            inputs: Table::new('i', shelf),
-            returned: Table::new('r', shelf),
+            labels: Table::new('l', spill_store),
+            inputs: Table::new('i', spill_store),
+            returned: Table::new('r', spill_store),
         }
     }
 
-    pub(crate) fn mark(&mut self, session: &Hash, marks: &Marks) -> io::Result<()> {
+    pub(crate) fn mark(&mut self, session: &Hash, marks: &LabelSet) -> io::Result<()> {
         if marks.is_empty() {
             return Ok(());
         }
@@ -40,7 +40,7 @@ impl<'a> Sessions<'a> {
     }
 
     pub(crate) fn clear(&mut self, session: &Hash) -> io::Result<()> {
-        self.labels.put(session.to_string(), Marks::new())
+        self.labels.put(session.to_string(), LabelSet::new())
     }
 
     pub(crate) fn add_input(&mut self, id: String, session: Hash) -> io::Result<()> {

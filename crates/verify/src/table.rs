@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Somewhere outside memory to keep texts under keys until an audit ends.
-pub trait Shelf {
+pub trait SpillStore {
     /// How many entries of one kind stay in memory before they are moved here.
     fn room(&self) -> usize {
         2_048
@@ -25,17 +25,17 @@ pub trait Shelf {
 pub(crate) struct Table<'a, V> {
     name: char,
     recent: HashMap<String, V>,
-    shelf: Option<&'a dyn Shelf>,
+    spill_store: Option<&'a dyn SpillStore>,
     has_shelved: bool,
 }
 
 impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
     /// An empty table. Tables that share a shelf need different names.
-    pub(crate) fn new(name: char, shelf: Option<&'a dyn Shelf>) -> Self {
+    pub(crate) fn new(name: char, spill_store: Option<&'a dyn SpillStore>) -> Self {
         Self {
             name,
             recent: HashMap::new(),
-            shelf,
+            spill_store,
             has_shelved: false,
         }
     }
@@ -57,11 +57,14 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
     }
 
     pub(crate) fn put(&mut self, key: String, value: V) -> io::Result<()> {
-        if let Some(shelf) = self.shelf.filter(|shelf| self.recent.len() >= shelf.room()) {
+        if let Some(spill_store) = self
+            .spill_store
+            .filter(|spill_store| self.recent.len() >= spill_store.room())
+        {
             let mut all = Vec::from_iter(self.recent.drain());
             all.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
             for (key, value) in all {
-                shelf.put(&self.shelf_key(&key), &serde_json::to_string(&value)?)?;
+                spill_store.put(&self.shelf_key(&key), &serde_json::to_string(&value)?)?;
             }
             self.has_shelved = true;
         }
@@ -70,10 +73,10 @@ impl<'a, V: Clone + Serialize + DeserializeOwned> Table<'a, V> {
     }
 
     fn shelved(&self, key: &str) -> io::Result<Option<V>> {
-        let Some(shelf) = self.shelf.filter(|_| self.has_shelved) else {
+        let Some(spill_store) = self.spill_store.filter(|_| self.has_shelved) else {
             return Ok(None);
         };
-        Ok(shelf
+        Ok(spill_store
             .get(&self.shelf_key(key))?
             .map(|text| serde_json::from_str(&text))
             .transpose()?)

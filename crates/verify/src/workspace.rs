@@ -16,7 +16,7 @@ use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
 use crate::sessions::Sessions;
 use crate::table::Table;
-use crate::{Pins, Shelf};
+use crate::{Pins, SpillStore};
 
 pub(crate) struct Workspace<'a> {
     pub(crate) reviewers: Reviewers<'a>,
@@ -55,20 +55,20 @@ pub(crate) struct Counts {
 }
 
 impl<'a> Workspace<'a> {
-    pub(crate) fn new(pins: Option<&'a Pins>, shelf: Option<&'a dyn Shelf>) -> Self {
+    pub(crate) fn new(pins: Option<&'a Pins>, spill_store: Option<&'a dyn SpillStore>) -> Self {
         Self {
             reviewers: Reviewers::new(pins),
             counts: Counts::default(),
-            replays: Table::new('t', shelf),
+            replays: Table::new('t', spill_store),
             unjudged: BTreeSet::new(),
-            decisions: Table::new('d', shelf),
+            decisions: Table::new('d', spill_store),
             policy: Policies::default(),
             keys: HashMap::new(),
             halts: HashSet::new(),
-            holders: Table::new('h', shelf),
-            once_names: Table::new('o', shelf),
-            approvals: Table::new('a', shelf),
-            sessions: Sessions::new(shelf),
+            holders: Table::new('h', spill_store),
+            once_names: Table::new('o', spill_store),
+            approvals: Table::new('a', spill_store),
+            sessions: Sessions::new(spill_store),
         }
     }
 

@@ -59,9 +59,9 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
 
 /// The kinds of evidence that `action` has, and those that are missing.
 fn evidence_checklist(action: &Action) -> Markup {
-    let (present, missing) = action.exhibits();
+    let (present, missing) = action.evidence_kinds();
     html! {
-        ul.exhibits {
+        ul.evidence_kinds {
             @for kind in present { li.has { (kind) } }
             @for kind in missing { li { (kind) span.faint { " missing" } } }
         }

@@ -122,7 +122,7 @@ pub(super) async fn begin_sign_in(State(console): Shared, attempt: Attempt) -> R
 
 #[derive(Deserialize)]
 pub(super) struct SigningIn {
-    begin_sign_in: SignInChallenge,
+    knock: SignInChallenge,
     handle: String,
     assertion: Assertion,
 }
@@ -133,7 +133,7 @@ pub(super) async fn sign_in(
     Json(signing): Json<SigningIn>,
 ) -> Result<impl IntoResponse> {
     let SigningIn {
-        begin_sign_in,
+        knock,
         handle,
         assertion,
     } = signing;
@@ -142,7 +142,7 @@ pub(super) async fn sign_in(
         .doors
         .gate
         .for_people()
-        .sign_in(&handle, begin_sign_in, &assertion)
+        .sign_in(&handle, knock, &assertion)
         .await?;
     attempt.succeeded();
     Ok((StatusCode::NO_CONTENT, cookie(Some(signed_in.expose()))))

@@ -118,7 +118,7 @@ pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
         held,
         awaited,
         events,
-    } = person.pulse().await?;
+    } = person.inbox_counts().await?;
     Ok(Json(
         json!({ "held": held, "awaited": awaited, "events": events }),
     ))
@@ -208,7 +208,12 @@ pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> P
 pub(super) async fn changes(person: Person) -> Page {
     let is_operator = *person.caller.workspace() == Workspace::default();
     let (servers, changes) = if is_operator {
-        person.console.doors.mcp.survey(&person.caller).await?
+        person
+            .console
+            .doors
+            .mcp
+            .refresh_health(&person.caller)
+            .await?
     } else {
         Default::default()
     };

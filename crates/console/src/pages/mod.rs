@@ -52,7 +52,9 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
         .route("/runs/{id}", get(runs::show))
         .route(
             "/pipelines",
-            get(pipelines::show).post(pipelines::rehearse).layer(long()),
+            get(pipelines::show)
+                .post(pipelines::run_trial)
+                .layer(long()),
         )
         .route(
             "/policy",

@@ -101,7 +101,7 @@ fn playground(pipeline: &str) -> Markup {
 }
 
 /// Runs a trial in the playground, and streams each effect as a piece of HTML.
-pub(super) async fn rehearse(
+pub(super) async fn run_trial(
     person: Person,
     Json(trial): Json<Trial>,
 ) -> Result<impl IntoResponse> {
@@ -109,7 +109,7 @@ pub(super) async fn rehearse(
     let (sender, effects) = mpsc::channel(QUEUED_EFFECTS);
     tokio::spawn(async move {
         let end = tokio::select! {
-            outcome = person.console.doors.runtime.rehearse(&person.caller, trial, &sender) => outcome,
+            outcome = person.console.doors.runtime.run_trial(&person.caller, trial, &sender) => outcome,
             () = sender.closed() => return,
         };
         let last = match end {

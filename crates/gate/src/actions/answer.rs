@@ -46,7 +46,7 @@ impl Answer {
             _ if self.permit.is_some() => Next::Run,
             State::Allowed => Next::Claim,
             State::Pending => Next::Wait,
-            State::Claimed if !action.is_out() => Next::Wait,
+            State::Claimed if !action.is_released_without_result() => Next::Wait,
             State::Returned
                 if output
                     .as_ref()
@@ -90,7 +90,7 @@ impl Summary {
             (state @ (State::Expired | State::Cancelled), _) => format!(
                 "the call was not made, because its action {id} is {state}. Make it again only if it is still wanted."
             ),
-            (State::Claimed, _) if action.is_out() => {
+            (State::Claimed, _) if action.is_released_without_result() => {
                 format!(
                     "the same call is already being made, as {id}, so it was not made twice. Go by that result."
                 )

@@ -8,7 +8,7 @@ use wardkey_policy::CallDigest;
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
 
-use super::record::{ActionRecord, recorded};
+use super::record::{ActionRecord, step_at};
 use crate::actions::retries;
 use crate::notices::remark;
 use crate::{Caller, GateError, Result, record_keys};
@@ -111,7 +111,7 @@ pub(crate) fn approve(
     }
     if uses > 1 {
         tx.put(
-            standing_key(record),
+            reusable_approval_key(record),
             &ReusableApproval {
                 last_use: Reuse {
                     seq,
@@ -139,7 +139,8 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
     if record.action().state() != State::Pending || is_retry {
         return Ok(());
     }
-    let Some(ReusableApproval { last_use, policy }) = tx.get(&standing_key(record))? else {
+    let Some(ReusableApproval { last_use, policy }) = tx.get(&reusable_approval_key(record))?
+    else {
         return Ok(());
     };
     let reuse = Reuse {
@@ -150,7 +151,7 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
     let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
     if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
         tx.put(
-            standing_key(record),
+            reusable_approval_key(record),
             &ReusableApproval {
                 last_use: reuse.clone(),
                 policy,
@@ -171,7 +172,7 @@ pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionReco
     else {
         return Ok(());
     };
-    let (_, last_approver) = recorded(tx, seq)?;
+    let (_, last_approver) = step_at(tx, seq)?;
     let earlier = record.action().approvers().iter();
     let keys = Vec::from_iter(
         earlier
@@ -198,12 +199,12 @@ pub(crate) fn cancel(
     actor: Actor,
     reason: String,
 ) -> Result<()> {
-    tx.remove(standing_key(record));
+    tx.remove(reusable_approval_key(record));
     record.record(tx, Step::ActionCancelled {}, actor, Some(remark(reason)?))?;
     Ok(())
 }
 
 /// The key of the reusable approval for this action's call and session.
-pub(crate) fn standing_key(record: &ActionRecord) -> String {
+pub(crate) fn reusable_approval_key(record: &ActionRecord) -> String {
     record_keys::of_call(record.action().subject(), "approval")
 }

@@ -65,7 +65,7 @@ impl Authorizer<'_> {
     ) -> Result<(NewVerdict, ClaimCharges)> {
         let agent = self.caller.name();
         let ActivePolicy { id, policy, seq } = self.policy;
-        let evaluation = policy.examine(agent, call);
+        let evaluation = policy.evaluation_of(agent, call);
         let turn = Turn::of(call)?.tags(self.tagger, self.caller);
         let once = once::tag(self.tagger, call, &evaluation);
         let (labels, origins) = match earlier {

@@ -117,7 +117,8 @@ impl CallState {
     /// reports a released call only with its next request, so nobody waits for such a call.
     fn is_awaited(&self) -> bool {
         let action = &self.summary.action;
-        action.state() == State::Pending || action.state() == State::Claimed && !action.is_out()
+        action.state() == State::Pending
+            || action.state() == State::Claimed && !action.is_released_without_result()
     }
 }
 

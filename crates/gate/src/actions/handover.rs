@@ -40,7 +40,7 @@ pub(crate) struct Handovers {
 impl Handovers {
     /// The key of the record that holds the deliveries of this agent's call.
     pub(crate) fn name(tagger: &Tagger, agent: &str, digest: CallDigest) -> String {
-        record_keys::memo(&tagger.tag("handover", &[agent.as_bytes(), digest.as_bytes()]))
+        record_keys::session_value(&tagger.tag("handover", &[agent.as_bytes(), digest.as_bytes()]))
     }
 
     /// Loads the deliveries of this agent's call that have not expired.
@@ -138,7 +138,8 @@ impl Handovers {
     /// Forgets the deliveries of `action`, and says whether there were any.
     pub(crate) fn remove(mut self, tx: &mut Transaction<'_>, action: &ActionId) -> Result<bool> {
         let count = self.deliveries.len();
-        self.deliveries.retain(|delivery| delivery.action != *action);
+        self.deliveries
+            .retain(|delivery| delivery.action != *action);
         let is_found = self.deliveries.len() < count;
         if is_found {
             self.save(tx)?;

@@ -210,7 +210,9 @@ impl ProposedWrite<'_> {
                 self.join_or_hold(tx, prior).map(Some)
             };
         }
-        if action.is_unclaimed() || action.state() == State::Claimed && !action.is_out() {
+        if action.is_unclaimed()
+            || action.state() == State::Claimed && !action.is_released_without_result()
+        {
             return Ok(Some(Precedent::Same(prior)));
         }
         let is_binding = !self.may_repeat && self.is_in_same_run(tx, &prior, is_listed_for_run)?;
@@ -227,7 +229,7 @@ impl ProposedWrite<'_> {
         }
         let is_reported_failure = action.state() == State::Failed && !action.is_disputed();
         if action.is_unsettled() && !(self.may_repeat && is_reported_failure)
-            || action.is_out() && is_binding
+            || action.is_released_without_result() && is_binding
         {
             return repeated(tx, prior, true).map(Some);
         }

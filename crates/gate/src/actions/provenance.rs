@@ -54,7 +54,7 @@ impl ProvenanceCache {
             .filter(|request| policy.writes(&request.call().tool))
         {
             let session = Session::load(view, request.session())?;
-            let evaluation = policy.examine(agent, request.call());
+            let evaluation = policy.evaluation_of(agent, request.call());
             if let Some(tracer) = evaluation.tracer(&session.labels) {
                 provenance_cache.traced.insert(
                     (id.digest, request.digest()),
@@ -161,7 +161,12 @@ fn trace(
 
 /// Shows `tracer` the input at `seq`, unless it is erased. Returns false if the input does not fit
 /// the lookback.
-fn read_input(view: &View<'_>, seq: u64, searched: &mut LookbackBytes, tracer: &mut Tracer<'_>) -> Result<bool> {
+fn read_input(
+    view: &View<'_>,
+    seq: u64,
+    searched: &mut LookbackBytes,
+    tracer: &mut Tracer<'_>,
+) -> Result<bool> {
     let entry = view.entry(seq)?;
     let Some(payload) = entry.payload else {
         return Ok(true);

@@ -90,8 +90,9 @@ impl Request {
         agent: &str,
         policy: Option<&Policy>,
     ) -> Vec<String> {
-        let once = policy
-            .and_then(|policy| once::tag(tagger, &self.call, &policy.examine(agent, &self.call)));
+        let once = policy.and_then(|policy| {
+            once::tag(tagger, &self.call, &policy.evaluation_of(agent, &self.call))
+        });
         let optional = [
             once.as_ref().map(record_keys::once),
             self.call_tag.as_ref().map(record_keys::model),

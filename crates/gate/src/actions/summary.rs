@@ -7,7 +7,7 @@ use wardkey_policy::Call;
 use wardkey_policy::action::{Action, Effect, EvidenceKind, State};
 use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
 
-use super::record::{ActionRecord, recorded};
+use super::record::{ActionRecord, step_at};
 use super::waiting;
 use crate::{ActionId, Result, ReviewDecision, record_keys};
 
@@ -133,7 +133,7 @@ impl Summary {
 
 /// Summarises the receipt, outcome or reconciliation at `seq`.
 fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
-    let (step, actor) = recorded(view, seq)?;
+    let (step, actor) = step_at(view, seq)?;
     let (kind, finding, content) = match step {
         Step::ActionReconciled { happened } => {
             let details = view
@@ -170,7 +170,7 @@ fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
 
 /// Summarises the approval or rejection at `seq`.
 fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
-    let (step, reviewer) = recorded(view, seq)?;
+    let (step, reviewer) = step_at(view, seq)?;
     let decision = if matches!(step, Step::HumanApproved(_)) {
         ReviewDecision::Approve
     } else {

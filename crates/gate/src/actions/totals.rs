@@ -49,7 +49,7 @@ fn load(view: &View<'_>, name: &str, share: &Share) -> Result<Steps> {
 
 /// The key of the record for the total that a share belongs to.
 fn name(tagger: &Tagger, Share { name, key, .. }: &Share) -> String {
-    record_keys::memo(&tagger.tag("total", &[name.as_bytes(), key.as_bytes()]))
+    record_keys::session_value(&tagger.tag("total", &[name.as_bytes(), key.as_bytes()]))
 }
 
 fn seconds(view: &View<'_>) -> i64 {

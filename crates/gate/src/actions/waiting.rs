@@ -27,7 +27,7 @@ pub fn is_awaited(view: &View<'_>, action: &ActionId) -> Result<bool> {
 
 /// The key of the record that holds an action's leases.
 pub fn name(action: impl std::fmt::Display) -> String {
-    record_keys::memo(&Hash::of(format!("waiting/{action}")))
+    record_keys::session_value(&Hash::of(format!("waiting/{action}")))
 }
 
 /// Loads the leases under the key `name` that have not ended.

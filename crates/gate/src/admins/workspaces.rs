@@ -17,7 +17,7 @@ const MAX_WORKSPACES: usize = 1_000;
 
 impl AdminOperations<'_> {
     /// Makes a workspace with an empty policy, under which every call needs review, and returns its
-    /// first admin key. A workspace that [`Self::found_workspace`] made gets its first admin key
+    /// first admin key. A workspace that [`Self::ensure_workspace`] made gets its first admin key
     /// this way too.
     pub async fn create_workspace(
         self,
@@ -54,7 +54,7 @@ impl AdminOperations<'_> {
 
     /// Makes a workspace unless it exists. It has no key of the gate's, so nobody can act in it
     /// yet.
-    pub async fn found_workspace(self, workspace: &Workspace) -> Result<()> {
+    pub async fn ensure_workspace(self, workspace: &Workspace) -> Result<()> {
         self.create_if_missing(workspace, None).await
     }
 

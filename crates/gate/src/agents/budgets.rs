@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 use wardkey_ledger::LedgerError;
 use wardkey_policy::budget::{Estimate, RunUsage};
 use wardkey_policy::record::Channel;
-use wardkey_policy::{Marks, Permission, Source};
+use wardkey_policy::{LabelSet, Permission, Source};
 
 use crate::sessions::budgets::{Day, allowance};
 use crate::sessions::runs::Run;
@@ -17,7 +17,7 @@ pub struct Prompt {
     /// The tools whose results the model is about to read.
     pub tools: Vec<String>,
     /// The labels of whatever else the model is about to read.
-    pub labels: Marks,
+    pub labels: LabelSet,
     /// Whether the run has been waiting for its user.
     pub follows_person: bool,
 }
@@ -30,7 +30,7 @@ impl AgentOperations<'_> {
         caller: &Caller,
         turn: &Turn,
         tools: Vec<String>,
-        labels: Marks,
+        labels: LabelSet,
     ) -> Result<()> {
         if tools.is_empty() && labels.is_empty() {
             return Ok(());

@@ -8,7 +8,7 @@ use wardkey_policy::{Call, Permission};
 
 use crate::actions::approvals;
 use crate::actions::handover::Handovers;
-use crate::actions::record::{ActionRecord, lose};
+use crate::actions::record::{ActionRecord, record_dispatch_lost};
 use crate::actions::request::Request;
 use crate::{AgentOperations, Caller, GateError, Permit, Result, record_keys};
 
@@ -51,7 +51,9 @@ impl AgentOperations<'_> {
                 return self
                     .gate
                     .ledger
-                    .write(caller.workspace(), move |tx| lose(tx, &key, reason))
+                    .write(caller.workspace(), move |tx| {
+                        record_dispatch_lost(tx, &key, reason)
+                    })
                     .await;
             }
         };

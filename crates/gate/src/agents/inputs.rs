@@ -3,7 +3,7 @@
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::{Index, Private, Tagger, Transaction};
 use wardkey_policy::record::{Channel, Input, Notice};
-use wardkey_policy::{Label, Marks, Permission, Source};
+use wardkey_policy::{Label, LabelSet, Permission, Source};
 
 use crate::notices::announce;
 use crate::sessions::inputs::STATUS;
@@ -43,13 +43,13 @@ pub struct Recall {
 impl AgentOperations<'_> {
     /// Records texts that the session's model reads, and gives the session's labels. A text that
     /// the session already has is not recorded again.
-    pub async fn inform(
+    pub async fn record_inputs(
         self,
         caller: &Caller,
         turn: &Turn,
         channel: Channel,
         inputs: Vec<Input>,
-    ) -> Result<Marks> {
+    ) -> Result<LabelSet> {
         limits::count("texts", inputs.len(), LOOKBACK)?;
         let tagger = self.gate.tagger(caller);
         let policies = self.gate.policies.clone();
@@ -98,7 +98,7 @@ impl AgentOperations<'_> {
     }
 
     /// Labels a session for `recall`, and gives its labels.
-    pub async fn inherit(self, caller: &Caller, turn: &Turn, recall: Recall) -> Result<Marks> {
+    pub async fn inherit(self, caller: &Caller, turn: &Turn, recall: Recall) -> Result<LabelSet> {
         let Recall {
             tools,
             mut unclaimed,
@@ -170,7 +170,7 @@ impl HashedInput {
         session: &mut Session,
         source: Channel,
     ) -> Result<()> {
-        let labels = Marks::from_iter(match source {
+        let labels = LabelSet::from_iter(match source {
             Channel::User => None,
             Channel::Private => Some(Label::Private),
             Channel::Untrusted | Channel::History | Channel::Memory => Some(Label::Untrusted),

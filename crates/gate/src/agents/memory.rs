@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Tagger, View, Wanted};
 use wardkey_policy::budget::{Estimate, Spend};
-use wardkey_policy::{Marks, Permission};
+use wardkey_policy::{LabelSet, Permission};
 
 use crate::actions::authorizer;
 use crate::actions::record::ActionRecord;
@@ -96,7 +96,7 @@ impl Memory<'_> {
     }
 
     /// The labels of one of the agent's sessions.
-    pub fn labels(&self, session: &str) -> Result<Marks> {
+    pub fn labels(&self, session: &str) -> Result<LabelSet> {
         let session = Session::load(
             self.view,
             &tags::session(&self.tagger, self.caller, session),
@@ -147,19 +147,19 @@ impl Memory<'_> {
 
 impl AgentOperations<'_> {
     /// Runs `reader` on the calling agent's memory.
-    pub async fn recall<T: Send + 'static>(
+    pub async fn read_memory<T: Send + 'static>(
         self,
         caller: &Caller,
         reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.recall_if(false, caller, reader).await
+        self.read_memory_inline_if(false, caller, reader).await
     }
 
     /// Runs `reader` on the calling agent's memory, and does so inline, which is sooner, if
-    /// `is_slight`. A slight reader reads few values and works on little text.
-    pub async fn recall_if<T: Send + 'static>(
+    /// `is_small`. A slight reader reads few values and works on little text.
+    pub async fn read_memory_inline_if<T: Send + 'static>(
         self,
-        is_slight: bool,
+        is_small: bool,
         caller: &Caller,
         reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -175,7 +175,7 @@ impl AgentOperations<'_> {
         })?;
         // The read would have to compile a policy that is not cached, which is too slow to do
         // inline.
-        if is_slight && self.gate.policies.last(caller.workspace()).is_some() {
+        if is_small && self.gate.policies.last(caller.workspace()).is_some() {
             self.gate.ledger.read_inline(caller.workspace(), job).await
         } else {
             self.gate.ledger.read(caller.workspace(), job).await
@@ -233,5 +233,5 @@ impl AgentOperations<'_> {
 
 /// The key of the record that holds the caller's value under `key`.
 pub(crate) fn name(tagger: &Tagger, caller: &Caller, key: &str) -> String {
-    record_keys::memo(&tagger.tag("memo", &[caller.name().as_bytes(), key.as_bytes()]))
+    record_keys::session_value(&tagger.tag("memo", &[caller.name().as_bytes(), key.as_bytes()]))
 }

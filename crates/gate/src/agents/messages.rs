@@ -27,10 +27,16 @@ impl AgentOperations<'_> {
         );
         self.gate
             .write(caller, Permission::Act, move |tx, _| {
-                if tx.has(&record_keys::memo(&tag))? {
+                if tx.has(&record_keys::session_value(&tag))? {
                     return Ok(());
                 }
-                values::put(tx, record_keys::memo(&tag), &session, DAYS_REMEMBERED, "")?;
+                values::put(
+                    tx,
+                    record_keys::session_value(&tag),
+                    &session,
+                    DAYS_REMEMBERED,
+                    "",
+                )?;
                 enqueue(tx, format!("msg_{tag:.32}"), to, &body)
             })
             .await

@@ -74,7 +74,7 @@ impl AgentOperations<'_> {
                                 output,
                             },
                             Some(claim),
-                        ) if action.is_out() => {
+                        ) if action.is_released_without_result() => {
                             let step = Step::ToolResult {
                                 claim,
                                 status,

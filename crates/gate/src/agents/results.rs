@@ -7,7 +7,7 @@ use wardkey_ledger::{Private, View};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Observation, Outcome, Output, Status, Step};
 
-use crate::actions::record::recorded;
+use crate::actions::record::step_at;
 use crate::{ActionId, AgentOperations, Caller, ClaimToken, GateError, Result, Summary, limits};
 
 const MAX_OBSERVATIONS: usize = 64;
@@ -165,7 +165,7 @@ fn is_recorded(
     content: &impl Serialize,
 ) -> Result<bool> {
     for seq in seqs {
-        if recorded(view, seq)?.0 == *step {
+        if step_at(view, seq)?.0 == *step {
             let Some(earlier) = view.entry(seq)?.payload else {
                 return Ok(true);
             };

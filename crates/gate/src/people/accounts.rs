@@ -284,7 +284,7 @@ fn handle(workspace: &Workspace, id: &str) -> String {
 
 /// The key of the record that holds an invitation, a sign-in or the mark of a used challenge.
 fn value_key(kind: &str, hash: &Hash) -> String {
-    record_keys::memo(&Hash::of(format!("{kind}/{hash}")))
+    record_keys::session_value(&Hash::of(format!("{kind}/{hash}")))
 }
 
 fn store_value(

@@ -1,7 +1,7 @@
 //! Lets a person clear the labels of a session or a store.
 
 use wardkey_policy::record::Notice;
-use wardkey_policy::{Marks, Permission};
+use wardkey_policy::{LabelSet, Permission};
 
 use crate::notices::{announce, remark};
 use crate::sessions::session::Session;
@@ -15,7 +15,7 @@ impl PeopleOperations<'_> {
         caller: &Caller,
         what: Labelled,
         reason: String,
-    ) -> Result<Marks> {
+    ) -> Result<LabelSet> {
         limits::reason(&reason)?;
         let tagger = self.gate.tagger(caller);
         self.gate
@@ -28,7 +28,7 @@ impl PeopleOperations<'_> {
                         let tag = tags::session_of(&tagger, &agent, &session);
                         let mut session = Session::load(tx, &tag)?;
                         let cleared =
-                            Marks::from_iter(std::mem::take(&mut session.labels).into_keys());
+                            LabelSet::from_iter(std::mem::take(&mut session.labels).into_keys());
                         session.save(tx, &tag)?;
                         (tag, cleared)
                     }

@@ -6,7 +6,7 @@ use wardkey_policy::Permission;
 use wardkey_policy::action::{Effect, State};
 use wardkey_policy::record::Step;
 
-use crate::actions::approvals::{approve, standing_key};
+use crate::actions::approvals::{approve, reusable_approval_key};
 use crate::notices::remark;
 use crate::{
     ActionId, Caller, GateError, PeopleOperations, Result, Review, ReviewDecision, Summary, limits,
@@ -53,7 +53,7 @@ impl PeopleOperations<'_> {
                 match review.decision {
                     ReviewDecision::Approve => approve(tx, caller, record, review, actor),
                     ReviewDecision::Reject => {
-                        tx.remove(standing_key(record));
+                        tx.remove(reusable_approval_key(record));
                         record.record(
                             tx,
                             Step::HumanRejected {

@@ -170,7 +170,7 @@ impl PeopleOperations<'_> {
 
 /// The key of the record that holds an action's snapshot.
 fn snapshot_key(tagger: &Tagger, id: &ActionId) -> String {
-    record_keys::memo(&tagger.tag("kept", &[id.to_string().as_bytes()]))
+    record_keys::session_value(&tagger.tag("kept", &[id.to_string().as_bytes()]))
 }
 
 /// The call that takes `original` back, or the reason why there is none.

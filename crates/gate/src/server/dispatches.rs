@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use wardkey_ledger::{Transaction, View, Wanted};
 
 use crate::actions::record::ActionRecord;
-use crate::actions::record::{DISPATCHED, lose};
+use crate::actions::record::{DISPATCHED, record_dispatch_lost};
 use crate::{Result, ServerOperations, record_keys};
 
 const ABANDONED_PER_WRITE: usize = 256;
@@ -51,7 +51,7 @@ impl ServerOperations<'_> {
 /// Records that no result will come for these calls, each given by its action's key and its node.
 fn abandon(tx: &mut Transaction<'_>, lost: &[(String, Option<u64>)]) -> Result<()> {
     for (key, _) in lost {
-        lose(tx, key, "the server stopped during the call".to_owned())?;
+        record_dispatch_lost(tx, key, "the server stopped during the call".to_owned())?;
     }
     Ok(())
 }

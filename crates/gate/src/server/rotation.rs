@@ -32,7 +32,7 @@ pub async fn reseal(rotation: &Rotation, workspace: &Workspace) -> Result<usize>
     rotation
         .reseal_records(
             workspace,
-            record_keys::MEMOS,
+            record_keys::VALUES,
             |key, stored: &mut values::Stored| (key, &mut stored.value),
         )
         .await?;

@@ -5,7 +5,7 @@ use wardkey_ledger::{Snapshot, Transaction, Workspace};
 use wardkey_policy::record::Step;
 
 use crate::actions::approvals;
-use crate::actions::record::{ActionRecord, recorded};
+use crate::actions::record::{ActionRecord, step_at};
 use crate::controls::policies::PolicyCache;
 use crate::sessions::values;
 use crate::{GateError, Result, ServerOperations, record_keys};
@@ -58,7 +58,7 @@ impl ServerOperations<'_> {
 }
 
 fn apply_deadline(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
-    if key.starts_with(record_keys::MEMOS) {
+    if key.starts_with(record_keys::VALUES) {
         values::expire(tx, key)
     } else {
         ActionRecord::load(tx, key)?.apply_deadline(tx)
@@ -109,7 +109,7 @@ pub(crate) fn erase(
         .events()
         .all
         .last()
-        .map(|seq| recorded(tx, *seq))
+        .map(|seq| step_at(tx, *seq))
         .transpose()?;
     if matches!(last, Some((Step::PayloadErased {}, _))) {
         return Ok(());

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Transaction, View};
 use wardkey_policy::record::{Channel, Notice};
-use wardkey_policy::{Label, Labels, Marks, Policy, Source};
+use wardkey_policy::{Label, LabelSet, Labels, Policy, Source};
 
 use super::turn::TurnTags;
 use crate::notices::announce;
@@ -43,14 +43,14 @@ impl Session {
     }
 
     /// Labels the session for a text that came from `source`. A label keeps its first source.
-    pub(crate) fn mark(&mut self, marks: &Marks, source: &Source) {
+    pub(crate) fn mark(&mut self, marks: &LabelSet, source: &Source) {
         for label in marks {
             self.labels.entry(*label).or_insert_with(|| source.clone());
         }
     }
 
     /// Whether any of `marks` is not yet a label of the session.
-    pub(crate) fn lacks(&self, marks: &Marks) -> bool {
+    pub(crate) fn lacks(&self, marks: &LabelSet) -> bool {
         marks.iter().any(|label| !self.labels.contains_key(label))
     }
 }
@@ -98,14 +98,14 @@ pub(crate) fn expose(
     caller: &Caller,
     tag: &Hash,
     channel: Channel,
-    texts: impl IntoIterator<Item = (Marks, Source)>,
+    texts: impl IntoIterator<Item = (LabelSet, Source)>,
 ) -> Result<()> {
     let mut session = Session::load(tx, tag)?;
-    let known = Marks::from_iter(session.labels.keys().copied());
+    let known = LabelSet::from_iter(session.labels.keys().copied());
     for (marks, source) in texts {
         session.mark(&marks, &source);
     }
-    let labels = Marks::from_iter(
+    let labels = LabelSet::from_iter(
         session
             .labels
             .keys()
@@ -144,7 +144,7 @@ pub(crate) fn expose_to_history(
     );
     if !policy.document().trusts_input(caller.name()) {
         texts.push((
-            Marks::from([Label::Untrusted]),
+            LabelSet::from([Label::Untrusted]),
             Source::History { tool: None },
         ));
     }

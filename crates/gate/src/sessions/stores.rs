@@ -3,7 +3,7 @@
 
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction, View};
-use wardkey_policy::{Labels, Marks};
+use wardkey_policy::{LabelSet, Labels};
 
 use crate::{Result, record_keys};
 
@@ -13,7 +13,7 @@ pub(crate) fn tag(tagger: &Tagger, store: &str) -> Hash {
 }
 
 /// The labels of the store with this tag.
-pub(crate) fn marks(view: &View<'_>, store: &Hash) -> Result<Marks> {
+pub(crate) fn marks(view: &View<'_>, store: &Hash) -> Result<LabelSet> {
     Ok(view.get(&record_keys::store(store))?.unwrap_or_default())
 }
 

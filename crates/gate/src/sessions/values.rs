@@ -82,7 +82,7 @@ pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
 /// Removes all of a session's values.
 pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
     let owner = format!("{session:.32}");
-    let end = format!("{}{}", record_keys::MEMOS, char::MAX);
+    let end = format!("{}{}", record_keys::VALUES, char::MAX);
     for name in tx.list(&[STATUS], Some(&owner), &end, MAX_VALUES_IN_A_SESSION)? {
         tx.remove(name);
     }

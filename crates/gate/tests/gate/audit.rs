@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 
-use wardkey_verify::{Audit, Report, Shelf};
+use wardkey_verify::{Audit, Report, SpillStore};
 
 #[derive(Default)]
 struct Cramped(RefCell<HashMap<String, String>>);
 
-impl Shelf for Cramped {
+impl SpillStore for Cramped {
     fn room(&self) -> usize {
         0
     }
@@ -25,14 +25,15 @@ impl Shelf for Cramped {
 }
 
 pub(crate) fn audit(export: &str, kept: &str) -> Report {
-    let [whole, shelved] = [None, Some(&Cramped::default() as &dyn Shelf)].map(|shelf| {
-        Audit {
-            kept,
-            shelf,
-            ..Audit::default()
-        }
-        .run(export.as_bytes(), |_, _| ())
-    });
+    let [whole, shelved] =
+        [None, Some(&Cramped::default() as &dyn SpillStore)].map(|spill_store| {
+            Audit {
+                kept,
+                spill_store,
+                ..Audit::default()
+            }
+            .run(export.as_bytes(), |_, _| ())
+        });
     assert_eq!(whole.to_string(), shelved.to_string());
     whole
 }

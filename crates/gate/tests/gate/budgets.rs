@@ -122,7 +122,7 @@ async fn time_counts_except_while_a_person_is_awaited() {
     let chat = Turn::new("chat".to_owned(), None).unwrap();
     shop.gate
         .for_agents()
-        .inform(&shop.agent, &chat, Channel::User, Vec::new())
+        .record_inputs(&shop.agent, &chat, Channel::User, Vec::new())
         .await
         .unwrap();
     shop.pass_seconds(5);
@@ -143,7 +143,7 @@ async fn a_loop_of_any_short_length_is_stopped_and_progress_is_not() {
     }
     shop.gate
         .for_agents()
-        .inform(
+        .record_inputs(
             &shop.agent,
             &turn("loop-1"),
             Channel::User,

@@ -4,7 +4,7 @@ use wardkey_evidence::{Json, json};
 use wardkey_gate::{GateError, Labelled, Recall, ReviewDecision, Turn};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Channel, Input, Status};
-use wardkey_policy::{Call, Cause, Label, MEMORY_TOOL, Marks, Role};
+use wardkey_policy::{Call, Cause, Label, LabelSet, MEMORY_TOOL, Role};
 
 use crate::shop::{Shop, caller, in_run, in_session, propose, result, token};
 
@@ -61,7 +61,7 @@ impl Shop {
     async fn hears(&self, words: &str) {
         self.gate
             .for_agents()
-            .inform(&self.agent, &turn("chat"), Channel::User, text(words))
+            .record_inputs(&self.agent, &turn("chat"), Channel::User, text(words))
             .await
             .unwrap();
     }
@@ -191,7 +191,7 @@ async fn a_tool_that_ran_with_no_claim_labels_a_session_that_has_made_calls() {
             .inherit(&shop.agent, &turn("chat"), recall)
             .await
             .unwrap(),
-        Marks::from([Label::Private])
+        LabelSet::from([Label::Private])
     );
     shop.assert_sound().await;
 }
@@ -232,7 +232,7 @@ async fn a_session_is_one_agents_and_one_end_users() {
     let informed = shop
         .gate
         .for_agents()
-        .inform(
+        .record_inputs(
             &shop.agent,
             &foreign,
             Channel::User,
@@ -250,7 +250,7 @@ async fn a_session_is_one_agents_and_one_end_users() {
     shop.start(call("read", "{}")).await;
     shop.gate
         .for_agents()
-        .inform(
+        .record_inputs(
             &other,
             &turn("chat"),
             Channel::User,
@@ -273,10 +273,10 @@ async fn an_outsider_in_the_users_place_vouches_for_nothing() {
     let labels = shop
         .gate
         .for_agents()
-        .inform(&mailbot, &turn("chat"), Channel::User, vec![input])
+        .record_inputs(&mailbot, &turn("chat"), Channel::User, vec![input])
         .await
         .unwrap();
-    assert_eq!(labels, Marks::from([Label::Untrusted]));
+    assert_eq!(labels, LabelSet::from([Label::Untrusted]));
     for (to, state) in [("eve", State::Pending), ("ada", State::Allowed)] {
         assert_eq!(
             propose(&shop.gate, &mailbot, send(to), None)
@@ -340,7 +340,7 @@ async fn labels_go_with_memory_and_history_until_a_person_clears_them() {
         ));
         assert_eq!(
             clear(&shop.reviewer).await.unwrap(),
-            Marks::from([Label::Untrusted])
+            LabelSet::from([Label::Untrusted])
         );
         assert!(matches!(
             clear(&shop.reviewer).await,

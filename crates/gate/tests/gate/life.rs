@@ -269,7 +269,7 @@ async fn no_effect_cannot_overrule_an_observer_and_can_be_corrected() {
     assert!(
         disputed
             .action
-            .exhibits()
+            .evidence_kinds()
             .1
             .contains(&EvidenceKind::Reconciliation)
     );
@@ -560,7 +560,7 @@ async fn observe_mode_holds_nothing_says_so_and_still_obeys_a_halt() {
 async fn an_action_shows_the_evidence_that_it_still_lacks() {
     use EvidenceKind::{Claim, Outcome as Seen, Receipt, Result, Review};
     let shop = Shop::open().await;
-    let missing = async |id| shop.read(id).await.action.exhibits().1;
+    let missing = async |id| shop.read(id).await.action.evidence_kinds().1;
     let held = shop.propose(call("pay", 50)).await;
     let receipt = || {
         shop.gate.for_agents().record_receipt(
@@ -627,7 +627,13 @@ async fn a_waiting_reader_wakes_with_the_review() {
         shop.gate.action(&shop.agent, &held.id, Duration::MAX),
         async {
             // The action shows as awaited once the reader has begun to wait.
-            while !shop.gate.action(&shop.admin, &held.id, Duration::ZERO).await.unwrap().is_awaited {
+            while !shop
+                .gate
+                .action(&shop.admin, &held.id, Duration::ZERO)
+                .await
+                .unwrap()
+                .is_awaited
+            {
                 tokio::task::yield_now().await;
             }
             shop.review(&held, Reject).await.unwrap()

@@ -19,7 +19,7 @@ impl Shop {
         );
         self.gate
             .for_agents()
-            .inform(&self.agent, &chat, Channel::User, vec![input])
+            .record_inputs(&self.agent, &chat, Channel::User, vec![input])
             .await
             .unwrap();
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::{Finding, Place};
-use wardkey_sandbox::{Jail, Limits, Walls};
+use wardkey_sandbox::{Jail, JailConfig, Limits};
 
 use super::MAX_TIMEOUT_SECONDS;
 use super::text::ConfigChecker;
@@ -136,7 +136,7 @@ impl Confinement {
         )))
     }
 
-    fn walls(&self, secret: Vec<PathBuf>) -> Walls {
+    fn walls(&self, secret: Vec<PathBuf>) -> JailConfig {
         let Self {
             folder,
             read,
@@ -144,7 +144,7 @@ impl Confinement {
             memory_mb,
         } = self.clone();
         let private = Vec::from_iter(std::env::home_dir());
-        Walls {
+        JailConfig {
             folder,
             read,
             network,

@@ -241,7 +241,7 @@ impl Gateway {
         let policy = self
             .gate
             .for_agents()
-            .recall(&caller, |memory| Ok(Arc::clone(&memory.policy.policy)))
+            .read_memory(&caller, |memory| Ok(Arc::clone(&memory.policy.policy)))
             .await?;
 
         let header_text = |name: &str| {
@@ -279,7 +279,7 @@ impl Gateway {
         let is_halted = self
             .gate
             .for_agents()
-            .recall(&context.caller, |memory| memory.is_halted())
+            .read_memory(&context.caller, |memory| memory.is_halted())
             .await?;
         if is_halted {
             return Err(Error::new(

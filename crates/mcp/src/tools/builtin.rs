@@ -11,8 +11,8 @@ use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, Permit};
 use wardkey_policy::document::Rule;
 use wardkey_policy::record::Status;
-use wardkey_policy::{Decision, Marks};
-use wardkey_sandbox::{Captured, Ending, Entry, File, FileError, Folder, Jail, Ran};
+use wardkey_policy::{Decision, LabelSet};
+use wardkey_sandbox::{Captured, CommandOutput, Ending, Entry, File, FileError, Folder, Jail};
 
 use super::Outcome;
 use super::snapshot::{self, Snapshot};
@@ -147,7 +147,7 @@ pub(crate) fn restore_rule() -> Rule {
         reviewers: None,
         group: None,
         passkey: false,
-        waive: Marks::new(),
+        waive: LabelSet::new(),
     }
 }
 
@@ -249,7 +249,7 @@ impl Sandbox {
             .iter()
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
-        let Ran {
+        let CommandOutput {
             ending,
             stdout,
             stderr,

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use wardkey_evidence::visible;
 use wardkey_fields::Fields;
-use wardkey_sandbox::{Environment, Jail, Launch, Pipes, Tree};
+use wardkey_sandbox::{Environment, Jail, Launch, Pipes, ProcessTree};
 
 use super::connection::answer;
 use super::{Context, Fault, Relay};
@@ -79,7 +79,7 @@ impl Stdio {
         end: watch::Sender<Option<String>>,
     ) -> Result<Self, String> {
         let (launch, jail) = launch(config, context).await?;
-        let (tree, Pipes { stdin, stdout, stderr }) = Tree::spawn(&launch).map_err(|error| {
+        let (tree, Pipes { stdin, stdout, stderr }) = ProcessTree::spawn(&launch).map_err(|error| {
             format!("it cannot be started ({error}); check its `cwd`, and that `command` is a list of words whose first is a program")
         })?;
         let (outbox, queue) = mpsc::channel(QUEUED_MESSAGES);
@@ -152,7 +152,7 @@ impl Shared {
     /// Exchanges messages until the process is of no more use, then ends it and returns the cause.
     async fn run(
         &self,
-        mut tree: Tree,
+        mut tree: ProcessTree,
         jail: Option<Jail>,
         stdin: ChildStdin,
         stdout: ChildStdout,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_gate::{GateError, Memory, SessionValue};
-use wardkey_policy::Marks;
+use wardkey_policy::LabelSet;
 use wardkey_processors::{Message, Role};
 
 use super::fingerprints::{self, RequestKind};
@@ -23,7 +23,7 @@ pub(crate) const RETRY_ENDING: &str = "Fix the errors and try again.";
 #[serde(rename_all = "snake_case")]
 enum Author {
     Person,
-    Model(Marks),
+    Model(LabelSet),
     /// The message was never a request's newest, and holds no text that a model is known to have
     /// written.
     Client,
@@ -37,7 +37,7 @@ pub(super) struct Authors {
     /// The id of the latest message that a person wrote, if the model has not answered it.
     pub(super) new_message: Option<usize>,
     /// The labels that a model's texts in the user messages and system prompts bring.
-    pub(super) labels: Marks,
+    pub(super) labels: LabelSet,
     /// The session values that record these findings.
     pub(super) to_store: Vec<SessionValue>,
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{GateError, Memory, SessionValue};
-use wardkey_policy::{Label, Marks};
+use wardkey_policy::{Label, LabelSet};
 use wardkey_processors::{Conversation, Role};
 use wardkey_protocols::ToolCall;
 
@@ -89,7 +89,7 @@ enum TextOrigin {
 /// What is stored for a passage.
 #[derive(Serialize, Deserialize)]
 struct Fingerprint {
-    labels: Marks,
+    labels: LabelSet,
     until: Option<Timestamp>,
     /// The widest kind of request in which the passage counts.
     place: RequestKind,
@@ -97,7 +97,7 @@ struct Fingerprint {
 
 /// The conversation in which a model wrote.
 pub(super) struct WritingContext<'a> {
-    pub(super) labels: &'a Marks,
+    pub(super) labels: &'a LabelSet,
     /// The user's own words. What the model only repeats of them is not the model's text.
     pub(super) said: &'a HashSet<String>,
     /// The system prompts. What the model only repeats of them is not the model's text.
@@ -230,7 +230,7 @@ impl WritingContext<'_> {
 /// summary of that history is private too.
 pub(super) fn remember_private(result: &str) -> Vec<SessionValue> {
     let written = Fingerprint {
-        labels: Marks::from([Label::Private]),
+        labels: LabelSet::from([Label::Private]),
         until: None,
         place: RequestKind::Flat,
     };
@@ -251,7 +251,7 @@ pub(super) fn recognise(
     memory: &Memory<'_>,
     message: &str,
     place: RequestKind,
-) -> Result<Option<Marks>, GateError> {
+) -> Result<Option<LabelSet>, GateError> {
     let letters = Letters::of(message);
     let mut keys = Vec::new();
     for piece in candidates(&letters, place) {
@@ -271,7 +271,7 @@ pub(super) fn recognise(
 pub(super) fn recognise_in_prompt(
     memory: &Memory<'_>,
     prompt: &str,
-) -> Result<Option<Marks>, GateError> {
+) -> Result<Option<LabelSet>, GateError> {
     let letters = Letters::of(prompt);
     let is_telling = |piece: &&[u8]| {
         piece.len() == PASSAGE_BYTES || piece.len() == letters.bytes.len() && has_pointer(prompt)
@@ -286,8 +286,8 @@ fn labels_of(
     memory: &Memory<'_>,
     keys: &[String],
     place: RequestKind,
-) -> Result<Option<Marks>, GateError> {
-    let mut labels: Option<Marks> = None;
+) -> Result<Option<LabelSet>, GateError> {
+    let mut labels: Option<LabelSet> = None;
     for written in memory.get_all::<Fingerprint>(keys)?.into_iter().flatten() {
         if written.until.is_none_or(|until| memory.now() < until) && place <= written.place {
             labels.get_or_insert_default().extend(written.labels);

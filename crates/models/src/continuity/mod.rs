@@ -27,10 +27,10 @@ use std::collections::{HashMap, HashSet};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_fields::{Fields, Malformed, Parsed};
 use wardkey_gate::{Memory, SessionValue};
-use wardkey_policy::{Label, Marks, Policy};
+use wardkey_policy::{Label, LabelSet, Policy};
 use wardkey_processors::{Role, json_text};
 use wardkey_protocols::{Edit, Protocol, ToolCall};
-use wardkey_runtime::{Setup, tails};
+use wardkey_runtime::{Setup, name_suffixes};
 
 use crate::Result;
 use crate::request::{Reading, Request};
@@ -58,7 +58,7 @@ pub(crate) struct Continuity {
     /// Whether the request gave proof of its session. If so, the next request can give it too.
     pub(crate) is_proven: bool,
     /// The labels that the history brings to the session, apart from those of tools' results.
-    pub(crate) labels: Marks,
+    pub(crate) labels: LabelSet,
     /// The ids of the calls whose results the gateway wrote.
     pub(crate) refused: HashSet<String>,
     /// The ids of the calls whose results are for another agent of the session to report.
@@ -289,7 +289,7 @@ impl Continuity {
         &mut self,
         protocol: Protocol,
         delivered: Delivered,
-        labels: &Marks,
+        labels: &LabelSet,
     ) -> Result<Vec<SessionValue>> {
         let Delivered {
             text,
@@ -442,7 +442,7 @@ fn run_of(
 /// prefix that the client gave its name.
 fn private_results(policy: &Policy, reading: &Reading) -> Vec<SessionValue> {
     let is_private =
-        |name: &str| tails(name).any(|tool| policy.marks(tool).contains(&Label::Private));
+        |name: &str| name_suffixes(name).any(|tool| policy.marks(tool).contains(&Label::Private));
     let results = reading
         .conversation
         .unanswered()

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use serde::de::DeserializeOwned;
 use wardkey_evidence::Hash;
 use wardkey_gate::{GateError, Memory, SessionValue};
-use wardkey_policy::{Label, Marks};
+use wardkey_policy::{Label, LabelSet};
 use wardkey_processors::Message;
 
 use super::fingerprints::{self, RequestKind};
@@ -25,10 +25,11 @@ const MAX_CANNED_BYTES: usize = 200;
 const MAX_SEARCHED: usize = 16;
 
 /// The session values that record the `labels` of the model that wrote a reply with these `words`.
-pub(super) fn remember(asked: &RequestHashes, words: Hash, labels: &Marks) -> Vec<SessionValue> {
+pub(super) fn remember(asked: &RequestHashes, words: Hash, labels: &LabelSet) -> Vec<SessionValue> {
     fn union(stored: &str, new: &str) -> String {
         let read = |json| {
-            serde_json::from_str::<Marks>(json).unwrap_or_else(|_| Marks::from([Label::Untrusted]))
+            serde_json::from_str::<LabelSet>(json)
+                .unwrap_or_else(|_| LabelSet::from([Label::Untrusted]))
         };
         serde_json::json!(&read(stored) | &read(new)).to_string()
     }
@@ -70,7 +71,7 @@ pub(super) fn find(
     messages: &[Message],
     replies: &[TextReply],
     trusts_unknown: bool,
-) -> Result<(Marks, Vec<SessionValue>), GateError> {
+) -> Result<(LabelSet, Vec<SessionValue>), GateError> {
     let maybe_accounted = || replies.iter().filter(|_| !found.is_new);
     // The replies whose labels the session already has. `true` means that those labels cover the
     // history before the reply too.
@@ -101,7 +102,7 @@ pub(super) fn find(
 
     // A history that some session had word for word gets that session's labels, even if other
     // sessions were given some of the same replies.
-    let mut labels = Marks::new();
+    let mut labels = LabelSet::new();
     let mut to_store = Vec::new();
     let openings = replies::openings(messages);
     let account = |whole: &TextReply, covers_earlier: bool| {
@@ -113,7 +114,7 @@ pub(super) fn find(
         })
     };
     let opening = |(whole, _): &(&TextReply, _)| openings.get(whole.end).copied();
-    let mut known = look_up::<Marks>(
+    let mut known = look_up::<LabelSet>(
         memory,
         groups.iter().take(1).filter_map(opening),
         labels_key,
@@ -136,7 +137,7 @@ pub(super) fn find(
             .iter()
             .flat_map(|(whole, parts)| parts.iter().chain([*whole]))
     };
-    let known = look_up::<Marks>(
+    let known = look_up::<LabelSet>(
         memory,
         texts().flat_map(|reply| [reply.name, reply.words]),
         labels_key,

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_gate::{GateError, Memory, SessionValue};
-use wardkey_policy::{Label, Marks};
+use wardkey_policy::{Label, LabelSet};
 use wardkey_processors::Role;
 
 use super::history::History;
@@ -58,7 +58,7 @@ pub(super) struct FoundSession {
     /// What the reply summarises, if the request could be asking for a summary.
     pub(super) source: Option<SummarySource>,
     /// The labels that the history brings from other sessions, or from an unknown origin.
-    pub(super) labels: Marks,
+    pub(super) labels: LabelSet,
     pub(super) to_store: Vec<SessionValue>,
 }
 
@@ -104,7 +104,7 @@ impl FoundSession {
             .rev()
             .find_map(|(id, token)| Some((*id, marks.get(token)?.clone())));
 
-        let mut labels = Marks::new();
+        let mut labels = LabelSet::new();
         let mut to_store = Vec::new();
         // Another end user who continues a shared conversation gets its labels, but does not join
         // its session.
@@ -227,7 +227,7 @@ fn echo_key(token: &str) -> String {
 fn named(
     memory: &Memory<'_>,
     names: &Names,
-    labels: &mut Marks,
+    labels: &mut LabelSet,
     to_store: &mut Vec<SessionValue>,
 ) -> Result<Option<String>, GateError> {
     if names.session.is_some() {

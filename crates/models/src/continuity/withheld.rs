@@ -13,7 +13,7 @@ use wardkey_fields::{Fields, Parsed};
 use wardkey_gate::{ActionId, Memory, SessionValue};
 use wardkey_policy::action::State;
 use wardkey_processors::Role;
-use wardkey_protocols::{Dialect, Unmade};
+use wardkey_protocols::{Dialect, UndeliveredCall};
 
 use super::held::RUN_TOOL;
 use super::replies::TextReply;
@@ -60,7 +60,7 @@ impl Turn {
     ) -> Parsed<Vec<Fields>> {
         let mut entries = self.entries.clone();
         if !self.refusals.is_empty() {
-            let unmade = self.refusals.iter().map(|refusal| Unmade {
+            let unmade = self.refusals.iter().map(|refusal| UndeliveredCall {
                 id: &refusal.id,
                 kind: &refusal.kind,
                 result: &refusal.result,

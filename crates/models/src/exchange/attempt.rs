@@ -7,7 +7,9 @@ use wardkey_fields::{Fields, has_more_values};
 use wardkey_http::sse;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
-use wardkey_protocols::{ApprovedCall, End, Offer, Piece, Sides, Taken, ToolCall};
+use wardkey_protocols::{
+    ApprovedCall, End, FrameContents, Offer, Piece, SideTextScanner, ToolCall,
+};
 use wardkey_runtime::{
     Failure, MAX_BODY_BYTES, ModelCallError, ModelCallRecorder, RequestContext, Reviewed, Route,
     Upstream, placeholders, returned,
@@ -76,7 +78,7 @@ pub(crate) struct Attempt<'a> {
 struct IncomingReply<'a> {
     filters: Filters<'a>,
     /// Absent if no processor guards the reply.
-    sides: Option<Sides<'a>>,
+    sides: Option<SideTextScanner<'a>>,
     recorder: ModelCallRecorder<'a>,
     own_values: OwnValues,
     text_filter: TextFilterStream,
@@ -110,7 +112,7 @@ impl Attempt<'_> {
             .context
             .admission
             .guards_replies()
-            .then(|| Sides::new(move |text| side_filters.push(text)));
+            .then(|| SideTextScanner::new(move |text| side_filters.push(text)));
         let mut recorder = ModelCallRecorder::new(
             self.context,
             self.upstream,
@@ -203,7 +205,7 @@ impl Attempt<'_> {
         }
         client.accept(returned(response.headers())).await?;
 
-        let mut taken = Taken::default();
+        let mut taken = FrameContents::default();
         let mut events = sse::Reader::default();
         let mut whole = Vec::new();
         let mut size = 0;
@@ -274,7 +276,7 @@ impl Attempt<'_> {
         &self,
         name: &str,
         data: &[u8],
-        taken: &mut Taken,
+        taken: &mut FrameContents,
         incoming: &mut IncomingReply<'_>,
         client: &mut ReplyWriter,
     ) -> Result<(), ModelCallError> {
@@ -309,7 +311,7 @@ impl Attempt<'_> {
     fn read(
         &self,
         frame: Fields,
-        taken: &mut Taken,
+        taken: &mut FrameContents,
         incoming: &mut IncomingReply<'_>,
         client: &mut ReplyWriter,
     ) -> Result<(), ModelCallError> {
@@ -333,7 +335,7 @@ impl Attempt<'_> {
     /// that it wrote after.
     async fn note_outside(
         &self,
-        taken: &mut Taken,
+        taken: &mut FrameContents,
         incoming: &mut IncomingReply<'_>,
     ) -> Result<(), Failure> {
         if incoming.recorder.provider_calls.len() < taken.outside.provider_calls.len() {

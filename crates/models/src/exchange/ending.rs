@@ -147,7 +147,7 @@ impl Exchange {
         let unreachable = self.take_unreachable();
         let queued = self
             .values_to_store(Vec::new())
-            .and_then(|to_store| Ok(self.context.queue_memos(to_store)?));
+            .and_then(|to_store| Ok(self.context.queue_session_values(to_store)?));
         let gate = Arc::clone(&self.context.runtime.gate);
         let caller = self.context.caller.clone();
         Some(async move {

@@ -31,7 +31,7 @@ use wardkey_processors::{Conversation, Delivery, Event, Host};
 use wardkey_protocols::{Closing, Offer, Protocol};
 use wardkey_runtime::{
     Admission, Failure, ModelCallError, RequestContext, RequestIds, Route, Runtime, Setup,
-    ambiguous_labels, is_slight, premature,
+    ambiguous_labels, is_small, premature,
 };
 
 use crate::Result;
@@ -94,8 +94,8 @@ impl Exchange {
         .await?;
         let reading = request.read()?;
         let shared_setup = Arc::clone(&setup);
-        let recognised = runtime.gate.for_agents().recall_if(
-            is_slight(&reading.conversation, SLIGHT_BYTES),
+        let recognised = runtime.gate.for_agents().read_memory_inline_if(
+            is_small(&reading.conversation, SLIGHT_BYTES),
             &caller,
             move |memory| {
                 let found = Continuity::recognise(
@@ -146,7 +146,7 @@ impl Exchange {
             let still = runtime
                 .gate
                 .for_agents()
-                .recall(&context.caller, move |memory| {
+                .read_memory(&context.caller, move |memory| {
                     premature(memory, &turn, tools)
                 });
             context.admission.step.premature = still.await?;

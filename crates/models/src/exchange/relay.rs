@@ -8,7 +8,9 @@ use axum::response::{IntoResponse, Response};
 use wardkey_fields::{Fields, Malformed, fields};
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Role, ToolUse, estimate_tokens};
-use wardkey_protocols::{Edit, Protocol, Sides, ToolCall, Usage, read_compacted, scan_compacted};
+use wardkey_protocols::{
+    Edit, Protocol, SideTextScanner, ToolCall, Usage, read_compacted, scan_compacted,
+};
 use wardkey_runtime::{
     Failure, MAX_BODY_BYTES, ModelCallError, ModelCallRecorder, Route, placeholders,
 };
@@ -72,7 +74,7 @@ impl Exchange {
             scan_compacted(
                 &mut answer,
                 &self.offer,
-                &mut Sides::new(|text| filters.push(text)),
+                &mut SideTextScanner::new(|text| filters.push(text)),
             )?;
         }
         recorder.ending = Ending::Answered;

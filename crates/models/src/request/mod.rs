@@ -8,7 +8,7 @@ use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
 use wardkey_processors::{Conversation, Message, Role, ToolUse};
 use wardkey_protocols::{Edit, MAX_ID_BYTES, Offer, Part, Protocol, ResultState};
-use wardkey_runtime::{Failure, Given, MAX_MESSAGES, check_length, new_conversation};
+use wardkey_runtime::{Failure, MAX_MESSAGES, OriginalState, check_length, new_conversation};
 
 use crate::Result;
 
@@ -266,7 +266,7 @@ impl Request {
     /// processors. `given` says how it stood before them, and so shows what they changed.
     pub(crate) fn render(
         &self,
-        given: Given,
+        given: OriginalState,
         conversation: &Conversation,
         hidden: &[String],
         is_guarded: bool,

@@ -2,7 +2,7 @@
 //! the verifier accepts only evidence whose steps it accepts.
 
 mod approval;
-mod standing;
+mod queries;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
@@ -13,7 +13,7 @@ use crate::document::Access;
 use crate::record::{Judgement, Outcome, Status, Step, Subject};
 use crate::{Approver, Decision};
 
-pub use standing::EvidenceKind;
+pub use queries::EvidenceKind;
 
 crate::worded! {
     /// Where an action stands.
@@ -307,7 +307,9 @@ impl Action {
         let is_correction =
             happened && self.state == State::Reconciled && self.effect == Some(Effect::None);
         ensure(
-            is_correction || self.is_out() || matches!(self.state, State::Failed | State::Unknown),
+            is_correction
+                || self.is_released_without_result()
+                || matches!(self.state, State::Failed | State::Unknown),
             Violation::WrongState(self.state),
         )?;
         ensure(

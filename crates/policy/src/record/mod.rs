@@ -13,7 +13,7 @@ use wardkey_evidence::event::{Body, Link};
 use wardkey_evidence::json::JsonError;
 use wardkey_evidence::{Handover, Hash, Json};
 
-use crate::{CallDigest, Facts, Marks, Role, Verdict};
+use crate::{CallDigest, Facts, LabelSet, Role, Verdict};
 
 pub use authors::Authors;
 pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
@@ -67,7 +67,7 @@ pub enum Step {
         /// The labels that the result brings to the session. Absent in the claims of a server that
         /// kept no labels.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        labels: Option<Marks>,
+        labels: Option<LabelSet>,
     },
     /// The tool returned or threw. Private: [`Output`].
     ToolResult {
@@ -163,7 +163,7 @@ pub enum Notice {
         /// What kind of text.
         source: Channel,
         /// The labels that the text brings to the session.
-        labels: Marks,
+        labels: LabelSet,
     },
     /// A person removed the labels of a session or of a part of long-term memory. Private:
     /// [`Remark`].

@@ -38,6 +38,6 @@ fn call(tool: &str, arguments: &str) -> Call {
 
 fn judge(policy: &Policy, tool: &str, arguments: &str) -> Ruling {
     policy
-        .examine("support", &call(tool, arguments))
+        .evaluation_of("support", &call(tool, arguments))
         .rule(&Facts::default(), &Totals::new())
 }

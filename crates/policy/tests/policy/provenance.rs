@@ -28,7 +28,7 @@ fn judge_under(labels: &[Label], readings: &[Reading], tool: &str, arguments: &V
         tool: tool.to_owned(),
     };
     let (evaluation, labels) = (
-        policy.examine("support", &call),
+        policy.evaluation_of("support", &call),
         Labels::from_iter(labels.iter().map(|label| (*label, source("read")))),
     );
     let origins = evaluation.tracer(&labels).map(|mut tracer| {

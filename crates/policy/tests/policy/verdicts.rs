@@ -200,7 +200,7 @@ fn the_policys_authority_wins_over_the_requests() {
     };
     let decision = |agent| {
         policy
-            .examine(agent, &call)
+            .evaluation_of(agent, &call)
             .rule(&Facts::default(), &Totals::new())
             .verdict
             .decision
@@ -214,7 +214,7 @@ fn a_once_key_is_the_same_however_it_is_spelled() {
         policy("[tools.pay]\nonce = 'args.order'\n[tools.pair]\nonce = '[args.a, args.b]'");
     let key = |tool, arguments| {
         policy
-            .examine("", &call(tool, arguments))
+            .evaluation_of("", &call(tool, arguments))
             .once_key()
             .map(str::to_owned)
     };

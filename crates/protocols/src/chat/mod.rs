@@ -18,7 +18,8 @@ use crate::kinds::{Kind, Tool, look_up};
 use crate::signals::is_cut;
 use crate::walk::{self, Visit, text_key};
 use crate::{
-    Closing, Dialect, End, Offer, Outside, Part, Reply, Sides, ToolCall, Unmade, Unservable, Usage,
+    Closing, Dialect, End, Offer, Outside, Part, Reply, SideTextScanner, ToolCall, UndeliveredCall,
+    Unservable, Usage,
 };
 use table::{BLOCKS, SEARCHING_MODELS, STOPPED_WORDS, TOOLS, TRACES, UNTRACED_MEMBERS};
 
@@ -107,8 +108,12 @@ impl Dialect for Chat {
         )
     }
 
-    fn results(&self, calls: &[Unmade<'_>], _: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
-        let message = |call: &Unmade<'_>| fields! { "role": "tool", "tool_call_id": call.id, "content": call.result };
+    fn results(
+        &self,
+        calls: &[UndeliveredCall<'_>],
+        _: Option<&mut Fields>,
+    ) -> Parsed<Vec<Fields>> {
+        let message = |call: &UndeliveredCall<'_>| fields! { "role": "tool", "tool_call_id": call.id, "content": call.result };
         Ok(calls.iter().map(message).collect())
     }
 
@@ -159,7 +164,12 @@ impl Dialect for Chat {
         }
     }
 
-    fn scan_sides(&self, frame: &mut Fields, _: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        _: &Offer,
+        sides: &mut SideTextScanner<'_>,
+    ) -> Scanned<()> {
         sides::scan(frame, sides)
     }
 

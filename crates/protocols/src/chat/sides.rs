@@ -4,7 +4,7 @@
 use wardkey_fields::{Fields, fields};
 
 use super::table::BLOCKS;
-use crate::Sides;
+use crate::SideTextScanner;
 use crate::error::Scanned;
 use crate::kinds::Kind;
 use crate::sides::{Carrier, PieceOf, ScanMode};
@@ -47,7 +47,7 @@ const IDENTITY: [&str; 4] = ["type", "index", "format", "id"];
 /// The depth to which the lists in `LISTS` are followed. No provider nests them deeper.
 const MAX_DEPTH: usize = 5;
 
-pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
+pub(super) fn scan(frame: &mut Fields, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     sides.members(frame, ENVELOPE)?;
     let envelope = frame.only(&["id", "object", "created", "model"]);
     sides.within(frame, "choices", |sides, choice| {
@@ -90,7 +90,7 @@ fn ends_reasoning(delta: &Fields) -> bool {
 /// Scans a message or a delta.
 fn scan_message(
     message: &mut Fields,
-    sides: &mut Sides<'_>,
+    sides: &mut SideTextScanner<'_>,
     outer: &Carrier,
     is_last: bool,
 ) -> Scanned<()> {
@@ -113,7 +113,7 @@ fn scan_message(
 fn members(
     holder: &mut Fields,
     keys: Vec<String>,
-    sides: &mut Sides<'_>,
+    sides: &mut SideTextScanner<'_>,
     (outer, path): (&Carrier, &str),
     is_last: bool,
 ) -> Scanned<()> {

@@ -12,7 +12,7 @@ use super::{
 use crate::accumulator::Accumulator;
 use crate::kinds::Kind;
 use crate::walk::text_key;
-use crate::{Closing, End, Piece, Reply, Taken, ToolCall, Usage};
+use crate::{Closing, End, FrameContents, Piece, Reply, ToolCall, Usage};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -58,7 +58,10 @@ impl Stream {
 
 /// Takes the texts out of `delta`, and the other parts of a content that is a list. Each comes with
 /// a delta that carries it alone.
-fn take_content(delta: &mut Fields, taken: &mut Taken) -> Parsed<Vec<(Option<String>, Fields)>> {
+fn take_content(
+    delta: &mut Fields,
+    taken: &mut FrameContents,
+) -> Parsed<Vec<(Option<String>, Fields)>> {
     let mut content = Vec::new();
     for part in parts(delta)? {
         let kind = Kind::of_block(BLOCKS, &part)?;
@@ -87,7 +90,7 @@ fn take_content(delta: &mut Fields, taken: &mut Taken) -> Parsed<Vec<(Option<Str
 }
 
 impl Reply for Stream {
-    fn read(&mut self, mut chunk: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn read(&mut self, mut chunk: Fields, taken: &mut FrameContents) -> Parsed<()> {
         if chunk.has("error") {
             // The chunk's choice is emptied, since it may have text or calls that nothing has
             // checked.

@@ -18,8 +18,8 @@ use crate::offer::qualified;
 use crate::signals::is_cut;
 use crate::walk::{self, Visit};
 use crate::{
-    Closing, Dialect, End, Offer, Outside, Part, Reply, ResultState, Sides, ToolCall, Unmade,
-    Unservable, usage,
+    Closing, Dialect, End, Offer, Outside, Part, Reply, ResultState, SideTextScanner, ToolCall,
+    UndeliveredCall, Unservable, usage,
 };
 use table::{BLOCKS, TOOLS};
 
@@ -75,8 +75,12 @@ impl Dialect for Messages {
         request.push("system", text_block(text))
     }
 
-    fn results(&self, calls: &[Unmade<'_>], next: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
-        let block = |call: &Unmade<'_>| {
+    fn results(
+        &self,
+        calls: &[UndeliveredCall<'_>],
+        next: Option<&mut Fields>,
+    ) -> Parsed<Vec<Fields>> {
+        let block = |call: &UndeliveredCall<'_>| {
             fields! { "type": "tool_result", "tool_use_id": call.id, "content": call.result, "is_error": true }
         };
         let mut blocks = Vec::from_iter(calls.iter().map(block));
@@ -157,7 +161,12 @@ impl Dialect for Messages {
         }
     }
 
-    fn scan_sides(&self, frame: &mut Fields, _: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        _: &Offer,
+        sides: &mut SideTextScanner<'_>,
+    ) -> Scanned<()> {
         sides::scan(frame, sides)
     }
 

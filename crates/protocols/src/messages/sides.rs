@@ -3,7 +3,7 @@
 use wardkey_fields::Fields;
 
 use super::table::{BLOCKS, DELTAS, Delta, EVENTS, Event};
-use crate::Sides;
+use crate::SideTextScanner;
 use crate::error::Scanned;
 use crate::kinds::{Kind, look_up};
 use crate::sides::{PieceOf, ScanMode};
@@ -20,7 +20,7 @@ const ENVELOPE: &[&str] = &[
     "content",
 ];
 
-pub(super) fn scan(frame: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
+pub(super) fn scan(frame: &mut Fields, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     if frame.has("content") && matches!(frame.raw("type"), None | Some("\"message\"")) {
         return message(frame, sides);
     }
@@ -59,12 +59,12 @@ fn kind(block: &Fields) -> Kind {
     Kind::of_block(BLOCKS, block).unwrap_or_default()
 }
 
-fn message(message: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
+fn message(message: &mut Fields, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     sides.within(message, "content", |sides, inner| block(inner, sides))?;
     sides.members(message, ENVELOPE)
 }
 
-fn block(block: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
+fn block(block: &mut Fields, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     match kind(block) {
         Kind::Call => Ok(()),
         Kind::Text => sides.members(block, &["text"]),
@@ -76,7 +76,7 @@ fn block(block: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
 fn delta(
     delta: &mut Fields,
     (outer, block): (&Fields, &str),
-    sides: &mut Sides<'_>,
+    sides: &mut SideTextScanner<'_>,
 ) -> Scanned<()> {
     let mode = match look_up(DELTAS, &delta.text("type").unwrap_or_default()) {
         Delta::Text => return Ok(()),

@@ -12,7 +12,7 @@ use crate::reply::interleave;
 use crate::signals::is_cut;
 use crate::streamed_calls::StreamedCalls;
 use crate::tail::Tail;
-use crate::{Closing, End, Piece, Reply, Taken, ToolCall, usage};
+use crate::{Closing, End, FrameContents, Piece, Reply, ToolCall, usage};
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -64,7 +64,7 @@ impl Stream {
         }
     }
 
-    fn start_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn start_block(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()> {
         let provider_index = frame.get("index")?;
         let content = frame.or_empty::<Fields>("content_block")?;
         let index = self.numbered;
@@ -124,7 +124,7 @@ impl Stream {
         block.ok_or_else(|| Malformed::new("a frame belongs to no block"))
     }
 
-    fn continue_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn continue_block(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()> {
         let delta: Fields = frame.or_empty("delta")?;
         let kind = look_up(DELTAS, &delta.text("type")?);
         match self.block_of(&frame)? {
@@ -157,7 +157,7 @@ impl Stream {
 
     /// Ends a block. A block that the model has abandoned is no part of the message, and the next
     /// block takes its index.
-    fn stop_block(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn stop_block(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()> {
         let is_abandoned = frame.or_empty("incomplete")?;
         match self.block_of(&frame)? {
             Block::Call(at) if is_abandoned => {
@@ -212,7 +212,7 @@ fn stop(index: usize) -> Fields {
 }
 
 impl Reply for Stream {
-    fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn read(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()> {
         match look_up(EVENTS, &frame.text("type")?) {
             Event::MessageStart => {
                 let message: Fields = frame.or_empty("message")?;

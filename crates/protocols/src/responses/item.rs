@@ -14,7 +14,7 @@ use crate::walk::{self, Outcome, Visit, text_key};
 use crate::{ApprovedCall, Offer, Outside, Part, ResultState, ToolCall};
 
 /// The prefix of the id of a message that the gateway wrote. The provider knows no such id.
-pub const INVENTED_PREFIX: &str = "msg_wardkey";
+pub const GATEWAY_MESSAGE_PREFIX: &str = "msg_wardkey";
 
 /// The members of a built-in tool's call that are not its arguments.
 const ENVELOPE: &[&str] = &["type", "id", "call_id", "status"];
@@ -222,7 +222,7 @@ pub(super) fn note_parts(item: &Fields, outside: &mut Outside) -> Parsed<()> {
 
 /// A finished message with the gateway's own text.
 pub(super) fn gateway_message(text: &str) -> Fields {
-    message(&new_id(INVENTED_PREFIX))
+    message(&new_id(GATEWAY_MESSAGE_PREFIX))
         .with("status", "completed")
         .with("content", [text_part(text)])
 }

@@ -23,13 +23,13 @@ use crate::kinds::Kind;
 use crate::reply::interleave;
 use crate::walk::{self, Outcome, Visit};
 use crate::{
-    Closing, Dialect, End, Offer, Outside, Part, Piece, Reply, ResultState, Sides, Taken, ToolCall,
-    Unmade, Unservable, Usage,
+    Closing, Dialect, End, FrameContents, Offer, Outside, Part, Piece, Reply, ResultState,
+    SideTextScanner, ToolCall, UndeliveredCall, Unservable, Usage,
 };
 use item::APPROVAL_REQUEST;
 use table::BLOCKS;
 
-pub use item::{INVENTED_PREFIX, Input, is_approval_request};
+pub use item::{GATEWAY_MESSAGE_PREFIX, Input, is_approval_request};
 pub use sides::scan_compacted;
 
 pub(crate) struct Responses;
@@ -126,8 +126,12 @@ impl Dialect for Responses {
         )
     }
 
-    fn results(&self, calls: &[Unmade<'_>], _: Option<&mut Fields>) -> Parsed<Vec<Fields>> {
-        let item = |Unmade { id, kind, result }: &Unmade<'_>| match *kind {
+    fn results(
+        &self,
+        calls: &[UndeliveredCall<'_>],
+        _: Option<&mut Fields>,
+    ) -> Parsed<Vec<Fields>> {
+        let item = |UndeliveredCall { id, kind, result }: &UndeliveredCall<'_>| match *kind {
             APPROVAL_REQUEST => {
                 fields! { "type": "mcp_approval_response", "approval_request_id": id, "approve": false, "reason": result }
             }
@@ -207,7 +211,12 @@ impl Dialect for Responses {
         }
     }
 
-    fn scan_sides(&self, frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+    fn scan_sides(
+        &self,
+        frame: &mut Fields,
+        offer: &Offer,
+        sides: &mut SideTextScanner<'_>,
+    ) -> Scanned<()> {
         sides::scan(frame, offer, sides)
     }
 
@@ -290,7 +299,7 @@ struct Stream {
 }
 
 impl Reply for Stream {
-    fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn read(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()> {
         self.reader.read(frame, taken)?;
         self.writer
             .encrypted_contents

@@ -14,7 +14,7 @@ use crate::dialect::arguments;
 use crate::kinds::{self, Kind, look_up};
 use crate::streamed_calls::StreamedCalls;
 use crate::walk::text_key;
-use crate::{End, Offer, Piece, Taken, ToolCall};
+use crate::{End, FrameContents, Offer, Piece, ToolCall};
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -53,7 +53,7 @@ impl Reader {
         }
     }
 
-    pub(super) fn read(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    pub(super) fn read(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<()> {
         let event = look_up(EVENTS, &frame.text("type")?);
         if event == Event::Unknown {
             taken.outside.note(Kind::Unknown, &frame)?;
@@ -102,7 +102,7 @@ impl Reader {
         }))
     }
 
-    fn add_item(&mut self, frame: Fields, taken: &mut Taken) -> Parsed<Slot> {
+    fn add_item(&mut self, frame: Fields, taken: &mut FrameContents) -> Parsed<Slot> {
         let mut item: Fields = frame.or_empty("item")?;
         let identity = ItemIdentity::of(&item, frame.get("output_index")?)?;
         let kind = item::kind(&item, &self.offer)?;
@@ -140,7 +140,7 @@ impl Reader {
         Ok(slot)
     }
 
-    fn end_all(&mut self, output: Vec<Fields>, taken: &mut Taken) -> Parsed<()> {
+    fn end_all(&mut self, output: Vec<Fields>, taken: &mut FrameContents) -> Parsed<()> {
         item_matcher::check_count(output.len())?;
         let all = output
             .iter()
@@ -162,7 +162,7 @@ impl Reader {
         &mut self,
         frame: Fields,
         find: impl Fn(&mut ItemMatcher) -> Option<Slot>,
-        taken: &mut Taken,
+        taken: &mut FrameContents,
     ) -> Parsed<()> {
         let item: Fields = frame.or_empty("item")?;
         let slot = match find(&mut self.item_matcher) {
@@ -206,7 +206,12 @@ impl Reader {
         Ok(())
     }
 
-    fn continue_item(&mut self, event: Event, frame: Fields, taken: &mut Taken) -> Parsed<()> {
+    fn continue_item(
+        &mut self,
+        event: Event,
+        frame: Fields,
+        taken: &mut FrameContents,
+    ) -> Parsed<()> {
         let is_of_call = matches!(event, Event::ArgumentsDelta | Event::ArgumentsDone);
         let is_text = matches!(event, Event::TextDelta | Event::TextDone);
         let is_of_item = is_text || is_of_call || frame.has("item_id") || frame.has("output_index");
@@ -238,7 +243,7 @@ impl Reader {
         index: usize,
         event: Event,
         frame: Fields,
-        taken: &mut Taken,
+        taken: &mut FrameContents,
     ) -> Parsed<()> {
         let part: usize = frame.or_empty("content_index")?;
         let content = frame.or_empty::<Fields>("part")?;
@@ -277,7 +282,7 @@ impl Reader {
     }
 
     /// Adds the pieces for a text that had no deltas, and first appears at its item's end.
-    fn add_whole_text(&self, index: usize, part: usize, text: String, taken: &mut Taken) {
+    fn add_whole_text(&self, index: usize, part: usize, text: String, taken: &mut FrameContents) {
         let place = self.carrier(index, part).without(&["logprobs"]);
         taken.pieces.push(Piece::Frame(
             place

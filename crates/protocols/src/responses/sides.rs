@@ -7,7 +7,7 @@ use super::table::{EVENTS, Event};
 use crate::error::Scanned;
 use crate::kinds::{Kind, look_up};
 use crate::sides::{PieceOf, ScanMode};
-use crate::{Offer, Sides};
+use crate::{Offer, SideTextScanner};
 
 /// The members of a response that have no words or repeat the request, and its output, which is
 /// scanned item by item.
@@ -36,7 +36,11 @@ const ENVELOPE: &[&str] = &[
 /// The members of an event that say which of an item's texts it is about.
 const PART_INDEXES: [&str; 3] = ["summary_index", "content_index", "command_index"];
 
-pub(super) fn scan(frame: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+pub(super) fn scan(
+    frame: &mut Fields,
+    offer: &Offer,
+    sides: &mut SideTextScanner<'_>,
+) -> Scanned<()> {
     let name = frame.text("type").unwrap_or_default();
     if name.is_empty() {
         return response(frame, offer, sides);
@@ -100,14 +104,18 @@ fn kind(item: &Fields, offer: &Offer) -> Kind {
     item::kind(item, offer).unwrap_or_default()
 }
 
-fn response(response: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+fn response(response: &mut Fields, offer: &Offer, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     sides.members(response, ENVELOPE)?;
     sides.within(response, "output", |sides, inner| item(inner, offer, sides))
 }
 
 /// Scans the answer to a request for a compaction, in which all that the model wrote is a side
 /// text.
-pub fn scan_compacted(answer: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+pub fn scan_compacted(
+    answer: &mut Fields,
+    offer: &Offer,
+    sides: &mut SideTextScanner<'_>,
+) -> Scanned<()> {
     sides.within(answer, "output", |sides, inner| match kind(inner, offer) {
         Kind::Message if inner.raw("role") == Some("\"assistant\"") => sides.members(inner, &[]),
         Kind::Message | Kind::Result => Ok(()),
@@ -115,7 +123,7 @@ pub fn scan_compacted(answer: &mut Fields, offer: &Offer, sides: &mut Sides<'_>)
     })
 }
 
-fn item(item: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> {
+fn item(item: &mut Fields, offer: &Offer, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     match kind(item, offer) {
         // A provider repeats the client's own tools, which must come back as they were.
         Kind::Call | Kind::Offer | Kind::EitherResult("tool_search") => Ok(()),
@@ -127,7 +135,7 @@ fn item(item: &mut Fields, offer: &Offer, sides: &mut Sides<'_>) -> Scanned<()> 
     }
 }
 
-fn part(part: &mut Fields, sides: &mut Sides<'_>) -> Scanned<()> {
+fn part(part: &mut Fields, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     clear_logprobs(part);
     sides.members(
         part,
@@ -147,7 +155,12 @@ fn clear_logprobs(holder: &mut Fields) {
 }
 
 /// Scans an event's `delta`, which is a string, or an object of them.
-fn delta(frame: &mut Fields, block: &str, mode: ScanMode, sides: &mut Sides<'_>) -> Scanned<()> {
+fn delta(
+    frame: &mut Fields,
+    block: &str,
+    mode: ScanMode,
+    sides: &mut SideTextScanner<'_>,
+) -> Scanned<()> {
     let name = String::from_iter(
         ["type"]
             .iter()

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use wardkey_fields::{Fields, Malformed};
 use wardkey_processors::SideText;
 
-use crate::{Closing, Outside, Protocol, Sides, Taken, ToolCall};
+use crate::{Closing, FrameContents, Outside, Protocol, SideTextScanner, ToolCall};
 
 /// What the stand-in for the processors redacts.
 const SECRET: &str = "536-22-8147";
@@ -42,7 +42,7 @@ fn relay(protocol: Protocol, request: &Value, frames: &[Value]) -> Result<Relaye
         std::collections::HashMap::<String, String>::new(),
         String::new(),
     );
-    let mut sides = Sides::new(|piece: &SideText<'_>| {
+    let mut sides = SideTextScanner::new(|piece: &SideText<'_>| {
         held.entry(piece.place.to_owned())
             .or_default()
             .push_str(piece.text);
@@ -58,7 +58,7 @@ fn relay(protocol: Protocol, request: &Value, frames: &[Value]) -> Result<Relaye
             text.replace(SECRET, "[SSN]")
         })
     });
-    let (mut taken, mut written) = (Taken::default(), Vec::new());
+    let (mut taken, mut written) = (FrameContents::default(), Vec::new());
     for frame in frames {
         let mut frame = fields(frame);
         dialect

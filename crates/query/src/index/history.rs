@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Body;
 use wardkey_evidence::{Json, Timestamp};
-use wardkey_gate::stored::{ActionRecord, action_keys, recorded};
+use wardkey_gate::stored::{ActionRecord, action_keys, step_at};
 use wardkey_gate::{Caller, GateError};
 use wardkey_ledger::View;
 use wardkey_policy::record::{PolicyId, Reasoning, Step};
@@ -107,10 +107,10 @@ impl Replay {
             self.erased += 1;
             return Ok(());
         };
-        let (Step::PolicyEvaluated(first), _) = recorded(view, seq)? else {
+        let (Step::PolicyEvaluated(first), _) = step_at(view, seq)? else {
             return Err(GateError::damaged("an action has no verdict"));
         };
-        let evaluation = draft.examine(record.action().agent(), &proposal.call);
+        let evaluation = draft.evaluation_of(record.action().agent(), &proposal.call);
         let was = first.verdict.decision;
         let may_repeat = draft
             .tool(&proposal.call.tool)

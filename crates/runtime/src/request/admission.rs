@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, GateError, Memory, Prompt, Turn};
-use wardkey_policy::{Label, Marks, Policy};
+use wardkey_policy::{Label, LabelSet, Policy};
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 use wardkey_protocols::Namespaces;
 
@@ -13,7 +13,7 @@ use super::screened::PhaseHistory;
 use crate::providers::prices::dollars;
 use crate::request::context::LONG_TEXT_BYTES;
 use crate::tool_routes::{self, Routes};
-use crate::{Failure, Given, Result, Runtime, Serves, Setup};
+use crate::{Failure, OriginalState, Result, Runtime, ServedToolLookup, Setup};
 
 /// The most messages and offered tools in a slight conversation. Each may cost a lookup.
 const MAX_SLIGHT_ITEMS: usize = 64;
@@ -34,7 +34,7 @@ pub struct RequestIds {
     /// The person for whom the agent acts.
     pub end_user: Option<String>,
     /// The labels that the request brings to its session, beside those of its tools' results.
-    pub labels: Marks,
+    pub labels: LabelSet,
     /// The client's tools whose results are in the request.
     pub read: Vec<String>,
     /// The names under which the request's other content from outside labels a session.
@@ -62,7 +62,7 @@ pub struct Admission {
     /// The policy's name for each of the request's tools, and who runs it.
     pub routes: Routes,
     /// The labels that the session has once the model has read the request.
-    pub(crate) labels: Marks,
+    pub(crate) labels: LabelSet,
     /// What processors are told of this step.
     pub step: Step,
     /// What is remembered of the phases `input` and `tool_result`, in that order.
@@ -70,7 +70,7 @@ pub struct Admission {
     /// The tools on offer that carry structured output. Processors neither see nor hide them.
     pub output_tools: Vec<String>,
     /// How the conversation stood before any processor had it.
-    pub given: Given,
+    pub given: OriginalState,
     pub(crate) prompt: Prompt,
 }
 
@@ -87,8 +87,8 @@ impl Runtime {
         let setup = Arc::clone(setup);
         let agent = caller.key().name.clone();
         let serves = self.serves.get().cloned();
-        let read = self.gate.for_agents().recall_if(
-            is_slight(&conversation, LONG_TEXT_BYTES),
+        let read = self.gate.for_agents().read_memory_inline_if(
+            is_small(&conversation, LONG_TEXT_BYTES),
             caller,
             move |memory| {
                 Ok(
@@ -102,7 +102,7 @@ impl Runtime {
 }
 
 /// Whether `conversation` has few messages and tools, and less text than `most_bytes`.
-pub fn is_slight(conversation: &Conversation, most_bytes: usize) -> bool {
+pub fn is_small(conversation: &Conversation, most_bytes: usize) -> bool {
     let bytes: usize = conversation
         .messages()
         .iter()
@@ -124,7 +124,7 @@ impl Admission {
         memory: &Memory<'_>,
         setup: &Setup,
         agent: String,
-        serves: Option<Serves>,
+        serves: Option<ServedToolLookup>,
         ids: RequestIds,
         conversation: &mut Conversation,
     ) -> Result<Self> {
@@ -188,7 +188,7 @@ impl Admission {
         conversation.retain_tools(|tool| !is_output(tool));
         conversation.is_structured |= !output_tools.is_empty();
 
-        let given = Given::of(conversation);
+        let given = OriginalState::of(conversation);
         let number = conversation.step();
         let spent_usd = dollars(spent.nanousd);
         let step = Step {

@@ -13,7 +13,7 @@ use wardkey_evidence::{Hash, Json};
 use wardkey_gate::{Caller, Charge, GateError, Pending, SessionValue, Summary};
 use wardkey_policy::action::State;
 use wardkey_policy::record::Trace;
-use wardkey_policy::{Call, Label, Marks};
+use wardkey_policy::{Call, Label, LabelSet};
 use wardkey_processors::{
     Conversation, Event, Host, Interruption, Phase, Question, Role, Runner, ToolUse, async_trait,
 };
@@ -45,7 +45,7 @@ pub struct RequestContext {
     /// The events that wait to be sent to the client.
     pub events: Events,
     /// The labels of the sources that, as the request's replies show, the model has read.
-    reply_labels: Mutex<Marks>,
+    reply_labels: Mutex<LabelSet>,
     traces: Mutex<Vec<Trace>>,
     began: Instant,
 }
@@ -107,7 +107,7 @@ impl RequestContext {
     }
 
     /// The labels that the request's session has.
-    pub fn labels(&self) -> Marks {
+    pub fn labels(&self) -> LabelSet {
         &self.admission.labels | &lock(&self.reply_labels)
     }
 
@@ -142,7 +142,7 @@ impl RequestContext {
                 .map(|message| message.text.len())
                 .sum();
             let outcome =
-                aside_if_long(size, self.runner(0).run(history.phase, conversation)).await;
+                offload_if_long(size, self.runner(0).run(history.phase, conversation)).await;
             let values = match &outcome {
                 Ok(()) => history.passed(conversation),
                 Err(Interruption::Abort(abort)) if abort.is_failure => Vec::new(),
@@ -210,7 +210,7 @@ impl RequestContext {
 
     /// Queues `values` to be kept with the session for `gateway.history_days`. Returns `None` if
     /// there are none.
-    pub fn queue_memos(
+    pub fn queue_session_values(
         &self,
         values: Vec<SessionValue>,
     ) -> std::result::Result<Option<Pending<()>>, GateError> {
@@ -229,7 +229,7 @@ impl RequestContext {
     /// Keeps `values` with the session for `gateway.history_days`, and waits until they are on
     /// disk.
     pub async fn remember(&self, values: Vec<SessionValue>) -> std::result::Result<(), GateError> {
-        if let Some(pending) = self.queue_memos(values)? {
+        if let Some(pending) = self.queue_session_values(values)? {
             pending.committed().await?;
         }
         Ok(())
@@ -402,7 +402,7 @@ impl Host for RequestContext {
 
 /// Awaits `work` on a text of `bytes`. Scanning a long text would stall the other requests of this
 /// thread, so they are first moved to another.
-pub async fn aside_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
+pub async fn offload_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     if bytes < LONG_TEXT_BYTES || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
         return work.await;
@@ -417,13 +417,13 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// The label `untrusted` if one of `sources` has the name of one of the client's own tools, since
 /// what the policy says of that name is meant for the tool. Otherwise no label.
-pub fn ambiguous_labels(sources: &[String], offer: &Offer) -> Marks {
+pub fn ambiguous_labels(sources: &[String], offer: &Offer) -> LabelSet {
     if sources
         .iter()
         .any(|source| offer.client_names.contains(source))
     {
-        Marks::from_iter([Label::Untrusted])
+        LabelSet::from_iter([Label::Untrusted])
     } else {
-        Marks::default()
+        LabelSet::default()
     }
 }

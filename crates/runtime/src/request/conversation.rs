@@ -12,14 +12,14 @@ const MAX_MODEL_BYTES: usize = 256;
 
 /// How a conversation stood before any processor had it.
 #[derive(Clone, Copy)]
-pub struct Given {
+pub struct OriginalState {
     /// The number of messages. A message with this id or a higher one was added by a processor.
     pub messages: usize,
     /// The conversation's revision, which grows with each change.
     pub revision: u64,
 }
 
-impl Given {
+impl OriginalState {
     pub(crate) fn of(conversation: &Conversation) -> Self {
         Self {
             messages: conversation.next_id(),

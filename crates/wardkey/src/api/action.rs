@@ -7,7 +7,7 @@ use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{ActionId, Answer, Next, ObservationSummary, ReviewDecision, Summary};
 use wardkey_policy::action::{Effect, State};
-use wardkey_policy::{CallDigest, Cause, Decision, Marks};
+use wardkey_policy::{CallDigest, Cause, Decision, LabelSet};
 
 use super::Api;
 use super::spec::{
@@ -204,13 +204,13 @@ pub(crate) struct Verdict {
     #[schema(value_type = VerdictCause)]
     pub(crate) cause: Cause,
     /// Those of its session when it was proposed.
-    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    #[serde(default, skip_serializing_if = "LabelSet::is_empty")]
     #[schema(value_type = Vec<SessionLabel>)]
-    pub(crate) labels: Marks,
+    pub(crate) labels: LabelSet,
     /// The labels that would have held it, had a rule not waived them.
-    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    #[serde(default, skip_serializing_if = "LabelSet::is_empty")]
     #[schema(value_type = Vec<SessionLabel>)]
-    pub(crate) waived: Marks,
+    pub(crate) waived: LabelSet,
     pub(crate) policy_version: u32,
     /// False in observe mode.
     pub(crate) enforced: bool,
@@ -286,7 +286,7 @@ impl Api {
         let judgement = action.judgement();
         let is_pending = action.state() == State::Pending;
         let verdict = &judgement.verdict;
-        let (present, missing) = action.exhibits();
+        let (present, missing) = action.evidence_kinds();
         let output = output.unwrap_or_default();
         let has_call = call.is_some();
         let call = call.unwrap_or_default();

@@ -10,7 +10,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::Json;
 use wardkey_gate::{Labelled, Recall, Turn};
-use wardkey_policy::Marks;
+use wardkey_policy::LabelSet;
 use wardkey_policy::record::{Channel, Input};
 
 use super::extract::{By, Fields, Id};
@@ -27,7 +27,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Labels {
     #[schema(value_type = Vec<SessionLabel>)]
-    pub(crate) labels: Marks,
+    pub(crate) labels: LabelSet,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -103,7 +103,7 @@ async fn inputs(
         labels: api
             .gate
             .for_agents()
-            .inform(&caller, &turn, channel, inputs)
+            .record_inputs(&caller, &turn, channel, inputs)
             .await?,
     }))
 }

@@ -91,7 +91,7 @@ impl From<wardkey_gate::Change> for Change {
 /// The MCP servers, and their changes that wait for a person
 #[utoipa::path(get, path = "/v1/tools", tag = "mcp", responses((status = OK, description = "How they are now", body = Tools)))]
 async fn survey(State(api): Shared, By(caller): By) -> Reply<Tools> {
-    let (servers, changes) = api.mcp.survey(&caller).await?;
+    let (servers, changes) = api.mcp.refresh_health(&caller).await?;
     let server = |Health {
                       name,
                       status,

@@ -9,10 +9,10 @@ use serde_json::json;
 use wardkey_evidence::checkpoint::{Note, NoteKey};
 use wardkey_gate::ActionId;
 use wardkey_verify::Report;
-use wardkey_verify::cli::{Demands, open, read_key, read_note};
+use wardkey_verify::cli::{TrustOptions, open, read_key, read_note};
 
 use super::output::Output;
-use super::shelf::SqliteShelf;
+use super::spill_store::SqliteSpillStore;
 use crate::client::Client;
 
 #[derive(clap::Args)]
@@ -85,7 +85,7 @@ pub(super) struct Audit {
     #[arg(long, value_name = "PEM")]
     key: Option<PathBuf>,
     #[command(flatten)]
-    demands: Demands,
+    demands: TrustOptions,
 }
 
 impl Audit {
@@ -117,13 +117,13 @@ impl Audit {
             }
             bar.set_position(done);
         };
-        let shelf = SqliteShelf::open().context("cannot make a temporary file")?;
+        let spill_store = SqliteSpillStore::open().context("cannot make a temporary file")?;
         let report = self.demands.apply(|pins| {
             wardkey_verify::Audit {
                 kept: &kept,
                 key: key.as_ref(),
                 pins,
-                shelf: Some(&shelf),
+                spill_store: Some(&spill_store),
             }
             .run(export, progress)
         });

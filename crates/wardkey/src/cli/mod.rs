@@ -16,7 +16,7 @@ mod policy;
 mod review;
 mod rotate;
 mod serve;
-mod shelf;
+mod spill_store;
 mod tools;
 mod undo;
 mod witness;

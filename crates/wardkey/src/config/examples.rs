@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::JsonError;
 use wardkey_policy::{
-    Call, Cause, Decision, Facts, Finding, Marks, Place, Policy, Reading, Ruling, Severity, Source,
-    Totals,
+    Call, Cause, Decision, Facts, Finding, LabelSet, Place, Policy, Reading, Ruling, Severity,
+    Source, Totals,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -25,7 +25,7 @@ pub(super) struct Example {
     context: Map<String, Value>,
     /// Those of its session.
     #[serde(default)]
-    labels: Marks,
+    labels: LabelSet,
     /// What the user has said in it.
     #[serde(default)]
     user: String,
@@ -70,7 +70,7 @@ impl Example {
             context: object(&self.context)?,
             ..Call::default()
         };
-        let evaluation = policy.examine(&self.agent, &call);
+        let evaluation = policy.evaluation_of(&self.agent, &call);
         let source = Source::History { tool: None };
         let labels = self
             .labels

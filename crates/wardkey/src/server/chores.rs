@@ -60,7 +60,7 @@ pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
         repeat("index", SECOND, is_leader, || gate.queries().update_index()),
         repeat("notices", SECOND, is_leader, || runtime.post_notices()),
         repeat("cosignatures", COSIGNING_INTERVAL, is_leader, || log
-            .keep_cosigned()),
+            .cosign_all()),
     );
 }
 

@@ -83,7 +83,7 @@ impl Server {
         let status = Arc::new(Status::new(observe::metrics()?));
         let site = Site {
             public_url: public_url.to_owned(),
-            own_paths: vec![data.clone(), settings.config.clone()],
+            protected_paths: vec![data.clone(), settings.config.clone()],
         };
         let doors = Doors::new(Ledger::open(&settings.storage.location()?)?, site);
         let gate = &doors.gate;

@@ -16,11 +16,14 @@ fn code(path: &Path) -> String {
         return String::new();
     }
     let text = fs::read_to_string(path).unwrap();
-    text.lines().filter(|line| !line.trim_start().starts_with("//")).collect()
+    text.lines()
+        .filter(|line| !line.trim_start().starts_with("//"))
+        .collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+    text.split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
 }
 
 /// For each top-level module of the crate in `src`, the others that it names.
@@ -28,7 +31,10 @@ fn imports(src: &Path) -> BTreeMap<String, BTreeSet<String>> {
     let mut modules = BTreeMap::new();
     for entry in fs::read_dir(src).unwrap() {
         let path = entry.unwrap().path();
-        modules.insert(path.file_stem().unwrap().to_str().unwrap().to_owned(), code(&path));
+        modules.insert(
+            path.file_stem().unwrap().to_str().unwrap().to_owned(),
+            code(&path),
+        );
     }
     let lib = modules.remove("lib").unwrap_or_default();
 
@@ -51,7 +57,10 @@ fn imports(src: &Path) -> BTreeMap<String, BTreeSet<String>> {
                 None => named.extend(words(path).next()),
             }
         }
-        let others = named.iter().filter_map(|name| homes.get(name)).filter(|home| *home != module);
+        let others = named
+            .iter()
+            .filter_map(|name| homes.get(name))
+            .filter(|home| *home != module);
         imports.insert(module.clone(), others.map(ToString::to_string).collect());
     }
     imports
@@ -68,7 +77,12 @@ fn no_folder_is_part_of_a_circle_of_imports() {
             let mut to_visit = vec![folder];
             while let Some(module) = to_visit.pop() {
                 for other in imports.get(module).into_iter().flatten() {
-                    assert_ne!(other, folder, "{}: `{folder}` uses `{module}`, which uses it", src.display());
+                    assert_ne!(
+                        other,
+                        folder,
+                        "{}: `{folder}` uses `{module}`, which uses it",
+                        src.display()
+                    );
                     if reached.insert(other) {
                         to_visit.push(other);
                     }

@@ -185,7 +185,11 @@ impl ActionRecord {
     }
 
     /// Records a later verdict.
-    pub(crate) fn rejudge(&mut self, tx: &mut Transaction<'_>, new_verdict: NewVerdict) -> Result<()> {
+    pub(crate) fn rejudge(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        new_verdict: NewVerdict,
+    ) -> Result<()> {
         self.events.relate(new_verdict.policy_seq);
         self.record(
             tx,
@@ -353,7 +357,7 @@ impl Origin {
 }
 
 /// What the event at `seq` says, and who caused it.
-pub fn recorded(view: &View<'_>, seq: u64) -> Result<(Step, Actor)> {
+pub fn step_at(view: &View<'_>, seq: u64) -> Result<(Step, Actor)> {
     let body = view.event(seq)?.unverified_body()?;
     match Record::of(&body).map_err(GateError::damaged)? {
         Record::Step(_, step) => Ok((step, body.actor)),
@@ -365,7 +369,11 @@ pub fn recorded(view: &View<'_>, seq: u64) -> Result<(Step, Actor)> {
 
 /// Records that no result will come for a call that the server was running, if its action is still
 /// claimed.
-pub(crate) fn lose(tx: &mut Transaction<'_>, key: &str, reason: String) -> Result<()> {
+pub(crate) fn record_dispatch_lost(
+    tx: &mut Transaction<'_>,
+    key: &str,
+    reason: String,
+) -> Result<()> {
     let mut record = ActionRecord::load(tx, key)?;
     record.apply_deadline(tx)?;
     if record.action().state() == State::Claimed {

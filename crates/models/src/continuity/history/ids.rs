@@ -44,22 +44,22 @@ impl Ids {
         };
         each_id(frame, &mut note).map_err(Failure::unreadable)?;
         if !new.is_empty() {
-            let read = self
-                .gate
-                .for_agents()
-                .recall_if(true, &self.caller, move |memory| {
-                    let stand_in = |id: String| {
-                        let other = if memory.has(&key(&id))? {
-                            Some(marks::renamed(&id)?)
-                        } else {
-                            None
+            let read =
+                self.gate
+                    .for_agents()
+                    .read_memory_inline_if(true, &self.caller, move |memory| {
+                        let stand_in = |id: String| {
+                            let other = if memory.has(&key(&id))? {
+                                Some(marks::renamed(&id)?)
+                            } else {
+                                None
+                            };
+                            Ok((id, other))
                         };
-                        Ok((id, other))
-                    };
-                    new.into_iter()
-                        .map(stand_in)
-                        .collect::<std::result::Result<Vec<_>, _>>()
-                });
+                        new.into_iter()
+                            .map(stand_in)
+                            .collect::<std::result::Result<Vec<_>, _>>()
+                    });
             self.seen.extend(read.await?);
         }
         self.apply(frame)

@@ -12,7 +12,7 @@ use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, GateError, Memory, SessionValue};
 use wardkey_processors::Role;
-use wardkey_protocols::{INVENTED_PREFIX, Input, Protocol};
+use wardkey_protocols::{GATEWAY_MESSAGE_PREFIX, Input, Protocol};
 use wardkey_runtime::{Failure, MAX_BODY_BYTES};
 
 use super::marks::unless_shared;
@@ -89,7 +89,7 @@ impl History {
         {
             return Ok(history);
         }
-        let read = gate.for_agents().recall(caller, move |memory| {
+        let read = gate.for_agents().read_memory(caller, move |memory| {
             let mut expansion = Expansion {
                 memory,
                 allows_unseen,
@@ -307,7 +307,7 @@ fn is_invented(item: &Fields) -> bool {
     item.has("content")
         && item
             .text("id")
-            .is_ok_and(|id| id.starts_with(INVENTED_PREFIX))
+            .is_ok_and(|id| id.starts_with(GATEWAY_MESSAGE_PREFIX))
 }
 
 fn message_text(message: &Fields) -> Result<String> {

@@ -29,7 +29,7 @@ impl Action {
     }
 
     /// Whether the model gateway released the call to a client that has not said what came of it.
-    pub fn is_out(&self) -> bool {
+    pub fn is_released_without_result(&self) -> bool {
         self.released && self.state == State::Claimed
     }
 
@@ -131,7 +131,7 @@ impl Action {
     }
 
     /// The evidence that the action has, and the evidence that is still to come.
-    pub fn exhibits(&self) -> (Vec<EvidenceKind>, Vec<EvidenceKind>) {
+    pub fn evidence_kinds(&self) -> (Vec<EvidenceKind>, Vec<EvidenceKind>) {
         let may_act =
             self.is_unclaimed() || self.claim.is_some() && self.effect != Some(Effect::None);
         let may_write = may_act && self.judgement.verdict.terms.access == Access::Write;
@@ -179,7 +179,7 @@ impl Action {
     /// Whether the action was claimed, nobody is known to be running it, and what it did is not
     /// known.
     pub fn is_in_doubt(&self) -> bool {
-        self.is_unsettled() || self.is_out()
+        self.is_unsettled() || self.is_released_without_result()
     }
 
     /// Whether the claimant, an observer or a person has said that the action succeeded.

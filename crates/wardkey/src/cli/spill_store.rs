@@ -6,9 +6,9 @@ use std::io;
 use rusqlite::{Connection, OptionalExtension};
 
 /// A key-value store in a temporary SQLite database.
-pub(super) struct SqliteShelf(Connection);
+pub(super) struct SqliteSpillStore(Connection);
 
-impl SqliteShelf {
+impl SqliteSpillStore {
     /// Opens an empty store. SQLite makes the file only once its cache is full.
     pub(super) fn open() -> rusqlite::Result<Self> {
         let connection = Connection::open("")?;
@@ -20,7 +20,7 @@ impl SqliteShelf {
     }
 }
 
-impl wardkey_verify::Shelf for SqliteShelf {
+impl wardkey_verify::SpillStore for SqliteSpillStore {
     fn put(&self, key: &str, value: &str) -> io::Result<()> {
         let statement = self
             .0
