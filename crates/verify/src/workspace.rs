@@ -218,16 +218,14 @@ impl<'a> Workspace<'a> {
             }
             Step::ToolRequested { labels, .. } => {
                 self.check_current(action)?;
-                if let Some(labels) = labels {
-                    if self
-                        .policy
-                        .latest_disclosed()
-                        .is_some_and(|policy| policy.marks(&subject.tool) != *labels)
-                    {
-                        return Err(Fault::WrongFacts);
-                    }
-                    self.sessions.mark(&subject.session, labels)?;
+                if self
+                    .policy
+                    .latest_disclosed()
+                    .is_some_and(|policy| policy.marks(&subject.tool) != *labels)
+                {
+                    return Err(Fault::WrongFacts);
                 }
+                self.sessions.mark(&subject.session, labels)?;
                 self.counts.claims += 1;
                 if !judgement.verdict.enforced {
                     self.counts.unenforced += 1;

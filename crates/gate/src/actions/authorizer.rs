@@ -233,7 +233,7 @@ impl Authorizer<'_> {
             claim,
             released: self.run_by == RunBy::Client,
             dispatched: self.run_by == RunBy::Server,
-            labels: Some(marks.clone()),
+            labels: marks.clone(),
         };
         let actor = if subject.undoes.is_some() {
             Actor::server()

@@ -64,10 +64,8 @@ pub enum Step {
         /// The server runs the tool itself, and so is the one to say what came of it.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         dispatched: bool,
-        /// The labels that the result brings to the session. Absent in the claims of a server that
-        /// kept no labels.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        labels: Option<LabelSet>,
+        /// The labels that the result brings to the session.
+        labels: LabelSet,
     },
     /// The tool returned or threw. Private: [`Output`].
     ToolResult {
