@@ -179,22 +179,8 @@ impl<'a> Evaluation<'a> {
     ) -> Decision {
         let source = Source::History { tool: None };
         let labels = Labels::from_iter(labels.iter().map(|label| (*label, source.clone())));
-        let scope = self.scope().with_facts(self.call, &labels, &Totals::new());
-        let mut strictest = Decision::Allow;
-        for rule in &self.policy.rules {
-            let applies =
-                rule.covers(&self.call.tool) && !other_name.is_some_and(|other| rule.covers(other));
-            // A condition that cannot be evaluated counts as met.
-            if applies
-                && rule
-                    .when
-                    .as_ref()
-                    .is_none_or(|when| when.holds(&scope) != Ok(false))
-            {
-                strictest = strictest.max(rule.entry.then);
-            }
-        }
-        strictest
+        let grounds = self.matching_rules(&labels, &Totals::new(), other_name);
+        grounds.map_or(Decision::Allow, |grounds| grounds.decision)
     }
 
     /// The decision before labels, repeats and placeholders are considered. The first check that
@@ -244,7 +230,7 @@ impl<'a> Evaluation<'a> {
             return deny(Cause::TotalError, fault);
         }
         match (
-            self.matching_rules(&facts.labels, totals),
+            self.matching_rules(&facts.labels, totals, None),
             self.tool.map(|tool| tool.entry.effect),
         ) {
             (Some(grounds), _) if grounds.decision > Decision::Allow => grounds,
@@ -291,8 +277,13 @@ impl<'a> Evaluation<'a> {
     }
 
     /// The decision of the rules that match the call, if any do. Every rule for the tool is
-    /// evaluated, so that their order cannot matter.
-    fn matching_rules(&self, labels: &Labels, totals: &Totals) -> Option<Grounds<'a>> {
+    /// evaluated, so that their order cannot matter. Rules that also cover `except` are left out.
+    fn matching_rules(
+        &self,
+        labels: &Labels,
+        totals: &Totals,
+        except: Option<&str>,
+    ) -> Option<Grounds<'a>> {
         let with_call = |Share { name, amount, .. }: &Share| {
             (
                 name.clone(),
@@ -309,12 +300,9 @@ impl<'a> Evaluation<'a> {
         let mut matched = Vec::new();
         let mut erring = Vec::new();
         let mut faults = BTreeSet::new();
-        for rule in self
-            .policy
-            .rules
-            .iter()
-            .filter(|rule| rule.covers(&self.call.tool))
-        {
+        for rule in self.policy.rules.iter().filter(|rule| {
+            rule.covers(&self.call.tool) && !except.is_some_and(|other| rule.covers(other))
+        }) {
             let holds = match &rule.when {
                 Some(when) => when.holds(&scope),
                 None => Ok(true),

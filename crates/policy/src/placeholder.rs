@@ -34,7 +34,14 @@ impl Call {
         // Models drop the brackets, or escape the underscore. A name such as `SECRET_20260101` is
         // no placeholder.
         found
-            .find(|text| text.ends_with(']') || text.contains(|c: char| c.is_ascii_lowercase()))
+            .find(|text| {
+                text.ends_with(']')
+                    || text
+                        .bytes()
+                        .rev()
+                        .take(8)
+                        .any(|byte| byte.is_ascii_lowercase())
+            })
             .map(str::to_owned)
     }
 }

@@ -9,6 +9,9 @@ use crate::files::TextFile;
 use crate::kinds::{ATTACHMENT, Kind, Table};
 use crate::{MAX_ID_BYTES, ToolCall, strings};
 
+/// The longest ending of a file name, with its dot, that is kept when the name is redacted.
+const MAX_EXTENSION_BYTES: usize = 5;
+
 /// One part of a request's conversation, in a form that is the same for every protocol.
 #[derive(Clone)]
 pub struct Part {
@@ -457,15 +460,30 @@ fn filename(file: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Outcome>
     let Ok(Some(name)) = file.get::<String>("filename") else {
         return Ok(Outcome::Aside);
     };
-    let (stem, extension) = name.split_at(name.rfind('.').unwrap_or(name.len()));
-    visit(Part {
-        text: stem.to_owned(),
+    let extension = name.rfind('.').and_then(|dot| name.get(dot..));
+    let extension = extension
+        .filter(|own| own.len() <= MAX_EXTENSION_BYTES)
+        .unwrap_or_default()
+        .to_owned();
+    match visit(Part {
+        text: name,
         ..part.clone()
-    })
-    .apply(|stem| {
-        file.set("filename", stem + extension);
-        Ok(())
-    })
+    }) {
+        Edit::Keep => Ok(Outcome::Same),
+        Edit::Replace(name) => {
+            let name = if name.ends_with(&extension) {
+                name
+            } else {
+                name + &extension
+            };
+            file.set("filename", name);
+            Ok(Outcome::Changed)
+        }
+        Edit::Remove => {
+            file.remove("filename");
+            Ok(Outcome::Gone)
+        }
+    }
 }
 
 /// Shows `visit` a part that has no text. The part can be removed, but not changed.

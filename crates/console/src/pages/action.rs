@@ -61,7 +61,7 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
 fn evidence_checklist(action: &Action) -> Markup {
     let (present, missing) = action.evidence_kinds();
     html! {
-        ul.evidence_kinds {
+        ul.exhibits {
             @for kind in present { li.has { (kind) } }
             @for kind in missing { li { (kind) span.faint { " missing" } } }
         }

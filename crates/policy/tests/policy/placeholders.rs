@@ -28,7 +28,7 @@ fn a_placeholder_is_known_without_its_brackets_and_with_markdowns_escape() {
     );
     assert!(
         ![
-            "SECRET_20260101",
+            "x\nSECRET_20260101",
             "IP_0a000001",
             "SHIP_5deec930",
             "EMAIL_5deec930ff"

@@ -8,7 +8,7 @@ use crate::scan::Candidate;
 pub(super) fn pattern() -> String {
     let extension = r"(?:,? ?(?:x|[eE]xt\.?) ?[0-9]{1,6})?";
     // A URL-encoded form writes each space as a plus sign.
-    let in_form = r"[0-9]{4}(?:\+[0-9]{4}){3}";
+    let in_form = r"[0-9]{4}(?:(?:\+[0-9]{4}){3}|\+[0-9]{6}\+[0-9]{4,5})";
     format!(
         r"{in_form}|(?:[(（]?(?:[+＋]|%2[Bb]) ?)?[(（]?{DIGIT}(?:{SEPARATOR}{{0,3}}{DIGIT}){{6,19}}{extension}"
     )

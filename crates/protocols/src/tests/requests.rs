@@ -193,6 +193,26 @@ fn the_words_beside_a_text_or_a_file_are_shown() {
 }
 
 #[test]
+fn a_files_whole_name_is_scanned_and_keeps_its_extension() {
+    let file = |name: &str| {
+        with_block(
+            Responses,
+            &json!({ "type": "input_file", "filename": name }),
+        )
+    };
+    assert_eq!(
+        redact(Responses, &file(&format!("Dr. {SECRET}"))).1,
+        file("Dr. [SSN]")
+    );
+    let mut request = fields(&file("ada@example.com.pdf"));
+    Responses
+        .dialect()
+        .walk(&mut request, &mut |_| Edit::Replace("[EMAIL]".to_owned()))
+        .unwrap();
+    assert_eq!(value(&request), file("[EMAIL].pdf"));
+}
+
+#[test]
 fn a_long_name_is_not_copied_for_each_of_its_members() {
     let long = "n".repeat(10_000);
     let space = json!({ "type": "namespace", "name": long, "tools": [{ "name": "a" }] });

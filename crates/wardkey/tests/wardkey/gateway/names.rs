@@ -84,6 +84,16 @@ fn a_namespace_changes_no_verdict_unless_the_policy_or_the_request_needs_it() {
 }
 
 #[test]
+fn a_rule_on_a_total_hides_no_rule_for_the_namespace() {
+    let rules = "{ id = 't', tools = ['pay'], when = 'totals.paid > 500', then = 'deny' }, { id = 'd', tools = ['crm'], then = 'deny' },";
+    let total = "totals.paid = { tools = ['pay'], sum = 'args.amount', window_seconds = 60 }";
+    assert_ne!(
+        judged(rules, total, &json!([]), 5).as_deref(),
+        Some("pay claimed")
+    );
+}
+
+#[test]
 fn two_tools_of_one_name_are_two_actions() {
     let shop = Shop::open("gateway.hold_seconds = 0");
     let space = |name| json!({ "type": "namespace", "name": name, "tools": [{ "type": "function", "name": "ship" }] });
