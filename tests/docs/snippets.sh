@@ -117,6 +117,8 @@ scenario_shells() {
 
 scenario_readme() {
   # <- README.md: --path crates
+  # quoted.toml <- README.md: [tools.refund]
+  if grep . quoted.toml | grep -vxFf wardkey.toml; then false; fi
   # <- README.md: key create
   as_admin
   AGENT=$(wardkey key create support --role agent)
@@ -258,6 +260,7 @@ scenario_support_chat() {
     $(calls refund '{"order": "A-4", "amount": 10}'), $(says 'Done.')"
   # <- support-chat.md: wardkey serve
   # <- support-chat.md: key create
+  has -rw------- ls -l support.key
   # chat.py <- support-chat.md: import json
   sed -i "s/gpt-5.2/$MODEL/" chat.py
 
@@ -343,6 +346,7 @@ scenario_coding_agent() {
   has bash wardkey actions --state denied
 
   # codex.toml <- coding-agent.md: args.cmd in
+  printf '%s\n' '[[examples]]' 'tool = "exec_command"' 'args = { cmd = "git push --force" }' 'expect = "deny"' >>codex.toml
   wardkey check codex.toml
 }
 
@@ -371,6 +375,7 @@ scenario_audit() {
   shows printed
   # <- audit.md: next.txt
   test ! -e next.txt
+  has -rw------- ls -l latest.jsonl
 }
 
 "$1"

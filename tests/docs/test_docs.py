@@ -31,6 +31,7 @@ NOT_RUN = {
     ("agentdojo.md", "cargo bench"): "a benchmark, which needs AgentDojo's traces",
     ("performance.md", "cargo bench"): "benchmarks, which take minutes",
     ("performance.md", "scripts/bench"): "a benchmark, which takes minutes",
+    ("coding-agent.md", "codex exec"): "needs Codex, which the long tier runs in tests/agents",
     ("deployment.md", "postgres://"): "needs PostgreSQL and that network; tests/cluster serves from it",
     ("recovery.md", "postgres://"): "needs PostgreSQL; tests/cluster migrates to it",
     ("install.md", "cargo install"): "compiles; scripts/install-check does it",
