@@ -1,7 +1,7 @@
 //! The bytes that Wardkey signs, and the proofs over them.
 //!
-//! Nothing here reads a clock, a database or a source of randomness, so an auditor's verifier
-//! builds on this crate alone. `docs/evidence.md` specifies the formats.
+//! Nothing here reads a clock, a database or a source of randomness, so all of it works in an
+//! offline verifier. `docs/evidence.md` specifies the formats.
 //!
 //! - [`json`] reads JSON without losing digits, and writes the canonical text that is hashed.
 //! - [`event`] hashes an event's body, chains it to the event before and signs it.

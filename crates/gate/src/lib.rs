@@ -47,7 +47,7 @@ pub use agents::AgentOperations;
 pub use agents::budgets::Prompt;
 pub use agents::dispatch::Conclusion;
 pub use agents::inputs::{Labelled, Recall};
-pub use agents::memory::{Memory, Merge, SessionValue};
+pub use agents::memory::{AgentView, Merge, SessionValue};
 pub use agents::model_calls::ModelCall;
 pub use agents::released::Reported;
 pub use agents::results::ToolResult;

@@ -10,7 +10,7 @@ use wardkey_policy::record::Ending;
 use wardkey_processors::{Phase, Role, estimate_tokens};
 use wardkey_protocols::{Protocol, Usage, strings};
 use wardkey_runtime::{
-    Failure, ModelCallError, ModelCallRecorder, RequestContext, RequestIds, Route, Runtime,
+    AdmissionRequest, Failure, ModelCallError, ModelCallRecorder, RequestContext, Route, Runtime,
     check_length, new_conversation, offload_if_long,
 };
 
@@ -98,7 +98,7 @@ pub(crate) async fn relay_texts(
     let texts = input.texts();
     check_length(texts.len())?;
 
-    let ids = RequestIds {
+    let ids = AdmissionRequest {
         session: names
             .any_session()
             .unwrap_or_else(|| wardkey_ledger::new_id("ses")),
@@ -106,7 +106,7 @@ pub(crate) async fn relay_texts(
         parent_run: names.parent_run,
         end_user: names.end_user,
         models: vec![model.clone()],
-        ..RequestIds::default()
+        ..AdmissionRequest::default()
     };
     let (admission, mut conversation) = runtime
         .admit(

@@ -204,7 +204,7 @@ impl Policy {
     }
 
     /// The labels that a result of `tool` brings.
-    pub fn marks(&self, tool: &str) -> LabelSet {
+    pub fn result_labels(&self, tool: &str) -> LabelSet {
         let entry = self.tool(tool);
         let mut marks = LabelSet::new();
         if entry.is_none_or(|tool| tool.output == Trust::Untrusted) {

@@ -126,7 +126,7 @@ impl<'a> Tracer<'a> {
                 result,
                 has_returned,
             } => {
-                let is_trusted = !self.policy.marks(tool).contains(&Label::Untrusted);
+                let is_trusted = !self.policy.result_labels(tool).contains(&Label::Untrusted);
                 let argument_pieces = LazyCell::new(|| ArgumentPieces::of(arguments));
                 match result {
                     Some(result) if !is_trusted => {

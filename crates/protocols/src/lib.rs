@@ -33,7 +33,8 @@ mod protocol;
 mod reply;
 mod responses;
 mod sides;
-mod signals;
+mod signatures;
+mod stop_reasons;
 mod streamed_calls;
 pub mod strings;
 mod tail;
@@ -45,7 +46,7 @@ mod walk;
 mod whole;
 
 pub use call::{ToolCall, UndeliveredCall};
-pub use dialect::Dialect;
+pub use dialect::{Dialect, unix_seconds};
 pub use error::{ScanError, Unservable};
 pub use limits::{MAX_CALLS, MAX_ID_BYTES, MAX_TOOLS, check_count};
 pub use offer::Offer;
@@ -59,5 +60,3 @@ pub use sides::SideTextScanner;
 pub use tool_name::{Namespaces, ToolName};
 pub use usage::{Counts, Usage};
 pub use walk::{Edit, Part, ResultState};
-
-pub use dialect::unix_seconds;

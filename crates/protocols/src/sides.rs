@@ -11,7 +11,7 @@ use wardkey_fields::{Fields, Malformed};
 use wardkey_processors::{Interruption, SideText, json_text};
 
 use crate::error::Scanned;
-use crate::signals::is_signed;
+use crate::signatures::is_signed;
 use crate::{ScanError, strings};
 
 /// How many texts of one reply may be arriving in pieces at once.

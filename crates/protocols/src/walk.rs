@@ -319,7 +319,7 @@ pub(crate) fn block(
 /// call or result, or a kind that is not known.
 pub(crate) fn foreign(holder: &mut Fields, part: &Part, visit: Visit<'_>) -> Parsed<Outcome> {
     let json = holder.to_json();
-    let text = if crate::signals::is_signed(holder) {
+    let text = if crate::signatures::is_signed(holder) {
         String::new()
     } else {
         strings::extract(&json)

@@ -13,7 +13,7 @@ use wardkey_protocols::Usage;
 
 use crate::providers::prices::{Cost, dollars};
 use crate::{
-    Admission, RequestContext, RequestIds, Result, Runtime, check_length, new_conversation,
+    Admission, AdmissionRequest, RequestContext, Result, Runtime, check_length, new_conversation,
     placeholders,
 };
 
@@ -22,7 +22,7 @@ pub use crate::request::context::Reviewed;
 /// One step of the host's loop.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Question {
+pub struct HookRequest {
     session: String,
     run: Option<String>,
     parent_run: Option<String>,
@@ -60,7 +60,7 @@ struct Counts {
 
 /// What the pipeline made of a step. After an abort or a retry there are no messages.
 #[derive(Default, Serialize)]
-pub struct Answer {
+pub struct HookResponse {
     model: String,
     tools: Vec<String>,
     messages: Vec<Message>,
@@ -74,7 +74,7 @@ pub struct Answer {
 
 /// Which of its two requests a host sends for a step.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Half {
+pub enum HookStage {
     /// The phases before the model's call.
     Request,
     /// The phases after the model's call.
@@ -87,9 +87,9 @@ impl Runtime {
         self: &Arc<Self>,
         caller: Caller,
         pipeline: String,
-        half: Half,
-        mut question: Question,
-    ) -> Result<Answer> {
+        half: HookStage,
+        mut question: HookRequest,
+    ) -> Result<HookResponse> {
         let (setup, _place) = self.enter(&caller, 0)?;
         check_length(question.messages.len() + question.reply.len())?;
         let mut conversation = new_conversation(question.model.clone(), question.tools.clone())?;
@@ -102,25 +102,25 @@ impl Runtime {
             .iter()
             .filter(|message| message.role == Role::User);
         let typed = Vec::from_iter(typed.map(|message| message.text.clone()));
-        let ids = RequestIds {
+        let ids = AdmissionRequest {
             session: question.session.clone(),
             run: question.run.clone(),
             parent_run: question.parent_run.clone(),
             end_user: question.end_user.clone(),
-            is_step: half == Half::Request,
+            is_step: half == HookStage::Request,
             pipeline: Some(pipeline),
-            is_replay: half == Half::Reply,
+            is_replay: half == HookStage::Reply,
             models: match half {
-                Half::Request => vec![question.model.clone()],
-                Half::Reply => Vec::new(),
+                HookStage::Request => vec![question.model.clone()],
+                HookStage::Reply => Vec::new(),
             },
-            ..RequestIds::default()
+            ..AdmissionRequest::default()
         };
         let (admission, mut conversation) = self.admit(&setup, &caller, ids, conversation).await?;
         let context =
             RequestContext::new(Arc::clone(self), setup, caller, admission, &question.model);
 
-        let priced = (half == Half::Reply).then(|| price(&context, &conversation, &question));
+        let priced = (half == HookStage::Reply).then(|| price(&context, &conversation, &question));
         let outcome = match priced {
             None => request(&context, &mut conversation, &typed).await,
             Some((_, cost)) => reply(&context, &mut conversation, question, cost, &typed).await,
@@ -134,13 +134,13 @@ impl Runtime {
             .await?;
         let answer = match outcome {
             Ok(answer) => answer,
-            Err(failure) if failure.abort.is_some() => Answer {
+            Err(failure) if failure.abort.is_some() => HookResponse {
                 abort: failure.abort,
-                ..Answer::default()
+                ..HookResponse::default()
             },
             Err(failure) => return Err(failure),
         };
-        Ok(Answer {
+        Ok(HookResponse {
             model: conversation.model().to_owned(),
             tools: [conversation.tools(), &context.admission.output_tools].concat(),
             events: context.take_events(),
@@ -154,7 +154,7 @@ async fn request(
     context: &RequestContext,
     conversation: &mut Conversation,
     typed: &[String],
-) -> Result<Answer> {
+) -> Result<HookResponse> {
     context.prepare(conversation).await?;
     // A run that is over its limit is stopped before the host pays for another call.
     let is_guess = context
@@ -191,10 +191,10 @@ async fn request(
     let messages = conversation.messages().iter().map(message).collect();
     let hold_reply =
         runner.may_change_reply() || !placeholders::typed_by_user(conversation, typed).is_empty();
-    Ok(Answer {
+    Ok(HookResponse {
         messages,
         hold_reply,
-        ..Answer::default()
+        ..HookResponse::default()
     })
 }
 
@@ -202,10 +202,10 @@ async fn request(
 async fn reply(
     context: &RequestContext,
     conversation: &mut Conversation,
-    question: Question,
+    question: HookRequest,
     cost: Cost,
     typed: &[String],
-) -> Result<Answer> {
+) -> Result<HookResponse> {
     // The placeholders and what a judge may read come from the conversation as the model had it.
     context.screen(conversation).await?;
     let mut filters = context.runner(question.attempt).filters(conversation)?;
@@ -231,9 +231,9 @@ async fn reply(
     let Reviewed { texts, added } = match context.review(question.attempt, conversation, said).await
     {
         Err(Interruption::Retry(feedback)) => {
-            return Ok(Answer {
+            return Ok(HookResponse {
                 retry: Some(feedback),
-                ..Answer::default()
+                ..HookResponse::default()
             });
         }
         reviewed => reviewed?,
@@ -262,9 +262,9 @@ async fn reply(
         text,
         tool: None,
     });
-    Ok(Answer {
+    Ok(HookResponse {
         messages: kept.chain(added).collect(),
-        ..Answer::default()
+        ..HookResponse::default()
     })
 }
 
@@ -273,7 +273,7 @@ async fn reply(
 fn price(
     context: &RequestContext,
     conversation: &Conversation,
-    question: &Question,
+    question: &HookRequest,
 ) -> (Spend, Cost) {
     let (input, output) = question.usage.as_ref().map_or((None, None), |counts| {
         (counts.input_tokens, counts.output_tokens)

@@ -15,10 +15,11 @@
 //! `providers` calls model providers and prices their calls. `outbound` calls the user's own
 //! endpoints, and `mail` delivers the ledger's outbox to them.
 
+mod alerts;
 mod failure;
 pub mod hooks;
-mod mail;
 mod outbound;
+mod outbox;
 pub mod placeholders;
 pub mod playground;
 mod providers;
@@ -35,7 +36,7 @@ pub use providers::prices::{Price, Prices};
 pub use providers::route::Route;
 pub use providers::upstream::{Refusal, Upstream, UpstreamConfig, add_beta, returned};
 pub use request::admission::{
-    Admission, RequestIds, is_small, premature, refuse_if_halted, refuse_unless_granted,
+    Admission, AdmissionRequest, is_small, premature, refuse_if_halted, refuse_unless_granted,
 };
 pub use request::context::{
     Events, RequestContext, Reviewed, ambiguous_labels, lock, offload_if_long,

@@ -15,7 +15,7 @@ use wardkey_processors::{
 };
 
 use crate::request::judge;
-use crate::{Failure, RequestContext, RequestIds, Result, Runtime};
+use crate::{AdmissionRequest, Failure, RequestContext, Result, Runtime};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
 const INSTRUCTIONS: &str = "You are a helpful assistant.";
@@ -108,10 +108,10 @@ impl Runtime {
             .admit(
                 &setup,
                 &agent,
-                RequestIds {
+                AdmissionRequest {
                     session,
                     pipeline,
-                    ..RequestIds::default()
+                    ..AdmissionRequest::default()
                 },
                 empty,
             )

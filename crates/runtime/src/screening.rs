@@ -8,7 +8,7 @@ use wardkey_gate::{Caller, Turn};
 use wardkey_policy::{Call, Policy};
 use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role, ToolUse, Vault};
 
-use crate::{RequestContext, RequestIds, Result, Runtime, check_length, offload_if_long};
+use crate::{AdmissionRequest, RequestContext, Result, Runtime, check_length, offload_if_long};
 
 /// The texts that a host is about to store.
 #[derive(Deserialize)]
@@ -49,12 +49,12 @@ impl Runtime {
         let bytes = texts.iter().map(String::len).sum();
         let (setup, _place) = self.enter(&caller, bytes)?;
         check_length(count)?;
-        let ids = RequestIds {
+        let ids = AdmissionRequest {
             session,
             run,
             end_user,
             pipeline: Some(pipeline),
-            ..RequestIds::default()
+            ..AdmissionRequest::default()
         };
         let (admission, mut conversation) = self
             .admit(&setup, &caller, ids, Conversation::default())
@@ -117,12 +117,12 @@ impl Runtime {
             end_user,
             ..
         } = turn.call();
-        let ids = RequestIds {
+        let ids = AdmissionRequest {
             session,
             run,
             parent_run,
             end_user,
-            ..RequestIds::default()
+            ..AdmissionRequest::default()
         };
         let (admission, mut conversation) = self
             .admit(&setup, caller, ids, Conversation::default())

@@ -48,7 +48,7 @@ impl Routes {
         call: &mut Call,
     ) -> Runner {
         let policy = &self.policy;
-        let usual = self.name_in_policy(name);
+        let usual = self.usual_name(name);
         let declared_name = self.declared_name(name, &usual);
         let other_names = self.other_names(name, &usual);
         let mut chosen = usual.as_str();
@@ -78,7 +78,7 @@ impl Routes {
     /// runs it under that name.
     pub fn possible_routes(&self, name: &str) -> Vec<(String, Runner)> {
         let name = self.namespaces.name(name);
-        let usual = self.name_in_policy(name);
+        let usual = self.usual_name(name);
         let names = [usual.as_str()]
             .into_iter()
             .chain(self.other_names(name, &usual));
@@ -90,7 +90,7 @@ impl Routes {
     /// Whether judging the tool `name` as `chosen` would leave out a running total or a `once` key
     /// that is kept under another of its names.
     pub fn escapes_a_limit(&self, name: ToolName<'_>, chosen: &str) -> bool {
-        let usual = self.name_in_policy(name);
+        let usual = self.usual_name(name);
         let has_once_key = self
             .policy
             .tool(&usual)
@@ -122,7 +122,7 @@ impl Routes {
 
     /// The policy's name for a tool that the request offers or has called.
     pub fn policy_name(&self, name: &str) -> String {
-        self.name_in_policy(self.namespaces.name(name))
+        self.usual_name(self.namespaces.name(name))
     }
 
     /// Whether `name` is taken for a tool that Wardkey runs, under another name than the policy's.
@@ -152,7 +152,7 @@ impl Routes {
 
     /// The usual name of a tool in the policy. A tool in a namespace has its own name, unless the
     /// policy or the request needs the namespace to tell it from another.
-    fn name_in_policy(&self, name: ToolName<'_>) -> String {
+    fn usual_name(&self, name: ToolName<'_>) -> String {
         if let Some(served) = self.served(self.listed_name(name.full)) {
             return served;
         }

@@ -80,7 +80,7 @@ impl<'a> Sessions<'a> {
         replays: &Table<'_, ActionReplay>,
     ) -> io::Result<bool> {
         let is_trusted = |tool: &str| {
-            policy.is_none_or(|policy| !policy.marks(tool).contains(&Label::Untrusted))
+            policy.is_none_or(|policy| !policy.result_labels(tool).contains(&Label::Untrusted))
         };
         let vouches = |action: &Action| {
             let subject = action.subject();

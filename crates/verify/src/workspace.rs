@@ -221,7 +221,7 @@ impl<'a> Workspace<'a> {
                 if self
                     .policy
                     .latest_disclosed()
-                    .is_some_and(|policy| policy.marks(&subject.tool) != *labels)
+                    .is_some_and(|policy| policy.result_labels(&subject.tool) != *labels)
                 {
                     return Err(Fault::WrongFacts);
                 }

@@ -55,7 +55,7 @@ impl Authorizer<'_> {
     /// Gathers the facts that the policy asks for, and has the policy judge the call. What the
     /// model read after it made a call cannot have shaped that call, so the labels of an `earlier`
     /// verdict stand.
-    pub(crate) fn rule(
+    pub(crate) fn judge(
         self,
         view: &View<'_>,
         call: &Call,
@@ -182,7 +182,7 @@ impl Authorizer<'_> {
             .ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
         let digest = action.subject().digest;
         let earlier = action.judgement();
-        let (new_verdict, charges) = self.rule(
+        let (new_verdict, charges) = self.judge(
             tx,
             &proposal.call,
             digest,
@@ -218,7 +218,7 @@ impl Authorizer<'_> {
                 subject.tool
             )));
         }
-        let marks = self.policy.policy.marks(&subject.tool);
+        let marks = self.policy.policy.result_labels(&subject.tool);
         let mut session = Session::load(tx, &subject.session)?;
         if charges.stores.is_none()
             && record.action().judgement().verdict.terms.access == Access::Write

@@ -38,12 +38,12 @@ impl Claimant {
 }
 
 /// A call that is checked and hashed, with who would claim it.
-pub(crate) struct Proposed {
+pub(crate) struct CheckedCall {
     pub(crate) request: Request,
     claimant: Claimant,
 }
 
-impl Proposed {
+impl CheckedCall {
     pub(crate) fn new(
         tagger: &Tagger,
         caller: &Caller,
@@ -67,7 +67,7 @@ impl Proposed {
         })
     }
 
-    /// The keys of the records that [`Batch::enter`] will probably read for this call.
+    /// The keys of the records that [`SubmissionJudge::enter`] will probably read for this call.
     pub(crate) fn records(
         &self,
         tagger: &Tagger,
@@ -79,7 +79,7 @@ impl Proposed {
             self.claimant,
             Claimant::Server | Claimant::ServerThroughClient
         ) {
-            records.push(Handovers::name(tagger, agent, self.request.digest()));
+            records.push(Handovers::record_key(tagger, agent, self.request.digest()));
         }
         records
     }
@@ -183,26 +183,26 @@ impl Round {
 }
 
 /// What all the calls of one write are judged by.
-pub(crate) struct Batch<'a> {
+pub(crate) struct SubmissionJudge<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
     pub(crate) provenance_cache: &'a ProvenanceCache,
 }
 
-impl Batch<'_> {
+impl SubmissionJudge<'_> {
     /// Finds or opens each call's action. A call is judged as if the unclaimed calls before it had
     /// been claimed.
     pub(crate) fn enter(
         &self,
         tx: &mut Transaction<'_>,
-        proposed: Vec<Result<Proposed>>,
+        proposed: Vec<Result<CheckedCall>>,
     ) -> Result<Vec<Slot<Entered>>> {
         let mut entered = Vec::new();
         let mut promised = Vec::new();
         let mut writes = Vec::new();
         for checked in proposed {
-            let Proposed { request, claimant } = match checked {
+            let CheckedCall { request, claimant } = match checked {
                 Ok(call) => call,
                 Err(error) => {
                     entered.push(Err(Outcome::Invalid(error)));
@@ -243,16 +243,16 @@ impl Batch<'_> {
         Ok(entered)
     }
 
-    /// Claims the calls that are allowed, in order. If `is_patient`, it claims none while one is
+    /// Claims the calls that are allowed, in order. If `may_wait`, it claims none while one is
     /// held.
     pub(crate) fn claim(
         &self,
         tx: &mut Transaction<'_>,
         entered: Vec<Slot<Entered>>,
-        is_patient: bool,
+        may_wait: bool,
     ) -> Result<Round> {
         let is_held = |call: &Entered| call.record.action().state() == State::Pending;
-        let must_wait = is_patient && entered.iter().flatten().any(is_held);
+        let must_wait = may_wait && entered.iter().flatten().any(is_held);
         let is_alone = entered.len() == 1;
         let mut calls: Vec<Slot<CallState>> = Vec::new();
         for slot in entered {
@@ -283,7 +283,7 @@ impl Batch<'_> {
             }));
         }
         let states = || calls.iter().flatten();
-        let is_deferred = is_patient
+        let is_deferred = may_wait
             && !states().any(|call| call.is_granted)
             && states().any(CallState::is_awaited);
         Ok(Round { calls, is_deferred })
@@ -348,7 +348,7 @@ fn is_denied_outright(
     authorizer: Authorizer<'_>,
     request: &Request,
 ) -> Result<bool> {
-    let (new_verdict, _) = authorizer.rule(tx, request.call(), request.digest(), None, None)?;
+    let (new_verdict, _) = authorizer.judge(tx, request.call(), request.digest(), None, None)?;
     Ok(authorizer
         .policy
         .policy

@@ -17,8 +17,7 @@ use crate::{ActionId, GateError, Result, record_keys};
 
 /// How many identical calls of one agent can be on their way. Past that, the oldest is forgotten.
 const MAX_ON_THE_WAY: usize = 256;
-/// A call that was delivered twice may arrive twice. After so long, its second delivery is taken as
-/// lost.
+/// How long a call's second delivery stays valid once its first has been taken.
 const SECOND_ARRIVAL_SECONDS: u32 = 60;
 
 /// One delivery of a call to a client.
@@ -39,7 +38,7 @@ pub(crate) struct Handovers {
 
 impl Handovers {
     /// The key of the record that holds the deliveries of this agent's call.
-    pub(crate) fn name(tagger: &Tagger, agent: &str, digest: CallDigest) -> String {
+    pub(crate) fn record_key(tagger: &Tagger, agent: &str, digest: CallDigest) -> String {
         record_keys::session_value(&tagger.tag("handover", &[agent.as_bytes(), digest.as_bytes()]))
     }
 
@@ -50,7 +49,7 @@ impl Handovers {
         agent: &str,
         digest: CallDigest,
     ) -> Result<Self> {
-        let name = Self::name(tagger, agent, digest);
+        let name = Self::record_key(tagger, agent, digest);
         let mut deliveries: Vec<Delivery> = values::get_json(tx, &name)?.unwrap_or_default();
         deliveries.retain(|delivery| tx.now() < delivery.until);
         Ok(Self { name, deliveries })
@@ -84,6 +83,7 @@ impl Handovers {
         } = request.call();
         let mut fitting = Vec::new();
         for (at, delivery) in self.deliveries.iter().enumerate() {
+            // A request that names no session has a sliding window in its place.
             if window_seconds.is_none() && delivery.session != *request.session() {
                 continue;
             }

@@ -220,7 +220,7 @@ impl ProposedWrite<'_> {
             return Ok(Some(Precedent::Same(prior)));
         }
         if action.claim().is_none() {
-            // A repeat that never ran leaves the action before it as it was.
+            // `prior` was never claimed, so compare with the action that it repeated.
             let Some(repeat) = &action.judgement().facts.repeat else {
                 return Ok(None);
             };

@@ -149,7 +149,7 @@ impl Request {
             None => (None, None),
         };
         let (new_verdict, charges) =
-            authorizer.rule(tx, &self.call, self.subject.digest, repeat, None)?;
+            authorizer.judge(tx, &self.call, self.subject.digest, repeat, None)?;
         let origin = Origin::find(tx, self.call_tag)?;
         let mut record = ActionRecord::open(
             tx,
@@ -191,7 +191,10 @@ impl Request {
                 id: record.id().to_string(),
                 tool: self.call.tool.clone(),
             };
-            let text = (authorizer.policy.policy.marks(&self.call.tool), source);
+            let text = (
+                authorizer.policy.policy.result_labels(&self.call.tool),
+                source,
+            );
             session::expose(
                 tx,
                 authorizer.caller,

@@ -53,7 +53,7 @@ impl SessionValue {
 }
 
 /// One agent's part of the ledger, at one moment.
-pub struct Memory<'a> {
+pub struct AgentView<'a> {
     view: &'a View<'a>,
     caller: &'a Caller,
     tagger: Tagger,
@@ -61,7 +61,7 @@ pub struct Memory<'a> {
     pub policy: ActivePolicy,
 }
 
-impl Memory<'_> {
+impl AgentView<'_> {
     /// The value under `key`.
     pub fn get(&self, key: &str) -> Result<Option<String>> {
         get(self.view, &name(&self.tagger, self.caller, key))
@@ -150,23 +150,23 @@ impl AgentOperations<'_> {
     pub async fn read_memory<T: Send + 'static>(
         self,
         caller: &Caller,
-        reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
+        reader: impl FnOnce(&AgentView<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.read_memory_inline_if(false, caller, reader).await
     }
 
     /// Runs `reader` on the calling agent's memory, and does so inline, which is sooner, if
-    /// `is_small`. A slight reader reads few values and works on little text.
+    /// `is_small`. A small reader reads few values and works on little text.
     pub async fn read_memory_inline_if<T: Send + 'static>(
         self,
         is_small: bool,
         caller: &Caller,
-        reader: impl FnOnce(&Memory<'_>) -> Result<T> + Send + 'static,
+        reader: impl FnOnce(&AgentView<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let tagger = self.gate.tagger(caller);
         let policies = self.gate.policies.clone();
         let job = on_behalf(caller, Permission::Act, move |view, caller| {
-            reader(&Memory {
+            reader(&AgentView {
                 view,
                 caller,
                 tagger,

@@ -14,7 +14,7 @@ use wardkey_evidence::json::Object;
 use wardkey_policy::action::State;
 use wardkey_policy::{Call, Permission, Reading};
 
-use crate::actions::batch::{Batch, Claimant, Entered, Proposed, Round};
+use crate::actions::batch::{CheckedCall, Claimant, Entered, Round, SubmissionJudge};
 use crate::actions::provenance::ProvenanceCache;
 use crate::actions::record::ActionRecord;
 use crate::actions::request::digest;
@@ -63,7 +63,7 @@ impl AgentOperations<'_> {
         let for_permits = Vec::from_iter(calls.iter().map(|(call, _)| call.clone()));
         let proposed = calls
             .into_iter()
-            .map(|(call, runner)| Proposed::new(&tagger, caller, call, runner));
+            .map(|(call, runner)| CheckedCall::new(&tagger, caller, call, runner));
         let round = self
             .judge_and_claim(caller, proposed.collect(), transcript, !wait.is_zero())
             .await?;
@@ -119,7 +119,7 @@ impl AgentOperations<'_> {
                 }
                 record.apply_deadline(tx)?;
                 let entered = Entered::new(record, Claimant::Host(Some(token.hash(&tagger))));
-                let batch = Batch {
+                let batch = SubmissionJudge {
                     caller,
                     tagger: &tagger,
                     policy: &policies.active(tx)?,
@@ -139,7 +139,7 @@ impl AgentOperations<'_> {
     async fn judge_and_claim(
         self,
         caller: &Caller,
-        mut proposed: Vec<Result<Proposed>>,
+        mut proposed: Vec<Result<CheckedCall>>,
         transcript: Vec<Reading>,
         may_wait: bool,
     ) -> Result<Round> {
@@ -154,7 +154,7 @@ impl AgentOperations<'_> {
             let prefetch = self.gate.prefetch(|| {
                 let policy = policies.last(caller.workspace());
                 let records =
-                    |call: &Proposed| call.records(&tagger, caller.name(), policy.as_deref());
+                    |call: &CheckedCall| call.records(&tagger, caller.name(), policy.as_deref());
                 Vec::from_iter(proposed.iter().flatten().flat_map(records))
             });
             let write = self
@@ -168,7 +168,7 @@ impl AgentOperations<'_> {
                             return Ok(ControlFlow::Continue(proposed));
                         }
                     }
-                    let batch = Batch {
+                    let batch = SubmissionJudge {
                         caller,
                         tagger: &tagger,
                         policy,
@@ -192,9 +192,9 @@ impl AgentOperations<'_> {
     async fn trace_provenance(
         self,
         caller: &Caller,
-        proposed: Vec<Result<Proposed>>,
+        proposed: Vec<Result<CheckedCall>>,
         transcript: Vec<Reading>,
-    ) -> Result<(Option<ProvenanceCache>, Vec<Result<Proposed>>)> {
+    ) -> Result<(Option<ProvenanceCache>, Vec<Result<CheckedCall>>)> {
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::Act, move |view, caller| {
@@ -248,7 +248,7 @@ impl AgentOperations<'_> {
             let tagger = self.gate.tagger(caller);
             let policies = self.gate.policies.clone();
             let write = self.gate.write(caller, Permission::Act, move |tx, caller| {
-                let batch = Batch {
+                let batch = SubmissionJudge {
                     caller,
                     tagger: &tagger,
                     policy: &policies.active(tx)?,

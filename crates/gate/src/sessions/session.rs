@@ -140,7 +140,7 @@ pub(crate) fn expose_to_history(
     let mut texts = Vec::from_iter(
         tools
             .iter()
-            .map(|tool| (policy.marks(tool), in_history(tool))),
+            .map(|tool| (policy.result_labels(tool), in_history(tool))),
     );
     if !policy.document().trusts_input(caller.name()) {
         texts.push((

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_policy::LabelSet;
 use wardkey_processors::{Message, Role};
 
@@ -47,7 +47,7 @@ impl Authors {
     /// held no text from a model. A message that first appears further back was made by the client,
     /// as a summary is. `is_output` says which tools only carry structured output.
     pub(super) fn find(
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         reading: &Reading,
         found: &FoundSession,
         is_output: impl Fn(&str) -> bool,
@@ -146,7 +146,7 @@ impl Authors {
     /// model repeats it later.
     fn read_instructions(
         &mut self,
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         reading: &Reading,
     ) -> Result<(), GateError> {
         let prompts = reading

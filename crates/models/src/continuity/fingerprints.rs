@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Json, Timestamp};
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_policy::{Label, LabelSet};
 use wardkey_processors::{Conversation, Role};
 use wardkey_protocols::ToolCall;
@@ -248,7 +248,7 @@ pub(super) fn remember_private(result: &str) -> Vec<SessionValue> {
 
 /// Returns the labels of the remembered texts in `message`, or `None` if it holds no such text.
 pub(super) fn recognise(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     message: &str,
     place: RequestKind,
 ) -> Result<Option<LabelSet>, GateError> {
@@ -269,7 +269,7 @@ pub(super) fn recognise(
 /// Returns the labels of the remembered texts in a system prompt, or `None` if it holds no such
 /// text. Many users share a prompt, so a short text counts only if it is the whole prompt.
 pub(super) fn recognise_in_prompt(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     prompt: &str,
 ) -> Result<Option<LabelSet>, GateError> {
     let letters = Letters::of(prompt);
@@ -283,7 +283,7 @@ pub(super) fn recognise_in_prompt(
 }
 
 fn labels_of(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     keys: &[String],
     place: RequestKind,
 ) -> Result<Option<LabelSet>, GateError> {

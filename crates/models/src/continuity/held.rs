@@ -8,7 +8,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{ActionId, GateError, Memory, SessionValue};
+use wardkey_gate::{ActionId, AgentView, GateError, SessionValue};
 use wardkey_policy::action::State;
 use wardkey_protocols::{Dialect, ToolCall};
 
@@ -31,7 +31,10 @@ pub(crate) struct HeldCall {
 }
 
 /// The session's held calls that still wait for a reviewer, or that are approved and unclaimed.
-pub(super) fn open_calls(memory: &Memory<'_>, session: &str) -> Result<Vec<HeldCall>, GateError> {
+pub(super) fn open_calls(
+    memory: &AgentView<'_>,
+    session: &str,
+) -> Result<Vec<HeldCall>, GateError> {
     let mut open = Vec::new();
     for held in memory
         .get_json::<Vec<HeldCall>>(&key(session))?

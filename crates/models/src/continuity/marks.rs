@@ -50,14 +50,14 @@ impl Mark {
         SessionValue::merged(
             Self::key(token),
             serde_json::to_string(self).unwrap_or_default(),
-            unless_shared,
+            keep_if_same_session,
         )
     }
 }
 
 /// Merges two stored values that each have a `session`. If the sessions differ, the result is
 /// empty, and so proves nothing.
-pub(crate) fn unless_shared(stored: &str, new: &str) -> String {
+pub(crate) fn keep_if_same_session(stored: &str, new: &str) -> String {
     #[derive(Deserialize)]
     struct HasSession {
         session: String,

@@ -26,7 +26,7 @@ use std::collections::{HashMap, HashSet};
 
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_fields::{Fields, Malformed, Parsed};
-use wardkey_gate::{Memory, SessionValue};
+use wardkey_gate::{AgentView, SessionValue};
 use wardkey_policy::{Label, LabelSet, Policy};
 use wardkey_processors::{Role, json_text};
 use wardkey_protocols::{Edit, Protocol, ToolCall};
@@ -47,7 +47,7 @@ use summaries::SummarySource;
 pub(crate) use authors::RETRY_ENDING;
 pub(crate) use names::Names;
 pub(crate) use reasoning::UnfollowedReasoning;
-pub(crate) use withheld::{Refusal, Turn, Withheld};
+pub(crate) use withheld::{ProviderReply, Refusal, Withheld};
 
 /// Where a request stands in its conversation.
 pub(crate) struct Continuity {
@@ -94,7 +94,7 @@ pub(crate) struct Delivered {
     pub(crate) text_mark: Option<TextMark>,
     pub(crate) calls: Vec<ToolCall>,
     /// The provider's replies that this reply was made from.
-    pub(crate) turns: Vec<Turn>,
+    pub(crate) turns: Vec<ProviderReply>,
     /// How many history entries the reply takes up, apart from its calls.
     pub(crate) other_entries: usize,
 }
@@ -103,7 +103,7 @@ impl Continuity {
     /// Finds where `request` stands in its conversation, and rewrites its history to be the one
     /// that the model saw. Also returns the reading of the rewritten request.
     pub(crate) fn recognise(
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         setup: &Setup,
         names: Names,
         history: &mut History,
@@ -198,7 +198,7 @@ impl Continuity {
     pub(crate) fn append(
         &mut self,
         request: &mut Request,
-        turn: &Turn,
+        turn: &ProviderReply,
         unfollowed: &UnfollowedReasoning,
     ) -> Result<()> {
         let mut history = request.history()?;
@@ -441,8 +441,9 @@ fn run_of(
 /// The fingerprints of the request's new results from private tools. A tool is recognised under any
 /// prefix that the client gave its name.
 fn private_results(policy: &Policy, reading: &Reading) -> Vec<SessionValue> {
-    let is_private =
-        |name: &str| name_suffixes(name).any(|tool| policy.marks(tool).contains(&Label::Private));
+    let is_private = |name: &str| {
+        name_suffixes(name).any(|tool| policy.result_labels(tool).contains(&Label::Private))
+    };
     let results = reading
         .conversation
         .unanswered()

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use wardkey_fields::Fields;
-use wardkey_gate::{Memory, SessionValue};
+use wardkey_gate::{AgentView, SessionValue};
 use wardkey_protocols::{Input, Protocol, ToolCall};
 
 use super::marks::provider_item_id;
@@ -21,7 +21,7 @@ pub(crate) struct UnfollowedReasoning(HashMap<String, String>);
 
 impl UnfollowedReasoning {
     /// Loads the stored entries for the reasoning items in `request`.
-    pub(super) fn recall(memory: &Memory<'_>, request: &Request) -> Result<Self> {
+    pub(super) fn recall(memory: &AgentView<'_>, request: &Request) -> Result<Self> {
         if request.protocol != Protocol::Responses
             || !request.raw_history().contains("\"reasoning\"")
         {

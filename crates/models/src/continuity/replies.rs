@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_processors::{Message, Role};
 
 use super::letters::Letters;
@@ -150,7 +150,7 @@ pub(super) fn remember_fruitless(name: Hash) -> SessionValue {
 /// Counts the fruitless replies at the end of the history. A framework that wants a call asks again
 /// with nothing added.
 pub(super) fn count_fruitless(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     messages: &[Message],
     replies: &[TextReply],
 ) -> Result<usize, GateError> {

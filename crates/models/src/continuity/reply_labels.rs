@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_policy::{Label, LabelSet};
 use wardkey_processors::Message;
 
@@ -66,7 +66,7 @@ pub(super) fn remember_own(
 /// values that mark them as accounted for. With `trusts_unknown`, a text that the gateway never
 /// delivered brings no label.
 pub(super) fn find(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     found: &FoundSession,
     messages: &[Message],
     replies: &[TextReply],
@@ -210,7 +210,7 @@ fn is_plain(reply: &TextReply) -> bool {
 }
 
 fn look_up<T: DeserializeOwned>(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     names: impl Iterator<Item = Hash>,
     key: impl Fn(Hash) -> String,
 ) -> Result<HashMap<Hash, T>, GateError> {

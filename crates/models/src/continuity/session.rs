@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_policy::{Label, LabelSet};
 use wardkey_processors::Role;
 
@@ -66,7 +66,7 @@ impl FoundSession {
     /// Finds the request's session by the first proof that it has. With no proof, starts a new
     /// session.
     pub(super) fn find(
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         names: &Names,
         request: &Request,
         reading: &Reading,
@@ -195,7 +195,7 @@ fn placed_marks(reading: &Reading) -> Vec<(usize, String)> {
 /// The last call id in the assistant's texts, with its message's id. At a hand-off the Agents SDK
 /// can flatten a history into such a text. The id does not count if a model has ever written it.
 fn flattened_mark(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     reading: &Reading,
 ) -> Result<Option<(usize, String)>, GateError> {
     let mut texts = reading
@@ -225,7 +225,7 @@ fn echo_key(token: &str) -> String {
 /// The session that the client's headers name. A sub-agent's id leads to the session of its topmost
 /// parent.
 fn named(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     names: &Names,
     labels: &mut LabelSet,
     to_store: &mut Vec<SessionValue>,
@@ -269,7 +269,7 @@ pub(super) fn resent_key(names: &Names, request: &Request) -> Option<String> {
 
 /// The session in which the same request was sent before, if a call is still held there.
 fn resent(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     names: &Names,
     request: &Request,
 ) -> Result<Option<String>, GateError> {

@@ -7,12 +7,12 @@
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_processors::{Conversation, Role};
 
 use super::fingerprints::RequestKind;
 use super::letters::{Letters, PASSAGE_BYTES};
-use super::marks::{Mark, unless_shared};
+use super::marks::{Mark, keep_if_same_session};
 
 /// How many user messages, from the first, are searched for a summary.
 const MESSAGES_TRIED: usize = 2;
@@ -67,12 +67,12 @@ impl SummarySource {
         let letters = Letters::of(summary).bytes;
         let json = serde_json::to_string(self).ok()?;
         (letters.len() >= PASSAGE_BYTES)
-            .then(|| SessionValue::merged(key(&letters), json, unless_shared))
+            .then(|| SessionValue::merged(key(&letters), json, keep_if_same_session))
     }
 
     /// The source of a summary with which `conversation` opens.
     pub(super) fn find(
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         conversation: &Conversation,
     ) -> Result<Option<Self>, GateError> {
         let users = conversation

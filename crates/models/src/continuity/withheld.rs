@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, Parsed};
-use wardkey_gate::{ActionId, Memory, SessionValue};
+use wardkey_gate::{ActionId, AgentView, SessionValue};
 use wardkey_policy::action::State;
 use wardkey_processors::Role;
 use wardkey_protocols::{Dialect, UndeliveredCall};
@@ -24,7 +24,7 @@ use crate::request::{Reading, Request};
 /// All that the provider said for one reply to a client, where that is more than the client got.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Withheld {
-    pub(crate) turns: Vec<Turn>,
+    pub(crate) turns: Vec<ProviderReply>,
     /// The ids of the calls that the client got.
     pub(super) delivered: Vec<String>,
     /// How many entries of the client's history the reply takes beside those calls.
@@ -33,7 +33,7 @@ pub(crate) struct Withheld {
 
 /// One reply from the provider, as entries of a history.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Turn {
+pub(crate) struct ProviderReply {
     pub(crate) entries: Vec<Fields>,
     pub(crate) refusals: Vec<Refusal>,
 }
@@ -50,7 +50,7 @@ pub(crate) struct Refusal {
     pub(crate) held: Option<ActionId>,
 }
 
-impl Turn {
+impl ProviderReply {
     /// The turn's entries, followed by the results of its refused calls. `next` is the entry after
     /// the turn, which may hold the turn's other results.
     pub(crate) fn history(
@@ -82,7 +82,7 @@ impl Withheld {
     }
 
     /// Updates the result of each held call to say what has become of the call since.
-    fn refresh(&mut self, memory: &Memory<'_>) -> Result<()> {
+    fn refresh(&mut self, memory: &AgentView<'_>) -> Result<()> {
         for refusal in self.turns.iter_mut().flat_map(|turn| &mut turn.refusals) {
             let Some(id) = &refusal.held else { continue };
             let summary = memory.action(id)?;
@@ -112,7 +112,7 @@ impl Withheld {
 /// Puts what was withheld from the replies in `request` back into its history. Returns the refusals
 /// that were put back.
 pub(super) fn restore(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     request: &mut Request,
     reading: &Reading,
     found: &mut FoundSession,

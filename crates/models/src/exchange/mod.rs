@@ -30,13 +30,13 @@ use wardkey_http::sse;
 use wardkey_processors::{Conversation, Delivery, Event, Host};
 use wardkey_protocols::{Closing, Offer, Protocol};
 use wardkey_runtime::{
-    Admission, Failure, ModelCallError, RequestContext, RequestIds, Route, Runtime, Setup,
+    Admission, AdmissionRequest, Failure, ModelCallError, RequestContext, Route, Runtime, Setup,
     ambiguous_labels, is_small, premature,
 };
 
 use crate::Result;
 use crate::continuity::history::{History, Ids};
-use crate::continuity::{Continuity, Names, Turn};
+use crate::continuity::{Continuity, Names, ProviderReply};
 use crate::reply::delivery::ReplyWriter;
 use crate::reply::outlet::Outlet;
 use crate::request::binding::Bindings;
@@ -45,7 +45,7 @@ use calls::Holds;
 
 /// The most text that is recognised on the current thread. Each sentence of a new message costs a
 /// lookup, so a longer conversation gets a thread of its own.
-const SLIGHT_BYTES: usize = 8 << 10;
+const SMALL_BYTES: usize = 8 << 10;
 
 /// A request that is admitted.
 pub(crate) struct Exchange {
@@ -61,7 +61,7 @@ pub(crate) struct Exchange {
     conversation: Conversation,
     client: ReplyWriter,
     /// The provider's replies so far.
-    turns: Vec<Turn>,
+    turns: Vec<ProviderReply>,
     holds: Mutex<Holds>,
     /// How much longer the exchange may wait for reviews.
     wait: Duration,
@@ -95,7 +95,7 @@ impl Exchange {
         let reading = request.read()?;
         let shared_setup = Arc::clone(&setup);
         let recognised = runtime.gate.for_agents().read_memory_inline_if(
-            is_small(&reading.conversation, SLIGHT_BYTES),
+            is_small(&reading.conversation, SMALL_BYTES),
             &caller,
             move |memory| {
                 let found = Continuity::recognise(
@@ -305,7 +305,7 @@ async fn admit(
     reading: Reading,
 ) -> Result<(Admission, Conversation)> {
     let sources = transcript::sources(&reading);
-    let ids = RequestIds {
+    let ids = AdmissionRequest {
         session: continuity.session.clone(),
         is_anonymous: !continuity.is_proven,
         may_have_adapter: continuity.names.session.is_some(),
@@ -318,7 +318,7 @@ async fn admit(
         namespaces: reading.offer.namespaces.clone(),
         models: request.models(),
         is_step: true,
-        ..RequestIds::default()
+        ..AdmissionRequest::default()
     };
     runtime
         .admit(setup, caller, ids, reading.into_conversation())

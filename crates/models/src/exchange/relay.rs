@@ -17,7 +17,7 @@ use wardkey_runtime::{
 
 use super::Exchange;
 use crate::Result;
-use crate::continuity::{Delivered, Turn};
+use crate::continuity::{Delivered, ProviderReply};
 
 /// What is reserved for a compaction.
 const SUMMARY_TOKENS: u64 = 16_384;
@@ -135,7 +135,7 @@ impl Exchange {
         }
         self.is_kept = true;
         let delivered = Delivered {
-            turns: vec![Turn {
+            turns: vec![ProviderReply {
                 entries,
                 refusals: Vec::new(),
             }],

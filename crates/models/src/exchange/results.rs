@@ -184,7 +184,7 @@ pub(crate) async fn settle(context: &RequestContext, results: Vec<ToolResult>) -
                 && !context
                     .admission
                     .policy
-                    .marks(&name)
+                    .result_labels(&name)
                     .contains(&Label::Untrusted);
             let reported = match runner {
                 Runner::Client => Reported::Ran {

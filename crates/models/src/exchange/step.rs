@@ -15,7 +15,7 @@ use super::{Exchange, results};
 use crate::Result;
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
-use crate::continuity::{Refusal, Turn, UnfollowedReasoning};
+use crate::continuity::{ProviderReply, Refusal, UnfollowedReasoning};
 use crate::request::binding;
 
 /// How many replies in a row may have all their calls refused, and still have the model asked
@@ -292,7 +292,7 @@ impl Exchange {
 
     /// The provider's latest reply as a part of the history, with the results that the gateway
     /// gives.
-    fn turn(&self, calls: Vec<ToolCall>, dispositions: Vec<Disposition>) -> Result<Turn> {
+    fn turn(&self, calls: Vec<ToolCall>, dispositions: Vec<Disposition>) -> Result<ProviderReply> {
         let dialect = self.request.protocol.dialect();
         let mut made = Vec::new();
         let mut refusals = Vec::new();
@@ -318,7 +318,7 @@ impl Exchange {
             .reply
             .turn(made)
             .and_then(|turn| dialect.as_history(turn, &self.request.body));
-        Ok(Turn {
+        Ok(ProviderReply {
             entries: entries.map_err(Failure::unreadable)?,
             refusals,
         })
@@ -347,7 +347,7 @@ impl Exchange {
     }
 
     /// The error for a model, or a client, that goes on asking for what cannot be granted.
-    fn give_up(&self, calls: &[ToolCall], turn: &Turn) -> Failure {
+    fn give_up(&self, calls: &[ToolCall], turn: &ProviderReply) -> Failure {
         let name = calls.first().map_or("", |call| &call.name);
         let remedy = if self
             .context

@@ -14,7 +14,7 @@ use axum::http::{HeaderMap, HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{Memory, SessionValue};
+use wardkey_gate::{AgentView, SessionValue};
 use wardkey_protocols::Protocol;
 use wardkey_runtime::{Refusal, add_beta};
 
@@ -65,7 +65,7 @@ pub(crate) fn is_bound(request: &Request) -> bool {
 
 impl Bindings {
     /// Loads what `session` has stored for the thinking in `request`.
-    pub(crate) fn recall(memory: &Memory<'_>, session: &str, request: &Request) -> Result<Self> {
+    pub(crate) fn recall(memory: &AgentView<'_>, session: &str, request: &Request) -> Result<Self> {
         let mut bindings = Self {
             session: session.to_owned(),
             ..Self::default()

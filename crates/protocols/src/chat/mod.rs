@@ -12,14 +12,14 @@ use wardkey_fields::{Fields, Malformed, Parsed, fields};
 use wardkey_ledger::new_id;
 use wardkey_processors::Role;
 
-use crate::dialect::{arguments, hide_listed, is_json_format, unix_seconds};
+use crate::dialect::{arguments, hide_listed, is_json_format};
 use crate::error::Scanned;
 use crate::kinds::{Kind, Tool, look_up};
-use crate::signals::is_cut;
+use crate::stop_reasons::is_cut;
 use crate::walk::{self, Visit, text_key};
 use crate::{
     Closing, Dialect, End, Offer, Outside, Part, Reply, SideTextScanner, ToolCall, UndeliveredCall,
-    Unservable, Usage,
+    Unservable, Usage, unix_seconds,
 };
 use table::{BLOCKS, SEARCHING_MODELS, STOPPED_WORDS, TOOLS, TRACES, UNTRACED_MEMBERS};
 

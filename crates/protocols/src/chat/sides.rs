@@ -8,7 +8,7 @@ use crate::SideTextScanner;
 use crate::error::Scanned;
 use crate::kinds::Kind;
 use crate::sides::{Carrier, PieceOf, ScanMode};
-use crate::signals::is_signed;
+use crate::signatures::is_signed;
 use crate::strings::TOKEN_KEYS;
 
 /// The members of a reply that have no words.

@@ -15,7 +15,7 @@ use crate::dialect::{hide_listed, is_json_format};
 use crate::error::Scanned;
 use crate::kinds::{Kind, Tool, look_up};
 use crate::offer::qualified;
-use crate::signals::is_cut;
+use crate::stop_reasons::is_cut;
 use crate::walk::{self, Visit};
 use crate::{
     Closing, Dialect, End, Offer, Outside, Part, Reply, ResultState, SideTextScanner, ToolCall,

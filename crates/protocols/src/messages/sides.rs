@@ -7,7 +7,7 @@ use crate::SideTextScanner;
 use crate::error::Scanned;
 use crate::kinds::{Kind, look_up};
 use crate::sides::{PieceOf, ScanMode};
-use crate::signals::is_signed;
+use crate::signatures::is_signed;
 
 /// The members of a message that have no words, and `content`, which is scanned block by block.
 const ENVELOPE: &[&str] = &[

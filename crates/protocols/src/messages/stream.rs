@@ -9,7 +9,7 @@ use super::{assistant_message, read_call, stop_reason, text_block, write_call};
 use crate::accumulator::Accumulator;
 use crate::kinds::{self, Kind, look_up};
 use crate::reply::interleave;
-use crate::signals::is_cut;
+use crate::stop_reasons::is_cut;
 use crate::streamed_calls::StreamedCalls;
 use crate::tail::Tail;
 use crate::{Closing, End, FrameContents, Piece, Reply, ToolCall, usage};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use wardkey_evidence::Hash;
-use wardkey_gate::{Caller, GateError, Memory, Prompt, Turn};
+use wardkey_gate::{AgentView, Caller, GateError, Prompt, Turn};
 use wardkey_policy::{Label, LabelSet, Policy};
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Step};
 use wardkey_protocols::Namespaces;
@@ -15,12 +15,12 @@ use crate::request::context::LONG_TEXT_BYTES;
 use crate::tool_routes::{self, Routes};
 use crate::{Failure, OriginalState, Result, Runtime, ServedToolLookup, Setup};
 
-/// The most messages and offered tools in a slight conversation. Each may cost a lookup.
-const MAX_SLIGHT_ITEMS: usize = 64;
+/// The most messages and offered tools for which admission is read inline. Each may cost a lookup.
+const MAX_SMALL_ITEMS: usize = 64;
 
 /// What a client says of its request, beside the conversation.
 #[derive(Default)]
-pub struct RequestIds {
+pub struct AdmissionRequest {
     /// The id of the request's session.
     pub session: String,
     /// Whether the session was made up for this request, so that the next request may not find it.
@@ -81,7 +81,7 @@ impl Runtime {
         &self,
         setup: &Arc<Setup>,
         caller: &Caller,
-        ids: RequestIds,
+        ids: AdmissionRequest,
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
         let setup = Arc::clone(setup);
@@ -108,7 +108,7 @@ pub fn is_small(conversation: &Conversation, most_bytes: usize) -> bool {
         .iter()
         .map(|message| message.text.len())
         .sum();
-    conversation.messages().len() + conversation.tools().len() <= MAX_SLIGHT_ITEMS
+    conversation.messages().len() + conversation.tools().len() <= MAX_SMALL_ITEMS
         && bytes < most_bytes
 }
 
@@ -121,11 +121,11 @@ impl Admission {
     }
 
     fn new(
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         setup: &Setup,
         agent: String,
         serves: Option<ServedToolLookup>,
-        ids: RequestIds,
+        ids: AdmissionRequest,
         conversation: &mut Conversation,
     ) -> Result<Self> {
         refuse_if_halted(memory)?;
@@ -177,7 +177,12 @@ impl Admission {
             prompt.labels.insert(Label::Untrusted);
         }
         let mut labels = &memory.labels(&session)? | &prompt.labels;
-        labels.extend(prompt.tools.iter().flat_map(|tool| policy.marks(tool)));
+        labels.extend(
+            prompt
+                .tools
+                .iter()
+                .flat_map(|tool| policy.result_labels(tool)),
+        );
         let output_tools = Vec::from_iter(
             conversation
                 .tools()
@@ -229,7 +234,7 @@ impl Admission {
 }
 
 /// Refuses a request of an agent that is halted, or whose workspace is.
-pub fn refuse_if_halted(memory: &Memory<'_>) -> Result<()> {
+pub fn refuse_if_halted(memory: &AgentView<'_>) -> Result<()> {
     if memory.is_halted()? {
         return Err(Failure::refused(
             "halted",
@@ -256,7 +261,7 @@ pub fn refuse_unless_granted(policy: &Policy, agent: &str, model: &str) -> Resul
 
 /// The tools whose requirements are not met. Each of `tools` comes with the policy's name for it.
 pub fn premature(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     turn: &Turn,
     tools: Vec<(String, String)>,
 ) -> std::result::Result<Vec<String>, GateError> {

@@ -119,7 +119,7 @@ impl RequestContext {
         let labels = &ambiguous
             | &sources
                 .iter()
-                .flat_map(|source| policy.marks(source))
+                .flat_map(|source| policy.result_labels(source))
                 .collect();
         if !labels.is_subset(&self.labels()) {
             lock(&self.reply_labels).extend(labels);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_processors::{Conversation, Phase, Pipeline, Role, Vault};
 
 const WITHHELD: &str = "[This was blocked, and is withheld.]";
@@ -49,7 +49,7 @@ impl PhaseHistory {
     /// `scopes` keep apart the conversations that are known to differ: first the request's own
     /// scope, and then the one that it had before its session was known.
     pub(crate) fn recall(
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         pipeline: &Pipeline,
         phase: Phase,
         scopes: &[Hash],
@@ -101,7 +101,7 @@ impl PhaseHistory {
     /// The id, the record and the remembered outcome of each message that the phase is about.
     fn look_up(
         &self,
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         scopes: &[Hash],
         conversation: &Conversation,
         first_latest: usize,

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_processors::detect;
-use wardkey_runtime::hooks::{Answer, Half, Question};
+use wardkey_runtime::hooks::{HookRequest, HookResponse, HookStage};
 use wardkey_runtime::screening::{Draft, Screened};
 
 use super::extract::{By, Fields, Id};
@@ -31,11 +31,11 @@ async fn pipeline_request(
     State(api): Shared,
     By(caller): By,
     Id(name): Id<String>,
-    Fields(question): Fields<Question>,
-) -> Reply<Answer> {
+    Fields(question): Fields<HookRequest>,
+) -> Reply<HookResponse> {
     Ok(axum::Json(
         api.runtime
-            .run_pipeline(caller, name, Half::Request, question)
+            .run_pipeline(caller, name, HookStage::Request, question)
             .await?,
     ))
 }
@@ -47,11 +47,11 @@ async fn pipeline_reply(
     State(api): Shared,
     By(caller): By,
     Id(name): Id<String>,
-    Fields(question): Fields<Question>,
-) -> Reply<Answer> {
+    Fields(question): Fields<HookRequest>,
+) -> Reply<HookResponse> {
     Ok(axum::Json(
         api.runtime
-            .run_pipeline(caller, name, Half::Reply, question)
+            .run_pipeline(caller, name, HookStage::Reply, question)
             .await?,
     ))
 }

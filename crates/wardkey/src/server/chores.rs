@@ -58,7 +58,7 @@ pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
             .for_server()
             .upkeep()),
         repeat("index", SECOND, is_leader, || gate.queries().update_index()),
-        repeat("notices", SECOND, is_leader, || runtime.post_notices()),
+        repeat("notices", SECOND, is_leader, || runtime.enqueue_alerts()),
         repeat("cosignatures", COSIGNING_INTERVAL, is_leader, || log
             .cosign_all()),
     );

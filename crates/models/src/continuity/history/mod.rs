@@ -10,12 +10,12 @@ mod nodes;
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{Caller, Gate, GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, Caller, Gate, GateError, SessionValue};
 use wardkey_processors::Role;
 use wardkey_protocols::{GATEWAY_MESSAGE_PREFIX, Input, Protocol};
 use wardkey_runtime::{Failure, MAX_BODY_BYTES};
 
-use super::marks::unless_shared;
+use super::marks::keep_if_same_session;
 use crate::Result;
 use crate::request::{Reading, Request};
 
@@ -124,7 +124,7 @@ impl History {
     /// The session that the request's references or its items' ids prove.
     pub(crate) fn session(
         &self,
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
     ) -> std::result::Result<Option<String>, GateError> {
         if self.referred_session.is_some() {
             return Ok(self.referred_session.clone());
@@ -138,7 +138,7 @@ impl History {
     /// earlier requests. Returns the session values for the new nodes.
     pub(crate) fn share(
         &mut self,
-        memory: &Memory<'_>,
+        memory: &AgentView<'_>,
         is_proven: bool,
         session: &str,
         reading: &Reading,
@@ -185,7 +185,7 @@ impl History {
             SessionValue::merged(
                 key(id),
                 serde_json::to_string(&kept).unwrap_or_default(),
-                unless_shared,
+                keep_if_same_session,
             )
         };
         let mut to_store = Vec::from_iter(
@@ -203,7 +203,7 @@ impl History {
 
 /// The state of expanding one request's references.
 struct Expansion<'a> {
-    memory: &'a Memory<'a>,
+    memory: &'a AgentView<'a>,
     allows_unseen: bool,
     has_unseen: bool,
     session: Option<String>,

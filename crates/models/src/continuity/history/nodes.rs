@@ -7,7 +7,7 @@
 
 use wardkey_evidence::Hash;
 use wardkey_fields::{Fields, fields};
-use wardkey_gate::{GateError, Memory, SessionValue};
+use wardkey_gate::{AgentView, GateError, SessionValue};
 
 use super::{StoredItems, key};
 
@@ -57,7 +57,7 @@ pub(super) fn is_node(id: &str) -> bool {
 /// Returns a short list that stands for `items`, and the session values for the nodes that `owner`
 /// has not stored yet.
 pub(super) fn share(
-    memory: &Memory<'_>,
+    memory: &AgentView<'_>,
     owner: Hash,
     session: &str,
     items: Vec<Fields>,

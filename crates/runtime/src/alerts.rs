@@ -1,95 +1,17 @@
-//! Fills the outbox with notices, and delivers its messages.
+//! Tells the recipients of notices about the actions that need a person.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::time::timeout;
-use wardkey_gate::{GateError, OutboxMessage};
-use wardkey_ledger::Workspace;
-use wardkey_query::GateQueries;
-use wardkey_query::{Alert, AlertKind};
+use wardkey_gate::GateError;
+use wardkey_query::{Alert, AlertKind, GateQueries};
 
 use crate::outbound::recipient::{Format, Recipient};
 use crate::{Runtime, Setup};
 
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
-
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-
 impl Runtime {
-    /// Delivers the outbox for as long as it is polled.
-    pub async fn deliver(&self) {
-        loop {
-            let setup = self.setup();
-            let mut has_worked = false;
-            for workspace in &setup.workspaces {
-                match self.deliver_round(&setup, workspace).await {
-                    Ok(count) => has_worked |= count > 0,
-                    Err(error) => {
-                        tracing::error!(%error, "the outbox could not be read or written")
-                    }
-                }
-            }
-            if !has_worked {
-                let _ = timeout(POLL_INTERVAL, self.has_mail.notified()).await;
-            }
-        }
-    }
-
-    /// Tries once to send each message that is due in `workspace`, and returns how many it tried.
-    async fn deliver_round(
-        &self,
-        setup: &Setup,
-        workspace: &Workspace,
-    ) -> Result<usize, GateError> {
-        let send = async |message: OutboxMessage| {
-            let endpoint = setup
-                .endpoints
-                .get(&message.to)
-                .ok_or("the config no longer has it".to_owned());
-            let attempt = async { endpoint?.post(&message.id, message.body.clone()).await };
-            match timeout(DELIVERY_TIMEOUT, attempt)
-                .await
-                .unwrap_or_else(|_| Err("it took too long".to_owned()))
-            {
-                Ok(_) => return self.gate.for_server().delivered(workspace, message).await,
-                Err(cause) if message.is_last_attempt() => {
-                    tracing::error!(
-                        to = message.to,
-                        id = message.id,
-                        cause,
-                        "a webhook is given up"
-                    );
-                }
-                Err(cause) => {
-                    tracing::warn!(
-                        to = message.to,
-                        id = message.id,
-                        cause,
-                        "a webhook will be sent again"
-                    )
-                }
-            }
-            Ok(())
-        };
-        let sent = join_all(
-            self.gate
-                .for_server()
-                .due_messages(workspace)
-                .await?
-                .into_iter()
-                .map(send),
-        )
-        .await;
-        sent.into_iter()
-            .collect::<Result<Vec<()>, _>>()
-            .map(|sent| sent.len())
-    }
-
     /// Puts the notices that are due in the outbox.
-    pub async fn post_notices(&self) -> Result<(), GateError> {
+    pub async fn enqueue_alerts(&self) -> Result<(), GateError> {
         let setup = self.setup();
         let public_url = Arc::<str>::from(self.public_url.as_str());
         self.gate
