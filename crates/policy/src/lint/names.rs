@@ -74,6 +74,8 @@ pub(super) fn unknown_field(
                 .filter_map(Value::as_str),
         );
     }
+    known.sort_unstable();
+    known.dedup();
     if parents.is_empty() || known.contains(&field) {
         return None;
     }

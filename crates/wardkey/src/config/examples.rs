@@ -23,6 +23,8 @@ pub(super) struct Example {
     authority: Map<String, Value>,
     #[serde(default)]
     context: Map<String, Value>,
+    /// Whom the agent acts for.
+    end_user: Option<String>,
     /// Those of its session.
     #[serde(default)]
     labels: LabelSet,
@@ -68,6 +70,7 @@ impl Example {
             arguments: object(&self.args)?,
             authority: object(&self.authority)?,
             context: object(&self.context)?,
+            end_user: self.end_user.clone(),
             ..Call::default()
         };
         let evaluation = policy.evaluation_of(&self.agent, &call);

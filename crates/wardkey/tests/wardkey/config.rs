@@ -221,3 +221,12 @@ fn init_drafts_a_catalogue_that_fits_what_was_observed() {
         .says(0, "Version 2 is active");
     assert_eq!(causes(), ["no_rule"; 4]);
 }
+
+#[test]
+fn an_example_can_name_its_end_user() {
+    let total = "totals.mine = { tools = ['pay'], per = 'session.end_user' }\ntools.pay = {}\n";
+    let rule =
+        "rules = [{ id = 'few', tools = ['pay'], when = 'totals.mine <= 3', then = 'allow' }]\n";
+    let example = "examples = [{ tool = 'pay', end_user = 'c-1', expect = 'allow' }]\n";
+    check(&[total, rule, example].concat()).says(0, "examples passed: 1");
+}
