@@ -228,5 +228,5 @@ fn an_example_can_name_its_end_user() {
     let rule =
         "rules = [{ id = 'few', tools = ['pay'], when = 'totals.mine <= 3', then = 'allow' }]\n";
     let example = "examples = [{ tool = 'pay', end_user = 'c-1', expect = 'allow' }]\n";
-    check(&[total, rule, example].concat()).says(0, "examples passed: 1");
+    check([total, rule, example].concat()).says(0, "examples passed: 1");
 }
