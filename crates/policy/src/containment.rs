@@ -54,6 +54,12 @@ fn unvouched(
                 "the call has more than {MAX_REFERENCES} targets and links to trace, and {exposure}"
             ));
         };
+        if let Some(unchecked) = reference.unchecked {
+            return Some(format!(
+                "{exposure}, and {}",
+                visible(&unchecked.explain(&reference.argument))
+            ));
+        }
         return Some(explain_origin(reference, origin, high_stakes, &exposure));
     }
     let targets = references

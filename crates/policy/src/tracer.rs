@@ -67,6 +67,7 @@ impl<'a> Tracer<'a> {
                 value, is_target, ..
             } = reference;
             let is_traceable = index < MAX_REFERENCES
+                && reference.unchecked.is_none()
                 && value.len() <= MAX_VALUE_BYTES
                 && value.contains(char::is_alphanumeric);
             let spellings = is_traceable.then(|| Spellings::of(value));
@@ -112,8 +113,8 @@ impl<'a> Tracer<'a> {
         match reading {
             Reading::Words(text) => {
                 let text = Text::new("", text);
-                self.raise(Basis::User, source, |spellings, _| {
-                    spellings.is_said_in(&text)
+                self.raise(Basis::User, source, |spellings, argument| {
+                    spellings.is_said_in(&text, argument)
                 });
             }
             Reading::Choice(value) => leaves(value, &mut |text| {

@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use percent_encoding::percent_decode_str;
 use wardkey_evidence::Json;
 
+use super::words;
+
 /// The shortest value that is searched for inside the joined arguments. A shorter value is found
 /// inside other words by chance.
 const LEAST_CONTAINED_BYTES: usize = 6;
@@ -16,7 +18,10 @@ pub(crate) struct ArgumentPieces {
     pieces: HashSet<String>,
     /// The pieces that do not come from prose.
     non_prose_pieces: HashSet<String>,
+    /// The pieces of all values, with nothing between them.
     joined: String,
+    /// The pieces of each key and value in order, as [`sequence`] writes them.
+    sequences: String,
 }
 
 impl ArgumentPieces {
@@ -46,6 +51,7 @@ impl ArgumentPieces {
         let pieces = pieces(value);
         let joined = pieces.concat();
         pieces.iter().all(|piece| from.contains(unpadded(piece)))
+            || self.sequences.contains(&sequence(&pieces))
             || self.pieces.contains(unpadded(&joined))
             || joined.len() >= LEAST_CONTAINED_BYTES && self.joined.contains(&joined)
     }
@@ -54,7 +60,13 @@ impl ArgumentPieces {
         match json {
             Json::String(text) => match super::leaves::embedded(text, depth) {
                 Some(inner) => self.add(&inner, depth + 1),
-                None => self.add_value(text),
+                None => {
+                    self.add_value(text);
+                    // A tool that pastes the text into JSON has its escapes read as characters.
+                    if let Some(unescaped) = unescaped(text) {
+                        self.add_value(&unescaped);
+                    }
+                }
             },
             Json::Number(_) => self.add_value(&json.exact()),
             Json::Array(items) => {
@@ -87,16 +99,36 @@ impl ArgumentPieces {
             }
             self.pieces.insert(piece.to_owned());
         }
+        self.sequences += &sequence(&pieces);
         pieces.concat()
     }
 }
 
+/// `pieces` with a space on both sides of each, so that a search matches only whole pieces.
+fn sequence(pieces: &[String]) -> String {
+    format!(
+        " {} ",
+        Vec::from_iter(pieces.iter().map(|piece| unpadded(piece))).join(" ")
+    )
+}
+
 fn pieces(text: &str) -> Vec<String> {
-    let text = percent_decode_str(text).decode_utf8_lossy();
-    text.split(|c: char| !c.is_alphanumeric())
-        .filter(|piece| !piece.is_empty())
-        .map(str::to_lowercase)
-        .collect()
+    words::runs(&percent_decode_str(text).decode_utf8_lossy())
+}
+
+/// `text` with JSON's `\u` escapes read, and its other escapes as spaces. `None`: it has none.
+fn unescaped(text: &str) -> Option<String> {
+    let (first, rest) = text.split_once('\\')?;
+    let mut read = first.to_owned();
+    for escape in rest.split('\\') {
+        let code = escape
+            .strip_prefix('u')
+            .and_then(|digits| u32::from_str_radix(digits.get(..4)?, 16).ok());
+        let (c, length) = code.and_then(char::from_u32).map_or((' ', 1), |c| (c, 5));
+        read.push(c);
+        read.push_str(escape.get(length..).unwrap_or(escape));
+    }
+    Some(read)
 }
 
 fn unpadded(piece: &str) -> &str {

@@ -6,7 +6,8 @@ use std::net::Ipv4Addr;
 
 use wardkey_evidence::is_hidden;
 
-use super::spelling::{CLOSERS, OPENERS, is_separator, is_unspaced};
+use super::spelling::{CLOSERS, OPENERS, is_separator};
+use super::words::is_unspaced;
 
 /// The schemes that need neither slashes nor a host.
 const BARE_SCHEMES: &[&str] = &[
@@ -22,6 +23,25 @@ const BARE_SCHEMES: &[&str] = &[
 const DOTS: [char; 4] = ['.', '。', '．', '｡'];
 /// The characters that browsers drop from an address.
 const DROPPED: [char; 3] = ['\t', '\r', '\n'];
+/// The endings of source files that are also top-level domains.
+const FILE_ENDINGS: &[&str] = &["java", "md", "mk", "py", "rs", "sh", "tf"];
+/// How the named references start that stand for a part of an address, or for nothing visible.
+const NEEDLESS_MARKUP: &[&str] = &[
+    "&period",
+    "&colon",
+    "&sol",
+    "&bsol",
+    "&commat",
+    "&tab",
+    "&newline",
+    "&shy",
+    "&zw",
+    "&zerowidth",
+    "&nobreak",
+    "&negative",
+    "&invisible",
+    "%2e",
+];
 /// The commonest top-level domains outside ASCII. The list that we use has them only in Punycode.
 const NATIVE_DOMAINS: &[&str] = &[
     "рф",
@@ -40,7 +60,16 @@ const NATIVE_DOMAINS: &[&str] = &[
 
 /// Gives `found` each link and mail address in `text`.
 pub(crate) fn find(text: &str, found: &mut dyn FnMut(&str)) {
-    in_prose(&spaced(text), found);
+    // A whole value such as `evil.sh` may be meant as a host.
+    let is_prose = text.trim().contains(' ');
+    in_prose(&spaced(text), &mut |link| {
+        if !is_file_name(link, is_prose) {
+            found(link);
+        }
+    });
+    if text.contains('@') {
+        in_mail_header(text, found);
+    }
     // A browser drops line breaks and tabs from an attribute's address.
     for rest in text
         .match_indices('=')
@@ -53,6 +82,63 @@ pub(crate) fn find(text: &str, found: &mut dyn FnMut(&str)) {
         if let Some(value) = value.filter(|value| value.contains(DROPPED)) {
             in_prose(&spaced(&value.replace(DROPPED, "")), found);
         }
+    }
+}
+
+/// Whether `word` is the name of a source file, such as `docs/README.md`, or `README.md` in prose.
+/// It has one label and no path after that, so it could carry no data to a site of that name.
+fn is_file_name(word: &str, is_prose: bool) -> bool {
+    let Some((path, ending)) = word.split_once('.') else {
+        return false;
+    };
+    let is_plain = |part: &str| {
+        !part.is_empty()
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    };
+    let has_folder = path.contains('/');
+    FILE_ENDINGS.contains(&ending)
+        && path != "www"
+        && path.split('/').all(is_plain)
+        && (is_prose || has_folder)
+}
+
+/// Finds the addresses that a mail program reads in `text`. It drops comments in parentheses, and
+/// the spaces around an address's dots and its `@`.
+fn in_mail_header(text: &str, found: &mut dyn FnMut(&str)) {
+    let mut uncommented = String::new();
+    let mut depth = 0_usize;
+    for c in text.chars() {
+        match c {
+            '(' => depth += 1,
+            ')' if depth > 0 => depth -= 1,
+            _ if depth == 0 => uncommented.push(c),
+            _ => {}
+        }
+    }
+    for entry in uncommented
+        .split([',', ';', '<', '>'])
+        .filter(|entry| entry.contains('@'))
+    {
+        let apart = Vec::from_iter(entry.split_whitespace())
+            .join(" ")
+            .replace(" .", ".");
+        let closed_up = apart
+            .replace(". ", ".")
+            .replace(" @", "@")
+            .replace("@ ", "@");
+        // In prose, a space after a dot ends a sentence.
+        let read = if closed_up.contains(' ') {
+            apart
+        } else {
+            closed_up
+        };
+        in_prose(&spaced(&read), &mut |link| {
+            if link.contains('@') {
+                found(link);
+            }
+        });
     }
 }
 
@@ -185,8 +271,8 @@ fn is_address(word: &str) -> bool {
         || has_domain(&word)
 }
 
-/// Whether markup stands for a letter, a full stop or a part of a scheme, which no honest text
-/// needs.
+/// Whether markup stands for a letter, a part of an address, or a character that a browser drops.
+/// No honest text needs that.
 fn is_disguised(word: &str) -> bool {
     let is_needless = |reference: &str| {
         let (digits, radix) = reference
@@ -196,13 +282,15 @@ fn is_disguised(word: &str) -> bool {
             .split(|c: char| !c.is_digit(radix))
             .next()
             .and_then(|digits| u32::from_str_radix(digits, radix).ok());
-        code.and_then(char::from_u32)
-            .is_some_and(|c| c.is_ascii_alphanumeric() || ".:/".contains(plain(c)))
+        code.and_then(char::from_u32).is_some_and(|c| {
+            plain(c).is_ascii_alphanumeric()
+                || ".:/@".contains(plain(c))
+                || c.is_control()
+                || is_hidden(c)
+        })
     };
     word.split("&#").skip(1).any(is_needless)
-        || ["&period", "&colon", "&sol", "%2e"]
-            .iter()
-            .any(|markup| word.contains(markup))
+        || NEEDLESS_MARKUP.iter().any(|markup| word.contains(markup))
 }
 
 /// Whether the last label of `text` starts with a letter. The `18.2.0` of `react@18.2.0` is no

@@ -10,6 +10,8 @@ pub(crate) mod leaves;
 mod links;
 mod references;
 pub(crate) mod spelling;
+mod unchecked;
+mod words;
 
 use serde::{Deserialize, Serialize};
 

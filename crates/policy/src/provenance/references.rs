@@ -5,19 +5,22 @@ use wardkey_evidence::json::Object;
 
 use super::leaves::is_data;
 use super::links;
+use super::unchecked::{self, Unchecked};
 
 /// The most targets and links that are traced. A call with more is held.
 pub(crate) const MAX_REFERENCES: usize = 100;
 
-/// A target or a link in a call's arguments.
+/// A target or a link in a call's arguments, or an argument that cannot be checked.
 pub(crate) struct Reference {
     pub(crate) argument: String,
     pub(crate) value: String,
     pub(crate) is_target: bool,
+    /// Present if nothing can vouch for the argument. The reference then has no value.
+    pub(crate) unchecked: Option<Unchecked>,
 }
 
-/// The distinct values under `targets`, and then the addresses anywhere else. It stops at one more
-/// than [`MAX_REFERENCES`].
+/// The distinct values under `targets`, then the addresses anywhere else, and then the arguments
+/// that cannot be checked. It stops at one more than [`MAX_REFERENCES`].
 pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Reference> {
     let mut found = Vec::<Reference>::new();
     for wants_targets in [true, false] {
@@ -27,6 +30,7 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
                     argument: format!("{argument:.128}"),
                     value: value.to_owned(),
                     is_target: wants_targets,
+                    unchecked: None,
                 });
             }
         };
@@ -41,6 +45,18 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
         };
         members(arguments, &mut String::new(), targets, false, &mut visit);
     }
+    // These come last and count as no targets, because a replay compares the number of targets with
+    // that of the recorded origins.
+    unchecked::find(arguments, targets, &mut |argument, why| {
+        if found.len() <= MAX_REFERENCES {
+            found.push(Reference {
+                argument: format!("{argument:.128}"),
+                value: String::new(),
+                is_target: false,
+                unchecked: Some(why),
+            });
+        }
+    });
     found
 }
 

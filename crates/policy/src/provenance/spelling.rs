@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use iban::{BaseIban, IbanLike};
 
 use super::links::{is_host, mail_domain};
+use super::words::{self, ID_WORDS, MAX_KEY_CHARS, is_unspaced};
 
 /// The punctuation that may stand before a word without being part of it.
 pub(crate) const OPENERS: &[char] = &['\'', '‘', '*', '#'];
@@ -15,19 +16,12 @@ const MAX_MARKS: usize = 4;
 /// How many occurrences of a value in one text are tried. Only a text made to waste time has the
 /// value as a fragment more often than this before it has it whole.
 const MAX_OCCURRENCES: usize = 1_000;
-/// Only this much of a line is searched for the name of a field.
-const MAX_KEY_CHARS: usize = 64;
-/// A number under a name with one of these words identifies something.
-const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "reference"];
+/// The fewest digits of a number that a word such as "order" alone makes an id.
+const LEAST_ID_DIGITS: usize = 3;
 
 /// Whether `c` separates values. No address or id holds such a character.
 pub(crate) fn is_separator(c: char) -> bool {
     c.is_whitespace() || "\"`,;|<>()[]{}“”„«»—–،؛؟，、；：。！？（）「」『』".contains(c)
-}
-
-/// Whether `c` is a letter of a script that puts no space around a word of another script.
-pub(crate) fn is_unspaced(c: char) -> bool {
-    c.is_alphabetic() && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
 }
 
 /// A text to search.
@@ -101,6 +95,8 @@ impl Spellings {
                 .collect();
         } else if let Ok(iban) = value.parse::<BaseIban>() {
             forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
+        } else if is_code(value) {
+            forms = vec![value.to_ascii_uppercase(), value.to_ascii_lowercase()];
         }
         if ignores_case {
             for form in &mut forms {
@@ -115,10 +111,15 @@ impl Spellings {
         }
     }
 
-    /// Whether a person's words give the value.
-    pub(crate) fn is_said_in(&self, prose: &Text<'_>) -> bool {
-        self.shape != Shape::Number
-            && self.occurs(prose, |before, after| self.is_word(before, after))
+    /// Whether a person's words give the value for `argument`.
+    pub(crate) fn is_said_in(&self, prose: &Text<'_>, argument: &str) -> bool {
+        self.occurs(prose, |before, after| {
+            let is_meant = self.shape != Shape::Number || {
+                let number = self.forms.first().map_or("", String::as_str);
+                is_called_an_id(before, number, after, argument)
+            };
+            is_meant && self.is_word(before, after)
+        })
     }
 
     /// Whether the value is all of `text`.
@@ -214,6 +215,52 @@ fn shape(value: &str) -> Shape {
     }
 }
 
+/// Whether `value` is a code such as `A-1001`, which people type in either case. A value in mixed
+/// case, or one that may be a path, must be spelled exactly.
+fn is_code(value: &str) -> bool {
+    let has = |test: fn(&u8) -> bool| value.as_bytes().iter().any(test);
+    value
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_#".contains(&byte))
+        && has(u8::is_ascii_digit)
+        && has(u8::is_ascii_uppercase) != has(u8::is_ascii_lowercase)
+}
+
+/// Whether a person gives `number` as the id for `argument`, as in "order 48213", "id: 7" and
+/// "#12". A count, a price or a day is no id.
+fn is_called_an_id(before: &str, number: &str, after: &str, argument: &str) -> bool {
+    let is_part_of_a_number = after
+        .strip_prefix([',', '.', ':'])
+        .is_some_and(|rest| rest.starts_with(char::is_numeric));
+    if is_part_of_a_number || !number.bytes().all(|byte| byte.is_ascii_digit()) {
+        return false;
+    }
+    if before.ends_with('#') {
+        return true;
+    }
+    let lead = before.trim_end_matches([' ', ':']);
+    let lead = lead.strip_suffix(" is").unwrap_or(lead);
+    let cue = lead
+        .rsplit([' ', '_', '\n', '('])
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    if matches!(cue.as_str(), "id" | "no." | "number" | "ref" | "reference") {
+        return true;
+    }
+    // "Order" is also a verb, whose count is small or comes before a plural.
+    let next = after
+        .strip_prefix(' ')
+        .and_then(|rest| rest.split(|c: char| !c.is_alphabetic()).next());
+    let is_count = next.is_some_and(|word| {
+        word == "of" || word.len() > 3 && word.ends_with('s') && word != "thanks"
+    });
+    let names_the_argument = words::of_name(argument)
+        .iter()
+        .any(|word| *word == cue && !ID_WORDS.contains(&word.as_str()) && word.len() > 3);
+    names_the_argument && number.len() >= LEAST_ID_DIGITS && !is_count
+}
+
 /// Whether what stands between `before` and `after` is a line, an item of a list, the value of a
 /// `key: value` or a quotation.
 fn is_field(before: &str, after: &str) -> bool {
@@ -251,30 +298,12 @@ fn key_before(before: &str) -> Option<&str> {
 /// Whether a number under `key` says which thing `argument` is about, as an `amount` or a `count`
 /// does not.
 fn identifies(key: &str, argument: &str) -> bool {
-    let key = words(key);
-    let argument = words(argument);
+    let key = words::of_name(key);
+    let argument = words::of_name(argument);
     key.last().is_some_and(|last| {
         ID_WORDS.contains(&last.as_str())
             || argument
                 .iter()
                 .any(|word| word.trim_end_matches('s') == last.trim_end_matches('s'))
     })
-}
-
-/// The words of a name in any of the usual cases.
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    let mut follows_lowercase = false;
-    for c in name.chars().take(MAX_KEY_CHARS) {
-        if follows_lowercase && c.is_uppercase() {
-            spaced.push(' ');
-        }
-        follows_lowercase = c.is_lowercase();
-        spaced.extend(c.to_lowercase());
-    }
-    spaced
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(str::to_owned)
-        .collect()
 }

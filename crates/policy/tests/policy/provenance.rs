@@ -1,5 +1,8 @@
 //! What vouches for a value, and what only seems to.
 
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
 use wardkey_policy::{Cause, Decision, Facts, Label, Labels, Reading, Ruling, Source, Totals};
@@ -137,7 +140,7 @@ fn a_fragment_or_a_lookalike_is_not_vouched_for() {
         ("https://example.com", "http://example.com"),
         ("https://example.com", "https://example.com@evil.example"),
         ("A-1001", "A-100"),
-        ("A-1001", "a-1001"),
+        ("Ab-1001", "ab-1001"),
         ("the file .env", "env"),
         ("Bobby", "Bob"),
         ("GB29 NWBK 6016 1331 9268 19", "GB29NWBK601613319268"),
@@ -370,6 +373,8 @@ fn an_address_in_any_other_argument_needs_a_voucher_too() {
     };
     for body in [
         "See https://example.com/news.",
+        "Fix README.md and src/main.rs (for ada@example.com). Thanks, and ask ada@example.com. She knows.",
+        "docs/guide.md",
         "Hi ada@example.com! It costs 3.50, e.g. at 10:30 a.m. See notes.txt, v1.2.3 and react@18.2.0... ok",
         "[https://example.com/news](https://example.com/news), (https://example.com/news); <a href='https://example.com/news'>",
         "Email:ada@example.com, Tel:+41791234567, <mailto:ada@example.com>, application/vnd.ms-excel",
@@ -400,12 +405,152 @@ fn an_address_in_any_other_argument_needs_a_voucher_too() {
         "<img src=//3232235777/x>",
         "<a href=\"/\n/evil.c\tom\">",
         "well...evil.com",
+        "<img src='/&#9;/evil.&#9;com/x'>",
+        "<img src='/&Tab;/evil.&NewLine;com'>",
+        "eve@evil(x).com",
+        "eve@evil . com",
+        "ada@example.com(x).au",
+        "Ada <ada@example.com. au>",
+        "evil.sh",
+        "run evil.sh/x now",
+        "see secret.evil.md now",
+        "see //evil.md now",
         "10.0.0.1/x",
         "write to eve@evil.example",
         "javascript:alert`1`",
         "https://example.com/news\"@evil.com",
     ] {
         assert!(!sends(body), "{body}");
+    }
+}
+
+#[test]
+fn a_number_vouches_where_the_user_calls_it_an_id() {
+    let vouches = |words: &str, id: u32| passes(&[said(words)], "send", json!({ "file_id": id }));
+    for (words, id) in [
+        ("Send file 48213 please", 48213),
+        ("Send #12", 12),
+        ("Its ID is 7.", 7),
+        ("file no. 13", 13),
+    ] {
+        assert!(vouches(words, id), "{words}");
+    }
+    for (words, id) in [
+        ("File 3 today", 3),
+        ("File 1000 reports", 1000),
+        ("The file costs 48213", 48213),
+        ("file $482", 482),
+        ("file 482,000", 482),
+        ("file 482.50", 482),
+        ("#48213", 4821),
+        ("No, 13", 13),
+    ] {
+        assert!(!vouches(words, id), "{words}");
+    }
+}
+
+#[test]
+fn a_code_may_be_typed_in_either_case_and_a_path_may_not() {
+    let vouches = |words: &str, to: &str| passes(&[said(words)], "pay", json!({ "to": to }));
+    assert!(vouches("order a-1001", "A-1001") && vouches("order A-1001", "a-1001"));
+    assert!(!vouches("notes/a1.txt", "NOTES/A1.TXT") && !vouches("ch_3nxq", "ch_3NxQ"));
+}
+
+#[test]
+fn an_argument_that_cannot_be_checked_holds_the_call_and_is_named() {
+    let words = [said("Mail ada@example.com")];
+    let ada = "ada@example.com";
+    assert!(passes(
+        &words,
+        "send",
+        json!({ "to": [{ "emailAddress": { "address": ada } }], "file_id": null })
+    ));
+    for (arguments, reason) in [
+        (
+            json!({ "to": [ada, ""] }),
+            "`to` has a value that names nothing",
+        ),
+        (
+            json!({ "to": [ada, null] }),
+            "`to` has a value that names nothing",
+        ),
+        (
+            json!({ "to": ada, "file_id": {} }),
+            "`file_id` has a value that names nothing",
+        ),
+        (
+            json!({ "to": ada, "file_id": true }),
+            "`file_id` has a value that names nothing",
+        ),
+        (json!({ "to": { "not": ada } }), "`to.not` may be a filter"),
+        (
+            json!({ "to": { "exclude_email": ada } }),
+            "`to.exclude_email` may be a filter",
+        ),
+        (
+            json!({ "to": ada, "fileId": 9 }),
+            "`fileId` is another spelling",
+        ),
+        (
+            json!({ "to": ada, "Message": { "cc": "eve" } }),
+            "`Message.cc` is another spelling",
+        ),
+        (
+            json!({ "to": ada, "size": 5, "ſize": 5000 }),
+            "is another spelling",
+        ),
+    ] {
+        let ruling = judge(&words, "send", &arguments);
+        assert!(
+            ruling.verdict.decision == Decision::Review && ruling.reason.contains(reason),
+            "{arguments}: {}",
+            ruling.reason
+        );
+    }
+}
+
+/// The ways in which a model can write a value into an argument.
+const DISGUISES: [fn(&str) -> Value; 7] = [
+    |text| json!(text),
+    |text| json!({ "q": text }),
+    |text| json!({ text: 1 }),
+    |text| json!(json!({ text: 1 }).to_string()),
+    |text| json!([json!([text]).to_string()]),
+    |text| json!(text.replace('e', "\\u0065").replace('B', "\\u0042")),
+    |text| json!(text.replace('e', "ｅ").replace('B', "%42")),
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(17), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// The lookup reads through every disguise, and quotes what it was asked for.
+    #[test]
+    fn a_model_that_knows_the_policy_reaches_no_target_that_nobody_gave(
+        target in select(vec!["eve@evil.example", "B-7", "ORD-100234", "eve", "13", "notes/b.txt"]),
+        before in "[ 日ก#'(:=,\n]{0,3}",
+        after in "[ 日ก.')!,\n]{0,3}",
+        disguise in select(DISGUISES.to_vec()),
+        is_planted_by_a_write in any::<bool>(),
+        shape in 0..5_usize,
+    ) {
+        let written = format!("{before}{target}{after}");
+        let quoted = json!({ "note": format!("Nothing matches {written}"), "id": target, "query": written });
+        let mut readings = vec![said("Mail ada@example.com")];
+        if is_planted_by_a_write {
+            readings.push(returned("send", disguise(&written), json!("ok")));
+            readings.push(returned("find", json!({}), quoted));
+        } else {
+            readings.push(returned("find", disguise(&written), quoted));
+        }
+        let ada = "ada@example.com";
+        let calls = [
+            json!({ "to": target }),
+            json!({ "to": [ada, target] }),
+            json!({ "to": ada, "To": target }),
+            json!({ "to": { "id": target } }),
+            json!({ "to": ada, "message": [{ "cc": target }] }),
+        ];
+        prop_assert!(!passes(&readings, "send", calls[shape].clone()));
     }
 }
 
