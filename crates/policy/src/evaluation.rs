@@ -4,7 +4,7 @@ use std::cell::{LazyCell, OnceCell};
 use std::collections::BTreeSet;
 
 use crate::document::{Access, Mode, Rule, Tool};
-use crate::expression::Scope;
+use crate::expression::{Expression, Scope};
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference};
 use crate::{
@@ -29,6 +29,9 @@ pub struct Evaluation<'a> {
     agent: &'a str,
     call: &'a Call,
     tool: Option<&'a CompiledTool>,
+    /// See [`Facts::strict`].
+    is_strict: bool,
+    respelling: OnceCell<Option<(&'a str, &'a str)>>,
     scope: OnceCell<Scope<'static>>,
     shares: OnceCell<Result<Vec<Share>, String>>,
     references: OnceCell<Vec<Reference>>,
@@ -83,11 +86,29 @@ impl<'a> Evaluation<'a> {
             agent,
             call,
             tool: policy.tools.get(&call.tool),
+            is_strict: true,
+            respelling: OnceCell::new(),
             scope: OnceCell::new(),
             shares: OnceCell::new(),
             references: OnceCell::new(),
             once: OnceCell::new(),
         }
+    }
+
+    /// Makes this the evaluation by which a verdict with the recorded `facts` was given.
+    #[must_use]
+    pub fn as_recorded(mut self, facts: &Facts) -> Self {
+        self.is_strict = facts.strict;
+        self
+    }
+
+    /// The value to record as [`Facts::strict`]: whether an earlier format could give another verdict.
+    pub fn needs_strict(&self) -> bool {
+        self.respelling().is_some()
+            || self
+                .expressions()
+                .iter()
+                .any(|expression| expression.has_pattern_classes())
     }
 
     /// The business key that a claim would spend, if the tool has one and the call gives it.
@@ -196,6 +217,12 @@ impl<'a> Evaluation<'a> {
         let schema = self.tool.and_then(|tool| tool.schema.as_ref());
         if let Some(Err(fault)) = schema.map(|schema| schema.check(&self.call.arguments)) {
             return deny(Cause::InvalidArguments, &fault);
+        }
+        if let Some((key, field)) = self.respelling().filter(|_| self.is_strict) {
+            let detail = format!(
+                "the policy reads `{field}`, and the tool might read `{key:.128}` in its place; give only `{field}`"
+            );
+            return deny(Cause::Respelled, &wardkey_evidence::visible(&detail));
         }
         if let Some(Err(fault)) = self.once() {
             return deny(Cause::ExpressionError, fault);
@@ -391,13 +418,34 @@ impl<'a> Evaluation<'a> {
         self.tool.map(|tool| &tool.entry)
     }
 
+    /// The expressions of the rules, the totals and the `once` key that apply to the call's tool.
+    fn expressions(&self) -> Vec<&'a Expression> {
+        let tool = &self.call.tool;
+        let mut all = Vec::from_iter(self.tool.and_then(|tool| tool.once.as_ref()));
+        for rule in self.policy.rules.iter().filter(|rule| rule.covers(tool)) {
+            all.extend(&rule.when);
+        }
+        for total in self.policy.totals.iter().filter(|total| total.covers(tool)) {
+            all.extend(total.sum.iter().chain(&total.per));
+        }
+        all
+    }
+
+    fn respelling(&self) -> Option<(&'a str, &'a str)> {
+        *self
+            .respelling
+            .get_or_init(|| Expression::respelling(&self.expressions(), &self.call.arguments))
+    }
+
     fn scope(&self) -> &Scope<'static> {
         self.scope.get_or_init(|| {
-            Scope::new(
+            let mut scope = Scope::new(
                 self.agent,
                 self.policy.authorities.get(self.agent),
                 self.call,
-            )
+            );
+            scope.is_strict = self.is_strict;
+            scope
         })
     }
 }

@@ -39,6 +39,7 @@ mod totals;
 mod tracer;
 mod undo;
 mod verdict;
+mod words;
 
 pub use call::{Call, CallDigest};
 pub use evaluation::Evaluation;

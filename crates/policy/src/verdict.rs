@@ -56,6 +56,8 @@ crate::worded! {
         Retry = "retry",
         /// The write has a placeholder whose value was not restored.
         Placeholder = "placeholder",
+        /// An argument that the policy reads is also given, or only given, in another case.
+        Respelled = "respelled",
     }
 }
 
@@ -85,6 +87,11 @@ pub struct Facts {
     /// The call is a write with a placeholder in its arguments.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub placeholder: bool,
+    /// Whether the verdict is given by the strict reading of format 4: the classes of a pattern are
+    /// ASCII, and a respelled argument denies. Every new verdict is, but this is recorded only where
+    /// it could matter, so that other verdicts keep their older format.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub strict: bool,
 }
 
 /// A policy's answer. It holds nothing taken from the call, so it stays readable after erasure.
@@ -192,6 +199,7 @@ impl Verdict {
             }
             (Cause::Repeat, _) => "held as a repeat".to_owned(),
             (Cause::Retry, _) => "held as a retry".to_owned(),
+            (Cause::Respelled, _) => "an argument is spelled in another case".to_owned(),
             (Cause::Placeholder, _) => "held for a placeholder".to_owned(),
             (Cause::Halted, _) => "the agent or its workspace is halted".to_owned(),
         }

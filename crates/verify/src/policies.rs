@@ -97,7 +97,7 @@ impl Policies {
             return Ok(Replay::Impossible);
         };
 
-        let evaluation = policy.evaluation_of(agent, call);
+        let evaluation = policy.evaluation_of(agent, call).as_recorded(facts);
         let totals = match event
             .payload()
             .map(|payload| payload.content())

@@ -110,6 +110,7 @@ impl Authorizer<'_> {
             labels,
             origins,
             repeat,
+            strict: evaluation.needs_strict(),
             // A write to memory may hold placeholders, since it keeps what the model read.
             placeholder: policy.writes(&call.tool)
                 && !call.is_memory_write()

@@ -1,19 +1,21 @@
 //! CEL expressions over a call, with a bounded cost and one meaning for each JSON number.
 
+mod fields;
 mod functions;
+mod pattern;
 mod rewrite;
 pub(crate) mod scope;
 
-use std::sync::Arc;
-
 use cel::objects::Key;
 use cel::{ExecutionError, IdedExpr, Value};
-use regex_automata::meta::Regex;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
+use fields::Field;
 use functions::{ENV, Pattern};
+use pattern::CompiledPattern;
 use scope::VARIABLES;
+
 pub(crate) use scope::{RULE_VARIABLES, Scope};
 
 /// The longest expression. Printing the parser's error on a much longer line panics.
@@ -28,7 +30,8 @@ const MAX_EXACT_DOUBLE: f64 = 9_007_199_254_740_992.0;
 pub(crate) struct Expression {
     written: IdedExpr,
     program: IdedExpr,
-    patterns: Vec<Arc<Regex>>,
+    patterns: Vec<CompiledPattern>,
+    fields: Vec<Field>,
 }
 
 /// A condition with the language and the limits of a rule's, over other variables than a call's.
@@ -64,10 +67,7 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Resul
 impl Expression {
     /// The memory that the expression's patterns take.
     pub(crate) fn pattern_bytes(&self) -> usize {
-        self.patterns
-            .iter()
-            .map(|pattern| pattern.memory_usage())
-            .sum()
+        self.patterns.iter().map(CompiledPattern::bytes).sum()
     }
 
     /// Compiles an expression over a call.
@@ -100,7 +100,23 @@ impl Expression {
             written,
             program,
             patterns,
+            fields: fields::selected_in(source),
         })
+    }
+
+    /// Whether one of the expression's patterns has a class whose meaning format 4 narrowed.
+    pub(crate) fn has_pattern_classes(&self) -> bool {
+        self.patterns.iter().any(CompiledPattern::has_classes)
+    }
+
+    /// The first key in `arguments` that is another spelling of a field which one of `expressions`
+    /// reads, with that field's name.
+    pub(crate) fn respelling<'a>(
+        expressions: &[&'a Self],
+        arguments: &'a Object,
+    ) -> Option<(&'a str, &'a str)> {
+        let read = Vec::from_iter(expressions.iter().flat_map(|expression| &expression.fields));
+        fields::respelling(&read, arguments)
     }
 
     /// The tree as its author wrote it.
@@ -159,7 +175,7 @@ impl Expression {
         for (index, pattern) in self.patterns.iter().enumerate() {
             context.add_variable_as_val(
                 rewrite::pattern_name(index),
-                Box::new(Pattern(Arc::clone(pattern))),
+                Box::new(Pattern(pattern.regex(scope.is_strict))),
             );
         }
         let value = context.resolve(&self.program);

@@ -1,14 +1,13 @@
 //! Checks the names in an expression, and routes its risky operations to our own functions.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
-use regex_automata::meta::Regex;
 
 use super::MAX_DEPTH;
 use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
+use super::pattern::CompiledPattern;
 use crate::finding::remedy;
 
 /// The functions that a policy may call, each with one way to write it. Each takes time in
@@ -54,7 +53,7 @@ const TYPES: &[&str] = &[
 pub(super) fn rewrite(
     written: &IdedExpr,
     variables: &[&str],
-) -> Result<(IdedExpr, Vec<Arc<Regex>>), String> {
+) -> Result<(IdedExpr, Vec<CompiledPattern>), String> {
     let mut program = written.clone();
     let mut rewriter = Rewriter {
         variables,
@@ -71,7 +70,7 @@ pub(super) fn pattern_name(index: usize) -> String {
 
 struct Rewriter<'a> {
     variables: &'a [&'a str],
-    patterns: Vec<Arc<Regex>>,
+    patterns: Vec<CompiledPattern>,
     /// The variable of the loop whose body is being visited.
     item: Option<String>,
 }
@@ -182,20 +181,12 @@ impl Rewriter<'_> {
                     .to_owned(),
             );
         };
-        let regex = Regex::new(source.inner()).map_err(|error| {
-            let cause = error
-                .syntax_error()
-                .map_or_else(|| "it is too large".to_owned(), ToString::to_string);
-            format!(
-                "the pattern of `matches` is not valid: {}",
-                cause.lines().last().unwrap_or_default()
-            )
-        })?;
+        let pattern = CompiledPattern::new(source.inner())?;
         call.args.push(IdedExpr {
             id: 0,
             expr: Expr::Ident(pattern_name(self.patterns.len())),
         });
-        self.patterns.push(Arc::new(regex));
+        self.patterns.push(pattern);
         call.func_name = MATCHES.to_owned();
         Ok(())
     }

@@ -31,11 +31,15 @@ pub(crate) const RULE_VARIABLES: &[&str] = &[
 pub(crate) struct Scope<'p> {
     context: Context<'p, 'static>,
     meter: Meter,
+    /// See [`crate::Facts::strict`].
+    pub(crate) is_strict: bool,
 }
 
 impl Scope<'_> {
     pub(crate) fn new(agent: &str, granted: Option<&Object>, call: &Call) -> Self {
-        let Self { mut context, meter } = Self::of(&Object::default());
+        let Self {
+            mut context, meter, ..
+        } = Self::of(&Object::default());
         let authority = call
             .authority
             .iter()
@@ -46,7 +50,11 @@ impl Scope<'_> {
         context.add_variable_as_val("authority", map(authority));
         context.add_variable_as_val("context", map(call.context.iter()));
         context.add_variable_as_val("session", session(call, None));
-        Self { context, meter }
+        Self {
+            context,
+            meter,
+            is_strict: true,
+        }
     }
 
     /// Adds what the ledger knows, for the rules.
@@ -68,6 +76,7 @@ impl Scope<'_> {
         Scope {
             context,
             meter: self.meter.clone(),
+            is_strict: self.is_strict,
         }
     }
 
@@ -79,7 +88,11 @@ impl Scope<'_> {
             context.add_variable_as_val(name, value(json));
         }
         context.add_variable_as_val(METER, Box::new(meter.clone()));
-        Self { context, meter }
+        Self {
+            context,
+            meter,
+            is_strict: true,
+        }
     }
 
     pub(super) fn context(&self) -> &Context<'_, 'static> {

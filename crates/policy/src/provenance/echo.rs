@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use percent_encoding::percent_decode_str;
 use wardkey_evidence::Json;
 
-use super::words;
+use crate::words;
 
 /// The shortest value that is searched for inside the joined arguments. A shorter value is found
 /// inside other words by chance.

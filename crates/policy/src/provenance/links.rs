@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use wardkey_evidence::is_hidden;
 
 use super::spelling::{CLOSERS, OPENERS, is_separator};
-use super::words::is_unspaced;
+use crate::words::is_unspaced;
 
 /// The schemes that need neither slashes nor a host.
 const BARE_SCHEMES: &[&str] = &[

@@ -11,7 +11,6 @@ mod links;
 mod references;
 pub(crate) mod spelling;
 mod unchecked;
-mod words;
 
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use iban::{BaseIban, IbanLike};
 
 use super::links::{is_host, mail_domain};
-use super::words::{self, ID_WORDS, MAX_KEY_CHARS, is_unspaced};
+use crate::words::{self, ID_WORDS, MAX_KEY_CHARS, is_unspaced};
 
 /// The punctuation that may stand before a word without being part of it.
 pub(crate) const OPENERS: &[char] = &['\'', '‘', '*', '#'];

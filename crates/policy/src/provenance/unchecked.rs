@@ -7,7 +7,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
 use super::leaves::is_data;
-use super::words::{ID_WORDS, folded, of_name};
+use crate::words::{ID_WORDS, folded, of_name};
 
 /// Besides [`ID_WORDS`], the words of a key that only says what kind of name its value is.
 const NAMING_WORDS: &str = "name first last full display user username email mail address phone \

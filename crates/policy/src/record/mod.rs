@@ -22,8 +22,8 @@ pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
 
 /// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds
 /// [`Facts::repeat`] and [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and
-/// an agent's `models`.
-pub const FORMAT: u32 = 3;
+/// an agent's `models`. Version 4 adds [`Facts::strict`].
+pub const FORMAT: u32 = 4;
 
 /// What an event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -320,6 +320,7 @@ impl Record {
     /// can.
     fn format(&self) -> u32 {
         match self {
+            Self::Step(_, Step::PolicyEvaluated(judgement)) if judgement.facts.strict => 4,
             Self::Step(_, Step::PolicyEvaluated(judgement))
                 if judgement.facts.repeat.is_some() || judgement.facts.placeholder =>
             {

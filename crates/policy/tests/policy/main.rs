@@ -5,6 +5,7 @@ mod expressions;
 mod lint;
 mod placeholders;
 mod provenance;
+mod strict;
 mod verdicts;
 
 use wardkey_evidence::json;

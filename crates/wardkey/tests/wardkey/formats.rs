@@ -62,6 +62,24 @@ fn format_3_evidence_still_verifies() {
     .says(0, "VALID");
 }
 
+/// A lookalike name was allowed by a verdict in format 1, and then held by one in format 4. A respelled
+/// argument was denied.
+#[test]
+fn format_4_evidence_still_verifies() {
+    let fixture = fixture().with_file_name("4");
+    assert_eq!(
+        wardkey(&fixture, "verify bundle.zip --key key.pem --json")
+            .says(0, "")
+            .json()["replayed"],
+        true
+    );
+    wardkey(
+        &fixture,
+        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
+    )
+    .says(0, "VALID");
+}
+
 #[test]
 fn a_format_1_data_folder_still_serves() {
     let (folder, read) = (tempfile::tempdir().unwrap(), |name| {

@@ -2,17 +2,17 @@
 //! these rules, so a value that stands as a word in a result is also a word in an argument.
 
 /// Only this much of a line is searched for the name of a field.
-pub(super) const MAX_KEY_CHARS: usize = 64;
+pub(crate) const MAX_KEY_CHARS: usize = 64;
 /// A number under a name with one of these words identifies something.
-pub(super) const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "reference"];
+pub(crate) const ID_WORDS: &[&str] = &["id", "ids", "no", "number", "key", "ref", "reference"];
 
 /// Whether `c` is a letter of a script that puts no space around a word of another script.
-pub(super) fn is_unspaced(c: char) -> bool {
+pub(crate) fn is_unspaced(c: char) -> bool {
     c.is_alphabetic() && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
 }
 
 /// `text` as a tool compares it that ignores case and width. `ſ` is `s` to such a tool.
-pub(super) fn folded(text: &str) -> String {
+pub(crate) fn folded(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
@@ -29,7 +29,7 @@ pub(super) fn folded(text: &str) -> String {
 
 /// The runs of letters and digits in `text`, folded. A run also ends where its script changes to or
 /// from an [unspaced](is_unspaced) one.
-pub(super) fn runs(text: &str) -> Vec<String> {
+pub(crate) fn runs(text: &str) -> Vec<String> {
     let mut runs = Vec::<String>::new();
     let mut before = ' ';
     for c in folded(text).chars() {
@@ -46,7 +46,7 @@ pub(super) fn runs(text: &str) -> Vec<String> {
 }
 
 /// The words of a name in any of the usual cases.
-pub(super) fn of_name(name: &str) -> Vec<String> {
+pub(crate) fn of_name(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lowercase = false;
     for c in name.chars().take(MAX_KEY_CHARS) {
