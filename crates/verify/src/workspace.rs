@@ -218,14 +218,16 @@ impl<'a> Workspace<'a> {
             }
             Step::ToolRequested { labels, .. } => {
                 self.check_current(action)?;
-                if self
-                    .policy
-                    .latest_disclosed()
-                    .is_some_and(|policy| policy.result_labels(&subject.tool) != *labels)
-                {
-                    return Err(Fault::WrongFacts);
+                if let Some(labels) = labels {
+                    if self
+                        .policy
+                        .latest_disclosed()
+                        .is_some_and(|policy| policy.result_labels(&subject.tool) != *labels)
+                    {
+                        return Err(Fault::WrongFacts);
+                    }
+                    self.sessions.mark(&subject.session, labels)?;
                 }
-                self.sessions.mark(&subject.session, labels)?;
                 self.counts.claims += 1;
                 if !judgement.verdict.enforced {
                     self.counts.unenforced += 1;

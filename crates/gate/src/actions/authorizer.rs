@@ -234,7 +234,7 @@ impl Authorizer<'_> {
             claim,
             released: self.run_by == RunBy::Client,
             dispatched: self.run_by == RunBy::Server,
-            labels: marks.clone(),
+            labels: Some(marks.clone()),
         };
         let actor = if subject.undoes.is_some() {
             Actor::server()

@@ -64,8 +64,10 @@ pub enum Step {
         /// The server runs the tool itself, and so is the one to say what came of it.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         dispatched: bool,
-        /// The labels that the result brings to the session.
-        labels: LabelSet,
+        /// The labels that the result brings to the session. Format 1 lets a claim leave them out,
+        /// and stored evidence has such claims.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        labels: Option<LabelSet>,
     },
     /// The tool returned or threw. Private: [`Output`].
     ToolResult {
