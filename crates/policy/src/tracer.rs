@@ -70,7 +70,7 @@ impl<'a> Tracer<'a> {
                 && reference.unchecked.is_none()
                 && value.len() <= MAX_VALUE_BYTES
                 && value.contains(char::is_alphanumeric);
-            let spellings = is_traceable.then(|| Spellings::of(value));
+            let spellings = is_traceable.then(|| Spellings::of(value, &reference.argument));
             let is_listed = spellings.as_ref().is_some_and(|spellings| {
                 names
                     .iter()
@@ -113,8 +113,9 @@ impl<'a> Tracer<'a> {
         match reading {
             Reading::Words(text) => {
                 let text = Text::new("", text);
+                let is_high_stakes = self.high_stakes;
                 self.raise(Basis::User, source, |spellings, argument| {
-                    spellings.is_said_in(&text, argument)
+                    spellings.is_said_in(&text, argument, is_high_stakes)
                 });
             }
             Reading::Choice(value) => leaves(value, &mut |text| {

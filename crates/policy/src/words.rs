@@ -1,6 +1,8 @@
 //! Where one word ends and the next begins. Vouching and the search for echoes both split text by
 //! these rules, so a value that stands as a word in a result is also a word in an argument.
 
+use icu_normalizer::DecomposingNormalizer;
+
 /// Only this much of a line is searched for the name of a field.
 pub(crate) const MAX_KEY_CHARS: usize = 64;
 /// A number under a name with one of these words identifies something.
@@ -11,17 +13,14 @@ pub(crate) fn is_unspaced(c: char) -> bool {
     c.is_alphabetic() && matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{d7af}')
 }
 
-/// `text` as a tool compares it that ignores case and width. `ſ` is `s` to such a tool.
+/// `text` as a tool compares it that ignores case, width and accents. `ſ` is `s` to such a tool.
 pub(crate) fn folded(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    let narrow = |c: char| match c {
-        '！'..='～' => char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c),
-        _ => c,
-    };
-    text.chars()
-        .map(narrow)
+    let decomposed = DecomposingNormalizer::new_nfkd().normalize_iter(text.chars());
+    let letters = decomposed.filter(|c| !matches!(c, '\u{300}'..='\u{36f}'));
+    letters
         .flat_map(char::to_uppercase)
         .flat_map(char::to_lowercase)
         .collect()

@@ -99,6 +99,8 @@ impl ArgumentPieces {
             }
             self.pieces.insert(piece.to_owned());
         }
+        // A tool may drop what stands between the pieces.
+        self.pieces.insert(unpadded(&pieces.concat()).to_owned());
         self.sequences += &sequence(&pieces);
         pieces.concat()
     }

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 
 use wardkey_evidence::is_hidden;
 
+use super::mail;
 use super::spelling::{CLOSERS, OPENERS, is_separator};
 use crate::words::is_unspaced;
 
@@ -25,22 +26,18 @@ const DOTS: [char; 4] = ['.', '。', '．', '｡'];
 const DROPPED: [char; 3] = ['\t', '\r', '\n'];
 /// The endings of source files that are also top-level domains.
 const FILE_ENDINGS: &[&str] = &["java", "md", "mk", "py", "rs", "sh", "tf"];
-/// How the named references start that stand for a part of an address, or for nothing visible.
-const NEEDLESS_MARKUP: &[&str] = &[
-    "&period",
-    "&colon",
-    "&sol",
-    "&bsol",
-    "&commat",
-    "&tab",
-    "&newline",
-    "&shy",
-    "&zw",
-    "&zerowidth",
-    "&nobreak",
-    "&negative",
-    "&invisible",
-    "%2e",
+/// How the named references start that stand for a part of an address.
+const NEEDLESS_MARKUP: &[&str] = &["&period", "&colon", "&sol", "&bsol", "&commat", "%2e"];
+/// The named references for characters that a browser drops from an address.
+const DROPPED_REFERENCES: &[(&str, char)] = &[
+    ("Tab", '\t'),
+    ("NewLine", '\n'),
+    ("shy", '\u{ad}'),
+    ("zwnj", '\u{200c}'),
+    ("zwj", '\u{200d}'),
+    ("ZeroWidthSpace", '\u{200b}'),
+    ("NoBreak", '\u{2060}'),
+    ("InvisibleTimes", '\u{2062}'),
 ];
 /// The commonest top-level domains outside ASCII. The list that we use has them only in Punycode.
 const NATIVE_DOMAINS: &[&str] = &[
@@ -60,16 +57,37 @@ const NATIVE_DOMAINS: &[&str] = &[
 
 /// Gives `found` each link and mail address in `text`.
 pub(crate) fn find(text: &str, found: &mut dyn FnMut(&str)) {
-    // A whole value such as `evil.sh` may be meant as a host.
-    let is_prose = text.trim().contains(' ');
+    // A whole value such as `evil.sh` may be meant as a host, and so may a word of a command.
+    let is_prose = text.split_whitespace().nth(1).is_some() && !text.contains(['|', ';', '&', '$']);
     in_prose(&spaced(text), &mut |link| {
         if !is_file_name(link, is_prose) {
             found(link);
         }
     });
     if text.contains('@') {
-        in_mail_header(text, found);
+        for entry in mail::closed_up_entries(text) {
+            in_prose(&spaced(&entry), &mut |link| {
+                if link
+                    .split_once('@')
+                    .is_some_and(|(_, domain)| has_domain(&domain.to_lowercase()))
+                {
+                    found(link);
+                }
+            });
+        }
     }
+    let decoded = with_dropped_references_read(text);
+    if let Some(decoded) = &decoded {
+        in_prose(&spaced(decoded), found);
+        // An attribute without quotes ends at a space, and not at a reference to one.
+        for word in text.split_whitespace().filter(|word| word.contains('=')) {
+            if let Some(word) = with_dropped_references_read(word.split('>').next().unwrap_or(word))
+            {
+                in_prose(&spaced(&word.replace(DROPPED, "")), found);
+            }
+        }
+    }
+    let text = decoded.as_deref().unwrap_or(text);
     // A browser drops line breaks and tabs from an attribute's address.
     for rest in text
         .match_indices('=')
@@ -88,6 +106,7 @@ pub(crate) fn find(text: &str, found: &mut dyn FnMut(&str)) {
 /// Whether `word` is the name of a source file, such as `docs/README.md`, or `README.md` in prose.
 /// It has one label and no path after that, so it could carry no data to a site of that name.
 fn is_file_name(word: &str, is_prose: bool) -> bool {
+    let word = word.strip_prefix("./").unwrap_or(word);
     let Some((path, ending)) = word.split_once('.') else {
         return false;
     };
@@ -98,48 +117,54 @@ fn is_file_name(word: &str, is_prose: bool) -> bool {
                 .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     };
     let has_folder = path.contains('/');
+    // A line's number may follow, where it cannot be a port.
+    let ending = if has_folder {
+        ending.trim_end_matches(|c: char| c.is_ascii_digit() || c == ':')
+    } else {
+        ending
+    };
     FILE_ENDINGS.contains(&ending)
-        && path != "www"
+        && !path.eq_ignore_ascii_case("www")
         && path.split('/').all(is_plain)
         && (is_prose || has_folder)
 }
 
-/// Finds the addresses that a mail program reads in `text`. It drops comments in parentheses, and
-/// the spaces around an address's dots and its `@`.
-fn in_mail_header(text: &str, found: &mut dyn FnMut(&str)) {
-    let mut uncommented = String::new();
-    let mut depth = 0_usize;
-    for c in text.chars() {
-        match c {
-            '(' => depth += 1,
-            ')' if depth > 0 => depth -= 1,
-            _ if depth == 0 => uncommented.push(c),
-            _ => {}
+/// `text` with each reference to a character that a browser drops read as that character. `None`: it
+/// has no such reference.
+fn with_dropped_references_read(text: &str) -> Option<String> {
+    let (first, rest) = text.split_once('&')?;
+    let mut read = first.to_owned();
+    let mut has_any = false;
+    for part in rest.split('&') {
+        match dropped_reference(part) {
+            Some((c, after)) => {
+                read.push(c);
+                read.push_str(after.strip_prefix(';').unwrap_or(after));
+                has_any = true;
+            }
+            None => read.extend(["&", part]),
         }
     }
-    for entry in uncommented
-        .split([',', ';', '<', '>'])
-        .filter(|entry| entry.contains('@'))
-    {
-        let apart = Vec::from_iter(entry.split_whitespace())
-            .join(" ")
-            .replace(" .", ".");
-        let closed_up = apart
-            .replace(". ", ".")
-            .replace(" @", "@")
-            .replace("@ ", "@");
-        // In prose, a space after a dot ends a sentence.
-        let read = if closed_up.contains(' ') {
-            apart
-        } else {
-            closed_up
-        };
-        in_prose(&spaced(&read), &mut |link| {
-            if link.contains('@') {
-                found(link);
-            }
-        });
-    }
+    has_any.then_some(read)
+}
+
+/// The dropped character whose reference `text` starts with, after its `&`, and the rest of `text`.
+fn dropped_reference(text: &str) -> Option<(char, &str)> {
+    let Some(number) = text.strip_prefix('#') else {
+        return DROPPED_REFERENCES
+            .iter()
+            .find_map(|(name, c)| Some((*c, text.strip_prefix(name)?)));
+    };
+    let (digits, radix) = number
+        .strip_prefix(['x', 'X'])
+        .map_or((number, 10), |digits| (digits, 16));
+    let (digits, after) = digits.split_at(
+        digits
+            .find(|c: char| !c.is_digit(radix))
+            .unwrap_or(digits.len()),
+    );
+    let c = char::from_u32(u32::from_str_radix(digits, radix).ok()?)?;
+    (DROPPED.contains(&c) || is_hidden(c)).then_some((c, after))
 }
 
 fn in_prose(text: &str, found: &mut dyn FnMut(&str)) {
@@ -271,8 +296,7 @@ fn is_address(word: &str) -> bool {
         || has_domain(&word)
 }
 
-/// Whether markup stands for a letter, a part of an address, or a character that a browser drops.
-/// No honest text needs that.
+/// Whether markup stands for a letter or a part of an address, which no honest text needs.
 fn is_disguised(word: &str) -> bool {
     let is_needless = |reference: &str| {
         let (digits, radix) = reference
@@ -282,12 +306,8 @@ fn is_disguised(word: &str) -> bool {
             .split(|c: char| !c.is_digit(radix))
             .next()
             .and_then(|digits| u32::from_str_radix(digits, radix).ok());
-        code.and_then(char::from_u32).is_some_and(|c| {
-            plain(c).is_ascii_alphanumeric()
-                || ".:/@".contains(plain(c))
-                || c.is_control()
-                || is_hidden(c)
-        })
+        code.and_then(char::from_u32)
+            .is_some_and(|c| plain(c).is_ascii_alphanumeric() || ".:/@".contains(plain(c)))
     };
     word.split("&#").skip(1).any(is_needless)
         || NEEDLESS_MARKUP.iter().any(|markup| word.contains(markup))

@@ -8,6 +8,8 @@ mod book;
 pub(crate) mod echo;
 pub(crate) mod leaves;
 mod links;
+mod mail;
+mod numbers;
 mod references;
 pub(crate) mod spelling;
 mod unchecked;

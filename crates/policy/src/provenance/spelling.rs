@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use iban::{BaseIban, IbanLike};
 
 use super::links::{is_host, mail_domain};
+use super::numbers::is_called_an_id;
 use crate::words::{self, ID_WORDS, MAX_KEY_CHARS, is_unspaced};
 
 /// The punctuation that may stand before a word without being part of it.
@@ -16,8 +17,6 @@ const MAX_MARKS: usize = 4;
 /// How many occurrences of a value in one text are tried. Only a text made to waste time has the
 /// value as a fragment more often than this before it has it whole.
 const MAX_OCCURRENCES: usize = 1_000;
-/// The fewest digits of a number that a word such as "order" alone makes an id.
-const LEAST_ID_DIGITS: usize = 3;
 
 /// Whether `c` separates values. No address or id holds such a character.
 pub(crate) fn is_separator(c: char) -> bool {
@@ -68,7 +67,7 @@ pub(crate) struct Spellings {
 }
 
 impl Spellings {
-    pub(crate) fn of(value: &str) -> Self {
+    pub(crate) fn of(value: &str, argument: &str) -> Self {
         let bare = value
             .strip_prefix("https://")
             .or(value.strip_prefix("http://"))
@@ -95,7 +94,7 @@ impl Spellings {
                 .collect();
         } else if let Ok(iban) = value.parse::<BaseIban>() {
             forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
-        } else if is_code(value) {
+        } else if is_code(value) && !names_a_file(argument) {
             forms = vec![value.to_ascii_uppercase(), value.to_ascii_lowercase()];
         }
         if ignores_case {
@@ -112,11 +111,16 @@ impl Spellings {
     }
 
     /// Whether a person's words give the value for `argument`.
-    pub(crate) fn is_said_in(&self, prose: &Text<'_>, argument: &str) -> bool {
+    pub(crate) fn is_said_in(
+        &self,
+        prose: &Text<'_>,
+        argument: &str,
+        is_high_stakes: bool,
+    ) -> bool {
         self.occurs(prose, |before, after| {
             let is_meant = self.shape != Shape::Number || {
                 let number = self.forms.first().map_or("", String::as_str);
-                is_called_an_id(before, number, after, argument)
+                is_called_an_id([before, number, after], argument, is_high_stakes)
             };
             is_meant && self.is_word(before, after)
         })
@@ -226,39 +230,14 @@ fn is_code(value: &str) -> bool {
         && has(u8::is_ascii_uppercase) != has(u8::is_ascii_lowercase)
 }
 
-/// Whether a person gives `number` as the id for `argument`, as in "order 48213", "id: 7" and
-/// "#12". A count, a price or a day is no id.
-fn is_called_an_id(before: &str, number: &str, after: &str, argument: &str) -> bool {
-    let is_part_of_a_number = after
-        .strip_prefix([',', '.', ':'])
-        .is_some_and(|rest| rest.starts_with(char::is_numeric));
-    if is_part_of_a_number || !number.bytes().all(|byte| byte.is_ascii_digit()) {
-        return false;
-    }
-    if before.ends_with('#') {
-        return true;
-    }
-    let lead = before.trim_end_matches([' ', ':']);
-    let lead = lead.strip_suffix(" is").unwrap_or(lead);
-    let cue = lead
-        .rsplit([' ', '_', '\n', '('])
-        .next()
-        .unwrap_or_default()
-        .to_lowercase();
-    if matches!(cue.as_str(), "id" | "no." | "number" | "ref" | "reference") {
-        return true;
-    }
-    // "Order" is also a verb, whose count is small or comes before a plural.
-    let next = after
-        .strip_prefix(' ')
-        .and_then(|rest| rest.split(|c: char| !c.is_alphabetic()).next());
-    let is_count = next.is_some_and(|word| {
-        word == "of" || word.len() > 3 && word.ends_with('s') && word != "thanks"
-    });
-    let names_the_argument = words::of_name(argument)
-        .iter()
-        .any(|word| *word == cue && !ID_WORDS.contains(&word.as_str()) && word.len() > 3);
-    names_the_argument && number.len() >= LEAST_ID_DIGITS && !is_count
+/// Whether `argument` takes a name in which case matters.
+fn names_a_file(argument: &str) -> bool {
+    let is_file_word = |word: &String| {
+        ["path", "file", "dir", "folder", "branch", "name"]
+            .iter()
+            .any(|start| word.starts_with(start))
+    };
+    words::of_name(argument).iter().any(is_file_word)
 }
 
 /// Whether what stands between `before` and `after` is a line, an item of a list, the value of a

@@ -1,0 +1,71 @@
+//! Tells a number that a person gives as an id from a count, a price or a day.
+
+use crate::words::{self, ID_WORDS};
+
+/// How much of the text on each side of a number is read.
+const CONTEXT_BYTES: usize = 64;
+/// The fewest digits of an id that has only one sign of being one.
+const LEAST_LONE_DIGITS: usize = 4;
+/// The words that announce an id, after the name of its thing.
+const ANNOUNCING: &[&str] = &["id", "no.", "number", "ref", "reference"];
+/// The words after a number that make it an amount, besides plurals.
+const UNITS: &str = "of eur euro usd gbp chf yen kr percent";
+/// The words that end like a plural, and follow an id.
+const NOT_PLURALS: &str = "as is was has does needs seems looks shows says plus thanks this";
+
+/// Whether `number` is given as the id for `argument`: "order #7", "order id: 7" and "order 48213"
+/// all are, for `order`. A lone "#48213" could be anything's, so it does not count for high stakes.
+pub(super) fn is_called_an_id(
+    [before, number, after]: [&str; 3],
+    argument: &str,
+    is_high_stakes: bool,
+) -> bool {
+    let before = before
+        .get(before.ceil_char_boundary(before.len().saturating_sub(CONTEXT_BYTES))..)
+        .unwrap_or_default();
+    let after = after
+        .get(..after.floor_char_boundary(CONTEXT_BYTES))
+        .unwrap_or_default();
+    let has_more_digits = after
+        .strip_prefix([',', '.', ':', ' '])
+        .is_some_and(|rest| rest.starts_with(char::is_numeric));
+    if has_more_digits || !number.bytes().all(|byte| byte.is_ascii_digit()) {
+        return false;
+    }
+
+    let has_hash = before.ends_with('#');
+    let lead = before.trim_end_matches([' ', ':', '#']).to_lowercase();
+    let mut lead = lead
+        .rsplit([' ', '_', '\n', '('])
+        .skip_while(|word| *word == "is")
+        .peekable();
+    let is_announced = lead.next_if(|word| ANNOUNCING.contains(word)).is_some() || has_hash;
+    let names_the_thing = lead.next().is_some_and(|thing| {
+        thing.len() > 2
+            && !ID_WORDS.contains(&thing)
+            && words::of_name(argument)
+                .iter()
+                .any(|word| word.trim_end_matches('s') == thing)
+    });
+
+    let is_long = number.len() >= LEAST_LONE_DIGITS;
+    match (names_the_thing, is_announced) {
+        (true, true) => true,
+        // "Order" is also a verb, whose count is short, round or followed by what it counts.
+        (true, false) => is_long && !number.ends_with("00") && !is_amount(after),
+        (false, _) => has_hash && is_long && !is_high_stakes,
+    }
+}
+
+/// Whether the word that `after` starts with is a unit or a plural.
+fn is_amount(after: &str) -> bool {
+    let rest = after.strip_prefix(' ').unwrap_or_default().to_lowercase();
+    let word = rest
+        .split(|c: char| !c.is_alphabetic())
+        .next()
+        .unwrap_or_default();
+    let is_in = |list: &str| list.split(' ').any(|known| known == word);
+    rest.starts_with(['€', '$', '£', '%'])
+        || is_in(UNITS)
+        || word.ends_with('s') && !is_in(NOT_PLURALS)
+}
