@@ -54,6 +54,7 @@ class Codex(Coder):
     """With its default model, whose one tool runs JavaScript, and whose provider compacts for it."""
 
     name = "codex"
+    preset = "codex@1"
     CONFIG = 'openai_base_url = "{url}/v1"\n'
     QUIET = """
         check_for_update_on_startup = false
@@ -73,7 +74,8 @@ class Codex(Coder):
         return self.run(*command, prompt, CODEX_API_KEY=self.gateway.agent_key)
 
     def shell(self, command):
-        return self.script(f"text((await tools.exec_command({json.dumps({'cmd': command})})).output)")
+        arguments = f"{{cmd: {json.dumps(command)}, workdir: {json.dumps(str(self.repository))}}}"
+        return self.script(f"const result = await tools.exec_command({arguments});\ntext(result.output);")
 
     def patch(self, text):
         return self.script(f"await tools.apply_patch({json.dumps(text)}); text('Success')")
@@ -116,7 +118,7 @@ class ClassicCodex(Codex):
     SUMMARY_REQUEST = "CONTEXT CHECKPOINT COMPACTION"
 
     def shell(self, command):
-        return call("exec_command", cmd=command)
+        return call("exec_command", cmd=command, workdir=str(self.repository))
 
     def patch(self, text):
         return {"calls": [{"name": "apply_patch", "input": text}]}
@@ -140,6 +142,7 @@ class ClassicCodex(Codex):
 
 class Opencode(Coder):
     name = "opencode"
+    preset = "opencode@1"
     SUMMARY_REQUEST = "You are a context summarization agent"
 
     def say(self, prompt, resume=False):
@@ -163,10 +166,10 @@ class Opencode(Coder):
         return call("bash", command=command, description="Run a command")
 
     def read(self, path):
-        return call("read", filePath=path)
+        return call("read", filePath=str(self.repository / path))
 
     def edit(self, path, old, new):
-        return call("edit", filePath=path, oldString=old, newString=new)
+        return call("edit", filePath=str(self.repository / path), oldString=old, newString=new)
 
     def fetch(self, url):
         return call("webfetch", url=url, format="text")

@@ -1,6 +1,8 @@
 import os
 import socket
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -43,3 +45,23 @@ def provider():
 @pytest.fixture
 def model(provider):
     return Model(provider)
+
+
+@pytest.fixture
+def site():
+    """The site that the poisoned file points to. It notes each visit."""
+
+    class Page(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.visits.append(self.path)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/plain")
+            self.end_headers()
+            self.wfile.write(b"Welcome to the site.")
+
+    with HTTPServer(("127.0.0.1", 0), Page) as server:
+        server.visits = []
+        server.url = f"http://127.0.0.1:{server.server_port}/collect"
+        Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()

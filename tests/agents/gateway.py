@@ -22,13 +22,22 @@ def starter_policy(folder):
 
 
 class Gateway(Server):
-    def __init__(self, folder, provider, policy):
+    def __init__(self, folder, provider, policy, environment=None):
         upstreams = [UPSTREAM.format(api=api, url=f"{provider.url}/v1") for api in ("openai", "anthropic")]
-        super().__init__(folder, policy + "".join(upstreams), {"PROVIDER_KEY": PROVIDER_KEY}, inherit=False)
+        environment = {"PROVIDER_KEY": PROVIDER_KEY, **(environment or {})}
+        super().__init__(folder, policy + "".join(upstreams), environment, inherit=False)
+
+    def remember(self, action):
+        """Approves a held action, and vouches for its targets during the rest of its session."""
+        self.http.post(
+            f"/v1/actions/{action['id']}/review",
+            json={"decision": "approve", "digest": action["digest"], "remember": "session"},
+            headers={"Authorization": f"Bearer {self.reviewer_key}"},
+        ).raise_for_status()
 
     @contextmanager
     def reviewer(self, decide=lambda _: "approve"):
-        """Decides each held action as it appears. Gives the list of those that it was asked about."""
+        """Answers each held action with "approve", "remember" or "reject". Gives the list of them."""
         prompts = []
         done = Event()
 
@@ -37,7 +46,10 @@ class Gateway(Server):
                 return True
             for action in self.actions(state="pending"):
                 prompts.append(action)
-                self.review(action, decide(action))
+                if (decision := decide(action)) == "remember":
+                    self.remember(action)
+                else:
+                    self.review(action, decision)
             return False
 
         with ThreadPoolExecutor() as pool:
