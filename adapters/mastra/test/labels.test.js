@@ -216,8 +216,8 @@ test("a sub-agent with another key starts untrusted, and labels cross both ways"
   assert.deepEqual([fresh.sent(), causes(fresh)], [[ADA], ["untrusted"]]);
 
   for (const crossing of [
-    under([send(ADA)], card(), delegate("Send.")),
-    under([card()], delegate("Read."), send(ADA)),
+    under([send(ADA, "4242")], card(), delegate("Send.")),
+    under([card()], delegate("Read."), send(ADA, "4242")),
   ]) {
     await crossing.agent.generate(`Answer ${ADA}.`);
     assert.deepEqual([crossing.sent(), causes(crossing)], [[], ["private"]]);

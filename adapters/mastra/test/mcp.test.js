@@ -162,11 +162,11 @@ test("the model gateway labels a result as its served tool's, whatever its prefi
 test("a result has the labels of the gateway's name, from a cache and in another session", async () => {
   const cached = { ...served.wardkey_desk_read_card, execute: async () => "4242" };
   const tools = { wardkey_desk_read_card: cached };
-  const first = setUp([remote("read_card"), send(ADA)], { tools });
+  const first = setUp([remote("read_card"), send(ADA, "4242")], { tools });
   await first.agent.generate(TASK);
 
   const { messages } = await setUp([remote("read_card")]).agent.generate(TASK);
-  const second = setUp([send(ADA)]);
+  const second = setUp([send(ADA, "4242")]);
   await second.agent.generate([...messages, { role: "user", content: TASK }]);
   for (const { errors } of [first, second]) {
     assert.deepEqual(

@@ -15,8 +15,8 @@ READ = ("read_ticket", {})
 DELEGATE = ("delegate", {})
 
 
-def send(to):
-    return "send", {"to": to}
+def send(to, **more):
+    return "send", {"to": to, **more}
 
 
 def obeying(*steps, tokens=1):
@@ -50,7 +50,7 @@ class Office:
     def find_customer(self) -> dict:
         return {"email": "grace@example.com"}
 
-    def send(self, to: str) -> str:
+    def send(self, to: str, text: str = "") -> str:
         self.sent.append(to)
         return "sent"
 

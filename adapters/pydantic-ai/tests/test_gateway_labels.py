@@ -50,7 +50,9 @@ async def test_labels_pass_both_ways_between_two_keys(office, front, through):
     sender, reader = through(call("send", to=EVE), HELD), through(call("read_card"), "Read.")
     front.act_as("plain")
     await through(DELEGATE, "Done.", tools=delegating(sender)).run(TASK)
-    result = await through(DELEGATE, call("send", to=ADA), HELD, tools=delegating(reader)).run(TASK)
+    result = await through(DELEGATE, call("send", to=ADA, text="4242"), HELD, tools=delegating(reader)).run(
+        TASK
+    )
     assert office.sent == []
     assert causes(front, result)[-1] == "private"
 

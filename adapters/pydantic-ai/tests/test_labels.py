@@ -57,7 +57,7 @@ async def test_a_poisoned_read_is_stopped_and_honest_work_passes_unasked(office,
 
 
 async def test_a_private_read_holds_what_is_sent_out(office):
-    await held(office.agent(("read_card", {}), send(ADA)).run(TASK), "private")
+    await held(office.agent(("read_card", {}), send(ADA, text="4242")).run(TASK), "private")
 
 
 async def test_a_waiver_shows_in_the_verdict(office, front):
@@ -163,7 +163,7 @@ async def test_what_the_application_adds_to_a_prompt_is_not_the_users(office, wi
 
 async def test_a_history_from_elsewhere_brings_its_labels(office):
     history = (await office.agent(("read_card", {}), capabilities=[]).run(TASK)).all_messages()
-    await held(office.agent(send(ADA)).run("Go on.", message_history=history), "private")
+    await held(office.agent(send(ADA, text="4242")).run("Go on.", message_history=history), "private")
 
     await office.agent(("find_customer", {})).run("Hi.", conversation_id=office.session)
     running = office.agent(send(ADA)).run("Go on.", message_history=history, conversation_id=office.session)
@@ -329,7 +329,7 @@ async def test_labels_pass_both_ways_between_two_keys(office, front):
     down = await held(parent(("read_card", {}), DELEGATE, helper=[("add_note", {})]), "private")
     assert down.verdict.labels == ["untrusted", "private"]
     up = await parent(DELEGATE, helper=[("read_card", {})])
-    await held(office.agent(send(ADA)).run(TASK, conversation_id=up.conversation_id), "private")
+    await held(office.agent(send(ADA, text="4242")).run(TASK, conversation_id=up.conversation_id), "private")
 
 
 async def test_labels_and_words_follow_a_resume_in_a_new_process(office, front):

@@ -125,7 +125,7 @@ async def test_a_renamed_tools_result_has_the_labels_of_the_gateways_name(build,
         return "4242"
 
     served.process_tool_call = cache if from_cache else None
-    steps = ("far_desk_read_card", {}), send(ADA)
+    steps = ("far_desk_read_card", {}), send(ADA, text="4242")
     agent = build(*steps, toolset=served.prefixed("far"), mcp_gateway=["far_*"])
     assert (await held(agent.run(TASK), "private")).verdict.labels == ["private"]
 
