@@ -35,7 +35,8 @@ async def test_a_held_call_suspends_and_resumes(server, shop, agent):
     result = await agent.run("go")
     [action] = server.actions()
     [metadata] = result.output.metadata.values()
-    assert metadata["wardkey"] == {name: action[name] for name in ("id", "digest", "review_url")}
+    held = {name: action[name] for name in ("id", "digest", "review_url", "ask", "can_remember")}
+    assert metadata["wardkey"] == {**held, "reason": action["verdict"]["reason"]}
 
     await server.decide_pending("approve")
 

@@ -22,7 +22,7 @@ from ._gateway import Gateway
 from ._guard import Guard
 from ._memory import Memory
 from ._pipeline import Pipeline
-from ._resume import resume
+from ._resume import resume, resume_results
 from ._scope import current_action
 
 __all__ = [
@@ -49,4 +49,5 @@ __all__ = [
     "current_action",
     "no_effect",
     "resume",
+    "resume_results",
 ]

@@ -29,6 +29,10 @@ class Review(_Answer):
     decision: str
     reviewer: str | None = None
     vouched_by: str
+    asked_by: str | None = None
+    """Present if the end user answered: who asked them."""
+    remember: str | dict[str, int] | None = None
+    """Present if the approval also vouches for the call's targets: `"session"`, or `{"seconds": N}`."""
     reason: str | None = None
 
 
@@ -66,6 +70,12 @@ class Action(_Answer):
     effect: str | None = None
     expires_at: str | None = None
     review_url: str | None = None
+    ask: str | None = None
+    """While it is pending, who is asked: `reviewer` or `end_user`."""
+    can_remember: bool = False
+    """Whether an approval with `remember` could let later calls pass."""
+    session: str | None = None
+    """Present only in the answer of `Client.action`."""
     earlier: Earlier | None = None
     """Present only in the answer of `Client.action`."""
     waiting: bool = False

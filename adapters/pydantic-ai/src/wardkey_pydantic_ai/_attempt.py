@@ -4,16 +4,17 @@ import asyncio
 import inspect
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import anyio
-from pydantic_ai import ApprovalRequired, ToolFailed
+from pydantic_ai import RunContext, ToolDefinition, ToolFailed
 
 from ._action import Action
+from ._approvals import can_defer, defer, report_approval
 from ._effect import had_no_effect
 from ._errors import (
     AlreadyAttemptedError,
@@ -30,9 +31,6 @@ from ._errors import (
 from ._json import exact_json
 from ._records import result_record
 from ._scope import Claim, Scope, current, within
-
-HELD_KEY = "wardkey"
-"""Where a deferred call's metadata describes its action."""
 
 MIN_REQUEST_INTERVAL = 0.25
 RELEASE_TIMEOUT = 1
@@ -52,13 +50,17 @@ class Attempt:
         tool: str,
         arguments: dict[str, Any],
         call_id: str | None,
-        model: Mapping[str, str] | None = None,
+        ctx: RunContext[Any] | None = None,
+        definition: ToolDefinition | None = None,
     ) -> None:
+        """`ctx` and `definition` are those of a model's tool call."""
         self._scope = scope
         self._options = scope.options
         self._client = scope.options.client
         self._call_id = call_id
-        self._model = model
+        self._model = ctx and {"name": ctx.model.model_name, "provider": ctx.model.system}
+        self._deferrable = None if scope.nested else ctx
+        self._definition = definition
         self._tool = tool
         self._arguments = arguments
         self._token = secrets.token_hex(16)
@@ -114,6 +116,12 @@ class Attempt:
         await self._scope.turn.brief(self._client)
         # A claim that was dropped half-way would leave a person to reconcile a tool that never ran.
         action = await _to_completion(self._claim(self._scope.declared))
+        if action.verdict.cause == "undeclared_tool" and (tool := self._definition):
+            definition = {"description": tool.description or "", "inputSchema": tool.parameters_json_schema}
+            await self._client._define_once(self._tool, definition)
+        ctx = self._deferrable
+        if ctx and await report_approval(ctx, action, self._client, self._scope.turn):
+            action = await _to_completion(self._claim(action.id))
         if action.state == "pending":
             await self._announce(action)
         deadline = anyio.current_time() + self._options.wait
@@ -132,10 +140,16 @@ class Attempt:
     async def _announce(self, action: Action) -> None:
         if self._options.on_pending and inspect.isawaitable(notice := self._options.on_pending(action)):
             await notice
-        if self._options.defer and not self._scope.nested:
-            held = {"id": action.id, "digest": action.digest, "review_url": action.review_url}
-            raise ApprovalRequired({HELD_KEY: held})
+        ctx, asks_user = self._deferrable, action.ask == "end_user"
+        if ctx and (self._options.defer or (asks_user and can_defer(ctx))):
+            defer(ctx, action)
         if self._options.on_pending is None:
+            if asks_user:
+                logger.warning(
+                    "This run cannot ask its end user about `%s`. Add `DeferredToolRequests` to its output "
+                    "types, or ask in `on_pending`.",
+                    action.tool,
+                )
             logger.warning("`%s` waits for a reviewer: wardkey review %s --approve", action.tool, action.id)
 
     async def _claim(self, action_id: str | None, wait: float = 0) -> Action:

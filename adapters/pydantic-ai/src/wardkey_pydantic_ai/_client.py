@@ -11,6 +11,7 @@ from ssl import SSLContext
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
+import anyio
 import httpx2
 from pydantic import BaseModel
 
@@ -23,6 +24,7 @@ DEFAULT_TIMEOUT = 10
 MAX_BUNDLE_BYTES = 128 * 2**20
 MAX_POLL_SECONDS = 60
 MAX_PROCESSOR_SECONDS = 120
+MAX_DEFINITION_SECONDS = 1
 
 AnswerT = TypeVar("AnswerT", bound=BaseModel)
 
@@ -49,6 +51,7 @@ class Client:
         ssl_context: SSLContext | None = None,
     ) -> None:
         self._http = Http(_setting(url, "url", DEFAULT_URL), _setting(key, "key"), timeout, ssl_context)
+        self._defined: set[str] = set()
 
     @classmethod
     def _of_sdk(cls, url: str, sdk: Any) -> "Client":
@@ -56,6 +59,7 @@ class Client:
         client = cls.__new__(cls)
         key = getattr(sdk, "api_key", None) or getattr(sdk, "auth_token", None) or ""
         client._http = Http(url, key, DEFAULT_TIMEOUT, sdk._client)
+        client._defined = set()
         return client
 
     def __repr__(self) -> str:
@@ -93,7 +97,7 @@ class Client:
     async def inform(
         self,
         session: str,
-        source: Literal["user", "untrusted", "private"],
+        source: Literal["user", "system", "untrusted", "private"],
         text: str | None = None,
         *,
         values: Sequence[Any] | None = None,
@@ -102,7 +106,8 @@ class Client:
         """Report a text that a session's model reads, and return the session's labels. Needs an agent key.
 
         The user's `text` vouches for targets, as do the `values` that they chose other than in words, such
-        as a selected order's id. The other two sources set that label.
+        as a selected order's id. So does a `system` prompt that is the host's own, which starts no run. The
+        other two sources set that label.
         """
         return await self._tell(session, "inputs", source=source, text=text, values=values, end_user=end_user)
 
@@ -120,14 +125,29 @@ class Client:
         reviewer: str | None = None,
         reason: str | None = None,
         uses: int | None = None,
+        remember: Literal["session"] | None = None,
     ) -> Action:
         """Record a verdict on the call whose `digest` the reviewer saw. Needs a reviewer key.
 
         `reviewer` names a person whom the host authenticated. The record marks that as the host's word.
+        `remember` makes an approval vouch for the call's targets in the rest of its session.
         """
-        return await self._post(
-            action_id, "review", decision=decision, digest=digest, reviewer=reviewer, reason=reason, uses=uses
-        )
+        terms = {"reviewer": reviewer, "reason": reason, "uses": uses, "remember": remember}
+        return await self._post(action_id, "review", decision=decision, digest=digest, **terms)
+
+    async def answer(
+        self,
+        action_id: str,
+        decision: Literal["approve", "reject"],
+        *,
+        digest: str,
+        end_user: str | None = None,
+        reason: str | None = None,
+        remember: Literal["session"] | None = None,
+    ) -> Action:
+        """Report the end user's answer to an action whose `ask` is `end_user`. Needs its agent's key."""
+        terms = {"end_user": end_user, "reason": reason, "remember": remember}
+        return await self._post(action_id, "answer", decision=decision, digest=digest, **terms)
 
     async def cancel(self, action_id: str, *, reason: str | None = None) -> Action:
         """Withdraw an action that is not yet claimed. Needs its agent's key or a reviewer key."""
@@ -185,6 +205,13 @@ class Client:
         # Escaping leaves dots alone, and a URL reads them as steps through the path.
         path = f"/v1/sessions/{quote(session, safe='').replace('.', '%2E')}/{route}"
         return self._parsed(Labels, await self._http.post(path, _stated(fields))).labels
+
+    async def _define_once(self, tool: str, definition: Mapping[str, Any]) -> None:
+        """Show the server a tool, so that a policy can be drafted for it. No call depends on this."""
+        if tool not in self._defined:
+            self._defined.add(tool)
+            with suppress(Exception), anyio.move_on_after(MAX_DEFINITION_SECONDS):
+                await self._http.post("/v1/tool-definitions", {"tools": {tool: definition}})
 
     async def _record_model_call(self, **fields: Any) -> None:
         await self._http.post("/v1/model-calls", _stated(fields))

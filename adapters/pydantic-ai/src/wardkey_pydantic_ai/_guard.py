@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any
 from pydantic_ai import (
     AbstractToolset,
     AgentRunResult,
+    CallToolsNode,
     FunctionToolset,
     ModelResponse,
     RunContext,
     Tool,
     ToolCallPart,
     ToolDefinition,
+    ToolDenied,
     UserError,
 )
 from pydantic_ai.capabilities import (
     AbstractCapability,
+    AgentNode,
     CapabilityOrdering,
     WrapRunHandler,
     WrapToolExecuteHandler,
@@ -27,6 +30,7 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.models import Model, ModelRequestContext
 
+from ._approvals import report_declines
 from ._capability import KeepsTurn
 from ._client import Client, checked_pipeline
 from ._errors import WardkeyError
@@ -53,6 +57,7 @@ class Guard(KeepsTurn):
     Args:
         client: A client with an agent key. By default it is made from the environment.
         defer: End the run with `DeferredToolRequests` when a call is held, instead of waiting in place.
+            A question for the end user does so anyway, if the run can.
         wait: Seconds to wait in place for a review, or for another attempt's result.
         tell_model: Hand a `RefusedError` to the model as a failed tool result, instead of raising it.
         on_pending: Called with each held action, to notify a reviewer. It may be async.
@@ -149,6 +154,13 @@ class Guard(KeepsTurn):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         async with self._options.client._http.connections():
             return await super().wrap_run(ctx, handler=handler)
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
+        # The gate finds a denial only at the next step, and this one may end the run.
+        if isinstance(node, CallToolsNode) and (results := node.tool_call_results):
+            denied = {call for call, result in results.items() if isinstance(result, ToolDenied)}
+            await report_declines(ctx, denied, self._options.client, self._turn(ctx))
+        return node
 
     async def wrap_tool_execute(
         self,

@@ -1,14 +1,21 @@
 """Continues a run that ended on held calls."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic_ai import AgentRunResult, DeferredToolResults, RunContext, ToolCallPart, ToolDefinition
+from pydantic_ai import (
+    AgentRunResult,
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+)
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.conversation import Conversation, ConversationTypeAdapter
 
-from ._attempt import HELD_KEY
+from ._approvals import HELD_KEY, NO_ANSWER
 from ._toolsets import require_gate
 
 OutputT = TypeVar("OutputT")
@@ -21,12 +28,14 @@ async def resume(
     deferred_tool_results: DeferredToolResults | None = None,
     **run_arguments: Any,
 ) -> AgentRunResult[OutputT]:
-    """Ask the server again about each held call, and go on. Safe to call early or twice.
+    """Ask the server again about each held call, and go on. It approves nothing by itself.
+
+    Safe to call early or twice.
 
     Args:
         agent: The guarded agent.
         conversation: The suspended run's `result.conversation`, or its JSON.
-        deferred_tool_results: Answers to the deferred calls that are not Wardkey's.
+        deferred_tool_results: The end user's answers, and those to deferred calls that are not Wardkey's.
         run_arguments: Passed on to `agent.run`, such as `deps`.
     """
     if not isinstance(conversation, Conversation):
@@ -34,18 +43,29 @@ async def resume(
     if (requests := conversation.deferred_tool_requests) is None:
         raise ValueError("This conversation waits for no tool call, so there is nothing to resume.")
 
-    # To the framework these are approvals. All they do is bring each call back to the gate.
-    held = {
-        call.tool_call_id: True
-        for call in requests.approvals
-        if HELD_KEY in requests.metadata.get(call.tool_call_id, {})
-    }
-    given = deferred_tool_results or DeferredToolResults()
-    results = replace(given, approvals={**held, **given.approvals})
-    capabilities = [_RequireGate(set(held)), *(run_arguments.pop("capabilities", None) or ())]
+    results = resume_results(requests, deferred_tool_results)
+    capabilities = [_RequireGate(_held(requests)), *(run_arguments.pop("capabilities", None) or ())]
     return await agent.run(
         conversation=conversation, deferred_tool_results=results, capabilities=capabilities, **run_arguments
     )
+
+
+def resume_results(
+    requests: DeferredToolRequests, answers: DeferredToolResults | None = None
+) -> DeferredToolResults:
+    """The `deferred_tool_results` with which a guarded agent's `run_stream` or `iter` does as `resume`."""
+    results = DeferredToolResults()
+    results.update(answers or DeferredToolResults())
+    for call in _held(requests) - results.approvals.keys():
+        # To the framework this is an approval. All it does is bring the call back to the gate.
+        results.approvals[call] = True
+        results.metadata[call] = {**results.metadata.get(call, {}), HELD_KEY: {NO_ANSWER: True}}
+    return results
+
+
+def _held(requests: DeferredToolRequests) -> set[str]:
+    calls = (call.tool_call_id for call in requests.approvals)
+    return {call for call in calls if HELD_KEY in requests.metadata.get(call, {})}
 
 
 @dataclass

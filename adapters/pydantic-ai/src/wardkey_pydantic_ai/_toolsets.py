@@ -27,6 +27,7 @@ from pydantic_ai.toolsets import DynamicToolset, ToolsetFunc
 from pydantic_ai.toolsets.abstract import SchemaValidatorProt
 from pydantic_core import SchemaValidator
 
+from ._approvals import denied_calls, report_declines
 from ._attempt import Attempt
 from ._mcp import is_served, passing
 from ._readings import FRAMEWORK_TOOL_KINDS, Reading
@@ -110,6 +111,11 @@ class Gate(WrapperToolset[Any]):
     options: Options = field(repr=False)
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        # A denied call never comes to the gate, but each step lists the tools before it runs one.
+        for in_this_run in (True, False):
+            if denied := denied_calls(ctx, in_this_run=in_this_run):
+                turn = self._turn(ctx).identify(self.options.end_user)
+                await report_declines(ctx, denied, self.options.client, turn, is_answer=in_this_run)
         return {name: self._marked(name, tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
 
     def _marked(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
@@ -137,8 +143,7 @@ class Gate(WrapperToolset[Any]):
             finally:
                 # The policy knows it by the gateway's name, whatever the model calls it.
                 turn.session.note([Reading("result", name)])
-        model = {"name": ctx.model.model_name, "provider": ctx.model.system}
-        attempt = Attempt(scope, called, tool_args, ctx.tool_call_id, model)
+        attempt = Attempt(scope, called, tool_args, ctx.tool_call_id, ctx, tool.tool_def)
         return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
 
     def _leaves_to_gateway(self, scope: Scope, called: str) -> bool:
