@@ -1,9 +1,11 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { Agent, isDurableAgentLike, type MessageList } from "@mastra/core/agent";
 import type { MastraMemory } from "@mastra/core/memory";
 import type { RequestContext } from "@mastra/core/request-context";
 import { Wardkey } from "./client.js";
 import { userWords } from "./conversation.js";
 import { incompatible, WardkeyError } from "./errors.js";
+import { hostAnswer } from "./hold.js";
 import { briefLoop, guardLoop, type Loop, shareTurn, watchSteps } from "./loop.js";
 import { guardMemory, readyMemoryTool } from "./memory.js";
 import { currentRun, startRun } from "./run.js";
@@ -34,10 +36,22 @@ type Entry = (input: unknown, options?: object) => unknown;
 const ENTRIES = ["generate", "stream", "resumeGenerate", "resumeStream", "recoverResume"] as const;
 
 /**
+ * The methods by which a host passes on a person's answer. Resume data alone is none: Mastra resumes a
+ * sub-agent or a workflow with whatever a supervisor's model wrote.
+ */
+const ANSWERS = [
+  "approveToolCall",
+  "approveToolCallGenerate",
+  "declineToolCall",
+  "declineToolCallGenerate",
+  "sendToolApproval",
+] as const;
+
+/**
  * The methods of an agent that the guard wraps. Hooks and processors would not do: a call's own
  * options replace them, and a hook misses the tools that a processor adds.
  */
-interface Seams extends Record<(typeof ENTRIES)[number], Entry> {
+interface Seams extends Record<(typeof ENTRIES | typeof ANSWERS)[number], Entry> {
   getMemory(request?: Request): Promise<MastraMemory | undefined>;
   listMemoryTools(request: Request): Promise<Tools>;
   __runInputProcessors(request: { messageList: MessageList }): unknown;
@@ -53,6 +67,7 @@ interface Seams extends Record<(typeof ENTRIES)[number], Entry> {
 
 const SEAMS: (keyof Seams)[] = [
   ...ENTRIES,
+  ...ANSWERS,
   "getMemory",
   "listMemoryTools",
   "__runInputProcessors",
@@ -84,6 +99,8 @@ interface Guard {
 const guards = new WeakMap<object, Guard>();
 const modelGuards = new WeakMap<object, ModelOptions>();
 const intercepted = new WeakSet<object>();
+/** The agent on which one of `ANSWERS` was called. */
+const answering = new AsyncLocalStorage<Agent>();
 
 /**
  * Changes the agent, and its sub-agents, so that a tool runs only if Wardkey grants that call, and
@@ -146,6 +163,10 @@ function interceptRuns(agent: Agent, seams: Seams): void {
     );
   }
 
+  for (const method of ANSWERS) {
+    wrap(seams, method, (answer) => (options) => answering.run(agent, answer, options));
+  }
+
   wrap(seams, "__runInputProcessors", (runProcessors) => (request) => {
     const run = currentRun(agent);
     if (run) run.words ??= userWords(request.messageList.get.input.db());
@@ -171,6 +192,9 @@ function interceptRuns(agent: Agent, seams: Seams): void {
       // An agent that a tool starts shares that tool's turn, but not its grant.
       const turn = { ...joinTurn(outer, own, info), running: undefined };
       if (run) run.turn = turn;
+      if (!isNested && answering.getStore() === agent) {
+        turn.answer = hostAnswer(given.resumeContext?.resumeData, given.resumeContext?.snapshot);
+      }
       const steps = new Steps(turn);
       const loop = watchSteps(run ? briefLoop(given, run, turn) : given, steps);
       return stream((guards.has(agent) ? guardLoop : shareTurn)(loop, turn, steps));

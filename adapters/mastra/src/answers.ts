@@ -37,6 +37,8 @@ export const actionSchema = z.looseObject({
       decision: z.string(),
       reviewer: z.string().nullish(),
       vouched_by: z.string().nullish(),
+      asked_by: z.string().nullish(),
+      remember: z.union([z.string(), z.looseObject({ seconds: z.number() })]).nullish(),
       reason: z.string().nullish(),
     })
     .nullish(),
@@ -47,6 +49,9 @@ export const actionSchema = z.looseObject({
   effect: z.string().nullish(),
   expires_at: z.string().nullish(),
   review_url: z.string().nullish(),
+  ask: z.string().nullish(),
+  can_remember: z.boolean().nullish(),
+  session: z.string().nullish(),
   earlier: z
     .looseObject({
       id: z.string(),

@@ -18,8 +18,12 @@ export interface ClaimOptions {
   declared?: string;
   waitSeconds?: number;
   signal?: AbortSignal;
+  /** The id of an action that the end user has approved. It counts only if it is this call's. */
+  approved?: string;
+  /** Hears that the policy does not know the tool. */
+  onUndeclared?: () => void;
   /** Hears that the call needs a review, before any wait. */
-  onHeld?: (action: Action) => void;
+  onHeld?: (action: Action) => void | Promise<void>;
 }
 
 export type Outcome =
@@ -49,7 +53,7 @@ const RELEASE_TIMEOUT_MS = 1000;
 export async function claim(
   client: Wardkey,
   call: Declaration,
-  { declared, waitSeconds = 0, signal, onHeld }: ClaimOptions,
+  { declared, approved, waitSeconds = 0, signal, onUndeclared, onHeld }: ClaimOptions,
 ): Promise<Permit | { recorded: unknown }> {
   signal?.throwIfAborted();
   const token = randomUUID();
@@ -57,10 +61,15 @@ export async function claim(
   let action = await (declared
     ? client.claim(declared, call, token).catch(denyMismatch)
     : client.propose(call, token));
+  if (action.verdict.cause === "undeclared_tool") onUndeclared?.();
+  if (action.id === approved && action.ask === "end_user") {
+    await client.answer(action, { decision: "approve", endUser: call.endUser }).catch(ignoreLate);
+    action = await client.claim(action.id, call, token);
+  }
 
   while (action.next === "wait") {
     const { state } = action;
-    if (state === "pending") onHeld?.(action);
+    if (state === "pending") await onHeld?.(action);
     const seconds = state === "pending" ? waitSeconds : DUPLICATE_WAIT_SECONDS;
     action = await claimWithin(seconds, { client, call, token, signal }, action);
     if (action.state === state) break;
@@ -73,6 +82,27 @@ export async function claim(
     return { recorded: action.result };
   }
   throw refusal(action);
+}
+
+/** Ends a held action, so that not even a reviewer's approval lets it run. */
+export async function decline(
+  client: Wardkey,
+  { session, endUser }: Pick<Declaration, "session" | "endUser">,
+  id: string,
+  answer: { reason?: string } | undefined,
+): Promise<never> {
+  let action = await client.get(id);
+  if (action.session === session) {
+    if (answer && action.ask === "end_user") {
+      const rejection = { decision: "reject", reason: answer.reason, endUser } as const;
+      // If the server does not take the answer, the action is cancelled instead.
+      action = await client.answer(action, rejection).catch(() => action);
+    }
+    if (action.state === "pending" || action.state === "allowed") {
+      action = await client.cancel(id, "The call was declined in the application.");
+    }
+  }
+  throw new RejectedError("Wardkey: the user declined the call. Do not repeat it.", action);
 }
 
 /** The hex SHA-256 of a result's JSON, or of its printed form where it has no exact JSON. */
@@ -126,6 +156,11 @@ async function settle(client: Wardkey, action: Action, outcome: Outcome, token: 
   } catch (error) {
     throw new EvidenceNotSavedError(action, hashResult(result), error);
   }
+}
+
+/** Somebody else has decided meanwhile, and the claim will say how. */
+function ignoreLate(error: unknown): void {
+  if (!(error instanceof WardkeyError && error.code === "wrong_state")) throw error;
 }
 
 function denyMismatch(error: unknown): never {

@@ -32,8 +32,8 @@ export interface Declaration {
 
 /** Something that a session's model reads, other than a guarded tool's result. */
 export interface Input extends Pick<Declaration, "session" | "run" | "endUser"> {
-  /** The user's input vouches for the values in it. The others give the session that label. */
-  source: "user" | Label;
+  /** The user's input and the host's own system prompt vouch for their values. A label is set. */
+  source: "user" | "system" | Label;
   text?: string;
   /** At most 256, the oldest first. */
   texts?: string[];
@@ -48,6 +48,14 @@ export interface Review {
   reason?: string;
   /** How many identical calls the approval covers, where the rule allows several. */
   uses?: number;
+  /** Makes an approval vouch for the call's targets in the rest of its session. */
+  remember?: "session";
+}
+
+/** What the end user said to a call that the policy put to them. */
+export interface Answer extends Pick<Review, "decision" | "reason" | "remember"> {
+  /** Who answered. It must be the session's end user, if that has one. */
+  endUser?: string;
 }
 
 /** The server's limit for one request's inputs. */
@@ -55,6 +63,9 @@ export const MAX_TEXTS = 256;
 
 /** The longest that one processor may take. */
 const PROCESSOR_SECONDS = 120;
+
+/** The tools whose definitions were sent. Not a field: a lone tool makes a client for each call. */
+const defined = new Set<string>();
 
 /** A Wardkey server, as seen through one key. Each method names the role that it needs. */
 export class Wardkey {
@@ -86,6 +97,11 @@ export class Wardkey {
   /** Reviewer. Pass the action that the person saw: its digest binds the verdict to that call. */
   review(seen: Pick<Action, "id" | "digest">, review: Review): Promise<Action> {
     return this.#post(seen.id, "/review", { ...review, digest: seen.digest });
+  }
+
+  /** Agent. Reports the end user's answer to the action that they saw, whose `ask` is `end_user`. */
+  answer(seen: Pick<Action, "id" | "digest">, { endUser, ...answer }: Answer): Promise<Action> {
+    return this.#post(seen.id, "/answer", { ...answer, end_user: endUser, digest: seen.digest });
   }
 
   /** Agent or reviewer. Withdraws an action that is not yet claimed. */
@@ -153,6 +169,19 @@ export class Wardkey {
   settle(id: string, report: JsonObject, claim: string, signal?: AbortSignal): Promise<Action> {
     const path = actionPath(id, "/result");
     return this.#transport.json(actionSchema, { path, body: { ...report, claim }, signal });
+  }
+
+  /** @internal Shows the server a tool, so that a policy can be drafted for it. Never rejects. */
+  async defineOnce(tool: string, definition: () => unknown): Promise<void> {
+    const key = this.seal(`definition ${tool}`);
+    if (defined.has(key)) return;
+    defined.add(key);
+    try {
+      const body = { tools: { [tool]: definition() } };
+      await this.#transport.bytes({ path: "/v1/tool-definitions", body });
+    } catch {
+      // No call depends on it.
+    }
   }
 
   /** @internal */

@@ -40,8 +40,9 @@ export function suspendedMessages(snapshot: Snapshot | undefined): Partial<Mastr
 }
 
 type State = { messageList?: { messages?: Partial<MastraDBMessage>[] } };
+type Payload = { __streamState?: State; toolCallSuspended?: unknown };
 export interface Snapshot {
-  context?: Record<string, { suspendPayload?: { __streamState?: State } } | undefined>;
+  context?: Record<string, { suspendPayload?: Payload } | undefined>;
 }
 
 const SIGNAL = /^\s*<(system-reminder|notification|state|reactive|working-memory)[\s>]/;

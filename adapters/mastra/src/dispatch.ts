@@ -2,10 +2,11 @@ import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { MastraError } from "@mastra/core/error";
 import { RequestContext } from "@mastra/core/request-context";
+import type { Action } from "./answers.js";
 import { type Binding, bindArguments, type Parse } from "./arguments.js";
-import { claim, type Outcome, type Permit } from "./claim.js";
+import { claim, decline, type Outcome, type Permit } from "./claim.js";
 import { ApprovalPendingError, UnavailableError, WardkeyError } from "./errors.js";
-import { type Hold, type Resumption, readHold } from "./hold.js";
+import { type Hold, type HostAnswer, isDecline, type Resumption, readHold } from "./hold.js";
 import { exactCopy, type JsonObject } from "./json.js";
 import { type Listed, leftToGateway, pass } from "./mcp.js";
 import {
@@ -35,6 +36,7 @@ export interface Entry extends Suspension, Listed {
   requestContext: RequestContext | undefined;
   abortSignal: AbortSignal | undefined;
   parse: Parse;
+  definition(): unknown;
   /** `judged` is a private copy of what `input` parses to. */
   run(input: unknown, suspension: Suspension, judged: JsonObject): unknown;
 }
@@ -45,6 +47,8 @@ interface Call {
   entry: Entry;
   origin: Origin & { tool: string; callId: string };
   resumption: Resumption | undefined;
+  /** The host's answer to this entry's hold. */
+  answer: HostAnswer | undefined;
 }
 
 /** Runs a tool if the server grants this entry or will judge it itself, and at no other time. */
@@ -57,7 +61,11 @@ export async function dispatch(turn: Turn, entry: Entry): Promise<unknown> {
     callId: entry.callId ?? hold?.callId ?? randomUUID(),
     requestContext: entry.requestContext ?? new RequestContext(),
   };
-  const call = { turn, entry, origin, resumption: hold ? hold.resumption : ownResumption(entry) };
+  const resumption = hold ? hold.resumption : ownResumption(entry);
+  const answer = turn.answer?.actionId === hold?.actionId ? turn.answer : undefined;
+  const call = { turn, entry, origin, resumption, answer };
+  // Whoever wrote it, a decline stops the call. Only the host's is recorded as the end user's.
+  if (hold && isDecline(answer ?? entry.resumeData)) hold.isDeclined = true;
 
   let admitted: () => unknown;
   try {
@@ -77,6 +85,10 @@ export async function dispatch(turn: Turn, entry: Entry): Promise<unknown> {
 async function admit(call: Call, hold: Hold | undefined): Promise<() => unknown> {
   const { turn, entry, origin, resumption } = call;
   const { client, options } = turn;
+  const userAnswer = hold?.ask === "end_user" ? call.answer : undefined;
+  if (hold?.isDeclined) {
+    return decline(client, turn, hold.actionId, userAnswer?.approved ? undefined : userAnswer);
+  }
   const given = exactCopy(entry.input ?? {}, "arguments");
   const approved = hold && !resumption ? (await client.get(hold.actionId)).arguments : undefined;
   const binding = bindArguments(entry.parse, given, approved);
@@ -112,17 +124,22 @@ async function admit(call: Call, hold: Hold | undefined): Promise<() => unknown>
     declared,
     waitSeconds: options.waitSeconds,
     signal: entry.abortSignal,
-    onHeld: ({ id }) => announceHold(call, id),
+    approved: userAnswer?.approved ? userAnswer.actionId : undefined,
+    onUndeclared: () => client.defineOnce(origin.tool, entry.definition),
+    onHeld: (action) => announceHold(call, action),
   });
   return () => ("recorded" in answer ? answer.recorded : execute(call, binding, asked, answer));
 }
 
 /** Otherwise a host with no handler would see only an empty reply, or a run that hangs. */
-function announceHold({ turn: { options }, entry }: Call, actionId: string): void {
-  if (options.onError) return;
+async function announceHold({ turn: { options }, entry, origin }: Call, action: Action) {
+  await options.onPending?.(action, origin);
+  if (options.onPending || options.onError) return;
+  const { id: actionId, ask } = action;
+  const whom = ask === "end_user" ? "its end user, or a reviewer" : "a reviewer";
   const waits = options.waitSeconds || (entry.suspend && maySuspend(options));
   const message = waits
-    ? `waits for a reviewer: wardkey review ${actionId} --approve`
+    ? `waits for ${whom}: wardkey review ${actionId} --approve`
     : `needs a review (${actionId}), and fails because it cannot wait for one. Give the guard ` +
       "`waitSeconds`, or put the agent in a Mastra instance so that its run can be resumed.";
   process.emitWarning(`\`${entry.tool}\` ${message}`, { type: "Wardkey", code: "pending" });
@@ -214,9 +231,17 @@ function suspension({ resumption }: Call, suspend: Suspend | undefined): Suspens
 function nextHold({ origin, resumption }: Call, error: unknown, hold?: Hold): Hold | undefined {
   if (error instanceof UnavailableError) return hold;
   if (!(error instanceof ApprovalPendingError)) return undefined;
-  const { id: actionId, review_url } = error.action;
-  const { tool, callId } = origin;
-  return { actionId, tool, callId, reviewUrl: review_url ?? undefined, resumption };
+  const { id, review_url, ask, verdict, can_remember } = error.action;
+  return {
+    actionId: id,
+    tool: origin.tool,
+    callId: origin.callId,
+    reviewUrl: review_url ?? undefined,
+    ask: ask ?? undefined,
+    reason: verdict.reason ?? undefined,
+    canRemember: can_remember ?? undefined,
+    resumption,
+  };
 }
 
 /** Mastra wraps whatever an agent's tool throws. */

@@ -24,7 +24,7 @@ export class DeniedError extends WardkeyError {
   }
 }
 
-/** The call awaits a reviewer. Nothing ran. */
+/** The call awaits a reviewer or the end user. Nothing ran. */
 export class ApprovalPendingError extends WardkeyError {
   override name = "ApprovalPendingError";
   declare readonly action: Action;
@@ -34,7 +34,7 @@ export class ApprovalPendingError extends WardkeyError {
   }
 }
 
-/** A reviewer refused the call. Nothing ran. The reason, for the host alone, is in `action.review`. */
+/** A person refused the call. Nothing ran. The reason, for the host alone, is in `action.review`. */
 export class RejectedError extends WardkeyError {
   override name = "RejectedError";
   declare readonly action: Action;

@@ -2,17 +2,27 @@ import { randomUUID } from "node:crypto";
 import type { Agent, AgentExecutionOptionsBase } from "@mastra/core/agent";
 import type { FullOutput, MastraModelOutput } from "@mastra/core/stream";
 import { z } from "zod/v4";
+import type { Snapshot } from "./conversation.js";
 import { WardkeyError } from "./errors.js";
 import { isPlainObject } from "./json.js";
 
-/** A tool call that suspended its run to await a reviewer. */
+/** A tool call that suspended its run to await a reviewer or the end user. */
 export interface HeldCall {
   runId: string;
   toolCallId: string;
   actionId: string;
   tool: string;
   reviewUrl?: string;
+  /** Who is asked: `reviewer` or `end_user`. */
+  ask?: string;
+  /** Why the policy holds the call. */
+  reason?: string;
+  /** Whether an approval with `remember` could let later calls pass. */
+  canRemember?: boolean;
 }
+
+/** What the host said, through Mastra's own approval, to the held call of the run that it resumed. */
+export type HostAnswer = z.infer<typeof approvalSchema> & { actionId: string };
 
 export type ResumeOptions = Omit<AgentExecutionOptionsBase<unknown>, "runId">;
 
@@ -32,10 +42,21 @@ const holdSchema = z.object({
   tool: z.string(),
   callId: z.string(),
   reviewUrl: z.string().optional(),
+  ask: z.string().optional(),
+  reason: z.string().optional(),
+  canRemember: z.boolean().optional(),
+  /** Set if an outage kept a decline from the server. */
+  isDeclined: z.boolean().optional(),
   resumption: resumptionSchema.optional(),
 });
 
-/** The agent's calls that await a reviewer, from Mastra's storage. */
+/** What Mastra's `approveToolCall` and `declineToolCall` resume a run with. */
+const approvalSchema = z.object({
+  approved: z.boolean(),
+  reason: z.string().optional().catch(undefined),
+});
+
+/** The agent's held calls, from Mastra's storage. */
 export async function heldCalls(
   agent: Agent,
   filter?: { threadId?: string; resourceId?: string },
@@ -45,8 +66,8 @@ export async function heldCalls(
     toolCalls.flatMap(({ toolCallId, suspendPayload }) => {
       const hold = findHold(suspendPayload);
       if (!hold || !toolCallId) return [];
-      const { actionId, tool, reviewUrl } = hold;
-      return [{ runId, toolCallId, actionId, tool, reviewUrl }];
+      const { actionId, tool, reviewUrl, ask, reason, canRemember } = hold;
+      return [{ runId, toolCallId, actionId, tool, reviewUrl, ask, reason, canRemember }];
     }),
   );
 }
@@ -86,8 +107,23 @@ export function readHold(suspendPayload: unknown): Hold | undefined {
   if (isPlainObject(suspendPayload)) return holdSchema.safeParse(suspendPayload.wardkey).data;
 }
 
+/** Whether a held call may be resumed with this. */
 export function isWakeUp(resumeData: unknown): boolean {
-  return isPlainObject(resumeData) && typeof resumeData.wardkey === "string";
+  if (!isPlainObject(resumeData)) return false;
+  return typeof resumeData.wardkey === "string" || typeof resumeData.approved === "boolean";
+}
+
+export function isDecline(resumeData: unknown): boolean {
+  return approvalSchema.safeParse(resumeData).data?.approved === false;
+}
+
+/** Binds an answer to the action that the run was suspended on, if it was suspended on one. */
+export function hostAnswer(resumeData: unknown, snapshot?: Snapshot): HostAnswer | undefined {
+  const approval = approvalSchema.safeParse(resumeData).data;
+  const [hold] = Object.values(snapshot?.context ?? {}).flatMap(
+    (step) => findHold(step?.suspendPayload?.toolCallSuspended) ?? [],
+  );
+  return approval && hold && { ...approval, actionId: hold.actionId };
 }
 
 /** Unique, so that a workflow tool that is woken twice makes two actions, not one replayed. */

@@ -1,6 +1,6 @@
 export { guard, guardModel } from "./agent.js";
 export type { Action, Label, Verification, WardkeyEvent } from "./answers.js";
-export { type Declaration, type Input, type Review, Wardkey } from "./client.js";
+export { type Answer, type Declaration, type Input, type Review, Wardkey } from "./client.js";
 export {
   ApprovalPendingError,
   DeniedError,

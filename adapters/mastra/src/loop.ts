@@ -12,6 +12,7 @@ import type { Steps } from "./step.js";
 import {
   type AnyTool,
   copyTool,
+  droppingResumeData,
   guardBuiltTool,
   guardTool,
   isGuarded,
@@ -24,7 +25,7 @@ import { maySuspend, originOf, type RunInfo, report, type Turn, turns } from "./
 export interface Loop extends RunInfo {
   tools?: Tools;
   messageList: MessageList;
-  resumeContext?: { snapshot?: Snapshot };
+  resumeContext?: { snapshot?: Snapshot; resumeData?: unknown };
   llmRequestInputProcessors?: Processor[];
   options?: {
     prepareStep?: (step: ProcessInputStepArgs) => unknown;
@@ -109,11 +110,7 @@ export function guardLoop(loop: Loop, turn: Turn, steps: Steps): Loop {
   const guarded = enterTools(loop, turn, (name, tool) => {
     const inner = guardOnce(name, tool, turn);
     const hasSuspendSchema = inner.hasSuspendSchema || maySuspend(turn.options);
-    // Mastra reads the arguments next, and would prefer a `resumeData` in them to the host's.
-    const onInputAvailable: AnyTool["onInputAvailable"] = (event) => {
-      delete event.input?.resumeData;
-      return inner.onInputAvailable?.(event);
-    };
+    const onInputAvailable = droppingResumeData(inner);
     const execute: AnyTool["execute"] = (input, context) => inner.execute?.(input, context);
     return copyTool(inner, { execute, hasSuspendSchema, onInputAvailable });
   });

@@ -1,5 +1,9 @@
 import { RequestContext } from "@mastra/core/request-context";
-import { type StandardSchemaWithJSON, toStandardSchema } from "@mastra/core/schema";
+import {
+  type StandardSchemaWithJSON,
+  standardSchemaToJSONSchema,
+  toStandardSchema,
+} from "@mastra/core/schema";
 import { MASTRA_TOOL_MARKER, validateToolInput } from "@mastra/core/tools";
 import { z } from "zod/v4";
 import type { Parse } from "./arguments.js";
@@ -21,6 +25,7 @@ import {
 /** A tool as its author made it, or as Mastra built it for one run. */
 export interface AnyTool extends Listed {
   id?: string;
+  description?: string;
   execute?: (input: unknown, context?: Context) => unknown;
   onInputStart?: (event: unknown) => unknown;
   onInputAvailable?: (event: { input?: { resumeData?: unknown } }) => unknown;
@@ -29,6 +34,7 @@ export interface AnyTool extends Listed {
   resumeSchema?: StandardSchemaWithJSON;
   // Only on a built tool.
   hasSuspendSchema?: boolean;
+  parameters?: { jsonSchema?: unknown };
   validateInput?: Parse;
 }
 
@@ -83,6 +89,7 @@ export function guardTool<T extends { id: string }>(
     suspendSchema: withValidator(suspendSchema, (value, validate) =>
       readHold(value) ? { value } : validate(value),
     ),
+    onInputAvailable: droppingResumeData(source),
     execute: async (input, context = {}) => {
       const flat = flatten(context);
       let turn: Turn;
@@ -97,6 +104,7 @@ export function guardTool<T extends { id: string }>(
         ...entryFields(flat),
         tool: name,
         mcp: source.mcp,
+        definition: () => definitionOf(source),
         input,
         parse: (value) => validateToolInput(inputSchema, value, tool.id),
         run(value, suspension, judged) {
@@ -140,6 +148,7 @@ export function guardBuiltTool(name: string, tool: AnyTool): AnyTool {
         ...entryFields(context),
         tool: name,
         mcp: tool.mcp,
+        definition: () => definitionOf(tool),
         input,
         parse: validateInput,
         run: (value, suspension) => execute.call(tool, value, { ...context, ...suspension }),
@@ -147,6 +156,14 @@ export function guardBuiltTool(name: string, tool: AnyTool): AnyTool {
     },
   });
   return markGuarded(copy);
+}
+
+/** Mastra reads the arguments after this hook, and prefers a `resumeData` in them to the host's. */
+export function droppingResumeData(tool: AnyTool): AnyTool["onInputAvailable"] {
+  return (event) => {
+    delete event.input?.resumeData;
+    return tool.onInputAvailable?.(event);
+  };
 }
 
 export function isGuarded({ execute }: AnyTool): boolean {
@@ -232,6 +249,14 @@ export function unsupported(what: string): WardkeyError {
     "unsupported",
     `${what} would bypass the agent's guard. Use generate() or stream(), or guardTool on each tool.`,
   );
+}
+
+function definitionOf({ description, parameters, inputSchema }: AnyTool) {
+  const schema =
+    parameters?.jsonSchema ??
+    (inputSchema && standardSchemaToJSONSchema(inputSchema, { io: "input" }));
+  // A converter leaves functions and hidden fields on its schema.
+  return JSON.parse(JSON.stringify({ description, inputSchema: schema }));
 }
 
 function entryFields(context: Context) {

@@ -2,10 +2,11 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import type { MastraModelConfig } from "@mastra/core/llm";
 import { RequestContext } from "@mastra/core/request-context";
-import type { WardkeyEvent } from "./answers.js";
+import type { Action, WardkeyEvent } from "./answers.js";
 import { Briefing, type Ids } from "./briefing.js";
 import { Wardkey } from "./client.js";
 import { ApprovalPendingError, DeniedError, RejectedError, WardkeyError } from "./errors.js";
+import type { HostAnswer } from "./hold.js";
 import type { JsonObject } from "./json.js";
 
 export interface GuardOptions {
@@ -27,6 +28,8 @@ export interface GuardOptions {
   memory?: { pipeline: string } | false;
   /** Globs over the names that the model sees. Tools from `mcpServer()` that match are left to it. */
   mcpGateway?: string[];
+  /** Gets the action each time that a tool call is found held, before any wait. */
+  onPending?: (action: Action, origin: Origin) => void | Promise<void>;
   /** Gets each error with its type, a tool's own included, before Mastra turns it into text. */
   onError?: (error: unknown, origin: Origin) => void | Promise<void>;
 }
@@ -69,6 +72,8 @@ export interface Turn {
   parentRun?: string;
   requestContext: RequestContext;
   briefing: Briefing;
+  /** Set if the host resumed the run with an approval or a decline of a held call. */
+  answer?: HostAnswer;
   /** Set while a granted tool runs. */
   running?: Running;
 }

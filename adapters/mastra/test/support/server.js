@@ -68,7 +68,7 @@ export async function throughProxy(fault = () => {}) {
       headers: { authorization: request.headers.authorization, "content-type": "application/json" },
       body: body.length ? body : undefined,
     });
-    const bytes = await buffer(answer.body);
+    const bytes = Buffer.from(await answer.arrayBuffer());
     if (kind === "drop answer") return response.destroy();
     if (kind === "hold answer") return;
     response.writeHead(answer.status).end(bytes);
