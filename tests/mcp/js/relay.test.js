@@ -35,7 +35,7 @@ async function cancelMidway(client, call, reports) {
 
 each("only granted tools are listed", async ({ client, agent }) => {
   const files = ["edit_file", "move_file", "read_text_file", "write_file"];
-  const shop = ["abandoned", "charge", "deliver", "restock", "stock"];
+  const shop = ["abandoned", "charge", "deliver", "mail", "restock", "stock"];
   const everything = [
     "echo",
     "get-env",

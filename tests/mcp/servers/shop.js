@@ -76,6 +76,14 @@ function shop(era, announce) {
     },
   );
   server.registerTool(
+    "mail",
+    {
+      description: "Pretends to send a mail, and takes any further arguments.",
+      inputSchema: z.looseObject({ to: z.string(), text: z.string() }),
+    },
+    () => ({ content: [{ type: "text", text: "Sent." }] }),
+  );
+  server.registerTool(
     "abandoned",
     {
       description: "Lists the orders whose delivery was cancelled.",

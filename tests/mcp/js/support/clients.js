@@ -1,4 +1,5 @@
 // Each client behind one face. `way` is a URL with its headers, or the bridge's command.
+// An SDK that is given `ask` can show a form, and answers each with it.
 import { randomUUID } from "node:crypto";
 import { MCPClient } from "@mastra/mcp";
 import * as v2 from "@modelcontextprotocol/client";
@@ -6,9 +7,14 @@ import { StdioClientTransport as StdioV2 } from "@modelcontextprotocol/client/st
 import { Client as ClientV1 } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as StdioV1 } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport as HttpV1 } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { ResourceUpdatedNotificationSchema } from "@modelcontextprotocol/sdk/types.js";
+import {
+  ElicitRequestSchema,
+  ResourceUpdatedNotificationSchema,
+} from "@modelcontextprotocol/sdk/types.js";
 
 const identity = { name: "interop", version: "1.0.0" };
+
+const capabilitiesFor = (ask) => (ask ? { elicitation: { form: {} } } : {});
 
 const commonTo = (client) => ({
   tools: async () => (await client.listTools()).tools.map(({ name }) => name),
@@ -21,8 +27,9 @@ const commonTo = (client) => ({
   close: () => client.close(),
 });
 
-async function sdkV1(way) {
-  const client = new ClientV1(identity);
+async function sdkV1(way, ask) {
+  const client = new ClientV1(identity, { capabilities: capabilitiesFor(ask) });
+  if (ask) client.setRequestHandler(ElicitRequestSchema, ({ params }) => ask(params));
   const transport = way.url ? new HttpV1(way.url, way) : new StdioV1(way);
   // The client tells only its transport which revision was agreed.
   let revision;
@@ -45,8 +52,10 @@ async function sdkV1(way) {
   };
 }
 
-async function sdkV2(way) {
-  const client = new v2.Client(identity, { versionNegotiation: { mode: "auto" } });
+async function sdkV2(way, ask, mode = "auto") {
+  const capabilities = capabilitiesFor(ask);
+  const client = new v2.Client(identity, { capabilities, versionNegotiation: { mode } });
+  if (ask) client.setRequestHandler("elicitation/create", ({ params }) => ask(params));
   await client.connect(
     way.url ? new v2.StreamableHTTPClientTransport(way.url, way) : new StdioV2(way),
   );
@@ -94,5 +103,11 @@ export const sdks = [
   { name: "SDK 1", revision: "2025-11-25", connect: sdkV1 },
   { name: "SDK 2", revision: "2026-07-28", connect: sdkV2 },
 ];
+
+export const olderSdk2 = {
+  name: "SDK 2 in the older revision",
+  revision: "2025-11-25",
+  connect: (way, ask) => sdkV2(way, ask, "legacy"),
+};
 
 export const clients = [...sdks, { name: "Mastra", revision: "2026-07-28", connect: mastra }];
