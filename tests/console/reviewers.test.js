@@ -88,3 +88,19 @@ test("a rule for two reviewers needs two people, not two passkeys", async (t) =>
   assert.equal((await reviews(action)).length, 2);
   assert.equal(await grants(action), 1);
 });
+
+test("a reviewer allows a target for the session, and her passkey signs that", async (t) => {
+  const page = await person(t, server, "remy");
+  const chat = { session: "remembered" };
+  await (await server.propose("read_ticket", {}, chat)).claim();
+  const first = await server.propose("send_email", { to: "kim@example.com", body: "Hi" }, chat);
+  const held = card(page, first);
+  const question = page.waitForEvent("dialog");
+
+  await button(held, "Allow for the rest of the session").click();
+
+  assert.match((await question).message(), /kim@example.com/);
+  await held.getByText("with its targets allowed for the rest of the session").waitFor();
+  const second = await server.propose("send_email", { to: "kim@example.com", body: "More" }, chat);
+  assert.equal(second.state, "allowed");
+});

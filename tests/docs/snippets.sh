@@ -345,8 +345,8 @@ scenario_coding_agent() {
   wait $!
   has bash wardkey actions --state denied
 
-  # codex.toml <- coding-agent.md: args.cmd in
-  printf '%s\n' '[[examples]]' 'tool = "exec_command"' 'args = { cmd = "git push --force" }' 'expect = "deny"' >>codex.toml
+  # codex.toml <- coding-agent.md: codex@1
+  printf '%s\n' '[[examples]]' 'tool = "exec_command"' 'args = { cmd = "git push" }' 'expect = "review"' >>codex.toml
   wardkey check codex.toml
 }
 

@@ -127,7 +127,9 @@ impl From<Violation> for GateError {
     fn from(violation: Violation) -> Self {
         match violation {
             Violation::SelfReview => Self::SelfReview,
-            Violation::NotAsked | Violation::Unsigned => Self::NotAsked(violation),
+            Violation::NotAsked | Violation::NotForEndUser | Violation::Unsigned => {
+                Self::NotAsked(violation)
+            }
             Violation::WrongCall => Self::CallMismatch,
             Violation::WrongClaim => Self::ClaimMismatch,
             Violation::WrongState(_)

@@ -46,6 +46,7 @@ pub use admins::pins::Change;
 pub use agents::AgentOperations;
 pub use agents::budgets::Prompt;
 pub use agents::dispatch::Conclusion;
+pub use agents::end_user::EndUserReview;
 pub use agents::inputs::{Labelled, Recall};
 pub use agents::memory::{AgentView, Merge, SessionValue};
 pub use agents::model_calls::ModelCall;

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
@@ -16,11 +16,11 @@ use wardkey_fields::Fields;
 use wardkey_http::client::{Address, describe};
 use wardkey_http::sse;
 
-use crate::door::BRIDGE_HEADER;
+use crate::door::{BRIDGE_HEADER, new_session_id};
 use crate::mirror::{self, Mirrored};
 use crate::replies::{ACCEPT_JSON_OR_STREAM, Replies};
 use crate::rpc::{self, Error, Message, Note, code, meta};
-use crate::{Task, lines};
+use crate::{Task, lines, lock};
 
 const MAX_REQUESTS: usize = 1_024;
 const QUEUED_MESSAGES: usize = 64;
@@ -34,6 +34,8 @@ const GREETINGS: [&str; 3] = ["initialize", "server/discover", "ping"];
 struct Bridge {
     address: Address,
     headers: HeaderMap,
+    /// The session's id. Each `initialize` begins a new one.
+    session: Mutex<HeaderValue>,
     output: mpsc::Sender<Vec<u8>>,
 }
 
@@ -44,18 +46,12 @@ pub async fn run(
     input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let session = wardkey_ledger::random()
-        .map_err(io::Error::other)?
-        .to_string();
-    headers.insert(
-        mirror::SESSION,
-        HeaderValue::try_from(session).map_err(io::Error::other)?,
-    );
     headers.insert(BRIDGE_HEADER, HeaderValue::from_static("stdio"));
     let (sender, mut queue) = mpsc::channel(QUEUED_MESSAGES);
     let bridge = Arc::new(Bridge {
         address: Address::new(url).map_err(io::Error::other)?,
         headers,
+        session: Mutex::new(new_session_id(&Fields::default())?),
         output: sender,
     });
     let write = async {
@@ -84,6 +80,9 @@ impl Bridge {
                     .await;
                 }
                 Ok(Message::Request { id, method, params }) => {
+                    if method == "initialize" {
+                        *lock(&self.session) = new_session_id(&params)?;
+                    }
                     let request = self.post(line).headers(headers_for(&method, &params));
                     let task = Task::spawn(Arc::clone(&self).ask(id.clone(), request));
                     let can_have_effect =
@@ -104,7 +103,10 @@ impl Bridge {
                         listener = Some(Task::spawn(Arc::clone(&self).listen()));
                     }
                 }
-                Ok(Message::Notification(_) | Message::Response { .. }) => {}
+                Ok(Message::Response { .. }) => {
+                    let _ = self.post(line).timeout(NOTIFY_TIMEOUT).send().await;
+                }
+                Ok(Message::Notification(_)) => {}
                 Err(error) => self.fail(&Value::Null, error).await,
             }
         }
@@ -170,7 +172,7 @@ impl Bridge {
             let request = self
                 .address
                 .request(Method::GET)
-                .headers(self.headers.clone())
+                .headers(self.headers())
                 .header(ACCEPT, sse::MEDIA_TYPE);
             if let Ok(response) = request
                 .send()
@@ -195,10 +197,16 @@ impl Bridge {
         }
     }
 
+    fn headers(&self) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        headers.insert(mirror::SESSION, lock(&self.session).clone());
+        headers
+    }
+
     fn post(&self, body: Vec<u8>) -> RequestBuilder {
         self.address
             .post()
-            .headers(self.headers.clone())
+            .headers(self.headers())
             .header(ACCEPT, ACCEPT_JSON_OR_STREAM)
             .body(body)
     }

@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wildmatch::WildMatch;
-
 use crate::budget::Limit;
-use crate::document::{Deadlines, Document, Tool, Total, Undo};
+use crate::document::{Ask, Deadlines, Document, Impact, Output, Tool, Total, Trust, Undo};
 use crate::expression::{self, Expression, RULE_VARIABLES};
 use crate::finding::remedy;
 use crate::policy::{CompiledRule, CompiledTool};
 use crate::schema::Schema;
 use crate::totals::CompiledTotal;
 use crate::undo::{self, CompiledUndo};
-use crate::{Decision, Finding, MEMORY_TOOL, Place, memory, provenance};
+use crate::{Decision, Finding, MEMORY_TOOL, Place, globs, memory, provenance};
 
 const MAX_DEADLINE_SECONDS: u32 = 366 * 24 * 60 * 60;
 const MAX_WINDOW_SECONDS: u32 = 24 * 60 * 60;
@@ -24,6 +22,7 @@ const MAX_ID_BYTES: usize = 128;
 /// since it must keep compiling however its patterns come to be measured.
 pub(crate) const MAX_PATTERN_BYTES: usize = 256 << 20;
 const MAX_TOTALS: usize = 256;
+const MAX_TOOL_GLOBS: usize = 1_000;
 const MAX_DOLLARS: f64 = 1e9;
 
 /// The compiled tools, rules and totals of a policy.
@@ -35,9 +34,12 @@ pub(crate) struct Parts {
 
 /// Compiles `document`, or lists every error in it. Its patterns may take `pattern_room` bytes.
 pub(crate) fn parts(document: &Document, pattern_room: usize) -> Result<Parts, Vec<Finding>> {
-    if document.rules.len() > MAX_RULES || document.totals.len() > MAX_TOTALS {
+    if document.rules.len() > MAX_RULES
+        || document.totals.len() > MAX_TOTALS
+        || document.tool_globs.len() > MAX_TOOL_GLOBS
+    {
         return Err(document_error(format_args!(
-            "a policy has at most {MAX_RULES} rules and {MAX_TOTALS} totals; merge some"
+            "a policy has at most {MAX_RULES} rules, {MAX_TOTALS} totals and {MAX_TOOL_GLOBS} globs under [tools]; merge some"
         )));
     }
     let mut compiler = Compiler {
@@ -53,8 +55,17 @@ pub(crate) fn parts(document: &Document, pattern_room: usize) -> Result<Parts, V
     compiler.deadlines(&Place::of("deadlines"), document.deadlines);
     compiler.address_books(document);
     for (name, agent) in &document.agents {
-        let place = Place::of("agents").key(name).key("window_seconds");
-        compiler.check_range(&place, agent.window_seconds, MAX_WINDOW_SECONDS);
+        let place = Place::of("agents").key(name);
+        compiler.check_range(
+            &place.key("window_seconds"),
+            agent.window_seconds,
+            MAX_WINDOW_SECONDS,
+        );
+        if agent.ask == Some(Ask::EndUser) && agent.input == Some(Trust::Untrusted) {
+            compiler.errors.push(place.key("ask").error(
+                "this agent's `input` is untrusted, so its end user may be the attacker; remove `ask`",
+            ));
+        }
     }
     let parts = expression::with_deep_stack(|| Parts {
         tools: compiler.tools(document),
@@ -116,7 +127,7 @@ fn unmeetable(document: &Document, tool: &str) -> Option<String> {
         let remedy = remedy(
             unknown,
             document.tools.keys().map(String::as_str),
-            "declare it under [tools]",
+            "declare it by its whole name under [tools]",
         );
         return Some(format!(
             "`{tool}` requires `{unknown}`, which is not declared; {remedy}"
@@ -137,11 +148,21 @@ fn unmeetable(document: &Document, tool: &str) -> Option<String> {
     None
 }
 
-pub(crate) fn globs(patterns: &[String]) -> Vec<WildMatch> {
-    patterns
-        .iter()
-        .map(|pattern| WildMatch::new(pattern))
-        .collect()
+/// A key of `tool` that another of its keys contradicts, with the remedy.
+fn contradiction(tool: &Tool) -> Option<(&'static str, &'static str)> {
+    if tool.effect == Impact::Harmless && tool.high_stakes {
+        Some((
+            "high_stakes",
+            "a tool that pays or destroys is not `harmless`; remove one of the two",
+        ))
+    } else if tool.output != Output::Untrusted && !tool.trusted_fields.is_empty() {
+        Some((
+            "trusted_fields",
+            "`trusted_fields` names the exceptions in an untrusted result; remove it or `output`",
+        ))
+    } else {
+        None
+    }
 }
 
 /// An error about the document as a whole, and not about one place in it.
@@ -163,6 +184,9 @@ impl Compiler {
             self.deadlines(&place.key("deadlines"), entry.deadlines);
             if let Some(fault) = unmeetable(document, name) {
                 self.errors.push(place.key("requires").error(fault));
+            }
+            if let Some((key, fault)) = contradiction(entry) {
+                self.errors.push(place.key(key).error(fault));
             }
             let schema = self.ok_or_report(
                 &place.key("schema"),
@@ -190,8 +214,7 @@ impl Compiler {
         let name = MEMORY_TOOL.to_owned();
         let entry = memory::entry();
         let tools = document
-            .tools
-            .iter()
+            .entries()
             .chain([(&name, &entry)])
             .map(compile)
             .collect();
@@ -260,7 +283,7 @@ impl Compiler {
             let when = self.expression(&place.key("when"), entry.when.as_deref(), compile);
             rules.push(CompiledRule {
                 entry: entry.clone(),
-                globs: globs(&entry.tools),
+                globs: globs::compile(&entry.tools),
                 when,
             });
         }
@@ -289,7 +312,7 @@ impl Compiler {
             CompiledTotal {
                 name: name.clone(),
                 entry: entry.clone(),
-                globs: globs(&entry.tools),
+                globs: globs::compile(&entry.tools),
                 sum,
                 per,
             }
@@ -306,7 +329,7 @@ impl Compiler {
                 }
             }
         }
-        for (name, tool) in &document.tools {
+        for (name, tool) in document.entries() {
             let place = Place::of("tools").key(name).key("address_books");
             for unknown in tool
                 .address_books

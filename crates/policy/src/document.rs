@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use wardkey_evidence::json::Object;
 
 use crate::budget::Budget;
-use crate::{Decision, LabelSet};
+use crate::{Decision, LabelSet, globs, provenance};
 
 const WINDOW_SECONDS: u32 = 600;
 
@@ -24,8 +25,12 @@ pub struct Document {
     pub deadlines: Deadlines,
     /// What the policy says of each agent, by the name of the agent's key.
     pub agents: BTreeMap<String, Agent>,
-    /// The catalogue of tools, by name.
+    /// The catalogue of tools, by name. Look a tool up with [`Self::entry`].
     pub tools: BTreeMap<String, Tool>,
+    /// The entries of the catalogue whose names are globs. [`crate::Policy::compile`] moves them
+    /// here, because a name in the `tools` of a policy that was recorded before format 5 is literal.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tool_globs: BTreeMap<String, Tool>,
     /// Values that may be targets although nobody in the session gave them, by the name of their
     /// list.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -41,9 +46,21 @@ pub struct Document {
 }
 
 impl Document {
+    /// Every entry of the catalogue, by its name or its glob.
+    pub fn entries(&self) -> impl Iterator<Item = (&String, &Tool)> {
+        self.tools.iter().chain(&self.tool_globs)
+    }
+
+    /// The entry that declares the tool `name`, with the name or the glob that it stands under.
+    pub fn entry(&self, name: &str) -> Option<(&String, &Tool)> {
+        self.tools
+            .get_key_value(name)
+            .or_else(|| globs::closest(&self.tool_globs, name))
+    }
+
     /// Who claims `agent`'s calls of `tool`.
     pub fn door(&self, agent: &str, tool: &str) -> Door {
-        let tool_door = self.tools.get(tool).and_then(|tool| tool.door);
+        let tool_door = self.entry(tool).and_then(|(_, tool)| tool.door);
         tool_door
             .or_else(|| self.agents.get(agent)?.door)
             .unwrap_or_default()
@@ -62,6 +79,19 @@ impl Document {
         self.agents.get(agent).and_then(|agent| agent.input) != Some(Trust::Untrusted)
     }
 
+    /// Whether only the operator and the host write `agent`'s system prompts.
+    pub fn trusts_system_prompt(&self, agent: &str) -> bool {
+        self.agents.get(agent).and_then(|agent| agent.system_prompt) == Some(Trust::Trusted)
+    }
+
+    /// Who is asked when a label holds a call of `agent`'s.
+    pub fn asked_for_labels(&self, agent: &str) -> Ask {
+        self.agents
+            .get(agent)
+            .and_then(|agent| agent.ask)
+            .unwrap_or_default()
+    }
+
     /// How far back a run reaches in a session of `agent`'s that never ends.
     pub fn window_seconds(&self, agent: &str) -> u32 {
         self.agents
@@ -72,7 +102,7 @@ impl Document {
 
     /// The tools that must have returned before `tool` may run.
     pub fn requirements(&self, tool: &str) -> &[String] {
-        self.tools.get(tool).map_or(&[], |tool| &tool.requires)
+        self.entry(tool).map_or(&[], |(_, tool)| &tool.requires)
     }
 }
 
@@ -121,6 +151,12 @@ pub struct Agent {
     /// Whether an outsider can write the messages that it takes for its user's. Absent: no.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Trust>,
+    /// Whether its system prompts hold no text of an outsider's or a model's, and so vouch. Absent: no.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_prompt: Option<Trust>,
+    /// Who is asked when a label holds one of its calls. Absent: a reviewer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ask: Option<Ask>,
     /// Globs over the tools that it may see and call. Absent: all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<String>>,
@@ -150,10 +186,13 @@ crate::worded! {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tool {
-    /// Whether a call changes anything.
-    pub effect: Access,
-    /// Whether an outsider can put words into its result.
-    pub output: Trust,
+    /// What a call can do.
+    pub effect: Impact,
+    /// Who can decide what it returns.
+    pub output: Output,
+    /// The fields of an untrusted result that no outsider can write.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted_fields: Vec<String>,
     /// Whether its result is confidential.
     pub private: bool,
     /// The arguments that say who or what is acted on.
@@ -188,6 +227,13 @@ pub struct Tool {
     pub undo: Option<Undo>,
 }
 
+impl Tool {
+    /// Whether a call with these `arguments` has no room for words of the model's own.
+    pub(crate) fn gets_only_targets(&self, arguments: &Object) -> bool {
+        provenance::has_only_targets(arguments, &self.targets, self.schema.as_ref())
+    }
+}
+
 /// A compensating call.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -200,19 +246,57 @@ pub struct Undo {
 }
 
 crate::worded! {
-    /// Whether a call changes anything.
+    /// What a call can do.
     #[derive(Default)]
-    Access {
-        /// It does not.
+    Impact {
+        /// It changes nothing, and sends nothing out.
         Read = "read",
-        /// It may.
+        /// It changes something, but sends nothing out, pays nothing and loses nothing.
+        Harmless = "harmless",
+        /// Anything.
         #[default]
         Write = "write",
     }
 }
 
+impl Impact {
+    /// Whether a call changes anything.
+    pub fn access(self) -> Access {
+        match self {
+            Self::Read => Access::Read,
+            Self::Harmless | Self::Write => Access::Write,
+        }
+    }
+}
+
 crate::worded! {
-    /// Whether an outsider can put words into a tool's result.
+    /// Whether a call changes anything.
+    Access {
+        /// It does not.
+        Read = "read",
+        /// It may.
+        Write = "write",
+    }
+}
+
+crate::worded! {
+    /// Who can decide what a tool returns, from the least trusted to the most.
+    #[derive(Default)]
+    Output {
+        /// An outsider can, so the result labels its session.
+        #[default]
+        Untrusted = "untrusted",
+        /// Only the model can, so the result neither labels nor vouches.
+        Neutral = "neutral",
+        /// Neither can, so the result vouches.
+        Trusted = "trusted",
+        /// Neither can, and all in it belongs to the end user, so it vouches as their words do.
+        EndUser = "end_user",
+    }
+}
+
+crate::worded! {
+    /// Whether an outsider can put words into a text.
     #[derive(Default)]
     Trust {
         /// They may.
@@ -220,6 +304,25 @@ crate::worded! {
         Untrusted = "untrusted",
         /// They cannot.
         Trusted = "trusted",
+    }
+}
+
+crate::worded! {
+    /// Who is asked about a held call.
+    #[derive(Default)]
+    Ask {
+        /// Somebody with a reviewer's key.
+        #[default]
+        Reviewer = "reviewer",
+        /// The person whom the agent acts for. A reviewer may answer too.
+        EndUser = "end_user",
+    }
+}
+
+impl Ask {
+    /// Whether this is the default, which records leave out.
+    pub fn is_reviewer(&self) -> bool {
+        *self == Self::Reviewer
     }
 }
 
@@ -239,6 +342,9 @@ pub struct Rule {
     /// What the agent and the reviewer are told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Who is asked about a call that it holds.
+    #[serde(default, skip_serializing_if = "Ask::is_reviewer")]
+    pub ask: Ask,
     /// How many identical calls one approval may cover.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uses: Option<u32>,

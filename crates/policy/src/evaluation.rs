@@ -3,13 +3,14 @@
 use std::cell::{LazyCell, OnceCell};
 use std::collections::BTreeSet;
 
-use crate::document::{Access, Mode, Rule, Tool};
+use crate::containment::TracedWrite;
+use crate::document::{Access, Ask, Impact, Mode, Rule, Tool};
 use crate::expression::{Expression, Scope};
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference};
 use crate::{
     Call, Cause, Decision, Facts, Label, LabelSet, Labels, Policy, Quorum, Ruling, Share, Source,
-    Terms, Totals, Tracer, Verdict, containment,
+    Terms, Totals, Tracer, Verdict,
 };
 
 // The default deadlines. A recorded policy is replayed with them, so they cannot change.
@@ -44,6 +45,8 @@ struct Grounds<'a> {
     cause: Cause,
     rules: Vec<&'a Rule>,
     waived: LabelSet,
+    /// The end user is asked only if every reason for the hold may be put to them.
+    ask: Ask,
     detail: String,
 }
 
@@ -54,16 +57,21 @@ impl Grounds<'_> {
             cause,
             rules: Vec::new(),
             waived: LabelSet::new(),
+            ask: Ask::Reviewer,
             detail: detail.into(),
         }
     }
 
     /// Turns an allowed write into one for review, if there is an `objection`. If the write needs
     /// review anyway, the objection is added to what the reviewer is told.
-    fn hold(self, objection: Option<(Cause, String)>) -> Self {
+    fn hold(mut self, objection: Option<(Cause, String)>) -> Self {
         let Some((cause, why)) = objection else {
             return self;
         };
+        // An end user can say whether they want a thing twice, but cannot settle a lost attempt.
+        if cause != Cause::Repeat {
+            self.ask = Ask::Reviewer;
+        }
         match self.decision {
             Decision::Deny => self,
             Decision::Allow => Self::new(Decision::Review, cause, why),
@@ -85,7 +93,7 @@ impl<'a> Evaluation<'a> {
             policy,
             agent,
             call,
-            tool: policy.tools.get(&call.tool),
+            tool: policy.compiled_tool(&call.tool),
             is_strict: true,
             respelling: OnceCell::new(),
             scope: OnceCell::new(),
@@ -123,8 +131,18 @@ impl<'a> Evaluation<'a> {
 
     /// Starts to find where the call's values came from, if that matters under these labels.
     pub fn tracer(&self, labels: &Labels) -> Option<Tracer<'_>> {
-        let matters = labels.contains_key(&Label::Untrusted) && self.is_contained();
-        matters.then(|| Tracer::new(self.policy, self.entry(), self.references()))
+        let is_private = labels.contains_key(&Label::Private);
+        let matters = labels.contains_key(&Label::Untrusted)
+            || is_private && self.entry().is_some_and(|tool| !tool.internal);
+        (matters && self.is_contained())
+            .then(|| Tracer::new(self.policy, self.call, self.references(), is_private))
+    }
+
+    /// Whether the call names a target, which an approval could be remembered for.
+    pub fn has_targets(&self) -> bool {
+        self.references()
+            .iter()
+            .any(|reference| reference.is_target)
     }
 
     /// The argument and the value of each target and then each link, in the order in which a
@@ -155,6 +173,7 @@ impl<'a> Evaluation<'a> {
             cause,
             mut rules,
             waived,
+            ask,
             detail,
         } = self
             .contain(self.grounds(facts, totals), facts)
@@ -166,6 +185,9 @@ impl<'a> Evaluation<'a> {
             .min()
             .unwrap_or(1);
         rules.sort_by_key(|rule| &rule.id);
+        // An undo is a person's proposal, and an outsider may be the user of an agent.
+        let has_end_user =
+            self.call.undoes.is_none() && self.policy.document().trusts_input(self.agent);
         let verdict = Verdict {
             decision,
             cause,
@@ -180,6 +202,7 @@ impl<'a> Evaluation<'a> {
             } else {
                 Quorum::default()
             },
+            ask: if has_end_user { ask } else { Ask::Reviewer },
             enforced: facts.halted || self.policy.document().mode == Mode::Enforce,
             terms: self.terms(uses),
         };
@@ -261,13 +284,23 @@ impl<'a> Evaluation<'a> {
             self.tool.map(|tool| tool.entry.effect),
         ) {
             (Some(grounds), _) if grounds.decision > Decision::Allow => grounds,
-            (_, None) => Grounds::new(Decision::Review, Cause::UndeclaredTool, ""),
+            (_, None) => Grounds::new(
+                Decision::Review,
+                Cause::UndeclaredTool,
+                "it needs an entry under [tools]",
+            ),
             (Some(grounds), Some(_)) => grounds,
             (None, Some(_)) if self.call.is_memory_write() => {
                 Grounds::new(Decision::Allow, Cause::Memory, "")
             }
-            (None, Some(Access::Read)) => Grounds::new(Decision::Allow, Cause::NoRule, ""),
-            (None, Some(Access::Write)) => Grounds::new(Decision::Review, Cause::NoRule, ""),
+            (None, Some(Impact::Read | Impact::Harmless)) => {
+                Grounds::new(Decision::Allow, Cause::NoRule, "")
+            }
+            (None, Some(Impact::Write)) => Grounds::new(
+                Decision::Review,
+                Cause::NoRule,
+                "it needs an `allow` rule that matches it",
+            ),
         }
     }
 
@@ -275,23 +308,39 @@ impl<'a> Evaluation<'a> {
     /// waives that label. If the write needs review anyway, the reviewer is told the objections
     /// too.
     fn contain(&self, mut grounds: Grounds<'a>, facts: &Facts) -> Grounds<'a> {
-        if facts.labels.is_empty() || grounds.decision == Decision::Deny || !self.is_contained() {
+        // An undeclared tool is held whatever the session has read, and has no targets to speak of.
+        let is_moot = grounds.decision == Decision::Deny || grounds.cause == Cause::UndeclaredTool;
+        if facts.labels.is_empty() || is_moot || !self.is_contained() {
             return grounds;
         }
-        let (waived, unwaived): (Vec<_>, Vec<_>) =
-            containment::concerns(self.entry(), self.references(), facts)
-                .into_iter()
-                .partition(|(label, _)| {
-                    grounds.rules.iter().any(|rule| rule.waive.contains(label))
-                });
+        let write = TracedWrite {
+            call: self.call,
+            tool: self.entry(),
+            references: self.references(),
+            facts,
+        };
+        let (waived, unwaived): (Vec<_>, Vec<_>) = write
+            .concerns()
+            .into_iter()
+            .partition(|(label, _)| grounds.rules.iter().any(|rule| rule.waive.contains(label)));
+        let ask = self.policy.document().asked_for_labels(self.agent);
         match unwaived.first() {
             None => grounds.waived = waived.into_iter().map(|(label, _)| label).collect(),
-            Some(_) if grounds.decision == Decision::Review => {}
-            Some((Label::Untrusted, _)) => {
-                grounds = Grounds::new(Decision::Review, Cause::Untrusted, "")
+            // The user's own words would vouch for a target, but would not release private data.
+            Some(_) if grounds.decision == Decision::Review => {
+                if unwaived.iter().any(|(label, _)| *label == Label::Private) {
+                    grounds.ask = grounds.ask.min(ask);
+                }
             }
-            Some((Label::Private, _)) => {
-                grounds = Grounds::new(Decision::Review, Cause::Private, "")
+            Some((label, _)) => {
+                let cause = match label {
+                    Label::Untrusted => Cause::Untrusted,
+                    Label::Private => Cause::Private,
+                };
+                grounds = Grounds {
+                    ask,
+                    ..Grounds::new(Decision::Review, cause, "")
+                };
             }
         }
         let sentences = [grounds.detail]
@@ -356,6 +405,11 @@ impl<'a> Evaluation<'a> {
         let detail =
             Vec::from_iter(matched.iter().filter_map(|rule| rule.reason.as_deref())).join("; ");
         Some(Grounds {
+            ask: matched
+                .iter()
+                .map(|rule| rule.ask)
+                .min()
+                .unwrap_or_default(),
             rules: matched,
             ..Grounds::new(decision, Cause::Rule, detail)
         })
@@ -368,7 +422,9 @@ impl<'a> Evaluation<'a> {
             .unwrap_or_default();
         let shared = self.policy.document().deadlines;
         Terms {
-            access: self.tool.map_or(Access::Write, |tool| tool.entry.effect),
+            access: self
+                .tool
+                .map_or(Access::Write, |tool| tool.entry.effect.access()),
             uses,
             review_seconds: of_tool
                 .review_seconds
@@ -411,7 +467,7 @@ impl<'a> Evaluation<'a> {
 
     /// Whether labels can hold the call.
     fn is_contained(&self) -> bool {
-        self.policy.writes(&self.call.tool) && !self.call.is_memory_write()
+        self.entry().is_none_or(|tool| tool.effect == Impact::Write) && !self.call.is_memory_write()
     }
 
     fn entry(&self) -> Option<&'a Tool> {

@@ -4,7 +4,7 @@
 //! follow which. The gate uses both to act, and the verifier uses both to check that it did.
 //!
 //! - [`document`] is a policy as its author writes it. `compile` turns it into a [`Policy`], with
-//!   `expression` for CEL and `schema` for JSON Schema. `lint` finds mistakes in a valid policy,
+//!   `expression` for CEL, `schema` for JSON Schema and `globs` for names. `lint` finds mistakes in a valid policy,
 //!   and both report them as a [`Finding`].
 //! - `evaluation` judges one [`Call`] on the [`Facts`] that the ledger knows, and gives a
 //!   [`Verdict`]. It draws on [`budget`], `totals`, `repeat`, `placeholder` and `quorum`.
@@ -12,6 +12,7 @@
 //!   `tracer` and [`provenance`] find where the write's targets and links came from.
 //! - [`record`] defines what each event in the ledger says, and `role` who may cause it.
 //!   [`action`] is the state machine that an action's events drive.
+//! - `suggestion` proposes a tool's entry from its definition.
 //! - `memory` is the built-in tool for long-term memory, and `undo` builds compensating calls.
 
 pub mod action;
@@ -26,6 +27,7 @@ mod containment;
 mod evaluation;
 mod expression;
 mod finding;
+mod globs;
 mod labels;
 mod lint;
 mod memory;
@@ -35,6 +37,7 @@ mod quorum;
 mod repeat;
 mod role;
 mod schema;
+mod suggestion;
 mod totals;
 mod tracer;
 mod undo;
@@ -54,6 +57,7 @@ pub use quorum::{Approver, Demand, Quorum};
 pub use repeat::Repeat;
 pub use role::{Permission, Role};
 pub use schema::Schema;
+pub use suggestion::Suggestion;
 pub use totals::Share;
 pub use tracer::{Reading, Tracer};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};

@@ -4,7 +4,7 @@ use serde_json::json;
 use wardkey_evidence::Json;
 
 use crate::Call;
-use crate::document::{Tool, Trust};
+use crate::document::{Output, Tool};
 
 /// The name of the built-in tool that writes to long-term memory. Providers allow no colon in a
 /// tool's name, so no model's call is mistaken for it.
@@ -20,7 +20,7 @@ pub(crate) fn entry() -> Tool {
         "properties": { "stores": stores, "kind": { "type": "string" }, "content": {} },
     });
     Tool {
-        output: Trust::Trusted,
+        output: Output::Trusted,
         internal: true,
         repeat: true,
         schema: Some(schema),

@@ -7,13 +7,14 @@ use wardkey_evidence::{Hash, Json};
 use wildmatch::WildMatch;
 
 use crate::compile::{self, Parts, document_error};
-use crate::document::{Access, Document, Rule, Tool, Trust};
+use crate::document::{Document, Impact, Output, Rule, Tool};
 use crate::expression::Expression;
 use crate::provenance::AddressBook;
 use crate::totals::CompiledTotal;
 use crate::undo::CompiledUndo;
 use crate::{
     Call, Cause, Decision, Evaluation, Finding, Label, LabelSet, MEMORY_TOOL, Schema, Verdict,
+    globs,
 };
 
 /// A policy that is ready to judge.
@@ -24,6 +25,7 @@ pub struct Policy {
     pub(crate) authorities: BTreeMap<String, Object>,
     /// Globs over the tools that each agent may call. An agent that has every tool is absent.
     pub(crate) grants: BTreeMap<String, Vec<WildMatch>>,
+    /// The catalogue's entries, by name or glob.
     pub(crate) tools: BTreeMap<String, CompiledTool>,
     pub(crate) rules: Vec<CompiledRule>,
     pub(crate) totals: Vec<CompiledTotal>,
@@ -53,7 +55,11 @@ impl CompiledRule {
 
 impl Policy {
     /// Compiles a document, or lists every error in it.
-    pub fn compile(document: Document) -> Result<Self, Vec<Finding>> {
+    pub fn compile(mut document: Document) -> Result<Self, Vec<Finding>> {
+        let named_by_glob = document
+            .tools
+            .extract_if(.., |name, _| globs::is_glob(name));
+        document.tool_globs.extend(named_by_glob);
         compile::check_budgets(&document)?;
         let text = serde_json::to_string(&document).map_err(document_error)?;
         Self::from_parts(
@@ -99,12 +105,11 @@ impl Policy {
         let grants = document
             .agents
             .iter()
-            .filter_map(|(name, agent)| Some((name.clone(), compile::globs(agent.tools.as_ref()?))))
+            .filter_map(|(name, agent)| Some((name.clone(), globs::compile(agent.tools.as_ref()?))))
             .collect();
         let required = document
-            .tools
-            .values()
-            .flat_map(|tool| tool.requires.iter().cloned())
+            .entries()
+            .flat_map(|(_, tool)| tool.requires.iter().cloned())
             .collect();
         Ok(Self {
             digest: Hash::of(json.canonical()),
@@ -127,7 +132,18 @@ impl Policy {
 
     /// The catalogue's entry for `name`.
     pub fn tool(&self, name: &str) -> Option<&Tool> {
-        self.tools.get(name).map(|tool| &tool.entry)
+        self.compiled_tool(name).map(|tool| &tool.entry)
+    }
+
+    /// Whether the catalogue has an entry under exactly `name`, and not only a glob that matches it.
+    pub fn declares_by_name(&self, name: &str) -> bool {
+        self.tools.contains_key(name)
+    }
+
+    pub(crate) fn compiled_tool(&self, name: &str) -> Option<&CompiledTool> {
+        self.tools
+            .get(name)
+            .or_else(|| self.tools.get(self.document.entry(name)?.0))
     }
 
     /// Whether `agent` may see and call `tool`.
@@ -164,7 +180,9 @@ impl Policy {
 
     /// Whether `arguments` break the schema of `tool`.
     pub fn breaks_schema(&self, tool: &str, arguments: &Object) -> bool {
-        let schema = self.tools.get(tool).and_then(|tool| tool.schema.as_ref());
+        let schema = self
+            .compiled_tool(tool)
+            .and_then(|tool| tool.schema.as_ref());
         schema.is_some_and(|schema| schema.check(arguments).is_err())
     }
 
@@ -191,12 +209,14 @@ impl Policy {
     /// Whether a call of `tool` may change anything.
     pub fn writes(&self, tool: &str) -> bool {
         self.tool(tool)
-            .is_none_or(|tool| tool.effect == Access::Write)
+            .is_none_or(|tool| tool.effect != Impact::Read)
     }
 
     /// Whether the policy says anything of `name` that it does not say of `other`.
     pub fn singles_out(&self, name: &str, other: &str) -> bool {
-        self.tools.contains_key(name)
+        let key_of = |name| self.document.entry(name).map(|(key, _)| key);
+        self.declares_by_name(name)
+            || key_of(name).is_some_and(|glob| !WildMatch::new(glob).matches(other))
             || self
                 .rules
                 .iter()
@@ -207,7 +227,7 @@ impl Policy {
     pub fn result_labels(&self, tool: &str) -> LabelSet {
         let entry = self.tool(tool);
         let mut marks = LabelSet::new();
-        if entry.is_none_or(|tool| tool.output == Trust::Untrusted) {
+        if entry.is_none_or(|tool| tool.output == Output::Untrusted) {
             marks.insert(Label::Untrusted);
         }
         if entry.is_some_and(|tool| tool.private) {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::document::{Document, Rule};
+use crate::document::{Ask, Document, Rule};
 use crate::finding::remedy;
 use crate::{Decision, Finding, Place};
 
@@ -45,6 +45,9 @@ pub struct Approver {
     pub key: Option<String>,
     /// Whether the approver's passkey signed the approval.
     pub signed: bool,
+    /// Whether the approver chose to allow the call's targets beyond this call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remembers: bool,
 }
 
 impl Quorum {
@@ -121,6 +124,12 @@ impl Rule {
 
     /// An error if the rule's quorum could never be met, or means nothing.
     pub(crate) fn check_quorum(&self, document: &Document, place: &Place) -> Option<Finding> {
+        if self.ask == Ask::EndUser
+            && (self.then != Decision::Review || self.has_quorum() || self.uses.is_some())
+        {
+            let message = "`ask` needs `then = \"review\"`, and none of `reviewers`, `group`, `passkey` and `uses`";
+            return Some(place.key("ask").error(message));
+        }
         if !self.has_quorum() {
             return None;
         }

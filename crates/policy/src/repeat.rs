@@ -38,7 +38,9 @@ impl Repeat {
                  attempt and runs the call again"
             )
         } else {
-            format!("the same call was made at {at} ({id}), and another write has followed it")
+            format!(
+                "the same call was made at {at} ({id}), and another write has followed it; it would pass after a new message of the user's, or with `repeat = true`"
+            )
         }
     }
 }

@@ -3,13 +3,15 @@
 use std::cell::LazyCell;
 
 use wardkey_evidence::Json;
+use wardkey_evidence::json::Object;
 
-use crate::document::Tool;
+use crate::document::Output;
 use crate::provenance::echo::ArgumentPieces;
-use crate::provenance::leaves::leaves;
+use crate::provenance::leaves::{leaves, leaves_at};
+use crate::provenance::sites::sites_of;
 use crate::provenance::spelling::{Spellings, Text};
-use crate::provenance::{Basis, MAX_REFERENCES, Origin, Reference};
-use crate::{Label, Policy, Source};
+use crate::provenance::{self, Basis, Clearance, MAX_REFERENCES, Origin, Reference};
+use crate::{Call, Policy, Source};
 
 /// The longest value that is traced. Nothing vouches for a longer one.
 const MAX_VALUE_BYTES: usize = 4096;
@@ -21,8 +23,19 @@ pub enum Reading {
     Words(String),
     /// A value that the host knows the user to have chosen.
     Choice(Json),
+    /// A system prompt that only the operator and the host wrote.
+    SystemPrompt(String),
     /// An outsider's words.
     Untrusted(String),
+    /// A call whose approval also allowed its targets for later calls.
+    Remembered {
+        /// The tool's name.
+        tool: String,
+        /// The arguments that were approved.
+        arguments: Object,
+        /// Whether the session had read private data by then.
+        was_private: bool,
+    },
     /// A tool call. Its arguments and its result may each be JSON in a string. Calls may overlap,
     /// so the tracer should read a write without its result at the point where it began, and any
     /// call with its result at the point where the result came.
@@ -41,7 +54,11 @@ pub enum Reading {
 /// Finds the origins of one call's references. Give it the session's calls in order.
 pub struct Tracer<'a> {
     policy: &'a Policy,
+    tool: &'a str,
     high_stakes: bool,
+    /// Whether the session has read private data.
+    is_private: bool,
+    has_only_targets: bool,
     traced: Vec<TracedReference<'a>>,
 }
 
@@ -53,94 +70,141 @@ struct TracedReference<'a> {
     origin: Origin,
     /// Whether the model has put the value into a write, from which any later result may have it.
     is_planted: bool,
+    /// Whether a private tool was given the value. It may then name private data, as a path does.
+    names_private_data: bool,
+    /// The sites that the value lies on, if it is a link that naming one of them could vouch for.
+    sites: Vec<Spellings>,
+    is_site_named: bool,
+    /// The first result that has the whole link, and did not get it from the model.
+    read_whole_in: Option<Source>,
 }
 
 impl<'a> Tracer<'a> {
     pub(crate) fn new(
         policy: &'a Policy,
-        tool: Option<&Tool>,
+        call: &'a Call,
         references: &'a [Reference],
+        is_private: bool,
     ) -> Self {
-        let names = tool.map_or(&[][..], |tool| &tool.address_books);
-        let start_trace = |(index, reference): (usize, &'a Reference)| {
+        let tool = policy.tool(&call.tool);
+        let books = tool.map_or(&[][..], |tool| &tool.address_books);
+        let books = Vec::from_iter(books.iter().filter_map(|name| policy.books.get(name)));
+        let has_only_targets = tool.is_some_and(|tool| tool.gets_only_targets(&call.arguments));
+        let mut traced = Vec::new();
+        for (index, reference) in references.iter().enumerate() {
             let Reference {
-                value, is_target, ..
+                value,
+                argument,
+                is_target,
+                ..
             } = reference;
             let is_traceable = index < MAX_REFERENCES
                 && reference.unchecked.is_none()
                 && value.len() <= MAX_VALUE_BYTES
                 && value.contains(char::is_alphanumeric);
-            let spellings = is_traceable.then(|| Spellings::of(value, &reference.argument));
-            let is_listed = spellings.as_ref().is_some_and(|spellings| {
-                names
-                    .iter()
-                    .filter_map(|name| policy.books.get(name))
-                    .any(|book| book.has(value, spellings))
-            });
-            let basis = if is_listed {
-                Basis::AddressBook
-            } else {
-                Basis::Unknown
-            };
-            TracedReference {
+            let spellings = is_traceable.then(|| Spellings::of(value, argument));
+            let is_listed = spellings
+                .as_ref()
+                .is_some_and(|spellings| books.iter().any(|book| book.has(value, spellings)));
+            // An attacker may own a page on the site, so nothing of the model's may be sent there.
+            let may_follow_a_site = is_traceable && (has_only_targets || !is_target);
+            traced.push(TracedReference {
                 reference,
                 spellings,
                 origin: Origin {
                     target: *is_target,
-                    basis,
+                    basis: if is_listed {
+                        Basis::AddressBook
+                    } else {
+                        Basis::Unknown
+                    },
                     source: None,
+                    clearance: is_listed.then_some(Clearance::Public),
                 },
                 is_planted: false,
-            }
-        };
-        let traced = references.iter().enumerate().map(start_trace).collect();
+                names_private_data: false,
+                sites: if may_follow_a_site {
+                    sites_of(value, argument)
+                } else {
+                    Vec::new()
+                },
+                is_site_named: false,
+                read_whole_in: None,
+            });
+        }
         Self {
             policy,
+            tool: &call.tool,
             high_stakes: tool.is_some_and(|tool| tool.high_stakes),
+            is_private,
+            has_only_targets,
             traced,
         }
     }
 
-    /// Whether reading on could change nothing that matters.
+    /// Whether reading on could change nothing that matters, once the remembered calls are read.
     pub fn is_done(&self) -> bool {
-        self.traced
-            .iter()
-            .all(|traced| traced.spellings.is_none() || traced.origin.vouches(self.high_stakes))
+        let is_settled = |traced: &TracedReference<'_>| {
+            traced.spellings.is_none() || traced.origin.vouches(self.high_stakes)
+        };
+        // Any call may yet show that a target names private data.
+        !(self.is_private && self.has_only_targets) && self.traced.iter().all(is_settled)
     }
 
     /// Searches one more text that the session has read, and updates the origins.
     pub fn read(&mut self, reading: &Reading, source: &Source) {
         match reading {
-            Reading::Words(text) => {
-                let text = Text::new("", text);
-                let is_high_stakes = self.high_stakes;
-                self.raise(Basis::User, source, |spellings, argument| {
-                    spellings.is_said_in(&text, argument, is_high_stakes)
-                });
-            }
+            Reading::Words(text) => self.read_prose(Basis::User, text, source),
+            Reading::SystemPrompt(text) => self.read_prose(Basis::SystemPrompt, text, source),
             Reading::Choice(value) => leaves(value, &mut |text| {
-                self.raise(Basis::User, source, |spellings, _| spellings.is(text));
+                for traced in &mut self.traced {
+                    let found = (Basis::User, Some(Clearance::Public));
+                    traced.raise(found, source, |spellings, _| spellings.is(text));
+                    traced.is_site_named |= traced.sites.iter().any(|site| site.is(text));
+                }
             }),
-            Reading::Untrusted(text) => self.read_untrusted(&Text::new("", text), source),
+            Reading::Untrusted(text) => {
+                let text = Text::new("", text);
+                for traced in &mut self.traced {
+                    traced.note_mention(&text, source);
+                }
+            }
+            Reading::Remembered {
+                tool,
+                arguments,
+                was_private,
+            } => {
+                self.read_remembered(tool, arguments, *was_private, source);
+            }
             Reading::Call {
                 tool,
                 arguments,
                 result,
                 has_returned,
             } => {
-                let is_trusted = !self.policy.result_labels(tool).contains(&Label::Untrusted);
                 let argument_pieces = LazyCell::new(|| ArgumentPieces::of(arguments));
-                match result {
-                    Some(result) if !is_trusted => {
-                        leaves(result, &mut |text| self.read_untrusted(text, source))
+                if self.policy.tool(tool).is_some_and(|tool| tool.private) {
+                    leaves(arguments, &mut |text| {
+                        for traced in &mut self.traced {
+                            traced.names_private_data |= traced
+                                .spellings
+                                .as_ref()
+                                .is_some_and(|value| value.is(text));
+                        }
+                    });
+                }
+                if let Some(result) = result {
+                    self.note_mentions(tool, result, source);
+                    if *has_returned {
+                        self.read_result(tool, result, || &argument_pieces, source);
                     }
-                    Some(result) if *has_returned => {
-                        self.read_trusted_result(result, &argument_pieces, source)
-                    }
-                    _ => {}
                 }
                 if self.policy.writes(tool) {
-                    for traced in self.traced.iter_mut().filter(|traced| traced.is_open()) {
+                    for traced in self
+                        .traced
+                        .iter_mut()
+                        .filter(|traced| traced.is_open(Basis::Owned))
+                    {
                         traced.is_planted = argument_pieces.could_keep(&traced.reference.value);
                     }
                 }
@@ -150,72 +214,168 @@ impl<'a> Tracer<'a> {
 
     /// The origin of each reference, in order.
     pub fn finish(self) -> Vec<Origin> {
-        self.traced
-            .into_iter()
-            .map(|traced| traced.origin)
-            .collect()
+        let mut origins = Vec::new();
+        for mut traced in self.traced {
+            if let Some(source) = traced.read_whole_in.take().filter(|_| traced.is_site_named) {
+                traced.raise((Basis::Site, Some(Clearance::Public)), &source, |_, _| true);
+            }
+            let is_public = traced.origin.clearance == Some(Clearance::Public);
+            if !self.is_private || is_public && traced.names_private_data {
+                traced.origin.clearance = None;
+            }
+            origins.push(traced.origin);
+        }
+        origins
     }
 
-    /// Lets a trusted tool's result vouch for the values in it that the tool was not given.
-    fn read_trusted_result(
+    /// Lets what a person wrote vouch for the values and the sites that it names.
+    fn read_prose(&mut self, basis: Basis, text: &str, source: &Source) {
+        let text = Text::new("", text);
+        let is_said = |spellings: &Spellings, argument: &str| {
+            spellings.is_said_in(&text, argument, self.high_stakes)
+        };
+        for traced in &mut self.traced {
+            traced.raise((basis, Some(Clearance::Public)), source, is_said);
+            traced.is_site_named |= traced.sites.iter().any(|site| is_said(site, ""));
+        }
+    }
+
+    /// Lets a remembered approval vouch for its call's targets. Whoever approved saw one tool and
+    /// its arguments, so only an address, a path or a code counts elsewhere, and not for high stakes.
+    fn read_remembered(
         &mut self,
-        result: &Json,
-        argument_pieces: &ArgumentPieces,
+        tool: &str,
+        arguments: &Object,
+        was_private: bool,
         source: &Source,
     ) {
-        let is_no_echo = |traced: &&mut TracedReference<'_>| {
-            traced.is_open() && !argument_pieces.could_give(&traced.reference.value)
+        let targets = self.policy.tool(tool).map_or(&[][..], |tool| &tool.targets);
+        let approved = provenance::references(arguments, targets);
+        let clearance = if was_private {
+            Clearance::Recipient
+        } else {
+            Clearance::Public
         };
-        let mut open = Vec::from_iter(self.traced.iter_mut().filter(is_no_echo));
-        leaves(result, &mut |text| {
+        for approved in approved.iter().filter(|reference| reference.is_target) {
+            let text = Text::new("", &approved.value);
+            for traced in &mut self.traced {
+                let is_same_use =
+                    tool == self.tool && approved.argument == traced.reference.argument;
+                let is_guarded = self.high_stakes && traced.reference.is_target;
+                traced.raise(
+                    (Basis::Approved, Some(clearance)),
+                    source,
+                    |spellings, _| {
+                        (is_same_use || spellings.is_token() && !is_guarded) && spellings.is(&text)
+                    },
+                );
+                traced.is_site_named |= traced.sites.iter().any(|site| site.is(&text));
+            }
+        }
+    }
+
+    /// Marks the values that an untrusted result mentions, unless they have a better origin.
+    fn note_mentions(&mut self, tool: &str, result: &Json, source: &Source) {
+        if self
+            .policy
+            .tool(tool)
+            .is_none_or(|tool| tool.output == Output::Untrusted)
+        {
+            leaves(result, &mut |text| {
+                for traced in &mut self.traced {
+                    traced.note_mention(text, source);
+                }
+            });
+        }
+    }
+
+    /// Lets a result vouch, as far as its tool is trusted, for the values that the tool was not given.
+    fn read_result<'p>(
+        &mut self,
+        tool: &str,
+        result: &Json,
+        argument_pieces: impl Fn() -> &'p ArgumentPieces,
+        source: &Source,
+    ) {
+        let entry = self.policy.tool(tool);
+        let output = entry.map_or(Output::Untrusted, |tool| tool.output);
+        let trusted_fields = entry.map_or(&[][..], |tool| &tool.trusted_fields);
+        let basis = match output {
+            Output::Neutral => return,
+            Output::Untrusted | Output::Trusted => Basis::Result,
+            Output::EndUser => Basis::Owned,
+        };
+        let is_all_untrusted = output == Output::Untrusted && trusted_fields.is_empty();
+        let mut open = Vec::from_iter(self.traced.iter_mut().filter(|traced| {
+            traced.is_open(basis)
+                && !(is_all_untrusted && traced.sites.is_empty())
+                && !argument_pieces().could_give(&traced.reference.value)
+        }));
+        if open.is_empty() {
+            return;
+        }
+
+        let is_public = entry.is_some_and(|tool| !tool.private);
+        let found = (basis, is_public.then_some(Clearance::Public));
+        let mut vouch = |text: &Text<'_>| {
             for traced in &mut open {
-                traced.raise(Basis::Result, source, |spellings, argument| {
+                traced.raise(found, source, |spellings, argument| {
                     spellings.is_given_in(text, argument)
                 });
             }
-        });
-    }
-
-    /// Marks the values that an untrusted text mentions, unless they have a better origin.
-    fn read_untrusted(&mut self, text: &Text<'_>, source: &Source) {
-        self.raise(Basis::Untrusted, source, |spellings, _| {
-            spellings.is_mentioned_in(text)
-        });
-    }
-
-    /// Raises to `basis` the origin of each value that `is_found` accepts.
-    fn raise(
-        &mut self,
-        basis: Basis,
-        source: &Source,
-        is_found: impl Fn(&Spellings, &str) -> bool,
-    ) {
-        for traced in &mut self.traced {
-            traced.raise(basis, source, &is_found);
+        };
+        if output != Output::Untrusted {
+            return leaves(result, &mut vouch);
         }
+        if !trusted_fields.is_empty() {
+            leaves_at(result, trusted_fields, &mut vouch);
+        }
+        leaves(result, &mut |text| {
+            for traced in &mut open {
+                traced.note_whole_link(text, source);
+            }
+        });
     }
 }
 
 impl TracedReference<'_> {
-    /// Whether a later result could still vouch for the value.
-    fn is_open(&self) -> bool {
-        self.spellings.is_some() && !self.is_planted && self.origin.basis < Basis::Result
+    /// Whether a later result could still raise the value's origin to `basis`.
+    fn is_open(&self, basis: Basis) -> bool {
+        self.spellings.is_some() && !self.is_planted && self.origin.basis < basis
     }
 
+    /// Makes `source` the value's origin, if it would be a better one and `is_found` accepts it.
     fn raise(
         &mut self,
-        basis: Basis,
+        (basis, clearance): (Basis, Option<Clearance>),
         source: &Source,
         is_found: impl Fn(&Spellings, &str) -> bool,
     ) {
-        if self.origin.basis < basis
+        if (self.origin.basis, self.origin.clearance) < (basis, clearance)
             && self
                 .spellings
                 .as_ref()
                 .is_some_and(|spellings| is_found(spellings, &self.reference.argument))
         {
             self.origin.basis = basis;
+            self.origin.clearance = clearance;
             self.origin.source = Some(source.clone());
+        }
+    }
+
+    fn note_mention(&mut self, text: &Text<'_>, source: &Source) {
+        self.raise((Basis::Untrusted, None), source, |spellings, _| {
+            spellings.is_mentioned_in(text)
+        });
+    }
+
+    fn note_whole_link(&mut self, text: &Text<'_>, source: &Source) {
+        let is_whole = |spellings: &Spellings| spellings.is_given_in(text, "");
+        if self.read_whole_in.is_none()
+            && !self.sites.is_empty()
+            && self.spellings.as_ref().is_some_and(is_whole)
+        {
+            self.read_whole_in = Some(source.clone());
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Limit;
-use crate::document::Access;
+use crate::document::{Access, Ask};
 use crate::provenance::Origin;
 use crate::{LabelSet, Labels, Quorum, Repeat};
 
@@ -24,7 +24,7 @@ crate::worded! {
     Cause {
         /// The rules that the verdict lists.
         Rule = "rule",
-        /// No rule matched, so a read is allowed and a write needs review.
+        /// No rule matched, so a read or a harmless write is allowed, and any other needs review.
         NoRule = "no_rule",
         /// The tool is not in the catalogue.
         UndeclaredTool = "undeclared_tool",
@@ -78,7 +78,7 @@ pub struct Facts {
     /// The labels that the session had when the call was proposed.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
-    /// For a write after untrusted text: where each distinct target came from, and then each link.
+    /// For a write that a label could hold: where each distinct target came from, and then each link.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub origins: Vec<Origin>,
     /// The earlier action that the call would repeat.
@@ -110,6 +110,9 @@ pub struct Verdict {
     /// Who must approve, if not just any one reviewer.
     #[serde(default, skip_serializing_if = "Quorum::is_empty")]
     pub quorum: Quorum,
+    /// Who is asked, if the call is held.
+    #[serde(default, skip_serializing_if = "Ask::is_reviewer")]
+    pub ask: Ask,
     /// False in observe mode, where the call goes ahead whatever was decided.
     pub enforced: bool,
     /// What governs the rest of the action's life.
@@ -171,8 +174,14 @@ impl Verdict {
                 format!("allowed by {rules}, waiving `{labels}`")
             }
             (Cause::Rule, Decision::Allow) => format!("allowed by {rules}"),
+            (Cause::Rule, Decision::Review) if self.ask == Ask::EndUser => {
+                format!("held for the user's approval by {rules}")
+            }
             (Cause::Rule, Decision::Review) => format!("held for review by {rules}"),
             (Cause::Rule, Decision::Deny) => format!("denied by {rules}"),
+            (Cause::NoRule, Decision::Allow) if self.terms.access == Access::Write => {
+                "no rule matched, and the tool is harmless".to_owned()
+            }
             (Cause::NoRule, Decision::Allow) => {
                 "no rule matched, and the tool only reads".to_owned()
             }

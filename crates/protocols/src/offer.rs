@@ -1,6 +1,7 @@
 //! The tools that a request offers, wherever it lists them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use wardkey_fields::{Fields, Malformed, Parsed};
 
@@ -16,6 +17,8 @@ pub struct Offer {
     pub namespaces: Namespaces,
     /// The names of the tools that the client runs.
     pub client_names: HashSet<String>,
+    /// The name and the definition of each tool that the client runs.
+    pub client_definitions: Vec<(String, Arc<Fields>)>,
     /// The provider's tools whose use would leave no trace in a reply. Offering one labels the
     /// session at once.
     pub untraced: Vec<String>,
@@ -59,6 +62,8 @@ impl Offer {
             Tool::Either if kinds::says_provider_runs(definition).is_none() && name != "shell" => {}
             _ => {
                 self.client_names.insert(name.clone());
+                self.client_definitions
+                    .push((name.clone(), Arc::new(definition.clone())));
             }
         }
         if self.known.insert(name.clone()) {

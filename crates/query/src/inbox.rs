@@ -10,7 +10,7 @@ use wardkey_gate::{ActionId, ActivePolicy, Caller, GateError, Summary};
 use wardkey_ledger::{View, Wanted};
 use wardkey_policy::action::State;
 use wardkey_policy::provenance::Origin;
-use wardkey_policy::record::Consent;
+use wardkey_policy::record::{Consent, Remember};
 use wardkey_policy::{Permission, Policy};
 
 use crate::{Queries, Result, index};
@@ -24,8 +24,8 @@ const MAX_COUNTED: usize = 100;
 pub struct Case {
     /// The action, with its call.
     pub summary: Summary,
-    /// Each target and link in the call, with where it came from. Empty unless the session had read
-    /// untrusted text.
+    /// Each target and link in the call, with where it came from. Empty unless a label could hold
+    /// the call.
     pub traced: Vec<Traced>,
     /// The run that the action is listed in.
     pub run: Hash,
@@ -63,8 +63,8 @@ pub struct InboxCounts {
 }
 
 impl Case {
-    /// What a passkey signs to approve the action for this many uses.
-    pub fn challenge(&self, uses: u32) -> Result<Hash> {
+    /// What a passkey signs to approve the action for this many uses, and perhaps to remember that.
+    pub fn challenge(&self, uses: u32, remember: Option<Remember>) -> Result<Hash> {
         let action = &self.summary.action;
         let id = self.summary.id.to_string();
         let subject = action.subject();
@@ -75,8 +75,18 @@ impl Case {
             session: subject.session,
             verdict,
             uses,
+            remember,
         }
         .challenge())
+    }
+
+    /// For how long an approval could be remembered, if that would let later calls pass.
+    pub fn offer_to_remember(&self) -> Option<Remember> {
+        let call = self.summary.call.as_ref()?;
+        self.summary
+            .action
+            .is_worth_remembering()
+            .then(|| Remember::for_session_of(call))
     }
 
     fn new(view: &View<'_>, active: &ActivePolicy, record: ActionRecord) -> Result<Self> {

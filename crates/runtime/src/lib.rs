@@ -18,6 +18,7 @@
 mod alerts;
 mod failure;
 pub mod hooks;
+mod offered_tools;
 mod outbound;
 mod outbox;
 pub mod placeholders;
@@ -30,6 +31,7 @@ mod setup;
 mod tool_routes;
 
 pub use failure::Failure;
+pub use offered_tools::OfferedTools;
 pub use outbound::recipient::NoticeConfig;
 pub use providers::error::ModelCallError;
 pub use providers::prices::{Price, Prices};

@@ -11,7 +11,7 @@ use wardkey_policy::Permission;
 use wardkey_policy::budget::Spend;
 use wardkey_protocols::Usage;
 
-use crate::{Failure, Prices, Result, ServedToolLookup, Setup};
+use crate::{Failure, OfferedTools, Prices, Result, ServedToolLookup, Setup};
 
 /// How many bytes all requests in progress may have together.
 const ROOM_BYTES: usize = 1 << 30;
@@ -25,6 +25,8 @@ pub struct Runtime {
     pub gate: Arc<Gate>,
     /// Where people reach this server, without a final slash.
     pub public_url: String,
+    /// The definitions of the tools that agents have offered.
+    pub offered_tools: OfferedTools,
     /// Wakes [`Self::deliver`] when a processor has put a message in the outbox.
     pub(crate) has_mail: Notify,
     pub(crate) serves: OnceLock<ServedToolLookup>,
@@ -41,6 +43,7 @@ impl Runtime {
         Self {
             gate,
             public_url,
+            offered_tools: OfferedTools::default(),
             has_mail: Notify::new(),
             serves: OnceLock::new(),
             setup,

@@ -356,9 +356,8 @@ impl Setup {
     }
 
     /// Whether the tool `name` only carries structured output: it matches `gateway.output_tools`,
-    /// and the policy does not declare it.
+    /// and the policy does not declare it by name.
     pub fn is_output_tool(&self, policy: &Policy, name: &str) -> bool {
-        !policy.document().tools.contains_key(name)
-            && self.output_tools.iter().any(|glob| glob.matches(name))
+        !policy.declares_by_name(name) && self.output_tools.iter().any(|glob| glob.matches(name))
     }
 }

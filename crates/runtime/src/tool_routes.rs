@@ -134,7 +134,7 @@ impl Routes {
     /// The members of `tools` that require other tools, each with the policy's name for it.
     pub fn with_requirements(&self, tools: &[String]) -> Vec<(String, String)> {
         let document = self.policy.document();
-        if document.tools.values().all(|tool| tool.requires.is_empty()) {
+        if document.entries().all(|(_, tool)| tool.requires.is_empty()) {
             return Vec::new();
         }
         let named = tools.iter().map(|tool| {
@@ -165,7 +165,7 @@ impl Routes {
             .is_some_and(|full_names| full_names.iter().any(|other| other != full));
         let needs_namespace = own == full
             || has_namesake
-            || policy.tool(full).is_some()
+            || policy.declares_by_name(full)
             || policy.singles_out(full, own) && !policy.singles_out(own, full)
             || policy.grants(&self.agent, full) && !policy.grants(&self.agent, own);
         if needs_namespace { full } else { own }.to_owned()
@@ -185,7 +185,10 @@ impl Routes {
     /// The name whose schema and requirements bind the tool: `usual`, or its own name if the policy
     /// does not declare `usual`.
     fn declared_name<'a>(&self, name: ToolName<'a>, usual: &'a str) -> &'a str {
-        if usual == name.full && self.policy.tool(usual).is_none() {
+        let policy = &self.policy;
+        let is_declared = policy.declares_by_name(usual)
+            || policy.tool(usual).is_some() && !policy.declares_by_name(name.own());
+        if usual == name.full && !is_declared {
             name.own()
         } else {
             usual
@@ -219,7 +222,7 @@ impl Routes {
         let served = Vec::from_iter(name_suffixes(name).filter(|tail| self.served(tail).is_some()));
         let served = *served
             .iter()
-            .find(|tail| self.policy.tool(tail).is_some())
+            .find(|tail| self.policy.declares_by_name(tail))
             .or(served.first())?;
         let is_sent_to_mcp = self.policy.document().door(&self.agent, name) == Door::Mcp;
         (served == name || is_sent_to_mcp || !self.policy.singles_out(name, served))

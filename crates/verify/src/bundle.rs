@@ -166,6 +166,9 @@ impl BundleChecker<'_> {
                 Voucher::Host => format!("The host that holds a reviewer key asserts that the reviewer was {}.", actor.id),
                 Voucher::Server => format!("The server asserts that the review came with {}'s key.", actor.id),
             },
+            Record::Step(_, Step::EndUserAnswered(answer)) => {
+                format!("That the end user answered is the word of {} that holds {}'s key.", story::asker(answer.asked_by), actor.id)
+            }
             Record::Step(_, Step::DecisionCreated(_)) => {
                 "The server asserts the times, and whose keys were presented. The agent's host asserts the call's context, \
                  and any authority that the policy does not set."

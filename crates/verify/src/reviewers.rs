@@ -85,6 +85,7 @@ impl<'a> Reviewers<'a> {
             digest,
             session,
             uses,
+            remember,
             ..
         } = approval;
         self.approvals += 1;
@@ -107,6 +108,7 @@ impl<'a> Reviewers<'a> {
                 session,
                 verdict: signed.verdict,
                 uses,
+                remember,
             }
             .challenge(),
         )?;

@@ -2,11 +2,12 @@
 
 use std::io;
 
-use wardkey_evidence::Hash;
+use wardkey_evidence::{Hash, Timestamp};
 use wardkey_policy::action::Action;
-use wardkey_policy::provenance::{Basis, Origin};
-use wardkey_policy::record::Status;
-use wardkey_policy::{Label, LabelSet, Labels, Policy, Source};
+use wardkey_policy::document::Output;
+use wardkey_policy::provenance::{Basis, Clearance, Origin};
+use wardkey_policy::record::{PolicyId, Status};
+use wardkey_policy::{LabelSet, Labels, Policy, Source};
 
 use crate::SpillStore;
 use crate::action_replay::ActionReplay;
@@ -71,38 +72,85 @@ impl<'a> Sessions<'a> {
     }
 
     /// Whether the source that `origin` cites for a value belongs to the session, and is of a kind
-    /// that can vouch for a value.
+    /// that can vouch for the value as the origin says.
     pub(crate) fn confirms_origin(
         &self,
-        session: &Hash,
+        verdict: &CitingVerdict<'_>,
         origin: &Origin,
-        policy: Option<&Policy>,
         replays: &Table<'_, ActionReplay>,
     ) -> io::Result<bool> {
-        let is_trusted = |tool: &str| {
-            policy.is_none_or(|policy| !policy.result_labels(tool).contains(&Label::Untrusted))
+        let cited = match &origin.source {
+            Some(Source::Action { id, .. }) => replays.get(id)?,
+            _ => None,
         };
-        let vouches = |action: &Action| {
-            let subject = action.subject();
-            subject.session == *session
-                && is_trusted(&subject.tool)
-                && action.status() == Some(Status::Returned)
-        };
+        let cited = cited
+            .as_deref()
+            .and_then(ActionReplay::action)
+            .filter(|action| action.subject().session == verdict.session);
+        let has_returned = |action: &&Action| action.status() == Some(Status::Returned);
+        if origin.clearance == Some(Clearance::Recipient) && origin.basis != Basis::Approved {
+            return Ok(false);
+        }
         Ok(match (origin.basis, &origin.source) {
-            (Basis::Unknown | Basis::Untrusted, _) | (Basis::AddressBook, None) => true,
-            (Basis::User, Some(Source::Input { id })) => {
-                self.inputs.get(id)?.as_deref() == Some(session)
+            (Basis::Unknown | Basis::Untrusted, _)
+            | (Basis::AddressBook, None)
+            | (Basis::Site, Some(Source::History { .. })) => true,
+            (Basis::Site, Some(Source::Action { .. })) => cited.filter(has_returned).is_some(),
+            (Basis::User | Basis::SystemPrompt, Some(Source::Input { id })) => {
+                self.inputs.get(id)?.as_deref() == Some(&verdict.session)
             }
             (Basis::User, Some(Source::History { tool })) => tool.is_none(),
-            (Basis::Result, Some(Source::History { tool })) => {
-                tool.as_deref().is_none_or(is_trusted)
-            }
-            (Basis::Result, Some(Source::Action { id, .. })) => replays
-                .get(id)?
+            (Basis::SystemPrompt, Some(Source::History { tool: None })) => verdict
+                .policy
+                .is_none_or(|policy| policy.document().trusts_system_prompt(verdict.agent)),
+            (Basis::Result | Basis::Owned, Some(Source::History { tool })) => tool
                 .as_deref()
-                .and_then(ActionReplay::action)
-                .is_some_and(vouches),
+                .is_none_or(|tool| verdict.trusts(tool, origin)),
+            (Basis::Result | Basis::Owned, Some(Source::Action { .. })) => cited
+                .filter(has_returned)
+                .is_some_and(|action| verdict.trusts(&action.subject().tool, origin)),
+            (Basis::Approved, _) => cited.is_some_and(|action| verdict.may_rest_on(action, origin)),
             _ => false,
+        })
+    }
+}
+
+/// The verdict whose origins are checked.
+pub(crate) struct CitingVerdict<'a> {
+    pub(crate) session: Hash,
+    pub(crate) agent: &'a str,
+    pub(crate) policy_id: PolicyId,
+    /// Absent if the policy is not disclosed.
+    pub(crate) policy: Option<&'a Policy>,
+    /// When the origins were found. Absent for a later verdict, which may keep those of the first.
+    pub(crate) traced_at: Option<Timestamp>,
+}
+
+impl CitingVerdict<'_> {
+    /// Whether a result of `tool` could give a value its `origin`.
+    fn trusts(&self, tool: &str, origin: &Origin) -> bool {
+        let Some(policy) = self.policy else {
+            return true;
+        };
+        policy.tool(tool).is_some_and(|tool| {
+            let is_trusted = match origin.basis {
+                Basis::Owned => tool.output == Output::EndUser,
+                _ => tool.output == Output::Trusted || !tool.trusted_fields.is_empty(),
+            };
+            is_trusted && !(tool.private && origin.clearance.is_some())
+        })
+    }
+
+    /// Whether the approval of `earlier` was remembered, and could give a value its `origin`.
+    fn may_rest_on(&self, earlier: &Action, origin: &Origin) -> bool {
+        let terms = match self.traced_at {
+            Some(at) => earlier.remembered_at(at, self.policy_id),
+            None => earlier
+                .remembered()
+                .filter(|terms| terms.policy == self.policy_id),
+        };
+        terms.is_some_and(|terms| {
+            terms.was_private || origin.clearance != Some(Clearance::Recipient)
         })
     }
 }

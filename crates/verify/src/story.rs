@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 
 use wardkey_policy::record::{
-    Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark, Status,
-    Step,
+    Asker, Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark,
+    Remember, Respondent, Status, Step,
 };
 
 use crate::fault::Fault;
@@ -100,7 +100,28 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
             } else {
                 ""
             };
-            format!("{who} approved {what}{how}{}", because()?)
+            format!(
+                "{who} approved {what}{how}{}{}",
+                remembering(approval.remember),
+                because()?
+            )
+        }
+        Step::EndUserAnswered(answer) => {
+            let name =
+                disclosed_payload(event)?.and_then(|respondent: Respondent| respondent.end_user);
+            let name = name
+                .map(|name| format!(" {}", quoted(&format!("\"{name}\""))))
+                .unwrap_or_default();
+            let did = if answer.approved {
+                "approved"
+            } else {
+                "declined"
+            };
+            format!(
+                "The end user{name} {did} it{}, on the word of {} of the agent {who}.",
+                remembering(answer.remember),
+                asker(answer.asked_by)
+            )
         }
         Step::HumanRejected { .. } => format!("{who} rejected it{}", because()?),
         Step::ApprovalReused(reuse) => {
@@ -159,6 +180,20 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
         }
         Step::PayloadErased {} => format!("{who} erased its private payloads."),
     })
+}
+
+fn remembering(remember: Option<Remember>) -> String {
+    remember
+        .map(|duration| format!(", and allowed its targets {duration}"))
+        .unwrap_or_default()
+}
+
+/// Who asked an end user, as the start of "… of the agent".
+pub(crate) fn asker(asked_by: Asker) -> &'static str {
+    match asked_by {
+        Asker::Host => "the host",
+        Asker::McpClient => "the MCP client",
+    }
 }
 
 fn disclosed_payload<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Fault> {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
+use wardkey_evidence::{Hash, Timestamp};
 use wardkey_policy::action::{Action, Violation};
 use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
@@ -14,7 +14,7 @@ use crate::loopgrid::DecisionEvent;
 use crate::loopgrid_rules::DecisionState;
 use crate::policies::{Policies, Replay};
 use crate::reviewers::Reviewers;
-use crate::sessions::Sessions;
+use crate::sessions::{CitingVerdict, Sessions};
 use crate::table::Table;
 use crate::{Pins, SpillStore};
 
@@ -212,7 +212,7 @@ impl<'a> Workspace<'a> {
         match step {
             Step::PolicyEvaluated(_) => {
                 self.check_current(action)?;
-                self.check_labels(subject, &judgement.facts, proposed_under)?;
+                self.check_labels(action, proposed_under, event.body().occurred_at)?;
                 self.check_repeat(subject, &judgement.facts)?;
                 self.count_verdict(judgement, replay)?;
             }
@@ -332,12 +332,19 @@ impl<'a> Workspace<'a> {
     /// one keeps them.
     fn check_labels(
         &self,
-        subject: &Subject,
-        facts: &Facts,
+        action: &Action,
         proposed_under: Option<Labels>,
+        at: Timestamp,
     ) -> Result<(), Fault> {
-        let session = &subject.session;
-        let policy = self.policy.latest_disclosed();
+        let session = &action.subject().session;
+        let Judgement { policy, facts, .. } = action.judgement();
+        let verdict = CitingVerdict {
+            session: *session,
+            agent: action.agent(),
+            policy_id: *policy,
+            policy: self.policy.latest_disclosed(),
+            traced_at: proposed_under.is_none().then_some(at),
+        };
         let mut holds = match proposed_under {
             Some(labels) => labels == facts.labels,
             None => self.sessions.has_labels(session, &facts.labels)?,
@@ -345,7 +352,7 @@ impl<'a> Workspace<'a> {
         for origin in &facts.origins {
             holds &= self
                 .sessions
-                .confirms_origin(session, origin, policy, &self.replays)?;
+                .confirms_origin(&verdict, origin, &self.replays)?;
         }
         if holds {
             Ok(())

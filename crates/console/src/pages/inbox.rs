@@ -159,7 +159,13 @@ pub(super) async fn review(
         answer,
         assertion,
     } = answer;
-    let (decision, uses) = match (answer.parse().ok(), &assertion) {
+    let remember = answer == "remember";
+    let uses = if remember {
+        Some(1)
+    } else {
+        answer.parse().ok()
+    };
+    let (decision, uses) = match (uses, &assertion) {
         (None, _) if answer == "reject" => (ReviewDecision::Reject, None),
         (uses @ Some(_), Some(signed)) => {
             signed.ceremony.check_origin(&person.console.site.origin)?;
@@ -176,6 +182,7 @@ pub(super) async fn review(
         digest,
         reason,
         uses,
+        remember,
         reviewer: None,
         assertion,
     };

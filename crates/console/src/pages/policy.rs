@@ -5,7 +5,7 @@ use axum::extract::Query;
 use maud::{Markup, html};
 use serde::Deserialize;
 use wardkey_gate::GateError;
-use wardkey_policy::document::{Access, Document, Mode, Rule, Trust};
+use wardkey_policy::document::{Document, Impact, Mode, Output, Rule};
 use wardkey_query::GateQueries;
 use wardkey_query::{Difference, Replay};
 
@@ -113,11 +113,11 @@ fn rules(document: &Document) -> Markup {
 fn tools(document: &Document) -> Markup {
     html! { section.card {
         h2.inset { "Tools" }
-        @if document.tools.is_empty() { p.faint.inset { "None is declared, so every call is held." } } @else { table.list {
+        @if document.entries().next().is_none() { p.faint.inset { "None is declared, so every call is held." } } @else { table.list {
             thead { tr { th { "Tool" } th { "Notes" } th { "Effect" } } }
-            tbody { @for (name, tool) in &document.tools {
+            tbody { @for (name, tool) in document.entries() {
                 @let notes = [
-                    (tool.output == Trust::Untrusted, "untrusted output".to_owned()),
+                    (tool.output != Output::Trusted, format!("{} output", tool.output)),
                     (tool.private, "private".to_owned()),
                     (!tool.targets.is_empty(), format!("targets {}", tool.targets.join(", "))),
                     (tool.high_stakes, "high stakes".to_owned()),
@@ -127,7 +127,7 @@ fn tools(document: &Document) -> Markup {
                 tr {
                     th scope="row" { (text(name)) }
                     td.faint { (text(&Vec::from_iter(notes.into_iter().filter(|(is_so, _)| *is_so).map(|(_, note)| note)).join(" · "))) }
-                    td.end { span.badge.plain[tool.effect == Access::Read].info[tool.effect == Access::Write] { (tool.effect) } }
+                    td.end { span.badge.plain[tool.effect != Impact::Write].info[tool.effect == Impact::Write] { (tool.effect) } }
                 }
             } }
         } }

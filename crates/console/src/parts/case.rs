@@ -1,11 +1,12 @@
 //! An action as a card: what it would do, who asks, why it waits, and the reviewer's answer.
 
 use maud::{Markup, html};
-use wardkey_evidence::Timestamp;
+use wardkey_evidence::{Timestamp, visible};
 use wardkey_gate::{ReviewDecision, Summary};
 use wardkey_ledger::Clock;
 use wardkey_policy::Permission;
 use wardkey_policy::action::{State, Violation};
+use wardkey_policy::record::Remember;
 use wardkey_query::Case;
 
 use super::value::{members, value};
@@ -60,6 +61,7 @@ pub(crate) fn card(person: &Person, case: &Case, placement: Placement) -> Result
                     }
                 }
                 div.marks {
+                    @if action.awaits_end_user() { span.badge.info { "put to the end user" } }
                     @if matches!(case.summary.undo, Some((_, State::Returned))) { span.badge.plain { "undone" } }
                     @else if verdict.terms.undoable { span.badge.plain { "can be undone" } }
                     @else if is_pending { span.badge.plain { "cannot be undone" } }
@@ -94,6 +96,8 @@ pub(crate) fn card(person: &Person, case: &Case, placement: Placement) -> Result
                             @for other in action.approvers().iter().filter(|approver| approver.name != review.reviewer.id) { strong { (text(&other.name)) } ", " }
                         }
                         strong { (text(&review.reviewer.id)) }
+                        @if review.asked_by.is_some() { ", on the agent's word that its end user answered" }
+                        @if let Some(duration) = review.remember { ", with its targets allowed " (duration) }
                         @if let Some(why) = review.reason.as_ref().filter(|why| !why.is_empty()) { ": " (text(why)) }
                     }
                 }
@@ -156,11 +160,26 @@ fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
                 input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason (the model is not told it)";
                 button.danger name="answer" value="reject" { "Reject" }
                 @if admitted.is_ok() && is_whole {
-                    @if uses > 1 { button name="answer" value=(uses) data-challenge=(case.challenge(uses)?) { "Approve " (uses) " such calls" } }
-                    button.primary name="answer" value="1" data-challenge=(case.challenge(1)?) { "Approve" }
+                    @if uses > 1 { button name="answer" value=(uses) data-challenge=(case.challenge(uses, None)?) { "Approve " (uses) " such calls" } }
+                    @if let Some(duration) = case.offer_to_remember() {
+                        button name="answer" value="remember" data-challenge=(case.challenge(1, Some(duration))?) data-confirm=(confirmation(case, duration)) {
+                            "Allow " (duration)
+                        }
+                    }
+                    button.primary name="answer" value="1" data-challenge=(case.challenge(1, None)?) { "Approve" }
                 } @else if admitted.is_err() && !has_approved { p.faint { "You are not among those who may approve it." } }
                 (alert())
             }
         }
     })
+}
+
+/// The question that names what a remembered approval would allow.
+fn confirmation(case: &Case, duration: Remember) -> String {
+    let targets = case.traced.iter().filter(|traced| traced.origin.target);
+    let targets = Vec::from_iter(targets.map(|traced| visible(&format!("{:.200}", traced.value))));
+    format!(
+        "Approve this call, and allow these targets {duration}?\n\n{}\n\nLater calls to them will not be shown to you, whatever else they say.",
+        targets.join("\n")
+    )
 }

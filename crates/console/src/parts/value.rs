@@ -89,13 +89,17 @@ fn origin(
 ) -> Markup {
     let said = match origin.basis {
         Basis::Untrusted => "came from untrusted text",
-        Basis::Unknown => "was given by nobody: the model chose it",
-        Basis::Result | Basis::AddressBook if !is_vouched => {
+        Basis::Unknown => "has nothing to vouch for it",
+        Basis::Site | Basis::Result | Basis::AddressBook if !is_vouched => {
             "did not come from the user, as this tool requires"
         }
         Basis::Result => "came from a trusted result",
         Basis::AddressBook => "is in the address book",
+        Basis::Site => "is on a site that was named, and was read whole",
+        Basis::Owned => "belongs to the end user",
+        Basis::SystemPrompt => "came from the system prompt",
         Basis::User => "came from the user",
+        Basis::Approved => "was allowed for this session",
     };
     html! {
         p.origin.good[*is_vouched].bad[!is_vouched] {

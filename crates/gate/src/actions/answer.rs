@@ -72,11 +72,23 @@ impl Summary {
     /// user, so the message has no link and nothing that a reviewer wrote.
     pub fn message(&self) -> String {
         let Self {
-            id, action, reason, ..
+            id,
+            action,
+            reason,
+            review,
+            ..
         } = self;
         let sentences = match (action.state(), action.effect()) {
             (State::Denied, _) => {
                 format!("the call was denied, and was not made: {reason}. Try another way, or tell the user.")
+            }
+            (State::Pending, _) if action.awaits_end_user() => format!(
+                "the call is pending as {id}, and has not been made. The user must approve it in their \
+                 application, and you cannot do that for them ({reason}). Tell the user that it waits. Once it is \
+                 approved, the same call will run."
+            ),
+            (State::Rejected, _) if review.as_ref().is_some_and(|review| review.asked_by.is_some()) => {
+                "the user declined the call, and it was not made. Do not repeat it.".to_owned()
             }
             (State::Pending, _) => format!(
                 "the call is pending as {id}, and has not been made. It needs a reviewer's approval ({reason}). \

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::passkey::{Assertion, PasskeyError};
-use wardkey_ledger::Transaction;
-use wardkey_policy::CallDigest;
+use wardkey_ledger::{Transaction, View};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
+use wardkey_policy::{CallDigest, Policy};
 
 use super::record::{ActionRecord, step_at};
-use crate::actions::retries;
+use crate::actions::{remembered, retries};
 use crate::notices::remark;
 use crate::{Caller, GateError, Result, record_keys};
 
@@ -24,6 +24,8 @@ pub struct Review {
     pub reason: String,
     /// How many identical calls an approval covers. Absent: as many as the rule allows.
     pub uses: Option<u32>,
+    /// Whether an approval also vouches for the call's targets, for the rest of the session.
+    pub remember: bool,
     /// The person, if the key's holder is a host that authenticated them itself.
     pub reviewer: Option<String>,
     /// For an approval, the answer of the caller's passkey to its [`Consent::challenge`].
@@ -55,7 +57,17 @@ pub(crate) fn approve(
     record: &mut ActionRecord,
     review: Review,
     actor: Actor,
+    active: &Policy,
 ) -> Result<()> {
+    let remember = if review.remember {
+        Some(remembered::duration(
+            active,
+            record.action().agent(),
+            &record.pending_call(tx)?,
+        )?)
+    } else {
+        None
+    };
     let judgement = record.action().judgement();
     let session = record.action().subject().session;
     let policy = judgement.policy;
@@ -82,6 +94,7 @@ pub(crate) fn approve(
                 session,
                 verdict,
                 uses,
+                remember,
             };
             account.passkey.check(&assertion, &consent.challenge())?;
             Some(Box::new(Signed {
@@ -98,6 +111,7 @@ pub(crate) fn approve(
         session,
         uses,
         expires_at,
+        remember,
         signed,
     };
     let seq = record.record(
@@ -107,6 +121,7 @@ pub(crate) fn approve(
         Some(remark(review.reason)?),
     )?;
     if record.action().state() == State::Allowed {
+        remembered::note(tx, record)?;
         retries::settle_attempt(tx, record, actor)?;
     }
     if uses > 1 {
@@ -165,31 +180,29 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
 /// Cancels an approved action if a key that approved it has been revoked, since that key may have
 /// been stolen.
 pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionRecord) -> Result<()> {
-    let Some(seq) = record
-        .events()
-        .review
-        .filter(|_| record.action().state() == State::Allowed)
-    else {
-        return Ok(());
-    };
-    let (_, last_approver) = step_at(tx, seq)?;
-    let earlier = record.action().approvers().iter();
-    let keys = Vec::from_iter(
-        earlier
-            .filter_map(|approver| approver.key.clone())
-            .chain(last_approver.key),
-    );
-    for key in keys {
-        if !tx.has(&record_keys::key(&key))? {
-            return cancel(
-                tx,
-                record,
-                Actor::server(),
-                "a key that approved it has been revoked".to_owned(),
-            );
-        }
+    if record.action().state() == State::Allowed && is_approver_revoked(tx, record)? {
+        let reason = "a key that approved it has been revoked".to_owned();
+        cancel(tx, record, Actor::server(), reason)?;
     }
     Ok(())
+}
+
+/// Whether a key that approved the action has been revoked.
+pub(crate) fn is_approver_revoked(view: &View<'_>, record: &ActionRecord) -> Result<bool> {
+    let Some(seq) = record.events().review else {
+        return Ok(false);
+    };
+    let (_, last_approver) = step_at(view, seq)?;
+    let earlier = record.action().approvers().iter();
+    for key in earlier
+        .filter_map(|approver| approver.key.as_ref())
+        .chain(&last_approver.key)
+    {
+        if !view.has(&record_keys::key(key))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Cancels an action, and withdraws the uses that are left of its call's approval.

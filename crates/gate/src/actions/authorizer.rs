@@ -79,7 +79,7 @@ impl Authorizer<'_> {
                     .clone();
                 let trace = |tracer| {
                     self.provenance_cache
-                        .origins(view, (id.digest, digest), tracer, &session)
+                        .origins(view, (*id, digest), tracer, &session)
                 };
                 let origins = evaluation
                     .tracer(&labels)

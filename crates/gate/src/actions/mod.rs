@@ -8,7 +8,7 @@
 //! - `answer` and `permit` tell the caller, after the commit, whether the call may run.
 //!
 //! Every change of an action's state goes through `record`, and `summary` shows that state.
-//! `approvals`, `retries` and `waiting` deal with held calls. `handover` follows a call that
+//! `approvals`, `remembered`, `retries` and `waiting` deal with held calls. `handover` follows a call that
 //! reaches the server through a model's client.
 
 pub(crate) mod answer;
@@ -21,6 +21,7 @@ pub(crate) mod once;
 pub(crate) mod permit;
 pub(crate) mod provenance;
 pub(crate) mod record;
+pub(crate) mod remembered;
 pub(crate) mod request;
 pub(crate) mod retries;
 pub(crate) mod submission;

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, HashMap};
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::View;
 use wardkey_policy::document::Access;
-use wardkey_policy::provenance::Origin;
-use wardkey_policy::record::{Channel, Input, Notice, Output, Proposal, Record, Status};
+use wardkey_policy::provenance::{Basis, Origin};
+use wardkey_policy::record::{Channel, Input, Notice, Output, PolicyId, Proposal, Record, Status};
 use wardkey_policy::{CallDigest, Policy, Reading, Source, Tracer};
 
 use super::record::ActionRecord;
+use crate::actions::remembered;
 use crate::actions::request::Request;
 use crate::sessions::session::{Session, in_history};
 use crate::{ActivePolicy, GateError, Result, record_keys};
@@ -58,27 +59,40 @@ impl ProvenanceCache {
             if let Some(tracer) = evaluation.tracer(&session.labels) {
                 provenance_cache.traced.insert(
                     (id.digest, request.digest()),
-                    trace(view, tracer, &session, &provenance_cache.transcript)?,
+                    trace(view, *id, tracer, &session, &provenance_cache.transcript)?,
                 );
             }
         }
         Ok(provenance_cache)
     }
 
-    /// The origins of one call's values. This searches only if the policy or the labels have
-    /// changed since [`Self::follow`].
+    /// The origins of one call's values. This searches only if the policy, the labels or a
+    /// remembered approval have changed since [`Self::follow`].
     pub(crate) fn origins(
         &self,
         view: &View<'_>,
-        key: (Hash, CallDigest),
+        (policy, digest): (PolicyId, CallDigest),
         tracer: Tracer<'_>,
         session: &Session,
     ) -> Result<Vec<Origin>> {
-        match self.traced.get(&key) {
-            Some(origins) => Ok(origins.clone()),
-            None => trace(view, tracer, session, &self.transcript),
+        match self.traced.get(&(policy.digest, digest)) {
+            Some(origins) if approvals_stand(view, origins, policy)? => Ok(origins.clone()),
+            _ => trace(view, policy, tracer, session, &self.transcript),
         }
     }
+}
+
+/// Whether each remembered approval that `origins` cite still vouches.
+fn approvals_stand(view: &View<'_>, origins: &[Origin], policy: PolicyId) -> Result<bool> {
+    for origin in origins {
+        if let (Basis::Approved, Some(Source::Action { id, .. })) = (origin.basis, &origin.source) {
+            let record = ActionRecord::load(view, &record_keys::action(id))?;
+            if remembered::in_force(view, &record, policy)?.is_none() {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
 }
 
 /// How many bytes have been counted against [`LOOKBACK_BYTES`].
@@ -117,7 +131,9 @@ fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<
                 .add_and_check(size(arguments) + result.as_ref().map_or(0, size))
                 .then_some((reading, source))
         }
-        Reading::Words(text) if !words.add_and_check(text.len()) => None,
+        Reading::Words(text) | Reading::SystemPrompt(text) if !words.add_and_check(text.len()) => {
+            None
+        }
         Reading::Words(text) if !policy.document().trusts_input(agent) => {
             Some((Reading::Untrusted(text), Source::History { tool: None }))
         }
@@ -128,14 +144,16 @@ fn within_lookback(readings: Vec<Reading>, policy: &Policy, agent: &str) -> Vec<
     kept
 }
 
-/// Shows `tracer` what the session has read, and returns the origins that it finds. The user's
-/// words come first, since they are short and settle most calls.
+/// Shows `tracer` what the session has read, and returns the origins that it finds. Approvals and
+/// the user's words come first, since they are short and settle most calls.
 fn trace(
     view: &View<'_>,
+    policy: PolicyId,
     mut tracer: Tracer<'_>,
     session: &Session,
     transcript: &[(Reading, Source)],
 ) -> Result<Vec<Origin>> {
+    read_remembered(view, policy, session, &mut tracer)?;
     let (calls, words): (Vec<_>, Vec<_>) = transcript
         .iter()
         .partition(|(reading, _)| matches!(reading, Reading::Call { .. }));
@@ -157,6 +175,39 @@ fn trace(
         }
     }
     Ok(tracer.finish())
+}
+
+/// Shows `tracer` the calls whose approvals are remembered, as far as they fit the lookback.
+fn read_remembered(
+    view: &View<'_>,
+    policy: PolicyId,
+    session: &Session,
+    tracer: &mut Tracer<'_>,
+) -> Result<()> {
+    let mut searched = LookbackBytes::default();
+    for id in &session.remembered {
+        let record = ActionRecord::load(view, &record_keys::action(id))?;
+        let Some(terms) = remembered::in_force(view, &record, policy)? else {
+            continue;
+        };
+        let Some(Proposal { call, .. }) = record.proposal(view)? else {
+            continue;
+        };
+        if !searched.add_and_check(call.arguments.exact().len()) {
+            break;
+        }
+        let source = Source::Action {
+            id: id.to_string(),
+            tool: call.tool.clone(),
+        };
+        let reading = Reading::Remembered {
+            tool: call.tool,
+            arguments: call.arguments,
+            was_private: terms.was_private,
+        };
+        tracer.read(&reading, &source);
+    }
+    Ok(())
 }
 
 /// Shows `tracer` the input at `seq`, unless it is erased. Returns false if the input does not fit
@@ -184,6 +235,10 @@ fn read_input(
             source: Channel::User,
             ..
         }) => tracer.read(&Reading::Words(text), &source),
+        Record::Notice(Notice::InputReceived {
+            source: Channel::System,
+            ..
+        }) => tracer.read(&Reading::SystemPrompt(text), &source),
         Record::Notice(Notice::InputReceived {
             source: Channel::Untrusted,
             ..

@@ -1,11 +1,13 @@
 //! An action as callers see it, with as many of its private parts decrypted as they need.
 
 use wardkey_evidence::Json;
-use wardkey_evidence::event::Actor;
+use wardkey_evidence::event::{Actor, Voucher};
 use wardkey_ledger::View;
 use wardkey_policy::Call;
 use wardkey_policy::action::{Action, Effect, EvidenceKind, State};
-use wardkey_policy::record::{Observation, Output, Reasoning, Remark, Step};
+use wardkey_policy::record::{
+    Asker, Observation, Output, Reasoning, Remark, Remember, Respondent, Step,
+};
 
 use super::record::{ActionRecord, step_at};
 use super::waiting;
@@ -58,8 +60,12 @@ pub struct ObservationSummary {
 pub struct ReviewSummary {
     /// Whether the call was approved or rejected.
     pub decision: ReviewDecision,
-    /// Who decided.
+    /// Who decided. For an end user this is the agent's key, with the end user's name if it is known.
     pub reviewer: Actor,
+    /// Present if the end user decided: who asked them.
+    pub asked_by: Option<Asker>,
+    /// For how long the approval vouches for the call's targets, if it does.
+    pub remember: Option<Remember>,
     /// The reviewer's reason, unless it is erased.
     pub reason: Option<String>,
 }
@@ -82,7 +88,14 @@ impl Summary {
         let reason = view
             .private::<Reasoning>(events.verdict)?
             .map(|reasoning| reasoning.reason);
-        let review = events.review.map(|seq| review(view, seq)).transpose()?;
+        let mut review = events.review.map(|seq| review(view, seq)).transpose()?;
+        // Of several approvers, one may have chosen not to remember.
+        if let Some(review) = review
+            .as_mut()
+            .filter(|_| record.action().remembered().is_none())
+        {
+            review.remember = None;
+        }
         let output = events
             .result
             .filter(|_| detail >= Detail::Result)
@@ -171,14 +184,36 @@ fn observation(view: &View<'_>, seq: u64) -> Result<ObservationSummary> {
 /// Summarises the approval or rejection at `seq`.
 fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
     let (step, reviewer) = step_at(view, seq)?;
-    let decision = if matches!(step, Step::HumanApproved(_)) {
-        ReviewDecision::Approve
-    } else {
-        ReviewDecision::Reject
+    if let Step::EndUserAnswered(answer) = step {
+        let respondent = view.private::<Respondent>(seq)?;
+        let name = respondent
+            .as_ref()
+            .and_then(|respondent| respondent.end_user.clone());
+        return Ok(ReviewSummary {
+            decision: if answer.approved {
+                ReviewDecision::Approve
+            } else {
+                ReviewDecision::Reject
+            },
+            reviewer: Actor {
+                id: name.unwrap_or_else(|| "the end user".to_owned()),
+                vouched_by: Voucher::Host,
+                ..reviewer
+            },
+            asked_by: Some(answer.asked_by),
+            remember: answer.remember,
+            reason: respondent.map(|respondent| respondent.reason),
+        });
+    }
+    let (decision, remember) = match step {
+        Step::HumanApproved(approval) => (ReviewDecision::Approve, approval.remember),
+        _ => (ReviewDecision::Reject, None),
     };
     Ok(ReviewSummary {
         decision,
         reviewer,
+        asked_by: None,
+        remember,
         reason: view.private::<Remark>(seq)?.map(|remark| remark.reason),
     })
 }

@@ -171,7 +171,7 @@ impl HashedInput {
         source: Channel,
     ) -> Result<()> {
         let labels = LabelSet::from_iter(match source {
-            Channel::User => None,
+            Channel::User | Channel::System => None,
             Channel::Private => Some(Label::Private),
             Channel::Untrusted | Channel::History | Channel::Memory => Some(Label::Untrusted),
         });

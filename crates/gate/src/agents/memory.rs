@@ -90,6 +90,11 @@ impl AgentView<'_> {
         keys.iter().map(|key| self.get_json(key)).collect()
     }
 
+    /// The agent's name.
+    pub fn agent(&self) -> &str {
+        self.caller.name()
+    }
+
     /// The ledger's time.
     pub fn now(&self) -> Timestamp {
         self.view.now()

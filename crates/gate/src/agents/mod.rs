@@ -1,8 +1,9 @@
-//! What a door does for an agent: submitting calls, reporting results, reserving from budgets,
-//! labelling sessions and keeping values between requests.
+//! What a door does for an agent: submitting calls, reporting results and end users' answers,
+//! reserving from budgets, labelling sessions and keeping values between requests.
 
 pub(crate) mod budgets;
 pub(crate) mod dispatch;
+pub(crate) mod end_user;
 pub(crate) mod inputs;
 pub(crate) mod memory;
 pub(crate) mod messages;

@@ -7,6 +7,7 @@ use wardkey_policy::action::{Effect, State};
 use wardkey_policy::record::Step;
 
 use crate::actions::approvals::{approve, reusable_approval_key};
+use crate::actions::remembered;
 use crate::notices::remark;
 use crate::{
     ActionId, Caller, GateError, PeopleOperations, Result, Review, ReviewDecision, Summary, limits,
@@ -16,6 +17,8 @@ impl PeopleOperations<'_> {
     /// Approves or rejects a pending action. The same answer again changes nothing.
     pub async fn review(self, caller: &Caller, id: ActionId, review: Review) -> Result<Summary> {
         limits::reason(&review.reason)?;
+        remembered::require_approval(review.remember, review.decision)?;
+        let policies = self.gate.policies.clone();
         if let Some(name) = review.reviewer.as_deref() {
             limits::name("reviewer", name)?;
         }
@@ -51,7 +54,10 @@ impl PeopleOperations<'_> {
                     None => caller.actor(),
                 };
                 match review.decision {
-                    ReviewDecision::Approve => approve(tx, caller, record, review, actor),
+                    ReviewDecision::Approve => {
+                        let policy = policies.active(tx)?.policy;
+                        approve(tx, caller, record, review, actor, &policy)
+                    }
                     ReviewDecision::Reject => {
                         tx.remove(reusable_approval_key(record));
                         record.record(

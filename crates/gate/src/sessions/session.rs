@@ -25,6 +25,9 @@ pub(crate) struct Session {
     pub(crate) inputs: VecDeque<u64>,
     /// The positions of the session's claims, the newest first.
     pub(crate) calls: VecDeque<u64>,
+    /// The actions whose approvals were remembered, the newest first.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub(crate) remembered: VecDeque<ActionId>,
     /// The latest write that was claimed. Each write's record names the write before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_write: Option<ActionId>,
@@ -55,9 +58,9 @@ impl Session {
     }
 }
 
-/// Puts `seq` first in a session's list of inputs or calls, and keeps the latest [`LOOKBACK`].
-pub(crate) fn note(list: &mut VecDeque<u64>, seq: u64) {
-    list.push_front(seq);
+/// Puts `item` first in one of a session's lists, and keeps the latest [`LOOKBACK`].
+pub(crate) fn note<T>(list: &mut VecDeque<T>, item: T) {
+    list.push_front(item);
     list.truncate(LOOKBACK);
 }
 

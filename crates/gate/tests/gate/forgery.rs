@@ -326,6 +326,7 @@ async fn a_write_cannot_be_passed_off_as_vouched_for_or_unlabelled() {
     let vouched = Origin {
         target: true,
         basis: Basis::Result,
+        clearance: None,
         source,
     };
     let facts = forger.last("policy_evaluated").judgement().facts.clone();

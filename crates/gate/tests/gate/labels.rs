@@ -41,13 +41,13 @@ fn text(text: &str) -> Vec<Input> {
 }
 
 impl Shop {
-    async fn labelling() -> Self {
+    pub(crate) async fn labelling() -> Self {
         let shop = Self::open().await;
         shop.activate(POLICY).await;
         shop
     }
 
-    async fn returns(&self, call: Call, text: &str) {
+    pub(crate) async fn returns(&self, call: Call, text: &str) {
         let (id, token) = self.start(call).await;
         let mut result = result(&token, Status::Returned);
         result.output.result = Some(Json::from(text));
@@ -147,7 +147,7 @@ async fn the_claim_labels_a_session_and_a_call_keeps_the_labels_of_its_proposal(
     shop.hears("ada@example.com").await;
     shop.start(call("card", "{}")).await;
     assert_eq!(
-        shop.refused(send("ada"))
+        shop.refused(call("send", r#"{"to":"ada@example.com","body":"4111"}"#))
             .await
             .action
             .judgement()

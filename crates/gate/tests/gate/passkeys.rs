@@ -13,6 +13,7 @@ use wardkey_verify::{Pins, Report};
 
 use crate::device::Device;
 use crate::forger::{Forger, assert_invalid};
+use crate::remembered::mail;
 use crate::shop::{Shop, answer, call, in_session};
 
 const ORIGIN: &str = "http://localhost:8080";
@@ -104,7 +105,7 @@ async fn challenge(shop: &Shop, action: &Summary, uses: u32) -> Hash {
         .case(&shop.admin, action.id.clone())
         .await
         .unwrap()
-        .challenge(uses)
+        .challenge(uses, None)
         .unwrap()
 }
 
@@ -455,4 +456,38 @@ async fn an_invitation_and_a_challenge_work_once_and_for_a_time() {
         gate.for_people().invitation(late.expose()).await,
         "has expired",
     );
+}
+
+#[tokio::test]
+async fn a_passkey_signs_the_choice_to_remember() {
+    let shop = Shop::exposed().await;
+    let ada = Person::join(&shop, "ada").await;
+    let held = shop.refused(mail(1)).await;
+    let remember = async |assertion| {
+        let review = Review {
+            remember: true,
+            assertion: Some(assertion),
+            ..answer(&held, ReviewDecision::Approve)
+        };
+        shop.gate
+            .for_people()
+            .review(&ada.caller, held.id.clone(), review)
+            .await
+    };
+    let plain = ada.device.sign(&challenge(&shop, &held, 1).await);
+    assert!(matches!(remember(plain).await, Err(GateError::Passkey(_))));
+
+    let case = shop
+        .gate
+        .queries()
+        .case(&shop.admin, held.id.clone())
+        .await
+        .unwrap();
+    let offered = case.challenge(1, case.offer_to_remember()).unwrap();
+    remember(ada.device.sign(&offered)).await.unwrap();
+    assert!(pinned(&shop, &held, &ada.pins()).await.valid);
+
+    let mut forger = Forger::of(&shop).await;
+    approval(&mut forger).remember = None;
+    assert_invalid(&forger.sign().verify(&held.id), "passkey");
 }

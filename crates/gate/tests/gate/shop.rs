@@ -90,6 +90,7 @@ pub(crate) fn answer(to: &Summary, decision: ReviewDecision) -> Review {
         digest: to.action.subject().digest,
         reason: "checked".to_owned(),
         uses: None,
+        remember: false,
         reviewer: None,
         assertion: None,
     }

@@ -32,6 +32,9 @@ pub struct ServerConfig {
     pub(crate) url: Option<Text>,
     #[serde(default, skip_serializing_if = "Texts::is_empty")]
     pub(crate) headers: Texts,
+    /// The preset that declares the server's tools, such as `git@1`.
+    #[serde(skip_serializing)]
+    pub preset: Option<String>,
     #[serde(skip_serializing)]
     timeout_seconds: Option<u32>,
     /// The JSON of the keys above as they were written, but for any secret.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::Response;
 use serde_json::{Value, json};
 use tracing::Instrument;
@@ -29,7 +29,7 @@ impl Gateway {
     /// leaves.
     pub(super) async fn call(
         self: &Arc<Self>,
-        context: RequestContext,
+        mut context: RequestContext,
         id: Value,
         method: String,
         params: Fields,
@@ -45,22 +45,44 @@ impl Gateway {
         let takes_stream = accepts.is_some_and(|kinds| kinds.contains(sse::MEDIA_TYPE));
         let gateway = Arc::clone(self);
         let work = async move {
-            let outcome = match method.as_str() {
-                "tools/call" => gateway.call_tool(&context, &client, params).await,
-                "prompts/get" => gateway.get_prompt(&context, &client, params).await,
-                _ => gateway.read_resource(&context, &client, params).await,
+            let version = context.protocol_version;
+            let (frame, status) = match gateway.serve(&mut context, &client, &method, params).await
+            {
+                Err(Refusal::Question(question)) => (
+                    ProtocolVersion::frame_question(&id, &question),
+                    StatusCode::OK,
+                ),
+                outcome => {
+                    let reply = outcome
+                        .unwrap_or_else(|refusal| refusal.into_reply(method == "tools/call"));
+                    let status = version.status(&reply);
+                    (version.frame(&id, &method, reply), status)
+                }
             };
-            let reply =
-                outcome.unwrap_or_else(|refusal| refusal.into_reply(method == "tools/call"));
-            let status = context.protocol_version.status(&reply);
-            client
-                .answer(context.protocol_version.frame(&id, &method, reply), status)
-                .await;
+            client.answer(frame, status).await;
             drop(client);
             gateway.sessions.forget_request(&context.peer, &id);
         };
         tokio::spawn(work.in_current_span());
         responder.respond(takes_stream).await
+    }
+
+    async fn serve(
+        &self,
+        context: &mut RequestContext,
+        client: &Client,
+        method: &str,
+        params: Fields,
+    ) -> Result<Reply, Refusal> {
+        // A user who has dismissed the question is not asked again within the same call.
+        if self.take_input_response(context, &params).await? {
+            context.may_ask = false;
+        }
+        match method {
+            "tools/call" => self.call_tool(context, client, params).await,
+            "prompts/get" => self.get_prompt(context, client, params).await,
+            _ => self.read_resource(context, client, params).await,
+        }
     }
 
     async fn call_tool(

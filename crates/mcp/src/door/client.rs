@@ -86,6 +86,14 @@ impl Client {
         let _ = self.sender.try_send((note.frame(), None));
     }
 
+    /// Sends a request of the server's, ahead of the answer.
+    pub(super) async fn ask(&self, request: Fields) {
+        let _ = self
+            .sender
+            .send_timeout((request, None), sse::STALL_TIMEOUT)
+            .await;
+    }
+
     pub(super) async fn answer(&self, frame: Fields, status: StatusCode) {
         if !self.has_left() {
             let _ = self

@@ -1,17 +1,20 @@
 //! Takes one call through the gate: a tool call, or the reading of a resource or a prompt.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 use wardkey_fields::Fields;
-use wardkey_gate::{ActionId, Answer, Permit, Runner, Summary, Waiter};
+use wardkey_gate::{ActionId, Answer, GateError, Permit, Runner, Summary, Waiter};
 use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
 
-use super::{Client, RequestContext};
+use super::questions::Question;
+use super::{Client, ProtocolVersion, RequestContext};
 use crate::Gateway;
 use crate::rpc::{self, Error, Reply, code, meta};
 use crate::tools::{Job, Tool};
@@ -27,6 +30,8 @@ pub(crate) enum Refusal {
     Error(Error),
     /// An explanation for the model to read, and the action that it is about.
     Explained(String, Option<Value>),
+    /// A stateless client must ask its user, and then send the call again.
+    Question(Question),
 }
 
 impl<E: Into<Error>> From<E> for Refusal {
@@ -45,6 +50,10 @@ impl Refusal {
     pub(crate) fn into_reply(self, is_tool: bool) -> Reply {
         match self {
             Self::Error(error) => Err(error),
+            Self::Question(_) => Err(Error::new(
+                code::REFUSED,
+                "the call waits for its user's approval",
+            )),
             Self::Explained(text, action) if is_tool => {
                 Ok(with_action(rpc::text_result(text, true), action))
             }
@@ -61,6 +70,11 @@ struct Waiting<'a, F> {
     client: &'a Client,
     call: &'a Call,
     find: F,
+    /// Whether the client's user may yet be asked about the call.
+    may_ask: AtomicBool,
+    protocol_version: ProtocolVersion,
+    /// The question for a stateless client. It ends the wait, since it can only be sent as the result.
+    question: OnceLock<Question>,
 }
 
 impl<F, T> Waiting<'_, F>
@@ -68,6 +82,21 @@ where
     F: Fn() -> T,
     T: Future<Output = Result<Tool, Refusal>>,
 {
+    /// Puts the call to the client's user, once, if the policy and the client allow that.
+    async fn ask(&self, summary: &Summary) {
+        let question = Question::about(self.call, summary);
+        let Some(question) = question.filter(|_| self.may_ask.swap(false, Ordering::Relaxed))
+        else {
+            return;
+        };
+        match self.protocol_version {
+            ProtocolVersion::Legacy => self.client.ask(question.request()).await,
+            ProtocolVersion::Modern => {
+                self.question.get_or_init(|| question);
+            }
+        }
+    }
+
     /// The tool, if the call can be sent to it now.
     async fn tool(&self) -> Result<Tool, Refusal> {
         let tool = (self.find)().await?;
@@ -88,8 +117,17 @@ where
     F: Fn() -> T + Sync,
     T: Future<Output = Result<Tool, Refusal>> + Send,
 {
+    async fn hold(&self, unclaimed: Vec<(usize, Summary)>) -> Result<(), GateError> {
+        for (_, summary) in &unclaimed {
+            self.ask(summary).await;
+        }
+        Ok(())
+    }
+
     async fn left(&self) {
-        self.client.left().await;
+        if self.question.get().is_none() {
+            self.client.left().await;
+        }
     }
 
     async fn is_ready(&self) -> bool {
@@ -117,6 +155,9 @@ impl Gateway {
             client,
             call: &call,
             find,
+            may_ask: AtomicBool::new(context.may_ask),
+            protocol_version: context.protocol_version,
+            question: OnceLock::new(),
         };
         if let Some(refusal) = waiting.tool().await.err() {
             // The refusal is the answer whether or not the model gateway's action could be
@@ -166,6 +207,11 @@ impl Gateway {
             } => {
                 if summary.action.is_unclaimed() {
                     waiting.tool().await?;
+                }
+                // With no time to wait, the question has not been asked yet.
+                waiting.ask(&summary).await;
+                if let Some(question) = waiting.question.into_inner() {
+                    return Err(Refusal::Question(question));
                 }
                 self.answer_without_running(context, &call, summary).await
             }

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use wardkey_fields::{Fields, fields};
 
 use super::{ProtocolVersion, RequestContext};
+use crate::definition::Definition;
 use crate::listing::Listing;
 use crate::rpc::{self, Error, LEGACY, LEGACY_VERSIONS, MODERN, Reply, code};
 use crate::upstream::{Fit, Offer, Server};
@@ -82,6 +83,24 @@ impl Gateway {
     }
 
     async fn tools(&self, context: &RequestContext) -> Vec<Fields> {
+        let is_screened = self
+            .runtime
+            .screens_results(&context.policy, context.agent());
+        let listed = |tool: &Definition| {
+            let is_listed = !tool.name.contains(':') && context.may_use(&tool.name);
+            is_listed.then(|| context.protocol_version.tool(&tool.fields, is_screened))
+        };
+        self.served_tools(listed).await
+    }
+
+    /// The name and the JSON of each tool that is in service.
+    pub async fn definitions(&self) -> Vec<(String, String)> {
+        self.served_tools(|tool| Some((tool.name.clone(), tool.fields.to_json())))
+            .await
+    }
+
+    /// What `select` gives for the tools that are in service.
+    async fn served_tools<T>(&self, select: impl Fn(&Definition) -> Option<T>) -> Vec<T> {
         let offers = self.offers(|_| true).await;
         let running = self.running();
         let upstream = offers.iter().flat_map(|(_, offer)| offer.tools.values());
@@ -95,12 +114,10 @@ impl Gateway {
             .iter()
             .flat_map(|sandbox| &sandbox.definitions)
             .map(|(_, tool)| tool);
-        let is_screened = self
-            .runtime
-            .screens_results(&context.policy, context.agent());
-        let all = upstream.chain(http_tools).chain(builtin);
-        all.filter(|tool| !tool.name.contains(':') && context.may_use(&tool.name))
-            .map(|tool| context.protocol_version.tool(&tool.fields, is_screened))
+        upstream
+            .chain(http_tools)
+            .chain(builtin)
+            .filter_map(|tool| select(tool))
             .collect()
     }
 

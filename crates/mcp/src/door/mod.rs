@@ -7,9 +7,11 @@ mod client;
 pub(crate) mod guarded;
 mod listen;
 mod listing;
+pub(crate) mod questions;
 pub(crate) mod screen;
 mod version;
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -43,6 +45,8 @@ pub(crate) struct RequestContext {
     pub(crate) turn: Turn,
     pub(crate) policy: Arc<Policy>,
     protocol_version: ProtocolVersion,
+    /// Whether a held call may be put to the client's user.
+    may_ask: bool,
     peer: Peer,
     headers: HeaderMap,
     _reservation: OwnedSemaphorePermit,
@@ -56,6 +60,18 @@ impl RequestContext {
     fn may_use(&self, tool: &str) -> bool {
         self.policy.grants(self.agent(), tool)
     }
+}
+
+/// The id of a session of the older revision, for a client whose `initialize` has these `params`.
+pub(crate) fn new_session_id(params: &Fields) -> io::Result<HeaderValue> {
+    let can_ask = questions::can_ask(&params.or_empty("capabilities").unwrap_or_default());
+    let prefix = if can_ask {
+        questions::CAN_ASK_PREFIX
+    } else {
+        ""
+    };
+    let random = wardkey_ledger::random().map_err(io::Error::other)?;
+    HeaderValue::try_from(format!("{prefix}{random}")).map_err(io::Error::other)
 }
 
 /// Why a request is refused before it is routed.
@@ -103,6 +119,13 @@ impl Gateway {
                 );
                 return Ok(StatusCode::ACCEPTED.into_response());
             }
+            Ok(Message::Response {
+                id: Value::String(id),
+                reply: Ok(result),
+            }) => {
+                self.take_answer(&context, &id, &result).await?;
+                return Ok(StatusCode::ACCEPTED.into_response());
+            }
             Ok(Message::Notification(_) | Message::Response { .. }) => {
                 return Ok(StatusCode::ACCEPTED.into_response());
             }
@@ -112,6 +135,7 @@ impl Gateway {
             Ok(protocol_version) => protocol_version,
             Err(error) => return bad(error).answer(&id),
         };
+        context.may_ask = context.protocol_version.can_ask(&context.headers, &params);
         Ok(self.route(context, id, method, params).await)
     }
 
@@ -165,10 +189,7 @@ impl Gateway {
             ("initialize", ProtocolVersion::Legacy) => {
                 let mut response =
                     protocol_version.respond(&id, &method, self.greet(&context, &params).await);
-                let session = wardkey_ledger::random()
-                    .ok()
-                    .and_then(|id| HeaderValue::try_from(id.to_string()).ok());
-                if let Some(session) = session {
+                if let Ok(session) = new_session_id(&params) {
                     response.headers_mut().insert(mirror::SESSION, session);
                 }
                 return response;
@@ -268,6 +289,7 @@ impl Gateway {
             turn,
             policy,
             protocol_version: ProtocolVersion::Legacy,
+            may_ask: false,
             headers,
             _reservation: reservation,
         })

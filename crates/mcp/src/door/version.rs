@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use wardkey_fields::Fields;
 
 use super::client;
+use super::questions::{self, Question};
 use crate::mirror::{self, Mirrored};
 use crate::rpc::{self, Error, LEGACY_VERSIONS, MODERN, Reply, code, meta};
 
@@ -64,6 +65,20 @@ impl ProtocolVersion {
         Ok(Self::Modern)
     }
 
+    /// Whether the client of a request can put a question to its user.
+    pub(super) fn can_ask(self, headers: &HeaderMap, params: &Fields) -> bool {
+        match self {
+            Self::Modern => {
+                let metadata: Fields = params.or_empty("_meta").unwrap_or_default();
+                questions::can_ask(&metadata.or_empty(meta::CAPABILITIES).unwrap_or_default())
+            }
+            Self::Legacy => headers.get(mirror::SESSION).is_some_and(|id| {
+                id.as_bytes()
+                    .starts_with(questions::CAN_ASK_PREFIX.as_bytes())
+            }),
+        }
+    }
+
     pub(super) fn respond(self, id: &Value, method: &str, reply: Reply) -> Response {
         (
             self.status(&reply),
@@ -95,6 +110,12 @@ impl ProtocolVersion {
         rpc::response(id, &reply)
     }
 
+    /// The response by which a stateless server asks `question`. No result of a tool server can become
+    /// one, since [`Self::frame`] marks each as complete.
+    pub(super) fn frame_question(id: &Value, question: &Question) -> Fields {
+        rpc::response(id, &Ok(identified(question.input_required())))
+    }
+
     /// Adds and removes the fields of a result that only one revision has.
     fn result(self, method: &str, result: Fields) -> Fields {
         if self == Self::Legacy {
@@ -111,10 +132,7 @@ impl ProtocolVersion {
                 |metadata| metadata.without(&[meta::SERVER]),
             );
         }
-        let result = rpc::edit_meta(result, |metadata| {
-            metadata.with(meta::SERVER, rpc::identity())
-        })
-        .with("resultType", "complete");
+        let result = identified(result).with("resultType", "complete");
         // What a key may see is private to that key, and can change at any time.
         let is_cacheable =
             method.ends_with("/list") || matches!(method, "server/discover" | "resources/read");
@@ -135,4 +153,11 @@ impl ProtocolVersion {
         tool.clone()
             .without(if keeps_schema { &[] } else { &["outputSchema"] })
     }
+}
+
+/// Adds the server's name to a stateless result.
+fn identified(result: Fields) -> Fields {
+    rpc::edit_meta(result, |metadata| {
+        metadata.with(meta::SERVER, rpc::identity())
+    })
 }

@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 use wardkey_evidence::{Json, json};
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, Permit};
-use wardkey_policy::document::Rule;
+use wardkey_policy::document::{Ask, Rule};
 use wardkey_policy::record::Status;
 use wardkey_policy::{Decision, LabelSet};
 use wardkey_sandbox::{Captured, CommandOutput, Ending, Entry, File, FileError, Folder, Jail};
@@ -143,6 +143,7 @@ pub(crate) fn restore_rule() -> Rule {
         when: Some("session.undo".to_owned()),
         then: Decision::Allow,
         reason: None,
+        ask: Ask::Reviewer,
         uses: None,
         reviewers: None,
         group: None,

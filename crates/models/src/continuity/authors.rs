@@ -34,6 +34,9 @@ enum Author {
 pub(super) struct Authors {
     /// The hashes of the texts that a person wrote.
     pub(super) persons: HashSet<Hash>,
+    /// The hashes of the system prompts that vouch: the policy trusts them, and no model is known to
+    /// have written a part of them.
+    pub(super) host_prompts: HashSet<Hash>,
     /// The id of the latest message that a person wrote, if the model has not answered it.
     pub(super) new_message: Option<usize>,
     /// The labels that a model's texts in the user messages and system prompts bring.
@@ -161,14 +164,22 @@ impl Authors {
                 .iter()
                 .map(|text| format!("instructions/{}", Hash::of(text))),
         );
+        let is_trusted = memory
+            .policy
+            .policy
+            .document()
+            .trusts_system_prompt(memory.agent());
         let is_hosts = memory.get_all::<bool>(&keys)?;
         for ((text, key), stored) in prompts.into_iter().zip(keys).zip(is_hosts) {
-            if stored.is_some() {
-                continue;
+            if stored.is_none() {
+                if let Some(labels) = fingerprints::recognise_in_prompt(memory, text)? {
+                    self.labels.extend(labels);
+                    continue;
+                }
+                self.to_store.push(SessionValue::new(key, true.to_string()));
             }
-            match fingerprints::recognise_in_prompt(memory, text)? {
-                Some(labels) => self.labels.extend(labels),
-                None => self.to_store.push(SessionValue::new(key, true.to_string())),
+            if is_trusted {
+                self.host_prompts.insert(Hash::of(text));
             }
         }
         Ok(())

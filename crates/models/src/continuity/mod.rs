@@ -71,6 +71,8 @@ pub(crate) struct Continuity {
     pub(crate) provider_ids: HashMap<String, String>,
     /// The texts of the user messages that a person wrote.
     said: HashSet<String>,
+    /// The hashes of the system prompts that vouch.
+    host_prompts: HashSet<Hash>,
     /// The request's system prompts.
     instructions: Vec<String>,
     asked: RequestHashes,
@@ -150,6 +152,12 @@ impl Continuity {
             is_named,
             source: found.source.take(),
             said: texts(Role::User).filter(is_by_person).cloned().collect(),
+            // A model writes a sub-agent's instructions.
+            host_prompts: if names.is_delegated() {
+                HashSet::new()
+            } else {
+                authors.host_prompts.clone()
+            },
             instructions: texts(Role::System).cloned().collect(),
             asked: RequestHashes::of(messages),
             held: if found.is_proven {
@@ -225,6 +233,11 @@ impl Continuity {
     /// Whether a person wrote the user message with this `text`.
     pub(crate) fn is_said(&self, text: &str) -> bool {
         self.said.contains(text)
+    }
+
+    /// Whether the system prompt with this `text` vouches for the values in it.
+    pub(crate) fn is_hosts_prompt(&self, text: &str) -> bool {
+        !self.host_prompts.is_empty() && self.host_prompts.contains(&Hash::of(text))
     }
 
     /// Whether the reply's text needs a mark, so that the next request can find a held call. A

@@ -365,6 +365,8 @@ impl CallJudge<'_> {
             "reason": result,
             "action": id,
             "state": state,
+            "ask": held.as_ref().map(|_| summary.action.judgement().verdict.ask),
+            "digest": held.as_ref().map(|_| summary.action.subject().digest),
             "review_url": held.as_ref().map(|id| id.review_url(&self.context.runtime.public_url)),
             "review_reason": summary.review.as_ref().and_then(|review| review.reason.as_ref()),
         });

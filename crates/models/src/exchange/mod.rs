@@ -127,6 +127,14 @@ impl Exchange {
         });
         let (admission, conversation) =
             admit(runtime, &setup, &caller, &request, &continuity, reading).await?;
+        for (name, definition) in &offer.client_definitions {
+            if !setup.is_output_tool(&admission.policy, name) {
+                let name = admission.routes.policy_name(name);
+                runtime
+                    .offered_tools
+                    .note(caller.workspace(), name, || definition.to_json());
+            }
+        }
         let wait = setup.hold(request.is_streamed);
         let mut context = RequestContext::new(
             Arc::clone(runtime),

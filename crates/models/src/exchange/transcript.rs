@@ -77,6 +77,9 @@ pub(crate) fn readings(
                 readings.push(Reading::Words(text.clone()))
             }
             (Role::User, _) => readings.push(Reading::Untrusted(text.clone())),
+            (Role::System, _) if continuity.is_hosts_prompt(text) => {
+                readings.push(Reading::SystemPrompt(text.clone()))
+            }
             (Role::Tool, Some(tool)) => {
                 let arguments = arguments.remove(&tool.id);
                 let name = admission.routes.policy_name(&tool.name);

@@ -1,13 +1,57 @@
-//! The steps by which reviewers answer a held action.
+//! The steps by which reviewers and end users answer a held action.
 
+use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::{Actor, Voucher};
 
 use super::{Action, State, Violation, ensure};
-use crate::record::{Approval, Reuse};
-use crate::{Approver, CallDigest, Demand};
+use crate::document::Ask;
+use crate::record::{Approval, EndUserAnswer, PolicyId, Remember, Reuse};
+use crate::{Approver, CallDigest, Cause, Decision, Demand, Label};
+
+/// The terms on which an action's approval vouches for its targets in later calls.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Remembered {
+    /// The policy that the approval was given under. Another could have other `targets`.
+    pub policy: PolicyId,
+    /// When it lapses. Absent: it lasts as long as the session.
+    pub until: Option<Timestamp>,
+    /// Whether the call was approved although its session had read private data.
+    pub was_private: bool,
+}
 
 impl Action {
+    /// The terms on which the action's approval was remembered, whether or not they still hold.
+    pub fn remembered(&self) -> Option<Remembered> {
+        self.remembered
+    }
+
+    /// [`Self::remembered`], if the approval still stands and vouches at `now` under `policy`.
+    pub fn remembered_at(&self, now: Timestamp, policy: PolicyId) -> Option<Remembered> {
+        let stands = self.state == State::Allowed || self.claim.is_some();
+        self.remembered.filter(|terms| {
+            stands && terms.policy == policy && terms.until.is_none_or(|until| now < until)
+        })
+    }
+
+    /// Whether remembering an approval could let a later call pass. It lifts only holds by label.
+    pub fn is_worth_remembering(&self) -> bool {
+        matches!(
+            self.judgement.verdict.cause,
+            Cause::Untrusted | Cause::Private
+        ) && self
+            .judgement
+            .facts
+            .origins
+            .iter()
+            .any(|origin| origin.target)
+    }
+
+    /// Whether the action is pending, and its end user may answer it.
+    pub fn awaits_end_user(&self) -> bool {
+        self.state == State::Pending && self.judgement.verdict.ask == Ask::EndUser
+    }
+
     /// The reviewers who have approved the action with keys of their own, in order.
     pub fn approvers(&self) -> &[Approver] {
         &self.approvers
@@ -75,10 +119,32 @@ impl Action {
                 name: reviewer.id.clone(),
                 key: reviewer.key.clone(),
                 signed: approval.signed.is_some(),
+                remembers: approval.remember.is_some(),
             });
         }
         if self.lacking().is_empty() {
-            self.allow(approval);
+            self.allow(approval.expires_at);
+            let is_unanimous = self.approvers.iter().all(|approver| approver.remembers);
+            self.remember(approval.remember.filter(|_| is_unanimous), at);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_answer(
+        &mut self,
+        answer: &EndUserAnswer,
+        at: Timestamp,
+    ) -> Result<(), Violation> {
+        ensure(answer.digest == self.subject.digest, Violation::WrongCall)?;
+        self.require(&[State::Pending])?;
+        ensure(self.awaits_end_user(), Violation::NotForEndUser)?;
+        if answer.approved {
+            self.allow(at.plus_seconds(self.judgement.verdict.terms.claim_seconds));
+            self.is_approved_by_end_user = true;
+            self.remember(answer.remember, at);
+        } else {
+            self.reviewed = true;
+            self.enter(State::Rejected, None);
         }
         Ok(())
     }
@@ -96,7 +162,7 @@ impl Action {
             Violation::BeyondTerms,
         )?;
         self.require_cover(approval, *number, at)?;
-        self.allow(approval);
+        self.allow(approval.expires_at);
         Ok(())
     }
 
@@ -110,16 +176,30 @@ impl Action {
     /// Reopens the review if the latest verdict asks for more than the one that was approved. The
     /// approvals that still count stay.
     pub(super) fn reconsider_review(&mut self) {
-        if !self.lacking().is_empty() {
+        let verdict = &self.judgement.verdict;
+        let needs_a_reviewer = verdict.decision == Decision::Review && verdict.ask == Ask::Reviewer;
+        if !self.lacking().is_empty() || self.is_approved_by_end_user && needs_a_reviewer {
             self.reviewed = false;
+            self.is_approved_by_end_user = false;
             self.approvers
                 .retain(|approver| approver.signed || !self.judgement.verdict.quorum.passkey);
         }
     }
 
-    fn allow(&mut self, approval: &Approval) {
+    fn allow(&mut self, until: Timestamp) {
         self.reviewed = true;
-        self.enter(State::Allowed, Some(approval.expires_at));
+        self.enter(State::Allowed, Some(until));
+    }
+
+    fn remember(&mut self, remember: Option<Remember>, at: Timestamp) {
+        self.remembered = remember.map(|remember| Remembered {
+            policy: self.judgement.policy,
+            until: match remember {
+                Remember::Session => None,
+                Remember::Seconds(seconds) => Some(at.plus_seconds(seconds)),
+            },
+            was_private: self.judgement.facts.labels.contains_key(&Label::Private),
+        });
     }
 
     /// Checks that `approval` is for this call and session, and allows use number `number` at `at`.

@@ -13,6 +13,7 @@ use crate::document::Access;
 use crate::record::{Judgement, Outcome, Status, Step, Subject};
 use crate::{Approver, Decision};
 
+pub use approval::Remembered;
 pub use queries::EvidenceKind;
 
 crate::worded! {
@@ -20,9 +21,9 @@ crate::worded! {
     State {
         /// The policy refused it.
         Denied = "denied",
-        /// It waits for a reviewer.
+        /// It waits for a reviewer, or for its end user.
         Pending = "pending",
-        /// A reviewer refused it.
+        /// A reviewer or its end user refused it.
         Rejected = "rejected",
         /// Nobody reviewed or claimed it in time.
         Expired = "expired",
@@ -76,6 +77,10 @@ pub struct Action {
     reviewed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     approvers: Vec<Approver>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_approved_by_end_user: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    remembered: Option<Remembered>,
     claim: Option<Hash>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     released: bool,
@@ -99,6 +104,8 @@ pub enum Violation {
     SelfReview,
     #[error("the rule asks for other reviewers, each with a key of their own")]
     NotAsked,
+    #[error("the policy asks a reviewer about this call, and not its end user")]
+    NotForEndUser,
     #[error("the rule asks for an approval that a passkey signs")]
     Unsigned,
     #[error("the action is {0}")]
@@ -149,6 +156,8 @@ impl Proposed {
             judgement: judgement.clone(),
             reviewed: false,
             approvers: Vec::new(),
+            is_approved_by_end_user: false,
+            remembered: None,
             claim: None,
             released: false,
             dispatched: false,
@@ -180,6 +189,7 @@ impl Action {
             Step::DecisionCreated(_) => self.require(&[])?,
             Step::PolicyEvaluated(judgement) => self.rejudge(judgement, at)?,
             Step::HumanApproved(approval) => self.approve(approval, actor, at)?,
+            Step::EndUserAnswered(answer) => self.take_answer(answer, at)?,
             Step::ApprovalReused(reuse) => self.reuse(reuse, at)?,
             Step::HumanRejected { digest } => self.reject(*digest, actor)?,
             Step::ToolRequested {

@@ -17,6 +17,8 @@ use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{Env, ExecutionError};
 use regex_automata::meta::Regex;
 
+use super::helpers::HELPERS;
+
 pub(super) const METER: &str = "@meter";
 pub(super) const SPEND: &str = "@spend";
 pub(super) const ITEMS: &str = "@items";
@@ -27,7 +29,7 @@ pub(super) const MATCHES: &str = "@matches";
 const LOOP_BUDGET: usize = 5_000_000;
 const COST_PER_TURN: usize = 25;
 
-type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+pub(super) type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 /// Each CEL operator that is replaced, with the name and the code of the function that replaces it.
 const OPERATORS: &[(&str, &str, Function)] = &[
@@ -70,6 +72,15 @@ pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
         .chain(helpers)
     {
         env.add_overload(name, name, vec![DYN_TYPE, DYN_TYPE], function)
+            .expect("each name is distinct");
+    }
+    for &(form, name, function) in HELPERS {
+        let types = if form.ends_with("()") {
+            vec![DYN_TYPE]
+        } else {
+            vec![DYN_TYPE, DYN_TYPE]
+        };
+        env.add_overload(name, name, types, function)
             .expect("each name is distinct");
     }
     Arc::new(env)
@@ -262,7 +273,7 @@ fn weight(value: &dyn Val) -> usize {
     1 + inner
 }
 
-fn pair<'a, 'v>(
+pub(super) fn pair<'a, 'v>(
     args: &'a [CowVal<'_, 'v>],
 ) -> Result<(&'a (dyn Val + 'v), &'a (dyn Val + 'v)), ExecutionError> {
     match args {
@@ -293,11 +304,11 @@ fn kind(value: &dyn Val) -> &str {
     value.get_type().name()
 }
 
-fn truth<'b, 'v>(value: bool) -> CowVal<'b, 'v> {
+pub(super) fn truth<'b, 'v>(value: bool) -> CowVal<'b, 'v> {
     CowVal::owned(CelBool::from(value))
 }
 
-fn fault(message: impl ToString) -> ExecutionError {
+pub(super) fn fault(message: impl ToString) -> ExecutionError {
     ExecutionError::function_error("", message)
 }
 

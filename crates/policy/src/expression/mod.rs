@@ -2,6 +2,7 @@
 
 mod fields;
 mod functions;
+mod helpers;
 mod pattern;
 mod rewrite;
 pub(crate) mod scope;

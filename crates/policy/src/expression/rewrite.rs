@@ -7,6 +7,7 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 
 use super::MAX_DEPTH;
 use super::functions::{self, ITEMS, MATCHES, METER, SPEND};
+use super::helpers::HELPERS;
 use super::pattern::CompiledPattern;
 use crate::finding::remedy;
 
@@ -160,6 +161,13 @@ impl Rewriter<'_> {
         }
         if call.func_name == "matches" {
             self.precompile(call)?;
+        } else if let Some((_, helper, _)) = HELPERS
+            .iter()
+            .find(|(_, helper, _)| helper.strip_prefix('@') == Some(&call.func_name))
+        {
+            call.args
+                .splice(..0, call.target.take().map(|target| *target));
+            (*helper).clone_into(&mut call.func_name);
         } else if let Some(ours) = functions::replacement(&call.func_name).filter(|_| !accumulates)
         {
             call.func_name = ours.to_owned();
@@ -230,8 +238,12 @@ fn check_function(call: &CallExpr) -> Result<(), String> {
         };
         (form.starts_with("x."), arguments) == (call.target.is_some(), call.args.len())
     };
+    let helpers = HELPERS
+        .iter()
+        .map(|(form, helper, _)| (helper.trim_start_matches('@'), *form));
+    let functions = Vec::from_iter(FUNCTIONS.iter().copied().chain(helpers));
     match Vec::from_iter(
-        FUNCTIONS
+        functions
             .iter()
             .filter(|(other, _)| *other == name)
             .map(|(_, form)| *form),
@@ -239,7 +251,7 @@ fn check_function(call: &CallExpr) -> Result<(), String> {
     .as_slice()
     {
         [] => {
-            let known = BTreeSet::from_iter(FUNCTIONS.iter().map(|(name, _)| *name));
+            let known = BTreeSet::from_iter(functions.iter().map(|(name, _)| *name));
             let otherwise = format!(
                 "there are {}",
                 Vec::from_iter(known.iter().copied()).join(", ")

@@ -123,7 +123,7 @@ fn session(call: &Call, labels: Option<&Labels>) -> Box<dyn Val> {
     map(members.iter().map(|(key, member)| (*key, member)))
 }
 
-fn value(json: &Json) -> Box<dyn Val> {
+pub(super) fn value(json: &Json) -> Box<dyn Val> {
     match json {
         Json::Null => Box::new(CelNull),
         Json::Bool(truth) => Box::new(CelBool::from(*truth)),

@@ -4,6 +4,7 @@ mod condition;
 mod kinds;
 mod names;
 mod tree;
+mod unmatched;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -15,7 +16,7 @@ use crate::expression::Expression;
 use crate::finding::nearest;
 use crate::policy::CompiledRule;
 use crate::totals::CompiledTotal;
-use crate::{Decision, Finding, Place, Policy, Severity, remedy, schema};
+use crate::{Decision, Finding, Place, Policy, Severity, globs, remedy, schema};
 
 pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
     let document = policy.document();
@@ -60,7 +61,7 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
             .tools
             .keys()
             .zip(&variables)
-            .filter(|(name, _)| total.covers(name));
+            .filter(|(name, _)| may_count(total, name));
         let schemas = Vec::from_iter(counted.map(|(_, schema)| schema));
         for (key, expression) in [("sum", &total.sum), ("per", &total.per)] {
             if let Some(expression) = expression {
@@ -79,7 +80,9 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
     for (index, rule) in policy.rules.iter().enumerate() {
         let place = Place::of("rules").index(index);
         let tools = covered(policy, rule);
-        let schemas = Vec::from_iter(tools.iter().filter_map(|tool| variables.get(tool).copied()));
+        let named = rule.entry.tools.iter().zip(&rule.globs);
+        let named = BTreeSet::from_iter(named.flat_map(|(text, glob)| entries(policy, text, glob)));
+        let schemas = Vec::from_iter(named.iter().filter_map(|name| variables.get(name).copied()));
         lint_globs(policy, rule, &place.key("tools"), &mut findings);
         findings.extend(shadowed(rule, &unconditional, &tools, &place));
         if let Some(when) = &rule.when {
@@ -105,10 +108,15 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
     let [text, map, truth, number] =
         ["string", "object", "boolean", "number"].map(|kind| json!({ "type": kind }));
     let closed = |properties: Value| json!({ "type": "object", "properties": properties, "additionalProperties": false });
-    let totals = policy.totals.iter().filter(|total| total.covers(name));
+    let totals = policy.totals.iter().filter(|total| may_count(total, name));
+    let tool_name = if globs::is_glob(name) {
+        text.clone()
+    } else {
+        json!({ "type": "string", "const": name })
+    };
     json!({ "properties": {
         "args": tool.schema,
-        "tool": { "type": "string", "const": name },
+        "tool": tool_name,
         "agent": text,
         "authority": map,
         "context": map,
@@ -117,11 +125,22 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
     } })
 }
 
+/// Whether `total` may count a tool that the catalogue's entry `name` declares.
+fn may_count(total: &CompiledTotal, name: &str) -> bool {
+    total.covers(name)
+        || globs::is_glob(name)
+            && total
+                .entry
+                .tools
+                .iter()
+                .any(|text| globs::may_overlap(text, name))
+}
+
 /// Reports a total that names no tool, or an undeclared one. A misspelled tool would let that
 /// tool's calls go uncounted.
 fn lint_total(policy: &Policy, total: &CompiledTotal, place: &Place) -> Option<Finding> {
     let matches_no_tool =
-        |(_, glob): &(&String, &WildMatch)| !policy.tools.keys().any(|name| glob.matches(name));
+        |(text, glob): &(&String, &WildMatch)| entries(policy, text, glob).next().is_none();
     let message = match total
         .entry
         .tools
@@ -183,7 +202,7 @@ fn lint_globs(policy: &Policy, rule: &CompiledRule, place: &Place, findings: &mu
         findings.push(place.finding(Severity::Mistake, message));
     }
     for (text, glob) in rule.entry.tools.iter().zip(&rule.globs) {
-        if matching(policy, text, glob).next().is_some() {
+        if entries(policy, text, glob).next().is_some() {
             continue;
         }
         let declared = || {
@@ -223,20 +242,45 @@ fn matching<'a>(
     text: &'a str,
     glob: &'a WildMatch,
 ) -> impl Iterator<Item = &'a String> {
-    let start = text.split(['*', '?']).next().unwrap_or_default();
+    let start = globs::start(text);
     let names = policy.tools.range(start.to_owned()..).map(|(name, _)| name);
     names
         .take_while(move |name| name.starts_with(start))
         .filter(|name| glob.matches(name))
 }
 
+/// The catalogue's globs that declare some of the tools which `text` names, but not only those.
+fn partly_matching<'a>(
+    policy: &'a Policy,
+    text: &'a str,
+    glob: &'a WildMatch,
+) -> impl Iterator<Item = &'a String> {
+    let is_partial = move |declared: &&String| {
+        !policy.declares_by_name(text)
+            && !glob.matches(declared)
+            && globs::may_overlap(text, declared)
+    };
+    policy.document().tool_globs.keys().filter(is_partial)
+}
+
+/// The catalogue's entries that declare a tool which `text` names.
+fn entries<'a>(
+    policy: &'a Policy,
+    text: &'a str,
+    glob: &'a WildMatch,
+) -> impl Iterator<Item = &'a String> {
+    matching(policy, text, glob).chain(partly_matching(policy, text, glob))
+}
+
+/// The tools that a rule covers. Where it covers a part of a catalogue's glob, the rule's own text
+/// stands for that part.
 fn covered<'a>(policy: &'a Policy, rule: &'a CompiledRule) -> BTreeSet<&'a String> {
-    rule.entry
-        .tools
-        .iter()
-        .zip(&rule.globs)
-        .flat_map(|(text, glob)| matching(policy, text, glob))
-        .collect()
+    let mut tools = BTreeSet::new();
+    for (text, glob) in rule.entry.tools.iter().zip(&rule.globs) {
+        tools.extend(matching(policy, text, glob));
+        tools.extend(partly_matching(policy, text, glob).next().map(|_| text));
+    }
+    tools
 }
 
 /// For each tool, the first of its strongest rules that have no condition.
@@ -279,5 +323,10 @@ impl Policy {
     /// Mistakes that do not stop the policy from working, such as a rule that can never match.
     pub fn lint(&self) -> Vec<Finding> {
         crate::lint::run(self)
+    }
+
+    /// The names and globs in the policy that match none of `real`, the tools that exist.
+    pub fn unmatched_names(&self, real: &[String]) -> Vec<Finding> {
+        unmatched::run(self, real)
     }
 }

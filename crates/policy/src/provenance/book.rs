@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::links::{is_host, mail_domain};
-use super::spelling::{Spellings, is_separator};
+use super::sites::stays_below;
+use super::spelling::Spellings;
 
 /// One address book.
 #[derive(Default)]
@@ -73,14 +74,6 @@ impl AddressBook {
         } else {
             &self.values
         };
-        // A path could climb out of its site's folder, or be followed by a second address.
-        let is_below = |rest: &str| {
-            let rest = rest.to_ascii_lowercase();
-            !rest.contains(is_separator)
-                && !["..", "%2e", "@", "//", "\\"]
-                    .iter()
-                    .any(|part| rest.contains(part))
-        };
         spellings.forms.iter().any(|form| values.contains(form))
             || mail_domain(value)
                 .is_some_and(|domain| self.domains.contains(&domain.to_ascii_lowercase()))
@@ -88,7 +81,7 @@ impl AddressBook {
                 spellings
                     .forms
                     .iter()
-                    .any(|form| form.strip_prefix(site).is_some_and(is_below))
+                    .any(|form| form.strip_prefix(site).is_some_and(stays_below))
             })
     }
 }

@@ -50,3 +50,52 @@ fn visit_under_key(key: &str, json: &Json, depth: usize, visit: &mut dyn FnMut(&
         Json::Null | Json::Bool(_) => {}
     }
 }
+
+/// Visits the texts at and under `paths` in a result, where a path such as `items.id` passes through
+/// lists. JSON in a string is read only where it is the whole result, or a text of an MCP result:
+/// anywhere else an outsider could have written it.
+pub(crate) fn leaves_at(result: &Json, paths: &[String], visit: &mut dyn FnMut(&Text<'_>)) {
+    let parsed = result.as_str().and_then(|text| embedded(text, 0));
+    let result = parsed.as_ref().unwrap_or(result);
+    let mut texts = Vec::new();
+    if let Some(Json::Array(blocks)) = result.get("content") {
+        texts.extend(
+            blocks
+                .iter()
+                .filter_map(|block| embedded(block.get("text")?.as_str()?, 0)),
+        );
+    }
+    // The texts of an MCP result repeat its structured content, if it has any.
+    let roots = match result.get("structuredContent") {
+        Some(structured) => vec![structured],
+        None if !texts.is_empty() && is_mcp_result(result) => texts.iter().collect(),
+        None => vec![result],
+    };
+    for root in roots {
+        for path in paths {
+            visit_path("", root, &Vec::from_iter(path.split('.')), visit);
+        }
+    }
+}
+
+fn is_mcp_result(result: &Json) -> bool {
+    result
+        .refuse_others(&["content", "isError", "resultType", "_meta"])
+        .is_ok()
+}
+
+fn visit_path(key: &str, json: &Json, path: &[&str], visit: &mut dyn FnMut(&Text<'_>)) {
+    match (json, path) {
+        (_, []) => visit_under_key(key, json, MAX_EMBEDDINGS, visit),
+        (Json::Array(items), _) => {
+            for item in items {
+                visit_path(key, item, path, visit);
+            }
+        }
+        (_, [name, rest @ ..]) => {
+            if let Some(member) = json.get(name) {
+                visit_path(name, member, rest, visit);
+            }
+        }
+    }
+}

@@ -262,6 +262,26 @@ pub(crate) fn mail_domain(text: &str) -> Option<&str> {
     (is_plain && is_host(domain)).then_some(domain)
 }
 
+/// The host of what is plainly one web link, and what follows that host. Without a scheme, only
+/// `www.` tells a link from a file's name.
+pub(super) fn host_and_rest(link: &str) -> Option<(&str, &str)> {
+    let bare = link
+        .strip_prefix("https://")
+        .or(link.strip_prefix("http://"))
+        .or(link.starts_with("www.").then_some(link))?;
+    let (host, rest) = bare.split_at(bare.find('/').unwrap_or(bare.len()));
+    // Browsers accept an underscore in a host.
+    is_host(&host.replace('_', "-")).then_some((host, rest))
+}
+
+/// Whether `host`, written with no scheme, reads as the name of a file.
+pub(super) fn reads_as_a_file(host: &str) -> bool {
+    let host = host.to_ascii_lowercase();
+    let ending = host.rsplit('.').next().unwrap_or_default();
+    !host.starts_with("www.")
+        && (FILE_ENDINGS.contains(&ending) || ["zip", "mov"].contains(&ending))
+}
+
 /// Whether `text` is a host's name, and nothing more.
 pub(crate) fn is_host(text: &str) -> bool {
     let is_label =

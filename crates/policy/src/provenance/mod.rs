@@ -10,7 +10,9 @@ pub(crate) mod leaves;
 mod links;
 mod mail;
 mod numbers;
+mod only_targets;
 mod references;
+pub(crate) mod sites;
 pub(crate) mod spelling;
 mod unchecked;
 
@@ -19,6 +21,8 @@ use serde::{Deserialize, Serialize};
 use crate::Source;
 
 pub(crate) use book::{AddressBook, check_entry};
+pub(crate) use links::mail_domain;
+pub(crate) use only_targets::has_only_targets;
 pub(crate) use references::{MAX_REFERENCES, Reference, references};
 
 crate::worded! {
@@ -28,12 +32,30 @@ crate::worded! {
         Unknown = "unknown",
         /// It is in an untrusted text.
         Untrusted = "untrusted",
+        /// It is a link that the model read whole, on a site that the user or a reviewer named.
+        Site = "site",
         /// A trusted tool gave it, and had not been given it.
         Result = "result",
         /// One of the tool's address books has it.
         AddressBook = "address_book",
+        /// A tool that lists what belongs to the end user gave it, and had not been given it.
+        Owned = "owned",
+        /// A trusted system prompt gave it.
+        SystemPrompt = "system_prompt",
         /// The user gave it.
         User = "user",
+        /// It is a target of an earlier call, whose approval is remembered.
+        Approved = "approved",
+    }
+}
+
+crate::worded! {
+    /// What can be said for a value in a session that has read private data.
+    Clearance {
+        /// No private tool gave the value, or was given it.
+        Public = "public",
+        /// The value was approved and remembered after the session had read private data.
+        Recipient = "recipient",
     }
 }
 
@@ -48,17 +70,29 @@ pub struct Origin {
     /// The text in which the value was found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// Present only in a session that has read private data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clearance: Option<Clearance>,
 }
 
 impl Origin {
-    /// Whether this origin vouches for its value. Only the user can vouch for a target of a
-    /// `high_stakes` tool.
+    /// Whether this origin vouches for its value. A target of a `high_stakes` tool must be the
+    /// user's own choice or property, since a hijacked model can look up any real payee.
     pub fn vouches(&self, high_stakes: bool) -> bool {
         let needed = if self.target && high_stakes {
-            Basis::User
+            Basis::Owned
         } else {
-            Basis::Result
+            Basis::Site
         };
         self.basis >= needed
+    }
+
+    /// Whether a format before 5 can express this origin.
+    pub(crate) fn predates_format_5(&self) -> bool {
+        self.clearance.is_none()
+            && !matches!(
+                self.basis,
+                Basis::Site | Basis::Owned | Basis::SystemPrompt | Basis::Approved
+            )
     }
 }

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use iban::{BaseIban, IbanLike};
 
-use super::links::{is_host, mail_domain};
+use super::links::{host_and_rest, mail_domain, reads_as_a_file};
 use super::numbers::is_called_an_id;
 use crate::words::{self, ID_WORDS, MAX_KEY_CHARS, is_unspaced};
 
@@ -63,35 +63,18 @@ pub(crate) struct Spellings {
     /// Whether the value's case does not matter. If so, the forms are in lowercase.
     pub(crate) ignores_case: bool,
     is_mail: bool,
+    is_link: bool,
     shape: Shape,
 }
 
 impl Spellings {
     pub(crate) fn of(value: &str, argument: &str) -> Self {
-        let bare = value
-            .strip_prefix("https://")
-            .or(value.strip_prefix("http://"))
-            .unwrap_or(value);
-        let (host, path) = bare.split_once('/').unwrap_or((bare, ""));
-        // Without a scheme, `Notes.md` may be a file, whose case matters.
-        let is_link = is_host(host) && (bare != value || host.starts_with("www."));
+        let link = host_and_rest(value);
         let is_mail = mail_domain(value).is_some();
-        let ignores_case = is_mail || is_link && path.is_empty();
+        let ignores_case = is_mail || link.is_some_and(|(_, rest)| rest.len() <= 1);
         let mut forms = vec![value.to_owned()];
-        if is_link {
-            let page = if path.is_empty() {
-                vec![host.to_owned(), format!("{host}/")]
-            } else {
-                vec![bare.to_owned()]
-            };
-            let scheme = value
-                .strip_suffix(bare)
-                .filter(|scheme| !scheme.is_empty())
-                .unwrap_or("https://");
-            forms = page
-                .iter()
-                .flat_map(|page| [page.clone(), format!("{scheme}{page}")])
-                .collect();
+        if let Some((host, rest)) = link {
+            forms = link_forms(value, host, rest);
         } else if let Ok(iban) = value.parse::<BaseIban>() {
             forms.extend([iban.to_string(), iban.electronic_str().to_owned()]);
         } else if is_code(value) && !names_a_file(argument) {
@@ -106,6 +89,7 @@ impl Spellings {
             forms,
             ignores_case,
             is_mail,
+            is_link: link.is_some(),
             shape: shape(value),
         }
     }
@@ -124,6 +108,16 @@ impl Spellings {
             };
             is_meant && self.is_word(before, after)
         })
+    }
+
+    /// Whether the value is an address, a path or a code, which means one thing in any argument.
+    pub(crate) fn is_token(&self) -> bool {
+        self.shape == Shape::Token
+    }
+
+    /// Whether the value is a bare number.
+    pub(crate) fn is_number(&self) -> bool {
+        self.shape == Shape::Number
     }
 
     /// Whether the value is all of `text`.
@@ -191,14 +185,43 @@ impl Spellings {
             .iter()
             .find_map(|ending| after.strip_prefix(ending))
             .unwrap_or(after);
+        // A result that quotes a text keeps its line ends as escapes, and a link has no backslash.
+        let is_escaped_end = self.is_link && {
+            let after = after.strip_prefix(CLOSERS).unwrap_or(after);
+            after.starts_with("\\n") || after.starts_with("\\\"")
+        };
         let ends = |chars: &mut dyn Iterator<Item = char>, marks: &[char]| {
             chars
                 .enumerate()
                 .find(|(count, c)| is_break(*c) || *count == MAX_MARKS || !marks.contains(c))
                 .is_none_or(|(_, c)| is_break(c))
         };
-        (is_named || ends(&mut before.chars().rev(), OPENERS)) && ends(&mut after.chars(), CLOSERS)
+        (is_named || ends(&mut before.chars().rev(), OPENERS))
+            && (is_escaped_end || ends(&mut after.chars(), CLOSERS))
     }
+}
+
+/// The ways to write `link`: with its scheme and without, and a bare site with a slash and without.
+fn link_forms(link: &str, host: &str, rest: &str) -> Vec<String> {
+    let scheme = if link.starts_with("http://") {
+        "http://"
+    } else {
+        "https://"
+    };
+    let paths = if rest.len() <= 1 {
+        vec!["", "/"]
+    } else {
+        vec![rest]
+    };
+    let mut forms = Vec::new();
+    for path in paths {
+        forms.push(format!("{scheme}{host}{path}"));
+        // A user who mentions `README.md` has not named a site.
+        if !reads_as_a_file(host) {
+            forms.push(format!("{host}{path}"));
+        }
+    }
+    forms
 }
 
 fn shape(value: &str) -> Shape {

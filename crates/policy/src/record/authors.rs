@@ -66,7 +66,7 @@ impl Step {
             Self::DecisionCreated(subject) if subject.undoes.is_some() => {
                 Authors::key(Permission::Undo)
             }
-            Self::DecisionCreated(_) => Authors::key(Permission::Act),
+            Self::DecisionCreated(_) | Self::EndUserAnswered(_) => Authors::key(Permission::Act),
             // `Action::is_party` decides whether it must be the server or the agent.
             Self::ToolRequested { .. } | Self::ToolResult { .. } => {
                 Authors::either(Permission::Act)

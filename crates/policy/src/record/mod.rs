@@ -13,17 +13,19 @@ use wardkey_evidence::event::{Body, Link};
 use wardkey_evidence::json::JsonError;
 use wardkey_evidence::{Handover, Hash, Json};
 
+use crate::provenance::Origin;
 use crate::{CallDigest, Facts, LabelSet, Role, Verdict};
 
 pub use authors::Authors;
 pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
-pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark};
-pub use review::{Approval, Consent, Enrolment, Reuse, Signed};
+pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark, Respondent};
+pub use review::{Approval, Asker, Consent, EndUserAnswer, Enrolment, Remember, Reuse, Signed};
 
 /// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds
 /// [`Facts::repeat`] and [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and
-/// an agent's `models`. Version 4 adds [`Facts::strict`].
-pub const FORMAT: u32 = 4;
+/// an agent's `models`. Version 4 adds [`Facts::strict`]. Version 5 adds answers of end users,
+/// remembered approvals, system prompts, more kinds of origin and of tool, and globs in the catalogue.
+pub const FORMAT: u32 = 5;
 
 /// What an event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +51,8 @@ pub enum Step {
         /// The call that the reviewer saw.
         digest: CallDigest,
     },
+    /// The end user approved or declined the call. Private: [`Respondent`].
+    EndUserAnswered(EndUserAnswer),
     /// The approval of an identical call covers this one too.
     ApprovalReused(Reuse),
     /// The agent claimed the action, or the server did for an undo.
@@ -209,6 +213,8 @@ crate::worded! {
     Channel {
         /// The user's own words.
         User = "user",
+        /// A system prompt that only the operator and the host wrote.
+        System = "system",
         /// An outsider's words.
         Untrusted = "untrusted",
         /// Something confidential.
@@ -322,6 +328,30 @@ impl Record {
     /// can.
     fn format(&self) -> u32 {
         match self {
+            Self::Step(_, Step::PolicyEvaluated(Judgement { facts, verdict, .. }))
+                if !verdict.ask.is_reviewer()
+                    || !facts.origins.iter().all(Origin::predates_format_5) =>
+            {
+                5
+            }
+            Self::Step(
+                _,
+                Step::EndUserAnswered(_)
+                | Step::HumanApproved(Approval {
+                    remember: Some(_), ..
+                })
+                | Step::ApprovalReused(Reuse {
+                    approval:
+                        Approval {
+                            remember: Some(_), ..
+                        },
+                    ..
+                }),
+            )
+            | Self::Notice(Notice::InputReceived {
+                source: Channel::System,
+                ..
+            }) => 5,
             Self::Step(_, Step::PolicyEvaluated(judgement)) if judgement.facts.strict => 4,
             Self::Step(_, Step::PolicyEvaluated(judgement))
                 if judgement.facts.repeat.is_some() || judgement.facts.placeholder =>

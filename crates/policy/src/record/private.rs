@@ -23,6 +23,17 @@ pub struct Remark {
     pub reason: String,
 }
 
+/// The private payload of [`super::Step::EndUserAnswered`]. An end user's name is private, so that it
+/// can be erased.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Respondent {
+    /// Who answered, if the host has named them.
+    pub end_user: Option<String>,
+    /// Their reason.
+    pub reason: String,
+}
+
 /// The private payload of [`super::Step::PolicyEvaluated`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,4 +1,6 @@
-//! What stays readable of a reviewer's consent, and what their passkey signs.
+//! What stays readable of a person's consent, and what a reviewer's passkey signs.
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::json::JsonError;
@@ -6,7 +8,7 @@ use wardkey_evidence::passkey::{Assertion, Ceremony, Passkey};
 use wardkey_evidence::{Hash, Json, Timestamp};
 
 use super::Judgement;
-use crate::CallDigest;
+use crate::{Call, CallDigest};
 
 /// A reviewer's consent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,9 +22,67 @@ pub struct Approval {
     pub uses: u32,
     /// When the approval lapses.
     pub expires_at: Timestamp,
+    /// For how long the approval also vouches for the call's targets. Absent: it does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remember: Option<Remember>,
     /// The signature, if the reviewer's passkey signed the approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed: Option<Box<Signed>>,
+}
+
+/// For how long an approval vouches for its call's targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remember {
+    /// For the rest of the session.
+    Session,
+    /// For this many seconds, in a session that never ends.
+    Seconds(u32),
+}
+
+impl Remember {
+    /// What "for the rest of the session" means for `call`.
+    pub fn for_session_of(call: &Call) -> Self {
+        call.window_seconds.map_or(Self::Session, Self::Seconds)
+    }
+}
+
+impl fmt::Display for Remember {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Session => f.write_str("for the rest of the session"),
+            Self::Seconds(seconds) if *seconds > 60 && seconds % 60 == 0 => {
+                write!(f, "for {} minutes", seconds / 60)
+            }
+            Self::Seconds(seconds) => write!(f, "for {seconds} s"),
+        }
+    }
+}
+
+/// What an end user said of a call that the policy put to them. The event's actor is the agent,
+/// whose key brought the answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndUserAnswer {
+    /// The call that the end user was shown.
+    pub digest: CallDigest,
+    /// Whether they approved it.
+    pub approved: bool,
+    /// Who says that they did.
+    pub asked_by: Asker,
+    /// As in [`Approval::remember`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remember: Option<Remember>,
+}
+
+crate::worded! {
+    /// Who put a question to an end user, and reports the answer.
+    Asker {
+        /// The program that runs the agent, through the action API.
+        Host = "host",
+        /// An MCP client, which the server sent an elicitation.
+        McpClient = "mcp_client",
+    }
 }
 
 /// A passkey's signature of an approval.
@@ -79,6 +139,7 @@ pub struct Consent<'a> {
     pub session: Hash,
     pub verdict: Hash,
     pub uses: u32,
+    pub remember: Option<Remember>,
 }
 
 impl Consent<'_> {
@@ -90,9 +151,15 @@ impl Consent<'_> {
             session,
             verdict,
             uses,
+            remember,
         } = self;
+        let remember = match remember {
+            None => String::new(),
+            Some(Remember::Session) => "\nremember session".to_owned(),
+            Some(Remember::Seconds(seconds)) => format!("\nremember {seconds}"),
+        };
         Hash::of(format!(
-            "wardkey approval 1\n{action}\n{digest}\n{session}\n{verdict}\n{uses}"
+            "wardkey approval 1\n{action}\n{digest}\n{session}\n{verdict}\n{uses}{remember}"
         ))
     }
 }

@@ -1,12 +1,17 @@
 //! Policies, as their authors write them.
 #![cfg(test)]
 
+mod asking;
 mod expressions;
+mod globs;
+mod helpers;
 mod lint;
 mod placeholders;
 mod provenance;
 mod strict;
+mod suggestions;
 mod verdicts;
+mod vouchers;
 
 use wardkey_evidence::json;
 use wardkey_policy::{Call, Facts, Finding, Policy, Ruling, Totals};

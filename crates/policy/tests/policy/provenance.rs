@@ -25,7 +25,17 @@ rules = [
 ]";
 
 fn judge_under(labels: &[Label], readings: &[Reading], tool: &str, arguments: &Value) -> Ruling {
-    let (policy, call) = (policy(POLICY), call(tool, &arguments.to_string()));
+    judge_by(POLICY, labels, readings, tool, arguments)
+}
+
+pub(crate) fn judge_by(
+    source: &str,
+    labels: &[Label],
+    readings: &[Reading],
+    tool: &str,
+    arguments: &Value,
+) -> Ruling {
+    let (policy, call) = (policy(source), call(tool, &arguments.to_string()));
     let source = |tool: &str| Source::Action {
         id: "act_1".to_owned(),
         tool: tool.to_owned(),
@@ -65,11 +75,11 @@ fn passes(readings: &[Reading], tool: &str, arguments: Value) -> bool {
     judge(readings, tool, &arguments).verdict.decision == Decision::Allow
 }
 
-fn said(text: &str) -> Reading {
+pub(crate) fn said(text: &str) -> Reading {
     Reading::Words(text.to_owned())
 }
 
-fn returned(tool: &str, arguments: Value, result: Value) -> Reading {
+pub(crate) fn returned(tool: &str, arguments: Value, result: Value) -> Reading {
     let [arguments, result] = [arguments, result].map(|value| Json::encode(&value).unwrap());
     Reading::Call {
         tool: tool.to_owned(),
@@ -142,6 +152,7 @@ fn a_fragment_or_a_lookalike_is_not_vouched_for() {
         ("A-1001", "A-100"),
         ("Ab-1001", "ab-1001"),
         ("the file .env", "env"),
+        ("Read README.md", "https://readme.md"),
         ("Bobby", "Bob"),
         ("GB29 NWBK 6016 1331 9268 19", "GB29NWBK601613319268"),
         ("on June 13, 2026", "13,"),
@@ -318,18 +329,25 @@ fn every_target_needs_a_voucher_and_the_reason_names_its_source() {
         (
             Cause::Untrusted,
             "held after untrusted input: `message.cc.a` names \"eve@evil.example\", which came from the result of \
-             `read` (act_1), and that is untrusted"
+             `read` (act_1), and that is untrusted; it would pass if the user or a trusted tool gave it whole"
         )
     );
-    for (tool, arguments) in [
-        ("send", json!({ "to": [], "body": "Hi" })),
-        ("note", json!({ "body": "ada@example.com" })),
+    for (tool, arguments, reason) in [
+        (
+            "send",
+            json!({ "to": [], "body": "Hi" }),
+            "names no target in `to`",
+        ),
+        (
+            "note",
+            json!({ "body": "ada@example.com" }),
+            "has no `targets` to check; it would pass if",
+        ),
+        ("send", json!({ "file_id": 7 }), "gave it as an id"),
+        ("pay", json!({ "to": "bo" }), "which nothing vouches for"),
     ] {
-        assert!(
-            judge(&readings, tool, &arguments)
-                .reason
-                .contains("that could be vouched for")
-        );
+        let ruling = judge(&readings, tool, &arguments);
+        assert!(ruling.reason.contains(reason), "{}", ruling.reason);
     }
     assert!(!passes(
         &readings,
@@ -636,7 +654,7 @@ fn a_private_read_holds_what_sends_out_and_a_waiver_is_on_the_record() {
         verdict(
             &[Label::Private],
             "send",
-            json!({ "to": "ada@example.com" })
+            json!({ "to": "ada@example.com", "body": "4111" })
         )
         .cause,
         Cause::Private
@@ -691,6 +709,30 @@ fn a_policy_that_could_not_work_as_meant_is_refused() {
         ("totals.per-day.tools = ['t']", "`totals.NAME`"),
         ("totals.t = { tools = ['t'], sum = 'totals.t' }", "totals"),
         ("tools.'memory:write' = {}", "built in"),
+        (
+            "tools.t = { effect = 'harmless', high_stakes = true }",
+            "is not `harmless`",
+        ),
+        (
+            "tools.t = { output = 'trusted', trusted_fields = ['id'] }",
+            "the exceptions",
+        ),
+        (
+            "agents.a = { ask = 'end_user', input = 'untrusted' }",
+            "may be the attacker",
+        ),
+        (
+            "rules = [{ id = 'r', tools = ['t'], then = 'allow', ask = 'end_user' }]",
+            "`ask` needs",
+        ),
+        (
+            "rules = [{ id = 'r', tools = ['t'], then = 'review', ask = 'end_user', reviewers = 2 }]",
+            "`ask` needs",
+        ),
+        (
+            "tools.'git_*' = {}\ntools.t.requires = ['git_log']",
+            "by its whole name",
+        ),
     ] {
         let errors = compile(source).err().unwrap_or_else(|| panic!("{source}"));
         assert!(errors[0].message.contains(remedy), "{source}: {errors:?}");

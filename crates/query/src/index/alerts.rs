@@ -159,10 +159,10 @@ impl Batch<'_> {
                     (judgement.verdict.terms.review_seconds / 4).min(MAX_WARNING_SECONDS),
                 );
                 let late = Timestamp::from_micros(end.as_micros() - warning * 1_000_000);
-                vec![
-                    (action.created_at(), AlertKind::Held),
-                    (late, AlertKind::Expiring),
-                ]
+                // Reviewers hear of a question for the end user only if that user leaves it open.
+                let held =
+                    (!action.awaits_end_user()).then(|| (action.created_at(), AlertKind::Held));
+                Vec::from_iter(held.into_iter().chain([(late, AlertKind::Expiring)]))
             }
             (Step::ResultOverdue {} | Step::DispatchLost {}, _) if action.is_unsettled() => {
                 vec![(action.created_at(), AlertKind::Unknown)]

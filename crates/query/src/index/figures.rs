@@ -173,7 +173,9 @@ impl Batch<'_> {
                     Decision::Deny => period.denied += 1,
                 })
             }
-            Step::HumanApproved(_) | Step::HumanRejected { .. } if events.review == Some(seq) => {
+            Step::HumanApproved(_) | Step::HumanRejected { .. } | Step::EndUserAnswered(_)
+                if events.review == Some(seq) =>
+            {
                 let waited = at.as_micros() - record.action().created_at().as_micros();
                 self.count(at, |period| {
                     period.reviews += 1;

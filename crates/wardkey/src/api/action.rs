@@ -7,12 +7,14 @@ use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json, Timestamp};
 use wardkey_gate::{ActionId, Answer, Next, ObservationSummary, ReviewDecision, Summary};
 use wardkey_policy::action::{Effect, State};
+use wardkey_policy::document::Ask;
+use wardkey_policy::record::{Asker, Remember};
 use wardkey_policy::{CallDigest, Cause, Decision, LabelSet};
 
 use super::Api;
 use super::spec::{
-    ActionEffect, ActionState, EvidenceKind, NextStep, ReviewAnswer, SessionLabel, VerdictCause,
-    VerdictDecision, VouchedBy,
+    ActionEffect, ActionState, AskedBy, AskedPerson, EvidenceKind, NextStep, ReviewAnswer,
+    SessionLabel, VerdictCause, VerdictDecision, VouchedBy,
 };
 
 /// One proposed call, and where it stands.
@@ -48,6 +50,13 @@ pub(crate) struct Action {
     pub(crate) expires_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) review_url: Option<String>,
+    /// While it is pending, who is asked. A reviewer may answer either way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<AskedPerson>)]
+    pub(crate) ask: Option<Ask>,
+    /// While it is pending, whether an approval with `remember` could let later calls pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) can_remember: Option<bool>,
     /// While it is pending, whether a client is waiting for the review.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) waiting: Option<bool>,
@@ -224,6 +233,14 @@ pub(crate) struct Review {
     pub(crate) reviewer: String,
     #[schema(value_type = VouchedBy)]
     pub(crate) vouched_by: Voucher,
+    /// Present if the end user answered: who asked them, and reported the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<AskedBy>)]
+    pub(crate) asked_by: Option<Asker>,
+    /// Present if the approval also vouches for the call's targets: `"session"`, or `{"seconds": N}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub(crate) remember: Option<Remember>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
 }
@@ -295,6 +312,8 @@ impl Api {
             granted: false,
             next: None,
             message: None,
+            ask: is_pending.then_some(verdict.ask),
+            can_remember: is_pending.then(|| action.is_worth_remembering()),
             waiting: is_pending.then_some(is_awaited),
             earlier: earlier.map(|earlier| Earlier::from(*earlier)),
             digest: action.subject().digest,
@@ -326,6 +345,8 @@ impl Api {
                 decision: review.decision,
                 reviewer: review.reviewer.id,
                 vouched_by: review.reviewer.vouched_by,
+                asked_by: review.asked_by,
+                remember: review.remember,
                 reason: review.reason,
             }),
             result: output.result,

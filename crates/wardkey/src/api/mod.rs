@@ -2,6 +2,7 @@
 //! own.
 
 pub(crate) mod action;
+pub(crate) mod definitions;
 pub(crate) mod drafts;
 pub(crate) mod keys;
 pub(crate) mod problem;
@@ -88,6 +89,7 @@ pub(crate) fn router(
         .merge(oversight::routes())
         .merge(evidence::routes())
         .merge(keys::routes())
+        .merge(definitions::routes())
         .merge(drafts::routes())
         .merge(workspace::routes())
         .merge(status::guarded_routes())

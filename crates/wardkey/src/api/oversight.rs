@@ -1,4 +1,4 @@
-//! The routes that review, cancel, reconcile or erase an action, or record its receipt or outcome.
+//! The routes that review, answer, cancel, reconcile or erase an action, or record its receipt or outcome.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::Json;
-use wardkey_gate::{Review, ReviewDecision};
+use wardkey_gate::{EndUserReview, Review, ReviewDecision};
 use wardkey_policy::CallDigest;
-use wardkey_policy::record::Outcome;
+use wardkey_policy::record::{Asker, Outcome};
 
 use super::action::Action;
 use super::extract::{By, Fields, Id};
@@ -20,6 +20,7 @@ use super::{Api, Reply, Shared};
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
         .routes(routes!(review))
+        .routes(routes!(answer))
         .routes(routes!(cancel))
         .routes(routes!(reconcile))
         .routes(routes!(receipt))
@@ -38,8 +39,16 @@ struct ReviewRequest {
     reason: Option<String>,
     /// How many identical calls to approve. Absent: as many as the action's `uses`.
     uses: Option<u32>,
+    remember: Option<RememberFor>,
     /// A person whom the host authenticated itself. The evidence says that the host asserted it.
     reviewer: Option<String>,
+}
+
+/// Makes an approval vouch for the call's targets in the later calls of its session.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum RememberFor {
+    Session,
 }
 
 /// Approve or reject a pending action
@@ -56,6 +65,7 @@ async fn review(
         digest,
         reason,
         uses,
+        remember,
         reviewer,
     } = request;
     let review = Review {
@@ -63,10 +73,45 @@ async fn review(
         digest,
         reason: reason.unwrap_or_default(),
         uses,
+        remember: remember.is_some(),
         reviewer,
         assertion: None,
     };
     Ok(api.show(api.gate.for_people().review(&caller, id, review).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct AnswerRequest {
+    #[schema(value_type = ReviewAnswer)]
+    decision: ReviewDecision,
+    /// The digest of the call that the end user was shown.
+    #[schema(value_type = String)]
+    digest: CallDigest,
+    /// Who answered. It must be the session's end user, if that has one.
+    end_user: Option<String>,
+    reason: Option<String>,
+    remember: Option<RememberFor>,
+}
+
+/// Report the end user's answer to an action whose `ask` is `end_user`
+#[utoipa::path(post, path = "/v1/actions/{id}/answer", tag = "agents", params(("id" = String, Path)), request_body = AnswerRequest,
+    responses((status = OK, description = "The action", body = Action)))]
+async fn answer(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id,
+    Fields(request): Fields<AnswerRequest>,
+) -> Reply<Action> {
+    let review = EndUserReview {
+        decision: request.decision,
+        digest: request.digest,
+        remember: request.remember.is_some(),
+        end_user: request.end_user,
+        reason: request.reason.unwrap_or_default(),
+        asked_by: Asker::Host,
+    };
+    Ok(api.show(api.gate.for_agents().answer(&caller, id, review).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

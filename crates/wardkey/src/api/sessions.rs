@@ -44,11 +44,13 @@ struct InputRequest {
     end_user: Option<String>,
 }
 
-/// The user's words vouch for values. The other two label the session.
+/// The user's words vouch for values, and so does a system prompt that is the host's own. The other two
+/// label the session.
 #[derive(Clone, Copy, Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum InputSource {
     User,
+    System,
     Untrusted,
     Private,
 }
@@ -95,6 +97,7 @@ async fn inputs(
     }
     let channel = match source {
         InputSource::User => Channel::User,
+        InputSource::System => Channel::System,
         InputSource::Untrusted => Channel::Untrusted,
         InputSource::Private => Channel::Private,
     };

@@ -7,8 +7,8 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, ObjectBuilder, Ref, ResponseBuilder, Type};
 use utoipa::{Modify, OpenApi};
 use wardkey_policy::action::{self, Effect};
-use wardkey_policy::document::Mode;
-use wardkey_policy::record::{Outcome, Status};
+use wardkey_policy::document::{Ask, Mode};
+use wardkey_policy::record::{Asker, Outcome, Status};
 use wardkey_policy::{Cause, Decision, Label, Role};
 
 use super::extract::By;
@@ -89,6 +89,8 @@ macro_rules! words {
 words! {
     ActionState = action::State::ALL;
     ActionEffect = Effect::ALL;
+    AskedBy = Asker::ALL;
+    AskedPerson = Ask::ALL;
     EvidenceKind = action::EvidenceKind::ALL;
     FindingType = wardkey_processors::detect::TYPES;
     KeyRole = Role::ALL;

@@ -6,6 +6,7 @@ use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::Object;
 use wardkey_gate::ReviewDecision;
 use wardkey_policy::action::{EvidenceKind, State};
+use wardkey_policy::document::Ask;
 use wardkey_policy::record::Outcome;
 
 use super::output::{Output, fields, table};
@@ -191,7 +192,9 @@ pub(super) fn describe(action: &Action) -> String {
         } else {
             "rejected"
         };
-        let by_host = if review.vouched_by == Voucher::Host {
+        let by_host = if review.asked_by.is_some() {
+            " (on the agent's word that its end user answered)"
+        } else if review.vouched_by == Voucher::Host {
             " (as named by the host)"
         } else {
             ""
@@ -201,9 +204,13 @@ pub(super) fn describe(action: &Action) -> String {
             .as_ref()
             .filter(|reason| !reason.is_empty())
             .map(|reason| format!(": {reason}"));
+        let remembered = review
+            .remember
+            .map(|duration| format!(", with its targets allowed {duration}"));
         format!(
-            "{did} by {}{by_host}{}",
+            "{did} by {}{by_host}{}{}",
             review.reviewer,
+            remembered.unwrap_or_default(),
             why.unwrap_or_default()
         )
     });
@@ -253,6 +260,16 @@ pub(super) fn describe(action: &Action) -> String {
                 .filter(|names| !names.is_empty()),
         ),
         ("Needs", action.needs.clone()),
+        (
+            "Asked",
+            (action.ask == Some(Ask::EndUser))
+                .then(|| "the end user; a reviewer may answer too".to_owned()),
+        ),
+        (
+            "Targets",
+            (action.can_remember == Some(true))
+                .then(|| "--approve --remember allows them for the rest of the session".to_owned()),
+        ),
         ("Earlier", action.earlier.as_ref().map(earlier_attempt)),
         (
             "Client",

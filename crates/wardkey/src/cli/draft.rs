@@ -1,132 +1,86 @@
-//! Drafts the catalogue from recorded calls. It copies the names and types of arguments, never
-//! their values.
+//! Writes the suggested entries for some tools, as text to add to a policy. It copies the names of
+//! tools and arguments, and nothing else of a definition or a call.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
-use anyhow::ensure;
-use wardkey_evidence::{Json, visible};
-use wardkey_policy::MEMORY_TOOL;
+use anyhow::{anyhow, ensure};
+use wardkey_evidence::visible;
+use wardkey_policy::document::Impact;
+use wardkey_policy::{Policy, Suggestion};
 
-use crate::api::action::{Action, Actions};
-use crate::api::workspace::Policy;
+use super::definitions::{Definition, Definitions};
+use crate::api::workspace;
 use crate::client::Client;
 
-/// How many of the newest actions are looked at.
-const MAX_ACTIONS: usize = 10_000;
-/// How many calls of each tool are read in full.
-const MAX_SAMPLES: usize = 50;
+const HEADER: &str = "
+# Drafted from your tools' names, schemas and annotations. Check each entry before you rely on it.
+# Every result counts as untrusted. Where no outsider can write one, add output = \"trusted\", or
+# output = \"neutral\" if the model can. A write with no rule waits for a person.
+";
 
-/// What the recorded calls of one undeclared tool show.
-#[derive(Default)]
-struct ToolUsage {
-    calls: usize,
-    samples: usize,
-    /// For each argument: in how many samples it was, and with which types.
-    arguments: BTreeMap<String, (usize, BTreeSet<&'static str>)>,
-}
-
-/// Drafts a `[tools.NAME]` table for each undeclared tool that the server has seen called.
-pub(super) fn catalogue(client: &Client) -> anyhow::Result<String> {
-    let tools = observe(client)?;
+/// Drafts an entry for each of `definitions`.
+pub(super) fn catalogue(definitions: &Definitions) -> anyhow::Result<String> {
     ensure!(
-        !tools.is_empty(),
+        !definitions.is_empty(),
         "the server has seen no undeclared tool; set mode = \"observe\", run your agent, and try again"
     );
-    let mut text =
-        "\n# Drafted from recorded calls. Check each entry before you rely on it.\n".to_owned();
-    for (
-        name,
-        ToolUsage {
-            calls,
-            samples,
-            arguments,
-        },
-    ) in &tools
-    {
-        let name = key(name);
-        writeln!(text, "\n[tools.{name}] # calls seen: {calls}")?;
-        writeln!(
-            text,
-            "effect = \"write\" # change to \"read\" if it changes nothing and sends nothing out"
-        )?;
-        writeln!(
-            text,
-            "output = \"untrusted\" # change to \"trusted\" if no outsider can write its result"
-        )?;
-        writeln!(
-            text,
-            "targets = [] # for a write: the arguments that say who or what is acted on"
-        )?;
-        let required = arguments
-            .iter()
-            .filter(|(_, (seen, _))| seen == samples)
-            .map(|(name, _)| quoted(name));
-        writeln!(
-            text,
-            "schema.type = \"object\"\nschema.required = [{}]",
-            Vec::from_iter(required).join(", ")
-        )?;
-        for (argument, (_, types)) in arguments {
-            let kinds = match Vec::from_iter(types.iter().copied().map(quoted)).as_slice() {
-                _ if types.iter().all(|kind| *kind == "null") => "{}".to_owned(),
-                [one] => format!("{{ type = {one} }}"),
-                many => format!("{{ type = [{}] }}", many.join(", ")),
-            };
-            writeln!(text, "schema.properties.{} = {kinds}", key(argument))?;
+    let mut text = HEADER.to_owned();
+    for (name, definition) in definitions {
+        // A policy would read such a name as a glob, which could declare other tools.
+        if name.contains(['*', '?']) {
+            writeln!(
+                text,
+                "\n# {} is left out, because its name has a wildcard.",
+                quoted(name)
+            )?;
+        } else {
+            write_entry(&mut text, name, definition)?;
         }
     }
     Ok(text)
 }
 
-fn observe(client: &Client) -> anyhow::Result<BTreeMap<String, ToolUsage>> {
-    let Policy { policy, .. } = client.get(&["policy"], &[])?;
-    let is_declared = |tool: &str| {
-        tool == MEMORY_TOOL
-            || policy
-                .get("tools")
-                .and_then(|tools| tools.get(tool))
-                .is_some()
-    };
-    let mut tools = BTreeMap::<_, ToolUsage>::new();
-    let mut query = vec![("limit", 500.to_string())];
-    for _ in 0..MAX_ACTIONS / 500 {
-        let Actions { actions, next } = client.get(&["actions"], &query)?;
-        for action in actions
-            .into_iter()
-            .filter(|action| !is_declared(&action.tool))
-        {
-            let seen = tools.entry(action.tool).or_default();
-            seen.calls += 1;
-            if seen.samples < MAX_SAMPLES {
-                seen.add(client.get(&["actions", &action.id.to_string()], &[])?);
-            }
-        }
-        let Some(next) = next else { break };
-        query.splice(1.., [("before", next.to_string())]);
-    }
-    Ok(tools)
+/// Removes from `definitions` the tools that the server's active policy declares.
+pub(super) fn drop_declared(definitions: &mut Definitions) -> anyhow::Result<()> {
+    let workspace::Policy { policy, .. } = Client::from_env()?.get(&["policy"], &[])?;
+    let policy = Policy::from_json(policy).map_err(|_| {
+        anyhow!("the server's policy cannot be read; use a command of the server's version")
+    })?;
+    definitions.retain(|name, _| policy.tool(name).is_none());
+    Ok(())
 }
 
-impl ToolUsage {
-    fn add(&mut self, action: Action) {
-        let Some(arguments) = action.arguments else {
-            return;
+fn write_entry(text: &mut String, name: &str, definition: &Definition) -> fmt::Result {
+    let Suggestion {
+        effect,
+        high_stakes,
+        targets,
+        is_routine,
+        reason,
+    } = Suggestion::new(name, &definition.schema, &definition.annotations);
+    writeln!(text, "\n[tools.{}] # {}", key(name), visible(&reason))?;
+    writeln!(text, "effect = \"{effect}\"")?;
+    if effect == Impact::Write {
+        let caveat = if definition.is_from_calls {
+            " # from some calls only: add any other argument that says who or what is acted on"
+        } else {
+            ""
         };
-        self.samples += 1;
-        for (name, value) in arguments {
-            let (seen, types) = self.arguments.entry(name).or_default();
-            *seen += 1;
-            types.insert(match value {
-                Json::Null => "null",
-                Json::Bool(_) => "boolean",
-                Json::Number(_) => "number",
-                Json::String(_) => "string",
-                Json::Array(_) => "array",
-                Json::Object(_) => "object",
-            });
-        }
+        let targets = Vec::from_iter(targets.iter().map(|target| quoted(target)));
+        writeln!(text, "targets = [{}]{caveat}", targets.join(", "))?;
     }
+    if high_stakes {
+        writeln!(text, "high_stakes = true")?;
+    }
+    if is_routine {
+        writeln!(
+            text,
+            "\n[[rules]] # after untrusted text, its targets must still be vouched for"
+        )?;
+        writeln!(text, "id = {}", quoted(name))?;
+        writeln!(text, "tools = [{}]\nthen = \"allow\"", quoted(name))?;
+    }
+    Ok(())
 }
 
 fn key(name: &str) -> String {

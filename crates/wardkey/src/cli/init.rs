@@ -6,22 +6,21 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::json;
 
+use super::definitions::Sources;
 use super::output::Output;
 use super::{draft, import};
-use crate::client::Client;
 
 /// The config file that `wardkey init` writes.
 pub(super) const STARTER: &str = include_str!("starter.toml");
 
 #[derive(clap::Args)]
 pub(super) struct Init {
-    /// Where to write. An existing file is kept [default: wardkey.toml; with --observed, print]
+    /// Where to write. An existing file is kept [default: wardkey.toml; for a draft, print]
     file: Option<PathBuf>,
-    /// Draft catalogue entries for the undeclared tools that the server has seen
-    #[arg(long)]
-    observed: bool,
+    #[command(flatten, next_help_heading = "Draft a catalogue")]
+    sources: Sources,
     /// Add the servers of an MCP client's config to the file, and move their secrets out of it
-    #[arg(long, value_name = "CONFIG", conflicts_with = "observed")]
+    #[arg(long, value_name = "CONFIG", conflicts_with_all = ["observed", "tools"], help_heading = "Options")]
     mcp: Option<PathBuf>,
 }
 
@@ -36,7 +35,7 @@ impl Init {
                 out,
             );
         }
-        if !self.observed {
+        let Some(mut definitions) = self.sources.gather()? else {
             return write(
                 &self
                     .file
@@ -44,8 +43,11 @@ impl Init {
                 STARTER,
                 out,
             );
+        };
+        if self.sources.observed {
+            draft::drop_declared(&mut definitions)?;
         }
-        let catalogue = draft::catalogue(&Client::from_env()?)?;
+        let catalogue = draft::catalogue(&definitions)?;
         match self.file {
             Some(path) => write(&path, &catalogue, out),
             None => out.show(&json!({ "draft": catalogue }), |_| catalogue.clone()),

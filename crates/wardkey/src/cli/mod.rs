@@ -2,6 +2,7 @@
 
 mod actions;
 mod copies;
+mod definitions;
 mod demo;
 mod draft;
 mod evidence;
@@ -13,6 +14,7 @@ mod labels;
 mod mcp;
 mod output;
 mod policy;
+mod presets;
 mod review;
 mod rotate;
 mod serve;
@@ -52,10 +54,12 @@ struct Cli {
 enum Command {
     /// Watch a refund be judged, approved, run once and proved. Needs no key or network
     Demo(demo::Demo),
-    /// Write a starter policy, import MCP servers, or draft the tool catalogue from what the server has seen
+    /// Write a starter policy, import MCP servers, or draft the catalogue from your tools' definitions
     Init(init::Init),
     /// Find a policy's mistakes and run its examples. Exits 0 if it has none, and 2 if it has
     Check(policy::Check),
+    /// List the ready-made parts of a policy, or print one
+    Presets(presets::Presets),
     /// Run the server
     Serve(serve::Serve),
     /// Serve the server's tools on standard input and output, for a desktop MCP client
@@ -126,6 +130,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Audit(audit) => return print_report(&audit.run(), json),
         Command::Demo(demo) => demo.run(out),
         Command::Init(init) => init.run(out),
+        Command::Presets(presets) => presets.run(out),
         Command::Mcp(mcp) => mcp.run(),
         Command::Tools(command) => command.run(out),
         Command::Undo(undo) => undo.run(out),

@@ -8,6 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 use wardkey_policy::Severity;
 
+use super::definitions::Sources;
 use super::output::{Output, table};
 use crate::api::drafts::{Difference, Trial};
 use crate::api::workspace::Policy;
@@ -19,15 +20,23 @@ pub(super) struct Check {
     /// The policy file
     #[arg(default_value = crate::defaults::DEFAULT_CONFIG)]
     file: PathBuf,
+    #[command(flatten, next_help_heading = "Find the names that match no real tool")]
+    sources: Sources,
 }
 
 impl Check {
     pub(super) fn run(self, out: Output) -> anyhow::Result<ExitCode> {
+        let text = config::read(&self.file)?;
+        let real_tools = self
+            .sources
+            .gather()?
+            .map(|tools| Vec::from_iter(tools.into_keys()));
+        let name = self.file.display().to_string();
         let Checked {
             usable,
             examples,
             findings,
-        } = Checked::file(&self.file)?;
+        } = Checked::text_with_tools(&name, &text, Origin::ServerFile, real_tools.as_deref());
         let sound = usable.map(|usable| usable.policy).filter(|_| {
             findings
                 .iter()
@@ -36,9 +45,8 @@ impl Check {
         let digest = sound.as_ref().map(wardkey_policy::Policy::digest);
         out.show(&json!({ "valid": sound.is_some(), "digest": digest, "examples": examples, "findings": findings }), |_| {
             let summary = sound.as_ref().map(|policy| {
-                let name = self.file.display();
                 let document = policy.document();
-                let tools = document.tools.len();
+                let tools = document.entries().count();
                 let rules = document.rules.len();
                 let mode = document.mode;
                 let digest = policy.digest();

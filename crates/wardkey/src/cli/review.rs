@@ -26,6 +26,9 @@ pub(super) struct Review {
     /// Approve this many identical calls [default: as many as the rule allows]
     #[arg(long, requires = "answer")]
     uses: Option<u32>,
+    /// Also allow this call's targets for the rest of its session
+    #[arg(long, requires = "approve")]
+    remember: bool,
     /// Answer only if the action has this digest
     #[arg(long, requires = "answer")]
     digest: Option<CallDigest>,
@@ -46,7 +49,7 @@ impl Review {
         } else {
             return out.show(&seen, describe);
         };
-        let body = json!({ "decision": decision, "digest": self.digest.unwrap_or(seen.digest), "reason": self.reason, "uses": self.uses });
+        let body = json!({ "decision": decision, "digest": self.digest.unwrap_or(seen.digest), "reason": self.reason, "uses": self.uses, "remember": self.remember.then_some("session") });
         let answered: Action = client.post(&["actions", &id, "review"], body)?;
         out.show(
             &Action {

@@ -119,6 +119,11 @@ impl<'a> Source<'a> {
         self.values_toward(place).count() > place.0.len()
     }
 
+    /// Whether the file itself has the tool, rule or other entry in which `place` lies.
+    pub(super) fn has_entry_of(&self, place: &Place) -> bool {
+        self.has(&Place(place.0.iter().take(2).cloned().collect()))
+    }
+
     /// Returns the values on the path from the root to `place`, as far as the file has them.
     fn values_toward(&self, place: &Place) -> impl Iterator<Item = &Spanned<DeValue<'a>>> {
         let mut turns = place.0.iter();
@@ -190,6 +195,10 @@ fn with_remedy(message: &str) -> String {
         ("unknown field `mode`", "; move it above the first [table]"),
         (
             "unknown field `retention_days`",
+            "; move it above the first [table]",
+        ),
+        (
+            "unknown field `presets`",
             "; move it above the first [table]",
         ),
         ("missing field", "; add it to this table"),

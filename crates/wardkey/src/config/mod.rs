@@ -3,6 +3,7 @@
 mod catalogue;
 mod examples;
 mod locate;
+pub(crate) mod presets;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +25,7 @@ use wardkey_runtime::{Config, NoticeConfig, Options, Price, Setup, UpstreamConfi
 
 use examples::Example;
 use locate::Source;
+use presets::NamedPreset;
 
 pub(crate) use schema::schema;
 
@@ -54,6 +56,7 @@ pub(crate) enum Origin {
 struct File {
     mode: Mode,
     retention_days: Option<u32>,
+    presets: Vec<NamedPreset>,
     deadlines: Deadlines,
     agents: BTreeMap<String, Agent>,
     tools: BTreeMap<String, Tool>,
@@ -172,17 +175,18 @@ pub(crate) fn draft(text: &str) -> Result<Policy, String> {
 }
 
 impl Checked {
-    /// Reads the file at `path`, and checks it as the server's own.
-    pub(crate) fn file(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::text(
-            &path.display().to_string(),
-            &read(path)?,
-            Origin::ServerFile,
-        ))
-    }
-
     /// Parses, compiles and lints `text`, and runs its examples. For a file, `name` is its path.
     pub(crate) fn text(name: &str, text: &str, origin: Origin) -> Self {
+        Self::text_with_tools(name, text, origin, None)
+    }
+
+    /// Checks `text` as [`Self::text`] does, and also its names against `real_tools`, if those are known.
+    pub(crate) fn text_with_tools(
+        name: &str,
+        text: &str,
+        origin: Origin,
+        real_tools: Option<&[String]>,
+    ) -> Self {
         // The parser keeps line ends inside a string, where they would change the policy's digest.
         let text = text.replace("\r\n", "\n");
         let (file, source): (File, _) =
@@ -208,6 +212,7 @@ impl Checked {
         let File {
             mode,
             retention_days,
+            presets,
             deadlines,
             agents,
             tools,
@@ -228,16 +233,14 @@ impl Checked {
             groups,
             totals,
             rules,
+            ..Document::default()
         };
         let tools = wardkey_mcp::Config {
             mcp: file.mcp,
             http_tools: file.http_tools,
             sandbox: file.sandbox,
         };
-        document.rules.extend(tools.rules());
-        let implied = tools.catalogue(&document);
-        let completed = catalogue::read_json_schemas(&mut document.tools)
-            .and_then(|()| catalogue::add_implied(&mut document.tools, implied, &source));
+        let completed = catalogue::complete(&mut document, presets, &tools, &source, &mut findings);
         let tools = match std::path::absolute(name)
             .ok()
             .as_deref()
@@ -251,7 +254,18 @@ impl Checked {
         let policy = completed.and_then(|()| Policy::compile(document));
         let policy = match policy {
             Ok(policy) => {
-                findings.extend(policy.lint());
+                let mut lints = policy.lint();
+                lints.extend(
+                    real_tools
+                        .map(|real| policy.unmatched_names(real))
+                        .unwrap_or_default(),
+                );
+                // A file may overrule a preset's rule, or lack one of its tools.
+                findings.extend(
+                    lints
+                        .into_iter()
+                        .filter(|lint| source.has_entry_of(&lint.place)),
+                );
                 findings.extend(examples::run(&policy, &examples));
                 Some(policy)
             }

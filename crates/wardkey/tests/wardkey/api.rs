@@ -223,6 +223,13 @@ fn each_route_admits_only_its_roles() {
             "observer admin",
             json!({ "status": "failed" }),
         ),
+        (
+            "POST /v1/actions/{id}/answer",
+            "agent",
+            json!({ "decision": "approve", "digest": hash }),
+        ),
+        ("POST /v1/tool-definitions", "agent", json!({ "tools": {} })),
+        ("GET /v1/tool-definitions", staff, json!({})),
         ("POST /v1/actions/{id}/erase", "admin", json!({})),
         ("POST /v1/halts", "reviewer admin", json!({})),
         ("POST /v1/halts/lift", "admin", json!({})),
@@ -288,7 +295,7 @@ fn each_route_admits_only_its_roles() {
                 let is_unconfigured = answer.status == 400
                     && String::from_utf8_lossy(answer.body.as_ref()).contains("\"unknown_");
                 assert!(
-                    [200, 404, 405, 409].contains(&answer.status) || is_unconfigured,
+                    [200, 204, 404, 405, 409].contains(&answer.status) || is_unconfigured,
                     "{operation} as {role}: {}",
                     answer.status
                 );

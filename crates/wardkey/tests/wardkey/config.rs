@@ -67,7 +67,7 @@ fn check_names_the_file_the_line_and_the_remedy() {
         (
             "expect = \"review\"",
             "expect = \"allow\"",
-            "error: example 2 expects `allow` but gets `review` (no rule allows this write)",
+            "error: example 2 expects `allow` but gets `review` (no rule allows this write: it needs an `allow` rule",
         ),
     ] {
         let line = STARTER
@@ -209,17 +209,17 @@ fn init_drafts_a_catalogue_that_fits_what_was_observed() {
 
     let draft = server
         .wardkey("init --observed")
-        .says(0, "schema.required = [\"amount\", \"order\"]")
+        .says(0, "targets = [\"order\"] # from some calls only")
         .out;
     assert!(!draft.contains("someone") && !draft.contains("known"));
     server.write("next.toml", server.read("wardkey.toml") + &draft);
     server
         .wardkey("check next.toml")
-        .says(0, "Tools: 3, rules: 0");
+        .says(0, "Tools: 3, rules: 1");
     server
         .wardkey("policy activate next.toml")
         .says(0, "Version 2 is active");
-    assert_eq!(causes(), ["no_rule"; 4]);
+    assert_eq!(causes(), ["no_rule", "rule", "no_rule", "no_rule"]);
 }
 
 #[test]
@@ -229,4 +229,37 @@ fn an_example_can_name_its_end_user() {
         "rules = [{ id = 'few', tools = ['pay'], when = 'totals.mine <= 3', then = 'allow' }]\n";
     let example = "examples = [{ tool = 'pay', end_user = 'c-1', expect = 'allow' }]\n";
     check([total, rule, example].concat()).says(0, "examples passed: 1");
+}
+
+#[test]
+fn init_drafts_from_a_file_of_definitions_and_check_finds_a_name_that_none_has() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();
+    let schema = json!({ "properties": { "to": {}, "body": {} } });
+    for tools in [
+        json!({ "result": { "tools": [{ "name": "send", "inputSchema": schema }, { "name": "*" }] } }),
+        json!({ "model": "m", "tools": [{ "function": { "name": "send", "parameters": schema } }, { "type": "web_search" }] }),
+        json!([{ "name": "send", "input_schema": schema }]),
+    ] {
+        write("tools.json", format!("\u{feff}{tools}"));
+        let draft = wardkey(folder.path(), "init --tools tools.json --prefix mail_")
+            .says(0, "[tools.mail_send]")
+            .out;
+        let policy: toml::Table = draft.parse().unwrap();
+        assert_eq!(
+            json!(policy["tools"]),
+            json!({ "mail_send": { "effect": "write", "targets": ["to"] } })
+        );
+        write("wardkey.toml", draft);
+        wardkey(folder.path(), "check --tools tools.json --prefix mail_").says(0, "rules: 1");
+    }
+    write(
+        "wardkey.toml",
+        "presets = ['time@1']\n[tools.'sned_*']".to_owned(),
+    );
+    let found = wardkey(folder.path(), "check --tools tools.json")
+        .says(2, "wardkey.toml:2: mistake: `sned_*` matches none");
+    assert_eq!(found.out.lines().count(), 1);
+    write("tools.json", "{}".to_owned());
+    wardkey(folder.path(), "init --tools tools.json").says(1, "names no tool");
 }

@@ -14,5 +14,6 @@ mod gateway;
 mod harness;
 mod layout;
 mod mcp;
+mod presets;
 mod sessions;
 mod tiles;

@@ -74,7 +74,7 @@ fn labels_and_the_users_words_survive_a_crash() {
         .says(1, "nothing of that name has labels");
     for (body, remedy) in [
         (json!({ "source": "user" }), "send `text`"),
-        (json!({ "source": "system", "text": "" }), "expected one of"),
+        (json!({ "source": "model", "text": "" }), "expected one of"),
         (
             json!({ "source": "untrusted", "values": [1] }),
             "only with the source `user`",
@@ -134,4 +134,39 @@ fn what_is_to_be_remembered_can_pass_a_pipeline() {
         (&blocked["abort"]["processor"], &blocked["texts"]),
         (&json!("stop"), &json!([]))
     );
+}
+
+#[test]
+fn a_system_prompt_vouches_and_so_does_an_approval_that_a_reviewer_remembers() {
+    let server = Server::start(CONFIG);
+    let mut agent = server.client("support", "agent");
+    for (source, text) in [
+        ("system", "The customer is ada@example.com"),
+        ("untrusted", "Hello"),
+    ] {
+        agent.post(
+            "/v1/sessions/s/inputs",
+            &json!({ "source": source, "text": text }),
+        );
+    }
+    assert_eq!(
+        attempt(&mut agent, "s", "send", "ada@example.com")["granted"],
+        true
+    );
+
+    let held = attempt(&mut agent, "s", "send", "kim@example.com");
+    let id = held["id"].as_str().unwrap();
+    server.wardkey("review").says(0, "--approve --remember");
+    server
+        .wardkey(&format!("review {id} --reject --remember"))
+        .says(1, "only an approval can be remembered");
+    server
+        .wardkey(&format!("review {id} --approve --remember"))
+        .says(0, "allowed for the rest of the session");
+    assert_eq!(
+        attempt(&mut agent, "s", "send", "Kim <kim@example.com>")["granted"],
+        true
+    );
+    server.write("kept", server.wardkey("checkpoint").out);
+    server.wardkey("audit --checkpoint kept").says(0, "VALID");
 }

@@ -66,7 +66,7 @@ impl Events {
         self.all.push(seq);
         match step {
             Step::PolicyEvaluated(_) => self.verdict = seq,
-            Step::HumanRejected { .. } => self.review = Some(seq),
+            Step::HumanRejected { .. } | Step::EndUserAnswered(_) => self.review = Some(seq),
             Step::HumanApproved(approval) => self.set_approval(seq, &approval),
             Step::ApprovalReused(reuse) => {
                 self.set_approval(reuse.seq, &reuse.approval);

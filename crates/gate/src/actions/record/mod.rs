@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Index, Private, Transaction, View};
-use wardkey_policy::action::{Action, Proposed, State};
+use wardkey_policy::Call;
+use wardkey_policy::action::{Action, Proposed, State, Violation};
 use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Step, Subject};
 
 use super::{joining, once, retries};
@@ -214,6 +215,13 @@ impl ActionRecord {
             Some(first) => Ok(view.private(*first)?),
             None => Ok(None),
         }
+    }
+
+    /// The call of an action that must be pending.
+    pub(crate) fn pending_call(&self, view: &View<'_>) -> Result<Call> {
+        let state = self.action.state();
+        let proposal = self.proposal(view)?.filter(|_| state == State::Pending);
+        Ok(proposal.ok_or(Violation::WrongState(state))?.call)
     }
 
     /// The position of the model event that asked for this call, if one is recorded.

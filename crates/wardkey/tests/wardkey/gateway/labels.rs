@@ -275,3 +275,34 @@ fn another_end_user_cannot_use_a_session() {
         (403, "foreign_session".to_owned(), 1)
     );
 }
+
+#[test]
+fn a_system_prompt_vouches_only_where_the_policy_trusts_it() {
+    for (trust, is_released) in [("untrusted", false), ("trusted", true)] {
+        let shop = Shop::labelling(&format!(
+            "gateway.hold_seconds = 0\nagents.support.system_prompt = '{trust}'"
+        ));
+        let mut request = after(CHAT, false, ("read_ticket", ""), "Hello");
+        let system = json!({ "role": "system", "content": "The customer is kim@example.com" });
+        request["messages"]
+            .as_array_mut()
+            .unwrap()
+            .insert(0, system);
+        assert_eq!(shop.releases(&[], &request, "kim@example.com"), is_released);
+    }
+}
+
+#[test]
+fn a_draft_has_the_undeclared_tools_that_a_request_offered_but_never_called() {
+    let shop = Shop::labelling("");
+    let mut request = after(CHAT, false, ("search", ""), "Hello");
+    let send =
+        json!({ "name": "send_mail", "parameters": { "properties": { "to": {}, "bcc": {} } } });
+    request["tools"] = json!([{ "type": "function", "function": send }, { "type": "function", "function": { "name": "order" } }]);
+    assert!(shop.releases(&[], &request, "ada@example.com"));
+    let draft = shop
+        .server
+        .wardkey("init --observed")
+        .says(0, "targets = [\"bcc\", \"to\"]\n");
+    assert!(!draft.out.contains("order"));
+}
