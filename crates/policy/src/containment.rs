@@ -6,7 +6,10 @@ use wardkey_evidence::visible;
 use crate::document::Tool;
 use crate::provenance::spelling::Spellings;
 use crate::provenance::{Basis, Clearance, MAX_REFERENCES, Origin, Reference};
-use crate::{Call, Facts, Label, Source};
+use crate::{Call, Facts, Label, Source, words};
+
+/// The shortest value that a text is unlikely to hold by chance.
+const LEAST_TELLING_BYTES: usize = 3;
 
 /// A write, with where its values came from.
 pub(crate) struct TracedWrite<'a> {
@@ -17,21 +20,26 @@ pub(crate) struct TracedWrite<'a> {
     pub(crate) facts: &'a Facts,
 }
 
+/// Why one label holds a write.
+pub(crate) struct Concern {
+    pub(crate) label: Label,
+    pub(crate) finding: String,
+    /// What would lift the concern. It is worth saying only if nothing else holds the write.
+    pub(crate) remedy: String,
+}
+
 impl TracedWrite<'_> {
-    /// Each label that is a reason to hold the write, with a sentence that says why.
-    pub(crate) fn concerns(&self) -> Vec<(Label, String)> {
-        let concern = |(label, source): (&Label, &Source)| {
-            let sentence = match label {
-                Label::Untrusted => self.unvouched(source),
-                Label::Private => self.disclosure(source),
-            };
-            Some((*label, sentence?))
+    /// The concern of each label that is a reason to hold the write.
+    pub(crate) fn concerns(&self) -> Vec<Concern> {
+        let concern = |(label, source): (&Label, &Source)| match label {
+            Label::Untrusted => self.unvouched(source),
+            Label::Private => self.disclosure(source),
         };
         self.facts.labels.iter().filter_map(concern).collect()
     }
 
     /// Why the write could send out private data from `source`, or `None` if it cannot.
-    fn disclosure(&self, source: &Source) -> Option<String> {
+    fn disclosure(&self, source: &Source) -> Option<Concern> {
         let origins = &self.facts.origins;
         let is_cleared = |tool: &Tool| {
             let mut targets = origins.iter().filter(|origin| origin.target);
@@ -45,55 +53,72 @@ impl TracedWrite<'_> {
             return None;
         }
         let remedy = if origins.iter().any(|origin| origin.target) {
-            "it would pass with only targets that are vouched for and not private, or once its targets are allowed for the session"
+            "it would pass once its targets are allowed for the session"
         } else {
             "it would pass if the tool were `internal`, or a rule waived `private`"
         };
-        Some(format!(
-            "this call could send data out, and the session has read {source}, which is private; {remedy}"
-        ))
+        Some(Concern {
+            label: Label::Private,
+            finding: format!(
+                "this call could send data out, and the session has read {source}, which is private"
+            ),
+            remedy: remedy.to_owned(),
+        })
     }
 
     /// Why a write after untrusted text is not vouched for, or `None` if it is. The answer rests on
     /// the recorded origins and not on a new search for links, because the list of domains that such
     /// a search uses changes over time.
-    fn unvouched(&self, taint: &Source) -> Option<String> {
+    fn unvouched(&self, taint: &Source) -> Option<Concern> {
         let origins = &self.facts.origins;
         let exposure = format!("the session has read {taint}, which is untrusted");
+        let concern = |fault: &str, remedy: &str| Concern {
+            label: Label::Untrusted,
+            finding: visible(&format!("{exposure}, and {fault}")),
+            remedy: visible(remedy),
+        };
         let names = self.tool.map_or(&[][..], |tool| &tool.targets);
         if names.is_empty() {
-            return Some(format!(
-                "{exposure}, and the tool has no `targets` to check; it would pass if the tool were \
-                 `harmless`, or a rule waived `untrusted`"
-            ));
+            let remedy = "it would pass if the tool were `harmless`, or a rule waived `untrusted`";
+            return Some(concern("the tool has no `targets` to check", remedy));
         }
+
         let high_stakes = self.tool.is_some_and(|tool| tool.high_stakes);
-        let unvouched = origins
-            .iter()
-            .enumerate()
-            .filter(|(_, origin)| !origin.vouches(high_stakes));
+        let unvouched = Vec::from_iter(
+            origins
+                .iter()
+                .enumerate()
+                .filter(|(_, origin)| !origin.vouches(high_stakes)),
+        );
         // An origin that is known to be untrusted tells a reviewer the most, so it is preferred.
-        if let Some((index, origin)) =
-            unvouched.min_by_key(|(_, origin)| origin.basis != Basis::Untrusted)
+        if let Some((index, origin)) = unvouched
+            .iter()
+            .min_by_key(|(_, origin)| origin.basis != Basis::Untrusted)
         {
-            let reference = self
+            let Some(reference) = self
                 .references
-                .get(index)
-                .filter(|_| origins.len() <= MAX_REFERENCES);
-            return Some(match reference {
-                None => format!(
-                    "{exposure}, and the call has more than {MAX_REFERENCES} targets and links to trace; split it"
-                ),
-                Some(Reference {
-                    unchecked: Some(unchecked),
-                    argument,
-                    ..
-                }) => {
-                    format!("{exposure}, and {}", visible(&unchecked.explain(argument)))
+                .get(*index)
+                .filter(|_| origins.len() <= MAX_REFERENCES)
+            else {
+                let fault =
+                    format!("the call has more than {MAX_REFERENCES} targets and links to trace");
+                return Some(concern(&fault, "split it"));
+            };
+            return Some(match reference.unchecked {
+                Some(unchecked) => {
+                    let (fault, remedy) = unchecked.explain(&reference.argument);
+                    concern(&fault, &remedy)
                 }
-                Some(reference) => explain_origin(reference, origin, high_stakes, &exposure),
+                None => explain_origin(
+                    reference,
+                    origin,
+                    high_stakes,
+                    &exposure,
+                    unvouched.len() - 1,
+                ),
             });
         }
+
         let targets = self
             .references
             .iter()
@@ -101,13 +126,14 @@ impl TracedWrite<'_> {
             .count();
         let traced_targets = origins.iter().filter(|origin| origin.target).count();
         (targets == 0 || traced_targets != targets).then(|| {
-            let names = names.join("`, `");
-            format!("{exposure}, and the call names no target in `{names}` that could be vouched for; give one")
+            let fault = format!("the call names no target in `{}`", names.join("`, `"));
+            concern(&fault, "give one, or correct the tool's `targets`")
         })
     }
 }
 
-/// Says where a value came from, why that does not vouch for it, and what would.
+/// Says where a value came from, why that does not vouch for it, and what would. `others` is how many
+/// more of the call's values are not vouched for.
 fn explain_origin(
     Reference {
         argument, value, ..
@@ -115,17 +141,14 @@ fn explain_origin(
     origin: &Origin,
     high_stakes: bool,
     exposure: &str,
-) -> String {
-    let verb = if origin.target {
-        "names"
-    } else {
-        "has the address"
-    };
-    let subject = visible(&format!("`{argument}` {verb} \"{value:.120}\""));
-    let is_number = Spellings::of(&format!("{value:.120}"), argument).is_number();
-    let finding = match (origin.basis, &origin.source) {
-        // Any text may hold a short number by chance, so a mention does not show where it came from.
-        (Basis::Untrusted, Some(source)) if !is_number => {
+    others: usize,
+) -> Concern {
+    let value = format!("{value:.120}");
+    let is_number = Spellings::of(&value, argument).is_number();
+    // Any text may hold a number or a short word by chance, so a mention does not show where it came from.
+    let is_telling = !is_number && value.len() >= LEAST_TELLING_BYTES;
+    let why = match (origin.basis, &origin.source) {
+        (Basis::Untrusted, Some(source)) if is_telling => {
             format!("came from {source}, and that is untrusted")
         }
         (Basis::Unknown | Basis::Untrusted, _) | (_, None) => {
@@ -135,15 +158,31 @@ fn explain_origin(
             "came from {source}; only the user may name this tool's targets, since {exposure}"
         ),
     };
+    let verb = if origin.target {
+        "names"
+    } else {
+        "has the address"
+    };
     let who = if origin.target && high_stakes {
         "the user"
     } else {
         "the user or a trusted tool"
     };
-    let how = if is_number {
-        "as an id, and not as a bare number"
-    } else {
-        "whole"
+    let how = match words::of_name(argument)
+        .into_iter()
+        .find(|word| word.len() > 2)
+    {
+        Some(thing) if is_number => format!("as an id, as in \"{thing} #{value}\""),
+        _ => "whole".to_owned(),
     };
-    format!("{subject}, which {finding}; it would pass if {who} gave it {how}")
+    let rest = match others {
+        0 => String::new(),
+        1 => ", and 1 more of its values".to_owned(),
+        _ => format!(", and {others} more of its values"),
+    };
+    Concern {
+        label: Label::Untrusted,
+        finding: visible(&format!("`{argument}` {verb} \"{value}\", which {why}")),
+        remedy: visible(&format!("it would pass if {who} gave it {how}{rest}")),
+    }
 }

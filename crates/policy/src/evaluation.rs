@@ -3,7 +3,7 @@
 use std::cell::{LazyCell, OnceCell};
 use std::collections::BTreeSet;
 
-use crate::containment::TracedWrite;
+use crate::containment::{Concern, TracedWrite};
 use crate::document::{Access, Ask, Impact, Mode, Rule, Tool};
 use crate::expression::{Expression, Scope};
 use crate::policy::CompiledTool;
@@ -47,6 +47,7 @@ struct Grounds<'a> {
     waived: LabelSet,
     /// The end user is asked only if every reason for the hold may be put to them.
     ask: Ask,
+    discloses: bool,
     detail: String,
 }
 
@@ -58,6 +59,7 @@ impl Grounds<'_> {
             rules: Vec::new(),
             waived: LabelSet::new(),
             ask: Ask::Reviewer,
+            discloses: false,
             detail: detail.into(),
         }
     }
@@ -174,6 +176,7 @@ impl<'a> Evaluation<'a> {
             mut rules,
             waived,
             ask,
+            discloses,
             detail,
         } = self
             .contain(self.grounds(facts, totals), facts)
@@ -202,6 +205,7 @@ impl<'a> Evaluation<'a> {
             } else {
                 Quorum::default()
             },
+            discloses,
             ask: if has_end_user { ask } else { Ask::Reviewer },
             enforced: facts.halted || self.policy.document().mode == Mode::Enforce,
             terms: self.terms(uses),
@@ -212,7 +216,19 @@ impl<'a> Evaluation<'a> {
         } else {
             format!("{summary}: {detail:.MAX_REASON_CHARS$}")
         };
-        Ruling { verdict, reason }
+        let question = (verdict.ask == Ask::EndUser).then(|| {
+            let mut sentences =
+                Vec::from_iter(rules.iter().filter_map(|rule| rule.reason.as_deref()));
+            if sentences.is_empty() || verdict.discloses {
+                sentences.push(verdict.plain_reason());
+            }
+            format!("{:.MAX_REASON_CHARS$}", sentences.join(" "))
+        });
+        Ruling {
+            verdict,
+            reason,
+            question,
+        }
     }
 
     /// See [`Policy::strictest_decision`].
@@ -319,36 +335,54 @@ impl<'a> Evaluation<'a> {
             references: self.references(),
             facts,
         };
-        let (waived, unwaived): (Vec<_>, Vec<_>) = write
-            .concerns()
-            .into_iter()
-            .partition(|(label, _)| grounds.rules.iter().any(|rule| rule.waive.contains(label)));
+        let is_waived = |concern: &Concern| {
+            grounds
+                .rules
+                .iter()
+                .any(|rule| rule.waive.contains(&concern.label))
+        };
+        let (waived, unwaived): (Vec<_>, Vec<_>) =
+            write.concerns().into_iter().partition(is_waived);
+        let Some(last) = unwaived.last() else {
+            grounds.waived = waived.into_iter().map(|concern| concern.label).collect();
+            return grounds;
+        };
+
         let ask = self.policy.document().asked_for_labels(self.agent);
-        match unwaived.first() {
-            None => grounds.waived = waived.into_iter().map(|(label, _)| label).collect(),
-            // The user's own words would vouch for a target, but would not release private data.
-            Some(_) if grounds.decision == Decision::Review => {
-                if unwaived.iter().any(|(label, _)| *label == Label::Private) {
-                    grounds.ask = grounds.ask.min(ask);
-                }
-            }
-            Some((label, _)) => {
-                let cause = match label {
-                    Label::Untrusted => Cause::Untrusted,
-                    Label::Private => Cause::Private,
-                };
-                grounds = Grounds {
-                    ask,
-                    ..Grounds::new(Decision::Review, cause, "")
-                };
-            }
+        let discloses = last.label == Label::Private;
+        let findings =
+            Vec::from_iter(unwaived.iter().map(|concern| concern.finding.as_str())).join("; ");
+        if grounds.decision == Decision::Review {
+            let separator = if grounds.detail.is_empty() { "" } else { "; " };
+            return Grounds {
+                // The user's own words would vouch for a target, but would not release private data.
+                ask: if discloses {
+                    grounds.ask.min(ask)
+                } else {
+                    grounds.ask
+                },
+                discloses,
+                detail: format!("{}{separator}{findings}", grounds.detail),
+                ..grounds
+            };
         }
-        let sentences = [grounds.detail]
-            .into_iter()
-            .chain(unwaived.into_iter().map(|(_, sentence)| sentence));
+        let is_untrusted = unwaived
+            .iter()
+            .any(|concern| concern.label == Label::Untrusted);
+        let cause = if is_untrusted {
+            Cause::Untrusted
+        } else {
+            Cause::Private
+        };
         Grounds {
-            detail: Vec::from_iter(sentences.filter(|sentence| !sentence.is_empty())).join("; "),
-            ..grounds
+            ask,
+            discloses,
+            // What lifts `private` comes last, and also vouches for the targets.
+            ..Grounds::new(
+                Decision::Review,
+                cause,
+                format!("{findings}; {}", last.remedy),
+            )
         }
     }
 

@@ -24,7 +24,6 @@ pub(crate) fn closest<'a, T>(
     entries: &'a BTreeMap<String, T>,
     name: &str,
 ) -> Option<(&'a String, &'a T)> {
-    let literals = |glob: &str| glob.chars().filter(|c| !WILDCARDS.contains(c)).count();
     let mut matching =
         Vec::from_iter(entries.iter().filter(|(glob, _)| {
             name.starts_with(start(glob)) && WildMatch::new(glob).matches(name)
@@ -34,6 +33,11 @@ pub(crate) fn closest<'a, T>(
         [.., (second, _), (first, _)] if literals(second) == literals(first) => None,
         _ => matching.pop(),
     }
+}
+
+/// How many literal characters `glob` has.
+pub(crate) fn literals(glob: &str) -> usize {
+    glob.chars().filter(|c| !WILDCARDS.contains(c)).count()
 }
 
 /// Whether some name may match both `a` and `b`. For two globs it compares only their literal ends,

@@ -212,11 +212,16 @@ impl Policy {
             .is_none_or(|tool| tool.effect != Impact::Read)
     }
 
+    /// Whether the catalogue declares `name` by a glob that does not match `other`.
+    pub fn has_glob_only_for(&self, name: &str, other: &str) -> bool {
+        globs::closest(&self.document.tool_globs, name)
+            .is_some_and(|(glob, _)| !WildMatch::new(glob).matches(other))
+    }
+
     /// Whether the policy says anything of `name` that it does not say of `other`.
     pub fn singles_out(&self, name: &str, other: &str) -> bool {
-        let key_of = |name| self.document.entry(name).map(|(key, _)| key);
         self.declares_by_name(name)
-            || key_of(name).is_some_and(|glob| !WildMatch::new(glob).matches(other))
+            || self.has_glob_only_for(name, other)
             || self
                 .rules
                 .iter()

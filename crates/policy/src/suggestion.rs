@@ -7,24 +7,34 @@ use crate::document::Impact;
 use crate::words;
 
 const READING_VERBS: &str = "get list read search find lookup look query view show describe count check fetch \
-    status diff log grep glob inspect retrieve browse calculate compute convert think";
+    status diff log grep glob inspect retrieve browse calculate compute convert think track info history details";
 const PAYING_VERBS: &str =
     "pay refund transfer wire charge buy purchase checkout withdraw sell trade book payout";
 const DESTROYING_VERBS: &str =
-    "delete remove drop destroy erase purge wipe cancel terminate revoke reset truncate kill";
-const WRITING_VERBS: &str = "send post reply forward create add write edit update set save append insert upload \
-    download move copy rename mark label assign schedule comment notify commit close open archive";
+    "delete remove drop destroy erase purge wipe trash cancel terminate revoke reset truncate kill";
+const WRITING_VERBS: &str = "send post reply forward create add write edit replace update set save append insert \
+    upload download move copy rename mark label assign schedule comment notify commit close open archive";
 /// Nobody can tell what these do from their targets.
 const OPEN_ENDED_VERBS: &str = "run exec execute eval shell bash invoke call deploy install publish push merge grant \
     share invite approve login";
-/// The names of arguments that hold a program.
+/// The verbs that cannot be the noun after a reading verb, as `refund` is in `get_refund`.
+const ONLY_VERBS: &str = "replace delete remove destroy erase create send execute write modify";
+/// The words of a name that make a write a payment.
+const MONEY_WORDS: &str = "money payment fund credit gift coupon";
+/// The words of a name that make a write more than routine, whatever its arguments.
+const SENSITIVE_WORDS: &str = "role permission access admin member collaborator password key token secret bank \
+    billing webhook forwarding filter setting config repository gist stdin";
+/// The last words of arguments that hold a program.
 const PROGRAM_WORDS: &str = "command cmd sql script program javascript";
 /// The last words of arguments that hold a place on the network.
-const ADDRESS_WORDS: &str = "url uri link href host hostname domain endpoint webhook";
+const ADDRESS_WORDS: &str = "url uri link href src host hostname domain endpoint webhook";
 /// The last words of other arguments that say who or what is acted on.
-const TARGET_WORDS: &str = "id to cc bcc recipient email address phone path file filename dir directory folder \
-    account iban payee channel user username customer order invoice ticket branch repo repository source \
-    destination participant attendee attachment";
+const TARGET_WORDS: &str = "id number name key to cc bcc recipient email address phone path file filename dir \
+    directory folder account iban payee channel user username customer owner org organization order invoice ticket \
+    intent subscription branch repo repository source destination participant attendee attachment";
+/// The last words of arguments that only hold what a write says.
+const CONTENT_WORDS: &str =
+    "body text message subject title note description content comment summary html";
 /// How many levels of a schema are searched for targets.
 const MAX_LEVELS: usize = 3;
 /// How many of a schema's arguments are looked at.
@@ -48,21 +58,23 @@ pub struct Suggestion {
 impl Suggestion {
     /// The suggestion for a tool with this JSON Schema of its arguments, and these MCP annotations.
     pub fn new(name: &str, schema: &Value, annotations: &Value) -> Self {
-        let mut arguments = Vec::new();
-        collect_arguments(schema, schema, "", &mut arguments);
+        let mut found = Arguments::default();
+        collect_arguments(schema, schema, "", &mut found);
+        let Arguments {
+            paths: arguments,
+            has_choice,
+        } = found;
         let ending_in = |list: &str| {
-            let is_in_list = |path: &&String| {
-                words::of_name(path)
-                    .last()
-                    .is_some_and(|word| has_noun(list, word))
-            };
-            Vec::from_iter(arguments.iter().filter(is_in_list).cloned())
+            Vec::from_iter(arguments.iter().filter(|path| ends_in(list, path)).cloned())
         };
         let addresses = ending_in(ADDRESS_WORDS);
-        let targets = [addresses.clone(), ending_in(TARGET_WORDS)].concat();
+        let mut targets = [addresses.clone(), ending_in(TARGET_WORDS)].concat();
+        targets.retain(|path| !is_thread(path));
         let hint = |key: &str| annotations.get(key).and_then(Value::as_bool);
-        let verb = deciding_verb(name);
-        let verb_in = |list: &str| verb.as_deref().filter(|verb| has(list, verb));
+        let name = words::of_name(name);
+        let noun_in = |list: &str| name.iter().find(|word| has_noun(list, word));
+        let verb = deciding_verb(&name);
+        let verb_in = |list: &str| verb.filter(|verb| has(list, verb));
         let write = |reason: String| Self {
             effect: Impact::Write,
             high_stakes: false,
@@ -70,23 +82,23 @@ impl Suggestion {
             is_routine: false,
             reason,
         };
+        let high_stakes = |reason: String| Self {
+            high_stakes: true,
+            ..write(reason)
+        };
 
         if let Some(program) = ending_in(PROGRAM_WORDS).first() {
             return write(format!(
                 "`{program}` holds a program, which may do anything"
             ));
         }
-        if let Some(verb) = verb_in(PAYING_VERBS) {
-            return Self {
-                high_stakes: true,
-                ..write(format!("`{verb}` in its name suggests that it pays"))
-            };
+        if let Some(word) =
+            verb_in(PAYING_VERBS).or(verb_in(WRITING_VERBS).and(noun_in(MONEY_WORDS)))
+        {
+            return high_stakes(format!("`{word}` in its name suggests that it pays"));
         }
         if let Some(verb) = verb_in(DESTROYING_VERBS) {
-            return Self {
-                high_stakes: true,
-                ..write(format!("`{verb}` in its name suggests that it destroys"))
-            };
+            return high_stakes(format!("`{verb}` in its name suggests that it destroys"));
         }
         if let Some(verb) = verb_in(OPEN_ENDED_VERBS) {
             return write(format!(
@@ -94,15 +106,18 @@ impl Suggestion {
             ));
         }
         if hint("destructiveHint") == Some(true) && hint("readOnlyHint") != Some(true) {
-            return Self {
-                high_stakes: true,
-                ..write("its author marks it as destructive".to_owned())
-            };
+            return high_stakes("its author marks it as destructive".to_owned());
         }
         if let Some(verb) = verb_in(WRITING_VERBS) {
-            let is_routine = !targets.is_empty();
+            // Any other argument, such as an amount or `public`, needs a rule that a person has written.
+            let is_plain = |path: &String| {
+                targets.contains(path) || is_thread(path) || ends_in(CONTENT_WORDS, path)
+            };
             return Self {
-                is_routine,
+                is_routine: !targets.is_empty()
+                    && !has_choice
+                    && noun_in(SENSITIVE_WORDS).is_none()
+                    && arguments.iter().all(is_plain),
                 ..write(format!(
                     "`{verb}` in its name suggests that it changes something"
                 ))
@@ -114,6 +129,11 @@ impl Suggestion {
             (Some(false), _) => return write("its author marks it as a write".to_owned()),
             (None, None) => return write("nothing shows what it does".to_owned()),
         };
+        if let Some(written) = arguments.iter().find(|path| is_written(path)) {
+            return write(format!(
+                "{reason}, but `{written}` looks like something to write"
+            ));
+        }
         match addresses.first() {
             Some(address) => Self {
                 targets: addresses.clone(),
@@ -129,43 +149,65 @@ impl Suggestion {
     }
 }
 
-/// The word of `name` that says most about what the tool does. A word after a reading verb is taken
-/// for a noun, as in `get_refund`, unless a conjunction joins it on.
-fn deciding_verb(name: &str) -> Option<String> {
-    let mut words = words::of_name(name);
-    let joined = words.join(" ");
-    if joined.contains("check out") || joined.contains("check in") {
+/// The word of a name that says most about what the tool does. A word after a reading verb is taken
+/// for a noun, as in `get_refund`, unless it can only be a verb or a conjunction joins it on.
+fn deciding_verb(name: &[String]) -> Option<&String> {
+    if name
+        .array_windows()
+        .any(|[verb, next]| verb == "check" && has("in out", next))
+    {
         return None;
     }
-    let is_compound = words.iter().any(|word| has("and or then", word));
     let lists = [
         PAYING_VERBS,
         DESTROYING_VERBS,
         OPEN_ENDED_VERBS,
         WRITING_VERBS,
-        READING_VERBS,
     ];
-    let first = words
+    let is_verb =
+        |word: &&String| has(READING_VERBS, word) || lists.iter().any(|list| has(list, word));
+    let first = name.iter().find(is_verb)?;
+    let has_second_verb = name
         .iter()
-        .position(|word| lists.iter().any(|list| has(list, word)))?;
-    let mut words = words.split_off(first);
-    if is_compound {
-        // What is joined on may be a verb that no list has.
-        words.retain(|word| !has(READING_VERBS, word));
-    } else if has(READING_VERBS, words.first()?) {
-        words.truncate(1);
-    } else if words.iter().any(|word| has("money payment funds", word)) {
-        return Some("pay".to_owned());
+        .any(|word| has("and or then", word) || has(ONLY_VERBS, word));
+    if has(READING_VERBS, first) && !has_second_verb {
+        return Some(first);
     }
     lists
         .iter()
-        .find_map(|list| words.iter().find(|word| has(list, word)))
-        .cloned()
+        .find_map(|list| name.iter().find(|word| has(list, word)))
 }
 
-/// Adds the path of each argument that holds texts or numbers. `root` has the schema's definitions.
-fn collect_arguments(root: &Value, schema: &Value, path: &str, paths: &mut Vec<String>) {
-    if paths.len() == MAX_ARGUMENTS {
+/// Whether the last word of the argument at `path` is in `list`.
+fn ends_in(list: &str, path: &str) -> bool {
+    words::of_name(path)
+        .last()
+        .is_some_and(|word| has_noun(list, word))
+}
+
+/// Whether the argument only places a message in a conversation, and so chooses no recipient.
+fn is_thread(path: &str) -> bool {
+    words::of_name(path).iter().any(|word| word == "thread")
+}
+
+fn is_written(path: &str) -> bool {
+    words::of_name(path)
+        .iter()
+        .any(|word| has("new body content replacement", word))
+}
+
+/// What a schema says of a tool's arguments.
+#[derive(Default)]
+struct Arguments {
+    /// The path of each that holds texts or numbers.
+    paths: Vec<String>,
+    /// Whether any is a boolean or one of a list of values.
+    has_choice: bool,
+}
+
+/// Adds the arguments that `schema` describes at `path`. `root` has the schema's definitions.
+fn collect_arguments(root: &Value, schema: &Value, path: &str, found: &mut Arguments) {
+    if found.paths.len() == MAX_ARGUMENTS {
         return;
     }
     let schema = inner(root, schema);
@@ -173,11 +215,12 @@ fn collect_arguments(root: &Value, schema: &Value, path: &str, paths: &mut Vec<S
         Some(properties) if path.split('.').count() < MAX_LEVELS => {
             for (name, property) in properties {
                 let separator = if path.is_empty() { "" } else { "." };
-                collect_arguments(root, property, &format!("{path}{separator}{name}"), paths);
+                collect_arguments(root, property, &format!("{path}{separator}{name}"), found);
             }
         }
-        _ if path.is_empty() || schema.get("enum").is_some() || schema["type"] == "boolean" => {}
-        _ => paths.push(path.to_owned()),
+        _ if path.is_empty() => {}
+        _ if schema.get("enum").is_some() || schema["type"] == "boolean" => found.has_choice = true,
+        _ => found.paths.push(path.to_owned()),
     }
 }
 

@@ -5,10 +5,10 @@ use std::cell::LazyCell;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
-use crate::document::Output;
+use crate::document::{Impact, Output, Tool};
 use crate::provenance::echo::ArgumentPieces;
 use crate::provenance::leaves::{leaves, leaves_at};
-use crate::provenance::sites::sites_of;
+use crate::provenance::sites::{LinkOnSite, VisitedHosts};
 use crate::provenance::spelling::{Spellings, Text};
 use crate::provenance::{self, Basis, Clearance, MAX_REFERENCES, Origin, Reference};
 use crate::{Call, Policy, Source};
@@ -33,8 +33,8 @@ pub enum Reading {
         tool: String,
         /// The arguments that were approved.
         arguments: Object,
-        /// Whether the session had read private data by then.
-        was_private: bool,
+        /// Whether whoever approved was told that the call could send private data out.
+        discloses: bool,
     },
     /// A tool call. Its arguments and its result may each be JSON in a string. Calls may overlap,
     /// so the tracer should read a write without its result at the point where it began, and any
@@ -72,11 +72,8 @@ struct TracedReference<'a> {
     is_planted: bool,
     /// Whether a private tool was given the value. It may then name private data, as a path does.
     names_private_data: bool,
-    /// The sites that the value lies on, if it is a link that naming one of them could vouch for.
-    sites: Vec<Spellings>,
-    is_site_named: bool,
-    /// The first result that has the whole link, and did not get it from the model.
-    read_whole_in: Option<Source>,
+    /// Present if the value is a link that naming its site could vouch for.
+    link: Option<LinkOnSite>,
 }
 
 impl<'a> Tracer<'a> {
@@ -123,13 +120,7 @@ impl<'a> Tracer<'a> {
                 },
                 is_planted: false,
                 names_private_data: false,
-                sites: if may_follow_a_site {
-                    sites_of(value, argument)
-                } else {
-                    Vec::new()
-                },
-                is_site_named: false,
-                read_whole_in: None,
+                link: may_follow_a_site.then(|| LinkOnSite::new(value)).flatten(),
             });
         }
         Self {
@@ -160,7 +151,7 @@ impl<'a> Tracer<'a> {
                 for traced in &mut self.traced {
                     let found = (Basis::User, Some(Clearance::Public));
                     traced.raise(found, source, |spellings, _| spellings.is(text));
-                    traced.is_site_named |= traced.sites.iter().any(|site| site.is(text));
+                    traced.note_naming(|site| site.is(text));
                 }
             }),
             Reading::Untrusted(text) => {
@@ -172,9 +163,9 @@ impl<'a> Tracer<'a> {
             Reading::Remembered {
                 tool,
                 arguments,
-                was_private,
+                discloses,
             } => {
-                self.read_remembered(tool, arguments, *was_private, source);
+                self.read_remembered(tool, arguments, *discloses, source);
             }
             Reading::Call {
                 tool,
@@ -182,32 +173,7 @@ impl<'a> Tracer<'a> {
                 result,
                 has_returned,
             } => {
-                let argument_pieces = LazyCell::new(|| ArgumentPieces::of(arguments));
-                if self.policy.tool(tool).is_some_and(|tool| tool.private) {
-                    leaves(arguments, &mut |text| {
-                        for traced in &mut self.traced {
-                            traced.names_private_data |= traced
-                                .spellings
-                                .as_ref()
-                                .is_some_and(|value| value.is(text));
-                        }
-                    });
-                }
-                if let Some(result) = result {
-                    self.note_mentions(tool, result, source);
-                    if *has_returned {
-                        self.read_result(tool, result, || &argument_pieces, source);
-                    }
-                }
-                if self.policy.writes(tool) {
-                    for traced in self
-                        .traced
-                        .iter_mut()
-                        .filter(|traced| traced.is_open(Basis::Owned))
-                    {
-                        traced.is_planted = argument_pieces.could_keep(&traced.reference.value);
-                    }
-                }
+                self.read_call(tool, arguments, result.as_ref(), *has_returned, source);
             }
         }
     }
@@ -216,8 +182,8 @@ impl<'a> Tracer<'a> {
     pub fn finish(self) -> Vec<Origin> {
         let mut origins = Vec::new();
         for mut traced in self.traced {
-            if let Some(source) = traced.read_whole_in.take().filter(|_| traced.is_site_named) {
-                traced.raise((Basis::Site, Some(Clearance::Public)), &source, |_, _| true);
+            if let Some((source, clearance)) = traced.link.take().and_then(LinkOnSite::voucher) {
+                traced.raise((Basis::Site, clearance), &source, |_, _| true);
             }
             let is_public = traced.origin.clearance == Some(Clearance::Public);
             if !self.is_private || is_public && traced.names_private_data {
@@ -236,7 +202,7 @@ impl<'a> Tracer<'a> {
         };
         for traced in &mut self.traced {
             traced.raise((basis, Some(Clearance::Public)), source, is_said);
-            traced.is_site_named |= traced.sites.iter().any(|site| is_said(site, ""));
+            traced.note_naming(|site| is_said(site, ""));
         }
     }
 
@@ -246,12 +212,12 @@ impl<'a> Tracer<'a> {
         &mut self,
         tool: &str,
         arguments: &Object,
-        was_private: bool,
+        discloses: bool,
         source: &Source,
     ) {
         let targets = self.policy.tool(tool).map_or(&[][..], |tool| &tool.targets);
         let approved = provenance::references(arguments, targets);
-        let clearance = if was_private {
+        let clearance = if discloses {
             Clearance::Recipient
         } else {
             Clearance::Public
@@ -259,8 +225,11 @@ impl<'a> Tracer<'a> {
         for approved in approved.iter().filter(|reference| reference.is_target) {
             let text = Text::new("", &approved.value);
             for traced in &mut self.traced {
-                let is_same_use =
-                    tool == self.tool && approved.argument == traced.reference.argument;
+                let is_same_use = tool == self.tool
+                    && traced
+                        .reference
+                        .arguments()
+                        .all(|argument| approved.arguments().any(|other| other == argument));
                 let is_guarded = self.high_stakes && traced.reference.is_target;
                 traced.raise(
                     (Basis::Approved, Some(clearance)),
@@ -269,72 +238,93 @@ impl<'a> Tracer<'a> {
                         (is_same_use || spellings.is_token() && !is_guarded) && spellings.is(&text)
                     },
                 );
-                traced.is_site_named |= traced.sites.iter().any(|site| site.is(&text));
+                traced.note_naming(|site| site.is(&text));
             }
         }
     }
 
-    /// Marks the values that an untrusted result mentions, unless they have a better origin.
-    fn note_mentions(&mut self, tool: &str, result: &Json, source: &Source) {
-        if self
-            .policy
-            .tool(tool)
-            .is_none_or(|tool| tool.output == Output::Untrusted)
-        {
-            leaves(result, &mut |text| {
+    /// Reads a call's arguments, and its result if it has one. A result vouches, as far as its tool is
+    /// trusted, for the values that the tool was not given.
+    fn read_call(
+        &mut self,
+        name: &str,
+        arguments: &Json,
+        result: Option<&Json>,
+        has_returned: bool,
+        source: &Source,
+    ) {
+        let undeclared = Tool::default();
+        let tool = self.policy.tool(name).unwrap_or(&undeclared);
+        let is_write = tool.effect != Impact::Read;
+        let pieces = LazyCell::new(|| ArgumentPieces::of(arguments));
+        let visited = LazyCell::new(|| VisitedHosts::of(arguments, &tool.targets));
+        let clearance = (!tool.private).then_some(Clearance::Public);
+
+        if tool.private {
+            leaves(arguments, &mut |text| {
                 for traced in &mut self.traced {
-                    traced.note_mention(text, source);
+                    traced.names_private_data |= traced
+                        .spellings
+                        .as_ref()
+                        .is_some_and(|value| value.is(text));
                 }
             });
         }
+        for traced in &mut self.traced {
+            if let Some(link) = traced.link.as_mut().filter(|link| link.is_sought()) {
+                link.note_call(is_write, pieces.could_give(&traced.reference.value));
+            }
+        }
+        if let Some(result) = result.filter(|_| tool.output == Output::Untrusted) {
+            leaves(result, &mut |text| {
+                for traced in &mut self.traced {
+                    traced.note_mention(text, source);
+                    if let Some(link) = traced
+                        .link
+                        .as_mut()
+                        .filter(|link| has_returned && link.is_sought())
+                    {
+                        link.note_text(text, &visited, source, clearance);
+                    }
+                }
+            });
+        }
+        if let Some((result, basis)) = result.filter(|_| has_returned).zip(basis_of(tool)) {
+            let is_no_echo = |traced: &&mut TracedReference<'_>| {
+                traced.is_open(basis) && !pieces.could_give(&traced.reference.value)
+            };
+            let mut open = Vec::from_iter(self.traced.iter_mut().filter(is_no_echo));
+            let mut vouch = |text: &Text<'_>| {
+                for traced in &mut open {
+                    traced.raise((basis, clearance), source, |spellings, argument| {
+                        spellings.is_given_in(text, argument)
+                    });
+                }
+            };
+            match tool.trusted_fields.as_slice() {
+                [] => leaves(result, &mut vouch),
+                fields => leaves_at(result, fields, &mut vouch),
+            }
+        }
+        if is_write {
+            for traced in self
+                .traced
+                .iter_mut()
+                .filter(|traced| traced.is_open(Basis::Owned))
+            {
+                traced.is_planted = pieces.could_keep(&traced.reference.value);
+            }
+        }
     }
+}
 
-    /// Lets a result vouch, as far as its tool is trusted, for the values that the tool was not given.
-    fn read_result<'p>(
-        &mut self,
-        tool: &str,
-        result: &Json,
-        argument_pieces: impl Fn() -> &'p ArgumentPieces,
-        source: &Source,
-    ) {
-        let entry = self.policy.tool(tool);
-        let output = entry.map_or(Output::Untrusted, |tool| tool.output);
-        let trusted_fields = entry.map_or(&[][..], |tool| &tool.trusted_fields);
-        let basis = match output {
-            Output::Neutral => return,
-            Output::Untrusted | Output::Trusted => Basis::Result,
-            Output::EndUser => Basis::Owned,
-        };
-        let is_all_untrusted = output == Output::Untrusted && trusted_fields.is_empty();
-        let mut open = Vec::from_iter(self.traced.iter_mut().filter(|traced| {
-            traced.is_open(basis)
-                && !(is_all_untrusted && traced.sites.is_empty())
-                && !argument_pieces().could_give(&traced.reference.value)
-        }));
-        if open.is_empty() {
-            return;
-        }
-
-        let is_public = entry.is_some_and(|tool| !tool.private);
-        let found = (basis, is_public.then_some(Clearance::Public));
-        let mut vouch = |text: &Text<'_>| {
-            for traced in &mut open {
-                traced.raise(found, source, |spellings, argument| {
-                    spellings.is_given_in(text, argument)
-                });
-            }
-        };
-        if output != Output::Untrusted {
-            return leaves(result, &mut vouch);
-        }
-        if !trusted_fields.is_empty() {
-            leaves_at(result, trusted_fields, &mut vouch);
-        }
-        leaves(result, &mut |text| {
-            for traced in &mut open {
-                traced.note_whole_link(text, source);
-            }
-        });
+/// The basis that a result of `tool` gives the values that it vouches for, if it vouches for any.
+fn basis_of(tool: &Tool) -> Option<Basis> {
+    match tool.output {
+        Output::Untrusted if tool.trusted_fields.is_empty() => None,
+        Output::Neutral => None,
+        Output::Untrusted | Output::Trusted => Some(Basis::Result),
+        Output::EndUser => Some(Basis::Owned),
     }
 }
 
@@ -352,10 +342,11 @@ impl TracedReference<'_> {
         is_found: impl Fn(&Spellings, &str) -> bool,
     ) {
         if (self.origin.basis, self.origin.clearance) < (basis, clearance)
-            && self
-                .spellings
-                .as_ref()
-                .is_some_and(|spellings| is_found(spellings, &self.reference.argument))
+            && self.spellings.as_ref().is_some_and(|spellings| {
+                self.reference
+                    .arguments()
+                    .all(|argument| is_found(spellings, argument))
+            })
         {
             self.origin.basis = basis;
             self.origin.clearance = clearance;
@@ -369,13 +360,10 @@ impl TracedReference<'_> {
         });
     }
 
-    fn note_whole_link(&mut self, text: &Text<'_>, source: &Source) {
-        let is_whole = |spellings: &Spellings| spellings.is_given_in(text, "");
-        if self.read_whole_in.is_none()
-            && !self.sites.is_empty()
-            && self.spellings.as_ref().is_some_and(is_whole)
-        {
-            self.read_whole_in = Some(source.clone());
+    /// Notes that the site of the value is named, if `is_named` accepts a way to name it.
+    fn note_naming(&mut self, is_named: impl Fn(&Spellings) -> bool) {
+        if let Some(link) = &mut self.link {
+            link.note_naming(is_named);
         }
     }
 }

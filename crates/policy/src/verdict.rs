@@ -110,6 +110,10 @@ pub struct Verdict {
     /// Who must approve, if not just any one reviewer.
     #[serde(default, skip_serializing_if = "Quorum::is_empty")]
     pub quorum: Quorum,
+    /// Whether one reason for the hold is that the call could send private data out. Formats before 5
+    /// do not say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub discloses: bool,
     /// Who is asked, if the call is held.
     #[serde(default, skip_serializing_if = "Ask::is_reviewer")]
     pub ask: Ask,
@@ -148,6 +152,8 @@ pub struct Ruling {
     pub verdict: Verdict,
     /// The reason in full. It may quote the call, so it is erased with the call.
     pub reason: String,
+    /// Present if the end user is asked: why, in words that are fit to show them.
+    pub question: Option<String>,
 }
 
 impl Verdict {
@@ -157,6 +163,17 @@ impl Verdict {
             self.decision
         } else {
             Decision::Allow
+        }
+    }
+
+    /// Why the end user is asked, in words that are fit to show them, where no rule gives a reason.
+    pub(crate) fn plain_reason(&self) -> &'static str {
+        if self.discloses {
+            "The assistant has read private information, and this could pass it on."
+        } else if self.cause == Cause::Untrusted {
+            "The assistant has read text that somebody else wrote, and may be following it."
+        } else {
+            "This needs your approval."
         }
     }
 

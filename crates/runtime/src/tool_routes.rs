@@ -166,6 +166,7 @@ impl Routes {
         let needs_namespace = own == full
             || has_namesake
             || policy.declares_by_name(full)
+            || policy.has_glob_only_for(full, own) && !policy.declares_by_name(own)
             || policy.singles_out(full, own) && !policy.singles_out(own, full)
             || policy.grants(&self.agent, full) && !policy.grants(&self.agent, own);
         if needs_namespace { full } else { own }.to_owned()

@@ -107,7 +107,9 @@ impl Policies {
             None if evaluation.shares().is_empty() => Totals::new(),
             None => return Ok(Replay::Impossible),
         };
-        let ruling = evaluation.rule(facts, &totals);
+        let mut ruling = evaluation.rule(facts, &totals);
+        // Older formats leave this out, and without it a remembered approval only allows less.
+        ruling.verdict.discloses &= verdict.discloses;
         if ruling.verdict.decision != verdict.decision {
             let recorded = verdict.decision;
             let replayed = ruling.verdict.decision;

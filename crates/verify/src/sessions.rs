@@ -4,7 +4,7 @@ use std::io;
 
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_policy::action::Action;
-use wardkey_policy::document::Output;
+use wardkey_policy::document::{Output, Tool};
 use wardkey_policy::provenance::{Basis, Clearance, Origin};
 use wardkey_policy::record::{PolicyId, Status};
 use wardkey_policy::{LabelSet, Labels, Policy, Source};
@@ -92,10 +92,7 @@ impl<'a> Sessions<'a> {
             return Ok(false);
         }
         Ok(match (origin.basis, &origin.source) {
-            (Basis::Unknown | Basis::Untrusted, _)
-            | (Basis::AddressBook, None)
-            | (Basis::Site, Some(Source::History { .. })) => true,
-            (Basis::Site, Some(Source::Action { .. })) => cited.filter(has_returned).is_some(),
+            (Basis::Unknown | Basis::Untrusted, _) | (Basis::AddressBook, None) => true,
             (Basis::User | Basis::SystemPrompt, Some(Source::Input { id })) => {
                 self.inputs.get(id)?.as_deref() == Some(&verdict.session)
             }
@@ -103,10 +100,10 @@ impl<'a> Sessions<'a> {
             (Basis::SystemPrompt, Some(Source::History { tool: None })) => verdict
                 .policy
                 .is_none_or(|policy| policy.document().trusts_system_prompt(verdict.agent)),
-            (Basis::Result | Basis::Owned, Some(Source::History { tool })) => tool
+            (Basis::Site | Basis::Result | Basis::Owned, Some(Source::History { tool })) => tool
                 .as_deref()
                 .is_none_or(|tool| verdict.trusts(tool, origin)),
-            (Basis::Result | Basis::Owned, Some(Source::Action { .. })) => cited
+            (Basis::Site | Basis::Result | Basis::Owned, Some(Source::Action { .. })) => cited
                 .filter(has_returned)
                 .is_some_and(|action| verdict.trusts(&action.subject().tool, origin)),
             (Basis::Approved, _) => cited.is_some_and(|action| verdict.may_rest_on(action, origin)),
@@ -122,6 +119,8 @@ pub(crate) struct CitingVerdict<'a> {
     pub(crate) policy_id: PolicyId,
     /// Absent if the policy is not disclosed.
     pub(crate) policy: Option<&'a Policy>,
+    /// Whether the key with this id is live.
+    pub(crate) is_live: &'a dyn Fn(&str) -> bool,
     /// When the origins were found. Absent for a later verdict, which may keep those of the first.
     pub(crate) traced_at: Option<Timestamp>,
 }
@@ -132,25 +131,29 @@ impl CitingVerdict<'_> {
         let Some(policy) = self.policy else {
             return true;
         };
-        policy.tool(tool).is_some_and(|tool| {
-            let is_trusted = match origin.basis {
-                Basis::Owned => tool.output == Output::EndUser,
-                _ => tool.output == Output::Trusted || !tool.trusted_fields.is_empty(),
-            };
-            is_trusted && !(tool.private && origin.clearance.is_some())
-        })
+        let undeclared = Tool::default();
+        let tool = policy.tool(tool).unwrap_or(&undeclared);
+        let is_trusted = match origin.basis {
+            Basis::Site => tool.output == Output::Untrusted,
+            Basis::Owned => tool.output == Output::EndUser,
+            _ => tool.output == Output::Trusted || !tool.trusted_fields.is_empty(),
+        };
+        is_trusted && !(tool.private && origin.clearance.is_some())
     }
 
     /// Whether the approval of `earlier` was remembered, and could give a value its `origin`.
     fn may_rest_on(&self, earlier: &Action, origin: &Origin) -> bool {
+        let mut keys = earlier
+            .approvers()
+            .iter()
+            .filter_map(|approver| approver.key.as_deref());
         let terms = match self.traced_at {
+            Some(_) if !keys.all(self.is_live) => None,
             Some(at) => earlier.remembered_at(at, self.policy_id),
             None => earlier
                 .remembered()
                 .filter(|terms| terms.policy == self.policy_id),
         };
-        terms.is_some_and(|terms| {
-            terms.was_private || origin.clearance != Some(Clearance::Recipient)
-        })
+        terms.is_some_and(|terms| terms.discloses || origin.clearance != Some(Clearance::Recipient))
     }
 }

@@ -343,6 +343,7 @@ impl<'a> Workspace<'a> {
             agent: action.agent(),
             policy_id: *policy,
             policy: self.policy.latest_disclosed(),
+            is_live: &|key| self.keys.contains_key(key),
             traced_at: proposed_under.is_none().then_some(at),
         };
         let mut holds = match proposed_under {

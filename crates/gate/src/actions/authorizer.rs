@@ -133,7 +133,11 @@ impl Authorizer<'_> {
             .map(total)
             .collect::<Result<Totals>>()?;
 
-        let Ruling { verdict, reason } = evaluation.rule(&facts, &totals);
+        let Ruling {
+            verdict,
+            reason,
+            question,
+        } = evaluation.rule(&facts, &totals);
         let judgement = Judgement {
             policy: *id,
             facts,
@@ -147,7 +151,11 @@ impl Authorizer<'_> {
         });
         let new_verdict = NewVerdict {
             judgement,
-            reasoning: Reasoning { reason, totals },
+            reasoning: Reasoning {
+                reason,
+                question,
+                totals,
+            },
             policy_seq: *seq,
         };
         Ok((

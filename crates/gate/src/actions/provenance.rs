@@ -203,7 +203,7 @@ fn read_remembered(
         let reading = Reading::Remembered {
             tool: call.tool,
             arguments: call.arguments,
-            was_private: terms.was_private,
+            discloses: terms.discloses,
         };
         tracer.read(&reading, &source);
     }

@@ -1,7 +1,7 @@
 //! Approvals that also vouch for their call's targets in the later calls of their session.
 
 use wardkey_ledger::{Transaction, View};
-use wardkey_policy::action::Remembered;
+use wardkey_policy::action::{Action, Remembered, State};
 use wardkey_policy::record::{PolicyId, Remember};
 use wardkey_policy::{Call, Policy};
 
@@ -15,6 +15,16 @@ pub(crate) fn require_approval(remember: bool, decision: ReviewDecision) -> Resu
     if remember && decision == ReviewDecision::Reject {
         return Err(GateError::Invalid(
             "only an approval can be remembered; leave `remember` out".to_owned(),
+        ));
+    }
+    Ok(())
+}
+
+/// Accepts an answer that an action has had already, unless it now asks for more.
+pub(crate) fn accept_repeat(remember: bool, action: &Action) -> Result<()> {
+    if remember && action.state() != State::Pending && action.remembered().is_none() {
+        return Err(GateError::Conflict(
+            "this call is already approved without `remember`; choose it for the next call that is held".to_owned(),
         ));
     }
     Ok(())

@@ -1,11 +1,12 @@
 //! Checks and hashes a proposed call, and then joins or opens its action.
 
+use wardkey_evidence::event::Actor;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
-use wardkey_ledger::{Private, Tagger, Transaction};
+use wardkey_ledger::{Private, Tagger, Transaction, View};
 use wardkey_policy::action::State;
-use wardkey_policy::record::{Channel, Proposal, Subject};
-use wardkey_policy::{Call, CallDigest, Policy, Source};
+use wardkey_policy::record::{Channel, Judgement, Proposal, Subject};
+use wardkey_policy::{Call, CallDigest, Cause, Decision, Policy, Source};
 
 use super::record::ActionRecord;
 use crate::actions::authorizer::{Authorizer, ClaimCharges, RunBy};
@@ -139,6 +140,11 @@ impl Request {
             .dedup_keys
             .find_precedent(tx, authorizer, &self.call, earlier)?
         {
+            Some(Precedent::Same(mut record)) if self.now_passes(tx, authorizer, &record)? => {
+                let reason = "the same call was proposed again, and now needs no review".to_owned();
+                approvals::cancel(tx, &mut record, Actor::server(), reason)?;
+                (None, None)
+            }
             Some(Precedent::Same(record)) => {
                 self.join(tx, authorizer, &record)?;
                 return Ok((record, None));
@@ -173,6 +179,26 @@ impl Request {
         })?;
         approvals::reuse_approval(tx, &mut record)?;
         Ok((record, Some(charges)))
+    }
+
+    /// Whether a label holds `held`, and would not hold the same call now, as when the user has since
+    /// named its target.
+    fn now_passes(
+        &self,
+        view: &View<'_>,
+        authorizer: Authorizer<'_>,
+        held: &ActionRecord,
+    ) -> Result<bool> {
+        let action = held.action();
+        let Judgement { facts, verdict, .. } = action.judgement();
+        let is_held_by_label_alone = action.state() == State::Pending
+            && matches!(verdict.cause, Cause::Untrusted | Cause::Private)
+            && facts.repeat.is_none();
+        if !is_held_by_label_alone {
+            return Ok(false);
+        }
+        let (now, _) = authorizer.judge(view, &self.call, self.subject.digest, None, None)?;
+        Ok(now.judgement.verdict.decision == Decision::Allow)
     }
 
     /// Joins the request to `record`. If that action was claimed and no host runs the call, the

@@ -22,6 +22,8 @@ pub struct Summary {
     pub action: Action,
     /// The reason for the verdict; a general one once the action is erased.
     pub reason: String,
+    /// While the end user is asked: why, in words that are fit to show them.
+    pub question: Option<String>,
     /// The approval or rejection that answered the action.
     pub review: Option<ReviewSummary>,
     /// What the tool gave. Listings leave this out.
@@ -85,9 +87,10 @@ impl Summary {
     /// Summarises `record`, decrypting the parts that `detail` asks for.
     pub fn new(view: &View<'_>, record: ActionRecord, detail: Detail) -> Result<Self> {
         let events = record.events();
-        let reason = view
+        let (reason, question) = view
             .private::<Reasoning>(events.verdict)?
-            .map(|reasoning| reasoning.reason);
+            .map(|reasoning| (reasoning.reason, reasoning.question))
+            .unzip();
         let mut review = events.review.map(|seq| review(view, seq)).transpose()?;
         // Of several approvers, one may have chosen not to remember.
         if let Some(review) = review
@@ -130,6 +133,7 @@ impl Summary {
         let (id, action) = record.into_parts();
         Ok(Self {
             reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
+            question: question.flatten().filter(|_| action.awaits_end_user()),
             id,
             action,
             review,

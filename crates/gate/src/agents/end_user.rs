@@ -58,7 +58,7 @@ impl AgentOperations<'_> {
                 let approved = decision == ReviewDecision::Approve;
                 let is_answered = record.events().review.is_some();
                 if is_answered && approved == (action.state() != State::Rejected) {
-                    return Ok(());
+                    return remembered::accept_repeat(remember, action);
                 }
 
                 let call = record.pending_call(tx)?;

@@ -43,7 +43,7 @@ impl PeopleOperations<'_> {
                     }
                 };
                 if is_repeat {
-                    return Ok(());
+                    return remembered::accept_repeat(review.remember, action);
                 }
                 let actor = match &review.reviewer {
                     Some(person) => Actor {

@@ -369,3 +369,14 @@ async fn an_input_is_kept_once_and_erasure_takes_its_text_but_no_label() {
     shop.refused(send("ada")).await;
     shop.assert_sound().await;
 }
+
+#[tokio::test]
+async fn a_held_call_passes_once_the_user_names_its_target_and_leaves_the_queue() {
+    let shop = Shop::exposed().await;
+    let held = shop.refused(send("kim")).await;
+    assert_eq!(shop.refused(send("kim")).await.id, held.id);
+    shop.hears("Yes, write to kim@example.com").await;
+    shop.start(send("kim")).await;
+    assert_eq!(shop.state(&held.id).await, State::Cancelled);
+    shop.assert_sound().await;
+}

@@ -147,3 +147,32 @@ async fn an_audit_refuses_a_verdict_that_cites_an_approval_which_was_not_remembe
     approval.remember = None;
     assert_invalid(&forger.sign().audit(None), "that the ledger contradicts");
 }
+
+#[tokio::test]
+async fn it_lets_private_data_out_only_if_that_was_the_question() {
+    let shop = Shop::exposed().await;
+    shop.activate(
+        &format!("tools.save = {{ targets = ['to'], internal = true }}{POLICY}")
+            .replace("['send']", "['send', 'save']"),
+    )
+    .await;
+    shop.start(call("card", "{}")).await;
+    shop.remembered(Call {
+        tool: "save".to_owned(),
+        ..mail(1)
+    })
+    .await;
+    shop.remembered(mail(2)).await;
+    shop.start(mail(3)).await;
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
+async fn it_cannot_be_added_to_an_approval_afterward() {
+    let shop = Shop::exposed().await;
+    let approved = shop.approved(mail(1)).await;
+    assert!(matches!(
+        shop.remember_by(&shop.admin, &approved).await,
+        Err(GateError::Conflict(_))
+    ));
+}

@@ -74,10 +74,7 @@ impl Gateway {
         method: &str,
         params: Fields,
     ) -> Result<Reply, Refusal> {
-        // A user who has dismissed the question is not asked again within the same call.
-        if self.take_input_response(context, &params).await? {
-            context.may_ask = false;
-        }
+        self.take_input_response(context, &params).await?;
         match method {
             "tools/call" => self.call_tool(context, client, params).await,
             "prompts/get" => self.get_prompt(context, client, params).await,

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use wardkey_evidence::visible;
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{ActionId, EndUserReview, GateError, ReviewDecision, Summary};
+use wardkey_policy::action::State;
 use wardkey_policy::record::{Asker, Remember};
 use wardkey_policy::{Call, CallDigest};
 
 use super::RequestContext;
+use super::guarded::Refusal;
 use crate::Gateway;
-use crate::rpc::Error;
 
 /// Longer arguments would not be read in a dialog, so such a call is left to a reviewer.
 const MAX_SHOWN_BYTES: usize = 16 << 10;
@@ -38,7 +39,8 @@ impl Question {
     /// The question about `call`, if its end user may answer it.
     pub(crate) fn about(call: &Call, summary: &Summary) -> Option<Self> {
         let action = &summary.action;
-        if !action.awaits_end_user() || call.arguments.exact().len() > MAX_SHOWN_BYTES {
+        let why = summary.question.as_ref()?;
+        if call.arguments.exact().len() > MAX_SHOWN_BYTES {
             return None;
         }
         // Each value is JSON on one line, so no argument can pose as a part of the question.
@@ -46,7 +48,7 @@ impl Question {
         for (name, value) in call.arguments.iter() {
             message += &format!("\n{}: {}", visible(name), visible(&value.exact()));
         }
-        message += &format!("\n\nWhy you are asked: {}", visible(&summary.reason));
+        message += &format!("\n\nWhy you are asked: {}", visible(why));
 
         // Some clients accept a form with nothing to fill in, and show it to nobody.
         let mut properties =
@@ -80,18 +82,28 @@ impl Question {
 }
 
 impl Gateway {
-    /// Records the answer that a stateless call brings, and returns whether it brings one.
+    /// Records the answer that a stateless call brings, if it brings one. A declined call ends here,
+    /// since for a tool that may repeat it would otherwise become a new action.
     pub(super) async fn take_input_response(
         &self,
-        context: &RequestContext,
+        context: &mut RequestContext,
         params: &Fields,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Refusal> {
         let Some(result) = params.or_empty::<Fields>("inputResponses")?.get(KEY)? else {
-            return Ok(false);
+            return Ok(());
         };
-        self.take_answer(context, &params.text("requestState")?, &result)
-            .await?;
-        Ok(true)
+        // A user who has dismissed the question is not asked again within the same call.
+        context.may_ask = false;
+        match self
+            .take_answer(context, &params.text("requestState")?, &result)
+            .await?
+        {
+            Some(summary) if summary.action.state() == State::Rejected => {
+                let action = json!({ "id": summary.id, "state": State::Rejected });
+                Err(Refusal::Explained(summary.message(), Some(action)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Records the `result` of the question with this `id`. A dismissed form leaves the call pending,
@@ -101,15 +113,15 @@ impl Gateway {
         context: &RequestContext,
         id: &str,
         result: &Fields,
-    ) -> Result<(), GateError> {
+    ) -> Result<Option<Summary>, GateError> {
         let Some((action, digest)) = parse_id(id) else {
-            return Ok(());
+            return Ok(None);
         };
         let content: Fields = result.or_empty("content").unwrap_or_default();
         let decision = match (result.text("action").as_deref(), content.raw("approve")) {
             (Ok("accept"), Some("true")) => ReviewDecision::Approve,
             (Ok("accept"), Some("false")) | (Ok("decline"), _) => ReviewDecision::Reject,
-            _ => return Ok(()),
+            _ => return Ok(None),
         };
         let review = EndUserReview {
             decision,
@@ -126,7 +138,8 @@ impl Gateway {
             .answer(&context.caller, action, review)
             .await
         {
-            Ok(_) | Err(GateError::WrongState(_)) => Ok(()),
+            Ok(summary) => Ok(Some(summary)),
+            Err(GateError::WrongState(_) | GateError::Conflict(_)) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -366,6 +366,7 @@ impl CallJudge<'_> {
             "action": id,
             "state": state,
             "ask": held.as_ref().map(|_| summary.action.judgement().verdict.ask),
+            "question": summary.question,
             "digest": held.as_ref().map(|_| summary.action.subject().digest),
             "review_url": held.as_ref().map(|id| id.review_url(&self.context.runtime.public_url)),
             "review_reason": summary.review.as_ref().and_then(|review| review.reason.as_ref()),

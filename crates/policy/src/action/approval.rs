@@ -7,7 +7,7 @@ use wardkey_evidence::event::{Actor, Voucher};
 use super::{Action, State, Violation, ensure};
 use crate::document::Ask;
 use crate::record::{Approval, EndUserAnswer, PolicyId, Remember, Reuse};
-use crate::{Approver, CallDigest, Cause, Decision, Demand, Label};
+use crate::{Approver, CallDigest, Cause, Decision, Demand};
 
 /// The terms on which an action's approval vouches for its targets in later calls.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -16,8 +16,8 @@ pub struct Remembered {
     pub policy: PolicyId,
     /// When it lapses. Absent: it lasts as long as the session.
     pub until: Option<Timestamp>,
-    /// Whether the call was approved although its session had read private data.
-    pub was_private: bool,
+    /// Whether whoever approved was told that the call could send private data out.
+    pub discloses: bool,
 }
 
 impl Action {
@@ -198,7 +198,7 @@ impl Action {
                 Remember::Session => None,
                 Remember::Seconds(seconds) => Some(at.plus_seconds(seconds)),
             },
-            was_private: self.judgement.facts.labels.contains_key(&Label::Private),
+            discloses: self.judgement.verdict.discloses,
         });
     }
 

@@ -6,12 +6,12 @@ mod names;
 mod tree;
 mod unmatched;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use crate::document::{Rule, Tool};
+use crate::document::{Document, Rule, Tool};
 use crate::expression::Expression;
 use crate::finding::nearest;
 use crate::policy::CompiledRule;
@@ -55,6 +55,7 @@ pub(crate) fn run(policy: &Policy) -> Vec<Finding> {
             names::unknown_field(parent, field, &[tool_variables], &place.key("targets"))
         }));
     }
+    findings.extend(ties(document));
     for total in &policy.totals {
         let place = Place::of("totals").key(&total.name);
         let counted = policy
@@ -123,6 +124,18 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
         "session": closed(json!({ "id": text, "run": text, "end_user": text, "undo": truth, "untrusted": truth, "private": truth })),
         "totals": closed(totals.map(|total| (total.name.clone(), number.clone())).collect()),
     } })
+}
+
+/// Warns of each glob in the catalogue that could fit a name exactly as well as an earlier one.
+fn ties(document: &Document) -> impl Iterator<Item = Finding> {
+    let names = || document.tool_globs.keys();
+    names().enumerate().filter_map(move |(index, glob)| {
+        let is_tied = |other: &&String| globs::literals(other) == globs::literals(glob) && globs::may_overlap(other, glob);
+        let other = names().take(index).find(is_tied)?;
+        Some(Place::of("tools").key(glob).warning(format_args!(
+            "a tool that matches both `{other}` and `{glob}` is undeclared; declare any such tool by its name"
+        )))
+    })
 }
 
 /// Whether `total` may count a tool that the catalogue's entry `name` declares.
@@ -325,8 +338,9 @@ impl Policy {
         crate::lint::run(self)
     }
 
-    /// The names and globs in the policy that match none of `real`, the tools that exist.
-    pub fn unmatched_names(&self, real: &[String]) -> Vec<Finding> {
+    /// The names, globs and targets in the policy that match nothing in `real`, which has the schema of
+    /// each tool that exists.
+    pub fn unmatched_names(&self, real: &BTreeMap<String, Value>) -> Vec<Finding> {
         unmatched::run(self, real)
     }
 }

@@ -1,11 +1,15 @@
-//! Finds the names in a policy that match no real tool. A misspelled name leaves the real tool
+//! Finds the names in a policy that match no real tool or argument. A misspelled name leaves the real tool
 //! undeclared, or outside the rule that was meant for it.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
 use wildmatch::WildMatch;
 
 use crate::{Finding, MEMORY_TOOL, Place, Policy, Severity, remedy};
 
-pub(super) fn run(policy: &Policy, real: &[String]) -> Vec<Finding> {
+pub(super) fn run(policy: &Policy, schemas: &BTreeMap<String, Value>) -> Vec<Finding> {
+    let real = Vec::from_iter(schemas.keys().cloned());
     let document = policy.document();
     let mut named = Vec::new();
     for (name, _) in document.entries() {
@@ -52,6 +56,31 @@ pub(super) fn run(policy: &Policy, real: &[String]) -> Vec<Finding> {
                 real.len()
             ),
         ));
+    }
+    for (name, tool) in &document.tools {
+        let Some(known) = schemas
+            .get(name)
+            .and_then(|schema| schema.get("properties")?.as_object())
+        else {
+            continue;
+        };
+        for target in &tool.targets {
+            let argument = target.split('.').next().unwrap_or(target);
+            if !known.contains_key(argument) {
+                let remedy = remedy(
+                    argument,
+                    known.keys().map(String::as_str),
+                    "correct its `targets`",
+                );
+                let message = format_args!("`{name}` has no argument `{argument}`; {remedy}");
+                findings.push(
+                    Place::of("tools")
+                        .key(name)
+                        .key("targets")
+                        .finding(Severity::Mistake, message),
+                );
+            }
+        }
     }
     findings
 }

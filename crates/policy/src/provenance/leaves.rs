@@ -7,6 +7,14 @@ use super::spelling::Text;
 /// How many levels of JSON inside strings are parsed. A result often comes as JSON in a string, and
 /// MCP puts more JSON in a string inside that.
 const MAX_EMBEDDINGS: usize = 2;
+/// The keys that an MCP tool's result can have.
+const MCP_KEYS: &[&str] = &[
+    "content",
+    "structuredContent",
+    "isError",
+    "resultType",
+    "_meta",
+];
 
 /// The object or list that a string holds, where `depth` strings have been opened around it.
 pub(crate) fn embedded(text: &str, depth: usize) -> Option<Json> {
@@ -52,36 +60,24 @@ fn visit_under_key(key: &str, json: &Json, depth: usize, visit: &mut dyn FnMut(&
 }
 
 /// Visits the texts at and under `paths` in a result, where a path such as `items.id` passes through
-/// lists. JSON in a string is read only where it is the whole result, or a text of an MCP result:
+/// lists. JSON in a string is read only where it is the whole result, or the one text of an MCP result:
 /// anywhere else an outsider could have written it.
 pub(crate) fn leaves_at(result: &Json, paths: &[String], visit: &mut dyn FnMut(&Text<'_>)) {
     let parsed = result.as_str().and_then(|text| embedded(text, 0));
     let result = parsed.as_ref().unwrap_or(result);
-    let mut texts = Vec::new();
-    if let Some(Json::Array(blocks)) = result.get("content") {
-        texts.extend(
-            blocks
-                .iter()
-                .filter_map(|block| embedded(block.get("text")?.as_str()?, 0)),
-        );
-    }
-    // The texts of an MCP result repeat its structured content, if it has any.
-    let roots = match result.get("structuredContent") {
-        Some(structured) => vec![structured],
-        None if !texts.is_empty() && is_mcp_result(result) => texts.iter().collect(),
-        None => vec![result],
+    let is_mcp = matches!(result.get("content"), Some(Json::Array(_)))
+        && result.refuse_others(MCP_KEYS).is_ok();
+    let in_text = match result.get("content") {
+        Some(Json::Array(blocks)) if is_mcp && blocks.len() == 1 => blocks
+            .first()
+            .and_then(|block| embedded(block.get("text")?.as_str()?, 0)),
+        _ => None,
     };
-    for root in roots {
-        for path in paths {
-            visit_path("", root, &Vec::from_iter(path.split('.')), visit);
-        }
+    let structured = result.get("structuredContent").filter(|_| is_mcp);
+    let root = structured.or(in_text.as_ref()).unwrap_or(result);
+    for path in paths {
+        visit_path("", root, &Vec::from_iter(path.split('.')), visit);
     }
-}
-
-fn is_mcp_result(result: &Json) -> bool {
-    result
-        .refuse_others(&["content", "isError", "resultType", "_meta"])
-        .is_ok()
 }
 
 fn visit_path(key: &str, json: &Json, path: &[&str], visit: &mut dyn FnMut(&Text<'_>)) {

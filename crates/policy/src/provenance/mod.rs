@@ -54,7 +54,7 @@ crate::worded! {
     Clearance {
         /// No private tool gave the value, or was given it.
         Public = "public",
-        /// The value was approved and remembered after the session had read private data.
+        /// The value is a remembered target of a call that was held because it could send private data out.
         Recipient = "recipient",
     }
 }

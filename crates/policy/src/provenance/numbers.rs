@@ -8,13 +8,16 @@ const CONTEXT_BYTES: usize = 64;
 const LEAST_LONE_DIGITS: usize = 4;
 /// The words that announce an id, after the name of its thing.
 const ANNOUNCING: &[&str] = &["id", "no.", "number", "ref", "reference"];
+/// The words that show the next to be a noun, so that "order" is no verb.
+const BEFORE_NOUNS: &str = "my our the this that for of on about refund cancel close reopen delete return track update archive pay";
 /// The words after a number that make it an amount, besides plurals.
 const UNITS: &str = "of eur euro usd gbp chf yen kr percent";
 /// The words that end like a plural, and follow an id.
 const NOT_PLURALS: &str = "as is was has does needs seems looks shows says plus thanks this";
 
 /// Whether `number` is given as the id for `argument`: "order #7", "order id: 7" and "order 48213"
-/// all are, for `order`. A lone "#48213" could be anything's, so it does not count for high stakes.
+/// all are, for `order`. A lone "#48213", or a message of just "48213", could be anything's, so it does
+/// not count for high stakes.
 pub(super) fn is_called_an_id(
     [before, number, after]: [&str; 3],
     argument: &str,
@@ -33,26 +36,53 @@ pub(super) fn is_called_an_id(
         return false;
     }
 
+    let is_long = number.len() >= LEAST_LONE_DIGITS;
+    let could_be_a_count = number.ends_with("00") || is_amount(after);
+    if before.trim().is_empty() && after.trim_end_matches(['.', ' ', '\n']).is_empty() {
+        return is_long && !could_be_a_count && !is_high_stakes;
+    }
+
     let has_hash = before.ends_with('#');
     let lead = before.trim_end_matches([' ', ':', '#']).to_lowercase();
+    // An id may end a list of others of its length.
+    let is_filler = |word: &&str| {
+        let digits = word.trim_start_matches('#');
+        ["", "is", "and"].contains(word)
+            || digits.len() == number.len() && digits.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    let lead = Vec::from_iter(lead.rsplit([' ', '_', '\n', '(', ',']));
+    let fillers = lead.iter().copied().take_while(is_filler).count();
+    let follows_a_break = lead.first().is_some_and(|word| ["", "and"].contains(word));
+    let is_in_a_list = lead
+        .iter()
+        .take(fillers)
+        .any(|word| word.ends_with(|c: char| c.is_ascii_digit()));
+    if follows_a_break && !is_in_a_list {
+        return has_hash && is_long && !is_high_stakes;
+    }
+
     let mut lead = lead
-        .rsplit([' ', '_', '\n', '('])
-        .skip_while(|word| *word == "is")
+        .into_iter()
+        .skip(fillers)
+        .filter(|word| !word.is_empty())
         .peekable();
-    let is_announced = lead.next_if(|word| ANNOUNCING.contains(word)).is_some() || has_hash;
+    let is_announced =
+        lead.next_if(|word| ANNOUNCING.contains(word)).is_some() && !is_in_a_list || has_hash;
     let names_the_thing = lead.next().is_some_and(|thing| {
+        let thing = thing.trim_end_matches('s');
         thing.len() > 2
             && !ID_WORDS.contains(&thing)
             && words::of_name(argument)
                 .iter()
                 .any(|word| word.trim_end_matches('s') == thing)
     });
-
-    let is_long = number.len() >= LEAST_LONE_DIGITS;
+    let is_a_noun = lead
+        .next()
+        .is_some_and(|word| BEFORE_NOUNS.split(' ').any(|known| known == word));
     match (names_the_thing, is_announced) {
         (true, true) => true,
         // "Order" is also a verb, whose count is short, round or followed by what it counts.
-        (true, false) => is_long && !number.ends_with("00") && !is_amount(after),
+        (true, false) => (is_long || is_a_noun && fillers == 0) && !could_be_a_count,
         (false, _) => has_hash && is_long && !is_high_stakes,
     }
 }

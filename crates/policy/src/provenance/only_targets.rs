@@ -1,5 +1,7 @@
 //! Tells whether a call has room for words of the model's own.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
@@ -16,9 +18,13 @@ pub(crate) fn has_only_targets(
             .and_then(|schema| schema.get("properties")?.get(name))
             .is_some_and(|property| is_listed(value, property))
     };
+    let mut search = Search {
+        targets,
+        seen: HashSet::new(),
+    };
     arguments
         .iter()
-        .all(|(name, value)| is_choice(name, value) || leads_only_to_targets(name, value, targets))
+        .all(|(name, value)| is_choice(name, value) || search.has_only_targets(name, value))
 }
 
 /// Whether `value` is one of a few that `schema` allows.
@@ -33,34 +39,41 @@ fn is_listed(value: &Json, schema: &Value) -> bool {
     }
 }
 
-fn leads_only_to_targets(path: &str, value: &Json, targets: &[String]) -> bool {
-    if targets.iter().any(|target| target == path) {
-        return is_traced_whole(value);
-    }
-    let is_on_the_way = targets.iter().any(|target| {
-        target
-            .strip_prefix(path)
-            .is_some_and(|rest| rest.starts_with('.'))
-    });
-    is_on_the_way
-        && match value {
-            Json::Null => true,
-            Json::Array(items) => items
-                .iter()
-                .all(|item| leads_only_to_targets(path, item, targets)),
-            Json::Object(object) => object.iter().all(|(key, member)| {
-                leads_only_to_targets(&format!("{path}.{key}"), member, targets)
-            }),
-            Json::Bool(_) | Json::Number(_) | Json::String(_) => false,
-        }
+struct Search<'a> {
+    targets: &'a [String],
+    /// Each path and value so far. By repeating its targets, a call could spell out anything.
+    seen: HashSet<(String, String)>,
 }
 
-/// Whether all of a target is traced. The name in `Ada <ada@example.com>` is not, nor is every key.
-fn is_traced_whole(target: &Json) -> bool {
-    match target {
-        Json::String(text) => !text.contains('<'),
-        Json::Array(items) => items.iter().all(is_traced_whole),
-        Json::Object(_) => false,
-        Json::Null | Json::Bool(_) | Json::Number(_) => true,
+impl Search<'_> {
+    /// Whether all of `value`, which stands at `path`, is traced.
+    fn has_only_targets(&mut self, path: &str, value: &Json) -> bool {
+        let is_target = self.targets.iter().any(|target| target == path);
+        let is_on_the_way = self.targets.iter().any(|target| {
+            target
+                .strip_prefix(path)
+                .is_some_and(|rest| rest.starts_with('.'))
+        });
+        let is_traced = match value {
+            _ if !is_target && !is_on_the_way => return false,
+            Json::Array(items) if !items.is_empty() => {
+                return items.iter().all(|item| {
+                    !matches!(item, Json::Array(_)) && self.has_only_targets(path, item)
+                });
+            }
+            Json::Object(object) => {
+                return object
+                    .iter()
+                    .all(|(key, member)| self.has_only_targets(&format!("{path}.{key}"), member));
+            }
+            Json::Null | Json::Array(_) => true,
+            // Only the addresses in `Ada <ada@example.com>, …` are traced.
+            Json::String(text) => is_target && !text.contains(['<', ',', ';']),
+            Json::Bool(_) | Json::Number(_) => is_target,
+        };
+        is_traced
+            && self
+                .seen
+                .insert((path.to_owned(), value.exact().to_lowercase()))
     }
 }

@@ -13,10 +13,22 @@ pub(crate) const MAX_REFERENCES: usize = 100;
 /// A target or a link in a call's arguments, or an argument that cannot be checked.
 pub(crate) struct Reference {
     pub(crate) argument: String,
+    /// The other arguments in which the value is a target too.
+    other_arguments: Vec<String>,
     pub(crate) value: String,
     pub(crate) is_target: bool,
     /// Present if nothing can vouch for the argument. The reference then has no value.
     pub(crate) unchecked: Option<Unchecked>,
+}
+
+impl Reference {
+    /// Each argument that the value must be vouched for in. A number may be an id for only one.
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = &str> {
+        [&self.argument]
+            .into_iter()
+            .chain(&self.other_arguments)
+            .map(String::as_str)
+    }
 }
 
 /// The distinct values under `targets`, then the addresses anywhere else, and then the arguments
@@ -25,13 +37,25 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
     let mut found = Vec::<Reference>::new();
     for wants_targets in [true, false] {
         let mut note = |argument: &str, value: &str| {
-            if found.len() <= MAX_REFERENCES && found.iter().all(|known| known.value != value) {
-                found.push(Reference {
-                    argument: format!("{argument:.128}"),
+            if found.len() > MAX_REFERENCES {
+                return;
+            }
+            let argument = format!("{argument:.128}");
+            match found.iter_mut().find(|known| known.value == value) {
+                Some(known) => {
+                    let has_room = known.other_arguments.len() < MAX_REFERENCES;
+                    if wants_targets && has_room && known.arguments().all(|other| other != argument)
+                    {
+                        known.other_arguments.push(argument);
+                    }
+                }
+                None => found.push(Reference {
+                    argument,
+                    other_arguments: Vec::new(),
                     value: value.to_owned(),
                     is_target: wants_targets,
                     unchecked: None,
-                });
+                }),
             }
         };
         let mut visit = |path: &str, text: &str, is_target: bool| match (wants_targets, is_target) {
@@ -51,6 +75,7 @@ pub(crate) fn references(arguments: &Object, targets: &[String]) -> Vec<Referenc
         if found.len() <= MAX_REFERENCES {
             found.push(Reference {
                 argument: format!("{argument:.128}"),
+                other_arguments: Vec::new(),
                 value: String::new(),
                 is_target: false,
                 unchecked: Some(why),

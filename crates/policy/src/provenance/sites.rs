@@ -1,30 +1,115 @@
-//! The sites that a link lies on.
+//! Follows a link that is vouched for if somebody named its site, and the model read it whole.
 
-use super::links;
-use super::spelling::{Spellings, is_separator};
+use wardkey_evidence::Json;
+
+use super::spelling::{Spellings, Text, is_separator};
+use super::{Clearance, leaves, links, references};
+use crate::Source;
 
 /// The most folders of a link's path that are tried as its site.
 const MAX_FOLDERS: usize = 8;
 
-/// The ways to name a site that `link` lies on: its host, each folder on its path, and its page. On a shared
-/// host an attacker owns a path, so whoever names a folder names nothing outside it.
-pub(crate) fn sites_of(link: &str, argument: &str) -> Vec<Spellings> {
-    let Some((host, rest)) = links::host_and_rest(link) else {
-        return Vec::new();
-    };
-    let (path, query) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
-    let mut leads_on = false;
-    links::find(query, &mut |_| leads_on = true);
-    if leads_on || !stays_below(rest) {
-        return Vec::new();
+/// What is known so far of one link.
+pub(crate) struct LinkOnSite {
+    host: String,
+    spellings: Spellings,
+    sites: Vec<Spellings>,
+    is_site_named: bool,
+    /// Whether the model has given a tool the link or its parts.
+    is_handed_over: bool,
+    /// Whether the session has made a write. The model could build any link by writes, as in a file,
+    /// so from then on only the site's own answers count.
+    follows_a_write: bool,
+    /// The first result that has the whole link, with its clearance.
+    read_in: Option<(Source, Option<Clearance>)>,
+}
+
+/// The hosts of a call's targets.
+pub(crate) struct VisitedHosts(Vec<String>);
+
+impl VisitedHosts {
+    pub(crate) fn of(arguments: &Json, targets: &[String]) -> Self {
+        let parsed = arguments
+            .as_str()
+            .and_then(|text| leaves::embedded(text, 0));
+        let arguments = parsed.as_ref().unwrap_or(arguments).as_object();
+        let found = arguments
+            .map(|arguments| references(arguments, targets))
+            .unwrap_or_default();
+        let targets = found.iter().filter(|reference| reference.is_target);
+        Self(
+            targets
+                .filter_map(|target| Some(links::host_and_rest(&target.value)?.0.to_owned()))
+                .collect(),
+        )
+    }
+}
+
+impl LinkOnSite {
+    /// `None`: `value` is no link, or it could lead away from its site.
+    pub(crate) fn new(value: &str) -> Option<Self> {
+        let (host, rest) = links::host_and_rest(value)?;
+        let (path, query) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
+        let mut leads_on = false;
+        links::find(query, &mut |_| leads_on = true);
+        (!leads_on && stays_below(rest)).then(|| Self {
+            host: host.to_owned(),
+            spellings: Spellings::of(value, ""),
+            sites: sites(value.starts_with("http://"), host, path),
+            is_site_named: false,
+            is_handed_over: false,
+            follows_a_write: false,
+            read_in: None,
+        })
     }
 
+    /// Whether a later result could still show that the link was read whole.
+    pub(crate) fn is_sought(&self) -> bool {
+        self.read_in.is_none() && !self.is_handed_over
+    }
+
+    pub(crate) fn note_naming(&mut self, is_named: impl Fn(&Spellings) -> bool) {
+        self.is_site_named |= self.sites.iter().any(is_named);
+    }
+
+    /// Notes a call, ahead of its result.
+    pub(crate) fn note_call(&mut self, is_write: bool, could_give_the_link: bool) {
+        self.follows_a_write |= is_write;
+        self.is_handed_over |= could_give_the_link;
+    }
+
+    /// Searches a text in the result of a call that went to the `visited` hosts.
+    pub(crate) fn note_text(
+        &mut self,
+        text: &Text<'_>,
+        visited: &VisitedHosts,
+        source: &Source,
+        clearance: Option<Clearance>,
+    ) {
+        let is_from_site = visited
+            .0
+            .iter()
+            .any(|host| host.eq_ignore_ascii_case(&self.host));
+        if (is_from_site || !self.follows_a_write) && self.spellings.is_given_in(text, "") {
+            self.read_in = Some((source.clone(), clearance));
+        }
+    }
+
+    /// The result that vouches for the link, with its clearance, if one does.
+    pub(crate) fn voucher(self) -> Option<(Source, Option<Clearance>)> {
+        self.read_in.filter(|_| self.is_site_named)
+    }
+}
+
+/// The ways to name a site that a link lies on: its host, each folder on its path, and its page. On a shared
+/// host an attacker owns a path, so whoever names a folder names nothing outside it.
+fn sites(is_http: bool, host: &str, path: &str) -> Vec<Spellings> {
     let mut folders = vec!["", path];
     for (end, _) in path.match_indices('/').skip(1).take(MAX_FOLDERS) {
         folders.extend([path.get(..end), path.get(..=end)].into_iter().flatten());
     }
     // A site that was named with `http` may be visited with `https`, but not the other way round.
-    let schemes = if link.starts_with("http://") {
+    let schemes = if is_http {
         &["http"][..]
     } else {
         &["http", "https"]
@@ -32,10 +117,7 @@ pub(crate) fn sites_of(link: &str, argument: &str) -> Vec<Spellings> {
     let mut sites = Vec::new();
     for scheme in schemes {
         for folder in &folders {
-            sites.push(Spellings::of(
-                &format!("{scheme}://{host}{folder}"),
-                argument,
-            ));
+            sites.push(Spellings::of(&format!("{scheme}://{host}{folder}"), ""));
         }
     }
     sites

@@ -32,18 +32,22 @@ pub(crate) enum Unchecked {
 
 impl Unchecked {
     /// What is wrong with `argument`, and what would let the call pass.
-    pub(crate) fn explain(self, argument: &str) -> String {
-        match self {
-            Self::NoName => format!(
-                "`{argument}` has a value that names nothing, which a tool may take to mean everything; leave it out"
+    pub(crate) fn explain(self, argument: &str) -> (String, String) {
+        let (fault, remedy) = match self {
+            Self::NoName => (
+                "has a value that names nothing, which a tool may take to mean everything",
+                "leave it out".to_owned(),
             ),
-            Self::Operator => format!(
-                "`{argument}` may be a filter around a target; give the target alone, or list `{argument}` in `targets`"
+            Self::Operator => (
+                "may be a filter around a target",
+                format!("give the target alone, or list `{argument}` in `targets`"),
             ),
-            Self::Respelling => format!(
-                "`{argument}` is another spelling of an argument, and a tool may read either; give each once, as the policy spells it"
+            Self::Respelling => (
+                "is another spelling of an argument, and a tool may read either",
+                "give each once, as the policy spells it".to_owned(),
             ),
-        }
+        };
+        (format!("`{argument}` {fault}"), remedy)
     }
 }
 

@@ -329,7 +329,8 @@ impl Record {
     fn format(&self) -> u32 {
         match self {
             Self::Step(_, Step::PolicyEvaluated(Judgement { facts, verdict, .. }))
-                if !verdict.ask.is_reviewer()
+                if verdict.discloses
+                    || !verdict.ask.is_reviewer()
                     || !facts.origins.iter().all(Origin::predates_format_5) =>
             {
                 5

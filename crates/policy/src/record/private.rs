@@ -40,6 +40,9 @@ pub struct Respondent {
 pub struct Reasoning {
     /// The verdict's reason in full.
     pub reason: String,
+    /// What the end user is told, if they are asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
     /// The running totals that the rules saw. They are private because they are sums of arguments.
     #[serde(default, skip_serializing_if = "Totals::is_empty")]
     pub totals: Totals,

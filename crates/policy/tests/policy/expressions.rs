@@ -8,7 +8,9 @@ fn source(when: &str) -> String {
 
 /// Whether the condition holds, or why it errs.
 fn holds(when: &str, arguments: &str) -> Result<bool, String> {
-    let Ruling { verdict, reason } = judge(&policy(&source(when)), "t", arguments);
+    let Ruling {
+        verdict, reason, ..
+    } = judge(&policy(&source(when)), "t", arguments);
     if verdict.cause == Cause::ExpressionError {
         Err(reason)
     } else {

@@ -1,5 +1,6 @@
 //! Globs in the catalogue.
 
+use serde_json::json;
 use wardkey_evidence::Json;
 use wardkey_policy::{Cause, Decision, Policy};
 
@@ -8,7 +9,7 @@ use crate::{judge, policy, rule};
 const CATALOGUE: &str = "
 tools.'git_*'.effect = 'read'
 tools.'git_push*' = {}
-tools.git_reset = {}
+tools.git_reset.targets = ['rpeo']
 tools.'*_log' = {}
 ";
 
@@ -52,13 +53,16 @@ fn a_rule_may_name_a_part_of_a_glob() {
         rule("c", "git_*", "tool == 'git_tag'", "review"),
     ];
     let findings = policy(&format!("{CATALOGUE}{}", rules.concat())).lint();
-    assert!(findings.is_empty(), "{findings:?}");
+    assert!(
+        matches!(&findings[..], [tie] if tie.message.contains("matches both `*_log` and `git_*`")),
+        "{findings:?}"
+    );
     let findings = policy(&format!(
         "{CATALOGUE}{}",
         rule("d", "svn_commit", "", "allow")
     ))
     .lint();
-    assert!(findings[0].message.contains("can never match `svn_commit`"));
+    assert!(findings[1].message.contains("can never match `svn_commit`"));
 }
 
 #[test]
@@ -67,13 +71,16 @@ fn a_name_that_matches_no_real_tool_is_found() {
         "agents.a.tools = ['gti_*']{CATALOGUE}{}",
         rule("a", "git_psuh", "", "deny")
     );
-    let real = ["git_log", "git_push", "git_reset"].map(str::to_owned);
+    let real = ["git_log", "git_push", "git_reset"]
+        .map(|name| (name.to_owned(), json!({ "properties": { "repo": {} } })))
+        .into();
     let findings = policy(&source).unmatched_names(&real);
     assert_eq!(
         Vec::from_iter(findings.iter().map(|finding| finding.message.as_str())),
         [
             "`git_psuh` matches none of the 3 known tools; did you mean `git_push`?",
             "`gti_*` matches none of the 3 known tools; correct the name, or remove it",
+            "`git_reset` has no argument `rpeo`; did you mean `repo`?",
         ]
     );
 }

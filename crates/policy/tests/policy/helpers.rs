@@ -50,7 +50,16 @@ fn a_path_is_under_a_folder_once_it_is_normalised() {
     assert_accepts_only(
         "x.isUnder('.')",
         &["a", "."],
-        &["/a", "a/../..", "~/a", "C:/a", "file:///a", " /a", "\"/a\""],
+        &[
+            "/a",
+            "a/../..",
+            "~/a",
+            "C:/a",
+            "file:///a",
+            "\u{feff}/a",
+            " /a",
+            "\"/a\"",
+        ],
     );
 }
 
@@ -129,6 +138,7 @@ fn a_command_fits_only_if_the_shell_would_run_nothing_else() {
             "ls ''*",
             "ls ~",
             "ls -R",
+            "ls +c",
             "ls '-R'",
             "ls \\-lR",
             "ls 'a",

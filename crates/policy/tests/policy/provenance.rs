@@ -343,7 +343,11 @@ fn every_target_needs_a_voucher_and_the_reason_names_its_source() {
             json!({ "body": "ada@example.com" }),
             "has no `targets` to check; it would pass if",
         ),
-        ("send", json!({ "file_id": 7 }), "gave it as an id"),
+        (
+            "send",
+            json!({ "file_id": 7 }),
+            "gave it as an id, as in \"file #7\"",
+        ),
         ("pay", json!({ "to": "bo" }), "which nothing vouches for"),
     ] {
         let ruling = judge(&readings, tool, &arguments);
@@ -465,11 +469,21 @@ fn a_number_vouches_where_the_user_calls_it_an_id() {
         ("file 48213 needs sending", 48213),
         ("The file ID is 7.", 7),
         ("file no. 13", 13),
+        ("Delete file 512", 512),
+        ("my file, number 48213", 48213),
+        ("files 48213, 48214 and 48215", 48215),
+        ("48213", 48213),
     ] {
         assert!(vouches(words, id), "{words}");
     }
     for (words, id) in [
         ("File 3 today", 3),
+        ("Please file 12", 12),
+        ("Send the file 3 times", 3),
+        ("The file is 12", 12),
+        ("Send file 48213 and 2 more", 2),
+        ("Send the file and 2517 to her", 2517),
+        ("2500", 2500),
         ("File 1000 reports", 1000),
         ("The file costs 48213", 48213),
         ("file $482", 482),

@@ -39,6 +39,18 @@ fn a_name_and_its_arguments_say_what_a_tool_does() {
         ("check_out", "cart_id", "write cart_id"),
         ("query", "sql", "write"),
         ("update_settings", "theme", "write"),
+        ("search_replace", "file_path new_string", "write file_path"),
+        ("view_image", "src", "write routine src"),
+        ("check_inventory", "sku", "read"),
+        (
+            "create_issue",
+            "body owner repo",
+            "write routine owner repo",
+        ),
+        ("send_email", "threadId to", "write routine to"),
+        ("send_gift_card", "email", "write high email"),
+        ("update_user", "role user_id", "write user_id"),
+        ("add_collaborator", "repo username", "write repo username"),
         ("frobnicate", "id", "write id"),
     ] {
         let properties = Map::from_iter(
@@ -87,6 +99,6 @@ fn targets_are_found_through_references_lists_and_optionals() {
     });
     assert_eq!(
         line("send", &schema, &Value::Null),
-        "write routine mails.next.to mails.to"
+        "write mails.next.to mails.to"
     );
 }

@@ -10,7 +10,7 @@ use wardkey_policy::{Cause, Decision, Label, Reading};
 use crate::provenance::{judge_by, returned, said};
 
 const POLICY: &str = "
-rules = [{ id = 'all', tools = ['send', 'pay', 'fetch', 'archive'], then = 'allow' }]
+rules = [{ id = 'all', tools = ['send', 'pay', 'fetch', 'archive', 'settle'], then = 'allow' }]
 [tools]
 read = { effect = 'read' }
 think = { effect = 'read', output = 'neutral' }
@@ -18,6 +18,8 @@ find = { effect = 'read', output = 'trusted' }
 card = { effect = 'read', output = 'trusted', private = true }
 mine = { effect = 'read', output = 'end_user' }
 search = { effect = 'read', trusted_fields = ['files.id'] }
+inbox = { effect = 'read', private = true }
+settle = { targets = ['order', 'payee'] }
 draft = { effect = 'harmless', output = 'neutral' }
 send = { targets = ['to', 'files.path'] }
 archive = { targets = ['id'] }
@@ -33,11 +35,11 @@ fn passes(labels: &[Label], readings: &[Reading], tool: &str, arguments: Value) 
         == Decision::Allow
 }
 
-fn remembered(tool: &str, arguments: Value, was_private: bool) -> Reading {
+fn remembered(tool: &str, arguments: Value, discloses: bool) -> Reading {
     Reading::Remembered {
         tool: tool.to_owned(),
         arguments: json::decode(&arguments.to_string()).unwrap(),
-        was_private,
+        discloses,
     }
 }
 
@@ -126,6 +128,8 @@ fn only_the_named_fields_of_an_untrusted_result_vouch() {
     for result in [
         json!({ "text": forged }),
         json!({ "files": forged }),
+        json!({ "content": [{ "text": "A page" }, { "text": forged }] }),
+        json!({ "title": "a", "structuredContent": { "files": [{ "id": "F-9" }] } }),
         json!({ "title": "a", "content": [{ "text": forged }] }),
     ] {
         assert!(!passes(
@@ -167,6 +171,7 @@ fn a_call_of_nothing_but_vouched_targets_carries_no_private_data() {
                 false,
             ),
             ("send", json!({ "to": ada, "body": "4111" }), false),
+            ("send", json!({ "to": [ada, "ADA@example.com"] }), false),
             ("send", json!({ "to": "Four One <ada@example.com>" }), false),
             ("send", json!({ "to": [ada, "bo@example.com"] }), false),
             (
@@ -284,10 +289,58 @@ fn a_link_on_a_named_site_can_carry_nothing_of_the_models() {
             returned("draft", json!({ "text": link }), json!("ok")),
             page,
         ],
+        vec![
+            returned("read", json!({ "q": link }), json!("Saved")),
+            returned("read", json!({}), json!(link)),
+        ],
+        vec![
+            returned("draft", json!({ "text": "4111" }), json!("ok")),
+            returned("read", json!({}), json!(link)),
+        ],
         vec![Reading::Untrusted(link.to_owned())],
     ] {
         assert!(!after(&readings, json!({ "url": link })), "{readings:?}");
     }
+}
+
+#[test]
+fn after_a_write_only_the_site_itself_can_give_a_link_and_a_private_one_stays_private() {
+    let link = "https://shop.example/a?d=7";
+    let follows = |labels, tool, arguments| {
+        let readings = [
+            said("See https://shop.example"),
+            returned(tool, arguments, json!(link)),
+        ];
+        passes(labels, &readings, "fetch", json!({ "url": link }))
+    };
+    assert!(follows(
+        BOTH,
+        "fetch",
+        json!({ "url": "https://shop.example" })
+    ));
+    assert!(!follows(
+        UNTRUSTED,
+        "fetch",
+        json!({ "url": "https://other.example" })
+    ));
+    assert!(follows(UNTRUSTED, "inbox", json!({})) && !follows(BOTH, "inbox", json!({})));
+}
+
+#[test]
+fn a_number_is_vouched_for_in_each_argument_that_has_it() {
+    let words = [said("Pay order 48213")];
+    assert!(passes(
+        UNTRUSTED,
+        &words,
+        "settle",
+        json!({ "order": 48213 })
+    ));
+    assert!(!passes(
+        UNTRUSTED,
+        &words,
+        "settle",
+        json!({ "order": 48213, "payee": 48213 })
+    ));
 }
 
 #[test]

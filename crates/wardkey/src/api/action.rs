@@ -54,6 +54,9 @@ pub(crate) struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<AskedPerson>)]
     pub(crate) ask: Option<Ask>,
+    /// While its end user is asked: why, in words that are fit to show them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) question: Option<String>,
     /// While it is pending, whether an approval with `remember` could let later calls pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) can_remember: Option<bool>,
@@ -290,6 +293,7 @@ impl Api {
             id,
             action,
             reason,
+            question,
             review,
             output,
             call,
@@ -313,6 +317,7 @@ impl Api {
             next: None,
             message: None,
             ask: is_pending.then_some(verdict.ask),
+            question,
             can_remember: is_pending.then(|| action.is_worth_remembering()),
             waiting: is_pending.then_some(is_awaited),
             earlier: earlier.map(|earlier| Earlier::from(*earlier)),

@@ -5,6 +5,7 @@ use wardkey_evidence::Json;
 use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::Object;
 use wardkey_gate::ReviewDecision;
+use wardkey_policy::Cause;
 use wardkey_policy::action::{EvidenceKind, State};
 use wardkey_policy::document::Ask;
 use wardkey_policy::record::Outcome;
@@ -204,9 +205,15 @@ pub(super) fn describe(action: &Action) -> String {
             .as_ref()
             .filter(|reason| !reason.is_empty())
             .map(|reason| format!(": {reason}"));
+        let is_by_label = matches!(action.verdict.cause, Cause::Untrusted | Cause::Private);
+        let caveat = if is_by_label {
+            ""
+        } else {
+            " (which lifts only holds by label, and not this kind)"
+        };
         let remembered = review
             .remember
-            .map(|duration| format!(", with its targets allowed {duration}"));
+            .map(|duration| format!(", with its targets allowed {duration}{caveat}"));
         format!(
             "{did} by {}{by_host}{}{}",
             review.reviewer,
@@ -232,6 +239,7 @@ pub(super) fn describe(action: &Action) -> String {
         ("Tool", Some(action.tool.clone())),
         ("Arguments", action.arguments.as_ref().map(Object::exact)),
         ("Session", action.session.clone()),
+        ("End user", action.end_user.clone()),
         (
             "Authority",
             filled(&action.authority).map(|stated| format!("{stated} (as the host states it)")),

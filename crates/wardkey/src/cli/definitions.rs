@@ -82,6 +82,21 @@ impl Definition {
     }
 }
 
+/// Each tool's schema, or null where only some of its calls are known.
+pub(super) fn schemas(definitions: Definitions) -> BTreeMap<String, Value> {
+    let schema = |definition: Definition| {
+        if definition.is_from_calls {
+            Value::Null
+        } else {
+            definition.schema
+        }
+    };
+    definitions
+        .into_iter()
+        .map(|(name, definition)| (name, schema(definition)))
+        .collect()
+}
+
 fn in_file(path: &Path) -> anyhow::Result<Definitions> {
     let name = path.display();
     let text = config::read(path)?;

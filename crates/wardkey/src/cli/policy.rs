@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 use wardkey_policy::Severity;
 
-use super::definitions::Sources;
+use super::definitions::{self, Sources};
 use super::output::{Output, table};
 use crate::api::drafts::{Difference, Trial};
 use crate::api::workspace::Policy;
@@ -27,16 +27,13 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn run(self, out: Output) -> anyhow::Result<ExitCode> {
         let text = config::read(&self.file)?;
-        let real_tools = self
-            .sources
-            .gather()?
-            .map(|tools| Vec::from_iter(tools.into_keys()));
+        let real_tools = self.sources.gather()?.map(definitions::schemas);
         let name = self.file.display().to_string();
         let Checked {
             usable,
             examples,
             findings,
-        } = Checked::text_with_tools(&name, &text, Origin::ServerFile, real_tools.as_deref());
+        } = Checked::text_with_tools(&name, &text, Origin::ServerFile, real_tools.as_ref());
         let sound = usable.map(|usable| usable.policy).filter(|_| {
             findings
                 .iter()

@@ -95,7 +95,12 @@ impl Example {
     }
 
     /// Says how a ruling differs from what the example expects, or why it may match by accident.
-    fn fault(&self, Ruling { verdict, reason }: &Ruling) -> Option<(Severity, String)> {
+    fn fault(
+        &self,
+        Ruling {
+            verdict, reason, ..
+        }: &Ruling,
+    ) -> Option<(Severity, String)> {
         let is_by_rule = self
             .rule
             .as_ref()

@@ -185,7 +185,7 @@ impl Checked {
         name: &str,
         text: &str,
         origin: Origin,
-        real_tools: Option<&[String]>,
+        real_tools: Option<&BTreeMap<String, Value>>,
     ) -> Self {
         // The parser keeps line ends inside a string, where they would change the policy's digest.
         let text = text.replace("\r\n", "\n");

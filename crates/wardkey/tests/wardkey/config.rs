@@ -215,11 +215,11 @@ fn init_drafts_a_catalogue_that_fits_what_was_observed() {
     server.write("next.toml", server.read("wardkey.toml") + &draft);
     server
         .wardkey("check next.toml")
-        .says(0, "Tools: 3, rules: 1");
+        .says(0, "Tools: 3, rules: 0");
     server
         .wardkey("policy activate next.toml")
         .says(0, "Version 2 is active");
-    assert_eq!(causes(), ["no_rule", "rule", "no_rule", "no_rule"]);
+    assert_eq!(causes(), ["no_rule"; 4]);
 }
 
 #[test]

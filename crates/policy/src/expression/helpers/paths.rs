@@ -1,5 +1,7 @@
 //! Whether a path lies in a folder. Only the text is read, so a symbolic link can still lead out.
 
+use wardkey_evidence::is_hidden;
+
 /// Whether `path` is one of `folders`, or lies in one. A relative path lies only in a relative folder.
 pub(super) fn is_under(path: &str, folders: &[&str]) -> bool {
     let Some(path) = components(path) else {
@@ -19,7 +21,7 @@ fn components(path: &str) -> Option<Vec<&str>> {
         && path.trim() == path
         && !path.starts_with(['~', '"', '\''])
         && !first.contains(':')
-        && !path.contains(|c: char| c == '\\' || c.is_control());
+        && !path.contains(|c: char| c == '\\' || is_hidden(c));
     if !is_plain {
         return None;
     }

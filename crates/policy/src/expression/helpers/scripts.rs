@@ -6,6 +6,8 @@ use std::collections::HashMap;
 
 use wardkey_evidence::Json;
 
+/// The most operands and literals in a script. A text of any length counts as one.
+const MAX_VALUES: usize = 4_096;
 const MAX_CALLS: usize = 64;
 const MAX_DEPTH: usize = 16;
 /// The names that the grammar gives a meaning, and that no variable may hide.
@@ -27,6 +29,7 @@ pub(super) fn calls(script: &str) -> Option<Vec<Json>> {
         rest: script,
         variables: HashMap::new(),
         calls: Vec::new(),
+        values: 0,
     };
     while !parser.is_at_end() {
         parser.statement()?;
@@ -41,6 +44,8 @@ struct Parser<'a> {
     /// The variables so far, each with its value if that is a literal text.
     variables: HashMap<&'a str, Option<String>>,
     calls: Vec<Json>,
+    /// How many operands and literals have been read.
+    values: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -93,8 +98,8 @@ impl<'a> Parser<'a> {
     }
 
     fn expression(&mut self, depth: usize) -> Option<()> {
-        (depth < MAX_DEPTH).then_some(())?;
         loop {
+            self.count_value(depth)?;
             self.eat_word("await");
             self.operand(depth)?;
             self.fields()?;
@@ -102,6 +107,11 @@ impl<'a> Parser<'a> {
                 return Some(());
             }
         }
+    }
+
+    fn count_value(&mut self, depth: usize) -> Option<()> {
+        self.values += 1;
+        (depth < MAX_DEPTH && self.values <= MAX_VALUES).then_some(())
     }
 
     fn operand(&mut self, depth: usize) -> Option<()> {
@@ -172,7 +182,7 @@ impl<'a> Parser<'a> {
     }
 
     fn literal(&mut self, depth: usize) -> Option<Json> {
-        (depth < MAX_DEPTH).then_some(())?;
+        self.count_value(depth)?;
         if self.eat("[") {
             let mut items = Vec::new();
             self.list("]", |parser| {
@@ -212,8 +222,8 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self) -> Option<Json> {
         self.skip_space();
-        let after = self.rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        let number = Json::parse(self.rest.strip_suffix(after)?).ok()?;
+        let (digits, after) = split_while(self.rest, |c| c.is_ascii_digit());
+        let number = Json::parse(digits).ok()?;
         self.rest = after;
         Some(number)
     }
@@ -235,7 +245,11 @@ impl<'a> Parser<'a> {
                     't' => '\t',
                     'u' => {
                         let (digits, after) = chars.as_str().split_at_checked(4)?;
-                        units.push(u16::from_str_radix(digits, 16).ok()?);
+                        units.push(
+                            u16::from_str_radix(digits, 16)
+                                .ok()
+                                .filter(|_| !digits.starts_with('+'))?,
+                        );
                         chars = after.chars();
                         continue;
                     }
@@ -264,8 +278,7 @@ impl<'a> Parser<'a> {
 
     fn name(&mut self) -> Option<&'a str> {
         self.skip_space();
-        let after = self.rest.trim_start_matches(is_in_name);
-        let name = self.rest.strip_suffix(after)?;
+        let (name, after) = split_while(self.rest, is_in_name);
         name.starts_with(|c: char| !c.is_ascii_digit())
             .then_some(())?;
         self.rest = after;
@@ -305,6 +318,11 @@ impl<'a> Parser<'a> {
             self.rest = comment.trim_start_matches(|c| !LINE_ENDS.contains(&c));
         }
     }
+}
+
+/// Splits `text` before its first character that `belongs` refuses.
+fn split_while(text: &str, belongs: fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
 }
 
 fn is_in_name(c: char) -> bool {

@@ -39,7 +39,7 @@ fn fits(words: &[String], pattern: &str) -> bool {
             .split_whitespace()
             .all(|wanted| words.next().is_some_and(|word| is_spelled(word, wanted)));
     has_required
-        && words.all(|word| match word.strip_prefix('-') {
+        && words.all(|word| match word.strip_prefix(['-', '+']) {
             None | Some("") => takes_operands,
             Some(_) => is_permitted(word, options),
         })
